@@ -1,0 +1,14 @@
+export interface Clock {
+  /** Wall time in milliseconds since 1970, with a fraction good to a microsecond. It may jump either way. */
+  nowMs(): number;
+  /** Milliseconds from an arbitrary start. It never goes back. */
+  monotonicMs(): number;
+  /** Calls back once, after any delay however long. */
+  after(delayMs: number, callback: () => void): Timer;
+  /** Calls back once the input that is ready now has been handled, which is how work is batched. */
+  defer(callback: () => void): void;
+}
+
+export interface Timer {
+  cancel(): void;
+}

@@ -1,0 +1,39 @@
+export interface Address {
+  readonly host: string;
+  readonly port: number;
+}
+
+export interface Network {
+  /** Port 0 picks a free one. */
+  listen(address: Address, onConnection: (connection: Connection) => void): Promise<Listener>;
+  connect(address: Address): Promise<Connection>;
+}
+
+export interface Listener {
+  readonly address: Address;
+  /** Stops accepting. Open connections are their owner's to close. */
+  close(): void;
+}
+
+export interface ConnectionHandler {
+  /** The bytes are never overwritten, but a view of them keeps the whole read alive. */
+  onData(bytes: Buffer): void;
+  /** Called once, whoever closed it and why. */
+  onClose(): void;
+}
+
+export interface Connection {
+  readonly remote: Address;
+  /** Bytes written and not yet taken by the operating system. */
+  readonly pendingBytes: number;
+  /** Nothing is read before this. */
+  start(handler: ConnectionHandler): void;
+  /** The bytes must not change until `onWritten`, which is not called if the connection closes first. */
+  write(bytes: Buffer, onWritten?: () => void): void;
+  pause(): void;
+  resume(): void;
+  /** Closes after sending what is pending. */
+  end(): void;
+  /** Closes now. */
+  destroy(): void;
+}

@@ -1,0 +1,12 @@
+import type { Clock } from "./clock.js";
+import type { Disk } from "./disk.js";
+import type { Network } from "./network.js";
+import type { Random } from "./random.js";
+
+/** The whole outside world. The server reaches nothing else, so a simulation can stand in for all of it. */
+export interface Platform {
+  readonly clock: Clock;
+  readonly disk: Disk;
+  readonly network: Network;
+  readonly random: Random;
+}

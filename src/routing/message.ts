@@ -1,0 +1,38 @@
+/**
+ * A message on its way through the server. Its sender reuses the object and its bytes, so both hold only
+ * until the call returns: copy what has to last.
+ */
+export interface Message {
+  subject: string;
+  /** Empty when there is none. */
+  reply: string;
+  /** The header block, if any, and then the payload lie in `bytes` from `start` to `end`. */
+  bytes: Buffer;
+  start: number;
+  end: number;
+  /** The length of the header block, from `NATS/1.0` through its blank line; 0 when there is none. */
+  headerBytes: number;
+  /** The connection that published it; undefined when the server did. */
+  origin: Endpoint | undefined;
+}
+
+/** A connection, as far as its messages' senders and receivers may act on it. */
+export interface Endpoint {
+  /** Whether so much is queued for it that a sender who can wait should. */
+  readonly congested: boolean;
+  /** Calls back once, when it is no longer congested or has closed. */
+  whenDrained(callback: () => void): void;
+  /** Stops reading from it until the returned function is called. Holds may overlap. */
+  holdReads(): () => void;
+}
+
+export interface Subscription {
+  /** May hold wildcards. */
+  readonly subject: string;
+  /** Empty when it is in no queue group. */
+  readonly queue: string;
+  /** Undefined for the server's own subscriptions. */
+  readonly endpoint: Endpoint | undefined;
+  /** False when it declines the message, which then goes to another member of its queue group. */
+  deliver(message: Message): boolean;
+}

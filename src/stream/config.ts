@@ -1,0 +1,74 @@
+// Configurations keep the JetStream API's own field names, since they are stored and echoed as given.
+// Here they are valid and have their defaults. Durations and times are nanoseconds, and so bigints.
+
+export interface StreamConfig {
+  readonly name: string;
+  readonly description?: string;
+  readonly subjects: readonly string[];
+  readonly retention: "limits" | "interest" | "workqueue";
+  readonly storage: "file" | "memory";
+  readonly num_replicas: number;
+  /** For the five limits, -1 is none. */
+  readonly max_consumers: number;
+  readonly max_msgs: number;
+  readonly max_bytes: number;
+  readonly max_msgs_per_subject: number;
+  readonly max_msg_size: number;
+  /** 0 is no limit. */
+  readonly max_age: bigint;
+  readonly discard: "old" | "new";
+  readonly discard_new_per_subject?: boolean;
+  readonly duplicate_window: bigint;
+  readonly no_ack?: boolean;
+  readonly sealed: boolean;
+  readonly deny_delete: boolean;
+  readonly deny_purge: boolean;
+  readonly allow_rollup_hdrs: boolean;
+  readonly allow_direct: boolean;
+  readonly first_seq?: number;
+  readonly consumer_limits?: { readonly inactive_threshold?: bigint; readonly max_ack_pending?: number };
+  readonly metadata?: Readonly<Record<string, string>>;
+}
+
+export interface ConsumerConfig {
+  readonly name: string;
+  readonly durable_name?: string;
+  readonly description?: string;
+  readonly deliver_policy:
+    "all" | "last" | "new" | "by_start_sequence" | "by_start_time" | "last_per_subject";
+  readonly opt_start_seq?: number;
+  readonly opt_start_time?: bigint;
+  readonly ack_policy: "none" | "all" | "explicit";
+  /** Set whenever the consumer takes acks. */
+  readonly ack_wait?: bigint;
+  /** -1 is no limit. */
+  readonly max_deliver: number;
+  readonly backoff?: readonly bigint[];
+  readonly filter_subject?: string;
+  readonly filter_subjects?: readonly string[];
+  readonly replay_policy: "instant" | "original";
+  /** Absent or -1 is no limit. */
+  readonly max_ack_pending?: number;
+  readonly headers_only?: boolean;
+  readonly inactive_threshold?: bigint;
+  readonly pause_until?: bigint;
+  readonly num_replicas: number;
+  readonly mem_storage?: boolean;
+  readonly metadata?: Readonly<Record<string, string>>;
+
+  // Pull consumers.
+  readonly max_waiting?: number;
+  readonly max_batch?: number;
+  readonly max_expires?: bigint;
+  readonly max_bytes?: number;
+
+  // Push consumers.
+  readonly deliver_subject?: string;
+  readonly deliver_group?: string;
+  readonly flow_control?: boolean;
+  readonly idle_heartbeat?: bigint;
+}
+
+export function filtersOf(config: ConsumerConfig): readonly string[] {
+  return config.filter_subjects ?? (config.filter_subject === undefined ? [] : [config.filter_subject]);
+}

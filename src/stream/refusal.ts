@@ -1,0 +1,11 @@
+/** Why a request or a publish was not carried out, as the JetStream API reports it. */
+export class Refusal {
+  // Not an Error: publishes are refused by the thousand, and a stack trace would say nothing.
+  constructor(
+    /** HTTP-like: the API's `code`. */
+    readonly status: number,
+    /** The API's `err_code`. */
+    readonly code: number,
+    readonly description: string,
+  ) {}
+}

@@ -1,0 +1,181 @@
+// What the layers above see of a stream. Reads show committed state only. A change is answered once it is
+// stored, and changes are applied in the order they were asked for.
+import type { StoredMessage } from "../storage/segments/stored-message.js";
+import type { ConsumerConfig, StreamConfig } from "./config.js";
+import type { Refusal } from "./refusal.js";
+
+export type { StoredMessage };
+
+export interface Stream {
+  readonly account: string;
+  readonly config: StreamConfig;
+  readonly created: bigint;
+  /** There is one, set by whoever serves the stream to clients. */
+  listener: StreamListener | undefined;
+
+  state(): StreamState;
+  /** Message counts of the subjects that match, sorted by subject. */
+  subjectCounts(filter: string): [subject: string, count: number][];
+  /** The first `limit` sequences missing between the first message and the last. */
+  deletedSequences(limit: number): number[];
+  /** The first message at or after `from` that matches; 0 if there is none. */
+  findNext(from: number, filter: string): number;
+  /** The last message that matches; 0 if there is none. */
+  findLast(filter: string): number;
+  /** The first message stored at or after `time`; the next sequence if there is none. */
+  findByTime(time: bigint): number;
+  /**
+   * Messages by sequence, undefined for each that is gone. The answer is immediate unless the disk is needed,
+   * and a removal after this call does not affect it.
+   */
+  read(sequences: readonly number[]): MaybePromise<(StoredMessage | undefined)[]>;
+
+  /** Copies the message. The outcome goes to the listener, with `reply`, in the order of publishing. */
+  publish(message: Publication): void;
+  /** Whether publishers should be held back, because storage is behind. Well past it they are refused. */
+  readonly congested: boolean;
+  /** Calls back once, when it is no longer congested or has stopped. */
+  whenDrained(callback: () => void): void;
+  /** Gives the number of messages removed. */
+  purge(request: PurgeRequest): Promise<number | Refusal>;
+  /** Gives false if there is no such message. */
+  deleteMessage(sequence: number): Promise<boolean | Refusal>;
+
+  readonly consumers: ReadonlyMap<string, Consumer>;
+  /**
+   * Creates the consumer of that name, or changes its configuration. `decide` runs once every earlier change
+   * of a consumer has been applied, so what it checks still holds when its answer takes effect.
+   */
+  putConsumer(decide: () => ConsumerConfig | Refusal): Promise<Consumer | Refusal>;
+  /** Gives false if it was already gone. */
+  deleteConsumer(consumer: Consumer): Promise<boolean | Refusal>;
+  /**
+   * Records the consumer's next deliveries, redeliveries first, then calls back with them. The callback is
+   * never called from within this call, and must `read` them before it returns. Callbacks keep their order.
+   */
+  deliver(consumer: Consumer, budget: Budget, done: (grant: Grant) => void): void;
+  /** `done` is called once it is stored, and never if that fails. An ack of nothing pending is no error. */
+  acknowledge(consumer: Consumer, ack: Ack, done?: () => void): void;
+}
+
+export type MaybePromise<T> = T | Promise<T>;
+
+export interface StreamListener {
+  onStored(reply: string, sequence: number, duplicate: boolean): void;
+  onRefused(reply: string, refusal: Refusal): void;
+  onConfigured(): void;
+  /** A consumer was created or its configuration changed. It stays the same object through changes. */
+  onConsumerPut(consumer: Consumer): void;
+  onConsumerDeleted(consumer: Consumer): void;
+  /** What the consumer can deliver may have changed. Called once for a whole batch of changes. */
+  onConsumerReady(consumer: Consumer): void;
+  /** The consumer will not deliver this message again, though it was never acknowledged. */
+  onAbandoned(consumer: Consumer, abandoned: Abandoned): void;
+}
+
+export interface Publication {
+  readonly subject: string;
+  readonly reply: string;
+  readonly bytes: Buffer;
+  readonly start: number;
+  readonly end: number;
+  readonly headerBytes: number;
+}
+
+export interface StreamState {
+  readonly messages: number;
+  /** Counted as nats-server counts them, so that `max_bytes` means the same. */
+  readonly bytes: number;
+  readonly firstSequence: number;
+  readonly lastSequence: number;
+  readonly firstTime: bigint | undefined;
+  readonly lastTime: bigint | undefined;
+  readonly subjects: number;
+  readonly deleted: number;
+  readonly lost: Loss | undefined;
+}
+
+/** What damage to the disk has cost the stream. */
+export interface Loss {
+  /** Inclusive ranges. Where the extent of the damage is unknown, they hold sequences that were never used. */
+  readonly ranges: readonly (readonly [first: number, last: number])[];
+  /** Of the messages whose size is known. */
+  readonly bytes: number;
+}
+
+export interface PurgeRequest {
+  readonly filter?: string;
+  /** Removes only messages below this sequence. */
+  readonly below?: number;
+  /** Keeps this many of the newest that match. */
+  readonly keep?: number;
+}
+
+export interface Consumer {
+  readonly config: ConsumerConfig;
+  readonly created: bigint;
+  /** Matching messages not yet delivered; exact. */
+  readonly pendingCount: number;
+  readonly ackPendingCount: number;
+  progress(): ConsumerProgress;
+  /** How many messages it could deliver now. */
+  available(nowMs: number): number;
+  /** Why it could deliver none; undefined if it could. The end of a pause is not announced to the listener. */
+  obstacle(nowMs: number): Obstacle | undefined;
+}
+
+export type Obstacle = "paused" | "caught_up" | "ack_limit";
+
+export interface ConsumerProgress {
+  readonly delivered: Position;
+  readonly ackFloor: Position;
+  readonly redeliveredCount: number;
+}
+
+export interface Position {
+  readonly consumerSequence: number;
+  readonly streamSequence: number;
+  readonly lastActive: bigint | undefined;
+}
+
+export interface Budget {
+  readonly messages: number;
+  /** A bound on the sum of the deliveries' `bytes`; `Infinity` for none. */
+  readonly bytes: number;
+  /** Stops after the message that takes the sum to this, so that one grant stays small whatever was asked. */
+  readonly softBytes: number;
+}
+
+export interface Grant {
+  readonly deliveries: readonly Delivery[];
+  /** The next message was left because it would have passed the budget's `bytes`. */
+  readonly nextTooLarge: boolean;
+}
+
+export interface Delivery {
+  readonly sequence: number;
+  readonly consumerSequence: number;
+  readonly deliveryCount: number;
+  /** The consumer's `pendingCount` after this delivery. */
+  readonly pendingCount: number;
+  /**
+   * Subject, ack subject, headers and payload, as clients count them against `max_bytes`. The ack subject is
+   * `$JS.ACK.<stream>.<consumer>.<deliveryCount>.<sequence>.<consumerSequence>.<nanoseconds>.<pendingCount>`.
+   */
+  readonly bytes: number;
+}
+
+export type Ack =
+  | { readonly kind: "ack" | "progress"; readonly sequence: number }
+  | { readonly kind: "nak"; readonly sequence: number; readonly delayMs: number }
+  | { readonly kind: "term"; readonly sequence: number; readonly reason: string };
+
+export interface Abandoned {
+  /** `removed`: the stream's limits, a purge or a delete took it while it was awaiting an ack. */
+  readonly cause: "terminated" | "max_deliver" | "removed";
+  readonly sequence: number;
+  readonly consumerSequence: number;
+  readonly deliveryCount: number;
+  /** The client's words, when it terminated the message. */
+  readonly reason: string;
+}
