@@ -1,0 +1,39 @@
+// Times are nanoseconds since 1970. They need 61 bits, so they are bigints.
+
+const NANOSECONDS_PER_MS = 1_000_000n;
+export const NANOSECONDS_PER_SECOND = 1_000_000_000n;
+
+/** How Go prints a time that was never set, and so how the JetStream API says "none". */
+export const ZERO_TIME = "0001-01-01T00:00:00Z";
+
+const RFC_3339 = /^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:[.,](\d+))?(?:Z|([+-])([01]\d|2[0-4]):([0-5]\d))$/;
+
+/** RFC 3339 in UTC, with the fraction's trailing zeros dropped. */
+export function formatTime(nanoseconds: bigint): string {
+  const fraction = ((nanoseconds % NANOSECONDS_PER_SECOND) + NANOSECONDS_PER_SECOND) % NANOSECONDS_PER_SECOND;
+  const whole = new Date(Number((nanoseconds - fraction) / NANOSECONDS_PER_MS)).toISOString().slice(0, -5);
+  if (fraction === 0n) return `${whole}Z`;
+  return `${whole}.${fraction.toString().padStart(9, "0").replace(/0+$/, "")}Z`;
+}
+
+/** Undefined unless the text is an RFC 3339 time. Digits finer than a nanosecond are dropped. */
+export function parseTime(text: string): bigint | undefined {
+  const [, whole, fraction = "", sign, hours = "0", minutes = "0"] = RFC_3339.exec(text) ?? [];
+  if (whole === undefined) return undefined;
+  const localMs = Date.parse(`${whole}Z`);
+  // Date.parse takes 31 February for a day in March.
+  if (Number.isNaN(localMs) || !new Date(localMs).toISOString().startsWith(whole)) return undefined;
+  const offsetMs = (Number(hours) * 60 + Number(minutes)) * (sign === "-" ? -60_000 : 60_000);
+  return BigInt(localMs - offsetMs) * NANOSECONDS_PER_MS + BigInt(fraction.slice(0, 9).padEnd(9, "0"));
+}
+
+/** For timers and comparisons with the clock. The result has a fraction, and is not exact. */
+export function nanosecondsToMs(nanoseconds: bigint): number {
+  return Number(nanoseconds / NANOSECONDS_PER_MS) + Number(nanoseconds % NANOSECONDS_PER_MS) / 1e6;
+}
+
+/** Keeps the fraction to a microsecond, which is all that a wall time in a `number` holds. */
+export function msToNanoseconds(ms: number): bigint {
+  const whole = Math.floor(ms);
+  return BigInt(whole) * NANOSECONDS_PER_MS + BigInt(Math.round((ms - whole) * 1000) * 1000);
+}
