@@ -1,0 +1,29 @@
+import type { Address } from "../platform/network.js";
+
+/** The nats-server release whose behaviour Holdfast has. Clients switch features on by it. */
+export const ANNOUNCED_VERSION = "2.14.5";
+/** The JetStream API level of that release. */
+export const API_LEVEL = 4;
+
+export interface NatsSettings {
+  readonly address: Address;
+  readonly serverId: string;
+  readonly serverName: string;
+  readonly holdfastVersion: string;
+  readonly jetstream: boolean;
+  /** Of one message, headers included. */
+  readonly maxPayloadBytes: number;
+  /** A client with more than this waiting to be sent to it is dropped as a slow consumer. */
+  readonly maxPendingBytes: number;
+  /** Of the arguments of one operation. */
+  readonly maxControlLineBytes: number;
+  /** 0 for no limit. */
+  readonly maxConnections: number;
+  /** Of one connection; 0 for no limit. */
+  readonly maxSubscriptions: number;
+  /** A client that takes none of what waits for it for this long is dropped as a slow consumer. */
+  readonly writeDeadlineMs: number;
+  readonly pingIntervalMs: number;
+  /** A client that leaves more pings than this unanswered is dropped as stale. */
+  readonly pingsOutstandingMax: number;
+}

@@ -1,0 +1,99 @@
+import { isLiteralSubject, subjectMatches } from "../subject/syntax.js";
+import { SubjectTrie } from "../subject/trie.js";
+import { Audience } from "./audience.js";
+
+export const CACHED_SUBJECTS_MAX = 4096;
+const CACHED_SUBJECT_LENGTH_MAX = 512;
+/**
+ * Only one miss in this many is cached. A busy subject soon gets its turn, while replies and acks, whose
+ * subjects never come again, mostly pass by. It is prime so that no cycle of subjects keeps in step with it.
+ */
+const MISSES_PER_ADMISSION = 61;
+/** Checking a cached subject against more new filters than this costs more than matching it afresh. */
+const RECENT_WILDCARDS_MAX = 8;
+
+interface CachedMatch {
+  audiences: readonly Audience[];
+  /** How many wildcard filters had been added when `audiences` was last known to be complete. */
+  wildcardsSeen: number;
+}
+
+/**
+ * Finds the audiences of a subject. What is cached is filters rather than subscriptions, so joining or
+ * leaving a filter that others use changes nothing here. A match may list an audience that has emptied.
+ */
+export class AudienceIndex {
+  readonly #byFilter = new Map<string, Audience>();
+  readonly #trie = new SubjectTrie<Audience>();
+  readonly #cache = new Map<string, CachedMatch>();
+  /** The newest wildcard filters, as a ring. A cached match is checked against them when it is next used. */
+  readonly #recentWildcards: string[] = [];
+  #wildcardsAdded = 0;
+  #misses = 0;
+  /** Messages come in runs on one subject, and a run needs no lookup. */
+  #lastSubject = "";
+  #lastAudiences: readonly Audience[] | undefined = undefined;
+
+  get cachedSubjects(): number {
+    return this.#cache.size;
+  }
+
+  get(filter: string): Audience | undefined {
+    return this.#byFilter.get(filter);
+  }
+
+  add(filter: string): Audience {
+    const audience = new Audience(filter);
+    this.#byFilter.set(filter, audience);
+    this.#trie.insert(filter, audience);
+    this.#lastAudiences = undefined;
+    if (isLiteralSubject(filter)) this.#cache.delete(filter);
+    else this.#recentWildcards[this.#wildcardsAdded++ % RECENT_WILDCARDS_MAX] = filter;
+    return audience;
+  }
+
+  remove(audience: Audience): void {
+    this.#byFilter.delete(audience.filter);
+    this.#trie.remove(audience.filter, audience);
+  }
+
+  match(subject: string): readonly Audience[] {
+    if (this.#lastAudiences && subject === this.#lastSubject) return this.#lastAudiences;
+    const cached = this.#cache.get(subject);
+    this.#lastSubject = subject;
+    this.#lastAudiences = cached ? this.#refresh(subject, cached) : this.#matchUncached(subject);
+    return this.#lastAudiences;
+  }
+
+  #refresh(subject: string, cached: CachedMatch): readonly Audience[] {
+    if (this.#mayHaveGrown(subject, cached.wildcardsSeen)) cached.audiences = this.#trie.match(subject);
+    cached.wildcardsSeen = this.#wildcardsAdded;
+    return cached.audiences;
+  }
+
+  #mayHaveGrown(subject: string, wildcardsSeen: number): boolean {
+    if (this.#wildcardsAdded - wildcardsSeen > RECENT_WILDCARDS_MAX) return true;
+    for (let next = wildcardsSeen; next < this.#wildcardsAdded; next++) {
+      if (subjectMatches(this.#recentWildcards[next % RECENT_WILDCARDS_MAX] ?? "", subject)) return true;
+    }
+    return false;
+  }
+
+  #matchUncached(subject: string): readonly Audience[] {
+    const audiences = this.#trie.match(subject);
+    this.#misses = (this.#misses + 1) % MISSES_PER_ADMISSION;
+    if (this.#misses === 0 && subject.length <= CACHED_SUBJECT_LENGTH_MAX) {
+      if (this.#cache.size >= CACHED_SUBJECTS_MAX) this.#evictOldest();
+      this.#cache.set(subject, { audiences, wildcardsSeen: this.#wildcardsAdded });
+    }
+    return audiences;
+  }
+
+  /** Many at once, because finding a `Map`'s first key means stepping over all that were deleted before it. */
+  #evictOldest(): void {
+    for (const subject of this.#cache.keys()) {
+      this.#cache.delete(subject);
+      if (this.#cache.size <= CACHED_SUBJECTS_MAX * 0.875) return;
+    }
+  }
+}

@@ -1,0 +1,133 @@
+import { ANY_TAIL, ANY_TOKEN, tokenEnd } from "./syntax.js";
+
+/** The place that a filter's first `depth` tokens lead to. A node with no values and no children is removed. */
+class TrieNode<T> {
+  readonly parent: TrieNode<T> | undefined;
+  readonly token: string;
+  readonly depth: number;
+  literals: Map<string, TrieNode<T>> | undefined = undefined;
+  anyToken: TrieNode<T> | undefined = undefined;
+  anyTail: TrieNode<T> | undefined = undefined;
+  values: Set<T> | undefined = undefined;
+
+  constructor(parent: TrieNode<T> | undefined, token: string) {
+    this.parent = parent;
+    this.token = token;
+    this.depth = parent === undefined ? 0 : parent.depth + 1;
+  }
+
+  get unused(): boolean {
+    return !this.values && !this.literals && !this.anyToken && !this.anyTail;
+  }
+
+  child(token: string): TrieNode<T> | undefined {
+    if (token === ANY_TOKEN) return this.anyToken;
+    return token === ANY_TAIL ? this.anyTail : this.literals?.get(token);
+  }
+
+  addChild(token: string): TrieNode<T> {
+    const child = new TrieNode(this, token);
+    if (token === ANY_TOKEN) this.anyToken = child;
+    else if (token === ANY_TAIL) this.anyTail = child;
+    else (this.literals ??= new Map()).set(token, child);
+    return child;
+  }
+
+  removeChild(token: string): void {
+    if (token === ANY_TOKEN) this.anyToken = undefined;
+    else if (token === ANY_TAIL) this.anyTail = undefined;
+    else if (this.literals?.delete(token) && this.literals.size === 0) this.literals = undefined;
+  }
+
+  collect(found: T[]): void {
+    if (this.values) for (const value of this.values) found.push(value);
+  }
+}
+
+/**
+ * Values filed under valid filters, each at most once under a filter. Every walk keeps its own stack,
+ * because a subject may have more tokens than the call stack has frames.
+ */
+export class SubjectTrie<T> {
+  readonly #root = new TrieNode<T>(undefined, "");
+  /** The `*` branches that `match` has yet to follow, and where in the subject each resumes. */
+  readonly #forks: TrieNode<T>[] = [];
+  readonly #forkStarts: number[] = [];
+  #size = 0;
+
+  /** How many pairs of filter and value it holds. */
+  get size(): number {
+    return this.#size;
+  }
+
+  /** False if the pair was there already. */
+  insert(filter: string, value: T): boolean {
+    let node = this.#root;
+    for (const token of filter.split(".")) node = node.child(token) ?? node.addChild(token);
+    if (node.values?.has(value)) return false;
+    (node.values ??= new Set()).add(value);
+    this.#size++;
+    return true;
+  }
+
+  /** False if the pair was not there. */
+  remove(filter: string, value: T): boolean {
+    let node: TrieNode<T> | undefined = this.#root;
+    for (const token of filter.split(".")) node = node?.child(token);
+    if (!node?.values?.delete(value)) return false;
+    if (node.values.size === 0) node.values = undefined;
+    for (; node.parent && node.unused; node = node.parent) node.parent.removeChild(node.token);
+    this.#size--;
+    return true;
+  }
+
+  /** The values whose filter takes the subject, once for each such filter. Later changes leave the list alone. */
+  match(literal: string): readonly T[] {
+    const found: T[] = [];
+    this.#descend(this.#root, literal, 0, found);
+    for (let fork = this.#forks.pop(); fork; fork = this.#forks.pop()) {
+      this.#descend(fork, literal, this.#forkStarts.pop() ?? 0, found);
+    }
+    return found;
+  }
+
+  #descend(from: TrieNode<T>, literal: string, offset: number, found: T[]): void {
+    let node = from;
+    for (let start = offset; start <= literal.length;) {
+      const end = tokenEnd(literal, start);
+      node.anyTail?.collect(found);
+      const exact = node.literals?.get(literal.slice(start, end));
+      if (exact && node.anyToken) {
+        this.#forks.push(node.anyToken);
+        this.#forkStarts.push(end + 1);
+      }
+      const next = exact ?? node.anyToken;
+      if (!next) return;
+      node = next;
+      start = end + 1;
+    }
+    node.collect(found);
+  }
+
+  /** The values whose filter shares a subject with this one, once for each such filter. */
+  overlapping(filter: string): T[] {
+    const tokens = filter.split(".");
+    const openEnded = tokens.at(-1) === ANY_TAIL;
+    const found: T[] = [];
+    const pending = [this.#root];
+    for (let node = pending.pop(); node; node = pending.pop()) {
+      if (node.depth >= tokens.length) node.collect(found);
+      const token = tokens[node.depth] ?? (openEnded ? ANY_TAIL : undefined);
+      if (token === undefined) continue;
+      node.anyTail?.collect(found);
+      if (node.anyToken) pending.push(node.anyToken);
+      if (token === ANY_TOKEN || token === ANY_TAIL) {
+        for (const child of node.literals?.values() ?? []) pending.push(child);
+      } else {
+        const exact = node.literals?.get(token);
+        if (exact) pending.push(exact);
+      }
+    }
+    return found;
+  }
+}
