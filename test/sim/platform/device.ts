@@ -1,0 +1,153 @@
+import { posix } from "node:path";
+import { Inode, SECTOR_BYTES } from "./inode.js";
+import { Names } from "./names.js";
+import type { Scheduler } from "./scheduler.js";
+import { systemError } from "./system-error.js";
+
+export type OperationKind = "read" | "write" | "sync" | "writeThrough" | "other";
+
+/**
+ * A machine's storage, as a test sees it: its faults, its counters and direct access to its files.
+ * Direct changes take no time and are durable at once. A process reaches it through `SimulatedDisk`.
+ */
+export class Device {
+  /** May be set below what is in use, as when another program fills the device. */
+  capacityBytes = 2 ** 40;
+  latencyMs = { min: 0.02, max: 2 };
+  /** Operations begun. `writes` counts all that change contents or names; a `writeThrough` is also a sync. */
+  readonly counts = { operations: 0, reads: 0, writes: 0, syncs: 0, failedSyncs: 0 };
+  /** Told of each operation as it begins. */
+  onOperation: ((description: string) => void) | undefined;
+  readonly names = new Names();
+  readonly folders = new Set(["/"]);
+  /** A removed file keeps its room for as long as it is open. */
+  readonly openFiles = new Set<{ readonly inode: Inode }>();
+  private stalledUntilMs = 0;
+  private syncsUntilFailure = Infinity;
+  private armed: { readonly operation: number; readonly spring: () => void } | undefined;
+
+  constructor(private readonly scheduler: Scheduler) {}
+
+  get usedBytes(): number {
+    const inodes = new Set(this.names.visible.values());
+    for (const { inode } of this.openFiles) inodes.add(inode);
+    let sectors = 0;
+    for (const inode of inodes) sectors += inode.allocatedSectors;
+    return sectors * SECTOR_BYTES;
+  }
+
+  get freeBytes(): number {
+    return Math.max(0, this.capacityBytes - this.usedBytes);
+  }
+
+  /** The `count`th `sync` or `writeThrough` from now fails with EIO. `Infinity` calls that off. */
+  failSync(count = 1): void {
+    this.syncsUntilFailure = count;
+  }
+
+  /** No operation that begins in this time finishes before it is over. */
+  stall(durationMs: number): void {
+    this.stalledUntilMs = this.scheduler.nowMs + durationMs;
+  }
+
+  /** Calls `spring` while the `count`th operation from now is in flight. */
+  trap(count: number, spring: () => void): void {
+    this.armed = { operation: this.counts.operations + count, spring };
+  }
+
+  cancelTrap(): void {
+    this.armed = undefined;
+  }
+
+  /** The path of every file at any depth under the folder, sorted. */
+  list(folder = "/"): string[] {
+    const prefix = posix.join(normalize(folder), "/");
+    return [...this.names.visible.keys()].filter((path) => path.startsWith(prefix)).sort();
+  }
+
+  read(path: string): Buffer {
+    return this.inode(path).read(0, Infinity);
+  }
+
+  /** Creates or replaces a file, and the folders above it. */
+  write(path: string, bytes: Buffer): void {
+    const inode = new Inode();
+    inode.write(0, bytes, Infinity);
+    inode.sync(inode.version);
+    this.createFolder(posix.dirname(normalize(path)));
+    this.names.change(inode, undefined, normalize(path));
+    this.names.syncPath(normalize(path));
+  }
+
+  flipBit(path: string, position: number, bit = 0): void {
+    const inode = this.inode(path);
+    if (position >= inode.size) throw new Error(`${path} has no byte ${position}`);
+    inode.write(position, Buffer.of(inode.read(position, 1)[0]! ^ (1 << bit)), Infinity);
+    inode.syncRange(position, 1);
+  }
+
+  truncate(path: string, length: number): void {
+    const inode = this.inode(path);
+    inode.resize(length);
+    inode.sync(inode.version);
+  }
+
+  empty(path: string): void {
+    this.truncate(path, 0);
+  }
+
+  delete(path: string): void {
+    this.names.change(this.inode(path), normalize(path), undefined);
+    this.names.syncPath(normalize(path));
+  }
+
+  inode(path: string): Inode {
+    const inode = this.names.visible.get(normalize(path));
+    if (inode === undefined) throw systemError("ENOENT", path);
+    return inode;
+  }
+
+  createFolder(path: string): void {
+    for (let folder = normalize(path); !this.folders.has(folder); folder = posix.dirname(folder)) {
+      if (this.names.visible.has(folder)) throw systemError("ENOTDIR", folder);
+      this.folders.add(folder);
+    }
+  }
+
+  losePower(): void {
+    this.names.losePower(this.scheduler.random);
+    for (const inode of this.names.visible.values()) inode.losePower(this.scheduler.random);
+  }
+
+  /** Counts an operation and gives the time it will take. */
+  begin(kind: OperationKind, description: string): number {
+    this.onOperation?.(description);
+    this.counts.operations++;
+    if (kind === "read") this.counts.reads++;
+    if (kind === "write" || kind === "writeThrough") this.counts.writes++;
+    if (kind === "sync" || kind === "writeThrough") this.counts.syncs++;
+    const { random, nowMs } = this.scheduler;
+    const durationMs =
+      Math.max(0, this.stalledUntilMs - nowMs) + random.spread(this.latencyMs.min, this.latencyMs.max);
+    const armed = this.armed;
+    if (armed?.operation === this.counts.operations) {
+      this.scheduler.schedule(durationMs * random.fraction(), () => {
+        if (this.armed === armed) armed.spring();
+      });
+    }
+    return durationMs;
+  }
+
+  /** Whether the sync that is finishing now is the one that fails. */
+  takeSyncFailure(): boolean {
+    if (--this.syncsUntilFailure > 0) return false;
+    this.syncsUntilFailure = Infinity;
+    this.counts.failedSyncs++;
+    return true;
+  }
+}
+
+/** Every process has the root as its working folder. Windows joins paths with backslashes. */
+export function normalize(path: string): string {
+  return posix.resolve("/", path.replaceAll("\\", "/"));
+}

@@ -1,0 +1,72 @@
+import type { Platform } from "../../../src/platform/platform.js";
+import { SimulatedClock } from "./clock.js";
+import { Device } from "./device.js";
+import { SimulatedDisk } from "./disk.js";
+import type { SimulatedNetwork } from "./network.js";
+import { Process } from "./process.js";
+import type { Scheduler } from "./scheduler.js";
+
+/** A host that runs one process at a time, with a disk that outlasts them. */
+export class Machine {
+  readonly disk: Device;
+  /** Added to the wall clock. Changing it makes the clock jump. */
+  clockOffsetMs = 0;
+  private process: Process | undefined;
+  private clock: SimulatedClock | undefined;
+
+  constructor(
+    readonly name: string,
+    private readonly scheduler: Scheduler,
+    private readonly network: SimulatedNetwork,
+  ) {
+    this.disk = new Device(scheduler);
+  }
+
+  get running(): boolean {
+    return this.process?.alive ?? false;
+  }
+
+  get liveTimers(): number {
+    return this.clock?.liveTimers ?? 0;
+  }
+
+  /** Starts a process, killing the one before it if that still runs. */
+  boot(): Platform {
+    this.kill();
+    const process = new Process(this.name, this.scheduler);
+    this.process = process;
+    this.clock = new SimulatedClock(this.scheduler, process, () => this.clockOffsetMs);
+    return {
+      clock: this.clock,
+      disk: new SimulatedDisk(this.disk, process, this.scheduler.random),
+      network: this.network.attach(process),
+      random: this.scheduler.random,
+    };
+  }
+
+  /** The process dies. What it wrote stays in the page cache, synced or not. */
+  kill(): void {
+    this.process?.die("kill");
+  }
+
+  powerCut(): void {
+    this.disk.cancelTrap();
+    this.process?.die("powerCut");
+    this.disk.losePower();
+  }
+
+  /** Cuts the power during the `count`th disk operation from now; 1 is the next. */
+  powerCutAtOperation(count: number): void {
+    this.disk.trap(count, () => this.powerCut());
+  }
+
+  /** Resolves when the present process is dead. Race it with work that a power cut may leave unfinished. */
+  stopped(): Promise<void> {
+    return new Promise((resolve) => (this.running ? this.process?.onDeath(() => resolve()) : resolve()));
+  }
+
+  /** The process runs nothing for a while, as in a long garbage collection or a suspended guest. */
+  pause(durationMs: number): void {
+    this.process?.pause(durationMs);
+  }
+}
