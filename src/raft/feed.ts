@@ -1,0 +1,170 @@
+import type { Accepted, Rejected } from "./messages.js";
+import type { Replica } from "./replica.js";
+import type { Entry } from "./types.js";
+
+export interface Progress {
+  readonly id: string;
+  /** Looking for where the logs part, sending entries, or waiting for a checkpoint to be installed. */
+  readonly state: "probing" | "streaming" | "checkpoint";
+  /** The follower has saved the leader's log through here. It falls if the follower loses entries. */
+  readonly matchIndex: number;
+  /** The commit index that the follower is known to know. */
+  readonly commitIndex: number;
+  /** While not 0, the follower counts towards nothing. */
+  readonly amnesia: number;
+}
+
+/** Numbers a leader's appends, across all its followers. */
+export interface Sequencer {
+  next: number;
+}
+
+/** A leader's flow of entries to one follower. */
+export class Feed implements Progress {
+  state: Progress["state"] = "streaming";
+  matchIndex = 0;
+  commitIndex = 0;
+  amnesia = 0;
+  /** The entry that must be safe, without this follower's help, before its amnesia can end. */
+  barrierIndex = 0;
+  barrierIsSafe = false;
+  /** The latest append that the follower has answered. */
+  answeredSequence = 0;
+  /** The next append follows this index. */
+  private sentIndex: number;
+  private sentCommitIndex = 0;
+  /** Answers to earlier appends are about a state of things that has been given up on. */
+  private currentSequence: number;
+  private quietTicks = 0;
+
+  constructor(
+    private readonly replica: Replica,
+    private readonly sequencer: Sequencer,
+    readonly id: string,
+  ) {
+    this.sentIndex = replica.log.lastIndex;
+    this.currentSequence = sequencer.next;
+  }
+
+  get isUp(): boolean {
+    return this.replica.isUp(this.id);
+  }
+
+  /** Whole, answering, and less than a window behind. */
+  get keepsUp(): boolean {
+    const isStreaming = this.isUp && this.state === "streaming" && this.matchIndex > 0;
+    return isStreaming && this.amnesia === 0 && this.sentIndex === this.replica.log.lastIndex;
+  }
+
+  get isSettled(): boolean {
+    const { log, commitIndex } = this.replica;
+    const isLevel = this.matchIndex === log.lastIndex && this.commitIndex >= commitIndex;
+    return isLevel && this.state === "streaming" && this.amnesia === 0;
+  }
+
+  isCurrent(reply: Accepted | Rejected): boolean {
+    return reply.sequence >= this.currentSequence;
+  }
+
+  /** Sends what the window allows, or else the commit index if no later append is likely to carry it. */
+  pump(): void {
+    if (this.state !== "streaming" || !this.isUp) return;
+    const { log, limits, commitIndex } = this.replica;
+    if (this.sentIndex < log.baseIndex) return this.probe();
+    while (this.sentIndex < log.lastIndex) {
+      const entriesFree = limits.windowEntriesMax - (this.sentIndex - this.matchIndex);
+      const bytesFree = limits.windowBytesMax - log.bytesBetween(this.matchIndex, this.sentIndex);
+      if (entriesFree <= 0 || bytesFree <= 0) return;
+      const countMax = Math.min(entriesFree, limits.appendEntriesMax);
+      this.send(log.entriesAfter(this.sentIndex, countMax, Math.min(bytesFree, limits.appendBytesMax)));
+    }
+    if (this.matchIndex === this.sentIndex && this.sentCommitIndex < commitIndex) this.ping();
+  }
+
+  /** An empty append. If earlier ones were lost it is rejected, so a slow disk is never sent entries twice. */
+  ping(): void {
+    if (this.isUp) this.send([]);
+  }
+
+  /** Forgets what is in flight, and asks the follower where it stands. */
+  probe(): void {
+    if (this.state !== "checkpoint") this.restart(this.replica.log.lastIndex);
+    this.ping();
+  }
+
+  tick(awaitsAnswer: boolean): void {
+    if (this.isSettled && !awaitsAnswer) return;
+    if (++this.quietTicks >= this.replica.limits.retryTicks) this.ping();
+  }
+
+  onAmnesia(amnesia: number, barrierIndex: number): void {
+    this.amnesia = amnesia;
+    this.barrierIndex = barrierIndex;
+    this.barrierIsSafe = false;
+    this.matchIndex = this.commitIndex = 0;
+    this.currentSequence = this.sequencer.next;
+    this.probe();
+  }
+
+  onAccepted(reply: Accepted): void {
+    if (this.state === "checkpoint") return;
+    if (this.state === "probing") {
+      this.state = "streaming";
+      this.matchIndex = this.commitIndex = this.sentIndex = 0;
+    }
+    this.matchIndex = Math.max(this.matchIndex, reply.savedIndex);
+    this.commitIndex = Math.max(this.commitIndex, reply.commitIndex);
+    this.sentIndex = Math.max(this.sentIndex, reply.receivedIndex);
+  }
+
+  onRejected({ hint }: Rejected): void {
+    if (this.state === "checkpoint") return;
+    const { log, host } = this.replica;
+    const index = log.lastPossibleMatch(hint);
+    const isRepeat = this.state === "probing" && index === this.sentIndex;
+    this.matchIndex = Math.min(this.matchIndex, hint.index);
+    this.restart(index);
+    if (index >= log.baseIndex) {
+      if (!isRepeat) this.ping();
+    } else if (this.isUp) {
+      this.state = "checkpoint";
+      host.sendCheckpoint(this.id);
+    }
+  }
+
+  onCheckpointSent(ok: boolean): void {
+    if (this.state !== "checkpoint") return;
+    this.restart(this.replica.log.lastIndex);
+    if (ok) this.ping();
+  }
+
+  private restart(index: number): void {
+    this.state = "probing";
+    this.sentIndex = index;
+    this.currentSequence = this.sequencer.next;
+    this.quietTicks = 0;
+  }
+
+  private send(entries: readonly Entry[]): void {
+    const { self, term, log, commitIndex, host } = this.replica;
+    // A follower left behind by compaction rejects this, and is then sent a checkpoint.
+    const previous = log.positionAt(Math.max(this.sentIndex, log.baseIndex));
+    const cure =
+      this.amnesia !== 0 && this.barrierIsSafe ? { amnesia: this.amnesia, index: this.barrierIndex } : null;
+    const sequence = this.sequencer.next++;
+    this.sentIndex += entries.length;
+    this.sentCommitIndex = commitIndex;
+    this.quietTicks = 0;
+    host.send({
+      kind: "append",
+      from: self,
+      to: this.id,
+      term,
+      sequence,
+      previous,
+      entries,
+      commitIndex,
+      cure,
+    });
+  }
+}

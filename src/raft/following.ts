@@ -1,0 +1,143 @@
+import { assert } from "../support/assert.js";
+import type { Append, VoteRequest } from "./messages.js";
+import type { Replica } from "./replica.js";
+import type { Entry } from "./types.js";
+
+/** A replica's dealings, within one term, with that term's candidates and leader. */
+export class Following {
+  /** The leader, while it is believed to be alive and leading. */
+  leader: string | undefined;
+  /** Whose appends were accepted, believed in or not. */
+  private source: string | undefined;
+  /** The log is known to be the leader's through here. */
+  private receivedIndex = 0;
+  private sequence = 0;
+  private acknowledgedIndex = 0;
+  private owesAcceptance = false;
+  private owesGrant = false;
+  private cureIndex = Infinity;
+  private silentTicks = 0;
+
+  constructor(private readonly replica: Replica) {}
+
+  /**
+   * Silence usually means that all is well. It does not when the leader is leaving the group, and may go
+   * without a word, nor during a repair, of which a sleeping leader may not have heard.
+   */
+  get expectsLeader(): boolean {
+    return this.leader !== undefined && (this.replica.repairing || !this.replica.isVoter(this.leader));
+  }
+
+  get isCured(): boolean {
+    return this.savedIndex >= this.cureIndex && this.replica.ballot.isSaved;
+  }
+
+  private get savedIndex(): number {
+    return Math.min(this.receivedIndex, this.replica.log.savedIndex);
+  }
+
+  tick(): void {
+    if (!this.expectsLeader || ++this.silentTicks < this.replica.limits.electionTicks) return;
+    this.leader = undefined;
+  }
+
+  /** True if the vote is given. */
+  onVoteRequest(request: VoteRequest): boolean {
+    const { replica } = this;
+    const granted = replica.endorses(request.last) && replica.ballot.pledge(request.from);
+    if (granted) this.owesGrant = true;
+    else this.sendVote(request.from, false);
+    this.release();
+    return granted;
+  }
+
+  onAppend(append: Append): void {
+    const { replica } = this;
+    this.leader = replica.isUp(append.from) ? append.from : undefined;
+    this.silentTicks = 0;
+    if (!this.connects(append)) return this.reject(append, append.sequence);
+
+    const fresh = this.unseen(append.entries);
+    if (!this.store(fresh)) return;
+    this.source = append.from;
+    this.sequence = Math.max(this.sequence, append.sequence);
+    this.receivedIndex = Math.max(this.receivedIndex, append.previous.index + append.entries.length);
+    replica.commitIndex = Math.max(replica.commitIndex, Math.min(append.commitIndex, this.receivedIndex));
+    if (append.cure?.amnesia === replica.amnesia) this.cureIndex = append.cure.index;
+    // New entries are answered when they are saved.
+    if (fresh.length === 0) this.owesAcceptance = true;
+    this.release();
+  }
+
+  reject(append: Append, sequence: number): void {
+    const { self, term, log, amnesia, host } = this.replica;
+    const hint = log.positionAt(Math.max(log.lastPossibleMatch(append.previous), log.baseIndex));
+    host.send({ kind: "rejected", from: self, to: append.from, term, sequence, amnesia, hint });
+  }
+
+  onLogDiscarded(): void {
+    this.receivedIndex = this.acknowledgedIndex = this.sequence = 0;
+    this.source = undefined;
+  }
+
+  /** Sends the promises that the disk now backs. */
+  release(): void {
+    const { self, term, ballot, amnesia, commitIndex, host } = this.replica;
+    if (!ballot.isSaved) return;
+    if (this.owesGrant && ballot.votedFor !== null) this.sendVote(ballot.votedFor, true);
+    this.owesGrant = false;
+
+    const { source: to, sequence, receivedIndex, savedIndex } = this;
+    if (to === undefined || (!this.owesAcceptance && savedIndex === this.acknowledgedIndex)) return;
+    this.owesAcceptance = false;
+    this.acknowledgedIndex = savedIndex;
+    host.send({
+      kind: "accepted",
+      from: self,
+      to,
+      term,
+      sequence,
+      amnesia,
+      receivedIndex,
+      savedIndex,
+      commitIndex,
+    });
+  }
+
+  private sendVote(to: string, granted: boolean): void {
+    const { self, term, host } = this.replica;
+    host.send({ kind: "voteReply", from: self, to, term, granted });
+  }
+
+  private connects({ previous, entries }: Append): boolean {
+    const { log } = this.replica;
+    if (previous.index <= this.receivedIndex && log.baseIndex <= this.receivedIndex) return true;
+    if (previous.index >= log.baseIndex) return log.holds(previous);
+    // The base is committed, yet not taken to match: a checkpoint can be newer than this leader.
+    const atBase = entries[log.baseIndex - previous.index - 1];
+    return atBase !== undefined && log.holds(atBase);
+  }
+
+  private unseen(entries: readonly Entry[]): readonly Entry[] {
+    const { log } = this.replica;
+    const first = entries.findIndex((entry) => entry.index > log.baseIndex && !log.holds(entry));
+    if (first === 0) return entries;
+    return first < 0 ? [] : entries.slice(first);
+  }
+
+  /** False if the entries must wait for the leader's retry. */
+  private store(entries: readonly Entry[]): boolean {
+    const { replica } = this;
+    const first = entries[0];
+    if (first === undefined) return true;
+    if (first.index <= replica.log.lastIndex) {
+      assert(first.index > replica.commitIndex, "a committed entry is never replaced");
+      if (replica.replacedIndex > replica.log.savedIndex) return false;
+      replica.log.truncateFrom(first.index);
+      replica.replacedIndex = first.index;
+    }
+    for (const entry of entries) replica.log.push(entry);
+    replica.host.appendEntries(entries);
+    return true;
+  }
+}

@@ -1,0 +1,396 @@
+import { assert } from "../support/assert.js";
+import { Election } from "./election.js";
+import type { Progress } from "./feed.js";
+import { Following } from "./following.js";
+import { Leadership } from "./leadership.js";
+import type { ChangeRefusal } from "./leadership.js";
+import { Log } from "./log.js";
+import { membersOf } from "./membership.js";
+import type { Message, VoteRequest } from "./messages.js";
+import { Replica } from "./replica.js";
+import type { RaftOptions } from "./replica.js";
+import { isAtLeast } from "./types.js";
+import type { Base, Entry, Membership, Role, Vote } from "./types.js";
+
+export type { ChangeRefusal, Message, Progress, RaftOptions };
+export type { Base, Entry, Host, Limits, Membership, Position, Repair, Role, Vote } from "./types.js";
+
+/**
+ * One replica of one group, with no I/O, clock or randomness. The shell around it must:
+ *
+ * - store what the host is given and report back with `voteSaved` and `entriesSaved`. The core withholds
+ *   every promise until then, so the shell sends messages at once;
+ * - report links with `peerDown` and `peerUp`, for every node, member or not. Peers start as up;
+ * - call `campaign` again and again, after staggered delays, while `leader` is undefined, on every replica;
+ * - call `tick` at a steady pace while `awake`, which any call may change;
+ * - after `onCommit`, take entries with `nextCommitted` and `applied`, and `compact` when it likes.
+ *
+ * Messages may be lost, late, repeated and reordered. The constructor does not call the host.
+ */
+export class Raft {
+  private readonly replica: Replica;
+  private following: Following;
+  private election: Election | undefined;
+  private leadership: Leadership | undefined;
+  private lastApplied: number;
+  private announcedIndex: number;
+  private announcedLeader: string | undefined;
+
+  constructor(options: RaftOptions) {
+    this.replica = new Replica(options);
+    this.following = new Following(this.replica);
+    this.lastApplied = this.announcedIndex = options.base.index;
+  }
+
+  get role(): Role {
+    if (this.leadership !== undefined) return "leader";
+    if (this.election === undefined) return "follower";
+    return this.election.kind === "vote" ? "candidate" : "preCandidate";
+  }
+
+  /** The leader, if one is known and its node is up. */
+  get leader(): string | undefined {
+    return this.leadership === undefined ? this.following.leader : this.replica.self;
+  }
+
+  get term(): number {
+    return this.replica.term;
+  }
+
+  get baseIndex(): number {
+    return this.replica.log.baseIndex;
+  }
+
+  get appliedIndex(): number {
+    return this.lastApplied;
+  }
+
+  get commitIndex(): number {
+    return this.replica.commitIndex;
+  }
+
+  get lastIndex(): number {
+    return this.replica.log.lastIndex;
+  }
+
+  /** The bytes of entry data held in memory. */
+  get logBytes(): number {
+    return this.replica.log.bytesBetween(this.baseIndex, this.lastIndex);
+  }
+
+  /** The membership in force, which may not be committed yet. */
+  get membership(): Membership {
+    return this.replica.log.membership;
+  }
+
+  /** Leading, with everything from earlier terms applied. */
+  get ready(): boolean {
+    return this.leadership !== undefined && this.lastApplied >= this.leadership.firstIndex;
+  }
+
+  /** Leading, and neither handing over nor leaving the group. */
+  get takesProposals(): boolean {
+    return this.leadership?.takesProposals === true;
+  }
+
+  get repairing(): boolean {
+    return this.replica.repairing;
+  }
+
+  /** Something is unfinished, and needs ticks. */
+  get awake(): boolean {
+    return this.leadership?.awake ?? (this.election !== undefined || this.following.expectsLeader);
+  }
+
+  /** Undefined before the base and past the end. */
+  termAt(index: number): number | undefined {
+    return this.replica.log.termAt(index);
+  }
+
+  /** `index` is at or after the base. */
+  entriesAfter(index: number): Entry[] {
+    return this.replica.log.entriesAfter(index);
+  }
+
+  /** `index` is at or after the base. */
+  membershipAt(index: number): Membership {
+    return this.replica.log.membershipAt(index);
+  }
+
+  /** A live view of each follower. Empty unless leading. */
+  progress(): Progress[] {
+    return [...(this.leadership?.feeds.values() ?? [])];
+  }
+
+  /** The entry after the last applied, if it is committed and saved here. It repeats until `applied`. */
+  nextCommitted(): Entry | undefined {
+    return this.lastApplied < this.applicableIndex
+      ? this.replica.log.entryAt(this.lastApplied + 1)
+      : undefined;
+  }
+
+  applied(index: number): void {
+    assert(index >= this.lastApplied && index <= this.applicableIndex, "what is applied was handed out");
+    this.lastApplied = index;
+  }
+
+  /** Drops applied entries from memory. A follower that still needs them will be sent a checkpoint. */
+  compact(throughIndex: number): void {
+    assert(throughIndex <= this.lastApplied, "only applied entries are compacted");
+    this.replica.log.compact(throughIndex);
+  }
+
+  /**
+   * The entry's index, or undefined unless `takesProposals`. The proposal succeeded if the entry that is
+   * applied at that index has the present term. `data` must not change afterwards.
+   */
+  propose(data: Buffer): number | undefined {
+    if (this.leadership?.takesProposals !== true) return undefined;
+    const index = this.leadership.append("command", data);
+    this.settle();
+    return index;
+  }
+
+  /** The entry's index, or why not. Learners may change freely, and voters by one. */
+  changeMembership(next: Membership): number | ChangeRefusal {
+    const result = this.leadership?.changeMembership(next) ?? "not-leader";
+    this.settle();
+    return result;
+  }
+
+  /**
+   * Starts a linearizable read, which ends in `onRead`: on a lone voter, before this returns. False if not
+   * leading, or if `readsMax` are waiting.
+   */
+  read(id: number): boolean {
+    const started = this.leadership?.read(id) ?? false;
+    this.settle();
+    return started;
+  }
+
+  /** Ends in `onLeaderChange` or `onTransferFailed`. False unless leading and `to` is another live voter. */
+  transfer(to: string): boolean {
+    const started = this.leadership?.startTransfer(to) ?? false;
+    this.settle();
+    return started;
+  }
+
+  /**
+   * Looks for a leader, and stands for election if this replica may. Does nothing while a leader is known
+   * or real votes are being gathered.
+   */
+  campaign(): void {
+    this.settle();
+    if (this.leader !== undefined || this.election?.kind === "vote") return;
+    if (this.replica.mayStand) this.stand("preVote");
+    else this.announceLeaderless();
+    this.settle();
+  }
+
+  tick(): void {
+    this.leadership?.tick();
+    this.election?.tick();
+    this.following.tick();
+    this.settle();
+  }
+
+  step(message: Message): void {
+    // Looking for a leader must not depose one, least of all when the seeker has been removed.
+    const isSeeking = message.kind === "preVote" || message.kind === "leaderless";
+    if (isSeeking) this.onLeaderless(message);
+    if (message.term > this.term && !(isSeeking && this.leader !== undefined)) this.enterTerm(message.term);
+
+    if (message.kind === "preVote") this.answerPreVote(message);
+    else if (message.term === this.term) this.dispatch(message);
+    else if (message.kind === "append") this.following.reject(message, 0);
+    else if (message.kind === "vote") this.answer(message, "voteReply", false);
+    this.settle();
+  }
+
+  voteSaved(vote: Vote): void {
+    if (!this.replica.ballot.confirm(vote)) return;
+    if (this.election?.kind === "vote") this.election.ask();
+    this.following.release();
+    this.settle();
+  }
+
+  /** The log is durable through this entry. It does no harm if the entry has since been replaced. */
+  entriesSaved(index: number, term: number): void {
+    const { log } = this.replica;
+    if (index <= log.savedIndex || log.termAt(index) !== term) return;
+    log.savedIndex = index;
+    this.following.release();
+    this.settle();
+  }
+
+  peerDown(id: string): void {
+    this.replica.setUp(id, false);
+    if (this.following.leader === id) this.following.leader = undefined;
+    this.checkQuorum();
+    this.settle();
+  }
+
+  /** A link was made anew: messages may have been lost, and the peer may have restarted. */
+  peerUp(id: string): void {
+    this.replica.setUp(id, true);
+    this.leadership?.feeds.get(id)?.probe();
+    if (this.following.leader === id) this.following.leader = undefined;
+    if (this.leader === undefined && this.replica.isVoter(id)) this.replica.notify(id, "leaderless");
+    this.settle();
+  }
+
+  /** Answers `sendCheckpoint`. `ok` means that the follower has restored it, or had no need of it. */
+  checkpointSent(to: string, ok: boolean): void {
+    this.leadership?.feeds.get(to)?.onCheckpointSent(ok);
+    this.settle();
+  }
+
+  /**
+   * Adopts a checkpoint that is already durable. If this returns true the shell must switch its state machine
+   * to it; false means that the replica leads, or has applied as much.
+   *
+   * Entries after the checkpoint are kept if `termAt(base.index) === base.term`, for they may have been
+   * acknowledged. Otherwise they are void, and the shell must never give them to the constructor again.
+   */
+  restore(base: Base): boolean {
+    const { replica } = this;
+    if (this.leadership !== undefined || base.index <= this.lastApplied) return false;
+    if (base.term > this.term) this.enterTerm(base.term);
+    this.election = undefined;
+    if (replica.log.holds(base)) {
+      replica.log.compact(base.index);
+    } else {
+      assert(base.index > replica.commitIndex, "a checkpoint agrees with what is committed");
+      replica.log = new Log(base, []);
+      replica.replacedIndex = 0;
+      this.following.onLogDiscarded();
+    }
+    replica.commitIndex = Math.max(replica.commitIndex, base.index);
+    this.lastApplied = base.index;
+    this.announcedIndex = Math.max(this.announcedIndex, base.index);
+    this.settle();
+    return true;
+  }
+
+  private get applicableIndex(): number {
+    return Math.min(this.replica.commitIndex, this.replica.log.savedIndex);
+  }
+
+  private dispatch(message: Message): void {
+    switch (message.kind) {
+      case "vote":
+        if (this.following.onVoteRequest(message)) this.election = undefined;
+        return;
+      case "preVoteReply":
+      case "voteReply":
+        return this.election?.onReply(message);
+      case "append":
+        assert(this.leadership === undefined, "a term has one leader");
+        this.election = undefined;
+        return this.following.onAppend(message);
+      case "accepted":
+      case "rejected":
+        return this.leadership?.onReply(message);
+      case "takeOver":
+        if (this.replica.mayStand) this.stand("vote");
+        return;
+      case "preVote":
+      case "leaderless":
+        return;
+    }
+  }
+
+  /** With no heartbeats in a group, this is how a follower finds its leader, and a leader is known to have quit. */
+  private onLeaderless({ from, term }: Message): void {
+    this.leadership?.feeds.get(from)?.probe();
+    if (from === this.following.leader && term >= this.term) this.following.leader = undefined;
+  }
+
+  private answerPreVote(request: VoteRequest): void {
+    const isOpen = request.term === this.term && this.leader === undefined;
+    this.answer(request, "preVoteReply", isOpen && this.replica.endorses(request.last));
+  }
+
+  private answer(request: VoteRequest, kind: "preVoteReply" | "voteReply", granted: boolean): void {
+    this.replica.host.send({ kind, from: this.replica.self, to: request.from, term: this.term, granted });
+  }
+
+  private announceLeaderless(): void {
+    const { replica } = this;
+    for (const id of membersOf(replica.log.membership))
+      if (id !== replica.self) replica.notify(id, "leaderless");
+  }
+
+  private stand(kind: Election["kind"]): void {
+    if (kind === "vote") {
+      this.enterTerm(this.term + 1);
+      this.replica.ballot.pledge(this.replica.self);
+    }
+    this.election = new Election(this.replica, kind);
+    this.election.ask();
+  }
+
+  private enterTerm(term: number): void {
+    this.replica.ballot.enter(term);
+    this.following = new Following(this.replica);
+    this.election = undefined;
+    this.endLeadership();
+  }
+
+  private endLeadership(): void {
+    const { leadership } = this;
+    this.leadership = undefined;
+    leadership?.end();
+  }
+
+  private resign(): void {
+    this.endLeadership();
+    this.announceLeaderless();
+  }
+
+  private checkQuorum(): void {
+    if (this.leadership?.hasQuorum === false) this.resign();
+  }
+
+  /** Ends every call that changes anything: takes the transitions that are due, and tells the host. */
+  private settle(): void {
+    const { host, ballot } = this.replica;
+    if (this.election !== undefined) this.settleElection();
+    this.leadership?.advance();
+    if (this.leadership?.isRemoved === true) {
+      this.leadership.nameSuccessor();
+      this.resign();
+    }
+    ballot.flush(host);
+    if (this.replica.repairing) this.settleRepair();
+    if (this.leader !== this.announcedLeader) {
+      this.announcedLeader = this.leader;
+      host.onLeaderChange();
+    }
+    if (this.applicableIndex > this.announcedIndex) {
+      this.announcedIndex = this.applicableIndex;
+      host.onCommit();
+    }
+  }
+
+  private settleElection(): void {
+    if (this.election?.kind === "preVote" && this.election.won) this.stand("vote");
+    if (this.election?.won === true) {
+      this.election = undefined;
+      this.leadership = new Leadership(this.replica);
+      this.checkQuorum();
+    } else if (this.election?.lost === true) {
+      this.election = undefined;
+    }
+  }
+
+  private settleRepair(): void {
+    const { replica } = this;
+    const { reached, log } = replica;
+    const isWhole = reached ? isAtLeast(log.positionAt(log.savedIndex), reached) : this.following.isCured;
+    if (!isWhole) return;
+    replica.reached = undefined;
+    replica.amnesia = 0;
+    replica.host.onRepaired();
+  }
+}
