@@ -1,0 +1,57 @@
+const KIB = 1024;
+const MIB = 1024 * KIB;
+
+/** Sizes and delays of the store. Tests shrink them, so that a short run meets rotation and compaction. */
+export interface StoreTuning {
+  /** The first journal file is small, so that a start is quick. Later ones grow to `journalFileBytes`. */
+  readonly firstJournalFileBytes: number;
+  readonly journalFileBytes: number;
+  /** This much journal starts a checkpoint of every group. It bounds the time of a recovery. */
+  readonly checkpointJournalBytes: number;
+  /** A change waits at most this long for a checkpoint, which bounds what the loss of a journal file costs. */
+  readonly checkpointDelayMs: number;
+  /** How long disk space that could be given back waits, in case more follows. */
+  readonly reclaimDelayMs: number;
+  /** Less dead data than this is not worth a checkpoint or a compaction. */
+  readonly reclaimBytesMin: number;
+  /** A log entry is cut at this size. A larger message has an entry to itself. */
+  readonly entryBytes: number;
+  /** The unit of checksums, cold reads and loss. */
+  readonly blockBytes: number;
+  /** A stream's blocks wait in memory up to this size, in case they are consumed first. */
+  readonly unwrittenBytes: number;
+  readonly segmentBytes: number;
+  /** For blocks of all streams that are also on disk. */
+  readonly cacheBytes: number;
+  /** The manifest is rewritten when it is this much larger than twice its contents. */
+  readonly manifestGarbageBytes: number;
+  /** Publishes are refused when the device has less room than this. */
+  readonly marginBytes: number;
+  /** Room held in a file of its own, and given up when something else has filled the device. */
+  readonly ballastBytes: number;
+  /** How far ahead of use a stream's sequences are reserved. */
+  readonly ceilingStep: number;
+}
+
+/** The journal and the margin shrink with the room there is, so that a small device is mostly messages. */
+export function tuningFor(freeBytes: number): StoreTuning {
+  const share = (divisor: number, least: number, most: number): number =>
+    Math.max(least, Math.min(most, Math.floor(freeBytes / divisor / (64 * KIB)) * 64 * KIB));
+  return {
+    firstJournalFileBytes: 256 * KIB,
+    journalFileBytes: share(64, MIB, 8 * MIB),
+    checkpointJournalBytes: share(16, 2 * MIB, 64 * MIB),
+    checkpointDelayMs: 30_000,
+    reclaimDelayMs: 1000,
+    reclaimBytesMin: 256 * KIB,
+    entryBytes: 512 * KIB,
+    blockBytes: 32 * KIB,
+    unwrittenBytes: MIB,
+    segmentBytes: share(32, MIB, 16 * MIB),
+    cacheBytes: 16 * MIB,
+    manifestGarbageBytes: MIB,
+    marginBytes: share(16, 4 * MIB, 64 * MIB),
+    ballastBytes: 2 * MIB,
+    ceilingStep: 1_000_000,
+  };
+}
