@@ -1,0 +1,31 @@
+import { readDocument, type Environment } from "./language/document.js";
+import { ConfigError } from "./language/tree.js";
+import { CONFIG_FILE_DEFAULTS, type Overrides } from "./options.js";
+import { Reading, type Setting } from "./reading.js";
+import { checkClientLimits, CLIENT_SETTINGS } from "./settings/clients.js";
+import { JETSTREAM_SETTINGS } from "./settings/jetstream.js";
+import { PROCESS_SETTINGS } from "./settings/process.js";
+import { UNIMPLEMENTED_SETTINGS } from "./settings/unimplemented.js";
+
+/** Each file in settings/ has a line here. The unimplemented come last, so any other file's key wins. */
+const SETTINGS: readonly Setting[] = [
+  ...CLIENT_SETTINGS,
+  ...PROCESS_SETTINGS,
+  ...JETSTREAM_SETTINGS,
+  ...UNIMPLEMENTED_SETTINGS,
+];
+
+export interface ConfigFile {
+  /** What the file sets, over nats-server's defaults. */
+  readonly options: Overrides;
+  readonly warnings: readonly string[];
+}
+
+/** Throws `ConfigError`. */
+export function readConfigFile(path: string, environment: Environment): ConfigFile {
+  const reading = new Reading();
+  reading.block(readDocument(path, environment), SETTINGS);
+  checkClientLimits(reading);
+  if (reading.problems.length > 0) throw new ConfigError(reading.problems);
+  return { options: { ...CONFIG_FILE_DEFAULTS, ...reading.options }, warnings: reading.warnings };
+}

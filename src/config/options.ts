@@ -1,0 +1,99 @@
+/** What the server itself needs. */
+export interface ServerOptions {
+  readonly host: string;
+  /** 0 picks a free port. */
+  readonly port: number;
+  /** Undefined names the server after its id. */
+  readonly serverName: string | undefined;
+  readonly serverTags: readonly string[];
+
+  readonly jetstream: boolean;
+  readonly storeDir: string;
+  /** Of all memory streams together. Undefined leaves it to the size of the machine. */
+  readonly memoryBytesMax: number | undefined;
+  /** Of all file streams together. Undefined leaves it to the size of the disk. */
+  readonly fileBytesMax: number | undefined;
+
+  readonly maxPayloadBytes: number;
+  readonly maxPendingBytes: number;
+  readonly maxControlLineBytes: number;
+  readonly maxConnections: number;
+  /** Of one connection; 0 for no limit. */
+  readonly maxSubscriptions: number;
+  readonly writeDeadlineMs: number;
+  readonly pingIntervalMs: number;
+  readonly pingsOutstandingMax: number;
+}
+
+/** The server's options, and those of the process around it. */
+export interface Options extends ServerOptions {
+  /** Undefined is the same as `host`. */
+  readonly monitorHost: string | undefined;
+  /** Undefined serves no monitoring, and 0 picks a free port. */
+  readonly monitorPort: number | undefined;
+
+  readonly debug: boolean;
+  readonly trace: boolean;
+  readonly logTime: boolean;
+  readonly logTimeUtc: boolean;
+  /** Undefined logs to standard error. */
+  readonly logFile: string | undefined;
+  readonly pidFile: string | undefined;
+  readonly portsFileDir: string | undefined;
+}
+
+/** The options that one source, such as a file or the flags, sets. */
+export type Overrides = { -readonly [Name in keyof Options]?: Options[Name] };
+
+export const PORT_MAX = 65_535;
+export const PAYLOAD_BYTES_MAX = 64 * 1024 * 1024;
+export const ANY_HOST = "0.0.0.0";
+
+/** For a server with no config file. Spread it to change a few: `{ ...DEFAULT_OPTIONS, port: 0 }`. */
+export const DEFAULT_OPTIONS: Options = {
+  host: "127.0.0.1",
+  port: 4222,
+  serverName: undefined,
+  serverTags: [],
+
+  jetstream: true,
+  storeDir: "holdfast-data",
+  memoryBytesMax: undefined,
+  fileBytesMax: undefined,
+
+  maxPayloadBytes: 1024 * 1024,
+  maxPendingBytes: 64 * 1024 * 1024,
+  maxControlLineBytes: 4096,
+  maxConnections: 65_536,
+  maxSubscriptions: 0,
+  writeDeadlineMs: 10_000,
+  pingIntervalMs: 120_000,
+  pingsOutstandingMax: 2,
+
+  monitorHost: undefined,
+  monitorPort: undefined,
+  debug: false,
+  trace: false,
+  logTime: true,
+  logTimeUtc: false,
+  logFile: undefined,
+  pidFile: undefined,
+  portsFileDir: undefined,
+};
+
+/** Where nats-server's defaults differ. They hold once there is a config file, which may be one of its own. */
+export const CONFIG_FILE_DEFAULTS: Overrides = { host: ANY_HOST, jetstream: false };
+
+/** A client port as nats-server spells it: -1 picks a free one, and 0 is the same as saying nothing. */
+export function clientPort(written: number): number {
+  return written === 0 ? DEFAULT_OPTIONS.port : Math.max(written, 0);
+}
+
+export function monitorPort(written: number): number | undefined {
+  return written === 0 ? undefined : Math.max(written, 0);
+}
+
+/** The name goes into subjects and protocol lines. */
+export function isServerName(name: string): boolean {
+  return /^[^\s\p{Cc}]{1,255}$/u.test(name);
+}

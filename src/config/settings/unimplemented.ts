@@ -1,0 +1,104 @@
+import type { Entry, Value } from "../language/tree.js";
+import type { Reading, Setting } from "../reading.js";
+
+/** Keys whose absence does no harm. Each gets a warning. */
+export function ignored(keys: readonly string[]): Setting {
+  return { keys, read: warnOf };
+}
+
+/** Keys whose absence would weaken security or lose data, unless the value asks for nothing. */
+export function refused(
+  keys: readonly string[],
+  harm: string,
+  asksForIt: (value: Value) => boolean = isSubstantial,
+): Setting {
+  return {
+    keys,
+    read(entry, reading) {
+      if (!asksForIt(entry.value)) return warnOf(entry, reading);
+      reading.refuse(
+        entry,
+        `Holdfast does not implement ${entry.key}, and will not start without it: ${harm}`,
+      );
+    },
+  };
+}
+
+function warnOf(entry: Entry, reading: Reading): void {
+  reading.warn(entry, `Holdfast does not implement ${entry.key}, so it has no effect`);
+}
+
+function isSubstantial(value: Value): boolean {
+  if (value.kind === "block") return value.entries.size > 0;
+  if (value.kind === "list") return value.items.length > 0;
+  return value.kind !== "boolean" || value.value;
+}
+
+function hasRemotes(value: Value): boolean {
+  if (value.kind !== "block") return false;
+  return [...value.entries.values()].some(
+    (entry) => entry.key.toLowerCase() === "remotes" && isSubstantial(entry.value),
+  );
+}
+
+/** The rest of nats-server's top-level keys. */
+export const UNIMPLEMENTED_SETTINGS: readonly Setting[] = [
+  refused(["authorization", "no_auth_user", "default_sentinel", "proxies"], "any client could connect"),
+  refused(["accounts"], "every client would see every account's messages"),
+  refused(
+    ["operator", "operators", "root", "roots", "root_operator", "root_operators", "trusted", "trusted_keys"],
+    "any client could connect",
+  ),
+  refused(
+    ["resolver", "account_resolver", "accounts_resolver", "resolver_tls", "resolver_preload"],
+    "any client could connect",
+  ),
+  refused(["resolver_pinned_accounts"], "any account could connect"),
+  refused(["tls", "ocsp"], "connections would not be encrypted"),
+  refused(["proxy_protocol"], "clients would reach the server without the proxy"),
+  refused(["cluster"], "each server would keep its own, unreplicated streams"),
+  refused(["gateway"], "messages would not reach the other clusters"),
+  refused(["leafnodes", "leaf"], "messages would not reach the remote servers", hasRemotes),
+  refused(["mappings", "maps"], "messages would not reach the subjects that they are mapped to"),
+  ignored([
+    "allow_non_tls",
+    "client_advertise",
+    "connect_error_reports",
+    "default_js_domain",
+    "disable_sublist_cache",
+    "feature_flags",
+    "http_base_path",
+    "https",
+    "https_port",
+    "lame_duck_duration",
+    "lame_duck_grace_period",
+    "log_max_num",
+    "log_size_limit",
+    "logfile_max_num",
+    "logfile_size_limit",
+    "max_closed_clients",
+    "max_sub_tokens",
+    "max_subscription_tokens",
+    "max_traced_msg_len",
+    "mqtt",
+    "no_fast_producer_stall",
+    "no_header_support",
+    "no_sublist_cache",
+    "no_sys_acc",
+    "no_system",
+    "no_system_account",
+    "ocsp_cache",
+    "prof_block_rate",
+    "prof_port",
+    "reconnect_error_reports",
+    "remote_syslog",
+    "server_metadata",
+    "syslog",
+    "system",
+    "system_account",
+    "trace_headers",
+    "websocket",
+    "write_timeout",
+    "ws",
+  ]),
+];
