@@ -1,0 +1,150 @@
+// Takes what is published on a stream's subjects into the stream, and answers the publishers.
+import type { Clock, Timer } from "../platform/clock.js";
+import type { Endpoint, Message, Subscription } from "../routing/message.js";
+import type { Router } from "../routing/router.js";
+import type { Refusal } from "../stream/refusal.js";
+import type { Stream } from "../stream/stream.js";
+
+/** A hold also delays the publisher's acks and PONGs, so past this the stream is left to refuse instead. */
+const HOLD_MS_MAX = 1000;
+
+const SEQUENCE_DIGITS_MAX = 16;
+/** The space is the reference's. */
+const DUPLICATE_ENDING = ',"duplicate": true}';
+const DIGIT_ZERO = 0x30;
+const CLOSING_BRACE = 0x7d;
+
+export class Capture {
+  readonly #router: Router;
+  readonly #stream: Stream;
+  readonly #brake: Brake;
+  readonly #subscriptions = new Map<string, Subscription>();
+  /** Reused for every ack: only the subject, and the bytes from the sequence on, differ. */
+  readonly #ack: Message;
+  readonly #sequenceOffset: number;
+  /** Refusals come in runs of the same one. */
+  #lastRefusal: Refusal | undefined;
+  #lastRefusalBytes = Buffer.alloc(0);
+
+  constructor(options: { clock: Clock; router: Router; stream: Stream }) {
+    this.#router = options.router;
+    this.#stream = options.stream;
+    this.#brake = new Brake(options.clock, options.stream);
+    const opening = `{"stream":${JSON.stringify(options.stream.config.name)},"seq":`;
+    this.#sequenceOffset = Buffer.byteLength(opening);
+    const bytes = Buffer.alloc(this.#sequenceOffset + SEQUENCE_DIGITS_MAX + DUPLICATE_ENDING.length);
+    bytes.write(opening);
+    this.#ack = answer("", bytes);
+    this.configure();
+  }
+
+  /** Follows the stream's subjects. It takes one turn, so no publish falls between the old and the new. */
+  configure(): void {
+    this.#subscribeTo(new Set(this.#stream.config.subjects));
+  }
+
+  stop(): void {
+    this.#subscribeTo(new Set());
+    this.#brake.release();
+  }
+
+  confirm(reply: string, sequence: number, duplicate: boolean): void {
+    if (reply === "" || this.#stream.config.no_ack) return;
+    const ack = this.#ack;
+    let end = writeDecimal(ack.bytes, this.#sequenceOffset, sequence);
+    if (duplicate) end += ack.bytes.write(DUPLICATE_ENDING, end, "latin1");
+    else ack.bytes[end++] = CLOSING_BRACE;
+    ack.subject = reply;
+    ack.end = end;
+    this.#router.publishTo(reply, ack);
+  }
+
+  refuse(reply: string, refusal: Refusal): void {
+    if (reply === "" || this.#stream.config.no_ack) return;
+    if (refusal !== this.#lastRefusal) {
+      const error = { code: refusal.status, err_code: refusal.code, description: refusal.description };
+      this.#lastRefusalBytes = Buffer.from(
+        JSON.stringify({ error, stream: this.#stream.config.name, seq: 0 }),
+      );
+      this.#lastRefusal = refusal;
+    }
+    this.#router.publishTo(reply, answer(reply, this.#lastRefusalBytes));
+  }
+
+  #subscribeTo(subjects: ReadonlySet<string>): void {
+    for (const [subject, subscription] of this.#subscriptions) {
+      if (subjects.has(subject)) continue;
+      this.#router.unsubscribe(subscription);
+      this.#subscriptions.delete(subject);
+    }
+    for (const subject of subjects) {
+      if (this.#subscriptions.has(subject)) continue;
+      const subscription = { subject, queue: "", endpoint: undefined, deliver: this.#take };
+      this.#subscriptions.set(subject, subscription);
+      this.#router.subscribe(subscription);
+    }
+  }
+
+  readonly #take = (message: Message): boolean => {
+    this.#stream.publish(message);
+    if (this.#stream.congested && message.origin) this.#brake.hold(message.origin);
+    return true;
+  };
+}
+
+/** Holds publishers back during the first moments of a spell of congestion. */
+class Brake {
+  readonly #clock: Clock;
+  readonly #stream: Stream;
+  readonly #holds = new Map<Endpoint, () => void>();
+  #state: "free" | "holding" | "overloaded" = "free";
+  #timer: Timer | undefined;
+
+  constructor(clock: Clock, stream: Stream) {
+    this.#clock = clock;
+    this.#stream = stream;
+  }
+
+  hold(publisher: Endpoint): void {
+    if (this.#state === "free") this.#engage();
+    if (this.#state !== "holding" || this.#holds.has(publisher)) return;
+    this.#holds.set(publisher, publisher.holdReads());
+  }
+
+  release(): void {
+    this.#timer?.cancel();
+    this.#timer = undefined;
+    // A released publisher may publish at once, and be held anew.
+    const releases = [...this.#holds.values()];
+    this.#holds.clear();
+    for (const release of releases) release();
+  }
+
+  #engage(): void {
+    this.#state = "holding";
+    this.#timer = this.#clock.after(HOLD_MS_MAX, () => {
+      this.#state = "overloaded";
+      this.release();
+    });
+    this.#stream.whenDrained(() => {
+      this.#state = "free";
+      this.release();
+    });
+  }
+}
+
+function answer(subject: string, bytes: Buffer): Message {
+  return { subject, reply: "", bytes, start: 0, end: bytes.length, headerBytes: 0, origin: undefined };
+}
+
+/** Gives the offset after the last digit. */
+function writeDecimal(bytes: Buffer, offset: number, value: number): number {
+  let end = offset + 1;
+  for (let power = 10; power <= value; power *= 10) end++;
+  for (let index = end - 1, rest = value; index >= offset; index--) {
+    const tens = Math.floor(rest / 10);
+    bytes[index] = DIGIT_ZERO + (rest - tens * 10);
+    rest = tens;
+  }
+  return end;
+}

@@ -1,0 +1,214 @@
+// Serves one consumer. Every delivery starts in `advance`, which looks at the present state and remembers
+// nothing, so a consumer cannot stick as long as each thing that can hold it up also wakes it:
+//
+//   caught_up, ack_limit           the stream, through `onConsumerReady`
+//   paused                         the pause timer, or a change of configuration
+//   no_subscriber                  a pull, or a subscription to the deliver subject
+//   flow_control                   the client's answer, or a new subscriber
+//   grants in flight               the dispatcher, as each is read and as it is sent
+//   a congested connection         the dispatcher, when it drains or closes
+//   replay pace, failing grants    their timers
+import type { Clock, Timer } from "../../platform/clock.js";
+import type { Message } from "../../routing/message.js";
+import { Refusal } from "../../stream/refusal.js";
+import type { Ack, Consumer, Grant } from "../../stream/stream.js";
+import { nanosecondsToMs } from "../../support/time.js";
+import { ACK_AND_NEXT, AckSubjects, parseAck } from "./ack-format.js";
+import { Dispatcher, type DispatcherHost } from "./dispatcher.js";
+import { Inactivity } from "./inactivity.js";
+import {
+  type Activity,
+  type DeliveryContext,
+  listen,
+  type Outlet,
+  type OutletHost,
+  payloadText,
+  type Standstill,
+  type StopCause,
+} from "./outlet.js";
+import { PullOutlet } from "./pull-outlet.js";
+import { PushOutlet } from "./push-outlet.js";
+import { Replay } from "./replay.js";
+
+/** A stream that cannot record deliveries grants nothing. After this many in a row, it is asked less often. */
+const FAILED_GRANTS_MAX = 8;
+const FAILED_GRANT_RETRY_MS = 100;
+
+const NO_BYTES = Buffer.alloc(0);
+
+export class ConsumerService implements OutletHost, DispatcherHost {
+  readonly context: DeliveryContext;
+  readonly consumer: Consumer;
+  readonly ackSubjects: AckSubjects;
+  readonly dispatcher: Dispatcher;
+  readonly inactivity: Inactivity;
+  readonly #clock: Clock;
+  readonly #outlet: Outlet;
+  readonly #replay: Replay | undefined;
+  readonly #stopListening: readonly (() => void)[];
+  #pauseTimer: Timer | undefined;
+  #retryTimer: Timer | undefined;
+  #failedGrants = 0;
+  #waking = false;
+  #stopped = false;
+
+  constructor(context: DeliveryContext, consumer: Consumer) {
+    const { platform, router, stream } = context;
+    const { name, deliver_subject, replay_policy } = consumer.config;
+    this.context = context;
+    this.consumer = consumer;
+    this.#clock = platform.clock;
+    this.ackSubjects = new AckSubjects(stream.config.name, name);
+    this.dispatcher = new Dispatcher(this);
+    this.inactivity = new Inactivity({
+      clock: platform.clock,
+      consumer,
+      hasWaitingPulls: () => this.activity().waitingPulls > 0,
+      onInactive: () => void this.#deleteAsInactive(),
+    });
+    this.#replay =
+      replay_policy === "original" ? new Replay(context, consumer, () => this.wake()) : undefined;
+    this.#outlet = deliver_subject === undefined ? new PullOutlet(this) : new PushOutlet(this);
+    this.#stopListening = [
+      listen(router, this.ackSubjects.filter, (message) => this.#onAck(message)),
+      listen(router, `$JS.API.CONSUMER.MSG.NEXT.${stream.config.name}.${name}`, (message) => {
+        if (message.reply !== "") this.#outlet.pull(message.reply, payloadText(message));
+      }),
+    ];
+    this.#timePause();
+  }
+
+  /** Why it is not delivering; undefined if it is. This is the decision itself, and not a report on it. */
+  standstill(nowMs: number): Standstill | undefined {
+    return this.consumer.obstacle(nowMs) ?? this.#outlet.obstacle();
+  }
+
+  advance(): void {
+    if (this.#stopped) return;
+    const nowMs = this.#clock.nowMs();
+    const standstill = this.standstill(nowMs);
+    if (standstill === undefined && !this.#retryTimer) {
+      const allowed = Math.min(this.consumer.available(nowMs), this.#replay?.allowance() ?? Infinity);
+      if (allowed > this.dispatcher.reserved) this.#outlet.serve(allowed - this.dispatcher.reserved);
+    }
+    // The wall clock can step back into a pause that had ended.
+    if (standstill === "paused" && !this.#pauseTimer) this.#awaitEndOfPause();
+    this.#outlet.settle?.(standstill);
+  }
+
+  wake(): void {
+    if (this.#waking) return;
+    this.#waking = true;
+    this.#clock.defer(this.#onWake);
+  }
+
+  readonly #onWake = (): void => {
+    this.#waking = false;
+    this.advance();
+  };
+
+  onGranted({ deliveries, nextTooLarge }: Grant): void {
+    if (deliveries.length > 0 || nextTooLarge) this.#failedGrants = 0;
+    else if (this.consumer.available(this.#clock.nowMs()) > 0) this.#failedGrants++;
+    if (this.#failedGrants < FAILED_GRANTS_MAX) return;
+    this.#retryTimer ??= this.#clock.after(FAILED_GRANT_RETRY_MS, () => {
+      this.#retryTimer = undefined;
+      this.advance();
+    });
+  }
+
+  configure(): void {
+    this.#outlet.configure?.();
+    this.inactivity.configure();
+    this.#timePause();
+    this.wake();
+  }
+
+  activity(): Activity {
+    return this.#outlet.activity();
+  }
+
+  stop(cause: StopCause): void {
+    this.#stopped = true;
+    for (const stopListening of this.#stopListening) stopListening();
+    this.dispatcher.stop();
+    this.#outlet.stop(cause);
+    this.inactivity.suspend();
+    this.#replay?.stop();
+    this.#pauseTimer?.cancel();
+    this.#retryTimer?.cancel();
+  }
+
+  #onAck(message: Message): void {
+    const { subject, reply } = message;
+    const sequence = this.ackSubjects.sequenceOf(subject);
+    if (sequence === 0) return;
+    const body = payloadText(message);
+    const ack = parseAck(sequence, body);
+    if (!ack) return;
+    if (ack.kind === "nak") this.#announceNak(subject);
+    const isAlsoPull = reply !== "" && body.startsWith(ACK_AND_NEXT);
+    this.#acknowledge(ack, isAlsoPull ? "" : reply);
+    if (isAlsoPull) this.#outlet.pull(reply, body.slice(ACK_AND_NEXT.length));
+  }
+
+  #acknowledge(ack: Ack, reply: string): void {
+    this.inactivity.touch();
+    this.dispatcher.noteAck();
+    this.context.stream.acknowledge(this.consumer, ack, reply === "" ? undefined : this.#confirmation(reply));
+  }
+
+  #confirmation(subject: string): () => void {
+    const empty = {
+      subject,
+      reply: "",
+      bytes: NO_BYTES,
+      start: 0,
+      end: 0,
+      headerBytes: 0,
+      origin: undefined,
+    };
+    return () => this.context.router.publishTo(subject, empty);
+  }
+
+  #announceNak(subject: string): void {
+    const { advisories, stream } = this.context;
+    const delivery = this.ackSubjects.deliveryOf(subject);
+    const { ackFloor, delivered } = this.consumer.progress();
+    if (delivery.sequence <= ackFloor.streamSequence || delivery.sequence > delivered.streamSequence) return;
+    advisories.nak(stream.config.name, this.consumer.config.name, delivery);
+  }
+
+  #timePause(): void {
+    this.#pauseTimer?.cancel();
+    this.#pauseTimer = undefined;
+    if (this.#pauseLeftMs() > 0) this.#awaitEndOfPause();
+  }
+
+  #pauseLeftMs(): number {
+    return nanosecondsToMs(this.consumer.config.pause_until ?? 0n) - this.#clock.nowMs();
+  }
+
+  #awaitEndOfPause(): void {
+    this.#pauseTimer = this.#clock.after(Math.max(this.#pauseLeftMs(), 0) + 1, () => {
+      if (this.#pauseLeftMs() >= 0) return this.#awaitEndOfPause();
+      this.#pauseTimer = undefined;
+      const { name, pause_until } = this.consumer.config;
+      this.context.advisories.consumerPause(this.context.stream.config.name, name, pause_until);
+      this.advance();
+    });
+  }
+
+  async #deleteAsInactive(): Promise<void> {
+    const { stream, advisories, logger } = this.context;
+    const { name } = this.consumer.config;
+    const outcome = await stream.deleteConsumer(this.consumer);
+    if (outcome === true) advisories.consumerDeleted(stream.config.name, name);
+    if (outcome instanceof Refusal && !this.#stopped) {
+      logger.warn(
+        `Could not delete inactive consumer ${stream.config.name} > ${name}: ${outcome.description}`,
+      );
+      this.inactivity.configure();
+    }
+  }
+}

@@ -1,0 +1,225 @@
+// Takes one consumer's deliveries from request to socket:
+//
+//   request ─▶ granted (committed by the stream) ─▶ read ─▶ sent, once the recipient's connection has room
+//
+// Reads finish in the order of their grants. From there each subject has a queue of its own, so a client that
+// has stopped reading holds up nobody else.
+import type { Message } from "../../routing/message.js";
+import type { Router } from "../../routing/router.js";
+import type { Consumer, Delivery, Grant, StoredMessage } from "../../stream/stream.js";
+import { Queue } from "../../support/queue.js";
+import type { AckSubjects } from "./ack-format.js";
+import type { DeliveryContext } from "./outlet.js";
+
+const GRANT_MESSAGES_MAX = 4096;
+const GRANT_SOFT_BYTES_MAX = 1024 * 1024;
+/** Sizes are unknown when asking. A small request is given less room, so that many can share a sync. */
+const SOFT_BYTES_PER_MESSAGE = 64 * 1024;
+/** Bounds the soft bytes of the grants that are being committed or read: 8 large ones, or 128 single messages. */
+const WINDOW_BYTES = 8 * GRANT_SOFT_BYTES_MAX;
+
+export interface Recipient {
+  /** Read when sending, since a push consumer's may change while a grant is in flight. */
+  readonly subject: string;
+  /** Called once for each request, unless the dispatcher stops first. */
+  onSent(receipt: Receipt): void;
+}
+
+export interface Receipt {
+  readonly messages: number;
+  readonly bytes: number;
+  /** The next message would have passed the bytes asked for. */
+  readonly nextTooLarge: boolean;
+}
+
+interface Parcel {
+  readonly recipient: Recipient;
+  readonly softBytes: number;
+  readonly grant: Grant;
+  /** Undefined while they are being read. */
+  messages: readonly (StoredMessage | undefined)[] | undefined;
+}
+
+export interface DispatcherHost {
+  readonly context: DeliveryContext;
+  readonly consumer: Consumer;
+  readonly ackSubjects: AckSubjects;
+  wake(): void;
+  /** Hears of each grant as it is committed. */
+  onGranted(grant: Grant): void;
+}
+
+export class Dispatcher {
+  readonly #host: DispatcherHost;
+  readonly #router: Router;
+  readonly #reading = new Queue<Parcel>();
+  /** By subject, parcels that wait for a congested connection. */
+  readonly #parked = new Map<string, Queue<Parcel>>();
+  /** Subjects for which a wake-up has been arranged. */
+  readonly #awaited = new Set<string>();
+  /** Messages asked for and not yet granted, which the consumer still counts as available. */
+  #reserved = 0;
+  #windowUsed = 0;
+  #acksReceived = 0;
+  #acksApplied = 0;
+  #stopped = false;
+
+  constructor(host: DispatcherHost) {
+    this.#host = host;
+    this.#router = host.context.router;
+  }
+
+  /** Whether it takes another request. The consumer is woken as each earlier one leaves. */
+  get hasRoom(): boolean {
+    return this.#windowUsed < WINDOW_BYTES;
+  }
+
+  get reserved(): number {
+    return this.#reserved;
+  }
+
+  get acksReceived(): number {
+    return this.#acksReceived;
+  }
+
+  /** How many acks came before a request that has since been granted. Later ones may not be stored yet. */
+  get acksApplied(): number {
+    return this.#acksApplied;
+  }
+
+  noteAck(): void {
+    this.#acksReceived++;
+  }
+
+  /** Whether deliveries that the consumer has recorded have yet to be sent there. */
+  owes(subject: string): boolean {
+    return this.#reading.length > 0 || this.#parked.has(subject);
+  }
+
+  /** Whether the subject's subscribers can take more. If not, the consumer is woken when they can. */
+  canSendTo(subject: string): boolean {
+    if (this.#awaited.has(subject)) return false;
+    const endpoint = this.#router.congestedEndpoint(subject);
+    if (!endpoint) return true;
+    this.#awaited.add(subject);
+    endpoint.whenDrained(() => {
+      this.#awaited.delete(subject);
+      this.#host.wake();
+    });
+    return false;
+  }
+
+  /** May be granted less than it asks for, or nothing. */
+  request(recipient: Recipient, messagesWanted: number, bytes: number): void {
+    const { context, consumer } = this.#host;
+    const messages = Math.min(messagesWanted, GRANT_MESSAGES_MAX);
+    const softBytes = Math.min(messages * SOFT_BYTES_PER_MESSAGE, GRANT_SOFT_BYTES_MAX);
+    const acksBefore = this.#acksReceived;
+    this.#reserved += messages;
+    this.#windowUsed += softBytes;
+    context.stream.deliver(consumer, { messages, bytes, softBytes }, (grant) => {
+      if (this.#stopped) return;
+      this.#reserved -= messages;
+      this.#acksApplied = acksBefore;
+      this.#host.onGranted(grant);
+      this.#read({ recipient, softBytes, grant, messages: undefined });
+    });
+  }
+
+  /** What was granted and not sent is redelivered once its ack wait has passed. */
+  stop(): void {
+    this.#stopped = true;
+    this.#reading.clear();
+    for (const parcels of this.#parked.values()) parcels.clear();
+  }
+
+  #read(parcel: Parcel): void {
+    const { stream, logger } = this.#host.context;
+    this.#reading.push(parcel);
+    const messages = stream.read(parcel.grant.deliveries.map((delivery) => delivery.sequence));
+    if (Array.isArray(messages)) return this.#onRead(parcel, messages);
+    messages.then(
+      (read) => this.#onRead(parcel, read),
+      (error: unknown) => {
+        const name = `${stream.config.name} > ${this.#host.consumer.config.name}`;
+        logger.error(`Could not read messages for consumer ${name}: ${String(error)}`);
+        this.#onRead(parcel, []);
+      },
+    );
+  }
+
+  #onRead(read: Parcel, messages: readonly (StoredMessage | undefined)[]): void {
+    read.messages = messages;
+    for (let parcel = this.#reading.peek(); parcel?.messages; parcel = this.#reading.peek()) {
+      this.#reading.shift();
+      this.#windowUsed -= parcel.softBytes;
+      this.#sendOrPark(parcel);
+    }
+    this.#host.wake();
+  }
+
+  #sendOrPark(parcel: Parcel): void {
+    const { subject } = parcel.recipient;
+    const waiting = this.#parked.get(subject);
+    if (waiting) return waiting.push(parcel);
+    if (!this.#router.congestedEndpoint(subject)) return this.#send(parcel);
+    const parcels = new Queue<Parcel>();
+    parcels.push(parcel);
+    this.#parked.set(subject, parcels);
+    this.#sendParked(subject, parcels);
+  }
+
+  #sendParked(subject: string, parcels: Queue<Parcel>): void {
+    for (let parcel = parcels.peek(); parcel; parcel = parcels.peek()) {
+      const endpoint = this.#router.congestedEndpoint(subject);
+      if (endpoint) return endpoint.whenDrained(() => this.#sendParked(subject, parcels));
+      parcels.shift();
+      this.#send(parcel);
+    }
+    this.#parked.delete(subject);
+    this.#host.wake();
+  }
+
+  #send({ recipient, grant, messages: stored }: Parcel): void {
+    const { subject } = recipient;
+    const { ackSubjects, consumer } = this.#host;
+    const headersOnly = consumer.config.headers_only === true;
+    const deliveries = grant.deliveries;
+    let [messages, bytes] = [0, 0];
+    for (let index = 0; index < deliveries.length; index++) {
+      const delivery = deliveries[index];
+      const message = stored?.[index];
+      if (!delivery || !message) continue;
+      const reply = ackSubjects.format(delivery, message);
+      const outgoing = headersOnly ? withoutPayload(message, reply) : whole(message, reply);
+      if (!this.#router.publishTo(subject, outgoing)) this.#handBack(subject, delivery);
+      messages++;
+      bytes += delivery.bytes;
+    }
+    recipient.onSent({ messages, bytes, nextTooLarge: grant.nextTooLarge });
+  }
+
+  /** The client left while the grant was in flight. The next one should not have to sit out the ack wait. */
+  #handBack(subject: string, { sequence }: Delivery): void {
+    const { context, consumer } = this.#host;
+    // A subscriber that is there and declines would be offered the message again and again.
+    if (consumer.config.ack_policy === "none" || this.#router.hasInterest(subject)) return;
+    this.noteAck();
+    context.stream.acknowledge(consumer, { kind: "nak", sequence, delayMs: 0 });
+  }
+}
+
+function whole({ subject, bytes, start, end, headerBytes }: StoredMessage, reply: string): Message {
+  return { subject, reply, bytes, start, end, headerBytes, origin: undefined };
+}
+
+/** The headers, and one more that gives the size of the payload left out. */
+function withoutPayload(message: StoredMessage, reply: string): Message {
+  const { subject, start, end, headerBytes } = message;
+  const lines =
+    headerBytes === 0
+      ? Buffer.from("NATS/1.0\r\n")
+      : message.bytes.subarray(start, start + headerBytes - "\r\n".length);
+  const bytes = Buffer.concat([lines, Buffer.from(`Nats-Msg-Size: ${end - start - headerBytes}\r\n\r\n`)]);
+  return { subject, reply, bytes, start: 0, end: bytes.length, headerBytes: bytes.length, origin: undefined };
+}

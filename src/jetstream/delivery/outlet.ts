@@ -1,0 +1,73 @@
+// What pull and push delivery have in common.
+import type { Logger } from "../../platform/logger.js";
+import type { Platform } from "../../platform/platform.js";
+import type { Message } from "../../routing/message.js";
+import type { Router } from "../../routing/router.js";
+import type { Consumer, Obstacle, Stream } from "../../stream/stream.js";
+import type { Advisories } from "../advisories.js";
+import type { Dispatcher } from "./dispatcher.js";
+import type { Inactivity } from "./inactivity.js";
+
+export interface DeliveryContext {
+  readonly platform: Platform;
+  readonly logger: Logger;
+  readonly router: Router;
+  readonly advisories: Advisories;
+  readonly stream: Stream;
+}
+
+export type StopCause = "deleted" | "shutdown";
+
+export interface Activity {
+  readonly waitingPulls: number;
+  readonly pushBound: boolean;
+}
+
+/** Why a consumer's clients can take nothing now. */
+export type OutletObstacle = "no_subscriber" | "flow_control";
+
+/** Why a consumer is not moving. */
+export type Standstill = Obstacle | OutletObstacle;
+
+/** Where a consumer's messages go: to waiting pulls, or to a push subscription. */
+export interface Outlet {
+  /** Whoever lifts an obstacle must wake the consumer. */
+  obstacle(): OutletObstacle | undefined;
+  /** Asks the dispatcher for at most this many messages, or arranges to be woken when it can. */
+  serve(messages: number): void;
+  /** Follows every attempt to deliver, whether or not anything stood in the way. */
+  settle?(standstill: Standstill | undefined): void;
+  pull(inbox: string, request: string): void;
+  /** The consumer's configuration has changed. */
+  configure?(): void;
+  activity(): Activity;
+  stop(cause: StopCause): void;
+}
+
+/** What an outlet is given by the consumer's service. */
+export interface OutletHost {
+  readonly context: DeliveryContext;
+  readonly consumer: Consumer;
+  readonly dispatcher: Dispatcher;
+  readonly inactivity: Inactivity;
+  /** Delivers what can be delivered, once the input that is ready has been handled. */
+  wake(): void;
+  /** The same, at once. */
+  advance(): void;
+}
+
+/** Subscribes the server itself, until the result is called. */
+export function listen(router: Router, subject: string, handle: (message: Message) => void): () => void {
+  const deliver = (message: Message): boolean => {
+    handle(message);
+    return true;
+  };
+  const subscription = { subject, queue: "", endpoint: undefined, deliver };
+  router.subscribe(subscription);
+  return () => router.unsubscribe(subscription);
+}
+
+export function payloadText(message: Message): string {
+  const start = message.start + message.headerBytes;
+  return start === message.end ? "" : message.bytes.toString("utf8", start, message.end);
+}

@@ -1,0 +1,237 @@
+import type { Clock, Timer } from "../../platform/clock.js";
+import type { Router } from "../../routing/router.js";
+import type { Receipt, Recipient } from "./dispatcher.js";
+import type { Activity, Outlet, OutletHost, OutletObstacle, Standstill, StopCause } from "./outlet.js";
+import { parsePullRequest, type PullRequest } from "./pull-request.js";
+import {
+  CONSUMER_DELETED,
+  heartbeat,
+  NO_MESSAGES,
+  REQUESTS_PENDING,
+  sendStatus,
+  type Status,
+  TOO_MANY_WAITING,
+  type Unfilled,
+  unfilled,
+} from "./status.js";
+
+const WAITING_MAX_DEFAULT = 512;
+
+interface Pull extends Recipient {
+  readonly request: PullRequest;
+  /** How many acks the consumer had received when it came. */
+  readonly acksBefore: number;
+  messagesLeft: number;
+  bytesLeft: number;
+  /** On the monotonic clock; `Infinity` for never. */
+  readonly expiresAtMs: number;
+  heartbeatAtMs: number;
+  timer: Timer | undefined;
+}
+
+/** A pull consumer's waiting requests. */
+export class PullOutlet implements Outlet {
+  readonly #host: OutletHost;
+  readonly #router: Router;
+  readonly #clock: Clock;
+  /** In the order of their turns. A pull that has been served goes to the back. */
+  readonly #waiting = new Set<Pull>();
+  /** Pulls with a grant in flight, one each. Nothing ends them until it has been sent. */
+  readonly #served = new Set<Pull>();
+  /** The pulls of either set that end when the consumer runs dry. */
+  readonly #impatient = new Set<Pull>();
+
+  constructor(host: OutletHost) {
+    this.#host = host;
+    this.#router = host.context.router;
+    this.#clock = host.context.platform.clock;
+    host.inactivity.restart();
+  }
+
+  get #count(): number {
+    return this.#waiting.size + this.#served.size;
+  }
+
+  pull(inbox: string, body: string): void {
+    const request = parsePullRequest(body, this.#host.consumer.config);
+    if (typeof request === "string") return sendStatus(this.#router, inbox, request);
+    this.#host.inactivity.touch();
+    if (request.noWait && this.#isOverbooked()) return sendStatus(this.#router, inbox, REQUESTS_PENDING);
+    if (this.#isFull()) {
+      // A client that expects heartbeats retries when it misses them. Told at once, it would retry in a loop.
+      if (request.heartbeatMs === Infinity) sendStatus(this.#router, inbox, TOO_MANY_WAITING);
+      return;
+    }
+    this.#admit(inbox, request);
+    // Not deferred, so that the grant shares a sync with the acks that came with the pull.
+    this.#host.advance();
+  }
+
+  obstacle(): OutletObstacle | undefined {
+    return this.#count === 0 ? "no_subscriber" : undefined;
+  }
+
+  serve(messages: number): void {
+    const { dispatcher } = this.#host;
+    let spare = messages;
+    let turnsLeft = this.#waiting.size;
+    for (const pull of this.#waiting) {
+      if (spare === 0 || !dispatcher.hasRoom) return;
+      const share = Math.min(pull.messagesLeft, Math.ceil(spare / turnsLeft--));
+      if (this.#offer(pull, share)) spare -= share;
+    }
+  }
+
+  /** Ends the `no_wait` pulls that found nothing more to take. */
+  settle(standstill: Standstill | undefined): void {
+    for (const pull of this.#impatient) {
+      if (this.#served.has(pull)) continue;
+      if (standstill === undefined) {
+        // There are messages. Either other pulls are being granted them or this one's connection is
+        // congested, and the end of both wakes the consumer.
+        if (!this.#router.hasInterest(pull.subject)) this.#remove(pull);
+      } else if (standstill !== "paused" && this.#mayHaveOvertakenAcks(pull)) {
+        // An ack or a nak that came first may free a message. A grant is ordered after it, and so can tell.
+        if (this.#host.dispatcher.hasRoom) this.#offer(pull, pull.messagesLeft);
+      } else if (givesUp(pull, standstill)) {
+        this.#finish(pull, NO_MESSAGES);
+      }
+    }
+  }
+
+  activity(): Activity {
+    this.#dropAbandoned();
+    return { waitingPulls: this.#count, pushBound: false };
+  }
+
+  stop(cause: StopCause): void {
+    for (const pull of [...this.#served, ...this.#waiting]) {
+      this.#finish(pull, cause === "deleted" ? CONSUMER_DELETED : leftOf(pull, "409 Server Shutdown"));
+    }
+  }
+
+  #mayHaveOvertakenAcks(pull: Pull): boolean {
+    const { dispatcher, consumer } = this.#host;
+    return dispatcher.acksApplied < pull.acksBefore && consumer.ackPendingCount > 0;
+  }
+
+  #isFull(): boolean {
+    const waitingMax = this.#host.consumer.config.max_waiting ?? WAITING_MAX_DEFAULT;
+    if (this.#count >= waitingMax) this.#dropAbandoned();
+    return this.#count >= waitingMax;
+  }
+
+  /** Whether earlier pulls want more than there is, so that one which will not wait has no chance. */
+  #isOverbooked(): boolean {
+    const backlog = this.#host.consumer.pendingCount;
+    if (backlog === 0 || this.#count === 0) return false;
+    this.#dropAbandoned();
+    let wanted = 0;
+    for (const pull of [...this.#served, ...this.#waiting]) wanted += pull.messagesLeft;
+    return wanted > backlog;
+  }
+
+  #admit(inbox: string, request: PullRequest): void {
+    const nowMs = this.#clock.monotonicMs();
+    const pull: Pull = {
+      subject: inbox,
+      request,
+      acksBefore: this.#host.dispatcher.acksReceived,
+      messagesLeft: request.batch,
+      bytesLeft: request.bytesMax,
+      expiresAtMs: nowMs + request.expiresMs,
+      heartbeatAtMs: nowMs + request.heartbeatMs,
+      timer: undefined,
+      onSent: (receipt) => this.#onSent(pull, receipt),
+    };
+    this.#waiting.add(pull);
+    if (request.noWait) this.#impatient.add(pull);
+    this.#setTimer(pull, nowMs);
+  }
+
+  /** True if it asked for a grant. */
+  #offer(pull: Pull, messages: number): boolean {
+    if (!this.#router.hasInterest(pull.subject)) {
+      this.#remove(pull);
+      return false;
+    }
+    if (!this.#host.dispatcher.canSendTo(pull.subject)) return false;
+    this.#waiting.delete(pull);
+    this.#served.add(pull);
+    this.#host.dispatcher.request(pull, messages, pull.bytesLeft);
+    return true;
+  }
+
+  #onSent(pull: Pull, receipt: Receipt): void {
+    const nowMs = this.#clock.monotonicMs();
+    pull.messagesLeft -= receipt.messages;
+    pull.bytesLeft -= receipt.bytes;
+    if (receipt.messages > 0) pull.heartbeatAtMs = nowMs + pull.request.heartbeatMs;
+
+    if (pull.bytesLeft === 0 || (pull.messagesLeft === 0 && pull.bytesLeft === Infinity)) this.#finish(pull);
+    else if (pull.messagesLeft === 0) this.#finish(pull, leftOf(pull, "409 Batch Completed"));
+    else if (receipt.nextTooLarge) this.#finish(pull, leftOf(pull, "409 Message Size Exceeds MaxBytes"));
+    else if (nowMs >= pull.expiresAtMs) this.#finish(pull, leftOf(pull, "408 Request Timeout"));
+    else {
+      this.#served.delete(pull);
+      this.#waiting.add(pull);
+    }
+  }
+
+  #setTimer(pull: Pull, nowMs: number): void {
+    const atMs = Math.min(pull.expiresAtMs, pull.heartbeatAtMs);
+    if (atMs === Infinity) return;
+    pull.timer = this.#clock.after(Math.max(atMs - nowMs, 0), () => this.#onTimer(pull));
+  }
+
+  #onTimer(pull: Pull): void {
+    const nowMs = this.#clock.monotonicMs();
+    const isWaiting = this.#waiting.has(pull);
+    if (nowMs >= pull.expiresAtMs) {
+      // One that is being served expires when its grant has been sent.
+      if (isWaiting) this.#finish(pull, leftOf(pull, "408 Request Timeout"));
+      return;
+    }
+    if (isWaiting && !this.#router.hasInterest(pull.subject)) return this.#remove(pull);
+    if (nowMs >= pull.heartbeatAtMs) {
+      pull.heartbeatAtMs = nowMs + Math.max(pull.request.heartbeatMs, 1);
+      this.#sendHeartbeat(pull.subject);
+    }
+    this.#setTimer(pull, nowMs);
+  }
+
+  #sendHeartbeat(inbox: string): void {
+    const { dispatcher, consumer } = this.#host;
+    // A client takes a heartbeat that is ahead of its messages to mean that it has lost some.
+    if (!dispatcher.owes(inbox)) sendStatus(this.#router, inbox, heartbeat(consumer.progress().delivered));
+  }
+
+  #dropAbandoned(): void {
+    for (const pull of this.#waiting) if (!this.#router.hasInterest(pull.subject)) this.#remove(pull);
+  }
+
+  #finish(pull: Pull, status?: Status): void {
+    this.#remove(pull);
+    if (this.#host.consumer.config.inactive_threshold && this.#router.hasInterest(pull.subject)) {
+      this.#host.inactivity.touch();
+    }
+    if (status !== undefined) sendStatus(this.#router, pull.subject, status);
+  }
+
+  #remove(pull: Pull): void {
+    pull.timer?.cancel();
+    this.#waiting.delete(pull);
+    this.#served.delete(pull);
+    this.#impatient.delete(pull);
+  }
+}
+
+/** With an expiry, a `no_wait` pull does wait: for its first message, and for acks that would let more through. */
+function givesUp(pull: Pull, standstill: Standstill): boolean {
+  if (pull.expiresAtMs === Infinity) return true;
+  return pull.messagesLeft < pull.request.batch && standstill !== "ack_limit";
+}
+
+function leftOf(pull: Pull, reason: Unfilled): Status {
+  return unfilled(reason, pull.messagesLeft, pull.bytesLeft);
+}

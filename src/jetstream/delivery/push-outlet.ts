@@ -1,0 +1,146 @@
+import type { Clock, Timer } from "../../platform/clock.js";
+import type { Router } from "../../routing/router.js";
+import { assert } from "../../support/assert.js";
+import { nanosecondsToMs } from "../../support/time.js";
+import type { Receipt, Recipient } from "./dispatcher.js";
+import { FlowControl } from "./flow-control.js";
+import { type Activity, listen, type Outlet, type OutletHost, type OutletObstacle } from "./outlet.js";
+import { FLOW_CONTROL_REQUEST, heartbeat, PUSH_BASED, sendStatus } from "./status.js";
+
+const FLOW_CONTROL_ID_BYTES = 4;
+
+/** A push consumer's deliver subject. It is bound while a client subscribes to it. */
+export class PushOutlet implements Outlet, Recipient {
+  readonly #host: OutletHost;
+  readonly #router: Router;
+  readonly #clock: Clock;
+  readonly #flowControlPrefix: string;
+  readonly #stopListening: () => void;
+  #stopWatching: (() => void) | undefined;
+  #subject = "";
+  #bound = false;
+  #grantInFlight = false;
+  /** Only while bound. A new subscriber has not seen the last one's request, and so starts afresh. */
+  #flowControl: FlowControl | undefined;
+  #heartbeatTimer: Timer | undefined;
+  #lastSentMs = 0;
+
+  constructor(host: OutletHost) {
+    const { router, platform, stream } = host.context;
+    this.#host = host;
+    this.#router = router;
+    this.#clock = platform.clock;
+    this.#flowControlPrefix = `$JS.FC.${stream.config.name}.${host.consumer.config.name}.`;
+    this.#stopListening = listen(router, `${this.#flowControlPrefix}*`, ({ subject }) => {
+      this.#flowControl?.onAnswer(subject);
+      this.#requestFlowControl();
+      host.wake();
+    });
+    host.inactivity.restart();
+    this.configure();
+  }
+
+  get subject(): string {
+    return this.#subject;
+  }
+
+  configure(): void {
+    const subject = this.#host.consumer.config.deliver_subject;
+    assert(subject !== undefined, "a push consumer stays one");
+    if (subject !== this.#subject) {
+      this.#unbind();
+      this.#subject = subject;
+      this.#stopWatching?.();
+      this.#stopWatching = this.#router.watchInterest(subject, () => this.#followInterest());
+    }
+    this.#followInterest();
+  }
+
+  pull(inbox: string): void {
+    sendStatus(this.#router, inbox, PUSH_BASED);
+  }
+
+  obstacle(): OutletObstacle | undefined {
+    if (!this.#bound) return "no_subscriber";
+    return this.#flowControl?.stalled ? "flow_control" : undefined;
+  }
+
+  serve(messages: number): void {
+    const { dispatcher } = this.#host;
+    if (this.#grantInFlight || !dispatcher.canSendTo(this.#subject)) return;
+    this.#grantInFlight = true;
+    dispatcher.request(this, messages, Infinity);
+  }
+
+  onSent(receipt: Receipt): void {
+    this.#grantInFlight = false;
+    if (receipt.messages > 0) this.#lastSentMs = this.#clock.monotonicMs();
+    this.#flowControl?.onSent(receipt.bytes);
+    this.#requestFlowControl();
+  }
+
+  activity(): Activity {
+    return { waitingPulls: 0, pushBound: this.#bound };
+  }
+
+  stop(): void {
+    this.#unbind();
+    this.#stopWatching?.();
+    this.#stopListening();
+  }
+
+  /** A wildcard does not count: someone who watches all traffic must not drain consumers or keep them alive. */
+  #followInterest(): void {
+    const group = this.#host.consumer.config.deliver_group ?? "";
+    const isSubscribed = this.#router
+      .subscribers(this.#subject)
+      .some(({ endpoint, subject, queue }) => endpoint && subject === this.#subject && queue === group);
+    if (isSubscribed) this.#bind();
+    else this.#unbind();
+  }
+
+  #bind(): void {
+    if (this.#bound) return;
+    this.#bound = true;
+    if (this.#host.consumer.config.flow_control) {
+      const { random } = this.#host.context.platform;
+      this.#flowControl = new FlowControl(
+        () => this.#flowControlPrefix + random.bytes(FLOW_CONTROL_ID_BYTES).toString("hex"),
+      );
+    }
+    this.#lastSentMs = this.#clock.monotonicMs();
+    this.#keepHeartbeat();
+    this.#host.inactivity.suspend();
+    this.#host.wake();
+  }
+
+  #unbind(): void {
+    if (!this.#bound) return;
+    this.#bound = false;
+    this.#flowControl = undefined;
+    this.#heartbeatTimer?.cancel();
+    this.#host.inactivity.restart();
+  }
+
+  #requestFlowControl(): void {
+    const reply = this.#flowControl?.dueRequest();
+    if (reply !== undefined) sendStatus(this.#router, this.#subject, FLOW_CONTROL_REQUEST, reply);
+  }
+
+  #keepHeartbeat(): void {
+    const { consumer, dispatcher } = this.#host;
+    if (!consumer.config.idle_heartbeat) return;
+    const intervalMs = nanosecondsToMs(consumer.config.idle_heartbeat);
+    const nowMs = this.#clock.monotonicMs();
+    const isDue = nowMs >= this.#lastSentMs + intervalMs;
+    if (isDue) this.#lastSentMs = nowMs;
+    // Set before sending, which may drop the subscriber as too slow and so cancel the timer.
+    this.#heartbeatTimer = this.#clock.after(this.#lastSentMs + intervalMs - nowMs, () =>
+      this.#keepHeartbeat(),
+    );
+    // A client takes a heartbeat that is ahead of its messages to mean that it has lost some.
+    if (!isDue || dispatcher.owes(this.#subject)) return;
+    const status = heartbeat(consumer.progress().delivered, this.#flowControl?.awaitedReply);
+    sendStatus(this.#router, this.#subject, status);
+  }
+}

@@ -1,0 +1,74 @@
+import type { Timer } from "../../platform/clock.js";
+import { filtersOf } from "../../stream/config.js";
+import type { Consumer, StoredMessage } from "../../stream/stream.js";
+import { ANY_TAIL } from "../../subject/syntax.js";
+import type { DeliveryContext } from "./outlet.js";
+
+/**
+ * The `original` replay policy: the messages that the stream held at the start go out as far apart as they
+ * came in. The wait comes before the grant, so that it does not use up the message's ack wait.
+ */
+export class Replay {
+  readonly #context: DeliveryContext;
+  readonly #consumer: Consumer;
+  readonly #wake: () => void;
+  readonly #lastSequence: number;
+  /** The message whose time has come, and when it was stored. */
+  #dueSequence = 0;
+  #dueStoredMs: number | undefined;
+  #state: "ready" | "waiting" | "over" = "ready";
+  #timer: Timer | undefined;
+
+  constructor(context: DeliveryContext, consumer: Consumer, wake: () => void) {
+    this.#context = context;
+    this.#consumer = consumer;
+    this.#wake = wake;
+    this.#lastSequence = context.stream.state().lastSequence;
+  }
+
+  /** How many messages may be in flight now. After giving 0, it wakes the consumer when that changes. */
+  allowance(): number {
+    if (this.#state !== "ready") return this.#state === "over" ? Infinity : 0;
+    const sequence = this.#nextSequence();
+    if (sequence > this.#lastSequence) {
+      this.#state = "over";
+      return Infinity;
+    }
+    if (sequence === this.#dueSequence) return 1;
+    this.#state = "waiting";
+    Promise.resolve(this.#context.stream.read([sequence])).then(
+      ([message]) => this.#waitFor(sequence, message),
+      // The delivery reads it again, and reports the failure.
+      () => this.#waitFor(sequence, undefined),
+    );
+    return 0;
+  }
+
+  stop(): void {
+    this.#state = "over";
+    this.#timer?.cancel();
+  }
+
+  /** `Infinity` if there is none. */
+  #nextSequence(): number {
+    const from = this.#consumer.progress().delivered.streamSequence + 1;
+    const filters = filtersOf(this.#consumer.config);
+    return (filters.length === 0 ? [ANY_TAIL] : filters)
+      .map((filter) => this.#context.stream.findNext(from, filter) || Infinity)
+      .reduce((first, sequence) => Math.min(first, sequence));
+  }
+
+  #waitFor(sequence: number, message: StoredMessage | undefined): void {
+    if (this.#state === "over") return;
+    const storedMs = message ? message.seconds * 1000 + message.nanoseconds / 1e6 : this.#dueStoredMs;
+    const gapMs = storedMs === undefined ? 0 : storedMs - (this.#dueStoredMs ?? storedMs);
+    const release = (): void => {
+      this.#dueSequence = sequence;
+      this.#dueStoredMs = storedMs;
+      this.#state = "ready";
+      this.#wake();
+    };
+    if (gapMs < 1) release();
+    else this.#timer = this.#context.platform.clock.after(gapMs, release);
+  }
+}

@@ -1,0 +1,80 @@
+import type { Abandoned, Consumer, StreamListener } from "../stream/stream.js";
+import type { Refusal } from "../stream/refusal.js";
+import { Capture } from "./capture.js";
+import { ConsumerService } from "./delivery/consumer-service.js";
+import type { Activity, DeliveryContext, StopCause } from "./delivery/outlet.js";
+
+const NO_ACTIVITY: Activity = { waitingPulls: 0, pushBound: false };
+
+/**
+ * Serves one stream to clients, on its leader: publishes in, deliveries out, acks back. It holds nothing that
+ * has to survive, so a restarted server or a new leader simply builds another.
+ */
+export class StreamService implements StreamListener {
+  readonly #context: DeliveryContext;
+  readonly #capture: Capture;
+  readonly #consumers = new Map<Consumer, ConsumerService>();
+
+  constructor(context: DeliveryContext) {
+    const { platform, router, stream } = context;
+    this.#context = context;
+    this.#capture = new Capture({ clock: platform.clock, router, stream });
+    stream.listener = this;
+    for (const consumer of stream.consumers.values()) this.onConsumerPut(consumer);
+  }
+
+  stop(cause: StopCause): void {
+    const { stream } = this.#context;
+    if (stream.listener === this) stream.listener = undefined;
+    this.#capture.stop();
+    for (const service of this.#consumers.values()) service.stop(cause);
+    this.#consumers.clear();
+  }
+
+  activity(consumer: Consumer): Activity {
+    return this.#consumers.get(consumer)?.activity() ?? NO_ACTIVITY;
+  }
+
+  onStored(reply: string, sequence: number, duplicate: boolean): void {
+    this.#capture.confirm(reply, sequence, duplicate);
+  }
+
+  onRefused(reply: string, refusal: Refusal): void {
+    this.#capture.refuse(reply, refusal);
+  }
+
+  onConfigured(): void {
+    this.#capture.configure();
+  }
+
+  onConsumerPut(consumer: Consumer): void {
+    const service = this.#consumers.get(consumer);
+    if (service) service.configure();
+    else this.#consumers.set(consumer, new ConsumerService(this.#context, consumer));
+  }
+
+  onConsumerDeleted(consumer: Consumer): void {
+    this.#consumers.get(consumer)?.stop("deleted");
+    this.#consumers.delete(consumer);
+  }
+
+  onConsumerReady(consumer: Consumer): void {
+    this.#consumers.get(consumer)?.wake();
+  }
+
+  onAbandoned(consumer: Consumer, abandoned: Abandoned): void {
+    const { advisories, stream } = this.#context;
+    const names = [stream.config.name, consumer.config.name] as const;
+    switch (abandoned.cause) {
+      case "max_deliver":
+        return advisories.maxDeliveries(...names, abandoned);
+      case "terminated":
+        return advisories.terminated(...names, abandoned);
+      case "removed":
+        return advisories.terminated(...names, {
+          ...abandoned,
+          reason: "Unacknowledged message was deleted",
+        });
+    }
+  }
+}
