@@ -32,6 +32,8 @@ export class Feed implements Progress {
   answeredSequence = 0;
   /** The next append follows this index. */
   private sentIndex: number;
+  /** Entries after this index fill the window. A new leader has none in flight, though nothing has matched. */
+  private windowIndex: number;
   private sentCommitIndex = 0;
   /** Answers to earlier appends are about a state of things that has been given up on. */
   private currentSequence: number;
@@ -42,7 +44,7 @@ export class Feed implements Progress {
     private readonly sequencer: Sequencer,
     readonly id: string,
   ) {
-    this.sentIndex = replica.log.lastIndex;
+    this.sentIndex = this.windowIndex = replica.log.lastIndex;
     this.currentSequence = sequencer.next;
   }
 
@@ -72,8 +74,8 @@ export class Feed implements Progress {
     const { log, limits, commitIndex } = this.replica;
     if (this.sentIndex < log.baseIndex) return this.probe();
     while (this.sentIndex < log.lastIndex) {
-      const entriesFree = limits.windowEntriesMax - (this.sentIndex - this.matchIndex);
-      const bytesFree = limits.windowBytesMax - log.bytesBetween(this.matchIndex, this.sentIndex);
+      const entriesFree = limits.windowEntriesMax - (this.sentIndex - this.windowIndex);
+      const bytesFree = limits.windowBytesMax - log.bytesBetween(this.windowIndex, this.sentIndex);
       if (entriesFree <= 0 || bytesFree <= 0) return;
       const countMax = Math.min(entriesFree, limits.appendEntriesMax);
       this.send(log.entriesAfter(this.sentIndex, countMax, Math.min(bytesFree, limits.appendBytesMax)));
@@ -113,6 +115,7 @@ export class Feed implements Progress {
       this.matchIndex = this.commitIndex = this.sentIndex = 0;
     }
     this.matchIndex = Math.max(this.matchIndex, reply.savedIndex);
+    this.windowIndex = this.matchIndex;
     this.commitIndex = Math.max(this.commitIndex, reply.commitIndex);
     this.sentIndex = Math.max(this.sentIndex, reply.receivedIndex);
   }

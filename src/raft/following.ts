@@ -65,7 +65,13 @@ export class Following {
     replica.commitIndex = Math.max(replica.commitIndex, Math.min(append.commitIndex, this.receivedIndex));
     if (append.cure?.amnesia === replica.amnesia) this.cureIndex = append.cure.index;
     // New entries are answered when they are saved.
-    if (fresh.length === 0) this.owesAcceptance = true;
+    if (fresh.length === 0) this.acknowledge();
+    else this.release();
+  }
+
+  /** Tells the leader how things stand, even if nothing more has been saved. */
+  acknowledge(): void {
+    this.owesAcceptance = true;
     this.release();
   }
 

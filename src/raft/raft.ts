@@ -251,6 +251,7 @@ export class Raft {
    *
    * Entries after the checkpoint are kept if `termAt(base.index) === base.term`, for they may have been
    * acknowledged. Otherwise they are void, and the shell must never give them to the constructor again.
+   * Writes that were handed to the host before the checkpoint must be durable, and reported, before it is.
    */
   restore(base: Base): boolean {
     const { replica } = this;
@@ -286,7 +287,8 @@ export class Raft {
         return this.election?.onReply(message);
       case "append":
         assert(this.leadership === undefined, "a term has one leader");
-        this.election = undefined;
+        // A leader reported down, perhaps for a stalled disk, must not be able to hold off its replacement.
+        if (this.replica.isUp(message.from) || this.election?.kind === "vote") this.election = undefined;
         return this.following.onAppend(message);
       case "accepted":
       case "rejected":
@@ -392,5 +394,6 @@ export class Raft {
     replica.reached = undefined;
     replica.amnesia = 0;
     replica.host.onRepaired();
+    this.following.acknowledge();
   }
 }

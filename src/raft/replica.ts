@@ -1,16 +1,17 @@
+import { assert } from "../support/assert.js";
 import { Ballot } from "./ballot.js";
 import { Log } from "./log.js";
 import type { Notice } from "./messages.js";
 import { DEFAULT_LIMITS, isAtLeast } from "./types.js";
 import type { Base, Entry, Host, Limits, Position, Repair, Vote } from "./types.js";
-import { assert } from "../support/assert.js";
 
 export interface RaftOptions {
   readonly self: string;
   readonly vote: Vote;
   /**
    * A new group starts at index 0 and term 0, with the same membership on every founder. A replica that
-   * joins later starts there with no members, and learns them from the leader.
+   * joins later starts there with no members, and learns them from the leader. One that was wiped starts
+   * there with its best guess, which only tells it whom to ask for the leader.
    */
   readonly base: Base;
   /** The durable log after the base. */
