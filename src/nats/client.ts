@@ -1,0 +1,208 @@
+import type { Address } from "../platform/network.js";
+import type { Account } from "../routing/account.js";
+import type { Endpoint, Message, Subscription } from "../routing/message.js";
+import { isLiteralSubject, isValidSubject } from "../subject/syntax.js";
+import { applyConnect, type ConnectOptions, DEFAULT_CONNECT_OPTIONS } from "./connect-options.js";
+import { infoLine } from "./info.js";
+import type { Link, LinkContext, LinkHandler } from "./link.js";
+import { type Operations, Parser } from "./parser.js";
+import { ErrorText, ProtocolError } from "./protocol-error.js";
+import { refuseQueue, refuseReply, refuseSubject } from "./reserved.js";
+import { describeMessage } from "./trace.js";
+
+class ClientSubscription implements Subscription {
+  readonly subject: string;
+  readonly queue: string;
+  readonly sid: string;
+  readonly endpoint: Endpoint;
+  readonly #client: Client;
+  delivered = 0;
+  /** It ends when `delivered` reaches this; 0 for never. */
+  deliveredMax = 0;
+
+  constructor(client: Client, endpoint: Endpoint, subject: string, queue: string, sid: string) {
+    this.#client = client;
+    this.endpoint = endpoint;
+    this.subject = subject;
+    this.queue = queue;
+    this.sid = sid;
+  }
+
+  deliver(message: Message): boolean {
+    return this.#client.deliver(this, message);
+  }
+}
+
+/** What one client's operations mean. Its `Link` carries the bytes. */
+export class Client implements Operations, LinkHandler {
+  readonly #link: Link;
+  readonly #context: LinkContext;
+  readonly #account: Account;
+  readonly #serverAddress: Address;
+  readonly #parser: Parser;
+  readonly #subscriptions = new Map<string, ClientSubscription>();
+  #options: ConnectOptions = DEFAULT_CONNECT_OPTIONS;
+  #connected = false;
+  #pinged = false;
+  /** The last subject that was found fit to publish to, so that a run of them is checked once. */
+  #approvedSubject = "";
+
+  constructor(link: Link, context: LinkContext, account: Account, serverAddress: Address) {
+    this.#link = link;
+    this.#context = context;
+    this.#account = account;
+    this.#serverAddress = serverAddress;
+    this.#parser = new Parser(this, context.settings, link);
+  }
+
+  greet(): void {
+    this.#link.send(infoLine(this.#context.settings, this.#serverAddress, this.#link));
+  }
+
+  onData(bytes: Buffer): void {
+    this.#parser.feed(bytes);
+  }
+
+  onStop(): void {
+    this.#parser.stop();
+    // This may come in the middle of a delivery, whose sender does not expect to hear of lost interest yet.
+    // Until then the subscriptions decline everything.
+    if (this.#subscriptions.size > 0) this.#context.clock.defer(() => this.#unsubscribeAll());
+  }
+
+  onConnect(json: string): void {
+    this.#options = applyConnect(this.#options, json);
+    this.#trace(`CONNECT ${JSON.stringify(this.#options)}`);
+    // A second CONNECT may be someone else, who must not inherit what the first subscribed to.
+    if (this.#connected) this.#unsubscribeAll();
+    this.#connected = true;
+    this.#confirm();
+  }
+
+  onPublish(message: Message): void {
+    const { logger, counters } = this.#context;
+    if (logger.tracing) this.#trace(describeMessage(message));
+    if (message.headerBytes > 0 && !this.#options.headers) {
+      throw new ProtocolError(ErrorText.headersUnsupported, "HPUB needs a CONNECT with headers");
+    }
+    counters.inMessages++;
+    counters.inBytes += message.end - message.start;
+    if (message.subject === this.#approvedSubject) this.#publish(message, true);
+    else this.#checkAndPublish(message);
+  }
+
+  onSubscribe(subject: string, queue: string, sid: string): void {
+    this.#trace(`SUB ${subject} ${queue && `${queue} `}${sid}`);
+    const refusal = this.#refuseSubscription(subject, queue);
+    if (refusal !== undefined) return this.#refuse(refusal);
+    if (!this.#subscriptions.has(sid)) {
+      const subscription = new ClientSubscription(this, this.#link, subject, queue, sid);
+      this.#subscriptions.set(sid, subscription);
+      this.#context.counters.subscriptions++;
+      this.#account.router.subscribe(subscription);
+    }
+    this.#confirm();
+  }
+
+  onUnsubscribe(sid: string, messagesMax: number): void {
+    this.#trace(`UNSUB ${sid}${messagesMax > 0 ? ` ${messagesMax}` : ""}`);
+    const subscription = this.#subscriptions.get(sid);
+    if (subscription && messagesMax > subscription.delivered) subscription.deliveredMax = messagesMax;
+    else if (subscription) this.#unsubscribe(subscription);
+    this.#confirm();
+  }
+
+  onPing(): void {
+    this.#trace("PING");
+    this.#link.send("PONG\r\n");
+    if (this.#pinged || !this.#connected) return;
+    this.#pinged = true;
+    if (this.#options.protocol === 0) return;
+    this.#link.send(infoLine(this.#context.settings, this.#serverAddress, this.#link, this.#account.name));
+  }
+
+  onPong(): void {
+    this.#trace("PONG");
+    this.#link.onPong();
+  }
+
+  onClientError(text: string): void {
+    this.#link.log("warn", `Closed, because it reported an error: ${text}`);
+    this.#link.close();
+  }
+
+  onUndecodable(errorText: string): void {
+    this.#link.log("debug", "It sent a subject, queue or subscription id that is not UTF-8");
+    this.#refuse(errorText);
+  }
+
+  deliver(subscription: ClientSubscription, message: Message): boolean {
+    const { echo, headers } = this.#options;
+    if (!echo && message.origin === this.#link) return false;
+    if (!this.#link.sendMessage(message, subscription.sid, headers)) return false;
+    if (++subscription.delivered === subscription.deliveredMax) this.#unsubscribe(subscription);
+    return true;
+  }
+
+  #checkAndPublish(message: Message): void {
+    const { subject } = message;
+    const literal = isLiteralSubject(subject);
+    // Even a pedantic client's wildcards are routed, as text: creating a consumer puts its filter in a subject.
+    if (!literal && this.#options.pedantic) this.#refuse(ErrorText.invalidPublishSubject);
+    const refusal = refuseSubject(subject);
+    if (refusal !== undefined) return this.#refuse(refusal);
+    if (literal) this.#approvedSubject = subject;
+    this.#publish(message, literal || !subject.split(".").includes(""));
+  }
+
+  #publish(message: Message, routable: boolean): void {
+    this.#confirm();
+    const isRequest = message.reply !== "";
+    const refusal = isRequest ? refuseReply(message.reply) : undefined;
+    if (refusal !== undefined) return this.#refuse(refusal);
+    const taken = routable && this.#account.router.publish(message);
+    if (!taken && isRequest && this.#options.noResponders) this.#reportNoResponders(message);
+  }
+
+  /** The status goes to the requester alone, whoever else listens on its reply subject. */
+  #reportNoResponders({ subject, reply }: Message): void {
+    const inbox = this.#account.router
+      .subscribers(reply)
+      .find(({ endpoint, queue }) => endpoint === this.#link && queue === "");
+    if (!inbox) return;
+    const bytes = Buffer.from(`NATS/1.0 503\r\nNats-Subject: ${subject}\r\n\r\n`);
+    const end = bytes.length;
+    inbox.deliver({ subject: reply, reply: "", bytes, start: 0, end, headerBytes: end, origin: undefined });
+  }
+
+  #refuseSubscription(subject: string, queue: string): string | undefined {
+    const { maxSubscriptions } = this.#context.settings;
+    if (maxSubscriptions > 0 && this.#subscriptions.size >= maxSubscriptions)
+      return ErrorText.tooManySubscriptions;
+    return isValidSubject(subject) ? refuseQueue(subject, queue) : ErrorText.invalidSubject;
+  }
+
+  #unsubscribe(subscription: ClientSubscription): void {
+    this.#subscriptions.delete(subscription.sid);
+    this.#context.counters.subscriptions--;
+    this.#account.router.unsubscribe(subscription);
+  }
+
+  #unsubscribeAll(): void {
+    for (const subscription of this.#subscriptions.values()) this.#unsubscribe(subscription);
+  }
+
+  #confirm(): void {
+    if (this.#options.verbose) this.#link.send("+OK\r\n");
+  }
+
+  /** An error that the connection outlives. */
+  #refuse(errorText: string): void {
+    this.#link.log("debug", errorText);
+    this.#link.sendError(errorText);
+  }
+
+  #trace(operation: string): void {
+    if (this.#context.logger.tracing) this.#link.log("trace", `<<- ${operation}`);
+  }
+}

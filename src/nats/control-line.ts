@@ -1,0 +1,107 @@
+import { ErrorText, ProtocolError } from "./protocol-error.js";
+
+export const CR = 0x0d;
+export const LF = 0x0a;
+const SPACE = 0x20;
+const TAB = 0x09;
+const ZERO = 0x30;
+const SIZE_DIGITS_MAX = 9;
+const FIELDS_MAX = 4;
+
+export interface Verb {
+  readonly name: "PUB" | "HPUB" | "SUB" | "UNSUB" | "PING" | "PONG" | "CONNECT" | "INFO" | "+OK" | "-ERR";
+  /** Whether a space or tab must follow it. After the others anything may. */
+  readonly spaced: boolean;
+}
+
+/** Commonest first. */
+const VERBS: readonly Verb[] = [
+  { name: "PUB", spaced: true },
+  { name: "HPUB", spaced: true },
+  { name: "SUB", spaced: true },
+  { name: "UNSUB", spaced: true },
+  { name: "PING", spaced: false },
+  { name: "PONG", spaced: false },
+  { name: "CONNECT", spaced: false },
+  { name: "INFO", spaced: false },
+  { name: "+OK", spaced: false },
+  { name: "-ERR", spaced: true },
+];
+
+/** The verb at `start`, in any case, or undefined if the bytes end too soon to tell. */
+export function readVerb(bytes: Buffer, start: number): Verb | undefined {
+  for (const verb of VERBS) {
+    const { name } = verb;
+    let matched = 0;
+    let at = start;
+    while (matched < name.length && at < bytes.length && upperCase(bytes[at]!) === name.charCodeAt(matched)) {
+      matched++;
+      at++;
+    }
+    if (at === bytes.length) return undefined;
+    if (matched === name.length && (!verb.spaced || isBlank(bytes[at]!))) return verb;
+  }
+  // None of the bytes are quoted: they may be a mistyped CONNECT, password and all.
+  throw new ProtocolError(ErrorText.unknownOperation, "the line begins with no verb that a client may send");
+}
+
+function upperCase(byte: number): number {
+  return byte >= 0x61 && byte <= 0x7a ? byte - 0x20 : byte;
+}
+
+function isBlank(byte: number): boolean {
+  return byte === SPACE || byte === TAB;
+}
+
+/** Where the blank-separated arguments of a line lie. One is reused for every line. */
+export class Fields {
+  /** May be more than are recorded, which is more than any verb takes. */
+  count = 0;
+  /** Whether a carriage return lies inside the line, where it could end a line that we send on. */
+  strayReturn = false;
+  readonly #bounds = new Int32Array(FIELDS_MAX * 2);
+
+  /** Splits from `start` to the line feed and gives its position, or -1 if there is none before `limit`. */
+  scan(bytes: Buffer, start: number, limit: number): number {
+    let count = 0;
+    let fieldStart = start;
+    let firstReturn = -1;
+    for (let at = start; at < limit; at++) {
+      const byte = bytes[at]!;
+      if (byte > SPACE || (byte !== SPACE && byte !== CR && byte !== LF && byte !== TAB)) continue;
+      if (at > fieldStart && count++ < FIELDS_MAX) {
+        this.#bounds[count * 2 - 2] = fieldStart;
+        this.#bounds[count * 2 - 1] = at;
+      }
+      fieldStart = at + 1;
+      if (byte === CR && firstReturn === -1) firstReturn = at;
+      if (byte !== LF) continue;
+      this.count = count;
+      this.strayReturn = firstReturn !== -1 && firstReturn !== at - 1;
+      return at;
+    }
+    return -1;
+  }
+
+  start(field: number): number {
+    return this.#bounds[field * 2]!;
+  }
+
+  end(field: number): number {
+    return this.#bounds[field * 2 + 1]!;
+  }
+
+  /** The field as a count, or -1 if it is anything but one to nine digits. */
+  size(bytes: Buffer, field: number): number {
+    const start = this.start(field);
+    const end = this.end(field);
+    if (end - start > SIZE_DIGITS_MAX) return -1;
+    let size = 0;
+    for (let at = start; at < end; at++) {
+      const digit = bytes[at]! - ZERO;
+      if (digit < 0 || digit > 9) return -1;
+      size = size * 10 + digit;
+    }
+    return size;
+  }
+}

@@ -1,0 +1,198 @@
+import type { Clock, Timer } from "../platform/clock.js";
+import type { Logger } from "../platform/logger.js";
+import type { Address, Connection } from "../platform/network.js";
+import type { Endpoint, Message } from "../routing/message.js";
+import { Backpressure } from "./backpressure.js";
+import { Keepalive, type KeepaliveOwner } from "./keepalive.js";
+import { Outbox, type Outboxes, type OutboxOwner } from "./outbox.js";
+import { ErrorText, ProtocolError } from "./protocol-error.js";
+import type { NatsSettings } from "./settings.js";
+import type { Counters } from "./stats.js";
+import { describeMessage } from "./trace.js";
+
+/** How long a connection that is being closed gets to take what is pending. */
+export const LINGER_MS = 1000;
+
+/** What the connections of one front end share. */
+export interface LinkContext {
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly settings: NatsSettings;
+  readonly outboxes: Outboxes;
+  readonly counters: Counters;
+}
+
+export interface LinkHandler {
+  onData(bytes: Buffer): void;
+  /** Called once, when the link stops taking input and output. The connection may linger. */
+  onStop(): void;
+}
+
+/** One client's connection: its output, its pace, whether it is alive, and how it ends. */
+export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
+  readonly id: number;
+  readonly #context: LinkContext;
+  readonly #connection: Connection;
+  readonly #outbox: Outbox;
+  readonly #backpressure: Backpressure;
+  readonly #keepalive: Keepalive;
+  #handler: LinkHandler | undefined = undefined;
+  #linger: Timer | undefined = undefined;
+  #holds = 0;
+  #stopped = false;
+
+  constructor(id: number, connection: Connection, context: LinkContext) {
+    this.id = id;
+    this.#context = context;
+    this.#connection = connection;
+    this.#outbox = new Outbox(connection, context.outboxes, this);
+    this.#backpressure = new Backpressure(context.clock, context.settings.maxPendingBytes);
+    this.#keepalive = new Keepalive(context.clock, context.settings, this);
+  }
+
+  get remote(): Address {
+    return this.#connection.remote;
+  }
+
+  get congested(): boolean {
+    return !this.#stopped && this.#outbox.pendingBytes > this.#backpressure.congestedBytes;
+  }
+
+  get readsHeld(): boolean {
+    return this.#holds > 0;
+  }
+
+  start(handler: LinkHandler, onClosed: () => void): void {
+    this.#handler = handler;
+    this.log("debug", "Connected");
+    this.#connection.start({
+      onData: (bytes) => this.#read(handler, bytes),
+      onClose: () => {
+        this.#stop();
+        this.#linger?.cancel();
+        this.#outbox.discard();
+        this.log("debug", "Disconnected");
+        onClosed();
+      },
+    });
+  }
+
+  /** Sends protocol text, its line end included. */
+  send(line: string): void {
+    if (!this.#hasRoom()) return;
+    if (this.#context.logger.tracing) this.log("trace", `->> ${line.trimEnd()}`);
+    this.#outbox.addText(line);
+  }
+
+  sendError(text: string): void {
+    this.send(`-ERR '${text}'\r\n`);
+  }
+
+  sendPing(): void {
+    this.send("PING\r\n");
+  }
+
+  /** False if the client is gone, or has just been dropped for lagging. */
+  sendMessage(message: Message, sid: string, withHeaders: boolean): boolean {
+    if (!this.#hasRoom()) return false;
+    const { logger, counters } = this.#context;
+    if (logger.tracing) this.log("trace", `->> ${describeMessage(message, sid)}`);
+    counters.outMessages++;
+    counters.outBytes += this.#outbox.addMessage(message, sid, withHeaders);
+    if (this.#outbox.pendingBytes > this.#backpressure.stallBytes && message.origin) {
+      this.#backpressure.stall(message.origin);
+    }
+    return true;
+  }
+
+  whenDrained(callback: () => void): void {
+    if (this.congested) this.#backpressure.whenDrained(callback);
+    else this.#context.clock.defer(callback);
+  }
+
+  holdReads(): () => void {
+    if (this.#holds++ === 0) this.#connection.pause();
+    let held = true;
+    return () => {
+      if (held && --this.#holds === 0) this.#connection.resume();
+      held = false;
+    };
+  }
+
+  onPong(): void {
+    this.#keepalive.onPong();
+  }
+
+  onStale(): void {
+    this.fail(new ProtocolError(ErrorText.stale, "its pings went unanswered"));
+  }
+
+  onProgress(): void {
+    this.#backpressure.relieve(this.#outbox.pendingBytes);
+  }
+
+  onWriteDeadline(): void {
+    this.#dropSlowConsumer(
+      `it read nothing for the write_deadline of ${this.#context.settings.writeDeadlineMs} ms`,
+    );
+  }
+
+  /** Tells the client why, and closes. */
+  fail(error: ProtocolError): void {
+    this.log("warn", error.message);
+    this.sendError(error.text);
+    this.close();
+  }
+
+  /** Closes once what is pending has gone, or has had its time. */
+  close(): void {
+    if (this.#stopped) return;
+    this.#linger = this.#context.clock.after(LINGER_MS, () => this.#connection.destroy());
+    this.#stop();
+    this.#outbox.end();
+  }
+
+  log(level: "trace" | "debug" | "warn" | "error", text: string): void {
+    this.#context.logger[level](`Client ${this.id} at ${this.remote.host}:${this.remote.port}: ${text}`);
+  }
+
+  #read(handler: LinkHandler, bytes: Buffer): void {
+    if (this.#stopped) return;
+    this.#keepalive.onData();
+    try {
+      handler.onData(bytes);
+    } catch (error) {
+      if (error instanceof ProtocolError) return this.fail(error);
+      const cause = error instanceof Error ? (error.stack ?? error.message) : String(error);
+      this.log("error", `Closed, because handling its input failed: ${cause}`);
+      this.close();
+    }
+  }
+
+  /** The limit applies to what is already waiting, so one message of any permitted size can always be sent. */
+  #hasRoom(): boolean {
+    if (this.#stopped) return false;
+    const { maxPendingBytes } = this.#context.settings;
+    if (this.#outbox.pendingBytes <= maxPendingBytes) return true;
+    this.#dropSlowConsumer(`more than the max_pending of ${maxPendingBytes} bytes were waiting for it`);
+    return false;
+  }
+
+  /** It is sent no error, which could only wait behind all that it is failing to read. */
+  #dropSlowConsumer(reason: string): void {
+    if (this.#stopped) return;
+    this.#context.counters.slowConsumers++;
+    this.log("warn", `Slow Consumer Detected: ${reason}`);
+    this.#stop();
+    this.#outbox.discard();
+    this.#connection.destroy();
+  }
+
+  #stop(): void {
+    if (this.#stopped) return;
+    this.#stopped = true;
+    this.#keepalive.stop();
+    this.#backpressure.relieve(0);
+    this.#handler?.onStop();
+  }
+}

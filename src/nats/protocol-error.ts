@@ -1,0 +1,27 @@
+/** What follows `-ERR`. Clients compare these texts, capitals and all, so they are nats-server's. */
+export const ErrorText = {
+  unknownOperation: "Unknown Protocol Operation",
+  parser: "Parser Error",
+  controlLineTooLong: "maximum control line exceeded",
+  payloadTooLarge: "Maximum Payload Violation",
+  invalidSubject: "Invalid Subject",
+  invalidPublishSubject: "Invalid Publish Subject",
+  invalidProtocol: "invalid client protocol",
+  headersUnsupported: "message headers not supported",
+  noRespondersNeedsHeaders: "no responders requires headers support",
+  authorization: "Authorization Violation",
+  tooManyConnections: "maximum connections exceeded",
+  tooManySubscriptions: "maximum subscriptions exceeded",
+  stale: "Stale Connection",
+} as const;
+
+/** A client's mistake after which its connection cannot go on. `message` is for the log. */
+export class ProtocolError extends Error {
+  /** What the client is told. */
+  readonly text: string;
+
+  constructor(text: string, detail: string) {
+    super(`${text}: ${detail}`);
+    this.text = text;
+  }
+}
