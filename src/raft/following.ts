@@ -17,15 +17,17 @@ export class Following {
   private owesGrant = false;
   private cureIndex = Infinity;
   private silentTicks = 0;
+  private doubts = false;
 
   constructor(private readonly replica: Replica) {}
 
   /**
    * Silence usually means that all is well. It does not when the leader is leaving the group, and may go
-   * without a word, nor during a repair, of which a sleeping leader may not have heard.
+   * without a word, nor during a repair, of which a sleeping leader may not have heard, nor when in doubt.
    */
   get expectsLeader(): boolean {
-    return this.leader !== undefined && (this.replica.repairing || !this.replica.isVoter(this.leader));
+    if (this.leader === undefined) return false;
+    return this.doubts || this.replica.repairing || !this.replica.isVoter(this.leader);
   }
 
   get isCured(): boolean {
@@ -39,6 +41,13 @@ export class Following {
   tick(): void {
     if (!this.expectsLeader || ++this.silentTicks < this.replica.limits.electionTicks) return;
     this.leader = undefined;
+  }
+
+  /** A belief that stands in a candidate's way is put to the test: it may rest on nothing but a late append. */
+  doubtLeader(): void {
+    if (this.leader === undefined) return;
+    this.doubts = true;
+    this.replica.notify(this.leader, "leaderless");
   }
 
   /** True if the vote is given. */
@@ -55,6 +64,7 @@ export class Following {
     const { replica } = this;
     this.leader = replica.isUp(append.from) ? append.from : undefined;
     this.silentTicks = 0;
+    this.doubts = false;
     if (!this.connects(append)) return this.reject(append, append.sequence);
 
     const fresh = this.unseen(append.entries);

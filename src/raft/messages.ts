@@ -51,7 +51,7 @@ export interface Rejected extends Envelope {
 }
 
 export interface Notice extends Envelope {
-  /** `leaderless`: the sender neither leads nor knows who does. `takeOver`: stand for election now. */
+  /** `leaderless`: the sender does not lead, and would hear from who does. `takeOver`: stand for election now. */
   readonly kind: "leaderless" | "takeOver";
 }
 

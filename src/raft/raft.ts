@@ -309,8 +309,9 @@ export class Raft {
   }
 
   private answerPreVote(request: VoteRequest): void {
-    const isOpen = request.term === this.term && this.leader === undefined;
-    this.answer(request, "preVoteReply", isOpen && this.replica.endorses(request.last));
+    const isWorthy = request.term >= this.term && this.replica.endorses(request.last);
+    this.answer(request, "preVoteReply", isWorthy && this.leader === undefined);
+    if (isWorthy) this.following.doubtLeader();
   }
 
   private answer(request: VoteRequest, kind: "preVoteReply" | "voteReply", granted: boolean): void {

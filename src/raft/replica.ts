@@ -68,7 +68,11 @@ export class Replica {
    */
   get mayStand(): boolean {
     if (this.repairing) return false;
-    return this.isVoter(this.self) || this.log.membershipAt(this.commitIndex).voters.includes(this.self);
+    if (this.isVoter(this.self)) return true;
+    const { log, commitIndex, self } = this;
+    return (
+      log.membershipIndex > commitIndex && log.membershipAt(log.membershipIndex - 1).voters.includes(self)
+    );
   }
 
   isVoter(id: string): boolean {
