@@ -65,8 +65,8 @@ export class Client implements Operations, LinkHandler {
 
   onStop(): void {
     this.#parser.stop();
-    // This may come in the middle of a delivery, whose sender does not expect to hear of lost interest yet.
-    // Until then the subscriptions decline everything.
+    // A slow consumer is stopped in the middle of a delivery, which its queue group has yet to pass to another
+    // member. So the subscriptions stay in place for the rest of the turn, and decline everything.
     if (this.#subscriptions.size > 0) this.#context.clock.defer(() => this.#unsubscribeAll());
   }
 
@@ -156,10 +156,10 @@ export class Client implements Operations, LinkHandler {
   }
 
   #publish(message: Message, routable: boolean): void {
-    this.#confirm();
     const isRequest = message.reply !== "";
     const refusal = isRequest ? refuseReply(message.reply) : undefined;
     if (refusal !== undefined) return this.#refuse(refusal);
+    this.#confirm();
     const taken = routable && this.#account.router.publish(message);
     if (!taken && isRequest && this.#options.noResponders) this.#reportNoResponders(message);
   }

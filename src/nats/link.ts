@@ -79,7 +79,8 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
 
   /** Sends protocol text, its line end included. */
   send(line: string): void {
-    if (!this.#hasRoom()) return;
+    // The last message may have overshot max_pending, and a PONG behind it is no sign of a slow client.
+    if (!this.#hasRoom(this.#context.settings.maxPayloadBytes)) return;
     if (this.#context.logger.tracing) this.log("trace", `->> ${line.trimEnd()}`);
     this.#outbox.addText(line);
   }
@@ -94,7 +95,7 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
 
   /** False if the client is gone, or has just been dropped for lagging. */
   sendMessage(message: Message, sid: string, withHeaders: boolean): boolean {
-    if (!this.#hasRoom()) return false;
+    if (!this.#hasRoom(0)) return false;
     const { logger, counters } = this.#context;
     if (logger.tracing) this.log("trace", `->> ${describeMessage(message, sid)}`);
     counters.outMessages++;
@@ -170,10 +171,10 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   }
 
   /** The limit applies to what is already waiting, so one message of any permitted size can always be sent. */
-  #hasRoom(): boolean {
+  #hasRoom(graceBytes: number): boolean {
     if (this.#stopped) return false;
     const { maxPendingBytes } = this.#context.settings;
-    if (this.#outbox.pendingBytes <= maxPendingBytes) return true;
+    if (this.#outbox.pendingBytes <= maxPendingBytes + graceBytes) return true;
     this.#dropSlowConsumer(`more than the max_pending of ${maxPendingBytes} bytes were waiting for it`);
     return false;
   }
