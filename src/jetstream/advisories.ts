@@ -99,14 +99,14 @@ export class Advisories {
 
   #announce(event: string, type: string, fields: () => object): void {
     const subject = `$JS.EVENT.ADVISORY.${event}`;
-    if (!this.#router.hasInterest(subject)) return;
+    if (this.#router.subscribers(subject).length === 0) return;
     const advisory = {
       type: `io.nats.jetstream.advisory.v1.${type}`,
       id: randomName(this.#platform.random, ID_LENGTH),
       timestamp: formatTime(this.#now()),
       ...fields(),
     };
-    this.#router.send(subject, Buffer.from(JSON.stringify(advisory)));
+    this.#router.send(subject, JSON.stringify(advisory));
   }
 
   #now(): bigint {

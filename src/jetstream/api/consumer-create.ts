@@ -1,0 +1,117 @@
+// The requests that create or update a consumer. They differ in how much of it their subject names.
+import { isDeepStrictEqual } from "node:util";
+import type { ConsumerConfig } from "../../stream/config.js";
+import { Refusal } from "../../stream/refusal.js";
+import type { Consumer, Stream } from "../../stream/stream.js";
+import { checkConsumerUpdate, checkNewConsumer } from "./consumer-admission.js";
+import { resolveConsumerConfig } from "./consumer-config.js";
+import { type Answer, type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
+import { firstBroken, type Rule, STREAM_MISMATCH, UNCHANGED } from "./errors.js";
+import { parseRequest } from "./json.js";
+import { hasPathSeparator } from "./limits.js";
+import { randomName } from "./random-name.js";
+import { consumerCreateRequest, type ConsumerCreateRequest, type RequestedConsumer } from "./requests.js";
+import { consumerView } from "./views.js";
+
+const GENERATED_NAME_LENGTH = 8;
+
+const ALREADY_EXISTS = new Refusal(400, 10148, "consumer already exists");
+const DOES_NOT_EXIST = new Refusal(400, 10149, "consumer does not exist");
+
+/** A subject may be all that a client is permitted, so the body must agree with it. */
+type SubjectRule = Rule<[RequestedConsumer, ApiRequest]>;
+
+const SUBJECT_RULES: readonly SubjectRule[] = [
+  [
+    (c, { consumer }) => hasPathSeparator(consumer || c.name),
+    new Refusal(400, 10127, "Consumer name can not contain path separators"),
+  ],
+  [
+    (c, { consumer }) => c.durable_name !== "" && consumer === "",
+    new Refusal(400, 10020, "consumer expected to be ephemeral but a durable name was set in request"),
+  ],
+  [
+    (c, { consumer }) => c.durable_name !== "" && c.durable_name !== consumer,
+    new Refusal(400, 10017, "consumer name in subject does not match durable name in request"),
+  ],
+  [
+    (c, { filter }) => filter !== "" && c.filter_subjects.length > 0,
+    new Refusal(400, 10137, "consumer with multiple subject filters cannot use subject based API"),
+  ],
+  [
+    (c, { filter }) => filter !== "" && c.filter_subject !== filter,
+    new Refusal(400, 10131, "Consumer create request did not match filtered subject from create subject"),
+  ],
+];
+
+const DURABLE_SUBJECT_RULES: readonly SubjectRule[] = [
+  [
+    (c) => c.durable_name === "",
+    new Refusal(400, 10018, "consumer expected to be durable but a durable name was not set"),
+  ],
+  ...SUBJECT_RULES,
+];
+
+export function createConsumer(context: ApiContext, request: ApiRequest): Answer {
+  return putConsumer(context, request, SUBJECT_RULES);
+}
+
+export function createDurableConsumer(context: ApiContext, request: ApiRequest): Answer {
+  return putConsumer(context, request, DURABLE_SUBJECT_RULES);
+}
+
+async function putConsumer(
+  context: ApiContext,
+  request: ApiRequest,
+  subjectRules: readonly SubjectRule[],
+): Promise<object | Refusal> {
+  const body = parseRequest(consumerCreateRequest, request.payload);
+  if (body instanceof Refusal) return body;
+  if (body.stream_name !== request.stream) return STREAM_MISMATCH;
+  const stream = firstBroken(subjectRules, body.config, request) ?? findStream(context, request.stream);
+  if (stream instanceof Refusal) return stream;
+
+  let existing: Consumer | undefined;
+  const put = await stream.putConsumer(() => {
+    const name = request.consumer || body.config.name || unusedName(context, stream);
+    existing = stream.consumers.get(name);
+    if (!existing) return decideNew(stream, name, body);
+    const config = decideUpdate(context, stream, existing.config, body);
+    return isDeepStrictEqual(config, existing.config) ? UNCHANGED : config;
+  });
+  const consumer = put === UNCHANGED && existing ? existing : put;
+  if (consumer instanceof Refusal) return consumer;
+  if (!existing) announce(context, request.stream, consumer.config);
+  return consumerView(context, stream, consumer);
+}
+
+function announce({ advisories }: ApiContext, stream: string, { name, pause_until }: ConsumerConfig): void {
+  advisories.consumerCreated(stream, name);
+  if (pause_until !== undefined) advisories.consumerPause(stream, name, pause_until);
+}
+
+function decideNew(stream: Stream, name: string, body: ConsumerCreateRequest): ConsumerConfig | Refusal {
+  const config = resolveConsumerConfig({ ...body.config, name }, stream.config, body.pedantic);
+  if (config instanceof Refusal) return config;
+  return body.action === "update" ? DOES_NOT_EXIST : (checkNewConsumer(stream, config) ?? config);
+}
+
+function decideUpdate(
+  context: ApiContext,
+  stream: Stream,
+  before: ConsumerConfig,
+  body: ConsumerCreateRequest,
+): ConsumerConfig | Refusal {
+  // Leaving these out of an update neither ends a pause nor lets a durable consumer expire.
+  const { name, durable_name = body.config.durable_name, pause_until } = before;
+  const requested = { ...body.config, name, durable_name, pause_until };
+  const after = resolveConsumerConfig(requested, stream.config, body.pedantic);
+  if (after instanceof Refusal || isDeepStrictEqual(before, after)) return after;
+  if (body.action === "create") return ALREADY_EXISTS;
+  return checkConsumerUpdate(stream, context.router, before, after) ?? after;
+}
+
+function unusedName(context: ApiContext, stream: Stream): string {
+  const name = randomName(context.platform.random, GENERATED_NAME_LENGTH);
+  return stream.consumers.has(name) ? unusedName(context, stream) : name;
+}

@@ -1,0 +1,56 @@
+import type { Directory } from "../../cluster/directory.js";
+import type { Platform } from "../../platform/platform.js";
+import type { Router } from "../../routing/router.js";
+import type { Refusal } from "../../stream/refusal.js";
+import type { Consumer, MaybePromise, Stream } from "../../stream/stream.js";
+import type { Advisories } from "../advisories.js";
+import { STREAM_NOT_FOUND } from "./errors.js";
+import type { StreamClaims } from "./stream-claims.js";
+
+/** What the API of one account works with. */
+export interface ApiContext {
+  readonly platform: Platform;
+  readonly serverName: string;
+  readonly account: string;
+  readonly router: Router;
+  readonly advisories: Advisories;
+  readonly directory: Directory;
+  readonly claims: StreamClaims;
+  readonly statistics: { total: number; errors: number };
+  activity(stream: Stream, consumer: Consumer): ConsumerActivity;
+}
+
+export interface ConsumerActivity {
+  readonly waitingPulls: number;
+  readonly pushBound: boolean;
+}
+
+/** The names come from the request's subject, and are empty where it has none. */
+export interface ApiRequest {
+  readonly stream: string;
+  readonly consumer: string;
+  readonly filter: string;
+  readonly payload: Buffer;
+}
+
+/** The fields of the response, but for its `type`. */
+export type Answer = MaybePromise<object | Refusal>;
+export type Handler = (context: ApiContext, request: ApiRequest) => Answer;
+
+export interface ApiEndpoint {
+  /** Below `$JS.API.`. `{stream}` and `{consumer}` are one token each, and `{filter}` is all the rest. */
+  readonly subject: string;
+  /** Whose state it needs: the catalog's, or that of the stream in its subject. */
+  readonly scope: "catalog" | "stream";
+  /** A client's later requests wait for a change, so that they see it. */
+  readonly effect: "read" | "change";
+  /** The middle of the response's `type`. */
+  readonly response: string;
+  /** Fields that the response has even when it is an error. */
+  readonly blank?: object;
+  readonly handle: Handler;
+}
+
+export function findStream(context: ApiContext, name: string): Stream | Refusal {
+  return context.directory.streams(context.account).get(name) ?? STREAM_NOT_FOUND;
+}

@@ -1,0 +1,69 @@
+// Every request of the JSON API. A subject that is not here has no responder.
+import { ZERO_TIME } from "../../support/time.js";
+import { accountInfo } from "./account-info.js";
+import { createConsumer, createDurableConsumer } from "./consumer-create.js";
+import { consumerInfo, consumerNames, deleteConsumer, listConsumers, pauseConsumer } from "./consumers.js";
+import type { ApiEndpoint, Handler } from "./endpoint.js";
+import { CLUSTER_REQUIRED } from "./errors.js";
+import { deleteMessage, getMessage, purgeStream } from "./messages.js";
+import { NO_PAGING } from "./paging.js";
+import { createStream, deleteStream, listStreams, streamInfo, streamNames, updateStream } from "./streams.js";
+import {
+  UNSUPPORTED_RESET,
+  UNSUPPORTED_RESTORE,
+  UNSUPPORTED_SNAPSHOT,
+  UNSUPPORTED_UNPIN,
+} from "./unsupported.js";
+
+function kind(scope: ApiEndpoint["scope"], effect: ApiEndpoint["effect"]) {
+  return (subject: string, response: string, handle: Handler, blank?: object): ApiEndpoint => ({
+    subject,
+    scope,
+    effect,
+    response,
+    handle,
+    blank,
+  });
+}
+
+const readsCatalog = kind("catalog", "read");
+const changesCatalog = kind("catalog", "change");
+const readsStream = kind("stream", "read");
+const changesStream = kind("stream", "change");
+
+const NO_CONSUMERS = { ...NO_PAGING, consumers: [] };
+const NOT_PAUSED = { paused: false, pause_until: ZERO_TIME };
+const needsCluster: Handler = () => CLUSTER_REQUIRED;
+
+export const ENDPOINTS: readonly ApiEndpoint[] = [
+  readsCatalog("INFO", "account_info", accountInfo),
+  readsCatalog("STREAM.NAMES", "stream_names", streamNames, { ...NO_PAGING, streams: null }),
+  readsCatalog("STREAM.LIST", "stream_list", listStreams, { ...NO_PAGING, streams: [] }),
+  changesCatalog("STREAM.CREATE.{stream}", "stream_create", createStream),
+  changesCatalog("STREAM.UPDATE.{stream}", "stream_update", updateStream),
+  changesCatalog("STREAM.DELETE.{stream}", "stream_delete", deleteStream),
+
+  readsStream("STREAM.INFO.{stream}", "stream_info", streamInfo, NO_PAGING),
+  readsStream("STREAM.MSG.GET.{stream}", "stream_msg_get", getMessage),
+  changesStream("STREAM.MSG.DELETE.{stream}", "stream_msg_delete", deleteMessage),
+  changesStream("STREAM.PURGE.{stream}", "stream_purge", purgeStream, { purged: 0 }),
+
+  readsStream("CONSUMER.NAMES.{stream}", "consumer_names", consumerNames, NO_CONSUMERS),
+  readsStream("CONSUMER.LIST.{stream}", "consumer_list", listConsumers, NO_CONSUMERS),
+  readsStream("CONSUMER.INFO.{stream}.{consumer}", "consumer_info", consumerInfo),
+  changesStream("CONSUMER.CREATE.{stream}", "consumer_create", createConsumer),
+  changesStream("CONSUMER.CREATE.{stream}.{consumer}", "consumer_create", createConsumer),
+  changesStream("CONSUMER.CREATE.{stream}.{consumer}.{filter}", "consumer_create", createConsumer),
+  changesStream("CONSUMER.DURABLE.CREATE.{stream}.{consumer}", "consumer_create", createDurableConsumer),
+  changesStream("CONSUMER.DELETE.{stream}.{consumer}", "consumer_delete", deleteConsumer),
+  changesStream("CONSUMER.PAUSE.{stream}.{consumer}", "consumer_pause", pauseConsumer, NOT_PAUSED),
+
+  changesCatalog("STREAM.PEER.REMOVE.{stream}", "stream_remove_peer", needsCluster),
+  changesStream("STREAM.LEADER.STEPDOWN.{stream}", "stream_leader_stepdown", needsCluster),
+  changesStream("CONSUMER.LEADER.STEPDOWN.{stream}.{consumer}", "consumer_leader_stepdown", needsCluster),
+
+  readsStream("STREAM.SNAPSHOT.{stream}", "stream_snapshot", () => UNSUPPORTED_SNAPSHOT),
+  changesCatalog("STREAM.RESTORE.{stream}", "stream_restore", () => UNSUPPORTED_RESTORE),
+  changesStream("CONSUMER.RESET.{stream}.{consumer}", "consumer_reset", () => UNSUPPORTED_RESET),
+  changesStream("CONSUMER.UNPIN.{stream}.{consumer}", "consumer_unpin", () => UNSUPPORTED_UNPIN),
+];

@@ -1,0 +1,129 @@
+// JSON as the API's Go clients speak it: integers have 64 bits, and null or a missing field is a zero value.
+import { z } from "zod";
+import { Refusal } from "../../stream/refusal.js";
+import { parseTime, ZERO_TIME } from "../../support/time.js";
+import { invalidJson } from "./errors.js";
+
+const REQUEST_BYTES_MAX = 1024 * 1024;
+const QUOTED_LENGTH_MAX = 200;
+
+/** An integer of this many digits may not fit a `number`. */
+const LONG_DIGITS = /\d{16}/;
+const LONG_INTEGER = /^-?\d{16,20}$/;
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+/** The key of the object that carries a long integer's digits through `JSON.parse`. */
+const DIGITS = "$digits";
+
+/** An empty payload and `null` both stand for an object with no fields. */
+export function parseRequest<Schema extends z.ZodType>(
+  schema: Schema,
+  payload: Buffer,
+): z.output<Schema> | Refusal {
+  const value = parseJson(payload);
+  if (value instanceof Refusal) return value;
+  const result = schema.safeParse(value ?? {});
+  return result.success ? result.data : invalidJson(describe(result.error.issues[0]));
+}
+
+export function isEmptyRequest(payload: Buffer): boolean {
+  return payload.length === 0 || !(parseRequest(NO_FIELDS, payload) instanceof Refusal);
+}
+
+/** Like `JSON.stringify`, but a bigint is written as an integer and a Map as an object. */
+export function stringify(value: unknown): string {
+  if (typeof value === "bigint") return value.toString();
+  if (typeof value !== "object" || value === null) return JSON.stringify(value);
+  if (Array.isArray(value)) return `[${value.map(stringify).join(",")}]`;
+  const entries: Iterable<[unknown, unknown]> = value instanceof Map ? value : Object.entries(value);
+  const fields = [];
+  for (const [key, field] of entries) {
+    if (field !== undefined) fields.push(`${JSON.stringify(key)}:${stringify(field)}`);
+  }
+  return `{${fields.join(",")}}`;
+}
+
+function parseJson(payload: Buffer): unknown {
+  if (payload.length > REQUEST_BYTES_MAX) return invalidJson(`request exceeds ${REQUEST_BYTES_MAX} bytes`);
+  const source = payload.toString();
+  if (source.trim() === "") return null;
+  try {
+    // Parsed as it stands first, because the scan for long integers takes linear time only on valid JSON.
+    const value: unknown = JSON.parse(source);
+    return LONG_DIGITS.test(source) ? JSON.parse(source.replace(STRING_OR_NUMBER, wrapLongInteger)) : value;
+  } catch (error) {
+    return invalidJson(error instanceof Error ? error.message : String(error));
+  }
+}
+
+function wrapLongInteger(token: string): string {
+  return LONG_INTEGER.test(token) ? `{"${DIGITS}":"${token}"}` : token;
+}
+
+function describe(issue: z.core.$ZodIssue | undefined): string {
+  if (issue?.code === "unrecognized_keys") return `json: unknown field ${quote(issue.keys[0] ?? "")}`;
+  if (!issue?.path.length) return "the request must be an object";
+  return `field ${quote(issue.path.join("."))}: ${issue.message}`;
+}
+
+function quote(name: string): string {
+  return JSON.stringify(name.slice(0, QUOTED_LENGTH_MAX));
+}
+
+const NO_FIELDS = z.strictObject({});
+
+/** A field that takes `zero` when it is missing or null. */
+export function orZero<Value>(schema: z.ZodType<Value>, zero: Value): z.ZodType<Value> {
+  return schema.nullish().transform((value) => value ?? zero);
+}
+
+/** A field that is undefined when it is missing or null. */
+export function optional<Value>(schema: z.ZodType<Value>): z.ZodType<Value | undefined> {
+  return orZero<Value | undefined>(schema, undefined);
+}
+
+function integerWithin(min: bigint, max: bigint): z.ZodType<bigint> {
+  const long = z.strictObject({ [DIGITS]: z.string().regex(LONG_INTEGER) });
+  const integer = z
+    .union([z.int(), long], "expected an integer")
+    .transform((value) => BigInt(typeof value === "number" ? value : value[DIGITS]))
+    .refine((value) => value >= min && value <= max, `expected an integer from ${min} to ${max}`);
+  return orZero(integer, 0n);
+}
+
+/** No count reaches 2^53, so a larger one means the same as that. */
+function clamp(value: bigint): number {
+  return Math.max(Number.MIN_SAFE_INTEGER, Math.min(Number.MAX_SAFE_INTEGER, Number(value)));
+}
+
+function isTextRecord(value: unknown): value is Record<string, string> {
+  if (typeof value !== "object" || value === null || Array.isArray(value)) return false;
+  return Object.values(value).every((entry) => typeof entry === "string");
+}
+
+export const text = orZero(z.string(), "");
+export const flag = orZero(z.boolean(), false);
+/** Nanoseconds. */
+export const duration = integerWithin(-(2n ** 63n), 2n ** 63n - 1n);
+export const count = duration.transform(clamp);
+export const count32 = integerWithin(-(2n ** 31n), 2n ** 31n - 1n).transform(clamp);
+export const unsigned = integerWithin(0n, 2n ** 64n - 1n).transform(clamp);
+/** Passed through whole: copying it field by field would lose a key named `__proto__`. */
+export const textRecord = orZero(z.custom<Record<string, string>>(isTextRecord, "expected strings"), {});
+/** A field whose content matters only to a feature that is refused. */
+export const opaque = optional(z.looseObject({}));
+
+/** Nanoseconds since 1970; undefined for the zero time. */
+export const time = orZero(z.string(), ZERO_TIME)
+  .refine((value) => parseTime(value) !== undefined, "expected an RFC 3339 time")
+  .transform((value) => (value === ZERO_TIME ? undefined : parseTime(value)));
+
+export function listOf<Value>(schema: z.ZodType<Value>): z.ZodType<readonly Value[]> {
+  return orZero<readonly Value[]>(z.array(schema), []);
+}
+
+/** The first choice is the default. */
+export function oneOf<const Choices extends readonly [string, ...string[]]>(
+  ...choices: Choices
+): z.ZodType<Choices[number]> {
+  return orZero<Choices[number]>(z.enum(choices), choices[0]);
+}

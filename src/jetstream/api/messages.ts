@@ -1,0 +1,66 @@
+// The requests that get and remove a stream's messages.
+import { Refusal } from "../../stream/refusal.js";
+import type { StoredMessage } from "../../stream/stream.js";
+import { isValidSubject } from "../../subject/syntax.js";
+import { type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
+import { BAD_REQUEST, MESSAGE_NOT_FOUND, SEALED } from "./errors.js";
+import { isEmptyRequest, parseRequest } from "./json.js";
+import { findOne, isContradictory, namesNothing, timeOf } from "./message-query.js";
+import { messageDeleteRequest, messageGetRequest, purgeRequest } from "./requests.js";
+
+export async function getMessage(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
+  const query = parseRequest(messageGetRequest, request.payload);
+  if (query instanceof Refusal) return query;
+  const wantsMany = query.batch > 0 || query.max_bytes > 0 || query.multi_last.length > 0;
+  if (wantsMany || namesNothing(query) || isContradictory(query)) return BAD_REQUEST;
+  const stream = findStream(context, request.stream);
+  if (stream instanceof Refusal) return stream;
+
+  const sequence = findOne(stream, query);
+  const [message] = sequence === 0 ? [] : await stream.read([sequence]);
+  return message ? { message: messageView(message, query.no_hdr) } : MESSAGE_NOT_FOUND;
+}
+
+export async function deleteMessage(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
+  if (isEmptyRequest(request.payload)) return BAD_REQUEST;
+  const query = parseRequest(messageDeleteRequest, request.payload);
+  if (query instanceof Refusal) return query;
+  const stream = findStream(context, request.stream);
+  if (stream instanceof Refusal) return stream;
+  if (stream.config.sealed) return SEALED;
+  if (stream.config.deny_delete) return new Refusal(500, 10057, "message delete not permitted");
+
+  const deleted = await stream.deleteMessage(query.seq);
+  if (deleted === true) return { success: true };
+  return deleted || new Refusal(400, 10043, `sequence ${query.seq} not found`);
+}
+
+export async function purgeStream(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
+  const query = parseRequest(purgeRequest, request.payload);
+  if (query instanceof Refusal) return query;
+  if (query.seq > 0 && query.keep > 0) return BAD_REQUEST;
+  const stream = findStream(context, request.stream);
+  if (stream instanceof Refusal) return stream;
+  if (stream.config.sealed) return SEALED;
+  if (stream.config.deny_purge) return new Refusal(500, 10110, "stream purge not permitted");
+  if (query.filter !== "" && !isValidSubject(query.filter)) return { success: true, purged: 0 };
+
+  const purged = await stream.purge({
+    filter: query.filter || undefined,
+    below: query.seq || undefined,
+    keep: query.keep || undefined,
+  });
+  return purged instanceof Refusal ? purged : { success: true, purged };
+}
+
+function messageView(message: StoredMessage, withoutHeaders: boolean): object {
+  const { bytes, start, end } = message;
+  const payloadStart = start + message.headerBytes;
+  return {
+    subject: message.subject,
+    seq: message.sequence,
+    hdrs: withoutHeaders ? undefined : bytes.toString("base64", start, payloadStart) || undefined,
+    data: bytes.toString("base64", payloadStart, end) || undefined,
+    time: timeOf(message),
+  };
+}

@@ -1,0 +1,47 @@
+// What the API has and this server lacks. A request that asks for one of these is refused by its name.
+import { Refusal } from "../../stream/refusal.js";
+import { consumerFailure, invalidConfig, type Rule } from "./errors.js";
+import type { RequestedConsumer, RequestedStream } from "./requests.js";
+
+const STREAM_FEATURES: Record<string, (config: RequestedStream) => boolean> = {
+  mirror: (config) => config.mirror !== undefined,
+  sources: (config) => config.sources.length > 0,
+  republish: (config) => config.republish !== undefined,
+  subject_transform: (config) => config.subject_transform !== undefined,
+  "compression s2": (config) => config.compression === "s2",
+  "persist_mode async": (config) => config.persist_mode === "async",
+  allow_msg_ttl: (config) => config.allow_msg_ttl,
+  subject_delete_marker_ttl: (config) => config.subject_delete_marker_ttl !== 0n,
+  allow_msg_counter: (config) => config.allow_msg_counter,
+  allow_atomic: (config) => config.allow_atomic,
+  allow_batched: (config) => config.allow_batched,
+  allow_msg_schedules: (config) => config.allow_msg_schedules,
+};
+
+const CONSUMER_FEATURES: Record<string, (config: RequestedConsumer) => boolean> = {
+  "ack_policy flow_control": (config) => config.ack_policy === "flow_control",
+  rate_limit_bps: (config) => config.rate_limit_bps > 0,
+  sample_freq: (config) => !/^0*%?$/.test(config.sample_freq),
+  priority_groups: (config) => config.priority_groups.length > 0,
+  priority_policy: (config) => config.priority_policy !== "none",
+  priority_timeout: (config) => config.priority_timeout > 0n,
+  direct: (config) => config.direct,
+  sourcing: (config) => config.sourcing,
+};
+
+export const UNSUPPORTED_SNAPSHOT = new Refusal(500, 10064, `snapshot failed: ${lacks("STREAM.SNAPSHOT")}`);
+export const UNSUPPORTED_RESTORE = new Refusal(500, 10062, `restore failed: ${lacks("STREAM.RESTORE")}`);
+export const UNSUPPORTED_RESET = new Refusal(400, 10204, `invalid reset: ${lacks("CONSUMER.RESET")}`);
+export const UNSUPPORTED_UNPIN = new Refusal(400, 10160, lacks("CONSUMER.UNPIN"));
+
+export const UNSUPPORTED_STREAM_RULES = Object.entries(STREAM_FEATURES).map(
+  ([feature, asked]): Rule<[RequestedStream]> => [asked, invalidConfig(lacks(feature))],
+);
+
+export const UNSUPPORTED_CONSUMER_RULES = Object.entries(CONSUMER_FEATURES).map(
+  ([feature, asked]): Rule<[RequestedConsumer]> => [asked, consumerFailure(lacks(feature))],
+);
+
+function lacks(feature: string): string {
+  return `${feature} is not supported by this server`;
+}

@@ -1,0 +1,118 @@
+// Streams and consumers as responses show them. A field that is undefined is left out.
+import type { ConsumerConfig, StreamConfig } from "../../stream/config.js";
+import type { Consumer, Loss, Position, Stream } from "../../stream/stream.js";
+import { formatTime, msToNanoseconds, ZERO_TIME } from "../../support/time.js";
+import type { ApiContext } from "./endpoint.js";
+import { shownMetadata } from "./metadata.js";
+
+/** The API lists lost sequences one by one, and a range of them may be vast. */
+const LOST_SEQUENCES_MAX = 10_000;
+const PAUSE_API_LEVEL = 1;
+
+export interface StateDetails {
+  readonly subjects?: ReadonlyMap<string, number>;
+  readonly deleted?: readonly number[];
+}
+
+export function streamView(context: ApiContext, stream: Stream, details: StateDetails = {}): object {
+  const state = stream.state();
+  return {
+    config: streamConfigView(stream.config),
+    created: formatTime(stream.created),
+    state: {
+      messages: state.messages,
+      bytes: state.bytes,
+      first_seq: state.firstSequence,
+      first_ts: timeView(state.firstTime) ?? ZERO_TIME,
+      last_seq: state.lastSequence,
+      last_ts: timeView(state.lastTime) ?? ZERO_TIME,
+      num_subjects: state.subjects || undefined,
+      subjects: details.subjects,
+      num_deleted: state.deleted || undefined,
+      deleted: details.deleted,
+      lost: state.lost && lossView(state.lost),
+      consumer_count: stream.consumers.size,
+    },
+    ts: formatTime(now(context)),
+  };
+}
+
+export function consumerView(context: ApiContext, stream: Stream, consumer: Consumer): object {
+  const progress = consumer.progress();
+  const activity = context.activity(stream, consumer);
+  const pauseRemaining = remainingPause(context, consumer.config);
+  return {
+    stream_name: stream.config.name,
+    name: consumer.config.name,
+    created: formatTime(consumer.created),
+    config: consumerConfigView(consumer.config),
+    delivered: positionView(progress.delivered),
+    ack_floor: positionView(progress.ackFloor),
+    num_ack_pending: consumer.ackPendingCount,
+    num_redelivered: progress.redeliveredCount,
+    num_waiting: activity.waitingPulls,
+    num_pending: consumer.pendingCount,
+    push_bound: activity.pushBound || undefined,
+    paused: pauseRemaining !== undefined || undefined,
+    pause_remaining: pauseRemaining,
+    ts: formatTime(now(context)),
+  };
+}
+
+export function pauseView(context: ApiContext, config: ConsumerConfig): object {
+  const remaining = remainingPause(context, config);
+  return {
+    paused: remaining !== undefined,
+    pause_until: timeView(config.pause_until) ?? ZERO_TIME,
+    pause_remaining: remaining,
+  };
+}
+
+function streamConfigView(config: StreamConfig): object {
+  return {
+    ...config,
+    compression: "none",
+    mirror_direct: false,
+    consumer_limits: config.consumer_limits ?? {},
+    allow_msg_ttl: false,
+    metadata: shownMetadata(config.metadata, 0),
+  };
+}
+
+function consumerConfigView(config: ConsumerConfig): object {
+  return {
+    ...config,
+    opt_start_time: timeView(config.opt_start_time),
+    pause_until: timeView(config.pause_until),
+    metadata: shownMetadata(config.metadata, config.pause_until === undefined ? 0 : PAUSE_API_LEVEL),
+  };
+}
+
+function positionView(position: Position): object {
+  return {
+    consumer_seq: position.consumerSequence,
+    stream_seq: position.streamSequence,
+    last_active: timeView(position.lastActive),
+  };
+}
+
+function lossView(loss: Loss): object {
+  const msgs = [];
+  for (const [first, last] of loss.ranges) {
+    for (let lost = first; lost <= last && msgs.length < LOST_SEQUENCES_MAX; lost++) msgs.push(lost);
+  }
+  return { msgs, bytes: loss.bytes };
+}
+
+function remainingPause(context: ApiContext, config: ConsumerConfig): bigint | undefined {
+  const remaining = (config.pause_until ?? 0n) - now(context);
+  return remaining > 0n ? remaining : undefined;
+}
+
+function timeView(time: bigint | undefined): string | undefined {
+  return time === undefined ? undefined : formatTime(time);
+}
+
+function now(context: ApiContext): bigint {
+  return msToNanoseconds(context.platform.clock.nowMs());
+}
