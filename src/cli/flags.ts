@@ -1,0 +1,141 @@
+import { clientPort, isServerName, monitorPort, PORT_MAX, type Overrides } from "../config/options.js";
+
+/** What the command line asks for. */
+export interface Invocation {
+  options: Overrides;
+  configFile: string | undefined;
+  checkOnly: boolean;
+  warnings: string[];
+}
+
+export interface Flag {
+  /** Without dashes, since any name takes one dash or two. Help shows the first two. */
+  readonly names: readonly [string, ...string[]];
+  /** What help calls the value. A flag without one is a switch, which is given "true" or "false". */
+  readonly value?: string;
+  /** A flag without this is left out of help. */
+  readonly help?: string;
+  /** Throws `UsageError`. */
+  apply(invocation: Invocation, value: string, name: string): void;
+}
+
+export class UsageError extends Error {
+  override readonly name = "UsageError";
+}
+
+export const FLAGS: readonly Flag[] = [
+  {
+    names: ["c", "config"],
+    value: "file",
+    help: "read a config file in nats-server's language",
+    apply: (invocation, file) => (invocation.configFile = file),
+  },
+  {
+    names: ["t"],
+    help: "check the config file and exit",
+    apply: (invocation, value, name) => (invocation.checkOnly = readSwitch(value, name)),
+  },
+  valued(["a", "addr", "net"], "host", "address to listen on (default: 127.0.0.1)", (host) => ({
+    host: host.replace(/^\[(.*)\]$/, "$1"),
+  })),
+  valued(["p", "port"], "port", "port for clients, or -1 for a free one (default: 4222)", (port, name) => ({
+    port: clientPort(readPort(port, name)),
+  })),
+  valued(["m", "http_port"], "port", "port for /healthz and /varz (default: none)", (port, name) => ({
+    monitorPort: monitorPort(readPort(port, name)),
+  })),
+  valued(["n", "name", "server_name"], "name", "name of this server (default: its id)", (serverName) => {
+    if (isServerName(serverName)) return { serverName };
+    throw new UsageError("the server's name must be up to 255 characters without spaces");
+  }),
+  toggle(["js", "jetstream"], "serve JetStream; -js=false turns it off", (jetstream) => ({ jetstream })),
+  valued(["sd", "store_dir"], "folder", "where to keep data (default: ./holdfast-data)", (storeDir) => ({
+    storeDir,
+  })),
+  valued(["P", "pid"], "file", "write the process id to a file", (pidFile) => ({ pidFile })),
+  valued(["ports_file_dir"], "folder", "write the ports in use to a file there", (portsFileDir) => ({
+    portsFileDir,
+  })),
+  valued(["l", "log"], "file", "log to a file instead of standard error", (logFile) => ({ logFile })),
+  toggle(["T", "logtime"], "put the time in log lines; -T=false leaves it out", (logTime) => ({ logTime })),
+  toggle(["logtime_utc"], "log the time in UTC", (logTimeUtc) => ({ logTimeUtc })),
+  toggle(["D", "debug"], "log details", (debug) => ({ debug })),
+  toggle(["V", "trace", "VV"], "log the protocol", (trace) => ({ trace })),
+  toggle(["DV", "DVV"], "both -D and -V", (on) => ({ debug: on, trace: on })),
+
+  ...["user", "pass", "auth"].map((name) => refused(name, "any client could connect")),
+  ...["tlscert", "tlskey", "tlscacert"].map((name) => refused(name, "connections would not be encrypted")),
+  ...["tls", "tlsverify"].map((name) => refusedSwitch(name, "connections would not be encrypted")),
+  ...["cluster", "cluster_listen", "routes"].map((name) => refused(name, "streams would not be replicated")),
+  ...["signal", "sl"].map((name) => refused(name, "send the server SIGTERM to stop it")),
+  ...[
+    "client_advertise",
+    "cluster_advertise",
+    "cluster_name",
+    "connect_retries",
+    "https_port",
+    "ms",
+    "log_size_limit",
+    "max_traced_msg_len",
+    "profile",
+    "remote_syslog",
+    "r",
+  ].map((name): Flag => ({ names: [name], value: "value", apply: warnOf })),
+  ...["no_advertise", "syslog", "s"].map((name): Flag => ({ names: [name], apply: warnOf })),
+];
+
+function valued(
+  names: Flag["names"],
+  value: string,
+  help: string,
+  toOptions: (value: string, name: string) => Overrides,
+): Flag {
+  return {
+    names,
+    value,
+    help,
+    apply: ({ options }, written, name) => Object.assign(options, toOptions(written, name)),
+  };
+}
+
+function toggle(names: Flag["names"], help: string, toOptions: (on: boolean) => Overrides): Flag {
+  return {
+    names,
+    help,
+    apply: ({ options }, written, name) => Object.assign(options, toOptions(readSwitch(written, name))),
+  };
+}
+
+function refused(name: string, consequence: string): Flag {
+  return { names: [name], value: "value", apply: () => refuse(name, consequence) };
+}
+
+function refusedSwitch(name: string, consequence: string): Flag {
+  return { names: [name], apply: (_, value) => readSwitch(value, name) && refuse(name, consequence) };
+}
+
+function refuse(name: string, consequence: string): never {
+  throw new UsageError(`Holdfast does not implement ${spell(name)}: ${consequence}`);
+}
+
+function warnOf({ warnings }: Invocation, _value: string, name: string): void {
+  warnings.push(`Holdfast does not implement ${spell(name)}, so it has no effect`);
+}
+
+/** With as many dashes as nats-server's help gives it. */
+export function spell(name: string): string {
+  return name.length <= 2 || name === "DVV" ? `-${name}` : `--${name}`;
+}
+
+function readSwitch(value: string, name: string): boolean {
+  if (/^(?:true|t|1)$/i.test(value)) return true;
+  if (/^(?:false|f|0)$/i.test(value)) return false;
+  throw new UsageError(`${spell(name)} must be true or false, but is ${JSON.stringify(value)}`);
+}
+
+function readPort(value: string, name: string): number {
+  if (/^(?:-1|\d+)$/.test(value) && Number(value) <= PORT_MAX) return Number(value);
+  throw new UsageError(
+    `${spell(name)} must be a port from -1 to ${PORT_MAX}, but is ${JSON.stringify(value)}`,
+  );
+}

@@ -1,0 +1,49 @@
+#!/usr/bin/env node
+import { CommanderError } from "commander";
+import { ConfigError } from "../config/language/tree.js";
+import { createProgram, fromGoFlags } from "./command-line.js";
+import { describeError } from "./errors.js";
+import { UsageError, type Invocation } from "./flags.js";
+import { escapeControls } from "./log.js";
+import { settleOptions } from "./settle-options.js";
+
+const EXIT_FAILED = 1;
+const EXIT_USAGE = 2;
+
+const args = process.argv.slice(2);
+
+async function run(invocation: Invocation): Promise<void> {
+  if (invocation.checkOnly) return check(invocation);
+  const settled = settleOptions(invocation);
+  // Loaded only now, so that help and a check do not wait for the whole server to load.
+  const { serve } = await import("./serve.js");
+  process.exitCode = await serve(settled, args.length === 0);
+}
+
+function check(invocation: Invocation): void {
+  if (invocation.configFile === undefined) throw new UsageError("-t needs a config file, given with -c");
+  for (const warning of settleOptions(invocation).warnings) tell(`warning: ${warning}`);
+  tell(`configuration file ${invocation.configFile} is valid`);
+}
+
+function tell(line: string): void {
+  process.stderr.write(`holdfast: ${escapeControls(line)}\n`);
+}
+
+/** Gives the exit code. */
+function report(error: unknown): number {
+  // Commander has already printed what it has to say, which may be the help that was asked for.
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : EXIT_USAGE;
+  if (error instanceof UsageError) {
+    tell(`${error.message} (holdfast --help lists the flags)`);
+    return EXIT_USAGE;
+  }
+  for (const line of error instanceof ConfigError ? error.problems : [describeError(error)]) tell(line);
+  return EXIT_FAILED;
+}
+
+try {
+  await createProgram(run).parseAsync(fromGoFlags(args), { from: "user" });
+} catch (error) {
+  process.exitCode = report(error);
+}

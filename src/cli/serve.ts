@@ -1,0 +1,84 @@
+import type { Options } from "../config/options.js";
+import { localUrl } from "../server/addresses.js";
+import { launch, type Launched } from "../server/launch.js";
+import { HOLDFAST_VERSION } from "../server/version.js";
+import { describeError } from "./errors.js";
+import { openLog, type Log } from "./log.js";
+import { ProcessFiles } from "./process-files.js";
+import type { Settled } from "./settle-options.js";
+
+/** SIGUSR2 is how nats-server's charts and scripts ask a server to leave. */
+const STOP_SIGNALS = ["SIGTERM", "SIGINT", "SIGUSR2"] as const;
+
+/** Serves until a signal says to stop, and gives the exit code. */
+export async function serve({ options, warnings }: Settled, welcome: boolean): Promise<number> {
+  const log = openLog(options);
+  // Before the start, so that a signal during recovery does not cut it short.
+  const stopAsked = trapSignals(log);
+  const files = new ProcessFiles();
+  let launched: Launched | undefined;
+  log.info(`Starting Holdfast ${HOLDFAST_VERSION}`);
+  for (const warning of warnings) log.warn(warning);
+  try {
+    launched = await launch(options, log, (error) => exitAtOnce(log, error));
+    files.write(options, launched);
+    log.info("Server is ready");
+    if (welcome) process.stdout.write(welcomeText(options, launched));
+    await stopAsked;
+    await launched.close();
+    files.remove();
+    log.info("Server Exiting..");
+    return 0;
+  } catch (error) {
+    log.fatal(describeError(error));
+    if (error instanceof Error) log.debug(error.stack ?? "");
+    // Whoever ran the command is looking at the terminal and not at the file.
+    if (options.logFile !== undefined) throw error;
+    return 1;
+  } finally {
+    await launched?.close().catch(() => {});
+    files.remove();
+  }
+}
+
+/** Nothing more may be written or acknowledged after a failed sync. The next start recovers from the disk. */
+function exitAtOnce(log: Log, error: Error): never {
+  log.fatal(`Stopping, because the store failed: ${describeError(error)}`);
+  process.exit(1);
+}
+
+function trapSignals(log: Log): Promise<void> {
+  process.on("SIGHUP", () => log.warn("Holdfast does not implement reloading; restart it to apply changes"));
+  // Left alone, this one would make Node.js open its debugger's port.
+  process.on("SIGUSR1", () => {
+    try {
+      log.reopen();
+    } catch (error) {
+      log.error(`Cannot reopen the log: ${describeError(error)}`);
+    }
+  });
+  // A repeat is not taken as impatience: `npm start` passes on the Ctrl-C that the terminal also sent.
+  return new Promise((resolve) => {
+    for (const signal of STOP_SIGNALS) {
+      process.on(signal, () => {
+        log.info(`Trapped ${signal}, stopping`);
+        resolve();
+      });
+    }
+  });
+}
+
+function welcomeText({ storeDir }: Options, { server }: Launched): string {
+  return `
+Holdfast is serving NATS and JetStream at ${localUrl("nats", server.address)}, to this machine only.
+Data is kept in ${storeDir}
+
+Try it with any NATS client, such as the nats command:
+  nats stream add ORDERS --subjects "orders.>" --defaults
+  nats publish --jetstream orders.new hello
+  nats stream get ORDERS 1
+
+Ctrl-C stops it, and --help lists the flags.
+
+`;
+}

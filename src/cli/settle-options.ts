@@ -1,0 +1,35 @@
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { readConfigFile } from "../config/config-file.js";
+import { DEFAULT_OPTIONS, type Options } from "../config/options.js";
+import type { Invocation } from "./flags.js";
+
+export interface Settled {
+  readonly options: Options;
+  readonly warnings: readonly string[];
+}
+
+/** Flags win over the config file, and the file over the defaults. Throws `ConfigError`. */
+export function settleOptions({ configFile, options: flags, warnings: flagWarnings }: Invocation): Settled {
+  const file = configFile === undefined ? undefined : readConfigFile(configFile, process.env);
+  const given = { ...file?.options, ...flags };
+  const options = { ...DEFAULT_OPTIONS, ...given };
+  const warnings = [...flagWarnings, ...(file?.warnings ?? [])];
+
+  if (file !== undefined && options.jetstream && given.storeDir === undefined) {
+    options.storeDir = temporaryStore();
+    warnings.push(
+      `No store_dir is set, so data is kept in ${options.storeDir}, which the system may empty at any restart`,
+    );
+  }
+  if (!options.jetstream && given.storeDir !== undefined) {
+    warnings.push("JetStream is off, so the store's folder is not used; turn it on with -js");
+  }
+  return { options: { ...options, storeDir: resolve(options.storeDir) }, warnings };
+}
+
+/** Each user has their own, since the temporary folder is shared and a store is private. */
+function temporaryStore(): string {
+  const user = process.getuid?.();
+  return join(tmpdir(), user === undefined ? "holdfast" : `holdfast-${user}`);
+}

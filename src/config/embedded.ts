@@ -1,0 +1,82 @@
+import { inspect } from "node:util";
+import { isServerName, PAYLOAD_BYTES_MAX, PORT_MAX, type Overrides } from "./options.js";
+
+export interface StartOptions {
+  /** The port for clients. 0 picks a free one. The default is 4222. */
+  readonly port?: number | undefined;
+  /** The address to listen on. The default is 127.0.0.1, which only this machine can reach. */
+  readonly host?: string | undefined;
+  /** Where to keep data. The default is a temporary folder, which is removed when the server stops. */
+  readonly storeDir?: string | undefined;
+  /** Whether to serve JetStream. The default is true. */
+  readonly jetstream?: boolean | undefined;
+  /** The name that clients see. The default is the server's random id. */
+  readonly serverName?: string | undefined;
+  /** The largest message, up to 64 MiB. The default is 1 MiB. */
+  readonly maxPayloadBytes?: number | undefined;
+  /** What all memory streams may hold together. The default is 75% of the machine's memory. */
+  readonly maxMemoryStoreBytes?: number | undefined;
+  /** What all file streams may hold together. The default follows the room on the disk. */
+  readonly maxFileStoreBytes?: number | undefined;
+}
+
+interface Rule {
+  readonly expected: string;
+  /** Gives false for a bad value. */
+  read(value: unknown): Overrides | false;
+}
+
+// Checked by hand, because loading a validation library takes longer than starting the server.
+const RULES: Readonly<Record<keyof StartOptions, Rule>> = {
+  port: wholeNumber(0, PORT_MAX, (port) => ({ port })),
+  host: { expected: "a host name or an IP address", read: (host) => isText(host) && { host } },
+  storeDir: { expected: "a path", read: (storeDir) => isText(storeDir) && { storeDir } },
+  jetstream: {
+    expected: "true or false",
+    read: (jetstream) => typeof jetstream === "boolean" && { jetstream },
+  },
+  serverName: {
+    expected: "a name of up to 255 characters without spaces",
+    read: (serverName) => isText(serverName) && isServerName(serverName) && { serverName },
+  },
+  maxPayloadBytes: wholeNumber(1, PAYLOAD_BYTES_MAX, (maxPayloadBytes) => ({ maxPayloadBytes })),
+  maxMemoryStoreBytes: wholeNumber(0, Number.MAX_SAFE_INTEGER, (memoryBytesMax) => ({ memoryBytesMax })),
+  maxFileStoreBytes: wholeNumber(0, Number.MAX_SAFE_INTEGER, (fileBytesMax) => ({ fileBytesMax })),
+};
+
+/** Throws `TypeError`. An unknown name is refused: a misspelt `storeDir` would put the data in a temporary folder. */
+export function readEmbeddedOptions(given: unknown): Overrides {
+  if (typeof given !== "object" || given === null || Array.isArray(given)) {
+    throw new TypeError(`startServer takes an object of options, but was given ${inspect(given)}`);
+  }
+  const rules = new Map(Object.entries(RULES));
+  const options: Overrides = {};
+  for (const [name, value] of Object.entries(given)) {
+    const rule = rules.get(name);
+    if (rule === undefined) {
+      throw new TypeError(
+        `startServer has no option ${inspect(name)}; it has ${[...rules.keys()].join(", ")}`,
+      );
+    }
+    const read = value === undefined ? {} : rule.read(value);
+    if (read === false) throw new TypeError(`${name} must be ${rule.expected}, but is ${inspect(value)}`);
+    Object.assign(options, read);
+  }
+  return options;
+}
+
+function wholeNumber(least: number, most: number, toOptions: (value: number) => Overrides): Rule {
+  return {
+    expected: `a whole number from ${least} to ${most}`,
+    read: (value) =>
+      typeof value === "number" &&
+      Number.isInteger(value) &&
+      value >= least &&
+      value <= most &&
+      toOptions(value),
+  };
+}
+
+function isText(value: unknown): value is string {
+  return typeof value === "string" && value !== "" && !value.includes("\0");
+}

@@ -1,0 +1,63 @@
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { readEmbeddedOptions, type StartOptions } from "./config/embedded.js";
+import { DEFAULT_OPTIONS } from "./config/options.js";
+import { silentLogger } from "./platform/logger.js";
+import { localUrl } from "./server/addresses.js";
+import { launch } from "./server/launch.js";
+
+export type { StartOptions };
+
+/** A server that runs inside this process. */
+export interface HoldfastServer {
+  /** What to give a client, such as `nats://127.0.0.1:4222`. */
+  readonly url: string;
+  /** The port in use, which for `port: 0` is the one that was picked. */
+  readonly port: number;
+  /** The absolute path of the data, or undefined without JetStream. */
+  readonly storeDir: string | undefined;
+  /**
+   * Resolves once the server has stopped: with undefined after `close`, or with the error if it stopped by
+   * itself because its disk failed. It never rejects.
+   */
+  readonly closed: Promise<Error | undefined>;
+  /** Finishes the writes in flight, disconnects the clients and frees everything. It may be called again. */
+  close(): Promise<void>;
+}
+
+/**
+ * Starts a server, and resolves once it accepts clients. It logs nothing, installs no signal handlers and never
+ * exits the process. A start that fails leaves nothing open.
+ *
+ * ```ts
+ * const server = await startServer({ port: 0 });
+ * const connection = await connect({ servers: server.url });
+ * ```
+ */
+export async function startServer(startOptions: StartOptions = {}): Promise<HoldfastServer> {
+  const given = readEmbeddedOptions(startOptions);
+  const { jetstream, storeDir: namedStore } = { ...DEFAULT_OPTIONS, ...given };
+  const isTemporary = jetstream && given.storeDir === undefined;
+  const storeDir = resolve(isTemporary ? await mkdtemp(join(tmpdir(), "holdfast-")) : namedStore);
+  const removeTemporary = async (): Promise<void> => {
+    if (isTemporary) await rm(storeDir, { recursive: true, force: true, maxRetries: 3 });
+  };
+
+  const { server } = await launch({ ...DEFAULT_OPTIONS, ...given, storeDir }, silentLogger).catch(
+    async (error: unknown) => {
+      await removeTemporary();
+      throw error;
+    },
+  );
+  const stopped = server.closed.finally(removeTemporary);
+  return {
+    url: localUrl("nats", server.address),
+    port: server.address.port,
+    storeDir: jetstream ? storeDir : undefined,
+    closed: stopped.catch((error: unknown) => (error instanceof Error ? error : new Error(String(error)))),
+    async close() {
+      await server.close().finally(() => stopped);
+    },
+  };
+}

@@ -1,0 +1,33 @@
+import { ANY_HOST } from "../config/options.js";
+import { errorCode } from "../platform/disk.js";
+import type { Address } from "../platform/network.js";
+
+const LOOPBACK_FOR_ANY = new Map([
+  [ANY_HOST, "127.0.0.1"],
+  ["::", "::1"],
+]);
+
+const LISTEN_FAILURES = new Map([
+  ["EADDRINUSE", "the port is in use; stop what is using it or choose another"],
+  ["EACCES", "this user may not use that port; choose another, above 1023"],
+  ["EADDRNOTAVAIL", "this machine has no such address"],
+  ["ENOTFOUND", "the host name is not known"],
+  ["EAI_AGAIN", "the host name could not be looked up"],
+]);
+
+export function formatAddress({ host, port }: Address): string {
+  return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+/** Where a client on this machine reaches a listener. */
+export function localUrl(scheme: string, { host, port }: Address): string {
+  return `${scheme}://${formatAddress({ host: LOOPBACK_FOR_ANY.get(host) ?? host, port })}`;
+}
+
+/** Keeps the cause's `code`, which is how a host program tells a taken port from other failures. */
+export function listenFailure(purpose: string, address: Address, cause: unknown): Error {
+  const code = errorCode(cause);
+  const reason = LISTEN_FAILURES.get(code ?? "") ?? (cause instanceof Error ? cause.message : String(cause));
+  const message = `Cannot listen for ${purpose} on ${formatAddress(address)}: ${reason}`;
+  return Object.assign(new Error(message, { cause }), { code });
+}
