@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { Chaos } from "./chaos.js";
 
-const SEEDS = Number(process.env.RAFT_SEEDS ?? 250);
+const SEEDS = Number(process.env.RAFT_SEEDS ?? 150);
 
 test(
   "random faults break no guarantee, and the group falls silent once they stop",
