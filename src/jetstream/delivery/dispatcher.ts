@@ -17,6 +17,8 @@ const GRANT_SOFT_BYTES_MAX = 1024 * 1024;
 const SOFT_BYTES_PER_MESSAGE = 64 * 1024;
 /** Bounds the soft bytes of the grants that are being committed or read: 8 large ones, or 128 single messages. */
 const WINDOW_BYTES = 8 * GRANT_SOFT_BYTES_MAX;
+/** How much is sent between looks at the connection. A whole grant could pass a low `max_pending`. */
+const BURST_BYTES = 32 * 1024;
 
 export interface Recipient {
   /** Read when sending, since a push consumer's may change while a grant is in flight. */
@@ -26,8 +28,8 @@ export interface Recipient {
 }
 
 export interface Receipt {
-  readonly messages: number;
-  readonly bytes: number;
+  messages: number;
+  bytes: number;
   /** The next message would have passed the bytes asked for. */
   readonly nextTooLarge: boolean;
 }
@@ -38,6 +40,9 @@ interface Parcel {
   readonly grant: Grant;
   /** Undefined while they are being read. */
   messages: readonly (StoredMessage | undefined)[] | undefined;
+  /** The first delivery that has not been sent. */
+  next: number;
+  readonly receipt: Receipt;
 }
 
 export interface DispatcherHost {
@@ -53,8 +58,8 @@ export class Dispatcher {
   readonly #host: DispatcherHost;
   readonly #router: Router;
   readonly #reading = new Queue<Parcel>();
-  /** By subject, parcels that wait for a congested connection. */
-  readonly #parked = new Map<string, Queue<Parcel>>();
+  /** By subject, what has been read and not sent. They last only while a connection is congested. */
+  readonly #outboxes = new Map<string, Queue<Parcel>>();
   /** Subjects for which a wake-up has been arranged. */
   readonly #awaited = new Set<string>();
   /** Messages asked for and not yet granted, which the consumer still counts as available. */
@@ -93,7 +98,7 @@ export class Dispatcher {
 
   /** Whether deliveries that the consumer has recorded have yet to be sent there. */
   owes(subject: string): boolean {
-    return this.#reading.length > 0 || this.#parked.has(subject);
+    return this.#reading.length > 0 || this.#outboxes.has(subject);
   }
 
   /** Whether the subject's subscribers can take more. If not, the consumer is woken when they can. */
@@ -122,7 +127,8 @@ export class Dispatcher {
       this.#reserved -= messages;
       this.#acksApplied = acksBefore;
       this.#host.onGranted(grant);
-      this.#read({ recipient, softBytes, grant, messages: undefined });
+      const receipt = { messages: 0, bytes: 0, nextTooLarge: grant.nextTooLarge };
+      this.#read({ recipient, softBytes, grant, messages: undefined, next: 0, receipt });
     });
   }
 
@@ -130,7 +136,7 @@ export class Dispatcher {
   stop(): void {
     this.#stopped = true;
     this.#reading.clear();
-    for (const parcels of this.#parked.values()) parcels.clear();
+    for (const parcels of this.#outboxes.values()) parcels.clear();
   }
 
   #read(parcel: Parcel): void {
@@ -153,50 +159,49 @@ export class Dispatcher {
     for (let parcel = this.#reading.peek(); parcel?.messages; parcel = this.#reading.peek()) {
       this.#reading.shift();
       this.#windowUsed -= parcel.softBytes;
-      this.#sendOrPark(parcel);
+      this.#enqueue(parcel);
     }
     this.#host.wake();
   }
 
-  #sendOrPark(parcel: Parcel): void {
+  #enqueue(parcel: Parcel): void {
     const { subject } = parcel.recipient;
-    const waiting = this.#parked.get(subject);
-    if (waiting) return waiting.push(parcel);
-    if (!this.#router.congestedEndpoint(subject)) return this.#send(parcel);
-    const parcels = new Queue<Parcel>();
+    const parcels = this.#outboxes.get(subject) ?? new Queue<Parcel>();
     parcels.push(parcel);
-    this.#parked.set(subject, parcels);
-    this.#sendParked(subject, parcels);
+    if (parcels.length > 1) return;
+    this.#outboxes.set(subject, parcels);
+    this.#flush(subject, parcels);
   }
 
-  #sendParked(subject: string, parcels: Queue<Parcel>): void {
+  #flush(subject: string, parcels: Queue<Parcel>): void {
     for (let parcel = parcels.peek(); parcel; parcel = parcels.peek()) {
-      const endpoint = this.#router.congestedEndpoint(subject);
-      if (endpoint) return endpoint.whenDrained(() => this.#sendParked(subject, parcels));
+      while (parcel.next < parcel.grant.deliveries.length) {
+        const endpoint = this.#router.congestedEndpoint(parcel.recipient.subject);
+        if (endpoint) return endpoint.whenDrained(() => this.#flush(subject, parcels));
+        this.#sendBurst(parcel);
+      }
       parcels.shift();
-      this.#send(parcel);
+      parcel.recipient.onSent(parcel.receipt);
     }
-    this.#parked.delete(subject);
+    this.#outboxes.delete(subject);
     this.#host.wake();
   }
 
-  #send({ recipient, grant, messages: stored }: Parcel): void {
-    const { subject } = recipient;
+  #sendBurst(parcel: Parcel): void {
     const { ackSubjects, consumer } = this.#host;
-    const headersOnly = consumer.config.headers_only === true;
-    const deliveries = grant.deliveries;
-    let [messages, bytes] = [0, 0];
-    for (let index = 0; index < deliveries.length; index++) {
-      const delivery = deliveries[index];
-      const message = stored?.[index];
+    const { grant, messages, receipt } = parcel;
+    const { subject } = parcel.recipient;
+    const present = consumer.config.headers_only ? withoutPayload : whole;
+    const bytesLimit = receipt.bytes + BURST_BYTES;
+    for (; parcel.next < grant.deliveries.length && receipt.bytes < bytesLimit; parcel.next++) {
+      const delivery = grant.deliveries[parcel.next];
+      const message = messages?.[parcel.next];
       if (!delivery || !message) continue;
-      const reply = ackSubjects.format(delivery, message);
-      const outgoing = headersOnly ? withoutPayload(message, reply) : whole(message, reply);
-      if (!this.#router.publishTo(subject, outgoing)) this.#handBack(subject, delivery);
-      messages++;
-      bytes += delivery.bytes;
+      const taken = this.#router.publishTo(subject, present(message, ackSubjects.format(delivery, message)));
+      if (!taken) this.#handBack(subject, delivery);
+      receipt.messages++;
+      receipt.bytes += delivery.bytes;
     }
-    recipient.onSent({ messages, bytes, nextTooLarge: grant.nextTooLarge });
   }
 
   /** The client left while the grant was in flight. The next one should not have to sit out the ack wait. */
