@@ -11,6 +11,8 @@ interface PendingWrite {
 export class Socket implements Connection {
   pendingBytes = 0;
   peer: Socket = this;
+  /** The other end will hear of the close, once it has read what was sent. */
+  closeSent = false;
   private state: "open" | "ending" | "closed" = "open";
   private handler: ConnectionHandler | undefined;
   private paused = false;
@@ -19,8 +21,6 @@ export class Socket implements Connection {
   /** Taken by the operating system and not yet read. A full window is what pushes back on the writer. */
   private sent: Buffer[] = [];
   private sentBytes = 0;
-  /** The other end will hear of the close, once it has read what was sent. */
-  private closeSent = false;
 
   constructor(
     private readonly network: SimulatedNetwork,

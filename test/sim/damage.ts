@@ -1,0 +1,139 @@
+// One file is damaged while the server is down. Messages may be lost and acks forgotten, so the exact model
+// no longer applies: it only says what there was, and these checks say what must still be true.
+import { checkPosition, inquire } from "./checks.js";
+import {
+  decodeDelivery,
+  digestOfStored,
+  type GetReply,
+  parse,
+  type PublishReply,
+  type StreamInfo,
+} from "./client/jetstream.js";
+import { Reception } from "./client/reception.js";
+import type { Session } from "./client/session.js";
+import { type Host, STORE_FOLDER } from "./host.js";
+import { accepts } from "./model/consumer-model.js";
+import { createMessage } from "./model/message.js";
+import type { ConsumerSettings } from "./model/operations.js";
+import type { StreamModel } from "./model/stream-model.js";
+import type { SeededRandom } from "./platform/index.js";
+import { demand } from "./violation.js";
+import { GROUPS, KEYS, NO_LIMITS } from "./workload/settings.js";
+
+const BATCH_MAX = 100_000;
+
+export function damageOneFile(host: Host, random: SeededRandom): void {
+  const { disk } = host.machine;
+  const path = random.pick(disk.list(STORE_FOLDER).filter((file) => disk.inode(file).size > 0));
+  const bytes = disk.read(path);
+  // Most of a journal file is zeros that nothing reads, so damage aims at the part in use.
+  const position = random.integer(0, Math.max(bytes.findLastIndex(Boolean), 0));
+  const kind = random.pick(["flip", "flip", "truncate", "empty", "delete"] as const);
+  host.note(`suffers damage: ${kind} ${path} at ${position} of ${bytes.length}`);
+  if (kind === "flip") disk.flipBit(path, position, random.integer(0, 7));
+  else if (kind === "truncate") disk.truncate(path, position);
+  else disk[kind](path);
+}
+
+/** What a stream held before the damage, and the checks on what is left of it. */
+export class Survivor {
+  /** Every sequence that has been given to a message, with that message's digest. */
+  private readonly history: Map<number, string>;
+  private lastSequence: number;
+  /** By consumer, what was published after the damage and has yet to be delivered. */
+  private readonly owed: Map<string, Set<number>>;
+
+  constructor(
+    private readonly session: Session,
+    private readonly before: StreamModel,
+  ) {
+    const entries = before.entries.map(({ sequence, message }) => [sequence, message.digest] as const);
+    this.history = new Map([...session.history, ...entries]);
+    this.lastSequence = before.lastSequence;
+    this.owed = new Map([...before.consumers.keys()].map((consumer) => [consumer, new Set()]));
+  }
+
+  /** Every message is there unaltered or was reported lost, and every consumer is there. */
+  async checkRemains(host: Host): Promise<void> {
+    const present = await this.readAll();
+    const { state } = await inquire<StreamInfo>(this.session, { kind: "streamInfo" });
+    this.demand(
+      state.last_seq >= this.lastSequence,
+      `went back from ${this.lastSequence} to ${state.last_seq}`,
+    );
+    this.demand(
+      state.messages === present.size,
+      `counts ${state.messages} messages but serves ${present.size}`,
+    );
+    const missing = this.before.entries.map(({ sequence }) => sequence).filter((one) => !present.has(one));
+    const reported = host.complaints.length > 0 || missing.every((one) => state.lost?.msgs?.includes(one));
+    this.demand(reported, `lost ${missing.join(" ")} without a word`);
+    for (const consumer of this.before.consumers.keys()) await checkPosition(this.session, consumer);
+  }
+
+  /** Publishes on every subject, with the limits lifted so that nothing takes the messages away. */
+  async publishMore(): Promise<void> {
+    const { session, before } = this;
+    await inquire(session, { kind: "updateStream", settings: { ...before.settings, ...NO_LIMITS } });
+    for (const subject of GROUPS.flatMap((group) => KEYS.map((key) => `${session.stream}.${group}.${key}`))) {
+      const message = createMessage(subject, new Map(), session.world.random.bytes(20));
+      const { seq } = await inquire<PublishReply>(session, { kind: "publish", message });
+      this.demand(seq > this.lastSequence, `reused sequence ${seq}`);
+      this.lastSequence = seq;
+      this.history.set(seq, message.digest);
+      for (const [consumer, { settings }] of before.consumers) {
+        if (accepts(settings, message)) this.owed.get(consumer)?.add(seq);
+      }
+    }
+  }
+
+  /** Gives whether every consumer has now delivered all that was published after the damage. */
+  async consume(): Promise<boolean> {
+    for (const [consumer, { settings }] of this.before.consumers) {
+      while (this.isOwed(consumer) && (await this.receiveAndAck(consumer, settings)));
+      await checkPosition(this.session, consumer);
+    }
+    return [...this.owed.keys()].every((consumer) => !this.isOwed(consumer));
+  }
+
+  private isOwed(consumer: string): boolean {
+    return this.owed.get(consumer)?.size !== 0;
+  }
+
+  private async receiveAndAck(consumer: string, settings: ConsumerSettings): Promise<boolean> {
+    const { session } = this;
+    const source = { stream: session.stream, consumer, settings };
+    const messages = await new Reception(session.world, session.client, source, BATCH_MAX).finish(1);
+    for (const message of messages) {
+      const { sequence, digest } = decodeDelivery(message);
+      this.checkUnaltered(sequence, digest);
+      this.owed.get(consumer)?.delete(sequence);
+      if (settings.ack_policy === "none") continue;
+      await session.client.request({ subject: message.reply, payload: "+ACK" });
+    }
+    return messages.length > 0;
+  }
+
+  private async readAll(): Promise<Set<number>> {
+    const present = new Set<number>();
+    const filter = `${this.session.stream}.>`;
+    for (let sequence = 1; ;) {
+      const received = await this.session.request({ kind: "getNext", sequence, filter });
+      demand(received !== undefined, "the server closed the connection after damage");
+      const reply = parse<GetReply>(received);
+      if (reply.error !== undefined) return present;
+      this.checkUnaltered(reply.message.seq, digestOfStored(reply));
+      present.add(reply.message.seq);
+      sequence = reply.message.seq + 1;
+    }
+  }
+
+  private checkUnaltered(sequence: number, digest: string): void {
+    const original = this.history.get(sequence) ?? digest;
+    this.demand(digest === original, `serves ${digest} as ${sequence}, which was ${original}`);
+  }
+
+  private demand(condition: boolean, complaint: string): void {
+    demand(condition, `${this.session.stream} ${complaint}`);
+  }
+}

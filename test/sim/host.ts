@@ -1,0 +1,114 @@
+import { DEFAULT_OPTIONS } from "../../src/config/options.js";
+import type { Logger } from "../../src/platform/logger.js";
+import type { Address } from "../../src/platform/network.js";
+import { Server } from "../../src/server/server.js";
+import type { StoreTuning } from "../../src/storage/tuning.js";
+import type { Machine, World } from "./platform/index.js";
+import type { Trace } from "./trace.js";
+import { Violation } from "./violation.js";
+
+export const STORE_FOLDER = "/data";
+const START_OR_STOP_MS_MAX = 20_000;
+
+/** A machine with the real server on it, and the operator who starts and stops it. */
+export class Host {
+  readonly machine: Machine;
+  readonly address: Address;
+  /** The warnings and errors logged since the last start. */
+  complaints: string[] = [];
+  private server: Server | undefined;
+  private failedSyncsAtStart = 0;
+
+  constructor(
+    name: string,
+    private readonly world: World,
+    readonly tuning: StoreTuning,
+    private readonly trace: Trace,
+  ) {
+    this.machine = world.machine(name);
+    this.address = { host: name, port: DEFAULT_OPTIONS.port };
+    this.machine.disk.onOperation = (operation) => this.note(`disk ${operation}`);
+  }
+
+  get syncHasFailed(): boolean {
+    return this.machine.disk.counts.failedSyncs > this.failedSyncsAtStart;
+  }
+
+  /** The machine is not running afterwards if a fault struck during the start. */
+  async start(): Promise<void> {
+    this.note("starts");
+    this.complaints = [];
+    this.failedSyncsAtStart = this.machine.disk.counts.failedSyncs;
+    const starting = Server.start({
+      platform: this.machine.boot(),
+      logger: this.logger(),
+      options: { ...DEFAULT_OPTIONS, storeDir: STORE_FOLDER, memoryBytesMax: 2 ** 30, fileBytesMax: 2 ** 40 },
+      tuning: this.tuning,
+      onFailure: (error) => this.onFailure(error),
+    });
+    await this.untilDead(
+      "start",
+      starting.then((server) => void (this.server = server)),
+    );
+  }
+
+  async stop(): Promise<void> {
+    if (!this.machine.running || this.server === undefined) return;
+    this.note("stops");
+    await this.untilDead("stop", this.server.close());
+    const timers = this.machine.liveTimers;
+    const files = this.machine.disk.openFiles.size;
+    if (timers + files > 0)
+      throw new Violation(`a stopped server left ${timers} timers and ${files} open files`);
+    this.machine.kill();
+  }
+
+  kill(): void {
+    this.note("is killed");
+    this.machine.kill();
+  }
+
+  powerCut(): void {
+    this.note("loses power");
+    this.machine.powerCut();
+  }
+
+  note(event: string): void {
+    this.trace.note(() => `${this.machine.name} ${event}`);
+  }
+
+  private async untilDead(action: string, work: Promise<void>): Promise<void> {
+    const timer = this.world.schedule(START_OR_STOP_MS_MAX, () => {
+      throw new Violation(`the server's ${action} never ended`);
+    });
+    try {
+      await Promise.race([work, this.machine.stopped()]);
+    } catch (cause) {
+      if (!this.syncHasFailed) throw new Violation(`the server's ${action} failed`, { cause });
+      this.kill();
+    }
+    timer.cancel();
+  }
+
+  private onFailure(cause: Error): void {
+    this.note(`fails: ${cause.message}`);
+    const { machine, world } = this;
+    if (!this.syncHasFailed) {
+      world.schedule(0, () => {
+        throw new Violation("the server failed though no sync did", { cause });
+      });
+    }
+    // The process lingers, so that anything it wrongly acknowledges after the failure reaches a client.
+    const exit = world.schedule(world.random.spread(1, 200), () => this.kill());
+    void machine.stopped().then(() => exit.cancel());
+  }
+
+  private logger(): Logger {
+    const log = (line: string): void => this.note(`logs: ${line}`);
+    const complain = (line: string): void => {
+      this.complaints.push(line);
+      log(line);
+    };
+    return { tracing: false, trace: log, debug: log, info: log, warn: complain, error: complain };
+  }
+}

@@ -1,0 +1,39 @@
+import type { StoreTuning } from "../../src/storage/tuning.js";
+import type { SeededRandom, World } from "./platform/index.js";
+
+const KIB = 1024;
+
+/** Sizes so small that a few hundred messages meet rotation, checkpoints, cold reads and compaction. */
+export function drawTuning(random: SeededRandom): StoreTuning {
+  const between = (min: number, max: number): number => Math.round(random.spread(min, max));
+  const firstJournalFileBytes = 4 * KIB * between(2, 8);
+  const journalFileBytes = firstJournalFileBytes * random.pick([1, 2, 4]);
+  const blockBytes = between(200, 8 * KIB);
+  return {
+    firstJournalFileBytes,
+    journalFileBytes,
+    checkpointJournalBytes: journalFileBytes * random.pick([1, 2, 4]),
+    checkpointDelayMs: between(20, 30_000),
+    reclaimDelayMs: between(5, 1000),
+    reclaimBytesMin: between(256, 16 * KIB),
+    entryBytes: between(256, 16 * KIB),
+    blockBytes,
+    unwrittenBytes: blockBytes * between(1, 8),
+    segmentBytes: blockBytes * between(2, 16),
+    cacheBytes: between(256, 128 * KIB),
+    manifestGarbageBytes: between(512, 32 * KIB),
+    marginBytes: 4 * journalFileBytes + 128 * KIB,
+    ballastBytes: 2 * journalFileBytes + 64 * KIB,
+    ceilingStep: random.pick([100, 1000]),
+  };
+}
+
+/** Whether the disk or the network is the slower decides which races a run can meet. */
+export function drawSpeeds(world: World, hosts: readonly string[]): void {
+  const { random, network } = world;
+  network.delayMs = { min: 0.02, max: random.pick([0.1, 1, 5]) };
+  network.windowBytes = random.pick([4 * KIB, 64 * KIB]);
+  network.splitChance = random.pick([0, 0.2, 0.6]);
+  for (const host of hosts)
+    world.machine(host).disk.latencyMs = { min: 0.02, max: random.pick([0.1, 2, 20]) };
+}
