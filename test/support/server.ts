@@ -71,7 +71,9 @@ export function spawnNode(args: string[], { cwd = temporaryFolder(), env = {} }:
     child.kill(signal);
     return exited;
   };
-  onTestFinished(async () => void (await stop("SIGKILL")));
+  onTestFinished(async () => {
+    await stop("SIGKILL");
+  });
   return { child, cwd, output, exited, stop };
 }
 

@@ -1,0 +1,90 @@
+import { writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { expect, test } from "vitest";
+import { createProgram, fromGoFlags } from "../../src/cli/command-line.js";
+import { escapeControls } from "../../src/cli/log.js";
+import { settleOptions, type Settled } from "../../src/cli/settle-options.js";
+import { temporaryFolder } from "../support/server.js";
+
+async function settle(line: string, config?: string) {
+  const args = line.split(" ").filter(Boolean);
+  if (config !== undefined) {
+    args.unshift("-c", join(temporaryFolder(), "server.conf"));
+    writeFileSync(args[1]!, config);
+  }
+  let settled: Settled | undefined;
+  const program = createProgram(async (invocation) => void (settled = settleOptions(invocation)));
+  await program.parseAsync(fromGoFlags(args), { from: "user" });
+  return settled!;
+}
+
+test.each<[string, object]>([
+  [
+    "",
+    {
+      host: "127.0.0.1",
+      port: 4222,
+      jetstream: true,
+      storeDir: resolve("holdfast-data"),
+      monitorPort: undefined,
+    },
+  ],
+  ["-p 5000", { host: "127.0.0.1", port: 5000, jetstream: true, storeDir: resolve("holdfast-data") }],
+  ["-port=5000 --p 5001", { port: 5001 }],
+  ["-p -1 -m -1", { port: 0, monitorPort: 0 }],
+  ["--addr [::1] --http_port=8222", { host: "::1", monitorPort: 8222 }],
+  ["--net localhost --server_name -odd", { host: "localhost", serverName: "-odd" }],
+  ["-js -sd=a=b", { jetstream: true, storeDir: resolve("a=b") }],
+  ["--jetstream --store_dir help", { jetstream: true, storeDir: resolve("help") }],
+  ["-js=false", { jetstream: false }],
+  ["-D", { debug: true, trace: false }],
+  ["-DV -T=false", { debug: true, trace: true, logTime: false }],
+  ["-P a -l b --tls=false", { pidFile: "a", logFile: "b" }],
+])("the flags %j are read as nats-server reads them", async (line, options) => {
+  expect(await settle(line)).toMatchObject({ options, warnings: [] });
+});
+
+test.each([
+  ["--nope", "unknown flag --nope"],
+  ["server.conf", 'unexpected argument "server.conf"'],
+  ["-js true", 'unexpected argument "true"'],
+  ["-p", "-p needs a value"],
+  ["-sd=", "-sd needs a value"],
+  ["-p 65536", "--port must be a port from -1 to 65535"],
+  ["-js=perhaps", "--jetstream must be true or false"],
+  ["--auth secret", "does not implement --auth: any client could connect"],
+  ["--tls", "does not implement --tls"],
+  ["--routes nats://a", "does not implement --routes"],
+])("the flags %j are refused", async (line, message) => {
+  await expect(settle(line)).rejects.toThrow(message);
+});
+
+test("a harmless flag that is not implemented gets a warning", async () => {
+  expect((await settle("--profile 6060")).warnings).toEqual([expect.stringContaining("--profile")]);
+});
+
+test("flags win over the file, and the file has nats-server's defaults", async () => {
+  const { options } = await settle("-p 2 -D=false", "port: 1\ndebug: true\nserver_name: a");
+  expect(options).toMatchObject({
+    port: 2,
+    debug: false,
+    serverName: "a",
+    host: "0.0.0.0",
+    jetstream: false,
+  });
+});
+
+test("a file with no store_dir gets the temporary folder and a warning, unless a flag names one", async () => {
+  const { options, warnings } = await settle("-js", "");
+  expect(options.storeDir).toContain(join(tmpdir(), "holdfast"));
+  expect(warnings).toEqual([expect.stringContaining(options.storeDir)]);
+  expect(await settle("-sd a", "jetstream {}")).toMatchObject({
+    options: { storeDir: resolve("a") },
+    warnings: [],
+  });
+});
+
+test("control characters cannot forge a log line or drive a terminal", () => {
+  expect(escapeControls("a\r\n[1] \x1b[2J\x9b\u2028é")).toBe(String.raw`a\r\n[1] \u001b[2J\u009b\u2028é`);
+});

@@ -1,0 +1,77 @@
+import { expect, onTestFinished, test } from "vitest";
+import { DEFAULT_OPTIONS } from "../../src/config/options.js";
+import { Monitor } from "../../src/monitor/monitor.js";
+import { formatUptime } from "../../src/monitor/varz.js";
+import { silentLogger } from "../../src/platform/logger.js";
+import { NodeClock } from "../../src/platform/node/clock.js";
+import { launch } from "../../src/server/launch.js";
+import { temporaryFolder, testClient } from "../support/server.js";
+
+async function monitored() {
+  const options = {
+    ...DEFAULT_OPTIONS,
+    port: 0,
+    monitorPort: 0,
+    storeDir: temporaryFolder(),
+    serverName: "watched",
+  };
+  const launched = await launch(options, silentLogger);
+  onTestFinished(() => launched.close());
+  const get = (path: string, init = {}) =>
+    fetch(`http://127.0.0.1:${launched.monitorAddress!.port}${path}`, init);
+  return { server: launched.server, get };
+}
+
+test("/healthz is ok while the server serves, and not once it stops", async () => {
+  const { server, get } = await monitored();
+  const response = await get("/healthz?js-enabled-only=true");
+  expect([response.status, await response.text()]).toEqual([200, '{"status":"ok"}']);
+  await server.close();
+  expect((await get("/healthz")).status).toBe(503);
+});
+
+test("/healthz is unavailable until there is a server", async () => {
+  const monitor = await Monitor.listen({ host: "127.0.0.1", port: 0 }, new NodeClock());
+  onTestFinished(() => monitor.close());
+  const response = await fetch(`http://127.0.0.1:${monitor.address.port}/healthz`);
+  expect([response.status, await response.json()]).toMatchObject([503, { status: "unavailable" }]);
+});
+
+test("/varz shows the limits and counts the traffic", async () => {
+  const { server, get } = await monitored();
+  const nc = await testClient({ url: `nats://127.0.0.1:${server.address.port}` });
+  nc.subscribe("a");
+  nc.subscribe("*");
+  nc.publish("a", "12345");
+  await nc.flush();
+  expect(await (await get("/varz")).json()).toMatchObject({
+    server_id: nc.info!.server_id,
+    server_name: "watched",
+    version: nc.info!.version,
+    port: server.address.port,
+    max_payload: 1_048_576,
+    write_deadline: 10_000_000_000,
+    connections: 1,
+    subscriptions: 2,
+    in_msgs: 1,
+    in_bytes: 5,
+    out_msgs: 2,
+    out_bytes: 10,
+    slow_consumers: 0,
+  });
+});
+
+test("other paths and methods get an error", async () => {
+  const { get } = await monitored();
+  expect((await get("//%")).status).toBe(404);
+  expect((await get("/varz", { method: "POST", body: "x" })).status).toBe(405);
+});
+
+test.each([
+  [999, "0s"],
+  [61_000, "1m1s"],
+  [86_400_000, "1d0h0m0s"],
+  [366 * 86_400_000 + 3_600_000, "1y1d1h0m0s"],
+])("an uptime of %i ms reads %s", (ms, text) => {
+  expect(formatUptime(ms)).toBe(text);
+});
