@@ -59,10 +59,7 @@ export class StreamModel {
   publish(message: Message): string[] {
     const original = this.ids.get(message.headers.get("Nats-Msg-Id") ?? "");
     const objections = this.objections(message).map(answers.refused);
-    if (original !== undefined) {
-      const unconditional = objections.filter((answer) => !isAboutExpectation(answer));
-      return [answers.duplicate(original.sequence), ...unconditional];
-    }
+    if (original !== undefined) return [answers.duplicate(original.sequence), ...objections];
     if (objections.length > 0) return objections;
     const readers = [...this.consumers.values()].filter(({ settings }) => accepts(settings, message));
     const kept = this.settings.retention !== "interest" || readers.length > 0;
@@ -194,8 +191,4 @@ export class StreamModel {
 
 function allButLast(entries: readonly Entry[], keep: number): Entry[] {
   return entries.slice(0, Math.max(0, entries.length - keep));
-}
-
-function isAboutExpectation(answer: string): boolean {
-  return [ErrorCode.wrongLastSequence, ErrorCode.wrongLastId].map(answers.refused).includes(answer);
 }
