@@ -1,0 +1,64 @@
+import { setImmediate as settle } from "node:timers/promises";
+import { expect, test } from "vitest";
+import { RequestQueue } from "../../src/jetstream/api/request-queue.js";
+
+const MEBIBYTE = 1024 * 1024;
+
+function client() {
+  const endpoint = {
+    holds: 0,
+    congested: false,
+    whenDrained() {},
+    holdReads() {
+      endpoint.holds++;
+      return () => void endpoint.holds--;
+    },
+  };
+  return endpoint;
+}
+
+function job({ exclusive = true, payloadBytes = 0 } = {}) {
+  const state = {
+    exclusive,
+    payloadBytes,
+    started: false,
+    finish: () => {},
+    run() {
+      state.started = true;
+      return new Promise<void>((resolve) => (state.finish = resolve));
+    },
+  };
+  return state;
+}
+
+test("a change holds back its own client's later requests, and a read holds back none", async () => {
+  const [queue, first, second] = [new RequestQueue(), client(), client()];
+  const [read, change, later, other] = [job({ exclusive: false }), job(), job(), job()];
+  for (const each of [read, change, later]) queue.submit(first, each);
+  queue.submit(second, other);
+  read.finish();
+  await settle();
+  expect([change.started, later.started, other.started]).toEqual([true, false, true]);
+  change.finish();
+  await settle();
+  expect(later.started).toBe(true);
+});
+
+test("a client with much unanswered is not read from until it is answered", async () => {
+  const [queue, sender, large] = [new RequestQueue(), client(), job({ payloadBytes: 4 * MEBIBYTE })];
+  queue.submit(sender, large);
+  queue.submit(sender, job());
+  expect(sender.holds).toBe(1);
+  large.finish();
+  await settle();
+  expect(sender.holds).toBe(0);
+});
+
+test("past the server's limit requests are refused, until there is room", async () => {
+  const [queue, large] = [new RequestQueue(), job({ payloadBytes: 127 * MEBIBYTE })];
+  queue.submit(client(), large);
+  expect(queue.submit(client(), job({ payloadBytes: MEBIBYTE }))).toBe(false);
+  large.finish();
+  await settle();
+  expect(queue.submit(client(), job({ payloadBytes: MEBIBYTE }))).toBe(true);
+});
