@@ -15,7 +15,7 @@ export function apiOf(nc: NatsConnection) {
   const encode = (body: unknown) => (typeof body === "string" ? body : JSON.stringify(body));
   const request = (subject: string, body: unknown = "") =>
     nc.request(`$JS.API.${subject}`, encode(body), { timeout: 30_000 });
-  const api = async (subject: string, body?: unknown) => (await request(subject, body)).json<any>();
+  const api = async (subject: string, body?: unknown) => JSON.parse((await request(subject, body)).string());
   return {
     request,
     api,
@@ -29,10 +29,13 @@ export function apiOf(nc: NatsConnection) {
         ...options,
       }),
     /** Gives the acknowledgement, or the error in its place. */
-    publish: async (subject: string, payload = "", fields?: Record<string, string>) =>
-      (
-        await nc.request(subject, payload, { timeout: 30_000, headers: fields && headersOf(fields) })
-      ).json<any>(),
+    publish: async (subject: string, payload = "", fields?: Record<string, string>) => {
+      const ack = await nc.request(subject, payload, {
+        timeout: 30_000,
+        headers: fields && headersOf(fields),
+      });
+      return JSON.parse(ack.string());
+    },
     /** Every response to a direct get, through the status that ends them. */
     directBatch: (body: unknown) =>
       new Promise<Msg[]>((resolve) => {

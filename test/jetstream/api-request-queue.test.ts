@@ -11,7 +11,7 @@ function client() {
     whenDrained() {},
     holdReads() {
       endpoint.holds++;
-      return () => void endpoint.holds--;
+      return () => endpoint.holds--;
     },
   };
   return endpoint;
