@@ -59,7 +59,7 @@ export class Scanner {
 
   /** Names one character only: what follows it may be a password. */
   unexpected(expected: string): ConfigError {
-    const next = this.peek();
+    const [next = ""] = this.text.slice(this.offset, this.offset + 2);
     const found =
       next === "" ? "the end of the file" : next === "\n" ? "the end of the line" : JSON.stringify(next);
     return ConfigError.at(this.position, `expected ${expected}, but found ${found}`);
