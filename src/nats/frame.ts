@@ -6,8 +6,6 @@ const ZERO = 0x30;
 const UTF8_BYTES_PER_UNIT_MAX = 3;
 /** The verb, two sizes, the blanks between fields and CRLF. */
 const LINE_OVERHEAD_BYTES_MAX = 32;
-/** Up to here a loop copies faster than a call into the runtime. */
-const LOOP_COPY_BYTES_MAX = 64;
 
 export function messageLineBytesMax(message: Message, sid: string): number {
   const units = message.subject.length + sid.length + message.reply.length;
@@ -39,14 +37,6 @@ export function putLineEnd(target: Buffer, at: number): number {
   target[at] = CR;
   target[at + 1] = LF;
   return at + 2;
-}
-
-export function putBytes(target: Buffer, at: number, source: Buffer, start: number, end: number): number {
-  const length = end - start;
-  if (length > LOOP_COPY_BYTES_MAX)
-    target.set(new Uint8Array(source.buffer, source.byteOffset + start, length), at);
-  else for (let index = 0; index < length; index++) target[at + index] = source[start + index]!;
-  return at + length;
 }
 
 function putField(target: Buffer, blank: number, text: string): number {

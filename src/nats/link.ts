@@ -62,6 +62,10 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
     return this.#holds > 0;
   }
 
+  get #nearsLimit(): boolean {
+    return this.#outbox.pendingBytes > this.#backpressure.stallBytes;
+  }
+
   start(handler: LinkHandler, onClosed: () => void): void {
     this.#handler = handler;
     this.log("debug", "Connected");
@@ -100,9 +104,7 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
     if (logger.tracing) this.log("trace", `->> ${describeMessage(message, sid)}`);
     counters.outMessages++;
     counters.outBytes += this.#outbox.addMessage(message, sid, withHeaders);
-    if (this.#outbox.pendingBytes > this.#backpressure.stallBytes && message.origin) {
-      this.#backpressure.stall(message.origin);
-    }
+    if (this.#nearsLimit) this.#catchUp(message.origin);
     return true;
   }
 
@@ -168,6 +170,12 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
       this.log("error", `Closed, because handling its input failed: ${cause}`);
       this.close();
     }
+  }
+
+  /** With a small `max_pending`, the backlog may be nothing more than our own wait for the end of the turn. */
+  #catchUp(publisher: Endpoint | undefined): void {
+    this.#outbox.flush();
+    if (publisher && this.#nearsLimit) this.#backpressure.stall(publisher);
   }
 
   /** The limit applies to what is already waiting, so one message of any permitted size can always be sent. */

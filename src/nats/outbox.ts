@@ -2,10 +2,10 @@ import type { Clock, Timer } from "../platform/clock.js";
 import type { Connection } from "../platform/network.js";
 import type { Message } from "../routing/message.js";
 import { Queue } from "../support/queue.js";
-import { CHUNK_BYTES_MAX, ChunkPool } from "./chunk-pool.js";
-import { messageLineBytesMax, putBytes, putLineEnd, putMessageLine } from "./frame.js";
+import { Chunk, CHUNK_BYTES_MAX, ChunkPool } from "./chunk.js";
+import { messageLineBytesMax, putLineEnd, putMessageLine } from "./frame.js";
 
-const NO_CHUNK = Buffer.alloc(0);
+const NO_CHUNK = new Chunk(0);
 const CRLF_BYTES = 2;
 
 export interface OutboxOwner {
@@ -38,26 +38,24 @@ export class Outboxes {
   };
 }
 
-interface SealedChunk {
-  readonly chunk: Buffer;
-  readonly length: number;
-}
-
 /**
  * The bytes waiting to go to one client. They gather in a chunk, which leaves when it is full or the turn
- * ends. Only one chunk is with the connection at a time, so that progress is seen chunk by chunk, and a
- * client that lags has its messages packed tightly rather than a chunk for each turn.
+ * ends. Once the operating system stops taking chunks the rest wait here, so that progress is seen chunk by
+ * chunk, and a client that lags has its messages packed tightly rather than a chunk for each turn.
  */
 export class Outbox {
   readonly #connection: Connection;
   readonly #shared: Outboxes;
   readonly #owner: OutboxOwner;
-  #chunk: Buffer = NO_CHUNK;
-  #used = 0;
-  /** Oldest first. While `#writing`, the first is with the connection. */
-  readonly #sealed = new Queue<SealedChunk>();
+  #chunk = NO_CHUNK;
+  /** Waiting for the connection, oldest first. */
+  readonly #sealed = new Queue<Chunk>();
+  /** Of those, and of the blocked one. */
   #sealedBytes = 0;
-  #writing = false;
+  /** With the connection, which may still read them. */
+  readonly #lent = new Queue<Chunk>();
+  /** The last chunk lent, if the operating system did not take it at once. */
+  #blocked: Chunk | undefined = undefined;
   #writeBeganMs = 0;
   #deadline: Timer | undefined = undefined;
   #flushDue = false;
@@ -70,12 +68,12 @@ export class Outbox {
   }
 
   get pendingBytes(): number {
-    return this.#sealedBytes + this.#used;
+    return this.#sealedBytes + this.#chunk.used;
   }
 
   addText(text: string): void {
-    this.#reserve(Buffer.byteLength(text));
-    this.#used += this.#chunk.write(text, this.#used);
+    const chunk = this.#reserve(Buffer.byteLength(text));
+    chunk.used += chunk.bytes.write(text, chunk.used);
   }
 
   /** Frames a message, leaving out its headers for a client that cannot take them. Gives the size sent. */
@@ -86,23 +84,18 @@ export class Outbox {
     const size = end - start;
     const lineBytesMax = messageLineBytesMax(message, sid);
     const frameBytesMax = lineBytesMax + size + CRLF_BYTES;
-    if (frameBytesMax <= this.#chunk.length - this.#used) {
-      const chunk = this.#chunk;
-      const bodyAt = putMessageLine(chunk, this.#used, message, sid, headerBytes, size);
-      this.#used = putLineEnd(chunk, putBytes(chunk, bodyAt, bytes, start, end));
-      return size;
-    }
-    this.#reserve(lineBytesMax, frameBytesMax);
-    this.#used = putMessageLine(this.#chunk, this.#used, message, sid, headerBytes, size);
-    this.#addAcrossChunks(bytes, start, end);
-    this.#reserve(CRLF_BYTES);
-    this.#used = putLineEnd(this.#chunk, this.#used);
+    const fits = frameBytesMax <= this.#chunk.room;
+    let chunk = fits ? this.#chunk : this.#reserve(lineBytesMax, frameBytesMax);
+    chunk.used = putMessageLine(chunk.bytes, chunk.used, message, sid, headerBytes, size);
+    if (fits) chunk.append(bytes, start, end);
+    else chunk = this.#addAcrossChunks(bytes, start, end);
+    chunk.used = putLineEnd(chunk.bytes, chunk.used);
     return size;
   }
 
   flush(): void {
     this.#flushDue = false;
-    if (!this.#writing) this.#seal();
+    if (!this.#blocked) this.#seal();
   }
 
   /** Sends what is pending, and then closes the connection. */
@@ -115,30 +108,36 @@ export class Outbox {
   discard(): void {
     this.#deadline?.cancel();
     this.#sealed.clear();
+    this.#lent.clear();
+    this.#blocked = undefined;
     this.#chunk = NO_CHUNK;
-    this.#used = this.#sealedBytes = 0;
+    this.#sealedBytes = 0;
   }
 
-  #addAcrossChunks(bytes: Buffer, start: number, end: number): void {
+  /** Gives the chunk in which the line end that follows has room. */
+  #addAcrossChunks(bytes: Buffer, start: number, end: number): Chunk {
     for (let from = start; from < end;) {
-      this.#reserve(1, end - from + CRLF_BYTES);
-      const to = Math.min(end, from + this.#chunk.length - this.#used);
-      this.#used = putBytes(this.#chunk, this.#used, bytes, from, to);
+      const chunk = this.#reserve(1, end - from + CRLF_BYTES);
+      const to = Math.min(end, from + chunk.room);
+      chunk.append(bytes, from, to);
       from = to;
     }
+    return this.#reserve(CRLF_BYTES);
   }
 
-  /** Makes room for `needed` bytes in a row, and for `wanted` if a larger chunk would give it. */
-  #reserve(needed: number, wanted = needed): void {
-    if (this.#used + needed > Math.max(CHUNK_BYTES_MAX, this.#chunk.length)) this.#seal();
-    const size = Math.max(this.#used + needed, Math.min(this.#used + wanted, CHUNK_BYTES_MAX));
-    if (size <= this.#chunk.length) return;
+  /** Gives a chunk with room for `needed` bytes, and for `wanted` if a larger chunk can have it. */
+  #reserve(needed: number, wanted = needed): Chunk {
+    if (needed > this.#chunk.room && this.#chunk.used + needed > CHUNK_BYTES_MAX) this.#seal();
+    const current = this.#chunk;
+    const size = Math.max(current.used + needed, Math.min(current.used + wanted, CHUNK_BYTES_MAX));
+    if (size <= current.bytes.length) return current;
     const { pool } = this.#shared;
-    const larger = pool.take(this.#sealed.length > 0 ? Math.max(size, CHUNK_BYTES_MAX) : size);
-    putBytes(larger, 0, this.#chunk, 0, this.#used);
-    pool.give(this.#chunk);
-    this.#chunk = larger;
+    // Behind a chunk that is still on its way, this one is likely to fill.
+    this.#chunk = pool.take(this.#lent.length > 0 ? Math.max(size, CHUNK_BYTES_MAX) : size);
+    this.#chunk.append(current.bytes, 0, current.used);
+    pool.give(current);
     this.#flushSoon();
+    return this.#chunk;
   }
 
   #flushSoon(): void {
@@ -148,44 +147,50 @@ export class Outbox {
   }
 
   #seal(): void {
-    if (this.#used > 0) {
-      this.#sealed.push({ chunk: this.#chunk, length: this.#used });
-      this.#sealedBytes += this.#used;
+    if (this.#chunk.used > 0) {
+      this.#sealed.push(this.#chunk);
+      this.#sealedBytes += this.#chunk.used;
       this.#chunk = NO_CHUNK;
-      this.#used = 0;
     }
     this.#writeNext();
   }
 
   #writeNext(): void {
-    if (this.#writing) return;
-    const next = this.#sealed.peek();
-    if (!next) {
-      if (this.#ending) this.#connection.end();
-      return;
+    while (!this.#blocked) {
+      const next = this.#sealed.shift();
+      if (!next) break;
+      const { used } = next;
+      this.#lent.push(next);
+      this.#connection.write(next.bytes.subarray(0, used), this.#onWritten);
+      if (this.#connection.pendingBytes === 0) this.#sealedBytes -= used;
+      else this.#blockOn(next);
     }
-    this.#writing = true;
-    this.#connection.write(next.chunk.subarray(0, next.length), this.#onWritten);
-    if (this.#connection.pendingBytes === 0) return;
+    if (this.#ending && !this.#blocked) this.#connection.end();
+  }
+
+  #blockOn(chunk: Chunk): void {
+    this.#blocked = chunk;
     const { clock, writeDeadlineMs } = this.#shared;
     this.#writeBeganMs = clock.monotonicMs();
     this.#deadline ??= clock.after(writeDeadlineMs, this.#checkDeadline);
   }
 
   readonly #onWritten = (): void => {
-    const written = this.#sealed.shift();
+    const written = this.#lent.shift();
     if (!written) return;
-    this.#writing = false;
-    this.#sealedBytes -= written.length;
-    this.#shared.pool.give(written.chunk);
-    this.#writeNext();
-    if (this.#used > 0) this.#flushSoon();
+    if (written === this.#blocked) {
+      this.#blocked = undefined;
+      this.#sealedBytes -= written.used;
+      this.#writeNext();
+      if (this.#chunk.used > 0) this.#flushSoon();
+    }
+    this.#shared.pool.give(written);
     this.#owner.onProgress();
   };
 
   readonly #checkDeadline = (): void => {
     this.#deadline = undefined;
-    if (this.#connection.pendingBytes === 0) return;
+    if (!this.#blocked) return;
     const { clock, writeDeadlineMs } = this.#shared;
     const remainingMs = this.#writeBeganMs + writeDeadlineMs - clock.monotonicMs();
     if (remainingMs > 0) this.#deadline = clock.after(remainingMs, this.#checkDeadline);
