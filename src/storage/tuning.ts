@@ -29,7 +29,7 @@ export interface StoreTuning {
   readonly marginBytes: number;
   /** Room held in a file of its own, and given up when something else has filled the device. */
   readonly ballastBytes: number;
-  /** How far ahead of use a stream's sequences are reserved. */
+  /** The furthest ahead of use that a stream's sequences are reserved. */
   readonly ceilingStep: number;
 }
 

@@ -13,6 +13,11 @@ export interface Stream {
   /** There is one, set by whoever serves the stream to clients. */
   listener: StreamListener | undefined;
 
+  /**
+   * Resolves once every change asked for so far has been applied; undefined if that is so already. An API read
+   * waits for this, so that a client sees the publishes and acks that it sent before asking.
+   */
+  barrier(): Promise<void> | undefined;
   state(): StreamState;
   /** Message counts of the subjects that match, sorted by subject. */
   subjectCounts(filter: string): [subject: string, count: number][];
@@ -30,7 +35,7 @@ export interface Stream {
    */
   read(sequences: readonly number[]): MaybePromise<(StoredMessage | undefined)[]>;
 
-  /** Copies the message. The outcome goes to the listener, with `reply`, in the order of publishing. */
+  /** Copies the message. The outcome goes to the listener, with `reply`; at once if there is no room for it. */
   publish(message: Publication): void;
   /** Whether publishers should be held back, because storage is behind. Well past it they are refused. */
   readonly congested: boolean;
@@ -171,7 +176,7 @@ export type Ack =
   | { readonly kind: "term"; readonly sequence: number; readonly reason: string };
 
 export interface Abandoned {
-  /** `removed`: the stream's limits, a purge or a delete took it while it was awaiting an ack. */
+  /** `removed`: the stream's limits or a delete took it while it was awaiting an ack. */
   readonly cause: "terminated" | "max_deliver" | "removed";
   readonly sequence: number;
   readonly consumerSequence: number;

@@ -1,0 +1,30 @@
+import type { RecordChanges } from "../storage/group-files.js";
+import type { CommandBatch } from "./command-batch.js";
+import type { RecoveredLog } from "./recovered-log.js";
+
+/** What a group runs. A `Waiter` is whatever the machine needs in order to answer one command. */
+export interface Machine<Waiter> {
+  /** See `CommandBatch.mark`. */
+  readonly mark: number;
+  /** A checkpoint would give back enough disk space to be worth it. */
+  readonly hasGarbage: boolean;
+
+  /** Takes up the last checkpoint. */
+  load(records: ReadonlyMap<string, Buffer>): Promise<void>;
+  /** Applies the log of a group's only replica, all of which is committed, as well as its damage allows. */
+  replay(log: RecoveredLog): Promise<void>;
+
+  /** Anything that has to be done before the batch may be applied. It is asked again afterwards. */
+  prepare(batch: CommandBatch): Promise<void> | undefined;
+  /** There are waiters, one to a command, only on the replica that proposed the batch. */
+  apply(batch: CommandBatch, waiters: readonly Waiter[] | undefined): void;
+  /** These commands may or may not take effect, and this replica will not learn which. */
+  abandon(waiters: readonly Waiter[]): void;
+  /** The replica now leads and has applied all that came before; or it no longer leads. */
+  onLeading(leading: boolean): void;
+
+  /** Work that a checkpoint should include, and that may take its time. */
+  compact(): Promise<void>;
+  /** Describes what has changed since the last call, as of the last batch applied. */
+  freeze(changes: RecordChanges): void;
+}

@@ -1,0 +1,171 @@
+import { join } from "node:path";
+import type { File } from "../platform/disk.js";
+import { Serial } from "../support/serial.js";
+import type { StoreContext } from "./context.js";
+import { isShortage } from "./errors.js";
+import { readOr, using } from "./files.js";
+import { FILE_HEADER_BYTES, byteLengthOf, checkFileHeader, fileHeader, frameHeader } from "./format.js";
+import { setAside } from "./layout.js";
+
+export type AppendFileKind = "segment" | "ids";
+
+/** Where a frame lies in its file. */
+export interface Extent {
+  readonly position: number;
+  readonly length: number;
+}
+
+interface Unwritten {
+  readonly parts: readonly Buffer[];
+  readonly onWritten: (() => void) | undefined;
+}
+
+/**
+ * A group's file that grows by frames. A frame gets its place at once and is written later, so a checkpoint
+ * can describe the file without waiting. Only the length that a checkpoint names is ever trusted.
+ */
+export class AppendFile {
+  readonly name: string;
+  /** Includes frames that are not written yet. */
+  length: number;
+  /** A damaged file is never appended to, and is set aside rather than removed. */
+  damaged = false;
+
+  #unwritten: Unwritten[] = [];
+  #writtenLength: number;
+  /** Held from the first write to the sync, so that the sync reports any failure in between. */
+  #handle: File | undefined;
+  #exists: boolean;
+  #nameIsSynced: boolean;
+  readonly #writes = new Serial();
+  readonly #reads = new Set<Promise<unknown>>();
+
+  /** A `length` of 0 makes a new file. */
+  constructor(
+    private readonly context: StoreContext,
+    group: number,
+    private readonly kind: AppendFileKind,
+    readonly salt: Buffer,
+    length: number,
+  ) {
+    this.name = `${group}-${salt.toString("hex")}.${kind}`;
+    this.length = this.#writtenLength = length;
+    this.#exists = this.#nameIsSynced = length > 0;
+    if (length === 0) this.#enqueue([fileHeader(kind)], undefined);
+  }
+
+  get path(): string {
+    return join(this.context.layout.streams, this.name);
+  }
+
+  get synced(): boolean {
+    return this.#unwritten.length === 0 && this.#handle === undefined && this.#nameIsSynced;
+  }
+
+  append(body: readonly Buffer[], onWritten?: () => void): Extent {
+    const position = this.length;
+    this.#enqueue([frameHeader(this.salt, body), ...body], onWritten);
+    return { position, length: this.length - position };
+  }
+
+  /** Starts writing what was appended. If there is no room for it, the next checkpoint tries again. */
+  writeBehind(): void {
+    const { room, halt } = this.context;
+    if (room.full) return;
+    this.#writes
+      .run(() => this.#write())
+      .catch((error: unknown) => (isShortage(error) ? room.noteShortage(error) : halt(error)))
+      .catch(halt);
+  }
+
+  sync(): Promise<void> {
+    return this.#writes.run(async () => {
+      await this.#write();
+      await this.#syncAndClose();
+      if (this.#nameIsSynced) return;
+      await this.context.platform.disk.syncFolder(this.context.layout.streams);
+      this.#nameIsSynced = true;
+    });
+  }
+
+  /** What is unreadable comes back short or empty. The file is not removed while this is under way. */
+  read(extents: readonly Extent[]): Promise<Buffer[]> {
+    const { platform, room } = this.context;
+    const nothing = extents.map(() => Buffer.alloc(0));
+    const reading = room.persist(() =>
+      readOr(platform.disk, this.path, nothing, async (file) => {
+        const results = [];
+        for (const { position, length } of extents) results.push(await file.read(position, length));
+        return results;
+      }),
+    );
+    const forget = (): void => void this.#reads.delete(reading);
+    this.#reads.add(reading);
+    reading.then(forget, forget);
+    return reading;
+  }
+
+  /** Checks a file that a checkpoint names, and cuts off what was written after that checkpoint. */
+  async verify(): Promise<void> {
+    const { disk } = this.context.platform;
+    const size = await readOr(disk, this.path, 0, async (file) =>
+      checkFileHeader(this.kind, await file.read(0, FILE_HEADER_BYTES), this.path) ? file.size() : 0,
+    );
+    if (size < this.length) this.damaged = true;
+    if (size > this.length) await using(disk.open(this.path), (file) => file.resize(this.length));
+  }
+
+  /** Drops what is unwritten, and waits for what is under way. */
+  async close(): Promise<void> {
+    await this.#writes.run(async () => {
+      this.context.room.owedBytes -= this.length - this.#writtenLength;
+      this.length = this.#writtenLength;
+      this.#unwritten = [];
+      await this.#handle?.close();
+      this.#handle = undefined;
+    });
+    await Promise.allSettled(this.#reads);
+  }
+
+  async remove(): Promise<void> {
+    const { layout, platform } = this.context;
+    await this.close();
+    // With no room for even a folder, the evidence has to give way to the messages.
+    if (this.damaged && !this.context.room.full)
+      await setAside(platform.disk, layout, layout.streams, this.name, this.name);
+    else await platform.disk.remove(this.path);
+  }
+
+  #enqueue(parts: readonly Buffer[], onWritten: (() => void) | undefined): void {
+    const length = byteLengthOf(parts);
+    this.#unwritten.push({ parts, onWritten });
+    this.length += length;
+    this.context.room.owedBytes += length;
+  }
+
+  async #write(): Promise<void> {
+    const frames = [...this.#unwritten];
+    if (frames.length === 0) return;
+    const { disk } = this.context.platform;
+    const parts = frames.flatMap((frame) => frame.parts);
+    try {
+      this.#handle ??= await (this.#exists ? disk.open(this.path) : disk.create(this.path));
+      this.#exists = true;
+      await this.#handle.write(this.#writtenLength, parts);
+    } catch (error) {
+      // Thousands of streams may be waiting for room, and must not each hold a handle meanwhile.
+      if (isShortage(error)) await this.#syncAndClose();
+      throw error;
+    }
+    const length = byteLengthOf(parts);
+    this.#writtenLength += length;
+    this.context.room.owedBytes -= length;
+    for (const { onWritten } of this.#unwritten.splice(0, frames.length)) onWritten?.();
+  }
+
+  async #syncAndClose(): Promise<void> {
+    await this.#handle?.sync();
+    await this.#handle?.close();
+    this.#handle = undefined;
+  }
+}

@@ -1,0 +1,19 @@
+import type { Logger } from "../platform/logger.js";
+import type { Platform } from "../platform/platform.js";
+import type { Layout } from "./layout.js";
+import type { Room } from "./room.js";
+import type { StoreTuning } from "./tuning.js";
+
+/** What every part of one store shares. */
+export interface StoreContext {
+  readonly platform: Platform;
+  readonly logger: Logger;
+  readonly layout: Layout;
+  readonly tuning: StoreTuning;
+  readonly room: Room;
+  /**
+   * Stops the server. A failed sync ends here and is never retried: the kernel may have marked the unwritten
+   * pages clean, and a second sync would then vouch for bytes that never reached the disk.
+   */
+  readonly halt: (error: unknown) => void;
+}

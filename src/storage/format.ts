@@ -1,0 +1,80 @@
+// What every file shares: a header that names its kind and format, and then checksummed frames.
+import { crc32 } from "node:zlib";
+import { StoreRefusedError } from "./errors.js";
+
+export const FORMAT_VERSION = 1;
+
+export const FILE_HEADER_BYTES = 16;
+export const SALT_BYTES = 8;
+/** The salt, the length of the body, and a checksum of all three. */
+export const FRAME_HEADER_BYTES = 16;
+
+const MAGIC = { manifest: "HOLDFSTM", journal: "HOLDFSTJ", segment: "HOLDFSTS", ids: "HOLDFSTI" };
+export type FileKind = keyof typeof MAGIC;
+
+export function fileHeader(kind: FileKind, version = FORMAT_VERSION): Buffer {
+  const header = Buffer.alloc(FILE_HEADER_BYTES);
+  header.write(MAGIC[kind], "latin1");
+  header.writeUInt32LE(version, 8);
+  header.writeUInt32LE(crc32(header.subarray(0, 12)), 12);
+  return header;
+}
+
+/** False if the header is damaged. Throws if it is whole and names a format that this release predates. */
+export function checkFileHeader(kind: FileKind, bytes: Buffer, path: string): boolean {
+  if (bytes.length < FILE_HEADER_BYTES) return false;
+  const version = bytes.readUInt32LE(8);
+  if (!fileHeader(kind, version).equals(bytes.subarray(0, FILE_HEADER_BYTES))) return false;
+  if (version <= FORMAT_VERSION) return true;
+  throw new StoreRefusedError(
+    `${path} has store format ${version}, and this release of Holdfast reads up to format ${FORMAT_VERSION}. ` +
+      "Upgrade Holdfast, or give it another store directory.",
+  );
+}
+
+/**
+ * The salt is random for each use of a file. It marks where frames begin, so that a scan can pick up again
+ * after damage, and neither a frame from the file's last use nor one forged inside a payload can pass.
+ */
+export function frameHeader(salt: Buffer, body: readonly Buffer[]): Buffer {
+  const header = Buffer.allocUnsafe(FRAME_HEADER_BYTES);
+  salt.copy(header);
+  header.writeUInt32LE(byteLengthOf(body), SALT_BYTES);
+  let checksum = crc32(header.subarray(0, 12));
+  // zlib takes an empty buffer as a request for the initial value, which would discard the sum so far.
+  for (const part of body) if (part.length > 0) checksum = crc32(part, checksum);
+  header.writeUInt32LE(checksum, 12);
+  return header;
+}
+
+/** The body of the frame at `offset`, if it is whole. */
+export function readFrame(salt: Buffer, bytes: Buffer, offset: number): Buffer | undefined {
+  const start = offset + FRAME_HEADER_BYTES;
+  if (start > bytes.length) return undefined;
+  const end = start + bytes.readUInt32LE(offset + SALT_BYTES);
+  if (end > bytes.length) return undefined;
+  const body = bytes.subarray(start, end);
+  return frameHeader(salt, [body]).equals(bytes.subarray(offset, start)) ? body : undefined;
+}
+
+export interface Frame {
+  readonly offset: number;
+  readonly end: number;
+  readonly body: Buffer;
+}
+
+/** Every whole frame from `from` on, passing over whatever lies between them. */
+export function* scanFrames(salt: Buffer, bytes: Buffer, from = 0): Generator<Frame> {
+  for (let offset = bytes.indexOf(salt, from); offset >= 0;) {
+    const body = readFrame(salt, bytes, offset);
+    const end = body === undefined ? offset + 1 : offset + FRAME_HEADER_BYTES + body.length;
+    if (body !== undefined) yield { offset, end, body };
+    offset = bytes.indexOf(salt, end);
+  }
+}
+
+export function byteLengthOf(parts: readonly Buffer[]): number {
+  let length = 0;
+  for (const part of parts) length += part.length;
+  return length;
+}

@@ -1,0 +1,77 @@
+import { join } from "node:path";
+import { forEachLimited } from "../support/serial.js";
+import { AppendFile, type AppendFileKind } from "./append-file.js";
+import type { StoreContext } from "./context.js";
+import { SALT_BYTES } from "./format.js";
+
+/** The records that a checkpoint changes; undefined deletes one. */
+export type RecordChanges = Map<string, Buffer | undefined>;
+
+/** The files of one group. A file is removed only after a checkpoint that no longer names it. */
+export class GroupFiles {
+  readonly #inUse = new Set<AppendFile>();
+  #retired: AppendFile[] = [];
+
+  constructor(
+    readonly context: StoreContext,
+    private readonly group: number,
+  ) {}
+
+  create(kind: AppendFileKind): AppendFile {
+    return this.adopt(kind, this.context.platform.random.bytes(SALT_BYTES), 0);
+  }
+
+  /** Takes up a file that the last checkpoint names. */
+  adopt(kind: AppendFileKind, salt: Buffer, length: number): AppendFile {
+    const file = new AppendFile(this.context, this.group, kind, salt, length);
+    this.#inUse.add(file);
+    return file;
+  }
+
+  /** Only while a checkpoint is being prepared or frozen, so that the next one saved does not name it. */
+  retire(file: AppendFile): void {
+    this.#inUse.delete(file);
+    this.#retired.push(file);
+  }
+
+  names(): string[] {
+    return [...this.#inUse, ...this.#retired].map((file) => file.name);
+  }
+
+  sync(): Promise<void> {
+    const unsynced = [...this.#inUse].filter((file) => !file.synced);
+    return forEachLimited(unsynced, 2, (file) => file.sync());
+  }
+
+  /** Whether any file was removed. */
+  async removeRetired(): Promise<boolean> {
+    const retired = this.#retired.splice(0);
+    await forEachLimited(retired, 2, (file) => file.remove());
+    return retired.length > 0;
+  }
+
+  async removeAll(): Promise<void> {
+    for (const file of this.#inUse) this.retire(file);
+    await this.removeRetired();
+  }
+
+  close(): Promise<void> {
+    return forEachLimited([...this.#inUse, ...this.#retired], 2, (file) => file.close());
+  }
+}
+
+/**
+ * Removes what a crash left behind: files written after a group's last checkpoint, and those of a group whose
+ * deletion was committed. `isSettled` says whether the group is one of the two.
+ */
+export async function removeLeftovers(
+  context: StoreContext,
+  names: readonly string[],
+  isSettled: (group: number) => boolean,
+): Promise<void> {
+  for (const name of names) {
+    const group = /^(\d+)-[0-9a-f]{16}\.(?:segment|ids)$/.exec(name)?.[1];
+    if (group !== undefined && isSettled(Number(group)))
+      await context.platform.disk.remove(join(context.layout.streams, name));
+  }
+}

@@ -1,0 +1,174 @@
+import { join } from "node:path";
+import { Serial } from "../../support/serial.js";
+import { decodeJson, encodeJson } from "../../support/stored-json.js";
+import type { StoreContext } from "../context.js";
+import { writeWhole, zeroParts } from "../files.js";
+import { FILE_HEADER_BYTES, SALT_BYTES, fileHeader } from "../format.js";
+import { setAside } from "../layout.js";
+import { type Manifest, NODE } from "../manifest/manifest.js";
+
+const KEY = "journal";
+
+export interface JournalFile {
+  readonly id: number;
+  /** Written in full before the file is listed, so a shorter file has been damaged. */
+  readonly size: number;
+  /** In hexadecimal. New for each use of the file. */
+  readonly salt: string;
+}
+
+/** Where a batch begins. */
+export interface JournalPosition {
+  readonly file: number;
+  readonly offset: number;
+  readonly batch: number;
+}
+
+export interface FileListRecord {
+  /** In the order of writing: those in use, then spares. */
+  readonly files: readonly JournalFile[];
+  /** Checkpoints cover everything before it. */
+  readonly start: JournalPosition;
+  /** The server stopped with nothing after `start`, so the files could all be lost at no cost. */
+  readonly empty: boolean;
+}
+
+export function journalFileName(id: number): string {
+  return `${id.toString().padStart(6, "0")}.journal`;
+}
+
+/** Which journal files there are. The manifest lists a file before a batch goes into it. */
+export class JournalFileList {
+  #record: FileListRecord;
+  readonly #changes = new Serial();
+
+  constructor(
+    private readonly context: StoreContext,
+    private readonly manifest: Manifest,
+  ) {
+    const saved = manifest.records(NODE).get(KEY);
+    this.#record =
+      saved === undefined
+        ? { files: [], start: { file: 0, offset: 0, batch: 1 }, empty: true }
+        : decodeJson(saved);
+  }
+
+  get record(): FileListRecord {
+    return this.#record;
+  }
+
+  pathOf(file: JournalFile): string {
+    return join(this.context.layout.journal, journalFileName(file.id));
+  }
+
+  /** The files that follow this one. */
+  after(id: number): readonly JournalFile[] {
+    return this.#record.files.slice(this.#indexOf(id) + 1);
+  }
+
+  /** Writes a new file full of zeros, so that syncing a batch in it changes no metadata, and lists it. */
+  addSpare(): Promise<void> {
+    return this.#changes.run(async () => {
+      const { files } = this.#record;
+      const largest = Math.max(...files.map((file) => file.size));
+      const file = await this.#create(Math.min(this.context.tuning.journalFileBytes, 4 * largest));
+      await this.#save({ ...this.#record, files: [...files, file] });
+    });
+  }
+
+  /**
+   * Moves the start. Of the files that this frees, enough are reused to make `spares` after the one being
+   * written, and the rest are removed.
+   */
+  release(start: JournalPosition, writing: () => number, spares: number, empty: boolean): Promise<void> {
+    return this.#changes.run(async () => {
+      const { files } = this.#record;
+      const kept = files.slice(this.#indexOf(start.file));
+      const largest = Math.max(...files.map((file) => file.size));
+      const wanted = Math.max(0, spares - this.after(writing()).length);
+      const reused = files
+        .slice(0, this.#indexOf(start.file))
+        .filter((file) => file.size === largest || this.context.room.full)
+        .slice(0, wanted)
+        .map((file) => ({ ...file, salt: this.#newSalt() }));
+      await this.#save({ files: [...kept, ...reused], start, empty });
+      await this.#removeUnlisted();
+    });
+  }
+
+  /** Gives back the spares beyond the first. */
+  trim(writing: () => number): Promise<void> {
+    return this.#changes.run(async () => {
+      const files = this.#record.files.slice(0, this.#indexOf(writing()) + 2);
+      if (files.length === this.#record.files.length) return;
+      // Forgotten here before they are on disk, so that no batch goes into one of them in between.
+      this.#record = { ...this.#record, files };
+      await this.#save(this.#record);
+      await this.#removeUnlisted();
+    });
+  }
+
+  /** Says that batches may follow the start again. */
+  async reopen(): Promise<void> {
+    if (this.#record.empty) await this.#save({ ...this.#record, empty: false });
+    await this.#removeUnlisted();
+  }
+
+  /** Replaces every file with one new one, which `fill` may write to before the manifest names it. */
+  async restart(
+    batch: number,
+    damaged: readonly JournalFile[],
+    fill: (file: JournalFile) => Promise<void>,
+  ): Promise<void> {
+    const { layout, platform, tuning } = this.context;
+    const file = await this.#create(tuning.firstJournalFileBytes);
+    await fill(file);
+    await this.#save({
+      files: [file],
+      start: { file: file.id, offset: FILE_HEADER_BYTES, batch },
+      empty: false,
+    });
+    for (const { id, salt } of damaged) {
+      await setAside(platform.disk, layout, layout.journal, journalFileName(id), `${salt}.journal`);
+    }
+    await this.#removeUnlisted();
+  }
+
+  idle(): Promise<void> {
+    return this.#changes.idle();
+  }
+
+  #indexOf(id: number): number {
+    return this.#record.files.findIndex((file) => file.id === id);
+  }
+
+  #newSalt(): string {
+    return this.context.platform.random.bytes(SALT_BYTES).toString("hex");
+  }
+
+  async #create(size: number): Promise<JournalFile> {
+    const { disk } = this.context.platform;
+    const id = Math.max(0, ...this.#record.files.map((file) => file.id)) + 1;
+    const file = { id, size, salt: this.#newSalt() };
+    await writeWhole(disk, this.pathOf(file), [
+      fileHeader("journal"),
+      ...zeroParts(size - FILE_HEADER_BYTES),
+    ]);
+    await disk.syncFolder(this.context.layout.journal);
+    return file;
+  }
+
+  async #save(record: FileListRecord): Promise<void> {
+    await this.manifest.save([{ owner: NODE, key: KEY, value: encodeJson(record) }]);
+    this.#record = record;
+  }
+
+  async #removeUnlisted(): Promise<void> {
+    const { layout, platform } = this.context;
+    const listed = new Set(this.#record.files.map((file) => journalFileName(file.id)));
+    for (const name of await platform.disk.list(layout.journal)) {
+      if (/^\d+\.journal$/.test(name) && !listed.has(name))
+        await platform.disk.remove(join(layout.journal, name));
+    }
+  }
+}

@@ -1,0 +1,342 @@
+import type { Timer } from "../../platform/clock.js";
+import type { File } from "../../platform/disk.js";
+import { assert } from "../../support/assert.js";
+import type { StoreContext } from "../context.js";
+import { isShortage } from "../errors.js";
+import { FILE_HEADER_BYTES, byteLengthOf } from "../format.js";
+import {
+  BATCH_OVERHEAD_BYTES,
+  type Batch,
+  type GroupEntry,
+  type LogEntry,
+  directoryOf,
+  encodeBatch,
+} from "./batch.js";
+import type { JournalFile, JournalFileList, JournalPosition } from "./file-list.js";
+import type { JournalRecovery } from "./recovery.js";
+
+/** After this long with nothing to write, an empty batch vouches for the last one. */
+const VOUCH_DELAY_MS = 50;
+const SPARE_RETRY_MS = 250;
+const NOTHING = Buffer.alloc(0);
+
+/** A group, as its log sees it. */
+export interface LogWriter {
+  readonly id: number;
+  /** A batch is about to begin: append what has been gathered since the last one. */
+  collect(): void;
+  /** This entry, and all that the group appended before it, are synced. */
+  onSaved(index: number, term: number): void;
+}
+
+export interface Log {
+  /** Asks for a call of `collect`. */
+  wake(writer: LogWriter): void;
+  append(writer: LogWriter, entries: readonly LogEntry[]): void;
+}
+
+interface OpenFile {
+  readonly listed: JournalFile;
+  readonly salt: Buffer;
+  readonly handle: File;
+}
+
+interface Queued extends GroupEntry {
+  readonly writer: LogWriter;
+}
+
+/**
+ * The one log that every group on the node appends to. While one batch is being synced the next one fills, so
+ * the cost of a sync is shared by all who wait for it and nobody waits for a timer.
+ */
+export class Journal implements Log {
+  /** Called after each batch of entries, and when the journal is out of files. */
+  onGrowth: () => void = () => {};
+  /** Bytes written since the store was opened, those that recovery found included. */
+  writtenBytes = 0;
+  queuedBytes = 0;
+
+  #current: OpenFile | undefined;
+  #offset = 0;
+  #nextBatch = 1;
+  #unvouched: Buffer = NOTHING;
+  #queue: Queued[] = [];
+  #waking = new Set<LogWriter>();
+  #appended = 0;
+  #saved = 0;
+  #flushes: { readonly through: number; readonly resolve: () => void }[] = [];
+  #busy = true;
+  #step: Promise<void> = Promise.resolve();
+  #vouchTimer: Timer | undefined;
+  #spareTimer: Timer | undefined;
+  #addingSpare = false;
+  #outOfFiles = false;
+  #stopped = false;
+
+  constructor(
+    private readonly context: StoreContext,
+    readonly files: JournalFileList,
+  ) {}
+
+  /** Where the batch after the last synced one begins. */
+  get position(): JournalPosition {
+    return { file: this.#file.listed.id, offset: this.#offset, batch: this.#nextBatch };
+  }
+
+  /** Nothing can be written until a checkpoint frees a file or the disk has room. */
+  get outOfFiles(): boolean {
+    return this.#outOfFiles;
+  }
+
+  /** Whether nothing is waiting to be written. */
+  get drained(): boolean {
+    return this.#saved === this.#appended && this.#waking.size === 0;
+  }
+
+  /**
+   * Carries on where recovery ended. Damaged files are replaced, so by now checkpoints must cover all that
+   * they held, apart from `carried`.
+   */
+  async start(recovery: JournalRecovery, carried: readonly GroupEntry[]): Promise<void> {
+    const { files, start } = this.files.record;
+    const { last, damagedFiles } = recovery;
+    if (files.length === 0 || damagedFiles.length > 0) {
+      // Far enough on that no number is used twice, however many batches went missing.
+      this.#nextBatch = files.length === 0 ? 1 : (last?.batch.number ?? start.batch) + 2 ** 32;
+      await this.files.restart(this.#nextBatch, damagedFiles, async (file) => {
+        await this.#open(file, FILE_HEADER_BYTES);
+        if (carried.length > 0) await this.#write(this.#batchOf(carried));
+      });
+    } else {
+      const { file, offset, batch } = last?.position ?? start;
+      await this.#open(
+        files.find(({ id }) => id === file)!,
+        offset,
+      );
+      this.#nextBatch = batch;
+      this.writtenBytes = recovery.bytes;
+      await this.files.reopen();
+      // After a kill or a failed sync the last batch reads back whole and may yet not be on the disk.
+      if (last !== undefined) await this.#write(last.batch);
+      if (last?.batch.closesFile === true) await this.#openNext();
+    }
+    this.#busy = false;
+    this.#keepSpare();
+    this.#proceed();
+  }
+
+  wake(writer: LogWriter): void {
+    this.#waking.add(writer);
+    this.#proceed();
+  }
+
+  append(writer: LogWriter, entries: readonly LogEntry[]): void {
+    for (const entry of entries) {
+      this.#queue.push({ group: writer.id, entry, writer });
+      this.queuedBytes += entry.data.length;
+    }
+    this.#appended += entries.length;
+    this.#proceed();
+  }
+
+  /** Resolves once everything appended so far is synced, or the journal has stopped. */
+  flushed(): Promise<void> {
+    if (this.#saved === this.#appended || this.#stopped) return Promise.resolve();
+    return new Promise((resolve) => this.#flushes.push({ through: this.#appended, resolve }));
+  }
+
+  /** Frees the journal before `position`, keeping up to `spares` files for reuse. */
+  async release(position: JournalPosition, spares: number, empty = false): Promise<void> {
+    await this.files.release(position, () => this.#file.listed.id, spares, empty);
+    this.#onFilesChanged();
+  }
+
+  /** Gives back the files that only a burst needed. */
+  trim(): Promise<void> {
+    return this.files.trim(() => this.#file.listed.id);
+  }
+
+  /** Writes nothing more, and tells no group of a write that is under way. */
+  async stop(): Promise<void> {
+    this.#stopped = true;
+    this.#vouchTimer?.cancel();
+    this.#spareTimer?.cancel();
+    for (const { resolve } of this.#flushes.splice(0)) resolve();
+    await this.#step;
+  }
+
+  async close(): Promise<void> {
+    await this.stop();
+    await this.files.idle();
+    await this.#current?.handle.close();
+  }
+
+  get #file(): OpenFile {
+    assert(this.#current !== undefined, "the journal has been started");
+    return this.#current;
+  }
+
+  get #hasSpare(): boolean {
+    return this.files.after(this.#file.listed.id).length > 0;
+  }
+
+  #proceed(): void {
+    if (this.#busy || this.#stopped) return;
+    if (this.drained) {
+      if (this.#unvouched.length > 0) this.#vouchWhenQuiet(this.#nextBatch);
+      return;
+    }
+    this.#busy = true;
+    // Deferred, so that everything read from the network in this turn shares the batch.
+    this.context.platform.clock.defer(() => this.#run(() => this.#writeQueued()));
+  }
+
+  #run(step: () => Promise<void>): void {
+    if (this.#stopped) return;
+    this.#busy = true;
+    this.#step = step().then(() => {
+      this.#busy = this.#outOfFiles;
+      this.#proceed();
+    }, this.context.halt);
+  }
+
+  /** One timer serves a whole busy spell, rather than one being set and cancelled for each batch. */
+  #vouchWhenQuiet(batch: number): void {
+    this.#vouchTimer ??= this.context.platform.clock.after(VOUCH_DELAY_MS, () => {
+      this.#vouchTimer = undefined;
+      if (this.#busy) return;
+      if (this.#nextBatch === batch) this.#run(() => this.#vouch());
+      else this.#proceed();
+    });
+  }
+
+  async #vouch(): Promise<void> {
+    // Past a file's listed size a cut cannot be told from a torn write, so the witness goes in the next file.
+    if (this.#offset > this.#file.listed.size && this.#hasSpare) await this.#rotate();
+    await this.#write(this.#batchOf([]));
+  }
+
+  async #rotate(): Promise<void> {
+    await this.#write({ ...this.#batchOf([]), closesFile: true });
+    await this.#openNext();
+  }
+
+  async #writeQueued(): Promise<void> {
+    const waking = this.#waking;
+    this.#waking = new Set();
+    for (const writer of waking) writer.collect();
+    if (this.#queue.length === 0) return;
+
+    let count = this.#countThatFits();
+    if (count === 0) {
+      if (!this.#hasSpare) return this.#waitForFile();
+      await this.#rotate();
+      // An entry larger than a whole file makes the file grow.
+      count = Math.max(1, this.#countThatFits());
+    }
+    const entries = this.#queue.splice(0, count);
+    const batch = this.#batchOf(entries);
+    await this.#write(batch);
+    if (this.#stopped) return;
+
+    this.queuedBytes -= byteLengthOf(batch.data);
+    this.#saved += count;
+    const newest = new Map(entries.map(({ writer, entry }) => [writer, entry]));
+    for (const [writer, { index, term }] of newest) writer.onSaved(index, term);
+    while (this.#flushes.length > 0 && this.#flushes[0]!.through <= this.#saved)
+      this.#flushes.shift()!.resolve();
+    this.context.room.noteActivity();
+    this.onGrowth();
+  }
+
+  /** Leaves room for the two empty batches that may have to follow: one to vouch, one to close the file. */
+  #countThatFits(): number {
+    const listingBytesMax = 32;
+    let room = this.#file.listed.size - this.#offset - 3 * BATCH_OVERHEAD_BYTES - this.#unvouched.length;
+    let count = 0;
+    for (const { entry } of this.#queue) {
+      room -= entry.data.length + 2 * listingBytesMax;
+      if (room < 0) break;
+      count++;
+    }
+    return count;
+  }
+
+  #batchOf(entries: readonly GroupEntry[]): Batch {
+    return {
+      number: this.#nextBatch,
+      closesFile: false,
+      vouchesFor: this.#unvouched,
+      directory: directoryOf(entries),
+      data: entries.map(({ entry }) => entry.data),
+    };
+  }
+
+  async #write(batch: Batch): Promise<void> {
+    const { handle, salt } = this.#file;
+    const parts = encodeBatch(salt, batch);
+    await this.context.room.persist(() => handle.writeThrough(this.#offset, parts));
+    const length = byteLengthOf(parts);
+    this.writtenBytes += length;
+    // The position stays before a batch that closes its file until the next file is open, so that a release
+    // in between cannot move the start past the only sign that the journal goes on there.
+    if (batch.closesFile) return;
+    this.#offset += length;
+    this.#nextBatch++;
+    this.#unvouched = batch.directory;
+  }
+
+  async #openNext(): Promise<void> {
+    const [next] = this.files.after(this.#file.listed.id);
+    assert(next !== undefined, "a file is closed only once the next is listed");
+    const { handle } = this.#file;
+    const batch = this.#nextBatch + 1;
+    await this.#open(next, FILE_HEADER_BYTES, batch);
+    this.#unvouched = NOTHING;
+    await handle.close();
+    this.#keepSpare();
+  }
+
+  async #open(listed: JournalFile, offset: number, batch = this.#nextBatch): Promise<void> {
+    const { platform, room } = this.context;
+    const handle = await room.persist(() => platform.disk.open(this.files.pathOf(listed)));
+    this.#current = { listed, salt: Buffer.from(listed.salt, "hex"), handle };
+    this.#offset = offset;
+    this.#nextBatch = batch;
+  }
+
+  #waitForFile(): void {
+    this.#outOfFiles = true;
+    this.#keepSpare();
+    this.onGrowth();
+  }
+
+  #onFilesChanged(): void {
+    if (!this.#outOfFiles || !this.#hasSpare) return;
+    this.#outOfFiles = this.#busy = false;
+    this.#proceed();
+  }
+
+  #keepSpare(): void {
+    if (this.#addingSpare || this.#stopped || this.#hasSpare) return;
+    this.#addingSpare = true;
+    this.#addSpare().catch(this.context.halt);
+  }
+
+  async #addSpare(): Promise<void> {
+    const { platform, room } = this.context;
+    const tryAgain = (): void => {
+      this.#addingSpare = false;
+      this.#keepSpare();
+    };
+    try {
+      await this.files.addSpare();
+      this.#onFilesChanged();
+      tryAgain();
+    } catch (error) {
+      if (!isShortage(error)) throw error;
+      await room.noteShortage(error);
+      if (!this.#stopped) this.#spareTimer = platform.clock.after(SPARE_RETRY_MS, tryAgain);
+    }
+  }
+}

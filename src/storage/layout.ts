@@ -1,0 +1,66 @@
+import { join } from "node:path";
+import { type Disk, isMissing } from "../platform/disk.js";
+import { StoreRefusedError } from "./errors.js";
+
+/** Where a store keeps what. Every name is ours: nothing that a user chose becomes a path. */
+export class Layout {
+  readonly lock: string;
+  readonly ballast: string;
+  readonly manifests: readonly string[];
+  readonly journal: string;
+  readonly streams: string;
+  readonly damaged: string;
+
+  constructor(readonly root: string) {
+    this.lock = join(root, "lock");
+    this.ballast = join(root, "ballast");
+    this.manifests = [join(root, "manifest.1"), join(root, "manifest.2")];
+    this.journal = join(root, "journal");
+    this.streams = join(root, "streams");
+    this.damaged = join(root, "damaged");
+  }
+}
+
+export async function listOrEmpty(disk: Disk, folder: string): Promise<string[]> {
+  try {
+    return await disk.list(folder);
+  } catch (error) {
+    if (isMissing(error)) return [];
+    throw error;
+  }
+}
+
+/** Starting empty beside nats-server's data would look to its owner as though every stream had been lost. */
+export async function refuseForeignStore(disk: Disk, root: string): Promise<void> {
+  const names = await listOrEmpty(disk, root);
+  const accounts = names.includes("jetstream") ? join(root, "jetstream") : root;
+  for (const account of await disk.list(accounts).catch(() => [])) {
+    // Most of these names are not folders, and a failure to list one only means that it is no account's.
+    const inside: string[] = await disk.list(join(accounts, account)).catch(() => []);
+    if (!inside.includes("streams")) continue;
+    for (const stream of await disk.list(join(accounts, account, "streams")).catch(() => [])) {
+      const files: string[] = await disk.list(join(accounts, account, "streams", stream)).catch(() => []);
+      if (!files.includes("meta.inf")) continue;
+      throw new StoreRefusedError(
+        `${root} holds nats-server's data, which Holdfast cannot read and has not changed. ` +
+          "Give Holdfast an empty store directory, and copy the messages over from a running nats-server.",
+      );
+    }
+  }
+}
+
+/** Moves a damaged file to where an operator can examine it. Nothing there is ever read or removed. */
+export async function setAside(
+  disk: Disk,
+  layout: Layout,
+  folder: string,
+  name: string,
+  as: string,
+): Promise<void> {
+  await disk.createFolder(layout.damaged);
+  try {
+    await disk.rename(join(folder, name), join(layout.damaged, as));
+  } catch (error) {
+    if (!isMissing(error)) throw error;
+  }
+}

@@ -1,0 +1,145 @@
+import { Serial, forEachLimited } from "../../support/serial.js";
+import type { StoreContext } from "../context.js";
+import { StoreRefusedError } from "../errors.js";
+import { readWholeOrEmpty } from "../files.js";
+import { checkFileHeader } from "../format.js";
+import { listOrEmpty } from "../layout.js";
+import { ManifestCopy } from "./copy.js";
+import { type Change, type ManifestFrame, changesOf, encodeFrame, mergeCopies, readCopy } from "./frames.js";
+
+/** The owner of records that belong to no group. */
+export const NODE = 0;
+
+const NO_RECORDS: ReadonlyMap<string, Buffer> = new Map();
+
+/**
+ * Everything small and vital: votes, checkpoints, ceilings, and the list of files that should exist. It is a
+ * map from an owner and a key to bytes, kept as a log of changes in two files, either of which is enough.
+ */
+export class Manifest {
+  readonly #records = new Map<number, Map<string, Buffer>>();
+  readonly #writes = new Serial();
+  readonly #copies: ManifestCopy[] = [];
+  #recordBytes = 0;
+  #serial = 0;
+  #unsaved: Change[] = [];
+  #nextSave: Promise<void> | undefined;
+  #failure: { readonly cause: unknown } | undefined;
+
+  private constructor(private readonly context: StoreContext) {}
+
+  static async open(context: StoreContext): Promise<Manifest> {
+    const manifest = new Manifest(context);
+    try {
+      await manifest.#recover();
+      return manifest;
+    } catch (error) {
+      await manifest.close();
+      throw error;
+    }
+  }
+
+  /** As last saved. */
+  records(owner: number): ReadonlyMap<string, Buffer> {
+    return this.#records.get(owner) ?? NO_RECORDS;
+  }
+
+  owners(): number[] {
+    return [...this.#records.keys()];
+  }
+
+  /** Stores the changes, all or none, in both files. Saves asked for meanwhile share the next sync. */
+  save(changes: Iterable<Change>): Promise<void> {
+    for (const change of changes) this.#unsaved.push(change);
+    return (this.#nextSave ??= this.#writes.run(async () => {
+      this.#nextSave = undefined;
+      if (this.#failure !== undefined) throw this.#failure.cause;
+      try {
+        await this.#write(this.#unsaved.splice(0));
+      } catch (cause) {
+        this.#failure = { cause };
+        throw cause;
+      }
+    }));
+  }
+
+  async close(): Promise<void> {
+    await this.#writes.idle();
+    for (const copy of this.#copies.splice(0)) await copy.close();
+  }
+
+  async #write(changes: readonly Change[]): Promise<void> {
+    const frame = encodeFrame(++this.#serial, false, changes);
+    await forEachLimited(this.#copies, 2, (copy) => copy.append([frame]));
+    this.#apply(frame);
+
+    const lengthMax = 2 * this.#recordBytes + this.context.tuning.manifestGarbageBytes;
+    if (this.#copies.every((copy) => copy.length <= lengthMax)) return;
+    const snapshot = encodeFrame(this.#serial, true, this.#everything());
+    for (const [index, copy] of this.#copies.entries()) this.#copies[index] = await copy.compacted(snapshot);
+  }
+
+  *#everything(): Generator<Change> {
+    for (const [owner, records] of this.#records)
+      for (const [key, value] of records) yield { owner, key, value };
+  }
+
+  #apply(frame: ManifestFrame): void {
+    this.#serial = frame.serial;
+    for (const { owner, key, value } of changesOf(frame)) {
+      const records = this.#records.get(owner) ?? new Map<string, Buffer>();
+      for (const old of key === undefined ? [...records.keys()] : [key]) {
+        const oldValue = records.get(old);
+        if (oldValue !== undefined) this.#recordBytes -= old.length + oldValue.length;
+        records.delete(old);
+      }
+      if (key !== undefined && value !== undefined) {
+        // A copy of its own, since a view or a pooled buffer would keep far more alive.
+        records.set(key, Buffer.allocUnsafeSlow(value.length).fill(value.length > 0 ? value : 0));
+        this.#recordBytes += key.length + value.length;
+      }
+      if (records.size > 0) this.#records.set(owner, records);
+      else this.#records.delete(owner);
+    }
+  }
+
+  async #recover(): Promise<void> {
+    const { context } = this;
+    const { layout, logger, platform } = context;
+    const copies = [];
+    for (const path of layout.manifests) {
+      const bytes = await readWholeOrEmpty(platform.disk, path);
+      const headerIsWhole = checkFileHeader("manifest", bytes, path);
+      const { frames, last } = readCopy(bytes);
+      copies.push({ path, frames, last: headerIsWhole ? last : undefined });
+    }
+    const history = mergeCopies(copies) ?? (await this.#emptyHistory());
+    for (const frame of history) this.#apply(frame);
+
+    for (const { path, last } of copies) {
+      // One save behind is what a power cut between the two writes leaves.
+      if (this.#serial > 0 && (last === undefined || last.frame.serial < this.#serial - 1)) {
+        logger.warn(`${path} was damaged or missing, and is restored from its twin. Nothing was lost`);
+      }
+      const opening =
+        last === undefined
+          ? ManifestCopy.replace(context, path, history)
+          : ManifestCopy.resume(context, path, last, history);
+      this.#copies.push(await opening);
+    }
+    // The process before this one may have died between a rename and its sync.
+    await platform.disk.syncFolder(layout.root);
+  }
+
+  async #emptyHistory(): Promise<ManifestFrame[]> {
+    const { layout, platform } = this.context;
+    for (const folder of [layout.journal, layout.streams]) {
+      if ((await listOrEmpty(platform.disk, folder)).length === 0) continue;
+      throw new StoreRefusedError(
+        `${layout.root} holds files, but no manifest that can be read: manifest.1 and manifest.2 are both ` +
+          "damaged or missing. Restore the directory from a backup, or give Holdfast an empty one.",
+      );
+    }
+    return [encodeFrame(0, true, [])];
+  }
+}

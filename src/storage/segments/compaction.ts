@@ -1,0 +1,68 @@
+import type { StoreTuning } from "../tuning.js";
+import type { Block } from "./block.js";
+import type { LiveMessages } from "./live-messages.js";
+import { forEachRecord } from "./record.js";
+import type { Segment } from "./segment.js";
+import { Tail } from "./tail.js";
+
+/** Bounds the time that one compaction holds up a checkpoint. */
+const SOURCES_MAX = 8;
+const BLOCKS_PER_READ = 32;
+
+export function deservesCompaction(segment: Segment, tuning: StoreTuning): boolean {
+  const { file, liveBytes } = segment;
+  return file.damaged || (segment.thin && file.length - liveBytes >= tuning.reclaimBytesMin);
+}
+
+/**
+ * Neighbouring segments to rewrite as one, of at most `bytesMax`. Small neighbours join in, so that a stream
+ * of scattered survivors does not end as a file for each.
+ */
+export function chooseRun(segments: readonly Segment[], tuning: StoreTuning, bytesMax: number): Segment[] {
+  const at = segments.findIndex(
+    (segment) =>
+      segment.liveBytes > 0 && segment.liveBytes <= bytesMax && deservesCompaction(segment, tuning),
+  );
+  if (at < 0) return [];
+  let [start, end, bytes] = [at, at + 1, segments[at]!.liveBytes];
+  const joins = (neighbour: Segment | undefined): boolean => {
+    if (neighbour === undefined || end - start === SOURCES_MAX) return false;
+    const isSmall = neighbour.file.length * 4 < tuning.segmentBytes;
+    if (!(neighbour.thin || isSmall) || bytes + neighbour.liveBytes > Math.min(bytesMax, tuning.segmentBytes))
+      return false;
+    bytes += neighbour.liveBytes;
+    return true;
+  };
+  while (joins(segments[start - 1])) start--;
+  while (joins(segments[end])) end++;
+  return segments.slice(start, end);
+}
+
+/** The run's live messages in new blocks, read a slice at a time. Undefined if some cannot be read. */
+export async function gatherLive(
+  run: readonly Segment[],
+  live: LiveMessages,
+  tuning: StoreTuning,
+  read: (segment: Segment, blocks: readonly Block[]) => Promise<(Buffer | undefined)[]>,
+): Promise<Buffer[] | undefined> {
+  const gathered = new Tail(live, tuning.blockBytes);
+  for (const segment of run) {
+    for (let from = 0; from < segment.blocks.length; from += BLOCKS_PER_READ) {
+      const blocks = segment.blocks
+        .slice(from, from + BLOCKS_PER_READ)
+        .filter((block) => block.liveBytes > 0);
+      for (const records of await read(segment, blocks)) {
+        if (records === undefined) return undefined;
+        forEachRecord(records, (row) => live.has(row.sequence) && gathered.append(row));
+      }
+    }
+  }
+  return gathered.take().map((block) => block.records!);
+}
+
+/** Counts again what is live, since messages went on being removed while the run was read. */
+export function blocksOf(gathered: readonly Buffer[], live: LiveMessages, tuning: StoreTuning): Block[] {
+  const tail = new Tail(live, tuning.blockBytes);
+  for (const records of gathered) forEachRecord(records, (row) => live.has(row.sequence) && tail.append(row));
+  return tail.take();
+}

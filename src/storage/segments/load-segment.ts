@@ -1,0 +1,76 @@
+import { type Range, appendRange } from "../../support/ranges.js";
+import { readFrame, scanFrames } from "../format.js";
+import { Block } from "./block.js";
+import type { LiveMessages } from "./live-messages.js";
+import { type Row, forEachRecord } from "./record.js";
+import { BLOCK_FRAME, decodeIndex } from "./segment-index.js";
+import type { Segment, SegmentRecord } from "./segment.js";
+
+type Visit = (row: Row, block: Block) => void;
+
+/** Adds the segment's messages to the index. Gives those that the checkpoint names and the file has lost. */
+export async function loadSegment(
+  segment: Segment,
+  record: SegmentRecord,
+  live: LiveMessages,
+): Promise<Range[]> {
+  const lost: Range[] = [];
+  const expected = record.live.values();
+  let range = expected.next().value;
+  let next = range?.[0] ?? Infinity;
+
+  const passTo = (sequence: number): void => {
+    while (range !== undefined && next < sequence) {
+      if (next <= range[1]) appendRange(lost, next, Math.min(range[1], sequence - 1));
+      if (sequence <= range[1]) next = sequence;
+      else {
+        range = expected.next().value;
+        next = range?.[0] ?? Infinity;
+      }
+    }
+  };
+  const visit: Visit = (row, block) => {
+    passTo(row.sequence);
+    if (row.sequence !== next || next > range![1]) return;
+    next++;
+    live.add(row);
+    block.liveBytes += row.recordBytes;
+    segment.liveBytes += row.recordBytes;
+  };
+
+  segment.file.damaged = record.damaged;
+  await segment.file.verify();
+  if (segment.file.damaged || !(await readIndex(segment, record, visit))) await readBlocks(segment, visit);
+  passTo(Infinity);
+  return lost;
+}
+
+async function readIndex(segment: Segment, record: SegmentRecord, visit: Visit): Promise<boolean> {
+  const { file, blocks } = segment;
+  const bodies = (await file.read(record.index)).map((bytes) => readFrame(file.salt, bytes, 0));
+  if (!bodies.every((body) => body !== undefined)) return false;
+  for (const [part, body] of bodies.entries()) {
+    const firstBlock = blocks.length;
+    decodeIndex(body, blocks, visit);
+    const blockBytes = blocks.slice(firstBlock).reduce((sum, block) => sum + block.extent!.length, 0);
+    segment.index.push({ ...record.index[part]!, firstBlock, blockBytes });
+  }
+  return true;
+}
+
+/** Without its index, every block that is whole still says what it holds. */
+async function readBlocks(segment: Segment, visit: Visit): Promise<void> {
+  const { file, blocks } = segment;
+  file.damaged = segment.changed = true;
+  const [bytes] = await file.read([{ position: 0, length: file.length }]);
+  for (const { offset, end, body } of scanFrames(file.salt, bytes!)) {
+    if (body[0] !== BLOCK_FRAME) continue;
+    const block = new Block(body.readDoubleLE(1), 0);
+    block.extent = { position: offset, length: end - offset };
+    blocks.push(block);
+    forEachRecord(body.subarray(1), (row) => {
+      block.last = row.sequence;
+      visit(row, block);
+    });
+  }
+}

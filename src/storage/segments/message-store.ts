@@ -1,0 +1,254 @@
+import { assert } from "../../support/assert.js";
+import { type Range, appendRange } from "../../support/ranges.js";
+import type { AppendFile } from "../append-file.js";
+import type { GroupFiles, RecordChanges } from "../group-files.js";
+import type { StoreTuning } from "../tuning.js";
+import { type Block, type BlockCache, covering } from "./block.js";
+import { blocksOf, chooseRun, deservesCompaction, gatherLive } from "./compaction.js";
+import type { LiveMessages } from "./live-messages.js";
+import { loadSegment } from "./load-segment.js";
+import { Row } from "./record.js";
+import { SEGMENT_KEY_PREFIX, Segment, decodeSegmentRecord } from "./segment.js";
+import type { StoredMessage } from "./stored-message.js";
+import { Tail } from "./tail.js";
+
+const COMPACTIONS_PER_CHECKPOINT = 4;
+
+/** Where messages' bytes are put. None of these does any I/O, so a state machine may make them. */
+export interface Payloads {
+  append(row: Row): void;
+  remove(sequence: number, recordBytes: number): void;
+  removeAll(): void;
+}
+
+interface Place {
+  readonly block: Block;
+  /** Undefined while the block is in the tail. */
+  readonly segment: Segment | undefined;
+}
+
+/**
+ * The bytes of a stream's messages: the newest in memory, the rest in segment files. How they are laid out is
+ * each replica's own affair. Without `files` they all stay in memory.
+ */
+export class MessageStore implements Payloads {
+  /** Messages that exist were found unreadable. */
+  onDamage: (range: Range, path: string) => void = () => {};
+  /** A checkpoint would give back enough disk space to be worth it. */
+  hasGarbage = false;
+
+  #segments: Segment[] = [];
+  /** Replaced by a compaction, or wholly unreadable. The next checkpoint drops them. */
+  readonly #obsolete: Segment[] = [];
+  readonly #tail: Tail;
+  readonly #row = new Row();
+  #recent: Place | undefined;
+  #owedBytes = 0;
+  #emptied: Block[] = [];
+
+  constructor(
+    private readonly live: LiveMessages,
+    private readonly files: GroupFiles | undefined,
+    private readonly cache: BlockCache,
+    private readonly tuning: StoreTuning,
+  ) {
+    this.#tail = new Tail(live, tuning.blockBytes);
+  }
+
+  /** Fills the index from a checkpoint's segments. Gives the messages that they have lost, and the damaged files. */
+  async load(records: ReadonlyMap<string, Buffer>): Promise<{ lost: Range[]; damaged: string[] }> {
+    const saved = [...records]
+      .filter(([key]) => key.startsWith(SEGMENT_KEY_PREFIX))
+      .map(([key, value]) => ({
+        salt: key.slice(SEGMENT_KEY_PREFIX.length),
+        record: decodeSegmentRecord(value),
+      }))
+      .sort((a, b) => (a.record.live[0]?.[0] ?? 0) - (b.record.live[0]?.[0] ?? 0));
+    const lost: Range[] = [];
+    const damaged: string[] = [];
+    for (const { salt, record } of saved) {
+      const segment = new Segment(this.files!.adopt("segment", Buffer.from(salt, "hex"), record.length));
+      for (const [first, last] of await loadSegment(segment, record, this.live))
+        appendRange(lost, first, last);
+      if (segment.file.damaged) damaged.push(segment.file.path);
+      if (segment.blocks.length > 0) this.#segments.push(segment);
+      else this.#obsolete.push(segment);
+      this.#noteGarbage(segment);
+    }
+    return { lost, damaged };
+  }
+
+  append(row: Row): void {
+    this.#tail.append(row);
+  }
+
+  remove(sequence: number, recordBytes: number): void {
+    const place = this.#locate(sequence);
+    assert(place !== undefined, "every message is in a block");
+    const { block, segment } = place;
+    if (segment === undefined) return this.#tail.release(block, recordBytes);
+    block.liveBytes -= recordBytes;
+    segment.liveBytes -= recordBytes;
+    segment.changed = true;
+    if (block.liveBytes === 0) this.#emptied.push(block);
+    if (!this.hasGarbage) this.#noteGarbage(segment);
+  }
+
+  removeAll(): void {
+    this.#tail.releaseAll();
+    for (const segment of this.#segments) {
+      for (const block of segment.blocks) {
+        block.liveBytes = 0;
+        this.#emptied.push(block);
+      }
+      segment.liveBytes = 0;
+      this.#noteGarbage(segment);
+    }
+  }
+
+  /** Messages that were removed can be read until this is called, which is after each log entry. */
+  settle(): void {
+    this.#tail.reclaim();
+    if (this.#emptied.length > 0) for (const block of this.#emptied.splice(0)) this.cache.drop(block);
+    if (this.files === undefined) return;
+    if (this.#tail.liveBytes >= this.tuning.unwrittenBytes) this.#flush()?.writeBehind();
+    this.#owe(this.#tail.liveBytes);
+  }
+
+  /** Each sequence must be of a message that exists, or 0. The answer is immediate unless the disk is needed. */
+  read(sequences: readonly number[]): (StoredMessage | undefined)[] | Promise<(StoredMessage | undefined)[]> {
+    const messages: (StoredMessage | undefined)[] = [];
+    const cold = new Map<Segment, Map<Block, number[]>>();
+    let place: Place | undefined;
+    let records: Buffer | undefined;
+    for (const sequence of sequences) {
+      if (place === undefined || sequence < place.block.first || sequence > place.block.last) {
+        place = this.#locate(sequence);
+        records = place === undefined ? undefined : this.#tail.recordsOf(place.block);
+      }
+      if (place?.segment !== undefined && records === undefined) {
+        const blocks = cold.get(place.segment) ?? new Map<Block, number[]>();
+        const slots = blocks.get(place.block) ?? [];
+        cold.set(place.segment, blocks.set(place.block, slots));
+        slots.push(messages.length);
+      }
+      messages.push(records === undefined ? undefined : place?.block.find(records, sequence, this.#row));
+    }
+    if (cold.size === 0) return messages;
+
+    const reads = [...cold].map(async ([segment, blocks]) => {
+      for (const [block, loaded] of await this.#readCold(segment, [...blocks.keys()])) {
+        if (loaded === undefined) continue;
+        this.cache.add(block, loaded);
+        for (const slot of blocks.get(block)!)
+          messages[slot] = block.find(loaded, sequences[slot]!, this.#row);
+      }
+    });
+    return Promise.all(reads).then(() => messages);
+  }
+
+  /** Rewrites thin and damaged segments. The old files go with the next checkpoint. */
+  async compact(): Promise<void> {
+    for (let round = 0; round < COMPACTIONS_PER_CHECKPOINT && this.files !== undefined; round++) {
+      // The margin may be used, since a compaction gives back more than it takes.
+      const roomBytes = this.files.context.room.spareBytes + this.tuning.marginBytes / 2;
+      const run = chooseRun(this.#segments, this.tuning, roomBytes / 2);
+      if (run.length === 0) return;
+      const end = run.at(-1)!.last;
+      const gathered = await gatherLive(run, this.live, this.tuning, async (segment, blocks) => {
+        const held = blocks.map((block) => block.records);
+        const loaded = await this.#readCold(
+          segment,
+          blocks.filter((block) => block.records === undefined),
+        );
+        return blocks.map((block, index) => held[index] ?? loaded.get(block));
+      });
+      // The newest segment may have grown meanwhile, and damage has first to be recorded as a loss.
+      if (gathered === undefined || run.at(-1)!.last !== end) return;
+      this.#replace(run, blocksOf(gathered, this.live, this.tuning));
+    }
+  }
+
+  /** Gives every message a place in a file, and describes the segments that have changed. */
+  freeze(changes: RecordChanges): void {
+    this.#flush();
+    this.#owe(0);
+    const emptied = this.#segments.filter((segment) => segment.liveBytes === 0);
+    this.#segments = this.#segments.filter((segment) => segment.liveBytes > 0);
+    for (const segment of [...emptied, ...this.#obsolete.splice(0)]) {
+      changes.set(segment.key, undefined);
+      this.files!.retire(segment.file);
+    }
+    this.hasGarbage = false;
+    for (const segment of this.#segments) {
+      if (segment.changed) changes.set(segment.key, segment.encodeRecord(this.live));
+      segment.changed = false;
+      this.hasGarbage ||= deservesCompaction(segment, this.tuning);
+    }
+  }
+
+  close(): void {
+    this.#owe(0);
+    for (const segment of this.#segments) for (const block of segment.blocks) this.cache.drop(block);
+  }
+
+  #locate(sequence: number): Place | undefined {
+    const recent = this.#recent;
+    if (recent !== undefined && sequence >= recent.block.first && sequence <= recent.block.last)
+      return recent;
+    const segment = covering(this.#segments, sequence);
+    const block = segment === undefined ? this.#tail.find(sequence) : covering(segment.blocks, sequence);
+    return block === undefined ? undefined : (this.#recent = { block, segment });
+  }
+
+  #noteGarbage(segment: Segment): void {
+    // On a full disk even a small file is worth having back.
+    const isWanted = segment.liveBytes === 0 && this.files?.context.room.full === true;
+    this.hasGarbage ||= isWanted || deservesCompaction(segment, this.tuning);
+  }
+
+  #owe(bytes: number): void {
+    if (this.files !== undefined) this.files.context.room.owedBytes += bytes - this.#owedBytes;
+    this.#owedBytes = bytes;
+  }
+
+  #flush(): AppendFile | undefined {
+    this.#recent = undefined;
+    const blocks = this.#tail.take();
+    if (blocks.length === 0) return undefined;
+    let segment = this.#segments.at(-1);
+    const isSealed = (last: Segment): boolean =>
+      last.file.length >= this.tuning.segmentBytes || deservesCompaction(last, this.tuning);
+    if (segment === undefined || isSealed(segment)) this.#segments.push((segment = this.#newSegment()));
+    segment.append(blocks, this.live, this.cache, this.tuning);
+    return segment.file;
+  }
+
+  #newSegment(): Segment {
+    assert(this.files !== undefined, "a memory stream has no segments");
+    return new Segment(this.files.create("segment"));
+  }
+
+  #replace(run: readonly Segment[], blocks: readonly Block[]): void {
+    const replacement = blocks.length === 0 ? [] : [this.#newSegment()];
+    replacement[0]?.append(blocks, this.live, this.cache, this.tuning);
+    this.#segments.splice(this.#segments.indexOf(run[0]!), run.length, ...replacement);
+    this.#obsolete.push(...run);
+    this.#recent = undefined;
+    for (const block of run.flatMap((segment) => segment.blocks)) {
+      block.liveBytes = 0;
+      this.cache.drop(block);
+    }
+  }
+
+  async #readCold(segment: Segment, blocks: readonly Block[]): Promise<Map<Block, Buffer | undefined>> {
+    if (blocks.length === 0) return new Map();
+    const loaded = await segment.read(blocks);
+    for (const [block, records] of loaded) {
+      if (records !== undefined || block.liveBytes === 0) continue;
+      segment.file.damaged = segment.changed = this.hasGarbage = true;
+      this.onDamage([block.first, block.last], segment.file.path);
+    }
+    return loaded;
+  }
+}

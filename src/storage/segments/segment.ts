@@ -1,0 +1,121 @@
+import { ByteReader, ByteWriter } from "../../support/bytes.js";
+import { type Range, readRanges, writeRanges } from "../../support/ranges.js";
+import type { AppendFile, Extent } from "../append-file.js";
+import { readFrame } from "../format.js";
+import type { StoreTuning } from "../tuning.js";
+import type { Block, BlockCache } from "./block.js";
+import type { LiveMessages } from "./live-messages.js";
+import { BLOCK_FRAME, encodeIndex } from "./segment-index.js";
+
+export const SEGMENT_KEY_PREFIX = "segment/";
+
+const BLOCK_TAG = Buffer.from([BLOCK_FRAME]);
+
+/** An index frame, and the blocks it covers. */
+export interface IndexPart extends Extent {
+  readonly firstBlock: number;
+  readonly blockBytes: number;
+}
+
+/** What a checkpoint holds for a segment. */
+export interface SegmentRecord {
+  readonly length: number;
+  readonly damaged: boolean;
+  readonly index: readonly Extent[];
+  readonly live: readonly Range[];
+}
+
+/** A file of blocks with ascending sequences, and the index frames that describe them. */
+export class Segment {
+  readonly blocks: Block[] = [];
+  readonly index: IndexPart[] = [];
+  liveBytes = 0;
+  /** Since the last checkpoint was frozen. */
+  changed = false;
+
+  constructor(readonly file: AppendFile) {}
+
+  get key(): string {
+    return SEGMENT_KEY_PREFIX + this.file.salt.toString("hex");
+  }
+
+  get first(): number {
+    return this.blocks[0]!.first;
+  }
+
+  get last(): number {
+    return this.blocks.at(-1)!.last;
+  }
+
+  /** Whether rewriting it would give back at least twice what it would write. */
+  get thin(): boolean {
+    return this.liveBytes * 3 < this.file.length;
+  }
+
+  /** Takes blocks that are in memory. They stay there at least until they are written. */
+  append(blocks: readonly Block[], live: LiveMessages, cache: BlockCache, tuning: StoreTuning): void {
+    const start = this.file.length;
+    let firstBlock = this.blocks.length;
+    for (const block of blocks) {
+      const records = block.records!;
+      block.extent = this.file.append([BLOCK_TAG, records], () => cache.add(block, records));
+      this.blocks.push(block);
+      this.liveBytes += block.liveBytes;
+    }
+
+    // A slow stream adds a little at every checkpoint. Covering small parts again with the new one keeps
+    // their number, and so the reads at a start, logarithmic.
+    let blockBytes = this.file.length - start;
+    for (let part = this.index.at(-1); part !== undefined; part = this.index.at(-1)) {
+      if (part.blockBytes > 2 * blockBytes || part.blockBytes + blockBytes > tuning.unwrittenBytes) break;
+      firstBlock = part.firstBlock;
+      blockBytes += part.blockBytes;
+      this.index.pop();
+    }
+    const extent = this.file.append([encodeIndex(this.blocks.slice(firstBlock), live)]);
+    this.index.push({ ...extent, firstBlock, blockBytes });
+    this.changed = true;
+  }
+
+  /** The records of each block, from the disk; undefined where they are damaged. Neighbours share a read. */
+  async read(blocks: readonly Block[]): Promise<Map<Block, Buffer | undefined>> {
+    const runs: { position: number; length: number; blocks: Block[] }[] = [];
+    for (const block of blocks.toSorted((a, b) => a.first - b.first)) {
+      const { position, length } = block.extent!;
+      const run = runs.at(-1);
+      if (run !== undefined && run.position + run.length === position) {
+        run.length += length;
+        run.blocks.push(block);
+      } else runs.push({ position, length, blocks: [block] });
+    }
+
+    const contents = await this.file.read(runs);
+    const records = new Map<Block, Buffer | undefined>();
+    for (const [index, run] of runs.entries()) {
+      for (const block of run.blocks) {
+        const body = readFrame(this.file.salt, contents[index]!, block.extent!.position - run.position);
+        records.set(block, body?.subarray(BLOCK_TAG.length));
+      }
+    }
+    return records;
+  }
+
+  encodeRecord(live: LiveMessages): Buffer {
+    const writer = new ByteWriter().count(this.file.length).byte(Number(this.file.damaged));
+    writer.count(this.index.length);
+    for (const { position, length } of this.index) writer.count(position).count(length);
+    writeRanges(writer, live.rangesIn(this.first, this.last));
+    return writer.view();
+  }
+}
+
+export function decodeSegmentRecord(bytes: Buffer): SegmentRecord {
+  const reader = new ByteReader(bytes);
+  const length = reader.count();
+  const damaged = reader.byte() === 1;
+  const index = Array.from({ length: reader.count() }, () => ({
+    position: reader.count(),
+    length: reader.count(),
+  }));
+  return { length, damaged, index, live: readRanges(reader) };
+}

@@ -1,0 +1,96 @@
+import { ByteWriter } from "../../support/bytes.js";
+import { Block, covering } from "./block.js";
+import type { LiveMessages } from "./live-messages.js";
+import type { Row } from "./record.js";
+
+/** A quiet stream's block starts this small, and doubles. */
+const FIRST_CAPACITY_BYTES = 256;
+
+/** Blocks that are only in memory: a stream's newest, or all that a memory stream has. */
+export class Tail {
+  liveBytes = 0;
+
+  #blocks: Block[] = [];
+  #open: { readonly block: Block; readonly writer: ByteWriter } | undefined;
+  #emptied = 0;
+  readonly #thinned = new Set<Block>();
+
+  constructor(
+    private readonly live: LiveMessages,
+    private readonly blockBytes: number,
+  ) {}
+
+  append(row: Row): void {
+    const { recordBytes } = row;
+    let open = this.#open;
+    if (open === undefined || open.writer.length + recordBytes > this.blockBytes) {
+      // Large messages are usually all of a size, and this many of them fill the buffer exactly.
+      const fullCapacity = recordBytes * Math.max(1, Math.floor(this.blockBytes / recordBytes));
+      const capacity = recordBytes * 8 > this.blockBytes ? fullCapacity : this.blockBytes;
+      const writer = new ByteWriter(
+        open === undefined ? Math.max(recordBytes, FIRST_CAPACITY_BYTES) : capacity,
+      );
+      this.#close();
+      open = this.#open = { block: new Block(row.sequence, row.sequence), writer };
+      this.#blocks.push(open.block);
+    }
+    row.writeRecord(open.writer);
+    open.block.last = row.sequence;
+    open.block.liveBytes += recordBytes;
+    this.liveBytes += recordBytes;
+  }
+
+  find(sequence: number): Block | undefined {
+    return covering(this.#blocks, sequence);
+  }
+
+  recordsOf(block: Block): Buffer | undefined {
+    return block === this.#open?.block ? this.#open.writer.view() : block.records;
+  }
+
+  /** A message of the block is gone. Its bytes stay readable until `reclaim`. */
+  release(block: Block, recordBytes: number): void {
+    block.liveBytes -= recordBytes;
+    this.liveBytes -= recordBytes;
+    this.#noteIfThin(block);
+  }
+
+  releaseAll(): void {
+    for (const block of this.#blocks) if (block.liveBytes > 0) this.release(block, block.liveBytes);
+  }
+
+  reclaim(): void {
+    if (this.#open?.block.liveBytes === 0) this.#close();
+    for (const block of this.#thinned) {
+      if (block.liveBytes > 0) block.shrink(block.records!, this.live);
+      else {
+        block.records = undefined;
+        this.#emptied++;
+      }
+    }
+    this.#thinned.clear();
+    if (this.#emptied * 2 <= this.#blocks.length) return;
+    this.#blocks = this.#blocks.filter((block) => block.liveBytes > 0);
+    this.#emptied = 0;
+  }
+
+  /** Hands over every block that still holds a message. */
+  take(): Block[] {
+    this.#close();
+    this.reclaim();
+    this.liveBytes = this.#emptied = 0;
+    return this.#blocks.splice(0).filter((block) => block.liveBytes > 0);
+  }
+
+  #close(): void {
+    if (this.#open === undefined) return;
+    const { block, writer } = this.#open;
+    this.#open = undefined;
+    block.records = writer.view();
+    this.#noteIfThin(block);
+  }
+
+  #noteIfThin(block: Block): void {
+    if (block.records !== undefined && block.liveBytes * 3 < block.records.length) this.#thinned.add(block);
+  }
+}

@@ -1,0 +1,54 @@
+import { abandon, releaseMessage } from "../retention.js";
+import type { MachineState } from "../state.js";
+import type { Ack } from "../stream.js";
+import type { ConsumerState } from "./consumer-state.js";
+import { DUE, EXHAUSTED, LEASED, NONE, SETTLED } from "./pending.js";
+
+export function acknowledge(state: MachineState, consumer: ConsumerState, ack: Ack): void {
+  const { pending } = consumer;
+  const row = pending.find(ack.sequence);
+  state.change(consumer);
+  if (ack.kind === "ack" || ack.kind === "term") {
+    if (ack.kind === "term" && row !== NONE) abandon(state, consumer, row, "terminated", ack.reason);
+    consumer.lastAckMs = state.nowMs;
+    if (consumer.config.ack_policy === "all") settleThrough(state, consumer, ack.sequence);
+    else if (row !== NONE) settle(state, consumer, row);
+    return;
+  }
+  if (row === NONE || pending.state(row) === EXHAUSTED) return;
+  if (ack.kind !== "nak") pending.lease(row, state.nowMs + consumer.leaseMs(pending.deliveries(row)));
+  else if (ack.delayMs > 0) pending.lease(row, state.nowMs + ack.delayMs);
+  else fallDue(state, consumer, row);
+}
+
+export function expireLeases(state: MachineState, consumer: ConsumerState): void {
+  const { pending } = consumer;
+  if (pending.deadlineBoundMs > state.nowMs) return;
+  state.change(consumer);
+  pending.forEach((row) => {
+    if (pending.state(row) === LEASED && pending.deadlineMs(row) <= state.nowMs)
+      fallDue(state, consumer, row);
+  });
+  pending.tightenDeadline();
+}
+
+/** The message is to be delivered again, if it has deliveries left. */
+export function fallDue(state: MachineState, consumer: ConsumerState, row: number): void {
+  if (!consumer.isOutOfDeliveries(row)) return consumer.pending.setState(row, DUE);
+  abandon(state, consumer, row, "max_deliver");
+  // Where acks remove messages it stays for inspection, until a late ack or a delete.
+  consumer.conclude(row, state.config.retention === "limits" ? SETTLED : EXHAUSTED);
+}
+
+function settle(state: MachineState, consumer: ConsumerState, row: number): void {
+  const sequence = consumer.pending.sequence(row);
+  consumer.conclude(row, SETTLED);
+  releaseMessage(state, sequence);
+}
+
+function settleThrough(state: MachineState, consumer: ConsumerState, sequence: number): void {
+  const { pending } = consumer;
+  for (let row = pending.first(); row !== NONE && pending.sequence(row) <= sequence; row = pending.first()) {
+    settle(state, consumer, row);
+  }
+}

@@ -1,0 +1,62 @@
+import { SubjectTrie } from "../../subject/trie.js";
+import type { MessageIndex } from "../index/message-index.js";
+import { type ConsumerState, LOCAL } from "./consumer-state.js";
+
+const MATCHES_CACHED = 16_384;
+
+/** A stream's consumers, by name, by id, and by the subjects that they match. */
+export class ConsumerSet {
+  readonly byName = new Map<string, ConsumerState>();
+  readonly #byId = new Map<number, ConsumerState>();
+  readonly #filtered = new SubjectTrie<ConsumerState>();
+  #unfiltered: ConsumerState[] = [];
+  readonly #matches = new Map<string, readonly ConsumerState[]>();
+
+  constructor(private readonly index: MessageIndex) {}
+
+  get(id: number): ConsumerState | undefined {
+    return this.#byId.get(id);
+  }
+
+  all(): Iterable<ConsumerState> {
+    return this.byName.values();
+  }
+
+  /** Those that are in the log. Only they may affect what the stream keeps. */
+  replicated(): Iterable<ConsumerState> {
+    return this.#byId.values();
+  }
+
+  add(consumer: ConsumerState): void {
+    const { filter } = consumer.cursor;
+    this.byName.set(consumer.config.name, consumer);
+    if (consumer.id !== LOCAL) this.#byId.set(consumer.id, consumer);
+    if (filter.matchesAll) this.#unfiltered.push(consumer);
+    else for (const subject of filter.subjects) this.#filtered.insert(subject, consumer);
+    this.#matches.clear();
+  }
+
+  delete(consumer: ConsumerState): void {
+    const { filter } = consumer.cursor;
+    this.byName.delete(consumer.config.name);
+    this.#byId.delete(consumer.id);
+    if (filter.matchesAll) this.#unfiltered = this.#unfiltered.filter((other) => other !== consumer);
+    else for (const subject of filter.subjects) this.#filtered.remove(subject, consumer);
+    this.#matches.clear();
+  }
+
+  matchingId(subjectId: number): readonly ConsumerState[] {
+    return this.#filtered.size === 0 ? this.#unfiltered : this.matching(this.index.subjects.text(subjectId));
+  }
+
+  matching(subject: string): readonly ConsumerState[] {
+    let consumers = this.#matches.get(subject);
+    if (consumers === undefined) {
+      if (this.#matches.size === MATCHES_CACHED) this.#matches.clear();
+      const filtered = this.#filtered.match(subject);
+      consumers = filtered.length === 0 ? this.#unfiltered : [...this.#unfiltered, ...new Set(filtered)];
+      this.#matches.set(subject, consumers);
+    }
+    return consumers;
+  }
+}

@@ -1,0 +1,108 @@
+import { isLiteralSubject, subjectMatches } from "../../subject/syntax.js";
+import type { MessageIndex } from "./message-index.js";
+
+const SCAN_ROWS_MIN = 4096;
+
+/**
+ * The messages of a stream that match any of some subjects. A question is answered either by scanning
+ * messages or by following the chains of the matching subjects, whichever is bounded by less.
+ */
+export class Filter {
+  readonly matchesAll: boolean;
+  readonly #literal: boolean;
+
+  /** No subjects means all. */
+  constructor(
+    private readonly index: MessageIndex,
+    readonly subjects: readonly string[],
+  ) {
+    this.matchesAll = subjects.length === 0 || subjects.includes(">");
+    this.#literal = !this.matchesAll && subjects.every(isLiteralSubject);
+  }
+
+  static of(index: MessageIndex, subject: string | undefined): Filter {
+    return new Filter(index, subject === undefined || subject === "" ? [] : [subject]);
+  }
+
+  /** In no particular order. */
+  subjectIds(): number[] {
+    const table = this.index.subjects;
+    if (this.#literal)
+      return [...new Set(this.subjects.map((subject) => table.find(subject)))].filter((id) => id !== 0);
+    return this.matchesAll ? table.ids() : table.ids().filter((id) => this.#matches(table.decode(id)));
+  }
+
+  /** The first match at or after `from`; 0 if there is none. */
+  next(from: number): number {
+    const { index } = this;
+    if (this.matchesAll) return index.next(from);
+    let sequence = from;
+    for (let left = this.#literal ? 0 : Math.max(SCAN_ROWS_MIN, index.subjects.size); left > 0; left--) {
+      sequence = index.next(sequence);
+      if (sequence === 0 || this.includes(sequence)) return sequence;
+      sequence++;
+    }
+    let best = 0;
+    for (const id of this.subjectIds()) {
+      const found = this.#nextOn(id, sequence);
+      if (found !== 0 && (best === 0 || found < best)) best = found;
+    }
+    return best;
+  }
+
+  /** The last match; 0 if there is none. */
+  last(): number {
+    const { index } = this;
+    const newest = index.previous(Number.MAX_SAFE_INTEGER);
+    if (newest === 0 || this.includes(newest)) return newest;
+    return this.subjectIds().reduce((best, id) => Math.max(best, index.subjects.last(id)), 0);
+  }
+
+  countFrom(from: number): number {
+    const { index } = this;
+    const candidates = index.countFrom(from);
+    if (this.matchesAll || candidates === 0) return candidates;
+    let count = 0;
+    if (!this.#literal && candidates < index.subjects.size) {
+      for (let at = index.next(from); at !== 0; at = index.next(at + 1)) count += Number(this.includes(at));
+      return count;
+    }
+    for (const id of this.subjectIds()) {
+      if (index.subjects.first(id) >= from) count += index.subjects.count(id);
+      else for (let at = index.subjects.last(id); at >= from; at = index.previousOfSubject(at)) count++;
+    }
+    return count;
+  }
+
+  /** The last message of each matching subject, ascending. */
+  lastOfEachSubject(): Float64Array {
+    return Float64Array.from(this.subjectIds(), (id) => this.index.subjects.last(id)).sort();
+  }
+
+  includes(sequence: number): boolean {
+    const id = this.index.subjectOf(sequence);
+    return id !== 0 && (this.matchesAll || this.#matches(this.index.subjects.text(id)));
+  }
+
+  #matches(subject: string): boolean {
+    for (const filter of this.subjects) if (subjectMatches(filter, subject)) return true;
+    return false;
+  }
+
+  /** Comes at the answer from three sides at once, since any one of them may be a long way off. */
+  #nextOn(id: number, from: number): number {
+    const { index } = this;
+    let low = index.subjects.first(id);
+    let high = index.subjects.last(id);
+    if (high < from) return 0;
+    if (index.subjectOf(from - 1) === id) return index.nextOfSubject(from - 1);
+    for (let scanned = index.next(from); low < from; scanned = index.next(scanned + 1)) {
+      if (index.subjectOf(scanned) === id) return scanned;
+      const before = index.previousOfSubject(high);
+      if (before < from) return high;
+      high = before;
+      low = index.nextOfSubject(low);
+    }
+    return low;
+  }
+}

@@ -1,0 +1,304 @@
+import type { Group, GroupSetup } from "../group/group.js";
+import type { Clock } from "../platform/clock.js";
+import { isShortage } from "../storage/errors.js";
+import { HEADER_BYTES_MAX, SUBJECT_BYTES_MAX, writeMessage } from "../storage/segments/record.js";
+import { assert } from "../support/assert.js";
+import type { Range } from "../support/ranges.js";
+import { Serial } from "../support/serial.js";
+import { msToNanoseconds } from "../support/time.js";
+import { Admission, type Usage } from "./admission.js";
+import { Alarm } from "./alarm.js";
+import { type Command, PUBLISH, type PublishCommand, writeCommand } from "./commands.js";
+import type { ConsumerConfig, StreamConfig } from "./config.js";
+import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
+import { deliver } from "./consumer/deliver.js";
+import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
+import { Filter } from "./index/filter.js";
+import { EMPTY_GRANT, type Outcome } from "./machine.js";
+import { deletedSequences, subjectCounts, summarize } from "./queries.js";
+import { Refusal } from "./refusal.js";
+import { CONSUMER_NOT_FOUND, HEADERS_TOO_LARGE, TOO_LARGE_TO_STORE, UNAVAILABLE } from "./refusals.js";
+import type { Effects, MachineState } from "./state.js";
+import type { StoredStream } from "./stored-stream.js";
+import type * as api from "./stream.js";
+
+/** Who awaits a command: a publish's reply subject, a callback, or nobody. */
+export type Waiter = string | ((outcome: Outcome) => void) | undefined;
+
+/** A stream as its leader serves it. It lasts for one spell of leadership, and holds nothing that is stored. */
+export class StreamLeader implements api.Stream {
+  readonly account: string;
+  readonly created: bigint;
+  listener: api.StreamListener | undefined;
+
+  readonly #state: MachineState;
+  readonly #clock: Clock;
+  readonly #admission: Admission;
+  readonly #alarm: Alarm;
+  readonly #consumerChanges = new Serial();
+  /** The first sequences of damaged blocks whose loss is on its way through the log. */
+  readonly #losing = new Set<number>();
+  #whenDrained: (() => void)[] = [];
+  /** A delivery's message may be gone by the time its grant is handed over, and is to be sent all the same. */
+  #granting = false;
+  #stopped = false;
+  #subject = "";
+  #subjectBytes = Buffer.alloc(0);
+
+  constructor(
+    private readonly setup: GroupSetup & { readonly usage: Usage },
+    definition: { readonly account: string; readonly created: bigint },
+    private readonly group: Group<Waiter>,
+    private readonly stored: StoredStream,
+  ) {
+    const { store, files } = setup.store;
+    this.account = definition.account;
+    this.created = definition.created;
+    this.#state = stored.state;
+    this.#clock = store.context.platform.clock;
+    this.#admission = new Admission(store, setup.checkpointer, setup.usage, files !== undefined);
+    const review = (): void => this.#review(this.#state.consumers.all());
+    this.#alarm = new Alarm(this.#clock, this.#state, (consumers) =>
+      this.#send({ kind: "tick", consumers }, review),
+    );
+    review();
+  }
+
+  get config(): StreamConfig {
+    return this.#state.config;
+  }
+
+  get consumers(): ReadonlyMap<string, api.Consumer> {
+    return this.#state.consumers.byName;
+  }
+
+  get congested(): boolean {
+    return this.#admission.isBackedUp(this.group.pendingBytes) || this.#admission.waitsForCheckpoint;
+  }
+
+  whenDrained(callback: () => void): void {
+    if (this.#admission.waitsForCheckpoint) this.setup.checkpointer.afterRound(callback);
+    else if (this.congested) this.#whenDrained.push(callback);
+    else this.#clock.defer(callback);
+  }
+
+  barrier(): Promise<void> | undefined {
+    return this.group.barrier();
+  }
+
+  state(): api.StreamState {
+    return summarize(this.#state);
+  }
+
+  subjectCounts(filter: string): [string, number][] {
+    return subjectCounts(this.#state, filter);
+  }
+
+  deletedSequences(limit: number): number[] {
+    return deletedSequences(this.#state, limit);
+  }
+
+  findNext(from: number, filter: string): number {
+    return Filter.of(this.#state.messages.index, filter).next(Math.max(1, from));
+  }
+
+  findLast(filter: string): number {
+    return Filter.of(this.#state.messages.index, filter).last();
+  }
+
+  findByTime(time: bigint): number {
+    return this.#state.messages.findByTime(time);
+  }
+
+  read(sequences: readonly number[]): api.MaybePromise<(api.StoredMessage | undefined)[]> {
+    const { index } = this.#state.messages;
+    return this.stored.payloads.read(
+      this.#granting ? sequences : sequences.map((at) => (index.has(at) ? at : 0)),
+    );
+  }
+
+  publish(message: api.Publication): void {
+    if (message.subject !== this.#subject) {
+      this.#subject = message.subject;
+      this.#subjectBytes = Buffer.from(message.subject);
+    }
+    const refusal = this.#refuse(message);
+    if (refusal !== undefined) this.listener?.onRefused(message.reply, refusal);
+    else writeMessage(this.group.command(message.reply).byte(PUBLISH), this.#subjectBytes, message);
+  }
+
+  purge(request: api.PurgeRequest): Promise<number | Refusal> {
+    return this.#ask({ kind: "purge", request }, Number);
+  }
+
+  deleteMessage(sequence: number): Promise<boolean | Refusal> {
+    return this.#ask({ kind: "deleteMessage", sequence }, Boolean);
+  }
+
+  async configure(version: number, config: StreamConfig): Promise<void> {
+    await this.#ask({ kind: "configure", version, config }, Boolean);
+  }
+
+  /** Records the loss of messages whose bytes are damaged. False if that is under way already. */
+  lose(range: Range): boolean {
+    if (this.#losing.has(range[0])) return false;
+    this.#losing.add(range[0]);
+    this.#send({ kind: "lose", range }, () => this.#losing.delete(range[0]));
+    return true;
+  }
+
+  putConsumer(decide: () => ConsumerConfig | Refusal): Promise<api.Consumer | Refusal> {
+    return this.#changeConsumers(async () => {
+      const config = decide();
+      if (config instanceof Refusal) return config;
+      const state = this.#state;
+      const isLocal =
+        config.durable_name === undefined &&
+        config.ack_policy === "none" &&
+        state.config.retention === "limits";
+      const id = state.consumers.byName.get(config.name)?.id ?? (isLocal ? LOCAL : state.lastConsumerId + 1);
+      if (id === LOCAL)
+        return this.#locally(() => putConsumer(state, id, config, msToNanoseconds(this.#clock.nowMs())));
+      return this.#ask(
+        { kind: "putConsumer", consumer: id, config },
+        () => state.consumers.get(id) ?? CONSUMER_NOT_FOUND,
+      );
+    });
+  }
+
+  deleteConsumer(consumer: api.Consumer): Promise<boolean | Refusal> {
+    return this.#changeConsumers(async () => {
+      const own = this.#own(consumer);
+      if (own === undefined) return false;
+      if (own.id !== LOCAL) return this.#ask({ kind: "deleteConsumer", consumer: own.id }, Boolean);
+      this.#locally(() => deleteConsumer(this.#state, own));
+      return true;
+    });
+  }
+
+  deliver(consumer: api.Consumer, budget: api.Budget, done: (grant: api.Grant) => void): void {
+    const id = this.#own(consumer)?.id ?? LOCAL;
+    const hand = (outcome: Outcome): void => {
+      this.#granting = true;
+      done(typeof outcome === "object" && "deliveries" in outcome ? outcome : EMPTY_GRANT);
+      this.#granting = false;
+    };
+    if (id !== LOCAL && !this.#stopped) return this.#send({ kind: "deliver", consumer: id, budget }, hand);
+    this.#clock.defer(() => {
+      const own = this.#stopped ? undefined : this.#own(consumer);
+      if (own === undefined) done(EMPTY_GRANT);
+      else this.#locally(() => hand(deliver(this.#state, own, budget, this.#clock.nowMs())));
+    });
+  }
+
+  acknowledge(consumer: api.Consumer, ack: api.Ack, done?: () => void): void {
+    const own = this.#own(consumer);
+    if (own === undefined) return;
+    if (own.id === LOCAL) done?.();
+    else
+      this.#send(
+        { kind: "acknowledge", consumer: own.id, ack },
+        done && ((outcome) => outcome === undefined && done()),
+      );
+  }
+
+  /** The waiters are this leader's own, one to an outcome, or there are none. */
+  onApplied(waiters: readonly Waiter[], outcomes: readonly Outcome[], effects: Effects): void {
+    for (let at = 0; at < waiters.length; at++) this.#answer(waiters[at], outcomes[at]);
+    this.#announce(effects);
+    if (this.#whenDrained.length > 0 && !this.#admission.isBackedUp(this.group.pendingBytes))
+      this.#releasePublishers();
+  }
+
+  onAbandoned(waiters: readonly Waiter[]): void {
+    this.#stopped = true;
+    for (const waiter of waiters) this.#answer(waiter, UNAVAILABLE);
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#alarm.cancel();
+    this.#releasePublishers();
+  }
+
+  #refuse({ start, end, headerBytes }: api.Publication): Refusal | undefined {
+    if (this.#stopped) return UNAVAILABLE;
+    if (headerBytes > HEADER_BYTES_MAX) return HEADERS_TOO_LARGE;
+    if (this.#subjectBytes.length > SUBJECT_BYTES_MAX) return TOO_LARGE_TO_STORE;
+    return this.#admission.refuse(this.#subjectBytes.length + end - start, this.group.pendingBytes);
+  }
+
+  #own(consumer: api.Consumer): ConsumerState | undefined {
+    const own = this.#state.consumers.byName.get(consumer.config.name);
+    return own === consumer ? own : undefined;
+  }
+
+  #send(command: Exclude<Command, PublishCommand>, waiter: Waiter): void {
+    if (this.#stopped) this.#answer(waiter, UNAVAILABLE);
+    else writeCommand(this.group.command(waiter), command);
+  }
+
+  #ask<T>(
+    command: Exclude<Command, PublishCommand>,
+    interpret: (outcome: Outcome) => T,
+  ): Promise<T | Refusal> {
+    return new Promise((resolve) => {
+      this.#send(command, (outcome) => resolve(outcome instanceof Refusal ? outcome : interpret(outcome)));
+    });
+  }
+
+  /** A consumer's definition has to survive the loss of any one file, so the answer waits for a checkpoint. */
+  async #changeConsumers<T>(change: () => Promise<T>): Promise<T | Refusal> {
+    let isStored = false;
+    const result = await this.#consumerChanges.run(async () => {
+      await this.barrier();
+      if (this.#stopped) return UNAVAILABLE;
+      const changing = change();
+      isStored = this.group.pendingBytes > 0;
+      return changing;
+    });
+    if (isStored && !this.#stopped)
+      await this.group.checkpoint().catch((error: unknown) => this.#tolerateShortage(error));
+    return result;
+  }
+
+  /** On a full disk the journal's copy has to do, since a new consumer may be what will drain it. */
+  async #tolerateShortage(error: unknown): Promise<void> {
+    const { room, halt } = this.setup.store.store.context;
+    if (isShortage(error)) return room.noteShortage(error);
+    halt(error);
+    throw error;
+  }
+
+  #locally<T>(change: () => T): T {
+    const result = change();
+    this.#announce(this.#state.takeEffects());
+    return result;
+  }
+
+  #answer(waiter: Waiter, outcome: Outcome): void {
+    if (typeof waiter !== "string") return waiter?.(outcome);
+    if (typeof outcome === "number") return this.listener?.onStored(waiter, Math.abs(outcome), outcome < 0);
+    assert(outcome instanceof Refusal, "a publish is stored or refused");
+    this.listener?.onRefused(waiter, outcome);
+  }
+
+  #announce({ configured, put, deleted, touched, abandoned }: Effects): void {
+    this.#review(touched);
+    const { listener } = this;
+    if (configured) listener?.onConfigured();
+    for (const [consumer, message] of abandoned) listener?.onAbandoned(consumer, message);
+    for (const consumer of deleted) listener?.onConsumerDeleted(consumer);
+    for (const consumer of put) if (this.#own(consumer) !== undefined) listener?.onConsumerPut(consumer);
+    for (const consumer of touched)
+      if (this.#own(consumer) !== undefined) listener?.onConsumerReady(consumer);
+  }
+
+  #review(consumers: Iterable<ConsumerState>): void {
+    if (!this.#stopped) this.#alarm.review(consumers);
+  }
+
+  #releasePublishers(): void {
+    for (const callback of this.#whenDrained.splice(0)) callback();
+  }
+}

@@ -1,0 +1,134 @@
+// Applies a stream's log to its state.
+import type { CommandBatch } from "../group/command-batch.js";
+import { Row } from "../storage/segments/record.js";
+import { ByteReader } from "../support/bytes.js";
+import { type Command, type PublishCommand, readCommand } from "./commands.js";
+import type { StreamConfig } from "./config.js";
+import { acknowledge, expireLeases } from "./consumer/acknowledge.js";
+import { deliver } from "./consumer/deliver.js";
+import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
+import { LEASED } from "./consumer/pending.js";
+import { Directives } from "./directives.js";
+import { publish } from "./publish.js";
+import type { Refusal } from "./refusal.js";
+import {
+  expireMessages,
+  loseMessages,
+  purge,
+  releaseUnwanted,
+  removeMessage,
+  trimSubject,
+  trimToLimits,
+} from "./retention.js";
+import type { MachineState } from "./state.js";
+import type { Grant } from "./stream.js";
+
+/** Time that goes back by more than this is a clock being set, and not two leaders' clocks differing. */
+export const CLOCK_STEP_MS = 1000;
+
+export const EMPTY_GRANT: Grant = { deliveries: [], nextTooLarge: false };
+
+/** A publish gives a `PublishOutcome`, a purge a count, a delete whether it found anything, a deliver a grant. */
+export type Outcome = number | boolean | Refusal | Grant | undefined;
+
+// Applying is synchronous, so one of each serves every stream.
+const publishCommand: PublishCommand = { kind: "publish", row: new Row() };
+const directives = new Directives();
+
+export function* commandsOf(batch: CommandBatch): Generator<Command> {
+  for (const reader = new ByteReader(batch.commands); !reader.done;)
+    yield readCommand(reader, publishCommand);
+}
+
+export function directivesOf(row: Row): Directives {
+  directives.read(row.bytes, row.subjectEnd, row.subjectEnd + row.headerBytes);
+  return directives;
+}
+
+/** Gives each command's outcome. What else follows from them gathers in `state.effects`. */
+export function applyBatch(state: MachineState, batch: CommandBatch): Outcome[] {
+  advanceTime(state, batch.timeMicroseconds);
+  const outcomes: Outcome[] = [];
+  for (const reader = new ByteReader(batch.commands); !reader.done;) {
+    outcomes.push(applyCommand(state, readCommand(reader, publishCommand)));
+  }
+  return outcomes;
+}
+
+export function advanceTime(state: MachineState, microseconds: number): void {
+  const stepMs = microseconds / 1000 - state.nowMs;
+  state.nowMicroseconds = microseconds;
+  state.nowMs = microseconds / 1000;
+  if (stepMs < -CLOCK_STEP_MS) shiftLeases(state, stepMs);
+  state.duplicates.expireThrough(state.nowMs - state.duplicateWindowMs);
+  expireMessages(state);
+}
+
+export function applyCommand(state: MachineState, command: Command): Outcome {
+  switch (command.kind) {
+    case "publish":
+      return publish(state, command.row, directivesOf(command.row));
+    case "acknowledge": {
+      const consumer = state.consumers.get(command.consumer);
+      if (consumer !== undefined) acknowledge(state, consumer, command.ack);
+      return undefined;
+    }
+    case "deliver": {
+      const consumer = state.consumers.get(command.consumer);
+      return consumer === undefined ? EMPTY_GRANT : deliver(state, consumer, command.budget, state.nowMs);
+    }
+    case "tick":
+      for (const consumer of command.consumers.map((id) => state.consumers.get(id))) {
+        if (consumer !== undefined) expireLeases(state, consumer);
+      }
+      return undefined;
+    case "purge":
+      return purge(state, command.request);
+    case "deleteMessage": {
+      const exists = state.messages.index.has(command.sequence);
+      if (exists) removeMessage(state, command.sequence);
+      return exists;
+    }
+    case "lose":
+      loseMessages(state, command.range);
+      return undefined;
+    case "configure":
+      if (command.version > state.version) configure(state, command.version, command.config);
+      return undefined;
+    case "putConsumer":
+      putConsumer(state, command.consumer, command.config, BigInt(state.nowMicroseconds) * 1000n);
+      return undefined;
+    case "deleteConsumer": {
+      const consumer = state.consumers.get(command.consumer);
+      if (consumer !== undefined) deleteConsumer(state, consumer);
+      return consumer !== undefined;
+    }
+  }
+}
+
+function configure(state: MachineState, version: number, config: StreamConfig): void {
+  const { messages, config: before } = state;
+  if (state.version === 0)
+    messages.lastSequence = Math.max(messages.lastSequence, (config.first_seq ?? 0) - 1);
+  state.version = version;
+  state.config = config;
+  state.effects.configured = true;
+
+  if (config.max_msgs_per_subject > 0 && config.max_msgs_per_subject !== before.max_msgs_per_subject) {
+    for (const id of messages.index.subjects.ids()) trimSubject(state, id, config.max_msgs_per_subject);
+  }
+  trimToLimits(state);
+  expireMessages(state);
+  if (config.retention !== before.retention) releaseUnwanted(state);
+}
+
+/** Setting the clock back an hour must not hold every redelivery up for an hour. */
+function shiftLeases(state: MachineState, stepMs: number): void {
+  for (const consumer of state.consumers.replicated()) {
+    const { pending } = consumer;
+    if (pending.awaitedCount > 0) state.change(consumer);
+    pending.forEach((row) => {
+      if (pending.state(row) === LEASED) pending.lease(row, pending.deadlineMs(row) + stepMs);
+    });
+  }
+}

@@ -1,0 +1,77 @@
+// The part of a checkpoint that holds a stream's state. Segments and message ids describe themselves.
+import type { RecordChanges } from "../storage/group-files.js";
+import type { Range } from "../support/ranges.js";
+import { decodeJson, encodeJson } from "../support/stored-json.js";
+import type { StreamConfig } from "./config.js";
+import { ConsumerState } from "./consumer/consumer-state.js";
+import type { MachineState } from "./state.js";
+
+const STREAM_KEY = "stream";
+const CONSUMER_KEY_PREFIX = "consumer/";
+
+interface StreamRecord {
+  readonly version: number;
+  readonly config: StreamConfig;
+  readonly nowMicroseconds: number;
+  readonly lastSequence: number;
+  readonly lastSeconds: number;
+  readonly lastNanoseconds: number;
+  /** In base 64. */
+  readonly lastId: string;
+  /** The ids of earlier messages have expired, though their files may remain. */
+  readonly oldestIdSequence: number;
+  readonly lastConsumerId: number;
+  readonly lostRanges: Range[];
+  readonly lostBytes: number;
+}
+
+export function oldestIdSequence(state: MachineState): number {
+  return Math.min(state.duplicates.oldestSequence, state.messages.lastSequence + 1);
+}
+
+export function freezeState(state: MachineState, changes: RecordChanges): void {
+  const { version, config, nowMicroseconds, lastConsumerId, lostRanges, lostBytes } = state;
+  const { lastSequence, lastSeconds, lastNanoseconds } = state.messages;
+  const record: StreamRecord = {
+    version,
+    config,
+    nowMicroseconds,
+    lastSequence,
+    lastSeconds,
+    lastNanoseconds,
+    lastId: state.lastId.view().toString("base64"),
+    oldestIdSequence: oldestIdSequence(state),
+    lastConsumerId,
+    lostRanges,
+    lostBytes,
+  };
+  changes.set(STREAM_KEY, encodeJson(record));
+  for (const id of state.unsavedConsumers)
+    changes.set(CONSUMER_KEY_PREFIX + id, state.consumers.get(id)?.encode());
+  state.unsavedConsumers.clear();
+}
+
+/** The messages must be in the index already. Gives the sequence from which message ids still count. */
+export function restoreState(state: MachineState, records: ReadonlyMap<string, Buffer>): number {
+  const saved = records.get(STREAM_KEY);
+  if (saved === undefined) return 0;
+  const record = decodeJson<StreamRecord>(saved);
+  const { messages } = state;
+  state.version = record.version;
+  state.config = record.config;
+  state.nowMicroseconds = record.nowMicroseconds;
+  state.nowMs = record.nowMicroseconds / 1000;
+  state.lastId.raw(Buffer.from(record.lastId, "base64"));
+  state.lastConsumerId = record.lastConsumerId;
+  state.lostRanges = record.lostRanges;
+  state.lostBytes = record.lostBytes;
+  messages.lastSequence = record.lastSequence;
+  messages.lastSeconds = record.lastSeconds;
+  messages.lastNanoseconds = record.lastNanoseconds;
+
+  for (const [key, value] of records) {
+    if (!key.startsWith(CONSUMER_KEY_PREFIX)) continue;
+    state.consumers.add(ConsumerState.decode(Number(key.slice(CONSUMER_KEY_PREFIX.length)), value, messages));
+  }
+  return record.oldestIdSequence;
+}

@@ -1,0 +1,78 @@
+import type { IdSink } from "../storage/id-log.js";
+import { ByteWriter } from "../support/bytes.js";
+import type { Range } from "../support/ranges.js";
+import { nanosecondsToMs } from "../support/time.js";
+import type { StreamConfig } from "./config.js";
+import { ConsumerSet } from "./consumer/consumer-set.js";
+import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
+import type { Duplicates } from "./duplicates.js";
+import type { Messages } from "./messages.js";
+import type { Abandoned } from "./stream.js";
+
+/** What applying commands has brought about, for the leader to act on. Other replicas discard it. */
+export class Effects {
+  configured = false;
+  readonly put: ConsumerState[] = [];
+  readonly deleted: ConsumerState[] = [];
+  /** What these can deliver, or when their leases end, may have changed. */
+  readonly touched = new Set<ConsumerState>();
+  readonly abandoned: (readonly [ConsumerState, Abandoned])[] = [];
+}
+
+/**
+ * A stream and its consumers. Commands change it synchronously, reading no clock and doing no I/O, so every
+ * replica and every replay of the same log reaches the same state.
+ */
+export class MachineState {
+  /** Which of the catalog's configurations it has; 0 until its log has given it one. */
+  version = 0;
+  /** The time of the commands being applied, as the leader's clock had it. */
+  nowMicroseconds = 0;
+  nowMs = 0;
+  maxAgeMs = 0;
+  duplicateWindowMs = 0;
+  /** The newest message's id; empty if it had none. */
+  readonly lastId = new ByteWriter(32);
+  lastConsumerId = 0;
+  lostRanges: Range[] = [];
+  lostBytes = 0;
+
+  readonly consumers: ConsumerSet;
+  /** Ids of the consumers that have changed or gone since the last checkpoint. */
+  readonly unsavedConsumers = new Set<number>();
+  effects = new Effects();
+  #config: StreamConfig;
+
+  constructor(
+    config: StreamConfig,
+    readonly messages: Messages,
+    readonly duplicates: Duplicates,
+    /** Where new ids are kept for the next start; undefined for a stream that will have none. */
+    readonly idLog: IdSink | undefined,
+  ) {
+    this.consumers = new ConsumerSet(messages.index);
+    this.config = this.#config = config;
+  }
+
+  get config(): StreamConfig {
+    return this.#config;
+  }
+
+  set config(config: StreamConfig) {
+    this.#config = config;
+    this.maxAgeMs = nanosecondsToMs(config.max_age);
+    this.duplicateWindowMs = nanosecondsToMs(config.duplicate_window);
+  }
+
+  /** The consumer's stored state is changing. */
+  change(consumer: ConsumerState): void {
+    this.effects.touched.add(consumer);
+    if (consumer.id !== LOCAL) this.unsavedConsumers.add(consumer.id);
+  }
+
+  takeEffects(): Effects {
+    const { effects } = this;
+    this.effects = new Effects();
+    return effects;
+  }
+}

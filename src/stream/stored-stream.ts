@@ -1,0 +1,127 @@
+import type { CommandBatch } from "../group/command-batch.js";
+import { decodeCommandBatch } from "../group/command-batch.js";
+import type { GroupStore } from "../group/group-store.js";
+import { type RecoveredLog, isWhole } from "../group/recovered-log.js";
+import type { RecordChanges } from "../storage/group-files.js";
+import { IdLog } from "../storage/id-log.js";
+import { MessageStore } from "../storage/segments/message-store.js";
+import type { Range } from "../support/ranges.js";
+import { Ceiling } from "./ceiling.js";
+import type { StreamConfig } from "./config.js";
+import { Duplicates } from "./duplicates.js";
+import { MessageIndex } from "./index/message-index.js";
+import { applyBatch } from "./machine.js";
+import { Messages } from "./messages.js";
+import { recordLoss } from "./retention.js";
+import { salvage } from "./salvage.js";
+import { freezeState, oldestIdSequence, restoreState } from "./snapshot.js";
+import { MachineState } from "./state.js";
+
+const RANGES_NAMED_MAX = 5;
+
+/** A stream's state together with the files that hold it: how it is loaded, recovered and checkpointed. */
+export class StoredStream {
+  readonly state: MachineState;
+  readonly payloads: MessageStore;
+  readonly #ids: IdLog | undefined;
+  readonly #ceiling: Ceiling;
+  /** A loss found while loading is in no log entry, so only a checkpoint can record it. */
+  #repaired = false;
+
+  constructor(
+    private readonly store: GroupStore,
+    private readonly account: string,
+    config: StreamConfig,
+  ) {
+    const { context, cache } = store.store;
+    const seed = context.platform.random.bytes(4).readInt32LE();
+    const index = new MessageIndex(seed);
+    this.payloads = new MessageStore(index, store.files, cache, context.tuning);
+    this.#ids = store.files && new IdLog(store.files);
+    this.#ceiling = new Ceiling(store);
+    const messages = new Messages(index, this.payloads, config.storage);
+    this.state = new MachineState(config, messages, new Duplicates(seed), this.#ids);
+  }
+
+  get hasGarbage(): boolean {
+    return (
+      this.#repaired ||
+      this.payloads.hasGarbage ||
+      this.#ids?.hasGarbage(oldestIdSequence(this.state)) === true
+    );
+  }
+
+  async load(records: ReadonlyMap<string, Buffer>): Promise<void> {
+    const { state } = this;
+    const { lost, damaged } = await this.payloads.load(records);
+    const oldestId = restoreState(state, records);
+    recordLoss(state, lost);
+    if (damaged.length > 0) this.reportDamage(damaged.join(", "), lost);
+
+    const damagedIds = await this.#ids?.load(records, {
+      append: (bytes, start, end, sequence, timeMs) => {
+        if (sequence >= oldestId) state.duplicates.append(bytes, start, end, sequence, timeMs);
+      },
+    });
+    for (const path of damagedIds ?? []) {
+      this.#report(
+        `${path} is damaged. No message is lost, but a repeat of a recent one may not be recognised`,
+      );
+    }
+    this.#repaired = damaged.length > 0;
+  }
+
+  async replay(log: RecoveredLog): Promise<void> {
+    const { state } = this;
+    const settle = (): void => {
+      state.takeEffects();
+      this.payloads.settle();
+    };
+    if (isWhole(log)) {
+      for (const { kind, data } of log.entries) {
+        if (kind === "command") applyBatch(state, decodeCommandBatch(data));
+        settle();
+      }
+    } else {
+      const lastBefore = state.messages.lastSequence;
+      salvage(state, log, this.#ceiling.value, settle);
+      const lost = state.lostRanges.filter(([, last]) => last > lastBefore);
+      this.reportDamage("the journal", lost);
+    }
+    // Entries that were stored but never applied have now been, perhaps past the ceiling.
+    if (state.messages.lastSequence > this.#ceiling.value)
+      await this.#ceiling.reserve(state.messages.lastSequence);
+  }
+
+  prepare(batch: CommandBatch): Promise<void> | undefined {
+    const { messages, config, version } = this.state;
+    const last =
+      version === 0 ? Math.max(messages.lastSequence, config.first_seq ?? 0) : messages.lastSequence;
+    return this.#ceiling.reserve(last + batch.count);
+  }
+
+  freeze(changes: RecordChanges): void {
+    this.#repaired = false;
+    this.payloads.freeze(changes);
+    this.#ids?.freeze(changes, oldestIdSequence(this.state));
+    freezeState(this.state, changes);
+  }
+
+  reportDamage(where: string, lost: readonly Range[]): void {
+    const named = lost
+      .slice(0, RANGES_NAMED_MAX)
+      .map(([first, last]) => (first === last ? first : `${first} to ${last}`));
+    const more = lost.length > named.length ? ` and ${lost.length - named.length} more ranges` : "";
+    const cost =
+      lost.length === 0
+        ? "No message is lost"
+        : `Any messages with sequences ${named.join(", ")}${more} are lost, and those sequences will not be used again`;
+    this.#report(
+      `damage in ${where}. ${cost}. Damaged files are kept in ${this.store.store.context.layout.damaged}`,
+    );
+  }
+
+  #report(line: string): void {
+    this.store.store.context.logger.error(`Stream '${this.account} > ${this.state.config.name}': ${line}`);
+  }
+}

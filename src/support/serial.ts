@@ -1,0 +1,30 @@
+/** Runs tasks one after another. A task's failure is its caller's, and does not stop the next. */
+export class Serial {
+  #last: Promise<unknown> = Promise.resolve();
+
+  run<T>(task: () => Promise<T>): Promise<T> {
+    const result = this.#last.then(task);
+    this.#last = result.catch(() => {});
+    return result;
+  }
+
+  /** Resolves once every task given so far has ended. */
+  async idle(): Promise<void> {
+    await this.#last;
+  }
+}
+
+/** Runs `task` on every item, a few at a time. Rejects with the first failure, but only once all have ended. */
+export async function forEachLimited<T>(
+  items: Iterable<T>,
+  limit: number,
+  task: (item: T) => Promise<void>,
+): Promise<void> {
+  const waiting = [...items].values();
+  const failures: unknown[] = [];
+  const work = async (): Promise<void> => {
+    for (const item of waiting) await task(item).catch((error: unknown) => failures.push(error));
+  };
+  await Promise.all(Array.from({ length: limit }, work));
+  if (failures.length > 0) throw failures[0];
+}
