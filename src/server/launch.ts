@@ -63,6 +63,7 @@ async function startMonitor(
 
 function observe(server: Server, options: Options): Observation | undefined {
   if (!server.isServing) return undefined;
+  const { store } = server;
   return {
     serverId: server.id,
     serverName: server.name,
@@ -71,6 +72,6 @@ function observe(server: Server, options: Options): Observation | undefined {
     address: server.address,
     options,
     traffic: server.stats(),
-    store: undefined,
+    store: store && { memory: store.usage("memory"), file: store.usage("file"), losses: store.losses },
   };
 }

@@ -1,4 +1,6 @@
+import { ClusterNode } from "../cluster/node.js";
 import type { ServerOptions } from "../config/options.js";
+import { JetStream } from "../jetstream/jetstream.js";
 import { NatsFrontEnd } from "../nats/front-end.js";
 import type { NatsSettings } from "../nats/settings.js";
 import type { NatsStats } from "../nats/stats.js";
@@ -11,6 +13,7 @@ import { assert } from "../support/assert.js";
 import { formatAddress, listenFailure } from "./addresses.js";
 import { Listeners } from "./listeners.js";
 import { newServerId } from "./server-id.js";
+import { storeFailure } from "./store-failure.js";
 import { HOLDFAST_VERSION } from "./version.js";
 
 export interface ServerSetup {
@@ -19,7 +22,7 @@ export interface ServerSetup {
   readonly options: ServerOptions;
   /** For tests, which want files to fill and checkpoints to come after a few messages. */
   readonly tuning?: Partial<StoreTuning>;
-  /** Called at most once, when the store fails. The server then closes by itself. */
+  /** Called at most once, when the store of a started server fails. The server then closes by itself. */
   readonly onFailure?: (error: Error) => void;
 }
 
@@ -32,7 +35,10 @@ export class Server {
 
   private readonly accounts = new Accounts();
   private readonly listeners: Listeners;
+  private node: ClusterNode | undefined = undefined;
+  private jetstream: JetStream | undefined = undefined;
   private frontEnd: NatsFrontEnd | undefined = undefined;
+  private starting = true;
   private failure: Error | undefined = undefined;
   private closing: Promise<void> | undefined = undefined;
   private onClosed: (failure: Error | undefined) => void = () => {};
@@ -50,8 +56,10 @@ export class Server {
     setup.logger.info(`  Name: ${server.name}`);
     setup.logger.info(`  ID:   ${server.id}`);
     try {
+      if (setup.options.jetstream) await server.startJetStream();
       await server.listen();
       if (server.failure !== undefined) throw server.failure;
+      server.starting = false;
       return server;
     } catch (error) {
       // The reason that it could not start matters more than any trouble in undoing the start.
@@ -70,6 +78,11 @@ export class Server {
     return this.closing === undefined;
   }
 
+  /** Undefined without JetStream. */
+  get store(): Pick<ClusterNode, "usage" | "losses"> | undefined {
+    return this.node;
+  }
+
   stats(): NatsStats {
     return this.started().stats();
   }
@@ -77,6 +90,28 @@ export class Server {
   /** Rejects if what was in flight could not be finished. Everything is closed even then. */
   close(): Promise<void> {
     return (this.closing ??= this.stop());
+  }
+
+  private async startJetStream(): Promise<void> {
+    const { platform, logger, options, tuning } = this.setup;
+    const { storeDir, memoryBytesMax, fileBytesMax } = options;
+    logger.info(`Starting JetStream, with its store in ${storeDir}`);
+    const onFailure = (error: Error): void => this.fail(error);
+    try {
+      this.node = await ClusterNode.open({
+        platform,
+        logger,
+        storeDir,
+        memoryBytesMax,
+        fileBytesMax,
+        tuning,
+        onFailure,
+      });
+    } catch (error) {
+      throw storeFailure(storeDir, error);
+    }
+    const { accounts, name: serverName } = this;
+    this.jetstream = new JetStream({ platform, logger, accounts, directory: this.node, serverName });
   }
 
   private async listen(): Promise<void> {
@@ -114,9 +149,37 @@ export class Server {
     };
   }
 
+  private fail(error: Error): void {
+    if (this.failure !== undefined) return;
+    this.failure = error;
+    // A start that is under way finds the failure, and undoes itself.
+    if (this.starting) return;
+    this.setup.onFailure?.(error);
+    this.closing ??= this.abandon();
+  }
+
+  /** Clients go last, so that they are sent the acknowledgements of what was in flight. */
   private async stop(): Promise<void> {
     this.listeners.closeAll();
-    await this.frontEnd?.close();
+    try {
+      await this.node?.close();
+    } catch (error) {
+      this.failure ??= error instanceof Error ? error : new Error(String(error));
+      throw error;
+    } finally {
+      this.jetstream?.close();
+      await this.frontEnd?.close();
+      this.onClosed(this.failure);
+    }
+  }
+
+  /** Clients go first, since a failed store has nothing more for them and its disk may be slow to let go. */
+  private async abandon(): Promise<void> {
+    const clientsClosed = this.frontEnd?.close();
+    // The store is still in the middle of reporting its failure.
+    await Promise.resolve();
+    this.jetstream?.close();
+    await Promise.allSettled([clientsClosed, this.node?.close()]);
     this.onClosed(this.failure);
   }
 

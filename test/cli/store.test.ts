@@ -1,0 +1,65 @@
+import { existsSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { expect, test } from "vitest";
+import {
+  EXECUTABLE,
+  jetstreamClient,
+  runExecutable,
+  spawnNode,
+  spawnServer,
+  temporaryFolder,
+  until,
+} from "../support/server.js";
+
+/** An environment in which the executable first runs `code`, with one of its own modules as `built`. */
+function preloading(module: string, code: string) {
+  const path = join(temporaryFolder(), "preload.mjs");
+  const url = new URL(`../${module}`, pathToFileURL(EXECUTABLE)).href;
+  writeFileSync(path, `import * as built from ${JSON.stringify(url)};\n${code}`);
+  return { NODE_OPTIONS: `--import=${pathToFileURL(path).href}` };
+}
+
+test("with no arguments it says where it listens, where its data is and how to try it", async () => {
+  // The usual port may be taken on the machine that runs the tests.
+  const env = preloading("config/options.js", "built.DEFAULT_OPTIONS.port = 0;");
+  const { cwd, output } = spawnNode([EXECUTABLE], { env });
+  await until(() => output.stdout.includes("Ctrl-C"));
+  expect(output.stdout).toMatch(/nats:\/\/127\.0\.0\.1:\d+[^]*holdfast-data[^]*nats stream add/);
+  expect(existsSync(join(cwd, "holdfast-data"))).toBe(true);
+});
+
+test.each(["SIGTERM", "SIGKILL"] as const)("a message outlasts %s", async (signal) => {
+  const cwd = temporaryFolder();
+  for (const round of [1, 2]) {
+    const server = await spawnServer([], { cwd });
+    const { js, jsm } = await jetstreamClient(server);
+    if (round === 1) await jsm.streams.add({ name: "S", subjects: ["s"] });
+    expect((await js.publish("s", "x")).seq).toBe(round);
+    await server.stop(signal);
+  }
+});
+
+test("a second process on a store is refused with one line", async () => {
+  const { cwd } = await spawnServer();
+  const { code, stderr } = await runExecutable(["-p", "-1"], { cwd });
+  expect(code).toBe(1);
+  expect(stderr.trimEnd().split("\n").at(-1)).toMatch(/\[FTL\] .*holdfast-data/);
+});
+
+test("a failed sync ends the process with code 1", async () => {
+  const env = preloading(
+    "platform/node/file.js",
+    `const { writeThrough } = built.NodeFile.prototype;
+     built.NodeFile.prototype.writeThrough = function (position, parts) {
+       if (!Buffer.concat(parts).includes("poison")) return writeThrough.call(this, position, parts);
+       return Promise.reject(Object.assign(new Error("the disk is gone"), { code: "EIO" }));
+     };`,
+  );
+  const server = await spawnServer([], { env });
+  const { js, jsm } = await jetstreamClient(server);
+  await jsm.streams.add({ name: "S", subjects: ["s"] });
+  await expect(js.publish("s", "poison")).rejects.toThrow();
+  expect(await server.exited).toBe(1);
+  expect(server.output.stderr).toMatch(/\[FTL\] .*the disk is gone/);
+});
