@@ -235,7 +235,9 @@ describe("for any input", () => {
 
   test("every way of writing a tree reads back as that tree", () => {
     fc.assert(
-      fc.property(written, ({ entries, file }) => expect(parse(file)).toEqual(entries)),
+      fc.property(written, ({ entries, file }) => {
+        expect(parse(file)).toEqual(entries);
+      }),
       { numRuns: 500 },
     );
   });
