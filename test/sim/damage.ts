@@ -117,11 +117,18 @@ export class Survivor {
   private async readAll(): Promise<Set<number>> {
     const present = new Set<number>();
     const filter = `${this.session.stream}.>`;
+    let messagesBefore = Infinity;
     for (let sequence = 1; ;) {
       const received = await this.session.request({ kind: "getNext", sequence, filter });
       demand(received !== undefined, "the server closed the connection after damage");
       const reply = parse<GetReply>(received);
-      if (reply.error !== undefined) return present;
+      if (reply.error !== undefined) {
+        // The read that comes upon a damaged block finds nothing, and the block's messages are then removed.
+        const { state } = await inquire<StreamInfo>(this.session, { kind: "streamInfo" });
+        if (state.messages === messagesBefore) return present;
+        messagesBefore = state.messages;
+        continue;
+      }
       this.checkUnaltered(reply.message.seq, digestOfStored(reply));
       present.add(reply.message.seq);
       sequence = reply.message.seq + 1;

@@ -39,7 +39,8 @@ export class Deployment {
   }
 
   async addSession(stream: string): Promise<void> {
-    this.sessions.push(new Session(stream, await this.connect(), this.world, this.trace));
+    const isServerStopping = (): boolean => this.hosts.some((host) => host.isStopping);
+    this.sessions.push(new Session(stream, await this.connect(), this.world, this.trace, isServerStopping));
   }
 
   async reconnect(): Promise<void> {

@@ -34,6 +34,10 @@ export class Host {
     return this.machine.disk.counts.failedSyncs > this.failedSyncsAtStart;
   }
 
+  get isStopping(): boolean {
+    return this.syncHasFailed || this.server?.isServing === false;
+  }
+
   /** The machine is not running afterwards if a fault struck during the start. */
   async start(): Promise<void> {
     this.note("starts");

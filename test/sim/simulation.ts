@@ -127,6 +127,7 @@ class Simulation {
       if (deployment.tickElapsedMs < SETTLE_MS || world.random.chance(0.3)) await world.sleep(SETTLE_MS);
     }
     await deployment.reconnect();
+    await this.everySession((session) => session.nakUnseen());
     await this.everySession(checkStream);
   }
 

@@ -74,7 +74,7 @@ export function encode(stream: string, operation: Operation): Outgoing {
 
 export function decode(operation: Operation, received: Received): string {
   const status = statusOf(received);
-  if (status !== undefined) return `refused with status ${status}`;
+  if (status !== undefined) return answers.refusedWithStatus(status);
   if (operation.kind === "acknowledge") return answers.DONE;
   const reply = parse<Reply>(received);
   if (reply.error !== undefined) {

@@ -1,4 +1,4 @@
-import { delivered } from "../model/answers.js";
+import { delivered, ErrorCode, refused, refusedWithStatus } from "../model/answers.js";
 import { describeOperation, type Operation } from "../model/operations.js";
 import { Possibilities } from "../model/possibilities.js";
 import type { World } from "../platform/index.js";
@@ -9,6 +9,7 @@ import type { NatsClient, Received } from "./nats-client.js";
 import { Reception } from "./reception.js";
 
 const ANSWER_WAIT_MS_MAX = 20_000;
+const UNAVAILABLE = new Set([refused(ErrorCode.unavailable), refusedWithStatus("503")]);
 
 /** The one client of one stream. Whatever it sends and receives is checked against the model. */
 export class Session {
@@ -17,12 +18,15 @@ export class Session {
   readonly replySubjects = new Map<string, Map<number, string>>();
   /** By sequence, the digest of every message that the stream is known to have stored. */
   readonly history = new Map<number, string>();
+  private readonly naksOfUnseen: Operation[] = [];
+  private turnedAway = false;
 
   constructor(
     readonly stream: string,
     public client: NatsClient,
     readonly world: World,
     private readonly trace: Trace,
+    private readonly isServerStopping: () => boolean,
   ) {
     this.model = new Possibilities(stream);
   }
@@ -31,11 +35,24 @@ export class Session {
     return !this.client.closed;
   }
 
+  /**
+   * The server hands a delivery back if it notices in time that its client has gone, and otherwise waits for
+   * an ack. A nak of each one that may have gone astray brings both cases to the same state.
+   */
+  async nakUnseen(): Promise<void> {
+    if (this.naksOfUnseen.length === 0) return;
+    await this.perform({ kind: "streamInfo" });
+    const naks = this.naksOfUnseen.splice(0);
+    if (this.model.streams[0] !== undefined) await this.perform(...naks);
+  }
+
   /** Sends the operations without waiting in between. */
   async perform(...operations: Operation[]): Promise<void> {
     if (!this.connected) return;
     const answers = await Promise.all(operations.map((operation) => this.ask(operation)));
     this.model.record(operations, answers);
+    if (this.turnedAway) this.client.close();
+    this.turnedAway = false;
     for (const [index, operation] of operations.entries()) this.remember(operation, answers[index]);
   }
 
@@ -59,7 +76,7 @@ export class Session {
     if (messages.length > limit)
       throw new Violation(`${this.stream}: ${consumer} overran a batch of ${batch}`);
     for (const message of messages) this.onDelivery(consumer, message, meanwhile.length === 0);
-    if (!this.connected) this.model.recordUnseenDeliveries(consumer, limit - messages.length);
+    if (!this.connected) this.onCutOff(consumer, limit - messages.length);
     else if (messages.length < limit) this.model.recordDelivery(consumer, undefined, false);
   }
 
@@ -84,7 +101,19 @@ export class Session {
       return undefined;
     }
     const reply = await this.request(operation);
-    return reply && decode(operation, reply);
+    const answer = reply && decode(operation, reply);
+    if (answer === undefined || !UNAVAILABLE.has(answer) || !this.isServerStopping()) return answer;
+    // The operation may yet have happened, so this is as good as no answer.
+    this.turnedAway = true;
+    return undefined;
+  }
+
+  private onCutOff(consumer: string, limit: number): void {
+    for (const sequence of this.model.recordUnseenDeliveries(consumer, limit)) {
+      const replySubject = `$JS.ACK.${this.stream}.${consumer}.1.${sequence}.1.1.0`;
+      const nak = { verb: "nak", delayTicks: 0, confirmed: true } as const;
+      this.naksOfUnseen.push({ kind: "acknowledge", consumer, sequence, replySubject, ...nak });
+    }
   }
 
   private onDelivery(consumer: string, message: Received, withPendingCount: boolean): void {

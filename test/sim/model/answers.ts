@@ -6,6 +6,7 @@ export const DONE = "done";
 export const NO_ROOM = "refused for lack of room";
 
 export const ErrorCode = {
+  unavailable: 10008,
   consumerNotFound: 10014,
   messageNotFound: 10037,
   sequenceNotFound: 10043,
@@ -19,6 +20,7 @@ export const ErrorCode = {
 } as const;
 
 export const refused = (code: number): string => `refused ${code}`;
+export const refusedWithStatus = (status: string): string => `refused with status ${status}`;
 export const isRefusal = (answer: string): boolean => answer.startsWith("refused");
 export const stored = (sequence: number): string => `stored as ${sequence}`;
 export const duplicate = (sequence: number): string => `duplicate of ${sequence}`;

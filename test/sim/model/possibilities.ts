@@ -52,16 +52,20 @@ export class Possibilities {
     ]);
   }
 
-  /** The server may have made up to `limit` more deliveries, which never arrived. */
-  recordUnseenDeliveries(consumer: string, limit: number): void {
+  /** The server may have made up to `limit` more deliveries, which never arrived. Gives their sequences. */
+  recordUnseenDeliveries(consumer: string, limit: number): Set<number> {
+    const sequences = new Set<number>();
     for (const state of this.states.slice()) {
       let latest = state;
       for (let count = 0; count < limit; count++) {
         latest = latest.clone();
-        if (latest.stream?.deliver(consumer) === undefined) break;
+        const delivery = latest.stream?.deliver(consumer);
+        if (delivery === undefined) break;
+        sequences.add(delivery.sequence);
         this.states.push(latest);
       }
     }
+    return sequences;
   }
 
   /** The most deliveries that the consumer could make now, in any of the states. */

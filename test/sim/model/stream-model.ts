@@ -63,7 +63,7 @@ export class StreamModel {
     if (objections.length > 0) return objections;
     const readers = [...this.consumers.values()].filter(({ settings }) => accepts(settings, message));
     const kept = this.settings.retention !== "interest" || readers.length > 0;
-    if (kept && this.isFullFor(message)) return [answers.refused(ErrorCode.storeFailed)];
+    if (this.isFullFor(message)) return [answers.refused(ErrorCode.storeFailed)];
 
     const entry = { sequence: ++this.lastSequence, tick: this.tick, message };
     this.lastId = message.headers.get("Nats-Msg-Id") ?? "";
@@ -138,19 +138,18 @@ export class StreamModel {
     const siblings = this.matching(message.subject);
     const replaced =
       max_msgs_per_subject > 0 && siblings.length >= max_msgs_per_subject ? [siblings[0]!] : [];
-    if (replaced.length > 0 && discard_new_per_subject) return true;
+    if (replaced.length > 0 && discard_new_per_subject && !message.headers.has("Nats-Rollup")) return true;
     if (max_msgs > 0 && this.entries.length - replaced.length >= max_msgs) return true;
     const bytes = storedBytes(message, this.settings.storage);
-    return max_bytes > 0 && this.bytesOf(this.entries) + bytes >= max_bytes && this.bytesOf(replaced) < bytes;
+    return max_bytes > 0 && this.bytesOf(this.entries) + bytes - this.bytesOf(replaced) > max_bytes;
   }
 
   private append(entry: Entry, readers: readonly ConsumerModel[]): void {
     this.entries.push(entry);
     for (const reader of readers) reader.undelivered.push(entry);
-    this.enforceLimits();
     const rollup = entry.message.headers.get("Nats-Rollup");
-    if (rollup === undefined) return;
-    this.purge({ filter: rollup === "sub" ? entry.message.subject : ">", keep: 1 });
+    if (rollup !== undefined) this.purge({ filter: rollup === "sub" ? entry.message.subject : ">", keep: 1 });
+    this.enforceLimits();
   }
 
   private enforceLimits(): void {
