@@ -1,0 +1,84 @@
+/**
+ * What shares a link, in order of precedence. Within a lane, frames arrive in the order sent until the link
+ * ends; what was queued then is lost, and never sent again.
+ */
+export type Lane = "raft" | "core" | "bulk";
+
+/** One-way traffic. A topic's place in this list is its number on the wire, so new ones go at the end. */
+export const TOPICS = [
+  { name: "raft", lane: "raft" },
+  { name: "interest", lane: "core" },
+  { name: "messages", lane: "core" },
+  // After the interest that a new leader has announced, so that whoever hears of it can reach it.
+  { name: "leaders", lane: "core" },
+  { name: "api", lane: "core" },
+] as const satisfies readonly { name: string; lane: Lane }[];
+export type Topic = (typeof TOPICS)[number]["name"];
+
+/** What a node says of itself, when a link is made and whenever it changes. */
+export interface Profile {
+  /** Where its clients connect, as `host:port`. Empty until it listens, or if it is not to be advertised. */
+  readonly clientUrls: readonly string[];
+  readonly tags: readonly string[];
+  readonly jetstream: boolean;
+  /** The cluster that its store belongs to; empty until it has formed or joined one. */
+  readonly clusterId: string;
+  /** Made when its store was, so a wiped node has a new one; empty with JetStream off. */
+  readonly storeId: string;
+  /** It has caught up with the catalog, and may be given streams. */
+  readonly ready: boolean;
+  /** It is about to stop, and is to be given no leadership, streams or clients. */
+  readonly leaving: boolean;
+  /** A write to its journal has been under way for too long. It can pass messages on, but not lead or follow. */
+  readonly stalled: boolean;
+}
+
+/** Another node, for as long as one link to it lasts. */
+export interface Peer {
+  /** Its `server_name`. */
+  readonly name: string;
+  readonly profile: Profile;
+  /** By the monotonic clock. */
+  readonly heardAtMs: number;
+  /** Whether so much is queued on the lane that a sender who can wait should. */
+  congested(lane: Lane): boolean;
+  /** Calls back once, when the lane is no longer congested or the link has ended. */
+  whenDrained(lane: Lane, callback: () => void): void;
+  /** Gives it no more credit on the core lane until the returned function is called. Holds may overlap. */
+  holdCore(): () => void;
+}
+
+export interface MeshWatcher {
+  /** Comes before any frame from the peer. A link that replaces another is a down and then an up. */
+  onPeerUp?(peer: Peer): void;
+  onPeerDown?(peer: Peer): void;
+  onProfile?(peer: Peer): void;
+}
+
+/** This node's links to the others: one to each, kept alive and remade. No call on it calls back before it returns. */
+export interface Mesh {
+  /** This node's `server_name`. */
+  readonly self: string;
+  readonly clusterName: string;
+  /** How many nodes the cluster is to form with; undefined until the routes have told enough. */
+  readonly expectedSize: number | undefined;
+  readonly profile: Profile;
+  /** Those that are up, by name. */
+  readonly peers: ReadonlyMap<string, Peer>;
+
+  announce(change: Partial<Profile>): void;
+  /** Until the returned function is called. Peers that are up already are not announced. */
+  watch(watcher: MeshWatcher): () => void;
+
+  /** The parts make one frame, and must not change afterwards. It is dropped if the peer is down. */
+  send(to: string, topic: Topic, parts: readonly Buffer[]): void;
+  /** The bytes never change. If the handler throws, the frame is taken as malformed and the link is remade. */
+  receive(topic: Topic, handler: (from: Peer, bytes: Buffer) => void): void;
+
+  /**
+   * Gives undefined if the peer is down, goes down, does not serve the method, fails, or takes longer than
+   * `timeoutMs`, which may be `Infinity`. The request and its answer both travel on `lane`.
+   */
+  call(to: string, method: string, request: Buffer, lane: Lane, timeoutMs: number): Promise<Buffer | undefined>;
+  serve(method: string, handler: (from: Peer, request: Buffer) => Promise<Buffer>): void;
+}
