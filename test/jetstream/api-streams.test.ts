@@ -244,6 +244,13 @@ describe("requests", () => {
     expect(responses.map(errorCode)).toEqual([undefined, undefined, undefined, undefined, 10059]);
   });
 
+  test("see what the client published before them, acknowledged or not", async () => {
+    const { nc, api, state } = await withStream();
+    for (const payload of ["a", "b", "c"]) nc.publish("s.a", payload);
+    const [before, { purged }, after] = await Promise.all([state(), api("STREAM.PURGE.S"), state()]);
+    expect([before.messages, purged, after.messages]).toEqual([3, 3, 0]);
+  });
+
   test("in a flood are all answered", async () => {
     const { api, createStream } = await apiClient();
     const created = createStream();

@@ -8,7 +8,7 @@ import { type ApiContext, type ApiEndpoint, type ApiRequest, findStream } from "
 import { ENDPOINTS } from "./endpoints.js";
 import { stringify } from "./json.js";
 import { API_LEVEL } from "./metadata.js";
-import type { RequestQueue } from "./request-queue.js";
+import type { Job, RequestQueue } from "./request-queue.js";
 
 const DIRECT_GET_SUBJECTS = ["DIRECT.GET.{stream}", "DIRECT.GET.{stream}.{filter}"];
 const REQUIRED_LEVEL_HEADER = /\r\nNats-Required-Api-Level:([^\r]*)/;
@@ -23,6 +23,8 @@ interface Call extends ApiRequest {
   readonly reply: ReplyTo;
   readonly levelMet: boolean;
 }
+
+type Order = Pick<Job, "exclusive" | "after">;
 
 /** Listens on one account's `$JS.API` subjects, and takes each request to its handler and its answer back. */
 export class AccountApi {
@@ -77,8 +79,15 @@ export class AccountApi {
       const answer = call.levelMet ? endpoint.handle(this.#context, call) : LEVEL_TOO_LOW;
       return answer instanceof Promise ? answer.then(respond) : respond(answer);
     };
-    this.#submit(call, endpoint.effect === "change", handle, respond);
+    const order = endpoint.effect === "change" ? { exclusive: true } : this.#orderOfRead(call);
+    this.#submit(call, order, handle, respond);
     return true;
+  }
+
+  /** The barrier is taken on arrival, so that reads sent together wait for one sync and not one each. */
+  #orderOfRead(call: Call): Order {
+    const stream = findStream(this.#context, call.stream);
+    return { exclusive: false, after: stream instanceof Refusal ? undefined : stream.barrier() };
   }
 
   /** Declines unless the stream allows direct gets, which tells the client that there are no responders. */
@@ -93,13 +102,14 @@ export class AccountApi {
       const stream = findStream(this.#context, call.stream);
       return stream instanceof Refusal ? refuse(stream) : directGet(stream, call, call.reply);
     };
-    this.#submit(call, false, handle, refuse);
+    // No barrier: a direct get is allowed to be stale, and a bucket's readers should not wait for its writers.
+    this.#submit(call, { exclusive: false }, handle, refuse);
     return true;
   }
 
   #submit(
     call: Call,
-    exclusive: boolean,
+    order: Order,
     handle: () => MaybePromise<void>,
     refuse: (refusal: Refusal) => void,
   ): void {
@@ -118,7 +128,7 @@ export class AccountApi {
     };
     const taken = this.#queue.submit(call.reply.origin, {
       payloadBytes: call.payload.length,
-      exclusive,
+      ...order,
       run,
     });
     if (!taken) refuse(TOO_MANY_REQUESTS);

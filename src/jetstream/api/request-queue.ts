@@ -12,6 +12,8 @@ export interface Job {
   readonly payloadBytes: number;
   /** Whether the client's later jobs wait until this one has finished. */
   readonly exclusive: boolean;
+  /** It does not start before this resolves, and nor do the client's later jobs. */
+  after?: Promise<void>;
   /** Neither throws nor rejects. */
   run(): MaybePromise<void>;
 }
@@ -51,8 +53,13 @@ export class RequestQueue {
 
   #advance(lane: Lane): void {
     while (!lane.blocked) {
-      const job = lane.waiting.shift();
+      const job = lane.waiting.peek();
       if (!job) break;
+      if (job.after) {
+        this.#defer(lane, job, job.after);
+        break;
+      }
+      lane.waiting.shift();
       const running = job.run();
       if (running instanceof Promise) {
         lane.blocked = job.exclusive;
@@ -63,6 +70,16 @@ export class RequestQueue {
     }
     if (lane.bytes === 0) this.#lanes.delete(lane.client);
     this.#pace(lane);
+  }
+
+  #defer(lane: Lane, job: Job, until: Promise<void>): void {
+    const resume = (): void => {
+      job.after = undefined;
+      lane.blocked = false;
+      this.#advance(lane);
+    };
+    lane.blocked = true;
+    until.then(resume, resume);
   }
 
   #finish(lane: Lane, job: Job): void {
