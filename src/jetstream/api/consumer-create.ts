@@ -11,7 +11,7 @@ import { parseRequest } from "./json.js";
 import { hasPathSeparator } from "./limits.js";
 import { randomName } from "./random-name.js";
 import { consumerCreateRequest, type ConsumerCreateRequest, type RequestedConsumer } from "./requests.js";
-import { consumerView } from "./views.js";
+import { consumerView, newConsumerView } from "./views.js";
 
 const GENERATED_NAME_LENGTH = 8;
 
@@ -81,8 +81,9 @@ async function putConsumer(
   });
   const consumer = put === UNCHANGED && existing ? existing : put;
   if (consumer instanceof Refusal) return consumer;
-  if (!existing) announce(context, request.stream, consumer.config);
-  return consumerView(context, stream, consumer);
+  if (existing) return consumerView(context, stream, consumer);
+  announce(context, request.stream, consumer.config);
+  return newConsumerView(context, stream, consumer);
 }
 
 function announce({ advisories }: ApiContext, stream: string, { name, pause_until }: ConsumerConfig): void {

@@ -59,6 +59,25 @@ export function consumerView(context: ApiContext, stream: Stream, consumer: Cons
   };
 }
 
+/**
+ * A new push consumer may start delivering before its creation is answered. Clients read the answer's
+ * `num_pending` as the size of the backlog, so those deliveries are counted as still to come.
+ */
+export function newConsumerView(context: ApiContext, stream: Stream, consumer: Consumer): object {
+  const view = consumerView(context, stream, consumer);
+  const { delivered, ackFloor } = consumer.progress();
+  if (delivered.consumerSequence === 0) return view;
+  const before = Math.min(ackFloor.streamSequence, delivered.streamSequence - delivered.consumerSequence);
+  const start = { consumer_seq: 0, stream_seq: Math.max(0, before) };
+  return {
+    ...view,
+    delivered: start,
+    ack_floor: start,
+    num_ack_pending: 0,
+    num_pending: consumer.pendingCount + delivered.consumerSequence,
+  };
+}
+
 export function pauseView(context: ApiContext, config: ConsumerConfig): object {
   const remaining = remainingPause(context, config);
   return {
