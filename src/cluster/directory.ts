@@ -1,27 +1,80 @@
 import type { StreamConfig } from "../stream/config.js";
 import type { Refusal } from "../stream/refusal.js";
 import type { Stream } from "../stream/stream.js";
+import type { StreamDefinition } from "./definition.js";
+import type { Mesh } from "./links/mesh.js";
 
-/**
- * The streams of every account. Each `decide` runs once every earlier change has been applied, so what it
- * checks still holds when its answer takes effect.
- */
+/** The streams of every account: which exist, and which of them this node serves. */
 export interface Directory {
-  /** There is one. Streams that exist before it is set are not announced. */
+  /** There is one. What exists before it is set is not announced. */
   listener: DirectoryListener | undefined;
-  /** By name. */
+  /** Undefined on a standalone server, which leads the catalog and every stream. */
+  readonly cluster: Cluster | undefined;
+
+  /** By name, as far as this node's copy of the catalog has got. */
+  definitions(account: string): ReadonlyMap<string, StreamDefinition>;
+  /** By name, those that this node leads. A stream is a new object each time that it comes to lead. */
   streams(account: string): ReadonlyMap<string, Stream>;
-  /** Creates the stream of that name, or changes its configuration. */
-  putStream(account: string, decide: () => StreamConfig | Refusal): Promise<Stream | Refusal>;
-  /** Gives false if it was already gone. */
-  deleteStream(stream: Stream): Promise<boolean | Refusal>;
-  /** The bytes of all streams together, as `StreamState` counts them, and the most that they may reach. */
+  /** Gives the stream once this node serves it with at least this version; undefined if it does not in time. */
+  whenServed(definition: Pick<StreamDefinition, "id" | "version">, timeoutMs: number): Promise<Stream | undefined>;
+
+  /**
+   * Creates the stream of that name or changes its configuration, and chooses its replicas. Only the catalog's
+   * leader can. `decide` runs once every earlier change is in `definitions`, so what it checks still holds when
+   * its answer takes effect.
+   */
+  putStream(account: string, decide: () => StreamConfig | Refusal): Promise<StreamDefinition | Refusal>;
+  /** Only the catalog's leader can. Gives false if it was already gone. */
+  deleteStream(id: number): Promise<boolean | Refusal>;
+  /** The bytes of this node's replicas together, as `StreamState` counts them, and the most that they may reach. */
   usage(storage: StreamConfig["storage"]): { readonly bytes: number; readonly bytesMax: number };
 }
 
 export interface DirectoryListener {
-  /** This server now serves the stream. */
+  /** `definitions` has changed: a stream was created (no `before`), changed, or deleted (no `after`). */
+  onDefinition(before: StreamDefinition | undefined, after: StreamDefinition | undefined): void;
+  /** This node now serves the stream. */
   onStreamStarted(stream: Stream): void;
   /** It no longer does. The stream's listener hears nothing more. */
-  onStreamStopped(stream: Stream, cause: "deleted" | "shutdown"): void;
+  onStreamStopped(stream: Stream, cause: StopCause): void;
+}
+
+export type StopCause = "deleted" | "shutdown" | "deposed";
+
+/** A stream's id is its group's. This is the catalog's. */
+export const CATALOG_GROUP = 1;
+
+/** What only a member of a cluster can tell or do. */
+export interface Cluster {
+  readonly mesh: Mesh;
+  /** The node, perhaps this one, that has said it serves the group; undefined while none that is up has. */
+  leaderOf(group: number): string | undefined;
+  /** Calls back after `leaderOf(group)` may have changed, until the returned function is called. */
+  watchLeaders(callback: (group: number) => void): () => void;
+  /** Brings `definitions` up to every change committed so far. False if no leader confirms that in time. */
+  syncCatalog(timeoutMs: number): Promise<boolean>;
+  /** Undefined unless this node has a replica of the group. Lag and currency are known only on its leader. */
+  report(group: number): GroupReport | undefined;
+
+  /** Only on the group's leader. Resolves once another replica leads. With no wish, successors take turns. */
+  stepDown(group: number, wish: { readonly preferred?: string; readonly tags?: readonly string[] }): Promise<true | Refusal>;
+  /** Only on the catalog's leader. Moves the stream's replica off that node, to another if there is one. */
+  removePeer(group: number, node: string): Promise<true | Refusal>;
+  /** Only on the catalog's leader. Moves every replica off the node, and takes it out of the cluster. */
+  removeServer(node: string): Promise<true | Refusal>;
+  /** The members of the cluster, up or not. */
+  members(): readonly string[];
+}
+
+export interface GroupReport {
+  readonly leader: string | undefined;
+  /** Every other replica. */
+  readonly replicas: readonly {
+    readonly name: string;
+    /** It is whole, a voter, and no further behind than ordinary load puts it. */
+    readonly current: boolean;
+    readonly offline: boolean;
+    /** In log entries. */
+    readonly lag: number;
+  }[];
 }

@@ -8,6 +8,7 @@ export interface StreamConfig {
   readonly retention: "limits" | "interest" | "workqueue";
   readonly storage: "file" | "memory";
   readonly num_replicas: number;
+  readonly placement?: { readonly cluster?: string; readonly tags?: readonly string[] };
   /** For the five limits, -1 is none. */
   readonly max_consumers: number;
   readonly max_msgs: number;

@@ -7,6 +7,8 @@ import type { Refusal } from "./refusal.js";
 export type { StoredMessage };
 
 export interface Stream {
+  /** Its group's. */
+  readonly id: number;
   readonly account: string;
   readonly config: StreamConfig;
   readonly created: bigint;
@@ -14,10 +16,13 @@ export interface Stream {
   listener: StreamListener | undefined;
 
   /**
-   * Resolves once every change asked for so far has been applied; undefined if that is so already. An API read
-   * waits for this, so that a client sees the publishes and acks that it sent before asking.
+   * Resolves once every change asked for so far has been applied, and a majority has confirmed that this replica
+   * still leads; false if it does not. An API read waits for this, so that it is linearizable and a client sees
+   * the publishes and acks that it sent before asking.
    */
-  barrier(): Promise<void> | undefined;
+  barrier(): MaybePromise<boolean>;
+  /** It is served here no longer. A message that `read` did not find may exist all the same. */
+  readonly stopped: boolean;
   state(): StreamState;
   /** Message counts of the subjects that match, sorted by subject. */
   subjectCounts(filter: string): [subject: string, count: number][];
