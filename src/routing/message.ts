@@ -33,6 +33,8 @@ export interface Subscription {
   readonly queue: string;
   /** Undefined for the server's own subscriptions. */
   readonly endpoint: Endpoint | undefined;
+  /** Makes one of the server's own subscriptions reachable from other nodes. It must not change. */
+  readonly shared?: boolean;
   /** False when it declines the message, which then goes to another member of its queue group. */
   deliver(message: Message): boolean;
 }
