@@ -1,9 +1,8 @@
-import type { Address } from "../platform/network.js";
 import type { Account } from "../routing/account.js";
 import type { Endpoint, Message, Subscription } from "../routing/message.js";
 import { isLiteralSubject, isValidSubject } from "../subject/syntax.js";
 import { applyConnect, type ConnectOptions, DEFAULT_CONNECT_OPTIONS } from "./connect-options.js";
-import { infoLine } from "./info.js";
+import { infoLine, type Standing } from "./info.js";
 import type { Link, LinkContext, LinkHandler } from "./link.js";
 import { type Operations, Parser } from "./parser.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
@@ -38,25 +37,31 @@ export class Client implements Operations, LinkHandler {
   readonly #link: Link;
   readonly #context: LinkContext;
   readonly #account: Account;
-  readonly #serverAddress: Address;
   readonly #parser: Parser;
   readonly #subscriptions = new Map<string, ClientSubscription>();
+  #standing: Standing;
   #options: ConnectOptions = DEFAULT_CONNECT_OPTIONS;
   #connected = false;
   #pinged = false;
   /** The last subject that was found fit to publish to, so that a run of them is checked once. */
   #approvedSubject = "";
 
-  constructor(link: Link, context: LinkContext, account: Account, serverAddress: Address) {
+  constructor(link: Link, context: LinkContext, account: Account, standing: Standing) {
     this.#link = link;
     this.#context = context;
     this.#account = account;
-    this.#serverAddress = serverAddress;
+    this.#standing = standing;
     this.#parser = new Parser(this, context.settings, link);
   }
 
   greet(): void {
-    this.#link.send(infoLine(this.#context.settings, this.#serverAddress, this.#link));
+    this.#link.send(infoLine(this.#context.settings, this.#standing, this.#link));
+  }
+
+  /** One that has yet to finish its handshake is told when it has: an INFO in the middle would fail it. */
+  inform(standing: Standing): void {
+    this.#standing = standing;
+    if (this.#pinged && this.#options.protocol > 0) this.greet();
   }
 
   onData(bytes: Buffer): void {
@@ -118,7 +123,7 @@ export class Client implements Operations, LinkHandler {
     if (this.#pinged || !this.#connected) return;
     this.#pinged = true;
     if (this.#options.protocol === 0) return;
-    this.#link.send(infoLine(this.#context.settings, this.#serverAddress, this.#link, this.#account.name));
+    this.#link.send(infoLine(this.#context.settings, this.#standing, this.#link, this.#account.name));
   }
 
   onPong(): void {
@@ -169,7 +174,7 @@ export class Client implements Operations, LinkHandler {
     const inbox = this.#account.router
       .subscribers(reply)
       .find(({ endpoint, queue }) => endpoint === this.#link && queue === "");
-    if (!inbox) return;
+    if (!(inbox instanceof ClientSubscription)) return;
     const bytes = Buffer.from(`NATS/1.0 503\r\nNats-Subject: ${subject}\r\n\r\n`);
     const end = bytes.length;
     inbox.deliver({ subject: reply, reply: "", bytes, start: 0, end, headerBytes: end, origin: undefined });

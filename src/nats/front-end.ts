@@ -1,8 +1,11 @@
 import type { Logger } from "../platform/logger.js";
 import type { Address, Connection, Listener } from "../platform/network.js";
 import type { Platform } from "../platform/platform.js";
+import type { Random } from "../platform/random.js";
 import type { Accounts } from "../routing/account.js";
 import { Client } from "./client.js";
+import { type ClusterInfo, isSameCluster, type Standing } from "./info.js";
+import { easeOff, type LameDuckOptions } from "./lame-duck.js";
 import { Link, type LinkContext } from "./link.js";
 import { Outboxes } from "./outbox.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
@@ -10,7 +13,7 @@ import type { NatsSettings } from "./settings.js";
 import { Counters, type NatsStats } from "./stats.js";
 
 export interface NatsFrontEndOptions {
-  readonly platform: Pick<Platform, "clock" | "network">;
+  readonly platform: Pick<Platform, "clock" | "network" | "random">;
   readonly logger: Logger;
   readonly accounts: Accounts;
   readonly settings: NatsSettings;
@@ -20,15 +23,20 @@ export interface NatsFrontEndOptions {
 export class NatsFrontEnd {
   readonly #context: LinkContext;
   readonly #accounts: Accounts;
-  readonly #links = new Set<Link>();
+  readonly #random: Random;
+  readonly #links = new Map<Link, Client>();
+  #cluster: ClusterInfo | undefined = undefined;
+  #lameDuck = false;
+  #stopEasingOff: (() => void) | undefined = undefined;
   #listener: Listener | undefined = undefined;
   #closed: Promise<void> | undefined = undefined;
   #onAllClosed: (() => void) | undefined = undefined;
 
-  private constructor({ platform: { clock }, logger, accounts, settings }: NatsFrontEndOptions) {
+  private constructor({ platform: { clock, random }, logger, accounts, settings }: NatsFrontEndOptions) {
     const outboxes = new Outboxes(clock, settings.writeDeadlineMs);
     this.#context = { clock, logger, settings, outboxes, counters: new Counters() };
     this.#accounts = accounts;
+    this.#random = random;
   }
 
   static async listen(options: NatsFrontEndOptions): Promise<NatsFrontEnd> {
@@ -45,16 +53,50 @@ export class NatsFrontEnd {
     return this.#listener?.address ?? this.#context.settings.address;
   }
 
+  get #standing(): Standing {
+    return { address: this.address, cluster: this.#cluster, lameDuck: this.#lameDuck };
+  }
+
   stats(): NatsStats {
     return Object.assign({ connections: this.#links.size }, this.#context.counters);
   }
 
+  /** Clients hear of it only if it changes what they were told. */
+  setCluster(cluster: ClusterInfo): void {
+    const before = this.#cluster;
+    this.#cluster = cluster;
+    if (!before || !isSameCluster(before, cluster)) this.#informClients();
+  }
+
+  /** Stops listening, asks clients to move, and then closes them a few at a time. Resolves when all are gone. */
+  lameDuck(options: LameDuckOptions): Promise<void> {
+    if (this.#closed) return this.#closed;
+    const closed = this.#stopAccepting();
+    if (this.#links.size === 0) return closed;
+    this.#lameDuck = true;
+    this.#informClients();
+    const platform = { clock: this.#context.clock, random: this.#random };
+    this.#stopEasingOff = easeOff(platform, this.#links, options);
+    return closed;
+  }
+
   /** Stops listening, gives each client a moment to take what is pending for it, and closes them all. */
   close(): Promise<void> {
+    const closed = this.#stopAccepting();
+    this.#stopEasingOff?.();
+    for (const link of this.#links.keys()) link.close();
+    return closed;
+  }
+
+  #informClients(): void {
+    const standing = this.#standing;
+    for (const client of this.#links.values()) client.inform(standing);
+  }
+
+  #stopAccepting(): Promise<void> {
     this.#closed ??= new Promise((resolve) => {
       this.#onAllClosed = resolve;
       this.#listener?.close();
-      for (const link of this.#links) link.close();
       if (this.#links.size === 0) resolve();
     });
     return this.#closed;
@@ -64,8 +106,8 @@ export class NatsFrontEnd {
     if (this.#closed) return connection.destroy();
     const { counters, settings } = this.#context;
     const link = new Link(++counters.totalConnections, connection, this.#context);
-    const client = new Client(link, this.#context, this.#accounts.global, this.address);
-    this.#links.add(link);
+    const client = new Client(link, this.#context, this.#accounts.global, this.#standing);
+    this.#links.set(link, client);
     client.greet();
     link.start(client, () => this.#forget(link));
     if (settings.maxConnections > 0 && this.#links.size > settings.maxConnections) {
@@ -77,6 +119,8 @@ export class NatsFrontEnd {
 
   #forget(link: Link): void {
     this.#links.delete(link);
-    if (this.#links.size === 0) this.#onAllClosed?.();
+    if (this.#links.size > 0) return;
+    this.#stopEasingOff?.();
+    this.#onAllClosed?.();
   }
 }

@@ -6,13 +6,30 @@ export interface Greeted {
   readonly remote: Address;
 }
 
+export interface ClusterInfo {
+  readonly name: string;
+  /** Where clients may connect, as `host:port`. */
+  readonly connectUrls: readonly string[];
+  /** Those of them that lead to this server, if it advertises others than the address it listens on. */
+  readonly ownUrls?: readonly string[];
+}
+
+/** What clients are told of the server, beyond its settings. */
+export interface Standing {
+  readonly address: Address;
+  readonly cluster: ClusterInfo | undefined;
+  readonly lameDuck: boolean;
+}
+
 /** The INFO line. With `account`, it is the second one, which tells a client where its CONNECT put it. */
 export function infoLine(
   settings: NatsSettings,
-  address: Address,
+  standing: Standing,
   client: Greeted,
   account?: string,
 ): string {
+  const { address } = standing;
+  const urls = connectUrls(standing);
   const info = {
     server_id: settings.serverId,
     server_name: settings.serverName,
@@ -28,9 +45,23 @@ export function infoLine(
     jetstream: settings.jetstream || undefined,
     client_id: client.id,
     client_ip: client.remote.host,
+    cluster: standing.cluster?.name,
+    connect_urls: urls.length > 0 ? urls : undefined,
+    ldm: standing.lameDuck || undefined,
     api_lvl: API_LEVEL,
     connect_info: account === undefined ? undefined : true,
     remote_account: account,
   };
   return `INFO ${JSON.stringify(info)} \r\n`;
+}
+
+function connectUrls({ address: { host, port }, cluster, lameDuck }: Standing): readonly string[] {
+  if (!cluster) return [];
+  if (!lameDuck) return cluster.connectUrls;
+  const own = cluster.ownUrls ?? [host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`];
+  return cluster.connectUrls.filter((url) => !own.includes(url));
+}
+
+export function isSameCluster(a: ClusterInfo, b: ClusterInfo): boolean {
+  return a.name === b.name && a.connectUrls.toSorted().join() === b.connectUrls.toSorted().join();
 }

@@ -16,15 +16,28 @@ export class Accounts {
   /** Where clients belong unless they are given another account. */
   readonly global = new Account(GLOBAL_ACCOUNT_NAME);
   readonly #byName = new Map([[this.global.name, this.global]]);
+  readonly #watchers = new Set<(account: Account) => void>();
 
   /** The account of that name, created on first use: a stored stream may name one that no client has yet. */
   get(name: string): Account {
-    let account = this.#byName.get(name);
-    if (!account) this.#byName.set(name, (account = new Account(name)));
-    return account;
+    return this.#byName.get(name) ?? this.#create(name);
   }
 
   all(): Account[] {
     return [...this.#byName.values()];
+  }
+
+  /** Calls back for each account there is, and then for each that is created, until the result is called. */
+  watch(watcher: (account: Account) => void): () => void {
+    this.#watchers.add(watcher);
+    for (const account of this.all()) watcher(account);
+    return () => void this.#watchers.delete(watcher);
+  }
+
+  #create(name: string): Account {
+    const account = new Account(name);
+    this.#byName.set(name, account);
+    for (const watcher of this.#watchers) watcher(account);
+    return account;
   }
 }

@@ -42,6 +42,10 @@ export class AudienceIndex {
     return this.#byFilter.get(filter);
   }
 
+  all(): Iterable<Audience> {
+    return this.#byFilter.values();
+  }
+
   add(filter: string): Audience {
     const audience = new Audience(filter);
     this.#byFilter.set(filter, audience);

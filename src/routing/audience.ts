@@ -1,4 +1,7 @@
-import type { Message, Subscription } from "./message.js";
+import type { Message, Reach, Subscription } from "./message.js";
+import type { RemoteInterest } from "./remote.js";
+
+const NOBODY: readonly RemoteInterest[] = [];
 
 /** Subscriptions that share a filter and a queue name. Adding and removing one takes constant time. */
 export class Members {
@@ -10,6 +13,10 @@ export class Members {
   clients = 0;
   /** Whose turn it is, in a queue group. */
   turn = 0;
+  /** At most two for each other node: its clients, and its shared subscriptions. */
+  remote = NOBODY;
+  /** Whose turn it is, when those on other nodes are counted. */
+  clusterTurn = 0;
 
   add(subscription: Subscription): boolean {
     if (this.#positions.has(subscription)) return false;
@@ -34,12 +41,12 @@ export class Members {
   }
 
   /** Offers it to each, oldest first. One that joins meanwhile is left out, and so is one that leaves. */
-  deliverToAll(message: Message, clientsOnly: boolean): boolean {
+  deliverToAll(message: Message, reach: Reach): boolean {
     const snapshot = (this.#snapshot ??= [...this.#positions.keys()]);
     let taken = false;
     for (const subscription of snapshot) {
       if (this.#snapshot !== snapshot && !this.#positions.has(subscription)) continue;
-      if (offer(subscription, message, clientsOnly)) taken = true;
+      if (offer(subscription, message, reach)) taken = true;
     }
     return taken;
   }
@@ -71,44 +78,61 @@ export class Audience {
   }
 
   add(subscription: Subscription): boolean {
-    const { queue } = subscription;
+    return this.#open(subscription.queue).add(subscription);
+  }
+
+  remove(subscription: Subscription): boolean {
+    const members = this.members(subscription.queue);
+    if (!members?.remove(subscription)) return false;
+    this.#prune(subscription.queue, members);
+    return true;
+  }
+
+  addRemote(interest: RemoteInterest): void {
+    const members = this.#open(interest.queue);
+    members.remote = [...members.remote, interest];
+  }
+
+  removeRemote(interest: RemoteInterest): void {
+    const members = this.#open(interest.queue);
+    members.remote = members.remote.filter((other) => other !== interest);
+    this.#prune(interest.queue, members);
+  }
+
+  #open(queue: string): Members {
     let members = this.members(queue);
     if (!members) {
       members = new Members();
       if (queue === "") this.plain = members;
       else (this.queues ??= new Map()).set(queue, members);
     }
-    return members.add(subscription);
+    return members;
   }
 
-  remove(subscription: Subscription): boolean {
-    const { queue } = subscription;
-    const members = this.members(queue);
-    if (!members?.remove(subscription)) return false;
-    if (members.list.length > 0) return true;
+  #prune(queue: string, members: Members): void {
+    if (members.list.length > 0 || members.remote.length > 0) return;
     if (queue === "") this.plain = undefined;
     else if (this.queues?.delete(queue) && this.queues.size === 0) this.queues = undefined;
-    return true;
   }
 }
 
-/** Gives the message to every plain subscription and to one member of each queue group. */
-export function deliver(audiences: readonly Audience[], message: Message, clientsOnly: boolean): boolean {
+/** Gives the message to every plain subscription and to one member of each queue group, on this node. */
+export function deliver(audiences: readonly Audience[], message: Message, reach: Reach): boolean {
   let taken = false;
   let queued = false;
   for (const audience of audiences) {
-    if (audience.plain?.deliverToAll(message, clientsOnly)) taken = true;
+    if (audience.plain?.deliverToAll(message, reach)) taken = true;
     if (audience.queues) queued = true;
   }
   if (!queued) return taken;
   for (const parts of queueGroups(audiences)) {
-    if (deliverToOne(parts, message, clientsOnly)) taken = true;
+    if (deliverToOne(parts, message, reach)) taken = true;
   }
   return taken;
 }
 
 /** A queue group is known by its name alone, so it has a part for each filter that its members use. */
-function queueGroups(audiences: readonly Audience[]): Iterable<Members[]> {
+export function queueGroups(audiences: readonly Audience[]): Iterable<Members[]> {
   const only = audiences.length === 1 ? audiences[0]?.queues : undefined;
   if (only) {
     const groups = [];
@@ -127,7 +151,7 @@ function queueGroups(audiences: readonly Audience[]): Iterable<Members[]> {
 }
 
 /** Members take turns, and one that declines passes the message to the next. */
-function deliverToOne(parts: readonly Members[], message: Message, clientsOnly: boolean): boolean {
+export function deliverToOne(parts: readonly Members[], message: Message, reach: Reach): boolean {
   const keeper = parts[0];
   if (!keeper) return false;
   let size = 0;
@@ -137,7 +161,7 @@ function deliverToOne(parts: readonly Members[], message: Message, clientsOnly: 
     const position = (first + tried) % size;
     keeper.turn = position + 1;
     const member = memberAt(parts, position);
-    if (member && offer(member, message, clientsOnly)) return true;
+    if (member && offer(member, message, reach)) return true;
   }
   return false;
 }
@@ -151,6 +175,11 @@ function memberAt(parts: readonly Members[], position: number): Subscription | u
   return undefined;
 }
 
-function offer(subscription: Subscription, message: Message, clientsOnly: boolean): boolean {
-  return (!clientsOnly || subscription.endpoint !== undefined) && subscription.deliver(message);
+function offer(subscription: Subscription, message: Message, reach: Reach): boolean {
+  return isWithin(subscription, reach) && subscription.deliver(message);
+}
+
+function isWithin(subscription: Subscription, reach: Reach): boolean {
+  if (reach === "all" || subscription.endpoint !== undefined) return true;
+  return reach === "shared" && subscription.shared === true;
 }

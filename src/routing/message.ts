@@ -12,7 +12,7 @@ export interface Message {
   end: number;
   /** The length of the header block, from `NATS/1.0` through its blank line; 0 when there is none. */
   headerBytes: number;
-  /** The connection that published it; undefined when the server did. */
+  /** The connection that published it, or the link it came by; undefined when the server did. */
   origin: Endpoint | undefined;
 }
 
@@ -26,7 +26,8 @@ export interface Endpoint {
   holdReads(): () => void;
 }
 
-export interface Subscription {
+/** A subscription on this node, or what another node has told of its own. */
+export interface Subscriber {
   /** May hold wildcards. */
   readonly subject: string;
   /** Empty when it is in no queue group. */
@@ -35,6 +36,12 @@ export interface Subscription {
   readonly endpoint: Endpoint | undefined;
   /** Makes one of the server's own subscriptions reachable from other nodes. It must not change. */
   readonly shared?: boolean;
+}
+
+export interface Subscription extends Subscriber {
   /** False when it declines the message, which then goes to another member of its queue group. */
   deliver(message: Message): boolean;
 }
+
+/** Who may get a message: clients alone, the server's shared subscriptions too, or all of the server's. */
+export type Reach = "clients" | "shared" | "all";

@@ -1,7 +1,9 @@
 import { SubjectTrie } from "../subject/trie.js";
+import { assert } from "../support/assert.js";
 import { AudienceIndex } from "./audience-index.js";
-import { type Audience, deliver } from "./audience.js";
-import type { Endpoint, Message, Subscription } from "./message.js";
+import { type Audience, deliver, type Members } from "./audience.js";
+import type { Endpoint, Message, Reach, Subscriber, Subscription } from "./message.js";
+import { deliverForwarded, Fanout, type RemoteInterest, type Share } from "./remote.js";
 
 export interface SendOptions {
   readonly reply?: string;
@@ -14,8 +16,8 @@ const UTF8_BYTES_PER_UNIT_MAX = 3;
 
 /**
  * Who is subscribed to what in one account. Delivery is synchronous and re-entrant: a subscription may
- * publish, subscribe or unsubscribe while it is handed a message. Every message passes through `#route`,
- * and every change of subscriptions through `#changed`.
+ * publish, subscribe or unsubscribe while it is handed a message. Every message published on this node
+ * passes through `#route`, and every change of its subscriptions through `#changed`.
  */
 export class Router {
   readonly #index = new AudienceIndex();
@@ -24,7 +26,11 @@ export class Router {
   readonly #scratch = Buffer.allocUnsafeSlow(SCRATCH_BYTES);
   #scratchUsed = 0;
   #subscriptionCount = 0;
+  readonly #fanout = new Fanout();
+  #remoteCount = 0;
+  #observer: ((subscription: Subscription, change: number) => void) | undefined = undefined;
 
+  /** On this node. */
   get subscriptionCount(): number {
     return this.#subscriptionCount;
   }
@@ -43,9 +49,40 @@ export class Router {
     this.#changed(subscription, -1);
   }
 
-  /** True if anyone took it. */
+  /** Reports the subscriptions there are, and then each that comes (+1) or goes (-1), until the result is called. */
+  observe(observer: (subscription: Subscription, change: number) => void): () => void {
+    assert(!this.#observer, "a router has one observer");
+    this.#observer = observer;
+    for (const audience of this.#index.all()) {
+      for (const subscription of audience.allMembers().flatMap(({ list }) => list))
+        observer(subscription, +1);
+    }
+    return () => (this.#observer = undefined);
+  }
+
+  addRemote(interest: RemoteInterest): void {
+    (this.#index.get(interest.subject) ?? this.#index.add(interest.subject)).addRemote(interest);
+    this.#remoteCount++;
+    this.#tellWatchers(interest);
+  }
+
+  removeRemote(interest: RemoteInterest): void {
+    const audience = this.#index.get(interest.subject);
+    assert(audience !== undefined, "only interest that was added is removed");
+    audience.removeRemote(interest);
+    if (audience.empty) this.#index.remove(audience);
+    this.#remoteCount--;
+    this.#tellWatchers(interest);
+  }
+
+  /** Delivers a message that another node has routed. It goes no further. */
+  accept(target: string, message: Message, share: Share): void {
+    deliverForwarded(this.#index.match(target), message, share);
+  }
+
+  /** True if anyone took it, or it is on its way to a node that has a subscriber. */
   publish(message: Message): boolean {
-    return this.#route(message.subject, message, false);
+    return this.#route(message.subject, message, "all");
   }
 
   /**
@@ -53,7 +90,7 @@ export class Router {
    * get it: users choose the target, and must not be able to aim stored messages at the server's API.
    */
   publishTo(target: string, message: Message): boolean {
-    return this.#route(target, message, true);
+    return this.#route(target, message, "clients");
   }
 
   /** Publishes a message of the server's own. True if anyone took it. */
@@ -66,27 +103,30 @@ export class Router {
     }
   }
 
-  /** Whether a client subscribes to it: in the queue group named, in none for "", or else in any way. */
+  /** Whether a client of any node subscribes to it: in the queue group named, in none for "", or else in any way. */
   hasInterest(subject: string, queue?: string): boolean {
     return this.#index.match(subject).some((audience) => hasClients(audience, queue));
   }
 
-  /** Every subscription that matches, the server's own and each member of a queue group included. */
-  subscribers(subject: string): readonly Subscription[] {
+  /**
+   * Every subscription that matches, the server's own and each member of a queue group included.
+   * Another node's are listed once for each filter and queue.
+   */
+  subscribers(subject: string): readonly Subscriber[] {
     return this.#index
       .match(subject)
-      .flatMap((audience) => audience.allMembers().flatMap(({ list }) => list));
+      .flatMap((audience) => audience.allMembers().flatMap(({ list, remote }) => [...list, ...remote]));
   }
 
-  /** A subscriber's connection that a sender on this subject should wait for, if there is one. */
+  /** A subscriber's connection, or the link to its node, that a sender on this subject should wait for, if there is one. */
   congestedEndpoint(subject: string): Endpoint | undefined {
     for (const { plain, queues } of this.#index.match(subject)) {
-      const congested = plain?.list.find(isCongested);
-      if (congested) return congested.endpoint;
+      const congested = plain && congestedAmong(plain);
+      if (congested) return congested;
       if (!queues) continue;
-      for (const { list } of queues.values()) {
-        const member = list.find(isCongested);
-        if (member) return member.endpoint;
+      for (const members of queues.values()) {
+        const endpoint = congestedAmong(members);
+        if (endpoint) return endpoint;
       }
     }
     return undefined;
@@ -105,14 +145,21 @@ export class Router {
     };
   }
 
-  #route(target: string, message: Message, clientsOnly: boolean): boolean {
-    return deliver(this.#index.match(target), message, clientsOnly);
+  #route(target: string, message: Message, reach: Reach): boolean {
+    const audiences = this.#index.match(target);
+    if (this.#remoteCount === 0) return deliver(audiences, message, reach);
+    return this.#fanout.deliver(audiences, target, message, reach);
   }
 
   #changed(subscription: Subscription, change: number): void {
     this.#subscriptionCount += change;
-    if (!subscription.endpoint || this.#watchers.size === 0) return;
-    for (const watcher of this.#watchers.overlapping(subscription.subject)) watcher();
+    this.#observer?.(subscription, change);
+    this.#tellWatchers(subscription);
+  }
+
+  #tellWatchers({ endpoint, subject }: Subscriber): void {
+    if (!endpoint || this.#watchers.size === 0) return;
+    for (const watcher of this.#watchers.overlapping(subject)) watcher();
   }
 
   #compose(subject: string, reply: string, headers: string, payload: string | Buffer): Message {
@@ -144,10 +191,18 @@ export class Router {
 }
 
 function hasClients(audience: Audience, queue: string | undefined): boolean {
-  if (queue !== undefined) return (audience.members(queue)?.clients ?? 0) > 0;
-  return hasClients(audience, "") || audience.allMembers().some(({ clients }) => clients > 0);
+  if (queue !== undefined) return includesClient(audience.members(queue));
+  return hasClients(audience, "") || audience.allMembers().some(includesClient);
 }
 
-function isCongested(subscription: Subscription): boolean {
-  return subscription.endpoint?.congested === true;
+function includesClient(members: Members | undefined): boolean {
+  return members !== undefined && (members.clients > 0 || members.remote.some(({ shared }) => !shared));
+}
+
+function congestedAmong({ list, remote }: Members): Endpoint | undefined {
+  return (list.find(isCongested) ?? remote.find(isCongested))?.endpoint;
+}
+
+function isCongested(subscriber: Subscriber): boolean {
+  return subscriber.endpoint?.congested === true;
 }

@@ -1,0 +1,104 @@
+// Forwarded messages. A frame is a run of records:
+//   flags, [account], [target], [subject], [reply], [count, (shared, queue)...], header size, size, bytes
+// An account, target or subject that is left out is that of the record before it in the frame.
+import { ByteReader, type ByteWriter } from "../../support/bytes.js";
+import type { Message } from "../message.js";
+import type { QueueShare, Share } from "../remote.js";
+import { readFlag, readText, writeText } from "./wire.js";
+
+const NEW_ACCOUNT = 1;
+const NEW_TARGET = 2;
+const NEW_SUBJECT = 4;
+/** The subject shown is the target. */
+const SHOWS_TARGET = 8;
+const HAS_REPLY = 16;
+const HAS_QUEUES = 32;
+const SHARED = 64;
+const FROM_SERVER = 128;
+
+const NO_QUEUES: readonly QueueShare[] = [];
+
+export class MessageWriter {
+  #account = "";
+  #target = "";
+  #subject = "";
+
+  beginFrame(): void {
+    this.#account = this.#target = this.#subject = "";
+  }
+
+  write(writer: ByteWriter, account: string, target: string, message: Message, share: Share): void {
+    const flags = this.#flagsOf(account, target, message, share);
+    writer.byte(flags);
+    if (flags & NEW_ACCOUNT) writeText(writer, (this.#account = account));
+    if (flags & NEW_TARGET) writeText(writer, (this.#target = target));
+    if (flags & NEW_SUBJECT) writeText(writer, (this.#subject = message.subject));
+    if (flags & HAS_REPLY) writeText(writer, message.reply);
+    if (flags & HAS_QUEUES) {
+      writer.count(share.queues.length);
+      for (const { shared, queue } of share.queues) writeText(writer.byte(shared ? 1 : 0), queue);
+    }
+    writer.count(message.headerBytes).bytes(message.bytes, message.start, message.end);
+  }
+
+  #flagsOf(account: string, target: string, message: Message, share: Share): number {
+    let flags = 0;
+    if (account !== this.#account) flags |= NEW_ACCOUNT;
+    if (target !== this.#target) flags |= NEW_TARGET;
+    if (message.subject === target) flags |= SHOWS_TARGET;
+    else if (message.subject !== this.#subject) flags |= NEW_SUBJECT;
+    if (message.reply !== "") flags |= HAS_REPLY;
+    if (share.queues.length > 0) flags |= HAS_QUEUES;
+    if (share.shared) flags |= SHARED;
+    if (!message.origin) flags |= FROM_SERVER;
+    return flags;
+  }
+}
+
+/** Steps through a frame. Its fields, and its one message, are those of the record read last. */
+export class MessageReader implements Share {
+  readonly message: Message;
+  account = "";
+  target = "";
+  shared = false;
+  queues = NO_QUEUES;
+  /** Whether the other server made it, rather than one of its clients. */
+  fromServer = false;
+  readonly #reader: ByteReader;
+  #subject = "";
+
+  constructor(bytes: Buffer) {
+    this.#reader = new ByteReader(bytes);
+    this.message = { subject: "", reply: "", bytes, start: 0, end: 0, headerBytes: 0, origin: undefined };
+  }
+
+  /** False at the end of the frame. Throws if the record is malformed. */
+  next(): boolean {
+    const reader = this.#reader;
+    if (reader.done) return false;
+    const { message } = this;
+    const flags = reader.byte();
+    if (flags & NEW_ACCOUNT) this.account = readText(reader);
+    if (flags & NEW_TARGET) this.target = readText(reader);
+    if (flags & NEW_SUBJECT) this.#subject = readText(reader);
+    message.subject = flags & SHOWS_TARGET ? this.target : this.#subject;
+    message.reply = flags & HAS_REPLY ? readText(reader) : "";
+    this.queues = flags & HAS_QUEUES ? readQueues(reader) : NO_QUEUES;
+    this.shared = (flags & SHARED) !== 0;
+    this.fromServer = (flags & FROM_SERVER) !== 0;
+    message.headerBytes = reader.count();
+    message.start = reader.skip(reader.count());
+    message.end = reader.at;
+    if (this.account === "") throw new Error("a message names no account");
+    if (message.headerBytes <= message.end - message.start) return true;
+    throw new Error("a message is shorter than its headers");
+  }
+}
+
+function readQueues(reader: ByteReader): QueueShare[] {
+  const queues = [];
+  for (let left = reader.count(); left > 0; left--) {
+    queues.push({ shared: readFlag(reader), queue: readText(reader) });
+  }
+  return queues;
+}
