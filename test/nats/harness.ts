@@ -8,7 +8,7 @@ import { until } from "../support/server.js";
 
 export const MIB = 1024 * 1024;
 
-const defaults = {
+export const defaults = {
   address: { host: "127.0.0.1", port: 0 },
   serverId: "ID",
   serverName: "name",
