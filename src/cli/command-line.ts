@@ -10,15 +10,25 @@ const BUILT_IN = new Map([
 ]);
 
 const HELP_FOOTER = `
+Commands:
+  recover   make this stopped server the only member of a cluster that has lost its majority for good
+
 With a config file, nats-server's defaults hold instead: all interfaces, and JetStream off.
 Flags win over the file.`;
 
-/** The executable's commands. Parse it with `fromGoFlags` of the arguments. */
+/** The executable's flags. Parse it with `fromGoFlags` of the arguments. */
 export function createProgram(serve: (invocation: Invocation) => Promise<void>): Command {
-  const invocation: Invocation = { options: {}, configFile: undefined, checkOnly: false, warnings: [] };
+  const invocation: Invocation = {
+    options: {},
+    configFile: undefined,
+    checkOnly: false,
+    confirmed: false,
+    warnings: [],
+  };
   const terms = new Map<Option, string>();
   const program = new Command("holdfast")
     .description("A message broker for NATS and JetStream clients that never loses an acknowledged message.")
+    .usage("[recover] [options]")
     .configureHelp({ optionTerm: (option) => terms.get(option) ?? option.flags })
     .addHelpText("after", HELP_FOOTER)
     .exitOverride()

@@ -1,10 +1,20 @@
-import { clientPort, isServerName, monitorPort, PORT_MAX, type Overrides } from "../config/options.js";
+import { parseAdvertised, parseClusterUrl, parseRoute, withoutCredentials } from "../config/addresses.js";
+import {
+  ANY_HOST,
+  clientPort,
+  isServerName,
+  optionalPort,
+  PORT_MAX,
+  type Overrides,
+} from "../config/options.js";
 
 /** What the command line asks for. */
 export interface Invocation {
   options: Overrides;
   configFile: string | undefined;
   checkOnly: boolean;
+  /** `--yes` was given. */
+  confirmed: boolean;
   warnings: string[];
 }
 
@@ -35,14 +45,19 @@ export const FLAGS: readonly Flag[] = [
     help: "check the config file and exit",
     apply: (invocation, value, name) => (invocation.checkOnly = readSwitch(value, name)),
   },
+  {
+    names: ["yes"],
+    help: "with recover: go ahead, instead of only saying what would be lost",
+    apply: (invocation, value, name) => (invocation.confirmed = readSwitch(value, name)),
+  },
   valued(["a", "addr", "net"], "host", "address to listen on (default: 127.0.0.1)", (host) => ({
     host: host.replace(/^\[(.*)\]$/, "$1"),
   })),
   valued(["p", "port"], "port", "port for clients, or -1 for a free one (default: 4222)", (port, name) => ({
     port: clientPort(readPort(port, name)),
   })),
-  valued(["m", "http_port"], "port", "port for /healthz and /varz (default: none)", (port, name) => ({
-    monitorPort: monitorPort(readPort(port, name)),
+  valued(["m", "http_port"], "port", "port for /healthz, /varz and /jsz (default: none)", (port, name) => ({
+    monitorPort: optionalPort(readPort(port, name)),
   })),
   valued(["n", "name", "server_name"], "name", "name of this server (default: its id)", (serverName) => {
     if (isServerName(serverName)) return { serverName };
@@ -52,6 +67,29 @@ export const FLAGS: readonly Flag[] = [
   valued(["sd", "store_dir"], "folder", "where to keep data (default: ./holdfast-data)", (storeDir) => ({
     storeDir,
   })),
+  valued(
+    ["cluster", "cluster_listen"],
+    "url",
+    "where to listen for other servers, as nats://host:6222",
+    readClusterListen,
+  ),
+  valued(["cluster_name"], "name", "name of the cluster", (clusterName) => {
+    if (isServerName(clusterName)) return { clusterName };
+    throw new UsageError("the cluster's name must be up to 255 characters without spaces");
+  }),
+  valued(["routes"], "urls", "the cluster's servers, separated by commas", (urls, name) => ({
+    routes: urls
+      .split(",")
+      .filter((url) => url.trim() !== "")
+      .map((url) => parseRoute(url) ?? badAddress(url, name, "URLs such as nats://host:6222")),
+  })),
+  valued(["cluster_advertise"], "host:port", "where other servers reach this one", (text, name) => ({
+    clusterAdvertise: parseAdvertised(text) ?? badAddress(text, name, "host or host:port"),
+  })),
+  valued(["client_advertise"], "host:port", "where clients reach this server", (text, name) => ({
+    clientAdvertise: parseAdvertised(text) ?? badAddress(text, name, "host or host:port"),
+  })),
+  toggle(["no_advertise"], "do not tell clients of other servers", (noAdvertise) => ({ noAdvertise })),
   valued(["P", "pid"], "file", "write the process id to a file", (pidFile) => ({ pidFile })),
   valued(["ports_file_dir"], "folder", "write the ports in use to a file there", (portsFileDir) => ({
     portsFileDir,
@@ -66,12 +104,10 @@ export const FLAGS: readonly Flag[] = [
   ...["user", "pass", "auth"].map((name) => refused(name, "any client could connect")),
   ...["tlscert", "tlskey", "tlscacert"].map((name) => refused(name, "connections would not be encrypted")),
   ...["tls", "tlsverify"].map((name) => refusedSwitch(name, "connections would not be encrypted")),
-  ...["cluster", "cluster_listen", "routes"].map((name) => refused(name, "streams would not be replicated")),
-  ...["signal", "sl"].map((name) => refused(name, "send the server SIGTERM to stop it")),
+  ...["signal", "sl"].map((name) =>
+    refused(name, "send the server SIGTERM to stop it, or SIGUSR2 for lame duck mode"),
+  ),
   ...[
-    "client_advertise",
-    "cluster_advertise",
-    "cluster_name",
     "connect_retries",
     "https_port",
     "ms",
@@ -81,7 +117,7 @@ export const FLAGS: readonly Flag[] = [
     "remote_syslog",
     "r",
   ].map((name): Flag => ({ names: [name], value: "value", apply: warnOf })),
-  ...["no_advertise", "syslog", "s"].map((name): Flag => ({ names: [name], apply: warnOf })),
+  ...["syslog", "s"].map((name): Flag => ({ names: [name], apply: warnOf })),
 ];
 
 function valued(
@@ -131,6 +167,21 @@ function readSwitch(value: string, name: string): boolean {
   if (/^(?:true|t|1)$/i.test(value)) return true;
   if (/^(?:false|f|0)$/i.test(value)) return false;
   throw new UsageError(`${spell(name)} must be true or false, but is ${JSON.stringify(value)}`);
+}
+
+/** A URL without credentials leaves the file's `authorization` in force, so that a flag never opens the port. */
+function readClusterListen(text: string, name: string): Overrides {
+  const url = parseClusterUrl(text);
+  if (url?.port === undefined)
+    return badAddress(text, name, "a URL with a port, such as nats://0.0.0.0:6222");
+  const listen = { clusterHost: url.host || ANY_HOST, clusterPort: optionalPort(url.port) };
+  return url.credentials === undefined ? listen : { ...listen, clusterCredentials: url.credentials };
+}
+
+function badAddress(text: string, name: string, expected: string): never {
+  throw new UsageError(
+    `${spell(name)} takes ${expected}, but is ${JSON.stringify(withoutCredentials(text))}`,
+  );
 }
 
 function readPort(value: string, name: string): number {

@@ -11,10 +11,16 @@ const EXIT_FAILED = 1;
 const EXIT_USAGE = 2;
 
 const args = process.argv.slice(2);
+const isRecovery = args[0] === "recover";
 
 async function run(invocation: Invocation): Promise<void> {
+  if (invocation.confirmed && !isRecovery) throw new UsageError("--yes is only for holdfast recover");
   if (invocation.checkOnly) return check(invocation);
   const settled = settleOptions(invocation);
+  if (isRecovery) {
+    const { recover } = await import("./recover.js");
+    return recover(settled, invocation.confirmed);
+  }
   // Loaded only now, so that help and a check do not wait for the whole server to load.
   const { serve } = await import("./serve.js");
   process.exitCode = await serve(settled, args.length === 0);
@@ -43,7 +49,7 @@ function report(error: unknown): number {
 }
 
 try {
-  await createProgram(run).parseAsync(fromGoFlags(args), { from: "user" });
+  await createProgram(run).parseAsync(fromGoFlags(args.slice(isRecovery ? 1 : 0)), { from: "user" });
 } catch (error) {
   process.exitCode = report(error);
 }

@@ -17,6 +17,7 @@ export class ProcessFiles {
       const path = join(portsFileDir, `holdfast_${process.pid}.ports`);
       const ports = {
         nats: [localUrl("nats", server.address)],
+        cluster: server.cluster && [localUrl("nats", server.cluster.address)],
         monitoring: monitorAddress && [localUrl("http", monitorAddress)],
       };
       // Whoever waits for the file must never find it half written.

@@ -7,14 +7,15 @@ import { openLog, type Log } from "./log.js";
 import { ProcessFiles } from "./process-files.js";
 import type { Settled } from "./settle-options.js";
 
-/** SIGUSR2 is how nats-server's charts and scripts ask a server to leave. */
-const STOP_SIGNALS = ["SIGTERM", "SIGINT", "SIGUSR2"] as const;
+const STOP_SIGNALS = ["SIGTERM", "SIGINT"] as const;
+const LAME_DUCK_SIGNAL = "SIGUSR2";
 
 /** Serves until a signal says to stop, and gives the exit code. */
 export async function serve({ options, warnings }: Settled, welcome: boolean): Promise<number> {
   const log = openLog(options);
   // Before the start, so that a signal during recovery does not cut it short.
   const stopAsked = trapSignals(log);
+  const lameDuckAsked = new Promise((resolve) => process.on(LAME_DUCK_SIGNAL, resolve));
   const files = new ProcessFiles();
   let launched: Launched | undefined;
   log.info(`Starting Holdfast ${HOLDFAST_VERSION}`);
@@ -24,7 +25,8 @@ export async function serve({ options, warnings }: Settled, welcome: boolean): P
     files.write(options, launched);
     log.info("Server is ready");
     if (welcome) process.stdout.write(welcomeText(options, launched));
-    await stopAsked;
+    const { server } = launched;
+    await Promise.race([stopAsked, lameDuckAsked.then(() => server.lameDuck())]);
     await launched.close();
     files.remove();
     log.info("Server Exiting..");

@@ -1,6 +1,8 @@
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
+import { clusterProblems, clusterWarnings } from "../config/cluster-rules.js";
 import { readConfigFile } from "../config/config-file.js";
+import { ConfigError } from "../config/language/tree.js";
 import { DEFAULT_OPTIONS, type Options } from "../config/options.js";
 import type { Invocation } from "./flags.js";
 
@@ -14,7 +16,9 @@ export function settleOptions({ configFile, options: flags, warnings: flagWarnin
   const file = configFile === undefined ? undefined : readConfigFile(configFile, process.env);
   const given = { ...file?.options, ...flags };
   const options = { ...DEFAULT_OPTIONS, ...given };
-  const warnings = [...flagWarnings, ...(file?.warnings ?? [])];
+  const problems = clusterProblems(options);
+  if (problems.length > 0) throw new ConfigError(problems);
+  const warnings = [...flagWarnings, ...(file?.warnings ?? []), ...clusterWarnings(options)];
 
   if (file !== undefined && options.jetstream && given.storeDir === undefined) {
     options.storeDir = temporaryStore();

@@ -3,6 +3,7 @@ import { ConfigError } from "./language/tree.js";
 import { CONFIG_FILE_DEFAULTS, type Overrides } from "./options.js";
 import { Reading, type Setting } from "./reading.js";
 import { checkClientLimits, CLIENT_SETTINGS } from "./settings/clients.js";
+import { checkLameDuck, CLUSTER_SETTINGS } from "./settings/cluster.js";
 import { JETSTREAM_SETTINGS } from "./settings/jetstream.js";
 import { PROCESS_SETTINGS } from "./settings/process.js";
 import { UNIMPLEMENTED_SETTINGS } from "./settings/unimplemented.js";
@@ -12,6 +13,7 @@ const SETTINGS: readonly Setting[] = [
   ...CLIENT_SETTINGS,
   ...PROCESS_SETTINGS,
   ...JETSTREAM_SETTINGS,
+  ...CLUSTER_SETTINGS,
   ...UNIMPLEMENTED_SETTINGS,
 ];
 
@@ -26,6 +28,7 @@ export function readConfigFile(path: string, environment: Environment): ConfigFi
   const reading = new Reading();
   reading.block(readDocument(path, environment), SETTINGS);
   checkClientLimits(reading);
+  checkLameDuck(reading);
   if (reading.problems.length > 0) throw new ConfigError(reading.problems);
   return { options: { ...CONFIG_FILE_DEFAULTS, ...reading.options }, warnings: reading.warnings };
 }

@@ -1,3 +1,22 @@
+export interface Credentials {
+  readonly user: string;
+  readonly password: string;
+}
+
+/** Where another server of the cluster listens. One name may stand for them all. */
+export interface Route {
+  readonly host: string;
+  readonly port: number;
+  readonly credentials: Credentials | undefined;
+}
+
+/** Where others reach a listener, when that is not where it listens. */
+export interface Advertised {
+  readonly host: string;
+  /** Undefined is the port that it listens on. */
+  readonly port: number | undefined;
+}
+
 /** What the server itself needs. */
 export interface ServerOptions {
   readonly host: string;
@@ -13,6 +32,28 @@ export interface ServerOptions {
   readonly memoryBytesMax: number | undefined;
   /** Of all file streams together. Undefined leaves it to the size of the disk. */
   readonly fileBytesMax: number | undefined;
+  /** In flight to replicas that are catching up. Undefined leaves it to the node. */
+  readonly catchUpBytesMax: number | undefined;
+
+  readonly clusterName: string | undefined;
+  readonly clusterHost: string;
+  /** Undefined for a standalone server, and 0 picks a free port. */
+  readonly clusterPort: number | undefined;
+  readonly routes: readonly Route[];
+  /** How many servers the cluster forms with. Undefined leaves it to the routes. */
+  readonly clusterSize: number | undefined;
+  readonly clusterCredentials: Credentials | undefined;
+  /** How long a new link may take to prove itself. Undefined leaves it to the mesh. */
+  readonly clusterAuthTimeoutMs: number | undefined;
+  readonly clusterAdvertise: Advertised | undefined;
+  readonly clientAdvertise: Advertised | undefined;
+  /** Clients are told of no other server, and other servers' clients not of this one. */
+  readonly noAdvertise: boolean;
+
+  /** From entering lame duck mode until the first client is closed. */
+  readonly lameDuckGracePeriodMs: number;
+  /** From entering lame duck mode until the last client is closed. */
+  readonly lameDuckDurationMs: number;
 
   readonly maxPayloadBytes: number;
   readonly maxPendingBytes: number;
@@ -47,6 +88,7 @@ export type Overrides = { -readonly [Name in keyof Options]?: Options[Name] };
 
 export const PORT_MAX = 65_535;
 export const PAYLOAD_BYTES_MAX = 64 * 1024 * 1024;
+export const CLUSTER_SIZE_MAX = 255;
 export const ANY_HOST = "0.0.0.0";
 
 /** For a server with no config file. Spread it to change a few: `{ ...DEFAULT_OPTIONS, port: 0 }`. */
@@ -60,6 +102,21 @@ export const DEFAULT_OPTIONS: Options = {
   storeDir: "holdfast-data",
   memoryBytesMax: undefined,
   fileBytesMax: undefined,
+  catchUpBytesMax: undefined,
+
+  clusterName: undefined,
+  clusterHost: ANY_HOST,
+  clusterPort: undefined,
+  routes: [],
+  clusterSize: undefined,
+  clusterCredentials: undefined,
+  clusterAuthTimeoutMs: undefined,
+  clusterAdvertise: undefined,
+  clientAdvertise: undefined,
+  noAdvertise: false,
+
+  lameDuckGracePeriodMs: 10_000,
+  lameDuckDurationMs: 120_000,
 
   maxPayloadBytes: 1024 * 1024,
   maxPendingBytes: 64 * 1024 * 1024,
@@ -89,7 +146,8 @@ export function clientPort(written: number): number {
   return written === 0 ? DEFAULT_OPTIONS.port : Math.max(written, 0);
 }
 
-export function monitorPort(written: number): number | undefined {
+/** A monitoring or cluster port: -1 picks a free one, and 0 means none. */
+export function optionalPort(written: number): number | undefined {
   return written === 0 ? undefined : Math.max(written, 0);
 }
 

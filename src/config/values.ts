@@ -77,7 +77,7 @@ export function readDurationMs(entry: Entry): number {
   throw mismatch(entry, `a duration, such as "500ms", "10s" or "1h30m"`);
 }
 
-/** As written: see `clientPort` and `monitorPort` for what 0 and -1 mean. */
+/** As written: see `clientPort` and `optionalPort` for what 0 and -1 mean. */
 export function readPort(entry: Entry): number {
   return readInteger(entry, -1, PORT_MAX);
 }

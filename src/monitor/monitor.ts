@@ -2,31 +2,33 @@ import { createServer, type IncomingMessage, type Server, type ServerResponse } 
 import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
 import { bind } from "../platform/node/network.js";
+import { healthz } from "./healthz.js";
+import { jsz } from "./jsz.js";
 import type { Observation } from "./observation.js";
+import { failure, type Reply } from "./reply.js";
 import { Varz } from "./varz.js";
 
 /** Keeps those who watch the server from using up the descriptors that its clients and its store need. */
 const CONNECTIONS_MAX = 1024;
 
-interface Reply {
-  readonly status: number;
-  readonly body: object;
-}
+type Page = (observation: Observation, query: URLSearchParams) => Reply;
 
 /** Answers HTTP requests about one server. */
 export class Monitor {
   /** Gives undefined while the server is starting or stopping. */
   observe: () => Observation | undefined = () => undefined;
-  private readonly pages: ReadonlyMap<string, (observation: Observation) => object>;
+  private readonly pages: ReadonlyMap<string, Page>;
 
   private constructor(
     private readonly http: Server,
     readonly address: Address,
-    varz: Varz,
+    clock: Clock,
   ) {
-    this.pages = new Map([
-      ["/healthz", (): object => ({ status: "ok" })],
-      ["/varz", (observation: Observation): object => varz.report(observation, address)],
+    const varz = new Varz(clock);
+    this.pages = new Map<string, Page>([
+      ["/healthz", healthz],
+      ["/varz", (observation) => ({ status: 200, body: varz.report(observation, address) })],
+      ["/jsz", (observation) => ({ status: 200, body: jsz(observation, clock) })],
     ]);
     http.on("request", (request, response) => send(response, this.answer(request)));
   }
@@ -34,7 +36,7 @@ export class Monitor {
   static async listen(address: Address, clock: Clock): Promise<Monitor> {
     const http = createServer();
     http.maxConnections = CONNECTIONS_MAX;
-    return new Monitor(http, await bind(http, address), new Varz(clock));
+    return new Monitor(http, await bind(http, address), clock);
   }
 
   close(): Promise<void> {
@@ -45,18 +47,15 @@ export class Monitor {
   }
 
   private answer({ method, url = "" }: IncomingMessage): Reply {
-    const page = this.pages.get(url.replace(/\?.*/s, ""));
+    const [path = "", query] = url.split("?", 2);
+    const page = this.pages.get(path);
     if (page === undefined)
       return failure(404, "error", `the pages are ${[...this.pages.keys()].join(", ")}`);
     if (method !== "GET" && method !== "HEAD") return failure(405, "error", "only GET and HEAD are served");
     const observation = this.observe();
     if (observation === undefined) return failure(503, "unavailable", "the server is starting or stopping");
-    return { status: 200, body: page(observation) };
+    return page(observation, new URLSearchParams(query));
   }
-}
-
-function failure(code: number, status: string, error: string): Reply {
-  return { status: code, body: { status, status_code: code, error } };
 }
 
 function send(response: ServerResponse, { status, body }: Reply): void {

@@ -1,3 +1,4 @@
+import type { GroupReport } from "../cluster/directory.js";
 import type { ServerOptions } from "../config/options.js";
 import type { Address } from "../platform/network.js";
 
@@ -9,7 +10,10 @@ export interface Observation {
   readonly holdfastVersion: string;
   readonly address: Address;
   readonly options: ServerOptions;
+  readonly lameDuck: boolean;
   readonly traffic: Traffic;
+  /** Undefined on a standalone server. */
+  readonly cluster: ClusterObservation | undefined;
   /** Undefined without JetStream. */
   readonly store: StoreObservation | undefined;
 }
@@ -25,9 +29,36 @@ export interface Traffic {
   readonly slowConsumers: number;
 }
 
+export interface ClusterObservation {
+  readonly name: string;
+  readonly address: Address;
+  readonly peers: number;
+  readonly connectUrls: readonly string[];
+}
+
+/** What takes a pass over the streams is a method, so that only a page which shows it pays for it. */
 export interface StoreObservation {
   readonly memory: { readonly bytes: number; readonly bytesMax: number };
   readonly file: { readonly bytes: number; readonly bytesMax: number };
   /** How often damaged data with no other copy was given up. */
-  readonly losses: number;
+  losses(): number;
+  /** Why this server cannot serve, if it cannot. */
+  unhealthy(): string | undefined;
+  totals(): Totals;
+  /** Undefined on a standalone server. */
+  catalog(): CatalogObservation | undefined;
+}
+
+export interface Totals {
+  readonly accounts: number;
+  /** Those with a replica here. The counts below are of those that this server leads. */
+  readonly streams: number;
+  readonly streamsLed: number;
+  readonly consumers: number;
+  readonly messages: number;
+  readonly bytes: number;
+}
+
+export interface CatalogObservation extends GroupReport {
+  readonly size: number;
 }

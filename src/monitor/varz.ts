@@ -1,7 +1,9 @@
+import { formatAddress } from "../config/addresses.js";
 import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
 import { processUsage } from "../platform/node/machine.js";
 import { formatTime, msToNanoseconds } from "../support/time.js";
+import { metaCluster, storeConfig, storeStats } from "./jsz.js";
 import type { Observation } from "./observation.js";
 
 /** Over a shorter time the share of the processor is mostly noise. */
@@ -34,6 +36,7 @@ export class Varz {
       http_port: monitorAddress.port,
       tags: options.serverTags.length > 0 ? options.serverTags : undefined,
       ...limits(observation),
+      ...cluster(observation),
       jetstream: jetstream(observation),
       start: formatTime(msToNanoseconds(this.startMs)),
       now: formatTime(msToNanoseconds(this.clock.nowMs())),
@@ -69,16 +72,27 @@ function limits({ options }: Observation): object {
   };
 }
 
-function jetstream({ store, options }: Observation): object {
+function cluster({ cluster, options }: Observation): object {
+  return {
+    connect_urls: cluster?.connectUrls.length ? cluster.connectUrls : undefined,
+    cluster: {
+      name: cluster?.name,
+      addr: cluster?.address.host,
+      cluster_port: cluster?.address.port,
+      urls: cluster && options.routes.map(formatAddress),
+    },
+    routes: cluster?.peers ?? 0,
+    remotes: cluster?.peers ?? 0,
+  };
+}
+
+function jetstream(observation: Observation): object {
+  const { store } = observation;
   if (store === undefined) return {};
   return {
-    config: {
-      max_memory: store.memory.bytesMax,
-      max_storage: store.file.bytesMax,
-      store_dir: options.storeDir,
-      sync_always: true,
-    },
-    stats: { memory: store.memory.bytes, storage: store.file.bytes, holdfast_losses: store.losses },
+    config: storeConfig(observation, store),
+    stats: storeStats(store),
+    meta: metaCluster(observation),
   };
 }
 

@@ -1,4 +1,5 @@
-import { ANY_HOST } from "../config/options.js";
+import { formatAddress } from "../config/addresses.js";
+import { ANY_HOST, type Advertised } from "../config/options.js";
 import { errorCode } from "../platform/disk.js";
 import type { Address } from "../platform/network.js";
 
@@ -15,8 +16,12 @@ const LISTEN_FAILURES = new Map([
   ["EAI_AGAIN", "the host name could not be looked up"],
 ]);
 
-export function formatAddress({ host, port }: Address): string {
-  return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
+export function isAnyHost(host: string): boolean {
+  return LOOPBACK_FOR_ANY.has(host);
+}
+
+export function advertisedAddress({ host, port }: Advertised, listeningPort: number): Address {
+  return { host, port: port ?? listeningPort };
 }
 
 /** Where a client on this machine reaches a listener. */

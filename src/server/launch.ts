@@ -1,17 +1,18 @@
+import { networkInterfaces } from "node:os";
+import { formatAddress } from "../config/addresses.js";
 import type { Options } from "../config/options.js";
 import type { Monitor } from "../monitor/monitor.js";
-import type { Observation } from "../monitor/observation.js";
-import { ANNOUNCED_VERSION } from "../nats/settings.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address } from "../platform/network.js";
 import { machineMemoryBytes } from "../platform/node/machine.js";
 import { createNodePlatform } from "../platform/node/platform.js";
 import type { Platform } from "../platform/platform.js";
-import { formatAddress, listenFailure } from "./addresses.js";
+import { listenFailure } from "./addresses.js";
+import { observe } from "./observe.js";
 import { Server } from "./server.js";
-import { HOLDFAST_VERSION } from "./version.js";
 
 const MEMORY_STORE_SHARE = 0.75;
+const LINK_LOCAL = /^(?:169\.254\.|fe[89ab].:)/i;
 
 export interface Launched {
   readonly server: Server;
@@ -32,7 +33,7 @@ export async function launch(
   // First, so that during a long recovery a probe hears "not yet" and does not take the server for dead.
   const monitor = await startMonitor(options, platform, logger);
   try {
-    const server = await Server.start({ platform, logger, options, onFailure });
+    const server = await Server.start({ platform, logger, options, onFailure, interfaceHosts });
     if (monitor !== undefined) monitor.observe = () => observe(server, options);
     return {
       server,
@@ -61,17 +62,15 @@ async function startMonitor(
   return monitor;
 }
 
-function observe(server: Server, options: Options): Observation | undefined {
-  if (!server.isServing) return undefined;
-  const { store } = server;
-  return {
-    serverId: server.id,
-    serverName: server.name,
-    announcedVersion: ANNOUNCED_VERSION,
-    holdfastVersion: HOLDFAST_VERSION,
-    address: server.address,
-    options,
-    traffic: server.stats(),
-    store: store && { memory: store.usage("memory"), file: store.usage("file"), losses: store.losses },
-  };
+/** The addresses at which other machines may reach this one. */
+function interfaceHosts(): string[] {
+  try {
+    return Object.values(networkInterfaces())
+      .flatMap((addresses) => addresses ?? [])
+      .filter(({ internal, address }) => !internal && !LINK_LOCAL.test(address))
+      .map(({ address }) => address);
+  } catch {
+    // Some sandboxes forbid the question, and clients can do without the answer.
+    return [];
+  }
 }

@@ -1,4 +1,6 @@
+import type { LinkMesh } from "../cluster/links/link-mesh.js";
 import { ClusterNode } from "../cluster/node.js";
+import { formatAddress } from "../config/addresses.js";
 import type { ServerOptions } from "../config/options.js";
 import { JetStream } from "../jetstream/jetstream.js";
 import { NatsFrontEnd } from "../nats/front-end.js";
@@ -8,9 +10,11 @@ import type { Logger } from "../platform/logger.js";
 import type { Address } from "../platform/network.js";
 import type { Platform } from "../platform/platform.js";
 import { Accounts } from "../routing/account.js";
+import { Forwarding } from "../routing/forwarding/forwarding.js";
 import type { StoreTuning } from "../storage/tuning.js";
 import { assert } from "../support/assert.js";
-import { formatAddress, listenFailure } from "./addresses.js";
+import { listenFailure } from "./addresses.js";
+import { ConnectUrls, ownClientUrls } from "./connect-urls.js";
 import { Listeners } from "./listeners.js";
 import { newServerId } from "./server-id.js";
 import { storeFailure } from "./store-failure.js";
@@ -24,6 +28,17 @@ export interface ServerSetup {
   readonly tuning?: Partial<StoreTuning>;
   /** Called at most once, when the store of a started server fails. The server then closes by itself. */
   readonly onFailure?: (error: Error) => void;
+  /** This machine's addresses, which a cluster's clients are told of if the server listens on all of them. */
+  readonly interfaceHosts?: () => readonly string[];
+}
+
+/** A server's place in its cluster. */
+export interface ClusterStanding {
+  readonly name: string;
+  /** Where other servers connect, with the port that was picked if the options left that open. */
+  readonly address: Address;
+  readonly peers: number;
+  readonly connectUrls: readonly string[];
 }
 
 /** The parts of one server, started and stopped in order. It reaches the outside only through its platform. */
@@ -35,11 +50,16 @@ export class Server {
 
   private readonly accounts = new Accounts();
   private readonly listeners: Listeners;
+  private mesh: LinkMesh | undefined = undefined;
+  private forwarding: Forwarding | undefined = undefined;
   private node: ClusterNode | undefined = undefined;
   private jetstream: JetStream | undefined = undefined;
   private frontEnd: NatsFrontEnd | undefined = undefined;
+  private connectUrls: ConnectUrls | undefined = undefined;
   private starting = true;
   private failure: Error | undefined = undefined;
+  private leaving: Promise<void> | undefined = undefined;
+  private easing: Promise<void> | undefined = undefined;
   private closing: Promise<void> | undefined = undefined;
   private onClosed: (failure: Error | undefined) => void = () => {};
 
@@ -56,8 +76,12 @@ export class Server {
     setup.logger.info(`  Name: ${server.name}`);
     setup.logger.info(`  ID:   ${server.id}`);
     try {
+      await server.listenForPeers();
       if (setup.options.jetstream) await server.startJetStream();
+      // Only now, so that everything which a peer may send has someone to receive it.
+      server.mesh?.start();
       await server.listen();
+      server.advertise();
       if (server.failure !== undefined) throw server.failure;
       server.starting = false;
       return server;
@@ -78,9 +102,24 @@ export class Server {
     return this.closing === undefined;
   }
 
+  get isLameDuck(): boolean {
+    return this.easing !== undefined;
+  }
+
   /** Undefined without JetStream. */
-  get store(): Pick<ClusterNode, "usage" | "losses"> | undefined {
+  get store(): Omit<ClusterNode, "close" | "handOver"> | undefined {
     return this.node;
+  }
+
+  /** Undefined on a standalone server. */
+  get cluster(): ClusterStanding | undefined {
+    const { mesh } = this;
+    const connectUrls = this.connectUrls?.current ?? [];
+    return mesh && { name: mesh.clusterName, address: mesh.address, peers: mesh.peers.size, connectUrls };
+  }
+
+  get accountNames(): string[] {
+    return [...this.accounts.all()].map(({ name }) => name);
   }
 
   stats(): NatsStats {
@@ -92,9 +131,25 @@ export class Server {
     return (this.closing ??= this.stop());
   }
 
+  /** Hands over what it leads, eases its clients off, and closes once they are gone. `close` cuts it short. */
+  lameDuck(): Promise<void> {
+    return this.closing ?? (this.easing ??= this.easeOff());
+  }
+
+  private async listenForPeers(): Promise<void> {
+    const { platform, logger, options } = this.setup;
+    if (options.clusterPort === undefined) return;
+    // Loaded only when asked for, which keeps an embedded server's start short.
+    const { listenOnMesh } = await import("./mesh-setup.js");
+    const mesh = (this.mesh = await listenOnMesh(this.setup, this.name, options.clusterPort));
+    this.forwarding = new Forwarding({ platform, logger, accounts: this.accounts, mesh });
+    logger.info(`Cluster name is ${mesh.clusterName}`);
+    logger.info(`Listening for route connections on ${formatAddress(mesh.address)}`);
+  }
+
   private async startJetStream(): Promise<void> {
     const { platform, logger, options, tuning } = this.setup;
-    const { storeDir, memoryBytesMax, fileBytesMax } = options;
+    const { storeDir, memoryBytesMax, fileBytesMax, catchUpBytesMax } = options;
     logger.info(`Starting JetStream, with its store in ${storeDir}`);
     const onFailure = (error: Error): void => this.fail(error);
     try {
@@ -104,6 +159,8 @@ export class Server {
         storeDir,
         memoryBytesMax,
         fileBytesMax,
+        catchUpBytesMax,
+        mesh: this.mesh,
         tuning,
         onFailure,
       });
@@ -128,6 +185,16 @@ export class Server {
       throw listenFailure("clients", settings.address, error);
     }
     logger.info(`Listening for client connections on ${formatAddress(this.address)}`);
+  }
+
+  private advertise(): void {
+    const { mesh } = this;
+    if (mesh === undefined) return;
+    const { options, interfaceHosts } = this.setup;
+    mesh.announce({ clientUrls: ownClientUrls(options, this.address, interfaceHosts?.() ?? []) });
+    this.connectUrls = new ConnectUrls(mesh, options.noAdvertise, (connectUrls) =>
+      this.started().setCluster({ name: mesh.clusterName, connectUrls }),
+    );
   }
 
   private natsSettings(): NatsSettings {
@@ -158,29 +225,61 @@ export class Server {
     this.closing ??= this.abandon();
   }
 
-  /** Clients go last, so that they are sent the acknowledgements of what was in flight. */
-  private async stop(): Promise<void> {
+  /** Takes no new client, and has the other servers take over. Those who are connected are still served. */
+  private async leave(): Promise<void> {
     this.listeners.closeAll();
+    if (this.mesh === undefined) return;
+    this.mesh.announce({ leaving: true });
+    this.connectUrls?.refresh();
+    await this.node?.handOver();
+  }
+
+  private async easeOff(): Promise<void> {
+    const { logger, options } = this.setup;
+    logger.info("Entering lame duck mode, stop accepting new clients");
     try {
-      await this.node?.close();
+      await (this.leaving ??= this.leave());
+      if (this.closing !== undefined) return;
+      const { lameDuckGracePeriodMs: gracePeriodMs, lameDuckDurationMs: durationMs } = options;
+      await Promise.race([this.started().lameDuck({ gracePeriodMs, durationMs }), this.closed]);
+    } finally {
+      await this.close();
+    }
+  }
+
+  /** Clients and links go last, so that they are sent the acknowledgements of what was in flight. */
+  private async stop(): Promise<void> {
+    try {
+      await (this.leaving ??= this.leave()).finally(() => this.node?.close());
     } catch (error) {
       this.failure ??= error instanceof Error ? error : new Error(String(error));
       throw error;
     } finally {
       this.jetstream?.close();
       await this.frontEnd?.close();
+      await this.closeLinks();
       this.onClosed(this.failure);
     }
   }
 
-  /** Clients go first, since a failed store has nothing more for them and its disk may be slow to let go. */
+  /**
+   * Clients and links go first. A failed store has nothing more for them, its disk may be slow to let go, and
+   * the other servers elect as soon as they see the links end.
+   */
   private async abandon(): Promise<void> {
     const clientsClosed = this.frontEnd?.close();
     // The store is still in the middle of reporting its failure.
     await Promise.resolve();
+    const linksClosed = this.closeLinks();
     this.jetstream?.close();
-    await Promise.allSettled([clientsClosed, this.node?.close()]);
+    await Promise.allSettled([clientsClosed, linksClosed, this.node?.close()]);
     this.onClosed(this.failure);
+  }
+
+  private async closeLinks(): Promise<void> {
+    this.connectUrls?.close();
+    this.forwarding?.close();
+    await this.mesh?.close();
   }
 
   private started(): NatsFrontEnd {

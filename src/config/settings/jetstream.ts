@@ -15,6 +15,7 @@ const BLOCK_SETTINGS: readonly Setting[] = [
     memoryBytesMax: readCapacity(entry),
   })),
   setting(["max_file_store", "max_file"], (entry) => ({ fileBytesMax: readCapacity(entry) })),
+  setting(["max_outstanding_catchup"], (entry) => ({ catchUpBytesMax: readCapacity(entry) || undefined })),
   { keys: ["sync_interval", "sync"], read: checkSyncInterval },
 
   refused(
@@ -29,7 +30,6 @@ const BLOCK_SETTINGS: readonly Setting[] = [
     "max_buffered_msgs",
     "max_buffered_size",
     "max_concurrent_io",
-    "max_outstanding_catchup",
     "meta_compact",
     "meta_compact_size",
     "meta_compact_sync",

@@ -1,13 +1,13 @@
-import { monitorPort } from "../options.js";
+import { optionalPort } from "../options.js";
 import { setting, type Setting } from "../reading.js";
 import { readBoolean, readListen, readPath, readPort } from "../values.js";
 
 export const PROCESS_SETTINGS: readonly Setting[] = [
   setting(["http"], (entry) => {
     const { host, port } = readListen(entry);
-    return { monitorHost: host, monitorPort: monitorPort(port) };
+    return { monitorHost: host, monitorPort: optionalPort(port) };
   }),
-  setting(["http_port", "monitor_port"], (entry) => ({ monitorPort: monitorPort(readPort(entry)) })),
+  setting(["http_port", "monitor_port"], (entry) => ({ monitorPort: optionalPort(readPort(entry)) })),
 
   setting(["debug"], (entry) => ({ debug: readBoolean(entry) })),
   setting(["trace"], (entry) => ({ trace: readBoolean(entry) })),

@@ -1,0 +1,53 @@
+import { LinkMesh } from "../cluster/links/link-mesh.js";
+import type { ClusterSettings } from "../cluster/links/settings.js";
+import type { ServerOptions } from "../config/options.js";
+import type { Logger } from "../platform/logger.js";
+import type { Platform } from "../platform/platform.js";
+import { advertisedAddress, listenFailure } from "./addresses.js";
+
+/** Only a cluster with JetStream off may go without a name. */
+const UNNAMED_CLUSTER = "holdfast";
+const AUTH_TIMEOUT_MS_DEFAULT = 2000;
+
+export interface MeshSetup {
+  readonly platform: Platform;
+  readonly logger: Logger;
+  readonly options: ServerOptions;
+}
+
+/** The mesh listens, but makes no link until it is started. */
+export async function listenOnMesh(
+  { platform, logger, options }: MeshSetup,
+  serverName: string,
+  port: number,
+): Promise<LinkMesh> {
+  const settings = clusterSettings(options, serverName, port);
+  const profile = {
+    clientUrls: [],
+    tags: options.serverTags,
+    jetstream: options.jetstream,
+    clusterId: "",
+    storeId: "",
+    ready: false,
+    leaving: false,
+    stalled: false,
+  };
+  try {
+    return await LinkMesh.listen({ platform, logger, settings, profile });
+  } catch (error) {
+    throw listenFailure("the cluster", settings.listen, error);
+  }
+}
+
+function clusterSettings(options: ServerOptions, serverName: string, port: number): ClusterSettings {
+  const { clusterAdvertise, clusterCredentials, clusterAuthTimeoutMs = AUTH_TIMEOUT_MS_DEFAULT } = options;
+  return {
+    serverName,
+    clusterName: options.clusterName ?? UNNAMED_CLUSTER,
+    listen: { host: options.clusterHost, port },
+    advertise: clusterAdvertise && advertisedAddress(clusterAdvertise, port),
+    routes: options.routes.map(({ credentials, ...address }) => ({ ...address, ...credentials })),
+    authorization: clusterCredentials && { ...clusterCredentials, timeoutMs: clusterAuthTimeoutMs },
+    size: options.clusterSize,
+  };
+}
