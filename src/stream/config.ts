@@ -27,7 +27,6 @@ export interface StreamConfig {
   readonly allow_rollup_hdrs: boolean;
   readonly allow_direct: boolean;
   readonly first_seq?: number;
-  readonly placement?: { readonly cluster?: string; readonly tags?: readonly string[] };
   readonly consumer_limits?: { readonly inactive_threshold?: bigint; readonly max_ack_pending?: number };
   readonly metadata?: Readonly<Record<string, string>>;
 }
