@@ -168,6 +168,7 @@ export class ClusterNode implements Directory {
     await store.journal.start(recovery, []);
     room.refresh();
     for (const { group } of [catalog, ...replicas]) group.start();
+    this.#checkpointer.start();
     await Promise.all([catalog.ready, ...kept.map((definition) => this.#serve(definition))]);
     const ended = definitions.filter(({ config }) => config.storage === "memory");
     await Promise.all(ended.map(({ id }) => catalog.change({ kind: "deleteStream", id })));

@@ -34,7 +34,13 @@ export class Checkpointer {
 
   constructor(private readonly store: Store) {
     store.journal.onGrowth = () => this.#onJournalGrowth();
-    store.context.room.onFull = () => this.#soon("round", 0, () => this.#startRound(1));
+  }
+
+  /** Only once every group has been added: a round frees the journal behind the groups that it knows. */
+  start(): void {
+    const { room } = this.store.context;
+    room.onFull = () => this.#soon("round", 0, () => this.#startRound(1));
+    if (room.full) room.onFull();
   }
 
   /** Segments are not keeping up with the journal. On a full disk publishers are refused instead. */
