@@ -35,6 +35,7 @@ export class AppendFile {
   #writtenLength: number;
   /** Held from the first write to the sync, so that the sync reports any failure in between. */
   #handle: File | undefined;
+  #syncing: Promise<void> | undefined;
   #exists: boolean;
   #nameIsSynced: boolean;
   readonly #writes = new Serial();
@@ -164,7 +165,9 @@ export class AppendFile {
   }
 
   async #syncAndClose(): Promise<void> {
-    await this.#handle?.sync();
+    // A failure is kept, since a second sync would succeed without the pages that the first one lost.
+    await (this.#syncing ??= this.#handle?.sync());
+    this.#syncing = undefined;
     await this.#handle?.close();
     this.#handle = undefined;
   }
