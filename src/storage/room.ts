@@ -158,8 +158,11 @@ export class Room {
       this.logger.info(`The disk under ${this.layout.root} has room again`);
     }
     this.#recheck?.cancel();
-    if (this.#full && !this.#closed)
-      this.#recheck = this.platform.clock.after(RETRY_MS, () => this.#measure());
+    // A low measure must not grow stale, or the first publishes after room was made would be refused on it.
+    if (this.#closed || (!this.#full && this.spareBytes >= this.tuning.marginBytes)) return;
+    this.#recheck = this.platform.clock.after(this.#full ? RETRY_MS : MEASURE_EVERY_MS, () =>
+      this.#measure(),
+    );
   }
 
   async #layBallast(): Promise<void> {
