@@ -218,7 +218,8 @@ export class ClusterNode implements Directory {
   }
 
   #withdraw(stream: Stream, cause: "deleted" | "shutdown"): void {
-    this.#served.get(stream.account)?.delete(stream.config.name);
+    // A stream that is only stopping stays listed, or a client would be told that it does not exist.
+    if (cause === "deleted") this.#served.get(stream.account)?.delete(stream.config.name);
     if (this.#ids.delete(stream)) this.listener?.onStreamStopped(stream, cause);
   }
 
