@@ -21,6 +21,7 @@ import { demand } from "./violation.js";
 import { GROUPS, KEYS, NO_LIMITS } from "./workload/settings.js";
 
 const BATCH_MAX = 100_000;
+const REMOVAL_MS = 1000;
 
 export function damageOneFile(host: Host, random: SeededRandom): void {
   const { disk } = host.machine;
@@ -66,7 +67,9 @@ export class Survivor {
       `counts ${state.messages} messages but serves ${present.size}`,
     );
     const missing = this.before.entries.map(({ sequence }) => sequence).filter((one) => !present.has(one));
-    const reported = host.complaints.length > 0 || missing.every((one) => state.lost?.msgs?.includes(one));
+    const reported =
+      host.complaints.some((line) => line.includes(`> ${this.session.stream}'`)) ||
+      missing.every((one) => state.lost?.msgs?.includes(one));
     this.demand(reported, `lost ${missing.join(" ")} without a word`);
     for (const consumer of this.before.consumers.keys()) await checkPosition(this.session, consumer);
   }
@@ -124,6 +127,7 @@ export class Survivor {
       const reply = parse<GetReply>(received);
       if (reply.error !== undefined) {
         // The read that comes upon a damaged block finds nothing, and the block's messages are then removed.
+        await this.session.world.sleep(REMOVAL_MS);
         const { state } = await inquire<StreamInfo>(this.session, { kind: "streamInfo" });
         if (state.messages === messagesBefore) return present;
         messagesBefore = state.messages;

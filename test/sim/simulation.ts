@@ -75,7 +75,7 @@ class Simulation {
     for (let rounds = random.integer(2, 8); rounds > 0; rounds--) {
       await this.round(random.weighted(this.faultWeights), random.chance(this.fullDiskChance));
     }
-    await (random.chance(0.3) ? this.endWithDamage() : this.endQuietly());
+    await (random.chance(0.4) ? this.endWithDamage() : this.endQuietly());
   }
 
   private async round(fault: FaultName, diskFull: boolean): Promise<void> {

@@ -1,0 +1,32 @@
+import { expect, test } from "vitest";
+import { REGRESSIONS } from "./regressions.js";
+import { runSeed } from "./replay.js";
+
+const QUICK_SEEDS = 75;
+const SEEDS_PER_TEST = 25;
+
+async function traceOf(seed) {
+  const lines = [];
+  await runSeed(seed, (line) => lines.push(line));
+  return lines.join("\n");
+}
+
+test("the same seed gives the same trace, and another seed another", async () => {
+  for (const seed of [1, 2, 3]) {
+    const [first, other, second] = [await traceOf(seed), await traceOf(seed + 100), await traceOf(seed)];
+    expect(second).toBe(first);
+    expect(other).not.toBe(first);
+  }
+});
+
+for (let first = 1; first <= QUICK_SEEDS; first += SEEDS_PER_TEST) {
+  test(`the server keeps its promises on ${SEEDS_PER_TEST} seeds from ${first}`, async () => {
+    for (let seed = first; seed < first + SEEDS_PER_TEST; seed++) {
+      await expect(runSeed(seed)).resolves.toBeUndefined();
+    }
+  });
+}
+
+test.each(REGRESSIONS)("seed $seed: $promise", async ({ seed }) => {
+  await expect(runSeed(seed)).resolves.toBeUndefined();
+});
