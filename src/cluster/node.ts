@@ -168,6 +168,7 @@ export class ClusterNode implements Directory {
     await store.journal.start(recovery, []);
     room.refresh();
     for (const { group } of [catalog, ...replicas]) group.start();
+    this.#checkpointer.start();
     await Promise.all([catalog.ready, ...kept.map((definition) => this.#serve(definition))]);
     const ended = definitions.filter(({ config }) => config.storage === "memory");
     await Promise.all(ended.map(({ id }) => catalog.change({ kind: "deleteStream", id })));
@@ -217,7 +218,8 @@ export class ClusterNode implements Directory {
   }
 
   #withdraw(stream: Stream, cause: "deleted" | "shutdown"): void {
-    this.#served.get(stream.account)?.delete(stream.config.name);
+    // A stream that is only stopping stays listed, or a client would be told that it does not exist.
+    if (cause === "deleted") this.#served.get(stream.account)?.delete(stream.config.name);
     if (this.#ids.delete(stream)) this.listener?.onStreamStopped(stream, cause);
   }
 
