@@ -3,6 +3,7 @@ import type { Platform } from "../platform/platform.js";
 import type { Router } from "../routing/router.js";
 import type { Abandoned } from "../stream/stream.js";
 import { formatTime, msToNanoseconds, ZERO_TIME } from "../support/time.js";
+import { stringify } from "./api/json.js";
 import { randomName } from "./api/random-name.js";
 
 const ID_LENGTH = 22;
@@ -79,6 +80,25 @@ export class Advisories {
     this.#aboutConsumer("MSG_NAKED", "nak", stream, consumer, () => deliveryFields(delivery));
   }
 
+  streamLeaderElected(stream: string, election: () => object): void {
+    this.#announce(`STREAM.LEADER_ELECTED.${stream}`, "stream_leader_elected", () => ({
+      stream,
+      ...election(),
+    }));
+  }
+
+  consumerLeaderElected(stream: string, consumer: string, election: () => object): void {
+    this.#aboutConsumer("LEADER_ELECTED", "consumer_leader_elected", stream, consumer, election);
+  }
+
+  catalogLeaderElected(election: () => object): void {
+    this.#announce("DOMAIN.LEADER_ELECTED", "domain_leader_elected", election);
+  }
+
+  serverRemoved(server: string, cluster: string): void {
+    this.#announce("SERVER.REMOVED", "server_removed", () => ({ server, server_id: server, cluster }));
+  }
+
   apiAudit(audit: ApiAudit): void {
     this.#announce("API", "api_audit", () => ({
       server: audit.server,
@@ -106,7 +126,7 @@ export class Advisories {
       timestamp: formatTime(this.#now()),
       ...fields(),
     };
-    this.#router.send(subject, JSON.stringify(advisory));
+    this.#router.send(subject, stringify(advisory));
   }
 
   #now(): bigint {

@@ -79,7 +79,7 @@ export class Capture {
     }
     for (const subject of subjects) {
       if (this.#subscriptions.has(subject)) continue;
-      const subscription = { subject, queue: "", endpoint: undefined, deliver: this.#take };
+      const subscription = { subject, queue: "", endpoint: undefined, shared: true, deliver: this.#take };
       this.#subscriptions.set(subject, subscription);
       this.#router.subscribe(subscription);
     }

@@ -1,13 +1,17 @@
-import type { Directory } from "../cluster/directory.js";
+import { CATALOG_GROUP, type Cluster, type Directory, type StopCause } from "../cluster/directory.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { Account, Accounts } from "../routing/account.js";
 import type { Stream } from "../stream/stream.js";
 import { Advisories } from "./advisories.js";
 import { AccountApi } from "./api/account-api.js";
-import type { ConsumerActivity } from "./api/endpoint.js";
+import { electionView } from "./api/cluster-view.js";
+import { type ApiContext, type ConsumerActivity, isSystemAccount } from "./api/endpoint.js";
+import { ERRANDS } from "./api/errands.js";
+import { Leaders } from "./api/leaders.js";
 import { RequestQueue } from "./api/request-queue.js";
 import { StreamClaims } from "./api/stream-claims.js";
+import { PullRelay } from "./pull-relay.js";
 import { StreamService } from "./stream-service.js";
 
 export interface JetStreamOptions {
@@ -21,7 +25,7 @@ export interface JetStreamOptions {
 
 interface ServedAccount {
   readonly api: AccountApi;
-  readonly advisories: Advisories;
+  readonly context: ApiContext;
 }
 
 const INACTIVE: ConsumerActivity = { waitingPulls: 0, pushBound: false };
@@ -33,29 +37,50 @@ const INACTIVE: ConsumerActivity = { waitingPulls: 0, pushBound: false };
 export class JetStream {
   readonly #options: JetStreamOptions;
   readonly #claims: StreamClaims;
+  readonly #leaders: Leaders;
+  readonly #pullRelay: PullRelay | undefined;
+  readonly #stopWatching: (() => void) | undefined;
   readonly #requests = new RequestQueue();
   readonly #accounts = new Map<Account, ServedAccount>();
   readonly #services = new Map<Stream, StreamService>();
 
   constructor(options: JetStreamOptions) {
-    const { accounts, directory } = options;
+    const { platform, logger, accounts, directory } = options;
+    const { cluster } = directory;
+    const { clock } = platform;
+    const contextOf = (account: string): ApiContext => this.#contextOf(account);
     this.#options = options;
     this.#claims = new StreamClaims(directory);
+    this.#leaders = new Leaders({ clock, logger, directory, errands: ERRANDS, contextOf });
+    this.#pullRelay = cluster && new PullRelay(clock, directory, cluster);
+    this.#stopWatching = cluster && this.#announceCatalogElections(cluster);
     directory.listener = {
+      onDefinition: (before, after) => {
+        if (before) this.#claims.remove(before);
+        if (after) this.#claims.add(after);
+      },
       onStreamStarted: (stream) => this.#start(stream),
       onStreamStopped: (stream, cause) => this.#stop(stream, cause),
     };
     for (const account of accounts.all()) {
       this.#serve(account);
+      for (const definition of directory.definitions(account.name).values()) this.#claims.add(definition);
       for (const stream of directory.streams(account.name).values()) this.#start(stream);
     }
   }
 
   close(): void {
     this.#options.directory.listener = undefined;
+    this.#stopWatching?.();
     this.#requests.close();
+    this.#leaders.close();
+    this.#pullRelay?.close();
     for (const { api } of this.#accounts.values()) api.close();
     for (const stream of this.#services.keys()) this.#stop(stream, "shutdown");
+  }
+
+  #contextOf(account: string): ApiContext {
+    return this.#serve(this.#options.accounts.get(account)).context;
   }
 
   #serve(account: Account): ServedAccount {
@@ -63,41 +88,65 @@ export class JetStream {
     if (known) return known;
     const { platform, logger, directory, serverName = "holdfast" } = this.#options;
     const { router } = account;
-    const advisories = new Advisories({ platform, router });
-    const api = new AccountApi(
-      {
-        platform,
-        serverName,
-        account: account.name,
-        router,
-        advisories,
-        directory,
-        claims: this.#claims,
-        statistics: { total: 0, errors: 0 },
-        activity: (stream, consumer) => this.#services.get(stream)?.activity(consumer) ?? INACTIVE,
-      },
-      this.#requests,
-      logger,
-    );
-    const served = { api, advisories };
+    const context: ApiContext = {
+      platform,
+      serverName,
+      account: account.name,
+      router,
+      advisories: new Advisories({ platform, router }),
+      directory,
+      leaders: this.#leaders,
+      claims: this.#claims,
+      statistics: { total: 0, errors: 0 },
+      activity: (stream, consumer) => this.#services.get(stream)?.activity(consumer) ?? INACTIVE,
+    };
+    const served = { api: new AccountApi(context, this.#requests, logger), context };
     this.#accounts.set(account, served);
+    this.#pullRelay?.serve(account);
     return served;
   }
 
   #start(stream: Stream): void {
-    const { platform, logger, accounts } = this.#options;
-    const account = accounts.get(stream.account);
-    const { advisories } = this.#serve(account);
-    this.#claims.add(stream);
-    this.#services.set(
-      stream,
-      new StreamService({ platform, logger, router: account.router, advisories, stream }),
-    );
+    const { platform, logger, directory } = this.#options;
+    const { router, advisories } = this.#contextOf(stream.account);
+    this.#services.set(stream, new StreamService({ platform, logger, router, advisories, stream }));
+    const { cluster } = directory;
+    if (!cluster?.report(stream.id)?.replicas.length) return;
+    const election = (): object => electionView(cluster, platform.clock, stream.id);
+    advisories.streamLeaderElected(stream.config.name, election);
+    for (const name of stream.consumers.keys()) {
+      advisories.consumerLeaderElected(stream.config.name, name, election);
+    }
   }
 
-  #stop(stream: Stream, cause: "deleted" | "shutdown"): void {
-    this.#claims.remove(stream);
-    this.#services.get(stream)?.stop(cause);
+  #stop(stream: Stream, cause: StopCause): void {
+    const service = this.#services.get(stream);
+    if (!service) return;
     this.#services.delete(stream);
+    const inboxes = service.waitingInboxes();
+    // In a cluster, the stream outlives this server.
+    service.stop(cause === "shutdown" && this.#pullRelay ? "deposed" : cause);
+    if (stream.consumers.size > 0 || cause === "deleted")
+      this.#pullRelay?.announceDeposed(stream.id, inboxes);
+    if (cause !== "deleted") return;
+    const { advisories } = this.#contextOf(stream.account);
+    for (const name of stream.consumers.keys()) advisories.consumerDeleted(stream.config.name, name);
+  }
+
+  #announceCatalogElections(cluster: Cluster): () => void {
+    const { clock } = this.#options.platform;
+    let led = this.#leaders.leadsCatalog;
+    return cluster.watchLeaders((group) => {
+      if (group !== CATALOG_GROUP || led === this.#leaders.leadsCatalog) return;
+      led = !led;
+      if (!led) return;
+      const election = (): object => ({
+        ...electionView(cluster, clock, group),
+        cluster: cluster.mesh.clusterName,
+      });
+      for (const { context } of this.#accounts.values()) {
+        if (isSystemAccount(context)) context.advisories.catalogLeaderElected(election);
+      }
+    });
   }
 }

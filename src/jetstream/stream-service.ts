@@ -35,6 +35,10 @@ export class StreamService implements StreamListener {
     return this.#consumers.get(consumer)?.activity() ?? NO_ACTIVITY;
   }
 
+  waitingInboxes(): string[] {
+    return [...this.#consumers.values()].flatMap((service) => service.waitingInboxes());
+  }
+
   onStored(reply: string, sequence: number, duplicate: boolean): void {
     this.#capture.confirm(reply, sequence, duplicate);
   }

@@ -3,10 +3,23 @@ import type { Endpoint, Message, Subscription } from "../../routing/message.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { MaybePromise } from "../../stream/stream.js";
 import { ANY_TAIL, ANY_TOKEN } from "../../subject/syntax.js";
-import { directGet, type ReplyTo, sendStatus } from "./direct-get.js";
-import { type ApiContext, type ApiEndpoint, type ApiRequest, findStream } from "./endpoint.js";
+import { NO_RESPONDERS } from "../delivery/status.js";
+import { directGet, type ReplyTo, sendRefusal, sendStatus } from "./direct-get.js";
+import {
+  type Answer,
+  type ApiContext,
+  type ApiEndpoint,
+  type ApiRequest,
+  findDefinition,
+  findStream,
+  isSystemAccount,
+} from "./endpoint.js";
 import { ENDPOINTS } from "./endpoints.js";
+import { withCurrentCatalog } from "./errand.js";
+import { describeFailure, INTERNAL_ERROR } from "./errors.js";
+import { DIRECT_GET, handleOnLeader, pack } from "./forwarded.js";
 import { stringify } from "./json.js";
+import { andThen } from "./maybe.js";
 import { API_LEVEL } from "./metadata.js";
 import type { Job, RequestQueue } from "./request-queue.js";
 
@@ -15,16 +28,15 @@ const REQUIRED_LEVEL_HEADER = /\r\nNats-Required-Api-Level:([^\r]*)/;
 
 const LEVEL_TOO_LOW = new Refusal(412, 10185, "JetStream minimum api level required");
 const TOO_MANY_REQUESTS = new Refusal(429, 10167, "too many requests");
-const INTERNAL_ERROR = new Refusal(500, 10051, "internal error; see the server's log");
 
 /** A request with all that it takes to answer it, copied out of the client's buffer. */
 interface Call extends ApiRequest {
   readonly subject: string;
-  readonly reply: ReplyTo;
+  readonly reply: Required<ReplyTo>;
   readonly levelMet: boolean;
 }
 
-type Order = Pick<Job, "exclusive" | "after">;
+type Order = Pick<Job, "exclusive" | "fenced" | "after">;
 
 /** Listens on one account's `$JS.API` subjects, and takes each request to its handler and its answer back. */
 export class AccountApi {
@@ -37,7 +49,8 @@ export class AccountApi {
     this.#context = context;
     this.#queue = queue;
     this.#logger = logger;
-    for (const endpoint of ENDPOINTS) this.#listen(endpoint.subject, (call) => this.#onCall(endpoint, call));
+    const endpoints = ENDPOINTS.filter(({ scope }) => scope !== "system" || isSystemAccount(context));
+    for (const endpoint of endpoints) this.#listen(endpoint.subject, (call) => this.#onCall(endpoint, call));
     for (const subject of DIRECT_GET_SUBJECTS) this.#listen(subject, (call) => this.#onDirectGet(call));
   }
 
@@ -74,37 +87,68 @@ export class AccountApi {
   }
 
   #onCall(endpoint: ApiEndpoint, call: Call): boolean {
+    const context = this.#context;
     const respond = (answer: object | Refusal): void => this.#respond(endpoint, call, answer);
-    const handle = (): MaybePromise<void> => {
-      const answer = call.levelMet ? endpoint.handle(this.#context, call) : LEVEL_TOO_LOW;
-      return answer instanceof Promise ? answer.then(respond) : respond(answer);
-    };
-    const order = endpoint.effect === "change" ? { exclusive: true } : this.#orderOfRead(call);
-    this.#submit(call, order, handle, respond);
+    const { order, answer } =
+      endpoint.effect === "read"
+        ? this.#planRead(endpoint, call)
+        : {
+            // An earlier read may still be on its way to a leader.
+            order: { exclusive: true, fenced: context.directory.cluster !== undefined },
+            answer: () => handleOnLeader(context, endpoint, call),
+          };
+    this.#submit(call, order, () => andThen(call.levelMet ? answer() : LEVEL_TOO_LOW, respond), respond);
     return true;
   }
 
-  /** The barrier is taken on arrival, so that reads sent together wait for one sync and not one each. */
-  #orderOfRead(call: Call): Order {
-    const stream = findStream(this.#context, call.stream);
-    return { exclusive: false, after: stream instanceof Refusal ? undefined : stream.barrier() };
+  /** For a stream led here the barrier is taken on arrival, so that reads sent together wait for one sync. */
+  #planRead(endpoint: ApiEndpoint, call: Call): { order: Order; answer: () => Answer } {
+    const context = this.#context;
+    const stream = context.directory.streams(context.account).get(call.stream);
+    const barrier = stream?.barrier();
+    let confirmed = barrier === true;
+    const after = barrier instanceof Promise ? barrier.then((leads) => (confirmed = leads)) : undefined;
+    const answer = (): Answer =>
+      confirmed && !stream?.stopped
+        ? endpoint.handle(context, call)
+        : handleOnLeader(context, endpoint, call);
+    return { order: { exclusive: false, after }, answer };
   }
 
   /** Declines unless the stream allows direct gets, which tells the client that there are no responders. */
   #onDirectGet(call: Call): boolean {
-    const allowed = findStream(this.#context, call.stream);
-    if (allowed instanceof Refusal || !allowed.config.allow_direct || call.reply.subject === "") return false;
-    const refuse = (refusal: Refusal): void =>
-      sendStatus(call.reply, `${refusal.status} ${refusal.description}`);
-    const handle = (): MaybePromise<void> => {
-      if (!call.levelMet) return sendStatus(call.reply, "412 Required Api Level");
-      // The client's earlier requests may have deleted it since.
-      const stream = findStream(this.#context, call.stream);
-      return stream instanceof Refusal ? refuse(stream) : directGet(stream, call, call.reply);
-    };
+    const known = findDefinition(this.#context, call.stream);
+    // In a cluster, the stream may be so new that this node has not heard of it.
+    const mayAllow = known instanceof Refusal ? this.#context.directory.cluster : known.config.allow_direct;
+    if (!mayAllow || call.reply.subject === "") return false;
+    const refuse = (refusal: Refusal): void => sendRefusal(call.reply, refusal);
+    const get = (): MaybePromise<unknown> =>
+      known instanceof Refusal
+        ? withCurrentCatalog(this.#context, () => this.#getIfAllowed(call))
+        : this.#get(call);
+    const handle = (): MaybePromise<void> =>
+      andThen(get(), (outcome) => (outcome instanceof Refusal ? refuse(outcome) : undefined));
     // No barrier: a direct get is allowed to be stale, and a bucket's readers should not wait for its writers.
     this.#submit(call, { exclusive: false }, handle, refuse);
     return true;
+  }
+
+  #getIfAllowed(call: Call): MaybePromise<unknown> {
+    const definition = findDefinition(this.#context, call.stream);
+    const isAllowed = !(definition instanceof Refusal) && definition.config.allow_direct;
+    return isAllowed ? this.#get(call) : sendStatus(call.reply, NO_RESPONDERS);
+  }
+
+  /** Gives a refusal if nothing has been sent. */
+  #get(call: Call): MaybePromise<unknown> {
+    const context = this.#context;
+    if (!call.levelMet) return sendStatus(call.reply, "412 Required Api Level");
+    const stream = findStream(context, call.stream);
+    if (!(stream instanceof Refusal)) return directGet(stream, call, call.reply);
+    return context.leaders.askStream(context, call.stream, DIRECT_GET, {
+      ...pack(call),
+      reply: call.reply.subject,
+    });
   }
 
   #submit(
@@ -114,8 +158,7 @@ export class AccountApi {
     refuse: (refusal: Refusal) => void,
   ): void {
     const fail = (error: unknown): void => {
-      const cause = error instanceof Error ? (error.stack ?? error.message) : String(error);
-      this.#logger.error(`Request to ${call.subject} failed: ${cause}`);
+      this.#logger.error(`Request to ${call.subject} failed: ${describeFailure(error)}`);
       refuse(INTERNAL_ERROR);
     };
     const run = (): MaybePromise<void> => {
@@ -137,10 +180,8 @@ export class AccountApi {
   #respond(endpoint: ApiEndpoint, call: Call, answer: object | Refusal): void {
     const { router, statistics, advisories, serverName, account } = this.#context;
     const refused = answer instanceof Refusal;
-    const response = stringify({
-      type: `io.nats.jetstream.api.v1.${endpoint.response}_response`,
-      ...(refused ? { error: errorView(answer), ...endpoint.blank } : answer),
-    });
+    const fields = stringify(refused ? { error: errorView(answer), ...endpoint.blank } : answer);
+    const response = `{"type":"io.nats.jetstream.api.v1.${endpoint.response}_response",${fields.slice(1)}`;
     statistics.total++;
     if (refused) statistics.errors++;
     if (call.reply.subject !== "") router.send(call.reply.subject, response);

@@ -64,7 +64,7 @@ const PEDANTIC_RULES: readonly RequestRule[] = [
   ]),
 ];
 
-const RULES: readonly RequestRule[] = [
+const RULES: readonly Rule<[RequestedConsumer, StreamConfig, clustered: boolean]>[] = [
   [(c) => !isValidName(c.name), invalidConfig("consumer name can not contain '.', '*', '>', '\\', '/'")],
   [
     (c) => exceeds(c.name, NAME_BYTES_MAX),
@@ -79,7 +79,19 @@ const RULES: readonly RequestRule[] = [
     bad(10135, `consumer metadata exceeds maximum size of ${METADATA_BYTES_MAX / 1024}KB`),
   ],
   [(c) => c.num_replicas < 0, NEGATIVE_REPLICAS],
-  [(c) => c.num_replicas > 1, NOT_CLUSTERED],
+  [(c, _, clustered) => c.num_replicas > 1 && !clustered, NOT_CLUSTERED],
+  [
+    (c, stream) => c.num_replicas > stream.num_replicas,
+    bad(10126, "consumer config replica count exceeds parent stream"),
+  ],
+  [
+    (c, stream) =>
+      c.durable_name !== "" &&
+      stream.retention !== "limits" &&
+      c.num_replicas > 0 &&
+      c.num_replicas < stream.num_replicas,
+    bad(10134, "consumer config replicas must match interest retention stream's replicas"),
+  ],
 
   [(c) => c.ack_wait < 0n, bad(10183, "consumer ack wait needs to be positive")],
   [(c) => c.backoff.some((step) => step < 0n), bad(10184, "consumer backoff needs to be positive")],
@@ -148,13 +160,13 @@ const PULL_RULES: readonly RequestRule[] = [
 export function resolveConsumerConfig(
   requested: RequestedConsumer,
   stream: StreamConfig,
-  pedantic: boolean,
+  { pedantic, clustered }: { pedantic: boolean; clustered: boolean },
 ): ConsumerConfig | Refusal {
   const config = withDefaults(requested, stream);
   return (
     firstBroken(UNSUPPORTED_CONSUMER_RULES, requested) ??
     (pedantic ? firstBroken(PEDANTIC_RULES, requested, stream) : undefined) ??
-    firstBroken(RULES, requested, stream) ??
+    firstBroken(RULES, requested, stream, clustered) ??
     firstBroken(requested.deliver_subject ? PUSH_RULES : PULL_RULES, requested, stream) ??
     checkConsumerLimits(config, stream) ??
     checkStart(config) ??

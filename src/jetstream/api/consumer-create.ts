@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { ConsumerConfig } from "../../stream/config.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Consumer, Stream } from "../../stream/stream.js";
+import { electionView } from "./cluster-view.js";
 import { checkConsumerUpdate, checkNewConsumer } from "./consumer-admission.js";
 import { resolveConsumerConfig } from "./consumer-config.js";
 import { type Answer, type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
@@ -75,24 +76,39 @@ async function putConsumer(
   const put = await stream.putConsumer(() => {
     const name = request.consumer || body.config.name || unusedName(context, stream);
     existing = stream.consumers.get(name);
-    if (!existing) return decideNew(stream, name, body);
+    if (!existing) return decideNew(context, stream, name, body);
     const config = decideUpdate(context, stream, existing.config, body);
     return isDeepStrictEqual(config, existing.config) ? UNCHANGED : config;
   });
   const consumer = put === UNCHANGED && existing ? existing : put;
   if (consumer instanceof Refusal) return consumer;
   if (existing) return consumerView(context, stream, consumer);
-  announce(context, request.stream, consumer.config);
+  announce(context, stream, consumer.config);
   return newConsumerView(context, stream, consumer);
 }
 
-function announce({ advisories }: ApiContext, stream: string, { name, pause_until }: ConsumerConfig): void {
-  advisories.consumerCreated(stream, name);
-  if (pause_until !== undefined) advisories.consumerPause(stream, name, pause_until);
+function announce(context: ApiContext, stream: Stream, { name, pause_until }: ConsumerConfig): void {
+  const { advisories, directory, platform } = context;
+  const { cluster } = directory;
+  advisories.consumerCreated(stream.config.name, name);
+  if (pause_until !== undefined) advisories.consumerPause(stream.config.name, name, pause_until);
+  if (!cluster || stream.config.num_replicas === 1) return;
+  advisories.consumerLeaderElected(stream.config.name, name, () =>
+    electionView(cluster, platform.clock, stream.id),
+  );
 }
 
-function decideNew(stream: Stream, name: string, body: ConsumerCreateRequest): ConsumerConfig | Refusal {
-  const config = resolveConsumerConfig({ ...body.config, name }, stream.config, body.pedantic);
+function modeOf(context: ApiContext, body: ConsumerCreateRequest): { pedantic: boolean; clustered: boolean } {
+  return { pedantic: body.pedantic, clustered: context.directory.cluster !== undefined };
+}
+
+function decideNew(
+  context: ApiContext,
+  stream: Stream,
+  name: string,
+  body: ConsumerCreateRequest,
+): ConsumerConfig | Refusal {
+  const config = resolveConsumerConfig({ ...body.config, name }, stream.config, modeOf(context, body));
   if (config instanceof Refusal) return config;
   return body.action === "update" ? DOES_NOT_EXIST : (checkNewConsumer(stream, config) ?? config);
 }
@@ -106,7 +122,7 @@ function decideUpdate(
   // Leaving these out of an update neither ends a pause nor lets a durable consumer expire.
   const { name, durable_name = body.config.durable_name, pause_until } = before;
   const requested = { ...body.config, name, durable_name, pause_until };
-  const after = resolveConsumerConfig(requested, stream.config, body.pedantic);
+  const after = resolveConsumerConfig(requested, stream.config, modeOf(context, body));
   if (after instanceof Refusal || isDeepStrictEqual(before, after)) return after;
   if (body.action === "create") return ALREADY_EXISTS;
   return checkConsumerUpdate(stream, context.router, before, after) ?? after;

@@ -2,6 +2,7 @@
 import type { Endpoint } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { Refusal } from "../../stream/refusal.js";
+import { UNAVAILABLE } from "../../stream/refusals.js";
 import type { MaybePromise, StoredMessage, Stream } from "../../stream/stream.js";
 import { isValidSubject } from "../../subject/syntax.js";
 import type { ApiRequest } from "./endpoint.js";
@@ -35,7 +36,8 @@ const BLANK_QUERY = messageGetRequest.parse({});
 export interface ReplyTo {
   readonly router: Router;
   readonly subject: string;
-  readonly origin: Endpoint;
+  /** Undefined when the client is on another node. */
+  readonly origin?: Endpoint;
 }
 
 interface Batch {
@@ -56,6 +58,7 @@ export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): 
 
   const send = ([message]: (StoredMessage | undefined)[]): void => {
     if (message) sendMessage(stream, message, query.no_hdr ? undefined : "", reply);
+    else if (stream.stopped) sendRefusal(reply, UNAVAILABLE);
     else sendStatus(reply, NOT_FOUND);
   };
   const sequence = findOne(stream, query);
@@ -65,6 +68,10 @@ export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): 
 
 export function sendStatus(reply: ReplyTo, status: string, headerLines = ""): void {
   reply.router.send(reply.subject, NO_PAYLOAD, { headers: `NATS/1.0 ${status}\r\n${headerLines}\r\n` });
+}
+
+export function sendRefusal(reply: ReplyTo, refusal: Refusal): void {
+  sendStatus(reply, `${refusal.status} ${refusal.description}`);
 }
 
 /** Gives a status for a request that makes no sense. */
@@ -122,8 +129,10 @@ async function sendBatch(stream: Stream, query: MessageQuery, batch: Batch, repl
     for (const message of await stream.read(batch.sequences.slice(start, start + SLICE_MESSAGES))) {
       if (roomBytes <= 0) break;
       pending--;
+      if (!message && stream.stopped) return sendRefusal(reply, UNAVAILABLE);
       if (!message) continue;
-      if (reply.origin.congested) await new Promise<void>((resolve) => reply.origin.whenDrained(resolve));
+      const receiver = reply.origin ?? reply.router.congestedEndpoint(reply.subject);
+      if (receiver?.congested) await new Promise<void>((resolve) => receiver.whenDrained(resolve));
       sendMessage(stream, message, query.no_hdr ? undefined : progress(), reply);
       previous = message.sequence;
       roomBytes -= Buffer.byteLength(message.subject) + message.end - message.start;

@@ -1,3 +1,4 @@
+import type { StreamDefinition } from "../../cluster/definition.js";
 import type { Directory } from "../../cluster/directory.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Router } from "../../routing/router.js";
@@ -5,6 +6,7 @@ import type { Refusal } from "../../stream/refusal.js";
 import type { Consumer, MaybePromise, Stream } from "../../stream/stream.js";
 import type { Advisories } from "../advisories.js";
 import { STREAM_NOT_FOUND } from "./errors.js";
+import type { Leaders } from "./leaders.js";
 import type { StreamClaims } from "./stream-claims.js";
 
 /** What the API of one account works with. */
@@ -15,6 +17,7 @@ export interface ApiContext {
   readonly router: Router;
   readonly advisories: Advisories;
   readonly directory: Directory;
+  readonly leaders: Leaders;
   readonly claims: StreamClaims;
   readonly statistics: { total: number; errors: number };
   activity(stream: Stream, consumer: Consumer): ConsumerActivity;
@@ -40,8 +43,11 @@ export type Handler = (context: ApiContext, request: ApiRequest) => Answer;
 export interface ApiEndpoint {
   /** Below `$JS.API.`. `{stream}` and `{consumer}` are one token each, and `{filter}` is all the rest. */
   readonly subject: string;
-  /** Whose state it needs: the catalog's, or that of the stream in its subject. */
-  readonly scope: "catalog" | "stream";
+  /**
+   * A `stream` handler runs on the leader of the stream in its subject. The others run on the client's node,
+   * and ask leaders for what they need. `system` is for a cluster's operators.
+   */
+  readonly scope: "catalog" | "stream" | "system";
   /** A client's later requests wait for a change, so that they see it. */
   readonly effect: "read" | "change";
   /** The middle of the response's `type`. */
@@ -51,6 +57,16 @@ export interface ApiEndpoint {
   readonly handle: Handler;
 }
 
+/** Whether its clients may manage the cluster itself. With one account for everyone, all may. */
+export function isSystemAccount(context: ApiContext): boolean {
+  return context.directory.cluster !== undefined;
+}
+
+export function findDefinition(context: ApiContext, name: string): StreamDefinition | Refusal {
+  return context.directory.definitions(context.account).get(name) ?? STREAM_NOT_FOUND;
+}
+
+/** Among those that this node leads. */
 export function findStream(context: ApiContext, name: string): Stream | Refusal {
   return context.directory.streams(context.account).get(name) ?? STREAM_NOT_FOUND;
 }

@@ -1,13 +1,14 @@
 // Every request of the JSON API. A subject that is not here has no responder.
 import { ZERO_TIME } from "../../support/time.js";
 import { accountInfo } from "./account-info.js";
+import { removePeer, removeServer, stepDownCatalog, stepDownStream } from "./cluster-admin.js";
 import { createConsumer, createDurableConsumer } from "./consumer-create.js";
 import { consumerInfo, consumerNames, deleteConsumer, listConsumers, pauseConsumer } from "./consumers.js";
 import type { ApiEndpoint, Handler } from "./endpoint.js";
-import { CLUSTER_REQUIRED } from "./errors.js";
 import { deleteMessage, getMessage, purgeStream } from "./messages.js";
 import { NO_PAGING } from "./paging.js";
-import { createStream, deleteStream, listStreams, streamInfo, streamNames, updateStream } from "./streams.js";
+import { createStream, deleteStream, updateStream } from "./stream-changes.js";
+import { listStreams, streamInfo, streamNames } from "./streams.js";
 import {
   UNSUPPORTED_RESET,
   UNSUPPORTED_RESTORE,
@@ -30,10 +31,10 @@ const readsCatalog = kind("catalog", "read");
 const changesCatalog = kind("catalog", "change");
 const readsStream = kind("stream", "read");
 const changesStream = kind("stream", "change");
+const changesCluster = kind("system", "change");
 
 const NO_CONSUMERS = { ...NO_PAGING, consumers: [] };
 const NOT_PAUSED = { paused: false, pause_until: ZERO_TIME };
-const needsCluster: Handler = () => CLUSTER_REQUIRED;
 
 export const ENDPOINTS: readonly ApiEndpoint[] = [
   readsCatalog("INFO", "account_info", accountInfo),
@@ -58,9 +59,11 @@ export const ENDPOINTS: readonly ApiEndpoint[] = [
   changesStream("CONSUMER.DELETE.{stream}.{consumer}", "consumer_delete", deleteConsumer),
   changesStream("CONSUMER.PAUSE.{stream}.{consumer}", "consumer_pause", pauseConsumer, NOT_PAUSED),
 
-  changesCatalog("STREAM.PEER.REMOVE.{stream}", "stream_remove_peer", needsCluster),
-  changesStream("STREAM.LEADER.STEPDOWN.{stream}", "stream_leader_stepdown", needsCluster),
-  changesStream("CONSUMER.LEADER.STEPDOWN.{stream}.{consumer}", "consumer_leader_stepdown", needsCluster),
+  changesCatalog("STREAM.PEER.REMOVE.{stream}", "stream_remove_peer", removePeer),
+  changesStream("STREAM.LEADER.STEPDOWN.{stream}", "stream_leader_stepdown", stepDownStream),
+  changesStream("CONSUMER.LEADER.STEPDOWN.{stream}.{consumer}", "consumer_leader_stepdown", stepDownStream),
+  changesCluster("META.LEADER.STEPDOWN", "meta_leader_stepdown", stepDownCatalog),
+  changesCluster("SERVER.REMOVE", "meta_server_remove", removeServer),
 
   readsStream("STREAM.SNAPSHOT.{stream}", "stream_snapshot", () => UNSUPPORTED_SNAPSHOT),
   changesCatalog("STREAM.RESTORE.{stream}", "stream_restore", () => UNSUPPORTED_RESTORE),

@@ -11,12 +11,18 @@ export const STREAM_NOT_FOUND = new Refusal(404, 10059, "stream not found");
 export const NOT_CLUSTERED = new Refusal(500, 10074, "replicas > 1 not supported in non-clustered mode");
 export const SEALED = new Refusal(400, 10109, "invalid operation on sealed stream");
 export const NEGATIVE_REPLICAS = new Refusal(400, 10133, "replicas count cannot be negative");
+export const INTERNAL_ERROR = new Refusal(500, 10051, "internal error; see the server's log");
 
 /**
  * Never sent. Applications create their streams and consumers at every start, and `decide` gives this when
  * one is there as asked, so that the request succeeds without a write.
  */
 export const UNCHANGED = new Refusal(304, 0, "unchanged");
+
+/** For the log, beside an `INTERNAL_ERROR`. */
+export function describeFailure(error: unknown): string {
+  return error instanceof Error ? (error.stack ?? error.message) : String(error);
+}
 
 export function invalidJson(cause: string): Refusal {
   return new Refusal(400, 10025, `invalid JSON: ${cause}`);

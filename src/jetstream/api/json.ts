@@ -29,10 +29,16 @@ export function isEmptyRequest(payload: Buffer): boolean {
   return payload.length === 0 || !(parseRequest(NO_FIELDS, payload) instanceof Refusal);
 }
 
+/** An object that another node has already written as JSON. */
+export class Rendered {
+  constructor(readonly json: string) {}
+}
+
 /** Like `JSON.stringify`, but a bigint is written as an integer and a Map as an object. */
 export function stringify(value: unknown): string {
   if (typeof value === "bigint") return value.toString();
   if (typeof value !== "object" || value === null) return JSON.stringify(value);
+  if (value instanceof Rendered) return value.json;
   if (Array.isArray(value)) return `[${value.map(stringify).join(",")}]`;
   const entries: Iterable<[unknown, unknown]> = value instanceof Map ? value : Object.entries(value);
   const fields = [];

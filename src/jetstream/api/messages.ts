@@ -1,5 +1,6 @@
 // The requests that get and remove a stream's messages.
 import { Refusal } from "../../stream/refusal.js";
+import { UNAVAILABLE } from "../../stream/refusals.js";
 import type { StoredMessage } from "../../stream/stream.js";
 import { isValidSubject } from "../../subject/syntax.js";
 import { type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
@@ -18,7 +19,8 @@ export async function getMessage(context: ApiContext, request: ApiRequest): Prom
 
   const sequence = findOne(stream, query);
   const [message] = sequence === 0 ? [] : await stream.read([sequence]);
-  return message ? { message: messageView(message, query.no_hdr) } : MESSAGE_NOT_FOUND;
+  if (message) return { message: messageView(message, query.no_hdr) };
+  return stream.stopped ? UNAVAILABLE : MESSAGE_NOT_FOUND;
 }
 
 export async function deleteMessage(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {

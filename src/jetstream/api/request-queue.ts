@@ -12,8 +12,10 @@ export interface Job {
   readonly payloadBytes: number;
   /** Whether the client's later jobs wait until this one has finished. */
   readonly exclusive: boolean;
+  /** Whether it waits until the client's earlier jobs have finished, and not only started. */
+  readonly fenced?: boolean;
   /** It does not start before this resolves, and nor do the client's later jobs. */
-  after?: Promise<void>;
+  after?: Promise<unknown>;
   /** Neither throws nor rejects. */
   run(): MaybePromise<void>;
 }
@@ -23,6 +25,7 @@ interface Lane {
   readonly client: Endpoint;
   readonly waiting: Queue<Job>;
   bytes: number;
+  running: number;
   blocked: boolean;
   resumeReads: (() => void) | undefined;
 }
@@ -37,7 +40,7 @@ export class RequestQueue {
     if (this.#bytes + costOf(job) > TOTAL_BYTES_MAX) return false;
     let lane = this.#lanes.get(client);
     if (!lane) {
-      lane = { client, waiting: new Queue(), bytes: 0, blocked: false, resumeReads: undefined };
+      lane = { client, waiting: new Queue(), bytes: 0, running: 0, blocked: false, resumeReads: undefined };
       this.#lanes.set(client, lane);
     }
     lane.waiting.push(job);
@@ -54,7 +57,7 @@ export class RequestQueue {
   #advance(lane: Lane): void {
     while (!lane.blocked) {
       const job = lane.waiting.peek();
-      if (!job) break;
+      if (!job || (job.fenced && lane.running > 0)) break;
       if (job.after) {
         this.#defer(lane, job, job.after);
         break;
@@ -62,6 +65,7 @@ export class RequestQueue {
       lane.waiting.shift();
       const running = job.run();
       if (running instanceof Promise) {
+        lane.running++;
         lane.blocked = job.exclusive;
         void running.then(() => this.#finish(lane, job));
       } else {
@@ -72,7 +76,7 @@ export class RequestQueue {
     this.#pace(lane);
   }
 
-  #defer(lane: Lane, job: Job, until: Promise<void>): void {
+  #defer(lane: Lane, job: Job, until: Promise<unknown>): void {
     const resume = (): void => {
       job.after = undefined;
       lane.blocked = false;
@@ -83,6 +87,7 @@ export class RequestQueue {
   }
 
   #finish(lane: Lane, job: Job): void {
+    lane.running--;
     if (job.exclusive) lane.blocked = false;
     this.#charge(lane, -costOf(job));
     this.#advance(lane);

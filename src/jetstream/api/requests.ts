@@ -15,6 +15,8 @@ import {
   unsigned,
 } from "./json.js";
 
+const placement = optional(z.strictObject({ cluster: text, tags: listOf(text), preferred: text }));
+
 export const streamConfigRequest = z.strictObject({
   name: text,
   description: text,
@@ -22,7 +24,7 @@ export const streamConfigRequest = z.strictObject({
   retention: oneOf("limits", "interest", "workqueue"),
   storage: oneOf("file", "memory"),
   num_replicas: count,
-  placement: optional(z.strictObject({ cluster: text, tags: listOf(text), preferred: text })),
+  placement,
   max_consumers: count,
   max_msgs: count,
   max_bytes: count,
@@ -138,4 +140,7 @@ export const streamListRequest = z.strictObject({ offset: count, subject: text }
 export const purgeRequest = z.strictObject({ filter: text, seq: unsigned, keep: unsigned });
 export const messageDeleteRequest = z.strictObject({ seq: unsigned, no_erase: flag });
 export const consumerListRequest = z.strictObject({ offset: count });
+export const stepDownRequest = z.strictObject({ placement });
+export const peerRemoveRequest = z.strictObject({ peer: text });
+export const serverRemoveRequest = z.strictObject({ peer: text, peer_id: text });
 export const pauseRequest = z.strictObject({ pause_until: time });

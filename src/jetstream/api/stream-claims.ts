@@ -1,7 +1,7 @@
+import type { StreamDefinition } from "../../cluster/definition.js";
 import type { Directory } from "../../cluster/directory.js";
 import type { StreamConfig } from "../../stream/config.js";
 import { Refusal } from "../../stream/refusal.js";
-import type { Stream } from "../../stream/stream.js";
 import { SubjectTrie } from "../../subject/trie.js";
 
 const SUBJECTS_TAKEN = new Refusal(400, 10065, "subjects overlap with an existing stream");
@@ -16,62 +16,51 @@ const NO_ROOM = {
  */
 export class StreamClaims {
   readonly #directory: Directory;
-  /** The configuration under which each stream is indexed. */
-  readonly #indexed = new Map<Stream, StreamConfig>();
-  readonly #subjectsByAccount = new Map<string, SubjectTrie<Stream>>();
+  /** The names of the streams, by subject. */
+  readonly #subjectsByAccount = new Map<string, SubjectTrie<string>>();
   readonly #reservedBytes = { file: 0, memory: 0 };
-  /** The directory does not announce updates. It makes one at a time, so only this stream can be stale. */
-  #lastUpdated: Stream | undefined;
 
   constructor(directory: Directory) {
     this.#directory = directory;
   }
 
-  add(stream: Stream): void {
-    const { config } = stream;
-    this.#indexed.set(stream, config);
+  add({ account, config }: StreamDefinition): void {
     this.#reservedBytes[config.storage] += reservationOf(config);
-    for (const subject of config.subjects) this.#subjects(stream.account).insert(subject, stream);
+    for (const subject of config.subjects) this.#subjects(account).insert(subject, config.name);
   }
 
-  remove(stream: Stream): void {
-    const config = this.#indexed.get(stream);
-    if (!config) return;
-    this.#indexed.delete(stream);
+  remove({ account, config }: StreamDefinition): void {
     this.#reservedBytes[config.storage] -= reservationOf(config);
-    for (const subject of config.subjects) this.#subjects(stream.account).remove(subject, stream);
-    if (this.#lastUpdated === stream) this.#lastUpdated = undefined;
+    for (const subject of config.subjects) this.#subjects(account).remove(subject, config.name);
   }
 
-  /** The streams that capture some subject which the valid filter matches. */
-  capturing(account: string, filter: string): Set<Stream> {
-    this.#catchUp();
+  /** The names of the streams that capture some subject which the valid filter matches. */
+  capturing(account: string, filter: string): Set<string> {
     return new Set(this.#subjects(account).overlapping(filter));
   }
 
   /** Gives the configuration if it clashes with no other stream's. Call it from the directory's `decide`. */
-  admit(account: string, config: StreamConfig, updated: Stream | undefined): StreamConfig | Refusal {
-    this.#catchUp();
+  admit(
+    account: string,
+    config: StreamConfig,
+    updated: StreamDefinition | undefined,
+  ): StreamConfig | Refusal {
     const subjects = this.#subjects(account);
-    const isTaken = (subject: string): boolean => subjects.overlapping(subject).some((by) => by !== updated);
+    const isTaken = (subject: string): boolean =>
+      subjects.overlapping(subject).some((by) => by !== config.name);
     if (config.subjects.some(isTaken)) return SUBJECTS_TAKEN;
-
-    const growthBytes = reservationOf(config) - (updated ? reservationOf(updated.config) : 0);
-    const freeBytes = this.#directory.usage(config.storage).bytesMax - this.#reservedBytes[config.storage];
-    if (growthBytes > 0 && growthBytes > freeBytes) return NO_ROOM[config.storage];
-    this.#lastUpdated = updated;
-    return config;
+    return this.#fits(config, updated ? reservationOf(updated.config) : 0) ? config : NO_ROOM[config.storage];
   }
 
-  #catchUp(): void {
-    const stream = this.#lastUpdated;
-    if (!stream || this.#indexed.get(stream) === stream.config) return;
-    this.remove(stream);
-    this.add(stream);
-    this.#lastUpdated = stream;
+  #fits(config: StreamConfig, heldBytes: number): boolean {
+    const wantedBytes = reservationOf(config);
+    if (wantedBytes <= heldBytes) return true;
+    // In a cluster the stream's nodes are not chosen yet, so it only has to fit a node like this one by itself.
+    const othersBytes = this.#directory.cluster ? 0 : this.#reservedBytes[config.storage] - heldBytes;
+    return othersBytes + wantedBytes <= this.#directory.usage(config.storage).bytesMax;
   }
 
-  #subjects(account: string): SubjectTrie<Stream> {
+  #subjects(account: string): SubjectTrie<string> {
     let subjects = this.#subjectsByAccount.get(account);
     if (!subjects) this.#subjectsByAccount.set(account, (subjects = new SubjectTrie()));
     return subjects;

@@ -44,7 +44,7 @@ const PEDANTIC_RULES: readonly Rule<[RequestedStream]>[] = [
   ],
 ];
 
-const RULES: readonly Rule<[RequestedStream]>[] = [
+const RULES: readonly Rule<[RequestedStream, clustered: boolean]>[] = [
   [
     (c) => !isValidName(c.name),
     invalidConfig("stream name is required and can not contain '.', '*', '>', '\\', '/'"),
@@ -66,7 +66,7 @@ const RULES: readonly Rule<[RequestedStream]>[] = [
 
   [(c) => c.num_replicas < 0, NEGATIVE_REPLICAS],
   [(c) => c.num_replicas > REPLICAS_MAX, invalidConfig(`maximum replicas is ${REPLICAS_MAX}`)],
-  [(c) => c.num_replicas > 1, NOT_CLUSTERED],
+  [(c, clustered) => c.num_replicas > 1 && !clustered, NOT_CLUSTERED],
   [(c) => Boolean(c.placement?.preferred), invalidConfig("preferred server not permitted in placement")],
 
   [(c) => c.max_age < 0n, invalidConfig("max age can not be negative")],
@@ -125,11 +125,14 @@ const SEALED_SETTINGS = {
 } as const;
 
 /** Checks everything that does not depend on other streams, or on what this one was before. */
-export function resolveStreamConfig(requested: RequestedStream): StreamConfig | Refusal {
+export function resolveStreamConfig(
+  requested: RequestedStream,
+  { clustered }: { clustered: boolean },
+): StreamConfig | Refusal {
   const config = withDefaults(requested);
   return (
     firstBroken(UNSUPPORTED_STREAM_RULES, requested) ??
-    firstBroken(RULES, requested) ??
+    firstBroken(RULES, requested, clustered) ??
     (requested.pedantic ? firstBroken(PEDANTIC_RULES, requested) : undefined) ??
     checkSubjects(config) ??
     (config.sealed ? { ...config, ...SEALED_SETTINGS } : config)

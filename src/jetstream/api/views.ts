@@ -1,7 +1,9 @@
 // Streams and consumers as responses show them. A field that is undefined is left out.
+import type { StreamDefinition } from "../../cluster/definition.js";
 import type { ConsumerConfig, StreamConfig } from "../../stream/config.js";
 import type { Consumer, Loss, Position, Stream } from "../../stream/stream.js";
 import { formatTime, msToNanoseconds, ZERO_TIME } from "../../support/time.js";
+import { clusterView } from "./cluster-view.js";
 import type { ApiContext } from "./endpoint.js";
 import { shownMetadata } from "./metadata.js";
 
@@ -33,6 +35,26 @@ export function streamView(context: ApiContext, stream: Stream, details: StateDe
       lost: state.lost && lossView(state.lost),
       consumer_count: stream.consumers.size,
     },
+    cluster: clusterView(context, stream.id),
+    ts: formatTime(now(context)),
+  };
+}
+
+/** For a stream that has just been created or updated, and has no leader to tell its state. */
+export function definitionView(context: ApiContext, { config, created }: StreamDefinition): object {
+  return {
+    config: streamConfigView(config),
+    created: formatTime(created),
+    state: {
+      messages: 0,
+      bytes: 0,
+      first_seq: 0,
+      first_ts: ZERO_TIME,
+      last_seq: 0,
+      last_ts: ZERO_TIME,
+      consumer_count: 0,
+    },
+    cluster: { name: context.directory.cluster?.mesh.clusterName },
     ts: formatTime(now(context)),
   };
 }
@@ -52,6 +74,7 @@ export function consumerView(context: ApiContext, stream: Stream, consumer: Cons
     num_redelivered: progress.redeliveredCount,
     num_waiting: activity.waitingPulls,
     num_pending: consumer.pendingCount,
+    cluster: clusterView(context, stream.id),
     push_bound: activity.pushBound || undefined,
     paused: pauseRemaining !== undefined || undefined,
     pause_remaining: pauseRemaining,

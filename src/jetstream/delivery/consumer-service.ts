@@ -128,6 +128,10 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     return this.#outlet.activity();
   }
 
+  waitingInboxes(): string[] {
+    return this.#outlet.waitingInboxes?.() ?? [];
+  }
+
   stop(cause: StopCause): void {
     this.#stopped = true;
     for (const stopListening of this.#stopListening) stopListening();

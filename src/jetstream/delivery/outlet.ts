@@ -1,4 +1,5 @@
 // What pull and push delivery have in common.
+import type { StopCause } from "../../cluster/directory.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Message } from "../../routing/message.js";
@@ -16,7 +17,7 @@ export interface DeliveryContext {
   readonly stream: Stream;
 }
 
-export type StopCause = "deleted" | "shutdown";
+export type { StopCause };
 
 export interface Activity {
   readonly waitingPulls: number;
@@ -41,6 +42,7 @@ export interface Outlet {
   /** The consumer's configuration has changed. */
   configure?(): void;
   activity(): Activity;
+  waitingInboxes?(): string[];
   stop(cause: StopCause): void;
 }
 
@@ -56,13 +58,13 @@ export interface OutletHost {
   advance(): void;
 }
 
-/** Subscribes the server itself, until the result is called. */
+/** Subscribes the server itself, for clients of every node, until the result is called. */
 export function listen(router: Router, subject: string, handle: (message: Message) => void): () => void {
   const deliver = (message: Message): boolean => {
     handle(message);
     return true;
   };
-  const subscription = { subject, queue: "", endpoint: undefined, deliver };
+  const subscription = { subject, queue: "", endpoint: undefined, shared: true, deliver };
   router.subscribe(subscription);
   return () => router.unsubscribe(subscription);
 }

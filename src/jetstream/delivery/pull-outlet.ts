@@ -8,6 +8,7 @@ import {
   heartbeat,
   NO_MESSAGES,
   REQUESTS_PENDING,
+  sendLeadershipChange,
   sendStatus,
   type Status,
   TOO_MANY_WAITING,
@@ -104,9 +105,18 @@ export class PullOutlet implements Outlet {
     return { waitingPulls: this.#count, pushBound: false };
   }
 
+  waitingInboxes(): string[] {
+    return [...this.#served, ...this.#waiting].map((pull) => pull.subject);
+  }
+
   stop(cause: StopCause): void {
     for (const pull of [...this.#served, ...this.#waiting]) {
-      this.#finish(pull, cause === "deleted" ? CONSUMER_DELETED : leftOf(pull, "409 Server Shutdown"));
+      if (cause === "deposed") {
+        this.#remove(pull);
+        sendLeadershipChange(this.#router, pull.subject, pull.request, pull.messagesLeft, pull.bytesLeft);
+      } else {
+        this.#finish(pull, cause === "deleted" ? CONSUMER_DELETED : leftOf(pull, "409 Server Shutdown"));
+      }
     }
   }
 

@@ -14,6 +14,8 @@ export interface PullRequest {
   readonly noWait: boolean;
 }
 
+type PullLimits = Pick<ConsumerConfig, "max_batch" | "max_expires" | "max_bytes">;
+
 const REQUEST_LENGTH_MAX = 4096;
 const PRIORITY_MAX = 9;
 
@@ -37,7 +39,7 @@ const schema = z.object({
 type Fields = z.infer<typeof schema>;
 
 /** Gives the status that refuses the request, if it is malformed or asks more than the consumer allows. */
-export function parsePullRequest(body: string, config: ConsumerConfig): PullRequest | Status {
+export function parsePullRequest(body: string, config: PullLimits): PullRequest | Status {
   const fields = parseFields(body.trim());
   if (typeof fields === "string") return badRequest(fields);
   const heartbeat = fields.idle_heartbeat ?? 0;
@@ -57,7 +59,7 @@ function parseFields(text: string): Fields | string {
   }
 }
 
-function checkLimits(fields: Fields, config: ConsumerConfig): Status | undefined {
+function checkLimits(fields: Fields, config: PullLimits): Status | undefined {
   const { max_batch = 0, max_expires = 0n, max_bytes = 0 } = config;
   if (max_batch > 0 && (fields.batch ?? 0) > max_batch) return `409 Exceeded MaxRequestBatch of ${max_batch}`;
   if (max_expires > 0n && (fields.expires ?? 0) > max_expires) {

@@ -1,10 +1,12 @@
 // Status messages: a header block with a code, and no payload. Clients match on the exact descriptions.
 import type { Router } from "../../routing/router.js";
 import type { Position } from "../../stream/stream.js";
+import type { PullRequest } from "./pull-request.js";
 
 /** A code and a description, then any header lines, without the final blank line. */
 export type Status = string;
 
+export const NO_RESPONDERS: Status = "503";
 export const NO_MESSAGES: Status = "404 No Messages";
 export const REQUESTS_PENDING: Status = "408 Requests Pending";
 export const CONSUMER_DELETED: Status = "409 Consumer Deleted";
@@ -14,7 +16,11 @@ export const FLOW_CONTROL_REQUEST: Status = "100 FlowControl Request";
 
 /** The reasons to end a pull that also tell the client how much of it is left. */
 export type Unfilled =
-  "408 Request Timeout" | "409 Batch Completed" | "409 Message Size Exceeds MaxBytes" | "409 Server Shutdown";
+  | "408 Request Timeout"
+  | "409 Batch Completed"
+  | "409 Message Size Exceeds MaxBytes"
+  | "409 Server Shutdown"
+  | "409 Leadership Change";
 
 export function unfilled(reason: Unfilled, messagesLeft: number, bytesLeft: number): Status {
   const bytes = bytesLeft === Infinity ? 0 : bytesLeft;
@@ -30,6 +36,18 @@ export function heartbeat(delivered: Position, stalledOn?: string): Status {
   ];
   if (stalledOn !== undefined) lines.push(`Nats-Consumer-Stalled: ${stalledOn}`);
   return lines.join("\r\n");
+}
+
+export function sendLeadershipChange(
+  router: Router,
+  inbox: string,
+  request: PullRequest,
+  messagesLeft: number,
+  bytesLeft: number,
+): void {
+  sendStatus(router, inbox, unfilled("409 Leadership Change", messagesLeft, bytesLeft));
+  // After any 409, nats.js waits to miss two heartbeats, by default for 30 s. A timeout makes it pull at once.
+  if (request.heartbeatMs !== Infinity) sendStatus(router, inbox, unfilled("408 Request Timeout", 0, 0));
 }
 
 export function sendStatus(router: Router, subject: string, status: Status, reply = ""): void {

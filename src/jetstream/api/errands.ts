@@ -1,0 +1,28 @@
+// Everything that one node's API may ask of another's.
+import { TOTAL_USAGE } from "./account-info.js";
+import { REMOVE_PEER, REMOVE_SERVER, STEP_DOWN_CATALOG } from "./cluster-admin.js";
+import type { Errand } from "./errand.js";
+import { DIRECT_GET, STREAM_ERRANDS } from "./forwarded.js";
+import {
+  CHECK_CONSUMERS,
+  CREATE_STREAM,
+  DELETE_STREAM,
+  SHOW_CHANGED,
+  UPDATE_STREAM,
+} from "./stream-changes.js";
+import { SHOW_STREAMS } from "./streams.js";
+
+export const ERRANDS: readonly Errand<unknown, unknown>[] = [
+  ...STREAM_ERRANDS.values(),
+  DIRECT_GET,
+  CREATE_STREAM,
+  UPDATE_STREAM,
+  DELETE_STREAM,
+  CHECK_CONSUMERS,
+  SHOW_CHANGED,
+  SHOW_STREAMS,
+  TOTAL_USAGE,
+  REMOVE_PEER,
+  REMOVE_SERVER,
+  STEP_DOWN_CATALOG,
+];

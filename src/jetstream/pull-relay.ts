@@ -1,0 +1,150 @@
+// Looks after the pulls of this node's clients while leaders change. A leader that dies tells nobody, and a
+// pull that finds no leader would be lost, so either would leave a client idle until it missed its heartbeats.
+import type { Cluster, Directory } from "../cluster/directory.js";
+import type { Clock, Timer } from "../platform/clock.js";
+import type { Account } from "../routing/account.js";
+import type { Message, Subscription } from "../routing/message.js";
+import type { Router } from "../routing/router.js";
+import { decodeJson, encodeJson } from "../support/stored-json.js";
+import { LEADER_WAIT_MS } from "./api/leaders.js";
+import { payloadText } from "./delivery/outlet.js";
+import { parsePullRequest, type PullRequest } from "./delivery/pull-request.js";
+import { NO_RESPONDERS, sendLeadershipChange, sendStatus } from "./delivery/status.js";
+import { type RemotePull, RemotePulls } from "./remote-pulls.js";
+
+const PULL_PREFIX = "$JS.API.CONSUMER.MSG.NEXT.";
+const HELD_MAX = 16_384;
+/** A leader that is still up tells its pulls itself, and has this long to say so. */
+const NOTICE_WAIT_MS = 250;
+/** A pull sent this long before a leader's notice may have reached it too late to be told. */
+const IN_FLIGHT_MS_MAX = 1000;
+
+/** From a deposed leader: the inboxes that it has told. */
+interface Notice {
+  readonly group: number;
+  readonly inboxes: readonly string[];
+}
+
+interface HeldPull {
+  readonly router: Router;
+  readonly message: Message;
+  readonly timer: Timer;
+}
+
+export class PullRelay {
+  readonly #clock: Clock;
+  readonly #directory: Directory;
+  readonly #cluster: Cluster;
+  readonly #remote: RemotePulls;
+  /** By group, the pulls that wait for it to have a leader. */
+  readonly #held = new Map<number, Set<HeldPull>>();
+  readonly #noticeTimers = new Map<number, Timer>();
+  readonly #undo: (() => void)[];
+  #heldCount = 0;
+
+  constructor(clock: Clock, directory: Directory, cluster: Cluster) {
+    this.#clock = clock;
+    this.#directory = directory;
+    this.#cluster = cluster;
+    this.#remote = new RemotePulls(clock);
+    cluster.mesh.receive("api", (from, bytes) => this.#onNotice(from.name, decodeJson<Notice>(bytes)));
+    this.#undo = [
+      cluster.watchLeaders((group) => this.#onLeader(group)),
+      cluster.mesh.watch({ onPeerDown: ({ name }) => this.#remote.takeSentTo(name).forEach(dismiss) }),
+    ];
+  }
+
+  serve(account: Account): void {
+    const subscription: Subscription = {
+      subject: `${PULL_PREFIX}*.*`,
+      queue: "",
+      endpoint: undefined,
+      deliver: (message) => this.#onPull(account, message),
+    };
+    account.router.subscribe(subscription);
+    this.#undo.push(() => account.router.unsubscribe(subscription));
+  }
+
+  /** This node has stopped leading the group, and has told these inboxes. */
+  announceDeposed(group: number, inboxes: readonly string[]): void {
+    const { mesh } = this.#cluster;
+    const notice = encodeJson({ group, inboxes } satisfies Notice);
+    for (const name of mesh.peers.keys()) mesh.send(name, "api", [notice]);
+  }
+
+  close(): void {
+    for (const undo of this.#undo) undo();
+    for (const timer of this.#noticeTimers.values()) timer.cancel();
+    for (const pulls of this.#held.values()) for (const { timer } of pulls) timer.cancel();
+  }
+
+  /** True if it holds the pull. Otherwise it only looks on, and the client may learn that nobody responds. */
+  #onPull({ name, router }: Account, message: Message): boolean {
+    const { subject, reply } = message;
+    const stream = subject.slice(PULL_PREFIX.length, subject.lastIndexOf("."));
+    const group = this.#directory.definitions(name).get(stream)?.id;
+    if (group === undefined || reply === "" || this.#directory.streams(name).has(stream)) return false;
+    const request = parsePullRequest(payloadText(message), {});
+    if (typeof request === "string") return false;
+    const leader = this.#cluster.leaderOf(group);
+    const isRouted = router.subscribers(subject).some((each) => each.subject === subject);
+    if (isRouted) this.#remote.add(group, { router, inbox: reply, leader, request });
+    const isLed = leader !== undefined && leader !== this.#cluster.mesh.self;
+    return !isRouted && !isLed && this.#hold(group, router, message, request);
+  }
+
+  #hold(group: number, router: Router, message: Message, request: PullRequest): boolean {
+    if (this.#heldCount >= HELD_MAX) return false;
+    const bytes = Buffer.from(payloadText(message));
+    const copy = { ...message, bytes, start: 0, end: bytes.length, headerBytes: 0 };
+    const timer = this.#clock.after(Math.min(LEADER_WAIT_MS, Math.max(request.expiresMs, 0)), () => {
+      this.#release(group, pull);
+      dismiss({ router, inbox: copy.reply, request });
+    });
+    const pull = { router, message: copy, timer };
+    this.#held.set(group, (this.#held.get(group) ?? new Set<HeldPull>()).add(pull));
+    this.#heldCount++;
+    return true;
+  }
+
+  #release(group: number, pull: HeldPull): void {
+    const pulls = this.#held.get(group);
+    pull.timer.cancel();
+    if (pulls?.delete(pull)) this.#heldCount--;
+    if (pulls?.size === 0) this.#held.delete(group);
+  }
+
+  #onLeader(group: number): void {
+    if (this.#held.has(group)) this.#clock.defer(() => this.#sendHeld(group));
+    if (!this.#remote.has(group) || this.#noticeTimers.has(group)) return;
+    const timer = this.#clock.after(NOTICE_WAIT_MS, () => {
+      this.#noticeTimers.delete(group);
+      const current = this.#cluster.leaderOf(group);
+      this.#remote.take(group, ({ leader }) => leader !== undefined && leader !== current).forEach(dismiss);
+    });
+    this.#noticeTimers.set(group, timer);
+  }
+
+  #sendHeld(group: number): void {
+    if (this.#cluster.leaderOf(group) === undefined) return;
+    // A copy, since a pull may be held again.
+    for (const pull of Array.from(this.#held.get(group) ?? [])) {
+      const { router, message } = pull;
+      this.#release(group, pull);
+      if (!router.publish(message)) sendStatus(router, message.reply, NO_RESPONDERS);
+    }
+  }
+
+  #onNotice(from: string, { group, inboxes }: Notice): void {
+    const told = new Set(inboxes);
+    const sinceMs = this.#clock.monotonicMs() - IN_FLIGHT_MS_MAX;
+    for (const pull of this.#remote.take(group, ({ leader = from }) => leader === from)) {
+      if (!told.has(pull.inbox) && pull.sentAtMs >= sinceMs) dismiss(pull);
+    }
+  }
+}
+
+/** How much of the pull was served is not known here. A client that is told too much asks for more too soon. */
+function dismiss({ router, inbox, request }: Pick<RemotePull, "router" | "inbox" | "request">): void {
+  sendLeadershipChange(router, inbox, request, request.batch, request.bytesMax);
+}
