@@ -24,6 +24,7 @@ const REAL_MACHINE = [
   "cli/",
   "index.ts",
   "server/launch.ts",
+  "server/observe.ts",
   "monitor/",
   "config/config-file.ts",
   "config/language/document.ts",

@@ -170,10 +170,10 @@ function readSwitch(value: string, name: string): boolean {
 }
 
 /** A URL without credentials leaves the file's `authorization` in force, so that a flag never opens the port. */
-function readClusterListen(text: string, name: string): Overrides {
+function readClusterListen(text: string): Overrides {
   const url = parseClusterUrl(text);
   if (url?.port === undefined)
-    return badAddress(text, name, "a URL with a port, such as nats://0.0.0.0:6222");
+    return badAddress(text, "cluster", "a URL with a port, such as nats://0.0.0.0:6222");
   const listen = { clusterHost: url.host || ANY_HOST, clusterPort: optionalPort(url.port) };
   return url.credentials === undefined ? listen : { ...listen, clusterCredentials: url.credentials };
 }

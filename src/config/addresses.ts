@@ -19,7 +19,8 @@ export interface ClusterUrl {
 /** `nats://user:password@host:port`, of which any part may be left out. The scheme means nothing. */
 export function parseClusterUrl(text: string): ClusterUrl | undefined {
   const match = URL_PARTS.exec(text.trim());
-  if (match === null) return undefined;
+  // Two URLs run together would otherwise pass for one with a long password.
+  if (match === null || text.split("://").length > 2) return undefined;
   const [, user, password = "", bracketed, plain = "", digits] = match;
   const port = digits === undefined ? undefined : Number(digits);
   if (port !== undefined && port > PORT_MAX) return undefined;

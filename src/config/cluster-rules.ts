@@ -9,8 +9,12 @@ export function clusterProblems(options: ServerOptions): string[] {
     if (options.routes.length === 0 && options.clusterSize === undefined) return [];
     return ["A cluster needs a port for the other servers: set cluster { listen } or --cluster"];
   }
-  if (!options.jetstream) return [];
   const problems: string[] = [];
+  const { clusterPort, clusterAdvertise } = options;
+  if (clusterPort === 0 && clusterAdvertise !== undefined && clusterAdvertise.port === undefined) {
+    problems.push("The cluster's advertised address needs a port when the one to listen on is left open");
+  }
+  if (!options.jetstream) return problems;
   if (options.serverName === undefined) {
     problems.push("A JetStream cluster needs a lasting name for each server: set server_name or --name");
   }

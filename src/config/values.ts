@@ -15,10 +15,12 @@ const MS_PER_UNIT = new Map([
   ["h", 3_600_000],
 ]);
 const DURATION_PART = /(\d+(?:\.\d*)?|\.\d+)([a-zµμ]+)/gy;
+const URL_CREDENTIALS = /(?<=^|\/\/)[^:/]*:(?!\/\/).*@/s;
 const HOST_AND_PORT = /^(?:\[([^\]]+)\]|([^\s:/[\]]*)):(-?\d+)$/;
 
 export function mismatch({ key, value, position }: Entry, expected: string): ConfigError {
-  const found = "text" in value ? JSON.stringify(value.text) : `a ${value.kind}`;
+  const found =
+    "text" in value ? JSON.stringify(value.text.replace(URL_CREDENTIALS, "[REDACTED]@")) : `a ${value.kind}`;
   return ConfigError.at(position, `${key} must be ${expected}, but is ${found}`);
 }
 

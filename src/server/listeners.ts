@@ -16,6 +16,10 @@ export class Listeners implements Network {
     return this.network.connect(address);
   }
 
+  resolve(host: string): Promise<string[]> {
+    return this.network.resolve(host);
+  }
+
   closeAll(): void {
     for (const listener of this.open) this.close(listener);
   }

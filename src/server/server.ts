@@ -16,6 +16,7 @@ import { assert } from "../support/assert.js";
 import { listenFailure } from "./addresses.js";
 import { ConnectUrls, ownClientUrls } from "./connect-urls.js";
 import { Listeners } from "./listeners.js";
+import { listenOnMesh } from "./mesh-setup.js";
 import { newServerId } from "./server-id.js";
 import { storeFailure } from "./store-failure.js";
 import { HOLDFAST_VERSION } from "./version.js";
@@ -139,8 +140,6 @@ export class Server {
   private async listenForPeers(): Promise<void> {
     const { platform, logger, options } = this.setup;
     if (options.clusterPort === undefined) return;
-    // Loaded only when asked for, which keeps an embedded server's start short.
-    const { listenOnMesh } = await import("./mesh-setup.js");
     const mesh = (this.mesh = await listenOnMesh(this.setup, this.name, options.clusterPort));
     this.forwarding = new Forwarding({ platform, logger, accounts: this.accounts, mesh });
     logger.info(`Cluster name is ${mesh.clusterName}`);

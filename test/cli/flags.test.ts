@@ -38,6 +38,24 @@ test.each<[string, object]>([
   ["-js -sd=a=b", { jetstream: true, storeDir: resolve("a=b") }],
   ["--jetstream --store_dir help", { jetstream: true, storeDir: resolve("help") }],
   ["-js=false", { jetstream: false }],
+  [
+    "-n a --cluster_name c --cluster nats://u:p@:6222 --routes nats://a:1,b, --no_advertise",
+    {
+      clusterName: "c",
+      clusterHost: "0.0.0.0",
+      clusterPort: 6222,
+      clusterCredentials: { user: "u", password: "p" },
+      routes: [
+        { host: "a", port: 1 },
+        { host: "b", port: 6222 },
+      ],
+      noAdvertise: true,
+    },
+  ],
+  [
+    "-js=false --cluster_listen nats://127.0.0.1:-1 --cluster_advertise a:1 --client_advertise b",
+    { clusterPort: 0, clusterAdvertise: { host: "a", port: 1 }, clientAdvertise: { host: "b" } },
+  ],
   ["-D", { debug: true, trace: false }],
   ["-DV -T=false", { debug: true, trace: true, logTime: false }],
   ["-P a -l b --tls=false", { pidFile: "a", logFile: "b" }],
@@ -55,7 +73,10 @@ test.each([
   ["-js=perhaps", "--jetstream must be true or false"],
   ["--auth secret", "does not implement --auth: any client could connect"],
   ["--tls", "does not implement --tls"],
-  ["--routes nats://a", "does not implement --routes"],
+  ["--routes nats://a", "A cluster needs a port"],
+  ["--cluster nats://a", "--cluster takes a URL with a port"],
+  ["--cluster nats://a:1 --routes a", "set server_name or --name"],
+  ["--routes nats://u:secret@a:x", 'but is "nats://[REDACTED]@a:x"'],
 ])("the flags %j are refused", async (line, message) => {
   await expect(settle(line)).rejects.toThrow(message);
 });

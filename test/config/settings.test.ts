@@ -93,7 +93,6 @@ test.each([
   "Accounts { A: {} }",
   "tls { cert_file: a }",
   "operator: op.jwt",
-  "cluster { port: 6222 }",
   "gateway { name: a }",
   "leafnodes { remotes: [{ url: 'nats://a' }] }",
   "mappings { a: b }",
@@ -104,7 +103,7 @@ test.each([
 });
 
 test.each([
-  "lame_duck_duration: 30s",
+  "syslog: true",
   "leafnodes { port: 7422 }",
   "websocket { port: 8080 }",
   "authorization {}",
