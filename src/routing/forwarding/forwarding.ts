@@ -4,6 +4,7 @@ import type { Platform } from "../../platform/platform.js";
 import type { Account, Accounts } from "../account.js";
 import { Inbound } from "./inbound.js";
 import { LocalInterest } from "./interest.js";
+import { OrderedMesh } from "./ordered-mesh.js";
 import { Outbound } from "./outbound.js";
 
 export interface ForwardingOptions {
@@ -21,6 +22,8 @@ interface Route {
 
 /** Joins this node's routers to those of its peers: tells them what it subscribes to, and trades messages. */
 export class Forwarding {
+  /** For every other user of the mesh: what they send on the core lane follows what was routed before it. */
+  readonly mesh: Mesh;
   readonly #options: ForwardingOptions;
   readonly #interests: LocalInterest[] = [];
   /** By the peer's name. */
@@ -30,6 +33,7 @@ export class Forwarding {
   constructor(options: ForwardingOptions) {
     const { accounts, mesh } = options;
     this.#options = options;
+    this.mesh = new OrderedMesh(mesh, (peerName) => this.flush(peerName));
     this.#stops.push(
       accounts.watch((account) => this.#follow(account)),
       mesh.watch({
