@@ -69,7 +69,10 @@ export class PullRelay {
   announceDeposed(group: number, inboxes: readonly string[]): void {
     const { mesh } = this.#cluster;
     const notice = encodeJson({ group, inboxes } satisfies Notice);
-    for (const name of mesh.peers.keys()) mesh.send(name, "api", [notice]);
+    // Behind the batch that withdraws its subscriptions, after which a peer sends it no more pulls.
+    this.#clock.defer(() => {
+      for (const name of mesh.peers.keys()) mesh.send(name, "api", [notice]);
+    });
   }
 
   close(): void {

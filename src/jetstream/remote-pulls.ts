@@ -42,7 +42,7 @@ export class RemotePulls {
     const sentAtMs = this.#clock.monotonicMs();
     const added = { ...pull, sentAtMs, expiresAtMs: sentAtMs + lifetimeMs(pull.request) };
     let pulls = this.#groups.get(group);
-    if (!pulls) this.#groups.set(group, (pulls = new Map()));
+    if (!pulls) this.#groups.set(group, (pulls = new Map<string, RemotePull>()));
     const earlier = pulls.get(pull.inbox);
     if (!pulls.delete(pull.inbox)) this.#count++;
     if (earlier && earlier.expiresAtMs > sentAtMs) {
