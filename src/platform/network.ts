@@ -7,6 +7,8 @@ export interface Network {
   /** Port 0 picks a free one. */
   listen(address: Address, onConnection: (connection: Connection) => void): Promise<Listener>;
   connect(address: Address): Promise<Connection>;
+  /** Every address that a host name stands for. An address stands for itself. Rejects if the name is unknown. */
+  resolve(host: string): Promise<string[]>;
 }
 
 export interface Listener {

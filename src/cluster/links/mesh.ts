@@ -79,6 +79,12 @@ export interface Mesh {
    * Gives undefined if the peer is down, goes down, does not serve the method, fails, or takes longer than
    * `timeoutMs`, which may be `Infinity`. The request and its answer both travel on `lane`.
    */
-  call(to: string, method: string, request: Buffer, lane: Lane, timeoutMs: number): Promise<Buffer | undefined>;
+  call(
+    to: string,
+    method: string,
+    request: Buffer,
+    lane: Lane,
+    timeoutMs: number,
+  ): Promise<Buffer | undefined>;
   serve(method: string, handler: (from: Peer, request: Buffer) => Promise<Buffer>): void;
 }

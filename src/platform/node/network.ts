@@ -1,3 +1,4 @@
+import { lookup } from "node:dns/promises";
 import { once } from "node:events";
 import { connect, createServer, type Server, type Socket } from "node:net";
 import { assert } from "../../support/assert.js";
@@ -20,6 +21,10 @@ export class NodeNetwork implements Network {
     const socket = connect({ host, port, noDelay: true, allowHalfOpen: true }).pause();
     await once(socket, "connect");
     return new NodeConnection(socket);
+  }
+
+  async resolve(host: string): Promise<string[]> {
+    return (await lookup(host, { all: true })).map(({ address }) => address);
   }
 }
 

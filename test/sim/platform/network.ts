@@ -19,6 +19,8 @@ export class SimulatedNetwork {
   windowBytes = 65_536;
   /** How often a read ends at an arbitrary byte. */
   splitChance = 0.2;
+  /** Names for several hosts, or for none. Any other name stands for itself. */
+  readonly names = new Map<string, readonly string[]>();
   private readonly acceptors = new Map<string, Acceptor>();
   private readonly sockets = new Set<Socket>();
   private readonly blocked = new Set<string>();
@@ -61,6 +63,7 @@ export class SimulatedNetwork {
     return {
       listen: (address, onConnection) => this.listen(address, { process, onConnection }),
       connect: (address) => this.connect(process, address),
+      resolve: (host) => this.resolve(process, host),
     };
   }
 
@@ -123,6 +126,16 @@ export class SimulatedNetwork {
         } else {
           resolve(this.join(process, address, acceptor));
         }
+      });
+    });
+  }
+
+  private resolve(process: Process, host: string): Promise<string[]> {
+    return new Promise((resolve, reject) => {
+      process.schedule(this.drawDelayMs(), () => {
+        const hosts = this.names.get(host) ?? [host];
+        if (hosts.length === 0) reject(systemError("ENOTFOUND", host));
+        else resolve([...hosts]);
       });
     });
   }

@@ -1,0 +1,157 @@
+import type { Timer } from "../../platform/clock.js";
+import type { Address, Network } from "../../platform/network.js";
+import type { Credentials } from "./handshake.js";
+import type { Notices } from "./notices.js";
+import type { ClusterSettings, Route } from "./settings.js";
+import { type DialContext, Target } from "./target.js";
+import { addressText, type Member, MEMBERS_MAX, reasonOf } from "./wire.js";
+
+/** The size of a cluster whose routes do not tell it. */
+const DEFAULT_SIZE = 3;
+const RESOLVE_MS_MIN = 250;
+const RESOLVE_MS_MAX = 2000;
+
+interface RouteEntry {
+  readonly route: Route;
+  /** By each address that its host last stood for. */
+  readonly targets: Map<string, Target>;
+  resolving: boolean;
+}
+
+/** Where other nodes may be: the configured routes, and what peers have passed on. It keeps them dialled. */
+export class AddressBook {
+  private readonly routes: readonly RouteEntry[];
+  private readonly learned = new Map<string, Target>();
+  private readonly ownAddresses: ReadonlySet<string>;
+  private resolveTimer: Timer | undefined = undefined;
+  private resolveMs = RESOLVE_MS_MIN;
+  private stopped = false;
+
+  constructor(
+    private readonly settings: ClusterSettings,
+    bound: Address,
+    private readonly network: Network,
+    private readonly notices: Notices,
+    private readonly context: DialContext,
+  ) {
+    const distinct = new Map(settings.routes.map((route) => [addressText(route), route]));
+    this.routes = [...distinct.values()].map((route) => ({ route, targets: new Map(), resolving: false }));
+    this.ownAddresses = new Set([settings.listen, bound, settings.advertise ?? bound].map(addressText));
+  }
+
+  /** A route that has not answered counts as another node, so the number is never too small. */
+  get expectedSize(): number {
+    if (this.settings.size !== undefined) return this.settings.size;
+    if (this.routes.length <= 1) return DEFAULT_SIZE;
+    const named = new Set<string>();
+    let unknown = 0;
+    for (const { route, targets } of this.routes) {
+      const nodes = [...targets.values()].flatMap((target) => target.node ?? []);
+      if (this.isOwn(route)) nodes.push(this.context.self);
+      if (nodes.length === 0) unknown++;
+      for (const node of nodes) named.add(node);
+    }
+    if (named.size + unknown === 1) return DEFAULT_SIZE;
+    return named.add(this.context.self).size + unknown;
+  }
+
+  start(): void {
+    this.resolveAll();
+  }
+
+  /** What a node says of itself replaces what was known. What others say of it counts only while it is not linked. */
+  learn({ name, address }: Member): void {
+    const known = this.learned.get(name);
+    if (this.stopped || name === this.context.self) return;
+    if (known !== undefined && addressText(known.address) === addressText(address)) return;
+    this.forget(name);
+    if (this.learned.size >= MEMBERS_MAX)
+      this.forget([...this.learned.keys()].find((other) => !this.context.isLinked(other)));
+    if (this.learned.size >= MEMBERS_MAX) return;
+    const route = this.settings.routes.find(({ user }) => user !== undefined);
+    const target = new Target(
+      this.context,
+      address,
+      this.settings.authorization ?? this.credentialsOf(route),
+      "gossip",
+      name,
+    );
+    this.learned.set(name, target);
+    target.start();
+  }
+
+  onPeerDown(name: string): void {
+    if (this.stopped) return;
+    for (const target of this.targets())
+      if (target.node === name || target.node === undefined) target.rouse();
+    this.resolveMs = RESOLVE_MS_MIN;
+    this.resolveLater();
+  }
+
+  stop(): void {
+    this.stopped = true;
+    this.resolveTimer?.cancel();
+    for (const target of this.targets()) target.stop();
+  }
+
+  private targets(): Target[] {
+    return [...this.routes.flatMap(({ targets }) => [...targets.values()]), ...this.learned.values()];
+  }
+
+  private forget(name: string | undefined): void {
+    if (name === undefined) return;
+    this.learned.get(name)?.stop();
+    this.learned.delete(name);
+  }
+
+  private isOwn(address: Address): boolean {
+    return this.ownAddresses.has(addressText(address));
+  }
+
+  private credentialsOf(route: Route | undefined): Credentials | undefined {
+    if (route?.user === undefined) return this.settings.authorization;
+    return { user: route.user, password: route.password ?? "" };
+  }
+
+  private resolveAll(): void {
+    for (const entry of this.routes) if (!entry.resolving) void this.resolve(entry);
+    this.resolveLater();
+  }
+
+  private resolveLater(): void {
+    this.resolveTimer?.cancel();
+    if (this.routes.length === 0) return;
+    this.resolveTimer = this.context.clock.after(this.resolveMs, () => {
+      this.resolveMs = Math.min(this.resolveMs * 2, RESOLVE_MS_MAX);
+      if (this.context.isShortOfPeers() || this.routes.some(({ targets }) => targets.size === 0))
+        this.resolveAll();
+    });
+  }
+
+  private async resolve(entry: RouteEntry): Promise<void> {
+    entry.resolving = true;
+    // The addresses that it last had stay in use while the name cannot be looked up.
+    const hosts = await this.network.resolve(entry.route.host).catch((error: unknown) => {
+      if (!this.stopped)
+        this.notices.warn(`Cannot look up the route ${addressText(entry.route)} yet: ${reasonOf(error)}`);
+    });
+    entry.resolving = false;
+    if (hosts !== undefined && !this.stopped) this.retarget(entry, hosts.slice(0, MEMBERS_MAX));
+  }
+
+  private retarget({ route, targets }: RouteEntry, hosts: readonly string[]): void {
+    for (const [host, target] of targets) {
+      if (hosts.includes(host)) continue;
+      target.stop();
+      targets.delete(host);
+    }
+    for (const host of hosts) {
+      if (targets.has(host)) continue;
+      const address = { host, port: route.port };
+      const node = this.isOwn(address) ? this.context.self : undefined;
+      const target = new Target(this.context, address, this.credentialsOf(route), "route", node);
+      targets.set(host, target);
+      target.start();
+    }
+  }
+}

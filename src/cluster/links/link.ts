@@ -1,0 +1,143 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Clock } from "../../platform/clock.js";
+import type { Connection, ConnectionHandler } from "../../platform/network.js";
+import { Calls } from "./calls.js";
+import type { Stranger } from "./handshake.js";
+import { Inbound, type InboundHandler } from "./inbound.js";
+import type { Lane, Peer, Profile } from "./mesh.js";
+import { Outbound } from "./outbound.js";
+import {
+  ANSWER_TAG,
+  fromJson,
+  type Member,
+  membersSchema,
+  profileSchema,
+  reasonOf,
+  REQUEST_TAG,
+  Signal,
+} from "./wire.js";
+
+export interface LinkOwner {
+  onFrame(link: Link, topicNumber: number, bytes: Buffer): void;
+  /** Never rejects. */
+  onRequest(link: Link, method: string, request: Buffer): Promise<Buffer | undefined>;
+  onProfile(link: Link): void;
+  onMembers(members: readonly Member[]): void;
+  onEnd(link: Link, reason: string): void;
+}
+
+/** A connection to another node, from the end of its handshake. */
+export class Link implements Peer, ConnectionHandler, InboundHandler {
+  readonly name: string;
+  readonly outbound: Outbound;
+  readonly calls: Calls;
+  profile: Profile;
+  heardAtMs: number;
+  /** How long this node has listened without hearing anything, which leaves out its own stalls. */
+  silentMs = 0;
+  private readonly inbound = new Inbound(this);
+  private readonly probes: ((alive: boolean) => void)[] = [];
+  private ended = false;
+
+  constructor(
+    readonly node: Stranger,
+    /** Rises with each link that the pair's arbiter accepts in one run. */
+    readonly serial: number,
+    private readonly connection: Connection,
+    private readonly clock: Clock,
+    private readonly owner: LinkOwner,
+  ) {
+    this.name = node.name;
+    this.profile = node.profile;
+    this.heardAtMs = clock.monotonicMs();
+    this.outbound = new Outbound(connection, clock, (reason) => this.end(reason));
+    this.calls = new Calls(this.outbound, clock, (method, request) => owner.onRequest(this, method, request));
+  }
+
+  congested(lane: Lane): boolean {
+    return this.outbound.congested(lane);
+  }
+
+  whenDrained(lane: Lane, callback: () => void): void {
+    this.outbound.whenDrained(lane, callback);
+  }
+
+  holdCore(): () => void {
+    return this.inbound.hold("core");
+  }
+
+  /** Whether the other end answers before the link ends. */
+  probe(): Promise<boolean> {
+    if (this.ended) return Promise.resolve(false);
+    this.outbound.signal(Signal.ping);
+    return new Promise((resolve) => this.probes.push(resolve));
+  }
+
+  end(reason: string): void {
+    if (this.ended) return;
+    this.ended = true;
+    this.connection.destroy();
+    this.owner.onEnd(this, reason);
+    this.outbound.end();
+    this.calls.failAll();
+    this.settleProbes(false);
+  }
+
+  onData(bytes: Buffer): void {
+    if (this.ended) return;
+    this.heardAtMs = this.clock.monotonicMs();
+    this.silentMs = 0;
+    try {
+      this.inbound.push(bytes);
+    } catch (error) {
+      this.end(`it sent something malformed: ${reasonOf(error)}`);
+    }
+  }
+
+  onClose(): void {
+    this.end("the connection closed");
+  }
+
+  onFrame(lane: Lane, tag: number, body: Buffer): void {
+    if (this.ended) return;
+    if (tag === REQUEST_TAG) this.calls.onRequest(lane, body);
+    else if (tag === ANSWER_TAG) this.calls.onAnswer(body);
+    else this.owner.onFrame(this, tag, body);
+  }
+
+  onConsumed(lane: Lane, bytes: number): void {
+    this.outbound.giveCredit(lane, bytes);
+  }
+
+  onSignal(tag: number, body: Buffer): void {
+    if (this.ended) return;
+    switch (tag) {
+      case Signal.heartbeat:
+        return;
+      case Signal.ping:
+        return this.outbound.signal(Signal.pong);
+      case Signal.pong:
+        return this.settleProbes(true);
+      case Signal.credit:
+        return this.outbound.takeCredit(body);
+      case Signal.profile:
+        return this.adopt(fromJson(profileSchema, body));
+      case Signal.members:
+        return this.owner.onMembers(fromJson(membersSchema, body));
+      case Signal.goodbye:
+        return this.end("it is stopping");
+      default:
+        throw new Error(`no chunk has the tag ${tag}`);
+    }
+  }
+
+  private adopt(profile: Profile): void {
+    if (isDeepStrictEqual(profile, this.profile)) return;
+    this.profile = profile;
+    this.owner.onProfile(this);
+  }
+
+  private settleProbes(alive: boolean): void {
+    for (const resolve of this.probes.splice(0)) resolve(alive);
+  }
+}
