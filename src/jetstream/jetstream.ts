@@ -13,6 +13,7 @@ import { RequestQueue } from "./api/request-queue.js";
 import { StreamClaims } from "./api/stream-claims.js";
 import { PullRelay } from "./pull-relay.js";
 import { StreamService } from "./stream-service.js";
+import { type Notice, Succession } from "./succession.js";
 
 export interface JetStreamOptions {
   readonly platform: Platform;
@@ -39,6 +40,7 @@ export class JetStream {
   readonly #claims: StreamClaims;
   readonly #leaders: Leaders;
   readonly #pullRelay: PullRelay | undefined;
+  readonly #succession: Succession | undefined;
   readonly #stopWatching: (() => void) | undefined;
   readonly #requests = new RequestQueue();
   readonly #accounts = new Map<Account, ServedAccount>();
@@ -52,8 +54,12 @@ export class JetStream {
     this.#options = options;
     this.#claims = new StreamClaims(directory);
     this.#leaders = new Leaders({ clock, logger, directory, errands: ERRANDS, contextOf });
-    this.#pullRelay = cluster && new PullRelay(clock, directory, cluster);
-    this.#stopWatching = cluster && this.#announceCatalogElections(cluster);
+    if (cluster) {
+      const onNotice = (from: string, notice: Notice): void => this.#pullRelay?.onNotice(from, notice);
+      this.#succession = new Succession({ clock, directory, cluster, onNotice });
+      this.#pullRelay = new PullRelay({ clock, directory, cluster, succession: this.#succession });
+      this.#stopWatching = this.#announceCatalogElections(cluster);
+    }
     directory.listener = {
       onDefinition: (before, after) => {
         if (before) this.#claims.remove(before);
@@ -75,6 +81,7 @@ export class JetStream {
     this.#requests.close();
     this.#leaders.close();
     this.#pullRelay?.close();
+    this.#succession?.close();
     for (const { api } of this.#accounts.values()) api.close();
     for (const stream of this.#services.keys()) this.#stop(stream, "shutdown");
   }
@@ -110,6 +117,7 @@ export class JetStream {
     const { platform, logger, directory } = this.#options;
     const { router, advisories } = this.#contextOf(stream.account);
     this.#services.set(stream, new StreamService({ platform, logger, router, advisories, stream }));
+    this.#succession?.inherit(stream);
     const { cluster } = directory;
     if (!cluster?.report(stream.id)?.replicas.length) return;
     const election = (): object => electionView(cluster, platform.clock, stream.id);
@@ -123,14 +131,15 @@ export class JetStream {
     const service = this.#services.get(stream);
     if (!service) return;
     this.#services.delete(stream);
+    const names = service.consumerNames();
     const inboxes = service.waitingInboxes();
+    const consumers = cause === "deleted" ? [] : service.resumptions();
     // In a cluster, the stream outlives this server.
-    service.stop(cause === "shutdown" && this.#pullRelay ? "deposed" : cause);
-    if (stream.consumers.size > 0 || cause === "deleted")
-      this.#pullRelay?.announceDeposed(stream.id, inboxes);
+    service.stop(cause === "shutdown" && this.#succession ? "deposed" : cause);
+    this.#succession?.announce({ group: stream.id, inboxes, consumers });
     if (cause !== "deleted") return;
     const { advisories } = this.#contextOf(stream.account);
-    for (const name of stream.consumers.keys()) advisories.consumerDeleted(stream.config.name, name);
+    for (const name of names) advisories.consumerDeleted(stream.config.name, name);
   }
 
   #announceCatalogElections(cluster: Cluster): () => void {

@@ -5,12 +5,12 @@ import type { Clock, Timer } from "../platform/clock.js";
 import type { Account } from "../routing/account.js";
 import type { Message, Subscription } from "../routing/message.js";
 import type { Router } from "../routing/router.js";
-import { decodeJson, encodeJson } from "../support/stored-json.js";
 import { LEADER_WAIT_MS } from "./api/leaders.js";
 import { payloadText } from "./delivery/outlet.js";
-import { parsePullRequest, type PullRequest } from "./delivery/pull-request.js";
+import { parsePullRequest } from "./delivery/pull-request.js";
 import { NO_RESPONDERS, sendLeadershipChange, sendStatus } from "./delivery/status.js";
 import { type RemotePull, RemotePulls } from "./remote-pulls.js";
+import type { Notice, Succession } from "./succession.js";
 
 const PULL_PREFIX = "$JS.API.CONSUMER.MSG.NEXT.";
 const HELD_MAX = 16_384;
@@ -18,11 +18,14 @@ const HELD_MAX = 16_384;
 const NOTICE_WAIT_MS = 250;
 /** A pull sent this long before a leader's notice may have reached it too late to be told. */
 const IN_FLIGHT_MS_MAX = 1000;
+/** How often a pull is tried again while a new leader makes its consumer anew. */
+const RETRY_MS = 20;
 
-/** From a deposed leader: the inboxes that it has told. */
-interface Notice {
-  readonly group: number;
-  readonly inboxes: readonly string[];
+export interface PullRelayOptions {
+  readonly clock: Clock;
+  readonly directory: Directory;
+  readonly cluster: Cluster;
+  readonly succession: Succession;
 }
 
 interface HeldPull {
@@ -35,6 +38,7 @@ export class PullRelay {
   readonly #clock: Clock;
   readonly #directory: Directory;
   readonly #cluster: Cluster;
+  readonly #succession: Succession;
   readonly #remote: RemotePulls;
   /** By group, the pulls that wait for it to have a leader. */
   readonly #held = new Map<number, Set<HeldPull>>();
@@ -42,12 +46,12 @@ export class PullRelay {
   readonly #undo: (() => void)[];
   #heldCount = 0;
 
-  constructor(clock: Clock, directory: Directory, cluster: Cluster) {
+  constructor({ clock, directory, cluster, succession }: PullRelayOptions) {
     this.#clock = clock;
     this.#directory = directory;
     this.#cluster = cluster;
     this.#remote = new RemotePulls(clock);
-    cluster.mesh.receive("api", (from, bytes) => this.#onNotice(from.name, decodeJson<Notice>(bytes)));
+    this.#succession = succession;
     this.#undo = [
       cluster.watchLeaders((group) => this.#onLeader(group)),
       cluster.mesh.watch({ onPeerDown: ({ name }) => this.#remote.takeSentTo(name).forEach(dismiss) }),
@@ -65,14 +69,12 @@ export class PullRelay {
     this.#undo.push(() => account.router.unsubscribe(subscription));
   }
 
-  /** This node has stopped leading the group, and has told these inboxes. */
-  announceDeposed(group: number, inboxes: readonly string[]): void {
-    const { mesh } = this.#cluster;
-    const notice = encodeJson({ group, inboxes } satisfies Notice);
-    // Behind the batch that withdraws its subscriptions, after which a peer sends it no more pulls.
-    this.#clock.defer(() => {
-      for (const name of mesh.peers.keys()) mesh.send(name, "api", [notice]);
-    });
+  onNotice(from: string, { group, inboxes }: Notice): void {
+    const told = new Set(inboxes);
+    const sinceMs = this.#clock.monotonicMs() - IN_FLIGHT_MS_MAX;
+    for (const pull of this.#remote.take(group, ({ leader = from }) => leader === from)) {
+      if (!told.has(pull.inbox) && pull.sentAtMs >= sinceMs) dismiss(pull);
+    }
   }
 
   close(): void {
@@ -84,27 +86,43 @@ export class PullRelay {
   /** True if it holds the pull. Otherwise it only looks on, and the client may learn that nobody responds. */
   #onPull({ name, router }: Account, message: Message): boolean {
     const { subject, reply } = message;
-    const stream = subject.slice(PULL_PREFIX.length, subject.lastIndexOf("."));
+    const [stream = "", consumer = ""] = subject.slice(PULL_PREFIX.length).split(".");
     const group = this.#directory.definitions(name).get(stream)?.id;
-    if (group === undefined || reply === "" || this.#directory.streams(name).has(stream)) return false;
+    if (group === undefined || reply === "") return false;
+    const isRouted = router.subscribers(subject).some((each) => each.subject === subject);
+    if (isRouted && this.#directory.streams(name).has(stream)) return false;
     const request = parsePullRequest(payloadText(message), {});
     if (typeof request === "string") return false;
+
     const leader = this.#cluster.leaderOf(group);
-    const isRouted = router.subscribers(subject).some((each) => each.subject === subject);
-    if (isRouted) this.#remote.add(group, { router, inbox: reply, leader, request });
-    const isLed = leader !== undefined && leader !== this.#cluster.mesh.self;
-    return !isRouted && !isLed && this.#hold(group, router, message, request);
+    if (isRouted) {
+      this.#remote.add(group, { router, inbox: reply, leader, request });
+      return false;
+    }
+    if (leader === undefined) {
+      const waitMs = Math.min(LEADER_WAIT_MS, Math.max(request.expiresMs, 0));
+      return this.#hold(group, router, message, waitMs, () => dismiss({ router, inbox: reply, request }));
+    }
+    return (
+      this.#succession.isPassingOn(group, consumer) && this.#hold(group, router, message, RETRY_MS, resend)
+    );
   }
 
-  #hold(group: number, router: Router, message: Message, request: PullRequest): boolean {
+  #hold(
+    group: number,
+    router: Router,
+    original: Message,
+    waitMs: number,
+    then: (pull: HeldPull) => void,
+  ): boolean {
     if (this.#heldCount >= HELD_MAX) return false;
-    const bytes = Buffer.from(payloadText(message));
-    const copy = { ...message, bytes, start: 0, end: bytes.length, headerBytes: 0 };
-    const timer = this.#clock.after(Math.min(LEADER_WAIT_MS, Math.max(request.expiresMs, 0)), () => {
+    const bytes = Buffer.from(payloadText(original));
+    const message = { ...original, bytes, start: 0, end: bytes.length, headerBytes: 0 };
+    const timer = this.#clock.after(waitMs, () => {
       this.#release(group, pull);
-      dismiss({ router, inbox: copy.reply, request });
+      then(pull);
     });
-    const pull = { router, message: copy, timer };
+    const pull = { router, message, timer };
     this.#held.set(group, (this.#held.get(group) ?? new Set<HeldPull>()).add(pull));
     this.#heldCount++;
     return true;
@@ -132,19 +150,14 @@ export class PullRelay {
     if (this.#cluster.leaderOf(group) === undefined) return;
     // A copy, since a pull may be held again.
     for (const pull of Array.from(this.#held.get(group) ?? [])) {
-      const { router, message } = pull;
       this.#release(group, pull);
-      if (!router.publish(message)) sendStatus(router, message.reply, NO_RESPONDERS);
+      resend(pull);
     }
   }
+}
 
-  #onNotice(from: string, { group, inboxes }: Notice): void {
-    const told = new Set(inboxes);
-    const sinceMs = this.#clock.monotonicMs() - IN_FLIGHT_MS_MAX;
-    for (const pull of this.#remote.take(group, ({ leader = from }) => leader === from)) {
-      if (!told.has(pull.inbox) && pull.sentAtMs >= sinceMs) dismiss(pull);
-    }
-  }
+function resend({ router, message }: HeldPull): void {
+  if (!router.publish(message)) sendStatus(router, message.reply, NO_RESPONDERS);
 }
 
 /** How much of the pull was served is not known here. A client that is told too much asks for more too soon. */

@@ -1,8 +1,10 @@
+import type { ConsumerConfig } from "../stream/config.js";
 import type { Abandoned, Consumer, StreamListener } from "../stream/stream.js";
 import type { Refusal } from "../stream/refusal.js";
 import { Capture } from "./capture.js";
 import { ConsumerService } from "./delivery/consumer-service.js";
 import type { Activity, DeliveryContext, StopCause } from "./delivery/outlet.js";
+import { resumptionOf } from "./delivery/resumption.js";
 
 const NO_ACTIVITY: Activity = { waitingPulls: 0, pushBound: false };
 
@@ -35,8 +37,20 @@ export class StreamService implements StreamListener {
     return this.#consumers.get(consumer)?.activity() ?? NO_ACTIVITY;
   }
 
+  consumerNames(): string[] {
+    return [...this.#consumers.keys()].map(({ config }) => config.name);
+  }
+
   waitingInboxes(): string[] {
     return [...this.#consumers.values()].flatMap((service) => service.waitingInboxes());
+  }
+
+  /** What a new leader needs to make again the consumers that only this one has. */
+  resumptions(): ConsumerConfig[] {
+    return [...this.#consumers].flatMap(
+      ([consumer, { dispatcher }]) =>
+        resumptionOf(this.#context.stream, consumer, dispatcher.sentSequence) ?? [],
+    );
   }
 
   onStored(reply: string, sequence: number, duplicate: boolean): void {

@@ -44,6 +44,16 @@ test("a change holds back its own client's later requests, and a read holds back
   expect(later.started).toBe(true);
 });
 
+test("a fenced request waits until its client's earlier reads have finished", async () => {
+  const [queue, sender] = [new RequestQueue(), client()];
+  const [read, change] = [job({ exclusive: false }), Object.assign(job(), { fenced: true })];
+  for (const each of [read, change]) queue.submit(sender, each);
+  expect(change.started).toBe(false);
+  read.finish();
+  await settle();
+  expect(change.started).toBe(true);
+});
+
 test("a client with much unanswered is not read from until it is answered", async () => {
   const [queue, sender, large] = [new RequestQueue(), client(), job({ payloadBytes: 4 * MEBIBYTE })];
   queue.submit(sender, large);

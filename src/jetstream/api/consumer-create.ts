@@ -7,6 +7,7 @@ import { electionView } from "./cluster-view.js";
 import { checkConsumerUpdate, checkNewConsumer } from "./consumer-admission.js";
 import { resolveConsumerConfig } from "./consumer-config.js";
 import { type Answer, type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
+import { NOT_LEADER } from "./errand.js";
 import { firstBroken, type Rule, STREAM_MISMATCH, UNCHANGED } from "./errors.js";
 import { parseRequest } from "./json.js";
 import { hasPathSeparator } from "./limits.js";
@@ -80,6 +81,8 @@ async function putConsumer(
     const config = decideUpdate(context, stream, existing.config, body);
     return isDeepStrictEqual(config, existing.config) ? UNCHANGED : config;
   });
+  // Nothing was written, so nothing has shown that this node still leads.
+  if (put === UNCHANGED && context.directory.cluster && !(await stream.barrier())) return NOT_LEADER;
   const consumer = put === UNCHANGED && existing ? existing : put;
   if (consumer instanceof Refusal) return consumer;
   if (existing) return consumerView(context, stream, consumer);

@@ -1,10 +1,11 @@
 // The requests that a stream's leader handles whole.
 import { Refusal } from "../../stream/refusal.js";
+import { UNAVAILABLE } from "../../stream/refusals.js";
 import type { MaybePromise } from "../../stream/stream.js";
 import { directGet } from "./direct-get.js";
 import type { ApiContext, ApiEndpoint, ApiRequest } from "./endpoint.js";
 import { ENDPOINTS } from "./endpoints.js";
-import { type Errand, withCurrentStream, withStream } from "./errand.js";
+import { type Errand, NOT_LEADER, withCurrentStream, withStream } from "./errand.js";
 import { STREAM_NOT_FOUND } from "./errors.js";
 import { Rendered, stringify } from "./json.js";
 import { andThen } from "./maybe.js";
@@ -58,10 +59,13 @@ function errandOf({ subject, effect, handle }: ApiEndpoint): Errand<PackedReques
     name: subject,
     effect,
     run: (context, request) =>
-      enter(context, request.stream, () =>
-        andThen(handle(context, unpack(request)), (answer) =>
-          answer instanceof Refusal ? answer : stringify(answer),
-        ),
+      enter<string>(context, request.stream, (stream) =>
+        andThen(handle(context, unpack(request)), (answer): MaybePromise<string | Refusal> => {
+          if (!(answer instanceof Refusal)) return stringify(answer);
+          if (effect === "read" || answer === NOT_LEADER || !context.directory.cluster) return answer;
+          // A change that was made has proved that this node leads. One that was refused has not.
+          return andThen(stream.barrier(), (leads) => (leads ? answer : UNAVAILABLE));
+        }),
       ),
   };
 }

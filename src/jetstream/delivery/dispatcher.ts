@@ -55,6 +55,8 @@ export interface DispatcherHost {
 }
 
 export class Dispatcher {
+  /** In the stream, of the last message that left; 0 if none has. */
+  sentSequence = 0;
   readonly #host: DispatcherHost;
   readonly #router: Router;
   readonly #reading = new Queue<Parcel>();
@@ -199,6 +201,7 @@ export class Dispatcher {
       if (!delivery || !message) continue;
       const taken = this.#router.publishTo(subject, present(message, ackSubjects.format(delivery, message)));
       if (!taken) this.#handBack(subject, delivery);
+      this.sentSequence = delivery.sequence;
       receipt.messages++;
       receipt.bytes += delivery.bytes;
     }

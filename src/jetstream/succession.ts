@@ -1,0 +1,121 @@
+// What a deposed leader passes on. Ordered consumers and watchers live only on the leader, and their clients
+// would not miss them for two heartbeats, so its successor makes them anew from where they had got to. Their
+// deliveries are then numbered from 1, which an ordered client takes for a gap and mends at once.
+import type { Cluster, Directory } from "../cluster/directory.js";
+import type { Clock, Timer } from "../platform/clock.js";
+import type { ConsumerConfig } from "../stream/config.js";
+import type { Stream } from "../stream/stream.js";
+import { decodeJson, encodeJson } from "../support/stored-json.js";
+import { checkNewConsumer } from "./api/consumer-admission.js";
+import { UNCHANGED } from "./api/errors.js";
+import { LEADER_WAIT_MS } from "./api/leaders.js";
+
+/** Of each of a notice's lists. Clients that are left out find out by their own timeouts. */
+const LIST_BYTES_MAX = 2 * 1024 * 1024;
+
+export interface Notice {
+  readonly group: number;
+  /** Of the pulls that it has told. */
+  readonly inboxes: readonly string[];
+  readonly consumers: readonly ConsumerConfig[];
+}
+
+/** It is kept only as long as an election takes: later, its clients have made other consumers. */
+interface Bequest {
+  readonly from: string;
+  /** A leader has had it, and may since have delivered more. */
+  isTaken: boolean;
+  readonly consumers: ReadonlyMap<string, ConsumerConfig>;
+  readonly timer: Timer;
+}
+
+export interface SuccessionOptions {
+  readonly clock: Clock;
+  readonly directory: Directory;
+  readonly cluster: Cluster;
+  readonly onNotice: (from: string, notice: Notice) => void;
+}
+
+export class Succession {
+  readonly #options: SuccessionOptions;
+  /** By group. */
+  readonly #bequests = new Map<number, Bequest>();
+  readonly #stopWatching: () => void;
+  #closed = false;
+
+  constructor(options: SuccessionOptions) {
+    this.#options = options;
+    this.#stopWatching = options.cluster.watchLeaders((group) => this.#onLeader(group));
+    options.cluster.mesh.receive("api", (from, bytes) => {
+      if (this.#closed) return;
+      const notice = decodeJson<Notice>(bytes);
+      this.#keep(from.name, notice);
+      options.onNotice(from.name, notice);
+    });
+  }
+
+  /** This node has stopped leading the group. */
+  announce({ group, inboxes, consumers }: Notice): void {
+    const { clock, cluster } = this.#options;
+    const notice = { group, inboxes: bounded(inboxes), consumers: bounded(consumers) };
+    if (!this.#closed) this.#keep(cluster.mesh.self, notice);
+    // Behind the batch that withdraws its subscriptions, after which a peer sends it no more pulls.
+    clock.defer(() => {
+      const bytes = encodeJson(notice);
+      for (const name of cluster.mesh.peers.keys()) cluster.mesh.send(name, "api", [bytes]);
+    });
+  }
+
+  /** Whether the consumer is between leaders. */
+  isPassingOn(group: number, consumer: string): boolean {
+    return this.#bequests.get(group)?.consumers.has(consumer) ?? false;
+  }
+
+  /** This node has begun to lead the stream. */
+  inherit(stream: Stream): void {
+    const bequest = this.#bequests.get(stream.id);
+    if (!bequest || bequest.isTaken || stream.stopped) return;
+    bequest.isTaken = true;
+    for (const config of bequest.consumers.values()) {
+      void stream.putConsumer(() =>
+        stream.consumers.has(config.name) ? UNCHANGED : (checkNewConsumer(stream, config) ?? config),
+      );
+    }
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.#stopWatching();
+    for (const { timer } of this.#bequests.values()) timer.cancel();
+    this.#bequests.clear();
+  }
+
+  #onLeader(group: number): void {
+    const { cluster } = this.#options;
+    const bequest = this.#bequests.get(group);
+    const leader = cluster.leaderOf(group);
+    if (!bequest || leader === undefined) return;
+    if (leader !== bequest.from && leader !== cluster.mesh.self) bequest.isTaken = true;
+  }
+
+  #keep(from: string, { group, consumers }: Notice): void {
+    const { clock, directory } = this.#options;
+    this.#bequests.get(group)?.timer.cancel();
+    this.#bequests.delete(group);
+    if (consumers.length === 0) return;
+    this.#bequests.set(group, {
+      from,
+      isTaken: false,
+      consumers: new Map(consumers.map((config) => [config.name, config])),
+      timer: clock.after(LEADER_WAIT_MS, () => this.#bequests.delete(group)),
+    });
+    // The election may have been quicker than the notice.
+    this.#onLeader(group);
+    void directory.whenServed({ id: group, version: 0 }, 0).then((stream) => stream && this.inherit(stream));
+  }
+}
+
+function bounded<Item>(list: readonly Item[]): readonly Item[] {
+  let roomBytes = LIST_BYTES_MAX;
+  return list.filter((item) => (roomBytes -= encodeJson(item).length) >= 0);
+}
