@@ -57,11 +57,14 @@ export class LinkMesh implements Mesh {
   private peersMax = 0;
 
   static async listen(options: LinkMeshOptions): Promise<LinkMesh> {
-    let mesh: LinkMesh | undefined = undefined;
-    const listener = await options.platform.network.listen(options.settings.listen, (connection) =>
-      mesh === undefined ? connection.destroy() : mesh.accept(connection),
-    );
-    mesh = new LinkMesh(options, listener);
+    let accept = (connection: Connection): void => connection.destroy();
+    const { platform, settings } = options;
+    const listener = await platform.network.listen(settings.listen, (connection) => accept(connection));
+    const mesh = new LinkMesh(options, listener);
+    accept = (connection) => {
+      if (mesh.state === "running") void mesh.connector.accept(connection);
+      else connection.destroy();
+    };
     return mesh;
   }
 
@@ -152,11 +155,6 @@ export class LinkMesh implements Mesh {
 
   serve(method: string, handler: (from: Peer, request: Buffer) => Promise<Buffer>): void {
     this.methods.set(method, handler);
-  }
-
-  private accept(connection: Connection): void {
-    if (this.state === "running") void this.connector.accept(connection);
-    else connection.destroy();
   }
 
   private readonly owner: LinkOwner = {
