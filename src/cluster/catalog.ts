@@ -3,59 +3,77 @@ import { Group, type GroupSetup } from "../group/group.js";
 import type { Machine } from "../group/machine.js";
 import type { RecoveredLog } from "../group/recovered-log.js";
 import type { RecordChanges } from "../storage/group-files.js";
-import type { StreamDefinition } from "../stream/replica.js";
 import { ByteReader } from "../support/bytes.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
-
-export const CATALOG_GROUP = 1;
+import type { Member, StreamDefinition } from "./definition.js";
+import { CATALOG_GROUP } from "./directory.js";
 
 const LAST_ID_KEY = "lastId";
+const MEMBERS_KEY = "members";
 const STREAM_KEY_PREFIX = "stream/";
 
 export type CatalogCommand =
   | { readonly kind: "putStream"; readonly definition: StreamDefinition }
-  | { readonly kind: "deleteStream"; readonly id: number };
+  | { readonly kind: "deleteStream"; readonly id: number }
+  | { readonly kind: "putMember"; readonly member: Member };
 
 type Waiter = (applied: boolean) => void;
 
-/** The group that says which streams exist. */
+export interface CatalogContents {
+  readonly definitions: Map<number, StreamDefinition>;
+  readonly members: Map<string, Member>;
+  /** The highest group id ever given out. A lower one that has no definition was deleted. */
+  lastId: number;
+}
+
+export function readCatalog(records: ReadonlyMap<string, Buffer>): CatalogContents {
+  const contents: CatalogContents = { definitions: new Map(), members: new Map(), lastId: CATALOG_GROUP };
+  for (const [key, value] of records) {
+    if (key === LAST_ID_KEY) contents.lastId = decodeJson<number>(value);
+    if (key === MEMBERS_KEY)
+      for (const member of decodeJson<Member[]>(value)) contents.members.set(member.name, member);
+    if (!key.startsWith(STREAM_KEY_PREFIX)) continue;
+    const definition = decodeJson<StreamDefinition>(value);
+    contents.definitions.set(definition.id, definition);
+  }
+  return contents;
+}
+
+/** The group that says which nodes and streams exist, and where each stream is. Its leader has checked every command. */
 export class Catalog implements Machine<Waiter> {
   readonly group: Group<Waiter>;
-  readonly definitions = new Map<number, StreamDefinition>();
-  /** The highest group id ever given out. A lower one that has no definition was deleted. */
-  lastId = CATALOG_GROUP;
+  contents = readCatalog(new Map());
   readonly mark = 0;
   readonly hasGarbage = false;
-  /** Resolves when it first takes commands. */
-  readonly ready: Promise<void>;
+  readonly sound = true;
 
   readonly #unsaved = new Set<number>();
-  #onReady: () => void = () => {};
 
-  constructor(setup: GroupSetup) {
+  constructor(
+    setup: GroupSetup,
+    private readonly onStream: (id: number) => void,
+  ) {
     this.group = new Group(setup, this);
-    this.ready = new Promise((resolve) => (this.#onReady = resolve));
   }
 
   /**
-   * False if it may not have happened. Otherwise the change is in a checkpoint as well as the journal, so the
-   * loss of no one file can undo it.
+   * Makes the changes together. False if they may not have happened. Otherwise they are in a checkpoint as well
+   * as the journal, so the loss of no one file can undo them.
    */
-  async change(command: CatalogCommand): Promise<boolean> {
+  async change(commands: readonly CatalogCommand[]): Promise<boolean> {
     if (!this.group.leading) return false;
-    if (!(await new Promise<boolean>((resolve) => this.group.command(resolve).bytes(encodeJson(command)))))
+    if (!(await new Promise<boolean>((resolve) => this.group.command(resolve).bytes(encodeJson(commands)))))
       return false;
     await this.group.checkpoint();
     return true;
   }
 
+  close(): Promise<void> {
+    return this.group.close();
+  }
+
   load(records: ReadonlyMap<string, Buffer>): Promise<void> {
-    for (const [key, value] of records) {
-      if (key === LAST_ID_KEY) this.lastId = decodeJson<number>(value);
-      if (!key.startsWith(STREAM_KEY_PREFIX)) continue;
-      const definition = decodeJson<StreamDefinition>(value);
-      this.definitions.set(definition.id, definition);
-    }
+    this.contents = readCatalog(records);
     return Promise.resolve();
   }
 
@@ -73,12 +91,7 @@ export class Catalog implements Machine<Waiter> {
 
   apply(batch: CommandBatch, waiters: readonly Waiter[] | undefined): void {
     for (const reader = new ByteReader(batch.commands); !reader.done;) {
-      const command = decodeJson<CatalogCommand>(reader.bytes());
-      const id = command.kind === "putStream" ? command.definition.id : command.id;
-      if (command.kind === "putStream") this.definitions.set(id, command.definition);
-      else this.definitions.delete(id);
-      this.lastId = Math.max(this.lastId, id);
-      this.#unsaved.add(id);
+      for (const command of decodeJson<CatalogCommand[]>(reader.bytes())) this.#applyOne(command);
     }
     for (const waiter of waiters ?? []) waiter(true);
   }
@@ -87,20 +100,34 @@ export class Catalog implements Machine<Waiter> {
     for (const waiter of waiters) waiter(false);
   }
 
-  onLeading(leading: boolean): void {
-    if (leading) this.#onReady();
-  }
+  onLeading(): void {}
 
   compact(): Promise<void> {
     return Promise.resolve();
   }
 
   freeze(changes: RecordChanges): void {
-    changes.set(LAST_ID_KEY, encodeJson(this.lastId));
+    const { definitions, members, lastId } = this.contents;
+    changes.set(LAST_ID_KEY, encodeJson(lastId));
+    changes.set(MEMBERS_KEY, encodeJson([...members.values()]));
     for (const id of this.#unsaved) {
-      const definition = this.definitions.get(id);
+      const definition = definitions.get(id);
       changes.set(STREAM_KEY_PREFIX + id, definition && encodeJson(definition));
     }
     this.#unsaved.clear();
+  }
+
+  #applyOne(command: CatalogCommand): void {
+    const { contents } = this;
+    if (command.kind === "putMember") {
+      contents.members.set(command.member.name, command.member);
+      return;
+    }
+    const id = command.kind === "putStream" ? command.definition.id : command.id;
+    if (command.kind === "putStream") contents.definitions.set(id, command.definition);
+    else contents.definitions.delete(id);
+    contents.lastId = Math.max(contents.lastId, id);
+    this.#unsaved.add(id);
+    this.onStream(id);
   }
 }

@@ -1,17 +1,43 @@
 import type { StreamIdentity } from "../stream/replica.js";
 
-/** A stream as the catalog has it. */
+/** A stream as the catalog has it. Its version counts changes of `replicas` as well as of `config`. */
 export interface StreamDefinition extends StreamIdentity {
   /** The nodes that are to hold it. Its leader brings the group's membership to this, a step at a time. */
   readonly replicas: readonly string[];
   /** Nodes that are not to hold it, and keep their copy until its leader has said that they are out. */
   readonly leaving: readonly string[];
-  /** Counts changes of `replicas`, from 1. */
-  readonly epoch: number;
-  /** For a memory stream made with one replica, that node: it keeps nothing on disk. */
-  readonly volatileOn?: string;
+  /** The group's first voters, of whom the first is to lead it. */
+  readonly founders: readonly string[];
+  /** Founders that have since given up their copy, and with it their votes. */
+  readonly departed: readonly string[];
+  /** A memory stream made with one replica, which keeps nothing on disk. */
+  readonly volatile: boolean;
+}
+
+/** A node as the catalog has it. */
+export interface Member {
+  readonly name: string;
+  readonly storeId: string;
+  readonly tags: readonly string[];
+  /** It was taken out of the cluster, and may come back only with another store. */
+  readonly removed: boolean;
 }
 
 export function hostsOf(definition: StreamDefinition): string[] {
   return [...definition.replicas, ...definition.leaving];
+}
+
+export function withReplicas(definition: StreamDefinition, replicas: readonly string[]): StreamDefinition {
+  const leaving = hostsOf(definition).filter((node) => !replicas.includes(node));
+  return { ...definition, replicas, leaving, version: definition.version + 1 };
+}
+
+/** Once the nodes that were leaving are out of the group. */
+export function withoutLeavers(definition: StreamDefinition): StreamDefinition {
+  const { founders, departed, leaving } = definition;
+  return {
+    ...definition,
+    leaving: [],
+    departed: founders.filter((node) => departed.includes(node) || leaving.includes(node)),
+  };
 }

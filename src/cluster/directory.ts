@@ -16,7 +16,10 @@ export interface Directory {
   /** By name, those that this node leads. A stream is a new object each time that it comes to lead. */
   streams(account: string): ReadonlyMap<string, Stream>;
   /** Gives the stream once this node serves it with at least this version; undefined if it does not in time. */
-  whenServed(definition: Pick<StreamDefinition, "id" | "version">, timeoutMs: number): Promise<Stream | undefined>;
+  whenServed(
+    definition: Pick<StreamDefinition, "id" | "version">,
+    timeoutMs: number,
+  ): Promise<Stream | undefined>;
 
   /**
    * Creates the stream of that name or changes its configuration, and chooses its replicas. Only the catalog's
@@ -57,7 +60,10 @@ export interface Cluster {
   report(group: number): GroupReport | undefined;
 
   /** Only on the group's leader. Resolves once another replica leads. With no wish, successors take turns. */
-  stepDown(group: number, wish: { readonly preferred?: string; readonly tags?: readonly string[] }): Promise<true | Refusal>;
+  stepDown(
+    group: number,
+    wish: { readonly preferred?: string; readonly tags?: readonly string[] },
+  ): Promise<true | Refusal>;
   /** Only on the catalog's leader. Moves the stream's replica off that node, to another if there is one. */
   removePeer(group: number, node: string): Promise<true | Refusal>;
   /** Only on the catalog's leader. Moves every replica off the node, and takes it out of the cluster. */

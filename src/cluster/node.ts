@@ -1,29 +1,36 @@
-import { Checkpointer } from "../group/checkpointer.js";
 import { GroupStore } from "../group/group-store.js";
-import type { GroupSetup } from "../group/group.js";
+import type { AnyGroup } from "../group/group.js";
+import { recoveredLog, wholeLog } from "../group/recovered-log.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
-import { removeLeftovers } from "../storage/group-files.js";
+import { membersOf } from "../raft/membership.js";
 import type { JournalRecovery } from "../storage/journal/recovery.js";
-import { NODE } from "../storage/manifest/manifest.js";
 import { Store } from "../storage/store.js";
 import type { StoreTuning } from "../storage/tuning.js";
 import type { Usage } from "../stream/admission.js";
 import type { StreamConfig } from "../stream/config.js";
-import { Refusal } from "../stream/refusal.js";
-import { UNAVAILABLE } from "../stream/refusals.js";
-import { type StreamDefinition, StreamReplica } from "../stream/replica.js";
+import type { Refusal } from "../stream/refusal.js";
 import type { Stream } from "../stream/stream.js";
-import { Serial, forEachLimited } from "../support/serial.js";
-import { msToNanoseconds } from "../support/time.js";
-import { CATALOG_GROUP, Catalog } from "./catalog.js";
-import type { Directory, DirectoryListener } from "./directory.js";
+import { forEachLimited } from "../support/serial.js";
+import { Catalog } from "./catalog.js";
+import { NodeCore } from "./core.js";
+import type { StreamDefinition } from "./definition.js";
+import { Definitions } from "./definitions.js";
+import { CATALOG_GROUP, type Directory, type DirectoryListener } from "./directory.js";
+import { formCluster, savedIdentity, soleFounderState } from "./formation.js";
+import { Hosting } from "./hosting.js";
+import type { Mesh } from "./links/mesh.js";
+import { ClusterMembership } from "./membership.js";
+import { NodeRecords, STANDALONE } from "./node-records.js";
+import { describeRecovery } from "./recovery-plan.js";
+import { Registrar } from "./registrar.js";
+import { Serving } from "./serving.js";
+import { Slot } from "./slot.js";
 
-/** The one member of every group on a server that has no cluster. Its `server_name` may change at any start. */
-const STANDALONE = "";
-const CONCURRENT_LOADS = 8;
-/** How long a stop waits for commands in flight, which on a full disk may never be stored. */
-const DRAIN_MS_MAX = 5000;
+const CONCURRENT_CHECKPOINTS = 8;
+const CATCH_UP_BYTES_DEFAULT = 128 * 1024 * 1024;
+/** How long a stop waits for commands in flight, which on a full disk or in a minority may never be stored. */
+const DRAIN_MS_MAX = 3000;
 
 export interface NodeOptions {
   readonly platform: Platform;
@@ -32,53 +39,93 @@ export interface NodeOptions {
   readonly memoryBytesMax: number | undefined;
   /** By default, as much as the disk holds. */
   readonly fileBytesMax: number | undefined;
+  /** Without one, the server is standalone. */
+  readonly mesh?: Mesh | undefined;
+  readonly catchUpBytesMax?: number | undefined;
+  /** Makes a new cluster of this member alone, from what it holds. For when the majority is gone for good. */
+  readonly recoverAsSoleMember?: boolean | undefined;
   readonly tuning?: Partial<StoreTuning> | undefined;
   /** Called at most once. Nothing is stored or acknowledged after it, and the node has to be closed. */
   readonly onFailure: (error: Error) => void;
 }
 
-/** A member of a cluster, here a cluster of one: its store, the catalog, and a replica of each stream. */
+/** A member of a cluster, which may be a cluster of one: its store, the catalog, and its replicas of streams. */
 export class ClusterNode implements Directory {
-  listener: DirectoryListener | undefined;
+  static readonly describeRecovery = describeRecovery;
 
-  readonly #checkpointer: Checkpointer;
-  readonly #catalog: Catalog;
-  readonly #replicas = new Map<number, StreamReplica>();
-  readonly #served = new Map<string, Map<string, Stream>>();
-  readonly #ids = new Map<Stream, number>();
+  listener: DirectoryListener | undefined;
+  readonly cluster: ClusterMembership | undefined;
+
+  readonly #core: NodeCore;
+  readonly #records: NodeRecords;
   readonly #usage: Record<StreamConfig["storage"], Usage>;
-  readonly #changes = new Serial();
+  readonly #definitions: Definitions;
+  readonly #hosting: Hosting;
+  readonly #serving: Serving;
+  readonly #registrar: Registrar;
+  #catalog: Slot<Catalog> | undefined;
+  #onCatalogLeading = (): void => {};
+  #stopForming = (): void => {};
   #failed = false;
   #closing: Promise<void> | undefined;
 
   private constructor(
     private readonly options: NodeOptions,
-    private readonly store: Store,
+    store: Store,
   ) {
-    this.#checkpointer = new Checkpointer(store);
-    this.#catalog = new Catalog(this.#groupSetup(CATALOG_GROUP, false));
+    const {
+      mesh,
+      memoryBytesMax = Infinity,
+      fileBytesMax = Infinity,
+      catchUpBytesMax = CATCH_UP_BYTES_DEFAULT,
+    } = options;
+    const core = (this.#core = new NodeCore(mesh?.self ?? STANDALONE, store));
+    const records = (this.#records = new NodeRecords(store));
+    const catalog = (): Catalog | undefined => this.#catalog?.current;
     this.#usage = {
-      memory: { bytes: 0, bytesMax: options.memoryBytesMax ?? Infinity },
-      file: { bytes: 0, bytesMax: options.fileBytesMax ?? Infinity },
+      memory: { bytes: 0, bytesMax: memoryBytesMax },
+      file: { bytes: 0, bytesMax: fileBytesMax },
     };
+    this.#definitions = new Definitions((before, after) => this.#onDefinition(before, after));
+    const registrar = (this.#registrar = new Registrar(core, this.#definitions, catalog));
+    const hosting = (this.#hosting = new Hosting(core, records, this.#usage, catalog, {
+      onChanged: (id) => this.#serving.review(id),
+      onStarted: (id) => this.cluster?.onGroupStarted(id),
+      onUnsound: (id) => this.cluster?.onUnsound(id),
+    }));
+    this.#serving = new Serving(core, hosting.streams, (id) => this.#definitions.byId.has(id), {
+      onStarted: (stream) => {
+        this.listener?.onStreamStarted(stream);
+        this.cluster?.claim(stream.id, true);
+      },
+      onStopped: (stream, cause) => {
+        this.cluster?.claim(stream.id, false);
+        this.listener?.onStreamStopped(stream, cause);
+      },
+      reportSettled: async (definition) => this.cluster?.reportSettled(definition),
+    });
+    this.cluster =
+      mesh && new ClusterMembership({ core, records, hosting, registrar, catalog }, mesh, catchUpBytesMax);
   }
 
+  /** A standalone server is serving every stream by the time this resolves. A member has only loaded its store. */
   static async open(options: NodeOptions): Promise<ClusterNode> {
-    const { platform, logger, storeDir: folder, tuning } = options;
+    const { platform, logger, storeDir: folder, tuning, mesh, recoverAsSoleMember } = options;
     let halt: (error: unknown) => void = () => {};
     const halted = new Promise<never>((_, reject) => (halt = reject));
     halted.catch(() => {});
+    const mayStartOver = mesh !== undefined && recoverAsSoleMember !== true;
     const { store, recovery } = await Store.open({
       platform,
       logger,
       folder,
       tuning,
+      mayStartOver,
       halt: (error) => halt(error),
     });
     const node = new ClusterNode(options, store);
-    const starting = node.#start(recovery);
     try {
-      await Promise.race([halted, starting]);
+      await Promise.race([halted, node.#start(recovery)]);
     } catch (error) {
       node.#fail();
       await node.close().catch(() => {});
@@ -88,55 +135,52 @@ export class ClusterNode implements Directory {
     return node;
   }
 
-  /** How many streams have lost messages to damage. */
+  /** How many of the streams served here have lost messages to damage. */
   get losses(): number {
-    return [...this.#ids.keys()].filter((stream) => stream.state().lost !== undefined).length;
+    return [...this.#serving.byId.values()].filter((stream) => stream.state().lost !== undefined).length;
+  }
+
+  definitions(account: string): ReadonlyMap<string, StreamDefinition> {
+    return this.#definitions.of(account);
   }
 
   streams(account: string): ReadonlyMap<string, Stream> {
-    return this.#served.get(account) ?? new Map();
+    return this.#serving.of(account);
+  }
+
+  whenServed(
+    { id, version }: Pick<StreamDefinition, "id" | "version">,
+    timeoutMs: number,
+  ): Promise<Stream | undefined> {
+    return this.#serving.whenServed(id, version, timeoutMs);
   }
 
   usage(storage: StreamConfig["storage"]): Usage {
     const { bytes, bytesMax } = this.#usage[storage];
     // With no limit set, the disk is the limit, and it may have grown or shrunk since the start.
     const roomBytes =
-      storage === "file" ? bytes + this.store.context.room.freeBytes : Number.MAX_SAFE_INTEGER;
+      storage === "file" ? bytes + this.#core.store.context.room.freeBytes : Number.MAX_SAFE_INTEGER;
     return { bytes, bytesMax: bytesMax === Infinity ? roomBytes : bytesMax };
   }
 
-  putStream(account: string, decide: () => StreamConfig | Refusal): Promise<Stream | Refusal> {
-    return this.#change(async () => {
-      const config = decide();
-      if (config instanceof Refusal) return config;
-      const old = this.#definitionOf(this.streams(account).get(config.name));
-      const created = old?.created ?? msToNanoseconds(this.options.platform.clock.nowMs());
-      const definition = {
-        id: old?.id ?? this.#catalog.lastId + 1,
-        account,
-        created,
-        version: (old?.version ?? 0) + 1,
-        config,
-      };
-      if (!(await this.#stored(this.#catalog.change({ kind: "putStream", definition }))) || this.#failed)
-        return UNAVAILABLE;
-      if (old === undefined) this.#addReplica(definition).group.start();
-      return (await this.#serve(definition)) ?? UNAVAILABLE;
-    });
+  putStream(account: string, decide: () => StreamConfig | Refusal): Promise<StreamDefinition | Refusal> {
+    return this.#registrar.putStream(account, decide);
   }
 
-  deleteStream(stream: Stream): Promise<boolean | Refusal> {
-    return this.#change(async () => {
-      const id = this.#ids.get(stream);
-      if (id === undefined) return false;
-      if (!(await this.#stored(this.#catalog.change({ kind: "deleteStream", id })))) return UNAVAILABLE;
-      const replica = this.#replicas.get(id)!;
-      replica.group.stop();
-      this.#withdraw(stream, "deleted");
-      this.#replicas.delete(id);
-      await this.#stored(replica.destroy());
-      return true;
-    });
+  async deleteStream(id: number): Promise<boolean | Refusal> {
+    const outcome = await this.#registrar.deleteStreams([id]);
+    // Whoever deletes a stream to make room expects the room to be there.
+    await this.#hosting.idle();
+    return outcome;
+  }
+
+  /** Why this node cannot serve; undefined if it can. */
+  unhealthy(): string | undefined {
+    return this.#core.stopping ? "the server is stopping" : this.cluster?.unhealthy();
+  }
+
+  async handOver(): Promise<void> {
+    await this.cluster?.handOver();
   }
 
   /** Finishes what is in flight, and checkpoints everything so that the next start has nothing to replay. */
@@ -145,102 +189,149 @@ export class ClusterNode implements Directory {
   }
 
   async #start(recovery: JournalRecovery): Promise<void> {
-    const { store } = this;
-    const catalog = this.#catalog;
-    const { platform, layout, room, logger } = store.context;
-    await catalog.group.recover(recovery);
-    await catalog.group.checkpoint();
+    const core = this.#core;
+    const { store } = core;
+    const { mesh, recoverAsSoleMember } = this.options;
+    await this.#records.claim(core.self);
+    if (recoverAsSoleMember === true) await this.#breakAway();
+    await this.#load(recovery);
 
-    // A memory stream ends with the process, as on nats-server.
-    const definitions = [...catalog.definitions.values()];
-    const kept = definitions.filter(({ config }) => config.storage === "file");
-    const names = await platform.disk.list(layout.streams);
-    const replicas = kept.map((definition) => this.#addReplica(definition));
-    await forEachLimited(replicas, CONCURRENT_LOADS, (replica) => replica.group.recover(recovery));
-    await this.#removeLeftovers(names);
-
+    const groups = [...core.slots.values()].map(({ current }) => current.group);
     if (recovery.damagedFiles.length > 0) {
-      logger.warn(
-        `The journal is damaged. Its files are replaced, and the damaged ones kept in ${layout.damaged}`,
+      store.context.logger.warn(
+        `The journal is damaged. Its files are replaced, and the damaged ones kept in ${store.context.layout.damaged}`,
       );
-      await forEachLimited(replicas, CONCURRENT_LOADS, (replica) => replica.group.checkpoint());
+      await forEachLimited(groups, CONCURRENT_CHECKPOINTS, (group) => group.checkpoint());
     }
-    await store.journal.start(recovery, []);
-    room.refresh();
-    for (const { group } of [catalog, ...replicas]) group.start();
-    this.#checkpointer.start();
-    await Promise.all([catalog.ready, ...kept.map((definition) => this.#serve(definition))]);
-    const ended = definitions.filter(({ config }) => config.storage === "memory");
-    await Promise.all(ended.map(({ id }) => catalog.change({ kind: "deleteStream", id })));
+    await store.journal.start(
+      recovery,
+      groups.flatMap((group) => group.unapplied().map((entry) => ({ group: group.id, entry }))),
+    );
+    store.context.room.refresh();
+    const catalogLeads = new Promise<void>((resolve) => (this.#onCatalogLeading = resolve));
+    this.#catalog?.current.group.start();
+    this.#hosting.start();
+    core.checkpointer.start();
+
+    if (mesh !== undefined && recoverAsSoleMember !== true) return this.#joinCluster(mesh);
+    await this.#foundCatalog([core.self]);
+    await catalogLeads;
+    const definitions = [...this.#definitions.byId.values()];
+    const isHere = ({ id, volatile, replicas }: StreamDefinition): boolean =>
+      this.#hosting.streams.has(id) || (volatile && replicas.includes(core.self));
+    if (mesh !== undefined) await this.#registrar.keepOnly((id) => isHere(this.#definitions.byId.get(id)!));
+    // A memory stream ends with a standalone server's process, as on nats-server.
+    else
+      await this.#registrar.deleteStreams(definitions.filter(({ volatile }) => volatile).map(({ id }) => id));
+    await Promise.all(
+      [...this.#definitions.byId.values()].map((definition) => this.whenServed(definition, Infinity)),
+    );
   }
 
-  /** Only the catalog's word counts as a deletion: a group that it has never heard of is left alone. */
-  async #removeLeftovers(names: readonly string[]): Promise<void> {
-    const { manifest, context } = this.store;
-    const isKnown = (group: number): boolean => group > CATALOG_GROUP && group <= this.#catalog.lastId;
-    const inUse = new Set([...this.#replicas.values()].flatMap((replica) => replica.fileNames));
-    await removeLeftovers(
-      context,
-      names.filter((name) => !inUse.has(name)),
-      isKnown,
-    );
-    const deleted = manifest
+  async #load(recovery: JournalRecovery): Promise<void> {
+    const alone = this.options.recoverAsSoleMember === true || undefined;
+    if (new GroupStore(this.#core.store, CATALOG_GROUP, false).exists) {
+      const { group } = this.#addCatalog();
+      const log = recoveredLog(recovery, group.store);
+      const members = membersOf(group.store.base?.membership ?? group.store.founders);
+      const isOnlyMember =
+        members.length === 1 &&
+        members[0] === this.#core.self &&
+        !log.entries.some(({ kind, index }) => kind === "membership" && index > 1);
+      await group.recover(alone ? { ...log, openEnded: true } : log, alone ?? isOnlyMember);
+      await group.checkpoint();
+      this.#showCatalog();
+    }
+    await this.#hosting.load(recovery, alone);
+  }
+
+  /**
+   * The new id comes first, so that whatever happens next, no other member of the old cluster is believed again.
+   * Those members may have given out sequences that this one never saw.
+   */
+  async #breakAway(): Promise<void> {
+    const { store, self } = this.#core;
+    const { platform, tuning } = store.context;
+    await this.#records.save("formation", soleFounderState(self, platform.random));
+    await this.#records.save("joinedAfterId", this.#records.get("joinedAfterId") ?? 0);
+    const streams = store.manifest
       .owners()
-      .filter((owner) => owner !== NODE && isKnown(owner) && !this.#replicas.has(owner));
-    if (deleted.length > 0) await manifest.save(deleted.map((owner) => ({ owner })));
+      .filter((owner) => owner > CATALOG_GROUP)
+      .map((id) => new GroupStore(store, id, false));
+    await Promise.all(streams.map((stream) => stream.saveCeiling(stream.ceiling + tuning.ceilingStep)));
   }
 
-  #groupSetup(id: number, volatile: boolean): GroupSetup {
-    return {
-      self: STANDALONE,
-      founders: { voters: [STANDALONE], learners: [] },
-      store: new GroupStore(this.store, id, volatile),
-      checkpointer: this.#checkpointer,
+  #joinCluster(mesh: Mesh): void {
+    const { platform, logger } = this.options;
+    const cluster = this.cluster!;
+    const saved = this.#records.get("formation");
+    mesh.announce({
+      storeId: this.#records.get("owner")!.storeId,
+      clusterId: savedIdentity(saved)?.id ?? "",
+    });
+    const forming = formCluster({
+      platform,
+      logger,
+      mesh,
+      saved,
+      save: (state) => this.#records.save("formation", state),
+    });
+    this.#stopForming = () => forming.stop();
+    cluster.start();
+    const formed = async (): Promise<void> => {
+      const identity = await forming.identity;
+      if (identity === undefined || this.#core.stopping) return;
+      cluster.transport.reviewAll();
+      await this.#foundCatalog(identity.founders);
     };
+    this.#core.spawn(formed());
   }
 
-  #addReplica(definition: StreamDefinition): StreamReplica {
-    const { storage } = definition.config;
-    const setup = { ...this.#groupSetup(definition.id, storage === "memory"), usage: this.#usage[storage] };
-    const replica = new StreamReplica(setup, definition);
-    this.#replicas.set(definition.id, replica);
-    return replica;
+  /** With no founders, this node is joining a catalog that exists. */
+  async #foundCatalog(founders: readonly string[]): Promise<void> {
+    if (this.#catalog !== undefined) return;
+    const { group } = this.#addCatalog();
+    await Promise.all([
+      founders.length > 0 && this.#records.save("joinedAfterId", 0),
+      group.store.create(founders),
+    ]);
+    await group.recover(wholeLog([]), false);
+    group.start();
+    this.cluster?.onGroupStarted(CATALOG_GROUP);
   }
 
-  async #serve(definition: StreamDefinition): Promise<Stream | undefined> {
-    const stream = await this.#replicas.get(definition.id)?.serve(definition);
-    if (stream === undefined || this.#ids.has(stream)) return stream;
-    const streams = this.#served.get(stream.account) ?? new Map<string, Stream>();
-    this.#served.set(stream.account, streams.set(stream.config.name, stream));
-    this.#ids.set(stream, definition.id);
-    this.listener?.onStreamStarted(stream);
-    return stream;
+  #addCatalog(): Catalog {
+    const core = this.#core;
+    const make = (): Catalog => {
+      const catalog: Catalog = new Catalog(core.groupSetup(CATALOG_GROUP, false), (id) => {
+        if (catalog.group.consensus !== undefined)
+          this.#definitions.set(id, catalog.contents.definitions.get(id));
+      });
+      catalog.group.onProgress = () => this.#onCatalogProgress(catalog);
+      return catalog;
+    };
+    this.#catalog = new Slot(core, make);
+    this.#catalog.onReplaced = () => this.#showCatalog();
+    core.slots.set(CATALOG_GROUP, this.#catalog);
+    return this.#catalog.current;
   }
 
-  #withdraw(stream: Stream, cause: "deleted" | "shutdown"): void {
-    // A stream that is only stopping stays listed, or a client would be told that it does not exist.
-    if (cause === "deleted") this.#served.get(stream.account)?.delete(stream.config.name);
-    if (this.#ids.delete(stream)) this.listener?.onStreamStopped(stream, cause);
+  #showCatalog(): void {
+    const { definitions } = this.#catalog!.current.contents;
+    this.#definitions.setAll(definitions);
+    for (const id of [...definitions.keys(), ...this.#hosting.streams.keys()]) this.#hosting.note(id);
   }
 
-  #definitionOf(stream: Stream | undefined): StreamDefinition | undefined {
-    return this.#catalog.definitions.get((stream && this.#ids.get(stream)) ?? NODE);
+  #onCatalogProgress(catalog: Catalog): void {
+    if (catalog.group.leading) this.#onCatalogLeading();
+    if (this.options.recoverAsSoleMember !== true) this.cluster?.onCatalogProgress(catalog);
   }
 
-  #change<T>(change: () => Promise<T>): Promise<T | Refusal> {
-    return this.#changes.run(async () =>
-      this.#closing === undefined && !this.#failed ? change() : UNAVAILABLE,
-    );
-  }
-
-  /** A failure to store is the node's, not just the request's. */
-  async #stored<T>(work: Promise<T>): Promise<T | undefined> {
-    try {
-      return await work;
-    } catch (error) {
-      this.#halt(error);
-      return undefined;
-    }
+  #onDefinition(before: StreamDefinition | undefined, after: StreamDefinition | undefined): void {
+    const { id } = (after ?? before)!;
+    if (after === undefined) this.#serving.review(id);
+    this.listener?.onDefinition(before, after);
+    this.#hosting.note(id);
   }
 
   #halt(error: unknown): void {
@@ -252,41 +343,26 @@ export class ClusterNode implements Directory {
 
   #fail(): void {
     this.#failed = true;
-    this.#stopGroups();
-  }
-
-  #stopGroups(): void {
-    for (const { group } of [this.#catalog, ...this.#replicas.values()]) group.stop();
+    this.#core.stop();
   }
 
   async #shutDown(): Promise<void> {
-    const { store } = this;
-    const replicas = (): StreamReplica[] => [...this.#replicas.values()];
+    const core = this.#core;
+    const { store, checkpointer } = core;
+    const groups = (): AnyGroup[] => [...core.slots.values()].map(({ current }) => current.group);
     try {
-      if (!this.#failed) await this.#drain();
-      this.#stopGroups();
-      for (const stream of this.#ids.keys()) this.#withdraw(stream, "shutdown");
-      const stopping = [store.context.room.close(), store.journal.stop(), this.#checkpointer.stop()];
-      await Promise.all(stopping);
-      if (!this.#failed) await this.#checkpointer.finish();
+      this.#stopForming();
+      await core.within(
+        DRAIN_MS_MAX,
+        Promise.all([this.#registrar.idle(), ...groups().map(async (group) => group.drained())]),
+      );
+      core.stop();
+      await Promise.all([store.context.room.close(), store.journal.stop(), checkpointer.stop()]);
+      await Promise.all([core.idle(), this.#registrar.idle()]);
+      if (!this.#failed) await checkpointer.finish();
     } finally {
-      await Promise.allSettled([
-        this.#catalog.group.close(),
-        ...replicas().map((replica) => replica.close()),
-      ]);
-      await this.#changes.idle();
+      await Promise.allSettled([...core.slots.values()].map(({ current }) => current.close()));
       await store.close();
     }
-  }
-
-  async #drain(): Promise<void> {
-    const barriers = [...this.#replicas.values()].map(async ({ group }) => group.barrier());
-    await new Promise<void>((resolve) => {
-      const timer = this.options.platform.clock.after(DRAIN_MS_MAX, resolve);
-      void Promise.all([this.#changes.idle(), ...barriers]).then(() => {
-        timer.cancel();
-        resolve();
-      });
-    });
   }
 }

@@ -73,6 +73,11 @@ export class Checkpointer {
     this.#soon("garbage", reclaimDelayMs, () => this.#attempt(() => this.#reclaim()));
   }
 
+  /** Runs between rounds, so that none frees the journal while a group is out of its sight. */
+  exclusively<T>(work: () => Promise<T>): Promise<T> {
+    return this.#work.run(work);
+  }
+
   /** Sets no more timers, and waits for what is under way. */
   async stop(): Promise<void> {
     this.#closed = true;

@@ -1,14 +1,32 @@
 import type { Clock } from "../platform/clock.js";
-import type { Base, Vote } from "../raft/raft.js";
+import type { Base, Membership, Position, Vote } from "../raft/raft.js";
 import { GroupFiles, type RecordChanges } from "../storage/group-files.js";
 import type { LogEntry } from "../storage/journal/batch.js";
 import type { Log, LogWriter } from "../storage/journal/journal.js";
 import type { Store } from "../storage/store.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
 
+const ORIGIN_KEY = "origin";
 const VOTE_KEY = "vote";
+const REPAIR_KEY = "repair";
+const CEILING_KEY = "ceiling";
+/** What a replica knows of itself. Every other record is part of its checkpoint. */
+const OWN_KEYS = [ORIGIN_KEY, VOTE_KEY, REPAIR_KEY, CEILING_KEY];
 const BASE_KEY = "base";
 const NO_RECORDS: ReadonlyMap<string, Buffer> = new Map();
+
+interface Origin {
+  readonly founders: readonly string[];
+  readonly firstBatch: number;
+}
+
+/** Entries that it may have acknowledged are lost: its log reached this far, or it cannot tell how far. */
+export type RepairMark = { readonly reached: Position } | "amnesia";
+
+export function baseOf(records: ReadonlyMap<string, Buffer>): Base | undefined {
+  const bytes = records.get(BASE_KEY);
+  return bytes === undefined ? undefined : decodeJson<Base>(bytes);
+}
 
 /** One group's share of the store: its log, its records in the manifest, and its files. */
 export class GroupStore {
@@ -17,6 +35,8 @@ export class GroupStore {
   readonly files: GroupFiles | undefined;
   /** Frozen and not yet saved. They outlast a checkpoint that found no room, and go with the next. */
   readonly unsaved: RecordChanges = new Map();
+  closed = false;
+  #volatileFounders: readonly string[] = [];
 
   constructor(
     readonly store: Store,
@@ -32,39 +52,84 @@ export class GroupStore {
   }
 
   get vote(): Vote | undefined {
-    return this.read<Vote>(VOTE_KEY);
+    return this.#read<Vote>(VOTE_KEY);
   }
 
   /** Where the last checkpoint stands. */
   get base(): Base | undefined {
-    return this.read<Base>(BASE_KEY);
+    return baseOf(this.records);
   }
 
-  /** A record that `write` saved from a `T`. */
-  read<T>(key: string): T | undefined {
-    const bytes = this.records.get(key);
-    return bytes === undefined ? undefined : decodeJson<T>(bytes);
+  /** Whether this node has a replica of the group, as opposed to only being meant to. */
+  get exists(): boolean {
+    return this.records.has(ORIGIN_KEY);
   }
 
-  /** Saves one record now, apart from any checkpoint. */
-  async write(key: string, value: unknown): Promise<void> {
-    if (this.files !== undefined)
-      await this.store.manifest.save([{ owner: this.id, key, value: encodeJson(value) }]);
+  get founders(): Membership {
+    return { voters: this.#origin.founders, learners: [] };
+  }
+
+  /** Entries in earlier batches of the journal belong to a log that has been discarded. */
+  get firstBatch(): number {
+    return this.#origin.firstBatch;
+  }
+
+  get repair(): RepairMark | undefined {
+    return this.#read<RepairMark>(REPAIR_KEY);
+  }
+
+  /** A sequence that the group's stream has not passed. */
+  get ceiling(): number {
+    return this.#read<number>(CEILING_KEY) ?? 0;
+  }
+
+  /** The records that make up the checkpoint, and mean the same on any replica. */
+  get checkpointRecords(): Map<string, Buffer> {
+    return new Map([...this.records].filter(([key]) => !OWN_KEYS.includes(key)));
+  }
+
+  /** With no `founders` it joins a group that may once have known it, and so may have votes that it has forgotten. */
+  async create(founders: readonly string[]): Promise<void> {
+    this.#volatileFounders = founders;
+    const origin = { founders, firstBatch: this.store.journal.position.batch };
+    await this.#write({ [ORIGIN_KEY]: origin, [REPAIR_KEY]: founders.length === 0 ? "amnesia" : undefined });
   }
 
   saveVote(vote: Vote): Promise<void> {
-    return this.write(VOTE_KEY, vote);
+    return this.#write({ [VOTE_KEY]: vote });
+  }
+
+  saveRepair(repair: RepairMark | undefined): Promise<void> {
+    return this.#write({ [REPAIR_KEY]: repair });
+  }
+
+  saveCeiling(ceiling: number): Promise<void> {
+    return this.#write({ [CEILING_KEY]: ceiling });
+  }
+
+  /** Puts another replica's checkpoint in the place of this one's. The journal must hold no unwritten entry of it. */
+  async install(records: ReadonlyMap<string, Buffer>, keepsLog: boolean): Promise<void> {
+    const changes: RecordChanges = new Map([...this.checkpointRecords.keys()].map((key) => [key, undefined]));
+    for (const [key, value] of records) changes.set(key, value);
+    if (!keepsLog)
+      changes.set(ORIGIN_KEY, encodeJson({ founders: [], firstBatch: this.store.journal.position.batch }));
+    await this.#save(changes);
   }
 
   /** Makes what has been frozen durable: the files first, then the records that name them. */
   async saveCheckpoint(base: Base): Promise<void> {
-    const { files, unsaved, id, store } = this;
+    const { files, unsaved, store } = this;
     if (files === undefined) return;
     unsaved.set(BASE_KEY, encodeJson(base));
     await files.sync();
-    await store.manifest.save([...unsaved].map(([key, value]) => ({ owner: id, key, value })));
+    await this.#save(unsaved);
     unsaved.clear();
     if (await files.removeRetired()) store.context.room.refresh();
+  }
+
+  async close(): Promise<void> {
+    this.closed = true;
+    await this.files?.close();
   }
 
   async destroy(): Promise<void> {
@@ -73,6 +138,27 @@ export class GroupStore {
     await this.files.removeAll();
     await this.store.manifest.save([{ owner: this.id }]);
     this.store.context.room.refresh();
+  }
+
+  get #origin(): Origin {
+    return this.#read<Origin>(ORIGIN_KEY) ?? { founders: this.#volatileFounders, firstBatch: 0 };
+  }
+
+  #read<T>(key: string): T | undefined {
+    const bytes = this.records.get(key);
+    return bytes === undefined ? undefined : decodeJson<T>(bytes);
+  }
+
+  #write(values: Record<string, unknown>): Promise<void> {
+    const entries = Object.entries(values);
+    return this.#save(
+      new Map(entries.map(([key, value]) => [key, value === undefined ? undefined : encodeJson(value)])),
+    );
+  }
+
+  async #save(changes: RecordChanges): Promise<void> {
+    if (this.files === undefined) return;
+    await this.store.manifest.save([...changes].map(([key, value]) => ({ owner: this.id, key, value })));
   }
 }
 

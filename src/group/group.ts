@@ -1,38 +1,41 @@
-import { type Base, type Entry, type Host, type Membership, Raft } from "../raft/raft.js";
-import type { LogWriter } from "../storage/journal/journal.js";
-import type { JournalRecovery } from "../storage/journal/recovery.js";
+import type { Base, Entry, Raft } from "../raft/raft.js";
+import { isAtLeast } from "../raft/types.js";
 import { assert } from "../support/assert.js";
 import type { ByteWriter } from "../support/bytes.js";
 import { Serial } from "../support/serial.js";
 import type { Checkpointed, Checkpointer } from "./checkpointer.js";
 import { decodeCommandBatch, finishCommandBatch } from "./command-batch.js";
+import { Consensus, type ConsensusClient, type ConsensusSetup } from "./consensus.js";
 import type { GroupStore } from "./group-store.js";
 import type { Machine } from "./machine.js";
-import { type Proposal, Proposals } from "./proposals.js";
-import { isWhole, recoveredLog } from "./recovered-log.js";
+import { Proposals } from "./proposals.js";
+import { type RecoveredLog, isWhole } from "./recovered-log.js";
 
-export interface GroupSetup {
-  readonly self: string;
-  /** Who the group began with. Once there is a checkpoint, it knows better. */
-  readonly founders: Membership;
-  readonly store: GroupStore;
+export interface GroupSetup extends ConsensusSetup {
   readonly checkpointer: Checkpointer;
 }
 
-/** Runs a state machine on Raft and the journal: commands go in, and are applied once they are safe. */
-export class Group<Waiter> implements LogWriter, Checkpointed {
-  readonly id: number;
+/** A group, whatever its machine. */
+export type AnyGroup = Omit<Group<unknown>, "command">;
 
-  #raft: Raft | undefined;
-  /** Where the machine stands until Raft takes over. */
-  #base: Base;
-  #checkpointIndex: number;
-  #savedIndex = 0;
+/** Runs a state machine on Raft and the journal: commands go in, and are applied once they are safe. */
+export class Group<Waiter> implements ConsensusClient, Checkpointed {
+  readonly id: number;
+  /** Called after anything may have changed. */
+  onProgress: () => void = () => {};
+
+  #consensus: Consensus | undefined;
+  /** Where the machine stands, and the entries after that, until Raft takes over. */
+  #base: Base = { index: 0, term: 0, membership: { voters: [], learners: [] } };
+  #entries: readonly Entry[] = [];
+  #checkpointIndex = 0;
   readonly #proposals = new Proposals<Waiter>();
+  #awaitingIndex: { readonly index: number; readonly resolve: (applied: boolean) => void }[] = [];
   readonly #checkpoints = new Serial();
   #nextCheckpoint: Promise<void> | undefined;
   #applying = false;
-  #leading = false;
+  /** The term in which it takes commands; 0 if it does not. */
+  #leadingTerm = 0;
   #stopped = false;
 
   constructor(
@@ -40,13 +43,32 @@ export class Group<Waiter> implements LogWriter, Checkpointed {
     private readonly machine: Machine<Waiter>,
   ) {
     this.id = setup.store.id;
-    this.#base = setup.store.base ?? { index: 0, term: 0, membership: setup.founders };
-    this.#checkpointIndex = this.#base.index;
+  }
+
+  get store(): GroupStore {
+    return this.setup.store;
+  }
+
+  /** Undefined before `start`. */
+  get consensus(): Consensus | undefined {
+    return this.#consensus;
   }
 
   /** Whether it takes commands. */
   get leading(): boolean {
-    return this.#leading;
+    return this.#leadingTerm !== 0;
+  }
+
+  get sound(): boolean {
+    return this.machine.sound;
+  }
+
+  get stopped(): boolean {
+    return this.#stopped;
+  }
+
+  get appliedIndex(): number {
+    return this.#consensus?.raft.appliedIndex ?? this.#base.index;
   }
 
   /** Of commands given and not yet applied. */
@@ -55,76 +77,118 @@ export class Group<Waiter> implements LogWriter, Checkpointed {
   }
 
   get needsCheckpoint(): boolean {
-    return this.#checkpointIndex < (this.#raft?.appliedIndex ?? this.#base.index) || this.machine.hasGarbage;
+    return this.#checkpointIndex < this.appliedIndex || this.machine.hasGarbage;
   }
 
   get hasUnapplied(): boolean {
-    return this.#raft !== undefined && this.#savedIndex > this.#raft.appliedIndex;
+    return (this.#consensus?.savedIndex ?? 0) > this.appliedIndex && this.unapplied().length > 0;
   }
 
-  /** Brings the machine up to the end of the journal. The group has no other replica, so all of it is committed. */
-  async recover(recovery: JournalRecovery): Promise<void> {
-    const log = recoveredLog(recovery, this.id, this.#base.index);
-    await this.machine.load(this.setup.store.records);
-    await this.machine.replay(log);
+  unapplied(): readonly Entry[] {
+    return this.#consensus?.raft.entriesAfter(this.appliedIndex) ?? this.#entries;
+  }
+
+  /**
+   * Takes up the checkpoint and the log after it. With no other replica, all of the log is committed and damage
+   * has to be made the best of. With others, it keeps what is whole and is marked to be sent the rest.
+   */
+  async recover(log: RecoveredLog, alone: boolean): Promise<void> {
+    const { store, self } = this.setup;
+    this.#base = store.base ?? { index: 0, term: 0, membership: store.founders };
+    this.#checkpointIndex = this.#base.index;
+    await this.machine.load(store.records, alone);
     const { index, term } = log.entries.at(-1) ?? this.#base;
-    // A salvage changes the state as an entry would, and a checkpoint must not take it for the same state.
-    this.#base = { ...this.#base, index: isWhole(log) ? index : index + 1, term };
+    if (alone) {
+      await this.machine.replay(log);
+      if (store.repair !== undefined) await store.saveRepair(undefined);
+      // A salvage changes the state as an entry would, and a checkpoint must not take it for the same state.
+      this.#base = {
+        index: isWhole(log) ? index : index + 1,
+        term,
+        membership: { voters: [self], learners: [] },
+      };
+      return;
+    }
+    this.#entries = log.entries.slice(0, log.intactCount);
+    const { repair } = store;
+    if (isWhole(log) || repair === "amnesia") return;
+    if (log.openEnded) await store.saveRepair("amnesia");
+    else if (repair === undefined || !isAtLeast(repair.reached, { index, term }))
+      await store.saveRepair({ reached: { index, term } });
   }
 
   start(): void {
-    const { self, store, checkpointer } = this.setup;
-    const vote = store.vote ?? { term: 0, votedFor: null };
-    this.#raft = new Raft({ self, vote, base: this.#base, entries: [], host: this.#host() });
-    if (store.files !== undefined) checkpointer.add(this);
-    this.#drive((raft) => raft.campaign());
+    if (this.#stopped) return;
+    this.#consensus = new Consensus(this.setup, this, this.#base, this.#entries);
+    this.#entries = [];
+    if (this.store.files !== undefined) this.setup.checkpointer.add(this);
+    this.#consensus.start();
   }
 
   /** Gives the writer to put one command in, at once. Only while `leading`. */
   command(waiter: Waiter): ByteWriter {
-    assert(this.#leading, "only a leader is given commands");
-    const { log, store } = this.setup.store;
-    if ((this.#proposals.open?.writer.length ?? 0) >= store.context.tuning.entryBytes) this.collect();
+    assert(this.leading, "only a leader is given commands");
+    const { log, store } = this.store;
+    if ((this.#proposals.open?.writer.length ?? 0) >= store.context.tuning.entryBytes) this.#propose();
     let { open } = this.#proposals;
     if (open === undefined) {
       open = this.#proposals.begin();
-      log.wake(this);
+      log.wake(this.#consensus!);
     }
     open.waiters.push(waiter);
     return open.writer;
   }
 
   /** Resolves once every command given so far has been applied or given up; undefined if that is so already. */
-  barrier(): Promise<void> | undefined {
+  drained(): Promise<void> | undefined {
     const { newest } = this.#proposals;
     return newest && new Promise((resolve) => newest.barriers.push(resolve));
   }
 
-  collect(): void {
-    const { open } = this.#proposals;
-    if (open !== undefined) this.#propose(open);
+  /** Whether, with every command given so far applied, it is still the leader that a majority knows. */
+  barrier(): boolean | Promise<boolean> {
+    const term = this.#leadingTerm;
+    const drained = this.drained();
+    if (term === 0 || (drained === undefined && !this.#consensus!.hasPeers)) return term !== 0;
+    const confirmed = this.#consensus!.readIndex().then(
+      (index) => index !== undefined && this.whenApplied(index),
+    );
+    return Promise.all([confirmed, drained]).then(([ok]) => ok && this.#leadingTerm === term);
   }
 
-  onSaved(index: number, term: number): void {
-    this.#savedIndex = index;
-    this.#drive((raft) => raft.entriesSaved(index, term));
+  /** False if it stops, or stops leading, first. */
+  whenApplied(index: number): boolean | Promise<boolean> {
+    if (index <= this.appliedIndex || this.#stopped) return !this.#stopped;
+    return new Promise((resolve) => this.#awaitingIndex.push({ index, resolve }));
+  }
+
+  collect(): void {
+    if (this.#propose()) this.#consensus!.drive(() => {});
+  }
+
+  onStep(): void {
+    const { raft } = this.#consensus!;
+    // Before applying, so that no proposal of a spell that has ended is matched to another leader's entry.
+    if (this.leading) this.#followLeadership();
+    this.#applyCommitted(raft);
+    this.#followLeadership();
+    this.onProgress();
   }
 
   carryForward(): void {
-    const raft = this.#raft!;
-    this.setup.store.log.append(this, raft.entriesAfter(raft.appliedIndex));
+    this.store.log.append(this.#consensus!, this.unapplied());
   }
 
   /** Resolves once a checkpoint holds everything applied so far. It rejects if there is no room for one. */
   checkpoint(): Promise<void> {
-    if (this.setup.store.files === undefined) return Promise.resolve();
+    if (this.store.files === undefined) return Promise.resolve();
     return (this.#nextCheckpoint ??= this.#checkpoints.run(async () => {
       this.#nextCheckpoint = undefined;
-      if (!this.needsCheckpoint) return;
+      if (!this.needsCheckpoint || this.store.closed) return;
       await this.machine.compact();
       const base = this.#appliedBase();
-      this.machine.freeze(this.setup.store.unsaved);
-      await this.setup.store.saveCheckpoint(base);
+      this.machine.freeze(this.store.unsaved);
+      await this.store.saveCheckpoint(base);
       this.#checkpointIndex = base.index;
       if (this.machine.hasGarbage) this.setup.checkpointer.noteApplied(this, true);
     }));
@@ -133,74 +197,46 @@ export class Group<Waiter> implements LogWriter, Checkpointed {
   /** It applies nothing more, and gives up the commands that are waiting. It can still be checkpointed. */
   stop(): void {
     this.#stopped = true;
+    this.#consensus?.stop();
     this.#followLeadership();
+    this.#endWaits(Infinity, false);
   }
 
   async close(): Promise<void> {
     this.stop();
     this.setup.checkpointer.remove(this);
-    await this.#checkpoints.idle();
-    await this.setup.store.files?.close();
+    await this.#checkpoints.run(() => this.store.close());
   }
 
-  #host(): Host {
-    const { store } = this.setup;
-    const alone = (): never => {
-      throw new Error("Holdfast bug: a group with one member has no peer to talk to");
-    };
-    // The core is asked what has changed after each call into it, when it may be called again.
-    const askedLater = (): void => {};
-    return {
-      saveVote: (vote) => {
-        const saved = store.saveVote(vote).then(() => this.#drive((raft) => raft.voteSaved(vote)));
-        saved.catch(store.store.context.halt);
-      },
-      appendEntries: (entries) => store.log.append(this, entries),
-      send: alone,
-      sendCheckpoint: alone,
-      onTransferFailed: alone,
-      onRepaired: alone,
-      onRead: askedLater,
-      onCommit: askedLater,
-      onLeaderChange: askedLater,
-    };
-  }
-
-  #drive(call: (raft: Raft) => void): void {
-    if (this.#stopped || this.#raft === undefined) return;
-    call(this.#raft);
-    this.#applyCommitted(this.#raft);
-    this.#followLeadership();
-  }
-
-  #propose(open: Proposal<Waiter>): void {
-    const raft = this.#raft!;
-    const { platform, tuning } = this.setup.store.store.context;
+  /** False if there is nothing to propose, or a hand-over is under way, which commands wait out. */
+  #propose(): boolean {
+    const { open } = this.#proposals;
+    const raft = this.#consensus?.raft;
+    if (open === undefined || raft?.takesProposals !== true) return false;
+    const { platform, tuning } = this.store.store.context;
     const data = finishCommandBatch(open.writer, {
       timeMicroseconds: Math.round(platform.clock.nowMs() * 1000),
       markIndex: raft.appliedIndex,
       mark: this.machine.mark,
       count: open.waiters.length,
     });
-    const index = raft.propose(data);
-    assert(index !== undefined, "a leader's proposals are given up when it stops leading");
-    this.#proposals.log(open, index, raft.term, 2 * tuning.entryBytes);
+    this.#proposals.log(open, raft.propose(data)!, raft.term, 2 * tuning.entryBytes);
+    return true;
   }
 
   #applyCommitted(raft: Raft): void {
     if (this.#applying) return;
     const appliedBefore = raft.appliedIndex;
     this.#applying = true;
-    for (
-      let entry = raft.nextCommitted();
-      entry !== undefined && !this.#stopped;
-      entry = raft.nextCommitted()
-    ) {
-      if (!this.#apply(raft, entry)) return;
+    let ready = true;
+    while (ready && !this.#stopped && this.machine.sound) {
+      const entry = raft.nextCommitted();
+      if (entry === undefined) break;
+      ready = this.#apply(raft, entry);
     }
-    this.#applying = false;
+    this.#applying = !ready;
     if (raft.appliedIndex === appliedBefore) return;
-    raft.compact(raft.appliedIndex);
+    this.#endWaits(raft.appliedIndex, true);
     this.setup.checkpointer.noteApplied(this, this.machine.hasGarbage);
   }
 
@@ -209,8 +245,8 @@ export class Group<Waiter> implements LogWriter, Checkpointed {
     const batch = entry.kind === "command" ? decodeCommandBatch(entry.data) : undefined;
     const preparing = batch && this.machine.prepare(batch);
     if (preparing !== undefined) {
-      const resume = (): void => this.#drive(() => (this.#applying = false));
-      preparing.then(resume).catch(this.setup.store.store.context.halt);
+      const resume = (): void => this.#consensus!.drive(() => (this.#applying = false));
+      preparing.then(resume).catch(this.store.store.context.halt);
       return false;
     }
     const proposal = this.#proposals.take(entry.index);
@@ -218,22 +254,35 @@ export class Group<Waiter> implements LogWriter, Checkpointed {
     raft.applied(entry.index);
     if (batch !== undefined) this.machine.apply(batch, proposal?.waiters);
     for (const resolve of proposal?.barriers ?? []) resolve();
+    this.#consensus!.keep(entry);
     return true;
   }
 
+  #endWaits(throughIndex: number, applied: boolean): void {
+    if (this.#awaitingIndex.length === 0) return;
+    for (const { index, resolve } of this.#awaitingIndex) if (index <= throughIndex) resolve(applied);
+    this.#awaitingIndex = this.#awaitingIndex.filter(({ index }) => index > throughIndex);
+  }
+
   #followLeadership(): void {
-    const leading = !this.#stopped && this.#raft?.ready === true;
-    if (leading === this.#leading) return;
-    this.#leading = leading;
-    for (const { waiters, barriers } of this.#proposals.takeAll()) {
-      this.machine.abandon(waiters);
-      for (const resolve of barriers) resolve();
+    const raft = this.#consensus?.raft;
+    const term = !this.#stopped && this.machine.sound && raft?.ready === true ? raft.term : 0;
+    if (term === this.#leadingTerm) return;
+    if (this.leading) {
+      this.#leadingTerm = 0;
+      for (const { waiters, barriers } of this.#proposals.takeAll()) {
+        this.machine.abandon(waiters);
+        for (const resolve of barriers) resolve();
+      }
+      this.#endWaits(Infinity, false);
+      this.machine.onLeading(false);
     }
-    this.machine.onLeading(leading);
+    this.#leadingTerm = term;
+    if (this.leading) this.machine.onLeading(true);
   }
 
   #appliedBase(): Base {
-    const raft = this.#raft;
+    const raft = this.#consensus?.raft;
     if (raft === undefined) return this.#base;
     const index = raft.appliedIndex;
     return { index, term: raft.termAt(index)!, membership: raft.membershipAt(index) };

@@ -9,8 +9,11 @@ export interface Machine<Waiter> {
   /** A checkpoint would give back enough disk space to be worth it. */
   readonly hasGarbage: boolean;
 
-  /** Takes up the last checkpoint. */
-  load(records: ReadonlyMap<string, Buffer>): Promise<void>;
+  /** False once its files are found damaged while other replicas exist. It is then replaced from one of them. */
+  readonly sound: boolean;
+
+  /** Takes up the last checkpoint. If it is `alone`, it makes the best of damage. */
+  load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void>;
   /** Applies the log of a group's only replica, all of which is committed, as well as its damage allows. */
   replay(log: RecoveredLog): Promise<void>;
 

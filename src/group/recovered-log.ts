@@ -1,4 +1,6 @@
+import type { Entry } from "../raft/raft.js";
 import type { JournalRecovery, RecoveredEntry } from "../storage/journal/recovery.js";
+import type { GroupStore } from "./group-store.js";
 
 /** What the journal holds for one group, after the group's checkpoint. */
 export interface RecoveredLog {
@@ -9,14 +11,25 @@ export interface RecoveredLog {
   readonly openEnded: boolean;
 }
 
-export function recoveredLog(recovery: JournalRecovery, group: number, baseIndex: number): RecoveredLog {
-  const all = recovery.entries.get(group) ?? [];
+export function recoveredLog(recovery: JournalRecovery, store: GroupStore): RecoveredLog {
+  const { id, firstBatch } = store;
+  const baseIndex = store.base?.index ?? 0;
+  const all = (recovery.entries.get(id) ?? []).filter((entry) => entry.batch >= firstBatch);
   const entries = all.filter((entry) => entry.index > baseIndex);
   const firstGap = entries.findIndex((entry, at) => entry.lost || entry.index !== baseIndex + at + 1);
   return {
     entries,
     intactCount: firstGap < 0 ? entries.length : firstGap,
-    openEnded: (all.at(-1)?.batch ?? 0) < recovery.blindBefore,
+    openEnded: (all.at(-1)?.batch ?? firstBatch) < recovery.blindBefore,
+  };
+}
+
+/** A log that is known to be whole. */
+export function wholeLog(entries: readonly Entry[]): RecoveredLog {
+  return {
+    entries: entries.map((entry) => ({ ...entry, lost: false, batch: 0 })),
+    intactCount: entries.length,
+    openEnded: false,
   };
 }
 

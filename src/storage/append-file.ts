@@ -9,6 +9,10 @@ import { setAside } from "./layout.js";
 
 export type AppendFileKind = "segment" | "ids";
 
+export function fileName(group: number, kind: AppendFileKind, salt: Buffer): string {
+  return `${group}-${salt.toString("hex")}.${kind}`;
+}
+
 /** Where a frame lies in its file. */
 export interface Extent {
   readonly position: number;
@@ -49,7 +53,7 @@ export class AppendFile {
     readonly salt: Buffer,
     length: number,
   ) {
-    this.name = `${group}-${salt.toString("hex")}.${kind}`;
+    this.name = fileName(group, kind, salt);
     this.length = this.#writtenLength = length;
     this.#exists = this.#nameIsSynced = length > 0;
     if (length === 0) this.#enqueue([fileHeader(kind)], undefined);

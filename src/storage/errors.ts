@@ -6,6 +6,9 @@ export class StoreRefusedError extends Error {
   readonly code = "HOLDFAST_STORE_REFUSED";
 }
 
+/** Neither copy of the manifest can be read, so nothing says what the store's other files are. */
+export class ManifestLostError extends StoreRefusedError {}
+
 /** The machine is short of disk room or file handles. Nothing is harmed, and the same work may succeed later. */
 export function isShortage(error: unknown): boolean {
   const code = errorCode(error);

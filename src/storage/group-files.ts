@@ -11,6 +11,9 @@ export type RecordChanges = Map<string, Buffer | undefined>;
 export class GroupFiles {
   readonly #inUse = new Set<AppendFile>();
   #retired: AppendFile[] = [];
+  /** No checkpoint names these any more. */
+  #released: AppendFile[] = [];
+  #pins = 0;
 
   constructor(
     readonly context: StoreContext,
@@ -45,18 +48,43 @@ export class GroupFiles {
 
   /** Whether any file was removed. */
   async removeRetired(): Promise<boolean> {
-    const retired = this.#retired.splice(0);
-    await forEachLimited(retired, 2, (file) => file.remove());
-    return retired.length > 0;
+    this.#released.push(...this.#retired.splice(0));
+    return this.#pins === 0 && this.#removeReleased();
+  }
+
+  /** No file is removed until the returned function is called. */
+  pin(): () => void {
+    this.#pins++;
+    return () => {
+      if (--this.#pins === 0) this.#removeReleased().catch(this.context.halt);
+    };
+  }
+
+  damagedNames(): string[] {
+    return [...this.#inUse].filter((file) => file.damaged).map((file) => file.name);
+  }
+
+  /** False if the file is no longer in use. */
+  markDamaged(name: string): boolean {
+    const file = [...this.#inUse].find((used) => used.name === name);
+    if (file !== undefined) file.damaged = true;
+    return file !== undefined;
   }
 
   async removeAll(): Promise<void> {
     for (const file of this.#inUse) this.retire(file);
     await this.removeRetired();
+    await this.#removeReleased();
   }
 
   close(): Promise<void> {
-    return forEachLimited([...this.#inUse, ...this.#retired], 2, (file) => file.close());
+    return forEachLimited([...this.#inUse, ...this.#retired, ...this.#released], 2, (file) => file.close());
+  }
+
+  async #removeReleased(): Promise<boolean> {
+    const released = this.#released.splice(0);
+    await forEachLimited(released, 2, (file) => file.remove());
+    return released.length > 0;
   }
 }
 

@@ -2,11 +2,11 @@ import type { Lock } from "../platform/disk.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { StoreContext } from "./context.js";
-import { StoreRefusedError } from "./errors.js";
+import { ManifestLostError, StoreRefusedError } from "./errors.js";
 import { JournalFileList } from "./journal/file-list.js";
 import { Journal } from "./journal/journal.js";
 import { type JournalRecovery, recoverJournal } from "./journal/recovery.js";
-import { Layout, refuseForeignStore } from "./layout.js";
+import { Layout, listOrEmpty, refuseForeignStore, setAside } from "./layout.js";
 import { Manifest } from "./manifest/manifest.js";
 import { Room } from "./room.js";
 import { BlockCache } from "./segments/block.js";
@@ -17,6 +17,8 @@ export interface StoreOptions {
   readonly logger: Logger;
   readonly folder: string;
   readonly tuning: Partial<StoreTuning> | undefined;
+  /** Other nodes can refill the store, so if its manifest is lost it is set aside rather than refused. */
+  readonly mayStartOver?: boolean;
   readonly halt: (error: unknown) => void;
 }
 
@@ -54,7 +56,7 @@ export class Store {
       const tuning = { ...tuningFor(freeBytes), ...options.tuning };
       room = new Room(platform, logger, layout, tuning, freeBytes, halt);
       const context = { platform, logger, layout, tuning, room, halt };
-      manifest = await Manifest.open(context);
+      manifest = await openManifest(context, options.mayStartOver === true);
       await Promise.all([disk.createFolder(layout.journal), disk.createFolder(layout.streams)]);
       const files = new JournalFileList(context, manifest);
       const recovery = await recoverJournal(context, files);
@@ -76,4 +78,27 @@ export class Store {
       await this.lock.release();
     }
   }
+}
+
+async function openManifest(context: StoreContext, mayStartOver: boolean): Promise<Manifest> {
+  const { layout, logger, platform } = context;
+  try {
+    return await Manifest.open(context);
+  } catch (error) {
+    if (!mayStartOver || !(error instanceof ManifestLostError)) throw error;
+  }
+  logger.error(
+    `Both copies of the manifest in ${layout.root} are damaged or missing. The store's files are moved to ` +
+      `${layout.damaged}, and this node joins its cluster again as if it were new`,
+  );
+  const prefix = platform.random.bytes(4).toString("hex");
+  for (const folder of [layout.journal, layout.streams]) {
+    for (const name of await listOrEmpty(platform.disk, folder))
+      await setAside(platform.disk, layout, folder, name, `${prefix}-${name}`);
+    await platform.disk.createFolder(folder);
+    await platform.disk.syncFolder(folder);
+  }
+  // Or a frame that could still be read there might be taken for part of the new history.
+  for (const path of layout.manifests) await platform.disk.remove(path);
+  return Manifest.open(context);
 }

@@ -31,6 +31,8 @@ export interface StoreTuning {
   readonly ballastBytes: number;
   /** The furthest ahead of use that a stream's sequences are reserved. */
   readonly ceilingStep: number;
+  /** Applied entries that all groups together keep in memory, for followers that were briefly away. */
+  readonly logTailBytes: number;
 }
 
 /** The journal and the margin shrink with the room there is, so that a small device is mostly messages. */
@@ -53,5 +55,6 @@ export function tuningFor(freeBytes: number): StoreTuning {
     marginBytes: share(16, 4 * MIB, 64 * MIB),
     ballastBytes: 2 * MIB,
     ceilingStep: 1_000_000,
+    logTailBytes: 32 * MIB,
   };
 }

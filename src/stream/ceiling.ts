@@ -1,6 +1,5 @@
 import type { GroupStore } from "../group/group-store.js";
 
-const KEY = "ceiling";
 const STEP_MIN = 4096;
 /** The step is sized so that a reservation lasts about this long. */
 const LASTS_MS = 2000;
@@ -16,7 +15,7 @@ export class Ceiling {
   #raising: Promise<void> | undefined;
 
   constructor(private readonly store: GroupStore) {
-    this.#value = store.files === undefined ? Infinity : (store.read<number>(KEY) ?? 0);
+    this.#value = store.files === undefined ? Infinity : store.ceiling;
     this.#step = Math.min(STEP_MIN, store.store.context.tuning.ceilingStep);
   }
 
@@ -38,7 +37,7 @@ export class Ceiling {
     this.#step = Math.min(Math.floor(step), tuning.ceilingStep);
     this.#raisedAtMs = nowMs;
     const value = sequence + this.#step;
-    const raising = this.store.write(KEY, value).then(() => {
+    const raising = this.store.saveCeiling(value).then(() => {
       this.#value = value;
       this.#raising = undefined;
     });

@@ -27,6 +27,7 @@ export type Waiter = string | ((outcome: Outcome) => void) | undefined;
 
 /** A stream as its leader serves it. It lasts for one spell of leadership, and holds nothing that is stored. */
 export class StreamLeader implements api.Stream {
+  readonly id: number;
   readonly account: string;
   readonly created: bigint;
   listener: api.StreamListener | undefined;
@@ -52,6 +53,7 @@ export class StreamLeader implements api.Stream {
     private readonly stored: StoredStream,
   ) {
     const { store, files } = setup.store;
+    this.id = group.id;
     this.account = definition.account;
     this.created = definition.created;
     this.#state = stored.state;
@@ -82,8 +84,17 @@ export class StreamLeader implements api.Stream {
     else this.#clock.defer(callback);
   }
 
-  barrier(): Promise<void> | undefined {
-    return this.group.barrier();
+  get stopped(): boolean {
+    return this.#stopped;
+  }
+
+  /** Which of the catalog's configurations it has. */
+  get version(): number {
+    return this.#state.version;
+  }
+
+  barrier(): api.MaybePromise<boolean> {
+    return !this.#stopped && this.group.barrier();
   }
 
   state(): api.StreamState {
@@ -218,6 +229,9 @@ export class StreamLeader implements api.Stream {
   stop(): void {
     this.#stopped = true;
     this.#alarm.cancel();
+    // They are in no log, so no later leader would know to delete them.
+    for (const consumer of this.#state.consumers.all())
+      if (consumer.id === LOCAL) this.#state.consumers.delete(consumer);
     this.#releasePublishers();
   }
 
@@ -251,7 +265,7 @@ export class StreamLeader implements api.Stream {
   async #changeConsumers<T>(change: () => Promise<T>): Promise<T | Refusal> {
     let isStored = false;
     const result = await this.#consumerChanges.run(async () => {
-      await this.barrier();
+      await this.group.drained();
       if (this.#stopped) return UNAVAILABLE;
       const changing = change();
       isStored = this.group.pendingBytes > 0;

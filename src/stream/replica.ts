@@ -9,37 +9,39 @@ import type { StreamConfig } from "./config.js";
 import { StreamLeader, type Waiter } from "./leader.js";
 import { applyBatch } from "./machine.js";
 import { StoredStream } from "./stored-stream.js";
-import type { Stream } from "./stream.js";
 
-/** A stream as the catalog has it. */
-export interface StreamDefinition {
+export interface StreamIdentity {
   /** Its group's, never reused. */
   readonly id: number;
   readonly account: string;
   readonly created: bigint;
-  /** Counts changes of `config`, from 1. */
+  /** Counts changes, from 1. */
   readonly version: number;
   readonly config: StreamConfig;
 }
 
 export interface ReplicaSetup extends GroupSetup {
   readonly usage: Usage;
+  /** Whether there is no other replica to repair it from. */
+  readonly isAlone: () => boolean;
+  /** `leader` has changed. */
+  readonly onLeader: () => void;
+  readonly onUnsound: () => void;
 }
 
 /** This node's copy of a stream: the machine that its group runs, and its leader while this node leads. */
 export class StreamReplica implements Machine<Waiter> {
   readonly group: Group<Waiter>;
+  leader: StreamLeader | undefined;
   readonly #stored: StoredStream;
-  #leader: StreamLeader | undefined;
   #countedBytes = 0;
-  #whenLeading: (() => void)[] = [];
 
   constructor(
     private readonly setup: ReplicaSetup,
-    private readonly definition: StreamDefinition,
+    private readonly identity: StreamIdentity,
   ) {
-    this.#stored = new StoredStream(setup.store, definition.account, definition.config);
-    this.#stored.payloads.onDamage = (range, path) => this.#onDamage(range, path);
+    this.#stored = new StoredStream(setup.store, identity.account, identity.config);
+    this.#stored.payloads.onDamage = (range, path) => this.#onDamagedBlock(range, path);
     this.group = new Group(setup, this);
   }
 
@@ -51,32 +53,27 @@ export class StreamReplica implements Machine<Waiter> {
     return this.#stored.hasGarbage;
   }
 
-  get fileNames(): string[] {
-    return this.setup.store.files?.names() ?? [];
+  get sound(): boolean {
+    return this.#stored.sound;
   }
 
-  /** Gives the stream once it is served with this configuration; undefined if the replica stops first. */
-  async serve({ version, config }: StreamDefinition): Promise<Stream | undefined> {
-    if (this.#leader === undefined) await new Promise<void>((resolve) => this.#whenLeading.push(resolve));
-    const leader = this.#leader;
-    if (leader !== undefined && this.#stored.state.version < version) await leader.configure(version, config);
-    return this.#leader;
+  /** Stops serving and applying until another replica's checkpoint has taken its place. */
+  awaitRepair(path: string): void {
+    this.#stored.awaitRepair([path]);
+    this.group.consensus?.drive(() => {});
+    this.group.consensus?.yieldIfReluctant();
+    this.setup.onUnsound();
   }
 
   async close(): Promise<void> {
     await this.group.close();
     this.#stored.payloads.close();
     this.#count(0);
-    for (const resolve of this.#whenLeading.splice(0)) resolve();
   }
 
-  async destroy(): Promise<void> {
-    await this.close();
-    await this.setup.store.destroy();
-  }
-
-  load(records: ReadonlyMap<string, Buffer>): Promise<void> {
-    return this.#stored.load(records);
+  async load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void> {
+    await this.#stored.load(records, alone);
+    this.#count(this.#stored.state.messages.bytes);
   }
 
   async replay(log: RecoveredLog): Promise<void> {
@@ -93,24 +90,22 @@ export class StreamReplica implements Machine<Waiter> {
     const outcomes = applyBatch(state, batch);
     const effects = state.takeEffects();
     this.#count(state.messages.bytes);
-    this.#leader?.onApplied(waiters ?? [], outcomes, effects);
+    this.leader?.onApplied(waiters ?? [], outcomes, effects);
     payloads.settle();
   }
 
   abandon(waiters: readonly Waiter[]): void {
-    this.#leader?.onAbandoned(waiters);
+    this.leader?.onAbandoned(waiters);
   }
 
   onLeading(leading: boolean): void {
-    this.#leader?.stop();
-    this.#leader = leading
-      ? new StreamLeader(this.setup, this.definition, this.group, this.#stored)
-      : undefined;
-    if (leading) for (const resolve of this.#whenLeading.splice(0)) resolve();
+    this.leader?.stop();
+    this.leader = leading ? new StreamLeader(this.setup, this.identity, this.group, this.#stored) : undefined;
+    this.setup.onLeader();
   }
 
-  compact(): Promise<void> {
-    return this.#stored.payloads.compact();
+  async compact(): Promise<void> {
+    if (this.sound) await this.#stored.payloads.compact();
   }
 
   freeze(changes: RecordChanges): void {
@@ -122,8 +117,9 @@ export class StreamReplica implements Machine<Waiter> {
     this.#countedBytes = bytes;
   }
 
-  #onDamage(range: Range, path: string): void {
+  #onDamagedBlock(range: Range, path: string): void {
+    if (!this.setup.isAlone()) return this.awaitRepair(path);
     const lost = this.#stored.state.messages.index.rangesIn(...range);
-    if (this.#leader?.lose(range) === true) this.#stored.reportDamage(path, lost);
+    if (this.leader?.lose(range) === true) this.#stored.reportDamage(path, lost);
   }
 }

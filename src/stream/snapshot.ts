@@ -51,6 +51,11 @@ export function freezeState(state: MachineState, changes: RecordChanges): void {
   state.unsavedConsumers.clear();
 }
 
+export function savedLastSequence(records: ReadonlyMap<string, Buffer>): number {
+  const saved = records.get(STREAM_KEY);
+  return saved === undefined ? 0 : decodeJson<StreamRecord>(saved).lastSequence;
+}
+
 /** The messages must be in the index already. Gives the sequence from which message ids still count. */
 export function restoreState(state: MachineState, records: ReadonlyMap<string, Buffer>): number {
   const saved = records.get(STREAM_KEY);

@@ -23,6 +23,8 @@ const RANGES_NAMED_MAX = 5;
 export class StoredStream {
   readonly state: MachineState;
   readonly payloads: MessageStore;
+  /** False once it waits to be replaced from another replica. */
+  sound = true;
   readonly #ids: IdLog | undefined;
   readonly #ceiling: Ceiling;
   /** A loss found while loading is in no log entry, so only a checkpoint can record it. */
@@ -44,6 +46,7 @@ export class StoredStream {
   }
 
   get hasGarbage(): boolean {
+    if (!this.sound) return false;
     return (
       this.#repaired ||
       this.payloads.hasGarbage ||
@@ -51,9 +54,11 @@ export class StoredStream {
     );
   }
 
-  async load(records: ReadonlyMap<string, Buffer>): Promise<void> {
+  /** Unless it is `alone`, damage is left for another replica to mend. */
+  async load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void> {
     const { state } = this;
     const { lost, damaged } = await this.payloads.load(records);
+    if (!alone && damaged.length > 0) return this.awaitRepair(damaged);
     const oldestId = restoreState(state, records);
     recordLoss(state, lost);
     if (damaged.length > 0) this.reportDamage(damaged.join(", "), lost);
@@ -63,6 +68,7 @@ export class StoredStream {
         if (sequence >= oldestId) state.duplicates.append(bytes, start, end, sequence, timeMs);
       },
     });
+    if (!alone && damagedIds !== undefined && damagedIds.length > 0) return this.awaitRepair(damagedIds);
     for (const path of damagedIds ?? []) {
       this.#report(
         `${path} is damaged. No message is lost, but a repeat of a recent one may not be recognised`,
@@ -105,6 +111,14 @@ export class StoredStream {
     this.payloads.freeze(changes);
     this.#ids?.freeze(changes, oldestIdSequence(this.state));
     freezeState(this.state, changes);
+  }
+
+  awaitRepair(paths: readonly string[]): void {
+    if (this.sound)
+      this.#report(
+        `damage in ${paths.join(", ")}. This replica serves nothing until it is repaired from another`,
+      );
+    this.sound = false;
   }
 
   reportDamage(where: string, lost: readonly Range[]): void {

@@ -55,6 +55,8 @@ export class Journal implements Log {
   /** Bytes written since the store was opened, those that recovery found included. */
   writtenBytes = 0;
   queuedBytes = 0;
+  /** Entries that have been synced since the store was opened. */
+  savedCount = 0;
 
   #current: OpenFile | undefined;
   #offset = 0;
@@ -63,7 +65,6 @@ export class Journal implements Log {
   #queue: Queued[] = [];
   #waking = new Set<LogWriter>();
   #appended = 0;
-  #saved = 0;
   #flushes: { readonly through: number; readonly resolve: () => void }[] = [];
   #busy = true;
   #step: Promise<void> = Promise.resolve();
@@ -90,7 +91,7 @@ export class Journal implements Log {
 
   /** Whether nothing is waiting to be written. */
   get drained(): boolean {
-    return this.#saved === this.#appended && this.#waking.size === 0;
+    return this.savedCount === this.#appended && this.#waking.size === 0;
   }
 
   /**
@@ -141,7 +142,7 @@ export class Journal implements Log {
 
   /** Resolves once everything appended so far is synced, or the journal has stopped. */
   flushed(): Promise<void> {
-    if (this.#saved === this.#appended || this.#stopped) return Promise.resolve();
+    if (this.savedCount === this.#appended || this.#stopped) return Promise.resolve();
     return new Promise((resolve) => this.#flushes.push({ through: this.#appended, resolve }));
   }
 
@@ -240,10 +241,10 @@ export class Journal implements Log {
     if (this.#stopped) return;
 
     this.queuedBytes -= byteLengthOf(batch.data);
-    this.#saved += count;
+    this.savedCount += count;
     const newest = new Map(entries.map(({ writer, entry }) => [writer, entry]));
     for (const [writer, { index, term }] of newest) writer.onSaved(index, term);
-    while (this.#flushes.length > 0 && this.#flushes[0]!.through <= this.#saved)
+    while (this.#flushes.length > 0 && this.#flushes[0]!.through <= this.savedCount)
       this.#flushes.shift()!.resolve();
     this.context.room.noteActivity();
     this.onGrowth();

@@ -1,6 +1,6 @@
 import { Serial, forEachLimited } from "../../support/serial.js";
 import type { StoreContext } from "../context.js";
-import { StoreRefusedError } from "../errors.js";
+import { ManifestLostError } from "../errors.js";
 import { readWholeOrEmpty } from "../files.js";
 import { checkFileHeader } from "../format.js";
 import { listOrEmpty } from "../layout.js";
@@ -135,7 +135,7 @@ export class Manifest {
     const { layout, platform } = this.context;
     for (const folder of [layout.journal, layout.streams]) {
       if ((await listOrEmpty(platform.disk, folder)).length === 0) continue;
-      throw new StoreRefusedError(
+      throw new ManifestLostError(
         `${layout.root} holds files, but no manifest that can be read: manifest.1 and manifest.2 are both ` +
           "damaged or missing. Restore the directory from a backup, or give Holdfast an empty one.",
       );

@@ -16,7 +16,7 @@ export class Block {
   #cursor = 0;
 
   constructor(
-    readonly first: number,
+    public first: number,
     public last: number,
   ) {}
 

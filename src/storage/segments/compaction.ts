@@ -53,7 +53,10 @@ export async function gatherLive(
         .filter((block) => block.liveBytes > 0);
       for (const records of await read(segment, blocks)) {
         if (records === undefined) return undefined;
-        forEachRecord(records, (row) => live.has(row.sequence) && gathered.append(row));
+        forEachRecord(
+          records,
+          (row) => row.sequence >= segment.first && live.has(row.sequence) && gathered.append(row),
+        );
       }
     }
   }

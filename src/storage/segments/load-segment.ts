@@ -1,6 +1,6 @@
 import { type Range, appendRange } from "../../support/ranges.js";
 import { readFrame, scanFrames } from "../format.js";
-import { Block } from "./block.js";
+import { Block, covering } from "./block.js";
 import type { LiveMessages } from "./live-messages.js";
 import { type Row, forEachRecord } from "./record.js";
 import { BLOCK_FRAME, decodeIndex } from "./segment-index.js";
@@ -42,6 +42,9 @@ export async function loadSegment(
   await segment.file.verify();
   if (segment.file.damaged || !(await readIndex(segment, record, visit))) await readBlocks(segment, visit);
   passTo(Infinity);
+  segment.floor = record.live[0]?.[0] ?? 0;
+  const straddling = covering(segment.blocks, segment.floor);
+  if (straddling !== undefined) straddling.first = segment.floor;
   return lost;
 }
 

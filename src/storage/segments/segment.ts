@@ -30,6 +30,8 @@ export class Segment {
   readonly blocks: Block[] = [];
   readonly index: IndexPart[] = [];
   liveBytes = 0;
+  /** Messages below this are not its own, though a file fetched from another replica may hold copies of them. */
+  floor = 0;
   /** Since the last checkpoint was frozen. */
   changed = false;
 
@@ -40,7 +42,7 @@ export class Segment {
   }
 
   get first(): number {
-    return this.blocks[0]!.first;
+    return Math.max(this.floor, this.blocks[0]!.first);
   }
 
   get last(): number {
@@ -101,12 +103,22 @@ export class Segment {
   }
 
   encodeRecord(live: LiveMessages): Buffer {
-    const writer = new ByteWriter().count(this.file.length).byte(Number(this.file.damaged));
-    writer.count(this.index.length);
-    for (const { position, length } of this.index) writer.count(position).count(length);
-    writeRanges(writer, live.rangesIn(this.first, this.last));
-    return writer.view();
+    const { length, damaged } = this.file;
+    return encodeSegmentRecord({
+      length,
+      damaged,
+      index: this.index,
+      live: live.rangesIn(this.first, this.last),
+    });
   }
+}
+
+export function encodeSegmentRecord(record: SegmentRecord): Buffer {
+  const writer = new ByteWriter().count(record.length).byte(Number(record.damaged));
+  writer.count(record.index.length);
+  for (const { position, length } of record.index) writer.count(position).count(length);
+  writeRanges(writer, record.live);
+  return writer.view();
 }
 
 export function decodeSegmentRecord(bytes: Buffer): SegmentRecord {

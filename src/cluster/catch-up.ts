@@ -1,0 +1,153 @@
+import { baseOf } from "../group/group-store.js";
+import {
+  type NamedFile,
+  adoptFile,
+  filesNamedBy,
+  planCatchUp,
+  wholeFrames,
+} from "../storage/checkpoint-files.js";
+import { isShortage } from "../storage/errors.js";
+import { removeLeftovers } from "../storage/group-files.js";
+import { ByteReader, ByteWriter } from "../support/bytes.js";
+import { Limiter } from "../support/limiter.js";
+import { CLOSE, OPEN, READ, decodeRecords } from "./checkpoint-source.js";
+import type { NodeCore } from "./core.js";
+import type { Mesh } from "./links/mesh.js";
+import type { Hosted, Slot } from "./slot.js";
+
+/** A leader asks a follower to fetch its checkpoint. The answer is 1 once it has. */
+export const OFFER = "checkpoint.offer";
+
+const CONCURRENT_FETCHES = 8;
+const CHUNK_BYTES_MIN = 4096;
+const CHUNK_BYTES_MAX = 512 * 1024;
+const CALL_TIMEOUT_MS = 60_000;
+const RETRY_MS = 250;
+
+/** Replaces a replica that is far behind, or damaged, with another's checkpoint and the files that it lacks. */
+export class CatchUp {
+  readonly #limiter = new Limiter(CONCURRENT_FETCHES);
+  readonly #fetching = new Map<number, Promise<boolean>>();
+  readonly #repairing = new Set<number>();
+  readonly #chunkBytes: number;
+
+  /** No more than `outstandingBytesMax` are asked for and not yet received. */
+  constructor(
+    private readonly core: NodeCore,
+    private readonly mesh: Mesh,
+    outstandingBytesMax: number,
+  ) {
+    const share = Math.floor(outstandingBytesMax / CONCURRENT_FETCHES);
+    this.#chunkBytes = Math.max(CHUNK_BYTES_MIN, Math.min(CHUNK_BYTES_MAX, share));
+    mesh.serve(OFFER, async (from, request) =>
+      Buffer.of(Number(await this.#fetchOnce(new ByteReader(request).count(), from.name))),
+    );
+  }
+
+  /** Asks each of the group's other replicas in turn, until this one is sound. */
+  repair(id: number): void {
+    if (!this.#repairing.has(id)) this.core.spawn(this.#repair(id));
+  }
+
+  async #repair(id: number): Promise<void> {
+    const { core } = this;
+    const groupNow = (): Hosted["group"] | undefined => core.slots.get(id)?.current.group;
+    this.#repairing.add(id);
+    for (let turn = 0, group = groupNow(); group?.sound === false; turn++, group = groupNow()) {
+      const sources = (group.consensus?.raft.membership.voters ?? []).filter((node) => core.peers.isUp(node));
+      const source = sources[turn % sources.length];
+      if (source !== undefined && (await this.#fetchOnce(id, source))) {
+        core.store.context.logger.info(`The damaged replica of group ${id} has been repaired from ${source}`);
+      } else if (!(await core.sleep(RETRY_MS))) break;
+    }
+    this.#repairing.delete(id);
+  }
+
+  #fetchOnce(id: number, source: string): Promise<boolean> {
+    let fetching = this.#fetching.get(id);
+    if (fetching === undefined) {
+      fetching = this.#limiter.run(() => this.#fetch(id, source)).finally(() => this.#fetching.delete(id));
+      this.#fetching.set(id, fetching);
+      this.core.spawn(fetching);
+    }
+    return fetching;
+  }
+
+  async #fetch(id: number, source: string): Promise<boolean> {
+    const slot = this.core.slots.get(id);
+    if (slot === undefined || this.core.stopping || this.core.store.context.room.full) return false;
+    const answer = await this.#call(source, OPEN, request(id).count(slot.current.group.appliedIndex));
+    const transfer = { source, id, foundDamage: false };
+    try {
+      return (
+        answer !== undefined && answer.length > 0 && (await this.#copy(slot, decodeRecords(answer), transfer))
+      );
+    } finally {
+      void this.#call(source, CLOSE, request(id).byte(Number(transfer.foundDamage)));
+    }
+  }
+
+  async #copy(slot: Slot<Hosted>, theirs: ReadonlyMap<string, Buffer>, transfer: Transfer): Promise<boolean> {
+    const { id, store, stopped } = slot.current.group;
+    const { context } = this.core.store;
+    if (stopped || store.files === undefined || (store.base?.index ?? 0) > (baseOf(theirs)?.index ?? -1))
+      return false;
+    const { records, fetch } = planCatchUp(id, store.checkpointRecords, store.files.damagedNames(), theirs);
+    const unpin = store.files.pin();
+    const adopted = new Map<string, Buffer>();
+    try {
+      for (const file of fetch) {
+        const bodies = await this.#download(file, transfer);
+        if (bodies === undefined) break;
+        adopted.set(await adoptFile(context, id, file.kind, bodies), file.record);
+      }
+      if (adopted.size > 0) await context.platform.disk.syncFolder(context.layout.streams);
+      // The pin is never released after an install, since the old replica's files are now the new one's.
+      if (adopted.size === fetch.length && (await slot.install(new Map([...records, ...adopted]))))
+        return true;
+    } catch (error) {
+      if (!isShortage(error) || store.closed) throw error;
+      await context.room.noteShortage(error);
+    }
+    unpin();
+    await removeLeftovers(
+      context,
+      filesNamedBy(id, adopted).map((file) => file.name),
+      () => true,
+    );
+    return false;
+  }
+
+  /** Every byte is checked before any is kept, so damage never spreads. */
+  async #download(file: NamedFile, transfer: Transfer): Promise<Buffer[] | undefined> {
+    const chunks: Buffer[] = [];
+    for (let position = 0; position < file.length; position += this.#chunkBytes) {
+      const length = Math.min(this.#chunkBytes, file.length - position);
+      const chunk = await this.#call(
+        transfer.source,
+        READ,
+        request(transfer.id).text(file.key).count(position).count(length),
+      );
+      if (chunk === undefined) return undefined;
+      chunks.push(chunk);
+      if (chunk.length < length) break;
+    }
+    const bodies = wholeFrames(file, Buffer.concat(chunks));
+    transfer.foundDamage = bodies === undefined;
+    return bodies;
+  }
+
+  #call(source: string, method: string, writer: ByteWriter): Promise<Buffer | undefined> {
+    return this.core.within(Infinity, this.mesh.call(source, method, writer.view(), "bulk", CALL_TIMEOUT_MS));
+  }
+}
+
+interface Transfer {
+  readonly source: string;
+  readonly id: number;
+  foundDamage: boolean;
+}
+
+function request(group: number): ByteWriter {
+  return new ByteWriter(64).count(group);
+}

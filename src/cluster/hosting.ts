@@ -1,0 +1,198 @@
+import { recoveredLog, wholeLog } from "../group/recovered-log.js";
+import { filesNamedBy } from "../storage/checkpoint-files.js";
+import { removeLeftovers } from "../storage/group-files.js";
+import type { JournalRecovery } from "../storage/journal/recovery.js";
+import type { Usage } from "../stream/admission.js";
+import type { StreamConfig } from "../stream/config.js";
+import { StreamReplica } from "../stream/replica.js";
+import { Serial, forEachLimited } from "../support/serial.js";
+import type { Catalog } from "./catalog.js";
+import type { NodeCore } from "./core.js";
+import { type StreamDefinition, hostsOf } from "./definition.js";
+import { CATALOG_GROUP } from "./directory.js";
+import type { NodeRecords } from "./node-records.js";
+import { Slot } from "./slot.js";
+
+const CONCURRENT_CHANGES = 32;
+
+export interface HostedStream {
+  readonly slot: Slot<StreamReplica>;
+  /** As of a checkpoint of the catalog, so that no crash can take back what was done because of it. */
+  definition: StreamDefinition;
+}
+
+export interface HostingEvents {
+  /** Its leader or its definition has changed, or it is gone. */
+  onChanged(id: number): void;
+  onStarted(id: number): void;
+  onUnsound(id: number): void;
+}
+
+/** Keeps this node's replicas of streams in step with the catalog. */
+export class Hosting {
+  readonly streams = new Map<number, HostedStream>();
+  /** The node has been seen to serve, so a replica made from now on is news and not a backlog. */
+  established = false;
+
+  readonly #stale = new Set<number>();
+  readonly #passes = new Serial();
+  #passesDue = 0;
+  #running = false;
+
+  constructor(
+    private readonly core: NodeCore,
+    private readonly records: NodeRecords,
+    private readonly usage: Record<StreamConfig["storage"], Usage>,
+    private readonly catalog: () => Catalog | undefined,
+    private readonly events: HostingEvents,
+  ) {}
+
+  /** Whether every change of the catalog has been acted on. */
+  get inStep(): boolean {
+    return this.#stale.size === 0 && this.#passesDue === 0;
+  }
+
+  /** Loads the replicas that the store holds, without starting them. `alone` overrides what the catalog says. */
+  async load(recovery: JournalRecovery, alone?: true): Promise<void> {
+    const { platform, layout } = this.core.store.context;
+    const names = await platform.disk.list(layout.streams);
+    const definitions = [...(this.catalog()?.contents.definitions.values() ?? [])];
+    await forEachLimited(definitions, CONCURRENT_CHANGES, async (definition) => {
+      if (
+        !hostsOf(definition).includes(this.core.self) ||
+        !this.core.groupSetup(definition.id, definition.volatile).store.exists
+      )
+        return;
+      const { group } = this.#add(definition).slot.current;
+      const log = recoveredLog(recovery, group.store);
+      await group.recover(alone ? { ...log, openEnded: true } : log, alone ?? this.#isAlone(definition));
+    });
+    await this.#removeLeftovers(names);
+  }
+
+  /** The stream's definition has changed. */
+  note(id: number): void {
+    this.#stale.add(id);
+    if (this.#stale.size === 1) this.catchUp();
+  }
+
+  /** Acts on what has been noted, as far as it can. */
+  catchUp(): void {
+    if (!this.#running) return;
+    this.#passesDue++;
+    this.core.spawn(this.#passes.run(() => this.#pass()).finally(() => this.#passesDue--));
+  }
+
+  start(): void {
+    this.#running = true;
+    for (const [id, { slot }] of this.streams) {
+      slot.current.group.start();
+      this.events.onStarted(id);
+    }
+    this.catchUp();
+  }
+
+  /** Resolves once what has been noted so far has been acted on. */
+  idle(): Promise<void> {
+    return this.#passes.idle();
+  }
+
+  async #pass(): Promise<void> {
+    const catalog = this.catalog();
+    const joinedAfterId = this.records.get("joinedAfterId");
+    if (catalog === undefined || joinedAfterId === undefined || this.core.stopping) return;
+    const changes = [...this.#stale].map((id) => ({ id, definition: catalog.contents.definitions.get(id) }));
+    this.#stale.clear();
+    await catalog.group.checkpoint();
+    // It is being replaced, after which every stream is noted again.
+    if (catalog.group.stopped) return;
+
+    await forEachLimited(changes, CONCURRENT_CHANGES, async ({ id, definition }) => {
+      const hosted = this.streams.get(id);
+      if (definition === undefined || !hostsOf(definition).includes(this.core.self)) await this.#remove(id);
+      else if (hosted === undefined) await this.#create(definition, joinedAfterId);
+      else {
+        hosted.definition = definition;
+        this.events.onChanged(id);
+      }
+    });
+  }
+
+  async #create(definition: StreamDefinition, joinedAfterId: number): Promise<void> {
+    const { self, store } = this.core;
+    const { id, founders, departed, account, config } = definition;
+    const alone = this.#isAlone(definition);
+    const mayHaveBeenHere = id <= joinedAfterId;
+    if (alone && mayHaveBeenHere && !definition.volatile) {
+      store.context.logger.error(
+        `Stream '${account} > ${config.name}': its only replica was on this node's earlier store. It starts again empty`,
+      );
+    }
+    const isFounder = founders.includes(self) && !departed.includes(self) && !mayHaveBeenHere;
+    const { slot } = this.#add(definition);
+    const { group } = slot.current;
+    slot.isNew = this.established;
+    await group.store.create(alone ? [self] : isFounder ? founders : []);
+    await group.recover(wholeLog([]), alone);
+    if (this.core.stopping) return;
+    group.start();
+    this.events.onStarted(id);
+  }
+
+  async #remove(id: number): Promise<void> {
+    const hosted = this.streams.get(id);
+    if (hosted === undefined) return;
+    this.streams.delete(id);
+    this.events.onChanged(id);
+    await hosted.slot.destroy();
+    this.core.slots.delete(id);
+  }
+
+  #add(definition: StreamDefinition): HostedStream {
+    const { core, events } = this;
+    const { id } = definition;
+    const isAlone = (): boolean => this.#isAlone(hosted.definition);
+    const make = (): StreamReplica =>
+      new StreamReplica(
+        {
+          ...core.groupSetup(id, definition.volatile),
+          usage: this.usage[definition.config.storage],
+          isAlone,
+          onLeader: () => events.onChanged(id),
+          onUnsound: () => events.onUnsound(id),
+        },
+        definition,
+      );
+    const hosted: HostedStream = { slot: new Slot(core, make), definition };
+    hosted.slot.onReplaced = () => events.onStarted(id);
+    this.streams.set(id, hosted);
+    core.slots.set(id, hosted.slot);
+    return hosted;
+  }
+
+  #isAlone(definition: StreamDefinition): boolean {
+    return hostsOf(definition).every((node) => node === this.core.self);
+  }
+
+  /** Only the catalog's word counts as a deletion: a group that it has never heard of is left alone. */
+  async #removeLeftovers(names: readonly string[]): Promise<void> {
+    const { manifest, context } = this.core.store;
+    const lastId = this.catalog()?.contents.lastId ?? CATALOG_GROUP;
+    const isKnown = (group: number): boolean => group > CATALOG_GROUP && group <= lastId;
+    const named = (group: number): string[] =>
+      filesNamedBy(group, manifest.records(group)).map((file) => file.name);
+    const inUse = new Set(
+      [...this.streams].flatMap(([id, { slot }]) => [
+        ...named(id),
+        ...(slot.current.group.store.files?.names() ?? []),
+      ]),
+    );
+    await removeLeftovers(
+      context,
+      names.filter((name) => !inUse.has(name)),
+      isKnown,
+    );
+    const deleted = manifest.owners().filter((owner) => isKnown(owner) && !this.streams.has(owner));
+    if (deleted.length > 0) await manifest.save(deleted.map((owner) => ({ owner })));
+  }
+}

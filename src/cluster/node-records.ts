@@ -1,0 +1,48 @@
+import { StoreRefusedError } from "../storage/errors.js";
+import { NODE } from "../storage/manifest/manifest.js";
+import type { Store } from "../storage/store.js";
+import { decodeJson, encodeJson } from "../support/stored-json.js";
+
+/** The one member of every group on a server that has no cluster. Its `server_name` may change at any start. */
+export const STANDALONE = "";
+
+interface Records {
+  owner: { readonly name: string; readonly storeId: string };
+  /** How far forming or joining a cluster has got. */
+  formation: unknown;
+  /**
+   * The catalog's last group id when this store first caught up with it. The node may have been in those
+   * groups with an earlier store, and forgotten its votes there.
+   */
+  joinedAfterId: number;
+}
+
+/** What the manifest holds about the node itself. */
+export class NodeRecords {
+  constructor(private readonly store: Store) {}
+
+  get<Key extends keyof Records>(key: Key): Records[Key] | undefined {
+    const bytes = this.store.manifest.records(NODE).get(key);
+    return bytes === undefined ? undefined : decodeJson<Records[Key]>(bytes);
+  }
+
+  save<Key extends keyof Records>(key: Key, value: Records[Key]): Promise<void> {
+    return this.store.manifest.save([{ owner: NODE, key, value: encodeJson(value) }]);
+  }
+
+  /** Votes are cast under a name, so a store is only ever used under the one that it began with. */
+  async claim(name: string): Promise<void> {
+    const { platform, layout } = this.store.context;
+    const owner = this.get("owner")?.name;
+    if (owner === undefined)
+      return this.save("owner", { name, storeId: platform.random.bytes(12).toString("hex") });
+    if (owner === name) return;
+    const advice =
+      owner === STANDALONE
+        ? "belongs to a standalone server, which cannot join a cluster. Remove the cluster settings"
+        : name === STANDALONE
+          ? `belongs to the cluster member '${owner}'. Give it its cluster settings again`
+          : `belongs to the cluster member '${owner}', not '${name}'. Set server_name back`;
+    throw new StoreRefusedError(`${layout.root} ${advice}, or give this server an empty store directory.`);
+  }
+}

@@ -1,0 +1,198 @@
+import type { StreamConfig } from "../stream/config.js";
+import { Refusal } from "../stream/refusal.js";
+import { STREAM_NOT_FOUND, UNAVAILABLE } from "../stream/refusals.js";
+import { Serial } from "../support/serial.js";
+import { msToNanoseconds } from "../support/time.js";
+import type { Catalog, CatalogCommand, CatalogContents } from "./catalog.js";
+import type { NodeCore } from "./core.js";
+import { type Member, type StreamDefinition, withReplicas, withoutLeavers } from "./definition.js";
+import type { Definitions } from "./definitions.js";
+import { type Landscape, checkPlacement, place } from "./placement.js";
+
+const NOT_A_REPLICA = new Refusal(400, 10040, "peer not a member");
+const NOT_A_MEMBER = new Refusal(400, 10044, "server is not a member of the cluster");
+const NOWHERE_TO_GO = new Refusal(503, 10075, "peer remap failed");
+const CANNOT_MOVE = new Refusal(
+  500,
+  10069,
+  "a memory stream made with one replica cannot be moved or given more",
+);
+
+type Outcome<T> = { readonly commands: readonly CatalogCommand[]; readonly result: T } | Refusal;
+
+/** Changes the catalog, on its leader: one change at a time, each decided from the state that it will follow. */
+export class Registrar {
+  /** Undefined on a standalone server. */
+  surroundings: Pick<Landscape, "isAvailable" | "leaderOf"> | undefined;
+  readonly #changes = new Serial();
+
+  constructor(
+    private readonly core: NodeCore,
+    private readonly definitions: Definitions,
+    private readonly catalog: () => Catalog | undefined,
+  ) {}
+
+  putStream(account: string, decide: () => StreamConfig | Refusal): Promise<StreamDefinition | Refusal> {
+    return this.#change((contents) => {
+      const config = decide();
+      if (config instanceof Refusal) return config;
+      const old = this.definitions.of(account).get(config.name);
+      const replicas = this.#replicasFor(contents, config, old);
+      if (replicas instanceof Refusal) return replicas;
+      const definition: StreamDefinition = old
+        ? { ...withReplicas(old, replicas), config }
+        : {
+            id: contents.lastId + 1,
+            account,
+            created: msToNanoseconds(this.core.clock.nowMs()),
+            version: 1,
+            config,
+            replicas,
+            leaving: [],
+            founders: replicas,
+            departed: [],
+            volatile: config.storage === "memory" && replicas.length === 1,
+          };
+      return { commands: [{ kind: "putStream", definition }], result: definition };
+    });
+  }
+
+  /** Gives whether any of them existed. */
+  deleteStreams(ids: readonly number[]): Promise<boolean | Refusal> {
+    return this.#change(({ definitions }) => {
+      const commands = ids
+        .filter((id) => definitions.has(id))
+        .map((id) => ({ kind: "deleteStream", id }) as const);
+      return { commands, result: commands.length > 0 };
+    });
+  }
+
+  /** A stream's leader has brought its group to this version's replicas. */
+  settle(id: number, version: number): Promise<true | Refusal> {
+    return this.#change(({ definitions }) => {
+      const definition = definitions.get(id);
+      const isNews = definition?.version === version && definition.leaving.length > 0;
+      return putting(isNews ? [withoutLeavers(definition)] : []);
+    });
+  }
+
+  removePeer(id: number, node: string): Promise<true | Refusal> {
+    return this.#change((contents) => {
+      const definition = contents.definitions.get(id);
+      if (definition === undefined) return STREAM_NOT_FOUND;
+      if (!definition.replicas.includes(node)) return NOT_A_REPLICA;
+      if (definition.volatile) return CANNOT_MOVE;
+      // With nowhere to go it would be put straight back.
+      const replicas = place(this.#landscape(contents), definition.config, definition, node);
+      return replicas.length < definition.replicas.length
+        ? NOWHERE_TO_GO
+        : putting([withReplicas(definition, replicas)]);
+    });
+  }
+
+  /** Its streams are moved by `mend`. */
+  removeServer(node: string): Promise<true | Refusal> {
+    return this.#change(({ members }) => {
+      const member = members.get(node);
+      if (member === undefined || member.removed) return NOT_A_MEMBER;
+      if ([...members.values()].filter(({ removed }) => !removed).length === 1) return NOWHERE_TO_GO;
+      return { commands: [{ kind: "putMember", member: { ...member, removed: true } }], result: true };
+    });
+  }
+
+  putMembers(members: readonly Member[]): Promise<true | Refusal> {
+    return this.#change(() => ({
+      commands: members.map((member) => ({ kind: "putMember", member })),
+      result: true,
+    }));
+  }
+
+  /** Moves replicas off removed nodes, and gives streams that are short of replicas the nodes that have come. */
+  mend(): Promise<true | Refusal> {
+    return this.#change((contents) => {
+      const planned = new Map(contents.definitions);
+      const mended: StreamDefinition[] = [];
+      for (const definition of contents.definitions.values()) {
+        const staying = definition.replicas.filter((node) => contents.members.get(node)?.removed !== true);
+        if (definition.volatile || staying.length === definition.config.num_replicas) continue;
+        const landscape = this.#landscape({ ...contents, definitions: planned });
+        const placed = place(landscape, definition.config, definition).filter((node) =>
+          landscape.isAvailable(node),
+        );
+        const replicas = [...new Set([...staying, ...placed])].slice(0, definition.config.num_replicas);
+        if (replicas.length === 0 || isSameSet(replicas, definition.replicas)) continue;
+        mended.push(withReplicas(definition, replicas));
+        planned.set(definition.id, mended.at(-1)!);
+      }
+      return putting(mended);
+    });
+  }
+
+  /** Makes this node the cluster's only member, and the only replica of each stream that it holds. The rest go. */
+  keepOnly(holds: (id: number) => boolean): Promise<true | Refusal> {
+    const { self } = this.core;
+    return this.#change(({ definitions, members }) => {
+      const others = [...members.values()].filter(({ name }) => name !== self);
+      const commands: CatalogCommand[] = others.map((member) => ({
+        kind: "putMember",
+        member: { ...member, removed: true },
+      }));
+      for (const definition of definitions.values()) {
+        const { id } = definition;
+        const kept = { ...withoutLeavers(withReplicas(definition, [self])), founders: [] };
+        commands.push(holds(id) ? { kind: "putStream", definition: kept } : { kind: "deleteStream", id });
+      }
+      return { commands, result: true };
+    });
+  }
+
+  idle(): Promise<void> {
+    return this.#changes.idle();
+  }
+
+  #replicasFor(
+    contents: CatalogContents,
+    config: StreamConfig,
+    old: StreamDefinition | undefined,
+  ): readonly string[] | Refusal {
+    if (this.surroundings === undefined) return [this.core.self];
+    const placing = ({ num_replicas, placement }: StreamConfig): string =>
+      JSON.stringify([num_replicas, placement?.tags ?? []]);
+    if (old !== undefined && placing(old.config) === placing(config)) return old.replicas;
+    const landscape = this.#landscape(contents);
+    const replicas = place(landscape, config, old);
+    if (old?.volatile === true && !isSameSet(replicas, old.replicas)) return CANNOT_MOVE;
+    return checkPlacement(landscape, config, replicas) ?? replicas;
+  }
+
+  #landscape({ members, definitions }: CatalogContents): Landscape {
+    const { isAvailable = () => false, leaderOf = () => undefined } = this.surroundings ?? {};
+    return { members: [...members.values()], definitions: definitions.values(), isAvailable, leaderOf };
+  }
+
+  #change<T>(decide: (contents: CatalogContents) => Outcome<T>): Promise<T | Refusal> {
+    return this.#changes.run(async () => {
+      const catalog = this.catalog();
+      // Even a refusal is an answer about the present, which a deposed leader does not know.
+      if (catalog === undefined || !(await catalog.group.barrier())) return UNAVAILABLE;
+      const outcome = decide(catalog.contents);
+      if (outcome instanceof Refusal) return outcome;
+      try {
+        return outcome.commands.length === 0 || (await catalog.change(outcome.commands))
+          ? outcome.result
+          : UNAVAILABLE;
+      } catch (error) {
+        this.core.store.context.halt(error);
+        return UNAVAILABLE;
+      }
+    });
+  }
+}
+
+function putting(definitions: readonly StreamDefinition[]): Outcome<true> {
+  return { commands: definitions.map((definition) => ({ kind: "putStream", definition })), result: true };
+}
+
+function isSameSet(a: readonly string[], b: readonly string[]): boolean {
+  return a.length === b.length && a.every((node) => b.includes(node));
+}

@@ -1,0 +1,45 @@
+import type { Membership } from "../raft/raft.js";
+import type { Consensus } from "./consensus.js";
+import type { Peers } from "./peers.js";
+
+/**
+ * Takes a leader one step towards having just these voters. True once that is committed; until then, call again.
+ * A node is added before another is removed, so the data never has fewer live copies than it had.
+ */
+export function stepTowards(
+  consensus: Consensus,
+  target: readonly string[],
+  self: string,
+  peers: Peers,
+): boolean {
+  const { raft } = consensus;
+  const isTarget = ({ voters, learners }: Membership): boolean =>
+    learners.length === 0 && voters.length === target.length && target.every((node) => voters.includes(node));
+  if (isTarget(raft.membership)) return isTarget(raft.membershipAt(raft.appliedIndex));
+
+  const change = (next: Membership): boolean => {
+    let accepted = false;
+    consensus.drive(() => (accepted = typeof raft.changeMembership(next) === "number"));
+    return accepted;
+  };
+  const { voters, learners } = raft.membership;
+  const joining = target.filter((node) => !voters.includes(node));
+  if (joining.length !== learners.length || joining.some((node) => !learners.includes(node))) {
+    change({ voters, learners: joining });
+    return false;
+  }
+  for (const node of joining) {
+    if (change({ voters: [...voters, node], learners: joining.filter((other) => other !== node) }))
+      return false;
+  }
+
+  // One that is down holds no live copy, and need not wait for its replacement.
+  const hasMajority = joining.length * 2 < target.length;
+  const leavers = voters.filter((node) => node !== self && !target.includes(node));
+  const leaver =
+    leavers.find((node) => hasMajority && !peers.isUp(node)) ??
+    (joining.length === 0 ? leavers[0] : undefined);
+  if (leaver !== undefined) change({ voters: voters.filter((node) => node !== leaver), learners });
+  else if (joining.length === 0 && raft.takesProposals) consensus.handOver((node) => target.includes(node));
+  return false;
+}

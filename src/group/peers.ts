@@ -1,0 +1,22 @@
+import type { Message } from "../raft/raft.js";
+
+/** The other nodes, as every group on this one sees them. */
+export interface Peers {
+  /** This node is about to stop, and would rather not lead. */
+  readonly leaving: boolean;
+  isUp(node: string): boolean;
+  /** It is up, and not about to stop. */
+  mayLead(node: string): boolean;
+  send(group: number, message: Message): void;
+  /** Has the node fetch this replica's checkpoint. True if it has installed it, or had no need to. */
+  offerCheckpoint(group: number, to: string): Promise<boolean>;
+}
+
+/** For a standalone server, whose groups have one member each. */
+export const NO_PEERS: Peers = {
+  leaving: false,
+  isUp: () => false,
+  mayLead: () => false,
+  send: () => {},
+  offerCheckpoint: () => Promise.resolve(false),
+};
