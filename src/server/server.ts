@@ -159,7 +159,7 @@ export class Server {
         memoryBytesMax,
         fileBytesMax,
         catchUpBytesMax,
-        mesh: this.mesh,
+        mesh: this.forwarding?.mesh,
         tuning,
         onFailure,
       });
