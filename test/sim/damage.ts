@@ -1,5 +1,6 @@
 // One file is damaged while the server is down. Messages may be lost and acks forgotten, so the exact model
 // no longer applies: it only says what there was, and these checks say what must still be true.
+import { posix } from "node:path";
 import { checkPosition, inquire } from "./checks.js";
 import {
   decodeDelivery,
@@ -25,7 +26,10 @@ const REMOVAL_MS = 1000;
 
 export function damageOneFile(host: Host, random: SeededRandom): void {
   const { disk } = host.machine;
-  const path = random.pick(disk.list(STORE_FOLDER).filter((file) => disk.inode(file).size > 0));
+  const files = disk.list(STORE_FOLDER).filter((file) => disk.inode(file).size > 0);
+  // The folder is drawn first, or the journal would be lost among the segments.
+  const folder = random.pick([...new Set(files.map((file) => posix.dirname(file)))]);
+  const path = random.pick(files.filter((file) => posix.dirname(file) === folder));
   const bytes = disk.read(path);
   // Most of a journal file is zeros that nothing reads, so damage aims at the part in use.
   const position = random.integer(0, Math.max(bytes.findLastIndex(Boolean), 0));
