@@ -17,27 +17,36 @@ import { accepts } from "./model/consumer-model.js";
 import { createMessage } from "./model/message.js";
 import type { ConsumerSettings } from "./model/operations.js";
 import type { StreamModel } from "./model/stream-model.js";
-import type { SeededRandom } from "./platform/index.js";
+import type { Device, SeededRandom } from "./platform/index.js";
 import { demand } from "./violation.js";
 import { GROUPS, KEYS, NO_LIMITS } from "./workload/settings.js";
 
 const BATCH_MAX = 100_000;
+const JOURNAL_TAIL_BYTES = 8000;
 const REMOVAL_MS = 1000;
 
 export function damageOneFile(host: Host, random: SeededRandom): void {
   const { disk } = host.machine;
-  const files = disk.list(STORE_FOLDER).filter((file) => disk.inode(file).size > 0);
-  // The folder is drawn first, or the journal would be lost among the segments.
-  const folder = random.pick([...new Set(files.map((file) => posix.dirname(file)))]);
-  const path = random.pick(files.filter((file) => posix.dirname(file) === folder));
-  const bytes = disk.read(path);
-  // Most of a journal file is zeros that nothing reads, so damage aims at the part in use.
-  const position = random.integer(0, Math.max(bytes.findLastIndex(Boolean), 0));
+  const { path, position } = drawTarget(disk, random);
   const kind = random.pick(["flip", "flip", "truncate", "empty", "delete"] as const);
-  host.note(`suffers damage: ${kind} ${path} at ${position} of ${bytes.length}`);
+  host.note(`suffers damage: ${kind} ${path} at ${position}`);
   if (kind === "flip") disk.flipBit(path, position, random.integer(0, 7));
   else if (kind === "truncate") disk.truncate(path, position);
   else disk[kind](path);
+}
+
+function drawTarget(disk: Device, random: SeededRandom): { path: string; position: number } {
+  const files = disk.list(STORE_FOLDER).filter((file) => disk.inode(file).size > 0);
+  const end = disk.lastWriteThrough;
+  // The end of the journal is the only copy of what it holds, and an even draw would seldom hit it.
+  if (end !== undefined && files.includes(end.path) && random.chance(0.4)) {
+    const position = end.position - Math.round(random.spread(1, JOURNAL_TAIL_BYTES));
+    return { path: end.path, position: Math.max(position, 0) };
+  }
+  const folder = random.pick([...new Set(files.map((file) => posix.dirname(file)))]);
+  const path = random.pick(files.filter((file) => posix.dirname(file) === folder));
+  // Zeros written ahead of use are never read.
+  return { path, position: random.integer(0, Math.max(disk.read(path).findLastIndex(Boolean), 0)) };
 }
 
 /** What a stream held before the damage, and the checks on what is left of it. */

@@ -153,6 +153,7 @@ class SimulatedFile implements File {
 
   writeThrough(position: number, parts: readonly Buffer[]): Promise<void> {
     const length = lengthOf(parts);
+    this.device.lastWriteThrough = { path: this.path, position };
     const writeOnly = (): void => this.store(position, parts);
     const writeAndSync = (): void => {
       writeOnly();
