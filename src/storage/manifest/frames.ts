@@ -2,7 +2,7 @@ import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { FILE_HEADER_BYTES, frameHeader, scanFrames } from "../format.js";
 
 /** Fixed, as there is no other file to keep it in. It is not UTF-8, so no name or setting can contain it. */
-const SALT = Buffer.from([0xff, 0x48, 0xfe, 0x4d, 0xc0, 0x9e, 0xf8, 0x01]);
+export const SALT = Buffer.from([0xff, 0x48, 0xfe, 0x4d, 0xc0, 0x9e, 0xf8, 0x01]);
 
 /** Without a value it deletes the record, and without a key all of the owner's. */
 export interface Change {
@@ -30,6 +30,11 @@ export function encodeFrame(serial: number, snapshot: boolean, changes: Iterable
     else writer.byte(PUT).count(owner).text(key).bytes(value);
   }
   return { serial, snapshot, body: writer.view() };
+}
+
+export function decodeFrame(body: Buffer): ManifestFrame {
+  const reader = new ByteReader(body);
+  return { serial: reader.count(), snapshot: reader.byte() === 1, body };
 }
 
 export function* changesOf(frame: ManifestFrame): Generator<Change> {
@@ -60,8 +65,7 @@ export function readCopy(bytes: Buffer): CopyContents {
   let last: CopyContents["last"];
   let unbrokenEnd = FILE_HEADER_BYTES;
   for (const { offset, end, body } of scanFrames(SALT, bytes)) {
-    const reader = new ByteReader(body);
-    const frame = { serial: reader.count(), snapshot: reader.byte() === 1, body };
+    const frame = decodeFrame(body);
     frames.push(frame);
     if (offset === unbrokenEnd && (frame.snapshot || frame.serial - 1 === last?.frame.serial)) {
       last = { frame, offset };

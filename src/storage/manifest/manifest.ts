@@ -6,6 +6,7 @@ import { checkFileHeader } from "../format.js";
 import { listOrEmpty } from "../layout.js";
 import { ManifestCopy } from "./copy.js";
 import { type Change, type ManifestFrame, changesOf, encodeFrame, mergeCopies, readCopy } from "./frames.js";
+import { mendCopies } from "./mend.js";
 
 /** The owner of records that belong to no group. */
 export const NODE = 0;
@@ -110,10 +111,9 @@ export class Manifest {
     for (const path of layout.manifests) {
       const bytes = await readWholeOrEmpty(platform.disk, path);
       const headerIsWhole = checkFileHeader("manifest", bytes, path);
-      const { frames, last } = readCopy(bytes);
-      copies.push({ path, frames, last: headerIsWhole ? last : undefined });
+      copies.push({ path, bytes, last: headerIsWhole ? readCopy(bytes).last : undefined });
     }
-    const history = mergeCopies(copies) ?? (await this.#emptyHistory());
+    const history = await this.#historyOf(copies[0]!.bytes, copies[1]!.bytes);
     for (const frame of history) this.#apply(frame);
 
     for (const { path, last } of copies) {
@@ -129,6 +129,22 @@ export class Manifest {
     }
     // The process before this one may have died between a rename and its sync.
     await platform.disk.syncFolder(layout.root);
+  }
+
+  async #historyOf(first: Buffer, second: Buffer): Promise<ManifestFrame[]> {
+    const { layout, logger } = this.context;
+    const { files, hasMendedSave, hasBrokenSave } = mendCopies(first, second);
+    const history = mergeCopies(files.map(readCopy));
+    if (history === undefined) return this.#emptyHistory();
+    if (hasMendedSave)
+      logger.warn(`Both manifests in ${layout.root} were damaged, and are mended from each other`);
+    if (hasBrokenSave) {
+      logger.warn(
+        `The last save is whole in neither manifest in ${layout.root}, so the one before it is used. ` +
+          "A power cut during a save leaves this and costs nothing; otherwise the disk has damaged both files",
+      );
+    }
+    return history;
   }
 
   async #emptyHistory(): Promise<ManifestFrame[]> {
