@@ -4,8 +4,11 @@
 // sequences that were acknowledged for others. But each entry notes the last sequence as of some earlier entry.
 // Between two such marks, if the sequence moved by just the number of publishes, each was stored and its
 // sequence is certain. Where it is not, the sequences are reported lost and never used again.
+//
+// A whole log needs the same care if the checkpoint under it has lost messages or ids, since those decided
+// which publishes were refused and which messages were delivered.
 import { type CommandBatch, decodeCommandBatch } from "../group/command-batch.js";
-import type { RecoveredLog } from "../group/recovered-log.js";
+import { type RecoveredLog, isWhole } from "../group/recovered-log.js";
 import type { RecoveredEntry } from "../storage/journal/recovery.js";
 import { advanceTime, applyBatch, applyCommand, commandsOf, directivesOf } from "./machine.js";
 import { store } from "./publish.js";
@@ -20,22 +23,43 @@ interface Span {
   lastIndex: number;
 }
 
+/** The parts of the state that may not be as they were when the log was first applied. */
+export interface Doubts {
+  readonly messages: boolean;
+  readonly ids: boolean;
+}
+
+const EVERY_DOUBT: Doubts = { messages: true, ids: true };
+
 /** No sequence above `ceiling` has been used. `settle` is called after each entry. */
-export function salvage(state: MachineState, log: RecoveredLog, ceiling: number, settle: () => void): void {
+export function salvage(
+  state: MachineState,
+  log: RecoveredLog,
+  checkpoint: Doubts,
+  ceiling: number,
+  settle: () => void,
+): void {
   const { entries, intactCount, openEnded } = log;
-  for (const { kind, data } of entries.slice(0, intactCount)) {
+  const exactCount = checkpoint.messages || checkpoint.ids ? 0 : intactCount;
+  for (const { kind, data } of entries.slice(0, exactCount)) {
     if (kind === "command") applyBatch(state, decodeCommandBatch(data));
     settle();
   }
 
   let isEndKnown = false;
-  const spans = spansOf(entries.slice(intactCount).filter((entry) => !entry.lost));
+  let doubts = isWhole(log) ? checkpoint : EVERY_DOUBT;
+  const start = exactCount < intactCount ? state.messages.lastSequence : undefined;
+  const spans = spansOf(
+    entries.slice(exactCount).filter((entry) => !entry.lost),
+    start,
+  );
   for (const span of spans) {
     const isLast = span === spans.at(-1);
-    const treatment = treatmentOf(state, span, isLast);
+    const treatment = treatmentOf(state, span, doubts, isLast);
+    if (treatment === "drop" && span.before !== span.after) doubts = EVERY_DOUBT;
     skipTo(state, treatment === "renumber" ? ceiling : (span.before ?? 0));
     for (const batch of span.batches) {
-      replay(state, batch, treatment);
+      replay(state, batch, treatment, doubts);
       settle();
     }
     skipTo(state, span.after ?? 0);
@@ -44,13 +68,15 @@ export function salvage(state: MachineState, log: RecoveredLog, ceiling: number,
   if (openEnded || !isEndKnown) skipTo(state, ceiling);
 }
 
-function spansOf(entries: readonly RecoveredEntry[]): Span[] {
+/** `start` is the last sequence before the first entry, if that is known. */
+function spansOf(entries: readonly RecoveredEntry[], start: number | undefined): Span[] {
   const batches = entries.map(({ kind, data }) =>
     kind === "command" ? decodeCommandBatch(data) : undefined,
   );
   const marks = new Map(
     batches.filter((batch) => batch !== undefined).map((batch) => [batch.markIndex, batch.mark]),
   );
+  if (start !== undefined) marks.set(entries[0]!.index - 1, start);
   const spans: Span[] = [];
   for (const [at, { index }] of entries.entries()) {
     let span = spans.at(-1);
@@ -70,30 +96,64 @@ function spansOf(entries: readonly RecoveredEntry[]): Span[] {
  */
 type Treatment = "store" | "judge" | "renumber" | "drop";
 
-function treatmentOf(state: MachineState, { batches, before, after }: Span, isLast: boolean): Treatment {
-  let publishes = 0;
-  let dependsOnHistory = state.config.discard === "new";
-  for (const batch of batches) {
-    for (const command of commandsOf(batch)) {
-      if (command.kind === "configure") dependsOnHistory = true;
-      if (command.kind !== "publish") continue;
-      const { hasId, others } = directivesOf(command.row);
-      dependsOnHistory ||= hasId || others !== undefined;
-      publishes++;
-    }
-  }
+function treatmentOf(state: MachineState, span: Span, doubts: Doubts, isLast: boolean): Treatment {
+  const { before, after } = span;
   if (before !== undefined && before >= state.messages.lastSequence) {
-    if (after === before + publishes) return "store";
-    if (after === undefined && (publishes === 0 || !dependsOnHistory)) return "judge";
+    const found = survey(state, span);
+    const stored = after === undefined ? undefined : after - before;
+    if (stored === found.publishes) return "store";
+    if (canJudge(found, stored, doubts)) return "judge";
   }
   return isLast ? "renumber" : "drop";
 }
 
-function replay(state: MachineState, batch: CommandBatch, treatment: Treatment): void {
+/** `stored` is how many of the publishes took a sequence the first time, if that is known. */
+function canJudge(found: Survey, stored: number | undefined, doubts: Doubts): boolean {
+  if (found.publishes === 0) return true;
+  if (found.readsMessages && doubts.messages) return false;
+  const fresh = found.publishes - found.repeats;
+  if (stored !== undefined) return stored === fresh || !(doubts.ids && (found.hasIds || doubts.messages));
+  // A forgotten id can only turn a repeat into a new message, which moves those after it. Where just a file
+  // of ids is lost that is too unlikely to be worth moving all of them.
+  return !(found.hasIds && doubts.ids && doubts.messages) || fresh <= 1;
+}
+
+interface Survey {
+  publishes: number;
+  /** Publishes whose ids are known already. */
+  repeats: number;
+  hasIds: boolean;
+  /** Whether one is stored may depend on which messages exist. */
+  readsMessages: boolean;
+}
+
+function survey(state: MachineState, { batches }: Span): Survey {
+  const found = { publishes: 0, repeats: 0, hasIds: false, readsMessages: state.config.discard === "new" };
+  const ids = new Set<string>();
+  if (batches[0] !== undefined) advanceTime(state, batches[0].timeMicroseconds);
+  for (const batch of batches) {
+    for (const command of commandsOf(batch)) {
+      if (command.kind === "configure") found.readsMessages = true;
+      if (command.kind !== "publish") continue;
+      const { hasId, idStart, idEnd, others } = directivesOf(command.row);
+      found.publishes++;
+      found.readsMessages ||= others !== undefined;
+      if (!hasId) continue;
+      const { bytes } = command.row;
+      const id = bytes.toString("latin1", idStart, idEnd);
+      found.hasIds = true;
+      if (ids.has(id) || state.duplicates.find(bytes, idStart, idEnd) !== 0) found.repeats++;
+      ids.add(id);
+    }
+  }
+  return found;
+}
+
+function replay(state: MachineState, batch: CommandBatch, treatment: Treatment, doubts: Doubts): void {
   advanceTime(state, batch.timeMicroseconds);
   for (const command of commandsOf(batch)) {
     // It would now choose messages that were never sent. Without it they are delivered again, which is safe.
-    if (command.kind === "deliver") continue;
+    if (command.kind === "deliver" && doubts.messages) continue;
     if (command.kind !== "publish" || treatment === "judge" || treatment === "renumber")
       applyCommand(state, command);
     else if (treatment === "store") store(state, command.row, directivesOf(command.row));

@@ -13,7 +13,7 @@ import { MessageIndex } from "./index/message-index.js";
 import { applyBatch } from "./machine.js";
 import { Messages } from "./messages.js";
 import { recordLoss } from "./retention.js";
-import { salvage } from "./salvage.js";
+import { type Doubts, salvage } from "./salvage.js";
 import { freezeState, oldestIdSequence, restoreState } from "./snapshot.js";
 import { MachineState } from "./state.js";
 
@@ -27,6 +27,7 @@ export class StoredStream {
   readonly #ceiling: Ceiling;
   /** A loss found while loading is in no log entry, so only a checkpoint can record it. */
   #repaired = false;
+  #doubts: Doubts = { messages: false, ids: false };
 
   constructor(
     private readonly store: GroupStore,
@@ -69,6 +70,7 @@ export class StoredStream {
       );
     }
     this.#repaired = damaged.length > 0;
+    this.#doubts = { messages: lost.length > 0, ids: (damagedIds ?? []).length > 0 };
   }
 
   async replay(log: RecoveredLog): Promise<void> {
@@ -77,16 +79,20 @@ export class StoredStream {
       state.takeEffects();
       this.payloads.settle();
     };
-    if (isWhole(log)) {
+    const doubts = this.#doubts;
+    if (isWhole(log) && (log.entries.length === 0 || !(doubts.messages || doubts.ids))) {
       for (const { kind, data } of log.entries) {
         if (kind === "command") applyBatch(state, decodeCommandBatch(data));
         settle();
       }
     } else {
       const lastBefore = state.messages.lastSequence;
-      salvage(state, log, this.#ceiling.value, settle);
+      salvage(state, log, doubts, this.#ceiling.value, settle);
       const lost = state.lostRanges.filter(([, last]) => last > lastBefore);
-      this.reportDamage("the journal", lost);
+      if (!isWhole(log)) this.reportDamage("the journal", lost);
+      else if (lost.length > 0) this.reportDamage("files that later publishes depended on", lost);
+      // A second replay could end otherwise, once the damaged files are gone.
+      this.#repaired = true;
     }
     // Entries that were stored but never applied have now been, perhaps past the ceiling.
     if (state.messages.lastSequence > this.#ceiling.value)

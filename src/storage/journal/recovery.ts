@@ -5,7 +5,7 @@
 //   1 whole batches, then anything but a batch       a stop, or a torn write   carry on after the last
 //   2 one batch missing before a whole one           damage of known extent    its entries are marked lost
 //   3 more than one missing before a whole one       damage of unknown extent  any group may have lost entries
-//   4 the file being written is cut short or gone    damage of unknown extent  any group may have lost its tail
+//   4 the file being written is cut, wiped or gone   damage of unknown extent  any group may have lost its tail
 //   5 a spare is damaged, or a file's header,        nothing is lost           the files are replaced
 //     or any file after a clean stop
 import { firstIndexWhere } from "../../support/search.js";
@@ -46,7 +46,8 @@ export async function recoverJournal(context: StoreContext, list: JournalFileLis
   for (const [index, file] of files.entries()) {
     const path = list.pathOf(file);
     const bytes = await readWholeOrEmpty(context.platform.disk, path);
-    if (!checkFileHeader("journal", bytes, path) || bytes.length < file.size) damaged.add(file);
+    const headerIsWhole = checkFileHeader("journal", bytes, path);
+    if (!headerIsWhole || bytes.length < file.size) damaged.add(file);
     const salt = Buffer.from(file.salt, "hex");
     let end = index === 0 ? start.offset : FILE_HEADER_BYTES;
 
@@ -70,6 +71,8 @@ export async function recoverJournal(context: StoreContext, list: JournalFileLis
     if (expectedFile === file) {
       const next = bytes.subarray(end, end + SALT_BYTES);
       tailIsCut = bytes.length < file.size && (next.length < SALT_BYTES || next.equals(salt));
+      // Overwritten from its first byte, a file keeps its size and would pass for one that was never used.
+      tailIsCut ||= !headerIsWhole && !bytes.includes(salt);
     }
   }
   if (tailIsCut && !empty) blindBefore = Infinity;

@@ -1,0 +1,113 @@
+import { describe, expect, test } from "vitest";
+import { Bench, KIB, MIB, SMALL, range } from "./bench.js";
+
+const bytesIn = (bench, suffix) =>
+  bench.files(suffix).reduce((sum, path) => sum + bench.disk.inode(path).size, 0);
+
+test("segments with a few survivors are rewritten small", async () => {
+  const bench = await Bench.withStream();
+  await bench.publishEach(300, (at) => ({ subject: at % 20 === 0 ? "S.kept" : "S.purged" }));
+  await bench.restart();
+  const before = bytesIn(bench, ".segment");
+  await bench.api("STREAM.PURGE.S", { filter: "S.purged" });
+  await bench.world.advance(10_000);
+  expect(bytesIn(bench, ".segment")).toBeLessThan(before / 8);
+  bench.machine.powerCut();
+  await bench.start();
+  expect(await bench.missing()).toEqual(range(1, 300).filter((at) => at % 20 !== 0));
+});
+
+test("a drained queue leaves under 32 MB, and then writes nothing", async () => {
+  const bench = await Bench.withStream({ retention: "workqueue" }, {});
+  bench.world.network.windowBytes = MIB;
+  bench.world.network.splitChance = 0;
+  await bench.createConsumer();
+  for (let round = 0; round < 20; round++)
+    await bench.publishTogether(range(1, 32).map(() => ({ bytes: 64 * KIB })));
+  expect(bench.disk.usedBytes).toBeGreaterThan(40 * MIB);
+  while ((await bench.consume(32)).length > 0);
+  await bench.world.advance(5000);
+  expect(bench.disk.usedBytes).toBeLessThan(32e6);
+
+  await bench.world.advance(40_000);
+  const { operations } = bench.disk.counts;
+  await bench.world.advance(100_000);
+  expect(bench.disk.counts.operations).toBe(operations);
+  expect(bytesIn(bench, ".segment")).toBe(0);
+});
+
+test("a deleted stream leaves no file", async () => {
+  const bench = await Bench.withStream();
+  await bench.publishEach(50, (at) => ({ headers: { "Nats-Msg-Id": at } }));
+  await bench.restart();
+  await bench.api("STREAM.DELETE.S");
+  expect(bench.disk.list("/data/streams")).toEqual([]);
+});
+
+describe.each(["publishing", "another program"])("a disk filled by %s", (filler) => {
+  const message = { bytes: 4 * KIB };
+
+  async function full() {
+    const bench = await Bench.withStream({ retention: "workqueue" }, { ...SMALL, segmentBytes: 64 * KIB });
+    bench.disk.capacityBytes = 2 * MIB;
+    await bench.createConsumer();
+    await bench.restart();
+    if (filler === "another program") {
+      await bench.publishEach(120, () => message);
+      await bench.restart();
+      await bench.world.advance(100);
+      bench.disk.write("/other", Buffer.alloc(bench.disk.freeBytes));
+    }
+    let reply = {};
+    while (reply.error === undefined) reply = await bench.publish(message);
+    expect(reply.error).toMatchObject({ code: 503 });
+    return bench;
+  }
+
+  async function expectResumed(bench) {
+    await bench.world.advance(5000);
+    expect((await bench.publish(message)).error).toBeUndefined();
+    expect(bench.failures).toEqual([]);
+  }
+
+  test("refuses publishes, says so, and serves every message", async () => {
+    const bench = await full();
+    expect(bench.complaints.join()).toMatch(/is full/);
+    expect(await bench.missing()).toEqual([]);
+  });
+
+  test("takes acks, and resumes as the queue drains", async () => {
+    const bench = await full();
+    expect(await bench.consume(1000)).toEqual([...bench.acknowledged.keys()]);
+    await expectResumed(bench);
+  });
+
+  test("deletes a message, and resumes after a purge", async () => {
+    const bench = await full();
+    expect(await bench.api("STREAM.MSG.DELETE.S", { seq: 1, no_erase: true })).toMatchObject({
+      success: true,
+    });
+    expect(await bench.api("STREAM.PURGE.S")).toMatchObject({ purged: bench.acknowledged.size - 1 });
+    await expectResumed(bench);
+  });
+
+  test("resumes after the stream is deleted", async () => {
+    const bench = await full();
+    expect(await bench.api("STREAM.DELETE.S")).toMatchObject({ success: true });
+    await bench.createStream();
+    bench.acknowledged.clear();
+    await expectResumed(bench);
+  });
+
+  test.each(["stop", "cutPowerWhenQuiet"])("starts after %s, and resumes when it grows", async (ending) => {
+    const bench = await full();
+    await bench[ending]();
+    bench.disk.capacityBytes = bench.disk.usedBytes;
+    await bench.start();
+    expect((await bench.publish({ bytes: MIB })).error).toBeDefined();
+    expect(await bench.missing()).toEqual([]);
+    expect(await bench.consume(1)).toEqual([1]);
+    bench.disk.capacityBytes += 2 * MIB;
+    await expectResumed(bench);
+  });
+});
