@@ -1,0 +1,170 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { Row } from "../../src/storage/segments/record.js";
+import { Filter } from "../../src/stream/index/filter.js";
+import { MessageIndex } from "../../src/stream/index/message-index.js";
+import { PAGE_SEQUENCES } from "../../src/stream/index/page.js";
+
+const RUNS = { numRuns: 80 };
+const SUBJECTS = ["a.x", "a.y", "b.x", "b.y.z", "c"];
+/** What each filter matches, written out so that the model shares no code with the product. */
+const FILTERS = new Map([
+  [">", SUBJECTS],
+  ["a.*", ["a.x", "a.y"]],
+  ["*.x", ["a.x", "b.x"]],
+  ["b.>", ["b.x", "b.y.z"]],
+  ["a.x", ["a.x"]],
+  ["c", ["c"]],
+  ["absent", []],
+]);
+
+const gaps = fc.constantFrom(
+  1,
+  1,
+  1,
+  1,
+  1,
+  2,
+  7,
+  PAGE_SEQUENCES - 1,
+  PAGE_SEQUENCES,
+  2 ** 32 - 2,
+  2 ** 32 - 1,
+  2 ** 33,
+);
+const scripts = fc.array(
+  fc.oneof(
+    {
+      weight: 3,
+      arbitrary: fc.record({ gap: gaps, subject: fc.constantFrom(...SUBJECTS), headerBytes: fc.nat(0xffff) }),
+    },
+    { weight: 2, arbitrary: fc.record({ remove: fc.nat() }) },
+  ),
+  { maxLength: 120, size: "max" },
+);
+
+function add(index, { sequence, subject, headerBytes = 0 }) {
+  const bytes = Buffer.from(subject);
+  index.add(
+    Object.assign(new Row(), { sequence, bytes, subjectBytes: bytes.length, headerBytes, payloadBytes: 3 }),
+  );
+}
+
+function remove(index, sequence) {
+  const row = new Row();
+  index.remove(row, index.read(sequence, row));
+}
+
+/** The index after a script, the same messages as a list, and sequences at and beside every one ever added. */
+function play(script) {
+  const index = new MessageIndex(1);
+  const model = [];
+  const probes = new Set([1]);
+  let sequence = 0;
+  for (const step of script) {
+    if (step.remove === undefined) {
+      sequence += step.gap;
+      model.push({ sequence, subject: step.subject, headerBytes: step.headerBytes });
+      add(index, model.at(-1));
+      probes
+        .add(sequence)
+        .add(sequence + 1)
+        .add(Math.max(1, sequence - 1));
+    } else if (model.length > 0) remove(index, model.splice(step.remove % model.length, 1)[0].sequence);
+  }
+  return { index, model, probes: [...probes] };
+}
+
+test("the index finds and counts messages as a list does", () => {
+  const property = fc.property(scripts, (script) => {
+    const { index, model, probes } = play(script);
+    const all = model.map(({ sequence }) => sequence);
+    expect(
+      probes.map((at) => [index.has(at), index.next(at), index.previous(at), index.countFrom(at)]),
+    ).toEqual(
+      probes.map((at) => [
+        all.includes(at),
+        all.find((sequence) => sequence >= at) ?? 0,
+        all.findLast((sequence) => sequence <= at) ?? 0,
+        all.filter((sequence) => sequence >= at).length,
+      ]),
+    );
+    const bytes = model.reduce((sum, { subject, headerBytes }) => sum + subject.length + headerBytes + 3, 0);
+    expect([index.count, index.first, index.contentBytes]).toEqual([all.length, all[0] ?? 0, bytes]);
+  });
+  fc.assert(property, RUNS);
+});
+
+test("the index describes any run of sequences", () => {
+  const property = fc.property(scripts, fc.nat(), fc.nat(), (script, one, other) => {
+    const { index, model, probes } = play(script);
+    const [first, last] = [one, other].map((at) => probes[at % probes.length]).sort((a, b) => a - b);
+    const expected = model.filter(({ sequence }) => sequence >= first && sequence <= last);
+    const described = [];
+    index.describe(first, last, ({ sequence, headerBytes, bytes, subjectStart, subjectEnd }) =>
+      described.push({ sequence, subject: bytes.toString("utf8", subjectStart, subjectEnd), headerBytes }),
+    );
+    expect(described).toEqual(expected);
+    const listed = index
+      .rangesIn(first, last)
+      .flatMap(([from, to]) => Array.from({ length: to - from + 1 }, (_, at) => from + at));
+    expect(listed).toEqual(expected.map(({ sequence }) => sequence));
+  });
+  fc.assert(property, RUNS);
+});
+
+test("a subject's messages are chained in both directions, however far apart", () => {
+  const property = fc.property(scripts, (script) => {
+    const { index, model } = play(script);
+    for (const subject of SUBJECTS) {
+      const chain = model.filter((message) => message.subject === subject).map(({ sequence }) => sequence);
+      expect(index.subjects.count(index.subjects.find(subject))).toBe(chain.length);
+      expect(chain.map((at) => [index.previousOfSubject(at), index.nextOfSubject(at)])).toEqual(
+        chain.map((_, at) => [chain[at - 1] ?? 0, chain[at + 1] ?? 0]),
+      );
+    }
+  });
+  fc.assert(property, RUNS);
+});
+
+test("a filter finds and counts what a scan does", () => {
+  const property = fc.property(
+    scripts,
+    fc.subarray([...FILTERS.keys()], { minLength: 1, maxLength: 3 }),
+    (script, subjects) => {
+      const { index, model, probes } = play(script);
+      const filter = new Filter(index, subjects);
+      const matches = model.filter(({ subject }) =>
+        subjects.some((one) => FILTERS.get(one).includes(subject)),
+      );
+      const all = matches.map(({ sequence }) => sequence);
+      expect(probes.map((at) => [filter.includes(at), filter.next(at), filter.countFrom(at)])).toEqual(
+        probes.map((at) => [
+          all.includes(at),
+          all.find((sequence) => sequence >= at) ?? 0,
+          all.filter((sequence) => sequence >= at).length,
+        ]),
+      );
+      const lasts = new Map(matches.map(({ subject, sequence }) => [subject, sequence]));
+      expect([...filter.lastOfEachSubject()]).toEqual([...lasts.values()].sort((a, b) => a - b));
+      expect(filter.last()).toBe(all.at(-1) ?? 0);
+    },
+  );
+  fc.assert(property, { numRuns: 200 });
+});
+
+test("full pages that are thinned to a few survivors still find them", () => {
+  const index = new MessageIndex(1);
+  const last = 3 * PAGE_SEQUENCES;
+  for (let sequence = 1; sequence <= last; sequence++)
+    add(index, { sequence, subject: sequence % 5000 === 0 ? "a.x" : "c" });
+  expect(index.rangesIn(2, last - 1)).toEqual([[2, last - 1]]);
+  expect([1, 5001, 10_001].map((from) => Filter.of(index, "a.*").next(from))).toEqual([5000, 10_000, 0]);
+
+  for (let sequence = 1; sequence <= last; sequence++) if (sequence % 5000 !== 0) remove(index, sequence);
+  expect(index.rangesIn(1, last)).toEqual([
+    [5000, 5000],
+    [10_000, 10_000],
+  ]);
+  expect([index.first, index.countFrom(5001), index.subjects.size]).toEqual([5000, 1, 1]);
+});
