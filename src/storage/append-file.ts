@@ -154,8 +154,11 @@ export class AppendFile {
       this.#exists = true;
       await this.#handle.write(this.#writtenLength, parts);
     } catch (error) {
+      if (!isShortage(error)) throw error;
+      // The part that did fit is of no use, and has taken the last room from the journal and other streams.
+      await this.#handle?.resize(this.#writtenLength).catch(ignoreShortage);
       // Thousands of streams may be waiting for room, and must not each hold a handle meanwhile.
-      if (isShortage(error)) await this.#syncAndClose();
+      await this.#syncAndClose();
       throw error;
     }
     const length = byteLengthOf(parts);
@@ -171,4 +174,8 @@ export class AppendFile {
     await this.#handle?.close();
     this.#handle = undefined;
   }
+}
+
+function ignoreShortage(error: unknown): void {
+  if (!isShortage(error)) throw error;
 }

@@ -111,3 +111,19 @@ describe.each(["publishing", "another program"])("a disk filled by %s", (filler)
     await expectResumed(bench);
   });
 });
+
+test("acks and a purge get through when the room that is left holds no checkpoint", async () => {
+  const tuning = { ...SMALL, firstJournalFileBytes: 16 * KIB, ballastBytes: 48 * KIB, unwrittenBytes: MIB };
+  const bench = await Bench.withStream({}, tuning);
+  await bench.createConsumer();
+  await bench.publishEach(30, () => ({ bytes: 4 * KIB }));
+  await bench.world.advance(100);
+  bench.disk.capacityBytes = bench.disk.usedBytes;
+  while ((await bench.publish({ bytes: 4 * KIB })).error === undefined);
+
+  // Together these take more than a journal file.
+  const [{ reply }] = await bench.fetch(1);
+  for (let count = 0; count < 20; count++)
+    await bench.run(bench.client.request({ subject: reply, payload: `+TERM ${"x".repeat(4 * KIB)}` }));
+  expect(await bench.api("STREAM.PURGE.S")).toMatchObject({ purged: bench.acknowledged.size });
+});

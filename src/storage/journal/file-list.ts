@@ -71,7 +71,10 @@ export class JournalFileList {
     return this.#changes.run(async () => {
       const { files } = this.#record;
       const largest = Math.max(...files.map((file) => file.size));
-      const file = await this.#create(Math.min(this.context.tuning.journalFileBytes, 4 * largest));
+      const { room, tuning } = this.context;
+      // On a full disk only acks and purges are written, and a file for them has to fit where the ballast was.
+      const size = room.full ? tuning.firstJournalFileBytes : Math.min(tuning.journalFileBytes, 4 * largest);
+      const file = await this.#create(size);
       await this.#save({ ...this.#record, files: [...files, file] });
     });
   }
