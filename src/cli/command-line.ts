@@ -1,4 +1,5 @@
 import { Command, Option } from "commander";
+import { withoutCredentials } from "../config/addresses.js";
 import { HOLDFAST_VERSION } from "../server/version.js";
 import { FLAGS, spell, UsageError, type Flag, type Invocation } from "./flags.js";
 
@@ -57,7 +58,7 @@ export function fromGoFlags(args: readonly string[]): string[] {
     const [, dashes, name = "", attached] = /^(-{0,2})([^=]*)(?:=(.*))?$/s.exec(arg) ?? [];
     const builtIn = BUILT_IN.get(name);
     if (builtIn !== undefined) return [builtIn];
-    if (dashes === "") throw new UsageError(`unexpected argument ${JSON.stringify(arg)}`);
+    if (dashes === "") throw new UsageError(`unexpected argument ${JSON.stringify(withoutCredentials(arg))}`);
 
     const flag = FLAGS.find(({ names }) => names.includes(name));
     if (flag === undefined) throw new UsageError(`unknown flag ${dashes}${name}`);

@@ -73,6 +73,7 @@ test.each([
   ["-js=perhaps", "--jetstream must be true or false"],
   ["--auth secret", "does not implement --auth: any client could connect"],
   ["--tls", "does not implement --tls"],
+  ["--routes nats://a, nats://u:secret@b", 'unexpected argument "nats://[REDACTED]@b"'],
   ["--routes nats://a", "A cluster needs a port"],
   ["--cluster nats://a", "--cluster takes a URL with a port"],
   ["--cluster nats://a:1 --routes a", "set server_name or --name"],
