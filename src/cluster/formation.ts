@@ -57,6 +57,11 @@ export function savedIdentity(saved: unknown): ClusterIdentity | undefined {
   return readState(saved).identity;
 }
 
+/** The saved state of a node that is a new cluster all by itself. */
+export function soleFounderState(self: string, random: Platform["random"]): FormationState {
+  return { identity: { id: random.bytes(CLUSTER_ID_BYTES).toString("hex"), founders: [self] } };
+}
+
 export function formCluster(options: FormationOptions): Formation {
   const state = readState(options.saved);
   if (state.identity === undefined) return new Founding(options, state);

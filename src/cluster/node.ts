@@ -4,6 +4,7 @@ import { recoveredLog, wholeLog } from "../group/recovered-log.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import { membersOf } from "../raft/membership.js";
+import { isShortage } from "../storage/errors.js";
 import type { JournalRecovery } from "../storage/journal/recovery.js";
 import { Store } from "../storage/store.js";
 import type { StoreTuning } from "../storage/tuning.js";
@@ -203,6 +204,7 @@ export class ClusterNode implements Directory {
       );
       await forEachLimited(groups, CONCURRENT_CHECKPOINTS, (group) => group.checkpoint());
     }
+    await this.#saveSalvage(groups);
     await store.journal.start(
       recovery,
       groups.flatMap((group) => group.unapplied().map((entry) => ({ group: group.id, entry }))),
@@ -225,6 +227,16 @@ export class ClusterNode implements Directory {
       await this.#registrar.deleteStreams(definitions.filter(({ volatile }) => volatile).map(({ id }) => id));
     await Promise.all(
       [...this.#definitions.byId.values()].map((definition) => this.whenServed(definition, Infinity)),
+    );
+  }
+
+  /** What was made of damaged files is saved before anyone sees it, since a second attempt could end otherwise. */
+  async #saveSalvage(groups: readonly AnyGroup[]): Promise<void> {
+    const salvaged = groups.filter(({ store }) => (store.files?.damagedNames().length ?? 0) > 0);
+    await forEachLimited(salvaged, CONCURRENT_CHECKPOINTS, (group) => group.checkpoint()).catch(
+      (error: unknown) => {
+        if (!isShortage(error)) throw error;
+      },
     );
   }
 

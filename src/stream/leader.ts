@@ -25,6 +25,8 @@ import type * as api from "./stream.js";
 /** Who awaits a command: a publish's reply subject, a callback, or nobody. */
 export type Waiter = string | ((outcome: Outcome) => void) | undefined;
 
+const isRepeat = (outcome: Outcome): boolean => typeof outcome === "number" && outcome < 0;
+
 /** A stream as its leader serves it. It lasts for one spell of leadership, and holds nothing that is stored. */
 export class StreamLeader implements api.Stream {
   readonly id: number;
@@ -217,6 +219,9 @@ export class StreamLeader implements api.Stream {
   onApplied(waiters: readonly Waiter[], outcomes: readonly Outcome[], effects: Effects): void {
     for (let at = 0; at < waiters.length; at++) this.#answer(waiters[at], outcomes[at]);
     this.#announce(effects);
+    // Should its ids be lost, a replay could not tell from the batch alone that one publish took no sequence.
+    if (waiters.length > 1 && this.group.pendingBytes === 0 && outcomes.some(isRepeat))
+      this.#send({ kind: "tick", consumers: [] }, undefined);
     if (this.#whenDrained.length > 0 && !this.#admission.isBackedUp(this.group.pendingBytes))
       this.#releasePublishers();
   }

@@ -113,8 +113,8 @@ function canJudge(found: Survey, stored: number | undefined, doubts: Doubts): bo
   if (found.readsMessages && doubts.messages) return false;
   const fresh = found.publishes - found.repeats;
   if (stored !== undefined) return stored === fresh || !(doubts.ids && (found.hasIds || doubts.messages));
-  // A forgotten id can only turn a repeat into a new message, which moves those after it. Where just a file
-  // of ids is lost that is too unlikely to be worth moving all of them.
+  // A forgotten id can only turn a repeat into a new message, which moves those after it. But a leader
+  // follows a batch that held a repeat with a mark, so where only ids are lost this batch held none.
   return !(found.hasIds && doubts.ids && doubts.messages) || fresh <= 1;
 }
 
