@@ -228,7 +228,11 @@ export async function takeSeats(size: number) {
 export async function plannedCluster(size = 3, each: (index: number) => Overrides = () => ({})) {
   const seats = await takeSeats(size);
   const routes = seats.map(({ clusterPort }) => ({ host: HOST, port: clusterPort, credentials: undefined }));
-  return new TestCluster(seats.map((seat, index) => new EmbeddedNode(seat, { routes, ...each(index) })));
+  // One route alone is taken for a name that stands for three servers.
+  const clusterSize = size === 1 ? 1 : undefined;
+  return new TestCluster(
+    seats.map((seat, index) => new EmbeddedNode(seat, { routes, clusterSize, ...each(index) })),
+  );
 }
 
 /** A healthy cluster in this process. Give a node to `jetstreamClient` or `testClient`. */
