@@ -40,8 +40,6 @@ export class Consensus implements LogWriter, Paced {
   readonly raft: Raft;
   /** The last entry that the journal has synced. */
   savedIndex: number;
-  /** It has at some time since it started applied all that a leader had committed. */
-  caughtUp = false;
 
   readonly #reads = new Map<number, (index: number | undefined) => void>();
   #lastReadId = 0;
@@ -72,6 +70,11 @@ export class Consensus implements LogWriter, Paced {
     });
   }
 
+  /** It has at some time since it started applied all that a leader had committed. */
+  get caughtUp(): boolean {
+    return this.raft.ready || this.raft.appliedIndex >= this.#catchUpIndex;
+  }
+
   get hasPeers(): boolean {
     const { voters, learners } = this.raft.membership;
     return voters.length !== 1 || learners.length > 0;
@@ -97,7 +100,7 @@ export class Consensus implements LogWriter, Paced {
     if (raft.membership !== this.#membership) this.#reportDownMembers();
     this.client.onStep();
     if (this.#stopped) return;
-    this.caughtUp ||= raft.ready || raft.appliedIndex >= this.#catchUpIndex;
+    if (raft.ready) this.#catchUpIndex = 0;
     this.#compact();
     if (this.wantsTicks) this.setup.pacer.wake(this);
     this.#planCampaign();
