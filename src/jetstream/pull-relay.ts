@@ -18,7 +18,9 @@ const HELD_MAX = 16_384;
 const NOTICE_WAIT_MS = 250;
 /** A pull sent this long before a leader's notice may have reached it too late to be told. */
 const IN_FLIGHT_MS_MAX = 1000;
-/** How often a pull is tried again while a new leader makes its consumer anew. */
+/** Word of a new leader may come this long before its subscriptions, which travel in batches. */
+const SETTLE_MS = 100;
+/** How often a pull is tried again while a new leader has yet to serve its consumer. */
 const RETRY_MS = 20;
 
 export interface PullRelayOptions {
@@ -43,6 +45,8 @@ export class PullRelay {
   /** By group, the pulls that wait for it to have a leader. */
   readonly #held = new Map<number, Set<HeldPull>>();
   readonly #noticeTimers = new Map<number, Timer>();
+  /** By group, when its present leader became known. */
+  readonly #ledSinceMs = new Map<number, number>();
   readonly #undo: (() => void)[];
   #heldCount = 0;
 
@@ -103,9 +107,9 @@ export class PullRelay {
       const waitMs = Math.min(LEADER_WAIT_MS, Math.max(request.expiresMs, 0));
       return this.#hold(group, router, message, waitMs, () => dismiss({ router, inbox: reply, request }));
     }
-    return (
-      this.#succession.isPassingOn(group, consumer) && this.#hold(group, router, message, RETRY_MS, resend)
-    );
+    const isNew = this.#clock.monotonicMs() < (this.#ledSinceMs.get(group) ?? -Infinity) + SETTLE_MS;
+    const mayAppear = isNew || this.#succession.isPassingOn(group, consumer);
+    return mayAppear && this.#hold(group, router, message, RETRY_MS, resend);
   }
 
   #hold(
@@ -136,6 +140,8 @@ export class PullRelay {
   }
 
   #onLeader(group: number): void {
+    if (this.#cluster.leaderOf(group) === undefined) this.#ledSinceMs.delete(group);
+    else this.#ledSinceMs.set(group, this.#clock.monotonicMs());
     if (this.#held.has(group)) this.#clock.defer(() => this.#sendHeld(group));
     if (!this.#remote.has(group) || this.#noticeTimers.has(group)) return;
     const timer = this.#clock.after(NOTICE_WAIT_MS, () => {

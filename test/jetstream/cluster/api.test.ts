@@ -98,8 +98,8 @@ test("buckets with three replicas work from every node", async () => {
 
   for (const [index, { js }] of clients.entries()) {
     const kv = await new Kvm(js).open("K", { allow_direct: true });
-    await kv.update("key", `v${index}`, index);
-    await expect(kv.update("key", "stale", index)).rejects.toThrow(/wrong last sequence/);
+    await kv.put("key", `v${index}`, { previousSeq: index });
+    await expect(kv.put("key", "stale", { previousSeq: index })).rejects.toThrow(/wrong last sequence/);
     expect((await kv.get("key"))?.string()).toBe(`v${index}`);
     expect(await kv.get("absent")).toBeNull();
     const store = await new Objm(js).open("O");
