@@ -20,7 +20,6 @@ export async function recover({ options }: Settled, confirmed: boolean): Promise
   const log = openLog({ ...options, logFile: undefined });
   const setup = { platform: createNodePlatform(), logger: log, options };
   const plan = await planRecovery(setup, serverName);
-  if (plan.members.length === 0) throw new Error(`The store in ${storeDir} has never joined a cluster`);
   print(describePlan(plan, serverName));
   if (!confirmed) {
     return print([
@@ -59,8 +58,9 @@ export function describePlan({ members, streams }: RecoveryPlan, self: string): 
         .filter(({ heldHere }) => !heldHere)
         .map((stream) => `${label(stream)}, on ${stream.replicas.join(", ")}`),
     ),
+    `This is as of ${self}'s last checkpoint. If it did not stop cleanly, start and stop it once for an exact list.`,
     `Streams that were created, changed or deleted without ${self} hearing of it go back to what it last knew.`,
-    "Sequence numbers of lost messages may be given out again, and acknowledged messages delivered again.",
+    "Sequence numbers jump ahead, past those of lost messages. Consumers may be sent acknowledged messages again.",
     "",
   ];
 }

@@ -66,41 +66,45 @@ test("a rolling restart that waits on /healthz loses nothing, and each stop is c
   }
 });
 
-test("recover says what is at stake, changes nothing without --yes, and with it the cluster grows back", async () => {
-  const cluster = await spawnCluster();
-  const { js, jsm } = await jetstreamClient(cluster.node("n1"));
-  const kept = await jsm.streams.add({ name: "KEPT", num_replicas: 3 });
-  await js.publish("KEPT", "hello");
-  const survivor = cluster.node(kept.cluster!.leader);
-  const recover = (...flags: string[]) => runExecutable(["recover", "-c", survivor.configFile, ...flags]);
-  expect(await recover("--yes")).toMatchObject({ code: 1, stdout: "" });
+test.each(["stop", "kill"] as const)(
+  "after a %s, recover changes nothing without --yes, and with it the cluster grows back",
+  async (end) => {
+    const cluster = await spawnCluster();
+    const { js, jsm } = await jetstreamClient(cluster.node("n1"));
+    const kept = await jsm.streams.add({ name: "KEPT", num_replicas: 3 });
+    await js.publish("KEPT", "hello");
+    const survivor = cluster.node(kept.cluster!.leader);
+    const recover = (...flags: string[]) => runExecutable(["recover", "-c", survivor.configFile, ...flags]);
+    expect(await recover("--yes")).toMatchObject({ code: 1, stdout: "" });
 
-  await Promise.all(cluster.except(survivor.name).map((node) => node.kill()));
-  await survivor.stop();
-  const before = digestOf(survivor.storeDir);
-  const rehearsal = await recover();
-  expect(rehearsal).toMatchObject({ code: 0, stdout: expect.stringMatching(/KEPT .*through sequence 1\n/) });
-  expect(digestOf(survivor.storeDir)).toBe(before);
+    await Promise.all(cluster.except(survivor.name).map((node) => node.kill()));
+    await survivor[end]();
+    const before = digestOf(survivor.storeDir);
+    const rehearsal = await recover();
+    expect(rehearsal).toMatchObject({ code: 0, stdout: expect.stringContaining("Nothing has been changed") });
+    if (end === "stop") expect(rehearsal.stdout).toMatch(/KEPT .*through sequence 1\n/);
+    expect(digestOf(survivor.storeDir)).toBe(before);
 
-  expect(await recover("--yes")).toMatchObject({
-    code: 0,
-    stdout: expect.stringContaining("Empty the store"),
-  });
-  await survivor.start();
-  await survivor.healthy();
-  const after = await jetstreamClient(survivor);
-  expect((await until(() => after.js.publish("KEPT", "again", { msgID: "again" }))).seq).toBe(2);
+    expect(await recover("--yes")).toMatchObject({
+      code: 0,
+      stdout: expect.stringContaining("Empty the store"),
+    });
+    await survivor.start();
+    await survivor.healthy();
+    const after = await jetstreamClient(survivor);
+    expect((await until(() => after.js.publish("KEPT", "again", { msgID: "again" }))).seq).toBeGreaterThan(1);
 
-  for (const node of cluster.except(survivor.name)) {
-    node.wipe();
-    await node.start();
-  }
-  await cluster.healthy();
-  const currentReplicas = async () =>
-    (await after.jsm.streams.info("KEPT")).cluster!.replicas!.filter(({ current }) => current).length;
-  await until(async () => (await currentReplicas()) === 2);
-  expect((await after.jsm.streams.getMessage("KEPT", { seq: 1 }))!.string()).toBe("hello");
-});
+    for (const node of cluster.except(survivor.name)) {
+      node.wipe();
+      await node.start();
+    }
+    await cluster.healthy();
+    const currentReplicas = async () =>
+      (await after.jsm.streams.info("KEPT")).cluster!.replicas!.filter(({ current }) => current).length;
+    await until(async () => (await currentReplicas()) === 2);
+    expect((await after.jsm.streams.getMessage("KEPT", { seq: 1 }))!.string()).toBe("hello");
+  },
+);
 
 test("the plan of a recovery sorts streams by what they stand to lose", () => {
   const stream = { account: "A", heldHere: true, lastSequence: 7, damaged: false };
