@@ -8,7 +8,7 @@ const LAYERS = [
   ["index.ts"],
   ["server"],
   ["nats", "monitor"],
-  ["jetstream"],
+  ["jetstream", "sessions"],
   ["routing"],
   ["cluster"],
   ["stream"],
