@@ -106,6 +106,7 @@ export class JetStream {
       claims: this.#claims,
       statistics: { total: 0, errors: 0 },
       activity: (stream, consumer) => this.#services.get(stream)?.activity(consumer) ?? INACTIVE,
+      sequenceBase: (stream, consumer) => this.#services.get(stream)?.sequenceBase(consumer) ?? 0,
     };
     const served = { api: new AccountApi(context, this.#requests, logger), context };
     this.#accounts.set(account, served);
@@ -116,7 +117,11 @@ export class JetStream {
   #start(stream: Stream): void {
     const { platform, logger, directory } = this.#options;
     const { router, advisories } = this.#contextOf(stream.account);
-    this.#services.set(stream, new StreamService({ platform, logger, router, advisories, stream }));
+    const sequenceBases = this.#succession?.sequenceBases;
+    this.#services.set(
+      stream,
+      new StreamService({ platform, logger, router, advisories, stream, sequenceBases }),
+    );
     this.#succession?.inherit(stream);
     const { cluster } = directory;
     if (!cluster?.report(stream.id)?.replicas.length) return;

@@ -1,10 +1,9 @@
-import type { ConsumerConfig } from "../stream/config.js";
 import type { Abandoned, Consumer, StreamListener } from "../stream/stream.js";
 import type { Refusal } from "../stream/refusal.js";
 import { Capture } from "./capture.js";
 import { ConsumerService } from "./delivery/consumer-service.js";
 import type { Activity, DeliveryContext, StopCause } from "./delivery/outlet.js";
-import { resumptionOf } from "./delivery/resumption.js";
+import { type Resumption, resumptionOf } from "./delivery/resumption.js";
 
 const NO_ACTIVITY: Activity = { waitingPulls: 0, pushBound: false };
 
@@ -46,11 +45,14 @@ export class StreamService implements StreamListener {
   }
 
   /** What a new leader needs to make again the consumers that only this one has. */
-  resumptions(): ConsumerConfig[] {
-    return [...this.#consumers].flatMap(
-      ([consumer, { dispatcher }]) =>
-        resumptionOf(this.#context.stream, consumer, dispatcher.sentSequence) ?? [],
+  resumptions(): Resumption[] {
+    return [...this.#consumers.values()].flatMap(
+      (service) => resumptionOf(this.#context.stream, service) ?? [],
     );
+  }
+
+  sequenceBase(consumer: Consumer): number {
+    return this.#consumers.get(consumer)?.sequenceBase ?? 0;
   }
 
   onStored(reply: string, sequence: number, duplicate: boolean): void {

@@ -1,6 +1,5 @@
 // What a deposed leader passes on. Ordered consumers and watchers live only on the leader, and their clients
-// would not miss them for two heartbeats, so its successor makes them anew from where they had got to. Their
-// deliveries are then numbered from 1, which an ordered client takes for a gap and mends at once.
+// would not miss them for two heartbeats, so its successor makes them anew from where they had got to.
 import type { Cluster, Directory } from "../cluster/directory.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { ConsumerConfig } from "../stream/config.js";
@@ -9,6 +8,7 @@ import { decodeJson, encodeJson } from "../support/stored-json.js";
 import { checkNewConsumer } from "./api/consumer-admission.js";
 import { UNCHANGED } from "./api/errors.js";
 import { LEADER_WAIT_MS } from "./api/leaders.js";
+import type { Resumption } from "./delivery/resumption.js";
 
 /** Of each of a notice's lists. Clients that are left out find out by their own timeouts. */
 const LIST_BYTES_MAX = 2 * 1024 * 1024;
@@ -17,7 +17,7 @@ export interface Notice {
   readonly group: number;
   /** Of the pulls that it has told. */
   readonly inboxes: readonly string[];
-  readonly consumers: readonly ConsumerConfig[];
+  readonly consumers: readonly Resumption[];
 }
 
 /** It is kept only as long as an election takes: later, its clients have made other consumers. */
@@ -25,7 +25,7 @@ interface Bequest {
   readonly from: string;
   /** A leader has had it, and may since have delivered more. */
   isTaken: boolean;
-  readonly consumers: ReadonlyMap<string, ConsumerConfig>;
+  readonly consumers: ReadonlyMap<string, Resumption>;
   readonly timer: Timer;
 }
 
@@ -37,6 +37,7 @@ export interface SuccessionOptions {
 }
 
 export class Succession {
+  readonly sequenceBases = new WeakMap<ConsumerConfig, number>();
   readonly #options: SuccessionOptions;
   /** By group. */
   readonly #bequests = new Map<number, Bequest>();
@@ -76,7 +77,8 @@ export class Succession {
     const bequest = this.#bequests.get(stream.id);
     if (!bequest || bequest.isTaken || stream.stopped) return;
     bequest.isTaken = true;
-    for (const config of bequest.consumers.values()) {
+    for (const { config, sequenceBase } of bequest.consumers.values()) {
+      this.sequenceBases.set(config, sequenceBase);
       void stream.putConsumer(() =>
         stream.consumers.has(config.name) ? UNCHANGED : (checkNewConsumer(stream, config) ?? config),
       );
@@ -106,7 +108,7 @@ export class Succession {
     this.#bequests.set(group, {
       from,
       isTaken: false,
-      consumers: new Map(consumers.map((config) => [config.name, config])),
+      consumers: new Map(consumers.map((each) => [each.config.name, each])),
       timer: clock.after(LEADER_WAIT_MS, () => this.#bequests.delete(group)),
     });
     // The election may have been quicker than the notice.

@@ -21,6 +21,8 @@ export interface ApiContext {
   readonly claims: StreamClaims;
   readonly statistics: { total: number; errors: number };
   activity(stream: Stream, consumer: Consumer): ConsumerActivity;
+  /** How many deliveries earlier leaders made of a consumer that lives only on the leader. */
+  sequenceBase(stream: Stream, consumer: Consumer): number;
 }
 
 export interface ConsumerActivity {

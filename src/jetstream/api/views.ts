@@ -62,14 +62,15 @@ export function definitionView(context: ApiContext, { config, created }: StreamD
 export function consumerView(context: ApiContext, stream: Stream, consumer: Consumer): object {
   const progress = consumer.progress();
   const activity = context.activity(stream, consumer);
+  const sequenceBase = context.sequenceBase(stream, consumer);
   const pauseRemaining = remainingPause(context, consumer.config);
   return {
     stream_name: stream.config.name,
     name: consumer.config.name,
     created: formatTime(consumer.created),
     config: consumerConfigView(consumer.config),
-    delivered: positionView(progress.delivered),
-    ack_floor: positionView(progress.ackFloor),
+    delivered: positionView(progress.delivered, sequenceBase),
+    ack_floor: positionView(progress.ackFloor, sequenceBase),
     num_ack_pending: consumer.ackPendingCount,
     num_redelivered: progress.redeliveredCount,
     num_waiting: activity.waitingPulls,
@@ -130,9 +131,9 @@ function consumerConfigView(config: ConsumerConfig): object {
   };
 }
 
-function positionView(position: Position): object {
+function positionView(position: Position, sequenceBase: number): object {
   return {
-    consumer_seq: position.consumerSequence,
+    consumer_seq: sequenceBase + position.consumerSequence,
     stream_seq: position.streamSequence,
     last_active: timeView(position.lastActive),
   };

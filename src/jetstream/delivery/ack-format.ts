@@ -23,12 +23,14 @@ export class AckSubjects {
   /** Matches all of them. */
   readonly filter: string;
   readonly #prefix: string;
+  readonly #sequenceBase: number;
   /** Neighbours often share their time, and printing one costs as much as the rest of the subject. */
   #seconds = 0;
   #nanoseconds = 0;
   #timeToken = ".0.";
 
-  constructor(stream: string, consumer: string) {
+  constructor(stream: string, consumer: string, sequenceBase = 0) {
+    this.#sequenceBase = sequenceBase;
     this.#prefix = `$JS.ACK.${stream}.${consumer}.`;
     this.filter = `${this.#prefix}*.*.*.*.*`;
   }
@@ -40,7 +42,8 @@ export class AckSubjects {
       const time = seconds === 0 ? nanoseconds : `${seconds}${String(nanoseconds).padStart(9, "0")}`;
       this.#timeToken = `.${time}.`;
     }
-    const { deliveryCount, sequence, consumerSequence, pendingCount } = delivery;
+    const { deliveryCount, sequence, pendingCount } = delivery;
+    const consumerSequence = this.#sequenceBase + delivery.consumerSequence;
     return `${this.#prefix}${deliveryCount}.${sequence}.${consumerSequence}${this.#timeToken}${pendingCount}`;
   }
 

@@ -39,6 +39,7 @@ const NO_BYTES = Buffer.alloc(0);
 export class ConsumerService implements OutletHost, DispatcherHost {
   readonly context: DeliveryContext;
   readonly consumer: Consumer;
+  readonly sequenceBase: number;
   readonly ackSubjects: AckSubjects;
   readonly dispatcher: Dispatcher;
   readonly inactivity: Inactivity;
@@ -58,7 +59,8 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.context = context;
     this.consumer = consumer;
     this.#clock = platform.clock;
-    this.ackSubjects = new AckSubjects(stream.config.name, name);
+    this.sequenceBase = context.sequenceBases?.get(consumer.config) ?? 0;
+    this.ackSubjects = new AckSubjects(stream.config.name, name, this.sequenceBase);
     this.dispatcher = new Dispatcher(this);
     this.inactivity = new Inactivity({
       clock: platform.clock,

@@ -55,8 +55,7 @@ export interface DispatcherHost {
 }
 
 export class Dispatcher {
-  /** In the stream, of the last message that left; 0 if none has. */
-  sentSequence = 0;
+  lastSent: Delivery | undefined = undefined;
   readonly #host: DispatcherHost;
   readonly #router: Router;
   readonly #reading = new Queue<Parcel>();
@@ -201,7 +200,7 @@ export class Dispatcher {
       if (!delivery || !message) continue;
       const taken = this.#router.publishTo(subject, present(message, ackSubjects.format(delivery, message)));
       if (!taken) this.#handBack(subject, delivery);
-      this.sentSequence = delivery.sequence;
+      this.lastSent = delivery;
       receipt.messages++;
       receipt.bytes += delivery.bytes;
     }

@@ -4,6 +4,7 @@ import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
+import type { ConsumerConfig } from "../../stream/config.js";
 import type { Consumer, Obstacle, Stream } from "../../stream/stream.js";
 import type { Advisories } from "../advisories.js";
 import type { Dispatcher } from "./dispatcher.js";
@@ -15,6 +16,8 @@ export interface DeliveryContext {
   readonly router: Router;
   readonly advisories: Advisories;
   readonly stream: Stream;
+  /** For consumers that were passed on by an earlier leader, how many deliveries it made. */
+  readonly sequenceBases?: WeakMap<ConsumerConfig, number>;
 }
 
 export type { StopCause };
@@ -50,6 +53,8 @@ export interface Outlet {
 export interface OutletHost {
   readonly context: DeliveryContext;
   readonly consumer: Consumer;
+  /** Added to the consumer's own numbers wherever a client sees them. */
+  readonly sequenceBase: number;
   readonly dispatcher: Dispatcher;
   readonly inactivity: Inactivity;
   /** Delivers what can be delivered, once the input that is ready has been handled. */

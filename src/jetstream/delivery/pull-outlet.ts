@@ -211,9 +211,9 @@ export class PullOutlet implements Outlet {
   }
 
   #sendHeartbeat(inbox: string): void {
-    const { dispatcher, consumer } = this.#host;
+    const { dispatcher } = this.#host;
     // A client takes a heartbeat that is ahead of its messages to mean that it has lost some.
-    if (!dispatcher.owes(inbox)) sendStatus(this.#router, inbox, heartbeat(consumer.progress().delivered));
+    if (!dispatcher.owes(inbox)) sendStatus(this.#router, inbox, heartbeat(this.#host));
   }
 
   #dropAbandoned(): void {

@@ -140,7 +140,7 @@ export class PushOutlet implements Outlet, Recipient {
     );
     // A client takes a heartbeat that is ahead of its messages to mean that it has lost some.
     if (!isDue || dispatcher.owes(this.#subject)) return;
-    const status = heartbeat(consumer.progress().delivered, this.#flowControl?.awaitedReply);
+    const status = heartbeat(this.#host, this.#flowControl?.awaitedReply);
     sendStatus(this.#router, this.#subject, status);
   }
 }

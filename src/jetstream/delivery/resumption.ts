@@ -1,25 +1,35 @@
 import type { ConsumerConfig } from "../../stream/config.js";
-import type { Consumer, Stream } from "../../stream/stream.js";
+import type { Stream } from "../../stream/stream.js";
 import { compact } from "../api/compact.js";
+import type { OutletHost } from "./outlet.js";
 
-/**
- * For a consumer that lives only on the leader, the configuration of one that goes on after the last message
- * sent. `sentSequence` is 0 if there was none.
- */
+/** A consumer that goes on where one that lived only on the leader left off. */
+export interface Resumption {
+  readonly config: ConsumerConfig;
+  /** Its deliveries are numbered on from this, so that an ordered client sees no gap. */
+  readonly sequenceBase: number;
+}
+
+/** Undefined for a consumer that is in the stream's log, and so outlives its leader anyway. */
 export function resumptionOf(
   stream: Stream,
-  consumer: Consumer,
-  sentSequence: number,
-): ConsumerConfig | undefined {
+  { consumer, dispatcher, sequenceBase }: OutletHost,
+): Resumption | undefined {
   const { config } = consumer;
   const isLocal =
     !config.durable_name && config.ack_policy === "none" && stream.config.retention === "limits";
   if (!isLocal) return undefined;
-  if (sentSequence > 0) return startingAfter(config, sentSequence);
-  if (config.deliver_policy !== "new") return config;
+  const { lastSent } = dispatcher;
+  if (lastSent) {
+    return {
+      config: startingAfter(config, lastSent.sequence),
+      sequenceBase: sequenceBase + lastSent.consumerSequence,
+    };
+  }
+  if (config.deliver_policy !== "new") return { config, sequenceBase };
   const { consumerSequence, streamSequence } = consumer.progress().delivered;
   // Where it began is no longer known once it has been granted something.
-  return consumerSequence === 0 ? startingAfter(config, streamSequence) : undefined;
+  return consumerSequence === 0 ? { config: startingAfter(config, streamSequence), sequenceBase } : undefined;
 }
 
 function startingAfter(config: ConsumerConfig, sequence: number): ConsumerConfig {

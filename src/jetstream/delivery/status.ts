@@ -1,6 +1,6 @@
 // Status messages: a header block with a code, and no payload. Clients match on the exact descriptions.
 import type { Router } from "../../routing/router.js";
-import type { Position } from "../../stream/stream.js";
+import type { OutletHost } from "./outlet.js";
 import type { PullRequest } from "./pull-request.js";
 
 /** A code and a description, then any header lines, without the final blank line. */
@@ -28,10 +28,11 @@ export function unfilled(reason: Unfilled, messagesLeft: number, bytesLeft: numb
 }
 
 /** `stalledOn` is the reply subject of a flow control request that has not been answered. */
-export function heartbeat(delivered: Position, stalledOn?: string): Status {
+export function heartbeat({ consumer, sequenceBase }: OutletHost, stalledOn?: string): Status {
+  const { delivered } = consumer.progress();
   const lines = [
     "100 Idle Heartbeat",
-    `Nats-Last-Consumer: ${delivered.consumerSequence}`,
+    `Nats-Last-Consumer: ${sequenceBase + delivered.consumerSequence}`,
     `Nats-Last-Stream: ${delivered.streamSequence}`,
   ];
   if (stalledOn !== undefined) lines.push(`Nats-Consumer-Stalled: ${stalledOn}`);

@@ -2,7 +2,7 @@ import { Kvm } from "@nats-io/kv";
 import { describe, expect, test } from "vitest";
 import { spawnCluster, testCluster } from "../../support/cluster.js";
 import { until } from "../../support/server.js";
-import { clientOf, eventually, LONG, MS, range, summarize } from "./harness.js";
+import { clientOf, deliveryOf, eventually, LONG, MS, range, summarize } from "./harness.js";
 
 /** A stream S, a client on a node that does not lead it, and a way to end its leader's term. */
 async function setUp(fate: string, config = {}) {
@@ -125,24 +125,31 @@ describe.each(["steps down", "stops"])("what lives only on a leader that %s", (f
       ["1", "2"],
       ["2"],
     ]);
+    expect(all.messages.map((message) => deliveryOf(message).consumerSequence)).toEqual([1, 2]);
   });
 });
 
-test.each(["steps down", "is killed"])(
-  "a bucket's watcher misses nothing when the leader %s",
-  async (fate) => {
-    const t = await setUp(fate, { name: "KV_K", subjects: ["$KV.K.>"], max_msgs_per_subject: 10 });
-    const kv = await new Kvm(t.js).open("K");
-    const seen: string[] = [];
-    const watch = await kv.watch();
-    void (async () => {
-      for await (const entry of watch) seen.push(entry.string());
-    })();
-    await kv.put("key", "before");
-    await eventually(() => seen).toEqual(["before"]);
+test("a bucket's watcher misses nothing through repeated step-downs under load", async () => {
+  const t = await setUp("steps down", { name: "KV_K", subjects: ["$KV.K.>"] });
+  const seen: number[] = [];
+  const watch = await (await new Kvm(t.js).open("K")).watch();
+  void (async () => {
+    for await (const entry of watch) seen.push(entry.revision);
+  })();
+  const load = { count: 0, running: true };
+  const writing = (async () => {
+    while (load.running) {
+      const msgID = String(++load.count);
+      await until(() => t.js.publish(`$KV.K.${msgID}`, "value", { msgID, timeout: 1000 }));
+    }
+  })();
+  for (let round = 0; round < 4; round++) {
+    const before = seen.length;
+    await until(() => seen.length > before + 10);
     await t.unseat();
-    await until(() => t.js.publish("$KV.K.key", "after", { msgID: "after", timeout: 1000 }));
-    await expect.poll(() => seen, { timeout: 40_000 }).toEqual(["before", "after"]);
-    watch.stop();
-  },
-);
+  }
+  load.running = false;
+  await writing;
+  await eventually(() => seen).toEqual(range(1, load.count));
+  watch.stop();
+});

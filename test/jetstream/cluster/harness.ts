@@ -1,7 +1,7 @@
 import { createInbox, type Msg } from "@nats-io/transport-node";
 import { jetstreamClient, until } from "../../support/server.js";
 
-export { eventually, LONG, MS, range, summarize } from "../delivery/harness.js";
+export { deliveryOf, eventually, LONG, MS, range, summarize } from "../delivery/harness.js";
 
 /** The official client on one node, with short verbs for a stream S on `s.>`. */
 export async function clientOf(node: { url: string }) {
