@@ -11,7 +11,9 @@ async function startScript() {
     const port = await freePort();
     const script = spawnNode([SCRIPT, "--port", String(port)]);
     // Killed outright, it could not stop its nodes.
-    onTestFinished(async () => void (await script.stop()));
+    onTestFinished(async () => {
+      await script.stop();
+    });
     await until(() => script.output.stdout.includes("Ctrl-C") || script.child.exitCode !== null);
     if (script.child.exitCode === null) return { ...script, url: `nats://127.0.0.1:${port}` };
     if (attempts === 3) throw new Error(script.output.stderr);

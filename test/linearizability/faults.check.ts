@@ -34,8 +34,8 @@ async function proxiedCluster(switchboard: Switchboard) {
   return new TestCluster(await Promise.all(nodes)).start();
 }
 
-function faults(switchboard: Switchboard, { nc }: Client): [string, Fault][] {
-  return Object.entries<Fault>({
+function faults(switchboard: Switchboard, { nc }: Client): Fault[] {
+  return Object.values<Fault>({
     async kill(leader) {
       await leader.kill();
       return () => leader.start();
@@ -48,7 +48,7 @@ function faults(switchboard: Switchboard, { nc }: Client): [string, Fault][] {
       switchboard.isolate(leader.name);
       return () => switchboard.isolate(undefined);
     },
-    async "step-down"() {
+    async stepDown() {
       const stepDown = () => nc.request(`$JS.API.STREAM.LEADER.STEPDOWN.${STREAM}`);
       await until(async () => JSON.parse((await stepDown()).string()).success);
       return () => {};
@@ -96,11 +96,11 @@ test(
     };
 
     const kinds = faults(switchboard, admin);
-    const done: string[] = [];
+    let faultCount = 0;
     const endMs = performance.now() + DURATION_MS;
     await progress();
-    while (done.length < kinds.length || performance.now() < endMs) {
-      const [name, inflict] = kinds[done.length % kinds.length]!;
+    while (faultCount < kinds.length || performance.now() < endMs) {
+      const inflict = kinds[faultCount % kinds.length]!;
       const leader = cluster.node(await until(() => leaderSeenBy(admin)));
       const witness = clients[cluster.nodes.findIndex((node) => node !== leader)]!;
       const repair = await inflict(leader);
@@ -110,7 +110,7 @@ test(
       await progress();
       await cluster.healthy();
       await sleep(Math.random() * 200);
-      done.push(name);
+      faultCount++;
     }
     stop.abort();
     await Promise.all(workers);
@@ -125,7 +125,7 @@ test(
     console.log(
       `${verdict}: ${operations.length} operations, ${writes.length} of them stored writes. ` +
         `${history.unsettled.length} writes had no known outcome, of which ${operations.length - history.answered.length} ` +
-        `were stored. Faults: ${done.join(", ")}.`,
+        `were stored. The leader was taken away ${faultCount} times.`,
     );
 
     expect(verdict, `the history is in ${evidence}.json, and drawn in ${evidence}.html`).toBe("Ok");

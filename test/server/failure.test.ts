@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
 import { afterEach, expect, test, vi } from "vitest";
 import { NodeFile } from "../../src/platform/node/file.js";
-import { serverAndClient, temporaryFolder, testServer } from "../support/server.js";
+import { testCluster } from "../support/cluster.js";
+import { jetstreamClient, serverAndClient, temporaryFolder, testServer, until } from "../support/server.js";
 
 const failure = Object.assign(new Error("the disk is gone"), { code: "EIO" });
 
@@ -38,4 +39,19 @@ test("a failed sync during the start fails the start, and frees the store", asyn
   await expect(testServer({ storeDir })).rejects.toThrow("the disk is gone");
   vi.restoreAllMocks();
   expect((await testServer({ storeDir })).storeDir).toBe(storeDir);
+});
+
+test("a node whose sync fails drops its links, and the others carry on", async () => {
+  const cluster = await testCluster();
+  const { js, jsm } = await jetstreamClient(cluster.node("n1"));
+  await jsm.streams.add({ name: "S", num_replicas: 3 });
+  vi.spyOn(NodeFile.prototype, "writeThrough").mockRejectedValueOnce(failure);
+  await js.publish("S", "a", { msgID: "a", timeout: 1000 }).catch(() => {});
+
+  const failed = await until(() => cluster.nodes.find(({ server }) => !server.isServing));
+  expect((await failed.server.closed)?.message).toContain("the disk is gone");
+  const others = cluster.except(failed.name);
+  await until(() => others.every(({ server }) => server.cluster!.peers === 1));
+  const survivor = await jetstreamClient(others[0]!);
+  expect((await until(() => survivor.js.publish("S", "a", { msgID: "a" }))).seq).toBe(1);
 });
