@@ -117,11 +117,8 @@ export class JetStream {
   #start(stream: Stream): void {
     const { platform, logger, directory } = this.#options;
     const { router, advisories } = this.#contextOf(stream.account);
-    const sequenceBases = this.#succession?.sequenceBases;
-    this.#services.set(
-      stream,
-      new StreamService({ platform, logger, router, advisories, stream, sequenceBases }),
-    );
+    const heirs = this.#succession;
+    this.#services.set(stream, new StreamService({ platform, logger, router, advisories, stream, heirs }));
     this.#succession?.inherit(stream);
     const { cluster } = directory;
     if (!cluster?.report(stream.id)?.replicas.length) return;

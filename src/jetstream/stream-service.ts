@@ -3,7 +3,7 @@ import type { Refusal } from "../stream/refusal.js";
 import { Capture } from "./capture.js";
 import { ConsumerService } from "./delivery/consumer-service.js";
 import type { Activity, DeliveryContext, StopCause } from "./delivery/outlet.js";
-import { type Resumption, resumptionOf } from "./delivery/resumption.js";
+import { isOrderedPush, type Resumption, resumptionOf } from "./delivery/resumption.js";
 
 const NO_ACTIVITY: Activity = { waitingPulls: 0, pushBound: false };
 
@@ -68,14 +68,20 @@ export class StreamService implements StreamListener {
   }
 
   onConsumerPut(consumer: Consumer): void {
-    const service = this.#consumers.get(consumer);
-    if (service) service.configure();
-    else this.#consumers.set(consumer, new ConsumerService(this.#context, consumer));
+    const { heirs, stream } = this.#context;
+    const known = this.#consumers.get(consumer);
+    const service = known ?? new ConsumerService(this.#context, consumer);
+    if (known) service.configure();
+    else this.#consumers.set(consumer, service);
+    if (isOrderedPush(consumer.config))
+      heirs?.bequeath(stream.id, consumer.config.name, resumptionOf(stream, service));
   }
 
   onConsumerDeleted(consumer: Consumer): void {
+    const { heirs, stream } = this.#context;
     this.#consumers.get(consumer)?.stop("deleted");
     this.#consumers.delete(consumer);
+    if (isOrderedPush(consumer.config)) heirs?.bequeath(stream.id, consumer.config.name);
   }
 
   onConsumerReady(consumer: Consumer): void {

@@ -8,10 +8,14 @@ import { decodeJson, encodeJson } from "../support/stored-json.js";
 import { checkNewConsumer } from "./api/consumer-admission.js";
 import { UNCHANGED } from "./api/errors.js";
 import { LEADER_WAIT_MS } from "./api/leaders.js";
+import type { Heirs } from "./delivery/outlet.js";
 import type { Resumption } from "./delivery/resumption.js";
+import { type Will, Wills } from "./wills.js";
 
 /** Of each of a notice's lists. Clients that are left out find out by their own timeouts. */
 const LIST_BYTES_MAX = 2 * 1024 * 1024;
+/** How long the consumers of a leader that has died are kept for its successor. */
+const WILL_MS = 20_000;
 
 export interface Notice {
   readonly group: number;
@@ -36,35 +40,36 @@ export interface SuccessionOptions {
   readonly onNotice: (from: string, notice: Notice) => void;
 }
 
-export class Succession {
+export class Succession implements Heirs {
   readonly sequenceBases = new WeakMap<ConsumerConfig, number>();
   readonly #options: SuccessionOptions;
   /** By group. */
   readonly #bequests = new Map<number, Bequest>();
-  readonly #stopWatching: () => void;
+  readonly #wills = new Wills();
+  readonly #undo: readonly (() => void)[];
   #closed = false;
 
   constructor(options: SuccessionOptions) {
     this.#options = options;
-    this.#stopWatching = options.cluster.watchLeaders((group) => this.#onLeader(group));
-    options.cluster.mesh.receive("api", (from, bytes) => {
-      if (this.#closed) return;
-      const notice = decodeJson<Notice>(bytes);
-      this.#keep(from.name, notice);
-      options.onNotice(from.name, notice);
-    });
+    const { cluster } = options;
+    cluster.mesh.receive("api", (from, bytes) => this.#onWord(from.name, decodeJson<Notice | Will>(bytes)));
+    this.#undo = [
+      cluster.watchLeaders((group) => this.#onLeader(group)),
+      cluster.mesh.watch({ onPeerDown: ({ name }) => this.#onPeerDown(name) }),
+    ];
+  }
+
+  bequeath(group: number, consumer: string, resumption?: Resumption): void {
+    this.#broadcast({ group, consumer, resumption });
   }
 
   /** This node has stopped leading the group. */
   announce({ group, inboxes, consumers }: Notice): void {
     const { clock, cluster } = this.#options;
     const notice = { group, inboxes: bounded(inboxes), consumers: bounded(consumers) };
-    if (!this.#closed) this.#keep(cluster.mesh.self, notice);
+    if (!this.#closed) this.#keep(cluster.mesh.self, notice, LEADER_WAIT_MS);
     // Behind the batch that withdraws its subscriptions, after which a peer sends it no more pulls.
-    clock.defer(() => {
-      const bytes = encodeJson(notice);
-      for (const name of cluster.mesh.peers.keys()) cluster.mesh.send(name, "api", [bytes]);
-    });
+    clock.defer(() => this.#broadcast(notice));
   }
 
   /** Whether the consumer is between leaders. */
@@ -87,9 +92,27 @@ export class Succession {
 
   close(): void {
     this.#closed = true;
-    this.#stopWatching();
+    for (const undo of this.#undo) undo();
     for (const { timer } of this.#bequests.values()) timer.cancel();
     this.#bequests.clear();
+  }
+
+  #broadcast(word: Notice | Will): void {
+    const { mesh } = this.#options.cluster;
+    const bytes = encodeJson(word);
+    for (const name of mesh.peers.keys()) mesh.send(name, "api", [bytes]);
+  }
+
+  #onWord(from: string, word: Notice | Will): void {
+    if (this.#closed) return;
+    if (!("inboxes" in word)) return this.#wills.note(from, word);
+    this.#wills.revoke(from, word.group);
+    this.#keep(from, word, LEADER_WAIT_MS);
+    this.#options.onNotice(from, word);
+  }
+
+  #onPeerDown(node: string): void {
+    for (const [group, consumers] of this.#wills.take(node)) this.#keep(node, { group, consumers }, WILL_MS);
   }
 
   #onLeader(group: number): void {
@@ -100,7 +123,7 @@ export class Succession {
     if (leader !== bequest.from && leader !== cluster.mesh.self) bequest.isTaken = true;
   }
 
-  #keep(from: string, { group, consumers }: Notice): void {
+  #keep(from: string, { group, consumers }: Omit<Notice, "inboxes">, keepMs: number): void {
     const { clock, directory } = this.#options;
     this.#bequests.get(group)?.timer.cancel();
     this.#bequests.delete(group);
@@ -109,7 +132,7 @@ export class Succession {
       from,
       isTaken: false,
       consumers: new Map(consumers.map((each) => [each.config.name, each])),
-      timer: clock.after(LEADER_WAIT_MS, () => this.#bequests.delete(group)),
+      timer: clock.after(keepMs, () => this.#bequests.delete(group)),
     });
     // The election may have been quicker than the notice.
     this.#onLeader(group);

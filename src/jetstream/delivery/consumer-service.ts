@@ -59,7 +59,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.context = context;
     this.consumer = consumer;
     this.#clock = platform.clock;
-    this.sequenceBase = context.sequenceBases?.get(consumer.config) ?? 0;
+    this.sequenceBase = context.heirs?.sequenceBases.get(consumer.config) ?? 0;
     this.ackSubjects = new AckSubjects(stream.config.name, name, this.sequenceBase);
     this.dispatcher = new Dispatcher(this);
     this.inactivity = new Inactivity({

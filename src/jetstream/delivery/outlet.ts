@@ -9,6 +9,15 @@ import type { Consumer, Obstacle, Stream } from "../../stream/stream.js";
 import type { Advisories } from "../advisories.js";
 import type { Dispatcher } from "./dispatcher.js";
 import type { Inactivity } from "./inactivity.js";
+import type { Resumption } from "./resumption.js";
+
+/** The other nodes, as far as consumers that live only on the leader concern them. */
+export interface Heirs {
+  /** For a consumer that an earlier leader passed on, how many deliveries it had made. */
+  readonly sequenceBases: WeakMap<ConsumerConfig, number>;
+  /** Says how to make the consumer anew if this node dies, or that it is gone. */
+  bequeath(group: number, consumer: string, resumption?: Resumption): void;
+}
 
 export interface DeliveryContext {
   readonly platform: Platform;
@@ -16,8 +25,8 @@ export interface DeliveryContext {
   readonly router: Router;
   readonly advisories: Advisories;
   readonly stream: Stream;
-  /** For consumers that were passed on by an earlier leader, how many deliveries it made. */
-  readonly sequenceBases?: WeakMap<ConsumerConfig, number>;
+  /** Undefined on a standalone server. */
+  readonly heirs?: Heirs;
 }
 
 export type { StopCause };

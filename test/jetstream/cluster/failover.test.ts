@@ -129,6 +129,22 @@ describe.each(["steps down", "stops"])("what lives only on a leader that %s", (f
   });
 });
 
+test("a bucket's watcher goes on after its leader is killed, without waiting to miss a heartbeat", async () => {
+  const t = await setUp("is killed", { name: "KV_K", subjects: ["$KV.K.>"] });
+  const put = (value) => until(() => t.js.publish("$KV.K.key", value, { msgID: value, timeout: 1000 }));
+  const seen: string[] = [];
+  const watch = await (await new Kvm(t.js).open("K")).watch();
+  void (async () => {
+    for await (const entry of watch) seen.push(entry.string());
+  })();
+  await put("before");
+  await eventually(() => seen).toEqual(["before"]);
+  await t.unseat();
+  for (const value of ["after", "last"]) await put(value);
+  await eventually(() => seen).toEqual(["before", "after", "last"]);
+  watch.stop();
+});
+
 test("a bucket's watcher misses nothing through repeated step-downs under load", async () => {
   const t = await setUp("steps down", { name: "KV_K", subjects: ["$KV.K.>"] });
   const seen: number[] = [];
