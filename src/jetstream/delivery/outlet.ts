@@ -4,10 +4,20 @@ import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
+import type { ConsumerConfig } from "../../stream/config.js";
 import type { Consumer, Obstacle, Stream } from "../../stream/stream.js";
 import type { Advisories } from "../advisories.js";
 import type { Dispatcher } from "./dispatcher.js";
 import type { Inactivity } from "./inactivity.js";
+import type { Resumption } from "./resumption.js";
+
+/** The other nodes, as far as consumers that live only on the leader concern them. */
+export interface Heirs {
+  /** For a consumer that an earlier leader passed on, how many deliveries it had made. */
+  readonly sequenceBases: WeakMap<ConsumerConfig, number>;
+  /** Says how to make the consumer anew if this node dies, or that it is gone. */
+  bequeath(group: number, consumer: string, resumption?: Resumption): void;
+}
 
 export interface DeliveryContext {
   readonly platform: Platform;
@@ -15,6 +25,8 @@ export interface DeliveryContext {
   readonly router: Router;
   readonly advisories: Advisories;
   readonly stream: Stream;
+  /** Undefined on a standalone server. */
+  readonly heirs?: Heirs;
 }
 
 export type { StopCause };
@@ -50,6 +62,8 @@ export interface Outlet {
 export interface OutletHost {
   readonly context: DeliveryContext;
   readonly consumer: Consumer;
+  /** Added to the consumer's own numbers wherever a client sees them. */
+  readonly sequenceBase: number;
   readonly dispatcher: Dispatcher;
   readonly inactivity: Inactivity;
   /** Delivers what can be delivered, once the input that is ready has been handled. */
