@@ -15,6 +15,10 @@ export interface HoldfastServer {
   readonly url: string;
   /** The port in use, which for `port: 0` is the one that was picked. */
   readonly port: number;
+  /** What to give an MQTT client, such as `mqtt://127.0.0.1:1883`, or undefined without MQTT. */
+  readonly mqttUrl: string | undefined;
+  /** The port in use for MQTT, which for `mqttPort: 0` is the one that was picked. */
+  readonly mqttPort: number | undefined;
   /** The absolute path of the data, or undefined without JetStream. */
   readonly storeDir: string | undefined;
   /**
@@ -54,6 +58,8 @@ export async function startServer(startOptions: StartOptions = {}): Promise<Hold
   return {
     url: localUrl("nats", server.address),
     port: server.address.port,
+    mqttUrl: server.mqttAddress && localUrl("mqtt", server.mqttAddress),
+    mqttPort: server.mqttAddress?.port,
     storeDir: jetstream ? storeDir : undefined,
     closed: stopped.catch((error: unknown) => (error instanceof Error ? error : new Error(String(error)))),
     async close() {

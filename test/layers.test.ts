@@ -7,7 +7,7 @@ const LAYERS = [
   ["cli"],
   ["index.ts"],
   ["server"],
-  ["nats", "monitor"],
+  ["nats", "mqtt", "monitor"],
   ["jetstream", "sessions"],
   ["routing"],
   ["cluster"],
@@ -32,7 +32,7 @@ const REAL_MACHINE = [
 ];
 
 /** Modules that only compute. */
-const PURE_MODULES = ["node:buffer", "node:path", "node:util", "node:zlib", "zod"];
+const PURE_MODULES = ["mqtt-packet", "node:buffer", "node:path", "node:util", "node:zlib", "zod"];
 const PURE_CRYPTO =
   /^import \{(?:\s*(?:createHash|createHmac|hash|timingSafeEqual),?)+\s*\} from "node:crypto"/m;
 

@@ -59,6 +59,9 @@ export const FLAGS: readonly Flag[] = [
   valued(["m", "http_port"], "port", "port for /healthz, /varz and /jsz (default: none)", (port, name) => ({
     monitorPort: optionalPort(readPort(port, name)),
   })),
+  valued(["mqtt_port"], "port", "port for MQTT clients, usually 1883 (default: none)", (port, name) => ({
+    mqttPort: optionalPort(readPort(port, name)),
+  })),
   valued(["n", "name", "server_name"], "name", "name of this server (default: its id)", (serverName) => {
     if (isServerName(serverName)) return { serverName };
     throw new UsageError("the server's name must be up to 255 characters without spaces");

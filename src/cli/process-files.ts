@@ -18,6 +18,7 @@ export class ProcessFiles {
       const ports = {
         nats: [localUrl("nats", server.address)],
         cluster: server.cluster && [localUrl("nats", server.cluster.address)],
+        mqtt: server.mqttAddress && [localUrl("mqtt", server.mqttAddress)],
         monitoring: monitorAddress && [localUrl("http", monitorAddress)],
       };
       // Whoever waits for the file must never find it half written.

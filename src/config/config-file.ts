@@ -5,6 +5,7 @@ import { Reading, type Setting } from "./reading.js";
 import { checkClientLimits, CLIENT_SETTINGS } from "./settings/clients.js";
 import { checkLameDuck, CLUSTER_SETTINGS } from "./settings/cluster.js";
 import { JETSTREAM_SETTINGS } from "./settings/jetstream.js";
+import { checkMqttLimits, MQTT_SETTINGS } from "./settings/mqtt.js";
 import { PROCESS_SETTINGS } from "./settings/process.js";
 import { UNIMPLEMENTED_SETTINGS } from "./settings/unimplemented.js";
 
@@ -14,6 +15,7 @@ const SETTINGS: readonly Setting[] = [
   ...PROCESS_SETTINGS,
   ...JETSTREAM_SETTINGS,
   ...CLUSTER_SETTINGS,
+  ...MQTT_SETTINGS,
   ...UNIMPLEMENTED_SETTINGS,
 ];
 
@@ -29,6 +31,7 @@ export function readConfigFile(path: string, environment: Environment): ConfigFi
   reading.block(readDocument(path, environment), SETTINGS);
   checkClientLimits(reading);
   checkLameDuck(reading);
+  checkMqttLimits(reading);
   if (reading.problems.length > 0) throw new ConfigError(reading.problems);
   return { options: { ...CONFIG_FILE_DEFAULTS, ...reading.options }, warnings: reading.warnings };
 }

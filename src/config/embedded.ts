@@ -12,6 +12,8 @@ export interface StartOptions {
   readonly jetstream?: boolean | undefined;
   /** The name that clients see. The default is the server's random id. */
   readonly serverName?: string | undefined;
+  /** The port for MQTT clients, on the same host. 0 picks a free one. The default is to serve no MQTT. */
+  readonly mqttPort?: number | undefined;
   /** The largest message, up to 64 MiB. The default is 1 MiB. */
   readonly maxPayloadBytes?: number | undefined;
   /** What all memory streams may hold together. The default is 75% of the machine's memory. */
@@ -39,6 +41,7 @@ const RULES: Readonly<Record<keyof StartOptions, Rule>> = {
     expected: "a name of up to 255 characters without spaces",
     read: (serverName) => isText(serverName) && isServerName(serverName) && { serverName },
   },
+  mqttPort: wholeNumber(0, PORT_MAX, (mqttPort) => ({ mqttPort })),
   maxPayloadBytes: wholeNumber(1, PAYLOAD_BYTES_MAX, (maxPayloadBytes) => ({ maxPayloadBytes })),
   maxMemoryStoreBytes: wholeNumber(0, Number.MAX_SAFE_INTEGER, (memoryBytesMax) => ({ memoryBytesMax })),
   maxFileStoreBytes: wholeNumber(0, Number.MAX_SAFE_INTEGER, (fileBytesMax) => ({ fileBytesMax })),
@@ -61,6 +64,9 @@ export function readEmbeddedOptions(given: unknown): Overrides {
     const read = value === undefined ? {} : rule.read(value);
     if (read === false) throw new TypeError(`${name} must be ${rule.expected}, but is ${inspect(value)}`);
     Object.assign(options, read);
+  }
+  if (options.mqttPort !== undefined && options.jetstream === false) {
+    throw new TypeError("mqttPort needs jetstream, in whose store the sessions are kept");
   }
   return options;
 }

@@ -17,8 +17,34 @@ export interface Advertised {
   readonly port: number | undefined;
 }
 
+/** Of the MQTT listener and its sessions. An undefined limit leaves it to the part that enforces it. */
+export interface MqttOptions {
+  /** Undefined is the same as `host`. */
+  readonly mqttHost?: string | undefined;
+  /** Undefined serves no MQTT, and 0 picks a free port. */
+  readonly mqttPort?: number | undefined;
+  readonly mqttConnectTimeoutMs?: number | undefined;
+  readonly mqttKeepAliveSecondsMax?: number | undefined;
+  /** Undefined is the same as `maxPayloadBytes`. */
+  readonly mqttPacketBytesMax?: number | undefined;
+  readonly mqttReceiveMaximum?: number | undefined;
+  readonly mqttTopicAliasesMax?: number | undefined;
+  readonly mqttRejectQos2Publish?: boolean | undefined;
+  readonly mqttDowngradeQos2Subscribe?: boolean | undefined;
+
+  readonly mqttAckWaitMs?: number | undefined;
+  readonly mqttInFlightMax?: number | undefined;
+  readonly mqttReplicas?: number | undefined;
+  readonly mqttSessionsMax?: number | undefined;
+  readonly mqttSubscriptionsMax?: number | undefined;
+  readonly mqttQueuedMessagesMax?: number | undefined;
+  readonly mqttQueuedBytesMax?: number | undefined;
+  readonly mqttRetainedMessagesMax?: number | undefined;
+  readonly mqttRetainedBytesMax?: number | undefined;
+}
+
 /** What the server itself needs. */
-export interface ServerOptions {
+export interface ServerOptions extends MqttOptions {
   readonly host: string;
   /** 0 picks a free port. */
   readonly port: number;
@@ -146,7 +172,7 @@ export function clientPort(written: number): number {
   return written === 0 ? DEFAULT_OPTIONS.port : Math.max(written, 0);
 }
 
-/** A monitoring or cluster port: -1 picks a free one, and 0 means none. */
+/** A monitoring, cluster or MQTT port: -1 picks a free one, and 0 means none. */
 export function optionalPort(written: number): number | undefined {
   return written === 0 ? undefined : Math.max(written, 0);
 }

@@ -1,7 +1,7 @@
 // Each reader gives an entry's value as one type, or throws a `ConfigError` that says what was expected.
 
 import { classify } from "./language/scalars.js";
-import { ConfigError, type Entry, type Value } from "./language/tree.js";
+import { ConfigError, type Entries, type Entry, type Value } from "./language/tree.js";
 import { ANY_HOST, PORT_MAX } from "./options.js";
 
 const MS_PER_UNIT = new Map([
@@ -22,6 +22,12 @@ export function mismatch({ key, value, position }: Entry, expected: string): Con
   const found =
     "text" in value ? JSON.stringify(value.text.replace(URL_CREDENTIALS, "[REDACTED]@")) : `a ${value.kind}`;
   return ConfigError.at(position, `${key} must be ${expected}, but is ${found}`);
+}
+
+/** Never quotes the value, which may hold a password. */
+export function readBlock({ key, value, position }: Entry): Entries {
+  if (value.kind === "block") return value.entries;
+  throw ConfigError.at(position, `${key} must be a block in braces`);
 }
 
 export function readText(entry: Entry): string {

@@ -3,6 +3,7 @@ import { ClusterNode } from "../cluster/node.js";
 import { formatAddress } from "../config/addresses.js";
 import type { ServerOptions } from "../config/options.js";
 import { JetStream } from "../jetstream/jetstream.js";
+import type { MqttFrontEnd } from "../mqtt/front-end.js";
 import { NatsFrontEnd } from "../nats/front-end.js";
 import type { NatsSettings } from "../nats/settings.js";
 import type { NatsStats } from "../nats/stats.js";
@@ -56,6 +57,7 @@ export class Server {
   private node: ClusterNode | undefined = undefined;
   private jetstream: JetStream | undefined = undefined;
   private frontEnd: NatsFrontEnd | undefined = undefined;
+  private mqtt: MqttFrontEnd | undefined = undefined;
   private connectUrls: ConnectUrls | undefined = undefined;
   private starting = true;
   private failure: Error | undefined = undefined;
@@ -96,6 +98,11 @@ export class Server {
   /** Where clients connect, with the port that was picked if the options left that open. */
   get address(): Address {
     return this.started().address;
+  }
+
+  /** Where MQTT clients connect, or undefined without MQTT. */
+  get mqttAddress(): Address | undefined {
+    return this.mqtt?.address;
   }
 
   /** False from the moment that it begins to stop. */

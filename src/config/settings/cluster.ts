@@ -1,5 +1,5 @@
 import { parseAdvertised, parseRoute, withoutCredentials } from "../addresses.js";
-import { ConfigError, type Entries, type Entry } from "../language/tree.js";
+import { ConfigError, type Entry } from "../language/tree.js";
 import {
   CLUSTER_SIZE_MAX,
   DEFAULT_OPTIONS,
@@ -11,6 +11,7 @@ import {
 import { setting, type Reading, type Setting } from "../reading.js";
 import {
   mismatch,
+  readBlock,
   readBoolean,
   readDurationMs,
   readHost,
@@ -103,12 +104,6 @@ function readPassword(entry: Entry): string {
     entry.position,
     "the cluster's password cannot be a bcrypt hash, because each server also proves it to the others",
   );
-}
-
-/** Never quotes the value, which may hold a password. */
-function readBlock({ key, value, position }: Entry): Entries {
-  if (value.kind === "block") return value.entries;
-  throw ConfigError.at(position, `${key} must be a block in braces`);
 }
 
 function readClusterName(entry: Entry): string | undefined {

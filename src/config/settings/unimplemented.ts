@@ -76,7 +76,6 @@ export const UNIMPLEMENTED_SETTINGS: readonly Setting[] = [
     "max_sub_tokens",
     "max_subscription_tokens",
     "max_traced_msg_len",
-    "mqtt",
     "no_fast_producer_stall",
     "no_header_support",
     "no_sublist_cache",

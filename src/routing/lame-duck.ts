@@ -1,5 +1,4 @@
 import type { Platform } from "../platform/platform.js";
-import type { Link } from "./link.js";
 
 export interface LameDuckOptions {
   /** How long clients have to leave by themselves. */
@@ -17,7 +16,7 @@ const INTERVAL_MS_MAX = 1000;
  */
 export function easeOff(
   { clock, random }: Pick<Platform, "clock" | "random">,
-  links: ReadonlyMap<Link, unknown>,
+  links: { readonly size: number; keys(): Iterator<{ close(): void }, undefined> },
   { gracePeriodMs, durationMs }: LameDuckOptions,
 ): () => void {
   // It is live, so it passes over those that leave before their turn.

@@ -1,0 +1,243 @@
+import type { Connection } from "../platform/network.js";
+import type { Random } from "../platform/random.js";
+import type { Account } from "../routing/account.js";
+import type { Attachment, Sessions } from "../sessions/sessions.js";
+import { InboundAliases } from "./aliases.js";
+import {
+  readAcknowledgement,
+  readConnect,
+  readDisconnect,
+  readPublish,
+  readSubscribe,
+  readUnsubscribe,
+  readVersion,
+  type Version,
+} from "./decode.js";
+import { ConnectedDevice, type DeviceOwner } from "./device.js";
+import { farewell } from "./encode.js";
+import { Fields } from "./fields.js";
+import { checkFirstByte, Framer, PacketType, type PacketHandler } from "./framer.js";
+import { agree, qos2Rejected } from "./handshake.js";
+import { Link, type LinkContext, type LinkHandler } from "./link.js";
+import { FAILURE_MIN, protocolError, Reason, Violation } from "./reasons.js";
+import { quote } from "./topic-rules.js";
+
+export interface ClientContext extends LinkContext {
+  readonly random: Random;
+  readonly sessions: Sessions;
+  readonly account: Account;
+  onClosed(client: Client): void;
+}
+
+/** What a connection has once its CONNECT is read. */
+interface Attached {
+  readonly clientId: string;
+  readonly device: ConnectedDevice;
+  readonly session: Attachment;
+  readonly endsWithConnection: boolean;
+}
+
+/** One connection's side of the protocol: it checks each packet, and passes it to the session. */
+export class Client implements LinkHandler, PacketHandler, DeviceOwner {
+  readonly #link: Link;
+  readonly #framer: Framer;
+  /** Until CONNECT says otherwise, since a client of any version can read a refusal in this one. */
+  #version: Version = 4;
+  #attached: Attached | undefined = undefined;
+  #aliases: InboundAliases | undefined = undefined;
+  #hasNewPacket = false;
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly context: ClientContext,
+    /** It came beyond `max_connections`, and is kept only until its CONNECT says how to refuse it. */
+    private readonly isExcess: boolean,
+  ) {
+    this.#link = new Link(connection, context, this);
+    this.#framer = new Framer(this, context.settings.packetBytesMax);
+  }
+
+  start(): void {
+    this.#link.start();
+  }
+
+  /** For a server that is stopping. */
+  close(): void {
+    this.#sayFarewell(Reason.serverShuttingDown, "the server is shutting down");
+    this.#link.close();
+    this.#detach();
+  }
+
+  onData(bytes: Buffer): void {
+    try {
+      this.#framer.push(bytes);
+      if (this.#hasNewPacket) this.#link.heard();
+      this.#hasNewPacket = false;
+    } catch (error) {
+      if (error instanceof Violation) return this.fail(error);
+      const cause = error instanceof Error ? (error.stack ?? error.message) : String(error);
+      this.log("error", `Closed, because handling its input failed: ${cause}`);
+      this.#end(Reason.unspecifiedError, "the server could not handle a packet");
+    }
+  }
+
+  admits(firstByte: number): boolean {
+    if (this.#link.stopped) return false;
+    const isConnect = firstByte >> 4 === PacketType.connect;
+    if (this.#attached === undefined && !isConnect) throw protocolError("the first packet is not CONNECT");
+    if (this.#attached !== undefined && isConnect) throw protocolError("CONNECT came a second time");
+    checkFirstByte(firstByte);
+    return true;
+  }
+
+  onPacket(bytes: Buffer, start: number, bodyStart: number, end: number): void {
+    const firstByte = bytes[start]!;
+    const type = firstByte >> 4;
+    const fields = new Fields(bytes, bodyStart, end);
+    const attached = this.#attached;
+    this.#hasNewPacket = true;
+    if (this.context.logger.tracing) this.log("trace", `<<- packet of type ${type}, ${end - start} bytes`);
+    if (attached === undefined) this.#connect(bytes.subarray(start, end), fields);
+    else if (type === PacketType.publish) this.#publish(attached, firstByte, fields);
+    else if (type <= PacketType.pubcomp) this.#acknowledge(attached, type, fields);
+    else this.#control(attached, type, bytes.subarray(start, end), fields);
+  }
+
+  onSilence(): void {
+    const { connectTimeoutMs } = this.context.settings;
+    const [text, offence] = this.#attached
+      ? (["it sent nothing within its keep-alive", "keepAlive"] as const)
+      : ([`it sent no CONNECT within ${connectTimeoutMs} ms`, "connectTimeout"] as const);
+    this.fail(new Violation(Reason.keepAliveTimeout, text, offence));
+  }
+
+  /** It happens in the middle of a call from the session, which is therefore told when the connection is gone. */
+  onSlow(explanation: string): void {
+    this.context.counters.closedFor.slowConsumer++;
+    this.log("warn", `Slow Consumer Detected: ${explanation}`);
+  }
+
+  onClose(): void {
+    this.#detach();
+    this.log("debug", "Disconnected");
+    this.context.onClosed(this);
+  }
+
+  onDismissed(reason: number, explanation: string): void {
+    this.log(reason === Reason.sessionTakenOver ? "debug" : "warn", `Closed: ${explanation}`);
+    this.#end(reason, explanation);
+  }
+
+  fail({ reason, message, offence }: Violation): void {
+    if (this.#link.stopped) return;
+    this.context.counters.closedFor[offence]++;
+    this.log("warn", `Closed: ${message}`);
+    this.#end(reason, message);
+  }
+
+  log(level: "trace" | "debug" | "warn" | "error", text: string): void {
+    const { host, port } = this.connection.remote;
+    const name = this.#attached ? ` ${quote(this.#attached.clientId)}` : "";
+    this.context.logger[level](`MQTT client${name} at ${host}:${port}: ${text}`);
+  }
+
+  #connect(packet: Buffer, fields: Fields): void {
+    const { settings, random, sessions, account } = this.context;
+    this.#version = readVersion(fields);
+    const connect = readConnect(packet, fields, this.#version);
+    if (this.isExcess) {
+      const text = `max_connections is ${settings.connectionsMax}`;
+      throw new Violation(Reason.quotaExceeded, text, "connections");
+    }
+    const { clientId, silenceMsMax, terms } = agree(connect, settings, random);
+    this.#link.allowSilence(silenceMsMax);
+    const device = new ConnectedDevice(this.#link, this.context, this, connect, terms);
+    const session = sessions.connect(account, { ...connect, clientId }, device);
+    this.#attached = { clientId, device, session, endsWithConnection: connect.expirySeconds === 0 };
+    this.log("debug", "Connected");
+  }
+
+  #publish({ device, session }: Attached, firstByte: number, fields: Fields): void {
+    const { settings, counters } = this.context;
+    const publish = readPublish(firstByte, fields, this.#version);
+    const { topicAlias } = publish.properties;
+    if (topicAlias !== undefined) {
+      this.#aliases ??= new InboundAliases(settings.topicAliasesMax);
+      publish.topic = this.#aliases.resolve(topicAlias, publish.topic);
+    }
+    if (publish.qos === 2) {
+      if (settings.rejectQos2Publish) throw qos2Rejected();
+      device.beginQos2(publish.packetId);
+    }
+    counters.inMessages++;
+    counters.inBytes += publish.payload.length;
+    session.publish(publish.packetId, publish);
+  }
+
+  #acknowledge({ session }: Attached, type: number, fields: Fields): void {
+    const packetId = fields.packetId();
+    const reason = readAcknowledgement(type, fields, this.#version);
+    if (type === PacketType.puback) session.puback(packetId);
+    else if (type === PacketType.pubrec) session.pubrec(packetId, reason >= FAILURE_MIN);
+    else if (type === PacketType.pubrel) session.pubrel(packetId);
+    else session.pubcomp(packetId);
+  }
+
+  #control(attached: Attached, type: number, packet: Buffer, fields: Fields): void {
+    switch (type) {
+      case PacketType.subscribe:
+        return this.#subscribe(attached, packet, fields);
+      case PacketType.unsubscribe:
+        return attached.session.unsubscribe(
+          fields.packetId(),
+          readUnsubscribe(packet, fields, this.#version),
+        );
+      case PacketType.pingreq:
+        fields.finish();
+        return attached.device.pinged();
+      default:
+        return this.#disconnect(attached, packet, fields);
+    }
+  }
+
+  #subscribe({ session }: Attached, packet: Buffer, fields: Fields): void {
+    const packetId = fields.packetId();
+    const { downgradeQos2Subscribe } = this.context.settings;
+    const requests = readSubscribe(packet, fields, this.#version).map((request) =>
+      downgradeQos2Subscribe && request.qos === 2 ? { ...request, qos: 1 as const } : request,
+    );
+    session.subscribe(packetId, requests);
+  }
+
+  #disconnect({ session, endsWithConnection }: Attached, packet: Buffer, fields: Fields): void {
+    const how = readDisconnect(packet, fields, this.#version);
+    if (endsWithConnection && how.expirySeconds) {
+      throw protocolError("DISCONNECT cannot prolong a session whose expiry was 0");
+    }
+    session.disconnect(how);
+    this.#link.close();
+  }
+
+  #end(reason: number, explanation: string): void {
+    this.#sayFarewell(reason, explanation);
+    // A device that has overrun one of these is in the middle of sending.
+    const isSending = reason === Reason.packetTooLarge || reason === Reason.receiveMaximumExceeded;
+    if (isSending && this.#version === 5) this.#link.closeAfterDevice();
+    else this.#link.close();
+    this.#detach();
+  }
+
+  #sayFarewell(reason: number, explanation: string): void {
+    if (this.#attached === undefined && reason === Reason.serverShuttingDown) return;
+    const { accepted = false, packetBytesMax = Infinity } = this.#attached?.device ?? {};
+    const packet = [explanation, undefined]
+      .map((reasonString) => farewell(this.#version, accepted, reason, reasonString))
+      .find(({ length }) => length > 0 && length <= packetBytesMax);
+    if (packet !== undefined) this.#link.output()?.raw(packet);
+  }
+
+  /** It does nothing after the device's own DISCONNECT, or once the session has let go. */
+  #detach(): void {
+    this.#attached?.session.disconnect({ sendWill: true });
+  }
+}

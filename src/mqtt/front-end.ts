@@ -1,0 +1,106 @@
+import type { Logger } from "../platform/logger.js";
+import type { Address, Connection, Listener } from "../platform/network.js";
+import type { Platform } from "../platform/platform.js";
+import type { Accounts } from "../routing/account.js";
+import { easeOff, type LameDuckOptions } from "../routing/lame-duck.js";
+import type { Sessions } from "../sessions/sessions.js";
+import { Client, type ClientContext } from "./client.js";
+import { Deadlines } from "./deadlines.js";
+import { Flusher } from "./outbox.js";
+import type { MqttSettings } from "./settings.js";
+import { Counters, type MqttStats } from "./stats.js";
+
+export interface MqttFrontEndOptions {
+  readonly platform: Pick<Platform, "clock" | "network" | "random">;
+  readonly logger: Logger;
+  readonly accounts: Accounts;
+  readonly sessions: Sessions;
+  readonly settings: MqttSettings;
+}
+
+/** Serves MQTT 3.1.1 and 5 on one address. */
+export class MqttFrontEnd {
+  readonly #context: ClientContext;
+  readonly #clients = new Set<Client>();
+  #listener: Listener | undefined = undefined;
+  #stopEasingOff: (() => void) | undefined = undefined;
+  #closed: Promise<void> | undefined = undefined;
+  #onAllClosed: (() => void) | undefined = undefined;
+
+  private constructor({ platform, logger, accounts, sessions, settings }: MqttFrontEndOptions) {
+    const { clock, random } = platform;
+    this.#context = {
+      clock,
+      random,
+      logger,
+      settings,
+      sessions,
+      account: accounts.global,
+      counters: new Counters(),
+      deadlines: new Deadlines(clock),
+      flusher: new Flusher(clock),
+      onClosed: (client) => this.#forget(client),
+    };
+  }
+
+  static async listen(options: MqttFrontEndOptions): Promise<MqttFrontEnd> {
+    const frontEnd = new MqttFrontEnd(options);
+    const { platform, settings } = options;
+    frontEnd.#listener = await platform.network.listen(settings.address, (connection) =>
+      frontEnd.#accept(connection),
+    );
+    return frontEnd;
+  }
+
+  /** With the port that was picked, if the settings left that open. */
+  get address(): Address {
+    return this.#listener?.address ?? this.#context.settings.address;
+  }
+
+  stats(): MqttStats {
+    const { counters } = this.#context;
+    return Object.assign({ connections: this.#clients.size }, counters, {
+      closedFor: { ...counters.closedFor },
+    });
+  }
+
+  /** Stops listening, and then closes the devices a few at a time. Resolves when all are gone. */
+  lameDuck(options: LameDuckOptions): Promise<void> {
+    if (this.#closed) return this.#closed;
+    if (this.#clients.size > 0) this.#stopEasingOff = easeOff(this.#context, this.#clients, options);
+    return this.#stopAccepting();
+  }
+
+  /** Stops listening, gives each device a moment to take what is pending for it, and closes them all. */
+  close(): Promise<void> {
+    const closed = this.#stopAccepting();
+    this.#stopEasingOff?.();
+    for (const client of this.#clients) client.close();
+    return closed;
+  }
+
+  #stopAccepting(): Promise<void> {
+    this.#closed ??= new Promise((resolve) => {
+      this.#onAllClosed = resolve;
+      this.#listener?.close();
+      if (this.#clients.size === 0) resolve();
+    });
+    return this.#closed;
+  }
+
+  #accept(connection: Connection): void {
+    if (this.#closed) return connection.destroy();
+    const { counters, settings } = this.#context;
+    counters.totalConnections++;
+    const client = new Client(connection, this.#context, this.#clients.size >= settings.connectionsMax);
+    this.#clients.add(client);
+    client.start();
+  }
+
+  #forget(client: Client): void {
+    this.#clients.delete(client);
+    if (this.#clients.size > 0) return;
+    this.#stopEasingOff?.();
+    this.#onAllClosed?.();
+  }
+}

@@ -1,0 +1,197 @@
+import type { Clock } from "../platform/clock.js";
+import type { Logger } from "../platform/logger.js";
+import type { Connection, ConnectionHandler } from "../platform/network.js";
+import type { Endpoint } from "../routing/message.js";
+import type { ByteWriter } from "../support/bytes.js";
+import type { Deadlines, Watched } from "./deadlines.js";
+import { Outbox, type Flusher, type OutboxOwner } from "./outbox.js";
+import type { MqttSettings } from "./settings.js";
+import type { Counters } from "./stats.js";
+
+/** Enough to keep a socket busy. The rest of a device's messages wait in its session. */
+const CONGESTED_BYTES_MAX = 2 * 1024 * 1024;
+/** How long a connection that is being closed gets to take what is pending. */
+export const LINGER_MS = 1000;
+
+/** What the connections of one front end share. */
+export interface LinkContext {
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly settings: MqttSettings;
+  readonly counters: Counters;
+  readonly deadlines: Deadlines;
+  readonly flusher: Flusher;
+}
+
+export interface LinkHandler {
+  onData(bytes: Buffer): void;
+  /** Nothing has come for as long as was allowed. It must close the link. */
+  onSilence(): void;
+  /** The link has been dropped, because the device does not read. */
+  onSlow(explanation: string): void;
+  /** Called once, when the connection is gone. */
+  onClose(): void;
+}
+
+/** One device's connection: its output, its pace, whether it is alive, and how it ends. */
+export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
+  filedTick = 0;
+  readonly #outbox: Outbox;
+  #silenceMsMax: number;
+  #heardMs: number;
+  /** By when a blocked write must make progress or, once stopped, the connection must be gone. */
+  #writeDueMs = Infinity;
+  #waiting: (() => void)[] | undefined = undefined;
+  #holds = 0;
+  #stopped = false;
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly context: LinkContext,
+    private readonly handler: LinkHandler,
+  ) {
+    this.#outbox = new Outbox(connection, context.flusher, this);
+    this.#silenceMsMax = context.settings.connectTimeoutMs;
+    this.#heardMs = context.clock.monotonicMs();
+  }
+
+  /** It takes no more input or output. The connection may linger. */
+  get stopped(): boolean {
+    return this.#stopped;
+  }
+
+  get congested(): boolean {
+    return !this.#stopped && this.#outbox.pendingBytes > this.#congestedBytes;
+  }
+
+  get #congestedBytes(): number {
+    return Math.min(this.context.settings.pendingBytesMax / 4, CONGESTED_BYTES_MAX);
+  }
+
+  start(): void {
+    this.context.deadlines.wakeBy(this, this.#heardMs + this.#silenceMsMax);
+    this.connection.start(this);
+  }
+
+  /** Only a whole packet counts, or a device could keep its place with a byte now and then. */
+  heard(): void {
+    this.#heardMs = this.context.clock.monotonicMs();
+  }
+
+  allowSilence(silenceMsMax: number): void {
+    this.#silenceMsMax = silenceMsMax;
+    this.heard();
+    this.context.deadlines.wakeBy(this, this.#heardMs + silenceMsMax);
+  }
+
+  /** Where to write one packet. Undefined if the device is gone, or has just been dropped for lagging. */
+  output(): ByteWriter | undefined {
+    if (this.#stopped) return undefined;
+    const { pendingBytesMax, packetBytesMax } = this.context.settings;
+    // One large message may overshoot the limit, and an acknowledgement behind it is no sign of lag.
+    if (this.#outbox.pendingBytes <= pendingBytesMax + packetBytesMax) return this.#outbox.next();
+    this.#drop(`more than the max_pending of ${pendingBytesMax} bytes were waiting for it`);
+    return undefined;
+  }
+
+  whenDrained(callback: () => void): void {
+    if (this.congested) (this.#waiting ??= []).push(callback);
+    else this.context.clock.defer(callback);
+  }
+
+  holdReads(): () => void {
+    if (this.#holds++ === 0 && !this.#stopped) this.connection.pause();
+    let held = true;
+    return () => {
+      if (held && --this.#holds === 0) {
+        this.heard();
+        this.connection.resume();
+      }
+      held = false;
+    };
+  }
+
+  /** Closes once what is pending has gone, or has had its time. */
+  close(): void {
+    if (this.#stopped) return;
+    this.#linger();
+    this.#outbox.end();
+  }
+
+  /**
+   * Lets the device hang up first, if it does so soon. Closing on one that is still sending resets the
+   * connection, and it would never read the packet that says why.
+   */
+  closeAfterDevice(): void {
+    if (this.#stopped) return;
+    this.#linger();
+    this.connection.resume();
+  }
+
+  onData(bytes: Buffer): void {
+    if (!this.#stopped) this.handler.onData(bytes);
+  }
+
+  onClose(): void {
+    this.#stop();
+    this.#outbox.discard();
+    this.#writeDueMs = Infinity;
+    this.context.deadlines.forget(this);
+    this.handler.onClose();
+  }
+
+  onBlocked(): void {
+    if (this.#stopped || this.#writeDueMs !== Infinity) return;
+    this.#writeDueMs = this.context.clock.monotonicMs() + this.context.settings.writeDeadlineMs;
+    this.context.deadlines.wakeBy(this, this.#writeDueMs);
+  }
+
+  onProgress(): void {
+    if (this.#stopped) return;
+    this.#writeDueMs = Infinity;
+    if (this.#outbox.pendingBytes <= this.#congestedBytes / 2) this.#wakeWaiting();
+  }
+
+  onDue(nowMs: number): void {
+    const { deadlines, settings } = this.context;
+    if (this.#stopped) {
+      if (nowMs >= this.#writeDueMs) this.connection.destroy();
+      else deadlines.wakeBy(this, this.#writeDueMs);
+      return;
+    }
+    if (nowMs >= this.#writeDueMs) {
+      return this.#drop(`it read nothing for the write_deadline of ${settings.writeDeadlineMs} ms`);
+    }
+    // A device that is not being read from is not the silent one.
+    if (this.#holds > 0) this.#heardMs = nowMs;
+    const silenceDueMs = this.#heardMs + this.#silenceMsMax;
+    if (nowMs >= silenceDueMs) this.handler.onSilence();
+    else deadlines.wakeBy(this, Math.min(silenceDueMs, this.#writeDueMs));
+  }
+
+  /** It is sent no reason, which could only wait behind all that it is failing to read. */
+  #drop(explanation: string): void {
+    this.#stop();
+    this.#outbox.discard();
+    this.connection.destroy();
+    this.handler.onSlow(explanation);
+  }
+
+  #linger(): void {
+    this.#stop();
+    this.#writeDueMs = this.context.clock.monotonicMs() + LINGER_MS;
+    this.context.deadlines.wakeBy(this, this.#writeDueMs);
+  }
+
+  #stop(): void {
+    this.#stopped = true;
+    this.#wakeWaiting();
+  }
+
+  /** Deferred, or a session and a fast reader could keep each other going and starve every other device. */
+  #wakeWaiting(): void {
+    if (this.#waiting === undefined) return;
+    for (const callback of this.#waiting) this.context.clock.defer(callback);
+    this.#waiting = undefined;
+  }
+}

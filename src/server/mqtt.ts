@@ -1,0 +1,54 @@
+// Loaded only when MQTT is on, which keeps mqtt-packet out of every other server's start.
+
+import { formatAddress } from "../config/addresses.js";
+import type { ServerOptions } from "../config/options.js";
+import { MqttFrontEnd, type MqttFrontEndOptions } from "../mqtt/front-end.js";
+import { DEFAULT_MQTT_SETTINGS, type MqttSettings } from "../mqtt/settings.js";
+import { DEFAULT_SESSION_SETTINGS, type SessionSettings } from "../sessions/sessions.js";
+import { listenFailure } from "./addresses.js";
+
+export async function listenForMqtt(
+  setup: Omit<MqttFrontEndOptions, "settings">,
+  options: ServerOptions,
+  port: number,
+): Promise<MqttFrontEnd> {
+  const settings = mqttSettings(options, port);
+  const frontEnd = await MqttFrontEnd.listen({ ...setup, settings }).catch((error: unknown) => {
+    throw listenFailure("MQTT clients", settings.address, error);
+  });
+  setup.logger.info(`Listening for MQTT clients on mqtt://${formatAddress(frontEnd.address)}`);
+  return frontEnd;
+}
+
+function mqttSettings(options: ServerOptions, port: number): MqttSettings {
+  const defaults = DEFAULT_MQTT_SETTINGS;
+  return {
+    address: { host: options.mqttHost ?? options.host, port },
+    connectionsMax: options.maxConnections,
+    connectTimeoutMs: options.mqttConnectTimeoutMs ?? defaults.connectTimeoutMs,
+    keepAliveSecondsMax: options.mqttKeepAliveSecondsMax ?? defaults.keepAliveSecondsMax,
+    packetBytesMax: options.mqttPacketBytesMax ?? options.maxPayloadBytes,
+    receiveMaximum: options.mqttReceiveMaximum ?? defaults.receiveMaximum,
+    topicAliasesMax: options.mqttTopicAliasesMax ?? defaults.topicAliasesMax,
+    pendingBytesMax: options.maxPendingBytes,
+    writeDeadlineMs: options.writeDeadlineMs,
+    rejectQos2Publish: options.mqttRejectQos2Publish ?? defaults.rejectQos2Publish,
+    downgradeQos2Subscribe: options.mqttDowngradeQos2Subscribe ?? defaults.downgradeQos2Subscribe,
+  };
+}
+
+export function sessionSettings(options: ServerOptions): SessionSettings {
+  const defaults = DEFAULT_SESSION_SETTINGS;
+  return {
+    ...defaults,
+    ackWaitMs: options.mqttAckWaitMs ?? defaults.ackWaitMs,
+    inFlightMax: options.mqttInFlightMax ?? defaults.inFlightMax,
+    replicas: options.mqttReplicas ?? defaults.replicas,
+    sessionsMax: options.mqttSessionsMax ?? defaults.sessionsMax,
+    subscriptionsMax: options.mqttSubscriptionsMax ?? defaults.subscriptionsMax,
+    queuedMessagesMax: options.mqttQueuedMessagesMax ?? defaults.queuedMessagesMax,
+    queuedBytesMax: options.mqttQueuedBytesMax ?? defaults.queuedBytesMax,
+    retainedMessagesMax: options.mqttRetainedMessagesMax ?? defaults.retainedMessagesMax,
+    retainedBytesMax: options.mqttRetainedBytesMax ?? defaults.retainedBytesMax,
+  };
+}
