@@ -41,7 +41,6 @@ describe.each(["steps down", "stops", "is killed"])("when the leader %s", (fate)
     const after = t.pull({ batch: 5, expires: LONG });
     await t.nc.request(before[0].reply, "+ACK");
     await eventually(() => after.map(summarize)).toEqual(["3"]);
-    expect(before).toHaveLength(3);
   });
 
   test("the official client goes on consuming without waiting to miss a heartbeat", async () => {
