@@ -1,4 +1,4 @@
-import { DEFAULT_OPTIONS } from "../../src/config/options.js";
+import { DEFAULT_OPTIONS, type Overrides } from "../../src/config/options.js";
 import type { Logger } from "../../src/platform/logger.js";
 import type { Address } from "../../src/platform/network.js";
 import { Server } from "../../src/server/server.js";
@@ -16,7 +16,8 @@ export class Host {
   readonly address: Address;
   /** The warnings and errors logged since the last start. */
   complaints: string[] = [];
-  private server: Server | undefined;
+  /** Undefined until the latest start has succeeded. */
+  server: Server | undefined;
   private failedSyncsAtStart = 0;
 
   constructor(
@@ -24,6 +25,7 @@ export class Host {
     private readonly world: World,
     readonly tuning: StoreTuning,
     private readonly trace: Trace,
+    private readonly overrides: Overrides = {},
   ) {
     this.machine = world.machine(name);
     this.address = { host: name, port: DEFAULT_OPTIONS.port };
@@ -41,12 +43,19 @@ export class Host {
   /** The machine is not running afterwards if a fault struck during the start. */
   async start(): Promise<void> {
     this.note("starts");
+    this.server = undefined;
     this.complaints = [];
     this.failedSyncsAtStart = this.machine.disk.counts.failedSyncs;
     const starting = Server.start({
       platform: this.machine.boot(),
       logger: this.logger(),
-      options: { ...DEFAULT_OPTIONS, storeDir: STORE_FOLDER, memoryBytesMax: 2 ** 30, fileBytesMax: 2 ** 40 },
+      options: {
+        ...DEFAULT_OPTIONS,
+        storeDir: STORE_FOLDER,
+        memoryBytesMax: 2 ** 30,
+        fileBytesMax: 2 ** 40,
+        ...this.overrides,
+      },
       tuning: this.tuning,
       onFailure: (error) => this.onFailure(error),
     });

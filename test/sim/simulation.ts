@@ -6,6 +6,7 @@ import { type FaultName, FAULTS, fillDisk, makeRoom, restart } from "./faults.js
 import type { Host } from "./host.js";
 import { TICK_MS } from "./model/ticks.js";
 import { World } from "./platform/index.js";
+import { runToEnd } from "./run-to-end.js";
 import { Trace } from "./trace.js";
 import { demand } from "./violation.js";
 import { Workload } from "./workload/workload.js";
@@ -24,17 +25,7 @@ const REDELIVERY_TICKS_MAX = 5;
 export async function simulate(seed: number, onTraceLine?: (line: string) => void): Promise<void> {
   const world = new World(seed);
   const simulation = new Simulation(new Deployment(world, new Trace(world, onTraceLine), HOST_NAMES));
-  const unhandled: unknown[] = [];
-  const onUnhandled = (reason: unknown): void => void unhandled.push(reason);
-  process.on("unhandledRejection", onUnhandled);
-  const failures = await world.run(simulation.run(), RUN_MS_MAX).then(
-    () => [],
-    (error: unknown) => [error],
-  );
-  // Node.js reports unhandled rejections only when its own event loop turns.
-  await new Promise((resolve) => setImmediate(resolve));
-  process.off("unhandledRejection", onUnhandled);
-  for (const error of [...unhandled, ...failures]) throw error;
+  await runToEnd(world, simulation.run(), RUN_MS_MAX);
 }
 
 class Simulation {

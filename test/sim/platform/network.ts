@@ -19,6 +19,8 @@ export class SimulatedNetwork {
   windowBytes = 65_536;
   /** How often a read ends at an arbitrary byte. */
   splitChance = 0.2;
+  /** Written to any connection so far. */
+  writtenBytes = 0;
   /** Names for several hosts, or for none. Any other name stands for itself. */
   readonly names = new Map<string, readonly string[]>();
   private readonly acceptors = new Map<string, Acceptor>();

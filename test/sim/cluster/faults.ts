@@ -1,0 +1,242 @@
+import type { Message } from "../../../src/raft/raft.js";
+import { damageOneFile } from "../damage.js";
+import { CLIENT_HOST } from "../deployment.js";
+import { STORE_FOLDER } from "../host.js";
+import type { SeededRandom, World } from "../platform/index.js";
+import type { Cluster } from "./cluster.js";
+import type { Node } from "./node.js";
+import { type Operator, REPLICAS_TO_BEAR_DAMAGE } from "./operator.js";
+import type { Workload } from "./workload.js";
+
+const ROOMY_BYTES = 2 ** 40;
+const CLOCK_ERROR_MS_MAX = 10_000;
+/** Past the time after which a node gives its disk up for stalled. */
+const STALL_MS_MAX = 9000;
+const AMBUSH_MS_MAX = 5;
+const AMBUSHED: readonly Message["kind"][] = ["vote", "voteReply", "append", "accepted", "takeOver"];
+
+/** Everything that goes wrong. Each fault ends by itself after a while, so they overlap. */
+export class Faults {
+  /** Whether a node may be damaged: every replica was whole, and none has been damaged since. */
+  mayDamage = false;
+  /** When the last fault ends that cannot be cut short. */
+  private lastEndMs = 0;
+  private readonly world: World;
+  private readonly random: SeededRandom;
+  /** What ends each fault that is in force. */
+  private readonly endings = new Set<() => void>();
+
+  constructor(
+    private readonly cluster: Cluster,
+    private readonly workloads: readonly Workload[],
+    private readonly operator: Operator,
+  ) {
+    this.world = cluster.world;
+    this.random = cluster.world.random;
+  }
+
+  async endAll(): Promise<void> {
+    for (const end of this.endings) end();
+    await this.world.sleep(Math.max(this.lastEndMs - this.world.nowMs, AMBUSH_MS_MAX));
+    for (const node of this.cluster.nodes) node.downUntilMs = 0;
+  }
+
+  /** Cuts some nodes off from the rest, or from only some of them, in one direction or both. */
+  partition(): void {
+    const { cluster, random, world } = this;
+    const side = this.drawVictims().slice(0, cluster.nodes.length - 1);
+    const rest = cluster.nodes.filter((node) => !side.includes(node));
+    const others = random.chance(0.25) ? [random.pick(rest)] : rest;
+    const way = random.pick(["to and from", "to and from", "to", "from"] as const);
+    for (const node of side) {
+      node.host.note(`loses all traffic ${way} ${others.map(({ name }) => name).join(" ")}`);
+      for (const { name } of others) {
+        if (way !== "from") world.network.block(node.name, name);
+        if (way !== "to") world.network.block(name, node.name);
+      }
+    }
+    this.lasting(random.spread(300, 6000), () => cluster.healNetwork());
+  }
+
+  reset(): void {
+    const victim = this.drawVictim();
+    for (const name of [CLIENT_HOST, ...this.cluster.nodes.map((node) => node.name)]) {
+      if (this.random.chance(0.4)) continue;
+      victim.host.note(`has its connections to ${name} reset`);
+      this.world.network.reset(victim.name, name);
+    }
+  }
+
+  garble(): void {
+    const { wire } = this.cluster;
+    const draw = (): number => this.random.pick([0, 0.05, 0.3]);
+    wire.mischief = { loss: draw(), delay: draw(), repeat: draw() };
+    this.lasting(this.random.spread(200, 6000), () => (wire.mischief = undefined));
+  }
+
+  pause(): void {
+    const { host } = this.drawVictim();
+    const durationMs = this.random.spread(50, 4000);
+    host.note(`pauses for ${durationMs} ms`);
+    host.machine.pause(durationMs);
+    this.outlast(durationMs);
+  }
+
+  jumpClock(): void {
+    const { host } = this.drawVictim();
+    host.machine.clockOffsetMs = this.random.pick([-1, 1]) * this.random.spread(10, CLOCK_ERROR_MS_MAX);
+    host.note(`has a clock that is off by ${host.machine.clockOffsetMs} ms`);
+  }
+
+  /** Some nodes die together: now, in the middle of a disk operation, or the moment that a promise is made. */
+  crash(): void {
+    const { random } = this;
+    const how = random.pick(["kill", "powerCut", "powerCut"] as const);
+    const strike = (victims: readonly Node[]): void => {
+      for (const node of victims) node.crash(how, this.drawDownMs());
+    };
+    const victims = this.drawVictims();
+    random.pick([
+      () => strike(victims),
+      () => this.atDiskOperation(victims[0]!, () => strike(victims)),
+      () => this.atAcknowledgement(() => strike(victims)),
+      () => this.atMessage((sender) => strike(random.chance(0.6) ? [sender] : victims)),
+    ])();
+  }
+
+  /** A node dies again while it recovers. */
+  crashTwice(): void {
+    const victim = this.drawVictim();
+    victim.crash(this.random.pick(["kill", "powerCut"] as const), 0);
+    this.atDiskOperation(victim, () => victim.crash("powerCut", this.drawDownMs()));
+  }
+
+  stop(): void {
+    for (const node of this.drawVictims()) void node.stop(this.drawDownMs());
+  }
+
+  stallDisk(): void {
+    const { host } = this.drawVictim();
+    const durationMs = this.random.spread(100, STALL_MS_MAX);
+    host.note(`has a disk that stalls for ${durationMs} ms`);
+    host.machine.disk.stall(durationMs);
+    this.lasting(durationMs, () => host.machine.disk.stall(0));
+    this.outlast(durationMs);
+  }
+
+  fillDisk(): void {
+    const { random } = this;
+    // A store cannot be made on a full disk.
+    for (const { host } of this.drawVictims().filter(({ store }) => store !== undefined)) {
+      const { disk } = host.machine;
+      const freeBytes = random.pick([0, random.integer(0, 8192), host.tuning.marginBytes + 4096]);
+      host.note(`has ${freeBytes} bytes of disk left`);
+      disk.capacityBytes = disk.usedBytes + freeBytes;
+      this.lasting(random.spread(300, 6000), () => {
+        host.note("has room again");
+        disk.capacityBytes = ROOMY_BYTES;
+      });
+    }
+  }
+
+  failSync(): void {
+    const { disk } = this.drawVictim().host.machine;
+    disk.failSync(Math.round(this.random.spread(1, 20)));
+    this.lasting(3000, () => disk.failSync(Infinity));
+  }
+
+  /** One node loses a file, part of one, or its whole disk. */
+  damage(): void {
+    if (!this.mayDamage) return this.crash();
+    const { random } = this;
+    const victim = this.drawVictim();
+    const { disk } = victim.host.machine;
+    this.mayDamage = false;
+    this.operator.wary = true;
+    for (const workload of this.workloads) if (!this.canBear(workload, victim)) this.forfeit(workload);
+    const segments = disk.list(`${STORE_FOLDER}/streams`).filter((path) => disk.inode(path).size > 0);
+    if (segments.length > 0 && random.chance(0.3)) return this.rot(victim, random.pick(segments));
+    victim.crash(random.pick(["kill", "powerCut"] as const), this.drawDownMs());
+    victim.beforeStart = () => {
+      disk.capacityBytes = ROOMY_BYTES;
+      if (random.chance(0.65)) return damageOneFile(victim.host, random);
+      victim.host.note("is wiped");
+      for (const path of disk.list(STORE_FOLDER)) disk.delete(path);
+    };
+  }
+
+  /** Damage under a running server. Only a start brings the next scrub near, so one follows the last fault. */
+  private rot(victim: Node, path: string): void {
+    const { disk } = victim.host.machine;
+    const position = this.random.integer(0, disk.inode(path).size - 1);
+    victim.host.note(`suffers damage while it runs: flip ${path} at ${position}`);
+    disk.flipBit(path, position);
+    this.lasting(Infinity, () => victim.crash("kill", 0));
+  }
+
+  private canBear({ name, replicasMin, moved, isSetUp }: Workload, victim: Node): boolean {
+    if (replicasMin >= REPLICAS_TO_BEAR_DAMAGE) return true;
+    const [definition] = this.cluster.definitionsOf(name);
+    return isSetUp && !moved && definition?.replicas.includes(victim.name) === false;
+  }
+
+  private forfeit({ name, ledger }: Workload): void {
+    ledger.forfeited = true;
+    this.cluster.trace.note(() => `${name} has too few replicas to bear it`);
+  }
+
+  private atDiskOperation({ host }: Node, strike: () => void): void {
+    host.machine.disk.trap(Math.round(this.random.spread(1, 60)), strike);
+    this.lasting(3000, () => host.machine.disk.cancelTrap());
+  }
+
+  private atAcknowledgement(strike: () => void): void {
+    const workload = this.random.pick(this.workloads);
+    const end = this.lasting(3000, () => (workload.onStored = undefined));
+    workload.onStored = () => {
+      end();
+      this.world.schedule(0, strike);
+    };
+  }
+
+  private atMessage(strike: (sender: Node) => void): void {
+    const { watchers } = this.cluster.wire;
+    const kind = this.random.pick(AMBUSHED);
+    const watcher = (sender: Node, message: Message): void => {
+      if (message.kind !== kind) return;
+      end();
+      this.world.schedule(this.random.spread(0.05, AMBUSH_MS_MAX), () => strike(sender));
+    };
+    const end = this.lasting(6000, () => watchers.delete(watcher));
+    watchers.add(watcher);
+  }
+
+  /** Calls `ending` once: after the time, when all faults end, or when the result is called. */
+  private lasting(durationMs: number, ending: () => void): () => void {
+    const end = (): void => {
+      if (this.endings.delete(end)) ending();
+    };
+    this.endings.add(end);
+    this.world.schedule(durationMs, end);
+    return end;
+  }
+
+  private outlast(durationMs: number): void {
+    this.lastEndMs = Math.max(this.lastEndMs, this.world.nowMs + durationMs);
+  }
+
+  private drawDownMs(): number {
+    return this.random.chance(0.3) ? 0 : this.random.spread(50, 5000);
+  }
+
+  private drawVictim(): Node {
+    const { cluster, random } = this;
+    const leader = random.chance(0.5) ? cluster.leaderOf(random.pick(this.workloads).name) : undefined;
+    return leader ?? random.pick(cluster.nodes);
+  }
+
+  private drawVictims(): Node[] {
+    const share = this.random.pick([0, 0, 0.4, 1]);
+    return [...new Set([this.drawVictim(), ...this.cluster.nodes.filter(() => this.random.chance(share))])];
+  }
+}

@@ -1,0 +1,115 @@
+import { hostsOf } from "../../../src/cluster/definition.js";
+import { CATALOG_GROUP } from "../../../src/cluster/directory.js";
+import { encode } from "../client/jetstream.js";
+import { ErrorCode } from "../model/answers.js";
+import type { SeededRandom } from "../platform/index.js";
+import type { Refused } from "./caller.js";
+import type { Cluster } from "./cluster.js";
+import type { Node } from "./node.js";
+import { drawReplicas } from "./plan.js";
+import type { Workload } from "./workload.js";
+
+const NOT_A_MEMBER = 10044;
+const NODES_MAX = 6;
+/** With fewer replicas than this, one is not a minority. */
+export const REPLICAS_TO_BEAR_DAMAGE = 3;
+
+/** Moves leaders, replicas and nodes, with no regard for what else is going on. */
+export class Operator {
+  /** Damage may be waiting to be repaired, so no stream is left with too few replicas to bear it. */
+  wary = false;
+  private readonly random: SeededRandom;
+
+  constructor(
+    private readonly cluster: Cluster,
+    private readonly workloads: Workload[],
+  ) {
+    this.random = cluster.world.random;
+  }
+
+  async stepDown(): Promise<void> {
+    const { name } = this.random.pick(this.workloads);
+    const action = this.random.chance(0.3) ? "META.LEADER.STEPDOWN" : `STREAM.LEADER.STEPDOWN.${name}`;
+    const placement = { preferred: this.random.pick(this.cluster.nodes).name };
+    await this.request(action, this.random.chance(0.5) ? { placement } : {});
+  }
+
+  async resize(): Promise<void> {
+    const workload = this.random.pick(this.workloads);
+    if (!workload.isSetUp) return;
+    const least = this.wary ? REPLICAS_TO_BEAR_DAMAGE : 1;
+    const most = this.cluster.members.length;
+    const num_replicas = this.random.chance(0.3) ? least : drawReplicas(this.random, least, most);
+    const settings = { ...workload.plan.settings, num_replicas };
+    workload.noteMove(num_replicas);
+    await this.cluster.anyCaller().ask(encode(workload.name, { kind: "updateStream", settings }));
+  }
+
+  async removePeer(): Promise<void> {
+    const workload = this.random.pick(this.workloads);
+    workload.noteMove();
+    await this.request(`STREAM.PEER.REMOVE.${workload.name}`, {
+      peer: this.random.pick(this.cluster.nodes).name,
+    });
+  }
+
+  addServer(): void {
+    if (this.cluster.nodes.length < NODES_MAX) this.cluster.addNode();
+  }
+
+  /** The node runs on until its streams have left it. */
+  async removeServer(): Promise<void> {
+    const { members } = this.cluster;
+    const staying = members.filter(({ store }) => store?.cluster?.mesh.profile.ready).length - 1;
+    const isNeeded = this.workloads.some(
+      ({ isSetUp, plan }) => !isSetUp && plan.settings.num_replicas > staying,
+    );
+    if (staying < REPLICAS_TO_BEAR_DAMAGE || isNeeded) return this.addServer();
+    const node = this.random.pick(members);
+    node.dismissed = true;
+    for (const workload of this.workloads) workload.noteMove(staying);
+    await this.request("SERVER.REMOVE", { peer: node.name });
+  }
+
+  /** Once faults have stopped, sees every removal through and deletes the streams that damage has forfeited. */
+  async tidyUp(): Promise<void> {
+    const { cluster } = this;
+    for (const { name, ledger } of this.workloads) {
+      if (ledger.forfeited) await this.insist(`STREAM.DELETE.${name}`, undefined, ErrorCode.streamNotFound);
+    }
+    for (const node of cluster.nodes.filter(({ dismissed }) => dismissed)) {
+      await this.insist("SERVER.REMOVE", { peer: node.name }, NOT_A_MEMBER);
+      await cluster.until(() => (this.isInUse(node) ? `${node.name} has not left the cluster` : undefined));
+      cluster.retire(node);
+    }
+  }
+
+  private isInUse({ name }: Node): boolean {
+    const { cluster } = this;
+    const definitions = this.workloads.flatMap((workload) => cluster.definitionsOf(workload.name));
+    const isInCatalog = ({ store }: Node): boolean => {
+      const report = store?.cluster?.report(CATALOG_GROUP);
+      return (
+        report === undefined || report.leader === name || report.replicas.some((one) => one.name === name)
+      );
+    };
+    return (
+      definitions.some((definition) => hostsOf(definition).includes(name)) ||
+      cluster.members.some(isInCatalog)
+    );
+  }
+
+  private insist(action: string, body: object | undefined, alreadyDone: number): Promise<void> {
+    return this.cluster.until(async () => {
+      const reply = await this.request(action, body);
+      const isDone = reply !== undefined && (reply.error?.err_code ?? alreadyDone) === alreadyDone;
+      return isDone ? undefined : `${action} gets ${reply?.error?.description ?? "no answer"}`;
+    });
+  }
+
+  private request(action: string, body: object | undefined): Promise<Refused | undefined> {
+    return this.cluster
+      .anyCaller()
+      .ask({ subject: `$JS.API.${action}`, payload: body ? JSON.stringify(body) : "" });
+  }
+}

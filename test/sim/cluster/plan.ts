@@ -1,0 +1,50 @@
+import type { ConsumerSettings, StreamSettings } from "../model/operations.js";
+import type { SeededRandom } from "../platform/index.js";
+import { NO_LIMITS } from "../workload/settings.js";
+
+const NANOSECONDS_PER_MS = 1e6;
+/** Longer than any run, so a message that is sent again under its id is always known. */
+const DUPLICATE_WINDOW_MS = 3_600_000;
+
+/** Subjects are `<stream>.<group>.<key>`. Messages of group `b` may be deleted, so only `a` has known last ones. */
+export const GROUPS = ["a", "b"];
+export const KEYS = ["x", "y"];
+
+/** A stream and its consumers, which are all made before anything is published. */
+export interface Plan {
+  readonly name: string;
+  readonly settings: StreamSettings & { readonly num_replicas: number };
+  readonly consumers: ReadonlyMap<string, ConsumerSettings>;
+}
+
+export function drawReplicas(random: SeededRandom, least: number, most: number): number {
+  return Math.max(least, Math.min(most, random.pick([1, 2, 3, 3, 3, 3, 3, 4, 5, 5])));
+}
+
+export function drawPlan(random: SeededRandom, name: string, nodeCount: number): Plan {
+  const retention = random.pick(["limits", "limits", "interest", "workqueue"] as const);
+  const num_replicas = drawReplicas(random, 1, nodeCount);
+  const settings = {
+    ...NO_LIMITS,
+    retention,
+    num_replicas,
+    // With one replica it would end with its process.
+    storage: num_replicas > 1 && random.chance(0.1) ? ("memory" as const) : ("file" as const),
+    max_msgs_per_subject: retention === "limits" ? random.pick([-1, -1, 1, 3]) : -1,
+    duplicate_window: DUPLICATE_WINDOW_MS * NANOSECONDS_PER_MS,
+    allow_rollup_hdrs: false,
+  };
+  const consumers = GROUPS.filter(() => random.chance(0.7)).map((group): [string, ConsumerSettings] => [
+    group,
+    {
+      deliver_policy: "all",
+      ack_policy: "explicit",
+      ack_wait: Math.round(random.spread(300, 4000)) * NANOSECONDS_PER_MS,
+      max_deliver: -1,
+      max_ack_pending: random.pick([2, 5, 1000]),
+      ...((retention === "workqueue" || random.chance(0.5)) && { filter_subjects: [`${name}.${group}.*`] }),
+      ...(random.chance(0.35) && { deliver_subject: `push.${name}.${group}` }),
+    },
+  ]);
+  return { name, settings, consumers: new Map(consumers) };
+}

@@ -1,0 +1,62 @@
+import type { Append } from "../../../src/raft/messages.js";
+import type { Message } from "../../../src/raft/raft.js";
+import { demand } from "../violation.js";
+
+/** What one node has promised the others in one group. */
+interface Promises {
+  term: number;
+  votedFor: string | undefined;
+}
+
+class GroupRecord {
+  /** By term. */
+  readonly leaders = new Map<number, string>();
+  /** By index, the term of each entry that a leader has called committed. */
+  readonly committed = new Map<number, number>();
+  readonly promises = new Map<string, Promises>();
+}
+
+/** Judges Raft's own rules from the messages alone. A breach seldom reaches a client in a short run. */
+export class Referee {
+  private readonly groups = new Map<number, GroupRecord>();
+
+  judge(group: number, message: Message): void {
+    const record = this.groups.get(group) ?? new GroupRecord();
+    this.groups.set(group, record);
+    const { from, to, term } = message;
+    const who = `${from} in term ${term} of group ${group}`;
+    if (message.kind === "append") judgeAppend(record, message, who);
+    else if (message.kind === "vote") judgePromise(record, message, from, who);
+    else if (message.kind === "voteReply" && message.granted) judgePromise(record, message, to, who);
+    else if (message.kind === "accepted" || message.kind === "rejected") {
+      if (message.amnesia !== 0) record.promises.delete(from);
+      else if (message.kind === "accepted") judgePromise(record, message, undefined, who);
+    }
+  }
+}
+
+function judgeAppend({ leaders, committed }: GroupRecord, append: Append, who: string): void {
+  const { from, term, previous, entries, commitIndex } = append;
+  demand((leaders.get(term) ?? from) === from, `${who} leads, as did ${leaders.get(term)}`);
+  leaders.set(term, from);
+  for (const entry of [previous, ...entries]) {
+    if (entry.index > commitIndex) return;
+    const known = committed.get(entry.index) ?? entry.term;
+    demand(known === entry.term, `${who} replaced committed entry ${entry.index} of term ${known}`);
+    committed.set(entry.index, entry.term);
+  }
+}
+
+function judgePromise(
+  record: GroupRecord,
+  { from, term }: Message,
+  vote: string | undefined,
+  who: string,
+): void {
+  const before = record.promises.get(from);
+  demand(term >= (before?.term ?? 0), `${who} has forgotten term ${before?.term}`);
+  const earlierVote = before?.term === term ? before.votedFor : undefined;
+  const votedFor = vote ?? earlierVote;
+  demand((earlierVote ?? votedFor) === votedFor, `${who} voted for both ${earlierVote} and ${vote}`);
+  record.promises.set(from, { term, votedFor });
+}

@@ -1,0 +1,86 @@
+import { decodeMessage } from "../../../src/raft/codec.js";
+import type { Message } from "../../../src/raft/raft.js";
+import { ByteReader } from "../../../src/support/bytes.js";
+import type { World } from "../platform/index.js";
+import type { Trace } from "../trace.js";
+import type { Node } from "./node.js";
+import { Referee } from "./referee.js";
+
+const LATE_MS_MAX = 3000;
+
+/** The chance that a Raft message meets each fate. */
+export interface Mischief {
+  readonly loss: number;
+  readonly delay: number;
+  readonly repeat: number;
+}
+
+/** Stands between each node and its links, since TCP itself would never lose, reorder or repeat a message. */
+export class Wire {
+  mischief: Mischief | undefined;
+  /** Frames and calls that nodes have sent one another. */
+  sentCount = 0;
+  /** Told of each Raft message as it leaves. */
+  readonly watchers = new Set<(sender: Node, message: Message) => void>();
+  readonly referee = new Referee();
+
+  constructor(
+    private readonly world: World,
+    private readonly trace: Trace,
+  ) {}
+
+  /** For a node that has just started. */
+  tap(node: Node): void {
+    const { store } = node;
+    const { mesh } = store!.cluster!;
+    const send = mesh.send.bind(mesh);
+    const call = mesh.call.bind(mesh);
+    mesh.call = (to, method, ...rest) => {
+      this.sentCount++;
+      this.trace.note(() => `${node.name} calls ${method} on ${to}`);
+      return call(to, method, ...rest);
+    };
+    mesh.send = (to, topic, parts) => {
+      this.sentCount++;
+      if (topic !== "raft") return send(to, topic, parts);
+      const frame = Buffer.concat(parts);
+      this.inspect(node, to, frame);
+      this.carry(() => node.store === store && send(to, topic, [frame]));
+    };
+  }
+
+  private inspect(sender: Node, to: string, frame: Buffer): void {
+    const reader = new ByteReader(frame);
+    const group = reader.count();
+    const message = decodeMessage(frame.subarray(reader.at), sender.name, to);
+    this.trace.note(() => `${sender.name} to ${to} in group ${group}: ${describe(message)}`);
+    try {
+      this.referee.judge(group, message);
+    } catch (error) {
+      // Thrown here, it would pass for the server's own failure.
+      this.world.schedule(0, () => {
+        throw error;
+      });
+    }
+    for (const watcher of this.watchers) watcher(sender, message);
+  }
+
+  private carry(send: () => void): void {
+    const { mischief, world } = this;
+    if (mischief === undefined) return send();
+    const { random } = world;
+    if (random.chance(mischief.loss)) return this.trace.note(() => "which is lost");
+    const isLate = random.chance(mischief.delay);
+    if (!isLate) send();
+    if (!isLate && !random.chance(mischief.repeat)) return;
+    const delayMs = random.spread(0.5, LATE_MS_MAX);
+    this.trace.note(() => `which is sent ${isLate ? "only" : "again"} after ${delayMs.toFixed(3)} ms`);
+    world.schedule(delayMs, send);
+  }
+}
+
+function describe({ kind, from: _from, to: _to, ...fields }: Message): string {
+  const shorten = (key: string, value: unknown): unknown =>
+    key === "data" ? undefined : value === null ? undefined : value;
+  return `${kind} ${JSON.stringify(fields, shorten).replaceAll('"', "")}`;
+}

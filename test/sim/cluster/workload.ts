@@ -1,0 +1,244 @@
+import {
+  digestOfStored,
+  encode,
+  type GetReply,
+  parse,
+  type PublishReply,
+  statusOf,
+  type StreamInfo,
+} from "../client/jetstream.js";
+import type { Received } from "../client/nats-client.js";
+import { ErrorCode } from "../model/answers.js";
+import { createMessage } from "../model/message.js";
+import type { Operation } from "../model/operations.js";
+import type { SeededRandom } from "../platform/index.js";
+import { type Caller, isInDoubt, type Refused } from "./caller.js";
+import type { Cluster } from "./cluster.js";
+import { EXPECTED_LAST, EXPECTED_LAST_OF_SUBJECT, Ledger, type Publication } from "./ledger.js";
+import { GROUPS, KEYS, type Plan } from "./plan.js";
+import { Reader } from "./reader.js";
+
+type Step = (caller: Caller) => Promise<unknown>;
+
+const PAYLOAD_BYTES_MAX = 5000;
+
+/** What the clients do with one stream. No step waits for another. */
+export class Workload {
+  readonly name: string;
+  readonly ledger: Ledger;
+  readonly readers: readonly Reader[];
+  /** The fewest replicas that it was ever to have. */
+  replicasMin: number;
+  /** Its replicas may no longer be where they began. */
+  moved = false;
+  /** Called as each publish is acknowledged. */
+  onStored: (() => void) | undefined;
+  private readonly random: SeededRandom;
+  private readonly steps: [weight: number, step: Step][];
+  private readonly setup: Operation[];
+  private readonly withIds: Publication[] = [];
+  private settingUp: Promise<void> | undefined;
+  private lastId = 0;
+
+  constructor(
+    private readonly cluster: Cluster,
+    readonly plan: Plan,
+  ) {
+    this.name = plan.name;
+    this.random = cluster.world.random;
+    this.ledger = new Ledger(plan);
+    this.readers = [...this.ledger.consumers.values()].map((ledger) => new Reader(cluster, this, ledger));
+    this.replicasMin = plan.settings.num_replicas;
+    this.setup = [
+      { kind: "createStream", settings: plan.settings },
+      ...[...plan.consumers].map(([consumer, settings]): Operation => ({
+        kind: "putConsumer",
+        consumer,
+        settings,
+      })),
+    ];
+    const reading = this.readers.length > 0 ? 1 : 0;
+    const usual: [number, Step][] = [
+      [8, (caller) => this.publishBurst(caller)],
+      [3, () => this.compete()],
+      [1.5, (caller) => this.publishAgain(caller)],
+      [2, (caller) => this.get(caller, this.drawKnown())],
+      [plan.settings.retention === "limits" ? 2 : 0, (caller) => this.getLast(caller)],
+      [1, (caller) => this.inspect(caller)],
+      [0.5, (caller) => this.delete(caller, this.drawKnown())],
+      [4 * reading, (caller) => this.random.pick(this.readers).receive(caller)],
+      [reading, (caller) => this.random.pick(this.readers).inspect(caller)],
+    ];
+    this.steps = usual.map(([weight, step]) => [weight * this.random.spread(0.4, 2), step]);
+  }
+
+  get isSetUp(): boolean {
+    return this.setup.length === 0;
+  }
+
+  /** A replica that is down may be dropped before its replacement has joined. */
+  private get votersMin(): number {
+    return this.moved && this.replicasMin > 2 ? Math.floor(this.replicasMin / 2) + 1 : this.replicasMin;
+  }
+
+  /** Its replicas may be about to change, to as few as these. */
+  noteMove(replicas = this.replicasMin): void {
+    this.moved = true;
+    this.replicasMin = Math.min(this.replicasMin, replicas);
+  }
+
+  async step(caller: Caller): Promise<void> {
+    if (this.ledger.forfeited) return;
+    await (this.isSetUp ? this.random.weighted(this.steps)(caller) : this.setUp(caller));
+  }
+
+  /** Goes on until a request fails. */
+  setUp(caller: Caller): Promise<void> {
+    const proceed = async (): Promise<void> => {
+      while (!this.isSetUp) {
+        const reply = await caller.ask(encode(this.name, this.setup[0]!));
+        if (reply === undefined || reply.error !== undefined) return;
+        this.setup.shift();
+      }
+    };
+    return (this.settingUp ??= proceed().finally(() => (this.settingUp = undefined)));
+  }
+
+  /** Undefined if the outcome is in doubt. The only other refusals allowed are those `expected`. */
+  async ask<Reply extends Refused>(
+    caller: Caller,
+    operation: Operation,
+    ...expected: number[]
+  ): Promise<Reply | undefined> {
+    const reply = await caller.ask<Reply>(encode(this.name, operation));
+    if (isInDoubt(reply) || this.ledger.forfeited) return undefined;
+    const error = reply?.error;
+    this.ledger.demand(
+      !error || expected.includes(error.err_code),
+      `answered ${operation.kind} with: ${error?.description}`,
+    );
+    return reply;
+  }
+
+  async inspect(caller: Caller): Promise<StreamInfo | undefined> {
+    const { ledger } = this;
+    const floor = ledger.reached;
+    const info = await this.ask<StreamInfo>(caller, { kind: "streamInfo" });
+    if (info === undefined) return undefined;
+    const { last_seq, lost } = info.state;
+    ledger.demand(last_seq >= floor, `went back from ${floor} to ${last_seq}`);
+    ledger.demand(lost === undefined, "reports lost messages");
+    ledger.reach(last_seq);
+    return info;
+  }
+
+  async publish(caller: Caller, publication = this.draw(this.drawSubject())): Promise<void> {
+    if ((await caller.connection()) === undefined) return;
+    const { cluster, ledger } = this;
+    const { message } = publication;
+    const { healings } = cluster;
+    const reach = cluster.reachOf(caller.node);
+    const floor = message.headers.has(EXPECTED_LAST) ? ledger.reached : ledger.lastOf(message.subject);
+    publication.attempts++;
+    const onAnswer = (answer: Received): void => {
+      if (statusOf(answer) !== undefined) return ledger.refuse(publication);
+      const reply = parse<PublishReply>(answer);
+      if (reply.error !== undefined) return this.onRefused(publication, reply, floor);
+      const wasCutOff = healings === cluster.healings && reach * 2 <= this.votersMin;
+      ledger.demand(!wasCutOff, `acknowledged ${reply.seq} on ${caller.node.name}, which was in a minority`);
+      ledger.observe(reply.seq, message.digest);
+      this.onStored?.();
+    };
+    await caller.send(message, onAnswer);
+  }
+
+  private onRefused(publication: Publication, reply: Refused, floor: number): void {
+    if (isInDoubt(reply)) return;
+    const { ledger } = this;
+    ledger.refuse(publication);
+    if (reply.error?.err_code !== ErrorCode.wrongLastSequence) return;
+    const { headers, digest } = publication.message;
+    const last = Number(/\d+$/.exec(reply.error.description)?.[0]);
+    const expected = Number(headers.get(EXPECTED_LAST) ?? headers.get(EXPECTED_LAST_OF_SUBJECT));
+    ledger.demand(last >= floor && last !== expected, `refused ${digest}, claiming to be at ${last}`);
+  }
+
+  private publishBurst(caller: Caller): Promise<unknown> {
+    return Promise.all(
+      Array.from({ length: Math.floor(this.random.spread(1, 5)) }, () => this.publish(caller)),
+    );
+  }
+
+  private async publishAgain(caller: Caller): Promise<void> {
+    const doubtful = this.withIds.filter(({ sequence }) => sequence === undefined);
+    const choices = doubtful.length > 0 ? doubtful : this.withIds;
+    if (choices.length > 0) await this.publish(caller, this.random.pick(choices));
+  }
+
+  /** Two clients try the same compare-and-set at once. */
+  private compete(): Promise<unknown> {
+    const { ledger, cluster } = this;
+    const subject = this.drawSubject("a");
+    const bySubject = this.plan.settings.retention === "limits" && this.random.chance(0.6);
+    const condition = new Map([
+      bySubject
+        ? [EXPECTED_LAST_OF_SUBJECT, String(ledger.lastOf(subject))]
+        : [EXPECTED_LAST, String(ledger.reached)],
+    ]);
+    return Promise.all([1, 2].map(() => this.publish(cluster.anyCaller(), this.draw(subject, condition))));
+  }
+
+  private async get(caller: Caller, publication: Publication | undefined): Promise<void> {
+    const sequence = publication?.sequence;
+    if (publication === undefined || sequence === undefined) return;
+    const { ledger } = this;
+    const wasGone = ledger.mustBeGone(publication);
+    const reply = await this.ask<GetReply>(caller, { kind: "get", sequence }, ErrorCode.messageNotFound);
+    if (reply === undefined) return;
+    if (reply.error !== undefined)
+      return ledger.demand(ledger.mayBeGone(publication), `did not find ${sequence}`);
+    ledger.demand(!wasGone, `served ${sequence} after removing it`);
+    ledger.observe(sequence, digestOfStored(reply));
+  }
+
+  private async getLast(caller: Caller): Promise<void> {
+    const { ledger } = this;
+    const filter = this.drawSubject("a");
+    const floor = ledger.lastOf(filter);
+    const reply = await this.ask<GetReply>(caller, { kind: "getLast", filter }, ErrorCode.messageNotFound);
+    if (reply === undefined) return;
+    const last = reply.error === undefined ? reply.message.seq : 0;
+    ledger.demand(last >= floor, `gave ${last} as the last of ${filter}, after ${floor}`);
+    if (last > 0) ledger.observe(last, digestOfStored(reply));
+  }
+
+  private async delete(caller: Caller, publication: Publication | undefined): Promise<void> {
+    if (publication?.sequence === undefined || !publication.message.subject.includes(".b.")) return;
+    publication.deletion ??= "asked";
+    const reply = await caller.ask(
+      encode(this.name, { kind: "deleteMessage", sequence: publication.sequence }),
+    );
+    if (reply !== undefined && reply.error === undefined) publication.deletion = "done";
+  }
+
+  private draw(subject: string, condition?: Map<string, string>): Publication {
+    const { random } = this;
+    const id = `#${++this.lastId};`.padEnd(8);
+    const hasId = condition === undefined && random.chance(0.4);
+    const headers = condition ?? new Map(hasId ? [["Nats-Msg-Id", `id-${this.lastId}`]] : []);
+    const payload = Buffer.alloc(Math.round(random.spread(id.length, PAYLOAD_BYTES_MAX)), id);
+    const publication = this.ledger.open(createMessage(subject, headers, payload));
+    if (hasId) this.withIds.push(publication);
+    return publication;
+  }
+
+  private drawSubject(group = this.random.pick(GROUPS)): string {
+    return `${this.name}.${group}.${this.random.pick(KEYS)}`;
+  }
+
+  /** The newest is the one that a stale replica would lack. */
+  private drawKnown(): Publication | undefined {
+    const known = [...this.ledger.bySequence.values()];
+    return known.length === 0 || this.random.chance(0.5) ? known.at(-1) : this.random.pick(known);
+  }
+}
