@@ -1,5 +1,6 @@
 import type { Address } from "../platform/network.js";
-import { ANNOUNCED_VERSION, API_LEVEL, type NatsSettings } from "./settings.js";
+import type { NatsSettings } from "./settings.js";
+import { ANNOUNCED_VERSION, API_LEVEL } from "../support/reference.js";
 
 export interface Greeted {
   readonly id: number;

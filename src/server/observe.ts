@@ -1,7 +1,7 @@
 import { CATALOG_GROUP, type Directory } from "../cluster/directory.js";
 import type { Options } from "../config/options.js";
 import type { CatalogObservation, Observation, Totals } from "../monitor/observation.js";
-import { ANNOUNCED_VERSION } from "../nats/settings.js";
+import { ANNOUNCED_VERSION } from "../support/reference.js";
 import type { Server } from "./server.js";
 import { HOLDFAST_VERSION } from "./version.js";
 

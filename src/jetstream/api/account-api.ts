@@ -20,7 +20,7 @@ import { describeFailure, INTERNAL_ERROR } from "./errors.js";
 import { DIRECT_GET, handleOnLeader, pack } from "./forwarded.js";
 import { stringify } from "./json.js";
 import { andThen } from "./maybe.js";
-import { API_LEVEL } from "./metadata.js";
+import { API_LEVEL } from "../../support/reference.js";
 import type { Job, RequestQueue } from "./request-queue.js";
 
 const DIRECT_GET_SUBJECTS = ["DIRECT.GET.{stream}", "DIRECT.GET.{stream}.{filter}"];

@@ -3,7 +3,7 @@ import type { Answer, ApiContext } from "./endpoint.js";
 import { type Errand, withCurrentCatalog } from "./errand.js";
 import { gather } from "./gather.js";
 import { andThen } from "./maybe.js";
-import { API_LEVEL } from "./metadata.js";
+import { API_LEVEL } from "../../support/reference.js";
 import { reservationOf } from "./stream-claims.js";
 
 /** An account has no limits of its own; the server's apply. */

@@ -12,7 +12,7 @@ import {
   filterOf,
   findLastOfEach,
   findMany,
-  findOne,
+  readOne,
   isContradictory,
   namesNothing,
   startOf,
@@ -56,13 +56,12 @@ export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): 
     return typeof batch === "string" ? sendStatus(reply, batch) : sendBatch(stream, query, batch, reply);
   }
 
-  const send = ([message]: (StoredMessage | undefined)[]): void => {
+  const send = (message: StoredMessage | undefined): void => {
     if (message) sendMessage(stream, message, query.no_hdr ? undefined : "", reply);
     else if (stream.stopped) sendRefusal(reply, UNAVAILABLE);
     else sendStatus(reply, NOT_FOUND);
   };
-  const sequence = findOne(stream, query);
-  const read = sequence === 0 ? [] : stream.read([sequence]);
+  const read = readOne(stream, query);
   return read instanceof Promise ? read.then(send) : send(read);
 }
 

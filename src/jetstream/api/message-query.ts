@@ -1,5 +1,5 @@
 // Which messages a get asks for, whether it comes through STREAM.MSG.GET or DIRECT.GET.
-import type { StoredMessage, Stream } from "../../stream/stream.js";
+import type { MaybePromise, StoredMessage, Stream } from "../../stream/stream.js";
 import { ANY_TAIL, isValidSubject } from "../../subject/syntax.js";
 import { formatTime, NANOSECONDS_PER_SECOND } from "../../support/time.js";
 import type { MessageQuery } from "./requests.js";
@@ -22,11 +22,26 @@ export function isContradictory(query: MessageQuery): boolean {
 }
 
 /** The sequence to read for a query of one message; 0 if there is none. */
-export function findOne(stream: Stream, query: MessageQuery): number {
+function findOne(stream: Stream, query: MessageQuery): number {
   if (query.last_by_subj) return isValidSubject(query.last_by_subj) ? stream.findLast(query.last_by_subj) : 0;
   if (query.seq > 0 && !query.next_by_subj) return query.seq;
   const filter = filterOf(query);
   return isValidSubject(filter) ? stream.findNext(startOf(stream, query), filter) : 0;
+}
+
+/** A message found damaged as it is read leaves the stream, and a search is then made again. */
+export function readOne(
+  stream: Stream,
+  query: MessageQuery,
+  tried = 0,
+): MaybePromise<StoredMessage | undefined> {
+  const sequence = findOne(stream, query);
+  if (sequence === 0 || sequence === tried) return undefined;
+  const read = stream.read([sequence]);
+  if (!(read instanceof Promise)) return read[0];
+  return read.then(
+    async ([message]) => message ?? ((await stream.barrier()) ? readOne(stream, query, sequence) : undefined),
+  );
 }
 
 export function startOf(stream: Stream, query: MessageQuery): number {

@@ -6,7 +6,7 @@ import { isValidSubject } from "../../subject/syntax.js";
 import { type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
 import { BAD_REQUEST, MESSAGE_NOT_FOUND, SEALED } from "./errors.js";
 import { isEmptyRequest, parseRequest } from "./json.js";
-import { findOne, isContradictory, namesNothing, timeOf } from "./message-query.js";
+import { isContradictory, namesNothing, readOne, timeOf } from "./message-query.js";
 import { messageDeleteRequest, messageGetRequest, purgeRequest } from "./requests.js";
 
 export async function getMessage(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
@@ -17,8 +17,7 @@ export async function getMessage(context: ApiContext, request: ApiRequest): Prom
   const stream = findStream(context, request.stream);
   if (stream instanceof Refusal) return stream;
 
-  const sequence = findOne(stream, query);
-  const [message] = sequence === 0 ? [] : await stream.read([sequence]);
+  const message = await readOne(stream, query);
   if (message) return { message: messageView(message, query.no_hdr) };
   return stream.stopped ? UNAVAILABLE : MESSAGE_NOT_FOUND;
 }

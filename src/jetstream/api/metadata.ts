@@ -1,10 +1,7 @@
 // The `_nats.*` keys of metadata. They describe the server that answers, so they are added to each response
 // and never stored.
+import { ANNOUNCED_VERSION, API_LEVEL } from "../../support/reference.js";
 import { exceeds, METADATA_BYTES_MAX } from "./limits.js";
-
-/** The nats-server release whose API this is, and that release's API level. */
-export const API_VERSION = "2.14.5";
-export const API_LEVEL = 4;
 
 type Metadata = Readonly<Record<string, string>>;
 
@@ -21,7 +18,7 @@ export function shownMetadata(stored: Metadata | undefined, requiredLevel: numbe
   return {
     "_nats.level": String(API_LEVEL),
     "_nats.req.level": String(requiredLevel),
-    "_nats.ver": API_VERSION,
+    "_nats.ver": ANNOUNCED_VERSION,
     ...stored,
   };
 }
