@@ -1,6 +1,6 @@
 // The files that a checkpoint names, as one replica sends them to another and as a scrub checks them.
 import { join } from "node:path";
-import type { Range } from "../support/ranges.js";
+import { type Range, appendRange } from "../support/ranges.js";
 import { ByteReader } from "../support/bytes.js";
 import { type AppendFileKind, fileName } from "./append-file.js";
 import type { StoreContext } from "./context.js";
@@ -100,7 +100,10 @@ export function planCatchUp(
 
   const theirFiles = filesNamedBy(group, theirs);
   const theirSegments = segmentsOf(theirFiles);
-  const live = theirSegments.flatMap(({ segment }) => segment.live);
+  // Their segments end elsewhere than one's own, and the ranges in a record must not touch.
+  const live: Range[] = [];
+  for (const [first, last] of theirSegments.flatMap(({ segment }) => segment.live))
+    appendRange(live, first, last);
   const records = new Map(theirs);
   for (const { key } of theirFiles) records.delete(key);
   for (const { file, segment, first, last } of kept) {
