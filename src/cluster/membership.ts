@@ -224,7 +224,10 @@ export class ClusterMembership implements Cluster {
   onCatalogProgress({ group, contents }: Catalog): void {
     const { core, records, hosting } = this.parts;
     this.claim(CATALOG_GROUP, group.leading);
-    const state = `${group.leading} ${group.consensus?.raft.membership.voters.join()}`;
+    const voters = group.consensus?.raft.membership.voters ?? [];
+    // Any change of the catalog may be the one that takes the last stream off a removed node.
+    const awaitsLeaver = voters.some((node) => contents.members.get(node)?.removed === true);
+    const state = `${group.leading} ${voters.join()} ${awaitsLeaver && group.appliedIndex}`;
     if (state !== this.#catalogState) this.#steward.wake();
     this.#catalogState = state;
 
