@@ -5,7 +5,7 @@ import { CLIENT_HOST } from "../deployment.js";
 import type { World } from "../platform/index.js";
 import type { Trace } from "../trace.js";
 import { drawSpeeds } from "../tuning.js";
-import { demand } from "../violation.js";
+import { Violation } from "../violation.js";
 import { Caller } from "./caller.js";
 import { Node } from "./node.js";
 import { Wire } from "./wire.js";
@@ -99,7 +99,10 @@ export class Cluster {
   async until(complain: () => string | undefined | Promise<string | undefined>): Promise<void> {
     const endMs = this.world.nowMs + PATIENCE_MS;
     for (let complaint = await complain(); complaint !== undefined; complaint = await complain()) {
-      demand(this.world.nowMs < endMs, `long after the last fault, ${complaint}`);
+      if (this.world.nowMs >= endMs) {
+        for (const node of this.nodes) node.describe();
+        throw new Violation(`long after the last fault, ${complaint}`);
+      }
       await this.world.sleep(LOOK_AGAIN_MS);
     }
   }

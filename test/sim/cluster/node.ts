@@ -1,4 +1,6 @@
+import { CATALOG_GROUP } from "../../../src/cluster/directory.js";
 import type { ClusterNode } from "../../../src/cluster/node.js";
+import { GLOBAL_ACCOUNT_NAME } from "../../../src/routing/account.js";
 import { Host } from "../host.js";
 import { drawTuning } from "../tuning.js";
 import type { Cluster } from "./cluster.js";
@@ -65,6 +67,22 @@ export class Node {
     if (this.store === undefined || this.host.isStopping) return;
     await this.host.stop();
     this.downUntilMs = this.cluster.world.nowMs + downMs;
+  }
+
+  /** Puts its view of the cluster in the trace. */
+  describe(): void {
+    const { host, store } = this;
+    host.note(
+      `ends ${this.trouble ?? "healthy"}; catalog ${JSON.stringify(store?.cluster?.report(CATALOG_GROUP))}`,
+    );
+    for (const { id, config, version, replicas, leaving } of store
+      ?.definitions(GLOBAL_ACCOUNT_NAME)
+      .values() ?? []) {
+      const place = `version ${version} on [${replicas.join()}], leaving [${leaving.join()}]`;
+      host.note(
+        `ends with ${config.name} (group ${id}) ${place}; ${JSON.stringify(store?.cluster?.report(id))}`,
+      );
+    }
   }
 
   retire(): void {

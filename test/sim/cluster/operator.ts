@@ -9,7 +9,6 @@ import type { Node } from "./node.js";
 import { drawReplicas } from "./plan.js";
 import type { Workload } from "./workload.js";
 
-const NOT_A_MEMBER = 10044;
 const NODES_MAX = 6;
 /** With fewer replicas than this, one is not a minority. */
 export const REPLICAS_TO_BEAR_DAMAGE = 3;
@@ -41,6 +40,7 @@ export class Operator {
     const most = this.cluster.members.length;
     const num_replicas = this.random.chance(0.3) ? least : drawReplicas(this.random, least, most);
     const settings = { ...workload.plan.settings, num_replicas };
+    this.cluster.trace.note(() => `the operator gives ${workload.name} ${num_replicas} replicas`);
     workload.noteMove(num_replicas);
     await this.cluster.anyCaller().ask(encode(workload.name, { kind: "updateStream", settings }));
   }
@@ -78,8 +78,11 @@ export class Operator {
       if (ledger.forfeited) await this.insist(`STREAM.DELETE.${name}`, undefined, ErrorCode.streamNotFound);
     }
     for (const node of cluster.nodes.filter(({ dismissed }) => dismissed)) {
-      await this.insist("SERVER.REMOVE", { peer: node.name }, NOT_A_MEMBER);
-      await cluster.until(() => (this.isInUse(node) ? `${node.name} has not left the cluster` : undefined));
+      // Asked again and again, since a node that is new or has been wiped is admitted after its removal.
+      await cluster.until(async () => {
+        await this.request("SERVER.REMOVE", { peer: node.name });
+        return this.isInUse(node) ? `${node.name} has not left the cluster` : undefined;
+      });
       cluster.retire(node);
     }
   }
@@ -108,6 +111,7 @@ export class Operator {
   }
 
   private request(action: string, body: object | undefined): Promise<Refused | undefined> {
+    this.cluster.trace.note(() => `the operator asks for ${action} ${JSON.stringify(body ?? {})}`);
     return this.cluster
       .anyCaller()
       .ask({ subject: `$JS.API.${action}`, payload: body ? JSON.stringify(body) : "" });

@@ -39,6 +39,9 @@ class Simulation {
     for (let count = random.pick([1, 1, 2]); count > 0; count--) {
       this.workloads.push(new Workload(cluster, drawPlan(random, `S${count}`, cluster.nodes.length)));
     }
+    for (const { plan } of this.workloads) {
+      cluster.trace.note(() => `${plan.name} is to be ${JSON.stringify([plan.settings, ...plan.consumers])}`);
+    }
     const operator = (this.operator = new Operator(cluster, this.workloads));
     const faults = (this.faults = new Faults(cluster, this.workloads, operator));
     const usual: [number, () => unknown][] = [
