@@ -1,11 +1,12 @@
 // Whether a valid consumer configuration fits what is there: the stream's other consumers, and its own past.
 import type { Router } from "../../routing/router.js";
 import { type ConsumerConfig, filtersOf } from "../../stream/config.js";
+import { extensionUpdateProblem } from "../../stream/extensions.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Stream } from "../../stream/stream.js";
 import { ANY_TAIL } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
-import { consumerFailure, firstBroken, type Rule } from "./errors.js";
+import { consumerFailure, extensionRefusal, firstBroken, type Rule } from "./errors.js";
 
 /** Of one stream, when its `max_consumers` sets no lower limit. */
 const CONSUMERS_MAX = 1_000_000;
@@ -67,7 +68,11 @@ export function checkConsumerUpdate(
   const target = before.deliver_subject;
   const leavesSubscriber =
     target !== undefined && target !== after.deliver_subject && router.hasInterest(target);
-  return firstBroken(UPDATE_RULES, before, after) ?? (leavesSubscriber ? STILL_BOUND : undefined);
+  return (
+    firstBroken(UPDATE_RULES, before, after) ??
+    extensionRefusal(extensionUpdateProblem(before, after)) ??
+    (leavesSubscriber ? STILL_BOUND : undefined)
+  );
 }
 
 /** Whether another consumer of the stream could be given a message that this one could. */

@@ -1,5 +1,6 @@
 // From the consumer configuration a client asks for to the one that is stored: defaults, and what is refused.
 import { type ConsumerConfig, filtersOf, type StreamConfig } from "../../stream/config.js";
+import { extensionProblem } from "../../stream/extensions.js";
 import { Refusal } from "../../stream/refusal.js";
 import { isLiteralSubject, isSubjectSubset, isValidSubject, subjectMatches } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
@@ -7,6 +8,7 @@ import { msToNanoseconds } from "../../support/time.js";
 import { compact, nonEmpty } from "./compact.js";
 import {
   consumerFailure,
+  extensionRefusal,
   firstBroken,
   invalidConfig,
   NEGATIVE_REPLICAS,
@@ -170,6 +172,7 @@ export function resolveConsumerConfig(
     firstBroken(requested.deliver_subject ? PUSH_RULES : PULL_RULES, requested, stream) ??
     checkConsumerLimits(config, stream) ??
     checkStart(config) ??
+    extensionRefusal(extensionProblem(config)) ??
     config
   );
 }

@@ -36,6 +36,11 @@ export function consumerFailure(cause: string): Refusal {
   return new Refusal(500, 10012, cause);
 }
 
+/** For a problem with a consumer's `holdfast.*` metadata, if there is one. */
+export function extensionRefusal(problem: string | undefined): Refusal | undefined {
+  return problem === undefined ? undefined : new Refusal(400, 10012, problem);
+}
+
 /** In pedantic mode, a value that the server would otherwise have corrected. */
 export function pedanticFailure(cause: string): Refusal {
   return new Refusal(400, 10157, `pedantic mode: ${cause}`);
