@@ -13,6 +13,8 @@ export interface Directory {
 
   /** By name, as far as this node's copy of the catalog has got. */
   definitions(account: string): ReadonlyMap<string, StreamDefinition>;
+  /** Whether this node's copy of the catalog shows that the group existed and is gone, which is for good. */
+  isDeleted(group: number): boolean;
   /** By name, those that this node leads. A stream is a new object each time that it comes to lead. */
   streams(account: string): ReadonlyMap<string, Stream>;
   /** Gives the stream once this node serves it with at least this version; undefined if it does not in time. */

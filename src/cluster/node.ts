@@ -145,6 +145,12 @@ export class ClusterNode implements Directory {
     return this.#definitions.of(account);
   }
 
+  isDeleted(group: number): boolean {
+    const contents = this.#catalog?.current.contents;
+    if (contents === undefined || group <= CATALOG_GROUP) return false;
+    return group <= contents.lastId && !contents.definitions.has(group);
+  }
+
   streams(account: string): ReadonlyMap<string, Stream> {
     return this.#serving.of(account);
   }

@@ -11,6 +11,7 @@ import { ERRANDS } from "./api/errands.js";
 import { Leaders } from "./api/leaders.js";
 import { RequestQueue } from "./api/request-queue.js";
 import { StreamClaims } from "./api/stream-claims.js";
+import { Courier } from "./courier.js";
 import { PullRelay } from "./pull-relay.js";
 import { StreamService } from "./stream-service.js";
 import { type Notice, Succession } from "./succession.js";
@@ -36,6 +37,7 @@ const INACTIVE: ConsumerActivity = { waitingPulls: 0, pushBound: false };
  * JetStream off needs nothing in its place, since clients learn that from `$JS.API` having no responders.
  */
 export class JetStream {
+  readonly courier: Courier;
   readonly #options: JetStreamOptions;
   readonly #claims: StreamClaims;
   readonly #leaders: Leaders;
@@ -53,6 +55,7 @@ export class JetStream {
     const contextOf = (account: string): ApiContext => this.#contextOf(account);
     this.#options = options;
     this.#claims = new StreamClaims(directory);
+    this.courier = new Courier({ clock, directory, claims: this.#claims });
     this.#leaders = new Leaders({ clock, logger, directory, errands: ERRANDS, contextOf });
     if (cluster) {
       const onNotice = (from: string, notice: Notice): void => this.#pullRelay?.onNotice(from, notice);
@@ -64,6 +67,7 @@ export class JetStream {
       onDefinition: (before, after) => {
         if (before) this.#claims.remove(before);
         if (after) this.#claims.add(after);
+        this.courier.onChanged((after ?? before)!.id);
       },
       onStreamStarted: (stream) => this.#start(stream),
       onStreamStopped: (stream, cause) => this.#stop(stream, cause),
@@ -78,6 +82,7 @@ export class JetStream {
   close(): void {
     this.#options.directory.listener = undefined;
     this.#stopWatching?.();
+    this.courier.close();
     this.#requests.close();
     this.#leaders.close();
     this.#pullRelay?.close();
@@ -118,6 +123,7 @@ export class JetStream {
     const { router, advisories } = this.#contextOf(stream.account);
     this.#services.set(stream, new StreamService({ platform, logger, router, advisories, stream }));
     this.#succession?.inherit(stream);
+    this.courier.onChanged(stream.id);
     const { cluster } = directory;
     if (!cluster?.report(stream.id)?.replicas.length) return;
     const election = (): object => electionView(cluster, platform.clock, stream.id);

@@ -1,21 +1,25 @@
 // The commands of a stream's log. Their numbers and layouts are part of the store's format.
-import type { Row } from "../storage/segments/record.js";
+import { type Row, writeMessage } from "../storage/segments/record.js";
 import type { ByteReader, ByteWriter } from "../support/bytes.js";
 import type { Range } from "../support/ranges.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
+import type { CarryCommand, Parcel, Source } from "./carried.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
 import type { Ack, Budget, PurgeRequest } from "./stream.js";
 
-/** The three that come by the million have a layout each. The rest are JSON. */
+/** Those that come by the million have a layout each. The rest are JSON. */
 export const PUBLISH = 1;
 const DELIVER = 2;
 const ACKNOWLEDGE = 3;
 const OTHER = 4;
+const CARRY = 5;
 
 const ACK_KINDS = ["ack", "nak", "progress", "term"] as const;
 
 export type Command =
   | { readonly kind: "publish"; readonly row: Row }
+  | CarryCommand
+  | { readonly kind: "forgetSources"; readonly sources: readonly Source[] }
   | { readonly kind: "deliver"; readonly consumer: number; readonly budget: Budget }
   | { readonly kind: "acknowledge"; readonly consumer: number; readonly ack: Ack }
   | { readonly kind: "configure"; readonly version: number; readonly config: StreamConfig }
@@ -29,7 +33,26 @@ export type Command =
 
 export type PublishCommand = Extract<Command, { kind: "publish" }>;
 
-export function writeCommand(writer: ByteWriter, command: Exclude<Command, PublishCommand>): void {
+/** Those that hold no message. */
+export type PlainCommand = Exclude<Command, PublishCommand | CarryCommand>;
+
+export function writeCarry(
+  writer: ByteWriter,
+  { source, version, after }: Pick<CarryCommand, "source" | "version" | "after">,
+  subject: Buffer,
+  parcel: Parcel,
+): void {
+  writer
+    .byte(CARRY)
+    .count(source.group)
+    .count(source.part)
+    .count(version)
+    .count(after)
+    .count(parcel.position);
+  writeMessage(writer, subject, parcel);
+}
+
+export function writeCommand(writer: ByteWriter, command: PlainCommand): void {
   if (command.kind === "deliver") {
     const { messages, bytes, softBytes } = command.budget;
     writer.byte(DELIVER).count(command.consumer).float(messages).float(bytes).float(softBytes);
@@ -41,14 +64,14 @@ export function writeCommand(writer: ByteWriter, command: Exclude<Command, Publi
   } else writer.byte(OTHER).bytes(encodeJson(command));
 }
 
-/** A publish is read into `reused`, and holds until the next is. */
+/** A message is read into `reused`, and holds until the next is. */
 export function readCommand(reader: ByteReader, reused: PublishCommand): Command {
   const code = reader.byte();
   if (code === PUBLISH) {
-    reused.row.readMessage(reader.buffer, reader.at);
-    reader.skip(reused.row.end - reader.at);
+    readRow(reader, reused.row);
     return reused;
   }
+  if (code === CARRY) return readCarry(reader, reused.row);
   if (code === OTHER) return decodeJson<Command>(reader.bytes());
   const consumer = reader.count();
   if (code === ACKNOWLEDGE) return { kind: "acknowledge", consumer, ack: readAck(reader) };
@@ -56,6 +79,23 @@ export function readCommand(reader: ByteReader, reused: PublishCommand): Command
     kind: "deliver",
     consumer,
     budget: { messages: reader.float(), bytes: reader.float(), softBytes: reader.float() },
+  };
+}
+
+function readRow(reader: ByteReader, row: Row): Row {
+  row.readMessage(reader.buffer, reader.at);
+  reader.skip(row.end - reader.at);
+  return row;
+}
+
+function readCarry(reader: ByteReader, row: Row): CarryCommand {
+  return {
+    kind: "carry",
+    source: { group: reader.count(), part: reader.count() },
+    version: reader.count(),
+    after: reader.count(),
+    position: reader.count(),
+    row: readRow(reader, row),
   };
 }
 

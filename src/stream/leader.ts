@@ -8,7 +8,8 @@ import { Serial } from "../support/serial.js";
 import { msToNanoseconds } from "../support/time.js";
 import { Admission, type Usage } from "./admission.js";
 import { Alarm } from "./alarm.js";
-import { type Command, PUBLISH, type PublishCommand, writeCommand } from "./commands.js";
+import { type Intake, OUTDATED, type Parcel, type Source } from "./carried.js";
+import { type PlainCommand, PUBLISH, writeCarry, writeCommand } from "./commands.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
 import { deliver } from "./consumer/deliver.js";
@@ -131,13 +132,40 @@ export class StreamLeader implements api.Stream {
   }
 
   publish(message: api.Publication): void {
-    if (message.subject !== this.#subject) {
-      this.#subject = message.subject;
-      this.#subjectBytes = Buffer.from(message.subject);
-    }
+    this.#encodeSubject(message.subject);
     const refusal = this.#refuse(message);
     if (refusal !== undefined) this.listener?.onRefused(message.reply, refusal);
     else writeMessage(this.group.command(message.reply).byte(PUBLISH), this.#subjectBytes, message);
+  }
+
+  async carry(source: Source, version: number, parcels: readonly Parcel[]): Promise<Intake> {
+    const { sources } = this.#state;
+    // Answered without the log, so that a full disk cannot keep a sender from moving on.
+    if (version < this.version) return { through: sources.through(source), refusal: OUTDATED };
+    let unadmitted: Refusal | undefined;
+    let refusal: Refusal | undefined;
+    const note = (outcome: Outcome): void => {
+      if (outcome instanceof Refusal) refusal ??= outcome;
+    };
+    const through = sources.through(source);
+    let after = 0;
+    for (const parcel of parcels.filter(({ position }) => position > through)) {
+      this.#encodeSubject(parcel.subject);
+      unadmitted = this.#refuse(parcel);
+      if (unadmitted !== undefined) break;
+      writeCarry(this.group.command(note), { source, version, after }, this.#subjectBytes, parcel);
+      after = parcel.position;
+    }
+    await this.group.drained();
+    return { through: sources.through(source), refusal: refusal ?? unadmitted };
+  }
+
+  get sources(): api.Stream["sources"] {
+    return this.#state.sources;
+  }
+
+  forgetSources(sources: readonly Source[]): void {
+    this.#send({ kind: "forgetSources", sources }, undefined);
   }
 
   purge(request: api.PurgeRequest): Promise<number | Refusal> {
@@ -240,7 +268,13 @@ export class StreamLeader implements api.Stream {
     this.#releasePublishers();
   }
 
-  #refuse({ start, end, headerBytes }: api.Publication): Refusal | undefined {
+  #encodeSubject(subject: string): void {
+    if (subject === this.#subject) return;
+    this.#subject = subject;
+    this.#subjectBytes = Buffer.from(subject);
+  }
+
+  #refuse({ start, end, headerBytes }: api.Publication | Parcel): Refusal | undefined {
     if (this.#stopped) return UNAVAILABLE;
     if (headerBytes > HEADER_BYTES_MAX) return HEADERS_TOO_LARGE;
     if (this.#subjectBytes.length > SUBJECT_BYTES_MAX) return TOO_LARGE_TO_STORE;
@@ -252,15 +286,12 @@ export class StreamLeader implements api.Stream {
     return own === consumer ? own : undefined;
   }
 
-  #send(command: Exclude<Command, PublishCommand>, waiter: Waiter): void {
+  #send(command: PlainCommand, waiter: Waiter): void {
     if (this.#stopped) this.#answer(waiter, UNAVAILABLE);
     else writeCommand(this.group.command(waiter), command);
   }
 
-  #ask<T>(
-    command: Exclude<Command, PublishCommand>,
-    interpret: (outcome: Outcome) => T,
-  ): Promise<T | Refusal> {
+  #ask<T>(command: PlainCommand, interpret: (outcome: Outcome) => T): Promise<T | Refusal> {
     return new Promise((resolve) => {
       this.#send(command, (outcome) => resolve(outcome instanceof Refusal ? outcome : interpret(outcome)));
     });

@@ -2,6 +2,7 @@
 import type { CommandBatch } from "../group/command-batch.js";
 import { Row } from "../storage/segments/record.js";
 import { ByteReader } from "../support/bytes.js";
+import { takeCarried } from "./carried.js";
 import { type Command, type PublishCommand, readCommand } from "./commands.js";
 import type { StreamConfig } from "./config.js";
 import { acknowledge, expireLeases } from "./consumer/acknowledge.js";
@@ -68,6 +69,11 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
   switch (command.kind) {
     case "publish":
       return publish(state, command.row, directivesOf(command.row));
+    case "carry":
+      return takeCarried(state, command);
+    case "forgetSources":
+      for (const source of command.sources) state.sources.forget(source);
+      return undefined;
     case "acknowledge": {
       const consumer = state.consumers.get(command.consumer);
       if (consumer !== undefined) acknowledge(state, consumer, command.ack);

@@ -114,7 +114,7 @@ function checkRollup({ config }: MachineState, others: Others): Refusal | undefi
     : refusals.rollupFailed(`rollup value invalid: ${JSON.stringify(rollup)}`);
 }
 
-function checkLimits(
+export function checkLimits(
   { config, messages }: MachineState,
   row: Row,
   others: Others | undefined,

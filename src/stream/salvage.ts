@@ -10,6 +10,7 @@
 import { type CommandBatch, decodeCommandBatch } from "../group/command-batch.js";
 import { type RecoveredLog, isWhole } from "../group/recovered-log.js";
 import type { RecoveredEntry } from "../storage/journal/recovery.js";
+import { storeCarried } from "./carried.js";
 import { advanceTime, applyBatch, applyCommand, commandsOf, directivesOf } from "./machine.js";
 import { store } from "./publish.js";
 import { recordLoss } from "./retention.js";
@@ -134,6 +135,11 @@ function survey(state: MachineState, { batches }: Span): Survey {
   for (const batch of batches) {
     for (const command of commandsOf(batch)) {
       if (command.kind === "configure") found.readsMessages = true;
+      if (command.kind === "carry") {
+        // How far its source had got is in doubt whenever messages are.
+        found.publishes++;
+        found.readsMessages = true;
+      }
       if (command.kind !== "publish") continue;
       const { hasId, idStart, idEnd, others } = directivesOf(command.row);
       found.publishes++;
@@ -154,9 +160,11 @@ function replay(state: MachineState, batch: CommandBatch, treatment: Treatment, 
   for (const command of commandsOf(batch)) {
     // It would now choose messages that were never sent. Without it they are delivered again, which is safe.
     if (command.kind === "deliver" && doubts.messages) continue;
-    if (command.kind !== "publish" || treatment === "judge" || treatment === "renumber")
+    if (!("row" in command) || treatment === "judge" || treatment === "renumber")
       applyCommand(state, command);
-    else if (treatment === "store") store(state, command.row, directivesOf(command.row));
+    else if (treatment === "drop") continue;
+    else if (command.kind === "carry") storeCarried(state, command);
+    else store(state, command.row, directivesOf(command.row));
   }
 }
 

@@ -2,6 +2,7 @@ import type { IdSink } from "../storage/id-log.js";
 import { ByteWriter } from "../support/bytes.js";
 import type { Range } from "../support/ranges.js";
 import { nanosecondsToMs } from "../support/time.js";
+import { SourceMarks } from "./carried.js";
 import type { StreamConfig } from "./config.js";
 import { ConsumerSet } from "./consumer/consumer-set.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
@@ -36,6 +37,7 @@ export class MachineState {
   lastConsumerId = 0;
   lostRanges: Range[] = [];
   lostBytes = 0;
+  readonly sources = new SourceMarks();
 
   readonly consumers: ConsumerSet;
   /** Ids of the consumers that have changed or gone since the last checkpoint. */

@@ -1,6 +1,7 @@
 // What the layers above see of a stream. Reads show committed state only. A change is answered once it is
 // stored, and changes are applied in the order they were asked for.
 import type { StoredMessage } from "../storage/segments/stored-message.js";
+import type { Intake, Parcel, Source, SourceMarks } from "./carried.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
 import type { Refusal } from "./refusal.js";
 
@@ -46,6 +47,14 @@ export interface Stream {
   readonly congested: boolean;
   /** Calls back once, when it is no longer congested or has stopped. */
   whenDrained(callback: () => void): void;
+  /**
+   * Stores, in order, the parcels that it does not have yet, and stops at the first that it refuses. Their headers
+   * direct nothing. It refuses with `OUTDATED` once its configuration is newer than `version`.
+   */
+  carry(source: Source, version: number, parcels: readonly Parcel[]): Promise<Intake>;
+  readonly sources: Pick<SourceMarks, "all" | "through">;
+  /** For outboxes that will never send again. */
+  forgetSources(sources: readonly Source[]): void;
   /** Gives the number of messages removed. */
   purge(request: PurgeRequest): Promise<number | Refusal>;
   /** Gives false if there is no such message. */

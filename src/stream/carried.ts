@@ -1,0 +1,122 @@
+// Messages that another group's outbox sends to this stream. The stream remembers how far it has got in each
+// outbox, so a sender that never heard the answer can send again.
+import type { Row } from "../storage/segments/record.js";
+import { ByteReader, ByteWriter } from "../support/bytes.js";
+import { Directives } from "./directives.js";
+import { checkLimits, store } from "./publish.js";
+import { Refusal } from "./refusal.js";
+import { SEALED } from "./refusals.js";
+import type { MachineState } from "./state.js";
+
+/** Outboxes that one stream remembers. */
+export const SOURCES_MAX = 65_536;
+
+export const TOO_MANY_SOURCES = new Refusal(503, 10077, "too many senders");
+/** Final: no message that is addressed to this version of the stream will ever be stored. */
+export const OUTDATED = new Refusal(409, 10077, "the stream has changed");
+const OUT_OF_TURN = new Refusal(409, 10077, "an earlier message was refused");
+
+/** Headers spoke to the stream that first took the message, and here they are only text. */
+const NO_DIRECTIVES = new Directives();
+
+/** An outbox. */
+export interface Source {
+  readonly group: number;
+  /** Which of the group's outboxes, such as a consumer's id. */
+  readonly part: number;
+}
+
+/** A message with its place in an outbox. Positions start above 0, go up, may skip, and are never used again. */
+export interface Parcel {
+  readonly position: number;
+  readonly subject: string;
+  /** The header block, if any, and then the payload lie in `bytes` from `start` to `end`. */
+  readonly bytes: Buffer;
+  readonly start: number;
+  readonly end: number;
+  readonly headerBytes: number;
+}
+
+export interface Intake {
+  /** The highest position of the source that the stream has stored, now or earlier; 0 if none. */
+  readonly through: number;
+  /** Why it stored no more of the run. */
+  readonly refusal: Refusal | undefined;
+}
+
+export interface SourceMark extends Source {
+  readonly position: number;
+  readonly storedMs: number;
+}
+
+/** One parcel in the log. Each is a command, so that a command still takes at most one sequence. */
+export interface CarryCommand {
+  readonly kind: "carry";
+  readonly source: Source;
+  /** The stream's version in which the sender found that it captures the subject. */
+  readonly version: number;
+  /** The position before this one in its run; 0 for the first. */
+  readonly after: number;
+  readonly position: number;
+  readonly row: Row;
+}
+
+const keyOf = ({ group, part }: Source): string => `${group}/${part}`;
+
+/** How far the stream has got in each outbox. */
+export class SourceMarks {
+  /** Since the last checkpoint. */
+  changed = false;
+  readonly #marks = new Map<string, SourceMark>();
+
+  get size(): number {
+    return this.#marks.size;
+  }
+
+  all(): Iterable<SourceMark> {
+    return this.#marks.values();
+  }
+
+  through(source: Source): number {
+    return this.#marks.get(keyOf(source))?.position ?? 0;
+  }
+
+  raise(source: Source, position: number, storedMs: number): void {
+    this.#marks.set(keyOf(source), { group: source.group, part: source.part, position, storedMs });
+    this.changed = true;
+  }
+
+  forget(source: Source): void {
+    if (this.#marks.delete(keyOf(source))) this.changed = true;
+  }
+
+  encode(): Buffer {
+    const writer = new ByteWriter();
+    for (const { group, part, position, storedMs } of this.all())
+      writer.count(group).count(part).count(position).float(storedMs);
+    return writer.view();
+  }
+
+  decode(bytes: Buffer): void {
+    for (const reader = new ByteReader(bytes); !reader.done;)
+      this.raise({ group: reader.count(), part: reader.count() }, reader.count(), reader.float());
+    this.changed = false;
+  }
+}
+
+/** Gives the new sequence; or undefined if the message is here already; or why it was refused. */
+export function takeCarried(state: MachineState, command: CarryCommand): number | Refusal | undefined {
+  const through = state.sources.through(command.source);
+  if (command.position <= through) return undefined;
+  if (command.version < state.version) return OUTDATED;
+  if (command.after > through) return OUT_OF_TURN;
+  if (through === 0 && state.sources.size >= SOURCES_MAX) return TOO_MANY_SOURCES;
+  if (state.config.sealed) return SEALED;
+  return checkLimits(state, command.row, undefined) ?? storeCarried(state, command);
+}
+
+/** Stores a message that has passed every check, and gives its sequence. */
+export function storeCarried(state: MachineState, { source, position, row }: CarryCommand): number {
+  state.sources.raise(source, position, state.nowMs);
+  return store(state, row, NO_DIRECTIVES);
+}
