@@ -31,7 +31,7 @@ export function numbered(frameOf) {
 }
 
 /** Calls `step` now and after every read until it gives a result, and then closes the clients. */
-async function drive(clients, durationMs, step) {
+export async function drive(clients, durationMs, step) {
   let timer;
   const finished = new Promise((resolve, reject) => {
     timer = setTimeout(() => reject(new Error("The server stopped answering")), durationMs + GRACE_MS);

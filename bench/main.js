@@ -1,14 +1,20 @@
 import { tmpdir } from "node:os";
 import { Argument, Command, InvalidArgumentError } from "commander";
+import { measureFleet } from "./mqtt/fleet.js";
+import { asMqtt, mosquitto, mqttWorkloads } from "./mqtt/throughput.js";
 import { holdfast, peers, withServer } from "./servers.js";
 import { workloads } from "./workloads.js";
 
+const FLEET = "mqtt-fleet";
+const NAMES = [...workloads.keys(), ...mqttWorkloads.keys(), FLEET];
+
 const program = new Command("npm run bench --")
-  .description("Measures Holdfast beside nats-server, in messages a second.")
-  .addArgument(
-    new Argument("[workloads...]", "what to measure; all by default").choices([...workloads.keys()]),
-  )
+  .description("Measures Holdfast beside nats-server and Mosquitto, in messages a second.")
+  .addArgument(new Argument("[workloads...]", "what to measure; all by default").choices(NAMES))
   .option("--peer <path>", "the nats-server executable", "nats-server")
+  .option("--mosquitto <path>", "the Mosquitto executable", "mosquitto")
+  .option("--devices <number>", `how many devices ${FLEET} connects`, positive, 5000)
+  .option("--steady <number>", `for how many seconds ${FLEET} publishes`, positive, 30)
   .option("--seconds <number>", "the length of each measurement", positive, 2)
   .option("--rounds <number>", "how many measurements to take the median of", positive, 3)
   .option("--dir <path>", "a folder on the disk to measure", tmpdir())
@@ -41,21 +47,53 @@ async function measure(workload, servers) {
   return rates.map(median);
 }
 
-const others = peers(options.peer);
-if (others.length === 0) {
-  const problem = `Cannot run ${options.peer}. Put nats-server on PATH, or give its path with --peer.`;
-  if (program.getOptionValueSource("peer") === "cli") program.error(problem);
-  console.error(`${problem} Measuring Holdfast alone.`);
+/** Gives the servers that were found. One that was asked for by its path must be. */
+function found(servers, option, name) {
+  if (servers.length > 0) return servers;
+  const problem = `Cannot run ${options[option]}. Put ${name} on PATH, or give its path with --${option}.`;
+  if (program.getOptionValueSource(option) === "cli") program.error(problem);
+  console.error(`${problem} Measuring without it.`);
+  return servers;
 }
 
-const format = (rate) => Math.round(rate).toLocaleString("en");
-printRow("messages a second", [holdfast.label, ...others.flatMap(({ label }) => [label, "ratio"])]);
-for (const name of program.args.length > 0 ? program.args : workloads.keys()) {
+async function attempt(name, run) {
   try {
-    const [own, ...rest] = await measure(workloads.get(name), [holdfast, ...others]);
-    printRow(name, [format(own), ...rest.flatMap((rate) => [format(rate), (own / rate).toFixed(2)])]);
+    await run();
   } catch (error) {
     console.error(`${name} failed. ${error.message}`);
     process.exitCode = 1;
   }
+}
+
+/** The first of the servers is Holdfast. */
+async function printTable(table, findServers) {
+  const names = chosen.filter((name) => table.has(name));
+  if (names.length === 0) return;
+  const servers = findServers();
+  const format = (rate) => Math.round(rate).toLocaleString("en");
+  printRow("messages a second", [
+    holdfast.label,
+    ...servers.slice(1).flatMap(({ label }) => [label, "ratio"]),
+  ]);
+  for (const name of names) {
+    await attempt(name, async () => {
+      const [own, ...rest] = await measure(table.get(name), servers);
+      printRow(name, [format(own), ...rest.flatMap((rate) => [format(rate), (own / rate).toFixed(2)])]);
+    });
+  }
+}
+
+const chosen = program.args.length > 0 ? program.args : NAMES;
+const natsServers = () => [holdfast, ...found(peers(options.peer), "peer", "nats-server")];
+await printTable(workloads, natsServers);
+await printTable(mqttWorkloads, () => [
+  ...natsServers().map(asMqtt),
+  ...found(mosquitto(options.mosquitto), "mosquitto", "mosquitto"),
+]);
+if (chosen.includes(FLEET)) {
+  const size = Math.ceil(options.devices);
+  const print = (figure, value) => console.log(figure.padEnd(44) + value);
+  await attempt(FLEET, () =>
+    measureFleet({ size, steadyMs: options.steady * 1000, dir: options.dir }, print),
+  );
 }
