@@ -5,7 +5,7 @@ import type { Range } from "../support/ranges.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
 import type { CarryCommand, Parcel, Source } from "./carried.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
-import type { Ack, Budget, PurgeRequest } from "./stream.js";
+import type { Ack, Budget, PurgeRequest, Unsent } from "./stream.js";
 
 /** Those that come by the million have a layout each. The rest are JSON. */
 export const PUBLISH = 1;
@@ -22,6 +22,8 @@ export type Command =
   | { readonly kind: "forgetSources"; readonly sources: readonly Source[] }
   | { readonly kind: "deliver"; readonly consumer: number; readonly budget: Budget }
   | { readonly kind: "acknowledge"; readonly consumer: number; readonly ack: Ack }
+  | { readonly kind: "rewind"; readonly consumer: number }
+  | { readonly kind: "handBack"; readonly consumer: number; readonly unsent: readonly Unsent[] }
   | { readonly kind: "configure"; readonly version: number; readonly config: StreamConfig }
   | { readonly kind: "purge"; readonly request: PurgeRequest }
   | { readonly kind: "deleteMessage"; readonly sequence: number }
@@ -59,7 +61,7 @@ export function writeCommand(writer: ByteWriter, command: PlainCommand): void {
   } else if (command.kind === "acknowledge") {
     const { ack } = command;
     writer.byte(ACKNOWLEDGE).count(command.consumer).byte(ACK_KINDS.indexOf(ack.kind)).count(ack.sequence);
-    if (ack.kind === "nak") writer.float(ack.delayMs);
+    if (ack.kind === "nak") writer.float(ack.delayMs).count(ack.deliveryCount ?? 0);
     if (ack.kind === "term") writer.text(ack.reason);
   } else writer.byte(OTHER).bytes(encodeJson(command));
 }
@@ -102,6 +104,6 @@ function readCarry(reader: ByteReader, row: Row): CarryCommand {
 function readAck(reader: ByteReader): Ack {
   const kind = ACK_KINDS[reader.byte()]!;
   const sequence = reader.count();
-  if (kind === "nak") return { kind, sequence, delayMs: reader.float() };
+  if (kind === "nak") return { kind, sequence, delayMs: reader.float(), deliveryCount: reader.count() };
   return kind === "term" ? { kind, sequence, reason: reader.text() } : { kind, sequence };
 }

@@ -13,6 +13,7 @@ import { type PlainCommand, PUBLISH, writeCarry, writeCommand } from "./commands
 import type { ConsumerConfig, StreamConfig } from "./config.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
 import { deliver } from "./consumer/deliver.js";
+import { handBack } from "./consumer/hand-back.js";
 import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
 import { Filter } from "./index/filter.js";
 import { EMPTY_GRANT, type Outcome } from "./machine.js";
@@ -241,6 +242,21 @@ export class StreamLeader implements api.Stream {
         { kind: "acknowledge", consumer: own.id, ack },
         done && ((outcome) => outcome === undefined && done()),
       );
+  }
+
+  rewind(consumer: api.Consumer): void {
+    const own = this.#own(consumer);
+    if (own?.order === "stream") this.#send({ kind: "rewind", consumer: own.id }, undefined);
+  }
+
+  handBack(consumer: api.Consumer, unsent: readonly api.Unsent[]): void {
+    const own = this.#own(consumer);
+    if (own === undefined) return;
+    if (own.id !== LOCAL) return this.#send({ kind: "handBack", consumer: own.id, unsent }, undefined);
+    // Like a grant, so that the two keep their order.
+    this.#clock.defer(() => {
+      if (!this.#stopped) this.#locally(() => handBack(this.#state, own, unsent));
+    });
   }
 
   /** The waiters are this leader's own, one to an outcome, or there are none. */

@@ -7,8 +7,10 @@ import { type Command, type PublishCommand, readCommand } from "./commands.js";
 import type { StreamConfig } from "./config.js";
 import { acknowledge, expireLeases } from "./consumer/acknowledge.js";
 import { deliver } from "./consumer/deliver.js";
+import { handBack } from "./consumer/hand-back.js";
 import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
 import { LEASED } from "./consumer/pending.js";
+import { rewind } from "./consumer/stream-order.js";
 import { Directives } from "./directives.js";
 import { publish } from "./publish.js";
 import type { Refusal } from "./refusal.js";
@@ -27,7 +29,7 @@ import type { Grant } from "./stream.js";
 /** Time that goes back by more than this is a clock being set, and not two leaders' clocks differing. */
 export const CLOCK_STEP_MS = 1000;
 
-export const EMPTY_GRANT: Grant = { deliveries: [], nextTooLarge: false };
+export const EMPTY_GRANT: Grant = { deliveries: [], nextTooLarge: false, passedCount: 0 };
 
 /** A publish gives a `PublishOutcome`, a purge a count, a delete whether it found anything, a deliver a grant. */
 export type Outcome = number | boolean | Refusal | Grant | undefined;
@@ -83,6 +85,18 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
       const consumer = state.consumers.get(command.consumer);
       return consumer === undefined ? EMPTY_GRANT : deliver(state, consumer, command.budget, state.nowMs);
     }
+    case "rewind": {
+      const consumer = state.consumers.get(command.consumer);
+      if (consumer?.order !== "stream") return undefined;
+      state.change(consumer);
+      rewind(consumer.pending);
+      return undefined;
+    }
+    case "handBack": {
+      const consumer = state.consumers.get(command.consumer);
+      if (consumer !== undefined) handBack(state, consumer, command.unsent);
+      return undefined;
+    }
     case "tick":
       for (const consumer of command.consumers.map((id) => state.consumers.get(id))) {
         if (consumer !== undefined) expireLeases(state, consumer);
@@ -134,7 +148,7 @@ function shiftLeases(state: MachineState, stepMs: number): void {
     const { pending } = consumer;
     if (pending.awaitedCount > 0) state.change(consumer);
     pending.forEach((row) => {
-      if (pending.state(row) === LEASED) pending.lease(row, pending.deadlineMs(row) + stepMs);
+      if (pending.state(row) === LEASED) pending.moveDeadline(row, pending.deadlineMs(row) + stepMs);
     });
   }
 }

@@ -38,6 +38,8 @@ export function store(state: MachineState, row: Row, directives: Directives): nu
   const subjectId = messages.add(row);
   for (const consumer of state.consumers.matchingId(subjectId)) {
     consumer.cursor.onStored(sequence);
+    // Set aside at once, so that a publish to a blocked subject does not cost a grant.
+    if (consumer.lanes?.passBlocked(1)) state.change(consumer);
     state.effects.touched.add(consumer);
   }
   const rollup = directives.others?.get("Nats-Rollup")?.toLowerCase();

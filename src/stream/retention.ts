@@ -38,6 +38,7 @@ export function removeMessage(state: MachineState, sequence: number, quietly = f
       consumer.cursor.count--;
       state.effects.touched.add(consumer);
     }
+    if (consumer.lanes?.onRemoving(sequence)) state.change(consumer);
     const row = consumer.pending.find(sequence);
     if (row === NONE) continue;
     if (!quietly && consumer.pending.state(row) !== EXHAUSTED) abandon(state, consumer, row, "removed");
@@ -113,6 +114,7 @@ export function purge(state: MachineState, { filter: subject, below = 0, keep = 
   // Clients expect a purge to move consumers up to what is left.
   for (const consumer of count > 0 ? state.consumers.all() : []) {
     state.change(consumer);
+    consumer.lanes?.skipThrough(messages.firstSequence - 1);
     if (consumer.cursor.passed >= messages.firstSequence) continue;
     consumer.cursor.skipThrough(messages.firstSequence - 1);
     consumer.raiseFloor();

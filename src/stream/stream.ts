@@ -3,6 +3,7 @@
 import type { StoredMessage } from "../storage/segments/stored-message.js";
 import type { Intake, Parcel, Source, SourceMarks } from "./carried.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
+import type { Order } from "./extensions.js";
 import type { Refusal } from "./refusal.js";
 
 export type { StoredMessage };
@@ -75,6 +76,13 @@ export interface Stream {
   deliver(consumer: Consumer, budget: Budget, done: (grant: Grant) => void): void;
   /** `done` is called once it is stored, and never if that fails. An ack of nothing pending is no error. */
   acknowledge(consumer: Consumer, ack: Ack, done?: () => void): void;
+  /**
+   * In stream order, makes the next delivery start from the oldest unacknowledged message, and charges none of
+   * them. Grants asked for earlier may be ahead of it, and should be handed back.
+   */
+  rewind(consumer: Consumer): void;
+  /** Undoes granted deliveries that reached nobody. */
+  handBack(consumer: Consumer, unsent: readonly Unsent[]): void;
 }
 
 export type MaybePromise<T> = T | Promise<T>;
@@ -133,17 +141,28 @@ export interface PurgeRequest {
 export interface Consumer {
   readonly config: ConsumerConfig;
   readonly created: bigint;
+  readonly order: Order | undefined;
   /** Matching messages not yet delivered; exact. */
   readonly pendingCount: number;
   readonly ackPendingCount: number;
   progress(): ConsumerProgress;
-  /** How many messages it could deliver now. */
+  /** How many messages it could deliver now, at most. */
   available(nowMs: number): number;
   /** Why it could deliver none; undefined if it could. The end of a pause is not announced to the listener. */
   obstacle(nowMs: number): Obstacle | undefined;
+  /** The oldest of the unacknowledged messages that the obstacle is waiting for. */
+  outstanding(obstacle: Obstacle): Outstanding | undefined;
 }
 
-export type Obstacle = "paused" | "caught_up" | "ack_limit";
+export type Obstacle = "paused" | "caught_up" | "ack_limit" | "backing_off" | "subject_blocked";
+
+export interface Outstanding {
+  readonly sequence: number;
+  readonly subject: string;
+  readonly deliveryCount: number;
+  /** When its ack wait or its delay ends. */
+  readonly deadlineMs: number;
+}
 
 export interface ConsumerProgress {
   readonly delivered: Position;
@@ -169,6 +188,8 @@ export interface Grant {
   readonly deliveries: readonly Delivery[];
   /** The next message was left because it would have passed the budget's `bytes`. */
   readonly nextTooLarge: boolean;
+  /** Messages set aside because their subjects are blocked. A grant of nothing else has still got further. */
+  readonly passedCount: number;
 }
 
 export interface Delivery {
@@ -184,9 +205,19 @@ export interface Delivery {
   readonly bytes: number;
 }
 
+export type Unsent = Pick<Delivery, "sequence" | "deliveryCount">;
+
+export interface Nak {
+  readonly kind: "nak";
+  readonly sequence: number;
+  readonly delayMs: number;
+  /** Which delivery is turned down; absent or 0 for the latest. */
+  readonly deliveryCount?: number;
+}
+
 export type Ack =
   | { readonly kind: "ack" | "progress"; readonly sequence: number }
-  | { readonly kind: "nak"; readonly sequence: number; readonly delayMs: number }
+  | Nak
   | { readonly kind: "term"; readonly sequence: number; readonly reason: string };
 
 export interface Abandoned {

@@ -2,6 +2,7 @@
 // nothing, so a consumer cannot stick as long as each thing that can hold it up also wakes it:
 //
 //   caught_up, ack_limit           the stream, through `onConsumerReady`
+//   backing_off, subject_blocked   the same
 //   paused                         the pause timer, or a change of configuration
 //   no_subscriber                  a pull, or a subscription to the deliver subject
 //   flow_control                   the client's answer, or a new subscriber
@@ -13,6 +14,7 @@ import type { Message } from "../../routing/message.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Ack, Consumer, Grant } from "../../stream/stream.js";
 import { nanosecondsToMs } from "../../support/time.js";
+import type { AdvisedDelivery } from "../advisories.js";
 import { ACK_AND_NEXT, AckSubjects, parseAck } from "./ack-format.js";
 import { Dispatcher, type DispatcherHost } from "./dispatcher.js";
 import { Inactivity } from "./inactivity.js";
@@ -60,6 +62,8 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.#clock = platform.clock;
     this.ackSubjects = new AckSubjects(stream.config.name, name);
     this.dispatcher = new Dispatcher(this);
+    // Whoever held the unacknowledged messages may have lost them with the last leader.
+    this.dispatcher.rewind();
     this.inactivity = new Inactivity({
       clock: platform.clock,
       consumer,
@@ -107,8 +111,8 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.advance();
   };
 
-  onGranted({ deliveries, nextTooLarge }: Grant): void {
-    if (deliveries.length > 0 || nextTooLarge) this.#failedGrants = 0;
+  onGranted({ deliveries, nextTooLarge, passedCount }: Grant): void {
+    if (deliveries.length > 0 || nextTooLarge || passedCount > 0) this.#failedGrants = 0;
     else if (this.consumer.available(this.#clock.nowMs()) > 0) this.#failedGrants++;
     if (this.#failedGrants < FAILED_GRANTS_MAX) return;
     this.#retryTimer ??= this.#clock.after(FAILED_GRANT_RETRY_MS, () => {
@@ -148,9 +152,13 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     const sequence = this.ackSubjects.sequenceOf(subject);
     if (sequence === 0) return;
     const body = payloadText(message);
-    const ack = parseAck(sequence, body);
+    let ack = parseAck(sequence, body);
     if (!ack) return;
-    if (ack.kind === "nak") this.#announceNak(subject);
+    if (ack.kind === "nak") {
+      const delivery = this.ackSubjects.deliveryOf(subject);
+      this.#announceNak(delivery);
+      ack = { ...ack, deliveryCount: delivery.deliveryCount };
+    }
     const isAlsoPull = reply !== "" && body.startsWith(ACK_AND_NEXT);
     this.#acknowledge(ack, isAlsoPull ? "" : reply);
     if (isAlsoPull) this.#outlet.pull(reply, body.slice(ACK_AND_NEXT.length));
@@ -175,9 +183,8 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     return () => this.context.router.publishTo(subject, empty);
   }
 
-  #announceNak(subject: string): void {
+  #announceNak(delivery: AdvisedDelivery): void {
     const { advisories, stream } = this.context;
-    const delivery = this.ackSubjects.deliveryOf(subject);
     const { ackFloor, delivered } = this.consumer.progress();
     if (delivery.sequence <= ackFloor.streamSequence || delivery.sequence > delivered.streamSequence) return;
     advisories.nak(stream.config.name, this.consumer.config.name, delivery);

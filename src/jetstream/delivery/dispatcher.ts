@@ -6,7 +6,7 @@
 // has stopped reading holds up nobody else.
 import type { Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
-import type { Consumer, Delivery, Grant, StoredMessage } from "../../stream/stream.js";
+import type { Consumer, Grant, StoredMessage, Unsent } from "../../stream/stream.js";
 import { Queue } from "../../support/queue.js";
 import type { AckSubjects } from "./ack-format.js";
 import type { DeliveryContext } from "./outlet.js";
@@ -38,6 +38,8 @@ interface Parcel {
   readonly recipient: Recipient;
   readonly softBytes: number;
   readonly grant: Grant;
+  /** How many rewinds came before it was asked for. */
+  readonly rewinds: number;
   /** Undefined while they are being read. */
   messages: readonly (StoredMessage | undefined)[] | undefined;
   /** The first delivery that has not been sent. */
@@ -69,6 +71,7 @@ export class Dispatcher {
   #windowUsed = 0;
   #acksReceived = 0;
   #acksApplied = 0;
+  #rewinds = 0;
   #stopped = false;
 
   constructor(host: DispatcherHost) {
@@ -98,6 +101,15 @@ export class Dispatcher {
     this.#acksReceived++;
   }
 
+  /** In stream order, goes back to the oldest unacknowledged message. Grants on their way would overtake it. */
+  rewind(): void {
+    const { context, consumer } = this.#host;
+    if (consumer.order !== "stream" || (consumer.ackPendingCount === 0 && this.#reserved === 0)) return;
+    this.#rewinds++;
+    this.noteAck();
+    context.stream.rewind(consumer);
+  }
+
   /** Whether deliveries that the consumer has recorded have yet to be sent there. */
   owes(subject: string): boolean {
     return this.#reading.length > 0 || this.#outboxes.has(subject);
@@ -122,6 +134,7 @@ export class Dispatcher {
     const messages = Math.min(messagesWanted, GRANT_MESSAGES_MAX);
     const softBytes = Math.min(messages * SOFT_BYTES_PER_MESSAGE, GRANT_SOFT_BYTES_MAX);
     const acksBefore = this.#acksReceived;
+    const rewinds = this.#rewinds;
     this.#reserved += messages;
     this.#windowUsed += softBytes;
     context.stream.deliver(consumer, { messages, bytes, softBytes }, (grant) => {
@@ -130,7 +143,7 @@ export class Dispatcher {
       this.#acksApplied = acksBefore;
       this.#host.onGranted(grant);
       const receipt = { messages: 0, bytes: 0, nextTooLarge: grant.nextTooLarge };
-      this.#read({ recipient, softBytes, grant, messages: undefined, next: 0, receipt });
+      this.#read({ recipient, softBytes, grant, rewinds, messages: undefined, next: 0, receipt });
     });
   }
 
@@ -178,6 +191,10 @@ export class Dispatcher {
   #flush(subject: string, parcels: Queue<Parcel>): void {
     for (let parcel = parcels.peek(); parcel; parcel = parcels.peek()) {
       while (parcel.next < parcel.grant.deliveries.length) {
+        if (parcel.rewinds !== this.#rewinds) {
+          this.#handBackRest(parcel);
+          break;
+        }
         const endpoint = this.#router.congestedEndpoint(parcel.recipient.subject);
         if (endpoint) return endpoint.whenDrained(() => this.#flush(subject, parcels));
         this.#sendBurst(parcel);
@@ -200,7 +217,8 @@ export class Dispatcher {
       const message = messages?.[parcel.next];
       if (!delivery || !message) continue;
       const taken = this.#router.publishTo(subject, present(message, ackSubjects.format(delivery, message)));
-      if (!taken) this.#handBack(subject, delivery);
+      // A subscriber that is there and declines would be offered the message again and again.
+      if (!taken && !this.#router.hasInterest(subject)) return this.#handBackRest(parcel);
       this.sentSequence = delivery.sequence;
       receipt.messages++;
       receipt.bytes += delivery.bytes;
@@ -208,12 +226,15 @@ export class Dispatcher {
   }
 
   /** The client left while the grant was in flight. The next one should not have to sit out the ack wait. */
-  #handBack(subject: string, { sequence }: Delivery): void {
+  #handBackRest(parcel: Parcel): void {
     const { context, consumer } = this.#host;
-    // A subscriber that is there and declines would be offered the message again and again.
-    if (consumer.config.ack_policy === "none" || this.#router.hasInterest(subject)) return;
+    const { deliveries } = parcel.grant;
+    const unsent = deliveries
+      .slice(parcel.next)
+      .map(({ sequence, deliveryCount }): Unsent => ({ sequence, deliveryCount }));
+    parcel.next = deliveries.length;
     this.noteAck();
-    context.stream.acknowledge(consumer, { kind: "nak", sequence, delayMs: 0 });
+    context.stream.handBack(consumer, unsent);
   }
 }
 

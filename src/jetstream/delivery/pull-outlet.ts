@@ -239,7 +239,9 @@ export class PullOutlet implements Outlet {
 /** With an expiry, a `no_wait` pull does wait: for its first message, and for acks that would let more through. */
 function givesUp(pull: Pull, standstill: Standstill): boolean {
   if (pull.expiresAtMs === Infinity) return true;
-  return pull.messagesLeft < pull.request.batch && standstill !== "ack_limit";
+  return (
+    pull.messagesLeft < pull.request.batch && standstill !== "ack_limit" && standstill !== "subject_blocked"
+  );
 }
 
 function leftOf(pull: Pull, reason: Unfilled): Status {

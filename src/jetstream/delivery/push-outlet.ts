@@ -1,4 +1,5 @@
 import type { Clock, Timer } from "../../platform/clock.js";
+import type { Subscriber } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { assert } from "../../support/assert.js";
 import { nanosecondsToMs } from "../../support/time.js";
@@ -19,6 +20,7 @@ export class PushOutlet implements Outlet, Recipient {
   #stopWatching: (() => void) | undefined;
   #subject = "";
   #bound = false;
+  #subscribers: readonly Subscriber[] = [];
   #grantInFlight = false;
   /** Only while bound. A new subscriber has not seen the last one's request, and so starts afresh. */
   #flowControl: FlowControl | undefined;
@@ -92,10 +94,15 @@ export class PushOutlet implements Outlet, Recipient {
   /** A wildcard does not count: someone who watches all traffic must not drain consumers or keep them alive. */
   #followInterest(): void {
     const group = this.#host.consumer.config.deliver_group ?? "";
-    const isSubscribed = this.#router
+    const before = this.#subscribers;
+    this.#subscribers = this.#router
       .subscribers(this.#subject)
-      .some(({ endpoint, subject, queue }) => endpoint && subject === this.#subject && queue === group);
-    if (isSubscribed) this.#bind();
+      .filter(({ endpoint, subject, queue }) => endpoint && subject === this.#subject && queue === group);
+    // A client can be back before its old connection is known to be dead. One more member of a group is no return.
+    const isReturn = group === "" || !this.#bound;
+    if (isReturn && this.#subscribers.some((subscriber) => !before.includes(subscriber)))
+      this.#host.dispatcher.rewind();
+    if (this.#subscribers.length > 0) this.#bind();
     else this.#unbind();
   }
 

@@ -1,8 +1,9 @@
 import { abandon, releaseMessage } from "../retention.js";
 import type { MachineState } from "../state.js";
-import type { Ack } from "../stream.js";
+import type { Ack, Nak } from "../stream.js";
 import type { ConsumerState } from "./consumer-state.js";
 import { DUE, EXHAUSTED, LEASED, NONE, SETTLED } from "./pending.js";
+import { expireInOrder, isOvertaken, rewind } from "./stream-order.js";
 
 export function acknowledge(state: MachineState, consumer: ConsumerState, ack: Ack): void {
   const { pending } = consumer;
@@ -16,19 +17,37 @@ export function acknowledge(state: MachineState, consumer: ConsumerState, ack: A
     return;
   }
   if (row === NONE || pending.state(row) === EXHAUSTED) return;
-  if (ack.kind !== "nak") pending.lease(row, state.nowMs + consumer.leaseMs(pending.deliveries(row)));
-  else if (ack.delayMs > 0) pending.lease(row, state.nowMs + ack.delayMs);
-  else fallDue(state, consumer, row);
+  if (ack.kind === "nak") nak(state, consumer, row, ack);
+  // In stream order a due message must be delivered in its turn, whoever is still at work on it.
+  else if (consumer.order !== "stream" || pending.state(row) === LEASED)
+    pending.lease(row, state.nowMs + consumer.leaseMs(pending.charges(row)));
+}
+
+function nak(state: MachineState, consumer: ConsumerState, row: number, ack: Nak): void {
+  const { pending, order } = consumer;
+  if (order === "stream" && isOvertaken(pending, row, ack.deliveryCount)) return;
+  // Nothing should be held behind a message that will not be delivered again.
+  if (ack.delayMs > 0 && !(order !== undefined && consumer.isOutOfDeliveries(row))) {
+    pending.delay(row, state.nowMs + ack.delayMs);
+    if (order === "stream") rewind(pending, ack.sequence);
+    return;
+  }
+  const isLast = consumer.isOutOfDeliveries(row);
+  fallDue(state, consumer, row);
+  if (order === "stream" && !isLast) rewind(pending);
 }
 
 export function expireLeases(state: MachineState, consumer: ConsumerState): void {
   const { pending } = consumer;
   if (pending.deadlineBoundMs > state.nowMs) return;
   state.change(consumer);
-  pending.forEach((row) => {
-    if (pending.state(row) === LEASED && pending.deadlineMs(row) <= state.nowMs)
-      fallDue(state, consumer, row);
-  });
+  if (consumer.order === "stream")
+    expireInOrder(consumer, state.nowMs, (row) => fallDue(state, consumer, row));
+  else
+    pending.forEach((row) => {
+      if (pending.state(row) === LEASED && pending.deadlineMs(row) <= state.nowMs)
+        fallDue(state, consumer, row);
+    });
   pending.tightenDeadline();
 }
 

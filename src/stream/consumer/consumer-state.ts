@@ -2,11 +2,14 @@ import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import { msToNanoseconds, nanosecondsToMs } from "../../support/time.js";
 import { type ConsumerConfig, filtersOf } from "../config.js";
+import { type Order, orderOf } from "../extensions.js";
 import { Filter } from "../index/filter.js";
 import type { Messages } from "../messages.js";
-import type { Consumer, ConsumerProgress, Obstacle } from "../stream.js";
+import type { Consumer, ConsumerProgress, Obstacle, Outstanding } from "../stream.js";
 import { Cursor } from "./cursor.js";
 import { EXHAUSTED, NONE, Pending, SETTLED } from "./pending.js";
+import { isHeldBack } from "./stream-order.js";
+import { SubjectLanes } from "./subject-order.js";
 
 /** The id of a consumer that is in no log or checkpoint, and lives only on the leader. */
 export const LOCAL = 0;
@@ -15,6 +18,9 @@ export const LOCAL = 0;
 export class ConsumerState implements Consumer {
   readonly cursor: Cursor;
   readonly pending = new Pending();
+  /** Only in subject order, which a consumer has for life. */
+  readonly lanes: SubjectLanes | undefined;
+  order: Order | undefined;
   /** Counts deliveries, repeated ones too. */
   consumerSequence = 0;
   floorSequence = 0;
@@ -35,6 +41,8 @@ export class ConsumerState implements Consumer {
     this.cursor = new Cursor(messages, new Filter(messages.index, filtersOf(config)));
     this.#config = config;
     this.#derive();
+    this.lanes =
+      this.order === "subject" ? new SubjectLanes(messages.index, this.cursor, this.pending) : undefined;
   }
 
   get config(): ConsumerConfig {
@@ -42,7 +50,7 @@ export class ConsumerState implements Consumer {
   }
 
   get pendingCount(): number {
-    return this.cursor.count;
+    return this.cursor.count + (this.lanes?.waitingCount ?? 0);
   }
 
   get ackPendingCount(): number {
@@ -62,43 +70,67 @@ export class ConsumerState implements Consumer {
     this.#derive();
   }
 
-  /** How long the given delivery of a message, counting from 1, waits for its ack. */
-  leaseMs(delivery: number): number {
-    return this.#leasesMs[Math.min(delivery, this.#leasesMs.length) - 1]!;
+  /** How long a message that has been charged this many deliveries waits for its ack. */
+  leaseMs(charges: number): number {
+    return this.#leasesMs[Math.min(charges || 1, this.#leasesMs.length) - 1]!;
   }
 
   isOutOfDeliveries(row: number): boolean {
-    return this.#config.max_deliver > 0 && this.pending.deliveries(row) >= this.#config.max_deliver;
+    return this.#config.max_deliver > 0 && this.pending.charges(row) >= this.#config.max_deliver;
   }
 
   /** Whether retention has to keep, for this consumer, a message that matches its filter. */
   needs(sequence: number): boolean {
-    return this.cursor.awaits(sequence) || this.pending.find(sequence) !== NONE;
+    return (
+      this.cursor.awaits(sequence) ||
+      this.pending.find(sequence) !== NONE ||
+      this.lanes?.holds(sequence) === true
+    );
   }
 
   obstacle(nowMs: number): Obstacle | undefined {
     if (nowMs < this.#pausedUntilMs) return "paused";
+    if (this.order === "stream" && isHeldBack(this.pending)) return "backing_off";
     if (this.pending.dueCount > 0) return undefined;
-    if (this.cursor.count === 0) return "caught_up";
-    return this.window === 0 ? "ack_limit" : undefined;
+    if (this.#unblockedCount > 0) return this.window === 0 ? "ack_limit" : undefined;
+    if (this.pendingCount > 0) return "subject_blocked";
+    return this.pending.delayedCount > 0 ? "backing_off" : "caught_up";
   }
 
   available(nowMs: number): number {
     return this.obstacle(nowMs) === undefined
-      ? this.pending.dueCount + Math.min(this.cursor.count, this.window)
+      ? this.pending.dueCount + Math.min(this.#unblockedCount, this.window)
       : 0;
+  }
+
+  /** At most this many could be delivered for the first time, given room. */
+  get #unblockedCount(): number {
+    return this.cursor.count + (this.lanes?.readyCount ?? 0);
+  }
+
+  outstanding(obstacle: Obstacle): Outstanding | undefined {
+    const { pending, lanes, messages } = this;
+    let row = obstacle === "backing_off" ? pending.firstDelayed() : pending.firstAwaited();
+    if (obstacle === "subject_blocked") row = pending.find(lanes?.oldestBlocker() ?? 0);
+    if (row === NONE) return undefined;
+    const sequence = pending.sequence(row);
+    const subject = messages.index.subjects.decode(messages.index.subjectOf(sequence));
+    return { sequence, subject, deliveryCount: pending.deliveries(row), deadlineMs: pending.deadlineMs(row) };
   }
 
   /** The message awaits an ack no longer. If it was the oldest that did, the ack floor moves up. */
   conclude(row: number, state: typeof SETTLED | typeof EXHAUSTED): void {
+    const sequence = this.pending.sequence(row);
     const wasOldest = row === this.pending.firstAwaited();
     this.pending.setState(row, state);
+    this.lanes?.release(sequence);
     if (wasOldest) this.raiseFloor();
   }
 
   raiseFloor(): void {
     const { pending } = this;
-    const oldest = pending.firstAwaited();
+    // What a consumer without acks has pending was handed back, and lies below its floor.
+    const oldest = this.#config.ack_policy === "none" ? NONE : pending.firstAwaited();
     this.floorSequence = oldest === NONE ? this.cursor.passed : pending.sequence(oldest) - 1;
     this.floorConsumerSequence =
       oldest === NONE ? this.consumerSequence : pending.consumerSequence(oldest) - 1;
@@ -108,19 +140,21 @@ export class ConsumerState implements Consumer {
   forgetMissing(): void {
     this.cursor.recount();
     this.#dropMissingPending();
+    this.lanes?.rebuild();
   }
 
   progress(): ConsumerProgress {
     const timeOf = (ms: number): bigint | undefined => (ms === 0 ? undefined : msToNanoseconds(ms));
+    const floor = this.lanes?.floor(this.consumerSequence);
     return {
       delivered: {
         consumerSequence: this.consumerSequence,
-        streamSequence: this.cursor.passed,
+        streamSequence: this.lanes?.highestDelivered ?? this.cursor.passed,
         lastActive: timeOf(this.lastDeliveryMs),
       },
       ackFloor: {
-        consumerSequence: this.floorConsumerSequence,
-        streamSequence: this.floorSequence,
+        consumerSequence: floor?.consumerSequence ?? this.floorConsumerSequence,
+        streamSequence: floor?.streamSequence ?? this.floorSequence,
         lastActive: timeOf(this.lastAckMs),
       },
       redeliveredCount: this.pending.redeliveredCount,
@@ -133,6 +167,7 @@ export class ConsumerState implements Consumer {
     writer.float(this.lastDeliveryMs).float(this.lastAckMs);
     this.cursor.encode(writer);
     this.pending.encode(writer);
+    this.lanes?.encode(writer);
     return writer.view();
   }
 
@@ -148,6 +183,7 @@ export class ConsumerState implements Consumer {
     consumer.cursor.decode(reader);
     consumer.pending.decode(reader);
     consumer.#dropMissingPending();
+    consumer.lanes?.decode(reader);
     return consumer;
   }
 
@@ -160,6 +196,7 @@ export class ConsumerState implements Consumer {
   #derive(): void {
     const { backoff = [], ack_wait = 0n, pause_until = 0n } = this.#config;
     this.#leasesMs = (backoff.length > 0 ? backoff : [ack_wait]).map(nanosecondsToMs);
+    this.order = orderOf(this.#config);
     this.#pausedUntilMs = nanosecondsToMs(pause_until);
   }
 }

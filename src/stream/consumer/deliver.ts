@@ -5,24 +5,28 @@ import type { MachineState } from "../state.js";
 import type { Budget, Delivery, Grant } from "../stream.js";
 import { expireLeases } from "./acknowledge.js";
 import { type ConsumerState, LOCAL } from "./consumer-state.js";
-import { NONE } from "./pending.js";
+import { NONE, SETTLED } from "./pending.js";
 
 /** `$JS.ACK.`, the six dots after it, and a time in nanoseconds. */
 const ACK_SUBJECT_FIXED_BYTES = 8 + 6 + 19;
 /** `Nats-Msg-Size: ` and its line's end; and what surrounds it when there were no other headers. */
 const SIZE_HEADER_BYTES = 15 + 2;
 const EMPTY_HEADERS_BYTES = 12;
+/** A long run of blocked messages is passed in slices, so that no one command stalls the event loop. */
+const PASSED_PER_GRANT_MAX = 50_000;
 
 /**
  * Chooses the consumer's next deliveries and records them. The choice is made here, as the command is applied,
  * so the leader keeps no guess of the state and `max_ack_pending` holds through any change of leader.
  */
 export function deliver(state: MachineState, consumer: ConsumerState, budget: Budget, nowMs: number): Grant {
-  const { cursor, pending, config } = consumer;
+  const { cursor, pending, lanes, config } = consumer;
   const deliveries: Delivery[] = [];
   const namesBytes = Buffer.byteLength(state.config.name) + Buffer.byteLength(config.name);
   let totalBytes = 0;
   expireLeases(state, consumer);
+  let passedCount = lanes?.passBlocked(PASSED_PER_GRANT_MAX) ?? 0;
+  if (passedCount > 0) state.change(consumer);
 
   while (
     deliveries.length < budget.messages &&
@@ -30,17 +34,18 @@ export function deliver(state: MachineState, consumer: ConsumerState, budget: Bu
     consumer.obstacle(nowMs) === undefined
   ) {
     const due = pending.firstDue();
-    const sequence = due === NONE ? cursor.peek() : pending.sequence(due);
+    const sequence = due === NONE ? lanes?.firstReady || cursor.peek() : pending.sequence(due);
+    if (due === NONE && lanes?.isTaken(sequence)) break;
     const row = state.messages.describe(sequence);
     assert(row !== undefined, "a consumer counts only messages that exist");
     const consumerSequence = consumer.consumerSequence + 1;
     const deliveryCount = due === NONE ? 1 : pending.deliveries(due) + 1;
-    const pendingCount = due === NONE ? cursor.count - 1 : cursor.count;
+    const pendingCount = consumer.pendingCount - Number(due === NONE);
     const numbersBytes =
       digits(deliveryCount) + digits(sequence) + digits(consumerSequence) + digits(pendingCount);
     const bytes =
       ACK_SUBJECT_FIXED_BYTES + namesBytes + numbersBytes + sentBytes(row, config.headers_only === true);
-    if (totalBytes + bytes > budget.bytes) return { deliveries, nextTooLarge: true };
+    if (totalBytes + bytes > budget.bytes) return { deliveries, nextTooLarge: true, passedCount };
 
     if (deliveries.length === 0) state.change(consumer);
     totalBytes += bytes;
@@ -48,9 +53,10 @@ export function deliver(state: MachineState, consumer: ConsumerState, budget: Bu
     consumer.consumerSequence = consumerSequence;
     consumer.lastDeliveryMs = nowMs;
     if (due === NONE) recordFirstDelivery(state, consumer, sequence, nowMs);
-    else pending.lease(due, nowMs + consumer.leaseMs(pending.countDelivery(due)));
+    else recordRedelivery(state, consumer, due, nowMs);
+    if (lanes !== undefined) passedCount += lanes.passBlocked(PASSED_PER_GRANT_MAX - passedCount);
   }
-  return { deliveries, nextTooLarge: false };
+  return { deliveries, nextTooLarge: false, passedCount };
 }
 
 function recordFirstDelivery(
@@ -59,12 +65,22 @@ function recordFirstDelivery(
   sequence: number,
   nowMs: number,
 ): void {
-  consumer.cursor.advance();
+  if (consumer.lanes === undefined) consumer.cursor.advance();
+  else consumer.lanes.take(sequence);
   if (consumer.config.ack_policy !== "none") {
     consumer.pending.add(sequence, consumer.consumerSequence, 1, nowMs + consumer.leaseMs(1));
     return;
   }
   consumer.raiseFloor();
+  if (consumer.id !== LOCAL) releaseMessage(state, sequence);
+}
+
+function recordRedelivery(state: MachineState, consumer: ConsumerState, row: number, nowMs: number): void {
+  const { pending } = consumer;
+  if (consumer.config.ack_policy !== "none")
+    return pending.lease(row, nowMs + consumer.leaseMs(pending.countDelivery(row)));
+  const sequence = pending.sequence(row);
+  consumer.conclude(row, SETTLED);
   if (consumer.id !== LOCAL) releaseMessage(state, sequence);
 }
 

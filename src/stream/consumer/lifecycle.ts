@@ -5,6 +5,7 @@ import type { MachineState } from "../state.js";
 import { fallDue } from "./acknowledge.js";
 import { ConsumerState, LOCAL } from "./consumer-state.js";
 import { DUE, LEASED, SETTLED } from "./pending.js";
+import { rewind } from "./stream-order.js";
 
 /** Creates the consumer, or reconfigures the one that has this name and id. */
 export function putConsumer(
@@ -20,6 +21,7 @@ export function putConsumer(
     if (consumer !== undefined) deleteConsumer(state, consumer);
     consumer = new ConsumerState(id, config, created, state.messages);
     consumer.cursor.start(config);
+    consumer.lanes?.skipThrough(consumer.cursor.passed);
     state.consumers.add(consumer);
     state.lastConsumerId = Math.max(state.lastConsumerId, id);
   }
@@ -38,17 +40,17 @@ export function deleteConsumer(state: MachineState, consumer: ConsumerState): vo
 function reconfigure(state: MachineState, consumer: ConsumerState, config: ConsumerConfig): void {
   const { pending, cursor } = consumer;
   const grantedMs: number[] = [];
-  pending.forEach((row) =>
-    grantedMs.push(pending.deadlineMs(row) - consumer.leaseMs(pending.deliveries(row))),
-  );
+  pending.forEach((row) => grantedMs.push(pending.deadlineMs(row) - consumer.leaseMs(pending.charges(row))));
+  const { order } = consumer;
   consumer.configure(config);
   // A new ack_wait or max_deliver applies to what is already out.
   const granted = grantedMs.values();
   pending.forEach((row) => {
-    const deadlineMs = granted.next().value! + consumer.leaseMs(pending.deliveries(row));
-    if (pending.state(row) === LEASED) pending.lease(row, deadlineMs);
+    const deadlineMs = granted.next().value! + consumer.leaseMs(pending.charges(row));
+    if (pending.state(row) === LEASED && !pending.isDelayed(row)) pending.lease(row, deadlineMs);
     else if (pending.state(row) === DUE) fallDue(state, consumer, row);
   });
+  if (consumer.order === "stream" && order !== "stream") rewind(pending);
 
   const subjects = filtersOf(config);
   if (subjects.join(" ") === cursor.filter.subjects.join(" ")) return;
@@ -59,5 +61,6 @@ function reconfigure(state: MachineState, consumer: ConsumerState, config: Consu
   pending.forEach((row) => {
     if (!cursor.filter.includes(pending.sequence(row))) consumer.conclude(row, SETTLED);
   });
+  consumer.lanes?.rebuild();
   if (consumer.id !== LOCAL) releaseUnwanted(state);
 }
