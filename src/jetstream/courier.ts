@@ -114,9 +114,10 @@ export class Courier {
     if (definition === undefined) return { outcome: "moved", through: 0 };
 
     const receipt = await this.#send({ source, address, roster, parcels: leadingRun(definition, parcels) });
+    if (receipt.outcome !== "moved") return receipt;
     // Or else the sender would be given the same address again.
-    const next = { ...address, version: address.version + 1 };
-    const isBehind = receipt.outcome === "moved" && !(await this.#catchUpWith(account, next));
+    await this.#catchUpWith(account, { ...address, version: address.version + 1 });
+    const isBehind = this.#definitionOf(account, address)?.version === address.version;
     return isBehind ? { outcome: "unknown", through: receipt.through } : receipt;
   }
 

@@ -121,7 +121,10 @@ export class JetStream {
   #start(stream: Stream): void {
     const { platform, logger, directory } = this.#options;
     const { router, advisories } = this.#contextOf(stream.account);
-    this.#services.set(stream, new StreamService({ platform, logger, router, advisories, stream }));
+    this.#services.set(
+      stream,
+      new StreamService({ platform, logger, router, advisories, stream }, this.courier),
+    );
     this.#succession?.inherit(stream);
     this.courier.onChanged(stream.id);
     const { cluster } = directory;

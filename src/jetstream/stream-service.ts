@@ -2,6 +2,8 @@ import type { ConsumerConfig } from "../stream/config.js";
 import type { Abandoned, Consumer, StreamListener } from "../stream/stream.js";
 import type { Refusal } from "../stream/refusal.js";
 import { Capture } from "./capture.js";
+import type { Courier } from "./courier.js";
+import { DeadLetterSender } from "./dead-letters/sender.js";
 import { ConsumerService } from "./delivery/consumer-service.js";
 import type { Activity, DeliveryContext, StopCause } from "./delivery/outlet.js";
 import { resumptionOf } from "./delivery/resumption.js";
@@ -16,10 +18,13 @@ export class StreamService implements StreamListener {
   readonly #context: DeliveryContext;
   readonly #capture: Capture;
   readonly #consumers = new Map<Consumer, ConsumerService>();
+  readonly #courier: Courier;
+  readonly #senders = new Map<Consumer, DeadLetterSender>();
 
-  constructor(context: DeliveryContext) {
+  constructor(context: DeliveryContext, courier: Courier) {
     const { platform, router, stream } = context;
     this.#context = context;
+    this.#courier = courier;
     this.#capture = new Capture({ clock: platform.clock, router, stream });
     stream.listener = this;
     for (const consumer of stream.consumers.values()) this.onConsumerPut(consumer);
@@ -31,6 +36,8 @@ export class StreamService implements StreamListener {
     this.#capture.stop();
     for (const service of this.#consumers.values()) service.stop(cause);
     this.#consumers.clear();
+    for (const sender of this.#senders.values()) sender.stop();
+    this.#senders.clear();
   }
 
   activity(consumer: Consumer): Activity {
@@ -69,15 +76,19 @@ export class StreamService implements StreamListener {
     const service = this.#consumers.get(consumer);
     if (service) service.configure();
     else this.#consumers.set(consumer, new ConsumerService(this.#context, consumer));
+    this.#senderOf(consumer)?.retry();
   }
 
   onConsumerDeleted(consumer: Consumer): void {
     this.#consumers.get(consumer)?.stop("deleted");
     this.#consumers.delete(consumer);
+    this.#senders.get(consumer)?.stop();
+    this.#senders.delete(consumer);
   }
 
   onConsumerReady(consumer: Consumer): void {
     this.#consumers.get(consumer)?.wake();
+    this.#senderOf(consumer)?.wake();
   }
 
   onAbandoned(consumer: Consumer, abandoned: Abandoned): void {
@@ -94,5 +105,17 @@ export class StreamService implements StreamListener {
           reason: "Unacknowledged message was deleted",
         });
     }
+  }
+
+  #senderOf(consumer: Consumer): DeadLetterSender | undefined {
+    const { outbox } = consumer;
+    if (outbox === undefined) return undefined;
+    let sender = this.#senders.get(consumer);
+    if (sender === undefined) {
+      const onChanged = (): void => this.#consumers.get(consumer)?.wake();
+      sender = new DeadLetterSender(this.#context, this.#courier, consumer, outbox, onChanged);
+      this.#senders.set(consumer, sender);
+    }
+    return sender;
   }
 }

@@ -5,6 +5,7 @@ import type { Range } from "../support/ranges.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
 import type { CarryCommand, Parcel, Source } from "./carried.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
+import type { Posting } from "./consumer/dead-letters.js";
 import type { Ack, Budget, PurgeRequest, Unsent } from "./stream.js";
 
 /** Those that come by the million have a layout each. The rest are JSON. */
@@ -24,6 +25,7 @@ export type Command =
   | { readonly kind: "acknowledge"; readonly consumer: number; readonly ack: Ack }
   | { readonly kind: "rewind"; readonly consumer: number }
   | { readonly kind: "handBack"; readonly consumer: number; readonly unsent: readonly Unsent[] }
+  | { readonly kind: "post"; readonly consumer: number; readonly posting: Posting }
   | { readonly kind: "configure"; readonly version: number; readonly config: StreamConfig }
   | { readonly kind: "purge"; readonly request: PurgeRequest }
   | { readonly kind: "deleteMessage"; readonly sequence: number }

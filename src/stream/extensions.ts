@@ -8,6 +8,8 @@ export const DEAD_LETTER_KEY = "holdfast.dead_letter";
 const KEY_PREFIX = "holdfast.";
 const KEYS = [ORDER_KEY, DEAD_LETTER_KEY];
 const ORDERS = ["stream", "subject"] as const;
+const SERVER_TOKENS = ["$JS", "$JSC", "$NRG", "$SYS"];
+const DEAD_LETTER_BYTES_MAX = 4096;
 /** Of a user's text, as an error repeats it. */
 const QUOTED_LENGTH_MAX = 100;
 
@@ -19,6 +21,11 @@ export function orderOf({ metadata }: ConsumerConfig): Order | undefined {
 
 export function deadLetterSubjectOf({ metadata }: ConsumerConfig): string | undefined {
   return metadata?.[DEAD_LETTER_KEY];
+}
+
+/** Neither a dead letter nor its return may be addressed to one of these. */
+export function isServerSubject(subject: string): boolean {
+  return SERVER_TOKENS.some((token) => subject.startsWith(`${token}.`));
 }
 
 /** What is wrong with the configuration's `holdfast.*` keys, if anything. */
@@ -61,6 +68,10 @@ function deadLetterProblem(config: ConsumerConfig): string | undefined {
   if (subject === undefined) return undefined;
   if (!isValidSubject(subject) || !isLiteralSubject(subject))
     return `invalid ${DEAD_LETTER_KEY} ${quote(subject)}; a valid value is a subject without wildcards`;
+  if (isServerSubject(subject))
+    return `invalid ${DEAD_LETTER_KEY} ${quote(subject)}; subjects under ${SERVER_TOKENS.join(", ")} are the server's own`;
+  if (Buffer.byteLength(subject) > DEAD_LETTER_BYTES_MAX)
+    return `invalid ${DEAD_LETTER_KEY} ${quote(subject)}; it may be at most ${DEAD_LETTER_BYTES_MAX} bytes long`;
   return config.ack_policy === "none" ? `${DEAD_LETTER_KEY} requires ack policy explicit or all` : undefined;
 }
 

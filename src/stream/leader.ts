@@ -12,6 +12,7 @@ import { type Intake, OUTDATED, type Parcel, type Source } from "./carried.js";
 import { type PlainCommand, PUBLISH, writeCarry, writeCommand } from "./commands.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
+import type { Posting } from "./consumer/dead-letters.js";
 import { deliver } from "./consumer/deliver.js";
 import { handBack } from "./consumer/hand-back.js";
 import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
@@ -76,6 +77,10 @@ export class StreamLeader implements api.Stream {
 
   get consumers(): ReadonlyMap<string, api.Consumer> {
     return this.#state.consumers.byName;
+  }
+
+  get lastConsumerId(): number {
+    return this.#state.lastConsumerId;
   }
 
   get congested(): boolean {
@@ -257,6 +262,11 @@ export class StreamLeader implements api.Stream {
     this.#clock.defer(() => {
       if (!this.#stopped) this.#locally(() => handBack(this.#state, own, unsent));
     });
+  }
+
+  async recordPosting(consumer: api.Consumer, posting: Posting): Promise<void> {
+    if (this.#own(consumer) !== undefined)
+      await this.#ask({ kind: "post", consumer: consumer.id, posting }, Boolean);
   }
 
   /** The waiters are this leader's own, one to an outcome, or there are none. */

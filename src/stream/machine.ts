@@ -6,6 +6,7 @@ import { takeCarried } from "./carried.js";
 import { type Command, type PublishCommand, readCommand } from "./commands.js";
 import type { StreamConfig } from "./config.js";
 import { acknowledge, expireLeases } from "./consumer/acknowledge.js";
+import { recordPosting } from "./consumer/dead-letters.js";
 import { deliver } from "./consumer/deliver.js";
 import { handBack } from "./consumer/hand-back.js";
 import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
@@ -95,6 +96,11 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
     case "handBack": {
       const consumer = state.consumers.get(command.consumer);
       if (consumer !== undefined) handBack(state, consumer, command.unsent);
+      return undefined;
+    }
+    case "post": {
+      const consumer = state.consumers.get(command.consumer);
+      if (consumer !== undefined) recordPosting(state, consumer, command.posting);
       return undefined;
     }
     case "tick":

@@ -1,6 +1,7 @@
 // Every way in which a message leaves a stream, each of which its consumers have to hear of.
 import { type Range, appendRange } from "../support/ranges.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
+import { isDeadLetter, loseAllLetters, loseLetters } from "./consumer/dead-letters.js";
 import { EXHAUSTED, NONE, SETTLED } from "./consumer/pending.js";
 import { Filter } from "./index/filter.js";
 import type { MachineState } from "./state.js";
@@ -45,6 +46,7 @@ export function removeMessage(state: MachineState, sequence: number, quietly = f
     state.change(consumer);
     consumer.conclude(row, SETTLED);
   }
+  if (state.posting.size > 0) loseLetters(state, sequence, quietly);
   messages.remove(sequence);
 }
 
@@ -53,7 +55,7 @@ export function releaseMessage(state: MachineState, sequence: number): void {
   const { retention } = state.config;
   if (retention === "limits") return;
   const subjectId = state.messages.index.subjectOf(sequence);
-  if (subjectId === 0) return;
+  if (subjectId === 0 || isDeadLetter(state, sequence)) return;
   if (retention === "interest") {
     for (const other of state.consumers.matchingId(subjectId))
       if (other.id !== LOCAL && other.needs(sequence)) return;
@@ -101,6 +103,7 @@ export function purge(state: MachineState, { filter: subject, below = 0, keep = 
 
   if (count > 0 && count === index.count) {
     messages.removeAll();
+    loseAllLetters(state);
     for (const consumer of state.consumers.all()) consumer.forgetMissing();
   } else {
     for (let left = count, at = count > 0 ? filter.next(1) : 0; left > 0; left--) {

@@ -80,7 +80,9 @@ export function restoreState(state: MachineState, records: ReadonlyMap<string, B
 
   for (const [key, value] of records) {
     if (!key.startsWith(CONSUMER_KEY_PREFIX)) continue;
-    state.consumers.add(ConsumerState.decode(Number(key.slice(CONSUMER_KEY_PREFIX.length)), value, messages));
+    const consumer = ConsumerState.decode(Number(key.slice(CONSUMER_KEY_PREFIX.length)), value, messages);
+    state.consumers.add(consumer);
+    if ((consumer.outbox?.size ?? 0) > 0) state.posting.add(consumer);
   }
   return record.oldestIdSequence;
 }

@@ -40,6 +40,8 @@ export class MachineState {
   readonly sources = new SourceMarks();
 
   readonly consumers: ConsumerSet;
+  /** The consumers that have dead letters waiting. */
+  readonly posting = new Set<ConsumerState>();
   /** Ids of the consumers that have changed or gone since the last checkpoint. */
   readonly unsavedConsumers = new Set<number>();
   effects = new Effects();

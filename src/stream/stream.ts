@@ -3,6 +3,8 @@
 import type { StoredMessage } from "../storage/segments/stored-message.js";
 import type { Intake, Parcel, Source, SourceMarks } from "./carried.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
+import type { Posting } from "./consumer/dead-letters.js";
+import type { DeadLetters } from "./consumer/outbox.js";
 import type { Order } from "./extensions.js";
 import type { Refusal } from "./refusal.js";
 
@@ -62,6 +64,8 @@ export interface Stream {
   deleteMessage(sequence: number): Promise<boolean | Refusal>;
 
   readonly consumers: ReadonlyMap<string, Consumer>;
+  /** The highest that any of its consumers has had. */
+  readonly lastConsumerId: number;
   /**
    * Creates the consumer of that name, or changes its configuration. `decide` runs once every earlier change
    * of a consumer has been applied, so what it checks still holds when its answer takes effect.
@@ -83,6 +87,8 @@ export interface Stream {
   rewind(consumer: Consumer): void;
   /** Undoes granted deliveries that reached nobody. */
   handBack(consumer: Consumer, unsent: readonly Unsent[]): void;
+  /** Resolves once it is stored, or the stream has stopped. */
+  recordPosting(consumer: Consumer, posting: Posting): Promise<void>;
 }
 
 export type MaybePromise<T> = T | Promise<T>;
@@ -139,12 +145,16 @@ export interface PurgeRequest {
 }
 
 export interface Consumer {
+  /** Unique in its stream, except that every consumer which lives only on the leader has 0. */
+  readonly id: number;
   readonly config: ConsumerConfig;
   readonly created: bigint;
   readonly order: Order | undefined;
   /** Matching messages not yet delivered; exact. */
   readonly pendingCount: number;
   readonly ackPendingCount: number;
+  /** Undefined until one of its messages has died. Letters are blocked while it has both a `size` and a `failure`. */
+  readonly outbox: DeadLetters | undefined;
   progress(): ConsumerProgress;
   /** How many messages it could deliver now, at most. */
   available(nowMs: number): number;

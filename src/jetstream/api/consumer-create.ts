@@ -3,12 +3,13 @@ import { isDeepStrictEqual } from "node:util";
 import type { ConsumerConfig } from "../../stream/config.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Consumer, Stream } from "../../stream/stream.js";
+import { loopProblem } from "../dead-letters/loops.js";
 import { electionView } from "./cluster-view.js";
 import { checkConsumerUpdate, checkNewConsumer } from "./consumer-admission.js";
 import { resolveConsumerConfig } from "./consumer-config.js";
 import { type Answer, type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
 import { NOT_LEADER } from "./errand.js";
-import { firstBroken, type Rule, STREAM_MISMATCH, UNCHANGED } from "./errors.js";
+import { extensionRefusal, firstBroken, type Rule, STREAM_MISMATCH, UNCHANGED } from "./errors.js";
 import { parseRequest } from "./json.js";
 import { hasPathSeparator } from "./limits.js";
 import { randomName } from "./random-name.js";
@@ -113,7 +114,8 @@ function decideNew(
 ): ConsumerConfig | Refusal {
   const config = resolveConsumerConfig({ ...body.config, name }, stream.config, modeOf(context, body));
   if (config instanceof Refusal) return config;
-  return body.action === "update" ? DOES_NOT_EXIST : (checkNewConsumer(stream, config) ?? config);
+  if (body.action === "update") return DOES_NOT_EXIST;
+  return checkNewConsumer(stream, config) ?? extensionRefusal(loopProblem(context, stream, config)) ?? config;
 }
 
 function decideUpdate(
@@ -128,7 +130,11 @@ function decideUpdate(
   const after = resolveConsumerConfig(requested, stream.config, modeOf(context, body));
   if (after instanceof Refusal || isDeepStrictEqual(before, after)) return after;
   if (body.action === "create") return ALREADY_EXISTS;
-  return checkConsumerUpdate(stream, context.router, before, after) ?? after;
+  return (
+    checkConsumerUpdate(stream, context.router, before, after) ??
+    extensionRefusal(loopProblem(context, stream, after)) ??
+    after
+  );
 }
 
 function unusedName(context: ApiContext, stream: Stream): string {

@@ -67,7 +67,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.inactivity = new Inactivity({
       clock: platform.clock,
       consumer,
-      hasWaitingPulls: () => this.activity().waitingPulls > 0,
+      isInUse: () => this.activity().waitingPulls > 0 || (consumer.outbox?.size ?? 0) > 0,
       onInactive: () => void this.#deleteAsInactive(),
     });
     this.#replay =

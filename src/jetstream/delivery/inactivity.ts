@@ -8,7 +8,8 @@ const PULL_GRACE_MS = 250;
 export interface InactivityOptions {
   readonly clock: Clock;
   readonly consumer: Consumer;
-  readonly hasWaitingPulls: () => boolean;
+  /** Pulls are waiting, or dead letters that would go with the consumer. */
+  readonly isInUse: () => boolean;
   readonly onInactive: () => void;
 }
 
@@ -52,8 +53,8 @@ export class Inactivity {
   }
 
   #check(): void {
-    const { clock, hasWaitingPulls, onInactive } = this.#options;
-    if (hasWaitingPulls()) return this.restart();
+    const { clock, isInUse, onInactive } = this.#options;
+    if (isInUse()) return this.restart();
     const leftMs = this.#lastActiveMs + this.#workingMs() + this.#thresholdMs() - clock.monotonicMs();
     // No longer than one threshold, since an ack may end the work early.
     if (leftMs > 0) return this.#checkAfter(Math.min(leftMs, this.#thresholdMs()));

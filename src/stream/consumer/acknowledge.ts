@@ -2,6 +2,7 @@ import { abandon, releaseMessage } from "../retention.js";
 import type { MachineState } from "../state.js";
 import type { Ack, Nak } from "../stream.js";
 import type { ConsumerState } from "./consumer-state.js";
+import { bury } from "./dead-letters.js";
 import { DUE, EXHAUSTED, LEASED, NONE, SETTLED } from "./pending.js";
 import { expireInOrder, isOvertaken, rewind } from "./stream-order.js";
 
@@ -11,9 +12,10 @@ export function acknowledge(state: MachineState, consumer: ConsumerState, ack: A
   state.change(consumer);
   if (ack.kind === "ack" || ack.kind === "term") {
     if (ack.kind === "term" && row !== NONE) abandon(state, consumer, row, "terminated", ack.reason);
+    const isBuried = ack.kind === "term" && row !== NONE && bury(state, consumer, row, "terminated");
     consumer.lastAckMs = state.nowMs;
     if (consumer.config.ack_policy === "all") settleThrough(state, consumer, ack.sequence);
-    else if (row !== NONE) settle(state, consumer, row);
+    else if (row !== NONE && !isBuried) settle(state, consumer, row);
     return;
   }
   if (row === NONE || pending.state(row) === EXHAUSTED) return;
@@ -55,6 +57,7 @@ export function expireLeases(state: MachineState, consumer: ConsumerState): void
 export function fallDue(state: MachineState, consumer: ConsumerState, row: number): void {
   if (!consumer.isOutOfDeliveries(row)) return consumer.pending.setState(row, DUE);
   abandon(state, consumer, row, "max_deliver");
+  if (bury(state, consumer, row, "max_deliver")) return;
   // Where acks remove messages it stays for inspection, until a late ack or a delete.
   consumer.conclude(row, state.config.retention === "limits" ? SETTLED : EXHAUSTED);
 }

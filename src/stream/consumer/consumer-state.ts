@@ -2,11 +2,12 @@ import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import { msToNanoseconds, nanosecondsToMs } from "../../support/time.js";
 import { type ConsumerConfig, filtersOf } from "../config.js";
-import { type Order, orderOf } from "../extensions.js";
+import { deadLetterSubjectOf, type Order, orderOf } from "../extensions.js";
 import { Filter } from "../index/filter.js";
 import type { Messages } from "../messages.js";
 import type { Consumer, ConsumerProgress, Obstacle, Outstanding } from "../stream.js";
 import { Cursor } from "./cursor.js";
+import { LETTERS_MAX, Outbox } from "./outbox.js";
 import { EXHAUSTED, NONE, Pending, SETTLED } from "./pending.js";
 import { isHeldBack } from "./stream-order.js";
 import { SubjectLanes } from "./subject-order.js";
@@ -21,6 +22,8 @@ export class ConsumerState implements Consumer {
   /** Only in subject order, which a consumer has for life. */
   readonly lanes: SubjectLanes | undefined;
   order: Order | undefined;
+  /** From its first dead letter on. */
+  outbox: Outbox | undefined;
   /** Counts deliveries, repeated ones too. */
   consumerSequence = 0;
   floorSequence = 0;
@@ -31,6 +34,7 @@ export class ConsumerState implements Consumer {
   #config: ConsumerConfig;
   #leasesMs: number[] = [];
   #pausedUntilMs = 0;
+  #hasDeadLetterSubject = false;
 
   constructor(
     readonly id: number,
@@ -60,9 +64,10 @@ export class ConsumerState implements Consumer {
   /** How many more messages may await an ack. */
   get window(): number {
     const limit = this.#config.max_ack_pending ?? -1;
-    return limit <= 0 || this.#config.ack_policy === "none"
-      ? Infinity
-      : Math.max(0, limit - this.pending.awaitedCount);
+    if (this.#config.ack_policy === "none") return Infinity;
+    // Any message that is out may die, and has to find room in the outbox.
+    const room = this.#hasDeadLetterSubject ? LETTERS_MAX - (this.outbox?.size ?? 0) : Infinity;
+    return Math.max(0, Math.min(limit <= 0 ? Infinity : limit, room) - this.pending.awaitedCount);
   }
 
   configure(config: ConsumerConfig): void {
@@ -168,6 +173,7 @@ export class ConsumerState implements Consumer {
     this.cursor.encode(writer);
     this.pending.encode(writer);
     this.lanes?.encode(writer);
+    this.outbox?.encode(writer);
     return writer.view();
   }
 
@@ -184,6 +190,7 @@ export class ConsumerState implements Consumer {
     consumer.pending.decode(reader);
     consumer.#dropMissingPending();
     consumer.lanes?.decode(reader);
+    if (!reader.done) consumer.outbox = Outbox.decode(reader, messages);
     return consumer;
   }
 
@@ -197,6 +204,7 @@ export class ConsumerState implements Consumer {
     const { backoff = [], ack_wait = 0n, pause_until = 0n } = this.#config;
     this.#leasesMs = (backoff.length > 0 ? backoff : [ack_wait]).map(nanosecondsToMs);
     this.order = orderOf(this.#config);
+    this.#hasDeadLetterSubject = deadLetterSubjectOf(this.#config) !== undefined;
     this.#pausedUntilMs = nanosecondsToMs(pause_until);
   }
 }

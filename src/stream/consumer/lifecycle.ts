@@ -4,6 +4,7 @@ import { releaseUnwanted } from "../retention.js";
 import type { MachineState } from "../state.js";
 import { fallDue } from "./acknowledge.js";
 import { ConsumerState, LOCAL } from "./consumer-state.js";
+import { configureDeadLetters } from "./dead-letters.js";
 import { DUE, LEASED, SETTLED } from "./pending.js";
 import { rewind } from "./stream-order.js";
 
@@ -33,6 +34,7 @@ export function putConsumer(
 export function deleteConsumer(state: MachineState, consumer: ConsumerState): void {
   state.change(consumer);
   state.consumers.delete(consumer);
+  state.posting.delete(consumer);
   state.effects.deleted.push(consumer);
   if (consumer.id !== LOCAL) releaseUnwanted(state);
 }
@@ -50,6 +52,7 @@ function reconfigure(state: MachineState, consumer: ConsumerState, config: Consu
     if (pending.state(row) === LEASED && !pending.isDelayed(row)) pending.lease(row, deadlineMs);
     else if (pending.state(row) === DUE) fallDue(state, consumer, row);
   });
+  configureDeadLetters(state, consumer);
   if (consumer.order === "stream" && order !== "stream") rewind(pending);
 
   const subjects = filtersOf(config);
