@@ -13,6 +13,7 @@ const BUILT_IN = new Map([
 const HELP_FOOTER = `
 Commands:
   recover   make this stopped server the only member of a cluster that has lost its majority for good
+  why       say why a consumer is not moving: holdfast why STREAM [CONSUMER]
 
 With a config file, nats-server's defaults hold instead: all interfaces, and JetStream off.
 Flags win over the file.`;

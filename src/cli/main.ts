@@ -10,6 +10,11 @@ import { settleOptions } from "./settle-options.js";
 const EXIT_FAILED = 1;
 const EXIT_USAGE = 2;
 
+/** Commands that are clients of a running server. Each parses its own arguments, and gives the exit code. */
+const CLIENT_COMMANDS = new Map<string, (args: readonly string[]) => Promise<number>>([
+  ["why", async (rest) => (await import("./why.js")).why(rest)],
+]);
+
 const args = process.argv.slice(2);
 const isRecovery = args[0] === "recover";
 
@@ -49,7 +54,9 @@ function report(error: unknown): number {
 }
 
 try {
-  await createProgram(run).parseAsync(fromGoFlags(args.slice(isRecovery ? 1 : 0)), { from: "user" });
+  const clientCommand = CLIENT_COMMANDS.get(args[0] ?? "");
+  if (clientCommand) process.exitCode = await clientCommand(args.slice(1));
+  else await createProgram(run).parseAsync(fromGoFlags(args.slice(isRecovery ? 1 : 0)), { from: "user" });
 } catch (error) {
   process.exitCode = report(error);
 }

@@ -58,6 +58,11 @@ export class Advisories {
     }));
   }
 
+  /** Holdfast's own: work is waiting, and the consumer has made no progress. */
+  consumerStuck(stream: string, consumer: string, why: { status: string; detail: string }): void {
+    this.#aboutConsumer("STUCK", "consumer_stuck", stream, consumer, () => why);
+  }
+
   maxDeliveries(stream: string, consumer: string, delivery: AdvisedDelivery): void {
     this.#aboutConsumer("MAX_DELIVERIES", "max_deliver", stream, consumer, () => ({
       stream_seq: delivery.sequence,

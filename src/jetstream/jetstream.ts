@@ -12,6 +12,7 @@ import { Leaders } from "./api/leaders.js";
 import { RequestQueue } from "./api/request-queue.js";
 import { StreamClaims } from "./api/stream-claims.js";
 import { Courier } from "./courier.js";
+import type { ConsumerStatus } from "./delivery/explanation.js";
 import { PullRelay } from "./pull-relay.js";
 import { StreamService } from "./stream-service.js";
 import { type Notice, Succession } from "./succession.js";
@@ -23,6 +24,13 @@ export interface JetStreamOptions {
   readonly directory: Directory;
   /** Shown as the leader of each stream, and in audit advisories. */
   readonly serverName?: string;
+}
+
+export interface ConsumerStanding {
+  readonly account: string;
+  readonly stream: string;
+  readonly consumer: string;
+  readonly status: ConsumerStatus;
 }
 
 interface ServedAccount {
@@ -79,6 +87,13 @@ export class JetStream {
     }
   }
 
+  /** Of the consumers whose streams this node leads. */
+  consumerStatuses(): ConsumerStanding[] {
+    return [...this.#services].flatMap(([{ account, config }, service]) =>
+      service.statuses().map(([consumer, status]) => ({ account, stream: config.name, consumer, status })),
+    );
+  }
+
   close(): void {
     this.#options.directory.listener = undefined;
     this.#stopWatching?.();
@@ -111,6 +126,7 @@ export class JetStream {
       claims: this.#claims,
       statistics: { total: 0, errors: 0 },
       activity: (stream, consumer) => this.#services.get(stream)?.activity(consumer) ?? INACTIVE,
+      explain: (stream, consumer) => this.#services.get(stream)?.explain(consumer),
     };
     const served = { api: new AccountApi(context, this.#requests, logger), context };
     this.#accounts.set(account, served);

@@ -5,6 +5,7 @@ import { Capture } from "./capture.js";
 import type { Courier } from "./courier.js";
 import { DeadLetterSender } from "./dead-letters/sender.js";
 import { ConsumerService } from "./delivery/consumer-service.js";
+import type { ConsumerStatus, Explanation } from "./delivery/explanation.js";
 import type { Activity, DeliveryContext, StopCause } from "./delivery/outlet.js";
 import { resumptionOf } from "./delivery/resumption.js";
 
@@ -42,6 +43,14 @@ export class StreamService implements StreamListener {
 
   activity(consumer: Consumer): Activity {
     return this.#consumers.get(consumer)?.activity() ?? NO_ACTIVITY;
+  }
+
+  explain(consumer: Consumer): Explanation | undefined {
+    return this.#consumers.get(consumer)?.explain();
+  }
+
+  statuses(): [consumer: string, status: ConsumerStatus][] {
+    return [...this.#consumers].map(([{ config }, service]) => [config.name, service.status()]);
   }
 
   consumerNames(): string[] {

@@ -11,7 +11,7 @@ import { Varz } from "./varz.js";
 /** Keeps those who watch the server from using up the descriptors that its clients and its store need. */
 const CONNECTIONS_MAX = 1024;
 
-type Page = (observation: Observation, query: URLSearchParams) => Reply;
+type Page = (observation: Observation, query: URLSearchParams) => Reply | Promise<Reply>;
 
 /** Answers HTTP requests about one server. */
 export class Monitor {
@@ -29,8 +29,14 @@ export class Monitor {
       ["/healthz", healthz],
       ["/varz", (observation) => ({ status: 200, body: varz.report(observation, address) })],
       ["/jsz", (observation) => ({ status: 200, body: jsz(observation, clock) })],
+      // Loaded on first use, so that a server which nobody scrapes does not pay for the library.
+      ["/metrics", async (observation) => (await import("./metrics.js")).metrics(observation)],
     ]);
-    http.on("request", (request, response) => send(response, this.answer(request)));
+    http.on("request", (request, response) => {
+      void this.answer(request)
+        .catch((error: unknown) => failure(500, "error", String(error)))
+        .then((reply) => send(response, reply));
+    });
   }
 
   static async listen(address: Address, clock: Clock): Promise<Monitor> {
@@ -46,7 +52,7 @@ export class Monitor {
     });
   }
 
-  private answer({ method, url = "" }: IncomingMessage): Reply {
+  private async answer({ method, url = "" }: IncomingMessage): Promise<Reply> {
     const [path = "", query] = url.split("?", 2);
     const page = this.pages.get(path);
     if (page === undefined)
@@ -58,10 +64,10 @@ export class Monitor {
   }
 }
 
-function send(response: ServerResponse, { status, body }: Reply): void {
+function send(response: ServerResponse, { status, body, contentType = "application/json" }: Reply): void {
   response.statusCode = status;
-  response.setHeader("Content-Type", "application/json");
+  response.setHeader("Content-Type", contentType);
   response.setHeader("Cache-Control", "no-store");
   if (status === 405) response.setHeader("Allow", "GET, HEAD");
-  response.end(JSON.stringify(body));
+  response.end(typeof body === "string" ? body : JSON.stringify(body));
 }

@@ -45,8 +45,17 @@ export interface StoreObservation {
   /** Why this server cannot serve, if it cannot. */
   unhealthy(): string | undefined;
   totals(): Totals;
+  /** Those whose streams this server leads. */
+  consumers(): readonly ConsumerObservation[];
   /** Undefined on a standalone server. */
   catalog(): CatalogObservation | undefined;
+}
+
+export interface ConsumerObservation {
+  readonly account: string;
+  readonly stream: string;
+  readonly consumer: string;
+  readonly status: string;
 }
 
 export interface Totals {

@@ -1,6 +1,8 @@
 export interface Reply {
   readonly status: number;
-  readonly body: object;
+  /** An object is sent as JSON. */
+  readonly body: object | string;
+  readonly contentType?: string;
 }
 
 export function failure(code: number, status: string, error: string): Reply {

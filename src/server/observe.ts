@@ -25,6 +25,7 @@ export function observe(server: Server, options: Options): Observation | undefin
       losses: () => store.losses,
       unhealthy: () => store.unhealthy(),
       totals: () => totals(store, server),
+      consumers: () => server.consumerStatuses(),
       catalog: () => catalog(store),
     },
   };

@@ -2,7 +2,7 @@ import type { LinkMesh } from "../cluster/links/link-mesh.js";
 import { ClusterNode } from "../cluster/node.js";
 import { formatAddress } from "../config/addresses.js";
 import type { ServerOptions } from "../config/options.js";
-import { JetStream } from "../jetstream/jetstream.js";
+import { type ConsumerStanding, JetStream } from "../jetstream/jetstream.js";
 import { NatsFrontEnd } from "../nats/front-end.js";
 import type { NatsSettings } from "../nats/settings.js";
 import type { NatsStats } from "../nats/stats.js";
@@ -117,6 +117,10 @@ export class Server {
     const { mesh } = this;
     const connectUrls = this.connectUrls?.current ?? [];
     return mesh && { name: mesh.clusterName, address: mesh.address, peers: mesh.peers.size, connectUrls };
+  }
+
+  consumerStatuses(): ConsumerStanding[] {
+    return this.jetstream?.consumerStatuses() ?? [];
   }
 
   get accountNames(): string[] {

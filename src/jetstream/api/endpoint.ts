@@ -5,6 +5,7 @@ import type { Router } from "../../routing/router.js";
 import type { Refusal } from "../../stream/refusal.js";
 import type { Consumer, MaybePromise, Stream } from "../../stream/stream.js";
 import type { Advisories } from "../advisories.js";
+import type { Explanation } from "../delivery/explanation.js";
 import { STREAM_NOT_FOUND } from "./errors.js";
 import type { Leaders } from "./leaders.js";
 import type { StreamClaims } from "./stream-claims.js";
@@ -21,6 +22,7 @@ export interface ApiContext {
   readonly claims: StreamClaims;
   readonly statistics: { total: number; errors: number };
   activity(stream: Stream, consumer: Consumer): ConsumerActivity;
+  explain(stream: Stream, consumer: Consumer): Explanation | undefined;
 }
 
 export interface ConsumerActivity {

@@ -15,6 +15,7 @@ import {
   UNSUPPORTED_SNAPSHOT,
   UNSUPPORTED_UNPIN,
 } from "./unsupported.js";
+import { explainConsumer } from "./why.js";
 
 function kind(scope: ApiEndpoint["scope"], effect: ApiEndpoint["effect"]) {
   return (subject: string, response: string, handle: Handler, blank?: object): ApiEndpoint => ({
@@ -52,6 +53,7 @@ export const ENDPOINTS: readonly ApiEndpoint[] = [
   readsStream("CONSUMER.NAMES.{stream}", "consumer_names", consumerNames, NO_CONSUMERS),
   readsStream("CONSUMER.LIST.{stream}", "consumer_list", listConsumers, NO_CONSUMERS),
   readsStream("CONSUMER.INFO.{stream}.{consumer}", "consumer_info", consumerInfo),
+  readsCatalog("CONSUMER.WHY.{stream}.{consumer}", "consumer_why", explainConsumer),
   changesStream("CONSUMER.CREATE.{stream}", "consumer_create", createConsumer),
   changesStream("CONSUMER.CREATE.{stream}.{consumer}", "consumer_create", createConsumer),
   changesStream("CONSUMER.CREATE.{stream}.{consumer}.{filter}", "consumer_create", createConsumer),

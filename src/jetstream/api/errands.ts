@@ -11,10 +11,12 @@ import {
   UPDATE_STREAM,
 } from "./stream-changes.js";
 import { SHOW_STREAMS } from "./streams.js";
+import { EXPLAIN_CONSUMER } from "./why.js";
 
 export const ERRANDS: readonly Errand<unknown, unknown>[] = [
   ...STREAM_ERRANDS.values(),
   DIRECT_GET,
+  EXPLAIN_CONSUMER,
   CREATE_STREAM,
   UPDATE_STREAM,
   DELETE_STREAM,

@@ -17,6 +17,7 @@ import { nanosecondsToMs } from "../../support/time.js";
 import type { AdvisedDelivery } from "../advisories.js";
 import { ACK_AND_NEXT, AckSubjects, parseAck } from "./ack-format.js";
 import { Dispatcher, type DispatcherHost } from "./dispatcher.js";
+import { type ConsumerStatus, explain, type Explanation, type Hindrance } from "./explanation.js";
 import { Inactivity } from "./inactivity.js";
 import {
   type Activity,
@@ -31,6 +32,7 @@ import {
 import { PullOutlet } from "./pull-outlet.js";
 import { PushOutlet } from "./push-outlet.js";
 import { Replay } from "./replay.js";
+import { STALL_MS, StallWatch } from "./stall.js";
 
 /** A stream that cannot record deliveries grants nothing. After this many in a row, it is asked less often. */
 const FAILED_GRANTS_MAX = 8;
@@ -47,6 +49,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   readonly #clock: Clock;
   readonly #outlet: Outlet;
   readonly #replay: Replay | undefined;
+  readonly #stall: StallWatch;
   readonly #stopListening: readonly (() => void)[];
   #pauseTimer: Timer | undefined;
   #retryTimer: Timer | undefined;
@@ -70,6 +73,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
       isInUse: () => this.activity().waitingPulls > 0 || (consumer.outbox?.size ?? 0) > 0,
       onInactive: () => void this.#deleteAsInactive(),
     });
+    this.#stall = new StallWatch(platform.clock, () => this.#announceStall());
     this.#replay =
       replay_policy === "original" ? new Replay(context, consumer, () => this.wake()) : undefined;
     this.#outlet = deliver_subject === undefined ? new PullOutlet(this) : new PushOutlet(this);
@@ -80,11 +84,22 @@ export class ConsumerService implements OutletHost, DispatcherHost {
       }),
     ];
     this.#timePause();
+    this.#watchForStall(this.standstill(this.#clock.nowMs()));
   }
 
   /** Why it is not delivering; undefined if it is. This is the decision itself, and not a report on it. */
   standstill(nowMs: number): Standstill | undefined {
     return this.consumer.obstacle(nowMs) ?? this.#outlet.obstacle();
+  }
+
+  status(): ConsumerStatus {
+    // Pulls whose clients have gone are dropped only when they are looked at.
+    this.#outlet.activity();
+    return this.standstill(this.#clock.nowMs()) ?? this.#hindrance() ?? "flowing";
+  }
+
+  explain(): Explanation {
+    return explain(this.consumer, this.status(), this.#clock.nowMs());
   }
 
   advance(): void {
@@ -98,6 +113,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     // The wall clock can step back into a pause that had ended.
     if (standstill === "paused" && !this.#pauseTimer) this.#awaitEndOfPause();
     this.#outlet.settle?.(standstill);
+    this.#watchForStall(this.standstill(nowMs));
   }
 
   wake(): void {
@@ -112,6 +128,8 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   };
 
   onGranted({ deliveries, nextTooLarge, passedCount }: Grant): void {
+    // The same messages going round again are no progress. First deliveries come last in a grant.
+    if (deliveries.at(-1)?.deliveryCount === 1) this.#stall.progressed();
     if (deliveries.length > 0 || nextTooLarge || passedCount > 0) this.#failedGrants = 0;
     else if (this.consumer.available(this.#clock.nowMs()) > 0) this.#failedGrants++;
     if (this.#failedGrants < FAILED_GRANTS_MAX) return;
@@ -143,8 +161,34 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.#outlet.stop(cause);
     this.inactivity.suspend();
     this.#replay?.stop();
+    this.#stall.rest();
     this.#pauseTimer?.cancel();
     this.#retryTimer?.cancel();
+  }
+
+  #hindrance(): Hindrance | undefined {
+    if (this.#retryTimer) return "not_recording";
+    if (this.#replay?.isWaiting) return "replaying";
+    return this.dispatcher.isCongested ? "slow_subscriber" : undefined;
+  }
+
+  /** A pause, a replay's pace, and a delay with nothing behind it are what the user asked for. */
+  #watchForStall(standstill: Standstill | undefined): void {
+    const cause = standstill ?? this.#hindrance();
+    if (cause === undefined) return;
+    const isBare = cause === "backing_off" && this.consumer.pendingCount === 0;
+    if (isBare || cause === "caught_up" || cause === "paused" || cause === "replaying") this.#stall.rest();
+    else this.#stall.heldUp();
+  }
+
+  #announceStall(): void {
+    const { stream, advisories, logger } = this.context;
+    const { name } = this.consumer.config;
+    const explanation = this.explain();
+    advisories.consumerStuck(stream.config.name, name, explanation);
+    logger.warn(
+      `Consumer ${stream.config.name} > ${name} has made no progress for ${STALL_MS / 1000} s: ${explanation.status}. ${explanation.detail}`,
+    );
   }
 
   #onAck(message: Message): void {
@@ -166,6 +210,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
 
   #acknowledge(ack: Ack, reply: string): void {
     this.inactivity.touch();
+    if (ack.kind !== "nak") this.#stall.progressed();
     this.dispatcher.noteAck();
     this.context.stream.acknowledge(this.consumer, ack, reply === "" ? undefined : this.#confirmation(reply));
   }

@@ -84,6 +84,11 @@ export class Dispatcher {
     return this.#windowUsed < WINDOW_BYTES;
   }
 
+  /** Whether it is waiting for a connection to drain. */
+  get isCongested(): boolean {
+    return this.#awaited.size > 0 || this.#outboxes.size > 0;
+  }
+
   get reserved(): number {
     return this.#reserved;
   }

@@ -26,6 +26,10 @@ export class Replay {
     this.#lastSequence = context.stream.state().lastSequence;
   }
 
+  get isWaiting(): boolean {
+    return this.#state === "waiting";
+  }
+
   /** How many messages may be in flight now. After giving 0, it wakes the consumer when that changes. */
   allowance(): number {
     if (this.#state !== "ready") return this.#state === "over" ? Infinity : 0;

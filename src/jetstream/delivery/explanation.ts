@@ -1,0 +1,67 @@
+// Puts a consumer's status into words: the figures, and what to do. It decides nothing.
+import type { Consumer, Obstacle } from "../../stream/stream.js";
+import { formatTime } from "../../support/time.js";
+import type { Standstill } from "./outlet.js";
+
+/** What slows a consumer that has messages and clients for them. */
+export type Hindrance = "slow_subscriber" | "replaying" | "not_recording";
+
+export type ConsumerStatus = Standstill | Hindrance | "flowing";
+
+export interface Explanation {
+  readonly status: ConsumerStatus | "no_quorum";
+  readonly detail: string;
+}
+
+export function explain(consumer: Consumer, status: ConsumerStatus, nowMs: number): Explanation {
+  return { status, detail: describe(consumer, status, nowMs) };
+}
+
+function describe(consumer: Consumer, status: ConsumerStatus, nowMs: number): string {
+  const { config, pendingCount, ackPendingCount } = consumer;
+  const figures = `${count(pendingCount)} waiting and ${ackPendingCount} unacknowledged`;
+  const oldest = (obstacle: Obstacle): string => describeOutstanding(consumer, obstacle, nowMs);
+  switch (status) {
+    case "flowing":
+      return `It is delivering, with ${figures}.`;
+    case "caught_up":
+      return `It has delivered every message that matches, with ${ackPendingCount} unacknowledged; if you expected more, check its filter and deliver policy.`;
+    case "paused":
+      return `It is paused until ${formatTime(config.pause_until ?? 0n)}, with ${figures}; resume it to deliver sooner.`;
+    case "ack_limit":
+      return `It has ${figures}, and max_ack_pending is ${config.max_ack_pending}; acknowledge some, starting with ${oldest(status)}, or raise the limit.`;
+    case "backing_off":
+      return `It has ${figures}, and is waiting out the delay of ${oldest(status)}; wait, or acknowledge or terminate that message.`;
+    case "subject_blocked":
+      return `It has ${figures}, and each waiting message is behind an unacknowledged one of its subject; acknowledge or terminate those, starting with ${oldest(status)}.`;
+    case "no_subscriber":
+      return `It has ${figures}, and ${describeAbsence(consumer)}.`;
+    case "flow_control":
+      return `It has ${figures}, and the subscriber has not answered a flow control request; check that it is working through its messages.`;
+    case "slow_subscriber":
+      return `It has ${figures}, and a subscriber is not reading its connection; check that client and its network.`;
+    case "replaying":
+      return `It has ${figures}, and is keeping to their original pace; use replay policy instant to deliver at once.`;
+    case "not_recording":
+      return `It has ${figures}, and the stream cannot record deliveries; check the server's log and /healthz.`;
+  }
+}
+
+function describeOutstanding(consumer: Consumer, obstacle: Obstacle, nowMs: number): string {
+  const message = consumer.outstanding(obstacle);
+  if (message === undefined) return "the oldest";
+  const { sequence, subject, deliveryCount, deadlineMs } = message;
+  const seconds = Math.max(0, Math.ceil((deadlineMs - nowMs) / 1000));
+  return `sequence ${sequence} on ${subject} (delivery ${deliveryCount}, due again in ${seconds} s)`;
+}
+
+function describeAbsence({ config: { deliver_subject, deliver_group } }: Consumer): string {
+  if (deliver_subject === undefined)
+    return "no client is pulling; start a worker, or check that yours is connected";
+  const group = deliver_group === undefined ? "outside any queue group" : `in queue group ${deliver_group}`;
+  return `nobody listens; subscribe to exactly ${deliver_subject}, ${group}`;
+}
+
+function count(messages: number): string {
+  return messages === 1 ? "1 message" : `${messages} messages`;
+}

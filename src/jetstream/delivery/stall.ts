@@ -1,0 +1,44 @@
+import type { Clock, Timer } from "../../platform/clock.js";
+
+export const STALL_MS = 30_000;
+
+/** Notices a consumer that has been held up, with work waiting and no progress. It tells once for each such spell. */
+export class StallWatch {
+  #sinceMs: number | undefined;
+  #told = false;
+  #timer: Timer | undefined;
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly onStalled: () => void,
+  ) {}
+
+  /** Work is waiting, and something stands in its way. */
+  heldUp(): void {
+    if (this.#told) return;
+    this.#sinceMs ??= this.clock.monotonicMs();
+    this.#timer ??= this.clock.after(STALL_MS, this.#check);
+  }
+
+  /** Cheap enough for every ack: the timer finds out when it fires. */
+  progressed(): void {
+    this.#sinceMs = undefined;
+    this.#told = false;
+  }
+
+  /** No work is waiting. */
+  rest(): void {
+    this.progressed();
+    this.#timer?.cancel();
+    this.#timer = undefined;
+  }
+
+  readonly #check = (): void => {
+    this.#timer = undefined;
+    if (this.#sinceMs === undefined) return;
+    const leftMs = this.#sinceMs + STALL_MS - this.clock.monotonicMs();
+    this.#told = leftMs <= 0;
+    if (this.#told) this.onStalled();
+    else this.#timer = this.clock.after(leftMs, this.#check);
+  };
+}
