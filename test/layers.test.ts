@@ -7,14 +7,15 @@ const LAYERS = [
   ["cli"],
   ["index.ts"],
   ["server"],
-  ["nats", "monitor"],
+  ["nats", "stan", "monitor"],
   ["jetstream"],
   ["routing"],
   ["cluster"],
   ["stream"],
   ["group"],
   ["raft", "storage"],
-  ["config", "subject"],
+  ["config"],
+  ["subject"],
   ["platform"],
   ["support"],
 ];
@@ -32,7 +33,7 @@ const REAL_MACHINE = [
 ];
 
 /** Modules that only compute. */
-const PURE_MODULES = ["node:buffer", "node:path", "node:util", "node:zlib", "zod"];
+const PURE_MODULES = ["node:buffer", "node:path", "node:util", "node:zlib", "protobufjs/minimal.js", "zod"];
 const PURE_CRYPTO =
   /^import \{(?:\s*(?:createHash|createHmac|hash|timingSafeEqual),?)+\s*\} from "node:crypto"/m;
 

@@ -7,6 +7,8 @@ import {
   PORT_MAX,
   type Overrides,
 } from "../config/options.js";
+import { CLUSTER_ID_RULE, isClusterId } from "../config/streaming.js";
+import { parseDurationMs } from "../config/values.js";
 
 /** What the command line asks for. */
 export interface Invocation {
@@ -90,6 +92,26 @@ export const FLAGS: readonly Flag[] = [
     clientAdvertise: parseAdvertised(text) ?? badAddress(text, name, "host or host:port"),
   })),
   toggle(["no_advertise"], "do not tell clients of other servers", (noAdvertise) => ({ noAdvertise })),
+  {
+    names: ["cid", "cluster_id"],
+    value: "id",
+    help: "serve NATS Streaming under this cluster id",
+    apply({ options }, id) {
+      if (!isClusterId(id)) throw new UsageError(`the cluster id must be ${CLUSTER_ID_RULE}`);
+      options.streamingClusterId = id;
+      options.jetstream ??= true;
+    },
+  },
+  valued(["hbi", "hb_interval"], "time", "between heartbeats to a NATS Streaming client", (text, name) => ({
+    streamingHeartbeatIntervalMs: readPeriodMs(text, name),
+  })),
+  valued(["hbt", "hb_timeout"], "time", "how long it has to answer one", (text, name) => ({
+    streamingHeartbeatTimeoutMs: readPeriodMs(text, name),
+  })),
+  valued(["hbf", "hb_fail_count"], "count", "how many it may miss in a row", (text, name) => {
+    if (/^\d{1,9}$/.test(text)) return { streamingHeartbeatsMissedMax: Number(text) };
+    throw new UsageError(`${spell(name)} must be a whole number, but is ${JSON.stringify(text)}`);
+  }),
   valued(["P", "pid"], "file", "write the process id to a file", (pidFile) => ({ pidFile })),
   valued(["ports_file_dir"], "folder", "write the ports in use to a file there", (portsFileDir) => ({
     portsFileDir,
@@ -117,7 +139,10 @@ export const FLAGS: readonly Flag[] = [
     "remote_syslog",
     "r",
   ].map((name): Flag => ({ names: [name], value: "value", apply: warnOf })),
-  ...["syslog", "s"].map((name): Flag => ({ names: [name], apply: warnOf })),
+  ...["syslog", "s", "SD", "stan_debug", "SV", "stan_trace", "SDV"].map((name): Flag => ({
+    names: [name],
+    apply: warnOf,
+  })),
 ];
 
 function valued(
@@ -182,6 +207,12 @@ function badAddress(text: string, name: string, expected: string): never {
   throw new UsageError(
     `${spell(name)} takes ${expected}, but is ${JSON.stringify(withoutCredentials(text))}`,
   );
+}
+
+function readPeriodMs(value: string, name: string): number {
+  const periodMs = parseDurationMs(value) ?? 0;
+  if (periodMs >= 1) return periodMs;
+  throw new UsageError(`${spell(name)} must be a duration such as 5s, but is ${JSON.stringify(value)}`);
 }
 
 function readPort(value: string, name: string): number {

@@ -4,6 +4,7 @@ import { clusterProblems, clusterWarnings } from "../config/cluster-rules.js";
 import { readConfigFile } from "../config/config-file.js";
 import { ConfigError } from "../config/language/tree.js";
 import { DEFAULT_OPTIONS, type Options } from "../config/options.js";
+import { streamingProblems } from "../config/streaming.js";
 import type { Invocation } from "./flags.js";
 
 export interface Settled {
@@ -16,7 +17,7 @@ export function settleOptions({ configFile, options: flags, warnings: flagWarnin
   const file = configFile === undefined ? undefined : readConfigFile(configFile, process.env);
   const given = { ...file?.options, ...flags };
   const options = { ...DEFAULT_OPTIONS, ...given };
-  const problems = clusterProblems(options);
+  const problems = [...clusterProblems(options), ...streamingProblems(options)];
   if (problems.length > 0) throw new ConfigError(problems);
   const warnings = [...flagWarnings, ...(file?.warnings ?? []), ...clusterWarnings(options)];
 

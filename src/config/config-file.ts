@@ -6,6 +6,7 @@ import { checkClientLimits, CLIENT_SETTINGS } from "./settings/clients.js";
 import { checkLameDuck, CLUSTER_SETTINGS } from "./settings/cluster.js";
 import { JETSTREAM_SETTINGS } from "./settings/jetstream.js";
 import { PROCESS_SETTINGS } from "./settings/process.js";
+import { STREAMING_SETTINGS } from "./settings/streaming.js";
 import { UNIMPLEMENTED_SETTINGS } from "./settings/unimplemented.js";
 
 /** Each file in settings/ has a line here. The unimplemented come last, so any other file's key wins. */
@@ -14,6 +15,7 @@ const SETTINGS: readonly Setting[] = [
   ...PROCESS_SETTINGS,
   ...JETSTREAM_SETTINGS,
   ...CLUSTER_SETTINGS,
+  ...STREAMING_SETTINGS,
   ...UNIMPLEMENTED_SETTINGS,
 ];
 

@@ -1,5 +1,6 @@
 import { inspect } from "node:util";
-import { isServerName, PAYLOAD_BYTES_MAX, PORT_MAX, type Overrides } from "./options.js";
+import { DEFAULT_OPTIONS, isServerName, PAYLOAD_BYTES_MAX, PORT_MAX, type Overrides } from "./options.js";
+import { CLUSTER_ID_RULE, DEFAULT_CLUSTER_ID, isClusterId, streamingProblems } from "./streaming.js";
 
 export interface StartOptions {
   /** The port for clients. 0 picks a free one. The default is 4222. */
@@ -18,6 +19,8 @@ export interface StartOptions {
   readonly maxMemoryStoreBytes?: number | undefined;
   /** What all file streams may hold together. The default follows the room on the disk. */
   readonly maxFileStoreBytes?: number | undefined;
+  /** Serves NATS Streaming. The id, which may be spelt as in a config file, is "test-cluster" by default. */
+  readonly streaming?: { readonly clusterId?: string } | { readonly cluster_id: string } | undefined;
 }
 
 interface Rule {
@@ -42,6 +45,10 @@ const RULES: Readonly<Record<keyof StartOptions, Rule>> = {
   maxPayloadBytes: wholeNumber(1, PAYLOAD_BYTES_MAX, (maxPayloadBytes) => ({ maxPayloadBytes })),
   maxMemoryStoreBytes: wholeNumber(0, Number.MAX_SAFE_INTEGER, (memoryBytesMax) => ({ memoryBytesMax })),
   maxFileStoreBytes: wholeNumber(0, Number.MAX_SAFE_INTEGER, (fileBytesMax) => ({ fileBytesMax })),
+  streaming: {
+    expected: `an object whose only field, clusterId, is ${CLUSTER_ID_RULE}`,
+    read: readStreaming,
+  },
 };
 
 /** Throws `TypeError`. An unknown name is refused: a misspelt `storeDir` would put the data in a temporary folder. */
@@ -62,7 +69,17 @@ export function readEmbeddedOptions(given: unknown): Overrides {
     if (read === false) throw new TypeError(`${name} must be ${rule.expected}, but is ${inspect(value)}`);
     Object.assign(options, read);
   }
+  const [problem] = streamingProblems({ ...DEFAULT_OPTIONS, ...options });
+  if (problem !== undefined) throw new TypeError(problem);
   return options;
+}
+
+function readStreaming(value: unknown): Overrides | false {
+  if (typeof value !== "object" || value === null || Array.isArray(value)) return false;
+  const fields: [string, unknown][] = Object.entries(value);
+  const [name, id = DEFAULT_CLUSTER_ID] = fields[0] ?? ["clusterId"];
+  const isKnown = fields.length <= 1 && (name === "clusterId" || name === "cluster_id");
+  return isKnown && isText(id) && isClusterId(id) && { streamingClusterId: id };
 }
 
 function wholeNumber(least: number, most: number, toOptions: (value: number) => Overrides): Rule {

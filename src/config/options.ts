@@ -1,3 +1,5 @@
+import { DEFAULT_STREAMING_OPTIONS, type StreamingOptions } from "./streaming.js";
+
 export interface Credentials {
   readonly user: string;
   readonly password: string;
@@ -18,7 +20,7 @@ export interface Advertised {
 }
 
 /** What the server itself needs. */
-export interface ServerOptions {
+export interface ServerOptions extends StreamingOptions {
   readonly host: string;
   /** 0 picks a free port. */
   readonly port: number;
@@ -126,6 +128,8 @@ export const DEFAULT_OPTIONS: Options = {
   writeDeadlineMs: 10_000,
   pingIntervalMs: 120_000,
   pingsOutstandingMax: 2,
+
+  ...DEFAULT_STREAMING_OPTIONS,
 
   monitorHost: undefined,
   monitorPort: undefined,

@@ -66,7 +66,12 @@ export function readBytes(entry: Entry): number {
 
 /** Go's syntax, such as "1m30s", or a number of seconds. Read from the text, since a bare 2m is two million. */
 export function readDurationMs(entry: Entry): number {
-  const text = "text" in entry.value ? entry.value.text : "";
+  const durationMs = parseDurationMs("text" in entry.value ? entry.value.text : "");
+  if (durationMs !== undefined) return durationMs;
+  throw mismatch(entry, `a duration, such as "500ms", "10s" or "1h30m"`);
+}
+
+export function parseDurationMs(text: string): number | undefined {
   if (/^\d+(?:\.\d+)?$/.test(text)) return Number(text) * 1000;
 
   let totalMs = 0;
@@ -75,8 +80,7 @@ export function readDurationMs(entry: Entry): number {
     totalMs += Number(amount) * (MS_PER_UNIT.get(unit) ?? NaN);
     length += part.length;
   }
-  if (length > 0 && length === text.length && Number.isFinite(totalMs)) return totalMs;
-  throw mismatch(entry, `a duration, such as "500ms", "10s" or "1h30m"`);
+  return length > 0 && length === text.length && Number.isFinite(totalMs) ? totalMs : undefined;
 }
 
 /** As written: see `clientPort` and `optionalPort` for what 0 and -1 mean. */

@@ -11,6 +11,7 @@ import type { Address } from "../platform/network.js";
 import type { Platform } from "../platform/platform.js";
 import { Accounts } from "../routing/account.js";
 import { Forwarding } from "../routing/forwarding/forwarding.js";
+import type { StreamingFrontEnd } from "../stan/front-end.js";
 import type { StoreTuning } from "../storage/tuning.js";
 import { assert } from "../support/assert.js";
 import { listenFailure } from "./addresses.js";
@@ -55,6 +56,7 @@ export class Server {
   private forwarding: Forwarding | undefined = undefined;
   private node: ClusterNode | undefined = undefined;
   private jetstream: JetStream | undefined = undefined;
+  private streaming: StreamingFrontEnd | undefined = undefined;
   private frontEnd: NatsFrontEnd | undefined = undefined;
   private connectUrls: ConnectUrls | undefined = undefined;
   private starting = true;
@@ -79,6 +81,7 @@ export class Server {
     try {
       await server.listenForPeers();
       if (setup.options.jetstream) await server.startJetStream();
+      await server.startStreaming();
       // Only now, so that everything which a peer may send has someone to receive it.
       server.mesh?.start();
       await server.listen();
@@ -174,6 +177,25 @@ export class Server {
     this.jetstream = new JetStream({ platform, logger, accounts, directory: this.node, serverName });
   }
 
+  private async startStreaming(): Promise<void> {
+    const { platform, logger, options } = this.setup;
+    const { streamingClusterId: clusterId } = options;
+    if (clusterId === undefined) return;
+    assert(this.node !== undefined, "options with NATS Streaming have JetStream");
+    // Loaded only when asked for, which keeps other servers' starts short.
+    const { StreamingFrontEnd } = await import("../stan/front-end.js");
+    const { accounts, node: directory } = this;
+    this.streaming = new StreamingFrontEnd({
+      platform,
+      logger,
+      account: accounts.global,
+      directory,
+      clusterId,
+      options,
+    });
+    logger.info(`Serving NATS Streaming as cluster ${clusterId}`);
+  }
+
   private async listen(): Promise<void> {
     const { platform, logger } = this.setup;
     const settings = this.natsSettings();
@@ -258,6 +280,7 @@ export class Server {
       this.failure ??= error instanceof Error ? error : new Error(String(error));
       throw error;
     } finally {
+      this.streaming?.close();
       this.jetstream?.close();
       await this.frontEnd?.close();
       await this.closeLinks();
@@ -274,6 +297,7 @@ export class Server {
     // The store is still in the middle of reporting its failure.
     await Promise.resolve();
     const linksClosed = this.closeLinks();
+    this.streaming?.close();
     this.jetstream?.close();
     await Promise.allSettled([clientsClosed, linksClosed, this.node?.close()]);
     this.onClosed(this.failure);

@@ -1,0 +1,149 @@
+import { join } from "node:path";
+import { isValidSubject } from "../../subject/syntax.js";
+import type { Entries, Entry } from "../language/tree.js";
+import { setting, type Reading, type Setting } from "../reading.js";
+import {
+  type ChannelLimits,
+  CLUSTER_ID_RULE,
+  DEFAULT_CLUSTER_ID,
+  DEFAULT_STREAMING_OPTIONS,
+  isClusterId,
+  type StoreLimits,
+} from "../streaming.js";
+import {
+  mismatch,
+  readBoolean,
+  readBytes,
+  readDurationMs,
+  readInteger,
+  readPath,
+  readText,
+} from "../values.js";
+import { ignored, refused } from "./unimplemented.js";
+
+const REPLICAS_MAX = 5;
+/** JetStream's. */
+const AGE_MS_MIN = 100;
+const FOLDER_KEYS = ["dir", "datastore"];
+
+const BLOCK_SETTINGS: readonly Setting[] = [
+  setting(["cluster_id", "cid", "id"], (entry) => ({ streamingClusterId: readName(entry) })),
+  setting(["discover_prefix"], (entry) => ({ streamingDiscoverPrefix: readName(entry) })),
+  setting(["replicas"], (entry) => ({ streamingReplicas: readInteger(entry, 1, REPLICAS_MAX) })),
+  setting(["hb_interval", "hbi", "server_to_client_hb_interval"], (entry) => ({
+    streamingHeartbeatIntervalMs: readPeriodMs(entry),
+  })),
+  setting(["hb_timeout", "hbt", "server_to_client_hb_timeout"], (entry) => ({
+    streamingHeartbeatTimeoutMs: readPeriodMs(entry),
+  })),
+  setting(["hb_fail_count", "hbf", "server_to_client_hb_fail_count"], (entry) => ({
+    streamingHeartbeatsMissedMax: readInteger(entry, 0),
+  })),
+  setting(
+    ["replace_durable", "replace_durables", "replace_duplicate_durable", "replace_duplicate_durables"],
+    (entry) => ({ streamingReplacesDurables: readBoolean(entry) }),
+  ),
+  { keys: ["store_limits", "limits", "storelimits"], read: readStoreLimits },
+  { keys: ["store", "store_type", "storetype", "st"], read: checkStoreType },
+  { keys: FOLDER_KEYS, read: readPath },
+
+  refused(["encrypt", "encryption_cipher", "encryption_key"], "messages would be stored unencrypted"),
+  refused(
+    ["cluster", "ft_group", "ft_group_name"],
+    "each server would have channels of its own; use the top-level cluster block",
+  ),
+  refused(["partitioning"], "this server would take the channels of the others"),
+  refused(["nats_server_url", "nats_server", "ns"], "clients of that server would not reach this one"),
+  ignored([
+    ...["file", "file_options", "sql", "sql_options", "sd", "stan_debug", "sv", "stan_trace", "syslog_name"],
+    // These are for the connection to a NATS server, of which there is none.
+    ...["credentials", "secure", "tls", "username", "user", "password", "pass", "token", "nkey_seed_file"],
+  ]),
+];
+
+export const STREAMING_SETTINGS: readonly Setting[] = [{ keys: ["streaming", "stan"], read: readStreaming }];
+
+function readStreaming(entry: Entry, reading: Reading): void {
+  const entries = readBlock(entry);
+  reading.set(entry, { streamingClusterId: DEFAULT_CLUSTER_ID });
+  reading.block(entries, BLOCK_SETTINGS);
+  // Not through `set`, so that a later `jetstream` or `store_dir` has the last word.
+  reading.options.jetstream ??= true;
+  const folderEntry = [...entries.values()].find(({ key }) => FOLDER_KEYS.includes(key.toLowerCase()));
+  const folder = folderEntry && "text" in folderEntry.value ? folderEntry.value.text : "";
+  // A folder of its own, since nats-streaming-server's files may still be there.
+  if (folder !== "") reading.options.storeDir ??= join(folder, "holdfast");
+}
+
+function readStoreLimits(entry: Entry, reading: Reading): void {
+  const limits: { -readonly [Name in keyof StoreLimits]: StoreLimits[Name] } = {
+    ...DEFAULT_STREAMING_OPTIONS.streamingLimits,
+  };
+  reading.block(readBlock(entry), [
+    {
+      keys: ["max_channels", "maxchannels", "mc"],
+      read: (each) => (limits.channelsMax = readInteger(each, 0)),
+    },
+    {
+      keys: ["channels", "channels_limits", "channelslimits", "per_channel", "per_channel_limits"],
+      read: (each) => (limits.channels = readChannels(each, reading)),
+    },
+    ...limitSettings(limits),
+  ]);
+  reading.set(entry, { streamingLimits: limits });
+}
+
+function readChannels(entry: Entry, reading: Reading): StoreLimits["channels"] {
+  const channels = new Map<string, Partial<ChannelLimits>>();
+  for (const channel of readBlock(entry).values()) {
+    const limits = {};
+    reading.block(readBlock(channel), limitSettings(limits));
+    if (isValidSubject(channel.key)) channels.set(channel.key, limits);
+    else reading.refuse(channel, `${JSON.stringify(channel.key)} is not the name of a channel`);
+  }
+  return channels;
+}
+
+function limitSettings(limits: { -readonly [Name in keyof ChannelLimits]?: number }): Setting[] {
+  const limit = (name: keyof ChannelLimits, keys: string[], read: (entry: Entry) => number): Setting => ({
+    keys,
+    read: (entry) => (limits[name] = read(entry)),
+  });
+  const readCount = (entry: Entry): number => readInteger(entry, 0);
+  return [
+    limit("messagesMax", ["max_msgs", "maxmsgs", "max_count", "maxcount", "mm"], readCount),
+    limit("bytesMax", ["max_bytes", "maxbytes", "mb"], (entry) => Math.max(readBytes(entry), 0)),
+    limit("ageMsMax", ["max_age", "maxage", "ma"], readAgeMs),
+    limit("subscriptionsMax", ["max_subs", "max_subscriptions", "maxsubscriptions", "msu"], readCount),
+    ignored(["max_inactivity", "maxinactivity", "mi"]),
+  ];
+}
+
+function checkStoreType(entry: Entry, reading: Reading): void {
+  const type = readText(entry).toLowerCase();
+  if (type === "memory") reading.warn(entry, "Holdfast keeps channels in files, whatever the store's type");
+  else if (type !== "file") throw mismatch(entry, "file, which is the only store that Holdfast has");
+}
+
+function readBlock(entry: Entry): Entries {
+  if (entry.value.kind === "block") return entry.value.entries;
+  throw mismatch(entry, "a block in braces");
+}
+
+function readName(entry: Entry): string {
+  const name = readText(entry);
+  if (isClusterId(name)) return name;
+  throw mismatch(entry, CLUSTER_ID_RULE);
+}
+
+function readPeriodMs(entry: Entry): number {
+  const periodMs = readDurationMs(entry);
+  if (periodMs >= 1) return periodMs;
+  throw mismatch(entry, "at least 1ms");
+}
+
+function readAgeMs(entry: Entry): number {
+  const ageMs = readDurationMs(entry);
+  if (ageMs === 0 || ageMs >= AGE_MS_MIN) return ageMs;
+  throw mismatch(entry, `0 or at least ${AGE_MS_MIN}ms`);
+}

@@ -1,0 +1,188 @@
+// Subscriptions, and the consumers behind them. A record is stored before its consumer is created and removed after
+// that is deleted, so a crash in between leaves no consumer that nothing knows of.
+import type { Channels } from "./channels.js";
+import { ConsumerHandle } from "./consumers.js";
+import { type Context, newId } from "./context.js";
+import {
+  DUPLICATE_DURABLE,
+  NAME_TOO_LONG,
+  StreamingError,
+  TOO_MANY_SUBSCRIPTIONS,
+  UNAVAILABLE,
+} from "./errors.js";
+import { Feed } from "./feed.js";
+import type { JetStreamClient } from "./jetstream-client.js";
+import { Lanes } from "./lanes.js";
+import { consumerOf, fitsName, streamOf } from "./names.js";
+import type { Registry, SubscriptionRecord } from "./registry.js";
+import type { SubscribeRequest } from "./wire.js";
+
+/** Of one channel, when `max_subs` sets no limit. */
+const SUBSCRIPTIONS_MAX = 1_000_000;
+
+/** Closing keeps a durable's place in its channel, and unsubscribing gives it up. */
+export type Parting = "close" | "unsubscribe";
+
+export class Subscriptions {
+  /** By client, and then by id. */
+  readonly #ofClient = new Map<string, Map<string, SubscriptionRecord>>();
+  readonly #countOfChannel = new Map<string, number>();
+  /** By `keyOf`, those that have members. */
+  readonly #feeds = new Map<string, Feed>();
+  /** By the id of each member. */
+  readonly #served = new Map<string, { readonly feed: Feed; readonly channel: string }>();
+  readonly #lanes = new Lanes();
+  #closed = false;
+
+  constructor(
+    private readonly context: Context,
+    private readonly jetstream: JetStreamClient,
+    private readonly registry: Registry,
+    private readonly channels: Channels,
+  ) {}
+
+  of(clientId: string): SubscriptionRecord[] {
+    return [...(this.#ofClient.get(clientId)?.values() ?? [])];
+  }
+
+  restore(record: SubscriptionRecord): void {
+    this.#remember(record);
+    this.#attach(record, this.#feeds.get(keyOf(record)) ?? this.#newFeed(record));
+  }
+
+  /** Calls `confirm` ahead of the first delivery, which the client could not acknowledge without it. */
+  async subscribe(request: SubscribeRequest, confirm: (id: string) => void): Promise<void> {
+    const { clientId, channel, group, durable, inbox, inFlightMax, ackWaitSeconds } = request;
+    const record = {
+      id: newId(this.context),
+      clientId,
+      channel,
+      group,
+      durable,
+      inbox,
+      inFlightMax,
+      ackWaitSeconds,
+    };
+    if (!fitsName(consumerOf(record))) throw new StreamingError(NAME_TOO_LONG);
+    await this.channels.ensure(channel);
+    const [holder] = group === "" ? (this.#feeds.get(keyOf(record))?.members ?? []) : [];
+    if (holder && !this.context.options.streamingReplacesDurables)
+      throw new StreamingError(DUPLICATE_DURABLE);
+    if (holder) await this.end(holder, "close");
+
+    const limit = this.channels.limits(channel).subscriptionsMax || SUBSCRIPTIONS_MAX;
+    if ((this.#countOfChannel.get(channel) ?? 0) >= limit) throw new StreamingError(TOO_MANY_SUBSCRIPTIONS);
+    this.#remember(record);
+    try {
+      await this.registry.putSubscription(record);
+      await this.#lanes.run(keyOf(record), () => this.#join(record, request, confirm));
+    } catch (error) {
+      // What cannot be undone now goes with the client.
+      await this.end(record, "close").catch(() => {});
+      throw error;
+    }
+  }
+
+  acknowledge(id: string, channel: string, sequence: number): void {
+    const served = this.#served.get(id);
+    if (served?.channel === channel) served.feed.acknowledge(sequence);
+  }
+
+  /** May be called again if it fails. */
+  async end(record: SubscriptionRecord, parting: Parting): Promise<void> {
+    await this.#leave(record, parting);
+    await this.registry.removeSubscription(record);
+    this.#forget(record);
+  }
+
+  /** Closes the client's subscriptions, and removes their records with its own. May be called again if it fails. */
+  async endClient(clientId: string): Promise<void> {
+    const records = this.of(clientId);
+    await Promise.all(records.map((record) => this.#leave(record, "close")));
+    await this.registry.removeClient(clientId);
+    for (const record of records) this.#forget(record);
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const feed of this.#feeds.values()) feed.close();
+  }
+
+  async #join(
+    record: SubscriptionRecord,
+    request: SubscribeRequest,
+    confirm: (id: string) => void,
+  ): Promise<void> {
+    const existing = this.#feeds.get(keyOf(record));
+    const feed = existing ?? this.#newFeed(record);
+    if (!existing) await feed.establish(request);
+    if (this.#closed) throw new StreamingError(UNAVAILABLE);
+    confirm(record.id);
+    this.#attach(record, feed);
+  }
+
+  #leave(record: SubscriptionRecord, parting: Parting): Promise<void> {
+    const key = keyOf(record);
+    return this.#lanes.run(key, async () => {
+      const feed = this.#feeds.get(key);
+      this.#served.delete(record.id);
+      feed?.remove(record);
+      if (feed?.members.length) return;
+      this.#feeds.delete(key);
+      await feed?.idle();
+      if (record.durable === "" || parting === "unsubscribe") await this.#consumerOf(record).delete();
+    });
+  }
+
+  #attach(record: SubscriptionRecord, feed: Feed): void {
+    this.#feeds.set(keyOf(record), feed);
+    this.#served.set(record.id, { feed, channel: record.channel });
+    feed.add(record);
+  }
+
+  #newFeed(record: SubscriptionRecord): Feed {
+    const { context } = this;
+    const consumer = this.#consumerOf(record);
+    const onOrphaned = (): void => {
+      context.logger.warn(
+        `Consumer ${consumer.stream} > ${consumer.name} is gone, and its subscriptions with it`,
+      );
+      for (const member of feed.members) this.end(member, "close").catch(() => {});
+    };
+    const feed = new Feed({
+      context,
+      consumer,
+      channel: record.channel,
+      isGroup: record.group !== "",
+      onOrphaned,
+    });
+    return feed;
+  }
+
+  #consumerOf(record: SubscriptionRecord): ConsumerHandle {
+    return new ConsumerHandle(this.jetstream, streamOf(record.channel), consumerOf(record));
+  }
+
+  #remember(record: SubscriptionRecord): void {
+    const records = this.#ofClient.get(record.clientId) ?? new Map<string, SubscriptionRecord>();
+    this.#ofClient.set(record.clientId, records.set(record.id, record));
+    this.#count(record.channel, +1);
+  }
+
+  #forget(record: SubscriptionRecord): void {
+    const records = this.#ofClient.get(record.clientId);
+    if (!records?.delete(record.id)) return;
+    if (records.size === 0) this.#ofClient.delete(record.clientId);
+    this.#count(record.channel, -1);
+  }
+
+  #count(channel: string, change: number): void {
+    const count = (this.#countOfChannel.get(channel) ?? 0) + change;
+    if (count === 0) this.#countOfChannel.delete(channel);
+    else this.#countOfChannel.set(channel, count);
+  }
+}
+
+function keyOf(record: SubscriptionRecord): string {
+  return `${record.channel} ${consumerOf(record)}`;
+}
