@@ -84,7 +84,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
       }),
     ];
     this.#timePause();
-    this.#watchForStall(this.standstill(this.#clock.nowMs()));
+    this.#watchForStall(this.#clock.nowMs());
   }
 
   /** Why it is not delivering; undefined if it is. This is the decision itself, and not a report on it. */
@@ -95,7 +95,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   status(): ConsumerStatus {
     // Pulls whose clients have gone are dropped only when they are looked at.
     this.#outlet.activity();
-    return this.standstill(this.#clock.nowMs()) ?? this.#hindrance() ?? "flowing";
+    return this.#cause(this.#clock.nowMs()) ?? "flowing";
   }
 
   explain(): Explanation {
@@ -113,7 +113,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     // The wall clock can step back into a pause that had ended.
     if (standstill === "paused" && !this.#pauseTimer) this.#awaitEndOfPause();
     this.#outlet.settle?.(standstill);
-    this.#watchForStall(this.standstill(nowMs));
+    this.#watchForStall(nowMs);
   }
 
   wake(): void {
@@ -166,15 +166,20 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.#retryTimer?.cancel();
   }
 
-  #hindrance(): Hindrance | undefined {
+  /** Dead letters that cannot leave come first: they stop no delivery at once, so nothing else would show them. */
+  #cause(nowMs: number): Standstill | Hindrance | undefined {
+    const { outbox } = this.consumer;
+    if (outbox?.failure !== undefined && outbox.size > 0) return "dead_letter_blocked";
+    const standstill = this.standstill(nowMs);
+    if (standstill !== undefined) return standstill;
     if (this.#retryTimer) return "not_recording";
     if (this.#replay?.isWaiting) return "replaying";
     return this.dispatcher.isCongested ? "slow_subscriber" : undefined;
   }
 
   /** A pause, a replay's pace, and a delay with nothing behind it are what the user asked for. */
-  #watchForStall(standstill: Standstill | undefined): void {
-    const cause = standstill ?? this.#hindrance();
+  #watchForStall(nowMs: number): void {
+    const cause = this.#cause(nowMs);
     if (cause === undefined) return;
     const isBare = cause === "backing_off" && this.consumer.pendingCount === 0;
     if (isBare || cause === "caught_up" || cause === "paused" || cause === "replaying") this.#stall.rest();

@@ -3,8 +3,8 @@ import type { Consumer, Obstacle } from "../../stream/stream.js";
 import { formatTime } from "../../support/time.js";
 import type { Standstill } from "./outlet.js";
 
-/** What slows a consumer that has messages and clients for them. */
-export type Hindrance = "slow_subscriber" | "replaying" | "not_recording";
+/** What holds work up without being a standstill. */
+export type Hindrance = "dead_letter_blocked" | "slow_subscriber" | "replaying" | "not_recording";
 
 export type ConsumerStatus = Standstill | Hindrance | "flowing";
 
@@ -18,7 +18,7 @@ export function explain(consumer: Consumer, status: ConsumerStatus, nowMs: numbe
 }
 
 function describe(consumer: Consumer, status: ConsumerStatus, nowMs: number): string {
-  const { config, pendingCount, ackPendingCount } = consumer;
+  const { config, pendingCount, ackPendingCount, outbox } = consumer;
   const figures = `${count(pendingCount)} waiting and ${ackPendingCount} unacknowledged`;
   const oldest = (obstacle: Obstacle): string => describeOutstanding(consumer, obstacle, nowMs);
   switch (status) {
@@ -34,6 +34,8 @@ function describe(consumer: Consumer, status: ConsumerStatus, nowMs: number): st
       return `It has ${figures}, and is waiting out the delay of ${oldest(status)}; wait, or acknowledge or terminate that message.`;
     case "subject_blocked":
       return `It has ${figures}, and each waiting message is behind an unacknowledged one of its subject; acknowledge or terminate those, starting with ${oldest(status)}.`;
+    case "dead_letter_blocked":
+      return `It has ${figures}, and ${count(outbox?.size ?? 0)} that cannot be stored as dead letters on ${outbox?.subject}, because ${outbox?.failure}; see that another stream captures that subject and has room.`;
     case "no_subscriber":
       return `It has ${figures}, and ${describeAbsence(consumer)}.`;
     case "flow_control":

@@ -54,11 +54,16 @@ export class ConsumerState implements Consumer {
   }
 
   get pendingCount(): number {
-    return this.cursor.count + (this.lanes?.waitingCount ?? 0);
+    return this.cursor.count + (this.lanes?.waitingCount ?? 0) + this.#handedBackCount;
   }
 
   get ackPendingCount(): number {
-    return this.pending.awaitedCount;
+    return this.pending.awaitedCount - this.#handedBackCount;
+  }
+
+  /** A consumer without acks has nothing else pending. To its clients these have yet to be delivered. */
+  get #handedBackCount(): number {
+    return this.#config.ack_policy === "none" ? this.pending.awaitedCount : 0;
   }
 
   /** How many more messages may await an ack. */

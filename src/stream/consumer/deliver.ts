@@ -40,7 +40,7 @@ export function deliver(state: MachineState, consumer: ConsumerState, budget: Bu
     assert(row !== undefined, "a consumer counts only messages that exist");
     const consumerSequence = consumer.consumerSequence + 1;
     const deliveryCount = due === NONE ? 1 : pending.deliveries(due) + 1;
-    const pendingCount = consumer.pendingCount - Number(due === NONE);
+    const pendingCount = consumer.pendingCount - Number(due === NONE || config.ack_policy === "none");
     const numbersBytes =
       digits(deliveryCount) + digits(sequence) + digits(consumerSequence) + digits(pendingCount);
     const bytes =
