@@ -1,7 +1,7 @@
 // Every way in which a message leaves a stream, each of which its consumers have to hear of.
 import { type Range, appendRange } from "../support/ranges.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
-import { isDeadLetter, loseAllLetters, loseLetters } from "./consumer/dead-letters.js";
+import { isDeadLetter, loseAllLetters, loseLetters } from "./consumer/held-letters.js";
 import { EXHAUSTED, NONE, SETTLED } from "./consumer/pending.js";
 import { Filter } from "./index/filter.js";
 import type { MachineState } from "./state.js";

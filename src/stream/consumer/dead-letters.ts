@@ -4,6 +4,7 @@ import { deadLetterSubjectOf } from "../extensions.js";
 import { releaseMessage } from "../retention.js";
 import type { MachineState } from "../state.js";
 import type { ConsumerState } from "./consumer-state.js";
+import { dropLetter } from "./held-letters.js";
 import { type Letter, Outbox, type Route } from "./outbox.js";
 import { EXHAUSTED, SETTLED } from "./pending.js";
 
@@ -58,36 +59,4 @@ export function recordPosting(
     releaseMessage(state, sequence);
   }
   if (route !== undefined) outbox.reroute(route ?? undefined);
-}
-
-export function isDeadLetter(state: MachineState, sequence: number): boolean {
-  if (state.posting.size === 0) return false;
-  for (const { outbox } of state.posting) if (outbox?.has(sequence) === true) return true;
-  return false;
-}
-
-/** The stream is losing the message, whether or not it still matches these consumers' filters. */
-export function loseLetters(state: MachineState, sequence: number, quietly: boolean): void {
-  for (const consumer of state.posting) {
-    const letter = consumer.outbox?.get(sequence);
-    if (letter === undefined) continue;
-    dropLetter(state, consumer, sequence);
-    state.change(consumer);
-    if (quietly) continue;
-    state.effects.abandoned.push([
-      consumer,
-      { cause: "removed", sequence, consumerSequence: 0, deliveryCount: letter.deliveries, reason: "" },
-    ]);
-  }
-}
-
-/** The stream has been emptied. */
-export function loseAllLetters(state: MachineState): void {
-  for (const consumer of state.posting)
-    for (const { sequence } of consumer.outbox?.all() ?? []) dropLetter(state, consumer, sequence);
-}
-
-function dropLetter(state: MachineState, consumer: ConsumerState, sequence: number): void {
-  consumer.outbox?.delete(sequence);
-  if (consumer.outbox?.size === 0) state.posting.delete(consumer);
 }
