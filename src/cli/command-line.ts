@@ -14,6 +14,7 @@ const HELP_FOOTER = `
 Commands:
   recover   make this stopped server the only member of a cluster that has lost its majority for good
   why       say why a consumer is not moving: holdfast why STREAM [CONSUMER]
+  redrive   put dead letters back on their subjects: holdfast redrive DEAD_STREAM
 
 With a config file, nats-server's defaults hold instead: all interfaces, and JetStream off.
 Flags win over the file.`;
