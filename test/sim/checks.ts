@@ -20,7 +20,22 @@ export async function checkStream(session: Session): Promise<void> {
   await session.perform(...[...sequences].map((sequence): Operation => ({ kind: "get", sequence })));
   for (const consumer of session.model.streams[0]?.consumers.keys() ?? []) {
     await checkPosition(session, consumer);
+    await checkAckFloor(session, consumer);
   }
+}
+
+async function checkAckFloor(session: Session, consumer: string): Promise<void> {
+  const { ack_floor } = await inquire<ConsumerInfo>(session, { kind: "consumerInfo", consumer });
+  const isBelowItsWork = session.model.streams.some((stream) => {
+    const model = stream?.consumers.get(consumer);
+    if (model === undefined || model.settings.ack_policy === "none") return true;
+    const work = [...model.leases.keys(), ...model.undelivered.map(({ sequence }) => sequence)];
+    return work.every((sequence) => sequence > ack_floor.stream_seq);
+  });
+  demand(
+    isBelowItsWork,
+    `${session.stream}: consumer ${consumer} has an ack floor above an unacknowledged message`,
+  );
 }
 
 /** Holds whatever has happened, damage included. */

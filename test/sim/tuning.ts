@@ -25,6 +25,7 @@ export function drawTuning(random: SeededRandom): StoreTuning {
     marginBytes: 4 * journalFileBytes + 128 * KIB,
     ballastBytes: 2 * journalFileBytes + 64 * KIB,
     ceilingStep: random.pick([100, 1000]),
+    logTailBytes: 64 * KIB,
   };
 }
 

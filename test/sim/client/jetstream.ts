@@ -69,6 +69,8 @@ export function encode(stream: string, operation: Operation): Outgoing {
       return api("CONSUMER.DELETE", undefined, operation.consumer);
     case "consumerInfo":
       return api("CONSUMER.INFO", undefined, operation.consumer);
+    case "why":
+      return api("CONSUMER.WHY", undefined, operation.consumer);
   }
 }
 
@@ -86,6 +88,8 @@ export function decode(operation: Operation, received: Received): string {
       const { seq, duplicate } = reply as PublishReply;
       return duplicate === true ? answers.duplicate(seq) : answers.stored(seq);
     }
+    case "why":
+      return (reply as { status: string }).status;
     case "purge":
       return answers.purged((reply as { purged: number }).purged);
     case "streamInfo": {

@@ -37,7 +37,7 @@ export class Session {
 
   /**
    * The server hands a delivery back if it notices in time that its client has gone, and otherwise waits for
-   * an ack. A nak of each one that may have gone astray brings both cases to the same state.
+   * an ack. A nak of each one that may have gone astray makes it due in both cases.
    */
   async nakUnseen(): Promise<void> {
     if (this.naksOfUnseen.length === 0) return;
@@ -71,6 +71,7 @@ export class Session {
       { stream: this.stream, consumer, settings },
       batch,
     );
+    if (settings.deliver_subject !== undefined) this.model.subscriberReturned(consumer);
     await this.perform(...meanwhile);
     const messages = await reception.finish(this.model.deliverable(consumer, limit));
     if (messages.length > limit)
@@ -110,7 +111,7 @@ export class Session {
 
   private onCutOff(consumer: string, limit: number): void {
     for (const sequence of this.model.recordUnseenDeliveries(consumer, limit)) {
-      const replySubject = `$JS.ACK.${this.stream}.${consumer}.1.${sequence}.1.1.0`;
+      const replySubject = `$JS.ACK.${this.stream}.${consumer}.0.${sequence}.1.1.0`;
       const nak = { verb: "nak", delayTicks: 0, confirmed: true } as const;
       this.naksOfUnseen.push({ kind: "acknowledge", consumer, sequence, replySubject, ...nak });
     }

@@ -13,7 +13,12 @@ export interface Entry {
 interface Lease {
   readonly deliveryCount: number;
   readonly dueTick: number;
+  /** By a nak. */
+  readonly delayed?: boolean;
 }
+
+/** The due tick of a message that a rewind has taken back. */
+const REWOUND = -1;
 
 /** A consumer as two lists: the messages it has yet to deliver, and those that await an ack. */
 export class ConsumerModel {
@@ -30,6 +35,10 @@ export class ConsumerModel {
   static create(settings: ConsumerSettings, entries: readonly Entry[]): ConsumerModel {
     const matching = entries.filter(({ message }) => accepts(settings, message));
     return new ConsumerModel(settings, startingEntries(settings, matching));
+  }
+
+  get order(): "stream" | "subject" | undefined {
+    return this.settings.metadata?.["holdfast.order"];
   }
 
   clone(): ConsumerModel {
@@ -58,12 +67,51 @@ export class ConsumerModel {
     }
   }
 
-  /** Redeliveries come first, oldest message first. */
+  /** What it would deliver, or why nothing. Redeliveries come first, oldest message first. */
+  next(entries: readonly Entry[], tick: number): Entry | string {
+    const out = entries.filter(({ sequence }) => this.leases.has(sequence));
+    for (const entry of out) {
+      const { dueTick, delayed } = this.leases.get(entry.sequence)!;
+      if (dueTick <= tick) return entry;
+      if (delayed && this.order === "stream") return "backing_off";
+    }
+    if (this.undelivered.length === 0)
+      return [...this.leases.values()].some(({ delayed }) => delayed) ? "backing_off" : "caught_up";
+    const taken = new Set(this.order === "subject" ? out.map(({ message }) => message.subject) : []);
+    const entry = this.undelivered.find(({ message }) => !taken.has(message.subject));
+    const limit = this.settings.max_ack_pending ?? -1;
+    if (entry === undefined) return "subject_blocked";
+    return limit > 0 && this.leases.size >= limit ? "ack_limit" : entry;
+  }
+
+  /** In stream order, makes due what is out after `afterSequence`. */
+  rewind(tick: number, afterSequence = 0): void {
+    if (this.order !== "stream") return;
+    for (const [sequence, { deliveryCount, dueTick, delayed }] of this.leases) {
+      if (sequence > afterSequence && !(delayed && dueTick > tick))
+        this.leases.set(sequence, { deliveryCount, dueTick: REWOUND });
+    }
+  }
+
+  /** Undoes a delivery, except that its consumer sequence stays used. */
+  handBack(entry: Entry, tick: number): void {
+    const lease = this.leases.get(entry.sequence);
+    if (lease === undefined) this.undelivered = [entry, ...this.undelivered];
+    else this.leases.set(entry.sequence, { deliveryCount: lease.deliveryCount - 1, dueTick: REWOUND });
+    this.rewind(tick);
+  }
+
+  passTime(tick: number): void {
+    if ([...this.leases.values()].some(({ dueTick }) => dueTick !== REWOUND && dueTick <= tick))
+      this.rewind(tick);
+    this.abandonSpent(tick);
+  }
+
   deliver(entries: readonly Entry[], tick: number): Delivery | undefined {
-    const due = [...this.leases].find(([, lease]) => lease.dueTick <= tick);
-    const entry = due === undefined ? this.takeNew() : entries.find(({ sequence }) => sequence === due[0]);
-    if (entry === undefined) return undefined;
-    const deliveryCount = (due?.[1].deliveryCount ?? 0) + 1;
+    const entry = this.next(entries, tick);
+    if (typeof entry === "string") return undefined;
+    this.undelivered = this.undelivered.filter((other) => other !== entry);
+    const deliveryCount = (this.leases.get(entry.sequence)?.deliveryCount ?? 0) + 1;
     if (this.settings.ack_policy !== "none") this.lease(entry.sequence, deliveryCount, tick);
     return {
       sequence: entry.sequence,
@@ -79,8 +127,9 @@ export class ConsumerModel {
     const lease = this.leases.get(sequence);
     if (lease === undefined) return [];
     if (verb === "progress" || verb === "nak") {
+      if (this.order === "stream" && lease.dueTick <= tick) return [];
       if (verb === "progress") this.lease(sequence, lease.deliveryCount, tick);
-      else this.leases.set(sequence, { ...lease, dueTick: tick + delayTicks });
+      else this.nak(sequence, lease, tick, delayTicks);
       this.abandonSpent(tick);
       return [];
     }
@@ -90,7 +139,7 @@ export class ConsumerModel {
     return settled;
   }
 
-  abandonSpent(tick: number): void {
+  private abandonSpent(tick: number): void {
     for (const [sequence, lease] of this.leases) {
       if (lease.dueTick > tick || lease.deliveryCount !== this.settings.max_deliver) continue;
       this.leases.delete(sequence);
@@ -98,9 +147,11 @@ export class ConsumerModel {
     }
   }
 
-  private takeNew(): Entry | undefined {
-    const limit = this.settings.max_ack_pending ?? -1;
-    return limit > 0 && this.leases.size >= limit ? undefined : this.undelivered.shift();
+  private nak(sequence: number, { deliveryCount }: Lease, tick: number, delayTicks: number): void {
+    const delayed =
+      delayTicks > 0 && !(this.order !== undefined && deliveryCount === this.settings.max_deliver);
+    this.leases.set(sequence, { deliveryCount, dueTick: delayed ? tick + delayTicks : tick, delayed });
+    this.rewind(tick, delayed ? sequence : 0);
   }
 
   private lease(sequence: number, deliveryCount: number, tick: number): void {

@@ -25,6 +25,7 @@ export interface ConsumerSettings {
   readonly max_ack_pending?: number;
   readonly filter_subjects?: readonly string[];
   readonly deliver_subject?: string;
+  readonly metadata?: { readonly "holdfast.order": "stream" | "subject" };
 }
 
 export interface Publish {
@@ -59,7 +60,7 @@ export type Operation =
   | { readonly kind: "getNext"; readonly sequence: number; readonly filter: string }
   | { readonly kind: "getLast"; readonly filter: string }
   | { readonly kind: "putConsumer"; readonly consumer: string; readonly settings: ConsumerSettings }
-  | { readonly kind: "deleteConsumer" | "consumerInfo"; readonly consumer: string };
+  | { readonly kind: "deleteConsumer" | "consumerInfo" | "why"; readonly consumer: string };
 
 export function describeOperation(operation: Operation): string {
   if (operation.kind === "publish") return `publish ${operation.message.digest}`;

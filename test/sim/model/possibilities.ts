@@ -27,9 +27,16 @@ export class Possibilities {
   }
 
   serverRestarted(): void {
-    for (const state of this.states)
-      if (state.stream?.settings.storage === "memory") state.stream = undefined;
+    for (const state of this.states) {
+      const { stream } = state;
+      for (const consumer of stream?.consumers.values() ?? []) consumer.rewind(stream!.tick);
+      if (stream?.settings.storage === "memory") state.stream = undefined;
+    }
     this.merge();
+  }
+
+  subscriberReturned(consumer: string): void {
+    for (const stream of this.streams) stream?.consumers.get(consumer)?.rewind(stream.tick);
   }
 
   /** Operations sent in order on one connection take effect in that order, so a success vouches for all before it. */
@@ -52,17 +59,28 @@ export class Possibilities {
     ]);
   }
 
-  /** The server may have made up to `limit` more deliveries, which never arrived. Gives their sequences. */
+  /**
+   * The server may have made up to `limit` more deliveries, which never arrived, and handed back the last so many
+   * of them. Gives their sequences.
+   */
   recordUnseenDeliveries(consumer: string, limit: number): Set<number> {
     const sequences = new Set<number>();
     for (const state of this.states.slice()) {
       let latest = state;
+      const unseen: number[] = [];
       for (let count = 0; count < limit; count++) {
         latest = latest.clone();
         const delivery = latest.stream?.deliver(consumer);
         if (delivery === undefined) break;
         sequences.add(delivery.sequence);
+        unseen.unshift(delivery.sequence);
         this.states.push(latest);
+        let undone = latest;
+        for (const sequence of unseen) {
+          undone = undone.clone();
+          undone.stream?.handBack(consumer, sequence);
+          this.states.push(undone);
+        }
       }
     }
     return sequences;

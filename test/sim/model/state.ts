@@ -59,6 +59,8 @@ export class State {
         return [stream.deleteConsumer(operation.consumer) ? DONE : refused(ErrorCode.consumerNotFound)];
       case "consumerInfo":
         return [consumerInfo(stream, operation.consumer)];
+      case "why":
+        return statuses(stream, operation.consumer);
       case "acknowledge":
         stream.acknowledge(operation);
         return [DONE];
@@ -69,6 +71,13 @@ export class State {
 function lookup(entry: Entry | undefined): string {
   if (entry === undefined) return refused(ErrorCode.messageNotFound);
   return answers.found(entry.sequence, entry.message.digest);
+}
+
+/** The model does not know whether the server has noticed that a subscriber left. */
+function statuses(stream: StreamModel, name: string): string[] {
+  const next = stream.consumers.get(name)?.next(stream.entries, stream.tick);
+  if (next === undefined) return [refused(ErrorCode.consumerNotFound)];
+  return typeof next === "string" ? [next] : ["no_subscriber", "flowing"];
 }
 
 function consumerInfo(stream: StreamModel, name: string): string {

@@ -105,6 +105,12 @@ export class StreamModel {
     return delivery;
   }
 
+  /** Of the latest delivery that has not been handed back. */
+  handBack(name: string, sequence: number): void {
+    const entry = this.entries.find((each) => each.sequence === sequence);
+    if (entry !== undefined) this.consumers.get(name)?.handBack(entry, this.tick);
+  }
+
   acknowledge(ack: Acknowledge): void {
     this.release(this.consumers.get(ack.consumer)?.acknowledge(ack, this.tick) ?? []);
   }
@@ -113,7 +119,7 @@ export class StreamModel {
     this.tick = tick;
     const windowTicks = toTicks(this.settings.duplicate_window);
     for (const [id, entry] of this.ids) if (entry.tick + windowTicks <= tick) this.ids.delete(id);
-    for (const consumer of this.consumers.values()) consumer.abandonSpent(tick);
+    for (const consumer of this.consumers.values()) consumer.passTime(tick);
     this.enforceLimits();
   }
 

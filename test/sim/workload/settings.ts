@@ -99,13 +99,21 @@ function drawAcks(
 ): Omit<ConsumerSettings, "deliver_policy"> {
   if (ack_policy === "none") return { ack_policy, max_deliver: -1 };
   const ack_wait = toNanoseconds(random.integer(1, 2));
-  const max_deliver = random.pick([-1, -1, -1, 1, 2, 3]);
-  const backoff = (max_deliver === -1 || max_deliver > 2) && random.chance(0.2);
+  const order = random.pick([
+    undefined,
+    undefined,
+    "stream",
+    ack_policy === "explicit" ? "subject" : undefined,
+  ] as const);
+  // Which message stream order charges depends on which lease ends first within a tick, which the model cannot know.
+  const max_deliver = order === "stream" ? -1 : random.pick([-1, -1, -1, 1, 2, 3]);
+  const backoff = order !== "stream" && (max_deliver === -1 || max_deliver > 2) && random.chance(0.2);
   return {
     ack_policy,
     ack_wait,
     max_deliver,
     max_ack_pending: drawAckLimit(random),
+    ...(order && { metadata: { "holdfast.order": order } }),
     ...(backoff && { backoff: [ack_wait, toNanoseconds(random.integer(1, 3))] }),
   };
 }

@@ -33,6 +33,7 @@ export class Workload {
       [6, (stream) => this.putConsumer(stream)],
       [1, () => session.perform({ kind: "deleteConsumer", consumer: this.random.pick(GROUPS) })],
       [4, () => session.perform({ kind: "consumerInfo", consumer: this.random.pick(GROUPS) })],
+      [3, () => session.perform({ kind: "why", consumer: this.random.pick(GROUPS) })],
       [6, () => session.perform({ kind: "streamInfo" })],
       [4, (stream) => session.perform(this.drawRead(stream))],
       [2, (stream) => session.perform({ kind: "purge", request: this.drawPurge(stream) })],
@@ -84,8 +85,8 @@ export class Workload {
     const { max_msgs, max_bytes, max_msgs_per_subject } = stream.settings;
     const unlimited = Math.max(max_msgs, max_bytes, max_msgs_per_subject) < 0;
     if (unlimited && this.random.chance(0.4)) return this.drawPublishes(stream, true);
-    if (stream.consumers.get(consumer)?.settings.ack_policy !== "explicit" || this.random.chance(0.6))
-      return [];
+    const { settings, order } = stream.consumers.get(consumer)!;
+    if (settings.ack_policy !== "explicit" || order !== undefined || this.random.chance(0.6)) return [];
     return outstandingAcks(this.session, consumer)
       .filter((ack) => isLeased(this.session, ack))
       .slice(0, BURST_MAX);
