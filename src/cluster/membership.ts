@@ -116,7 +116,10 @@ export class ClusterMembership implements Cluster {
     const { voters, learners } = raft.membership;
     const planned = hosting.streams.get(id)?.definition.replicas ?? [];
     const progress = new Map(raft.progress().map((follower) => [follower.id, follower]));
-    const others = [...new Set([...voters, ...learners, ...planned])].filter(
+    const joining = learners.filter(
+      (name) => this.parts.catalog()?.contents.members.get(name)?.removed !== true,
+    );
+    const others = [...new Set([...voters, ...joining, ...planned])].filter(
       (name) => name !== (raft.leader ?? core.self),
     );
     const replicas = others.sort().map((name) => {
@@ -224,10 +227,7 @@ export class ClusterMembership implements Cluster {
   onCatalogProgress({ group, contents }: Catalog): void {
     const { core, records, hosting } = this.parts;
     this.claim(CATALOG_GROUP, group.leading);
-    const voters = group.consensus?.raft.membership.voters ?? [];
-    // Any change of the catalog may be the one that takes the last stream off a removed node.
-    const awaitsLeaver = voters.some((node) => contents.members.get(node)?.removed === true);
-    const state = `${group.leading} ${voters.join()} ${awaitsLeaver && group.appliedIndex}`;
+    const state = `${group.leading} ${group.consensus?.raft.membership.voters.join()}`;
     if (state !== this.#catalogState) this.#steward.wake();
     this.#catalogState = state;
 

@@ -1,3 +1,4 @@
+import { isSameSet } from "../group/membership-steps.js";
 import type { StreamConfig } from "../stream/config.js";
 import { Refusal } from "../stream/refusal.js";
 import { STREAM_NOT_FOUND, UNAVAILABLE } from "../stream/refusals.js";
@@ -191,8 +192,4 @@ export class Registrar {
 
 function putting(definitions: readonly StreamDefinition[]): Outcome<true> {
   return { commands: definitions.map((definition) => ({ kind: "putStream", definition })), result: true };
-}
-
-function isSameSet(a: readonly string[], b: readonly string[]): boolean {
-  return a.length === b.length && a.every((node) => b.includes(node));
 }

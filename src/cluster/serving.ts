@@ -104,7 +104,7 @@ export class Serving {
       const { definition } = hosted;
       const arrived = stepTowards(
         hosted.slot.current.group.consensus!,
-        definition.replicas,
+        { voters: definition.replicas, learners: [] },
         core.self,
         core.peers,
       );

@@ -1,7 +1,8 @@
 import { stepTowards } from "../group/membership-steps.js";
+import type { Membership } from "../raft/raft.js";
 import type { Catalog } from "./catalog.js";
 import type { NodeCore } from "./core.js";
-import { type Member, hostsOf } from "./definition.js";
+import type { Member } from "./definition.js";
 import type { Mesh } from "./links/mesh.js";
 import type { Registrar } from "./registrar.js";
 
@@ -36,7 +37,8 @@ export class Steward {
         const news = this.#news(catalog);
         if (news.length > 0) await this.registrar.putMembers(news);
         await this.registrar.mend();
-      } else if (stepTowards(catalog.group.consensus!, this.#voters(catalog), core.self, core.peers)) break;
+      } else if (stepTowards(catalog.group.consensus!, this.#membership(catalog), core.self, core.peers))
+        break;
       else if (!(await core.sleep(STEP_MS))) break;
     }
     this.#working = false;
@@ -56,17 +58,16 @@ export class Steward {
     );
   }
 
-  /** A removed node that is up stays until it has handed its streams on, since it has to hear of them going. */
-  #voters({ contents, group }: Catalog): string[] {
+  /** A removed node is a learner whenever it is up: it has to hear that it is out, and that its streams have moved. */
+  #membership({ contents, group }: Catalog): Membership {
     const { self, peers } = this.core;
     const { voters } = group.consensus!.raft.membership;
     const isUp = (node: string): boolean => node === self || peers.isUp(node);
-    const holdsStreams = (node: string): boolean =>
-      [...contents.definitions.values()].some((definition) => hostsOf(definition).includes(node));
-    return [...new Set([...voters, ...contents.members.keys()])].filter((node) =>
-      contents.members.get(node)?.removed === true
-        ? voters.includes(node) && isUp(node) && holdsStreams(node)
-        : voters.includes(node) || isUp(node),
-    );
+    const isRemoved = (node: string): boolean => contents.members.get(node)?.removed === true;
+    const nodes = [...new Set([...voters, ...contents.members.keys()])];
+    return {
+      voters: nodes.filter((node) => !isRemoved(node) && (voters.includes(node) || isUp(node))),
+      learners: nodes.filter((node) => isRemoved(node) && isUp(node)),
+    };
   }
 }

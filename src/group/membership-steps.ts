@@ -3,18 +3,14 @@ import type { Consensus } from "./consensus.js";
 import type { Peers } from "./peers.js";
 
 /**
- * Takes a leader one step towards having just these voters. True once that is committed; until then, call again.
+ * Takes a leader one step towards having just these members. True once that is committed; until then, call again.
  * A node is added before another is removed, so the data never has fewer live copies than it had.
  */
-export function stepTowards(
-  consensus: Consensus,
-  target: readonly string[],
-  self: string,
-  peers: Peers,
-): boolean {
+export function stepTowards(consensus: Consensus, goal: Membership, self: string, peers: Peers): boolean {
   const { raft } = consensus;
+  const target = goal.voters;
   const isTarget = ({ voters, learners }: Membership): boolean =>
-    learners.length === 0 && voters.length === target.length && target.every((node) => voters.includes(node));
+    isSameSet(voters, target) && isSameSet(learners, goal.learners);
   if (isTarget(raft.membership)) return isTarget(raft.membershipAt(raft.appliedIndex));
 
   const change = (next: Membership): boolean => {
@@ -24,12 +20,13 @@ export function stepTowards(
   };
   const { voters, learners } = raft.membership;
   const joining = target.filter((node) => !voters.includes(node));
-  if (joining.length !== learners.length || joining.some((node) => !learners.includes(node))) {
-    change({ voters, learners: joining });
+  const listening = [...target, ...goal.learners].filter((node) => !voters.includes(node));
+  if (!isSameSet(listening, learners)) {
+    change({ voters, learners: listening });
     return false;
   }
   for (const node of joining) {
-    if (change({ voters: [...voters, node], learners: joining.filter((other) => other !== node) }))
+    if (change({ voters: [...voters, node], learners: learners.filter((other) => other !== node) }))
       return false;
   }
 
@@ -42,4 +39,8 @@ export function stepTowards(
   if (leaver !== undefined) change({ voters: voters.filter((node) => node !== leaver), learners });
   else if (joining.length === 0 && raft.takesProposals) consensus.handOver((node) => target.includes(node));
   return false;
+}
+
+export function isSameSet(a: readonly string[], b: readonly string[]): boolean {
+  return a.length === b.length && a.every((node) => b.includes(node));
 }
