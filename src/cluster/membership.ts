@@ -116,7 +116,10 @@ export class ClusterMembership implements Cluster {
     const { voters, learners } = raft.membership;
     const planned = hosting.streams.get(id)?.definition.replicas ?? [];
     const progress = new Map(raft.progress().map((follower) => [follower.id, follower]));
-    const others = [...new Set([...voters, ...learners, ...planned])].filter(
+    const joining = learners.filter(
+      (name) => this.parts.catalog()?.contents.members.get(name)?.removed !== true,
+    );
+    const others = [...new Set([...voters, ...joining, ...planned])].filter(
       (name) => name !== (raft.leader ?? core.self),
     );
     const replicas = others.sort().map((name) => {

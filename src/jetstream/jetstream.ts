@@ -127,6 +127,7 @@ export class JetStream {
       statistics: { total: 0, errors: 0 },
       activity: (stream, consumer) => this.#services.get(stream)?.activity(consumer) ?? INACTIVE,
       explain: (stream, consumer) => this.#services.get(stream)?.explain(consumer),
+      sequenceBase: (stream, consumer) => this.#services.get(stream)?.sequenceBase(consumer) ?? 0,
     };
     const served = { api: new AccountApi(context, this.#requests, logger), context };
     this.#accounts.set(account, served);
@@ -137,9 +138,10 @@ export class JetStream {
   #start(stream: Stream): void {
     const { platform, logger, directory } = this.#options;
     const { router, advisories } = this.#contextOf(stream.account);
+    const heirs = this.#succession;
     this.#services.set(
       stream,
-      new StreamService({ platform, logger, router, advisories, stream }, this.courier),
+      new StreamService({ platform, logger, router, advisories, stream, heirs }, this.courier),
     );
     this.#succession?.inherit(stream);
     this.courier.onChanged(stream.id);

@@ -23,6 +23,8 @@ export interface ApiContext {
   readonly statistics: { total: number; errors: number };
   activity(stream: Stream, consumer: Consumer): ConsumerActivity;
   explain(stream: Stream, consumer: Consumer): Explanation | undefined;
+  /** How many deliveries earlier leaders made of a consumer that lives only on the leader. */
+  sequenceBase(stream: Stream, consumer: Consumer): number;
 }
 
 export interface ConsumerActivity {

@@ -6,7 +6,7 @@
 // has stopped reading holds up nobody else.
 import type { Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
-import type { Consumer, Grant, StoredMessage, Unsent } from "../../stream/stream.js";
+import type { Consumer, Delivery, Grant, StoredMessage, Unsent } from "../../stream/stream.js";
 import { Queue } from "../../support/queue.js";
 import type { AckSubjects } from "./ack-format.js";
 import type { DeliveryContext } from "./outlet.js";
@@ -57,8 +57,7 @@ export interface DispatcherHost {
 }
 
 export class Dispatcher {
-  /** In the stream, of the last message that left; 0 if none has. */
-  sentSequence = 0;
+  lastSent: Delivery | undefined = undefined;
   readonly #host: DispatcherHost;
   readonly #router: Router;
   readonly #reading = new Queue<Parcel>();
@@ -224,7 +223,7 @@ export class Dispatcher {
       const taken = this.#router.publishTo(subject, present(message, ackSubjects.format(delivery, message)));
       // A subscriber that is there and declines would be offered the message again and again.
       if (!taken && !this.#router.hasInterest(subject)) return this.#handBackRest(parcel);
-      this.sentSequence = delivery.sequence;
+      this.lastSent = delivery;
       receipt.messages++;
       receipt.bytes += delivery.bytes;
     }
