@@ -7,14 +7,15 @@ const LAYERS = [
   ["cli"],
   ["index.ts"],
   ["server"],
-  ["nats", "mqtt", "monitor"],
+  ["nats", "mqtt", "stan", "monitor"],
   ["jetstream", "sessions"],
   ["routing"],
   ["cluster"],
   ["stream"],
   ["group"],
   ["raft", "storage"],
-  ["config", "subject"],
+  ["config"],
+  ["subject"],
   ["platform"],
   ["support"],
 ];
@@ -32,7 +33,15 @@ const REAL_MACHINE = [
 ];
 
 /** Modules that only compute. */
-const PURE_MODULES = ["mqtt-packet", "node:buffer", "node:path", "node:util", "node:zlib", "zod"];
+const PURE_MODULES = [
+  "mqtt-packet",
+  "node:buffer",
+  "node:path",
+  "node:util",
+  "node:zlib",
+  "protobufjs/minimal.js",
+  "zod",
+];
 const PURE_CRYPTO =
   /^import \{(?:\s*(?:createHash|createHmac|hash|timingSafeEqual),?)+\s*\} from "node:crypto"/m;
 

@@ -5,6 +5,7 @@ import { readConfigFile } from "../config/config-file.js";
 import { ConfigError } from "../config/language/tree.js";
 import { DEFAULT_OPTIONS, type Options } from "../config/options.js";
 import { mqttProblems } from "../config/settings/mqtt.js";
+import { streamingProblems } from "../config/streaming.js";
 import type { Invocation } from "./flags.js";
 
 export interface Settled {
@@ -17,7 +18,7 @@ export function settleOptions({ configFile, options: flags, warnings: flagWarnin
   const file = configFile === undefined ? undefined : readConfigFile(configFile, process.env);
   const given = { ...file?.options, ...flags };
   const options = { ...DEFAULT_OPTIONS, ...given };
-  const problems = [...clusterProblems(options), ...mqttProblems(options)];
+  const problems = [...clusterProblems(options), ...mqttProblems(options), ...streamingProblems(options)];
   if (problems.length > 0) throw new ConfigError(problems);
   const warnings = [...flagWarnings, ...(file?.warnings ?? []), ...clusterWarnings(options)];
 

@@ -7,6 +7,7 @@ import { checkLameDuck, CLUSTER_SETTINGS } from "./settings/cluster.js";
 import { JETSTREAM_SETTINGS } from "./settings/jetstream.js";
 import { checkMqttLimits, MQTT_SETTINGS } from "./settings/mqtt.js";
 import { PROCESS_SETTINGS } from "./settings/process.js";
+import { STREAMING_SETTINGS } from "./settings/streaming.js";
 import { UNIMPLEMENTED_SETTINGS } from "./settings/unimplemented.js";
 
 /** Each file in settings/ has a line here. The unimplemented come last, so any other file's key wins. */
@@ -16,6 +17,7 @@ const SETTINGS: readonly Setting[] = [
   ...JETSTREAM_SETTINGS,
   ...CLUSTER_SETTINGS,
   ...MQTT_SETTINGS,
+  ...STREAMING_SETTINGS,
   ...UNIMPLEMENTED_SETTINGS,
 ];
 

@@ -1,7 +1,10 @@
 import type { Abandoned, Consumer, StreamListener } from "../stream/stream.js";
 import type { Refusal } from "../stream/refusal.js";
 import { Capture } from "./capture.js";
+import type { Courier } from "./courier.js";
+import { DeadLetterSender } from "./dead-letters/sender.js";
 import { ConsumerService } from "./delivery/consumer-service.js";
+import type { ConsumerStatus, Explanation } from "./delivery/explanation.js";
 import type { Activity, DeliveryContext, StopCause } from "./delivery/outlet.js";
 import { isOrderedPush, type Resumption, resumptionOf } from "./delivery/resumption.js";
 
@@ -15,10 +18,13 @@ export class StreamService implements StreamListener {
   readonly #context: DeliveryContext;
   readonly #capture: Capture;
   readonly #consumers = new Map<Consumer, ConsumerService>();
+  readonly #courier: Courier;
+  readonly #senders = new Map<Consumer, DeadLetterSender>();
 
-  constructor(context: DeliveryContext) {
+  constructor(context: DeliveryContext, courier: Courier) {
     const { platform, router, stream } = context;
     this.#context = context;
+    this.#courier = courier;
     this.#capture = new Capture({ clock: platform.clock, router, stream });
     stream.listener = this;
     for (const consumer of stream.consumers.values()) this.onConsumerPut(consumer);
@@ -30,10 +36,20 @@ export class StreamService implements StreamListener {
     this.#capture.stop();
     for (const service of this.#consumers.values()) service.stop(cause);
     this.#consumers.clear();
+    for (const sender of this.#senders.values()) sender.stop();
+    this.#senders.clear();
   }
 
   activity(consumer: Consumer): Activity {
     return this.#consumers.get(consumer)?.activity() ?? NO_ACTIVITY;
+  }
+
+  explain(consumer: Consumer): Explanation | undefined {
+    return this.#consumers.get(consumer)?.explain();
+  }
+
+  statuses(): [consumer: string, status: ConsumerStatus][] {
+    return [...this.#consumers].map(([{ config }, service]) => [config.name, service.status()]);
   }
 
   consumerNames(): string[] {
@@ -75,17 +91,21 @@ export class StreamService implements StreamListener {
     else this.#consumers.set(consumer, service);
     if (isOrderedPush(consumer.config))
       heirs?.bequeath(stream.id, consumer.config.name, resumptionOf(stream, service));
+    this.#senderOf(consumer)?.retry();
   }
 
   onConsumerDeleted(consumer: Consumer): void {
     const { heirs, stream } = this.#context;
     this.#consumers.get(consumer)?.stop("deleted");
     this.#consumers.delete(consumer);
+    this.#senders.get(consumer)?.stop();
+    this.#senders.delete(consumer);
     if (isOrderedPush(consumer.config)) heirs?.bequeath(stream.id, consumer.config.name);
   }
 
   onConsumerReady(consumer: Consumer): void {
     this.#consumers.get(consumer)?.wake();
+    this.#senderOf(consumer)?.wake();
   }
 
   onAbandoned(consumer: Consumer, abandoned: Abandoned): void {
@@ -102,5 +122,17 @@ export class StreamService implements StreamListener {
           reason: "Unacknowledged message was deleted",
         });
     }
+  }
+
+  #senderOf(consumer: Consumer): DeadLetterSender | undefined {
+    const { outbox } = consumer;
+    if (outbox === undefined) return undefined;
+    let sender = this.#senders.get(consumer);
+    if (sender === undefined) {
+      const onChanged = (): void => this.#consumers.get(consumer)?.wake();
+      sender = new DeadLetterSender(this.#context, this.#courier, consumer, outbox, onChanged);
+      this.#senders.set(consumer, sender);
+    }
+    return sender;
   }
 }

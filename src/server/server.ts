@@ -2,7 +2,7 @@ import type { LinkMesh } from "../cluster/links/link-mesh.js";
 import { ClusterNode } from "../cluster/node.js";
 import { formatAddress } from "../config/addresses.js";
 import type { ServerOptions } from "../config/options.js";
-import { JetStream } from "../jetstream/jetstream.js";
+import { type ConsumerStanding, JetStream } from "../jetstream/jetstream.js";
 import type { MqttFrontEnd } from "../mqtt/front-end.js";
 import { NatsFrontEnd } from "../nats/front-end.js";
 import type { NatsSettings } from "../nats/settings.js";
@@ -12,6 +12,7 @@ import type { Address } from "../platform/network.js";
 import type { Platform } from "../platform/platform.js";
 import { Accounts } from "../routing/account.js";
 import { Forwarding } from "../routing/forwarding/forwarding.js";
+import type { StreamingFrontEnd } from "../stan/front-end.js";
 import type { StoreTuning } from "../storage/tuning.js";
 import { assert } from "../support/assert.js";
 import { listenFailure } from "./addresses.js";
@@ -56,6 +57,7 @@ export class Server {
   private forwarding: Forwarding | undefined = undefined;
   private node: ClusterNode | undefined = undefined;
   private jetstream: JetStream | undefined = undefined;
+  private streaming: StreamingFrontEnd | undefined = undefined;
   private frontEnd: NatsFrontEnd | undefined = undefined;
   private mqtt: MqttFrontEnd | undefined = undefined;
   private connectUrls: ConnectUrls | undefined = undefined;
@@ -81,6 +83,7 @@ export class Server {
     try {
       await server.listenForPeers();
       if (setup.options.jetstream) await server.startJetStream();
+      await server.startStreaming();
       // Only now, so that everything which a peer may send has someone to receive it.
       server.mesh?.start();
       await server.listen();
@@ -124,6 +127,10 @@ export class Server {
     const { mesh } = this;
     const connectUrls = this.connectUrls?.current ?? [];
     return mesh && { name: mesh.clusterName, address: mesh.address, peers: mesh.peers.size, connectUrls };
+  }
+
+  consumerStatuses(): ConsumerStanding[] {
+    return this.jetstream?.consumerStatuses() ?? [];
   }
 
   get accountNames(): string[] {
@@ -175,6 +182,25 @@ export class Server {
     }
     const { accounts, name: serverName } = this;
     this.jetstream = new JetStream({ platform, logger, accounts, directory: this.node, serverName });
+  }
+
+  private async startStreaming(): Promise<void> {
+    const { platform, logger, options } = this.setup;
+    const { streamingClusterId: clusterId } = options;
+    if (clusterId === undefined) return;
+    assert(this.node !== undefined, "options with NATS Streaming have JetStream");
+    // Loaded only when asked for, which keeps other servers' starts short.
+    const { StreamingFrontEnd } = await import("../stan/front-end.js");
+    const { accounts, node: directory } = this;
+    this.streaming = new StreamingFrontEnd({
+      platform,
+      logger,
+      account: accounts.global,
+      directory,
+      clusterId,
+      options,
+    });
+    logger.info(`Serving NATS Streaming as cluster ${clusterId}`);
   }
 
   private async listen(): Promise<void> {
@@ -261,6 +287,7 @@ export class Server {
       this.failure ??= error instanceof Error ? error : new Error(String(error));
       throw error;
     } finally {
+      this.streaming?.close();
       this.jetstream?.close();
       await this.frontEnd?.close();
       await this.closeLinks();
@@ -277,6 +304,7 @@ export class Server {
     // The store is still in the middle of reporting its failure.
     await Promise.resolve();
     const linksClosed = this.closeLinks();
+    this.streaming?.close();
     this.jetstream?.close();
     await Promise.allSettled([clientsClosed, linksClosed, this.node?.close()]);
     this.onClosed(this.failure);

@@ -6,9 +6,12 @@ import { takeCarried } from "./carried.js";
 import { type Command, type PublishCommand, readCommand } from "./commands.js";
 import type { StreamConfig } from "./config.js";
 import { acknowledge, expireLeases } from "./consumer/acknowledge.js";
+import { recordPosting } from "./consumer/dead-letters.js";
 import { deliver } from "./consumer/deliver.js";
+import { handBack } from "./consumer/hand-back.js";
 import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
 import { LEASED } from "./consumer/pending.js";
+import { rewind } from "./consumer/stream-order.js";
 import { Directives } from "./directives.js";
 import { publish } from "./publish.js";
 import type { Refusal } from "./refusal.js";
@@ -27,7 +30,7 @@ import type { Grant } from "./stream.js";
 /** Time that goes back by more than this is a clock being set, and not two leaders' clocks differing. */
 export const CLOCK_STEP_MS = 1000;
 
-export const EMPTY_GRANT: Grant = { deliveries: [], nextTooLarge: false };
+export const EMPTY_GRANT: Grant = { deliveries: [], nextTooLarge: false, passedCount: 0 };
 
 /** A publish gives a `PublishOutcome`, a purge a count, a delete whether it found anything, a deliver a grant. */
 export type Outcome = number | boolean | Refusal | Grant | undefined;
@@ -83,6 +86,23 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
       const consumer = state.consumers.get(command.consumer);
       return consumer === undefined ? EMPTY_GRANT : deliver(state, consumer, command.budget, state.nowMs);
     }
+    case "rewind": {
+      const consumer = state.consumers.get(command.consumer);
+      if (consumer?.order !== "stream") return undefined;
+      state.change(consumer);
+      rewind(consumer.pending);
+      return undefined;
+    }
+    case "handBack": {
+      const consumer = state.consumers.get(command.consumer);
+      if (consumer !== undefined) handBack(state, consumer, command.unsent);
+      return undefined;
+    }
+    case "post": {
+      const consumer = state.consumers.get(command.consumer);
+      if (consumer !== undefined) recordPosting(state, consumer, command.posting);
+      return undefined;
+    }
     case "tick":
       for (const consumer of command.consumers.map((id) => state.consumers.get(id))) {
         if (consumer !== undefined) expireLeases(state, consumer);
@@ -134,7 +154,7 @@ function shiftLeases(state: MachineState, stepMs: number): void {
     const { pending } = consumer;
     if (pending.awaitedCount > 0) state.change(consumer);
     pending.forEach((row) => {
-      if (pending.state(row) === LEASED) pending.lease(row, pending.deadlineMs(row) + stepMs);
+      if (pending.state(row) === LEASED) pending.moveDeadline(row, pending.deadlineMs(row) + stepMs);
     });
   }
 }

@@ -2,6 +2,7 @@
 // nothing, so a consumer cannot stick as long as each thing that can hold it up also wakes it:
 //
 //   caught_up, ack_limit           the stream, through `onConsumerReady`
+//   backing_off, subject_blocked   the same
 //   paused                         the pause timer, or a change of configuration
 //   no_subscriber                  a pull, or a subscription to the deliver subject
 //   flow_control                   the client's answer, or a new subscriber
@@ -13,8 +14,10 @@ import type { Message } from "../../routing/message.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Ack, Consumer, Grant } from "../../stream/stream.js";
 import { nanosecondsToMs } from "../../support/time.js";
+import type { AdvisedDelivery } from "../advisories.js";
 import { ACK_AND_NEXT, AckSubjects, parseAck } from "./ack-format.js";
 import { Dispatcher, type DispatcherHost } from "./dispatcher.js";
+import { type ConsumerStatus, explain, type Explanation, type Hindrance } from "./explanation.js";
 import { Inactivity } from "./inactivity.js";
 import {
   type Activity,
@@ -29,6 +32,7 @@ import {
 import { PullOutlet } from "./pull-outlet.js";
 import { PushOutlet } from "./push-outlet.js";
 import { Replay } from "./replay.js";
+import { STALL_MS, StallWatch } from "./stall.js";
 
 /** A stream that cannot record deliveries grants nothing. After this many in a row, it is asked less often. */
 const FAILED_GRANTS_MAX = 8;
@@ -46,6 +50,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   readonly #clock: Clock;
   readonly #outlet: Outlet;
   readonly #replay: Replay | undefined;
+  readonly #stall: StallWatch;
   readonly #stopListening: readonly (() => void)[];
   #pauseTimer: Timer | undefined;
   #retryTimer: Timer | undefined;
@@ -62,12 +67,15 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.sequenceBase = context.heirs?.sequenceBases.get(consumer.config) ?? 0;
     this.ackSubjects = new AckSubjects(stream.config.name, name, this.sequenceBase);
     this.dispatcher = new Dispatcher(this);
+    // Whoever held the unacknowledged messages may have lost them with the last leader.
+    this.dispatcher.rewind();
     this.inactivity = new Inactivity({
       clock: platform.clock,
       consumer,
-      hasWaitingPulls: () => this.activity().waitingPulls > 0,
+      isInUse: () => this.activity().waitingPulls > 0 || (consumer.outbox?.size ?? 0) > 0,
       onInactive: () => void this.#deleteAsInactive(),
     });
+    this.#stall = new StallWatch(platform.clock, () => this.#announceStall());
     this.#replay =
       replay_policy === "original" ? new Replay(context, consumer, () => this.wake()) : undefined;
     this.#outlet = deliver_subject === undefined ? new PullOutlet(this) : new PushOutlet(this);
@@ -78,11 +86,22 @@ export class ConsumerService implements OutletHost, DispatcherHost {
       }),
     ];
     this.#timePause();
+    this.#watchForStall(this.#clock.nowMs());
   }
 
   /** Why it is not delivering; undefined if it is. This is the decision itself, and not a report on it. */
   standstill(nowMs: number): Standstill | undefined {
     return this.consumer.obstacle(nowMs) ?? this.#outlet.obstacle();
+  }
+
+  status(): ConsumerStatus {
+    // Pulls whose clients have gone are dropped only when they are looked at.
+    this.#outlet.activity();
+    return this.#cause(this.#clock.nowMs()) ?? "flowing";
+  }
+
+  explain(): Explanation {
+    return explain(this.consumer, this.status(), this.#clock.nowMs());
   }
 
   advance(): void {
@@ -96,6 +115,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     // The wall clock can step back into a pause that had ended.
     if (standstill === "paused" && !this.#pauseTimer) this.#awaitEndOfPause();
     this.#outlet.settle?.(standstill);
+    this.#watchForStall(nowMs);
   }
 
   wake(): void {
@@ -109,8 +129,10 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.advance();
   };
 
-  onGranted({ deliveries, nextTooLarge }: Grant): void {
-    if (deliveries.length > 0 || nextTooLarge) this.#failedGrants = 0;
+  onGranted({ deliveries, nextTooLarge, passedCount }: Grant): void {
+    // The same messages going round again are no progress. First deliveries come last in a grant.
+    if (deliveries.at(-1)?.deliveryCount === 1) this.#stall.progressed();
+    if (deliveries.length > 0 || nextTooLarge || passedCount > 0) this.#failedGrants = 0;
     else if (this.consumer.available(this.#clock.nowMs()) > 0) this.#failedGrants++;
     if (this.#failedGrants < FAILED_GRANTS_MAX) return;
     this.#retryTimer ??= this.#clock.after(FAILED_GRANT_RETRY_MS, () => {
@@ -141,8 +163,39 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.#outlet.stop(cause);
     this.inactivity.suspend();
     this.#replay?.stop();
+    this.#stall.rest();
     this.#pauseTimer?.cancel();
     this.#retryTimer?.cancel();
+  }
+
+  /** Dead letters that cannot leave come first: they stop no delivery at once, so nothing else would show them. */
+  #cause(nowMs: number): Standstill | Hindrance | undefined {
+    const { outbox } = this.consumer;
+    if (outbox?.failure !== undefined && outbox.size > 0) return "dead_letter_blocked";
+    const standstill = this.standstill(nowMs);
+    if (standstill !== undefined) return standstill;
+    if (this.#retryTimer) return "not_recording";
+    if (this.#replay?.isWaiting) return "replaying";
+    return this.dispatcher.isCongested ? "slow_subscriber" : undefined;
+  }
+
+  /** A pause, a replay's pace, and a delay with nothing behind it are what the user asked for. */
+  #watchForStall(nowMs: number): void {
+    const cause = this.#cause(nowMs);
+    if (cause === undefined) return;
+    const isBare = cause === "backing_off" && this.consumer.pendingCount === 0;
+    if (isBare || cause === "caught_up" || cause === "paused" || cause === "replaying") this.#stall.rest();
+    else this.#stall.heldUp();
+  }
+
+  #announceStall(): void {
+    const { stream, advisories, logger } = this.context;
+    const { name } = this.consumer.config;
+    const explanation = this.explain();
+    advisories.consumerStuck(stream.config.name, name, explanation);
+    logger.warn(
+      `Consumer ${stream.config.name} > ${name} has made no progress for ${STALL_MS / 1000} s: ${explanation.status}. ${explanation.detail}`,
+    );
   }
 
   #onAck(message: Message): void {
@@ -150,9 +203,13 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     const sequence = this.ackSubjects.sequenceOf(subject);
     if (sequence === 0) return;
     const body = payloadText(message);
-    const ack = parseAck(sequence, body);
+    let ack = parseAck(sequence, body);
     if (!ack) return;
-    if (ack.kind === "nak") this.#announceNak(subject);
+    if (ack.kind === "nak") {
+      const delivery = this.ackSubjects.deliveryOf(subject);
+      this.#announceNak(delivery);
+      ack = { ...ack, deliveryCount: delivery.deliveryCount };
+    }
     const isAlsoPull = reply !== "" && body.startsWith(ACK_AND_NEXT);
     this.#acknowledge(ack, isAlsoPull ? "" : reply);
     if (isAlsoPull) this.#outlet.pull(reply, body.slice(ACK_AND_NEXT.length));
@@ -160,6 +217,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
 
   #acknowledge(ack: Ack, reply: string): void {
     this.inactivity.touch();
+    if (ack.kind !== "nak") this.#stall.progressed();
     this.dispatcher.noteAck();
     this.context.stream.acknowledge(this.consumer, ack, reply === "" ? undefined : this.#confirmation(reply));
   }
@@ -177,9 +235,8 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     return () => this.context.router.publishTo(subject, empty);
   }
 
-  #announceNak(subject: string): void {
+  #announceNak(delivery: AdvisedDelivery): void {
     const { advisories, stream } = this.context;
-    const delivery = this.ackSubjects.deliveryOf(subject);
     const { ackFloor, delivered } = this.consumer.progress();
     if (delivery.sequence <= ackFloor.streamSequence || delivery.sequence > delivered.streamSequence) return;
     advisories.nak(stream.config.name, this.consumer.config.name, delivery);
