@@ -2,6 +2,8 @@ import type { StreamIdentity } from "../stream/replica.js";
 
 /** A stream as the catalog has it. Its version counts changes of `replicas` as well as of `config`. */
 export interface StreamDefinition extends StreamIdentity {
+  /** Set for the group of an account's MQTT sessions, which is placed as a stream is and never shown as one. */
+  readonly kind?: "sessions";
   /** The nodes that are to hold it. Its leader brings the group's membership to this, a step at a time. */
   readonly replicas: readonly string[];
   /** Nodes that are not to hold it, and keep their copy until its leader has said that they are out. */

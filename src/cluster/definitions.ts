@@ -5,6 +5,7 @@ const NONE: ReadonlyMap<string, StreamDefinition> = new Map();
 /** The catalog's streams by account and name. It outlasts the catalog's replica, which may be replaced. */
 export class Definitions {
   readonly byId = new Map<number, StreamDefinition>();
+  readonly sessionsByAccount = new Map<string, StreamDefinition>();
   readonly #byAccount = new Map<string, Map<string, StreamDefinition>>();
 
   constructor(
@@ -21,7 +22,13 @@ export class Definitions {
   set(id: number, after: StreamDefinition | undefined): void {
     const before = this.byId.get(id);
     if (before === after) return;
-    if (after !== undefined) {
+    if (after?.kind === "sessions") {
+      this.sessionsByAccount.set(after.account, after);
+      this.byId.set(id, after);
+    } else if (before?.kind === "sessions") {
+      this.sessionsByAccount.delete(before.account);
+      this.byId.delete(id);
+    } else if (after !== undefined) {
       const named = this.#byAccount.get(after.account) ?? new Map<string, StreamDefinition>();
       this.#byAccount.set(after.account, named.set(after.config.name, after));
       this.byId.set(id, after);

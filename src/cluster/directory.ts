@@ -13,6 +13,7 @@ export interface Directory {
 
   /** By name, as far as this node's copy of the catalog has got. */
   definitions(account: string): ReadonlyMap<string, StreamDefinition>;
+  definitionOf(group: number): StreamDefinition | undefined;
   /** Whether this node's copy of the catalog shows that the group existed and is gone, which is for good. */
   isDeleted(group: number): boolean;
   /** By name, those that this node leads. A stream is a new object each time that it comes to lead. */
@@ -52,6 +53,8 @@ export const CATALOG_GROUP = 1;
 /** What only a member of a cluster can tell or do. */
 export interface Cluster {
   readonly mesh: Mesh;
+  /** How often this node has begun to serve a group, since it started. */
+  readonly leadershipsWon: number;
   /** The node, perhaps this one, that has said it serves the group; undefined while none that is up has. */
   leaderOf(group: number): string | undefined;
   /** Calls back after `leaderOf(group)` may have changed, until the returned function is called. */

@@ -4,19 +4,19 @@ import { removeLeftovers } from "../storage/group-files.js";
 import type { JournalRecovery } from "../storage/journal/recovery.js";
 import type { Usage } from "../stream/admission.js";
 import type { StreamConfig } from "../stream/config.js";
-import { StreamReplica } from "../stream/replica.js";
 import { Serial, forEachLimited } from "../support/serial.js";
 import type { Catalog } from "./catalog.js";
 import type { NodeCore } from "./core.js";
 import { type StreamDefinition, hostsOf } from "./definition.js";
 import { CATALOG_GROUP } from "./directory.js";
 import type { NodeRecords } from "./node-records.js";
+import type { HostedReplica, MakeReplica } from "./session-groups.js";
 import { Slot } from "./slot.js";
 
 const CONCURRENT_CHANGES = 32;
 
 export interface HostedStream {
-  readonly slot: Slot<StreamReplica>;
+  readonly slot: Slot<HostedReplica>;
   /** As of a checkpoint of the catalog, so that no crash can take back what was done because of it. */
   definition: StreamDefinition;
 }
@@ -44,6 +44,7 @@ export class Hosting {
     private readonly records: NodeRecords,
     private readonly usage: Record<StreamConfig["storage"], Usage>,
     private readonly catalog: () => Catalog | undefined,
+    private readonly makeReplica: MakeReplica,
     private readonly events: HostingEvents,
   ) {}
 
@@ -152,8 +153,8 @@ export class Hosting {
     const { core, events } = this;
     const { id } = definition;
     const isAlone = (): boolean => this.#isAlone(hosted.definition);
-    const make = (): StreamReplica =>
-      new StreamReplica(
+    const make = (): HostedReplica =>
+      this.makeReplica(
         {
           ...core.groupSetup(id, definition.volatile),
           usage: this.usage[definition.config.storage],

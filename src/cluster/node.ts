@@ -11,6 +11,7 @@ import type { StoreTuning } from "../storage/tuning.js";
 import type { Usage } from "../stream/admission.js";
 import type { StreamConfig } from "../stream/config.js";
 import type { Refusal } from "../stream/refusal.js";
+import { StreamReplica } from "../stream/replica.js";
 import type { Stream } from "../stream/stream.js";
 import { forEachLimited } from "../support/serial.js";
 import { Catalog } from "./catalog.js";
@@ -26,6 +27,7 @@ import { NodeRecords, STANDALONE } from "./node-records.js";
 import { describeRecovery } from "./recovery-plan.js";
 import { Registrar } from "./registrar.js";
 import { Serving } from "./serving.js";
+import { type MakeReplica, SessionGroups } from "./session-groups.js";
 import { Slot } from "./slot.js";
 
 const CONCURRENT_CHECKPOINTS = 8;
@@ -46,6 +48,8 @@ export interface NodeOptions {
   /** Makes a new cluster of this member alone, from what it holds. For when the majority is gone for good. */
   readonly recoverAsSoleMember?: boolean | undefined;
   readonly tuning?: Partial<StoreTuning> | undefined;
+  /** A node holds its share of MQTT sessions whether or not it takes MQTT connections. */
+  readonly makeSessionsReplica: MakeReplica;
   /** Called at most once. Nothing is stored or acknowledged after it, and the node has to be closed. */
   readonly onFailure: (error: Error) => void;
 }
@@ -56,6 +60,7 @@ export class ClusterNode implements Directory {
 
   listener: DirectoryListener | undefined;
   readonly cluster: ClusterMembership | undefined;
+  readonly sessionGroups: SessionGroups;
 
   readonly #core: NodeCore;
   readonly #records: NodeRecords;
@@ -89,7 +94,11 @@ export class ClusterNode implements Directory {
     };
     this.#definitions = new Definitions((before, after) => this.#onDefinition(before, after));
     const registrar = (this.#registrar = new Registrar(core, this.#definitions, catalog));
-    const hosting = (this.#hosting = new Hosting(core, records, this.#usage, catalog, {
+    const makeReplica: MakeReplica = (setup, definition) =>
+      definition.kind === "sessions"
+        ? options.makeSessionsReplica(setup, definition)
+        : new StreamReplica(setup, definition);
+    const hosting = (this.#hosting = new Hosting(core, records, this.#usage, catalog, makeReplica, {
       onChanged: (id) => this.#serving.review(id),
       onStarted: (id) => this.cluster?.onGroupStarted(id),
       onUnsound: (id) => this.cluster?.onUnsound(id),
@@ -103,10 +112,14 @@ export class ClusterNode implements Directory {
         this.cluster?.claim(stream.id, false);
         this.listener?.onStreamStopped(stream, cause);
       },
+      onSessions: (id, leader) => {
+        if (this.sessionGroups.serve(id, leader)) this.cluster?.claim(id, leader !== undefined);
+      },
       reportSettled: async (definition) => this.cluster?.reportSettled(definition),
     });
     this.cluster =
       mesh && new ClusterMembership({ core, records, hosting, registrar, catalog }, mesh, catchUpBytesMax);
+    this.sessionGroups = new SessionGroups(core, this.#definitions, registrar, this.cluster);
   }
 
   /** A standalone server is serving every stream by the time this resolves. A member has only loaded its store. */
@@ -143,6 +156,10 @@ export class ClusterNode implements Directory {
 
   definitions(account: string): ReadonlyMap<string, StreamDefinition> {
     return this.#definitions.of(account);
+  }
+
+  definitionOf(group: number): StreamDefinition | undefined {
+    return this.#definitions.byId.get(group);
   }
 
   isDeleted(group: number): boolean {
@@ -231,9 +248,8 @@ export class ClusterNode implements Directory {
     // A memory stream ends with a standalone server's process, as on nats-server.
     else
       await this.#registrar.deleteStreams(definitions.filter(({ volatile }) => volatile).map(({ id }) => id));
-    await Promise.all(
-      [...this.#definitions.byId.values()].map((definition) => this.whenServed(definition, Infinity)),
-    );
+    const streams = [...this.#definitions.byId.values()].filter(({ kind }) => kind === undefined);
+    await Promise.all(streams.map((definition) => this.whenServed(definition, Infinity)));
   }
 
   /** What was made of damaged files is saved before anyone sees it, since a second attempt could end otherwise. */
@@ -346,9 +362,10 @@ export class ClusterNode implements Directory {
   }
 
   #onDefinition(before: StreamDefinition | undefined, after: StreamDefinition | undefined): void {
-    const { id } = (after ?? before)!;
+    const { id, kind, account } = (after ?? before)!;
     if (after === undefined) this.#serving.review(id);
-    this.listener?.onDefinition(before, after);
+    if (kind === undefined) this.listener?.onDefinition(before, after);
+    else if (before === undefined) this.sessionGroups.listener?.onDefined(account);
     this.#hosting.note(id);
   }
 

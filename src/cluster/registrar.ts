@@ -9,6 +9,7 @@ import type { NodeCore } from "./core.js";
 import { type Member, type StreamDefinition, withReplicas, withoutLeavers } from "./definition.js";
 import type { Definitions } from "./definitions.js";
 import { type Landscape, checkPlacement, place } from "./placement.js";
+import { sessionsConfig } from "./session-groups.js";
 
 const NOT_A_REPLICA = new Refusal(400, 10040, "peer not a member");
 const NOT_A_MEMBER = new Refusal(400, 10044, "server is not a member of the cluster");
@@ -42,19 +43,21 @@ export class Registrar {
       if (replicas instanceof Refusal) return replicas;
       const definition: StreamDefinition = old
         ? { ...withReplicas(old, replicas), config }
-        : {
-            id: contents.lastId + 1,
-            account,
-            created: msToNanoseconds(this.core.clock.nowMs()),
-            version: 1,
-            config,
-            replicas,
-            leaving: [],
-            founders: replicas,
-            departed: [],
-            volatile: config.storage === "memory" && replicas.length === 1,
-          };
+        : this.#define(contents, account, config, replicas);
       return { commands: [{ kind: "putStream", definition }], result: definition };
+    });
+  }
+
+  /** Makes the account's group of sessions, unless it has one. `mend` gives it the replicas that cannot be had yet. */
+  putSessions(account: string, replicasWanted: number): Promise<true | Refusal> {
+    return this.#change((contents) => {
+      if (this.definitions.sessionsByAccount.has(account)) return putting([]);
+      const config = sessionsConfig(replicasWanted);
+      const members = [...contents.members.values()].filter(({ removed }) => !removed).length;
+      const feasible = sessionsConfig(Math.min(replicasWanted, Math.max(1, members)));
+      const replicas = this.#replicasFor(contents, feasible, undefined);
+      if (replicas instanceof Refusal) return replicas;
+      return putting([{ ...this.#define(contents, account, config, replicas), kind: "sessions" }]);
     });
   }
 
@@ -149,6 +152,26 @@ export class Registrar {
 
   idle(): Promise<void> {
     return this.#changes.idle();
+  }
+
+  #define(
+    { lastId }: CatalogContents,
+    account: string,
+    config: StreamConfig,
+    replicas: readonly string[],
+  ): StreamDefinition {
+    return {
+      id: lastId + 1,
+      account,
+      created: msToNanoseconds(this.core.clock.nowMs()),
+      version: 1,
+      config,
+      replicas,
+      leaving: [],
+      founders: replicas,
+      departed: [],
+      volatile: config.storage === "memory" && replicas.length === 1,
+    };
   }
 
   #replicasFor(

@@ -1,10 +1,11 @@
 import { stepTowards } from "../group/membership-steps.js";
-import type { StreamLeader } from "../stream/leader.js";
+import { StreamLeader } from "../stream/leader.js";
 import type { Stream } from "../stream/stream.js";
 import type { NodeCore } from "./core.js";
 import type { StreamDefinition } from "./definition.js";
 import type { StopCause } from "./directory.js";
 import type { HostedStream } from "./hosting.js";
+import type { GroupLeader } from "./session-groups.js";
 
 const STEP_MS = 50;
 const REPORT_RETRY_MS = 500;
@@ -13,6 +14,8 @@ const NONE: ReadonlyMap<string, Stream> = new Map();
 export interface ServingEvents {
   onStarted(stream: Stream): void;
   onStopped(stream: Stream, cause: StopCause): void;
+  /** The leader that this node now has of a group of sessions, if any. It may be no news. */
+  onSessions(id: number, leader: GroupLeader | undefined): void;
   /** Tells the catalog that the nodes which were leaving are out of the group. */
   reportSettled(definition: StreamDefinition): Promise<unknown>;
 }
@@ -28,8 +31,8 @@ export class Serving {
   readonly #byAccount = new Map<string, Map<string, Stream>>();
   readonly #awaited = new Map<number, Set<Wait>>();
   /** Leaders that are being brought up to their definitions. */
-  readonly #configuring = new Set<StreamLeader>();
-  readonly #moving = new Set<StreamLeader>();
+  readonly #configuring = new Set<GroupLeader>();
+  readonly #moving = new Set<GroupLeader>();
 
   constructor(
     private readonly core: NodeCore,
@@ -62,6 +65,7 @@ export class Serving {
     const leader = hosted?.slot.current.leader;
     const served = this.byId.get(id);
     if (served !== undefined && served !== leader) this.#withdraw(served);
+    if (leader === undefined) this.events.onSessions(id, undefined);
     if (hosted === undefined || leader === undefined || leader.stopped || this.#configuring.has(leader))
       return;
 
@@ -74,9 +78,11 @@ export class Serving {
       });
       return this.core.spawn(configured);
     }
-    if (served !== leader) this.#serve(leader);
-    for (const awaited of this.#awaited.get(id) ?? [])
-      if (awaited.version <= leader.version) awaited.resolve(leader);
+    if (leader instanceof StreamLeader) {
+      if (served !== leader) this.#serve(leader);
+      for (const awaited of this.#awaited.get(id) ?? [])
+        if (awaited.version <= leader.version) awaited.resolve(leader);
+    } else this.events.onSessions(id, leader);
     if (!this.#moving.has(leader)) this.core.spawn(this.#move(hosted, leader));
   }
 
@@ -94,7 +100,7 @@ export class Serving {
     this.events.onStopped(stream, cause);
   }
 
-  async #move(hosted: HostedStream, leader: StreamLeader): Promise<void> {
+  async #move(hosted: HostedStream, leader: GroupLeader): Promise<void> {
     const { core } = this;
     this.#moving.add(leader);
     // Begun apart from whatever called, which may be the group in the middle of a step.

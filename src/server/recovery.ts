@@ -1,4 +1,5 @@
 import { ClusterNode } from "../cluster/node.js";
+import { makeSessionsReplica } from "../sessions/replica.js";
 import { listenOnMesh, type MeshSetup } from "./mesh-setup.js";
 import { storeFailure } from "./store-failure.js";
 
@@ -33,6 +34,7 @@ export async function recoverAsSoleMember(setup: MeshSetup, serverName: string):
       fileBytesMax,
       mesh,
       recoverAsSoleMember: true,
+      makeSessionsReplica,
       onFailure: (error) => (failure = error),
     });
     await node.close();

@@ -118,13 +118,16 @@ export interface Attachment {
   disconnect(how: { readonly sendWill: boolean; readonly expirySeconds?: number | undefined }): void;
 }
 
-/** The leader's limits apply, and travel in its log, so replicas that are configured differently still agree. */
+/** They travel in the log, so replicas agree. Where nodes differ, those of the last to reach the leader apply. */
 export interface SessionLimits {
   /** In an account. One more is refused with `quotaExceeded`. */
   readonly sessionsMax: number;
   /** In a session. One more is refused with `quotaExceeded`. */
   readonly subscriptionsMax: number;
-  /** Waiting for one session. Beyond either, its oldest message that has not been sent is dropped. */
+  /**
+   * Waiting for one session, or one stream. A full session drops its oldest message that has not been sent; but an
+   * MQTT 5 publish that only full sessions want, like any for a full stream, is refused with `quotaExceeded`.
+   */
   readonly queuedMessagesMax: number;
   readonly queuedBytesMax: number;
   /** In an account. A retained publish beyond either is refused with `quotaExceeded`. */

@@ -6,6 +6,7 @@ const SHARE_PREFIX = "$share/";
 const EMPTY_LEVEL = "/";
 /** Whitespace, or a level that NATS would take for a wildcard. */
 const HAS_NO_SUBJECT = /[ \t\n\f\r]|(?:^|\/)[*>](?:\/|$)/;
+const KEY_IS_NO_SUBJECT = /[ \t\n\f\r]|(?:^|\.)\/[*>](?:\.|$)/;
 const NOT_IN_A_TOPIC = /[+#\0]/;
 
 /** Splits `$share/NAME/FILTER`. The name is undefined for a filter that is not shared. */
@@ -21,6 +22,10 @@ export function parseFilter(filter: string): {
 /** A topic or pattern that has none still works among MQTT clients. */
 export function hasSubject(topicOrPattern: string): boolean {
   return !HAS_NO_SUBJECT.test(topicOrPattern);
+}
+
+export function keyIsSubject(key: string): boolean {
+  return !KEY_IS_NO_SUBJECT.test(key);
 }
 
 /** What tries and indexes file a topic under: its subject, if it has one. No two topics share a key. */

@@ -1,0 +1,41 @@
+import type { Clock } from "../platform/clock.js";
+import type { Logger } from "../platform/logger.js";
+import type { LimitName } from "./sessions.js";
+
+const QUIET_MS = 10_000;
+
+const CONSEQUENCES: Record<LimitName, string> = {
+  sessions: "is refused, since the account has as many sessions as it may",
+  subscriptions: "is refused a subscription, since it has as many as it may",
+  queue: "met a full queue, so a message was dropped from it or refused",
+  retained: "cannot retain a message, since the account retains as much as it may",
+  storage: "is refused, since there is no room to store what it asks",
+  slowDevice: "is not reading, so a QoS 0 message for it was dropped",
+};
+
+/** Counts every time that a limit is reached, and says so in the log without flooding it. */
+export class LimitLog {
+  readonly counts: Record<LimitName, number> = {
+    sessions: 0,
+    subscriptions: 0,
+    queue: 0,
+    retained: 0,
+    storage: 0,
+    slowDevice: 0,
+  };
+  readonly #loggedAtMs = new Map<LimitName, number>();
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly logger: Logger,
+  ) {}
+
+  note(limit: LimitName, account: string, clientId: string): void {
+    const count = ++this.counts[limit];
+    const nowMs = this.clock.monotonicMs();
+    if (nowMs - (this.#loggedAtMs.get(limit) ?? -Infinity) < QUIET_MS) return;
+    this.#loggedAtMs.set(limit, nowMs);
+    const client = `MQTT client ${JSON.stringify(clientId)} in account '${account}'`;
+    this.logger.warn(`${client} ${CONSEQUENCES[limit]} (limit '${limit}', ${count} so far)`);
+  }
+}

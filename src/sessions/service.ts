@@ -1,0 +1,178 @@
+import type { Directory } from "../cluster/directory.js";
+import type { GroupLeader, SessionGroups } from "../cluster/session-groups.js";
+import type { Courier } from "../jetstream/courier.js";
+import type { Logger } from "../platform/logger.js";
+import type { Platform } from "../platform/platform.js";
+import type { Account, Accounts } from "../routing/account.js";
+import { Carrier } from "./carrier.js";
+import type { Channel } from "./downlink.js";
+import { toNats } from "./envelope.js";
+import { type Frame, decodeFrame, encodeFrame } from "./frames.js";
+import { Gateway } from "./gateway.js";
+import { SessionsLeader } from "./leader.js";
+import { LimitLog } from "./limit-log.js";
+import type {
+  Attachment,
+  ConnectRequest,
+  Device,
+  SessionSettings,
+  SessionStats,
+  Sessions,
+} from "./sessions.js";
+import type { Route } from "./uplink.js";
+
+const REPLICAS_DEFAULT = 3;
+
+export interface SessionServiceSetup {
+  readonly platform: Platform;
+  readonly logger: Logger;
+  readonly accounts: Accounts;
+  readonly node: Directory & { readonly sessionGroups: SessionGroups };
+  readonly courier: Courier;
+  readonly settings: SessionSettings;
+}
+
+interface Led {
+  readonly leader: SessionsLeader;
+  readonly carrier: Carrier;
+}
+
+/**
+ * Joins this node's gateways, and the leaders that it has, to those of the others. Every server with a store has
+ * one, since it may come to lead sessions though it takes no MQTT connections. Unused, it does nothing.
+ */
+export class SessionService implements Sessions {
+  readonly #gateways = new Map<string, Gateway>();
+  readonly #led = new Map<number, Led>();
+  readonly #limits: LimitLog;
+  readonly #self: string;
+  readonly #stopWatching: (() => void)[] = [];
+  #closed = false;
+
+  constructor(private readonly setup: SessionServiceSetup) {
+    const { cluster, sessionGroups } = setup.node;
+    this.#limits = new LimitLog(setup.platform.clock, setup.logger);
+    this.#self = cluster?.mesh.self ?? "";
+    sessionGroups.listener = {
+      onDefined: (account) => this.#gateways.get(account)?.uplink.relink(),
+      onServing: (group, leader) => this.#onServing(group, leader),
+    };
+    for (const [group, leader] of sessionGroups.served) this.#onServing(group, leader);
+    if (cluster === undefined) return;
+    cluster.mesh.receive("sessions", (from, bytes) => this.#receive(from.name, decodeFrame(bytes)));
+    this.#stopWatching.push(
+      cluster.watchLeaders((group) => this.#gatewayOf(group)?.uplink.relink()),
+      cluster.mesh.watch({
+        onPeerDown: ({ name }) => this.#led.forEach(({ leader }) => leader.unlink(name)),
+      }),
+    );
+  }
+
+  connect(account: Account, request: ConnectRequest, device: Device): Attachment {
+    return (this.#gateways.get(account.name) ?? this.#openGateway(account)).connect(request, device);
+  }
+
+  stats(): SessionStats {
+    const total = (count: (leader: SessionsLeader) => number): number =>
+      [...this.#led.values()].reduce((sum, { leader }) => sum + count(leader), 0);
+    return {
+      sessions: total(({ state }) => state.sessions.size),
+      subscriptions: total(({ state }) => state.subscriptions.count),
+      storedMessages: total(({ state }) => state.index.count),
+      retainedMessages: total(({ state }) => state.retained.byKey.size),
+      limitsReached: { ...this.#limits.counts },
+    };
+  }
+
+  /** Sends at once what connections have asked, such as their disconnects, so that a stop does not leave it behind. */
+  flush(): void {
+    for (const { uplink } of this.#gateways.values()) uplink.flush();
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.setup.node.sessionGroups.listener = undefined;
+    for (const stop of this.#stopWatching) stop();
+    for (const gateway of this.#gateways.values()) gateway.close("the server is stopping");
+    for (const { carrier } of this.#led.values()) carrier.stop();
+    this.#led.clear();
+  }
+
+  #openGateway({ name, router }: Account): Gateway {
+    const { platform, settings } = this.setup;
+    const gateway = new Gateway({
+      platform,
+      router,
+      settings,
+      route: this.#routeFor(name),
+      onLimit: (limit, clientId) => this.#limits.note(limit, name, clientId),
+      onClosed: () => this.#gateways.delete(name),
+    });
+    this.#gateways.set(name, gateway);
+    return gateway;
+  }
+
+  #routeFor(account: string): Route {
+    const { cluster, sessionGroups } = this.setup.node;
+    return {
+      group: () => sessionGroups.idOf(account),
+      create: () => sessionGroups.create(account, this.setup.settings.replicas || REPLICAS_DEFAULT),
+      send: (frame) => {
+        const leader = cluster === undefined ? this.#self : cluster.leaderOf(frame.group);
+        if (leader === this.#self) this.#receive(leader, frame);
+        else if (leader !== undefined) cluster?.mesh.send(leader, "sessions", encodeFrame(frame));
+      },
+    };
+  }
+
+  #gatewayOf(group: number): Gateway | undefined {
+    const definition = this.#gateways.size === 0 ? undefined : this.setup.node.definitionOf(group);
+    return definition?.kind === "sessions" ? this.#gateways.get(definition.account) : undefined;
+  }
+
+  #receive(from: string, frame: Frame): void {
+    const { group } = frame;
+    if (this.#closed) return;
+    if (frame.kind === "notices") return this.#gatewayOf(group)?.onNotices(frame.link, frame.notices);
+    const leader = this.#led.get(group)?.leader;
+    if (frame.kind === "run") leader?.submit(from, frame.run);
+    else leader?.greet(from, frame.greeting, this.#channelTo(from, group, frame.link));
+  }
+
+  #channelTo(node: string, group: number, link: number): Channel {
+    const mesh = this.setup.node.cluster?.mesh;
+    const peer = mesh?.peers.get(node);
+    const { clock } = this.setup.platform;
+    return {
+      get congested() {
+        return peer?.congested("core") === true;
+      },
+      whenDrained: (callback) => peer?.whenDrained("core", callback),
+      send: (notices) => {
+        const frame = { group, kind: "notices", link, notices } as const;
+        // This node's own gateway hears later, as any other does, and never in the middle of an entry.
+        if (node === this.#self) clock.defer(() => this.#receive(node, frame));
+        else mesh?.send(node, "sessions", encodeFrame(frame));
+      },
+    };
+  }
+
+  #onServing(group: number, leader: GroupLeader | undefined): void {
+    const { platform, logger, accounts, node: directory, courier } = this.setup;
+    this.#led.get(group)?.carrier.stop();
+    this.#led.delete(group);
+    if (directory.cluster === undefined) this.#gatewayOf(group)?.uplink.relink();
+    if (!(leader instanceof SessionsLeader)) return;
+    const { router } = accounts.get(leader.account);
+    const carrier = new Carrier({ clock: platform.clock, logger, directory, courier }, leader);
+    leader.surroundings = {
+      onWill: (will) => {
+        const message = toNats(will.message, undefined);
+        if (message !== undefined) router.publishTo(message.subject, message);
+      },
+      onOutbox: (outbox) => carrier.wake(outbox),
+      onLimit: (limit, clientId) => this.#limits.note(limit, leader.account, clientId),
+    };
+    this.#led.set(group, { leader, carrier });
+  }
+}

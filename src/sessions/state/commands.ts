@@ -1,0 +1,61 @@
+// What a leader puts in the log: runs of a node's requests, and a few rare commands of its own.
+import type { CommandBatch } from "../../group/command-batch.js";
+import { ByteReader, type ByteWriter } from "../../support/bytes.js";
+import { decodeJson, encodeJson } from "../../support/stored-json.js";
+import type { SessionLimits } from "../sessions.js";
+
+/** A node's gateway asks to begin, or to carry on with a new leader or link. */
+export interface Greeting {
+  /** Chosen at random. It stands for one unbroken run of requests. */
+  readonly token: number;
+  /** No leader has welcomed this token yet. */
+  readonly isNew: boolean;
+  /** The last request whose answer the gateway has. */
+  readonly answered: number;
+  readonly limits: SessionLimits;
+}
+
+export interface Run {
+  readonly token: number;
+  /** The number of the first request. A gateway counts its requests from 1. */
+  readonly first: number;
+  readonly answered: number;
+  readonly requests: Buffer;
+}
+
+export type Command =
+  | { readonly kind: "run"; readonly node: string; readonly run: Run; readonly diskIsFull: boolean }
+  | { readonly kind: "greet"; readonly node: string; readonly greeting: Greeting }
+  /** The node is taken for dead, and its connections with it. */
+  | { readonly kind: "dismiss"; readonly node: string; readonly token: number }
+  /** Brings only the time. */
+  | { readonly kind: "tick" }
+  | { readonly kind: "configure"; readonly version: number }
+  /** With no subjects, the stream is gone. */
+  | { readonly kind: "capture"; readonly stream: number; readonly subjects: readonly string[] | undefined }
+  /** The stream has dealt with its outbox through this message. */
+  | { readonly kind: "carried"; readonly stream: number; readonly through: number }
+  | { readonly kind: "lose"; readonly first: number; readonly last: number };
+
+const RUN = 0;
+const JSON_COMMAND = 1;
+
+export function writeCommand(writer: ByteWriter, command: Command): void {
+  if (command.kind !== "run") writer.byte(JSON_COMMAND).bytes(encodeJson(command));
+  else writeRun(writer.byte(RUN).text(command.node).byte(Number(command.diskIsFull)), command.run);
+}
+
+export function* commandsOf(batch: CommandBatch): Generator<Command> {
+  for (const reader = new ByteReader(batch.commands); !reader.done;) {
+    if (reader.byte() === JSON_COMMAND) yield decodeJson<Command>(reader.bytes());
+    else yield { kind: "run", node: reader.text(), diskIsFull: reader.byte() === 1, run: readRun(reader) };
+  }
+}
+
+export function writeRun(writer: ByteWriter, { token, first, answered, requests }: Run): void {
+  writer.count(token).count(first).count(answered).bytes(requests);
+}
+
+export function readRun(reader: ByteReader): Run {
+  return { token: reader.count(), first: reader.count(), answered: reader.count(), requests: reader.bytes() };
+}

@@ -1,0 +1,99 @@
+// The rows of the sessions' state.
+import { Queue } from "../../support/queue.js";
+import type { Qos, SubscribeRequest } from "../sessions.js";
+import type { Scheduled } from "./deadlines.js";
+import type { PostedWill } from "./requests.js";
+
+/** A message in the segments. It is stored once, and removed when its last holder lets go. */
+export interface Held {
+  readonly sequence: number;
+  readonly bytes: number;
+  readonly qos: Qos;
+  /** Infinity for never. */
+  readonly expiresAtMs: number;
+  holders: number;
+}
+
+/** A message on its way to a session. Sessions that take it alike share one. */
+export interface Parcel {
+  readonly message: Held;
+  readonly qos: Qos;
+  readonly retain: boolean;
+  readonly subscriptionIds: readonly number[];
+  /** The filter of the shared subscription that it came by; empty if it did not. */
+  readonly share: string;
+}
+
+/** A delivery that has its packet id. One at QoS 0 has too, and is acknowledged by the device's node. */
+export interface Flight {
+  readonly packetId: number;
+  /** Counts the session's deliveries, so that a node can tell one that a new leader sends again. */
+  readonly ordinal: number;
+  /** Undefined once the device has the message, and only PUBREL and PUBCOMP remain. */
+  parcel: Parcel | undefined;
+}
+
+export interface Subscription {
+  readonly session: Session;
+  readonly options: SubscribeRequest;
+  /** In a shared subscription, the last message that fell to this member. */
+  lastTurn: number;
+}
+
+/** A session's connection. */
+export interface Presence {
+  readonly gateway: GatewayRow;
+  readonly connection: number;
+  readonly version: 4 | 5;
+  readonly receiveMaximum: number;
+  /** Flights through this ordinal began on an earlier connection. */
+  readonly resumedThrough: number;
+}
+
+export class Session implements Scheduled {
+  expirySeconds = 0;
+  presence: Presence | undefined = undefined;
+  /** When its last connection ended. */
+  leftAtMs = 0;
+  will: PostedWill | undefined = undefined;
+  readonly subscriptions = new Map<string, Subscription>();
+  readonly queue = new Queue<Parcel>();
+  queuedBytes = 0;
+  /** By packet id, oldest first. */
+  readonly flights = new Map<number, Flight>();
+  flightBytes = 0;
+  lastOrdinal = 0;
+  lastPacketId = 0;
+  /** The ids of the device's QoS 2 publishes that are taken and not yet released. */
+  readonly received = new Set<number>();
+  dueAtMs = Infinity;
+  place = -1;
+
+  constructor(readonly clientId: string) {}
+}
+
+/** One node's connections, and how far its requests have been applied. */
+export class GatewayRow {
+  applied = 0;
+  /** Those that are not empty, by request, until the node says that it has them. */
+  readonly answers = new Map<number, Buffer>();
+  readonly connections = new Map<number, Session>();
+
+  constructor(
+    readonly node: string,
+    readonly token: number,
+  ) {}
+}
+
+/** The publishes that a stream captures and has yet to store. */
+export class Outbox {
+  subjects: readonly string[] = [];
+  readonly queue = new Queue<Held>();
+  bytes = 0;
+
+  constructor(readonly stream: number) {}
+}
+
+export function byClientId(a: Session, b: Session): number {
+  return a.clientId < b.clientId ? -1 : 1;
+}
