@@ -5,7 +5,7 @@ import { connectProbe } from "./throughput.js";
 const NODE_COUNT = 3;
 const HEALTH_TIMEOUT_MS = 1000;
 const PROBE = new URL("usage-probe.js", import.meta.url).href;
-const LEADER_LINE = /is led by/g;
+const LEADERSHIPS_WON = /^holdfast_leaderships_won_total (\d+)/m;
 
 /** Runs `body` with three nodes that serve MQTT, and leaves nothing behind. */
 export async function withCluster(dir, body) {
@@ -41,14 +41,10 @@ function describeNode(name, { clusterPort, httpPort }, routes) {
 }
 
 class BenchNode {
-  /** How often it has logged that it took over a group. */
-  elections = 0;
-
   constructor(seat, { child, port }) {
     this.seat = seat;
     this.child = child;
     this.port = port;
-    child.stderr.on("data", (text) => (this.elections += String(text).match(LEADER_LINE)?.length ?? 0));
   }
 
   async isHealthy() {
@@ -63,8 +59,9 @@ class BenchNode {
   }
 
   async usage() {
+    const metrics = await (await fetch(`http://${HOST}:${this.seat.httpPort}/metrics`)).text();
     this.child.send({ clusterPort: this.seat.clusterPort });
     const [usage] = await once(this.child, "message");
-    return usage;
+    return { ...usage, elections: Number(LEADERSHIPS_WON.exec(metrics)[1]) };
   }
 }

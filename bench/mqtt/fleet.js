@@ -41,7 +41,7 @@ async function watched(nodes, run, report) {
   const sample = async () => {
     const usages = await Promise.all(nodes.map((node) => node.usage()));
     const total = (key) => sum(usages.map((usage) => usage[key]));
-    return { total, atMs: performance.now(), elections: sum(nodes.map((node) => node.elections)) };
+    return { total, atMs: performance.now() };
   };
   const checks = [];
   const check = () => checks.push(...nodes.map((node) => node.isHealthy()));
@@ -52,7 +52,7 @@ async function watched(nodes, run, report) {
   const perMs = (key) => (after.total(key) - before.total(key)) / (after.atMs - before.atMs);
   const failed = (await Promise.all(checks)).filter((healthy) => !healthy).length;
   report("failed health checks", `${failed} of ${checks.length}`);
-  report("changes of leader", after.elections - before.elections);
+  report("changes of leader", after.total("elections") - before.total("elections"));
   report("processor, all nodes", `${(perMs("cpuMs") * 100).toFixed(1)}% of a core`);
   report("memory, all nodes", `${Math.round(after.total("residentBytes") / 2 ** 20)} MiB`);
   report("traffic between nodes", `${perMs("linkBytes").toFixed(1)} kB/s`);

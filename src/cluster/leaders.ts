@@ -6,6 +6,8 @@ type Claim = readonly [group: number, term: number];
 
 /** Which node serves each group. Every node hears, since a client may ask any of them for any stream. */
 export class Leaders {
+  /** How many claims this node has made. */
+  won = 0;
   readonly #claims = new Map<number, { readonly node: string; readonly term: number }>();
   readonly #own = new Map<number, number>();
   readonly #watchers = new Set<(group: number) => void>();
@@ -35,6 +37,7 @@ export class Leaders {
   /** This node serves the group in this term; or, with 0, no longer does. */
   claim(group: number, term: number): void {
     if (term === (this.#own.get(group) ?? 0)) return;
+    if (term > 0) this.won++;
     if (term === 0) this.#own.delete(group);
     else this.#own.set(group, term);
     for (const name of this.mesh.peers.keys()) this.#send(name, [[group, term]]);

@@ -87,6 +87,10 @@ export class ClusterMembership implements Cluster {
     this.#watchHealth();
   }
 
+  get leadershipsWon(): number {
+    return this.#leaders.won;
+  }
+
   leaderOf(group: number): string | undefined {
     return this.#leaders.of(group);
   }

@@ -1,4 +1,5 @@
-import { Gauge, Registry } from "prom-client";
+import { Counter, Gauge, Registry } from "prom-client";
+import { addMqttMetrics } from "./mqtt-metrics.js";
 import type { ConsumerObservation, Observation } from "./observation.js";
 import type { Reply } from "./reply.js";
 
@@ -6,7 +7,8 @@ import type { Reply } from "./reply.js";
 const CONSUMER_SERIES_MAX = 20_000;
 
 /** The body of /metrics. A registry lasts for one request, so no series outlives its consumer or its status. */
-export async function metrics({ store }: Observation): Promise<Reply> {
+export async function metrics(observation: Observation): Promise<Reply> {
+  const { store } = observation;
   const registry = new Registry();
   const consumers = store?.consumers() ?? [];
   const totals = new Gauge({
@@ -23,6 +25,13 @@ export async function metrics({ store }: Observation): Promise<Reply> {
   });
   for (const { status } of consumers) totals.inc({ status });
   for (const labels of shown(consumers)) statuses.set(labels, 1);
+  new Counter({
+    name: "holdfast_leaderships_won_total",
+    help: "How often this server has become the leader of a group in its cluster.",
+    registers: [registry],
+  }).inc(store?.leadershipsWon ?? 0);
+  const mqtt = observation.mqtt();
+  if (mqtt !== undefined) addMqttMetrics(registry, mqtt);
   return { status: 200, body: await registry.metrics(), contentType: registry.contentType };
 }
 

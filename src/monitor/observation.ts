@@ -1,6 +1,7 @@
 import type { GroupReport } from "../cluster/directory.js";
 import type { ServerOptions } from "../config/options.js";
 import type { Address } from "../platform/network.js";
+import type { SessionStats } from "../sessions/sessions.js";
 
 /** A running server at one moment, as far as monitoring shows it. */
 export interface Observation {
@@ -16,6 +17,16 @@ export interface Observation {
   readonly cluster: ClusterObservation | undefined;
   /** Undefined without JetStream. */
   readonly store: StoreObservation | undefined;
+  /** Gives undefined without MQTT. */
+  mqtt(): MqttObservation | undefined;
+}
+
+export interface MqttObservation {
+  readonly traffic: Pick<Traffic, "connections" | "inMessages" | "inBytes" | "outMessages" | "outBytes"> & {
+    readonly oversizedDeliveries: number;
+    readonly closedFor: Readonly<Record<string, number>>;
+  };
+  readonly sessions: SessionStats;
 }
 
 export interface Traffic {
@@ -44,6 +55,8 @@ export interface StoreObservation {
   losses(): number;
   /** Why this server cannot serve, if it cannot. */
   unhealthy(): string | undefined;
+  /** How often this server has become the leader of a group in its cluster. */
+  readonly leadershipsWon: number;
   totals(): Totals;
   /** Those whose streams this server leads. */
   consumers(): readonly ConsumerObservation[];

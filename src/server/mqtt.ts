@@ -4,7 +4,6 @@ import { formatAddress } from "../config/addresses.js";
 import type { ServerOptions } from "../config/options.js";
 import { MqttFrontEnd, type MqttFrontEndOptions } from "../mqtt/front-end.js";
 import { DEFAULT_MQTT_SETTINGS, type MqttSettings } from "../mqtt/settings.js";
-import { DEFAULT_SESSION_SETTINGS, type SessionSettings } from "../sessions/sessions.js";
 import { listenFailure } from "./addresses.js";
 
 export async function listenForMqtt(
@@ -34,21 +33,5 @@ function mqttSettings(options: ServerOptions, port: number): MqttSettings {
     writeDeadlineMs: options.writeDeadlineMs,
     rejectQos2Publish: options.mqttRejectQos2Publish ?? defaults.rejectQos2Publish,
     downgradeQos2Subscribe: options.mqttDowngradeQos2Subscribe ?? defaults.downgradeQos2Subscribe,
-  };
-}
-
-export function sessionSettings(options: ServerOptions): SessionSettings {
-  const defaults = DEFAULT_SESSION_SETTINGS;
-  return {
-    ...defaults,
-    ackWaitMs: options.mqttAckWaitMs ?? defaults.ackWaitMs,
-    inFlightMax: options.mqttInFlightMax ?? defaults.inFlightMax,
-    replicas: options.mqttReplicas ?? defaults.replicas,
-    sessionsMax: options.mqttSessionsMax ?? defaults.sessionsMax,
-    subscriptionsMax: options.mqttSubscriptionsMax ?? defaults.subscriptionsMax,
-    queuedMessagesMax: options.mqttQueuedMessagesMax ?? defaults.queuedMessagesMax,
-    queuedBytesMax: options.mqttQueuedBytesMax ?? defaults.queuedBytesMax,
-    retainedMessagesMax: options.mqttRetainedMessagesMax ?? defaults.retainedMessagesMax,
-    retainedBytesMax: options.mqttRetainedBytesMax ?? defaults.retainedBytesMax,
   };
 }

@@ -19,11 +19,16 @@ export function observe(server: Server, options: Options): Observation | undefin
     lameDuck: server.isLameDuck,
     traffic: server.stats(),
     cluster: server.cluster,
+    mqtt: () => {
+      const [traffic, sessions] = [server.mqttStats(), server.sessionStats()];
+      return traffic && sessions && { traffic, sessions };
+    },
     store: store && {
       memory: store.usage("memory"),
       file: store.usage("file"),
       losses: () => store.losses,
       unhealthy: () => store.unhealthy(),
+      leadershipsWon: store.cluster?.leadershipsWon ?? 0,
       totals: () => totals(store, server),
       consumers: () => server.consumerStatuses(),
       catalog: () => catalog(store),

@@ -4,6 +4,7 @@ import { formatAddress } from "../config/addresses.js";
 import type { ServerOptions } from "../config/options.js";
 import { type ConsumerStanding, JetStream } from "../jetstream/jetstream.js";
 import type { MqttFrontEnd } from "../mqtt/front-end.js";
+import type { MqttStats } from "../mqtt/stats.js";
 import { NatsFrontEnd } from "../nats/front-end.js";
 import type { NatsSettings } from "../nats/settings.js";
 import type { NatsStats } from "../nats/stats.js";
@@ -12,6 +13,9 @@ import type { Address } from "../platform/network.js";
 import type { Platform } from "../platform/platform.js";
 import { Accounts } from "../routing/account.js";
 import { Forwarding } from "../routing/forwarding/forwarding.js";
+import { makeSessionsReplica } from "../sessions/replica.js";
+import { SessionService } from "../sessions/service.js";
+import type { SessionStats } from "../sessions/sessions.js";
 import type { StreamingFrontEnd } from "../stan/front-end.js";
 import type { StoreTuning } from "../storage/tuning.js";
 import { assert } from "../support/assert.js";
@@ -20,6 +24,7 @@ import { ConnectUrls, ownClientUrls } from "./connect-urls.js";
 import { Listeners } from "./listeners.js";
 import { listenOnMesh } from "./mesh-setup.js";
 import { newServerId } from "./server-id.js";
+import { sessionSettings } from "./session-settings.js";
 import { storeFailure } from "./store-failure.js";
 import { HOLDFAST_VERSION } from "./version.js";
 
@@ -57,6 +62,7 @@ export class Server {
   private forwarding: Forwarding | undefined = undefined;
   private node: ClusterNode | undefined = undefined;
   private jetstream: JetStream | undefined = undefined;
+  private sessions: SessionService | undefined = undefined;
   private streaming: StreamingFrontEnd | undefined = undefined;
   private frontEnd: NatsFrontEnd | undefined = undefined;
   private mqtt: MqttFrontEnd | undefined = undefined;
@@ -87,6 +93,7 @@ export class Server {
       // Only now, so that everything which a peer may send has someone to receive it.
       server.mesh?.start();
       await server.listen();
+      await server.listenForMqtt();
       server.advertise();
       if (server.failure !== undefined) throw server.failure;
       server.starting = false;
@@ -141,6 +148,14 @@ export class Server {
     return this.started().stats();
   }
 
+  mqttStats(): MqttStats | undefined {
+    return this.mqtt?.stats();
+  }
+
+  sessionStats(): SessionStats | undefined {
+    return this.sessions?.stats();
+  }
+
   /** Rejects if what was in flight could not be finished. Everything is closed even then. */
   close(): Promise<void> {
     return (this.closing ??= this.stop());
@@ -175,6 +190,7 @@ export class Server {
         catchUpBytesMax,
         mesh: this.forwarding?.mesh,
         tuning,
+        makeSessionsReplica,
         onFailure,
       });
     } catch (error) {
@@ -182,6 +198,12 @@ export class Server {
     }
     const { accounts, name: serverName } = this;
     this.jetstream = new JetStream({ platform, logger, accounts, directory: this.node, serverName });
+    const {
+      node,
+      jetstream: { courier },
+    } = this;
+    const settings = sessionSettings(options);
+    this.sessions = new SessionService({ platform, logger, accounts, node, courier, settings });
   }
 
   private async startStreaming(): Promise<void> {
@@ -217,6 +239,16 @@ export class Server {
       throw listenFailure("clients", settings.address, error);
     }
     logger.info(`Listening for client connections on ${formatAddress(this.address)}`);
+  }
+
+  private async listenForMqtt(): Promise<void> {
+    const { logger, options } = this.setup;
+    const { accounts, sessions } = this;
+    if (options.mqttPort === undefined) return;
+    assert(sessions !== undefined, "options with MQTT have JetStream");
+    const { listenForMqtt } = await import("./mqtt.js");
+    const platform = { ...this.setup.platform, network: this.listeners };
+    this.mqtt = await listenForMqtt({ platform, logger, accounts, sessions }, options, options.mqttPort);
   }
 
   private advertise(): void {
@@ -273,7 +305,11 @@ export class Server {
       await (this.leaving ??= this.leave());
       if (this.closing !== undefined) return;
       const { lameDuckGracePeriodMs: gracePeriodMs, lameDuckDurationMs: durationMs } = options;
-      await Promise.race([this.started().lameDuck({ gracePeriodMs, durationMs }), this.closed]);
+      const pace = { gracePeriodMs, durationMs };
+      await Promise.race([
+        Promise.all([this.started().lameDuck(pace), this.mqtt?.lameDuck(pace)]),
+        this.closed,
+      ]);
     } finally {
       await this.close();
     }
@@ -282,17 +318,25 @@ export class Server {
   /** Clients and links go last, so that they are sent the acknowledgements of what was in flight. */
   private async stop(): Promise<void> {
     try {
-      await (this.leaving ??= this.leave()).finally(() => this.node?.close());
+      await (this.leaving ??= this.leave()).finally(() => this.closeStore());
     } catch (error) {
       this.failure ??= error instanceof Error ? error : new Error(String(error));
       throw error;
     } finally {
       this.streaming?.close();
+      this.sessions?.close();
       this.jetstream?.close();
-      await this.frontEnd?.close();
+      await Promise.all([this.frontEnd?.close(), this.mqtt?.close()]);
       await this.closeLinks();
       this.onClosed(this.failure);
     }
+  }
+
+  /** Devices go before the store, since the end of a connection is itself a change to its session. */
+  private async closeStore(): Promise<void> {
+    void this.mqtt?.close();
+    this.sessions?.flush();
+    await this.node?.close();
   }
 
   /**
@@ -300,11 +344,12 @@ export class Server {
    * the other servers elect as soon as they see the links end.
    */
   private async abandon(): Promise<void> {
-    const clientsClosed = this.frontEnd?.close();
+    const clientsClosed = Promise.all([this.frontEnd?.close(), this.mqtt?.close()]);
     // The store is still in the middle of reporting its failure.
     await Promise.resolve();
     const linksClosed = this.closeLinks();
     this.streaming?.close();
+    this.sessions?.close();
     this.jetstream?.close();
     await Promise.allSettled([clientsClosed, linksClosed, this.node?.close()]);
     this.onClosed(this.failure);
