@@ -1,0 +1,254 @@
+import { expect, test } from "vitest";
+import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
+import { STORE_FOLDER } from "../sim/host.js";
+import { Fleet } from "./fleet.js";
+
+const QUOTA_EXCEEDED = 0x97;
+const TAKEN_OVER = 0x8e;
+
+const numbers = (count) => Array.from({ length: count }, (_, at) => String(at + 1));
+const script = (name, size, play, options) => test(name, () => new Fleet(1, size, { options }).run(play));
+const segmentsOf = ({ machine }) =>
+  machine.disk.list(STORE_FOLDER).filter((path) => path.endsWith(".segment"));
+
+async function publishAll(fleet, device, topic, payloads, options) {
+  for (const payload of payloads) device.publish(topic, payload, 2, options);
+  await fleet.until("the publishes are finished", () => device.unfinished === 0);
+}
+
+async function absentSubscriber(fleet, clientId, filter) {
+  const device = await fleet.connected(clientId, fleet.hosts[0]);
+  await device.subscribe(filter, 2);
+  device.drop();
+  await fleet.world.sleep(200);
+  return device;
+}
+
+function flipBit(host, path, position) {
+  const bytes = host.machine.disk.read(path);
+  bytes[position ?? bytes.length >> 1] ^= 1;
+  host.machine.disk.write(path, bytes);
+}
+
+script("the group is made on first use, on every node, and is no stream", 3, async (fleet) => {
+  const stores = fleet.hosts.map(({ server }) => server.store);
+  expect(stores.map((store) => store.sessionGroups.idOf(GLOBAL_ACCOUNT_NAME))).toEqual([
+    undefined,
+    undefined,
+    undefined,
+  ]);
+  await fleet.connected("first", fleet.hosts[2]);
+  await fleet.world.sleep(500);
+  for (const store of stores) {
+    expect(store.definitionOf(store.sessionGroups.idOf(GLOBAL_ACCOUNT_NAME)).replicas).toHaveLength(3);
+    expect(store.definitions(GLOBAL_ACCOUNT_NAME).size + store.streams(GLOBAL_ACCOUNT_NAME).size).toBe(0);
+  }
+});
+
+script(
+  "when the leader dies, its devices' wills are sent and the others stay connected",
+  3,
+  async (fleet) => {
+    await fleet.connected("first", fleet.hosts[0]);
+    const { leader } = fleet;
+    const survivor = fleet.hosts.find((host) => host !== leader);
+    const will = (payload) => ({ will: { topic: "wills", payload, qos: 2 } });
+    await fleet.connected("doomed", leader, will("doomed"));
+    const watcher = await fleet.connected("watcher", survivor, will("watcher"));
+    await watcher.subscribe("wills", 2);
+    leader.powerCut();
+    await publishAll(fleet, watcher, "wills", ["meanwhile"]);
+    await fleet.world.sleep(20_000);
+    expect(watcher.ready).toBe(true);
+    expect(watcher.payloads).toEqual(["meanwhile", "doomed"]);
+  },
+);
+
+script("a client id is taken over from another node", 3, async (fleet) => {
+  const old = await fleet.connected("twin", fleet.hosts[0]);
+  await old.subscribe("news", 2);
+  const young = await fleet.connected("twin", fleet.hosts[1]);
+  const publisher = await fleet.connected("publisher", fleet.hosts[2]);
+  await fleet.world.sleep(200);
+  publisher.publish("news", "live", 0);
+  await publishAll(fleet, publisher, "news", ["logged"]);
+  await fleet.world.sleep(500);
+  expect([old.closedFor, old.payloads]).toEqual([TAKEN_OVER, []]);
+  expect(young.payloads).toEqual(["live", "logged"]);
+});
+
+script("a CONNECT that was stuck in a partition does not wipe the session later", 3, async (fleet) => {
+  await fleet.connected("first", fleet.hosts[0]);
+  const stranded = fleet.hosts.find((host) => host !== fleet.leader);
+  const { name } = stranded.machine;
+  await fleet.connected("neighbour", stranded);
+  fleet.world.network.partition(
+    [name],
+    ["n1", "n2", "n3"].filter((other) => other !== name),
+  );
+  await fleet.world.sleep(3000);
+  const impatient = fleet.device("roamer", { clean: true });
+  expect(await impatient.connect(name)).toBe(false);
+  impatient.drop();
+  const roamer = await fleet.connected("roamer", fleet.leader);
+  fleet.world.network.heal();
+  await fleet.world.sleep(10_000);
+  expect(roamer.ready).toBe(true);
+});
+
+script("idle devices cost no timer, traffic or write", 3, async (fleet) => {
+  const { world, hosts } = fleet;
+  const measure = async () => {
+    await world.sleep(40_000);
+    const read = () => [world.network.writtenBytes, hosts[0].machine.disk.counts.writes];
+    const before = read();
+    await world.sleep(10_000);
+    const [bytes, writes] = read().map((value, at) => value - before[at]);
+    return { bytes, writes, timers: hosts[0].machine.liveTimers };
+  };
+  const join = async (number) => {
+    const device = await fleet.connected(`device-${number}`, hosts[number % 3], { version: 4 });
+    await device.subscribe(`fleet/${number}`, 2);
+    await publishAll(fleet, device, `fleet/${number}`, ["hello"]);
+  };
+  await join(0);
+  const alone = await measure();
+  await Promise.all(numbers(150).map(join));
+  const crowded = await measure();
+  expect(crowded.writes).toBe(alone.writes);
+  expect(crowded.bytes).toBeLessThan(1.2 * alone.bytes);
+  expect(crowded.timers).toBeLessThan(alone.timers + 3);
+});
+
+script(
+  "a dead device's queue is bounded, and the others get everything",
+  1,
+  async (fleet) => {
+    const [host] = fleet.hosts;
+    const dead = await absentSubscriber(fleet, "dead", "news");
+    const alive = await fleet.connected("alive", host);
+    await alive.subscribe("news", 2);
+    await publishAll(fleet, alive, "news", numbers(30));
+    await fleet.world.sleep(500);
+    expect(alive.payloads).toEqual(numbers(30));
+    expect(host.server.sessionStats()).toMatchObject({ storedMessages: 10, limitsReached: { queue: 20 } });
+    expect(host.complaints).toEqual([expect.stringContaining('"dead"')]);
+    await dead.connect("n1");
+    await fleet.world.sleep(500);
+    expect(dead.payloads).toEqual(numbers(30).slice(20));
+  },
+  { mqttQueuedMessagesMax: 10 },
+);
+
+script("a full disk refuses publishes, still delivers, and recovers", 1, async (fleet) => {
+  const [host] = fleet.hosts;
+  const { disk } = host.machine;
+  const subscriber = await absentSubscriber(fleet, "subscriber", "bulk");
+  const publisher = await fleet.connected("publisher", host);
+  disk.capacityBytes = disk.usedBytes + host.tuning.marginBytes + 512 * 1024;
+  await fleet.world.sleep(2000);
+  for (let number = 0; publisher.refusals.length === 0; number++)
+    await publishAll(fleet, publisher, "bulk", [String(number).padEnd(8000)]);
+  expect(publisher.refusals).toEqual([QUOTA_EXCEEDED]);
+  expect(host.server.sessionStats().limitsReached.storage).toBe(1);
+
+  await subscriber.connect("n1");
+  await fleet.world.sleep(10_000);
+  expect(subscriber.payloads).toEqual(publisher.acknowledged);
+  await publishAll(fleet, publisher, "bulk", ["again"]);
+  expect(publisher.acknowledged.at(-1)).toBe("again");
+});
+
+script("a damaged segment with no other copy is reported, and the rest is delivered", 1, async (fleet) => {
+  const [host] = fleet.hosts;
+  const payloads = numbers(100).map((number) => number.padEnd(500));
+  const subscriber = await absentSubscriber(fleet, "subscriber", "news");
+  await publishAll(fleet, await fleet.connected("publisher", host), "news", payloads);
+  await host.stop();
+  flipBit(host, segmentsOf(host)[0], 200);
+  await host.start();
+  await subscriber.connect("n1");
+  await fleet.until("the queue is empty", () => host.server.sessionStats().storedMessages === 0);
+  expect(host.complaints.join()).toContain(`messages are lost: ${100 - subscriber.payloads.length}.`);
+  expect(subscriber.payloads.length).toBeGreaterThan(50);
+  expect(subscriber.payloads).toEqual(payloads.filter((payload) => subscriber.payloads.includes(payload)));
+});
+
+script("a lost segment with no other copy is reported, and the session goes on", 1, async (fleet) => {
+  const [host] = fleet.hosts;
+  const subscriber = await absentSubscriber(fleet, "subscriber", "news");
+  await publishAll(fleet, await fleet.connected("publisher", host), "news", numbers(3), { retain: true });
+  await host.stop();
+  for (const path of segmentsOf(host)) host.machine.disk.write(path, Buffer.alloc(0));
+  await host.start();
+  expect(host.complaints.join()).toContain("messages are lost: 3.");
+  await subscriber.connect("n1");
+  await publishAll(fleet, subscriber, "news", ["after"]);
+  await fleet.world.sleep(500);
+  expect(subscriber.payloads).toEqual(["after"]);
+});
+
+script("damage in the journal is reported, and the publishes around it are kept", 1, async (fleet) => {
+  const [host] = fleet.hosts;
+  const { disk } = host.machine;
+  const subscriber = await absentSubscriber(fleet, "subscriber", "news");
+  await host.stop();
+  Object.assign(host.tuning, { checkpointDelayMs: 30_000, checkpointJournalBytes: 2 ** 20 });
+  await host.start();
+  const publisher = await fleet.connected("publisher", host);
+  for (const payload of ["before", "damaged", "after"]) await publishAll(fleet, publisher, "news", [payload]);
+  await fleet.world.sleep(200);
+  host.kill();
+  const path = disk.list(STORE_FOLDER).find((file) => disk.read(file).includes("damaged"));
+  flipBit(host, path, disk.read(path).indexOf("damaged"));
+  await host.start();
+  expect(host.complaints.join()).toContain("MQTT sessions of account '$G': damage in the journal");
+  await subscriber.connect("n1");
+  await fleet.world.sleep(500);
+  expect(subscriber.payloads).toEqual(["before", "after"]);
+});
+
+script("a damaged replica is repaired from the others, and can then lead", 3, async (fleet) => {
+  const subscriber = await absentSubscriber(fleet, "subscriber", "news");
+  await publishAll(fleet, await fleet.connected("publisher", fleet.hosts[0]), "news", numbers(50));
+  const damaged = fleet.leader;
+  await damaged.stop();
+  for (const path of segmentsOf(damaged)) flipBit(damaged, path, 100);
+  await damaged.start();
+  await fleet.world.sleep(10_000);
+  expect(damaged.complaints.join()).toContain("until it is repaired");
+  const { store } = fleet.leader.server;
+  await store.cluster.stepDown(store.sessionGroups.idOf(GLOBAL_ACCOUNT_NAME), {
+    preferred: damaged.machine.name,
+  });
+  expect(fleet.leader).toBe(damaged);
+  await subscriber.connect(damaged.machine.name);
+  await fleet.until("all is delivered", () => subscriber.payloads.length >= 50);
+  expect(subscriber.payloads).toEqual(numbers(50));
+});
+
+script("a stream that cannot take one message still gets the others, each once", 1, async (fleet) => {
+  await fleet.addStream("SMALL", ["news"], { max_msg_size: 100 });
+  const publisher = await fleet.connected("publisher", fleet.hosts[0]);
+  publisher.publish("news", "live", 0);
+  await publishAll(fleet, publisher, "news", ["one", "x".repeat(200), "two"]);
+  await fleet.world.sleep(1000);
+  expect(await fleet.payloadsIn("SMALL")).toEqual(["live", "one", "two"]);
+  expect(fleet.hosts[0].complaints).toEqual([expect.stringContaining("refuses MQTT publishes")]);
+});
+
+script("a shared subscription's messages pass on when a member's session ends", 3, async (fleet) => {
+  const stuck = await fleet.connected("stuck", fleet.hosts[0], {
+    clean: true,
+    properties: { receiveMaximum: 2 },
+  });
+  const worker = await fleet.connected("worker", fleet.hosts[1], { clean: true });
+  stuck.deaf = true;
+  for (const member of [stuck, worker]) await member.subscribe("$share/pool/jobs", 1);
+  await publishAll(fleet, worker, "jobs", numbers(20));
+  await fleet.world.sleep(500);
+  expect(worker.payloads.length).toBeLessThan(20);
+  stuck.drop();
+  await fleet.world.sleep(500);
+  expect(worker.payloads.toSorted((a, b) => a - b)).toEqual(numbers(20));
+});

@@ -1,0 +1,92 @@
+import { sessionsConfig } from "../../src/cluster/session-groups.js";
+import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
+// A server imports it as it starts, which would otherwise take real time in the middle of simulated time.
+import "../../src/server/mqtt.js";
+import { Host } from "../sim/host.js";
+import { World } from "../sim/platform/index.js";
+import { Trace } from "../sim/trace.js";
+import { drawSpeeds, drawTuning } from "../sim/tuning.js";
+import { Violation } from "../sim/violation.js";
+import { Device, MQTT_PORT } from "./device.js";
+
+const CLUSTER_PORT = 6222;
+const PATIENCE_MS = 60_000;
+
+/** Real servers that take MQTT connections, and the devices that use them, on the simulated platform. */
+export class Fleet {
+  constructor(seed, size, { options = {}, onLine } = {}) {
+    const world = (this.world = new World(seed));
+    const names = Array.from({ length: size }, (_, index) => `n${index + 1}`);
+    const routes = names.map((host) => ({ host, port: CLUSTER_PORT, credentials: undefined }));
+    this.trace = new Trace(world, onLine);
+    this.network = world.machine("devices").boot().network;
+    drawSpeeds(world, names);
+    this.hosts = names.map((name) => {
+      const tuning = { ...drawTuning(world.random), logTailBytes: world.random.pick([0, 16_384, 2 ** 20]) };
+      const cluster = size > 1 && {
+        serverName: name,
+        clusterName: "fleet",
+        clusterPort: CLUSTER_PORT,
+        routes,
+      };
+      return new Host(name, world, tuning, this.trace, { mqttPort: MQTT_PORT, ...cluster, ...options });
+    });
+  }
+
+  /** Starts the servers, and lets simulated time pass for as long as the script takes. */
+  run(script) {
+    const started = Promise.all(this.hosts.map((host) => host.start()));
+    const isWell = (host) => host.server.store.unhealthy() === undefined;
+    const formed = started.then(() => this.until("the servers are healthy", () => this.hosts.every(isWell)));
+    return this.world.run(formed.then(() => script(this)));
+  }
+
+  get running() {
+    return this.hosts.filter((host) => host.machine.running && host.server !== undefined);
+  }
+
+  get leader() {
+    return this.running.find((host) => host.server.store.sessionGroups.served.size > 0);
+  }
+
+  device(clientId, options) {
+    return new Device(this.world, this.network, clientId, options);
+  }
+
+  async connected(clientId, host, options) {
+    const device = this.device(clientId, options);
+    await this.until(`${clientId} is connected`, () => device.connect(host.machine.name));
+    return device;
+  }
+
+  async addStream(name, subjects, more = {}) {
+    const config = { ...sessionsConfig(this.hosts.length), name, subjects, retention: "limits", ...more };
+    for (const { server } of this.hosts) await server.store.putStream(GLOBAL_ACCOUNT_NAME, () => config);
+    await this.until(`${name} is served`, () => this.stream(name) !== undefined);
+    await this.world.sleep(500);
+  }
+
+  stream(name) {
+    return this.running
+      .map(({ server }) => server.store.streams(GLOBAL_ACCOUNT_NAME).get(name))
+      .find(Boolean);
+  }
+
+  async payloadsIn(name) {
+    const stream = this.stream(name);
+    const messages = await stream.read(
+      Array.from({ length: stream.state().lastSequence }, (_, at) => at + 1),
+    );
+    return messages.map(({ bytes, start, end, headerBytes }) =>
+      bytes.toString("utf8", start + headerBytes, end),
+    );
+  }
+
+  async until(what, holds) {
+    const endMs = this.world.nowMs + PATIENCE_MS;
+    while (!(await holds())) {
+      if (this.world.nowMs > endMs) throw new Violation(`it never came about that ${what}`);
+      await this.world.sleep(50);
+    }
+  }
+}

@@ -1,0 +1,299 @@
+import { expect, test } from "vitest";
+import { beginCommandBatch, decodeCommandBatch, finishCommandBatch } from "../../src/group/command-batch.js";
+import { seal } from "../../src/sessions/envelope.js";
+import { DEFAULT_SESSION_SETTINGS, NEVER_EXPIRES } from "../../src/sessions/sessions.js";
+import { writeCommand } from "../../src/sessions/state/commands.js";
+import { applyBatch } from "../../src/sessions/state/machine.js";
+import { encodeRequest } from "../../src/sessions/state/requests.js";
+import { freezeState, restoreState } from "../../src/sessions/state/snapshot.js";
+import { SessionState } from "../../src/sessions/state/state.js";
+import { MessageIndex } from "../../src/stream/index/message-index.js";
+import { SeededRandom } from "../sim/platform/index.js";
+
+const CLIENTS = ["a", "b", "c", "d"];
+const TOPICS = ["x", "x/y", "x/y/z", "x/", "/y", "$x/y", "x/*", "x.y", "x y/y"];
+const FILTERS = [...TOPICS, "#", "x/#", "+/y", "x/+", "+", "$x/#", "x/+/#"];
+const SEEDS = Array.from({ length: 12 }, (_, at) => at + 1);
+
+/** A state whose messages are in a map, and which can be started again from its checkpoints. */
+class Replica {
+  index = new MessageIndex(1);
+  payloads = new Map();
+  records = new Map();
+  state = this.#empty();
+
+  checkpoint() {
+    const changes = new Map();
+    freezeState(this.state, changes);
+    for (const [key, value] of changes)
+      if (value) this.records.set(key, value);
+      else this.records.delete(key);
+    return [...changes.keys()];
+  }
+
+  restart() {
+    this.checkpoint();
+    this.state = this.#empty();
+    restoreState(this.state, this.records);
+  }
+
+  /** What the session has yet to acknowledge, in order. */
+  inbox(clientId) {
+    const { flights, queue } = this.state.sessions.get(clientId);
+    const parcels = [...[...flights.values()].flatMap(({ parcel }) => parcel ?? []), ...queue];
+    return parcels.map(({ message, qos }) => ({ payload: this.payloads.get(message.sequence), qos }));
+  }
+
+  #empty() {
+    return new SessionState(this.index, {
+      append: (row) =>
+        this.payloads.set(row.sequence, row.bytes.toString("utf8", row.end - row.payloadBytes, row.end)),
+      remove: (sequence) => expect(this.payloads.delete(sequence)).toBe(true),
+    });
+  }
+}
+
+/** One node's gateway, with the log that its requests go through. */
+class Log {
+  nowMs = 1_000_000;
+  connections = new Map();
+  #asked = 0;
+  #token = 0;
+  #lastRun;
+
+  constructor(replicas, limits) {
+    Object.assign(this, { replicas, limits: { ...DEFAULT_SESSION_SETTINGS, ...limits } });
+    this.restartNode();
+  }
+
+  restartNode() {
+    this.#asked = 0;
+    const greeting = { token: ++this.#token, isNew: true, answered: 0, limits: this.limits };
+    this.apply({ kind: "greet", node: "n", greeting });
+  }
+
+  ask(clientId, request) {
+    if (request.kind === "connect") this.connections.set(clientId, this.#asked + 1);
+    const requests = encodeRequest(this.connections.get(clientId) ?? 0, request);
+    const run = { token: this.#token, answered: this.#asked, first: ++this.#asked, requests };
+    this.apply((this.#lastRun = { kind: "run", node: "n", run, diskIsFull: false }));
+  }
+
+  repeat() {
+    if (this.#lastRun) this.apply(this.#lastRun);
+  }
+
+  apply(command) {
+    const writer = beginCommandBatch(64);
+    writeCommand(writer, command);
+    const entry = finishCommandBatch(writer, {
+      timeMicroseconds: this.nowMs * 1000,
+      markIndex: 0,
+      mark: 0,
+      count: 1,
+    });
+    for (const { state } of this.replicas) applyBatch(state, decodeCommandBatch(entry));
+  }
+
+  acknowledgeOldest(clientId) {
+    const [flight] = this.replicas[0].state.sessions.get(clientId)?.flights.values() ?? [];
+    const kinds = flight === undefined ? [] : flight.parcel.qos === 2 ? ["pubrec", "pubcomp"] : ["puback"];
+    for (const kind of kinds) this.ask(clientId, { kind, packetId: flight.packetId });
+  }
+}
+
+const posting = (topic, payload, qos, retain, expirySeconds) => {
+  const message = seal({ topic, payload: Buffer.from(payload), qos, retain, properties: {} });
+  return { qos, retain, expirySeconds, message };
+};
+const publish = (packetId, posting) => ({
+  kind: "publish",
+  packetId,
+  retainOnly: false,
+  refusable: false,
+  posting,
+});
+const subscribe = (filter, qos, more) => ({
+  kind: "subscribe",
+  subscriptions: [
+    { filter, qos, noLocal: false, retainAsPublished: false, retainHandling: 0, id: 0, ...more },
+  ],
+});
+const connect = (clientId, more) => ({
+  kind: "connect",
+  clientId,
+  cleanStart: false,
+  expirySeconds: NEVER_EXPIRES,
+  receiveMaximum: 3,
+  version: 5,
+  ...more,
+});
+
+function matches(filter, topic) {
+  if (topic.startsWith("$") && /^[+#]/.test(filter)) return false;
+  const [wanted, levels] = [filter.split("/"), topic.split("/")];
+  const fixed = wanted.at(-1) === "#" ? wanted.slice(0, -1) : wanted;
+  const fits = fixed === wanted ? levels.length === fixed.length : levels.length >= fixed.length;
+  return fits && fixed.every((level, at) => level === "+" || level === levels[at]);
+}
+
+test.each(SEEDS)("sessions hold what a plain model of MQTT says, with seed %i", (seed) => {
+  const random = new SeededRandom(seed);
+  const replica = new Replica();
+  const log = new Log([replica]);
+  const sessions = new Map();
+  const retained = new Map();
+
+  const take = (topic, payload, qos, retain) => {
+    if (retain) retained.delete(topic);
+    if (retain && payload !== "") retained.set(topic, { payload, qos });
+    for (const { filters, inbox } of sessions.values()) {
+      const granted = [...filters].filter(([filter]) => matches(filter, topic)).map(([, level]) => level);
+      if (granted.length > 0) inbox.push({ payload, qos: Math.min(qos, Math.max(...granted)) });
+    }
+  };
+  for (let step = 0; step < 300; step++) {
+    const client = random.pick(CLIENTS);
+    const session = sessions.get(client);
+    const online = session?.online === true;
+    const [topic, filter] = [random.pick(TOPICS), random.pick(FILTERS)];
+    const [qos, packetId] = [random.pick([1, 2]), random.integer(1, 3)];
+    const steps = {
+      connect() {
+        const cleanStart = random.chance(0.2);
+        log.ask(client, connect(client, { cleanStart }));
+        const kept = (!cleanStart && session) || { filters: new Map(), inbox: [], received: new Set() };
+        sessions.set(client, { ...kept, online: true });
+      },
+      disconnect() {
+        log.ask(client, { kind: "disconnect", sendWill: false });
+        if (online) session.online = false;
+      },
+      subscribe() {
+        log.ask(client, subscribe(filter, qos));
+        if (!online) return;
+        session.filters.set(filter, qos);
+        for (const [held, message] of retained)
+          if (matches(filter, held)) session.inbox.push({ ...message, qos: Math.min(qos, message.qos) });
+      },
+      unsubscribe() {
+        log.ask(client, { kind: "unsubscribe", filters: [filter] });
+        if (online) session.filters.delete(filter);
+      },
+      publish() {
+        const [payload, retain] = [random.chance(0.1) ? "" : String(step), random.chance(0.3)];
+        log.ask(client, publish(packetId, posting(topic, payload, qos, retain)));
+        if (!online || (qos === 2 && session.received.has(packetId))) return;
+        if (qos === 2) session.received.add(packetId);
+        take(topic, payload, qos, retain);
+      },
+      release() {
+        log.ask(client, { kind: "pubrel", packetId });
+        if (online) session.received.delete(packetId);
+      },
+      acknowledge() {
+        log.acknowledgeOldest(client);
+        if (online) session.inbox.shift();
+      },
+      repeat: () => log.repeat(),
+      restart: () => replica.restart(),
+    };
+    steps[random.pick([...Object.keys(steps), "publish", "publish", "acknowledge"])]();
+    for (const [clientId, { inbox }] of sessions) expect(replica.inbox(clientId)).toEqual(inbox);
+  }
+  const wanted = [...retained.values(), ...[...sessions.values()].flatMap(({ inbox }) => inbox)];
+  const texts = (payloads) => payloads.filter((payload) => payload !== "").sort((a, b) => a - b);
+  expect(texts([...replica.payloads.values()])).toEqual(
+    texts([...new Set(wanted.map(({ payload }) => payload))]),
+  );
+});
+
+test.each(SEEDS)(
+  "a replica that restarts agrees with one that does not, and none leaks, with seed %i",
+  (seed) => {
+    const random = new SeededRandom(seed);
+    const [steady, restarting] = [new Replica(), new Replica()];
+    const limits = { queuedMessagesMax: 6, retainedMessagesMax: 4, subscriptionsMax: 4, inFlightMax: 4 };
+    const log = new Log([steady, restarting], limits);
+    const anyPosting = (text) =>
+      posting(
+        random.pick(TOPICS),
+        text,
+        random.integer(0, 2),
+        random.chance(0.3),
+        random.pick([undefined, 2, 9]),
+      );
+    for (let step = 0; step < 500; step++) {
+      const client = random.pick(CLIENTS);
+      const filter = random.pick(["", "", "$share/s/"]) + random.pick(["#", "x/#", "+/y"]);
+      const will = random.chance(0.5)
+        ? { ...anyPosting("will"), delaySeconds: random.pick([0, 3]) }
+        : undefined;
+      const terms = { will, cleanStart: random.chance(0.1), expirySeconds: random.pick([0, 5, 100]) };
+      const options = {
+        id: random.integer(0, 3),
+        noLocal: random.chance(0.2),
+        retainAsPublished: random.chance(0.5),
+      };
+      const subjects = random.pick([["x.>"], [], undefined]);
+      random.weighted([
+        [3, () => log.ask(client, connect(client, terms))],
+        [1, () => log.ask(client, { kind: "disconnect", sendWill: random.chance(0.5) })],
+        [3, () => log.ask(client, subscribe(filter, random.integer(0, 2), options))],
+        [1, () => log.ask(client, { kind: "unsubscribe", filters: [filter] })],
+        [8, () => log.ask(client, publish(step, anyPosting(String(step))))],
+        [4, () => log.acknowledgeOldest(client)],
+        [1, () => (log.nowMs += random.integer(1, 3000))],
+        [0.3, () => log.restartNode()],
+        [0.3, () => log.apply({ kind: "capture", stream: 7, subjects })],
+        [0.5, () => log.apply({ kind: "carried", stream: 7, through: steady.state.lastSequence - 1 })],
+        [2, () => restarting.restart()],
+      ])();
+    }
+    for (const replica of [steady, restarting]) replica.checkpoint();
+    expect(restarting.records).toEqual(steady.records);
+    expect(restarting.payloads).toEqual(steady.payloads);
+
+    log.restartNode();
+    log.nowMs += 200_000;
+    log.apply({ kind: "capture", stream: 7 });
+    for (const { state, payloads } of [steady, restarting]) {
+      expect([state.sessions.size, state.subscriptions.count, state.queuedCount]).toEqual([0, 0, 0]);
+      expect(payloads.size).toBe(state.retained.byKey.size);
+    }
+  },
+);
+
+test("a checkpoint writes only the sessions that changed", () => {
+  const replica = new Replica();
+  const log = new Log([replica]);
+  for (const client of CLIENTS)
+    for (const request of [connect(client), subscribe(client, 1)]) log.ask(client, request);
+  replica.checkpoint();
+  log.ask("a", publish(1, posting("c", "hello", 1, false)));
+  expect(replica.checkpoint().filter((key) => key.startsWith("session/"))).toEqual(["session/c"]);
+});
+
+test("a will waits out its delay, a return cancels it, and the session's end sends it at once", () => {
+  const replica = new Replica();
+  const log = new Log([replica]);
+  const visit = (text, expirySeconds) => {
+    log.ask(
+      "a",
+      connect("a", { expirySeconds, will: { ...posting("wills", text, 1, false), delaySeconds: 10 } }),
+    );
+    log.ask("a", { kind: "disconnect", sendWill: true });
+  };
+  const after = (ms) => {
+    log.nowMs += ms;
+    log.apply({ kind: "tick" });
+    return replica.inbox("b").map(({ payload }) => payload);
+  };
+  for (const request of [connect("b"), subscribe("wills", 1)]) log.ask("b", request);
+  visit("cancelled", 60);
+  expect(after(9999)).toEqual([]);
+  visit("delayed", 60);
+  expect([after(9999), after(1)]).toEqual([[], ["delayed"]]);
+  visit("hastened", 2);
+  expect(after(2000)).toEqual(["delayed", "hastened"]);
+});
