@@ -246,7 +246,7 @@ export class Server {
     const { accounts, sessions } = this;
     if (options.mqttPort === undefined) return;
     assert(sessions !== undefined, "options with MQTT have JetStream");
-    const { listenForMqtt } = await import("./mqtt.js");
+    const [{ listenForMqtt }] = await Promise.all([import("./mqtt.js"), sessions.prepare(accounts.global)]);
     const platform = { ...this.setup.platform, network: this.listeners };
     this.mqtt = await listenForMqtt({ platform, logger, accounts, sessions }, options, options.mqttPort);
   }

@@ -22,6 +22,7 @@ import type {
 import type { Route } from "./uplink.js";
 
 const REPLICAS_DEFAULT = 3;
+const PREPARE_MS_MAX = 2000;
 
 export interface SessionServiceSetup {
   readonly platform: Platform;
@@ -47,6 +48,7 @@ export class SessionService implements Sessions {
   readonly #limits: LimitLog;
   readonly #self: string;
   readonly #stopWatching: (() => void)[] = [];
+  #onLeading: (() => void) | undefined;
   #closed = false;
 
   constructor(private readonly setup: SessionServiceSetup) {
@@ -70,6 +72,24 @@ export class SessionService implements Sessions {
 
   connect(account: Account, request: ConnectRequest, device: Device): Attachment {
     return (this.#gateways.get(account.name) ?? this.#openGateway(account)).connect(request, device);
+  }
+
+  /**
+   * Makes a standalone server's group ahead of its first device, which might not wait for that. A cluster's is
+   * left until it is needed, when more of the servers that should hold it are up.
+   */
+  prepare(account: Account): Promise<void> {
+    const { node, platform } = this.setup;
+    const exists = node.sessionGroups.idOf(account.name) !== undefined;
+    if (node.cluster !== undefined || exists) return Promise.resolve();
+    return new Promise((resolve) => {
+      const timer = platform.clock.after(PREPARE_MS_MAX, resolve);
+      this.#onLeading = () => {
+        timer.cancel();
+        resolve();
+      };
+      this.#openGateway(account);
+    });
   }
 
   stats(): SessionStats {
@@ -174,5 +194,6 @@ export class SessionService implements Sessions {
       onLimit: (limit, clientId) => this.#limits.note(limit, leader.account, clientId),
     };
     this.#led.set(group, { leader, carrier });
+    this.#onLeading?.();
   }
 }

@@ -120,7 +120,7 @@ describe.each(Object.entries(deployments))("on %s", (_, deploy) => {
     for (const text of numbers(40)) await client.publishAsync("jobs", text, { qos: 1 });
     const all = () => members.flatMap(({ messages }) => messages.map(({ text }) => text));
     await until(() => all().length >= 40);
-    expect(all().sort()).toEqual(numbers(40).sort());
+    expect(all().sort((x, y) => x - y)).toEqual(numbers(40));
     expect(members.every(({ messages }) => messages.length > 0)).toBe(true);
   });
 });
