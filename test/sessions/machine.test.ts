@@ -274,6 +274,17 @@ test("a checkpoint writes only the sessions that changed", () => {
   expect(replica.checkpoint().filter((key) => key.startsWith("session/"))).toEqual(["session/c"]);
 });
 
+test("a subscription gets more retained messages than its queue holds, and they displace nothing", () => {
+  const replica = new Replica();
+  const log = new Log([replica], { queuedMessagesMax: 2, inFlightMax: 1 });
+  for (const request of [connect("a"), subscribe("mail", 1)]) log.ask("a", request);
+  for (const text of "123456") log.ask("a", publish(1, posting(`state/${text}`, text, 1, true)));
+  for (const text of "ab") log.ask("a", publish(1, posting("mail", text, 1, false)));
+  log.ask("a", subscribe("state/#", 1));
+  log.ask("a", publish(1, posting("mail", "c", 1, false)));
+  expect(replica.inbox("a").map(({ payload }) => payload)).toEqual(Array.from("ab123456c"));
+});
+
 test("a will waits out its delay, a return cancels it, and the session's end sends it at once", () => {
   const replica = new Replica();
   const log = new Log([replica]);

@@ -2,7 +2,7 @@
 import { Row } from "../../storage/segments/record.js";
 import type { LimitName, Qos, SubscribeRequest } from "../sessions.js";
 import { keyIsSubject } from "../topics.js";
-import { chooseMember, dropExpired, enqueue, isFull, queueLengthMax } from "./queues.js";
+import { chooseMember, dropExpired, enqueue, enqueueReplayed, isFull, queueLengthMax } from "./queues.js";
 import type { Posting, Publish } from "./requests.js";
 import type { RetainedRow } from "./retained.js";
 import { type Held, Outbox, type Parcel, type Session, type Subscription } from "./rows.js";
@@ -59,14 +59,15 @@ export function clearsRetained(posting: Posting): boolean {
 export function sendRetained(state: SessionState, session: Session, options: SubscribeRequest): void {
   const { subscriptionIds } = termsOf(options);
   for (const message of state.retained.matching(options.filter)) {
-    const parcel = {
+    const qos = lower(message.qos, options.qos);
+    enqueueReplayed(state, session, {
       message,
-      qos: lower(message.qos, options.qos),
+      qos,
       retain: true,
+      replayed: true,
       subscriptionIds,
       share: "",
-    };
-    enqueue(state, session, parcel, queueLengthMax(state));
+    });
   }
 }
 
@@ -203,6 +204,7 @@ function parcelFor(message: Held, retain: boolean, terms: Terms, share: string):
     message,
     qos: lower(message.qos, qos),
     retain: retain && retainAsPublished,
+    replayed: false,
     subscriptionIds,
     share,
   };

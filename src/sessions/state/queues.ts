@@ -9,15 +9,14 @@ const FLIGHT_BYTES_MAX = 4 * 1024 * 1024;
 const ACCOUNT_QUEUED_MAX = 4_000_000;
 
 /** How many messages a session may have queued. It is asked once for a message, whose takers come in no order. */
-export function queueLengthMax({ limits, queuedCount, sessions }: SessionState): number {
-  const part = queuedCount < ACCOUNT_QUEUED_MAX ? Infinity : Math.ceil(ACCOUNT_QUEUED_MAX / sessions.size);
-  return Math.min(limits.queuedMessagesMax, part);
+export function queueLengthMax(state: SessionState): number {
+  return Math.min(state.limits.queuedMessagesMax, equalPart(state));
 }
 
 /** An empty queue takes a message of any size. */
 export function isFull(state: SessionState, session: Session, bytes: number, lengthMax: number): boolean {
-  const { length } = session.queue;
-  return length > 0 && (length >= lengthMax || session.queuedBytes + bytes > state.limits.queuedBytesMax);
+  const { count, bytes: heldBytes } = session.queued;
+  return count > 0 && (count >= lengthMax || heldBytes + bytes > state.limits.queuedBytesMax);
 }
 
 export function enqueue(state: SessionState, session: Session, parcel: Parcel, lengthMax: number): void {
@@ -31,12 +30,21 @@ export function enqueue(state: SessionState, session: Session, parcel: Parcel, l
   launch(state, session);
 }
 
+/** A session has room for all that the account can retain, once. They displace nothing. */
+export function enqueueReplayed(state: SessionState, session: Session, parcel: Parcel): void {
+  const { count, bytes } = session.replaying;
+  const { retainedMessagesMax, retainedBytesMax } = state.limits;
+  if (count >= Math.min(retainedMessagesMax, equalPart(state)) || bytes >= retainedBytesMax)
+    return state.observer?.onLimit("queue", session.clientId);
+  parcel.message.holders++;
+  push(state, session, parcel);
+  launch(state, session);
+}
+
 /** The parcel's hold on its message passes to the queue. */
 export function push(state: SessionState, session: Session, parcel: Parcel): void {
   session.queue.push(parcel);
-  session.queuedBytes += parcel.message.bytes;
-  state.queuedCount++;
-  state.touch(session);
+  tally(state, session, parcel, +1);
 }
 
 /** Takes out the parcels that are picked, whose holds pass to the caller. */
@@ -113,8 +121,18 @@ function precedes(a: Subscription, b: Subscription): boolean {
 
 function dequeue(state: SessionState, session: Session): Parcel {
   const parcel = session.queue.shift()!;
-  session.queuedBytes -= parcel.message.bytes;
-  state.queuedCount--;
-  state.touch(session);
+  tally(state, session, parcel, -1);
   return parcel;
+}
+
+function tally(state: SessionState, session: Session, { replayed, message }: Parcel, sign: number): void {
+  const figures = replayed ? session.replaying : session.queued;
+  figures.count += sign;
+  figures.bytes += sign * message.bytes;
+  state.queuedCount += sign;
+  state.touch(session);
+}
+
+function equalPart({ queuedCount, sessions }: SessionState): number {
+  return queuedCount < ACCOUNT_QUEUED_MAX ? Infinity : Math.ceil(ACCOUNT_QUEUED_MAX / sessions.size);
 }

@@ -19,6 +19,8 @@ export interface Parcel {
   readonly message: Held;
   readonly qos: Qos;
   readonly retain: boolean;
+  /** A retained message for a new subscription. These have an allowance of their own in the queue. */
+  readonly replayed: boolean;
   readonly subscriptionIds: readonly number[];
   /** The filter of the shared subscription that it came by; empty if it did not. */
   readonly share: string;
@@ -58,7 +60,9 @@ export class Session implements Scheduled {
   will: PostedWill | undefined = undefined;
   readonly subscriptions = new Map<string, Subscription>();
   readonly queue = new Queue<Parcel>();
-  queuedBytes = 0;
+  /** What is in the queue, with the parcels that are replayed apart. */
+  readonly queued = { count: 0, bytes: 0 };
+  readonly replaying = { count: 0, bytes: 0 };
   /** By packet id, oldest first. */
   readonly flights = new Map<number, Flight>();
   flightBytes = 0;

@@ -34,6 +34,7 @@ const OUTBOX = "outbox/";
 const QOS_MASK = 3;
 const RETAIN = 4;
 const DETAILED = 8;
+const REPLAYED = 16;
 const NO_IDS: readonly number[] = [];
 
 type Head = Pick<SessionState, "version" | "limits" | "nowMs" | "lastSequence">;
@@ -156,10 +157,11 @@ function readSession(state: SessionState, clientId: string, reader: ByteReader, 
   schedule(state, session);
 }
 
-function writeParcel(writer: ByteWriter, { message, qos, retain, subscriptionIds, share }: Parcel): void {
+function writeParcel(writer: ByteWriter, parcel: Parcel): void {
+  const { message, qos, retain, replayed, subscriptionIds, share } = parcel;
   const isDetailed = subscriptionIds.length > 0 || share !== "";
   writeHeld(writer, message);
-  writer.byte(qos | (retain ? RETAIN : 0) | (isDetailed ? DETAILED : 0));
+  writer.byte(qos | (retain ? RETAIN : 0) | (replayed ? REPLAYED : 0) | (isDetailed ? DETAILED : 0));
   if (isDetailed) writeList(writer.text(share), subscriptionIds, writeCount);
 }
 
@@ -170,7 +172,14 @@ function readParcel(reader: ByteReader, held: HeldReader): Parcel {
   const subscriptionIds = flags & DETAILED ? readList(reader, readCount) : NO_IDS;
   const level = flags & QOS_MASK;
   const qos = level === 2 ? 2 : level === 1 ? 1 : 0;
-  return { message, qos, retain: (flags & RETAIN) !== 0, subscriptionIds, share };
+  return {
+    message,
+    qos,
+    retain: (flags & RETAIN) !== 0,
+    replayed: (flags & REPLAYED) !== 0,
+    subscriptionIds,
+    share,
+  };
 }
 
 function writePage(writer: ByteWriter, page: ReadonlySet<RetainedRow>): void {
