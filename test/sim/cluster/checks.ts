@@ -8,10 +8,10 @@ import type { Cluster } from "./cluster.js";
 import type { Node } from "./node.js";
 import type { Workload } from "./workload.js";
 
-const IDLE_MS = 2000;
+const IDLE_MS = 1500;
 const HEARTBEAT_MS = 250;
 /** What is left of the last work takes this long, beyond the delay of a checkpoint. */
-const WIND_DOWN_MS = 4000;
+const WIND_DOWN_MS = 3000;
 
 /** Every node is healthy, and every group has a leader and all its replicas, with nothing to catch up on. */
 export function checkHeals(cluster: Cluster, workloads: readonly Workload[]): Promise<void> {

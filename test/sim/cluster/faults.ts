@@ -104,6 +104,37 @@ export class Faults {
     ])();
   }
 
+  /**
+   * A minority falls behind. Then the rest lose power, and only just enough of them come back to outvote it,
+   * so that whatever is to survive must do so on a single disk.
+   */
+  shiftMajority(): void {
+    const { cluster, random, world } = this;
+    const nodes = cluster.nodes
+      .map((node) => ({ node, rank: random.fraction() }))
+      .sort((a, b) => a.rank - b.rank)
+      .map(({ node }) => node);
+    const behind = nodes.splice(0, Math.floor((nodes.length - 1) / 2));
+    const witness = nodes[0]!;
+    for (const { host } of behind) host.note("is left behind");
+    world.network.partition(
+      behind.map(({ name }) => name),
+      nodes.map(({ name }) => name),
+    );
+    const heal = this.lasting(6000, () => cluster.healNetwork());
+    const strike = (): void => {
+      for (const node of nodes) node.crash("powerCut", node === witness ? 0 : random.spread(2000, 5000));
+      if (this.mayDamage && random.chance(0.3)) this.damageWhileDown(witness);
+      world.schedule(random.spread(1, 1500), heal);
+    };
+    const arm = (): void => {
+      if (random.chance(0.5)) this.stall(witness, random.spread(20, 2000));
+      random.pick([() => this.atAcknowledgement(strike), () => this.atMessage(strike), strike])();
+    };
+    const timer = world.schedule(random.spread(1, 3000), arm);
+    this.lasting(Infinity, () => timer.cancel());
+  }
+
   /** A node dies again while it recovers. */
   crashTwice(): void {
     const victim = this.drawVictim();
@@ -116,12 +147,7 @@ export class Faults {
   }
 
   stallDisk(): void {
-    const { host } = this.drawVictim();
-    const durationMs = this.random.spread(100, STALL_MS_MAX);
-    host.note(`has a disk that stalls for ${durationMs} ms`);
-    host.machine.disk.stall(durationMs);
-    this.lasting(durationMs, () => host.machine.disk.stall(0));
-    this.outlast(durationMs);
+    this.stall(this.drawVictim(), this.random.spread(100, STALL_MS_MAX));
   }
 
   fillDisk(): void {
@@ -145,44 +171,60 @@ export class Faults {
     this.lasting(3000, () => disk.failSync(Infinity));
   }
 
-  /** One node loses a file, part of one, or its whole disk. */
   damage(): void {
     if (!this.mayDamage) return this.crash();
-    const { random } = this;
     const victim = this.drawVictim();
-    const { disk } = victim.host.machine;
-    this.mayDamage = false;
-    this.operator.wary = true;
-    for (const workload of this.workloads) if (!this.canBear(workload, victim)) this.forfeit(workload);
-    const segments = disk.list(`${STORE_FOLDER}/streams`).filter((path) => disk.inode(path).size > 0);
-    if (segments.length > 0 && random.chance(0.3)) return this.rot(victim, random.pick(segments));
-    victim.crash(random.pick(["kill", "powerCut"] as const), this.drawDownMs());
+    if (this.random.chance(0.4)) return this.rot(victim);
+    victim.crash(this.random.pick(["kill", "powerCut"] as const), this.drawDownMs());
+    this.damageWhileDown(victim);
+  }
+
+  /** It loses a file, part of one, or its whole disk. */
+  private damageWhileDown(victim: Node): void {
+    const { host } = victim;
+    const { disk } = host.machine;
+    this.allowForDamage(victim);
     victim.beforeStart = () => {
       disk.capacityBytes = ROOMY_BYTES;
-      if (random.chance(0.65)) return damageOneFile(victim.host, random);
-      victim.host.note("is wiped");
-      for (const path of disk.list(STORE_FOLDER)) disk.delete(path);
+      const files = disk.list(STORE_FOLDER);
+      const hasData = files.some((path) => disk.inode(path).size > 0);
+      if (hasData && this.random.chance(0.65)) return damageOneFile(host, this.random);
+      host.note("is wiped");
+      for (const path of files) disk.delete(path);
     };
   }
 
   /** Damage under a running server. Only a start brings the next scrub near, so one follows the last fault. */
-  private rot(victim: Node, path: string): void {
+  private rot(victim: Node): void {
     const { disk } = victim.host.machine;
-    const position = this.random.integer(0, disk.inode(path).size - 1);
-    victim.host.note(`suffers damage while it runs: flip ${path} at ${position}`);
-    disk.flipBit(path, position);
+    const paths = disk.list(`${STORE_FOLDER}/streams`).filter((path) => disk.inode(path).size > 0);
+    if (paths.length === 0) return;
+    this.allowForDamage(victim);
+    for (const path of new Set([this.random.pick(paths), this.random.pick(paths)])) {
+      const position = this.random.integer(0, disk.inode(path).size - 1);
+      victim.host.note(`suffers damage while it runs: flip ${path} at ${position}`);
+      disk.flipBit(path, position);
+    }
     this.lasting(Infinity, () => victim.crash("kill", 0));
   }
 
-  private canBear({ name, replicasMin, moved, isSetUp }: Workload, victim: Node): boolean {
-    if (replicasMin >= REPLICAS_TO_BEAR_DAMAGE) return true;
-    const [definition] = this.cluster.definitionsOf(name);
-    return isSetUp && !moved && definition?.replicas.includes(victim.name) === false;
+  private allowForDamage(victim: Node): void {
+    const { cluster } = this;
+    this.mayDamage = false;
+    this.operator.wary = true;
+    for (const { name, replicasMin, moved, isSetUp, ledger } of this.workloads) {
+      const [definition] = cluster.definitionsOf(name);
+      const isElsewhere = isSetUp && !moved && definition?.replicas.includes(victim.name) === false;
+      if (replicasMin >= REPLICAS_TO_BEAR_DAMAGE || isElsewhere) continue;
+      ledger.forfeited = true;
+      cluster.trace.note(() => `${name} has too few replicas to bear the damage`);
+    }
   }
 
-  private forfeit({ name, ledger }: Workload): void {
-    ledger.forfeited = true;
-    this.cluster.trace.note(() => `${name} has too few replicas to bear it`);
+  private stall({ host }: Node, durationMs: number): void {
+    host.note(`has a disk that stalls for ${durationMs} ms`);
+    host.machine.disk.stall(durationMs);
+    this.outlast(durationMs);
   }
 
   private atDiskOperation({ host }: Node, strike: () => void): void {

@@ -29,7 +29,7 @@ export class Node {
     const { random } = world;
     const tuning = {
       ...drawTuning(random),
-      checkpointDelayMs: Math.round(random.spread(100, 10_000)),
+      checkpointDelayMs: Math.round(random.spread(100, 5000)),
       logTailBytes: random.pick([0, 2048, 16_384, 2 ** 20]),
     };
     this.host = new Host(name, world, tuning, trace, {

@@ -87,8 +87,9 @@ export class Operator {
     }
   }
 
-  private isInUse({ name }: Node): boolean {
+  private isInUse({ name, trouble }: Node): boolean {
     const { cluster } = this;
+    if (trouble?.includes("removed") !== true) return true;
     const definitions = this.workloads.flatMap((workload) => cluster.definitionsOf(workload.name));
     const isInCatalog = ({ store }: Node): boolean => {
       const report = store?.cluster?.report(CATALOG_GROUP);

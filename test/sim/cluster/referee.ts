@@ -1,5 +1,6 @@
-import type { Append } from "../../../src/raft/messages.js";
-import type { Message } from "../../../src/raft/raft.js";
+import { decodeMembership } from "../../../src/raft/membership.js";
+import type { Accepted, Append } from "../../../src/raft/messages.js";
+import type { Entry, Message } from "../../../src/raft/raft.js";
 import { demand } from "../violation.js";
 
 /** What one node has promised the others in one group. */
@@ -10,10 +11,12 @@ interface Promises {
 
 class GroupRecord {
   /** By term. */
-  readonly leaders = new Map<number, string>();
+  readonly leaders = new Map<number, { readonly name: string; readonly firstIndex: number }>();
   /** By index, the term of each entry that a leader has called committed. */
   readonly committed = new Map<number, number>();
   readonly promises = new Map<string, Promises>();
+  /** The last index that a follower has stored along with an entry of its leader's own term. */
+  backedIndex = 0;
 }
 
 /** Judges Raft's own rules from the messages alone. A breach seldom reaches a client in a short run. */
@@ -29,16 +32,34 @@ export class Referee {
     else if (message.kind === "vote") judgePromise(record, message, from, who);
     else if (message.kind === "voteReply" && message.granted) judgePromise(record, message, to, who);
     else if (message.kind === "accepted" || message.kind === "rejected") {
+      if (message.kind === "accepted") noteBacking(record, message);
       if (message.amnesia !== 0) record.promises.delete(from);
       else if (message.kind === "accepted") judgePromise(record, message, undefined, who);
     }
   }
 }
 
-function judgeAppend({ leaders, committed }: GroupRecord, append: Append, who: string): void {
+function noteBacking(record: GroupRecord, { term, savedIndex }: Accepted): void {
+  if (savedIndex >= (record.leaders.get(term)?.firstIndex ?? 0))
+    record.backedIndex = Math.max(record.backedIndex, savedIndex);
+}
+
+function judgeAppend(record: GroupRecord, append: Append, who: string): void {
+  const { leaders, committed } = record;
   const { from, term, previous, entries, commitIndex } = append;
-  demand((leaders.get(term) ?? from) === from, `${who} leads, as did ${leaders.get(term)}`);
-  leaders.set(term, from);
+  // A lone voter commits by itself, and unseen if it has no learner.
+  const leavesOneVoter = ({ kind, data }: Entry): boolean =>
+    kind === "membership" && decodeMembership(data).voters.length === 1;
+  if ((leaders.size === 0 && previous.index > 0) || entries.some(leavesOneVoter))
+    record.backedIndex = Infinity;
+  demand(
+    commitIndex <= record.backedIndex,
+    `${who} committed ${commitIndex} without an entry of its own term`,
+  );
+
+  const leader = leaders.get(term) ?? { name: from, firstIndex: previous.index + 1 };
+  demand(leader.name === from, `${who} leads, as did ${leader.name}`);
+  leaders.set(term, leader);
   for (const entry of [previous, ...entries]) {
     if (entry.index > commitIndex) return;
     const known = committed.get(entry.index) ?? entry.term;

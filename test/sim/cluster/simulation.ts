@@ -52,6 +52,7 @@ class Simulation {
       [0.5, () => faults.jumpClock()],
       [7, () => faults.crash()],
       [1, () => faults.crashTwice()],
+      [3, () => faults.shiftMajority()],
       [1.5, () => faults.stop()],
       [2, () => faults.stallDisk()],
       [1.5, () => faults.fillDisk()],

@@ -5,6 +5,7 @@ import { SeededRandom } from "./random.js";
 const RUN_LIMIT_MS = 3_600_000;
 /** How often the real event loop gets a turn, so that a test runner's own timers still fire. */
 const EVENTS_PER_REAL_TURN = 20_000;
+const SETTLED = Promise.resolve();
 
 /** Simulated time and chance: everything that happens is an event in one queue. */
 export class Scheduler {
@@ -42,7 +43,8 @@ export class Scheduler {
         finish();
         resolve(result);
       }, fail);
-      if (!this.pumping) void this.pump();
+      if (!this.pumping) void SETTLED.then(this.yieldTurn);
+      this.pumping = true;
     });
   }
 
@@ -55,18 +57,18 @@ export class Scheduler {
     return new Promise((resolve) => this.schedule(durationMs, resolve));
   }
 
-  private async pump(): Promise<void> {
-    this.pumping = true;
-    await Promise.resolve();
-    for (;;) {
-      // A tick queued from a microtask runs once no microtask is left, and costs no system call.
-      const yieldTo = ++this.eventCount % EVENTS_PER_REAL_TURN === 0 ? setImmediate : nextTick;
-      await new Promise<void>((resolve) => yieldTo(resolve));
-      if (this.runs.size === 0) break;
-      this.step();
-    }
-    this.pumping = false;
-  }
+  /** A tick queued from a microtask runs once no microtask is left, and costs no system call. */
+  private readonly yieldTurn = (): void => {
+    if (++this.eventCount % EVENTS_PER_REAL_TURN === 0) setImmediate(this.pump);
+    else process.nextTick(this.pump);
+  };
+
+  private readonly pump = (): void => {
+    this.pumping = this.runs.size > 0;
+    if (!this.pumping) return;
+    this.step();
+    void SETTLED.then(this.yieldTurn);
+  };
 
   private step(): void {
     // Every run has its limit in the queue, so the queue is not empty.
@@ -78,8 +80,4 @@ export class Scheduler {
       for (const fail of this.runs) fail(error);
     }
   }
-}
-
-function nextTick(callback: () => void): void {
-  process.nextTick(callback);
 }
