@@ -1,4 +1,6 @@
 import { baseOf } from "../group/group-store.js";
+import { isSameSet } from "../group/membership-steps.js";
+import { membersOf } from "../raft/membership.js";
 import {
   type NamedFile,
   adoptFile,
@@ -36,6 +38,7 @@ export class CatchUp {
     private readonly core: NodeCore,
     private readonly mesh: Mesh,
     outstandingBytesMax: number,
+    private readonly onRepaired: (group: number) => void,
   ) {
     const share = Math.floor(outstandingBytesMax / CONCURRENT_FETCHES);
     this.#chunkBytes = Math.max(CHUNK_BYTES_MIN, Math.min(CHUNK_BYTES_MAX, share));
@@ -44,7 +47,7 @@ export class CatchUp {
     );
   }
 
-  /** Asks each of the group's other replicas in turn, until this one is sound. */
+  /** Asks each of the group's other replicas in turn until this one is sound. A sole voter asks each only once. */
   repair(id: number): void {
     if (!this.#repairing.has(id)) this.core.spawn(this.#repair(id));
   }
@@ -54,13 +57,21 @@ export class CatchUp {
     const groupNow = (): Hosted["group"] | undefined => core.slots.get(id)?.current.group;
     this.#repairing.add(id);
     for (let turn = 0, group = groupNow(); group?.sound === false; turn++, group = groupNow()) {
-      const sources = (group.consensus?.raft.membership.voters ?? []).filter((node) => core.peers.isUp(node));
+      const raft = group.consensus?.raft;
+      const members = raft === undefined ? [] : membersOf(raft.membership);
+      const sources = members.filter((node) => core.peers.isUp(node));
       const source = sources[turn % sources.length];
-      if (source !== undefined && (await this.#fetchOnce(id, source))) {
+      const isOnlyCopy = raft?.repairing === false && isSameSet(raft.membership.voters, [core.self]);
+      if (isOnlyCopy && turn >= sources.length && !core.store.context.room.full) {
+        await core.slots.get(id)?.salvage();
+      } else if (source !== undefined && (await this.#fetchOnce(id, source))) {
         core.store.context.logger.info(`The damaged replica of group ${id} has been repaired from ${source}`);
-      } else if (!(await core.sleep(RETRY_MS))) break;
+        continue;
+      }
+      if (!(await core.sleep(RETRY_MS))) break;
     }
     this.#repairing.delete(id);
+    this.onRepaired(id);
   }
 
   #fetchOnce(id: number, source: string): Promise<boolean> {
@@ -76,7 +87,10 @@ export class CatchUp {
   async #fetch(id: number, source: string): Promise<boolean> {
     const slot = this.core.slots.get(id);
     if (slot === undefined || this.core.stopping || this.core.store.context.room.full) return false;
-    const answer = await this.#call(source, OPEN, request(id).count(slot.current.group.appliedIndex));
+    const { group } = slot.current;
+    // A damaged replica applies nothing more, and can patch its own checkpoint from an earlier one.
+    if (!group.sound && !(await group.tryCheckpoint())) return false;
+    const answer = await this.#call(source, OPEN, request(id).count(group.sound ? group.appliedIndex : 0));
     const transfer = { source, id, foundDamage: false };
     try {
       return (
@@ -88,11 +102,14 @@ export class CatchUp {
   }
 
   async #copy(slot: Slot<Hosted>, theirs: ReadonlyMap<string, Buffer>, transfer: Transfer): Promise<boolean> {
-    const { id, store, stopped } = slot.current.group;
+    const { id, store, stopped, sound } = slot.current.group;
     const { context } = this.core.store;
-    if (stopped || store.files === undefined || (store.base?.index ?? 0) > (baseOf(theirs)?.index ?? -1))
-      return false;
-    const { records, fetch } = planCatchUp(id, store.checkpointRecords, store.files.damagedNames(), theirs);
+    const later = (store.base?.index ?? 0) > (baseOf(theirs)?.index ?? -1) ? "own" : "theirs";
+    if (stopped || store.files === undefined || (sound && later === "own")) return false;
+    const plan = planCatchUp(id, store.checkpointRecords, theirs, later);
+    // Ids are whole only in a checkpoint as late as one's own.
+    if (plan === undefined || (later === "own" && store.files.damagedNames("ids").length > 0)) return false;
+    const { records, fetch } = plan;
     const unpin = store.files.pin();
     const adopted = new Map<string, Buffer>();
     try {

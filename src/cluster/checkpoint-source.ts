@@ -1,5 +1,4 @@
 import { type NamedFile, filesNamedBy, readPart } from "../storage/checkpoint-files.js";
-import { isShortage } from "../storage/errors.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
 import type { NodeCore } from "./core.js";
 import type { Mesh } from "./links/mesh.js";
@@ -50,16 +49,14 @@ export class CheckpointSource {
     });
   }
 
-  /** Gives the records of a checkpoint at the index asked for or later; nothing if it has none that is sound. */
+  /** Gives the records of a checkpoint at the index asked for or later; nothing if it has none. It may be damaged in part. */
   async #open(borrower: string, request: ByteReader): Promise<Buffer> {
     const [id, leastIndex] = [request.count(), request.count()];
     const group = this.core.slots.get(id)?.current.group;
     const isFit = (): boolean =>
-      group?.consensus !== undefined && !group.stopped && group.sound && group.appliedIndex >= leastIndex;
+      group?.consensus !== undefined && !group.stopped && group.appliedIndex >= leastIndex;
     if (group === undefined || !isFit()) return NOTHING;
-    await group
-      .checkpoint()
-      .catch((error: unknown) => isShortage(error) || this.core.store.context.halt(error));
+    await group.tryCheckpoint();
     const { files, base, checkpointRecords } = group.store;
     if (
       !isFit() ||

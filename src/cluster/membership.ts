@@ -56,11 +56,13 @@ export class ClusterMembership implements Cluster {
     const { core, hosting, registrar, catalog } = parts;
     core.peers = this.transport = new Transport(core, mesh);
     this.#leaders = new Leaders(mesh);
-    this.#catchUp = new CatchUp(core, mesh, catchUpBytesMax);
+    // One damaged file is a reason to look at the rest.
+    const scrub = (group: number): void => core.spawn(this.#scrub.check(group));
+    this.#catchUp = new CatchUp(core, mesh, catchUpBytesMax, scrub);
     this.#scrub = new Scrub(core, hosting.streams);
     this.#steward = new Steward(core, mesh, registrar, catalog);
     this.#health = new Health(core.clock);
-    new CheckpointSource(core, mesh, (group) => core.spawn(this.#scrub.check(group)));
+    new CheckpointSource(core, mesh, scrub);
     registrar.surroundings = {
       isAvailable: (node) => this.#isAvailable(node),
       leaderOf: (group) => this.leaderOf(group),

@@ -1,5 +1,6 @@
 import { GroupStore } from "../group/group-store.js";
 import type { AnyGroup } from "../group/group.js";
+import { isSameSet } from "../group/membership-steps.js";
 import { recoveredLog, wholeLog } from "../group/recovered-log.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
@@ -11,9 +12,10 @@ import type { StoreTuning } from "../storage/tuning.js";
 import type { Usage } from "../stream/admission.js";
 import type { StreamConfig } from "../stream/config.js";
 import type { Refusal } from "../stream/refusal.js";
+import { savedLastSequence } from "../stream/snapshot.js";
 import type { Stream } from "../stream/stream.js";
 import { forEachLimited } from "../support/serial.js";
-import { Catalog } from "./catalog.js";
+import { Catalog, readCatalog } from "./catalog.js";
 import { NodeCore } from "./core.js";
 import type { StreamDefinition } from "./definition.js";
 import { Definitions } from "./definitions.js";
@@ -246,9 +248,13 @@ export class ClusterNode implements Directory {
       const { group } = this.#addCatalog();
       const log = recoveredLog(recovery, group.store);
       const members = membersOf(group.store.base?.membership ?? group.store.founders);
+      // A member is in a checkpoint before it is given a vote, which a damaged journal may no longer show.
+      const admitted = [...readCatalog(group.store.records).members.values()].filter(
+        ({ removed }) => !removed,
+      );
       const isOnlyMember =
-        members.length === 1 &&
-        members[0] === this.#core.self &&
+        isSameSet(members, [this.#core.self]) &&
+        admitted.every(({ name }) => name === this.#core.self) &&
         !log.entries.some(({ kind, index }) => kind === "membership" && index > 1);
       await group.recover(alone ? { ...log, openEnded: true } : log, alone ?? isOnlyMember);
       await group.checkpoint();
@@ -270,7 +276,9 @@ export class ClusterNode implements Directory {
       .owners()
       .filter((owner) => owner > CATALOG_GROUP)
       .map((id) => new GroupStore(store, id, false));
-    await Promise.all(streams.map((stream) => stream.saveCeiling(stream.ceiling + tuning.ceilingStep)));
+    // A replica that has applied nothing since it fetched a checkpoint is past its ceiling.
+    const reach = ({ ceiling, records }: GroupStore): number => Math.max(ceiling, savedLastSequence(records));
+    await Promise.all(streams.map((stream) => stream.saveCeiling(reach(stream) + tuning.ceilingStep)));
   }
 
   #joinCluster(mesh: Mesh): void {

@@ -93,10 +93,16 @@ export class Registrar {
 
   /** Its streams are moved by `mend`. */
   removeServer(node: string): Promise<true | Refusal> {
-    return this.#change(({ members }) => {
+    return this.#change(({ members, definitions }) => {
       const member = members.get(node);
       if (member === undefined || member.removed) return NOT_A_MEMBER;
       if ([...members.values()].filter(({ removed }) => !removed).length === 1) return NOWHERE_TO_GO;
+      // Only a stream's own leader can move it, and without this node these can have none.
+      const stranded = [...definitions.values()].find(
+        ({ replicas, volatile }) => !volatile && replicas.length <= 2 && replicas.includes(node),
+      );
+      if (stranded !== undefined && this.surroundings?.isAvailable(node) === false)
+        return wouldStrand(stranded);
       return { commands: [{ kind: "putMember", member: { ...member, removed: true } }], result: true };
     });
   }
@@ -126,6 +132,26 @@ export class Registrar {
         planned.set(definition.id, mended.at(-1)!);
       }
       return putting(mended);
+    });
+  }
+
+  /** A volatile stream ends with its node's process. If that node was removed, it starts again on another. */
+  replaceVolatile(): Promise<true | Refusal> {
+    return this.#change((contents) => {
+      const commands: CatalogCommand[] = [];
+      let id = contents.lastId;
+      for (const old of contents.definitions.values()) {
+        if (!old.volatile) continue;
+        const landscape = this.#landscape(contents);
+        const isGone = (node: string): boolean =>
+          contents.members.get(node)?.removed === true && !landscape.isAvailable(node);
+        if (!old.replicas.every(isGone)) continue;
+        const replicas = place(landscape, old.config, undefined);
+        if (checkPlacement(landscape, old.config, replicas) !== undefined) continue;
+        const definition = { ...old, id: ++id, replicas, founders: replicas };
+        commands.push({ kind: "deleteStream", id: old.id }, { kind: "putStream", definition });
+      }
+      return { commands, result: true };
     });
   }
 
@@ -188,6 +214,11 @@ export class Registrar {
       }
     });
   }
+}
+
+function wouldStrand({ account, config }: StreamDefinition): Refusal {
+  const why = `stream '${account} > ${config.name}' cannot move while that server is down`;
+  return new Refusal(503, 10075, `peer remap failed, ${why}. Start the server, or delete the stream`);
 }
 
 function putting(definitions: readonly StreamDefinition[]): Outcome<true> {

@@ -32,7 +32,11 @@ export class Scrub {
     if (hosted === undefined || hostsOf(hosted.definition).length === 1 || this.#checking.has(id)) return;
     this.#checking.add(id);
     try {
-      await this.#checkFiles(hosted);
+      // A replica that is replaced half way through keeps files that have not been read.
+      for (let checked; checked !== hosted.slot.current;) {
+        checked = hosted.slot.current;
+        await this.#checkFiles(hosted);
+      }
     } catch (error) {
       if (!isShortage(error)) throw error;
     } finally {

@@ -2,6 +2,7 @@ import type { Checkpointer } from "../group/checkpointer.js";
 import { baseOf } from "../group/group-store.js";
 import type { AnyGroup } from "../group/group.js";
 import { wholeLog } from "../group/recovered-log.js";
+import type { Entry } from "../raft/raft.js";
 import { filesNamedBy } from "../storage/checkpoint-files.js";
 import { removeLeftovers } from "../storage/group-files.js";
 import { Serial } from "../support/serial.js";
@@ -40,6 +41,11 @@ export class Slot<Replica extends Hosted> {
     return this.host.checkpointer.exclusively(() => this.#changes.run(() => this.#install(records)));
   }
 
+  /** For a damaged replica that is its group's only voter: keeps what can be read, if there is room to. */
+  salvage(): Promise<void> {
+    return this.host.checkpointer.exclusively(() => this.#changes.run(() => this.#salvage()));
+  }
+
   async destroy(): Promise<void> {
     await this.#changes.run(async () => {
       await this.current.close();
@@ -49,7 +55,6 @@ export class Slot<Replica extends Hosted> {
 
   async #install(records: ReadonlyMap<string, Buffer>): Promise<boolean> {
     const { group } = this.current;
-    const { store } = group;
     const base = baseOf(records);
     const raft = group.consensus?.raft;
     if (raft === undefined || base === undefined || group.stopped || base.index < raft.appliedIndex)
@@ -58,11 +63,58 @@ export class Slot<Replica extends Hosted> {
     // Entries after the checkpoint may have been acknowledged, so they stay unless they conflict with it.
     const keepsLog = raft.termAt(base.index) === base.term;
     const entries = keepsLog ? raft.entriesAfter(base.index) : [];
+    if (!(await this.#closeCurrent())) return false;
+    await this.#reopen(records, entries, keepsLog);
+    return true;
+  }
+
+  async #salvage(): Promise<void> {
+    const { group } = this.current;
+    const raft = group.consensus?.raft;
+    if (raft === undefined || group.sound || !(await group.tryCheckpoint()) || group.stopped) return;
+    // What is lost is in no entry. No learner has this one, so each will fetch the checkpoint that it ends.
+    const end: Entry = {
+      index: raft.lastIndex + 1,
+      term: raft.term + 1,
+      kind: "empty",
+      data: Buffer.alloc(0),
+    };
+    const log = wholeLog([...group.unapplied(), end]);
+    if (!(await this.#closeCurrent())) return;
+    await group.store.install(group.store.checkpointRecords, true);
+
+    const remains = this.make();
+    const { store } = remains.group;
+    try {
+      await remains.group.recover(log, true);
+      await store.store.context.room.persist(() => remains.group.checkpoint());
+    } finally {
+      await remains.close();
+    }
+    // Damaged segments have been written anew. A damaged file of ids would fail every learner's check.
+    const records = store.checkpointRecords;
+    const damagedIds = store.files?.damagedNames("ids") ?? [];
+    for (const { key, name } of filesNamedBy(store.id, records))
+      if (damagedIds.includes(name)) records.delete(key);
+    await this.#reopen(records, [], true);
+  }
+
+  /** False if the node is stopping. */
+  async #closeCurrent(): Promise<boolean> {
+    const { group } = this.current;
     group.stop();
-    await store.store.journal.flushed();
+    await group.store.store.journal.flushed();
     if (this.host.stopping) return false;
     await this.current.close();
-    await store.install(records, keepsLog);
+    return true;
+  }
+
+  async #reopen(
+    records: ReadonlyMap<string, Buffer>,
+    entries: readonly Entry[],
+    keepsLog: boolean,
+  ): Promise<void> {
+    await this.current.group.store.install(records, keepsLog);
     await this.#removeOtherFiles(records);
 
     const next = this.make();
@@ -71,7 +123,6 @@ export class Slot<Replica extends Hosted> {
     next.group.start();
     if (this.host.stopping) next.group.stop();
     this.onReplaced();
-    return true;
   }
 
   async #removeOtherFiles(records: ReadonlyMap<string, Buffer>): Promise<void> {

@@ -37,6 +37,7 @@ export class Steward {
         const news = this.#news(catalog);
         if (news.length > 0) await this.registrar.putMembers(news);
         await this.registrar.mend();
+        await this.registrar.replaceVolatile();
       } else if (stepTowards(catalog.group.consensus!, this.#membership(catalog), core.self, core.peers))
         break;
       else if (!(await core.sleep(STEP_MS))) break;

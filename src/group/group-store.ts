@@ -1,5 +1,6 @@
 import type { Clock } from "../platform/clock.js";
 import type { Base, Membership, Position, Vote } from "../raft/raft.js";
+import { withDamage } from "../storage/checkpoint-files.js";
 import { GroupFiles, type RecordChanges } from "../storage/group-files.js";
 import type { LogEntry } from "../storage/journal/batch.js";
 import type { Log, LogWriter } from "../storage/journal/journal.js";
@@ -83,9 +84,10 @@ export class GroupStore {
     return this.#read<number>(CEILING_KEY) ?? 0;
   }
 
-  /** The records that make up the checkpoint, and mean the same on any replica. */
+  /** The records that make up the checkpoint, and mean the same on any replica, with the damage found since. */
   get checkpointRecords(): Map<string, Buffer> {
-    return new Map([...this.records].filter(([key]) => !OWN_KEYS.includes(key)));
+    const records = new Map([...this.records].filter(([key]) => !OWN_KEYS.includes(key)));
+    return withDamage(this.id, records, this.files?.damagedNames() ?? []);
   }
 
   /** With no `founders` it joins a group that may once have known it, and so may have votes that it has forgotten. */

@@ -1,5 +1,6 @@
 import type { Base, Entry, Raft } from "../raft/raft.js";
 import { isAtLeast } from "../raft/types.js";
+import { isShortage } from "../storage/errors.js";
 import { assert } from "../support/assert.js";
 import type { ByteWriter } from "../support/bytes.js";
 import { Serial } from "../support/serial.js";
@@ -192,6 +193,17 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
       this.#checkpointIndex = base.index;
       if (this.machine.hasGarbage) this.setup.checkpointer.noteApplied(this, true);
     }));
+  }
+
+  /** False if there is no room for a checkpoint. */
+  async tryCheckpoint(): Promise<boolean> {
+    try {
+      await this.checkpoint();
+      return true;
+    } catch (error) {
+      if (!isShortage(error)) this.store.store.context.halt(error);
+      return false;
+    }
   }
 
   /** It applies nothing more, and gives up the commands that are waiting. It can still be checkpointed. */

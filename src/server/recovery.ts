@@ -1,4 +1,4 @@
-import { ClusterNode } from "../cluster/node.js";
+import { ClusterNode, type NodeOptions } from "../cluster/node.js";
 import { listenOnMesh, type MeshSetup } from "./mesh-setup.js";
 import { storeFailure } from "./store-failure.js";
 
@@ -17,7 +17,11 @@ export async function planRecovery(
 }
 
 /** Makes a stopped server the only member of a new cluster, with the streams that it holds. */
-export async function recoverAsSoleMember(setup: MeshSetup, serverName: string): Promise<void> {
+export async function recoverAsSoleMember(
+  setup: MeshSetup,
+  serverName: string,
+  tuning?: NodeOptions["tuning"],
+): Promise<void> {
   const { platform, logger } = setup;
   const { storeDir, memoryBytesMax, fileBytesMax } = setup.options;
   // The node needs a mesh, but no other server may reach it half way through.
@@ -32,6 +36,7 @@ export async function recoverAsSoleMember(setup: MeshSetup, serverName: string):
       memoryBytesMax,
       fileBytesMax,
       mesh,
+      tuning,
       recoverAsSoleMember: true,
       onFailure: (error) => (failure = error),
     });

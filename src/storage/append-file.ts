@@ -49,7 +49,7 @@ export class AppendFile {
   constructor(
     private readonly context: StoreContext,
     group: number,
-    private readonly kind: AppendFileKind,
+    readonly kind: AppendFileKind,
     readonly salt: Buffer,
     length: number,
   ) {

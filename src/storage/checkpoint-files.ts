@@ -2,10 +2,12 @@
 import { join } from "node:path";
 import { type Range, appendRange } from "../support/ranges.js";
 import { ByteReader } from "../support/bytes.js";
+import { firstIndexWhere } from "../support/search.js";
 import { type AppendFileKind, fileName } from "./append-file.js";
 import type { StoreContext } from "./context.js";
 import { readOr, writeWhole } from "./files.js";
 import { FILE_HEADER_BYTES, SALT_BYTES, fileHeader, frameHeader, scanFrames } from "./format.js";
+import { covering } from "./segments/block.js";
 import { type SegmentRecord, decodeSegmentRecord, encodeSegmentRecord } from "./segments/segment.js";
 
 type Records = ReadonlyMap<string, Buffer>;
@@ -81,47 +83,58 @@ export interface CatchUpPlan {
   readonly fetch: readonly NamedFile[];
 }
 
+/** The same records, saying of each of these segments that it is damaged. */
+export function withDamage(group: number, records: Records, names: readonly string[]): Map<string, Buffer> {
+  const marked = new Map(records);
+  for (const { key, kind, name, record } of filesNamedBy(group, records)) {
+    if (kind === "segment" && names.includes(name))
+      marked.set(key, encodeSegmentRecord({ ...decodeSegmentRecord(record), damaged: true }));
+  }
+  return marked;
+}
+
 /**
- * How to get from one's own checkpoint to a later one of another replica. A message never changes, so one's own
- * segments are as good as theirs, as far as the first that is damaged. Only which messages are live is theirs to say.
+ * How to make the later of two replicas' checkpoints whole here; undefined if neither has some message sound.
+ * A message never changes, so any sound segment that holds it will do, and one's own costs nothing to fetch.
+ * Only which messages are live is for the later checkpoint to say.
  */
 export function planCatchUp(
   group: number,
   own: Records,
-  damaged: readonly string[],
   theirs: Records,
-): CatchUpPlan {
-  const ownSegments = segmentsOf(filesNamedBy(group, own));
-  const firstDamaged = ownSegments.findIndex(
-    ({ file, segment }) => segment.damaged || damaged.includes(file.name),
-  );
-  const kept = firstDamaged < 0 ? ownSegments : ownSegments.slice(0, firstDamaged);
-  const heldThrough = kept.at(-1)?.last ?? 0;
+  later: "own" | "theirs",
+): CatchUpPlan | undefined {
+  const [ownFiles, theirFiles] = [filesNamedBy(group, own), filesNamedBy(group, theirs)];
+  const [ownSegments, theirSegments] = [segmentsOf(ownFiles), segmentsOf(theirFiles)];
+  const laterSegments = later === "own" ? ownSegments : theirSegments;
+  const records = new Map(later === "own" ? own : theirs);
+  const fetch = later === "own" ? [] : theirFiles.filter(({ kind }) => kind === "ids");
+  for (const { key } of [...fetch, ...laterSegments.map(({ file }) => file)]) records.delete(key);
 
-  const theirFiles = filesNamedBy(group, theirs);
-  const theirSegments = segmentsOf(theirFiles);
-  // Their segments end elsewhere than one's own, and the ranges in a record must not touch.
+  // Two replicas' segments end in different places, and the ranges in a record must not touch.
   const live: Range[] = [];
-  for (const [first, last] of theirSegments.flatMap(({ segment }) => segment.live))
+  for (const [first, last] of laterSegments.flatMap(({ segment }) => segment.live))
     appendRange(live, first, last);
-  const records = new Map(theirs);
-  for (const { key } of theirFiles) records.delete(key);
-  for (const { file, segment, first, last } of kept) {
-    const stillLive = clip(live, first, last);
-    if (stillLive.length > 0) records.set(file.key, encodeSegmentRecord({ ...segment, live: stillLive }));
+  for (let next = liveAfter(live, 0); next !== undefined;) {
+    const kept = soundHolder(ownSegments, next);
+    const holder = kept ?? soundHolder(theirSegments, next);
+    if (holder === undefined) return undefined;
+    const record = encodeSegmentRecord({ ...holder.segment, live: clip(live, next, holder.last) });
+    if (kept === undefined) fetch.push({ ...holder.file, record });
+    else records.set(kept.file.key, record);
+    next = liveAfter(live, holder.last);
   }
-  const lacking = theirSegments
-    .filter(({ last }) => last > heldThrough)
-    .map(({ file, segment }) => ({
-      ...file,
-      record: encodeSegmentRecord({ ...segment, live: clip(segment.live, heldThrough + 1, Infinity) }),
-    }));
-  return { records, fetch: [...lacking, ...theirFiles.filter(({ kind }) => kind === "ids")] };
+  return { records, fetch };
 }
 
-function segmentsOf(
-  files: readonly NamedFile[],
-): { file: NamedFile; segment: SegmentRecord; first: number; last: number }[] {
+interface NamedSegment {
+  readonly file: NamedFile;
+  readonly segment: SegmentRecord;
+  readonly first: number;
+  readonly last: number;
+}
+
+function segmentsOf(files: readonly NamedFile[]): NamedSegment[] {
   return files
     .filter(({ kind }) => kind === "segment")
     .map((file) => {
@@ -129,6 +142,16 @@ function segmentsOf(
       return { file, segment, first: segment.live[0]![0], last: segment.live.at(-1)![1] };
     })
     .sort((a, b) => a.first - b.first);
+}
+
+function soundHolder(segments: readonly NamedSegment[], sequence: number): NamedSegment | undefined {
+  const holder = covering(segments, sequence);
+  return holder?.segment.damaged === false ? holder : undefined;
+}
+
+function liveAfter(live: readonly Range[], sequence: number): number | undefined {
+  const range = live[firstIndexWhere(live.length, (at) => live[at]![1] > sequence)];
+  return range && Math.max(range[0], sequence + 1);
 }
 
 function clip(ranges: readonly Range[], from: number, to: number): Range[] {

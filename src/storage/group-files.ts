@@ -60,8 +60,10 @@ export class GroupFiles {
     };
   }
 
-  damagedNames(): string[] {
-    return [...this.#inUse].filter((file) => file.damaged).map((file) => file.name);
+  damagedNames(kind?: AppendFileKind): string[] {
+    return [...this.#inUse]
+      .filter((file) => file.damaged && (kind ?? file.kind) === file.kind)
+      .map((file) => file.name);
   }
 
   /** False if the file is no longer in use. */
