@@ -25,6 +25,13 @@ export interface Member {
   readonly removed: boolean;
 }
 
+/** How it is named to an operator, in the middle of a sentence. */
+export function titleOf({ kind, account, config }: StreamDefinition): string {
+  return kind === "sessions"
+    ? `the MQTT sessions' group of '${account}'`
+    : `stream '${account} > ${config.name}'`;
+}
+
 export function hostsOf(definition: StreamDefinition): string[] {
   return [...definition.replicas, ...definition.leaving];
 }

@@ -7,7 +7,7 @@ import type { StreamConfig } from "../stream/config.js";
 import { Serial, forEachLimited } from "../support/serial.js";
 import type { Catalog } from "./catalog.js";
 import type { NodeCore } from "./core.js";
-import { type StreamDefinition, hostsOf } from "./definition.js";
+import { type StreamDefinition, hostsOf, titleOf } from "./definition.js";
 import { CATALOG_GROUP } from "./directory.js";
 import type { NodeRecords } from "./node-records.js";
 import type { HostedReplica, MakeReplica } from "./session-groups.js";
@@ -121,12 +121,12 @@ export class Hosting {
 
   async #create(definition: StreamDefinition, joinedAfterId: number): Promise<void> {
     const { self, store } = this.core;
-    const { id, founders, departed, account, config } = definition;
+    const { id, founders, departed } = definition;
     const alone = this.#isAlone(definition);
     const mayHaveBeenHere = id <= joinedAfterId;
     if (alone && mayHaveBeenHere && !definition.volatile) {
       store.context.logger.error(
-        `Stream '${account} > ${config.name}': its only replica was on this node's earlier store. It starts again empty`,
+        `The only replica of ${titleOf(definition)} was on this node's earlier store. It starts again empty`,
       );
     }
     const isFounder = founders.includes(self) && !departed.includes(self) && !mayHaveBeenHere;

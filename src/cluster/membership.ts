@@ -6,7 +6,7 @@ import type { Catalog } from "./catalog.js";
 import { CatchUp } from "./catch-up.js";
 import { CheckpointSource } from "./checkpoint-source.js";
 import type { NodeCore } from "./core.js";
-import type { StreamDefinition } from "./definition.js";
+import { type StreamDefinition, titleOf } from "./definition.js";
 import { CATALOG_GROUP, type Cluster, type GroupReport } from "./directory.js";
 import { Health, troubleOf } from "./health.js";
 import type { Hosting } from "./hosting.js";
@@ -208,7 +208,7 @@ export class ClusterMembership implements Cluster {
       const trouble = troubleOf(slot.current.group);
       if (trouble === undefined) slot.isNew = false;
       else if (!slot.isNew && definition.replicas.includes(core.self))
-        troubles.set(`stream '${definition.account} > ${definition.config.name}'`, trouble);
+        troubles.set(titleOf(definition), trouble);
     }
     const verdict = this.#health.judge(troubles);
     hosting.established = this.#health.established;

@@ -6,7 +6,7 @@ import { Serial } from "../support/serial.js";
 import { msToNanoseconds } from "../support/time.js";
 import type { Catalog, CatalogCommand, CatalogContents } from "./catalog.js";
 import type { NodeCore } from "./core.js";
-import { type Member, type StreamDefinition, withReplicas, withoutLeavers } from "./definition.js";
+import { type Member, type StreamDefinition, titleOf, withReplicas, withoutLeavers } from "./definition.js";
 import type { Definitions } from "./definitions.js";
 import { type Landscape, checkPlacement, place } from "./placement.js";
 import { sessionsConfig } from "./session-groups.js";
@@ -239,9 +239,11 @@ export class Registrar {
   }
 }
 
-function wouldStrand({ account, config }: StreamDefinition): Refusal {
-  const why = `stream '${account} > ${config.name}' cannot move while that server is down`;
-  return new Refusal(503, 10075, `peer remap failed, ${why}. Start the server, or delete the stream`);
+function wouldStrand(definition: StreamDefinition): Refusal {
+  const why = `${titleOf(definition)} cannot move while that server is down`;
+  const remedy =
+    definition.kind === undefined ? "Start the server, or delete the stream" : "Start the server";
+  return new Refusal(503, 10075, `peer remap failed, ${why}. ${remedy}`);
 }
 
 function putting(definitions: readonly StreamDefinition[]): Outcome<true> {
