@@ -98,11 +98,7 @@ export class ConnectedDevice implements Device {
   }
 
   published(packetId: number, qos: 1 | 2, reason: number): void {
-    if (reason >= FAILURE_MIN) {
-      // Its PUBACK could only say that the message is stored.
-      if (this.#version === 4) return this.owner.fail(new Violation(reason, "a publish was refused"));
-      if (qos === 2) this.#finishQos2(packetId);
-    }
+    if (qos === 2 && reason >= FAILURE_MIN) this.#finishQos2(packetId);
     this.#acknowledge(qos === 1 ? PacketType.puback : PacketType.pubrec, packetId, reason);
   }
 

@@ -108,20 +108,13 @@ function encodeProperties({ properties, subscriptionIds }: Delivery, alias: numb
     const at = out.byte(Property.messageExpiry).skip(4);
     out.buffer.writeUInt32BE(expirySeconds, at);
   }
-  if (isText(contentType)) writeText(out.byte(Property.contentType), contentType);
-  if (isText(responseTopic)) writeText(out.byte(Property.responseTopic), responseTopic);
-  if (correlationData !== undefined && correlationData.length <= FIELD_BYTES_MAX) {
+  if (contentType !== undefined) writeText(out.byte(Property.contentType), contentType);
+  if (responseTopic !== undefined) writeText(out.byte(Property.responseTopic), responseTopic);
+  if (correlationData !== undefined) {
     writeTwoBytes(out.byte(Property.correlationData), correlationData.length).raw(correlationData);
   }
-  for (const [name, value] of user) {
-    if (isText(name) && isText(value)) writeText(writeText(out.byte(Property.user), name), value);
-  }
+  for (const [name, value] of user) writeText(writeText(out.byte(Property.user), name), value);
   return out.view();
-}
-
-/** A NATS header may hold what an MQTT string cannot. Sent anyway, it would make the device hang up for ever. */
-function isText(text: string | undefined): text is string {
-  return text !== undefined && !text.includes("\0") && Buffer.byteLength(text) <= FIELD_BYTES_MAX;
 }
 
 function writeTwoBytes(out: ByteWriter, value: number): ByteWriter {

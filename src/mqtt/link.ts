@@ -11,7 +11,9 @@ import type { Counters } from "./stats.js";
 /** Enough to keep a socket busy. The rest of a device's messages wait in its session. */
 const CONGESTED_BYTES_MAX = 2 * 1024 * 1024;
 /** How long a connection that is being closed gets to take what is pending. */
-export const LINGER_MS = 1000;
+const LINGER_MS = 1000;
+/** How long one that is still sending gets to read its way to the reason. */
+const OVERRUN_MS_MAX = 30_000;
 
 /** What the connections of one front end share. */
 export interface LinkContext {
@@ -41,6 +43,8 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
   #heardMs: number;
   /** By when a blocked write must make progress or, once stopped, the connection must be gone. */
   #writeDueMs = Infinity;
+  /** Once stopped, input before this time puts off the close. */
+  #overrunDueMs = 0;
   #waiting: (() => void)[] | undefined = undefined;
   #holds = 0;
   #stopped = false;
@@ -113,23 +117,26 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
 
   /** Closes once what is pending has gone, or has had its time. */
   close(): void {
+    this.#overrunDueMs = 0;
     if (this.#stopped) return;
     this.#linger();
     this.#outbox.end();
   }
 
   /**
-   * Lets the device hang up first, if it does so soon. Closing on one that is still sending resets the
+   * Waits for the device to hang up or fall silent. Closing on one that is still sending resets the
    * connection, and it would never read the packet that says why.
    */
   closeAfterDevice(): void {
     if (this.#stopped) return;
     this.#linger();
+    this.#overrunDueMs = this.context.clock.monotonicMs() + OVERRUN_MS_MAX;
     this.connection.resume();
   }
 
   onData(bytes: Buffer): void {
     if (!this.#stopped) this.handler.onData(bytes);
+    else if (this.context.clock.monotonicMs() < this.#overrunDueMs) this.#linger();
   }
 
   onClose(): void {

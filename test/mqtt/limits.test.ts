@@ -126,3 +126,23 @@ test("a device that never reads is dropped, while another gets every message", a
   await until(() => node.server.mqttStats().connections === 2);
   expect(node.server.mqttStats().closedFor.slowConsumer).toBe(1);
 });
+
+test("/metrics counts connections, messages and each limit reached", async () => {
+  const node = await mqttServer({ monitorPort: 0, mqttPacketBytesMax: 100, mqttSubscriptionsMax: 1 });
+  const raw = await RawDevice.connected(node, 5);
+  await raw.subscribe("a");
+  await raw.send({ cmd: "subscribe", messageId: 2, subscriptions: [{ topic: "b", qos: 0 }] }).next();
+  await raw.send(publish("a", "four")).next();
+  await (await RawDevice.connected(node, 4)).send(publish("a", Buffer.alloc(100))).closed();
+  await until(() => node.server.mqttStats().connections === 1);
+  const response = await fetch(`http://127.0.0.1:${node.monitorAddress.port}/metrics`);
+  expect((await response.text()).split("\n")).toEqual(
+    expect.arrayContaining([
+      "holdfast_mqtt_connections 1",
+      "holdfast_mqtt_subscriptions 1",
+      'holdfast_mqtt_payload_bytes_total{direction="out"} 4',
+      'holdfast_mqtt_closed_total{reason="packet_size"} 1',
+      'holdfast_mqtt_limit_reached_total{limit="subscriptions"} 1',
+    ]),
+  );
+});

@@ -1,3 +1,4 @@
+import { generate } from "mqtt-packet";
 import { describe, expect, test } from "vitest";
 import { mqttServer, packet, publish, RawDevice, VERSIONS } from "./harness.js";
 
@@ -184,4 +185,38 @@ describe("in MQTT 5", () => {
     }
     expect(String((await watcher.next()).payload)).toBe("4");
   });
+});
+
+test("no input, however mangled, makes the server fail", async () => {
+  const node = await mqttServer();
+  const properties = { userProperties: { a: "b" } };
+  const valid = Buffer.concat(
+    [
+      {
+        cmd: "connect",
+        protocolVersion: 5,
+        clientId: "c",
+        properties: { ...properties, topicAliasMaximum: 2 },
+        will: { topic: "w", payload: "x", properties },
+      },
+      { cmd: "subscribe", messageId: 1, properties, subscriptions: [{ topic: "a/+", qos: 2 }] },
+      publish("a/b", "x", { qos: 2, messageId: 2, properties: { ...properties, topicAlias: 1 } }),
+      { cmd: "pubrel", messageId: 2, reasonCode: 0, properties },
+      { cmd: "unsubscribe", messageId: 3, unsubscriptions: ["a/+"] },
+      { cmd: "disconnect", reasonCode: 4, properties },
+    ].map((each) => generate(each, { protocolVersion: 5 })),
+  );
+  for (const mask of [0x01, 0x08, 0x80, 0xff]) {
+    const mangle = async (_, at: number) => {
+      const raw = await RawDevice.open(node, 5);
+      raw.socket
+        .removeAllListeners("data")
+        .resume()
+        .end(valid.with(at, valid[at] ^ mask));
+      await raw.closed();
+    };
+    await Promise.all([...valid].map(mangle));
+  }
+  expect(node.log.filter((line) => line.includes("handling its input failed"))).toEqual([]);
+  await RawDevice.connected(node, 5);
 });
