@@ -10,6 +10,8 @@ export class Device {
   /** The payloads of its publishes that are done with, and the reasons of those that were refused. */
   acknowledged = [];
   refusals = [];
+  /** The payloads that it may itself have sent more than once. */
+  resent = new Set();
   sessionPresent;
   /** The last reason that the server gave for refusing or ending a connection. */
   closedFor;
@@ -110,6 +112,7 @@ export class Device {
     if (reason !== 0) return void (this.closedFor = reason);
     this.ready = true;
     this.sessionPresent = sessionPresent;
+    for (const { payload } of this.#outgoing.values()) this.resent.add(payload);
     for (const packet of this.#outgoing.values()) this.#send({ ...packet, dup: packet.cmd === "publish" });
   }
 

@@ -32,23 +32,25 @@ class Run {
       });
     Object.assign(this, { fleet, world, random });
     this.publishers = ["p1", "p2"].map(device);
+    this.plain = device("plain");
     this.subscribers = [
       { device: device("exact"), qos: 2, filters: ["numbers/+"] },
       { device: device("overlapping"), qos: 2, filters: ["numbers/#", "+/p1"] },
       { device: device("at-least-once"), qos: 1, filters: ["#"] },
       { device: device("shared"), qos: 2, filters: ["$share/pool/numbers/+"] },
     ];
-    this.devices = [...this.publishers, ...this.subscribers.map(({ device }) => device)];
+    this.devices = [...this.publishers, this.plain, ...this.subscribers.map(({ device }) => device)];
   }
 
   async play() {
     const { fleet, world, random } = this;
-    await fleet.addStream(STREAM, ["numbers.*"]);
+    await fleet.addStream(STREAM, ["numbers.*", "$plain"]);
     for (const device of this.devices) await fleet.until("all connect", () => device.connect(this.anyHost()));
     for (const { device, qos, filters } of this.subscribers)
       for (const filter of filters) await device.subscribe(filter, qos);
     for (const device of this.devices) this.spawn(this.keepConnected(device));
     for (const device of this.publishers) this.spawn(this.publish(device));
+    this.spawn(this.publishPlain());
 
     for (let fault = 0; fault < FAULTS; fault++) {
       await world.sleep(random.spread(50, 2500));
@@ -57,14 +59,18 @@ class Run {
     this.faulty = false;
     world.network.heal();
     await fleet.until("every server is back", () => fleet.running.length === fleet.hosts.length);
-    await fleet.until("every publish is finished", () =>
-      this.publishers.every((one) => one.unfinished === 0),
-    );
+    await fleet.until("every publish is finished", () => this.devices.every((one) => one.unfinished === 0));
     const total = [...this.counts.values()].reduce((sum, count) => sum + count);
     const isEmpty = () => fleet.leader?.server.sessionStats().storedMessages === 0;
     await fleet.until("nothing is left in the queues", isEmpty);
     await fleet.until("the stream is served", () => fleet.stream(STREAM)?.barrier());
-    this.check("the stream", await fleet.payloadsIn(STREAM));
+    const stored = await fleet.payloadsIn(STREAM);
+    const isPlain = (payload) => payload.startsWith("plain");
+    this.check(
+      "the stream",
+      stored.filter((payload) => !isPlain(payload)),
+    );
+    this.checkPlain(stored.filter(isPlain));
     for (const { device, qos } of this.subscribers)
       this.check(device.clientId, qos === 2 ? device.payloads : [...new Set(device.payloads)]);
     return total;
@@ -83,6 +89,23 @@ class Run {
       const got = (next.get(publisher) ?? 1) - 1;
       if (got !== count) throw new Violation(`${who} got ${got} of ${publisher}'s ${count}`);
     }
+  }
+
+  /** At QoS 1 only its device may repeat a publish, and never a server that sends it on to a new leader. */
+  checkPlain(stored) {
+    const { acknowledged, resent } = this.plain;
+    const seen = new Set();
+    for (const payload of stored) {
+      if (seen.has(payload) && !resent.has(payload)) throw new Violation(`the stream got ${payload} twice`);
+      seen.add(payload);
+    }
+    if ([...seen].join() !== acknowledged.join())
+      throw new Violation("the stream lost or reordered a QoS 1 publish");
+  }
+
+  async publishPlain() {
+    for (let number = 1; this.faulty; await this.world.sleep(this.random.spread(1, 40)))
+      if (this.plain.unfinished < 10) this.plain.publish("$plain", `plain ${number++}`, 1);
   }
 
   async publish(device) {
