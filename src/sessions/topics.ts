@@ -7,6 +7,8 @@ const EMPTY_LEVEL = "/";
 /** Whitespace, or a level that NATS would take for a wildcard. */
 const HAS_NO_SUBJECT = /[ \t\n\f\r]|(?:^|\/)[*>](?:\/|$)/;
 const KEY_IS_NO_SUBJECT = /[ \t\n\f\r]|(?:^|\.)\/[*>](?:\.|$)/;
+/** Without any of these, a topic and its key differ only in their separators. */
+const NEEDS_MAPPING = /[.+#*>]|\/\/|^\/|\/$|^$/;
 const NOT_IN_A_TOPIC = /[+#\0]/;
 
 /** Splits `$share/NAME/FILTER`. The name is undefined for a filter that is not shared. */
@@ -30,6 +32,7 @@ export function keyIsSubject(key: string): boolean {
 
 /** What tries and indexes file a topic under: its subject, if it has one. No two topics share a key. */
 export function topicToKey(topic: string): string {
+  if (!NEEDS_MAPPING.test(topic)) return topic.replaceAll("/", ".");
   return topic.split("/").map(levelToToken).join(".");
 }
 
@@ -46,6 +49,7 @@ export function topicToSubject(topic: string): string | undefined {
 /** Undefined if no topic can stand for it. A slash that is not half of a pair is dropped. */
 export function subjectToTopic(subject: string): string | undefined {
   if (NOT_IN_A_TOPIC.test(subject)) return undefined;
+  if (!subject.includes("/")) return subject.replaceAll(".", "/") || undefined;
   return (
     subject.replace(/\/\/|[./]/g, (found) => (found === "//" ? "." : found === "." ? "/" : "")) || undefined
   );
