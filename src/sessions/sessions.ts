@@ -8,7 +8,6 @@ export type Qos = 0 | 1 | 2;
 /** The MQTT 5 reason codes that sessions give. A granted subscription's is its QoS. */
 export const Reason = {
   success: 0x00,
-  noMatchingSubscribers: 0x10,
   noSubscriptionExisted: 0x11,
   unspecifiedError: 0x80,
   serverUnavailable: 0x88,

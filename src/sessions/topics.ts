@@ -42,10 +42,6 @@ export function patternToKeys(pattern: string): string[] {
   return pattern.endsWith("/#") ? [key, key.slice(0, -2)] : [key];
 }
 
-export function topicToSubject(topic: string): string | undefined {
-  return hasSubject(topic) ? topicToKey(topic) : undefined;
-}
-
 /** Undefined if no topic can stand for it. A slash that is not half of a pair is dropped. */
 export function subjectToTopic(subject: string): string | undefined {
   if (NOT_IN_A_TOPIC.test(subject)) return undefined;
