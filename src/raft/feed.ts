@@ -52,10 +52,14 @@ export class Feed implements Progress {
     return this.replica.isUp(this.id);
   }
 
-  /** Whole, answering, and less than a window behind. */
+  /** It has answered since its link was made, and has forgotten nothing. */
+  get isWhole(): boolean {
+    return this.isUp && this.state === "streaming" && this.matchIndex > 0 && this.amnesia === 0;
+  }
+
+  /** Whole, and less than a window behind. */
   get keepsUp(): boolean {
-    const isStreaming = this.isUp && this.state === "streaming" && this.matchIndex > 0;
-    return isStreaming && this.amnesia === 0 && this.sentIndex === this.replica.log.lastIndex;
+    return this.isWhole && this.sentIndex === this.replica.log.lastIndex;
   }
 
   get isSettled(): boolean {

@@ -14,7 +14,7 @@ export type ChangeRefusal =
   | "invalid"
   /** A new voter must first be a learner that keeps up. */
   | "not-caught-up"
-  /** The voters that are up and whole would be no majority. */
+  /** The voters that are known to be up and whole would be no majority. */
   | "no-quorum";
 
 const NO_DATA = Buffer.alloc(0);
@@ -82,7 +82,9 @@ export class Leadership {
     if (next.voters.length === 0 || !isWellFormed(next) || added.length + removed.length > 1)
       return "invalid";
     if (added.some((id) => this.feeds.get(id)?.keepsUp !== true)) return "not-caught-up";
-    if (!isMajority(next, (id) => replica.isUp(id) && !this.feeds.get(id)?.amnesia)) return "no-quorum";
+    // One that has not answered yet may turn out to have amnesia, which only a majority without it can cure.
+    if (!isMajority(next, (id) => id === replica.self || this.feeds.get(id)?.isWhole === true))
+      return "no-quorum";
     this.addFeeds(next);
     this.hasLeavers = true;
     return this.append("membership", encodeMembership(next));

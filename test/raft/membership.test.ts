@@ -8,6 +8,9 @@ testScenarios({
     "run", "expect applied b x", "change a a b", "run", "expect members b a b",
     "stall b entries", "propose a y", "run", "expect applied a x",
   ],
+  "a voter is not removed while the rest would need one that has yet to answer": [
+    "group a b c", "mute c", "elect a", "change a a c", "expect result no-quorum",
+  ],
   "a node that joins after compaction learns the members from a checkpoint": [
     "group a spares b", "elect a", "propose a x", "change a a learners b", "save", "drop all", "compact a",
     "settle",
