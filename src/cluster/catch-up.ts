@@ -25,6 +25,8 @@ const CHUNK_BYTES_MIN = 4096;
 const CHUNK_BYTES_MAX = 512 * 1024;
 const CALL_TIMEOUT_MS = 60_000;
 const RETRY_MS = 250;
+/** Each attempt costs the source a checkpoint. */
+const FULL_RETRY_MS = 2000;
 
 /** Replaces a replica that is far behind, or damaged, with another's checkpoint and the files that it lacks. */
 export class CatchUp {
@@ -86,7 +88,7 @@ export class CatchUp {
 
   async #fetch(id: number, source: string): Promise<boolean> {
     const slot = this.core.slots.get(id);
-    if (slot === undefined || this.core.stopping || this.core.store.context.room.full) return false;
+    if (slot === undefined || this.core.stopping) return false;
     const { group } = slot.current;
     // A damaged replica applies nothing more, and can patch its own checkpoint from an earlier one.
     if (!group.sound && !(await group.tryCheckpoint())) return false;
@@ -110,6 +112,14 @@ export class CatchUp {
     // Ids are whole only in a checkpoint as late as one's own.
     if (plan === undefined || (later === "own" && store.files.damagedNames("ids").length > 0)) return false;
     const { records, fetch } = plan;
+    // A full disk still takes a small checkpoint, which may hold the purge that frees it.
+    if (
+      context.room.full &&
+      2 * fetch.reduce((sum, { length }) => sum + length, 0) > context.room.freeBytes
+    ) {
+      await this.core.sleep(FULL_RETRY_MS);
+      return false;
+    }
     const unpin = store.files.pin();
     const adopted = new Map<string, Buffer>();
     try {

@@ -1,3 +1,4 @@
+import { isSameSet } from "../group/membership-steps.js";
 import type { StreamIdentity } from "../stream/replica.js";
 
 /** A stream as the catalog has it. Its version counts changes of `replicas` as well as of `config`. */
@@ -10,7 +11,7 @@ export interface StreamDefinition extends StreamIdentity {
   readonly founders: readonly string[];
   /** Founders that have since given up their copy, and with it their votes. */
   readonly departed: readonly string[];
-  /** A memory stream made with one replica, which keeps nothing on disk. */
+  /** A memory stream made with one replica and never moved, which keeps nothing on disk. */
   readonly volatile: boolean;
 }
 
@@ -29,7 +30,8 @@ export function hostsOf(definition: StreamDefinition): string[] {
 
 export function withReplicas(definition: StreamDefinition, replicas: readonly string[]): StreamDefinition {
   const leaving = hostsOf(definition).filter((node) => !replicas.includes(node));
-  return { ...definition, replicas, leaving, version: definition.version + 1 };
+  const volatile = definition.volatile && isSameSet(replicas, definition.replicas);
+  return { ...definition, replicas, leaving, volatile, version: definition.version + 1 };
 }
 
 /** Once the nodes that were leaving are out of the group. */

@@ -14,6 +14,7 @@ import type { NodeRecords } from "./node-records.js";
 import { Slot } from "./slot.js";
 
 const CONCURRENT_CHANGES = 32;
+const ROOM_RETRY_MS = 5000;
 
 export interface HostedStream {
   readonly slot: Slot<StreamReplica>;
@@ -111,6 +112,7 @@ export class Hosting {
       const hosted = this.streams.get(id);
       if (definition === undefined || !hostsOf(definition).includes(this.core.self)) await this.#remove(id);
       else if (hosted === undefined) await this.#create(definition, joinedAfterId);
+      else if (hosted.definition.volatile && !definition.volatile) await this.#moveToDisk(hosted, definition);
       else {
         hosted.definition = definition;
         this.events.onChanged(id);
@@ -139,6 +141,31 @@ export class Hosting {
     this.events.onStarted(id);
   }
 
+  /** Other replicas can be made only from a checkpoint, so a volatile stream that is to have them is given one. */
+  async #moveToDisk(hosted: HostedStream, definition: StreamDefinition): Promise<void> {
+    const { core } = this;
+    const { slot } = hosted;
+    const { room, logger } = core.store.context;
+    if (slot.current.bytes > room.spareBytes) {
+      const { account, config } = definition;
+      logger.warn(
+        `Stream '${account} > ${config.name}' cannot be moved or replicated until the disk has room for it`,
+      );
+      room.refresh();
+      core.after(ROOM_RETRY_MS, () => this.note(definition.id));
+      return;
+    }
+    const { store } = core.groupSetup(definition.id, false);
+    try {
+      await store.create([core.self]);
+      await slot.current.saveTo(store);
+    } finally {
+      await store.close();
+    }
+    hosted.definition = definition;
+    await slot.reload(store.checkpointRecords);
+  }
+
   async #remove(id: number): Promise<void> {
     const hosted = this.streams.get(id);
     if (hosted === undefined) return;
@@ -155,7 +182,7 @@ export class Hosting {
     const make = (): StreamReplica =>
       new StreamReplica(
         {
-          ...core.groupSetup(id, definition.volatile),
+          ...core.groupSetup(id, (this.streams.get(id)?.definition ?? definition).volatile),
           usage: this.usage[definition.config.storage],
           isAlone,
           onLeader: () => events.onChanged(id),

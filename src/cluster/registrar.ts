@@ -13,11 +13,6 @@ import { type Landscape, checkPlacement, place } from "./placement.js";
 const NOT_A_REPLICA = new Refusal(400, 10040, "peer not a member");
 const NOT_A_MEMBER = new Refusal(400, 10044, "server is not a member of the cluster");
 const NOWHERE_TO_GO = new Refusal(503, 10075, "peer remap failed");
-const CANNOT_MOVE = new Refusal(
-  500,
-  10069,
-  "a memory stream made with one replica cannot be moved or given more",
-);
 
 type Outcome<T> = { readonly commands: readonly CatalogCommand[]; readonly result: T } | Refusal;
 
@@ -82,7 +77,6 @@ export class Registrar {
       const definition = contents.definitions.get(id);
       if (definition === undefined) return STREAM_NOT_FOUND;
       if (!definition.replicas.includes(node)) return NOT_A_REPLICA;
-      if (definition.volatile) return CANNOT_MOVE;
       // With nowhere to go it would be put straight back.
       const replicas = place(this.#landscape(contents), definition.config, definition, node);
       return replicas.length < definition.replicas.length
@@ -121,8 +115,9 @@ export class Registrar {
       const mended: StreamDefinition[] = [];
       for (const definition of contents.definitions.values()) {
         const staying = definition.replicas.filter((node) => contents.members.get(node)?.removed !== true);
-        if (definition.volatile || staying.length === definition.config.num_replicas) continue;
+        if (staying.length === definition.config.num_replicas) continue;
         const landscape = this.#landscape({ ...contents, definitions: planned });
+        if (definition.volatile && !definition.replicas.every(landscape.isAvailable)) continue;
         const placed = place(landscape, definition.config, definition).filter((node) =>
           landscape.isAvailable(node),
         );
@@ -188,7 +183,6 @@ export class Registrar {
     if (old !== undefined && placing(old.config) === placing(config)) return old.replicas;
     const landscape = this.#landscape(contents);
     const replicas = place(landscape, config, old);
-    if (old?.volatile === true && !isSameSet(replicas, old.replicas)) return CANNOT_MOVE;
     return checkPlacement(landscape, config, replicas) ?? replicas;
   }
 

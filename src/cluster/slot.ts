@@ -46,6 +46,13 @@ export class Slot<Replica extends Hosted> {
     return this.host.checkpointer.exclusively(() => this.#changes.run(() => this.#salvage()));
   }
 
+  /** For a volatile replica whose state has been saved under these records, and which `make` now opens on disk. */
+  reload(records: ReadonlyMap<string, Buffer>): Promise<void> {
+    return this.#changes.run(async () => {
+      if (await this.#closeCurrent()) await this.#reopen(records, [], true);
+    });
+  }
+
   async destroy(): Promise<void> {
     await this.#changes.run(async () => {
       await this.current.close();

@@ -14,6 +14,7 @@ const EARLY_MESSAGES_MAX = 1024;
 /** Carries every group's Raft messages, and tells each which nodes are up. Liveness is the node's, never a group's. */
 export class Transport implements Peers {
   leaving = false;
+  readonly full = new Set<string>();
   #stalled = false;
   readonly #up = new Set<string>();
   /** A new group's leader may ask for a vote a moment before the group exists here. */
@@ -84,14 +85,22 @@ export class Transport implements Peers {
       this.mesh.announce({ stalled });
       this.reviewAll();
     }
+    this.#announceRoom();
     const { savedCount } = journal;
     this.core.after(DISK_CHECK_MS, () => this.watchDisk(savedCount, waits ? checks + 1 : 0));
+  }
+
+  #announceRoom(): void {
+    const { full } = this.core.store.context.room;
+    if (full !== this.mesh.profile.full) this.mesh.announce({ full });
   }
 
   #review(name: string, peer: Peer | undefined): void {
     const { clusterId } = this.mesh.profile;
     const isUp =
       !this.#stalled && clusterId !== "" && peer?.profile.clusterId === clusterId && !peer.profile.stalled;
+    if (isUp && peer.profile.full) this.full.add(name);
+    else this.full.delete(name);
     if (isUp === this.isUp(name)) return;
     if (isUp) this.#up.add(name);
     else this.#up.delete(name);
@@ -109,6 +118,11 @@ export class Transport implements Peers {
       if (this.#early.size === EARLY_MESSAGES_MAX) this.#early.clear();
       if (message.kind === "preVote") this.#early.set(group, message);
       return;
+    }
+    if (message.kind === "append" && message.entries.length > 0) {
+      // A follower cannot refuse entries. It counts them, so that leaders hear in time to refuse publishes.
+      this.core.store.context.room.admit(bytes.length);
+      this.#announceRoom();
     }
     try {
       consensus.step(message);

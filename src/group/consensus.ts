@@ -1,5 +1,5 @@
 import type { Timer } from "../platform/clock.js";
-import { membersOf } from "../raft/membership.js";
+import { isMajority, membersOf } from "../raft/membership.js";
 import { type Base, type Entry, type Host, type Membership, type Message, Raft } from "../raft/raft.js";
 import type { LogWriter } from "../storage/journal/journal.js";
 import type { GroupStore } from "./group-store.js";
@@ -78,6 +78,14 @@ export class Consensus implements LogWriter, Paced {
   get hasPeers(): boolean {
     const { voters, learners } = this.raft.membership;
     return voters.length !== 1 || learners.length > 0;
+  }
+
+  /** A commit needs a follower whose disk is full. More messages would leave it no room to store a purge. */
+  get lacksRoom(): boolean {
+    const { self, peers } = this.setup;
+    if (peers.full.size === 0) return false;
+    const hasRoom = (node: string): boolean => node === self || (peers.isUp(node) && !peers.full.has(node));
+    return !isMajority(this.raft.membership, hasRoom);
   }
 
   get wantsTicks(): boolean {

@@ -187,12 +187,19 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
       this.#nextCheckpoint = undefined;
       if (!this.needsCheckpoint || this.store.closed) return;
       await this.machine.compact();
-      const base = this.#appliedBase();
+      const base = this.appliedBase();
       this.machine.freeze(this.store.unsaved);
       await this.store.saveCheckpoint(base);
       this.#checkpointIndex = base.index;
       if (this.machine.hasGarbage) this.setup.checkpointer.noteApplied(this, true);
     }));
+  }
+
+  appliedBase(): Base {
+    const raft = this.#consensus?.raft;
+    if (raft === undefined) return this.#base;
+    const index = raft.appliedIndex;
+    return { index, term: raft.termAt(index)!, membership: raft.membershipAt(index) };
   }
 
   /** False if there is no room for a checkpoint. */
@@ -291,12 +298,5 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     }
     this.#leadingTerm = term;
     if (this.leading) this.machine.onLeading(true);
-  }
-
-  #appliedBase(): Base {
-    const raft = this.#consensus?.raft;
-    if (raft === undefined) return this.#base;
-    const index = raft.appliedIndex;
-    return { index, term: raft.termAt(index)!, membership: raft.membershipAt(index) };
   }
 }

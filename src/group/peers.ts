@@ -4,6 +4,8 @@ import type { Message } from "../raft/raft.js";
 export interface Peers {
   /** This node is about to stop, and would rather not lead. */
   readonly leaving: boolean;
+  /** Those that are up, and have no room for more messages. */
+  readonly full: ReadonlySet<string>;
   isUp(node: string): boolean;
   /** It is up, and not about to stop. */
   mayLead(node: string): boolean;
@@ -15,6 +17,7 @@ export interface Peers {
 /** For a standalone server, whose groups have one member each. */
 export const NO_PEERS: Peers = {
   leaving: false,
+  full: new Set(),
   isUp: () => false,
   mayLead: () => false,
   send: () => {},

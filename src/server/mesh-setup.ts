@@ -31,6 +31,7 @@ export async function listenOnMesh(
     ready: false,
     leaving: false,
     stalled: false,
+    full: false,
   };
   try {
     return await LinkMesh.listen({ platform, logger, settings, profile });

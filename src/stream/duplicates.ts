@@ -47,6 +47,21 @@ export class Duplicates implements IdSink {
     this.#newest = id;
   }
 
+  /** Oldest first. */
+  copyTo(sink: IdSink): void {
+    const table = this.#table;
+    for (let id = this.#oldest, left = this.size; left > 0; id = this.#figures[3 * id + 2]!, left--) {
+      const start = table.startOf(id);
+      sink.append(
+        table.arena,
+        start,
+        start + table.lengthOf(id),
+        this.#figures[3 * id]!,
+        this.#figures[3 * id + 1]!,
+      );
+    }
+  }
+
   expireThrough(timeMs: number): void {
     if (this.size === 0) return;
     if (this.newestTimeMs <= timeMs && this.#table.idLimit > IDLE_IDS_MAX) {

@@ -17,7 +17,13 @@ import { Filter } from "./index/filter.js";
 import { EMPTY_GRANT, type Outcome } from "./machine.js";
 import { deletedSequences, subjectCounts, summarize } from "./queries.js";
 import { Refusal } from "./refusal.js";
-import { CONSUMER_NOT_FOUND, HEADERS_TOO_LARGE, TOO_LARGE_TO_STORE, UNAVAILABLE } from "./refusals.js";
+import {
+  CONSUMER_NOT_FOUND,
+  DISK_FULL,
+  HEADERS_TOO_LARGE,
+  TOO_LARGE_TO_STORE,
+  UNAVAILABLE,
+} from "./refusals.js";
 import type { Effects, MachineState } from "./state.js";
 import type { StoredStream } from "./stored-stream.js";
 import type * as api from "./stream.js";
@@ -244,6 +250,7 @@ export class StreamLeader implements api.Stream {
     if (this.#stopped) return UNAVAILABLE;
     if (headerBytes > HEADER_BYTES_MAX) return HEADERS_TOO_LARGE;
     if (this.#subjectBytes.length > SUBJECT_BYTES_MAX) return TOO_LARGE_TO_STORE;
+    if (this.group.consensus!.lacksRoom) return DISK_FULL;
     return this.#admission.refuse(this.#subjectBytes.length + end - start, this.group.pendingBytes);
   }
 

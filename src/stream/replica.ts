@@ -1,4 +1,5 @@
 import type { CommandBatch } from "../group/command-batch.js";
+import type { GroupStore } from "../group/group-store.js";
 import { Group, type GroupSetup } from "../group/group.js";
 import type { Machine } from "../group/machine.js";
 import type { RecoveredLog } from "../group/recovered-log.js";
@@ -63,6 +64,17 @@ export class StreamReplica implements Machine<Waiter> {
     this.group.consensus?.drive(() => {});
     this.group.consensus?.yieldIfReluctant();
     this.setup.onUnsound();
+  }
+
+  get bytes(): number {
+    return this.#countedBytes;
+  }
+
+  /** Stops a volatile replica, and makes its state the first checkpoint of a store that is on disk. */
+  async saveTo(store: GroupStore): Promise<void> {
+    this.group.stop();
+    await this.#stored.saveTo(store.files!, store.unsaved);
+    await store.store.context.room.persist(() => store.saveCheckpoint(this.group.appliedBase()));
   }
 
   async close(): Promise<void> {

@@ -2,7 +2,7 @@ import type { CommandBatch } from "../group/command-batch.js";
 import { decodeCommandBatch } from "../group/command-batch.js";
 import type { GroupStore } from "../group/group-store.js";
 import { type RecoveredLog, isWhole } from "../group/recovered-log.js";
-import type { RecordChanges } from "../storage/group-files.js";
+import type { GroupFiles, RecordChanges } from "../storage/group-files.js";
 import { IdLog } from "../storage/id-log.js";
 import { MessageStore } from "../storage/segments/message-store.js";
 import type { Range } from "../support/ranges.js";
@@ -117,6 +117,15 @@ export class StoredStream {
     this.payloads.freeze(changes);
     this.#ids?.freeze(changes, oldestIdSequence(this.state));
     freezeState(this.state, changes);
+  }
+
+  /** As `freeze`, for a stream that has no files of its own and will apply nothing more. */
+  async saveTo(files: GroupFiles, changes: RecordChanges): Promise<void> {
+    const ids = new IdLog(files);
+    this.state.duplicates.copyTo(ids);
+    ids.freeze(changes, oldestIdSequence(this.state));
+    freezeState(this.state, changes);
+    await this.payloads.saveTo(files, changes);
   }
 
   awaitRepair(paths: readonly string[]): void {

@@ -40,6 +40,7 @@ export async function listenOn(platform: Platform, name: string, { profile, ...s
       ready: false,
       leaving: false,
       stalled: false,
+      full: false,
       ...profile,
     },
   });

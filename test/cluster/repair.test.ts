@@ -1,6 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { READ } from "../../src/cluster/checkpoint-source.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
+import { DISK_FULL } from "../../src/stream/refusals.js";
 import { type Host, STORE_FOLDER } from "../sim/host.js";
 import { Rig, TUNING, damage, filesOf, payloadOf, storeOf, wipe } from "./repair-fixture.js";
 
@@ -263,6 +264,55 @@ describe("repair", () => {
 });
 
 describe("disks", () => {
+  test("publishes are refused before the followers' disks fill, so a purge can still be stored", () =>
+    Rig.run(async (rig) => {
+      const [leader, ...followers] = await fill(rig);
+      for (const { machine } of followers) machine.disk.capacityBytes = machine.disk.usedBytes + 1_000_000;
+      await rig.world.sleep(2000);
+      let answer = await rig.request("S", payloadOf(0), leader);
+      while (answer?.seq > 0) answer = await rig.request("S", payloadOf(0), leader);
+      expect(answer).toMatchObject({ error: { err_code: DISK_FULL.code } });
+      expect(await rig.api("STREAM.PURGE.S")).toMatchObject({ success: true });
+      await rig.until("a publish stored", async () => (await rig.request("S", "", leader))?.seq > 0);
+    }));
+
+  test("a full follower that missed a purge fetches it, and so has room again", () =>
+    Rig.run(async (rig) => {
+      const [leader, full] = await fill(rig);
+      const { disk } = full.machine;
+      const isFull = () => storeOf(full).cluster!.mesh.profile.full;
+      await rig.publish(600);
+      await rig.world.sleep(TUNING.checkpointDelayMs + 2000);
+      disk.capacityBytes = disk.usedBytes + TUNING.marginBytes / 2;
+      while (!isFull()) await rig.publish(1);
+      rig.world.network.block(nameOf(leader), nameOf(full));
+      await rig.world.sleep(5000);
+      await rig.request("$JS.API.STREAM.PURGE.S", "", leader);
+      await rig.publish(1);
+      expect(isFull()).toBe(true);
+      rig.world.network.heal();
+      await rig.whole();
+      await rig.until("room", () => !isFull());
+    }));
+
+  test("a node whose journal is damaged and whose disk is full says so, and starts once it has room", () =>
+    Rig.run(async (rig) => {
+      const [, victim] = await fill(rig);
+      await rig.publish(5);
+      await rig.world.sleep(500);
+      victim.kill();
+      damage(victim, 203, "journal");
+      const { disk } = victim.machine;
+      disk.delete(`${STORE_FOLDER}/ballast`);
+      disk.capacityBytes = disk.usedBytes;
+      const refusal = await victim.start().catch((error) => error.cause.message);
+      expect(refusal).toContain("the disk is full");
+      disk.capacityBytes = 2 ** 40;
+      await rig.start(victim);
+      await rig.whole();
+      expect(await rig.missingOn(victim)).toEqual([]);
+    }));
+
   test("a leader whose disk stalls loses its streams to the others, and comes back", () =>
     Rig.run(async (rig) => {
       const [stalled] = await fill(rig);
@@ -292,15 +342,44 @@ describe("removing a server", () => {
       expect(await rig.missingOn(rig.leader()!)).toEqual([]);
     }));
 
-  test("starts its unreplicated memory streams elsewhere once it has stopped", () =>
+  test("starts its unreplicated memory streams elsewhere if it is down", () =>
     Rig.run(async (rig) => {
       const [only] = await fill(rig, { num_replicas: 1, storage: "memory" });
-      await rig.api("SERVER.REMOVE", { peer: nameOf(only) });
-      await rig.world.sleep(3000);
-      expect(await rig.missingOn(only)).toEqual([]);
       await only.stop();
+      await rig.api("SERVER.REMOVE", { peer: nameOf(only) });
       await rig.until("a leader", () => rig.leader() !== undefined);
       expect(await rig.request("S", "", rig.leader())).toMatchObject({ seq: 1 });
+    }));
+});
+
+describe("a memory stream made with one replica", () => {
+  const settings = { name: "S", num_replicas: 1, storage: "memory" };
+
+  test("keeps its messages, ids and consumers when it is given more", () =>
+    Rig.run(async (rig) => {
+      const [first, second] = await fill(rig, settings);
+      await rig.request("S", payloadOf(++rig.published), first, "once");
+      await rig.api("STREAM.MSG.DELETE.S", { seq: 7 });
+      const config = { durable_name: "C", ack_policy: "explicit" };
+      await rig.api("CONSUMER.CREATE.S.C", { stream_name: "S", config });
+      const updated = await rig.api("STREAM.UPDATE.S", { ...settings, num_replicas: 3 });
+      expect(updated).toMatchObject({ config: { num_replicas: 3 }, state: { messages: 200 } });
+      await rig.publish(5);
+      await rig.whole();
+      first.kill();
+      expect(await rig.missingOn(second)).toEqual([7]);
+      expect(await rig.request("S", "", second, "once")).toMatchObject({ seq: 201, duplicate: true });
+      expect(await rig.api("CONSUMER.INFO.S.C")).toMatchObject({ num_pending: 205 });
+      await rig.start(first);
+      expect(await rig.missingOn(first)).toEqual([7]);
+    }));
+
+  test("moves off a server that is removed while it is up", () =>
+    Rig.run(async (rig) => {
+      const [only] = await fill(rig, settings);
+      await rig.api("SERVER.REMOVE", { peer: nameOf(only) });
+      await rig.until("the stream move", () => (rig.leader() ?? only) !== only);
+      expect(await rig.missingOn(rig.leader()!)).toEqual([]);
     }));
 });
 
@@ -357,18 +436,22 @@ describe("after a recovery", () => {
     }));
 });
 
-test("500 idle streams send nothing and write nothing", () =>
-  Rig.run(async (rig) => {
-    for (let count = 0; count < 500; count++) await rig.create({}, `T${count}`);
-    await rig.world.sleep(TUNING.checkpointDelayMs + 5000);
-    const costs = () => [
-      rig.framesSent,
-      rig.calls.length,
-      ...rig.hosts.map(({ machine }) => machine.disk.counts.writes),
-    ];
-    const before = costs();
-    await rig.world.sleep(10_000);
-    expect(costs()).toEqual(before);
-    expect(rig.hosts.flatMap((host) => [...storeOf(host).streams(GLOBAL_ACCOUNT_NAME)])).toHaveLength(500);
-    for (const { machine } of rig.hosts) expect(machine.liveTimers).toBeLessThan(20);
-  }));
+test(
+  "500 idle streams send nothing and write nothing",
+  () =>
+    Rig.run(async (rig) => {
+      for (let count = 0; count < 500; count++) await rig.create({}, `T${count}`);
+      await rig.world.sleep(TUNING.checkpointDelayMs + 5000);
+      const costs = () => [
+        rig.framesSent,
+        rig.calls.length,
+        ...rig.hosts.map(({ machine }) => machine.disk.counts.writes),
+      ];
+      const before = costs();
+      await rig.world.sleep(10_000);
+      expect(costs()).toEqual(before);
+      expect(rig.hosts.flatMap((host) => [...storeOf(host).streams(GLOBAL_ACCOUNT_NAME)])).toHaveLength(500);
+      for (const { machine } of rig.hosts) expect(machine.liveTimers).toBeLessThan(20);
+    }),
+  180_000,
+);

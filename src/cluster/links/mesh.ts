@@ -31,6 +31,8 @@ export interface Profile {
   readonly leaving: boolean;
   /** A write to its journal has been under way for too long. It can pass messages on, but not lead or follow. */
   readonly stalled: boolean;
+  /** Its disk has only the room that is kept for acks, purges and deletes. */
+  readonly full: boolean;
 }
 
 /** Another node, for as long as one link to it lasts. */

@@ -53,6 +53,7 @@ export const profileSchema = z.object({
   ready: z.boolean(),
   leaving: z.boolean(),
   stalled: z.boolean(),
+  full: z.boolean(),
 });
 
 export function header(tag: number, length: number): Buffer {

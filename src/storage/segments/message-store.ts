@@ -187,6 +187,22 @@ export class MessageStore implements Payloads {
     }
   }
 
+  /** The last act of a store that has no files: writes every message to these, a segment at a time. */
+  async saveTo(files: GroupFiles, changes: RecordChanges): Promise<void> {
+    const blocks = this.#tail.take();
+    for (let at = 0; at < blocks.length;) {
+      const first = at;
+      for (let bytes = 0; at < blocks.length && bytes < this.tuning.segmentBytes; at++)
+        bytes += blocks[at]!.records!.length;
+      const segment = new Segment(files.create("segment"));
+      this.#segments.push(segment);
+      segment.append(blocks.slice(first, at), this.live, this.cache, this.tuning);
+      changes.set(segment.key, segment.encodeRecord(this.live));
+      await files.context.room.persist(() => segment.file.sync());
+    }
+    this.#recent = undefined;
+  }
+
   close(): void {
     this.#owe(0);
     for (const segment of this.#segments) for (const block of segment.blocks) this.cache.drop(block);
