@@ -8,10 +8,11 @@ import type { Cluster } from "./cluster.js";
 import type { Node } from "./node.js";
 import type { Workload } from "./workload.js";
 
-const IDLE_MS = 1500;
+const IDLE_MS = 2000;
+const LONG_IDLE_MS = 20_000;
 const HEARTBEAT_MS = 250;
 /** What is left of the last work takes this long, beyond the delay of a checkpoint. */
-const WIND_DOWN_MS = 3000;
+const WIND_DOWN_MS = 1000;
 
 /** Every node is healthy, and every group has a leader and all its replicas, with nothing to catch up on. */
 export function checkHeals(cluster: Cluster, workloads: readonly Workload[]): Promise<void> {
@@ -116,19 +117,27 @@ function inDigits(_: string, value: unknown): unknown {
 }
 
 export async function checkIdleCostsNothing(cluster: Cluster): Promise<void> {
-  const { world, nodes, wire } = cluster;
+  const delayMs = Math.max(...cluster.nodes.map(({ host }) => host.tuning.checkpointDelayMs));
   cluster.disconnectClients();
-  await world.sleep(WIND_DOWN_MS + Math.max(...nodes.map(({ host }) => host.tuning.checkpointDelayMs)));
-  cluster.trace.note(() => "the cluster should now be idle");
+  if ((await idleCost(cluster, WIND_DOWN_MS + delayMs, IDLE_MS)) === undefined) return;
+  // A checkpoint that leaves garbage is followed by another. Waiting for that in every run would be slow.
+  const cost = await idleCost(cluster, LONG_IDLE_MS, LONG_IDLE_MS);
+  demand(cost === undefined, `an idle cluster ${cost}`);
+}
+
+async function idleCost(
+  { world, trace, nodes, wire }: Cluster,
+  afterMs: number,
+  forMs: number,
+): Promise<string | undefined> {
+  await world.sleep(afterMs);
+  trace.note(() => "the cluster should now be idle");
   const writes = (): number => nodes.reduce((sum, { host }) => sum + host.machine.disk.counts.writes, 0);
   const before = { writes: writes(), frames: wire.sentCount, bytes: world.network.writtenBytes };
-  await world.sleep(IDLE_MS);
-  demand(writes() === before.writes, "an idle cluster wrote to a disk");
-  demand(wire.sentCount === before.frames, "the nodes of an idle cluster sent one another messages");
-  const heartbeats = nodes.length * (nodes.length - 1) * (IDLE_MS / HEARTBEAT_MS + 1);
+  await world.sleep(forMs);
+  if (writes() !== before.writes) return "wrote to a disk";
+  if (wire.sentCount !== before.frames) return "sent messages between its nodes";
+  const heartbeats = nodes.length * (nodes.length - 1) * (forMs / HEARTBEAT_MS + 1);
   const bytes = world.network.writtenBytes - before.bytes;
-  demand(
-    bytes <= heartbeats * HEADER_BYTES,
-    `an idle cluster sent ${bytes} bytes, which is more than heartbeats`,
-  );
+  return bytes > heartbeats * HEADER_BYTES ? `sent ${bytes} bytes, which is more than heartbeats` : undefined;
 }

@@ -1,14 +1,11 @@
 import type { Message } from "../../../src/raft/raft.js";
-import { damageOneFile } from "../damage.js";
 import { CLIENT_HOST } from "../deployment.js";
-import { STORE_FOLDER } from "../host.js";
 import type { SeededRandom, World } from "../platform/index.js";
 import type { Cluster } from "./cluster.js";
 import type { Node } from "./node.js";
-import { type Operator, REPLICAS_TO_BEAR_DAMAGE } from "./operator.js";
 import type { Workload } from "./workload.js";
 
-const ROOMY_BYTES = 2 ** 40;
+export const ROOMY_BYTES = 2 ** 40;
 const CLOCK_ERROR_MS_MAX = 10_000;
 /** Past the time after which a node gives its disk up for stalled. */
 const STALL_MS_MAX = 9000;
@@ -17,8 +14,6 @@ const AMBUSHED: readonly Message["kind"][] = ["vote", "voteReply", "append", "ac
 
 /** Everything that goes wrong. Each fault ends by itself after a while, so they overlap. */
 export class Faults {
-  /** Whether a node may be damaged: every replica was whole, and none has been damaged since. */
-  mayDamage = false;
   /** When the last fault ends that cannot be cut short. */
   private lastEndMs = 0;
   private readonly world: World;
@@ -29,7 +24,6 @@ export class Faults {
   constructor(
     private readonly cluster: Cluster,
     private readonly workloads: readonly Workload[],
-    private readonly operator: Operator,
   ) {
     this.world = cluster.world;
     this.random = cluster.world.random;
@@ -104,37 +98,6 @@ export class Faults {
     ])();
   }
 
-  /**
-   * A minority falls behind. Then the rest lose power, and only just enough of them come back to outvote it,
-   * so that whatever is to survive must do so on a single disk.
-   */
-  shiftMajority(): void {
-    const { cluster, random, world } = this;
-    const nodes = cluster.nodes
-      .map((node) => ({ node, rank: random.fraction() }))
-      .sort((a, b) => a.rank - b.rank)
-      .map(({ node }) => node);
-    const behind = nodes.splice(0, Math.floor((nodes.length - 1) / 2));
-    const witness = nodes[0]!;
-    for (const { host } of behind) host.note("is left behind");
-    world.network.partition(
-      behind.map(({ name }) => name),
-      nodes.map(({ name }) => name),
-    );
-    const heal = this.lasting(6000, () => cluster.healNetwork());
-    const strike = (): void => {
-      for (const node of nodes) node.crash("powerCut", node === witness ? 0 : random.spread(2000, 5000));
-      if (this.mayDamage && random.chance(0.3)) this.damageWhileDown(witness);
-      world.schedule(random.spread(1, 1500), heal);
-    };
-    const arm = (): void => {
-      if (random.chance(0.5)) this.stall(witness, random.spread(20, 2000));
-      random.pick([() => this.atAcknowledgement(strike), () => this.atMessage(strike), strike])();
-    };
-    const timer = world.schedule(random.spread(1, 3000), arm);
-    this.lasting(Infinity, () => timer.cancel());
-  }
-
   /** A node dies again while it recovers. */
   crashTwice(): void {
     const victim = this.drawVictim();
@@ -171,57 +134,7 @@ export class Faults {
     this.lasting(3000, () => disk.failSync(Infinity));
   }
 
-  damage(): void {
-    if (!this.mayDamage) return this.crash();
-    const victim = this.drawVictim();
-    if (this.random.chance(0.4)) return this.rot(victim);
-    victim.crash(this.random.pick(["kill", "powerCut"] as const), this.drawDownMs());
-    this.damageWhileDown(victim);
-  }
-
-  /** It loses a file, part of one, or its whole disk. */
-  private damageWhileDown(victim: Node): void {
-    const { host } = victim;
-    const { disk } = host.machine;
-    this.allowForDamage(victim);
-    victim.beforeStart = () => {
-      disk.capacityBytes = ROOMY_BYTES;
-      const files = disk.list(STORE_FOLDER);
-      const hasData = files.some((path) => disk.inode(path).size > 0);
-      if (hasData && this.random.chance(0.65)) return damageOneFile(host, this.random);
-      host.note("is wiped");
-      for (const path of files) disk.delete(path);
-    };
-  }
-
-  /** Damage under a running server. Only a start brings the next scrub near, so one follows the last fault. */
-  private rot(victim: Node): void {
-    const { disk } = victim.host.machine;
-    const paths = disk.list(`${STORE_FOLDER}/streams`).filter((path) => disk.inode(path).size > 0);
-    if (paths.length === 0) return;
-    this.allowForDamage(victim);
-    for (const path of new Set([this.random.pick(paths), this.random.pick(paths)])) {
-      const position = this.random.integer(0, disk.inode(path).size - 1);
-      victim.host.note(`suffers damage while it runs: flip ${path} at ${position}`);
-      disk.flipBit(path, position);
-    }
-    this.lasting(Infinity, () => victim.crash("kill", 0));
-  }
-
-  private allowForDamage(victim: Node): void {
-    const { cluster } = this;
-    this.mayDamage = false;
-    this.operator.wary = true;
-    for (const { name, replicasMin, moved, isSetUp, ledger } of this.workloads) {
-      const [definition] = cluster.definitionsOf(name);
-      const isElsewhere = isSetUp && !moved && definition?.replicas.includes(victim.name) === false;
-      if (replicasMin >= REPLICAS_TO_BEAR_DAMAGE || isElsewhere) continue;
-      ledger.forfeited = true;
-      cluster.trace.note(() => `${name} has too few replicas to bear the damage`);
-    }
-  }
-
-  private stall({ host }: Node, durationMs: number): void {
+  stall({ host }: Node, durationMs: number): void {
     host.note(`has a disk that stalls for ${durationMs} ms`);
     host.machine.disk.stall(durationMs);
     this.outlast(durationMs);
@@ -232,7 +145,7 @@ export class Faults {
     this.lasting(3000, () => host.machine.disk.cancelTrap());
   }
 
-  private atAcknowledgement(strike: () => void): void {
+  atAcknowledgement(strike: () => void): void {
     const workload = this.random.pick(this.workloads);
     const end = this.lasting(3000, () => (workload.onStored = undefined));
     workload.onStored = () => {
@@ -241,7 +154,7 @@ export class Faults {
     };
   }
 
-  private atMessage(strike: (sender: Node) => void): void {
+  atMessage(strike: (sender: Node) => void): void {
     const { watchers } = this.cluster.wire;
     const kind = this.random.pick(AMBUSHED);
     const watcher = (sender: Node, message: Message): void => {
@@ -254,7 +167,7 @@ export class Faults {
   }
 
   /** Calls `ending` once: after the time, when all faults end, or when the result is called. */
-  private lasting(durationMs: number, ending: () => void): () => void {
+  lasting(durationMs: number, ending: () => void): () => void {
     const end = (): void => {
       if (this.endings.delete(end)) ending();
     };
@@ -267,11 +180,11 @@ export class Faults {
     this.lastEndMs = Math.max(this.lastEndMs, this.world.nowMs + durationMs);
   }
 
-  private drawDownMs(): number {
+  drawDownMs(): number {
     return this.random.chance(0.3) ? 0 : this.random.spread(50, 5000);
   }
 
-  private drawVictim(): Node {
+  drawVictim(): Node {
     const { cluster, random } = this;
     const leader = random.chance(0.5) ? cluster.leaderOf(random.pick(this.workloads).name) : undefined;
     return leader ?? random.pick(cluster.nodes);

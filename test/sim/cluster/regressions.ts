@@ -1,2 +1,7 @@
-/** Seeds that once found a bug. Like the single server's, they drift as the server and the workload change. */
-export const REGRESSIONS: readonly { readonly seed: number; readonly promise: string }[] = [];
+/** Seeds that once found a bug. They drift as the single server's do, so each bug also has a test of its own. */
+export const REGRESSIONS = [
+  { seed: 13, promise: "a replica that catches up keeps every message of its own segments" },
+  { seed: 27, promise: "a removed node leaves the catalog's voters" },
+  { seed: 645, promise: "a node that was away at its removal hears of it" },
+  { seed: 3085, promise: "a group is not shrunk to depend on a replica that cannot vote" },
+];

@@ -4,9 +4,11 @@ import { runToEnd } from "../run-to-end.js";
 import { Trace } from "../trace.js";
 import { checkHeals, checkIdleCostsNothing, checkReplicasAgree } from "./checks.js";
 import { Cluster } from "./cluster.js";
+import { Damage } from "./damage.js";
 import { Faults } from "./faults.js";
 import { Operator } from "./operator.js";
 import { drawPlan } from "./plan.js";
+import { Plots } from "./plots.js";
 import { Workload } from "./workload.js";
 
 export const SCRIPT = "simulate:cluster";
@@ -30,6 +32,7 @@ class Simulation {
   private readonly workloads: Workload[] = [];
   private readonly operator: Operator;
   private readonly faults: Faults;
+  private readonly damage: Damage;
   private readonly upsets: [weight: number, upset: () => unknown][];
   private readonly underWay: unknown[] = [];
 
@@ -43,7 +46,9 @@ class Simulation {
       cluster.trace.note(() => `${plan.name} is to be ${JSON.stringify([plan.settings, ...plan.consumers])}`);
     }
     const operator = (this.operator = new Operator(cluster, this.workloads));
-    const faults = (this.faults = new Faults(cluster, this.workloads, operator));
+    const faults = (this.faults = new Faults(cluster, this.workloads));
+    const damage = (this.damage = new Damage(cluster, this.workloads, operator, faults));
+    const plots = new Plots(cluster, faults, damage);
     const usual: [number, () => unknown][] = [
       [5, () => faults.partition()],
       [1.5, () => faults.reset()],
@@ -52,12 +57,14 @@ class Simulation {
       [0.5, () => faults.jumpClock()],
       [7, () => faults.crash()],
       [1, () => faults.crashTwice()],
-      [3, () => faults.shiftMajority()],
+      [3, () => plots.shiftMajority()],
+      [1, () => plots.contestElections()],
+      [2, () => plots.spoilSource()],
       [1.5, () => faults.stop()],
       [2, () => faults.stallDisk()],
       [1.5, () => faults.fillDisk()],
       [1, () => faults.failSync()],
-      [4, () => faults.damage()],
+      [4, () => damage.strike()],
       [2, () => operator.stepDown()],
       [2.5, () => operator.resize()],
       [1.5, () => operator.removePeer()],
@@ -74,10 +81,10 @@ class Simulation {
     if (random.chance(0.85)) {
       await checkHeals(cluster, []);
       await this.setUp(this.workloads.slice(0, random.integer(1, 2)));
-      this.faults.mayDamage = true;
+      this.damage.allowed = true;
     }
-    for (let spells = random.chance(0.15) ? 2 : 1; spells > 0; spells--) {
-      for (let bursts = random.integer(3, 8); bursts > 0; bursts--) await this.burst();
+    for (let spells = random.chance(0.1) ? 2 : 1; spells > 0; spells--) {
+      for (let bursts = random.integer(2, 6); bursts > 0; bursts--) await this.burst();
       await this.calm();
     }
     await this.finish(this.survivors);
@@ -118,7 +125,7 @@ class Simulation {
     await world.sleep(operator.wary ? SCRUBBED_MS : STRAGGLERS_MS);
     await checkHeals(cluster, this.survivors);
     operator.wary = false;
-    faults.mayDamage = true;
+    this.damage.allowed = true;
   }
 
   private async finish(workloads: readonly Workload[]): Promise<void> {

@@ -1,3 +1,4 @@
+import { READ } from "../../../src/cluster/checkpoint-source.js";
 import { decodeMessage } from "../../../src/raft/codec.js";
 import type { Message } from "../../../src/raft/raft.js";
 import { ByteReader } from "../../../src/support/bytes.js";
@@ -13,6 +14,8 @@ export interface Mischief {
   readonly loss: number;
   readonly delay: number;
   readonly repeat: number;
+  /** Other kinds are spared. */
+  readonly only?: Message["kind"];
 }
 
 /** Stands between each node and its links, since TCP itself would never lose, reorder or repeat a message. */
@@ -22,6 +25,8 @@ export class Wire {
   sentCount = 0;
   /** Told of each Raft message as it leaves. */
   readonly watchers = new Set<(sender: Node, message: Message) => void>();
+  /** Told when a node is asked for part of a checkpoint's file. */
+  onFileWanted: ((source: string) => void) | undefined;
   readonly referee = new Referee();
 
   constructor(
@@ -38,18 +43,19 @@ export class Wire {
     mesh.call = (to, method, ...rest) => {
       this.sentCount++;
       this.trace.note(() => `${node.name} calls ${method} on ${to}`);
+      if (method === READ) this.onFileWanted?.(to);
       return call(to, method, ...rest);
     };
     mesh.send = (to, topic, parts) => {
       this.sentCount++;
       if (topic !== "raft") return send(to, topic, parts);
       const frame = Buffer.concat(parts);
-      this.inspect(node, to, frame);
-      this.carry(() => node.store === store && send(to, topic, [frame]));
+      const { kind } = this.inspect(node, to, frame);
+      this.carry(kind, () => node.store === store && send(to, topic, [frame]));
     };
   }
 
-  private inspect(sender: Node, to: string, frame: Buffer): void {
+  private inspect(sender: Node, to: string, frame: Buffer): Message {
     const reader = new ByteReader(frame);
     const group = reader.count();
     const message = decodeMessage(frame.subarray(reader.at), sender.name, to);
@@ -63,11 +69,12 @@ export class Wire {
       });
     }
     for (const watcher of this.watchers) watcher(sender, message);
+    return message;
   }
 
-  private carry(send: () => void): void {
+  private carry(kind: Message["kind"], send: () => void): void {
     const { mischief, world } = this;
-    if (mischief === undefined) return send();
+    if (mischief === undefined || (mischief.only ?? kind) !== kind) return send();
     const { random } = world;
     if (random.chance(mischief.loss)) return this.trace.note(() => "which is lost");
     const isLate = random.chance(mischief.delay);

@@ -1,0 +1,48 @@
+import { expect, test } from "vitest";
+import { checkHeals } from "./cluster/checks.js";
+import { Cluster } from "./cluster/cluster.js";
+import { REGRESSIONS } from "./cluster/regressions.js";
+import { runSeed } from "./cluster/simulation.js";
+import { World } from "./platform/index.js";
+import { Trace } from "./trace.js";
+
+const QUICK_SEEDS = 80;
+const SEEDS_PER_TEST = 10;
+
+async function traceOf(seed) {
+  const lines = [];
+  await runSeed(seed, (line) => lines.push(line));
+  return lines.join("\n");
+}
+
+test("the same seed gives a cluster the same trace, and another seed another", async () => {
+  const [first, other, second] = [await traceOf(1), await traceOf(2), await traceOf(1)];
+  expect(second).toBe(first);
+  expect(other).not.toBe(first);
+});
+
+for (let first = 1; first <= QUICK_SEEDS; first += SEEDS_PER_TEST) {
+  test(`a cluster keeps its promises on ${SEEDS_PER_TEST} seeds from ${first}`, async () => {
+    for (let seed = first; seed < first + SEEDS_PER_TEST; seed++) {
+      await expect(runSeed(seed)).resolves.toBeUndefined();
+    }
+  });
+}
+
+test.each(REGRESSIONS)("seed $seed: $promise", async ({ seed }) => {
+  await expect(runSeed(seed)).resolves.toBeUndefined();
+});
+
+test("a node that is down when it is removed learns of that on its return", async () => {
+  const world = new World(1);
+  const cluster = new Cluster(world, new Trace(world, undefined), 4);
+  const [stayer, leaver] = cluster.nodes;
+  await world.run(checkHeals(cluster, []));
+  leaver.crash("kill", 10_000);
+  await world.advance(3000);
+  const removal = { subject: "$JS.API.SERVER.REMOVE", payload: JSON.stringify({ peer: leaver.name }) };
+  expect(await world.run(cluster.callerOn(stayer).ask(removal))).toMatchObject({ success: true });
+  await world.advance(15_000);
+  expect(leaver.trouble).toBe("this server has been removed from the cluster");
+  expect(stayer.trouble).toBeUndefined();
+});

@@ -1,0 +1,74 @@
+import { damageOneFile } from "../damage.js";
+import { STORE_FOLDER } from "../host.js";
+import type { SeededRandom } from "../platform/index.js";
+import type { Cluster } from "./cluster.js";
+import { type Faults, ROOMY_BYTES } from "./faults.js";
+import type { Node } from "./node.js";
+import { type Operator, REPLICAS_TO_BEAR_DAMAGE } from "./operator.js";
+import type { Workload } from "./workload.js";
+
+/** Damages the files of one node, and of no other until it is allowed again. */
+export class Damage {
+  /** Every replica was whole, and none has been damaged since. */
+  allowed = false;
+  private readonly random: SeededRandom;
+
+  constructor(
+    private readonly cluster: Cluster,
+    private readonly workloads: readonly Workload[],
+    private readonly operator: Operator,
+    private readonly faults: Faults,
+  ) {
+    this.random = cluster.world.random;
+  }
+
+  strike(): void {
+    const victim = this.faults.drawVictim();
+    if (this.random.chance(0.25)) return this.whileRunning(victim);
+    victim.crash(this.random.pick(["kill", "powerCut"] as const), this.faults.drawDownMs());
+    this.whileDown(victim);
+  }
+
+  /** It loses a file, part of one, or its whole disk. */
+  whileDown(victim: Node): void {
+    if (!this.allowed) return;
+    const { host } = victim;
+    const { disk } = host.machine;
+    this.allowFor(victim);
+    victim.beforeStart = () => {
+      disk.capacityBytes = ROOMY_BYTES;
+      const files = disk.list(STORE_FOLDER);
+      const hasData = files.some((path) => disk.inode(path).size > 0);
+      if (hasData && this.random.chance(0.65)) return damageOneFile(host, this.random);
+      host.note("is wiped");
+      for (const path of files) disk.delete(path);
+    };
+  }
+
+  /** Damage under a running server. Only a start brings the next scrub near, so one follows the last fault. */
+  whileRunning(victim: Node): void {
+    const { disk } = victim.host.machine;
+    const paths = disk.list(`${STORE_FOLDER}/streams`).filter((path) => disk.inode(path).size > 0);
+    if (!this.allowed || paths.length === 0) return;
+    this.allowFor(victim);
+    for (const path of new Set([this.random.pick(paths), this.random.pick(paths)])) {
+      const position = this.random.integer(0, disk.inode(path).size - 1);
+      victim.host.note(`suffers damage while it runs: flip ${path} at ${position}`);
+      disk.flipBit(path, position);
+    }
+    this.faults.lasting(Infinity, () => victim.crash("kill", 0));
+  }
+
+  private allowFor(victim: Node): void {
+    const { cluster } = this;
+    this.allowed = false;
+    this.operator.wary = true;
+    for (const { name, replicasMin, moved, isSetUp, ledger } of this.workloads) {
+      const [definition] = cluster.definitionsOf(name);
+      const isElsewhere = isSetUp && !moved && definition?.replicas.includes(victim.name) === false;
+      if (replicasMin >= REPLICAS_TO_BEAR_DAMAGE || isElsewhere) continue;
+      ledger.forfeited = true;
+      cluster.trace.note(() => `${name} has too few replicas to bear the damage`);
+    }
+  }
+}

@@ -1,0 +1,75 @@
+import type { Message } from "../../../src/raft/raft.js";
+import type { Cluster } from "./cluster.js";
+import type { Damage } from "./damage.js";
+import type { Faults } from "./faults.js";
+import type { Node } from "./node.js";
+
+/** Faults in combinations that chance alone would take too many runs to find. */
+export class Plots {
+  constructor(
+    private readonly cluster: Cluster,
+    private readonly faults: Faults,
+    private readonly damage: Damage,
+  ) {}
+
+  /**
+   * A minority falls behind. Then the rest lose power, and only just enough of them come back to outvote it,
+   * so that whatever is to survive must do so on a single disk.
+   */
+  shiftMajority(): void {
+    const { cluster, faults, damage } = this;
+    const { world } = cluster;
+    const { random } = world;
+    const nodes = cluster.nodes
+      .map((node) => ({ node, rank: random.fraction() }))
+      .sort((a, b) => a.rank - b.rank)
+      .map(({ node }) => node);
+    const behind = nodes.splice(0, Math.floor((nodes.length - 1) / 2));
+    const witness = nodes[0]!;
+    for (const { host } of behind) host.note("is left behind");
+    world.network.partition(
+      behind.map(({ name }) => name),
+      nodes.map(({ name }) => name),
+    );
+    const heal = faults.lasting(6000, () => cluster.healNetwork());
+    const strike = (): void => {
+      for (const node of nodes) node.crash("powerCut", node === witness ? 0 : random.spread(2000, 5000));
+      if (random.chance(0.3)) damage.whileDown(witness);
+      world.schedule(random.spread(1, 1500), heal);
+    };
+    const arm = (): void => {
+      if (random.chance(0.5)) faults.stall(witness, random.spread(20, 2000));
+      random.pick([() => faults.atAcknowledgement(strike), () => faults.atMessage(strike), strike])();
+    };
+    const timer = world.schedule(random.spread(1, 3000), arm);
+    faults.lasting(Infinity, () => timer.cancel());
+  }
+
+  /** Requests for votes are slow and candidates keep dying, so that several stand in one term. */
+  contestElections(): void {
+    const { world, wire } = this.cluster;
+    const { random } = world;
+    const watcher = (sender: Node, { kind }: Message): void => {
+      if (kind !== "vote" || !random.chance(0.15)) return;
+      world.schedule(0, () => sender.crash("kill", random.spread(100, 600)));
+    };
+    wire.watchers.add(watcher);
+    wire.mischief = { loss: 0.7, delay: 0.9, repeat: 0, only: "vote" };
+    this.faults.drawVictim().crash("kill", 0);
+    this.faults.lasting(random.spread(1000, 3000), () => {
+      wire.watchers.delete(watcher);
+      wire.mischief = undefined;
+    });
+  }
+
+  /** A node falls behind, and whichever one it then fetches files from has damage that it does not know of. */
+  spoilSource(): void {
+    const { world, wire, nodes } = this.cluster;
+    world.random.pick(nodes).crash("kill", world.random.spread(500, 4000));
+    wire.onFileWanted = (name) => {
+      const source = this.cluster.nodes.find((node) => node.name === name);
+      if (source !== undefined) this.damage.whileRunning(source);
+    };
+    this.faults.lasting(Infinity, () => (wire.onFileWanted = undefined));
+  }
+}
