@@ -15,7 +15,7 @@ import type { Refusal } from "../stream/refusal.js";
 import { savedLastSequence } from "../stream/snapshot.js";
 import type { Stream } from "../stream/stream.js";
 import { forEachLimited } from "../support/serial.js";
-import { Catalog, readCatalog } from "./catalog.js";
+import { Catalog } from "./catalog.js";
 import { NodeCore } from "./core.js";
 import type { StreamDefinition } from "./definition.js";
 import { Definitions } from "./definitions.js";
@@ -248,13 +248,9 @@ export class ClusterNode implements Directory {
       const { group } = this.#addCatalog();
       const log = recoveredLog(recovery, group.store);
       const members = membersOf(group.store.base?.membership ?? group.store.founders);
-      // A member is in a checkpoint before it is given a vote, which a damaged journal may no longer show.
-      const admitted = [...readCatalog(group.store.records).members.values()].filter(
-        ({ removed }) => !removed,
-      );
+      // A second member begins from a checkpoint that names it, so a lost journal cannot hide one that votes.
       const isOnlyMember =
         isSameSet(members, [this.#core.self]) &&
-        admitted.every(({ name }) => name === this.#core.self) &&
         !log.entries.some(({ kind, index }) => kind === "membership" && index > 1);
       await group.recover(alone ? { ...log, openEnded: true } : log, alone ?? isOnlyMember);
       await group.checkpoint();

@@ -46,6 +46,7 @@ export class Rig {
     readonly world: World,
     private readonly overrides: Overrides,
     tuning: StoreTuning,
+    firstNode: Overrides = {},
   ) {
     const trace = new Trace(world, undefined);
     this.network = world.machine("client").boot().network;
@@ -57,7 +58,12 @@ export class Rig {
       ...overrides,
     };
     this.hosts = names.map(
-      (name) => new Host(name, world, tuning, trace, { ...this.overrides, serverName: name }),
+      (name) =>
+        new Host(name, world, tuning, trace, {
+          ...this.overrides,
+          ...(name === "n1" && firstNode),
+          serverName: name,
+        }),
     );
   }
 

@@ -3,6 +3,8 @@ import { READ } from "../../src/cluster/checkpoint-source.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
 import { DISK_FULL } from "../../src/stream/refusals.js";
 import { type Host, STORE_FOLDER } from "../sim/host.js";
+import { World } from "../sim/platform/index.js";
+import { runToEnd } from "../sim/run-to-end.js";
 import { Rig, TUNING, damage, filesOf, payloadOf, storeOf, wipe } from "./repair-fixture.js";
 
 const MANIFESTS = [`${STORE_FOLDER}/manifest.1`, `${STORE_FOLDER}/manifest.2`];
@@ -419,21 +421,23 @@ describe("after a recovery", () => {
       await recoverOne(rig, survivor);
       expect((await rig.request("S", "")).seq).toBeGreaterThan(rig.published);
     }));
+});
 
-  test("a survivor that loses its journal does not take itself for the only member again", () =>
-    Rig.run(async (rig) => {
-      const [survivor, ...others] = rig.hosts as [Host, Host, Host];
-      await recoverOne(rig, survivor);
-      for (const host of others) wipe(host);
-      await rig.start(...others);
+test("a cluster's first node does not take itself for the only member after losing its journal", () => {
+  const rig = new Rig(new World(1), {}, { ...TUNING, logTailBytes: 2 ** 20 }, { clusterSize: 1 });
+  const [first, second] = rig.hosts as [Host, Host];
+  const story = async () => {
+    for (const host of [first, second]) {
+      await rig.start(host);
       await rig.healthy();
-      for (const host of rig.hosts) host.kill();
-      wipe(survivor, "journal");
-      await startAndScrub(rig, survivor);
-      expect(rig.catalogLeader()).toBeUndefined();
-      await rig.start(...others);
-      await rig.healthy();
-    }));
+    }
+    for (const host of rig.running) host.kill();
+    wipe(first, "journal");
+    await startAndScrub(rig, first);
+    expect(rig.catalogLeader()?.machine.name).toBeUndefined();
+    expect(storeOf(first).unhealthy()).toContain("the catalog is being repaired");
+  };
+  return runToEnd(rig.world, story(), 100_000);
 });
 
 test(
