@@ -4,6 +4,8 @@ import { removeLeftovers } from "../storage/group-files.js";
 import type { JournalRecovery } from "../storage/journal/recovery.js";
 import type { Usage } from "../stream/admission.js";
 import type { StreamConfig } from "../stream/config.js";
+import { StreamReplica } from "../stream/replica.js";
+import { assert } from "../support/assert.js";
 import { Serial, forEachLimited } from "../support/serial.js";
 import type { Catalog } from "./catalog.js";
 import type { NodeCore } from "./core.js";
@@ -147,7 +149,9 @@ export class Hosting {
     const { core } = this;
     const { slot } = hosted;
     const { room, logger } = core.store.context;
-    if (slot.current.bytes > room.spareBytes) {
+    const replica = slot.current;
+    assert(replica instanceof StreamReplica, "only a stream is volatile");
+    if (replica.bytes > room.spareBytes) {
       const { account, config } = definition;
       logger.warn(
         `Stream '${account} > ${config.name}' cannot be moved or replicated until the disk has room for it`,
@@ -159,7 +163,7 @@ export class Hosting {
     const { store } = core.groupSetup(definition.id, false);
     try {
       await store.create([core.self]);
-      await slot.current.saveTo(store);
+      await replica.saveTo(store);
     } finally {
       await store.close();
     }

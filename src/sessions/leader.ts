@@ -183,7 +183,9 @@ export class SessionsLeader implements GroupLeader, Observer {
   }
 
   #admit(node: string, run: Run): void {
-    const diskIsFull = this.#admission.refuse(run.requests.length, this.group.pendingBytes) !== undefined;
+    const diskIsFull =
+      this.group.consensus?.lacksRoom === true ||
+      this.#admission.refuse(run.requests.length, this.group.pendingBytes) !== undefined;
     const requests = diskIsFull ? withoutMessages(run.requests) : run.requests;
     this.command({ kind: "run", node, run: { ...run, requests }, diskIsFull });
   }
