@@ -3,6 +3,7 @@ import type { Cluster } from "./cluster.js";
 import type { Damage } from "./damage.js";
 import type { Faults } from "./faults.js";
 import type { Node } from "./node.js";
+import type { Workload } from "./workload.js";
 
 /** Faults in combinations that chance alone would take too many runs to find. */
 export class Plots {
@@ -43,6 +44,24 @@ export class Plots {
     };
     const timer = world.schedule(random.spread(1, 3000), arm);
     faults.lasting(Infinity, () => timer.cancel());
+  }
+
+  /** A leader sleeps through its replacement, and is asked for news before it can find out. */
+  async strandLeader(workload: Workload): Promise<void> {
+    const { cluster, faults } = this;
+    const leader = cluster.leaderOf(workload.name);
+    if (leader === undefined || !workload.isSetUp) return;
+    const others = cluster.nodes.filter((node) => node !== leader);
+    leader.host.note("is cut off, and pauses");
+    cluster.world.network.partition(
+      [leader.name],
+      others.map(({ name }) => name),
+    );
+    faults.lasting(4000, () => cluster.healNetwork());
+    leader.host.machine.pause(2500);
+    await cluster.world.sleep(2500);
+    await workload.publish(cluster.callerOn(others[0]!));
+    await workload.inspect(cluster.callerOn(leader));
   }
 
   /** Requests for votes are slow and candidates keep dying, so that several stand in one term. */

@@ -60,6 +60,7 @@ class Simulation {
       [3, () => plots.shiftMajority()],
       [1, () => plots.contestElections()],
       [2, () => plots.spoilSource()],
+      [1, () => plots.strandLeader(random.pick(this.workloads))],
       [1.5, () => faults.stop()],
       [2, () => faults.stallDisk()],
       [1.5, () => faults.fillDisk()],
