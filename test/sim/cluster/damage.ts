@@ -68,6 +68,7 @@ export class Damage {
       const isElsewhere = isSetUp && !moved && definition?.replicas.includes(victim.name) === false;
       if (replicasMin >= REPLICAS_TO_BEAR_DAMAGE || isElsewhere) continue;
       ledger.forfeited = true;
+      cluster.wire.excused.add(name);
       cluster.trace.note(() => `${name} has too few replicas to bear the damage`);
     }
   }

@@ -1,6 +1,7 @@
 import { READ } from "../../../src/cluster/checkpoint-source.js";
 import { decodeMessage } from "../../../src/raft/codec.js";
 import type { Message } from "../../../src/raft/raft.js";
+import { GLOBAL_ACCOUNT_NAME } from "../../../src/routing/account.js";
 import { ByteReader } from "../../../src/support/bytes.js";
 import type { World } from "../platform/index.js";
 import type { Trace } from "../trace.js";
@@ -27,7 +28,9 @@ export class Wire {
   readonly watchers = new Set<(sender: Node, message: Message) => void>();
   /** Told when a node is asked for part of a checkpoint's file. */
   onFileWanted: ((source: string) => void) | undefined;
-  readonly referee = new Referee();
+  /** Streams that may have lost their only copy, and started again from nothing. */
+  readonly excused = new Set<string>();
+  private readonly referee = new Referee();
 
   constructor(
     private readonly world: World,
@@ -61,7 +64,7 @@ export class Wire {
     const message = decodeMessage(frame.subarray(reader.at), sender.name, to);
     this.trace.note(() => `${sender.name} to ${to} in group ${group}: ${describe(message)}`);
     try {
-      this.referee.judge(group, message);
+      if (!this.isExcused(sender, group)) this.referee.judge(group, message);
     } catch (error) {
       // Thrown here, it would pass for the server's own failure.
       this.world.schedule(0, () => {
@@ -70,6 +73,10 @@ export class Wire {
     }
     for (const watcher of this.watchers) watcher(sender, message);
     return message;
+  }
+
+  private isExcused({ store }: Node, group: number): boolean {
+    return [...this.excused].some((name) => store?.definitions(GLOBAL_ACCOUNT_NAME).get(name)?.id === group);
   }
 
   private carry(kind: Message["kind"], send: () => void): void {
