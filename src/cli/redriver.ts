@@ -1,7 +1,7 @@
 // Puts dead letters back on their subjects. A letter is deleted only after its message is acknowledged, and the
 // message's id is made from the letter, so a run that is interrupted between the two repeats nothing when run again.
 import { JetStreamApiError, jetstream, jetstreamManager, type StreamInfo } from "@nats-io/jetstream";
-import { headers, type MsgHdrs, MsgHdrsImpl, type NatsConnection } from "@nats-io/transport-node";
+import { MsgHdrsImpl, type NatsConnection } from "@nats-io/transport-node";
 import { z } from "zod";
 import { type Content, type Death, unseal } from "../jetstream/dead-letters/envelope.js";
 import { isServerSubject } from "../stream/extensions.js";
@@ -109,13 +109,13 @@ async function putBack(
   original: Content,
   id: string,
 ): Promise<string | undefined> {
-  let fresh: MsgHdrs;
+  let fresh: MsgHdrsImpl;
   try {
     fresh = freshHeaders(original.headers, id);
   } catch (error) {
     return `its headers cannot be sent: ${describeError(error)}`;
   }
-  const bytes = Buffer.byteLength(String(fresh)) + original.payload.length;
+  const bytes = fresh.encode().length + original.payload.length;
   if (bytes > (connection.info?.max_payload ?? Infinity))
     return "with a message id it is larger than max_payload";
   try {
@@ -132,8 +132,8 @@ async function putBack(
 }
 
 /** The original's id and expectations would have it dropped, and its rollup would remove newer messages. */
-function freshHeaders(block: Buffer, id: string): MsgHdrs {
-  const fresh = block.length === 0 ? headers() : MsgHdrsImpl.decode(block);
+function freshHeaders(block: Buffer, id: string): MsgHdrsImpl {
+  const fresh = block.length === 0 ? new MsgHdrsImpl() : MsgHdrsImpl.decode(block);
   if (fresh.has(ID) && !fresh.has(ORIGINAL_ID)) fresh.set(ORIGINAL_ID, fresh.get(ID));
   for (const name of fresh.keys())
     if (name.startsWith("Nats-Expected-") || name === "Nats-Rollup") fresh.delete(name);

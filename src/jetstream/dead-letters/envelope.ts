@@ -4,7 +4,7 @@ import { HEADER_BYTES_MAX } from "../../storage/segments/record.js";
 const PREFIX = "Holdfast-Dead-";
 const LINE_END = "\r\n";
 const OPENING = `NATS/1.0${LINE_END}`;
-/** Last in a letter's headers when they would not all fit: the body begins with this many bytes that hold them. */
+/** First in a letter's headers when they would not all fit: the body begins with this many bytes that hold them. */
 const FOLDED = `${PREFIX}Folded`;
 const SUBJECT_BYTES_SHOWN_MAX = 32_768;
 
@@ -29,12 +29,12 @@ export function seal(death: Death, original: Content): Content {
 
   const shown = lines.filter((line) => line.length <= SUBJECT_BYTES_SHOWN_MAX).join("");
   return {
-    headers: Buffer.from(OPENING + shown + lineOf(FOLDED, `${headers.length}`) + LINE_END, "latin1"),
+    headers: Buffer.from(OPENING + lineOf(FOLDED, `${headers.length}`) + shown + LINE_END, "latin1"),
     payload: Buffer.concat([headers, original.payload]),
   };
 }
 
-/** Undoes `seal`. Undefined if the message is not a dead letter. */
+/** Undoes `seal`, except that malformed headers gain an opening line. Undefined if the message is not a dead letter. */
 export function unseal(letter: Content): { death: Death; original: Content } | undefined {
   const { headers, payload } = unfold(letter);
   const [opening, block] = splitOpening(headers.toString("latin1"));
@@ -56,9 +56,8 @@ export function hasDiedIn(stream: string, headers: Buffer): boolean {
 }
 
 function unfold(letter: Content): Content {
-  const lines = letter.headers.toString("latin1").split(LINE_END).slice(1, -2);
-  // Any later, it is an original's own, from an earlier death.
-  const bytes = lines.length <= FIELDS.length + 1 ? Number(valueOf(FOLDED, lines.at(-1) ?? "")) : NaN;
+  const [, first = ""] = letter.headers.toString("latin1").split(LINE_END, 2);
+  const bytes = Number(valueOf(FOLDED, first));
   if (!(bytes > 0)) return letter;
   return { headers: letter.payload.subarray(0, bytes), payload: letter.payload.subarray(bytes) };
 }
