@@ -1,0 +1,187 @@
+// Jobs die while servers lose power, links break, and the dead-letter subject passes between two streams.
+import { DEFAULT_OPTIONS } from "../../src/config/options.js";
+import { silentLogger } from "../../src/platform/logger.js";
+import type { Network } from "../../src/platform/network.js";
+import { Server } from "../../src/server/server.js";
+import { NatsClient, type Outgoing, type Received } from "./client/nats-client.js";
+import { World } from "./platform/index.js";
+import { drawSpeeds, drawTuning } from "./tuning.js";
+import { demand, Violation } from "./violation.js";
+
+const JOBS = 60;
+const TARGETS = ["A", "B"] as const;
+const CLUSTER_PORT = 6222;
+const ANSWER_WAIT_MS = 1000;
+const RUN_MS_MAX = 1_200_000;
+const ANSWERS = ["+ACK", "+TERM", "-NAK"];
+
+interface Reply {
+  readonly error?: object;
+  readonly state?: { readonly messages: number };
+  readonly message?: { readonly data: string };
+}
+
+export async function simulateDeadLetters(seed: number, size: number): Promise<void> {
+  const world = new World(seed);
+  const hosts = Array.from({ length: size }, (_, at) => `n${at + 1}`);
+  await world.run(new Run(world, hosts).run(), RUN_MS_MAX);
+}
+
+class Run {
+  private readonly network: Network;
+  private client: NatsClient | undefined;
+  private connections = 0;
+  private finished = false;
+
+  constructor(
+    private readonly world: World,
+    private readonly hosts: readonly string[],
+  ) {
+    this.network = world.machine("clients").boot().network;
+    drawSpeeds(world, hosts);
+  }
+
+  async run(): Promise<void> {
+    await Promise.all(this.hosts.map((host) => this.start(host)));
+    await this.putStream("CREATE", "JOBS", "jobs", { retention: "workqueue" });
+    for (const name of TARGETS) await this.putStream("CREATE", name, name === "A" ? "dead" : name);
+    const metadata = { "holdfast.dead_letter": "dead" };
+    const config = { durable_name: "C", ack_policy: "explicit", ack_wait: 2e9, max_deliver: 2, metadata };
+    await this.api("CONSUMER.CREATE.JOBS.C", { stream_name: "JOBS", config });
+    for (let job = 0; job < JOBS; job++) {
+      const headerBlock = Buffer.from(`NATS/1.0\r\nNats-Msg-Id: ${job}\r\n\r\n`);
+      await this.insist({ subject: "jobs", headerBlock, payload: `${job}` });
+    }
+
+    await Promise.all([this.work(), this.strike(), this.moveSubject()]);
+    const letters = await this.letters();
+    for (let job = 0; job < JOBS; job++) {
+      const count = letters.filter((letter) => letter === job).length;
+      // A job whose acks were lost may have run out of deliveries.
+      demand(count === 1 || (count === 0 && ANSWERS[job % 3] === "+ACK"), `job ${job} has ${count} letters`);
+    }
+  }
+
+  private async work(): Promise<void> {
+    while ((await this.api("STREAM.INFO.JOBS")).state?.messages !== 0) {
+      const client = await this.connected();
+      const inbox = client.newInbox();
+      client.subscribe(inbox, ({ reply, payload }) => {
+        if (reply !== "")
+          client.publish({ subject: reply, payload: ANSWERS[Number(payload.toString()) % 3]! });
+      });
+      const payload = JSON.stringify({ batch: this.world.random.integer(1, 4), no_wait: true });
+      client.publish({ subject: "$JS.API.CONSUMER.MSG.NEXT.JOBS.C", payload }, inbox);
+      await this.world.sleep(this.world.random.spread(1, 200));
+    }
+    this.finished = true;
+  }
+
+  private async strike(): Promise<void> {
+    const { world, hosts } = this;
+    const { random, network } = world;
+    for (let left = 12; left > 0 && !this.finished; left--) {
+      const host = random.pick(hosts);
+      const machine = world.machine(host);
+      const fault = random.pick(hosts.length > 1 ? ["powerCut", "kill", "block"] : ["powerCut", "kill"]);
+      await world.sleep(random.spread(10, 3000));
+      if (fault === "block") network.block(host, random.pick(hosts.filter((other) => other !== host)));
+      else
+        machine.disk.trap(random.integer(1, 30), () =>
+          fault === "kill" ? machine.kill() : machine.powerCut(),
+        );
+      await Promise.race([machine.stopped(), world.sleep(random.spread(500, 15_000))]);
+      machine.disk.cancelTrap();
+      network.heal();
+      if (machine.running) continue;
+      await world.sleep(random.spread(1, 5000));
+      await this.start(host);
+    }
+  }
+
+  private async moveSubject(): Promise<void> {
+    for (let turn = 0; turn < 20 && !this.finished; turn++) {
+      await this.world.sleep(this.world.random.spread(50, 3000));
+      const [from, to] = [TARGETS[turn % 2]!, TARGETS[(turn + 1) % 2]!];
+      await this.putStream("UPDATE", from, from);
+      await this.putStream("UPDATE", to, "dead");
+    }
+  }
+
+  private async letters(): Promise<number[]> {
+    const jobs: number[] = [];
+    for (const name of TARGETS) {
+      const { state } = await this.api(`STREAM.INFO.${name}`);
+      for (let seq = 1; seq <= state!.messages; seq++) {
+        const { message } = await this.api(`STREAM.MSG.GET.${name}`, { seq });
+        jobs.push(Number(Buffer.from(message!.data, "base64").toString()));
+      }
+    }
+    return jobs;
+  }
+
+  private async start(host: string): Promise<void> {
+    const { world, hosts } = this;
+    const routes = hosts.map((name) => ({ host: name, port: CLUSTER_PORT, credentials: undefined }));
+    const cluster = hosts.length > 1 ? { clusterName: "sim", clusterPort: CLUSTER_PORT, routes } : {};
+    await Server.start({
+      platform: world.machine(host).boot(),
+      logger: silentLogger,
+      options: { ...DEFAULT_OPTIONS, ...cluster, serverName: host, storeDir: "/data" },
+      tuning: drawTuning(world.random),
+      onFailure: (cause) =>
+        world.schedule(0, () => {
+          throw new Violation(`${host} failed`, { cause });
+        }),
+    });
+  }
+
+  private putStream(verb: string, name: string, subject: string, more = {}): Promise<Reply> {
+    return this.api(`STREAM.${verb}.${name}`, {
+      name,
+      subjects: [subject],
+      num_replicas: this.hosts.length,
+      ...more,
+    });
+  }
+
+  private api(subject: string, body?: object): Promise<Reply> {
+    return this.insist({
+      subject: `$JS.API.${subject}`,
+      payload: body === undefined ? "" : JSON.stringify(body),
+    });
+  }
+
+  /** Asks until it succeeds. */
+  private async insist(message: Outgoing): Promise<Reply> {
+    for (;;) {
+      const client = await this.connected();
+      const answer = await this.within(client.request(message));
+      const reply = parse(answer);
+      if (reply !== undefined && reply.error === undefined) return reply;
+      if (answer === undefined) client.close();
+      await this.world.sleep(100);
+    }
+  }
+
+  private async connected(): Promise<NatsClient> {
+    while (this.client?.closed !== false) {
+      const address = { host: this.world.random.pick(this.hosts), port: DEFAULT_OPTIONS.port };
+      const connecting = NatsClient.connect(this.network, address, `inbox.${++this.connections}`);
+      const client = await this.within(connecting.catch(() => undefined));
+      if (client === undefined) await this.world.sleep(100);
+      else this.client = client;
+    }
+    return this.client;
+  }
+
+  private within<T>(work: Promise<T>): Promise<T | undefined> {
+    return Promise.race([work, this.world.sleep(ANSWER_WAIT_MS).then(() => undefined)]);
+  }
+}
+
+function parse(answer: Received | undefined): Reply | undefined {
+  return answer === undefined || answer.payload.length === 0
+    ? undefined
+    : (JSON.parse(answer.payload.toString()) as Reply);
+}
