@@ -99,6 +99,20 @@ export class Clients {
       this.#byConnection.delete(client.connectionId);
   }
 
+  /** The client learns of it from its next ping or publish, which is the only way that it can be told anything. */
+  evict(clientId: string, reason: string): void {
+    const { logger } = this.context;
+    const client = this.#byId.get(clientId);
+    this.inTurn(clientId, async () => {
+      if (!client || this.#byId.get(clientId) !== client) return;
+      await this.disconnect(clientId);
+      logger.warn(`Closed NATS Streaming client ${clientId}: ${reason}`);
+    }).catch((error: unknown) => {
+      if (!this.#closed)
+        logger.warn(`Could not close NATS Streaming client ${clientId}: ${describeError(error)}`);
+    });
+  }
+
   close(): void {
     this.#closed = true;
     this.#stopListening();
@@ -142,19 +156,8 @@ export class Clients {
   }
 
   #onMissed(client: Client): void {
-    const { logger, options } = this.context;
-    const { clientId } = client;
     this.#awaitHeartbeat(client);
-    if (++client.missedHeartbeats <= options.streamingHeartbeatsMissedMax) return;
-    this.inTurn(clientId, async () => {
-      if (this.#byId.get(clientId) !== client) return;
-      await this.disconnect(clientId);
-      logger.info(
-        `Closed NATS Streaming client ${clientId}, which missed ${client.missedHeartbeats} heartbeats`,
-      );
-    }).catch((error: unknown) => {
-      if (!this.#closed)
-        logger.warn(`Could not close NATS Streaming client ${clientId}: ${describeError(error)}`);
-    });
+    if (++client.missedHeartbeats <= this.context.options.streamingHeartbeatsMissedMax) return;
+    this.evict(client.clientId, `it missed ${client.missedHeartbeats} heartbeats`);
   }
 }

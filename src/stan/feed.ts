@@ -3,6 +3,7 @@
 // It listens to the consumer only while some member's inbox has a listener. Whenever deliveries may have been lost,
 // it moves the consumer to a new subject: a consumer with stream order takes that for its subscriber's return, and
 // goes back to the oldest unacknowledged message, while whatever was on its way to the old subject is dropped.
+import { isDeepStrictEqual } from "node:util";
 import type { Timer } from "../platform/clock.js";
 import type { Endpoint, Message } from "../routing/message.js";
 import type { Router } from "../routing/router.js";
@@ -48,6 +49,7 @@ export class Feed implements Endpoint {
   #deliveredThrough = 0;
   #updating: Promise<void> | undefined;
   #retryTimer: Timer | undefined;
+  #isInDoubt = false;
   #hasWarned = false;
 
   constructor(options: FeedOptions) {
@@ -111,6 +113,12 @@ export class Feed implements Endpoint {
     this.#router.send(this.#options.consumer.ackSubject(sequence), ACK);
   }
 
+  /** Finds out whether the consumer is as it was left, by giving it its terms again. */
+  doubt(): void {
+    this.#isInDoubt = true;
+    this.#review();
+  }
+
   /** Resolves once it has no request in flight. It must have no members. */
   async idle(): Promise<void> {
     await this.#updating;
@@ -153,8 +161,7 @@ export class Feed implements Endpoint {
     const applied = this.#applied;
     if (applied?.subject === wanted.subject) {
       this.#stopListening ??= listenAsClient(this.#router, wanted.subject, this.#onDelivery, this);
-      if (applied.inFlightMax === wanted.inFlightMax && applied.ackWaitSeconds === wanted.ackWaitSeconds)
-        return;
+      if (!this.#isInDoubt && isDeepStrictEqual(applied, wanted)) return;
     }
     this.#updating ??= this.#update(wanted).then(
       () => {
@@ -171,6 +178,7 @@ export class Feed implements Endpoint {
 
   async #update(terms: Terms): Promise<void> {
     const { consumer, context } = this.#options;
+    this.#isInDoubt = false;
     // Interest leaves in batches, and the consumer does not move while its old subject has any.
     await new Promise<void>((resolve) => context.platform.clock.defer(resolve));
     this.#origin ??= await consumer.origin();
@@ -190,7 +198,7 @@ export class Feed implements Endpoint {
     }
     this.#hasWarned = true;
     // It may have been carried out all the same.
-    this.#applied &&= { ...this.#applied, inFlightMax: 0 };
+    this.#isInDoubt = true;
     this.#retryTimer = context.platform.clock.after(RETRY_MS, () => this.#review());
   }
 

@@ -53,6 +53,11 @@ export class Registry {
 
   async load(): Promise<Records> {
     const records: Records = { clients: [], subscriptions: [] };
+    const { cluster } = this.#context.directory;
+    // A catalog that is behind would pass for one without clients, and each of them would be told to leave.
+    if (cluster && !this.#exists() && !(await cluster.syncCatalog(SILENCE_MS_MAX))) {
+      throw new StreamingError(UNAVAILABLE);
+    }
     if (!this.#exists()) return records;
     const subject = ownSubject("load", newId(this.#context));
     const config = { deliver_subject: subject, ack_policy: "none" };

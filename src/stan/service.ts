@@ -42,7 +42,13 @@ export class Service {
     const registry = (this.#registry = new Registry(context, jetstream));
     const channels = (this.#channels = new Channels(context, jetstream));
     const publishing = (this.#publishing = new Publishing(context, channels, receipts));
-    const subscriptions = (this.#subscriptions = new Subscriptions(context, jetstream, registry, channels));
+    const subscriptions = (this.#subscriptions = new Subscriptions(
+      context,
+      jetstream,
+      registry,
+      channels,
+      (clientId, reason) => this.#clients.evict(clientId, reason),
+    ));
     const clients = (this.#clients = new Clients(context, registry, subscriptions));
     const handlers = new Requests(context, { clients, subscriptions, publishing, receipts }).handlers();
     this.#stopListening = [...handlers].map(([subject, handle]) =>

@@ -1,5 +1,6 @@
 // Subscriptions, and the consumers behind them. A record is stored before its consumer is created and removed after
 // that is deleted, so a crash in between leaves no consumer that nothing knows of.
+import { listenAsClient } from "./bus.js";
 import type { Channels } from "./channels.js";
 import { ConsumerHandle } from "./consumers.js";
 import { type Context, newId } from "./context.js";
@@ -19,6 +20,7 @@ import type { SubscribeRequest } from "./wire.js";
 
 /** Of one channel, when `max_subs` sets no limit. */
 const SUBSCRIPTIONS_MAX = 1_000_000;
+const DELETIONS = "$JS.EVENT.ADVISORY.CONSUMER.DELETED.";
 
 /** Closing keeps a durable's place in its channel, and unsubscribing gives it up. */
 export type Parting = "close" | "unsubscribe";
@@ -32,6 +34,7 @@ export class Subscriptions {
   /** By the id of each member. */
   readonly #served = new Map<string, { readonly feed: Feed; readonly channel: string }>();
   readonly #lanes = new Lanes();
+  readonly #stopListening: () => void;
   #closed = false;
 
   constructor(
@@ -39,7 +42,13 @@ export class Subscriptions {
     private readonly jetstream: JetStreamClient,
     private readonly registry: Registry,
     private readonly channels: Channels,
-  ) {}
+    /** The client has a subscription that can deliver nothing more. */
+    private readonly onStranded: (clientId: string, reason: string) => void,
+  ) {
+    this.#stopListening = listenAsClient(context.account.router, `${DELETIONS}*.*`, ({ subject }) =>
+      this.#feeds.get(subject.slice(DELETIONS.length))?.doubt(),
+    );
+  }
 
   of(clientId: string): SubscriptionRecord[] {
     return [...(this.#ofClient.get(clientId)?.values() ?? [])];
@@ -105,6 +114,7 @@ export class Subscriptions {
 
   close(): void {
     this.#closed = true;
+    this.#stopListening();
     for (const feed of this.#feeds.values()) feed.close();
   }
 
@@ -144,10 +154,8 @@ export class Subscriptions {
     const { context } = this;
     const consumer = this.#consumerOf(record);
     const onOrphaned = (): void => {
-      context.logger.warn(
-        `Consumer ${consumer.stream} > ${consumer.name} is gone, and its subscriptions with it`,
-      );
-      for (const member of feed.members) this.end(member, "close").catch(() => {});
+      const reason = `consumer ${consumer.stream} > ${consumer.name} was deleted`;
+      for (const { clientId } of feed.members) this.onStranded(clientId, reason);
     };
     const feed = new Feed({
       context,
@@ -184,5 +192,5 @@ export class Subscriptions {
 }
 
 function keyOf(record: SubscriptionRecord): string {
-  return `${record.channel} ${consumerOf(record)}`;
+  return `${streamOf(record.channel)}.${consumerOf(record)}`;
 }

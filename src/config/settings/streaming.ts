@@ -55,9 +55,27 @@ const BLOCK_SETTINGS: readonly Setting[] = [
   refused(["partitioning"], "this server would take the channels of the others"),
   refused(["nats_server_url", "nats_server", "ns"], "clients of that server would not reach this one"),
   ignored([
-    ...["file", "file_options", "sql", "sql_options", "sd", "stan_debug", "sv", "stan_trace", "syslog_name"],
-    // These are for the connection to a NATS server, of which there is none.
-    ...["credentials", "secure", "tls", "username", "user", "password", "pass", "token", "nkey_seed_file"],
+    "file",
+    "file_options",
+    "sql",
+    "sql_options",
+    "sd",
+    "stan_debug",
+    "sv",
+    "stan_trace",
+    "syslog_name",
+  ]),
+  // These are for the connection to a NATS server, of which there is none.
+  ignored([
+    "credentials",
+    "secure",
+    "tls",
+    "username",
+    "user",
+    "password",
+    "pass",
+    "token",
+    "nkey_seed_file",
   ]),
 ];
 
