@@ -10,7 +10,7 @@ import { Cursor } from "./cursor.js";
 import { LETTERS_MAX, Outbox } from "./outbox.js";
 import { EXHAUSTED, NONE, Pending, SETTLED } from "./pending.js";
 import { isHeldBack } from "./stream-order.js";
-import { SubjectLanes } from "./subject-order.js";
+import { LANES_MAX, SubjectLanes } from "./subject-order.js";
 
 /** The id of a consumer that is in no log or checkpoint, and lives only on the leader. */
 export const LOCAL = 0;
@@ -72,7 +72,8 @@ export class ConsumerState implements Consumer {
     if (this.#config.ack_policy === "none") return Infinity;
     // Any message that is out may die, and has to find room in the outbox.
     const room = this.#hasDeadLetterSubject ? LETTERS_MAX - (this.outbox?.size ?? 0) : Infinity;
-    return Math.max(0, Math.min(limit <= 0 ? Infinity : limit, room) - this.pending.awaitedCount);
+    const lanes = this.lanes === undefined ? Infinity : LANES_MAX;
+    return Math.max(0, Math.min(limit <= 0 ? Infinity : limit, room, lanes) - this.pending.awaitedCount);
   }
 
   configure(config: ConsumerConfig): void {

@@ -8,6 +8,9 @@ import type { MessageIndex } from "../index/message-index.js";
 import type { Cursor } from "./cursor.js";
 import type { Pending } from "./pending.js";
 
+/** Holds however high `max_ack_pending` is. */
+export const LANES_MAX = 1_000_000;
+
 /** A subject that has a message out, or messages waiting, or both. */
 interface Lane {
   /** The message that awaits an ack; 0 if none does. */

@@ -20,7 +20,8 @@ function setUp(backlog = 0) {
   const machine = world.machine("a");
   const platform = machine.boot();
   const router = new Router();
-  const [asked, reads, drainWaiters, seen] = [[], [], [], []];
+  const [asked, reads, drainWaiters, seen, warnings] = [[], [], [], [], []];
+  const logger = { ...silentLogger, warn: (line) => warnings.push(line) };
   let delivered = 0;
   const position = () => ({ consumerSequence: delivered, streamSequence: delivered });
   const consumer = {
@@ -44,7 +45,7 @@ function setUp(backlog = 0) {
       ),
   };
   const advisories = new Advisories({ platform, router });
-  const service = new StreamService({ platform, logger: silentLogger, router, advisories, stream });
+  const service = new StreamService({ platform, logger, router, advisories, stream });
   const deliver = ({ bytes, start, end }) => seen.push(bytes.toString("utf8", start, end)) > 0;
   router.subscribe({ subject: "inbox", queue: "", endpoint: NOBODY, deliver });
 
@@ -57,6 +58,7 @@ function setUp(backlog = 0) {
     asked,
     reads,
     drainWaiters,
+    warnings,
     seen: () => seen.map((text) => text.replace("NATS/1.0 ", "").split("\r\n")[0]),
     pull: (request) =>
       router.send("$JS.API.CONSUMER.MSG.NEXT.S.C", JSON.stringify(request), { reply: "inbox" }),
@@ -186,4 +188,32 @@ test("a publisher is held while storage is behind, but for a second at most", as
   expect(holds).toBe(1);
   t.service.stop("deleted");
   expect(holds).toBe(0);
+});
+
+test("a consumer with work waiting and no progress is announced once, and again only after progress", async () => {
+  const t = setUp(5);
+  const stuck = [];
+  const deliver = ({ bytes, start, end }) => stuck.push(JSON.parse(bytes.toString("utf8", start, end))) > 0;
+  t.router.subscribe({
+    subject: "$JS.EVENT.ADVISORY.CONSUMER.STUCK.S.C",
+    queue: "",
+    endpoint: NOBODY,
+    deliver,
+  });
+  await t.world.advance(29_000);
+  expect(stuck).toEqual([]);
+  await t.world.advance(600_000);
+  expect(stuck).toMatchObject([{ stream: "S", consumer: "C", status: "no_subscriber" }]);
+  expect([t.warnings.length, t.machine.liveTimers]).toEqual([1, 0]);
+
+  for (const [batch, announced] of [
+    [1, 2],
+    [4, 2],
+  ]) {
+    t.pull({ batch });
+    t.grant();
+    t.reads.shift().finish();
+    await t.world.advance(600_000);
+    expect([stuck.length, t.warnings.length]).toEqual([announced, announced]);
+  }
 });
