@@ -32,12 +32,16 @@ class Run {
   private client: NatsClient | undefined;
   private connections = 0;
   private finished = false;
+  private onAnswered = (): void => {};
+  /** With one, a stream is away for as long as its server is, while the others go on. */
+  private readonly replicas: number;
 
   constructor(
     private readonly world: World,
     private readonly hosts: readonly string[],
   ) {
     this.network = world.machine("clients").boot().network;
+    this.replicas = world.random.pick([1, hosts.length]);
     drawSpeeds(world, hosts);
   }
 
@@ -67,40 +71,47 @@ class Run {
       const client = await this.connected();
       const inbox = client.newInbox();
       client.subscribe(inbox, ({ reply, payload }) => {
-        if (reply !== "")
-          client.publish({ subject: reply, payload: ANSWERS[Number(payload.toString()) % 3]! });
+        if (reply === "") return;
+        client.publish({ subject: reply, payload: ANSWERS[Number(payload.toString()) % 3]! });
+        this.onAnswered();
       });
       const payload = JSON.stringify({ batch: this.world.random.integer(1, 4), no_wait: true });
       client.publish({ subject: "$JS.API.CONSUMER.MSG.NEXT.JOBS.C", payload }, inbox);
-      await this.world.sleep(this.world.random.spread(1, 200));
+      await this.world.sleep(this.world.random.spread(100, 1000));
     }
     this.finished = true;
+    this.onAnswered();
   }
 
+  /** Soon after a job is answered, which is when its letter is on its way. */
   private async strike(): Promise<void> {
     const { world, hosts } = this;
     const { random, network } = world;
-    for (let left = 12; left > 0 && !this.finished; left--) {
+    while (!this.finished) {
+      await new Promise<void>((resolve) => (this.onAnswered = resolve));
       const host = random.pick(hosts);
       const machine = world.machine(host);
-      const fault = random.pick(hosts.length > 1 ? ["powerCut", "kill", "block"] : ["powerCut", "kill"]);
-      await world.sleep(random.spread(10, 3000));
-      if (fault === "block") network.block(host, random.pick(hosts.filter((other) => other !== host)));
-      else
-        machine.disk.trap(random.integer(1, 30), () =>
-          fault === "kill" ? machine.kill() : machine.powerCut(),
+      const fault = random.pick([
+        "powerCut",
+        "kill",
+        ...(hosts.length > 1 ? ["isolate" as const] : []),
+      ] as const);
+      await world.sleep((random.integer(0, 100) / 40) * (network.delayMs.max + machine.disk.latencyMs.max));
+      if (fault === "isolate")
+        network.partition(
+          [host],
+          hosts.filter((other) => other !== host),
         );
-      await Promise.race([machine.stopped(), world.sleep(random.spread(500, 15_000))]);
-      machine.disk.cancelTrap();
+      else machine[fault]();
+      await world.sleep(random.spread(1000, 8000));
       network.heal();
-      if (machine.running) continue;
-      await world.sleep(random.spread(1, 5000));
-      await this.start(host);
+      if (!machine.running) await this.start(host);
+      await world.sleep(random.spread(1, 2000));
     }
   }
 
   private async moveSubject(): Promise<void> {
-    for (let turn = 0; turn < 20 && !this.finished; turn++) {
+    for (let turn = 0; !this.finished; turn++) {
       await this.world.sleep(this.world.random.spread(50, 3000));
       const [from, to] = [TARGETS[turn % 2]!, TARGETS[(turn + 1) % 2]!];
       await this.putStream("UPDATE", from, from);
@@ -140,7 +151,7 @@ class Run {
     return this.api(`STREAM.${verb}.${name}`, {
       name,
       subjects: [subject],
-      num_replicas: this.hosts.length,
+      num_replicas: this.replicas,
       ...more,
     });
   }

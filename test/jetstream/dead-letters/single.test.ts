@@ -216,7 +216,8 @@ describe("a loop", () => {
     await t.jsm.streams.update("S", { subjects: ["s.>", "back"] });
     await t.publish([1]);
     await t.terminate(1);
-    await (await (await t.js.consumers.get("DEAD", "D")).next()).term();
+    const letter = await (await t.js.consumers.get("DEAD", "D")).next();
+    letter.term();
     const why = async () => (await t.nc.request("$JS.API.CONSUMER.WHY.DEAD.D")).json().detail;
     await eventually(why).toContain("has already died in S");
     expect((await t.state()).last_seq).toBe(1);
