@@ -41,6 +41,8 @@ export class Feed implements Endpoint {
   readonly #members = new Map<SubscriptionRecord, Presence>();
   /** The members whose inboxes have a listener. */
   #present: SubscriptionRecord[] = [];
+  /** Stays true while the last of several members remains, since what it holds is not to be repeated either. */
+  #isShared = false;
   #origin: Origin | undefined;
   /** What the consumer is known to have been given. */
   #applied: Terms | undefined;
@@ -155,6 +157,7 @@ export class Feed implements Endpoint {
   /** Brings the consumer, and the listening to it, into line with the members that are present. */
   #review(): void {
     this.#present = this.members.filter((member) => this.#members.get(member)?.listeners);
+    if (this.#present.length !== 1) this.#isShared = this.#present.length > 1;
     this.#retryTimer?.cancel();
     if (this.#present.length === 0) return this.#hangUp();
     const wanted = termsOf(this.#subject, this.#present);
@@ -218,9 +221,8 @@ export class Feed implements Endpoint {
     if (!this.#workload) return this.#present[0];
     const nowMs = this.#options.context.platform.clock.monotonicMs();
     // Several members have no order to keep, and one's failure must not repeat the work of the others.
-    const isShared = this.#present.length > 1;
-    if (isShared && this.#workload.isInHand(sequence, nowMs)) return undefined;
-    const ready = isShared ? this.#present.filter((member) => !this.#congestionOf(member)) : [];
+    if (this.#isShared && this.#workload.isInHand(sequence, nowMs)) return undefined;
+    const ready = this.#isShared ? this.#present.filter((member) => !this.#congestionOf(member)) : [];
     return this.#workload.assign(sequence, ready.length > 0 ? ready : this.#present, nowMs);
   }
 
