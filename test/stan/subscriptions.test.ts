@@ -127,7 +127,7 @@ test.each([close, vanish])(
     await publish(client, "jobs", 1, 6);
     await until(() => stays.messages.length + leaves.messages.length === 6);
     const own = stays.sequences();
-    await leave(other);
+    await Promise.resolve(leave(other));
     await stays.received(6);
     await publish(client, "jobs", 7);
     expect(await stays.received(7)).toEqual([...own, ...leaves.sequences(), 7]);
