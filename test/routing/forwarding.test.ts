@@ -11,14 +11,18 @@ const counts = (...subscriptions) => subscriptions.map(({ got }) => got.length);
 const repeat = (times, act) => Array.from({ length: times }, (_, index) => act(index));
 
 describe("interest", () => {
-  test("only the first and the last subscription to a subject are told", async () => {
+  test("each client that comes to a subject is told, and only the last that leaves", async () => {
     const { a, b, settle } = await startCluster();
+    const counted = [];
+    b.router.watchInterest("x", () => counted.push(b.router.subscribers("x").length));
     const first = listen(a.router, "x");
     await settle();
     const second = listen(a.router, "x");
+    await settle();
     a.router.unsubscribe(first);
     await settle();
-    expect(a.sent.map(({ to }) => to).toSorted()).toEqual(["b", "c"]);
+    expect(a.sent.map(({ to }) => to).toSorted()).toEqual(["b", "b", "c", "c"]);
+    expect(counted).toEqual([1, 2, 1]);
     expect(b.router.hasInterest("x")).toBe(true);
     a.router.unsubscribe(second);
     await settle();

@@ -63,13 +63,15 @@ export class Inbound {
     if (weight === 0) {
       byKey.delete(key);
       if (known) account.router.removeRemote(known);
-    } else if (known) {
+    } else if (known && queue !== "") {
       known.weight = weight;
     } else {
       const endpoint = shared ? undefined : this.#endpoint;
       const added = { subject, queue, endpoint, shared, destination, weight };
       byKey.set(key, added);
       account.router.addRemote(added);
+      // Watchers see a subscriber come and another go, and never a moment without one.
+      if (known) account.router.removeRemote(known);
     }
   }
 

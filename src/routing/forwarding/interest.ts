@@ -45,7 +45,8 @@ export class LocalInterest {
     interest.weight += change;
     if (interest.weight === 0) this.#byKey.delete(key);
     else if (interest === fresh) this.#byKey.set(key, interest);
-    else if (queue === "") return undefined;
+    // One more client may be one that has come back, which a consumer in stream order must hear of.
+    else if (queue === "" && (change < 0 || !endpoint)) return undefined;
     return interest;
   }
 }
