@@ -60,6 +60,8 @@ export interface Cluster {
   syncCatalog(timeoutMs: number): Promise<boolean>;
   /** Undefined unless this node has a replica of the group. Lag and currency are known only on its leader. */
   report(group: number): GroupReport | undefined;
+  /** As far as this node's replica of the stream has got; none if it has no replica. */
+  consumerNames(group: number): readonly string[];
 
   /** Only on the group's leader. Resolves once another replica leads. With no wish, successors take turns. */
   stepDown(

@@ -109,6 +109,10 @@ export class ClusterMembership implements Cluster {
     return false;
   }
 
+  consumerNames(id: number): readonly string[] {
+    return this.parts.hosting.streams.get(id)?.slot.current.consumerNames ?? [];
+  }
+
   report(id: number): GroupReport | undefined {
     const { core, hosting } = this.parts;
     const raft = this.#groupOf(id)?.consensus?.raft;

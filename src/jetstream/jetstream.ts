@@ -12,7 +12,7 @@ import { Leaders } from "./api/leaders.js";
 import { RequestQueue } from "./api/request-queue.js";
 import { StreamClaims } from "./api/stream-claims.js";
 import { Courier } from "./courier.js";
-import type { ConsumerStatus } from "./delivery/explanation.js";
+import type { Explanation } from "./delivery/explanation.js";
 import { PullRelay } from "./pull-relay.js";
 import { StreamService } from "./stream-service.js";
 import { type Notice, Succession } from "./succession.js";
@@ -30,7 +30,7 @@ export interface ConsumerStanding {
   readonly account: string;
   readonly stream: string;
   readonly consumer: string;
-  readonly status: ConsumerStatus;
+  readonly status: Explanation["status"];
 }
 
 interface ServedAccount {
@@ -38,6 +38,7 @@ interface ServedAccount {
   readonly context: ApiContext;
 }
 
+const EVERY_CONSUMER = "*";
 const INACTIVE: ConsumerActivity = { waitingPulls: 0, pushBound: false };
 
 /**
@@ -87,11 +88,12 @@ export class JetStream {
     }
   }
 
-  /** Of the consumers whose streams this node leads. */
+  /** Of the consumers whose streams this node leads, or have no leader that it knows of. */
   consumerStatuses(): ConsumerStanding[] {
-    return [...this.#services].flatMap(([{ account, config }, service]) =>
+    const led = [...this.#services].flatMap(([{ account, config }, service]) =>
       service.statuses().map(([consumer, status]) => ({ account, stream: config.name, consumer, status })),
     );
+    return [...led, ...[...this.#options.accounts.all()].flatMap(({ name }) => this.#leaderless(name))];
   }
 
   close(): void {
@@ -104,6 +106,19 @@ export class JetStream {
     this.#succession?.close();
     for (const { api } of this.#accounts.values()) api.close();
     for (const stream of this.#services.keys()) this.#stop(stream, "shutdown");
+  }
+
+  /** A replica that has just started may not have applied its consumers yet, so knowing of none proves nothing. */
+  #leaderless(account: string): ConsumerStanding[] {
+    const { directory } = this.#options;
+    const { cluster } = directory;
+    if (cluster === undefined) return [];
+    return [...directory.definitions(account)].flatMap(([stream, { id }]) => {
+      if (cluster.leaderOf(id) !== undefined) return [];
+      const known = cluster.consumerNames(id);
+      const names = known.length > 0 ? known : [EVERY_CONSUMER];
+      return names.map((consumer): ConsumerStanding => ({ account, stream, consumer, status: "no_quorum" }));
+    });
   }
 
   #contextOf(account: string): ApiContext {

@@ -11,13 +11,13 @@ export async function metrics({ store }: Observation): Promise<Reply> {
   const consumers = store?.consumers() ?? [];
   const totals = new Gauge({
     name: "holdfast_consumers",
-    help: "How many of the consumers that this server leads have each status.",
+    help: "How many of the consumers that this server leads, or that have no leader, have each status.",
     labelNames: ["status"],
     registers: [registry],
   });
   const statuses = new Gauge({
     name: "holdfast_consumer_status",
-    help: "1 for the present status of each consumer that this server leads.",
+    help: "1 for the present status of each consumer that this server leads, or that has no leader.",
     labelNames: ["account", "stream", "consumer", "status"],
     registers: [registry],
   });

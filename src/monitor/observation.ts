@@ -45,7 +45,7 @@ export interface StoreObservation {
   /** Why this server cannot serve, if it cannot. */
   unhealthy(): string | undefined;
   totals(): Totals;
-  /** Those whose streams this server leads. */
+  /** Those whose streams this server leads, or have no leader. */
   consumers(): readonly ConsumerObservation[];
   /** Undefined on a standalone server. */
   catalog(): CatalogObservation | undefined;

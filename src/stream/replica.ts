@@ -49,6 +49,10 @@ export class StreamReplica implements Machine<Waiter> {
     return this.#stored.state.messages.lastSequence;
   }
 
+  get consumerNames(): string[] {
+    return Array.from(this.#stored.state.consumers.replicated(), ({ config }) => config.name);
+  }
+
   get hasGarbage(): boolean {
     return this.#stored.hasGarbage;
   }

@@ -1,7 +1,10 @@
 import { expect, test } from "vitest";
-import { spawnCluster } from "../../support/cluster.js";
+import { spawnCluster, testCluster } from "../../support/cluster.js";
 import { runExecutable, until } from "../../support/server.js";
 import { clientOf, eventually, LONG, range, summarize } from "./harness.js";
+
+const statusSeries = async ({ monitorUrl }) =>
+  (await (await fetch(`${monitorUrl}/metrics`)).text()).match(/^holdfast_consumer_status.*/gm);
 
 /** A consumer C on three nodes, and a client on one that does not lead. */
 async function setUp(config) {
@@ -44,6 +47,17 @@ test.for(["pull", "push"])(
   },
 );
 
+test("a push subscriber that is back on a follower before its old connection ends gets its backlog", async () => {
+  const t = await setUp({ metadata: { "holdfast.order": "stream" }, deliver_subject: "out" });
+  const before = t.listen("out").messages;
+  for (const value of range(1, 3)) await t.publish(value);
+  await eventually(() => before.length).toBe(3);
+  await t.ack(before[1]);
+
+  const after = (await clientOf(t.own)).listen("out").messages;
+  await eventually(() => after.map(summarize)).toEqual(["1", "3"]);
+});
+
 test("subjects stay blocked under a new leader, which says so until it loses its majority", async () => {
   const t = await setUp({ metadata: { "holdfast.order": "subject" } });
   for (const name of ["a1", "a2", "b1", "b2", "b3"]) await t.js.publish(`s.${name[0]}`, name);
@@ -67,4 +81,20 @@ test("subjects stay blocked under a new leader, which says so until it loses its
     code: 3,
     stdout: expect.stringContaining("S > *: no_quorum"),
   });
+  await eventually(() => statusSeries(t.own)).toEqual([
+    'holdfast_consumer_status{account="$G",stream="S",consumer="C",status="no_quorum"} 1',
+  ]);
+});
+
+test("a stream whose only replica is down shows in the metrics of the other servers", async () => {
+  const cluster = await testCluster();
+  const first = await clientOf(cluster.nodes[0]);
+  await first.create({ num_replicas: 1 });
+  const { leader } = await first.settled(1);
+  const [other] = cluster.except(leader);
+  await eventually(() => statusSeries(other)).toBeNull();
+  await cluster.node(leader).stop();
+  await eventually(() => statusSeries(other)).toEqual([
+    'holdfast_consumer_status{account="$G",stream="S",consumer="*",status="no_quorum"} 1',
+  ]);
 });
