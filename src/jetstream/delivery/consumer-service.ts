@@ -174,7 +174,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     if (outbox?.failure !== undefined && outbox.size > 0) return "dead_letter_blocked";
     const standstill = this.standstill(nowMs);
     if (standstill !== undefined) return standstill;
-    if (this.#retryTimer) return "not_recording";
+    if (this.#failedGrants >= FAILED_GRANTS_MAX) return "not_recording";
     if (this.#replay?.isWaiting) return "replaying";
     return this.dispatcher.isCongested ? "slow_subscriber" : undefined;
   }

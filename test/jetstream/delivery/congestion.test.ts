@@ -40,6 +40,19 @@ test.for([
   await eventually(client.payloadsRead).toBe(COUNT);
 });
 
+test.for([
+  ["pull", {}, pullCommand("1000")],
+  ["push", { deliver_subject: "out" }, ""],
+] as const)("slow_subscriber is named for a %s client until it reads", async ([, config, pulls]) => {
+  const t = await withLargeBacklog(40);
+  await t.consumer({ ack_wait: LONG, ...config });
+  const client = await stoppedClient(t, `SUB out 1\r\n${pulls}`);
+  const why = async () => (await t.nc.request("$JS.API.CONSUMER.WHY.S.C", "", { timeout: 20_000 })).json();
+  await eventually(why).toMatchObject({ status: "slow_subscriber" });
+  client.socket.resume();
+  await eventually(why).toMatchObject({ status: "caught_up" });
+});
+
 test("a client that has stopped reading does not hold up the others", async () => {
   const t = await withLargeBacklog(60);
   await t.consumer({ ack_wait: LONG });

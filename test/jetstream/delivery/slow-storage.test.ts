@@ -15,7 +15,7 @@ function stored(sequence) {
   return { sequence, ...time, subject: "s", bytes, start: 0, end: bytes.length, headerBytes: 0 };
 }
 
-function setUp(backlog = 0) {
+function setUp(backlog = 0, config = {}) {
   const world = new World(1);
   const machine = world.machine("a");
   const platform = machine.boot();
@@ -25,7 +25,7 @@ function setUp(backlog = 0) {
   let delivered = 0;
   const position = () => ({ consumerSequence: delivered, streamSequence: delivered });
   const consumer = {
-    config: { name: "C", ack_policy: "explicit" },
+    config: { name: "C", ack_policy: "explicit", ...config },
     pendingCount: backlog,
     ackPendingCount: 0,
     available: () => consumer.pendingCount,
@@ -37,6 +37,8 @@ function setUp(backlog = 0) {
     consumers: new Map([["C", consumer]]),
     congested: false,
     publish: () => {},
+    state: () => ({ lastSequence: backlog }),
+    findNext: (from) => from,
     whenDrained: (callback) => drainWaiters.push(callback),
     deliver: (_, budget, done) => asked.push({ budget, done }),
     read: (sequences) =>
@@ -59,6 +61,7 @@ function setUp(backlog = 0) {
     reads,
     drainWaiters,
     warnings,
+    status: () => service.explain(consumer).status,
     seen: () => seen.map((text) => text.replace("NATS/1.0 ", "").split("\r\n")[0]),
     pull: (request) =>
       router.send("$JS.API.CONSUMER.MSG.NEXT.S.C", JSON.stringify(request), { reply: "inbox" }),
@@ -147,6 +150,44 @@ test("a stream that keeps granting nothing is asked less often, until it recover
   t.reads.shift().finish();
   await t.world.advance(1);
   expect(t.seen()).toEqual(["1"]);
+});
+
+test("not_recording is named for as long as the stream grants nothing, and is announced", async () => {
+  const t = setUp(2);
+  t.pull({ batch: 2 });
+  const statuses = new Set();
+  for (let elapsedMs = 0; elapsedMs < 32_000; elapsedMs += 20) {
+    if (elapsedMs > 1000) statuses.add(t.status());
+    if (t.asked.length > 0) {
+      t.grant(0);
+      t.reads.shift().finish();
+    }
+    await t.world.advance(20);
+  }
+  expect([...statuses]).toEqual(["not_recording"]);
+  expect(t.warnings).toEqual([expect.stringContaining("not_recording")]);
+  await t.world.advance(1000);
+  t.grant(1);
+  expect(t.status()).toBe("flowing");
+});
+
+test("replaying is named during a gap between messages, and is not announced", async () => {
+  const t = setUp(2, { replay_policy: "original" });
+  t.pull({ batch: 2 });
+  const finishReads = async () => {
+    await t.world.advance(1);
+    for (const read of t.reads.splice(0)) read.finish();
+    await t.world.advance(1);
+  };
+  await finishReads();
+  t.grant();
+  t.reads.shift().finish();
+  await t.world.advance(1);
+  t.reads.shift().finish([{ ...stored(2), seconds: 101 }]);
+  await t.world.advance(90_000);
+  expect([t.seen(), t.status(), t.warnings]).toEqual([["1"], "replaying", []]);
+  await t.world.advance(11_000);
+  expect([t.status(), t.asked.length]).toEqual(["flowing", 1]);
 });
 
 test("stopping ends the pulls and leaves no subscription or timer", async () => {
