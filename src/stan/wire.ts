@@ -11,7 +11,7 @@ const NO_BYTES: Buffer = Buffer.alloc(0);
 export const START_POSITIONS = ["new", "last", "time", "sequence", "first"] as const;
 
 /** One message's fields. One that is missing has its type's zero value. */
-class Fields {
+export class Fields {
   readonly #values: (Buffer | protobuf.Long | undefined)[] = [];
 
   /** Throws if the bytes are not a protocol buffer. */
@@ -189,7 +189,9 @@ export function payloadOf({ bytes, start, end, headerBytes }: Message): Buffer {
   return bytes.subarray(start + headerBytes, end);
 }
 
-function encode(fields: readonly (readonly [field: number, value: string | Buffer | number])[]): Buffer {
+export function encode(
+  fields: readonly (readonly [field: number, value: string | Buffer | number])[],
+): Buffer {
   const writer = protobuf.Writer.create();
   for (const [field, value] of fields) {
     if (value === "" || value === 0) continue;

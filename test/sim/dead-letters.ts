@@ -1,17 +1,11 @@
 // Jobs die while servers lose power, links break, and the dead-letter subject passes between two streams.
-import { DEFAULT_OPTIONS } from "../../src/config/options.js";
-import { silentLogger } from "../../src/platform/logger.js";
-import type { Network } from "../../src/platform/network.js";
-import { Server } from "../../src/server/server.js";
-import { NatsClient, type Outgoing, type Received } from "./client/nats-client.js";
+import type { NatsClient, Outgoing, Received } from "./client/nats-client.js";
 import { World } from "./platform/index.js";
-import { drawSpeeds, drawTuning } from "./tuning.js";
-import { demand, Violation } from "./violation.js";
+import { Site } from "./site.js";
+import { demand } from "./violation.js";
 
 const JOBS = 60;
 const TARGETS = ["A", "B"] as const;
-const CLUSTER_PORT = 6222;
-const ANSWER_WAIT_MS = 1000;
 const RUN_MS_MAX = 1_200_000;
 const ANSWERS = ["+ACK", "+TERM", "-NAK"];
 
@@ -23,14 +17,12 @@ interface Reply {
 
 export async function simulateDeadLetters(seed: number, size: number): Promise<void> {
   const world = new World(seed);
-  const hosts = Array.from({ length: size }, (_, at) => `n${at + 1}`);
-  await world.run(new Run(world, hosts).run(), RUN_MS_MAX);
+  await world.run(new Run(world, size).run(), RUN_MS_MAX);
 }
 
 class Run {
-  private readonly network: Network;
+  private readonly site: Site;
   private client: NatsClient | undefined;
-  private connections = 0;
   private finished = false;
   private onAnswered = (): void => {};
   /** With one, a stream is away for as long as its server is, while the others go on. */
@@ -38,15 +30,14 @@ class Run {
 
   constructor(
     private readonly world: World,
-    private readonly hosts: readonly string[],
+    size: number,
   ) {
-    this.network = world.machine("clients").boot().network;
-    this.replicas = world.random.pick([1, hosts.length]);
-    drawSpeeds(world, hosts);
+    this.replicas = world.random.pick([1, size]);
+    this.site = new Site(world, size);
   }
 
   async run(): Promise<void> {
-    await Promise.all(this.hosts.map((host) => this.start(host)));
+    await this.site.start();
     await this.putStream("CREATE", "JOBS", "jobs", { retention: "workqueue" });
     for (const name of TARGETS) await this.putStream("CREATE", name, name === "A" ? "dead" : name);
     const metadata = { "holdfast.dead_letter": "dead" };
@@ -85,28 +76,9 @@ class Run {
 
   /** Soon after a job is answered, which is when its letter is on its way. */
   private async strike(): Promise<void> {
-    const { world, hosts } = this;
-    const { random, network } = world;
     while (!this.finished) {
       await new Promise<void>((resolve) => (this.onAnswered = resolve));
-      const host = random.pick(hosts);
-      const machine = world.machine(host);
-      const fault = random.pick([
-        "powerCut",
-        "kill",
-        ...(hosts.length > 1 ? ["isolate" as const] : []),
-      ] as const);
-      await world.sleep((random.integer(0, 100) / 40) * (network.delayMs.max + machine.disk.latencyMs.max));
-      if (fault === "isolate")
-        network.partition(
-          [host],
-          hosts.filter((other) => other !== host),
-        );
-      else machine[fault]();
-      await world.sleep(random.spread(1000, 8000));
-      network.heal();
-      if (!machine.running) await this.start(host);
-      await world.sleep(random.spread(1, 2000));
+      await this.site.strike();
     }
   }
 
@@ -131,22 +103,6 @@ class Run {
     return jobs;
   }
 
-  private async start(host: string): Promise<void> {
-    const { world, hosts } = this;
-    const routes = hosts.map((name) => ({ host: name, port: CLUSTER_PORT, credentials: undefined }));
-    const cluster = hosts.length > 1 ? { clusterName: "sim", clusterPort: CLUSTER_PORT, routes } : {};
-    await Server.start({
-      platform: world.machine(host).boot(),
-      logger: silentLogger,
-      options: { ...DEFAULT_OPTIONS, ...cluster, serverName: host, storeDir: "/data" },
-      tuning: drawTuning(world.random),
-      onFailure: (cause) =>
-        world.schedule(0, () => {
-          throw new Violation(`${host} failed`, { cause });
-        }),
-    });
-  }
-
   private putStream(verb: string, name: string, subject: string, more = {}): Promise<Reply> {
     return this.api(`STREAM.${verb}.${name}`, {
       name,
@@ -167,7 +123,7 @@ class Run {
   private async insist(message: Outgoing): Promise<Reply> {
     for (;;) {
       const client = await this.connected();
-      const answer = await this.within(client.request(message));
+      const answer = await this.site.within(client.request(message));
       const reply = parse(answer);
       if (reply !== undefined && reply.error === undefined) return reply;
       if (answer === undefined) client.close();
@@ -176,18 +132,8 @@ class Run {
   }
 
   private async connected(): Promise<NatsClient> {
-    while (this.client?.closed !== false) {
-      const address = { host: this.world.random.pick(this.hosts), port: DEFAULT_OPTIONS.port };
-      const connecting = NatsClient.connect(this.network, address, `inbox.${++this.connections}`);
-      const client = await this.within(connecting.catch(() => undefined));
-      if (client === undefined) await this.world.sleep(100);
-      else this.client = client;
-    }
+    if (this.client?.closed !== false) this.client = await this.site.connect();
     return this.client;
-  }
-
-  private within<T>(work: Promise<T>): Promise<T | undefined> {
-    return Promise.race([work, this.world.sleep(ANSWER_WAIT_MS).then(() => undefined)]);
   }
 }
 
