@@ -100,8 +100,10 @@ export class PushOutlet implements Outlet, Recipient {
       .filter(({ endpoint, subject, queue }) => endpoint && subject === this.#subject && queue === group);
     // A client can be back before its old connection is known to be dead. One more member of a group is no return.
     const isReturn = group === "" || !this.#bound;
-    if (isReturn && this.#subscribers.some((subscriber) => !before.includes(subscriber)))
+    if (isReturn && this.#subscribers.some((subscriber) => !before.includes(subscriber))) {
+      this.#unbind();
       this.#host.dispatcher.rewind();
+    }
     if (this.#subscribers.length > 0) this.#bind();
     else this.#unbind();
   }

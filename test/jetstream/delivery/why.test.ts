@@ -53,6 +53,23 @@ test("flow_control is named for a subscriber that does not answer", async () => 
   await eventually(() => why(t)).toMatchObject({ status: "flow_control" });
 });
 
+test("a subscriber that returns is not held up by a flow control request sent to its old connection", async () => {
+  const t = await setUp();
+  await t.publish(range(1, 8).map(() => "x".repeat(900_000)));
+  const metadata = { "holdfast.order": "stream" };
+  await t.consumer({
+    deliver_subject: "out",
+    flow_control: true,
+    idle_heartbeat: LONG,
+    ack_wait: LONG,
+    metadata,
+  });
+  t.listen("out");
+  await eventually(() => why(t)).toMatchObject({ status: "flow_control" });
+  const { messages } = t.listen("out");
+  await eventually(() => messages.length).toBeGreaterThan(0);
+});
+
 test("an unknown stream or consumer is an error", async () => {
   const t = await setUp();
   expect(await why(t)).toMatchObject({ error: { err_code: 10014 } });
