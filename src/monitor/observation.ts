@@ -58,7 +58,7 @@ export interface StoreObservation {
   /** How often this server has become the leader of a group in its cluster. */
   readonly leadershipsWon: number;
   totals(): Totals;
-  /** Those whose streams this server leads. */
+  /** Those whose streams this server leads, or have no leader. */
   consumers(): readonly ConsumerObservation[];
   /** Undefined on a standalone server. */
   catalog(): CatalogObservation | undefined;

@@ -3,6 +3,7 @@
 // It listens to the consumer only while some member's inbox has a listener. Whenever deliveries may have been lost,
 // it moves the consumer to a new subject: a consumer with stream order takes that for its subscriber's return, and
 // goes back to the oldest unacknowledged message, while whatever was on its way to the old subject is dropped.
+import { isDeepStrictEqual } from "node:util";
 import type { Timer } from "../platform/clock.js";
 import type { Endpoint, Message } from "../routing/message.js";
 import type { Router } from "../routing/router.js";
@@ -40,6 +41,8 @@ export class Feed implements Endpoint {
   readonly #members = new Map<SubscriptionRecord, Presence>();
   /** The members whose inboxes have a listener. */
   #present: SubscriptionRecord[] = [];
+  /** Stays true while the last of several members remains, since what it holds is not to be repeated either. */
+  #isShared = false;
   #origin: Origin | undefined;
   /** What the consumer is known to have been given. */
   #applied: Terms | undefined;
@@ -48,6 +51,7 @@ export class Feed implements Endpoint {
   #deliveredThrough = 0;
   #updating: Promise<void> | undefined;
   #retryTimer: Timer | undefined;
+  #isInDoubt = false;
   #hasWarned = false;
 
   constructor(options: FeedOptions) {
@@ -111,6 +115,12 @@ export class Feed implements Endpoint {
     this.#router.send(this.#options.consumer.ackSubject(sequence), ACK);
   }
 
+  /** Finds out whether the consumer is as it was left, by giving it its terms again. */
+  doubt(): void {
+    this.#isInDoubt = true;
+    this.#review();
+  }
+
   /** Resolves once it has no request in flight. It must have no members. */
   async idle(): Promise<void> {
     await this.#updating;
@@ -147,14 +157,14 @@ export class Feed implements Endpoint {
   /** Brings the consumer, and the listening to it, into line with the members that are present. */
   #review(): void {
     this.#present = this.members.filter((member) => this.#members.get(member)?.listeners);
+    if (this.#present.length !== 1) this.#isShared = this.#present.length > 1;
     this.#retryTimer?.cancel();
     if (this.#present.length === 0) return this.#hangUp();
     const wanted = termsOf(this.#subject, this.#present);
     const applied = this.#applied;
     if (applied?.subject === wanted.subject) {
       this.#stopListening ??= listenAsClient(this.#router, wanted.subject, this.#onDelivery, this);
-      if (applied.inFlightMax === wanted.inFlightMax && applied.ackWaitSeconds === wanted.ackWaitSeconds)
-        return;
+      if (!this.#isInDoubt && isDeepStrictEqual(applied, wanted)) return;
     }
     this.#updating ??= this.#update(wanted).then(
       () => {
@@ -171,6 +181,7 @@ export class Feed implements Endpoint {
 
   async #update(terms: Terms): Promise<void> {
     const { consumer, context } = this.#options;
+    this.#isInDoubt = false;
     // Interest leaves in batches, and the consumer does not move while its old subject has any.
     await new Promise<void>((resolve) => context.platform.clock.defer(resolve));
     this.#origin ??= await consumer.origin();
@@ -190,7 +201,7 @@ export class Feed implements Endpoint {
     }
     this.#hasWarned = true;
     // It may have been carried out all the same.
-    this.#applied &&= { ...this.#applied, inFlightMax: 0 };
+    this.#isInDoubt = true;
     this.#retryTimer = context.platform.clock.after(RETRY_MS, () => this.#review());
   }
 
@@ -210,9 +221,8 @@ export class Feed implements Endpoint {
     if (!this.#workload) return this.#present[0];
     const nowMs = this.#options.context.platform.clock.monotonicMs();
     // Several members have no order to keep, and one's failure must not repeat the work of the others.
-    const isShared = this.#present.length > 1;
-    if (isShared && this.#workload.isInHand(sequence, nowMs)) return undefined;
-    const ready = isShared ? this.#present.filter((member) => !this.#congestionOf(member)) : [];
+    if (this.#isShared && this.#workload.isInHand(sequence, nowMs)) return undefined;
+    const ready = this.#isShared ? this.#present.filter((member) => !this.#congestionOf(member)) : [];
     return this.#workload.assign(sequence, ready.length > 0 ? ready : this.#present, nowMs);
   }
 

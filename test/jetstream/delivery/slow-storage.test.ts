@@ -15,16 +15,17 @@ function stored(sequence) {
   return { sequence, ...time, subject: "s", bytes, start: 0, end: bytes.length, headerBytes: 0 };
 }
 
-function setUp(backlog = 0) {
+function setUp(backlog = 0, config = {}) {
   const world = new World(1);
   const machine = world.machine("a");
   const platform = machine.boot();
   const router = new Router();
-  const [asked, reads, drainWaiters, seen] = [[], [], [], []];
+  const [asked, reads, drainWaiters, seen, warnings] = [[], [], [], [], []];
+  const logger = { ...silentLogger, warn: (line) => warnings.push(line) };
   let delivered = 0;
   const position = () => ({ consumerSequence: delivered, streamSequence: delivered });
   const consumer = {
-    config: { name: "C", ack_policy: "explicit" },
+    config: { name: "C", ack_policy: "explicit", ...config },
     pendingCount: backlog,
     ackPendingCount: 0,
     available: () => consumer.pendingCount,
@@ -36,6 +37,8 @@ function setUp(backlog = 0) {
     consumers: new Map([["C", consumer]]),
     congested: false,
     publish: () => {},
+    state: () => ({ lastSequence: backlog }),
+    findNext: (from) => from,
     whenDrained: (callback) => drainWaiters.push(callback),
     deliver: (_, budget, done) => asked.push({ budget, done }),
     read: (sequences) =>
@@ -44,7 +47,7 @@ function setUp(backlog = 0) {
       ),
   };
   const advisories = new Advisories({ platform, router });
-  const service = new StreamService({ platform, logger: silentLogger, router, advisories, stream });
+  const service = new StreamService({ platform, logger, router, advisories, stream });
   const deliver = ({ bytes, start, end }) => seen.push(bytes.toString("utf8", start, end)) > 0;
   router.subscribe({ subject: "inbox", queue: "", endpoint: NOBODY, deliver });
 
@@ -57,6 +60,8 @@ function setUp(backlog = 0) {
     asked,
     reads,
     drainWaiters,
+    warnings,
+    status: () => service.explain(consumer).status,
     seen: () => seen.map((text) => text.replace("NATS/1.0 ", "").split("\r\n")[0]),
     pull: (request) =>
       router.send("$JS.API.CONSUMER.MSG.NEXT.S.C", JSON.stringify(request), { reply: "inbox" }),
@@ -147,6 +152,44 @@ test("a stream that keeps granting nothing is asked less often, until it recover
   expect(t.seen()).toEqual(["1"]);
 });
 
+test("not_recording is named for as long as the stream grants nothing, and is announced", async () => {
+  const t = setUp(2);
+  t.pull({ batch: 2 });
+  const statuses = new Set();
+  for (let elapsedMs = 0; elapsedMs < 32_000; elapsedMs += 20) {
+    if (elapsedMs > 1000) statuses.add(t.status());
+    if (t.asked.length > 0) {
+      t.grant(0);
+      t.reads.shift().finish();
+    }
+    await t.world.advance(20);
+  }
+  expect([...statuses]).toEqual(["not_recording"]);
+  expect(t.warnings).toEqual([expect.stringContaining("not_recording")]);
+  await t.world.advance(1000);
+  t.grant(1);
+  expect(t.status()).toBe("flowing");
+});
+
+test("replaying is named during a gap between messages, and is not announced", async () => {
+  const t = setUp(2, { replay_policy: "original" });
+  t.pull({ batch: 2 });
+  const finishReads = async () => {
+    await t.world.advance(1);
+    for (const read of t.reads.splice(0)) read.finish();
+    await t.world.advance(1);
+  };
+  await finishReads();
+  t.grant();
+  t.reads.shift().finish();
+  await t.world.advance(1);
+  t.reads.shift().finish([{ ...stored(2), seconds: 101 }]);
+  await t.world.advance(90_000);
+  expect([t.seen(), t.status(), t.warnings]).toEqual([["1"], "replaying", []]);
+  await t.world.advance(11_000);
+  expect([t.status(), t.asked.length]).toEqual(["flowing", 1]);
+});
+
 test("stopping ends the pulls and leaves no subscription or timer", async () => {
   const t = setUp(1);
   t.pull({ expires: 1000 * MS });
@@ -186,4 +229,32 @@ test("a publisher is held while storage is behind, but for a second at most", as
   expect(holds).toBe(1);
   t.service.stop("deleted");
   expect(holds).toBe(0);
+});
+
+test("a consumer with work waiting and no progress is announced once, and again only after progress", async () => {
+  const t = setUp(5);
+  const stuck = [];
+  const deliver = ({ bytes, start, end }) => stuck.push(JSON.parse(bytes.toString("utf8", start, end))) > 0;
+  t.router.subscribe({
+    subject: "$JS.EVENT.ADVISORY.CONSUMER.STUCK.S.C",
+    queue: "",
+    endpoint: NOBODY,
+    deliver,
+  });
+  await t.world.advance(29_000);
+  expect(stuck).toEqual([]);
+  await t.world.advance(600_000);
+  expect(stuck).toMatchObject([{ stream: "S", consumer: "C", status: "no_subscriber" }]);
+  expect([t.warnings.length, t.machine.liveTimers]).toEqual([1, 0]);
+
+  for (const [batch, announced] of [
+    [1, 2],
+    [4, 2],
+  ]) {
+    t.pull({ batch });
+    t.grant();
+    t.reads.shift().finish();
+    await t.world.advance(600_000);
+    expect([stuck.length, t.warnings.length]).toEqual([announced, announced]);
+  }
 });
