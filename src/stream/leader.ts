@@ -160,7 +160,10 @@ export class StreamLeader implements api.Stream {
     return true;
   }
 
-  putConsumer(decide: () => ConsumerConfig | Refusal): Promise<api.Consumer | Refusal> {
+  putConsumer(
+    decide: () => ConsumerConfig | Refusal,
+    onApplied?: (consumer: api.Consumer) => void,
+  ): Promise<api.Consumer | Refusal> {
     return this.#changeConsumers(async () => {
       const config = decide();
       if (config instanceof Refusal) return config;
@@ -170,12 +173,15 @@ export class StreamLeader implements api.Stream {
         config.ack_policy === "none" &&
         state.config.retention === "limits";
       const id = state.consumers.byName.get(config.name)?.id ?? (isLocal ? LOCAL : state.lastConsumerId + 1);
+      const applied = (consumer: api.Consumer | undefined): api.Consumer | Refusal => {
+        if (consumer !== undefined) onApplied?.(consumer);
+        return consumer ?? CONSUMER_NOT_FOUND;
+      };
       if (id === LOCAL)
-        return this.#locally(() => putConsumer(state, id, config, msToNanoseconds(this.#clock.nowMs())));
-      return this.#ask(
-        { kind: "putConsumer", consumer: id, config },
-        () => state.consumers.get(id) ?? CONSUMER_NOT_FOUND,
-      );
+        return this.#locally(() =>
+          applied(putConsumer(state, id, config, msToNanoseconds(this.#clock.nowMs()))),
+        );
+      return this.#ask({ kind: "putConsumer", consumer: id, config }, () => applied(state.consumers.get(id)));
     });
   }
 

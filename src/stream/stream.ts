@@ -55,8 +55,12 @@ export interface Stream {
   /**
    * Creates the consumer of that name, or changes its configuration. `decide` runs once every earlier change
    * of a consumer has been applied, so what it checks still holds when its answer takes effect.
+   * `onApplied` sees the consumer as the change left it, before it delivers anything more.
    */
-  putConsumer(decide: () => ConsumerConfig | Refusal): Promise<Consumer | Refusal>;
+  putConsumer(
+    decide: () => ConsumerConfig | Refusal,
+    onApplied?: (consumer: Consumer) => void,
+  ): Promise<Consumer | Refusal>;
   /** Gives false if it was already gone. */
   deleteConsumer(consumer: Consumer): Promise<boolean | Refusal>;
   /**

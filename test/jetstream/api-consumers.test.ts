@@ -47,6 +47,33 @@ describe("creating a consumer", () => {
     expect((await putConsumer("c", { deliver_subject: "out" })).num_pending).toBe(2);
   });
 
+  test("shows a filtered push consumer as it was before its first delivery", async () => {
+    const { nc, putConsumer } = await withStream({}, ["s.a", "s.b", "s.a", "s.b"]);
+    nc.subscribe("out");
+    const start = { consumer_seq: 0, stream_seq: 0 };
+    for (const durable_name of ["c", ""]) {
+      const config = { durable_name, ack_policy: "none", filter_subject: "s.b", deliver_subject: "out" };
+      const info = await putConsumer(durable_name || "ephemeral", config);
+      expect([info.delivered, info.ack_floor, info.num_pending]).toEqual([start, start, 2]);
+    }
+  });
+
+  test("puts its ack floor just before its start", async () => {
+    const { api, putConsumer } = await withStream({}, ["s.a", "s.b", "s.a", "s.b"]);
+    await api("STREAM.PURGE.S", { seq: 3 });
+    for (const [deliver_policy, stream_seq] of Object.entries({ all: 2, last: 3, new: 4 })) {
+      const { ack_floor } = await putConsumer(deliver_policy, { deliver_policy });
+      expect(ack_floor, deliver_policy).toEqual({ consumer_seq: 0, stream_seq });
+    }
+  });
+
+  test("without acks inherits the stream's max_ack_pending only if it pulls", async () => {
+    const { putConsumer } = await withStream({ consumer_limits: { max_ack_pending: 20 } });
+    expect((await putConsumer("pull", { ack_policy: "none" })).config.max_ack_pending).toBe(20);
+    const { config } = await putConsumer("push", { ack_policy: "none", deliver_subject: "out" });
+    expect(config).not.toHaveProperty("max_ack_pending");
+  });
+
   test("starts where its deliver policy says", async () => {
     const { api, putConsumer } = await withStream({}, ["s.a", "s.b", "s.a"]);
     const { time } = (await api("STREAM.MSG.GET.S", { seq: 1 })).message;
@@ -195,6 +222,14 @@ describe("an existing consumer", () => {
     expect((await putConsumer("c", { max_deliver: 3 })).paused).toBe(true);
     expect((await api("CONSUMER.PAUSE.S.c")).paused).toBe(false);
     expect(await api("CONSUMER.INFO.S.c")).not.toHaveProperty("paused");
+  });
+
+  test("is not listed, even as nothing, beside an error", async () => {
+    const { api } = await withStream();
+    for (const request of ["NAMES", "LIST"]) {
+      const response = await api(`CONSUMER.${request}.missing`);
+      expect(Object.keys(response).toSorted()).toEqual(["error", "limit", "offset", "total", "type"]);
+    }
   });
 
   test("is listed in order of name, until it is deleted", async () => {

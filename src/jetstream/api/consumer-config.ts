@@ -214,7 +214,6 @@ function hasRedundantFilter(filters: readonly string[]): boolean {
 function withDefaults(requested: RequestedConsumer, stream: StreamConfig): ConsumerConfig {
   const takesAcks = requested.ack_policy !== "none";
   const limits = stream.consumer_limits;
-  const ackPendingDefault = limits?.max_ack_pending ?? ACK_PENDING_DEFAULT;
   return compact({
     durable_name: requested.durable_name || undefined,
     name: requested.name,
@@ -231,7 +230,7 @@ function withDefaults(requested: RequestedConsumer, stream: StreamConfig): Consu
     replay_policy: requested.replay_policy,
     max_waiting: requested.deliver_subject ? undefined : (positive(requested.max_waiting) ?? WAITING_DEFAULT),
     max_ack_pending:
-      Math.max(-1, requested.max_ack_pending || (takesAcks ? ackPendingDefault : 0)) || undefined,
+      Math.max(-1, requested.max_ack_pending || defaultAckPending(requested, stream)) || undefined,
     flow_control: requested.flow_control || undefined,
     headers_only: requested.headers_only || undefined,
     max_batch: positive(requested.max_batch),
@@ -249,6 +248,13 @@ function withDefaults(requested: RequestedConsumer, stream: StreamConfig): Consu
     metadata: storedMetadata(requested.metadata),
     pause_until: requested.pause_until,
   });
+}
+
+function defaultAckPending(requested: RequestedConsumer, stream: StreamConfig): number {
+  const inherited = stream.consumer_limits?.max_ack_pending;
+  if (requested.ack_policy !== "none") return inherited ?? ACK_PENDING_DEFAULT;
+  // A push consumer without acks may not state a limit, so one that inherited it could never be updated.
+  return requested.deliver_subject ? 0 : (inherited ?? 0);
 }
 
 function positive<Value extends number | bigint>(value: Value): Value | undefined {

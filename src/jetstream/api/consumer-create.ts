@@ -13,7 +13,7 @@ import { parseRequest } from "./json.js";
 import { hasPathSeparator } from "./limits.js";
 import { randomName } from "./random-name.js";
 import { consumerCreateRequest, type ConsumerCreateRequest, type RequestedConsumer } from "./requests.js";
-import { consumerView, newConsumerView } from "./views.js";
+import { consumerView, progressView } from "./views.js";
 
 const GENERATED_NAME_LENGTH = 8;
 
@@ -74,20 +74,23 @@ async function putConsumer(
   if (stream instanceof Refusal) return stream;
 
   let existing: Consumer | undefined;
-  const put = await stream.putConsumer(() => {
+  const decide = (): ConsumerConfig | Refusal => {
     const name = request.consumer || body.config.name || unusedName(context, stream);
     existing = stream.consumers.get(name);
     if (!existing) return decideNew(context, stream, name, body);
     const config = decideUpdate(context, stream, existing.config, body);
     return isDeepStrictEqual(config, existing.config) ? UNCHANGED : config;
-  });
+  };
+  // A push consumer may deliver before this is answered, and clients read `num_pending` as its whole backlog.
+  let start: object | undefined;
+  const put = await stream.putConsumer(decide, (consumer) => (start = progressView(consumer)));
   // Nothing was written, so nothing has shown that this node still leads.
   if (put === UNCHANGED && context.directory.cluster && !(await stream.barrier())) return NOT_LEADER;
   const consumer = put === UNCHANGED && existing ? existing : put;
   if (consumer instanceof Refusal) return consumer;
   if (existing) return consumerView(context, stream, consumer);
   announce(context, stream, consumer.config);
-  return newConsumerView(context, stream, consumer);
+  return { ...consumerView(context, stream, consumer), ...start };
 }
 
 function announce(context: ApiContext, stream: Stream, { name, pause_until }: ConsumerConfig): void {

@@ -33,13 +33,12 @@ const readsStream = kind("stream", "read");
 const changesStream = kind("stream", "change");
 const changesCluster = kind("system", "change");
 
-const NO_CONSUMERS = { ...NO_PAGING, consumers: [] };
 const NOT_PAUSED = { paused: false, pause_until: ZERO_TIME };
 
 export const ENDPOINTS: readonly ApiEndpoint[] = [
   readsCatalog("INFO", "account_info", accountInfo),
-  readsCatalog("STREAM.NAMES", "stream_names", streamNames, { ...NO_PAGING, streams: null }),
-  readsCatalog("STREAM.LIST", "stream_list", listStreams, { ...NO_PAGING, streams: [] }),
+  readsCatalog("STREAM.NAMES", "stream_names", streamNames, NO_PAGING),
+  readsCatalog("STREAM.LIST", "stream_list", listStreams, NO_PAGING),
   changesCatalog("STREAM.CREATE.{stream}", "stream_create", createStream),
   changesCatalog("STREAM.UPDATE.{stream}", "stream_update", updateStream),
   changesCatalog("STREAM.DELETE.{stream}", "stream_delete", deleteStream),
@@ -49,8 +48,8 @@ export const ENDPOINTS: readonly ApiEndpoint[] = [
   changesStream("STREAM.MSG.DELETE.{stream}", "stream_msg_delete", deleteMessage),
   changesStream("STREAM.PURGE.{stream}", "stream_purge", purgeStream, { purged: 0 }),
 
-  readsStream("CONSUMER.NAMES.{stream}", "consumer_names", consumerNames, NO_CONSUMERS),
-  readsStream("CONSUMER.LIST.{stream}", "consumer_list", listConsumers, NO_CONSUMERS),
+  readsStream("CONSUMER.NAMES.{stream}", "consumer_names", consumerNames, NO_PAGING),
+  readsStream("CONSUMER.LIST.{stream}", "consumer_list", listConsumers, NO_PAGING),
   readsStream("CONSUMER.INFO.{stream}.{consumer}", "consumer_info", consumerInfo),
   changesStream("CONSUMER.CREATE.{stream}", "consumer_create", createConsumer),
   changesStream("CONSUMER.CREATE.{stream}.{consumer}", "consumer_create", createConsumer),

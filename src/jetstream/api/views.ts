@@ -60,21 +60,15 @@ export function definitionView(context: ApiContext, { config, created }: StreamD
 }
 
 export function consumerView(context: ApiContext, stream: Stream, consumer: Consumer): object {
-  const progress = consumer.progress();
   const activity = context.activity(stream, consumer);
-  const sequenceBase = context.sequenceBase(stream, consumer);
   const pauseRemaining = remainingPause(context, consumer.config);
   return {
     stream_name: stream.config.name,
     name: consumer.config.name,
     created: formatTime(consumer.created),
     config: consumerConfigView(consumer.config),
-    delivered: positionView(progress.delivered, sequenceBase),
-    ack_floor: positionView(progress.ackFloor, sequenceBase),
-    num_ack_pending: consumer.ackPendingCount,
-    num_redelivered: progress.redeliveredCount,
+    ...progressView(consumer, context.sequenceBase(stream, consumer)),
     num_waiting: activity.waitingPulls,
-    num_pending: consumer.pendingCount,
     cluster: clusterView(context, stream.id),
     push_bound: activity.pushBound || undefined,
     paused: pauseRemaining !== undefined || undefined,
@@ -83,22 +77,14 @@ export function consumerView(context: ApiContext, stream: Stream, consumer: Cons
   };
 }
 
-/**
- * A new push consumer may start delivering before its creation is answered. Clients read the answer's
- * `num_pending` as the size of the backlog, so those deliveries are counted as still to come.
- */
-export function newConsumerView(context: ApiContext, stream: Stream, consumer: Consumer): object {
-  const view = consumerView(context, stream, consumer);
-  const { delivered, ackFloor } = consumer.progress();
-  if (delivered.consumerSequence === 0) return view;
-  const before = Math.min(ackFloor.streamSequence, delivered.streamSequence - delivered.consumerSequence);
-  const start = { consumer_seq: 0, stream_seq: Math.max(0, before) };
+export function progressView(consumer: Consumer, sequenceBase = 0): object {
+  const { delivered, ackFloor, redeliveredCount } = consumer.progress();
   return {
-    ...view,
-    delivered: start,
-    ack_floor: start,
-    num_ack_pending: 0,
-    num_pending: consumer.pendingCount + delivered.consumerSequence,
+    delivered: positionView(delivered, sequenceBase),
+    ack_floor: positionView(ackFloor, sequenceBase),
+    num_ack_pending: consumer.ackPendingCount,
+    num_redelivered: redeliveredCount,
+    num_pending: consumer.pendingCount,
   };
 }
 

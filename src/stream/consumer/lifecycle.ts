@@ -20,6 +20,7 @@ export function putConsumer(
     if (consumer !== undefined) deleteConsumer(state, consumer);
     consumer = new ConsumerState(id, config, created, state.messages);
     consumer.cursor.start(config);
+    consumer.raiseFloor();
     state.consumers.add(consumer);
     state.lastConsumerId = Math.max(state.lastConsumerId, id);
   }
