@@ -33,7 +33,7 @@ export function store(state: MachineState, row: Row, directives: Directives): nu
   messages.stamp(row, state.nowMicroseconds);
   const { sequence } = row;
   rememberId(state, row, directives);
-  if (config.retention === "interest" && !isWanted(state, row)) return sequence;
+  if (!isKept(state, row, sequence)) return sequence;
 
   const subjectId = messages.add(row);
   for (const consumer of state.consumers.matchingId(subjectId)) {
@@ -48,11 +48,11 @@ export function store(state: MachineState, row: Row, directives: Directives): nu
   return sequence;
 }
 
-function isWanted(state: MachineState, row: Row): boolean {
+/** An interest stream gives a sequence to a message that no consumer wants, and drops it. */
+function isKept(state: MachineState, row: Row, sequence: number): boolean {
+  if (state.config.retention !== "interest") return true;
   const subject = row.bytes.toString("utf8", row.subjectStart, row.subjectEnd);
-  return state.consumers
-    .matching(subject)
-    .some(({ id, cursor }) => id !== LOCAL && cursor.awaits(row.sequence));
+  return state.consumers.matching(subject).some(({ id, cursor }) => id !== LOCAL && cursor.awaits(sequence));
 }
 
 function rememberId(state: MachineState, { bytes, sequence }: Row, directives: Directives): void {
@@ -114,13 +114,19 @@ function checkRollup({ config }: MachineState, others: Others): Refusal | undefi
     : refusals.rollupFailed(`rollup value invalid: ${JSON.stringify(rollup)}`);
 }
 
-function checkLimits(
+function checkLimits(state: MachineState, row: Row, others: Others | undefined): Refusal | undefined {
+  const { config, messages } = state;
+  if (config.max_msg_size >= 0 && row.headerBytes + row.payloadBytes > config.max_msg_size)
+    return refusals.TOO_LARGE_FOR_STREAM;
+  const refusal = checkRoom(state, row, others);
+  return refusal && isKept(state, row, messages.lastSequence + 1) ? refusal : undefined;
+}
+
+function checkRoom(
   { config, messages }: MachineState,
   row: Row,
   others: Others | undefined,
 ): Refusal | undefined {
-  if (config.max_msg_size >= 0 && row.headerBytes + row.payloadBytes > config.max_msg_size)
-    return refusals.TOO_LARGE_FOR_STREAM;
   const size = messages.sizeOf(row);
   // nats-server acknowledges such a message, then discards it and every other to get under the limit.
   if (config.max_bytes > 0 && size > config.max_bytes) return refusals.MAX_BYTES;

@@ -33,6 +33,22 @@ describe.each(["file", "memory"])("a %s stream", (storage) => {
     }
   });
 
+  test.each([{ max_msgs: 1 }, { max_bytes: 60 }])(
+    "full at %o takes what no consumer has an interest in",
+    async (limit) => {
+      const { publish, putConsumer, state } = await withStream({
+        retention: "interest",
+        discard: "new",
+        ...limit,
+      });
+      await putConsumer("c", { filter_subject: "s.a" });
+      await publish("s.a", "kept");
+      expect(errorCode(await publish("s.a", "refused"))).toBe(10077);
+      expect(await publish("s.b", "dropped")).toEqual({ stream: "S", seq: 2 });
+      expect(await state()).toMatchObject({ messages: 1, last_seq: 2 });
+    },
+  );
+
   test("applies a lowered limit at once", async () => {
     const { updateStream, state } = await withStream({ storage }, MIXED);
     await updateStream({ storage, max_msgs: 1 });

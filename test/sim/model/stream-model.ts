@@ -63,7 +63,7 @@ export class StreamModel {
     if (objections.length > 0) return objections;
     const readers = [...this.consumers.values()].filter(({ settings }) => accepts(settings, message));
     const kept = this.settings.retention !== "interest" || readers.length > 0;
-    if (this.isFullFor(message)) return [answers.refused(ErrorCode.storeFailed)];
+    if (kept && this.isFullFor(message)) return [answers.refused(ErrorCode.storeFailed)];
 
     const entry = { sequence: ++this.lastSequence, tick: this.tick, message };
     this.lastId = message.headers.get("Nats-Msg-Id") ?? "";
