@@ -143,6 +143,7 @@ export class ClusterMembership implements Cluster {
     const { core } = this.parts;
     const group = this.#groupOf(id);
     if (group?.leading !== true) return UNAVAILABLE;
+    if (preferred === core.self) return noSuitablePeers(`preferred server "${preferred}" is already leader`);
     const { consensus } = group;
     if (consensus?.raft.membership.voters.length === 1 && preferred === undefined) return true;
     const isWanted = (node: string): boolean =>

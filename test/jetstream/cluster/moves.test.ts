@@ -35,6 +35,8 @@ test("a step-down goes to the node that is preferred or has the tags", async () 
     const [{ name }] = cluster.except((await t.settled()).leader);
     expect(await t.api("STREAM.LEADER.STEPDOWN.S", { placement: wish(name) })).toMatchObject(SUCCESS);
     expect((await t.settled()).leader).toBe(name);
+    const { error } = await t.api("STREAM.LEADER.STEPDOWN.S", { placement: { preferred: name } });
+    expect(error.description).toContain(`"${name}" is already leader`);
 
     const [next] = cluster.except((await cluster.catalogLeader()).name);
     expect(await t.api("META.LEADER.STEPDOWN", { placement: wish(next.name) })).toMatchObject(SUCCESS);
