@@ -4,6 +4,7 @@ import type { Platform } from "../platform/platform.js";
 import type { Account, Accounts } from "../routing/account.js";
 import type { Stream } from "../stream/stream.js";
 import { Advisories } from "./advisories.js";
+import { receiveRelayed } from "./api-relay.js";
 import { AccountApi } from "./api/account-api.js";
 import { electionView } from "./api/cluster-view.js";
 import { type ApiContext, type ConsumerActivity, isSystemAccount } from "./api/endpoint.js";
@@ -32,8 +33,8 @@ interface ServedAccount {
 const INACTIVE: ConsumerActivity = { waitingPulls: 0, pushBound: false };
 
 /**
- * Serves the directory to clients: the API of each account, and the traffic of each stream. A server with
- * JetStream off needs nothing in its place, since clients learn that from `$JS.API` having no responders.
+ * Serves the directory to clients: the API of each account, and the traffic of each stream. A lone server
+ * with JetStream off needs nothing in its place, since clients learn that from `$JS.API` having no responders.
  */
 export class JetStream {
   readonly #options: JetStreamOptions;
@@ -59,6 +60,9 @@ export class JetStream {
       this.#succession = new Succession({ clock, directory, cluster, onNotice });
       this.#pullRelay = new PullRelay({ clock, directory, cluster, succession: this.#succession });
       this.#stopWatching = this.#announceCatalogElections(cluster);
+      receiveRelayed(cluster.mesh, (account, request) =>
+        this.#serve(accounts.get(account)).api.accept(request),
+      );
     }
     directory.listener = {
       onDefinition: (before, after) => {

@@ -2,6 +2,7 @@ import type { LinkMesh } from "../cluster/links/link-mesh.js";
 import { ClusterNode } from "../cluster/node.js";
 import { formatAddress } from "../config/addresses.js";
 import type { ServerOptions } from "../config/options.js";
+import { ApiRelay } from "../jetstream/api-relay.js";
 import { JetStream } from "../jetstream/jetstream.js";
 import { NatsFrontEnd } from "../nats/front-end.js";
 import type { NatsSettings } from "../nats/settings.js";
@@ -54,7 +55,7 @@ export class Server {
   private mesh: LinkMesh | undefined = undefined;
   private forwarding: Forwarding | undefined = undefined;
   private node: ClusterNode | undefined = undefined;
-  private jetstream: JetStream | undefined = undefined;
+  private jetstream: JetStream | ApiRelay | undefined = undefined;
   private frontEnd: NatsFrontEnd | undefined = undefined;
   private connectUrls: ConnectUrls | undefined = undefined;
   private starting = true;
@@ -79,6 +80,7 @@ export class Server {
     try {
       await server.listenForPeers();
       if (setup.options.jetstream) await server.startJetStream();
+      else if (server.forwarding) server.jetstream = new ApiRelay(server.accounts, server.forwarding.mesh);
       // Only now, so that everything which a peer may send has someone to receive it.
       server.mesh?.start();
       await server.listen();

@@ -12,6 +12,7 @@ export const TOPICS = [
   // After the interest that a new leader has announced, so that whoever hears of it can reach it.
   { name: "leaders", lane: "core" },
   { name: "api", lane: "core" },
+  { name: "requests", lane: "core" },
 ] as const satisfies readonly { name: string; lane: Lane }[];
 export type Topic = (typeof TOPICS)[number]["name"];
 

@@ -3,6 +3,7 @@ import type { Endpoint, Message, Subscription } from "../../routing/message.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { MaybePromise } from "../../stream/stream.js";
 import { ANY_TAIL, ANY_TOKEN } from "../../subject/syntax.js";
+import { SubjectTrie } from "../../subject/trie.js";
 import { NO_RESPONDERS } from "../delivery/status.js";
 import { directGet, type ReplyTo, sendRefusal, sendStatus } from "./direct-get.js";
 import {
@@ -44,6 +45,7 @@ export class AccountApi {
   readonly #queue: RequestQueue;
   readonly #logger: Logger;
   readonly #subscriptions: Subscription[] = [];
+  readonly #bySubject = new SubjectTrie<Subscription>();
 
   constructor(context: ApiContext, queue: RequestQueue, logger: Logger) {
     this.#context = context;
@@ -54,8 +56,18 @@ export class AccountApi {
     for (const subject of DIRECT_GET_SUBJECTS) this.#listen(subject, (call) => this.#onDirectGet(call));
   }
 
+  /** A request that another node has passed on, whose client would otherwise wait for an answer in vain. */
+  accept(request: Message): void {
+    const taken = this.#bySubject.match(request.subject).some((each) => each.deliver(request));
+    if (!taken && request.reply !== "")
+      sendStatus({ router: this.#context.router, subject: request.reply }, NO_RESPONDERS);
+  }
+
   close(): void {
-    for (const subscription of this.#subscriptions) this.#context.router.unsubscribe(subscription);
+    for (const subscription of this.#subscriptions) {
+      this.#context.router.unsubscribe(subscription);
+      this.#bySubject.remove(subscription.subject, subscription);
+    }
   }
 
   #listen(template: string, accept: (call: Call) => boolean): void {
@@ -69,6 +81,7 @@ export class AccountApi {
         message.origin !== undefined && accept(this.#callOf(tokens, message, message.origin)),
     };
     this.#subscriptions.push(subscription);
+    this.#bySubject.insert(subscription.subject, subscription);
     this.#context.router.subscribe(subscription);
   }
 

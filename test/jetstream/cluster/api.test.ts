@@ -124,3 +124,21 @@ test("a stream with no leader is unavailable and listed as missing, and so is al
   expect((await api("STREAM.INFO.T")).error.err_code).toBe(10008);
   expect((await api("STREAM.CREATE.T", { name: "T" })).error.err_code).toBe(10008);
 });
+
+test("a node with JetStream off serves its clients through the others", async () => {
+  const cluster = await testCluster(4, (index) => ({ jetstream: index > 0, clusterSize: 3 }));
+  const { nc, js, jsm, api, create, publish } = await clientOf(cluster.nodes[0]);
+  await create();
+  await publish("first");
+  await jsm.consumers.add("S", { durable_name: "C", ack_policy: "explicit" });
+  const message = await (await js.consumers.get("S", "C")).next();
+  expect(await message?.ackAck()).toBe(true);
+
+  const bucket = await new Kvm(js).create("B", { replicas: 3 });
+  await bucket.put("key", "value");
+  expect((await bucket.get("key"))?.string()).toBe("value");
+  expect(await api("INFO")).toMatchObject({ streams: 2, consumers: 1 });
+  for (const subject of ["UNKNOWN", "DIRECT.GET.S.s.a", "CONSUMER.MSG.NEXT.S.missing"]) {
+    await expect(nc.request(`$JS.API.${subject}`, "", { timeout: 20_000 })).rejects.toThrow(/no responders/);
+  }
+});
