@@ -10,6 +10,7 @@ export interface Directory {
   listener: DirectoryListener | undefined;
   /** Undefined on a standalone server, which leads the catalog and every stream. */
   readonly cluster: Cluster | undefined;
+  readonly notes: Notes;
 
   /** By name, as far as this node's copy of the catalog has got. */
   definitions(account: string): ReadonlyMap<string, StreamDefinition>;
@@ -31,6 +32,13 @@ export interface Directory {
   deleteStream(id: number): Promise<boolean | Refusal>;
   /** The bytes of this node's replicas together, as `StreamState` counts them, and the most that they may reach. */
   usage(storage: StreamConfig["storage"]): { readonly bytes: number; readonly bytesMax: number };
+}
+
+/** Small records of this node's own that are worth keeping through a restart, and that it can do without. */
+export interface Notes {
+  all(): Buffer[];
+  /** Without a value, removes the note. A full disk takes no new one. It never rejects. */
+  save(key: string, value: Buffer | undefined): Promise<void>;
 }
 
 export interface DirectoryListener {

@@ -2,9 +2,12 @@ import { StoreRefusedError } from "../storage/errors.js";
 import { NODE } from "../storage/manifest/manifest.js";
 import type { Store } from "../storage/store.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
+import type { Notes } from "./directory.js";
 
 /** The one member of every group on a server that has no cluster. Its `server_name` may change at any start. */
 export const STANDALONE = "";
+
+const NOTE_PREFIX = "note/";
 
 interface Records {
   owner: { readonly name: string; readonly storeId: string };
@@ -45,4 +48,15 @@ export class NodeRecords {
           : `belongs to the cluster member '${owner}', not '${name}'. Set server_name back`;
     throw new StoreRefusedError(`${layout.root} ${advice}, or give this server an empty store directory.`);
   }
+}
+
+export function notesOf({ manifest, context }: Store): Notes {
+  return {
+    all: () =>
+      [...manifest.records(NODE)].flatMap(([key, value]) => (key.startsWith(NOTE_PREFIX) ? [value] : [])),
+    async save(key, value) {
+      if (value !== undefined && !context.room.admit(value.length)) return;
+      await manifest.save([{ owner: NODE, key: NOTE_PREFIX + key, value }]).catch(context.halt);
+    },
+  };
 }

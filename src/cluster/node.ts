@@ -17,12 +17,12 @@ import { Catalog } from "./catalog.js";
 import { NodeCore } from "./core.js";
 import type { StreamDefinition } from "./definition.js";
 import { Definitions } from "./definitions.js";
-import { CATALOG_GROUP, type Directory, type DirectoryListener } from "./directory.js";
+import { CATALOG_GROUP, type Directory, type DirectoryListener, type Notes } from "./directory.js";
 import { formCluster, savedIdentity, soleFounderState } from "./formation.js";
 import { Hosting } from "./hosting.js";
 import type { Mesh } from "./links/mesh.js";
 import { ClusterMembership } from "./membership.js";
-import { NodeRecords, STANDALONE } from "./node-records.js";
+import { NodeRecords, notesOf, STANDALONE } from "./node-records.js";
 import { describeRecovery } from "./recovery-plan.js";
 import { Registrar } from "./registrar.js";
 import { Serving } from "./serving.js";
@@ -56,6 +56,7 @@ export class ClusterNode implements Directory {
 
   listener: DirectoryListener | undefined;
   readonly cluster: ClusterMembership | undefined;
+  readonly notes: Notes;
 
   readonly #core: NodeCore;
   readonly #records: NodeRecords;
@@ -82,6 +83,7 @@ export class ClusterNode implements Directory {
     } = options;
     const core = (this.#core = new NodeCore(mesh?.self ?? STANDALONE, store));
     const records = (this.#records = new NodeRecords(store));
+    this.notes = notesOf(store);
     const catalog = (): Catalog | undefined => this.#catalog?.current;
     this.#usage = {
       memory: { bytes: 0, bytesMax: memoryBytesMax },

@@ -13,6 +13,7 @@ import { Leaders } from "./api/leaders.js";
 import { RequestQueue } from "./api/request-queue.js";
 import { StreamClaims } from "./api/stream-claims.js";
 import { PullRelay } from "./pull-relay.js";
+import { StoredWills } from "./stored-wills.js";
 import { StreamService } from "./stream-service.js";
 import { type Notice, Succession } from "./succession.js";
 
@@ -42,6 +43,7 @@ export class JetStream {
   readonly #leaders: Leaders;
   readonly #pullRelay: PullRelay | undefined;
   readonly #succession: Succession | undefined;
+  readonly #wills: StoredWills | undefined;
   readonly #stopWatching: (() => void) | undefined;
   readonly #requests = new RequestQueue();
   readonly #accounts = new Map<Account, ServedAccount>();
@@ -63,6 +65,9 @@ export class JetStream {
       receiveRelayed(cluster.mesh, (account, request) =>
         this.#serve(accounts.get(account)).api.accept(request),
       );
+    } else {
+      const definitions = accounts.all().flatMap(({ name }) => [...directory.definitions(name).values()]);
+      this.#wills = new StoredWills(directory.notes, new Set(definitions.map(({ id }) => id)));
     }
     directory.listener = {
       onDefinition: (before, after) => {
@@ -111,6 +116,7 @@ export class JetStream {
       statistics: { total: 0, errors: 0 },
       activity: (stream, consumer) => this.#services.get(stream)?.activity(consumer) ?? INACTIVE,
       sequenceBase: (stream, consumer) => this.#services.get(stream)?.sequenceBase(consumer) ?? 0,
+      willsSaved: () => this.#wills?.saving,
     };
     const served = { api: new AccountApi(context, this.#requests, logger), context };
     this.#accounts.set(account, served);
@@ -121,9 +127,9 @@ export class JetStream {
   #start(stream: Stream): void {
     const { platform, logger, directory } = this.#options;
     const { router, advisories } = this.#contextOf(stream.account);
-    const heirs = this.#succession;
+    const heirs = this.#succession ?? this.#wills;
     this.#services.set(stream, new StreamService({ platform, logger, router, advisories, stream, heirs }));
-    this.#succession?.inherit(stream);
+    heirs?.inherit(stream);
     const { cluster } = directory;
     if (!cluster?.report(stream.id)?.replicas.length) return;
     const election = (): object => electionView(cluster, platform.clock, stream.id);
@@ -144,6 +150,7 @@ export class JetStream {
     service.stop(cause === "shutdown" && this.#succession ? "deposed" : cause);
     this.#succession?.announce({ group: stream.id, inboxes, consumers });
     if (cause !== "deleted") return;
+    this.#wills?.forget(stream.id);
     const { advisories } = this.#contextOf(stream.account);
     for (const name of names) advisories.consumerDeleted(stream.config.name, name);
   }

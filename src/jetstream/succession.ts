@@ -82,12 +82,7 @@ export class Succession implements Heirs {
     const bequest = this.#bequests.get(stream.id);
     if (!bequest || bequest.isTaken || stream.stopped) return;
     bequest.isTaken = true;
-    for (const { config, sequenceBase } of bequest.consumers.values()) {
-      this.sequenceBases.set(config, sequenceBase);
-      void stream.putConsumer(() =>
-        stream.consumers.has(config.name) ? UNCHANGED : (checkNewConsumer(stream, config) ?? config),
-      );
-    }
+    for (const resumption of bequest.consumers.values()) revive(stream, resumption, this);
   }
 
   close(): void {
@@ -138,6 +133,13 @@ export class Succession implements Heirs {
     this.#onLeader(group);
     void directory.whenServed({ id: group, version: 0 }, 0).then((stream) => stream && this.inherit(stream));
   }
+}
+
+export function revive(stream: Stream, { config, sequenceBase }: Resumption, heirs: Heirs): void {
+  heirs.sequenceBases.set(config, sequenceBase);
+  void stream.putConsumer(() =>
+    stream.consumers.has(config.name) ? UNCHANGED : (checkNewConsumer(stream, config) ?? config),
+  );
 }
 
 function bounded<Item>(list: readonly Item[]): readonly Item[] {

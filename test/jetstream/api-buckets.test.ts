@@ -1,7 +1,14 @@
 import { Kvm } from "@nats-io/kv";
 import { Objm } from "@nats-io/obj";
 import { describe, expect, test } from "vitest";
-import { serverAndClient, until } from "../support/server.js";
+import {
+  jetstreamClient,
+  serverAndClient,
+  spawnServer,
+  temporaryFolder,
+  testServer,
+  until,
+} from "../support/server.js";
 
 async function collect<T>(items: Promise<AsyncIterable<T>>) {
   const all = [];
@@ -75,5 +82,53 @@ describe("an object store", () => {
     expect((await objects.seal()).sealed).toBe(true);
     await expect(objects.putBlob({ name: "b" }, Buffer.from("y"))).rejects.toThrow(/sealed/);
     expect(await objects.getBlob("a")).toHaveLength(1);
+  });
+});
+
+describe("after a restart", () => {
+  test("a watcher goes on from where it was, though the server was killed", async () => {
+    const store = ["-sd", temporaryFolder()];
+    const server = await spawnServer(store);
+    const { nc, js } = await jetstreamClient(server, {
+      reconnect: true,
+      reconnectTimeWait: 50,
+      maxReconnectAttempts: -1,
+    });
+    const kv = await new Kvm(js).create("settings", { history: 5 });
+    const watcher = (await kv.watch())[Symbol.asyncIterator]();
+    await kv.put("key", "before");
+    expect((await watcher.next()).value.string()).toBe("before");
+
+    await server.stop("SIGKILL");
+    await spawnServer([...store, "-p", String(server.port)]);
+    await until(() => nc.flush().then(() => true));
+    expect((await kv.status()).streamInfo.state.consumer_count).toBe(1);
+    await kv.put("key", "after");
+    expect((await watcher.next()).value.string()).toBe("after");
+  });
+
+  test("an ordered consumer is not made anew if it was deleted or kept in memory", async () => {
+    const storeDir = temporaryFolder();
+    const { server, jsm } = await serverAndClient({ storeDir });
+    await jsm.streams.add({ name: "S" });
+    for (const name of ["kept", "deleted", "memory"]) {
+      await jsm.consumers.add("S", {
+        name,
+        mem_storage: name === "memory",
+        deliver_subject: name,
+        ack_policy: "none",
+        flow_control: true,
+        idle_heartbeat: 30e9,
+        inactive_threshold: 300e9,
+        max_deliver: 1,
+        num_replicas: 1,
+      });
+    }
+    await jsm.consumers.delete("S", "deleted");
+    await server.close();
+
+    const restarted = await jetstreamClient(await testServer({ storeDir }));
+    const consumers = await restarted.jsm.consumers.list("S").next();
+    expect(consumers.map(({ name }) => name)).toEqual(["kept"]);
   });
 });

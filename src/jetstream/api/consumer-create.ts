@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { ConsumerConfig } from "../../stream/config.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Consumer, Stream } from "../../stream/stream.js";
+import { isOrderedPush } from "../delivery/resumption.js";
 import { electionView } from "./cluster-view.js";
 import { checkConsumerUpdate, checkNewConsumer } from "./consumer-admission.js";
 import { resolveConsumerConfig } from "./consumer-config.js";
@@ -88,6 +89,7 @@ async function putConsumer(
   if (put === UNCHANGED && context.directory.cluster && !(await stream.barrier())) return NOT_LEADER;
   const consumer = put === UNCHANGED && existing ? existing : put;
   if (consumer instanceof Refusal) return consumer;
+  if (isOrderedPush(consumer.config) && !consumer.config.mem_storage) await context.willsSaved();
   if (existing) return consumerView(context, stream, consumer);
   announce(context, stream, consumer.config);
   return { ...consumerView(context, stream, consumer), ...start };

@@ -23,6 +23,8 @@ export interface ApiContext {
   activity(stream: Stream, consumer: Consumer): ConsumerActivity;
   /** How many deliveries earlier leaders made of a consumer that lives only on the leader. */
   sequenceBase(stream: Stream, consumer: Consumer): number;
+  /** Ends once the ordered push consumers made so far would be made anew after a restart. */
+  willsSaved(): Promise<void> | undefined;
 }
 
 export interface ConsumerActivity {

@@ -11,7 +11,7 @@ import type { Dispatcher } from "./dispatcher.js";
 import type { Inactivity } from "./inactivity.js";
 import type { Resumption } from "./resumption.js";
 
-/** The other nodes, as far as consumers that live only on the leader concern them. */
+/** Who makes anew the consumers that live only on the leader: the other nodes, or this server after a restart. */
 export interface Heirs {
   /** For a consumer that an earlier leader passed on, how many deliveries it had made. */
   readonly sequenceBases: WeakMap<ConsumerConfig, number>;
@@ -25,7 +25,6 @@ export interface DeliveryContext {
   readonly router: Router;
   readonly advisories: Advisories;
   readonly stream: Stream;
-  /** Undefined on a standalone server. */
   readonly heirs?: Heirs;
 }
 
