@@ -3,10 +3,14 @@ import type { Clock, Timer } from "../platform/clock.js";
 import type { Endpoint, Message, Subscription } from "../routing/message.js";
 import type { Router } from "../routing/router.js";
 import type { Refusal } from "../stream/refusal.js";
+import { BATCHES_DISABLED } from "../stream/refusals.js";
 import type { Stream } from "../stream/stream.js";
 
 /** A hold also delays the publisher's acks and PONGs, so past this the stream is left to refuse instead. */
 const HOLD_MS_MAX = 1000;
+
+/** A fast-ingest batch is told by its reply subjects alone. Stored as plain messages, its gaps would go unseen. */
+const FAST_BATCH_SUFFIX = ".$FI";
 
 const SEQUENCE_DIGITS_MAX = 16;
 /** The space is the reference's. */
@@ -86,7 +90,8 @@ export class Capture {
   }
 
   readonly #take = (message: Message): boolean => {
-    this.#stream.publish(message);
+    if (message.reply.endsWith(FAST_BATCH_SUFFIX)) this.refuse(message.reply, BATCHES_DISABLED);
+    else this.#stream.publish(message);
     if (this.#stream.congested && message.origin) this.#brake.hold(message.origin);
     return true;
   };

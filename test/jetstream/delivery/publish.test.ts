@@ -28,6 +28,14 @@ test("a refusal names the error and the stream", async () => {
   );
 });
 
+test("a message of a fast-ingest batch is refused, and not stored as a plain one", async () => {
+  const t = await setUp();
+  const reply = "inbox.batch.10.fail.1.0.$FI";
+  const answer = await t.nc.request("s.a", "", { noMux: true, reply, timeout: 20_000 });
+  expect(answer.json().error.err_code).toBe(10205);
+  expect((await t.state()).last_seq).toBe(0);
+});
+
 test("a no_ack stream stores without answering", async () => {
   const t = await setUp({ no_ack: true });
   const inbox = t.listen();
