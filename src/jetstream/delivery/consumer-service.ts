@@ -72,7 +72,10 @@ export class ConsumerService implements OutletHost, DispatcherHost {
       replay_policy === "original" ? new Replay(context, consumer, () => this.wake()) : undefined;
     this.#outlet = deliver_subject === undefined ? new PullOutlet(this) : new PushOutlet(this);
     this.#stopListening = [
-      listen(router, this.ackSubjects.filter, (message) => this.#onAck(message)),
+      // Without a listener, a client that waits for an ack's confirmation is told that nobody responds.
+      ...(consumer.config.ack_policy === "none"
+        ? []
+        : [listen(router, this.ackSubjects.filter, (message) => this.#onAck(message))]),
       listen(router, `$JS.API.CONSUMER.MSG.NEXT.${stream.config.name}.${name}`, (message) => {
         if (message.reply !== "") this.#outlet.pull(message.reply, payloadText(message));
       }),

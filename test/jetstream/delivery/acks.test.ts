@@ -153,3 +153,11 @@ test("an interest stream keeps a message until every consumer that wants it is d
   await t.jsm.consumers.delete("S", "D");
   await eventually(async () => (await t.state()).messages).toBe(0);
 });
+
+test("a consumer that takes no acks confirms none", async () => {
+  const t = await setUp();
+  await t.publish([1]);
+  await t.consumer({ ack_policy: "none" });
+  const message = await (await t.js.consumers.get("S", "C")).next();
+  await expect(message?.ackAck({ timeout: 20_000 })).rejects.toThrow(/no responders/);
+});
