@@ -13,11 +13,6 @@ import { type Landscape, checkPlacement, place } from "./placement.js";
 const NOT_A_REPLICA = new Refusal(400, 10040, "peer not a member");
 const NOT_A_MEMBER = new Refusal(400, 10044, "server is not a member of the cluster");
 const NOWHERE_TO_GO = new Refusal(503, 10075, "peer remap failed");
-const CANNOT_MOVE = new Refusal(
-  500,
-  10069,
-  "a memory stream made with one replica cannot be moved or given more",
-);
 
 type Outcome<T> = { readonly commands: readonly CatalogCommand[]; readonly result: T } | Refusal;
 
@@ -82,7 +77,6 @@ export class Registrar {
       const definition = contents.definitions.get(id);
       if (definition === undefined) return STREAM_NOT_FOUND;
       if (!definition.replicas.includes(node)) return NOT_A_REPLICA;
-      if (definition.volatile) return CANNOT_MOVE;
       // With nowhere to go it would be put straight back.
       const replicas = place(this.#landscape(contents), definition.config, definition, node);
       return replicas.length < definition.replicas.length
@@ -93,10 +87,16 @@ export class Registrar {
 
   /** Its streams are moved by `mend`. */
   removeServer(node: string): Promise<true | Refusal> {
-    return this.#change(({ members }) => {
+    return this.#change(({ members, definitions }) => {
       const member = members.get(node);
       if (member === undefined || member.removed) return NOT_A_MEMBER;
       if ([...members.values()].filter(({ removed }) => !removed).length === 1) return NOWHERE_TO_GO;
+      // Only a stream's own leader can move it, and without this node these can have none.
+      const stranded = [...definitions.values()].find(
+        ({ replicas, volatile }) => !volatile && replicas.length <= 2 && replicas.includes(node),
+      );
+      if (stranded !== undefined && this.surroundings?.isAvailable(node) === false)
+        return wouldStrand(stranded);
       return { commands: [{ kind: "putMember", member: { ...member, removed: true } }], result: true };
     });
   }
@@ -115,8 +115,9 @@ export class Registrar {
       const mended: StreamDefinition[] = [];
       for (const definition of contents.definitions.values()) {
         const staying = definition.replicas.filter((node) => contents.members.get(node)?.removed !== true);
-        if (definition.volatile || staying.length === definition.config.num_replicas) continue;
+        if (staying.length === definition.config.num_replicas) continue;
         const landscape = this.#landscape({ ...contents, definitions: planned });
+        if (definition.volatile && !definition.replicas.every(landscape.isAvailable)) continue;
         const placed = place(landscape, definition.config, definition).filter((node) =>
           landscape.isAvailable(node),
         );
@@ -126,6 +127,26 @@ export class Registrar {
         planned.set(definition.id, mended.at(-1)!);
       }
       return putting(mended);
+    });
+  }
+
+  /** A volatile stream ends with its node's process. If that node was removed, it starts again on another. */
+  replaceVolatile(): Promise<true | Refusal> {
+    return this.#change((contents) => {
+      const commands: CatalogCommand[] = [];
+      let id = contents.lastId;
+      for (const old of contents.definitions.values()) {
+        if (!old.volatile) continue;
+        const landscape = this.#landscape(contents);
+        const isGone = (node: string): boolean =>
+          contents.members.get(node)?.removed === true && !landscape.isAvailable(node);
+        if (!old.replicas.every(isGone)) continue;
+        const replicas = place(landscape, old.config, undefined);
+        if (checkPlacement(landscape, old.config, replicas) !== undefined) continue;
+        const definition = { ...old, id: ++id, replicas, founders: replicas };
+        commands.push({ kind: "deleteStream", id: old.id }, { kind: "putStream", definition });
+      }
+      return { commands, result: true };
     });
   }
 
@@ -162,7 +183,6 @@ export class Registrar {
     if (old !== undefined && placing(old.config) === placing(config)) return old.replicas;
     const landscape = this.#landscape(contents);
     const replicas = place(landscape, config, old);
-    if (old?.volatile === true && !isSameSet(replicas, old.replicas)) return CANNOT_MOVE;
     return checkPlacement(landscape, config, replicas) ?? replicas;
   }
 
@@ -188,6 +208,11 @@ export class Registrar {
       }
     });
   }
+}
+
+function wouldStrand({ account, config }: StreamDefinition): Refusal {
+  const why = `stream '${account} > ${config.name}' cannot move while that server is down`;
+  return new Refusal(503, 10075, `peer remap failed, ${why}. Start the server, or delete the stream`);
 }
 
 function putting(definitions: readonly StreamDefinition[]): Outcome<true> {

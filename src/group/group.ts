@@ -1,5 +1,6 @@
 import type { Base, Entry, Raft } from "../raft/raft.js";
 import { isAtLeast } from "../raft/types.js";
+import { isShortage } from "../storage/errors.js";
 import { assert } from "../support/assert.js";
 import type { ByteWriter } from "../support/bytes.js";
 import { Serial } from "../support/serial.js";
@@ -186,12 +187,30 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
       this.#nextCheckpoint = undefined;
       if (!this.needsCheckpoint || this.store.closed) return;
       await this.machine.compact();
-      const base = this.#appliedBase();
+      const base = this.appliedBase();
       this.machine.freeze(this.store.unsaved);
       await this.store.saveCheckpoint(base);
       this.#checkpointIndex = base.index;
       if (this.machine.hasGarbage) this.setup.checkpointer.noteApplied(this, true);
     }));
+  }
+
+  appliedBase(): Base {
+    const raft = this.#consensus?.raft;
+    if (raft === undefined) return this.#base;
+    const index = raft.appliedIndex;
+    return { index, term: raft.termAt(index)!, membership: raft.membershipAt(index) };
+  }
+
+  /** False if there is no room for a checkpoint. */
+  async tryCheckpoint(): Promise<boolean> {
+    try {
+      await this.checkpoint();
+      return true;
+    } catch (error) {
+      if (!isShortage(error)) this.store.store.context.halt(error);
+      return false;
+    }
   }
 
   /** It applies nothing more, and gives up the commands that are waiting. It can still be checkpointed. */
@@ -279,12 +298,5 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     }
     this.#leadingTerm = term;
     if (this.leading) this.machine.onLeading(true);
-  }
-
-  #appliedBase(): Base {
-    const raft = this.#consensus?.raft;
-    if (raft === undefined) return this.#base;
-    const index = raft.appliedIndex;
-    return { index, term: raft.termAt(index)!, membership: raft.membershipAt(index) };
   }
 }
