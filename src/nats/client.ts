@@ -208,6 +208,6 @@ export class Client implements Operations, LinkHandler {
   }
 
   #trace(operation: string): void {
-    if (this.#context.logger.tracing) this.#link.log("trace", `<<- ${operation}`);
+    if (this.#context.logger.tracing) this.#link.log("trace", `<<- [${operation}]`);
   }
 }

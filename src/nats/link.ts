@@ -85,7 +85,7 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   send(line: string): void {
     // The last message may have overshot max_pending, and a PONG behind it is no sign of a slow client.
     if (!this.#hasRoom(this.#context.settings.maxPayloadBytes)) return;
-    if (this.#context.logger.tracing) this.log("trace", `->> ${line.trimEnd()}`);
+    if (this.#context.logger.tracing) this.log("trace", `->> [${line.trimEnd()}]`);
     this.#outbox.addText(line);
   }
 
@@ -101,7 +101,7 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   sendMessage(message: Message, sid: string, withHeaders: boolean): boolean {
     if (!this.#hasRoom(0)) return false;
     const { logger, counters } = this.#context;
-    if (logger.tracing) this.log("trace", `->> ${describeMessage(message, sid)}`);
+    if (logger.tracing) this.log("trace", `->> [${describeMessage(message, sid)}]`);
     counters.outMessages++;
     counters.outBytes += this.#outbox.addMessage(message, sid, withHeaders);
     if (this.#nearsLimit) this.#catchUp(message.origin);
