@@ -1,6 +1,7 @@
 import type { AnyGroup } from "../group/group.js";
 import { Refusal } from "../stream/refusal.js";
 import { UNAVAILABLE } from "../stream/refusals.js";
+import { StreamReplica } from "../stream/replica.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
 import type { Catalog } from "./catalog.js";
 import { CatchUp } from "./catch-up.js";
@@ -116,7 +117,8 @@ export class ClusterMembership implements Cluster {
   }
 
   consumerNames(id: number): readonly string[] {
-    return this.parts.hosting.streams.get(id)?.slot.current.consumerNames ?? [];
+    const replica = this.parts.hosting.streams.get(id)?.slot.current;
+    return replica instanceof StreamReplica ? replica.consumerNames : [];
   }
 
   report(id: number): GroupReport | undefined {
@@ -153,6 +155,7 @@ export class ClusterMembership implements Cluster {
     const { core } = this.parts;
     const group = this.#groupOf(id);
     if (group?.leading !== true) return UNAVAILABLE;
+    if (preferred === core.self) return noSuitablePeers(`preferred server "${preferred}" is already leader`);
     const { consensus } = group;
     if (consensus?.raft.membership.voters.length === 1 && preferred === undefined) return true;
     const isWanted = (node: string): boolean =>

@@ -4,6 +4,7 @@ import type { Platform } from "../platform/platform.js";
 import type { Account, Accounts } from "../routing/account.js";
 import type { Stream } from "../stream/stream.js";
 import { Advisories } from "./advisories.js";
+import { receiveRelayed } from "./api-relay.js";
 import { AccountApi } from "./api/account-api.js";
 import { electionView } from "./api/cluster-view.js";
 import { type ApiContext, type ConsumerActivity, isSystemAccount } from "./api/endpoint.js";
@@ -14,6 +15,7 @@ import { StreamClaims } from "./api/stream-claims.js";
 import { Courier } from "./courier.js";
 import type { Explanation } from "./delivery/explanation.js";
 import { PullRelay } from "./pull-relay.js";
+import { StoredWills } from "./stored-wills.js";
 import { StreamService } from "./stream-service.js";
 import { type Notice, Succession } from "./succession.js";
 
@@ -42,8 +44,8 @@ const EVERY_CONSUMER = "*";
 const INACTIVE: ConsumerActivity = { waitingPulls: 0, pushBound: false };
 
 /**
- * Serves the directory to clients: the API of each account, and the traffic of each stream. A server with
- * JetStream off needs nothing in its place, since clients learn that from `$JS.API` having no responders.
+ * Serves the directory to clients: the API of each account, and the traffic of each stream. A lone server
+ * with JetStream off needs nothing in its place, since clients learn that from `$JS.API` having no responders.
  */
 export class JetStream {
   readonly courier: Courier;
@@ -52,6 +54,7 @@ export class JetStream {
   readonly #leaders: Leaders;
   readonly #pullRelay: PullRelay | undefined;
   readonly #succession: Succession | undefined;
+  readonly #wills: StoredWills | undefined;
   readonly #stopWatching: (() => void) | undefined;
   readonly #requests = new RequestQueue();
   readonly #accounts = new Map<Account, ServedAccount>();
@@ -71,6 +74,12 @@ export class JetStream {
       this.#succession = new Succession({ clock, directory, cluster, onNotice });
       this.#pullRelay = new PullRelay({ clock, directory, cluster, succession: this.#succession });
       this.#stopWatching = this.#announceCatalogElections(cluster);
+      receiveRelayed(cluster.mesh, (account, request) =>
+        this.#serve(accounts.get(account)).api.accept(request),
+      );
+    } else {
+      const definitions = accounts.all().flatMap(({ name }) => [...directory.definitions(name).values()]);
+      this.#wills = new StoredWills(directory.notes, new Set(definitions.map(({ id }) => id)));
     }
     directory.listener = {
       onDefinition: (before, after) => {
@@ -143,6 +152,7 @@ export class JetStream {
       activity: (stream, consumer) => this.#services.get(stream)?.activity(consumer) ?? INACTIVE,
       explain: (stream, consumer) => this.#services.get(stream)?.explain(consumer),
       sequenceBase: (stream, consumer) => this.#services.get(stream)?.sequenceBase(consumer) ?? 0,
+      willsSaved: () => this.#wills?.saving,
     };
     const served = { api: new AccountApi(context, this.#requests, logger), context };
     this.#accounts.set(account, served);
@@ -153,12 +163,12 @@ export class JetStream {
   #start(stream: Stream): void {
     const { platform, logger, directory } = this.#options;
     const { router, advisories } = this.#contextOf(stream.account);
-    const heirs = this.#succession;
+    const heirs = this.#succession ?? this.#wills;
     this.#services.set(
       stream,
       new StreamService({ platform, logger, router, advisories, stream, heirs }, this.courier),
     );
-    this.#succession?.inherit(stream);
+    heirs?.inherit(stream);
     this.courier.onChanged(stream.id);
     const { cluster } = directory;
     if (!cluster?.report(stream.id)?.replicas.length) return;
@@ -180,6 +190,7 @@ export class JetStream {
     service.stop(cause === "shutdown" && this.#succession ? "deposed" : cause);
     this.#succession?.announce({ group: stream.id, inboxes, consumers });
     if (cause !== "deleted") return;
+    this.#wills?.forget(stream.id);
     const { advisories } = this.#contextOf(stream.account);
     for (const name of names) advisories.consumerDeleted(stream.config.name, name);
   }

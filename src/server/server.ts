@@ -5,6 +5,7 @@ import type { ServerOptions } from "../config/options.js";
 import { type ConsumerStanding, JetStream } from "../jetstream/jetstream.js";
 import type { MqttFrontEnd } from "../mqtt/front-end.js";
 import type { MqttStats } from "../mqtt/stats.js";
+import { ApiRelay } from "../jetstream/api-relay.js";
 import { NatsFrontEnd } from "../nats/front-end.js";
 import type { NatsSettings } from "../nats/settings.js";
 import type { NatsStats } from "../nats/stats.js";
@@ -64,6 +65,7 @@ export class Server {
   private jetstream: JetStream | undefined = undefined;
   private sessions: SessionService | undefined = undefined;
   private streaming: StreamingFrontEnd | undefined = undefined;
+  private apiRelay: ApiRelay | undefined = undefined;
   private frontEnd: NatsFrontEnd | undefined = undefined;
   private mqtt: MqttFrontEnd | undefined = undefined;
   private connectUrls: ConnectUrls | undefined = undefined;
@@ -89,6 +91,7 @@ export class Server {
     try {
       await server.listenForPeers();
       if (setup.options.jetstream) await server.startJetStream();
+      else if (server.forwarding) server.apiRelay = new ApiRelay(server.accounts, server.forwarding.mesh);
       await server.startStreaming();
       // Only now, so that everything which a peer may send has someone to receive it.
       server.mesh?.start();
@@ -326,6 +329,7 @@ export class Server {
       this.streaming?.close();
       this.sessions?.close();
       this.jetstream?.close();
+      this.apiRelay?.close();
       await Promise.all([this.frontEnd?.close(), this.mqtt?.close()]);
       await this.closeLinks();
       this.onClosed(this.failure);
@@ -351,6 +355,7 @@ export class Server {
     this.streaming?.close();
     this.sessions?.close();
     this.jetstream?.close();
+    this.apiRelay?.close();
     await Promise.allSettled([clientsClosed, linksClosed, this.node?.close()]);
     this.onClosed(this.failure);
   }

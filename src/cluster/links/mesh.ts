@@ -13,6 +13,7 @@ export const TOPICS = [
   { name: "leaders", lane: "core" },
   { name: "api", lane: "core" },
   { name: "sessions", lane: "core" },
+  { name: "requests", lane: "core" },
 ] as const satisfies readonly { name: string; lane: Lane }[];
 export type Topic = (typeof TOPICS)[number]["name"];
 

@@ -23,6 +23,7 @@ export function putConsumer(
     consumer = new ConsumerState(id, config, created, state.messages);
     consumer.cursor.start(config);
     consumer.lanes?.skipThrough(consumer.cursor.passed);
+    consumer.raiseFloor();
     state.consumers.add(consumer);
     state.lastConsumerId = Math.max(state.lastConsumerId, id);
   }
