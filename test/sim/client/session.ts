@@ -1,5 +1,5 @@
 import { delivered, ErrorCode, refused, refusedWithStatus } from "../model/answers.js";
-import { describeOperation, type Operation } from "../model/operations.js";
+import { type Acknowledge, describeOperation, type Operation } from "../model/operations.js";
 import { Possibilities } from "../model/possibilities.js";
 import type { World } from "../platform/index.js";
 import type { Trace } from "../trace.js";
@@ -18,7 +18,7 @@ export class Session {
   readonly replySubjects = new Map<string, Map<number, string>>();
   /** By sequence, the digest of every message that the stream is known to have stored. */
   readonly history = new Map<number, string>();
-  private readonly naksOfUnseen: Operation[] = [];
+  private readonly naksOfUnseen: Acknowledge[] = [];
   private turnedAway = false;
 
   constructor(
@@ -43,7 +43,11 @@ export class Session {
     if (this.naksOfUnseen.length === 0) return;
     await this.perform({ kind: "streamInfo" });
     const naks = this.naksOfUnseen.splice(0);
-    if (this.model.streams[0] !== undefined) await this.perform(...naks);
+    const stream = this.model.streams[0];
+    if (stream === undefined) return;
+    await this.perform(
+      ...naks.filter(({ consumer }) => stream.consumers.get(consumer)?.settings.ack_policy !== "none"),
+    );
   }
 
   /** Sends the operations without waiting in between. */
