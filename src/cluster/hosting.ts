@@ -1,3 +1,4 @@
+import { GroupStore } from "../group/group-store.js";
 import { recoveredLog, wholeLog } from "../group/recovered-log.js";
 import { filesNamedBy } from "../storage/checkpoint-files.js";
 import { removeLeftovers } from "../storage/group-files.js";
@@ -7,6 +8,7 @@ import type { StreamConfig } from "../stream/config.js";
 import { StreamReplica } from "../stream/replica.js";
 import { assert } from "../support/assert.js";
 import { Serial, forEachLimited } from "../support/serial.js";
+import { nanosecondsToMs } from "../support/time.js";
 import type { Catalog } from "./catalog.js";
 import type { NodeCore } from "./core.js";
 import { type StreamDefinition, hostsOf, titleOf } from "./definition.js";
@@ -17,6 +19,15 @@ import { Slot } from "./slot.js";
 
 const CONCURRENT_CHANGES = 32;
 const ROOM_RETRY_MS = 5000;
+
+/** Ten million a second, which no server reaches. */
+const SEQUENCES_PER_MS_MAX = 10_000;
+
+/** For a stream whose ceiling went with its disk, its age is all that bounds the sequences it may have used. */
+function sequenceBound({ config, created }: StreamDefinition, nowMs: number): number {
+  const ageMs = Math.max(0, nowMs - nanosecondsToMs(created));
+  return (config.first_seq ?? 0) + Math.ceil(ageMs + 1000) * SEQUENCES_PER_MS_MAX;
+}
 
 export interface HostedStream {
   readonly slot: Slot<HostedReplica>;
@@ -128,7 +139,11 @@ export class Hosting {
     const { id, founders, departed } = definition;
     const alone = this.#isAlone(definition);
     const mayHaveBeenHere = id <= joinedAfterId;
-    if (alone && mayHaveBeenHere && !definition.volatile) {
+    const isLost = alone && mayHaveBeenHere && !definition.volatile;
+    const skipsAhead = isLost && definition.kind === undefined;
+    if (skipsAhead)
+      await new GroupStore(store, id, false).saveCeiling(sequenceBound(definition, this.core.clock.nowMs()));
+    if (isLost) {
       store.context.logger.error(
         `The only replica of ${titleOf(definition)} was on this node's earlier store. It starts again empty`,
       );
@@ -137,8 +152,13 @@ export class Hosting {
     const { slot } = this.#add(definition);
     const { group } = slot.current;
     slot.isNew = this.established;
+    // The replica exists only from `create` on, so a crash cannot leave it without the jump past its ceiling.
+    if (skipsAhead) {
+      await group.recover({ ...wholeLog([]), openEnded: true }, true);
+      await store.context.room.persist(() => group.checkpoint());
+    }
     await group.store.create(alone ? [self] : isFounder ? founders : []);
-    await group.recover(wholeLog([]), alone);
+    if (!skipsAhead) await group.recover(wholeLog([]), alone);
     if (this.core.stopping) return;
     group.start();
     this.events.onStarted(id);

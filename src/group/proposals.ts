@@ -36,7 +36,7 @@ export class Proposals<Waiter> {
 
   /** A busy group's batches are much of a size, so the last one says how much room the next needs. */
   begin(): Proposal<Waiter> {
-    const writer = beginCommandBatch(Math.max(CAPACITY_BYTES_MIN, this.#lastBytes));
+    const writer = beginCommandBatch(Math.max(CAPACITY_BYTES_MIN, Math.ceil(1.25 * this.#lastBytes)));
     return (this.#open = { writer, waiters: [], barriers: [], index: 0, term: 0 });
   }
 

@@ -1,19 +1,10 @@
+import { copyBytes, wordsOf } from "../support/bytes.js";
+
 /** A connection's output starts in the smallest and moves up, so that a fan-out to thousands stays small. */
 const SIZES = [2 * 1024, 16 * 1024, 128 * 1024];
 const SPARE_BYTES_PER_SIZE_MAX = 4 * 1024 * 1024;
-/** Up to these lengths, copying by bytes and then by words is faster than a call into the runtime. */
-const BYTE_COPY_MAX = 16;
-const WORD_COPY_MAX = 256;
 
 export const CHUNK_BYTES_MAX = Math.max(...SIZES);
-
-/** Making a view costs more than a small copy, and one source serves many messages in a row. */
-let lastSource: Buffer = Buffer.alloc(0);
-let lastSourceWords = wordsOf(lastSource);
-
-function wordsOf(bytes: Buffer): DataView {
-  return new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-}
 
 /** An output buffer. */
 export class Chunk {
@@ -32,29 +23,8 @@ export class Chunk {
 
   /** There must be room. */
   append(source: Buffer, start: number, end: number): void {
-    const length = end - start;
-    const { bytes, used } = this;
-    if (length <= BYTE_COPY_MAX) {
-      for (let index = 0; index < length; index++) bytes[used + index] = source[start + index]!;
-    } else if (length <= WORD_COPY_MAX) {
-      this.#copyWords(source, start, length);
-    } else {
-      source.copy(bytes, used, start, end);
-    }
-    this.used = used + length;
-  }
-
-  #copyWords(source: Buffer, start: number, length: number): void {
-    if (source !== lastSource) lastSourceWords = wordsOf((lastSource = source));
-    const from = lastSourceWords;
-    const to = this.#words;
-    const { used } = this;
-    for (let offset = 0; offset < length; offset += 8) {
-      // The last step overlaps the one before it, rather than run past the end.
-      const at = Math.min(offset, length - 8);
-      to.setInt32(used + at, from.getInt32(start + at, true), true);
-      to.setInt32(used + at + 4, from.getInt32(start + at + 4, true), true);
-    }
+    copyBytes(source, start, end, this.bytes, this.#words, this.used);
+    this.used += end - start;
   }
 }
 

@@ -1,9 +1,9 @@
+import { UTF8_BYTES_PER_UNIT_MAX } from "../support/bytes.js";
 import type { Message } from "../routing/message.js";
 import { CR, LF } from "./control-line.js";
 
 const SPACE = 0x20;
 const ZERO = 0x30;
-const UTF8_BYTES_PER_UNIT_MAX = 3;
 /** The verb, two sizes, the blanks between fields and CRLF. */
 const LINE_OVERHEAD_BYTES_MAX = 32;
 

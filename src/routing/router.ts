@@ -1,3 +1,4 @@
+import { UTF8_BYTES_PER_UNIT_MAX } from "../support/bytes.js";
 import { SubjectTrie } from "../subject/trie.js";
 import { assert } from "../support/assert.js";
 import { AudienceIndex } from "./audience-index.js";
@@ -12,7 +13,6 @@ export interface SendOptions {
 }
 
 const SCRATCH_BYTES = 8 * 1024;
-const UTF8_BYTES_PER_UNIT_MAX = 3;
 
 /**
  * Who is subscribed to what in one account. Delivery is synchronous and re-entrant: a subscription may

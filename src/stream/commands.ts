@@ -43,7 +43,6 @@ export type PlainCommand = Exclude<Command, PublishCommand | CarryCommand>;
 export function writeCarry(
   writer: ByteWriter,
   { source, version, after }: Pick<CarryCommand, "source" | "version" | "after">,
-  subject: Buffer,
   parcel: Parcel,
 ): void {
   writer
@@ -53,7 +52,7 @@ export function writeCarry(
     .count(version)
     .count(after)
     .count(parcel.position);
-  writeMessage(writer, subject, parcel);
+  writeMessage(writer, parcel);
 }
 
 export function writeCommand(writer: ByteWriter, command: PlainCommand): void {

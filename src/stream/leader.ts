@@ -1,7 +1,7 @@
 import type { Group, GroupSetup } from "../group/group.js";
 import type { Clock } from "../platform/clock.js";
 import { isShortage } from "../storage/errors.js";
-import { HEADER_BYTES_MAX, SUBJECT_BYTES_MAX, writeMessage } from "../storage/segments/record.js";
+import { HEADER_BYTES_MAX, isStorableSubject, writeMessage } from "../storage/segments/record.js";
 import { assert } from "../support/assert.js";
 import type { Range } from "../support/ranges.js";
 import { Serial } from "../support/serial.js";
@@ -54,8 +54,6 @@ export class StreamLeader implements api.Stream {
   /** A delivery's message may be gone by the time its grant is handed over, and is to be sent all the same. */
   #granting = false;
   #stopped = false;
-  #subject = "";
-  #subjectBytes = Buffer.alloc(0);
 
   constructor(
     private readonly setup: GroupSetup & { readonly usage: Usage },
@@ -144,10 +142,9 @@ export class StreamLeader implements api.Stream {
   }
 
   publish(message: api.Publication): void {
-    this.#encodeSubject(message.subject);
     const refusal = this.#refuse(message);
     if (refusal !== undefined) this.listener?.onRefused(message.reply, refusal);
-    else writeMessage(this.group.command(message.reply).byte(PUBLISH), this.#subjectBytes, message);
+    else writeMessage(this.group.command(message.reply).byte(PUBLISH), message);
   }
 
   async carry(source: Source, version: number, parcels: readonly Parcel[]): Promise<Intake> {
@@ -162,10 +159,9 @@ export class StreamLeader implements api.Stream {
     const through = sources.through(source);
     let after = 0;
     for (const parcel of parcels.filter(({ position }) => position > through)) {
-      this.#encodeSubject(parcel.subject);
       unadmitted = this.#refuse(parcel);
       if (unadmitted !== undefined) break;
-      writeCarry(this.group.command(note), { source, version, after }, this.#subjectBytes, parcel);
+      writeCarry(this.group.command(note), { source, version, after }, parcel);
       after = parcel.position;
     }
     await this.group.drained();
@@ -306,18 +302,12 @@ export class StreamLeader implements api.Stream {
     this.#releasePublishers();
   }
 
-  #encodeSubject(subject: string): void {
-    if (subject === this.#subject) return;
-    this.#subject = subject;
-    this.#subjectBytes = Buffer.from(subject);
-  }
-
-  #refuse({ start, end, headerBytes }: api.Publication | Parcel): Refusal | undefined {
+  #refuse({ subject, start, end, headerBytes }: api.Publication | Parcel): Refusal | undefined {
     if (this.#stopped) return UNAVAILABLE;
     if (headerBytes > HEADER_BYTES_MAX) return HEADERS_TOO_LARGE;
-    if (this.#subjectBytes.length > SUBJECT_BYTES_MAX) return TOO_LARGE_TO_STORE;
+    if (!isStorableSubject(subject)) return TOO_LARGE_TO_STORE;
     if (this.group.consensus!.lacksRoom) return DISK_FULL;
-    return this.#admission.refuse(this.#subjectBytes.length + end - start, this.group.pendingBytes);
+    return this.#admission.refuse(subject.length + end - start, this.group.pendingBytes);
   }
 
   #own(consumer: api.Consumer): ConsumerState | undefined {

@@ -1,20 +1,60 @@
 import { assert } from "./assert.js";
 
-/** Below this, a loop beats the call into Node.js that `Buffer.copy` makes. */
-const LOOP_COPY_BYTES_MAX = 48;
+/** Up to these lengths, copying by bytes and then by words is faster than a call into the runtime. */
+const BYTE_COPY_MAX = 16;
+const WORD_COPY_MAX = 256;
+export const UTF8_BYTES_PER_UNIT_MAX = 3;
 
-export function copyBytes(source: Buffer, start: number, end: number, target: Buffer, at: number): void {
-  if (end - start > LOOP_COPY_BYTES_MAX) source.copy(target, at, start, end);
-  else for (let from = start, to = at; from < end; from++, to++) target[to] = source[from]!;
+export function wordsOf(bytes: Buffer): DataView {
+  return new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+}
+
+/** Making a view costs more than a small copy, and one source serves many messages in a row. */
+let lastSource: Buffer = Buffer.alloc(0);
+let lastSourceWords = wordsOf(lastSource);
+
+/** A view of bytes that are being read. */
+export function wordsFor(source: Buffer): DataView {
+  if (source !== lastSource) lastSourceWords = wordsOf((lastSource = source));
+  return lastSourceWords;
+}
+
+/** `targetWords` is a view of all of `target`, which must have room. */
+export function copyBytes(
+  source: Buffer,
+  start: number,
+  end: number,
+  target: Buffer,
+  targetWords: DataView,
+  at: number,
+): void {
+  const length = end - start;
+  if (length <= BYTE_COPY_MAX) {
+    for (let index = 0; index < length; index++) target[at + index] = source[start + index]!;
+  } else if (length <= WORD_COPY_MAX) {
+    const from = wordsFor(source);
+    for (let offset = 0; offset < length; offset += 8) {
+      // The last step overlaps the one before it, rather than run past the end.
+      const word = Math.min(offset, length - 8);
+      targetWords.setInt32(at + word, from.getInt32(start + word, true), true);
+      targetWords.setInt32(at + word + 4, from.getInt32(start + word + 4, true), true);
+    }
+  } else source.copy(target, at, start, end);
 }
 
 /** Builds bytes in a buffer that grows. Bytes once written are never moved from under a view of them. */
 export class ByteWriter {
   buffer: Buffer;
   length = 0;
+  #words: DataView | undefined;
 
   constructor(capacity = 256) {
     this.buffer = Buffer.allocUnsafe(capacity);
+  }
+
+  /** A view of `buffer`, for fixed-size numbers. */
+  get words(): DataView {
+    return (this.#words ??= wordsOf(this.buffer));
   }
 
   /** Makes room for `bytes` more. `buffer` may be another one afterwards. */
@@ -23,6 +63,7 @@ export class ByteWriter {
     const grown = Buffer.allocUnsafe(Math.max(this.buffer.length * 2, this.length + bytes));
     this.buffer.copy(grown, 0, 0, this.length);
     this.buffer = grown;
+    this.#words = undefined;
   }
 
   /** Leaves room to be filled in later, and gives its offset. */
@@ -56,8 +97,19 @@ export class ByteWriter {
 
   raw(source: Buffer, start = 0, end = source.length): this {
     this.reserve(end - start);
-    copyBytes(source, start, end, this.buffer, this.length);
+    copyBytes(source, start, end, this.buffer, this.words, this.length);
     this.length += end - start;
+    return this;
+  }
+
+  /** Text as UTF-8, without its length. */
+  utf8(value: string): this {
+    this.reserve(value.length * UTF8_BYTES_PER_UNIT_MAX);
+    const { buffer, length } = this;
+    let ascii = 0;
+    for (; ascii < value.length && value.charCodeAt(ascii) < 128; ascii++)
+      buffer[length + ascii] = value.charCodeAt(ascii);
+    this.length += ascii === value.length ? ascii : buffer.write(value, length);
     return this;
   }
 

@@ -1,6 +1,6 @@
 // A message as it lies in a log entry:   subject length (2), header length (2), payload length (4), then all three.
 // A block puts a stamp before each:      sequence (8), seconds (4), nanoseconds (4).
-import type { ByteWriter } from "../../support/bytes.js";
+import { type ByteWriter, UTF8_BYTES_PER_UNIT_MAX, wordsFor } from "../../support/bytes.js";
 import type { StoredMessage } from "./stored-message.js";
 
 export const LENGTHS_BYTES = 8;
@@ -36,9 +36,10 @@ export class Row {
   /** Reads a message that has no stamp. */
   readMessage(bytes: Buffer, at: number): void {
     this.bytes = bytes;
-    this.subjectBytes = bytes.readUInt16LE(at);
-    this.headerBytes = bytes.readUInt16LE(at + 2);
-    this.payloadBytes = bytes.readUInt32LE(at + 4);
+    const words = wordsFor(bytes);
+    this.subjectBytes = words.getUint16(at, true);
+    this.headerBytes = words.getUint16(at + 2, true);
+    this.payloadBytes = words.getUint32(at + 4, true);
     this.subjectStart = at + LENGTHS_BYTES;
   }
 
@@ -52,9 +53,10 @@ export class Row {
   /** For a row that was read from a whole message. */
   writeRecord(writer: ByteWriter): void {
     const at = writer.skip(STAMP_BYTES);
-    writer.buffer.writeDoubleLE(this.sequence, at);
-    writer.buffer.writeUInt32LE(this.seconds, at + 8);
-    writer.buffer.writeUInt32LE(this.nanoseconds, at + 12);
+    const { words } = writer;
+    words.setFloat64(at, this.sequence, true);
+    words.setUint32(at + 8, this.seconds, true);
+    words.setUint32(at + 12, this.nanoseconds, true);
     writer.raw(this.bytes, this.subjectStart - LENGTHS_BYTES, this.end);
   }
 
@@ -65,23 +67,24 @@ export class Row {
   }
 }
 
+export function isStorableSubject(subject: string): boolean {
+  return (
+    subject.length * UTF8_BYTES_PER_UNIT_MAX <= SUBJECT_BYTES_MAX ||
+    Buffer.byteLength(subject) <= SUBJECT_BYTES_MAX
+  );
+}
+
 export function writeMessage(
   writer: ByteWriter,
-  subject: Buffer,
-  message: {
-    readonly bytes: Buffer;
-    readonly start: number;
-    readonly end: number;
-    readonly headerBytes: number;
-  },
+  message: Pick<StoredMessage, "subject" | "bytes" | "start" | "end" | "headerBytes">,
 ): void {
-  const { bytes, start, end, headerBytes } = message;
-  writer.reserve(LENGTHS_BYTES + subject.length + end - start);
+  const { subject, bytes, start, end, headerBytes } = message;
   const at = writer.skip(LENGTHS_BYTES);
-  writer.buffer.writeUInt16LE(subject.length, at);
-  writer.buffer.writeUInt16LE(headerBytes, at + 2);
-  writer.buffer.writeUInt32LE(end - start - headerBytes, at + 4);
-  writer.raw(subject).raw(bytes, start, end);
+  const subjectBytes = writer.utf8(subject).length - at - LENGTHS_BYTES;
+  const { words } = writer.raw(bytes, start, end);
+  words.setUint16(at, subjectBytes, true);
+  words.setUint16(at + 2, headerBytes, true);
+  words.setUint32(at + 4, end - start - headerBytes, true);
 }
 
 /** Visits each record of a block in turn. */

@@ -1,4 +1,4 @@
-import { copyBytes } from "../../support/bytes.js";
+import { copyBytes, wordsOf } from "../../support/bytes.js";
 
 /** Keys lie in the arena at multiples of this, so that a freed place fits any key of its size class. */
 const GRAIN_BYTES = 8;
@@ -19,6 +19,7 @@ export class ByteTable {
   idLimit = 1;
   arena = Buffer.alloc(0);
 
+  #arenaWords = wordsOf(this.arena);
   #arenaLength = 0;
   /** Three to an id: the key's place in grains, its length plus one (0 when the id is free), its hash. */
   #keys = new Uint32Array(3 * FIRST_CAPACITY);
@@ -55,7 +56,7 @@ export class ByteTable {
     const id = this.#freeIds.pop() ?? this.idLimit++;
     if (3 * id >= this.#keys.length) this.#keys = grown(this.#keys, new Uint32Array(2 * this.#keys.length));
     const place = this.#allocate(Math.ceil((end - start) / GRAIN_BYTES));
-    copyBytes(bytes, start, end, this.arena, place * GRAIN_BYTES);
+    copyBytes(bytes, start, end, this.arena, this.#arenaWords, place * GRAIN_BYTES);
     this.#keys[3 * id] = place;
     this.#keys[3 * id + 1] = end - start + 1;
     this.#keys[3 * id + 2] = hash;
@@ -121,6 +122,7 @@ export class ByteTable {
       const arena = Buffer.alloc(Math.ceil(1.5 * this.#arenaLength));
       this.arena.copy(arena);
       this.arena = arena;
+      this.#arenaWords = wordsOf(arena);
     }
     return start / GRAIN_BYTES;
   }
