@@ -29,7 +29,7 @@ export class Downlink {
   readonly #queue = new Queue<Notice | Sending>();
   /** Of the entry being applied. They follow its answers, so that CONNACK and SUBACK come before any PUBLISH. */
   #fresh: (Notice | Sending)[] = [];
-  #answers = new Map<number, Buffer>();
+  readonly #answers = new Map<number, Buffer>();
   #answered: number;
   #waiting = false;
   #closed = false;
@@ -42,7 +42,7 @@ export class Downlink {
     private readonly halt: (error: unknown) => void,
   ) {
     this.#answered = gateway.applied;
-    this.#queue.push({ kind: "answers", through: gateway.applied, answers: new Map(gateway.answers) });
+    this.#queueAnswers(gateway.answers);
     this.#queue.push({ kind: "welcome", connections: [...gateway.connections.keys()] });
     for (const session of gateway.connections.values()) {
       for (const flight of session.flights.values()) this.addFlight(session, session.presence!, flight);
@@ -65,8 +65,8 @@ export class Downlink {
   flush(): void {
     if (this.gateway.applied > this.#answered) {
       this.#answered = this.gateway.applied;
-      this.#queue.push({ kind: "answers", through: this.#answered, answers: this.#answers });
-      this.#answers = new Map();
+      this.#queueAnswers(this.#answers);
+      this.#answers.clear();
     }
     for (const item of this.#fresh) this.#queue.push(item);
     this.#fresh = [];
@@ -75,6 +75,20 @@ export class Downlink {
 
   close(): void {
     this.#closed = true;
+  }
+
+  /** A resumed session's answer lists its subscriptions, so together they may be more than a link takes at once. */
+  #queueAnswers(all: ReadonlyMap<number, Buffer>): void {
+    let answers = new Map<number, Buffer>();
+    let bytes = 0;
+    for (const [request, answer] of all) {
+      answers.set(request, answer);
+      if ((bytes += answer.length) < FRAME_BYTES) continue;
+      this.#queue.push({ kind: "answers", through: request, answers });
+      answers = new Map();
+      bytes = 0;
+    }
+    this.#queue.push({ kind: "answers", through: this.#answered, answers });
   }
 
   #pump(): void {
@@ -110,6 +124,7 @@ export class Downlink {
       const isNext = message !== undefined && message.sequence !== last;
       items.push(item);
       sequences.push(isNext ? message.sequence : 0);
+      if (item.kind === "answers") for (const answer of item.answers.values()) bytes += answer.length;
       if (!isNext) continue;
       last = message.sequence;
       bytes += message.bytes;
