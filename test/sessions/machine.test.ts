@@ -274,6 +274,20 @@ test("a checkpoint writes only the sessions that changed", () => {
   expect(replica.checkpoint().filter((key) => key.startsWith("session/"))).toEqual(["session/c"]);
 });
 
+test("a checkpoint holds a shared filter once, however many messages came by it", () => {
+  const replica = new Replica();
+  const log = new Log([replica]);
+  const filters = ["a", "b"].map((name) => `$share/${name.repeat(10_000)}/jobs`);
+  for (const request of [connect("a"), ...filters.map((filter) => subscribe(filter, 1))])
+    log.ask("a", request);
+  for (let count = 0; count < 100; count++) log.ask("a", publish(1, posting("jobs", "job", 1, false)));
+  const shares = () => [...replica.state.sessions.get("a").queue].map(({ share }) => filters.indexOf(share));
+  const before = shares();
+  replica.restart();
+  expect(replica.records.get("session/a").length).toBeLessThan(50_000);
+  expect(shares()).toEqual(before);
+});
+
 test("a subscription gets more retained messages than its queue holds, and they displace nothing", () => {
   const replica = new Replica();
   const log = new Log([replica], { queuedMessagesMax: 2, inFlightMax: 1 });

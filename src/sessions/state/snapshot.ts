@@ -97,6 +97,7 @@ function readGateway(node: string, reader: ByteReader): GatewayRow {
 
 function writeSession(writer: ByteWriter, session: Session): void {
   const { presence } = session;
+  const shares = new Map<string, number>();
   writer
     .count(session.expirySeconds)
     .count(session.leftAtMs)
@@ -117,13 +118,14 @@ function writeSession(writer: ByteWriter, session: Session): void {
       .count(packetId)
       .count(ordinal)
       .byte(Number(parcel !== undefined));
-    if (parcel !== undefined) writeParcel(writer, parcel);
+    if (parcel !== undefined) writeParcel(writer, parcel, shares);
   });
-  writeList(writer, [...session.queue], writeParcel);
+  writeList(writer, [...session.queue], (_, parcel) => writeParcel(writer, parcel, shares));
 }
 
 function readSession(state: SessionState, clientId: string, reader: ByteReader, held: HeldReader): void {
   const session = new Session(clientId);
+  const shares: string[] = [];
   session.expirySeconds = reader.count();
   session.leftAtMs = reader.count();
   session.lastOrdinal = reader.count();
@@ -148,27 +150,34 @@ function readSession(state: SessionState, clientId: string, reader: ByteReader, 
   );
   readList(reader, () => {
     const [packetId, ordinal] = [reader.count(), reader.count()];
-    const parcel = readFlag(reader) ? readParcel(reader, held) : undefined;
+    const parcel = readFlag(reader) ? readParcel(reader, held, shares) : undefined;
     session.flights.set(packetId, { packetId, ordinal, parcel });
     session.flightBytes += parcel?.message.bytes ?? 0;
   });
-  readList(reader, () => push(state, session, readParcel(reader, held)));
+  readList(reader, () => push(state, session, readParcel(reader, held, shares)));
   state.sessions.set(clientId, session);
   schedule(state, session);
 }
 
-function writeParcel(writer: ByteWriter, parcel: Parcel): void {
+/** A shared filter may be long, so a session's record spells it out once, and after that gives its number. */
+function writeParcel(writer: ByteWriter, parcel: Parcel, shares: Map<string, number>): void {
   const { message, qos, retain, replayed, subscriptionIds, share } = parcel;
   const isDetailed = subscriptionIds.length > 0 || share !== "";
   writeHeld(writer, message);
   writer.byte(qos | (retain ? RETAIN : 0) | (replayed ? REPLAYED : 0) | (isDetailed ? DETAILED : 0));
-  if (isDetailed) writeList(writer.text(share), subscriptionIds, writeCount);
+  if (!isDetailed) return;
+  writer.count(shares.get(share) ?? shares.size);
+  if (!shares.has(share)) {
+    shares.set(share, shares.size);
+    writer.text(share);
+  }
+  writeList(writer, subscriptionIds, writeCount);
 }
 
-function readParcel(reader: ByteReader, held: HeldReader): Parcel {
+function readParcel(reader: ByteReader, held: HeldReader, shares: string[]): Parcel {
   const message = held(reader);
   const flags = reader.byte();
-  const share = flags & DETAILED ? reader.text() : "";
+  const share = flags & DETAILED ? (shares[reader.count()] ??= reader.text()) : "";
   const subscriptionIds = flags & DETAILED ? readList(reader, readCount) : NO_IDS;
   const level = flags & QOS_MASK;
   const qos = level === 2 ? 2 : level === 1 ? 1 : 0;
