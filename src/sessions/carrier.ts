@@ -25,7 +25,8 @@ export interface CarrierSetup {
  */
 export class Carrier {
   readonly #busy = new Set<Outbox>();
-  readonly #refusing = new Set<Outbox>();
+  /** The code of the refusal last logged, until the stream takes a message. */
+  readonly #refusing = new Map<Outbox, number>();
   readonly #stopWatching: () => void;
   /** The streams' definitions as the log has been told of them. */
   readonly #told = new Map<number, StreamDefinition>();
@@ -109,9 +110,10 @@ export class Carrier {
       return receipt.through;
     }
     if (receipt.outcome !== "refused") return 0;
-    const isFinal = FINAL_REFUSALS.has(receipt.refusal.code);
-    if (!this.#refusing.has(outbox)) this.#warn(name, receipt.refusal, isFinal);
-    this.#refusing.add(outbox);
+    const { code } = receipt.refusal;
+    const isFinal = FINAL_REFUSALS.has(code);
+    if (this.#refusing.get(outbox) !== code) this.#warn(name, receipt.refusal, isFinal);
+    this.#refusing.set(outbox, code);
     return isFinal ? first.position : 0;
   }
 

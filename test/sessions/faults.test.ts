@@ -227,6 +227,27 @@ script("a damaged replica is repaired from the others, and can then lead", 3, as
   expect(subscriber.payloads).toEqual(numbers(50));
 });
 
+script("a leader that meets damage as it delivers sends nothing out of turn", 3, async (fleet) => {
+  const payloads = numbers(100).map((number) => number.padEnd(500));
+  const subscriber = await absentSubscriber(fleet, "subscriber", "news");
+  await publishAll(fleet, await fleet.connected("publisher", fleet.hosts[0]), "news", payloads);
+  const damaged = fleet.leader;
+  await damaged.stop();
+  await damaged.start();
+  await fleet.world.sleep(10_000);
+  const { store } = fleet.leader.server;
+  await store.cluster.stepDown(store.sessionGroups.idOf(GLOBAL_ACCOUNT_NAME), {
+    preferred: damaged.machine.name,
+  });
+  await fleet.world.sleep(1000);
+  expect(fleet.leader).toBe(damaged);
+  flipBit(damaged, segmentsOf(damaged)[0], 200);
+  await subscriber.connect(fleet.hosts.find((host) => host !== damaged).machine.name);
+  await fleet.world.sleep(10_000);
+  expect(damaged.complaints.join()).toContain("until it is repaired");
+  expect(subscriber.payloads.map(Number)).toEqual(payloads.map(Number));
+});
+
 script("a stream that cannot take one message still gets the others, each once", 1, async (fleet) => {
   await fleet.addStream("SMALL", ["news"], { max_msg_size: 100 });
   const publisher = await fleet.connected("publisher", fleet.hosts[0]);
@@ -236,6 +257,25 @@ script("a stream that cannot take one message still gets the others, each once",
   expect(await fleet.payloadsIn("SMALL")).toEqual(["live", "one", "two"]);
   expect(fleet.hosts[0].complaints).toEqual([expect.stringContaining("refuses MQTT publishes")]);
 });
+
+script(
+  "a message left out of a stream is logged, though the stream was refusing already",
+  1,
+  async (fleet) => {
+    const config = { max_msgs: 1, discard: "new" };
+    await fleet.addStream("FULL", ["news"], config);
+    await publishAll(fleet, await fleet.connected("publisher", fleet.hosts[0]), "news", [
+      "one",
+      "x".repeat(200),
+    ]);
+    await fleet.world.sleep(1000);
+    await fleet.addStream("FULL", ["news"], { ...config, max_msg_size: 100 });
+    expect(fleet.hosts[0].complaints).toEqual([
+      expect.stringContaining("They wait"),
+      expect.stringContaining("left out"),
+    ]);
+  },
+);
 
 script("a shared subscription's messages pass on when a member's session ends", 3, async (fleet) => {
   const stuck = await fleet.connected("stuck", fleet.hosts[0], {
