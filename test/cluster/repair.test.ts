@@ -70,6 +70,19 @@ describe("catching up", () => {
       expect(await rig.missingOn(wiped)).toEqual([]);
     }));
 
+  test("a stream whose only replica is wiped reports the loss and uses no sequence again", () =>
+    Rig.run(async (rig) => {
+      await rig.create({ num_replicas: 1 });
+      await rig.publish(5);
+      const wiped = rig.leader()!;
+      wiped.kill();
+      wipe(wiped);
+      await rig.start(wiped);
+      await rig.until("a leader", () => rig.leader() !== undefined);
+      expect((await rig.api("STREAM.INFO.S")).state.lost.msgs.slice(0, 5)).toEqual([1, 2, 3, 4, 5]);
+      expect((await rig.request("S", "next", wiped)).seq).toBeGreaterThan(5);
+    }));
+
   test("no more than max_outstanding_catchup is asked for at once", () =>
     Rig.run(
       async (rig) => {
