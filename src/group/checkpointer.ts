@@ -6,6 +6,8 @@ import { Serial, forEachLimited } from "../support/serial.js";
 /** Enough for their manifest saves to share syncs, and few enough to leave file handles for clients. */
 const CONCURRENT_CHECKPOINTS = 32;
 const RETRY_MS = 250;
+/** How often a lull is looked for within the longest that a change waits for its checkpoint. */
+const QUIET_CHECKS = 12;
 /** Publishers are held back while the journal is this many checkpoints' worth ahead of the segments. */
 const BEHIND_FACTOR = 4;
 
@@ -66,8 +68,8 @@ export class Checkpointer {
 
   noteApplied(group: Checkpointed, hasGarbage: boolean): void {
     if (!this.#groups.has(group)) return;
-    const { checkpointDelayMs, reclaimDelayMs } = this.store.context.tuning;
-    if (!this.#timers.has("age")) this.#soon("age", checkpointDelayMs, () => this.#startRound(1));
+    const { reclaimDelayMs } = this.store.context.tuning;
+    if (!this.#timers.has("age")) this.#checkpointWhenQuiet(QUIET_CHECKS);
     if (!hasGarbage) return;
     this.#withGarbage.add(group);
     this.#soon("garbage", reclaimDelayMs, () => this.#attempt(() => this.#reclaim()));
@@ -113,6 +115,16 @@ export class Checkpointer {
     if (this.#liveBytes >= context.tuning.checkpointJournalBytes || journal.outOfFiles)
       this.#startRound(this.#sparesUnderLoad);
     this.#shrinkWhenQuiet();
+  }
+
+  /** Work that is owed is done as soon as there is a lull, so that a node which has gone idle stays idle. */
+  #checkpointWhenQuiet(checksLeft: number): void {
+    const { journal, context } = this.store;
+    const { savedCount } = journal;
+    this.#soon("age", context.tuning.checkpointDelayMs / QUIET_CHECKS, () => {
+      if (checksLeft > 1 && journal.savedCount !== savedCount) this.#checkpointWhenQuiet(checksLeft - 1);
+      else this.#startRound(1);
+    });
   }
 
   /** After a burst, the journal goes back to the file being written and one spare. */

@@ -61,6 +61,15 @@ describe("recovery of ten messages, each in its own batch", () => {
       missing: range(1, 10),
       gap: true,
     },
+    "4: a damaged last batch is known by a torn one after it": {
+      damage: (bench) => {
+        const { path, at } = bench.locate(JOURNAL, 10);
+        bench.flipMessage(JOURNAL, 9);
+        zeroFrom(bench, path, at);
+      },
+      missing: [9, 10],
+      gap: true,
+    },
     "5: a file cut after its last batch": {
       damage: (bench) => bench.disk.truncate(written(bench), 32 * KIB),
       missing: [],

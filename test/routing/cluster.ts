@@ -16,6 +16,7 @@ const PROFILE = {
   ready: false,
   leaving: false,
   stalled: false,
+  full: false,
 };
 
 /** A connection that counts the holds on it. */

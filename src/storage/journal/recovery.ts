@@ -6,6 +6,7 @@
 //   2 one batch missing before a whole one           damage of known extent    its entries are marked lost
 //   3 more than one missing before a whole one       damage of unknown extent  any group may have lost entries
 //   4 the file being written is cut, wiped or gone   damage of unknown extent  any group may have lost its tail
+//     or two broken batches end it
 //   5 a spare is damaged, or a file's header,        nothing is lost           the files are replaced
 //     or any file after a clean stop
 import { firstIndexWhere } from "../../support/search.js";
@@ -73,6 +74,11 @@ export async function recoverJournal(context: StoreContext, list: JournalFileLis
       tailIsCut = bytes.length < file.size && (next.length < SALT_BYTES || next.equals(salt));
       // Overwritten from its first byte, a file keeps its size and would pass for one that was never used.
       tailIsCut ||= !headerIsWhole && !bytes.includes(salt);
+      // Even a torn batch shows that the one before it had been synced, and so was not torn itself.
+      if (!empty && bytes.includes(salt, end + 1)) {
+        damaged.add(file);
+        tailIsCut = true;
+      }
     }
   }
   if (tailIsCut && !empty) blindBefore = Infinity;

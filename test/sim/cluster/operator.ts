@@ -54,7 +54,10 @@ export class Operator {
   }
 
   addServer(): void {
-    if (this.cluster.nodes.length < NODES_MAX) this.cluster.addNode();
+    const { nodes } = this.cluster;
+    // More nodes than a cluster is to form with may form two, which is the operator's mistake.
+    const hasFormed = nodes.some(({ store }) => store?.cluster?.mesh.profile.ready);
+    if (hasFormed && nodes.length < NODES_MAX) this.cluster.addNode();
   }
 
   /** The node runs on until its streams have left it. */

@@ -18,7 +18,7 @@ export class Device {
   readonly counts = { operations: 0, reads: 0, writes: 0, syncs: 0, failedSyncs: 0 };
   /** Told of each operation as it begins. */
   onOperation: ((description: string) => void) | undefined;
-  /** Where the latest `writeThrough` began, which is the end of the journal. */
+  /** Where the latest `writeThrough` to finish began. It vouches for the journal before it. */
   lastWriteThrough: { readonly path: string; readonly position: number } | undefined;
   readonly names = new Names();
   readonly folders = new Set(["/"]);

@@ -153,12 +153,12 @@ class SimulatedFile implements File {
 
   writeThrough(position: number, parts: readonly Buffer[]): Promise<void> {
     const length = lengthOf(parts);
-    this.device.lastWriteThrough = { path: this.path, position };
     const writeOnly = (): void => this.store(position, parts);
     const writeAndSync = (): void => {
       writeOnly();
       if (this.device.takeSyncFailure()) this.failSync(position, length);
       this.inode.syncRange(position, length);
+      this.device.lastWriteThrough = { path: this.path, position };
     };
     return this.perform("writeThrough", `writeThrough ${position}+${length}`, writeAndSync, writeOnly);
   }
