@@ -30,6 +30,7 @@ export class Wire {
   onFileWanted: ((source: string) => void) | undefined;
   /** Streams that may have lost their only copy, and started again from nothing. */
   readonly excused = new Set<string>();
+  private readonly excusedGroups = new Set<number>();
   private readonly referee = new Referee();
 
   constructor(
@@ -75,8 +76,11 @@ export class Wire {
     return message;
   }
 
+  /** A group goes on sending for a moment after its stream is deleted, so its id is remembered. */
   private isExcused({ store }: Node, group: number): boolean {
-    return [...this.excused].some((name) => store?.definitions(GLOBAL_ACCOUNT_NAME).get(name)?.id === group);
+    const definitions = store?.definitions(GLOBAL_ACCOUNT_NAME);
+    if ([...this.excused].some((name) => definitions?.get(name)?.id === group)) this.excusedGroups.add(group);
+    return this.excusedGroups.has(group);
   }
 
   private carry(kind: Message["kind"], send: () => void): void {
