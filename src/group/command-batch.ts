@@ -14,8 +14,19 @@ export interface CommandBatch {
   readonly commands: Buffer;
 }
 
+const SLAB_BYTES = 256 * 1024;
+let slab = Buffer.alloc(0);
+let slabUsed = 0;
+
+/** With many busy groups, a buffer each for every batch costs more than filling them. Batches die in order. */
+function allocate(bytes: number): Buffer {
+  if (bytes * 2 < Buffer.poolSize || bytes * 8 > SLAB_BYTES) return Buffer.allocUnsafe(bytes);
+  if (slabUsed + bytes > slab.length) [slab, slabUsed] = [Buffer.allocUnsafeSlow(SLAB_BYTES), 0];
+  return slab.subarray(slabUsed, (slabUsed += bytes));
+}
+
 export function beginCommandBatch(capacity: number): ByteWriter {
-  const writer = new ByteWriter(HEADER_BYTES + capacity);
+  const writer = new ByteWriter(allocate(HEADER_BYTES + capacity));
   writer.skip(HEADER_BYTES);
   return writer;
 }

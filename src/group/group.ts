@@ -136,6 +136,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
       open = this.#proposals.begin();
       log.wake(this.#consensus!);
     }
+    log.noteCommand?.();
     open.waiters.push(waiter);
     return open.writer;
   }

@@ -11,6 +11,7 @@ const HOLD_MS_MAX = 1000;
 
 /** A fast-ingest batch is told by its reply subjects alone. Stored as plain messages, its gaps would go unseen. */
 const FAST_BATCH_SUFFIX = ".$FI";
+const FAST_BATCH_LAST = FAST_BATCH_SUFFIX.charCodeAt(FAST_BATCH_SUFFIX.length - 1);
 
 const SEQUENCE_DIGITS_MAX = 16;
 /** The space is the reference's. */
@@ -90,11 +91,16 @@ export class Capture {
   }
 
   readonly #take = (message: Message): boolean => {
-    if (message.reply.endsWith(FAST_BATCH_SUFFIX)) this.refuse(message.reply, BATCHES_DISABLED);
+    if (isFastBatch(message.reply)) this.refuse(message.reply, BATCHES_DISABLED);
     else this.#stream.publish(message);
     if (this.#stream.congested && message.origin) this.#brake.hold(message.origin);
     return true;
   };
+}
+
+/** The look at one character spares nearly every publish the comparison. */
+function isFastBatch(reply: string): boolean {
+  return reply.charCodeAt(reply.length - 1) === FAST_BATCH_LAST && reply.endsWith(FAST_BATCH_SUFFIX);
 }
 
 /** Holds publishers back during the first moments of a spell of congestion. */

@@ -14,6 +14,8 @@ export interface StoreTuning {
   readonly reclaimDelayMs: number;
   /** Less dead data than this is not worth a checkpoint or a compaction. */
   readonly reclaimBytesMin: number;
+  /** With this many commands gathered, an idle journal begins a batch without waiting for the end of the turn. */
+  readonly batchCommands: number;
   /** A log entry is cut at this size. A larger message has an entry to itself. */
   readonly entryBytes: number;
   /** The unit of checksums, cold reads and loss. */
@@ -46,6 +48,7 @@ export function tuningFor(freeBytes: number): StoreTuning {
     checkpointDelayMs: 30_000,
     reclaimDelayMs: 1000,
     reclaimBytesMin: 256 * KIB,
+    batchCommands: 1536,
     entryBytes: 512 * KIB,
     blockBytes: 32 * KIB,
     unwrittenBytes: 512 * KIB,

@@ -48,8 +48,9 @@ export class ByteWriter {
   length = 0;
   #words: DataView | undefined;
 
-  constructor(capacity = 256) {
-    this.buffer = Buffer.allocUnsafe(capacity);
+  /** Begins with this much room, or in this buffer. */
+  constructor(room: number | Buffer = 256) {
+    this.buffer = typeof room === "number" ? Buffer.allocUnsafe(room) : room;
   }
 
   /** A view of `buffer`, for fixed-size numbers. */

@@ -16,6 +16,7 @@ export function drawTuning(random: SeededRandom): StoreTuning {
     checkpointDelayMs: between(20, 30_000),
     reclaimDelayMs: between(5, 1000),
     reclaimBytesMin: between(256, 16 * KIB),
+    batchCommands: 3,
     entryBytes: between(256, 16 * KIB),
     blockBytes,
     unwrittenBytes: blockBytes * between(1, 8),

@@ -32,6 +32,8 @@ export interface LogWriter {
 export interface Log {
   /** Asks for a call of `collect`. */
   wake(writer: LogWriter): void;
+  /** Some writer has gathered one more command. */
+  noteCommand?(): void;
   append(writer: LogWriter, entries: readonly LogEntry[]): void;
 }
 
@@ -67,6 +69,9 @@ export class Journal implements Log {
   #appended = 0;
   #flushes: { readonly through: number; readonly resolve: () => void }[] = [];
   #busy = true;
+  /** A batch is to begin at the end of this turn. */
+  #isDue = false;
+  #gathered = 0;
   #step: Promise<void> = Promise.resolve();
   #vouchTimer: Timer | undefined;
   #spareTimer: Timer | undefined;
@@ -131,6 +136,12 @@ export class Journal implements Log {
     this.#proceed();
   }
 
+  noteCommand(): void {
+    // With this much gathered, the sync is better overlapped with reading the rest than put off until after it.
+    if (++this.#gathered % this.context.tuning.batchCommands === 0)
+      void Promise.resolve().then(() => this.#begin());
+  }
+
   append(writer: LogWriter, entries: readonly LogEntry[]): void {
     for (const entry of entries) {
       this.#queue.push({ group: writer.id, entry, writer });
@@ -189,7 +200,15 @@ export class Journal implements Log {
     }
     this.#busy = true;
     // Deferred, so that everything read from the network in this turn shares the batch.
-    this.context.platform.clock.defer(() => this.#run(() => this.#writeQueued()));
+    this.#isDue = true;
+    this.context.platform.clock.defer(() => this.#begin());
+  }
+
+  #begin(): void {
+    if (!this.#isDue) return;
+    this.#isDue = false;
+    this.#gathered = 0;
+    this.#run(() => this.#writeQueued());
   }
 
   #run(step: () => Promise<void>): void {
