@@ -6,6 +6,14 @@ import { device, lasting, mqttCluster, mqttServer, VERSIONS } from "./harness.js
 const QOS = [0, 1, 2] as const;
 const numbers = (count: number) => Array.from({ length: count }, (_, index) => String(index));
 
+/** QoS 0 does not wait for a subscription to reach other nodes. Once a later one has, so has every earlier one. */
+async function interestCrosses(from, to) {
+  let isHeard = false;
+  (await testClient(from)).subscribe("probe", { callback: () => void (isHeard = true) });
+  const sender = await testClient(to);
+  await until(() => (sender.publish("probe"), isHeard));
+}
+
 /** Three places to connect to. */
 const deployments = {
   "one server": async () => Array(3).fill(await mqttServer()),
@@ -20,6 +28,7 @@ describe.each(Object.entries(deployments))("on %s", (_, deploy) => {
       for (const qos of QOS) {
         const receiver = await device(b, version);
         await receiver.client.subscribeAsync(`q${qos}/+`, { qos: 2 });
+        if (qos === 0) await interestCrosses(b, a);
         await Promise.all(numbers(300).map((text) => sender.client.publishAsync(`q${qos}/x`, text, { qos })));
         expect(await receiver.texts(300)).toEqual(numbers(300));
         expect(new Set(receiver.messages.map((message) => message.qos))).toEqual(new Set([qos]));
