@@ -5,12 +5,13 @@ import { Site } from "./site.js";
 import { demand } from "./violation.js";
 
 const JOBS = 60;
+const SUBJECT_TAKEN = 10065;
 const TARGETS = ["A", "B"] as const;
 const RUN_MS_MAX = 1_200_000;
 const ANSWERS = ["+ACK", "+TERM", "-NAK"];
 
 interface Reply {
-  readonly error?: object;
+  readonly error?: { readonly err_code: number };
   readonly state?: { readonly messages: number };
   readonly message?: { readonly data: string };
 }
@@ -86,8 +87,9 @@ class Run {
     for (let turn = 0; !this.finished; turn++) {
       await this.world.sleep(this.world.random.spread(50, 3000));
       const [from, to] = [TARGETS[turn % 2]!, TARGETS[(turn + 1) % 2]!];
-      await this.putStream("UPDATE", from, from);
-      await this.putStream("UPDATE", to, "dead");
+      // An update that was given up on may take effect later, and hand the subject back.
+      do await this.putStream("UPDATE", from, from);
+      while ((await this.putStream("UPDATE", to, "dead")).error !== undefined);
     }
   }
 
@@ -119,13 +121,14 @@ class Run {
     });
   }
 
-  /** Asks until it succeeds. */
+  /** Asks until it succeeds, or is refused a subject. */
   private async insist(message: Outgoing): Promise<Reply> {
     for (;;) {
       const client = await this.connected();
       const answer = await this.site.within(client.request(message));
       const reply = parse(answer);
-      if (reply !== undefined && reply.error === undefined) return reply;
+      if (reply !== undefined && (reply.error === undefined || reply.error.err_code === SUBJECT_TAKEN))
+        return reply;
       if (answer === undefined) client.close();
       await this.world.sleep(100);
     }
