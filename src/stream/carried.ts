@@ -1,12 +1,15 @@
 // Messages that another group's outbox sends to this stream. The stream remembers how far it has got in each
 // outbox, so a sender that never heard the answer can send again.
+import type { RecordChanges } from "../storage/group-files.js";
 import type { Row } from "../storage/segments/record.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
 import { Directives } from "./directives.js";
-import { checkLimits, store } from "./publish.js";
+import { checkLimits } from "./limits.js";
+import type { StatePart } from "./part.js";
 import { Refusal } from "./refusal.js";
 import { SEALED } from "./refusals.js";
 import type { MachineState } from "./state.js";
+import { store } from "./store.js";
 
 /** Outboxes that one stream remembers. */
 export const SOURCES_MAX = 65_536;
@@ -61,10 +64,12 @@ export interface CarryCommand {
   readonly row: Row;
 }
 
+const RECORD_KEY = "sources";
+
 const keyOf = ({ group, part }: Source): string => `${group}/${part}`;
 
 /** How far the stream has got in each outbox. */
-export class SourceMarks {
+export class SourceMarks implements StatePart {
   /** Since the last checkpoint. */
   changed = false;
   readonly #marks = new Map<string, SourceMark>();
@@ -90,15 +95,17 @@ export class SourceMarks {
     if (this.#marks.delete(keyOf(source))) this.changed = true;
   }
 
-  encode(): Buffer {
+  freeze(changes: RecordChanges): void {
+    if (!this.changed) return;
+    this.changed = false;
     const writer = new ByteWriter();
     for (const { group, part, position, storedMs } of this.all())
       writer.count(group).count(part).count(position).float(storedMs);
-    return writer.view();
+    changes.set(RECORD_KEY, writer.view());
   }
 
-  decode(bytes: Buffer): void {
-    for (const reader = new ByteReader(bytes); !reader.done;)
+  restore(records: ReadonlyMap<string, Buffer>): void {
+    for (const reader = new ByteReader(records.get(RECORD_KEY) ?? Buffer.alloc(0)); !reader.done;)
       this.raise({ group: reader.count(), part: reader.count() }, reader.count(), reader.float());
     this.changed = false;
   }

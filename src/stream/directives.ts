@@ -18,6 +18,7 @@ const NAMES = [
   "Nats-Schedule",
 ] as const;
 export type DirectiveName = (typeof NAMES)[number];
+export type Others = ReadonlyMap<DirectiveName, string>;
 
 /** The headers of a publish that tell the stream what to do. One object serves every message in turn. */
 export class Directives {

@@ -12,9 +12,9 @@ import { type RecoveredLog, isWhole } from "../group/recovered-log.js";
 import type { RecoveredEntry } from "../storage/journal/recovery.js";
 import { storeCarried } from "./carried.js";
 import { advanceTime, applyBatch, applyCommand, commandsOf, directivesOf } from "./machine.js";
-import { store } from "./publish.js";
 import { recordLoss } from "./retention.js";
 import type { MachineState } from "./state.js";
+import { store } from "./store.js";
 
 /** Whole entries in a row, and the last sequence before and after them where that is known. */
 interface Span {

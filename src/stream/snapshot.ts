@@ -7,7 +7,6 @@ import { ConsumerState } from "./consumer/consumer-state.js";
 import type { MachineState } from "./state.js";
 
 const STREAM_KEY = "stream";
-const SOURCES_KEY = "sources";
 const CONSUMER_KEY_PREFIX = "consumer/";
 
 interface StreamRecord {
@@ -47,8 +46,7 @@ export function freezeState(state: MachineState, changes: RecordChanges): void {
     lostBytes,
   };
   changes.set(STREAM_KEY, encodeJson(record));
-  if (state.sources.changed) changes.set(SOURCES_KEY, state.sources.encode());
-  state.sources.changed = false;
+  for (const part of state.parts) part.freeze(changes);
   for (const id of state.unsavedConsumers)
     changes.set(CONSUMER_KEY_PREFIX + id, state.consumers.get(id)?.encode());
   state.unsavedConsumers.clear();
@@ -76,7 +74,7 @@ export function restoreState(state: MachineState, records: ReadonlyMap<string, B
   messages.lastSequence = record.lastSequence;
   messages.lastSeconds = record.lastSeconds;
   messages.lastNanoseconds = record.lastNanoseconds;
-  state.sources.decode(records.get(SOURCES_KEY) ?? Buffer.alloc(0));
+  for (const part of state.parts) part.restore(records);
 
   for (const [key, value] of records) {
     if (!key.startsWith(CONSUMER_KEY_PREFIX)) continue;

@@ -8,6 +8,7 @@ import { ConsumerSet } from "./consumer/consumer-set.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
 import type { Duplicates } from "./duplicates.js";
 import type { Messages } from "./messages.js";
+import type { StatePart } from "./part.js";
 import type { Abandoned } from "./stream.js";
 
 /** What applying commands has brought about, for the leader to act on. Other replicas discard it. */
@@ -56,6 +57,11 @@ export class MachineState {
   ) {
     this.consumers = new ConsumerSet(messages.index);
     this.config = this.#config = config;
+  }
+
+  /** What features keep, each in records of its own. */
+  get parts(): readonly StatePart[] {
+    return [this.sources];
   }
 
   get config(): StreamConfig {

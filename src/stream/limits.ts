@@ -1,0 +1,38 @@
+// Whether a stream has room for a message.
+import type { Row } from "../storage/segments/record.js";
+import type { Others } from "./directives.js";
+import type { Refusal } from "./refusal.js";
+import * as refusals from "./refusals.js";
+import type { MachineState } from "./state.js";
+import { isKept } from "./store.js";
+
+export function checkLimits(state: MachineState, row: Row, others: Others | undefined): Refusal | undefined {
+  const { config, messages } = state;
+  if (config.max_msg_size >= 0 && row.headerBytes + row.payloadBytes > config.max_msg_size)
+    return refusals.TOO_LARGE_FOR_STREAM;
+  const refusal = checkRoom(state, row, others);
+  return refusal && isKept(state, row, messages.lastSequence + 1) ? refusal : undefined;
+}
+
+function checkRoom(
+  { config, messages }: MachineState,
+  row: Row,
+  others: Others | undefined,
+): Refusal | undefined {
+  const size = messages.sizeOf(row);
+  // nats-server acknowledges such a message, then discards it and every other to get under the limit.
+  if (config.max_bytes > 0 && size > config.max_bytes) return refusals.MAX_BYTES;
+  if (config.discard === "old") return undefined;
+
+  const { subjects, count } = messages.index;
+  const subjectId = subjects.names.find(row.bytes, row.subjectStart, row.subjectEnd);
+  const replaces =
+    config.max_msgs_per_subject > 0 && subjects.count(subjectId) >= config.max_msgs_per_subject;
+  if (replaces && config.discard_new_per_subject === true && others?.has("Nats-Rollup") !== true)
+    return refusals.MAX_PER_SUBJECT;
+  if (config.max_msgs > 0 && count >= config.max_msgs && !replaces) return refusals.MAX_MESSAGES;
+  const freedBytes = replaces ? messages.sizeOf(messages.describe(subjects.first(subjectId))!) : 0;
+  return config.max_bytes > 0 && messages.bytes + size - freedBytes > config.max_bytes
+    ? refusals.MAX_BYTES
+    : undefined;
+}
