@@ -1,4 +1,5 @@
 import { DEFAULT_STREAMING_OPTIONS, type StreamingOptions } from "./streaming.js";
+import type { TransportOptions } from "./transports.js";
 
 export interface Credentials {
   readonly user: string;
@@ -46,7 +47,7 @@ export interface MqttOptions {
 }
 
 /** What the server itself needs. */
-export interface ServerOptions extends MqttOptions, StreamingOptions {
+export interface ServerOptions extends TransportOptions, MqttOptions, StreamingOptions {
   readonly host: string;
   /** 0 picks a free port. */
   readonly port: number;

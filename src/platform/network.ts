@@ -1,3 +1,6 @@
+import type { TlsOffer, TlsSession } from "./tls.js";
+import type { CookieCredentials } from "./websocket.js";
+
 export interface Address {
   readonly host: string;
   readonly port: number;
@@ -26,6 +29,14 @@ export interface ConnectionHandler {
 
 export interface Connection {
   readonly remote: Address;
+  /** Undefined is plain TCP. */
+  readonly kind?: "websocket" | undefined;
+  /** Undefined in the clear. It is settled by the time that the first bytes are read. */
+  readonly tls?: TlsSession | undefined;
+  /** Undefined if the listener has no TLS. */
+  readonly tlsOffer?: TlsOffer | undefined;
+  /** Only over WebSocket. */
+  readonly cookies?: CookieCredentials | undefined;
   /** Bytes written and not yet taken by the operating system. */
   readonly pendingBytes: number;
   /** Nothing is read before this. */

@@ -24,6 +24,7 @@ import { listenFailure } from "./addresses.js";
 import { ConnectUrls, ownClientUrls } from "./connect-urls.js";
 import { Listeners } from "./listeners.js";
 import { listenOnMesh } from "./mesh-setup.js";
+import type { Reloadable } from "./reload.js";
 import { newServerId } from "./server-id.js";
 import { sessionSettings } from "./session-settings.js";
 import { storeFailure } from "./store-failure.js";
@@ -56,6 +57,8 @@ export class Server {
   readonly name: string;
   /** Resolves once everything is closed, with the failure that caused it if there was one. It never rejects. */
   readonly closed: Promise<Error | undefined>;
+  /** The parts that can take up new options, for `reload`. Each is added as it starts. */
+  readonly reloadable: Reloadable[] = [];
 
   private readonly accounts = new Accounts();
   private readonly listeners: Listeners;
