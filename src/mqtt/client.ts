@@ -1,8 +1,11 @@
 import type { Connection } from "../platform/network.js";
 import type { Random } from "../platform/random.js";
 import type { Account } from "../routing/account.js";
+import type { Endpoint } from "../routing/message.js";
+import type { ClientProfile, PresentVisitor, Visit } from "../routing/roster.js";
 import type { Attachment, Sessions } from "../sessions/sessions.js";
 import { InboundAliases } from "./aliases.js";
+import { closeReasonOf } from "./close-reasons.js";
 import {
   readAcknowledgement,
   readConnect,
@@ -38,7 +41,9 @@ interface Attached {
 }
 
 /** One connection's side of the protocol: it checks each packet, and passes it to the session. */
-export class Client implements LinkHandler, PacketHandler, DeviceOwner {
+export class Client implements LinkHandler, PacketHandler, DeviceOwner, PresentVisitor {
+  /** A device's subscriptions belong to its session, which may be on another node. */
+  readonly subscriptionCount = 0;
   readonly #link: Link;
   readonly #framer: Framer;
   /** Until CONNECT says otherwise, since a client of any version can read a refusal in this one. */
@@ -57,12 +62,54 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner {
     this.#framer = new Framer(this, context.settings.packetBytesMax);
   }
 
+  get visit(): Visit {
+    return this.#link.visit;
+  }
+
+  get endpoint(): Endpoint {
+    return this.#link;
+  }
+
+  get pendingBytes(): number {
+    return this.#link.pendingBytes;
+  }
+
+  subscriptions(): [] {
+    return [];
+  }
+
+  profile(): ClientProfile {
+    const { remote, tls } = this.connection;
+    return {
+      type: "mqtt",
+      host: remote.host,
+      port: remote.port,
+      tls: tls && { version: tls.version, cipher: tls.cipher },
+      account: this.context.account.name,
+      user: "",
+      name: "",
+      lang: "",
+      version: "",
+      mqttClientId: this.#attached?.clientId ?? "",
+    };
+  }
+
+  kick(): void {
+    if (!this.#link.stopped) this.#end(Reason.administrativeAction, "an operator closed the connection");
+  }
+
+  askToMove(): boolean {
+    return false;
+  }
+
   start(): void {
+    this.context.roster.add(this);
     this.#link.start();
   }
 
   /** For a server that is stopping. */
   close(): void {
+    this.visit.reason ??= "Server Shutdown";
     this.#sayFarewell(Reason.serverShuttingDown, "the server is shutting down");
     this.#link.close();
     this.#detach();
@@ -120,6 +167,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner {
   onClose(): void {
     this.#detach();
     this.log("debug", "Disconnected");
+    this.context.roster.remove(this, this.context.clock.nowMs());
     this.context.onClosed(this);
   }
 
@@ -155,6 +203,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner {
     const session = sessions.connect(account, { ...connect, clientId }, device);
     this.#attached = { clientId, device, session, endsWithConnection: connect.expirySeconds === 0 };
     this.log("debug", "Connected");
+    this.context.roster.admit(this);
   }
 
   #publish({ device, session }: Attached, firstByte: number, fields: Fields): void {
@@ -169,6 +218,8 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner {
       if (settings.rejectQos2Publish) throw qos2Rejected();
       device.beginQos2(publish.packetId);
     }
+    this.visit.inMessages++;
+    this.visit.inBytes += publish.payload.length;
     counters.inMessages++;
     counters.inBytes += publish.payload.length;
     session.publish(publish.packetId, publish);
@@ -219,6 +270,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner {
   }
 
   #end(reason: number, explanation: string): void {
+    this.visit.reason ??= closeReasonOf(reason);
     this.#sayFarewell(reason, explanation);
     // A device that has overrun one of these is in the middle of sending.
     const isSending = reason === Reason.packetTooLarge || reason === Reason.receiveMaximumExceeded;

@@ -121,6 +121,8 @@ export class ConnectedDevice implements Device {
     if (out === undefined) return true;
     if (logger.tracing) this.owner.log("trace", `->> PUBLISH ${quote(delivery.topic)} QoS ${delivery.qos}`);
     packet.writeTo(out);
+    this.link.visit.outMessages++;
+    this.link.visit.outBytes += delivery.payload.length;
     counters.outMessages++;
     counters.outBytes += delivery.payload.length;
     return true;

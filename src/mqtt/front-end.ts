@@ -37,6 +37,7 @@ export class MqttFrontEnd {
       sessions,
       account: accounts.global,
       counters: new Counters(),
+      roster: accounts.roster,
       deadlines: new Deadlines(clock),
       flusher: new Flusher(clock),
       onClosed: (client) => this.#forget(client),

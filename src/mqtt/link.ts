@@ -2,6 +2,7 @@ import type { Clock } from "../platform/clock.js";
 import type { Logger } from "../platform/logger.js";
 import type { Connection, ConnectionHandler } from "../platform/network.js";
 import type { Endpoint } from "../routing/message.js";
+import type { CloseReason, Roster, Visit } from "../routing/roster.js";
 import type { ByteWriter } from "../support/bytes.js";
 import type { Deadlines, Watched } from "./deadlines.js";
 import { Outbox, type Flusher, type OutboxOwner } from "./outbox.js";
@@ -21,6 +22,7 @@ export interface LinkContext {
   readonly logger: Logger;
   readonly settings: MqttSettings;
   readonly counters: Counters;
+  readonly roster: Roster;
   readonly deadlines: Deadlines;
   readonly flusher: Flusher;
 }
@@ -38,6 +40,7 @@ export interface LinkHandler {
 /** One device's connection: its output, its pace, whether it is alive, and how it ends. */
 export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
   filedTick = 0;
+  readonly visit: Visit;
   readonly #outbox: Outbox;
   #silenceMsMax: number;
   #heardMs: number;
@@ -54,6 +57,7 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
     private readonly context: LinkContext,
     private readonly handler: LinkHandler,
   ) {
+    this.visit = context.roster.beginVisit(context.clock.nowMs());
     this.#outbox = new Outbox(connection, context.flusher, this);
     this.#silenceMsMax = context.settings.connectTimeoutMs;
     this.#heardMs = context.clock.monotonicMs();
@@ -62,6 +66,10 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
   /** It takes no more input or output. The connection may linger. */
   get stopped(): boolean {
     return this.#stopped;
+  }
+
+  get pendingBytes(): number {
+    return this.#outbox.pendingBytes;
   }
 
   get congested(): boolean {
@@ -79,6 +87,7 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
 
   /** Only a whole packet counts, or a device could keep its place with a byte now and then. */
   heard(): void {
+    this.visit.noteActivity(this.context.clock);
     this.#heardMs = this.context.clock.monotonicMs();
   }
 
@@ -94,7 +103,10 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
     const { pendingBytesMax, packetBytesMax } = this.context.settings;
     // One large message may overshoot the limit, and an acknowledgement behind it is no sign of lag.
     if (this.#outbox.pendingBytes <= pendingBytesMax + packetBytesMax) return this.#outbox.next();
-    this.#drop(`more than the max_pending of ${pendingBytesMax} bytes were waiting for it`);
+    this.#drop(
+      "Slow Consumer (Pending Bytes)",
+      `more than the max_pending of ${pendingBytesMax} bytes were waiting for it`,
+    );
     return undefined;
   }
 
@@ -155,6 +167,7 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
 
   onProgress(): void {
     if (this.#stopped) return;
+    this.visit.noteActivity(this.context.clock);
     this.#writeDueMs = Infinity;
     if (this.#outbox.pendingBytes <= this.#congestedBytes / 2) this.#wakeWaiting();
   }
@@ -167,7 +180,10 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
       return;
     }
     if (nowMs >= this.#writeDueMs) {
-      return this.#drop(`it read nothing for the write_deadline of ${settings.writeDeadlineMs} ms`);
+      return this.#drop(
+        "Slow Consumer (Write Deadline)",
+        `it read nothing for the write_deadline of ${settings.writeDeadlineMs} ms`,
+      );
     }
     // A device that is not being read from is not the silent one.
     if (this.#holds > 0) this.#heardMs = nowMs;
@@ -177,7 +193,8 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
   }
 
   /** It is sent no reason, which could only wait behind all that it is failing to read. */
-  #drop(explanation: string): void {
+  #drop(reason: CloseReason, explanation: string): void {
+    this.visit.reason ??= reason;
     this.#stop();
     this.#outbox.discard();
     this.connection.destroy();

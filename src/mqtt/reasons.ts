@@ -15,6 +15,7 @@ export const Reason = {
   topicNameInvalid: 0x90,
   topicAliasInvalid: 0x94,
   packetTooLarge: 0x95,
+  administrativeAction: 0x98,
   qosNotSupported: 0x9b,
 } as const;
 

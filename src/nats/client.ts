@@ -1,5 +1,6 @@
 import type { Account } from "../routing/account.js";
 import type { Endpoint, Message, Subscription } from "../routing/message.js";
+import type { ClientProfile, ClientSubscriptionReport, PresentVisitor, Visit } from "../routing/roster.js";
 import { isLiteralSubject, isValidSubject } from "../subject/syntax.js";
 import { applyConnect, type ConnectOptions, DEFAULT_CONNECT_OPTIONS } from "./connect-options.js";
 import { infoLine, type Standing } from "./info.js";
@@ -33,7 +34,8 @@ class ClientSubscription implements Subscription {
 }
 
 /** What one client's operations mean. Its `Link` carries the bytes. */
-export class Client implements Operations, LinkHandler {
+export class Client implements Operations, LinkHandler, PresentVisitor {
+  readonly visit: Visit;
   readonly #link: Link;
   readonly #context: LinkContext;
   readonly #account: Account;
@@ -47,11 +49,55 @@ export class Client implements Operations, LinkHandler {
   #approvedSubject = "";
 
   constructor(link: Link, context: LinkContext, account: Account, standing: Standing) {
+    this.visit = link.visit;
     this.#link = link;
     this.#context = context;
     this.#account = account;
     this.#standing = standing;
     this.#parser = new Parser(this, context.settings, link);
+  }
+
+  get endpoint(): Endpoint {
+    return this.#link;
+  }
+
+  get pendingBytes(): number {
+    return this.#link.pendingBytes;
+  }
+
+  get subscriptionCount(): number {
+    return this.#subscriptions.size;
+  }
+
+  subscriptions(): Iterable<ClientSubscriptionReport> {
+    return this.#subscriptions.values();
+  }
+
+  profile(): ClientProfile {
+    const { name, lang, version } = this.#options;
+    const { type, host, port, tls } = this.#link.transport;
+    return {
+      type,
+      host,
+      port,
+      tls,
+      account: this.#account.name,
+      user: "",
+      name,
+      lang,
+      version,
+      mqttClientId: "",
+    };
+  }
+
+  kick(): void {
+    this.#link.close("Kicked");
+  }
+
+  askToMove(): boolean {
+    if (!this.#pinged || this.#options.protocol === 0) return false;
+    this.#link.send(infoLine(this.#context.settings, { ...this.#standing, lameDuck: true }, this.#link));
+    return true;
   }
 
   greet(): void {
@@ -81,17 +127,20 @@ export class Client implements Operations, LinkHandler {
     // A second CONNECT may be someone else, who must not inherit what the first subscribed to.
     if (this.#connected) this.#unsubscribeAll();
     this.#connected = true;
+    // It answers the greeting, so this is a first measure.
+    this.visit.roundTripMs ??= this.#context.clock.nowMs() - this.visit.startMs;
+    this.#context.roster.admit(this);
     this.#confirm();
   }
 
   onPublish(message: Message): void {
-    const { logger, counters } = this.#context;
-    if (logger.tracing) this.#trace(describeMessage(message));
+    const { visit } = this;
+    if (this.#context.logger.tracing) this.#trace(describeMessage(message));
     if (message.headerBytes > 0 && !this.#options.headers) {
       throw new ProtocolError(ErrorText.headersUnsupported, "HPUB needs a CONNECT with headers");
     }
-    counters.inMessages++;
-    counters.inBytes += message.end - message.start;
+    visit.inMessages++;
+    visit.inBytes += message.end - message.start;
     if (message.subject === this.#approvedSubject) this.#publish(message, true);
     else this.#checkAndPublish(message);
   }
@@ -133,7 +182,7 @@ export class Client implements Operations, LinkHandler {
 
   onClientError(text: string): void {
     this.#link.log("warn", `Closed, because it reported an error: ${text}`);
-    this.#link.close();
+    this.#link.close("Client Closed");
   }
 
   onUndecodable(errorText: string): void {

@@ -34,7 +34,7 @@ export class NatsFrontEnd {
 
   private constructor({ platform: { clock, random }, logger, accounts, settings }: NatsFrontEndOptions) {
     const outboxes = new Outboxes(clock, settings.writeDeadlineMs);
-    this.#context = { clock, logger, settings, outboxes, counters: new Counters() };
+    this.#context = { clock, logger, settings, outboxes, counters: new Counters(), roster: accounts.roster };
     this.#accounts = accounts;
     this.#random = random;
   }
@@ -58,7 +58,9 @@ export class NatsFrontEnd {
   }
 
   stats(): NatsStats {
-    return Object.assign({ connections: this.#links.size }, this.#context.counters);
+    const stats = Object.assign(new Counters(), this.#context.counters, { connections: this.#links.size });
+    for (const { visit } of this.#links.keys()) stats.add(visit);
+    return stats;
   }
 
   /** Clients hear of it only if it changes what they were told. */
@@ -104,12 +106,14 @@ export class NatsFrontEnd {
 
   #accept(connection: Connection): void {
     if (this.#closed) return connection.destroy();
-    const { counters, settings } = this.#context;
-    const link = new Link(++counters.totalConnections, connection, this.#context);
+    const { clock, counters, roster, settings } = this.#context;
+    counters.totalConnections++;
+    const link = new Link(roster.beginVisit(clock.nowMs()), connection, this.#context);
     const client = new Client(link, this.#context, this.#accounts.global, this.#standing);
     this.#links.set(link, client);
+    roster.add(client);
     client.greet();
-    link.start(client, () => this.#forget(link));
+    link.start(client, () => this.#forget(link, client));
     if (settings.maxConnections > 0 && this.#links.size > settings.maxConnections) {
       link.fail(
         new ProtocolError(ErrorText.tooManyConnections, `max_connections is ${settings.maxConnections}`),
@@ -117,7 +121,10 @@ export class NatsFrontEnd {
     }
   }
 
-  #forget(link: Link): void {
+  #forget(link: Link, client: Client): void {
+    const { clock, counters, roster } = this.#context;
+    counters.add(link.visit);
+    roster.remove(client, clock.nowMs());
     this.#links.delete(link);
     if (this.#links.size > 0) return;
     this.#stopEasingOff?.();

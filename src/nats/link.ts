@@ -2,6 +2,7 @@ import type { Clock, Timer } from "../platform/clock.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address, Connection } from "../platform/network.js";
 import type { Endpoint, Message } from "../routing/message.js";
+import type { ClientProfile, CloseReason, Roster, Visit } from "../routing/roster.js";
 import { Backpressure } from "./backpressure.js";
 import { Keepalive, type KeepaliveOwner } from "./keepalive.js";
 import { Outbox, type Outboxes, type OutboxOwner } from "./outbox.js";
@@ -20,6 +21,7 @@ export interface LinkContext {
   readonly settings: NatsSettings;
   readonly outboxes: Outboxes;
   readonly counters: Counters;
+  readonly roster: Roster;
 }
 
 export interface LinkHandler {
@@ -31,6 +33,7 @@ export interface LinkHandler {
 /** One client's connection: its output, its pace, whether it is alive, and how it ends. */
 export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   readonly id: number;
+  readonly visit: Visit;
   readonly #context: LinkContext;
   readonly #connection: Connection;
   readonly #outbox: Outbox;
@@ -38,11 +41,13 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   readonly #keepalive: Keepalive;
   #handler: LinkHandler | undefined = undefined;
   #linger: Timer | undefined = undefined;
+  #pingedAtMs: number | undefined = undefined;
   #holds = 0;
   #stopped = false;
 
-  constructor(id: number, connection: Connection, context: LinkContext) {
-    this.id = id;
+  constructor(visit: Visit, connection: Connection, context: LinkContext) {
+    this.id = visit.id;
+    this.visit = visit;
     this.#context = context;
     this.#connection = connection;
     this.#outbox = new Outbox(connection, context.outboxes, this);
@@ -52,6 +57,16 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
 
   get remote(): Address {
     return this.#connection.remote;
+  }
+
+  get transport(): Pick<ClientProfile, "type" | "host" | "port" | "tls"> {
+    const { kind, remote, tls } = this.#connection;
+    const { host, port } = remote;
+    return { type: kind ?? "nats", host, port, tls: tls && { version: tls.version, cipher: tls.cipher } };
+  }
+
+  get pendingBytes(): number {
+    return this.#outbox.pendingBytes;
   }
 
   get congested(): boolean {
@@ -72,6 +87,7 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
     this.#connection.start({
       onData: (bytes) => this.#read(handler, bytes),
       onClose: () => {
+        this.visit.reason ??= "Client Closed";
         this.#stop();
         this.#linger?.cancel();
         this.#outbox.discard();
@@ -94,16 +110,17 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   }
 
   sendPing(): void {
+    this.#pingedAtMs ??= this.#context.clock.monotonicMs();
     this.send("PING\r\n");
   }
 
   /** False if the client is gone, or has just been dropped for lagging. */
   sendMessage(message: Message, sid: string, withHeaders: boolean): boolean {
     if (!this.#hasRoom(0)) return false;
-    const { logger, counters } = this.#context;
-    if (logger.tracing) this.log("trace", `->> [${describeMessage(message, sid)}]`);
-    counters.outMessages++;
-    counters.outBytes += this.#outbox.addMessage(message, sid, withHeaders);
+    const { visit } = this;
+    if (this.#context.logger.tracing) this.log("trace", `->> [${describeMessage(message, sid)}]`);
+    visit.outMessages++;
+    visit.outBytes += this.#outbox.addMessage(message, sid, withHeaders);
     if (this.#nearsLimit) this.#catchUp(message.origin);
     return true;
   }
@@ -124,6 +141,9 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
 
   onPong(): void {
     this.#keepalive.onPong();
+    if (this.#pingedAtMs === undefined) return;
+    this.visit.roundTripMs = this.#context.clock.monotonicMs() - this.#pingedAtMs;
+    this.#pingedAtMs = undefined;
   }
 
   onStale(): void {
@@ -131,11 +151,13 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   }
 
   onProgress(): void {
+    this.visit.noteActivity(this.#context.clock);
     this.#backpressure.relieve(this.#outbox.pendingBytes);
   }
 
   onWriteDeadline(): void {
     this.#dropSlowConsumer(
+      "Slow Consumer (Write Deadline)",
       `it read nothing for the write_deadline of ${this.#context.settings.writeDeadlineMs} ms`,
     );
   }
@@ -144,12 +166,13 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   fail(error: ProtocolError): void {
     this.log("warn", error.message);
     this.sendError(error.text);
-    this.close();
+    this.close(error.reason);
   }
 
   /** Closes once what is pending has gone, or has had its time. */
-  close(): void {
+  close(reason: CloseReason = "Server Shutdown"): void {
     if (this.#stopped) return;
+    this.visit.reason ??= reason;
     this.#linger = this.#context.clock.after(LINGER_MS, () => this.#connection.destroy());
     this.#stop();
     this.#outbox.end();
@@ -164,11 +187,12 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
     this.#keepalive.onData();
     try {
       handler.onData(bytes);
+      this.visit.noteActivity(this.#context.clock);
     } catch (error) {
       if (error instanceof ProtocolError) return this.fail(error);
       const cause = error instanceof Error ? (error.stack ?? error.message) : String(error);
       this.log("error", `Closed, because handling its input failed: ${cause}`);
-      this.close();
+      this.close("Protocol Violation");
     }
   }
 
@@ -183,15 +207,19 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
     if (this.#stopped) return false;
     const { maxPendingBytes } = this.#context.settings;
     if (this.#outbox.pendingBytes <= maxPendingBytes + graceBytes) return true;
-    this.#dropSlowConsumer(`more than the max_pending of ${maxPendingBytes} bytes were waiting for it`);
+    this.#dropSlowConsumer(
+      "Slow Consumer (Pending Bytes)",
+      `more than the max_pending of ${maxPendingBytes} bytes were waiting for it`,
+    );
     return false;
   }
 
   /** It is sent no error, which could only wait behind all that it is failing to read. */
-  #dropSlowConsumer(reason: string): void {
+  #dropSlowConsumer(reason: CloseReason, explanation: string): void {
     if (this.#stopped) return;
+    this.visit.reason ??= reason;
     this.#context.counters.slowConsumers++;
-    this.log("warn", `Slow Consumer Detected: ${reason}`);
+    this.log("warn", `Slow Consumer Detected: ${explanation}`);
     this.#stop();
     this.#outbox.discard();
     this.#connection.destroy();

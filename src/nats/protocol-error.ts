@@ -1,3 +1,5 @@
+import type { CloseReason } from "../routing/roster.js";
+
 /** What follows `-ERR`. Clients compare these texts, capitals and all, so they are nats-server's. */
 export const ErrorText = {
   unknownOperation: "Unknown Protocol Operation",
@@ -15,6 +17,16 @@ export const ErrorText = {
   stale: "Stale Connection",
 } as const;
 
+const CLOSE_REASONS = new Map<string, CloseReason>([
+  [ErrorText.controlLineTooLong, "Maximum Control Line Exceeded"],
+  [ErrorText.payloadTooLarge, "Maximum Message Payload Exceeded"],
+  [ErrorText.authorization, "Authentication Failure"],
+  ["Authentication Timeout", "Authentication Timeout"],
+  ["User Authentication Expired", "Authentication Expired"],
+  [ErrorText.tooManyConnections, "Maximum Connections Exceeded"],
+  [ErrorText.stale, "Stale Connection"],
+]);
+
 /** A client's mistake after which its connection cannot go on. `message` is for the log. */
 export class ProtocolError extends Error {
   /** What the client is told. */
@@ -23,5 +35,9 @@ export class ProtocolError extends Error {
   constructor(text: string, detail: string) {
     super(`${text}: ${detail}`);
     this.text = text;
+  }
+
+  get reason(): CloseReason {
+    return CLOSE_REASONS.get(this.text) ?? "Protocol Violation";
   }
 }

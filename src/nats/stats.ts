@@ -1,12 +1,10 @@
-/** Counted since the front end began to listen. Bytes are those of headers and payloads. */
-export class Counters {
+import { Traffic } from "../routing/roster.js";
+
+/** Since the front end began to listen. A connection counts its own traffic, which is added here when it ends. */
+export class Counters extends Traffic {
   totalConnections = 0;
   /** Those that clients hold now. */
   subscriptions = 0;
-  inMessages = 0;
-  inBytes = 0;
-  outMessages = 0;
-  outBytes = 0;
   slowConsumers = 0;
 }
 

@@ -1,3 +1,4 @@
+import { Roster } from "./roster.js";
 import { Router } from "./router.js";
 
 export const GLOBAL_ACCOUNT_NAME = "$G";
@@ -15,6 +16,8 @@ export class Account {
 export class Accounts {
   /** Where clients belong unless they are given another account. */
   readonly global = new Account(GLOBAL_ACCOUNT_NAME);
+  /** Who is connected to any of them. */
+  readonly roster = new Roster();
   readonly #byName = new Map([[this.global.name, this.global]]);
   readonly #watchers = new Set<(account: Account) => void>();
 

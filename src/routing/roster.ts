@@ -206,7 +206,14 @@ function departure(visitor: Visitor, stopMs: number): DepartedVisitor {
     mqttClientId: clip(whole.mqttClientId),
   };
   const { visit } = visitor;
-  return { visit, stopMs, pendingBytes: 0, subscriptionCount: 0, profile: () => profile, subscriptions: () => [] };
+  return {
+    visit,
+    stopMs,
+    pendingBytes: 0,
+    subscriptionCount: 0,
+    profile: () => profile,
+    subscriptions: () => [],
+  };
 }
 
 /** By way of bytes, since a slice of a string keeps the whole of it alive. */
