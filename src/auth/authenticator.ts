@@ -1,0 +1,75 @@
+import type { AccessOptions, ConnectionType } from "../config/access.js";
+import type { Random } from "../platform/random.js";
+import { Denial, type Identity, type Login, type Verdict } from "./identity.js";
+import { Roster } from "./roster.js";
+import { Secrets, type Asker, type Match } from "./secrets.js";
+
+const NONCE_BYTES = 12;
+const UNKNOWN_ASKER: Asker = { host: "", isWaiting: () => true };
+
+/** Decides who gets in, for every way in. */
+export class Authenticator {
+  readonly #random: Random;
+  readonly #secrets: Secrets;
+  readonly #watchers = new Set<() => void>();
+  #roster: Roster;
+
+  constructor(options: AccessOptions, random: Random) {
+    this.#random = random;
+    this.#secrets = new Secrets(random);
+    this.#roster = new Roster(options);
+  }
+
+  /** Whether there are any credentials to present. */
+  isGuarded(type: ConnectionType): boolean {
+    return this.#roster.isGuarded(type);
+  }
+
+  /** Who a client with no credentials is, if it is let in. */
+  anonymous(connectionType: ConnectionType): Identity | undefined {
+    const { outcome, proof } = this.#roster.claim({ connectionType });
+    return proof !== undefined || outcome instanceof Denial ? undefined : outcome;
+  }
+
+  timeoutMs(type: ConnectionType): number {
+    return this.#roster.timeoutMs(type);
+  }
+
+  /** For one connection to sign. Undefined when no user has an nkey. */
+  newNonce(): string | undefined {
+    return this.#roster.hasNkeys ? this.#random.bytes(NONCE_BYTES).toString("base64url") : undefined;
+  }
+
+  /** It waits only for bcrypt, and never rejects. The verdict is by the options in force when it is given. */
+  authenticate(login: Login, asker: Asker = UNKNOWN_ASKER): Verdict | Promise<Verdict> {
+    const roster = this.#roster;
+    const { outcome, proof } = roster.claim(login);
+    if (proof === undefined || outcome instanceof Denial) return outcome;
+    const match = this.#secrets.compare(proof.given, proof.secret, asker);
+    if (typeof match === "string") return judge(outcome, match);
+    return match.then(
+      (found) => (roster === this.#roster ? judge(outcome, found) : this.authenticate(login, asker)),
+      (error: unknown) => new Denial(`its bcrypt hash could not be checked: ${String(error)}`),
+    );
+  }
+
+  /** Puts new options in force, and has every front end judge its clients again. */
+  reload(options: AccessOptions): void {
+    this.#roster = new Roster(options);
+    this.#secrets.keepOnly(this.#roster.secrets);
+    for (const watcher of this.#watchers) watcher();
+  }
+
+  /** Calls back after each reload, until the result is called. */
+  watch(watcher: () => void): () => void {
+    this.#watchers.add(watcher);
+    return () => void this.#watchers.delete(watcher);
+  }
+}
+
+function judge(identity: Identity, match: Match): Verdict {
+  if (match === "right") return identity;
+  if (match === "busy") return new Denial("too many logins are waiting for bcrypt", true);
+  const { user } = identity;
+  return new Denial(user === "" ? "its token is wrong" : `the password of ${JSON.stringify(user)} is wrong`);
+}

@@ -1,0 +1,112 @@
+import { serverLogin } from "../config/access-rules.js";
+import type { AccessOptions, ConnectionType, ListenerAccess, UserOptions } from "../config/access.js";
+import { ANONYMOUS, Denial, type Identity, type Login } from "./identity.js";
+import { Permissions } from "./permissions.js";
+import { isSignedBy } from "./signature.js";
+
+/** Who a login is, if what it gave matches the secret. */
+export interface Claim {
+  readonly outcome: Identity | Denial;
+  readonly proof?: { readonly given: string; readonly secret: string };
+}
+
+interface User extends UserOptions {
+  readonly identity: Identity;
+}
+
+/** Who may connect, by one version of the options. It compares no secret, and so never waits. */
+export class Roster {
+  readonly hasNkeys: boolean;
+  readonly #options: AccessOptions;
+  readonly #users = new Map<string, User>();
+
+  constructor(options: AccessOptions) {
+    this.#options = options;
+    this.hasNkeys = options.users.some(({ hasNkey }) => hasNkey);
+    for (const user of options.users) {
+      const permissions = user.permissions ? new Permissions(user.permissions) : Permissions.ALL;
+      this.#users.set(user.name, { ...user, identity: { account: user.account, user: user.name, permissions } });
+    }
+  }
+
+  get secrets(): Set<string> {
+    const { mqttAccess, websocketAccess, users } = this.#options;
+    const logins: ListenerAccess[] = [serverLogin(this.#options), mqttAccess, websocketAccess, ...users];
+    return new Set(logins.flatMap(({ password, token }) => password ?? token ?? []));
+  }
+
+  /** Whether there are any credentials to present. */
+  isGuarded(type: ConnectionType): boolean {
+    const { user, token } = this.#access(type);
+    return this.#users.size > 0 || user !== undefined || token !== undefined;
+  }
+
+  timeoutMs(type: ConnectionType): number {
+    return this.#ownAccess(type).timeoutMs ?? this.#options.authTimeoutMs;
+  }
+
+  claim(login: Login): Claim {
+    if (login.certificateNames !== undefined) return { outcome: this.#byCertificate(login) };
+    const access = this.#access(login.connectionType);
+    if (this.#users.size > 0) return this.#claimUser(login, access.noAuthUser);
+    if (access.token !== undefined) {
+      return { outcome: ANONYMOUS, proof: { given: login.token ?? "", secret: access.token } };
+    }
+    if (access.user === undefined) return { outcome: ANONYMOUS };
+    if (login.user !== access.user) return unknownUser(login);
+    const proof = { given: login.password ?? "", secret: access.password ?? "" };
+    return { outcome: { ...ANONYMOUS, user: access.user }, proof };
+  }
+
+  #claimUser(login: Login, noAuthUser: string | undefined): Claim {
+    if (login.nkey) return { outcome: this.#byNkey(login, login.nkey) };
+    if (!login.user && !login.password && !login.token) {
+      const standIn = noAuthUser === undefined ? undefined : this.#users.get(noAuthUser);
+      if (standIn !== undefined) return { outcome: admit(standIn, login) };
+      if (this.#options.admitsAnonymous) return { outcome: ANONYMOUS };
+    }
+    const user = this.#users.get(login.user ?? "");
+    if (user === undefined || user.hasNkey) return unknownUser(login);
+    return { outcome: admit(user, login), proof: { given: login.password ?? "", secret: user.password } };
+  }
+
+  #byNkey(login: Login, nkey: string): Identity | Denial {
+    const user = this.#users.get(nkey);
+    if (!user?.hasNkey) return new Denial("its nkey is not a user's");
+    if (login.nonce && login.signature && isSignedBy(nkey, login.nonce, login.signature)) {
+      return admit(user, login);
+    }
+    return new Denial(`it did not sign the nonce as ${nkey}`);
+  }
+
+  #byCertificate(login: Login): Identity | Denial {
+    for (const name of login.certificateNames ?? []) {
+      const user = this.#users.get(name);
+      if (user !== undefined && !user.hasNkey) return admit(user, login);
+    }
+    return new Denial(`no user has a name in its certificate: ${JSON.stringify(login.certificateNames)}`);
+  }
+
+  /** A listener's own login replaces the server's whole. */
+  #access(type: ConnectionType): ListenerAccess {
+    const server = serverLogin(this.#options);
+    const own = this.#ownAccess(type);
+    const login = (own.user ?? own.token) === undefined ? server : own;
+    return { ...login, noAuthUser: own.noAuthUser ?? server.noAuthUser };
+  }
+
+  #ownAccess(type: ConnectionType): ListenerAccess {
+    if (type === "MQTT" || type === "MQTT_WS") return this.#options.mqttAccess;
+    return type === "WEBSOCKET" ? this.#options.websocketAccess : {};
+  }
+}
+
+function admit(user: User, { connectionType }: Login): Identity | Denial {
+  if (user.connectionTypes?.includes(connectionType) ?? true) return user.identity;
+  return new Denial(`the user ${JSON.stringify(user.name)} may not make a ${connectionType} connection`);
+}
+
+/** The name is left out of the reason, since people type passwords and tokens in its place. */
+function unknownUser({ user }: Login): Claim {
+  return { outcome: new Denial(user ? "there is no user of that name" : "it named no user") };
+}

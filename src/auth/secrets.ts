@@ -1,0 +1,105 @@
+import { createHmac, timingSafeEqual } from "node:crypto";
+import { isBcryptHash } from "../config/access.js";
+import type { Random } from "../platform/random.js";
+import { Limiter } from "../support/limiter.js";
+
+/** Different guesses that may wait for bcrypt. At the usual cost of 11, the last waits for about half a minute. */
+export const HASH_CHECKS_MAX = 256;
+/** Of those, from one address, so that one guesser leaves room for everyone else. */
+export const HASH_CHECKS_PER_HOST_MAX = 64;
+
+/**
+ * bcrypt runs on Node's four pool threads, which the whole process shares. Background disk work takes two,
+ * and this takes one, so a journal write still finds one free.
+ */
+const hashing = new Limiter(1);
+
+export type Match = "right" | "wrong" | "busy";
+
+/** Whoever waits for a comparison. */
+export interface Asker {
+  /** Where it connects from. Undefined for one that is already in, and so is never turned away as busy. */
+  readonly host: string | undefined;
+  /** False once it has gone, so that no time is spent on it. */
+  isWaiting(): boolean;
+}
+
+interface Check {
+  readonly askers: Asker[];
+  readonly match: Promise<Match>;
+}
+
+/** Compares what a client presents with a configured secret, in a time that tells nothing of the secret. */
+export class Secrets {
+  readonly #random: Random;
+  #key: Buffer | undefined = undefined;
+  /** For each hash, the digest of the text that matched it, so that a fleet which reconnects costs one check. */
+  readonly #proven = new Map<string, Buffer>();
+  readonly #checks = new Map<string, Check>();
+  readonly #checksByHost = new Map<string | undefined, number>();
+
+  constructor(random: Random) {
+    this.#random = random;
+  }
+
+  compare(given: string, secret: string, asker: Asker): Match | Promise<Match> {
+    const digest = this.#digest(given);
+    if (!isBcryptHash(secret)) return timingSafeEqual(digest, this.#digest(secret)) ? "right" : "wrong";
+    if (this.#isProven(secret, digest)) return "right";
+
+    const id = secret + digest.toString("base64");
+    const running = this.#checks.get(id);
+    if (running !== undefined) {
+      running.askers.push(asker);
+      return running.match;
+    }
+    const { host } = asker;
+    if (host !== undefined && this.#isFull(host)) return "busy";
+    const askers = [asker];
+    this.#count(host, +1);
+    const match = hashing
+      .run(() => this.#check(given, secret, askers))
+      .finally(() => {
+        this.#checks.delete(id);
+        this.#count(host, -1);
+      });
+    this.#checks.set(id, { askers, match });
+    return match;
+  }
+
+  /** Forgets what it has learned of any other secret. */
+  keepOnly(secrets: ReadonlySet<string>): void {
+    for (const hash of this.#proven.keys()) if (!secrets.has(hash)) this.#proven.delete(hash);
+  }
+
+  async #check(given: string, hash: string, askers: readonly Asker[]): Promise<Match> {
+    if (!askers.some((asker) => asker.isWaiting())) return "busy";
+    // Loaded only when asked for, which keeps other servers' starts short.
+    const { verify } = await import("@node-rs/bcrypt");
+    if (!(await verify(given, hash))) return "wrong";
+    this.#proven.set(hash, this.#digest(given));
+    return "right";
+  }
+
+  #isProven(hash: string, digest: Buffer): boolean {
+    const proven = this.#proven.get(hash);
+    return proven !== undefined && timingSafeEqual(proven, digest);
+  }
+
+  #isFull(host: string): boolean {
+    const fromHost = this.#checksByHost.get(host) ?? 0;
+    return this.#checks.size >= HASH_CHECKS_MAX || fromHost >= HASH_CHECKS_PER_HOST_MAX;
+  }
+
+  #count(host: string | undefined, change: number): void {
+    const count = (this.#checksByHost.get(host) ?? 0) + change;
+    if (count === 0) this.#checksByHost.delete(host);
+    else this.#checksByHost.set(host, count);
+  }
+
+  /** Digests have one length, so comparing them does not even tell how long the secret is. */
+  #digest(text: string): Buffer {
+    this.#key ??= this.#random.bytes(32);
+    return createHmac("sha256", this.#key).update(text).digest();
+  }
+}

@@ -1,0 +1,27 @@
+const BASE32 = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567";
+const USER_PREFIX = BASE32.indexOf("U") << 3;
+const KEY_BYTES = 32;
+
+/**
+ * The Ed25519 key in a user's public nkey: base 32 of a prefix, the key and a checksum. The nkeys library
+ * keeps those bytes to itself, and its own verifier would hold the event loop for milliseconds a login.
+ */
+export function userPublicKey(nkey: string): Buffer | undefined {
+  if (!/^[A-Z2-7]{56}$/.test(nkey)) return undefined;
+  let bits = 0n;
+  for (const letter of nkey) bits = (bits << 5n) | BigInt(BASE32.indexOf(letter));
+  const bytes = Buffer.from(bits.toString(16).padStart(70, "0"), "hex");
+  const body = bytes.subarray(0, 1 + KEY_BYTES);
+  const isSound = body[0] === USER_PREFIX && crc16(body) === bytes.readUInt16LE(body.length);
+  return isSound ? body.subarray(1) : undefined;
+}
+
+/** CRC-16/XMODEM. */
+function crc16(bytes: Buffer): number {
+  let crc = 0;
+  for (const byte of bytes) {
+    crc ^= byte << 8;
+    for (let bit = 0; bit < 8; bit++) crc = ((crc << 1) ^ (crc & 0x8000 ? 0x1021 : 0)) & 0xffff;
+  }
+  return crc;
+}
