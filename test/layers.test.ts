@@ -15,6 +15,7 @@ const LAYERS = [
   ["stream"],
   ["group"],
   ["raft", "storage"],
+  ["auth"],
   ["config"],
   ["subject"],
   ["platform"],
@@ -35,6 +36,7 @@ const REAL_MACHINE = [
 
 /** Modules that only compute. */
 const PURE_MODULES = [
+  "@node-rs/bcrypt",
   "mqtt-packet",
   "node:buffer",
   "node:path",
@@ -44,7 +46,7 @@ const PURE_MODULES = [
   "zod",
 ];
 const PURE_CRYPTO =
-  /^import \{(?:\s*(?:createHash|createHmac|hash|timingSafeEqual),?)+\s*\} from "node:crypto"/m;
+  /^import \{(?:\s*(?:createHash|createHmac|createPublicKey|hash|timingSafeEqual|verify),?)+\s*\} from "node:crypto"/m;
 
 const IMPURE_GLOBALS = [
   /\bDate\.now\b/,

@@ -49,7 +49,9 @@ export class Permissions {
 
   /** Whether a subscription that was accepted has to ask `mayReceive` of each message. */
   withholdsFrom(filter: string, queue = ""): boolean {
-    return this.#subscribeDenied.all.some((rule) => denies(rule, queue) && subjectsOverlap(rule.filter, filter));
+    return this.#subscribeDenied.all.some(
+      (rule) => denies(rule, queue) && subjectsOverlap(rule.filter, filter),
+    );
   }
 
   /** Whether a message with this subject may be shown to the user. */

@@ -25,7 +25,10 @@ export class Roster {
     this.hasNkeys = options.users.some(({ hasNkey }) => hasNkey);
     for (const user of options.users) {
       const permissions = user.permissions ? new Permissions(user.permissions) : Permissions.ALL;
-      this.#users.set(user.name, { ...user, identity: { account: user.account, user: user.name, permissions } });
+      this.#users.set(user.name, {
+        ...user,
+        identity: { account: user.account, user: user.name, permissions },
+      });
     }
   }
 

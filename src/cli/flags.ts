@@ -68,6 +68,9 @@ export const FLAGS: readonly Flag[] = [
     if (isServerName(serverName)) return { serverName };
     throw new UsageError("the server's name must be up to 255 characters without spaces");
   }),
+  valued(["user"], "name", "user that clients must connect as", (authUser) => ({ authUser })),
+  valued(["pass"], "password", "its password, or a bcrypt hash of it", (authPassword) => ({ authPassword })),
+  valued(["auth"], "token", "token that clients must present instead", (authToken) => ({ authToken })),
   toggle(["js", "jetstream"], "serve JetStream; -js=false turns it off", (jetstream) => ({ jetstream })),
   valued(["sd", "store_dir"], "folder", "where to keep data (default: ./holdfast-data)", (storeDir) => ({
     storeDir,
@@ -126,7 +129,6 @@ export const FLAGS: readonly Flag[] = [
   toggle(["V", "trace", "VV"], "log the protocol", (trace) => ({ trace })),
   toggle(["DV", "DVV"], "both -D and -V", (on) => ({ debug: on, trace: on })),
 
-  ...["user", "pass", "auth"].map((name) => refused(name, "any client could connect")),
   ...["tlscert", "tlskey", "tlscacert"].map((name) => refused(name, "connections would not be encrypted")),
   ...["tls", "tlsverify"].map((name) => refusedSwitch(name, "connections would not be encrypted")),
   ...["signal", "sl"].map((name) =>

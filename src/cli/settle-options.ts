@@ -1,5 +1,6 @@
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
+import { accessProblems, accessWarnings } from "../config/access-rules.js";
 import { clusterProblems, clusterWarnings } from "../config/cluster-rules.js";
 import { readConfigFile } from "../config/config-file.js";
 import { ConfigError } from "../config/language/tree.js";
@@ -18,9 +19,19 @@ export function settleOptions({ configFile, options: flags, warnings: flagWarnin
   const file = configFile === undefined ? undefined : readConfigFile(configFile, process.env);
   const given = { ...file?.options, ...flags };
   const options = { ...DEFAULT_OPTIONS, ...given };
-  const problems = [...clusterProblems(options), ...mqttProblems(options), ...streamingProblems(options)];
+  const problems = [
+    ...accessProblems(options),
+    ...clusterProblems(options),
+    ...mqttProblems(options),
+    ...streamingProblems(options),
+  ];
   if (problems.length > 0) throw new ConfigError(problems);
-  const warnings = [...flagWarnings, ...(file?.warnings ?? []), ...clusterWarnings(options)];
+  const warnings = [
+    ...flagWarnings,
+    ...(file?.warnings ?? []),
+    ...accessWarnings(options),
+    ...clusterWarnings(options),
+  ];
 
   if (file !== undefined && options.jetstream && given.storeDir === undefined) {
     options.storeDir = temporaryStore();

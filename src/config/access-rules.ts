@@ -49,7 +49,9 @@ function loginProblems(login: ListenerAccess, users: readonly UserOptions[]): st
   if (user === undefined && password !== undefined) problems.push("there is a password but no user");
   if (user !== undefined && token !== undefined) problems.push("there cannot be both a user and a token");
   if ((user ?? token) !== undefined && users.length > 0) {
-    problems.push(`there cannot be both a ${user === undefined ? "token" : "single user"} and a list of users`);
+    problems.push(
+      `there cannot be both a ${user === undefined ? "token" : "single user"} and a list of users`,
+    );
   }
   if (noAuthUser !== undefined && !users.some(({ name }) => name === noAuthUser)) {
     problems.push(`no_auth_user is ${JSON.stringify(noAuthUser)}, who is not among the users`);

@@ -2,6 +2,8 @@ import { readDocument, type Environment } from "./language/document.js";
 import { ConfigError } from "./language/tree.js";
 import { CONFIG_FILE_DEFAULTS, type Overrides } from "./options.js";
 import { Reading, type Setting } from "./reading.js";
+import { ACCOUNTS_SETTINGS } from "./settings/accounts.js";
+import { AUTHORIZATION_SETTINGS, settleAnonymousAccess } from "./settings/authorization.js";
 import { checkClientLimits, CLIENT_SETTINGS } from "./settings/clients.js";
 import { checkLameDuck, CLUSTER_SETTINGS } from "./settings/cluster.js";
 import { JETSTREAM_SETTINGS } from "./settings/jetstream.js";
@@ -13,6 +15,8 @@ import { UNIMPLEMENTED_SETTINGS } from "./settings/unimplemented.js";
 /** Each file in settings/ has a line here. The unimplemented come last, so any other file's key wins. */
 const SETTINGS: readonly Setting[] = [
   ...CLIENT_SETTINGS,
+  ...AUTHORIZATION_SETTINGS,
+  ...ACCOUNTS_SETTINGS,
   ...PROCESS_SETTINGS,
   ...JETSTREAM_SETTINGS,
   ...CLUSTER_SETTINGS,
@@ -31,6 +35,7 @@ export interface ConfigFile {
 export function readConfigFile(path: string, environment: Environment): ConfigFile {
   const reading = new Reading();
   reading.block(readDocument(path, environment), SETTINGS);
+  settleAnonymousAccess(reading);
   checkClientLimits(reading);
   checkLameDuck(reading);
   checkMqttLimits(reading);

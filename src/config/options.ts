@@ -1,3 +1,4 @@
+import { DEFAULT_ACCESS_OPTIONS, type AccessOptions } from "./access.js";
 import { DEFAULT_STREAMING_OPTIONS, type StreamingOptions } from "./streaming.js";
 import type { TransportOptions } from "./transports.js";
 
@@ -47,7 +48,7 @@ export interface MqttOptions {
 }
 
 /** What the server itself needs. */
-export interface ServerOptions extends TransportOptions, MqttOptions, StreamingOptions {
+export interface ServerOptions extends AccessOptions, TransportOptions, MqttOptions, StreamingOptions {
   readonly host: string;
   /** 0 picks a free port. */
   readonly port: number;
@@ -156,6 +157,7 @@ export const DEFAULT_OPTIONS: Options = {
   pingIntervalMs: 120_000,
   pingsOutstandingMax: 2,
 
+  ...DEFAULT_ACCESS_OPTIONS,
   ...DEFAULT_STREAMING_OPTIONS,
 
   monitorHost: undefined,

@@ -1,7 +1,8 @@
 import { Roster } from "./roster.js";
+import { GLOBAL_ACCOUNT_NAME } from "../config/access.js";
 import { Router } from "./router.js";
 
-export const GLOBAL_ACCOUNT_NAME = "$G";
+export { GLOBAL_ACCOUNT_NAME };
 
 /** A space of subjects. Nothing published in one account is seen in another. */
 export class Account {

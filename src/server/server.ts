@@ -1,3 +1,4 @@
+import { Authenticator } from "../auth/authenticator.js";
 import type { LinkMesh } from "../cluster/links/link-mesh.js";
 import { ClusterNode } from "../cluster/node.js";
 import { formatAddress } from "../config/addresses.js";
@@ -57,6 +58,7 @@ export class Server {
   readonly name: string;
   /** Resolves once everything is closed, with the failure that caused it if there was one. It never rejects. */
   readonly closed: Promise<Error | undefined>;
+  readonly authenticator: Authenticator;
   /** The parts that can take up new options, for `reload`. Each is added as it starts. */
   readonly reloadable: Reloadable[] = [];
 
@@ -83,6 +85,8 @@ export class Server {
     this.id = newServerId(setup.platform.random);
     this.name = setup.options.serverName ?? this.id;
     this.listeners = new Listeners(setup.platform.network);
+    this.authenticator = new Authenticator(setup.options, setup.platform.random);
+    for (const { name } of setup.options.accounts) this.accounts.get(name);
     this.closed = new Promise((resolve) => (this.onClosed = resolve));
   }
 

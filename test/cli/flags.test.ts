@@ -71,7 +71,7 @@ test.each([
   ["-sd=", "-sd needs a value"],
   ["-p 65536", "--port must be a port from -1 to 65535"],
   ["-js=perhaps", "--jetstream must be true or false"],
-  ["--auth secret", "does not implement --auth: any client could connect"],
+  ["--auth secret --user a", "cannot be both a user and a token"],
   ["--tls", "does not implement --tls"],
   ["--routes nats://a, nats://u:secret@b", 'unexpected argument "nats://[REDACTED]@b"'],
   ["--routes nats://a", "A cluster needs a port"],

@@ -89,8 +89,7 @@ test("every mistake is reported in one run", () => {
 });
 
 test.each([
-  "authorization { token: secret }",
-  "Accounts { A: {} }",
+  "authorization { auth_callout { issuer: secret } }",
   "tls { cert_file: a }",
   "operator: op.jwt",
   "gateway { name: a }",
@@ -106,7 +105,6 @@ test.each([
   "syslog: true",
   "leafnodes { port: 7422 }",
   "websocket { port: 8080 }",
-  "authorization {}",
   "jetstream { domain: hub }",
 ])("%j gets a warning", (text) => {
   expect(read(text).warnings).toEqual([

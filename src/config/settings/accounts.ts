@@ -42,9 +42,10 @@ function readAccount(block: Entry, reading: Reading): AccountOptions {
   const account = newAccount(block.key, block);
   if (block.replaced !== undefined) reading.refuse(block, `the account ${account.name} is defined twice`);
   const users = new UserList(account.name);
-  const settings = ACCOUNT_SETTINGS.map(
-    (known): Setting => ({ keys: known.keys, read: (entry) => known.read(entry, reading, account) }),
-  );
+  const settings = ACCOUNT_SETTINGS.map((known): Setting => ({
+    keys: known.keys,
+    read: (entry) => known.read(entry, reading, account),
+  }));
   reading.block(readBlock(block), [...users.settings, ...settings]);
   users.addTo(reading);
   return account;

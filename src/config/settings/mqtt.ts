@@ -12,6 +12,7 @@ import {
   readListen,
   readPort,
 } from "../values.js";
+import { listenerAccessSettings } from "./authorization.js";
 import { ignored, refused } from "./unimplemented.js";
 
 /** What the protocol's two-byte fields hold. */
@@ -41,7 +42,7 @@ const SHARED_SETTINGS: readonly Setting[] = [
   { keys: ["consumer_replicas"], read: (entry) => void readInteger(entry, -1) },
   { keys: ["consumer_memory_storage"], read: (entry) => void readBoolean(entry) },
 
-  refused(["authorization", "authentication", "no_auth_user"], "any MQTT client could connect"),
+  ...listenerAccessSettings("mqttAccess"),
   refused(["tls"], "MQTT connections would not be encrypted"),
   ignored([
     "api_timeout",

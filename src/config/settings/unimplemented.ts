@@ -43,8 +43,7 @@ function hasRemotes(value: Value): boolean {
 
 /** The rest of nats-server's top-level keys. */
 export const UNIMPLEMENTED_SETTINGS: readonly Setting[] = [
-  refused(["authorization", "no_auth_user", "default_sentinel", "proxies"], "any client could connect"),
-  refused(["accounts"], "every client would see every account's messages"),
+  refused(["default_sentinel", "proxies"], "any client could connect"),
   refused(
     ["operator", "operators", "root", "roots", "root_operator", "root_operators", "trusted", "trusted_keys"],
     "any client could connect",
@@ -89,8 +88,6 @@ export const UNIMPLEMENTED_SETTINGS: readonly Setting[] = [
     "remote_syslog",
     "server_metadata",
     "syslog",
-    "system",
-    "system_account",
     "trace_headers",
     "websocket",
     "write_timeout",

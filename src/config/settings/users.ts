@@ -55,7 +55,8 @@ export class UserList {
 /** Never quotes the value. */
 export function readSecret(entry: Entry): string {
   const secret = readText(entry);
-  if (!isBcryptHash(secret) || /^\$2.\$(?:0[4-9]|[12]\d|3[01])\$[./A-Za-z\d]{53}$/.test(secret)) return secret;
+  if (!isBcryptHash(secret) || /^\$2.\$(?:0[4-9]|[12]\d|3[01])\$[./A-Za-z\d]{53}$/.test(secret))
+    return secret;
   throw ConfigError.at(entry.position, `${entry.key} begins like a bcrypt hash, but is not a whole one`);
 }
 
