@@ -67,6 +67,7 @@ export class CatchUp {
       if (isOnlyCopy && turn >= sources.length && !core.store.context.room.full) {
         await core.slots.get(id)?.salvage();
       } else if (source !== undefined && (await this.#fetchOnce(id, source))) {
+        core.store.context.meters.repairs++;
         core.store.context.logger.info(`The damaged replica of group ${id} has been repaired from ${source}`);
         continue;
       }

@@ -7,6 +7,7 @@ import type { Platform } from "../platform/platform.js";
 import { membersOf } from "../raft/membership.js";
 import { isShortage } from "../storage/errors.js";
 import type { JournalRecovery } from "../storage/journal/recovery.js";
+import type { StoreContext } from "../storage/context.js";
 import { Store } from "../storage/store.js";
 import type { StoreTuning } from "../storage/tuning.js";
 import type { Usage } from "../stream/admission.js";
@@ -153,6 +154,16 @@ export class ClusterNode implements Directory {
     return node;
   }
 
+  get storage(): Pick<StoreContext, "meters" | "room"> {
+    return this.#core.store.context;
+  }
+
+  /** This node's copy of a stream, whoever leads it. */
+  replicaOf(group: number): StreamReplica | undefined {
+    const replica = this.#hosting.streams.get(group)?.slot.current;
+    return replica instanceof StreamReplica ? replica : undefined;
+  }
+
   /** How many of the streams served here have lost messages to damage. */
   get losses(): number {
     return [...this.#serving.byId.values()].filter((stream) => stream.state().lost !== undefined).length;
@@ -226,6 +237,7 @@ export class ClusterNode implements Directory {
 
     const groups = [...core.slots.values()].map(({ current }) => current.group);
     if (recovery.damagedFiles.length > 0) {
+      store.context.meters.noteDamage();
       store.context.logger.warn(
         `The journal is damaged. Its files are replaced, and the damaged ones kept in ${store.context.layout.damaged}`,
       );

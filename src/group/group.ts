@@ -133,7 +133,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     if ((this.#proposals.open?.writer.length ?? 0) >= store.context.tuning.entryBytes) this.#propose();
     let { open } = this.#proposals;
     if (open === undefined) {
-      open = this.#proposals.begin();
+      open = this.#proposals.begin(store.context.platform.clock.monotonicMs());
       log.wake(this.#consensus!);
     }
     log.noteCommand?.();
@@ -273,7 +273,12 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     assert(proposal === undefined || proposal.term === entry.term, "a deposed leader has no proposals");
     raft.applied(entry.index);
     if (batch !== undefined) this.machine.apply(batch, proposal?.waiters);
-    for (const resolve of proposal?.barriers ?? []) resolve();
+    if (proposal !== undefined) {
+      const { meters, platform } = this.store.store.context;
+      meters.commit.record(platform.clock.monotonicMs() - proposal.beganMs);
+      meters.commands += proposal.waiters.length;
+      for (const resolve of proposal.barriers) resolve();
+    }
     this.#consensus!.keep(entry);
     return true;
   }

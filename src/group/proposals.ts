@@ -9,6 +9,8 @@ export interface Proposal<Waiter> {
   readonly waiters: Waiter[];
   /** Called after it is applied or given up. */
   readonly barriers: (() => void)[];
+  /** By the monotonic clock. */
+  readonly beganMs: number;
   /** 0 until it is in the log. */
   index: number;
   term: number;
@@ -35,9 +37,9 @@ export class Proposals<Waiter> {
   }
 
   /** A busy group's batches are much of a size, so the last one says how much room the next needs. */
-  begin(): Proposal<Waiter> {
+  begin(beganMs: number): Proposal<Waiter> {
     const writer = beginCommandBatch(Math.max(CAPACITY_BYTES_MIN, Math.ceil(1.25 * this.#lastBytes)));
-    return (this.#open = { writer, waiters: [], barriers: [], index: 0, term: 0 });
+    return (this.#open = { writer, waiters: [], barriers: [], beganMs, index: 0, term: 0 });
   }
 
   /** The open proposal is in the log. */

@@ -105,6 +105,15 @@ export class JetStream {
     return [...led, ...[...this.#options.accounts.all()].flatMap(({ name }) => this.#leaderless(name))];
   }
 
+  /** For monitoring, which shows what the API would. Undefined for an account that is not served. */
+  apiOf(account: Account): ApiContext | undefined {
+    return this.#accounts.get(account)?.context;
+  }
+
+  serviceOf(stream: Stream): StreamService | undefined {
+    return this.#services.get(stream);
+  }
+
   close(): void {
     this.#options.directory.listener = undefined;
     this.#stopWatching?.();

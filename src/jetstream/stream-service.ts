@@ -52,6 +52,10 @@ export class StreamService implements StreamListener {
     return [...this.#consumers].map(([{ config }, service]) => [config.name, service.status()]);
   }
 
+  standing(consumer: Consumer): Pick<ConsumerService, "status" | "stalled" | "explain"> | undefined {
+    return this.#consumers.get(consumer);
+  }
+
   consumerNames(): string[] {
     return [...this.#consumers.keys()].map(({ config }) => config.name);
   }

@@ -52,12 +52,21 @@ export interface ClusterStanding {
   readonly connectUrls: readonly string[];
 }
 
+/** What monitoring reads. */
+export interface ServerParts {
+  readonly accounts: Accounts;
+  readonly mesh: LinkMesh | undefined;
+  readonly jetstream: JetStream | undefined;
+}
+
 /** The parts of one server, started and stopped in order. It reaches the outside only through its platform. */
 export class Server {
   readonly id: string;
   readonly name: string;
   /** Resolves once everything is closed, with the failure that caused it if there was one. It never rejects. */
   readonly closed: Promise<Error | undefined>;
+  /** Called while clients and peers can still be told. */
+  onLeaving: (how: "lameDuck" | "shutdown") => void = () => {};
   readonly authenticator: Authenticator;
   /** The parts that can take up new options, for `reload`. Each is added as it starts. */
   readonly reloadable: Reloadable[] = [];
@@ -148,6 +157,10 @@ export class Server {
 
   consumerStatuses(): ConsumerStanding[] {
     return this.jetstream?.consumerStatuses() ?? [];
+  }
+
+  get parts(): ServerParts {
+    return { accounts: this.accounts, mesh: this.mesh, jetstream: this.jetstream };
   }
 
   get accountNames(): string[] {
@@ -311,6 +324,7 @@ export class Server {
   private async easeOff(): Promise<void> {
     const { logger, options } = this.setup;
     logger.info("Entering lame duck mode, stop accepting new clients");
+    this.onLeaving("lameDuck");
     try {
       await (this.leaving ??= this.leave());
       if (this.closing !== undefined) return;
@@ -333,6 +347,7 @@ export class Server {
       this.failure ??= error instanceof Error ? error : new Error(String(error));
       throw error;
     } finally {
+      this.onLeaving("shutdown");
       this.streaming?.close();
       this.sessions?.close();
       this.jetstream?.close();

@@ -1,6 +1,7 @@
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { Layout } from "./layout.js";
+import type { StoreMeters } from "./meters.js";
 import type { Room } from "./room.js";
 import type { StoreTuning } from "./tuning.js";
 
@@ -11,6 +12,7 @@ export interface StoreContext {
   readonly layout: Layout;
   readonly tuning: StoreTuning;
   readonly room: Room;
+  readonly meters: StoreMeters;
   /**
    * Stops the server. A failed sync ends here and is never retried: the kernel may have marked the unwritten
    * pages clean, and a second sync would then vouch for bytes that never reached the disk.

@@ -8,6 +8,7 @@ import { Journal } from "./journal/journal.js";
 import { type JournalRecovery, recoverJournal } from "./journal/recovery.js";
 import { Layout, listOrEmpty, refuseForeignStore, setAside } from "./layout.js";
 import { Manifest } from "./manifest/manifest.js";
+import { StoreMeters } from "./meters.js";
 import { Room } from "./room.js";
 import { BlockCache } from "./segments/block.js";
 import { type StoreTuning, tuningFor } from "./tuning.js";
@@ -55,7 +56,15 @@ export class Store {
       const freeBytes = await disk.freeBytes(folder);
       const tuning = { ...tuningFor(freeBytes), ...options.tuning };
       room = new Room(platform, logger, layout, tuning, freeBytes, halt);
-      const context = { platform, logger, layout, tuning, room, halt };
+      const context = {
+        platform,
+        logger,
+        layout,
+        tuning,
+        room,
+        meters: new StoreMeters(platform.clock),
+        halt,
+      };
       manifest = await openManifest(context, options.mayStartOver === true);
       await Promise.all([disk.createFolder(layout.journal), disk.createFolder(layout.streams)]);
       const files = new JournalFileList(context, manifest);
@@ -87,6 +96,7 @@ async function openManifest(context: StoreContext, mayStartOver: boolean): Promi
   } catch (error) {
     if (!mayStartOver || !(error instanceof ManifestLostError)) throw error;
   }
+  context.meters.noteDamage();
   logger.error(
     `Both copies of the manifest in ${layout.root} are damaged or missing. The store's files are moved to ` +
       `${layout.damaged}, and this node joins its cluster again as if it were new`,

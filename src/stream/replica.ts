@@ -9,7 +9,9 @@ import type { Usage } from "./admission.js";
 import type { StreamConfig } from "./config.js";
 import { StreamLeader, type Waiter } from "./leader.js";
 import { applyBatch } from "./machine.js";
+import { summarize } from "./queries.js";
 import { StoredStream } from "./stored-stream.js";
+import type { StreamState } from "./stream.js";
 
 export interface StreamIdentity {
   /** Its group's, never reused. */
@@ -52,6 +54,11 @@ export class StreamReplica implements Machine<Waiter> {
 
   get consumerNames(): string[] {
     return Array.from(this.#stored.state.consumers.replicated(), ({ config }) => config.name);
+  }
+
+  /** As far as this copy has got. */
+  state(): StreamState {
+    return summarize(this.#stored.state);
   }
 
   get hasGarbage(): boolean {

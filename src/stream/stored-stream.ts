@@ -151,6 +151,7 @@ export class StoredStream {
   }
 
   #report(line: string): void {
+    this.store.store.context.meters.noteDamage();
     this.store.store.context.logger.error(`Stream '${this.account} > ${this.state.config.name}': ${line}`);
   }
 }

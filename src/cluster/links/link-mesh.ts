@@ -6,7 +6,7 @@ import { AddressBook } from "./address-book.js";
 import { clusterConflict } from "./admission.js";
 import { Connector } from "./connector.js";
 import type { Introduction, Stranger } from "./handshake.js";
-import { Link, type LinkOwner } from "./link.js";
+import { Link, type LinkReport, type LinkOwner } from "./link.js";
 import { Liveness } from "./liveness.js";
 import {
   type Lane,
@@ -101,6 +101,10 @@ export class LinkMesh implements Mesh {
 
   get profile(): Profile {
     return this.introduction.profile;
+  }
+
+  reports(): LinkReport[] {
+    return Array.from(this.links.values(), (link) => link.report());
   }
 
   get peers(): ReadonlyMap<string, Peer> {

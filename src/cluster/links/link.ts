@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Clock } from "../../platform/clock.js";
-import type { Connection, ConnectionHandler } from "../../platform/network.js";
+import type { Address, Connection, ConnectionHandler } from "../../platform/network.js";
 import { Calls } from "./calls.js";
 import type { Stranger } from "./handshake.js";
 import { Inbound, type InboundHandler } from "./inbound.js";
@@ -26,6 +26,19 @@ export interface LinkOwner {
   onEnd(link: Link, reason: string): void;
 }
 
+/** Of everything on the link: messages, Raft and its own upkeep. */
+export interface LinkReport {
+  readonly name: string;
+  readonly remote: Address;
+  readonly ageMs: number;
+  readonly idleMs: number;
+  readonly pendingBytes: number;
+  readonly reads: number;
+  readonly readBytes: number;
+  readonly writes: number;
+  readonly writtenBytes: number;
+}
+
 /** A connection to another node, from the end of its handshake. */
 export class Link implements Peer, ConnectionHandler, InboundHandler {
   readonly name: string;
@@ -37,6 +50,9 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
   silentMs = 0;
   private readonly inbound = new Inbound(this);
   private readonly probes: ((alive: boolean) => void)[] = [];
+  private readonly madeAtMs: number;
+  private reads = 0;
+  private readBytes = 0;
   private ended = false;
 
   constructor(
@@ -49,9 +65,18 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
   ) {
     this.name = node.name;
     this.profile = node.profile;
-    this.heardAtMs = clock.monotonicMs();
+    this.heardAtMs = this.madeAtMs = clock.monotonicMs();
     this.outbound = new Outbound(connection, clock, (reason) => this.end(reason));
     this.calls = new Calls(this.outbound, clock, (method, request) => owner.onRequest(this, method, request));
+  }
+
+  report(): LinkReport {
+    const { name, reads, readBytes } = this;
+    const { remote, pendingBytes } = this.connection;
+    const { writes, writtenBytes } = this.outbound;
+    const nowMs = this.clock.monotonicMs();
+    const [ageMs, idleMs] = [nowMs - this.madeAtMs, nowMs - this.heardAtMs];
+    return { name, remote, ageMs, idleMs, pendingBytes, reads, readBytes, writes, writtenBytes };
   }
 
   congested(lane: Lane): boolean {
@@ -87,6 +112,8 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
     if (this.ended) return;
     this.heardAtMs = this.clock.monotonicMs();
     this.silentMs = 0;
+    this.reads++;
+    this.readBytes += bytes.length;
     try {
       this.inbound.push(bytes);
     } catch (error) {

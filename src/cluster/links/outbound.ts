@@ -16,6 +16,8 @@ const CREDIT_BYTES = 4;
  * overtake them.
  */
 export class Outbound {
+  writes = 0;
+  writtenBytes = 0;
   private readonly lanes = {
     raft: new OutboundLane("raft"),
     core: new OutboundLane("core"),
@@ -181,6 +183,8 @@ export class Outbound {
 
   private write(bytes: Buffer): void {
     this.quiet = false;
+    this.writes++;
+    this.writtenBytes += bytes.length;
     this.connection.write(bytes, this.onWritten);
   }
 

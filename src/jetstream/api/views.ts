@@ -97,7 +97,7 @@ export function pauseView(context: ApiContext, config: ConsumerConfig): object {
   };
 }
 
-function streamConfigView(config: StreamConfig): object {
+export function streamConfigView(config: StreamConfig): object {
   return {
     ...config,
     compression: "none",
@@ -125,7 +125,7 @@ function positionView(position: Position, sequenceBase: number): object {
   };
 }
 
-function lossView(loss: Loss): object {
+export function lossView(loss: Loss): object {
   const msgs = [];
   for (const [first, last] of loss.ranges) {
     for (let lost = first; lost <= last && msgs.length < LOST_SEQUENCES_MAX; lost++) msgs.push(lost);

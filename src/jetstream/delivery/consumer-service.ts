@@ -97,6 +97,10 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     return this.consumer.obstacle(nowMs) ?? this.#outlet.obstacle();
   }
 
+  get stalled(): boolean {
+    return this.#stall.stalled;
+  }
+
   status(): ConsumerStatus {
     // Pulls whose clients have gone are dropped only when they are looked at.
     this.#outlet.activity();

@@ -13,6 +13,11 @@ export class StallWatch {
     private readonly onStalled: () => void,
   ) {}
 
+  /** It has told, and there has been no progress since. */
+  get stalled(): boolean {
+    return this.#told;
+  }
+
   /** Work is waiting, and something stands in its way. */
   heldUp(): void {
     if (this.#told) return;

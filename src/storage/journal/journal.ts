@@ -295,7 +295,10 @@ export class Journal implements Log {
   async #write(batch: Batch): Promise<void> {
     const { handle, salt } = this.#file;
     const parts = encodeBatch(salt, batch);
-    await this.context.room.persist(() => handle.writeThrough(this.#offset, parts));
+    const { platform, room, meters } = this.context;
+    const beganMs = platform.clock.monotonicMs();
+    await room.persist(() => handle.writeThrough(this.#offset, parts));
+    meters.sync.record(platform.clock.monotonicMs() - beganMs);
     const length = byteLengthOf(parts);
     this.writtenBytes += length;
     // The position stays before a batch that closes its file until the next file is open, so that a release

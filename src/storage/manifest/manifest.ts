@@ -119,6 +119,7 @@ export class Manifest {
     for (const { path, last } of copies) {
       // One save behind is what a power cut between the two writes leaves.
       if (this.#serial > 0 && (last === undefined || last.frame.serial < this.#serial - 1)) {
+        context.meters.noteDamage();
         logger.warn(`${path} was damaged or missing, and is restored from its twin. Nothing was lost`);
       }
       const opening =
@@ -136,6 +137,7 @@ export class Manifest {
     const { files, hasMendedSave, hasBrokenSave } = mendCopies(first, second);
     const history = mergeCopies(files.map(readCopy));
     if (history === undefined) return this.#emptyHistory();
+    if (hasMendedSave || hasBrokenSave) this.context.meters.noteDamage();
     if (hasMendedSave)
       logger.warn(`Both manifests in ${layout.root} were damaged, and are mended from each other`);
     if (hasBrokenSave) {
