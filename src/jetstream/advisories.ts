@@ -1,7 +1,7 @@
-// The events that JetStream announces under $JS.EVENT.ADVISORY. Nothing is built for a subject nobody hears.
+// The events that JetStream announces under $JS.EVENT. Nothing is built for a subject nobody hears.
 import type { Platform } from "../platform/platform.js";
 import type { Router } from "../routing/router.js";
-import type { Abandoned } from "../stream/stream.js";
+import type { Abandoned, Stream } from "../stream/stream.js";
 import { formatTime, msToNanoseconds, ZERO_TIME } from "../support/time.js";
 import { stringify } from "./api/json.js";
 import { randomName } from "./api/random-name.js";
@@ -10,6 +10,8 @@ const ID_LENGTH = 22;
 
 /** One delivery of one message. */
 export type AdvisedDelivery = Pick<Abandoned, "sequence" | "consumerSequence" | "deliveryCount">;
+
+type Owner = Pick<Stream, "account" | "config">;
 
 export interface ApiAudit {
   readonly server: string;
@@ -63,6 +65,25 @@ export class Advisories {
     this.#aboutConsumer("STUCK", "consumer_stuck", stream, consumer, () => why);
   }
 
+  consumerPinned({ account, config }: Owner, consumer: string, group: string, id: string): void {
+    const fields = (): object => ({ account, group, pinned_id: id });
+    this.#aboutConsumer("PINNED", "consumer_group_pinned", config.name, consumer, fields);
+  }
+
+  consumerUnpinned({ account, config }: Owner, consumer: string, group: string, reason: string): void {
+    const fields = (): object => ({ account, group, reason });
+    this.#aboutConsumer("UNPINNED", "consumer_group_unpinned", config.name, consumer, fields);
+  }
+
+  ackSampled(stream: string, consumer: string, delivery: AdvisedDelivery, delay: bigint): void {
+    this.#publish(`$JS.EVENT.METRIC.CONSUMER.ACK.${stream}.${consumer}`, "metric.v1.consumer_ack", () => ({
+      stream,
+      consumer,
+      ...deliveryFields(delivery),
+      ack_time: delay,
+    }));
+  }
+
   maxDeliveries(stream: string, consumer: string, delivery: AdvisedDelivery): void {
     this.#aboutConsumer("MAX_DELIVERIES", "max_deliver", stream, consumer, () => ({
       stream_seq: delivery.sequence,
@@ -96,12 +117,28 @@ export class Advisories {
     this.#aboutConsumer("LEADER_ELECTED", "consumer_leader_elected", stream, consumer, election);
   }
 
+  /** A stream's consumers are in its log, and so lose their quorum with it. */
+  quorumLost(stream: string, consumers: readonly string[], replicas: readonly object[]): void {
+    this.#announce(`STREAM.QUORUM_LOST.${stream}`, "stream_quorum_lost", () => ({ stream, replicas }));
+    for (const consumer of consumers)
+      this.#aboutConsumer("QUORUM_LOST", "consumer_quorum_lost", stream, consumer, () => ({ replicas }));
+  }
+
   catalogLeaderElected(election: () => object): void {
     this.#announce("DOMAIN.LEADER_ELECTED", "domain_leader_elected", election);
   }
 
   serverRemoved(server: string, cluster: string): void {
     this.#announce("SERVER.REMOVED", "server_removed", () => ({ server, server_id: server, cluster }));
+  }
+
+  outOfSpace(server: string, cluster: string | undefined, stream: string): void {
+    const fields = (): object => ({ server, server_id: server, stream, cluster });
+    this.#announce("SERVER.OUT_OF_STORAGE", "server_out_of_space", fields);
+  }
+
+  apiLimitReached(server: string, dropped: number): void {
+    this.#announce("API.LIMIT_REACHED", "api_limit_reached", () => ({ server, dropped }));
   }
 
   apiAudit(audit: ApiAudit): void {
@@ -123,10 +160,13 @@ export class Advisories {
   }
 
   #announce(event: string, type: string, fields: () => object): void {
-    const subject = `$JS.EVENT.ADVISORY.${event}`;
+    this.#publish(`$JS.EVENT.ADVISORY.${event}`, `advisory.v1.${type}`, fields);
+  }
+
+  #publish(subject: string, type: string, fields: () => object): void {
     if (this.#router.subscribers(subject).length === 0) return;
     const advisory = {
-      type: `io.nats.jetstream.advisory.v1.${type}`,
+      type: `io.nats.jetstream.${type}`,
       id: randomName(this.#platform.random, ID_LENGTH),
       timestamp: formatTime(this.#now()),
       ...fields(),

@@ -15,6 +15,8 @@ import { StreamClaims } from "./api/stream-claims.js";
 import { Courier } from "./courier.js";
 import type { Explanation } from "./delivery/explanation.js";
 import { PullRelay } from "./pull-relay.js";
+import { QuorumWatch } from "./quorum-watch.js";
+import { ServerAlarms } from "./server-alarms.js";
 import { StoredWills } from "./stored-wills.js";
 import { StreamService } from "./stream-service.js";
 import { type Notice, Succession } from "./succession.js";
@@ -53,6 +55,8 @@ export class JetStream {
   readonly #claims: StreamClaims;
   readonly #leaders: Leaders;
   readonly #pullRelay: PullRelay | undefined;
+  readonly #quorumWatch: QuorumWatch | undefined;
+  readonly #alarms: ServerAlarms;
   readonly #succession: Succession | undefined;
   readonly #wills: StoredWills | undefined;
   readonly #stopWatching: (() => void) | undefined;
@@ -69,7 +73,10 @@ export class JetStream {
     this.#claims = new StreamClaims(directory);
     this.courier = new Courier({ clock, directory, claims: this.#claims });
     this.#leaders = new Leaders({ clock, logger, directory, errands: ERRANDS, contextOf });
+    const origin = { server: options.serverName ?? "holdfast", cluster: cluster?.mesh.clusterName };
+    this.#alarms = new ServerAlarms(clock, origin, () => this.#operatorsAdvisories());
     if (cluster) {
+      this.#quorumWatch = new QuorumWatch(clock, directory, cluster, (name) => contextOf(name).advisories);
       const onNotice = (from: string, notice: Notice): void => this.#pullRelay?.onNotice(from, notice);
       this.#succession = new Succession({ clock, directory, cluster, onNotice });
       this.#pullRelay = new PullRelay({ clock, directory, cluster, succession: this.#succession });
@@ -86,13 +93,17 @@ export class JetStream {
         if (before) this.#claims.remove(before);
         if (after) this.#claims.add(after);
         this.courier.onChanged((after ?? before)!.id);
+        this.#quorumWatch?.review((after ?? before)!.id);
       },
       onStreamStarted: (stream) => this.#start(stream),
       onStreamStopped: (stream, cause) => this.#stop(stream, cause),
     };
     for (const account of accounts.all()) {
       this.#serve(account);
-      for (const definition of directory.definitions(account.name).values()) this.#claims.add(definition);
+      for (const definition of directory.definitions(account.name).values()) {
+        this.#claims.add(definition);
+        this.#quorumWatch?.review(definition.id);
+      }
       for (const stream of directory.streams(account.name).values()) this.#start(stream);
     }
   }
@@ -121,6 +132,7 @@ export class JetStream {
     this.#requests.close();
     this.#leaders.close();
     this.#pullRelay?.close();
+    this.#quorumWatch?.close();
     this.#succession?.close();
     for (const { api } of this.#accounts.values()) api.close();
     for (const stream of this.#services.keys()) this.#stop(stream, "shutdown");
@@ -139,6 +151,14 @@ export class JetStream {
     });
   }
 
+  /** A lone server that has one account for everyone tells that. */
+  #operatorsAdvisories(): Advisories[] {
+    const contexts = [...this.#accounts.values()].map(({ context }) => context);
+    return (contexts.length === 1 ? contexts : contexts.filter(isSystemAccount)).map(
+      ({ advisories }) => advisories,
+    );
+  }
+
   #contextOf(account: string): ApiContext {
     return this.#serve(this.#options.accounts.get(account)).context;
   }
@@ -155,6 +175,7 @@ export class JetStream {
       router,
       advisories: new Advisories({ platform, router }),
       directory,
+      alarms: this.#alarms,
       leaders: this.#leaders,
       claims: this.#claims,
       statistics: { total: 0, errors: 0 },
@@ -173,9 +194,13 @@ export class JetStream {
     const { platform, logger, directory } = this.#options;
     const { router, advisories } = this.#contextOf(stream.account);
     const heirs = this.#succession ?? this.#wills;
+    const electedAtMs = directory.cluster && platform.clock.nowMs();
     this.#services.set(
       stream,
-      new StreamService({ platform, logger, router, advisories, stream, heirs }, this.courier),
+      new StreamService(
+        { platform, logger, router, advisories, alarms: this.#alarms, stream, heirs, electedAtMs },
+        this.courier,
+      ),
     );
     heirs?.inherit(stream);
     this.courier.onChanged(stream.id);

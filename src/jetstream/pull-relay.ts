@@ -7,7 +7,7 @@ import type { Message, Subscription } from "../routing/message.js";
 import type { Router } from "../routing/router.js";
 import { LEADER_WAIT_MS } from "./api/leaders.js";
 import { payloadText } from "./delivery/outlet.js";
-import { parsePullRequest } from "./delivery/pull-request.js";
+import { glanceAtPullRequest } from "./delivery/pull-request.js";
 import { NO_RESPONDERS, sendLeadershipChange, sendStatus } from "./delivery/status.js";
 import { type RemotePull, RemotePulls } from "./remote-pulls.js";
 import type { Notice, Succession } from "./succession.js";
@@ -95,8 +95,8 @@ export class PullRelay {
     if (group === undefined || reply === "") return false;
     const isRouted = router.subscribers(subject).some((each) => each.subject === subject);
     if (isRouted && this.#directory.streams(name).has(stream)) return false;
-    const request = parsePullRequest(payloadText(message), {});
-    if (typeof request === "string") return false;
+    const request = glanceAtPullRequest(payloadText(message));
+    if (request === undefined) return false;
 
     const leader = this.#cluster.leaderOf(group);
     if (isRouted) {

@@ -81,6 +81,7 @@ export class StreamService implements StreamListener {
 
   onRefused(reply: string, refusal: Refusal): void {
     this.#capture.refuse(reply, refusal);
+    this.#context.alarms?.onRefused(this.#context.stream.config.name, refusal);
   }
 
   onConfigured(): void {

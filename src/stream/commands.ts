@@ -31,6 +31,7 @@ export type Command =
   | { readonly kind: "deleteMessage"; readonly sequence: number }
   | { readonly kind: "lose"; readonly range: Range }
   | { readonly kind: "putConsumer"; readonly consumer: number; readonly config: ConsumerConfig }
+  | { readonly kind: "resetConsumer"; readonly consumer: number; readonly sequence: number }
   | { readonly kind: "deleteConsumer"; readonly consumer: number }
   /** Lets time pass, for the stream and for these consumers' leases. */
   | { readonly kind: "tick"; readonly consumers: readonly number[] };

@@ -51,6 +51,8 @@ export interface ConsumerConfig {
   /** Absent or -1 is no limit. */
   readonly max_ack_pending?: number;
   readonly headers_only?: boolean;
+  /** A percentage, as the client wrote it. */
+  readonly sample_freq?: string;
   readonly inactive_threshold?: bigint;
   readonly pause_until?: bigint;
   readonly num_replicas: number;
@@ -62,13 +64,21 @@ export interface ConsumerConfig {
   readonly max_batch?: number;
   readonly max_expires?: bigint;
   readonly max_bytes?: number;
+  readonly priority_groups?: readonly string[];
+  readonly priority_policy?: "overflow" | "pinned_client" | "prioritized";
+  /** Set whenever the policy is `pinned_client`. */
+  readonly priority_timeout?: bigint;
 
   // Push consumers.
   readonly deliver_subject?: string;
   readonly deliver_group?: string;
   readonly flow_control?: boolean;
   readonly idle_heartbeat?: bigint;
+  readonly rate_limit_bps?: number;
 }
+
+/** Of the id that each delivery to a pinned client carries. */
+export const PIN_ID_LENGTH = 22;
 
 export function filtersOf(config: ConsumerConfig): readonly string[] {
   return config.filter_subjects ?? (config.filter_subject === undefined ? [] : [config.filter_subject]);

@@ -16,6 +16,7 @@ import type { Posting } from "./consumer/dead-letters.js";
 import { deliver } from "./consumer/deliver.js";
 import { handBack } from "./consumer/hand-back.js";
 import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
+import { resetConsumer } from "./consumer/reset.js";
 import { Filter } from "./index/filter.js";
 import { EMPTY_GRANT, type Outcome } from "./machine.js";
 import { deletedSequences, subjectCounts, summarize } from "./queries.js";
@@ -218,6 +219,19 @@ export class StreamLeader implements api.Stream {
           applied(putConsumer(state, id, config, msToNanoseconds(this.#clock.nowMs()))),
         );
       return this.#ask({ kind: "putConsumer", consumer: id, config }, () => applied(state.consumers.get(id)));
+    });
+  }
+
+  resetConsumer(consumer: api.Consumer, sequence: number, onApplied?: () => void): Promise<number | Refusal> {
+    const applied = (outcome: Outcome): number | Refusal => {
+      onApplied?.();
+      return typeof outcome === "number" ? outcome : CONSUMER_NOT_FOUND;
+    };
+    return this.#changeConsumers(async () => {
+      const own = this.#own(consumer);
+      if (own === undefined) return CONSUMER_NOT_FOUND;
+      if (own.id === LOCAL) return this.#locally(() => applied(resetConsumer(this.#state, own, sequence)));
+      return this.#ask({ kind: "resetConsumer", consumer: own.id, sequence }, applied);
     });
   }
 

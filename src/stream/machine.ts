@@ -11,6 +11,7 @@ import { deliver } from "./consumer/deliver.js";
 import { handBack } from "./consumer/hand-back.js";
 import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
 import { LEASED } from "./consumer/pending.js";
+import { resetConsumer } from "./consumer/reset.js";
 import { rewind } from "./consumer/stream-order.js";
 import { Directives } from "./directives.js";
 import { publish } from "./publish.js";
@@ -124,6 +125,10 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
     case "putConsumer":
       putConsumer(state, command.consumer, command.config, BigInt(state.nowMicroseconds) * 1000n);
       return undefined;
+    case "resetConsumer": {
+      const consumer = state.consumers.get(command.consumer);
+      return consumer && resetConsumer(state, consumer, command.sequence);
+    }
     case "deleteConsumer": {
       const consumer = state.consumers.get(command.consumer);
       if (consumer !== undefined) deleteConsumer(state, consumer);

@@ -75,6 +75,11 @@ export interface Stream {
     decide: () => ConsumerConfig | Refusal,
     onApplied?: (consumer: Consumer) => void,
   ): Promise<Consumer | Refusal>;
+  /**
+   * Makes it start afresh at `sequence`, or with 0 at its oldest unacknowledged message, and gives where.
+   * `onApplied` runs before it delivers anything more.
+   */
+  resetConsumer(consumer: Consumer, sequence: number, onApplied?: () => void): Promise<number | Refusal>;
   /** Gives false if it was already gone. */
   deleteConsumer(consumer: Consumer): Promise<boolean | Refusal>;
   /**
@@ -101,7 +106,7 @@ export interface StreamListener {
   onStored(reply: string, sequence: number, duplicate: boolean): void;
   onRefused(reply: string, refusal: Refusal): void;
   onConfigured(): void;
-  /** A consumer was created or its configuration changed. It stays the same object through changes. */
+  /** A consumer was created, reset or given a new configuration. It stays the same object through changes. */
   onConsumerPut(consumer: Consumer): void;
   onConsumerDeleted(consumer: Consumer): void;
   /** What the consumer can deliver may have changed. Called once for a whole batch of changes. */
@@ -159,7 +164,11 @@ export interface Consumer {
   readonly ackPendingCount: number;
   /** Undefined until one of its messages has died. Letters are blocked while it has both a `size` and a `failure`. */
   readonly outbox: DeadLetters | undefined;
+  /** Goes up with each reset. It is not stored. */
+  readonly resetCount: number;
   progress(): ConsumerProgress;
+  /** When the message was last delivered or reported as in progress; undefined unless it awaits an ack. */
+  deliveredAtMs(sequence: number): number | undefined;
   /** How many messages it could deliver now, at most. */
   available(nowMs: number): number;
   /** Why it could deliver none; undefined if it could. The end of a pause is not announced to the listener. */

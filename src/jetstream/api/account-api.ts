@@ -187,14 +187,16 @@ export class AccountApi {
       ...order,
       run,
     });
-    if (!taken) refuse(TOO_MANY_REQUESTS);
+    if (taken) return;
+    refuse(TOO_MANY_REQUESTS);
+    this.#context.alarms.onRequestDropped();
   }
 
   #respond(endpoint: ApiEndpoint, call: Call, answer: object | Refusal): void {
     const { router, statistics, advisories, serverName, account } = this.#context;
     const refused = answer instanceof Refusal;
     const fields = stringify(refused ? { error: errorView(answer), ...endpoint.blank } : answer);
-    const response = `{"type":"io.nats.jetstream.api.v1.${endpoint.response}_response",${fields.slice(1)}`;
+    const response = `{"type":"io.nats.jetstream.api.v1.${endpoint.response}_response"${fields === "{}" ? "" : ","}${fields.slice(1)}`;
     statistics.total++;
     if (refused) statistics.errors++;
     if (call.reply.subject !== "") router.send(call.reply.subject, response);

@@ -26,7 +26,11 @@ export function followersView(cluster: Cluster, clock: Clock, group: number): ob
 }
 
 /** Advisories list the leader among the replicas. */
-export function electionView(cluster: Cluster, clock: Clock, group: number): object {
+export function electionView(
+  cluster: Cluster,
+  clock: Clock,
+  group: number,
+): { leader: string; replicas: object[] } {
   const { self } = cluster.mesh;
   const own = { name: self, current: true, active: 0, peer: self };
   return { leader: self, replicas: [own, ...followersView(cluster, clock, group)] };

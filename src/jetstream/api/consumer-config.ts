@@ -6,6 +6,7 @@ import { isLiteralSubject, isSubjectSubset, isValidSubject, subjectMatches } fro
 import { SubjectTrie } from "../../subject/trie.js";
 import { msToNanoseconds } from "../../support/time.js";
 import { compact, nonEmpty } from "./compact.js";
+import { TUNING_RULES, tuningOf } from "./consumer-tuning.js";
 import {
   consumerFailure,
   extensionRefusal,
@@ -45,6 +46,7 @@ const NEVER_NEGATIVE = [
   "max_bytes",
   "idle_heartbeat",
   "inactive_threshold",
+  "priority_timeout",
 ] as const;
 
 const PEDANTIC_RULES: readonly RequestRule[] = [
@@ -172,6 +174,7 @@ export function resolveConsumerConfig(
     firstBroken(requested.deliver_subject ? PUSH_RULES : PULL_RULES, requested, stream) ??
     checkConsumerLimits(config, stream) ??
     checkStart(config) ??
+    firstBroken(TUNING_RULES, requested) ??
     extensionRefusal(extensionProblem(config)) ??
     config
   );
@@ -250,6 +253,7 @@ function withDefaults(requested: RequestedConsumer, stream: StreamConfig): Consu
     mem_storage: requested.mem_storage || undefined,
     metadata: storedMetadata(requested.metadata),
     pause_until: requested.pause_until,
+    ...tuningOf(requested),
   });
 }
 

@@ -6,6 +6,8 @@ import type { Refusal } from "../../stream/refusal.js";
 import type { Consumer, MaybePromise, Stream } from "../../stream/stream.js";
 import type { Advisories } from "../advisories.js";
 import type { Explanation } from "../delivery/explanation.js";
+import type { Activity } from "../delivery/outlet.js";
+import type { ServerAlarms } from "../server-alarms.js";
 import { STREAM_NOT_FOUND } from "./errors.js";
 import type { Leaders } from "./leaders.js";
 import type { StreamClaims } from "./stream-claims.js";
@@ -17,6 +19,7 @@ export interface ApiContext {
   readonly account: string;
   readonly router: Router;
   readonly advisories: Advisories;
+  readonly alarms: ServerAlarms;
   readonly directory: Directory;
   readonly leaders: Leaders;
   readonly claims: StreamClaims;
@@ -29,10 +32,7 @@ export interface ApiContext {
   willsSaved(): Promise<void> | undefined;
 }
 
-export interface ConsumerActivity {
-  readonly waitingPulls: number;
-  readonly pushBound: boolean;
-}
+export type ConsumerActivity = Activity;
 
 /** The names come from the request's subject, and are empty where it has none. */
 export interface ApiRequest {

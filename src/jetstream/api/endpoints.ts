@@ -2,6 +2,7 @@
 import { ZERO_TIME } from "../../support/time.js";
 import { accountInfo } from "./account-info.js";
 import { removePeer, removeServer, stepDownCatalog, stepDownStream } from "./cluster-admin.js";
+import { resetConsumer, unpinConsumer } from "./consumer-control.js";
 import { createConsumer, createDurableConsumer } from "./consumer-create.js";
 import { consumerInfo, consumerNames, deleteConsumer, listConsumers, pauseConsumer } from "./consumers.js";
 import type { ApiEndpoint, Handler } from "./endpoint.js";
@@ -9,12 +10,7 @@ import { deleteMessage, getMessage, purgeStream } from "./messages.js";
 import { NO_PAGING } from "./paging.js";
 import { createStream, deleteStream, updateStream } from "./stream-changes.js";
 import { listStreams, streamInfo, streamNames } from "./streams.js";
-import {
-  UNSUPPORTED_RESET,
-  UNSUPPORTED_RESTORE,
-  UNSUPPORTED_SNAPSHOT,
-  UNSUPPORTED_UNPIN,
-} from "./unsupported.js";
+import { UNSUPPORTED_RESTORE, UNSUPPORTED_SNAPSHOT } from "./unsupported.js";
 import { explainConsumer } from "./why.js";
 
 function kind(scope: ApiEndpoint["scope"], effect: ApiEndpoint["effect"]) {
@@ -68,6 +64,6 @@ export const ENDPOINTS: readonly ApiEndpoint[] = [
 
   readsStream("STREAM.SNAPSHOT.{stream}", "stream_snapshot", () => UNSUPPORTED_SNAPSHOT),
   changesCatalog("STREAM.RESTORE.{stream}", "stream_restore", () => UNSUPPORTED_RESTORE),
-  changesStream("CONSUMER.RESET.{stream}.{consumer}", "consumer_reset", () => UNSUPPORTED_RESET),
-  changesStream("CONSUMER.UNPIN.{stream}.{consumer}", "consumer_unpin", () => UNSUPPORTED_UNPIN),
+  changesStream("CONSUMER.RESET.{stream}.{consumer}", "consumer_reset", resetConsumer),
+  changesStream("CONSUMER.UNPIN.{stream}.{consumer}", "consumer_unpin", unpinConsumer),
 ];

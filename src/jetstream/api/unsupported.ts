@@ -20,19 +20,12 @@ const STREAM_FEATURES: Record<string, (config: RequestedStream) => boolean> = {
 
 const CONSUMER_FEATURES: Record<string, (config: RequestedConsumer) => boolean> = {
   "ack_policy flow_control": (config) => config.ack_policy === "flow_control",
-  rate_limit_bps: (config) => config.rate_limit_bps > 0,
-  sample_freq: (config) => !/^0*%?$/.test(config.sample_freq),
-  priority_groups: (config) => config.priority_groups.length > 0,
-  priority_policy: (config) => config.priority_policy !== "none",
-  priority_timeout: (config) => config.priority_timeout > 0n,
   direct: (config) => config.direct,
   sourcing: (config) => config.sourcing,
 };
 
 export const UNSUPPORTED_SNAPSHOT = new Refusal(500, 10064, `snapshot failed: ${lacks("STREAM.SNAPSHOT")}`);
 export const UNSUPPORTED_RESTORE = new Refusal(500, 10062, `restore failed: ${lacks("STREAM.RESTORE")}`);
-export const UNSUPPORTED_RESET = new Refusal(400, 10204, `invalid reset: ${lacks("CONSUMER.RESET")}`);
-export const UNSUPPORTED_UNPIN = new Refusal(400, 10160, lacks("CONSUMER.UNPIN"));
 
 export const UNSUPPORTED_STREAM_RULES = Object.entries(STREAM_FEATURES).map(
   ([feature, asked]): Rule<[RequestedStream]> => [asked, invalidConfig(lacks(feature))],

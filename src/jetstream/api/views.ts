@@ -4,12 +4,12 @@ import type { ConsumerConfig, StreamConfig } from "../../stream/config.js";
 import type { Consumer, Loss, Position, Stream } from "../../stream/stream.js";
 import { formatTime, msToNanoseconds, ZERO_TIME } from "../../support/time.js";
 import { clusterView } from "./cluster-view.js";
-import type { ApiContext } from "./endpoint.js";
+import type { ApiContext, ConsumerActivity } from "./endpoint.js";
 import { shownMetadata } from "./metadata.js";
 
 /** The API lists lost sequences one by one, and a range of them may be vast. */
 const LOST_SEQUENCES_MAX = 10_000;
-const PAUSE_API_LEVEL = 1;
+const PAUSE_AND_PRIORITY_API_LEVEL = 1;
 
 export interface StateDetails {
   readonly subjects?: ReadonlyMap<string, number>;
@@ -73,6 +73,7 @@ export function consumerView(context: ApiContext, stream: Stream, consumer: Cons
     push_bound: activity.pushBound || undefined,
     paused: pauseRemaining !== undefined || undefined,
     pause_remaining: pauseRemaining,
+    priority_groups: priorityGroupsView(consumer.config, activity),
     ts: formatTime(now(context)),
   };
 }
@@ -113,8 +114,21 @@ function consumerConfigView(config: ConsumerConfig): object {
     ...config,
     opt_start_time: timeView(config.opt_start_time),
     pause_until: timeView(config.pause_until),
-    metadata: shownMetadata(config.metadata, config.pause_until === undefined ? 0 : PAUSE_API_LEVEL),
+    metadata: shownMetadata(
+      config.metadata,
+      (config.pause_until ?? config.priority_policy) === undefined ? 0 : PAUSE_AND_PRIORITY_API_LEVEL,
+    ),
   };
+}
+
+/** One pin covers all of a consumer's groups, so only the first is shown. */
+function priorityGroupsView(
+  { priority_groups }: ConsumerConfig,
+  { pinning }: ConsumerActivity,
+): object[] | undefined {
+  const pin = pinning?.pin;
+  const pinned_ts = pin ? formatTime(msToNanoseconds(pin.sinceMs)) : ZERO_TIME;
+  return priority_groups && [{ group: priority_groups[0], pinned_client_id: pin?.id, pinned_ts }];
 }
 
 function positionView(position: Position, sequenceBase: number): object {

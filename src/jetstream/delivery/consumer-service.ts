@@ -6,9 +6,12 @@
 //   paused                         the pause timer, or a change of configuration
 //   no_subscriber                  a pull, or a subscription to the deliver subject
 //   flow_control                   the client's answer, or a new subscriber
+//   below_threshold                the stream, or a pull with lower thresholds
+//   pinned_elsewhere               a pull from the pinned client, or the end of its pin
 //   grants in flight               the dispatcher, as each is read and as it is sent
 //   a congested connection         the dispatcher, when it drains or closes
-//   replay pace, failing grants    their timers
+//   rate_limited, replay pace      their timers
+//   failing grants                 the same
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Message } from "../../routing/message.js";
 import { Refusal } from "../../stream/refusal.js";
@@ -16,6 +19,7 @@ import type { Ack, Consumer, Grant } from "../../stream/stream.js";
 import { nanosecondsToMs } from "../../support/time.js";
 import type { AdvisedDelivery } from "../advisories.js";
 import { ACK_AND_NEXT, AckSubjects, parseAck } from "./ack-format.js";
+import { AckSampler, samplePercentOf } from "./ack-sampling.js";
 import { Dispatcher, type DispatcherHost } from "./dispatcher.js";
 import { type ConsumerStatus, explain, type Explanation, type Hindrance } from "./explanation.js";
 import { Inactivity } from "./inactivity.js";
@@ -38,6 +42,9 @@ import { STALL_MS, StallWatch } from "./stall.js";
 const FAILED_GRANTS_MAX = 8;
 const FAILED_GRANT_RETRY_MS = 100;
 
+/** What the user asked for, and so no stall. */
+const INTENDED = new Set<ConsumerStatus>(["caught_up", "paused", "replaying", "rate_limited"]);
+
 const NO_BYTES = Buffer.alloc(0);
 
 export class ConsumerService implements OutletHost, DispatcherHost {
@@ -49,9 +56,10 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   readonly inactivity: Inactivity;
   readonly #clock: Clock;
   readonly #outlet: Outlet;
-  readonly #replay: Replay | undefined;
   readonly #stall: StallWatch;
   readonly #stopListening: readonly (() => void)[];
+  #replay: Replay | undefined;
+  #sampler: AckSampler | undefined;
   #pauseTimer: Timer | undefined;
   #retryTimer: Timer | undefined;
   #failedGrants = 0;
@@ -60,7 +68,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
 
   constructor(context: DeliveryContext, consumer: Consumer) {
     const { platform, router, stream } = context;
-    const { name, deliver_subject, replay_policy } = consumer.config;
+    const { name, deliver_subject } = consumer.config;
     this.context = context;
     this.consumer = consumer;
     this.#clock = platform.clock;
@@ -76,8 +84,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
       onInactive: () => void this.#deleteAsInactive(),
     });
     this.#stall = new StallWatch(platform.clock, () => this.#announceStall());
-    this.#replay =
-      replay_policy === "original" ? new Replay(context, consumer, () => this.wake()) : undefined;
+    this.#configureExtras();
     this.#outlet = deliver_subject === undefined ? new PullOutlet(this) : new PushOutlet(this);
     this.#stopListening = [
       // Without a listener, a client that waits for an ack's confirmation is told that nobody responds.
@@ -108,7 +115,8 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   }
 
   explain(): Explanation {
-    return explain(this.consumer, this.status(), this.#clock.nowMs());
+    const status = this.status();
+    return explain(this.consumer, this.activity(), status, this.#clock.nowMs());
   }
 
   advance(): void {
@@ -150,6 +158,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
 
   configure(): void {
     this.#outlet.configure?.();
+    this.#configureExtras();
     this.inactivity.configure();
     this.#timePause();
     this.wake();
@@ -175,6 +184,16 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.#retryTimer?.cancel();
   }
 
+  #configureExtras(): void {
+    const { context, consumer } = this;
+    const percent = samplePercentOf(consumer.config.sample_freq ?? "");
+    this.#sampler = percent ? new AckSampler(this, percent) : undefined;
+    if (consumer.config.replay_policy !== "original" || this.#replay?.resetCount === consumer.resetCount)
+      return;
+    this.#replay?.stop();
+    this.#replay = new Replay(context, consumer, () => this.wake());
+  }
+
   /** Dead letters that cannot leave come first: they stop no delivery at once, so nothing else would show them. */
   #cause(nowMs: number): Standstill | Hindrance | undefined {
     const { outbox } = this.consumer;
@@ -186,12 +205,12 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     return this.dispatcher.isCongested ? "slow_subscriber" : undefined;
   }
 
-  /** A pause, a replay's pace, and a delay with nothing behind it are what the user asked for. */
+  /** A delay with nothing behind it is also what the user asked for. */
   #watchForStall(nowMs: number): void {
     const cause = this.#cause(nowMs);
     if (cause === undefined) return;
     const isBare = cause === "backing_off" && this.consumer.pendingCount === 0;
-    if (isBare || cause === "caught_up" || cause === "paused" || cause === "replaying") this.#stall.rest();
+    if (isBare || INTENDED.has(cause)) this.#stall.rest();
     else this.#stall.heldUp();
   }
 
@@ -218,15 +237,18 @@ export class ConsumerService implements OutletHost, DispatcherHost {
       ack = { ...ack, deliveryCount: delivery.deliveryCount };
     }
     const isAlsoPull = reply !== "" && body.startsWith(ACK_AND_NEXT);
-    this.#acknowledge(ack, isAlsoPull ? "" : reply);
+    const confirm = reply === "" || isAlsoPull ? undefined : this.#confirmation(reply);
+    const report =
+      ack.kind === "ack" ? this.#sampler?.sample(this.ackSubjects.deliveryOf(subject)) : undefined;
+    this.#acknowledge(ack, report && confirm ? inTurn(report, confirm) : (report ?? confirm));
     if (isAlsoPull) this.#outlet.pull(reply, body.slice(ACK_AND_NEXT.length));
   }
 
-  #acknowledge(ack: Ack, reply: string): void {
+  #acknowledge(ack: Ack, onStored: (() => void) | undefined): void {
     this.inactivity.touch();
     if (ack.kind !== "nak") this.#stall.progressed();
     this.dispatcher.noteAck();
-    this.context.stream.acknowledge(this.consumer, ack, reply === "" ? undefined : this.#confirmation(reply));
+    this.context.stream.acknowledge(this.consumer, ack, onStored);
   }
 
   #confirmation(subject: string): () => void {
@@ -281,4 +303,11 @@ export class ConsumerService implements OutletHost, DispatcherHost {
       this.inactivity.configure();
     }
   }
+}
+
+function inTurn(first: () => void, second: () => void): () => void {
+  return () => {
+    first();
+    second();
+  };
 }

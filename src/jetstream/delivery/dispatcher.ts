@@ -4,12 +4,12 @@
 //
 // Reads finish in the order of their grants. From there each subject has a queue of its own, so a client that
 // has stopped reading holds up nobody else.
-import type { Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import type { Consumer, Delivery, Grant, StoredMessage, Unsent } from "../../stream/stream.js";
 import { Queue } from "../../support/queue.js";
 import type { AckSubjects } from "./ack-format.js";
 import type { DeliveryContext } from "./outlet.js";
+import { annotated, whole } from "./presentation.js";
 
 const GRANT_MESSAGES_MAX = 4096;
 const GRANT_SOFT_BYTES_MAX = 1024 * 1024;
@@ -23,6 +23,8 @@ const BURST_BYTES = 32 * 1024;
 export interface Recipient {
   /** Read when sending, since a push consumer's may change while a grant is in flight. */
   readonly subject: string;
+  /** Of a pinned client; empty for any other. */
+  readonly pinId?: string;
   /** Called once for each request, unless the dispatcher stops first. */
   onSent(receipt: Receipt): void;
 }
@@ -133,10 +135,15 @@ export class Dispatcher {
   }
 
   /** May be granted less than it asks for, or nothing. */
-  request(recipient: Recipient, messagesWanted: number, bytes: number): void {
+  request(
+    recipient: Recipient,
+    messagesWanted: number,
+    bytes: number,
+    softBytesMax = GRANT_SOFT_BYTES_MAX,
+  ): void {
     const { context, consumer } = this.#host;
     const messages = Math.min(messagesWanted, GRANT_MESSAGES_MAX);
-    const softBytes = Math.min(messages * SOFT_BYTES_PER_MESSAGE, GRANT_SOFT_BYTES_MAX);
+    const softBytes = Math.min(messages * SOFT_BYTES_PER_MESSAGE, GRANT_SOFT_BYTES_MAX, softBytesMax);
     const acksBefore = this.#acksReceived;
     const rewinds = this.#rewinds;
     this.#reserved += messages;
@@ -213,14 +220,17 @@ export class Dispatcher {
   #sendBurst(parcel: Parcel): void {
     const { ackSubjects, consumer } = this.#host;
     const { grant, messages, receipt } = parcel;
-    const { subject } = parcel.recipient;
-    const present = consumer.config.headers_only ? withoutPayload : whole;
+    const { subject, pinId = "" } = parcel.recipient;
+    const { headers_only = false } = consumer.config;
     const bytesLimit = receipt.bytes + BURST_BYTES;
     for (; parcel.next < grant.deliveries.length && receipt.bytes < bytesLimit; parcel.next++) {
       const delivery = grant.deliveries[parcel.next];
       const message = messages?.[parcel.next];
       if (!delivery || !message) continue;
-      const taken = this.#router.publishTo(subject, present(message, ackSubjects.format(delivery, message)));
+      const reply = ackSubjects.format(delivery, message);
+      const sent =
+        headers_only || pinId !== "" ? annotated(message, reply, pinId, headers_only) : whole(message, reply);
+      const taken = this.#router.publishTo(subject, sent);
       // A subscriber that is there and declines would be offered the message again and again.
       if (!taken && !this.#router.hasInterest(subject)) return this.#handBackRest(parcel);
       this.lastSent = delivery;
@@ -240,19 +250,4 @@ export class Dispatcher {
     this.noteAck();
     context.stream.handBack(consumer, unsent);
   }
-}
-
-function whole({ subject, bytes, start, end, headerBytes }: StoredMessage, reply: string): Message {
-  return { subject, reply, bytes, start, end, headerBytes, origin: undefined };
-}
-
-/** The headers, and one more that gives the size of the payload left out. */
-function withoutPayload(message: StoredMessage, reply: string): Message {
-  const { subject, start, end, headerBytes } = message;
-  const lines =
-    headerBytes === 0
-      ? Buffer.from("NATS/1.0\r\n")
-      : message.bytes.subarray(start, start + headerBytes - "\r\n".length);
-  const bytes = Buffer.concat([lines, Buffer.from(`Nats-Msg-Size: ${end - start - headerBytes}\r\n\r\n`)]);
-  return { subject, reply, bytes, start: 0, end: bytes.length, headerBytes: bytes.length, origin: undefined };
 }

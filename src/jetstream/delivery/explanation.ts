@@ -1,7 +1,8 @@
 // Puts a consumer's status into words: the figures, and what to do. It decides nothing.
 import type { Consumer, Obstacle } from "../../stream/stream.js";
-import { formatTime } from "../../support/time.js";
-import type { Standstill } from "./outlet.js";
+import { formatTime, msToNanoseconds } from "../../support/time.js";
+import { formatGoDuration } from "./go-duration.js";
+import type { Activity, Standstill } from "./outlet.js";
 
 /** What holds work up without being a standstill. */
 export type Hindrance = "dead_letter_blocked" | "slow_subscriber" | "replaying" | "not_recording";
@@ -13,11 +14,16 @@ export interface Explanation {
   readonly detail: string;
 }
 
-export function explain(consumer: Consumer, status: ConsumerStatus, nowMs: number): Explanation {
-  return { status, detail: describe(consumer, status, nowMs) };
+export function explain(
+  consumer: Consumer,
+  activity: Activity,
+  status: ConsumerStatus,
+  nowMs: number,
+): Explanation {
+  return { status, detail: describe(consumer, activity, status, nowMs) };
 }
 
-function describe(consumer: Consumer, status: ConsumerStatus, nowMs: number): string {
+function describe(consumer: Consumer, activity: Activity, status: ConsumerStatus, nowMs: number): string {
   const { config, pendingCount, ackPendingCount, outbox } = consumer;
   const figures = `${count(pendingCount)} waiting and ${ackPendingCount} unacknowledged`;
   const oldest = (obstacle: Obstacle): string => describeOutstanding(consumer, obstacle, nowMs);
@@ -40,6 +46,12 @@ function describe(consumer: Consumer, status: ConsumerStatus, nowMs: number): st
       return `It has ${figures}, and ${describeAbsence(consumer)}.`;
     case "flow_control":
       return `It has ${figures}, and the subscriber has not answered a flow control request; check that it is working through its messages.`;
+    case "rate_limited":
+      return `It has ${figures}, and is keeping to its rate_limit_bps of ${config.rate_limit_bps}; raise that to deliver faster.`;
+    case "below_threshold":
+      return `It has ${figures}, which is below the min_pending and min_ack_pending of every waiting pull; start a worker that sets neither, or lower them.`;
+    case "pinned_elsewhere":
+      return `It has ${figures}, and is ${describePin(consumer, activity)}.`;
     case "slow_subscriber":
       return `It has ${figures}, and a subscriber is not reading its connection; check that client and its network.`;
     case "replaying":
@@ -62,6 +74,14 @@ function describeAbsence({ config: { deliver_subject, deliver_group } }: Consume
     return "no client is pulling; start a worker, or check that yours is connected";
   const group = deliver_group === undefined ? "outside any queue group" : `in queue group ${deliver_group}`;
   return `nobody listens; subscribe to exactly ${deliver_subject}, ${group}`;
+}
+
+function describePin({ config }: Consumer, { pinning }: Activity): string {
+  const pin = pinning?.pin;
+  if (pin === undefined) return "about to pin another client";
+  const since = formatTime(msToNanoseconds(pin.sinceMs));
+  const timeout = formatGoDuration(config.priority_timeout ?? 0n);
+  return `pinned since ${since} to client ${pin.id}, which is not pulling; another takes over ${timeout} after its last pull, or at once if you unpin group ${pin.group}`;
 }
 
 function count(messages: number): string {

@@ -7,8 +7,11 @@ import type { Router } from "../../routing/router.js";
 import type { ConsumerConfig } from "../../stream/config.js";
 import type { Consumer, Obstacle, Stream } from "../../stream/stream.js";
 import type { Advisories } from "../advisories.js";
+import type { ServerAlarms } from "../server-alarms.js";
 import type { Dispatcher } from "./dispatcher.js";
 import type { Inactivity } from "./inactivity.js";
+import type { Pinning } from "./priority/pinning.js";
+import type { PriorityObstacle } from "./priority/policy.js";
 import type { Resumption } from "./resumption.js";
 
 /** Who makes anew the consumers that live only on the leader: the other nodes, or this server after a restart. */
@@ -24,8 +27,11 @@ export interface DeliveryContext {
   readonly logger: Logger;
   readonly router: Router;
   readonly advisories: Advisories;
+  readonly alarms?: ServerAlarms;
   readonly stream: Stream;
   readonly heirs?: Heirs;
+  /** When this node came to lead the stream, on the wall clock. Absent outside a cluster. */
+  readonly electedAtMs?: number;
 }
 
 export type { StopCause };
@@ -33,10 +39,12 @@ export type { StopCause };
 export interface Activity {
   readonly waitingPulls: number;
   readonly pushBound: boolean;
+  /** Only under the `pinned_client` policy. */
+  readonly pinning?: Pick<Pinning, "pin" | "unpin">;
 }
 
 /** Why a consumer's clients can take nothing now. */
-export type OutletObstacle = "no_subscriber" | "flow_control";
+export type OutletObstacle = "no_subscriber" | "flow_control" | "rate_limited" | PriorityObstacle;
 
 /** Why a consumer is not moving. */
 export type Standstill = Obstacle | OutletObstacle;

@@ -1,7 +1,11 @@
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Router } from "../../routing/router.js";
+import { nanosecondsToMs } from "../../support/time.js";
 import type { Receipt, Recipient } from "./dispatcher.js";
 import type { Activity, Outlet, OutletHost, OutletObstacle, Standstill, StopCause } from "./outlet.js";
+import { Overflow } from "./priority/overflow.js";
+import { Pinning } from "./priority/pinning.js";
+import { byPriority, type Contender, type PriorityPolicy } from "./priority/policy.js";
 import { parsePullRequest, type PullRequest } from "./pull-request.js";
 import {
   CONSUMER_DELETED,
@@ -17,13 +21,15 @@ import {
 } from "./status.js";
 
 const WAITING_MAX_DEFAULT = 512;
+const AFTER_ELECTION_MS = 60_000;
 
-interface Pull extends Recipient {
-  readonly request: PullRequest;
+interface Pull extends Contender, Omit<Recipient, "pinId"> {
   /** How many acks the consumer had received when it came. */
   readonly acksBefore: number;
   messagesLeft: number;
   bytesLeft: number;
+  /** How many messages its grant in flight may hold. */
+  messagesAsked: number;
   /** On the monotonic clock; `Infinity` for never. */
   readonly expiresAtMs: number;
   heartbeatAtMs: number;
@@ -41,12 +47,26 @@ export class PullOutlet implements Outlet {
   readonly #served = new Set<Pull>();
   /** The pulls of either set that end when the consumer runs dry. */
   readonly #impatient = new Set<Pull>();
+  #policy: PriorityPolicy | undefined;
 
   constructor(host: OutletHost) {
     this.#host = host;
     this.#router = host.context.router;
     this.#clock = host.context.platform.clock;
     host.inactivity.restart();
+    this.configure();
+  }
+
+  configure(): void {
+    const name = this.#host.consumer.config.priority_policy;
+    if (name === "pinned_client") return void (this.#policy = this.#pinning ?? new Pinning(this.#host));
+    this.#pinning?.release();
+    this.#dismissStale();
+    this.#policy = name === "overflow" ? new Overflow(this.#host) : undefined;
+  }
+
+  get #pinning(): Pinning | undefined {
+    return this.#policy instanceof Pinning ? this.#policy : undefined;
   }
 
   get #count(): number {
@@ -54,46 +74,58 @@ export class PullOutlet implements Outlet {
   }
 
   pull(inbox: string, body: string): void {
-    const request = parsePullRequest(body, this.#host.consumer.config);
+    const request = parsePullRequest(body, this.#host.consumer.config, this.#followsElection());
     if (typeof request === "string") return sendStatus(this.#router, inbox, request);
     this.#host.inactivity.touch();
+    const pull = this.#pullOf(inbox, request);
+    const refusal = this.#policy?.admit?.(pull);
+    if (refusal !== undefined) return sendStatus(this.#router, inbox, refusal);
     if (request.noWait && this.#isOverbooked()) return sendStatus(this.#router, inbox, REQUESTS_PENDING);
     if (this.#isFull()) {
       // A client that expects heartbeats retries when it misses them. Told at once, it would retry in a loop.
       if (request.heartbeatMs === Infinity) sendStatus(this.#router, inbox, TOO_MANY_WAITING);
       return;
     }
-    this.#admit(inbox, request);
+    this.#waiting.add(pull);
+    if (request.noWait) this.#impatient.add(pull);
+    this.#setTimer(pull, this.#clock.monotonicMs());
     // Not deferred, so that the grant shares a sync with the acks that came with the pull.
     this.#host.advance();
   }
 
   obstacle(): OutletObstacle | undefined {
-    return this.#count === 0 ? "no_subscriber" : undefined;
+    if (this.#count === 0) return "no_subscriber";
+    if (this.#policy === undefined || this.#served.size > 0) return undefined;
+    for (const pull of this.#waiting) if (this.#wanted(pull) > 0) return undefined;
+    return this.#policy.obstacle;
   }
 
   serve(messages: number): void {
-    const { dispatcher } = this.#host;
+    if (this.#host.consumer.config.priority_policy === undefined)
+      return void this.#share(this.#waiting, this.#waiting.size, messages);
     let spare = messages;
-    let turnsLeft = this.#waiting.size;
-    for (const pull of this.#waiting) {
-      if (spare === 0 || !dispatcher.hasRoom) return;
-      const share = Math.min(pull.messagesLeft, Math.ceil(spare / turnsLeft--));
-      if (this.#offer(pull, share)) spare -= share;
+    for (const tier of byPriority([...this.#waiting, ...this.#served])) {
+      const ready = tier.filter((pull) => this.#waiting.has(pull) && this.#wanted(pull) > 0);
+      spare = this.#share(ready, ready.length, spare);
+      // These are about to want more, and come before the next tier.
+      for (const pull of tier) if (this.#served.has(pull)) spare -= pull.messagesLeft - pull.messagesAsked;
     }
   }
 
   /** Ends the `no_wait` pulls that found nothing more to take. */
   settle(standstill: Standstill | undefined): void {
+    this.#dismissStale();
     for (const pull of this.#impatient) {
       if (this.#served.has(pull)) continue;
-      if (standstill === undefined) {
+      if (this.#policy?.allowance(pull) === 0) {
+        if (givesUp(pull, this.#policy.obstacle)) this.#finish(pull, NO_MESSAGES);
+      } else if (standstill === undefined) {
         // There are messages. Either other pulls are being granted them or this one's connection is
         // congested, and the end of both wakes the consumer.
         if (!this.#router.hasInterest(pull.subject)) this.#remove(pull);
       } else if (standstill !== "paused" && this.#mayHaveOvertakenAcks(pull)) {
         // An ack or a nak that came first may free a message. A grant is ordered after it, and so can tell.
-        if (this.#host.dispatcher.hasRoom) this.#offer(pull, pull.messagesLeft);
+        if (this.#host.dispatcher.hasRoom) this.#offer(pull, this.#wanted(pull));
       } else if (givesUp(pull, standstill)) {
         this.#finish(pull, NO_MESSAGES);
       }
@@ -102,7 +134,7 @@ export class PullOutlet implements Outlet {
 
   activity(): Activity {
     this.#dropAbandoned();
-    return { waitingPulls: this.#count, pushBound: false };
+    return { waitingPulls: this.#count, pushBound: false, pinning: this.#pinning };
   }
 
   waitingInboxes(): string[] {
@@ -110,6 +142,7 @@ export class PullOutlet implements Outlet {
   }
 
   stop(cause: StopCause): void {
+    this.#pinning?.release();
     for (const pull of [...this.#served, ...this.#waiting]) {
       if (cause === "deposed") {
         this.#remove(pull);
@@ -118,6 +151,43 @@ export class PullOutlet implements Outlet {
         this.#finish(pull, cause === "deleted" ? CONSUMER_DELETED : leftOf(pull, "409 Server Shutdown"));
       }
     }
+  }
+
+  /** Deals messages out evenly among `count` waiting pulls, and gives how many are left. */
+  #share(pulls: Iterable<Pull>, count: number, messages: number): number {
+    let spare = messages;
+    let turnsLeft = count;
+    for (const pull of pulls) {
+      if (spare <= 0 || !this.#host.dispatcher.hasRoom) break;
+      const share = Math.min(this.#wanted(pull), Math.ceil(spare / turnsLeft--));
+      if (share > 0 && this.#offer(pull, share)) spare -= share;
+    }
+    return spare;
+  }
+
+  /** How many messages the pull both wants and may have. */
+  #wanted(pull: Pull): number {
+    return this.#policy ? Math.min(pull.messagesLeft, this.#policy.allowance(pull)) : pull.messagesLeft;
+  }
+
+  #dismissStale(): void {
+    if (this.#policy?.dismissal === undefined) return;
+    for (const pull of this.#waiting) {
+      const status = this.#policy.dismissal(pull);
+      if (status !== undefined) this.#finish(pull, status);
+    }
+  }
+
+  /**
+   * A client's own node ends the pulls of a lost leader without knowing how much of them was served, so it gives
+   * back too much, and the client asks for that much more. Refused, it would sit idle until it missed heartbeats.
+   */
+  #followsElection(): boolean {
+    const { consumer, context } = this.#host;
+    const { electedAtMs = -Infinity } = context;
+    return (
+      this.#clock.nowMs() < electedAtMs + AFTER_ELECTION_MS && nanosecondsToMs(consumer.created) < electedAtMs
+    );
   }
 
   #mayHaveOvertakenAcks(pull: Pull): boolean {
@@ -137,11 +207,11 @@ export class PullOutlet implements Outlet {
     if (backlog === 0 || this.#count === 0) return false;
     this.#dropAbandoned();
     let wanted = 0;
-    for (const pull of [...this.#served, ...this.#waiting]) wanted += pull.messagesLeft;
+    for (const pull of [...this.#served, ...this.#waiting]) wanted += this.#wanted(pull);
     return wanted > backlog;
   }
 
-  #admit(inbox: string, request: PullRequest): void {
+  #pullOf(inbox: string, request: PullRequest): Pull {
     const nowMs = this.#clock.monotonicMs();
     const pull: Pull = {
       subject: inbox,
@@ -149,14 +219,14 @@ export class PullOutlet implements Outlet {
       acksBefore: this.#host.dispatcher.acksReceived,
       messagesLeft: request.batch,
       bytesLeft: request.bytesMax,
+      messagesAsked: 0,
+      pinId: request.pinId,
       expiresAtMs: nowMs + request.expiresMs,
       heartbeatAtMs: nowMs + request.heartbeatMs,
       timer: undefined,
       onSent: (receipt) => this.#onSent(pull, receipt),
     };
-    this.#waiting.add(pull);
-    if (request.noWait) this.#impatient.add(pull);
-    this.#setTimer(pull, nowMs);
+    return pull;
   }
 
   /** True if it asked for a grant. */
@@ -168,6 +238,8 @@ export class PullOutlet implements Outlet {
     if (!this.#host.dispatcher.canSendTo(pull.subject)) return false;
     this.#waiting.delete(pull);
     this.#served.add(pull);
+    this.#policy?.onOffer?.(pull);
+    pull.messagesAsked = messages;
     this.#host.dispatcher.request(pull, messages, pull.bytesLeft);
     return true;
   }
@@ -233,6 +305,7 @@ export class PullOutlet implements Outlet {
     this.#waiting.delete(pull);
     this.#served.delete(pull);
     this.#impatient.delete(pull);
+    this.#policy?.onEnded?.(pull);
   }
 }
 

@@ -12,9 +12,18 @@ export interface PullRequest {
   readonly expiresMs: number;
   readonly heartbeatMs: number;
   readonly noWait: boolean;
+  /** These five are empty or 0 when the request sets none, or the consumer's priority policy has no use for them. */
+  readonly group: string;
+  readonly pinId: string;
+  readonly pendingMin: number;
+  readonly ackPendingMin: number;
+  readonly priority: number;
 }
 
-type PullLimits = Pick<ConsumerConfig, "max_batch" | "max_expires" | "max_bytes">;
+type PullLimits = Pick<
+  ConsumerConfig,
+  "max_batch" | "max_expires" | "max_bytes" | "priority_policy" | "priority_groups"
+>;
 
 const REQUEST_LENGTH_MAX = 4096;
 const PRIORITY_MAX = 9;
@@ -34,17 +43,38 @@ const schema = z.object({
   min_pending: integer,
   min_ack_pending: integer,
   priority: integer,
+  failover: z.unknown().optional(),
 });
 
 type Fields = z.infer<typeof schema>;
 
-/** Gives the status that refuses the request, if it is malformed or asks more than the consumer allows. */
-export function parsePullRequest(body: string, config: PullLimits): PullRequest | Status {
-  const fields = parseFields(body.trim());
+/**
+ * Gives the status that refuses the request, if it is malformed or asks more than the consumer allows. With
+ * `trimsRefills`, a pull that has heartbeats, as a client's top-up does, is cut down to size instead.
+ */
+export function parsePullRequest(
+  body: string,
+  config: PullLimits,
+  trimsRefills = false,
+): PullRequest | Status {
+  const text = body.trim();
+  const fields = parseFields(text);
   if (typeof fields === "string") return badRequest(fields);
   const heartbeat = fields.idle_heartbeat ?? 0;
   if (heartbeat > 0 && heartbeat * 2 > (fields.expires ?? 0)) return badRequest("heartbeat value too large");
-  return checkLimits(fields, config) ?? checkPriority(fields) ?? toRequest(fields);
+  if (trimsRefills && heartbeat > 0) {
+    fields.batch &&= Math.min(fields.batch, config.max_batch ?? Infinity);
+    fields.max_bytes &&= Math.min(fields.max_bytes, config.max_bytes ?? Infinity);
+  }
+  // A bare number cannot name a group, and is taken to be of the consumer's first.
+  const priorityRefusal = text.startsWith("{") ? checkPriority(fields, config) : undefined;
+  return checkLimits(fields, config) ?? priorityRefusal ?? toRequest(fields, config);
+}
+
+/** For a node that does not know the consumer; undefined if the request is malformed. */
+export function glanceAtPullRequest(body: string): PullRequest | undefined {
+  const fields = parseFields(body.trim());
+  return typeof fields === "string" ? undefined : toRequest(fields, {});
 }
 
 /** Gives what is wrong in words of our own: they go into a header line, where the client's text must not. */
@@ -71,22 +101,34 @@ function checkLimits(fields: Fields, config: PullLimits): Status | undefined {
   return undefined;
 }
 
-/** No consumer has priority groups, so what only a priority policy could honour is refused. */
-function checkPriority(fields: Fields): Status | undefined {
-  if (fields.min_pending || fields.min_ack_pending) return badRequest("Not a Overflow Priority consumer");
-  if (fields.id) return badRequest("Not a Pinned Client Priority consumer");
+function checkPriority(
+  fields: Fields,
+  { priority_policy: policy, priority_groups }: PullLimits,
+): Status | undefined {
+  if ((fields.min_pending || fields.min_ack_pending) && policy !== "overflow")
+    return badRequest("Not a Overflow Priority consumer");
+  if (fields.id && policy !== "pinned_client") return badRequest("Not a Pinned Client Priority consumer");
   const priority = fields.priority ?? 0;
   if (priority < 0 || priority > PRIORITY_MAX) return badRequest("Priority must be between 0 and 9");
-  return undefined;
+  if (priority_groups === undefined) return undefined;
+  if (!fields.group) return badRequest("Priority Group missing");
+  if (!priority_groups.includes(fields.group)) return badRequest("Invalid Priority Group");
+  return fields.failover ? badRequest("failover is not supported by this server") : undefined;
 }
 
-function toRequest({ batch, max_bytes, expires, idle_heartbeat, no_wait }: Fields): PullRequest {
+function toRequest(fields: Fields, config: PullLimits): PullRequest {
+  const { batch, max_bytes, expires, idle_heartbeat, no_wait } = fields;
   return {
     batch: Math.min(Math.max(batch ?? 1, 1), Number.MAX_SAFE_INTEGER),
     bytesMax: max_bytes && max_bytes > 0 ? Math.min(max_bytes, Number.MAX_SAFE_INTEGER) : Infinity,
     expiresMs: expires ? nanosecondsToMs(BigInt(expires)) : Infinity,
     heartbeatMs: idle_heartbeat && idle_heartbeat > 0 ? nanosecondsToMs(BigInt(idle_heartbeat)) : Infinity,
     noWait: no_wait ?? false,
+    group: fields.group ?? "",
+    pinId: fields.id ?? "",
+    pendingMin: Math.max(fields.min_pending ?? 0, 0),
+    ackPendingMin: Math.max(fields.min_ack_pending ?? 0, 0),
+    priority: config.priority_policy === "prioritized" ? (fields.priority ?? 0) : 0,
   };
 }
 

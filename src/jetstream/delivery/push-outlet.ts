@@ -6,9 +6,12 @@ import { nanosecondsToMs } from "../../support/time.js";
 import type { Receipt, Recipient } from "./dispatcher.js";
 import { FlowControl } from "./flow-control.js";
 import { type Activity, listen, type Outlet, type OutletHost, type OutletObstacle } from "./outlet.js";
+import { RateLimit } from "./rate-limit.js";
 import { FLOW_CONTROL_REQUEST, heartbeat, PUSH_BASED, sendStatus } from "./status.js";
 
 const FLOW_CONTROL_ID_BYTES = 4;
+/** What a rate limit lets through at once, unless the stream has a `max_msg_size`. */
+const BURST_BYTES_DEFAULT = 1024 * 1024;
 
 /** A push consumer's deliver subject. It is bound while a client subscribes to it. */
 export class PushOutlet implements Outlet, Recipient {
@@ -24,6 +27,7 @@ export class PushOutlet implements Outlet, Recipient {
   #grantInFlight = false;
   /** Only while bound. A new subscriber has not seen the last one's request, and so starts afresh. */
   #flowControl: FlowControl | undefined;
+  #rateLimit: RateLimit | undefined;
   #heartbeatTimer: Timer | undefined;
   #lastSentMs = 0;
 
@@ -55,6 +59,7 @@ export class PushOutlet implements Outlet, Recipient {
       this.#stopWatching?.();
       this.#stopWatching = this.#router.watchInterest(subject, () => this.#followInterest());
     }
+    this.#limitRate();
     this.#followInterest();
   }
 
@@ -64,19 +69,21 @@ export class PushOutlet implements Outlet, Recipient {
 
   obstacle(): OutletObstacle | undefined {
     if (!this.#bound) return "no_subscriber";
-    return this.#flowControl?.stalled ? "flow_control" : undefined;
+    if (this.#flowControl?.stalled) return "flow_control";
+    return this.#rateLimit?.isSpent ? "rate_limited" : undefined;
   }
 
   serve(messages: number): void {
     const { dispatcher } = this.#host;
     if (this.#grantInFlight || !dispatcher.canSendTo(this.#subject)) return;
     this.#grantInFlight = true;
-    dispatcher.request(this, messages, Infinity);
+    dispatcher.request(this, messages, Infinity, this.#rateLimit?.allowanceBytes());
   }
 
   onSent(receipt: Receipt): void {
     this.#grantInFlight = false;
     if (receipt.messages > 0) this.#lastSentMs = this.#clock.monotonicMs();
+    this.#rateLimit?.spend(receipt.bytes);
     this.#flowControl?.onSent(receipt.bytes);
     this.#requestFlowControl();
   }
@@ -89,6 +96,19 @@ export class PushOutlet implements Outlet, Recipient {
     this.#unbind();
     this.#stopWatching?.();
     this.#stopListening();
+    this.#rateLimit?.stop();
+  }
+
+  #limitRate(): void {
+    const { consumer, context } = this.#host;
+    const rate = consumer.config.rate_limit_bps;
+    if (rate === this.#rateLimit?.bitsPerSecond) return;
+    const { max_msg_size } = context.stream.config;
+    const burstBytes = max_msg_size > 0 ? max_msg_size : BURST_BYTES_DEFAULT;
+    this.#rateLimit?.stop();
+    this.#rateLimit = rate
+      ? new RateLimit(this.#clock, rate, burstBytes, () => this.#host.wake())
+      : undefined;
   }
 
   /** A wildcard does not count: someone who watches all traffic must not drain consumers or keep them alive. */

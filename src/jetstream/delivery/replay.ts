@@ -9,6 +9,8 @@ import type { DeliveryContext } from "./outlet.js";
  * came in. The wait comes before the grant, so that it does not use up the message's ack wait.
  */
 export class Replay {
+  /** The consumer's, when this began. A reset begins another replay. */
+  readonly resetCount: number;
   readonly #context: DeliveryContext;
   readonly #consumer: Consumer;
   readonly #wake: () => void;
@@ -20,6 +22,7 @@ export class Replay {
   #timer: Timer | undefined;
 
   constructor(context: DeliveryContext, consumer: Consumer, wake: () => void) {
+    this.resetCount = consumer.resetCount;
     this.#context = context;
     this.#consumer = consumer;
     this.#wake = wake;

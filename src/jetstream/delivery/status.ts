@@ -20,7 +20,9 @@ export type Unfilled =
   | "409 Batch Completed"
   | "409 Message Size Exceeds MaxBytes"
   | "409 Server Shutdown"
-  | "409 Leadership Change";
+  | "409 Leadership Change"
+  | "423 Nats-Pin-Id mismatch"
+  | "423 Nats-Wrong-Pin-Id";
 
 export function unfilled(reason: Unfilled, messagesLeft: number, bytesLeft: number): Status {
   const bytes = bytesLeft === Infinity ? 0 : bytesLeft;

@@ -30,6 +30,7 @@ export class ConsumerState implements Consumer {
   floorConsumerSequence = 0;
   lastDeliveryMs = 0;
   lastAckMs = 0;
+  resetCount = 0;
 
   #config: ConsumerConfig;
   #leasesMs: number[] = [];
@@ -127,6 +128,13 @@ export class ConsumerState implements Consumer {
     const sequence = pending.sequence(row);
     const subject = messages.index.subjects.decode(messages.index.subjectOf(sequence));
     return { sequence, subject, deliveryCount: pending.deliveries(row), deadlineMs: pending.deadlineMs(row) };
+  }
+
+  deliveredAtMs(sequence: number): number | undefined {
+    const { pending } = this;
+    const row = pending.find(sequence);
+    if (row === NONE || !pending.isAwaited(row)) return undefined;
+    return pending.deadlineMs(row) - this.leaseMs(pending.charges(row));
   }
 
   /** The message awaits an ack no longer. If it was the oldest that did, the ack floor moves up. */

@@ -28,12 +28,24 @@ export class Cursor {
       this.#chosen = this.filter.lastOfEachSubject();
       this.#chosenThrough = this.messages.lastSequence;
     }
-    // A start beyond the stream's end is honoured, but as a choice of nothing before it, so that the
-    // consumer's position is never ahead of its stream.
-    const before = this.#startOf(config) - 1;
-    this.passed = Math.min(before, this.messages.lastSequence);
-    this.#chosenThrough = Math.max(this.#chosenThrough, before);
-    this.recount();
+    this.#moveTo(this.#startOf(config));
+  }
+
+  /** Every match from `sequence` on is to come, whatever the consumer began with. */
+  restartAt(sequence: number): void {
+    this.#chosen = NO_SEQUENCES;
+    this.#chosenThrough = 0;
+    this.#moveTo(sequence);
+  }
+
+  /** Of the messages that the consumer began by choosing among, only the wanted are to come. */
+  goBackTo(sequence: number, isWanted: (sequence: number) => boolean): void {
+    const { filter } = this;
+    const chosen = [];
+    for (let at = filter.next(sequence); at !== 0 && at <= this.#chosenThrough; at = filter.next(at + 1))
+      if (isWanted(at)) chosen.push(at);
+    this.#chosen = Float64Array.from(chosen);
+    this.#moveTo(sequence);
   }
 
   /** Every match after this is still to come. */
@@ -101,6 +113,16 @@ export class Cursor {
     this.#chosenThrough = reader.count();
     let sequence = 0;
     this.#chosen = Float64Array.from({ length: reader.count() }, () => (sequence += reader.count()));
+    this.recount();
+  }
+
+  /**
+   * A start beyond the stream's end is honoured, but as a choice of nothing before it, so that the consumer's
+   * position is never ahead of its stream.
+   */
+  #moveTo(sequence: number): void {
+    this.passed = Math.min(sequence - 1, this.messages.lastSequence);
+    this.#chosenThrough = Math.max(this.#chosenThrough, sequence - 1);
     this.recount();
   }
 

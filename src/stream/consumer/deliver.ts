@@ -1,5 +1,6 @@
 import type { Row } from "../../storage/segments/record.js";
 import { assert } from "../../support/assert.js";
+import { type ConsumerConfig, PIN_ID_LENGTH } from "../config.js";
 import { releaseMessage } from "../retention.js";
 import type { MachineState } from "../state.js";
 import type { Budget, Delivery, Grant } from "../stream.js";
@@ -12,6 +13,8 @@ const ACK_SUBJECT_FIXED_BYTES = 8 + 6 + 19;
 /** `Nats-Msg-Size: ` and its line's end; and what surrounds it when there were no other headers. */
 const SIZE_HEADER_BYTES = 15 + 2;
 const EMPTY_HEADERS_BYTES = 12;
+/** `Nats-Pin-Id: `, the id, and its line's end. */
+const PIN_HEADER_BYTES = 13 + PIN_ID_LENGTH + 2;
 /** A long run of blocked messages is passed in slices, so that no one command stalls the event loop. */
 const PASSED_PER_GRANT_MAX = 50_000;
 
@@ -43,8 +46,7 @@ export function deliver(state: MachineState, consumer: ConsumerState, budget: Bu
     const pendingCount = consumer.pendingCount - Number(due === NONE || config.ack_policy === "none");
     const numbersBytes =
       digits(deliveryCount) + digits(sequence) + digits(consumerSequence) + digits(pendingCount);
-    const bytes =
-      ACK_SUBJECT_FIXED_BYTES + namesBytes + numbersBytes + sentBytes(row, config.headers_only === true);
+    const bytes = ACK_SUBJECT_FIXED_BYTES + namesBytes + numbersBytes + sentBytes(row, config);
     if (totalBytes + bytes > budget.bytes) return { deliveries, nextTooLarge: true, passedCount };
 
     if (deliveries.length === 0) state.change(consumer);
@@ -84,11 +86,13 @@ function recordRedelivery(state: MachineState, consumer: ConsumerState, row: num
   if (consumer.id !== LOCAL) releaseMessage(state, sequence);
 }
 
-function sentBytes(row: Row, headersOnly: boolean): number {
-  if (!headersOnly) return row.subjectBytes + row.headerBytes + row.payloadBytes;
-  return (
-    row.subjectBytes + (row.headerBytes || EMPTY_HEADERS_BYTES) + SIZE_HEADER_BYTES + digits(row.payloadBytes)
-  );
+function sentBytes(row: Row, { headers_only, priority_policy }: ConsumerConfig): number {
+  const addedBytes =
+    (headers_only ? SIZE_HEADER_BYTES + digits(row.payloadBytes) : 0) +
+    (priority_policy === "pinned_client" ? PIN_HEADER_BYTES : 0);
+  const headerBytes =
+    addedBytes === 0 ? row.headerBytes : (row.headerBytes || EMPTY_HEADERS_BYTES) + addedBytes;
+  return row.subjectBytes + headerBytes + (headers_only ? 0 : row.payloadBytes);
 }
 
 function digits(value: number): number {

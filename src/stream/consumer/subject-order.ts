@@ -133,6 +133,12 @@ export class SubjectLanes {
     return true;
   }
 
+  /** Nothing is out any more, and the cursor has moved. */
+  restart(): void {
+    this.highestDelivered = this.cursor.passed;
+    this.#restore([]);
+  }
+
   /** After the filter has changed, or the stream has been emptied. */
   rebuild(): void {
     this.#restore(this.#backlogs());
