@@ -3,6 +3,7 @@ import { localUrl } from "../server/addresses.js";
 import { launch, type Launched } from "../server/launch.js";
 import { HOLDFAST_VERSION } from "../server/version.js";
 import { describeError } from "./errors.js";
+import { keepHeapHeadroom } from "./heap-headroom.js";
 import { openLog, type Log } from "./log.js";
 import { ProcessFiles } from "./process-files.js";
 import type { Settled } from "./settle-options.js";
@@ -12,6 +13,7 @@ const LAME_DUCK_SIGNAL = "SIGUSR2";
 
 /** Serves until a signal says to stop, and gives the exit code. */
 export async function serve({ options, warnings }: Settled, welcome: boolean): Promise<number> {
+  keepHeapHeadroom();
   const log = openLog(options);
   // Before the start, so that a signal during recovery does not cut it short.
   const stopAsked = trapSignals(log);

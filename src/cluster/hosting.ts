@@ -207,11 +207,12 @@ export class Hosting {
     const make = (): HostedReplica =>
       this.makeReplica(
         {
-          ...core.groupSetup(id, (this.streams.get(id)?.definition ?? definition).volatile),
           usage: this.usage[definition.config.storage],
           isAlone,
           onLeader: () => events.onChanged(id),
           onUnsound: () => events.onUnsound(id),
+          // Last, because V8 gives an object that begins with a spread a shape of its own, and each publish reads this.
+          ...core.groupSetup(id, (this.streams.get(id)?.definition ?? definition).volatile),
         },
         definition,
       );

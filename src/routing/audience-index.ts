@@ -1,6 +1,7 @@
 import { isLiteralSubject, subjectMatches } from "../subject/syntax.js";
 import { SubjectTrie } from "../subject/trie.js";
 import { Audience } from "./audience.js";
+import { Families } from "./families.js";
 
 export const CACHED_SUBJECTS_MAX = 4096;
 const CACHED_SUBJECT_LENGTH_MAX = 512;
@@ -26,6 +27,7 @@ export class AudienceIndex {
   readonly #byFilter = new Map<string, Audience>();
   readonly #trie = new SubjectTrie<Audience>();
   readonly #cache = new Map<string, CachedMatch>();
+  readonly #families = new Families();
   /** The newest wildcard filters, as a ring. A cached match is checked against them when it is next used. */
   readonly #recentWildcards: string[] = [];
   #wildcardsAdded = 0;
@@ -51,6 +53,7 @@ export class AudienceIndex {
     this.#byFilter.set(filter, audience);
     this.#trie.insert(filter, audience);
     this.#lastAudiences = undefined;
+    this.#families.clear();
     if (isLiteralSubject(filter)) this.#cache.delete(filter);
     else this.#recentWildcards[this.#wildcardsAdded++ % RECENT_WILDCARDS_MAX] = filter;
     return audience;
@@ -63,10 +66,13 @@ export class AudienceIndex {
 
   match(subject: string): readonly Audience[] {
     if (this.#lastAudiences && subject === this.#lastSubject) return this.#lastAudiences;
-    const cached = this.#cache.get(subject);
     this.#lastSubject = subject;
-    this.#lastAudiences = cached ? this.#refresh(subject, cached) : this.#matchUncached(subject);
-    return this.#lastAudiences;
+    return (this.#lastAudiences = this.#families.find(subject) ?? this.#matchAlone(subject));
+  }
+
+  #matchAlone(subject: string): readonly Audience[] {
+    const cached = this.#cache.get(subject);
+    return cached ? this.#refresh(subject, cached) : this.#matchUncached(subject);
   }
 
   #refresh(subject: string, cached: CachedMatch): readonly Audience[] {
@@ -86,10 +92,11 @@ export class AudienceIndex {
   #matchUncached(subject: string): readonly Audience[] {
     const audiences = this.#trie.match(subject);
     this.#misses = (this.#misses + 1) % MISSES_PER_ADMISSION;
-    if (this.#misses === 0 && subject.length <= CACHED_SUBJECT_LENGTH_MAX) {
-      if (this.#cache.size >= CACHED_SUBJECTS_MAX) this.#evictOldest();
-      this.#cache.set(subject, { audiences, wildcardsSeen: this.#wildcardsAdded });
-    }
+    if (this.#misses !== 0 || subject.length > CACHED_SUBJECT_LENGTH_MAX) return audiences;
+    const { namedLength } = this.#trie;
+    if (namedLength <= subject.length) this.#families.add(subject, namedLength, audiences);
+    if (this.#cache.size >= CACHED_SUBJECTS_MAX) this.#evictOldest();
+    this.#cache.set(subject, { audiences, wildcardsSeen: this.#wildcardsAdded });
     return audiences;
   }
 

@@ -54,10 +54,16 @@ export class SubjectTrie<T> {
   readonly #forks: TrieNode<T>[] = [];
   readonly #forkStarts: number[] = [];
   #size = 0;
+  #namedLength = 0;
 
   /** How many pairs of filter and value it holds. */
   get size(): number {
     return this.#size;
+  }
+
+  /** How much of its subject the last `match` had to read, with the dot after it. The rest it only counted. */
+  get namedLength(): number {
+    return this.#namedLength;
   }
 
   /** False if the pair was there already. */
@@ -84,6 +90,7 @@ export class SubjectTrie<T> {
   /** The values whose filter takes the subject, once for each such filter. Later changes leave the list alone. */
   match(literal: string): readonly T[] {
     const found: T[] = [];
+    this.#namedLength = 0;
     this.#descend(this.#root, literal, 0, found);
     for (let fork = this.#forks.pop(); fork; fork = this.#forks.pop()) {
       this.#descend(fork, literal, this.#forkStarts.pop() ?? 0, found);
@@ -97,6 +104,7 @@ export class SubjectTrie<T> {
       const end = tokenEnd(literal, start);
       node.anyTail?.collect(found);
       const exact = node.literals?.get(literal.slice(start, end));
+      if (node.literals && end >= this.#namedLength) this.#namedLength = end + 1;
       if (exact && node.anyToken) {
         this.#forks.push(node.anyToken);
         this.#forkStarts.push(end + 1);

@@ -45,6 +45,20 @@ test("the cache never hides a change of subscriptions", () => {
   fc.assert(property, { numRuns: 500 });
 });
 
+test("a subject is matched like its family only where no filter tells them apart", () => {
+  const property = fc.property(fc.array(filter), literal, fc.array(literal), (filters, busy, others) => {
+    const index = new AudienceIndex();
+    const distinct = [...new Set(filters)];
+    for (const each of distinct) index.add(each);
+    for (let round = 0; round < 100; round++) [busy, `${busy}.z`].forEach((subject) => index.match(subject));
+    for (const subject of others) {
+      const matched = index.match(subject).map((audience) => audience.filter);
+      expect(matched.sort()).toEqual(distinct.filter((each) => naiveMatch(each, subject)).sort());
+    }
+  });
+  fc.assert(property, { numRuns: 500 });
+});
+
 test("a busy subject stays cached through unique subjects and other filters' churn", () => {
   const index = new AudienceIndex();
   index.add("busy");

@@ -10,6 +10,8 @@ const truncateDescriptor = promisify(ftruncate);
 export class NodeFile implements File {
   /** A second descriptor whose writes are syncs too, which saves the journal a trip to the thread pool. */
   private syncing: Promise<number | undefined> | undefined = undefined;
+  /** The same once it is open, so that a write is under way when its call returns. */
+  private syncingDescriptor: number | undefined = undefined;
   private unfinished = 0;
   private onFinished: (() => void) | undefined = undefined;
   private closing: Promise<void> | undefined = undefined;
@@ -30,7 +32,7 @@ export class NodeFile implements File {
 
   writeThrough(position: number, parts: readonly Buffer[]): Promise<void> {
     return this.whileOpen(async () => {
-      const syncing = await (this.syncing ??= openSyncing(this.descriptor));
+      const syncing = (this.syncingDescriptor ??= await (this.syncing ??= openSyncing(this.descriptor)));
       await writeFully(syncing ?? this.descriptor, position, parts);
       if (syncing === undefined) await syncData(this.descriptor);
     });

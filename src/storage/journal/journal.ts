@@ -18,6 +18,8 @@ import type { JournalRecovery } from "./recovery.js";
 /** After this long with nothing to write, an empty batch vouches for the last one. */
 const VOUCH_DELAY_MS = 50;
 const SPARE_RETRY_MS = 250;
+/** A batch begins before the last is applied once it has one part in this many of `batchCommands`. */
+const EARLY_SHARE = 6;
 const NOTHING = Buffer.alloc(0);
 
 /** A group, as its log sees it. */
@@ -207,7 +209,6 @@ export class Journal implements Log {
   #begin(): void {
     if (!this.#isDue) return;
     this.#isDue = false;
-    this.#gathered = 0;
     this.#run(() => this.#writeQueued());
   }
 
@@ -242,25 +243,41 @@ export class Journal implements Log {
   }
 
   async #writeQueued(): Promise<void> {
+    for (let writing = this.#writeBatch(); ;) {
+      const saved = await writing;
+      if (saved === undefined || this.#stopped) return;
+      // Applying a batch takes about as long as syncing the next, so under load the two are overlapped.
+      const overlaps =
+        this.#queue.length > 0 || this.#gathered * EARLY_SHARE >= this.context.tuning.batchCommands;
+      if (overlaps) writing = this.#writeBatch();
+      this.#announce(saved);
+      if (!overlaps) return;
+    }
+  }
+
+  /** Gives the entries that it has synced; undefined if there are none, or no file for them. */
+  async #writeBatch(): Promise<Queued[] | undefined> {
+    this.#gathered = 0;
     const waking = this.#waking;
     this.#waking = new Set();
     for (const writer of waking) writer.collect();
-    if (this.#queue.length === 0) return;
+    if (this.#queue.length === 0) return undefined;
 
     let count = this.#countThatFits();
     if (count === 0) {
-      if (!this.#hasSpare) return this.#waitForFile();
+      if (!this.#hasSpare) return void this.#waitForFile();
       await this.#rotate();
       // An entry larger than a whole file makes the file grow.
       count = Math.max(1, this.#countThatFits());
     }
     const entries = this.#queue.splice(0, count);
-    const batch = this.#batchOf(entries);
-    await this.#write(batch);
-    if (this.#stopped) return;
+    await this.#write(this.#batchOf(entries));
+    return entries;
+  }
 
-    this.queuedBytes -= byteLengthOf(batch.data);
-    this.savedCount += count;
+  #announce(entries: readonly Queued[]): void {
+    for (const { entry } of entries) this.queuedBytes -= entry.data.length;
+    this.savedCount += entries.length;
     const newest = new Map(entries.map(({ writer, entry }) => [writer, entry]));
     for (const [writer, { index, term }] of newest) writer.onSaved(index, term);
     while (this.#flushes.length > 0 && this.#flushes[0]!.through <= this.savedCount)
