@@ -8,6 +8,28 @@ interface Rule {
   readonly queue: string;
 }
 
+class RuleSet {
+  readonly all: readonly Rule[];
+  readonly #trie = new SubjectTrie<Rule>();
+
+  constructor(texts: readonly string[]) {
+    this.all = texts.map((text) => {
+      const [filter = "", queue = ""] = text.split(" ");
+      return { filter, queue };
+    });
+    for (const rule of this.all) this.#trie.insert(rule.filter, rule);
+  }
+
+  matching(subject: string): readonly Rule[] {
+    return this.#trie.match(subject);
+  }
+
+  /** Read as text, `a.>` matches `a.*`, which is narrower. So a match is only a candidate. */
+  covering(filter: string): Rule[] {
+    return this.matching(filter).filter((rule) => isSubjectSubset(filter, rule.filter));
+  }
+}
+
 /** What one user may do. It never changes, and all of the user's connections share it. */
 export class Permissions {
   static readonly ALL = new Permissions({});
@@ -64,28 +86,6 @@ export class Permissions {
   /** Whether a denial names this subject. */
   isWithheld(subject: string, queue = ""): boolean {
     return this.#subscribeDenied.matching(subject).some((rule) => denies(rule, queue));
-  }
-}
-
-class RuleSet {
-  readonly all: readonly Rule[];
-  readonly #trie = new SubjectTrie<Rule>();
-
-  constructor(texts: readonly string[]) {
-    this.all = texts.map((text) => {
-      const [filter = "", queue = ""] = text.split(" ");
-      return { filter, queue };
-    });
-    for (const rule of this.all) this.#trie.insert(rule.filter, rule);
-  }
-
-  matching(subject: string): readonly Rule[] {
-    return this.#trie.match(subject);
-  }
-
-  /** Read as text, `a.>` matches `a.*`, which is narrower. So a match is only a candidate. */
-  covering(filter: string): Rule[] {
-    return this.matching(filter).filter((rule) => isSubjectSubset(filter, rule.filter));
   }
 }
 
