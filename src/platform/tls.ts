@@ -40,6 +40,8 @@ export interface TlsSettings {
   readonly mapsIdentity: boolean;
   /** A node that dials another takes any certificate from it. */
   readonly insecure: boolean;
+  /** A node that dials this one must have a certificate for the host of one of the routes. */
+  readonly knownHostsOnly: boolean;
   readonly timeoutMs: number;
   /**
    * How long a NATS client has to begin the handshake before it is greeted in the clear: 0 greets it at once,
@@ -47,7 +49,7 @@ export interface TlsSettings {
    */
   readonly handshakeFirstMs: number;
   readonly minVersion: "TLSv1.2" | "TLSv1.3";
-  /** By OpenSSL's names. Empty leaves it to Node.js, as it does for the curves. */
+  /** By OpenSSL's names. Empty leaves it to the defaults, as it does for the curves. */
   readonly ciphers: readonly string[];
   readonly curves: readonly string[];
   /** SHA-256 of each public key that a peer may have, in hex. Empty allows any. */
@@ -60,6 +62,7 @@ export const DEFAULT_TLS_SETTINGS: TlsSettings = {
   verifiesClients: false,
   mapsIdentity: false,
   insecure: false,
+  knownHostsOnly: false,
   timeoutMs: 2000,
   handshakeFirstMs: 0,
   minVersion: "TLSv1.2",

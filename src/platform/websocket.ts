@@ -1,3 +1,5 @@
+import type { Connection } from "./network.js";
+
 /** What a browser's cookies held, under the names that the settings give. A CONNECT's own values win. */
 export interface CookieCredentials {
   readonly user: string | undefined;
@@ -26,3 +28,10 @@ export const DEFAULT_WEBSOCKET_SETTINGS: WebSocketSettings = {
   headers: [],
   cookies: { user: undefined, password: undefined, token: undefined },
 };
+
+/** Who takes a connection, by the path that it asked for. */
+export interface WebSocketRoutes {
+  readonly nats: (connection: Connection) => void;
+  /** Undefined while MQTT is off. */
+  readonly mqtt: ((connection: Connection) => void) | undefined;
+}

@@ -1,23 +1,21 @@
-import type { Address, Connection, Listener, Network } from "../platform/network.js";
+import type { Listener, Network } from "../platform/network.js";
 
-/** The network as front ends see it, so that the server can stop accepting before it closes their clients. */
-export class Listeners implements Network {
+/** The front ends' listeners, so that the server can stop accepting before it closes their clients. */
+export class Listeners {
   private readonly open = new Set<Listener>();
 
-  constructor(private readonly network: Network) {}
+  /** The same network, with its listeners kept here. */
+  over(network: Network): Network {
+    return {
+      listen: async (address, onConnection) => this.add(await network.listen(address, onConnection)),
+      connect: (address) => network.connect(address),
+      resolve: (host) => network.resolve(host),
+    };
+  }
 
-  async listen(address: Address, onConnection: (connection: Connection) => void): Promise<Listener> {
-    const listener = await this.network.listen(address, onConnection);
+  add(listener: Listener): Listener {
     this.open.add(listener);
     return { address: listener.address, close: () => this.close(listener) };
-  }
-
-  connect(address: Address): Promise<Connection> {
-    return this.network.connect(address);
-  }
-
-  resolve(host: string): Promise<string[]> {
-    return this.network.resolve(host);
   }
 
   closeAll(): void {

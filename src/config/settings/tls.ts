@@ -1,0 +1,159 @@
+import { DEFAULT_TLS_SETTINGS, type KeyPairFiles, type TlsSettings } from "../../platform/tls.js";
+import { ConfigError, type Entry } from "../language/tree.js";
+import type { Reading, Setting } from "../reading.js";
+import {
+  mismatch,
+  parseDurationMs,
+  readBlock,
+  readBoolean,
+  readDurationMs,
+  readPath,
+  readText,
+  readTexts,
+} from "../values.js";
+import { CIPHER_SUITES, CURVES, INSECURE_CIPHER_SUITES } from "./tls-names.js";
+import { ignored, refused } from "./unimplemented.js";
+
+/** What `handshake_first: auto` waits for a client to begin. */
+const AUTO_FALLBACK_MS = 50;
+const TIMEOUT_MS_MAX = 120_000;
+
+type TlsOption = "tls" | "mqttTls" | "websocketTls" | "clusterTls";
+type Draft = { -readonly [Name in keyof TlsSettings]: TlsSettings[Name] };
+
+/** The `tls` block of one listener. */
+export function tlsSetting(option: TlsOption): Setting {
+  return {
+    keys: ["tls"],
+    read: (block, reading) => reading.set(block, { [option]: readTls(block, reading, option) }),
+  };
+}
+
+function readTls(block: Entry, reading: Reading, option: TlsOption): TlsSettings {
+  const isCluster = option === "clusterTls";
+  const tls: Draft = { ...DEFAULT_TLS_SETTINGS };
+  const pair = new KeyPairReader();
+  let suites: Entry | undefined;
+  let allowsInsecureSuites = false;
+  reading.block(readBlock(block), [
+    ...pair.settings,
+    { keys: ["certs", "certificates"], read: (entry) => (tls.certificates = readKeyPairs(entry, reading)) },
+    { keys: ["ca_file"], read: (entry) => (tls.caFile = readPath(entry)) },
+    { keys: ["verify"], read: (entry) => (tls.verifiesClients = readBoolean(entry)) },
+    { keys: ["timeout"], read: (entry) => (tls.timeoutMs = readHandshakeTimeoutMs(entry)) },
+    { keys: ["min_version"], read: (entry) => (tls.minVersion = readMinVersion(entry)) },
+    { keys: ["cipher_suites"], read: (entry) => (suites = entry) },
+    { keys: ["allow_insecure_cipher_suites"], read: (entry) => (allowsInsecureSuites = readBoolean(entry)) },
+    { keys: ["curve_preferences"], read: (entry) => (tls.curves = readNames(entry, CURVES)) },
+    { keys: ["pinned_certs"], read: (entry) => (tls.pinnedKeys = readPins(entry)) },
+    {
+      keys: ["handshake_first", "first", "immediate"],
+      read: (entry) => (tls.handshakeFirstMs = readHandshakeFirstMs(entry)),
+    },
+    ...(isCluster ? clusterSettings(tls) : clientSettings(tls)),
+    refused(["ocsp_peer"], "a revoked certificate would be taken"),
+    refused(
+      ["cert_store", "cert_match", "cert_match_by", "cert_match_skip_invalid", "ca_certs_match"],
+      "certificates are read only from files",
+    ),
+    ignored(["connection_rate_limit"]),
+  ]);
+
+  const single = pair.finish(block);
+  if (single && tls.certificates.length > 0) reading.refuse(block, "tls takes cert_file or certs, not both");
+  if (single) tls.certificates = [single];
+  if (suites) tls.ciphers = readSuites(suites, allowsInsecureSuites);
+  tls.verifiesClients ||= tls.mapsIdentity || isCluster;
+  if (tls.pinnedKeys.length > 0 && !tls.verifiesClients) {
+    reading.refuse(block, "pinned_certs needs verify, without which clients give no certificate");
+  }
+  return tls;
+}
+
+function clientSettings(tls: Draft): Setting[] {
+  return [
+    { keys: ["verify_and_map"], read: (entry) => (tls.mapsIdentity = readBoolean(entry)) },
+    refused(["insecure", "verify_cert_and_check_known_urls"], "here it means nothing, as it is for a cluster"),
+  ];
+}
+
+function clusterSettings(tls: Draft): Setting[] {
+  return [
+    { keys: ["insecure"], read: (entry) => (tls.insecure = readBoolean(entry)) },
+    { keys: ["verify_cert_and_check_known_urls"], read: (entry) => (tls.knownHostsOnly = readBoolean(entry)) },
+    refused(["verify_and_map"], "any trusted certificate could join the cluster; use pinned_certs"),
+  ];
+}
+
+class KeyPairReader {
+  #certFile: string | undefined = undefined;
+  #keyFile: string | undefined = undefined;
+  readonly settings: readonly Setting[] = [
+    { keys: ["cert_file"], read: (entry) => (this.#certFile = readPath(entry)) },
+    { keys: ["key_file"], read: (entry) => (this.#keyFile = readPath(entry)) },
+  ];
+
+  /** Undefined if the block names neither file. */
+  finish({ position }: Entry): KeyPairFiles | undefined {
+    const [certFile, keyFile] = [this.#certFile, this.#keyFile];
+    if (certFile !== undefined && keyFile !== undefined) return { certFile, keyFile };
+    if (certFile === keyFile) return undefined;
+    throw ConfigError.at(position, certFile ? "cert_file needs a key_file" : "key_file needs a cert_file");
+  }
+}
+
+function readKeyPairs(entry: Entry, reading: Reading): KeyPairFiles[] {
+  const items = entry.value.kind === "list" ? entry.value.items : [entry.value];
+  return items.flatMap((value) => {
+    const pair = new KeyPairReader();
+    reading.block(readBlock({ ...entry, value }), pair.settings);
+    return pair.finish(entry) ?? [];
+  });
+}
+
+/** As in nats-server, 0 means the default. */
+export function readHandshakeTimeoutMs(entry: Entry): number {
+  const timeoutMs = readDurationMs(entry) || DEFAULT_TLS_SETTINGS.timeoutMs;
+  if (timeoutMs > TIMEOUT_MS_MAX) throw mismatch(entry, "at most 2m");
+  return timeoutMs;
+}
+
+function readMinVersion(entry: Entry): TlsSettings["minVersion"] {
+  const version = readText(entry);
+  if (version === "1.2" || version === "1.3") return `TLSv${version}`;
+  throw mismatch(entry, '"1.2" or "1.3"');
+}
+
+function readHandshakeFirstMs(entry: Entry): number {
+  const text = readText(entry).toLowerCase();
+  if (["true", "on", "yes"].includes(text)) return Infinity;
+  if (["false", "off", "no"].includes(text)) return 0;
+  if (["auto", "auto_fallback"].includes(text)) return AUTO_FALLBACK_MS;
+  const delayMs = parseDurationMs(text) ?? Infinity;
+  if (delayMs <= TIMEOUT_MS_MAX) return delayMs;
+  throw mismatch(entry, 'true, false, auto or a duration up to 2m, such as "300ms"');
+}
+
+function readSuites(entry: Entry, allowsInsecure: boolean): string[] {
+  const insecure = readTexts(entry).find((name) => INSECURE_CIPHER_SUITES.has(name.toUpperCase()));
+  if (insecure !== undefined && !allowsInsecure) {
+    throw ConfigError.at(entry.position, `${insecure} is insecure, and needs allow_insecure_cipher_suites`);
+  }
+  return readNames(entry, new Map([...CIPHER_SUITES, ...INSECURE_CIPHER_SUITES]));
+}
+
+function readNames(entry: Entry, known: ReadonlyMap<string, string>): string[] {
+  const names = readTexts(entry);
+  if (names.length === 0) throw ConfigError.at(entry.position, `${entry.key} must not be empty`);
+  return names.map((name) => {
+    const found = known.get(name.toUpperCase());
+    if (found !== undefined) return found;
+    throw ConfigError.at(entry.position, `${entry.key} has ${JSON.stringify(name)}, which is not supported`);
+  });
+}
+
+function readPins(entry: Entry): string[] {
+  const pins = readTexts(entry).map((pin) => pin.toLowerCase());
+  if (pins.every((pin) => /^[\da-f]{64}$/.test(pin))) return pins;
+  throw ConfigError.at(entry.position, "each of pinned_certs must be a public key's SHA-256, as 64 hex digits");
+}

@@ -1,0 +1,168 @@
+import type { Server as HttpServer } from "node:http";
+import type { Socket } from "node:net";
+import type { Logger } from "../../logger.js";
+import type { TlsSession } from "../../tls.js";
+import type { Secured, Terminator } from "./terminator.js";
+
+/** Connections at one listener that have yet to finish their handshake. Further ones are closed. */
+const HANDSHAKES_MAX = 16_384;
+const HANDSHAKE_RECORD = 0x16;
+
+const ignore = (): void => {};
+
+export interface Admitted {
+  readonly socket: Socket;
+  /** Undefined in the clear. */
+  readonly session: TlsSession | undefined;
+}
+
+export interface AdmissionRules {
+  readonly allowsPlain?: boolean;
+  /** Told in the clear to one who does not speak TLS. */
+  readonly plainRefusal?: string;
+}
+
+/** Takes one listener's sockets through their handshakes, with the certificates that are in force. */
+export class Gate {
+  #terminator: Terminator | undefined = undefined;
+  readonly #pending = new Set<Socket>();
+  /** Those that gave a certificate, with its key's fingerprint. */
+  readonly #certified = new Map<Socket, string>();
+  readonly #sessions = new WeakMap<Socket, TlsSession>();
+
+  constructor(
+    private readonly purpose: string,
+    private readonly logger: Logger,
+  ) {}
+
+  /** Undefined while the listener has no TLS. */
+  get terminator(): Terminator | undefined {
+    return this.#terminator;
+  }
+
+  /** For new connections. Of the open ones, only those whose key is no longer pinned are closed. */
+  use(terminator: Terminator | undefined): void {
+    this.#terminator = terminator;
+    for (const [socket, fingerprint] of this.#certified) {
+      if (terminator === undefined || terminator.allowsKey(fingerprint)) continue;
+      this.logger.warn(`${nameOf(socket)} - Closed, because its key is no longer in pinned_certs`);
+      socket.destroy();
+    }
+  }
+
+  sessionOf(socket: Socket): TlsSession | undefined {
+    return this.#sessions.get(socket);
+  }
+
+  /** Gives undefined for a socket that is refused, which is logged and closed. */
+  async admit(raw: Socket, terminator: Terminator, rules: AdmissionRules = {}): Promise<Admitted | undefined> {
+    const name = nameOf(raw.on("error", ignore));
+    const { timeoutMs } = terminator.settings;
+    let lateness: Error | undefined;
+    let deadline: NodeJS.Timeout | undefined;
+    const dueMs = performance.now() + timeoutMs;
+    try {
+      if (this.#pending.size >= HANDSHAKES_MAX) throw new Error("too many handshakes are under way");
+      this.#pending.add(raw);
+      const opening = await peek(raw, timeoutMs);
+      // A load balancer's probe, most likely, and not worth a line.
+      if (opening === "closed") return void raw.destroy();
+      if (opening !== "tls" && rules.allowsPlain) return { socket: raw, session: undefined };
+      if (opening === "silent") throw new Error(`it did not begin within ${timeoutMs} ms`);
+      if (opening === "plain") {
+        raw.write(rules.plainRefusal ?? "");
+        throw new Error("it does not speak TLS");
+      }
+      deadline = setTimeout(() => {
+        lateness = new Error(`it did not finish within ${timeoutMs} ms`);
+        raw.destroy();
+      }, dueMs - performance.now());
+      return this.#record(await terminator.accept(raw));
+    } catch (error) {
+      const cause = lateness ?? error;
+      const reason = cause instanceof Error ? cause.message : String(cause);
+      this.logger.warn(`${name} - TLS handshake error on the port for ${this.purpose}: ${reason}`);
+      return void raw.destroy();
+    } finally {
+      clearTimeout(deadline);
+      this.#pending.delete(raw);
+    }
+  }
+
+  /** Waits for a socket's first bytes before `admit`, and closes it with the others if the listener does. */
+  async peek(raw: Socket, timeoutMs: number): Promise<Opening> {
+    this.#pending.add(raw.on("error", ignore));
+    return peek(raw, timeoutMs).finally(() => this.#pending.delete(raw));
+  }
+
+  async dial(raw: Socket, terminator: Terminator, host: string): Promise<Admitted> {
+    const deadline = setTimeout(() => raw.destroy(), terminator.settings.timeoutMs);
+    this.#pending.add(raw);
+    try {
+      return this.#record(await terminator.dial(raw, host));
+    } catch (cause) {
+      raw.destroy();
+      const reason = cause instanceof Error ? cause.message : String(cause);
+      throw new Error(`TLS handshake error: ${reason}`, { cause });
+    } finally {
+      clearTimeout(deadline);
+      this.#pending.delete(raw);
+    }
+  }
+
+  /** Has the server read its requests through TLS. An HTTPS server would keep the certificates it began with. */
+  guard(http: HttpServer): void {
+    const readers = http.listeners("connection");
+    http.removeAllListeners("connection").on("connection", (raw: Socket) => {
+      if (this.#terminator === undefined) return void raw.destroy();
+      const plainRefusal = "HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks HTTPS.\n";
+      void this.admit(raw, this.#terminator, { plainRefusal }).then((admitted) => {
+        if (admitted) for (const read of readers) read.call(http, admitted.socket);
+      });
+    });
+  }
+
+  abandonHandshakes(): void {
+    for (const socket of this.#pending) socket.destroy();
+  }
+
+  #record({ socket, session, fingerprint }: Secured): Admitted {
+    // The pins may have changed during the handshake.
+    if (this.#terminator?.allowsKey(fingerprint) === false) throw new Error("its key is not in pinned_certs");
+    this.#sessions.set(socket, session);
+    if (fingerprint !== undefined) {
+      this.#certified.set(socket, fingerprint);
+      socket.once("close", () => this.#certified.delete(socket));
+    }
+    return { socket, session };
+  }
+}
+
+type Opening = "tls" | "plain" | "silent" | "closed";
+
+/** What a peer's first byte says. The socket is left paused, with that byte unread. */
+function peek(socket: Socket, timeoutMs: number): Promise<Opening> {
+  if (socket.destroyed) return Promise.resolve("closed");
+  return new Promise((resolve) => {
+    let settled = false;
+    const settle = (opening: Opening): void => {
+      if (settled) return;
+      settled = true;
+      clearTimeout(deadline);
+      socket.pause().off("data", onData).off("end", onClosed).off("close", onClosed);
+      resolve(opening);
+    };
+    const onData = (bytes: Buffer): void => {
+      settle(bytes[0] === HANDSHAKE_RECORD ? "tls" : "plain");
+      socket.unshift(bytes);
+    };
+    const onClosed = (): void => settle("closed");
+    // After one more look at the socket: if this process was the slow one, the bytes are already there.
+    const deadline = setTimeout(() => setImmediate(settle, "silent"), timeoutMs);
+    socket.on("data", onData).on("end", onClosed).on("close", onClosed).resume();
+  });
+}
+
+function nameOf({ remoteAddress, remotePort }: Socket): string {
+  return `${remoteAddress}:${remotePort}`;
+}

@@ -1,0 +1,79 @@
+import type { WebSocket } from "ws";
+import type { Address, Connection, ConnectionHandler } from "../../network.js";
+import type { TlsSession } from "../../tls.js";
+import type { CookieCredentials } from "../../websocket.js";
+
+const NORMAL_CLOSURE = 1000;
+
+/** A WebSocket as a stream of bytes: where its messages begin and end means nothing. */
+export class WebSocketConnection implements Connection {
+  readonly kind = "websocket";
+  #handler: ConnectionHandler | undefined = undefined;
+  #closed = false;
+  #writes = 0;
+  #pongPending = false;
+  #pongOwed: Buffer | undefined = undefined;
+
+  constructor(
+    private readonly socket: WebSocket,
+    readonly remote: Address,
+    readonly tls: TlsSession | undefined,
+    readonly cookies: CookieCredentials,
+  ) {
+    socket.pause();
+    socket.on("ping", (data) => this.#answerPing(data));
+    socket.on("close", () => {
+      this.#closed = true;
+      this.#handler?.onClose();
+    });
+  }
+
+  /** Pongs count too, and no `onWritten` follows one, so only a write of ours may make this more than 0. */
+  get pendingBytes(): number {
+    return this.#writes > 0 ? this.socket.bufferedAmount : 0;
+  }
+
+  start(handler: ConnectionHandler): void {
+    this.#handler = handler;
+    if (this.#closed) return void setImmediate(() => handler.onClose());
+    this.socket.on("message", (bytes: Buffer) => handler.onData(bytes)).resume();
+  }
+
+  write(bytes: Buffer, onWritten?: () => void): void {
+    if (this.socket.readyState !== this.socket.OPEN) return;
+    this.#writes++;
+    this.socket.send(bytes, (error) => {
+      this.#writes--;
+      if (!error && !this.#closed) onWritten?.();
+    });
+  }
+
+  pause(): void {
+    this.socket.pause();
+  }
+
+  resume(): void {
+    if (this.#handler !== undefined) this.socket.resume();
+  }
+
+  end(): void {
+    this.socket.close(NORMAL_CLOSURE);
+    // The peer's answer to that has to be read.
+    this.socket.resume();
+  }
+
+  destroy(): void {
+    this.socket.terminate();
+  }
+
+  /** One at a time, and then only the latest, or a peer that pings and never reads would fill the memory. */
+  #answerPing(data: Buffer): void {
+    this.#pongOwed = this.#pongPending ? data : undefined;
+    if (this.#pongPending) return;
+    this.#pongPending = true;
+    this.socket.pong(data, false, () => {
+      this.#pongPending = false;
+      if (this.#pongOwed) this.#answerPing(this.#pongOwed);
+    });
+  }
+}

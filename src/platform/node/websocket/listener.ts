@@ -1,0 +1,116 @@
+// Loaded only when WebSocket is on, which keeps `ws` and HTTP out of every other server's start.
+
+import { createServer, STATUS_CODES, type IncomingMessage } from "node:http";
+import type { Socket } from "node:net";
+import { WebSocketServer } from "ws";
+import type { Logger } from "../../logger.js";
+import type { Address, Listener } from "../../network.js";
+import type { WebSocketRoutes, WebSocketSettings } from "../../websocket.js";
+import { bind } from "../network.js";
+import type { Gate } from "../tls/gate.js";
+import { WebSocketConnection } from "./connection.js";
+import { readCookies, refuseOrigin } from "./request.js";
+
+/** Connections that have yet to send their whole request. Further ones are closed. */
+const HANDSHAKES_MAX = 16_384;
+/** Of a request's headers. Cookies that hold tokens are large. */
+const HEADER_BYTES_MAX = 32 * 1024;
+
+const COMPRESSION = {
+  // With a context to keep, each connection would hold on to what it last saw.
+  serverNoContextTakeover: true,
+  clientNoContextTakeover: true,
+  zlibDeflateOptions: { level: 1 },
+  threshold: 256,
+  // zlib runs on the threads that the journal's syncs need.
+  concurrencyLimit: 1,
+};
+
+const ignore = (): void => {};
+
+export interface WebSocketListenerOptions {
+  readonly address: Address;
+  readonly routes: WebSocketRoutes;
+  readonly logger: Logger;
+  /** It has no terminator if the listener is in the clear. */
+  readonly gate: Gate;
+  /** Asked for each connection, since a reload may change them. */
+  settings(): WebSocketSettings & { readonly messageBytesMax: number };
+}
+
+export async function listenForWebSocket(options: WebSocketListenerOptions): Promise<Listener> {
+  const { gate, logger } = options;
+  const deadlines = new Map<Socket, NodeJS.Timeout>();
+  const forget = (socket: Socket): void => {
+    clearTimeout(deadlines.get(socket));
+    deadlines.delete(socket);
+  };
+  const http = createServer({ maxHeaderSize: HEADER_BYTES_MAX }, (_request, response) => {
+    response.writeHead(400, { Connection: "close", "Content-Type": "text/plain" });
+    response.end("This port speaks WebSocket.\n");
+  });
+  http.on("connection", (socket: Socket) => {
+    if (deadlines.size >= HANDSHAKES_MAX) return void socket.destroy();
+    const deadline = setTimeout(() => {
+      logger.debug(`${socket.remoteAddress}:${socket.remotePort} - No WebSocket handshake came in time`);
+      socket.destroy();
+    }, options.settings().handshakeTimeoutMs);
+    deadlines.set(socket.once("close", () => forget(socket)), deadline);
+  });
+  http.on("upgrade", (request: IncomingMessage, _socket, head: Buffer) =>
+    upgrade(request, head, options, () => forget(request.socket)),
+  );
+  if (gate.terminator !== undefined) gate.guard(http);
+  return {
+    address: await bind(http, options.address),
+    close() {
+      http.close();
+      gate.abandonHandshakes();
+      for (const socket of deadlines.keys()) socket.destroy();
+    },
+  };
+}
+
+function upgrade(
+  request: IncomingMessage,
+  head: Buffer,
+  options: WebSocketListenerOptions,
+  onUpgraded: () => void,
+): void {
+  const { socket, headers, url = "" } = request;
+  const settings = options.settings();
+  const remote = { host: socket.remoteAddress ?? "", port: socket.remotePort ?? 0 };
+  const warn = (text: string): void => options.logger.warn(`${remote.host}:${remote.port} - ${text}`);
+  const refuse = (status: number, reason: string): void => {
+    warn(`WebSocket handshake error: ${reason}`);
+    socket.on("error", ignore).write(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\nConnection: close\r\n\r\n`);
+    socket.destroySoon();
+  };
+
+  const session = options.gate.sessionOf(socket);
+  const foreign = refuseOrigin(headers, session !== undefined, settings);
+  if (foreign !== undefined) return refuse(403, foreign);
+  // By how the path ends, since a proxy may serve the port under a prefix.
+  const [path = ""] = url.split("?", 1);
+  if (path.endsWith("/leafnode")) return refuse(404, "Holdfast does not implement leaf nodes");
+  const isMqtt = /\/mqtt\/?$/.test(path);
+  const accept = isMqtt ? options.routes.mqtt : options.routes.nats;
+  if (accept === undefined) return refuse(404, "it asks for MQTT, which is off; set mqtt { port }");
+
+  const upgrader = new WebSocketServer({
+    noServer: true,
+    clientTracking: false,
+    autoPong: false,
+    skipUTF8Validation: true,
+    maxPayload: settings.messageBytesMax,
+    perMessageDeflate: settings.compression && COMPRESSION,
+    handleProtocols: (offered) => [...offered].find((name) => isMqtt && name.startsWith("mqtt")) ?? false,
+  });
+  upgrader.on("headers", (lines) => lines.push(...settings.headers.map((header) => header.join(": "))));
+  upgrader.on("wsClientError", (error) => refuse(400, error.message));
+  upgrader.handleUpgrade(request, socket, head, (websocket) => {
+    onUpgraded();
+    websocket.on("error", (error) => warn(`WebSocket error: ${error.message}`));
+    accept(new WebSocketConnection(websocket, remote, session, readCookies(headers, settings.cookies)));
+  });
+}

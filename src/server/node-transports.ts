@@ -1,0 +1,105 @@
+import { ConfigError } from "../config/language/tree.js";
+import type { Options } from "../config/options.js";
+import type { Logger } from "../platform/logger.js";
+import type { Address, Listener } from "../platform/network.js";
+import { Gate } from "../platform/node/tls/gate.js";
+import { GreetingTlsNetwork, TlsNetwork } from "../platform/node/tls/network.js";
+import type { Terminator } from "../platform/node/tls/terminator.js";
+import type { TlsSettings } from "../platform/tls.js";
+import { DEFAULT_WEBSOCKET_SETTINGS, type WebSocketRoutes } from "../platform/websocket.js";
+import { cannotChange, type Commit, type Reloadable } from "./reload.js";
+import type { Transports } from "./transports.js";
+
+/** A client may put many operations in one WebSocket message, all of which is read before any is handled. */
+const PAYLOADS_PER_MESSAGE_MAX = 8;
+const MESSAGE_BYTES_LEAST = 8 * 1024 * 1024;
+const MESSAGE_BYTES_MOST = 128 * 1024 * 1024;
+
+const PURPOSES = ["clients", "MQTT", "WebSocket", "the cluster", "monitoring"] as const;
+type Purpose = (typeof PURPOSES)[number];
+
+/** The transports of a real machine. They read every certificate at the start, and again at each reload. */
+export class NodeTransports implements Transports, Reloadable {
+  readonly options = ["tls", "allowNonTls", "mqttTls", "websocketTls", "clusterTls", "websocket"] as const;
+  readonly clients: GreetingTlsNetwork;
+  readonly mqtt: TlsNetwork;
+  readonly cluster: TlsNetwork;
+  readonly gates: Readonly<Record<Purpose, Gate>>;
+
+  private constructor(
+    private current: Options,
+    private readonly logger: Logger,
+  ) {
+    this.gates = {
+      clients: new Gate("clients", logger),
+      MQTT: new Gate("MQTT", logger),
+      WebSocket: new Gate("WebSocket", logger),
+      "the cluster": new Gate("the cluster", logger),
+      monitoring: new Gate("monitoring", logger),
+    };
+    this.clients = new GreetingTlsNetwork(this.gates.clients);
+    this.mqtt = new TlsNetwork(this.gates.MQTT);
+    this.cluster = new TlsNetwork(this.gates["the cluster"]);
+  }
+
+  /** Opens no port. Throws `ConfigError` if a certificate is unusable. */
+  static async load(options: Options, logger: Logger): Promise<NodeTransports> {
+    const transports = new NodeTransports(options, logger);
+    (await transports.prepare(options))();
+    return transports;
+  }
+
+  async prepare(next: Options): Promise<Commit> {
+    const [before, after] = [tlsByPurpose(this.current), tlsByPurpose(next)];
+    const terminators = new Map<Purpose, Terminator>();
+    const problems: string[] = [];
+    for (const purpose of PURPOSES) {
+      const settings = after[purpose];
+      // Only NATS clients are told by the server whether to use TLS. The others have it in their addresses.
+      if (purpose !== "clients" && (before[purpose] === undefined) !== (settings === undefined)) {
+        problems.push(cannotChange(`Whether the port for ${purpose} has tls`));
+      }
+      if (settings === undefined) continue;
+      const { Terminator } = await import("../platform/node/tls/terminator.js");
+      try {
+        terminators.set(purpose, new Terminator(settings, next.routes.map(({ host }) => host)));
+      } catch (error) {
+        problems.push(`TLS for ${purpose}: ${error instanceof Error ? error.message : String(error)}`);
+      }
+    }
+    if (problems.length > 0) throw new ConfigError(problems);
+    return () => {
+      this.current = next;
+      this.clients.allowsPlain = next.allowNonTls ?? false;
+      for (const purpose of PURPOSES) this.gates[purpose].use(terminators.get(purpose));
+      const warnings = [...terminators.values()].flatMap((terminator) => terminator.warnings);
+      for (const warning of new Set(warnings)) this.logger.warn(warning);
+    };
+  }
+
+  async listenForWebSocket(address: Address, routes: WebSocketRoutes): Promise<Listener> {
+    const { listenForWebSocket } = await import("../platform/node/websocket/listener.js");
+    const settings = () => ({
+      ...(this.current.websocket ?? DEFAULT_WEBSOCKET_SETTINGS),
+      messageBytesMax: messageBytesMax(this.current),
+    });
+    return listenForWebSocket({ address, routes, logger: this.logger, gate: this.gates.WebSocket, settings });
+  }
+}
+
+function tlsByPurpose(options: Options): Record<Purpose, TlsSettings | undefined> {
+  const { tls, monitorTls } = options;
+  // As in nats-server, a probe or a scraper needs no certificate.
+  const anonymous = tls && { ...tls, verifiesClients: false, mapsIdentity: false, pinnedKeys: [] };
+  return {
+    clients: tls,
+    MQTT: options.mqttTls,
+    WebSocket: options.websocketTls,
+    "the cluster": options.clusterTls,
+    monitoring: monitorTls ? anonymous : undefined,
+  };
+}
+
+function messageBytesMax({ maxPayloadBytes }: Options): number {
+  return Math.min(Math.max(maxPayloadBytes * PAYLOADS_PER_MESSAGE_MAX, MESSAGE_BYTES_LEAST), MESSAGE_BYTES_MOST);
+}
