@@ -27,6 +27,7 @@ const REAL_MACHINE = [
   "cli/",
   "index.ts",
   "server/launch.ts",
+  "server/node-transports.ts",
   "server/observe.ts",
   "monitor/",
   "config/config-file.ts",

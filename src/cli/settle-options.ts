@@ -7,6 +7,7 @@ import { ConfigError } from "../config/language/tree.js";
 import { DEFAULT_OPTIONS, type Options } from "../config/options.js";
 import { mqttProblems } from "../config/settings/mqtt.js";
 import { streamingProblems } from "../config/streaming.js";
+import { transportProblems, transportWarnings } from "../config/transports.js";
 import type { Invocation } from "./flags.js";
 
 export interface Settled {
@@ -24,6 +25,7 @@ export function settleOptions({ configFile, options: flags, warnings: flagWarnin
     ...clusterProblems(options),
     ...mqttProblems(options),
     ...streamingProblems(options),
+    ...transportProblems(options),
   ];
   if (problems.length > 0) throw new ConfigError(problems);
   const warnings = [
@@ -31,6 +33,7 @@ export function settleOptions({ configFile, options: flags, warnings: flagWarnin
     ...(file?.warnings ?? []),
     ...accessWarnings(options),
     ...clusterWarnings(options),
+    ...transportWarnings(options),
   ];
 
   if (file !== undefined && options.jetstream && given.storeDir === undefined) {

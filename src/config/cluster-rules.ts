@@ -33,7 +33,8 @@ export function clusterWarnings(options: ServerOptions): string[] {
   if (options.clusterPort === undefined) {
     return options.clusterName === undefined ? [] : ["The cluster has no port, so this server runs alone"];
   }
-  if (options.clusterCredentials !== undefined || isLoopback(options.clusterHost)) return [];
+  const isGuarded = options.clusterCredentials !== undefined || options.clusterTls !== undefined;
+  if (isGuarded || isLoopback(options.clusterHost)) return [];
   return [
     `The cluster's port is open on ${options.clusterHost} with no authorization, so whoever reaches it ` +
       "can read and change every stream; set cluster { authorization { user, password } }",

@@ -1,5 +1,5 @@
 import { readDocument, type Environment } from "./language/document.js";
-import { ConfigError } from "./language/tree.js";
+import { ConfigError, type Entry } from "./language/tree.js";
 import { CONFIG_FILE_DEFAULTS, type Overrides } from "./options.js";
 import { Reading, type Setting } from "./reading.js";
 import { ACCOUNTS_SETTINGS } from "./settings/accounts.js";
@@ -10,7 +10,9 @@ import { JETSTREAM_SETTINGS } from "./settings/jetstream.js";
 import { checkMqttLimits, MQTT_SETTINGS } from "./settings/mqtt.js";
 import { PROCESS_SETTINGS } from "./settings/process.js";
 import { STREAMING_SETTINGS } from "./settings/streaming.js";
+import { TLS_SETTINGS } from "./settings/tls.js";
 import { UNIMPLEMENTED_SETTINGS } from "./settings/unimplemented.js";
+import { WEBSOCKET_SETTINGS } from "./settings/websocket.js";
 
 /** Each file in settings/ has a line here. The unimplemented come last, so any other file's key wins. */
 const SETTINGS: readonly Setting[] = [
@@ -22,6 +24,8 @@ const SETTINGS: readonly Setting[] = [
   ...CLUSTER_SETTINGS,
   ...MQTT_SETTINGS,
   ...STREAMING_SETTINGS,
+  ...TLS_SETTINGS,
+  ...WEBSOCKET_SETTINGS,
   ...UNIMPLEMENTED_SETTINGS,
 ];
 
@@ -29,6 +33,8 @@ export interface ConfigFile {
   /** What the file sets, over nats-server's defaults. */
   readonly options: Overrides;
   readonly warnings: readonly string[];
+  /** The entry that set an option. */
+  source(option: keyof Overrides): Entry | undefined;
 }
 
 /** Throws `ConfigError`. */
@@ -40,5 +46,9 @@ export function readConfigFile(path: string, environment: Environment): ConfigFi
   checkLameDuck(reading);
   checkMqttLimits(reading);
   if (reading.problems.length > 0) throw new ConfigError(reading.problems);
-  return { options: { ...CONFIG_FILE_DEFAULTS, ...reading.options }, warnings: reading.warnings };
+  return {
+    options: { ...CONFIG_FILE_DEFAULTS, ...reading.options },
+    warnings: reading.warnings,
+    source: (option) => reading.source(option),
+  };
 }

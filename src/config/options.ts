@@ -94,6 +94,9 @@ export interface ServerOptions extends AccessOptions, TransportOptions, MqttOpti
   readonly writeDeadlineMs: number;
   readonly pingIntervalMs: number;
   readonly pingsOutstandingMax: number;
+  /** Of a message, in the protocol trace. Undefined leaves it to the trace. */
+  readonly tracedBytesMax?: number | undefined;
+  readonly traceHeadersOnly?: boolean | undefined;
 }
 
 /** The server's options, and those of the process around it. */
@@ -109,6 +112,11 @@ export interface Options extends ServerOptions {
   readonly logTimeUtc: boolean;
   /** Undefined logs to standard error. */
   readonly logFile: string | undefined;
+  /** A log file that grows past this is renamed. Undefined never does. */
+  readonly logFileBytesMax?: number | undefined;
+  /** The log file and those renamed from it. Undefined keeps them all. */
+  readonly logFilesMax?: number | undefined;
+  readonly logJson?: boolean | undefined;
   readonly pidFile: string | undefined;
   readonly portsFileDir: string | undefined;
 }

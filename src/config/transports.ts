@@ -25,7 +25,12 @@ export interface TransportOptions {
 export function transportProblems(options: Options): string[] {
   const { tls, allowNonTls, monitorTls, mqttTls, websocketTls, clusterTls } = options;
   // An empty block with allow_non_tls is how a server behind a proxy that does the TLS says so to clients.
-  const blocks = { "": allowNonTls ? undefined : tls, "mqtt ": mqttTls, "websocket ": websocketTls, "cluster ": clusterTls };
+  const blocks = {
+    "": allowNonTls ? undefined : tls,
+    "mqtt ": mqttTls,
+    "websocket ": websocketTls,
+    "cluster ": clusterTls,
+  };
   const problems = Object.entries(blocks)
     .filter(([, settings]) => settings?.certificates.length === 0)
     .map(([block]) => `The ${block}tls block needs a certificate: set cert_file and key_file`);
@@ -35,7 +40,13 @@ export function transportProblems(options: Options): string[] {
   return problems;
 }
 
-export function transportWarnings({ tls, allowNonTls, mqttTls, websocketTls, clusterTls }: Options): string[] {
+export function transportWarnings({
+  tls,
+  allowNonTls,
+  mqttTls,
+  websocketTls,
+  clusterTls,
+}: Options): string[] {
   const warnings: string[] = [];
   const trustsThePublic = (settings: TlsSettings | undefined): boolean =>
     settings?.verifiesClients === true && settings.caFile === undefined && settings.pinnedKeys.length === 0;

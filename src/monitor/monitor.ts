@@ -2,6 +2,7 @@ import { createServer, type IncomingMessage, type Server, type ServerResponse } 
 import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
 import { bind } from "../platform/node/network.js";
+import type { Gate } from "../platform/node/tls/gate.js";
 import { healthz } from "./healthz.js";
 import { jsz } from "./jsz.js";
 import type { Observation } from "./observation.js";
@@ -39,9 +40,10 @@ export class Monitor {
     });
   }
 
-  static async listen(address: Address, clock: Clock): Promise<Monitor> {
+  static async listen(address: Address, clock: Clock, tls?: Gate): Promise<Monitor> {
     const http = createServer();
     http.maxConnections = CONNECTIONS_MAX;
+    tls?.guard(http);
     return new Monitor(http, await bind(http, address), clock);
   }
 

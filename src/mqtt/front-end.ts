@@ -48,7 +48,7 @@ export class MqttFrontEnd {
     const frontEnd = new MqttFrontEnd(options);
     const { platform, settings } = options;
     frontEnd.#listener = await platform.network.listen(settings.address, (connection) =>
-      frontEnd.#accept(connection),
+      frontEnd.accept(connection),
     );
     return frontEnd;
   }
@@ -63,6 +63,11 @@ export class MqttFrontEnd {
     return Object.assign({ connections: this.#clients.size }, counters, {
       closedFor: { ...counters.closedFor },
     });
+  }
+
+  /** In place, since every connection holds the object. */
+  setSettings(next: MqttSettings): void {
+    Object.assign(this.#context.settings, next);
   }
 
   /** Stops listening, and then closes the devices a few at a time. Resolves when all are gone. */
@@ -89,7 +94,8 @@ export class MqttFrontEnd {
     return this.#closed;
   }
 
-  #accept(connection: Connection): void {
+  /** Also for connections that came to another listener, such as that for WebSocket. */
+  accept(connection: Connection): void {
     if (this.#closed) return connection.destroy();
     const { counters, settings } = this.#context;
     counters.totalConnections++;

@@ -43,7 +43,7 @@ export class NatsFrontEnd {
     const frontEnd = new NatsFrontEnd(options);
     const { platform, settings } = options;
     frontEnd.#listener = await platform.network.listen(settings.address, (connection) =>
-      frontEnd.#accept(connection),
+      frontEnd.accept(connection),
     );
     return frontEnd;
   }
@@ -61,6 +61,16 @@ export class NatsFrontEnd {
     const stats = Object.assign(new Counters(), this.#context.counters, { connections: this.#links.size });
     for (const { visit } of this.#links.keys()) stats.add(visit);
     return stats;
+  }
+
+  /** Nobody is closed for being past a new limit, but their next operation is held to it. */
+  setSettings(next: NatsSettings): void {
+    const { settings, outboxes } = this.#context;
+    const concernsClients = next.maxPayloadBytes !== settings.maxPayloadBytes;
+    // In place, since every connection holds the object.
+    Object.assign(settings, next);
+    outboxes.writeDeadlineMs = next.writeDeadlineMs;
+    if (concernsClients) this.#informClients();
   }
 
   /** Clients hear of it only if it changes what they were told. */
@@ -104,7 +114,8 @@ export class NatsFrontEnd {
     return this.#closed;
   }
 
-  #accept(connection: Connection): void {
+  /** Also for connections that came to another listener, such as that for WebSocket. */
+  accept(connection: Connection): void {
     if (this.#closed) return connection.destroy();
     const { clock, counters, roster, settings } = this.#context;
     counters.totalConnections++;

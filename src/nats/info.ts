@@ -1,16 +1,20 @@
 import type { Address } from "../platform/network.js";
+import type { TlsOffer } from "../platform/tls.js";
 import type { NatsSettings } from "./settings.js";
 import { ANNOUNCED_VERSION, API_LEVEL } from "../support/reference.js";
 
 export interface Greeted {
   readonly id: number;
   readonly remote: Address;
+  readonly tlsOffer: TlsOffer | undefined;
+  readonly isWebSocket: boolean;
 }
 
 export interface ClusterInfo {
   readonly name: string;
   /** Where clients may connect, as `host:port`. */
   readonly connectUrls: readonly string[];
+  readonly websocketUrls?: readonly string[];
   /** Those of them that lead to this server, if it advertises others than the address it listens on. */
   readonly ownUrls?: readonly string[];
 }
@@ -30,7 +34,9 @@ export function infoLine(
   account?: string,
 ): string {
   const { address } = standing;
-  const urls = connectUrls(standing);
+  const { tlsOffer } = client;
+  const websocketUrls = standing.cluster?.websocketUrls ?? [];
+  const urls = client.isWebSocket ? websocketUrls : connectUrls(standing);
   const info = {
     server_id: settings.serverId,
     server_name: settings.serverName,
@@ -42,12 +48,16 @@ export function infoLine(
     host: address.host,
     port: address.port,
     headers: true,
+    tls_required: tlsOffer?.required || undefined,
+    tls_available: (tlsOffer && !tlsOffer.required) || undefined,
+    tls_verify: tlsOffer?.verifiesClients || undefined,
     max_payload: settings.maxPayloadBytes,
     jetstream: settings.jetstream || undefined,
     client_id: client.id,
     client_ip: client.remote.host,
     cluster: standing.cluster?.name,
     connect_urls: urls.length > 0 ? urls : undefined,
+    ws_connect_urls: websocketUrls.length > 0 ? websocketUrls : undefined,
     ldm: standing.lameDuck || undefined,
     api_lvl: API_LEVEL,
     connect_info: account === undefined ? undefined : true,
@@ -64,5 +74,9 @@ function connectUrls({ address: { host, port }, cluster, lameDuck }: Standing): 
 }
 
 export function isSameCluster(a: ClusterInfo, b: ClusterInfo): boolean {
-  return a.name === b.name && a.connectUrls.toSorted().join() === b.connectUrls.toSorted().join();
+  const sameUrls = (x: readonly string[] = [], y: readonly string[] = []): boolean =>
+    x.toSorted().join() === y.toSorted().join();
+  return (
+    a.name === b.name && sameUrls(a.connectUrls, b.connectUrls) && sameUrls(a.websocketUrls, b.websocketUrls)
+  );
 }

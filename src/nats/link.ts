@@ -1,6 +1,7 @@
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address, Connection } from "../platform/network.js";
+import type { TlsOffer } from "../platform/tls.js";
 import type { Endpoint, Message } from "../routing/message.js";
 import type { ClientProfile, CloseReason, Roster, Visit } from "../routing/roster.js";
 import { Backpressure } from "./backpressure.js";
@@ -67,6 +68,14 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
 
   get pendingBytes(): number {
     return this.#outbox.pendingBytes;
+  }
+
+  get tlsOffer(): TlsOffer | undefined {
+    return this.#connection.tlsOffer;
+  }
+
+  get isWebSocket(): boolean {
+    return this.#connection.kind === "websocket";
   }
 
   get congested(): boolean {

@@ -18,7 +18,7 @@ export interface OutboxOwner {
 /** What the outboxes of one server share: their buffers, and one flush at the end of each turn. */
 export class Outboxes {
   readonly clock: Clock;
-  readonly writeDeadlineMs: number;
+  writeDeadlineMs: number;
   readonly pool = new ChunkPool();
   #due: Outbox[] = [];
 

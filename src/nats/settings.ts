@@ -21,4 +21,7 @@ export interface NatsSettings {
   readonly pingIntervalMs: number;
   /** A client that leaves more pings than this unanswered is dropped as stale. */
   readonly pingsOutstandingMax: number;
+  /** Of a message, in the protocol trace. Undefined is the trace's own limit. */
+  readonly tracedBytesMax?: number | undefined;
+  readonly traceHeadersOnly?: boolean | undefined;
 }

@@ -6,9 +6,12 @@ import type { Logger } from "../platform/logger.js";
 import type { Address } from "../platform/network.js";
 import { machineMemoryBytes } from "../platform/node/machine.js";
 import { createNodePlatform } from "../platform/node/platform.js";
+import type { Gate } from "../platform/node/tls/gate.js";
 import type { Platform } from "../platform/platform.js";
 import { listenFailure } from "./addresses.js";
+import { NodeTransports } from "./node-transports.js";
 import { observe } from "./observe.js";
+import { reload, type OptionNamer, type Reloadable } from "./reload.js";
 import { Server } from "./server.js";
 
 const MEMORY_STORE_SHARE = 0.75;
@@ -17,6 +20,8 @@ const LINK_LOCAL = /^(?:169\.254\.|fe[89ab].:)/i;
 export interface Launched {
   readonly server: Server;
   readonly monitorAddress: Address | undefined;
+  /** All or nothing, as `reload` is. `parts` are the caller's own. Gives the options that changed. */
+  reload(next: Options, parts: readonly Reloadable[], nameOf: OptionNamer): Promise<(keyof Options)[]>;
   close(): Promise<void>;
 }
 
@@ -27,17 +32,26 @@ export async function launch(
   onFailure?: (error: Error) => void,
 ): Promise<Launched> {
   const platform = createNodePlatform();
-  const memoryBytesMax = given.memoryBytesMax ?? Math.floor(machineMemoryBytes() * MEMORY_STORE_SHARE);
-  const options = { ...given, memoryBytesMax };
+  const memoryBytesDefault = Math.floor(machineMemoryBytes() * MEMORY_STORE_SHARE);
+  const complete = (partial: Options): Options => ({
+    ...partial,
+    memoryBytesMax: partial.memoryBytesMax ?? memoryBytesDefault,
+  });
+  let options = complete(given);
+  const transports = await NodeTransports.load(options, logger);
 
   // First, so that during a long recovery a probe hears "not yet" and does not take the server for dead.
-  const monitor = await startMonitor(options, platform, logger);
+  const monitor = await startMonitor(options, platform, logger, transports.gates.monitoring);
   try {
-    const server = await Server.start({ platform, logger, options, onFailure, interfaceHosts });
+    const server = await Server.start({ platform, logger, options, transports, onFailure, interfaceHosts });
     if (monitor !== undefined) monitor.observe = () => observe(server, options);
     return {
       server,
       monitorAddress: monitor?.address,
+      reload(next, parts, nameOf) {
+        const own: Reloadable = { options: [], prepare: (prepared) => () => (options = prepared) };
+        return reload([...server.reloadable, transports, own, ...parts], options, complete(next), nameOf);
+      },
       close: () => server.close().finally(() => monitor?.close()),
     };
   } catch (error) {
@@ -50,15 +64,20 @@ async function startMonitor(
   options: Options,
   { clock }: Platform,
   logger: Logger,
+  gate: Gate,
 ): Promise<Monitor | undefined> {
   if (options.monitorPort === undefined) return undefined;
   const address = { host: options.monitorHost ?? options.host, port: options.monitorPort };
   // Loaded only when asked for, which keeps an embedded server's start short.
   const { Monitor } = await import("../monitor/monitor.js");
-  const monitor = await Monitor.listen(address, clock).catch((error: unknown) => {
-    throw listenFailure("monitoring", address, error);
-  });
-  logger.info(`Starting http monitor on ${formatAddress(monitor.address)}`);
+  const monitor = await Monitor.listen(address, clock, options.monitorTls ? gate : undefined).catch(
+    (error: unknown) => {
+      throw listenFailure("monitoring", address, error);
+    },
+  );
+  logger.info(
+    `Starting ${options.monitorTls ? "https" : "http"} monitor on ${formatAddress(monitor.address)}`,
+  );
   return monitor;
 }
 

@@ -4,6 +4,7 @@ import type { ServerOptions } from "../config/options.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import { advertisedAddress, listenFailure } from "./addresses.js";
+import type { Transports } from "./transports.js";
 
 /** Only a cluster with JetStream off may go without a name. */
 const UNNAMED_CLUSTER = "holdfast";
@@ -13,11 +14,12 @@ export interface MeshSetup {
   readonly platform: Platform;
   readonly logger: Logger;
   readonly options: ServerOptions;
+  readonly transports?: Transports;
 }
 
 /** The mesh listens, but makes no link until it is started. */
 export async function listenOnMesh(
-  { platform, logger, options }: MeshSetup,
+  { platform, logger, options, transports }: MeshSetup,
   serverName: string,
   port: number,
 ): Promise<LinkMesh> {
@@ -34,7 +36,8 @@ export async function listenOnMesh(
     full: false,
   };
   try {
-    return await LinkMesh.listen({ platform, logger, settings, profile });
+    const network = transports?.cluster ?? platform.network;
+    return await LinkMesh.listen({ platform: { ...platform, network }, logger, settings, profile });
   } catch (error) {
     throw listenFailure("the cluster", settings.listen, error);
   }

@@ -5,6 +5,7 @@ import type { ServerOptions } from "../config/options.js";
 import { MqttFrontEnd, type MqttFrontEndOptions } from "../mqtt/front-end.js";
 import { DEFAULT_MQTT_SETTINGS, type MqttSettings } from "../mqtt/settings.js";
 import { listenFailure } from "./addresses.js";
+import type { Reloadable } from "./reload.js";
 
 export async function listenForMqtt(
   setup: Omit<MqttFrontEndOptions, "settings">,
@@ -15,8 +16,21 @@ export async function listenForMqtt(
   const frontEnd = await MqttFrontEnd.listen({ ...setup, settings }).catch((error: unknown) => {
     throw listenFailure("MQTT clients", settings.address, error);
   });
-  setup.logger.info(`Listening for MQTT clients on mqtt://${formatAddress(frontEnd.address)}`);
+  const scheme = options.mqttTls ? "tls" : "mqtt";
+  setup.logger.info(`Listening for MQTT clients on ${scheme}://${formatAddress(frontEnd.address)}`);
   return frontEnd;
+}
+
+export function reloadableMqtt(frontEnd: MqttFrontEnd, port: number): Reloadable {
+  return {
+    options: [
+      "mqttConnectTimeoutMs",
+      "mqttKeepAliveSecondsMax",
+      "mqttRejectQos2Publish",
+      "mqttDowngradeQos2Subscribe",
+    ],
+    prepare: (next) => () => frontEnd.setSettings(mqttSettings(next, port)),
+  };
 }
 
 function mqttSettings(options: ServerOptions, port: number): MqttSettings {

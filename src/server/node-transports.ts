@@ -62,7 +62,13 @@ export class NodeTransports implements Transports, Reloadable {
       if (settings === undefined) continue;
       const { Terminator } = await import("../platform/node/tls/terminator.js");
       try {
-        terminators.set(purpose, new Terminator(settings, next.routes.map(({ host }) => host)));
+        terminators.set(
+          purpose,
+          new Terminator(
+            settings,
+            next.routes.map(({ host }) => host),
+          ),
+        );
       } catch (error) {
         problems.push(`TLS for ${purpose}: ${error instanceof Error ? error.message : String(error)}`);
       }
@@ -101,5 +107,8 @@ function tlsByPurpose(options: Options): Record<Purpose, TlsSettings | undefined
 }
 
 function messageBytesMax({ maxPayloadBytes }: Options): number {
-  return Math.min(Math.max(maxPayloadBytes * PAYLOADS_PER_MESSAGE_MAX, MESSAGE_BYTES_LEAST), MESSAGE_BYTES_MOST);
+  return Math.min(
+    Math.max(maxPayloadBytes * PAYLOADS_PER_MESSAGE_MAX, MESSAGE_BYTES_LEAST),
+    MESSAGE_BYTES_MOST,
+  );
 }

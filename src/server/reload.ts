@@ -16,6 +16,21 @@ export interface Reloadable {
   prepare(next: Options, current: Options): Commit | Promise<Commit>;
 }
 
+/** What the server and its NATS front end read afresh each time that they need it. */
+export const RELOADABLE_LIMITS: Reloadable["options"] = [
+  "maxPayloadBytes",
+  "maxControlLineBytes",
+  "maxConnections",
+  "maxSubscriptions",
+  "writeDeadlineMs",
+  "pingIntervalMs",
+  "pingsOutstandingMax",
+  "tracedBytesMax",
+  "traceHeadersOnly",
+  "lameDuckGracePeriodMs",
+  "lameDuckDurationMs",
+];
+
 /** An option as the operator wrote it, such as `server.conf:3:1: listen`. */
 export type OptionNamer = (option: keyof Options) => string;
 

@@ -2,7 +2,7 @@ import { Authenticator } from "../auth/authenticator.js";
 import type { LinkMesh } from "../cluster/links/link-mesh.js";
 import { ClusterNode } from "../cluster/node.js";
 import { formatAddress } from "../config/addresses.js";
-import type { ServerOptions } from "../config/options.js";
+import type { Advertised, ServerOptions } from "../config/options.js";
 import { type ConsumerStanding, JetStream } from "../jetstream/jetstream.js";
 import type { MqttFrontEnd } from "../mqtt/front-end.js";
 import type { MqttStats } from "../mqtt/stats.js";
@@ -22,19 +22,22 @@ import type { StreamingFrontEnd } from "../stan/front-end.js";
 import type { StoreTuning } from "../storage/tuning.js";
 import { assert } from "../support/assert.js";
 import { listenFailure } from "./addresses.js";
-import { ConnectUrls, ownClientUrls } from "./connect-urls.js";
+import { ConnectUrls, ownUrls } from "./connect-urls.js";
 import { Listeners } from "./listeners.js";
 import { listenOnMesh } from "./mesh-setup.js";
-import type { Reloadable } from "./reload.js";
+import { RELOADABLE_LIMITS, type Reloadable } from "./reload.js";
 import { newServerId } from "./server-id.js";
 import { sessionSettings } from "./session-settings.js";
 import { storeFailure } from "./store-failure.js";
+import type { Transports } from "./transports.js";
 import { HOLDFAST_VERSION } from "./version.js";
+import { listenForWebSocket } from "./websocket.js";
 
 export interface ServerSetup {
   readonly platform: Platform;
   readonly logger: Logger;
   readonly options: ServerOptions;
+  readonly transports?: Transports;
   /** For tests, which want files to fill and checkpoints to come after a few messages. */
   readonly tuning?: Partial<StoreTuning>;
   /** Called at most once, when the store of a started server fails. The server then closes by itself. */
@@ -72,7 +75,8 @@ export class Server {
   readonly reloadable: Reloadable[] = [];
 
   private readonly accounts = new Accounts();
-  private readonly listeners: Listeners;
+  private readonly listeners = new Listeners();
+  private websocket: Address | undefined = undefined;
   private mesh: LinkMesh | undefined = undefined;
   private forwarding: Forwarding | undefined = undefined;
   private node: ClusterNode | undefined = undefined;
@@ -90,10 +94,9 @@ export class Server {
   private closing: Promise<void> | undefined = undefined;
   private onClosed: (failure: Error | undefined) => void = () => {};
 
-  private constructor(private readonly setup: ServerSetup) {
+  private constructor(private setup: ServerSetup) {
     this.id = newServerId(setup.platform.random);
     this.name = setup.options.serverName ?? this.id;
-    this.listeners = new Listeners(setup.platform.network);
     this.authenticator = new Authenticator(setup.options, setup.platform.random);
     for (const { name } of setup.options.accounts) this.accounts.get(name);
     this.closed = new Promise((resolve) => (this.onClosed = resolve));
@@ -113,6 +116,7 @@ export class Server {
       server.mesh?.start();
       await server.listen();
       await server.listenForMqtt();
+      await server.listenForWebSocket();
       server.advertise();
       if (server.failure !== undefined) throw server.failure;
       server.starting = false;
@@ -132,6 +136,11 @@ export class Server {
   /** Where MQTT clients connect, or undefined without MQTT. */
   get mqttAddress(): Address | undefined {
     return this.mqtt?.address;
+  }
+
+  /** Where WebSocket clients connect, or undefined without WebSocket. */
+  get websocketAddress(): Address | undefined {
+    return this.websocket;
   }
 
   /** False from the moment that it begins to stop. */
@@ -253,7 +262,10 @@ export class Server {
     const settings = this.natsSettings();
     try {
       this.frontEnd = await NatsFrontEnd.listen({
-        platform: { ...platform, network: this.listeners },
+        platform: {
+          ...platform,
+          network: this.listeners.over(this.setup.transports?.clients ?? platform.network),
+        },
         logger,
         accounts: this.accounts,
         settings,
@@ -262,6 +274,15 @@ export class Server {
       throw listenFailure("clients", settings.address, error);
     }
     logger.info(`Listening for client connections on ${formatAddress(this.address)}`);
+    const { tls, allowNonTls } = this.setup.options;
+    if (tls) logger.info(`TLS ${allowNonTls ? "available" : "required"} for client connections`);
+    this.reloadable.push({
+      options: RELOADABLE_LIMITS,
+      prepare: (options) => () => {
+        this.setup = { ...this.setup, options };
+        this.started().setSettings(this.natsSettings());
+      },
+    });
   }
 
   private async listenForMqtt(): Promise<void> {
@@ -269,18 +290,39 @@ export class Server {
     const { accounts, sessions } = this;
     if (options.mqttPort === undefined) return;
     assert(sessions !== undefined, "options with MQTT have JetStream");
-    const [{ listenForMqtt }] = await Promise.all([import("./mqtt.js"), sessions.prepare(accounts.global)]);
-    const platform = { ...this.setup.platform, network: this.listeners };
+    const [{ listenForMqtt, reloadableMqtt }] = await Promise.all([
+      import("./mqtt.js"),
+      sessions.prepare(accounts.global),
+    ]);
+    const network = this.listeners.over(this.setup.transports?.mqtt ?? this.setup.platform.network);
+    const platform = { ...this.setup.platform, network };
     this.mqtt = await listenForMqtt({ platform, logger, accounts, sessions }, options, options.mqttPort);
+    this.reloadable.push(reloadableMqtt(this.mqtt, options.mqttPort));
+  }
+
+  private async listenForWebSocket(): Promise<void> {
+    const { websocketPort } = this.setup.options;
+    if (websocketPort === undefined) return;
+    const [nats, { mqtt }] = [this.started(), this];
+    const listener = await listenForWebSocket(this.setup, websocketPort, {
+      nats: (connection) => nats.accept(connection),
+      mqtt: mqtt && ((connection) => mqtt.accept(connection)),
+    });
+    this.websocket = this.listeners.add(listener).address;
   }
 
   private advertise(): void {
     const { mesh } = this;
     if (mesh === undefined) return;
     const { options, interfaceHosts } = this.setup;
-    mesh.announce({ clientUrls: ownClientUrls(options, this.address, interfaceHosts?.() ?? []) });
-    this.connectUrls = new ConnectUrls(mesh, options.noAdvertise, (connectUrls) =>
-      this.started().setCluster({ name: mesh.clusterName, connectUrls }),
+    const urlsOf = (advertised: Advertised | undefined, listening: Address | undefined): string[] =>
+      listening && !options.noAdvertise ? ownUrls(advertised, listening, interfaceHosts?.() ?? []) : [];
+    mesh.announce({
+      clientUrls: urlsOf(options.clientAdvertise, this.address),
+      websocketUrls: urlsOf(options.websocketAdvertise, this.websocket),
+    });
+    this.connectUrls = new ConnectUrls(mesh, options.noAdvertise, (urls) =>
+      this.started().setCluster({ name: mesh.clusterName, ...urls }),
     );
   }
 
@@ -300,6 +342,8 @@ export class Server {
       writeDeadlineMs: options.writeDeadlineMs,
       pingIntervalMs: options.pingIntervalMs,
       pingsOutstandingMax: options.pingsOutstandingMax,
+      tracedBytesMax: options.tracedBytesMax,
+      traceHeadersOnly: options.traceHeadersOnly,
     };
   }
 

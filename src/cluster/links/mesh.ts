@@ -21,6 +21,8 @@ export type Topic = (typeof TOPICS)[number]["name"];
 export interface Profile {
   /** Where its clients connect, as `host:port`. Empty until it listens, or if it is not to be advertised. */
   readonly clientUrls: readonly string[];
+  /** The same for WebSocket, if it serves that. */
+  readonly websocketUrls?: readonly string[] | undefined;
   readonly tags: readonly string[];
   readonly jetstream: boolean;
   /** The cluster that its store belongs to; empty until it has formed or joined one. */

@@ -46,6 +46,7 @@ export type Member = z.infer<typeof membersSchema>[number];
 
 export const profileSchema = z.object({
   clientUrls: z.array(z.string()),
+  websocketUrls: z.array(z.string()).optional(),
   tags: z.array(z.string()),
   jetstream: z.boolean(),
   clusterId: z.string(),

@@ -21,6 +21,7 @@ import {
   readText,
   readTexts,
 } from "../values.js";
+import { tlsSetting } from "./tls.js";
 import { ignored, refused } from "./unimplemented.js";
 
 const LAME_DUCK_DURATION_MS_MIN = 30_000;
@@ -40,8 +41,8 @@ const BLOCK_SETTINGS: readonly Setting[] = [
   setting(["no_advertise"], (entry) => ({ noAdvertise: readBoolean(entry) })),
   setting(["size"], (entry) => ({ clusterSize: readInteger(entry, 1, CLUSTER_SIZE_MAX) })),
   { keys: ["authorization"], read: readAuthorization },
+  tlsSetting("clusterTls"),
 
-  refused(["tls"], "the links between servers would not be encrypted"),
   refused(["permissions"], "every subject would cross between servers"),
   ignored([
     "accounts",
@@ -122,7 +123,7 @@ function readRoutes(entry: Entry): Route[] {
   });
 }
 
-function readAdvertised(entry: Entry): Advertised | undefined {
+export function readAdvertised(entry: Entry): Advertised | undefined {
   const text = readText(entry);
   const advertised = parseAdvertised(text);
   if (advertised !== undefined || text === "") return advertised;

@@ -13,7 +13,8 @@ import {
   readPort,
 } from "../values.js";
 import { listenerAccessSettings } from "./authorization.js";
-import { ignored, refused } from "./unimplemented.js";
+import { tlsSetting } from "./tls.js";
+import { ignored } from "./unimplemented.js";
 
 /** What the protocol's two-byte fields hold. */
 const TWO_BYTES_MAX = 65_535;
@@ -43,7 +44,7 @@ const SHARED_SETTINGS: readonly Setting[] = [
   { keys: ["consumer_memory_storage"], read: (entry) => void readBoolean(entry) },
 
   ...listenerAccessSettings("mqttAccess"),
-  refused(["tls"], "MQTT connections would not be encrypted"),
+  tlsSetting("mqttTls"),
   ignored([
     "api_timeout",
     "consumer_auto_cleanup",

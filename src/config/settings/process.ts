@@ -1,21 +1,68 @@
-import { optionalPort } from "../options.js";
+import type { Entry } from "../language/tree.js";
+import { optionalPort, type Overrides } from "../options.js";
 import { setting, type Setting } from "../reading.js";
-import { readBoolean, readListen, readPath, readPort } from "../values.js";
+import {
+  mismatch,
+  readBoolean,
+  readBytes,
+  readInteger,
+  readListen,
+  readPath,
+  readPort,
+  readText,
+} from "../values.js";
 
 export const PROCESS_SETTINGS: readonly Setting[] = [
-  setting(["http"], (entry) => {
-    const { host, port } = readListen(entry);
-    return { monitorHost: host, monitorPort: optionalPort(port) };
-  }),
-  setting(["http_port", "monitor_port"], (entry) => ({ monitorPort: optionalPort(readPort(entry)) })),
+  monitorSetting(["http"], false, readMonitorListen),
+  monitorSetting(["https"], true, readMonitorListen),
+  monitorSetting(["http_port", "monitor_port"], false, readMonitorPort),
+  monitorSetting(["https_port"], true, readMonitorPort),
 
   setting(["debug"], (entry) => ({ debug: readBoolean(entry) })),
   setting(["trace"], (entry) => ({ trace: readBoolean(entry) })),
   setting(["trace_verbose"], (entry) => (readBoolean(entry) ? { trace: true } : {})),
+  setting(["trace_headers"], (entry) => (readBoolean(entry) ? { trace: true, traceHeadersOnly: true } : {})),
+  setting(["max_traced_msg_len"], (entry) => ({ tracedBytesMax: readInteger(entry, 0) || undefined })),
   setting(["logtime"], (entry) => ({ logTime: readBoolean(entry) })),
   setting(["logtime_utc"], (entry) => ({ logTimeUtc: readBoolean(entry) })),
   setting(["log_file", "logfile"], (entry) => ({ logFile: readPath(entry) })),
+  setting(["logfile_size_limit", "log_size_limit"], (entry) => ({
+    logFileBytesMax: Math.max(readBytes(entry), 0) || undefined,
+  })),
+  setting(["logfile_max_num", "log_max_num"], (entry) => ({
+    logFilesMax: readInteger(entry, 0) || undefined,
+  })),
+  setting(["log_format"], (entry) => ({ logJson: readIsJson(entry) })),
 
   setting(["pid_file", "pidfile"], (entry) => ({ pidFile: readPath(entry) })),
   setting(["ports_file_dir"], (entry) => ({ portsFileDir: readPath(entry) })),
 ];
+
+function monitorSetting(keys: string[], monitorTls: boolean, read: (entry: Entry) => Overrides): Setting {
+  return {
+    keys,
+    read(entry, reading) {
+      const options = read(entry);
+      if (options.monitorPort === undefined) return;
+      if (reading.options.monitorTls === !monitorTls) {
+        reading.refuse(entry, "monitoring is served over http or https, not both");
+      }
+      reading.set(entry, { ...options, monitorTls });
+    },
+  };
+}
+
+function readMonitorListen(entry: Entry): Overrides {
+  const { host, port } = readListen(entry);
+  return { monitorHost: host, monitorPort: optionalPort(port) };
+}
+
+function readMonitorPort(entry: Entry): Overrides {
+  return { monitorPort: optionalPort(readPort(entry)) };
+}
+
+function readIsJson(entry: Entry): boolean {
+  const format = readText(entry).toLowerCase();
+  if (format === "text" || format === "json") return format === "json";
+  throw mismatch(entry, "text or json");
+}

@@ -34,6 +34,9 @@ export const CURVES: ReadonlyMap<string, string> = new Map([
 
 function withEitherKey(suites: readonly (readonly [string, string])[]): [string, string][] {
   return ["ECDSA", "RSA"].flatMap((key) =>
-    suites.map(([go, openssl]): [string, string] => [`TLS_ECDHE_${key}_WITH_${go}`, `ECDHE-${key}-${openssl}`]),
+    suites.map(([go, openssl]): [string, string] => [
+      `TLS_ECDHE_${key}_WITH_${go}`,
+      `ECDHE-${key}-${openssl}`,
+    ]),
   );
 }

@@ -1,6 +1,6 @@
 import { DEFAULT_TLS_SETTINGS, type KeyPairFiles, type TlsSettings } from "../../platform/tls.js";
 import { ConfigError, type Entry } from "../language/tree.js";
-import type { Reading, Setting } from "../reading.js";
+import { setting, type Reading, type Setting } from "../reading.js";
 import {
   mismatch,
   parseDurationMs,
@@ -20,6 +20,11 @@ const TIMEOUT_MS_MAX = 120_000;
 
 type TlsOption = "tls" | "mqttTls" | "websocketTls" | "clusterTls";
 type Draft = { -readonly [Name in keyof TlsSettings]: TlsSettings[Name] };
+
+export const TLS_SETTINGS: readonly Setting[] = [
+  tlsSetting("tls"),
+  setting(["allow_non_tls"], (entry) => ({ allowNonTls: readBoolean(entry) })),
+];
 
 /** The `tls` block of one listener. */
 export function tlsSetting(option: TlsOption): Setting {
@@ -73,14 +78,20 @@ function readTls(block: Entry, reading: Reading, option: TlsOption): TlsSettings
 function clientSettings(tls: Draft): Setting[] {
   return [
     { keys: ["verify_and_map"], read: (entry) => (tls.mapsIdentity = readBoolean(entry)) },
-    refused(["insecure", "verify_cert_and_check_known_urls"], "here it means nothing, as it is for a cluster"),
+    refused(
+      ["insecure", "verify_cert_and_check_known_urls"],
+      "here it means nothing, as it is for a cluster",
+    ),
   ];
 }
 
 function clusterSettings(tls: Draft): Setting[] {
   return [
     { keys: ["insecure"], read: (entry) => (tls.insecure = readBoolean(entry)) },
-    { keys: ["verify_cert_and_check_known_urls"], read: (entry) => (tls.knownHostsOnly = readBoolean(entry)) },
+    {
+      keys: ["verify_cert_and_check_known_urls"],
+      read: (entry) => (tls.knownHostsOnly = readBoolean(entry)),
+    },
     refused(["verify_and_map"], "any trusted certificate could join the cluster; use pinned_certs"),
   ];
 }
@@ -155,5 +166,8 @@ function readNames(entry: Entry, known: ReadonlyMap<string, string>): string[] {
 function readPins(entry: Entry): string[] {
   const pins = readTexts(entry).map((pin) => pin.toLowerCase());
   if (pins.every((pin) => /^[\da-f]{64}$/.test(pin))) return pins;
-  throw ConfigError.at(entry.position, "each of pinned_certs must be a public key's SHA-256, as 64 hex digits");
+  throw ConfigError.at(
+    entry.position,
+    "each of pinned_certs must be a public key's SHA-256, as 64 hex digits",
+  );
 }

@@ -61,7 +61,10 @@ function readWebSocket(block: Entry, reading: Reading): void {
   }
   const takesCookies = Object.values(websocket.cookies).some((name) => name !== undefined);
   if (takesCookies && !websocket.sameOrigin && websocket.allowedOrigins.length === 0) {
-    reading.warn(block, "any site's pages can log in with a user's cookies; set same_origin or allowed_origins");
+    reading.warn(
+      block,
+      "any site's pages can log in with a user's cookies; set same_origin or allowed_origins",
+    );
   }
 }
 

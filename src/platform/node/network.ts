@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { connect, createServer, type Server, type Socket } from "node:net";
 import { assert } from "../../support/assert.js";
 import type { Address, Connection, ConnectionHandler, Listener, Network } from "../network.js";
+import type { TlsOffer, TlsSession } from "../tls.js";
 
 /** Every client reconnects at once after a restart. The kernel lowers this to its own limit. */
 const BACKLOG = 65_535;
@@ -10,22 +11,32 @@ const BACKLOG = 65_535;
 const ignore = (): void => {};
 
 export class NodeNetwork implements Network {
-  async listen(address: Address, onConnection: (connection: Connection) => void): Promise<Listener> {
-    const server = createServer({ noDelay: true, pauseOnConnect: true, allowHalfOpen: true }, (socket) =>
-      onConnection(new NodeConnection(socket)),
-    );
-    return { address: await bind(server, address), close: () => void server.close() };
+  listen(address: Address, onConnection: (connection: Connection) => void): Promise<Listener> {
+    return listenForSockets(address, (socket) => onConnection(new NodeConnection(socket)));
   }
 
-  async connect({ host, port }: Address): Promise<Connection> {
-    const socket = connect({ host, port, noDelay: true, allowHalfOpen: true }).pause();
-    await once(socket, "connect");
-    return new NodeConnection(socket);
+  async connect(address: Address): Promise<Connection> {
+    return new NodeConnection(await dial(address));
   }
 
   async resolve(host: string): Promise<string[]> {
     return (await lookup(host, { all: true })).map(({ address }) => address);
   }
+}
+
+/** Each socket comes paused. */
+export async function listenForSockets(
+  address: Address,
+  onSocket: (socket: Socket) => void,
+): Promise<Listener> {
+  const server = createServer({ noDelay: true, pauseOnConnect: true, allowHalfOpen: true }, onSocket);
+  return { address: await bind(server, address), close: () => void server.close() };
+}
+
+export async function dial({ host, port }: Address): Promise<Socket> {
+  const socket = connect({ host, port, noDelay: true, allowHalfOpen: true }).pause();
+  await once(socket, "connect");
+  return socket;
 }
 
 /** Starts listening, and gives the address that was bound. */
@@ -38,12 +49,16 @@ export async function bind(server: Server, { host, port }: Address): Promise<Add
   return { host: bound.address, port: bound.port };
 }
 
-class NodeConnection implements Connection {
+export class NodeConnection implements Connection {
   readonly remote: Address;
   private handler: ConnectionHandler | undefined = undefined;
   private closed = false;
 
-  constructor(private readonly socket: Socket) {
+  constructor(
+    private readonly socket: Socket,
+    readonly tls?: TlsSession,
+    readonly tlsOffer?: TlsOffer,
+  ) {
     this.remote = { host: socket.remoteAddress ?? "", port: socket.remotePort ?? 0 };
     // A "close" follows every error.
     socket.on("error", ignore);

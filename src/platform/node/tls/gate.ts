@@ -55,7 +55,11 @@ export class Gate {
   }
 
   /** Gives undefined for a socket that is refused, which is logged and closed. */
-  async admit(raw: Socket, terminator: Terminator, rules: AdmissionRules = {}): Promise<Admitted | undefined> {
+  async admit(
+    raw: Socket,
+    terminator: Terminator,
+    rules: AdmissionRules = {},
+  ): Promise<Admitted | undefined> {
     const name = nameOf(raw.on("error", ignore));
     const { timeoutMs } = terminator.settings;
     let lateness: Error | undefined;
@@ -120,6 +124,12 @@ export class Gate {
         if (admitted) for (const read of readers) read.call(http, admitted.socket);
       });
     });
+    // Its own list of connections lacks these, and it does not finish closing until they are gone.
+    const closeAll = http.closeAllConnections.bind(http);
+    http.closeAllConnections = () => {
+      this.abandonHandshakes();
+      closeAll();
+    };
   }
 
   abandonHandshakes(): void {

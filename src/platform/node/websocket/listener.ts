@@ -55,7 +55,10 @@ export async function listenForWebSocket(options: WebSocketListenerOptions): Pro
       logger.debug(`${socket.remoteAddress}:${socket.remotePort} - No WebSocket handshake came in time`);
       socket.destroy();
     }, options.settings().handshakeTimeoutMs);
-    deadlines.set(socket.once("close", () => forget(socket)), deadline);
+    deadlines.set(
+      socket.once("close", () => forget(socket)),
+      deadline,
+    );
   });
   http.on("upgrade", (request: IncomingMessage, _socket, head: Buffer) =>
     upgrade(request, head, options, () => forget(request.socket)),
@@ -83,7 +86,9 @@ function upgrade(
   const warn = (text: string): void => options.logger.warn(`${remote.host}:${remote.port} - ${text}`);
   const refuse = (status: number, reason: string): void => {
     warn(`WebSocket handshake error: ${reason}`);
-    socket.on("error", ignore).write(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\nConnection: close\r\n\r\n`);
+    socket
+      .on("error", ignore)
+      .write(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\nConnection: close\r\n\r\n`);
     socket.destroySoon();
   };
 

@@ -23,7 +23,10 @@ function originOf(text: string): string | undefined {
   return origin === "null" ? undefined : origin;
 }
 
-export function readCookies({ cookie = "" }: IncomingHttpHeaders, names: CookieCredentials): CookieCredentials {
+export function readCookies(
+  { cookie = "" }: IncomingHttpHeaders,
+  names: CookieCredentials,
+): CookieCredentials {
   const cookies = cookie.split(";").map((pair) => pair.trim());
   const valueOf = (name: string | undefined): string | undefined => {
     if (name === undefined) return undefined;
