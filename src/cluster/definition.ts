@@ -5,6 +5,10 @@ import type { StreamIdentity } from "../stream/replica.js";
 export interface StreamDefinition extends StreamIdentity {
   /** Set for the group of an account's MQTT sessions, which is placed as a stream is and never shown as one. */
   readonly kind?: "sessions";
+  /** It is being filled from an archive. Until that ends it has no claim to its name, and no client sees it. */
+  readonly staged?: true | undefined;
+  /** Its last sequence when it was restored. */
+  readonly restoredThrough?: number;
   /** The nodes that are to hold it. Its leader brings the group's membership to this, a step at a time. */
   readonly replicas: readonly string[];
   /** Nodes that are not to hold it, and keep their copy until its leader has said that they are out. */

@@ -22,7 +22,9 @@ export class Definitions {
   set(id: number, after: StreamDefinition | undefined): void {
     const before = this.byId.get(id);
     if (before === after) return;
-    if (after?.kind === "sessions") {
+    if (after?.staged) this.byId.set(id, after);
+    else if (before?.staged && after === undefined) this.byId.delete(id);
+    else if (after?.kind === "sessions") {
       this.sessionsByAccount.set(after.account, after);
       this.byId.set(id, after);
     } else if (before?.kind === "sessions") {

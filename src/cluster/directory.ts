@@ -11,6 +11,7 @@ export interface Directory {
   /** Undefined on a standalone server, which leads the catalog and every stream. */
   readonly cluster: Cluster | undefined;
   readonly notes: Notes;
+  readonly staging: Staging;
 
   /** By name, as far as this node's copy of the catalog has got. */
   definitions(account: string): ReadonlyMap<string, StreamDefinition>;
@@ -37,6 +38,22 @@ export interface Directory {
   usage(storage: StreamConfig["storage"]): { readonly bytes: number; readonly bytesMax: number };
 }
 
+/** Streams that are being restored. Only the catalog's leader can change them. */
+export interface Staging {
+  /** By id, those that this node leads. */
+  readonly led: ReadonlyMap<number, Stream>;
+  /** As `putStream`, for a new stream that `definitions` leaves out. */
+  stage(account: string, decide: () => StreamConfig | Refusal): Promise<StreamDefinition | Refusal>;
+  /** Makes it an ordinary stream, unless `check` refuses or it has been discarded. */
+  reveal(
+    id: number,
+    lastSequence: number,
+    check: (config: StreamConfig) => StreamConfig | Refusal,
+  ): Promise<StreamDefinition | Refusal>;
+  /** Deletes it, unless it has been revealed. */
+  discard(id: number): Promise<true | Refusal>;
+}
+
 /** Small records of this node's own that are worth keeping through a restart, and that it can do without. */
 export interface Notes {
   all(): Buffer[];
@@ -47,6 +64,8 @@ export interface Notes {
 export interface DirectoryListener {
   /** `definitions` has changed: a stream was created (no `before`), changed, or deleted (no `after`). */
   onDefinition(before: StreamDefinition | undefined, after: StreamDefinition | undefined): void;
+  /** This node now leads a staged stream. */
+  onStreamStaged(stream: Stream): void;
   /** This node now serves the stream. */
   onStreamStarted(stream: Stream): void;
   /** It no longer does. The stream's listener hears nothing more. */

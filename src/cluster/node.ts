@@ -21,7 +21,13 @@ import { Catalog } from "./catalog.js";
 import { NodeCore } from "./core.js";
 import type { StreamDefinition } from "./definition.js";
 import { Definitions } from "./definitions.js";
-import { CATALOG_GROUP, type Directory, type DirectoryListener, type Notes } from "./directory.js";
+import {
+  CATALOG_GROUP,
+  type Directory,
+  type DirectoryListener,
+  type Notes,
+  type Staging,
+} from "./directory.js";
 import { formCluster, savedIdentity, soleFounderState } from "./formation.js";
 import { Hosting } from "./hosting.js";
 import type { Mesh } from "./links/mesh.js";
@@ -65,6 +71,7 @@ export class ClusterNode implements Directory {
   readonly cluster: ClusterMembership | undefined;
   readonly sessionGroups: SessionGroups;
   readonly notes: Notes;
+  readonly staging: Staging;
 
   readonly #core: NodeCore;
   readonly #records: NodeRecords;
@@ -113,6 +120,10 @@ export class ClusterNode implements Directory {
         this.listener?.onStreamStarted(stream);
         this.cluster?.claim(stream.id, true);
       },
+      onStaged: (stream, leads) => {
+        if (leads) this.listener?.onStreamStaged(stream);
+        this.cluster?.claim(stream.id, leads);
+      },
       onStopped: (stream, cause) => {
         this.cluster?.claim(stream.id, false);
         this.listener?.onStreamStopped(stream, cause);
@@ -122,6 +133,12 @@ export class ClusterNode implements Directory {
       },
       reportSettled: async (definition) => this.cluster?.reportSettled(definition),
     });
+    this.staging = {
+      led: this.#serving.staged,
+      stage: (account, decide) => registrar.stage(account, decide),
+      reveal: (id, lastSequence, check) => registrar.reveal(id, lastSequence, check),
+      discard: (id) => registrar.discard(id),
+    };
     this.cluster =
       mesh && new ClusterMembership({ core, records, hosting, registrar, catalog }, mesh, catchUpBytesMax);
     this.sessionGroups = new SessionGroups(core, this.#definitions, registrar, this.cluster);
@@ -264,6 +281,8 @@ export class ClusterNode implements Directory {
     // A memory stream ends with a standalone server's process, as on nats-server.
     else
       await this.#registrar.deleteStreams(definitions.filter(({ volatile }) => volatile).map(({ id }) => id));
+    // So does a restore.
+    await this.#registrar.deleteStreams(definitions.filter(({ staged }) => staged).map(({ id }) => id));
     const streams = [...this.#definitions.byId.values()].filter(({ kind }) => kind === undefined);
     await Promise.all(streams.map((definition) => this.whenServed(definition, Infinity)));
   }
@@ -380,10 +399,11 @@ export class ClusterNode implements Directory {
   }
 
   #onDefinition(before: StreamDefinition | undefined, after: StreamDefinition | undefined): void {
-    const { id, kind, account } = (after ?? before)!;
+    const { id, kind, account, staged } = (after ?? before)!;
     if (after === undefined) this.#serving.review(id);
-    if (kind === undefined) this.listener?.onDefinition(before, after);
-    else if (before === undefined) this.sessionGroups.listener?.onDefined(account);
+    if (kind !== undefined && before === undefined) this.sessionGroups.listener?.onDefined(account);
+    else if (kind === undefined && !staged)
+      this.listener?.onDefinition(before?.staged ? undefined : before, after);
     this.#hosting.note(id);
   }
 

@@ -43,6 +43,43 @@ export class Registrar {
     });
   }
 
+  stage(account: string, decide: () => StreamConfig | Refusal): Promise<StreamDefinition | Refusal> {
+    return this.#change((contents) => {
+      const config = decide();
+      if (config instanceof Refusal) return config;
+      const replicas = this.#replicasFor(contents, config, undefined);
+      if (replicas instanceof Refusal) return replicas;
+      const definition: StreamDefinition = {
+        ...this.#define(contents, account, config, replicas),
+        staged: true,
+      };
+      return { commands: [{ kind: "putStream", definition }], result: definition };
+    });
+  }
+
+  reveal(
+    id: number,
+    restoredThrough: number,
+    check: (config: StreamConfig) => StreamConfig | Refusal,
+  ): Promise<StreamDefinition | Refusal> {
+    return this.#change(({ definitions }) => {
+      const old = definitions.get(id);
+      if (old === undefined) return STREAM_NOT_FOUND;
+      if (!old.staged) return { commands: [], result: old };
+      const checked = check(old.config);
+      if (checked instanceof Refusal) return checked;
+      const definition = { ...old, staged: undefined, restoredThrough, version: old.version + 1 };
+      return { commands: [{ kind: "putStream", definition }], result: definition };
+    });
+  }
+
+  discard(id: number): Promise<true | Refusal> {
+    return this.#change<true>(({ definitions }) => ({
+      commands: definitions.get(id)?.staged ? [{ kind: "deleteStream", id }] : [],
+      result: true,
+    }));
+  }
+
   /** Makes the account's group of sessions, unless it has one. `mend` gives it the replicas that cannot be had yet. */
   putSessions(account: string, replicasWanted: number): Promise<true | Refusal> {
     return this.#change((contents) => {

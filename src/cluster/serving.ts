@@ -13,6 +13,8 @@ const NONE: ReadonlyMap<string, Stream> = new Map();
 
 export interface ServingEvents {
   onStarted(stream: Stream): void;
+  /** This node has begun or ceased to lead a staged stream. */
+  onStaged(stream: Stream, leads: boolean): void;
   onStopped(stream: Stream, cause: StopCause): void;
   /** The leader that this node now has of a group of sessions, if any. It may be no news. */
   onSessions(id: number, leader: GroupLeader | undefined): void;
@@ -28,6 +30,7 @@ interface Wait {
 /** What the leader of a stream does for the catalog: takes its configuration, serves it, and moves its replicas. */
 export class Serving {
   readonly byId = new Map<number, StreamLeader>();
+  readonly staged = new Map<number, StreamLeader>();
   readonly #byAccount = new Map<string, Map<string, Stream>>();
   readonly #awaited = new Map<number, Set<Wait>>();
   /** Leaders that are being brought up to their definitions. */
@@ -65,6 +68,11 @@ export class Serving {
     const leader = hosted?.slot.current.leader;
     const served = this.byId.get(id);
     if (served !== undefined && served !== leader) this.#withdraw(served);
+    const staged = this.staged.get(id);
+    if (staged !== undefined && staged !== leader) {
+      this.staged.delete(id);
+      this.events.onStaged(staged, false);
+    }
     if (leader === undefined) this.events.onSessions(id, undefined);
     if (hosted === undefined || leader === undefined || leader.stopped || this.#configuring.has(leader))
       return;
@@ -78,7 +86,11 @@ export class Serving {
       });
       return this.core.spawn(configured);
     }
-    if (leader instanceof StreamLeader) {
+    if (leader instanceof StreamLeader && hosted.definition.staged) {
+      this.staged.set(id, leader);
+      if (staged !== leader) this.events.onStaged(leader, true);
+    } else if (leader instanceof StreamLeader) {
+      this.staged.delete(id);
       if (served !== leader) this.#serve(leader);
       for (const awaited of this.#awaited.get(id) ?? [])
         if (awaited.version <= leader.version) awaited.resolve(leader);

@@ -106,6 +106,28 @@ export class Advisories {
     this.#aboutConsumer("MSG_NAKED", "nak", stream, consumer, () => deliveryFields(delivery));
   }
 
+  snapshotCreated(stream: string, account: string, blocks: number, blockBytes: number): void {
+    const fields = (): object => ({ stream, blocks, block_size: blockBytes, client: { acc: account } });
+    this.#announce(`STREAM.SNAPSHOT_CREATE.${stream}`, "snapshot_create", fields);
+  }
+
+  snapshotCompleted(stream: string, account: string, started: bigint): void {
+    const fields = (): object => ({ stream, ...this.#since(started), client: { acc: account } });
+    this.#announce(`STREAM.SNAPSHOT_COMPLETE.${stream}`, "snapshot_complete", fields);
+  }
+
+  restoreCreated(stream: string, account: string): void {
+    this.#announce(`STREAM.RESTORE_CREATE.${stream}`, "restore_create", () => ({
+      stream,
+      client: { acc: account },
+    }));
+  }
+
+  restoreCompleted(stream: string, account: string, started: bigint, bytes: number): void {
+    const fields = (): object => ({ stream, ...this.#since(started), bytes, client: { acc: account } });
+    this.#announce(`STREAM.RESTORE_COMPLETE.${stream}`, "restore_complete", fields);
+  }
+
   streamLeaderElected(stream: string, election: () => object): void {
     this.#announce(`STREAM.LEADER_ELECTED.${stream}`, "stream_leader_elected", () => ({
       stream,
@@ -172,6 +194,10 @@ export class Advisories {
       ...fields(),
     };
     this.#router.send(subject, stringify(advisory));
+  }
+
+  #since(started: bigint): object {
+    return { start: formatTime(started), end: formatTime(this.#now()) };
   }
 
   #now(): bigint {

@@ -12,6 +12,8 @@ import { ERRANDS } from "./api/errands.js";
 import { Leaders } from "./api/leaders.js";
 import { RequestQueue } from "./api/request-queue.js";
 import { StreamClaims } from "./api/stream-claims.js";
+import { discardIfOrphaned } from "./backup/staging.js";
+import { Transfers } from "./backup/transfers.js";
 import { Courier } from "./courier.js";
 import type { Explanation } from "./delivery/explanation.js";
 import { PullRelay } from "./pull-relay.js";
@@ -54,6 +56,7 @@ export class JetStream {
   readonly #options: JetStreamOptions;
   readonly #claims: StreamClaims;
   readonly #leaders: Leaders;
+  readonly #transfers: Transfers;
   readonly #pullRelay: PullRelay | undefined;
   readonly #quorumWatch: QuorumWatch | undefined;
   readonly #alarms: ServerAlarms;
@@ -71,6 +74,7 @@ export class JetStream {
     const contextOf = (account: string): ApiContext => this.#contextOf(account);
     this.#options = options;
     this.#claims = new StreamClaims(directory);
+    this.#transfers = new Transfers(clock, logger);
     this.courier = new Courier({ clock, directory, claims: this.#claims });
     this.#leaders = new Leaders({ clock, logger, directory, errands: ERRANDS, contextOf });
     const origin = { server: options.serverName ?? "holdfast", cluster: cluster?.mesh.clusterName };
@@ -95,9 +99,11 @@ export class JetStream {
         this.courier.onChanged((after ?? before)!.id);
         this.#quorumWatch?.review((after ?? before)!.id);
       },
+      onStreamStaged: (stream) => this.#watchStaged(stream),
       onStreamStarted: (stream) => this.#start(stream),
       onStreamStopped: (stream, cause) => this.#stop(stream, cause),
     };
+    for (const stream of directory.staging.led.values()) this.#watchStaged(stream);
     for (const account of accounts.all()) {
       this.#serve(account);
       for (const definition of directory.definitions(account.name).values()) {
@@ -131,6 +137,7 @@ export class JetStream {
     this.courier.close();
     this.#requests.close();
     this.#leaders.close();
+    this.#transfers.close();
     this.#pullRelay?.close();
     this.#quorumWatch?.close();
     this.#succession?.close();
@@ -178,6 +185,7 @@ export class JetStream {
       alarms: this.#alarms,
       leaders: this.#leaders,
       claims: this.#claims,
+      transfers: this.#transfers,
       statistics: { total: 0, errors: 0 },
       activity: (stream, consumer) => this.#services.get(stream)?.activity(consumer) ?? INACTIVE,
       explain: (stream, consumer) => this.#services.get(stream)?.explain(consumer),
@@ -188,6 +196,10 @@ export class JetStream {
     this.#accounts.set(account, served);
     this.#pullRelay?.serve(account);
     return served;
+  }
+
+  #watchStaged(stream: Stream): void {
+    this.#transfers.spawn(discardIfOrphaned(this.#contextOf(stream.account), stream));
   }
 
   #start(stream: Stream): void {
@@ -214,6 +226,7 @@ export class JetStream {
   }
 
   #stop(stream: Stream, cause: StopCause): void {
+    this.#transfers.onStreamStopped(stream);
     const service = this.#services.get(stream);
     if (!service) return;
     this.#services.delete(stream);

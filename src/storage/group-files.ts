@@ -14,6 +14,7 @@ export class GroupFiles {
   /** No checkpoint names these any more. */
   #released: AppendFile[] = [];
   #pins = 0;
+  #closed = false;
 
   constructor(
     readonly context: StoreContext,
@@ -56,7 +57,8 @@ export class GroupFiles {
   pin(): () => void {
     this.#pins++;
     return () => {
-      if (--this.#pins === 0) this.#removeReleased().catch(this.context.halt);
+      // Once it is closed, the files may have passed to the replica that took its place.
+      if (--this.#pins === 0 && !this.#closed) this.#removeReleased().catch(this.context.halt);
     };
   }
 
@@ -80,6 +82,7 @@ export class GroupFiles {
   }
 
   close(): Promise<void> {
+    this.#closed = true;
     return forEachLimited([...this.#inUse, ...this.#retired, ...this.#released], 2, (file) => file.close());
   }
 

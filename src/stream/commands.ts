@@ -3,6 +3,7 @@ import { type Row, writeMessage } from "../storage/segments/record.js";
 import type { ByteReader, ByteWriter } from "../support/bytes.js";
 import type { Range } from "../support/ranges.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
+import type { RestoreStep } from "./backup/restoring.js";
 import type { CarryCommand, Parcel, Source } from "./carried.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
 import type { Posting } from "./consumer/dead-letters.js";
@@ -14,12 +15,14 @@ const DELIVER = 2;
 const ACKNOWLEDGE = 3;
 const OTHER = 4;
 const CARRY = 5;
+const RESTORE_MESSAGES = 6;
 
 const ACK_KINDS = ["ack", "nak", "progress", "term"] as const;
 
 export type Command =
   | { readonly kind: "publish"; readonly row: Row }
   | CarryCommand
+  | RestoreStep
   | { readonly kind: "forgetSources"; readonly sources: readonly Source[] }
   | { readonly kind: "deliver"; readonly consumer: number; readonly budget: Budget }
   | { readonly kind: "acknowledge"; readonly consumer: number; readonly ack: Ack }
@@ -65,7 +68,8 @@ export function writeCommand(writer: ByteWriter, command: PlainCommand): void {
     writer.byte(ACKNOWLEDGE).count(command.consumer).byte(ACK_KINDS.indexOf(ack.kind)).count(ack.sequence);
     if (ack.kind === "nak") writer.float(ack.delayMs).count(ack.deliveryCount ?? 0);
     if (ack.kind === "term") writer.text(ack.reason);
-  } else writer.byte(OTHER).bytes(encodeJson(command));
+  } else if (command.kind === "restoreMessages") writer.byte(RESTORE_MESSAGES).bytes(command.records);
+  else writer.byte(OTHER).bytes(encodeJson(command));
 }
 
 /** A message is read into `reused`, and holds until the next is. */
@@ -76,6 +80,7 @@ export function readCommand(reader: ByteReader, reused: PublishCommand): Command
     return reused;
   }
   if (code === CARRY) return readCarry(reader, reused.row);
+  if (code === RESTORE_MESSAGES) return { kind: "restoreMessages", records: reader.bytes() };
   if (code === OTHER) return decodeJson<Command>(reader.bytes());
   const consumer = reader.count();
   if (code === ACKNOWLEDGE) return { kind: "acknowledge", consumer, ack: readAck(reader) };

@@ -8,6 +8,8 @@ import { Serial } from "../support/serial.js";
 import { msToNanoseconds } from "../support/time.js";
 import { Admission, type Usage } from "./admission.js";
 import { Alarm } from "./alarm.js";
+import { type Capture, capture } from "./backup/capture.js";
+import type { RestoreStep } from "./backup/restoring.js";
 import { type Intake, OUTDATED, type Parcel, type Source } from "./carried.js";
 import { type PlainCommand, PUBLISH, writeCarry, writeCommand } from "./commands.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
@@ -183,6 +185,23 @@ export class StreamLeader implements api.Stream {
 
   deleteMessage(sequence: number): Promise<boolean | Refusal> {
     return this.#ask({ kind: "deleteMessage", sequence }, Boolean);
+  }
+
+  capture(): Capture {
+    return capture(this.#state, this.stored.payloads);
+  }
+
+  restore(step: RestoreStep): Promise<Refusal | undefined> {
+    const bytes = step.kind === "restoreMessages" ? step.records.length : 0;
+    const refusal = this.group.consensus!.lacksRoom
+      ? DISK_FULL
+      : this.#admission.refuse(bytes, this.group.pendingBytes);
+    return refusal === undefined ? this.#ask(step, () => undefined) : Promise.resolve(refusal);
+  }
+
+  async save(): Promise<boolean> {
+    await this.group.drained();
+    return !this.#stopped && this.group.tryCheckpoint();
   }
 
   async configure(version: number, config: StreamConfig): Promise<void> {

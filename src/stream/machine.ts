@@ -2,6 +2,7 @@
 import type { CommandBatch } from "../group/command-batch.js";
 import { Row } from "../storage/segments/record.js";
 import { ByteReader } from "../support/bytes.js";
+import { restore } from "./backup/restoring.js";
 import { takeCarried } from "./carried.js";
 import { type Command, type PublishCommand, readCommand } from "./commands.js";
 import type { StreamConfig } from "./config.js";
@@ -119,6 +120,10 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
     case "lose":
       loseMessages(state, command.range);
       return undefined;
+    case "restoreMessages":
+    case "restoreEnd":
+    case "restoreConsumer":
+      return restore(state, command);
     case "configure":
       if (command.version > state.version) configure(state, command.version, command.config);
       return undefined;

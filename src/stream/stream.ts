@@ -1,6 +1,8 @@
 // What the layers above see of a stream. Reads show committed state only. A change is answered once it is
 // stored, and changes are applied in the order they were asked for.
 import type { StoredMessage } from "../storage/segments/stored-message.js";
+import type { Capture } from "./backup/capture.js";
+import type { RestoreStep } from "./backup/restoring.js";
 import type { Intake, Parcel, Source, SourceMarks } from "./carried.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
 import type { Posting } from "./consumer/dead-letters.js";
@@ -62,6 +64,13 @@ export interface Stream {
   purge(request: PurgeRequest): Promise<number | Refusal>;
   /** Gives false if there is no such message. */
   deleteMessage(sequence: number): Promise<boolean | Refusal>;
+
+  /** Its messages and consumers as they are now, for a backup. */
+  capture(): Capture;
+  /** Only for a stream that is staged. */
+  restore(step: RestoreStep): Promise<Refusal | undefined>;
+  /** Resolves once a checkpoint holds every change asked for so far; false if it has stopped, or has no room. */
+  save(): Promise<boolean>;
 
   readonly consumers: ReadonlyMap<string, Consumer>;
   /** The highest that any of its consumers has had. */

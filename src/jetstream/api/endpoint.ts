@@ -5,6 +5,7 @@ import type { Router } from "../../routing/router.js";
 import type { Refusal } from "../../stream/refusal.js";
 import type { Consumer, MaybePromise, Stream } from "../../stream/stream.js";
 import type { Advisories } from "../advisories.js";
+import type { Transfers } from "../backup/transfers.js";
 import type { Explanation } from "../delivery/explanation.js";
 import type { Activity } from "../delivery/outlet.js";
 import type { ServerAlarms } from "../server-alarms.js";
@@ -23,6 +24,7 @@ export interface ApiContext {
   readonly directory: Directory;
   readonly leaders: Leaders;
   readonly claims: StreamClaims;
+  readonly transfers: Transfers;
   readonly statistics: { total: number; errors: number };
   activity(stream: Stream, consumer: Consumer): ConsumerActivity;
   explain(stream: Stream, consumer: Consumer): Explanation | undefined;

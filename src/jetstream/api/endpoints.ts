@@ -1,5 +1,6 @@
 // Every request of the JSON API. A subject that is not here has no responder.
 import { ZERO_TIME } from "../../support/time.js";
+import { restoreStream, snapshotStream } from "../backup/requests.js";
 import { accountInfo } from "./account-info.js";
 import { removePeer, removeServer, stepDownCatalog, stepDownStream } from "./cluster-admin.js";
 import { resetConsumer, unpinConsumer } from "./consumer-control.js";
@@ -10,7 +11,6 @@ import { deleteMessage, getMessage, purgeStream } from "./messages.js";
 import { NO_PAGING } from "./paging.js";
 import { createStream, deleteStream, updateStream } from "./stream-changes.js";
 import { listStreams, streamInfo, streamNames } from "./streams.js";
-import { UNSUPPORTED_RESTORE, UNSUPPORTED_SNAPSHOT } from "./unsupported.js";
 import { explainConsumer } from "./why.js";
 
 function kind(scope: ApiEndpoint["scope"], effect: ApiEndpoint["effect"]) {
@@ -62,8 +62,8 @@ export const ENDPOINTS: readonly ApiEndpoint[] = [
   changesCluster("META.LEADER.STEPDOWN", "meta_leader_stepdown", stepDownCatalog),
   changesCluster("SERVER.REMOVE", "meta_server_remove", removeServer),
 
-  readsStream("STREAM.SNAPSHOT.{stream}", "stream_snapshot", () => UNSUPPORTED_SNAPSHOT),
-  changesCatalog("STREAM.RESTORE.{stream}", "stream_restore", () => UNSUPPORTED_RESTORE),
+  readsStream("STREAM.SNAPSHOT.{stream}", "stream_snapshot", snapshotStream),
+  changesCatalog("STREAM.RESTORE.{stream}", "stream_restore", restoreStream),
   changesStream("CONSUMER.RESET.{stream}.{consumer}", "consumer_reset", resetConsumer),
   changesStream("CONSUMER.UNPIN.{stream}.{consumer}", "consumer_unpin", unpinConsumer),
 ];

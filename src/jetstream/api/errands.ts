@@ -1,4 +1,6 @@
 // Everything that one node's API may ask of another's.
+import { BEGIN_RESTORE } from "../backup/requests.js";
+import { DISCARD_STREAM, REVEAL_STREAM, STAGE_STREAM } from "../backup/staging.js";
 import { TOTAL_USAGE } from "./account-info.js";
 import { REMOVE_PEER, REMOVE_SERVER, STEP_DOWN_CATALOG } from "./cluster-admin.js";
 import type { Errand } from "./errand.js";
@@ -23,6 +25,10 @@ export const ERRANDS: readonly Errand<unknown, unknown>[] = [
   CHECK_CONSUMERS,
   SHOW_CHANGED,
   SHOW_STREAMS,
+  STAGE_STREAM,
+  BEGIN_RESTORE,
+  REVEAL_STREAM,
+  DISCARD_STREAM,
   TOTAL_USAGE,
   REMOVE_PEER,
   REMOVE_SERVER,

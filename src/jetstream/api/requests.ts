@@ -61,7 +61,7 @@ export const streamConfigRequest = z.strictObject({
 });
 export type RequestedStream = z.output<typeof streamConfigRequest>;
 
-const consumerConfig = z.strictObject({
+export const consumerConfig = z.strictObject({
   name: text,
   durable_name: text,
   description: text,

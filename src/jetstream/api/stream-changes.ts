@@ -14,7 +14,7 @@ import { invalidConfig, NOT_EMPTY, STREAM_MISMATCH, STREAM_NOT_FOUND, UNCHANGED 
 import { isEmptyRequest, parseRequest } from "./json.js";
 import { LEADER_WAIT_MS } from "./leaders.js";
 import { hasPathSeparator } from "./limits.js";
-import { streamConfigRequest } from "./requests.js";
+import { type RequestedStream, streamConfigRequest } from "./requests.js";
 import { checkStreamUpdate, resolveStreamConfig } from "./stream-config.js";
 import { definitionView, streamView } from "./views.js";
 
@@ -120,7 +120,10 @@ export const SHOW_CHANGED: Errand<Pick<StreamDefinition, "id" | "version">, obje
   },
 };
 
-async function showChanged(context: ApiContext, definition: StreamDefinition): Promise<object | Refusal> {
+export async function showChanged(
+  context: ApiContext,
+  definition: StreamDefinition,
+): Promise<object | Refusal> {
   const { id, version } = definition;
   // This node's own catalog has to show the change too, for the client's next request.
   const [view] = await Promise.all([
@@ -145,7 +148,14 @@ function checkOnStreamLeader(context: ApiContext, config: StreamConfig): MaybePr
 
 function requestedConfig(context: ApiContext, request: ApiRequest): StreamConfig | Refusal {
   const requested = parseRequest(streamConfigRequest, request.payload);
-  if (requested instanceof Refusal) return requested;
+  return requested instanceof Refusal ? requested : checkedConfig(context, request, requested);
+}
+
+export function checkedConfig(
+  context: ApiContext,
+  request: ApiRequest,
+  requested: RequestedStream,
+): StreamConfig | Refusal {
   if (requested.name !== request.stream) return STREAM_MISMATCH;
   if (hasPathSeparator(requested.name)) return NAME_IS_PATH;
   return resolveStreamConfig(requested, { clustered: context.directory.cluster !== undefined });

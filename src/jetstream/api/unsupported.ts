@@ -1,5 +1,4 @@
 // What the API has and this server lacks. A request that asks for one of these is refused by its name.
-import { Refusal } from "../../stream/refusal.js";
 import { consumerFailure, invalidConfig, type Rule } from "./errors.js";
 import type { RequestedConsumer, RequestedStream } from "./requests.js";
 
@@ -23,9 +22,6 @@ const CONSUMER_FEATURES: Record<string, (config: RequestedConsumer) => boolean> 
   direct: (config) => config.direct,
   sourcing: (config) => config.sourcing,
 };
-
-export const UNSUPPORTED_SNAPSHOT = new Refusal(500, 10064, `snapshot failed: ${lacks("STREAM.SNAPSHOT")}`);
-export const UNSUPPORTED_RESTORE = new Refusal(500, 10062, `restore failed: ${lacks("STREAM.RESTORE")}`);
 
 export const UNSUPPORTED_STREAM_RULES = Object.entries(STREAM_FEATURES).map(
   ([feature, asked]): Rule<[RequestedStream]> => [asked, invalidConfig(lacks(feature))],

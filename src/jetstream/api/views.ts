@@ -11,12 +11,14 @@ import { shownMetadata } from "./metadata.js";
 const LOST_SEQUENCES_MAX = 10_000;
 const PAUSE_AND_PRIORITY_API_LEVEL = 1;
 
+export type StreamView = Readonly<Record<"config" | "created" | "state" | "cluster" | "ts", unknown>>;
+
 export interface StateDetails {
   readonly subjects?: ReadonlyMap<string, number>;
   readonly deleted?: readonly number[];
 }
 
-export function streamView(context: ApiContext, stream: Stream, details: StateDetails = {}): object {
+export function streamView(context: ApiContext, stream: Stream, details: StateDetails = {}): StreamView {
   const state = stream.state();
   return {
     config: streamConfigView(stream.config),
@@ -109,7 +111,7 @@ export function streamConfigView(config: StreamConfig): object {
   };
 }
 
-function consumerConfigView(config: ConsumerConfig): object {
+export function consumerConfigView(config: ConsumerConfig): object {
   return {
     ...config,
     opt_start_time: timeView(config.opt_start_time),

@@ -5,6 +5,7 @@ import type { GroupFiles, RecordChanges } from "../group-files.js";
 import type { StoreTuning } from "../tuning.js";
 import { type Block, type BlockCache, covering } from "./block.js";
 import { blocksOf, chooseRun, deservesCompaction, gatherLive } from "./compaction.js";
+import { type FrozenBlock, FrozenMessages } from "./frozen-messages.js";
 import type { LiveMessages } from "./live-messages.js";
 import { loadSegment } from "./load-segment.js";
 import { Row } from "./record.js";
@@ -45,6 +46,7 @@ export class MessageStore implements Payloads {
   #recent: Place | undefined;
   #owedBytes = 0;
   #emptied: Block[] = [];
+  #closed = false;
 
   constructor(
     private readonly live: LiveMessages,
@@ -147,6 +149,25 @@ export class MessageStore implements Payloads {
     return Promise.all(reads).then(() => messages);
   }
 
+  /** The messages as they are now. No file is removed until it is released. */
+  snapshot(): FrozenMessages {
+    const blocks: FrozenBlock[] = [];
+    const add = (block: Block, segment: Segment | undefined): void => {
+      if (block.liveBytes === 0) return;
+      const { first } = block;
+      const records = this.#tail.recordsOf(block);
+      blocks.push(records === undefined ? { segment: segment!, block, first } : { records, first });
+    };
+    for (const segment of this.#segments) for (const block of segment.blocks) add(block, segment);
+    for (const block of this.#tail.blocks) add(block, undefined);
+    return new FrozenMessages(
+      blocks,
+      this.live.rangesIn(1, Number.MAX_SAFE_INTEGER),
+      (segment, block) => this.#noteDamage(segment, block),
+      this.files?.pin() ?? (() => {}),
+    );
+  }
+
   /** Rewrites thin and damaged segments. The old files go with the next checkpoint. */
   async compact(): Promise<void> {
     for (let round = 0; round < COMPACTIONS_PER_CHECKPOINT && this.files !== undefined; round++) {
@@ -204,6 +225,7 @@ export class MessageStore implements Payloads {
   }
 
   close(): void {
+    this.#closed = true;
     this.#owe(0);
     for (const segment of this.#segments) for (const block of segment.blocks) this.cache.drop(block);
   }
@@ -260,11 +282,13 @@ export class MessageStore implements Payloads {
   async #readCold(segment: Segment, blocks: readonly Block[]): Promise<Map<Block, Buffer | undefined>> {
     if (blocks.length === 0) return new Map();
     const loaded = await segment.read(blocks);
-    for (const [block, records] of loaded) {
-      if (records !== undefined || block.liveBytes === 0) continue;
-      segment.file.damaged = segment.changed = this.hasGarbage = true;
-      this.onDamage([block.first, block.last], segment.file.path);
-    }
+    for (const [block, records] of loaded) if (records === undefined) this.#noteDamage(segment, block);
     return loaded;
+  }
+
+  #noteDamage(segment: Segment, block: Block): void {
+    if (block.liveBytes === 0 || this.#closed) return;
+    segment.file.damaged = segment.changed = this.hasGarbage = true;
+    this.onDamage([block.first, block.last], segment.file.path);
   }
 }

@@ -40,6 +40,10 @@ export class Tail {
     this.liveBytes += recordBytes;
   }
 
+  get blocks(): readonly Block[] {
+    return this.#blocks;
+  }
+
   find(sequence: number): Block | undefined {
     return covering(this.#blocks, sequence);
   }

@@ -48,6 +48,21 @@ export class Cursor {
     this.#moveTo(sequence);
   }
 
+  /** Of the messages up to `through`, only these are to come. */
+  get choice(): { readonly through: number; readonly sequences: readonly number[] } | undefined {
+    if (this.#chosenThrough <= this.passed) return undefined;
+    const sequences = [...this.#chosen.subarray(this.#chosenIndexFrom(this.passed + 1))];
+    return { through: this.#chosenThrough, sequences };
+  }
+
+  /** Takes up where a cursor of another copy of the stream left off. */
+  resume(passed: number, choice: Cursor["choice"]): void {
+    this.passed = passed;
+    this.#chosenThrough = choice?.through ?? 0;
+    this.#chosen = Float64Array.from(choice?.sequences ?? []).filter((at) => at <= this.#chosenThrough);
+    this.refilter(this.filter);
+  }
+
   /** Every match after this is still to come. */
   get awaitsAllAfter(): number {
     return Math.max(this.passed, this.#chosenThrough);

@@ -158,6 +158,10 @@ export class Pending {
     if (this.charges(row) > 0) this.#rows[row + CHARGES]!--;
   }
 
+  setCharges(row: number, charges: number): void {
+    this.#rows[row + CHARGES] = charges;
+  }
+
   lease(row: number, deadlineMs: number): void {
     this.moveDeadline(row, deadlineMs);
     if (this.state(row) !== LEASED || this.isDelayed(row)) this.setState(row, LEASED);

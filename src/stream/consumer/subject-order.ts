@@ -136,16 +136,16 @@ export class SubjectLanes {
   /** Nothing is out any more, and the cursor has moved. */
   restart(): void {
     this.highestDelivered = this.cursor.passed;
-    this.#restore([]);
+    this.restore([]);
   }
 
   /** After the filter has changed, or the stream has been emptied. */
   rebuild(): void {
-    this.#restore(this.#backlogs());
+    this.restore(this.backlogs());
   }
 
   encode(writer: ByteWriter): void {
-    const backlogs = this.#backlogs();
+    const backlogs = this.backlogs();
     writer.count(this.highestDelivered).count(backlogs.length);
     for (const [subject, next] of backlogs) writer.text(subject).count(next);
   }
@@ -153,7 +153,7 @@ export class SubjectLanes {
   /** The cursor and the pending messages must have been decoded. */
   decode(reader: ByteReader): void {
     this.highestDelivered = reader.count();
-    this.#restore(Array.from({ length: reader.count() }, (): Backlog => [reader.text(), reader.count()]));
+    this.restore(Array.from({ length: reader.count() }, (): Backlog => [reader.text(), reader.count()]));
   }
 
   #laneOf(sequence: number): Lane | undefined {
@@ -175,14 +175,14 @@ export class SubjectLanes {
     return firstIndexWhere(this.#ready.length, (at) => this.#ready[at]! <= sequence);
   }
 
-  #backlogs(): Backlog[] {
+  backlogs(): Backlog[] {
     return [...this.#lanes]
       .filter(([, { next }]) => this.index.has(next))
       .map(([id, { next }]): Backlog => [this.index.subjects.decode(id), next])
       .sort((a, b) => a[1] - b[1]);
   }
 
-  #restore(backlogs: readonly Backlog[]): void {
+  restore(backlogs: readonly Backlog[]): void {
     const { index, pending, cursor } = this;
     this.#lanes.clear();
     this.waitingCount = 0;

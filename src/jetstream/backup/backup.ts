@@ -1,0 +1,137 @@
+// Sends a stream's archive to a client, no faster than it acknowledges the chunks.
+import type { Timer } from "../../platform/clock.js";
+import { isShortage } from "../../storage/errors.js";
+import type { Capture } from "../../stream/backup/capture.js";
+import type { Stream } from "../../stream/stream.js";
+import type { ApiContext } from "../api/endpoint.js";
+import { randomName } from "../api/random-name.js";
+import { consumerConfigView, streamConfigView } from "../api/views.js";
+import { listen } from "../delivery/outlet.js";
+import { sendStatus, type Status } from "../delivery/status.js";
+import { ArchiveWriter } from "./archive-writer.js";
+import { ArchiveError } from "./format.js";
+import { Intake } from "./intake.js";
+import { SILENCE_MS_MAX, type Transfer } from "./transfers.js";
+
+/** Clients subscribe only once they have the answer to their request. */
+const INTEREST_WAIT_MS = 5000;
+
+const COMPLETE: Status = "204";
+const NO_INTEREST: Status = "408 No Interest";
+const NO_FLOW: Status = "408 No Flow Response";
+const INTERRUPTED: Status = "500 The stream was deleted or changed its leader during the backup";
+const UNREADABLE: Status =
+  "500 Some of the stream's messages are damaged; see the server's log, and try again";
+const FAILED: Status = "500 The backup failed; see the server's log";
+
+export interface BackupOptions {
+  readonly target: string;
+  readonly withConsumers: boolean;
+  readonly chunkBytes: number;
+  readonly windowChunks: number;
+}
+
+export class Backup implements Transfer {
+  readonly #capture: Capture;
+  readonly #writer: ArchiveWriter;
+  readonly #unsent = new Intake();
+  readonly #ackPrefix: string;
+  #sentCount = 0;
+  #acknowledgedCount = 0;
+  /** Why it cannot go on. */
+  #failure: Status | undefined;
+  #wake = (): void => {};
+
+  /** The archive holds the stream as it is during this call. */
+  constructor(
+    private readonly context: ApiContext,
+    readonly stream: Stream,
+    private readonly options: BackupOptions,
+  ) {
+    const { firstSequence, lastSequence, lastTime = 0n } = stream.state();
+    const config = streamConfigView(stream.config);
+    this.#writer = new ArchiveWriter({ config, firstSequence, lastSequence, lastTime });
+    this.#capture = stream.capture();
+    this.#ackPrefix = `$JS.SNAPSHOT.ACK.${stream.config.name}.${randomName(context.platform.random, 22)}`;
+  }
+
+  interrupt(): void {
+    this.#failure ??= INTERRUPTED;
+    this.#wake();
+  }
+
+  /** Gives whether the client was sent all of it. */
+  async run(): Promise<boolean> {
+    const { router, transfers } = this.context;
+    const { target } = this.options;
+    const stopListening = listen(router, `${this.#ackPrefix}.>`, () => {
+      this.#acknowledgedCount++;
+      this.#wake();
+    });
+    const stopWatching = router.watchInterest(target, () => this.#wake());
+    transfers.add(this);
+    try {
+      await this.#sendAll();
+    } catch (error) {
+      const isExpected = error instanceof ArchiveError || (error instanceof Error && isShortage(error));
+      this.#failure ??= isExpected ? `500 ${error.message.replace(/\s+/g, " ")}` : FAILED;
+      if (!isExpected) throw error;
+    } finally {
+      transfers.remove(this);
+      stopWatching();
+      stopListening();
+      this.#capture.messages.release();
+      sendStatus(router, target, this.#failure ?? COMPLETE);
+    }
+    return this.#failure === undefined;
+  }
+
+  async #sendAll(): Promise<void> {
+    const { router, platform } = this.context;
+    const { messages, consumers } = this.#capture;
+    const writer = this.#writer;
+    // Behind the answer to the request, for a client that subscribed first.
+    await new Promise<void>((resolve) => platform.clock.defer(resolve));
+    await this.#until(() => router.hasInterest(this.options.target), INTEREST_WAIT_MS, NO_INTEREST);
+    while (!messages.done && this.#failure === undefined) {
+      if (!(await messages.readMore((row) => writer.row(row)))) this.#failure ??= UNREADABLE;
+      await this.#sendChunks(this.options.chunkBytes);
+    }
+    for (const consumer of this.options.withConsumers ? consumers : []) {
+      if (this.#failure !== undefined) return;
+      writer.consumer({ ...consumer, config: consumerConfigView(consumer.config) });
+      await this.#sendChunks(this.options.chunkBytes);
+    }
+    writer.end();
+    await this.#sendChunks(1);
+  }
+
+  /** Sends for as long as `leastBytes` are ready. */
+  async #sendChunks(leastBytes: number): Promise<void> {
+    const { router } = this.context;
+    const { target, chunkBytes, windowChunks } = this.options;
+    const hasWindow = (): boolean =>
+      this.#sentCount - this.#acknowledgedCount < windowChunks || !router.hasInterest(target);
+    this.#unsent.add(this.#writer.take());
+    while (this.#unsent.length >= leastBytes) {
+      await this.#until(hasWindow, SILENCE_MS_MAX, NO_FLOW);
+      if (this.#failure !== undefined) return;
+      const bytes = this.#unsent.take(Math.min(chunkBytes, this.#unsent.length))!;
+      const reply = `${this.#ackPrefix}.${bytes.length}.${++this.#sentCount}`;
+      const chunk = { subject: target, reply, bytes, start: 0, end: bytes.length, headerBytes: 0 };
+      if (!router.publishTo(target, { ...chunk, origin: undefined })) this.#failure = NO_INTEREST;
+    }
+  }
+
+  async #until(isMet: () => boolean, timeoutMs: number, otherwise: Status): Promise<void> {
+    let timer: Timer | undefined;
+    while (this.#failure === undefined && !isMet()) {
+      timer ??= this.context.platform.clock.after(timeoutMs, () => {
+        this.#failure ??= otherwise;
+        this.#wake();
+      });
+      await new Promise<void>((resolve) => (this.#wake = resolve));
+    }
+    timer?.cancel();
+  }
+}

@@ -1,0 +1,62 @@
+import type { Range } from "../../support/ranges.js";
+import type { Block } from "./block.js";
+import { type Row, forEachRecord } from "./record.js";
+import type { Segment } from "./segment.js";
+
+const BLOCKS_PER_READ = 16;
+
+/** A block as it was. One that was in memory may never reach a file, so its bytes are held. */
+export type FrozenBlock =
+  | { readonly records: Buffer; readonly first: number }
+  | { readonly segment: Segment; readonly block: Block; readonly first: number };
+
+/** The messages that a store had at one moment, to be read once and in order, whatever becomes of them meanwhile. */
+export class FrozenMessages {
+  #nextBlock = 0;
+  #range = 0;
+  #visitedThrough = 0;
+
+  constructor(
+    private readonly blocks: readonly FrozenBlock[],
+    private readonly live: readonly Range[],
+    private readonly onDamage: (segment: Segment, block: Block) => void,
+    /** Lets the files go. To be called once. */
+    readonly release: () => void,
+  ) {}
+
+  get done(): boolean {
+    return this.#nextBlock === this.blocks.length;
+  }
+
+  /** Visits the messages of the next few blocks. False if some cannot be read. */
+  async readMore(visit: (row: Row) => void): Promise<boolean> {
+    const slice = this.blocks.slice(this.#nextBlock, this.#nextBlock + BLOCKS_PER_READ);
+    this.#nextBlock += slice.length;
+    const cold = slice.filter((frozen) => "segment" in frozen);
+    const loaded = new Map<Block, Buffer | undefined>();
+    for (const segment of new Set(cold.map((frozen) => frozen.segment))) {
+      const blocks = cold.filter((frozen) => frozen.segment === segment).map(({ block }) => block);
+      for (const [block, records] of await segment.read(blocks)) {
+        loaded.set(block, records);
+        if (records !== undefined) continue;
+        this.onDamage(segment, block);
+        return false;
+      }
+    }
+    for (const frozen of slice) {
+      forEachRecord("records" in frozen ? frozen.records : loaded.get(frozen.block)!, (row) => {
+        if (row.sequence >= frozen.first && this.#takes(row.sequence)) visit(row);
+      });
+    }
+    return true;
+  }
+
+  #takes(sequence: number): boolean {
+    const { live } = this;
+    if (sequence <= this.#visitedThrough) return false;
+    while (this.#range < live.length && live[this.#range]![1] < sequence) this.#range++;
+    if (sequence < (live[this.#range]?.[0] ?? Infinity)) return false;
+    this.#visitedThrough = sequence;
+    return true;
+  }
+}
