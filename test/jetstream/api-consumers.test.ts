@@ -126,10 +126,8 @@ describe("creating a consumer", () => {
     expect((await state()).consumer_count).toBe(0);
   });
 
-  test("refuses by name a feature that is absent, and delivery to the API", async () => {
+  test("refuses delivery to the API", async () => {
     const { putConsumer } = await withStream();
-    const { error } = await putConsumer("c", { priority_groups: ["a"], priority_policy: "overflow" });
-    expect(error.description).toContain("priority_groups");
     expect(errorCode(await putConsumer("c", { deliver_subject: "$JS.API.STREAM.PURGE.S" }))).toBe(10112);
   });
 

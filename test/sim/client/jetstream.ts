@@ -65,6 +65,8 @@ export function encode(stream: string, operation: Operation): Outgoing {
       const config = { durable_name: operation.consumer, ...operation.settings };
       return api("CONSUMER.CREATE", { stream_name: stream, config }, operation.consumer);
     }
+    case "resetConsumer":
+      return api("CONSUMER.RESET", { seq: operation.sequence }, operation.consumer);
     case "deleteConsumer":
       return api("CONSUMER.DELETE", undefined, operation.consumer);
     case "consumerInfo":

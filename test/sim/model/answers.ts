@@ -17,6 +17,7 @@ export const ErrorCode = {
   wrongLastSequence: 10071,
   storeFailed: 10077,
   rollupFailed: 10111,
+  invalidReset: 10204,
 } as const;
 
 export const refused = (code: number): string => `refused ${code}`;

@@ -30,11 +30,14 @@ export class ConsumerModel {
   constructor(
     public settings: ConsumerSettings,
     public undelivered: Entry[],
+    /** Under `last_per_subject`, the newest message that it chose among. */
+    private readonly choiceEnd: number,
   ) {}
 
   static create(settings: ConsumerSettings, entries: readonly Entry[]): ConsumerModel {
     const matching = entries.filter(({ message }) => accepts(settings, message));
-    return new ConsumerModel(settings, startingEntries(settings, matching));
+    const choiceEnd = settings.deliver_policy === "last_per_subject" ? (matching.at(-1)?.sequence ?? 0) : 0;
+    return new ConsumerModel(settings, startingEntries(settings, matching), choiceEnd);
   }
 
   get order(): "stream" | "subject" | undefined {
@@ -42,7 +45,7 @@ export class ConsumerModel {
   }
 
   clone(): ConsumerModel {
-    const copy = new ConsumerModel(this.settings, [...this.undelivered]);
+    const copy = new ConsumerModel(this.settings, [...this.undelivered], this.choiceEnd);
     copy.deliveries = this.deliveries;
     copy.leases = new Map(this.leases);
     copy.abandoned = new Set(this.abandoned);
@@ -82,6 +85,22 @@ export class ConsumerModel {
     const limit = this.settings.max_ack_pending ?? -1;
     if (entry === undefined) return "subject_blocked";
     return limit > 0 && this.leases.size >= limit ? "ack_limit" : entry;
+  }
+
+  /** With 0, to its oldest unfinished message. False if its deliver policy forbids the sequence. */
+  reset(entries: readonly Entry[], sequence: number, remembersAbandoned: boolean): boolean {
+    const { deliver_policy, opt_start_seq = Infinity } = this.settings;
+    if (sequence > 0 && deliver_policy !== "all" && sequence < opt_start_seq) return false;
+    const unfinished = [...this.leases.keys(), ...this.undelivered.map((entry) => entry.sequence)];
+    const start = sequence || Math.min(...unfinished);
+    const chosen = new Set([...unfinished, ...(remembersAbandoned ? this.abandoned : [])]);
+    this.undelivered = entries
+      .filter((entry) => entry.sequence >= start && accepts(this.settings, entry.message))
+      .filter((entry) => entry.sequence > this.choiceEnd || chosen.has(entry.sequence));
+    this.abandoned = new Set([...this.abandoned].filter((each) => each < start));
+    this.leases.clear();
+    this.deliveries = 0;
+    return true;
   }
 
   /** In stream order, makes due what is out after `afterSequence`. */

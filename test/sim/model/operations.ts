@@ -60,6 +60,7 @@ export type Operation =
   | { readonly kind: "getNext"; readonly sequence: number; readonly filter: string }
   | { readonly kind: "getLast"; readonly filter: string }
   | { readonly kind: "putConsumer"; readonly consumer: string; readonly settings: ConsumerSettings }
+  | { readonly kind: "resetConsumer"; readonly consumer: string; readonly sequence: number }
   | { readonly kind: "deleteConsumer" | "consumerInfo" | "why"; readonly consumer: string };
 
 export function describeOperation(operation: Operation): string {

@@ -55,6 +55,8 @@ export class State {
       case "putConsumer":
         stream.putConsumer(operation.consumer, operation.settings);
         return [DONE];
+      case "resetConsumer":
+        return [stream.resetConsumer(operation.consumer, operation.sequence)];
       case "deleteConsumer":
         return [stream.deleteConsumer(operation.consumer) ? DONE : refused(ErrorCode.consumerNotFound)];
       case "consumerInfo":

@@ -92,6 +92,15 @@ export class StreamModel {
     this.consumers.set(name, consumer);
   }
 
+  resetConsumer(name: string, sequence: number): string {
+    const consumer = this.consumers.get(name);
+    if (consumer === undefined) return answers.refused(ErrorCode.consumerNotFound);
+    if (!consumer.reset(this.entries, sequence, this.settings.retention !== "limits"))
+      return answers.refused(ErrorCode.invalidReset);
+    this.release([]);
+    return answers.DONE;
+  }
+
   deleteConsumer(name: string): boolean {
     const existed = this.consumers.delete(name);
     this.release([]);

@@ -31,6 +31,7 @@ export class Workload {
       [20, (stream) => this.consume(stream)],
       [6, (stream) => this.acknowledge(stream)],
       [6, (stream) => this.putConsumer(stream)],
+      [2, (stream) => this.resetConsumer(stream)],
       [1, () => session.perform({ kind: "deleteConsumer", consumer: this.random.pick(GROUPS) })],
       [4, () => session.perform({ kind: "consumerInfo", consumer: this.random.pick(GROUPS) })],
       [3, () => session.perform({ kind: "why", consumer: this.random.pick(GROUPS) })],
@@ -65,6 +66,11 @@ export class Workload {
       settings = { ...settings, max_ack_pending: drawAckLimit(this.random) };
     }
     return this.session.perform({ kind: "putConsumer", consumer, settings });
+  }
+
+  private resetConsumer(stream: StreamModel): Promise<void> {
+    const sequence = this.random.chance(0.5) ? 0 : this.drawSequence(stream);
+    return this.session.perform({ kind: "resetConsumer", consumer: this.random.pick(GROUPS), sequence });
   }
 
   private async consume(stream: StreamModel): Promise<void> {
