@@ -1,0 +1,42 @@
+import type { ResponseRules } from "../config/access.js";
+import type { Clock } from "../platform/clock.js";
+
+/** Of one connection. One more takes the place of the oldest. */
+export const REPLY_GRANTS_MAX = 65_536;
+
+interface Grant {
+  messagesLeft: number;
+  readonly expiresAtMs: number;
+}
+
+/** The reply subjects that `allow_responses` has opened to one connection. */
+export class ReplyGrants {
+  /** Oldest first. */
+  readonly #grants = new Map<string, Grant>();
+
+  constructor(private readonly clock: Clock) {}
+
+  add(reply: string, { messagesMax, expiresMs }: ResponseRules): void {
+    const nowMs = this.clock.monotonicMs();
+    this.#grants.delete(reply);
+    this.#grants.set(reply, { messagesLeft: messagesMax, expiresAtMs: nowMs + expiresMs });
+    if (this.#grants.size > REPLY_GRANTS_MAX) this.#prune(nowMs);
+  }
+
+  /** Uses up one message of a grant. False if there is none. */
+  take(subject: string): boolean {
+    const grant = this.#grants.get(subject);
+    if (grant === undefined) return false;
+    const isLive = this.clock.monotonicMs() <= grant.expiresAtMs;
+    if (!isLive || --grant.messagesLeft === 0) this.#grants.delete(subject);
+    return isLive;
+  }
+
+  /** Many at once, since finding a Map's first entry gets slower with each that was deleted before it. */
+  #prune(nowMs: number): void {
+    for (const [reply, { expiresAtMs }] of this.#grants) {
+      if (expiresAtMs >= nowMs && this.#grants.size <= (REPLY_GRANTS_MAX * 7) / 8) return;
+      this.#grants.delete(reply);
+    }
+  }
+}

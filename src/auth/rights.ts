@@ -1,0 +1,52 @@
+import type { Clock } from "../platform/clock.js";
+import type { Identity } from "./identity.js";
+import type { Permissions } from "./permissions.js";
+import { ReplyGrants } from "./reply-grants.js";
+
+/** Of one connection. The rest are logged as details, so that a client in a loop cannot fill the log. */
+const VIOLATIONS_WARNED_MAX = 10;
+
+export type ViolationLog = (level: "debug" | "warn", text: string) => void;
+
+/** What one connection of a restricted user may do: the user's permissions, and the replies that it owes. */
+export class Rights {
+  #grants: ReplyGrants | undefined;
+  #violations = 0;
+
+  private constructor(
+    readonly identity: Identity,
+    private readonly clock: Clock,
+    private readonly log: ViolationLog,
+    grants: ReplyGrants | undefined,
+  ) {
+    this.#grants = grants;
+  }
+
+  /** Undefined for a user who may do everything. Requests that were in hand `before` may still be answered. */
+  static of(identity: Identity, clock: Clock, log: ViolationLog, before?: Rights): Rights | undefined {
+    const { restrictsPublishing, restrictsSubscribing, responses } = identity.permissions;
+    if (!restrictsPublishing && !restrictsSubscribing) return undefined;
+    return new Rights(identity, clock, log, responses && before && before.#grants);
+  }
+
+  get permissions(): Permissions {
+    return this.identity.permissions;
+  }
+
+  /** To be told of each request that the connection is sent. */
+  noteRequest(reply: string): void {
+    const { permissions } = this;
+    if (permissions.responses === undefined || permissions.mayPublish(reply)) return;
+    (this.#grants ??= new ReplyGrants(this.clock)).add(reply, permissions.responses);
+  }
+
+  /** For a subject that the permissions close. It uses up one of the responses that a request allowed. */
+  mayRespond(subject: string): boolean {
+    return this.#grants?.take(subject) ?? false;
+  }
+
+  noteViolation(text: string): void {
+    const level = ++this.#violations <= VIOLATIONS_WARNED_MAX ? "warn" : "debug";
+    this.log(level, `${text}, by the user ${JSON.stringify(this.identity.user)}`);
+  }
+}
