@@ -25,10 +25,9 @@ export class Authenticator {
     return this.#roster.isGuarded(type);
   }
 
-  /** Who a client with no credentials is, if it is let in. */
-  anonymous(connectionType: ConnectionType): Identity | undefined {
-    const { outcome, proof } = this.#roster.claim({ connectionType });
-    return proof !== undefined || outcome instanceof Denial ? undefined : outcome;
+  /** Whether clients are told that they need some. */
+  asksForCredentials(type: ConnectionType): boolean {
+    return this.#roster.isGuarded(type) && !this.#roster.hasStandIn(type);
   }
 
   timeoutMs(type: ConnectionType): number {

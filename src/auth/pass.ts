@@ -86,7 +86,8 @@ export class Pass {
     const account = this.identity?.account;
     if (account === undefined) return;
     this.#judge(login, undefined, (identity) => {
-      if (identity.account !== account) return this.#deny(new Denial("its user has moved to another account"));
+      if (identity.account !== account)
+        return this.#deny(new Denial("its user has moved to another account"));
       this.identity = identity;
       this.holder.onReviewed(identity);
     });
@@ -114,7 +115,8 @@ export class Pass {
     if (this.#timer !== undefined || !authenticator.isGuarded(this.connectionType)) return;
     const timeoutMs = authenticator.timeoutMs(this.connectionType);
     const expire = (): void => {
-      if (this.#login === undefined && this.#stopWatching !== undefined) this.holder.onLoginTimeout(timeoutMs);
+      if (this.#login === undefined && this.#stopWatching !== undefined)
+        this.holder.onLoginTimeout(timeoutMs);
     };
     // After a pause of our own, timers run before the sockets are read, where the credentials may be waiting.
     const graceMs = this.connection.tlsOffer === undefined ? 0 : HANDSHAKE_GRACE_MS;

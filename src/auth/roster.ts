@@ -1,5 +1,6 @@
 import { serverLogin } from "../config/access-rules.js";
 import type { AccessOptions, ConnectionType, ListenerAccess, UserOptions } from "../config/access.js";
+import { canonicalSubject } from "./certificates.js";
 import { ANONYMOUS, Denial, type Identity, type Login } from "./identity.js";
 import { Permissions } from "./permissions.js";
 import { isSignedBy } from "./signature.js";
@@ -19,16 +20,18 @@ export class Roster {
   readonly hasNkeys: boolean;
   readonly #options: AccessOptions;
   readonly #users = new Map<string, User>();
+  /** Those whose name is a distinguished name. */
+  readonly #bySubject = new Map<string, User>();
 
   constructor(options: AccessOptions) {
     this.#options = options;
     this.hasNkeys = options.users.some(({ hasNkey }) => hasNkey);
     for (const user of options.users) {
       const permissions = user.permissions ? new Permissions(user.permissions) : Permissions.ALL;
-      this.#users.set(user.name, {
-        ...user,
-        identity: { account: user.account, user: user.name, permissions },
-      });
+      const known = { ...user, identity: { account: user.account, user: user.name, permissions } };
+      const subject = canonicalSubject(user.name);
+      this.#users.set(user.name, known);
+      if (subject !== undefined) this.#bySubject.set(subject, known);
     }
   }
 
@@ -42,6 +45,10 @@ export class Roster {
   isGuarded(type: ConnectionType): boolean {
     const { user, token } = this.#access(type);
     return this.#users.size > 0 || user !== undefined || token !== undefined;
+  }
+
+  hasStandIn(type: ConnectionType): boolean {
+    return this.#access(type).noAuthUser !== undefined;
   }
 
   timeoutMs(type: ConnectionType): number {
@@ -84,7 +91,7 @@ export class Roster {
 
   #byCertificate(login: Login): Identity | Denial {
     for (const name of login.certificateNames ?? []) {
-      const user = this.#users.get(name);
+      const user = this.#users.get(name) ?? this.#bySubject.get(canonicalSubject(name) ?? "");
       if (user !== undefined && !user.hasNkey) return admit(user, login);
     }
     return new Denial(`no user has a name in its certificate: ${JSON.stringify(login.certificateNames)}`);

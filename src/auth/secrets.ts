@@ -45,6 +45,7 @@ export class Secrets {
   compare(given: string, secret: string, asker: Asker): Match | Promise<Match> {
     const digest = this.#digest(given);
     if (!isBcryptHash(secret)) return timingSafeEqual(digest, this.#digest(secret)) ? "right" : "wrong";
+    if (given === "") return "wrong";
     if (this.#isProven(secret, digest)) return "right";
 
     const id = secret + digest.toString("base64");

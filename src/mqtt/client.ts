@@ -1,6 +1,8 @@
+import type { Authenticator } from "../auth/authenticator.js";
+import type { Identity } from "../auth/identity.js";
 import type { Connection } from "../platform/network.js";
 import type { Random } from "../platform/random.js";
-import type { Account } from "../routing/account.js";
+import type { Accounts } from "../routing/account.js";
 import type { Endpoint } from "../routing/message.js";
 import type { ClientProfile, PresentVisitor, Visit } from "../routing/roster.js";
 import type { Attachment, Sessions } from "../sessions/sessions.js";
@@ -18,17 +20,20 @@ import {
 } from "./decode.js";
 import { ConnectedDevice, type DeviceOwner } from "./device.js";
 import { farewell } from "./encode.js";
+import { Entrance, type EntranceOwner } from "./entrance.js";
 import { Fields } from "./fields.js";
 import { checkFirstByte, Framer, PacketType, type PacketHandler } from "./framer.js";
 import { agree, qos2Rejected } from "./handshake.js";
 import { Link, type LinkContext, type LinkHandler } from "./link.js";
 import { FAILURE_MIN, protocolError, Reason, Violation } from "./reasons.js";
 import { quote } from "./topic-rules.js";
+import { Warden } from "./warden.js";
 
 export interface ClientContext extends LinkContext {
   readonly random: Random;
   readonly sessions: Sessions;
-  readonly account: Account;
+  readonly accounts: Accounts;
+  readonly authenticator: Authenticator;
   onClosed(client: Client): void;
 }
 
@@ -36,16 +41,18 @@ export interface ClientContext extends LinkContext {
 interface Attached {
   readonly clientId: string;
   readonly device: ConnectedDevice;
+  readonly warden: Warden;
   readonly session: Attachment;
   readonly endsWithConnection: boolean;
 }
 
 /** One connection's side of the protocol: it checks each packet, and passes it to the session. */
-export class Client implements LinkHandler, PacketHandler, DeviceOwner, PresentVisitor {
+export class Client implements LinkHandler, PacketHandler, DeviceOwner, EntranceOwner, PresentVisitor {
   /** A device's subscriptions belong to its session, which may be on another node. */
   readonly subscriptionCount = 0;
   readonly #link: Link;
   readonly #framer: Framer;
+  readonly #entrance: Entrance;
   /** Until CONNECT says otherwise, since a client of any version can read a refusal in this one. */
   #version: Version = 4;
   #attached: Attached | undefined = undefined;
@@ -60,6 +67,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, PresentV
   ) {
     this.#link = new Link(connection, context, this);
     this.#framer = new Framer(this, context.settings.packetBytesMax);
+    this.#entrance = new Entrance(context, connection, this.#link, this);
   }
 
   get visit(): Visit {
@@ -85,8 +93,8 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, PresentV
       host: remote.host,
       port: remote.port,
       tls: tls && { version: tls.version, cipher: tls.cipher },
-      account: this.context.account.name,
-      user: "",
+      account: this.#entrance.identity?.account ?? "",
+      user: this.#entrance.identity?.user ?? "",
       name: "",
       lang: "",
       version: "",
@@ -120,19 +128,41 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, PresentV
       this.#framer.push(bytes);
       if (this.#hasNewPacket) this.#link.heard();
       this.#hasNewPacket = false;
+      if (this.#attached === undefined) this.#entrance.countBytes(bytes.length);
     } catch (error) {
-      if (error instanceof Violation) return this.fail(error);
-      const cause = error instanceof Error ? (error.stack ?? error.message) : String(error);
-      this.log("error", `Closed, because handling its input failed: ${cause}`);
-      this.#end(Reason.unspecifiedError, "the server could not handle a packet");
+      this.#onError(error);
     }
+  }
+
+  attempt(step: () => void): void {
+    try {
+      step();
+    } catch (error) {
+      this.#onError(error);
+    }
+  }
+
+  onReviewed(identity: Identity): void {
+    this.#attached?.warden.review(identity);
+  }
+
+  onRevoked(violation: Violation): void {
+    this.#attached?.session.disconnect({ sendWill: false });
+    this.fail(violation);
+  }
+
+  #onError(error: unknown): void {
+    if (error instanceof Violation) return this.fail(error);
+    const cause = error instanceof Error ? (error.stack ?? error.message) : String(error);
+    this.log("error", `Closed, because handling its input failed: ${cause}`);
+    this.#end(Reason.unspecifiedError, "the server could not handle a packet");
   }
 
   admits(firstByte: number): boolean {
     if (this.#link.stopped) return false;
     const isConnect = firstByte >> 4 === PacketType.connect;
-    if (this.#attached === undefined && !isConnect) throw protocolError("the first packet is not CONNECT");
-    if (this.#attached !== undefined && isConnect) throw protocolError("CONNECT came a second time");
+    if (!this.#entrance.hasConnect && !isConnect) throw protocolError("the first packet is not CONNECT");
+    if (this.#entrance.hasConnect && isConnect) throw protocolError("CONNECT came a second time");
     checkFirstByte(firstByte);
     return true;
   }
@@ -144,7 +174,8 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, PresentV
     const attached = this.#attached;
     this.#hasNewPacket = true;
     if (this.context.logger.tracing) this.log("trace", `<<- packet of type ${type}, ${end - start} bytes`);
-    if (attached === undefined) this.#connect(bytes.subarray(start, end), fields);
+    if (type === PacketType.connect) this.#connect(bytes.subarray(start, end), fields);
+    else if (attached === undefined) this.#hold(bytes, start, bodyStart, end);
     else if (type === PacketType.publish) this.#publish(attached, firstByte, fields);
     else if (type <= PacketType.pubcomp) this.#acknowledge(attached, type, fields);
     else this.#control(attached, type, bytes.subarray(start, end), fields);
@@ -176,10 +207,10 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, PresentV
     this.#end(reason, explanation);
   }
 
-  fail({ reason, message, offence }: Violation): void {
+  fail({ reason, message, offence, confidential }: Violation): void {
     if (this.#link.stopped) return;
     this.context.counters.closedFor[offence]++;
-    this.log("warn", `Closed: ${message}`);
+    this.log("warn", `Closed: ${message}${confidential === undefined ? "" : `: ${confidential}`}`);
     this.#end(reason, message);
   }
 
@@ -190,7 +221,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, PresentV
   }
 
   #connect(packet: Buffer, fields: Fields): void {
-    const { settings, random, sessions, account } = this.context;
+    const { settings, random, sessions, accounts, clock } = this.context;
     this.#version = readVersion(fields);
     const connect = readConnect(packet, fields, this.#version);
     if (this.isExcess) {
@@ -198,15 +229,28 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, PresentV
       throw new Violation(Reason.quotaExceeded, text, "connections");
     }
     const { clientId, silenceMsMax, terms } = agree(connect, settings, random);
-    this.#link.allowSilence(silenceMsMax);
-    const device = new ConnectedDevice(this.#link, this.context, this, connect, terms);
-    const session = sessions.connect(account, { ...connect, clientId }, device);
-    this.#attached = { clientId, device, session, endsWithConnection: connect.expirySeconds === 0 };
-    this.log("debug", "Connected");
-    this.context.roster.admit(this);
+    this.#link.allowSilence(Infinity);
+    this.#entrance.present(connect, (identity, will) => {
+      this.#link.allowSilence(silenceMsMax);
+      const device = new ConnectedDevice(this.#link, this.context, this, connect, terms);
+      const warden = new Warden(identity, device, this.#version, clock, this.log.bind(this));
+      const session = sessions.connect(
+        accounts.get(identity.account),
+        { ...connect, clientId, will },
+        warden,
+      );
+      warden.attach(session);
+      this.#attached = { clientId, device, warden, session, endsWithConnection: connect.expirySeconds === 0 };
+      this.log("debug", "Connected");
+      this.context.roster.admit(this);
+    });
   }
 
-  #publish({ device, session }: Attached, firstByte: number, fields: Fields): void {
+  #hold(bytes: Buffer, start: number, bodyStart: number, end: number): void {
+    this.#entrance.hold(() => this.onPacket(bytes, start, bodyStart, end));
+  }
+
+  #publish({ device, warden }: Attached, firstByte: number, fields: Fields): void {
     const { settings, counters } = this.context;
     const publish = readPublish(firstByte, fields, this.#version);
     const { topicAlias } = publish.properties;
@@ -222,7 +266,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, PresentV
     this.visit.inBytes += publish.payload.length;
     counters.inMessages++;
     counters.inBytes += publish.payload.length;
-    session.publish(publish.packetId, publish);
+    warden.publish(publish.packetId, publish);
   }
 
   #acknowledge({ session }: Attached, type: number, fields: Fields): void {
@@ -239,10 +283,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, PresentV
       case PacketType.subscribe:
         return this.#subscribe(attached, packet, fields);
       case PacketType.unsubscribe:
-        return attached.session.unsubscribe(
-          fields.packetId(),
-          readUnsubscribe(packet, fields, this.#version),
-        );
+        return attached.warden.unsubscribe(fields.packetId(), readUnsubscribe(packet, fields, this.#version));
       case PacketType.pingreq:
         fields.finish();
         return attached.device.pinged();
@@ -251,13 +292,13 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, PresentV
     }
   }
 
-  #subscribe({ session }: Attached, packet: Buffer, fields: Fields): void {
+  #subscribe({ warden }: Attached, packet: Buffer, fields: Fields): void {
     const packetId = fields.packetId();
     const { downgradeQos2Subscribe } = this.context.settings;
     const requests = readSubscribe(packet, fields, this.#version).map((request) =>
       downgradeQos2Subscribe && request.qos === 2 ? { ...request, qos: 1 as const } : request,
     );
-    session.subscribe(packetId, requests);
+    warden.subscribe(packetId, requests);
   }
 
   #disconnect({ session, endsWithConnection }: Attached, packet: Buffer, fields: Fields): void {
@@ -290,6 +331,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, PresentV
 
   /** It does nothing after the device's own DISCONNECT, or once the session has let go. */
   #detach(): void {
+    this.#entrance.close();
     this.#attached?.session.disconnect({ sendWill: true });
   }
 }

@@ -1,12 +1,8 @@
 import type { CloseReason } from "../routing/roster.js";
 import { Reason } from "./reasons.js";
 
-const BAD_USER_NAME_OR_PASSWORD = 0x86;
-const NOT_AUTHORIZED = 0x87;
-
 const CLOSE_REASONS = new Map<number, CloseReason>([
-  [BAD_USER_NAME_OR_PASSWORD, "Authentication Failure"],
-  [NOT_AUTHORIZED, "Authentication Failure"],
+  [Reason.notAuthorized, "Authentication Failure"],
   [Reason.serverShuttingDown, "Server Shutdown"],
   [Reason.keepAliveTimeout, "Stale Connection"],
   [Reason.sessionTakenOver, "Duplicate Client ID"],

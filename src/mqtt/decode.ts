@@ -29,6 +29,8 @@ const RELEASE_REASONS = [0x00, 0x92];
 
 /** The client id may be empty. */
 export interface Connect extends ConnectRequest {
+  readonly user: string | undefined;
+  readonly password: string | undefined;
   readonly keepAliveSeconds: number;
   readonly packetBytesMax: number;
   readonly topicAliasesMax: number;
@@ -56,7 +58,14 @@ export function readVersion(fields: Fields): Version {
 /** Goes on from `readVersion`. */
 export function readConnect(packet: Buffer, fields: Fields, version: Version): Connect {
   const { properties, willProperties } = walkConnect(fields, version);
-  const { clientId, clean = false, keepalive = 0, will } = decode(packet, "connect", version);
+  const {
+    clientId,
+    clean = false,
+    keepalive = 0,
+    will,
+    username,
+    password,
+  } = decode(packet, "connect", version);
   if (properties.authenticationMethod !== undefined) {
     const method = quote(properties.authenticationMethod);
     throw new Violation(Reason.badAuthenticationMethod, `there is no authentication method ${method}`);
@@ -69,6 +78,8 @@ export function readConnect(packet: Buffer, fields: Fields, version: Version): C
     expirySeconds: version === 4 && !clean ? NEVER_EXPIRES : (properties.sessionExpirySeconds ?? 0),
     receiveMaximum: properties.receiveMaximum ?? RECEIVE_MAXIMUM_DEFAULT,
     will: will && toWill(will, willProperties),
+    user: username,
+    password: password?.toString(),
     keepAliveSeconds: keepalive,
     packetBytesMax: properties.packetBytesMax ?? Infinity,
     topicAliasesMax: properties.topicAliasMaximum ?? 0,

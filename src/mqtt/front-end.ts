@@ -1,3 +1,4 @@
+import type { Authenticator } from "../auth/authenticator.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address, Connection, Listener } from "../platform/network.js";
 import type { Platform } from "../platform/platform.js";
@@ -14,6 +15,7 @@ export interface MqttFrontEndOptions {
   readonly platform: Pick<Platform, "clock" | "network" | "random">;
   readonly logger: Logger;
   readonly accounts: Accounts;
+  readonly authenticator: Authenticator;
   readonly sessions: Sessions;
   readonly settings: MqttSettings;
 }
@@ -27,7 +29,14 @@ export class MqttFrontEnd {
   #closed: Promise<void> | undefined = undefined;
   #onAllClosed: (() => void) | undefined = undefined;
 
-  private constructor({ platform, logger, accounts, sessions, settings }: MqttFrontEndOptions) {
+  private constructor({
+    platform,
+    logger,
+    accounts,
+    authenticator,
+    sessions,
+    settings,
+  }: MqttFrontEndOptions) {
     const { clock, random } = platform;
     this.#context = {
       clock,
@@ -35,7 +44,8 @@ export class MqttFrontEnd {
       logger,
       settings,
       sessions,
-      account: accounts.global,
+      accounts,
+      authenticator,
       counters: new Counters(),
       roster: accounts.roster,
       deadlines: new Deadlines(clock),

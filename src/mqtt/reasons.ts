@@ -8,6 +8,7 @@ export const Reason = {
   protocolError: 0x82,
   unsupportedProtocolVersion: 0x84,
   clientIdentifierNotValid: 0x85,
+  notAuthorized: 0x87,
   serverShuttingDown: 0x8b,
   badAuthenticationMethod: 0x8c,
   keepAliveTimeout: 0x8d,
@@ -30,6 +31,8 @@ export class Violation extends Error {
     readonly reason: number,
     message: string,
     readonly offence: Offence = "protocol",
+    /** For the log, and never for the client. */
+    readonly confidential?: string,
   ) {
     super(message);
   }
@@ -52,6 +55,7 @@ export const RETURN_CODES: ReadonlyMap<number, number> = new Map([
   [Reason.serverBusy, 3],
   [Reason.serverShuttingDown, 3],
   [Reason.quotaExceeded, 3],
+  [Reason.notAuthorized, 5],
 ]);
 
 const CONNACK_STAND_INS: ReadonlyMap<number, number> = new Map([

@@ -1,5 +1,6 @@
 /** Why the server ended a connection, when it was over a limit or a rule. */
 export type Offence =
+  | "authorization"
   | "connections"
   | "connectTimeout"
   | "keepAlive"
@@ -19,6 +20,7 @@ export class Counters {
   /** Not sent, because they exceed the Maximum Packet Size that their device asked for. */
   oversizedDeliveries = 0;
   readonly closedFor: Record<Offence, number> = {
+    authorization: 0,
     connections: 0,
     connectTimeout: 0,
     keepAlive: 0,

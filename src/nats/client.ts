@@ -1,46 +1,39 @@
-import type { Account } from "../routing/account.js";
-import type { Endpoint, Message, Subscription } from "../routing/message.js";
+import type { Authenticator } from "../auth/authenticator.js";
+import type { Identity } from "../auth/identity.js";
+import { Rights } from "../auth/rights.js";
+import type { Connection } from "../platform/network.js";
+import type { Account, Accounts } from "../routing/account.js";
+import type { Endpoint, Message } from "../routing/message.js";
 import type { ClientProfile, ClientSubscriptionReport, PresentVisitor, Visit } from "../routing/roster.js";
 import { isLiteralSubject, isValidSubject } from "../subject/syntax.js";
 import { applyConnect, type ConnectOptions, DEFAULT_CONNECT_OPTIONS } from "./connect-options.js";
+import { Gate, type GateOwner } from "./gate.js";
 import { infoLine, type Standing } from "./info.js";
 import type { Link, LinkContext, LinkHandler } from "./link.js";
 import { type Operations, Parser } from "./parser.js";
+import { leaveToPublish, mayDeliver, publishViolation, subscriptionViolation } from "./permissions.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
 import { refuseQueue, refuseReply, refuseSubject } from "./reserved.js";
+import { ClientSubscription } from "./subscription.js";
 import { describeMessage } from "./trace.js";
 
-class ClientSubscription implements Subscription {
-  readonly subject: string;
-  readonly queue: string;
-  readonly sid: string;
-  readonly endpoint: Endpoint;
-  readonly #client: Client;
-  delivered = 0;
-  /** It ends when `delivered` reaches this; 0 for never. */
-  deliveredMax = 0;
-
-  constructor(client: Client, endpoint: Endpoint, subject: string, queue: string, sid: string) {
-    this.#client = client;
-    this.endpoint = endpoint;
-    this.subject = subject;
-    this.queue = queue;
-    this.sid = sid;
-  }
-
-  deliver(message: Message): boolean {
-    return this.#client.deliver(this, message);
-  }
+export interface ClientContext extends LinkContext {
+  readonly accounts: Accounts;
+  readonly authenticator: Authenticator;
 }
 
 /** What one client's operations mean. Its `Link` carries the bytes. */
-export class Client implements Operations, LinkHandler, PresentVisitor {
+export class Client implements Operations, LinkHandler, GateOwner, PresentVisitor {
   readonly visit: Visit;
   readonly #link: Link;
-  readonly #context: LinkContext;
-  readonly #account: Account;
+  readonly #context: ClientContext;
   readonly #parser: Parser;
+  readonly #gate: Gate;
   readonly #subscriptions = new Map<string, ClientSubscription>();
+  /** It means nothing until the gate has admitted the client. */
+  #account: Account;
+  /** Undefined for a user who may do everything. */
+  #rights: Rights | undefined = undefined;
   #standing: Standing;
   #options: ConnectOptions = DEFAULT_CONNECT_OPTIONS;
   #connected = false;
@@ -48,13 +41,14 @@ export class Client implements Operations, LinkHandler, PresentVisitor {
   /** The last subject that was found fit to publish to, so that a run of them is checked once. */
   #approvedSubject = "";
 
-  constructor(link: Link, context: LinkContext, account: Account, standing: Standing) {
+  constructor(link: Link, connection: Connection, context: ClientContext, standing: Standing) {
     this.visit = link.visit;
     this.#link = link;
     this.#context = context;
-    this.#account = account;
+    this.#account = context.accounts.global;
     this.#standing = standing;
     this.#parser = new Parser(this, context.settings, link);
+    this.#gate = new Gate(context, connection, link, this.#parser, this);
   }
 
   get endpoint(): Endpoint {
@@ -81,8 +75,8 @@ export class Client implements Operations, LinkHandler, PresentVisitor {
       host,
       port,
       tls,
-      account: this.#account.name,
-      user: "",
+      account: this.#gate.identity?.account ?? "",
+      user: this.#gate.identity?.user ?? "",
       name,
       lang,
       version,
@@ -96,12 +90,12 @@ export class Client implements Operations, LinkHandler, PresentVisitor {
 
   askToMove(): boolean {
     if (!this.#pinged || this.#options.protocol === 0) return false;
-    this.#link.send(infoLine(this.#context.settings, { ...this.#standing, lameDuck: true }, this.#link));
+    this.#sendInfo({ ...this.#standing, lameDuck: true });
     return true;
   }
 
   greet(): void {
-    this.#link.send(infoLine(this.#context.settings, this.#standing, this.#link));
+    this.#sendInfo(this.#standing);
   }
 
   /** One that has yet to finish its handshake is told when it has: an INFO in the middle would fail it. */
@@ -111,26 +105,52 @@ export class Client implements Operations, LinkHandler, PresentVisitor {
   }
 
   onData(bytes: Buffer): void {
-    this.#parser.feed(bytes);
+    this.#gate.feed(bytes);
   }
 
   onStop(): void {
     this.#parser.stop();
+    this.#gate.close();
     // A slow consumer is stopped in the middle of a delivery, which its queue group has yet to pass to another
     // member. So the subscriptions stay in place for the rest of the turn, and decline everything.
     if (this.#subscriptions.size > 0) this.#context.clock.defer(() => this.#unsubscribeAll());
   }
 
   onConnect(json: string): void {
-    this.#options = applyConnect(this.#options, json);
+    const { options, credentials } = applyConnect(this.#options, json);
+    this.#options = options;
     this.#trace(`CONNECT ${JSON.stringify(this.#options)}`);
     // A second CONNECT may be someone else, who must not inherit what the first subscribed to.
     if (this.#connected) this.#unsubscribeAll();
-    this.#connected = true;
     // It answers the greeting, so this is a first measure.
     this.visit.roundTripMs ??= this.#context.clock.nowMs() - this.visit.startMs;
+    this.#gate.connect(credentials);
+  }
+
+  onAdmitted(identity: Identity, byConnect: boolean): void {
+    const account = this.#context.accounts.get(identity.account);
+    if (account !== this.#account) this.#unsubscribeAll();
+    this.#account = account;
+    this.#rights = undefined;
+    this.onReviewed(identity);
+    if (!byConnect) return;
+    this.#connected = true;
     this.#context.roster.admit(this);
     this.#confirm();
+  }
+
+  onReviewed(identity: Identity): void {
+    const { permissions } = identity;
+    const log = this.#link.log.bind(this.#link);
+    this.#rights = Rights.of(identity, this.#context.clock, log, this.#rights);
+    this.#approvedSubject = "";
+    for (const subscription of this.#subscriptions.values()) {
+      const { subject, queue, sid } = subscription;
+      subscription.withholds = permissions.withholdsFrom(subject, queue);
+      if (permissions.maySubscribe(subject, queue)) continue;
+      this.#unsubscribe(subscription);
+      this.#forbid(`${subscriptionViolation(subject, queue)} (sid ${JSON.stringify(sid)})`);
+    }
   }
 
   onPublish(message: Message): void {
@@ -149,8 +169,12 @@ export class Client implements Operations, LinkHandler, PresentVisitor {
     this.#trace(`SUB ${subject} ${queue && `${queue} `}${sid}`);
     const refusal = this.#refuseSubscription(subject, queue);
     if (refusal !== undefined) return this.#refuse(refusal);
+    const permissions = this.#rights?.permissions;
+    if (permissions?.maySubscribe(subject, queue) === false)
+      return this.#forbid(subscriptionViolation(subject, queue));
     if (!this.#subscriptions.has(sid)) {
       const subscription = new ClientSubscription(this, this.#link, subject, queue, sid);
+      subscription.withholds = permissions?.withholdsFrom(subject, queue) ?? false;
       this.#subscriptions.set(sid, subscription);
       this.#context.counters.subscriptions++;
       this.#account.router.subscribe(subscription);
@@ -172,7 +196,7 @@ export class Client implements Operations, LinkHandler, PresentVisitor {
     if (this.#pinged || !this.#connected) return;
     this.#pinged = true;
     if (this.#options.protocol === 0) return;
-    this.#link.send(infoLine(this.#context.settings, this.#standing, this.#link, this.#account.name));
+    this.#sendInfo(this.#standing, this.#account.name);
   }
 
   onPong(): void {
@@ -193,6 +217,8 @@ export class Client implements Operations, LinkHandler, PresentVisitor {
   deliver(subscription: ClientSubscription, message: Message): boolean {
     const { echo, headers } = this.#options;
     if (!echo && message.origin === this.#link) return false;
+    if (this.#rights !== undefined && !mayDeliver(this.#rights, this.#account, subscription, message))
+      return false;
     if (!this.#link.sendMessage(message, subscription.sid, headers)) return false;
     if (++subscription.delivered === subscription.deliveredMax) this.#unsubscribe(subscription);
     return true;
@@ -205,7 +231,11 @@ export class Client implements Operations, LinkHandler, PresentVisitor {
     if (!literal && this.#options.pedantic) this.#refuse(ErrorText.invalidPublishSubject);
     const refusal = refuseSubject(subject);
     if (refusal !== undefined) return this.#refuse(refusal);
-    if (literal) this.#approvedSubject = subject;
+    const leave =
+      this.#rights === undefined ? "standing" : leaveToPublish(this.#rights, this.#account, message);
+    if (leave === "forbidden") return this.#forbid(publishViolation(subject));
+    if (leave === "answered") return this.#confirm();
+    if (literal && leave === "standing") this.#approvedSubject = subject;
     this.#publish(message, literal || !subject.split(".").includes(""));
   }
 
@@ -244,6 +274,15 @@ export class Client implements Operations, LinkHandler, PresentVisitor {
 
   #unsubscribeAll(): void {
     for (const subscription of this.#subscriptions.values()) this.#unsubscribe(subscription);
+  }
+
+  #sendInfo(standing: Standing, account?: string): void {
+    this.#link.send(infoLine(this.#context.settings, standing, this.#link, this.#gate.challenge, account));
+  }
+
+  #forbid(violation: string): void {
+    this.#rights?.noteViolation(violation);
+    this.#link.sendError(violation);
   }
 
   #confirm(): void {

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import type { Credentials } from "../auth/pass.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
 
 /** What a client chose in CONNECT. It holds no secret, so it may be logged. */
@@ -40,12 +41,22 @@ const requestSchema = z.object({
   name: text,
   lang: text,
   version: text,
+  user: text,
+  pass: text,
+  auth_token: text,
+  nkey: text,
+  sig: text,
   account: text,
   new_account: flag,
 });
 
+export interface Connect {
+  readonly options: ConnectOptions;
+  readonly credentials: Credentials;
+}
+
 /** Lays a CONNECT over the options so far. */
-export function applyConnect(current: ConnectOptions, json: string): ConnectOptions {
+export function applyConnect(current: ConnectOptions, json: string): Connect {
   const request = parseRequest(json);
   const options: ConnectOptions = {
     verbose: request.verbose ?? current.verbose,
@@ -67,7 +78,14 @@ export function applyConnect(current: ConnectOptions, json: string): ConnectOpti
   if (options.noResponders && !options.headers) {
     throw new ProtocolError(ErrorText.noRespondersNeedsHeaders, "CONNECT has no_responders without headers");
   }
-  return options;
+  const credentials = {
+    user: request.user ?? undefined,
+    password: request.pass ?? undefined,
+    token: request.auth_token ?? undefined,
+    nkey: request.nkey ?? undefined,
+    signature: request.sig ?? undefined,
+  };
+  return { options, credentials };
 }
 
 function parseRequest(json: string): z.infer<typeof requestSchema> {

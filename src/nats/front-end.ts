@@ -1,12 +1,13 @@
+import type { Authenticator } from "../auth/authenticator.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address, Connection, Listener } from "../platform/network.js";
 import type { Platform } from "../platform/platform.js";
 import type { Random } from "../platform/random.js";
 import type { Accounts } from "../routing/account.js";
 import { easeOff, type LameDuckOptions } from "../routing/lame-duck.js";
-import { Client } from "./client.js";
+import { Client, type ClientContext } from "./client.js";
 import { type ClusterInfo, isSameCluster, type Standing } from "./info.js";
-import { Link, type LinkContext } from "./link.js";
+import { Link } from "./link.js";
 import { Outboxes } from "./outbox.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
 import type { NatsSettings } from "./settings.js";
@@ -16,13 +17,13 @@ export interface NatsFrontEndOptions {
   readonly platform: Pick<Platform, "clock" | "network" | "random">;
   readonly logger: Logger;
   readonly accounts: Accounts;
+  readonly authenticator: Authenticator;
   readonly settings: NatsSettings;
 }
 
 /** Serves the NATS client protocol on one address. */
 export class NatsFrontEnd {
-  readonly #context: LinkContext;
-  readonly #accounts: Accounts;
+  readonly #context: ClientContext;
   readonly #random: Random;
   readonly #links = new Map<Link, Client>();
   #cluster: ClusterInfo | undefined = undefined;
@@ -32,10 +33,24 @@ export class NatsFrontEnd {
   #closed: Promise<void> | undefined = undefined;
   #onAllClosed: (() => void) | undefined = undefined;
 
-  private constructor({ platform: { clock, random }, logger, accounts, settings }: NatsFrontEndOptions) {
+  private constructor({
+    platform: { clock, random },
+    logger,
+    accounts,
+    authenticator,
+    settings,
+  }: NatsFrontEndOptions) {
     const outboxes = new Outboxes(clock, settings.writeDeadlineMs);
-    this.#context = { clock, logger, settings, outboxes, counters: new Counters(), roster: accounts.roster };
-    this.#accounts = accounts;
+    this.#context = {
+      clock,
+      logger,
+      settings,
+      outboxes,
+      counters: new Counters(),
+      roster: accounts.roster,
+      accounts,
+      authenticator,
+    };
     this.#random = random;
   }
 
@@ -120,7 +135,7 @@ export class NatsFrontEnd {
     const { clock, counters, roster, settings } = this.#context;
     counters.totalConnections++;
     const link = new Link(roster.beginVisit(clock.nowMs()), connection, this.#context);
-    const client = new Client(link, this.#context, this.#accounts.global, this.#standing);
+    const client = new Client(link, connection, this.#context, this.#standing);
     this.#links.set(link, client);
     roster.add(client);
     client.greet();

@@ -87,11 +87,15 @@ export class Gate implements PassHolder {
 
   /** Clients give up after two violations in a row, which one that was only turned away as busy must not. */
   onDenied({ reason, isBusy }: Denial): void {
-    this.link.fail(new ProtocolError(isBusy ? ErrorText.authenticationTimeout : ErrorText.authorization, reason));
+    this.link.fail(
+      new ProtocolError(isBusy ? ErrorText.authenticationTimeout : ErrorText.authorization, reason),
+    );
   }
 
   onLoginTimeout(timeoutMs: number): void {
-    this.link.fail(new ProtocolError(ErrorText.authenticationTimeout, `it sent no CONNECT in ${timeoutMs} ms`));
+    this.link.fail(
+      new ProtocolError(ErrorText.authenticationTimeout, `it sent no CONNECT in ${timeoutMs} ms`),
+    );
   }
 
   #present(credentials: Credentials): void {

@@ -1,5 +1,6 @@
 import type { Address } from "../platform/network.js";
 import type { TlsOffer } from "../platform/tls.js";
+import type { Challenge } from "./gate.js";
 import type { NatsSettings } from "./settings.js";
 import { ANNOUNCED_VERSION, API_LEVEL } from "../support/reference.js";
 
@@ -31,6 +32,7 @@ export function infoLine(
   settings: NatsSettings,
   standing: Standing,
   client: Greeted,
+  challenge: Challenge,
   account?: string,
 ): string {
   const { address } = standing;
@@ -51,6 +53,8 @@ export function infoLine(
     tls_required: tlsOffer?.required || undefined,
     tls_available: (tlsOffer && !tlsOffer.required) || undefined,
     tls_verify: tlsOffer?.verifiesClients || undefined,
+    auth_required: challenge.isRequired || undefined,
+    nonce: challenge.nonce,
     max_payload: settings.maxPayloadBytes,
     jetstream: settings.jetstream || undefined,
     client_id: client.id,

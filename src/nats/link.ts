@@ -94,7 +94,7 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
     this.#handler = handler;
     this.log("debug", "Connected");
     this.#connection.start({
-      onData: (bytes) => this.#read(handler, bytes),
+      onData: (bytes) => this.read(bytes),
       onClose: () => {
         this.visit.reason ??= "Client Closed";
         this.#stop();
@@ -191,11 +191,12 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
     this.#context.logger[level](`Client ${this.id} at ${this.remote.host}:${this.remote.port}: ${text}`);
   }
 
-  #read(handler: LinkHandler, bytes: Buffer): void {
+  /** Takes what the client has sent, now or while its input was held. */
+  read(bytes: Buffer): void {
     if (this.#stopped) return;
     this.#keepalive.onData();
     try {
-      handler.onData(bytes);
+      this.#handler?.onData(bytes);
       this.visit.noteActivity(this.#context.clock);
     } catch (error) {
       if (error instanceof ProtocolError) return this.fail(error);

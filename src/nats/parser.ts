@@ -45,6 +45,7 @@ export class Parser {
   #body: Buffer | undefined = undefined;
   #bodyFilled = 0;
   #stopped = false;
+  #suspended = false;
 
   constructor(operations: Operations, limits: ParserLimits, origin: Endpoint | undefined) {
     this.#operations = operations;
@@ -52,8 +53,11 @@ export class Parser {
     this.#message = { subject: "", reply: "", bytes: NO_BYTES, start: 0, end: 0, headerBytes: 0, origin };
   }
 
-  /** Throws a `ProtocolError` at the first malformed frame, after which it must not be fed again. */
-  feed(bytes: Buffer): void {
+  /**
+   * Throws a `ProtocolError` at the first malformed frame, after which it must not be fed again. If it was
+   * suspended, it gives the bytes that it has not read.
+   */
+  feed(bytes: Buffer): Buffer | undefined {
     let at = 0;
     while (at < bytes.length && !this.#stopped) {
       if (this.#body) at = this.#continueBody(this.#body, bytes, at);
@@ -62,11 +66,21 @@ export class Parser {
     }
     // Otherwise every idle connection would keep its last read alive.
     this.#message.bytes = NO_BYTES;
+    if (!this.#suspended) return undefined;
+    this.#stopped = this.#suspended = false;
+    return bytes.subarray(at);
+  }
+
+  /** From within an operation: makes `feed` return once that is over. */
+  suspend(): void {
+    this.#suspended = !this.#stopped;
+    this.#stopped = true;
   }
 
   /** Ignores everything from here on, the rest of the current read included. */
   stop(): void {
     this.#stopped = true;
+    this.#suspended = false;
     this.#line = this.#body = undefined;
   }
 

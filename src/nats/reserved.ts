@@ -1,24 +1,28 @@
+import { isApiSubject } from "../routing/reserved.js";
+import { publishViolation, subscriptionViolation } from "./permissions.js";
+
 /**
  * Names that nats-server keeps for itself, refused here too so that an application behaves alike on both.
  * Holdfast depends on one: a request whose reply subject is a message's ack subject would have the server
- * acknowledge that message. Each function gives the error to send, if there is one.
+ * acknowledge that message. It adds the API, so that no responder is made to call it. Each function gives the error to send, if there is one.
  */
 const REPLY_PREFIXES = ["$JS.ACK.", "_GR_."];
 const SUBJECT_PREFIXES = ["$NRG.", "_GR_."];
 
 export function refuseSubject(subject: string): string | undefined {
   if (!extendsAny(subject, SUBJECT_PREFIXES)) return undefined;
-  return `Permissions Violation for Publish to ${JSON.stringify(subject)}`;
+  return publishViolation(subject);
 }
 
 export function refuseReply(reply: string): string | undefined {
-  if (!extendsAny(reply, REPLY_PREFIXES) && !hasPrefix(reply, "_R_.")) return undefined;
+  if (!extendsAny(reply, REPLY_PREFIXES) && !hasPrefix(reply, "_R_.") && !isApiSubject(reply))
+    return undefined;
   return `Permissions Violation for Publish with Reply of ${JSON.stringify(reply)}`;
 }
 
 export function refuseQueue(subject: string, queue: string): string | undefined {
   if (queue !== "_sys_") return undefined;
-  return `Permissions Violation for Subscription to ${JSON.stringify(subject)} using queue "${queue}"`;
+  return subscriptionViolation(subject, queue);
 }
 
 function extendsAny(subject: string, prefixes: readonly string[]): boolean {

@@ -1,13 +1,25 @@
+import type { Message } from "./message.js";
 import { Roster } from "./roster.js";
+import type { Rights } from "../auth/rights.js";
 import { GLOBAL_ACCOUNT_NAME } from "../config/access.js";
 import { Router } from "./router.js";
 
 export { GLOBAL_ACCOUNT_NAME };
 
+/** `answered` is a refusal that the screen has told the publisher of itself. */
+export type Screening = "passed" | "answered" | "forbidden";
+
+/** Judges what restricted users publish to a service of the server's, whose payloads name subjects of their own. */
+export interface Screen {
+  readonly prefix: string;
+  judge(message: Message, rights: Rights): Screening;
+}
+
 /** A space of subjects. Nothing published in one account is seen in another. */
 export class Account {
   readonly name: string;
   readonly router = new Router();
+  screen: Screen | undefined = undefined;
 
   constructor(name: string) {
     this.name = name;

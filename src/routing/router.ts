@@ -28,6 +28,9 @@ export class Router {
   #subscriptionCount = 0;
   readonly #fanout = new Fanout();
   #remoteCount = 0;
+  /** The message being routed by another subject than the one that it shows, and that subject. */
+  #aimed: Message | undefined = undefined;
+  #target = "";
   #observer: ((subscription: Subscription, change: number) => void) | undefined = undefined;
 
   /** On this node. */
@@ -77,7 +80,11 @@ export class Router {
 
   /** Delivers a message that another node has routed. It goes no further. */
   accept(target: string, message: Message, share: Share): void {
+    const aimed = this.#aimed;
+    const outerTarget = this.#target;
+    this.#aim(message, target);
     deliverForwarded(this.#index.match(target), message, share);
+    this.#aim(aimed, outerTarget);
   }
 
   /** True if anyone took it, or it is on its way to a node that has a subscriber. */
@@ -90,7 +97,27 @@ export class Router {
    * get it: users choose the target, and must not be able to aim stored messages at the server's API.
    */
   publishTo(target: string, message: Message): boolean {
-    return this.#route(target, message, "clients");
+    const aimed = this.#aimed;
+    const outerTarget = this.#target;
+    this.#aim(message, target);
+    const taken = this.#route(target, message, "clients");
+    this.#aim(aimed, outerTarget);
+    return taken;
+  }
+
+  /** The subject that a message is being routed by, for a subscription that is handed it. */
+  targetOf(message: Message): string {
+    return message === this.#aimed ? this.#target : message.subject;
+  }
+
+  /** Answers a request. Only clients get it, since the requester chose the subject. */
+  reply(subject: string, payload: string | Buffer, headers = ""): boolean {
+    const mark = this.#scratchUsed;
+    try {
+      return this.#route(subject, this.#compose(subject, "", headers, payload), "clients");
+    } finally {
+      this.#scratchUsed = mark;
+    }
   }
 
   /** Publishes a message of the server's own. True if anyone took it. */
@@ -149,6 +176,11 @@ export class Router {
     const audiences = this.#index.match(target);
     if (this.#remoteCount === 0) return deliver(audiences, message, reach);
     return this.#fanout.deliver(audiences, target, message, reach);
+  }
+
+  #aim(message: Message | undefined, target: string): void {
+    this.#aimed = message;
+    this.#target = target;
   }
 
   #changed(subscription: Subscription, change: number): void {

@@ -268,6 +268,7 @@ export class Server {
         },
         logger,
         accounts: this.accounts,
+        authenticator: this.authenticator,
         settings,
       });
     } catch (error) {
@@ -287,7 +288,7 @@ export class Server {
 
   private async listenForMqtt(): Promise<void> {
     const { logger, options } = this.setup;
-    const { accounts, sessions } = this;
+    const { accounts, authenticator, sessions } = this;
     if (options.mqttPort === undefined) return;
     assert(sessions !== undefined, "options with MQTT have JetStream");
     const [{ listenForMqtt, reloadableMqtt }] = await Promise.all([
@@ -296,7 +297,11 @@ export class Server {
     ]);
     const network = this.listeners.over(this.setup.transports?.mqtt ?? this.setup.platform.network);
     const platform = { ...this.setup.platform, network };
-    this.mqtt = await listenForMqtt({ platform, logger, accounts, sessions }, options, options.mqttPort);
+    this.mqtt = await listenForMqtt(
+      { platform, logger, accounts, authenticator, sessions },
+      options,
+      options.mqttPort,
+    );
     this.reloadable.push(reloadableMqtt(this.mqtt, options.mqttPort));
   }
 

@@ -77,6 +77,10 @@ export class Connection implements Attachment, Listener {
     });
   }
 
+  get filters(): Iterable<string> {
+    return this.#live.keys();
+  }
+
   connect(request: ConnectRequest): void {
     const posting = request.will && postingOf(request.will);
     if (request.will !== undefined && posting === undefined) return this.#refuse(TOO_LONG);

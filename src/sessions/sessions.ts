@@ -104,6 +104,8 @@ export interface Device extends Endpoint {
 
 /** A connection's hold on its session. It may be used at once, before `Device.connected`. */
 export interface Attachment {
+  /** What the session subscribes to, as far as it has answered. */
+  readonly filters: Iterable<string>;
   subscribe(packetId: number, requests: readonly SubscribeRequest[]): void;
   unsubscribe(packetId: number, filters: readonly string[]): void;
   /** The packet id is 0 at QoS 0. */

@@ -1,6 +1,7 @@
 import { CATALOG_GROUP } from "../cluster/directory.js";
 import type { Context } from "./context.js";
 import { Receipts } from "./receipts.js";
+import { ChannelScreen } from "./screen.js";
 import { Service } from "./service.js";
 
 /** Serves NATS Streaming's clients, on whichever server they are, for as long as this one leads the catalog. */
@@ -13,6 +14,7 @@ export class StreamingFrontEnd {
 
   constructor(context: Context) {
     this.#context = context;
+    context.account.screen = new ChannelScreen(context);
     this.#receipts = new Receipts(context);
     this.#stopWatching = context.directory.cluster?.watchLeaders((group) => {
       if (group === CATALOG_GROUP) this.#followLeadership();

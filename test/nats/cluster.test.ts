@@ -1,4 +1,6 @@
 import { expect, test } from "vitest";
+import { Authenticator } from "../../src/auth/authenticator.js";
+import { DEFAULT_ACCESS_OPTIONS } from "../../src/config/access.js";
 import { NatsFrontEnd } from "../../src/nats/front-end.js";
 import { silentLogger } from "../../src/platform/logger.js";
 import { Accounts } from "../../src/routing/account.js";
@@ -12,12 +14,14 @@ const HANDSHAKE = `${connectLine({ protocol: 1 })}PING\r\n`;
 async function start() {
   const world = new World(1);
   const machine = world.machine("a");
+  const platform = machine.boot();
   const settings = { ...defaults, address };
   const frontEnd = await world.run(
     NatsFrontEnd.listen({
-      platform: machine.boot(),
+      platform,
       logger: silentLogger,
       accounts: new Accounts(),
+      authenticator: new Authenticator(DEFAULT_ACCESS_OPTIONS, platform.random),
       settings,
     }),
   );

@@ -1,6 +1,8 @@
 import { once } from "node:events";
 import { connect } from "node:net";
 import { onTestFinished } from "vitest";
+import { Authenticator } from "../../src/auth/authenticator.js";
+import { DEFAULT_ACCESS_OPTIONS } from "../../src/config/access.js";
 import { NatsFrontEnd } from "../../src/nats/front-end.js";
 import { createNodePlatform } from "../../src/platform/node/platform.js";
 import { Accounts } from "../../src/routing/account.js";
@@ -34,6 +36,7 @@ export async function startFrontEnd({ tracing = false, platform = createNodePlat
     platform,
     logger,
     accounts,
+    authenticator: new Authenticator(DEFAULT_ACCESS_OPTIONS, platform.random),
     settings: { ...defaults, ...settings },
   });
   const { port } = frontEnd.address;
