@@ -5,6 +5,7 @@ import {
   type ListenerAccess,
   type UserOptions,
 } from "./access.js";
+import { sharingProblems } from "./sharing-rules.js";
 
 /** Checked once the file and the flags are both read. No text here quotes a secret. */
 export function accessProblems(options: AccessOptions): string[] {
@@ -20,7 +21,10 @@ export function accessProblems(options: AccessOptions): string[] {
   if (systemAccount !== DEFAULT_SYSTEM_ACCOUNT_NAME && !accounts.some(({ name }) => name === systemAccount)) {
     problems.push(`system_account is ${JSON.stringify(systemAccount)}, which is not among the accounts`);
   }
-  return problems;
+  if (accounts.some(({ name, jetstream }) => name === systemAccount && jetstream)) {
+    problems.push("Not allowed to enable JetStream on the system account");
+  }
+  return [...problems, ...sharingProblems(accounts)];
 }
 
 export function accessWarnings(options: AccessOptions): string[] {

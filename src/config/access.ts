@@ -1,3 +1,5 @@
+import type { AccountOptions, MappingOptions } from "./account-options.js";
+
 export const GLOBAL_ACCOUNT_NAME = "$G";
 export const DEFAULT_SYSTEM_ACCOUNT_NAME = "$SYS";
 
@@ -53,15 +55,12 @@ export interface ListenerAccess {
   readonly noAuthUser?: string | undefined;
 }
 
-/** One entry of `accounts {}`. Its users are in `AccessOptions.users`. */
-export interface AccountOptions {
-  readonly name: string;
-}
-
 /** Who may connect, to which account, and to do what. */
 export interface AccessOptions {
   readonly accounts: readonly AccountOptions[];
   readonly systemAccount: string;
+  /** Of the global account. */
+  readonly mappings: readonly MappingOptions[];
   /** Of every account. */
   readonly users: readonly UserOptions[];
   /** The user that a client without credentials is taken for. */
@@ -81,6 +80,7 @@ export interface AccessOptions {
 export const DEFAULT_ACCESS_OPTIONS: AccessOptions = {
   accounts: [],
   systemAccount: DEFAULT_SYSTEM_ACCOUNT_NAME,
+  mappings: [],
   users: [],
   noAuthUser: undefined,
   admitsAnonymous: false,

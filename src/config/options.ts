@@ -57,6 +57,8 @@ export interface ServerOptions extends AccessOptions, TransportOptions, MqttOpti
   readonly serverTags: readonly string[];
 
   readonly jetstream: boolean;
+  /** Makes the API answer under `$JS.<domain>.API` too. */
+  readonly jetstreamDomain: string | undefined;
   readonly storeDir: string;
   /** Of all memory streams together. Undefined leaves it to the size of the machine. */
   readonly memoryBytesMax: number | undefined;
@@ -137,6 +139,7 @@ export const DEFAULT_OPTIONS: Options = {
   serverTags: [],
 
   jetstream: true,
+  jetstreamDomain: undefined,
   storeDir: "holdfast-data",
   memoryBytesMax: undefined,
   fileBytesMax: undefined,

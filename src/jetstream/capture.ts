@@ -2,6 +2,7 @@
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Endpoint, Message, Subscription } from "../routing/message.js";
 import type { Router } from "../routing/router.js";
+import { withoutRequestInfo } from "../routing/sharing/requests.js";
 import type { Refusal } from "../stream/refusal.js";
 import { BATCHES_DISABLED } from "../stream/refusals.js";
 import type { Stream } from "../stream/stream.js";
@@ -31,11 +32,12 @@ export class Capture {
   #lastRefusal: Refusal | undefined;
   #lastRefusalBytes = Buffer.alloc(0);
 
-  constructor(options: { clock: Clock; router: Router; stream: Stream }) {
+  constructor(options: { clock: Clock; router: Router; stream: Stream; domain?: string | undefined }) {
     this.#router = options.router;
     this.#stream = options.stream;
     this.#brake = new Brake(options.clock, options.stream);
-    const opening = `{"stream":${JSON.stringify(options.stream.config.name)},"seq":`;
+    const domain = options.domain === undefined ? "" : `"domain":${JSON.stringify(options.domain)},`;
+    const opening = `{"stream":${JSON.stringify(options.stream.config.name)},${domain}"seq":`;
     this.#sequenceOffset = Buffer.byteLength(opening);
     const bytes = Buffer.alloc(this.#sequenceOffset + SEQUENCE_DIGITS_MAX + DUPLICATE_ENDING.length);
     bytes.write(opening);
@@ -84,13 +86,21 @@ export class Capture {
     }
     for (const subject of subjects) {
       if (this.#subscriptions.has(subject)) continue;
-      const subscription = { subject, queue: "", endpoint: undefined, shared: true, deliver: this.#take };
+      const subscription = {
+        subject,
+        queue: "",
+        endpoint: undefined,
+        shared: true,
+        stream: this.#stream.config.name,
+        deliver: this.#take,
+      };
       this.#subscriptions.set(subject, subscription);
       this.#router.subscribe(subscription);
     }
   }
 
-  readonly #take = (message: Message): boolean => {
+  readonly #take = (routed: Message): boolean => {
+    const message = routed.headerBytes === 0 ? routed : withoutRequestInfo(routed);
     if (isFastBatch(message.reply)) this.refuse(message.reply, BATCHES_DISABLED);
     else this.#stream.publish(message);
     if (this.#stream.congested && message.origin) this.#brake.hold(message.origin);

@@ -3,6 +3,7 @@ import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { Account, Accounts } from "../routing/account.js";
 import type { Stream } from "../stream/stream.js";
+import { AccountUsage } from "./account-usage.js";
 import { Advisories } from "./advisories.js";
 import { receiveRelayed } from "./api-relay.js";
 import { AccountApi } from "./api/account-api.js";
@@ -63,6 +64,8 @@ export class JetStream {
   readonly #succession: Succession | undefined;
   readonly #wills: StoredWills | undefined;
   readonly #stopWatching: (() => void) | undefined;
+  readonly #usage: AccountUsage;
+  readonly #stopAdopting: () => void;
   readonly #requests = new RequestQueue();
   readonly #accounts = new Map<Account, ServedAccount>();
   readonly #services = new Map<Stream, StreamService>();
@@ -75,6 +78,7 @@ export class JetStream {
     this.#options = options;
     this.#claims = new StreamClaims(directory);
     this.#transfers = new Transfers(clock, logger);
+    this.#usage = new AccountUsage(clock, accounts, cluster?.mesh);
     this.courier = new Courier({ clock, directory, claims: this.#claims });
     this.#leaders = new Leaders({ clock, logger, directory, errands: ERRANDS, contextOf });
     const origin = { server: options.serverName ?? "holdfast", cluster: cluster?.mesh.clusterName };
@@ -104,14 +108,14 @@ export class JetStream {
       onStreamStopped: (stream, cause) => this.#stop(stream, cause),
     };
     for (const stream of directory.staging.led.values()) this.#watchStaged(stream);
-    for (const account of accounts.all()) {
+    this.#stopAdopting = accounts.watch((account) => {
       this.#serve(account);
       for (const definition of directory.definitions(account.name).values()) {
         this.#claims.add(definition);
         this.#quorumWatch?.review(definition.id);
       }
       for (const stream of directory.streams(account.name).values()) this.#start(stream);
-    }
+    });
   }
 
   /** Of the consumers whose streams this node leads, or have no leader that it knows of. */
@@ -134,6 +138,8 @@ export class JetStream {
   close(): void {
     this.#options.directory.listener = undefined;
     this.#stopWatching?.();
+    this.#stopAdopting();
+    this.#usage.close();
     this.courier.close();
     this.#requests.close();
     this.#leaders.close();
@@ -158,12 +164,9 @@ export class JetStream {
     });
   }
 
-  /** A lone server that has one account for everyone tells that. */
   #operatorsAdvisories(): Advisories[] {
     const contexts = [...this.#accounts.values()].map(({ context }) => context);
-    return (contexts.length === 1 ? contexts : contexts.filter(isSystemAccount)).map(
-      ({ advisories }) => advisories,
-    );
+    return contexts.filter((context) => context.isOperator()).map(({ advisories }) => advisories);
   }
 
   #contextOf(account: string): ApiContext {
@@ -179,6 +182,9 @@ export class JetStream {
       platform,
       serverName,
       account: account.name,
+      domain: this.#options.accounts.domain,
+      limits: () => account.settings.jetstream,
+      isOperator: () => account.settings.isOperator,
       router,
       advisories: new Advisories({ platform, router }),
       directory,
@@ -204,13 +210,16 @@ export class JetStream {
 
   #start(stream: Stream): void {
     const { platform, logger, directory } = this.#options;
-    const { router, advisories } = this.#contextOf(stream.account);
+    const { router, advisories, domain } = this.#contextOf(stream.account);
+    // Meeting its account for the first time has started it.
+    if (this.#services.has(stream)) return;
+    this.#usage.add(this.#options.accounts.get(stream.account), stream);
     const heirs = this.#succession ?? this.#wills;
     const electedAtMs = directory.cluster && platform.clock.nowMs();
     this.#services.set(
       stream,
       new StreamService(
-        { platform, logger, router, advisories, alarms: this.#alarms, stream, heirs, electedAtMs },
+        { platform, logger, router, advisories, alarms: this.#alarms, stream, domain, heirs, electedAtMs },
         this.courier,
       ),
     );
@@ -230,6 +239,7 @@ export class JetStream {
     const service = this.#services.get(stream);
     if (!service) return;
     this.#services.delete(stream);
+    this.#usage.remove(this.#options.accounts.get(stream.account), stream);
     const names = service.consumerNames();
     const inboxes = service.waitingInboxes();
     const consumers = cause === "deleted" ? [] : service.resumptions();

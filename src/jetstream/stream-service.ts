@@ -25,7 +25,7 @@ export class StreamService implements StreamListener {
     const { platform, router, stream } = context;
     this.#context = context;
     this.#courier = courier;
-    this.#capture = new Capture({ clock: platform.clock, router, stream });
+    this.#capture = new Capture({ clock: platform.clock, router, stream, domain: context.domain });
     stream.listener = this;
     for (const consumer of stream.consumers.values()) this.onConsumerPut(consumer);
   }

@@ -1,8 +1,17 @@
-import type { Message } from "./message.js";
-import { Roster } from "./roster.js";
 import type { Rights } from "../auth/rights.js";
 import { GLOBAL_ACCOUNT_NAME } from "../config/access.js";
+import {
+  type ClientLimits,
+  type JetStreamLimits,
+  NO_CLIENT_LIMITS,
+  NO_JETSTREAM_LIMITS,
+  type TraceOptions,
+} from "../config/account-options.js";
+import type { Message } from "./message.js";
+import { Roster } from "./roster.js";
 import { Router } from "./router.js";
+import { Seats } from "./seats.js";
+import type { Tracer } from "./tracing.js";
 
 export { GLOBAL_ACCOUNT_NAME };
 
@@ -15,14 +24,45 @@ export interface Screen {
   judge(message: Message, rights: Rights): Screening;
 }
 
-/** A space of subjects. Nothing published in one account is seen in another. */
+export interface AccountSettings {
+  /** Undefined for an account without JetStream. */
+  readonly jetstream: JetStreamLimits | undefined;
+  readonly limits: ClientLimits;
+  readonly trace: TraceOptions | undefined;
+  /** Its clients may manage the cluster: the system account's, and everyone where there are no accounts. */
+  readonly isOperator: boolean;
+}
+
+/** A space of subjects. What is published in one account is seen in another only through an import. */
 export class Account {
   readonly name: string;
   readonly router = new Router();
+  readonly seats = new Seats(this.router);
   screen: Screen | undefined = undefined;
+  settings: AccountSettings;
+  readonly #watchers = new Set<() => void>();
 
   constructor(name: string) {
     this.name = name;
+    const isOperator = name === GLOBAL_ACCOUNT_NAME;
+    this.settings = {
+      jetstream: NO_JETSTREAM_LIMITS,
+      limits: NO_CLIENT_LIMITS,
+      trace: undefined,
+      isOperator,
+    };
+  }
+
+  configure(settings: AccountSettings): void {
+    this.settings = settings;
+    this.seats.setLimit(settings.limits.connectionsMax);
+    for (const watcher of this.#watchers) watcher();
+  }
+
+  /** Calls back after each `configure`, until the result is called. */
+  watchSettings(watcher: () => void): () => void {
+    this.#watchers.add(watcher);
+    return () => void this.#watchers.delete(watcher);
   }
 }
 
@@ -31,6 +71,9 @@ export class Accounts {
   readonly global = new Account(GLOBAL_ACCOUNT_NAME);
   /** Who is connected to any of them. */
   readonly roster = new Roster();
+  /** JetStream's. It is set before any account is served. */
+  domain: string | undefined = undefined;
+  tracer: Tracer | undefined = undefined;
   readonly #byName = new Map([[this.global.name, this.global]]);
   readonly #watchers = new Set<(account: Account) => void>();
 

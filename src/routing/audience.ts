@@ -176,7 +176,8 @@ function memberAt(parts: readonly Members[], position: number): Subscription | u
 }
 
 function offer(subscription: Subscription, message: Message, reach: Reach): boolean {
-  return isWithin(subscription, reach) && subscription.deliver(message);
+  if (!isWithin(subscription, reach)) return false;
+  return message.trace ? message.trace.offer(subscription, message) : subscription.deliver(message);
 }
 
 function isWithin(subscription: Subscription, reach: Reach): boolean {

@@ -14,6 +14,19 @@ export interface Message {
   headerBytes: number;
   /** The connection that published it, or the link it came by; undefined when the server did. */
   origin: Endpoint | undefined;
+  /** Only on a copy of a message that is being traced. */
+  trace?: Trace | undefined;
+}
+
+/** Records where a message goes. */
+export interface Trace {
+  /** Nobody is to get the message. */
+  readonly only: boolean;
+  note(event: object): void;
+  /** In place of the subscription's `deliver`. */
+  offer(subscription: Subscription, message: Message): boolean;
+  /** Gives what the other node needs to carry on with the trace. */
+  handOver(peerName: string): string;
 }
 
 /** A connection, as far as its messages' senders and receivers may act on it. */
@@ -39,6 +52,8 @@ export interface Subscriber {
 }
 
 export interface Subscription extends Subscriber {
+  /** The stream that it captures for, which a trace shows. */
+  readonly stream?: string;
   /** False when it declines the message, which then goes to another member of its queue group. */
   deliver(message: Message): boolean;
 }

@@ -5,6 +5,7 @@ import { AudienceIndex } from "./audience-index.js";
 import { type Audience, deliver, type Members } from "./audience.js";
 import type { Endpoint, Message, Reach, Subscriber, Subscription } from "./message.js";
 import { deliverForwarded, Fanout, type RemoteInterest, type Share } from "./remote.js";
+import type { Border, Path } from "./sharing/border.js";
 
 export interface SendOptions {
   readonly reply?: string;
@@ -17,9 +18,11 @@ const SCRATCH_BYTES = 8 * 1024;
 /**
  * Who is subscribed to what in one account. Delivery is synchronous and re-entrant: a subscription may
  * publish, subscribe or unsubscribe while it is handed a message. Every message published on this node
- * passes through `#route`, and every change of its subscriptions through `#changed`.
+ * passes through `route`, and every change of its subscriptions through `#changed`.
  */
 export class Router {
+  /** Undefined for an account with no mappings that shares nothing. */
+  border: Border | undefined = undefined;
   readonly #index = new AudienceIndex();
   readonly #watchers = new SubjectTrie<() => void>();
   /** Holds the bytes of small messages that `send` is delivering, as a stack, since sends may nest. */
@@ -66,7 +69,7 @@ export class Router {
   addRemote(interest: RemoteInterest): void {
     (this.#index.get(interest.subject) ?? this.#index.add(interest.subject)).addRemote(interest);
     this.#remoteCount++;
-    this.#tellWatchers(interest);
+    if (interest.endpoint) this.tellWatchers(interest.subject);
   }
 
   removeRemote(interest: RemoteInterest): void {
@@ -75,7 +78,7 @@ export class Router {
     audience.removeRemote(interest);
     if (audience.empty) this.#index.remove(audience);
     this.#remoteCount--;
-    this.#tellWatchers(interest);
+    if (interest.endpoint) this.tellWatchers(interest.subject);
   }
 
   /** Delivers a message that another node has routed. It goes no further. */
@@ -88,19 +91,20 @@ export class Router {
   }
 
   /** True if anyone took it, or it is on its way to a node that has a subscriber. */
-  publish(message: Message): boolean {
-    return this.#route(message.subject, message, "all");
+  publish(message: Message, path?: Path): boolean {
+    const mapped = this.border ? this.border.map(message) : message;
+    return !mapped || this.route(mapped.subject, mapped, "all", path);
   }
 
   /**
    * Routes by `target` a message that shows its own subject, as a consumer's deliveries do. Only clients
    * get it: users choose the target, and must not be able to aim stored messages at the server's API.
    */
-  publishTo(target: string, message: Message): boolean {
+  publishTo(target: string, message: Message, path?: Path): boolean {
     const aimed = this.#aimed;
     const outerTarget = this.#target;
     this.#aim(message, target);
-    const taken = this.#route(target, message, "clients");
+    const taken = this.route(target, message, "clients", path);
     this.#aim(aimed, outerTarget);
     return taken;
   }
@@ -114,7 +118,7 @@ export class Router {
   reply(subject: string, payload: string | Buffer, headers = ""): boolean {
     const mark = this.#scratchUsed;
     try {
-      return this.#route(subject, this.#compose(subject, "", headers, payload), "clients");
+      return this.route(subject, this.#compose(subject, "", headers, payload), "clients", undefined);
     } finally {
       this.#scratchUsed = mark;
     }
@@ -132,17 +136,24 @@ export class Router {
 
   /** Whether a client of any node subscribes to it: in the queue group named, in none for "", or else in any way. */
   hasInterest(subject: string, queue?: string): boolean {
-    return this.#index.match(subject).some((audience) => hasClients(audience, queue));
+    if (this.#index.match(subject).some((audience) => hasClients(audience, queue))) return true;
+    return this.border?.hasInterest(subject, queue) ?? false;
   }
 
   /**
    * Every subscription that matches, the server's own and each member of a queue group included.
-   * Another node's are listed once for each filter and queue.
+   * Another node's are listed once for each filter and queue. Those of accounts that import it are listed too.
    */
   subscribers(subject: string): readonly Subscriber[] {
-    return this.#index
+    const own = this.#index
       .match(subject)
       .flatMap((audience) => audience.allMembers().flatMap(({ list, remote }) => [...list, ...remote]));
+    return this.border ? [...own, ...this.border.subscribers(subject)] : own;
+  }
+
+  /** What other nodes have of the queue group with just this filter. */
+  remoteMembers(filter: string, queue: string): readonly RemoteInterest[] {
+    return this.#index.get(filter)?.members(queue)?.remote ?? [];
   }
 
   /** A subscriber's connection, or the link to its node, that a sender on this subject should wait for, if there is one. */
@@ -156,7 +167,7 @@ export class Router {
         if (endpoint) return endpoint;
       }
     }
-    return undefined;
+    return this.border?.congestedEndpoint(subject);
   }
 
   /** Calls back just after a client's subscription that matches comes or goes, until the result is called. */
@@ -172,10 +183,20 @@ export class Router {
     };
   }
 
-  #route(target: string, message: Message, reach: Reach): boolean {
+  /** Delivers a message as it is, unmapped, here and in the accounts that import it. */
+  route(target: string, message: Message, reach: Reach, path: Path | undefined): boolean {
     const audiences = this.#index.match(target);
-    if (this.#remoteCount === 0) return deliver(audiences, message, reach);
-    return this.#fanout.deliver(audiences, target, message, reach);
+    const taken =
+      this.#remoteCount === 0
+        ? deliver(audiences, message, reach)
+        : this.#fanout.deliver(audiences, target, message, reach);
+    return this.border?.cross(target, message, reach, path) === true || taken;
+  }
+
+  /** Who subscribes to some subject of this filter may have changed, here or in an importing account. */
+  tellWatchers(filter: string): void {
+    if (this.#watchers.size > 0) for (const watcher of this.#watchers.overlapping(filter)) watcher();
+    this.border?.onInterest(filter);
   }
 
   #aim(message: Message | undefined, target: string): void {
@@ -186,12 +207,7 @@ export class Router {
   #changed(subscription: Subscription, change: number): void {
     this.#subscriptionCount += change;
     this.#observer?.(subscription, change);
-    this.#tellWatchers(subscription);
-  }
-
-  #tellWatchers({ endpoint, subject }: Subscriber): void {
-    if (!endpoint || this.#watchers.size === 0) return;
-    for (const watcher of this.#watchers.overlapping(subject)) watcher();
+    if (subscription.endpoint) this.tellWatchers(subscription.subject);
   }
 
   #compose(subject: string, reply: string, headers: string, payload: string | Buffer): Message {

@@ -21,6 +21,7 @@ import type { SessionStats } from "../sessions/sessions.js";
 import type { StreamingFrontEnd } from "../stan/front-end.js";
 import type { StoreTuning } from "../storage/tuning.js";
 import { assert } from "../support/assert.js";
+import { setUpAccounts } from "./accounts.js";
 import { listenFailure } from "./addresses.js";
 import { ConnectUrls, ownUrls } from "./connect-urls.js";
 import { Listeners } from "./listeners.js";
@@ -98,7 +99,7 @@ export class Server {
     this.id = newServerId(setup.platform.random);
     this.name = setup.options.serverName ?? this.id;
     this.authenticator = new Authenticator(setup.options, setup.platform.random);
-    for (const { name } of setup.options.accounts) this.accounts.get(name);
+    this.reloadable.push(setUpAccounts(setup, this.accounts, this));
     this.closed = new Promise((resolve) => (this.onClosed = resolve));
   }
 

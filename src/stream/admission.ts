@@ -15,6 +15,14 @@ export interface Usage {
   readonly bytesMax: number;
 }
 
+/** A limit that a stream shares with others. */
+export interface Quota {
+  /** Is given what the stream would hold with one more publish, and all that is waiting. */
+  refuse(bytes: number): Refusal | undefined;
+  /** Is given what the stream holds and has waiting. */
+  onApplied(bytes: number): void;
+}
+
 /** Decides whether a publish may enter the log. What it knows is this node's alone, so it is no part of the machine. */
 export class Admission {
   constructor(

@@ -6,7 +6,7 @@ import { assert } from "../support/assert.js";
 import type { Range } from "../support/ranges.js";
 import { Serial } from "../support/serial.js";
 import { msToNanoseconds } from "../support/time.js";
-import { Admission, type Usage } from "./admission.js";
+import { Admission, type Quota, type Usage } from "./admission.js";
 import { Alarm } from "./alarm.js";
 import { type Capture, capture } from "./backup/capture.js";
 import type { RestoreStep } from "./backup/restoring.js";
@@ -45,6 +45,7 @@ export class StreamLeader implements api.Stream {
   readonly account: string;
   readonly created: bigint;
   listener: api.StreamListener | undefined;
+  quota: Quota | undefined = undefined;
 
   readonly #state: MachineState;
   readonly #clock: Clock;
@@ -312,6 +313,7 @@ export class StreamLeader implements api.Stream {
 
   /** The waiters are this leader's own, one to an outcome, or there are none. */
   onApplied(waiters: readonly Waiter[], outcomes: readonly Outcome[], effects: Effects): void {
+    this.quota?.onApplied(this.#state.messages.bytes + this.group.pendingBytes);
     for (let at = 0; at < waiters.length; at++) this.#answer(waiters[at], outcomes[at]);
     this.#announce(effects);
     // Should its ids be lost, a replay could not tell from the batch alone that one publish took no sequence.
@@ -340,7 +342,12 @@ export class StreamLeader implements api.Stream {
     if (headerBytes > HEADER_BYTES_MAX) return HEADERS_TOO_LARGE;
     if (!isStorableSubject(subject)) return TOO_LARGE_TO_STORE;
     if (this.group.consensus!.lacksRoom) return DISK_FULL;
-    return this.#admission.refuse(subject.length + end - start, this.group.pendingBytes);
+    const bytes = subject.length + end - start;
+    const { pendingBytes } = this.group;
+    return (
+      this.#admission.refuse(bytes, pendingBytes) ??
+      this.quota?.refuse(this.#state.messages.bytes + pendingBytes + bytes)
+    );
   }
 
   #own(consumer: api.Consumer): ConsumerState | undefined {

@@ -1,6 +1,7 @@
 // What the layers above see of a stream. Reads show committed state only. A change is answered once it is
 // stored, and changes are applied in the order they were asked for.
 import type { StoredMessage } from "../storage/segments/stored-message.js";
+import type { Quota } from "./admission.js";
 import type { Capture } from "./backup/capture.js";
 import type { RestoreStep } from "./backup/restoring.js";
 import type { Intake, Parcel, Source, SourceMarks } from "./carried.js";
@@ -20,6 +21,7 @@ export interface Stream {
   readonly created: bigint;
   /** There is one, set by whoever serves the stream to clients. */
   listener: StreamListener | undefined;
+  quota: Quota | undefined;
 
   /**
    * Resolves once every change asked for so far has been applied, and a majority has confirmed that this replica

@@ -14,6 +14,7 @@ export const TOPICS = [
   { name: "api", lane: "core" },
   { name: "sessions", lane: "core" },
   { name: "requests", lane: "core" },
+  { name: "usage", lane: "core" },
 ] as const satisfies readonly { name: string; lane: Lane }[];
 export type Topic = (typeof TOPICS)[number]["name"];
 

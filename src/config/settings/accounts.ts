@@ -1,8 +1,12 @@
-import { GLOBAL_ACCOUNT_NAME, isAccountName, type AccountOptions } from "../access.js";
+import { GLOBAL_ACCOUNT_NAME, isAccountName } from "../access.js";
+import type { AccountOptions } from "../account-options.js";
 import { ConfigError, type Entry } from "../language/tree.js";
 import { setting, type Reading, type Setting } from "../reading.js";
 import { readBlock, readText, readTexts } from "../values.js";
-import { ignored, refused } from "./unimplemented.js";
+import { readClientLimits, readJetStreamLimits, readTraceOptions } from "./account-limits.js";
+import { readMappings } from "./mappings.js";
+import { readExports, readImports } from "./sharing.js";
+import { ignored } from "./unimplemented.js";
 import { UserList } from "./users.js";
 
 /** An account, while its block is being read. */
@@ -17,15 +21,28 @@ export interface AccountSetting {
 
 /** What an account holds beside its users. Of two settings with the same key, the earlier is used. */
 const ACCOUNT_SETTINGS: readonly AccountSetting[] = [
-  refused(["exports", "imports"], "messages would not pass between accounts"),
-  refused(["mappings", "maps"], "messages would not reach the subjects that they are mapped to"),
-  ignored(["jetstream", "limits", "nkey", "msg_trace", "trace_dest"]),
+  part(["exports"], "exports", readExports),
+  part(["imports"], "imports", readImports),
+  part(["mappings", "maps"], "mappings", readMappings),
+  part(["jetstream"], "jetstream", readJetStreamLimits),
+  part(["limits"], "limits", readClientLimits),
+  part(["msg_trace", "trace_dest"], "trace", readTraceOptions),
+  ignored(["nkey"]),
 ];
 
 export const ACCOUNTS_SETTINGS: readonly Setting[] = [
   { keys: ["accounts"], read: readAccounts },
   setting(["system_account", "system"], (entry) => ({ systemAccount: readText(entry) })),
+  setting(["mappings", "maps"], (entry) => ({ mappings: readMappings(entry) })),
 ];
+
+function part<Name extends keyof AccountDraft>(
+  keys: readonly string[],
+  name: Name,
+  reader: (entry: Entry, reading: Reading) => AccountDraft[Name],
+): AccountSetting {
+  return { keys, read: (entry, reading, account) => void (account[name] = reader(entry, reading)) };
+}
 
 /** A block of accounts, or a list of their names. */
 function readAccounts(block: Entry, reading: Reading): void {

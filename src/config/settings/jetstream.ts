@@ -16,6 +16,7 @@ const BLOCK_SETTINGS: readonly Setting[] = [
   })),
   setting(["max_file_store", "max_file"], (entry) => ({ fileBytesMax: readCapacity(entry) })),
   setting(["max_outstanding_catchup"], (entry) => ({ catchUpBytesMax: readCapacity(entry) || undefined })),
+  setting(["domain"], (entry) => ({ jetstreamDomain: readDomain(entry) })),
   { keys: ["sync_interval", "sync"], read: checkSyncInterval },
 
   refused(
@@ -23,7 +24,6 @@ const BLOCK_SETTINGS: readonly Setting[] = [
     "messages would be stored unencrypted",
   ),
   ignored([
-    "domain",
     "extension_hint",
     "info_queue_limit",
     "limits",
@@ -50,9 +50,19 @@ function readJetStream(entry: Entry, reading: Reading): void {
     reading.block(entry.value.entries, BLOCK_SETTINGS);
     return;
   }
-  const jetstream = "text" in entry.value ? SWITCHES.get(entry.value.text.toLowerCase()) : undefined;
-  if (jetstream === undefined) throw mismatch(entry, "enabled, disabled or a block in braces");
-  reading.set(entry, { jetstream });
+  reading.set(entry, { jetstream: readSwitch(entry) });
+}
+
+export function readSwitch(entry: Entry): boolean {
+  const isOn = "text" in entry.value ? SWITCHES.get(entry.value.text.toLowerCase()) : undefined;
+  if (isOn === undefined) throw mismatch(entry, "enabled, disabled or a block in braces");
+  return isOn;
+}
+
+function readDomain(entry: Entry): string | undefined {
+  const domain = readText(entry);
+  if (/^[^\s\p{Cc}.*>]{0,255}$/u.test(domain)) return domain || undefined;
+  throw mismatch(entry, "a name without spaces, dots, * or >");
 }
 
 /** Choosing either of two folders could leave the data behind in the other. */

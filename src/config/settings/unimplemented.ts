@@ -57,7 +57,6 @@ export const UNIMPLEMENTED_SETTINGS: readonly Setting[] = [
   refused(["proxy_protocol"], "clients would reach the server without the proxy"),
   refused(["gateway"], "messages would not reach the other clusters"),
   refused(["leafnodes", "leaf"], "messages would not reach the remote servers", hasRemotes),
-  refused(["mappings", "maps"], "messages would not reach the subjects that they are mapped to"),
   ignored([
     "connect_error_reports",
     "default_js_domain",

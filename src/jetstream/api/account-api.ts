@@ -17,7 +17,7 @@ import {
 } from "./endpoint.js";
 import { ENDPOINTS } from "./endpoints.js";
 import { withCurrentCatalog } from "./errand.js";
-import { describeFailure, INTERNAL_ERROR } from "./errors.js";
+import { describeFailure, INTERNAL_ERROR, NOT_ENABLED_FOR_ACCOUNT } from "./errors.js";
 import { DIRECT_GET, handleOnLeader, pack } from "./forwarded.js";
 import { stringify } from "./json.js";
 import { andThen } from "./maybe.js";
@@ -51,8 +51,7 @@ export class AccountApi {
     this.#context = context;
     this.#queue = queue;
     this.#logger = logger;
-    const endpoints = ENDPOINTS.filter(({ scope }) => scope !== "system" || isSystemAccount(context));
-    for (const endpoint of endpoints) this.#listen(endpoint.subject, (call) => this.#onCall(endpoint, call));
+    for (const endpoint of ENDPOINTS) this.#listen(endpoint.subject, (call) => this.#onCall(endpoint, call));
     for (const subject of DIRECT_GET_SUBJECTS) this.#listen(subject, (call) => this.#onDirectGet(call));
   }
 
@@ -102,6 +101,11 @@ export class AccountApi {
   #onCall(endpoint: ApiEndpoint, call: Call): boolean {
     const context = this.#context;
     const respond = (answer: object | Refusal): void => this.#respond(endpoint, call, answer);
+    if (endpoint.scope === "system" && !isSystemAccount(context)) return false;
+    if (endpoint.scope !== "system" && !context.limits()) {
+      respond(NOT_ENABLED_FOR_ACCOUNT);
+      return true;
+    }
     const { order, answer } =
       endpoint.effect === "read"
         ? this.#planRead(endpoint, call)
@@ -133,7 +137,7 @@ export class AccountApi {
     const known = findDefinition(this.#context, call.stream);
     // In a cluster, the stream may be so new that this node has not heard of it.
     const mayAllow = known instanceof Refusal ? this.#context.directory.cluster : known.config.allow_direct;
-    if (!mayAllow || call.reply.subject === "") return false;
+    if (!mayAllow || !this.#context.limits() || call.reply.subject === "") return false;
     const refuse = (refusal: Refusal): void => sendRefusal(call.reply, refusal);
     const get = (): MaybePromise<unknown> =>
       known instanceof Refusal

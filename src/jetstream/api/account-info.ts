@@ -1,22 +1,12 @@
 import type { StreamDefinition } from "../../cluster/definition.js";
+import { NO_JETSTREAM_LIMITS } from "../../config/account-options.js";
+import { limitsView } from "./account-limits.js";
 import type { Answer, ApiContext } from "./endpoint.js";
 import { type Errand, withCurrentCatalog } from "./errand.js";
 import { gather } from "./gather.js";
 import { andThen } from "./maybe.js";
 import { API_LEVEL } from "../../support/reference.js";
 import { reservationOf } from "./stream-claims.js";
-
-/** An account has no limits of its own; the server's apply. */
-const NO_LIMITS = {
-  max_memory: -1,
-  max_storage: -1,
-  max_streams: -1,
-  max_consumers: -1,
-  max_ack_pending: -1,
-  memory_max_stream_bytes: -1,
-  storage_max_stream_bytes: -1,
-  max_bytes_required: false,
-};
 
 interface Usage {
   file: number;
@@ -64,7 +54,8 @@ function infoView(
     reserved_storage: reserved.file,
     streams: definitions.length,
     consumers: total("consumers"),
-    limits: NO_LIMITS,
+    limits: limitsView(context.limits() ?? NO_JETSTREAM_LIMITS),
+    domain: context.domain,
     api: { level: API_LEVEL, ...context.statistics },
   };
 }

@@ -6,12 +6,11 @@ import { Refusal } from "../../stream/refusal.js";
 import type { Stream } from "../../stream/stream.js";
 import { ANY_TAIL } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
-import { consumerFailure, extensionRefusal, firstBroken, type Rule } from "./errors.js";
+import { consumerFailure, extensionRefusal, firstBroken, type Rule, TOO_MANY_CONSUMERS } from "./errors.js";
 
 /** Of one stream, when its `max_consumers` sets no lower limit. */
 const CONSUMERS_MAX = 1_000_000;
 
-const TOO_MANY = new Refusal(400, 10026, "maximum consumers limit reached");
 const STILL_BOUND = new Refusal(400, 10013, "consumer name already in use");
 const FILTER_TAKEN = new Refusal(400, 10100, "filtered consumer not unique on workqueue stream");
 
@@ -54,7 +53,7 @@ const UPDATE_RULES: readonly UpdateRule[] = [
 
 export function checkNewConsumer(stream: Stream, config: ConsumerConfig): Refusal | undefined {
   const limit = stream.config.max_consumers > 0 ? stream.config.max_consumers : CONSUMERS_MAX;
-  if (stream.consumers.size >= limit) return TOO_MANY;
+  if (stream.consumers.size >= limit) return TOO_MANY_CONSUMERS;
   return stream.config.retention === "workqueue" ? firstBroken(WORK_QUEUE_RULES, config, stream) : undefined;
 }
 

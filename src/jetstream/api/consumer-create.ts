@@ -5,6 +5,7 @@ import { Refusal } from "../../stream/refusal.js";
 import type { Consumer, Stream } from "../../stream/stream.js";
 import { loopProblem } from "../dead-letters/loops.js";
 import { isOrderedPush } from "../delivery/resumption.js";
+import { checkConsumerCount, withinAckPending } from "./account-limits.js";
 import { electionView } from "./cluster-view.js";
 import { checkConsumerUpdate, checkNewConsumer } from "./consumer-admission.js";
 import { resolveConsumerConfig } from "./consumer-config.js";
@@ -117,10 +118,16 @@ function decideNew(
   name: string,
   body: ConsumerCreateRequest,
 ): ConsumerConfig | Refusal {
-  const config = resolveConsumerConfig({ ...body.config, name }, stream.config, modeOf(context, body));
+  const resolved = resolveConsumerConfig({ ...body.config, name }, stream.config, modeOf(context, body));
+  const config = withinAckPending(context, body.config.max_ack_pending, resolved);
   if (config instanceof Refusal) return config;
   if (body.action === "update") return DOES_NOT_EXIST;
-  return checkNewConsumer(stream, config) ?? extensionRefusal(loopProblem(context, stream, config)) ?? config;
+  return (
+    checkConsumerCount(context, stream) ??
+    checkNewConsumer(stream, config) ??
+    extensionRefusal(loopProblem(context, stream, config)) ??
+    config
+  );
 }
 
 function decideUpdate(
@@ -132,7 +139,8 @@ function decideUpdate(
   // Leaving these out of an update neither ends a pause nor lets a durable consumer expire.
   const { name, durable_name = body.config.durable_name, pause_until } = before;
   const requested = { ...body.config, name, durable_name, pause_until };
-  const after = resolveConsumerConfig(requested, stream.config, modeOf(context, body));
+  const resolved = resolveConsumerConfig(requested, stream.config, modeOf(context, body));
+  const after = withinAckPending(context, body.config.max_ack_pending, resolved);
   if (after instanceof Refusal || isDeepStrictEqual(before, after)) return after;
   if (body.action === "create") return ALREADY_EXISTS;
   return (

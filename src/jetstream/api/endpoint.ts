@@ -1,5 +1,6 @@
 import type { StreamDefinition } from "../../cluster/definition.js";
 import type { Directory } from "../../cluster/directory.js";
+import type { JetStreamLimits } from "../../config/account-options.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Router } from "../../routing/router.js";
 import type { Refusal } from "../../stream/refusal.js";
@@ -18,6 +19,10 @@ export interface ApiContext {
   readonly platform: Platform;
   readonly serverName: string;
   readonly account: string;
+  readonly domain: string | undefined;
+  /** Undefined while the account has no JetStream. */
+  limits(): JetStreamLimits | undefined;
+  isOperator(): boolean;
   readonly router: Router;
   readonly advisories: Advisories;
   readonly alarms: ServerAlarms;
@@ -67,7 +72,7 @@ export interface ApiEndpoint {
 
 /** Whether its clients may manage the cluster itself. With one account for everyone, all may. */
 export function isSystemAccount(context: ApiContext): boolean {
-  return context.directory.cluster !== undefined;
+  return context.directory.cluster !== undefined && context.isOperator();
 }
 
 export function findDefinition(context: ApiContext, name: string): StreamDefinition | Refusal {

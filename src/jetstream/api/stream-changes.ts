@@ -7,6 +7,7 @@ import type { StreamConfig } from "../../stream/config.js";
 import { Refusal } from "../../stream/refusal.js";
 import { UNAVAILABLE } from "../../stream/refusals.js";
 import type { MaybePromise, Stream } from "../../stream/stream.js";
+import { checkStreamLimits } from "./account-limits.js";
 import { checkConsumerLimits } from "./consumer-config.js";
 import { type ApiContext, type ApiRequest, findDefinition, findStream } from "./endpoint.js";
 import { asCatalogLeader, type Errand, NOT_LEADER, withCurrentCatalog, withCurrentStream } from "./errand.js";
@@ -65,7 +66,10 @@ export const CREATE_STREAM: Errand<StreamConfig, { definition: StreamDefinition;
     asCatalogLeader(context, async () => {
       const put = await context.directory.putStream(context.account, () => {
         const existing = findDefinition(context, config.name);
-        if (existing instanceof Refusal) return context.claims.admit(context.account, config, undefined);
+        if (existing instanceof Refusal)
+          return (
+            checkStreamLimits(context, config) ?? context.claims.admit(context.account, config, undefined)
+          );
         return isDeepStrictEqual(existing.config, config) ? UNCHANGED : NAME_IN_USE;
       });
       const definition = put === UNCHANGED ? findDefinition(context, config.name) : put;
@@ -86,6 +90,7 @@ export const UPDATE_STREAM: Errand<StreamConfig, StreamDefinition> = {
         return (
           checkStreamUpdate(existing.config, config) ??
           (stream instanceof Refusal ? undefined : checkConsumersFit(stream, config)) ??
+          checkStreamLimits(context, config) ??
           context.claims.admit(context.account, config, existing)
         );
       }),

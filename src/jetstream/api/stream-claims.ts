@@ -5,7 +5,7 @@ import { Refusal } from "../../stream/refusal.js";
 import { SubjectTrie } from "../../subject/trie.js";
 
 const SUBJECTS_TAKEN = new Refusal(400, 10065, "subjects overlap with an existing stream");
-const NO_ROOM = {
+export const NO_ROOM = {
   file: new Refusal(500, 10047, "insufficient storage resources available"),
   memory: new Refusal(500, 10028, "insufficient memory resources available"),
 };
@@ -18,18 +18,23 @@ export class StreamClaims {
   readonly #directory: Directory;
   /** The names of the streams, by subject. */
   readonly #subjectsByAccount = new Map<string, SubjectTrie<string>>();
+  readonly #ids = new Set<number>();
   readonly #reservedBytes = { file: 0, memory: 0 };
 
   constructor(directory: Directory) {
     this.#directory = directory;
   }
 
-  add({ account, config }: StreamDefinition): void {
+  /** Adding a stream again changes nothing. */
+  add({ id, account, config }: StreamDefinition): void {
+    if (this.#ids.has(id)) return;
+    this.#ids.add(id);
     this.#reservedBytes[config.storage] += reservationOf(config);
     for (const subject of config.subjects) this.#subjects(account).insert(subject, config.name);
   }
 
-  remove({ account, config }: StreamDefinition): void {
+  remove({ id, account, config }: StreamDefinition): void {
+    if (!this.#ids.delete(id)) return;
     this.#reservedBytes[config.storage] -= reservationOf(config);
     for (const subject of config.subjects) this.#subjects(account).remove(subject, config.name);
   }

@@ -29,6 +29,7 @@ export interface DeliveryContext {
   readonly advisories: Advisories;
   readonly alarms?: ServerAlarms;
   readonly stream: Stream;
+  readonly domain?: string | undefined;
   readonly heirs?: Heirs;
   /** When this node came to lead the stream, on the wall clock. Absent outside a cluster. */
   readonly electedAtMs?: number;

@@ -86,16 +86,20 @@ export class Inbound {
     return wants;
   }
 
-  #deliver({ router }: Account, record: MessageReader): void {
+  #deliver(account: Account, record: MessageReader): void {
+    const { target, message, trace } = record;
     // The server's subscriptions tell its own messages from clients' requests by their having no origin.
     const anonymous = record.fromServer && (record.shared || record.queues.some(({ shared }) => shared));
-    record.message.origin = anonymous ? undefined : this.#endpoint;
+    message.origin = anonymous ? undefined : this.#endpoint;
     try {
-      router.accept(record.target, record.message, record);
+      if (trace === undefined) return account.router.accept(target, message, record);
+      this.#accounts.tracer
+        ?.resume(trace, this.#peer.name, account, message)
+        .follow(message, (traced) => account.router.accept(target, traced, record));
     } catch (error) {
       // The frame is not at fault, and remaking the link would cost every other message on it.
       const cause = error instanceof Error ? (error.stack ?? error.message) : String(error);
-      this.#logger.error(`Could not deliver to ${record.target} from ${this.#peer.name}: ${cause}`);
+      this.#logger.error(`Could not deliver to ${target} from ${this.#peer.name}: ${cause}`);
     }
   }
 }

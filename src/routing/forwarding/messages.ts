@@ -1,5 +1,5 @@
 // Forwarded messages. A frame is a run of records:
-//   flags, [account], [target], [subject], [reply], [count, (shared, queue)...], header size, size, bytes
+//   flags, [account], [target], [subject], [reply], [count, (shared, queue)...], [trace], header size, size, bytes
 // An account, target or subject that is left out is that of the record before it in the frame.
 import { ByteReader, type ByteWriter } from "../../support/bytes.js";
 import type { Message } from "../message.js";
@@ -15,6 +15,7 @@ const HAS_REPLY = 16;
 const HAS_QUEUES = 32;
 const SHARED = 64;
 const FROM_SERVER = 128;
+const TRACED = 256;
 
 const NO_QUEUES: readonly QueueShare[] = [];
 
@@ -27,9 +28,16 @@ export class MessageWriter {
     this.#account = this.#target = this.#subject = "";
   }
 
-  write(writer: ByteWriter, account: string, target: string, message: Message, share: Share): void {
-    const flags = this.#flagsOf(account, target, message, share);
-    writer.byte(flags);
+  write(
+    writer: ByteWriter,
+    account: string,
+    target: string,
+    message: Message,
+    share: Share,
+    trace?: string,
+  ): void {
+    const flags = this.#flagsOf(account, target, message, share) | (trace === undefined ? 0 : TRACED);
+    writer.count(flags);
     if (flags & NEW_ACCOUNT) writeText(writer, (this.#account = account));
     if (flags & NEW_TARGET) writeText(writer, (this.#target = target));
     if (flags & NEW_SUBJECT) writeText(writer, (this.#subject = message.subject));
@@ -38,6 +46,7 @@ export class MessageWriter {
       writer.count(share.queues.length);
       for (const { shared, queue } of share.queues) writeText(writer.byte(shared ? 1 : 0), queue);
     }
+    if (trace !== undefined) writeText(writer, trace);
     writer.count(message.headerBytes).bytes(message.bytes, message.start, message.end);
   }
 
@@ -64,6 +73,8 @@ export class MessageReader implements Share {
   queues = NO_QUEUES;
   /** Whether the other server made it, rather than one of its clients. */
   fromServer = false;
+  /** What the other node said of the message's trace, if it has one. */
+  trace: string | undefined = undefined;
   readonly #reader: ByteReader;
   #subject = "";
 
@@ -77,13 +88,14 @@ export class MessageReader implements Share {
     const reader = this.#reader;
     if (reader.done) return false;
     const { message } = this;
-    const flags = reader.byte();
+    const flags = reader.count();
     if (flags & NEW_ACCOUNT) this.account = readText(reader);
     if (flags & NEW_TARGET) this.target = readText(reader);
     if (flags & NEW_SUBJECT) this.#subject = readText(reader);
     message.subject = flags & SHOWS_TARGET ? this.target : this.#subject;
     message.reply = flags & HAS_REPLY ? readText(reader) : "";
     this.queues = flags & HAS_QUEUES ? readQueues(reader) : NO_QUEUES;
+    this.trace = flags & TRACED ? readText(reader) : undefined;
     this.shared = (flags & SHARED) !== 0;
     this.fromServer = (flags & FROM_SERVER) !== 0;
     message.headerBytes = reader.count();

@@ -43,7 +43,14 @@ export class Outbound {
 
   addMessage(account: string, target: string, message: Message, share: Share): void {
     this.#begin("messages");
-    this.#messages.write(this.#slab, account, target, message, share);
+    this.#messages.write(
+      this.#slab,
+      account,
+      target,
+      message,
+      share,
+      message.trace?.handOver(this.#peer.name),
+    );
     this.#end();
     if (message.origin && this.#peer.congested("core")) this.#stall(message.origin);
   }

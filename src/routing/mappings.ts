@@ -1,0 +1,68 @@
+import type { MappingOptions } from "../config/account-options.js";
+import type { Random } from "../platform/random.js";
+import { SubjectTransform } from "../subject/transform.js";
+import { SubjectTrie } from "../subject/trie.js";
+
+/** Below a domain's prefix, these stand for themselves and not for a part of the API. */
+const BUCKET_PREFIXES = ["$KV.", "$OBJ."];
+
+interface Mapping {
+  readonly order: number;
+  /** A roll from 0 to 100 picks the first whose bound is above it. */
+  readonly choices: readonly { readonly bound: number; readonly transform: SubjectTransform }[];
+  /** Whether what no choice takes is dropped, rather than left as it is. */
+  readonly isLossy: boolean;
+}
+
+/** What the subjects that one account's clients publish to become before they are routed. */
+export class Mappings {
+  readonly #bySource = new SubjectTrie<Mapping>();
+  readonly #domainPrefix: string | undefined;
+  readonly #random: Random;
+
+  constructor(
+    mappings: readonly MappingOptions[],
+    server: { readonly clusterName: string; readonly domain: string | undefined; readonly random: Random },
+  ) {
+    this.#random = server.random;
+    this.#domainPrefix = server.domain === undefined ? undefined : `$JS.${server.domain}.API.`;
+    for (const [order, options] of mappings.entries()) {
+      this.#bySource.insert(options.source, compile(order, options, server.clusterName));
+    }
+  }
+
+  /** Undefined if the message is to be dropped. Of several mappings that match, the first written is used. */
+  apply(subject: string): string | undefined {
+    let first: Mapping | undefined;
+    if (this.#bySource.size > 0) {
+      for (const mapping of this.#bySource.match(subject)) {
+        if (!first || mapping.order < first.order) first = mapping;
+      }
+    }
+    if (!first) return this.withoutDomain(subject);
+    const roll = this.#random.fraction() * 100;
+    for (const { bound, transform } of first.choices) {
+      if (roll < bound) return this.withoutDomain(transform.apply(subject, this.#random));
+    }
+    return first.isLossy ? undefined : this.withoutDomain(subject);
+  }
+
+  /** What a subject under `$JS.<domain>.API` stands for. Any other stays as it is. */
+  withoutDomain(subject: string): string {
+    const prefix = this.#domainPrefix;
+    if (prefix === undefined || !subject.startsWith(prefix)) return subject;
+    const rest = subject.slice(prefix.length);
+    return BUCKET_PREFIXES.some((bucket) => rest.startsWith(bucket)) ? rest : `$JS.API.${rest}`;
+  }
+}
+
+function compile(order: number, { source, destinations }: MappingOptions, clusterName: string): Mapping {
+  const scope = destinations.some(({ cluster }) => cluster === clusterName) ? clusterName : "";
+  const inScope = destinations.filter(({ cluster }) => cluster === scope);
+  let bound = 0;
+  const choices = inScope.map(({ subject, percent }) => ({
+    bound: (bound += percent),
+    transform: new SubjectTransform(source, subject),
+  }));
+  return { order, choices, isLossy: inScope.some(({ subject }) => subject === source) };
+}

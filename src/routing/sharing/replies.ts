@@ -1,0 +1,180 @@
+// A request that crosses into another account gets a reply subject of that account, `_R_.<table>.<id>`, which
+// leads back to the requester and nowhere else. The table is on the node where the request was published.
+import type { Platform } from "../../platform/platform.js";
+import type { Endpoint, Message, Subscription } from "../message.js";
+import type { Router } from "../router.js";
+
+/** From one account to another, on one node. Past this the oldest are forgotten. */
+export const PENDING_REPLIES_MAX = 131_072;
+const SWEEP_COUNT_MIN = 256;
+const ID_BYTES = 9;
+
+/** The importer answers these through its own imports, and clients read a message's place from them. */
+const JETSTREAM_REPLY = /^\$JS\.(?:ACK|FC)\./;
+
+export interface ReplyTerms {
+  readonly hasManyResponses: boolean;
+  readonly responseThresholdMs: number;
+}
+
+interface Pending {
+  /** The requester's own reply subject. */
+  readonly reply: string;
+  readonly terms: ReplyTerms;
+  expiresAtMs: number;
+  readonly release: (() => void) | undefined;
+}
+
+export class Replies {
+  readonly #platform: Pick<Platform, "clock" | "random">;
+  readonly #requesters: Router;
+  readonly #responders: Router;
+  readonly #prefix: string;
+  /** By the subject that the responder is given, oldest first. */
+  readonly #pending = new Map<string, Pending>();
+  /** Those subjects, by the inbox that pulls. */
+  readonly #pulls = new Map<string, string>();
+  readonly #subscription: Subscription;
+  /** For responses that ask for an answer themselves. */
+  #opposite: Replies | undefined = undefined;
+  #sweepCount = SWEEP_COUNT_MIN;
+
+  constructor(platform: Pick<Platform, "clock" | "random">, requesters: Router, responders: Router) {
+    this.#platform = platform;
+    this.#requesters = requesters;
+    this.#responders = responders;
+    this.#prefix = `_R_.${this.#newId()}.`;
+    this.#subscription = {
+      subject: `${this.#prefix}*`,
+      queue: "",
+      endpoint: new RequesterEndpoint(() => undefined),
+      deliver: (message) => this.#respond(message.subject, message),
+    };
+    responders.subscribe(this.#subscription);
+  }
+
+  get size(): number {
+    return this.#pending.size;
+  }
+
+  /** Gives the reply subject for the responder. */
+  open(reply: string, terms: ReplyTerms): string {
+    if (JETSTREAM_REPLY.test(reply)) return reply;
+    const subject = this.#prefix + this.#newId();
+    this.#add(subject, { reply, terms, expiresAtMs: this.#deadline(terms), release: undefined });
+    return subject;
+  }
+
+  /**
+   * A pull's reply subject has a subscription of its own for as long as the inbox has one, so that the
+   * consumer's leader, on whichever node, stops delivering when the client goes.
+   */
+  openPull(inbox: string, terms: ReplyTerms, waitMs: number): string {
+    const subject = this.#pulls.get(inbox) ?? `${this.#prefix}pull.${this.#newId()}`;
+    const expiresAtMs = this.#deadline(terms) + waitMs;
+    const known = this.#pending.get(subject);
+    if (known) known.expiresAtMs = Math.max(known.expiresAtMs, expiresAtMs);
+    else if (this.#requesters.hasInterest(inbox)) {
+      const release = this.#follow(subject, inbox);
+      this.#add(subject, { reply: inbox, terms: { ...terms, hasManyResponses: true }, expiresAtMs, release });
+    }
+    return subject;
+  }
+
+  forget(subject: string): void {
+    const pending = this.#pending.get(subject);
+    this.#pending.delete(subject);
+    pending?.release?.();
+  }
+
+  close(): void {
+    for (const table of this.#opposite ? [this, this.#opposite] : [this]) {
+      table.#responders.unsubscribe(table.#subscription);
+      for (const subject of table.#pending.keys()) table.forget(subject);
+    }
+  }
+
+  #follow(subject: string, inbox: string): () => void {
+    const subscription: Subscription = {
+      subject,
+      queue: "",
+      endpoint: new RequesterEndpoint(() => this.#requesters.congestedEndpoint(inbox)),
+      deliver: (message) => this.#respond(subject, message),
+    };
+    const stopWatching = this.#requesters.watchInterest(inbox, () => {
+      if (!this.#requesters.hasInterest(inbox)) this.forget(subject);
+    });
+    this.#pulls.set(inbox, subject);
+    this.#responders.subscribe(subscription);
+    return () => {
+      stopWatching();
+      this.#pulls.delete(inbox);
+      this.#responders.unsubscribe(subscription);
+    };
+  }
+
+  #respond(target: string, message: Message): boolean {
+    const pending = this.#pending.get(target);
+    if (!pending) return false;
+    const { reply: inbox, terms } = pending;
+    const isLate = pending.expiresAtMs < this.#platform.clock.monotonicMs();
+    if (isLate || !terms.hasManyResponses) this.forget(target);
+    if (isLate) return false;
+    pending.expiresAtMs = Math.max(pending.expiresAtMs, this.#deadline(terms));
+    const subject = message.subject === target ? inbox : message.subject;
+    const response = { ...message, subject, reply: this.#replyOf(message, terms) };
+    if (response.trace) response.trace = undefined;
+    // To clients alone: the requester chose the subject, and the responder the content.
+    return this.#requesters.publishTo(inbox, response);
+  }
+
+  #replyOf({ reply }: Message, { responseThresholdMs }: ReplyTerms): string {
+    if (reply === "" || JETSTREAM_REPLY.test(reply)) return reply;
+    this.#opposite ??= new Replies(this.#platform, this.#responders, this.#requesters);
+    this.#opposite.#opposite = this;
+    return this.#opposite.open(reply, { hasManyResponses: false, responseThresholdMs });
+  }
+
+  /** There is no timer: those that have expired are swept out as others come. */
+  #add(subject: string, pending: Pending): void {
+    if (this.#pending.size >= this.#sweepCount) {
+      const nowMs = this.#platform.clock.monotonicMs();
+      const isFull = this.#pending.size >= PENDING_REPLIES_MAX;
+      for (const [each, { expiresAtMs }] of this.#pending) if (expiresAtMs < nowMs) this.forget(each);
+      for (const each of isFull ? this.#pending.keys() : []) {
+        if (this.#pending.size <= PENDING_REPLIES_MAX * 0.875) break;
+        this.forget(each);
+      }
+      this.#sweepCount = Math.min(Math.max(SWEEP_COUNT_MIN, this.#pending.size * 2), PENDING_REPLIES_MAX);
+    }
+    this.#pending.set(subject, pending);
+  }
+
+  #deadline({ responseThresholdMs }: ReplyTerms): number {
+    return this.#platform.clock.monotonicMs() + responseThresholdMs;
+  }
+
+  /** Unpredictable, so that only one who has seen a request can answer it. */
+  #newId(): string {
+    return this.#platform.random.bytes(ID_BYTES).toString("base64url");
+  }
+}
+
+/** Stands in the responders' account for a client of the other. */
+class RequesterEndpoint implements Endpoint {
+  constructor(private readonly findCongested: () => Endpoint | undefined) {}
+
+  get congested(): boolean {
+    return this.findCongested() !== undefined;
+  }
+
+  whenDrained(callback: () => void): void {
+    const endpoint = this.findCongested();
+    if (endpoint) endpoint.whenDrained(callback);
+    else callback();
+  }
+
+  holdReads(): () => void {
+    return () => {};
+  }
+}

@@ -1,0 +1,81 @@
+// What a request becomes as it crosses into the account of a service.
+import type { Message } from "../message.js";
+import type { Replies, ReplyTerms } from "./replies.js";
+
+const STATUS_LINE = "NATS/1.0\r\n";
+const INFO_HEADER = "Nats-Request-Info: ";
+const INFO_OPENING = Buffer.from(STATUS_LINE + INFO_HEADER);
+const CLAIMED_INFO = /\r\nNats-Request-Info[ \t]*:[^\r]*/gi;
+const LINE_FEED = 0x0a;
+
+/** Under any prefix, since the request may have more imports to pass. */
+const PULL = ".CONSUMER.MSG.NEXT.";
+const DIRECT_GET = ".DIRECT.GET.";
+const NANOSECONDS_PER_MS = 1e6;
+
+export function sendRequest(
+  service: { readonly replies: Replies; readonly terms: ReplyTerms },
+  message: Message,
+  requesterJson: string,
+  route: (request: Message) => boolean,
+): boolean {
+  const request = withRequestInfo(message, requesterJson);
+  if (message.reply === "" || message.trace?.only === true) return route(request);
+  const { replies, terms } = service;
+  const waitMs = pullWaitMs(message);
+  if (waitMs !== undefined)
+    return route({ ...request, reply: replies.openPull(message.reply, terms, waitMs) });
+  // A batch of gets that lost all but its first message would look like a timeout.
+  const isGet = message.subject.includes(DIRECT_GET) && message.end > message.start + message.headerBytes;
+  const isBatch = isGet && /"(?:batch|multi_last)"/.test(payloadOf(message));
+  request.reply = replies.open(message.reply, isBatch ? { ...terms, hasManyResponses: true } : terms);
+  const taken = route(request);
+  if (!taken) replies.forget(request.reply);
+  return taken;
+}
+
+/** A stream keeps what the publisher sent, and not what was added on the way. */
+export function withoutRequestInfo<Kind extends Message>(message: Kind): Kind {
+  const { bytes, start, end, headerBytes } = message;
+  const { length } = INFO_OPENING;
+  // A look at the colon's place spares nearly every message with headers the comparison.
+  if (headerBytes <= length || bytes[start + length - 2] !== INFO_OPENING[length - 2]) return message;
+  if (INFO_OPENING.compare(bytes, start, start + length) !== 0) return message;
+  const restStart = bytes.indexOf(LINE_FEED, start + length) + 1;
+  const restBytes = start + headerBytes - restStart;
+  if (restStart === 0 || restBytes < 2) return message;
+  if (restBytes === 2) return { ...message, start: start + headerBytes, headerBytes: 0 };
+  const kept = Buffer.concat([INFO_OPENING.subarray(0, STATUS_LINE.length), bytes.subarray(restStart, end)]);
+  return { ...message, bytes: kept, start: 0, end: kept.length, headerBytes: STATUS_LINE.length + restBytes };
+}
+
+/** Services trust the header, so one that the requester wrote is taken out. */
+function withRequestInfo(message: Message, requesterJson: string): Message {
+  const { start, end, headerBytes } = message;
+  const sent = headerBytes === 0 ? "" : message.bytes.toString("latin1", start, start + headerBytes);
+  const block = sent.includes("\r\n") ? sent.replace(CLAIMED_INFO, "") : `${STATUS_LINE}\r\n`;
+  const lineEnd = block.indexOf("\r\n") + 2;
+  const parts = [
+    Buffer.from(block.slice(0, lineEnd), "latin1"),
+    Buffer.from(`${INFO_HEADER}${requesterJson}\r\n`),
+    Buffer.from(block.slice(lineEnd), "latin1"),
+  ];
+  const bytes = Buffer.concat([...parts, message.bytes.subarray(start + headerBytes, end)]);
+  const payloadBytes = end - start - headerBytes;
+  return { ...message, bytes, start: 0, end: bytes.length, headerBytes: bytes.length - payloadBytes };
+}
+
+/** How long a pull may wait for its first message; undefined for any other request. */
+function pullWaitMs(message: Message): number | undefined {
+  const { subject } = message;
+  const isPull =
+    subject.includes(PULL) || (subject.includes(".ACK.") && payloadOf(message).startsWith("+NXT"));
+  if (!isPull) return undefined;
+  const request = payloadOf(message);
+  const waitMs = Number(/"expires"\s*:\s*(\d+)/.exec(request)?.[1] ?? 0) / NANOSECONDS_PER_MS;
+  return waitMs > 0 || /"no_wait"\s*:\s*true/.test(request) ? waitMs : Infinity;
+}
+
+function payloadOf({ bytes, start, end, headerBytes }: Message): string {
+  return bytes.toString("latin1", start + headerBytes, end);
+}
