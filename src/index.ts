@@ -4,7 +4,7 @@ import { join, resolve } from "node:path";
 import { readEmbeddedOptions, type StartOptions } from "./config/embedded.js";
 import { DEFAULT_OPTIONS } from "./config/options.js";
 import { silentLogger } from "./platform/logger.js";
-import { localUrl } from "./server/addresses.js";
+import { localUrl, schemesOf } from "./server/addresses.js";
 import { launch } from "./server/launch.js";
 
 export type { StartOptions };
@@ -19,6 +19,8 @@ export interface HoldfastServer {
   readonly mqttUrl: string | undefined;
   /** The port in use for MQTT, which for `mqttPort: 0` is the one that was picked. */
   readonly mqttPort: number | undefined;
+  /** What to give a browser, such as `ws://127.0.0.1:8080`, or undefined without WebSocket. */
+  readonly websocketUrl: string | undefined;
   /** The absolute path of the data, or undefined without JetStream. */
   readonly storeDir: string | undefined;
   /**
@@ -55,11 +57,13 @@ export async function startServer(startOptions: StartOptions = {}): Promise<Hold
     },
   );
   const stopped = server.closed.finally(removeTemporary);
+  const schemes = schemesOf(given);
   return {
-    url: localUrl("nats", server.address),
+    url: localUrl(schemes.nats, server.address),
     port: server.address.port,
-    mqttUrl: server.mqttAddress && localUrl("mqtt", server.mqttAddress),
+    mqttUrl: server.mqttAddress && localUrl(schemes.mqtt, server.mqttAddress),
     mqttPort: server.mqttAddress?.port,
+    websocketUrl: server.websocketAddress && localUrl(schemes.websocket, server.websocketAddress),
     storeDir: jetstream ? storeDir : undefined,
     closed: stopped.catch((error: unknown) => (error instanceof Error ? error : new Error(String(error)))),
     async close() {

@@ -1,6 +1,8 @@
 import { Command, Option } from "commander";
 import { withoutCredentials } from "../config/addresses.js";
 import { HOLDFAST_VERSION } from "../server/version.js";
+import { ANNOUNCED_VERSION } from "../support/reference.js";
+import { EXECUTABLE_NAME } from "./executable-name.js";
 import { FLAGS, spell, UsageError, type Flag, type Invocation } from "./flags.js";
 
 const BUILT_IN = new Map([
@@ -9,6 +11,10 @@ const BUILT_IN = new Map([
   ["v", "--version"],
   ["version", "--version"],
 ]);
+
+/** A harness that runs `nats-server -v` wants to know which features to expect, as INFO tells a client. */
+const VERSION_LINE =
+  EXECUTABLE_NAME === "nats-server" ? `nats-server: v${ANNOUNCED_VERSION}` : `holdfast: v${HOLDFAST_VERSION}`;
 
 const HELP_FOOTER = `
 Commands:
@@ -26,6 +32,8 @@ export function createProgram(serve: (invocation: Invocation) => Promise<void>):
     configFile: undefined,
     checkOnly: false,
     confirmed: false,
+    signal: undefined,
+    tls: {},
     warnings: [],
   };
   const terms = new Map<Option, string>();
@@ -44,7 +52,7 @@ export function createProgram(serve: (invocation: Invocation) => Promise<void>):
     program.on(`option:${option.name()}`, (value: string) => flag.apply(invocation, value, longName(flag)));
   }
   return program
-    .version(`holdfast: v${HOLDFAST_VERSION}`, "-v, --version", "show the version")
+    .version(VERSION_LINE, "-v, --version", "show the version")
     .helpOption("-h, --help", "show this help");
 }
 

@@ -17,7 +17,19 @@ export interface Invocation {
   checkOnly: boolean;
   /** `--yes` was given. */
   confirmed: boolean;
+  /** What `--signal` asks for, in place of serving. */
+  signal: string | undefined;
+  /** These change the file's `tls` block, and do not replace it. */
+  readonly tls: TlsFlags;
   warnings: string[];
+}
+
+export interface TlsFlags {
+  enabled?: boolean;
+  verify?: boolean;
+  certFile?: string;
+  keyFile?: string;
+  caFile?: string;
 }
 
 export interface Flag {
@@ -48,6 +60,12 @@ export const FLAGS: readonly Flag[] = [
     apply: (invocation, value, name) => (invocation.checkOnly = readSwitch(value, name)),
   },
   {
+    names: ["sl", "signal"],
+    value: "what[=pid]",
+    help: "tell a running server to reload, reopen, ldm, quit, term or stop; pid may be a pid file",
+    apply: (invocation, request) => (invocation.signal = request),
+  },
+  {
     names: ["yes"],
     help: "with recover: go ahead, instead of only saying what would be lost",
     apply: (invocation, value, name) => (invocation.confirmed = readSwitch(value, name)),
@@ -60,6 +78,11 @@ export const FLAGS: readonly Flag[] = [
   })),
   valued(["m", "http_port"], "port", "port for /healthz, /varz and /jsz (default: none)", (port, name) => ({
     monitorPort: optionalPort(readPort(port, name)),
+    monitorTls: false,
+  })),
+  valued(["ms", "https_port"], "port", "the same, over HTTPS", (port, name) => ({
+    monitorPort: optionalPort(readPort(port, name)),
+    monitorTls: true,
   })),
   valued(["mqtt_port"], "port", "port for MQTT clients, usually 1883 (default: none)", (port, name) => ({
     mqttPort: optionalPort(readPort(port, name)),
@@ -71,6 +94,11 @@ export const FLAGS: readonly Flag[] = [
   valued(["user"], "name", "user that clients must connect as", (authUser) => ({ authUser })),
   valued(["pass"], "password", "its password, or a bcrypt hash of it", (authPassword) => ({ authPassword })),
   valued(["auth"], "token", "token that clients must present instead", (authToken) => ({ authToken })),
+  tlsSwitch("tls", "enabled", "require TLS of clients"),
+  tlsFile("tlscert", "certFile", "the server's certificate"),
+  tlsFile("tlskey", "keyFile", "its private key"),
+  tlsSwitch("tlsverify", "verify", "require a certificate of clients too"),
+  tlsFile("tlscacert", "caFile", "the authorities that sign clients' certificates"),
   toggle(["js", "jetstream"], "serve JetStream; -js=false turns it off", (jetstream) => ({ jetstream })),
   valued(["sd", "store_dir"], "folder", "where to keep data (default: ./holdfast-data)", (storeDir) => ({
     storeDir,
@@ -114,36 +142,35 @@ export const FLAGS: readonly Flag[] = [
   valued(["hbt", "hb_timeout"], "time", "how long it has to answer one", (text, name) => ({
     streamingHeartbeatTimeoutMs: readPeriodMs(text, name),
   })),
-  valued(["hbf", "hb_fail_count"], "count", "how many it may miss in a row", (text, name) => {
-    if (/^\d{1,9}$/.test(text)) return { streamingHeartbeatsMissedMax: Number(text) };
-    throw new UsageError(`${spell(name)} must be a whole number, but is ${JSON.stringify(text)}`);
-  }),
+  valued(["hbf", "hb_fail_count"], "count", "how many it may miss in a row", (text, name) => ({
+    streamingHeartbeatsMissedMax: readCount(text, name),
+  })),
   valued(["P", "pid"], "file", "write the process id to a file", (pidFile) => ({ pidFile })),
   valued(["ports_file_dir"], "folder", "write the ports in use to a file there", (portsFileDir) => ({
     portsFileDir,
   })),
   valued(["l", "log"], "file", "log to a file instead of standard error", (logFile) => ({ logFile })),
+  valued(["log_size_limit"], "bytes", "begin a new log file at this size", (text, name) => ({
+    logFileBytesMax: readCount(text, name) || undefined,
+  })),
+  valued(["log_format"], "format", "text or json (default: text)", (format) => {
+    if (format === "text" || format === "json") return { logJson: format === "json" };
+    throw new UsageError(`--log_format must be text or json, but is ${JSON.stringify(format)}`);
+  }),
   toggle(["T", "logtime"], "put the time in log lines; -T=false leaves it out", (logTime) => ({ logTime })),
   toggle(["logtime_utc"], "log the time in UTC", (logTimeUtc) => ({ logTimeUtc })),
   toggle(["D", "debug"], "log details", (debug) => ({ debug })),
   toggle(["V", "trace", "VV"], "log the protocol", (trace) => ({ trace })),
   toggle(["DV", "DVV"], "both -D and -V", (on) => ({ debug: on, trace: on })),
+  valued(["max_traced_msg_len"], "bytes", "how much of a message -V shows (default: 1024)", (text, name) => ({
+    tracedBytesMax: readCount(text, name) || undefined,
+  })),
 
-  ...["tlscert", "tlskey", "tlscacert"].map((name) => refused(name, "connections would not be encrypted")),
-  ...["tls", "tlsverify"].map((name) => refusedSwitch(name, "connections would not be encrypted")),
-  ...["signal", "sl"].map((name) =>
-    refused(name, "send the server SIGTERM to stop it, or SIGUSR2 for lame duck mode"),
-  ),
-  ...[
-    "connect_retries",
-    "https_port",
-    "ms",
-    "log_size_limit",
-    "max_traced_msg_len",
-    "profile",
-    "remote_syslog",
-    "r",
-  ].map((name): Flag => ({ names: [name], value: "value", apply: warnOf })),
+  ...["connect_retries", "profile", "remote_syslog", "r"].map((name): Flag => ({
+    names: [name],
+    value: "value",
+    apply: warnOf,
+  })),
   ...["syslog", "s", "SD", "stan_debug", "SV", "stan_trace", "SDV"].map((name): Flag => ({
     names: [name],
     apply: warnOf,
@@ -172,16 +199,12 @@ function toggle(names: Flag["names"], help: string, toOptions: (on: boolean) => 
   };
 }
 
-function refused(name: string, consequence: string): Flag {
-  return { names: [name], value: "value", apply: () => refuse(name, consequence) };
+function tlsSwitch(name: string, field: "enabled" | "verify", help: string): Flag {
+  return { names: [name], help, apply: ({ tls }, value) => (tls[field] = readSwitch(value, name)) };
 }
 
-function refusedSwitch(name: string, consequence: string): Flag {
-  return { names: [name], apply: (_, value) => readSwitch(value, name) && refuse(name, consequence) };
-}
-
-function refuse(name: string, consequence: string): never {
-  throw new UsageError(`Holdfast does not implement ${spell(name)}: ${consequence}`);
+function tlsFile(name: string, field: "certFile" | "keyFile" | "caFile", help: string): Flag {
+  return { names: [name], value: "file", help, apply: ({ tls }, path) => (tls[field] = path) };
 }
 
 function warnOf({ warnings }: Invocation, _value: string, name: string): void {
@@ -218,6 +241,11 @@ function readPeriodMs(value: string, name: string): number {
   const periodMs = parseDurationMs(value) ?? 0;
   if (periodMs >= 1) return periodMs;
   throw new UsageError(`${spell(name)} must be a duration such as 5s, but is ${JSON.stringify(value)}`);
+}
+
+function readCount(value: string, name: string): number {
+  if (/^\d{1,15}$/.test(value)) return Number(value);
+  throw new UsageError(`${spell(name)} must be a whole number, but is ${JSON.stringify(value)}`);
 }
 
 function readPort(value: string, name: string): number {

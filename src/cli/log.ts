@@ -1,21 +1,14 @@
-import { openSync } from "node:fs";
+import { closeSync } from "node:fs";
 import pino from "pino";
 import type { Options } from "../config/options.js";
 import type { Logger } from "../platform/logger.js";
+import type { Commit, Reloadable } from "../server/reload.js";
+import { describeError } from "./errors.js";
+import { LogFile, openLogFile } from "./log-file.js";
 
-const STANDARD_ERROR = 2;
-/** Lines wait here while the log cannot be written, as on a full disk. Further ones are dropped. */
-const BACKLOG_BYTES_MAX = 1024 * 1024;
 const LINE_LENGTH_MAX = 64 * 1024;
 
-const LABELS = new Map([
-  ["trace", "TRC"],
-  ["debug", "DBG"],
-  ["info", "INF"],
-  ["warn", "WRN"],
-  ["error", "ERR"],
-  ["fatal", "FTL"],
-]);
+const LABELS = { trace: "TRC", debug: "DBG", info: "INF", warn: "WRN", error: "ERR", fatal: "FTL" } as const;
 
 const SHORT_ESCAPES = new Map([
   ["\n", "\\n"],
@@ -23,33 +16,87 @@ const SHORT_ESCAPES = new Map([
   ["\t", "\\t"],
 ]);
 
-const ignore = (): void => {};
+const LOG_OPTIONS = [
+  "debug",
+  "trace",
+  "logTime",
+  "logTimeUtc",
+  "logJson",
+  "logFile",
+  "logFileBytesMax",
+  "logFilesMax",
+] as const;
+type LogOptions = Pick<Options, (typeof LOG_OPTIONS)[number]>;
 
-export interface Log extends Logger {
+/** Lines in nats-server's format, which operators' tools already parse, or in pino's JSON. */
+export class Log implements Logger, Reloadable {
+  readonly options = LOG_OPTIONS;
+  tracing: boolean;
+  readonly #file: LogFile;
+  readonly #json: pino.Logger;
+
+  /** Throws if the log file cannot be opened. */
+  constructor(private settings: LogOptions) {
+    this.tracing = settings.trace;
+    this.#file = new LogFile(settings);
+    const formatters = { level: (level: string) => ({ level }) };
+    const timestamp = pino.stdTimeFunctions.isoTime;
+    this.#json = pino({ level: "trace", base: { pid: process.pid }, formatters, timestamp }, this.#file);
+  }
+
+  // In nats-server neither of these two implies the other, so they are not one threshold.
+  trace(line: string): void {
+    if (this.tracing) this.#write("trace", line);
+  }
+
+  debug(line: string): void {
+    if (this.settings.debug) this.#write("debug", line);
+  }
+
+  info(line: string): void {
+    this.#write("info", line);
+  }
+
+  warn(line: string): void {
+    this.#write("warn", line);
+  }
+
+  error(line: string): void {
+    this.#write("error", line);
+  }
+
   /** The reason that the process is about to exit. */
-  fatal(line: string): void;
+  fatal(line: string): void {
+    this.#write("fatal", line);
+  }
+
   /** Opens the log file again, after a tool has moved it away. */
-  reopen(): void;
-}
+  reopen(): void {
+    try {
+      this.#file.reopen(this.settings);
+    } catch (error) {
+      this.error(`Cannot reopen the log: ${describeError(error)}`);
+    }
+  }
 
-type LogOptions = Pick<Options, "debug" | "trace" | "logTime" | "logTimeUtc" | "logFile">;
-type Destination = ReturnType<typeof pino.destination>;
+  prepare(next: LogOptions): Commit {
+    if (next.logFile !== undefined) closeSync(openLogFile(next.logFile));
+    return () => {
+      this.settings = next;
+      this.tracing = next.trace;
+      this.reopen();
+    };
+  }
 
-/** Throws if the log file cannot be opened. */
-export function openLog(options: LogOptions): Log {
-  const lines = new Lines(options);
-  const logger = pino({ level: "trace", base: null, timestamp: false }, lines);
-  return {
-    tracing: options.trace,
-    // In nats-server neither implies the other, so they are not one threshold.
-    trace: options.trace ? (line) => logger.trace(line) : ignore,
-    debug: options.debug ? (line) => logger.debug(line) : ignore,
-    info: (line) => logger.info(line),
-    warn: (line) => logger.warn(line),
-    error: (line) => logger.error(line),
-    fatal: (line) => logger.fatal(line),
-    reopen: () => lines.reopen(),
-  };
+  #write(level: keyof typeof LABELS, line: string): void {
+    const { logJson, logTime, logTimeUtc } = this.settings;
+    const text = escapeControls(
+      line.length > LINE_LENGTH_MAX ? `${line.slice(0, LINE_LENGTH_MAX)}...` : line,
+    );
+    if (logJson) return this.#json[level](text);
+    const time = logTime ? `${formatTime(new Date(), logTimeUtc)} ` : "";
+    this.#file.write(`[${process.pid}] ${time}[${LABELS[level]}] ${text}\n`);
+  }
 }
 
 /** Keeps users' text from forging a line or driving a terminal. */
@@ -58,42 +105,6 @@ export function escapeControls(text: string): string {
     /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu,
     (control) => SHORT_ESCAPES.get(control) ?? `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`,
   );
-}
-
-/** Writes pino's records in nats-server's format, which operators' tools already parse. */
-class Lines {
-  // The flag asks pino to set the two fields below before each write.
-  readonly [pino.symbols.needsMetadataGsym] = true;
-  lastLevel = 0;
-  lastMsg = "";
-  private destination: Destination;
-
-  constructor(private readonly options: LogOptions) {
-    this.destination = openDestination(options.logFile);
-  }
-
-  write(): void {
-    const time = this.options.logTime ? `${formatTime(new Date(), this.options.logTimeUtc)} ` : "";
-    const label = LABELS.get(pino.levels.labels[this.lastLevel] ?? "");
-    const text =
-      this.lastMsg.length > LINE_LENGTH_MAX ? `${this.lastMsg.slice(0, LINE_LENGTH_MAX)}...` : this.lastMsg;
-    this.destination.write(`[${process.pid}] ${time}[${label}] ${escapeControls(text)}\n`);
-  }
-
-  reopen(): void {
-    if (this.options.logFile === undefined) return;
-    const previous = this.destination;
-    this.destination = openDestination(this.options.logFile);
-    previous.end();
-  }
-}
-
-function openDestination(file: string | undefined): Destination {
-  const dest = file === undefined ? STANDARD_ERROR : openSync(file, "a", 0o640);
-  // Synchronous, so that the line explaining a crash is out before the exit.
-  const destination = pino.destination({ dest, sync: true, maxLength: BACKLOG_BYTES_MAX });
-  // A log that cannot be written is no reason to stop serving.
-  return destination.on("error", ignore);
 }
 
 /** As "2024/01/31 23:59:59.123000". */

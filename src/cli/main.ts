@@ -1,11 +1,15 @@
 #!/usr/bin/env node
 import { CommanderError } from "commander";
 import { ConfigError } from "../config/language/tree.js";
+import { silentLogger } from "../platform/logger.js";
+import { NodeTransports } from "../server/node-transports.js";
 import { createProgram, fromGoFlags } from "./command-line.js";
 import { describeError } from "./errors.js";
+import { EXECUTABLE_NAME } from "./executable-name.js";
 import { UsageError, type Invocation } from "./flags.js";
 import { escapeControls } from "./log.js";
 import { settleOptions } from "./settle-options.js";
+import { sendSignal } from "./signal.js";
 
 const EXIT_FAILED = 1;
 const EXIT_USAGE = 2;
@@ -21,6 +25,7 @@ const isRecovery = args[0] === "recover";
 
 async function run(invocation: Invocation): Promise<void> {
   if (invocation.confirmed && !isRecovery) throw new UsageError("--yes is only for holdfast recover");
+  if (invocation.signal !== undefined) return sendSignal(invocation.signal);
   if (invocation.checkOnly) return check(invocation);
   const settled = settleOptions(invocation);
   if (isRecovery) {
@@ -29,17 +34,20 @@ async function run(invocation: Invocation): Promise<void> {
   }
   // Loaded only now, so that help and a check do not wait for the whole server to load.
   const { serve } = await import("./serve.js");
-  process.exitCode = await serve(settled, args.length === 0);
+  process.exitCode = await serve(invocation, settled, args.length === 0);
 }
 
-function check(invocation: Invocation): void {
+async function check(invocation: Invocation): Promise<void> {
   if (invocation.configFile === undefined) throw new UsageError("-t needs a config file, given with -c");
-  for (const warning of settleOptions(invocation).warnings) tell(`warning: ${warning}`);
+  const { options, warnings } = settleOptions(invocation);
+  const warn = (warning: string): void => tell(`warning: ${warning}`);
+  for (const warning of warnings) warn(warning);
+  await NodeTransports.load(options, { ...silentLogger, warn });
   tell(`configuration file ${invocation.configFile} is valid`);
 }
 
 function tell(line: string): void {
-  process.stderr.write(`holdfast: ${escapeControls(line)}\n`);
+  process.stderr.write(`${EXECUTABLE_NAME}: ${escapeControls(line)}\n`);
 }
 
 /** Gives the exit code. */

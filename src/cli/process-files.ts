@@ -1,25 +1,29 @@
 import { renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Options } from "../config/options.js";
-import { localUrl } from "../server/addresses.js";
+import { localUrl, schemesOf } from "../server/addresses.js";
 import type { Launched } from "../server/launch.js";
+import { EXECUTABLE_NAME } from "./executable-name.js";
 
 /** The pid file and the ports file, by which scripts find a running server. */
 export class ProcessFiles {
   private readonly written: string[] = [];
 
-  write({ pidFile, portsFileDir }: Options, { server, monitorAddress }: Launched): void {
+  write(options: Options, { server, monitorAddress }: Launched): void {
+    const { pidFile, portsFileDir } = options;
     if (pidFile !== undefined) {
       writeFileSync(pidFile, String(process.pid));
       this.written.push(pidFile);
     }
     if (portsFileDir !== undefined) {
-      const path = join(portsFileDir, `holdfast_${process.pid}.ports`);
+      const path = join(portsFileDir, `${EXECUTABLE_NAME}_${process.pid}.ports`);
+      const schemes = schemesOf(options);
       const ports = {
-        nats: [localUrl("nats", server.address)],
-        cluster: server.cluster && [localUrl("nats", server.cluster.address)],
-        mqtt: server.mqttAddress && [localUrl("mqtt", server.mqttAddress)],
-        monitoring: monitorAddress && [localUrl("http", monitorAddress)],
+        nats: [localUrl(schemes.nats, server.address)],
+        cluster: server.cluster && [localUrl(schemes.cluster, server.cluster.address)],
+        mqtt: server.mqttAddress && [localUrl(schemes.mqtt, server.mqttAddress)],
+        websocket: server.websocketAddress && [localUrl(schemes.websocket, server.websocketAddress)],
+        monitoring: monitorAddress && [localUrl(schemes.monitoring, monitorAddress)],
       };
       // Whoever waits for the file must never find it half written.
       writeFileSync(`${path}.new`, JSON.stringify(ports));

@@ -1,40 +1,52 @@
+import { ConfigError } from "../config/language/tree.js";
 import type { Options } from "../config/options.js";
 import { localUrl } from "../server/addresses.js";
 import { launch, type Launched } from "../server/launch.js";
 import { HOLDFAST_VERSION } from "../server/version.js";
 import { describeError } from "./errors.js";
 import { keepHeapHeadroom } from "./heap-headroom.js";
-import { openLog, type Log } from "./log.js";
+import type { Invocation } from "./flags.js";
+import { Log } from "./log.js";
 import { ProcessFiles } from "./process-files.js";
+import { Reloader } from "./reloader.js";
 import type { Settled } from "./settle-options.js";
+import { nameProcess } from "./signal.js";
 
 const STOP_SIGNALS = ["SIGTERM", "SIGINT"] as const;
 const LAME_DUCK_SIGNAL = "SIGUSR2";
 
 /** Serves until a signal says to stop, and gives the exit code. */
-export async function serve({ options, warnings }: Settled, welcome: boolean): Promise<number> {
+export async function serve(invocation: Invocation, settled: Settled, welcome: boolean): Promise<number> {
+  const { options, warnings } = settled;
   keepHeapHeadroom();
-  const log = openLog(options);
+  const log = new Log(options);
   // Before the start, so that a signal during recovery does not cut it short.
   const stopAsked = trapSignals(log);
   const lameDuckAsked = new Promise((resolve) => process.on(LAME_DUCK_SIGNAL, resolve));
   const files = new ProcessFiles();
   let launched: Launched | undefined;
   log.info(`Starting Holdfast ${HOLDFAST_VERSION}`);
+  if (invocation.configFile !== undefined) log.info(`Using configuration file: ${invocation.configFile}`);
   for (const warning of warnings) log.warn(warning);
+  const starting = launch(options, log, (error) => exitAtOnce(log, error));
+  const reloader = new Reloader(invocation, settled, log);
+  process.on("SIGHUP", () => reloader.request(starting));
+  nameProcess();
   try {
-    launched = await launch(options, log, (error) => exitAtOnce(log, error));
+    launched = await starting;
     files.write(options, launched);
     log.info("Server is ready");
     if (welcome) process.stdout.write(welcomeText(options, launched));
     const { server } = launched;
     await Promise.race([stopAsked, lameDuckAsked.then(() => server.lameDuck())]);
+    log.info("Initiating Shutdown...");
     await launched.close();
     files.remove();
     log.info("Server Exiting..");
     return 0;
   } catch (error) {
-    log.fatal(describeError(error));
+    for (const line of error instanceof ConfigError ? error.problems : [describeError(error)])
+      log.fatal(line);
     if (error instanceof Error) log.debug(error.stack ?? "");
     // Whoever ran the command is looking at the terminal and not at the file.
     if (options.logFile !== undefined) throw error;
@@ -52,15 +64,8 @@ function exitAtOnce(log: Log, error: Error): never {
 }
 
 function trapSignals(log: Log): Promise<void> {
-  process.on("SIGHUP", () => log.warn("Holdfast does not implement reloading; restart it to apply changes"));
   // Left alone, this one would make Node.js open its debugger's port.
-  process.on("SIGUSR1", () => {
-    try {
-      log.reopen();
-    } catch (error) {
-      log.error(`Cannot reopen the log: ${describeError(error)}`);
-    }
-  });
+  process.on("SIGUSR1", () => log.reopen());
   // A repeat is not taken as impatience: `npm start` passes on the Ctrl-C that the terminal also sent.
   return new Promise((resolve) => {
     for (const signal of STOP_SIGNALS) {

@@ -1,4 +1,5 @@
 import { inspect } from "node:util";
+import { readOriginsOption, readTlsOption, type TlsStartOptions } from "./embedded-transports.js";
 import { DEFAULT_OPTIONS, isServerName, PAYLOAD_BYTES_MAX, PORT_MAX, type Overrides } from "./options.js";
 import { CLUSTER_ID_RULE, DEFAULT_CLUSTER_ID, isClusterId, streamingProblems } from "./streaming.js";
 
@@ -15,6 +16,12 @@ export interface StartOptions {
   readonly serverName?: string | undefined;
   /** The port for MQTT clients, on the same host. 0 picks a free one. The default is to serve no MQTT. */
   readonly mqttPort?: number | undefined;
+  /** The port for WebSocket clients, on the same host. 0 picks a free one. The default is to serve none. */
+  readonly websocketPort?: number | undefined;
+  /** The sites whose pages may connect over WebSocket, such as "http://localhost:5173". The default is any. */
+  readonly websocketOrigins?: readonly string[] | undefined;
+  /** Requires TLS on every port. */
+  readonly tls?: TlsStartOptions | undefined;
   /** The largest message, up to 64 MiB. The default is 1 MiB. */
   readonly maxPayloadBytes?: number | undefined;
   /** What all memory streams may hold together. The default is 75% of the machine's memory. */
@@ -45,6 +52,9 @@ const RULES: Readonly<Record<keyof StartOptions, Rule>> = {
     read: (serverName) => isText(serverName) && isServerName(serverName) && { serverName },
   },
   mqttPort: wholeNumber(0, PORT_MAX, (mqttPort) => ({ mqttPort })),
+  websocketPort: wholeNumber(0, PORT_MAX, (websocketPort) => ({ websocketPort })),
+  websocketOrigins: { expected: "a list of URLs such as https://example.com", read: readOriginsOption },
+  tls: { expected: "an object with the paths certFile, keyFile and perhaps caFile", read: readTlsOption },
   maxPayloadBytes: wholeNumber(1, PAYLOAD_BYTES_MAX, (maxPayloadBytes) => ({ maxPayloadBytes })),
   maxMemoryStoreBytes: wholeNumber(0, Number.MAX_SAFE_INTEGER, (memoryBytesMax) => ({ memoryBytesMax })),
   maxFileStoreBytes: wholeNumber(0, Number.MAX_SAFE_INTEGER, (fileBytesMax) => ({ fileBytesMax })),
@@ -69,6 +79,8 @@ export function readEmbeddedOptions(given: unknown): Overrides {
       );
     }
     const read = value === undefined ? {} : rule.read(value);
+    // Someone may have given the key itself, in place of its path.
+    if (read === false && name === "tls") throw new TypeError(`tls must be ${rule.expected}`);
     if (read === false) throw new TypeError(`${name} must be ${rule.expected}, but is ${inspect(value)}`);
     Object.assign(options, read);
   }

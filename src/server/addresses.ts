@@ -1,5 +1,6 @@
 import { formatAddress } from "../config/addresses.js";
 import { ANY_HOST, type Advertised } from "../config/options.js";
+import type { TransportOptions } from "../config/transports.js";
 import { errorCode } from "../platform/disk.js";
 import type { Address } from "../platform/network.js";
 
@@ -27,6 +28,24 @@ export function advertisedAddress({ host, port }: Advertised, listeningPort: num
 /** Where a client on this machine reaches a listener. */
 export function localUrl(scheme: string, { host, port }: Address): string {
   return `${scheme}://${formatAddress({ host: LOOPBACK_FOR_ANY.get(host) ?? host, port })}`;
+}
+
+/** Of the URL for each listener. */
+export function schemesOf({
+  tls,
+  allowNonTls,
+  clusterTls,
+  mqttTls,
+  websocketTls,
+  monitorTls,
+}: TransportOptions) {
+  return {
+    nats: tls && !allowNonTls ? "tls" : "nats",
+    cluster: clusterTls ? "tls" : "nats",
+    mqtt: mqttTls ? "mqtts" : "mqtt",
+    websocket: websocketTls ? "wss" : "ws",
+    monitoring: monitorTls ? "https" : "http",
+  } as const;
 }
 
 /** Keeps the cause's `code`, which is how a host program tells a taken port from other failures. */

@@ -97,13 +97,6 @@ describe.skipIf(process.platform === "win32")("signals", () => {
     },
   );
 
-  test("SIGHUP leaves the server running", async () => {
-    const server = await spawnServer(["-js=false"]);
-    server.child.kill("SIGHUP");
-    await until(() => server.output.stderr.includes("[WRN]"));
-    expect(await server.stop()).toBe(0);
-  });
-
   test("the pid and ports files last as long as the server", async () => {
     const server = await spawnServer(["-js=false", "-m", "-1", "-P", "pid", "--ports_file_dir", "."]);
     const read = (name: string) => JSON.parse(readFileSync(join(server.cwd, name), "utf8"));

@@ -1,0 +1,52 @@
+import { ConfigError, locate } from "../config/language/tree.js";
+import type { Options } from "../config/options.js";
+import type { Launched } from "../server/launch.js";
+import { Serial } from "../support/serial.js";
+import { describeError } from "./errors.js";
+import type { Invocation } from "./flags.js";
+import type { Log } from "./log.js";
+import { settleOptions, type Settled } from "./settle-options.js";
+
+/** Reads the config file again, under the same flags, and says in the log what came of it. */
+export class Reloader {
+  readonly #serial = new Serial();
+  #queued = false;
+
+  constructor(
+    private readonly invocation: Invocation,
+    private current: Settled,
+    private readonly log: Log,
+  ) {}
+
+  /** One that has yet to begin will read the latest file, so it serves for any number of requests. */
+  request(started: Promise<Launched>): void {
+    if (this.#queued) return;
+    this.#queued = true;
+    void this.#serial.run(async () => {
+      const launched = await started.catch(() => undefined);
+      this.#queued = false;
+      if (launched?.server.isServing) await this.#reload(launched);
+    });
+  }
+
+  async #reload(launched: Launched): Promise<void> {
+    try {
+      const next = settleOptions(this.invocation);
+      const sourceOf = (option: keyof Options) => next.source(option) ?? this.current.source(option);
+      const changed = await launched.reload(next.options, [this.log], (option) => {
+        const entry = sourceOf(option);
+        return entry ? locate(entry.position, entry.key) : option;
+      });
+      for (const warning of next.warnings) this.log.warn(warning);
+      for (const key of new Set(changed.map((option) => sourceOf(option)?.key ?? option))) {
+        this.log.info(`Reloaded: ${key}`);
+      }
+      this.current = next;
+      this.log.info("Reloaded server configuration");
+    } catch (error) {
+      for (const problem of error instanceof ConfigError ? error.problems : [describeError(error)]) {
+        this.log.error(`Failed to reload server configuration: ${problem}`);
+      }
+    }
+  }
+}
