@@ -38,6 +38,7 @@ const REAL_MACHINE = [
 /** Modules that only compute. */
 const PURE_MODULES = [
   "@node-rs/bcrypt",
+  "croner",
   "mqtt-packet",
   "node:buffer",
   "node:path",

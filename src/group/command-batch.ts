@@ -10,6 +10,7 @@ export interface CommandBatch {
   /** The machine's measure of its progress once it had applied `markIndex`, for salvaging a damaged log. */
   readonly markIndex: number;
   readonly mark: number;
+  /** Of its commands, each counted for as many messages as it may store. */
   readonly count: number;
   readonly commands: Buffer;
 }

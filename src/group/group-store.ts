@@ -6,6 +6,7 @@ import type { LogEntry } from "../storage/journal/batch.js";
 import type { Log, LogWriter } from "../storage/journal/journal.js";
 import type { Store } from "../storage/store.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
+import { EagerLog } from "./eager-log.js";
 
 const ORIGIN_KEY = "origin";
 const VOTE_KEY = "vote";
@@ -31,7 +32,7 @@ export function baseOf(records: ReadonlyMap<string, Buffer>): Base | undefined {
 
 /** One group's share of the store: its log, its records in the manifest, and its files. */
 export class GroupStore {
-  readonly log: Log;
+  log: Log;
   /** Undefined for a volatile group, which never touches the disk and ends with the process. */
   readonly files: GroupFiles | undefined;
   /** Frozen and not yet saved. They outlast a checkpoint that found no room, and go with the next. */
@@ -95,6 +96,12 @@ export class GroupStore {
     this.#volatileFounders = founders;
     const origin = { founders, firstBatch: this.store.journal.position.batch };
     await this.#write({ [ORIGIN_KEY]: origin, [REPAIR_KEY]: founders.length === 0 ? "amnesia" : undefined });
+  }
+
+  /** From now on commands count as saved before they are synced, for as long as the replica `isAlone`. */
+  saveEagerly(isAlone: () => boolean): void {
+    const { journal, context } = this.store;
+    if (this.files !== undefined) this.log = new EagerLog(journal, context.platform.clock, isAlone);
   }
 
   saveVote(vote: Vote): Promise<void> {

@@ -126,8 +126,8 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     this.#consensus.start();
   }
 
-  /** Gives the writer to put one command in, at once. Only while `leading`. */
-  command(waiter: Waiter): ByteWriter {
+  /** Gives the writer to put one command in, at once. Only while `leading`. It stands for `count` of them. */
+  command(waiter: Waiter, count = 1): ByteWriter {
     assert(this.leading, "only a leader is given commands");
     const { log, store } = this.store;
     if ((this.#proposals.open?.writer.length ?? 0) >= store.context.tuning.entryBytes) this.#propose();
@@ -138,6 +138,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     }
     log.noteCommand?.();
     open.waiters.push(waiter);
+    open.count += count;
     return open.writer;
   }
 
@@ -238,7 +239,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
       timeMicroseconds: Math.round(platform.clock.nowMs() * 1000),
       markIndex: raft.appliedIndex,
       mark: this.machine.mark,
-      count: open.waiters.length,
+      count: open.count,
     });
     this.#proposals.log(open, raft.propose(data)!, raft.term, 2 * tuning.entryBytes);
     return true;

@@ -7,6 +7,8 @@ const CAPACITY_BYTES_MIN = 128;
 export interface Proposal<Waiter> {
   readonly writer: ByteWriter;
   readonly waiters: Waiter[];
+  /** See `CommandBatch.count`. */
+  count: number;
   /** Called after it is applied or given up. */
   readonly barriers: (() => void)[];
   /** By the monotonic clock. */
@@ -39,7 +41,7 @@ export class Proposals<Waiter> {
   /** A busy group's batches are much of a size, so the last one says how much room the next needs. */
   begin(beganMs: number): Proposal<Waiter> {
     const writer = beginCommandBatch(Math.max(CAPACITY_BYTES_MIN, Math.ceil(1.25 * this.#lastBytes)));
-    return (this.#open = { writer, waiters: [], barriers: [], beganMs, index: 0, term: 0 });
+    return (this.#open = { writer, waiters: [], count: 0, barriers: [], beganMs, index: 0, term: 0 });
   }
 
   /** The open proposal is in the log. */

@@ -43,6 +43,14 @@ export class Advisories {
     this.#announce(`STREAM.DELETED.${stream}`, "stream_action", () => ({ stream, action: "delete" }));
   }
 
+  batchAbandoned(stream: string, batch: string, reason: string): void {
+    this.#announce(`STREAM.BATCH_ABANDONED.${stream}`, "stream_batch_abandoned", () => ({
+      stream,
+      batch,
+      reason,
+    }));
+  }
+
   /** The protocol has no advisory for a consumer's update. */
   consumerCreated(stream: string, consumer: string): void {
     this.#aboutConsumer("CREATED", "consumer_action", stream, consumer, () => ({ action: "create" }));

@@ -3,16 +3,15 @@ import type { Clock, Timer } from "../platform/clock.js";
 import type { Endpoint, Message, Subscription } from "../routing/message.js";
 import type { Router } from "../routing/router.js";
 import { withoutRequestInfo } from "../routing/sharing/requests.js";
+import type { Receipt } from "../stream/features/runs.js";
 import type { Refusal } from "../stream/refusal.js";
-import { BATCHES_DISABLED } from "../stream/refusals.js";
 import type { Stream } from "../stream/stream.js";
+import type { Advisories } from "./advisories.js";
+import type { BatchTotals } from "./publishing/context.js";
+import { Intake } from "./publishing/intake.js";
 
 /** A hold also delays the publisher's acks and PONGs, so past this the stream is left to refuse instead. */
 const HOLD_MS_MAX = 1000;
-
-/** A fast-ingest batch is told by its reply subjects alone. Stored as plain messages, its gaps would go unseen. */
-const FAST_BATCH_SUFFIX = ".$FI";
-const FAST_BATCH_LAST = FAST_BATCH_SUFFIX.charCodeAt(FAST_BATCH_SUFFIX.length - 1);
 
 const SEQUENCE_DIGITS_MAX = 16;
 /** The space is the reference's. */
@@ -24,6 +23,7 @@ export class Capture {
   readonly #router: Router;
   readonly #stream: Stream;
   readonly #brake: Brake;
+  readonly #intake: Intake;
   readonly #subscriptions = new Map<string, Subscription>();
   /** Reused for every ack: only the subject, and the bytes from the sequence on, differ. */
   readonly #ack: Message;
@@ -32,11 +32,24 @@ export class Capture {
   #lastRefusal: Refusal | undefined;
   #lastRefusalBytes = Buffer.alloc(0);
 
-  constructor(options: { clock: Clock; router: Router; stream: Stream; domain?: string | undefined }) {
+  constructor(options: {
+    clock: Clock;
+    router: Router;
+    stream: Stream;
+    advisories: Advisories;
+    totals: BatchTotals;
+    domain?: string | undefined;
+  }) {
     this.#router = options.router;
     this.#stream = options.stream;
     this.#brake = new Brake(options.clock, options.stream);
     const domain = options.domain === undefined ? "" : `"domain":${JSON.stringify(options.domain)},`;
+    this.#intake = new Intake({
+      ...options,
+      send: (reply, text) => this.#send(reply, text),
+      confirm: (reply, receipt, batch) => this.#confirmInFull(reply, receipt, batch),
+      refuse: (reply, refusal) => this.refuse(reply, refusal),
+    });
     const opening = `{"stream":${JSON.stringify(options.stream.config.name)},${domain}"seq":`;
     this.#sequenceOffset = Buffer.byteLength(opening);
     const bytes = Buffer.alloc(this.#sequenceOffset + SEQUENCE_DIGITS_MAX + DUPLICATE_ENDING.length);
@@ -47,11 +60,13 @@ export class Capture {
 
   /** Follows the stream's subjects. It takes one turn, so no publish falls between the old and the new. */
   configure(): void {
+    this.#intake.configure();
     this.#subscribeTo(new Set(this.#stream.config.subjects));
   }
 
   stop(): void {
     this.#subscribeTo(new Set());
+    this.#intake.stop();
     this.#brake.release();
   }
 
@@ -78,6 +93,25 @@ export class Capture {
     this.#router.publishTo(reply, answer(reply, this.#lastRefusalBytes));
   }
 
+  #confirmInFull(reply: string, receipt: Receipt, batch?: { id: string; count: number }): void {
+    const { sequence: seq, duplicate, value: val } = receipt;
+    const stream = this.#stream.config.name;
+    const ack = {
+      stream,
+      seq,
+      duplicate: duplicate || undefined,
+      val,
+      batch: batch?.id,
+      count: batch?.count,
+    };
+    this.#send(reply, JSON.stringify(ack));
+  }
+
+  #send(reply: string, text: string): void {
+    if (reply !== "" && !this.#stream.config.no_ack)
+      this.#router.publishTo(reply, answer(reply, Buffer.from(text)));
+  }
+
   #subscribeTo(subjects: ReadonlySet<string>): void {
     for (const [subject, subscription] of this.#subscriptions) {
       if (subjects.has(subject)) continue;
@@ -101,16 +135,10 @@ export class Capture {
 
   readonly #take = (routed: Message): boolean => {
     const message = routed.headerBytes === 0 ? routed : withoutRequestInfo(routed);
-    if (isFastBatch(message.reply)) this.refuse(message.reply, BATCHES_DISABLED);
-    else this.#stream.publish(message);
+    this.#intake.take(message);
     if (this.#stream.congested && message.origin) this.#brake.hold(message.origin);
     return true;
   };
-}
-
-/** The look at one character spares nearly every publish the comparison. */
-function isFastBatch(reply: string): boolean {
-  return reply.charCodeAt(reply.length - 1) === FAST_BATCH_LAST && reply.endsWith(FAST_BATCH_SUFFIX);
 }
 
 /** Holds publishers back during the first moments of a spell of congestion. */

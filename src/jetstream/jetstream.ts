@@ -17,6 +17,7 @@ import { discardIfOrphaned } from "./backup/staging.js";
 import { Transfers } from "./backup/transfers.js";
 import { Courier } from "./courier.js";
 import type { Explanation } from "./delivery/explanation.js";
+import { BatchTotals } from "./publishing/context.js";
 import { PullRelay } from "./pull-relay.js";
 import { QuorumWatch } from "./quorum-watch.js";
 import { ServerAlarms } from "./server-alarms.js";
@@ -61,6 +62,7 @@ export class JetStream {
   readonly #pullRelay: PullRelay | undefined;
   readonly #quorumWatch: QuorumWatch | undefined;
   readonly #alarms: ServerAlarms;
+  readonly #batchTotals = new BatchTotals();
   readonly #succession: Succession | undefined;
   readonly #wills: StoredWills | undefined;
   readonly #stopWatching: (() => void) | undefined;
@@ -221,6 +223,7 @@ export class JetStream {
       new StreamService(
         { platform, logger, router, advisories, alarms: this.#alarms, stream, domain, heirs, electedAtMs },
         this.courier,
+        this.#batchTotals,
       ),
     );
     heirs?.inherit(stream);

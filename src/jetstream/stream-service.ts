@@ -7,6 +7,7 @@ import { ConsumerService } from "./delivery/consumer-service.js";
 import type { ConsumerStatus, Explanation } from "./delivery/explanation.js";
 import type { Activity, DeliveryContext, StopCause } from "./delivery/outlet.js";
 import { isOrderedPush, type Resumption, resumptionOf } from "./delivery/resumption.js";
+import type { BatchTotals } from "./publishing/context.js";
 
 const NO_ACTIVITY: Activity = { waitingPulls: 0, pushBound: false };
 
@@ -21,11 +22,18 @@ export class StreamService implements StreamListener {
   readonly #courier: Courier;
   readonly #senders = new Map<Consumer, DeadLetterSender>();
 
-  constructor(context: DeliveryContext, courier: Courier) {
-    const { platform, router, stream } = context;
+  constructor(context: DeliveryContext, courier: Courier, totals: BatchTotals) {
+    const { platform, router, stream, advisories } = context;
     this.#context = context;
     this.#courier = courier;
-    this.#capture = new Capture({ clock: platform.clock, router, stream, domain: context.domain });
+    this.#capture = new Capture({
+      clock: platform.clock,
+      router,
+      stream,
+      advisories,
+      totals,
+      domain: context.domain,
+    });
     stream.listener = this;
     for (const consumer of stream.consumers.values()) this.onConsumerPut(consumer);
   }

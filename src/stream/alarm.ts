@@ -1,6 +1,7 @@
 import type { Clock, Timer } from "../platform/clock.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
 import { CLOCK_STEP_MS } from "./machine.js";
+import { nextExpiryMs } from "./retention.js";
 import type { MachineState } from "./state.js";
 
 /** Finding the leases that have ended reads all of them, so a consumer with very many is looked at less often. */
@@ -70,9 +71,8 @@ export class Alarm {
   }
 
   #streamDeadlineMs(): number {
-    const { messages, duplicates, maxAgeMs, duplicateWindowMs, nowMs } = this.state;
-    const ageMs =
-      maxAgeMs === 0 ? Infinity : Math.max(messages.firstTimeMs + maxAgeMs, nowMs + EXPIRY_GRAIN_MS);
+    const { duplicates, duplicateWindowMs, nowMs } = this.state;
+    const ageMs = Math.max(nextExpiryMs(this.state), nowMs + EXPIRY_GRAIN_MS);
     return Math.min(
       ageMs,
       duplicates.size < IDS_WORTH_A_TICK ? Infinity : duplicates.newestTimeMs + duplicateWindowMs,

@@ -29,6 +29,11 @@ export class Ceiling {
     return sequence <= this.#value ? undefined : this.#raising;
   }
 
+  /** No sequence above this one may have been used, nor be used before the next start. */
+  async lowerTo(sequence: number): Promise<void> {
+    if (sequence < this.#value) await this.store.saveCeiling((this.#value = sequence));
+  }
+
   #raise(sequence: number): Promise<void> {
     const { platform, tuning, halt } = this.store.store.context;
     const nowMs = platform.clock.monotonicMs();

@@ -7,6 +7,7 @@ import type { RestoreStep } from "./backup/restoring.js";
 import type { CarryCommand, Parcel, Source } from "./carried.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
 import type { Posting } from "./consumer/dead-letters.js";
+import { type FeatureCommand, readFeature } from "./features/commands.js";
 import type { Ack, Budget, PurgeRequest, Unsent } from "./stream.js";
 
 /** Those that come by the million have a layout each. The rest are JSON. */
@@ -16,12 +17,14 @@ const ACKNOWLEDGE = 3;
 const OTHER = 4;
 const CARRY = 5;
 const RESTORE_MESSAGES = 6;
+export const FEATURE = 16;
 
 const ACK_KINDS = ["ack", "nak", "progress", "term"] as const;
 
 export type Command =
   | { readonly kind: "publish"; readonly row: Row }
   | CarryCommand
+  | { readonly kind: "feature"; readonly feature: FeatureCommand }
   | RestoreStep
   | { readonly kind: "forgetSources"; readonly sources: readonly Source[] }
   | { readonly kind: "deliver"; readonly consumer: number; readonly budget: Budget }
@@ -42,7 +45,7 @@ export type Command =
 export type PublishCommand = Extract<Command, { kind: "publish" }>;
 
 /** Those that hold no message. */
-export type PlainCommand = Exclude<Command, PublishCommand | CarryCommand>;
+export type PlainCommand = Exclude<Command, { kind: "feature" } | PublishCommand | CarryCommand>;
 
 export function writeCarry(
   writer: ByteWriter,
@@ -81,6 +84,7 @@ export function readCommand(reader: ByteReader, reused: PublishCommand): Command
   }
   if (code === CARRY) return readCarry(reader, reused.row);
   if (code === RESTORE_MESSAGES) return { kind: "restoreMessages", records: reader.bytes() };
+  if (code === FEATURE) return { kind: "feature", feature: readFeature(reader) };
   if (code === OTHER) return decodeJson<Command>(reader.bytes());
   const consumer = reader.count();
   if (code === ACKNOWLEDGE) return { kind: "acknowledge", consumer, ack: readAck(reader) };

@@ -1,7 +1,18 @@
 // Configurations keep the JetStream API's own field names, since they are stored and echoed as given.
 // Here they are valid and have their defaults. Durations and times are nanoseconds, and so bigints.
 
-export interface StreamConfig {
+/** Each is absent when it is off. */
+export interface PublishingConfig {
+  readonly allow_msg_ttl?: boolean;
+  readonly subject_delete_marker_ttl?: bigint;
+  readonly allow_msg_counter?: boolean;
+  readonly allow_atomic?: boolean;
+  readonly allow_batched?: boolean;
+  readonly allow_msg_schedules?: boolean;
+  readonly persist_mode?: "async";
+}
+
+export interface StreamConfig extends PublishingConfig {
   readonly name: string;
   readonly description?: string;
   readonly subjects: readonly string[];

@@ -1,3 +1,5 @@
+import type { Row } from "../storage/segments/record.js";
+
 const CARRIAGE_RETURN = 13;
 const LINE_FEED = 10;
 const SPACE = 32;
@@ -16,6 +18,9 @@ const NAMES = [
   "Nats-Incr",
   "Nats-Batch-Id",
   "Nats-Schedule",
+  "Nats-Schedule-Next",
+  "Nats-Scheduler",
+  "Nats-Required-Api-Level",
 ] as const;
 export type DirectiveName = (typeof NAMES)[number];
 export type Others = ReadonlyMap<DirectiveName, string>;
@@ -27,6 +32,13 @@ export class Directives {
   idEnd = 0;
   /** The rest, if there are any. As on nats-server, the first of a name counts and letter case matters. */
   others: Map<DirectiveName, string> | undefined;
+
+  /** For a message that is looked at while another is. */
+  static of(row: Row): Directives {
+    const directives = new Directives();
+    directives.read(row.bytes, row.subjectEnd, row.subjectEnd + row.headerBytes);
+    return directives;
+  }
 
   get hasId(): boolean {
     return this.idEnd > this.idStart;

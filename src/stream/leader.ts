@@ -11,7 +11,7 @@ import { Alarm } from "./alarm.js";
 import { type Capture, capture } from "./backup/capture.js";
 import type { RestoreStep } from "./backup/restoring.js";
 import { type Intake, OUTDATED, type Parcel, type Source } from "./carried.js";
-import { type PlainCommand, PUBLISH, writeCarry, writeCommand } from "./commands.js";
+import { FEATURE, type PlainCommand, PUBLISH, writeCarry, writeCommand } from "./commands.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
 import type { Posting } from "./consumer/dead-letters.js";
@@ -19,6 +19,10 @@ import { deliver } from "./consumer/deliver.js";
 import { handBack } from "./consumer/hand-back.js";
 import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
 import { resetConsumer } from "./consumer/reset.js";
+import { type FeatureOrder, sequencesOf, writeFeature } from "./features/commands.js";
+import type { Content } from "./features/headers.js";
+import { LeadingFeatures } from "./features/leading.js";
+import type { Run, RunsOutcome, Verdicts } from "./features/runs.js";
 import { Filter } from "./index/filter.js";
 import { EMPTY_GRANT, type Outcome } from "./machine.js";
 import { deletedSequences, subjectCounts, summarize } from "./queries.js";
@@ -51,6 +55,7 @@ export class StreamLeader implements api.Stream {
   readonly #clock: Clock;
   readonly #admission: Admission;
   readonly #alarm: Alarm;
+  readonly #features: LeadingFeatures;
   readonly #consumerChanges = new Serial();
   /** The first sequences of damaged blocks whose loss is on its way through the log. */
   readonly #losing = new Set<number>();
@@ -76,6 +81,17 @@ export class StreamLeader implements api.Stream {
     this.#alarm = new Alarm(this.#clock, this.#state, (consumers) =>
       this.#send({ kind: "tick", consumers }, review),
     );
+    this.#features = new LeadingFeatures({
+      state: this.#state,
+      clock: this.#clock,
+      read: (sequences) => (this.#stopped ? [] : this.read(sequences)),
+      refuse: (message, earlierBytes) => this.#refuse(message, earlierBytes),
+      send: (order, done) => this.#sendFeature(order, done),
+      drained: () => group.drained(),
+      fail: store.context.halt,
+    });
+    if (stored.unsyncedThrough > this.#state.messages.lastSequence)
+      this.#sendFeature({ kind: "skip", through: stored.unsyncedThrough });
     review();
   }
 
@@ -111,7 +127,8 @@ export class StreamLeader implements api.Stream {
   }
 
   barrier(): api.MaybePromise<boolean> {
-    return !this.#stopped && this.group.barrier();
+    const confirm = (): api.MaybePromise<boolean> => !this.#stopped && this.group.barrier();
+    return this.#features.runs.drained()?.then(confirm) ?? confirm();
   }
 
   state(): api.StreamState {
@@ -149,6 +166,10 @@ export class StreamLeader implements api.Stream {
     const refusal = this.#refuse(message);
     if (refusal !== undefined) this.listener?.onRefused(message.reply, refusal);
     else writeMessage(this.group.command(message.reply).byte(PUBLISH), message);
+  }
+
+  publishRun(run: Run<Content>, done: (verdicts: Verdicts) => void): void {
+    this.#features.runs.submit(run, done);
   }
 
   async carry(source: Source, version: number, parcels: readonly Parcel[]): Promise<Intake> {
@@ -331,19 +352,20 @@ export class StreamLeader implements api.Stream {
   stop(): void {
     this.#stopped = true;
     this.#alarm.cancel();
+    this.#features.stop();
     // They are in no log, so no later leader would know to delete them.
     for (const consumer of this.#state.consumers.all())
       if (consumer.id === LOCAL) this.#state.consumers.delete(consumer);
     this.#releasePublishers();
   }
 
-  #refuse({ subject, start, end, headerBytes }: api.Publication | Parcel): Refusal | undefined {
+  #refuse({ subject, start, end, headerBytes }: Content, earlierBytes = 0): Refusal | undefined {
     if (this.#stopped) return UNAVAILABLE;
     if (headerBytes > HEADER_BYTES_MAX) return HEADERS_TOO_LARGE;
     if (!isStorableSubject(subject)) return TOO_LARGE_TO_STORE;
     if (this.group.consensus!.lacksRoom) return DISK_FULL;
     const bytes = subject.length + end - start;
-    const { pendingBytes } = this.group;
+    const pendingBytes = this.group.pendingBytes + earlierBytes;
     return (
       this.#admission.refuse(bytes, pendingBytes) ??
       this.quota?.refuse(this.#state.messages.bytes + pendingBytes + bytes)
@@ -358,6 +380,13 @@ export class StreamLeader implements api.Stream {
   #send(command: PlainCommand, waiter: Waiter): void {
     if (this.#stopped) this.#answer(waiter, UNAVAILABLE);
     else writeCommand(this.group.command(waiter), command);
+  }
+
+  #sendFeature(order: FeatureOrder, done?: (outcome: RunsOutcome | Refusal) => void): void {
+    // Only runs are awaited, and they have no other outcome.
+    const waiter = done && ((outcome: Outcome) => done(outcome as RunsOutcome | Refusal));
+    if (this.#stopped) this.#answer(waiter, UNAVAILABLE);
+    else writeFeature(this.group.command(waiter, Math.max(1, sequencesOf(order))).byte(FEATURE), order);
   }
 
   #ask<T>(command: PlainCommand, interpret: (outcome: Outcome) => T): Promise<T | Refusal> {
@@ -414,7 +443,9 @@ export class StreamLeader implements api.Stream {
   }
 
   #review(consumers: Iterable<ConsumerState>): void {
-    if (!this.#stopped) this.#alarm.review(consumers);
+    if (this.#stopped) return;
+    this.#alarm.review(consumers);
+    this.#features.review();
   }
 
   #releasePublishers(): void {

@@ -15,6 +15,8 @@ import { LEASED } from "./consumer/pending.js";
 import { resetConsumer } from "./consumer/reset.js";
 import { rewind } from "./consumer/stream-order.js";
 import { Directives } from "./directives.js";
+import { applyFeature } from "./features/commands.js";
+import type { RunsOutcome } from "./features/runs.js";
 import { publish } from "./publish.js";
 import type { Refusal } from "./refusal.js";
 import {
@@ -35,7 +37,7 @@ export const CLOCK_STEP_MS = 1000;
 export const EMPTY_GRANT: Grant = { deliveries: [], nextTooLarge: false, passedCount: 0 };
 
 /** A publish gives a `PublishOutcome`, a purge a count, a delete whether it found anything, a deliver a grant. */
-export type Outcome = number | boolean | Refusal | Grant | undefined;
+export type Outcome = number | boolean | Refusal | Grant | RunsOutcome | undefined;
 
 // Applying is synchronous, so one of each serves every stream.
 const publishCommand: PublishCommand = { kind: "publish", row: new Row() };
@@ -74,6 +76,8 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
   switch (command.kind) {
     case "publish":
       return publish(state, command.row, directivesOf(command.row));
+    case "feature":
+      return applyFeature(state, command.feature);
     case "carry":
       return takeCarried(state, command);
     case "forgetSources":

@@ -86,12 +86,6 @@ export class Messages {
     this.index.clear();
   }
 
-  /** Infinity if there are no messages. */
-  get firstTimeMs(): number {
-    const row = this.describe(this.index.first);
-    return row === undefined ? Infinity : row.seconds * 1000 + row.nanoseconds / 1e6;
-  }
-
   /** The first message stored at or after `time`; the next sequence if there is none. */
   findByTime(time: bigint): number {
     let low = Math.max(1, this.firstSequence);

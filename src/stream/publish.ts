@@ -1,9 +1,11 @@
 import type { Row } from "../storage/segments/record.js";
-import type { Directives, Others } from "./directives.js";
+import { Directives } from "./directives.js";
 import { checkExpectations, checkLastId, checkRollup } from "./expectations.js";
+import { amended, checkFeatures } from "./features/directed.js";
+import { cancelSchedule } from "./features/schedules.js";
 import { checkLimits } from "./limits.js";
 import type { Refusal } from "./refusal.js";
-import * as refusals from "./refusals.js";
+import { SEALED } from "./refusals.js";
 import type { MachineState } from "./state.js";
 import { store } from "./store.js";
 
@@ -11,23 +13,31 @@ import { store } from "./store.js";
 export type PublishOutcome = number | Refusal;
 
 export function publish(state: MachineState, row: Row, directives: Directives): PublishOutcome {
+  return judge(state, row, directives) ?? storePublished(state, row, directives);
+}
+
+/** The outcome of a publish that is not to be stored; undefined if it is. It changes nothing. */
+export function judge(state: MachineState, row: Row, directives: Directives): PublishOutcome | undefined {
   const { others } = directives;
-  if (state.config.sealed) return refusals.SEALED;
+  if (state.config.sealed) return SEALED;
   // In nats-server's order, since a retried publish may both repeat an id and miss its expectation.
-  const unmet = others && (checkFeatures(others) ?? checkExpectations(state, row, others));
+  const unmet = others && (checkFeatures(state, row, others) ?? checkExpectations(state, row, others));
   if (unmet !== undefined) return unmet;
   const original = directives.hasId
     ? state.duplicates.find(row.bytes, directives.idStart, directives.idEnd)
     : 0;
   if (original !== 0) return -original;
   const refusal = others && (checkLastId(state, others) ?? checkRollup(state, others));
-  return refusal ?? checkLimits(state, row, others) ?? store(state, row, directives);
+  return refusal ?? checkLimits(state, row, others);
 }
 
-/** No stream can turn these on, and storing the message as a plain one would betray what its sender asked. */
-function checkFeatures(others: Others): Refusal | undefined {
-  if (others.has("Nats-Batch-Id")) return refusals.ATOMIC_DISABLED;
-  if (others.has("Nats-Incr")) return refusals.COUNTERS_DISABLED;
-  if (others.has("Nats-TTL")) return refusals.TTL_DISABLED;
-  return others.has("Nats-Schedule") ? refusals.SCHEDULES_DISABLED : undefined;
+/** Stores a publish that has passed every check, does what its headers ask, and gives its sequence. */
+export function storePublished(state: MachineState, row: Row, directives: Directives): number {
+  const { others } = directives;
+  if (others === undefined) return store(state, row, directives);
+  cancelSchedule(state, others);
+  const changed = amended(state, row, others);
+  return changed === undefined
+    ? store(state, row, directives)
+    : store(state, changed, Directives.of(changed));
 }

@@ -22,11 +22,6 @@ export const SUBJECT_WITHOUT_SEQUENCE = new Refusal(
   10193,
   "missing sequence for expected last sequence per subject",
 );
-export const TTL_DISABLED = new Refusal(400, 10166, "per-message TTL is disabled");
-export const COUNTERS_DISABLED = new Refusal(400, 10168, "message counters is disabled");
-export const ATOMIC_DISABLED = new Refusal(400, 10174, "atomic publish is disabled");
-export const BATCHES_DISABLED = new Refusal(400, 10205, "batch publish is disabled");
-export const SCHEDULES_DISABLED = new Refusal(400, 10188, "message schedules is disabled");
 
 export function wrongLastSequence(sequence: number): Refusal {
   return new Refusal(400, 10071, `wrong last sequence: ${sequence}`);

@@ -46,6 +46,8 @@ export class StreamReplica implements Machine<Waiter> {
     this.#stored = new StoredStream(setup.store, identity.account, identity.config);
     this.#stored.payloads.onDamage = (range, path) => this.#onDamagedBlock(range, path);
     this.group = new Group(setup, this);
+    if (identity.config.persist_mode === "async")
+      setup.store.saveEagerly(() => this.group.consensus?.hasPeers === false);
   }
 
   get mark(): number {
@@ -89,6 +91,10 @@ export class StreamReplica implements Machine<Waiter> {
   }
 
   async close(): Promise<void> {
+    this.group.stop();
+    // If this is not saved, the next start leaves a gap, which is safe.
+    if (this.group.consensus?.hasPeers === false && !this.group.needsCheckpoint)
+      await this.#stored.noteCleanStop().catch(() => {});
     await this.group.close();
     this.#stored.payloads.close();
     this.#count(0);

@@ -47,6 +47,8 @@ export function removeMessage(state: MachineState, sequence: number, quietly = f
     consumer.conclude(row, SETTLED);
   }
   if (state.posting.size > 0) loseLetters(state, sequence, quietly);
+  if (state.ageing.ttls.size > 0) state.ageing.ttls.delete(sequence);
+  if (state.schedules.size > 0) state.schedules.delete(sequence);
   messages.remove(sequence);
 }
 
@@ -86,12 +88,17 @@ export function trimToLimits(state: MachineState): void {
   while (config.max_bytes > 0 && messages.bytes > config.max_bytes) removeMessage(state, index.first);
 }
 
+/** When time alone will next remove a message. Where that may leave a marker, it is the leader's chore instead. */
+export function nextExpiryMs({ config, ageing, maxAgeMs }: MachineState): number {
+  return config.sealed || config.subject_delete_marker_ttl !== undefined
+    ? Infinity
+    : ageing.earliestMs(maxAgeMs);
+}
+
 export function expireMessages(state: MachineState): void {
-  const { messages, maxAgeMs, nowMs } = state;
-  if (maxAgeMs === 0) return;
-  for (let left = EXPIRIES_PER_ENTRY_MAX; left > 0 && messages.firstTimeMs + maxAgeMs <= nowMs; left--) {
-    removeMessage(state, messages.index.first);
-  }
+  const { ageing, maxAgeMs, nowMs } = state;
+  if (nextExpiryMs(state) > nowMs) return;
+  for (const sequence of ageing.due(nowMs, maxAgeMs, EXPIRIES_PER_ENTRY_MAX)) removeMessage(state, sequence);
 }
 
 /** Gives the number of messages removed. */
@@ -103,6 +110,8 @@ export function purge(state: MachineState, { filter: subject, below = 0, keep = 
 
   if (count > 0 && count === index.count) {
     messages.removeAll();
+    state.ageing.ttls.clear();
+    state.schedules.clear();
     loseAllLetters(state);
     for (const consumer of state.consumers.all()) consumer.forgetMissing();
   } else {

@@ -11,10 +11,11 @@ import { type CommandBatch, decodeCommandBatch } from "../group/command-batch.js
 import { type RecoveredLog, isWhole } from "../group/recovered-log.js";
 import type { RecoveredEntry } from "../storage/journal/recovery.js";
 import { storeCarried } from "./carried.js";
+import { sequencesOf, storeFeature } from "./features/commands.js";
 import { advanceTime, applyBatch, applyCommand, commandsOf, directivesOf } from "./machine.js";
+import { storePublished } from "./publish.js";
 import { recordLoss } from "./retention.js";
 import type { MachineState } from "./state.js";
-import { store } from "./store.js";
 
 /** Whole entries in a row, and the last sequence before and after them where that is known. */
 interface Span {
@@ -140,6 +141,11 @@ function survey(state: MachineState, { batches }: Span): Survey {
         found.publishes++;
         found.readsMessages = true;
       }
+      if (command.kind === "feature" && sequencesOf(command.feature) > 0) {
+        found.publishes += sequencesOf(command.feature);
+        found.readsMessages = true;
+        found.hasIds ||= command.feature.kind === "runs";
+      }
       if (command.kind !== "publish") continue;
       const { hasId, idStart, idEnd, others } = directivesOf(command.row);
       found.publishes++;
@@ -160,11 +166,12 @@ function replay(state: MachineState, batch: CommandBatch, treatment: Treatment, 
   for (const command of commandsOf(batch)) {
     // It would now choose messages that were never sent. Without it they are delivered again, which is safe.
     if (command.kind === "deliver" && doubts.messages) continue;
-    if (!("row" in command) || treatment === "judge" || treatment === "renumber")
-      applyCommand(state, command);
+    const takesSequences = command.kind === "feature" ? sequencesOf(command.feature) > 0 : "row" in command;
+    if (!takesSequences || treatment === "judge" || treatment === "renumber") applyCommand(state, command);
     else if (treatment === "drop") continue;
     else if (command.kind === "carry") storeCarried(state, command);
-    else store(state, command.row, directivesOf(command.row));
+    else if (command.kind === "feature") storeFeature(state, command.feature);
+    else if (command.kind === "publish") storePublished(state, command.row, directivesOf(command.row));
   }
 }
 

@@ -7,6 +7,8 @@ import type { StreamConfig } from "./config.js";
 import { ConsumerSet } from "./consumer/consumer-set.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
 import type { Duplicates } from "./duplicates.js";
+import { Ageing } from "./features/ageing.js";
+import { Deadlines } from "./features/deadlines.js";
 import type { Messages } from "./messages.js";
 import type { StatePart } from "./part.js";
 import type { Abandoned } from "./stream.js";
@@ -39,6 +41,9 @@ export class MachineState {
   lostRanges: Range[] = [];
   lostBytes = 0;
   readonly sources = new SourceMarks();
+  readonly ageing: Ageing;
+  /** When each message that is a schedule is next due. */
+  readonly schedules: Deadlines;
 
   readonly consumers: ConsumerSet;
   /** The consumers that have dead letters waiting. */
@@ -56,12 +61,14 @@ export class MachineState {
     readonly idLog: IdSink | undefined,
   ) {
     this.consumers = new ConsumerSet(messages.index);
+    this.ageing = new Ageing(messages);
+    this.schedules = new Deadlines("schedule/", messages.index);
     this.config = this.#config = config;
   }
 
   /** What features keep, each in records of its own. */
   get parts(): readonly StatePart[] {
-    return [this.sources];
+    return [this.ageing.ttls, this.schedules, this.sources];
   }
 
   get config(): StreamConfig {

@@ -2,6 +2,7 @@
 import type { Row } from "../storage/segments/record.js";
 import { LOCAL } from "./consumer/consumer-state.js";
 import type { Directives } from "./directives.js";
+import { noteDeadlines } from "./features/directed.js";
 import { purge, trimSubject, trimToLimits } from "./retention.js";
 import type { MachineState } from "./state.js";
 
@@ -14,6 +15,7 @@ export function store(state: MachineState, row: Row, directives: Directives): nu
   if (!isKept(state, row, sequence)) return sequence;
 
   const subjectId = messages.add(row);
+  if (directives.others !== undefined) noteDeadlines(state, row, directives.others);
   for (const consumer of state.consumers.matchingId(subjectId)) {
     consumer.cursor.onStored(sequence);
     // Set aside at once, so that a publish to a blocked subject does not cost a grant.

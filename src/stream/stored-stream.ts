@@ -25,6 +25,8 @@ export class StoredStream {
   readonly payloads: MessageStore;
   /** False once it waits to be replaced from another replica. */
   sound = true;
+  /** Where acks do not wait for a sync, the last run may have given out sequences through this one and lost them. */
+  unsyncedThrough = 0;
   readonly #ids: IdLog | undefined;
   readonly #ceiling: Ceiling;
   /** A loss found while loading is in no log entry, so only a checkpoint can record it. */
@@ -100,6 +102,7 @@ export class StoredStream {
       // A second replay could end otherwise, once the damaged files are gone.
       this.#repaired = true;
     }
+    if (this.#acksEarly) this.unsyncedThrough = this.#ceiling.value;
     // Entries that were stored but never applied have now been, perhaps past the ceiling.
     if (state.messages.lastSequence > this.#ceiling.value)
       await this.#ceiling.reserve(state.messages.lastSequence);
@@ -109,7 +112,17 @@ export class StoredStream {
     const { messages, config, version } = this.state;
     const last =
       version === 0 ? Math.max(messages.lastSequence, config.first_seq ?? 0) : messages.lastSequence;
-    return this.#ceiling.reserve(last + batch.count);
+    return this.#ceiling.reserve(Math.max(last, this.unsyncedThrough) + batch.count);
+  }
+
+  /** Once a checkpoint holds all that will be applied. It spares the next start a gap in the sequences. */
+  async noteCleanStop(): Promise<void> {
+    if (this.#acksEarly)
+      await this.#ceiling.lowerTo(Math.max(this.state.messages.lastSequence, this.unsyncedThrough));
+  }
+
+  get #acksEarly(): boolean {
+    return this.state.config.persist_mode === "async" && this.store.files !== undefined;
   }
 
   freeze(changes: RecordChanges): void {

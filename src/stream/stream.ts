@@ -9,6 +9,8 @@ import type { ConsumerConfig, StreamConfig } from "./config.js";
 import type { Posting } from "./consumer/dead-letters.js";
 import type { DeadLetters } from "./consumer/outbox.js";
 import type { Order } from "./extensions.js";
+import type { Content } from "./features/headers.js";
+import type { Run, Verdicts } from "./features/runs.js";
 import type { Refusal } from "./refusal.js";
 
 export type { StoredMessage };
@@ -50,6 +52,8 @@ export interface Stream {
 
   /** Copies the message. The outcome goes to the listener, with `reply`; at once if there is no room for it. */
   publish(message: Publication): void;
+  /** For batches and increments. It keeps the messages' bytes, and may call back at once. */
+  publishRun(run: Run<Content>, done: (verdicts: Verdicts) => void): void;
   /** Whether publishers should be held back, because storage is behind. Well past it they are refused. */
   readonly congested: boolean;
   /** Calls back once, when it is no longer congested or has stopped. */

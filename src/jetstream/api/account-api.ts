@@ -1,5 +1,6 @@
 import type { Logger } from "../../platform/logger.js";
 import type { Endpoint, Message, Subscription } from "../../routing/message.js";
+import { LEVEL_TOO_LOW } from "../../stream/features/refusals.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { MaybePromise } from "../../stream/stream.js";
 import { ANY_TAIL, ANY_TOKEN } from "../../subject/syntax.js";
@@ -27,7 +28,6 @@ import type { Job, RequestQueue } from "./request-queue.js";
 const DIRECT_GET_SUBJECTS = ["DIRECT.GET.{stream}", "DIRECT.GET.{stream}.{filter}"];
 const REQUIRED_LEVEL_HEADER = /\r\nNats-Required-Api-Level:([^\r]*)/;
 
-const LEVEL_TOO_LOW = new Refusal(412, 10185, "JetStream minimum api level required");
 const TOO_MANY_REQUESTS = new Refusal(429, 10167, "too many requests");
 
 /** A request with all that it takes to answer it, copied out of the client's buffer. */

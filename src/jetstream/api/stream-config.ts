@@ -22,6 +22,7 @@ import {
   SUBJECTS_MAX,
 } from "./limits.js";
 import { isMetadataTooLarge, storedMetadata } from "./metadata.js";
+import { PUBLISHING_RULES, PUBLISHING_UPDATE_RULES, publishingSettings } from "./publishing-config.js";
 import type { RequestedStream } from "./requests.js";
 import { UNSUPPORTED_STREAM_RULES } from "./unsupported.js";
 
@@ -133,6 +134,7 @@ export function resolveStreamConfig(
   return (
     firstBroken(UNSUPPORTED_STREAM_RULES, requested) ??
     firstBroken(RULES, requested, clustered) ??
+    firstBroken(PUBLISHING_RULES, requested) ??
     (requested.pedantic ? firstBroken(PEDANTIC_RULES, requested) : undefined) ??
     checkSubjects(config) ??
     (config.sealed ? { ...config, ...SEALED_SETTINGS } : config)
@@ -140,7 +142,7 @@ export function resolveStreamConfig(
 }
 
 export function checkStreamUpdate(before: StreamConfig, after: StreamConfig): Refusal | undefined {
-  return firstBroken(UPDATE_RULES, before, after);
+  return firstBroken(UPDATE_RULES, before, after) ?? firstBroken(PUBLISHING_UPDATE_RULES, before, after);
 }
 
 function checkSubjects(config: StreamConfig): Refusal | undefined {
@@ -185,8 +187,7 @@ function withDefaults(requested: RequestedStream): StreamConfig {
     discard_new_per_subject: requested.discard_new_per_subject || undefined,
     sealed: requested.sealed,
     deny_delete: requested.deny_delete,
-    deny_purge: requested.deny_purge,
-    allow_rollup_hdrs: requested.allow_rollup_hdrs,
+    ...publishingSettings(requested),
     consumer_limits: unlessBlank({
       inactive_threshold: consumer_limits?.inactive_threshold || undefined,
       max_ack_pending: consumer_limits?.max_ack_pending || undefined,

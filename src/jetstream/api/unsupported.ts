@@ -8,13 +8,6 @@ const STREAM_FEATURES: Record<string, (config: RequestedStream) => boolean> = {
   republish: (config) => config.republish !== undefined,
   subject_transform: (config) => config.subject_transform !== undefined,
   "compression s2": (config) => config.compression === "s2",
-  "persist_mode async": (config) => config.persist_mode === "async",
-  allow_msg_ttl: (config) => config.allow_msg_ttl,
-  subject_delete_marker_ttl: (config) => config.subject_delete_marker_ttl !== 0n,
-  allow_msg_counter: (config) => config.allow_msg_counter,
-  allow_atomic: (config) => config.allow_atomic,
-  allow_batched: (config) => config.allow_batched,
-  allow_msg_schedules: (config) => config.allow_msg_schedules,
 };
 
 const CONSUMER_FEATURES: Record<string, (config: RequestedConsumer) => boolean> = {

@@ -6,6 +6,7 @@ import { formatTime, msToNanoseconds, ZERO_TIME } from "../../support/time.js";
 import { clusterView } from "./cluster-view.js";
 import type { ApiContext, ConsumerActivity } from "./endpoint.js";
 import { shownMetadata } from "./metadata.js";
+import { publishingLevel } from "./publishing-config.js";
 
 /** The API lists lost sequences one by one, and a range of them may be vast. */
 const LOST_SEQUENCES_MAX = 10_000;
@@ -106,8 +107,8 @@ export function streamConfigView(config: StreamConfig): object {
     compression: "none",
     mirror_direct: false,
     consumer_limits: config.consumer_limits ?? {},
-    allow_msg_ttl: false,
-    metadata: shownMetadata(config.metadata, 0),
+    allow_msg_ttl: config.allow_msg_ttl ?? false,
+    metadata: shownMetadata(config.metadata, publishingLevel(config)),
   };
 }
 

@@ -2,9 +2,9 @@
 //   $JS.ACK.<stream>.<consumer>.<deliveryCount>.<sequence>.<consumerSequence>.<nanoseconds>.<pendingCount>
 import { z } from "zod";
 import type { Ack, Delivery, StoredMessage } from "../../stream/stream.js";
+import { parseGoDuration } from "../../support/go-duration.js";
 import { nanosecondsToMs } from "../../support/time.js";
 import type { AdvisedDelivery } from "../advisories.js";
-import { parseGoDuration } from "./go-duration.js";
 
 const DOT = 0x2e;
 const DIGIT_ZERO = 0x30;

@@ -1,7 +1,7 @@
 // Puts a consumer's status into words: the figures, and what to do. It decides nothing.
 import type { Consumer, Obstacle } from "../../stream/stream.js";
+import { formatGoDuration } from "../../support/go-duration.js";
 import { formatTime, msToNanoseconds } from "../../support/time.js";
-import { formatGoDuration } from "./go-duration.js";
 import type { Activity, Standstill } from "./outlet.js";
 
 /** What holds work up without being a standstill. */

@@ -1,8 +1,8 @@
 // The body of a request for a consumer's next messages: nothing, a number, or JSON.
 import { z } from "zod";
 import type { ConsumerConfig } from "../../stream/config.js";
+import { formatGoDuration } from "../../support/go-duration.js";
 import { nanosecondsToMs } from "../../support/time.js";
-import { formatGoDuration } from "./go-duration.js";
 import type { Status } from "./status.js";
 
 export interface PullRequest {

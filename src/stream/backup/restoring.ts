@@ -3,6 +3,7 @@ import { type Row, forEachRecord } from "../../storage/segments/record.js";
 import { NANOSECONDS_PER_SECOND } from "../../support/time.js";
 import { putConsumer } from "../consumer/lifecycle.js";
 import { Directives } from "../directives.js";
+import { noteDeadlines } from "../features/directed.js";
 import { timeOf } from "../messages.js";
 import { Refusal } from "../refusal.js";
 import { trimSubject, trimToLimits } from "../retention.js";
@@ -50,6 +51,7 @@ function restoreMessage(state: MachineState, row: Row): void {
   directives.read(row.bytes, row.subjectEnd, row.subjectEnd + row.headerBytes);
   rememberId(state, row);
   const subjectId = messages.add(row);
+  if (directives.others !== undefined) noteDeadlines(state, row, directives.others);
   if (config.max_msgs_per_subject > 0) trimSubject(state, subjectId, config.max_msgs_per_subject);
   trimToLimits(state);
 }

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { AckSubjects, parseAck } from "../../../src/jetstream/delivery/ack-format.js";
-import { formatGoDuration, parseGoDuration } from "../../../src/jetstream/delivery/go-duration.js";
+import { formatGoDuration, parseGoDuration } from "../../../src/support/go-duration.js";
 import { parsePullRequest } from "../../../src/jetstream/delivery/pull-request.js";
 
 test.for([

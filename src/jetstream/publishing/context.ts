@@ -1,0 +1,31 @@
+import type { Clock } from "../../platform/clock.js";
+import type { Receipt } from "../../stream/features/runs.js";
+import type { Refusal } from "../../stream/refusal.js";
+import type { Stream } from "../../stream/stream.js";
+import type { Advisories } from "../advisories.js";
+
+export const BATCH_ID_LENGTH_MAX = 64;
+/** A batch that has had no message for this long is abandoned. */
+export const BATCH_IDLE_MS = 10_000;
+/** Of all the messages that a node holds for batches and has not given to their streams. */
+export const HELD_BYTES_MAX = 256 * 1024 * 1024;
+/** What holding a message costs besides its bytes. */
+export const HELD_OVERHEAD_BYTES = 200;
+
+/** What the open batches of all of a node's streams add up to. */
+export class BatchTotals {
+  atomic = 0;
+  fast = 0;
+  heldBytes = 0;
+}
+
+export interface PublishingContext {
+  readonly clock: Clock;
+  readonly stream: Stream;
+  readonly advisories: Advisories;
+  readonly totals: BatchTotals;
+  /** These three send nothing where no answer is wanted. */
+  readonly send: (reply: string, text: string) => void;
+  readonly confirm: (reply: string, receipt: Receipt, batch?: { id: string; count: number }) => void;
+  readonly refuse: (reply: string, refusal: Refusal) => void;
+}

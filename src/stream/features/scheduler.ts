@@ -1,0 +1,126 @@
+// The leader's part in scheduled messages (ADR-51): it checks new schedules, and makes the messages of due ones.
+import { HEADER_BYTES_MAX } from "../../storage/segments/record.js";
+import { subjectMatches } from "../../subject/syntax.js";
+import { formatTime, msToNanoseconds } from "../../support/time.js";
+import type { StreamConfig } from "../config.js";
+import { isServerSubject } from "../extensions.js";
+import { Refusal } from "../refusal.js";
+import { HEADERS_TOO_LARGE } from "../refusals.js";
+import type { StoredMessage } from "../stream.js";
+import { timeMsOf } from "./ageing.js";
+import type { Chore, Lead } from "./chore.js";
+import { type Content, emptyContent, headerOf, payloadOf, rewrite, sizeOf } from "./headers.js";
+import * as refusals from "./refusals.js";
+import { isPublishSubject, UNPLANNED } from "./schedules.js";
+import { parseTimetable, type Timetable } from "./timetable.js";
+import { parseTtlMs } from "./ttl.js";
+
+const SCHEDULES_PER_ROUND_MAX = 500;
+const ROUND_BYTES_MAX = 8 * 1024 * 1024;
+/** Room for the headers that a firing gains, besides its schedule's subject. */
+const ADDED_HEADER_BYTES_MAX = 512;
+/** The last second that RFC 3339 can write. Nothing later is ever due. */
+const TIME_MS_MAX = Date.UTC(9999, 11, 31, 23, 59, 59);
+/** These spoke of the message that had them, and not of its copies. */
+const NOT_COPIED = ["Nats-Schedule", "Nats-Expected-", "Nats-Batch-", "Nats-Msg-Id:"];
+
+/** Why a message that is a schedule cannot be one. */
+export function vetSchedule(config: StreamConfig, message: Content, nowMs: number): Refusal | undefined {
+  if (config.allow_msg_schedules !== true || !headerOf(message, "Nats-Schedule")) return undefined;
+  const timetable = timetableOf(message);
+  if (timetable instanceof Refusal) return timetable;
+  if (timetable.first(nowMs) === Infinity) return refusals.SCHEDULE_PATTERN_INVALID;
+
+  const ttl = headerOf(message, "Nats-Schedule-TTL");
+  if (ttl && parseTtlMs(ttl) === undefined) return refusals.SCHEDULE_TTL_INVALID;
+  if ((headerOf(message, "Nats-Schedule-Rollup") || "sub") !== "sub") return refusals.SCHEDULE_ROLLUP_INVALID;
+  if (ttl && config.allow_msg_ttl !== true) return refusals.TTL_DISABLED;
+
+  const isAnotherOfTheStream = (subject: string): boolean =>
+    isPublishSubject(subject) &&
+    subject !== message.subject &&
+    config.subjects.some((filter) => subjectMatches(filter, subject));
+  const target = headerOf(message, "Nats-Schedule-Target") ?? "";
+  if (!isAnotherOfTheStream(target) || isServerSubject(target)) return refusals.SCHEDULE_TARGET_INVALID;
+  const source = headerOf(message, "Nats-Schedule-Source");
+  if (source && (!isAnotherOfTheStream(source) || source === target)) return refusals.SCHEDULE_SOURCE_INVALID;
+  const firingHeaderBytes = message.headerBytes + Buffer.byteLength(message.subject) + ADDED_HEADER_BYTES_MAX;
+  return firingHeaderBytes > HEADER_BYTES_MAX ? HEADERS_TOO_LARGE : undefined;
+}
+
+export const FIRING: Chore = {
+  dueMs: ({ schedules, config }) => (config.sealed ? Infinity : schedules.earliestMs),
+
+  async run(lead, nowMs) {
+    const { schedules } = lead.state;
+    let roundBytes = 0;
+    for (const sequence of schedules.due(nowMs, SCHEDULES_PER_ROUND_MAX)) {
+      const [schedule] = await lead.read([sequence]);
+      const dueMs = schedules.get(sequence);
+      if (dueMs === undefined) continue;
+      const sentBytes = schedule && (await attend(lead, schedule, dueMs, nowMs));
+      if (sentBytes === undefined) return false;
+      roundBytes += sentBytes;
+      if (roundBytes > ROUND_BYTES_MAX) break;
+    }
+    return true;
+  },
+};
+
+/** Gives the size of what it sent; undefined if it has to be tried again. */
+async function attend(
+  lead: Lead,
+  message: StoredMessage,
+  dueMs: number,
+  nowMs: number,
+): Promise<number | undefined> {
+  const schedule = message.sequence;
+  const timetable = timetableOf(message);
+  const target = headerOf(message, "Nats-Schedule-Target") ?? "";
+  const plan = (nextMs: number): number => {
+    lead.send({ kind: "plan", schedule, dueMs, nextMs });
+    return 0;
+  };
+  // The leader that took it knew the zone, and a later one may again.
+  if (timetable === refusals.SCHEDULE_ZONE_INVALID) return plan(nowMs + 60_000);
+  if (timetable instanceof Refusal || !isPublishSubject(target) || isServerSubject(target))
+    return plan(Infinity);
+  const firingMs = dueMs === UNPLANNED ? timetable.first(timeMsOf(message)) : dueMs;
+  if (firingMs > nowMs) return plan(firingMs);
+
+  const original = await originalOf(lead, message);
+  if (original === undefined) return undefined;
+  const followingMs = timetable.next(firingMs, nowMs);
+  const nextMs = followingMs > TIME_MS_MAX ? Infinity : followingMs;
+  const firing = firingOf(message, original, target, nextMs);
+  if (lead.refuse(firing, 0) !== undefined) return undefined;
+  lead.send({ kind: "fire", schedule, dueMs, nextMs, message: firing });
+  return sizeOf(firing);
+}
+
+function timetableOf(schedule: Content): Timetable | Refusal {
+  return parseTimetable(
+    headerOf(schedule, "Nats-Schedule") ?? "",
+    headerOf(schedule, "Nats-Schedule-Time-Zone"),
+  );
+}
+
+/** The message that a firing copies; undefined if it cannot be read. */
+async function originalOf({ state, read }: Lead, schedule: Content): Promise<Content | undefined> {
+  const { subjects } = state.messages.index;
+  const source = headerOf(schedule, "Nats-Schedule-Source");
+  const last = source ? subjects.last(subjects.find(source)) : 0;
+  return last === 0 ? schedule : (await read([last]))[0];
+}
+
+function firingOf(schedule: Content, original: Content, subject: string, nextMs: number): Content {
+  const set = {
+    "Nats-Scheduler": schedule.subject,
+    "Nats-Schedule-Next": nextMs === Infinity ? "purge" : formatTime(msToNanoseconds(nextMs)),
+    "Nats-TTL": headerOf(schedule, "Nats-Schedule-TTL") || undefined,
+    "Nats-Rollup": headerOf(schedule, "Nats-Schedule-Rollup") || undefined,
+  };
+  const firing = rewrite(original, { subject, set, without: NOT_COPIED });
+  if (firing.headerBytes <= HEADER_BYTES_MAX) return firing;
+  return rewrite(emptyContent(subject), { set, payload: payloadOf(original) });
+}
