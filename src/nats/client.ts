@@ -15,7 +15,6 @@ import { leaveToPublish, mayDeliver, publishViolation, subscriptionViolation } f
 import { ErrorText, ProtocolError } from "./protocol-error.js";
 import { refuseQueue, refuseReply, refuseSubject } from "./reserved.js";
 import { ClientSubscription } from "./subscription.js";
-import { describeMessage } from "./trace.js";
 
 export interface ClientContext extends LinkContext {
   readonly accounts: Accounts;
@@ -155,7 +154,7 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
 
   onPublish(message: Message): void {
     const { visit } = this;
-    if (this.#context.logger.tracing) this.#trace(describeMessage(message));
+    if (this.#context.logger.tracing) this.#link.tracePublish(message);
     if (message.headerBytes > 0 && !this.#options.headers) {
       throw new ProtocolError(ErrorText.headersUnsupported, "HPUB needs a CONNECT with headers");
     }

@@ -10,7 +10,7 @@ import { Outbox, type Outboxes, type OutboxOwner } from "./outbox.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
 import type { NatsSettings } from "./settings.js";
 import type { Counters } from "./stats.js";
-import { describeMessage } from "./trace.js";
+import { describeMessage, describePayload } from "./trace.js";
 
 /** How long a connection that is being closed gets to take what is pending. */
 export const LINGER_MS = 1000;
@@ -92,7 +92,7 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
 
   start(handler: LinkHandler, onClosed: () => void): void {
     this.#handler = handler;
-    this.log("debug", "Connected");
+    this.log("debug", "Client connection created");
     this.#connection.start({
       onData: (bytes) => this.read(bytes),
       onClose: () => {
@@ -100,7 +100,7 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
         this.#stop();
         this.#linger?.cancel();
         this.#outbox.discard();
-        this.log("debug", "Disconnected");
+        this.log("debug", "Client connection closed");
         onClosed();
       },
     });
@@ -188,7 +188,14 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   }
 
   log(level: "trace" | "debug" | "warn" | "error", text: string): void {
-    this.#context.logger[level](`Client ${this.id} at ${this.remote.host}:${this.remote.port}: ${text}`);
+    const id = `${this.isWebSocket ? "wid" : "cid"}:${this.id}`;
+    this.#context.logger[level](`${this.remote.host}:${this.remote.port} - ${id} - ${text}`);
+  }
+
+  tracePublish(message: Message): void {
+    this.log("trace", `<<- [${describeMessage(message)}]`);
+    const payload = describePayload(message, this.#context.settings);
+    if (payload !== undefined) this.log("trace", `<<- ${payload}`);
   }
 
   /** Takes what the client has sent, now or while its input was held. */

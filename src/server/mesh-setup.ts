@@ -1,9 +1,10 @@
 import { LinkMesh } from "../cluster/links/link-mesh.js";
-import type { ClusterSettings } from "../cluster/links/settings.js";
+import type { ClusterSettings, Route } from "../cluster/links/settings.js";
 import type { ServerOptions } from "../config/options.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import { advertisedAddress, listenFailure } from "./addresses.js";
+import type { Reloadable } from "./reload.js";
 import type { Transports } from "./transports.js";
 
 /** Only a cluster with JetStream off may go without a name. */
@@ -43,6 +44,20 @@ export async function listenOnMesh(
   }
 }
 
+export function reloadableMesh(mesh: LinkMesh): Reloadable {
+  return {
+    options: ["routes", "serverTags"],
+    prepare: (next) => () => {
+      mesh.setRoutes(routesOf(next));
+      mesh.announce({ tags: next.serverTags });
+    },
+  };
+}
+
+function routesOf({ routes }: ServerOptions): Route[] {
+  return routes.map(({ credentials, ...address }) => ({ ...address, ...credentials }));
+}
+
 function clusterSettings(options: ServerOptions, serverName: string, port: number): ClusterSettings {
   const { clusterAdvertise, clusterCredentials, clusterAuthTimeoutMs = AUTH_TIMEOUT_MS_DEFAULT } = options;
   return {
@@ -50,7 +65,7 @@ function clusterSettings(options: ServerOptions, serverName: string, port: numbe
     clusterName: options.clusterName ?? UNNAMED_CLUSTER,
     listen: { host: options.clusterHost, port },
     advertise: clusterAdvertise && advertisedAddress(clusterAdvertise, port),
-    routes: options.routes.map(({ credentials, ...address }) => ({ ...address, ...credentials })),
+    routes: routesOf(options),
     authorization: clusterCredentials && { ...clusterCredentials, timeoutMs: clusterAuthTimeoutMs },
     size: options.clusterSize,
   };

@@ -25,7 +25,7 @@ import { setUpAccounts } from "./accounts.js";
 import { listenFailure } from "./addresses.js";
 import { ConnectUrls, ownUrls } from "./connect-urls.js";
 import { Listeners } from "./listeners.js";
-import { listenOnMesh } from "./mesh-setup.js";
+import { listenOnMesh, reloadableMesh } from "./mesh-setup.js";
 import { RELOADABLE_LIMITS, type Reloadable } from "./reload.js";
 import { newServerId } from "./server-id.js";
 import { sessionSettings } from "./session-settings.js";
@@ -204,6 +204,7 @@ export class Server {
     if (options.clusterPort === undefined) return;
     const mesh = (this.mesh = await listenOnMesh(this.setup, this.name, options.clusterPort));
     this.forwarding = new Forwarding({ platform, logger, accounts: this.accounts, mesh });
+    this.reloadable.push(reloadableMesh(mesh));
     logger.info(`Cluster name is ${mesh.clusterName}`);
     logger.info(`Listening for route connections on ${formatAddress(mesh.address)}`);
   }

@@ -162,7 +162,13 @@ test("the trace shows operations and never a secret", async () => {
     await (await rawClient(server)).exchange(`${mistake}\r\n`);
   }
   const log = server.log.join("\n");
-  for (const line of ["<<- [CONNECT", "<<- [SUB a 1]", '<<- [PUB a 2 "hi"]', '->> [MSG a 1 2 "hi"]'])
+  for (const line of [
+    "<<- [CONNECT",
+    "<<- [SUB a 1]",
+    "<<- [PUB a 2]",
+    '<<- MSG_PAYLOAD: ["hi"]',
+    "->> [MSG a 1 2]",
+  ])
     expect(log).toContain(line);
   expect(log).not.toContain("hunter2");
 });

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Timer } from "../../platform/clock.js";
 import type { Address, Network } from "../../platform/network.js";
 import type { Credentials } from "./handshake.js";
@@ -20,7 +21,7 @@ interface RouteEntry {
 
 /** Where other nodes may be: the configured routes, and what peers have passed on. It keeps them dialled. */
 export class AddressBook {
-  private readonly routes: readonly RouteEntry[];
+  private routes: readonly RouteEntry[];
   private readonly learned = new Map<string, Target>();
   private readonly ownAddresses: ReadonlySet<string>;
   private resolveTimer: Timer | undefined = undefined;
@@ -34,8 +35,7 @@ export class AddressBook {
     private readonly notices: Notices,
     private readonly context: DialContext,
   ) {
-    const distinct = new Map(settings.routes.map((route) => [addressText(route), route]));
-    this.routes = [...distinct.values()].map((route) => ({ route, targets: new Map(), resolving: false }));
+    this.routes = distinctRoutes(settings.routes).map(newEntry);
     this.ownAddresses = new Set([settings.listen, bound, settings.advertise ?? bound].map(addressText));
   }
 
@@ -59,6 +59,17 @@ export class AddressBook {
     this.resolveAll();
   }
 
+  /** A node whose route is dropped stays linked, and is dialled again at the address that it gave. */
+  setRoutes(routes: readonly Route[]): void {
+    if (this.stopped) return;
+    const before = this.routes;
+    this.routes = distinctRoutes(routes).map(
+      (route) => before.find((entry) => isDeepStrictEqual(entry.route, route)) ?? newEntry(route),
+    );
+    for (const entry of before) if (!this.routes.includes(entry)) this.retarget(entry, []);
+    this.resolveAll();
+  }
+
   /** What a node says of itself replaces what was known. What others say of it counts only while it is not linked. */
   learn({ name, address }: Member): void {
     const known = this.learned.get(name);
@@ -68,7 +79,7 @@ export class AddressBook {
     if (this.learned.size >= MEMBERS_MAX)
       this.forget([...this.learned.keys()].find((other) => !this.context.isLinked(other)));
     if (this.learned.size >= MEMBERS_MAX) return;
-    const route = this.settings.routes.find(({ user }) => user !== undefined);
+    const route = this.routes.find((entry) => entry.route.user !== undefined)?.route;
     const target = new Target(
       this.context,
       address,
@@ -136,7 +147,8 @@ export class AddressBook {
         this.notices.warn(`Cannot look up the route ${addressText(entry.route)} yet: ${reasonOf(error)}`);
     });
     entry.resolving = false;
-    if (hosts !== undefined && !this.stopped) this.retarget(entry, hosts.slice(0, MEMBERS_MAX));
+    const isWanted = !this.stopped && this.routes.includes(entry);
+    if (hosts !== undefined && isWanted) this.retarget(entry, hosts.slice(0, MEMBERS_MAX));
   }
 
   private retarget({ route, targets }: RouteEntry, hosts: readonly string[]): void {
@@ -154,4 +166,12 @@ export class AddressBook {
       target.start();
     }
   }
+}
+
+function distinctRoutes(routes: readonly Route[]): Route[] {
+  return [...new Map(routes.map((route) => [addressText(route), route])).values()];
+}
+
+function newEntry(route: Route): RouteEntry {
+  return { route, targets: new Map(), resolving: false };
 }
