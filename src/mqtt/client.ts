@@ -2,7 +2,7 @@ import type { Authenticator } from "../auth/authenticator.js";
 import type { Identity } from "../auth/identity.js";
 import type { Connection } from "../platform/network.js";
 import type { Random } from "../platform/random.js";
-import type { Accounts } from "../routing/account.js";
+import type { Account, Accounts } from "../routing/account.js";
 import type { Endpoint } from "../routing/message.js";
 import type { ClientProfile, PresentVisitor, Visit } from "../routing/roster.js";
 import type { Attachment, Sessions } from "../sessions/sessions.js";
@@ -39,6 +39,7 @@ export interface ClientContext extends LinkContext {
 
 /** What a connection has once its CONNECT is read. */
 interface Attached {
+  readonly account: Account;
   readonly clientId: string;
   readonly device: ConnectedDevice;
   readonly warden: Warden;
@@ -56,6 +57,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
   /** Until CONNECT says otherwise, since a client of any version can read a refusal in this one. */
   #version: Version = 4;
   #attached: Attached | undefined = undefined;
+  #giveUpSeat: (() => void) | undefined = undefined;
   #aliases: InboundAliases | undefined = undefined;
   #hasNewPacket = false;
 
@@ -196,6 +198,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
   }
 
   onClose(): void {
+    this.#giveUpSeat?.();
     this.#detach();
     this.log("debug", "Disconnected");
     this.context.roster.remove(this, this.context.clock.nowMs());
@@ -231,16 +234,26 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
     const { clientId, silenceMsMax, terms } = agree(connect, settings, random);
     this.#link.allowSilence(Infinity);
     this.#entrance.present(connect, (identity, will) => {
+      const account = accounts.get(identity.account);
+      const refuse = (): void =>
+        this.fail(
+          new Violation(Reason.quotaExceeded, "the account is at its max_connections", "connections"),
+        );
+      this.#giveUpSeat = account.seats.take(refuse);
+      if (this.#giveUpSeat === undefined) return refuse();
       this.#link.allowSilence(silenceMsMax);
       const device = new ConnectedDevice(this.#link, this.context, this, connect, terms);
       const warden = new Warden(identity, device, this.#version, clock, this.log.bind(this));
-      const session = sessions.connect(
-        accounts.get(identity.account),
-        { ...connect, clientId, will },
-        warden,
-      );
+      const session = sessions.connect(account, { ...connect, clientId, will }, warden);
       warden.attach(session);
-      this.#attached = { clientId, device, warden, session, endsWithConnection: connect.expirySeconds === 0 };
+      this.#attached = {
+        account,
+        clientId,
+        device,
+        warden,
+        session,
+        endsWithConnection: connect.expirySeconds === 0,
+      };
       this.log("debug", "Connected");
       this.context.roster.admit(this);
     });
@@ -250,9 +263,12 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
     this.#entrance.hold(() => this.onPacket(bytes, start, bodyStart, end));
   }
 
-  #publish({ device, warden }: Attached, firstByte: number, fields: Fields): void {
+  #publish({ account, device, warden }: Attached, firstByte: number, fields: Fields): void {
     const { settings, counters } = this.context;
     const publish = readPublish(firstByte, fields, this.#version);
+    if (publish.payload.length > account.settings.limits.payloadBytesMax) {
+      throw new Violation(Reason.packetTooLarge, "a payload is over the account's max_payload", "packetSize");
+    }
     const { topicAlias } = publish.properties;
     if (topicAlias !== undefined) {
       this.#aliases ??= new InboundAliases(settings.topicAliasesMax);

@@ -5,16 +5,24 @@ import type { Connection } from "../platform/network.js";
 import type { Account, Accounts } from "../routing/account.js";
 import type { Endpoint, Message } from "../routing/message.js";
 import type { ClientProfile, ClientSubscriptionReport, PresentVisitor, Visit } from "../routing/roster.js";
+import type { MessageTrace } from "../routing/tracing.js";
 import { isLiteralSubject, isValidSubject } from "../subject/syntax.js";
 import { applyConnect, type ConnectOptions, DEFAULT_CONNECT_OPTIONS } from "./connect-options.js";
 import { Gate, type GateOwner } from "./gate.js";
 import { infoLine, type Standing } from "./info.js";
 import type { Link, LinkContext, LinkHandler } from "./link.js";
 import { type Operations, Parser } from "./parser.js";
-import { leaveToPublish, mayDeliver, publishViolation, subscriptionViolation } from "./permissions.js";
+import {
+  leaveToPublish,
+  mayDeliver,
+  publishViolation,
+  refuseTraceDestination,
+  subscriptionViolation,
+} from "./permissions.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
 import { refuseQueue, refuseReply, refuseSubject } from "./reserved.js";
 import { ClientSubscription } from "./subscription.js";
+import { Tenancy } from "./tenancy.js";
 
 export interface ClientContext extends LinkContext {
   readonly accounts: Accounts;
@@ -28,6 +36,7 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
   readonly #context: ClientContext;
   readonly #parser: Parser;
   readonly #gate: Gate;
+  readonly #tenancy: Tenancy;
   readonly #subscriptions = new Map<string, ClientSubscription>();
   /** It means nothing until the gate has admitted the client. */
   #account: Account;
@@ -47,6 +56,10 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
     this.#account = context.accounts.global;
     this.#standing = standing;
     this.#parser = new Parser(this, context.settings, link);
+    this.#tenancy = new Tenancy({
+      fail: (error) => link.fail(error),
+      onPayloadLimit: () => this.inform(this.#standing),
+    });
     this.#gate = new Gate(context, connection, link, this.#parser, this);
   }
 
@@ -110,6 +123,7 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
   onStop(): void {
     this.#parser.stop();
     this.#gate.close();
+    this.#tenancy.leave();
     // A slow consumer is stopped in the middle of a delivery, which its queue group has yet to pass to another
     // member. So the subscriptions stay in place for the rest of the turn, and decline everything.
     if (this.#subscriptions.size > 0) this.#context.clock.defer(() => this.#unsubscribeAll());
@@ -128,6 +142,7 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
 
   onAdmitted(identity: Identity, byConnect: boolean): void {
     const account = this.#context.accounts.get(identity.account);
+    if (!this.#tenancy.enter(account)) return;
     if (account !== this.#account) this.#unsubscribeAll();
     this.#account = account;
     this.#rights = undefined;
@@ -158,6 +173,7 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
     if (message.headerBytes > 0 && !this.#options.headers) {
       throw new ProtocolError(ErrorText.headersUnsupported, "HPUB needs a CONNECT with headers");
     }
+    this.#tenancy.checkSize(message);
     visit.inMessages++;
     visit.inBytes += message.end - message.start;
     if (message.subject === this.#approvedSubject) this.#publish(message, true);
@@ -232,7 +248,7 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
     if (refusal !== undefined) return this.#refuse(refusal);
     const leave =
       this.#rights === undefined ? "standing" : leaveToPublish(this.#rights, this.#account, message);
-    if (leave === "forbidden") return this.#forbid(publishViolation(subject));
+    if (leave === "forbidden") return this.#forbidPublish(message);
     if (leave === "answered") return this.#confirm();
     if (literal && leave === "standing") this.#approvedSubject = subject;
     this.#publish(message, literal || !subject.split(".").includes(""));
@@ -242,9 +258,30 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
     const isRequest = message.reply !== "";
     const refusal = isRequest ? refuseReply(message.reply) : undefined;
     if (refusal !== undefined) return this.#refuse(refusal);
+    const trace = message.headerBytes > 0 && routable ? this.#traceOf(message) : undefined;
+    if (trace) return this.#publishTraced(message, trace);
     this.#confirm();
     const taken = routable && this.#account.router.publish(message);
     if (!taken && isRequest && this.#options.noResponders) this.#reportNoResponders(message);
+  }
+
+  #publishTraced(message: Message, trace: MessageTrace): void {
+    const refusal = refuseTraceDestination(this.#rights, trace.askedDestination);
+    if (refusal !== undefined) return this.#forbid(refusal);
+    this.#confirm();
+    const taken = trace.follow(message, (traced) => this.#account.router.publish(traced));
+    if (!taken && message.reply !== "" && this.#options.noResponders) this.#reportNoResponders(message);
+  }
+
+  #forbidPublish(message: Message): void {
+    const violation = publishViolation(message.subject);
+    const trace = this.#traceOf(message);
+    if (refuseTraceDestination(this.#rights, trace?.askedDestination) === undefined) trace?.refuse(violation);
+    this.#forbid(violation);
+  }
+
+  #traceOf(message: Message): MessageTrace | undefined {
+    return this.#context.accounts.tracer?.begin(this.#account, message);
   }
 
   /** The status goes to the requester alone, whoever else listens on its reply subject. */
@@ -262,6 +299,8 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
     const { maxSubscriptions } = this.#context.settings;
     if (maxSubscriptions > 0 && this.#subscriptions.size >= maxSubscriptions)
       return ErrorText.tooManySubscriptions;
+    if (this.#subscriptions.size >= this.#account.settings.limits.subscriptionsMax)
+      return ErrorText.tooManySubscriptions;
     return isValidSubject(subject) ? refuseQueue(subject, queue) : ErrorText.invalidSubject;
   }
 
@@ -276,7 +315,10 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
   }
 
   #sendInfo(standing: Standing, account?: string): void {
-    this.#link.send(infoLine(this.#context.settings, standing, this.#link, this.#gate.challenge, account));
+    const { settings: common, accounts } = this.#context;
+    const maxPayloadBytes = Math.min(common.maxPayloadBytes, this.#tenancy.payloadBytesMax);
+    const settings = { ...common, maxPayloadBytes, domain: accounts.domain };
+    this.#link.send(infoLine(settings, standing, this.#link, this.#gate.challenge, account));
   }
 
   #forbid(violation: string): void {

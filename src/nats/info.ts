@@ -29,7 +29,7 @@ export interface Standing {
 
 /** The INFO line. With `account`, it is the second one, which tells a client where its CONNECT put it. */
 export function infoLine(
-  settings: NatsSettings,
+  settings: NatsSettings & { readonly domain?: string | undefined },
   standing: Standing,
   client: Greeted,
   challenge: Challenge,
@@ -60,6 +60,7 @@ export function infoLine(
     client_id: client.id,
     client_ip: client.remote.host,
     cluster: standing.cluster?.name,
+    domain: settings.domain,
     connect_urls: urls.length > 0 ? urls : undefined,
     ws_connect_urls: websocketUrls.length > 0 ? websocketUrls : undefined,
     ldm: standing.lameDuck || undefined,

@@ -2,14 +2,22 @@
 import type { Rights } from "../auth/rights.js";
 import type { Account } from "../routing/account.js";
 import type { Message } from "../routing/message.js";
+import { isLiteralSubject } from "../subject/syntax.js";
+import { refuseSubject } from "./reserved.js";
 import type { ClientSubscription } from "./subscription.js";
+
+/** A report is sent as the server's own message, so it must not be aimed at the server. */
+const SERVER_SUBJECTS = /^\$(?:JS|SYS)\./;
 
 /** `standing` holds for every message on the subject, and `once` for this one. `answered` needs no error. */
 export type Leave = "standing" | "once" | "answered" | "forbidden";
 
-export function leaveToPublish(rights: Rights, { screen }: Account, message: Message): Leave {
+export function leaveToPublish(rights: Rights, { screen, router }: Account, message: Message): Leave {
   const { subject } = message;
   if (!rights.permissions.mayPublish(subject)) return rights.mayRespond(subject) ? "once" : "forbidden";
+  // The domain's prefix is another name for the API, and must not be a way around a denial.
+  const plain = router.border?.mappings?.withoutDomain(subject) ?? subject;
+  if (plain !== subject && rights.permissions.deniesPublishing(plain)) return "forbidden";
   if (screen === undefined || !subject.startsWith(screen.prefix)) return "standing";
   const screening = screen.judge(message, rights);
   return screening === "passed" ? "once" : screening;
@@ -30,6 +38,17 @@ export function mayDeliver(
   }
   if (message.reply !== "") rights.noteRequest(message.reply);
   return true;
+}
+
+/** Why the user may not have a trace sent there, if there is a reason. */
+export function refuseTraceDestination(
+  rights: Rights | undefined,
+  subject: string | undefined,
+): string | undefined {
+  if (subject === undefined) return undefined;
+  const isFit = isLiteralSubject(subject) && !SERVER_SUBJECTS.test(subject);
+  if (!isFit || rights?.permissions.mayPublish(subject) === false) return publishViolation(subject);
+  return refuseSubject(subject);
 }
 
 export function publishViolation(subject: string): string {

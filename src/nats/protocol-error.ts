@@ -14,6 +14,7 @@ export const ErrorText = {
   authorization: "Authorization Violation",
   authenticationTimeout: "Authentication Timeout",
   tooManyConnections: "maximum connections exceeded",
+  accountFull: "maximum account active connections exceeded",
   tooManySubscriptions: "maximum subscriptions exceeded",
   stale: "Stale Connection",
 } as const;
@@ -25,6 +26,7 @@ const CLOSE_REASONS = new Map<string, CloseReason>([
   [ErrorText.authenticationTimeout, "Authentication Timeout"],
   ["User Authentication Expired", "Authentication Expired"],
   [ErrorText.tooManyConnections, "Maximum Connections Exceeded"],
+  [ErrorText.accountFull, "Maximum Connections Exceeded"],
   [ErrorText.stale, "Stale Connection"],
 ]);
 

@@ -31,20 +31,23 @@ export class Mappings {
     }
   }
 
-  /** Undefined if the message is to be dropped. Of several mappings that match, the first written is used. */
+  /** Undefined if the message is to be dropped. */
   apply(subject: string): string | undefined {
+    const mapped = this.#bySource.size === 0 ? subject : this.rename(subject);
+    return mapped && this.withoutDomain(mapped);
+  }
+
+  /** By the written mappings alone. Of several that match, the first is used. */
+  rename(subject: string): string | undefined {
     let first: Mapping | undefined;
-    if (this.#bySource.size > 0) {
-      for (const mapping of this.#bySource.match(subject)) {
-        if (!first || mapping.order < first.order) first = mapping;
-      }
+    for (const mapping of this.#bySource.match(subject)) {
+      if (!first || mapping.order < first.order) first = mapping;
     }
-    if (!first) return this.withoutDomain(subject);
+    if (!first) return subject;
     const roll = this.#random.fraction() * 100;
-    for (const { bound, transform } of first.choices) {
-      if (roll < bound) return this.withoutDomain(transform.apply(subject, this.#random));
-    }
-    return first.isLossy ? undefined : this.withoutDomain(subject);
+    const choice = first.choices.find(({ bound }) => roll < bound);
+    if (choice) return choice.transform.apply(subject, this.#random);
+    return first.isLossy ? undefined : subject;
   }
 
   /** What a subject under `$JS.<domain>.API` stands for. Any other stays as it is. */

@@ -118,7 +118,7 @@ export class Router {
   reply(subject: string, payload: string | Buffer, headers = ""): boolean {
     const mark = this.#scratchUsed;
     try {
-      return this.route(subject, this.#compose(subject, "", headers, payload), "clients", undefined);
+      return this.route(subject, this.#compose(subject, "", headers, payload), "clients");
     } finally {
       this.#scratchUsed = mark;
     }
@@ -184,7 +184,7 @@ export class Router {
   }
 
   /** Delivers a message as it is, unmapped, here and in the accounts that import it. */
-  route(target: string, message: Message, reach: Reach, path: Path | undefined): boolean {
+  route(target: string, message: Message, reach: Reach, path?: Path): boolean {
     const audiences = this.#index.match(target);
     const taken =
       this.#remoteCount === 0

@@ -5,6 +5,7 @@ import { ByteReader } from "../support/bytes.js";
 import { seal, toNats } from "./envelope.js";
 import type { Dispatch, Release } from "./frames.js";
 import type { Listener, LiveSubscriptions } from "./live.js";
+import { mapPublication } from "./mapping.js";
 import {
   type Attachment,
   type ConnectRequest,
@@ -113,7 +114,9 @@ export class Connection implements Attachment, Listener {
     });
   }
 
-  publish(packetId: number, publication: Publication): void {
+  publish(packetId: number, sent: Publication): void {
+    const publication = mapPublication(this.context.router, sent);
+    if (publication === undefined) return;
     const { qos } = publication;
     const posting = postingOf(publication);
     if (this.#ended) return;
@@ -205,7 +208,7 @@ export class Connection implements Attachment, Listener {
       this.#askInTurn({ kind: "publish", packetId: 0, retainOnly, refusable: false, posting }, () => {});
     }
     if (message === undefined) return;
-    if (this.#followers === undefined) return void this.context.router.publish(message);
+    if (this.#followers === undefined) return void this.context.router.route(message.subject, message, "all");
     this.#followers.push(message);
     this.context.uplink.weigh(message.bytes.length);
     this.#holdIfCongested();
@@ -220,7 +223,7 @@ export class Connection implements Attachment, Listener {
       this.#heed(answer, onAnswer);
       for (const message of followers) {
         uplink.weigh(-message.bytes.length);
-        if (!this.#refused) router.publish(message);
+        if (!this.#refused) router.route(message.subject, message, "all");
       }
       if (this.#followers === followers) this.#followers = undefined;
     });
