@@ -17,6 +17,8 @@ import { discardIfOrphaned } from "./backup/staging.js";
 import { Transfers } from "./backup/transfers.js";
 import { Courier } from "./courier.js";
 import type { Explanation } from "./delivery/explanation.js";
+import { Mirrors } from "./mirrors/mirrors.js";
+import { Relations } from "./mirrors/relations.js";
 import { BatchTotals } from "./publishing/context.js";
 import { PullRelay } from "./pull-relay.js";
 import { QuorumWatch } from "./quorum-watch.js";
@@ -57,6 +59,8 @@ export class JetStream {
   readonly courier: Courier;
   readonly #options: JetStreamOptions;
   readonly #claims: StreamClaims;
+  readonly #relations: Relations;
+  readonly #mirrors: Mirrors;
   readonly #leaders: Leaders;
   readonly #transfers: Transfers;
   readonly #pullRelay: PullRelay | undefined;
@@ -81,6 +85,14 @@ export class JetStream {
     this.#claims = new StreamClaims(directory);
     this.#transfers = new Transfers(clock, logger);
     this.#usage = new AccountUsage(clock, accounts, cluster?.mesh);
+    this.#relations = new Relations(accounts, directory, this.#claims);
+    this.#mirrors = new Mirrors({
+      platform,
+      logger,
+      accounts,
+      directory,
+      attend: (stream, consumer) => this.#services.get(stream)?.attend(consumer),
+    });
     this.courier = new Courier({ clock, directory, claims: this.#claims });
     this.#leaders = new Leaders({ clock, logger, directory, errands: ERRANDS, contextOf });
     const origin = { server: options.serverName ?? "holdfast", cluster: cluster?.mesh.clusterName };
@@ -102,6 +114,9 @@ export class JetStream {
       onDefinition: (before, after) => {
         if (before) this.#claims.remove(before);
         if (after) this.#claims.add(after);
+        if (before) this.#relations.remove(before);
+        if (after) this.#relations.add(after);
+        this.#mirrors.onDefinition((after ?? before)!);
         this.courier.onChanged((after ?? before)!.id);
         this.#quorumWatch?.review((after ?? before)!.id);
       },
@@ -114,6 +129,7 @@ export class JetStream {
       this.#serve(account);
       for (const definition of directory.definitions(account.name).values()) {
         this.#claims.add(definition);
+        this.#relations.add(definition);
         this.#quorumWatch?.review(definition.id);
       }
       for (const stream of directory.streams(account.name).values()) this.#start(stream);
@@ -143,6 +159,7 @@ export class JetStream {
     this.#stopAdopting();
     this.#usage.close();
     this.courier.close();
+    this.#mirrors.close();
     this.#requests.close();
     this.#leaders.close();
     this.#transfers.close();
@@ -194,6 +211,8 @@ export class JetStream {
       leaders: this.#leaders,
       claims: this.#claims,
       transfers: this.#transfers,
+      relations: this.#relations,
+      mirrors: this.#mirrors,
       statistics: { total: 0, errors: 0 },
       activity: (stream, consumer) => this.#services.get(stream)?.activity(consumer) ?? INACTIVE,
       explain: (stream, consumer) => this.#services.get(stream)?.explain(consumer),
@@ -223,6 +242,7 @@ export class JetStream {
       new StreamService(
         { platform, logger, router, advisories, alarms: this.#alarms, stream, domain, heirs, electedAtMs },
         this.courier,
+        this.#mirrors,
         this.#batchTotals,
       ),
     );

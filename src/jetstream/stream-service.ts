@@ -1,4 +1,4 @@
-import type { Abandoned, Consumer, StreamListener } from "../stream/stream.js";
+import type { Abandoned, Arrival, Consumer, StreamListener } from "../stream/stream.js";
 import type { Refusal } from "../stream/refusal.js";
 import { Capture } from "./capture.js";
 import type { Courier } from "./courier.js";
@@ -7,6 +7,8 @@ import { ConsumerService } from "./delivery/consumer-service.js";
 import type { ConsumerStatus, Explanation } from "./delivery/explanation.js";
 import type { Activity, DeliveryContext, StopCause } from "./delivery/outlet.js";
 import { isOrderedPush, type Resumption, resumptionOf } from "./delivery/resumption.js";
+import type { Mirrors } from "./mirrors/mirrors.js";
+import { republish } from "./mirrors/republish.js";
 import type { BatchTotals } from "./publishing/context.js";
 
 const NO_ACTIVITY: Activity = { waitingPulls: 0, pushBound: false };
@@ -20,12 +22,14 @@ export class StreamService implements StreamListener {
   readonly #capture: Capture;
   readonly #consumers = new Map<Consumer, ConsumerService>();
   readonly #courier: Courier;
+  readonly #mirrors: Mirrors;
   readonly #senders = new Map<Consumer, DeadLetterSender>();
 
-  constructor(context: DeliveryContext, courier: Courier, totals: BatchTotals) {
+  constructor(context: DeliveryContext, courier: Courier, mirrors: Mirrors, totals: BatchTotals) {
     const { platform, router, stream, advisories } = context;
     this.#context = context;
     this.#courier = courier;
+    this.#mirrors = mirrors;
     this.#capture = new Capture({
       clock: platform.clock,
       router,
@@ -36,12 +40,14 @@ export class StreamService implements StreamListener {
     });
     stream.listener = this;
     for (const consumer of stream.consumers.values()) this.onConsumerPut(consumer);
+    mirrors.configure(stream);
   }
 
   stop(cause: StopCause): void {
     const { stream } = this.#context;
     if (stream.listener === this) stream.listener = undefined;
     this.#capture.stop();
+    this.#mirrors.stop(stream);
     for (const service of this.#consumers.values()) service.stop(cause);
     this.#consumers.clear();
     for (const sender of this.#senders.values()) sender.stop();
@@ -62,6 +68,10 @@ export class StreamService implements StreamListener {
 
   standing(consumer: Consumer): Pick<ConsumerService, "status" | "stalled" | "explain"> | undefined {
     return this.#consumers.get(consumer);
+  }
+
+  attend(consumer: Consumer): (() => void) | undefined {
+    return this.#consumers.get(consumer)?.attend();
   }
 
   consumerNames(): string[] {
@@ -94,6 +104,12 @@ export class StreamService implements StreamListener {
 
   onConfigured(): void {
     this.#capture.configure();
+    this.#mirrors.configure(this.#context.stream);
+  }
+
+  onArrived(arrival: Arrival): void {
+    const { router, stream, platform } = this.#context;
+    republish(router, stream, platform.random, arrival);
   }
 
   onConsumerPut(consumer: Consumer): void {
@@ -105,6 +121,7 @@ export class StreamService implements StreamListener {
     if (isOrderedPush(consumer.config))
       heirs?.bequeath(stream.id, consumer.config.name, resumptionOf(stream, service));
     this.#senderOf(consumer)?.retry();
+    this.#mirrors.onConsumerPut(stream, consumer);
   }
 
   onConsumerDeleted(consumer: Consumer): void {
@@ -113,6 +130,7 @@ export class StreamService implements StreamListener {
     this.#consumers.delete(consumer);
     this.#senders.get(consumer)?.stop();
     this.#senders.delete(consumer);
+    this.#mirrors.onConsumerDeleted(consumer);
     if (isOrderedPush(consumer.config)) heirs?.bequeath(stream.id, consumer.config.name);
   }
 

@@ -7,6 +7,7 @@ import type { RestoreStep } from "./backup/restoring.js";
 import type { CarryCommand, Parcel, Source } from "./carried.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
 import type { Posting } from "./consumer/dead-letters.js";
+import { type CopyCommand, readCopy, type SkipCommand } from "./copies/copy.js";
 import { type FeatureCommand, readFeature } from "./features/commands.js";
 import type { Ack, Budget, PurgeRequest, Unsent } from "./stream.js";
 
@@ -16,6 +17,7 @@ const DELIVER = 2;
 const ACKNOWLEDGE = 3;
 const OTHER = 4;
 const CARRY = 5;
+export const COPY = 16;
 const RESTORE_MESSAGES = 6;
 export const FEATURE = 16;
 
@@ -24,6 +26,8 @@ const ACK_KINDS = ["ack", "nak", "progress", "term"] as const;
 export type Command =
   | { readonly kind: "publish"; readonly row: Row }
   | CarryCommand
+  | CopyCommand
+  | SkipCommand
   | { readonly kind: "feature"; readonly feature: FeatureCommand }
   | RestoreStep
   | { readonly kind: "forgetSources"; readonly sources: readonly Source[] }
@@ -45,7 +49,10 @@ export type Command =
 export type PublishCommand = Extract<Command, { kind: "publish" }>;
 
 /** Those that hold no message. */
-export type PlainCommand = Exclude<Command, { kind: "feature" } | PublishCommand | CarryCommand>;
+export type PlainCommand = Exclude<
+  Command,
+  { kind: "feature" } | PublishCommand | CarryCommand | CopyCommand
+>;
 
 export function writeCarry(
   writer: ByteWriter,
@@ -85,6 +92,7 @@ export function readCommand(reader: ByteReader, reused: PublishCommand): Command
   if (code === CARRY) return readCarry(reader, reused.row);
   if (code === RESTORE_MESSAGES) return { kind: "restoreMessages", records: reader.bytes() };
   if (code === FEATURE) return { kind: "feature", feature: readFeature(reader) };
+  if (code === COPY) return readCopy(reader, () => readRow(reader, reused.row));
   if (code === OTHER) return decodeJson<Command>(reader.bytes());
   const consumer = reader.count();
   if (code === ACKNOWLEDGE) return { kind: "acknowledge", consumer, ack: readAck(reader) };

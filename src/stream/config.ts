@@ -1,5 +1,6 @@
 // Configurations keep the JetStream API's own field names, since they are stored and echoed as given.
 // Here they are valid and have their defaults. Durations and times are nanoseconds, and so bigints.
+import type { CopyingConfig } from "./copies/origin-config.js";
 
 /** Each is absent when it is off. */
 export interface PublishingConfig {
@@ -12,7 +13,7 @@ export interface PublishingConfig {
   readonly persist_mode?: "async";
 }
 
-export interface StreamConfig extends PublishingConfig {
+export interface StreamConfig extends PublishingConfig, CopyingConfig {
   readonly name: string;
   readonly description?: string;
   readonly subjects: readonly string[];
@@ -50,8 +51,8 @@ export interface ConsumerConfig {
     "all" | "last" | "new" | "by_start_sequence" | "by_start_time" | "last_per_subject";
   readonly opt_start_seq?: number;
   readonly opt_start_time?: bigint;
-  readonly ack_policy: "none" | "all" | "explicit";
-  /** Set whenever the consumer takes acks. */
+  readonly ack_policy: "none" | "all" | "explicit" | "flow_control";
+  /** Set whenever the consumer takes acks, except by flow control. */
   readonly ack_wait?: bigint;
   /** -1 is no limit. */
   readonly max_deliver: number;
@@ -85,6 +86,9 @@ export interface ConsumerConfig {
   readonly deliver_group?: string;
   readonly flow_control?: boolean;
   readonly idle_heartbeat?: bigint;
+  /** These two mark a consumer that a server has made for a mirror or a source. */
+  readonly direct?: boolean;
+  readonly sourcing?: boolean;
   readonly rate_limit_bps?: number;
 }
 

@@ -15,7 +15,9 @@ const QUOTED_LENGTH_MAX = 100;
 
 export type Order = (typeof ORDERS)[number];
 
-export function orderOf({ metadata }: ConsumerConfig): Order | undefined {
+export function orderOf({ metadata, ack_policy }: ConsumerConfig): Order | undefined {
+  // One ack covers all before it, so whoever takes over has to start from the oldest that is unacknowledged.
+  if (ack_policy === "flow_control" && metadata?.[ORDER_KEY] === undefined) return "stream";
   return ORDERS.find((order) => order === metadata?.[ORDER_KEY]);
 }
 

@@ -19,6 +19,8 @@ import { deliver } from "./consumer/deliver.js";
 import { handBack } from "./consumer/hand-back.js";
 import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
 import { resetConsumer } from "./consumer/reset.js";
+import { Copier } from "./copies/copier.js";
+import { rewritten } from "./copies/rewriting.js";
 import { type FeatureOrder, sequencesOf, writeFeature } from "./features/commands.js";
 import type { Content } from "./features/headers.js";
 import { LeadingFeatures } from "./features/leading.js";
@@ -49,6 +51,7 @@ export class StreamLeader implements api.Stream {
   readonly account: string;
   readonly created: bigint;
   listener: api.StreamListener | undefined;
+  readonly copier: Copier;
   quota: Quota | undefined = undefined;
 
   readonly #state: MachineState;
@@ -77,6 +80,13 @@ export class StreamLeader implements api.Stream {
     this.#state = stored.state;
     this.#clock = store.context.platform.clock;
     this.#admission = new Admission(store, setup.checkpointer, setup.usage, files !== undefined);
+    this.copier = new Copier({
+      state: this.#state,
+      refuse: (message) => this.#refuse(message),
+      command: (done) => group.command(done),
+      ask: (command) => this.#ask(command, Boolean),
+      drained: () => group.drained(),
+    });
     const review = (): void => this.#review(this.#state.consumers.all());
     this.#alarm = new Alarm(this.#clock, this.#state, (consumers) =>
       this.#send({ kind: "tick", consumers }, review),
@@ -162,7 +172,8 @@ export class StreamLeader implements api.Stream {
     );
   }
 
-  publish(message: api.Publication): void {
+  publish(publication: api.Publication): void {
+    const message = this.#rewritten(publication);
     const refusal = this.#refuse(message);
     if (refusal !== undefined) this.listener?.onRefused(message.reply, refusal);
     else writeMessage(this.group.command(message.reply).byte(PUBLISH), message);
@@ -183,7 +194,8 @@ export class StreamLeader implements api.Stream {
     };
     const through = sources.through(source);
     let after = 0;
-    for (const parcel of parcels.filter(({ position }) => position > through)) {
+    for (const addressed of parcels.filter(({ position }) => position > through)) {
+      const parcel = this.#rewritten(addressed);
       unadmitted = this.#refuse(parcel);
       if (unadmitted !== undefined) break;
       writeCarry(this.group.command(note), { source, version, after }, parcel);
@@ -337,6 +349,7 @@ export class StreamLeader implements api.Stream {
     this.quota?.onApplied(this.#state.messages.bytes + this.group.pendingBytes);
     for (let at = 0; at < waiters.length; at++) this.#answer(waiters[at], outcomes[at]);
     this.#announce(effects);
+    this.copier.onChanged();
     // Should its ids be lost, a replay could not tell from the batch alone that one publish took no sequence.
     if (waiters.length > 1 && this.group.pendingBytes === 0 && outcomes.some(isRepeat))
       this.#send({ kind: "tick", consumers: [] }, undefined);
@@ -352,11 +365,19 @@ export class StreamLeader implements api.Stream {
   stop(): void {
     this.#stopped = true;
     this.#alarm.cancel();
+    this.copier.onChanged();
     this.#features.stop();
     // They are in no log, so no later leader would know to delete them.
     for (const consumer of this.#state.consumers.all())
       if (consumer.id === LOCAL) this.#state.consumers.delete(consumer);
     this.#releasePublishers();
+  }
+
+  #rewritten<Message extends Content>(message: Message): Message {
+    const transform = this.#state.config.subject_transform;
+    return transform
+      ? rewritten(transform, message, this.setup.store.store.context.platform.random)
+      : message;
   }
 
   #refuse({ subject, start, end, headerBytes }: Content, earlierBytes = 0): Refusal | undefined {
@@ -431,10 +452,11 @@ export class StreamLeader implements api.Stream {
     this.listener?.onRefused(waiter, outcome);
   }
 
-  #announce({ configured, put, deleted, touched, abandoned }: Effects): void {
+  #announce({ arrivals, configured, put, deleted, touched, abandoned }: Effects): void {
     this.#review(touched);
     const { listener } = this;
     if (configured) listener?.onConfigured();
+    if (arrivals !== undefined) for (const arrival of arrivals) listener?.onArrived(arrival);
     for (const [consumer, message] of abandoned) listener?.onAbandoned(consumer, message);
     for (const consumer of deleted) listener?.onConsumerDeleted(consumer);
     for (const consumer of put) if (this.#own(consumer) !== undefined) listener?.onConsumerPut(consumer);

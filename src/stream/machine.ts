@@ -14,6 +14,7 @@ import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
 import { LEASED } from "./consumer/pending.js";
 import { resetConsumer } from "./consumer/reset.js";
 import { rewind } from "./consumer/stream-order.js";
+import { skip, takeCopy } from "./copies/copy.js";
 import { Directives } from "./directives.js";
 import { applyFeature } from "./features/commands.js";
 import type { RunsOutcome } from "./features/runs.js";
@@ -80,6 +81,11 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
       return applyFeature(state, command.feature);
     case "carry":
       return takeCarried(state, command);
+    case "copy":
+      return takeCopy(state, command, directivesOf(command.row));
+    case "skip":
+      skip(state, command);
+      return undefined;
     case "forgetSources":
       for (const source of command.sources) state.sources.forget(source);
       return undefined;

@@ -12,6 +12,8 @@ export function timeOf(stamp: { readonly seconds: number; readonly nanoseconds: 
   return BigInt(stamp.seconds) * NANOSECONDS_PER_SECOND + BigInt(stamp.nanoseconds);
 }
 
+export type Stamp = Readonly<Pick<Row, "sequence" | "seconds" | "nanoseconds">>;
+
 /** A stream's messages: the index and the payloads kept in step, and the sequence and time of the newest. */
 export class Messages {
   /** The last sequence given out, whether or not its message still exists. */
@@ -65,6 +67,20 @@ export class Messages {
     row.sequence = ++this.lastSequence;
     row.seconds = this.lastSeconds;
     row.nanoseconds = this.lastNanoseconds;
+  }
+
+  /** Gives the message the stamp that it has in another stream. The sequence must be above the last. */
+  stampAs(row: Row, stamp: Stamp): void {
+    this.endAt(stamp);
+    row.sequence = stamp.sequence;
+    row.seconds = stamp.seconds;
+    row.nanoseconds = stamp.nanoseconds;
+  }
+
+  endAt({ sequence, seconds, nanoseconds }: Stamp): void {
+    this.lastSequence = sequence;
+    this.lastSeconds = seconds;
+    this.lastNanoseconds = nanoseconds;
   }
 
   /** Gives the subject's id. */

@@ -11,6 +11,7 @@ import { type CommandBatch, decodeCommandBatch } from "../group/command-batch.js
 import { type RecoveredLog, isWhole } from "../group/recovered-log.js";
 import type { RecoveredEntry } from "../storage/journal/recovery.js";
 import { storeCarried } from "./carried.js";
+import { storeCopy } from "./copies/copy.js";
 import { sequencesOf, storeFeature } from "./features/commands.js";
 import { advanceTime, applyBatch, applyCommand, commandsOf, directivesOf } from "./machine.js";
 import { storePublished } from "./publish.js";
@@ -33,12 +34,12 @@ export interface Doubts {
 
 const EVERY_DOUBT: Doubts = { messages: true, ids: true };
 
-/** No sequence above `ceiling` has been used. `settle` is called after each entry. */
+/** No sequence above `ceiling` has been used; a mirror has none. `settle` is called after each entry. */
 export function salvage(
   state: MachineState,
   log: RecoveredLog,
   checkpoint: Doubts,
-  ceiling: number,
+  ceiling: number | undefined,
   settle: () => void,
 ): void {
   const { entries, intactCount, openEnded } = log;
@@ -48,8 +49,17 @@ export function salvage(
     settle();
   }
 
-  let isEndKnown = false;
   let doubts = isWhole(log) ? checkpoint : EVERY_DOUBT;
+  // A mirror's sequences are its origin's. Copies after a hole are out of turn, and are fetched again.
+  if (ceiling === undefined) {
+    for (const { kind, data, lost } of entries.slice(exactCount)) {
+      if (kind === "command" && !lost) replay(state, decodeCommandBatch(data), "judge", doubts);
+      settle();
+    }
+    return;
+  }
+
+  let isEndKnown = false;
   const start = exactCount < intactCount ? state.messages.lastSequence : undefined;
   const spans = spansOf(
     entries.slice(exactCount).filter((entry) => !entry.lost),
@@ -136,7 +146,7 @@ function survey(state: MachineState, { batches }: Span): Survey {
   for (const batch of batches) {
     for (const command of commandsOf(batch)) {
       if (command.kind === "configure") found.readsMessages = true;
-      if (command.kind === "carry") {
+      if (command.kind === "carry" || command.kind === "copy") {
         // How far its source had got is in doubt whenever messages are.
         found.publishes++;
         found.readsMessages = true;
@@ -170,6 +180,7 @@ function replay(state: MachineState, batch: CommandBatch, treatment: Treatment, 
     if (!takesSequences || treatment === "judge" || treatment === "renumber") applyCommand(state, command);
     else if (treatment === "drop") continue;
     else if (command.kind === "carry") storeCarried(state, command);
+    else if (command.kind === "copy") storeCopy(state, command, directivesOf(command.row));
     else if (command.kind === "feature") storeFeature(state, command.feature);
     else if (command.kind === "publish") storePublished(state, command.row, directivesOf(command.row));
   }

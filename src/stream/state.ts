@@ -6,12 +6,13 @@ import { SourceMarks } from "./carried.js";
 import type { StreamConfig } from "./config.js";
 import { ConsumerSet } from "./consumer/consumer-set.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
+import { FeedPositions } from "./copies/positions.js";
 import type { Duplicates } from "./duplicates.js";
 import { Ageing } from "./features/ageing.js";
 import { Deadlines } from "./features/deadlines.js";
 import type { Messages } from "./messages.js";
 import type { StatePart } from "./part.js";
-import type { Abandoned } from "./stream.js";
+import type { Abandoned, Arrival } from "./stream.js";
 
 /** What applying commands has brought about, for the leader to act on. Other replicas discard it. */
 export class Effects {
@@ -21,6 +22,8 @@ export class Effects {
   /** What these can deliver, or when their leases end, may have changed. */
   readonly touched = new Set<ConsumerState>();
   readonly abandoned: (readonly [ConsumerState, Abandoned])[] = [];
+  /** Only of a stream that republishes. */
+  arrivals: Arrival[] | undefined = undefined;
 }
 
 /**
@@ -41,6 +44,7 @@ export class MachineState {
   lostRanges: Range[] = [];
   lostBytes = 0;
   readonly sources = new SourceMarks();
+  readonly positions = new FeedPositions();
   readonly ageing: Ageing;
   /** When each message that is a schedule is next due. */
   readonly schedules: Deadlines;
@@ -68,7 +72,7 @@ export class MachineState {
 
   /** What features keep, each in records of its own. */
   get parts(): readonly StatePart[] {
-    return [this.ageing.ttls, this.schedules, this.sources];
+    return [this.ageing.ttls, this.schedules, this.sources, this.positions];
   }
 
   get config(): StreamConfig {

@@ -3,15 +3,18 @@ import type { Row } from "../storage/segments/record.js";
 import { LOCAL } from "./consumer/consumer-state.js";
 import type { Directives } from "./directives.js";
 import { noteDeadlines } from "./features/directed.js";
+import type { Stamp } from "./messages.js";
 import { purge, trimSubject, trimToLimits } from "./retention.js";
 import type { MachineState } from "./state.js";
 
-/** Stores a message that has passed every check, and gives its sequence. */
-export function store(state: MachineState, row: Row, directives: Directives): number {
+/** Stores a message that has passed every check, and gives its sequence. A copy may bring its own `stamp`. */
+export function store(state: MachineState, row: Row, directives: Directives, stamp?: Stamp): number {
   const { config, messages } = state;
-  messages.stamp(row, state.nowMicroseconds);
+  if (stamp === undefined) messages.stamp(row, state.nowMicroseconds);
+  else messages.stampAs(row, stamp);
   const { sequence } = row;
   rememberId(state, row, directives);
+  if (config.republish !== undefined) noteArrival(state, row);
   if (!isKept(state, row, sequence)) return sequence;
 
   const subjectId = messages.add(row);
@@ -35,6 +38,12 @@ export function isKept(state: MachineState, row: Row, sequence: number): boolean
   if (state.config.retention !== "interest") return true;
   const subject = row.bytes.toString("utf8", row.subjectStart, row.subjectEnd);
   return state.consumers.matching(subject).some(({ id, cursor }) => id !== LOCAL && cursor.awaits(sequence));
+}
+
+function noteArrival({ messages, effects }: MachineState, row: Row): void {
+  const { subjects } = messages.index;
+  const previousOnSubject = subjects.last(subjects.names.find(row.bytes, row.subjectStart, row.subjectEnd));
+  (effects.arrivals ??= []).push({ message: row.toMessage(), previousOnSubject });
 }
 
 function rememberId(state: MachineState, { bytes, sequence }: Row, directives: Directives): void {

@@ -29,6 +29,8 @@ export class StoredStream {
   unsyncedThrough = 0;
   readonly #ids: IdLog | undefined;
   readonly #ceiling: Ceiling;
+  /** By the catalog, which hears of a mirror's promotion before the log does. */
+  readonly #isMirror: boolean;
   /** A loss found while loading is in no log entry, so only a checkpoint can record it. */
   #repaired = false;
   #doubts: Doubts = { messages: false, ids: false };
@@ -44,6 +46,7 @@ export class StoredStream {
     this.payloads = new MessageStore(index, store.files, cache, context.tuning);
     this.#ids = store.files && new IdLog(store.files);
     this.#ceiling = new Ceiling(store);
+    this.#isMirror = config.mirror !== undefined;
     const messages = new Messages(index, this.payloads, config.storage);
     this.state = new MachineState(config, messages, new Duplicates(seed), this.#ids);
   }
@@ -95,9 +98,11 @@ export class StoredStream {
       }
     } else {
       const lastBefore = state.messages.lastSequence;
-      salvage(state, log, doubts, this.#ceiling.value, settle);
+      salvage(state, log, doubts, this.#isMirror ? undefined : this.#ceiling.value, settle);
       const lost = state.lostRanges.filter(([, last]) => last > lastBefore);
-      if (!isWhole(log)) this.reportDamage("the journal", lost);
+      if (!isWhole(log) && this.#isMirror)
+        this.#report("damage in the journal. The mirror will fetch again what its origin still has");
+      else if (!isWhole(log)) this.reportDamage("the journal", lost);
       else if (lost.length > 0) this.reportDamage("files that later publishes depended on", lost);
       // A second replay could end otherwise, once the damaged files are gone.
       this.#repaired = true;

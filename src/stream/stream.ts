@@ -8,6 +8,7 @@ import type { Intake, Parcel, Source, SourceMarks } from "./carried.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
 import type { Posting } from "./consumer/dead-letters.js";
 import type { DeadLetters } from "./consumer/outbox.js";
+import type { Copier } from "./copies/copier.js";
 import type { Order } from "./extensions.js";
 import type { Content } from "./features/headers.js";
 import type { Run, Verdicts } from "./features/runs.js";
@@ -20,6 +21,8 @@ export interface Stream {
   readonly id: number;
   readonly account: string;
   readonly config: StreamConfig;
+  /** Which of the catalog's configurations it has. */
+  readonly version: number;
   readonly created: bigint;
   /** There is one, set by whoever serves the stream to clients. */
   listener: StreamListener | undefined;
@@ -66,6 +69,8 @@ export interface Stream {
   readonly sources: Pick<SourceMarks, "all" | "through">;
   /** For outboxes that will never send again. */
   forgetSources(sources: readonly Source[]): void;
+  /** Takes copies of other streams' messages, and helps to give them its own. */
+  readonly copier: Copier;
   /** Gives the number of messages removed. */
   purge(request: PurgeRequest): Promise<number | Refusal>;
   /** Gives false if there is no such message. */
@@ -121,6 +126,8 @@ export interface StreamListener {
   onStored(reply: string, sequence: number, duplicate: boolean): void;
   onRefused(reply: string, refusal: Refusal): void;
   onConfigured(): void;
+  /** Called only for a stream that republishes. The bytes hold until the call returns. */
+  onArrived(arrival: Arrival): void;
   /** A consumer was created, reset or given a new configuration. It stays the same object through changes. */
   onConsumerPut(consumer: Consumer): void;
   onConsumerDeleted(consumer: Consumer): void;
@@ -128,6 +135,12 @@ export interface StreamListener {
   onConsumerReady(consumer: Consumer): void;
   /** The consumer will not deliver this message again, though it was never acknowledged. */
   onAbandoned(consumer: Consumer, abandoned: Abandoned): void;
+}
+
+export interface Arrival {
+  readonly message: StoredMessage;
+  /** The sequence of the last message that the stream had on its subject; 0 if it had none. */
+  readonly previousOnSubject: number;
 }
 
 export interface Publication {

@@ -123,7 +123,7 @@ describe("creating a stream", () => {
 
   test("refuses by name a feature that is absent", async () => {
     const { createStream } = await apiClient();
-    const features = { sources: [{ name: "T" }], compression: "s2" };
+    const features = { compression: "s2" };
     for (const [field, value] of Object.entries(features)) {
       const { error } = await createStream({ [field]: value });
       expect(error).toMatchObject({ err_code: 10052, description: expect.stringContaining(field) });

@@ -133,11 +133,13 @@ export class AccountApi {
   }
 
   /** Declines unless the stream allows direct gets, which tells the client that there are no responders. */
-  #onDirectGet(call: Call): boolean {
+  #onDirectGet(asked: Call): boolean {
+    const standIn = this.#context.relations.standInFor(this.#context.account, asked.stream);
+    const call = standIn ? { ...asked, stream: standIn.config.name } : asked;
     const known = findDefinition(this.#context, call.stream);
     // In a cluster, the stream may be so new that this node has not heard of it.
     const mayAllow = known instanceof Refusal ? this.#context.directory.cluster : known.config.allow_direct;
-    if (!mayAllow || !this.#context.limits() || call.reply.subject === "") return false;
+    if (!(mayAllow || standIn) || !this.#context.limits() || call.reply.subject === "") return false;
     const refuse = (refusal: Refusal): void => sendRefusal(call.reply, refusal);
     const get = (): MaybePromise<unknown> =>
       known instanceof Refusal

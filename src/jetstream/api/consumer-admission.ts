@@ -15,9 +15,12 @@ const STILL_BOUND = new Refusal(400, 10013, "consumer name already in use");
 const FILTER_TAKEN = new Refusal(400, 10100, "filtered consumer not unique on workqueue stream");
 
 const WORK_QUEUE_RULES: readonly Rule<[ConsumerConfig, Stream]>[] = [
-  [(c) => c.ack_policy !== "explicit", new Refusal(400, 10098, "workqueue stream requires explicit ack")],
   [
-    (c) => c.deliver_policy !== "all",
+    (c) => c.ack_policy !== "explicit" && c.ack_policy !== "flow_control",
+    new Refusal(400, 10098, "workqueue stream requires explicit ack"),
+  ],
+  [
+    (c) => c.deliver_policy !== "all" && !c.sourcing,
     new Refusal(400, 10101, "consumer must be deliver all on workqueue stream"),
   ],
   [

@@ -27,7 +27,7 @@ import {
 } from "./limits.js";
 import { isMetadataTooLarge, storedMetadata } from "./metadata.js";
 import type { RequestedConsumer } from "./requests.js";
-import { UNSUPPORTED_CONSUMER_RULES } from "./unsupported.js";
+import { SOURCING_RULES, sourcingSettings } from "./sourcing-rules.js";
 
 const ACK_WAIT_DEFAULT = msToNanoseconds(30_000);
 const INACTIVE_THRESHOLD_DEFAULT = msToNanoseconds(5_000);
@@ -142,7 +142,7 @@ const PUSH_RULES: readonly RequestRule[] = [
     bad(10083, "consumer idle heartbeat needs to be >= 100ms"),
   ],
   [
-    (c) => c.flow_control && c.idle_heartbeat <= 0n,
+    (c) => c.flow_control && c.idle_heartbeat <= 0n && c.ack_policy !== "flow_control",
     bad(10108, "consumer with flow control also needs heartbeats"),
   ],
 ];
@@ -168,7 +168,7 @@ export function resolveConsumerConfig(
 ): ConsumerConfig | Refusal {
   const config = withDefaults(requested, stream);
   return (
-    firstBroken(UNSUPPORTED_CONSUMER_RULES, requested) ??
+    firstBroken(SOURCING_RULES, requested) ??
     (pedantic ? firstBroken(PEDANTIC_RULES, requested, stream) : undefined) ??
     firstBroken(RULES, requested, stream, clustered) ??
     firstBroken(requested.deliver_subject ? PUSH_RULES : PULL_RULES, requested, stream) ??
@@ -227,7 +227,7 @@ function withDefaults(requested: RequestedConsumer, stream: StreamConfig): Consu
     deliver_policy: requested.deliver_policy,
     opt_start_seq: requested.opt_start_seq || undefined,
     opt_start_time: requested.opt_start_time,
-    ack_policy: requested.ack_policy === "flow_control" ? "none" : requested.ack_policy,
+    ack_policy: requested.ack_policy,
     ack_wait: requested.backoff[0] || requested.ack_wait || (takesAcks ? ACK_WAIT_DEFAULT : undefined),
     max_deliver: positive(requested.max_deliver) ?? -1,
     backoff: nonEmpty(requested.backoff),
@@ -254,6 +254,7 @@ function withDefaults(requested: RequestedConsumer, stream: StreamConfig): Consu
     metadata: storedMetadata(requested.metadata),
     pause_until: requested.pause_until,
     ...tuningOf(requested),
+    ...sourcingSettings(requested),
   });
 }
 

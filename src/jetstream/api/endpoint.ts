@@ -9,6 +9,8 @@ import type { Advisories } from "../advisories.js";
 import type { Transfers } from "../backup/transfers.js";
 import type { Explanation } from "../delivery/explanation.js";
 import type { Activity } from "../delivery/outlet.js";
+import type { Mirrors } from "../mirrors/mirrors.js";
+import type { Relations } from "../mirrors/relations.js";
 import type { ServerAlarms } from "../server-alarms.js";
 import { STREAM_NOT_FOUND } from "./errors.js";
 import type { Leaders } from "./leaders.js";
@@ -29,6 +31,8 @@ export interface ApiContext {
   readonly directory: Directory;
   readonly leaders: Leaders;
   readonly claims: StreamClaims;
+  readonly relations: Relations;
+  readonly mirrors: Pick<Mirrors, "view">;
   readonly transfers: Transfers;
   readonly statistics: { total: number; errors: number };
   activity(stream: Stream, consumer: Consumer): ConsumerActivity;

@@ -7,13 +7,13 @@ import {
   flag,
   listOf,
   oneOf,
-  opaque,
   optional,
   text,
   textRecord,
   time,
   unsigned,
 } from "./json.js";
+import { COPYING_FIELDS } from "./origin-rules.js";
 
 const placement = optional(z.strictObject({ cluster: text, tags: listOf(text), preferred: text }));
 
@@ -45,11 +45,7 @@ export const streamConfigRequest = z.strictObject({
   metadata: textRecord,
   pedantic: flag,
 
-  mirror: opaque,
-  mirror_direct: flag,
-  sources: listOf(opaque),
-  republish: opaque,
-  subject_transform: opaque,
+  ...COPYING_FIELDS,
   compression: oneOf("none", "s2"),
   persist_mode: oneOf("default", "", "async"),
   allow_msg_ttl: flag,

@@ -68,7 +68,9 @@ export const CREATE_STREAM: Errand<StreamConfig, { definition: StreamDefinition;
         const existing = findDefinition(context, config.name);
         if (existing instanceof Refusal)
           return (
-            checkStreamLimits(context, config) ?? context.claims.admit(context.account, config, undefined)
+            context.relations.check(context.account, config, undefined) ??
+            checkStreamLimits(context, config) ??
+            context.claims.admit(context.account, config, undefined)
           );
         return isDeepStrictEqual(existing.config, config) ? UNCHANGED : NAME_IN_USE;
       });
@@ -89,6 +91,7 @@ export const UPDATE_STREAM: Errand<StreamConfig, StreamDefinition> = {
         const stream = findStream(context, config.name);
         return (
           checkStreamUpdate(existing.config, config) ??
+          context.relations.check(context.account, config, existing.config) ??
           (stream instanceof Refusal ? undefined : checkConsumersFit(stream, config)) ??
           checkStreamLimits(context, config) ??
           context.claims.admit(context.account, config, existing)
@@ -163,7 +166,10 @@ export function checkedConfig(
 ): StreamConfig | Refusal {
   if (requested.name !== request.stream) return STREAM_MISMATCH;
   if (hasPathSeparator(requested.name)) return NAME_IS_PATH;
-  return resolveStreamConfig(requested, { clustered: context.directory.cluster !== undefined });
+  const config = resolveStreamConfig(requested, { clustered: context.directory.cluster !== undefined });
+  return config instanceof Refusal
+    ? config
+    : context.relations.align(context.account, config, requested.pedantic);
 }
 
 function hasSameConsumerLimits(before: StreamConfig, after: StreamConfig): boolean {

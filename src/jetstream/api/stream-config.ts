@@ -22,6 +22,7 @@ import {
   SUBJECTS_MAX,
 } from "./limits.js";
 import { isMetadataTooLarge, storedMetadata } from "./metadata.js";
+import { checkCopying, copyingWithDefaults } from "./origin-rules.js";
 import { PUBLISHING_RULES, PUBLISHING_UPDATE_RULES, publishingSettings } from "./publishing-config.js";
 import type { RequestedStream } from "./requests.js";
 import { UNSUPPORTED_STREAM_RULES } from "./unsupported.js";
@@ -136,6 +137,7 @@ export function resolveStreamConfig(
     firstBroken(RULES, requested, clustered) ??
     firstBroken(PUBLISHING_RULES, requested) ??
     (requested.pedantic ? firstBroken(PEDANTIC_RULES, requested) : undefined) ??
+    checkCopying(config) ??
     checkSubjects(config) ??
     (config.sealed ? { ...config, ...SEALED_SETTINGS } : config)
   );
@@ -160,12 +162,13 @@ function checkSubjects(config: StreamConfig): Refusal | undefined {
 
 function withDefaults(requested: RequestedStream): StreamConfig {
   const { max_age, placement, consumer_limits } = requested;
+  const takesCopies = requested.mirror !== undefined || requested.sources.length > 0;
   const windowDefault =
     max_age > 0n && max_age < DUPLICATE_WINDOW_DEFAULT ? max_age : DUPLICATE_WINDOW_DEFAULT;
   return compact({
     name: requested.name,
     description: requested.description || undefined,
-    subjects: nonEmpty(requested.subjects) ?? [requested.name],
+    subjects: nonEmpty(requested.subjects) ?? (takesCopies ? [] : [requested.name]),
     retention: requested.retention,
     max_consumers: limitOf(requested.max_consumers),
     max_msgs: limitOf(requested.max_msgs),
@@ -177,7 +180,7 @@ function withDefaults(requested: RequestedStream): StreamConfig {
     storage: requested.storage,
     num_replicas: requested.num_replicas || 1,
     no_ack: requested.no_ack || undefined,
-    duplicate_window: requested.duplicate_window || windowDefault,
+    duplicate_window: requested.duplicate_window || (takesCopies ? 0n : windowDefault),
     placement: unlessBlank({
       cluster: placement?.cluster || undefined,
       tags: nonEmpty(placement?.tags ?? []),
@@ -193,6 +196,7 @@ function withDefaults(requested: RequestedStream): StreamConfig {
       max_ack_pending: consumer_limits?.max_ack_pending || undefined,
     }),
     metadata: storedMetadata(requested.metadata),
+    ...copyingWithDefaults(requested),
   });
 }
 

@@ -3,6 +3,7 @@ import type { StreamDefinition } from "../../cluster/definition.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { MaybePromise, Stream } from "../../stream/stream.js";
 import { isValidSubject } from "../../subject/syntax.js";
+import { alternatesView } from "../mirrors/views.js";
 import { nonEmpty } from "./compact.js";
 import { type Answer, type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
 import { type Errand, withCurrentCatalog, withCurrentStream, withStream } from "./errand.js";
@@ -31,6 +32,7 @@ export function streamInfo(context: ApiContext, request: ApiRequest): Answer {
   return {
     ...(counts.length > 0 ? { total: counts.length, offset, limit: SUBJECTS_PAGE_SIZE } : NO_PAGING),
     ...streamView(context, stream, { subjects: page && new Map(page), deleted: nonEmpty(deleted) }),
+    alternates: alternatesView(context, request.stream),
     ...(context.directory.cluster ? undefined : { cluster: { leader: context.serverName } }),
   };
 }

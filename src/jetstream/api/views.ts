@@ -3,6 +3,7 @@ import type { StreamDefinition } from "../../cluster/definition.js";
 import type { ConsumerConfig, StreamConfig } from "../../stream/config.js";
 import type { Consumer, Loss, Position, Stream } from "../../stream/stream.js";
 import { formatTime, msToNanoseconds, ZERO_TIME } from "../../support/time.js";
+import { copyingView } from "../mirrors/views.js";
 import { clusterView } from "./cluster-view.js";
 import type { ApiContext, ConsumerActivity } from "./endpoint.js";
 import { shownMetadata } from "./metadata.js";
@@ -11,6 +12,7 @@ import { publishingLevel } from "./publishing-config.js";
 /** The API lists lost sequences one by one, and a range of them may be vast. */
 const LOST_SEQUENCES_MAX = 10_000;
 const PAUSE_AND_PRIORITY_API_LEVEL = 1;
+const FLOW_CONTROL_API_LEVEL = 4;
 
 export type StreamView = Readonly<Record<"config" | "created" | "state" | "cluster" | "ts", unknown>>;
 
@@ -39,6 +41,7 @@ export function streamView(context: ApiContext, stream: Stream, details: StateDe
       consumer_count: stream.consumers.size,
     },
     cluster: clusterView(context, stream.id),
+    ...context.mirrors.view(stream),
     ts: formatTime(now(context)),
   };
 }
@@ -105,7 +108,8 @@ export function streamConfigView(config: StreamConfig): object {
   return {
     ...config,
     compression: "none",
-    mirror_direct: false,
+    subjects: config.subjects.length > 0 ? config.subjects : undefined,
+    ...copyingView(config),
     consumer_limits: config.consumer_limits ?? {},
     allow_msg_ttl: config.allow_msg_ttl ?? false,
     metadata: shownMetadata(config.metadata, publishingLevel(config)),
@@ -119,7 +123,11 @@ export function consumerConfigView(config: ConsumerConfig): object {
     pause_until: timeView(config.pause_until),
     metadata: shownMetadata(
       config.metadata,
-      (config.pause_until ?? config.priority_policy) === undefined ? 0 : PAUSE_AND_PRIORITY_API_LEVEL,
+      config.ack_policy === "flow_control"
+        ? FLOW_CONTROL_API_LEVEL
+        : (config.pause_until ?? config.priority_policy) === undefined
+          ? 0
+          : PAUSE_AND_PRIORITY_API_LEVEL,
     ),
   };
 }

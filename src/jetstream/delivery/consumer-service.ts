@@ -63,6 +63,8 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   #pauseTimer: Timer | undefined;
   #retryTimer: Timer | undefined;
   #failedGrants = 0;
+  /** Orders of mirrors and sources that are being served from it. */
+  #attendants = 0;
   #waking = false;
   #stopped = false;
 
@@ -165,7 +167,19 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   }
 
   activity(): Activity {
-    return this.#outlet.activity();
+    const activity = this.#outlet.activity();
+    return this.#attendants > 0 ? { ...activity, pushBound: true } : activity;
+  }
+
+  /** A mirror or a source takes its deliveries without a subscription, and counts as one until the result is called. */
+  attend(): () => void {
+    this.#attendants++;
+    this.#stall.progressed();
+    this.inactivity.suspend();
+    return () => {
+      this.#attendants--;
+      if (!this.#stopped && !this.activity().pushBound) this.inactivity.restart();
+    };
   }
 
   waitingInboxes(): string[] {

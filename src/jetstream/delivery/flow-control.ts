@@ -40,8 +40,8 @@ export class FlowControl {
    * The reply subject of a request that should be sent now. Ask after every send and every answer, so that a
    * stalled consumer always has a request out.
    */
-  dueRequest(): string | undefined {
-    if (this.#request || this.#unconfirmedBytes <= this.#windowBytes / 2) return undefined;
+  dueRequest(isUrgent = false): string | undefined {
+    if (this.#request || (!isUrgent && this.#unconfirmedBytes <= this.#windowBytes / 2)) return undefined;
     this.#request = { reply: this.#newReplySubject(), confirmsBytes: this.#unconfirmedBytes };
     return this.#request.reply;
   }

@@ -4,6 +4,7 @@ import type { Router } from "../../routing/router.js";
 import { assert } from "../../support/assert.js";
 import { nanosecondsToMs } from "../../support/time.js";
 import type { Receipt, Recipient } from "./dispatcher.js";
+import { awaitsFlowAck, needsFlowAck, takeFlowAck } from "./flow-acks.js";
 import { FlowControl } from "./flow-control.js";
 import { type Activity, listen, type Outlet, type OutletHost, type OutletObstacle } from "./outlet.js";
 import { RateLimit } from "./rate-limit.js";
@@ -37,8 +38,9 @@ export class PushOutlet implements Outlet, Recipient {
     this.#router = router;
     this.#clock = platform.clock;
     this.#flowControlPrefix = `$JS.FC.${stream.config.name}.${host.consumer.config.name}.`;
-    this.#stopListening = listen(router, `${this.#flowControlPrefix}*`, ({ subject }) => {
-      this.#flowControl?.onAnswer(subject);
+    this.#stopListening = listen(router, `${this.#flowControlPrefix}*`, (message) => {
+      if (message.subject === this.#flowControl?.awaitedReply) takeFlowAck(host, message);
+      this.#flowControl?.onAnswer(message.subject);
       this.#requestFlowControl();
       host.wake();
     });
@@ -85,7 +87,7 @@ export class PushOutlet implements Outlet, Recipient {
     if (receipt.messages > 0) this.#lastSentMs = this.#clock.monotonicMs();
     this.#rateLimit?.spend(receipt.bytes);
     this.#flowControl?.onSent(receipt.bytes);
-    this.#requestFlowControl();
+    this.#requestFlowControl(needsFlowAck(this.#host));
   }
 
   activity(): Activity {
@@ -151,8 +153,8 @@ export class PushOutlet implements Outlet, Recipient {
     this.#host.inactivity.restart();
   }
 
-  #requestFlowControl(): void {
-    const reply = this.#flowControl?.dueRequest();
+  #requestFlowControl(isUrgent = false): void {
+    const reply = this.#flowControl?.dueRequest(isUrgent);
     if (reply !== undefined) sendStatus(this.#router, this.#subject, FLOW_CONTROL_REQUEST, reply);
   }
 
@@ -171,5 +173,6 @@ export class PushOutlet implements Outlet, Recipient {
     if (!isDue || dispatcher.owes(this.#subject)) return;
     const status = heartbeat(this.#host, this.#flowControl?.awaitedReply);
     sendStatus(this.#router, this.#subject, status);
+    if (awaitsFlowAck(this.#host)) this.#requestFlowControl(true);
   }
 }

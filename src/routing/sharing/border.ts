@@ -74,6 +74,10 @@ export class Border {
     return taken;
   }
 
+  exitsFor(subject: string): readonly Crossing[] {
+    return this.#exits.match(subject);
+  }
+
   hasInterest(subject: string, queue: string | undefined): boolean {
     return this.#streams(subject).some(({ to, transform }) =>
       to.hasInterest(transform.apply(subject), queue),

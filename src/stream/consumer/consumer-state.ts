@@ -15,6 +15,9 @@ import { LANES_MAX, SubjectLanes } from "./subject-order.js";
 /** The id of a consumer that is in no log or checkpoint, and lives only on the leader. */
 export const LOCAL = 0;
 
+/** A century. What is acknowledged by flow control is delivered again by a rewind, and never for being late. */
+const FLOW_CONTROL_LEASE_MS = 100 * 365 * 86_400_000;
+
 /** All that a stream knows of one consumer. */
 export class ConsumerState implements Consumer {
   readonly cursor: Cursor;
@@ -217,6 +220,7 @@ export class ConsumerState implements Consumer {
   #derive(): void {
     const { backoff = [], ack_wait = 0n, pause_until = 0n } = this.#config;
     this.#leasesMs = (backoff.length > 0 ? backoff : [ack_wait]).map(nanosecondsToMs);
+    if (this.#config.ack_policy === "flow_control") this.#leasesMs = [FLOW_CONTROL_LEASE_MS];
     this.order = orderOf(this.#config);
     this.#hasDeadLetterSubject = deadLetterSubjectOf(this.#config) !== undefined;
     this.#pausedUntilMs = nanosecondsToMs(pause_until);

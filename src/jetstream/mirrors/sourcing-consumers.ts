@@ -1,0 +1,104 @@
+// The durable consumers that make an interest or work-queue stream keep a message until it has been copied (ADR-60).
+import type { Directory } from "../../cluster/directory.js";
+import type { ConsumerConfig } from "../../stream/config.js";
+import { feedOf, originsOf } from "../../stream/copies/origin-config.js";
+import { Refusal } from "../../stream/refusal.js";
+import { CONSUMER_NOT_FOUND } from "../../stream/refusals.js";
+import type { Consumer, Stream } from "../../stream/stream.js";
+import { msToNanoseconds } from "../../support/time.js";
+import { compact } from "../api/compact.js";
+import { checkNewConsumer } from "../api/consumer-admission.js";
+import { UNCHANGED } from "../api/errors.js";
+import { feedFailure, notFlowControlled } from "./errors.js";
+import { firstWanted } from "./resume-point.js";
+import type { Order } from "./wire.js";
+
+/** The taker's group and the feed. */
+const NAME = /^JS_(?:MIRROR|SRC)_(\d+)_([0-9a-f]+)$/;
+/** Of the taker's configuration when it made the consumer. An older one says nothing of whether it is wanted. */
+const VERSION_KEY = "_nats.sourcing.version";
+const ACK_PENDING_MAX = 1000;
+
+const isMirror = ({ taker }: Order): boolean => taker.mirroredThrough !== undefined;
+
+function nameFor(order: Order): string {
+  return order.consumer?.name ?? `JS_${isMirror(order) ? "MIRROR" : "SRC"}_${order.taker.id}_${order.feed}`;
+}
+
+export function needsConsumer(origin: Stream, order: Order): boolean {
+  return (
+    order.consumer !== undefined ||
+    origin.config.retention !== "limits" ||
+    origin.consumers.has(nameFor(order))
+  );
+}
+
+/** The user's own, or the server's, which it makes if need be. */
+export async function consumerFor(origin: Stream, order: Order): Promise<Consumer | Refusal> {
+  const name = nameFor(order);
+  if (order.consumer === undefined && !origin.consumers.has(name)) {
+    const made = await origin.putConsumer(() => {
+      if (origin.consumers.has(name)) return UNCHANGED;
+      const config = configFor(origin, order);
+      return checkNewConsumer(origin, config) ?? config;
+    });
+    if (made instanceof Refusal && made !== UNCHANGED) return made;
+  }
+  const consumer = origin.consumers.get(name);
+  return consumer === undefined ? CONSUMER_NOT_FOUND : (checkFitness(consumer.config, order) ?? consumer);
+}
+
+/** The group of the stream for which the server made it; undefined for any other consumer. */
+export function takerOf({ name, sourcing }: ConsumerConfig): number | undefined {
+  const [, taker] = (sourcing && NAME.exec(name)) || [];
+  return taker === undefined ? undefined : Number(taker);
+}
+
+/** Whether the server made it for a mirror or a source that is gone. */
+export function isAbandoned(directory: Directory, config: ConsumerConfig): boolean {
+  const taker = takerOf(config);
+  if (taker === undefined) return false;
+  const definition = directory.definitionOf(taker);
+  if (definition === undefined) return directory.isDeleted(taker);
+  const isWanted = originsOf(definition.config).some((origin) => config.name.endsWith(`_${feedOf(origin)}`));
+  return !isWanted && definition.version > Number(config.metadata?.[VERSION_KEY]);
+}
+
+function checkFitness(config: ConsumerConfig, order: Order): Refusal | undefined {
+  if (config.ack_policy !== "flow_control") return notFlowControlled(isMirror(order));
+  const refuse = (cause: string): Refusal => feedFailure(isMirror(order), `consumer ${config.name} ${cause}`);
+  if (order.consumer !== undefined && order.consumer.deliver_subject !== config.deliver_subject)
+    return refuse("has another deliver subject");
+  if (config.replay_policy !== "instant")
+    return refuse("has replay_policy original, which is not supported here");
+  return config.headers_only ? refuse("has headers_only, which is not supported here") : undefined;
+}
+
+function configFor(origin: Stream, order: Order): ConsumerConfig {
+  const { taker, filters } = order;
+  const name = nameFor(order);
+  const from = firstWanted(origin, order);
+  const [prefix, letter] = isMirror(order) ? ["_nats.mirror", "M"] : ["_nats.src", "S"];
+  return compact({
+    name,
+    durable_name: name,
+    deliver_policy: from > 1 ? "by_start_sequence" : "all",
+    opt_start_seq: from > 1 ? from : undefined,
+    ack_policy: "flow_control",
+    max_deliver: -1,
+    filter_subject: filters.length === 1 && filters[0] !== ">" ? filters[0] : undefined,
+    filter_subjects: filters.length > 1 ? filters : undefined,
+    replay_policy: "instant",
+    max_ack_pending: ACK_PENDING_MAX,
+    deliver_subject: `$JS.${letter}.${taker.id}_${order.feed}`,
+    flow_control: true,
+    idle_heartbeat: msToNanoseconds(1000),
+    num_replicas: 0,
+    sourcing: true,
+    metadata: {
+      [`${prefix}.stream`]: taker.name,
+      [`${prefix}.acc`]: taker.account,
+      [VERSION_KEY]: String(taker.version),
+    },
+  });
+}

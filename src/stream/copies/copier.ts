@@ -1,0 +1,94 @@
+import type { StoredMessage } from "../../storage/segments/stored-message.js";
+import type { ByteWriter } from "../../support/bytes.js";
+import { COPY, type PlainCommand } from "../commands.js";
+import { Filter } from "../index/filter.js";
+import type { Outcome } from "../machine.js";
+import { Refusal } from "../refusal.js";
+import type { MachineState } from "../state.js";
+import { type CopyRun, type SkipCommand, writeCopy } from "./copy.js";
+import type { FeedPosition } from "./positions.js";
+
+/** What a copier needs of the stream's leader. */
+export interface CopierHost {
+  readonly state: MachineState;
+  refuse(message: StoredMessage): Refusal | undefined;
+  command(done: (outcome: Outcome) => void): ByteWriter;
+  ask(command: PlainCommand): Promise<unknown>;
+  drained(): Promise<void> | undefined;
+}
+
+/** What the index knows of a message. */
+export interface Outline {
+  readonly seconds: number;
+  readonly nanoseconds: number;
+  readonly recordBytes: number;
+}
+
+/** A stream's leader as the taker of copies, and as their origin. */
+export class Copier {
+  readonly #host: CopierHost;
+  readonly #watchers = new Set<() => void>();
+
+  constructor(host: CopierHost) {
+    this.#host = host;
+  }
+
+  positionOf(feed: string): FeedPosition | undefined {
+    return this.#host.state.positions.get(feed);
+  }
+
+  /** Stores them in order, and stops at the first that it refuses. The feed's position tells how far it got. */
+  async take(run: CopyRun): Promise<Refusal | undefined> {
+    const host = this.#host;
+    let unadmitted: Refusal | undefined;
+    let refusal: Refusal | undefined;
+    const note = (outcome: Outcome): void => {
+      if (outcome instanceof Refusal) refusal ??= outcome;
+    };
+    let turn = this.positionOf(run.feed)?.turn ?? 0;
+    for (const message of run.messages) {
+      unadmitted = host.refuse(message);
+      if (unadmitted !== undefined) break;
+      writeCopy(host.command(note).byte(COPY), run, host.state.version, ++turn, message);
+    }
+    await host.drained();
+    if (run.keepsStamps && host.state.config.mirror === undefined) refusal ??= await this.#raiseCeiling();
+    return refusal ?? unadmitted;
+  }
+
+  /** Makes this the stream's last sequence and time, if it is ahead. */
+  async skipTo(end: Omit<SkipCommand, "kind">): Promise<Refusal | undefined> {
+    const { sequence, seconds, nanoseconds } = end;
+    const outcome = await this.#host.ask({ kind: "skip", sequence, seconds, nanoseconds });
+    return outcome instanceof Refusal ? outcome : this.#raiseCeiling();
+  }
+
+  /** The messages that match any of the subjects. */
+  matching(subjects: readonly string[]): Pick<Filter, "next" | "countFrom"> {
+    return new Filter(this.#host.state.messages.index, subjects);
+  }
+
+  /** It holds until the stream is next used. */
+  outlineOf(sequence: number): Outline | undefined {
+    return this.#host.state.messages.describe(sequence);
+  }
+
+  /** Calls back after each log entry, and when the leader stops, until the result is called. */
+  watch(callback: () => void): () => void {
+    this.#watchers.add(callback);
+    return () => this.#watchers.delete(callback);
+  }
+
+  onChanged(): void {
+    if (this.#watchers.size > 0) for (const watcher of this.#watchers) watcher();
+  }
+
+  /**
+   * The ceiling is raised ahead of each entry, by one for each of its commands, so only the next entry covers a
+   * jump. A mirror needs none: its origin gives out the sequences.
+   */
+  async #raiseCeiling(): Promise<Refusal | undefined> {
+    const outcome = await this.#host.ask({ kind: "tick", consumers: [] });
+    return outcome instanceof Refusal ? outcome : undefined;
+  }
+}
