@@ -1,0 +1,62 @@
+import type { Authenticator } from "../auth/authenticator.js";
+import { GLOBAL_ACCOUNT_NAME, type ConnectionType } from "../config/access.js";
+import { isLoopback } from "../config/addresses.js";
+import type { ServerOptions } from "../config/options.js";
+import type { Logger } from "../platform/logger.js";
+import type { TlsSettings } from "../platform/tls.js";
+import { cannotChange, type Reloadable } from "./reload.js";
+
+/** Warns of open ports, now and at each reload, which puts the new users in force. */
+export function startAccess(
+  authenticator: Authenticator,
+  { logger, options }: { readonly logger: Logger; readonly options: ServerOptions },
+): Reloadable {
+  const warn = (current: ServerOptions): void => {
+    for (const warning of openPortWarnings(current, authenticator)) logger.warn(warning);
+  };
+  warn(options);
+  return {
+    options: [
+      "users",
+      "noAuthUser",
+      "admitsAnonymous",
+      "authUser",
+      "authPassword",
+      "authToken",
+      "authTimeoutMs",
+      "mqttAccess",
+      "websocketAccess",
+    ],
+    prepare(next) {
+      if (next.streamingClusterId !== undefined && streamingAccount(next) !== streamingAccount(options)) {
+        throw new Error(cannotChange("the account of NATS Streaming's user"));
+      }
+      return () => {
+        authenticator.reload(next);
+        warn(next);
+      };
+    },
+  };
+}
+
+/** nats-streaming-server connected as a user, and so served that user's account. */
+export function streamingAccount({ users, streamingUser }: ServerOptions): string {
+  return users.find(({ name }) => name === streamingUser)?.account ?? GLOBAL_ACCOUNT_NAME;
+}
+
+export function openPortWarnings(options: ServerOptions, authenticator: Authenticator): string[] {
+  const { host, mqttHost = host, websocketHost = host } = options;
+  const warnings: string[] = [];
+  const check = (name: string, on: string, type: ConnectionType, tls: TlsSettings | undefined): void => {
+    const isGuarded = authenticator.isGuarded(type) && !options.admitsAnonymous;
+    if (isLoopback(on) || isGuarded || tls?.verifiesClients === true) return;
+    warnings.push(
+      `The ${name} port is open on ${on} with no authentication, so whoever reaches it can read, publish ` +
+        "and delete everything; set authorization { ... }, or listen on 127.0.0.1",
+    );
+  };
+  check("client", host, "STANDARD", options.allowNonTls ? undefined : options.tls);
+  if (options.mqttPort !== undefined) check("MQTT", mqttHost, "MQTT", options.mqttTls);
+  if (options.websocketPort !== undefined) check("WebSocket", websocketHost, "WEBSOCKET", options.websocketTls);
+  return warnings;
+}
