@@ -64,7 +64,7 @@ const needsRealMachine = (path: string) => REAL_MACHINE.some((prefix) => path.st
 
 function parse(path: string, text: string) {
   const code = text.replace(/\/\*\*[^]*?\*\/|(?<=^|\s)\/\/.*/g, "");
-  const statements = /^(?:import|export)\b[^;"]*?\bfrom "([^"]+)"|\bimport\s*\(?"([^"]+)"/gm;
+  const statements = /^(?:import|export)\b[^;"]*?\bfrom "([^"]+)"|(?<!")\bimport\s*\(?"([^"]+)"/gm;
   const specifiers = [...code.matchAll(statements)].map((match) => (match[1] ?? match[2])!);
   const files = specifiers
     .filter((specifier) => specifier.startsWith("."))

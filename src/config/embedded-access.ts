@@ -19,7 +19,9 @@ export interface StartPermissions {
   readonly allow_responses?: boolean | { readonly max?: number; readonly expires?: string };
 }
 
-export type StartUser = ({ readonly user: string; readonly password?: string } | { readonly nkey: string }) & {
+export type StartUser = (
+  { readonly user: string; readonly password?: string } | { readonly nkey: string }
+) & {
   readonly permissions?: StartPermissions;
   readonly allowed_connection_types?: readonly string[];
 };
@@ -92,9 +94,12 @@ function toValue(key: string, field: unknown, depth: number): Value {
   if (typeof field === "boolean") return { kind: "boolean", text: String(field), value: field };
   if (typeof field === "number") {
     const text = String(field);
-    return Number.isInteger(field) ? { kind: "integer", text, value: BigInt(field) } : { kind: "float", text, value: field };
+    return Number.isInteger(field)
+      ? { kind: "integer", text, value: BigInt(field) }
+      : { kind: "float", text, value: field };
   }
-  if (Array.isArray(field)) return { kind: "list", items: field.map((item) => toValue(key, item, depth + 1)) };
+  if (Array.isArray(field))
+    return { kind: "list", items: field.map((item) => toValue(key, item, depth + 1)) };
   if (typeof field === "object" && field !== null && isPlain(field)) {
     return { kind: "block", entries: toEntries(Object.entries(field), depth + 1) };
   }

@@ -1,9 +1,10 @@
 import { inspect } from "node:util";
 import { readOriginsOption, readTlsOption, type TlsStartOptions } from "./embedded-transports.js";
+import { ACCESS_KEYS, readEmbeddedAccess, type StartAccessOptions } from "./embedded-access.js";
 import { DEFAULT_OPTIONS, isServerName, PAYLOAD_BYTES_MAX, PORT_MAX, type Overrides } from "./options.js";
 import { CLUSTER_ID_RULE, DEFAULT_CLUSTER_ID, isClusterId, streamingProblems } from "./streaming.js";
 
-export interface StartOptions {
+export interface StartOptions extends StartAccessOptions {
   /** The port for clients. 0 picks a free one. The default is 4222. */
   readonly port?: number | undefined;
   /** The address to listen on. The default is 127.0.0.1, which only this machine can reach. */
@@ -39,7 +40,7 @@ interface Rule {
 }
 
 // Checked by hand, because loading a validation library takes longer than starting the server.
-const RULES: Readonly<Record<keyof StartOptions, Rule>> = {
+const RULES: Readonly<Record<Exclude<keyof StartOptions, keyof StartAccessOptions>, Rule>> = {
   port: wholeNumber(0, PORT_MAX, (port) => ({ port })),
   host: { expected: "a host name or an IP address", read: (host) => isText(host) && { host } },
   storeDir: { expected: "a path", read: (storeDir) => isText(storeDir) && { storeDir } },
@@ -70,12 +71,13 @@ export function readEmbeddedOptions(given: unknown): Overrides {
     throw new TypeError(`startServer takes an object of options, but was given ${inspect(given)}`);
   }
   const rules = new Map(Object.entries(RULES));
-  const options: Overrides = {};
+  const options = readEmbeddedAccess(given);
   for (const [name, value] of Object.entries(given)) {
+    if (Object.hasOwn(ACCESS_KEYS, name)) continue;
     const rule = rules.get(name);
     if (rule === undefined) {
       throw new TypeError(
-        `startServer has no option ${inspect(name)}; it has ${[...rules.keys()].join(", ")}`,
+        `startServer has no option ${inspect(name)}; it has ${[...rules.keys(), ...Object.keys(ACCESS_KEYS)].join(", ")}`,
       );
     }
     const read = value === undefined ? {} : rule.read(value);

@@ -19,6 +19,8 @@ export interface StoreLimits extends ChannelLimits {
 export interface StreamingOptions {
   /** Undefined serves no NATS Streaming. */
   readonly streamingClusterId: string | undefined;
+  /** NATS Streaming is served in the account of this user. Undefined is the global account. */
+  readonly streamingUser?: string | undefined;
   readonly streamingDiscoverPrefix: string;
   readonly streamingLimits: StoreLimits;
   /** Of each new channel. Undefined leaves it to the size of the cluster. */

@@ -57,6 +57,7 @@ export function openPortWarnings(options: ServerOptions, authenticator: Authenti
   };
   check("client", host, "STANDARD", options.allowNonTls ? undefined : options.tls);
   if (options.mqttPort !== undefined) check("MQTT", mqttHost, "MQTT", options.mqttTls);
-  if (options.websocketPort !== undefined) check("WebSocket", websocketHost, "WEBSOCKET", options.websocketTls);
+  if (options.websocketPort !== undefined)
+    check("WebSocket", websocketHost, "WEBSOCKET", options.websocketTls);
   return warnings;
 }

@@ -22,6 +22,7 @@ import type { StreamingFrontEnd } from "../stan/front-end.js";
 import type { StoreTuning } from "../storage/tuning.js";
 import { assert } from "../support/assert.js";
 import { setUpAccounts } from "./accounts.js";
+import { startAccess, streamingAccount } from "./access.js";
 import { listenFailure } from "./addresses.js";
 import { ConnectUrls, ownUrls } from "./connect-urls.js";
 import { Listeners } from "./listeners.js";
@@ -100,6 +101,7 @@ export class Server {
     this.name = setup.options.serverName ?? this.id;
     this.authenticator = new Authenticator(setup.options, setup.platform.random);
     this.reloadable.push(setUpAccounts(setup, this.accounts, this));
+    this.reloadable.push(startAccess(this.authenticator, setup));
     this.closed = new Promise((resolve) => (this.onClosed = resolve));
   }
 
@@ -251,7 +253,7 @@ export class Server {
     this.streaming = new StreamingFrontEnd({
       platform,
       logger,
-      account: accounts.global,
+      account: accounts.get(streamingAccount(options)),
       directory,
       clusterId,
       options,

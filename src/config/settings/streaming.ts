@@ -29,6 +29,7 @@ const FOLDER_KEYS = ["dir", "datastore"];
 const BLOCK_SETTINGS: readonly Setting[] = [
   setting(["cluster_id", "cid", "id"], (entry) => ({ streamingClusterId: readName(entry) })),
   setting(["discover_prefix"], (entry) => ({ streamingDiscoverPrefix: readName(entry) })),
+  setting(["username", "user"], (entry) => ({ streamingUser: readText(entry) })),
   setting(["replicas"], (entry) => ({ streamingReplicas: readInteger(entry, 1, REPLICAS_MAX) })),
   setting(["hb_interval", "hbi", "server_to_client_hb_interval"], (entry) => ({
     streamingHeartbeatIntervalMs: readPeriodMs(entry),
@@ -66,17 +67,7 @@ const BLOCK_SETTINGS: readonly Setting[] = [
     "syslog_name",
   ]),
   // These are for the connection to a NATS server, of which there is none.
-  ignored([
-    "credentials",
-    "secure",
-    "tls",
-    "username",
-    "user",
-    "password",
-    "pass",
-    "token",
-    "nkey_seed_file",
-  ]),
+  ignored(["credentials", "secure", "tls", "password", "pass", "token", "nkey_seed_file"]),
 ];
 
 export const STREAMING_SETTINGS: readonly Setting[] = [{ keys: ["streaming", "stan"], read: readStreaming }];

@@ -205,7 +205,7 @@ export class AccountApi {
     const response = `{"type":"io.nats.jetstream.api.v1.${endpoint.response}_response"${fields === "{}" ? "" : ","}${fields.slice(1)}`;
     statistics.total++;
     if (refused) statistics.errors++;
-    if (call.reply.subject !== "") router.send(call.reply.subject, response);
+    if (call.reply.subject !== "") router.reply(call.reply.subject, response);
     // An audit would show a stream's messages to clients that may not read them.
     if (endpoint.response === "stream_msg_get" && !refused) return;
     advisories.apiAudit({

@@ -66,7 +66,7 @@ export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): 
 }
 
 export function sendStatus(reply: ReplyTo, status: string, headerLines = ""): void {
-  reply.router.send(reply.subject, NO_PAYLOAD, { headers: `NATS/1.0 ${status}\r\n${headerLines}\r\n` });
+  reply.router.reply(reply.subject, NO_PAYLOAD, `NATS/1.0 ${status}\r\n${headerLines}\r\n`);
 }
 
 export function sendRefusal(reply: ReplyTo, refusal: Refusal): void {
@@ -149,7 +149,7 @@ function sendMessage(
 ): void {
   const payloadStart = message.start + message.headerBytes;
   const payload = message.bytes.subarray(payloadStart, message.end);
-  if (headerLines === undefined) return void reply.router.send(reply.subject, payload);
+  if (headerLines === undefined) return void reply.router.reply(reply.subject, payload);
 
   // The stored headers are copied as bytes, because they need not be valid UTF-8.
   const hasHeaders = message.headerBytes > STATUS_LINE.length;
@@ -162,7 +162,7 @@ function sendMessage(
       `Nats-Time-Stamp: ${timeOf(message)}\r\n${headerLines}\r\n`,
   );
   const bytes = Buffer.concat([stored, added, payload]);
-  reply.router.publish({
+  reply.router.publishTo(reply.subject, {
     subject: reply.subject,
     reply: "",
     bytes,
