@@ -34,6 +34,8 @@ export interface Directory {
   putStream(account: string, decide: () => StreamConfig | Refusal): Promise<StreamDefinition | Refusal>;
   /** Only the catalog's leader can. Gives false if it was already gone. */
   deleteStream(id: number): Promise<boolean | Refusal>;
+  /** Whether, in that time, this node's files are rid of the first `count` messages erased from the stream. */
+  whenErased(id: number, count: number, timeoutMs: number): Promise<boolean>;
   /** The bytes of this node's replicas together, as `StreamState` counts them, and the most that they may reach. */
   usage(storage: StreamConfig["storage"]): { readonly bytes: number; readonly bytesMax: number };
 }

@@ -24,9 +24,9 @@ const ROOM_RETRY_MS = 5000;
 const SEQUENCES_PER_MS_MAX = 10_000;
 
 /** For a stream whose ceiling went with its disk, its age is all that bounds the sequences it may have used. */
-function sequenceBound({ config, created }: StreamDefinition, nowMs: number): number {
+function sequenceBound({ config, created, restoredThrough }: StreamDefinition, nowMs: number): number {
   const ageMs = Math.max(0, nowMs - nanosecondsToMs(created));
-  return (config.first_seq ?? 0) + Math.ceil(ageMs + 1000) * SEQUENCES_PER_MS_MAX;
+  return (restoredThrough ?? config.first_seq ?? 0) + Math.ceil(ageMs + 1000) * SEQUENCES_PER_MS_MAX;
 }
 
 export interface HostedStream {
@@ -40,6 +40,7 @@ export interface HostingEvents {
   onChanged(id: number): void;
   onStarted(id: number): void;
   onUnsound(id: number): void;
+  onErasure(id: number): void;
 }
 
 /** Keeps this node's replicas of streams in step with the catalog. */
@@ -211,6 +212,7 @@ export class Hosting {
           isAlone,
           onLeader: () => events.onChanged(id),
           onUnsound: () => events.onUnsound(id),
+          onErasure: () => events.onErasure(id),
           // Last, because V8 gives an object that begins with a spread a shape of its own, and each publish reads this.
           ...core.groupSetup(id, (this.streams.get(id)?.definition ?? definition).volatile),
         },

@@ -28,6 +28,7 @@ import {
   type Notes,
   type Staging,
 } from "./directory.js";
+import { Eraser } from "./eraser.js";
 import { formCluster, savedIdentity, soleFounderState } from "./formation.js";
 import { Hosting } from "./hosting.js";
 import type { Mesh } from "./links/mesh.js";
@@ -79,6 +80,7 @@ export class ClusterNode implements Directory {
   readonly #definitions: Definitions;
   readonly #hosting: Hosting;
   readonly #serving: Serving;
+  readonly #eraser: Eraser;
   readonly #registrar: Registrar;
   #catalog: Slot<Catalog> | undefined;
   #onCatalogLeading = (): void => {};
@@ -110,9 +112,14 @@ export class ClusterNode implements Directory {
       definition.kind === "sessions"
         ? options.makeSessionsReplica(setup, definition)
         : new StreamReplica(setup, definition);
+    this.#eraser = new Eraser(core, (id) => this.replicaOf(id));
     const hosting = (this.#hosting = new Hosting(core, records, this.#usage, catalog, makeReplica, {
       onChanged: (id) => this.#serving.review(id),
-      onStarted: (id) => this.cluster?.onGroupStarted(id),
+      onStarted: (id) => {
+        this.cluster?.onGroupStarted(id);
+        this.#eraser.note(id);
+      },
+      onErasure: (id) => this.#eraser.note(id),
       onUnsound: (id) => this.cluster?.onUnsound(id),
     }));
     this.#serving = new Serving(core, hosting.streams, (id) => this.#definitions.byId.has(id), {
@@ -228,6 +235,10 @@ export class ClusterNode implements Directory {
     // Whoever deletes a stream to make room expects the room to be there.
     await this.#hosting.idle();
     return outcome;
+  }
+
+  whenErased(id: number, count: number, timeoutMs: number): Promise<boolean> {
+    return this.#eraser.whenErased(id, count, timeoutMs);
   }
 
   /** Why this node cannot serve; undefined if it can. */

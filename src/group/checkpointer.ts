@@ -80,6 +80,14 @@ export class Checkpointer {
     return this.#work.run(work);
   }
 
+  /** Frees all of the journal that has been written so far. False if it stops first; it rejects if there is no room. */
+  releaseJournal(): Promise<boolean> {
+    return this.#work.run(async () => {
+      if (!this.#closed) await this.#round(1);
+      return !this.#closed;
+    });
+  }
+
   /** Sets no more timers, and waits for what is under way. */
   async stop(): Promise<void> {
     this.#closed = true;

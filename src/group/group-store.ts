@@ -12,8 +12,9 @@ const ORIGIN_KEY = "origin";
 const VOTE_KEY = "vote";
 const REPAIR_KEY = "repair";
 const CEILING_KEY = "ceiling";
+const ERASED_KEY = "erased";
 /** What a replica knows of itself. Every other record is part of its checkpoint. */
-const OWN_KEYS = [ORIGIN_KEY, VOTE_KEY, REPAIR_KEY, CEILING_KEY];
+const OWN_KEYS = [ORIGIN_KEY, VOTE_KEY, REPAIR_KEY, CEILING_KEY, ERASED_KEY];
 const BASE_KEY = "base";
 const NO_RECORDS: ReadonlyMap<string, Buffer> = new Map();
 
@@ -85,6 +86,11 @@ export class GroupStore {
     return this.#read<number>(CEILING_KEY) ?? 0;
   }
 
+  /** How many of its stream's erased messages are in none of this node's files. */
+  get erasedCount(): number {
+    return this.files === undefined ? Infinity : (this.#read<number>(ERASED_KEY) ?? 0);
+  }
+
   /** The records that make up the checkpoint, and mean the same on any replica, with the damage found since. */
   get checkpointRecords(): Map<string, Buffer> {
     const records = new Map([...this.records].filter(([key]) => !OWN_KEYS.includes(key)));
@@ -116,10 +122,16 @@ export class GroupStore {
     return this.#write({ [CEILING_KEY]: ceiling });
   }
 
+  saveErasedCount(count: number): Promise<void> {
+    return this.#write({ [ERASED_KEY]: count });
+  }
+
   /** Puts another replica's checkpoint in the place of this one's. The journal must hold no unwritten entry of it. */
   async install(records: ReadonlyMap<string, Buffer>, keepsLog: boolean): Promise<void> {
     const changes: RecordChanges = new Map([...this.checkpointRecords.keys()].map((key) => [key, undefined]));
     for (const [key, value] of records) changes.set(key, value);
+    // The other replica may have had yet to rid these files of an erased message.
+    changes.set(ERASED_KEY, undefined);
     if (!keepsLog)
       changes.set(ORIGIN_KEY, encodeJson({ founders: [], firstBatch: this.store.journal.position.batch }));
     await this.#save(changes);

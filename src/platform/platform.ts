@@ -1,4 +1,5 @@
 import type { Clock } from "./clock.js";
+import type { Compression } from "./compression.js";
 import type { Disk } from "./disk.js";
 import type { Network } from "./network.js";
 import type { Random } from "./random.js";
@@ -6,6 +7,7 @@ import type { Random } from "./random.js";
 /** The whole outside world. The server reaches nothing else, so a simulation can stand in for all of it. */
 export interface Platform {
   readonly clock: Clock;
+  readonly compression: Compression;
   readonly disk: Disk;
   readonly network: Network;
   readonly random: Random;

@@ -47,7 +47,7 @@ export class AppendFile {
 
   /** A `length` of 0 makes a new file. */
   constructor(
-    private readonly context: StoreContext,
+    readonly context: StoreContext,
     group: number,
     readonly kind: AppendFileKind,
     readonly salt: Buffer,
@@ -117,7 +117,10 @@ export class AppendFile {
       checkFileHeader(this.kind, await file.read(0, FILE_HEADER_BYTES), this.path) ? file.size() : 0,
     );
     if (size < this.length) this.damaged = true;
-    if (size > this.length) await using(disk.open(this.path), (file) => file.resize(this.length));
+    if (size > this.length) {
+      // Synced, since what is cut off may hold a message that is later erased.
+      await using(disk.open(this.path), (file) => file.resize(this.length).then(() => file.sync()));
+    }
   }
 
   /** Drops what is unwritten, and waits for what is under way. */

@@ -9,12 +9,13 @@ export type RecordChanges = Map<string, Buffer | undefined>;
 
 /** The files of one group. A file is removed only after a checkpoint that no longer names it. */
 export class GroupFiles {
+  closed = false;
   readonly #inUse = new Set<AppendFile>();
   #retired: AppendFile[] = [];
   /** No checkpoint names these any more. */
   #released: AppendFile[] = [];
   #pins = 0;
-  #closed = false;
+  #removingCount = 0;
 
   constructor(
     readonly context: StoreContext,
@@ -38,6 +39,11 @@ export class GroupFiles {
     this.#retired.push(file);
   }
 
+  /** Some files that no checkpoint names any more are still there. */
+  get lingering(): boolean {
+    return this.#released.length + this.#removingCount > 0;
+  }
+
   names(): string[] {
     return [...this.#inUse, ...this.#retired].map((file) => file.name);
   }
@@ -58,7 +64,7 @@ export class GroupFiles {
     this.#pins++;
     return () => {
       // Once it is closed, the files may have passed to the replica that took its place.
-      if (--this.#pins === 0 && !this.#closed) this.#removeReleased().catch(this.context.halt);
+      if (--this.#pins === 0 && !this.closed) this.#removeReleased().catch(this.context.halt);
     };
   }
 
@@ -82,13 +88,14 @@ export class GroupFiles {
   }
 
   close(): Promise<void> {
-    this.#closed = true;
+    this.closed = true;
     return forEachLimited([...this.#inUse, ...this.#retired, ...this.#released], 2, (file) => file.close());
   }
 
   async #removeReleased(): Promise<boolean> {
     const released = this.#released.splice(0);
-    await forEachLimited(released, 2, (file) => file.remove());
+    this.#removingCount++;
+    await forEachLimited(released, 2, (file) => file.remove()).finally(() => this.#removingCount--);
     return released.length > 0;
   }
 }

@@ -38,7 +38,7 @@ export type Command =
   | { readonly kind: "post"; readonly consumer: number; readonly posting: Posting }
   | { readonly kind: "configure"; readonly version: number; readonly config: StreamConfig }
   | { readonly kind: "purge"; readonly request: PurgeRequest }
-  | { readonly kind: "deleteMessage"; readonly sequence: number }
+  | { readonly kind: "deleteMessage"; readonly sequence: number; readonly erase?: true | undefined }
   | { readonly kind: "lose"; readonly range: Range }
   | { readonly kind: "putConsumer"; readonly consumer: number; readonly config: ConsumerConfig }
   | { readonly kind: "resetConsumer"; readonly consumer: number; readonly sequence: number }

@@ -19,6 +19,7 @@ export interface StreamConfig extends PublishingConfig, CopyingConfig {
   readonly subjects: readonly string[];
   readonly retention: "limits" | "interest" | "workqueue";
   readonly storage: "file" | "memory";
+  readonly compression?: "s2";
   readonly num_replicas: number;
   readonly placement?: { readonly cluster?: string; readonly tags?: readonly string[] };
   /** For the five limits, -1 is none. */

@@ -217,8 +217,12 @@ export class StreamLeader implements api.Stream {
     return this.#ask({ kind: "purge", request }, Number);
   }
 
-  deleteMessage(sequence: number): Promise<boolean | Refusal> {
-    return this.#ask({ kind: "deleteMessage", sequence }, Boolean);
+  deleteMessage(sequence: number, erase = false): Promise<boolean | Refusal> {
+    return this.#ask({ kind: "deleteMessage", sequence, erase: erase || undefined }, Boolean);
+  }
+
+  get erasureCount(): number {
+    return this.#state.erasures.count;
   }
 
   capture(): Capture {

@@ -125,6 +125,7 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
     case "deleteMessage": {
       const exists = state.messages.index.has(command.sequence);
       if (exists) removeMessage(state, command.sequence);
+      if (exists && command.erase) state.erasures.add(command.sequence);
       return exists;
     }
     case "lose":

@@ -30,6 +30,8 @@ export interface ReplicaSetup extends GroupSetup {
   /** `leader` has changed. */
   readonly onLeader: () => void;
   readonly onUnsound: () => void;
+  /** It has applied the erasure of a message. */
+  readonly onErasure?: () => void;
 }
 
 /** This node's copy of a stream: the machine that its group runs, and its leader while this node leads. */
@@ -65,6 +67,19 @@ export class StreamReplica implements Machine<Waiter> {
 
   get hasGarbage(): boolean {
     return this.#stored.hasGarbage;
+  }
+
+  get erasureCount(): number {
+    return this.#stored.state.erasures.count;
+  }
+
+  /** Takes a checkpoint, and gives how many of the erased messages are then in none of its segments. */
+  async expunge(): Promise<number> {
+    await this.group.checkpoint();
+    const count = this.#stored.expungedCount;
+    // Another checkpoint may have begun, and counted what it has yet to save.
+    await this.group.checkpoint();
+    return this.group.store.files?.lingering === true || !this.sound ? 0 : count;
   }
 
   get sound(): boolean {
@@ -116,11 +131,13 @@ export class StreamReplica implements Machine<Waiter> {
 
   apply(batch: CommandBatch, waiters: readonly Waiter[] | undefined): void {
     const { state, payloads } = this.#stored;
+    const { erasureCount } = this;
     const outcomes = applyBatch(state, batch);
     const effects = state.takeEffects();
     this.#count(state.messages.bytes);
     this.leader?.onApplied(waiters ?? [], outcomes, effects);
     payloads.settle();
+    if (this.erasureCount > erasureCount) this.setup.onErasure?.();
   }
 
   abandon(waiters: readonly Waiter[]): void {
@@ -134,7 +151,7 @@ export class StreamReplica implements Machine<Waiter> {
   }
 
   async compact(): Promise<void> {
-    if (this.sound) await this.#stored.payloads.compact();
+    if (this.sound) await this.#stored.compact();
   }
 
   freeze(changes: RecordChanges): void {

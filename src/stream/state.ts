@@ -10,6 +10,7 @@ import { FeedPositions } from "./copies/positions.js";
 import type { Duplicates } from "./duplicates.js";
 import { Ageing } from "./features/ageing.js";
 import { Deadlines } from "./features/deadlines.js";
+import { Erasures } from "./erasures.js";
 import type { Messages } from "./messages.js";
 import type { StatePart } from "./part.js";
 import type { Abandoned, Arrival } from "./stream.js";
@@ -44,6 +45,7 @@ export class MachineState {
   lostRanges: Range[] = [];
   lostBytes = 0;
   readonly sources = new SourceMarks();
+  readonly erasures = new Erasures();
   readonly positions = new FeedPositions();
   readonly ageing: Ageing;
   /** When each message that is a schedule is next due. */

@@ -27,6 +27,8 @@ export class StoredStream {
   sound = true;
   /** Where acks do not wait for a sync, the last run may have given out sequences through this one and lost them. */
   unsyncedThrough = 0;
+  /** How many of the erased messages the next checkpoint's segments will be without. */
+  expungedCount = 0;
   readonly #ids: IdLog | undefined;
   readonly #ceiling: Ceiling;
   /** By the catalog, which hears of a mirror's promotion before the log does. */
@@ -43,7 +45,8 @@ export class StoredStream {
     const { context, cache } = store.store;
     const seed = context.platform.random.bytes(4).readInt32LE();
     const index = new MessageIndex(seed);
-    this.payloads = new MessageStore(index, store.files, cache, context.tuning);
+    const compresses = (): boolean => this.state.config.compression === "s2";
+    this.payloads = new MessageStore(index, store.files, cache, context.tuning, compresses);
     this.#ids = store.files && new IdLog(store.files);
     this.#ceiling = new Ceiling(store);
     this.#isMirror = config.mirror !== undefined;
@@ -55,9 +58,17 @@ export class StoredStream {
     if (!this.sound) return false;
     return (
       this.#repaired ||
+      this.#owesErasure ||
       this.payloads.hasGarbage ||
       this.#ids?.hasGarbage(oldestIdSequence(this.state)) === true
     );
+  }
+
+  get #owesErasure(): boolean {
+    const { count } = this.state.erasures;
+    if (count === 0 || this.store.files === undefined) return false;
+    // A checkpoint that found no room leaves the old segments in place.
+    return count > this.expungedCount || this.store.unsaved.size > 0;
   }
 
   /** Unless it is `alone`, damage is left for another replica to mend. */
@@ -66,6 +77,7 @@ export class StoredStream {
     const { lost, damaged } = await this.payloads.load(records);
     if (!alone && damaged.length > 0) return this.awaitRepair(damaged);
     const oldestId = restoreState(state, records);
+    this.expungedCount = this.store.erasedCount;
     recordLoss(state, lost);
     if (damaged.length > 0) this.reportDamage(damaged.join(", "), lost);
 
@@ -117,7 +129,7 @@ export class StoredStream {
     const { messages, config, version } = this.state;
     const last =
       version === 0 ? Math.max(messages.lastSequence, config.first_seq ?? 0) : messages.lastSequence;
-    return this.#ceiling.reserve(Math.max(last, this.unsyncedThrough) + batch.count);
+    return this.payloads.backlog ?? this.#ceiling.reserve(Math.max(last, this.unsyncedThrough) + batch.count);
   }
 
   /** Once a checkpoint holds all that will be applied. It spares the next start a gap in the sequences. */
@@ -128,6 +140,14 @@ export class StoredStream {
 
   get #acksEarly(): boolean {
     return this.state.config.persist_mode === "async" && this.store.files !== undefined;
+  }
+
+  async compact(): Promise<void> {
+    const { erasures } = this.state;
+    const { count } = erasures;
+    if (count > this.expungedCount && (await this.payloads.expunge(erasures.after(this.expungedCount))))
+      this.expungedCount = count;
+    await this.payloads.compact();
   }
 
   freeze(changes: RecordChanges): void {

@@ -73,8 +73,10 @@ export interface Stream {
   readonly copier: Copier;
   /** Gives the number of messages removed. */
   purge(request: PurgeRequest): Promise<number | Refusal>;
-  /** Gives false if there is no such message. */
-  deleteMessage(sequence: number): Promise<boolean | Refusal>;
+  /** Gives false if there is no such message. With `erase`, each replica goes on to rid its files of it. */
+  deleteMessage(sequence: number, erase?: boolean): Promise<boolean | Refusal>;
+  /** How many of its messages have been erased. */
+  readonly erasureCount: number;
 
   /** Its messages and consumers as they are now, for a backup. */
   capture(): Capture;

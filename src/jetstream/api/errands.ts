@@ -3,6 +3,7 @@ import { BEGIN_RESTORE } from "../backup/requests.js";
 import { DISCARD_STREAM, REVEAL_STREAM, STAGE_STREAM } from "../backup/staging.js";
 import { TOTAL_USAGE } from "./account-info.js";
 import { REMOVE_PEER, REMOVE_SERVER, STEP_DOWN_CATALOG } from "./cluster-admin.js";
+import { AWAIT_ERASURE } from "./erasure.js";
 import type { Errand } from "./errand.js";
 import { DIRECT_GET, STREAM_ERRANDS } from "./forwarded.js";
 import {
@@ -29,6 +30,7 @@ export const ERRANDS: readonly Errand<unknown, unknown>[] = [
   BEGIN_RESTORE,
   REVEAL_STREAM,
   DISCARD_STREAM,
+  AWAIT_ERASURE,
   TOTAL_USAGE,
   REMOVE_PEER,
   REMOVE_SERVER,

@@ -4,6 +4,7 @@ import { UNAVAILABLE } from "../../stream/refusals.js";
 import type { StoredMessage } from "../../stream/stream.js";
 import { isValidSubject } from "../../subject/syntax.js";
 import { type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
+import { awaitErasure } from "./erasure.js";
 import { BAD_REQUEST, MESSAGE_NOT_FOUND, SEALED } from "./errors.js";
 import { isEmptyRequest, parseRequest } from "./json.js";
 import { isContradictory, namesNothing, readOne, timeOf } from "./message-query.js";
@@ -31,8 +32,9 @@ export async function deleteMessage(context: ApiContext, request: ApiRequest): P
   if (stream.config.sealed) return SEALED;
   if (stream.config.deny_delete) return new Refusal(500, 10057, "message delete not permitted");
 
-  const deleted = await stream.deleteMessage(query.seq);
-  if (deleted === true) return { success: true };
+  const deleted = await stream.deleteMessage(query.seq, !query.no_erase);
+  if (deleted === true)
+    return (query.no_erase ? undefined : await awaitErasure(context, stream)) ?? { success: true };
   return deleted || new Refusal(400, 10043, `sequence ${query.seq} not found`);
 }
 

@@ -178,6 +178,7 @@ function withDefaults(requested: RequestedStream): StreamConfig {
     max_msg_size: limitOf(requested.max_msg_size),
     discard: requested.discard,
     storage: requested.storage,
+    compression: requested.compression === "s2" ? requested.compression : undefined,
     num_replicas: requested.num_replicas || 1,
     no_ack: requested.no_ack || undefined,
     duplicate_window: requested.duplicate_window || (takesCopies ? 0n : windowDefault),

@@ -2,9 +2,7 @@
 import { invalidConfig, type Rule } from "./errors.js";
 import type { RequestedStream } from "./requests.js";
 
-const STREAM_FEATURES: Record<string, (config: RequestedStream) => boolean> = {
-  "compression s2": (config) => config.compression === "s2",
-};
+const STREAM_FEATURES: Record<string, (config: RequestedStream) => boolean> = {};
 
 export const UNSUPPORTED_STREAM_RULES = Object.entries(STREAM_FEATURES).map(
   ([feature, asked]): Rule<[RequestedStream]> => [asked, invalidConfig(lacks(feature))],

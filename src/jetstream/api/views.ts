@@ -107,7 +107,7 @@ export function pauseView(context: ApiContext, config: ConsumerConfig): object {
 export function streamConfigView(config: StreamConfig): object {
   return {
     ...config,
-    compression: "none",
+    compression: config.compression ?? "none",
     subjects: config.subjects.length > 0 ? config.subjects : undefined,
     ...copyingView(config),
     consumer_limits: config.consumer_limits ?? {},

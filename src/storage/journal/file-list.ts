@@ -39,6 +39,10 @@ export function journalFileName(id: number): string {
 
 /** Which journal files there are. The manifest lists a file before a batch goes into it. */
 export class JournalFileList {
+  /** While false, files that are freed are removed. */
+  reuses = true;
+  /** The salts of the files that are known to hold nothing from an earlier use. */
+  readonly clean = new Set<string>();
   #record: FileListRecord;
   readonly #changes = new Serial();
 
@@ -88,7 +92,7 @@ export class JournalFileList {
       const { files } = this.#record;
       const kept = files.slice(this.#indexOf(start.file));
       const largest = Math.max(...files.map((file) => file.size));
-      const wanted = Math.max(0, spares - this.after(writing()).length);
+      const wanted = this.reuses ? Math.max(0, spares - this.after(writing()).length) : 0;
       const reused = files
         .slice(0, this.#indexOf(start.file))
         .filter((file) => file.size === largest || this.context.room.full)
@@ -137,6 +141,11 @@ export class JournalFileList {
     await this.#removeUnlisted();
   }
 
+  /** Runs while no file is added, reused or removed. */
+  exclusively(work: () => Promise<void>): Promise<void> {
+    return this.#changes.run(work);
+  }
+
   idle(): Promise<void> {
     return this.#changes.idle();
   }
@@ -158,6 +167,7 @@ export class JournalFileList {
       ...zeroParts(size - FILE_HEADER_BYTES),
     ]);
     await disk.syncFolder(this.context.layout.journal);
+    this.clean.add(file.salt);
     return file;
   }
 
@@ -168,6 +178,8 @@ export class JournalFileList {
 
   async #removeUnlisted(): Promise<void> {
     const { layout, platform } = this.context;
+    for (const salt of this.clean)
+      if (!this.#record.files.some((file) => file.salt === salt)) this.clean.delete(salt);
     const listed = new Set(this.#record.files.map((file) => journalFileName(file.id)));
     for (const name of await platform.disk.list(layout.journal)) {
       if (/^\d+\.journal$/.test(name) && !listed.has(name))

@@ -77,6 +77,7 @@ export class Journal implements Log {
   #step: Promise<void> = Promise.resolve();
   #vouchTimer: Timer | undefined;
   #spareTimer: Timer | undefined;
+  #interlude: { readonly work: () => Promise<void>; readonly cancel: () => void } | undefined;
   #addingSpare = false;
   #outOfFiles = false;
   #stopped = false;
@@ -170,9 +171,22 @@ export class Journal implements Log {
     return this.files.trim(() => this.#file.listed.id);
   }
 
+  /** Runs `work` while no batch is being written. False if the journal stops first. One call at a time. */
+  betweenBatches(work: () => Promise<void>): Promise<boolean> {
+    return new Promise((resolve, reject) => {
+      if (this.#stopped) return resolve(false);
+      this.#interlude = {
+        work: () => work().then(() => resolve(true), reject),
+        cancel: () => resolve(false),
+      };
+      this.#proceed();
+    });
+  }
+
   /** Writes nothing more, and tells no group of a write that is under way. */
   async stop(): Promise<void> {
     this.#stopped = true;
+    this.#interlude?.cancel();
     this.#vouchTimer?.cancel();
     this.#spareTimer?.cancel();
     for (const { resolve } of this.#flushes.splice(0)) resolve();
@@ -196,6 +210,11 @@ export class Journal implements Log {
 
   #proceed(): void {
     if (this.#busy || this.#stopped) return;
+    if (this.#interlude !== undefined) {
+      const { work } = this.#interlude;
+      this.#interlude = undefined;
+      return this.#run(work);
+    }
     if (this.drained) {
       if (this.#unvouched.length > 0) this.#vouchWhenQuiet(this.#nextBatch);
       return;
@@ -248,7 +267,8 @@ export class Journal implements Log {
       if (saved === undefined || this.#stopped) return;
       // Applying a batch takes about as long as syncing the next, so under load the two are overlapped.
       const overlaps =
-        this.#queue.length > 0 || this.#gathered * EARLY_SHARE >= this.context.tuning.batchCommands;
+        this.#interlude === undefined &&
+        (this.#queue.length > 0 || this.#gathered * EARLY_SHARE >= this.context.tuning.batchCommands);
       if (overlaps) writing = this.#writeBatch();
       this.#announce(saved);
       if (!overlaps) return;

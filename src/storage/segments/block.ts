@@ -10,6 +10,8 @@ export class Block {
   liveBytes = 0;
   /** Undefined while they are only on disk. */
   records: Buffer | undefined;
+  /** The records compressed, from then until they are given a place. */
+  packed: Buffer | undefined;
   /** Where its frame lies in its segment, once it has one. */
   extent: Extent | undefined;
   /** Where the last search ended, since the next is usually for the message after. */
@@ -36,6 +38,7 @@ export class Block {
     const writer = new ByteWriter(this.liveBytes);
     forEachRecord(records, (row) => live.has(row.sequence) && row.writeRecord(writer));
     this.records = writer.view();
+    this.packed = undefined;
     this.#cursor = 0;
   }
 }

@@ -1,3 +1,4 @@
+import type { Range } from "../../support/ranges.js";
 import type { StoreTuning } from "../tuning.js";
 import type { Block } from "./block.js";
 import type { LiveMessages } from "./live-messages.js";
@@ -10,8 +11,8 @@ const SOURCES_MAX = 8;
 const BLOCKS_PER_READ = 32;
 
 export function deservesCompaction(segment: Segment, tuning: StoreTuning): boolean {
-  const { file, liveBytes } = segment;
-  return file.damaged || (segment.thin && file.length - liveBytes >= tuning.reclaimBytesMin);
+  const { file, size, liveBytes } = segment;
+  return file.damaged || (segment.thin && size - liveBytes >= tuning.reclaimBytesMin);
 }
 
 /**
@@ -27,7 +28,7 @@ export function chooseRun(segments: readonly Segment[], tuning: StoreTuning, byt
   let [start, end, bytes] = [at, at + 1, segments[at]!.liveBytes];
   const joins = (neighbour: Segment | undefined): boolean => {
     if (neighbour === undefined || end - start === SOURCES_MAX) return false;
-    const isSmall = neighbour.file.length * 4 < tuning.segmentBytes;
+    const isSmall = neighbour.size * 4 < tuning.segmentBytes;
     if (!(neighbour.thin || isSmall) || bytes + neighbour.liveBytes > Math.min(bytesMax, tuning.segmentBytes))
       return false;
     bytes += neighbour.liveBytes;
@@ -44,7 +45,7 @@ export async function gatherLive(
   live: LiveMessages,
   tuning: StoreTuning,
   read: (segment: Segment, blocks: readonly Block[]) => Promise<(Buffer | undefined)[]>,
-): Promise<Buffer[] | undefined> {
+): Promise<Block[] | undefined> {
   const gathered = new Tail(live, tuning.blockBytes);
   for (const segment of run) {
     for (let from = 0; from < segment.blocks.length; from += BLOCKS_PER_READ) {
@@ -60,12 +61,40 @@ export async function gatherLive(
       }
     }
   }
-  return gathered.take().map((block) => block.records!);
+  return gathered.take();
 }
 
 /** Counts again what is live, since messages went on being removed while the run was read. */
-export function blocksOf(gathered: readonly Buffer[], live: LiveMessages, tuning: StoreTuning): Block[] {
-  const tail = new Tail(live, tuning.blockBytes);
-  for (const records of gathered) forEachRecord(records, (row) => live.has(row.sequence) && tail.append(row));
-  return tail.take();
+export function stillLive(blocks: readonly Block[], live: LiveMessages): Block[] {
+  for (const block of blocks) {
+    block.liveBytes = 0;
+    forEachRecord(block.records!, (row) => live.has(row.sequence) && (block.liveBytes += row.recordBytes));
+  }
+  return blocks.filter((block) => block.liveBytes > 0);
+}
+
+/** Whether the file may still hold the bytes of a message in these ranges that is gone. */
+export async function holdsRemoved(
+  segment: Segment,
+  ranges: readonly Range[],
+  live: LiveMessages,
+): Promise<boolean> {
+  // What cannot be read may be anything, and lie outside the blocks that can.
+  if (segment.file.damaged) return true;
+  const near = ranges.filter(([first, last]) => last >= segment.lowest && first <= segment.last);
+  const blocks = segment.blocks.filter((block, at) => {
+    const after = segment.blocks[at - 1]?.last ?? 0;
+    return near.some(([first, last]) => last > after && first <= block.last);
+  });
+  if (blocks.length > BLOCKS_PER_READ) return true;
+  const isErased = (sequence: number): boolean =>
+    !live.has(sequence) && near.some(([first, last]) => first <= sequence && sequence <= last);
+  const held = blocks.flatMap((block) => block.records ?? []);
+  const cold = blocks.filter((block) => block.records === undefined);
+  let holds = false;
+  for (const records of [...held, ...(cold.length > 0 ? (await segment.read(cold)).values() : [])]) {
+    if (records === undefined) return true;
+    forEachRecord(records, (row) => (holds ||= isErased(row.sequence)));
+  }
+  return holds;
 }

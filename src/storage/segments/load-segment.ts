@@ -2,8 +2,9 @@ import { type Range, appendRange } from "../../support/ranges.js";
 import { readFrame, scanFrames } from "../format.js";
 import { Block, covering } from "./block.js";
 import type { LiveMessages } from "./live-messages.js";
+import { recordsIn } from "./packer.js";
 import { type Row, forEachRecord } from "./record.js";
-import { BLOCK_FRAME, decodeIndex } from "./segment-index.js";
+import { decodeIndex } from "./segment-index.js";
 import type { Segment, SegmentRecord } from "./segment.js";
 
 type Visit = (row: Row, block: Block) => void;
@@ -38,10 +39,12 @@ export async function loadSegment(
     segment.liveBytes += row.recordBytes;
   };
 
+  segment.savedBytes = record.savedBytes;
   segment.file.damaged = record.damaged;
   await segment.file.verify();
   if (segment.file.damaged || !(await readIndex(segment, record, visit))) await readBlocks(segment, visit);
   passTo(Infinity);
+  segment.lowest = segment.blocks[0]?.first ?? 0;
   segment.floor = record.live[0]?.[0] ?? 0;
   const straddling = covering(segment.blocks, segment.floor);
   if (straddling !== undefined) straddling.first = segment.floor;
@@ -67,11 +70,12 @@ async function readBlocks(segment: Segment, visit: Visit): Promise<void> {
   file.damaged = segment.changed = true;
   const [bytes] = await file.read([{ position: 0, length: file.length }]);
   for (const { offset, end, body } of scanFrames(file.salt, bytes!)) {
-    if (body[0] !== BLOCK_FRAME) continue;
-    const block = new Block(body.readDoubleLE(1), 0);
+    const records = await recordsIn(body, file.context.platform.compression);
+    if (records === undefined) continue;
+    const block = new Block(records.readDoubleLE(0), 0);
     block.extent = { position: offset, length: end - offset };
     blocks.push(block);
-    forEachRecord(body.subarray(1), (row) => {
+    forEachRecord(records, (row) => {
       block.last = row.sequence;
       visit(row, block);
     });

@@ -4,10 +4,11 @@ import type { AppendFile } from "../append-file.js";
 import type { GroupFiles, RecordChanges } from "../group-files.js";
 import type { StoreTuning } from "../tuning.js";
 import { type Block, type BlockCache, covering } from "./block.js";
-import { blocksOf, chooseRun, deservesCompaction, gatherLive } from "./compaction.js";
+import { chooseRun, deservesCompaction, gatherLive, holdsRemoved, stillLive } from "./compaction.js";
 import { type FrozenBlock, FrozenMessages } from "./frozen-messages.js";
 import type { LiveMessages } from "./live-messages.js";
 import { loadSegment } from "./load-segment.js";
+import { Packer, pack } from "./packer.js";
 import { Row } from "./record.js";
 import { SEGMENT_KEY_PREFIX, Segment, decodeSegmentRecord } from "./segment.js";
 import type { StoredMessage } from "./stored-message.js";
@@ -42,19 +43,33 @@ export class MessageStore implements Payloads {
   /** Replaced by a compaction, or wholly unreadable. The next checkpoint drops them. */
   readonly #obsolete: Segment[] = [];
   readonly #tail: Tail;
+  readonly #packer: Packer | undefined;
   readonly #row = new Row();
   #recent: Place | undefined;
   #owedBytes = 0;
   #emptied: Block[] = [];
-  #closed = false;
 
   constructor(
     private readonly live: LiveMessages,
     private readonly files: GroupFiles | undefined,
     private readonly cache: BlockCache,
     private readonly tuning: StoreTuning,
+    /** Whether what is written from now on is to be compressed. */
+    private readonly compresses: () => boolean = () => false,
   ) {
     this.#tail = new Tail(live, tuning.blockBytes);
+    this.#packer =
+      files &&
+      new Packer(files.context, this.#tail, (through) => {
+        if (files.closed) return;
+        this.#flush(through)?.writeBehind();
+        this.#owe(this.#tail.liveBytes);
+      });
+  }
+
+  /** What to wait for before adding more messages, if anything. */
+  get backlog(): Promise<void> | undefined {
+    return this.#packer?.backlog;
   }
 
   /** Fills the index from a checkpoint's segments. Gives the messages that they have lost, and the damaged files. */
@@ -113,7 +128,10 @@ export class MessageStore implements Payloads {
     this.#tail.reclaim();
     if (this.#emptied.length > 0) for (const block of this.#emptied.splice(0)) this.cache.drop(block);
     if (this.files === undefined) return;
-    if (this.#tail.liveBytes >= this.tuning.unwrittenBytes) this.#flush()?.writeBehind();
+    if (this.#tail.liveBytes >= this.tuning.unwrittenBytes) {
+      if (this.compresses()) this.#packer!.start();
+      else this.#flush()?.writeBehind();
+    }
     this.#owe(this.#tail.liveBytes);
   }
 
@@ -168,26 +186,27 @@ export class MessageStore implements Payloads {
     );
   }
 
-  /** Rewrites thin and damaged segments. The old files go with the next checkpoint. */
+  /** Rewrites thin and damaged segments, and readies the tail. The old files go with the next checkpoint. */
   async compact(): Promise<void> {
     for (let round = 0; round < COMPACTIONS_PER_CHECKPOINT && this.files !== undefined; round++) {
-      // The margin may be used, since a compaction gives back more than it takes.
-      const roomBytes = this.files.context.room.spareBytes + this.tuning.marginBytes / 2;
-      const run = chooseRun(this.#segments, this.tuning, roomBytes / 2);
-      if (run.length === 0) return;
-      const end = run.at(-1)!.last;
-      const gathered = await gatherLive(run, this.live, this.tuning, async (segment, blocks) => {
-        const held = blocks.map((block) => block.records);
-        const loaded = await this.#readCold(
-          segment,
-          blocks.filter((block) => block.records === undefined),
-        );
-        return blocks.map((block, index) => held[index] ?? loaded.get(block));
-      });
-      // The newest segment may have grown meanwhile, and damage has first to be recorded as a loss.
-      if (gathered === undefined || run.at(-1)!.last !== end) return;
-      this.#replace(run, blocksOf(gathered, this.live, this.tuning));
+      const run = chooseRun(this.#segments, this.tuning, this.#rewriteBytesMax);
+      if (run.length === 0 || !(await this.#rewrite(run))) break;
     }
+    if (this.compresses()) await this.#packer?.drain();
+  }
+
+  /**
+   * As `compact`, for whatever holds the bytes of removed messages in these ranges. False if some has to wait, for
+   * room or for damage to be dealt with.
+   */
+  async expunge(ranges: readonly Range[]): Promise<boolean> {
+    this.#tail.shrinkAll();
+    for (const segment of this.#segments.slice()) {
+      if (!(await holdsRemoved(segment, ranges, this.live))) continue;
+      const bytes = Math.min(segment.liveBytes, segment.file.length);
+      if ((bytes > 0 && bytes > this.#rewriteBytesMax) || !(await this.#rewrite([segment]))) return false;
+    }
+    return true;
   }
 
   /** Gives every message a place in a file, and describes the segments that have changed. */
@@ -217,6 +236,7 @@ export class MessageStore implements Payloads {
         bytes += blocks[at]!.records!.length;
       const segment = new Segment(files.create("segment"));
       this.#segments.push(segment);
+      if (this.compresses()) await pack(blocks.slice(first, at), files.context.platform.compression);
       segment.append(blocks.slice(first, at), this.live, this.cache, this.tuning);
       changes.set(segment.key, segment.encodeRecord(this.live));
       await files.context.room.persist(() => segment.file.sync());
@@ -225,7 +245,6 @@ export class MessageStore implements Payloads {
   }
 
   close(): void {
-    this.#closed = true;
     this.#owe(0);
     for (const segment of this.#segments) for (const block of segment.blocks) this.cache.drop(block);
   }
@@ -250,13 +269,13 @@ export class MessageStore implements Payloads {
     this.#owedBytes = bytes;
   }
 
-  #flush(): AppendFile | undefined {
+  #flush(through?: number): AppendFile | undefined {
     this.#recent = undefined;
-    const blocks = this.#tail.take();
+    const blocks = this.#tail.take(through);
     if (blocks.length === 0) return undefined;
     let segment = this.#segments.at(-1);
     const isSealed = (last: Segment): boolean =>
-      last.file.length >= this.tuning.segmentBytes || deservesCompaction(last, this.tuning);
+      last.sealed || last.size >= this.tuning.segmentBytes || deservesCompaction(last, this.tuning);
     if (segment === undefined || isSealed(segment)) this.#segments.push((segment = this.#newSegment()));
     segment.append(blocks, this.live, this.cache, this.tuning);
     return segment.file;
@@ -265,6 +284,28 @@ export class MessageStore implements Payloads {
   #newSegment(): Segment {
     assert(this.files !== undefined, "a memory stream has no segments");
     return new Segment(this.files.create("segment"));
+  }
+
+  /** The margin may be used, since a rewrite gives back at least what it takes. */
+  get #rewriteBytesMax(): number {
+    return (this.files!.context.room.spareBytes + this.tuning.marginBytes / 2) / 2;
+  }
+
+  /** False if there is damage, which has first to be recorded as a loss. */
+  async #rewrite(run: readonly Segment[]): Promise<boolean> {
+    run.at(-1)!.sealed = true;
+    const gathered = await gatherLive(run, this.live, this.tuning, async (segment, blocks) => {
+      const held = blocks.map((block) => block.records);
+      const loaded = await this.#readCold(
+        segment,
+        blocks.filter((block) => block.records === undefined),
+      );
+      return blocks.map((block, index) => held[index] ?? loaded.get(block));
+    });
+    if (gathered === undefined) return false;
+    if (this.compresses()) await pack(gathered, this.files!.context.platform.compression);
+    this.#replace(run, stillLive(gathered, this.live));
+    return true;
   }
 
   #replace(run: readonly Segment[], blocks: readonly Block[]): void {
@@ -287,7 +328,7 @@ export class MessageStore implements Payloads {
   }
 
   #noteDamage(segment: Segment, block: Block): void {
-    if (block.liveBytes === 0 || this.#closed) return;
+    if (block.liveBytes === 0 || this.files!.closed) return;
     segment.file.damaged = segment.changed = this.hasGarbage = true;
     this.onDamage([block.first, block.last], segment.file.path);
   }

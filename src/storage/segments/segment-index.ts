@@ -8,6 +8,8 @@ import { Row } from "./record.js";
 /** The first byte of a frame in a segment. */
 export const BLOCK_FRAME = 1;
 export const INDEX_FRAME = 2;
+/** A block, compressed. */
+export const PACKED_FRAME = 3;
 
 export function encodeIndex(blocks: readonly Block[], live: LiveMessages): Buffer {
   const writer = new ByteWriter(64 * blocks.length).byte(INDEX_FRAME).count(blocks.length);

@@ -5,11 +5,13 @@ import { readFrame } from "../format.js";
 import type { StoreTuning } from "../tuning.js";
 import type { Block, BlockCache } from "./block.js";
 import type { LiveMessages } from "./live-messages.js";
-import { BLOCK_FRAME, encodeIndex } from "./segment-index.js";
+import { recordsIn } from "./packer.js";
+import { BLOCK_FRAME, PACKED_FRAME, encodeIndex } from "./segment-index.js";
 
 export const SEGMENT_KEY_PREFIX = "segment/";
 
 const BLOCK_TAG = Buffer.from([BLOCK_FRAME]);
+const PACKED_TAG = Buffer.from([PACKED_FRAME]);
 
 /** An index frame, and the blocks it covers. */
 export interface IndexPart extends Extent {
@@ -20,6 +22,7 @@ export interface IndexPart extends Extent {
 /** What a checkpoint holds for a segment. */
 export interface SegmentRecord {
   readonly length: number;
+  readonly savedBytes: number;
   readonly damaged: boolean;
   readonly index: readonly Extent[];
   readonly live: readonly Range[];
@@ -30,6 +33,12 @@ export class Segment {
   readonly blocks: Block[] = [];
   readonly index: IndexPart[] = [];
   liveBytes = 0;
+  /** By compression. */
+  savedBytes = 0;
+  /** The first sequence in the file, whether or not it is the segment's own. */
+  lowest = 0;
+  /** It is being rewritten, and must not grow. */
+  sealed = false;
   /** Messages below this are not its own, though a file fetched from another replica may hold copies of them. */
   floor = 0;
   /** Since the last checkpoint was frozen. */
@@ -49,9 +58,14 @@ export class Segment {
     return this.blocks.at(-1)!.last;
   }
 
+  /** The length that the file would have uncompressed, which is what `liveBytes` compares with. */
+  get size(): number {
+    return this.file.length + this.savedBytes;
+  }
+
   /** Whether rewriting it would give back at least twice what it would write. */
   get thin(): boolean {
-    return this.liveBytes * 3 < this.file.length;
+    return this.liveBytes * 3 < this.size;
   }
 
   /** Takes blocks that are in memory. They stay there at least until they are written. */
@@ -60,7 +74,12 @@ export class Segment {
     let firstBlock = this.blocks.length;
     for (const block of blocks) {
       const records = block.records!;
-      block.extent = this.file.append([BLOCK_TAG, records], () => cache.add(block, records));
+      const { packed } = block;
+      const body = packed === undefined ? [BLOCK_TAG, records] : [PACKED_TAG, packed];
+      block.extent = this.file.append(body, () => cache.add(block, records));
+      block.packed = undefined;
+      this.savedBytes += records.length - (packed ?? records).length;
+      this.lowest ||= block.first;
       this.blocks.push(block);
       this.liveBytes += block.liveBytes;
     }
@@ -96,7 +115,8 @@ export class Segment {
     for (const [index, run] of runs.entries()) {
       for (const block of run.blocks) {
         const body = readFrame(this.file.salt, contents[index]!, block.extent!.position - run.position);
-        records.set(block, body?.subarray(BLOCK_TAG.length));
+        const found = body && recordsIn(body, this.file.context.platform.compression);
+        records.set(block, found instanceof Promise ? await found : found);
       }
     }
     return records;
@@ -106,6 +126,7 @@ export class Segment {
     const { length, damaged } = this.file;
     return encodeSegmentRecord({
       length,
+      savedBytes: this.savedBytes,
       damaged,
       index: this.index,
       live: live.rangesIn(this.first, this.last),
@@ -114,7 +135,7 @@ export class Segment {
 }
 
 export function encodeSegmentRecord(record: SegmentRecord): Buffer {
-  const writer = new ByteWriter().count(record.length).byte(Number(record.damaged));
+  const writer = new ByteWriter().count(record.length).count(record.savedBytes).byte(Number(record.damaged));
   writer.count(record.index.length);
   for (const { position, length } of record.index) writer.count(position).count(length);
   writeRanges(writer, record.live);
@@ -124,10 +145,11 @@ export function encodeSegmentRecord(record: SegmentRecord): Buffer {
 export function decodeSegmentRecord(bytes: Buffer): SegmentRecord {
   const reader = new ByteReader(bytes);
   const length = reader.count();
+  const savedBytes = reader.count();
   const damaged = reader.byte() === 1;
   const index = Array.from({ length: reader.count() }, () => ({
     position: reader.count(),
     length: reader.count(),
   }));
-  return { length, damaged, index, live: readRanges(reader) };
+  return { length, savedBytes, damaged, index, live: readRanges(reader) };
 }

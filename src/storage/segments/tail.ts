@@ -78,12 +78,29 @@ export class Tail {
     this.#emptied = 0;
   }
 
-  /** Hands over every block that still holds a message. */
-  take(): Block[] {
+  /** Gives the blocks that still hold a message. Later messages go in others. */
+  closeBlocks(): Block[] {
     this.#close();
     this.reclaim();
-    this.liveBytes = this.#emptied = 0;
-    return this.#blocks.splice(0).filter((block) => block.liveBytes > 0);
+    return this.#blocks.filter((block) => block.liveBytes > 0);
+  }
+
+  /** Hands over the blocks that still hold a message: all, or those that were closed when `through` was the last. */
+  take(through = Infinity): Block[] {
+    if (through === Infinity) this.#close();
+    this.reclaim();
+    const held = this.#blocks.filter((block) => block.liveBytes > 0);
+    const taken = held.filter((block) => block.last <= through);
+    this.#blocks = held.slice(taken.length);
+    this.#emptied = 0;
+    for (const block of taken) this.liveBytes -= block.liveBytes;
+    return taken;
+  }
+
+  /** Drops the bytes of every message that is gone. */
+  shrinkAll(): void {
+    for (const block of this.closeBlocks())
+      if (block.liveBytes < block.records!.length) block.shrink(block.records!, this.live);
   }
 
   #close(): void {

@@ -1,5 +1,6 @@
 import type { Platform } from "../../../src/platform/platform.js";
 import { SimulatedClock } from "./clock.js";
+import { simulatedCompression } from "./compression.js";
 import { Device } from "./device.js";
 import { SimulatedDisk } from "./disk.js";
 import type { SimulatedNetwork } from "./network.js";
@@ -38,6 +39,7 @@ export class Machine {
     this.clock = new SimulatedClock(this.scheduler, process, () => this.clockOffsetMs);
     return {
       clock: this.clock,
+      compression: simulatedCompression(this.clock, this.scheduler.random),
       disk: new SimulatedDisk(this.disk, process, this.scheduler.random),
       network: this.network.attach(process),
       random: this.scheduler.random,

@@ -1,0 +1,81 @@
+// Overwrites what the journal's files hold outside the journal: batches that have been released, and what is left
+// from a file's last use. Until then the bytes of an erased message may be there.
+import { isMissing } from "../../platform/disk.js";
+import type { StoreContext } from "../context.js";
+import { using, zeroParts } from "../files.js";
+import { FILE_HEADER_BYTES } from "../format.js";
+import type { JournalFile } from "./file-list.js";
+import type { Journal } from "./journal.js";
+
+export class JournalWiper {
+  /** Which use of which file, and how much of its start is zeros. */
+  #wiped = { salt: "", offset: 0 };
+
+  constructor(
+    private readonly context: StoreContext,
+    private readonly journal: Journal,
+  ) {}
+
+  /**
+   * Once this gives true, no file of the journal holds anything that was saved before the call. `release` has to
+   * move the journal's start up to where it is being written. It rejects if there is no room.
+   */
+  async wipe(release: () => Promise<boolean>): Promise<boolean> {
+    const { files } = this.journal;
+    files.reuses = false;
+    try {
+      await this.journal.flushed();
+      await this.journal.trim();
+      // Ahead of the writer first, so that every file from the new start on was clean when it was written to.
+      if (!(await this.#wipeAhead()) || !(await release())) return false;
+      await files.exclusively(() => this.#wipeBehind());
+      await this.context.platform.disk.syncFolder(this.context.layout.journal);
+      return true;
+    } finally {
+      files.reuses = true;
+    }
+  }
+
+  async #wipeAhead(): Promise<boolean> {
+    const { files } = this.journal;
+    const stale = (): JournalFile[] => {
+      const { file } = this.journal.position;
+      return files.record.files
+        .slice(-1 - files.after(file).length)
+        .filter(({ salt }) => !files.clean.has(salt));
+    };
+    if (stale().length === 0) return true;
+    return this.journal.betweenBatches(() =>
+      files.exclusively(async () => {
+        const { position } = this.journal;
+        for (const file of stale()) {
+          await this.#zero(file, file.id === position.file ? position.offset : FILE_HEADER_BYTES, Infinity);
+          files.clean.add(file.salt);
+        }
+      }),
+    );
+  }
+
+  async #wipeBehind(): Promise<void> {
+    const { files, start } = this.journal.files.record;
+    const file = files[0]!;
+    await this.#zero(
+      file,
+      this.#wiped.salt === file.salt ? this.#wiped.offset : FILE_HEADER_BYTES,
+      start.offset,
+    );
+    this.#wiped = { salt: file.salt, offset: start.offset };
+  }
+
+  async #zero(file: JournalFile, from: number, to: number): Promise<void> {
+    const opening = this.context.platform.disk.open(this.journal.files.pathOf(file));
+    // One that is gone holds nothing.
+    if (await opening.then(() => false, isMissing)) return;
+    await using(opening, async (handle) => {
+      const length = Math.min(to, await handle.size()) - from;
+      if (length <= 0) return;
+      await handle.write(from, zeroParts(length));
+      await handle.sync();
+    });
+  }
+}
