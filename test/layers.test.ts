@@ -29,6 +29,7 @@ const REAL_MACHINE = [
   "server/launch.ts",
   "server/node-transports.ts",
   "server/observe.ts",
+  "server/observe-streams.ts",
   "monitor/",
   "config/config-file.ts",
   "config/language/document.ts",

@@ -107,6 +107,8 @@ export interface Options extends ServerOptions {
   readonly monitorHost: string | undefined;
   /** Undefined serves no monitoring, and 0 picks a free port. */
   readonly monitorPort: number | undefined;
+  /** What monitoring's paths begin with. It has no slash at its end. */
+  readonly monitorBasePath?: string | undefined;
 
   readonly debug: boolean;
   readonly trace: boolean;

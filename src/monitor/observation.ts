@@ -1,43 +1,56 @@
+import type { StreamDefinition } from "../cluster/definition.js";
 import type { GroupReport } from "../cluster/directory.js";
-import type { ServerOptions } from "../config/options.js";
+import type { LinkReport } from "../cluster/links/link.js";
+import type { Options } from "../config/options.js";
+import type { Explanation } from "../jetstream/delivery/explanation.js";
+import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
+import type { Roster } from "../routing/roster.js";
 import type { SessionStats } from "../sessions/sessions.js";
+import type { StoreMeters } from "../storage/meters.js";
+import type { StreamState } from "../stream/stream.js";
+import type { Vitals } from "./vitals.js";
 
-/** A running server at one moment, as far as monitoring shows it. */
+/**
+ * A running server, as far as monitoring shows it. Making one is cheap: what takes a pass over clients or streams
+ * is a method, so that only a page which shows it pays for it.
+ */
 export interface Observation {
   readonly serverId: string;
   readonly serverName: string;
   readonly announcedVersion: string;
   readonly holdfastVersion: string;
   readonly address: Address;
-  readonly options: ServerOptions;
+  readonly monitorAddress: Address | undefined;
+  readonly mqttAddress: Address | undefined;
+  readonly websocketAddress: Address | undefined;
+  /** They hold secrets, so a page picks fields and never spreads them. */
+  readonly options: Options;
   readonly lameDuck: boolean;
-  readonly traffic: Traffic;
+  readonly clock: Clock;
+  readonly vitals: Vitals;
+  readonly roster: Pick<Roster, "present" | "departed" | "totalConnections" | "tallies">;
   /** Undefined on a standalone server. */
   readonly cluster: ClusterObservation | undefined;
   /** Undefined without JetStream. */
   readonly store: StoreObservation | undefined;
+  /** Sorted. */
+  accounts(): string[];
   /** Gives undefined without MQTT. */
   mqtt(): MqttObservation | undefined;
 }
 
 export interface MqttObservation {
-  readonly traffic: Pick<Traffic, "connections" | "inMessages" | "inBytes" | "outMessages" | "outBytes"> & {
+  readonly traffic: {
+    readonly connections: number;
+    readonly inMessages: number;
+    readonly inBytes: number;
+    readonly outMessages: number;
+    readonly outBytes: number;
     readonly oversizedDeliveries: number;
     readonly closedFor: Readonly<Record<string, number>>;
   };
   readonly sessions: SessionStats;
-}
-
-export interface Traffic {
-  readonly connections: number;
-  readonly totalConnections: number;
-  readonly subscriptions: number;
-  readonly inMessages: number;
-  readonly inBytes: number;
-  readonly outMessages: number;
-  readonly outBytes: number;
-  readonly slowConsumers: number;
 }
 
 export interface ClusterObservation {
@@ -45,42 +58,68 @@ export interface ClusterObservation {
   readonly address: Address;
   readonly peers: number;
   readonly connectUrls: readonly string[];
+  links(): LinkReport[];
 }
 
-/** What takes a pass over the streams is a method, so that only a page which shows it pays for it. */
 export interface StoreObservation {
   readonly memory: { readonly bytes: number; readonly bytesMax: number };
   readonly file: { readonly bytes: number; readonly bytesMax: number };
-  /** How often damaged data with no other copy was given up. */
-  losses(): number;
-  /** Why this server cannot serve, if it cannot. */
-  unhealthy(): string | undefined;
+  /** Publishes are being refused for want of room on the disk. */
+  readonly full: boolean;
+  readonly meters: Readonly<StoreMeters>;
   /** How often this server has become the leader of a group in its cluster. */
   readonly leadershipsWon: number;
-  totals(): Totals;
-  /** Those whose streams this server leads, or have no leader. */
-  consumers(): readonly ConsumerObservation[];
+  /** Why this server cannot serve, if it cannot. */
+  unhealthy(): string | undefined;
+  /** The requests that this server has taken for the account. Undefined if it has no JetStream. */
+  api(account: string): { readonly total: number; readonly errors: number } | undefined;
+  /** Every stream in the cluster, of one account or of all, by account and name. */
+  streams(account?: string): StreamObservation[];
   /** Undefined on a standalone server. */
   catalog(): CatalogObservation | undefined;
 }
 
-export interface ConsumerObservation {
+export interface StreamObservation {
   readonly account: string;
-  readonly stream: string;
-  readonly consumer: string;
-  readonly status: string;
+  readonly name: string;
+  readonly definition: StreamDefinition;
+  /** Undefined while it has none that this server knows of. */
+  readonly leader: string | undefined;
+  readonly role: "leader" | "follower" | "elsewhere";
+  /** Of this server's copy, if it has one. */
+  state(): StreamState | undefined;
+  /** The other replicas. Only its leader knows how they stand, so elsewhere there are none. */
+  followers(): GroupReport["replicas"];
+  /** As far as this server's copy knows. */
+  consumerNames(): readonly string[];
+  /** Those that this server answers for: all if it leads the stream or nobody does, and otherwise none. */
+  consumers(): Iterable<ConsumerObservation>;
+  /** As the JetStream API shows it, from this server's copy. */
+  info(): object;
 }
 
-export interface Totals {
-  readonly accounts: number;
-  /** Those with a replica here. The counts below are of those that this server leads. */
-  readonly streams: number;
-  readonly streamsLed: number;
-  readonly consumers: number;
-  readonly messages: number;
-  readonly bytes: number;
+export interface ConsumerObservation {
+  /** "*" stands for all those of a stream that has no leader and no copy here. */
+  readonly name: string;
+  readonly status: Explanation["status"];
+  /** Work has been waiting for it, with no progress, for 30 seconds. */
+  readonly stuck: boolean;
+  /** Undefined while its stream has no leader. */
+  readonly figures: ConsumerFigures | undefined;
+  /** Its status in plain words, with what to do. */
+  detail(): string;
+  /** As the JetStream API shows it; undefined while its stream has no leader. */
+  info(): object | undefined;
+}
+
+export interface ConsumerFigures {
+  /** Not yet delivered. */
+  readonly pending: number;
+  readonly ackPending: number;
+  /** Dead letters that wait to be stored in another stream. */
+  readonly deadLetters: number;
 }
 
 export interface CatalogObservation extends GroupReport {
-  readonly size: number;
+  readonly members: readonly string[];
 }

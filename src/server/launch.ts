@@ -2,6 +2,9 @@ import { networkInterfaces } from "node:os";
 import { formatAddress } from "../config/addresses.js";
 import type { Options } from "../config/options.js";
 import type { Monitor } from "../monitor/monitor.js";
+import type { Observation } from "../monitor/observation.js";
+import { SystemService } from "../monitor/system/service.js";
+import { Vitals } from "../monitor/vitals.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address } from "../platform/network.js";
 import { machineMemoryBytes } from "../platform/node/machine.js";
@@ -22,6 +25,8 @@ export interface Launched {
   readonly monitorAddress: Address | undefined;
   /** All or nothing, as `reload` is. `parts` are the caller's own. Gives the options that changed. */
   reload(next: Options, parts: readonly Reloadable[], nameOf: OptionNamer): Promise<(keyof Options)[]>;
+  /** Says how to read the configuration again when the system account asks. It rejects if that is refused. */
+  onReloadRequest(readAgain: () => Promise<unknown>): void;
   close(): Promise<void>;
 }
 
@@ -38,13 +43,16 @@ export async function launch(
     memoryBytesMax: partial.memoryBytesMax ?? memoryBytesDefault,
   });
   let options = complete(given);
+  const vitals = new Vitals(platform.clock);
   const transports = await NodeTransports.load(options, logger);
 
   // First, so that during a long recovery a probe hears "not yet" and does not take the server for dead.
   const monitor = await startMonitor(options, platform, logger, transports.gates.monitoring);
   try {
     const server = await Server.start({ platform, logger, options, transports, onFailure, interfaceHosts });
-    if (monitor !== undefined) monitor.observe = () => observe(server, options);
+    const surroundings = { clock: platform.clock, vitals, monitorAddress: monitor?.address };
+    const system = watch(server, platform, monitor, () => observe(server, options, surroundings));
+    void server.closed.then(() => vitals.close());
     return {
       server,
       monitorAddress: monitor?.address,
@@ -52,12 +60,28 @@ export async function launch(
         const own: Reloadable = { options: [], prepare: (prepared) => () => (options = prepared) };
         return reload([...server.reloadable, transports, own, ...parts], options, complete(next), nameOf);
       },
+      onReloadRequest: (readAgain) => (system.reload = readAgain),
       close: () => server.close().finally(() => monitor?.close()),
     };
   } catch (error) {
     await monitor?.close();
     throw error;
   }
+}
+
+/** Shows the server on its monitoring port and to its system account, until it has closed. */
+function watch(
+  server: Server,
+  platform: Platform,
+  monitor: Monitor | undefined,
+  observeNow: () => Observation,
+): SystemService {
+  if (monitor !== undefined) monitor.observe = () => (server.isServing ? observeNow() : undefined);
+  const { accounts } = server.parts;
+  const system = new SystemService({ platform, accounts, serverId: server.id, observe: observeNow });
+  server.onLeaving = (how) => system.events.onLeaving(how);
+  void server.closed.then(() => system.close());
+  return system;
 }
 
 async function startMonitor(
@@ -75,6 +99,7 @@ async function startMonitor(
       throw listenFailure("monitoring", address, error);
     },
   );
+  monitor.basePath = options.monitorBasePath ?? "";
   logger.info(
     `Starting ${options.monitorTls ? "https" : "http"} monitor on ${formatAddress(monitor.address)}`,
   );

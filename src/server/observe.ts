@@ -1,61 +1,80 @@
 import { CATALOG_GROUP, type Directory } from "../cluster/directory.js";
 import type { Options } from "../config/options.js";
-import type { CatalogObservation, Observation, Totals } from "../monitor/observation.js";
+import type { CatalogObservation, Observation, StoreObservation } from "../monitor/observation.js";
+import type { Vitals } from "../monitor/vitals.js";
+import type { Clock } from "../platform/clock.js";
+import type { Address } from "../platform/network.js";
 import { ANNOUNCED_VERSION } from "../support/reference.js";
+import { observeStreams } from "./observe-streams.js";
 import type { Server } from "./server.js";
 import { HOLDFAST_VERSION } from "./version.js";
 
-/** Undefined once the server has begun to stop. */
-export function observe(server: Server, options: Options): Observation | undefined {
-  if (!server.isServing) return undefined;
-  const { store } = server;
+/** What monitoring shows that belongs to the process and not to the server. */
+export interface Surroundings {
+  readonly clock: Clock;
+  readonly vitals: Vitals;
+  readonly monitorAddress: Address | undefined;
+}
+
+export function observe(server: Server, options: Options, surroundings: Surroundings): Observation {
+  const { cluster } = server;
+  const { accounts, mesh } = server.parts;
   return {
+    ...surroundings,
     serverId: server.id,
     serverName: server.name,
     announcedVersion: ANNOUNCED_VERSION,
     holdfastVersion: HOLDFAST_VERSION,
     address: server.address,
+    mqttAddress: server.mqttAddress,
+    websocketAddress: server.websocketAddress,
     options,
     lameDuck: server.isLameDuck,
-    traffic: server.stats(),
-    cluster: server.cluster,
+    roster: accounts.roster,
+    cluster: cluster && { ...cluster, links: () => mesh?.reports() ?? [] },
+    store: observeStore(server),
+    accounts: () => accountNames(server),
     mqtt: () => {
       const [traffic, sessions] = [server.mqttStats(), server.sessionStats()];
       return traffic && sessions && { traffic, sessions };
     },
-    store: store && {
-      memory: store.usage("memory"),
-      file: store.usage("file"),
-      losses: () => store.losses,
-      unhealthy: () => store.unhealthy(),
-      leadershipsWon: store.cluster?.leadershipsWon ?? 0,
-      totals: () => totals(store, server),
-      consumers: () => server.consumerStatuses(),
-      catalog: () => catalog(store),
-    },
   };
 }
 
-function totals(directory: Directory, { accountNames, name }: Server): Totals {
-  const led = accountNames.flatMap((account) => [...directory.streams(account).values()]);
-  const defined = accountNames.flatMap((account) => [...directory.definitions(account).values()]);
-  const held = defined.filter(({ replicas }) => directory.cluster === undefined || replicas.includes(name));
-  const states = led.map((stream) => stream.state());
+function observeStore(server: Server): StoreObservation | undefined {
+  const { store } = server;
+  const { accounts, jetstream } = server.parts;
+  if (store === undefined || jetstream === undefined) return undefined;
+  const named = (name: string | undefined) =>
+    accountNames(server)
+      .filter((candidate) => (name ?? candidate) === candidate)
+      .map((known) => accounts.get(known));
   return {
-    accounts: accountNames.length,
-    streams: held.length,
-    streamsLed: led.length,
-    consumers: led.reduce((sum, stream) => sum + stream.consumers.size, 0),
-    messages: states.reduce((sum, state) => sum + state.messages, 0),
-    bytes: states.reduce((sum, state) => sum + state.bytes, 0),
+    memory: store.usage("memory"),
+    file: store.usage("file"),
+    full: store.storage.room.full,
+    meters: store.storage.meters,
+    leadershipsWon: store.cluster?.leadershipsWon ?? 0,
+    unhealthy: () => store.unhealthy(),
+    api: (name) => jetstream.apiOf(accounts.get(name))?.statistics,
+    streams: (name) =>
+      named(name).flatMap((account) => observeStreams({ self: server.name, store, jetstream, account })),
+    catalog: () => catalog(store),
   };
+}
+
+function accountNames({ parts }: Server): string[] {
+  return parts.accounts
+    .all()
+    .map(({ name }) => name)
+    .sort();
 }
 
 function catalog({ cluster }: Directory): CatalogObservation | undefined {
   return (
     cluster && {
       leader: cluster.leaderOf(CATALOG_GROUP),
-      size: cluster.members().length,
+      members: cluster.members(),
       replicas: cluster.report(CATALOG_GROUP)?.replicas ?? [],
     }
   );

@@ -1,3 +1,4 @@
+import { posix } from "node:path";
 import type { Entry } from "../language/tree.js";
 import { optionalPort, type Overrides } from "../options.js";
 import { setting, type Setting } from "../reading.js";
@@ -17,6 +18,9 @@ export const PROCESS_SETTINGS: readonly Setting[] = [
   monitorSetting(["https"], true, readMonitorListen),
   monitorSetting(["http_port", "monitor_port"], false, readMonitorPort),
   monitorSetting(["https_port"], true, readMonitorPort),
+  setting(["http_base_path"], (entry) => ({
+    monitorBasePath: posix.join("/", readText(entry)).replace(/\/$/, ""),
+  })),
 
   setting(["debug"], (entry) => ({ debug: readBoolean(entry) })),
   setting(["trace"], (entry) => ({ trace: readBoolean(entry) })),

@@ -62,7 +62,6 @@ export const UNIMPLEMENTED_SETTINGS: readonly Setting[] = [
     "default_js_domain",
     "disable_sublist_cache",
     "feature_flags",
-    "http_base_path",
     "max_closed_clients",
     "max_sub_tokens",
     "max_subscription_tokens",

@@ -1,7 +1,7 @@
 // Streams and consumers as responses show them. A field that is undefined is left out.
 import type { StreamDefinition } from "../../cluster/definition.js";
 import type { ConsumerConfig, StreamConfig } from "../../stream/config.js";
-import type { Consumer, Loss, Position, Stream } from "../../stream/stream.js";
+import type { Consumer, Loss, Position, Stream, StreamState } from "../../stream/stream.js";
 import { formatTime, msToNanoseconds, ZERO_TIME } from "../../support/time.js";
 import { copyingView } from "../mirrors/views.js";
 import { clusterView } from "./cluster-view.js";
@@ -22,27 +22,30 @@ export interface StateDetails {
 }
 
 export function streamView(context: ApiContext, stream: Stream, details: StateDetails = {}): StreamView {
-  const state = stream.state();
   return {
     config: streamConfigView(stream.config),
     created: formatTime(stream.created),
-    state: {
-      messages: state.messages,
-      bytes: state.bytes,
-      first_seq: state.firstSequence,
-      first_ts: timeView(state.firstTime) ?? ZERO_TIME,
-      last_seq: state.lastSequence,
-      last_ts: timeView(state.lastTime) ?? ZERO_TIME,
-      num_subjects: state.subjects || undefined,
-      subjects: details.subjects,
-      num_deleted: state.deleted || undefined,
-      deleted: details.deleted,
-      lost: state.lost && lossView(state.lost),
-      consumer_count: stream.consumers.size,
-    },
+    state: stateView(stream.state(), stream.consumers.size, details),
     cluster: clusterView(context, stream.id),
     ...context.mirrors.view(stream),
     ts: formatTime(now(context)),
+  };
+}
+
+export function stateView(state: StreamState, consumerCount: number, details: StateDetails = {}): object {
+  return {
+    messages: state.messages,
+    bytes: state.bytes,
+    first_seq: state.firstSequence,
+    first_ts: timeView(state.firstTime) ?? ZERO_TIME,
+    last_seq: state.lastSequence,
+    last_ts: timeView(state.lastTime) ?? ZERO_TIME,
+    num_subjects: state.subjects || undefined,
+    subjects: details.subjects,
+    num_deleted: state.deleted || undefined,
+    deleted: details.deleted,
+    lost: state.lost && lossView(state.lost),
+    consumer_count: consumerCount,
   };
 }
 
@@ -150,7 +153,7 @@ function positionView(position: Position, sequenceBase: number): object {
   };
 }
 
-export function lossView(loss: Loss): object {
+function lossView(loss: Loss): object {
   const msgs = [];
   for (const [first, last] of loss.ranges) {
     for (let lost = first; lost <= last && msgs.length < LOST_SEQUENCES_MAX; lost++) msgs.push(lost);

@@ -1,0 +1,102 @@
+// What an operator should look at, in plain words, as one server sees it.
+import type { DiskSpace } from "../platform/node/machine.js";
+import type { Observation, StoreObservation } from "./observation.js";
+import type { Survey, SurveyedConsumer, SurveyedStream } from "./survey.js";
+
+/** These two are also in the alert rules under deploy/prometheus. */
+const FREE_SHARE_MIN = 0.1;
+const DAMAGE_SHOWN_MS = 60 * 60_000;
+
+export interface Concern {
+  /** Critical is when something is refused or lost. */
+  readonly severity: "critical" | "warning";
+  /** Each has a section in docs/runbooks.md. */
+  readonly kind:
+    "unhealthy" | "no_quorum" | "data_lost" | "damage" | "disk" | "replica_behind" | "consumer_stuck";
+  /** A server, a stream or a consumer. */
+  readonly about: string;
+  readonly detail: string;
+}
+
+/** To a tenant it does not say why the server is unhealthy, since the reason may name another's stream. */
+export function* serverConcerns(
+  { serverName: about, lameDuck, store, clock }: Observation,
+  disk: DiskSpace | undefined,
+  isForTenant: boolean,
+): Iterable<Concern> {
+  if (lameDuck)
+    yield {
+      severity: "warning",
+      kind: "unhealthy",
+      about,
+      detail: "It is in lame duck mode, and will stop.",
+    };
+  if (store === undefined) return;
+  const trouble = store.unhealthy();
+  if (trouble !== undefined) {
+    const detail = isForTenant ? "It cannot serve; its /healthz says why." : `It cannot serve: ${trouble}.`;
+    yield { severity: "critical", kind: "unhealthy", about, detail };
+  }
+  yield* roomConcerns(about, store, disk);
+  const { damageFound, damageFoundAtMs, repairs } = store.meters;
+  if (damageFound > 0 && clock.nowMs() - damageFoundAtMs < DAMAGE_SHOWN_MS) {
+    const detail = `It has found damaged files (findings: ${damageFound}, replicas repaired: ${repairs}); read its log, and check its disk.`;
+    yield { severity: "warning", kind: "damage", about, detail };
+  }
+}
+
+export function* surveyConcerns({ streams, consumers }: Survey): Iterable<Concern> {
+  for (const stream of streams) yield* streamConcerns(stream);
+  for (const consumer of consumers) if (consumer.consumer.stuck) yield stuckConcern(consumer);
+}
+
+function* roomConcerns(
+  about: string,
+  store: StoreObservation,
+  disk: DiskSpace | undefined,
+): Iterable<Concern> {
+  const concern = (severity: Concern["severity"], detail: string): Concern => ({
+    severity,
+    kind: "disk",
+    about,
+    detail,
+  });
+  const isLow = (free: number, size: number): boolean => free < FREE_SHARE_MIN * size;
+  if (store.full)
+    yield concern("critical", "Its disk is full, so publishes are refused; purge a stream or add room.");
+  else if (disk !== undefined && isLow(disk.freeBytes, disk.sizeBytes))
+    yield concern(
+      "warning",
+      `Its disk is ${Math.floor(100 - (100 * disk.freeBytes) / disk.sizeBytes)}% full.`,
+    );
+  else if (isLow(store.file.bytesMax - store.file.bytes, store.file.bytesMax))
+    yield concern("warning", "Its streams have nearly reached max_file_store.");
+  if (isLow(store.memory.bytesMax - store.memory.bytes, store.memory.bytesMax))
+    yield concern("warning", "Its memory streams have nearly reached max_memory_store.");
+}
+
+function* streamConcerns({ stream, state, lost, followers }: SurveyedStream): Iterable<Concern> {
+  const about = `${stream.account} > ${stream.name}`;
+  if (state === undefined) {
+    const detail = `It has no leader, and needs a majority of ${stream.definition.replicas.toSorted().join(", ")}.`;
+    yield { severity: "critical", kind: "no_quorum", about, detail };
+  }
+  if (lost > 0) {
+    const detail = `Damage with no other copy cost it up to ${lost} messages; its stream info lists them.`;
+    yield { severity: "critical", kind: "data_lost", about, detail };
+  }
+  for (const { name, current, offline, lag } of followers) {
+    if (current) continue;
+    const detail = `Its replica on ${name} is ${offline ? "offline" : `catching up, ${lag} entries behind`}.`;
+    yield { severity: "warning", kind: "replica_behind", about, detail };
+  }
+}
+
+function stuckConcern({ stream, consumer }: SurveyedConsumer): Concern {
+  return {
+    severity: "warning",
+    kind: "consumer_stuck",
+    about: `${stream.account} > ${stream.name} > ${consumer.name}`,
+    detail: `${consumer.status}. ${consumer.detail()}`,
+  };
+}

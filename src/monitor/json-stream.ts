@@ -1,0 +1,61 @@
+// JSON that is made a piece at a time, so that a large answer neither holds the event loop nor sits whole in memory.
+import { stringify } from "../jetstream/api/json.js";
+import type { Clock } from "../platform/clock.js";
+import { Pacing } from "./pacing.js";
+
+const CHUNK_LENGTH = 64 * 1024;
+
+/** An array whose rows are made as they are written. It is found only as a field of a row, or near the top. */
+export class Rows<Item> {
+  constructor(
+    private readonly items: Iterable<Item>,
+    /** Gives undefined to leave the item out. */
+    private readonly view: (item: Item) => unknown,
+  ) {}
+
+  *[Symbol.iterator](): Iterator<unknown> {
+    for (const item of this.items) {
+      const row = this.view(item);
+      if (row !== undefined) yield row;
+    }
+  }
+}
+
+export async function* jsonChunks(body: object, clock: Clock): AsyncGenerator<string> {
+  const pacing = new Pacing(clock);
+  let chunk = "";
+  for (const piece of pieces(body, true)) {
+    chunk += piece;
+    if (chunk.length >= CHUNK_LENGTH) {
+      yield chunk;
+      chunk = "";
+    }
+    if (pacing.due) await pacing.rest();
+  }
+  yield chunk;
+}
+
+function* pieces(value: unknown, isTop = false): Generator<string> {
+  if (value instanceof Rows) {
+    let separator = "[";
+    for (const row of value) {
+      yield separator;
+      yield* pieces(row);
+      separator = ",";
+    }
+    yield separator === "[" ? "[]" : "]";
+  } else if (typeof value === "object" && value !== null && (isTop || holdsRows(value))) {
+    let separator = "{";
+    for (const [key, field] of Object.entries(value)) {
+      if (field === undefined) continue;
+      yield `${separator}${JSON.stringify(key)}:`;
+      yield* pieces(field);
+      separator = ",";
+    }
+    yield separator === "{" ? "{}" : "}";
+  } else yield stringify(value);
+}
+
+function holdsRows(value: object): boolean {
+  return Object.values(value).some((field) => field instanceof Rows);
+}

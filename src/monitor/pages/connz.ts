@@ -1,0 +1,152 @@
+import type { ClientSubscriptionReport, DepartedVisitor, Visitor } from "../../routing/roster.js";
+import { isValidSubject, subjectsOverlap } from "../../subject/syntax.js";
+import { formatRoundTrip, formatUptime, pageHeader, timeView } from "../format.js";
+import { Rows } from "../json-stream.js";
+import type { Observation } from "../observation.js";
+import { Pacing } from "../pacing.js";
+import { BadQuery, pageOf, type Query } from "../query.js";
+
+type Listed = Visitor & Partial<DepartedVisitor>;
+
+/** A system request gives the state as its place in this list. */
+const STATES = ["open", "closed", "all"];
+const CLOSED_ONLY_SORTS = ["stop", "reason"];
+
+/** Each gives a key to sort upwards by, so those that put the greatest first negate it. */
+const SORTS = new Map<string, (client: Listed, nowMs: number) => number | string>([
+  ["cid", ({ visit }) => visit.id],
+  ["start", ({ visit }) => visit.startMs],
+  ["subs", ({ subscriptionCount }) => -subscriptionCount],
+  ["pending", ({ pendingBytes }) => -pendingBytes],
+  ["msgs_to", ({ visit }) => -visit.outMessages],
+  ["msgs_from", ({ visit }) => -visit.inMessages],
+  ["bytes_to", ({ visit }) => -visit.outBytes],
+  ["bytes_from", ({ visit }) => -visit.inBytes],
+  ["last", ({ visit }) => -visit.activeMs],
+  ["idle", ({ visit }) => visit.activeMs],
+  ["uptime", ({ visit, stopMs }, nowMs) => (stopMs ?? nowMs) - visit.startMs],
+  ["rtt", ({ visit }) => -(visit.roundTripMs ?? 0)],
+  ["stop", ({ stopMs }) => -(stopMs ?? 0)],
+  ["reason", ({ visit }) => visit.reason ?? ""],
+]);
+
+interface Shown {
+  readonly logins: boolean;
+  readonly subscriptions: "none" | "subjects" | "detail";
+}
+
+export async function connz(observation: Observation, query: Query): Promise<object> {
+  const { clock } = observation;
+  const [state, shown, paging, isWanted] = [stateOf(query), shownOf(query), query.paging(), filterOf(query)];
+  const sort = query.text("sort") ?? "cid";
+  const keyOf = SORTS.get(sort);
+  if (keyOf === undefined) throw new BadQuery(`invalid sorting option: ${sort}`);
+  if (CLOSED_ONLY_SORTS.includes(sort) && state !== "closed")
+    throw new BadQuery(`sort by ${sort} only valid on closed connections`);
+
+  const nowMs = clock.nowMs();
+  const found: { client: Listed; key: number | string }[] = [];
+  await new Pacing(clock).each(candidates(observation, state, query.count("cid")), (client) => {
+    if (isWanted(client)) found.push({ client, key: keyOf(client, nowMs) });
+  });
+  found.sort((a, b) => (a.key < b.key ? -1 : Number(a.key > b.key)));
+  const page = pageOf(found, paging);
+  return {
+    ...pageHeader(observation),
+    num_connections: page.length,
+    total: found.length,
+    ...paging,
+    connections: new Rows(page, ({ client }) => connectionView(client, shown, clock.nowMs())),
+  };
+}
+
+export function subscriptionView(subscription: ClientSubscriptionReport, cid: number): object {
+  const { subject, queue, sid, delivered, deliveredMax } = subscription;
+  return { subject, qgroup: queue || undefined, sid, msgs: delivered, max: deliveredMax || undefined, cid };
+}
+
+function stateOf(query: Query): string {
+  const given = query.raw("state") ?? "";
+  const named = typeof given === "string" ? given.toLowerCase() || "open" : undefined;
+  const state = typeof given === "number" ? STATES[given] : named === "any" ? "all" : named;
+  if (state === undefined || !STATES.includes(state)) throw new BadQuery("state must be open, closed or all");
+  return state;
+}
+
+function shownOf(query: Query): Shown {
+  const logins = query.flag("auth");
+  if (query.raw("subs") === "detail" || query.flag("subscriptions_detail"))
+    return { logins, subscriptions: "detail" };
+  return { logins, subscriptions: query.flag("subs", "subscriptions") ? "subjects" : "none" };
+}
+
+function filterOf(query: Query): (client: Listed) => boolean {
+  const [account, user, device] = [query.text("acc"), query.text("user"), query.text("mqtt_client")];
+  const filter = query.text("filter_subject");
+  if (filter !== undefined && !isValidSubject(filter)) throw new BadQuery("filter_subject is not a subject");
+  if (filter !== undefined && filter !== ">" && account === undefined)
+    throw new BadQuery("filter by subject only valid with account filtering");
+  return (client) => {
+    const profile = client.profile();
+    return (
+      (account ?? profile.account) === profile.account &&
+      (user ?? profile.user) === profile.user &&
+      (device ?? profile.mqttClientId) === profile.mqttClientId &&
+      (filter === undefined || filter === ">" || subscribesWithin(client, filter))
+    );
+  };
+}
+
+function subscribesWithin(client: Listed, filter: string): boolean {
+  for (const { subject } of client.subscriptions()) if (subjectsOverlap(subject, filter)) return true;
+  return false;
+}
+
+/** A copy, since clients come and go while it is gone through. */
+function candidates({ roster }: Observation, state: string, id: number): Listed[] {
+  const all = [
+    ...(state === "closed" ? [] : roster.present.values()),
+    ...(state === "open" ? [] : roster.departed),
+  ];
+  return id === 0 ? all : all.filter(({ visit }) => visit.id === id);
+}
+
+function connectionView(client: Listed, shown: Shown, nowMs: number): object {
+  const { visit, stopMs, subscriptionCount } = client;
+  const profile = client.profile();
+  const listing = subscriptionCount > 0 ? shown.subscriptions : "none";
+  return {
+    cid: visit.id,
+    kind: "Client",
+    type: profile.type,
+    ip: profile.host,
+    port: profile.port,
+    start: timeView(visit.startMs),
+    last_activity: timeView(visit.activeMs),
+    stop: stopMs === undefined ? undefined : timeView(stopMs),
+    reason: stopMs === undefined ? undefined : (visit.reason ?? "Client Closed"),
+    rtt: visit.roundTripMs === undefined ? undefined : formatRoundTrip(visit.roundTripMs),
+    uptime: formatUptime((stopMs ?? nowMs) - visit.startMs),
+    idle: formatUptime((stopMs ?? nowMs) - visit.activeMs),
+    pending_bytes: client.pendingBytes,
+    in_msgs: visit.inMessages,
+    out_msgs: visit.outMessages,
+    in_bytes: visit.inBytes,
+    out_bytes: visit.outBytes,
+    subscriptions: subscriptionCount,
+    name: profile.name || undefined,
+    lang: profile.lang || undefined,
+    version: profile.version || undefined,
+    tls_version: profile.tls?.version,
+    tls_cipher_suite: profile.tls?.cipher,
+    authorized_user: (shown.logins && profile.user) || undefined,
+    account: (shown.logins && profile.account) || undefined,
+    subscriptions_list:
+      listing === "subjects" ? new Rows(client.subscriptions(), ({ subject }) => subject) : undefined,
+    subscriptions_list_detail:
+      listing === "detail"
+        ? new Rows(client.subscriptions(), (one) => subscriptionView(one, visit.id))
+        : undefined,
+    mqtt_client: profile.mqttClientId || undefined,
+  };
+}

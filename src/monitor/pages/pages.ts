@@ -1,0 +1,26 @@
+import type { Observation } from "../observation.js";
+import type { Query } from "../query.js";
+import { accountz, accstatz } from "./accountz.js";
+import { connz } from "./connz.js";
+import { jsz } from "./jsz.js";
+import { gatewayz, leafz, routez } from "./routez.js";
+import { statusz } from "./statusz.js";
+import { subsz } from "./subsz.js";
+import { varz } from "./varz.js";
+
+/** Gives a body for `jsonChunks`. Throws `BadQuery` before it gives anything. */
+export type Page = (observation: Observation, query: Query) => object | Promise<object>;
+
+/** nats-server's pages in its shapes, and `statusz`. The monitoring port and the system account both serve them. */
+export const PAGES: ReadonlyMap<string, Page> = new Map<string, Page>([
+  ["varz", varz],
+  ["connz", connz],
+  ["subsz", subsz],
+  ["routez", routez],
+  ["accountz", accountz],
+  ["accstatz", accstatz],
+  ["jsz", jsz],
+  ["statusz", statusz],
+  ["leafz", leafz],
+  ["gatewayz", gatewayz],
+]);

@@ -1,0 +1,142 @@
+import { formatAddress } from "../../config/addresses.js";
+import { Tally } from "../../routing/roster.js";
+import { formatUptime, nanoseconds, pageHeader, sum, timeView } from "../format.js";
+import type { Observation } from "../observation.js";
+import { metaCluster, storeConfig, storeStats } from "./jsz.js";
+
+export function varz(observation: Observation): object {
+  const { address, monitorAddress, options, vitals } = observation;
+  const { residentBytes, cores, cpuPercent } = vitals.usage();
+  return {
+    ...pageHeader(observation),
+    server_name: observation.serverName,
+    version: observation.announcedVersion,
+    holdfast_version: observation.holdfastVersion,
+    proto: 1,
+    host: address.host,
+    port: address.port,
+    http_host: monitorAddress?.host ?? "",
+    http_port: options.monitorTls ? 0 : (monitorAddress?.port ?? 0),
+    http_base_path: options.monitorBasePath ?? "",
+    https_port: options.monitorTls ? monitorAddress?.port : 0,
+    tags: options.serverTags.length > 0 ? options.serverTags : undefined,
+    ...access(observation),
+    ...limits(observation),
+    ...cluster(observation),
+    ...listeners(observation),
+    jetstream: jetstreamVarz(observation) ?? {},
+    start: timeView(vitals.startMs),
+    uptime: formatUptime(vitals.uptimeMs),
+    config_load_time: timeView(vitals.startMs),
+    mem: residentBytes,
+    cores,
+    gomaxprocs: 1,
+    cpu: cpuPercent,
+    ...counts(observation),
+    http_req_stats: vitals.httpRequests,
+  };
+}
+
+export function jetstreamVarz(observation: Observation): object | undefined {
+  const { store } = observation;
+  return (
+    store && {
+      config: storeConfig(observation, store),
+      stats: storeStats(observation, store),
+      meta: metaCluster(observation),
+      limits: {},
+    }
+  );
+}
+
+/** Of the clients of every account and protocol. */
+export function totalTally({ roster }: Observation): Tally {
+  const tallies = [...roster.tallies().values()];
+  const total = new Tally();
+  for (const tally of tallies) total.add(tally);
+  for (const field of ["connections", "subscriptions", "slowConsumers", "staleConnections"] as const)
+    total[field] = sum(tallies, (tally) => tally[field]);
+  return total;
+}
+
+/** Whether a client without credentials is turned away. */
+export function requiresLogin({ options }: Pick<Observation, "options">): boolean {
+  if (options.admitsAnonymous || options.noAuthUser !== undefined) return false;
+  return options.users.length > 0 || options.authUser !== undefined || options.authToken !== undefined;
+}
+
+function access(observation: Observation): object {
+  const { tls, allowNonTls, authTimeoutMs, systemAccount } = observation.options;
+  return {
+    auth_required: requiresLogin(observation) || undefined,
+    auth_timeout: authTimeoutMs / 1000,
+    tls_required: (tls !== undefined && allowNonTls !== true) || undefined,
+    tls_verify: tls?.verifiesClients === true || undefined,
+    tls_timeout: tls && tls.timeoutMs / 1000,
+    system_account: systemAccount,
+  };
+}
+
+function limits({ options }: Observation): object {
+  return {
+    max_connections: options.maxConnections,
+    max_subscriptions: options.maxSubscriptions || undefined,
+    max_control_line: options.maxControlLineBytes,
+    max_payload: options.maxPayloadBytes,
+    max_pending: options.maxPendingBytes,
+    ping_interval: nanoseconds(options.pingIntervalMs),
+    ping_max: options.pingsOutstandingMax,
+    write_deadline: nanoseconds(options.writeDeadlineMs),
+  };
+}
+
+function cluster({ cluster, options }: Observation): object {
+  return {
+    connect_urls: cluster?.connectUrls.length ? cluster.connectUrls : undefined,
+    cluster: {
+      name: cluster?.name,
+      addr: cluster?.address.host,
+      cluster_port: cluster?.address.port,
+      urls: cluster && options.routes.map(formatAddress),
+      tls_required: options.clusterTls && true,
+    },
+    routes: cluster?.peers ?? 0,
+    remotes: cluster?.peers ?? 0,
+  };
+}
+
+function listeners({ mqttAddress, websocketAddress, options }: Observation): object {
+  return {
+    gateway: {},
+    leaf: {},
+    leafnodes: 0,
+    mqtt: { host: mqttAddress?.host, port: mqttAddress?.port },
+    websocket: {
+      host: websocketAddress?.host,
+      port: websocketAddress?.port,
+      no_tls: websocketAddress && options.websocketTls === undefined,
+    },
+  };
+}
+
+function counts(observation: Observation): object {
+  const total = totalTally(observation);
+  const others = { routes: 0, gateways: 0, leafs: 0 };
+  return {
+    connections: total.connections,
+    total_connections: observation.roster.totalConnections,
+    subscriptions: total.subscriptions,
+    in_msgs: total.inMessages,
+    in_bytes: total.inBytes,
+    out_msgs: total.outMessages,
+    out_bytes: total.outBytes,
+    in_client_msgs: total.inMessages,
+    in_client_bytes: total.inBytes,
+    out_client_msgs: total.outMessages,
+    out_client_bytes: total.outBytes,
+    slow_consumers: total.slowConsumers,
+    slow_consumer_stats: { clients: total.slowConsumers, ...others },
+    stale_connections: total.staleConnections,
+    stale_connection_stats: { clients: total.staleConnections, ...others },
+  };
+}

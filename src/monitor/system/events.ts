@@ -1,0 +1,152 @@
+import { stringify } from "../../jetstream/api/json.js";
+import type { Timer } from "../../platform/clock.js";
+import type { DepartedVisitor, RosterWatcher, Visitor } from "../../routing/roster.js";
+import type { Router } from "../../routing/router.js";
+import { nanoseconds, timeView } from "../format.js";
+import type { Observation } from "../observation.js";
+import { serverView } from "./envelope.js";
+import { connectionsEvent } from "./requests.js";
+import type { SystemSetup } from "./service.js";
+import { statsz } from "./statsz.js";
+
+const HEARTBEAT_MS = 10_000;
+/** An account's figures take a pass over the clients, so a crowd that comes at once is announced once. */
+const GATHER_MS = 250;
+const ID_BYTES = 11;
+
+/** What a server tells the system account unasked. An event that nobody listens for is not made. */
+export class SystemEvents implements RosterWatcher {
+  #router: Router | undefined;
+  #sequence = 0;
+  #heartbeat: Timer | undefined;
+  #gathering: Timer | undefined;
+  #stopWatching = (): void => {};
+  readonly #changedAccounts = new Set<string>();
+
+  constructor(private readonly setup: SystemSetup) {}
+
+  publishIn(router: Router): void {
+    this.#router = router;
+    this.setup.accounts.roster.watcher = this;
+    const subject = this.#own("STATSZ");
+    // Deferred, since the subscription that it reports is still being made.
+    const begin = (): void =>
+      void (this.#heartbeat ??= this.setup.platform.clock.after(0, () => this.#beat(subject)));
+    this.#stopWatching = router.watchInterest(subject, begin);
+    if (this.#isHeard(subject)) begin();
+  }
+
+  server(observation: Observation): object {
+    return serverView(observation, ++this.#sequence);
+  }
+
+  newId(): string {
+    return this.setup.platform.random.bytes(ID_BYTES).toString("hex");
+  }
+
+  onLeaving(how: "lameDuck" | "shutdown"): void {
+    this.#publish(this.#own(how.toUpperCase()), (observation) => this.server(observation));
+  }
+
+  onAdmitted(client: Visitor): void {
+    const { account } = client.profile();
+    this.#publish(`$SYS.ACCOUNT.${account}.CONNECT`, (observation) =>
+      this.#advisory(observation, "client_connect", client),
+    );
+    this.#noteChange(account);
+  }
+
+  onDeparted(client: DepartedVisitor): void {
+    const { account } = client.profile();
+    const { reason = "Client Closed", inMessages, inBytes, outMessages, outBytes } = client.visit;
+    const event = (observation: Observation): object => ({
+      ...this.#advisory(observation, "client_disconnect", client),
+      // From the client's side.
+      sent: { msgs: inMessages, bytes: inBytes },
+      received: { msgs: outMessages, bytes: outBytes },
+      reason,
+    });
+    if (reason === "Authentication Failure") this.#publish(this.#own("CLIENT.AUTH.ERR"), event);
+    if (account === "") return;
+    this.#publish(`$SYS.ACCOUNT.${account}.DISCONNECT`, event);
+    this.#noteChange(account);
+  }
+
+  close(): void {
+    this.#router = undefined;
+    this.#stopWatching();
+    this.#heartbeat?.cancel();
+    this.#gathering?.cancel();
+  }
+
+  #own(name: string): string {
+    return `$SYS.SERVER.${this.setup.serverId}.${name}`;
+  }
+
+  #isHeard(subject: string): boolean {
+    return this.#router !== undefined && this.#router.subscribers(subject).length > 0;
+  }
+
+  #publish(subject: string, event: (observation: Observation) => object): void {
+    if (this.#isHeard(subject)) this.#router?.send(subject, stringify(event(this.setup.observe())));
+  }
+
+  #beat(subject: string): void {
+    this.#heartbeat = undefined;
+    if (!this.#isHeard(subject)) return;
+    this.#heartbeat = this.setup.platform.clock.after(HEARTBEAT_MS, () => this.#beat(subject));
+    this.#publish(subject, (observation) => ({
+      server: this.server(observation),
+      statsz: statsz(observation),
+    }));
+  }
+
+  #noteChange(account: string): void {
+    if (!this.#isHeard(connectionsSubject(account))) return;
+    this.#changedAccounts.add(account);
+    this.#gathering ??= this.setup.platform.clock.after(GATHER_MS, () => this.#announceChanges());
+  }
+
+  #announceChanges(): void {
+    const tallies = this.setup.accounts.roster.tallies();
+    const accounts = [...this.#changedAccounts];
+    this.#changedAccounts.clear();
+    this.#gathering = undefined;
+    for (const account of accounts) {
+      this.#publish(connectionsSubject(account), (observation) => ({
+        ...connectionsEvent(observation, this.newId(), account, tallies.get(account)),
+        server: this.server(observation),
+      }));
+    }
+  }
+
+  #advisory(observation: Observation, type: string, client: Visitor & Partial<DepartedVisitor>): object {
+    const { visit, stopMs } = client;
+    const profile = client.profile();
+    return {
+      type: `io.nats.server.advisory.v1.${type}`,
+      id: this.newId(),
+      timestamp: timeView(observation.clock.nowMs()),
+      server: this.server(observation),
+      client: {
+        start: timeView(visit.startMs),
+        stop: stopMs === undefined ? undefined : timeView(stopMs),
+        host: profile.host,
+        id: visit.id,
+        acc: profile.account,
+        user: profile.user || undefined,
+        name: profile.name || undefined,
+        lang: profile.lang || undefined,
+        ver: profile.version || undefined,
+        rtt: visit.roundTripMs && nanoseconds(visit.roundTripMs),
+        kind: "Client",
+        client_type: profile.type,
+        client_id: profile.mqttClientId || undefined,
+      },
+    };
+  }
+}
+
+function connectionsSubject(account: string): string {
+  return `$SYS.ACCOUNT.${account}.SERVER.CONNS`;
+}
