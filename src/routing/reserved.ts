@@ -1,4 +1,7 @@
-/** Whether a message published there is a request to the server. No reply subject may be one. */
+const API_SUBJECT = /^\$(?:JS\.(?:[^.]+\.)?API|SYS\.REQ)\./;
+const DOLLAR = 0x24;
+
+/** Whether a message published there is a request to the server, in any domain. No reply subject may be one. */
 export function isApiSubject(subject: string): boolean {
-  return subject.startsWith("$") && (subject.startsWith("$JS.API.") || subject.startsWith("$SYS.REQ."));
+  return subject.charCodeAt(0) === DOLLAR && API_SUBJECT.test(subject);
 }
