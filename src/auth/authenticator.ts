@@ -25,6 +25,11 @@ export class Authenticator {
     return this.#roster.isGuarded(type);
   }
 
+  /** Whether a client without credentials may do everything. */
+  isOpen(type: ConnectionType): boolean {
+    return this.#roster.isOpen(type);
+  }
+
   /** Whether clients are told that they need some. */
   asksForCredentials(type: ConnectionType): boolean {
     return this.#roster.isGuarded(type) && !this.#roster.hasStandIn(type);

@@ -47,6 +47,14 @@ export class Roster {
     return this.#users.size > 0 || user !== undefined || token !== undefined;
   }
 
+  /** Whether a client without credentials may do everything, though no `no_auth_user` says so. */
+  isOpen(type: ConnectionType): boolean {
+    return (
+      !this.isGuarded(type) ||
+      (this.#users.size > 0 && this.#options.admitsAnonymous && !this.hasStandIn(type))
+    );
+  }
+
   hasStandIn(type: ConnectionType): boolean {
     return this.#access(type).noAuthUser !== undefined;
   }

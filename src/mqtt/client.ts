@@ -243,7 +243,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
       if (this.#giveUpSeat === undefined) return refuse();
       this.#link.allowSilence(silenceMsMax);
       const device = new ConnectedDevice(this.#link, this.context, this, connect, terms);
-      const warden = new Warden(identity, device, this.#version, clock, this.log.bind(this));
+      const warden = new Warden(identity, account.router, device, this.#version, clock, this.log.bind(this));
       const session = sessions.connect(account, { ...connect, clientId, will }, warden);
       warden.attach(session);
       this.#attached = {

@@ -2,7 +2,9 @@ import type { Identity } from "../auth/identity.js";
 import type { Permissions } from "../auth/permissions.js";
 import { Rights, type ViolationLog } from "../auth/rights.js";
 import type { Clock } from "../platform/clock.js";
+import { forbiddenSubject } from "../routing/publish-rights.js";
 import { isApiSubject } from "../routing/reserved.js";
+import type { Router } from "../routing/router.js";
 import type { Attachment, Delivery, Device, Publication, SubscribeRequest } from "../sessions/sessions.js";
 import { parseFilter, topicToKey } from "../sessions/topics.js";
 import { Queue } from "../support/queue.js";
@@ -24,6 +26,7 @@ export class Warden implements Device {
 
   constructor(
     identity: Identity,
+    private readonly router: Router,
     private readonly device: Device,
     private readonly version: Version,
     private readonly clock: Clock,
@@ -131,7 +134,7 @@ export class Warden implements Device {
     const rights = this.#rights;
     if (rights === undefined) return undefined;
     const subject = topicToKey(publication.topic);
-    if (rights.permissions.mayPublish(subject)) return undefined;
+    if (forbiddenSubject(this.router, rights.permissions, subject) === undefined) return undefined;
     // Leave to answer once is not leave to set what every later subscriber is told.
     if (!publication.retain && rights.mayRespond(subject)) return undefined;
     return `Permissions Violation for Publish to ${quote(publication.topic)}`;

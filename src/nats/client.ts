@@ -13,9 +13,9 @@ import { infoLine, type Standing } from "./info.js";
 import type { Link, LinkContext, LinkHandler } from "./link.js";
 import { type Operations, Parser } from "./parser.js";
 import {
+  describeForbidden,
   leaveToPublish,
   mayDeliver,
-  publishViolation,
   refuseTraceDestination,
   subscriptionViolation,
 } from "./permissions.js";
@@ -274,7 +274,7 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
   }
 
   #forbidPublish(message: Message): void {
-    const violation = publishViolation(message.subject);
+    const violation = describeForbidden(this.#rights, this.#account, message.subject);
     const trace = this.#traceOf(message);
     if (refuseTraceDestination(this.#rights, trace?.askedDestination) === undefined) trace?.refuse(violation);
     this.#forbid(violation);

@@ -4,6 +4,7 @@ import type { Account } from "../routing/account.js";
 import type { Message } from "../routing/message.js";
 import { isLiteralSubject } from "../subject/syntax.js";
 import { refuseSubject } from "./reserved.js";
+import { forbiddenSubject } from "../routing/publish-rights.js";
 import type { ClientSubscription } from "./subscription.js";
 
 /** A report is sent as the server's own message, so it must not be aimed at the server. */
@@ -14,7 +15,8 @@ export type Leave = "standing" | "once" | "answered" | "forbidden";
 
 export function leaveToPublish(rights: Rights, { screen, router }: Account, message: Message): Leave {
   const { subject } = message;
-  if (!rights.permissions.mayPublish(subject)) return rights.mayRespond(subject) ? "once" : "forbidden";
+  if (forbiddenSubject(router, rights.permissions, subject) !== undefined)
+    return rights.mayRespond(subject) ? "once" : "forbidden";
   // The domain's prefix is another name for the API, and must not be a way around a denial.
   const plain = router.border?.mappings?.withoutDomain(subject) ?? subject;
   if (plain !== subject && rights.permissions.deniesPublishing(plain)) return "forbidden";
@@ -49,6 +51,11 @@ export function refuseTraceDestination(
   const isFit = isLiteralSubject(subject) && !SERVER_SUBJECTS.test(subject);
   if (!isFit || rights?.permissions.mayPublish(subject) === false) return publishViolation(subject);
   return refuseSubject(subject);
+}
+
+/** For a publish that was forbidden. It names the subject that a mapping made of it, as nats-server does. */
+export function describeForbidden(rights: Rights | undefined, { router }: Account, subject: string): string {
+  return publishViolation((rights && forbiddenSubject(router, rights.permissions, subject)) ?? subject);
 }
 
 export function publishViolation(subject: string): string {

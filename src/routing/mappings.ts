@@ -39,15 +39,20 @@ export class Mappings {
 
   /** By the written mappings alone. Of several that match, the first is used. */
   rename(subject: string): string | undefined {
-    let first: Mapping | undefined;
-    for (const mapping of this.#bySource.match(subject)) {
-      if (!first || mapping.order < first.order) first = mapping;
-    }
+    const first = this.#first(subject);
     if (!first) return subject;
     const roll = this.#random.fraction() * 100;
     const choice = first.choices.find(({ bound }) => roll < bound);
     if (choice) return choice.transform.apply(subject, this.#random);
     return first.isLossy ? undefined : subject;
+  }
+
+  /** Every subject that `apply` may give for this one. */
+  outcomes(subject: string): string[] {
+    const choices = this.#first(subject)?.choices ?? [];
+    const outcomes = choices.map(({ transform }) => transform.apply(subject));
+    if ((choices.at(-1)?.bound ?? 0) < 100) outcomes.push(subject);
+    return outcomes.map((outcome) => this.withoutDomain(outcome));
   }
 
   /** What a subject under `$JS.<domain>.API` stands for. Any other stays as it is. */
@@ -56,6 +61,14 @@ export class Mappings {
     if (prefix === undefined || !subject.startsWith(prefix)) return subject;
     const rest = subject.slice(prefix.length);
     return BUCKET_PREFIXES.some((bucket) => rest.startsWith(bucket)) ? rest : `$JS.API.${rest}`;
+  }
+
+  #first(subject: string): Mapping | undefined {
+    let first: Mapping | undefined;
+    for (const mapping of this.#bySource.match(subject)) {
+      if (!first || mapping.order < first.order) first = mapping;
+    }
+    return first;
   }
 }
 

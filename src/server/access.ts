@@ -48,8 +48,7 @@ export function openPortWarnings(options: ServerOptions, authenticator: Authenti
   const { host, mqttHost = host, websocketHost = host } = options;
   const warnings: string[] = [];
   const check = (name: string, on: string, type: ConnectionType, tls: TlsSettings | undefined): void => {
-    const isGuarded = authenticator.isGuarded(type) && !options.admitsAnonymous;
-    if (isLoopback(on) || isGuarded || tls?.verifiesClients === true) return;
+    if (isLoopback(on) || !authenticator.isOpen(type) || tls?.verifiesClients === true) return;
     warnings.push(
       `The ${name} port is open on ${on} with no authentication, so whoever reaches it can read, publish ` +
         "and delete everything; set authorization { ... }, or listen on 127.0.0.1",

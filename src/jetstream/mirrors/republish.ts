@@ -26,5 +26,9 @@ export function republish(router: Router, stream: Stream, chance: Chance, arriva
     (config.headers_only ? `Nats-Msg-Size: ${message.end - payloadStart}\r\n` : "");
   const content = config.headers_only ? { ...message, end: payloadStart } : message;
   const { bytes, start, end, headerBytes } = withHeaders(content, REPLACED_HEADERS, added);
-  router.publish({ subject, reply: "", bytes, start, end, headerBytes, origin: undefined });
+  const copy = { subject, reply: "", bytes, start, end, headerBytes, origin: undefined };
+  // An imported service may be another account's API, under any name.
+  const isService = router.border?.exitsFor(subject).some(({ kind }) => kind === "service") === true;
+  if (isService) router.publishTo(subject, copy);
+  else router.publish(copy);
 }

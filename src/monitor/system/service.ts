@@ -75,7 +75,7 @@ export class SystemService {
     return ({ subject, reply, bytes, start, headerBytes, end, origin }) => {
       if (reply === "" || this.#closed) return false;
       const refuse = (code: number, description: string): boolean => {
-        account.router.send(reply, JSON.stringify({ error: { code, description } }));
+        account.router.reply(reply, JSON.stringify({ error: { code, description } }));
         return true;
       };
       if (end - start > REQUEST_BYTES_MAX)
@@ -104,7 +104,7 @@ export class SystemService {
       reload: this.reload,
       stamps: this.events,
     });
-    if (body !== undefined && !this.#closed) account.router.send(reply, body);
+    if (body !== undefined && !this.#closed) account.router.reply(reply, body);
   }
 
   #audienceOf(account: Account, options: Options): Audience {
