@@ -19,6 +19,7 @@ const VERSION_LINE =
 const HELP_FOOTER = `
 Commands:
   recover   make this stopped server the only member of a cluster that has lost its majority for good
+  status    show the cluster at a glance, with what needs attention first
   why       say why a consumer is not moving: holdfast why STREAM [CONSUMER]
   redrive   put dead letters back on their subjects: holdfast redrive DEAD_STREAM
 

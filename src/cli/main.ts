@@ -16,6 +16,7 @@ const EXIT_USAGE = 2;
 
 /** Commands that are clients of a running server. Each parses its own arguments, and gives the exit code. */
 const CLIENT_COMMANDS = new Map<string, (args: readonly string[]) => Promise<number>>([
+  ["status", async (rest) => (await import("./status.js")).status(rest)],
   ["why", async (rest) => (await import("./why.js")).why(rest)],
   ["redrive", async (rest) => (await import("./redrive.js")).redrive(rest)],
 ]);

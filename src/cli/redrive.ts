@@ -2,7 +2,7 @@
 import { Command } from "commander";
 import { isValidName } from "../jetstream/api/limits.js";
 import { isValidSubject } from "../subject/syntax.js";
-import { serverOption, withConnection } from "./connection.js";
+import { connectionCommand, type ConnectionFlags, withConnection } from "./connection.js";
 import { describeError } from "./errors.js";
 import { UsageError } from "./flags.js";
 import { escapeControls } from "./log.js";
@@ -10,8 +10,7 @@ import { type Handled, redriveLetters, type Selection } from "./redriver.js";
 
 const EXIT_SOME_LEFT = 3;
 
-interface Options extends Selection {
-  readonly server: string;
+interface Options extends Selection, ConnectionFlags {
   readonly dryRun?: true;
   readonly json?: true;
 }
@@ -21,7 +20,7 @@ export async function redrive(args: readonly string[]): Promise<number> {
   const { name, options } = parse(args);
   const dryRun = options.dryRun === true;
   const counts = { redriven: 0, left: 0 };
-  await withConnection(options.server, async (connection) => {
+  await withConnection(options, async (connection) => {
     try {
       for await (const handled of redriveLetters(connection, name, options, dryRun)) {
         counts[handled.problem === undefined ? "redriven" : "left"]++;
@@ -40,12 +39,11 @@ export async function redrive(args: readonly string[]): Promise<number> {
 }
 
 function parse(args: readonly string[]): { name: string; options: Options } {
-  const command = new Command("holdfast redrive")
+  const command = connectionCommand(new Command("holdfast redrive"))
     .description(
       "Puts a stream's dead letters back on their subjects, and deletes each once it is stored there.",
     )
     .argument("<dead_stream>")
-    .addOption(serverOption())
     .option("--stream <name>", "only those that died in this stream")
     .option("--consumer <name>", "only those that died in this consumer")
     .option("--subject <filter>", "only those whose own subject matches")

@@ -4,7 +4,7 @@ import { Command } from "commander";
 import { z } from "zod";
 import { isValidName } from "../jetstream/api/limits.js";
 import { UNAVAILABLE } from "../stream/refusals.js";
-import { REQUEST_TIMEOUT_MS, serverOption, withConnection } from "./connection.js";
+import { REQUEST_TIMEOUT_MS, connectionCommand, type ConnectionFlags, withConnection } from "./connection.js";
 import { describeError } from "./errors.js";
 import { UsageError } from "./flags.js";
 import { escapeControls } from "./log.js";
@@ -33,11 +33,10 @@ class ApiError extends Error {
 
 /** Gives the exit code. */
 export async function why(args: readonly string[]): Promise<number> {
-  const command = new Command("holdfast why")
+  const command = connectionCommand(new Command("holdfast why"))
     .description("Says why a consumer, or each consumer of a stream, is not moving.")
     .argument("<stream>")
     .argument("[consumer]")
-    .addOption(serverOption())
     .option("--json", "print a JSON array")
     .addHelpText(
       "after",
@@ -45,13 +44,13 @@ export async function why(args: readonly string[]): Promise<number> {
     )
     .exitOverride()
     .parse(args, { from: "user" });
-  const { server, json } = command.opts<{ server: string; json?: true }>();
+  const { json, ...flags } = command.opts<ConnectionFlags & { json?: true }>();
   const [stream = "", consumer] = command.args;
   const invalid = command.args.find((name) => name === "" || !isValidName(name));
   if (invalid !== undefined)
     throw new UsageError(`${JSON.stringify(invalid)} cannot name a stream or a consumer`);
 
-  const findings = await withConnection(server, async (connection) =>
+  const findings = await withConnection(flags, async (connection) =>
     consumer === undefined ? askAll(connection, stream) : [await ask(connection, stream, consumer)],
   );
   process.stdout.write(`${json ? JSON.stringify(findings) : render(stream, findings)}\n`);

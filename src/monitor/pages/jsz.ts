@@ -64,6 +64,7 @@ export function storeConfig({ options }: Observation, store: StoreObservation): 
     max_memory: store.memory.bytesMax,
     max_storage: store.file.bytesMax,
     store_dir: options.storeDir,
+    domain: options.jetstreamDomain,
     sync_always: true,
   };
 }

@@ -13,6 +13,7 @@ export function serverView(observation: Observation, sequence: number): object {
     host: address.host,
     id: serverId,
     cluster: cluster?.name,
+    domain: options.jetstreamDomain,
     ver: announcedVersion,
     tags: options.serverTags.length > 0 ? options.serverTags : undefined,
     jetstream: store !== undefined,
@@ -34,6 +35,7 @@ export function isAddressed({ serverName, address, cluster, options }: Observati
     fits("server_name", serverName) &&
     fits("host", address.host) &&
     fits("cluster", cluster?.name ?? "") &&
+    (query.text("domain") ?? options.jetstreamDomain) === options.jetstreamDomain &&
     query.texts("tags").every((tag) => tags.includes(tag.toLowerCase()))
   );
 }

@@ -37,7 +37,7 @@ export const STATSZ: Responder = ({ observation }) => ({ statsz: statsz(observat
 export const SERVER_READS: ReadonlyMap<string, Responder> = new Map<string, Responder>([
   ...[...PAGES].map(([name, page]) => [name.toUpperCase(), withData(page)] as const),
   ["STATSZ", STATSZ],
-  ["HEALTHZ", withData(healthz)],
+  ["HEALTHZ", withData((observation, query) => ({ status_code: 200, ...healthz(observation, query) }))],
   [
     "IDZ",
     ({ observation: { serverName, address, serverId } }) => ({
