@@ -29,7 +29,14 @@ export class Reloader {
     });
   }
 
-  async #reload(launched: Launched): Promise<void> {
+  /** For one who waits for the outcome. Rejects with the reasons if the change is refused. */
+  async reloadNow(launched: Launched): Promise<void> {
+    const problems = await this.#serial.run(() => this.#reload(launched));
+    if (problems.length > 0) throw new Error(problems.join("; "));
+  }
+
+  /** Gives what was wrong, if anything was. */
+  async #reload(launched: Launched): Promise<readonly string[]> {
     try {
       const next = settleOptions(this.invocation);
       const sourceOf = (option: keyof Options) => next.source(option) ?? this.current.source(option);
@@ -43,10 +50,11 @@ export class Reloader {
       }
       this.current = next;
       this.log.info("Reloaded server configuration");
+      return [];
     } catch (error) {
-      for (const problem of error instanceof ConfigError ? error.problems : [describeError(error)]) {
-        this.log.error(`Failed to reload server configuration: ${problem}`);
-      }
+      const problems = error instanceof ConfigError ? error.problems : [describeError(error)];
+      for (const problem of problems) this.log.error(`Failed to reload server configuration: ${problem}`);
+      return problems;
     }
   }
 }

@@ -34,6 +34,7 @@ export async function serve(invocation: Invocation, settled: Settled, welcome: b
   nameProcess();
   try {
     launched = await starting;
+    launched.onReloadRequest(async () => reloader.reloadNow(await starting));
     files.write(options, launched);
     log.info("Server is ready");
     if (welcome) process.stdout.write(welcomeText(options, launched));

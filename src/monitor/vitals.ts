@@ -13,6 +13,8 @@ const DISK_WAIT_MS = 1000;
 /** How the process itself is doing. It measures nothing until it is asked. */
 export class Vitals {
   readonly startMs: number;
+  /** When the configuration was last read. */
+  configuredAtMs: number;
   /** By path. */
   readonly httpRequests = new Map<string, number>();
   readonly #startMonotonicMs: number;
@@ -25,7 +27,7 @@ export class Vitals {
   #closed = false;
 
   constructor(private readonly clock: Clock) {
-    this.startMs = clock.nowMs();
+    this.startMs = this.configuredAtMs = clock.nowMs();
     this.#startMonotonicMs = clock.monotonicMs();
     this.#cpu = { atMs: this.#startMonotonicMs, usedMs: processUsage().cpuMs, percent: 0 };
   }

@@ -57,7 +57,13 @@ export async function launch(
       server,
       monitorAddress: monitor?.address,
       reload(next, parts, nameOf) {
-        const own: Reloadable = { options: [], prepare: (prepared) => () => (options = prepared) };
+        const own: Reloadable = {
+          options: [],
+          prepare: (prepared) => () => {
+            options = prepared;
+            vitals.configuredAtMs = platform.clock.nowMs();
+          },
+        };
         return reload([...server.reloadable, transports, own, ...parts], options, complete(next), nameOf);
       },
       onReloadRequest: (readAgain) => (system.reload = readAgain),

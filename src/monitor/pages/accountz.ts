@@ -18,7 +18,7 @@ export function accountDetail(observation: Observation, query: Query): object {
   return {
     account_name: name,
     name_tag: name,
-    update_time: timeView(observation.vitals.startMs),
+    update_time: timeView(observation.vitals.configuredAtMs),
     is_system: isSystem || undefined,
     expired: false,
     complete: true,

@@ -27,7 +27,7 @@ export function varz(observation: Observation): object {
     jetstream: jetstreamVarz(observation) ?? {},
     start: timeView(vitals.startMs),
     uptime: formatUptime(vitals.uptimeMs),
-    config_load_time: timeView(vitals.startMs),
+    config_load_time: timeView(vitals.configuredAtMs),
     mem: residentBytes,
     cores,
     gomaxprocs: 1,
