@@ -66,6 +66,8 @@ export class StreamLeader implements api.Stream {
   /** A delivery's message may be gone by the time its grant is handed over, and is to be sent all the same. */
   #granting = false;
   #stopped = false;
+  /** From the first step of a restore until the configuration that reveals it. Nothing else may take a sequence. */
+  #restoring = false;
 
   constructor(
     private readonly setup: GroupSetup & { readonly usage: Usage },
@@ -230,6 +232,7 @@ export class StreamLeader implements api.Stream {
   }
 
   restore(step: RestoreStep): Promise<Refusal | undefined> {
+    this.#restoring = true;
     const bytes = step.kind === "restoreMessages" ? step.records.length : 0;
     const refusal = this.group.consensus!.lacksRoom
       ? DISK_FULL
@@ -243,6 +246,7 @@ export class StreamLeader implements api.Stream {
   }
 
   async configure(version: number, config: StreamConfig): Promise<void> {
+    this.#restoring = false;
     await this.#ask({ kind: "configure", version, config }, Boolean);
   }
 
@@ -471,7 +475,7 @@ export class StreamLeader implements api.Stream {
   #review(consumers: Iterable<ConsumerState>): void {
     if (this.#stopped) return;
     this.#alarm.review(consumers);
-    this.#features.review();
+    if (!this.#restoring) this.#features.review();
   }
 
   #releasePublishers(): void {

@@ -74,7 +74,7 @@ export class MachineState {
 
   /** What features keep, each in records of its own. */
   get parts(): readonly StatePart[] {
-    return [this.ageing.ttls, this.schedules, this.sources, this.positions];
+    return [this.erasures, this.ageing.ttls, this.schedules, this.sources, this.positions];
   }
 
   get config(): StreamConfig {

@@ -50,8 +50,9 @@ export class Backup implements Transfer {
   ) {
     const { firstSequence, lastSequence, lastTime = 0n } = stream.state();
     const config = streamConfigView(stream.config);
-    this.#writer = new ArchiveWriter({ config, firstSequence, lastSequence, lastTime });
     this.#capture = stream.capture();
+    const { feeds } = this.#capture;
+    this.#writer = new ArchiveWriter({ config, firstSequence, lastSequence, lastTime, feeds });
     this.#ackPrefix = `$JS.SNAPSHOT.ACK.${stream.config.name}.${randomName(context.platform.random, 22)}`;
   }
 

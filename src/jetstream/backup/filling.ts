@@ -63,9 +63,9 @@ export class Filling {
 
   #endMessages(): void {
     if (this.#header === undefined) return;
-    const { lastSequence, lastTime } = this.#header;
+    const { lastSequence, lastTime, feeds = [] } = this.#header;
     this.#header = undefined;
-    void this.#send({ kind: "restoreEnd", lastSequence, lastTime });
+    void this.#send({ kind: "restoreEnd", lastSequence, lastTime, feeds });
   }
 
   async #send(step: RestoreStep): Promise<void> {

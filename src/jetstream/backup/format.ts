@@ -1,5 +1,6 @@
 // A stream's archive, as docs/backup.md lays it out: a header, the messages, the consumers, and an end.
 import { z } from "zod";
+import type { Feeds } from "../../stream/backup/capture.js";
 import { type ConsumerPosition, STANDINGS } from "../../stream/backup/position.js";
 
 export const ARCHIVE_MAGIC = Buffer.from("HOLDFSTA");
@@ -28,6 +29,7 @@ export interface ArchiveHeader {
   readonly lastSequence: number;
   /** In nanoseconds since 1970, of the last message stored even if it is gone; 0 if there was none. */
   readonly lastTime: bigint;
+  readonly feeds?: Feeds | undefined;
 }
 
 export interface ArchivedConsumer {
@@ -38,7 +40,9 @@ export interface ArchivedConsumer {
 }
 
 /** Leaves as many sequences again before they stop being exact in a `number`. */
-export const SEQUENCE_MAX = 1.5 * 2 ** 52;
+const SEQUENCE_MAX = 1.5 * 2 ** 52;
+
+const FEEDS_MAX = 65_536;
 
 const whole = z.int().min(0);
 const sequence = whole.max(SEQUENCE_MAX);
@@ -48,11 +52,23 @@ const nanoseconds = z
   .transform(BigInt)
   .refine((time) => time < 2n ** 32n * 1_000_000_000n);
 
+const feedPosition = z.object({
+  turn: sequence,
+  originCreatedMs: z.number(),
+  sequence,
+  seconds: whole.max(2 ** 32 - 1),
+  nanoseconds: whole.max(999_999_999),
+});
+
 export const headerSchema = z.object({
   config: z.looseObject({}),
   firstSequence: sequence,
   lastSequence: sequence,
   lastTime: nanoseconds,
+  feeds: z
+    .array(z.tuple([z.string(), feedPosition]))
+    .max(FEEDS_MAX)
+    .optional(),
 });
 
 export const placementSchema = z.object({

@@ -8,14 +8,19 @@ import { timeOf } from "../messages.js";
 import { Refusal } from "../refusal.js";
 import { trimSubject, trimToLimits } from "../retention.js";
 import type { MachineState } from "../state.js";
-import type { PlacedConsumer } from "./capture.js";
+import type { Feeds, PlacedConsumer } from "./capture.js";
 import { takePosition } from "./position.js";
 
 /** In this order: the messages, where the stream ends, the consumers. */
 export type RestoreStep =
   /** Laid out as in a block. */
   | { readonly kind: "restoreMessages"; readonly records: Buffer }
-  | { readonly kind: "restoreEnd"; readonly lastSequence: number; readonly lastTime: bigint }
+  | {
+      readonly kind: "restoreEnd";
+      readonly lastSequence: number;
+      readonly lastTime: bigint;
+      readonly feeds: Feeds;
+    }
   | ({ readonly kind: "restoreConsumer" } & PlacedConsumer);
 
 const OUT_OF_ORDER = new Refusal(400, 10062, "the archive begins below the stream's first_seq");
@@ -32,6 +37,7 @@ export function restore(state: MachineState, step: RestoreStep): Refusal | undef
     case "restoreEnd":
       messages.lastSequence = Math.max(messages.lastSequence, step.lastSequence);
       advanceLastTime(state, step.lastTime);
+      for (const [feed, position] of step.feeds) state.positions.move(feed, position, state.config);
       return undefined;
     case "restoreConsumer": {
       const consumer = putConsumer(state, state.lastConsumerId + 1, step.config, step.created);

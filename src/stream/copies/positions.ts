@@ -27,6 +27,10 @@ export class FeedPositions implements StatePart {
     return this.#byFeed.get(feed);
   }
 
+  all(): [feed: string, FeedPosition][] {
+    return [...this.#byFeed];
+  }
+
   move(feed: string, position: FeedPosition, config: CopyingConfig): void {
     if (this.#byFeed.size >= POSITIONS_MAX && !this.#byFeed.has(feed)) this.#forgetRemoved(config);
     this.#byFeed.set(feed, position);
