@@ -17,9 +17,9 @@ const DELIVER = 2;
 const ACKNOWLEDGE = 3;
 const OTHER = 4;
 const CARRY = 5;
-export const COPY = 16;
 const RESTORE_MESSAGES = 6;
 export const FEATURE = 16;
+export const COPY = 32;
 
 const ACK_KINDS = ["ack", "nak", "progress", "term"] as const;
 

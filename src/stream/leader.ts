@@ -88,6 +88,7 @@ export class StreamLeader implements api.Stream {
       command: (done) => group.command(done),
       ask: (command) => this.#ask(command, Boolean),
       drained: () => group.drained(),
+      withCounters: (subjects, use) => this.#features.runs.withCounters(subjects, use),
     });
     const review = (): void => this.#review(this.#state.consumers.all());
     this.#alarm = new Alarm(this.#clock, this.#state, (consumers) =>
@@ -102,7 +103,8 @@ export class StreamLeader implements api.Stream {
       drained: () => group.drained(),
       fail: store.context.halt,
     });
-    if (stored.unsyncedThrough > this.#state.messages.lastSequence)
+    // A mirror fetches again what it had not synced.
+    if (stored.unsyncedThrough > this.#state.messages.lastSequence && this.config.mirror === undefined)
       this.#sendFeature({ kind: "skip", through: stored.unsyncedThrough });
     review();
   }
@@ -182,7 +184,8 @@ export class StreamLeader implements api.Stream {
   }
 
   publishRun(run: Run<Content>, done: (verdicts: Verdicts) => void): void {
-    this.#features.runs.submit(run, done);
+    const messages = this.config.subject_transform && run.messages.map((message) => this.#rewritten(message));
+    this.#features.runs.submit(messages ? { ...run, messages } : run, done);
   }
 
   async carry(source: Source, version: number, parcels: readonly Parcel[]): Promise<Intake> {

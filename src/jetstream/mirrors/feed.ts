@@ -12,6 +12,7 @@ import { msToNanoseconds } from "../../support/time.js";
 import { describeFailure, INTERNAL_ERROR, STREAM_NOT_FOUND } from "../api/errors.js";
 import { Bell } from "./bell.js";
 import { feedFailure, ORIGIN_UNAVAILABLE } from "./errors.js";
+import { lastInherited } from "./inheritance.js";
 import { Labeller } from "./labeller.js";
 import type { Supplier } from "./supplier.js";
 import type { Backlog, Order, Shipment } from "./wire.js";
@@ -47,6 +48,8 @@ export class Feed {
   /** Set while the origin has just answered, and all that it sent is stored. */
   #backlog: Backlog | undefined;
   #lag = 0;
+  /** Looked up once, and only for a source that has no position. */
+  #inherited: number | undefined;
   #heardAtMs: number | undefined;
   #error: Refusal | undefined;
   #messagesMax = SHIPMENT_MESSAGES_MAX;
@@ -101,6 +104,9 @@ export class Feed {
 
   async #round(): Promise<Refusal | undefined> {
     const stream = this.#stream;
+    if (!this.#isMirror && this.#inherited === undefined && !stream.copier.positionOf(this.#name))
+      this.#inherited = await lastInherited(stream, this.#labeller);
+    if (this.#stopped) return undefined;
     this.#bell.reset();
     if (stream.config.sealed) return SEALED;
     const locate = (): StreamDefinition | Refusal => this.#context.locate(stream, this.#origin);
@@ -180,7 +186,9 @@ export class Feed {
       feed: this.#name,
       filters: selectionsOf(this.#origin).map(({ src }) => src),
       position: stream.copier.positionOf(this.#name),
-      start: { sequence: opt_start_seq, time: opt_start_time },
+      start: this.#inherited
+        ? { sequence: this.#inherited + 1 }
+        : { sequence: opt_start_seq, time: opt_start_time },
       consumer,
       messagesMax: this.#messagesMax,
       softBytes: Math.max(SHIPMENT_BYTES_MIN, Math.min(SHIPMENT_BYTES_MAX, shareBytes)),

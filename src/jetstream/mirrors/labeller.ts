@@ -1,3 +1,4 @@
+import { SOURCE_HEADER } from "../../stream/copies/counting.js";
 import {
   digestOf,
   type OriginConfig,
@@ -5,13 +6,13 @@ import {
   type TransformConfig,
 } from "../../stream/copies/origin-config.js";
 import { type Chance, rewriteSubject } from "../../stream/copies/rewriting.js";
+import { type Content, headerOf, rewrite } from "../../stream/features/headers.js";
 import type { StoredMessage } from "../../stream/stream.js";
 import { subjectMatches } from "../../subject/syntax.js";
-import { withHeaders } from "./headers.js";
 
 /** They spoke to the stream that first took the message. */
-const SPENT_HEADERS = /\r\nNats-(?:Expected-|Batch-)[^\r\n]*/g;
-const SPENT_AND_SOURCE_HEADERS = /\r\nNats-(?:Expected-|Batch-|Stream-Source:)[^\r\n]*/g;
+const SPENT_HEADERS = ["Nats-Expected-", "Nats-Batch-"];
+const EMPTY_HEADER_BYTES = "NATS/1.0\r\n\r\n".length;
 
 /** Gives an origin's messages the subjects and headers that their copies have. */
 export class Labeller {
@@ -28,7 +29,7 @@ export class Labeller {
     this.#selections = selections;
     this.#isMirror = isMirror;
     this.#chance = chance;
-    this.#beforeSequence = `Nats-Stream-Source: ${origin.name}${api === "" ? "" : `:${digestOf(api, 8)}`} `;
+    this.#beforeSequence = `${origin.name}${api === "" ? "" : `:${digestOf(api, 8)}`} `;
     const filters = selections.map(({ src }) => src).join("\f");
     this.#afterSequence = ` ${filters} ${selections.map(({ dest }) => dest || ">").join("\f")} `;
   }
@@ -40,12 +41,31 @@ export class Labeller {
     const selected = rewriteSubject(selection, message.subject, this.#chance);
     const subject = rewriteSubject(streamTransform, selected, this.#chance);
     const { bytes, start, end, headerBytes } = this.#isMirror
-      ? withHeaders(message, SPENT_HEADERS, "")
-      : withHeaders(
-          message,
-          SPENT_AND_SOURCE_HEADERS,
-          `${this.#beforeSequence}${sequence}${this.#afterSequence}${message.subject}\r\n`,
-        );
+      ? withoutSpentHeaders(message)
+      : rewrite(message, {
+          without: SPENT_HEADERS,
+          set: {
+            [SOURCE_HEADER]: `${this.#beforeSequence}${sequence}${this.#afterSequence}${message.subject}`,
+          },
+        });
     return { sequence, seconds, nanoseconds, subject, bytes, start, end, headerBytes };
   }
+
+  /** The sequence that a copy has in the origin; undefined if it did not come this way. */
+  sequenceIn(copy: StoredMessage): number | undefined {
+    const header = headerOf(copy, SOURCE_HEADER) ?? "";
+    const sequence = /^\d+/.exec(header.slice(this.#beforeSequence.length))?.[0];
+    const isOurs = header.startsWith(`${this.#beforeSequence}${sequence}${this.#afterSequence}`);
+    return isOurs && sequence !== undefined ? Number(sequence) : undefined;
+  }
+}
+
+function withoutSpentHeaders(message: Content): Content {
+  if (message.headerBytes === 0) return message;
+  const block = message.bytes.toString("latin1", message.start, message.start + message.headerBytes);
+  if (!SPENT_HEADERS.some((prefix) => block.includes(`\n${prefix}`))) return message;
+  const kept = rewrite(message, { without: SPENT_HEADERS });
+  return kept.headerBytes === EMPTY_HEADER_BYTES
+    ? { ...kept, start: EMPTY_HEADER_BYTES, headerBytes: 0 }
+    : kept;
 }

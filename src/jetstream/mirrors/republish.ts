@@ -2,14 +2,13 @@
 import type { Router } from "../../routing/router.js";
 import { type Chance, rewriteSubject } from "../../stream/copies/rewriting.js";
 import { isServerSubject } from "../../stream/extensions.js";
+import { payloadOf, rewrite } from "../../stream/features/headers.js";
 import { timeOf } from "../../stream/messages.js";
 import type { Arrival, Stream } from "../../stream/stream.js";
 import { subjectMatches } from "../../subject/syntax.js";
 import { formatTime } from "../../support/time.js";
-import { withHeaders } from "./headers.js";
 
-/** Those of an earlier republishing, which a client would read in place of the new ones. */
-const REPLACED_HEADERS = /\r\nNats-(?:Stream|Subject|Sequence|Time-Stamp|Last-Sequence|Msg-Size):[^\r\n]*/g;
+const NO_PAYLOAD = Buffer.alloc(0);
 
 export function republish(router: Router, stream: Stream, chance: Chance, arrival: Arrival): void {
   const { name, republish: config } = stream.config;
@@ -19,14 +18,17 @@ export function republish(router: Router, stream: Stream, chance: Chance, arriva
   // With a wildcard in the destination the publisher chooses the subject, and the server would act on it.
   if (isServerSubject(subject)) return;
 
-  const payloadStart = message.start + message.headerBytes;
-  const added =
-    `Nats-Stream: ${name}\r\nNats-Subject: ${message.subject}\r\nNats-Sequence: ${message.sequence}\r\n` +
-    `Nats-Time-Stamp: ${formatTime(timeOf(message))}\r\nNats-Last-Sequence: ${previousOnSubject}\r\n` +
-    (config.headers_only ? `Nats-Msg-Size: ${message.end - payloadStart}\r\n` : "");
-  const content = config.headers_only ? { ...message, end: payloadStart } : message;
-  const { bytes, start, end, headerBytes } = withHeaders(content, REPLACED_HEADERS, added);
-  const copy = { subject, reply: "", bytes, start, end, headerBytes, origin: undefined };
+  const payload = payloadOf(message);
+  const set = {
+    "Nats-Stream": name,
+    "Nats-Subject": message.subject,
+    "Nats-Sequence": String(message.sequence),
+    "Nats-Time-Stamp": formatTime(timeOf(message)),
+    "Nats-Last-Sequence": String(previousOnSubject),
+    "Nats-Msg-Size": config.headers_only ? String(payload.length) : undefined,
+  };
+  const content = rewrite(message, { subject, set, payload: config.headers_only ? NO_PAYLOAD : payload });
+  const copy = { ...content, reply: "", origin: undefined };
   // An imported service may be another account's API, under any name.
   const isService = router.border?.exitsFor(subject).some(({ kind }) => kind === "service") === true;
   if (isService) router.publishTo(subject, copy);

@@ -1,11 +1,14 @@
 import type { StoredMessage } from "../../storage/segments/stored-message.js";
 import type { ByteWriter } from "../../support/bytes.js";
 import { COPY, type PlainCommand } from "../commands.js";
+import type { Reading } from "../features/counters.js";
 import { Filter } from "../index/filter.js";
 import type { Outcome } from "../machine.js";
 import { Refusal } from "../refusal.js";
+import { UNAVAILABLE } from "../refusals.js";
 import type { MachineState } from "../state.js";
-import { type CopyRun, type SkipCommand, writeCopy } from "./copy.js";
+import { type CopyRun, type SkipCommand, SUPERSEDED, writeCopy } from "./copy.js";
+import { summed } from "./counting.js";
 import type { FeedPosition } from "./positions.js";
 
 /** What a copier needs of the stream's leader. */
@@ -15,6 +18,10 @@ export interface CopierHost {
   command(done: (outcome: Outcome) => void): ByteWriter;
   ask(command: PlainCommand): Promise<unknown>;
   drained(): Promise<void> | undefined;
+  withCounters<T>(
+    subjects: readonly string[],
+    use: (readings: Reading[]) => Promise<T>,
+  ): Promise<T | undefined>;
 }
 
 /** What the index knows of a message. */
@@ -39,21 +46,16 @@ export class Copier {
 
   /** Stores them in order, and stops at the first that it refuses. The feed's position tells how far it got. */
   async take(run: CopyRun): Promise<Refusal | undefined> {
-    const host = this.#host;
-    let unadmitted: Refusal | undefined;
-    let refusal: Refusal | undefined;
-    const note = (outcome: Outcome): void => {
-      if (outcome instanceof Refusal) refusal ??= outcome;
-    };
-    let turn = this.positionOf(run.feed)?.turn ?? 0;
-    for (const message of run.messages) {
-      unadmitted = host.refuse(message);
-      if (unadmitted !== undefined) break;
-      writeCopy(host.command(note).byte(COPY), run, host.state.version, ++turn, message);
-    }
-    await host.drained();
-    if (run.keepsStamps && host.state.config.mirror === undefined) refusal ??= await this.#raiseCeiling();
-    return refusal ?? unadmitted;
+    const { config, version } = this.#host.state;
+    if (config.allow_msg_counter !== true || run.keepsStamps) return this.#store(run, undefined);
+    const subjects = run.messages.map(({ subject }) => subject);
+    const outcome = await this.#host.withCounters(subjects, async (readings) => {
+      if (this.#host.state.version !== version) return { refusal: SUPERSEDED };
+      const { messages, refusal } = summed(run.messages, readings);
+      const bases = readings.map(({ subject, sequence }) => ({ subject, sequence }));
+      return { refusal: (await this.#store({ ...run, messages }, bases)) ?? refusal };
+    });
+    return outcome === undefined ? UNAVAILABLE : outcome.refusal;
   }
 
   /** Makes this the stream's last sequence and time, if it is ahead. */
@@ -66,6 +68,11 @@ export class Copier {
   /** The messages that match any of the subjects. */
   matching(subjects: readonly string[]): Pick<Filter, "next" | "countFrom"> {
     return new Filter(this.#host.state.messages.index, subjects);
+  }
+
+  /** The last message at or before the sequence; 0 if there is none. */
+  previous(sequence: number): number {
+    return sequence < 1 ? 0 : this.#host.state.messages.index.previous(sequence);
   }
 
   /** It holds until the stream is next used. */
@@ -81,6 +88,29 @@ export class Copier {
 
   onChanged(): void {
     if (this.#watchers.size > 0) for (const watcher of this.#watchers) watcher();
+  }
+
+  async #store(run: CopyRun, readings: readonly Reading[] | undefined): Promise<Refusal | undefined> {
+    const host = this.#host;
+    let unadmitted: Refusal | undefined;
+    let refusal: Refusal | undefined;
+    const note = (outcome: Outcome): void => {
+      if (outcome instanceof Refusal) refusal ??= outcome;
+    };
+    let turn = this.positionOf(run.feed)?.turn ?? 0;
+    for (const [at, message] of run.messages.entries()) {
+      unadmitted = host.refuse(message);
+      if (unadmitted !== undefined) break;
+      const heading = {
+        version: host.state.version,
+        turn: ++turn,
+        readings: at === 0 ? readings : undefined,
+      };
+      writeCopy(host.command(note).byte(COPY), run, heading, message);
+    }
+    await host.drained();
+    if (run.keepsStamps && host.state.config.mirror === undefined) refusal ??= await this.#raiseCeiling();
+    return refusal ?? unadmitted;
   }
 
   /**

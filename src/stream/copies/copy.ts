@@ -3,8 +3,10 @@
 import { type Row, writeMessage } from "../../storage/segments/record.js";
 import type { StoredMessage } from "../../storage/segments/stored-message.js";
 import type { ByteReader, ByteWriter } from "../../support/bytes.js";
+import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import type { Directives } from "../directives.js";
 import { checkRollup } from "../expectations.js";
+import { isCurrent, type Reading } from "../features/counters.js";
 import { checkLimits } from "../limits.js";
 import { Refusal } from "../refusal.js";
 import { SEALED } from "../refusals.js";
@@ -33,6 +35,8 @@ export interface CopyCommand {
   readonly version: number;
   readonly keepsStamp: boolean;
   readonly position: FeedPosition;
+  /** On the first of a run into counters: what their totals were worked out from. */
+  readonly readings: readonly Reading[] | undefined;
   readonly row: Row;
 }
 
@@ -47,13 +51,14 @@ export interface SkipCommand {
 export function writeCopy(
   writer: ByteWriter,
   run: CopyRun,
-  version: number,
-  turn: number,
+  { version, turn, readings }: Pick<CopyCommand, "version" | "readings"> & { readonly turn: number },
   message: StoredMessage,
 ): void {
   writer.text(run.feed).count(version).byte(Number(run.keepsStamps));
   writer.count(turn).float(run.originCreatedMs);
   writer.count(message.sequence).count(message.seconds).count(message.nanoseconds);
+  writer.byte(Number(readings !== undefined));
+  if (readings !== undefined) writer.bytes(encodeJson(readings));
   writeMessage(writer, message);
 }
 
@@ -70,6 +75,7 @@ export function readCopy(reader: ByteReader, readRow: () => Row): CopyCommand {
       seconds: reader.count(),
       nanoseconds: reader.count(),
     },
+    readings: reader.byte() === 1 ? decodeJson<Reading[]>(reader.bytes()) : undefined,
     row: readRow(),
   };
 }
@@ -84,6 +90,7 @@ export function takeCopy(
   const { positions, config, messages, duplicates } = state;
   if (command.version < state.version || position.turn !== (positions.get(feed)?.turn ?? 0) + 1)
     return SUPERSEDED;
+  if (command.readings?.some((reading) => !isCurrent(state, reading))) return SUPERSEDED;
   if (config.sealed) return SEALED;
   if (keepsStamp && position.sequence <= messages.lastSequence) return SEQUENCE_USED;
   const { hasId, idStart, idEnd } = directives;

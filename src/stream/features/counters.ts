@@ -8,7 +8,7 @@ import type { MachineState } from "../state.js";
 import { type Content, headerOf, payloadOf, rewrite, rowOf } from "./headers.js";
 import * as refusals from "./refusals.js";
 
-const SOURCES_HEADER = "Nats-Counter-Sources";
+export const SOURCES_HEADER = "Nats-Counter-Sources";
 const INCREMENT = /^[+-]?\d{1,4096}$/;
 const TOTAL = /^[+-]?\d{1,8192}$/;
 

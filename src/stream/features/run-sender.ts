@@ -1,5 +1,6 @@
 // The leader's part in runs: it turns away what must not enter the log, and reads the counters that they add to.
 import { Queue } from "../../support/queue.js";
+import { Serial } from "../../support/serial.js";
 import { Refusal } from "../refusal.js";
 import { UNAVAILABLE } from "../refusals.js";
 import type { Lead } from "./chore.js";
@@ -25,6 +26,8 @@ export class RunSender {
   waitingBytes = 0;
   readonly #waiting = new Queue<Waiting>();
   #counting = false;
+  /** Rounds take turns with sources, or each would keep outdating the readings of the other. */
+  readonly #turns = new Serial();
 
   constructor(private readonly lead: Lead) {}
 
@@ -60,6 +63,17 @@ export class RunSender {
     );
   }
 
+  /** No other addition is under way until `use` resolves. Undefined if a counter's message could not be read. */
+  withCounters<T>(
+    subjects: readonly string[],
+    use: (readings: Reading[]) => Promise<T>,
+  ): Promise<T | undefined> {
+    return this.#turns.run(async () => {
+      const readings = await this.#read([...new Set(subjects)]);
+      return readings && use(readings);
+    });
+  }
+
   #enqueue(run: Waiting): void {
     this.#waiting.push(run);
     this.waitingBytes += run.bytes;
@@ -75,8 +89,8 @@ export class RunSender {
       let isJudged = round.every(({ messages }) => messages.length === 0);
       if (isJudged) for (const { done } of round) done([]);
       for (let tries = 0; !isJudged && tries < READINGS_MAX; tries++) {
-        const readings = await this.#read(round);
-        isJudged = readings !== undefined && (await this.#send(round, readings));
+        const subjects = round.flatMap(({ messages }) => messages.map(({ subject }) => subject));
+        isJudged = (await this.withCounters(subjects, (readings) => this.#send(round, readings))) ?? false;
       }
       if (!isJudged) for (const run of round) refuseAll(run, UNAVAILABLE);
     }
@@ -96,10 +110,8 @@ export class RunSender {
     return round;
   }
 
-  /** Undefined if a counter's message could not be read. */
-  async #read(round: readonly Waiting[]): Promise<Reading[] | undefined> {
+  async #read(subjects: readonly string[]): Promise<Reading[] | undefined> {
     const table = this.lead.state.messages.index.subjects;
-    const subjects = [...new Set(round.flatMap(({ messages }) => messages.map(({ subject }) => subject)))];
     const sequences = subjects.map((subject) => table.last(table.find(subject)));
     const messages = await this.lead.read(sequences);
     if (sequences.some((sequence, at) => sequence !== 0 && messages[at] === undefined)) return undefined;
