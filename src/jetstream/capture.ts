@@ -3,8 +3,10 @@ import type { Clock, Timer } from "../platform/clock.js";
 import type { Endpoint, Message, Subscription } from "../routing/message.js";
 import type { Router } from "../routing/router.js";
 import { withoutRequestInfo } from "../routing/sharing/requests.js";
+import { isHeld } from "../stream/config.js";
 import type { Receipt } from "../stream/features/runs.js";
 import type { Refusal } from "../stream/refusal.js";
+import { HELD } from "../stream/refusals.js";
 import type { Stream } from "../stream/stream.js";
 import type { Advisories } from "./advisories.js";
 import type { BatchTotals } from "./publishing/context.js";
@@ -28,6 +30,7 @@ export class Capture {
   /** Reused for every ack: only the subject, and the bytes from the sequence on, differ. */
   readonly #ack: Message;
   readonly #sequenceOffset: number;
+  #isHeld = false;
   /** Refusals come in runs of the same one. */
   #lastRefusal: Refusal | undefined;
   #lastRefusalBytes = Buffer.alloc(0);
@@ -60,6 +63,7 @@ export class Capture {
 
   /** Follows the stream's subjects. It takes one turn, so no publish falls between the old and the new. */
   configure(): void {
+    this.#isHeld = isHeld(this.#stream.config);
     this.#intake.configure();
     this.#subscribeTo(new Set(this.#stream.config.subjects));
   }
@@ -135,7 +139,8 @@ export class Capture {
 
   readonly #take = (routed: Message): boolean => {
     const message = routed.headerBytes === 0 ? routed : withoutRequestInfo(routed);
-    this.#intake.take(message);
+    if (this.#isHeld) this.refuse(message.reply, HELD);
+    else this.#intake.take(message);
     if (this.#stream.congested && message.origin) this.#brake.hold(message.origin);
     return true;
   };

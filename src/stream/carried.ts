@@ -3,12 +3,13 @@
 import type { RecordChanges } from "../storage/group-files.js";
 import type { Row } from "../storage/segments/record.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
+import { isHeld } from "./config.js";
 import { Directives } from "./directives.js";
 import { INCREMENT_MISSING } from "./features/refusals.js";
 import { checkLimits } from "./limits.js";
 import type { StatePart } from "./part.js";
 import { Refusal } from "./refusal.js";
-import { SEALED } from "./refusals.js";
+import { HELD, SEALED } from "./refusals.js";
 import type { MachineState } from "./state.js";
 import { store } from "./store.js";
 
@@ -120,6 +121,7 @@ export function takeCarried(state: MachineState, command: CarryCommand): number 
   if (command.after > through) return OUT_OF_TURN;
   if (through === 0 && state.sources.size >= SOURCES_MAX) return TOO_MANY_SOURCES;
   if (state.config.sealed) return SEALED;
+  if (isHeld(state.config)) return HELD;
   if (state.config.allow_msg_counter === true) return INCREMENT_MISSING;
   return checkLimits(state, command.row, undefined) ?? storeCarried(state, command);
 }

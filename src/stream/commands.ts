@@ -9,6 +9,7 @@ import type { ConsumerConfig, StreamConfig } from "./config.js";
 import type { Posting } from "./consumer/dead-letters.js";
 import { type CopyCommand, readCopy, type SkipCommand } from "./copies/copy.js";
 import { type FeatureCommand, readFeature } from "./features/commands.js";
+import type { Placement } from "./copies/migration.js";
 import type { Ack, Budget, PurgeRequest, Unsent } from "./stream.js";
 
 /** Those that come by the million have a layout each. The rest are JSON. */
@@ -30,6 +31,7 @@ export type Command =
   | SkipCommand
   | { readonly kind: "feature"; readonly feature: FeatureCommand }
   | RestoreStep
+  | Placement
   | { readonly kind: "forgetSources"; readonly sources: readonly Source[] }
   | { readonly kind: "deliver"; readonly consumer: number; readonly budget: Budget }
   | { readonly kind: "acknowledge"; readonly consumer: number; readonly ack: Ack }

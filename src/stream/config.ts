@@ -99,3 +99,15 @@ export const PIN_ID_LENGTH = 22;
 export function filtersOf(config: ConsumerConfig): readonly string[] {
   return config.filter_subjects ?? (config.filter_subject === undefined ? [] : [config.filter_subject]);
 }
+
+/** The key of a stream's metadata that holds it for a migration, whatever its value. */
+export const HELD_KEY = "holdfast.migrating";
+
+export function isHeld(config: Pick<StreamConfig, "metadata">): boolean {
+  return config.metadata?.[HELD_KEY] !== undefined;
+}
+
+/** Whether time alone changes nothing in the stream. */
+export function isStill(config: StreamConfig): boolean {
+  return config.sealed || isHeld(config);
+}

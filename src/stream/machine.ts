@@ -5,7 +5,7 @@ import { ByteReader } from "../support/bytes.js";
 import { restore } from "./backup/restoring.js";
 import { takeCarried } from "./carried.js";
 import { type Command, type PublishCommand, readCommand } from "./commands.js";
-import type { StreamConfig } from "./config.js";
+import { isHeld, type StreamConfig } from "./config.js";
 import { acknowledge, expireLeases } from "./consumer/acknowledge.js";
 import { recordPosting } from "./consumer/dead-letters.js";
 import { deliver } from "./consumer/deliver.js";
@@ -15,6 +15,7 @@ import { LEASED } from "./consumer/pending.js";
 import { resetConsumer } from "./consumer/reset.js";
 import { rewind } from "./consumer/stream-order.js";
 import { skip, takeCopy } from "./copies/copy.js";
+import { place } from "./copies/migration.js";
 import { Directives } from "./directives.js";
 import { applyFeature } from "./features/commands.js";
 import type { RunsOutcome } from "./features/runs.js";
@@ -131,6 +132,10 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
     case "lose":
       loseMessages(state, command.range);
       return undefined;
+    case "placeFeed":
+    case "placeConsumer":
+      place(state, command);
+      return undefined;
     case "restoreMessages":
     case "restoreEnd":
     case "restoreConsumer":
@@ -161,7 +166,9 @@ function configure(state: MachineState, version: number, config: StreamConfig): 
   state.config = config;
   state.effects.configured = true;
 
-  if (config.max_msgs_per_subject > 0 && config.max_msgs_per_subject !== before.max_msgs_per_subject) {
+  if (isHeld(config)) return;
+  const wasLimited = config.max_msgs_per_subject === before.max_msgs_per_subject && !isHeld(before);
+  if (config.max_msgs_per_subject > 0 && !wasLimited) {
     for (const id of messages.index.subjects.ids()) trimSubject(state, id, config.max_msgs_per_subject);
   }
   trimToLimits(state);

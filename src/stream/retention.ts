@@ -1,5 +1,6 @@
 // Every way in which a message leaves a stream, each of which its consumers have to hear of.
 import { type Range, appendRange } from "../support/ranges.js";
+import { isHeld, isStill } from "./config.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
 import { isDeadLetter, loseAllLetters, loseLetters } from "./consumer/held-letters.js";
 import { EXHAUSTED, NONE, SETTLED } from "./consumer/pending.js";
@@ -67,7 +68,7 @@ export function releaseMessage(state: MachineState, sequence: number): void {
 
 /** After an interest stream has lost a consumer or a filter, or has only now become one. */
 export function releaseUnwanted(state: MachineState): void {
-  if (state.config.retention !== "interest") return;
+  if (state.config.retention !== "interest" || isHeld(state.config)) return;
   const { index } = state.messages;
   let through = Infinity;
   for (const { cursor } of state.consumers.replicated()) {
@@ -90,7 +91,7 @@ export function trimToLimits(state: MachineState): void {
 
 /** When time alone will next remove a message. Where that may leave a marker, it is the leader's chore instead. */
 export function nextExpiryMs({ config, ageing, maxAgeMs }: MachineState): number {
-  return config.sealed || config.subject_delete_marker_ttl !== undefined
+  return isStill(config) || config.subject_delete_marker_ttl !== undefined
     ? Infinity
     : ageing.earliestMs(maxAgeMs);
 }

@@ -19,18 +19,22 @@ export function store(state: MachineState, row: Row, directives: Directives, sta
 
   const subjectId = messages.add(row);
   if (directives.others !== undefined) noteDeadlines(state, row, directives.others);
-  for (const consumer of state.consumers.matchingId(subjectId)) {
-    consumer.cursor.onStored(sequence);
-    // Set aside at once, so that a publish to a blocked subject does not cost a grant.
-    if (consumer.lanes?.passBlocked(1)) state.change(consumer);
-    state.effects.touched.add(consumer);
-  }
+  tellConsumers(state, subjectId, sequence);
   const rollup = directives.others?.get("Nats-Rollup")?.toLowerCase();
   if (rollup === "all") purge(state, { keep: 1 });
   else if (rollup === "sub") trimSubject(state, subjectId, 1, true);
   else if (config.max_msgs_per_subject > 0) trimSubject(state, subjectId, config.max_msgs_per_subject);
   trimToLimits(state);
   return sequence;
+}
+
+export function tellConsumers(state: MachineState, subjectId: number, sequence: number): void {
+  for (const consumer of state.consumers.matchingId(subjectId)) {
+    consumer.cursor.onStored(sequence);
+    // Set aside at once, so that a publish to a blocked subject does not cost a grant.
+    if (consumer.lanes?.passBlocked(1)) state.change(consumer);
+    state.effects.touched.add(consumer);
+  }
 }
 
 /** An interest stream gives a sequence to a message that no consumer wants, and drops it. */

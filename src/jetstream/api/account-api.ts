@@ -207,7 +207,7 @@ export class AccountApi {
     if (refused) statistics.errors++;
     if (call.reply.subject !== "") router.reply(call.reply.subject, response);
     // An audit would show a stream's messages to clients that may not read them.
-    if (endpoint.response === "stream_msg_get" && !refused) return;
+    if ((endpoint.response === "stream_msg_get" && !refused) || endpoint.response === "stream_import") return;
     advisories.apiAudit({
       server: serverName,
       account,

@@ -1,6 +1,7 @@
 // Every request of the JSON API. A subject that is not here has no responder.
 import { ZERO_TIME } from "../../support/time.js";
 import { restoreStream, snapshotStream } from "../backup/requests.js";
+import { importStream } from "../migration/requests.js";
 import { accountInfo } from "./account-info.js";
 import { removePeer, removeServer, stepDownCatalog, stepDownStream } from "./cluster-admin.js";
 import { resetConsumer, unpinConsumer } from "./consumer-control.js";
@@ -64,6 +65,7 @@ export const ENDPOINTS: readonly ApiEndpoint[] = [
 
   readsStream("STREAM.SNAPSHOT.{stream}", "stream_snapshot", snapshotStream),
   changesCatalog("STREAM.RESTORE.{stream}", "stream_restore", restoreStream),
+  changesStream("STREAM.IMPORT.{stream}", "stream_import", importStream),
   changesStream("CONSUMER.RESET.{stream}.{consumer}", "consumer_reset", resetConsumer),
   changesStream("CONSUMER.UNPIN.{stream}.{consumer}", "consumer_unpin", unpinConsumer),
 ];

@@ -61,6 +61,14 @@ function parseJson(payload: Buffer): unknown {
   }
 }
 
+/** Parses another server's JSON so that `stringify` gives its long integers back exactly. */
+export function parseVerbatim(source: string): unknown {
+  return JSON.parse(source.replace(STRING_OR_NUMBER, wrapLongInteger), (_, value: unknown) => {
+    const digits = LONG.safeParse(value).data?.[DIGITS];
+    return digits === undefined ? value : BigInt(digits);
+  });
+}
+
 function wrapLongInteger(token: string): string {
   return LONG_INTEGER.test(token) ? `{"${DIGITS}":"${token}"}` : token;
 }
@@ -75,6 +83,7 @@ function quote(name: string): string {
   return JSON.stringify(name.slice(0, QUOTED_LENGTH_MAX));
 }
 
+const LONG = z.strictObject({ [DIGITS]: z.string().regex(LONG_INTEGER) });
 const NO_FIELDS = z.strictObject({});
 
 /** A field that takes `zero` when it is missing or null. */
@@ -88,9 +97,8 @@ export function optional<Value>(schema: z.ZodType<Value>): z.ZodType<Value | und
 }
 
 function integerWithin(min: bigint, max: bigint): z.ZodType<bigint> {
-  const long = z.strictObject({ [DIGITS]: z.string().regex(LONG_INTEGER) });
   const integer = z
-    .union([z.int(), long], "expected an integer")
+    .union([z.int(), LONG], "expected an integer")
     .transform((value) => BigInt(typeof value === "number" ? value : value[DIGITS]))
     .refine((value) => value >= min && value <= max, `expected an integer from ${min} to ${max}`);
   return orZero(integer, 0n);

@@ -5,6 +5,7 @@ import type { Directory } from "../../cluster/directory.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Accounts } from "../../routing/account.js";
+import { isHeld } from "../../stream/config.js";
 import { feedOf, type OriginConfig, originsOf } from "../../stream/copies/origin-config.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Consumer, Stream } from "../../stream/stream.js";
@@ -55,7 +56,7 @@ export class Mirrors implements FeedContext {
   configure(stream: Stream): void {
     const before = this.#feeds.get(stream);
     const after = new Map<string, { origin: OriginConfig; feed: Feed }>();
-    for (const origin of originsOf(stream.config)) {
+    for (const origin of isHeld(stream.config) ? [] : originsOf(stream.config)) {
       const name = feedOf(origin);
       const known = before?.get(name);
       const isKept = known !== undefined && isDeepStrictEqual(known.origin, origin);

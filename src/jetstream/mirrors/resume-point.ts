@@ -1,5 +1,6 @@
 // Where in its origin a feed goes on. The origin may since have been deleted and created again, restored from a
 // backup, or, if it is kept in memory, emptied by a restart. Its sequences then mean something else, but times do not.
+import { MIGRATED, MIGRATION_FEED } from "../../stream/copies/migration.js";
 import type { FeedPosition } from "../../stream/copies/positions.js";
 import { timeOf } from "../../stream/messages.js";
 import type { Stream } from "../../stream/stream.js";
@@ -8,6 +9,7 @@ import type { Order } from "./wire.js";
 
 /** Whether the origin's history is the one in which the position was taken. */
 export function isContinuous(origin: Stream, position: FeedPosition): boolean {
+  if (position.originCreatedMs === MIGRATED) return origin.copier.positionOf(MIGRATION_FEED) !== undefined;
   const message = origin.copier.outlineOf(position.sequence);
   if (message !== undefined) return timeOf(message) === timeOf(position);
   return isSameStream(origin, position) && origin.findByTime(timeOf(position) + 1n) > position.sequence;

@@ -55,7 +55,7 @@ function restoreMessage(state: MachineState, row: Row): void {
   row.seconds = messages.lastSeconds;
   row.nanoseconds = messages.lastNanoseconds;
   directives.read(row.bytes, row.subjectEnd, row.subjectEnd + row.headerBytes);
-  rememberId(state, row);
+  rememberId(state, row, directives);
   const subjectId = messages.add(row);
   if (directives.others !== undefined) noteDeadlines(state, row, directives.others);
   if (config.max_msgs_per_subject > 0) trimSubject(state, subjectId, config.max_msgs_per_subject);
@@ -70,8 +70,8 @@ function advanceLastTime({ messages }: MachineState, time: bigint): void {
 }
 
 /** The window runs from when the message was first stored. */
-function rememberId(state: MachineState, { bytes, sequence, seconds, nanoseconds }: Row): void {
-  const { hasId, idStart, idEnd } = directives;
+export function rememberId(state: MachineState, row: Row, { hasId, idStart, idEnd }: Directives): void {
+  const { bytes, sequence, seconds, nanoseconds } = row;
   state.lastId.length = 0;
   if (!hasId) return;
   state.lastId.raw(bytes, idStart, idEnd);

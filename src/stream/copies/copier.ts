@@ -9,6 +9,7 @@ import { UNAVAILABLE } from "../refusals.js";
 import type { MachineState } from "../state.js";
 import { type CopyRun, type SkipCommand, SUPERSEDED, writeCopy } from "./copy.js";
 import { summed } from "./counting.js";
+import type { Placement } from "./migration.js";
 import type { FeedPosition } from "./positions.js";
 
 /** What a copier needs of the stream's leader. */
@@ -63,6 +64,11 @@ export class Copier {
     const { sequence, seconds, nanoseconds } = end;
     const outcome = await this.#host.ask({ kind: "skip", sequence, seconds, nanoseconds });
     return outcome instanceof Refusal ? outcome : this.#raiseCeiling();
+  }
+
+  async place(placement: Placement): Promise<Refusal | undefined> {
+    const outcome = await this.#host.ask(placement);
+    return outcome instanceof Refusal ? outcome : undefined;
   }
 
   /** The messages that match any of the subjects. */

@@ -4,6 +4,7 @@ import { type Row, writeMessage } from "../../storage/segments/record.js";
 import type { StoredMessage } from "../../storage/segments/stored-message.js";
 import type { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
+import { isHeld } from "../config.js";
 import type { Directives } from "../directives.js";
 import { checkRollup } from "../expectations.js";
 import { isCurrent, type Reading } from "../features/counters.js";
@@ -12,6 +13,7 @@ import { Refusal } from "../refusal.js";
 import { SEALED } from "../refusals.js";
 import type { MachineState } from "../state.js";
 import { store } from "../store.js";
+import { adopt, MIGRATION_FEED } from "./migration.js";
 import type { FeedPosition } from "./positions.js";
 
 /** The run was cut short by an earlier refusal or a change of configuration. Go on from the feed's position. */
@@ -93,6 +95,9 @@ export function takeCopy(
   if (command.readings?.some((reading) => !isCurrent(state, reading))) return SUPERSEDED;
   if (config.sealed) return SEALED;
   if (keepsStamp && position.sequence <= messages.lastSequence) return SEQUENCE_USED;
+  // A run that was under way as the stream was held, or let go.
+  if (isHeld(config) !== (feed === MIGRATION_FEED)) return SUPERSEDED;
+  if (feed === MIGRATION_FEED) return storeCopy(state, command, directives);
   const { hasId, idStart, idEnd } = directives;
   if (!keepsStamp && hasId && duplicates.find(row.bytes, idStart, idEnd) !== 0) {
     positions.move(feed, position, config);
@@ -108,6 +113,7 @@ export function storeCopy(state: MachineState, command: CopyCommand, directives:
   // Where roll-ups are not permitted the header is only text, since refusing it would stop the feed for good.
   if (others !== undefined && checkRollup(state, others) !== undefined) others.delete("Nats-Rollup");
   state.positions.move(feed, position, state.config);
+  if (feed === MIGRATION_FEED) return adopt(state, row, directives, position);
   return store(state, row, directives, keepsStamp ? position : undefined);
 }
 

@@ -1,6 +1,7 @@
 // Subject delete markers (ADR-43). A marker takes a sequence, and only a command may, so in a stream that has them
 // the leader names each message that expires.
 import { formatGoDuration } from "../../support/go-duration.js";
+import { isStill } from "../config.js";
 import { Directives } from "../directives.js";
 import { removeMessage } from "../retention.js";
 import type { MachineState } from "../state.js";
@@ -20,7 +21,7 @@ export interface ExpireCommand {
 export function expire(state: MachineState, { sequence, marks }: ExpireCommand): void {
   const { messages, config, ageing } = state;
   // The configuration, or the clock, may have changed since the leader looked.
-  if (config.sealed || !ageing.isDue(sequence, state.nowMs, state.maxAgeMs)) return;
+  if (isStill(config) || !ageing.isDue(sequence, state.nowMs, state.maxAgeMs)) return;
   const isLast = messages.index.subjects.count(messages.index.subjectOf(sequence)) === 1;
   removeMessage(state, sequence);
   if (isLast && marks !== undefined) storeMarker(state, marks);
@@ -36,7 +37,7 @@ export function storeMarker(state: MachineState, subject: string): void {
 
 export const MARKING: Chore = {
   dueMs({ config, ageing, maxAgeMs }) {
-    return config.subject_delete_marker_ttl === undefined || config.sealed
+    return config.subject_delete_marker_ttl === undefined || isStill(config)
       ? Infinity
       : ageing.earliestMs(maxAgeMs);
   },

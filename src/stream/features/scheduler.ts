@@ -2,6 +2,7 @@
 import { HEADER_BYTES_MAX } from "../../storage/segments/record.js";
 import { subjectMatches } from "../../subject/syntax.js";
 import { formatTime, msToNanoseconds } from "../../support/time.js";
+import { isStill } from "../config.js";
 import type { StreamConfig } from "../config.js";
 import { isServerSubject } from "../extensions.js";
 import { Refusal } from "../refusal.js";
@@ -49,7 +50,7 @@ export function vetSchedule(config: StreamConfig, message: Content, nowMs: numbe
 }
 
 export const FIRING: Chore = {
-  dueMs: ({ schedules, config }) => (config.sealed ? Infinity : schedules.earliestMs),
+  dueMs: ({ schedules, config }) => (isStill(config) ? Infinity : schedules.earliestMs),
 
   async run(lead, nowMs) {
     const { schedules } = lead.state;

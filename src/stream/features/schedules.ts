@@ -2,6 +2,7 @@
 // The leader works the times out, and a firing names the time that it is for, so none is made twice.
 import type { Row } from "../../storage/segments/record.js";
 import { isLiteralSubject, isValidSubject } from "../../subject/syntax.js";
+import { isStill } from "../config.js";
 import type { Others } from "../directives.js";
 import type { Refusal } from "../refusal.js";
 import { trimSubject } from "../retention.js";
@@ -57,7 +58,7 @@ export function cancelSchedule(state: MachineState, others: Others): void {
 /** Whether the schedule was due then, and still stands: a later message on its subject ends it. */
 export function advance(state: MachineState, { schedule, dueMs, nextMs }: Advance): boolean {
   const { schedules, messages, config } = state;
-  if (config.sealed || schedules.get(schedule) !== dueMs) return false;
+  if (isStill(config) || schedules.get(schedule) !== dueMs) return false;
   const stands = messages.index.subjects.last(messages.index.subjectOf(schedule)) === schedule;
   if (stands) schedules.move(schedule, nextMs);
   else schedules.delete(schedule);
