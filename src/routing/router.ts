@@ -18,7 +18,7 @@ const SCRATCH_BYTES = 8 * 1024;
 /**
  * Who is subscribed to what in one account. Delivery is synchronous and re-entrant: a subscription may
  * publish, subscribe or unsubscribe while it is handed a message. Every message published on this node
- * passes through `route`, and every change of its subscriptions through `#changed`.
+ * passes through `#deliver`, and every change of its subscriptions through `#changed`.
  */
 export class Router {
   /** Undefined for an account with no mappings that shares nothing. */
@@ -109,6 +109,12 @@ export class Router {
     return taken;
   }
 
+  /** For a message that this account's streams and sessions have from a log. Other accounts' have not. */
+  publishLogged(message: Message): void {
+    this.#deliver(message.subject, message, "clients");
+    this.border?.cross(message.subject, message, "all", undefined);
+  }
+
   /** The subject that a message is being routed by, for a subscription that is handed it. */
   targetOf(message: Message): string {
     return message === this.#aimed ? this.#target : message.subject;
@@ -185,11 +191,7 @@ export class Router {
 
   /** Delivers a message as it is, unmapped, here and in the accounts that import it. */
   route(target: string, message: Message, reach: Reach, path?: Path): boolean {
-    const audiences = this.#index.match(target);
-    const taken =
-      this.#remoteCount === 0
-        ? deliver(audiences, message, reach)
-        : this.#fanout.deliver(audiences, target, message, reach);
+    const taken = this.#deliver(target, message, reach);
     return this.border?.cross(target, message, reach, path) === true || taken;
   }
 
@@ -202,6 +204,12 @@ export class Router {
   #aim(message: Message | undefined, target: string): void {
     this.#aimed = message;
     this.#target = target;
+  }
+
+  #deliver(target: string, message: Message, reach: Reach): boolean {
+    const audiences = this.#index.match(target);
+    if (this.#remoteCount === 0) return deliver(audiences, message, reach);
+    return this.#fanout.deliver(audiences, target, message, reach);
   }
 
   #changed(subscription: Subscription, change: number): void {

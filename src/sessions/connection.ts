@@ -127,8 +127,7 @@ export class Connection implements Attachment, Listener {
     const { router } = this.context;
     const refusable = this.#version === 5 && !(message !== undefined && router.hasInterest(message.subject));
     this.#askInTurn({ kind: "publish", packetId, retainOnly: false, refusable, posting }, (answer) => {
-      // To clients alone: sessions and streams have it from the log.
-      if (answer === undefined && message !== undefined) router.publishTo(message.subject, message);
+      if (answer === undefined && message !== undefined) router.publishLogged(message);
       const reason = answer === undefined || answer[0] === Outcome.repeat ? Reason.success : answer[0]!;
       if (reason !== Reason.success && this.#version === 4) this.close(reason, "a limit refused its publish");
       if (!this.#ended) this.device.published(packetId, qos, reason);

@@ -188,7 +188,7 @@ export class SessionService implements Sessions {
     leader.surroundings = {
       onWill: (will) => {
         const message = toNats(will.message, undefined);
-        if (message !== undefined) router.publishTo(message.subject, message);
+        if (message !== undefined) router.publishLogged(message);
       },
       onOutbox: (outbox) => carrier.wake(outbox),
       onLimit: (limit, clientId) => this.#limits.note(limit, leader.account, clientId),

@@ -154,6 +154,6 @@ export class Restore implements Transfer {
         ? { error: { code: outcome.status, err_code: outcome.code, description: outcome.description } }
         : outcome;
     const type = "io.nats.jetstream.api.v1.stream_create_response";
-    this.context.router.send(reply, fields === undefined ? "" : stringify({ type, ...fields }));
+    this.context.router.reply(reply, fields === undefined ? "" : stringify({ type, ...fields }));
   }
 }

@@ -12,6 +12,9 @@ const ID_BYTES = 9;
 /** The importer answers these through its own imports, and clients read a message's place from them. */
 const JETSTREAM_REPLY = /^\$JS\.(?:ACK|FC)\./;
 
+/** A stream reads a fast batch's id and place from the last tokens of each reply subject. */
+const FAST_BATCH_ENDING = /(?:\.[^.]+){5}\.\$FI$/;
+
 export interface ReplyTerms {
   readonly hasManyResponses: boolean;
   readonly responseThresholdMs: number;
@@ -43,9 +46,9 @@ export class Replies {
     this.#platform = platform;
     this.#requesters = requesters;
     this.#responders = responders;
-    this.#prefix = `_R_.${this.#newId()}.`;
+    this.#prefix = `_R_.${this.#newId()}`;
     this.#subscription = {
-      subject: `${this.#prefix}*`,
+      subject: `${this.#prefix}.>`,
       queue: "",
       endpoint: new RequesterEndpoint(() => undefined),
       deliver: (message) => this.#respond(message.subject, message),
@@ -58,9 +61,11 @@ export class Replies {
   }
 
   /** Gives the reply subject for the responder. */
-  open(reply: string, terms: ReplyTerms): string {
+  open(reply: string, exported: ReplyTerms): string {
     if (JETSTREAM_REPLY.test(reply)) return reply;
-    const subject = this.#prefix + this.#newId();
+    const ending = reply.endsWith(".$FI") ? (FAST_BATCH_ENDING.exec(reply)?.[0] ?? "") : "";
+    const terms = ending === "" ? exported : { ...exported, hasManyResponses: true };
+    const subject = `${this.#prefix}.${this.#newId()}${ending}`;
     this.#add(subject, { reply, terms, expiresAtMs: this.#deadline(terms), release: undefined });
     return subject;
   }
@@ -70,7 +75,7 @@ export class Replies {
    * consumer's leader, on whichever node, stops delivering when the client goes.
    */
   openPull(inbox: string, terms: ReplyTerms, waitMs: number): string {
-    const subject = this.#pulls.get(inbox) ?? `${this.#prefix}pull.${this.#newId()}`;
+    const subject = this.#pulls.get(inbox) ?? `${this.#prefix}-pull.${this.#newId()}`;
     const expiresAtMs = this.#deadline(terms) + waitMs;
     const known = this.#pending.get(subject);
     if (known) known.expiresAtMs = Math.max(known.expiresAtMs, expiresAtMs);
