@@ -20,6 +20,7 @@ const HELP_FOOTER = `
 Commands:
   recover   make this stopped server the only member of a cluster that has lost its majority for good
   status    show the cluster at a glance, with what needs attention first
+  check     verify a stopped store without changing it: holdfast check DIR
   why       say why a consumer is not moving: holdfast why STREAM [CONSUMER]
   redrive   put dead letters back on their subjects: holdfast redrive DEAD_STREAM
 

@@ -14,9 +14,10 @@ import { sendSignal } from "./signal.js";
 const EXIT_FAILED = 1;
 const EXIT_USAGE = 2;
 
-/** Commands that are clients of a running server. Each parses its own arguments, and gives the exit code. */
+/** Commands that run no server. Each parses its own arguments, and gives the exit code. */
 const CLIENT_COMMANDS = new Map<string, (args: readonly string[]) => Promise<number>>([
   ["status", async (rest) => (await import("./status.js")).status(rest)],
+  ["check", async (rest) => (await import("./check.js")).check(rest)],
   ["why", async (rest) => (await import("./why.js")).why(rest)],
   ["redrive", async (rest) => (await import("./redrive.js")).redrive(rest)],
 ]);

@@ -1,8 +1,11 @@
 import { type CommandBatch, decodeCommandBatch } from "../group/command-batch.js";
 import { Group, type GroupSetup } from "../group/group.js";
 import type { Machine } from "../group/machine.js";
-import type { RecoveredLog } from "../group/recovered-log.js";
+import { isSameSet } from "../group/membership-steps.js";
+import { type RecoveredLog, recoveredLog } from "../group/recovered-log.js";
+import { membersOf } from "../raft/membership.js";
 import type { RecordChanges } from "../storage/group-files.js";
+import type { JournalRecovery } from "../storage/journal/recovery.js";
 import { ByteReader } from "../support/bytes.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
 import type { Member, StreamDefinition } from "./definition.js";
@@ -66,6 +69,18 @@ export class Catalog implements Machine<Waiter> {
       return false;
     await this.group.checkpoint();
     return true;
+  }
+
+  /** Takes up what the store holds. `alone` overrides what that says of the other members. */
+  recover(recovery: JournalRecovery, self: string, alone?: true): Promise<void> {
+    const { group } = this;
+    const log = recoveredLog(recovery, group.store);
+    const members = membersOf(group.store.base?.membership ?? group.store.founders);
+    // A second member begins from a checkpoint that names it, so a lost journal cannot hide one that votes.
+    const isOnlyMember =
+      isSameSet(members, [self]) &&
+      !log.entries.some(({ kind, index }) => kind === "membership" && index > 1);
+    return group.recover(alone ? { ...log, openEnded: true } : log, alone ?? isOnlyMember);
   }
 
   close(): Promise<void> {

@@ -1,10 +1,8 @@
 import { GroupStore } from "../group/group-store.js";
 import type { AnyGroup } from "../group/group.js";
-import { isSameSet } from "../group/membership-steps.js";
-import { recoveredLog, wholeLog } from "../group/recovered-log.js";
+import { wholeLog } from "../group/recovered-log.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
-import { membersOf } from "../raft/membership.js";
 import { isShortage } from "../storage/errors.js";
 import type { JournalRecovery } from "../storage/journal/recovery.js";
 import type { StoreContext } from "../storage/context.js";
@@ -311,15 +309,9 @@ export class ClusterNode implements Directory {
   async #load(recovery: JournalRecovery): Promise<void> {
     const alone = this.options.recoverAsSoleMember === true || undefined;
     if (new GroupStore(this.#core.store, CATALOG_GROUP, false).exists) {
-      const { group } = this.#addCatalog();
-      const log = recoveredLog(recovery, group.store);
-      const members = membersOf(group.store.base?.membership ?? group.store.founders);
-      // A second member begins from a checkpoint that names it, so a lost journal cannot hide one that votes.
-      const isOnlyMember =
-        isSameSet(members, [this.#core.self]) &&
-        !log.entries.some(({ kind, index }) => kind === "membership" && index > 1);
-      await group.recover(alone ? { ...log, openEnded: true } : log, alone ?? isOnlyMember);
-      await group.checkpoint();
+      const catalog = this.#addCatalog();
+      await catalog.recover(recovery, this.#core.self, alone);
+      await catalog.group.checkpoint();
       this.#showCatalog();
     }
     await this.#hosting.load(recovery, alone);

@@ -6,6 +6,8 @@ export class StoreRefusedError extends Error {
   readonly code = "HOLDFAST_STORE_REFUSED";
 }
 
+export class StoreInUseError extends StoreRefusedError {}
+
 /** Neither copy of the manifest can be read, so nothing says what the store's other files are. */
 export class ManifestLostError extends StoreRefusedError {}
 

@@ -2,7 +2,7 @@ import type { Lock } from "../platform/disk.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { StoreContext } from "./context.js";
-import { ManifestLostError, StoreRefusedError } from "./errors.js";
+import { ManifestLostError, StoreInUseError } from "./errors.js";
 import { JournalFileList } from "./journal/file-list.js";
 import { Journal } from "./journal/journal.js";
 import { type JournalRecovery, recoverJournal } from "./journal/recovery.js";
@@ -45,7 +45,7 @@ export class Store {
     await disk.createFolder(folder);
     const lock = await disk.lock(layout.lock);
     if (lock === undefined) {
-      throw new StoreRefusedError(
+      throw new StoreInUseError(
         `${folder} is in use by another Holdfast server. Stop that one, or give this one another store directory.`,
       );
     }

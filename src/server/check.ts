@@ -1,0 +1,9 @@
+import { type InspectionSetup, inspectStore, type StoreReport } from "../cluster/inspection.js";
+import { makeSessionsReplica } from "../sessions/replica.js";
+
+export type { Finding, StoreReport, Verdict } from "../cluster/inspection.js";
+
+/** The platform's disk must keep writes from the store. */
+export function checkStore(setup: Omit<InspectionSetup, "makeSessionsReplica">): Promise<StoreReport> {
+  return inspectStore({ ...setup, makeSessionsReplica });
+}
