@@ -116,6 +116,7 @@ function endsOf({ localAddress, localPort, remoteAddress, remotePort }: Socket):
 
 function namesHost(certificate: X509Certificate, host: string): boolean {
   // `checkHost` throws on some text, and this may be a stranger's.
-  if (isIP(host) === 0) return /^[\w.-]+$/.test(host) && certificate.checkHost(host) !== undefined;
+  if (isIP(host) === 0)
+    return /^[\w.-]+$/.test(host) && certificate.checkHost(host, { subject: "never" }) !== undefined;
   return certificate.checkIP(host.replace(/%.*/, "")) !== undefined;
 }
