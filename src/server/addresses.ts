@@ -38,14 +38,14 @@ export function schemesOf({
   mqttTls,
   websocketTls,
   monitorTls,
-}: TransportOptions) {
+}: TransportOptions): Record<"nats" | "cluster" | "mqtt" | "websocket" | "monitoring", string> {
   return {
     nats: tls && !allowNonTls ? "tls" : "nats",
     cluster: clusterTls ? "tls" : "nats",
     mqtt: mqttTls ? "mqtts" : "mqtt",
     websocket: websocketTls ? "wss" : "ws",
     monitoring: monitorTls ? "https" : "http",
-  } as const;
+  };
 }
 
 /** Keeps the cause's `code`, which is how a host program tells a taken port from other failures. */

@@ -47,11 +47,10 @@ function monitorSetting(keys: string[], monitorTls: boolean, read: (entry: Entry
     keys,
     read(entry, reading) {
       const options = read(entry);
-      if (options.monitorPort === undefined) return;
-      if (reading.options.monitorTls === !monitorTls) {
-        reading.refuse(entry, "monitoring is served over http or https, not both");
-      }
-      reading.set(entry, { ...options, monitorTls });
+      const hasOtherKind = reading.options.monitorTls === !monitorTls;
+      const isOn = options.monitorPort !== undefined;
+      if (!hasOtherKind) reading.set(entry, { ...options, monitorTls: isOn ? monitorTls : undefined });
+      else if (isOn) reading.refuse(entry, "monitoring is served over http or https, not both");
     },
   };
 }

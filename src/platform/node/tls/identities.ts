@@ -4,7 +4,8 @@ import type { PeerIdentities } from "../../tls.js";
 /** Node.js quotes a name as JSON if it could be mistaken for several, so splitting at commas is not enough. */
 const ALTERNATIVE_NAME = /([^:,]+):("(?:[^"\\]|\\.)*"|[^,]*)(?:, |$)/gy;
 
-export function identitiesOf({ subject = "", subjectAltName = "" }: X509Certificate): PeerIdentities {
+/** Whatever its type says, a certificate may have no subject. SPIFFE's often do not. */
+export function identitiesOf({ subject = "", subjectAltName = "" }: Partial<X509Certificate>): PeerIdentities {
   const names = [...subjectAltName.matchAll(ALTERNATIVE_NAME)];
   const ofKind = (wanted: string): string[] =>
     names
