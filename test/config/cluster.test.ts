@@ -66,7 +66,7 @@ test.each<[string, object | undefined]>([
 });
 
 test.each([
-  ["cluster { tls { cert_file: a } }", "does not implement tls"],
+  ["cluster { tls { cert_file: a } }", "cert_file needs a key_file"],
   ["cluster { permissions { import: a } }", "does not implement permissions"],
   ["cluster { authorization { token: secret } }", "does not implement token"],
   ["cluster { authorization { users: [{ user: a }] } }", "does not implement users"],

@@ -11,7 +11,11 @@ function read(text: string) {
 }
 
 test("an empty file gives nats-server's defaults", () => {
-  expect(read("")).toEqual({ options: { host: "0.0.0.0", jetstream: false }, warnings: [] });
+  expect(read("")).toEqual({
+    source: expect.any(Function),
+    options: { host: "0.0.0.0", jetstream: false },
+    warnings: [],
+  });
 });
 
 test.each<[string, object]>([
@@ -90,23 +94,16 @@ test("every mistake is reported in one run", () => {
 
 test.each([
   "authorization { auth_callout { issuer: secret } }",
-  "tls { cert_file: a }",
   "operator: op.jwt",
+  "ocsp: true",
   "gateway { name: a }",
   "leafnodes { remotes: [{ url: 'nats://a' }] }",
-  "mappings { a: b }",
   "jetstream { key: secret }",
-  "tls { cert_file: a }\nwebsocket { tls: $tls }",
 ])("%j is refused, because ignoring it would do harm", (text) => {
   expect(() => read(text)).toThrow(/does not implement \w+, and will not start without it: (?!.*secret)/);
 });
 
-test.each([
-  "syslog: true",
-  "leafnodes { port: 7422 }",
-  "websocket { port: 8080 }",
-  "jetstream { domain: hub }",
-])("%j gets a warning", (text) => {
+test.each(["syslog: true", "leafnodes { port: 7422 }"])("%j gets a warning", (text) => {
   expect(read(text).warnings).toEqual([
     expect.stringMatching(/server.conf:1:\d+: Holdfast does not implement/),
   ]);

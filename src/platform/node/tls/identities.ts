@@ -5,7 +5,10 @@ import type { PeerIdentities } from "../../tls.js";
 const ALTERNATIVE_NAME = /([^:,]+):("(?:[^"\\]|\\.)*"|[^,]*)(?:, |$)/gy;
 
 /** Whatever its type says, a certificate may have no subject. SPIFFE's often do not. */
-export function identitiesOf({ subject = "", subjectAltName = "" }: Partial<X509Certificate>): PeerIdentities {
+export function identitiesOf({
+  subject = "",
+  subjectAltName = "",
+}: Partial<X509Certificate>): PeerIdentities {
   const names = [...subjectAltName.matchAll(ALTERNATIVE_NAME)];
   const ofKind = (wanted: string): string[] =>
     names

@@ -46,7 +46,11 @@ export class TlsNetwork extends NodeNetwork {
 export class GreetingTlsNetwork extends TlsNetwork {
   allowsPlain = false;
 
-  protected override async accept(raw: Socket, terminator: Terminator, onConnection: OnConnection): Promise<void> {
+  protected override async accept(
+    raw: Socket,
+    terminator: Terminator,
+    onConnection: OnConnection,
+  ): Promise<void> {
     const { handshakeFirstMs, verifiesClients } = terminator.settings;
     const offer = { required: !this.allowsPlain, verifiesClients };
     const negotiate = async (rules: AdmissionRules): Promise<Connection | undefined> => {
