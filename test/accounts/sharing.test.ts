@@ -107,8 +107,10 @@ describe.each(LAYOUTS)("on %s", (_, start) => {
     await jsm.consumers.add("S", { durable_name: "push", ack_policy: AckPolicy.None, ...flow });
     const pushed: string[] = [];
     b.subscribe("inbox.x", {
-      callback: (_error, message) =>
-        void (message.data.length > 0 ? pushed.push(message.subject) : message.respond()),
+      callback: (_error, message) => {
+        if (message.data.length > 0) pushed.push(message.subject);
+        else message.respond();
+      },
     });
     await until(() => pushed.length === 6);
     expect(pushed).toEqual(pulled);

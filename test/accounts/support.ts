@@ -36,12 +36,13 @@ export async function lone(config: string, more: Overrides = {}) {
     as: (user: string, _node = 0, options: NodeConnectionOptions = {}) =>
       testClient({ url: `127.0.0.1:${launched.server.address.port}` }, { ...login(user), ...options }),
     reload: (next: string) => launched.reload({ ...fixed, ...optionsOf(next) }, [], String),
-    async restart(next: string) {
+    restart: async (next: string) => {
       await launched.close();
       launched = await launch({ ...fixed, ...optionsOf(next) }, silentLogger);
     },
-    settled: async (...clients: NatsConnection[]) =>
-      void (await Promise.all(clients.map((nc) => nc.flush()))),
+    settled: async (...clients: NatsConnection[]) => {
+      await Promise.all(clients.map((nc) => nc.flush()));
+    },
   };
 }
 
@@ -53,7 +54,7 @@ export async function clustered(config: string) {
     as: (user: string, node = 0, more: NodeConnectionOptions = {}) =>
       testClient(nodes[node]!, { ...login(user), ...more }),
     /** Once every node has heard all that the others had to say by now. */
-    async settled(...clients: NatsConnection[]) {
+    settled: async (...clients: NatsConnection[]) => {
       await Promise.all(clients.map((nc) => nc.flush()));
       const subject = `settled.${round++}`;
       const routers = nodes.map(({ server }) => server.parts.accounts.global.router);
