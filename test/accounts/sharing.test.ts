@@ -123,7 +123,7 @@ describe.each(LAYOUTS)("on %s", (_, start) => {
 test("a consumer's deliveries cannot be aimed at an imported service", async () => {
   const { as, settled } = await lone(CONFIG);
   const [a, b] = await Promise.all([as("A"), as("B")]);
-  const [requests, deliveries] = [collect(a, "many"), collect(b, "many")];
+  const [requests, deliveries] = [collect(a, "*"), collect(b, "many")];
   await settled(a);
   const jsm = await jetstreamManager(b);
   await jsm.streams.add({ name: "S" });
