@@ -12,15 +12,9 @@ import { Gate, type GateOwner } from "./gate.js";
 import { infoLine, type Standing } from "./info.js";
 import type { Link, LinkContext, LinkHandler } from "./link.js";
 import { type Operations, Parser } from "./parser.js";
-import {
-  describeForbidden,
-  leaveToPublish,
-  mayDeliver,
-  refuseTraceDestination,
-  subscriptionViolation,
-} from "./permissions.js";
+import { describeForbidden, leaveToPublish, mayDeliver, subscriptionViolation } from "./permissions.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
-import { refuseQueue, refuseReply, refuseSubject } from "./reserved.js";
+import { refuseQueue, refuseReply, refuseSubject, refuseTraceDestination } from "./reserved.js";
 import { ClientSubscription } from "./subscription.js";
 import { Tenancy } from "./tenancy.js";
 

@@ -2,13 +2,8 @@
 import type { Rights } from "../auth/rights.js";
 import type { Account } from "../routing/account.js";
 import type { Message } from "../routing/message.js";
-import { isLiteralSubject } from "../subject/syntax.js";
-import { refuseSubject } from "./reserved.js";
 import { forbiddenSubject } from "../routing/publish-rights.js";
 import type { ClientSubscription } from "./subscription.js";
-
-/** A report is sent as the server's own message, so it must not be aimed at the server. */
-const SERVER_SUBJECTS = /^\$(?:JS|SYS)\./;
 
 /** `standing` holds for every message on the subject, and `once` for this one. `answered` needs no error. */
 export type Leave = "standing" | "once" | "answered" | "forbidden";
@@ -40,17 +35,6 @@ export function mayDeliver(
   }
   if (message.reply !== "") rights.noteRequest(message.reply);
   return true;
-}
-
-/** Why the user may not have a trace sent there, if there is a reason. */
-export function refuseTraceDestination(
-  rights: Rights | undefined,
-  subject: string | undefined,
-): string | undefined {
-  if (subject === undefined) return undefined;
-  const isFit = isLiteralSubject(subject) && !SERVER_SUBJECTS.test(subject);
-  if (!isFit || rights?.permissions.mayPublish(subject) === false) return publishViolation(subject);
-  return refuseSubject(subject);
 }
 
 /** For a publish that was forbidden. It names the subject that a mapping made of it, as nats-server does. */

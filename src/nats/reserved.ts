@@ -1,4 +1,6 @@
+import type { Rights } from "../auth/rights.js";
 import { isApiSubject } from "../routing/reserved.js";
+import { isLiteralSubject } from "../subject/syntax.js";
 import { publishViolation, subscriptionViolation } from "./permissions.js";
 
 /**
@@ -8,6 +10,9 @@ import { publishViolation, subscriptionViolation } from "./permissions.js";
  */
 const REPLY_PREFIXES = ["$JS.ACK.", "_GR_."];
 const SUBJECT_PREFIXES = ["$NRG.", "_GR_."];
+
+/** A report is sent as the server's own message, so it must not be aimed at the server. */
+const SERVER_SUBJECTS = /^\$(?:JS|SYS)\./;
 
 export function refuseSubject(subject: string): string | undefined {
   if (!extendsAny(subject, SUBJECT_PREFIXES)) return undefined;
@@ -23,6 +28,17 @@ export function refuseReply(reply: string): string | undefined {
 export function refuseQueue(subject: string, queue: string): string | undefined {
   if (queue !== "_sys_") return undefined;
   return subscriptionViolation(subject, queue);
+}
+
+/** Why the user may not have a trace sent there, if there is a reason. */
+export function refuseTraceDestination(
+  rights: Rights | undefined,
+  subject: string | undefined,
+): string | undefined {
+  if (subject === undefined) return undefined;
+  const isFit = isLiteralSubject(subject) && !SERVER_SUBJECTS.test(subject);
+  if (!isFit || rights?.permissions.mayPublish(subject) === false) return publishViolation(subject);
+  return refuseSubject(subject);
 }
 
 function extendsAny(subject: string, prefixes: readonly string[]): boolean {
