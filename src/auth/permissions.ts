@@ -62,11 +62,6 @@ export class Permissions {
     return this.#publishDenied.matching(subject).length === 0;
   }
 
-  /** Whether a denial names this subject. */
-  deniesPublishing(subject: string): boolean {
-    return this.#publishDenied.matching(subject).length > 0;
-  }
-
   /** A valid filter must lie within one that is allowed. It may span denied subjects, which are then withheld. */
   maySubscribe(filter: string, queue = ""): boolean {
     if (!this.restrictsSubscribing) return true;

@@ -3,6 +3,7 @@ import type { Rights } from "../auth/rights.js";
 import type { Account } from "../routing/account.js";
 import type { Message } from "../routing/message.js";
 import { forbiddenSubject } from "../routing/publish-rights.js";
+import { publishViolation } from "./protocol-error.js";
 import type { ClientSubscription } from "./subscription.js";
 
 /** `standing` holds for every message on the subject, and `once` for this one. `answered` needs no error. */
@@ -12,9 +13,6 @@ export function leaveToPublish(rights: Rights, { screen, router }: Account, mess
   const { subject } = message;
   if (forbiddenSubject(router, rights.permissions, subject) !== undefined)
     return rights.mayRespond(subject) ? "once" : "forbidden";
-  // The domain's prefix is another name for the API, and must not be a way around a denial.
-  const plain = router.border?.mappings?.withoutDomain(subject) ?? subject;
-  if (plain !== subject && rights.permissions.deniesPublishing(plain)) return "forbidden";
   if (screen === undefined || !subject.startsWith(screen.prefix)) return "standing";
   const screening = screen.judge(message, rights);
   return screening === "passed" ? "once" : screening;
@@ -40,13 +38,4 @@ export function mayDeliver(
 /** For a publish that was forbidden. It names the subject that a mapping made of it, as nats-server does. */
 export function describeForbidden(rights: Rights | undefined, { router }: Account, subject: string): string {
   return publishViolation((rights && forbiddenSubject(router, rights.permissions, subject)) ?? subject);
-}
-
-export function publishViolation(subject: string): string {
-  return `Permissions Violation for Publish to ${JSON.stringify(subject)}`;
-}
-
-export function subscriptionViolation(subject: string, queue: string): string {
-  const inQueue = queue && ` using queue ${JSON.stringify(queue)}`;
-  return `Permissions Violation for Subscription to ${JSON.stringify(subject)}${inQueue}`;
 }

@@ -19,6 +19,15 @@ export const ErrorText = {
   stale: "Stale Connection",
 } as const;
 
+export function publishViolation(subject: string): string {
+  return `Permissions Violation for Publish to ${JSON.stringify(subject)}`;
+}
+
+export function subscriptionViolation(subject: string, queue: string): string {
+  const inQueue = queue && ` using queue ${JSON.stringify(queue)}`;
+  return `Permissions Violation for Subscription to ${JSON.stringify(subject)}${inQueue}`;
+}
+
 const CLOSE_REASONS = new Map<string, CloseReason>([
   [ErrorText.controlLineTooLong, "Maximum Control Line Exceeded"],
   [ErrorText.payloadTooLarge, "Maximum Message Payload Exceeded"],

@@ -1,7 +1,7 @@
 import type { Rights } from "../auth/rights.js";
 import { isApiSubject } from "../routing/reserved.js";
 import { isLiteralSubject } from "../subject/syntax.js";
-import { publishViolation, subscriptionViolation } from "./permissions.js";
+import { publishViolation, subscriptionViolation } from "./protocol-error.js";
 
 /**
  * Names that nats-server keeps for itself, refused here too so that an application behaves alike on both.
