@@ -39,6 +39,10 @@ export class Reloader {
   async #reload(launched: Launched): Promise<readonly string[]> {
     try {
       const next = settleOptions(this.invocation);
+      if (next.hasEmptyFile && !this.current.hasEmptyFile) {
+        // Caught between being truncated and being written, most likely. Taking it would let everyone in.
+        throw new Error(`${this.invocation.configFile} is empty`);
+      }
       const sourceOf = (option: keyof Options) => next.source(option) ?? this.current.source(option);
       const changed = await launched.reload(next.options, [this.log], (option) => {
         const entry = sourceOf(option);

@@ -14,6 +14,7 @@ import { UsageError, type Invocation, type TlsFlags } from "./flags.js";
 export interface Settled {
   readonly options: Options;
   readonly warnings: readonly string[];
+  readonly hasEmptyFile: boolean;
   /** Where the config file set an option. */
   source(option: keyof Options): Entry | undefined;
 }
@@ -55,6 +56,7 @@ export function settleOptions(invocation: Invocation): Settled {
   return {
     options: { ...options, storeDir: resolve(options.storeDir) },
     warnings,
+    hasEmptyFile: file?.isEmpty ?? false,
     source: (option) => file?.source(option),
   };
 }

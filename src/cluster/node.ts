@@ -216,6 +216,12 @@ export class ClusterNode implements Directory {
     return this.#serving.whenServed(id, version, timeoutMs);
   }
 
+  /** Nothing is removed to meet a lower limit: publishes are refused until there is room. */
+  setLimits(memoryBytesMax = Infinity, fileBytesMax = Infinity): void {
+    this.#usage.memory.bytesMax = memoryBytesMax;
+    this.#usage.file.bytesMax = fileBytesMax;
+  }
+
   usage(storage: StreamConfig["storage"]): Usage {
     const { bytes, bytesMax } = this.#usage[storage];
     // With no limit set, the disk is the limit, and it may have grown or shrunk since the start.

@@ -33,6 +33,8 @@ export interface ConfigFile {
   /** What the file sets, over nats-server's defaults. */
   readonly options: Overrides;
   readonly warnings: readonly string[];
+  /** It has no keys at all. */
+  readonly isEmpty: boolean;
   /** The entry that set an option. */
   source(option: keyof Overrides): Entry | undefined;
 }
@@ -40,7 +42,8 @@ export interface ConfigFile {
 /** Throws `ConfigError`. */
 export function readConfigFile(path: string, environment: Environment): ConfigFile {
   const reading = new Reading();
-  reading.block(readDocument(path, environment), SETTINGS);
+  const entries = readDocument(path, environment);
+  reading.block(entries, SETTINGS);
   settleAnonymousAccess(reading);
   checkClientLimits(reading);
   checkLameDuck(reading);
@@ -49,6 +52,7 @@ export function readConfigFile(path: string, environment: Environment): ConfigFi
   return {
     options: { ...CONFIG_FILE_DEFAULTS, ...reading.options },
     warnings: reading.warnings,
+    isEmpty: entries.size === 0,
     source: (option) => reading.source(option),
   };
 }

@@ -12,6 +12,7 @@ import { createNodePlatform } from "../platform/node/platform.js";
 import type { Gate } from "../platform/node/tls/gate.js";
 import type { Platform } from "../platform/platform.js";
 import { listenFailure } from "./addresses.js";
+import { keepingListeners } from "./bound-ports.js";
 import { NodeTransports } from "./node-transports.js";
 import { observe } from "./observe.js";
 import { reload, type OptionNamer, type Reloadable } from "./reload.js";
@@ -57,6 +58,13 @@ export async function launch(
       server,
       monitorAddress: monitor?.address,
       reload(next, parts, nameOf) {
+        const kept = keepingListeners(options, complete(next), {
+          port: server.address,
+          clusterPort: server.cluster?.address,
+          mqttPort: server.mqttAddress,
+          websocketPort: server.websocketAddress,
+          monitorPort: monitor?.address,
+        });
         const own: Reloadable = {
           options: [],
           prepare: (prepared) => () => {
@@ -64,7 +72,7 @@ export async function launch(
             vitals.configuredAtMs = platform.clock.nowMs();
           },
         };
-        return reload([...server.reloadable, transports, own, ...parts], options, complete(next), nameOf);
+        return reload([...server.reloadable, transports, own, ...parts], options, kept, nameOf);
       },
       onReloadRequest: (readAgain) => (system.reload = readAgain),
       close: () => server.close().finally(() => monitor?.close()),

@@ -238,6 +238,10 @@ export class Server {
       node,
       jetstream: { courier },
     } = this;
+    this.reloadable.push({
+      options: ["memoryBytesMax", "fileBytesMax"],
+      prepare: (next) => () => node.setLimits(next.memoryBytesMax, next.fileBytesMax),
+    });
     const settings = sessionSettings(options);
     this.sessions = new SessionService({ platform, logger, accounts, node, courier, settings });
   }

@@ -12,7 +12,7 @@ const OVERLOADED_BYTES = 256 * MIB;
 /** The bytes of all streams of one kind of storage, and the most that they may reach. */
 export interface Usage {
   bytes: number;
-  readonly bytesMax: number;
+  bytesMax: number;
 }
 
 /** A limit that a stream shares with others. */

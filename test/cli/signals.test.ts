@@ -25,6 +25,7 @@ describe.skipIf(process.platform === "win32")("a running server", () => {
     );
     expect(await reload("server_name: one\nmax_payload: 100\nmax_conn: [")).toMatch(/Failed.*server.conf:3/);
     expect(await reload("server_name: one\nmax_payload: 100\nlog_file: no/such/log")).toContain("Failed");
+    expect(await reload("")).toContain("server.conf is empty");
     expect((await testClient(server)).info?.max_payload).toBe(1024 * 1024);
 
     expect(await reload("server_name: one\nmax_payload: 100\ntrace: true")).toContain(

@@ -12,6 +12,7 @@ function read(text: string) {
 
 test("an empty file gives nats-server's defaults", () => {
   expect(read("")).toEqual({
+    isEmpty: true,
     source: expect.any(Function),
     options: { host: "0.0.0.0", jetstream: false },
     warnings: [],

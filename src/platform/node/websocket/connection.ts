@@ -1,6 +1,6 @@
 import type { WebSocket } from "ws";
 import type { Address, Connection, ConnectionHandler } from "../../network.js";
-import type { TlsSession } from "../../tls.js";
+import type { TlsOffer, TlsSession } from "../../tls.js";
 import type { CookieCredentials } from "../../websocket.js";
 
 const NORMAL_CLOSURE = 1000;
@@ -18,6 +18,7 @@ export class WebSocketConnection implements Connection {
     private readonly socket: WebSocket,
     readonly remote: Address,
     readonly tls: TlsSession | undefined,
+    readonly tlsOffer: TlsOffer | undefined,
     readonly cookies: CookieCredentials,
   ) {
     socket.pause();

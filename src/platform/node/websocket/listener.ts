@@ -116,6 +116,9 @@ function upgrade(
   upgrader.handleUpgrade(request, socket, head, (websocket) => {
     onUpgraded();
     websocket.on("error", (error) => warn(`WebSocket error: ${error.message}`));
-    accept(new WebSocketConnection(websocket, remote, session, readCookies(headers, settings.cookies)));
+    const offer = session && { required: true, verifiesClients: session.peer !== undefined };
+    accept(
+      new WebSocketConnection(websocket, remote, session, offer, readCookies(headers, settings.cookies)),
+    );
   });
 }
