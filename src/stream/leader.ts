@@ -122,7 +122,7 @@ export class StreamLeader implements api.Stream {
   }
 
   get congested(): boolean {
-    return this.#admission.isBackedUp(this.group.pendingBytes) || this.#admission.waitsForCheckpoint;
+    return this.#isBackedUp || this.#admission.waitsForCheckpoint;
   }
 
   whenDrained(callback: () => void): void {
@@ -219,7 +219,8 @@ export class StreamLeader implements api.Stream {
   }
 
   purge(request: api.PurgeRequest): Promise<number | Refusal> {
-    return this.#ask({ kind: "purge", request }, Number);
+    const ask = (): Promise<number | Refusal> => this.#ask({ kind: "purge", request }, Number);
+    return this.#features.runs.drained()?.then(ask) ?? ask();
   }
 
   deleteMessage(sequence: number, erase = false): Promise<boolean | Refusal> {
@@ -364,8 +365,7 @@ export class StreamLeader implements api.Stream {
     // Should its ids be lost, a replay could not tell from the batch alone that one publish took no sequence.
     if (waiters.length > 1 && this.group.pendingBytes === 0 && outcomes.some(isRepeat))
       this.#send({ kind: "tick", consumers: [] }, undefined);
-    if (this.#whenDrained.length > 0 && !this.#admission.isBackedUp(this.group.pendingBytes))
-      this.#releasePublishers();
+    if (this.#whenDrained.length > 0 && !this.#isBackedUp) this.#releasePublishers();
   }
 
   onAbandoned(waiters: readonly Waiter[]): void {
@@ -382,6 +382,10 @@ export class StreamLeader implements api.Stream {
     for (const consumer of this.#state.consumers.all())
       if (consumer.id === LOCAL) this.#state.consumers.delete(consumer);
     this.#releasePublishers();
+  }
+
+  get #isBackedUp(): boolean {
+    return this.#admission.isBackedUp(this.group.pendingBytes + this.#features.runs.waitingBytes);
   }
 
   #rewritten<Message extends Content>(message: Message): Message {

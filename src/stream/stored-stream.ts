@@ -119,7 +119,8 @@ export class StoredStream {
       // A second replay could end otherwise, once the damaged files are gone.
       this.#repaired = true;
     }
-    if (this.#acksEarly) this.unsyncedThrough = this.#ceiling.value;
+    // A mirror fetches what it lost again, with the same sequences.
+    if (this.#acksEarly && state.config.mirror === undefined) this.unsyncedThrough = this.#ceiling.value;
     // Entries that were stored but never applied have now been, perhaps past the ceiling.
     if (state.messages.lastSequence > this.#ceiling.value)
       await this.#ceiling.reserve(state.messages.lastSequence);

@@ -23,7 +23,10 @@ const notOnMirrors = (condition: Condition, code: number, what: string): Rule<[R
 ];
 
 export const PUBLISHING_RULES: readonly Rule<[RequestedStream]>[] = [
-  invalid((c) => c.allow_msg_counter && c.discard === "new", "counter stream cannot use discard new"),
+  invalid(
+    (c) => c.allow_msg_counter && c.discard === "new" && !c.sealed,
+    "counter stream cannot use discard new",
+  ),
   invalid(
     (c) => c.allow_msg_counter && (c.allow_msg_ttl || hasMarkers(c)),
     "counter stream cannot use message TTLs",

@@ -134,16 +134,17 @@ export class FastBatch {
   }
 
   #settle({ place, reply }: Item, verdict: Receipt | Refusal): void {
-    const { allowsGaps, operation } = this.#terms;
+    const { allowsGaps } = this.#terms;
     const isLast = reply === this.#finalReply;
     if (verdict instanceof Refusal) {
-      // After UNAVAILABLE it is not known what was stored, so there is no count to give.
-      if (verdict === UNAVAILABLE || operation === "commit") {
+      // There is no count to give if nothing was stored, or it is not known what was.
+      if (verdict === UNAVAILABLE || (place === 1 && (isLast || !allowsGaps))) {
         if (!allowsGaps || this.#finalReply !== undefined)
           this.context.refuse(this.#finalReply ?? reply, verdict);
         return this.close();
       }
       this.#tellRefusal(reply, place, verdict);
+      if (isLast) this.#received = place - 1;
       if (!allowsGaps) return this.#conclude(reply);
     } else this.#lastReceipt = verdict;
     this.#settled = place;

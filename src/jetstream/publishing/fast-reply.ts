@@ -28,7 +28,11 @@ export function parseFastReply(reply: string): FastReply | undefined {
   const operation = OPERATIONS[Number(code)];
   const place = Number(placeText);
   if (id === undefined || operation === undefined || place === 0) return undefined;
-  if ((operation === "start" && place !== 1) || (operation === "append" && place === 1)) return undefined;
+  if (
+    (operation === "start" && place !== 1) ||
+    ((operation === "append" || operation === "end") && place === 1)
+  )
+    return undefined;
   const flowMax = Math.min(Number(flow) || FLOW_DEFAULT, FLOW_MAX);
   return { id, flowMax, allowsGaps: gaps === "ok", place, operation };
 }

@@ -5,7 +5,7 @@ import { isValidSubject, subjectMatches } from "../../subject/syntax.js";
 import { Directives, type Others } from "../directives.js";
 import { judge } from "../publish.js";
 import type { Refusal } from "../refusal.js";
-import { MAX_BYTES, MAX_MESSAGES, MAX_PER_SUBJECT, rollupFailed } from "../refusals.js";
+import { MAX_BYTES, MAX_MESSAGES, MAX_PER_SUBJECT, rollupFailed, wrongLastSequence } from "../refusals.js";
 import type { MachineState } from "../state.js";
 import { isKept } from "../store.js";
 import { subjectOf } from "./headers.js";
@@ -23,7 +23,7 @@ export function checkAtomic(state: MachineState, rows: readonly Row[]): Refusal 
     ids.add(id);
     others?.delete("Nats-Batch-Id");
     const subject = subjectOf(row);
-    const verdict = (others && checkAfter(written, subject, others)) ?? judge(state, row, directives);
+    const verdict = (others && checkAfter(state, written, subject, others)) ?? judge(state, row, directives);
     if (verdict !== undefined) return typeof verdict === "number" ? refusals.ATOMIC_DUPLICATE : verdict;
     written.add(subject);
   }
@@ -31,10 +31,20 @@ export function checkAtomic(state: MachineState, rows: readonly Row[]): Refusal 
 }
 
 /** `written` holds the subjects of the messages before this one. */
-function checkAfter(written: ReadonlySet<string>, subject: string, others: Others): Refusal | undefined {
+function checkAfter(
+  state: MachineState,
+  written: ReadonlySet<string>,
+  subject: string,
+  others: Others,
+): Refusal | undefined {
   if (others.has("Nats-Expected-Last-Msg-Id")) return refusals.ATOMIC_LAST_ID;
   if (written.size === 0) return undefined;
-  if (others.has("Nats-Expected-Last-Sequence")) return refusals.EXPECTATION_WITHIN_BATCH;
+  const { lastSequence } = state.messages;
+  const expected = others.get("Nats-Expected-Last-Sequence");
+  if (expected !== undefined)
+    return expected === String(lastSequence)
+      ? refusals.EXPECTATION_WITHIN_BATCH
+      : wrongLastSequence(lastSequence);
   if (others.has("Nats-Expected-Last-Subject-Sequence")) {
     const filter = others.get("Nats-Expected-Last-Subject-Sequence-Subject");
     const isWritten =

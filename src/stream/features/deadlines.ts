@@ -81,12 +81,12 @@ export class Deadlines implements StatePart {
     this.#earliestMs = Infinity;
   }
 
-  /** The lowest `limit` sequences whose time has come. */
-  due(nowMs: number, limit: number): number[] {
+  /** The lowest `limit` sequences above `after` whose time has come. */
+  due(nowMs: number, limit: number, after = 0): number[] {
     const due: number[] = [];
     for (const { sequences, timesMs, earliestMs } of this.earliestMs <= nowMs ? this.#pages : []) {
       for (let at = 0; earliestMs <= nowMs && at < sequences.length; at++)
-        if (timesMs[at]! <= nowMs && due.push(sequences[at]!) === limit) return due;
+        if (timesMs[at]! <= nowMs && sequences[at]! > after && due.push(sequences[at]!) === limit) return due;
     }
     return due;
   }

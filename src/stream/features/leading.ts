@@ -1,8 +1,7 @@
-import type { Lead } from "./chore.js";
-import { ChoreTimer } from "./chore.js";
+import { ChoreTimer, type Lead } from "./chore.js";
 import { MARKING } from "./markers.js";
 import { RunSender } from "./run-sender.js";
-import { FIRING } from "./scheduler.js";
+import { Firing } from "./scheduler.js";
 
 /** What the publishing features do on a stream's leader, for one spell of leadership. */
 export class LeadingFeatures {
@@ -11,7 +10,7 @@ export class LeadingFeatures {
 
   constructor(lead: Lead) {
     this.runs = new RunSender(lead);
-    this.#timers = [MARKING, FIRING].map((chore) => new ChoreTimer(lead, chore));
+    this.#timers = [MARKING, new Firing()].map((chore) => new ChoreTimer(lead, chore));
   }
 
   /** To be called after each change. */

@@ -2,11 +2,11 @@
 import { HEADER_BYTES_MAX } from "../../storage/segments/record.js";
 import { subjectMatches } from "../../subject/syntax.js";
 import { formatTime, msToNanoseconds } from "../../support/time.js";
-import { isStill } from "../config.js";
-import type { StreamConfig } from "../config.js";
+import { isStill, type StreamConfig } from "../config.js";
 import { isServerSubject } from "../extensions.js";
 import { Refusal } from "../refusal.js";
 import { HEADERS_TOO_LARGE } from "../refusals.js";
+import type { MachineState } from "../state.js";
 import type { StoredMessage } from "../stream.js";
 import { timeMsOf } from "./ageing.js";
 import type { Chore, Lead } from "./chore.js";
@@ -17,6 +17,8 @@ import { parseTimetable, type Timetable } from "./timetable.js";
 import { parseTtlMs } from "./ttl.js";
 
 const SCHEDULES_PER_ROUND_MAX = 500;
+/** Working out a time in a zone is slow, and a round holds the event loop. */
+const ROUND_MS_MAX = 20;
 const ROUND_BYTES_MAX = 8 * 1024 * 1024;
 /** Room for the headers that a firing gains, besides its schedule's subject. */
 const ADDED_HEADER_BYTES_MAX = 512;
@@ -49,24 +51,33 @@ export function vetSchedule(config: StreamConfig, message: Content, nowMs: numbe
   return firingHeaderBytes > HEADER_BYTES_MAX ? HEADERS_TOO_LARGE : undefined;
 }
 
-export const FIRING: Chore = {
-  dueMs: ({ schedules, config }) => (isStill(config) ? Infinity : schedules.earliestMs),
+export class Firing implements Chore {
+  /** A round goes on from where the last one stopped, so that when too many are due, each still has its turn. */
+  #after = 0;
 
-  async run(lead, nowMs) {
+  dueMs({ schedules, config }: MachineState): number {
+    return isStill(config) ? Infinity : schedules.earliestMs;
+  }
+
+  async run(lead: Lead, nowMs: number): Promise<boolean> {
     const { schedules } = lead.state;
+    const endMs = lead.clock.monotonicMs() + ROUND_MS_MAX;
+    const later = schedules.due(nowMs, SCHEDULES_PER_ROUND_MAX, this.#after);
     let roundBytes = 0;
-    for (const sequence of schedules.due(nowMs, SCHEDULES_PER_ROUND_MAX)) {
+    for (const sequence of later.length > 0 ? later : schedules.due(nowMs, SCHEDULES_PER_ROUND_MAX)) {
+      this.#after = sequence;
       const [schedule] = await lead.read([sequence]);
       const dueMs = schedules.get(sequence);
       if (dueMs === undefined) continue;
       const sentBytes = schedule && (await attend(lead, schedule, dueMs, nowMs));
       if (sentBytes === undefined) return false;
       roundBytes += sentBytes;
-      if (roundBytes > ROUND_BYTES_MAX) break;
+      if (roundBytes > ROUND_BYTES_MAX || lead.clock.monotonicMs() > endMs) return true;
     }
+    if (schedules.due(nowMs, 1, this.#after).length === 0) this.#after = 0;
     return true;
-  },
-};
+  }
+}
 
 /** Gives the size of what it sent; undefined if it has to be tried again. */
 async function attend(

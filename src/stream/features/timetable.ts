@@ -64,6 +64,7 @@ function cron(pattern: string, zone: string): Timetable | undefined {
     .map((field) => field.split(","));
   if (fields.length !== FIELD_MAXIMA.length || !fields.flat().every((term) => TERM.test(term)))
     return undefined;
+  if (fields.at(-1)!.some((term) => /^[^/]*[7-9]/.test(term))) return undefined;
   // "5/15" is "5-59/15", which is the only way that croner takes it.
   const spelled = fields.map((terms, at) =>
     terms.map((term) => term.replace("?", "*").replace(/^(\d+)\//, `$1-${FIELD_MAXIMA[at]}/`)).join(","),
