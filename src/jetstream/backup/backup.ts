@@ -13,8 +13,11 @@ import { ArchiveError } from "./format.js";
 import { Intake } from "./intake.js";
 import { SILENCE_MS_MAX, type Transfer } from "./transfers.js";
 
-/** Clients subscribe only once they have the answer to their request. */
-const INTEREST_WAIT_MS = 5000;
+/**
+ * Clients subscribe only once they have the answer to their request. Until then a wildcard of theirs may match the
+ * subject and drop the chunks, so one is trusted only after this long.
+ */
+const INTEREST_WAIT_MS = 2000;
 
 const COMPLETE: Status = "204";
 const NO_INTEREST: Status = "408 No Interest";
@@ -93,7 +96,11 @@ export class Backup implements Transfer {
     const writer = this.#writer;
     // Behind the answer to the request, for a client that subscribed first.
     await new Promise<void>((resolve) => platform.clock.defer(resolve));
-    await this.#until(() => router.hasInterest(this.options.target), INTEREST_WAIT_MS, NO_INTEREST);
+    const { target } = this.options;
+    await this.#until(
+      () => router.subscribers(target).some(({ subject }) => subject === target),
+      INTEREST_WAIT_MS,
+    );
     while (!messages.done && this.#failure === undefined) {
       if (!(await messages.readMore((row) => writer.row(row)))) this.#failure ??= UNREADABLE;
       await this.#sendChunks(this.options.chunkBytes);
@@ -115,7 +122,7 @@ export class Backup implements Transfer {
       this.#sentCount - this.#acknowledgedCount < windowChunks || !router.hasInterest(target);
     this.#unsent.add(this.#writer.take());
     while (this.#unsent.length >= leastBytes) {
-      await this.#until(hasWindow, SILENCE_MS_MAX, NO_FLOW);
+      if (!(await this.#until(hasWindow, SILENCE_MS_MAX))) this.#failure ??= NO_FLOW;
       if (this.#failure !== undefined) return;
       const bytes = this.#unsent.take(Math.min(chunkBytes, this.#unsent.length))!;
       const reply = `${this.#ackPrefix}.${bytes.length}.${++this.#sentCount}`;
@@ -124,15 +131,17 @@ export class Backup implements Transfer {
     }
   }
 
-  async #until(isMet: () => boolean, timeoutMs: number, otherwise: Status): Promise<void> {
-    let timer: Timer | undefined;
-    while (this.#failure === undefined && !isMet()) {
-      timer ??= this.context.platform.clock.after(timeoutMs, () => {
-        this.#failure ??= otherwise;
+  /** False if the time runs out first. */
+  async #until(isMet: () => boolean, timeoutMs: number): Promise<boolean> {
+    const wait: { timer?: Timer; isOver?: true } = {};
+    while (this.#failure === undefined && !wait.isOver && !isMet()) {
+      wait.timer ??= this.context.platform.clock.after(timeoutMs, () => {
+        wait.isOver = true;
         this.#wake();
       });
       await new Promise<void>((resolve) => (this.#wake = resolve));
     }
-    timer?.cancel();
+    wait.timer?.cancel();
+    return !wait.isOver;
   }
 }
