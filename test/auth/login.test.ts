@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { startServer } from "../../src/index.js";
 import { device } from "../mqtt/harness.js";
 import { connectLine, rawClient } from "../nats/harness.js";
-import { testClient, testServer, until } from "../support/server.js";
+import { testClient, testServer } from "../support/server.js";
 import { guardedServer, HASH, listen, MQTT, PASSWORD, signIn, user, users } from "./harness.js";
 import { overWebSocket } from "./ways-in.js";
 
@@ -96,8 +96,7 @@ test("no_auth_user stands in for a client with no credentials, and not for one w
 test("a file that only guards the system account leaves the global one open", async () => {
   const accounts = `accounts { $SYS: { users: [${user("sys")}] } }`;
   const raw = await rawClient(await guardedServer(accounts));
-  raw.socket.write(`${connectLine({ protocol: 1 })}PING\r\n`);
-  await until(async () => (await raw.exchange()).includes('"remote_account":"$G"') || undefined, 5000);
+  expect(await raw.exchange(`${connectLine()}SUB a 1\r\nPUB a 0\r\n\r\n`)).toContain("MSG a 1");
   await refused(testClient(await guardedServer(`${accounts}\nauthorization { timeout: 5 }`)));
 });
 
