@@ -10,7 +10,6 @@ const DAMAGE_SHOWN_MS = 60 * 60_000;
 export interface Concern {
   /** Critical is when something is refused or lost. */
   readonly severity: "critical" | "warning";
-  /** Each has a section in docs/runbooks.md. */
   readonly kind:
     "unhealthy" | "no_quorum" | "data_lost" | "damage" | "disk" | "replica_behind" | "consumer_stuck";
   /** A server, a stream or a consumer. */
@@ -20,10 +19,11 @@ export interface Concern {
 
 /** To a tenant it does not say why the server is unhealthy, since the reason may name another's stream. */
 export function* serverConcerns(
-  { serverName: about, lameDuck, store, clock }: Observation,
+  observation: Observation,
   disk: DiskSpace | undefined,
   isForTenant: boolean,
 ): Iterable<Concern> {
+  const { serverName: about, lameDuck, store } = observation;
   if (lameDuck)
     yield {
       severity: "warning",
@@ -38,16 +38,21 @@ export function* serverConcerns(
     yield { severity: "critical", kind: "unhealthy", about, detail };
   }
   yield* roomConcerns(about, store, disk);
-  const { damageFound, damageFoundAtMs, repairs } = store.meters;
-  if (damageFound > 0 && clock.nowMs() - damageFoundAtMs < DAMAGE_SHOWN_MS) {
+  const { damageFound, repairs } = store.meters;
+  if (hasFreshDamage(observation)) {
     const detail = `It has found damaged files (findings: ${damageFound}, replicas repaired: ${repairs}); read its log, and check its disk.`;
     yield { severity: "warning", kind: "damage", about, detail };
   }
 }
 
-export function* surveyConcerns({ streams, consumers }: Survey): Iterable<Concern> {
-  for (const stream of streams) yield* streamConcerns(stream);
+export function* surveyConcerns(observation: Observation, { streams, consumers }: Survey): Iterable<Concern> {
+  const isDamageFresh = hasFreshDamage(observation);
+  for (const stream of streams) yield* streamConcerns(stream, isDamageFresh);
   for (const consumer of consumers) if (consumer.consumer.stuck) yield stuckConcern(consumer);
+}
+
+function hasFreshDamage({ store, clock }: Observation): boolean {
+  return store !== undefined && clock.nowMs() - store.meters.damageFoundAtMs < DAMAGE_SHOWN_MS;
 }
 
 function* roomConcerns(
@@ -75,15 +80,20 @@ function* roomConcerns(
     yield concern("warning", "Its memory streams have nearly reached max_memory_store.");
 }
 
-function* streamConcerns({ stream, state, lost, followers }: SurveyedStream): Iterable<Concern> {
+function* streamConcerns(
+  { stream, state, lost, followers }: SurveyedStream,
+  isDamageFresh: boolean,
+): Iterable<Concern> {
   const about = `${stream.account} > ${stream.name}`;
   if (state === undefined) {
     const detail = `It has no leader, and needs a majority of ${stream.definition.replicas.toSorted().join(", ")}.`;
     yield { severity: "critical", kind: "no_quorum", about, detail };
   }
-  if (lost > 0) {
+  // The record of a loss is permanent. It stops mattering once the stream would have let go of those messages anyway.
+  const leavesGap = state?.lost?.ranges.some(([, last]) => last >= state.firstSequence) === true;
+  if (lost > 0 && (isDamageFresh || leavesGap)) {
     const detail = `Damage with no other copy cost it up to ${lost} messages; its stream info lists them.`;
-    yield { severity: "critical", kind: "data_lost", about, detail };
+    yield { severity: isDamageFresh ? "critical" : "warning", kind: "data_lost", about, detail };
   }
   for (const { name, current, offline, lag } of followers) {
     if (current) continue;

@@ -1,29 +1,12 @@
 import { expect, onTestFinished, test } from "vitest";
-import { DEFAULT_OPTIONS } from "../../src/config/options.js";
 import { Monitor } from "../../src/monitor/monitor.js";
-import { formatUptime } from "../../src/monitor/varz.js";
-import { silentLogger } from "../../src/platform/logger.js";
+import { formatUptime } from "../../src/monitor/format.js";
 import { NodeClock } from "../../src/platform/node/clock.js";
-import { launch } from "../../src/server/launch.js";
-import { temporaryFolder, testClient } from "../support/server.js";
-
-async function monitored() {
-  const options = {
-    ...DEFAULT_OPTIONS,
-    port: 0,
-    monitorPort: 0,
-    storeDir: temporaryFolder(),
-    serverName: "watched",
-  };
-  const launched = await launch(options, silentLogger);
-  onTestFinished(() => launched.close());
-  const get = (path: string, init = {}) =>
-    fetch(`http://127.0.0.1:${launched.monitorAddress!.port}${path}`, init);
-  return { server: launched.server, get };
-}
+import { testClient } from "../support/server.js";
+import { watchedServer } from "./harness.js";
 
 test("/healthz is ok while the server serves, and not once it stops", async () => {
-  const { server, get } = await monitored();
+  const { server, get } = await watchedServer();
   const response = await get("/healthz?js-enabled-only=true");
   expect([response.status, await response.text()]).toEqual([200, '{"status":"ok"}']);
   await server.close();
@@ -38,7 +21,7 @@ test("/healthz is unavailable until there is a server", async () => {
 });
 
 test("/varz shows the limits and counts the traffic", async () => {
-  const { server, get } = await monitored();
+  const { server, get } = await watchedServer();
   const nc = await testClient({ url: `nats://127.0.0.1:${server.address.port}` });
   nc.subscribe("a");
   nc.subscribe("*");
@@ -62,7 +45,7 @@ test("/varz shows the limits and counts the traffic", async () => {
 });
 
 test("other paths and methods get an error", async () => {
-  const { get } = await monitored();
+  const { get } = await watchedServer();
   expect((await get("//%")).status).toBe(404);
   expect((await get("/varz", { method: "POST", body: "x" })).status).toBe(405);
 });

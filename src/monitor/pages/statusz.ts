@@ -16,7 +16,7 @@ export async function statusz(observation: Observation, query: Query): Promise<o
   const surveyed = await survey(observation, account);
   const concerns: Concern[] = [...serverConcerns(observation, disk, account !== undefined)];
   let omitted = 0;
-  await new Pacing(observation.clock).each(surveyConcerns(surveyed), (concern) => {
+  await new Pacing(observation.clock).each(surveyConcerns(observation, surveyed), (concern) => {
     if (concerns.length < CONCERNS_MAX) concerns.push(concern);
     else omitted++;
   });
