@@ -19,10 +19,16 @@ system_account: SYS
 
 export const login = (user: string) => ({ user, pass: `secret-${user}` });
 
+/** On loopback and with JetStream, which are not a config file's defaults. */
 export function optionsOf(config: string): Overrides {
   const path = join(temporaryFolder(), "server.conf");
   writeFileSync(path, config);
-  return readConfigFile(path, {}).options;
+  return {
+    ...readConfigFile(path, {}).options,
+    host: "127.0.0.1",
+    clusterHost: "127.0.0.1",
+    jetstream: true,
+  };
 }
 
 /** A server in this process, with its monitoring port. */

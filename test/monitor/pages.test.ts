@@ -3,6 +3,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { WebSocket } from "ws";
 import { SITE } from "../../src/monitor/site.js";
 import { device } from "../mqtt/harness.js";
+import { freePort } from "../support/cluster.js";
 import { jetstreamClient, testClient, until } from "../support/server.js";
 import { ACCOUNTS, login, optionsOf, watchedServer } from "./harness.js";
 
@@ -86,7 +87,7 @@ test("/connz shows MQTT and WebSocket clients", async () => {
 });
 
 test("/jsz gives as much detail as is asked for, a page of accounts at a time", async () => {
-  const watched = await watchedServer(optionsOf(`${ACCOUNTS}\njetstream {}`));
+  const watched = await watchedServer(optionsOf(ACCOUNTS));
   const { page, get } = watched;
   const { js, jsm } = await jetstreamClient(watched, login("ann"));
   await jsm.streams.add({ name: "S", max_bytes: 1000 });
@@ -141,13 +142,13 @@ test("an option that makes no sense is refused by name", async () => {
 });
 
 test("no page shows a secret, and all are under http_base_path", async () => {
+  const port = await freePort();
   const cluster = `cluster {
-    name: c, listen: "127.0.0.1:-1", authorization { user: r, password: secret-route }
-    routes: ["nats://r:secret-route@127.0.0.1:1"]
+    name: c, listen: "127.0.0.1:${port}", authorization { user: r, password: secret-route }
+    routes: ["nats://r:secret-route@127.0.0.1:${port}"]
   }`;
   const watched = await watchedServer({
     ...optionsOf(`${ACCOUNTS}\n${cluster}\nserver_name: watched\nhttp_base_path: "watch/"`),
-    routes: [],
     jetstream: false,
   });
   await testClient(watched, login("ann"));

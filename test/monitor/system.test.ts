@@ -14,8 +14,9 @@ test("in a cluster every server answers a ping unless it is filtered out, and it
   expect(events[0]!.body.statsz).toMatchObject({ active_servers: 3 });
 
   // Each server answers in order, so those of the unfiltered ping come after any answer to the first.
+  let pings = 0;
   const answerers = async (subject: string, filter: object) => {
-    const inbox = `answers.${events.length}.${Math.random().toString(36).slice(2)}`;
+    const inbox = `answers.${++pings}`;
     const heard = await overhear(sys, `${inbox}.*`);
     sys.publish(`$SYS.REQ.SERVER.${subject}`, JSON.stringify(filter), { reply: `${inbox}.asked` });
     sys.publish("$SYS.REQ.SERVER.PING.IDZ", "", { reply: `${inbox}.end` });
@@ -44,7 +45,7 @@ test("in a cluster every server answers a ping unless it is filtered out, and it
 });
 
 test("an account learns about itself and nothing about another", async () => {
-  const watched = await watchedServer(optionsOf(`${ACCOUNTS}\njetstream {}`));
+  const watched = await watchedServer(optionsOf(ACCOUNTS));
   const { jsm } = await jetstreamClient(watched, { ...login("ann"), name: "ann's" });
   await jsm.streams.add({ name: "ANNS" });
   const bob = await testClient(watched, { ...login("bob"), name: "bob's" });
