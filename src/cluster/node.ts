@@ -186,11 +186,6 @@ export class ClusterNode implements Directory {
     return replica instanceof StreamReplica ? replica : undefined;
   }
 
-  /** How many of the streams served here have lost messages to damage. */
-  get losses(): number {
-    return [...this.#serving.byId.values()].filter((stream) => stream.state().lost !== undefined).length;
-  }
-
   definitions(account: string): ReadonlyMap<string, StreamDefinition> {
     return this.#definitions.of(account);
   }

@@ -16,7 +16,6 @@ import { StreamClaims } from "./api/stream-claims.js";
 import { discardIfOrphaned } from "./backup/staging.js";
 import { Transfers } from "./backup/transfers.js";
 import { Courier } from "./courier.js";
-import type { Explanation } from "./delivery/explanation.js";
 import { Mirrors } from "./mirrors/mirrors.js";
 import { Relations } from "./mirrors/relations.js";
 import { BatchTotals } from "./publishing/context.js";
@@ -36,19 +35,11 @@ export interface JetStreamOptions {
   readonly serverName?: string;
 }
 
-export interface ConsumerStanding {
-  readonly account: string;
-  readonly stream: string;
-  readonly consumer: string;
-  readonly status: Explanation["status"];
-}
-
 interface ServedAccount {
   readonly api: AccountApi;
   readonly context: ApiContext;
 }
 
-const EVERY_CONSUMER = "*";
 const INACTIVE: ConsumerActivity = { waitingPulls: 0, pushBound: false };
 
 /**
@@ -136,14 +127,6 @@ export class JetStream {
     });
   }
 
-  /** Of the consumers whose streams this node leads, or have no leader that it knows of. */
-  consumerStatuses(): ConsumerStanding[] {
-    const led = [...this.#services].flatMap(([{ account, config }, service]) =>
-      service.statuses().map(([consumer, status]) => ({ account, stream: config.name, consumer, status })),
-    );
-    return [...led, ...[...this.#options.accounts.all()].flatMap(({ name }) => this.#leaderless(name))];
-  }
-
   /** For monitoring, which shows what the API would. Undefined for an account that is not served. */
   apiOf(account: Account): ApiContext | undefined {
     return this.#accounts.get(account)?.context;
@@ -168,19 +151,6 @@ export class JetStream {
     this.#succession?.close();
     for (const { api } of this.#accounts.values()) api.close();
     for (const stream of this.#services.keys()) this.#stop(stream, "shutdown");
-  }
-
-  /** A replica that has just started may not have applied its consumers yet, so knowing of none proves nothing. */
-  #leaderless(account: string): ConsumerStanding[] {
-    const { directory } = this.#options;
-    const { cluster } = directory;
-    if (cluster === undefined) return [];
-    return [...directory.definitions(account)].flatMap(([stream, { id }]) => {
-      if (cluster.leaderOf(id) !== undefined) return [];
-      const known = cluster.consumerNames(id);
-      const names = known.length > 0 ? known : [EVERY_CONSUMER];
-      return names.map((consumer): ConsumerStanding => ({ account, stream, consumer, status: "no_quorum" }));
-    });
   }
 
   #operatorsAdvisories(): Advisories[] {

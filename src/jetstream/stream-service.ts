@@ -4,7 +4,7 @@ import { Capture } from "./capture.js";
 import type { Courier } from "./courier.js";
 import { DeadLetterSender } from "./dead-letters/sender.js";
 import { ConsumerService } from "./delivery/consumer-service.js";
-import type { ConsumerStatus, Explanation } from "./delivery/explanation.js";
+import type { Explanation } from "./delivery/explanation.js";
 import type { Activity, DeliveryContext, StopCause } from "./delivery/outlet.js";
 import { isOrderedPush, type Resumption, resumptionOf } from "./delivery/resumption.js";
 import type { Mirrors } from "./mirrors/mirrors.js";
@@ -60,10 +60,6 @@ export class StreamService implements StreamListener {
 
   explain(consumer: Consumer): Explanation | undefined {
     return this.#consumers.get(consumer)?.explain();
-  }
-
-  statuses(): [consumer: string, status: ConsumerStatus][] {
-    return [...this.#consumers].map(([{ config }, service]) => [config.name, service.status()]);
   }
 
   standing(consumer: Consumer): Pick<ConsumerService, "status" | "stalled" | "explain"> | undefined {

@@ -33,7 +33,7 @@ export function observe(server: Server, options: Options, surroundings: Surround
     roster: accounts.roster,
     cluster: cluster && { ...cluster, links: () => mesh?.reports() ?? [] },
     store: observeStore(server),
-    accounts: () => accountNames(server),
+    accounts: () => server.accountNames.sort(),
     mqtt: () => {
       const [traffic, sessions] = [server.mqttStats(), server.sessionStats()];
       return traffic && sessions && { traffic, sessions };
@@ -46,7 +46,8 @@ function observeStore(server: Server): StoreObservation | undefined {
   const { accounts, jetstream } = server.parts;
   if (store === undefined || jetstream === undefined) return undefined;
   const named = (name: string | undefined) =>
-    accountNames(server)
+    server.accountNames
+      .sort()
       .filter((candidate) => (name ?? candidate) === candidate)
       .map((known) => accounts.get(known));
   return {
@@ -61,13 +62,6 @@ function observeStore(server: Server): StoreObservation | undefined {
       named(name).flatMap((account) => observeStreams({ self: server.name, store, jetstream, account })),
     catalog: () => catalog(store),
   };
-}
-
-function accountNames({ parts }: Server): string[] {
-  return parts.accounts
-    .all()
-    .map(({ name }) => name)
-    .sort();
 }
 
 function catalog({ cluster }: Directory): CatalogObservation | undefined {

@@ -3,7 +3,7 @@ import type { LinkMesh } from "../cluster/links/link-mesh.js";
 import { ClusterNode } from "../cluster/node.js";
 import { formatAddress } from "../config/addresses.js";
 import type { Advertised, ServerOptions } from "../config/options.js";
-import { type ConsumerStanding, JetStream } from "../jetstream/jetstream.js";
+import { JetStream } from "../jetstream/jetstream.js";
 import type { MqttFrontEnd } from "../mqtt/front-end.js";
 import type { MqttStats } from "../mqtt/stats.js";
 import { ApiRelay } from "../jetstream/api-relay.js";
@@ -165,10 +165,6 @@ export class Server {
     const { mesh } = this;
     const connectUrls = this.connectUrls?.current ?? [];
     return mesh && { name: mesh.clusterName, address: mesh.address, peers: mesh.peers.size, connectUrls };
-  }
-
-  consumerStatuses(): ConsumerStanding[] {
-    return this.jetstream?.consumerStatuses() ?? [];
   }
 
   get parts(): ServerParts {

@@ -111,7 +111,7 @@ test("the command and /metrics give each consumer's status", async () => {
     (await (await fetch(`${server.monitorUrl}/metrics`)).text()).match(/^holdfast_consumer_status.*/gm);
   await jsm.consumers.delete("S", "odd");
   expect(await series()).toEqual([
-    'holdfast_consumer_status{account="$G",stream="S",consumer="done",status="caught_up"} 1',
     'holdfast_consumer_status{account="$G",stream="S",consumer="q\\"}",status="no_subscriber"} 1',
+    'holdfast_consumer_status{account="$G",stream="S",consumer="done",status="caught_up"} 1',
   ]);
 });
