@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { jetstreamClient, testClient } from "../support/server.js";
-import { configuredServer, HOST } from "./harness.js";
+import { jetstreamClient } from "../support/server.js";
+import { configuredServer, greeted, HOST } from "./harness.js";
 
 test("naming the port that was picked is no change, and naming another is refused", async () => {
   const config = (http: string, port: number) =>
@@ -19,7 +19,7 @@ test("limits bind the clients that are already connected, and drop none of them"
 
   await server.reload("jetstream { max_mem: 1KB }\nmax_connections: 1");
   await expect(js.publish("s", "more")).rejects.toThrow(/resource/);
-  await expect(testClient(server)).rejects.toThrow(/maximum connections/i);
+  await (await greeted(server.port)).read("maximum connections");
 
   await server.reload("jetstream { max_mem: 1MB }");
   expect((await js.publish("s", "more")).seq).toBe(2);

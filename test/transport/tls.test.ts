@@ -86,7 +86,8 @@ describe("NATS clients", () => {
   test("one too many hears so through TLS", async () => {
     const server = await configuredServer(`tls { ${own.config} }\nmax_connections: 1`);
     await testClient(server, { tls: { ca } });
-    await expect(testClient(server, { tls: { ca } })).rejects.toThrow(/maximum connections/i);
+    const { socket } = await greeted(server.port);
+    await (await handshake(server.port, { ca, socket })).read("maximum connections");
   });
 
   test("the flags do what the block does", async () => {
