@@ -22,6 +22,7 @@ Commands:
   status    show the cluster at a glance, with what needs attention first
   check     verify a stopped store without changing it: holdfast check DIR
   why       say why a consumer is not moving: holdfast why STREAM [CONSUMER]
+  migrate   copy streams and consumers from nats-server: holdfast migrate --from URL --to URL
   redrive   put dead letters back on their subjects: holdfast redrive DEAD_STREAM
 
 With a config file, nats-server's defaults hold instead: all interfaces, and JetStream off.

@@ -19,6 +19,7 @@ const CLIENT_COMMANDS = new Map<string, (args: readonly string[]) => Promise<num
   ["status", async (rest) => (await import("./status.js")).status(rest)],
   ["check", async (rest) => (await import("./check.js")).check(rest)],
   ["why", async (rest) => (await import("./why.js")).why(rest)],
+  ["migrate", async (rest) => (await import("./migrate/command.js")).migrate(rest)],
   ["redrive", async (rest) => (await import("./redrive.js")).redrive(rest)],
 ]);
 

@@ -5,7 +5,7 @@ import type { ConsumerConfig } from "./config.js";
 export const ORDER_KEY = "holdfast.order";
 export const DEAD_LETTER_KEY = "holdfast.dead_letter";
 
-const KEY_PREFIX = "holdfast.";
+export const KEY_PREFIX = "holdfast.";
 const KEYS = [ORDER_KEY, DEAD_LETTER_KEY];
 const ORDERS = ["stream", "subject"] as const;
 const SERVER_TOKENS = ["$JS", "$JSC", "$NRG", "$SYS"];

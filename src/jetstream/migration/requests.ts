@@ -122,5 +122,5 @@ function startOf(stream: Stream, consumer: Consumer, through: number, count: num
     if (matches.countFrom(middle) >= wanted) low = middle;
     else high = middle - 1;
   }
-  return low;
+  return Math.min(matches.next(low) || Infinity, through + 1);
 }

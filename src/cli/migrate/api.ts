@@ -1,0 +1,123 @@
+// One server's JetStream API, as a migration uses it. Every request that it makes can safely be made twice.
+import { setTimeout as sleep } from "node:timers/promises";
+import { type NatsConnection, TimeoutError } from "@nats-io/transport-node";
+import { z } from "zod";
+import { parseVerbatim, stringify } from "../../jetstream/api/json.js";
+import type { ImportStep } from "../../jetstream/migration/requests.js";
+import { REQUEST_TIMEOUT_MS } from "../connection.js";
+import { describeError } from "../errors.js";
+import {
+  consumerInfo,
+  type ConsumerInfo,
+  importStatus,
+  type ImportStatus,
+  streamInfo,
+  type StreamInfo,
+} from "./shapes.js";
+
+export const STREAM_NOT_FOUND = 10059;
+export const CONSUMER_NOT_FOUND = 10014;
+/** No leader, and too many requests. */
+const PASSING_CODES = [10008, 10167];
+const ATTEMPTS_MAX = 5;
+const RETRY_MS = 500;
+
+const failure = z.object({ err_code: z.number().default(0), description: z.string() });
+const namesPage = z.object({
+  total: z.number(),
+  streams: z.array(z.string()).nullish(),
+  consumers: z.array(z.string()).nullish(),
+});
+
+export class ApiError extends Error {
+  constructor(
+    readonly code: number,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+export class Api {
+  constructor(
+    readonly connection: NatsConnection,
+    readonly role: "source" | "target",
+  ) {}
+
+  /** Configurations hold durations that a double would round, so those are read with `parseVerbatim`. */
+  async once(
+    subject: string,
+    body?: object,
+    parse: (text: string) => unknown = parseVerbatim,
+  ): Promise<unknown> {
+    const reply = await this.connection
+      .request(`$JS.API.${subject}`, body === undefined ? "" : stringify(body), {
+        timeout: REQUEST_TIMEOUT_MS,
+      })
+      .catch((cause: unknown) => {
+        throw new Error(`the ${this.role} did not answer ${subject}: ${describeError(cause)}`, { cause });
+      });
+    const answer = parse(reply.string());
+    if (typeof answer !== "object" || answer === null || !("error" in answer)) return answer;
+    const { err_code, description } = failure.parse(answer.error);
+    throw new ApiError(err_code, `the ${this.role} refused ${subject}: ${description}`);
+  }
+
+  request(...request: Parameters<Api["once"]>): Promise<unknown> {
+    return persistently(() => this.once(...request));
+  }
+
+  async streamInfo(stream: string): Promise<StreamInfo> {
+    return streamInfo.parse(await this.request(`STREAM.INFO.${stream}`));
+  }
+
+  /** Undefined if it is gone. */
+  async consumerInfo(stream: string, consumer: string): Promise<ConsumerInfo | undefined> {
+    const answer = await this.request(`CONSUMER.INFO.${stream}.${consumer}`).catch(
+      unless(CONSUMER_NOT_FOUND),
+    );
+    return answer === undefined ? undefined : consumerInfo.parse(answer);
+  }
+
+  /** Of all streams, or of one stream's consumers. */
+  async names(stream?: string): Promise<string[]> {
+    const names: string[] = [];
+    for (;;) {
+      const subject = stream === undefined ? "STREAM.NAMES" : `CONSUMER.NAMES.${stream}`;
+      const { total, streams, consumers } = namesPage.parse(
+        await this.request(subject, { offset: names.length }),
+      );
+      const page = streams ?? consumers ?? [];
+      names.push(...page);
+      if (page.length === 0 || names.length >= total) return [...new Set(names)];
+    }
+  }
+
+  async import(stream: string, step: ImportStep): Promise<ImportStatus> {
+    return importStatus.parse(await this.request(`STREAM.IMPORT.${stream}`, step));
+  }
+}
+
+/** Tries again after what an election or a moment's overload would explain. */
+export async function persistently<T>(attempt: () => Promise<T>): Promise<T> {
+  for (let attempts = 1; ; attempts++) {
+    try {
+      return await attempt();
+    } catch (error) {
+      const isPassing =
+        error instanceof ApiError
+          ? PASSING_CODES.includes(error.code)
+          : error instanceof Error && error.cause instanceof TimeoutError;
+      if (!isPassing || attempts === ATTEMPTS_MAX) throw error;
+      await sleep(attempts * RETRY_MS);
+    }
+  }
+}
+
+/** A handler that turns one API error into undefined. */
+export function unless(code: number): (error: unknown) => undefined {
+  return (error) => {
+    if (error instanceof ApiError && error.code === code) return undefined;
+    throw error;
+  };
+}

@@ -1,0 +1,115 @@
+// `holdfast migrate --from URL --to URL`
+import { Command, InvalidArgumentError, Option } from "commander";
+import { isValidName } from "../../jetstream/api/limits.js";
+import { type ConnectionFlags, withConnection } from "../connection.js";
+import { type CredentialFlags, credentialOptions } from "../credentials.js";
+import { UsageError } from "../flags.js";
+import { Progress } from "../progress.js";
+import { Api } from "./api.js";
+import { runMigration } from "./migration.js";
+import { renderReport } from "./report-text.js";
+
+const EXIT_SOME_FAILED = 3;
+const SIDES = ["from", "to"] as const;
+const NO_LOGIN: CredentialFlags = {
+  user: undefined,
+  password: undefined,
+  token: undefined,
+  nkey: undefined,
+  creds: undefined,
+};
+
+interface Flags extends CredentialFlags {
+  readonly from: string;
+  readonly to: string;
+  readonly stream?: string[];
+  readonly replace?: string[];
+  readonly replicas?: number;
+  readonly hold?: true;
+  readonly quick?: true;
+  readonly prune?: true;
+  readonly json?: true;
+}
+
+/** Gives the exit code. */
+export async function migrate(args: readonly string[]): Promise<number> {
+  const command = describeCommand().exitOverride().parse(args, { from: "user" });
+  const flags = command.opts<Flags>();
+  const { stream: streams = [], replace = [], replicas, hold = false, quick = false, prune = false } = flags;
+  if (streams.length > 0 && prune)
+    throw new UsageError("--prune is for a run over all streams, without --stream");
+  if (streams.length > 0 && replace.some((name) => !streams.includes(name)))
+    throw new UsageError("--replace names a stream that --stream leaves out");
+
+  const progress = new Progress("Copying and comparing", { format: String });
+  let [done, total] = [0, 0];
+  const report = await withConnection(connectionFlags(command, "from"), (from) =>
+    withConnection(connectionFlags(command, "to"), (to) => {
+      const [source, target] = [new Api(from, "source"), new Api(to, "target")];
+      return runMigration(
+        { source, target, replicas, quick, onProgress: (count) => progress.update((done += count), total) },
+        { streams, replace, hold, prune, onWorkload: (count) => (total = count) },
+      );
+    }),
+  ).finally(() => progress.end());
+  process.stdout.write(`${flags.json ? JSON.stringify(report) : renderReport(report)}\n`);
+  return report.streams.some(({ error }) => error !== undefined) ? EXIT_SOME_FAILED : 0;
+}
+
+function describeCommand(): Command {
+  const command = new Command("holdfast migrate")
+    .description(
+      "Copies an account's streams, buckets and consumers from a running nats-server to Holdfast, and verifies them. " +
+        "It only reads the source. Run it again to resume, or to catch up.",
+    )
+    .requiredOption("--from <urls>", "the source, or several servers of its cluster with commas between")
+    .requiredOption("--to <urls>", "the target, likewise")
+    .option("--stream <name>", "only this stream, such as ORDERS or KV_config; may be repeated", collectName)
+    .option("--replicas <count>", "for every stream, in place of the source's", parseReplicas)
+    .option("--hold", "leave the streams held, so that they store nothing by themselves before the next run")
+    .option("--quick", "compare messages only where the counts differ")
+    .option(
+      "--replace <name>",
+      "delete this stream at the target, and copy it afresh; may be repeated",
+      collectName,
+    )
+    .option("--prune", "delete the streams that an earlier run made and the source does not have")
+    .option("--json", "print a JSON object");
+  for (const option of credentialOptions()) {
+    command.addOption(option);
+    for (const side of SIDES) command.addOption(sideOption(side, option));
+  }
+  return command.addHelpText(
+    "after",
+    `
+The login and TLS flags are for both servers. Put from- or to- before one for that server alone: --from-creds FILE.
+Exits with 0 if every stream is migrated, ${EXIT_SOME_FAILED} if any is not, and 1 if the run could not go on.`,
+  );
+}
+
+function sideOption(side: (typeof SIDES)[number], option: Option): Option {
+  return new Option(option.flags.replace("--", `--${side}-`)).hideHelp();
+}
+
+/** A side that has a login of its own takes no part of the common one. */
+function connectionFlags(command: Command, side: (typeof SIDES)[number]): ConnectionFlags {
+  const flags = command.opts<Flags>();
+  const own = credentialOptions()
+    .map((option): [string, unknown] => [
+      option.attributeName(),
+      command.getOptionValue(sideOption(side, option).attributeName()),
+    ])
+    .filter(([, value]) => value !== undefined);
+  const hasLogin = own.some(([name]) => name in NO_LOGIN) || flags[side].includes("@");
+  return { ...flags, ...(hasLogin ? NO_LOGIN : {}), ...Object.fromEntries(own), server: flags[side] };
+}
+
+function collectName(name: string, earlier: readonly string[] = []): string[] {
+  if (name === "" || !isValidName(name)) throw new InvalidArgumentError("That cannot name a stream.");
+  return [...earlier, name];
+}
+
+function parseReplicas(text: string): number {
+  if (!/^[1-5]$/.test(text)) throw new InvalidArgumentError("A stream has 1 to 5 replicas.");
+  return Number(text);
+}

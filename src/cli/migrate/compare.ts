@@ -1,0 +1,69 @@
+// Walks a stream on both servers at once, and compares every message.
+import { parseTtlMs } from "../../stream/features/ttl.js";
+import { parseTime } from "../../support/time.js";
+import type { Message, StreamSettings } from "./shapes.js";
+
+/** How far the two servers' clocks may disagree about whether a message has expired. */
+const CLOCKS_DIFFER_MS = 5000;
+const TTL_HEADER = /\r\nNats-TTL:[ \t]*([^\r]*)/;
+
+/** The target's stream is no earlier state of the source's, so catching up cannot mend it. */
+export class Divergence extends Error {}
+
+export interface Comparison {
+  /** How many the source gave. */
+  readonly read: number;
+  readonly matched: number;
+  /** Those that only the target has. */
+  readonly surplus: readonly number[];
+}
+
+/** Throws a `Divergence` at the first message that the target lacks, or has otherwise. */
+export async function compareMessages(
+  config: StreamSettings,
+  source: AsyncIterable<Message[]>,
+  target: AsyncIterable<Message[]>,
+  onRead: (messages: readonly Message[]) => void,
+): Promise<Comparison> {
+  const found = { read: 0, matched: 0, surplus: [] as number[] };
+  const copies = oneByOne(target);
+  let copy = await copies.next();
+  for await (const messages of source) {
+    for (const message of messages) {
+      for (; !copy.done && copy.value.seq < message.seq; copy = await copies.next())
+        found.surplus.push(copy.value.seq);
+      if (copy.done || copy.value.seq > message.seq) {
+        if (hasExpired(config, message)) continue;
+        throw new Divergence(`message ${message.seq} is at the source, and gone from the target`);
+      }
+      if (!isSame(message, copy.value))
+        throw new Divergence(`message ${message.seq} differs between the two`);
+      found.matched++;
+      copy = await copies.next();
+    }
+    found.read += messages.length;
+    onRead(messages);
+  }
+  for (; !copy.done; copy = await copies.next()) found.surplus.push(copy.value.seq);
+  return found;
+}
+
+export function headersOf(message: Message): string {
+  return Buffer.from(message.hdrs, "base64").toString();
+}
+
+async function* oneByOne(rounds: AsyncIterable<Message[]>): AsyncGenerator<Message, void> {
+  for await (const messages of rounds) yield* messages;
+}
+
+function isSame(one: Message, other: Message): boolean {
+  const isSameTime = one.time === other.time || parseTime(one.time) === parseTime(other.time);
+  return isSameTime && one.subject === other.subject && one.hdrs === other.hdrs && one.data === other.data;
+}
+
+/** The target may have been quicker to drop it, between two runs. */
+function hasExpired({ max_age }: StreamSettings, message: Message): boolean {
+  const ttlMs = parseTtlMs(TTL_HEADER.exec(headersOf(message))?.[1] ?? "");
+  const lifeMs = ttlMs === Infinity ? ttlMs : Math.min(ttlMs ?? Infinity, Number(max_age) / 1e6 || Infinity);
+  return Date.parse(message.time) + lifeMs <= Date.now() + CLOCKS_DIFFER_MS;
+}

@@ -1,0 +1,152 @@
+// Gives the target's stream the source's consumers, each placed so that nothing unacknowledged is skipped.
+import { KEY_PREFIX } from "../../stream/extensions.js";
+import { describeError } from "../errors.js";
+import { type Api, ApiError, CONSUMER_NOT_FOUND, unless } from "./api.js";
+import type { ConsumerInfo } from "./shapes.js";
+
+const AT_ONCE = 16;
+
+export interface ConsumerReport {
+  readonly name: string;
+  /** The target's consumer is done with every message through this one. */
+  readonly stream_seq: number;
+  readonly num_pending: number;
+  /** Where it claimed to be at the source, if that was past the end of its stream. */
+  readonly was_ahead_at?: number;
+  /** About how many acknowledged messages it will deliver again. */
+  readonly repeats?: number;
+}
+
+interface Start {
+  readonly stream_seq: number;
+  readonly consumer_seq: number;
+  readonly unacknowledged: number;
+}
+
+/** One stream at the target. */
+export interface Destination {
+  readonly target: Api;
+  readonly stream: string;
+  readonly replicas: number;
+  readonly isWorkQueue: boolean;
+  readonly lastSequence: number;
+}
+
+/** Those with a position worth keeping. Clients make their ordered consumers anew, and mirrors their own. */
+export async function readConsumers(api: Api, stream: string): Promise<ConsumerInfo[]> {
+  const infos = await inBatches(await api.names(stream), (name) => api.consumerInfo(stream, name));
+  return infos
+    .filter((info) => info !== undefined)
+    .filter(
+      ({ config }) =>
+        !config.direct && !config.sourcing && (config.durable_name || config.ack_policy !== "none"),
+    );
+}
+
+export async function migrateConsumers(
+  to: Destination,
+  consumers: readonly ConsumerInfo[],
+): Promise<ConsumerReport[]> {
+  const existing = new Map((await readConsumers(to.target, to.stream)).map((info) => [info.name, info]));
+  const wanted = new Set(consumers.map(({ name }) => name));
+  // First, since on a work queue they may stand in the way of the new ones.
+  await inBatches(
+    [...existing.keys()].filter((name) => !wanted.has(name)),
+    (name) => remove(to, name),
+  );
+  return inBatches(consumers, (consumer) =>
+    migrate(to, consumer, existing.get(consumer.name)).catch((cause: unknown) => {
+      throw new Error(`consumer ${consumer.name}: ${describeError(cause)}`, { cause });
+    }),
+  );
+}
+
+/** A start that was asked to lie in the future is not ahead: nothing before it is wanted. */
+function isAhead({ config, delivered, ack_floor }: ConsumerInfo, lastSequence: number): boolean {
+  const isWaiting = config.deliver_policy === "by_start_sequence" && delivered.consumer_seq === 0;
+  return Math.max(delivered.stream_seq, ack_floor.stream_seq) > lastSequence && !isWaiting;
+}
+
+/** A server tells how many messages above the ack floor are unacknowledged, but not which. */
+function startOf(consumer: ConsumerInfo, { lastSequence, isWorkQueue }: Destination): Start {
+  const { config, delivered, ack_floor, num_ack_pending } = consumer;
+  // Its stream has gone back and may have used sequences again, so any message may be one that it has never seen.
+  if (isAhead(consumer, lastSequence)) return { stream_seq: 0, consumer_seq: 0, unacknowledged: 0 };
+  // Whatever a work queue still has is unacknowledged, however far its consumer has gone.
+  if (isWorkQueue)
+    return { ...(num_ack_pending === 0 ? delivered : ack_floor), unacknowledged: lastSequence };
+  if (num_ack_pending === 0) return { ...delivered, unacknowledged: 0 };
+  // Until its first ack the floor may be 0, however late the consumer began. It has delivered all since it did.
+  const isCounted =
+    ack_floor.stream_seq === 0 && !["all", "last_per_subject"].includes(config.deliver_policy);
+  if (!isCounted) return { ...ack_floor, unacknowledged: 0 };
+  return {
+    stream_seq: delivered.stream_seq,
+    consumer_seq: 0,
+    unacknowledged: Math.max(delivered.consumer_seq, num_ack_pending),
+  };
+}
+
+async function migrate(
+  to: Destination,
+  consumer: ConsumerInfo,
+  existing: ConsumerInfo | undefined,
+): Promise<ConsumerReport> {
+  const { target, stream, lastSequence } = to;
+  const { name, delivered } = consumer;
+  await configure(to, consumer, existing);
+  const start = startOf(consumer, to);
+  await target.import(stream, { step: "consumer", name, ...start });
+
+  const placed = await target.consumerInfo(stream, name);
+  if (placed === undefined) throw new Error("it is gone from the target");
+  // Delivery to a client that is connected already would move it on, but not its ack floor.
+  const through = placed.num_ack_pending > 0 ? placed.ack_floor.stream_seq : placed.delivered.stream_seq;
+  if (through > start.stream_seq)
+    throw new Error(`it is at ${through}, past ${start.stream_seq}; a client is using it at the target`);
+  const report = { name, stream_seq: through, num_pending: placed.num_pending };
+  if (isAhead(consumer, lastSequence)) return { ...report, was_ahead_at: delivered.stream_seq };
+  const repeats = placed.num_pending - consumer.num_pending - consumer.num_ack_pending;
+  return repeats > 0 && consumer.num_ack_pending > 0 && !to.isWorkQueue ? { ...report, repeats } : report;
+}
+
+/** Holdfast's own settings that have been added at the target stay. */
+async function configure(
+  to: Destination,
+  { name, config }: ConsumerInfo,
+  existing: ConsumerInfo | undefined,
+): Promise<void> {
+  const { target, stream, replicas } = to;
+  const added = Object.entries(existing?.config.metadata ?? {}).filter(([key]) => key.startsWith(KEY_PREFIX));
+  const metadata = { ...config.metadata, ...Object.fromEntries(added) };
+  const num_replicas = config.num_replicas === replicas ? replicas : 0;
+  const put = (): Promise<unknown> =>
+    target.request(`CONSUMER.CREATE.${stream}.${name}`, {
+      stream_name: stream,
+      config: { ...config, name, num_replicas, metadata },
+    });
+  if (existing === undefined) return void (await put());
+  await put().catch(async (error: unknown) => {
+    if (!(error instanceof ApiError)) throw error;
+    // It has been made anew at the source, with settings that no update can change.
+    await remove(to, name);
+    await put();
+  });
+  const { pause_until } = config;
+  if (pause_until !== existing.config.pause_until)
+    await target.request(`CONSUMER.PAUSE.${stream}.${name}`, { pause_until });
+}
+
+function remove({ target, stream }: Destination, name: string): Promise<unknown> {
+  return target.request(`CONSUMER.DELETE.${stream}.${name}`).catch(unless(CONSUMER_NOT_FOUND));
+}
+
+async function inBatches<Item, Result>(
+  items: readonly Item[],
+  handle: (item: Item) => Promise<Result>,
+): Promise<Result[]> {
+  const results: Result[] = [];
+  for (let at = 0; at < items.length; at += AT_ONCE)
+    results.push(...(await Promise.all(items.slice(at, at + AT_ONCE).map(handle))));
+  return results;
+}
