@@ -10,6 +10,8 @@ const LEASES_READ_PER_MS = 5000;
 const EXPIRY_GRAIN_MS = 10;
 /** Fewer ids than this are left for the stream's next command to expire. */
 const IDS_WORTH_A_TICK = 1024;
+/** No leader lasts ten years, so a lease that ends later needs no timer. */
+const HORIZON_MS = 10 * 365 * 86_400_000;
 
 /**
  * A leader's one timer for a stream, set only while something is going to expire. The machine reads no clock,
@@ -34,7 +36,7 @@ export class Alarm {
         Math.max(pending.deadlineBoundMs, this.state.nowMs + pending.size / LEASES_READ_PER_MS),
       );
     }
-    if (atMs >= this.#atMs) return;
+    if (atMs >= this.#atMs || atMs > this.clock.nowMs() + HORIZON_MS) return;
     this.cancel();
     this.#atMs = atMs;
     // If the clock has been set back, the machine has to hear of it before any deadline means anything.

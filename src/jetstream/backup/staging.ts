@@ -52,5 +52,9 @@ export async function discardIfOrphaned(context: ApiContext, stream: Stream): Pr
 
 function admit(context: ApiContext, config: StreamConfig): StreamConfig | Refusal {
   const isFree = findDefinition(context, config.name) instanceof Refusal;
-  return isFree ? context.claims.admit(context.account, config, undefined) : NAME_IN_USE;
+  if (!isFree) return NAME_IN_USE;
+  return (
+    context.relations.check(context.account, config, undefined) ??
+    context.claims.admit(context.account, config, undefined)
+  );
 }

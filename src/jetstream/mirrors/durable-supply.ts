@@ -15,8 +15,9 @@ export async function pickThrough(
   const untaken = firstUntaken(origin, order);
   if ((consumer.outstanding("ack_limit")?.sequence ?? Infinity) < untaken)
     origin.acknowledge(consumer, { kind: "ack", sequence: untaken - 1 });
-  if (consumer.pendingCount + consumer.ackPendingCount === 0 || consumer.obstacle(nowMs) === "paused")
-    return undefined;
+  const obstacle = consumer.obstacle(nowMs);
+  const isHeld = obstacle === "paused" || obstacle === "backing_off";
+  if (isHeld || consumer.pendingCount + consumer.ackPendingCount === 0) return undefined;
 
   // Next to each other in the log, so the grant starts at the oldest unacknowledged message even if a leader
   // that has been replaced is ordering too.

@@ -45,6 +45,10 @@ export class Copier {
     return this.#host.state.positions.get(feed);
   }
 
+  firstPosition(): FeedPosition | undefined {
+    return this.#host.state.positions.first();
+  }
+
   /** Stores them in order, and stops at the first that it refuses. The feed's position tells how far it got. */
   async take(run: CopyRun): Promise<Refusal | undefined> {
     const { config, version } = this.#host.state;

@@ -31,6 +31,11 @@ export class FeedPositions implements StatePart {
     return [...this.#byFeed];
   }
 
+  /** Of the feed that it took from first. */
+  first(): FeedPosition | undefined {
+    return this.#byFeed.values().next().value;
+  }
+
   move(feed: string, position: FeedPosition, config: CopyingConfig): void {
     if (this.#byFeed.size >= POSITIONS_MAX && !this.#byFeed.has(feed)) this.#forgetRemoved(config);
     this.#byFeed.set(feed, position);
