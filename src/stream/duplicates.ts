@@ -24,6 +24,10 @@ export class Duplicates implements IdSink {
     return this.size === 0 ? Infinity : this.#figures[3 * this.#oldest]!;
   }
 
+  get newestSequence(): number {
+    return this.#figures[3 * this.#newest]!;
+  }
+
   get newestTimeMs(): number {
     return this.#figures[3 * this.#newest + 1]!;
   }

@@ -136,6 +136,7 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
     case "placeConsumer":
       place(state, command);
       return undefined;
+    case "restoreIds":
     case "restoreMessages":
     case "restoreEnd":
     case "restoreConsumer":

@@ -1,6 +1,7 @@
 import { crc32 } from "node:zlib";
 import type { z } from "zod";
 import { LENGTHS_BYTES, Row, STAMP_BYTES } from "../../storage/segments/record.js";
+import type { RecentId } from "../../stream/backup/capture.js";
 import type { ConsumerPosition } from "../../stream/backup/position.js";
 import { Unwrapper } from "./envelope.js";
 import * as format from "./format.js";
@@ -9,6 +10,7 @@ import { Intake } from "./intake.js";
 
 export type ArchivePart =
   | { readonly kind: "header"; readonly header: format.ArchiveHeader }
+  | { readonly kind: "ids"; readonly ids: readonly RecentId[] }
   | { readonly kind: "messages"; readonly records: Buffer }
   /** The configuration is JSON that has yet to be checked. */
   | {
@@ -82,6 +84,12 @@ export class ArchiveReader {
         const header = parse(format.headerSchema, body, "its header");
         this.#lastSequence = header.lastSequence;
         return { kind: "header", header };
+      }
+      case format.IDS: {
+        const ids = parse(format.idsSchema, body, "its message ids");
+        if (ids.some(([sequence]) => sequence > this.#lastSequence))
+          throw invalid("an id is past its last sequence");
+        return { kind: "ids", ids };
       }
       case format.MESSAGES:
         this.#checkMessages(body);

@@ -1,5 +1,6 @@
 import { crc32 } from "node:zlib";
 import { type Row, STAMP_BYTES, writeMessage } from "../../storage/segments/record.js";
+import type { RecentId } from "../../stream/backup/capture.js";
 import type { StoredMessage } from "../../stream/stream.js";
 import { ByteWriter } from "../../support/bytes.js";
 import { stringify } from "../api/json.js";
@@ -20,6 +21,11 @@ export class ArchiveWriter {
     version.writeUInt32LE(format.ARCHIVE_VERSION);
     this.#write(Buffer.concat([format.ARCHIVE_MAGIC, version]));
     this.#record(format.HEADER, Buffer.from(stringify({ ...header, lastTime: `${header.lastTime}` })));
+  }
+
+  /** Before any message. Only ids whose messages are not in the archive need to be given. */
+  ids(ids: readonly RecentId[]): void {
+    this.#record(format.IDS, Buffer.from(JSON.stringify(ids)));
   }
 
   message(message: StoredMessage): void {

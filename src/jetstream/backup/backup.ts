@@ -1,7 +1,7 @@
 // Sends a stream's archive to a client, no faster than it acknowledges the chunks.
 import type { Timer } from "../../platform/clock.js";
 import { isShortage } from "../../storage/errors.js";
-import type { Capture } from "../../stream/backup/capture.js";
+import type { Capture, RecentId } from "../../stream/backup/capture.js";
 import type { Stream } from "../../stream/stream.js";
 import type { ApiContext } from "../api/endpoint.js";
 import { randomName } from "../api/random-name.js";
@@ -18,6 +18,10 @@ import { SILENCE_MS_MAX, type Transfer } from "./transfers.js";
  * subject and drop the chunks, so one is trusted only after this long.
  */
 const INTEREST_WAIT_MS = 2000;
+
+const ID_RUN_BYTES = 64 * 1024;
+/** About what an id's sequence and time take. */
+const ID_OVERHEAD_BYTES = 32;
 
 const COMPLETE: Status = "204";
 const NO_INTEREST: Status = "408 No Interest";
@@ -54,8 +58,8 @@ export class Backup implements Transfer {
     const { firstSequence, lastSequence, lastTime = 0n } = stream.state();
     const config = streamConfigView(stream.config);
     this.#capture = stream.capture();
-    const { feeds } = this.#capture;
-    this.#writer = new ArchiveWriter({ config, firstSequence, lastSequence, lastTime, feeds });
+    const { feeds, lastId } = this.#capture;
+    this.#writer = new ArchiveWriter({ config, firstSequence, lastSequence, lastTime, lastId, feeds });
     this.#ackPrefix = `$JS.SNAPSHOT.ACK.${stream.config.name}.${randomName(context.platform.random, 22)}`;
   }
 
@@ -101,6 +105,11 @@ export class Backup implements Transfer {
       () => router.subscribers(target).some(({ subject }) => subject === target),
       INTEREST_WAIT_MS,
     );
+    for (const ids of inRuns(this.#capture.ids)) {
+      if (this.#failure !== undefined) return;
+      writer.ids(ids);
+      await this.#sendChunks(this.options.chunkBytes);
+    }
     while (!messages.done && this.#failure === undefined) {
       if (!(await messages.readMore((row) => writer.row(row)))) this.#failure ??= UNREADABLE;
       await this.#sendChunks(this.options.chunkBytes);
@@ -144,4 +153,17 @@ export class Backup implements Transfer {
     wait.timer?.cancel();
     return !wait.isOver;
   }
+}
+
+function* inRuns(ids: Iterable<RecentId>): Generator<RecentId[]> {
+  let run: RecentId[] = [];
+  let bytes = 0;
+  for (const id of ids) {
+    run.push(id);
+    bytes += ID_OVERHEAD_BYTES + id[2].length;
+    if (bytes < ID_RUN_BYTES) continue;
+    yield run;
+    [run, bytes] = [[], 0];
+  }
+  if (run.length > 0) yield run;
 }

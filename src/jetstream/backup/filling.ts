@@ -25,6 +25,7 @@ export class Filling {
     const { stream } = this;
     for (const part of this.#reader.push(bytes)) {
       if (part.kind === "header") this.#header = part.header;
+      else if (part.kind === "ids") void this.#send({ kind: "restoreIds", ids: part.ids });
       else if (part.kind === "messages") void this.#send({ kind: "restoreMessages", records: part.records });
       else await this.#addConsumer(part);
     }
@@ -63,9 +64,9 @@ export class Filling {
 
   #endMessages(): void {
     if (this.#header === undefined) return;
-    const { lastSequence, lastTime, feeds = [] } = this.#header;
+    const { lastSequence, lastTime, lastId, feeds = [] } = this.#header;
     this.#header = undefined;
-    void this.#send({ kind: "restoreEnd", lastSequence, lastTime, feeds });
+    void this.#send({ kind: "restoreEnd", lastSequence, lastTime, lastId, feeds });
   }
 
   async #send(step: RestoreStep): Promise<void> {

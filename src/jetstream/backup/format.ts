@@ -1,4 +1,4 @@
-// A stream's archive, as docs/backup.md lays it out: a header, the messages, the consumers, and an end.
+// A stream's archive, as docs/backup.md lays it out: a header, recent ids, the messages, the consumers, and an end.
 import { z } from "zod";
 import type { Feeds } from "../../stream/backup/capture.js";
 import { type ConsumerPosition, STANDINGS } from "../../stream/backup/position.js";
@@ -13,9 +13,10 @@ export const RECORD_HEADER_BYTES = 5;
 export const RECORD_BYTES_MAX = 65 * 1024 * 1024;
 
 export const HEADER = 1;
-export const MESSAGES = 2;
-export const CONSUMER = 3;
-export const END = 4;
+export const IDS = 2;
+export const MESSAGES = 3;
+export const CONSUMER = 4;
+export const END = 5;
 
 /** Its message says what is wrong with the archive, to whoever is restoring it. */
 export class ArchiveError extends Error {
@@ -29,6 +30,8 @@ export interface ArchiveHeader {
   readonly lastSequence: number;
   /** In nanoseconds since 1970, of the last message stored even if it is gone; 0 if there was none. */
   readonly lastTime: bigint;
+  /** By default, that of the last message in the archive. */
+  readonly lastId?: string | undefined;
   readonly feeds?: Feeds | undefined;
 }
 
@@ -52,6 +55,8 @@ const nanoseconds = z
   .transform(BigInt)
   .refine((time) => time < 2n ** 32n * 1_000_000_000n);
 
+const id = z.string().max(0xffff);
+
 const feedPosition = z.object({
   turn: sequence,
   originCreatedMs: z.number(),
@@ -65,11 +70,14 @@ export const headerSchema = z.object({
   firstSequence: sequence,
   lastSequence: sequence,
   lastTime: nanoseconds,
+  lastId: id.optional(),
   feeds: z
     .array(z.tuple([z.string(), feedPosition]))
     .max(FEEDS_MAX)
     .optional(),
 });
+
+export const idsSchema = z.array(z.tuple([sequence.min(1), whole, id.min(1)]));
 
 export const placementSchema = z.object({
   created: nanoseconds,

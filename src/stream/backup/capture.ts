@@ -1,5 +1,6 @@
 import type { FrozenMessages } from "../../storage/segments/frozen-messages.js";
 import type { MessageStore } from "../../storage/segments/message-store.js";
+import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import type { ConsumerConfig } from "../config.js";
 import type { FeedPosition } from "../copies/positions.js";
 import type { MachineState } from "../state.js";
@@ -7,6 +8,9 @@ import { type ConsumerPosition, positionOf } from "./position.js";
 
 /** How far the stream has copied each of its sources, or what it mirrors. */
 export type Feeds = readonly (readonly [feed: string, FeedPosition])[];
+
+/** An id of the duplicate window, whose message may be gone. It has a character for each byte. */
+export type RecentId = readonly [sequence: number, timeMs: number, id: string];
 
 export interface PlacedConsumer {
   readonly config: ConsumerConfig;
@@ -18,6 +22,9 @@ export interface PlacedConsumer {
 export interface Capture {
   readonly messages: FrozenMessages;
   readonly feeds: Feeds;
+  /** Oldest first. */
+  readonly ids: Iterable<RecentId>;
+  readonly lastId: string;
   /** All but those that live only on the leader. */
   readonly consumers: readonly PlacedConsumer[];
 }
@@ -28,5 +35,21 @@ export function capture(state: MachineState, payloads: MessageStore): Capture {
     created: consumer.created,
     position: positionOf(consumer),
   }));
-  return { consumers, feeds: state.positions.all(), messages: payloads.snapshot() };
+  const ids = new ByteWriter();
+  state.duplicates.copyTo({
+    append: (bytes, start, end, sequence, timeMs) =>
+      void ids.count(sequence).count(timeMs).bytes(bytes, start, end),
+  });
+  return {
+    consumers,
+    feeds: state.positions.all(),
+    ids: idsIn(ids.view()),
+    lastId: state.lastId.view().toString("latin1"),
+    messages: payloads.snapshot(),
+  };
+}
+
+function* idsIn(bytes: Buffer): Generator<RecentId> {
+  for (const reader = new ByteReader(bytes); !reader.done;)
+    yield [reader.count(), reader.count(), reader.bytes().toString("latin1")];
 }

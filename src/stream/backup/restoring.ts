@@ -3,33 +3,41 @@ import { type Row, forEachRecord } from "../../storage/segments/record.js";
 import { NANOSECONDS_PER_SECOND } from "../../support/time.js";
 import { putConsumer } from "../consumer/lifecycle.js";
 import { Directives } from "../directives.js";
+import { timeMsOf } from "../features/ageing.js";
 import { noteDeadlines } from "../features/directed.js";
 import { timeOf } from "../messages.js";
 import { Refusal } from "../refusal.js";
 import { trimSubject, trimToLimits } from "../retention.js";
 import type { MachineState } from "../state.js";
-import type { Feeds, PlacedConsumer } from "./capture.js";
+import type { Feeds, PlacedConsumer, RecentId } from "./capture.js";
 import { takePosition } from "./position.js";
 
-/** In this order: the messages, where the stream ends, the consumers. */
+/** In this order: the ids, the messages, where the stream ends, the consumers. */
 export type RestoreStep =
+  | { readonly kind: "restoreIds"; readonly ids: readonly RecentId[] }
   /** Laid out as in a block. */
   | { readonly kind: "restoreMessages"; readonly records: Buffer }
   | {
       readonly kind: "restoreEnd";
       readonly lastSequence: number;
       readonly lastTime: bigint;
+      readonly lastId: string | undefined;
       readonly feeds: Feeds;
     }
   | ({ readonly kind: "restoreConsumer" } & PlacedConsumer);
 
 const OUT_OF_ORDER = new Refusal(400, 10062, "the archive begins below the stream's first_seq");
 
+const NO_ID = Buffer.alloc(0);
 const directives = new Directives();
 
 export function restore(state: MachineState, step: RestoreStep): Refusal | undefined {
   const { messages } = state;
   switch (step.kind) {
+    case "restoreIds":
+      for (const [sequence, timeMs, id] of step.ids)
+        addId(state, Buffer.from(id, "latin1"), sequence, timeMs);
+      return undefined;
     case "restoreMessages":
       if (step.records.readDoubleLE(0) <= messages.lastSequence) return OUT_OF_ORDER;
       forEachRecord(step.records, (row) => restoreMessage(state, row));
@@ -37,6 +45,7 @@ export function restore(state: MachineState, step: RestoreStep): Refusal | undef
     case "restoreEnd":
       messages.lastSequence = Math.max(messages.lastSequence, step.lastSequence);
       advanceLastTime(state, step.lastTime);
+      if (step.lastId !== undefined) setLastId(state, Buffer.from(step.lastId, "latin1"));
       for (const [feed, position] of step.feeds) state.positions.move(feed, position, state.config);
       return undefined;
     case "restoreConsumer": {
@@ -69,14 +78,24 @@ function advanceLastTime({ messages }: MachineState, time: bigint): void {
   messages.lastNanoseconds = Number(time % NANOSECONDS_PER_SECOND);
 }
 
-/** The window runs from when the message was first stored. */
+/** An archive need not list the ids of the messages that it holds. */
 export function rememberId(state: MachineState, row: Row, { hasId, idStart, idEnd }: Directives): void {
-  const { bytes, sequence, seconds, nanoseconds } = row;
-  state.lastId.length = 0;
-  if (!hasId) return;
-  state.lastId.raw(bytes, idStart, idEnd);
-  const timeMs = Math.floor(Math.min(state.nowMs, seconds * 1000 + nanoseconds / 1e6));
-  if (timeMs <= state.nowMs - state.duplicateWindowMs) return;
-  state.duplicates.append(bytes, idStart, idEnd, sequence, timeMs);
-  state.idLog?.append(bytes, idStart, idEnd, sequence, timeMs);
+  const id = hasId ? row.bytes.subarray(idStart, idEnd) : NO_ID;
+  setLastId(state, id);
+  if (hasId) addId(state, id, row.sequence, timeMsOf(row));
+}
+
+function setLastId({ lastId }: MachineState, id: Buffer): void {
+  lastId.length = 0;
+  lastId.raw(id);
+}
+
+/** The window runs from when the message was first stored, and is kept in order. */
+function addId(state: MachineState, id: Buffer, sequence: number, storedMs: number): void {
+  const { duplicates } = state;
+  const timeMs = Math.floor(Math.min(state.nowMs, storedMs));
+  if (timeMs <= state.nowMs - state.duplicateWindowMs || duplicates.find(id, 0, id.length) !== 0) return;
+  if (duplicates.size > 0 && sequence <= duplicates.newestSequence) return;
+  duplicates.append(id, 0, id.length, sequence, timeMs);
+  state.idLog?.append(id, 0, id.length, sequence, timeMs);
 }
