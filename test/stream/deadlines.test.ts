@@ -5,10 +5,10 @@ import { World } from "../sim/platform/index.js";
 test.each([1, 2, 3])("deadlines agree with a plain map, through checkpoints: seed %i", (seed) => {
   const { random } = new World(seed);
   const model = new Map<number, number>();
-  const records = new Map<string, Buffer>();
+  const records = new Map();
   let deadlines = new Deadlines("d/", model);
   const checkpoint = () => {
-    const changes = new Map<string, Buffer | undefined>();
+    const changes = new Map();
     deadlines.freeze(changes);
     for (const [key, value] of changes) {
       if (value === undefined) records.delete(key);

@@ -41,6 +41,7 @@ export function inBatch(id: string, place: number, commit?: string): Fields {
 /** A client that connects again whenever it has to. */
 export class Visitor {
   private client: NatsClient | undefined;
+  private connecting: Promise<NatsClient> | undefined;
 
   constructor(
     readonly world: World,
@@ -49,7 +50,8 @@ export class Visitor {
   ) {}
 
   async connection(): Promise<NatsClient> {
-    if (this.client?.closed !== false) this.client = await this.connect();
+    if (this.client?.closed !== false)
+      this.client = await (this.connecting ??= this.connect().finally(() => (this.connecting = undefined)));
     this.onSending();
     return this.client;
   }

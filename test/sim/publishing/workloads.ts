@@ -23,7 +23,9 @@ const counters: Workload = {
         const id = `${worker}.${round}.${at}`;
         const increment = `${visitor.world.random.integer(-9, 9)}${"0".repeat(at * 10)}`;
         const fields = { "Nats-Incr": increment, "Nats-Msg-Id": id };
-        acks.set(id, await visitor.insist(outgoing(`${stream}.${at % 2}`, fields)));
+        const message = outgoing(`${stream}.${at % 2}`, fields);
+        const [ack] = await Promise.all([visitor.insist(message), visitor.ask(message)]);
+        acks.set(id, ack);
       });
       await Promise.all(burst);
       await pause(visitor);
@@ -62,6 +64,7 @@ const atomicBatches: Workload = {
       await pause(visitor);
     }
     return (stored) => {
+      demand(stored.length > 0, "no batch was stored");
       for (const { id, size, isDoomed, ack } of batches) {
         const sequences = stored.filter(({ payload }) => payload === id).map(({ sequence }) => sequence);
         const isWhole = sequences.length === size && sequences.at(-1)! - sequences[0]! === size - 1;
@@ -97,6 +100,7 @@ const fastBatches: Workload = {
       await pause(visitor);
     }
     return (stored) => {
+      demand(stored.length > 0, "no batch was stored");
       for (const { id, acked, refusedAt } of batches) {
         const places = stored
           .filter(({ subject }) => subject === `${stream}.${id}`)
