@@ -8,7 +8,6 @@ import type { MqttFrontEnd } from "../mqtt/front-end.js";
 import type { MqttStats } from "../mqtt/stats.js";
 import { ApiRelay } from "../jetstream/api-relay.js";
 import { NatsFrontEnd } from "../nats/front-end.js";
-import type { NatsSettings } from "../nats/settings.js";
 import type { NatsStats } from "../nats/stats.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address } from "../platform/network.js";
@@ -27,12 +26,12 @@ import { listenFailure } from "./addresses.js";
 import { ConnectUrls, ownUrls } from "./connect-urls.js";
 import { Listeners } from "./listeners.js";
 import { listenOnMesh, reloadableMesh } from "./mesh-setup.js";
+import { natsSettings } from "./nats-settings.js";
 import { RELOADABLE_LIMITS, type Reloadable } from "./reload.js";
 import { newServerId } from "./server-id.js";
 import { sessionSettings } from "./session-settings.js";
 import { storeFailure } from "./store-failure.js";
 import type { Transports } from "./transports.js";
-import { HOLDFAST_VERSION } from "./version.js";
 import { listenForWebSocket } from "./websocket.js";
 
 export interface ServerSetup {
@@ -263,7 +262,7 @@ export class Server {
 
   private async listen(): Promise<void> {
     const { platform, logger } = this.setup;
-    const settings = this.natsSettings();
+    const settings = natsSettings(this.setup.options, this);
     try {
       this.frontEnd = await NatsFrontEnd.listen({
         platform: {
@@ -285,7 +284,7 @@ export class Server {
       options: RELOADABLE_LIMITS,
       prepare: (options) => () => {
         this.setup = { ...this.setup, options };
-        this.started().setSettings(this.natsSettings());
+        this.started().setSettings(natsSettings(this.setup.options, this));
       },
     });
   }
@@ -333,27 +332,6 @@ export class Server {
     this.connectUrls = new ConnectUrls(mesh, options.noAdvertise, (urls) =>
       this.started().setCluster({ name: mesh.clusterName, ...urls }),
     );
-  }
-
-  private natsSettings(): NatsSettings {
-    const { options } = this.setup;
-    return {
-      address: { host: options.host, port: options.port },
-      serverId: this.id,
-      serverName: this.name,
-      holdfastVersion: HOLDFAST_VERSION,
-      jetstream: options.jetstream,
-      maxPayloadBytes: options.maxPayloadBytes,
-      maxPendingBytes: options.maxPendingBytes,
-      maxControlLineBytes: options.maxControlLineBytes,
-      maxConnections: options.maxConnections,
-      maxSubscriptions: options.maxSubscriptions,
-      writeDeadlineMs: options.writeDeadlineMs,
-      pingIntervalMs: options.pingIntervalMs,
-      pingsOutstandingMax: options.pingsOutstandingMax,
-      tracedBytesMax: options.tracedBytesMax,
-      traceHeadersOnly: options.traceHeadersOnly,
-    };
   }
 
   private fail(error: Error): void {

@@ -1,8 +1,8 @@
 import { once } from "node:events";
 import { createServer } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
-import { DEFAULT_OPTIONS, type Overrides } from "../../src/config/options.js";
-import { ownClientUrls } from "../../src/server/connect-urls.js";
+import type { Overrides } from "../../src/config/options.js";
+import { ownUrls } from "../../src/server/connect-urls.js";
 import { plannedCluster, testCluster } from "../support/cluster.js";
 import { jetstreamClient, testClient, until } from "../support/server.js";
 
@@ -47,7 +47,7 @@ test.each<[string, Overrides, string[]]>([
   ["0.0.0.0", { clientAdvertise: { host: "a", port: 6 } }, ["a:6"]],
 ])("a server on %s with %j advertises %j", (host, options, urls) => {
   const interfaces = ["192.0.2.1", "2001:db8::1"];
-  expect(ownClientUrls({ ...DEFAULT_OPTIONS, ...options }, { host, port: 5 }, interfaces)).toEqual(urls);
+  expect(ownUrls(options.clientAdvertise, { host, port: 5 }, interfaces)).toEqual(urls);
 });
 
 test("a server in lame duck mode leaves the others' lists, and serves until its last client goes", async () => {

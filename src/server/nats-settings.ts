@@ -1,0 +1,23 @@
+import type { ServerOptions } from "../config/options.js";
+import type { NatsSettings } from "../nats/settings.js";
+import { HOLDFAST_VERSION } from "./version.js";
+
+export function natsSettings(options: ServerOptions, server: { id: string; name: string }): NatsSettings {
+  return {
+    address: { host: options.host, port: options.port },
+    serverId: server.id,
+    serverName: server.name,
+    holdfastVersion: HOLDFAST_VERSION,
+    jetstream: options.jetstream,
+    maxPayloadBytes: options.maxPayloadBytes,
+    maxPendingBytes: options.maxPendingBytes,
+    maxControlLineBytes: options.maxControlLineBytes,
+    maxConnections: options.maxConnections,
+    maxSubscriptions: options.maxSubscriptions,
+    writeDeadlineMs: options.writeDeadlineMs,
+    pingIntervalMs: options.pingIntervalMs,
+    pingsOutstandingMax: options.pingsOutstandingMax,
+    tracedBytesMax: options.tracedBytesMax,
+    traceHeadersOnly: options.traceHeadersOnly,
+  };
+}
