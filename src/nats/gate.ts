@@ -85,10 +85,10 @@ export class Gate implements PassHolder {
     this.owner.onReviewed(identity);
   }
 
-  /** Clients give up after two violations in a row, which one that was only turned away as busy must not. */
+  /** Clients give up after two authentication errors in a row, which one that was only turned away as busy must not. */
   onDenied({ reason, isBusy }: Denial): void {
     this.link.fail(
-      new ProtocolError(isBusy ? ErrorText.authenticationTimeout : ErrorText.authorization, reason),
+      new ProtocolError(isBusy ? ErrorText.tooManyConnections : ErrorText.authorization, reason),
     );
   }
 

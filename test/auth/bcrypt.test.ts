@@ -1,5 +1,5 @@
 import { beforeEach, expect, test, vi } from "vitest";
-import { HASH_CHECKS_MAX, HASH_CHECKS_PER_HOST_MAX, Secrets } from "../../src/auth/secrets.js";
+import { HASH_CHECKS_MAX, HASH_CHECKS_PER_HOST_MAX, Secrets, type Match } from "../../src/auth/secrets.js";
 import { createNodePlatform } from "../../src/platform/node/platform.js";
 import { HASH, PASSWORD } from "./harness.js";
 
@@ -17,8 +17,8 @@ beforeEach(() => void Object.assign(checks, { mostAtOnce: 0, total: 0 }));
 
 const newSecrets = () => new Secrets(createNodePlatform().random);
 const from = (host: string | undefined, isWaiting = true) => ({ host, isWaiting: () => isWaiting });
-const times = <T>(count: number, make: (at: number) => T) =>
-  Array.from({ length: count }, (_, at) => make(at));
+const times = (count: number, compare: (at: number) => Match | Promise<Match>) =>
+  Array.from({ length: count }, async (_, at) => compare(at));
 
 test("a storm of guesses takes one pool thread, however many servers the process has, and its queue is bounded", async () => {
   const servers = [newSecrets(), newSecrets()];

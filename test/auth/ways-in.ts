@@ -110,7 +110,7 @@ async function streamingWay(server: Guarded, user: string, pass = PASSWORD): Pro
           .subscribe(channel, group, client.subscriptionOptions())
           .on("message", (message) => heard.push(message.getSubject()))
           .on("ready", () => resolve(heard))
-          .on("error", (error) => Promise.resolve(error).then(refused).then(resolve, reject));
+          .on("error", (error) => void Promise.resolve(error).then(refused).then(resolve, reject));
       }),
   };
 }
