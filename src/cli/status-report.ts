@@ -8,7 +8,7 @@ const concern = z.object({
   detail: z.string(),
 });
 
-export const serverStatus = z.object({
+const serverFigures = z.object({
   name: z.string(),
   version: z.string(),
   uptime: z.string(),
@@ -24,6 +24,9 @@ export const serverStatus = z.object({
   bytes: z.number(),
   pending: z.number(),
   disk_free_bytes: z.number().optional(),
+});
+
+export const serverStatus = serverFigures.extend({
   attention: z.array(concern),
   attention_omitted: z.number(),
 });
@@ -40,7 +43,7 @@ export interface ClusterStatus {
   readonly attention: readonly Concern[];
   readonly attention_omitted: number;
   /** Those that answered, by name. */
-  readonly servers: readonly Omit<ServerStatus, "attention" | "attention_omitted">[];
+  readonly servers: readonly z.infer<typeof serverFigures>[];
   readonly missing_servers: readonly string[];
 }
 
@@ -61,7 +64,7 @@ export function combine(answers: readonly ServerStatus[]): ClusterStatus {
     account: servers[0]?.account,
     attention,
     attention_omitted: servers.reduce((total, server) => total + server.attention_omitted, 0),
-    servers: servers.map(({ attention: _, attention_omitted: __, ...figures }) => figures),
+    servers: servers.map((server) => serverFigures.parse(server)),
     missing_servers: missing,
   };
 }

@@ -71,7 +71,7 @@ export interface StoreObservation {
   readonly leadershipsWon: number;
   /** Why this server cannot serve, if it cannot. */
   unhealthy(): string | undefined;
-  /** The requests that this server has taken for the account. Undefined if it has no JetStream. */
+  /** The requests that this server has taken for one of `accounts()`. Undefined if it has no JetStream. */
   api(account: string): { readonly total: number; readonly errors: number } | undefined;
   /** Every stream in the cluster, of one account or of all, by account and name. */
   streams(account?: string): StreamObservation[];

@@ -18,7 +18,7 @@ export const SITE: ReadonlyMap<string, Handler> = new Map<string, Handler>([
       return { status: body.status_code ?? 200, body };
     },
   ],
-  ...[...PAGES, ["subscriptionsz", subsz] as const].map(([name, page]): [string, Handler] => [
+  ...Array.from(new Map(PAGES).set("subscriptionsz", subsz), ([name, page]): [string, Handler] => [
     `/${name}`,
     async (observation, query) => ({ status: 200, body: await page(observation, query) }),
   ]),

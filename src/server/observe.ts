@@ -4,6 +4,7 @@ import type { CatalogObservation, Observation, StoreObservation } from "../monit
 import type { Vitals } from "../monitor/vitals.js";
 import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
+import type { Account } from "../routing/account.js";
 import { ANNOUNCED_VERSION } from "../support/reference.js";
 import { observeStreams } from "./observe-streams.js";
 import type { Server } from "./server.js";
@@ -45,11 +46,11 @@ function observeStore(server: Server): StoreObservation | undefined {
   const { store } = server;
   const { accounts, jetstream } = server.parts;
   if (store === undefined || jetstream === undefined) return undefined;
-  const named = (name: string | undefined) =>
-    server.accountNames
-      .sort()
-      .filter((candidate) => (name ?? candidate) === candidate)
-      .map((known) => accounts.get(known));
+  const named = (name: string | undefined): Account[] =>
+    accounts
+      .all()
+      .filter((account) => (name ?? account.name) === account.name)
+      .sort((a, b) => (a.name < b.name ? -1 : 1));
   return {
     memory: store.usage("memory"),
     file: store.usage("file"),
@@ -57,7 +58,10 @@ function observeStore(server: Server): StoreObservation | undefined {
     meters: store.storage.meters,
     leadershipsWon: store.cluster?.leadershipsWon ?? 0,
     unhealthy: () => store.unhealthy(),
-    api: (name) => jetstream.apiOf(accounts.get(name))?.statistics,
+    api(name) {
+      const account = accounts.get(name);
+      return account.settings.jetstream && jetstream.apiOf(account)?.statistics;
+    },
     streams: (name) =>
       named(name).flatMap((account) => observeStreams({ self: server.name, store, jetstream, account })),
     catalog: () => catalog(store),

@@ -12,6 +12,7 @@ beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
 
 const clock = {
+  nowMs: () => Date.now(),
   monotonicMs: () => Date.now(),
   defer: (callback) => void setTimeout(() => callback(), 0),
   after(delayMs, callback) {

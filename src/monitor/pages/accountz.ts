@@ -22,7 +22,7 @@ export function accountDetail(observation: Observation, query: Query): object {
     is_system: isSystem || undefined,
     expired: false,
     complete: true,
-    jetstream_enabled: !isSystem && observation.store?.api(name) !== undefined,
+    jetstream_enabled: observation.store?.api(name) !== undefined,
     leafnode_connections: 0,
     client_connections: connections,
     subscriptions,

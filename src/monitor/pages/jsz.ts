@@ -125,8 +125,7 @@ function detailOf(query: Query): Detail {
 }
 
 function jetstreamAccounts(observation: Observation, store: StoreObservation): string[] {
-  const { systemAccount } = observation.options;
-  return observation.accounts().filter((name) => name !== systemAccount && store.api(name) !== undefined);
+  return observation.accounts().filter((name) => store.api(name) !== undefined);
 }
 
 function heldStreams(store: StoreObservation, account?: string): StreamObservation[] {
