@@ -1,5 +1,6 @@
 import { cpSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { crc32 } from "node:zlib";
 import { expect, test, vi } from "vitest";
 import { check } from "../../src/cli/check.js";
 import { Progress } from "../../src/cli/progress.js";
@@ -10,7 +11,7 @@ const filesIn = (folder) =>
     .map((name) => join(folder, name))
     .filter((path) => statSync(path).isFile());
 const contentsOf = (folder) =>
-  filesIn(folder).map((path) => [path, statSync(path).mtimeMs, readFileSync(path, "latin1")]);
+  filesIn(folder).map((path) => [path, statSync(path).mtimeMs, crc32(readFileSync(path))]);
 
 function flip(folder, suffix, text) {
   const path = filesIn(folder).find((each) => each.endsWith(suffix) && readFileSync(each).includes(text));
@@ -36,7 +37,7 @@ async function checked(folder) {
   const code = await check([folder, "--json"]);
   const report = JSON.parse(String(write.mock.calls[0][0]));
   write.mockRestore();
-  expect(JSON.stringify(contentsOf(folder)) === JSON.stringify(before)).toBe(true);
+  expect(contentsOf(folder)).toEqual(before);
   return { code, ...report };
 }
 
