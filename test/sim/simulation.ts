@@ -75,6 +75,7 @@ class Simulation {
     const host = random.pick(deployment.hosts);
     deployment.trace.note(() => `round with fault: ${fault}`);
     if (diskFull) fillDisk(host, deployment);
+    for (const workload of this.workloads.values()) workload.isCalm = fault === "none" && !diskFull;
     const finishFault = FAULTS[fault](host, deployment);
     await this.everySession((session) => this.work(session));
     await finishFault();

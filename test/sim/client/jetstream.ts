@@ -54,7 +54,7 @@ export function encode(stream: string, operation: Operation): Outgoing {
     case "purge":
       return api("STREAM.PURGE", operation.request);
     case "deleteMessage":
-      return api("STREAM.MSG.DELETE", { seq: operation.sequence, no_erase: true });
+      return api("STREAM.MSG.DELETE", { seq: operation.sequence, no_erase: operation.erase !== true });
     case "get":
       return api("STREAM.MSG.GET", { seq: operation.sequence });
     case "getNext":

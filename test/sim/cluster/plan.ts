@@ -1,6 +1,6 @@
 import type { ConsumerSettings, StreamSettings } from "../model/operations.js";
 import type { SeededRandom } from "../platform/index.js";
-import { NO_LIMITS } from "../workload/settings.js";
+import { drawCompression, NO_LIMITS } from "../workload/settings.js";
 
 const NANOSECONDS_PER_MS = 1e6;
 /** Longer than any run, so a message that is sent again under its id is always known. */
@@ -28,6 +28,7 @@ export function drawPlan(random: SeededRandom, name: string, nodeCount: number):
     ...NO_LIMITS,
     retention,
     num_replicas,
+    compression: drawCompression(random),
     // With one replica it would end with its process.
     storage: num_replicas > 1 && random.chance(0.1) ? ("memory" as const) : ("file" as const),
     max_msgs_per_subject: retention === "limits" ? random.pick([-1, -1, 1, 3]) : -1,

@@ -216,7 +216,11 @@ export class Workload {
     if (publication?.sequence === undefined || !publication.message.subject.includes(".b.")) return;
     publication.deletion ??= "asked";
     const reply = await caller.ask(
-      encode(this.name, { kind: "deleteMessage", sequence: publication.sequence }),
+      encode(this.name, {
+        kind: "deleteMessage",
+        sequence: publication.sequence,
+        erase: this.random.chance(0.5),
+      }),
     );
     if (reply !== undefined && reply.error === undefined) publication.deletion = "done";
   }

@@ -48,7 +48,7 @@ export function streamSettings(settings: StreamSettings): string {
   const { retention, storage, discard, max_msgs, max_bytes, max_msgs_per_subject, max_msg_size } = settings;
   const limits = [max_msgs, max_bytes, max_msgs_per_subject, max_msg_size, settings.max_age];
   const perSubject = settings.discard_new_per_subject ? "-per-subject" : "";
-  return `(${retention} ${storage} ${discard}${perSubject} ${limits.join(" ")})`;
+  return `(${retention} ${storage} ${settings.compression ?? "none"} ${discard}${perSubject} ${limits.join(" ")})`;
 }
 
 export interface ConsumerSummary {

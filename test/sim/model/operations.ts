@@ -4,6 +4,7 @@ import type { Message } from "./message.js";
 export interface StreamSettings {
   readonly retention: "limits" | "interest" | "workqueue";
   readonly storage: "file" | "memory";
+  readonly compression?: "none" | "s2";
   readonly discard: "old" | "new";
   readonly discard_new_per_subject: boolean;
   readonly max_msgs: number;
@@ -56,7 +57,8 @@ export type Operation =
   | { readonly kind: "createStream" | "updateStream"; readonly settings: StreamSettings }
   | { readonly kind: "deleteStream" }
   | { readonly kind: "streamInfo" }
-  | { readonly kind: "get" | "deleteMessage"; readonly sequence: number }
+  | { readonly kind: "get"; readonly sequence: number }
+  | { readonly kind: "deleteMessage"; readonly sequence: number; readonly erase?: boolean }
   | { readonly kind: "getNext"; readonly sequence: number; readonly filter: string }
   | { readonly kind: "getLast"; readonly filter: string }
   | { readonly kind: "putConsumer"; readonly consumer: string; readonly settings: ConsumerSettings }

@@ -31,10 +31,15 @@ export function drawStreamSettings(random: SeededRandom): StreamSettings {
   return {
     retention: random.pick(["limits", "limits", "interest", "workqueue"] as const),
     storage: random.chance(0.1) ? "memory" : "file",
+    compression: drawCompression(random),
     duplicate_window: toNanoseconds(random.integer(1, 2)),
     allow_rollup_hdrs: random.chance(0.4),
     ...drawLimits(random),
   };
+}
+
+export function drawCompression(random: SeededRandom): "none" | "s2" {
+  return random.chance(0.4) ? "s2" : "none";
 }
 
 export function drawLimits(random: SeededRandom): Pick<StreamSettings, keyof typeof NO_LIMITS> {

@@ -1,11 +1,14 @@
+import { backUp, restore } from "../client/backup.js";
 import type { Session } from "../client/session.js";
 import type { Operation, Publish, Purge } from "../model/operations.js";
 import type { StreamModel } from "../model/stream-model.js";
 import type { SeededRandom } from "../platform/index.js";
+import { demand } from "../violation.js";
 import { drawAcks, isLeased, outstandingAcks } from "./acks.js";
 import { drawPublishes } from "./publishes.js";
 import {
   drawAckLimit,
+  drawCompression,
   drawConsumerSettings,
   drawFilter,
   drawLimits,
@@ -21,6 +24,8 @@ const BURST_MAX_WITHOUT_ROOM = 4;
 
 /** What one stream's client does. Each client favours different steps, so that seeds differ in kind. */
 export class Workload {
+  /** No fault is under way. */
+  isCalm = false;
   private readonly random: SeededRandom;
   private readonly steps: [weight: number, step: Step][];
 
@@ -38,7 +43,8 @@ export class Workload {
       [6, () => session.perform({ kind: "streamInfo" })],
       [4, (stream) => session.perform(this.drawRead(stream))],
       [2, (stream) => session.perform({ kind: "purge", request: this.drawPurge(stream) })],
-      [4, (stream) => session.perform({ kind: "deleteMessage", sequence: this.drawSequence(stream) })],
+      [4, (stream) => this.deleteMessage(stream)],
+      [1, (stream) => this.backUpAndRestore(stream)],
       [1.5, (stream) => this.updateStream(stream)],
       [0.4, () => session.perform({ kind: "deleteStream" })],
       [3, () => session.world.sleep(this.random.spread(1, 500))],
@@ -52,8 +58,30 @@ export class Workload {
     return this.session.perform({ kind: "createStream", settings: drawStreamSettings(this.random) });
   }
 
+  /** Without room an erasure is put off, which the model does not follow. */
+  private deleteMessage(stream: StreamModel): Promise<void> {
+    const erase = !this.session.model.roomInDoubt && this.random.chance(0.5);
+    return this.session.perform({ kind: "deleteMessage", sequence: this.drawSequence(stream), erase });
+  }
+
+  /** To the model nothing happens, so the restored stream has to go on exactly as the old one would have. */
+  private async backUpAndRestore({ settings }: StreamModel): Promise<void> {
+    const { client, stream, model } = this.session;
+    if (!this.isCalm || model.streams.length > 1 || settings.storage === "memory") return;
+    const backup = await backUp(client, stream, { chunk_size: this.random.integer(1024, 8192) });
+    demand(typeof backup === "object", `${stream}: the backup failed: ${JSON.stringify(backup)}`);
+    await this.session.request({ kind: "deleteStream" });
+    const state = await restore(client, backup, this.random.integer(100, 8192));
+    demand(typeof state === "object", `${stream}: the restore failed: ${JSON.stringify(state)}`);
+    await this.session.perform({ kind: "streamInfo" });
+  }
+
   private updateStream(stream: StreamModel): Promise<void> {
-    const settings = { ...stream.settings, ...drawLimits(this.random) };
+    const settings = {
+      ...stream.settings,
+      compression: drawCompression(this.random),
+      ...drawLimits(this.random),
+    };
     return this.session.perform({ kind: "updateStream", settings });
   }
 
