@@ -1,5 +1,6 @@
 // An erased message is gone at once. The answer waits until its bytes are gone too, from every replica that is up.
 import { Refusal } from "../../stream/refusal.js";
+import { UNAVAILABLE } from "../../stream/refusals.js";
 import type { Stream } from "../../stream/stream.js";
 import type { ApiContext } from "./endpoint.js";
 import type { Errand } from "./errand.js";
@@ -30,6 +31,7 @@ export async function awaitErasure(context: ApiContext, stream: Stream): Promise
   const late = asked.filter((node, at) => answers[at] !== true && directory.cluster?.mesh.peers.has(node));
   if (isDoneHere !== true) late.unshift(serverName);
   if (late.length === 0) return undefined;
+  if (isDoneHere !== true && stream.stopped) return UNAVAILABLE;
   const why = "a backup under way, a full disk or a replica that is behind holds that up";
   return new Refusal(500, 10057, `message deleted, but not yet erased on ${late.join(", ")}: ${why}`);
 }
