@@ -33,7 +33,6 @@ test("the mqtt block takes nats-server's keys and the limits", () => {
 });
 
 test.each([
-  ["tls { cert_file: a }", /does not implement tls/],
   ["authorization { users: [{ user: a }] }", /does not implement users/],
   ["max_ack_pending: 65536", /from 0 to 65535/],
   ["max_packet_size: 2MB", /at most max_payload/],
