@@ -91,7 +91,7 @@ async function welcome(nodes) {
   }
   const rows = nodes.map(
     ({ name, port, monitorPort, child }) =>
-      `  ${name}  nats://${HOST}:${port}  http://${HOST}:${monitorPort}/jsz  process ${child.pid}`,
+      `  ${name}  nats://${HOST}:${port}  http://${HOST}:${monitorPort}  process ${child.pid}`,
   );
   console.log(`
 A cluster of three is serving, to this machine only:

@@ -76,10 +76,15 @@ export const FLAGS: readonly Flag[] = [
   valued(["p", "port"], "port", "port for clients, or -1 for a free one (default: 4222)", (port, name) => ({
     port: clientPort(readPort(port, name)),
   })),
-  valued(["m", "http_port"], "port", "port for /healthz, /varz and /jsz (default: none)", (port, name) => ({
-    monitorPort: optionalPort(readPort(port, name)),
-    monitorTls: false,
-  })),
+  valued(
+    ["m", "http_port"],
+    "port",
+    "port for the dashboard, /healthz and /metrics (default: none; 8222 with no arguments)",
+    (port, name) => ({
+      monitorPort: optionalPort(readPort(port, name)),
+      monitorTls: false,
+    }),
+  ),
   valued(["ms", "https_port"], "port", "the same, over HTTPS", (port, name) => ({
     monitorPort: optionalPort(readPort(port, name)),
     monitorTls: true,

@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { CommanderError } from "commander";
 import { ConfigError } from "../config/language/tree.js";
+import { UNASKED_MONITOR } from "../config/options.js";
 import { silentLogger } from "../platform/logger.js";
 import { NodeTransports } from "../server/node-transports.js";
 import { createProgram, fromGoFlags } from "./command-line.js";
@@ -30,6 +31,7 @@ async function run(invocation: Invocation): Promise<void> {
   if (invocation.confirmed && !isRecovery) throw new UsageError("--yes is only for holdfast recover");
   if (invocation.signal !== undefined) return sendSignal(invocation.signal);
   if (invocation.checkOnly) return check(invocation);
+  if (args.length === 0) Object.assign(invocation.options, UNASKED_MONITOR);
   const settled = settleOptions(invocation);
   if (isRecovery) {
     const { recover } = await import("./recover.js");

@@ -78,10 +78,11 @@ function trapSignals(log: Log): Promise<void> {
   });
 }
 
-function welcomeText({ storeDir }: Options, { server }: Launched): string {
+function welcomeText({ storeDir }: Options, { server, monitorAddress }: Launched): string {
+  const dashboard = monitorAddress ? `Its dashboard is at ${localUrl("http", monitorAddress)}\n` : "";
   return `
 Holdfast is serving NATS and JetStream at ${localUrl("nats", server.address)}, to this machine only.
-Data is kept in ${storeDir}
+${dashboard}Data is kept in ${storeDir}
 
 Try it with any NATS client, such as the nats command:
   nats stream add ORDERS --subjects "orders.>" --defaults

@@ -1,5 +1,5 @@
 import { escapeControls } from "./log.js";
-import type { ClusterStatus } from "./status-report.js";
+import type { ClusterStatus } from "../monitor/cluster-status.js";
 
 const CONCERNS_SHOWN_MAX = 20;
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];

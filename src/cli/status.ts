@@ -5,7 +5,7 @@ import { z } from "zod";
 import { connectionCommand, type ConnectionFlags, withConnection } from "./connection.js";
 import { describeError } from "./errors.js";
 import { UsageError } from "./flags.js";
-import { type ClusterStatus, combine, serverStatus, type ServerStatus } from "./status-report.js";
+import { type ClusterStatus, combine, serverStatus, type ServerStatus } from "../monitor/cluster-status.js";
 import { renderStatus } from "./status-text.js";
 
 const SUBJECT = "$SYS.REQ.SERVER.PING.STATUSZ";

@@ -109,6 +109,8 @@ export interface Options extends ServerOptions {
   readonly monitorPort: number | undefined;
   /** What monitoring's paths begin with. It has no slash at its end. */
   readonly monitorBasePath?: string | undefined;
+  /** Nobody asked for the port. So it moves if it is taken, and answers only to a loopback name. */
+  readonly monitorIsUnasked?: boolean | undefined;
 
   readonly debug: boolean;
   readonly trace: boolean;
@@ -183,6 +185,9 @@ export const DEFAULT_OPTIONS: Options = {
   pidFile: undefined,
   portsFileDir: undefined,
 };
+
+/** For the executable with no arguments. */
+export const UNASKED_MONITOR: Overrides = { monitorPort: 8222, monitorIsUnasked: true };
 
 /** Where nats-server's defaults differ. They hold once there is a config file, which may be one of its own. */
 export const CONFIG_FILE_DEFAULTS: Overrides = { host: ANY_HOST, jetstream: false };

@@ -4,6 +4,8 @@ import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
 import { bind } from "../platform/node/network.js";
 import type { Gate } from "../platform/node/tls/gate.js";
+import { namesLoopback } from "./dashboard/caller.js";
+import { API_PREFIX, type Dashboard, dashboardFile, isDashboardFile } from "./dashboard/dashboard.js";
 import { jsonChunks } from "./json-stream.js";
 import type { Observation } from "./observation.js";
 import { BadQuery, Query } from "./query.js";
@@ -14,6 +16,7 @@ import { SITE } from "./site.js";
 const CONNECTIONS_MAX = 1024;
 /** A reader who stops half way is holding the rest of the answer. */
 const SILENCE_MS_MAX = 60_000;
+const UNAVAILABLE = failure(503, "unavailable", "the server is starting or stopping");
 
 /** Answers HTTP requests about one server. */
 export class Monitor {
@@ -21,6 +24,9 @@ export class Monitor {
   observe: () => Observation | undefined = () => undefined;
   /** What every path begins with: empty, or a path with no slash at its end. */
   basePath = "";
+  dashboard: Dashboard | undefined = undefined;
+  /** Refuses a request for any other name, which may be that of a site that has pointed it at this machine. */
+  needsLoopbackName = false;
 
   private constructor(
     private readonly http: Server,
@@ -55,33 +61,44 @@ export class Monitor {
     });
   }
 
-  private async answer({ method, url = "" }: IncomingMessage): Promise<Reply> {
+  private async answer(request: IncomingMessage): Promise<Reply> {
+    const { method, url = "" } = request;
     const { basePath } = this;
     const [whole = "", ...search] = url.split("?");
     const path = whole.startsWith(basePath) ? whole.slice(basePath.length) : "";
+    const query = Query.ofUrl(search.join("?"));
+    if (this.needsLoopbackName && !namesLoopback(request))
+      return failure(403, "error", "ask for localhost or 127.0.0.1, or open this port yourself with -m");
+    // The page's links are relative, and so need the slash.
+    if (whole === basePath)
+      return { status: 302, body: "", headers: { Location: `./${basePath.split("/").at(-1)}/` } };
+    const observation = this.observe();
+    if (path.startsWith(API_PREFIX))
+      return (observation && this.dashboard?.answer(path, request, query, observation)) ?? UNAVAILABLE;
     const handler = SITE.get(path);
-    if (handler === undefined)
+    if (handler === undefined && !isDashboardFile(path))
       return failure(
         404,
         "error",
-        `the pages are ${[...SITE.keys()].map((page) => basePath + page).join(", ")}`,
+        `the pages are ${["/", ...SITE.keys()].map((page) => basePath + page).join(", ")}`,
       );
     if (method !== "GET" && method !== "HEAD") return failure(405, "error", "only GET and HEAD are served");
-    const observation = this.observe();
-    if (observation === undefined) return failure(503, "unavailable", "the server is starting or stopping");
+    if (handler === undefined) return dashboardFile(path);
+    if (observation === undefined) return UNAVAILABLE;
     const { httpRequests } = observation.vitals;
     httpRequests.set(path, (httpRequests.get(path) ?? 0) + 1);
-    return handler(observation, Query.ofUrl(search.join("?")));
+    return handler(observation, query);
   }
 
   private async send(
     response: ServerResponse,
-    { status, body, contentType = "application/json" }: Reply,
+    { status, body, contentType = "application/json", headers = {} }: Reply,
   ): Promise<void> {
     response.statusCode = status;
     response.setHeader("Content-Type", contentType);
     response.setHeader("X-Content-Type-Options", "nosniff");
     response.setHeader("Cache-Control", "no-store");
+    for (const [name, value] of Object.entries(headers)) response.setHeader(name, value);
     if (status === 405) response.setHeader("Allow", "GET, HEAD");
     if (typeof body === "string") response.end(body);
     else await pipeline(jsonChunks(body, this.clock), response);

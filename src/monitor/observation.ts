@@ -7,8 +7,9 @@ import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
 import type { Roster } from "../routing/roster.js";
 import type { SessionStats } from "../sessions/sessions.js";
+import type { Session } from "../sessions/state/rows.js";
 import type { StoreMeters } from "../storage/meters.js";
-import type { StreamState } from "../stream/stream.js";
+import type { Stream, StreamState } from "../stream/stream.js";
 import type { Vitals } from "./vitals.js";
 
 /**
@@ -38,6 +39,13 @@ export interface Observation {
   accounts(): string[];
   /** Gives undefined without MQTT. */
   mqtt(): MqttObservation | undefined;
+  /** The MQTT sessions of the accounts that this server leads, which it may do without serving MQTT. */
+  sessions(): Iterable<SessionObservation>;
+}
+
+export interface SessionObservation {
+  readonly account: string;
+  readonly session: Readonly<Session>;
 }
 
 export interface MqttObservation {
@@ -86,6 +94,8 @@ export interface StreamObservation {
   /** Undefined while it has none that this server knows of. */
   readonly leader: string | undefined;
   readonly role: "leader" | "follower" | "elsewhere";
+  /** Undefined unless this server leads it. It is only to be read. */
+  readonly led: Stream | undefined;
   /** Of this server's copy, if it has one. */
   state(): StreamState | undefined;
   /** The other replicas. Only its leader knows how they stand, so elsewhere there are none. */

@@ -3,6 +3,7 @@ export interface Reply {
   /** An object is sent as JSON. */
   readonly body: object | string;
   readonly contentType?: string;
+  readonly headers?: Readonly<Record<string, string>>;
 }
 
 export function failure(code: number, status: string, error: string): Reply {

@@ -32,11 +32,8 @@ export async function survey({ store, clock }: Observation, account?: string): P
   const streams: SurveyedStream[] = [];
   const consumers: SurveyedConsumer[] = [];
   for (const stream of store?.streams(account) ?? []) {
-    const isLed = stream.role === "leader";
-    if (!isLed && stream.leader !== undefined) continue;
-    const state = isLed ? stream.state() : undefined;
-    const lost = sum(state?.lost?.ranges ?? [], ([first, last]) => last - first + 1);
-    streams.push({ stream, state, followers: stream.followers(), lost });
+    if (stream.role !== "leader" && stream.leader !== undefined) continue;
+    streams.push(surveyStream(stream));
     await pacing.each(stream.consumers(), (consumer) => consumers.push({ stream, consumer }));
     if (pacing.due) await pacing.rest();
   }
@@ -46,12 +43,18 @@ export async function survey({ store, clock }: Observation, account?: string): P
   };
 }
 
-function streamTrouble({ state, lost, followers }: SurveyedStream): number {
+export function surveyStream(stream: StreamObservation): SurveyedStream {
+  const state = stream.led?.state();
+  const lost = sum(state?.lost?.ranges ?? [], ([first, last]) => last - first + 1);
+  return { stream, state, followers: stream.followers(), lost };
+}
+
+export function streamTrouble({ state, lost, followers }: SurveyedStream): number {
   if (state === undefined) return 3;
   return lost > 0 ? 2 : Number(followers.some(({ current }) => !current));
 }
 
-function consumerTrouble({ consumer }: SurveyedConsumer): number {
+export function consumerTrouble({ consumer }: SurveyedConsumer): number {
   return consumer.stuck ? 2 : Number(!UNTROUBLED.has(consumer.status));
 }
 

@@ -1,6 +1,8 @@
 import { networkInterfaces } from "node:os";
 import { formatAddress } from "../config/addresses.js";
 import type { Options } from "../config/options.js";
+import { Dashboard } from "../monitor/dashboard/dashboard.js";
+import { answerPeers } from "../monitor/dashboard/gathering.js";
 import type { Monitor } from "../monitor/monitor.js";
 import type { Observation } from "../monitor/observation.js";
 import { SystemService } from "../monitor/system/service.js";
@@ -52,7 +54,7 @@ export async function launch(
   try {
     const server = await Server.start({ platform, logger, options, transports, onFailure, interfaceHosts });
     const surroundings = { clock: platform.clock, vitals, monitorAddress: monitor?.address };
-    const system = watch(server, platform, monitor, () => observe(server, options, surroundings));
+    const system = watch(server, platform, logger, monitor, () => observe(server, options, surroundings));
     void server.closed.then(() => vitals.close());
     return {
       server,
@@ -87,11 +89,18 @@ export async function launch(
 function watch(
   server: Server,
   platform: Platform,
+  logger: Logger,
   monitor: Monitor | undefined,
   observeNow: () => Observation,
 ): SystemService {
-  if (monitor !== undefined) monitor.observe = () => (server.isServing ? observeNow() : undefined);
-  const { accounts } = server.parts;
+  const { accounts, mesh: links } = server.parts;
+  if (links !== undefined) answerPeers(links, observeNow);
+  if (monitor !== undefined) {
+    const { authenticator } = server;
+    const options = (): Options => observeNow().options;
+    monitor.observe = () => (server.isServing ? observeNow() : undefined);
+    monitor.dashboard = new Dashboard({ platform, logger, authenticator, options, accounts, links });
+  }
   const system = new SystemService({ platform, accounts, serverId: server.id, observe: observeNow });
   server.onLeaving = (how) => system.events.onLeaving(how);
   void server.closed.then(() => system.close());
@@ -108,11 +117,14 @@ async function startMonitor(
   const address = { host: options.monitorHost ?? options.host, port: options.monitorPort };
   // Loaded only when asked for, which keeps an embedded server's start short.
   const { Monitor } = await import("../monitor/monitor.js");
-  const monitor = await Monitor.listen(address, clock, options.monitorTls ? gate : undefined).catch(
-    (error: unknown) => {
-      throw listenFailure("monitoring", address, error);
-    },
-  );
+  const listen = (at: Address): Promise<Monitor> =>
+    Monitor.listen(at, clock, options.monitorTls ? gate : undefined);
+  const monitor = await listen(address).catch((error: unknown) => {
+    if (!options.monitorIsUnasked) throw listenFailure("monitoring", address, error);
+    logger.info(`Port ${address.port} cannot be had, so monitoring takes a free one`);
+    return listen({ ...address, port: 0 });
+  });
+  monitor.needsLoopbackName = options.monitorIsUnasked === true;
   monitor.basePath = options.monitorBasePath ?? "";
   logger.info(
     `Starting ${options.monitorTls ? "https" : "http"} monitor on ${formatAddress(monitor.address)}`,

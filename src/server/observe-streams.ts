@@ -42,37 +42,37 @@ class ObservedStream implements StreamObservation {
   }
 
   get role(): StreamObservation["role"] {
-    if (this.#led !== undefined) return "leader";
+    if (this.led !== undefined) return "leader";
     return this.source.store.replicaOf(this.definition.id) === undefined ? "elsewhere" : "follower";
   }
 
-  get #led(): Stream | undefined {
+  get led(): Stream | undefined {
     return this.source.store.streams(this.account).get(this.name);
   }
 
   state(): StreamState | undefined {
-    return (this.#led ?? this.source.store.replicaOf(this.definition.id))?.state();
+    return (this.led ?? this.source.store.replicaOf(this.definition.id))?.state();
   }
 
   followers(): GroupReport["replicas"] {
-    return (this.#led && this.source.store.cluster?.report(this.definition.id)?.replicas) ?? [];
+    return (this.led && this.source.store.cluster?.report(this.definition.id)?.replicas) ?? [];
   }
 
   consumerNames(): readonly string[] {
-    const led = this.#led;
+    const led = this.led;
     if (led !== undefined) return [...led.consumers.keys()];
     return this.source.store.cluster?.consumerNames(this.definition.id) ?? [];
   }
 
   consumers(): Iterable<ConsumerObservation> {
-    const led = this.#led;
+    const led = this.led;
     if (led !== undefined) return this.#servedConsumers(led);
     return this.leader === undefined ? this.#leaderlessConsumers() : [];
   }
 
   info(): object {
     const { jetstream, account, store } = this.source;
-    const [led, context, state] = [this.#led, jetstream.apiOf(account), this.state()];
+    const [led, context, state] = [this.led, jetstream.apiOf(account), this.state()];
     if (led !== undefined && context !== undefined) return streamView(context, led);
     const { id, config, created } = this.definition;
     return {

@@ -35,6 +35,7 @@ export function observe(server: Server, options: Options, surroundings: Surround
     cluster: cluster && { ...cluster, links: () => mesh?.reports() ?? [] },
     store: observeStore(server),
     accounts: () => server.accountNames.sort(),
+    sessions: () => server.parts.sessions?.all() ?? [],
     mqtt: () => {
       const [traffic, sessions] = [server.mqttStats(), server.sessionStats()];
       return traffic && sessions && { traffic, sessions };

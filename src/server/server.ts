@@ -61,6 +61,7 @@ export interface ServerParts {
   readonly accounts: Accounts;
   readonly mesh: LinkMesh | undefined;
   readonly jetstream: JetStream | undefined;
+  readonly sessions: SessionService | undefined;
 }
 
 /** The parts of one server, started and stopped in order. It reaches the outside only through its platform. */
@@ -167,7 +168,7 @@ export class Server {
   }
 
   get parts(): ServerParts {
-    return { accounts: this.accounts, mesh: this.mesh, jetstream: this.jetstream };
+    return { accounts: this.accounts, mesh: this.mesh, jetstream: this.jetstream, sessions: this.sessions };
   }
 
   get accountNames(): string[] {

@@ -19,6 +19,7 @@ import type {
   SessionStats,
   Sessions,
 } from "./sessions.js";
+import type { Session } from "./state/rows.js";
 import type { Route } from "./uplink.js";
 
 const REPLICAS_DEFAULT = 3;
@@ -102,6 +103,12 @@ export class SessionService implements Sessions {
       retainedMessages: total(({ state }) => state.retained.byKey.size),
       limitsReached: { ...this.#limits.counts },
     };
+  }
+
+  /** Those of the groups that this node leads. */
+  *all(): Iterable<{ readonly account: string; readonly session: Session }> {
+    for (const { leader } of this.#led.values())
+      for (const session of leader.state.sessions.values()) yield { account: leader.account, session };
   }
 
   /** Sends at once what connections have asked, such as their disconnects, so that a stop does not leave it behind. */

@@ -22,7 +22,10 @@ function preloading(module: string, code: string) {
 
 test("with no arguments it says where it listens, where its data is and how to try it", async () => {
   // The usual port may be taken on the machine that runs the tests.
-  const env = preloading("config/options.js", "built.DEFAULT_OPTIONS.port = 0;");
+  const env = preloading(
+    "config/options.js",
+    "built.DEFAULT_OPTIONS.port = built.UNASKED_MONITOR.monitorPort = 0;",
+  );
   const { cwd, output } = spawnNode([EXECUTABLE], { env });
   await until(() => output.stdout.includes("Ctrl-C"));
   expect(output.stdout).toMatch(/nats:\/\/127\.0\.0\.1:\d+[^]*holdfast-data[^]*nats stream add/);

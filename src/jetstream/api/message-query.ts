@@ -92,7 +92,7 @@ export function timeOf(message: StoredMessage): string {
   return formatTime(BigInt(message.seconds) * NANOSECONDS_PER_SECOND + BigInt(message.nanoseconds));
 }
 
-function findLastUpTo(stream: Stream, subject: string, upTo: number): number {
+export function findLastUpTo(stream: Stream, subject: string, upTo: number): number {
   const last = stream.findLast(subject);
   if (last <= upTo) return last;
   // A stream is searched forwards only, so bisect. No match lies above `ceiling` and within `upTo`.

@@ -1,0 +1,173 @@
+// What one server tells of itself and of what it leads. Questions and answers cross links as JSON.
+import { stringify } from "../../jetstream/api/json.js";
+import { serverStatus, type ServerStatus } from "../cluster-status.js";
+import { sum } from "../format.js";
+import type { Observation, StreamObservation } from "../observation.js";
+import { Pacing } from "../pacing.js";
+import { statusz } from "../pages/statusz.js";
+import { Query } from "../query.js";
+import { surveyStream } from "../survey.js";
+import { deadLetterSenders, deadLetterStores } from "./dead-letters.js";
+import { readMessages } from "./messages.js";
+import { connectionRow, consumerRow, sampled, sessionRow, streamRow } from "./rows.js";
+import { type Selected, Selection, type Wanted } from "./selection.js";
+import type { ConsumerDetail, Row, ServerSummary, StreamDetail } from "./shapes.js";
+
+/** Every server knows of a stream that has no leader, so the one that gathers names who is to report it. */
+export interface Share {
+  readonly reportsLeaderless: boolean;
+}
+
+interface StreamName {
+  readonly account: string;
+  readonly stream: string;
+}
+
+export const ANSWERERS = {
+  server,
+  streams,
+  consumers,
+  connections,
+  sessions,
+  stream,
+  consumer,
+  deadLetterSenders,
+  deadLetterStores,
+  messages: readMessages,
+};
+
+export type Question = keyof typeof ANSWERERS;
+export type Input<Name extends Question> = Parameters<(typeof ANSWERERS)[Name]>[1];
+export type Output<Name extends Question> = Awaited<ReturnType<(typeof ANSWERERS)[Name]>>;
+
+export async function answer<Name extends Question>(
+  observation: Observation,
+  question: Name,
+  input: Input<Name>,
+  share: Share,
+): Promise<Output<Name>> {
+  const answerer = ANSWERERS[question] as (...args: [Observation, Input<Name>, Share]) => unknown;
+  return (await answerer(observation, input, share)) as Output<Name>;
+}
+
+async function server(observation: Observation): Promise<{ status: ServerStatus; summary: ServerSummary }> {
+  const { vitals, store, options, roster } = observation;
+  const status = serverStatus.parse(await statusz(observation, Query.ofUrl("")));
+  const disk = store && (await vitals.disk(options.storeDir));
+  const tallies = [...roster.tallies().values()];
+  const usage = vitals.usage();
+  const summary = {
+    ...sampled(observation),
+    version: status.version,
+    uptimeMs: vitals.uptimeMs,
+    leadsCatalog: status.catalog_leader === status.name,
+    connections: status.connections,
+    streams: status.streams,
+    consumers: status.consumers,
+    messages: status.messages,
+    bytes: status.bytes,
+    pending: status.pending,
+    inMessages: sum(tallies, ({ inMessages }) => inMessages),
+    outMessages: sum(tallies, ({ outMessages }) => outMessages),
+    cpuPercent: usage.cpuPercent,
+    memoryBytes: usage.residentBytes,
+    disk,
+  };
+  return { status, summary };
+}
+
+function streams(observation: Observation, wanted: Wanted, share: Share): Promise<Selected<Row>> {
+  return select(observation, wanted, reported(observation, wanted, share), (one, selection) => {
+    const row = streamRow(surveyStream(one), sampled(observation));
+    selection.offer(row, [row.account, row.name, one.leader, ...one.definition.config.subjects]);
+  });
+}
+
+function consumers(observation: Observation, wanted: Wanted, share: Share): Promise<Selected<Row>> {
+  function* all() {
+    for (const one of reported(observation, wanted, share))
+      for (const observed of one.consumers()) yield { stream: one, consumer: observed };
+  }
+  const at = sampled(observation);
+  return select(observation, wanted, all(), (one, selection) => {
+    const row = consumerRow(one, at);
+    selection.offer(row, [row.account, row.stream, row.name, row.status, row.stuck ? "stuck" : ""]);
+  });
+}
+
+function connections(observation: Observation, wanted: Wanted): Promise<Selected<Row>> {
+  const { roster, serverName, clock } = observation;
+  const nowMs = clock.nowMs();
+  // A copy, since clients come and go while it is gone through.
+  return select(observation, wanted, [...roster.present.values()], (visitor, selection) => {
+    const row = connectionRow(visitor, serverName, nowMs);
+    selection.offer(row, [
+      row.account,
+      row.name,
+      row.user,
+      row.address,
+      row.server,
+      row.protocol,
+      row.library,
+    ]);
+  });
+}
+
+function sessions(observation: Observation, wanted: Wanted): Promise<Selected<Row>> {
+  const nowMs = observation.clock.nowMs();
+  return select(observation, wanted, observation.sessions(), (session, selection) => {
+    const row = sessionRow(session, nowMs);
+    const presence = row.server === undefined ? "away" : "connected";
+    selection.offer(row, [row.account, row.name, row.server, presence, ...row.filters]);
+  });
+}
+
+function stream(observation: Observation, name: StreamName, share: Share): StreamDetail | undefined {
+  const [found] = reported(observation, name, share);
+  return (
+    found && { row: streamRow(surveyStream(found), sampled(observation)), info: stringify(found.info()) }
+  );
+}
+
+async function consumer(
+  observation: Observation,
+  name: StreamName & { readonly consumer: string },
+  share: Share,
+): Promise<ConsumerDetail | undefined> {
+  const [found] = reported(observation, name, share);
+  if (found === undefined) return undefined;
+  const pacing = new Pacing(observation.clock);
+  for (const observed of found.consumers()) {
+    if (observed.name === name.consumer || observed.name === "*") {
+      const info = observed.info();
+      const row = consumerRow({ stream: found, consumer: observed }, sampled(observation));
+      return { row, info: info && stringify(info) };
+    }
+    if (pacing.due) await pacing.rest();
+  }
+  return undefined;
+}
+
+function reported(
+  { store }: Observation,
+  { account, stream: name }: Pick<Wanted, "account" | "stream">,
+  { reportsLeaderless }: Share,
+): StreamObservation[] {
+  return (store?.streams(account) ?? []).filter(
+    (one) =>
+      (name ?? one.name) === one.name &&
+      (one.role === "leader" || (reportsLeaderless && one.leader === undefined)),
+  );
+}
+
+async function select<Item>(
+  { clock }: Observation,
+  wanted: Wanted,
+  items: Iterable<Item>,
+  offer: (item: Item, selection: Selection<Row>) => void,
+): Promise<Selected<Row>> {
+  const selection = new Selection<Row>(wanted);
+  await new Pacing(clock).each(items, (item) => offer(item, selection));
+  const { rows, total, before } = selection;
+  return { rows, total, before };
+}

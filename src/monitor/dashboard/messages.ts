@@ -1,0 +1,65 @@
+import { findLastUpTo, timeOf } from "../../jetstream/api/message-query.js";
+import type { StoredMessage, Stream } from "../../stream/stream.js";
+import type { Observation } from "../observation.js";
+import { Pacing } from "../pacing.js";
+import type { ShownMessage } from "./shapes.js";
+
+const MESSAGES_PER_PAGE = 20;
+/** Of a message's payload, and of its headers. */
+const SHOWN_BYTES_MAX = 16 * 1024;
+/** A message is read whole, so a page of large ones ends early. */
+const READ_BYTES_MAX = 16 * 1024 * 1024;
+
+interface WantedMessages {
+  readonly account: string;
+  readonly stream: string;
+  /** Valid. */
+  readonly filter: string;
+  /** The newest sequence to show. */
+  readonly through: number;
+}
+
+/** Undefined unless this server leads the stream. Whoever asks has judged who may see them. */
+export async function readMessages(
+  { store, clock }: Observation,
+  { account, stream: name, filter, through }: WantedMessages,
+): Promise<{ messages: ShownMessage[]; older: number | undefined } | undefined> {
+  const stream = store?.streams(account).find((one) => one.name === name)?.led;
+  if (stream === undefined) return undefined;
+  const pacing = new Pacing(clock);
+  const messages: ShownMessage[] = [];
+  let readBytes = 0;
+  let sequence = newestThrough(stream, filter, through);
+  for (let count = 0; sequence > 0 && count < MESSAGES_PER_PAGE && readBytes < READ_BYTES_MAX; count++) {
+    const [message] = await stream.read([sequence]);
+    if (message !== undefined) {
+      messages.push(shown(message));
+      readBytes += message.end - message.start;
+    }
+    if (pacing.due) await pacing.rest();
+    if (stream.stopped) return undefined;
+    sequence = newestThrough(stream, filter, sequence - 1);
+  }
+  return { messages, older: sequence || undefined };
+}
+
+function newestThrough(stream: Stream, filter: string, through: number): number {
+  if (through === 0) return 0;
+  return stream.findNext(through, filter) === through ? through : findLastUpTo(stream, filter, through);
+}
+
+function shown(message: StoredMessage): ShownMessage {
+  const { sequence, subject, bytes, start, headerBytes, end } = message;
+  const payloadStart = start + headerBytes;
+  const startOf = (from: number, to: number): string =>
+    bytes.toString("base64", from, Math.min(to, from + SHOWN_BYTES_MAX));
+  return {
+    sequence,
+    subject,
+    time: timeOf(message),
+    headers: startOf(start, payloadStart),
+    payload: startOf(payloadStart, end),
+    headerBytes,
+    payloadBytes: end - payloadStart,
+  };
+}
