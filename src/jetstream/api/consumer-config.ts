@@ -4,6 +4,7 @@ import { extensionProblem } from "../../stream/extensions.js";
 import { Refusal } from "../../stream/refusal.js";
 import { isLiteralSubject, isSubjectSubset, isValidSubject, subjectMatches } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
+import { formatGoDuration } from "../../support/go-duration.js";
 import { msToNanoseconds } from "../../support/time.js";
 import { compact, nonEmpty } from "./compact.js";
 import { TUNING_RULES, tuningOf } from "./consumer-tuning.js";
@@ -186,7 +187,10 @@ export function checkConsumerLimits(config: ConsumerConfig, stream: StreamConfig
     return bad(10121, `consumer max ack pending exceeds system limit of ${max_ack_pending}`);
   }
   if (inactive_threshold > 0n && (config.inactive_threshold ?? 0n) > inactive_threshold) {
-    return bad(10153, `consumer inactive threshold exceeds system limit of ${inactive_threshold}ns`);
+    return bad(
+      10153,
+      `consumer inactive threshold exceeds system limit of ${formatGoDuration(inactive_threshold)}`,
+    );
   }
   return undefined;
 }

@@ -203,7 +203,7 @@ function checkTransform(
   }
 }
 
-function checkRepublish({ republish, subjects }: StreamConfig): Refusal | undefined {
+function checkRepublish({ republish, subjects, subject_transform }: StreamConfig): Refusal | undefined {
   if (republish === undefined) return undefined;
   const { src, dest } = republish;
   if (checkTransform(republish, MIRROR))
@@ -216,7 +216,8 @@ function checkRepublish({ republish, subjects }: StreamConfig): Refusal | undefi
     return invalidConfig(
       "stream configuration for republish destination is one of the server's own subjects",
     );
-  return subjects.some((subject) => subjectsOverlap(subject, destination))
+  // What a transform makes of the subjects is left to the search for cycles among streams.
+  return !subject_transform && subjects.some((subject) => subjectsOverlap(subject, destination))
     ? invalidConfig("stream configuration for republish destination forms a cycle")
     : undefined;
 }

@@ -112,6 +112,7 @@ export function streamConfigView(config: StreamConfig): object {
     ...config,
     compression: config.compression ?? "none",
     subjects: config.subjects.length > 0 ? config.subjects : undefined,
+    duplicate_window: config.duplicate_window || undefined,
     ...copyingView(config),
     consumer_limits: config.consumer_limits ?? {},
     allow_msg_ttl: config.allow_msg_ttl ?? false,

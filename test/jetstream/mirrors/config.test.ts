@@ -66,6 +66,20 @@ test("streams may source each other only if no subject can go round", async () =
   ]);
 });
 
+test("a stream may republish everything if its transform has moved it off its own subjects", async () => {
+  const t = await withOrigin();
+  const create = async (dest: string) =>
+    (
+      await t.create("T", {
+        subjects: ["in.>"],
+        subject_transform: to("in.>", dest),
+        republish: to(">", ">"),
+      })
+    ).error;
+  expect((await create("in.again.>")).description).toBe("detected cycle");
+  expect(await create("out.>")).toBeUndefined();
+});
+
 test("a cycle through republishing is refused, whichever stream would close it", async () => {
   const t = await withOrigin({ republish: to("S.>", "B.>") });
   expect((await t.create("B", { subjects: ["B.>"], republish: to("B.>", "S.>") })).error.description).toBe(

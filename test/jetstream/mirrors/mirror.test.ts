@@ -13,7 +13,7 @@ test("a mirror keeps its origin's sequences, gaps, times and headers", async () 
   expect(await t.contents("M")).toEqual(await t.contents("S"));
   const { config, mirror } = await t.info("M");
   expect(mirror).toEqual({ name: "S", lag: 0, active: 0 });
-  expect([config.subjects, config.duplicate_window]).toEqual([undefined, 0]);
+  expect([config.subjects, config.duplicate_window]).toEqual([undefined, undefined]);
 });
 
 test("it drops a publisher's expectations, and obeys a roll-up only if it permits them", async () => {
