@@ -1,4 +1,5 @@
 import { readDocument, type Environment } from "./language/document.js";
+import type { Files } from "./language/files.js";
 import { ConfigError, type Entry } from "./language/tree.js";
 import { CONFIG_FILE_DEFAULTS, type Overrides } from "./options.js";
 import { Reading, type Setting } from "./reading.js";
@@ -40,9 +41,9 @@ export interface ConfigFile {
 }
 
 /** Throws `ConfigError`. */
-export function readConfigFile(path: string, environment: Environment): ConfigFile {
+export function readConfigFile(path: string, environment: Environment, files?: Files): ConfigFile {
   const reading = new Reading();
-  const entries = readDocument(path, environment);
+  const entries = readDocument(path, environment, files);
   reading.block(entries, SETTINGS);
   settleAnonymousAccess(reading);
   checkClientLimits(reading);

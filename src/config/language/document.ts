@@ -1,13 +1,15 @@
-import { readFileSync, realpathSync } from "node:fs";
 import { dirname, isAbsolute, join } from "node:path";
 import { errorCode } from "../../platform/disk.js";
 import { decodeText } from "./decode.js";
+import { diskFiles, type Files } from "./files.js";
 import { parseEntries, parseValue, type Surroundings } from "./parser.js";
 import { ConfigError, type Entries, type Position, type Value } from "./tree.js";
 
 const INCLUDE_DEPTH_MAX = 32;
 /** A few files that each include the next many times would otherwise take for ever. */
 const INCLUDES_MAX = 100_000;
+/** Of a file and its includes together, each counted as often as it is included. */
+const BYTES_MAX = 64 * 1024 * 1024;
 /** How the value of an environment variable starts when it is meant as syntax. */
 const SYNTAX_START = /^\s*[$"'[{]/;
 
@@ -20,20 +22,24 @@ const READ_FAILURES = new Map([
 export type Environment = Readonly<Record<string, string | undefined>>;
 
 /** Parses a file with everything that it includes. Throws `ConfigError`. */
-export function readDocument(path: string, environment: Environment): Entries {
-  return new Document(environment).read(path, (cause) => new ConfigError([cause]));
+export function readDocument(path: string, environment: Environment, files: Files = diskFiles): Entries {
+  return new Document(environment, files).read(path, (cause) => new ConfigError([cause]));
 }
 
 class Document implements Surroundings {
   private readonly openFiles: string[] = [];
   private readonly openVariables = new Set<string>();
   private includes = 0;
+  private bytesLeft = BYTES_MAX;
 
-  constructor(private readonly environment: Environment) {}
+  constructor(
+    private readonly environment: Environment,
+    private readonly files: Files,
+  ) {}
 
   read(path: string, failure: (cause: string) => ConfigError): Entries {
-    const text = readText(path, failure);
-    const identity = identify(path);
+    const text = this.readText(path, failure);
+    const identity = this.files.identify(path);
     if (this.openFiles.includes(identity))
       throw failure(`${path} includes itself, so the includes form a cycle`);
     this.openFiles.push(identity);
@@ -68,21 +74,16 @@ class Document implements Surroundings {
       this.openVariables.delete(name);
     }
   }
-}
 
-function readText(path: string, failure: (cause: string) => ConfigError): string {
-  try {
-    return decodeText(readFileSync(path));
-  } catch (error) {
-    throw failure(`cannot read ${path}: ${READ_FAILURES.get(errorCode(error) ?? "") ?? String(error)}`);
-  }
-}
-
-function identify(path: string): string {
-  try {
-    return realpathSync(path);
-  } catch {
-    // A pipe, as in `-c <(command)`, can be read but has no real path.
-    return path;
+  private readText(path: string, failure: (cause: string) => ConfigError): string {
+    let bytes: Uint8Array;
+    try {
+      bytes = this.files.read(path, this.bytesLeft);
+    } catch (error) {
+      throw failure(`cannot read ${path}: ${READ_FAILURES.get(errorCode(error) ?? "") ?? String(error)}`);
+    }
+    this.bytesLeft -= bytes.length;
+    if (this.bytesLeft < 0) throw failure(`with ${path}, the config is over ${BYTES_MAX / 2 ** 20} MiB`);
+    return decodeText(bytes);
   }
 }
