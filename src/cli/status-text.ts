@@ -49,7 +49,7 @@ function concernLines({ attention, attention_omitted }: ClusterStatus): string[]
 
 function serverLines({ servers, missing_servers }: ClusterStatus): string[] {
   const rows = servers.map((server) => [
-    server.catalog_leader === server.name ? `${server.name}*` : server.name,
+    shortName(server.name) + (server.catalog_leader === server.name ? "*" : ""),
     server.version,
     server.uptime,
     ...[server.connections, server.streams, server.consumers, server.messages].map(formatCount),
@@ -73,6 +73,11 @@ function notes({ cluster, account }: ClusterStatus): string[] {
       ? []
       : [`This covers account ${account}. A user of the system account sees them all.`]),
   ];
+}
+
+/** A server without a name goes by its id, which would take half of the line. */
+function shortName(name: string): string {
+  return /^N[A-Z2-7]{55}$/.test(name) ? `${name.slice(0, 8)}…` : name;
 }
 
 function formatCount(count: number): string {
