@@ -70,7 +70,7 @@ export interface DirectoryListener {
   onStreamStaged(stream: Stream): void;
   /** This node now serves the stream. */
   onStreamStarted(stream: Stream): void;
-  /** It no longer does. The stream's listener hears nothing more. */
+  /** It no longer serves it, or leads it as a staged one. The stream's listener hears nothing more. */
   onStreamStopped(stream: Stream, cause: StopCause): void;
 }
 

@@ -127,6 +127,7 @@ export class ClusterNode implements Directory {
       },
       onStaged: (stream, leads) => {
         if (leads) this.listener?.onStreamStaged(stream);
+        else this.listener?.onStreamStopped(stream, "deposed");
         this.cluster?.claim(stream.id, leads);
       },
       onStopped: (stream, cause) => {

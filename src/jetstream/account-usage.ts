@@ -68,7 +68,8 @@ export class AccountUsage {
 
   add(account: Account, stream: Stream): void {
     const ledger = this.#ledger(account);
-    ledger.streams.set(stream, { bytes: 0 });
+    // One that has just been restored is counted already.
+    if (!ledger.streams.has(stream)) ledger.streams.set(stream, { bytes: 0 });
     this.#review(ledger, stream);
   }
 

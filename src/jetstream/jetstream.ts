@@ -196,6 +196,7 @@ export class JetStream {
   }
 
   #watchStaged(stream: Stream): void {
+    this.#usage.add(this.#options.accounts.get(stream.account), stream);
     this.#transfers.spawn(discardIfOrphaned(this.#contextOf(stream.account), stream));
   }
 
@@ -229,10 +230,10 @@ export class JetStream {
 
   #stop(stream: Stream, cause: StopCause): void {
     this.#transfers.onStreamStopped(stream);
+    this.#usage.remove(this.#options.accounts.get(stream.account), stream);
     const service = this.#services.get(stream);
     if (!service) return;
     this.#services.delete(stream);
-    this.#usage.remove(this.#options.accounts.get(stream.account), stream);
     const names = service.consumerNames();
     const inboxes = service.waitingInboxes();
     const consumers = cause === "deleted" ? [] : service.resumptions();

@@ -238,9 +238,7 @@ export class StreamLeader implements api.Stream {
   restore(step: RestoreStep): Promise<Refusal | undefined> {
     this.#restoring = true;
     const bytes = step.kind === "restoreMessages" ? step.records.length : 0;
-    const refusal = this.group.consensus!.lacksRoom
-      ? DISK_FULL
-      : this.#admission.refuse(bytes, this.group.pendingBytes);
+    const refusal = this.#stopped ? UNAVAILABLE : this.#refuseBytes(bytes, 0);
     return refusal === undefined ? this.#ask(step, () => undefined) : Promise.resolve(refusal);
   }
 
@@ -399,8 +397,11 @@ export class StreamLeader implements api.Stream {
     if (this.#stopped) return UNAVAILABLE;
     if (headerBytes > HEADER_BYTES_MAX) return HEADERS_TOO_LARGE;
     if (!isStorableSubject(subject)) return TOO_LARGE_TO_STORE;
+    return this.#refuseBytes(subject.length + end - start, earlierBytes);
+  }
+
+  #refuseBytes(bytes: number, earlierBytes: number): Refusal | undefined {
     if (this.group.consensus!.lacksRoom) return DISK_FULL;
-    const bytes = subject.length + end - start;
     const pendingBytes = this.group.pendingBytes + earlierBytes;
     return (
       this.#admission.refuse(bytes, pendingBytes) ??

@@ -68,7 +68,7 @@ export class StoredStream {
     const { count } = this.state.erasures;
     if (count === 0 || this.store.files === undefined) return false;
     // A checkpoint that found no room leaves the old segments in place.
-    return count > this.expungedCount || this.store.unsaved.size > 0;
+    return count > this.expungedCount || (this.store.unsaved.size > 0 && count > this.store.erasedCount);
   }
 
   /** Unless it is `alone`, damage is left for another replica to mend. */

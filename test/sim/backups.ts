@@ -46,7 +46,8 @@ class Story {
     await this.insist("$JS.API.STREAM.CREATE.S", this.drawConfig());
     for (let round = 0; round < 4; round++) {
       await this.insist("$JS.API.STREAM.UPDATE.S", this.drawConfig());
-      await Promise.all([this.work(), world.random.chance(0.7) && site.strike()]);
+      const isCalm = round === 0;
+      await Promise.all([this.work(isCalm), isCalm || site.strike()]);
     }
     await world.sleep(SETTLE_MS);
     for (const marker of this.erased) this.demandGone(marker, "after every server had returned");
@@ -73,11 +74,11 @@ class Story {
     return { name: "S", subjects: ["S.>"], num_replicas: this.size, compression, duplicate_window: 3600e9 };
   }
 
-  private async work(): Promise<void> {
+  private async work(isCalm: boolean): Promise<void> {
     const { random } = this.world;
     for (let steps = random.integer(5, 30); steps > 0; steps--) {
       if (this.payloads.size > 0 && random.chance(0.25))
-        await this.erase(random.pick([...this.payloads.keys()]));
+        await this.erase(random.pick([...this.payloads.keys()]), isCalm);
       else await this.publish();
     }
   }
@@ -89,13 +90,14 @@ class Story {
     this.payloads.set(seq, payload);
   }
 
-  private async erase(seq: number): Promise<void> {
+  private async erase(seq: number, isCalm: boolean): Promise<void> {
     const marker = /^<.*?>/.exec(this.payloads.get(seq)!)![0];
     this.payloads.delete(seq);
     this.erased.push(marker);
     const { error } = await this.insist("$JS.API.STREAM.MSG.DELETE.S", { seq });
     // In a cluster the answer does not speak for a server that is away.
-    if (error === undefined && this.size === 1) this.demandGone(marker, "when its erasure was answered");
+    if (error === undefined && (isCalm || this.size === 1))
+      this.demandGone(marker, "when its erasure was answered");
   }
 
   private demandGone(marker: string, when: string): void {

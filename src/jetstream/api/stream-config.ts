@@ -25,7 +25,6 @@ import { isMetadataTooLarge, storedMetadata } from "./metadata.js";
 import { checkCopying, copyingWithDefaults } from "./origin-rules.js";
 import { PUBLISHING_RULES, PUBLISHING_UPDATE_RULES, publishingSettings } from "./publishing-config.js";
 import type { RequestedStream } from "./requests.js";
-import { UNSUPPORTED_STREAM_RULES } from "./unsupported.js";
 
 const DUPLICATE_WINDOW_DEFAULT = msToNanoseconds(120_000);
 const DURATION_MIN = msToNanoseconds(100);
@@ -133,7 +132,6 @@ export function resolveStreamConfig(
 ): StreamConfig | Refusal {
   const config = withDefaults(requested);
   return (
-    firstBroken(UNSUPPORTED_STREAM_RULES, requested) ??
     firstBroken(RULES, requested, clustered) ??
     firstBroken(PUBLISHING_RULES, requested) ??
     (requested.pedantic ? firstBroken(PEDANTIC_RULES, requested) : undefined) ??

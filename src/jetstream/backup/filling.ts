@@ -1,8 +1,10 @@
 import type { RestoreStep } from "../../stream/backup/restoring.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Stream } from "../../stream/stream.js";
+import { checkConsumerCount, withinAckPending } from "../api/account-limits.js";
 import { checkNewConsumer } from "../api/consumer-admission.js";
 import { resolveConsumerConfig } from "../api/consumer-config.js";
+import type { ApiContext } from "../api/endpoint.js";
 import { parseRequest } from "../api/json.js";
 import { consumerConfig } from "../api/requests.js";
 import { type ArchivePart, ArchiveReader } from "./archive-reader.js";
@@ -16,8 +18,8 @@ export class Filling {
   #refusal: Refusal | undefined;
 
   constructor(
+    private readonly context: ApiContext,
     private readonly stream: Stream,
-    private readonly clustered: boolean,
   ) {}
 
   /** Resolves once there is room for more, which may be before these bytes are stored. */
@@ -44,7 +46,7 @@ export class Filling {
   }
 
   async #addConsumer({ config: json, created, position }: ArchivePart & { kind: "consumer" }): Promise<void> {
-    const { stream, clustered } = this;
+    const { context, stream } = this;
     this.#endMessages();
     const requested = parseRequest(consumerConfig, json);
     if (requested instanceof Refusal) throw new ArchiveError(`a consumer: ${requested.description}`);
@@ -54,10 +56,11 @@ export class Filling {
     if (name === "" || stream.consumers.has(name)) throw failure("it needs a name of its own");
     // The stream may be restored with fewer replicas than it had.
     const num_replicas = requested.num_replicas === stream.config.num_replicas ? requested.num_replicas : 0;
-    const mode = { pedantic: false, clustered };
-    const config = resolveConsumerConfig({ ...requested, name, num_replicas }, stream.config, mode);
+    const mode = { pedantic: false, clustered: context.directory.cluster !== undefined };
+    const resolved = resolveConsumerConfig({ ...requested, name, num_replicas }, stream.config, mode);
+    const config = withinAckPending(context, requested.max_ack_pending, resolved);
     if (config instanceof Refusal) throw failure(config.description);
-    const refusal = checkNewConsumer(stream, config);
+    const refusal = checkConsumerCount(context, stream) ?? checkNewConsumer(stream, config);
     if (refusal !== undefined) throw failure(refusal.description);
     await this.#send({ kind: "restoreConsumer", config, created, position });
   }

@@ -44,9 +44,9 @@ export class Restore implements Transfer {
     private readonly context: ApiContext,
     readonly stream: Stream,
   ) {
-    const { platform, router, directory, transfers, advisories } = context;
+    const { platform, router, transfers, advisories } = context;
     this.subject = `$JS.SNAPSHOT.RESTORE.${stream.config.name}.${randomName(platform.random, 22)}`;
-    this.#filling = new Filling(stream, directory.cluster !== undefined);
+    this.#filling = new Filling(context, stream);
     this.#started = msToNanoseconds(platform.clock.nowMs());
     this.#stopListening = listen(router, this.subject, (message) => this.#onChunk(message));
     this.#watchSilence();

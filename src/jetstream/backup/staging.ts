@@ -5,6 +5,7 @@ import { CATALOG_GROUP } from "../../cluster/directory.js";
 import type { StreamConfig } from "../../stream/config.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Stream } from "../../stream/stream.js";
+import { checkStreamLimits } from "../api/account-limits.js";
 import { type ApiContext, findDefinition } from "../api/endpoint.js";
 import { asCatalogLeader, type Errand } from "../api/errand.js";
 
@@ -51,10 +52,10 @@ export async function discardIfOrphaned(context: ApiContext, stream: Stream): Pr
 }
 
 function admit(context: ApiContext, config: StreamConfig): StreamConfig | Refusal {
-  const isFree = findDefinition(context, config.name) instanceof Refusal;
-  if (!isFree) return NAME_IN_USE;
+  if (!(findDefinition(context, config.name) instanceof Refusal)) return NAME_IN_USE;
   return (
     context.relations.check(context.account, config, undefined) ??
+    checkStreamLimits(context, config) ??
     context.claims.admit(context.account, config, undefined)
   );
 }
