@@ -34,6 +34,8 @@ export async function clientOf(server: { url: string }, options = {}) {
       const sequences: number[] = [];
       while (sequences.length < count) {
         const message = await nc.request(`$JS.API.CONSUMER.MSG.NEXT.${stream}.${name}`, "", {
+          // A delivery comes on its own subject, by which a shared inbox could not tell whose it is.
+          noMux: true,
           timeout: 20_000,
         });
         sequences.push(Number(message.reply!.split(".")[5]));

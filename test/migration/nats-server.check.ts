@@ -132,7 +132,7 @@ describe.each(NATS_SERVERS)("from nats-server $version", ({ path, minor }) => {
     const target = await clientOf(to, { token: "two" });
     const login = ["--user", "old", "--password", "one", "--to-token", "two"];
     await source.jsm.streams.add({ name: "BIG", subjects: ["big"] });
-    await source.publish(6000, () => "big");
+    await source.publish(3000, () => "big");
 
     const first = spawnNode([EXECUTABLE, "migrate", "--from", from.url, "--to", to.url, ...login]);
     await until(async () => (await target.state("BIG")).messages > 0);

@@ -1,11 +1,12 @@
 // A run over all of an account's streams. Every one is held before any is filled, and filled before any is let go,
 // so that no mirror or source at the target takes messages from a stream that is half there.
 import { describeError } from "../errors.js";
-import { ApiError, STREAM_NOT_FOUND, unless } from "./api.js";
+import { STREAM_NOT_FOUND, unless } from "./api.js";
 import { Divergence } from "./compare.js";
 import { blankReport, type MoveContext, StreamMove, type StreamReport } from "./stream-move.js";
 
 const STREAMS_AT_ONCE = 4;
+const PROBE_MS = 3000;
 
 export interface Plan {
   /** None stands for all. */
@@ -53,10 +54,15 @@ export async function runMigration(context: MoveContext, plan: Plan): Promise<Mi
 
 /** Before anything is created there: the two addresses may have been given the wrong way round. */
 async function checkTarget({ target }: MoveContext): Promise<void> {
-  await target.once("STREAM.IMPORT.any", { step: "status" }).catch((cause: unknown) => {
-    if (!(cause instanceof ApiError))
-      throw new Error(`${describeError(cause)}; is it Holdfast, with JetStream on?`, { cause });
-  });
+  // nats-server leaves a request that it does not know unanswered. Any answer will do, an error too.
+  await target.connection
+    .request("$JS.API.STREAM.IMPORT.any", "", { timeout: PROBE_MS })
+    .catch((cause: unknown) => {
+      throw new Error(
+        `the target takes no import (${describeError(cause)}); is it Holdfast, with JetStream on?`,
+        { cause },
+      );
+    });
 }
 
 async function findOrphans(
