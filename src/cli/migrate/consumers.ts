@@ -72,10 +72,13 @@ function startOf(consumer: ConsumerInfo, { lastSequence, isWorkQueue }: Destinat
   const { config, delivered, ack_floor, num_ack_pending } = consumer;
   // Its stream has gone back and may have used sequences again, so any message may be one that it has never seen.
   if (isAhead(consumer, lastSequence)) return { stream_seq: 0, consumer_seq: 0, unacknowledged: 0 };
+  // The count alone will not do: at any purge, 2.9 forgets which messages await an ack.
+  const isSettled =
+    num_ack_pending === 0 &&
+    (config.ack_policy === "none" || ack_floor.consumer_seq >= delivered.consumer_seq);
   // Whatever a work queue still has is unacknowledged, however far its consumer has gone.
-  if (isWorkQueue)
-    return { ...(num_ack_pending === 0 ? delivered : ack_floor), unacknowledged: lastSequence };
-  if (num_ack_pending === 0) return { ...delivered, unacknowledged: 0 };
+  if (isWorkQueue) return { ...(isSettled ? delivered : ack_floor), unacknowledged: lastSequence };
+  if (isSettled) return { ...delivered, unacknowledged: 0 };
   // Until its first ack the floor may be 0, however late the consumer began. It has delivered all since it did.
   const isCounted =
     ack_floor.stream_seq === 0 && !["all", "last_per_subject"].includes(config.deliver_policy);
@@ -107,7 +110,7 @@ async function migrate(
   const report = { name, stream_seq: through, num_pending: placed.num_pending };
   if (isAhead(consumer, lastSequence)) return { ...report, was_ahead_at: delivered.stream_seq };
   const repeats = placed.num_pending - consumer.num_pending - consumer.num_ack_pending;
-  return repeats > 0 && consumer.num_ack_pending > 0 && !to.isWorkQueue ? { ...report, repeats } : report;
+  return repeats > 0 && through < delivered.stream_seq && !to.isWorkQueue ? { ...report, repeats } : report;
 }
 
 /** Holdfast's own settings that have been added at the target stay. */
