@@ -166,7 +166,10 @@ function resend({ router, message }: HeldPull): void {
   if (!router.publish(message)) sendStatus(router, message.reply, NO_RESPONDERS);
 }
 
-/** How much of the pull was served is not known here. A client that is told too much asks for more too soon. */
+/**
+ * How much of the pull was served is not known here. A client that is told too much asks for too much, which a new
+ * leader allows for.
+ */
 function dismiss({ router, inbox, request }: Pick<RemotePull, "router" | "inbox" | "request">): void {
   sendLeadershipChange(router, inbox, request, request.batch, request.bytesMax);
 }

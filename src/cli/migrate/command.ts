@@ -41,6 +41,8 @@ export async function migrate(args: readonly string[]): Promise<number> {
   if (streams.length > 0 && replace.some((name) => !streams.includes(name)))
     throw new UsageError("--replace names a stream that --stream leaves out");
 
+  // The client prepares two errors for each request, and their stacks, which nobody sees, cost as much as all the rest.
+  Error.stackTraceLimit = 0;
   const progress = new Progress("Copying and comparing", { format: String });
   let [done, total] = [0, 0];
   const report = await withConnection(connectionFlags(command, "from"), (from) =>
