@@ -29,10 +29,10 @@ test.for([
     timers.add(callback);
     return { cancel: () => timers.delete(callback) };
   };
-  let leader: string | undefined;
+  const leaders = [undefined, elected];
   const cluster = {
     mesh: { self, peers: new Map(peers.map((name) => [name, {}])) },
-    leaderOf: () => leader,
+    leaderOf: () => leaders.shift(),
     watchLeaders: () => () => {},
     report: () => undefined,
     consumerNames: () => ["C"],
@@ -42,7 +42,6 @@ test.for([
   const advisories = { quorumLost: (...names: unknown[]) => heard.push(names.slice(0, 2)) };
   const watch = new QuorumWatch({ after, monotonicMs: () => 0 }, directory, cluster, () => advisories);
   watch.review(7);
-  leader = elected;
   watch.review(7);
   for (const fire of timers) fire();
   expect(heard).toEqual(Array(count).fill(["S", ["C"]]));

@@ -1,4 +1,5 @@
 // Gives the target's stream the source's consumers, each placed so that nothing unacknowledged is skipped.
+import type { ImportStep } from "../../jetstream/migration/requests.js";
 import { KEY_PREFIX } from "../../stream/extensions.js";
 import { describeError } from "../errors.js";
 import { type Api, ApiError, CONSUMER_NOT_FOUND, unless } from "./api.js";
@@ -17,11 +18,7 @@ export interface ConsumerReport {
   readonly repeats?: number;
 }
 
-interface Start {
-  readonly stream_seq: number;
-  readonly consumer_seq: number;
-  readonly unacknowledged: number;
-}
+type Start = Omit<Extract<ImportStep, { step: "consumer" }>, "step" | "name">;
 
 /** One stream at the target. */
 export interface Destination {
@@ -67,27 +64,23 @@ function isAhead({ config, delivered, ack_floor }: ConsumerInfo, lastSequence: n
   return Math.max(delivered.stream_seq, ack_floor.stream_seq) > lastSequence && !isWaiting;
 }
 
-/** A server tells how many messages above the ack floor are unacknowledged, but not which. */
+/**
+ * A server tells how many messages above the ack floor are unacknowledged, but not which. Nor does a count of none
+ * prove anything: at any purge, 2.9 forgets what awaits an ack.
+ */
 function startOf(consumer: ConsumerInfo, { lastSequence, isWorkQueue }: Destination): Start {
   const { config, delivered, ack_floor, num_ack_pending } = consumer;
   // Its stream has gone back and may have used sequences again, so any message may be one that it has never seen.
-  if (isAhead(consumer, lastSequence)) return { stream_seq: 0, consumer_seq: 0, unacknowledged: 0 };
-  // The count alone will not do: at any purge, 2.9 forgets which messages await an ack.
-  const isSettled =
-    num_ack_pending === 0 &&
-    (config.ack_policy === "none" || ack_floor.consumer_seq >= delivered.consumer_seq);
+  if (isAhead(consumer, lastSequence)) return { stream_seq: 0, consumer_seq: 0 };
+  const isSettled = config.ack_policy === "none" || (delivered.consumer_seq === 0 && num_ack_pending === 0);
+  const floor = isSettled ? delivered : ack_floor;
   // Whatever a work queue still has is unacknowledged, however far its consumer has gone.
-  if (isWorkQueue) return { ...(isSettled ? delivered : ack_floor), unacknowledged: lastSequence };
-  if (isSettled) return { ...delivered, unacknowledged: 0 };
-  // Until its first ack the floor may be 0, however late the consumer began. It has delivered all since it did.
-  const isCounted =
-    ack_floor.stream_seq === 0 && !["all", "last_per_subject"].includes(config.deliver_policy);
-  if (!isCounted) return { ...ack_floor, unacknowledged: 0 };
-  return {
-    stream_seq: delivered.stream_seq,
-    consumer_seq: 0,
-    unacknowledged: Math.max(delivered.consumer_seq, num_ack_pending),
-  };
+  if (isWorkQueue) return { ...floor, unacknowledged: lastSequence };
+  // The floor may lie below where the consumer began, which is no further back than it has made deliveries.
+  const beganLate = !["all", "last_per_subject"].includes(config.deliver_policy);
+  if (isSettled || !beganLate || (floor.stream_seq > 0 && num_ack_pending > 0)) return floor;
+  const unacknowledged = Math.max(delivered.consumer_seq, num_ack_pending);
+  return { ...floor, stream_seq: delivered.stream_seq, unacknowledged, ack_floor: floor.stream_seq };
 }
 
 async function migrate(
@@ -128,15 +121,14 @@ async function configure(
       stream_name: stream,
       config: { ...config, name, num_replicas, metadata },
     });
-  if (existing === undefined) return void (await put());
   await put().catch(async (error: unknown) => {
-    if (!(error instanceof ApiError)) throw error;
+    if (existing === undefined || !(error instanceof ApiError)) throw error;
     // It has been made anew at the source, with settings that no update can change.
     await remove(to, name);
     await put();
   });
   const { pause_until } = config;
-  if (pause_until !== existing.config.pause_until)
+  if (existing && pause_until !== existing.config.pause_until)
     await target.request(`CONSUMER.PAUSE.${stream}.${name}`, { pause_until });
 }
 

@@ -128,7 +128,7 @@ export class StreamMove {
     this.report.held = false;
   }
 
-  #translate({ placement, template_owner: _, ...config }: StreamSettings): StreamSettings {
+  #translate({ placement, ...config }: StreamSettings): StreamSettings {
     const { notes } = this.report;
     const isClustered = Boolean(this.context.target.connection.info?.cluster);
     const num_replicas = this.context.replicas ?? (isClustered ? config.num_replicas : 1);
@@ -139,7 +139,7 @@ export class StreamMove {
     const metadata = Object.fromEntries(
       Object.entries(config.metadata ?? {}).filter(([key]) => key !== HELD_KEY),
     );
-    return { ...config, num_replicas, metadata };
+    return { ...config, template_owner: undefined, num_replicas, metadata };
   }
 
   #isSource(existing: StreamInfo): boolean {

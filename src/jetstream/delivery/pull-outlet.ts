@@ -1,11 +1,12 @@
-import type { Clock, Timer } from "../../platform/clock.js";
+import type { Clock } from "../../platform/clock.js";
 import type { Router } from "../../routing/router.js";
 import { nanosecondsToMs } from "../../support/time.js";
-import type { Receipt, Recipient } from "./dispatcher.js";
+import type { Receipt } from "./dispatcher.js";
 import type { Activity, Outlet, OutletHost, OutletObstacle, Standstill, StopCause } from "./outlet.js";
 import { Overflow } from "./priority/overflow.js";
 import { Pinning } from "./priority/pinning.js";
-import { byPriority, type Contender, type PriorityPolicy } from "./priority/policy.js";
+import { byPriority, type PriorityPolicy } from "./priority/policy.js";
+import { givesUp, leftOf, type Pull } from "./pull.js";
 import { parsePullRequest, type PullRequest } from "./pull-request.js";
 import {
   CONSUMER_DELETED,
@@ -16,25 +17,10 @@ import {
   sendStatus,
   type Status,
   TOO_MANY_WAITING,
-  type Unfilled,
-  unfilled,
 } from "./status.js";
 
 const WAITING_MAX_DEFAULT = 512;
 const AFTER_ELECTION_MS = 60_000;
-
-interface Pull extends Contender, Omit<Recipient, "pinId"> {
-  /** How many acks the consumer had received when it came. */
-  readonly acksBefore: number;
-  messagesLeft: number;
-  bytesLeft: number;
-  /** How many messages its grant in flight may hold. */
-  messagesAsked: number;
-  /** On the monotonic clock; `Infinity` for never. */
-  readonly expiresAtMs: number;
-  heartbeatAtMs: number;
-  timer: Timer | undefined;
-}
 
 /** A pull consumer's waiting requests. */
 export class PullOutlet implements Outlet {
@@ -307,16 +293,4 @@ export class PullOutlet implements Outlet {
     this.#impatient.delete(pull);
     this.#policy?.onEnded?.(pull);
   }
-}
-
-/** With an expiry, a `no_wait` pull does wait: for its first message, and for acks that would let more through. */
-function givesUp(pull: Pull, standstill: Standstill): boolean {
-  if (pull.expiresAtMs === Infinity) return true;
-  return (
-    pull.messagesLeft < pull.request.batch && standstill !== "ack_limit" && standstill !== "subject_blocked"
-  );
-}
-
-function leftOf(pull: Pull, reason: Unfilled): Status {
-  return unfilled(reason, pull.messagesLeft, pull.bytesLeft);
 }

@@ -28,8 +28,9 @@ const importRequest = z.discriminatedUnion("step", [
     /** It is done with every message through this one. */
     stream_seq: sequence,
     consumer_seq: sequence,
-    /** Except for so many of the last of them that match its filter. */
+    /** Except for so many of the last of them that match its filter, and lie above the floor. */
     unacknowledged: sequence.default(0),
+    ack_floor: sequence.default(0),
   }),
 ]);
 
@@ -90,7 +91,10 @@ async function take(stream: Stream, step: Exclude<Step, { step: "status" }>): Pr
     case "consumer": {
       const consumer = stream.consumers.get(step.name);
       if (consumer === undefined) return CONSUMER_NOT_FOUND;
-      const sequence = startOf(stream, consumer, step.stream_seq, step.unacknowledged);
+      const sequence = Math.max(
+        step.ack_floor + 1,
+        startOf(stream, consumer, step.stream_seq, step.unacknowledged),
+      );
       return copier.place({
         kind: "placeConsumer",
         consumer: consumer.id,
