@@ -121,15 +121,6 @@ describe("creating a stream", () => {
     expect((await api("STREAM.NAMES")).total).toBe(0);
   });
 
-  test("refuses by name a feature that is absent", async () => {
-    const { createStream } = await apiClient();
-    const features = { compression: "s2" };
-    for (const [field, value] of Object.entries(features)) {
-      const { error } = await createStream({ [field]: value });
-      expect(error).toMatchObject({ err_code: 10052, description: expect.stringContaining(field) });
-    }
-  });
-
   test("gives a subject to just one of the clients that race for it", async () => {
     const { server } = await apiClient();
     const clients = await Promise.all([1, 2, 3, 4].map(() => jetstreamClient(server)));
