@@ -47,6 +47,7 @@ export class Pass {
     if (protocol === "nats") this.connectionType = isWebSocket ? "WEBSOCKET" : "STANDARD";
     else this.connectionType = isWebSocket ? "MQTT_WS" : "MQTT";
     this.#stopWatching = context.authenticator.watch(() => this.#review());
+    if (context.authenticator.isGuarded(this.connectionType)) connection.setStranger?.(true);
     this.#setDeadline();
   }
 
@@ -70,6 +71,7 @@ export class Pass {
     });
     this.#judge(login, remote.host, (identity) => {
       this.identity = identity;
+      this.connection.setStranger?.(false);
       this.holder.onAdmitted(identity);
     });
   }

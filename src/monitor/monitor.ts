@@ -16,6 +16,13 @@ import { SITE } from "./site.js";
 const CONNECTIONS_MAX = 1024;
 /** A reader who stops half way is holding the rest of the answer. */
 const SILENCE_MS_MAX = 60_000;
+/** Node.js would let a request that trickles in keep its place for minutes. */
+const REQUEST_LIMITS = {
+  maxHeaderSize: 16 * 1024,
+  headersTimeout: 10_000,
+  requestTimeout: 10_000,
+  connectionsCheckingInterval: 5000,
+};
 const UNAVAILABLE = failure(503, "unavailable", "the server is starting or stopping");
 
 /** Answers HTTP requests about one server. */
@@ -47,7 +54,7 @@ export class Monitor {
   }
 
   static async listen(address: Address, clock: Clock, tls?: Gate): Promise<Monitor> {
-    const http = createServer();
+    const http = createServer(REQUEST_LIMITS);
     http.maxConnections = CONNECTIONS_MAX;
     http.timeout = SILENCE_MS_MAX;
     tls?.guard(http);

@@ -39,6 +39,8 @@ export interface Connection {
   readonly cookies?: CookieCredentials | undefined;
   /** Bytes written and not yet taken by the operating system. */
   readonly pendingBytes: number;
+  /** Only on a transport that gathers input before handing it on. It gathers little from a stranger. */
+  setStranger?(isStranger: boolean): void;
   /** Nothing is read before this. */
   start(handler: ConnectionHandler): void;
   /** The bytes must not change until `onWritten`, which is not called if the connection closes first. */

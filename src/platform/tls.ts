@@ -43,6 +43,8 @@ export interface TlsSettings {
   /** A node that dials this one must have a certificate for the host of one of the routes. */
   readonly knownHostsOnly: boolean;
   readonly timeoutMs: number;
+  /** Of handshakes that peers begin. Undefined is no limit. */
+  readonly handshakesPerSecondMax?: number | undefined;
   /**
    * How long a NATS client has to begin the handshake before it is greeted in the clear: 0 greets it at once,
    * and Infinity never.

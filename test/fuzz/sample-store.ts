@@ -37,7 +37,13 @@ export class Site {
     const { logger, machine, world } = this;
     const options = { ...DEFAULT_OPTIONS, storeDir: "/data", memoryBytesMax: 2 ** 30, fileBytesMax: 2 ** 40 };
     const onFailure = (error: Error): void => void (this.failure = error);
-    this.server = await Server.start({ platform: machine.boot(), logger, options, tuning: TUNING, onFailure });
+    this.server = await Server.start({
+      platform: machine.boot(),
+      logger,
+      options,
+      tuning: TUNING,
+      onFailure,
+    });
     const { network } = world.machine("client").boot();
     this.#client = await NatsClient.connect(network, { host: "server", port: options.port }, "inbox").catch(
       () => undefined,

@@ -7,12 +7,13 @@ import {
   readBlock,
   readBoolean,
   readDurationMs,
+  readInteger,
   readPath,
   readText,
   readTexts,
 } from "../values.js";
 import { CIPHER_SUITES, CURVES, INSECURE_CIPHER_SUITES } from "./tls-names.js";
-import { ignored, refused } from "./unimplemented.js";
+import { refused } from "./unimplemented.js";
 
 /** What `handshake_first: auto` waits for a client to begin. */
 const AUTO_FALLBACK_MS = 50;
@@ -61,7 +62,10 @@ function readTls(block: Entry, reading: Reading, option: TlsOption): TlsSettings
       ["cert_store", "cert_match", "cert_match_by", "cert_match_skip_invalid", "ca_certs_match"],
       "certificates are read only from files",
     ),
-    ignored(["connection_rate_limit"]),
+    {
+      keys: ["connection_rate_limit"],
+      read: (entry) => (tls.handshakesPerSecondMax = readInteger(entry, 0) || undefined),
+    },
   ]);
 
   const single = pair.finish(block);

@@ -1,10 +1,13 @@
 // JSON as the API's Go clients speak it: integers have 64 bits, and null or a missing field is a zero value.
 import { z } from "zod";
 import { Refusal } from "../../stream/refusal.js";
+import { nestsDeeperThan } from "../../support/json-depth.js";
 import { parseTime, ZERO_TIME } from "../../support/time.js";
 import { invalidJson } from "./errors.js";
 
 const REQUEST_BYTES_MAX = 1024 * 1024;
+/** The deepest request that means anything has six levels. */
+const NESTING_MAX = 64;
 const QUOTED_LENGTH_MAX = 200;
 
 /** An integer of this many digits may not fit a `number`. */
@@ -50,6 +53,8 @@ export function stringify(value: unknown): string {
 
 function parseJson(payload: Buffer): unknown {
   if (payload.length > REQUEST_BYTES_MAX) return invalidJson(`request exceeds ${REQUEST_BYTES_MAX} bytes`);
+  if (nestsDeeperThan(payload, NESTING_MAX))
+    return invalidJson(`request nests more than ${NESTING_MAX} deep`);
   const source = payload.toString();
   if (source.trim() === "") return null;
   try {

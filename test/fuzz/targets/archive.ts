@@ -14,13 +14,22 @@ export const WORDS = ["null", "-1", "1e99", '"ackFloor":', '"choice":', '"lanes"
 export function seeds(): Buffer[] {
   const writer = new ArchiveWriter({ config: {}, firstSequence: 1, lastSequence: 3, lastTime: 1n });
   writer.ids([[1, 1, "id"]]);
-  const body = { subject: "a.b", bytes: Buffer.from("NATS/1.0\r\n\r\nhi"), start: 0, end: 14, headerBytes: 12 };
+  const body = {
+    subject: "a.b",
+    bytes: Buffer.from("NATS/1.0\r\n\r\nhi"),
+    start: 0,
+    end: 14,
+    headerBytes: 12,
+  };
   for (const sequence of [2, 3]) writer.message({ sequence, seconds: 1, nanoseconds: 1, ...body });
   const position = { consumerSequence: 1, streamSequence: 2, unacknowledged: [] };
   writer.consumer({ config: { name: "C" }, created: 1n, position });
   writer.end();
   const archive = writer.take();
-  return [Buffer.concat([Buffer.of(0), archive]), Buffer.concat([Buffer.of(1), ...new Unwrapper().push(archive)])];
+  return [
+    Buffer.concat([Buffer.of(0), archive]),
+    Buffer.concat([Buffer.of(1), ...new Unwrapper().push(archive)]),
+  ];
 }
 
 export function fuzz(input: Buffer): void {

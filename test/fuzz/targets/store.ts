@@ -12,7 +12,14 @@ import {
 import { runToEnd } from "../../sim/run-to-end.js";
 import { MESSAGES, payloadOf, sampleStore, Site, type StoreFiles } from "../sample-store.js";
 
-export const GUIDES = ["storage/", "group/", "stream/", "cluster/catalog", "cluster/hosting", "support/bytes"];
+export const GUIDES = [
+  "storage/",
+  "group/",
+  "stream/",
+  "cluster/catalog",
+  "cluster/hosting",
+  "support/bytes",
+];
 export const WORDS = [];
 
 /** How (1), which file (1), where (2), how many bytes (1), and the bytes (8). */

@@ -3,6 +3,7 @@ import type { Socket } from "node:net";
 import type { Logger } from "../../logger.js";
 import type { TlsSession } from "../../tls.js";
 import type { Secured, Terminator } from "./terminator.js";
+import { Throttle } from "./throttle.js";
 
 /** Connections at one listener that have yet to finish their handshake. Further ones are closed. */
 const HANDSHAKES_MAX = 16_384;
@@ -25,6 +26,7 @@ export interface AdmissionRules {
 /** Takes one listener's sockets through their handshakes, with the certificates that are in force. */
 export class Gate {
   #terminator: Terminator | undefined = undefined;
+  readonly #throttle = new Throttle();
   readonly #pending = new Set<Socket>();
   /** Those that gave a certificate, with its key's fingerprint. */
   readonly #certified = new Map<Socket, string>();
@@ -77,6 +79,7 @@ export class Gate {
         raw.write(rules.plainRefusal ?? "");
         throw new Error("it does not speak TLS");
       }
+      if (this.#isThrottled(terminator)) return void raw.destroy();
       deadline = setTimeout(() => {
         lateness = new Error(`it did not finish within ${timeoutMs} ms`);
         raw.destroy();
@@ -134,6 +137,17 @@ export class Gate {
 
   abandonHandshakes(): void {
     for (const socket of this.#pending) socket.destroy();
+  }
+
+  /** Logs only the first of each second, or a flood of connections would become a flood of lines. */
+  #isThrottled({ settings: { handshakesPerSecondMax: limit } }: Terminator): boolean {
+    const excess = limit === undefined ? 0 : this.#throttle.excess(limit, performance.now());
+    if (excess === 1) {
+      this.logger.warn(
+        `Closing TLS connections on the port for ${this.purpose}: connection_rate_limit is ${limit} a second`,
+      );
+    }
+    return excess > 0;
   }
 
   #record({ socket, session, fingerprint }: Secured): Admitted {

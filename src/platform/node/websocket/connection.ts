@@ -2,8 +2,11 @@ import type { WebSocket } from "ws";
 import type { Address, Connection, ConnectionHandler } from "../../network.js";
 import type { TlsOffer, TlsSession } from "../../tls.js";
 import type { CookieCredentials } from "../../websocket.js";
+import { limitMessages } from "./message-limit.js";
 
 const NORMAL_CLOSURE = 1000;
+/** Holds all that NATS or MQTT takes before a login. */
+const STRANGER_MESSAGE_BYTES_MAX = 128 * 1024;
 
 /** A WebSocket as a stream of bytes: where its messages begin and end means nothing. */
 export class WebSocketConnection implements Connection {
@@ -20,6 +23,7 @@ export class WebSocketConnection implements Connection {
     readonly tls: TlsSession | undefined,
     readonly tlsOffer: TlsOffer | undefined,
     readonly cookies: CookieCredentials,
+    private readonly messageBytesMax: number,
   ) {
     socket.pause();
     socket.on("ping", (data) => this.#answerPing(data));
@@ -32,6 +36,10 @@ export class WebSocketConnection implements Connection {
   /** Pongs count too, and no `onWritten` follows one, so only a write of ours may make this more than 0. */
   get pendingBytes(): number {
     return this.#writes > 0 ? this.socket.bufferedAmount : 0;
+  }
+
+  setStranger(isStranger: boolean): void {
+    limitMessages(this.socket, isStranger ? STRANGER_MESSAGE_BYTES_MAX : this.messageBytesMax);
   }
 
   start(handler: ConnectionHandler): void {

@@ -117,8 +117,7 @@ function upgrade(
     onUpgraded();
     websocket.on("error", (error) => warn(`WebSocket error: ${error.message}`));
     const offer = session && { required: true, verifiesClients: session.peer !== undefined };
-    accept(
-      new WebSocketConnection(websocket, remote, session, offer, readCookies(headers, settings.cookies)),
-    );
+    const cookies = readCookies(headers, settings.cookies);
+    accept(new WebSocketConnection(websocket, remote, session, offer, cookies, settings.messageBytesMax));
   });
 }
