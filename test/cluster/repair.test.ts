@@ -175,6 +175,8 @@ describe("repair", () => {
       const [, victim] = await fill(rig);
       await rig.request("S", payloadOf(++rig.published), undefined, "once");
       await rig.whole();
+      // A replica that has saved an entry may have yet to hear that it is committed.
+      await rig.world.sleep(1000);
       await victim.stop();
       victim.machine.disk.flipBit(
         filesOf(victim, "streams").find((path) => path.endsWith(".ids"))!,
