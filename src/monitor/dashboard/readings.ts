@@ -4,13 +4,14 @@ import type { Accounts } from "../../routing/account.js";
 import { forbiddenSubject } from "../../routing/publish-rights.js";
 import { ANY_TAIL, isValidSubject } from "../../subject/syntax.js";
 import { combine } from "../cluster-status.js";
+import { sum } from "../format.js";
 import { BadQuery, type Query } from "../query.js";
 import type { Input, Question } from "./answers.js";
 import { bySubject, deadLetterRows } from "./dead-letters.js";
 import type { Answers } from "./gathering.js";
 import { Problem } from "./problem.js";
 import { Selection, wantedOf } from "./selection.js";
-import type { Gathered, MessagePage, Overview, Row, Table } from "./shapes.js";
+import type { DeadLetterRow, DeadLetterTable, Gathered, MessagePage, Overview } from "./shapes.js";
 
 export interface ReadingContext {
   readonly self: string;
@@ -68,14 +69,18 @@ function table(name: "streams" | "consumers" | "connections" | "sessions"): Read
   };
 }
 
-async function deadLetters({ ask, query }: ReadingContext): Promise<Table<Row>> {
-  const selection = new Selection(wantedOf("dead-letters", query));
+async function deadLetters({ ask, query }: ReadingContext): Promise<DeadLetterTable> {
+  const selection = new Selection<DeadLetterRow>(wantedOf("dead-letters", query));
   const sending = await ask("deadLetterSenders", undefined);
   const senders = bySubject(sending.answers.flat());
   const storing = await ask("deadLetterStores", senders);
-  for (const row of deadLetterRows(senders, storing.answers.flat()))
-    selection.offer(row, [row.account, row.name, row.stream]);
-  return selection.table([...new Set([...sending.silent, ...storing.silent])]);
+  const rows = deadLetterRows(senders, storing.answers.flat());
+  for (const row of rows) selection.offer(row, [row.account, row.name, row.stream]);
+  return {
+    ...selection.table([...new Set([...sending.silent, ...storing.silent])]),
+    waiting: sum(rows, ({ waiting }) => waiting),
+    stored: sum(rows, ({ stored }) => stored),
+  };
 }
 
 async function messages(context: ReadingContext): Promise<MessagePage> {

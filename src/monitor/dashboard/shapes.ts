@@ -161,6 +161,12 @@ export interface Table<Shown extends Row> extends Gathered {
   readonly next: string | undefined;
 }
 
+/** Its totals cover every subject, whatever the filter. */
+export interface DeadLetterTable extends Table<DeadLetterRow> {
+  readonly waiting: number;
+  readonly stored: number;
+}
+
 export interface StreamDetail {
   readonly row: StreamRow;
   /** The JSON of its stream info. */

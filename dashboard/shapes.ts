@@ -1,0 +1,1 @@
+export * from "../src/monitor/dashboard/shapes.js";
