@@ -16,7 +16,6 @@ export class ProcessFiles {
       this.written.push(pidFile);
     }
     if (portsFileDir !== undefined) {
-      const path = join(portsFileDir, `${EXECUTABLE_NAME}_${process.pid}.ports`);
       const schemes = schemesOf(options);
       const ports = {
         nats: [localUrl(schemes.nats, server.address)],
@@ -25,10 +24,14 @@ export class ProcessFiles {
         websocket: server.websocketAddress && [localUrl(schemes.websocket, server.websocketAddress)],
         monitoring: monitorAddress && [localUrl(schemes.monitoring, monitorAddress)],
       };
-      // Whoever waits for the file must never find it half written.
-      writeFileSync(`${path}.new`, JSON.stringify(ports));
-      renameSync(`${path}.new`, path);
-      this.written.push(path);
+      // Behind a wrapper script named nats-server, the name that its caller waits for cannot be learned.
+      for (const name of new Set([EXECUTABLE_NAME, "nats-server"])) {
+        const path = join(portsFileDir, `${name}_${process.pid}.ports`);
+        // Whoever waits for the file must never find it half written.
+        writeFileSync(`${path}.new`, JSON.stringify(ports));
+        renameSync(`${path}.new`, path);
+        this.written.push(path);
+      }
     }
   }
 

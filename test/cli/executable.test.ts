@@ -105,6 +105,7 @@ describe.skipIf(process.platform === "win32")("signals", () => {
       nats: [server.url],
       monitoring: [server.monitorUrl],
     });
+    expect(read(`nats-server_${server.child.pid}.ports`).nats).toEqual([server.url]);
     await server.stop();
     expect(readdirSync(server.cwd)).toEqual([]);
   });
