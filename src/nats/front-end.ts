@@ -23,6 +23,8 @@ export interface NatsFrontEndOptions {
 
 /** Serves the NATS client protocol on one address. */
 export class NatsFrontEnd {
+  /** Of the listener that hands WebSocket connections to `accept`. */
+  websocketAddress: Address | undefined = undefined;
   readonly #context: ClientContext;
   readonly #random: Random;
   readonly #links = new Map<Link, Client>();
@@ -69,7 +71,8 @@ export class NatsFrontEnd {
   }
 
   get #standing(): Standing {
-    return { address: this.address, cluster: this.#cluster, lameDuck: this.#lameDuck };
+    const { address, websocketAddress } = this;
+    return { address, websocketAddress, cluster: this.#cluster, lameDuck: this.#lameDuck };
   }
 
   stats(): NatsStats {

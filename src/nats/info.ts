@@ -23,6 +23,7 @@ export interface ClusterInfo {
 /** What clients are told of the server, beyond its settings. */
 export interface Standing {
   readonly address: Address;
+  readonly websocketAddress: Address | undefined;
   readonly cluster: ClusterInfo | undefined;
   readonly lameDuck: boolean;
 }
@@ -35,7 +36,7 @@ export function infoLine(
   challenge: Challenge,
   account?: string,
 ): string {
-  const { address } = standing;
+  const address = (client.isWebSocket && standing.websocketAddress) || standing.address;
   const { tlsOffer } = client;
   const websocketUrls = standing.cluster?.websocketUrls ?? [];
   const urls = client.isWebSocket ? websocketUrls : connectUrls(standing);

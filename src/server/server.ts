@@ -318,6 +318,7 @@ export class Server {
       mqtt: mqtt && ((connection) => mqtt.accept(connection)),
     });
     this.websocket = this.listeners.add(listener).address;
+    nats.websocketAddress = this.websocket;
   }
 
   private advertise(): void {

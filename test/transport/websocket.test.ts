@@ -40,6 +40,13 @@ test("messages pass between WebSocket and TCP, however the frames cut them", asy
   await client.read("MSG inbox 1 5\r\nhello\r\n");
 });
 
+test("its INFO gives the port that the client came to", async () => {
+  const server = await testServer({ jetstream: false, websocketPort: 0 });
+  const { text } = await open(server.websocketUrl);
+  expect(JSON.parse(text.slice("INFO ".length)).port).toBe(Number(new URL(server.websocketUrl!).port));
+  expect((await testClient(server)).info?.port).toBe(Number(new URL(server.url).port));
+});
+
 test("it is served over TLS, with compression and added headers", async () => {
   const server = await configuredServer(
     `websocket { listen: "${HOST}:-1", tls { ${own.config} }, compression: true, headers { X-Site: one } }`,
