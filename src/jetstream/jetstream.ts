@@ -175,6 +175,7 @@ export class JetStream {
       limits: () => account.settings.jetstream,
       isOperator: () => account.settings.isOperator,
       router,
+      logger,
       advisories: new Advisories({ platform, router }),
       directory,
       alarms: this.#alarms,

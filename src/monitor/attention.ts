@@ -11,7 +11,14 @@ export interface Concern {
   /** Critical is when something is refused or lost. */
   readonly severity: "critical" | "warning";
   readonly kind:
-    "unhealthy" | "no_quorum" | "data_lost" | "damage" | "disk" | "replica_behind" | "consumer_stuck";
+    | "unhealthy"
+    | "no_quorum"
+    | "data_lost"
+    | "damage"
+    | "disk"
+    | "replica_behind"
+    | "replicas_missing"
+    | "consumer_stuck";
   /** A server, a stream or a consumer. */
   readonly about: string;
   readonly detail: string;
@@ -94,6 +101,11 @@ function* streamConcerns(
   if (lost > 0 && (isDamageFresh || leavesGap)) {
     const detail = `Damage with no other copy cost it up to ${lost} messages; its stream info lists them.`;
     yield { severity: isDamageFresh ? "critical" : "warning", kind: "data_lost", about, detail };
+  }
+  const { replicas, config } = stream.definition;
+  if (replicas.length < config.num_replicas) {
+    const detail = `It asks for ${config.num_replicas} replicas and has ${replicas.length}, for want of servers.`;
+    yield { severity: "warning", kind: "replicas_missing", about, detail };
   }
   for (const { name, current, offline, lag } of followers) {
     if (current) continue;

@@ -1,6 +1,7 @@
 import type { StreamDefinition } from "../../cluster/definition.js";
 import type { Directory } from "../../cluster/directory.js";
 import type { JetStreamLimits } from "../../config/account-options.js";
+import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Router } from "../../routing/router.js";
 import type { Refusal } from "../../stream/refusal.js";
@@ -19,6 +20,7 @@ import type { StreamClaims } from "./stream-claims.js";
 /** What the API of one account works with. */
 export interface ApiContext {
   readonly platform: Platform;
+  readonly logger: Logger;
   readonly serverName: string;
   readonly account: string;
   readonly domain: string | undefined;

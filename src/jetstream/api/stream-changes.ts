@@ -16,7 +16,7 @@ import { isEmptyRequest, parseRequest } from "./json.js";
 import { LEADER_WAIT_MS } from "./leaders.js";
 import { hasPathSeparator } from "./limits.js";
 import { type RequestedStream, streamConfigRequest } from "./requests.js";
-import { checkStreamUpdate, resolveStreamConfig } from "./stream-config.js";
+import { checkStreamUpdate, type Leeway, resolveStreamConfig } from "./stream-config.js";
 import { definitionView, streamView } from "./views.js";
 
 /** A standalone server has no election to wait for, only its disk. */
@@ -39,12 +39,17 @@ export async function createStream(context: ApiContext, request: ApiRequest): Pr
 }
 
 export async function updateStream(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
-  const config = requestedConfig(context, request);
+  // A standalone nats-server takes any replica count in an update, and clients count on that.
+  const config = requestedConfig(context, request, { allowsReplicas: true });
   if (config instanceof Refusal) return config;
   const definition =
     (await checkOnStreamLeader(context, config)) ??
     (await context.leaders.ask(context, CATALOG_GROUP, UPDATE_STREAM, config));
   if (definition instanceof Refusal) return definition;
+  if (context.directory.cluster === undefined && config.num_replicas > 1)
+    context.logger.warn(
+      `Stream ${context.account} > ${config.name} asks for ${config.num_replicas} replicas, but a standalone server keeps one`,
+    );
   const view = await showChanged(context, definition);
   if (!(view instanceof Refusal)) context.advisories.streamUpdated(config.name);
   return view;
@@ -154,19 +159,20 @@ function checkOnStreamLeader(context: ApiContext, config: StreamConfig): MaybePr
   });
 }
 
-function requestedConfig(context: ApiContext, request: ApiRequest): StreamConfig | Refusal {
+function requestedConfig(context: ApiContext, request: ApiRequest, leeway?: Leeway): StreamConfig | Refusal {
   const requested = parseRequest(streamConfigRequest, request.payload);
-  return requested instanceof Refusal ? requested : checkedConfig(context, request, requested);
+  return requested instanceof Refusal ? requested : checkedConfig(context, request, requested, leeway);
 }
 
 export function checkedConfig(
   context: ApiContext,
   request: ApiRequest,
   requested: RequestedStream,
+  leeway: Leeway = { allowsReplicas: context.directory.cluster !== undefined },
 ): StreamConfig | Refusal {
   if (requested.name !== request.stream) return STREAM_MISMATCH;
   if (hasPathSeparator(requested.name)) return NAME_IS_PATH;
-  const config = resolveStreamConfig(requested, { clustered: context.directory.cluster !== undefined });
+  const config = resolveStreamConfig(requested, leeway);
   return config instanceof Refusal
     ? config
     : context.relations.align(context.account, config, requested.pedantic);

@@ -45,7 +45,7 @@ const PEDANTIC_RULES: readonly Rule<[RequestedStream]>[] = [
   ],
 ];
 
-const RULES: readonly Rule<[RequestedStream, clustered: boolean]>[] = [
+const RULES: readonly Rule<[RequestedStream, allowsReplicas: boolean]>[] = [
   [
     (c) => !isValidName(c.name),
     invalidConfig("stream name is required and can not contain '.', '*', '>', '\\', '/'"),
@@ -67,7 +67,7 @@ const RULES: readonly Rule<[RequestedStream, clustered: boolean]>[] = [
 
   [(c) => c.num_replicas < 0, NEGATIVE_REPLICAS],
   [(c) => c.num_replicas > REPLICAS_MAX, invalidConfig(`maximum replicas is ${REPLICAS_MAX}`)],
-  [(c, clustered) => c.num_replicas > 1 && !clustered, NOT_CLUSTERED],
+  [(c, allowsReplicas) => c.num_replicas > 1 && !allowsReplicas, NOT_CLUSTERED],
   [(c) => Boolean(c.placement?.preferred), invalidConfig("preferred server not permitted in placement")],
 
   [(c) => c.max_age < 0n, invalidConfig("max age can not be negative")],
@@ -125,14 +125,18 @@ const SEALED_SETTINGS = {
   allow_rollup_hdrs: false,
 } as const;
 
+export interface Leeway {
+  readonly allowsReplicas: boolean;
+}
+
 /** Checks everything that does not depend on other streams, or on what this one was before. */
 export function resolveStreamConfig(
   requested: RequestedStream,
-  { clustered }: { clustered: boolean },
+  { allowsReplicas }: Leeway,
 ): StreamConfig | Refusal {
   const config = withDefaults(requested);
   return (
-    firstBroken(RULES, requested, clustered) ??
+    firstBroken(RULES, requested, allowsReplicas) ??
     firstBroken(PUBLISHING_RULES, requested) ??
     (requested.pedantic ? firstBroken(PEDANTIC_RULES, requested) : undefined) ??
     checkCopying(config) ??
