@@ -5,11 +5,13 @@ import { Kvm } from "@nats-io/kv";
 import { Objm } from "@nats-io/obj";
 import { headers } from "@nats-io/transport-node";
 import { describe, expect, test } from "vitest";
-import { EXECUTABLE, spawnNode, spawnServer, temporaryFolder, testServer, until } from "../support/server.js";
+import { EXECUTABLE, spawnNode, spawnServer, temporaryFolder, until } from "../support/server.js";
 import { type Client, clientOf, expectSameStreams, HOUR, migrate, SUCCESS } from "./harness.js";
 import { NATS_SERVERS, startNatsServer } from "./nats-server.js";
 
 const OBJECT = randomBytes(700_000);
+
+const startHoldfast = (...flags: string[]) => spawnServer(["-js", "-sd", temporaryFolder(), ...flags]);
 
 async function load(t: Client) {
   await t.jsm.streams.add({
@@ -76,7 +78,7 @@ async function survey(t: Client) {
 
 describe.each(NATS_SERVERS)("from nats-server $version", ({ path, minor }) => {
   async function setUp(config = "") {
-    const [from, to] = await Promise.all([startNatsServer(path, { config }), testServer()]);
+    const [from, to] = await Promise.all([startNatsServer(path, { config }), startHoldfast()]);
     return { from, to, source: await clientOf(from), target: await clientOf(to) };
   }
 
@@ -128,7 +130,7 @@ describe.each(NATS_SERVERS)("from nats-server $version", ({ path, minor }) => {
 
   test("a run that is killed under load is resumed, with each server's own login", async () => {
     const from = await startNatsServer(path, { config: "authorization { user: old, password: one }" });
-    const to = await spawnServer(["-js", "-sd", temporaryFolder(), "--auth", "two"]);
+    const to = await startHoldfast("--auth", "two");
     const source = await clientOf(from, { user: "old", pass: "one" });
     const target = await clientOf(to, { token: "two" });
     const login = ["--user", "old", "--password", "one", "--to-token", "two"];
@@ -202,7 +204,7 @@ describe.each(NATS_SERVERS)("from nats-server $version", ({ path, minor }) => {
     await source.publish(1, () => "s");
     const { delivered } = await source.jsm.consumers.info("S", "C");
 
-    const to = await testServer();
+    const to = await startHoldfast();
     const { streams } = await migrate(from, to);
     const target = await clientOf(to);
     // Later releases move such a consumer back themselves as they start.

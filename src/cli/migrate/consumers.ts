@@ -78,7 +78,7 @@ function startOf(consumer: ConsumerInfo, { lastSequence, isWorkQueue }: Destinat
   if (isWorkQueue) return { ...floor, unacknowledged: lastSequence };
   // The floor may lie below where the consumer began, which is no further back than it has made deliveries.
   const beganLate = !["all", "last_per_subject"].includes(config.deliver_policy);
-  if (isSettled || !beganLate || (floor.stream_seq > 0 && num_ack_pending > 0)) return floor;
+  if (isSettled || !beganLate || (floor.consumer_seq > 0 && num_ack_pending > 0)) return floor;
   const unacknowledged = Math.max(delivered.consumer_seq, num_ack_pending);
   return { ...floor, stream_seq: delivered.stream_seq, unacknowledged, ack_floor: floor.stream_seq };
 }
