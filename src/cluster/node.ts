@@ -212,6 +212,11 @@ export class ClusterNode implements Directory {
     return this.#serving.whenServed(id, version, timeoutMs);
   }
 
+  /** Counts only while this node leads the catalog. */
+  limitReplicatedStreams(perNodeMax: number): void {
+    this.#registrar.replicatedStreamsMax = perNodeMax;
+  }
+
   /** Nothing is removed to meet a lower limit: publishes are refused until there is room. */
   setLimits(memoryBytesMax = Infinity, fileBytesMax = Infinity): void {
     this.#usage.memory.bytesMax = memoryBytesMax;

@@ -64,6 +64,22 @@ export function place(
   return current === undefined ? chosen.sort(by(isAway, (node) => led.get(node) ?? 0)) : chosen;
 }
 
+/** The nodes that hold as many replicated streams as they may, `current` aside. */
+export function crowdedNodes(
+  definitions: Iterable<StreamDefinition>,
+  streamsMax: number,
+  current: StreamDefinition | undefined,
+): Set<string> {
+  const held = new Map<string, number>();
+  for (const { id, kind, replicas } of definitions) {
+    if (kind === "sessions" || replicas.length === 1 || id === current?.id) continue;
+    for (const node of replicas) held.set(node, (held.get(node) ?? 0) + 1);
+  }
+  // A lowered limit moves nothing.
+  const staying = current !== undefined && current.replicas.length > 1 ? current.replicas : [];
+  return new Set([...held.keys()].filter((node) => held.get(node)! >= streamsMax && !staying.includes(node)));
+}
+
 /** Why a stream that a client has asked for cannot have these replicas. */
 export function checkPlacement(
   landscape: Landscape,

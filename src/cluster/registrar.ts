@@ -8,7 +8,7 @@ import type { Catalog, CatalogCommand, CatalogContents } from "./catalog.js";
 import type { NodeCore } from "./core.js";
 import { type Member, type StreamDefinition, titleOf, withReplicas, withoutLeavers } from "./definition.js";
 import type { Definitions } from "./definitions.js";
-import { type Landscape, checkPlacement, place } from "./placement.js";
+import { type Landscape, checkPlacement, crowdedNodes, noSuitablePeers, place } from "./placement.js";
 import { sessionsConfig } from "./session-groups.js";
 
 const NOT_A_REPLICA = new Refusal(400, 10040, "peer not a member");
@@ -21,6 +21,8 @@ type Outcome<T> = { readonly commands: readonly CatalogCommand[]; readonly resul
 export class Registrar {
   /** Undefined on a standalone server. */
   surroundings: Pick<Landscape, "isAvailable" | "leaderOf"> | undefined;
+  /** On one node. It binds what clients ask for, and never keeps a lost replica from being replaced. */
+  replicatedStreamsMax = Infinity;
   readonly #changes = new Serial();
 
   constructor(
@@ -87,7 +89,7 @@ export class Registrar {
       const config = sessionsConfig(replicasWanted);
       const members = [...contents.members.values()].filter(({ removed }) => !removed).length;
       const feasible = sessionsConfig(Math.min(replicasWanted, Math.max(1, members)));
-      const replicas = this.#replicasFor(contents, feasible, undefined);
+      const replicas = this.#replicasFor(contents, feasible, undefined, Infinity);
       if (replicas instanceof Refusal) return replicas;
       return putting([{ ...this.#define(contents, account, config, replicas), kind: "sessions" }]);
     });
@@ -236,13 +238,19 @@ export class Registrar {
     contents: CatalogContents,
     config: StreamConfig,
     old: StreamDefinition | undefined,
+    streamsMax = this.replicatedStreamsMax,
   ): readonly string[] | Refusal {
     if (this.surroundings === undefined) return [this.core.self];
     const placing = ({ num_replicas, placement }: StreamConfig): string =>
       JSON.stringify([num_replicas, placement?.tags ?? []]);
     if (old !== undefined && placing(old.config) === placing(config)) return old.replicas;
     const landscape = this.#landscape(contents);
-    const replicas = place(landscape, config, old);
+    const isLimited = config.num_replicas > 1 && streamsMax < Infinity;
+    const crowded = crowdedNodes(isLimited ? contents.definitions.values() : [], streamsMax, old);
+    const members = landscape.members.filter(({ name }) => !crowded.has(name));
+    const replicas = place({ ...landscape, members }, config, old);
+    if (replicas.length < config.num_replicas && crowded.size > 0)
+      return noSuitablePeers(`too many servers are at the max_ha_assets of ${streamsMax}`);
     return checkPlacement(landscape, config, replicas) ?? replicas;
   }
 

@@ -1,4 +1,5 @@
 import { DEFAULT_ACCESS_OPTIONS, type AccessOptions } from "./access.js";
+import { DEFAULT_SERVER_LIMITS, type ServerLimits } from "./jetstream-limits.js";
 import { DEFAULT_STREAMING_OPTIONS, type StreamingOptions } from "./streaming.js";
 import type { TransportOptions } from "./transports.js";
 
@@ -66,6 +67,7 @@ export interface ServerOptions extends AccessOptions, TransportOptions, MqttOpti
   readonly fileBytesMax: number | undefined;
   /** In flight to replicas that are catching up. Undefined leaves it to the node. */
   readonly catchUpBytesMax: number | undefined;
+  readonly jetstreamLimits: ServerLimits;
 
   readonly clusterName: string | undefined;
   readonly clusterHost: string;
@@ -93,6 +95,8 @@ export interface ServerOptions extends AccessOptions, TransportOptions, MqttOpti
   readonly maxConnections: number;
   /** Of one connection; 0 for no limit. */
   readonly maxSubscriptions: number;
+  /** Of a subscription's subject. Undefined is no limit. */
+  readonly maxSubscriptionTokens?: number | undefined;
   readonly writeDeadlineMs: number;
   readonly pingIntervalMs: number;
   readonly pingsOutstandingMax: number;
@@ -148,6 +152,7 @@ export const DEFAULT_OPTIONS: Options = {
   memoryBytesMax: undefined,
   fileBytesMax: undefined,
   catchUpBytesMax: undefined,
+  jetstreamLimits: DEFAULT_SERVER_LIMITS,
 
   clusterName: undefined,
   clusterHost: ANY_HOST,

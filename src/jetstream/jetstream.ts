@@ -1,4 +1,5 @@
 import { CATALOG_GROUP, type Cluster, type Directory, type StopCause } from "../cluster/directory.js";
+import { DEFAULT_SERVER_LIMITS, type ServerLimits } from "../config/jetstream-limits.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { Account, Accounts } from "../routing/account.js";
@@ -33,6 +34,7 @@ export interface JetStreamOptions {
   readonly directory: Directory;
   /** Shown as the leader of each stream, and in audit advisories. */
   readonly serverName?: string;
+  readonly limits?: ServerLimits;
 }
 
 interface ServedAccount {
@@ -57,7 +59,7 @@ export class JetStream {
   readonly #pullRelay: PullRelay | undefined;
   readonly #quorumWatch: QuorumWatch | undefined;
   readonly #alarms: ServerAlarms;
-  readonly #batchTotals = new BatchTotals();
+  readonly #batchTotals: BatchTotals;
   readonly #succession: Succession | undefined;
   readonly #wills: StoredWills | undefined;
   readonly #stopWatching: (() => void) | undefined;
@@ -73,6 +75,7 @@ export class JetStream {
     const { clock } = platform;
     const contextOf = (account: string): ApiContext => this.#contextOf(account);
     this.#options = options;
+    this.#batchTotals = new BatchTotals((options.limits ?? DEFAULT_SERVER_LIMITS).batch);
     this.#claims = new StreamClaims(directory);
     this.#transfers = new Transfers(clock, logger);
     this.#usage = new AccountUsage(clock, accounts, cluster?.mesh);
@@ -173,6 +176,7 @@ export class JetStream {
       account: account.name,
       domain: this.#options.accounts.domain,
       limits: () => account.settings.jetstream,
+      serverLimits: this.#options.limits ?? DEFAULT_SERVER_LIMITS,
       isOperator: () => account.settings.isOperator,
       router,
       logger,

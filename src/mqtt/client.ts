@@ -310,11 +310,11 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
 
   #subscribe({ warden }: Attached, packet: Buffer, fields: Fields): void {
     const packetId = fields.packetId();
-    const { downgradeQos2Subscribe } = this.context.settings;
+    const { downgradeQos2Subscribe, filterLevelsMax } = this.context.settings;
     const requests = readSubscribe(packet, fields, this.#version).map((request) =>
       downgradeQos2Subscribe && request.qos === 2 ? { ...request, qos: 1 as const } : request,
     );
-    warden.subscribe(packetId, requests);
+    warden.subscribe(packetId, requests, filterLevelsMax);
   }
 
   #disconnect({ session, endsWithConnection }: Attached, packet: Buffer, fields: Fields): void {

@@ -11,6 +11,8 @@ export interface MqttSettings {
   readonly packetBytesMax: number;
   /** QoS 2 publishes that an MQTT 5 client has begun and not finished. */
   readonly receiveMaximum: number;
+  /** Of a filter that is subscribed to. Undefined leaves it at `TOPIC_LEVELS_MAX`. */
+  readonly filterLevelsMax?: number | undefined;
   /** Of one connection, in each direction. */
   readonly topicAliasesMax: number;
   /** Waiting to be written to one connection. */

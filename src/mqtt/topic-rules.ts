@@ -20,6 +20,10 @@ export function checkFilter(filter: string): string {
   throw new Violation(Reason.topicFilterInvalid, `the filter ${quote(filter)} ${fault}`);
 }
 
+export function levelsOf(filter: string): number {
+  return parseFilter(filter).pattern.split("/").length;
+}
+
 /** For the log and for a reason string, neither of which has room for all that a client may send. */
 export function quote(text: string): string {
   return JSON.stringify(text.length > QUOTED_LENGTH_MAX ? `${text.slice(0, QUOTED_LENGTH_MAX)}...` : text);

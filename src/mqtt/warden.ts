@@ -10,7 +10,7 @@ import { parseFilter, topicToKey } from "../sessions/topics.js";
 import { Queue } from "../support/queue.js";
 import type { Version } from "./decode.js";
 import { Reason } from "./reasons.js";
-import { quote } from "./topic-rules.js";
+import { levelsOf, quote } from "./topic-rules.js";
 
 type Answer = (reasons: readonly number[]) => void;
 
@@ -64,8 +64,10 @@ export class Warden implements Device {
     );
   }
 
-  subscribe(packetId: number, requests: readonly SubscribeRequest[]): void {
-    const isAllowed = requests.map(({ filter }) => this.#checkFilter(filter));
+  subscribe(packetId: number, requests: readonly SubscribeRequest[], levelsMax: number = Infinity): void {
+    const isAllowed = requests.map(
+      ({ filter }) => levelsOf(filter) <= levelsMax && this.#checkFilter(filter),
+    );
     const allowed = requests.filter((_, at) => isAllowed[at]);
     this.#expect((granted) => {
       let next = 0;

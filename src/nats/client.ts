@@ -290,11 +290,13 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
   }
 
   #refuseSubscription(subject: string, queue: string): string | undefined {
-    const { maxSubscriptions } = this.#context.settings;
+    const { maxSubscriptions, maxSubscriptionTokens: tokensMax } = this.#context.settings;
     if (maxSubscriptions > 0 && this.#subscriptions.size >= maxSubscriptions)
       return ErrorText.tooManySubscriptions;
     if (this.#subscriptions.size >= this.#account.settings.limits.subscriptionsMax)
       return ErrorText.tooManySubscriptions;
+    if (tokensMax !== undefined && subject.split(".", tokensMax + 1).length > tokensMax)
+      return `${subscriptionViolation(subject, "")}, too many tokens`;
     return isValidSubject(subject) ? refuseQueue(subject, queue) : ErrorText.invalidSubject;
   }
 

@@ -16,6 +16,8 @@ export interface NatsSettings {
   readonly maxConnections: number;
   /** Of one connection; 0 for no limit. */
   readonly maxSubscriptions: number;
+  /** Of a subscription's subject. Undefined is no limit. */
+  readonly maxSubscriptionTokens?: number | undefined;
   /** A client that takes none of what waits for it for this long is dropped as a slow consumer. */
   readonly writeDeadlineMs: number;
   readonly pingIntervalMs: number;

@@ -43,6 +43,7 @@ function mqttSettings(options: ServerOptions, port: number): MqttSettings {
     packetBytesMax: options.mqttPacketBytesMax ?? options.maxPayloadBytes,
     receiveMaximum: options.mqttReceiveMaximum ?? defaults.receiveMaximum,
     topicAliasesMax: options.mqttTopicAliasesMax ?? defaults.topicAliasesMax,
+    filterLevelsMax: options.maxSubscriptionTokens,
     pendingBytesMax: options.maxPendingBytes,
     writeDeadlineMs: options.writeDeadlineMs,
     rejectQos2Publish: options.mqttRejectQos2Publish ?? defaults.rejectQos2Publish,

@@ -14,6 +14,7 @@ export function natsSettings(options: ServerOptions, server: { id: string; name:
     maxControlLineBytes: options.maxControlLineBytes,
     maxConnections: options.maxConnections,
     maxSubscriptions: options.maxSubscriptions,
+    maxSubscriptionTokens: options.maxSubscriptionTokens,
     writeDeadlineMs: options.writeDeadlineMs,
     pingIntervalMs: options.pingIntervalMs,
     pingsOutstandingMax: options.pingsOutstandingMax,

@@ -22,6 +22,7 @@ export const RELOADABLE_LIMITS: Reloadable["options"] = [
   "maxControlLineBytes",
   "maxConnections",
   "maxSubscriptions",
+  "maxSubscriptionTokens",
   "writeDeadlineMs",
   "pingIntervalMs",
   "pingsOutstandingMax",

@@ -229,7 +229,9 @@ export class Server {
       throw storeFailure(storeDir, error);
     }
     const { accounts, name: serverName } = this;
-    this.jetstream = new JetStream({ platform, logger, accounts, directory: this.node, serverName });
+    const { jetstreamLimits: limits } = options;
+    this.node.limitReplicatedStreams(limits.replicatedStreamsMax);
+    this.jetstream = new JetStream({ platform, logger, accounts, directory: this.node, serverName, limits });
     const {
       node,
       jetstream: { courier },

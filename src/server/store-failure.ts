@@ -1,6 +1,7 @@
 import { errorCode } from "../platform/disk.js";
 import { StoreRefusedError } from "../storage/errors.js";
 
+const SYSTEM_CODE = /^E[A-Z\d]+$/;
 const REASONS = new Map([
   ["EACCES", "this user may not write there"],
   ["EPERM", "this user may not write there"],
@@ -11,10 +12,18 @@ const REASONS = new Map([
   ["EDQUOT", "the disk quota is used up"],
 ]);
 
-/** Why a store did not open, in words for whoever chose its folder. A bug is passed on as it is. */
+/** Why a store did not open, in words for whoever chose its folder. */
 export function storeFailure(storeDir: string, cause: unknown): unknown {
   const code = errorCode(cause);
-  if (cause instanceof StoreRefusedError || !(cause instanceof Error) || code === undefined) return cause;
+  if (cause instanceof StoreRefusedError || !(cause instanceof Error)) return cause;
+  if (code === undefined || !SYSTEM_CODE.test(code)) {
+    // Damage fails a checksum, and is dealt with. This is what passed one and still makes no sense.
+    return new StoreRefusedError(
+      `Cannot open the store in ${storeDir}: what it holds could not be loaded (${cause.message}). ` +
+        "Unless its files were edited, this is a bug. Keep them for a report, and give Holdfast another store directory.",
+      { cause },
+    );
+  }
   const reason = REASONS.get(code);
   const detail = reason === undefined ? cause.message : `${reason} (${cause.message})`;
   return Object.assign(new Error(`Cannot open the store in ${storeDir}: ${detail}`, { cause }), { code });

@@ -38,6 +38,8 @@ export interface ConnectionContext {
   readonly uplink: Uplink;
   readonly live: LiveSubscriptions;
   readonly ackWaitMs: number;
+  /** The account's `max_subscriptions`, as it is now. */
+  readonly subscriptionsMax: () => number;
   readonly onLimit: (limit: LimitName, clientId: string) => void;
   readonly onEnded: (connection: Connection) => void;
 }
@@ -99,7 +101,8 @@ export class Connection implements Attachment, Listener {
   }
 
   subscribe(packetId: number, subscriptions: readonly SubscribeRequest[]): void {
-    this.#askInTurn({ kind: "subscribe", subscriptions }, (answer) => {
+    const accountLimit = this.context.subscriptionsMax();
+    this.#askInTurn({ kind: "subscribe", subscriptions, accountLimit }, (answer) => {
       if (this.#ended) return;
       const reasons = [...answer!.subarray(1)];
       for (const [at, options] of subscriptions.entries()) if (reasons[at]! <= 2) this.#listen(options);

@@ -21,6 +21,7 @@ export interface GatewaySetup {
   readonly platform: Platform;
   readonly router: Router;
   readonly settings: SessionSettings;
+  readonly subscriptionsMax: ConnectionContext["subscriptionsMax"];
   readonly route: Route;
   readonly onLimit: (limit: LimitName, clientId: string) => void;
   /** It takes no more connections, and the next needs a new gateway. */
@@ -45,6 +46,7 @@ export class Gateway {
       uplink: this.uplink,
       live: new LiveSubscriptions(router),
       ackWaitMs: settings.ackWaitMs,
+      subscriptionsMax: setup.subscriptionsMax,
       onLimit,
       onEnded: ({ id }) => this.#connections.delete(id),
     };

@@ -125,12 +125,14 @@ export class SessionService implements Sessions {
     this.#led.clear();
   }
 
-  #openGateway({ name, router }: Account): Gateway {
+  #openGateway(account: Account): Gateway {
+    const { name, router } = account;
     const { platform, settings } = this.setup;
     const gateway = new Gateway({
       platform,
       router,
       settings,
+      subscriptionsMax: () => account.settings.limits.subscriptionsMax,
       route: this.#routeFor(name),
       onLimit: (limit, clientId) => this.#limits.note(limit, name, clientId),
       onClosed: () => this.#gateways.delete(name),

@@ -37,6 +37,9 @@ export const CLIENT_SETTINGS: readonly Setting[] = [
   setting(["max_subscriptions", "max_subs"], (entry) => ({
     maxSubscriptions: Math.max(readInteger(entry, -1), 0),
   })),
+  setting(["max_subscription_tokens", "max_sub_tokens"], (entry) => ({
+    maxSubscriptionTokens: readInteger(entry, 1, 255),
+  })),
   setting(["write_deadline"], (entry) => ({
     writeDeadlineMs: readDurationMs(entry) || DEFAULT_OPTIONS.writeDeadlineMs,
   })),

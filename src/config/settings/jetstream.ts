@@ -1,6 +1,7 @@
 import type { Entry } from "../language/tree.js";
 import { setting, type Reading, type Setting } from "../reading.js";
 import { mismatch, readBoolean, readBytes, readDurationMs, readPath, readText } from "../values.js";
+import { readServerLimits } from "./jetstream-limits.js";
 import { ignored, refused } from "./unimplemented.js";
 
 const SWITCHES = new Map([
@@ -16,6 +17,7 @@ const BLOCK_SETTINGS: readonly Setting[] = [
   })),
   setting(["max_file_store", "max_file"], (entry) => ({ fileBytesMax: readCapacity(entry) })),
   setting(["max_outstanding_catchup"], (entry) => ({ catchUpBytesMax: readCapacity(entry) || undefined })),
+  setting(["limits"], (entry) => ({ jetstreamLimits: readServerLimits(entry) })),
   setting(["domain"], (entry) => ({ jetstreamDomain: readDomain(entry) })),
   { keys: ["sync_interval", "sync"], read: checkSyncInterval },
 
@@ -26,7 +28,6 @@ const BLOCK_SETTINGS: readonly Setting[] = [
   ignored([
     "extension_hint",
     "info_queue_limit",
-    "limits",
     "max_buffered_msgs",
     "max_buffered_size",
     "max_concurrent_io",

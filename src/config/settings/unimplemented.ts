@@ -63,8 +63,6 @@ export const UNIMPLEMENTED_SETTINGS: readonly Setting[] = [
     "disable_sublist_cache",
     "feature_flags",
     "max_closed_clients",
-    "max_sub_tokens",
-    "max_subscription_tokens",
     "no_fast_producer_stall",
     "no_header_support",
     "no_sublist_cache",

@@ -5,6 +5,7 @@ import { Refusal } from "../../stream/refusal.js";
 import type { Stream } from "../../stream/stream.js";
 import type { ApiContext } from "./endpoint.js";
 import { NOT_ENABLED_FOR_ACCOUNT, TOO_MANY_CONSUMERS } from "./errors.js";
+import { withinRequestBatch } from "./server-limits.js";
 import { NO_ROOM, reservationOf } from "./stream-claims.js";
 
 const TOO_MANY_STREAMS = new Refusal(400, 10027, "maximum number of streams reached");
@@ -35,13 +36,22 @@ export function checkConsumerCount(context: ApiContext, stream: Stream): Refusal
   return stream.consumers.size >= (context.limits()?.consumersMax ?? 0) ? TOO_MANY_CONSUMERS : undefined;
 }
 
-/** A consumer that asked for no number, or for no limit, gets the account's if that is lower. */
-export function withinAckPending(
+/** Holds a consumer to its account's limits, and to the server's. */
+export function withinLimits(
+  context: ApiContext,
+  askedAckPending: number | undefined,
+  config: ConsumerConfig | Refusal,
+): ConsumerConfig | Refusal {
+  return withinRequestBatch(context.serverLimits, withinAckPending(context, askedAckPending, config));
+}
+
+/** A consumer that asked for no number, or for no limit, gets the limit if that is lower. */
+function withinAckPending(
   context: ApiContext,
   asked: number | undefined,
   config: ConsumerConfig | Refusal,
 ): ConsumerConfig | Refusal {
-  const limit = context.limits()?.ackPendingMax ?? Infinity;
+  const limit = Math.min(context.limits()?.ackPendingMax ?? Infinity, context.serverLimits.ackPendingMax);
   if (config instanceof Refusal || config.ack_policy === "none" || limit === Infinity) return config;
   if ((asked ?? 0) > limit) {
     return new Refusal(400, 10121, `consumer max ack pending exceeds system limit of ${limit}`);

@@ -5,7 +5,7 @@ import { Refusal } from "../../stream/refusal.js";
 import type { Consumer, Stream } from "../../stream/stream.js";
 import { loopProblem } from "../dead-letters/loops.js";
 import { isOrderedPush } from "../delivery/resumption.js";
-import { checkConsumerCount, withinAckPending } from "./account-limits.js";
+import { checkConsumerCount, withinLimits } from "./account-limits.js";
 import { electionView } from "./cluster-view.js";
 import { checkConsumerUpdate, checkNewConsumer } from "./consumer-admission.js";
 import { resolveConsumerConfig } from "./consumer-config.js";
@@ -119,7 +119,7 @@ function decideNew(
   body: ConsumerCreateRequest,
 ): ConsumerConfig | Refusal {
   const resolved = resolveConsumerConfig({ ...body.config, name }, stream.config, modeOf(context, body));
-  const config = withinAckPending(context, body.config.max_ack_pending, resolved);
+  const config = withinLimits(context, body.config.max_ack_pending, resolved);
   if (config instanceof Refusal) return config;
   if (body.action === "update") return DOES_NOT_EXIST;
   return (
@@ -140,7 +140,7 @@ function decideUpdate(
   const { name, durable_name = body.config.durable_name, pause_until } = before;
   const requested = { ...body.config, name, durable_name, pause_until };
   const resolved = resolveConsumerConfig(requested, stream.config, modeOf(context, body));
-  const after = withinAckPending(context, body.config.max_ack_pending, resolved);
+  const after = withinLimits(context, body.config.max_ack_pending, resolved);
   if (after instanceof Refusal || isDeepStrictEqual(before, after)) return after;
   if (body.action === "create") return ALREADY_EXISTS;
   return (

@@ -2,6 +2,7 @@ import type { StreamDefinition } from "../../cluster/definition.js";
 import type { Directory } from "../../cluster/directory.js";
 import type { JetStreamLimits } from "../../config/account-options.js";
 import type { Logger } from "../../platform/logger.js";
+import type { ServerLimits } from "../../config/jetstream-limits.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Router } from "../../routing/router.js";
 import type { Refusal } from "../../stream/refusal.js";
@@ -26,6 +27,7 @@ export interface ApiContext {
   readonly domain: string | undefined;
   /** Undefined while the account has no JetStream. */
   limits(): JetStreamLimits | undefined;
+  readonly serverLimits: ServerLimits;
   isOperator(): boolean;
   readonly router: Router;
   readonly advisories: Advisories;

@@ -6,7 +6,7 @@ import { parseTime, ZERO_TIME } from "../../support/time.js";
 import { invalidJson } from "./errors.js";
 
 const REQUEST_BYTES_MAX = 1024 * 1024;
-/** The deepest request that means anything has six levels. */
+/** Far deeper than any request that means something. */
 const NESTING_MAX = 64;
 const QUOTED_LENGTH_MAX = 200;
 

@@ -16,6 +16,7 @@ import { isEmptyRequest, parseRequest } from "./json.js";
 import { LEADER_WAIT_MS } from "./leaders.js";
 import { hasPathSeparator } from "./limits.js";
 import { type RequestedStream, streamConfigRequest } from "./requests.js";
+import { withinDuplicateWindow } from "./server-limits.js";
 import { checkStreamUpdate, type Leeway, resolveStreamConfig } from "./stream-config.js";
 import { definitionView, streamView } from "./views.js";
 
@@ -172,7 +173,8 @@ export function checkedConfig(
 ): StreamConfig | Refusal {
   if (requested.name !== request.stream) return STREAM_MISMATCH;
   if (hasPathSeparator(requested.name)) return NAME_IS_PATH;
-  const config = resolveStreamConfig(requested, leeway);
+  const resolved = resolveStreamConfig(requested, leeway);
+  const config = withinDuplicateWindow(context.serverLimits, requested.duplicate_window, resolved);
   return config instanceof Refusal
     ? config
     : context.relations.align(context.account, config, requested.pedantic);

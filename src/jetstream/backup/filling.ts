@@ -1,7 +1,7 @@
 import type { RestoreStep } from "../../stream/backup/restoring.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Stream } from "../../stream/stream.js";
-import { checkConsumerCount, withinAckPending } from "../api/account-limits.js";
+import { checkConsumerCount, withinLimits } from "../api/account-limits.js";
 import { checkNewConsumer } from "../api/consumer-admission.js";
 import { resolveConsumerConfig } from "../api/consumer-config.js";
 import type { ApiContext } from "../api/endpoint.js";
@@ -58,7 +58,7 @@ export class Filling {
     const num_replicas = requested.num_replicas === stream.config.num_replicas ? requested.num_replicas : 0;
     const mode = { pedantic: false, clustered: context.directory.cluster !== undefined };
     const resolved = resolveConsumerConfig({ ...requested, name, num_replicas }, stream.config, mode);
-    const config = withinAckPending(context, requested.max_ack_pending, resolved);
+    const config = withinLimits(context, requested.max_ack_pending, resolved);
     if (config instanceof Refusal) throw failure(config.description);
     const refusal = checkConsumerCount(context, stream) ?? checkNewConsumer(stream, config);
     if (refusal !== undefined) throw failure(refusal.description);

@@ -13,7 +13,6 @@ import {
 } from "./context.js";
 import { OpenBatches } from "./open-batches.js";
 
-const MESSAGES_MAX = 1000;
 const BATCH_BYTES_MAX = 64 * 1024 * 1024;
 const PER_STREAM_MAX = 50;
 const PER_NODE_MAX = 1000;
@@ -32,7 +31,8 @@ export class AtomicBatches {
   readonly #open: OpenBatches<Batch>;
 
   constructor(private readonly context: PublishingContext) {
-    this.#open = new OpenBatches(context.clock, (batch) => this.#abandon(batch, "timeout"));
+    const { idleMsMax } = context.totals.limits;
+    this.#open = new OpenBatches(context.clock, idleMsMax, (batch) => this.#abandon(batch, "timeout"));
   }
 
   take(id: string, message: Message): void {
@@ -69,7 +69,8 @@ export class AtomicBatches {
   #begin(id: string, place: number): Batch | Refusal {
     const { totals } = this.context;
     if (place !== 1) return refusals.ATOMIC_INCOMPLETE;
-    if (this.#open.size >= PER_STREAM_MAX || totals.atomic >= PER_NODE_MAX) return refusals.ATOMIC_TOO_MANY;
+    const { perStreamMax = PER_STREAM_MAX, perNodeMax = PER_NODE_MAX } = totals.limits;
+    if (this.#open.size >= perStreamMax || totals.atomic >= perNodeMax) return refusals.ATOMIC_TOO_MANY;
     const batch = { id, messages: [], bytes: 0 };
     this.#open.add(id, batch);
     totals.atomic++;
@@ -83,7 +84,8 @@ export class AtomicBatches {
       return [refusals.ATOMIC_COMMIT_INVALID, "incomplete"];
     if (place !== batch.messages.length + 1) return [refusals.ATOMIC_INCOMPLETE, "incomplete"];
     if (commit === "eob") return place === 1 ? [refusals.ATOMIC_INCOMPLETE, "incomplete"] : undefined;
-    if (place > MESSAGES_MAX) return [refusals.atomicTooLarge(`${MESSAGES_MAX}`), "large"];
+    const { messagesMax } = this.context.totals.limits;
+    if (place > messagesMax) return [refusals.atomicTooLarge(`${messagesMax}`), "large"];
     if (batch.bytes + sizeOf(message) > BATCH_BYTES_MAX)
       return [refusals.atomicTooLarge(`${BATCH_BYTES_MAX} bytes`), "large"];
     const isFull = this.context.totals.heldBytes + sizeOf(message) > HELD_BYTES_MAX;

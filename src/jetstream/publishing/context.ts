@@ -1,3 +1,4 @@
+import type { BatchLimits } from "../../config/jetstream-limits.js";
 import type { Clock } from "../../platform/clock.js";
 import type { Receipt } from "../../stream/features/runs.js";
 import type { Refusal } from "../../stream/refusal.js";
@@ -5,8 +6,6 @@ import type { Stream } from "../../stream/stream.js";
 import type { Advisories } from "../advisories.js";
 
 export const BATCH_ID_LENGTH_MAX = 64;
-/** A batch that has had no message for this long is abandoned. */
-export const BATCH_IDLE_MS = 10_000;
 /** Of all the messages that a node holds for batches and has not given to their streams. */
 export const HELD_BYTES_MAX = 256 * 1024 * 1024;
 /** What holding a message costs besides its bytes. */
@@ -17,6 +16,8 @@ export class BatchTotals {
   atomic = 0;
   fast = 0;
   heldBytes = 0;
+
+  constructor(readonly limits: BatchLimits) {}
 }
 
 export interface PublishingContext {

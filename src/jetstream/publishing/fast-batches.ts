@@ -2,7 +2,7 @@
 import type { Message } from "../../routing/message.js";
 import * as refusals from "../../stream/features/refusals.js";
 import { Refusal } from "../../stream/refusal.js";
-import { BATCH_ID_LENGTH_MAX, BATCH_IDLE_MS, type PublishingContext } from "./context.js";
+import { BATCH_ID_LENGTH_MAX, type PublishingContext } from "./context.js";
 import { FastBatch } from "./fast-batch.js";
 import { type FastReply, parseFastReply } from "./fast-reply.js";
 import { OpenBatches } from "./open-batches.js";
@@ -16,8 +16,9 @@ export class FastBatches {
   readonly #inheritsUntilMs: number;
 
   constructor(private readonly context: PublishingContext) {
-    this.#open = new OpenBatches(context.clock, (batch) => batch.busy || batch.close());
-    this.#inheritsUntilMs = context.clock.monotonicMs() + BATCH_IDLE_MS;
+    const { idleMsMax } = context.totals.limits;
+    this.#open = new OpenBatches(context.clock, idleMsMax, (batch) => batch.busy || batch.close());
+    this.#inheritsUntilMs = context.clock.monotonicMs() + idleMsMax;
   }
 
   take(message: Message): void {
@@ -42,7 +43,8 @@ export class FastBatches {
     const isInherited =
       allowsGaps && stream.config.num_replicas > 1 && clock.monotonicMs() < this.#inheritsUntilMs;
     if (!isNew && !isInherited) return refusals.FAST_ID_UNKNOWN;
-    if (this.#open.size >= PER_STREAM_MAX || totals.fast >= PER_NODE_MAX) return refusals.FAST_TOO_MANY;
+    const { perStreamMax = PER_STREAM_MAX, perNodeMax = PER_NODE_MAX } = totals.limits;
+    if (this.#open.size >= perStreamMax || totals.fast >= perNodeMax) return refusals.FAST_TOO_MANY;
     const batch = new FastBatch(this.context, terms, () => {
       this.#open.delete(id);
       totals.fast--;

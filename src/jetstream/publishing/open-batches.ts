@@ -1,5 +1,4 @@
 import type { Clock, Timer } from "../../platform/clock.js";
-import { BATCH_IDLE_MS } from "./context.js";
 
 /** A stream's open batches by id, with one timer for all, set only while there are any. */
 export class OpenBatches<Batch> {
@@ -8,6 +7,7 @@ export class OpenBatches<Batch> {
 
   constructor(
     private readonly clock: Clock,
+    private readonly idleMsMax: number,
     private readonly onIdle: (batch: Batch) => void,
   ) {}
 
@@ -28,7 +28,7 @@ export class OpenBatches<Batch> {
 
   add(id: string, batch: Batch): void {
     this.#entries.set(id, { batch, activeMs: this.clock.monotonicMs() });
-    this.#timer ??= this.clock.after(BATCH_IDLE_MS, () => this.#sweep());
+    this.#timer ??= this.clock.after(this.idleMsMax, () => this.#sweep());
   }
 
   delete(id: string): void {
@@ -42,10 +42,10 @@ export class OpenBatches<Batch> {
     const nowMs = this.clock.monotonicMs();
     let oldestMs = nowMs;
     for (const { batch, activeMs } of this.#entries.values()) {
-      if (activeMs + BATCH_IDLE_MS <= nowMs) this.onIdle(batch);
+      if (activeMs + this.idleMsMax <= nowMs) this.onIdle(batch);
       else oldestMs = Math.min(oldestMs, activeMs);
     }
-    const waitMs = Math.max(1, oldestMs + BATCH_IDLE_MS - nowMs);
+    const waitMs = Math.max(1, oldestMs + this.idleMsMax - nowMs);
     this.#timer = this.size === 0 ? undefined : this.clock.after(waitMs, () => this.#sweep());
   }
 }

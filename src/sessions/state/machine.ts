@@ -130,8 +130,10 @@ function serve(
   switch (request.kind) {
     case "nothing":
       return undefined;
-    case "subscribe":
-      return itemise(request.subscriptions.map((options) => subscribe(state, session, options)));
+    case "subscribe": {
+      const limit = Math.min(state.limits.subscriptionsMax, request.accountLimit ?? Infinity);
+      return itemise(request.subscriptions.map((options) => subscribe(state, session, options, limit)));
+    }
     case "unsubscribe":
       state.touch(session);
       return itemise(
@@ -158,9 +160,9 @@ function serve(
   }
 }
 
-function subscribe(state: SessionState, session: Session, options: SubscribeRequest): number {
+function subscribe(state: SessionState, session: Session, options: SubscribeRequest, limit: number): number {
   const isNew = !session.subscriptions.has(options.filter);
-  if (isNew && session.subscriptions.size >= state.limits.subscriptionsMax) {
+  if (isNew && session.subscriptions.size >= limit) {
     state.observer?.onLimit("subscriptions", session.clientId);
     return Reason.quotaExceeded;
   }

@@ -40,13 +40,21 @@ export type Request =
   | Connect
   | Publish
   | Acknowledge
-  | { readonly kind: "subscribe"; readonly subscriptions: readonly SubscribeRequest[] }
+  /** The account's limit comes with each request, since a reload may change it at any time. */
+  | {
+      readonly kind: "subscribe";
+      readonly subscriptions: readonly SubscribeRequest[];
+      readonly accountLimit?: number | undefined;
+    }
   | { readonly kind: "unsubscribe"; readonly filters: readonly string[] }
   /** Stands for a publish that there is no room to store. */
   | { readonly kind: "unstored"; readonly packetId: number; readonly qos: Qos }
   | { readonly kind: "disconnect"; readonly sendWill: boolean; readonly expirySeconds: number | undefined }
   /** Keeps the place of a request that was withdrawn. */
   | { readonly kind: "nothing" };
+
+/** More subscriptions than a session could hold. */
+const NO_ACCOUNT_LIMIT = 2 ** 28 - 1;
 
 /** A kind's place in this list is its number in the log. */
 const KINDS = [
@@ -93,6 +101,7 @@ export function encodeRequest(connection: number, request: Request): Buffer {
       break;
     case "subscribe":
       writeList(writer, request.subscriptions, writeSubscription);
+      writer.count(Math.min(request.accountLimit ?? Infinity, NO_ACCOUNT_LIMIT));
       break;
     case "unsubscribe":
       writeList(writer, request.filters, (_, filter) => writer.text(filter));
@@ -136,7 +145,7 @@ function readRequest(reader: ByteReader): Request {
     case "disconnect":
       return { kind, sendWill: readFlag(reader), expirySeconds: readOptional(reader) };
     case "subscribe":
-      return { kind, subscriptions: readList(reader, readSubscription) };
+      return { kind, subscriptions: readList(reader, readSubscription), accountLimit: reader.count() };
     case "unsubscribe":
       return { kind, filters: readList(reader, () => reader.text()) };
     case "publish":
