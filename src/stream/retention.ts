@@ -82,8 +82,10 @@ export function trimSubject(state: MachineState, subjectId: number, countMax: nu
   while (subjects.count(subjectId) > countMax) removeMessage(state, subjects.first(subjectId), quietly);
 }
 
+/** A stream that discards new messages keeps its old ones even when a limit is lowered beneath them. */
 export function trimToLimits(state: MachineState): void {
   const { messages, config } = state;
+  if (config.discard === "new") return;
   const { index } = messages;
   while (config.max_msgs > 0 && index.count > config.max_msgs) removeMessage(state, index.first);
   while (config.max_bytes > 0 && messages.bytes > config.max_bytes) removeMessage(state, index.first);

@@ -28,7 +28,7 @@ import {
 } from "./limits.js";
 import { isMetadataTooLarge, storedMetadata } from "./metadata.js";
 import type { RequestedConsumer } from "./requests.js";
-import { SOURCING_RULES, sourcingSettings } from "./sourcing-rules.js";
+import { DIRECT_RULES, SOURCING_RULES, sourcingSettings } from "./sourcing-rules.js";
 
 const ACK_WAIT_DEFAULT = msToNanoseconds(30_000);
 const INACTIVE_THRESHOLD_DEFAULT = msToNanoseconds(5_000);
@@ -108,7 +108,9 @@ const RULES: readonly Rule<[RequestedConsumer, StreamConfig, clustered: boolean]
     (c) => c.max_deliver > 0 && c.backoff.length > c.max_deliver,
     bad(10116, "max deliver is required to be > length of backoff values"),
   ],
+];
 
+const FILTER_RULES: readonly Rule<[RequestedConsumer]>[] = [
   [
     (c) => c.filter_subject !== "" && c.filter_subjects.length > 0,
     bad(10136, "consumer cannot have both FilterSubject and FilterSubjects specified"),
@@ -153,6 +155,7 @@ const PULL_RULES: readonly RequestRule[] = [
     (c, stream) => c.ack_policy === "none" && stream.retention === "workqueue",
     bad(10084, "consumer in pull mode requires explicit ack policy on workqueue stream"),
   ],
+  [(c) => c.rate_limit_bps > 0, bad(10086, "consumer in pull mode can not have rate limit set")],
   [(c) => c.idle_heartbeat > 0n, bad(10088, "consumer idle heartbeat requires a push based consumer")],
   [(c) => c.flow_control, bad(10089, "consumer flow control requires a push based consumer")],
   [
@@ -174,6 +177,8 @@ export function resolveConsumerConfig(
     firstBroken(RULES, requested, stream, clustered) ??
     firstBroken(requested.deliver_subject ? PUSH_RULES : PULL_RULES, requested, stream) ??
     checkConsumerLimits(config, stream) ??
+    firstBroken(DIRECT_RULES, requested) ??
+    firstBroken(FILTER_RULES, requested) ??
     checkStart(config) ??
     firstBroken(TUNING_RULES, requested) ??
     extensionRefusal(extensionProblem(config)) ??

@@ -21,10 +21,6 @@ const hasPolicy = (config: RequestedConsumer): boolean => config.priority_policy
 
 export const TUNING_RULES: readonly Rule<[RequestedConsumer]>[] = [
   [
-    (c) => c.rate_limit_bps > 0 && c.deliver_subject === "",
-    new Refusal(400, 10086, "consumer in pull mode can not have rate limit set"),
-  ],
-  [
     (c) => c.sample_freq !== "" && samplePercentOf(c.sample_freq) === undefined,
     new Refusal(400, 10095, "failed to parse consumer sampling configuration: expected a percentage"),
   ],

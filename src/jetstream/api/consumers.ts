@@ -57,7 +57,9 @@ function consumerPage(
   if (query instanceof Refusal) return query;
   const stream = findStream(context, request.stream);
   if (stream instanceof Refusal) return stream;
-  const { paging, items } = pageByName(stream.consumers.values(), query.offset, pageSize);
+  // A direct consumer is another server's means of copying the stream, and none of the user's.
+  const listed = [...stream.consumers.values()].filter(({ config }) => !config.direct);
+  const { paging, items } = pageByName(listed, query.offset, pageSize);
   return { ...paging, consumers: items.map((consumer) => view(stream, consumer)) };
 }
 

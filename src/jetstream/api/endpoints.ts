@@ -66,6 +66,6 @@ export const ENDPOINTS: readonly ApiEndpoint[] = [
   readsStream("STREAM.SNAPSHOT.{stream}", "stream_snapshot", snapshotStream),
   changesCatalog("STREAM.RESTORE.{stream}", "stream_restore", restoreStream),
   changesStream("STREAM.IMPORT.{stream}", "stream_import", importStream),
-  changesStream("CONSUMER.RESET.{stream}.{consumer}", "consumer_reset", resetConsumer),
+  changesStream("CONSUMER.RESET.{stream}.{consumer}", "consumer_reset", resetConsumer, { reset_seq: 0 }),
   changesStream("CONSUMER.UNPIN.{stream}.{consumer}", "consumer_unpin", unpinConsumer),
 ];

@@ -110,10 +110,13 @@ const RULES: readonly Rule<[StreamConfig]>[] = [
 ];
 
 export function checkCopying(config: StreamConfig): Refusal | undefined {
+  return firstBroken(RULES, config) ?? checkOrigins(config);
+}
+
+/** The subject transform and the republishing. */
+export function checkRouting(config: StreamConfig): Refusal | undefined {
   const { subject_transform } = config;
   return (
-    firstBroken(RULES, config) ??
-    checkOrigins(config) ??
     (subject_transform &&
       checkTransform(subject_transform, { role: "stream", source: 10155, destination: 10156 })) ??
     checkRepublish(config)

@@ -26,6 +26,9 @@ export const SOURCING_RULES: readonly Rule<[RequestedConsumer]>[] = [
     (c) => acksByFlowControl(c) && c.max_deliver > 0,
     bad(10222, "flow control ack policy requires unset max deliver"),
   ],
+];
+
+export const DIRECT_RULES: readonly Rule<[RequestedConsumer]>[] = [
   [(c) => c.direct && c.deliver_subject === "", bad(10090, "consumer direct requires a push based consumer")],
   [(c) => c.direct && c.durable_name !== "", bad(10091, "consumer direct requires an ephemeral consumer")],
 ];

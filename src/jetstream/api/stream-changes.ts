@@ -17,7 +17,7 @@ import { LEADER_WAIT_MS } from "./leaders.js";
 import { hasPathSeparator } from "./limits.js";
 import { type RequestedStream, streamConfigRequest } from "./requests.js";
 import { withinDuplicateWindow } from "./server-limits.js";
-import { checkStreamUpdate, type Leeway, resolveStreamConfig } from "./stream-config.js";
+import { checkStreamUpdate, withSeal, type Leeway, resolveStreamConfig } from "./stream-config.js";
 import { definitionView, streamView } from "./views.js";
 
 /** A standalone server has no election to wait for, only its disk. */
@@ -100,7 +100,7 @@ export const UPDATE_STREAM: Errand<StreamConfig, StreamDefinition> = {
           context.relations.check(context.account, config, existing.config) ??
           (stream instanceof Refusal ? undefined : checkConsumersFit(stream, config)) ??
           checkStreamLimits(context, config) ??
-          context.claims.admit(context.account, config, existing)
+          context.claims.admit(context.account, withSeal(config), existing)
         );
       }),
     ),

@@ -22,7 +22,7 @@ import {
   SUBJECTS_MAX,
 } from "./limits.js";
 import { isMetadataTooLarge, storedMetadata } from "./metadata.js";
-import { checkCopying, copyingWithDefaults } from "./origin-rules.js";
+import { checkCopying, checkRouting, copyingWithDefaults } from "./origin-rules.js";
 import { PUBLISHING_RULES, PUBLISHING_UPDATE_RULES, publishingSettings } from "./publishing-config.js";
 import type { RequestedStream } from "./requests.js";
 
@@ -136,13 +136,19 @@ export function resolveStreamConfig(
 ): StreamConfig | Refusal {
   const config = withDefaults(requested);
   return (
+    (requested.pedantic ? firstBroken(PEDANTIC_RULES, requested) : undefined) ??
     firstBroken(RULES, requested, allowsReplicas) ??
     firstBroken(PUBLISHING_RULES, requested) ??
-    (requested.pedantic ? firstBroken(PEDANTIC_RULES, requested) : undefined) ??
     checkCopying(config) ??
     checkSubjects(config) ??
-    (config.sealed ? { ...config, ...SEALED_SETTINGS } : config)
+    checkRouting(config) ??
+    config
   );
+}
+
+/** Comes after the checks of an update, which may no more drop a deny flag when it seals than at other times. */
+export function withSeal(config: StreamConfig): StreamConfig {
+  return config.sealed ? { ...config, ...SEALED_SETTINGS } : config;
 }
 
 export function checkStreamUpdate(before: StreamConfig, after: StreamConfig): Refusal | undefined {
@@ -156,6 +162,7 @@ function checkSubjects(config: StreamConfig): Refusal | undefined {
     const reserved = config.no_ack ? undefined : firstBroken(ACKNOWLEDGED_SUBJECT_RULES, subject);
     if (reserved) return reserved;
     const [other] = earlier.overlapping(subject);
+    if (other === subject) return invalidConfig("duplicate subjects detected");
     if (other !== undefined) return invalidConfig(`subject "${other}" overlaps with "${subject}"`);
     earlier.insert(subject, subject);
   }

@@ -16,6 +16,7 @@ export function resetConsumer(state: MachineState, consumer: ConsumerState, sequ
   });
   lanes?.restart();
   consumer.consumerSequence = 0;
+  consumer.lastDeliveryMs = consumer.lastAckMs = 0;
   consumer.raiseFloor();
   consumer.resetCount++;
   state.change(consumer);

@@ -3,6 +3,7 @@
 import type { Row } from "../../storage/segments/record.js";
 import { isValidSubject, subjectMatches } from "../../subject/syntax.js";
 import { Directives, type Others } from "../directives.js";
+import { checkRollup } from "../expectations.js";
 import { judge } from "../publish.js";
 import type { Refusal } from "../refusal.js";
 import { MAX_BYTES, MAX_MESSAGES, MAX_PER_SUBJECT, rollupFailed, wrongLastSequence } from "../refusals.js";
@@ -15,7 +16,7 @@ export function checkAtomic(state: MachineState, rows: readonly Row[]): Refusal 
   if (state.config.allow_atomic !== true) return refusals.ATOMIC_DISABLED;
   const ids = new Set<string>();
   const written = new Set<string>();
-  for (const row of rows) {
+  for (const [place, row] of rows.entries()) {
     const directives = Directives.of(row);
     const { others, hasId, idStart, idEnd } = directives;
     const id = row.bytes.toString("latin1", idStart, idEnd);
@@ -23,23 +24,25 @@ export function checkAtomic(state: MachineState, rows: readonly Row[]): Refusal 
     ids.add(id);
     others?.delete("Nats-Batch-Id");
     const subject = subjectOf(row);
-    const verdict = (others && checkAfter(state, written, subject, others)) ?? judge(state, row, directives);
+    const verdict =
+      (others && checkAfter(state, place, written, subject, others)) ?? judge(state, row, directives);
     if (verdict !== undefined) return typeof verdict === "number" ? refusals.ATOMIC_DUPLICATE : verdict;
     written.add(subject);
   }
   return state.config.discard === "new" ? checkRoomForAll(state, rows) : undefined;
 }
 
-/** `written` holds the subjects of the messages before this one. */
+/** `place` counts the messages before this one, and `written` holds their subjects. */
 function checkAfter(
   state: MachineState,
+  place: number,
   written: ReadonlySet<string>,
   subject: string,
   others: Others,
 ): Refusal | undefined {
   if (others.has("Nats-Expected-Last-Msg-Id")) return refusals.ATOMIC_LAST_ID;
-  if (written.size === 0) return undefined;
-  const { lastSequence } = state.messages;
+  if (place === 0) return undefined;
+  const lastSequence = state.messages.lastSequence + place;
   const expected = others.get("Nats-Expected-Last-Sequence");
   if (expected !== undefined)
     return expected === String(lastSequence)
@@ -55,6 +58,8 @@ function checkAfter(
   }
   const scheduler = others.get("Nats-Scheduler");
   if (scheduler !== undefined && written.has(scheduler)) return refusals.SCHEDULER_INVALID;
+  const forbidden = checkRollup(state, others);
+  if (forbidden !== undefined) return forbidden;
   const rollup = others.get("Nats-Rollup")?.toLowerCase();
   if (rollup === "all") return rollupFailed("batch rollup all invalid");
   return rollup === "sub" && written.has(subject) ? rollupFailed("batch rollup sub invalid") : undefined;

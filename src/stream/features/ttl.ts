@@ -16,8 +16,8 @@ export function parseTtlMs(text: string): number | undefined {
 
 export function checkTtl(config: StreamConfig, ttl: string | undefined): Refusal | undefined {
   if (ttl === undefined) return undefined;
-  if (config.allow_msg_ttl !== true) return TTL_DISABLED;
-  return parseTtlMs(ttl) === undefined ? TTL_INVALID : undefined;
+  if (parseTtlMs(ttl) === undefined) return TTL_INVALID;
+  return config.allow_msg_ttl === true ? undefined : TTL_DISABLED;
 }
 
 /**

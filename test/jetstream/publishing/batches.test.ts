@@ -24,7 +24,8 @@ describe("an atomic batch", () => {
   scenario("stores nothing if its last message cannot follow its first", ATOMIC, async (t) => {
     const faults = [
       [{ "Nats-Msg-Id": "first" }, 10201],
-      [{ "Nats-Expected-Last-Sequence": "0" }, 10164],
+      [{ "Nats-Expected-Last-Sequence": "0" }, 10071],
+      [{ "Nats-Expected-Last-Sequence": "1" }, 10164],
       [{ "Nats-Expected-Last-Subject-Sequence": "0" }, 10164],
       [{ "Nats-Expected-Last-Msg-Id": "first" }, 10177],
       [{ "Nats-Rollup": "sub" }, 10111],

@@ -154,7 +154,7 @@ export class StreamModel {
     const replaced =
       max_msgs_per_subject > 0 && siblings.length >= max_msgs_per_subject ? [siblings[0]!] : [];
     if (replaced.length > 0 && discard_new_per_subject && !message.headers.has("Nats-Rollup")) return true;
-    if (max_msgs > 0 && this.entries.length - replaced.length >= max_msgs) return true;
+    if (max_msgs > 0 && replaced.length === 0 && this.entries.length >= max_msgs) return true;
     const bytes = storedBytes(message, this.settings.storage);
     return max_bytes > 0 && this.bytesOf(this.entries) + bytes - this.bytesOf(replaced) > max_bytes;
   }
@@ -175,8 +175,10 @@ export class StreamModel {
         this.remove(allButLast(siblings, max_msgs_per_subject));
       }
     }
-    if (max_msgs > 0) this.remove(allButLast(this.entries, max_msgs));
-    while (max_bytes > 0 && this.bytesOf(this.entries) > max_bytes) this.remove(this.entries.slice(0, 1));
+    if (this.settings.discard === "old") {
+      if (max_msgs > 0) this.remove(allButLast(this.entries, max_msgs));
+      while (max_bytes > 0 && this.bytesOf(this.entries) > max_bytes) this.remove(this.entries.slice(0, 1));
+    }
     if (max_age > 0) this.remove(this.entries.filter(({ tick }) => tick + toTicks(max_age) <= this.tick));
   }
 
