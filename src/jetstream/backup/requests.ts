@@ -10,6 +10,7 @@ import { BAD_REQUEST } from "../api/errors.js";
 import { count, flag, isEmptyRequest, opaque, parseRequest, text } from "../api/json.js";
 import { streamConfigRequest } from "../api/requests.js";
 import { checkedConfig } from "../api/stream-changes.js";
+import { withSeal } from "../api/stream-config.js";
 import { streamView } from "../api/views.js";
 import { Backup } from "./backup.js";
 import { Restore } from "./restore.js";
@@ -72,7 +73,7 @@ export async function restoreStream(context: ApiContext, request: ApiRequest): P
   });
   if (config instanceof Refusal) return config;
   const { leaders } = context;
-  const staged = await leaders.ask(context, CATALOG_GROUP, STAGE_STREAM, config);
+  const staged = await leaders.ask(context, CATALOG_GROUP, STAGE_STREAM, withSeal(config));
   if (staged instanceof Refusal) return staged;
   const subject = await leaders.ask(context, staged.id, BEGIN_RESTORE, staged.id);
   if (!(subject instanceof Refusal)) return { deliver_subject: subject };

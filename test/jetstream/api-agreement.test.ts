@@ -1,0 +1,49 @@
+// Corners in which the differential test found nats-server to answer otherwise, and to be right.
+import { expect, test } from "vitest";
+import { errorCode, withStream } from "./api-client.js";
+
+test.for([{ max_msgs: 1 }, { max_bytes: 40 }])(
+  "a stream that discards new messages keeps its old ones at %o",
+  async (limit) => {
+    const { updateStream, publish, state } = await withStream({ discard: "new" }, ["s.a", "s.b", "s.c"]);
+    await updateStream({ discard: "new", ...limit });
+    expect(errorCode(await publish("s.d"))).toBe(10077);
+    expect((await state()).messages).toBe(3);
+    await updateStream({ discard: "old", ...limit });
+    expect((await state()).messages).toBe(1);
+  },
+);
+
+test("sealing deletes nothing, and a later update must keep the deny flags", async () => {
+  const { updateStream } = await withStream({}, ["s.a", "s.b"]);
+  const sealed = await updateStream({ sealed: true, max_msgs: 1 });
+  expect(sealed.state.messages).toBe(2);
+  expect((await updateStream({ sealed: true })).error.description).toMatch(/cancel deny message deletes/);
+  expect((await updateStream(sealed.config)).config).toEqual(sealed.config);
+});
+
+test("a direct consumer is in no list", async () => {
+  const { api, putConsumer } = await withStream();
+  await putConsumer("plain");
+  await putConsumer("copier", { durable_name: "", direct: true, deliver_subject: "to", ack_policy: "none" });
+  expect(await api("CONSUMER.NAMES.S")).toMatchObject({ total: 1, consumers: ["plain"] });
+  expect(await api("CONSUMER.LIST.S")).toMatchObject({ total: 1, consumers: [{ name: "plain" }] });
+  expect((await api("CONSUMER.INFO.S.copier")).name).toBe("copier");
+});
+
+test("a consumer that is reset has never been active", async () => {
+  const { api, request, nc, putConsumer } = await withStream({}, ["s.a"]);
+  await putConsumer("C");
+  await nc.request((await request("CONSUMER.MSG.NEXT.S.C", "1")).reply!, "+ACK", { timeout: 30_000 });
+  const { delivered, ack_floor } = await api("CONSUMER.RESET.S.C", { seq: 1 });
+  expect([delivered, ack_floor]).toEqual(Array(2).fill({ consumer_seq: 0, stream_seq: 0 }));
+});
+
+test("the fault that is named is the one that nats-server names", async () => {
+  const { updateStream, putConsumer, publish } = await withStream();
+  expect((await updateStream({ subjects: ["a", "a"] })).error.description).toBe(
+    "duplicate subjects detected",
+  );
+  expect(errorCode(await putConsumer("C", { filter_subject: "s..a", flow_control: true }))).toBe(10089);
+  expect(errorCode(await publish("s.a", "", { "Nats-TTL": "soon" }))).toBe(10165);
+});
