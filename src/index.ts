@@ -1,8 +1,9 @@
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { readEmbeddedOptions, type StartOptions } from "./config/embedded.js";
+import { readEmbeddedOptions } from "./config/embedded.js";
 import { DEFAULT_OPTIONS } from "./config/options.js";
+import type { StartOptions } from "./config/start-options.js";
 import { silentLogger } from "./platform/logger.js";
 import { localUrl, schemesOf } from "./server/addresses.js";
 import { launch } from "./server/launch.js";
@@ -40,6 +41,9 @@ export interface HoldfastServer {
  * const server = await startServer({ port: 0 });
  * const connection = await connect({ servers: server.url });
  * ```
+ *
+ * It rejects with a `TypeError` for a bad option, with the code `EADDRINUSE` for a taken port, and with the code
+ * `HOLDFAST_STORE_REFUSED` for a store that cannot be used.
  */
 export async function startServer(startOptions: StartOptions = {}): Promise<HoldfastServer> {
   const given = readEmbeddedOptions(startOptions);

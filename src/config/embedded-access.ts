@@ -6,49 +6,7 @@ import { DEFAULT_OPTIONS, type Overrides } from "./options.js";
 import { Reading } from "./reading.js";
 import { ACCOUNTS_SETTINGS } from "./settings/accounts.js";
 import { AUTHORIZATION_SETTINGS, settleAnonymousAccess } from "./settings/authorization.js";
-
-/** What is allowed, or a block of `allow` and `deny`. */
-export type StartSubjects =
-  | string
-  | readonly string[]
-  | { readonly allow?: string | readonly string[]; readonly deny?: string | readonly string[] };
-
-export interface StartPermissions {
-  readonly publish?: StartSubjects;
-  readonly subscribe?: StartSubjects;
-  readonly allow_responses?: boolean | { readonly max?: number; readonly expires?: string };
-}
-
-export type StartUser = (
-  { readonly user: string; readonly password?: string } | { readonly nkey: string }
-) & {
-  readonly permissions?: StartPermissions;
-  readonly allowed_connection_types?: readonly string[];
-};
-
-export interface StartUsers {
-  readonly users?: readonly StartUser[];
-  readonly default_permissions?: StartPermissions;
-}
-
-export interface StartAuthorization extends StartUsers {
-  readonly user?: string;
-  readonly password?: string;
-  readonly token?: string;
-  /** Seconds, or a duration such as "500ms". */
-  readonly timeout?: number | string;
-}
-
-export interface StartAccessOptions {
-  /** Who may connect, as in a config file: `{ token }`, `{ user, password }` or `{ users }`. */
-  readonly authorization?: StartAuthorization | undefined;
-  /** By name, each with the keys that it has in a config file. */
-  readonly accounts?: Readonly<Record<string, StartUsers & Readonly<Record<string, unknown>>>> | undefined;
-  /** The user that a client without credentials is taken for. */
-  readonly noAuthUser?: string | undefined;
-  /** One of `accounts`. The default is "$SYS". */
-  readonly systemAccount?: string | undefined;
-}
+import type { StartAccessOptions } from "./start-options.js";
 
 /** The key of a config file that each option stands for. */
 export const ACCESS_KEYS: Readonly<Record<keyof StartAccessOptions, string>> = {

@@ -3,14 +3,6 @@ import { DEFAULT_WEBSOCKET_SETTINGS } from "../platform/websocket.js";
 import type { Overrides } from "./options.js";
 import { parseOrigin } from "./transports.js";
 
-/** Paths of PEM files. */
-export interface TlsStartOptions {
-  readonly certFile: string;
-  readonly keyFile: string;
-  /** With this, each client must give a certificate that one of the authorities in the file has signed. */
-  readonly caFile?: string | undefined;
-}
-
 /** Gives false for a bad value. */
 export function readTlsOption(value: unknown): Overrides | false {
   if (typeof value !== "object" || value === null) return false;

@@ -1,37 +1,9 @@
 import { inspect } from "node:util";
-import { readOriginsOption, readTlsOption, type TlsStartOptions } from "./embedded-transports.js";
-import { ACCESS_KEYS, readEmbeddedAccess, type StartAccessOptions } from "./embedded-access.js";
+import { readOriginsOption, readTlsOption } from "./embedded-transports.js";
+import { ACCESS_KEYS, readEmbeddedAccess } from "./embedded-access.js";
 import { DEFAULT_OPTIONS, isServerName, PAYLOAD_BYTES_MAX, PORT_MAX, type Overrides } from "./options.js";
+import type { StartAccessOptions, StartOptions } from "./start-options.js";
 import { CLUSTER_ID_RULE, DEFAULT_CLUSTER_ID, isClusterId, streamingProblems } from "./streaming.js";
-
-export interface StartOptions extends StartAccessOptions {
-  /** The port for clients. 0 picks a free one. The default is 4222. */
-  readonly port?: number | undefined;
-  /** The address to listen on. The default is 127.0.0.1, which only this machine can reach. */
-  readonly host?: string | undefined;
-  /** Where to keep data. The default is a temporary folder, which is removed when the server stops. */
-  readonly storeDir?: string | undefined;
-  /** Whether to serve JetStream. The default is true. */
-  readonly jetstream?: boolean | undefined;
-  /** The name that clients see. The default is the server's random id. */
-  readonly serverName?: string | undefined;
-  /** The port for MQTT clients, on the same host. 0 picks a free one. The default is to serve no MQTT. */
-  readonly mqttPort?: number | undefined;
-  /** The port for WebSocket clients, on the same host. 0 picks a free one. The default is to serve none. */
-  readonly websocketPort?: number | undefined;
-  /** The sites whose pages may connect over WebSocket, such as "http://localhost:5173". The default is any. */
-  readonly websocketOrigins?: readonly string[] | undefined;
-  /** Requires TLS on every port. */
-  readonly tls?: TlsStartOptions | undefined;
-  /** The largest message, up to 64 MiB. The default is 1 MiB. */
-  readonly maxPayloadBytes?: number | undefined;
-  /** What all memory streams may hold together. The default is 75% of the machine's memory. */
-  readonly maxMemoryStoreBytes?: number | undefined;
-  /** What all file streams may hold together. The default follows the room on the disk. */
-  readonly maxFileStoreBytes?: number | undefined;
-  /** Serves NATS Streaming. The id, which may be spelt as in a config file, is "test-cluster" by default. */
-  readonly streaming?: { readonly clusterId?: string } | { readonly cluster_id: string } | undefined;
-}
 
 interface Rule {
   readonly expected: string;
