@@ -129,7 +129,7 @@ function View({ route, overview }: { route: Route; overview: Polled<Overview> })
     case "connections":
       return <ConnectionsView isCluster={isCluster} />;
     case "sessions":
-      return <SessionsView />;
+      return <SessionsView attention={overview.data?.attention ?? []} />;
     default:
       return (
         <Empty title="There is no such page">

@@ -102,7 +102,8 @@ function optionsOf(
     axes: [
       {
         ...axis,
-        size: 22,
+        size: 26,
+        gap: 9,
         space: 80,
         incrs: TIME_STEPS,
         grid: { show: false },

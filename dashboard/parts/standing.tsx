@@ -6,7 +6,7 @@ import { Badge, Name } from "./basics.js";
 
 const HEALTHS: Record<StreamRow["health"], readonly [Tone, string]> = {
   healthy: ["good", "Healthy"],
-  replica_behind: ["warning", "Degraded"],
+  degraded: ["warning", "Degraded"],
   data_lost: ["critical", "Lost data"],
   no_quorum: ["critical", "No leader"],
 };

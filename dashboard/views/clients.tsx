@@ -2,6 +2,7 @@ import type { JSX } from "preact";
 import { bytes, duration } from "../format.js";
 import { Account, Badge, Figure, Heading, Name } from "../parts/basics.js";
 import { LiveTable } from "../parts/table.js";
+import type { Attention } from "../shapes.js";
 import { listed } from "./streams.js";
 
 const PROTOCOLS = { nats: "NATS", websocket: "WebSocket", mqtt: "MQTT" };
@@ -71,12 +72,19 @@ export function ConnectionsView({ isCluster }: { isCluster: boolean }): JSX.Elem
   );
 }
 
-export function SessionsView(): JSX.Element {
+export function SessionsView({ attention }: { attention: readonly Attention[] }): JSX.Element {
   return (
     <>
       <Heading title="MQTT sessions">
         A session keeps a device's subscriptions and messages while it is away.
       </Heading>
+      {attention
+        .filter(({ kind }) => kind === "sessions_no_quorum")
+        .map(({ about, detail }) => (
+          <p key={about} class="note critical">
+            <Name text={about} /> are left out. {detail}
+          </p>
+        ))}
       <LiveTable
         name="sessions"
         noun="sessions"

@@ -25,6 +25,10 @@ export function Messages(name: StreamName): JSX.Element {
   const [who, setWho] = useState(() => recall<SignedIn>("sessionStorage", "sign-in"));
   const [hasLapsed, setHasLapsed] = useState(false);
   const section = useRef<HTMLElement>(null);
+  // A link that names a subject is to its messages.
+  useEffect(() => {
+    if (currentRoute().parameters.has("subject")) section.current?.scrollIntoView();
+  }, []);
   const become = (next: SignedIn | undefined, lapsed = false): void => {
     store("sessionStorage", "sign-in", next);
     setWho(next);
@@ -90,7 +94,8 @@ function Reader({ account, stream, who, onEnd }: ReaderProps): JSX.Element {
         <button>Load</button>
         <span class="pager">
           <span>
-            Reading as <Name text={who.user || "this server's client"} />
+            Signed in{who.user && " as "}
+            <Name text={who.user} />
           </span>
           <button type="button" onClick={signOut}>
             Sign out

@@ -25,8 +25,8 @@ export function OverviewView({ polled }: { polled: Polled<Overview> }): JSX.Elem
     <>
       <AttentionPanel overview={data} />
       <div class="charts">
-        <Chart title="From clients" trail="inMessages" format={rate} />
-        <Chart title="To clients" trail="outMessages" format={rate} />
+        <Chart title="Messages from clients" trail="inMessages" format={rate} />
+        <Chart title="Messages to clients" trail="outMessages" format={rate} />
         <Chart title="Waiting for consumers" trail="pending" format={count} />
       </div>
       <div class="card totals">

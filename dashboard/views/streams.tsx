@@ -15,7 +15,7 @@ export function noteStream(row: StreamRow): void {
 }
 
 export function listed(few: readonly string[], total: number): string {
-  return few.join(", ") + (total > few.length ? ` and ${total - few.length} more` : "");
+  return few.join(", ") + (total > few.length ? ` +${total - few.length}` : "");
 }
 
 export function StreamsView({ isCluster }: { isCluster: boolean }): JSX.Element {

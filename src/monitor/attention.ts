@@ -13,13 +13,14 @@ export interface Concern {
   readonly kind:
     | "unhealthy"
     | "no_quorum"
+    | "sessions_no_quorum"
     | "data_lost"
     | "damage"
     | "disk"
     | "replica_behind"
     | "replicas_missing"
     | "consumer_stuck";
-  /** A server, a stream or a consumer. */
+  /** A server, a stream, a consumer, or an account's MQTT sessions. */
   readonly about: string;
   readonly detail: string;
 }
@@ -56,6 +57,13 @@ export function* surveyConcerns(observation: Observation, { streams, consumers }
   const isDamageFresh = hasFreshDamage(observation);
   for (const stream of streams) yield* streamConcerns(stream, isDamageFresh);
   for (const consumer of consumers) if (consumer.consumer.stuck) yield stuckConcern(consumer);
+}
+
+export function* sessionConcerns({ store }: Observation, of: string | undefined): Iterable<Concern> {
+  for (const { account, replicas } of store?.leaderlessSessions(of) ?? []) {
+    const detail = `They have no leader, and need a majority of ${replicas.toSorted().join(", ")}.`;
+    yield { severity: "critical", kind: "sessions_no_quorum", about: `MQTT sessions of ${account}`, detail };
+  }
 }
 
 function hasFreshDamage({ store, clock }: Observation): boolean {

@@ -83,6 +83,8 @@ export interface StoreObservation {
   api(account: string): { readonly total: number; readonly errors: number } | undefined;
   /** Every stream in the cluster, of one account or of all, by account and name. */
   streams(account?: string): StreamObservation[];
+  /** The groups of MQTT sessions, of one account or of all, that have no leader. */
+  leaderlessSessions(account?: string): StreamDefinition[];
   /** Undefined on a standalone server. */
   catalog(): CatalogObservation | undefined;
 }

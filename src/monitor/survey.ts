@@ -49,9 +49,12 @@ export function surveyStream(stream: StreamObservation): SurveyedStream {
   return { stream, state, followers: stream.followers(), lost };
 }
 
-export function streamTrouble({ state, lost, followers }: SurveyedStream): number {
+export function streamTrouble({ stream, state, lost, followers }: SurveyedStream): number {
   if (state === undefined) return 3;
-  return lost > 0 ? 2 : Number(followers.some(({ current }) => !current));
+  const { replicas, config } = stream.definition;
+  return lost > 0
+    ? 2
+    : Number(replicas.length < config.num_replicas || followers.some(({ current }) => !current));
 }
 
 export function consumerTrouble({ consumer }: SurveyedConsumer): number {

@@ -65,6 +65,12 @@ function observeStore(server: Server): StoreObservation | undefined {
     },
     streams: (name) =>
       named(name).flatMap((account) => observeStreams({ self: server.name, store, jetstream, account })),
+    leaderlessSessions: (name) =>
+      named(name).flatMap((account) => {
+        const group = store.sessionGroups.idOf(account.name);
+        if (group === undefined || store.cluster === undefined) return [];
+        return store.cluster.leaderOf(group) === undefined ? (store.definitionOf(group) ?? []) : [];
+      }),
     catalog: () => catalog(store),
   };
 }

@@ -11,7 +11,7 @@ const DETAIL_LENGTH_MAX = 1024;
 const SUBJECTS_SHOWN_MAX = 3;
 const NO_QUORUM_TROUBLE = 3;
 /** By `streamTrouble`. */
-const HEALTHS = ["healthy", "replica_behind", "data_lost", "no_quorum"] as const;
+const HEALTHS = ["healthy", "degraded", "data_lost", "no_quorum"] as const;
 
 export function sampled({ serverName, clock }: Observation): Sampled {
   return { server: serverName, sampledAtMs: clock.monotonicMs() };

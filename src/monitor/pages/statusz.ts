@@ -1,4 +1,4 @@
-import { serverConcerns, surveyConcerns, type Concern } from "../attention.js";
+import { serverConcerns, sessionConcerns, surveyConcerns, type Concern } from "../attention.js";
 import { formatUptime, pageHeader, sum } from "../format.js";
 import type { Observation } from "../observation.js";
 import { Pacing } from "../pacing.js";
@@ -14,7 +14,10 @@ export async function statusz(observation: Observation, query: Query): Promise<o
   const account = query.text("acc");
   const disk = store && (await vitals.disk(options.storeDir));
   const surveyed = await survey(observation, account);
-  const concerns: Concern[] = [...serverConcerns(observation, disk, account !== undefined)];
+  const concerns: Concern[] = [
+    ...serverConcerns(observation, disk, account !== undefined),
+    ...sessionConcerns(observation, account),
+  ];
   let omitted = 0;
   await new Pacing(observation.clock).each(surveyConcerns(observation, surveyed), (concern) => {
     if (concerns.length < CONCERNS_MAX) concerns.push(concern);
