@@ -50,7 +50,9 @@ describe("connection_rate_limit", () => {
   test("handshakes past it are closed, and the first of them is logged", async () => {
     const { ca, issue } = await testAuthority();
     const { config } = await issue({ name: "server" });
-    const server = await configuredServer(`tls { ${config}, handshake_first: true, connection_rate_limit: 1 }`);
+    const server = await configuredServer(
+      `tls { ${config}, handshake_first: true, connection_rate_limit: 1 }`,
+    );
     const attempt = () => handshake(server.port, { ca, servername: "localhost" }).then(Boolean, () => false);
     expect(await attempt()).toBe(true);
     await until(async () => (await Promise.all([attempt(), attempt()])).includes(false));
@@ -65,7 +67,11 @@ test("max_subscription_tokens refuses a deeper subscription, over NATS and MQTT"
     `-ERR 'Permissions Violation for Subscription to "a.b.>", too many tokens'\r\n`,
   );
   const subscriptions = ["a/+", "a/b/#", "$share/g/a/b"].map((topic) => ({ topic, qos: 1 }));
-  const device = (await RawDevice.connected(server, 5)).send({ cmd: "subscribe", messageId: 1, subscriptions });
+  const device = (await RawDevice.connected(server, 5)).send({
+    cmd: "subscribe",
+    messageId: 1,
+    subscriptions,
+  });
   expect(await device.next()).toMatchObject({ granted: [1, 0x87, 1] });
 });
 
@@ -75,7 +81,9 @@ test("an account's max_subscriptions binds an MQTT session, and follows a reload
   const server = await guardedServer(config(2));
   const device = await RawDevice.connected(server, 5, { username: "ann", password: Buffer.from(PASSWORD) });
   const subscribe = (...topics: string[]) =>
-    device.send({ cmd: "subscribe", messageId: 1, subscriptions: topics.map((topic) => ({ topic, qos: 0 })) }).next();
+    device
+      .send({ cmd: "subscribe", messageId: 1, subscriptions: topics.map((topic) => ({ topic, qos: 0 })) })
+      .next();
   expect(await subscribe("a", "b", "c", "a")).toMatchObject({ granted: [0, 0, 0x97, 0] });
   await server.reload(config(3));
   expect(await subscribe("c", "d")).toMatchObject({ granted: [0, 0x97] });

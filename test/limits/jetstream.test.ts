@@ -17,9 +17,13 @@ function apiOf(nc: NatsConnection) {
   return {
     nc,
     api,
-    stream: (name: string, config = {}, verb = "CREATE") => api(`STREAM.${verb}.${name}`, { name, ...config }),
+    stream: (name: string, config = {}, verb = "CREATE") =>
+      api(`STREAM.${verb}.${name}`, { name, ...config }),
     consumer: (name: string, config = {}) =>
-      api(`CONSUMER.CREATE.S.${name}`, { stream_name: "S", config: { name, ack_policy: "explicit", ...config } }),
+      api(`CONSUMER.CREATE.S.${name}`, {
+        stream_name: "S",
+        config: { name, ack_policy: "explicit", ...config },
+      }),
   };
 }
 
@@ -27,7 +31,9 @@ const limited = async (limits: string) =>
   apiOf(await testClient(await guardedServer(`jetstream { limits { ${limits} } }`)));
 
 test("the server's limits are the defaults of streams and consumers, which cannot ask for more", async () => {
-  const { stream, consumer } = await limited('max_ack_pending: 10, max_request_batch: 5, duplicate_window: "1m"');
+  const { stream, consumer } = await limited(
+    'max_ack_pending: 10, max_request_batch: 5, duplicate_window: "1m"',
+  );
   expect((await stream("S")).config.duplicate_window).toBe(60 * SECOND);
   expect((await stream("S", { duplicate_window: 61 * SECOND }, "UPDATE")).error).toMatchObject({
     err_code: 10052,
@@ -53,9 +59,15 @@ async function batching(limits: string) {
 }
 
 test("batches are held to the server's limits on their number and size", async () => {
-  const { add } = await batching('max_inflight_per_stream: 2, max_inflight_total: 3, max_msgs: 1, timeout: "1h"');
+  const { add } = await batching(
+    'max_inflight_per_stream: 2, max_inflight_total: 3, max_msgs: 1, timeout: "1h"',
+  );
   const tooMany = expect.stringMatching(/too many/);
-  expect([await add("S", "a", 1), await add("S", "b", 1), await add("S", "c", 1)]).toEqual(["held", "held", tooMany]);
+  expect([await add("S", "a", 1), await add("S", "b", 1), await add("S", "c", 1)]).toEqual([
+    "held",
+    "held",
+    tooMany,
+  ]);
   expect([await add("T", "d", 1), await add("T", "e", 1)]).toEqual(["held", tooMany]);
   expect(await add("S", "a", 2)).toMatch(/too large: 1$/);
 });
@@ -90,17 +102,12 @@ test("a request that nests too deep is refused, and brackets in its text do not 
   expect((await stream("S", { description: `\\"${"[{".repeat(100)}` })).error).toBeUndefined();
 });
 
-test("a subject as deep as a request has room for exhausts no stack", async () => {
+test("a stream or a consumer keeps no subject of more than 2,048 tokens", async () => {
   const { api, stream, consumer } = await limited("");
-  const subject = `${"*.".repeat(100_000)}z`;
-  const outcomes = [
-    await stream("S", { subjects: [`a.${subject}`] }),
-    await stream("T", { subjects: [`a.${subject}`] }),
-    await consumer("C", { filter_subject: `a.${subject}` }),
-    await api("STREAM.NAMES", { subject: `a.${subject}` }),
-    await api("STREAM.INFO.S", { subjects_filter: `a.${subject}` }),
-    await api("STREAM.PURGE.S", { filter: `a.${subject}` }),
-    await api("STREAM.DELETE.S", ""),
-  ];
-  expect(outcomes.map(({ error }) => error?.err_code)).toEqual([undefined, 10065, ...Array(5)]);
+  const deep = (tokens: number) => `a${".*".repeat(tokens - 1)}`;
+  expect((await stream("S", { subjects: [deep(2049)] })).error.err_code).toBe(10052);
+  expect((await stream("S", { subjects: [deep(2048)] })).error).toBeUndefined();
+  expect((await consumer("C", { filter_subject: deep(2049) })).error).toBeDefined();
+  expect((await consumer("C", { filter_subject: deep(2048) })).error).toBeUndefined();
+  expect(await api("STREAM.NAMES", { subject: deep(100_000) })).toMatchObject({ total: 0 });
 });

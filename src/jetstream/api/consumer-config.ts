@@ -2,7 +2,7 @@
 import { type ConsumerConfig, filtersOf, type StreamConfig } from "../../stream/config.js";
 import { extensionProblem } from "../../stream/extensions.js";
 import { Refusal } from "../../stream/refusal.js";
-import { isLiteralSubject, isSubjectSubset, isValidSubject, subjectMatches } from "../../subject/syntax.js";
+import { isLiteralSubject, isSubjectSubset, subjectMatches } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
 import { formatGoDuration } from "../../support/go-duration.js";
 import { msToNanoseconds } from "../../support/time.js";
@@ -21,6 +21,7 @@ import {
 import {
   DESCRIPTION_BYTES_MAX,
   exceeds,
+  isKeepableSubject,
   isValidName,
   METADATA_BYTES_MAX,
   NAME_BYTES_MAX,
@@ -118,14 +119,14 @@ const FILTER_RULES: readonly Rule<[RequestedConsumer]>[] = [
   [(c) => c.filter_subjects.includes(""), bad(10139, "consumer filter in FilterSubjects cannot be empty")],
   [(c) => c.filter_subjects.length > SUBJECTS_MAX, consumerFailure(`maximum filters is ${SUBJECTS_MAX}`)],
   [
-    (c) => [c.filter_subject, ...c.filter_subjects].some((filter) => filter && !isValidSubject(filter)),
+    (c) => [c.filter_subject, ...c.filter_subjects].some((filter) => filter && !isKeepableSubject(filter)),
     invalidConfig("invalid subject"),
   ],
   [(c) => hasRedundantFilter(c.filter_subjects), bad(10138, "consumer subject filters cannot overlap")],
 ];
 
 const PUSH_RULES: readonly RequestRule[] = [
-  [(c) => !isValidSubject(c.deliver_subject), bad(10112, "invalid push consumer deliver subject")],
+  [(c) => !isKeepableSubject(c.deliver_subject), bad(10112, "invalid push consumer deliver subject")],
   [(c) => !isLiteralSubject(c.deliver_subject), bad(10079, "consumer deliver subject has wildcards")],
   [
     (c) => c.deliver_subject.startsWith("$JS.API.") || c.deliver_subject.startsWith("$SYS."),

@@ -1,7 +1,7 @@
 // From the stream configuration a client asks for to the one that is stored: defaults, and what is refused.
 import type { StreamConfig } from "../../stream/config.js";
 import type { Refusal } from "../../stream/refusal.js";
-import { isSubjectSubset, isValidSubject, subjectsOverlap } from "../../subject/syntax.js";
+import { isSubjectSubset, subjectsOverlap } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
 import { msToNanoseconds } from "../../support/time.js";
 import { compact, nonEmpty } from "./compact.js";
@@ -16,6 +16,7 @@ import {
 import {
   DESCRIPTION_BYTES_MAX,
   exceeds,
+  isKeepableSubject,
   isValidName,
   METADATA_BYTES_MAX,
   NAME_BYTES_MAX,
@@ -158,7 +159,7 @@ export function checkStreamUpdate(before: StreamConfig, after: StreamConfig): Re
 function checkSubjects(config: StreamConfig): Refusal | undefined {
   const earlier = new SubjectTrie<string>();
   for (const subject of config.subjects) {
-    if (!isValidSubject(subject)) return invalidConfig("invalid subject");
+    if (!isKeepableSubject(subject)) return invalidConfig("invalid subject");
     const reserved = config.no_ack ? undefined : firstBroken(ACKNOWLEDGED_SUBJECT_RULES, subject);
     if (reserved) return reserved;
     const [other] = earlier.overlapping(subject);
