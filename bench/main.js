@@ -1,99 +1,112 @@
+import { spawnSync } from "node:child_process";
+import { writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { Argument, Command, InvalidArgumentError } from "commander";
+import { BURDENS, measureBurdens } from "./burdens.js";
+import { ratioChart } from "./chart.js";
+import { clientWorkloads } from "./clients.js";
+import { compare } from "./comparison.js";
+import { measureDisk } from "./disk.js";
+import { measureLatency, TRIALS } from "./latency.js";
 import { measureFleet } from "./mqtt/fleet.js";
 import { asMqtt, mosquitto, mqttWorkloads } from "./mqtt/throughput.js";
-import { holdfast, peers, withServer } from "./servers.js";
+import { attempt } from "./report.js";
+import { measureRestart } from "./restart.js";
+import { holdfast, peers } from "./servers.js";
+import { measureSoak } from "./soak.js";
 import { workloads } from "./workloads.js";
 
-const FLEET = "mqtt-fleet";
-const NAMES = [...workloads.keys(), ...mqttWorkloads.keys(), FLEET];
+/** Rates by workload, Holdfast's first, for the chart and the disk's share. */
+const results = new Map();
+
+/** In the order they run. Each of a group's `parts` can also be run alone. */
+const GROUPS = {
+  throughput: { parts: workloads, run: compareWithPeers },
+  disk: { run: () => measureDisk(options, results) },
+  clients: { parts: clientWorkloads(() => options.cli), run: (parts) => compareWithPeers(runnable(parts)) },
+  restart: { run: () => measureRestart(natsServers().slice(0, 2), options) },
+  burdens: { parts: BURDENS, run: (parts) => measureBurdens(parts, options) },
+  latency: { parts: TRIALS, run: (parts) => measureLatency(parts, { rate: 10_000, ...options }) },
+  mqtt: { parts: mqttWorkloads, run: (parts) => compare(parts, mqttServers(), options) },
+  "mqtt-fleet": { run: runFleet },
+  soak: { run: () => measureSoak({ rate: 2000, ...options }) },
+};
+const NAMES = Object.entries(GROUPS).flatMap(([name, { parts }]) => [name, ...(parts?.keys() ?? [])]);
 
 const program = new Command("npm run bench --")
-  .description("Measures Holdfast beside nats-server and Mosquitto, in messages a second.")
-  .addArgument(new Argument("[workloads...]", "what to measure; all by default").choices(NAMES))
+  .description("Measures Holdfast, beside nats-server and Mosquitto where they are found.")
+  .addArgument(new Argument("[names...]", "groups or parts of them; all but soak by default").choices(NAMES))
   .option("--peer <path>", "the nats-server executable", "nats-server")
+  .option("--cli <path>", "the nats executable", "nats")
   .option("--mosquitto <path>", "the Mosquitto executable", "mosquitto")
-  .option("--devices <number>", `how many devices ${FLEET} connects`, positive, 5000)
-  .option("--steady <number>", `for how many seconds ${FLEET} publishes`, positive, 30)
-  .option("--seconds <number>", "the length of each measurement", positive, 2)
-  .option("--rounds <number>", "how many measurements to take the median of", positive, 3)
   .option("--dir <path>", "a folder on the disk to measure", tmpdir())
+  .option("--seconds <number>", "the length of each measurement of a rate", positive, 2)
+  .option("--rounds <number>", "how many of those to take the median of", count, 3)
+  .option("--chart <path>", "write an SVG of the ratios to nats-server")
+  .option("--messages <number>", "how many messages restart stores", count, 3_000_000)
+  .option("--subjects <number>", "on how many subjects", count, 1_000_000)
+  .option("--backlog <MiB>", "the size of the backlog among the burdens", positive, 2048)
+  .option("--rate <number>", "publishes a second, for latency (10000) and soak (2000)", positive)
+  .option("--minutes <number>", "the length of soak", positive, 30)
+  .option("--devices <number>", "how many devices mqtt-fleet connects", count, 5000)
+  .option("--steady <number>", "for how many seconds they publish", positive, 10)
   .parse();
 const options = program.opts();
 
 function positive(text) {
-  if (!(Number(text) > 0)) throw new InvalidArgumentError("It must be a number above 0.");
+  if (!(Number(text) > 0 && Number(text) < Infinity))
+    throw new InvalidArgumentError("It must be a number above 0.");
   return Number(text);
 }
 
-function median(values) {
-  return values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
+function count(text) {
+  return Math.ceil(positive(text));
 }
 
-function printRow(name, cells) {
-  console.log(name.padEnd(22) + cells.map((cell) => cell.padStart(13)).join(""));
-}
-
-/** The servers take turns within each round, so that a busy spell on the machine falls on them alike. */
-async function measure(workload, servers) {
-  const rates = servers.map(() => []);
-  for (let round = 0; round < options.rounds; round++) {
-    for (const [index, server] of servers.entries()) {
-      const run = (port) => workload(port, options.seconds * 1000);
-      const { count, elapsedMs } = await withServer(server, options.dir, run);
-      rates[index].push((count / elapsedMs) * 1000);
-    }
-  }
-  return rates.map(median);
-}
-
-/** Gives the servers that were found. One that was asked for by its path must be. */
-function found(servers, option, name) {
-  if (servers.length > 0) return servers;
+/** A program that was asked for by its path must be there. */
+function doWithout(option, name) {
   const problem = `Cannot run ${options[option]}. Put ${name} on PATH, or give its path with --${option}.`;
   if (program.getOptionValueSource(option) === "cli") program.error(problem);
   console.error(`${problem} Measuring without it.`);
-  return servers;
 }
 
-async function attempt(name, run) {
-  try {
-    await run();
-  } catch (error) {
-    console.error(`${name} failed. ${error.message}`);
-    process.exitCode = 1;
-  }
+function natsServers() {
+  const found = peers(options.peer);
+  if (found.length === 0) doWithout("peer", "nats-server");
+  return [holdfast, ...found];
 }
 
-/** The first of the servers is Holdfast. */
-async function printTable(table, findServers) {
-  const names = chosen.filter((name) => table.has(name));
-  if (names.length === 0) return;
-  const servers = findServers();
-  const format = (rate) => Math.round(rate).toLocaleString("en");
-  printRow("messages a second", [
-    holdfast.label,
-    ...servers.slice(1).flatMap(({ label }) => [label, "ratio"]),
-  ]);
-  for (const name of names) {
-    await attempt(name, async () => {
-      const [own, ...rest] = await measure(table.get(name), servers);
-      printRow(name, [format(own), ...rest.flatMap((rate) => [format(rate), (own / rate).toFixed(2)])]);
-    });
-  }
+function mqttServers() {
+  const found = mosquitto(options.mosquitto);
+  if (found.length === 0) doWithout("mosquitto", "mosquitto");
+  return [...natsServers().map(asMqtt), ...found];
 }
 
-const chosen = program.args.length > 0 ? program.args : NAMES;
-const natsServers = () => [holdfast, ...found(peers(options.peer), "peer", "nats-server")];
-await printTable(workloads, natsServers);
-await printTable(mqttWorkloads, () => [
-  ...natsServers().map(asMqtt),
-  ...found(mosquitto(options.mosquitto), "mosquitto", "mosquitto"),
-]);
-if (chosen.includes(FLEET)) {
-  const size = Math.ceil(options.devices);
+function runnable(parts) {
+  if (spawnSync(options.cli, ["--version"]).status === 0) return parts;
+  doWithout("cli", "nats");
+  return parts.filter(([name]) => !name.startsWith("nats-bench"));
+}
+
+async function compareWithPeers(parts) {
+  for (const [name, rates] of await compare(parts, natsServers(), options)) results.set(name, rates);
+}
+
+function runFleet() {
   const print = (figure, value) => console.log(figure.padEnd(44) + value);
-  await attempt(FLEET, () =>
-    measureFleet({ size, steadyMs: options.steady * 1000, dir: options.dir }, print),
-  );
+  console.log();
+  return measureFleet({ size: options.devices, steadyMs: options.steady * 1000, dir: options.dir }, print);
 }
+
+function writeChart() {
+  const compared = [...results].filter(([, rates]) => rates.length > 1);
+  if (compared.length === 0) throw new Error("No workload was measured beside nats-server");
+  writeFileSync(options.chart, ratioChart(compared));
+}
+
+const chosen = program.args.length > 0 ? program.args : Object.keys(GROUPS).filter((name) => name !== "soak");
+for (const [group, { parts = [], run }] of Object.entries(GROUPS)) {
+  const wanted = [...parts].filter(([name]) => chosen.includes(group) || chosen.includes(name));
+  if (chosen.includes(group) || wanted.length > 0) await attempt(group, () => run(wanted));
+}
+if (options.chart) await attempt("The chart", writeChart);

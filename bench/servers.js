@@ -1,19 +1,25 @@
-import { spawn, spawnSync } from "node:child_process";
+import { spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { mkdtemp, rm } from "node:fs/promises";
 import { createServer } from "node:net";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { RawClient } from "./raw-client.js";
+import { ServerProcess } from "./server-process.js";
 
 const HOLDFAST = fileURLToPath(new URL("../dist/cli/main.js", import.meta.url));
-const START_MS_MAX = 15_000;
+const PROBE = new URL("probe.js", import.meta.url).href;
+const CLUSTER_SIZE = 3;
 
 export const HOST = "127.0.0.1";
-export const HOLDFAST_COMMAND = [process.execPath, HOLDFAST];
 
-export const holdfast = natsServer("Holdfast", HOLDFAST_COMMAND, {});
+export const holdfast = natsServer("Holdfast", [process.execPath, HOLDFAST], {});
+
+/** A Holdfast that answers `ask`, with what `probe.js` sees from inside it. */
+export function probed(server) {
+  const [node, ...args] = server.command;
+  return { ...server, command: [node, "--import", PROBE, ...args], stdio: ["ignore", "pipe", "pipe", "ipc"] };
+}
 
 /** nats-server as it comes, which acknowledges before it syncs, and set to sync first. None if it cannot be run. */
 export function peers(executable) {
@@ -33,33 +39,50 @@ export function natsServer(label, command, jetstream, listen = (port) => ({ port
   return { label, command, jetstream, config, connect: (port) => RawClient.connect(port) };
 }
 
-/** Runs `body` with the port of a new server whose store is under `parent`, and leaves nothing behind. */
+/** Runs `body` with a new server whose store is under `parent`, and leaves nothing behind. */
 export function withServer(server, parent, body) {
-  return withProcess(server, parent, async ({ child, port }) => {
-    await untilServing(server, child, port);
-    return body(port);
+  return withProcess(server, parent, async (node) => {
+    await node.untilServing();
+    return body(node);
   });
 }
 
-/** The same without waiting for it to serve, which a cluster's first node cannot do alone. */
-export async function withProcess({ label, command, config, stdio }, parent, body) {
-  const folder = await mkdtemp(join(parent, "holdfast-bench-"));
-  const port = await freePort();
-  const configPath = join(folder, "server.conf");
-  await writeFile(configPath, config(folder, port));
+/** The same with three nodes. `describe` gives each one's server from the settings that join it to the others. */
+export async function withCluster(describe, parent, body) {
+  const ports = [];
+  while (ports.length < CLUSTER_SIZE) ports.push(await freePort());
+  const routes = ports.map((port) => `nats://${HOST}:${port}`);
+  const nodes = [];
+  const startRest = async () => {
+    if (nodes.length === CLUSTER_SIZE) {
+      for (const node of nodes) await node.untilServing();
+      return body(nodes);
+    }
+    const name = `n${nodes.length + 1}`;
+    const cluster = { name: "bench", host: HOST, port: ports[nodes.length], routes };
+    return withProcess(await describe({ server_name: name, cluster }), parent, (node) => {
+      nodes.push(Object.assign(node, { name }));
+      return startRest();
+    });
+  };
+  return startRest();
+}
 
-  const child = spawn(command[0], [...command.slice(1), "-c", configPath], { stdio });
-  const exited = once(child, "close");
-  let log = "";
-  for (const output of [child.stdout, child.stderr])
-    output.on("data", (text) => (log = (log + text).slice(-2000)));
+/** For `withCluster`: nodes like this server. */
+export function clustered({ label, command, jetstream }) {
+  return (settings) => natsServer(label, command, jetstream, (port) => ({ port, ...settings }));
+}
+
+async function withProcess(server, parent, body) {
+  const folder = await mkdtemp(join(parent, "holdfast-bench-"));
+  const node = new ServerProcess(server, folder, await freePort());
   try {
-    return await body({ child, port });
+    await node.start();
+    return await body(node);
   } catch (error) {
-    throw new Error(`${label}: ${error.message}\n${log}`, { cause: error });
+    throw new Error(`${server.label}: ${error.message}\n${node.log}`, { cause: error });
   } finally {
-    child.kill("SIGKILL");
-    await exited;
+    await node.kill();
     await rm(folder, { recursive: true });
   }
 }
@@ -70,13 +93,4 @@ export async function freePort() {
   const { port } = server.address();
   await once(server.close(), "close");
   return port;
-}
-
-export async function untilServing({ connect }, child, port) {
-  const deadlineMs = performance.now() + START_MS_MAX;
-  while (child.exitCode === null && performance.now() < deadlineMs) {
-    const client = await connect(port).catch(() => sleep(25));
-    if (client) return client.close();
-  }
-  throw new Error("It did not start");
 }

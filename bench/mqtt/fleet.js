@@ -1,6 +1,6 @@
 import { randomInt } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { withCluster } from "./cluster.js";
+import { withMqttCluster } from "./cluster.js";
 import { RawDevice } from "./raw-device.js";
 
 const PUBLISHES_PER_SECOND = 10;
@@ -19,7 +19,7 @@ const sum = (values) => values.reduce((a, b) => a + b, 0);
  * publishes slowly, and then drops every connection and comes back at once, each device to another node.
  */
 export function measureFleet({ size, steadyMs, dir }, print) {
-  return withCluster(dir, async (nodes) => {
+  return withMqttCluster(dir, async (nodes) => {
     const fleet = new Fleet(nodes, size);
     const phase = async (title, run) => {
       print(title, "");

@@ -35,7 +35,7 @@ max_queued_messages 100000
 }
 
 function oneToOne(qos) {
-  return async (port, durationMs) => {
+  return async ({ port }, durationMs) => {
     const receiver = await RawDevice.connect(port, "receiver");
     await receiver.subscribe(["bench/ticks"], qos);
     const sender = await RawDevice.connect(port, "sender");

@@ -1,0 +1,45 @@
+// Loaded into a Holdfast under test, to say what can only be seen from inside its process.
+
+import { subscribe } from "node:diagnostics_channel";
+import { openSync, readSync } from "node:fs";
+
+const STALL_TICK_MS = 2;
+
+const accepted = new Map();
+/** The longest gap between two ticks of a timer. */
+const longestStall = { ms: 0, cpuMs: 0 };
+
+const answers = {
+  usage(clusterPort) {
+    const { user, system } = process.cpuUsage();
+    const links = [...accepted].filter(([, port]) => port === clusterPort);
+    return {
+      cpuMs: (user + system) / 1000,
+      residentBytes: process.memoryUsage.rss(),
+      linkBytes: links.reduce((sum, [socket]) => sum + socket.bytesRead + socket.bytesWritten, 0),
+    };
+  },
+
+  /** Linux only. The processor time tells the server's own work from a wait for a busy machine. */
+  watchStalls() {
+    const stats = openSync("/proc/thread-self/schedstat");
+    const text = Buffer.alloc(64);
+    const cpuMs = () => parseInt(text.toString("latin1", 0, readSync(stats, text, 0, text.length, 0))) / 1e6;
+    let last = { ms: performance.now(), cpuMs: cpuMs() };
+    setInterval(() => {
+      const now = { ms: performance.now(), cpuMs: cpuMs() };
+      for (const key in now) longestStall[key] = Math.max(longestStall[key], now[key] - last[key]);
+      last = now;
+    }, STALL_TICK_MS).unref();
+  },
+
+  longestStall: () => longestStall,
+};
+
+process.on("message", ({ question, argument }) => process.send({ answer: answers[question](argument) }));
+
+// Each link between two nodes is accepted by one of them, so none is counted twice.
+subscribe("net.server.socket", ({ socket }) => {
+  accepted.set(socket, socket.localPort);
+  socket.once("close", () => accepted.delete(socket));
+});
