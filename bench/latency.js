@@ -58,7 +58,7 @@ export async function measureLatency(trials, { rate, seconds, dir }) {
           await node.ask("watchStalls");
           await chore?.();
         };
-        const [latencies] = await Promise.all([publishPaced(node.port, { ...load, frameOf }), disturb()]);
+        const [{ latencies }] = await Promise.all([publishPaced(node.port, { ...load, frameOf }), disturb()]);
         const stall = await node.ask("longestStall");
         const figures = [
           ...[50, 99, 99.9].map((percent) => latencies.percentileMs(percent)),

@@ -25,34 +25,52 @@ class Latencies {
 /**
  * Publishes at a fixed rate, whatever the server does, and gives the latencies of the acks. Each counts from when
  * its publish was due, so a stall is charged to every publish that it held up. `frameOf` takes a number and a reply.
+ * With `retryMs`, what is refused or unanswered is sent again, as a client does through a change of leader.
  */
-export async function publishPaced(port, { frameOf, perSecond, durationMs, warmUpMs = 0 }) {
+export async function publishPaced(port, { frameOf, perSecond, durationMs, warmUpMs = 0, retryMs }) {
   const client = await RawClient.connect(port);
   await client.subscribe(`${INBOX}.*`);
   const latencies = new Latencies();
   const total = Math.floor(((warmUpMs + durationMs) * perSecond) / 1000);
   const startedMs = performance.now();
-  let [sent, answered, refusal] = [0, 0, ""];
+  const elapsedMs = () => performance.now() - startedMs;
+  const dueMs = (number) => (number * 1000) / perSecond;
+  const unanswered = new Set();
+  let [sent, retries, refusal] = [0, 0, ""];
 
   client.onMessage = (bytes, lineStart, _lineEnd, bodyStart, bodyEnd) => {
-    answered++;
     // An ack begins {"stream", and a refusal {"error".
-    if (bytes[bodyStart + 2] !== S) refusal ||= bytes.toString("utf8", bodyStart, bodyEnd);
+    if (bytes[bodyStart + 2] !== S) {
+      if (retryMs === undefined) refusal ||= bytes.toString("utf8", bodyStart, bodyEnd);
+      return;
+    }
     let number = 0;
     for (let at = lineStart + "MSG ".length + INBOX.length + 1; bytes[at] !== SPACE; at++)
       number = number * 10 + bytes[at] - ZERO;
-    const dueMs = (number * 1000) / perSecond;
-    if (dueMs >= warmUpMs) latencies.add(performance.now() - startedMs - dueMs);
+    if (unanswered.delete(number) && dueMs(number) >= warmUpMs) latencies.add(elapsedMs() - dueMs(number));
   };
-  const timer = setInterval(() => {
-    const due = Math.min(total, ((performance.now() - startedMs) * perSecond) / 1000);
-    let text = "";
-    for (; sent < due; sent++) text += frameOf(sent, `${INBOX}.${sent}`);
-    if (text) client.write(text);
-  }, 1);
-  await drive([client], warmUpMs + durationMs, () => answered === total || refusal).finally(() =>
-    clearInterval(timer),
-  );
+  const send = (numbers) => {
+    if (numbers.length > 0)
+      client.write(numbers.map((number) => frameOf(number, `${INBOX}.${number}`)).join(""));
+  };
+  const sendDue = () => {
+    const numbers = [];
+    for (const nowMs = elapsedMs(); sent < total && dueMs(sent) <= nowMs; sent++) numbers.push(sent);
+    for (const number of numbers) unanswered.add(number);
+    send(numbers);
+  };
+  const sendAgain = () => {
+    const late = [...unanswered].filter((number) => dueMs(number) + retryMs < elapsedMs());
+    retries += late.length;
+    send(late);
+  };
+
+  const timers = [setInterval(sendDue, 1), retryMs && setInterval(sendAgain, retryMs)];
+  try {
+    await drive([client], warmUpMs + durationMs, () => (sent === total && unanswered.size === 0) || refusal);
+  } finally {
+    for (const timer of timers) clearInterval(timer);
+  }
   if (refusal) throw new Error(`A publish was refused: ${refusal}`);
-  return latencies;
+  return { latencies, retries };
 }

@@ -80,7 +80,7 @@ async function withProcess(server, parent, body) {
     await node.start();
     return await body(node);
   } catch (error) {
-    throw new Error(`${server.label}: ${error.message}\n${node.log}`, { cause: error });
+    throw new Error(`${error.message}\nThe log of ${server.label} ends:\n${node.log}`, { cause: error });
   } finally {
     await node.kill();
     await rm(folder, { recursive: true });

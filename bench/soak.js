@@ -13,6 +13,7 @@ const WORKER_LIFE_MS = 20_000;
 /** One delivery in this many is put off, for long enough to leave a survivor in a segment. */
 const DEFERRED_ONE_IN = 500;
 const DEFERRAL = `-NAK ${JSON.stringify({ delay: 45e9 })}`;
+const RETRY_MS = 5000;
 const DRAIN_MS_MAX = 300_000;
 const GROWTH_MAX = 1.1;
 
@@ -41,11 +42,18 @@ export function measureSoak({ minutes, rate, dir }) {
     const frameOf = (number, reply) => withIdFrame(`jobs.${number}`, reply, `job-${number}`, SMALL);
     const shift = { over: false };
     const run = async () => {
-      const publishing = publishPaced(nodes[0].port, { frameOf, perSecond: rate, durationMs });
-      const [{ count }, samples] = await Promise.all([publishing, sample(nodes, durationMs)]);
+      const publishing = publishPaced(nodes[0].port, {
+        frameOf,
+        perSecond: rate,
+        durationMs,
+        retryMs: RETRY_MS,
+      });
+      const [{ latencies, retries }, samples] = await Promise.all([publishing, sample(nodes, durationMs)]);
       printVerdicts(samples);
-      await expectDrained(nodes[0].port, count);
-      console.log(`All ${whole(count)} jobs were stored once and done.`);
+      await expectDrained(nodes[0].port, latencies.count);
+      console.log(
+        `All ${whole(latencies.count)} jobs were stored once and done. ${whole(retries)} publishes were retried.`,
+      );
     };
     await Promise.all([run().finally(() => (shift.over = true)), work(nodes, shift)]);
   });
@@ -68,8 +76,11 @@ async function work(nodes, shift) {
       if (output) client.write(output);
       output = "";
     };
-    client.write(pull.repeat(3));
-    await Promise.race([sleep(WORKER_LIFE_MS), client.failed]);
+    // A change of leader drops the pulls that were waiting.
+    for (let leftMs = WORKER_LIFE_MS; leftMs > 0; leftMs -= RETRY_MS) {
+      client.write(pull.repeat(3));
+      await Promise.race([sleep(RETRY_MS), client.failed]);
+    }
     client.close();
   }
 }
