@@ -10,6 +10,9 @@ const LEASES_READ_PER_MS = 5000;
 const EXPIRY_GRAIN_MS = 10;
 /** Fewer ids than this are left for the stream's next command to expire. */
 const IDS_WORTH_A_TICK = 1024;
+/** More than this would stall the command that found them expired, so they go as they came, a grain at a time. */
+const IDS_AT_ONCE_MAX = 50_000;
+const IDS_GRAIN_MS = 100;
 /** No leader lasts ten years, so a lease that ends later needs no timer. */
 const HORIZON_MS = 10 * 365 * 86_400_000;
 
@@ -73,11 +76,15 @@ export class Alarm {
   }
 
   #streamDeadlineMs(): number {
-    const { duplicates, duplicateWindowMs, nowMs } = this.state;
-    const ageMs = Math.max(nextExpiryMs(this.state), nowMs + EXPIRY_GRAIN_MS);
-    return Math.min(
-      ageMs,
-      duplicates.size < IDS_WORTH_A_TICK ? Infinity : duplicates.newestTimeMs + duplicateWindowMs,
-    );
+    const ageMs = Math.max(nextExpiryMs(this.state), this.state.nowMs + EXPIRY_GRAIN_MS);
+    return Math.min(ageMs, this.#idsDeadlineMs());
+  }
+
+  #idsDeadlineMs(): number {
+    const { duplicates, duplicateWindowMs } = this.state;
+    if (duplicates.size < IDS_WORTH_A_TICK) return Infinity;
+    const storedMs =
+      duplicates.size > IDS_AT_ONCE_MAX ? duplicates.oldestTimeMs + IDS_GRAIN_MS : duplicates.newestTimeMs;
+    return storedMs + duplicateWindowMs;
   }
 }

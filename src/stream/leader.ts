@@ -26,6 +26,7 @@ import type { Content } from "./features/headers.js";
 import { LeadingFeatures } from "./features/leading.js";
 import type { Run, RunsOutcome, Verdicts } from "./features/runs.js";
 import { Filter } from "./index/filter.js";
+import { type PurgeHost, purgeInSlices } from "./long-purge.js";
 import { EMPTY_GRANT, type Outcome } from "./machine.js";
 import { deletedSequences, subjectCounts, summarize } from "./queries.js";
 import { Refusal } from "./refusal.js";
@@ -219,7 +220,13 @@ export class StreamLeader implements api.Stream {
   }
 
   purge(request: api.PurgeRequest): Promise<number | Refusal> {
-    const ask = (): Promise<number | Refusal> => this.#ask({ kind: "purge", request }, Number);
+    const host: PurgeHost = {
+      state: this.#state,
+      drained: () => this.group.drained(),
+      rest: () => new Promise((resolve) => this.#clock.defer(resolve)),
+      ask: (slice) => this.#ask({ kind: "purge", request: slice }, Number),
+    };
+    const ask = (): Promise<number | Refusal> => purgeInSlices(host, request);
     return this.#features.runs.drained()?.then(ask) ?? ask();
   }
 

@@ -57,7 +57,7 @@ export function directivesOf(row: Row): Directives {
 
 /** Gives each command's outcome. What else follows from them gathers in `state.effects`. */
 export function applyBatch(state: MachineState, batch: CommandBatch): Outcome[] {
-  advanceTime(state, batch.timeMicroseconds);
+  advanceTime(state, batch);
   const outcomes: Outcome[] = [];
   for (const reader = new ByteReader(batch.commands); !reader.done;) {
     outcomes.push(applyCommand(state, readCommand(reader, publishCommand)));
@@ -65,13 +65,16 @@ export function applyBatch(state: MachineState, batch: CommandBatch): Outcome[] 
   return outcomes;
 }
 
-export function advanceTime(state: MachineState, microseconds: number): void {
+export function advanceTime(
+  state: MachineState,
+  { timeMicroseconds: microseconds, count }: CommandBatch,
+): void {
   const stepMs = microseconds / 1000 - state.nowMs;
   state.nowMicroseconds = microseconds;
   state.nowMs = microseconds / 1000;
   if (stepMs < -CLOCK_STEP_MS) shiftLeases(state, stepMs);
   state.duplicates.expireThrough(state.nowMs - state.duplicateWindowMs);
-  expireMessages(state);
+  expireMessages(state, count);
 }
 
 export function applyCommand(state: MachineState, command: Command): Outcome {

@@ -9,7 +9,7 @@ import type { MachineState } from "./state.js";
 import type { Abandoned, PurgeRequest } from "./stream.js";
 
 /** A backlog that expires all at once goes in slices, so that no one entry stalls the event loop. */
-const EXPIRIES_PER_ENTRY_MAX = 20_000;
+const EXPIRY_SLICE = 4096;
 const LOST_RANGES_MAX = 1024;
 
 export function abandon(
@@ -98,17 +98,37 @@ export function nextExpiryMs({ config, ageing, maxAgeMs }: MachineState): number
     : ageing.earliestMs(maxAgeMs);
 }
 
-export function expireMessages(state: MachineState): void {
+/** Beyond a slice, it removes as many as are `arriving`, so that expiry keeps up with any rate. */
+export function expireMessages(state: MachineState, arriving = 0): void {
   const { ageing, maxAgeMs, nowMs } = state;
   if (nextExpiryMs(state) > nowMs) return;
-  for (const sequence of ageing.due(nowMs, maxAgeMs, EXPIRIES_PER_ENTRY_MAX)) removeMessage(state, sequence);
+  for (const sequence of ageing.due(nowMs, maxAgeMs, EXPIRY_SLICE + arriving)) removeMessage(state, sequence);
 }
 
 /** Gives the number of messages removed. */
-export function purge(state: MachineState, { filter: subject, below = 0, keep = 0 }: PurgeRequest): number {
+export function purge(
+  state: MachineState,
+  { filter: subject, from, below = 0, keep = 0 }: PurgeRequest,
+): number {
+  const { messages } = state;
+  const filter = Filter.of(messages.index, subject);
+  const count =
+    from === undefined ? removeOldest(state, filter, below, keep) : removeBetween(state, filter, from, below);
+
+  // Clients expect a purge to move consumers up to what is left.
+  for (const consumer of count > 0 ? state.consumers.all() : []) {
+    state.change(consumer);
+    consumer.lanes?.skipThrough(messages.firstSequence - 1);
+    if (consumer.cursor.passed >= messages.firstSequence) continue;
+    consumer.cursor.skipThrough(messages.firstSequence - 1);
+    consumer.raiseFloor();
+  }
+  return count;
+}
+
+function removeOldest(state: MachineState, filter: Filter, below: number, keep: number): number {
   const { messages } = state;
   const { index } = messages;
-  const filter = Filter.of(index, subject);
   const count = Math.max(0, filter.countFrom(1) - (below > 0 ? filter.countFrom(below) : keep));
 
   if (count > 0 && count === index.count) {
@@ -125,14 +145,15 @@ export function purge(state: MachineState, { filter: subject, below = 0, keep = 
       at = next;
     }
   }
+  return count;
+}
 
-  // Clients expect a purge to move consumers up to what is left.
-  for (const consumer of count > 0 ? state.consumers.all() : []) {
-    state.change(consumer);
-    consumer.lanes?.skipThrough(messages.firstSequence - 1);
-    if (consumer.cursor.passed >= messages.firstSequence) continue;
-    consumer.cursor.skipThrough(messages.firstSequence - 1);
-    consumer.raiseFloor();
+function removeBetween(state: MachineState, filter: Filter, from: number, below: number): number {
+  let count = 0;
+  for (let at = filter.candidateFrom(from); at !== 0 && at < below; at = filter.candidateFrom(at + 1)) {
+    if (!filter.includes(at)) continue;
+    removeMessage(state, at, true);
+    count++;
   }
   return count;
 }

@@ -142,7 +142,7 @@ interface Survey {
 function survey(state: MachineState, { batches }: Span): Survey {
   const found = { publishes: 0, repeats: 0, hasIds: false, readsMessages: state.config.discard === "new" };
   const ids = new Set<string>();
-  if (batches[0] !== undefined) advanceTime(state, batches[0].timeMicroseconds);
+  if (batches[0] !== undefined) advanceTime(state, batches[0]);
   for (const batch of batches) {
     for (const command of commandsOf(batch)) {
       if (command.kind === "configure") found.readsMessages = true;
@@ -172,7 +172,7 @@ function survey(state: MachineState, { batches }: Span): Survey {
 }
 
 function replay(state: MachineState, batch: CommandBatch, treatment: Treatment, doubts: Doubts): void {
-  advanceTime(state, batch.timeMicroseconds);
+  advanceTime(state, batch);
   for (const command of commandsOf(batch)) {
     // It would now choose messages that were never sent. Without it they are delivered again, which is safe.
     if (command.kind === "deliver" && doubts.messages) continue;

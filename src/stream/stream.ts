@@ -177,6 +177,8 @@ export interface Loss {
 
 export interface PurgeRequest {
   readonly filter?: string;
+  /** Makes it one slice of a long purge, which looks at nothing before this sequence. It needs `below`. */
+  readonly from?: number;
   /** Removes only messages below this sequence. */
   readonly below?: number;
   /** Keeps this many of the newest that match. */

@@ -151,6 +151,13 @@ export class ByteReader {
   }
 
   count(): number {
+    const first = this.buffer[this.at];
+    if (first === undefined || first >= 128) return this.#longCount();
+    this.at++;
+    return first;
+  }
+
+  #longCount(): number {
     let value = 0;
     for (let unit = 1; ; unit *= 128) {
       const byte = this.byte();

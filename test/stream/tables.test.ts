@@ -27,7 +27,7 @@ test("a byte table agrees with a Map", () => {
       } else model.set(key, table.intern(...embedded(key)));
     }
     const textOf = (id) =>
-      table.arena.toString("utf8", table.startOf(id), table.startOf(id) + table.lengthOf(id));
+      table.bytesOf(id).toString("utf8", table.startOf(id), table.startOf(id) + table.lengthOf(id));
     expect([...model.values()].map(textOf)).toEqual([...model.keys()]);
     expect([...model.keys()].map((key) => table.find(...embedded(key)))).toEqual([...model.values()]);
     expect(table.size).toBe(model.size);
@@ -38,7 +38,25 @@ test("a byte table agrees with a Map", () => {
 test("a byte table whose keys come and go stays the same size", () => {
   const table = new ByteTable(1);
   for (let number = 0; number < 10_000; number++) table.release(table.intern(...embedded(`key-${number}`)));
-  expect([table.idLimit, table.arena.length < 64]).toEqual([2, true]);
+  expect([table.idLimit, table.bytesOf(1).length < 64]).toEqual([2, true]);
+});
+
+test("a byte table finds every key while it grows through many chunks, with keys leaving meanwhile", () => {
+  const table = new ByteTable(7);
+  const keyOf = (number) => embedded(`${number}`.padEnd(number % 1000 === 0 ? 60_000 : number % 40, "."));
+  const ids = [];
+  for (let number = 0; number < 40_000; number++) {
+    ids.push(table.intern(...keyOf(number)));
+    if (number % 3 !== 0) continue;
+    table.release(ids[number / 3]);
+    ids[number / 3] = 0;
+  }
+  const keys = ids.map((_, number) => keyOf(number));
+  expect(keys.filter((key, number) => table.find(...key) !== ids[number])).toEqual([]);
+
+  let at = 0;
+  const bounds = Uint32Array.from(keys.flatMap(([bytes]) => [at + 1, (at += bytes.length) - 1]));
+  expect(table.findAll(Buffer.concat(keys.map(([bytes]) => bytes)), bounds).join()).toBe(ids.join());
 });
 
 test("the duplicate window agrees with a list", () => {

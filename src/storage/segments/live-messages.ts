@@ -7,6 +7,8 @@ export interface LiveMessages {
   rangesIn(first: number, last: number): Range[];
   /** Visits each message in the range, with a number that is the same for the same subject. */
   describe(first: number, last: number, visit: (row: Row, subjectId: number) => void): void;
-  /** Sequences only go up. */
-  add(row: Row): void;
+  /** Those numbers, or 0 for a subject that has no messages. The subjects' starts and ends alternate in `bounds`. */
+  findSubjects(bytes: Buffer, bounds: Uint32Array): Uint32Array;
+  /** Sequences only go up. It takes the subject's number if that is known, and gives it. */
+  add(row: Row, subjectId: number): number;
 }

@@ -3,11 +3,9 @@ import { readFrame, scanFrames } from "../format.js";
 import { Block, covering } from "./block.js";
 import type { LiveMessages } from "./live-messages.js";
 import { recordsIn } from "./packer.js";
-import { type Row, forEachRecord } from "./record.js";
-import { decodeIndex } from "./segment-index.js";
+import { forEachRecord } from "./record.js";
+import { type Visit, decodeIndex } from "./segment-index.js";
 import type { Segment, SegmentRecord } from "./segment.js";
-
-type Visit = (row: Row, block: Block) => void;
 
 /** Adds the segment's messages to the index. Gives those that the checkpoint names and the file has lost. */
 export async function loadSegment(
@@ -30,19 +28,20 @@ export async function loadSegment(
       }
     }
   };
-  const visit: Visit = (row, block) => {
+  const visit: Visit = (row, block, subjectId) => {
     passTo(row.sequence);
-    if (row.sequence !== next || next > range![1]) return;
+    if (row.sequence !== next || next > range![1]) return subjectId;
     next++;
-    live.add(row);
     block.liveBytes += row.recordBytes;
     segment.liveBytes += row.recordBytes;
+    return live.add(row, subjectId);
   };
 
   segment.savedBytes = record.savedBytes;
   segment.file.damaged = record.damaged;
   await segment.file.verify();
-  if (segment.file.damaged || !(await readIndex(segment, record, visit))) await readBlocks(segment, visit);
+  if (segment.file.damaged || !(await readIndex(segment, record, live, visit)))
+    await readBlocks(segment, visit);
   passTo(Infinity);
   segment.lowest = segment.blocks[0]?.first ?? 0;
   segment.floor = record.live[0]?.[0] ?? 0;
@@ -51,13 +50,18 @@ export async function loadSegment(
   return lost;
 }
 
-async function readIndex(segment: Segment, record: SegmentRecord, visit: Visit): Promise<boolean> {
+async function readIndex(
+  segment: Segment,
+  record: SegmentRecord,
+  live: LiveMessages,
+  visit: Visit,
+): Promise<boolean> {
   const { file, blocks } = segment;
   const bodies = (await file.read(record.index)).map((bytes) => readFrame(file.salt, bytes, 0));
   if (!bodies.every((body) => body !== undefined)) return false;
   for (const [part, body] of bodies.entries()) {
     const firstBlock = blocks.length;
-    decodeIndex(body, blocks, visit);
+    decodeIndex(body, blocks, live, visit);
     const blockBytes = blocks.slice(firstBlock).reduce((sum, block) => sum + block.extent!.length, 0);
     segment.index.push({ ...record.index[part]!, firstBlock, blockBytes });
   }
@@ -77,7 +81,7 @@ async function readBlocks(segment: Segment, visit: Visit): Promise<void> {
     blocks.push(block);
     forEachRecord(records, (row) => {
       block.last = row.sequence;
-      visit(row, block);
+      visit(row, block, 0);
     });
   }
 }

@@ -6,7 +6,13 @@ import type { LiveMessages } from "./live-messages.js";
 import { loadSegment } from "./load-segment.js";
 import { Segment, decodeSegmentRecord } from "./segment.js";
 
-const NO_INDEX: LiveMessages = { has: () => false, rangesIn: () => [], describe: () => {}, add: () => {} };
+const NO_INDEX: LiveMessages = {
+  has: () => false,
+  rangesIn: () => [],
+  describe: () => {},
+  findSubjects: (_, bounds) => new Uint32Array(bounds.length / 2),
+  add: () => 0,
+};
 
 /** The messages that the checkpoint says are in the segment, and that no whole block of it holds. */
 export function lostFrom(context: StoreContext, group: number, file: NamedFile): Promise<Range[]> {

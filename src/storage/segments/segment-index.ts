@@ -1,5 +1,5 @@
 // An index frame describes a run of a segment's blocks and the messages that were live in them when it was
-// written, so that a start reads no payloads.
+// written, so that a start reads no payloads. It lists the blocks, then each subject once, then the messages.
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { Block } from "./block.js";
 import type { LiveMessages } from "./live-messages.js";
@@ -11,33 +11,36 @@ export const INDEX_FRAME = 2;
 /** A block, compressed. */
 export const PACKED_FRAME = 3;
 
-export function encodeIndex(blocks: readonly Block[], live: LiveMessages): Buffer {
-  const writer = new ByteWriter(64 * blocks.length).byte(INDEX_FRAME).count(blocks.length);
+/** Takes a message, its block, and its subject's id or 0. Gives that id, or 0 if it is still unknown. */
+export type Visit = (row: Row, block: Block, subjectId: number) => number;
+
+export function encodeIndex(blocks: readonly Block[], live: LiveMessages): Buffer[] {
+  const head = new ByteWriter().byte(INDEX_FRAME).count(blocks.length);
   for (const { first, last, extent } of blocks) {
-    writer.count(first).count(last - first);
-    writer.count(extent!.position).count(extent!.length);
+    head.count(first).count(last - first);
+    head.count(extent!.position).count(extent!.length);
   }
 
-  const subjects = new Map<number, number>();
-  let [sequence, seconds, nanoseconds] = [0, 0, 0];
+  const [subjects, messages] = [new ByteWriter(), new ByteWriter(1024 * blocks.length)];
+  const numbers = new Map<number, number>();
+  let [sequence, seconds, nanoseconds, lastId, number] = [0, 0, 0, 0, 0];
   live.describe(blocks[0]!.first, blocks.at(-1)!.last, (row, subjectId) => {
-    // Time in a stream never goes back, so the differences are small and positive.
-    writer.count(row.sequence - sequence).count(row.seconds - seconds);
-    writer.count(row.seconds === seconds ? row.nanoseconds - nanoseconds : row.nanoseconds);
-    ({ sequence, seconds, nanoseconds } = row);
-    const known = subjects.get(subjectId);
-    writer.count(known ?? 0);
-    if (known === undefined) {
-      subjects.set(subjectId, subjects.size + 1);
-      writer.bytes(row.bytes, row.subjectStart, row.subjectEnd);
+    if (subjectId !== lastId) number = numbers.get((lastId = subjectId)) ?? numbers.size;
+    if (number === numbers.size) {
+      numbers.set(subjectId, number);
+      subjects.bytes(row.bytes, row.subjectStart, row.subjectEnd);
     }
-    writer.count(row.headerBytes).count(row.payloadBytes);
+    // Time in a stream never goes back, so the differences are small and positive.
+    messages.count(row.sequence - sequence).count(row.seconds - seconds);
+    messages.count(row.seconds === seconds ? row.nanoseconds - nanoseconds : row.nanoseconds);
+    ({ sequence, seconds, nanoseconds } = row);
+    messages.count(number).count(row.headerBytes).count(row.payloadBytes);
   });
-  return writer.view();
+  return [head.count(numbers.size).view(), subjects.view(), messages.view()];
 }
 
-/** Adds the frame's blocks to `blocks`, and visits each of its messages with the block that holds it. */
-export function decodeIndex(body: Buffer, blocks: Block[], visit: (row: Row, block: Block) => void): void {
+/** Adds the frame's blocks to `blocks`, and visits each of its messages. */
+export function decodeIndex(body: Buffer, blocks: Block[], live: LiveMessages, visit: Visit): void {
   const reader = new ByteReader(body, 1);
   let at = blocks.length;
   for (let left = reader.count(); left > 0; left--) {
@@ -47,8 +50,13 @@ export function decodeIndex(body: Buffer, blocks: Block[], visit: (row: Row, blo
     blocks.push(block);
   }
 
-  const subjectStarts: number[] = [];
-  const subjectLengths: number[] = [];
+  const bounds = new Uint32Array(2 * reader.count());
+  for (let bound = 0; bound < bounds.length; bound += 2) {
+    bounds[bound] = reader.skip(reader.count());
+    bounds[bound + 1] = reader.at;
+  }
+  const subjectIds = live.findSubjects(body, bounds);
+
   const row = new Row();
   row.bytes = body;
   while (!reader.done) {
@@ -56,16 +64,12 @@ export function decodeIndex(body: Buffer, blocks: Block[], visit: (row: Row, blo
     const elapsedSeconds = reader.count();
     row.seconds += elapsedSeconds;
     row.nanoseconds = (elapsedSeconds === 0 ? row.nanoseconds : 0) + reader.count();
-    let subject = reader.count() - 1;
-    if (subject < 0) {
-      subject = subjectLengths.push(reader.count()) - 1;
-      subjectStarts.push(reader.skip(subjectLengths[subject]!));
-    }
-    row.subjectStart = subjectStarts[subject]!;
-    row.subjectBytes = subjectLengths[subject]!;
+    const subject = reader.count();
+    row.subjectStart = bounds[2 * subject]!;
+    row.subjectBytes = bounds[2 * subject + 1]! - row.subjectStart;
     row.headerBytes = reader.count();
     row.payloadBytes = reader.count();
     while (blocks[at]!.last < row.sequence) at++;
-    visit(row, blocks[at]!);
+    subjectIds[subject] = visit(row, blocks[at]!, subjectIds[subject]!);
   }
 }

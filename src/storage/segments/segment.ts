@@ -93,7 +93,7 @@ export class Segment {
       blockBytes += part.blockBytes;
       this.index.pop();
     }
-    const extent = this.file.append([encodeIndex(this.blocks.slice(firstBlock), live)]);
+    const extent = this.file.append(encodeIndex(this.blocks.slice(firstBlock), live));
     this.index.push({ ...extent, firstBlock, blockBytes });
     this.changed = true;
   }

@@ -1,141 +1,190 @@
-import { copyBytes, wordsOf } from "../../support/bytes.js";
+import { wordsFor } from "../../support/bytes.js";
+import { Arena, grainsFor } from "./arena.js";
+import { Records } from "./records.js";
 
-/** Keys lie in the arena at multiples of this, so that a freed place fits any key of its size class. */
-const GRAIN_BYTES = 8;
-const FIRST_CAPACITY = 8;
+// The columns of an id's record.
+const PLACE = 0;
+/** The key's length plus one; 0 while the id is free. */
+const SIZE = 1;
+/** While the id is free, the next free one of its size class. */
+const HASH = 2;
+/** These three are for the table's owner, and share a cache line with the rest. */
+export const OWN_WORD = 3;
+export const OWN_FIRST_NUMBER = 2;
+export const OWN_SECOND_NUMBER = 3;
 
-export function grown<T extends Uint32Array | Float64Array>(old: T, larger: T): T {
-  larger.set(old);
-  return larger;
-}
+const FIRST_SLOTS = 16;
+/** How many ids each new key moves to the larger slots. They are then ready before the present ones are 3/5 full. */
+const MOVES_PER_KEY = 8;
 
 /**
  * Gives each distinct byte string a small number, from 1. It lives in typed arrays because a `Map` of a
  * million strings costs several times the memory, slows every collection, and ends at 2^24 entries.
+ * No step takes longer as it grows.
  */
 export class ByteTable {
   size = 0;
   /** Every id is below this. */
   idLimit = 1;
-  arena = Buffer.alloc(0);
+  readonly records = new Records();
 
-  #arenaWords = wordsOf(this.arena);
-  #arenaLength = 0;
-  /** Three to an id: the key's place in grains, its length plus one (0 when the id is free), its hash. */
-  #keys = new Uint32Array(3 * FIRST_CAPACITY);
+  readonly #arena = new Arena();
   /** Ids by hash, with linear probing. */
-  #slots = new Uint32Array(2 * FIRST_CAPACITY);
-  #freeIds: number[] = [];
-  #freePlaces = new Map<number, number[]>();
+  #slots = new Uint32Array(FIRST_SLOTS);
+  /** The slots that will take over, which hold the ids below `#movedBelow`. Searches never use them. */
+  #larger: Uint32Array<ArrayBuffer> | undefined = undefined;
+  #movedBelow = 0;
+  /** By size in grains, the first of a chain. A free id keeps its place in the arena. */
+  readonly #freeIds = new Map<number, number>();
 
   /** The seed keeps clients from choosing keys that collide. It affects nothing but speed. */
   constructor(private readonly seed: number) {}
 
   has(id: number): boolean {
-    return this.#keys[3 * id + 1] !== 0;
+    return this.records.word(id, SIZE) !== 0;
+  }
+
+  /** The buffer that holds the key, at `startOf`. */
+  bytesOf(id: number): Buffer {
+    return this.#arena.chunkOf(this.records.word(id, PLACE));
   }
 
   startOf(id: number): number {
-    return this.#keys[3 * id]! * GRAIN_BYTES;
+    return this.#arena.startOf(this.records.word(id, PLACE));
   }
 
   lengthOf(id: number): number {
-    return this.#keys[3 * id + 1]! - 1;
+    return this.records.word(id, SIZE) - 1;
   }
 
   /** 0 if the key is not there. */
   find(bytes: Buffer, start: number, end: number): number {
-    return this.#slots[this.#slotOf(this.#hash(bytes, start, end), bytes, start, end)]!;
+    const source = wordsFor(bytes);
+    return this.#slots[this.#slotOf(this.#hash(source, start, end), source, start, end)]!;
+  }
+
+  /**
+   * As `find`, for keys whose starts and ends alternate in `bounds`. A large table misses the processor's cache at
+   * each step of a search. Taking one step for all of the keys together lets those misses overlap.
+   */
+  findAll(bytes: Buffer, bounds: Uint32Array): Uint32Array {
+    const source = wordsFor(bytes);
+    const [slots, records] = [this.#slots, this.records];
+    const mask = slots.length - 1;
+    const count = bounds.length / 2;
+    const [hashes, ids] = [new Uint32Array(count), new Uint32Array(count)];
+    for (let key = 0; key < count; key++)
+      hashes[key] = this.#hash(source, bounds[2 * key]!, bounds[2 * key + 1]!);
+    // These two passes are only for what they bring into the cache.
+    for (let key = 0; key < count; key++) ids[key] = slots[hashes[key]! & mask]!;
+    for (let key = 0; key < count; key++)
+      ids[key] = records.word(ids[key]!, HASH) ^ records.word(slots[(hashes[key]! + 1) & mask]!, HASH);
+    for (let key = 0; key < count; key++)
+      ids[key] = slots[this.#slotOf(hashes[key]!, source, bounds[2 * key]!, bounds[2 * key + 1]!)]!;
+    return ids;
   }
 
   intern(bytes: Buffer, start: number, end: number): number {
-    const hash = this.#hash(bytes, start, end);
-    const slot = this.#slotOf(hash, bytes, start, end);
-    if (this.#slots[slot] !== 0) return this.#slots[slot]!;
-
-    const id = this.#freeIds.pop() ?? this.idLimit++;
-    if (3 * id >= this.#keys.length) this.#keys = grown(this.#keys, new Uint32Array(2 * this.#keys.length));
-    const place = this.#allocate(Math.ceil((end - start) / GRAIN_BYTES));
-    copyBytes(bytes, start, end, this.arena, this.#arenaWords, place * GRAIN_BYTES);
-    this.#keys[3 * id] = place;
-    this.#keys[3 * id + 1] = end - start + 1;
-    this.#keys[3 * id + 2] = hash;
-    this.#slots[slot] = id;
-    if (++this.size * 2 > this.#slots.length) this.#rehash();
-    return id;
+    const source = wordsFor(bytes);
+    const hash = this.#hash(source, start, end);
+    const slot = this.#slotOf(hash, source, start, end);
+    return this.#slots[slot] || this.#insert(slot, hash, bytes, start, end);
   }
 
   release(id: number): void {
-    const [keys, slots] = [this.#keys, this.#slots];
+    const { records } = this;
+    this.#vacate(this.#slots, id);
+    if (id < this.#movedBelow) this.#vacate(this.#larger!, id);
+    const grains = grainsFor(this.lengthOf(id));
+    records.setWord(id, SIZE, 0);
+    records.setWord(id, HASH, this.#freeIds.get(grains) ?? 0);
+    this.#freeIds.set(grains, id);
+    this.size--;
+  }
+
+  #insert(slot: number, hash: number, bytes: Buffer, start: number, end: number): number {
+    const { records } = this;
+    const id = this.#takeId(grainsFor(end - start));
+    this.#arena.write(records.word(id, PLACE), bytes, start, end);
+    records.setWord(id, SIZE, end - start + 1);
+    records.setWord(id, HASH, hash);
+    this.#slots[slot] = id;
+    if (id < this.#movedBelow) this.#occupy(this.#larger!, id);
+    if (++this.size * 2 > this.#slots.length || this.#larger !== undefined) this.#growSome();
+    return id;
+  }
+
+  #takeId(grains: number): number {
+    const freed = this.size + 1 === this.idLimit ? 0 : (this.#freeIds.get(grains) ?? 0);
+    if (freed !== 0) {
+      this.#freeIds.set(grains, this.records.word(freed, HASH));
+      return freed;
+    }
+    const id = this.idLimit++;
+    this.records.extendTo(id);
+    this.records.setWord(id, PLACE, this.#arena.allocate(grains));
+    return id;
+  }
+
+  #hash(source: DataView, start: number, end: number): number {
+    let hash = this.seed ^ (end - start);
+    let at = start;
+    for (; at + 4 <= end; at += 4) hash = mix(mix(hash ^ source.getInt32(at, true)) + this.seed);
+    for (; at < end; at++) hash = mix(hash ^ source.getUint8(at));
+    return Math.imul(hash, 0x85ebca6b) >>> 2;
+  }
+
+  /** The key's slot, or the empty one where it belongs. */
+  #slotOf(hash: number, source: DataView, start: number, end: number): number {
+    const { records } = this;
+    const slots = this.#slots;
     const mask = slots.length - 1;
-    let hole = keys[3 * id + 2]! & mask;
+    for (let slot = hash & mask; ; slot = (slot + 1) & mask) {
+      const id = slots[slot]!;
+      if (id === 0) return slot;
+      if (records.word(id, HASH) !== hash || this.lengthOf(id) !== end - start) continue;
+      if (this.#arena.holds(records.word(id, PLACE), source, start, end)) return slot;
+    }
+  }
+
+  #occupy(slots: Uint32Array, id: number): void {
+    const mask = slots.length - 1;
+    let slot = this.records.word(id, HASH) & mask;
+    while (slots[slot] !== 0) slot = (slot + 1) & mask;
+    slots[slot] = id;
+  }
+
+  #vacate(slots: Uint32Array, id: number): void {
+    const mask = slots.length - 1;
+    let hole = this.records.word(id, HASH) & mask;
     while (slots[hole] !== id) hole = (hole + 1) & mask;
     // Later keys of the run move back over the hole, so a search needs no markers for what was deleted.
     for (let slot = (hole + 1) & mask; slots[slot] !== 0; slot = (slot + 1) & mask) {
-      const home = keys[3 * slots[slot]! + 2]! & mask;
+      const home = this.records.word(slots[slot]!, HASH) & mask;
       if (((slot - home) & mask) < ((slot - hole) & mask)) continue;
       slots[hole] = slots[slot]!;
       hole = slot;
     }
     slots[hole] = 0;
-
-    const grains = Math.ceil(this.lengthOf(id) / GRAIN_BYTES);
-    const places = this.#freePlaces.get(grains);
-    if (places === undefined) this.#freePlaces.set(grains, [keys[3 * id]!]);
-    else places.push(keys[3 * id]!);
-    keys[3 * id + 1] = 0;
-    this.#freeIds.push(id);
-    this.size--;
   }
 
-  #hash(bytes: Buffer, start: number, end: number): number {
-    let hash = this.seed;
-    for (let at = start; at < end; at++) {
-      hash = Math.imul(hash ^ bytes[at]!, 0x9e3779b1);
-      hash ^= hash >>> 15;
-    }
-    return Math.imul(hash, 0x85ebca6b) >>> 2;
+  #growSome(): void {
+    const larger = (this.#larger ??= new Uint32Array(2 * this.#slots.length));
+    // Free ids are walked over too, so the pace is by how many there are to each key.
+    const end = Math.min(
+      this.idLimit,
+      this.#movedBelow + Math.ceil((MOVES_PER_KEY * this.idLimit) / this.size),
+    );
+    for (let id = this.#movedBelow; id < end; id++) if (this.has(id)) this.#occupy(larger, id);
+    this.#movedBelow = end;
+    if (end < this.idLimit) return;
+    this.#slots = larger;
+    this.#larger = undefined;
+    this.#movedBelow = 0;
   }
+}
 
-  /** The key's slot, or the empty one where it belongs. */
-  #slotOf(hash: number, bytes: Buffer, start: number, end: number): number {
-    const mask = this.#slots.length - 1;
-    for (let slot = hash & mask; ; slot = (slot + 1) & mask) {
-      const id = this.#slots[slot]!;
-      if (id === 0 || (this.#keys[3 * id + 2] === hash && this.#equals(id, bytes, start, end))) return slot;
-    }
-  }
-
-  #equals(id: number, bytes: Buffer, start: number, end: number): boolean {
-    if (this.lengthOf(id) !== end - start) return false;
-    const shift = this.startOf(id) - start;
-    for (let at = start; at < end; at++) if (this.arena[at + shift] !== bytes[at]) return false;
-    return true;
-  }
-
-  #allocate(grains: number): number {
-    const reused = this.#freePlaces.get(grains)?.pop();
-    if (reused !== undefined) return reused;
-    const start = this.#arenaLength;
-    this.#arenaLength += grains * GRAIN_BYTES;
-    if (this.#arenaLength > this.arena.length) {
-      const arena = Buffer.alloc(Math.ceil(1.5 * this.#arenaLength));
-      this.arena.copy(arena);
-      this.arena = arena;
-      this.#arenaWords = wordsOf(arena);
-    }
-    return start / GRAIN_BYTES;
-  }
-
-  #rehash(): void {
-    const slots = new Uint32Array(2 * this.#slots.length);
-    const mask = slots.length - 1;
-    for (let id = 1; id < this.idLimit; id++) {
-      if (!this.has(id)) continue;
-      let slot = this.#keys[3 * id + 2]! & mask;
-      while (slots[slot] !== 0) slot = (slot + 1) & mask;
-      slots[slot] = id;
-    }
-    this.#slots = slots;
-  }
+function mix(value: number): number {
+  const product = Math.imul(value, 0x9e3779b1);
+  return product ^ (product >>> 15);
 }

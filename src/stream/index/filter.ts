@@ -9,7 +9,7 @@ const SCAN_ROWS_MIN = 4096;
  */
 export class Filter {
   readonly matchesAll: boolean;
-  readonly #literal: boolean;
+  readonly isLiteral: boolean;
 
   /** No subjects means all. */
   constructor(
@@ -17,7 +17,7 @@ export class Filter {
     readonly subjects: readonly string[],
   ) {
     this.matchesAll = subjects.length === 0 || subjects.includes(">");
-    this.#literal = !this.matchesAll && subjects.every(isLiteralSubject);
+    this.isLiteral = !this.matchesAll && subjects.every(isLiteralSubject);
   }
 
   static of(index: MessageIndex, subject: string | undefined): Filter {
@@ -27,7 +27,7 @@ export class Filter {
   /** In no particular order. */
   subjectIds(): number[] {
     const table = this.index.subjects;
-    if (this.#literal)
+    if (this.isLiteral)
       return [...new Set(this.subjects.map((subject) => table.find(subject)))].filter((id) => id !== 0);
     return this.matchesAll ? table.ids() : table.ids().filter((id) => this.#matches(table.decode(id)));
   }
@@ -37,7 +37,7 @@ export class Filter {
     const { index } = this;
     if (this.matchesAll) return index.next(from);
     let sequence = from;
-    for (let left = this.#literal ? 0 : Math.max(SCAN_ROWS_MIN, index.subjects.size); left > 0; left--) {
+    for (let left = this.isLiteral ? 0 : Math.max(SCAN_ROWS_MIN, index.subjects.size); left > 0; left--) {
       sequence = index.next(sequence);
       if (sequence === 0 || this.includes(sequence)) return sequence;
       sequence++;
@@ -48,6 +48,20 @@ export class Filter {
       if (found !== 0 && (best === 0 || found < best)) best = found;
     }
     return best;
+  }
+
+  /** Looks at up to `steps` messages from `from` and before `below`. Gives the first match, or 0, and where it stopped. */
+  sliceFrom(from: number, below: number, steps: number): { first: number; end: number } {
+    let first = 0;
+    let at = this.candidateFrom(from);
+    for (let left = steps; left > 0 && at !== 0 && at < below; left--, at = this.candidateFrom(at + 1))
+      if (first === 0 && this.includes(at)) first = at;
+    return { first, end: at === 0 ? below : Math.min(at, below) };
+  }
+
+  /** A message at or after `from` with no match before it, found at little cost; 0 if there is none. */
+  candidateFrom(from: number): number {
+    return this.isLiteral ? this.next(from) : this.index.next(from);
   }
 
   /** The last match; 0 if there is none. */
@@ -63,7 +77,7 @@ export class Filter {
     const candidates = index.countFrom(from);
     if (this.matchesAll || candidates === 0) return candidates;
     let count = 0;
-    if (!this.#literal && candidates < index.subjects.size) {
+    if (!this.isLiteral && candidates < index.subjects.size) {
       for (let at = index.next(from); at !== 0; at = index.next(at + 1)) count += Number(this.includes(at));
       return count;
     }

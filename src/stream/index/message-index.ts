@@ -57,11 +57,15 @@ export class MessageIndex implements LiveMessages {
     return page === undefined ? 0 : this.#fill(page, this.#position, row);
   }
 
-  /** Gives the subject's id. */
-  add(row: Row): number {
+  findSubjects(bytes: Buffer, bounds: Uint32Array): Uint32Array {
+    return this.subjects.names.findAll(bytes, bounds);
+  }
+
+  /** Gives the subject's id, which it takes if that is known. */
+  add(row: Row, subjectId = 0): number {
     const { sequence } = row;
     const { subjects } = this;
-    const id = subjects.intern(row.bytes, row.subjectStart, row.subjectEnd);
+    const id = subjectId || subjects.names.intern(row.bytes, row.subjectStart, row.subjectEnd);
     const count = subjects.count(id);
     const previous = count === 0 ? 0 : subjects.last(id);
     if (count > 0) this.#link(previous, NEXT, sequence);
@@ -196,7 +200,7 @@ export class MessageIndex implements LiveMessages {
     row.sequence = page.sequenceAt(at);
     row.seconds = rows[at + SECONDS]!;
     row.nanoseconds = rows[at + NANOSECONDS]!;
-    row.bytes = names.arena;
+    row.bytes = names.bytesOf(id);
     row.subjectStart = names.startOf(id);
     row.subjectBytes = names.lengthOf(id);
     row.headerBytes = rows[at + OFFSET_AND_HEADER]! >>> 16;

@@ -1,5 +1,4 @@
 import { firstIndexWhere } from "../../support/search.js";
-import { grown } from "./byte-table.js";
 
 export const PAGE_SEQUENCES = 4096;
 
@@ -44,7 +43,9 @@ export class Page {
   /** Gives the position of a new row. */
   push(): number {
     if (this.end === this.rows.length) {
-      this.rows = grown(this.rows, new Uint32Array(Math.min(4 * this.end, PAGE_SEQUENCES * STRIDE)));
+      const rows = new Uint32Array(Math.min(4 * this.end, PAGE_SEQUENCES * STRIDE));
+      rows.set(this.rows);
+      this.rows = rows;
     }
     this.liveCount++;
     this.end += STRIDE;

@@ -1,6 +1,11 @@
-import { ByteTable, grown } from "./byte-table.js";
+import { ByteTable, OWN_FIRST_NUMBER, OWN_SECOND_NUMBER, OWN_WORD } from "./byte-table.js";
+import type { Records } from "./records.js";
 
-const TEXTS_CACHED = 256;
+const COUNT = OWN_WORD;
+const FIRST = OWN_FIRST_NUMBER;
+const LAST = OWN_SECOND_NUMBER;
+
+const TEXTS_CACHED = 16_384;
 
 /**
  * The subjects that have messages, each with its count and the ends of its chain. Ids differ between
@@ -8,12 +13,12 @@ const TEXTS_CACHED = 256;
  */
 export class SubjectTable {
   readonly names: ByteTable;
-  /** Three to an id: count, first sequence, last sequence. */
-  #figures = new Float64Array(3 * 4);
+  readonly #records: Records;
   readonly #texts = new Map<number, string>();
 
   constructor(seed: number) {
     this.names = new ByteTable(seed);
+    this.#records = this.names.records;
   }
 
   get size(): number {
@@ -21,15 +26,15 @@ export class SubjectTable {
   }
 
   count(id: number): number {
-    return this.#figures[3 * id]!;
+    return this.#records.word(id, COUNT);
   }
 
   first(id: number): number {
-    return this.#figures[3 * id + 1]!;
+    return this.#records.number(id, FIRST);
   }
 
   last(id: number): number {
-    return this.#figures[3 * id + 2]!;
+    return this.#records.number(id, LAST);
   }
 
   /** 0, whose figures are all 0, if the subject has no messages. */
@@ -38,21 +43,14 @@ export class SubjectTable {
     return this.names.find(bytes, 0, bytes.length);
   }
 
-  intern(bytes: Buffer, start: number, end: number): number {
-    const id = this.names.intern(bytes, start, end);
-    if (3 * id >= this.#figures.length)
-      this.#figures = grown(this.#figures, new Float64Array(2 * this.#figures.length));
-    return id;
-  }
-
   /** A count of 0 forgets the subject. */
   update(id: number, count: number, first: number, last: number): void {
-    this.#figures[3 * id] = count;
-    this.#figures[3 * id + 1] = first;
-    this.#figures[3 * id + 2] = last;
+    this.#records.setWord(id, COUNT, count);
+    this.#records.setNumber(id, FIRST, first);
+    this.#records.setNumber(id, LAST, last);
     if (count > 0) return;
     this.names.release(id);
-    this.#texts.delete(id);
+    if (this.#texts.size > 0) this.#texts.delete(id);
   }
 
   /** For a subject that is likely to be asked for again. */
@@ -66,8 +64,9 @@ export class SubjectTable {
   }
 
   decode(id: number): string {
-    const start = this.names.startOf(id);
-    return this.names.arena.toString("utf8", start, start + this.names.lengthOf(id));
+    const { names } = this;
+    const start = names.startOf(id);
+    return names.bytesOf(id).toString("utf8", start, start + names.lengthOf(id));
   }
 
   ids(): number[] {
