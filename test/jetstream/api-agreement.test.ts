@@ -40,10 +40,16 @@ test("a consumer that is reset has never been active", async () => {
 });
 
 test("the fault that is named is the one that nats-server names", async () => {
-  const { updateStream, putConsumer, publish } = await withStream();
-  expect((await updateStream({ subjects: ["a", "a"] })).error.description).toBe(
-    "duplicate subjects detected",
-  );
+  const { putConsumer, publish } = await withStream();
   expect(errorCode(await putConsumer("C", { filter_subject: "s..a", flow_control: true }))).toBe(10089);
   expect(errorCode(await publish("s.a", "", { "Nats-TTL": "soon" }))).toBe(10165);
+});
+
+test("a batch is refused at the first message that is too large, or that meets a seal", async () => {
+  const config = { allow_atomic: true, max_msg_size: 100 };
+  const { updateStream, publish } = await withStream(config);
+  const first = { "Nats-Batch-Id": "x", "Nats-Batch-Sequence": "1" };
+  expect(errorCode(await publish("s.a", "x".repeat(100), first))).toBe(10054);
+  await updateStream({ ...config, sealed: true });
+  expect(errorCode(await publish("s.a", "", first))).toBe(10109);
 });

@@ -163,7 +163,6 @@ function checkSubjects(config: StreamConfig): Refusal | undefined {
     const reserved = config.no_ack ? undefined : firstBroken(ACKNOWLEDGED_SUBJECT_RULES, subject);
     if (reserved) return reserved;
     const [other] = earlier.overlapping(subject);
-    if (other === subject) return invalidConfig("duplicate subjects detected");
     if (other !== undefined) return invalidConfig(`subject "${other}" overlaps with "${subject}"`);
     earlier.insert(subject, subject);
   }

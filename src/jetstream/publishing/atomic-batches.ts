@@ -5,6 +5,7 @@ import { checkApiLevel } from "../../stream/features/api-level.js";
 import { type Content, copyOf, headerOf, rewrite, sizeOf } from "../../stream/features/headers.js";
 import * as refusals from "../../stream/features/refusals.js";
 import { Refusal } from "../../stream/refusal.js";
+import { TOO_LARGE_FOR_STREAM } from "../../stream/refusals.js";
 import {
   BATCH_ID_LENGTH_MAX,
   HELD_BYTES_MAX,
@@ -38,6 +39,9 @@ export class AtomicBatches {
   take(id: string, message: Message): void {
     const { refuse, send, totals } = this.context;
     const { reply } = message;
+    const { max_msg_size } = this.context.stream.config;
+    if (max_msg_size > 0 && message.end - message.start > max_msg_size)
+      return refuse(reply, TOO_LARGE_FOR_STREAM);
     if (Buffer.byteLength(id) > BATCH_ID_LENGTH_MAX) return refuse(reply, refusals.ATOMIC_ID_INVALID);
     const place = headerOf(message, "Nats-Batch-Sequence") ?? "";
     if (!/^\d+$/.test(place)) return refuse(reply, refusals.ATOMIC_SEQUENCE_MISSING);

@@ -3,6 +3,7 @@ import type { Message } from "../../routing/message.js";
 import { copyOf, headerOf } from "../../stream/features/headers.js";
 import { vetSchedule } from "../../stream/features/scheduler.js";
 import { Refusal } from "../../stream/refusal.js";
+import { SEALED } from "../../stream/refusals.js";
 import { AtomicBatches } from "./atomic-batches.js";
 import type { PublishingContext } from "./context.js";
 import { FastBatches } from "./fast-batches.js";
@@ -42,6 +43,7 @@ export class Intake {
     const { stream, clock, confirm, refuse } = this.context;
     const { config } = stream;
     const { reply } = message;
+    if (config.sealed) return refuse(reply, SEALED);
     const batch = config.allow_atomic && headerOf(message, "Nats-Batch-Id");
     if (batch) return this.#atomic.take(batch, message);
     if (config.allow_msg_counter) {
