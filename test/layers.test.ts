@@ -32,6 +32,7 @@ const REAL_MACHINE = [
   "server/observe-streams.ts",
   "monitor/",
   "config/config-file.ts",
+  "config/language/document.ts",
   "config/language/files.ts",
   "platform/node/",
 ];

@@ -42,6 +42,8 @@ const { status, error } = spawnSync(
     "--",
     `-max_total_time=${values.seconds}`,
     `-max_len=${INPUT_BYTES_MAX}`,
+    // Or inputs would stay as short as the seeds for most of a short run.
+    "-len_control=0",
     `-rss_limit_mb=${MEMORY_MIB_MAX}`,
     `-artifact_prefix=${work}/`,
     "-print_final_stats=1",
