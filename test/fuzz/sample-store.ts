@@ -9,8 +9,14 @@ export const MESSAGES = 12;
 const KIB = 1024;
 /** Small, so that a dozen messages fill several blocks and the files are quick to copy. */
 const TUNING = {
-  ...{ firstJournalFileBytes: 16 * KIB, journalFileBytes: 16 * KIB, checkpointDelayMs: 600_000 },
-  ...{ blockBytes: 256, unwrittenBytes: 256, segmentBytes: KIB, marginBytes: 64 * KIB, ballastBytes: KIB },
+  firstJournalFileBytes: 16 * KIB,
+  journalFileBytes: 16 * KIB,
+  checkpointDelayMs: 600_000,
+  blockBytes: 256,
+  unwrittenBytes: 256,
+  segmentBytes: KIB,
+  marginBytes: 64 * KIB,
+  ballastBytes: KIB,
 };
 
 export type StoreFiles = ReadonlyMap<string, Buffer>;

@@ -26,8 +26,15 @@ const [HANDSHAKE, GUARDED_HANDSHAKE, LINK, INTEREST, RAFT, MODES] = [0, 1, 2, 3,
 const UNREADABLE_TRACE = /^Could not deliver .*: (SyntaxError|ZodError)/s;
 const address = { host: "0.0.0.0", port: 6222 };
 const profile: Profile = {
-  ...{ clientUrls: [], tags: [], clusterId: "c", storeId: "s" },
-  ...{ jetstream: true, ready: true, leaving: false, stalled: false, full: false },
+  clientUrls: [],
+  tags: [],
+  clusterId: "c",
+  storeId: "s",
+  jetstream: true,
+  ready: true,
+  leaving: false,
+  stalled: false,
+  full: false,
 };
 const record = (tag: number, body: Buffer): Buffer => Buffer.concat([header(tag, body.length), body]);
 const HELLO = Buffer.concat([
@@ -61,7 +68,13 @@ export function seeds(): Buffer[] {
     new MessageWriter().write(messages, "$G", "a.b", message, share, trace);
   const data = encodeMembership({ voters: ["a"], learners: ["z"] });
   const append = encodeMessage({
-    ...{ kind: "append", from: "z", to: "a", term: 2, sequence: 1, commitIndex: 1, cure: null },
+    kind: "append",
+    from: "z",
+    to: "a",
+    term: 2,
+    sequence: 1,
+    commitIndex: 1,
+    cure: null,
     previous: { index: 1, term: 1 },
     entries: [{ index: 2, term: 2, kind: "membership", data }],
   });

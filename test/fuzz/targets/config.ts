@@ -28,8 +28,14 @@ export const WORDS = [
 ];
 
 const RULES = [
-  ...[accessProblems, clusterProblems, mqttProblems, streamingProblems, transportProblems],
-  ...[accessWarnings, clusterWarnings, transportWarnings],
+  accessProblems,
+  clusterProblems,
+  mqttProblems,
+  streamingProblems,
+  transportProblems,
+  accessWarnings,
+  clusterWarnings,
+  transportWarnings,
 ];
 
 export function seeds(): Buffer[] {

@@ -13,9 +13,30 @@ import { cutAnywhere, recordingLogger } from "../target.js";
 
 export const GUIDES = ["nats/", "routing/", "subject/", "auth/"];
 export const WORDS = [
-  ...["CONNECT ", "PUB ", "HPUB ", "SUB ", "UNSUB ", "PING\r\n", "PONG\r\n", "INFO ", "+OK", "-ERR ", "\r\n"],
-  ...["NATS/1.0", "Nats-Trace-Dest: ", "Nats-Trace-Only: true", "traceparent: ", "$SYS.", "$JS.ACK.", "_R_."],
-  ...['"echo":false', '"pedantic":true', '"verbose":true', '"protocol":1', '"nkey":"U"', '"auth_token":"t"'],
+  "CONNECT ",
+  "PUB ",
+  "HPUB ",
+  "SUB ",
+  "UNSUB ",
+  "PING\r\n",
+  "PONG\r\n",
+  "INFO ",
+  "+OK",
+  "-ERR ",
+  "\r\n",
+  "NATS/1.0",
+  "Nats-Trace-Dest: ",
+  "Nats-Trace-Only: true",
+  "traceparent: ",
+  "$SYS.",
+  "$JS.ACK.",
+  "_R_.",
+  '"echo":false',
+  '"pedantic":true',
+  '"verbose":true',
+  '"protocol":1',
+  '"nkey":"U"',
+  '"auth_token":"t"',
 ];
 
 const SERVER = { id: "ID", name: "name" };

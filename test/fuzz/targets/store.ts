@@ -32,15 +32,21 @@ let sample: Promise<StoreFiles> | undefined;
 
 export async function seeds(): Promise<Buffer[]> {
   const { size } = await (sample ??= sampleStore());
-  const edit = (how: number, file: number): Buffer => Buffer.of(how, file, 90, 0, 0, 46, 0, 0, 0, 0, 0, 0, 0);
+  // Read as a count, these are enormous.
+  const patch = [0xff, 0xff, 0xff, 0xff, 0xff, 0x7f, 0, 0];
+  const edit = (how: number, file: number): Buffer => Buffer.of(how, file, 90, 0, 5, ...patch);
   return Array.from({ length: size }, (_, file) => [edit(OVERWRITE, file), edit(FORGE, file)]).flat();
 }
 
 export async function fuzz(input: Buffer): Promise<void> {
-  if (input.length < EDIT_BYTES || input.length > EDIT_BYTES * EDITS_MAX) return;
+  if (input.length < EDIT_BYTES) return;
   const files = new Map(await (sample ??= sampleStore()));
   let forged = false;
-  for (let at = 0; at + EDIT_BYTES <= input.length && files.size > 0; at += EDIT_BYTES) {
+  for (
+    let at = 0;
+    at + EDIT_BYTES <= Math.min(input.length, EDIT_BYTES * EDITS_MAX) && files.size > 0;
+    at += EDIT_BYTES
+  ) {
     forged ||= input[at]! % WAYS >= FORGE;
     applyEdit(files, input.subarray(at, at + EDIT_BYTES));
   }
