@@ -1,9 +1,9 @@
 import type { JSX } from "preact";
-import { useEffect, useRef } from "preact/hooks";
+import { useEffect, useErrorBoundary, useRef } from "preact/hooks";
 import { type Polled, usePolled } from "./api.js";
-import { count, timeOfDay } from "./format.js";
+import { count, timeOfDay, visible } from "./format.js";
 import icon from "./icon.svg";
-import { Empty, Name } from "./parts/basics.js";
+import { Empty } from "./parts/basics.js";
 import { Icon } from "./parts/icon.js";
 import { link, type Route, useRoute } from "./route.js";
 import type { Overview } from "./shapes.js";
@@ -71,15 +71,7 @@ export function App(): JSX.Element {
             ))}
           </nav>
           <span class={`pulse ${failure ? "critical" : data ? "good" : "quiet"}`}>
-            {failure ? (
-              "Disconnected"
-            ) : data ? (
-              <>
-                Live from <Name text={data.self} />
-              </>
-            ) : (
-              "Connecting"
-            )}
+            {standingOf(overview)}
           </span>
           <button
             class="icon-button"
@@ -92,10 +84,25 @@ export function App(): JSX.Element {
       </header>
       <Outage {...overview} />
       <main ref={main} tabIndex={-1} class={failure && data ? "stale" : ""}>
-        <View key={route.visit} route={route} overview={overview} />
+        <Guarded key={route.visit}>
+          <View route={route} overview={overview} />
+        </Guarded>
       </main>
     </ThemeContext.Provider>
   );
+}
+
+function standingOf({ data, failure }: Polled<Overview>): string {
+  if (failure !== undefined) return "Disconnected";
+  if (data === undefined) return "Connecting";
+  return data.cluster === undefined ? "Live" : `Live from ${visible(data.self)}`;
+}
+
+/** A view that fails leaves the others working. */
+function Guarded({ children }: { children: JSX.Element }): JSX.Element {
+  const [error] = useErrorBoundary((cause) => reportError(cause)) as [unknown, unknown];
+  if (error === undefined) return children;
+  return <Empty title="This view cannot be drawn">If the server has been upgraded, reload the page.</Empty>;
 }
 
 function Outage({ failure, receivedAtMs }: Polled<Overview>): JSX.Element | null {

@@ -6,6 +6,7 @@ import { latest, trailOf } from "../history.js";
 import { ThemeContext } from "../theme.js";
 
 const HEIGHT = 128;
+const TIME_LABEL_WIDTH = 48;
 const SPAN_SECONDS_MIN = 30;
 const TIME_STEPS = [10, 30, 60, 120, 300, 600, 1800, 3600, 21_600, 86_400];
 const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) =>
@@ -107,12 +108,12 @@ function optionsOf(
         space: 80,
         incrs: TIME_STEPS,
         grid: { show: false },
-        values: (_, ticks) => ticks.map((tick) => timeOfDay(1000 * tick)),
+        values: (plot, ticks) => ticks.map((tick) => (hasRoom(plot, tick) ? timeOfDay(1000 * tick) : null)),
       },
       {
         ...axis,
         size: isBytes ? 58 : 38,
-        space: 26,
+        space: 20,
         incrs: isBytes ? BYTE_STEPS : WHOLE_STEPS,
         grid: { stroke: colour("--line"), width: 1 },
         values: (_, ticks) => ticks.map((tick) => (isBytes ? format(tick) : compact(tick))),
@@ -123,6 +124,11 @@ function optionsOf(
       { stroke: colour("--accent"), fill: colour("--accent-wash"), width: 2, points: { show: false } },
     ],
   };
+}
+
+/** A time too near the right edge would be cut off. */
+function hasRoom(plot: uPlot, tick: number): boolean {
+  return plot.bbox.width / devicePixelRatio - plot.valToPos(tick, "x") >= TIME_LABEL_WIDTH / 2;
 }
 
 function spanOf(first: number | undefined, last = Date.now() / 1000): uPlot.Range.MinMax {

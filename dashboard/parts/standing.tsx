@@ -4,7 +4,7 @@ import { count } from "../format.js";
 import type { ConsumerRow, Replica, StreamRow, Tone } from "../shapes.js";
 import { Badge, Name } from "./basics.js";
 
-const HEALTHS: Record<StreamRow["health"], readonly [Tone, string]> = {
+const HEALTHS: Partial<Record<StreamRow["health"], readonly [Tone, string]>> = {
   healthy: ["good", "Healthy"],
   degraded: ["warning", "Degraded"],
   data_lost: ["critical", "Lost data"],
@@ -20,7 +20,8 @@ const STATUS_WORDS = new Map([
 ]);
 
 export function StreamBadge({ row }: { row: StreamRow }): JSX.Element {
-  const [tone, words] = HEALTHS[row.health];
+  // During an upgrade the row may come from another release.
+  const [tone, words] = HEALTHS[row.health] ?? ["warning", row.health];
   return <Badge tone={tone}>{words}</Badge>;
 }
 
