@@ -30,6 +30,8 @@ test("with no arguments it says where it listens, where its data is and how to t
   await until(() => output.stdout.includes("Ctrl-C"));
   expect(output.stdout).toMatch(/nats:\/\/127\.0\.0\.1:\d+[^]*holdfast-data[^]*nats stream add/);
   expect(existsSync(join(cwd, "holdfast-data"))).toBe(true);
+  const dashboard = /dashboard is at (http:\/\/127\.0\.0\.1:\d+)/.exec(output.stdout)![1]!;
+  expect(await (await fetch(dashboard)).text()).toContain("<title>Holdfast</title>");
 });
 
 test.each(["SIGTERM", "SIGKILL"] as const)("a message outlasts %s", async (signal) => {
