@@ -32,9 +32,10 @@ test("a direct consumer is in no list", async () => {
 });
 
 test("a consumer that is reset has never been active", async () => {
-  const { api, request, nc, putConsumer } = await withStream({}, ["s.a"]);
+  const { api, js, putConsumer } = await withStream({}, ["s.a"]);
   await putConsumer("C");
-  await nc.request((await request("CONSUMER.MSG.NEXT.S.C", "1")).reply!, "+ACK", { timeout: 30_000 });
+  const message = await (await js.consumers.get("S", "C")).next();
+  await message!.ackAck();
   const { delivered, ack_floor } = await api("CONSUMER.RESET.S.C", { seq: 1 });
   expect([delivered, ack_floor]).toEqual(Array(2).fill({ consumer_seq: 0, stream_seq: 0 }));
 });
