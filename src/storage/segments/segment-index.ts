@@ -30,9 +30,12 @@ export function encodeIndex(blocks: readonly Block[], live: LiveMessages): Buffe
       numbers.set(subjectId, number);
       subjects.bytes(row.bytes, row.subjectStart, row.subjectEnd);
     }
-    // Time in a stream never goes back, so the differences are small and positive.
-    messages.count(row.sequence - sequence).count(row.seconds - seconds);
-    messages.count(row.seconds === seconds ? row.nanoseconds - nanoseconds : row.nanoseconds);
+    // Time goes back only in messages from another server. An odd step says that it has, and 0 that only the
+    // nanoseconds have moved on.
+    const goesBack = (row.seconds - seconds || row.nanoseconds - nanoseconds) < 0;
+    const step = 2 * Math.abs(row.seconds - seconds) + Number(goesBack);
+    messages.count(row.sequence - sequence).count(step);
+    messages.count(step === 0 ? row.nanoseconds - nanoseconds : row.nanoseconds);
     ({ sequence, seconds, nanoseconds } = row);
     messages.count(number).count(row.headerBytes).count(row.payloadBytes);
   });
@@ -61,9 +64,9 @@ export function decodeIndex(body: Buffer, blocks: Block[], live: LiveMessages, v
   row.bytes = body;
   while (!reader.done) {
     row.sequence += reader.count();
-    const elapsedSeconds = reader.count();
-    row.seconds += elapsedSeconds;
-    row.nanoseconds = (elapsedSeconds === 0 ? row.nanoseconds : 0) + reader.count();
+    const step = reader.count();
+    row.seconds += step % 2 === 0 ? step / 2 : (1 - step) / 2;
+    row.nanoseconds = (step === 0 ? row.nanoseconds : 0) + reader.count();
     const subject = reader.count();
     row.subjectStart = bounds[2 * subject]!;
     row.subjectBytes = bounds[2 * subject + 1]! - row.subjectStart;
