@@ -44,6 +44,11 @@ export class GroupFiles {
     return this.#released.length + this.#removingCount > 0;
   }
 
+  /** The margin may be used, since a rewrite gives back at least what it takes. */
+  get rewriteBytesMax(): number {
+    return (this.context.room.spareBytes + this.context.tuning.marginBytes / 2) / 2;
+  }
+
   names(): string[] {
     return [...this.#inUse, ...this.#retired].map((file) => file.name);
   }

@@ -1,4 +1,5 @@
 import { ByteReader, ByteWriter } from "../support/bytes.js";
+import type { Range } from "../support/ranges.js";
 import type { AppendFile } from "./append-file.js";
 import { FILE_HEADER_BYTES, scanFrames } from "./format.js";
 import type { GroupFiles, RecordChanges } from "./group-files.js";
@@ -19,6 +20,8 @@ export interface IdSink {
 /** Message ids, in files of their own because an id has to outlive its message. */
 export class IdLog implements IdSink {
   #files: IdFile[] = [];
+  /** Rewritten. The next checkpoint drops them. */
+  readonly #obsolete: AppendFile[] = [];
   #unwritten: ByteWriter | undefined;
   #lastSequence = 0;
 
@@ -52,25 +55,51 @@ export class IdLog implements IdSink {
 
   append(bytes: Buffer, start: number, end: number, sequence: number, timeMs: number): void {
     const writer = (this.#unwritten ??= new ByteWriter());
-    writer.count(sequence).count(timeMs).bytes(bytes, start, end);
+    writeId(writer, bytes, start, end, sequence, timeMs);
     this.#lastSequence = sequence;
     if (writer.length >= this.files.context.tuning.blockBytes) this.#flush();
+  }
+
+  /** Writes again, from `window`, each file that may hold an id in these ranges. False if one has to wait for room. */
+  rewrite(ranges: readonly Range[], window: { copyTo(sink: IdSink): void }): boolean {
+    this.#flush();
+    for (const [at, { file: old, lastSequence }] of this.#files.entries()) {
+      const after = this.#files[at - 1]?.lastSequence ?? 0;
+      if (!ranges.some(([first, last]) => last > after && first <= lastSequence)) continue;
+      if (old.length > this.files.rewriteBytesMax) return false;
+      const writer = new ByteWriter();
+      window.copyTo({
+        append(bytes, start, end, sequence, timeMs) {
+          if (sequence > after && sequence <= lastSequence)
+            writeId(writer, bytes, start, end, sequence, timeMs);
+        },
+      });
+      const file = this.files.create("ids");
+      if (writer.length > 0) file.append([writer.view()]);
+      this.#files[at] = { file, lastSequence, changed: true };
+      this.#obsolete.push(old);
+    }
+    return true;
   }
 
   /** Ids of messages before `oldestSequence` have expired. */
   freeze(changes: RecordChanges, oldestSequence: number): void {
     if (this.#lastSequence < oldestSequence) this.#unwritten = undefined;
     this.#flush();
+    const expired = this.#files.filter((held) => held.lastSequence < oldestSequence);
+    this.#files = this.#files.slice(expired.length);
+    for (const file of [...this.#obsolete.splice(0), ...expired.map((held) => held.file)]) {
+      changes.set(keyOf(file), undefined);
+      this.files.retire(file);
+    }
     for (const held of this.#files) {
-      const key = KEY_PREFIX + held.file.salt.toString("hex");
-      if (held.lastSequence < oldestSequence) {
-        changes.set(key, undefined);
-        this.files.retire(held.file);
-      } else if (held.changed)
-        changes.set(key, new ByteWriter().count(held.file.length).count(held.lastSequence).view());
+      if (held.changed)
+        changes.set(
+          keyOf(held.file),
+          new ByteWriter().count(held.file.length).count(held.lastSequence).view(),
+        );
       held.changed = false;
     }
-    this.#files = this.#files.filter((held) => held.lastSequence >= oldestSequence);
   }
 
   /** Whether a checkpoint would give back enough disk space to be worth it. */
@@ -98,4 +127,19 @@ export class IdLog implements IdSink {
     held.changed = true;
     this.#unwritten = undefined;
   }
+}
+
+function keyOf(file: AppendFile): string {
+  return KEY_PREFIX + file.salt.toString("hex");
+}
+
+function writeId(
+  writer: ByteWriter,
+  bytes: Buffer,
+  start: number,
+  end: number,
+  sequence: number,
+  timeMs: number,
+): void {
+  writer.count(sequence).count(timeMs).bytes(bytes, start, end);
 }

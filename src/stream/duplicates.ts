@@ -1,4 +1,5 @@
 import type { IdSink } from "../storage/id-log.js";
+import { concealed, isConcealed } from "./concealed-id.js";
 import { ByteTable, OWN_FIRST_NUMBER, OWN_SECOND_NUMBER, OWN_WORD } from "./index/byte-table.js";
 
 /** The id stored after this one. */
@@ -13,6 +14,8 @@ export class Duplicates implements IdSink {
   #table: ByteTable;
   #oldest = 0;
   #newest = 0;
+  /** The highest sequence whose id is concealed; 0 once that has expired. */
+  #concealedThrough = 0;
 
   constructor(private readonly seed: number) {
     this.#table = new ByteTable(seed);
@@ -41,20 +44,43 @@ export class Duplicates implements IdSink {
 
   /** The sequence of the message that had this id; 0 if none did. */
   find(bytes: Buffer, start: number, end: number): number {
-    return this.#table.records.number(this.#table.find(bytes, start, end), SEQUENCE);
+    let id = this.#table.find(bytes, start, end);
+    if (id === 0 && this.#concealedThrough !== 0) {
+      const digest = concealed(bytes.subarray(start, end));
+      id = this.#table.find(digest, 0, digest.length);
+    }
+    return this.#table.records.number(id, SEQUENCE);
   }
 
   append(bytes: Buffer, start: number, end: number, sequence: number, timeMs: number): void {
-    const sizeBefore = this.size;
-    const id = this.#table.intern(bytes, start, end);
-    // Only the salvage of a damaged log stores an id twice. The first message keeps it.
-    if (this.size === sizeBefore) return;
-    const { records } = this.#table;
-    records.setNumber(id, SEQUENCE, sequence);
-    records.setNumber(id, TIME_MS, timeMs);
-    if (sizeBefore === 0) this.#oldest = id;
-    else records.setWord(this.#newest, NEXT, id);
+    const id = this.#add(bytes, start, end, sequence, timeMs);
+    if (id === 0) return;
+    if (this.size === 1) this.#oldest = id;
+    else this.#table.records.setWord(this.#newest, NEXT, id);
     this.#newest = id;
+  }
+
+  /** Puts digests in the place of these ids. No answer of `find` changes, so each replica does it in its own time. */
+  conceal(isChosen: (sequence: number) => boolean, through: number): void {
+    const table = this.#table;
+    const { records } = table;
+    for (let before = 0, id = this.#oldest, left = this.size; left > 0; left--) {
+      const [sequence, next] = [records.number(id, SEQUENCE), records.word(id, NEXT)];
+      if (sequence > through) return;
+      const start = table.startOf(id);
+      const digest =
+        isChosen(sequence) && concealed(table.bytesOf(id).subarray(start, start + table.lengthOf(id)));
+      const standIn = digest ? this.#add(digest, 0, digest.length, sequence, records.number(id, TIME_MS)) : 0;
+      if (standIn !== 0) {
+        records.setWord(standIn, NEXT, next);
+        if (before === 0) this.#oldest = standIn;
+        else records.setWord(before, NEXT, standIn);
+        if (id === this.#newest) this.#newest = standIn;
+        table.release(id);
+      }
+      before = standIn || id;
+      id = next;
+    }
   }
 
   /** Oldest first. */
@@ -78,5 +104,18 @@ export class Duplicates implements IdSink {
       this.#table.release(this.#oldest);
       this.#oldest = this.#table.records.word(this.#oldest, NEXT);
     }
+    if (this.#concealedThrough < this.oldestSequence) this.#concealedThrough = 0;
+  }
+
+  /** Gives 0 for an id that it has. Only the salvage of a damaged log stores one twice, and the first message keeps it. */
+  #add(bytes: Buffer, start: number, end: number, sequence: number, timeMs: number): number {
+    const sizeBefore = this.size;
+    const id = this.#table.intern(bytes, start, end);
+    if (this.size === sizeBefore) return 0;
+    const { records } = this.#table;
+    records.setNumber(id, SEQUENCE, sequence);
+    records.setNumber(id, TIME_MS, timeMs);
+    if (isConcealed(bytes, start)) this.#concealedThrough = Math.max(this.#concealedThrough, sequence);
+    return id;
   }
 }

@@ -1,6 +1,7 @@
 // The headers with which a publish says what must be true of the stream.
 import type { Row } from "../storage/segments/record.js";
 import { isValidSubject } from "../subject/syntax.js";
+import { concealed, isConcealed } from "./concealed-id.js";
 import type { Others } from "./directives.js";
 import { Filter } from "./index/filter.js";
 import type { Refusal } from "./refusal.js";
@@ -34,8 +35,10 @@ function isSequence(text: string, sequence: number): boolean {
 export function checkLastId(state: MachineState, others: Others): Refusal | undefined {
   const expected = others.get("Nats-Expected-Last-Msg-Id");
   if (expected === undefined) return undefined;
-  const lastId = state.lastId.view().toString();
-  return expected === lastId ? undefined : refusals.wrongLastId(lastId);
+  const lastId = state.lastId.view();
+  const asked = Buffer.from(expected);
+  if (isConcealed(lastId)) return concealed(asked).equals(lastId) ? undefined : refusals.wrongLastId("");
+  return asked.equals(lastId) ? undefined : refusals.wrongLastId(lastId.toString());
 }
 
 export function checkRollup({ config }: MachineState, others: Others): Refusal | undefined {

@@ -2,6 +2,7 @@
 import type { RecordChanges } from "../storage/group-files.js";
 import type { Range } from "../support/ranges.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
+import { concealed } from "./concealed-id.js";
 import type { StreamConfig } from "./config.js";
 import { ConsumerState } from "./consumer/consumer-state.js";
 import type { MachineState } from "./state.js";
@@ -16,7 +17,7 @@ interface StreamRecord {
   readonly lastSequence: number;
   readonly lastSeconds: number;
   readonly lastNanoseconds: number;
-  /** In base 64. */
+  /** Concealed, and in base 64. */
   readonly lastId: string;
   /** The ids of earlier messages have expired, though their files may remain. */
   readonly oldestIdSequence: number;
@@ -39,7 +40,7 @@ export function freezeState(state: MachineState, changes: RecordChanges): void {
     lastSequence,
     lastSeconds,
     lastNanoseconds,
-    lastId: state.lastId.view().toString("base64"),
+    lastId: concealed(state.lastId.view()).toString("base64"),
     oldestIdSequence: oldestIdSequence(state),
     lastConsumerId,
     lostRanges,
@@ -83,4 +84,11 @@ export function restoreState(state: MachineState, records: ReadonlyMap<string, B
     if ((consumer.outbox?.size ?? 0) > 0) state.posting.add(consumer);
   }
   return record.oldestIdSequence;
+}
+
+/** A checkpoint has only the digest of the last id, which is enough to judge by. A refusal names the id itself. */
+export function revealLastId({ lastId }: MachineState, id: Buffer): void {
+  if (!concealed(id).equals(lastId.view())) return;
+  lastId.length = 0;
+  lastId.raw(id);
 }

@@ -14,7 +14,7 @@ import { applyBatch } from "./machine.js";
 import { Messages } from "./messages.js";
 import { recordLoss } from "./retention.js";
 import { type Doubts, salvage } from "./salvage.js";
-import { freezeState, oldestIdSequence, restoreState } from "./snapshot.js";
+import { freezeState, oldestIdSequence, restoreState, revealLastId } from "./snapshot.js";
 import { MachineState } from "./state.js";
 
 const RANGES_NAMED_MAX = 5;
@@ -84,6 +84,7 @@ export class StoredStream {
     const damagedIds = await this.#ids?.load(records, {
       append: (bytes, start, end, sequence, timeMs) => {
         if (sequence >= oldestId) state.duplicates.append(bytes, start, end, sequence, timeMs);
+        if (sequence === state.messages.lastSequence) revealLastId(state, bytes.subarray(start, end));
       },
     });
     if (!alone && damagedIds !== undefined && damagedIds.length > 0) return this.awaitRepair(damagedIds);
@@ -112,7 +113,7 @@ export class StoredStream {
       const lastBefore = state.messages.lastSequence;
       salvage(state, log, doubts, this.#isMirror ? undefined : this.#ceiling.value, settle);
       const lost = state.lostRanges.filter(([, last]) => last > lastBefore);
-      if (!isWhole(log) && this.#isMirror)
+      if (!isWhole(log) && this.#isMirror && lost.length === 0)
         this.#report("damage in the journal. The mirror will fetch again what its origin still has");
       else if (!isWhole(log)) this.reportDamage("the journal", lost);
       else if (lost.length > 0) this.reportDamage("files that later publishes depended on", lost);
@@ -146,9 +147,19 @@ export class StoredStream {
   async compact(): Promise<void> {
     const { erasures } = this.state;
     const { count } = erasures;
-    if (count > this.expungedCount && (await this.payloads.expunge(erasures.after(this.expungedCount))))
+    if (count > this.expungedCount && (await this.#expunge(erasures.after(this.expungedCount))))
       this.expungedCount = count;
     await this.payloads.compact();
+  }
+
+  /** False if some of it has to wait. */
+  async #expunge(ranges: readonly Range[]): Promise<boolean> {
+    const { duplicates, messages } = this.state;
+    const isErased = (sequence: number): boolean =>
+      !messages.index.has(sequence) && ranges.some(([first, last]) => first <= sequence && sequence <= last);
+    duplicates.conceal(isErased, Math.max(...ranges.map(([, last]) => last)));
+    const isRidOfIds = this.#ids?.rewrite(ranges, duplicates) !== false;
+    return (await this.payloads.expunge(ranges)) && isRidOfIds;
   }
 
   freeze(changes: RecordChanges): void {
@@ -184,8 +195,12 @@ export class StoredStream {
       lost.length === 0
         ? "No message is lost"
         : `Any messages with sequences ${named.join(", ")}${more} are lost, and those sequences will not be used again`;
+    const advice =
+      this.#isMirror && lost.length > 0
+        ? ". Create the mirror again to fetch those that its origin still has"
+        : "";
     this.#report(
-      `damage in ${where}. ${cost}. Damaged files are kept in ${this.store.store.context.layout.damaged}`,
+      `damage in ${where}. ${cost}${advice}. Damaged files are kept in ${this.store.store.context.layout.damaged}`,
     );
   }
 

@@ -78,3 +78,21 @@ test("a backup under way holds an erasure up, and the answer says so", async () 
   await bench.world.advance(1000);
   expect(holders(bench, 3)).toEqual([]);
 });
+
+test.each([3600e9, 1e9])("its id goes too, and a window of %d ns lasts as long as before", async (window) => {
+  const bench = await Bench.withStream({ duplicate_window: window });
+  const withId = (at) => ({ headers: { "Nats-Msg-Id": `<id ${at}>` } });
+  await bench.publishTogether(range(1, 300).map(withId));
+  await bench.restart();
+  await bench.world.advance(2000);
+  for (const sequence of [1, 150, 300]) {
+    expect(await erase(bench, sequence)).toMatchObject({ success: true });
+    const id = `<id ${sequence}>`;
+    expect([id, btoa(id)].flatMap((text) => filesHolding(bench.disk, text))).toEqual([]);
+  }
+  await bench.restart();
+  const after = (at) => bench.publish({ headers: { "Nats-Expected-Last-Msg-Id": `<id ${at}>` } });
+  expect([(await after(299)).error.err_code, (await after(300)).seq]).toEqual([10070, 301]);
+  const repeats = await bench.publishTogether([1, 2, 150, 299, 300].map(withId));
+  expect(repeats.map(({ seq }) => seq)).toEqual(window > 1e9 ? [1, 2, 150, 299, 300] : range(302, 306));
+});

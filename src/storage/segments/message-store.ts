@@ -189,7 +189,7 @@ export class MessageStore implements Payloads {
   /** Rewrites thin and damaged segments, and readies the tail. The old files go with the next checkpoint. */
   async compact(): Promise<void> {
     for (let round = 0; round < COMPACTIONS_PER_CHECKPOINT && this.files !== undefined; round++) {
-      const run = chooseRun(this.#segments, this.tuning, this.#rewriteBytesMax);
+      const run = chooseRun(this.#segments, this.tuning, this.files.rewriteBytesMax);
       if (run.length === 0 || !(await this.#rewrite(run))) break;
     }
     if (this.compresses()) await this.#packer?.drain();
@@ -204,7 +204,8 @@ export class MessageStore implements Payloads {
     for (const segment of this.#segments.slice()) {
       if (!(await holdsRemoved(segment, ranges, this.live))) continue;
       const bytes = Math.min(segment.liveBytes, segment.file.length);
-      if ((bytes > 0 && bytes > this.#rewriteBytesMax) || !(await this.#rewrite([segment]))) return false;
+      if ((bytes > 0 && bytes > this.files!.rewriteBytesMax) || !(await this.#rewrite([segment])))
+        return false;
     }
     return true;
   }
@@ -284,11 +285,6 @@ export class MessageStore implements Payloads {
   #newSegment(): Segment {
     assert(this.files !== undefined, "a memory stream has no segments");
     return new Segment(this.files.create("segment"));
-  }
-
-  /** The margin may be used, since a rewrite gives back at least what it takes. */
-  get #rewriteBytesMax(): number {
-    return (this.files!.context.room.spareBytes + this.tuning.marginBytes / 2) / 2;
   }
 
   /** False if there is damage, which has first to be recorded as a loss. */
