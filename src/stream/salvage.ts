@@ -11,7 +11,7 @@ import { type CommandBatch, decodeCommandBatch } from "../group/command-batch.js
 import { type RecoveredLog, isWhole } from "../group/recovered-log.js";
 import type { RecoveredEntry } from "../storage/journal/recovery.js";
 import { storeCarried } from "./carried.js";
-import { storeCopy } from "./copies/copy.js";
+import { type CopyCommand, storeCopy } from "./copies/copy.js";
 import { sequencesOf, storeFeature } from "./features/commands.js";
 import { advanceTime, applyBatch, applyCommand, commandsOf, directivesOf } from "./machine.js";
 import { storePublished } from "./publish.js";
@@ -50,13 +50,9 @@ export function salvage(
   }
 
   let doubts = isWhole(log) ? checkpoint : EVERY_DOUBT;
-  // A mirror's sequences are its origin's. Copies after a hole are out of turn, and are fetched again.
   if (ceiling === undefined) {
-    for (const { kind, data, lost } of entries.slice(exactCount)) {
-      if (kind === "command" && !lost) replay(state, decodeCommandBatch(data), "judge", doubts);
-      settle();
-    }
-    return;
+    const next = exactCount < intactCount ? entries[exactCount]!.index : undefined;
+    return salvageMirror(state, entries.slice(exactCount), next, doubts, settle);
   }
 
   let isEndKnown = false;
@@ -78,6 +74,42 @@ export function salvage(
     isEndKnown = isLast && treatment !== "drop" && span.lastIndex === entries.at(-1)?.index;
   }
   if (openEnded || !isEndKnown) skipTo(state, ceiling);
+}
+
+/**
+ * A mirror's sequences are its origin's. Copies after a hole are out of turn, and are fetched again with what the
+ * hole held, unless the origin has given them up. `nextIndex` is of the entry that would follow the state, if known.
+ */
+function salvageMirror(
+  state: MachineState,
+  entries: readonly RecoveredEntry[],
+  nextIndex: number | undefined,
+  doubts: Doubts,
+  settle: () => void,
+): void {
+  let [expectedIndex, followsHole] = [nextIndex, false];
+  for (const { kind, data, index } of entries.filter(({ lost }) => !lost)) {
+    followsHole ||= index !== expectedIndex;
+    expectedIndex = index + 1;
+    if (kind !== "command") continue;
+    const batch = decodeCommandBatch(data);
+    for (const command of followsHole ? commandsOf(batch) : []) {
+      if (command.kind !== "copy") continue;
+      if (command.isOnlyCopy) makeNext(state, command);
+      followsHole = false;
+      break;
+    }
+    replay(state, batch, "judge", doubts);
+    settle();
+  }
+}
+
+/** Gives up what lay between the feed's position and this copy. */
+function makeNext(state: MachineState, { feed, position }: CopyCommand): void {
+  const [turn, sequence] = [position.turn - 1, position.sequence - 1];
+  if (turn <= (state.positions.get(feed)?.turn ?? 0) || sequence < state.messages.lastSequence) return;
+  skipTo(state, sequence);
+  state.positions.move(feed, { ...position, turn, sequence }, state.config);
 }
 
 /** `start` is the last sequence before the first entry, if that is known. */
@@ -177,6 +209,12 @@ function replay(state: MachineState, batch: CommandBatch, treatment: Treatment, 
     // It would now choose messages that were never sent. Without it they are delivered again, which is safe.
     if (command.kind === "deliver" && doubts.messages) continue;
     const takesSequences = command.kind === "feature" ? sequencesOf(command.feature) > 0 : "row" in command;
+    // A copy that brings its own sequence may jump, and so make a count of sequences agree by chance.
+    const isUsed =
+      command.kind === "copy" &&
+      command.keepsStamp &&
+      command.position.sequence <= state.messages.lastSequence;
+    if (isUsed) continue;
     if (!takesSequences || treatment === "judge" || treatment === "renumber") applyCommand(state, command);
     else if (treatment === "drop") continue;
     else if (command.kind === "carry") storeCarried(state, command);

@@ -132,7 +132,7 @@ export class Feed {
     }
   }
 
-  async #store({ messages, backlog, originCreatedMs }: Shipment): Promise<Refusal | undefined> {
+  async #store({ messages, backlog, originCreatedMs, givesUp }: Shipment): Promise<Refusal | undefined> {
     const stream = this.#stream;
     this.#heardAtMs = this.#context.platform.clock.monotonicMs();
     this.#lag = backlog.count + messages.length;
@@ -142,7 +142,13 @@ export class Feed {
     const turn = (): number => stream.copier.positionOf(this.#name)?.turn ?? 0;
     const turnBefore = turn();
     const copies = messages.map((message) => this.#labeller.label(message, stream.config.subject_transform));
-    const run = { feed: this.#name, originCreatedMs, keepsStamps: this.#isMirror, messages: copies };
+    const run = {
+      feed: this.#name,
+      originCreatedMs,
+      keepsStamps: this.#isMirror,
+      isOnlyCopy: givesUp,
+      messages: copies,
+    };
     const refusal = await stream.copier.take(run);
     const storedCount = turn() - turnBefore;
     this.#lag -= storedCount;

@@ -78,11 +78,11 @@ export class Mirrors implements FeedContext {
   onDefinition({ id, config }: StreamDefinition): void {
     this.#ring(config.name);
     for (const [consumer, stream] of this.#consumers)
-      if (takerOf(consumer.config) === id) this.#deleteIfAbandoned(stream, consumer);
+      if (takerOf(stream, consumer.config) === id) this.#deleteIfAbandoned(stream, consumer);
   }
 
   onConsumerPut(stream: Stream, consumer: Consumer): void {
-    if (takerOf(consumer.config) === undefined) return;
+    if (takerOf(stream, consumer.config) === undefined) return;
     this.#consumers.set(consumer, stream);
     this.#deleteIfAbandoned(stream, consumer);
   }
@@ -120,7 +120,7 @@ export class Mirrors implements FeedContext {
   /** The origin's leader sees to it, since the taker may be gone. If it fails, the next leader does. */
   #deleteIfAbandoned(stream: Stream, consumer: Consumer): void {
     this.platform.clock.defer(() => {
-      if (!stream.stopped && isAbandoned(this.#directory, consumer.config))
+      if (!stream.stopped && isAbandoned(this.#directory, stream, consumer.config))
         void stream.deleteConsumer(consumer);
     });
   }

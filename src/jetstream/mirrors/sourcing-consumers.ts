@@ -1,7 +1,7 @@
 // The durable consumers that make an interest or work-queue stream keep a message until it has been copied (ADR-60).
 import type { Directory } from "../../cluster/directory.js";
 import type { ConsumerConfig } from "../../stream/config.js";
-import { feedOf, originsOf } from "../../stream/copies/origin-config.js";
+import { digestOf, feedOf, originsOf } from "../../stream/copies/origin-config.js";
 import { Refusal } from "../../stream/refusal.js";
 import { CONSUMER_NOT_FOUND } from "../../stream/refusals.js";
 import type { Consumer, Stream } from "../../stream/stream.js";
@@ -9,20 +9,26 @@ import { msToNanoseconds } from "../../support/time.js";
 import { compact } from "../api/compact.js";
 import { checkNewConsumer } from "../api/consumer-admission.js";
 import { UNCHANGED } from "../api/errors.js";
+import { placeOf } from "./cycles.js";
 import { feedFailure, notFlowControlled } from "./errors.js";
 import { firstWanted } from "./resume-point.js";
 import type { Order } from "./wire.js";
 
-/** The taker's group and the feed. */
-const NAME = /^JS_(?:MIRROR|SRC)_(\d+)_([0-9a-f]+)$/;
+/** The group of the stream that takes the copies. */
+const TAKER_KEY = "_nats.sourcing.group";
+/** When the origin was created. In one that has since been restored, the other keys speak of another's groups. */
+const ORIGIN_KEY = "_nats.sourcing.origin";
 /** Of the taker's configuration when it made the consumer. An older one says nothing of whether it is wanted. */
 const VERSION_KEY = "_nats.sourcing.version";
 const ACK_PENDING_MAX = 1000;
 
 const isMirror = ({ taker }: Order): boolean => taker.mirroredThrough !== undefined;
 
+/** It depends on nothing that a backup and a restore would change. */
 function nameFor(order: Order): string {
-  return order.consumer?.name ?? `JS_${isMirror(order) ? "MIRROR" : "SRC"}_${order.taker.id}_${order.feed}`;
+  const { consumer, taker, feed } = order;
+  const place = digestOf(placeOf(taker.account, taker.name), 12);
+  return consumer?.name ?? `JS_${isMirror(order) ? "MIRROR" : "SRC"}_${place}_${feed}`;
 }
 
 export function needsConsumer(origin: Stream, order: Order): boolean {
@@ -45,22 +51,35 @@ export async function consumerFor(origin: Stream, order: Order): Promise<Consume
     if (made instanceof Refusal && made !== UNCHANGED) return made;
   }
   const consumer = origin.consumers.get(name);
-  return consumer === undefined ? CONSUMER_NOT_FOUND : (checkFitness(consumer.config, order) ?? consumer);
+  if (consumer === undefined) return CONSUMER_NOT_FOUND;
+  const isOwn = order.consumer !== undefined || takerOf(origin, consumer.config) === order.taker.id;
+  return checkFitness(consumer.config, order) ?? (isOwn ? consumer : takeOver(origin, consumer, order));
 }
 
-/** The group of the stream for which the server made it; undefined for any other consumer. */
-export function takerOf({ name, sourcing }: ConsumerConfig): number | undefined {
-  const [, taker] = (sourcing && NAME.exec(name)) || [];
-  return taker === undefined ? undefined : Number(taker);
+/** It served an earlier stream of the taker's name, or came in a backup, and has kept what that one had yet to take. */
+async function takeOver(origin: Stream, consumer: Consumer, order: Order): Promise<Consumer | Refusal> {
+  const reset = await origin.resetConsumer(consumer, firstWanted(origin, order));
+  if (reset instanceof Refusal) return reset;
+  const config = { ...consumer.config, sourcing: true, metadata: configFor(origin, order).metadata };
+  return origin.putConsumer(() =>
+    origin.consumers.get(config.name) === consumer ? config : CONSUMER_NOT_FOUND,
+  );
+}
+
+/** The group of the stream for which the server made it; undefined for any other consumer, or a restored one. */
+export function takerOf(origin: Stream, { sourcing, metadata }: ConsumerConfig): number | undefined {
+  return sourcing && metadata?.[ORIGIN_KEY] === String(origin.created)
+    ? Number(metadata[TAKER_KEY])
+    : undefined;
 }
 
 /** Whether the server made it for a mirror or a source that is gone. */
-export function isAbandoned(directory: Directory, config: ConsumerConfig): boolean {
-  const taker = takerOf(config);
+export function isAbandoned(directory: Directory, origin: Stream, config: ConsumerConfig): boolean {
+  const taker = takerOf(origin, config);
   if (taker === undefined) return false;
   const definition = directory.definitionOf(taker);
   if (definition === undefined) return directory.isDeleted(taker);
-  const isWanted = originsOf(definition.config).some((origin) => config.name.endsWith(`_${feedOf(origin)}`));
+  const isWanted = originsOf(definition.config).some((each) => config.name.endsWith(`_${feedOf(each)}`));
   return !isWanted && definition.version > Number(config.metadata?.[VERSION_KEY]);
 }
 
@@ -98,6 +117,8 @@ function configFor(origin: Stream, order: Order): ConsumerConfig {
     metadata: {
       [`${prefix}.stream`]: taker.name,
       [`${prefix}.acc`]: taker.account,
+      [TAKER_KEY]: String(taker.id),
+      [ORIGIN_KEY]: String(origin.created),
       [VERSION_KEY]: String(taker.version),
     },
   });

@@ -70,7 +70,7 @@ export class Supplier {
   async #fill(order: Order): Promise<Shipment | Refusal> {
     const { clock, directory } = this.#options;
     const origin = directory.streams(order.origin.account).get(order.origin.name);
-    if (origin?.id !== order.origin.id) return ORIGIN_UNAVAILABLE;
+    if (origin?.id !== order.origin.id || directory.isDeleted(order.taker.id)) return ORIGIN_UNAVAILABLE;
     const key = keyOf(order);
     const bell = new Bell(clock);
     this.#close(key);
@@ -131,6 +131,7 @@ function pack(origin: Stream, { taker }: Order, picked: Picked): Shipment | Refu
   const count = picked.backlog.count + picked.messages.length - messages.length;
   return {
     originCreatedMs: nanosecondsToMs(origin.created),
+    givesUp: origin.config.retention !== "limits",
     backlog: { ...picked.backlog, count },
     messages,
   };

@@ -44,6 +44,8 @@ export interface Backlog {
 
 export interface Shipment {
   readonly originCreatedMs: number;
+  /** The origin may drop these messages once they are copied. */
+  readonly givesUp: boolean;
   readonly backlog: Backlog;
   readonly messages: readonly StoredMessage[];
 }

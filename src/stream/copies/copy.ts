@@ -27,6 +27,8 @@ export interface CopyRun {
   readonly originCreatedMs: number;
   /** Whether they keep their sequences, gaps included, and their times. Otherwise they are given new ones. */
   readonly keepsStamps: boolean;
+  /** The origin gives them up, so they could not be fetched again. */
+  readonly isOnlyCopy?: boolean;
   readonly messages: readonly StoredMessage[];
 }
 
@@ -36,6 +38,7 @@ export interface CopyCommand {
   /** Of the stream's configuration, which decided what is copied. */
   readonly version: number;
   readonly keepsStamp: boolean;
+  readonly isOnlyCopy: boolean;
   readonly position: FeedPosition;
   /** On the first of a run into counters: what their totals were worked out from. */
   readonly readings: readonly Reading[] | undefined;
@@ -56,7 +59,11 @@ export function writeCopy(
   { version, turn, readings }: Pick<CopyCommand, "version" | "readings"> & { readonly turn: number },
   message: StoredMessage,
 ): void {
-  writer.text(run.feed).count(version).byte(Number(run.keepsStamps));
+  writer
+    .text(run.feed)
+    .count(version)
+    .byte(Number(run.keepsStamps))
+    .byte(Number(run.isOnlyCopy === true));
   writer.count(turn).float(run.originCreatedMs);
   writer.count(message.sequence).count(message.seconds).count(message.nanoseconds);
   writer.byte(Number(readings !== undefined));
@@ -70,6 +77,7 @@ export function readCopy(reader: ByteReader, readRow: () => Row): CopyCommand {
     feed: reader.text(),
     version: reader.count(),
     keepsStamp: reader.byte() === 1,
+    isOnlyCopy: reader.byte() === 1,
     position: {
       turn: reader.count(),
       originCreatedMs: reader.float(),

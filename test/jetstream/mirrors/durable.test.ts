@@ -104,3 +104,21 @@ test("a consumer that acknowledges by flow control is refused settings that do n
   }
   expect(codes).toEqual([10218, 10220, 10221, 10222, 10091]);
 });
+
+test("damage to a mirror's journal costs only the copies that it hits, when the origin has given them up", async () => {
+  const t = await withOrigin({ retention: "workqueue" });
+  const { bench } = t;
+  await t.add("M", { mirror: { name: "S" }, subject_transform: { dest: "copied.>" } });
+  for (const subject of ["S.1", "S.2", "S.3", "S.4"]) {
+    await t.info("M");
+    await t.publishAll(subject);
+  }
+  expect(await t.bodies("S")).toEqual([]);
+  await bench.cutPowerWhenQuiet();
+  const path = bench.files(".journal").find((each) => bench.disk.read(each).includes("copied.S.2"));
+  bench.disk.flipBit(path, bench.disk.read(path).indexOf("copied.S.2"));
+  await bench.start();
+  await t.publishAll("S.5");
+  expect(await t.bodies("M")).toEqual(["S.1", "S.3", "S.4", "S.5"]);
+  expect((await t.info("M")).state.lost.msgs).toEqual([2]);
+});
