@@ -80,9 +80,7 @@ export class StreamService implements StreamListener {
 
   /** What a new leader needs to make again the consumers that only this one has. */
   resumptions(): Resumption[] {
-    return [...this.#consumers.values()].flatMap(
-      (service) => resumptionOf(this.#context.stream, service) ?? [],
-    );
+    return [...this.#consumers.values()].flatMap((service) => resumptionOf(service) ?? []);
   }
 
   sequenceBase(consumer: Consumer): number {
@@ -115,7 +113,7 @@ export class StreamService implements StreamListener {
     if (known) service.configure();
     else this.#consumers.set(consumer, service);
     if (isOrderedPush(consumer.config))
-      heirs?.bequeath(stream.id, consumer.config.name, resumptionOf(stream, service));
+      heirs?.bequeath(stream.id, consumer.config.name, resumptionOf(service));
     this.#senderOf(consumer)?.retry();
     this.#mirrors.onConsumerPut(stream, consumer);
   }

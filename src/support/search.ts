@@ -3,7 +3,7 @@ export function firstIndexWhere(length: number, reached: (index: number) => bool
   let low = 0;
   let high = length;
   while (low < high) {
-    const middle = (low + high) >>> 1;
+    const middle = low + Math.floor((high - low) / 2);
     if (reached(middle)) high = middle;
     else low = middle + 1;
   }

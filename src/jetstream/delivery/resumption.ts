@@ -1,5 +1,5 @@
 import type { ConsumerConfig } from "../../stream/config.js";
-import type { Stream } from "../../stream/stream.js";
+import { LOCAL } from "../../stream/consumer/consumer-state.js";
 import { compact } from "../api/compact.js";
 import type { OutletHost } from "./outlet.js";
 
@@ -11,14 +11,9 @@ export interface Resumption {
 }
 
 /** Undefined for a consumer that is in the stream's log, and so outlives its leader anyway. */
-export function resumptionOf(
-  stream: Stream,
-  { consumer, dispatcher, sequenceBase }: OutletHost,
-): Resumption | undefined {
+export function resumptionOf({ consumer, dispatcher, sequenceBase }: OutletHost): Resumption | undefined {
   const { config } = consumer;
-  const isLocal =
-    !config.durable_name && config.ack_policy === "none" && stream.config.retention === "limits";
-  if (!isLocal) return undefined;
+  if (consumer.id !== LOCAL) return undefined;
   const { lastSent } = dispatcher;
   if (lastSent) {
     return {

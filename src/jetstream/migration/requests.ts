@@ -5,6 +5,7 @@ import { MIGRATED, MIGRATION_FEED } from "../../stream/copies/migration.js";
 import { feedOf, originsOf } from "../../stream/copies/origin-config.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Consumer, Stream } from "../../stream/stream.js";
+import { firstIndexWhere } from "../../support/search.js";
 import { NANOSECONDS_PER_SECOND } from "../../support/time.js";
 import { type ApiContext, type ApiRequest, findStream } from "../api/endpoint.js";
 import { NOT_LEADER } from "../api/errand.js";
@@ -120,11 +121,9 @@ function startOf(stream: Stream, consumer: Consumer, through: number, count: num
   if (count === 0) return through + 1;
   const matches = stream.copier.matching(filtersOf(consumer.config));
   const wanted = matches.countFrom(through + 1) + count;
-  let [low, high] = [1, through];
-  while (low < high) {
-    const middle = low + Math.ceil((high - low) / 2);
-    if (matches.countFrom(middle) >= wanted) low = middle;
-    else high = middle - 1;
-  }
+  const low = Math.max(
+    1,
+    firstIndexWhere(through, (at) => matches.countFrom(at + 1) < wanted),
+  );
   return Math.min(matches.next(low) || Infinity, through + 1);
 }

@@ -1,5 +1,6 @@
 import type { RecordChanges } from "../../storage/group-files.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
+import { firstIndexWhere } from "../../support/search.js";
 import type { MessageIndex } from "../index/message-index.js";
 import type { StatePart } from "../part.js";
 
@@ -115,13 +116,7 @@ export class Deadlines implements StatePart {
 
   /** Of the only page that could hold the sequence; -1 if none could. */
   #placeOf(sequence: number): number {
-    let [low, high] = [0, this.#pages.length];
-    while (low < high) {
-      const middle = (low + high) >>> 1;
-      if (this.#pages[middle]!.key <= sequence) low = middle + 1;
-      else high = middle;
-    }
-    return low - 1;
+    return firstIndexWhere(this.#pages.length, (place) => this.#pages[place]!.key > sequence) - 1;
   }
 
   #review(page: Page): void {
