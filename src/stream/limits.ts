@@ -32,7 +32,8 @@ function checkRoom(
     return refusals.MAX_PER_SUBJECT;
   if (config.max_msgs > 0 && count >= config.max_msgs && !replaces) return refusals.MAX_MESSAGES;
   const freedBytes = replaces ? messages.sizeOf(messages.describe(subjects.first(subjectId))!) : 0;
-  return config.max_bytes > 0 && messages.bytes + size - freedBytes > config.max_bytes
+  // A stream may be over a limit that was lowered, and a message that leaves it no fuller is still taken.
+  return config.max_bytes > 0 && size > freedBytes && messages.bytes + size - freedBytes > config.max_bytes
     ? refusals.MAX_BYTES
     : undefined;
 }

@@ -14,6 +14,14 @@ test.for([{ max_msgs: 1 }, { max_bytes: 40 }])(
   },
 );
 
+test("a stream that is over its lowered max_bytes lets a message be replaced by one no larger", async () => {
+  const config = { discard: "new", max_msgs_per_subject: 1 };
+  const { updateStream, publish } = await withStream(config, ["s.a", "s.b"]);
+  await updateStream({ ...config, max_bytes: 40 });
+  expect(errorCode(await publish("s.a", "22"))).toBe(10077);
+  expect(await publish("s.a", "2")).toMatchObject({ seq: 3 });
+});
+
 test("sealing deletes nothing, and a later update must keep the deny flags", async () => {
   const { updateStream } = await withStream({}, ["s.a", "s.b"]);
   const sealed = await updateStream({ sealed: true, max_msgs: 1 });

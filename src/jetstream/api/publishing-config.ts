@@ -37,6 +37,15 @@ export const PUBLISHING_RULES: readonly Rule<[RequestedStream]>[] = [
     "counter stream can only use limits retention",
   ),
 
+  [
+    (c) => c.discard_new_per_subject && c.discard !== "new",
+    invalidConfig("discard new per subject requires discard new policy to be set"),
+  ],
+  [
+    (c) => c.discard_new_per_subject && c.max_msgs_per_subject <= 0,
+    invalidConfig("discard new per subject requires max msgs per subject > 0"),
+  ],
+
   invalid((c) => c.subject_delete_marker_ttl < 0n, "subject delete marker TTL must not be negative"),
   invalid(
     (c) => hasMarkers(c) && c.subject_delete_marker_ttl < NANOSECONDS_PER_SECOND,
@@ -69,7 +78,10 @@ export const PUBLISHING_RULES: readonly Rule<[RequestedStream]>[] = [
     (c) => isAsync(c) && c.allow_atomic,
     "async persist mode is not supported with atomic batch publish",
   ),
+];
 
+/** What a stream that takes copies cannot also do. */
+export const COPY_PUBLISHING_RULES: readonly Rule<[RequestedStream]>[] = [
   notOnMirrors((c) => c.allow_msg_counter, 10173, "calculate counters"),
   notOnMirrors((c) => c.allow_atomic, 10198, "use atomic publishing"),
   notOnMirrors((c) => c.allow_batched, 10209, "use batch publishing"),

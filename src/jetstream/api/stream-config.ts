@@ -24,7 +24,12 @@ import {
 } from "./limits.js";
 import { isMetadataTooLarge, storedMetadata } from "./metadata.js";
 import { checkCopying, checkRouting, copyingWithDefaults } from "./origin-rules.js";
-import { PUBLISHING_RULES, PUBLISHING_UPDATE_RULES, publishingSettings } from "./publishing-config.js";
+import {
+  COPY_PUBLISHING_RULES,
+  PUBLISHING_RULES,
+  PUBLISHING_UPDATE_RULES,
+  publishingSettings,
+} from "./publishing-config.js";
 import type { RequestedStream } from "./requests.js";
 
 const DUPLICATE_WINDOW_DEFAULT = msToNanoseconds(120_000);
@@ -81,14 +86,6 @@ const RULES: readonly Rule<[RequestedStream, allowsReplicas: boolean]>[] = [
   [(c) => isTooShort(c.duplicate_window), invalidConfig("duplicates window needs to be >= 100ms")],
 
   [(c) => c.deny_purge && c.allow_rollup_hdrs, invalidConfig("roll-ups require the purge permission")],
-  [
-    (c) => c.discard_new_per_subject && c.discard !== "new",
-    invalidConfig("discard new per subject requires discard new policy to be set"),
-  ],
-  [
-    (c) => c.discard_new_per_subject && c.max_msgs_per_subject <= 0,
-    invalidConfig("discard new per subject requires max msgs per subject > 0"),
-  ],
 ];
 
 /** A stream that acknowledged these would answer requests that are meant for the server. */
@@ -141,6 +138,7 @@ export function resolveStreamConfig(
     firstBroken(RULES, requested, allowsReplicas) ??
     firstBroken(PUBLISHING_RULES, requested) ??
     checkCopying(config) ??
+    firstBroken(COPY_PUBLISHING_RULES, requested) ??
     checkSubjects(config) ??
     checkRouting(config) ??
     config

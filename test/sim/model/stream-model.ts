@@ -156,7 +156,8 @@ export class StreamModel {
     if (replaced.length > 0 && discard_new_per_subject && !message.headers.has("Nats-Rollup")) return true;
     if (max_msgs > 0 && replaced.length === 0 && this.entries.length >= max_msgs) return true;
     const bytes = storedBytes(message, this.settings.storage);
-    return max_bytes > 0 && this.bytesOf(this.entries) + bytes - this.bytesOf(replaced) > max_bytes;
+    const growth = bytes - this.bytesOf(replaced);
+    return max_bytes > 0 && growth > 0 && this.bytesOf(this.entries) + growth > max_bytes;
   }
 
   private append(entry: Entry, readers: readonly ConsumerModel[]): void {
