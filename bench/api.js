@@ -4,7 +4,7 @@ import { connect } from "@nats-io/transport-node";
 import { HOST } from "./servers.js";
 
 const REQUEST_MS_MAX = 60_000;
-const CREATING_AT_ONCE = 200;
+const CREATING_AT_ONCE = 100;
 const LEADER_MS_MAX = 30_000;
 
 /** Runs `body` with the JetStream API of the server at `port`. */
@@ -31,18 +31,14 @@ export async function addReplicated(nodes, config) {
   throw new Error(`Cannot add the stream. ${problem}`);
 }
 
-/** One durable consumer for each subject. */
-export async function addConsumers(consumers, stream, subjects) {
+/** One durable consumer for each subject. A connection's changes are made in turn, so it opens many. */
+export async function addConsumers(port, stream, subjects) {
   const waiting = subjects.entries();
-  const addRest = async () => {
+  const addRest = async ({ consumers }) => {
     for (const [number, subject] of waiting)
-      await consumers.add(stream, {
-        durable_name: `c${number}`,
-        ack_policy: "explicit",
-        filter_subject: subject,
-      });
+      await consumers.add(stream, { durable_name: `c${number}`, ack_policy: "explicit", filter_subject: subject });
   };
-  await Promise.all(Array.from({ length: CREATING_AT_ONCE }, addRest));
+  await Promise.all(Array.from({ length: CREATING_AT_ONCE }, () => managing(port, addRest)));
 }
 
 /** A refusal is an answer too, and a fast one, so a rate counts only if the streams agree with it. */

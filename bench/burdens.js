@@ -10,7 +10,7 @@ import { holdfast, withServer } from "./servers.js";
 const SUBJECTS = namesOf("orders.", 10_000);
 const SUBSCRIPTION_COUNT = 100_000;
 const BACKLOG_PAYLOAD = "m".repeat(1024);
-const WARM_UP_MS = 500;
+const WARM_UP_MS = 1000;
 
 /** Each is given a server with a stream, and `report`, which measures that stream under a name. */
 export const BURDENS = new Map([
@@ -58,8 +58,8 @@ async function carry(burden, node, api, options) {
 }
 
 /** Every publish is for one of them. */
-async function withConsumers({ api, report }) {
-  await addConsumers(api.consumers, "orders", SUBJECTS);
+async function withConsumers({ node, report }) {
+  await addConsumers(node.port, "orders", SUBJECTS);
   await report(`${whole(SUBJECTS.length)} filtered consumers`);
 }
 

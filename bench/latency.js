@@ -108,10 +108,10 @@ function removing(remove) {
   };
 }
 
-async function scraped({ api: { streams, consumers }, httpPort, load }) {
+async function scraped({ api: { streams }, port, httpPort, load }) {
   const subjects = namesOf("orders.", 10_000);
   await streams.add({ name: "orders", subjects: ["orders.*"], max_age: 2 * SECOND_NS });
-  await addConsumers(consumers, "orders", subjects);
+  await addConsumers(port, "orders", subjects);
   const chore = async () => {
     for (const endMs = performance.now() + load.durationMs; performance.now() < endMs; await sleep(1000))
       await (await fetch(`http://${HOST}:${httpPort}/metrics`)).arrayBuffer();

@@ -8,7 +8,7 @@ export function median(values) {
 }
 
 export function printRow(name, cells) {
-  console.log(name.padEnd(30) + cells.map((cell) => cell.padStart(13)).join(""));
+  console.log(name.padEnd(30) + cells.map((cell) => cell.padStart(15)).join(""));
 }
 
 export function printHeading(name, cells) {

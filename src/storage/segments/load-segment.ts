@@ -7,10 +7,20 @@ import { forEachRecord } from "./record.js";
 import { type Visit, decodeIndex } from "./segment-index.js";
 import type { Segment, SegmentRecord } from "./segment.js";
 
+/** Checks the file, and gives the bodies of its index frames; undefined if they cannot be relied on. */
+export async function readIndex({ file }: Segment, record: SegmentRecord): Promise<Buffer[] | undefined> {
+  file.damaged = record.damaged;
+  await file.verify();
+  if (file.damaged) return undefined;
+  const bodies = (await file.read(record.index)).map((bytes) => readFrame(file.salt, bytes, 0));
+  return bodies.every((body) => body !== undefined) ? bodies : undefined;
+}
+
 /** Adds the segment's messages to the index. Gives those that the checkpoint names and the file has lost. */
 export async function loadSegment(
   segment: Segment,
   record: SegmentRecord,
+  index: readonly Buffer[] | undefined,
   live: LiveMessages,
 ): Promise<Range[]> {
   const lost: Range[] = [];
@@ -38,10 +48,8 @@ export async function loadSegment(
   };
 
   segment.savedBytes = record.savedBytes;
-  segment.file.damaged = record.damaged;
-  await segment.file.verify();
-  if (segment.file.damaged || !(await readIndex(segment, record, live, visit)))
-    await readBlocks(segment, visit);
+  if (index === undefined) await readBlocks(segment, visit);
+  else await takeIndex(segment, record, index, live, visit);
   passTo(Infinity);
   segment.lowest = segment.blocks[0]?.first ?? 0;
   segment.floor = record.live[0]?.[0] ?? 0;
@@ -50,22 +58,22 @@ export async function loadSegment(
   return lost;
 }
 
-async function readIndex(
+async function takeIndex(
   segment: Segment,
   record: SegmentRecord,
+  bodies: readonly Buffer[],
   live: LiveMessages,
   visit: Visit,
-): Promise<boolean> {
+): Promise<void> {
   const { file, blocks } = segment;
-  const bodies = (await file.read(record.index)).map((bytes) => readFrame(file.salt, bytes, 0));
-  if (!bodies.every((body) => body !== undefined)) return false;
   for (const [part, body] of bodies.entries()) {
+    // Other streams are served meanwhile, and the reading of the next segment goes on.
+    if (part > 0) await new Promise<void>((resolve) => file.context.platform.clock.defer(resolve));
     const firstBlock = blocks.length;
     decodeIndex(body, blocks, live, visit);
     const blockBytes = blocks.slice(firstBlock).reduce((sum, block) => sum + block.extent!.length, 0);
     segment.index.push({ ...record.index[part]!, firstBlock, blockBytes });
   }
-  return true;
 }
 
 /** Without its index, every block that is whole still says what it holds. */

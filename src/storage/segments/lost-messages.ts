@@ -17,5 +17,5 @@ const NO_INDEX: LiveMessages = {
 /** The messages that the checkpoint says are in the segment, and that no whole block of it holds. */
 export function lostFrom(context: StoreContext, group: number, file: NamedFile): Promise<Range[]> {
   const segment = new Segment(new AppendFile(context, group, "segment", file.salt, file.length));
-  return loadSegment(segment, { ...decodeSegmentRecord(file.record), damaged: true }, NO_INDEX);
+  return loadSegment(segment, decodeSegmentRecord(file.record), undefined, NO_INDEX);
 }

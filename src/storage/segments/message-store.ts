@@ -7,7 +7,7 @@ import { type Block, type BlockCache, covering } from "./block.js";
 import { chooseRun, deservesCompaction, gatherLive, holdsRemoved, stillLive } from "./compaction.js";
 import { type FrozenBlock, FrozenMessages } from "./frozen-messages.js";
 import type { LiveMessages } from "./live-messages.js";
-import { loadSegment } from "./load-segment.js";
+import { loadSegment, readIndex } from "./load-segment.js";
 import { Packer, pack } from "./packer.js";
 import { Row } from "./record.js";
 import { SEGMENT_KEY_PREFIX, Segment, decodeSegmentRecord } from "./segment.js";
@@ -80,13 +80,23 @@ export class MessageStore implements Payloads {
         salt: key.slice(SEGMENT_KEY_PREFIX.length),
         record: decodeSegmentRecord(value),
       }))
-      .sort((a, b) => (a.record.live[0]?.[0] ?? 0) - (b.record.live[0]?.[0] ?? 0));
+      .sort((a, b) => (a.record.live[0]?.[0] ?? 0) - (b.record.live[0]?.[0] ?? 0))
+      .map(({ salt, record }) => ({
+        segment: new Segment(this.files!.adopt("segment", Buffer.from(salt, "hex"), record.length)),
+        record,
+      }));
+    const indexAt = (at: number): Promise<Buffer[] | undefined> | undefined =>
+      saved[at] && readIndex(saved[at].segment, saved[at].record);
     const lost: Range[] = [];
     const damaged: string[] = [];
-    for (const { salt, record } of saved) {
-      const segment = new Segment(this.files!.adopt("segment", Buffer.from(salt, "hex"), record.length));
-      for (const [first, last] of await loadSegment(segment, record, this.live))
-        appendRange(lost, first, last);
+    let index = await indexAt(0);
+    for (const [at, { segment, record }] of saved.entries()) {
+      const [missing, next] = await Promise.all([
+        loadSegment(segment, record, index, this.live),
+        indexAt(at + 1),
+      ]);
+      index = next;
+      for (const [first, last] of missing) appendRange(lost, first, last);
       if (segment.file.damaged) damaged.push(segment.file.path);
       if (segment.blocks.length > 0) this.#segments.push(segment);
       else this.#obsolete.push(segment);

@@ -15,7 +15,7 @@ export const OWN_SECOND_NUMBER = 3;
 
 const FIRST_SLOTS = 16;
 /** How many ids each new key moves to the larger slots. They are then ready before the present ones are 3/5 full. */
-const MOVES_PER_KEY = 8;
+const MOVES_PER_KEY = 16;
 
 /**
  * Gives each distinct byte string a small number, from 1. It lives in typed arrays because a `Map` of a
@@ -29,10 +29,13 @@ export class ByteTable {
   readonly records = new Records();
 
   readonly #arena = new Arena();
-  /** Ids by hash, with linear probing. */
-  #slots = new Uint32Array(FIRST_SLOTS);
+  /**
+   * By the low bits of the hash, with linear probing. There are more slots than ids, so a slot has room above its id
+   * for the rest of the hash, and a search passes other keys without reading them.
+   */
+  #slots = new Int32Array(FIRST_SLOTS);
   /** The slots that will take over, which hold the ids below `#movedBelow`. Searches never use them. */
-  #larger: Uint32Array<ArrayBuffer> | undefined = undefined;
+  #larger: Int32Array<ArrayBuffer> | undefined = undefined;
   #movedBelow = 0;
   /** By size in grains, the first of a chain. A free id keeps its place in the arena. */
   readonly #freeIds = new Map<number, number>();
@@ -60,7 +63,7 @@ export class ByteTable {
   /** 0 if the key is not there. */
   find(bytes: Buffer, start: number, end: number): number {
     const source = wordsFor(bytes);
-    return this.#slots[this.#slotOf(this.#hash(source, start, end), source, start, end)]!;
+    return this.#idAt(this.#slotOf(this.#hash(source, start, end), source, start, end));
   }
 
   /**
@@ -69,18 +72,19 @@ export class ByteTable {
    */
   findAll(bytes: Buffer, bounds: Uint32Array): Uint32Array {
     const source = wordsFor(bytes);
-    const [slots, records] = [this.#slots, this.records];
+    const slots = this.#slots;
     const mask = slots.length - 1;
     const count = bounds.length / 2;
-    const [hashes, ids] = [new Uint32Array(count), new Uint32Array(count)];
+    const [hashes, ids] = [new Int32Array(count), new Uint32Array(count)];
     for (let key = 0; key < count; key++)
       hashes[key] = this.#hash(source, bounds[2 * key]!, bounds[2 * key + 1]!);
-    // These two passes are only for what they bring into the cache.
+    // These three passes are only for what they bring into the cache.
     for (let key = 0; key < count; key++) ids[key] = slots[hashes[key]! & mask]!;
     for (let key = 0; key < count; key++)
-      ids[key] = records.word(ids[key]!, HASH) ^ records.word(slots[(hashes[key]! + 1) & mask]!, HASH);
+      ids[key] = slots[this.#likelySlot(hashes[key]!, hashes[key]!)]! & mask;
+    for (let key = 0; key < count; key++) ids[key] = this.records.word(ids[key]!, PLACE);
     for (let key = 0; key < count; key++)
-      ids[key] = slots[this.#slotOf(hashes[key]!, source, bounds[2 * key]!, bounds[2 * key + 1]!)]!;
+      ids[key] = slots[this.#slotOf(hashes[key]!, source, bounds[2 * key]!, bounds[2 * key + 1]!)]! & mask;
     return ids;
   }
 
@@ -88,7 +92,7 @@ export class ByteTable {
     const source = wordsFor(bytes);
     const hash = this.#hash(source, start, end);
     const slot = this.#slotOf(hash, source, start, end);
-    return this.#slots[slot] || this.#insert(slot, hash, bytes, start, end);
+    return this.#idAt(slot) || this.#insert(slot, hash, bytes, start, end);
   }
 
   release(id: number): void {
@@ -108,9 +112,10 @@ export class ByteTable {
     this.#arena.write(records.word(id, PLACE), bytes, start, end);
     records.setWord(id, SIZE, end - start + 1);
     records.setWord(id, HASH, hash);
-    this.#slots[slot] = id;
+    this.#slots[slot] = (hash & ~(this.#slots.length - 1)) | id;
     if (id < this.#movedBelow) this.#occupy(this.#larger!, id);
-    if (++this.size * 2 > this.#slots.length || this.#larger !== undefined) this.#growSome();
+    this.size++;
+    if (this.idLimit * 2 > this.#slots.length) this.#growSome();
     return id;
   }
 
@@ -131,36 +136,50 @@ export class ByteTable {
     let at = start;
     for (; at + 4 <= end; at += 4) hash = mix(mix(hash ^ source.getInt32(at, true)) + this.seed);
     for (; at < end; at++) hash = mix(hash ^ source.getUint8(at));
-    return Math.imul(hash, 0x85ebca6b) >>> 2;
+    return mix(hash);
+  }
+
+  #idAt(slot: number): number {
+    return this.#slots[slot]! & (this.#slots.length - 1);
   }
 
   /** The key's slot, or the empty one where it belongs. */
   #slotOf(hash: number, source: DataView, start: number, end: number): number {
-    const { records } = this;
-    const slots = this.#slots;
-    const mask = slots.length - 1;
-    for (let slot = hash & mask; ; slot = (slot + 1) & mask) {
-      const id = slots[slot]!;
+    for (let slot = this.#likelySlot(hash, hash); ; slot = this.#likelySlot(hash, slot + 1)) {
+      const id = this.#idAt(slot);
       if (id === 0) return slot;
-      if (records.word(id, HASH) !== hash || this.lengthOf(id) !== end - start) continue;
-      if (this.#arena.holds(records.word(id, PLACE), source, start, end)) return slot;
+      if (
+        this.lengthOf(id) === end - start &&
+        this.#arena.holds(this.records.word(id, PLACE), source, start, end)
+      )
+        return slot;
     }
   }
 
-  #occupy(slots: Uint32Array, id: number): void {
+  /** The first slot from `from` that is empty, or agrees with the hash. */
+  #likelySlot(hash: number, from: number): number {
+    const slots = this.#slots;
     const mask = slots.length - 1;
-    let slot = this.records.word(id, HASH) & mask;
-    while (slots[slot] !== 0) slot = (slot + 1) & mask;
-    slots[slot] = id;
+    let slot = from & mask;
+    while (slots[slot] !== 0 && ((slots[slot]! ^ hash) & ~mask) !== 0) slot = (slot + 1) & mask;
+    return slot;
   }
 
-  #vacate(slots: Uint32Array, id: number): void {
+  #occupy(slots: Int32Array, id: number): void {
+    const mask = slots.length - 1;
+    const hash = this.records.word(id, HASH);
+    let slot = hash & mask;
+    while (slots[slot] !== 0) slot = (slot + 1) & mask;
+    slots[slot] = (hash & ~mask) | id;
+  }
+
+  #vacate(slots: Int32Array, id: number): void {
     const mask = slots.length - 1;
     let hole = this.records.word(id, HASH) & mask;
-    while (slots[hole] !== id) hole = (hole + 1) & mask;
+    while ((slots[hole]! & mask) !== id) hole = (hole + 1) & mask;
     // Later keys of the run move back over the hole, so a search needs no markers for what was deleted.
     for (let slot = (hole + 1) & mask; slots[slot] !== 0; slot = (slot + 1) & mask) {
-      const home = this.records.word(slots[slot]!, HASH) & mask;
+      const home = this.records.word(slots[slot]! & mask, HASH) & mask;
       if (((slot - home) & mask) < ((slot - hole) & mask)) continue;
       slots[hole] = slots[slot]!;
       hole = slot;
@@ -169,12 +188,8 @@ export class ByteTable {
   }
 
   #growSome(): void {
-    const larger = (this.#larger ??= new Uint32Array(2 * this.#slots.length));
-    // Free ids are walked over too, so the pace is by how many there are to each key.
-    const end = Math.min(
-      this.idLimit,
-      this.#movedBelow + Math.ceil((MOVES_PER_KEY * this.idLimit) / this.size),
-    );
+    const larger = (this.#larger ??= new Int32Array(2 * this.#slots.length));
+    const end = Math.min(this.idLimit, this.#movedBelow + MOVES_PER_KEY);
     for (let id = this.#movedBelow; id < end; id++) if (this.has(id)) this.#occupy(larger, id);
     this.#movedBelow = end;
     if (end < this.idLimit) return;
