@@ -36,7 +36,11 @@ export async function addConsumers(port, stream, subjects) {
   const waiting = subjects.entries();
   const addRest = async ({ consumers }) => {
     for (const [number, subject] of waiting)
-      await consumers.add(stream, { durable_name: `c${number}`, ack_policy: "explicit", filter_subject: subject });
+      await consumers.add(stream, {
+        durable_name: `c${number}`,
+        ack_policy: "explicit",
+        filter_subject: subject,
+      });
   };
   await Promise.all(Array.from({ length: CREATING_AT_ONCE }, () => managing(port, addRest)));
 }

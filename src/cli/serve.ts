@@ -3,6 +3,7 @@ import type { Options } from "../config/options.js";
 import { localUrl } from "../server/addresses.js";
 import { launch, type Launched } from "../server/launch.js";
 import { HOLDFAST_VERSION } from "../server/version.js";
+import { collectAfterRecovery } from "./collect-garbage.js";
 import { describeError } from "./errors.js";
 import { keepHeapHeadroom } from "./heap-headroom.js";
 import type { Invocation } from "./flags.js";
@@ -34,6 +35,7 @@ export async function serve(invocation: Invocation, settled: Settled, welcome: b
   nameProcess();
   try {
     launched = await starting;
+    collectAfterRecovery();
     launched.onReloadRequest(async () => reloader.reloadNow(await starting));
     files.write(options, launched);
     log.info("Server is ready");
