@@ -37,8 +37,7 @@ export function removeMessage(state: MachineState, sequence: number, quietly = f
   const { messages, consumers } = state;
   for (const consumer of consumers.matchingId(messages.index.subjectOf(sequence))) {
     if (consumer.cursor.awaits(sequence)) {
-      consumer.cursor.count--;
-      state.effects.touched.add(consumer);
+      if (--consumer.cursor.count === 0 || !consumer.awaitsPull) state.effects.touched.add(consumer);
     }
     if (consumer.lanes?.onRemoving(sequence)) state.change(consumer);
     const row = consumer.pending.find(sequence);

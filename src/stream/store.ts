@@ -33,7 +33,7 @@ export function tellConsumers(state: MachineState, subjectId: number, sequence: 
     consumer.cursor.onStored(sequence);
     // Set aside at once, so that a publish to a blocked subject does not cost a grant.
     if (consumer.lanes?.passBlocked(1)) state.change(consumer);
-    state.effects.touched.add(consumer);
+    if (!consumer.awaitsPull) state.effects.touched.add(consumer);
   }
 }
 

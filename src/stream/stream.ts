@@ -198,6 +198,11 @@ export interface Consumer {
   readonly outbox: DeadLetters | undefined;
   /** Goes up with each reset. It is not stored. */
   readonly resetCount: number;
+  /**
+   * Set by whoever serves it, while it has messages and no pull. The listener is then not told of each further
+   * message, which would cost a stream of many idle consumers half of its publish rate. It is not stored.
+   */
+  awaitsPull: boolean;
   progress(): ConsumerProgress;
   /** When the message was last delivered or reported as in progress; undefined unless it awaits an ack. */
   deliveredAtMs(sequence: number): number | undefined;

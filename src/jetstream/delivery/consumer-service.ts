@@ -125,6 +125,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     if (this.#stopped) return;
     const nowMs = this.#clock.nowMs();
     const standstill = this.standstill(nowMs);
+    this.consumer.awaitsPull = standstill === "no_subscriber" && this.#outlet instanceof PullOutlet;
     if (standstill === undefined && !this.#retryTimer) {
       const allowed = Math.min(this.consumer.available(nowMs), this.#replay?.allowance() ?? Infinity);
       if (allowed > this.dispatcher.reserved) this.#outlet.serve(allowed - this.dispatcher.reserved);
@@ -188,6 +189,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
 
   stop(cause: StopCause): void {
     this.#stopped = true;
+    this.consumer.awaitsPull = false;
     for (const stopListening of this.#stopListening) stopListening();
     this.dispatcher.stop();
     this.#outlet.stop(cause);

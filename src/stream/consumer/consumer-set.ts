@@ -3,6 +3,7 @@ import type { MessageIndex } from "../index/message-index.js";
 import { type ConsumerState, LOCAL } from "./consumer-state.js";
 
 const MATCHES_CACHED = 16_384;
+const IDS_CACHED = 65_536;
 
 /** A stream's consumers, by name, by id, and by the subjects that they match. */
 export class ConsumerSet {
@@ -11,6 +12,8 @@ export class ConsumerSet {
   readonly #filtered = new SubjectTrie<ConsumerState>();
   #unfiltered: ConsumerState[] = [];
   readonly #matches = new Map<string, readonly ConsumerState[]>();
+  /** The same by subject id, which spares a publish the decoding of its subject. */
+  #matchesById: (readonly ConsumerState[] | undefined)[] = [];
 
   constructor(private readonly index: MessageIndex) {}
 
@@ -33,7 +36,7 @@ export class ConsumerSet {
     if (consumer.id !== LOCAL) this.#byId.set(consumer.id, consumer);
     if (filter.matchesAll) this.#unfiltered.push(consumer);
     else for (const subject of filter.subjects) this.#filtered.insert(subject, consumer);
-    this.#matches.clear();
+    this.#forgetMatches();
   }
 
   delete(consumer: ConsumerState): void {
@@ -42,11 +45,15 @@ export class ConsumerSet {
     this.#byId.delete(consumer.id);
     if (filter.matchesAll) this.#unfiltered = this.#unfiltered.filter((other) => other !== consumer);
     else for (const subject of filter.subjects) this.#filtered.remove(subject, consumer);
-    this.#matches.clear();
+    this.#forgetMatches();
   }
 
   matchingId(subjectId: number): readonly ConsumerState[] {
-    return this.#filtered.size === 0 ? this.#unfiltered : this.matching(this.index.subjects.text(subjectId));
+    if (this.#filtered.size === 0) return this.#unfiltered;
+    const known = this.#matchesById;
+    if (subjectId >= IDS_CACHED) return this.matching(this.index.subjects.text(subjectId));
+    while (known.length <= subjectId) known.push(undefined);
+    return (known[subjectId] ??= this.matching(this.index.subjects.text(subjectId)));
   }
 
   matching(subject: string): readonly ConsumerState[] {
@@ -59,4 +66,14 @@ export class ConsumerSet {
     }
     return consumers;
   }
+
+  #forgetMatches(): void {
+    this.#matches.clear();
+    this.#matchesById = [];
+    this.index.onNewSubject = this.#filtered.size === 0 ? undefined : this.#forgetSubject;
+  }
+
+  readonly #forgetSubject = (id: number): void => {
+    if (id < this.#matchesById.length) this.#matchesById[id] = undefined;
+  };
 }

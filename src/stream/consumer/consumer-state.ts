@@ -21,6 +21,7 @@ const FLOW_CONTROL_LEASE_MS = 100 * 365 * 86_400_000;
 /** All that a stream knows of one consumer. */
 export class ConsumerState implements Consumer {
   readonly cursor: Cursor;
+  awaitsPull = false;
   readonly pending = new Pending();
   /** Only in subject order, which a consumer has for life. */
   readonly lanes: SubjectLanes | undefined;

@@ -32,6 +32,8 @@ export class MessageIndex implements LiveMessages {
   /** Subjects, headers and payloads together. */
   contentBytes = 0;
   countWithHeaders = 0;
+  /** The id has been given to a subject, and may have been another's before. */
+  onNewSubject: ((id: number) => void) | undefined = undefined;
 
   #pages: Page[] = [];
   /** Where `#locate` last found a message. */
@@ -69,6 +71,7 @@ export class MessageIndex implements LiveMessages {
     const count = subjects.count(id);
     const previous = count === 0 ? 0 : subjects.last(id);
     if (count > 0) this.#link(previous, NEXT, sequence);
+    else this.onNewSubject?.(id);
     subjects.update(id, count + 1, count === 0 ? sequence : subjects.first(id), sequence);
 
     const page = this.#pageForNew(sequence);

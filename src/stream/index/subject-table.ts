@@ -5,7 +5,7 @@ const COUNT = OWN_WORD;
 const FIRST = OWN_FIRST_NUMBER;
 const LAST = OWN_SECOND_NUMBER;
 
-const TEXTS_CACHED = 16_384;
+const TEXTS_CACHED = 256;
 
 /**
  * The subjects that have messages, each with its count and the ends of its chain. Ids differ between
