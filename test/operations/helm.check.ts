@@ -8,7 +8,7 @@ import { type Issued, testAuthority } from "../support/certificates.js";
 import { jetstreamClient, testClient, until } from "../support/server.js";
 import { CHART, helmTemplate, render } from "./chart.js";
 import { podsOf } from "./pod.js";
-import { runProgram } from "./programs.js";
+import { repositoryPath, runProgram } from "./programs.js";
 
 const EVERYTHING = [
   "auth.secretName=users",
@@ -170,8 +170,11 @@ test("three pods form a cluster, and a rolling restart under load loses nothing 
     expect(performance.now() - startedMs).toBeGreaterThan(1000);
     expect(pod.container.log).toContain("Server Exiting");
     await publisher.more(20);
+    const missed = publisher.acknowledged.length;
     pod.start();
     await pod.ready();
+    const held = await (await fetch(`http://${pod.address("monitor")}/jsz`)).json();
+    expect(held.messages).toBeGreaterThanOrEqual(missed);
   }
   await publisher.more(20);
   await publisher.stop();
@@ -192,5 +195,7 @@ test("three pods form a cluster, and a rolling restart under load loses nothing 
 
 test("the pods run as the image's user", () => {
   const { runAsUser, runAsGroup } = render().find("StatefulSet").spec.template.spec.securityContext;
-  expect(readFileSync(`${CHART}/../../Dockerfile`, "utf8")).toContain(`\nUSER ${runAsUser}:${runAsGroup}\n`);
+  expect(readFileSync(repositoryPath("deploy/Dockerfile"), "utf8")).toContain(
+    `\nUSER ${runAsUser}:${runAsGroup}\n`,
+  );
 });
