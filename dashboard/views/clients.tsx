@@ -115,7 +115,7 @@ export function SessionsView({ attention }: { attention: readonly Attention[] })
             class: "wide",
             cell: ({ server, awayMs }) =>
               server === undefined ? (
-                <Badge tone="quiet">Away for {duration(awayMs)}</Badge>
+                <Badge tone="quiet">Away {duration(awayMs)}</Badge>
               ) : (
                 <Badge tone="good">Connected{server && ` to ${server}`}</Badge>
               ),

@@ -21,6 +21,7 @@ export function DeadLettersView(): JSX.Element {
           {
             title: "Subject",
             sort: "name",
+            class: "lead",
             cell: (row) => (
               <div class="first">
                 <span class="subject">

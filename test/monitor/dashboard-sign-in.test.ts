@@ -135,7 +135,7 @@ test("a sign-in lasts eight hours, and a user's 65th ends only that user's first
 test("sign-ins share the bound on an address's logins that wait for bcrypt", async () => {
   const { begin, authenticator } = signIns({
     authUser: "ann",
-    authPassword: hashSync("secret-ann", { cost: 4 }),
+    authPassword: hashSync("secret-ann", 4),
   });
   const asker = { host: "192.0.2.1", isWaiting: () => false };
   const clients = Array.from({ length: 64 }, async (_, at) =>
