@@ -18,8 +18,8 @@ export const SOURCES_MAX = 65_536;
 
 export const TOO_MANY_SOURCES = new Refusal(503, 10077, "too many senders");
 /** Final: no message that is addressed to this version of the stream will ever be stored. */
-export const OUTDATED = new Refusal(409, 10077, "the stream has changed");
-const OUT_OF_TURN = new Refusal(409, 10077, "an earlier message was refused");
+export const OUTDATED = new Refusal(503, 10077, "the stream has changed");
+const OUT_OF_TURN = new Refusal(503, 10077, "an earlier message was refused");
 
 /** Headers spoke to the stream that first took the message, and here they are only text. */
 const NO_DIRECTIVES = new Directives();

@@ -7,7 +7,7 @@ import type { ApiContext } from "./endpoint.js";
 import { andThen } from "./maybe.js";
 
 /** Never sent to a client. The node did nothing, so even a change may be tried again. */
-export const NOT_LEADER = new Refusal(503, 10009, "JetStream cluster can not handle request");
+export const NOT_LEADER = new Refusal(500, 10009, "JetStream cluster can not handle request");
 
 /** Its input and output may cross a link as JSON. */
 export interface Errand<Input, Output> {

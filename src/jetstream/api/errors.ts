@@ -40,7 +40,7 @@ export function consumerFailure(cause: string): Refusal {
 
 /** For a problem with a consumer's `holdfast.*` metadata, if there is one. */
 export function extensionRefusal(problem: string | undefined): Refusal | undefined {
-  return problem === undefined ? undefined : new Refusal(400, 10012, problem);
+  return problem === undefined ? undefined : consumerFailure(problem);
 }
 
 /** In pedantic mode, a value that the server would otherwise have corrected. */

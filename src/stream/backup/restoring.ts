@@ -26,7 +26,7 @@ export type RestoreStep =
     }
   | ({ readonly kind: "restoreConsumer" } & PlacedConsumer);
 
-const OUT_OF_ORDER = new Refusal(400, 10062, "the archive begins below the stream's first_seq");
+const OUT_OF_ORDER = new Refusal(500, 10062, "the archive begins below the stream's first_seq");
 
 const NO_ID = Buffer.alloc(0);
 const directives = new Directives();

@@ -17,8 +17,8 @@ import { adopt, MIGRATION_FEED } from "./migration.js";
 import type { FeedPosition } from "./positions.js";
 
 /** The run was cut short by an earlier refusal or a change of configuration. Go on from the feed's position. */
-export const SUPERSEDED = new Refusal(409, 10077, "the copy is out of turn");
-export const SEQUENCE_USED = new Refusal(409, 10077, "the copy's sequence has been used");
+export const SUPERSEDED = new Refusal(503, 10077, "the copy is out of turn");
+export const SEQUENCE_USED = new Refusal(503, 10077, "the copy's sequence has been used");
 
 /** Messages in their origin's order, each with the sequence and the time that it has there. */
 export interface CopyRun {
