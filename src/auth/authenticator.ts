@@ -1,7 +1,7 @@
-import type { AccessOptions, ConnectionType } from "../config/access.js";
+import type { ConnectionType } from "../config/access.js";
 import type { Random } from "../platform/random.js";
 import { Denial, type Identity, type Login, type Verdict } from "./identity.js";
-import { Roster } from "./roster.js";
+import { Roster, type RosterOptions } from "./roster.js";
 import { Secrets, type Asker, type Match } from "./secrets.js";
 
 const NONCE_BYTES = 12;
@@ -14,10 +14,15 @@ export class Authenticator {
   readonly #watchers = new Set<() => void>();
   #roster: Roster;
 
-  constructor(options: AccessOptions, random: Random) {
+  constructor(options: RosterOptions, random: Random) {
     this.#random = random;
     this.#secrets = new Secrets(random);
     this.#roster = new Roster(options);
+  }
+
+  /** Whether any user has a subject closed to its subscriptions. */
+  get restrictsSubscribing(): boolean {
+    return this.#roster.restrictsSubscribing;
   }
 
   /** Whether there are any credentials to present. */
@@ -39,6 +44,11 @@ export class Authenticator {
     return this.#roster.timeoutMs(type);
   }
 
+  /** Who a device that logged in earlier is now, by its user's name alone. Undefined if there is no such user. */
+  deviceUser(name: string): Identity | undefined {
+    return this.#roster.deviceUser(name);
+  }
+
   /** For one connection to sign. Undefined when no user has an nkey. */
   newNonce(): string | undefined {
     return this.#roster.hasNkeys ? this.#random.bytes(NONCE_BYTES).toString("base64url") : undefined;
@@ -58,7 +68,7 @@ export class Authenticator {
   }
 
   /** Puts new options in force, and has every front end judge its clients again. */
-  reload(options: AccessOptions): void {
+  reload(options: RosterOptions): void {
     this.#roster = new Roster(options);
     this.#secrets.keepOnly(this.#roster.secrets);
     for (const watcher of this.#watchers) watcher();

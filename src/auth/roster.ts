@@ -1,9 +1,12 @@
-import { serverLogin } from "../config/access-rules.js";
+import { mapsCertificates, serverLogin } from "../config/access-rules.js";
 import type { AccessOptions, ConnectionType, ListenerAccess, UserOptions } from "../config/access.js";
+import type { TransportOptions } from "../config/transports.js";
 import { canonicalSubject } from "./certificates.js";
 import { ANONYMOUS, Denial, type Identity, type Login } from "./identity.js";
 import { Permissions } from "./permissions.js";
 import { isSignedBy } from "./signature.js";
+
+export type RosterOptions = AccessOptions & TransportOptions;
 
 /** Who a login is, if what it gave matches the secret. */
 export interface Claim {
@@ -18,12 +21,13 @@ interface User extends UserOptions {
 /** Who may connect, by one version of the options. It compares no secret, and so never waits. */
 export class Roster {
   readonly hasNkeys: boolean;
-  readonly #options: AccessOptions;
+  readonly restrictsSubscribing: boolean;
+  readonly #options: RosterOptions;
   readonly #users = new Map<string, User>();
   /** Those whose name is a distinguished name. */
   readonly #bySubject = new Map<string, User>();
 
-  constructor(options: AccessOptions) {
+  constructor(options: RosterOptions) {
     this.#options = options;
     this.hasNkeys = options.users.some(({ hasNkey }) => hasNkey);
     for (const user of options.users) {
@@ -33,6 +37,8 @@ export class Roster {
       this.#users.set(user.name, known);
       if (subject !== undefined) this.#bySubject.set(subject, known);
     }
+    const all = [...this.#users.values()];
+    this.restrictsSubscribing = all.some(({ identity }) => identity.permissions.restrictsSubscribing);
   }
 
   get secrets(): Set<string> {
@@ -63,6 +69,11 @@ export class Roster {
     return this.#ownAccess(type).timeoutMs ?? this.#options.authTimeoutMs;
   }
 
+  deviceUser(name: string): Identity | undefined {
+    if (this.#users.size === 0) return (this.#access("MQTT").user ?? name) === name ? ANONYMOUS : undefined;
+    return name === "" && this.#options.admitsAnonymous ? ANONYMOUS : this.#users.get(name)?.identity;
+  }
+
   claim(login: Login): Claim {
     if (login.certificateNames !== undefined) return { outcome: this.#byCertificate(login) };
     const access = this.#access(login.connectionType);
@@ -85,6 +96,9 @@ export class Roster {
     }
     const user = this.#users.get(login.user ?? "");
     if (user === undefined || user.hasNkey) return unknownUser(login);
+    // Otherwise its name, which is no secret, would be enough on any port that asks for no certificate.
+    if (user.password === "" && user.name !== noAuthUser && mapsCertificates(this.#options))
+      return { outcome: new Denial(`the user ${JSON.stringify(user.name)} must give a certificate`) };
     return { outcome: admit(user, login), proof: { given: login.password ?? "", secret: user.password } };
   }
 

@@ -6,6 +6,7 @@ import {
   type UserOptions,
 } from "./access.js";
 import { sharingProblems } from "./sharing-rules.js";
+import type { TransportOptions } from "./transports.js";
 
 /** Checked once the file and the flags are both read. No text here quotes a secret. */
 export function accessProblems(options: AccessOptions): string[] {
@@ -27,10 +28,24 @@ export function accessProblems(options: AccessOptions): string[] {
   return [...problems, ...sharingProblems(accounts)];
 }
 
-export function accessWarnings(options: AccessOptions): string[] {
+export function accessWarnings(options: AccessOptions & TransportOptions): string[] {
   const passwords = [...logins(options).map(([, login]) => login), ...options.users];
   const hasPlain = passwords.some(({ password }) => password && !isBcryptHash(password));
-  return hasPlain ? ["Plaintext passwords detected, use nkeys or bcrypt"] : [];
+  const warnings = hasPlain ? ["Plaintext passwords detected, use nkeys or bcrypt"] : [];
+  const standIns = logins(options).map(([, { noAuthUser }]) => noAuthUser);
+  const unguarded = options.users.find(
+    ({ name, hasNkey, password }) => !hasNkey && password === "" && !standIns.includes(name),
+  );
+  if (unguarded !== undefined && !mapsCertificates(options))
+    warnings.push(
+      `The user ${JSON.stringify(unguarded.name)} has no password, so its name is enough to log in`,
+    );
+  return warnings;
+}
+
+/** Whether some port takes a certificate for a user. */
+export function mapsCertificates({ tls, mqttTls, websocketTls }: TransportOptions): boolean {
+  return [tls, mqttTls, websocketTls].some((settings) => settings?.mapsIdentity);
 }
 
 /** What the server asks of the clients of a listener that asks nothing of its own. */

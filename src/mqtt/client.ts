@@ -2,30 +2,22 @@ import type { Authenticator } from "../auth/authenticator.js";
 import type { Identity } from "../auth/identity.js";
 import type { Connection } from "../platform/network.js";
 import type { Random } from "../platform/random.js";
-import type { Account, Accounts } from "../routing/account.js";
+import type { Accounts } from "../routing/account.js";
 import type { Endpoint } from "../routing/message.js";
+import { profileOf } from "../routing/profile.js";
 import type { ClientProfile, PresentVisitor, Visit } from "../routing/roster.js";
-import type { Attachment, Sessions } from "../sessions/sessions.js";
-import { InboundAliases } from "./aliases.js";
+import type { Sessions } from "../sessions/sessions.js";
 import { closeReasonOf } from "./close-reasons.js";
-import {
-  readAcknowledgement,
-  readConnect,
-  readDisconnect,
-  readPublish,
-  readSubscribe,
-  readUnsubscribe,
-  readVersion,
-  type Version,
-} from "./decode.js";
+import { type Connect, readConnect, readVersion, type Version } from "./decode.js";
 import { ConnectedDevice, type DeviceOwner } from "./device.js";
 import { farewell } from "./encode.js";
 import { Entrance, type EntranceOwner } from "./entrance.js";
 import { Fields } from "./fields.js";
 import { checkFirstByte, Framer, PacketType, type PacketHandler } from "./framer.js";
-import { agree, qos2Rejected } from "./handshake.js";
+import { agree, type Agreement } from "./handshake.js";
 import { Link, type LinkContext, type LinkHandler } from "./link.js";
-import { FAILURE_MIN, protocolError, Reason, Violation } from "./reasons.js";
+import { type Attached, Packets } from "./packets.js";
+import { protocolError, Reason, Violation } from "./reasons.js";
 import { quote } from "./topic-rules.js";
 import { Warden } from "./warden.js";
 
@@ -37,17 +29,7 @@ export interface ClientContext extends LinkContext {
   onClosed(client: Client): void;
 }
 
-/** What a connection has once its CONNECT is read. */
-interface Attached {
-  readonly account: Account;
-  readonly clientId: string;
-  readonly device: ConnectedDevice;
-  readonly warden: Warden;
-  readonly session: Attachment;
-  readonly endsWithConnection: boolean;
-}
-
-/** One connection's side of the protocol: it checks each packet, and passes it to the session. */
+/** One device's connection: how it begins and how it ends. `Packets` has what lies between. */
 export class Client implements LinkHandler, PacketHandler, DeviceOwner, EntranceOwner, PresentVisitor {
   /** A device's subscriptions belong to its session, which may be on another node. */
   readonly subscriptionCount = 0;
@@ -56,9 +38,8 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
   readonly #entrance: Entrance;
   /** Until CONNECT says otherwise, since a client of any version can read a refusal in this one. */
   #version: Version = 4;
-  #attached: Attached | undefined = undefined;
+  #packets: Packets | undefined = undefined;
   #giveUpSeat: (() => void) | undefined = undefined;
-  #aliases: InboundAliases | undefined = undefined;
   #hasNewPacket = false;
 
   constructor(
@@ -70,6 +51,10 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
     this.#link = new Link(connection, context, this);
     this.#framer = new Framer(this, context.settings.packetBytesMax);
     this.#entrance = new Entrance(context, connection, this.#link, this);
+  }
+
+  get #attached(): Attached | undefined {
+    return this.#packets?.attached;
   }
 
   get visit(): Visit {
@@ -89,19 +74,8 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
   }
 
   profile(): ClientProfile {
-    const { remote, tls } = this.connection;
-    return {
-      type: "mqtt",
-      host: remote.host,
-      port: remote.port,
-      tls: tls && { version: tls.version, cipher: tls.cipher },
-      account: this.#entrance.identity?.account ?? "",
-      user: this.#entrance.identity?.user ?? "",
-      name: "",
-      lang: "",
-      version: "",
-      mqttClientId: this.#attached?.clientId ?? "",
-    };
+    const profile = profileOf("mqtt", this.connection, this.#entrance.identity);
+    return { ...profile, mqttClientId: this.#attached?.clientId ?? "" };
   }
 
   kick(): void {
@@ -170,17 +144,12 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
   }
 
   onPacket(bytes: Buffer, start: number, bodyStart: number, end: number): void {
-    const firstByte = bytes[start]!;
-    const type = firstByte >> 4;
-    const fields = new Fields(bytes, bodyStart, end);
-    const attached = this.#attached;
+    const type = bytes[start]! >> 4;
     this.#hasNewPacket = true;
     if (this.context.logger.tracing) this.log("trace", `<<- packet of type ${type}, ${end - start} bytes`);
-    if (type === PacketType.connect) this.#connect(bytes.subarray(start, end), fields);
-    else if (attached === undefined) this.#hold(bytes, start, bodyStart, end);
-    else if (type === PacketType.publish) this.#publish(attached, firstByte, fields);
-    else if (type <= PacketType.pubcomp) this.#acknowledge(attached, type, fields);
-    else this.#control(attached, type, bytes.subarray(start, end), fields);
+    if (this.#packets !== undefined) this.#packets.handle(bytes, start, bodyStart, end);
+    else if (type !== PacketType.connect) this.#hold(bytes, start, bodyStart, end);
+    else this.#connect(bytes.subarray(start, end), new Fields(bytes, bodyStart, end));
   }
 
   onSilence(): void {
@@ -224,106 +193,43 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
   }
 
   #connect(packet: Buffer, fields: Fields): void {
-    const { settings, random, sessions, accounts, clock } = this.context;
+    const { settings, random } = this.context;
     this.#version = readVersion(fields);
     const connect = readConnect(packet, fields, this.#version);
     if (this.isExcess) {
       const text = `max_connections is ${settings.connectionsMax}`;
       throw new Violation(Reason.quotaExceeded, text, "connections");
     }
-    const { clientId, silenceMsMax, terms } = agree(connect, settings, random);
+    const agreement = agree(connect, settings, random);
     this.#link.allowSilence(Infinity);
-    this.#entrance.present(connect, (identity, will) => {
-      const account = accounts.get(identity.account);
-      const refuse = (): void =>
-        this.fail(
-          new Violation(Reason.quotaExceeded, "the account is at its max_connections", "connections"),
-        );
-      this.#giveUpSeat = account.seats.take(refuse);
-      if (this.#giveUpSeat === undefined) return refuse();
-      this.#link.allowSilence(silenceMsMax);
-      const device = new ConnectedDevice(this.#link, this.context, this, connect, terms);
-      const warden = new Warden(identity, account.router, device, this.#version, clock, this.log.bind(this));
-      const session = sessions.connect(account, { ...connect, clientId, will }, warden);
-      warden.attach(session);
-      this.#attached = {
-        account,
-        clientId,
-        device,
-        warden,
-        session,
-        endsWithConnection: connect.expirySeconds === 0,
-      };
-      this.log("debug", "Connected");
-      this.context.roster.admit(this);
-    });
+    this.#entrance.present(connect, (identity, will) =>
+      this.#enter(identity, { ...connect, will }, agreement),
+    );
+  }
+
+  #enter(identity: Identity, connect: Connect, { clientId, silenceMsMax, terms }: Agreement): void {
+    const { sessions, accounts, clock, roster } = this.context;
+    const { version } = connect;
+    const account = accounts.get(identity.account);
+    const refuse = (): void =>
+      this.fail(new Violation(Reason.quotaExceeded, "the account is at its max_connections", "connections"));
+    this.#giveUpSeat = account.seats.take(refuse);
+    if (this.#giveUpSeat === undefined) return refuse();
+    this.#link.allowSilence(silenceMsMax);
+    const device = new ConnectedDevice(this.#link, this.context, this, connect, terms);
+    const warden = new Warden(identity, account, device, version, clock, this.log.bind(this));
+    const will = connect.will && { ...connect.will, user: identity.user };
+    const session = sessions.connect(account, { ...connect, clientId, will }, warden);
+    warden.attach(session);
+    const endsWithConnection = connect.expirySeconds === 0;
+    const attached = { account, clientId, version, device, warden, session, endsWithConnection };
+    this.#packets = new Packets(this.#link, this.context, attached);
+    this.log("debug", "Connected");
+    roster.admit(this);
   }
 
   #hold(bytes: Buffer, start: number, bodyStart: number, end: number): void {
-    this.#entrance.hold(() => this.onPacket(bytes, start, bodyStart, end));
-  }
-
-  #publish({ account, device, warden }: Attached, firstByte: number, fields: Fields): void {
-    const { settings, counters } = this.context;
-    const publish = readPublish(firstByte, fields, this.#version);
-    if (publish.payload.length > account.settings.limits.payloadBytesMax) {
-      throw new Violation(Reason.packetTooLarge, "a payload is over the account's max_payload", "packetSize");
-    }
-    const { topicAlias } = publish.properties;
-    if (topicAlias !== undefined) {
-      this.#aliases ??= new InboundAliases(settings.topicAliasesMax);
-      publish.topic = this.#aliases.resolve(topicAlias, publish.topic);
-    }
-    if (publish.qos === 2) {
-      if (settings.rejectQos2Publish) throw qos2Rejected();
-      device.beginQos2(publish.packetId);
-    }
-    this.visit.inMessages++;
-    this.visit.inBytes += publish.payload.length;
-    counters.inMessages++;
-    counters.inBytes += publish.payload.length;
-    warden.publish(publish.packetId, publish);
-  }
-
-  #acknowledge({ session }: Attached, type: number, fields: Fields): void {
-    const packetId = fields.packetId();
-    const reason = readAcknowledgement(type, fields, this.#version);
-    if (type === PacketType.puback) session.puback(packetId);
-    else if (type === PacketType.pubrec) session.pubrec(packetId, reason >= FAILURE_MIN);
-    else if (type === PacketType.pubrel) session.pubrel(packetId);
-    else session.pubcomp(packetId);
-  }
-
-  #control(attached: Attached, type: number, packet: Buffer, fields: Fields): void {
-    switch (type) {
-      case PacketType.subscribe:
-        return this.#subscribe(attached, packet, fields);
-      case PacketType.unsubscribe:
-        return attached.warden.unsubscribe(fields.packetId(), readUnsubscribe(packet, fields, this.#version));
-      case PacketType.pingreq:
-        fields.finish();
-        return attached.device.pinged();
-      default:
-        return this.#disconnect(attached, packet, fields);
-    }
-  }
-
-  #subscribe({ warden }: Attached, packet: Buffer, fields: Fields): void {
-    const packetId = fields.packetId();
-    const { downgradeQos2Subscribe, filterLevelsMax } = this.context.settings;
-    const requests = readSubscribe(packet, fields, this.#version).map((request) =>
-      downgradeQos2Subscribe && request.qos === 2 ? { ...request, qos: 1 as const } : request,
-    );
-    warden.subscribe(packetId, requests, filterLevelsMax);
-  }
-
-  #disconnect({ session, endsWithConnection }: Attached, packet: Buffer, fields: Fields): void {
-    const how = readDisconnect(packet, fields, this.#version);
-    if (endsWithConnection && how.expirySeconds) {
-      throw protocolError("DISCONNECT cannot prolong a session whose expiry was 0");
-    }
-    session.disconnect(how);
-    this.#link.close();
+    this.#entrance.hold(() => this.#packets?.handle(bytes, start, bodyStart, end));
   }
 
   #end(reason: number, explanation: string): void {

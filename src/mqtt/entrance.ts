@@ -1,12 +1,14 @@
 import type { Denial, Identity } from "../auth/identity.js";
 import { Pass, type PassContext, type PassHolder } from "../auth/pass.js";
 import type { Connection } from "../platform/network.js";
+import type { Accounts } from "../routing/account.js";
+import { mayLeaveWill } from "../sessions/rights.js";
 import type { Will } from "../sessions/sessions.js";
+import { topicToKey } from "../sessions/topics.js";
 import type { Connect } from "./decode.js";
 import type { Link } from "./link.js";
 import { Reason, Violation } from "./reasons.js";
 import { quote } from "./topic-rules.js";
-import { mayLeaveWill } from "./warden.js";
 
 /** Room for a will of the greatest size, and as much again. */
 export const BYTES_BEFORE_LOGIN_MAX = 128 * 1024;
@@ -33,7 +35,7 @@ export class Entrance implements PassHolder {
   #releaseReads: (() => void) | undefined = undefined;
 
   constructor(
-    private readonly context: PassContext,
+    private readonly context: PassContext & { readonly accounts: Accounts },
     connection: Connection,
     private readonly link: Link,
     private readonly owner: EntranceOwner,
@@ -88,7 +90,7 @@ export class Entrance implements PassHolder {
 
   onReviewed(identity: Identity): void {
     const will = this.#will;
-    if (will === undefined || mayLeaveWill(identity.permissions, will)) this.owner.onReviewed(identity);
+    if (will === undefined || this.#mayLeave(identity, will)) this.owner.onReviewed(identity);
     else this.owner.onRevoked(notAuthorized(willRefusal(will)));
   }
 
@@ -103,12 +105,16 @@ export class Entrance implements PassHolder {
   }
 
   /** An MQTT 3.1.1 device could not be told what is wrong, so it gets in without its will, as in nats-server. */
-  #settleWill({ permissions }: Identity): void {
+  #settleWill(identity: Identity): void {
     const will = this.#will;
-    if (will === undefined || mayLeaveWill(permissions, will)) return;
+    if (will === undefined || this.#mayLeave(identity, will)) return;
     if (this.#isWillEssential) throw notAuthorized(willRefusal(will));
     this.owner.log("warn", `${willRefusal(will)}, so it has none`);
     this.#will = undefined;
+  }
+
+  #mayLeave({ account, permissions }: Identity, { topic, properties }: Will): boolean {
+    return mayLeaveWill(this.context.accounts.get(account), permissions, topicToKey(topic), properties);
   }
 
   #takeHeld(): (() => void)[] {
@@ -121,8 +127,8 @@ export class Entrance implements PassHolder {
 
 const NO_BYTES = Buffer.alloc(0);
 
-function topicsOf({ properties: { responseTopic } }: Will): Will["properties"] {
-  return { responseTopic };
+function topicsOf({ properties: { responseTopic, user } }: Will): Will["properties"] {
+  return { responseTopic, user };
 }
 
 function notAuthorized(text: string, confidential?: string): Violation {

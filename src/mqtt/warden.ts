@@ -2,9 +2,9 @@ import type { Identity } from "../auth/identity.js";
 import type { Permissions } from "../auth/permissions.js";
 import { Rights, type ViolationLog } from "../auth/rights.js";
 import type { Clock } from "../platform/clock.js";
-import { forbiddenSubject } from "../routing/publish-rights.js";
-import { isApiSubject } from "../routing/reserved.js";
-import type { Router } from "../routing/router.js";
+import type { Account } from "../routing/account.js";
+import { forbiddenInSchedule, forbiddenSubject, screenedSubjects } from "../routing/publish-rights.js";
+import { hasReservedResponseTopic } from "../sessions/rights.js";
 import type { Attachment, Delivery, Device, Publication, SubscribeRequest } from "../sessions/sessions.js";
 import { parseFilter, topicToKey } from "../sessions/topics.js";
 import { Queue } from "../support/queue.js";
@@ -26,7 +26,7 @@ export class Warden implements Device {
 
   constructor(
     identity: Identity,
-    private readonly router: Router,
+    private readonly account: Account,
     private readonly device: Device,
     private readonly version: Version,
     private readonly clock: Clock,
@@ -100,7 +100,11 @@ export class Warden implements Device {
     if (rights !== undefined) {
       if (!rights.permissions.mayReceive(topicToKey(delivery.topic))) return false;
       const { responseTopic } = delivery.properties;
-      if (responseTopic !== undefined) rights.noteRequest(topicToKey(responseTopic));
+      if (responseTopic !== undefined) {
+        const reply = topicToKey(responseTopic);
+        if (this.account.screen?.judgeDelivery(reply, rights.permissions) === "withheld") return false;
+        rights.noteRequest(reply);
+      }
     }
     return this.device.deliver(delivery);
   }
@@ -130,16 +134,24 @@ export class Warden implements Device {
   }
 
   #refusePublication(publication: Publication): string | undefined {
-    if (aimsAtApi(publication)) {
-      return `Permissions Violation for Publish with Reply of ${quote(publication.properties.responseTopic ?? "")}`;
-    }
+    const { topic, properties } = publication;
+    if (hasReservedResponseTopic(properties))
+      return `Permissions Violation for Publish with Reply of ${quote(properties.responseTopic ?? "")}`;
     const rights = this.#rights;
     if (rights === undefined) return undefined;
-    const subject = topicToKey(publication.topic);
-    if (forbiddenSubject(this.router, rights.permissions, subject) === undefined) return undefined;
+    const forbidden = this.#mayPublish(rights, publication)
+      ? forbiddenInSchedule(rights.permissions, properties.user)
+      : topic;
+    return forbidden === undefined ? undefined : `Permissions Violation for Publish to ${quote(forbidden)}`;
+  }
+
+  #mayPublish(rights: Rights, { topic, retain }: Publication): boolean {
+    const subject = topicToKey(topic);
+    // A device is no client of NATS Streaming, so it has nothing to say under that protocol's subjects.
+    if (screenedSubjects(this.account, subject).length > 0) return false;
+    if (forbiddenSubject(this.account.router, rights.permissions, subject) === undefined) return true;
     // Leave to answer once is not leave to set what every later subscriber is told.
-    if (!publication.retain && rights.mayRespond(subject)) return undefined;
-    return `Permissions Violation for Publish to ${quote(publication.topic)}`;
+    return !retain && rights.mayRespond(subject);
   }
 
   #checkFilter(filter: string): boolean {
@@ -171,15 +183,6 @@ export class Warden implements Device {
     if (this.#answers?.length === 0) this.#answers = undefined;
     answer?.(reasons);
   }
-}
-
-export function mayLeaveWill(permissions: Permissions, will: Publication): boolean {
-  return permissions.mayPublish(topicToKey(will.topic)) && !aimsAtApi(will);
-}
-
-/** Whoever answered it would be making a request of the server, with rights of their own. */
-function aimsAtApi({ properties: { responseTopic } }: Publication): boolean {
-  return responseTopic !== undefined && isApiSubject(topicToKey(responseTopic));
 }
 
 /** A share's name is a queue name. A member that had to be spared some messages would lose them for the others. */

@@ -3,7 +3,7 @@ import type { Logger } from "../platform/logger.js";
 import type { Address, Connection } from "../platform/network.js";
 import type { TlsOffer } from "../platform/tls.js";
 import type { Endpoint, Message } from "../routing/message.js";
-import type { ClientProfile, CloseReason, Roster, Visit } from "../routing/roster.js";
+import type { CloseReason, Roster, Visit } from "../routing/roster.js";
 import { Backpressure } from "./backpressure.js";
 import { Keepalive, type KeepaliveOwner } from "./keepalive.js";
 import { Outbox, type Outboxes, type OutboxOwner } from "./outbox.js";
@@ -35,8 +35,8 @@ export interface LinkHandler {
 export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   readonly id: number;
   readonly visit: Visit;
+  readonly connection: Connection;
   readonly #context: LinkContext;
-  readonly #connection: Connection;
   readonly #outbox: Outbox;
   readonly #backpressure: Backpressure;
   readonly #keepalive: Keepalive;
@@ -50,20 +50,14 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
     this.id = visit.id;
     this.visit = visit;
     this.#context = context;
-    this.#connection = connection;
+    this.connection = connection;
     this.#outbox = new Outbox(connection, context.outboxes, this);
     this.#backpressure = new Backpressure(context.clock, context.settings.maxPendingBytes);
     this.#keepalive = new Keepalive(context.clock, context.settings, this);
   }
 
   get remote(): Address {
-    return this.#connection.remote;
-  }
-
-  get transport(): Pick<ClientProfile, "type" | "host" | "port" | "tls"> {
-    const { kind, remote, tls } = this.#connection;
-    const { host, port } = remote;
-    return { type: kind ?? "nats", host, port, tls: tls && { version: tls.version, cipher: tls.cipher } };
+    return this.connection.remote;
   }
 
   get pendingBytes(): number {
@@ -71,11 +65,11 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   }
 
   get tlsOffer(): TlsOffer | undefined {
-    return this.#connection.tlsOffer;
+    return this.connection.tlsOffer;
   }
 
   get isWebSocket(): boolean {
-    return this.#connection.kind === "websocket";
+    return this.connection.kind === "websocket";
   }
 
   get congested(): boolean {
@@ -93,7 +87,7 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   start(handler: LinkHandler, onClosed: () => void): void {
     this.#handler = handler;
     this.log("debug", "Client connection created");
-    this.#connection.start({
+    this.connection.start({
       onData: (bytes) => this.read(bytes),
       onClose: () => {
         this.visit.reason ??= "Client Closed";
@@ -140,10 +134,10 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   }
 
   holdReads(): () => void {
-    if (this.#holds++ === 0) this.#connection.pause();
+    if (this.#holds++ === 0) this.connection.pause();
     let held = true;
     return () => {
-      if (held && --this.#holds === 0) this.#connection.resume();
+      if (held && --this.#holds === 0) this.connection.resume();
       held = false;
     };
   }
@@ -182,7 +176,7 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   close(reason: CloseReason = "Server Shutdown"): void {
     if (this.#stopped) return;
     this.visit.reason ??= reason;
-    this.#linger = this.#context.clock.after(LINGER_MS, () => this.#connection.destroy());
+    this.#linger = this.#context.clock.after(LINGER_MS, () => this.connection.destroy());
     this.#stop();
     this.#outbox.end();
   }
@@ -239,7 +233,7 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
     this.log("warn", `Slow Consumer Detected: ${explanation}`);
     this.#stop();
     this.#outbox.discard();
-    this.#connection.destroy();
+    this.connection.destroy();
   }
 
   #stop(): void {

@@ -2,37 +2,35 @@
 import type { Rights } from "../auth/rights.js";
 import type { Account } from "../routing/account.js";
 import type { Message } from "../routing/message.js";
-import { forbiddenSubject } from "../routing/publish-rights.js";
+import { forbiddenSubject, screenedSubjects } from "../routing/publish-rights.js";
+import type { Router } from "../routing/router.js";
 import { publishViolation } from "./protocol-error.js";
-import type { ClientSubscription } from "./subscription.js";
 
 /** `standing` holds for every message on the subject, and `once` for this one. `answered` needs no error. */
 export type Leave = "standing" | "once" | "answered" | "forbidden";
 
-export function leaveToPublish(rights: Rights, { screen, router }: Account, message: Message): Leave {
+export function leaveToPublish(rights: Rights, account: Account, message: Message): Leave {
   const { subject } = message;
-  if (forbiddenSubject(router, rights.permissions, subject) !== undefined)
-    return rights.mayRespond(subject) ? "once" : "forbidden";
-  if (screen === undefined || !subject.startsWith(screen.prefix)) return "standing";
-  const screening = screen.judge(message, rights);
-  return screening === "passed" ? "once" : screening;
+  const isAllowed = forbiddenSubject(account.router, rights.permissions, subject) === undefined;
+  if (!isAllowed && !rights.mayRespond(subject)) return "forbidden";
+  const screened = screenedSubjects(account, subject);
+  for (const each of screened) {
+    const screening = account.screen?.judge({ ...message, subject: each }, rights) ?? "passed";
+    if (screening !== "passed") return screening;
+  }
+  return isAllowed && screened.length === 0 ? "standing" : "once";
 }
 
 /** A consumer's delivery is routed by one subject and shows another, and a denial of either withholds it. */
-export function mayDeliver(
-  rights: Rights,
-  { router }: Account,
-  { withholds, queue }: ClientSubscription,
+export function isWithheld(
+  { permissions }: Rights,
+  router: Router,
+  queue: string,
   message: Message,
 ): boolean {
-  if (withholds) {
-    const { permissions } = rights;
-    if (permissions.isWithheld(message.subject, queue)) return false;
-    const target = router.targetOf(message);
-    if (target !== message.subject && permissions.isWithheld(target, queue)) return false;
-  }
-  if (message.reply !== "") rights.noteRequest(message.reply);
-  return true;
+  if (permissions.isWithheld(message.subject, queue)) return true;
+  const target = router.targetOf(message);
+  return target !== message.subject && permissions.isWithheld(target, queue);
 }
 
 /** For a publish that was forbidden. It names the subject that a mapping made of it, as nats-server does. */

@@ -1,27 +1,20 @@
-import type { Rights } from "../auth/rights.js";
-import { isApiSubject } from "../routing/reserved.js";
+// Subjects and names that the server keeps for itself. Each function gives the error to send, if there is one.
+import { mayAddress } from "../routing/publish-rights.js";
+import { isReservedReply } from "../routing/reserved.js";
+import { isServerSubject } from "../stream/extensions.js";
 import { isLiteralSubject } from "../subject/syntax.js";
+import type { Conversation } from "./conversation.js";
 import { publishViolation, subscriptionViolation } from "./protocol-error.js";
 
-/**
- * Names that nats-server keeps for itself, refused here too so that an application behaves alike on both.
- * Holdfast depends on one: a request whose reply subject is a message's ack subject would have the server
- * acknowledge that message. It adds the API, so that no responder is made to call it. Each function gives the error to send, if there is one.
- */
-const REPLY_PREFIXES = ["$JS.ACK.", "_GR_."];
-const SUBJECT_PREFIXES = ["$NRG.", "_GR_."];
-
-/** A report is sent as the server's own message, so it must not be aimed at the server. */
-const SERVER_SUBJECTS = /^\$(?:JS|SYS)\./;
-
+/** They are nats-server's, and are refused here too so that an application behaves alike on both. */
 export function refuseSubject(subject: string): string | undefined {
-  if (!extendsAny(subject, SUBJECT_PREFIXES)) return undefined;
-  return publishViolation(subject);
+  return extendsPrefix(subject, "$NRG.") || extendsPrefix(subject, "_GR_.")
+    ? publishViolation(subject)
+    : undefined;
 }
 
 export function refuseReply(reply: string): string | undefined {
-  if (!extendsAny(reply, REPLY_PREFIXES) && !hasPrefix(reply, "_R_.") && !isApiSubject(reply))
-    return undefined;
+  if (!isReservedReply(reply)) return undefined;
   return `Permissions Violation for Publish with Reply of ${JSON.stringify(reply)}`;
 }
 
@@ -30,25 +23,23 @@ export function refuseQueue(subject: string, queue: string): string | undefined 
   return subscriptionViolation(subject, queue);
 }
 
-/** Why the user may not have a trace sent there, if there is a reason. */
+/** A report is sent as the server's own message, so it must not be aimed at the server. */
 export function refuseTraceDestination(
-  rights: Rights | undefined,
+  { account, rights }: Conversation,
   subject: string | undefined,
 ): string | undefined {
   if (subject === undefined) return undefined;
-  const isFit = isLiteralSubject(subject) && !SERVER_SUBJECTS.test(subject);
-  if (!isFit || rights?.permissions.mayPublish(subject) === false) return publishViolation(subject);
+  const isFit = isLiteralSubject(subject) && !isServerSubject(subject);
+  if (!isFit || (rights && !mayAddress(account, rights.permissions, subject)))
+    return publishViolation(subject);
   return refuseSubject(subject);
 }
 
-function extendsAny(subject: string, prefixes: readonly string[]): boolean {
-  for (const prefix of prefixes) {
-    if (subject.length > prefix.length && hasPrefix(subject, prefix)) return true;
-  }
-  return false;
-}
-
 /** The second character settles nearly every case, without the cost of a call. */
-function hasPrefix(subject: string, prefix: string): boolean {
-  return subject.length > 1 && subject.charCodeAt(1) === prefix.charCodeAt(1) && subject.startsWith(prefix);
+function extendsPrefix(subject: string, prefix: string): boolean {
+  return (
+    subject.length > prefix.length &&
+    subject.charCodeAt(1) === prefix.charCodeAt(1) &&
+    subject.startsWith(prefix)
+  );
 }

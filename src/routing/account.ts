@@ -1,3 +1,4 @@
+import type { Permissions } from "../auth/permissions.js";
 import type { Rights } from "../auth/rights.js";
 import { GLOBAL_ACCOUNT_NAME } from "../config/access.js";
 import {
@@ -18,10 +19,12 @@ export { GLOBAL_ACCOUNT_NAME };
 /** `answered` is a refusal that the screen has told the publisher of itself. */
 export type Screening = "passed" | "answered" | "forbidden";
 
-/** Judges what restricted users publish to a service of the server's, whose payloads name subjects of their own. */
+/** Judges what restricted users exchange with a service of the server's, whose payloads name subjects of their own. */
 export interface Screen {
   readonly prefix: string;
   judge(message: Message, rights: Rights): Screening;
+  /** By a message's reply subject. Undefined for one that is not the service's delivery. */
+  judgeDelivery(reply: string, permissions: Permissions): "shown" | "withheld" | undefined;
 }
 
 export interface AccountSettings {

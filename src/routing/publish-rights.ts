@@ -1,5 +1,13 @@
 import type { Permissions } from "../auth/permissions.js";
+import type { Account } from "./account.js";
+import type { Message } from "./message.js";
 import type { Router } from "./router.js";
+
+type Header = readonly [name: string, value: string];
+
+const NONE: readonly never[] = [];
+const SCHEDULE_PREFIX = "Nats-Schedule-";
+const SCHEDULE_HEADER = /(?:^|\n)(Nats-Schedule-\w+): *([^\n]*?)\r?(?=\n|$)/g;
 
 /**
  * The subject that keeps a user from publishing here, if there is one. As in nats-server it is judged as it will
@@ -12,4 +20,40 @@ export function forbiddenSubject(
 ): string | undefined {
   if (!border?.mappings) return permissions.mayPublish(subject) ? undefined : subject;
   return border.mappings.outcomes(subject).find((outcome) => !permissions.mayPublish(outcome));
+}
+
+/** Those of the subjects that a publish may be routed by which belong to the account's screen. */
+export function screenedSubjects(
+  { screen, router: { border } }: Account,
+  subject: string,
+): readonly string[] {
+  if (screen === undefined) return NONE;
+  const outcomes = border?.mappings?.outcomes(subject) ?? [subject];
+  return outcomes.filter((outcome) => outcome.startsWith(screen.prefix));
+}
+
+/** For a subject that the server publishes to on a user's behalf, which no mapping or screen will see. */
+export function mayAddress({ screen }: Account, permissions: Permissions, subject: string): boolean {
+  const isRestricted = permissions.restrictsPublishing || permissions.restrictsSubscribing;
+  if (isRestricted && screen !== undefined && subject.startsWith(screen.prefix)) return false;
+  return permissions.mayPublish(subject);
+}
+
+/** A stream publishes a schedule's target and reads its source, so its author must be allowed to do both. */
+export function forbiddenInSchedule(
+  permissions: Permissions,
+  headers: readonly Header[] = NONE,
+): string | undefined {
+  for (const [name, subject] of headers) {
+    if (name === "Nats-Schedule-Target" && !permissions.mayPublish(subject)) return subject;
+    if (name === "Nats-Schedule-Source" && !permissions.mayReceive(subject)) return subject;
+  }
+  return undefined;
+}
+
+/** Repeats included, so that it does not matter which of them a stream would take. */
+export function scheduleHeadersOf({ bytes, start, headerBytes }: Message): readonly Header[] {
+  const block = bytes.subarray(start, start + headerBytes);
+  if (!block.includes(SCHEDULE_PREFIX)) return NONE;
+  return [...block.toString().matchAll(SCHEDULE_HEADER)].map(([, name = "", value = ""]) => [name, value]);
 }

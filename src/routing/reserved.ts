@@ -1,7 +1,16 @@
-const API_SUBJECT = /^\$(?:JS\.(?:[^.]+\.)?API|SYS\.REQ)\./;
 const DOLLAR = 0x24;
+const UNDERSCORE = 0x5f;
+const UPPER_I = 0x49;
 
-/** Whether a message published there is a request to the server, in any domain. No reply subject may be one. */
-export function isApiSubject(subject: string): boolean {
-  return subject.charCodeAt(0) === DOLLAR && API_SUBJECT.test(subject);
+/** The API in any domain, system requests, and acknowledgements. */
+const COMMANDS = /^\$(?:JS\.(?:(?:[^.]+\.)?API\.|ACK\..)|SYS\.REQ\.)/s;
+/** Replies that cross accounts, nats-server's that cross gateways, and the subjects behind NATS Streaming. */
+const INNER_SUBJECTS = /^_(?:R_\.|GR_\..|STAN\.(?:channel|registry|own)\.)/s;
+
+/** Whether a responder that answered there would be commanding the server. No client may ask for that. */
+export function isReservedReply(subject: string): boolean {
+  const first = subject.charCodeAt(0);
+  if (first === DOLLAR) return COMMANDS.test(subject);
+  // Nearly every reply subject begins with `_INBOX`.
+  return first === UNDERSCORE && subject.charCodeAt(1) !== UPPER_I && INNER_SUBJECTS.test(subject);
 }

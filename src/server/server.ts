@@ -241,7 +241,16 @@ export class Server {
       prepare: (next) => () => node.setLimits(next.memoryBytesMax, next.fileBytesMax),
     });
     const settings = sessionSettings(options);
-    this.sessions = new SessionService({ platform, logger, accounts, node, courier, settings });
+    const { authenticator } = this;
+    this.sessions = new SessionService({
+      platform,
+      logger,
+      accounts,
+      authenticator,
+      node,
+      courier,
+      settings,
+    });
   }
 
   private async startStreaming(): Promise<void> {
@@ -256,6 +265,7 @@ export class Server {
       platform,
       logger,
       account: accounts.get(streamingAccount(options)),
+      authenticator: this.authenticator,
       directory,
       clusterId,
       options,

@@ -85,9 +85,10 @@ export class Connection implements Attachment, Listener {
   }
 
   connect(request: ConnectRequest): void {
-    const posting = request.will && postingOf(request.will);
-    if (request.will !== undefined && posting === undefined) return this.#refuse(TOO_LONG);
-    const will = posting && { ...posting, delaySeconds: request.will?.delaySeconds ?? 0 };
+    const asked = request.will;
+    const posting = asked && postingOf(asked);
+    if (asked !== undefined && posting === undefined) return this.#refuse(TOO_LONG);
+    const will = asked && posting && { ...posting, delaySeconds: asked.delaySeconds, user: asked.user };
     this.#connecting = this.#askInTurn({ ...request, kind: "connect", will }, (answer) => {
       this.#connecting = undefined;
       this.#refused = answer !== undefined && answer[0] === Reason.quotaExceeded;

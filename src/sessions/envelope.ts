@@ -2,6 +2,7 @@
 // their own names; the other properties, and any user property that a header cannot hold, go under `Nmqtt-`.
 import { LENGTHS_BYTES, HEADER_BYTES_MAX, Row, SUBJECT_BYTES_MAX } from "../storage/segments/record.js";
 import type { Message } from "../routing/message.js";
+import { isReservedReply } from "../routing/reserved.js";
 import type { Properties, Publication } from "./sessions.js";
 import { keyIsSubject, topicToKey } from "./topics.js";
 
@@ -63,6 +64,12 @@ export function toNats(sealed: Buffer, origin: Message["origin"]): Message | und
     : undefined;
 }
 
+export function openSealed(sealed: Buffer): { readonly key: string; readonly properties: Properties } {
+  row.readMessage(sealed, 0);
+  const { properties } = readMarks(sealed, row.subjectEnd, row.headerBytes);
+  return { key: sealed.toString("utf8", row.subjectStart, row.subjectEnd), properties };
+}
+
 /** A NATS client may have written them, so whatever an MQTT packet could not carry is left out. */
 export function readMarks(bytes: Buffer, start: number, headerBytes: number): Marks {
   if (headerBytes === 0) return NO_MARKS;
@@ -93,11 +100,12 @@ function propertiesOf(own: ReadonlyMap<string, string>, user: [string, string][]
   const expiry = own.get(EXPIRY) ?? "";
   const correlation = own.get(CORRELATION_DATA);
   const responseTopic = own.get(RESPONSE_TOPIC) ?? "";
+  const isFit = !NOT_A_TOPIC.test(responseTopic) && !isReservedReply(topicToKey(responseTopic));
   return {
     payloadIsText: own.has(TEXT) ? own.get(TEXT) === "1" : undefined,
     expirySeconds: EXPIRY_SECONDS.test(expiry) ? Math.min(Number(expiry), EXPIRY_SECONDS_MAX) : undefined,
     contentType: own.get(CONTENT_TYPE),
-    responseTopic: NOT_A_TOPIC.test(responseTopic) ? undefined : responseTopic,
+    responseTopic: isFit ? responseTopic : undefined,
     correlationData: correlation === undefined ? undefined : Buffer.from(correlation, "base64"),
     user: user.length > 0 ? user : undefined,
   };

@@ -1,3 +1,4 @@
+import type { Authenticator } from "../auth/authenticator.js";
 import type { Directory } from "../cluster/directory.js";
 import type { GroupLeader, SessionGroups } from "../cluster/session-groups.js";
 import type { Courier } from "../jetstream/courier.js";
@@ -11,6 +12,7 @@ import { type Frame, decodeFrame, encodeFrame } from "./frames.js";
 import { Gateway } from "./gateway.js";
 import { SessionsLeader } from "./leader.js";
 import { LimitLog } from "./limit-log.js";
+import { withdrawRevokedWills } from "./rights.js";
 import type {
   Attachment,
   ConnectRequest,
@@ -29,6 +31,7 @@ export interface SessionServiceSetup {
   readonly platform: Platform;
   readonly logger: Logger;
   readonly accounts: Accounts;
+  readonly authenticator: Authenticator;
   readonly node: Directory & { readonly sessionGroups: SessionGroups };
   readonly courier: Courier;
   readonly settings: SessionSettings;
@@ -61,6 +64,9 @@ export class SessionService implements Sessions {
       onServing: (group, leader) => this.#onServing(group, leader),
     };
     for (const [group, leader] of sessionGroups.served) this.#onServing(group, leader);
+    this.#stopWatching.push(
+      setup.authenticator.watch(() => this.#led.forEach(({ leader }) => this.#reviewWills(leader))),
+    );
     if (cluster === undefined) return;
     cluster.mesh.receive("sessions", (from, bytes) => this.#receive(from.name, decodeFrame(bytes)));
     this.#stopWatching.push(
@@ -203,6 +209,12 @@ export class SessionService implements Sessions {
       onLimit: (limit, clientId) => this.#limits.note(limit, leader.account, clientId),
     };
     this.#led.set(group, { leader, carrier });
+    this.#reviewWills(leader);
     this.#onLeading?.();
+  }
+
+  #reviewWills(leader: SessionsLeader): void {
+    const { accounts, authenticator } = this.setup;
+    withdrawRevokedWills(leader, accounts.get(leader.account), authenticator);
   }
 }

@@ -64,7 +64,8 @@ export interface ConnectRequest {
   readonly receiveMaximum: number;
   /** MQTT 3.1.1 allows resending on a live connection, and cannot refuse a publish except by closing. */
   readonly version: 4 | 5;
-  readonly will: Will | undefined;
+  /** With the name of the user who leaves it, so that it can be judged again once the device has gone. */
+  readonly will: (Will & { readonly user: string }) | undefined;
 }
 
 export interface SubscribeRequest {

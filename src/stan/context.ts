@@ -1,3 +1,4 @@
+import type { Authenticator } from "../auth/authenticator.js";
 import type { Directory } from "../cluster/directory.js";
 import type { StreamingOptions } from "../config/streaming.js";
 import type { Logger } from "../platform/logger.js";
@@ -8,6 +9,7 @@ export interface Context {
   readonly platform: Platform;
   readonly logger: Logger;
   readonly account: Account;
+  readonly authenticator: Authenticator;
   readonly directory: Directory;
   readonly clusterId: string;
   readonly options: StreamingOptions;

@@ -11,7 +11,7 @@ import { countListeners, listenAsClient, sendToClient, stampOf } from "./bus.js"
 import type { ConsumerHandle, Origin, Terms } from "./consumers.js";
 import { type Context, newId } from "./context.js";
 import { describeError, ignoreNotFound, isNotFound } from "./errors.js";
-import { ownSubject } from "./names.js";
+import { labelOf, ownSubject } from "./names.js";
 import type { SubscriptionRecord } from "./registry.js";
 import { encodeDelivery, payloadOf, type SubscribeRequest } from "./wire.js";
 import { Workload } from "./workload.js";
@@ -29,7 +29,8 @@ export interface FeedOptions {
   readonly context: Context;
   readonly consumer: ConsumerHandle;
   readonly channel: string;
-  readonly isGroup: boolean;
+  /** Empty for a subscription that is in none. */
+  readonly group: string;
   /** Its consumer turned out to have been deleted. */
   readonly onOrphaned: () => void;
 }
@@ -37,6 +38,7 @@ export interface FeedOptions {
 export class Feed implements Endpoint {
   readonly #options: FeedOptions;
   readonly #router: Router;
+  readonly #label: string;
   readonly #workload: Workload | undefined;
   readonly #members = new Map<SubscriptionRecord, Presence>();
   /** The members whose inboxes have a listener. */
@@ -57,7 +59,8 @@ export class Feed implements Endpoint {
   constructor(options: FeedOptions) {
     this.#options = options;
     this.#router = options.context.account.router;
-    this.#workload = options.isGroup ? new Workload() : undefined;
+    this.#workload = options.group === "" ? undefined : new Workload();
+    this.#label = labelOf(options);
     this.#subject = this.#newSubject();
   }
 
@@ -214,7 +217,9 @@ export class Feed implements Endpoint {
     const redeliveries = Math.max(deliveryCount - 1, sequence <= this.#deliveredThrough ? 1 : 0);
     this.#deliveredThrough = Math.max(this.#deliveredThrough, sequence);
     const delivery = { sequence, time, redeliveries, data: payloadOf(message) };
-    sendToClient(this.#router, member.inbox, encodeDelivery(this.#options.channel, delivery));
+    const { channel, context } = this.#options;
+    const label = context.authenticator.restrictsSubscribing ? this.#label : "";
+    sendToClient(this.#router, member.inbox, encodeDelivery(channel, delivery), label);
   };
 
   #recipientOf(sequence: number): SubscriptionRecord | undefined {

@@ -3,6 +3,7 @@ import { NAME_BYTES_MAX } from "../jetstream/api/limits.js";
 import { isLiteralSubject } from "../subject/syntax.js";
 
 const STREAM_PREFIX = "STAN_";
+const LABEL_PREFIX = "_STAN.own.label.";
 const INBOX_LENGTH_MAX = 1024;
 /** What a name may not hold, and the two characters that stand in for that. */
 const AWKWARD = /[\s.*>/\\\p{Cc}~%]/gu;
@@ -59,6 +60,24 @@ export function isInbox(subject: string): boolean {
 /** A subject on which only the server listens. */
 export function ownSubject(purpose: string, id: string): string {
   return `_STAN.own.${purpose}.${id}`;
+}
+
+/** What a delivery comes from. */
+export interface Label {
+  readonly channel: string;
+  readonly group: string;
+}
+
+/** A delivery's reply subject, which clients ignore and none may choose, tells their server what to judge it by. */
+export function labelOf({ channel, group }: Label): string {
+  return LABEL_PREFIX + Buffer.from(`${channel} ${group}`).toString("base64url");
+}
+
+export function readLabel(reply: string): Label | undefined {
+  if (!reply.startsWith(LABEL_PREFIX)) return undefined;
+  const text = Buffer.from(reply.slice(LABEL_PREFIX.length), "base64url").toString();
+  const space = text.indexOf(" ");
+  return { channel: text.slice(0, space), group: text.slice(space + 1) };
 }
 
 function escapeName(text: string): string {

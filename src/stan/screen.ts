@@ -1,11 +1,13 @@
 // A request names its channel in its payload, where permissions on subjects do not see it. So it is read on the
-// server that the client is connected to, which alone knows who the client is.
+// server that the client is connected to, which alone knows who the client is. Deliveries are judged
+// there too, since a subscription outlasts its connection and its user's rights.
+import type { Permissions } from "../auth/permissions.js";
 import type { Rights } from "../auth/rights.js";
 import type { Screen, Screening } from "../routing/account.js";
 import type { Message } from "../routing/message.js";
 import { sendToClient } from "./bus.js";
 import type { Context } from "./context.js";
-import { isInbox } from "./names.js";
+import { isInbox, readLabel } from "./names.js";
 import * as wire from "./wire.js";
 
 /** The subjects behind the channels. Of the server's own, clients answer only heartbeats. */
@@ -27,6 +29,11 @@ export class ChannelScreen implements Screen {
     if (subject.startsWith(this.#publishPrefix)) return this.#judgePublish(message, rights);
     if (subject === this.#subscribeSubject) return this.#judgeSubscribe(message, rights);
     return INNER_SUBJECT.test(subject) ? "forbidden" : "passed";
+  }
+
+  judgeDelivery(reply: string, permissions: Permissions): "shown" | "withheld" | undefined {
+    const label = readLabel(reply);
+    return label && (permissions.maySubscribe(label.channel, label.group) ? "shown" : "withheld");
   }
 
   #judgePublish(message: Message, rights: Rights): Screening {

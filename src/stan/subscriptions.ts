@@ -161,7 +161,7 @@ export class Subscriptions {
       context,
       consumer,
       channel: record.channel,
-      isGroup: record.group !== "",
+      group: record.group,
       onOrphaned,
     });
     return feed;

@@ -227,7 +227,7 @@ test.each(SEEDS)(
       const client = random.pick(CLIENTS);
       const filter = random.pick(["", "", "$share/s/"]) + random.pick(["#", "x/#", "+/y"]);
       const will = random.chance(0.5)
-        ? { ...anyPosting("will"), delaySeconds: random.pick([0, 3]) }
+        ? { ...anyPosting("will"), delaySeconds: random.pick([0, 3]), user: "" }
         : undefined;
       const terms = { will, cleanStart: random.chance(0.1), expirySeconds: random.pick([0, 5, 100]) };
       const options = {
@@ -305,7 +305,10 @@ test("a will waits out its delay, a return cancels it, and the session's end sen
   const visit = (text, expirySeconds) => {
     log.ask(
       "a",
-      connect("a", { expirySeconds, will: { ...posting("wills", text, 1, false), delaySeconds: 10 } }),
+      connect("a", {
+        expirySeconds,
+        will: { ...posting("wills", text, 1, false), delaySeconds: 10, user: "" },
+      }),
     );
     log.ask("a", { kind: "disconnect", sendWill: true });
   };

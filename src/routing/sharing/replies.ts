@@ -62,7 +62,6 @@ export class Replies {
 
   /** Gives the reply subject for the responder. */
   open(reply: string, exported: ReplyTerms): string {
-    if (JETSTREAM_REPLY.test(reply)) return reply;
     const ending = reply.endsWith(".$FI") ? (FAST_BATCH_ENDING.exec(reply)?.[0] ?? "") : "";
     const terms = ending === "" ? exported : { ...exported, hasManyResponses: true };
     const subject = `${this.#prefix}.${this.#newId()}${ending}`;

@@ -28,6 +28,8 @@ export type Command =
   | { readonly kind: "greet"; readonly node: string; readonly greeting: Greeting }
   /** The node is taken for dead, and its connections with it. */
   | { readonly kind: "dismiss"; readonly node: string; readonly token: number }
+  /** The user may no longer send the will that its absent device left. */
+  | { readonly kind: "withdrawWill"; readonly clientId: string; readonly user: string }
   /** Brings only the time. */
   | { readonly kind: "tick" }
   | { readonly kind: "configure"; readonly version: number }

@@ -46,6 +46,15 @@ export function dismiss(state: SessionState, gateway: GatewayRow): void {
   for (const session of sessions) afterLeaving(state, session);
 }
 
+/** The device may have come back since this was decided, with a will that its own server has judged. */
+export function withdrawWill(state: SessionState, clientId: string, user: string): void {
+  const session = state.sessions.get(clientId);
+  if (session === undefined || session.presence !== undefined || session.will?.user !== user) return;
+  session.will = undefined;
+  schedule(state, session);
+  state.touch(session);
+}
+
 export function advanceTime(state: SessionState, nowMs: number): void {
   state.nowMs = nowMs;
   if (state.nextDeadlineMs > nowMs) return;

@@ -4,7 +4,7 @@ import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { type LimitName, Reason, type SubscribeRequest } from "../sessions.js";
 import { parseFilter } from "../topics.js";
 import { type Command, type Greeting, type Run, commandsOf } from "./commands.js";
-import { advanceTime, attach, detach, dismiss, takeOver } from "./lifecycle.js";
+import { advanceTime, attach, detach, dismiss, takeOver, withdrawWill } from "./lifecycle.js";
 import { forgetMessages } from "./loss.js";
 import { publish, sendRetained, setCapture, trimOutbox } from "./publishing.js";
 import { endFlight, launch, unload } from "./queues.js";
@@ -44,6 +44,8 @@ export function applyCommand(state: SessionState, command: Command): void {
       if (gateway?.token === command.token) dismiss(state, gateway);
       return;
     }
+    case "withdrawWill":
+      return withdrawWill(state, command.clientId, command.user);
     case "tick":
       return;
     case "configure":

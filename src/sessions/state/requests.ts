@@ -13,6 +13,7 @@ export interface Posting {
 
 export interface PostedWill extends Posting {
   readonly delaySeconds: number;
+  readonly user: string;
 }
 
 export interface Connect extends Omit<ConnectRequest, "will"> {
@@ -182,16 +183,17 @@ export function readSubscription(reader: ByteReader): SubscribeRequest {
 
 export function writeWill(writer: ByteWriter, will: PostedWill | undefined): void {
   writeOptional(writer, will?.delaySeconds);
-  if (will !== undefined) writePosting(writer, will);
+  if (will !== undefined) writePosting(writer.text(will.user), will);
 }
 
 /** It has bytes of its own, since it is kept for as long as its connection. */
 export function readWill(reader: ByteReader): PostedWill | undefined {
   const delaySeconds = readOptional(reader);
   if (delaySeconds === undefined) return undefined;
+  const user = reader.text();
   const posting = readPosting(reader);
   const message = Buffer.allocUnsafeSlow(posting.message.length).fill(posting.message);
-  return { ...posting, message, delaySeconds };
+  return { ...posting, message, delaySeconds, user };
 }
 
 function writePosting(writer: ByteWriter, { qos, retain, expirySeconds, message }: Posting): void {
