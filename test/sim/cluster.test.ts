@@ -1,13 +1,15 @@
 import { expect, test } from "vitest";
+import { CORE, simulate } from "./catalogue.js";
 import { checkHeals } from "./cluster/checks.js";
 import { Cluster } from "./cluster/cluster.js";
 import { REGRESSIONS } from "./cluster/regressions.js";
-import { runSeed } from "./cluster/simulation.js";
 import { World } from "./platform/index.js";
 import { Trace } from "./trace.js";
 
 const QUICK_SEEDS = 80;
 const SEEDS_PER_TEST = 10;
+
+const runSeed = (seed, onLine?) => simulate({ name: CORE, seed, cluster: true }, onLine);
 
 async function traceOf(seed) {
   const lines = [];

@@ -1,9 +1,11 @@
 import { expect, test } from "vitest";
+import { CORE, simulate } from "./catalogue.js";
 import { REGRESSIONS } from "./regressions.js";
-import { runSeed } from "./replay.js";
 
 const QUICK_SEEDS = 75;
 const SEEDS_PER_TEST = 25;
+
+const runSeed = (seed, onLine?) => simulate({ name: CORE, seed }, onLine);
 
 async function traceOf(seed) {
   const lines = [];

@@ -5,9 +5,9 @@ import { Deployment } from "./deployment.js";
 import { type FaultName, FAULTS, fillDisk, makeRoom, restart } from "./faults.js";
 import type { Host } from "./host.js";
 import { TICK_MS } from "./model/ticks.js";
-import { World } from "./platform/index.js";
+import type { World } from "./platform/index.js";
 import { runToEnd } from "./run-to-end.js";
-import { Trace } from "./trace.js";
+import type { Trace } from "./trace.js";
 import { demand } from "./violation.js";
 import { Workload } from "./workload/workload.js";
 
@@ -22,10 +22,8 @@ const VOUCH_MS = 200;
 const REDELIVERY_TICKS_MAX = 5;
 
 /** Runs one seed: rounds of work under faults, then either a quiet end or a damaged file. */
-export async function simulate(seed: number, onTraceLine?: (line: string) => void): Promise<void> {
-  const world = new World(seed);
-  const simulation = new Simulation(new Deployment(world, new Trace(world, onTraceLine), HOST_NAMES));
-  await runToEnd(world, simulation.run(), RUN_MS_MAX);
+export function simulateServer(world: World, trace: Trace): Promise<void> {
+  return runToEnd(world, new Simulation(new Deployment(world, trace, HOST_NAMES)).run(), RUN_MS_MAX);
 }
 
 class Simulation {

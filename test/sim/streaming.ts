@@ -3,8 +3,8 @@
 import "../../src/stan/front-end.js";
 import { encode, Fields } from "../../src/stan/wire.js";
 import type { NatsClient } from "./client/nats-client.js";
-import { World } from "./platform/index.js";
-import { Site } from "./site.js";
+import type { World } from "./platform/index.js";
+import type { Site } from "./site.js";
 import { demand } from "./violation.js";
 
 const CLUSTER_ID = "sim";
@@ -13,18 +13,13 @@ const FAULTS = 6;
 const IN_FLIGHT_MAX = 8;
 const START_AT_FIRST = 4;
 const ANSWER_WAIT_MS = 5000;
-const RUN_MS_MAX = 1_200_000;
 /** Longer than a run, so that a backlog which waits for it fails the run. */
 const ACK_WAIT_SECONDS = 3600;
 
 type Request = Parameters<typeof encode>[0];
 
-export async function simulateStreaming(seed: number, size: number): Promise<void> {
-  const world = new World(seed);
-  await world.run(
-    new Run(world, new Site(world, size, { streamingClusterId: CLUSTER_ID })).run(),
-    RUN_MS_MAX,
-  );
+export function simulateStreaming(site: Site): Promise<void> {
+  return new Run(site.world, site).run();
 }
 
 class Run {
@@ -43,7 +38,7 @@ class Run {
   ) {}
 
   async run(): Promise<void> {
-    await this.site.start();
+    await this.site.start({ streamingClusterId: CLUSTER_ID });
     await Promise.all([this.strike(), this.publish(), this.subscribe()]);
     demand(new Set(this.seen.values()).size === this.seen.size, "a publish was stored twice");
   }

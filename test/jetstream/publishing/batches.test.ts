@@ -1,5 +1,5 @@
 import { describe, expect } from "vitest";
-import { inBatch, outgoing } from "../../sim/publishing/visitor.js";
+import { inBatch, outgoing } from "../../sim/client/visitor.js";
 import { scenario } from "./harness.js";
 
 const ABANDONED = "$JS.EVENT.ADVISORY.STREAM.BATCH_ABANDONED.S";

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { inBatch } from "../../sim/publishing/visitor.js";
+import { inBatch } from "../../sim/client/visitor.js";
 import { scenario } from "./harness.js";
 
 const COUNTERS = { allow_msg_counter: true, max_msgs_per_subject: 1 };

@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { damageOneFile } from "../../sim/damage.js";
-import { inBatch } from "../../sim/publishing/visitor.js";
+import { inBatch } from "../../sim/client/visitor.js";
 import { scenario, SECOND } from "./harness.js";
 
 const STREAMS = {

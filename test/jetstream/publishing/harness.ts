@@ -3,7 +3,7 @@ import { test } from "vitest";
 import { NatsClient } from "../../sim/client/nats-client.js";
 import { Host } from "../../sim/host.js";
 import { World } from "../../sim/platform/index.js";
-import { type Fields, outgoing, Visitor } from "../../sim/publishing/visitor.js";
+import { type Fields, outgoing, Visitor } from "../../sim/client/visitor.js";
 import { runToEnd } from "../../sim/run-to-end.js";
 import { Trace } from "../../sim/trace.js";
 import { tuningFor } from "../../../src/storage/tuning.js";

@@ -1,7 +1,6 @@
-import { type SeededRandom, World } from "../platform/index.js";
-import { replayable } from "../replay.js";
+import type { SeededRandom, World } from "../platform/index.js";
 import { runToEnd } from "../run-to-end.js";
-import { Trace } from "../trace.js";
+import type { Trace } from "../trace.js";
 import { checkHeals, checkIdleCostsNothing, checkReplicasAgree } from "./checks.js";
 import { Cluster } from "./cluster.js";
 import { Damage } from "./damage.js";
@@ -11,8 +10,6 @@ import { drawPlan } from "./plan.js";
 import { Plots } from "./plots.js";
 import { Workload } from "./workload.js";
 
-export const SCRIPT = "simulate:cluster";
-
 const RUN_MS_MAX = 1_000_000;
 /** By then a node that has started has scrubbed its files, and its health shows what that found. */
 const SCRUBBED_MS = 8000;
@@ -20,11 +17,10 @@ const SCRUBBED_MS = 8000;
 const STRAGGLERS_MS = 3000;
 
 /** Runs one seed: bursts of work, each with a fault or a change in its midst, and then a quiet end. */
-export const runSeed = replayable(SCRIPT, (seed, onTraceLine) => {
-  const world = new World(seed);
-  const cluster = new Cluster(world, new Trace(world, onTraceLine), world.random.chance(0.15) ? 5 : 3);
+export function simulateCluster(world: World, trace: Trace): Promise<void> {
+  const cluster = new Cluster(world, trace, world.random.chance(0.15) ? 5 : 3);
   return runToEnd(world, new Simulation(cluster).run(), RUN_MS_MAX);
-});
+}
 
 class Simulation {
   private readonly world: World;

@@ -1,6 +1,6 @@
 // For each publishing feature: what its clients do while faults strike, and what its stream must then hold.
+import { type Fields, inBatch, outgoing, type Reply, type Stored, type Visitor } from "../client/visitor.js";
 import { demand } from "../violation.js";
-import { type Fields, inBatch, outgoing, type Reply, type Stored, type Visitor } from "./visitor.js";
 
 const ROUNDS = 12;
 const HOUR_NS = 3600e9;
@@ -185,6 +185,12 @@ const schedules: Workload = {
   },
 };
 
+/** To another server, if there is one. */
+async function move(visitor: Visitor, stream: string): Promise<void> {
+  const peer = (await visitor.api(`STREAM.INFO.${stream}`)).cluster?.leader;
+  await visitor.ask(outgoing(`$JS.API.STREAM.PEER.REMOVE.${stream}`, {}, JSON.stringify({ peer })));
+}
+
 const asyncPersistence: Workload = {
   config: { persist_mode: "async", num_replicas: 1 },
   async run(visitor, stream, worker) {
@@ -192,6 +198,7 @@ const asyncPersistence: Workload = {
     for (let round = 0; round < 5 * ROUNDS; round++) {
       const payload = `${worker}.${round}`;
       acked.push([(await visitor.insist(outgoing(`${stream}.a`, {}, payload))).seq!, payload]);
+      if (worker === 0 && round % 10 === 1) await move(visitor, stream);
       if (round % 5 === 4) await pause(visitor);
     }
     return (stored) => {
@@ -208,10 +215,10 @@ const asyncPersistence: Workload = {
 
 export const WORKLOADS: Readonly<Record<string, Workload>> = {
   counters,
-  atomicBatches,
-  fastBatches,
+  "atomic-batches": atomicBatches,
+  "fast-batches": fastBatches,
   ttls: expiring(false),
   markers: expiring(true),
   schedules,
-  asyncPersistence,
+  async: asyncPersistence,
 };

@@ -1,5 +1,6 @@
-import type { NatsClient, Outgoing } from "../client/nats-client.js";
 import type { World } from "../platform/index.js";
+import type { Trace } from "../trace.js";
+import type { NatsClient, Outgoing } from "./nats-client.js";
 
 const ANSWER_WAIT_MS = 1000;
 const NO_MESSAGE = 10037;
@@ -12,13 +13,20 @@ export interface Reply {
   readonly val?: string;
   readonly count?: number;
   readonly type?: string;
-  readonly state?: { readonly first_seq: number; readonly last_seq: number; readonly messages: number };
+  readonly state?: {
+    readonly first_seq: number;
+    readonly last_seq: number;
+    readonly messages: number;
+    readonly consumer_count: number;
+  };
+  readonly cluster?: { readonly leader?: string };
   readonly message?: { subject: string; seq: number; time: string; hdrs?: string; data?: string };
 }
 
 export interface Stored {
   readonly sequence: number;
   readonly subject: string;
+  readonly time: string;
   readonly timeMs: number;
   readonly headers: Fields;
   readonly payload: string;
@@ -38,6 +46,14 @@ export function inBatch(id: string, place: number, commit?: string): Fields {
   };
 }
 
+export interface Manners {
+  /** The errors that are answers, and no reason to ask again. By default, that there is no such message. */
+  readonly accepts?: readonly number[];
+  readonly waitMs?: number;
+  readonly onSending?: (() => void) | undefined;
+  readonly trace?: Trace;
+}
+
 /** A client that connects again whenever it has to. */
 export class Visitor {
   private client: NatsClient | undefined;
@@ -46,30 +62,34 @@ export class Visitor {
   constructor(
     readonly world: World,
     private readonly connect: () => Promise<NatsClient>,
-    private readonly onSending = (): void => {},
+    private readonly manners: Manners = {},
   ) {}
 
   async connection(): Promise<NatsClient> {
     if (this.client?.closed !== false)
       this.client = await (this.connecting ??= this.connect().finally(() => (this.connecting = undefined)));
-    this.onSending();
+    this.manners.onSending?.();
     return this.client;
   }
 
   /** Sends it once. Undefined if there is no answer, or only a status. An empty answer has no fields. */
   async ask(message: Outgoing): Promise<Reply | undefined> {
+    const { waitMs = ANSWER_WAIT_MS, trace } = this.manners;
     const client = await this.connection();
-    const answer = await Promise.race([client.request(message), this.world.sleep(ANSWER_WAIT_MS)]);
+    const answer = await Promise.race([client.request(message), this.world.sleep(waitMs)]);
+    trace?.note(() => `${message.subject} is answered: ${answer?.payload.toString() ?? "not at all"}`);
     if (answer === undefined) client.close();
     if (answer === undefined || answer.headerBlock.length > 0) return undefined;
     return JSON.parse(answer.payload.toString() || "{}") as Reply;
   }
 
-  /** Asks until it succeeds, or is told that there is no such message. */
+  /** Asks until it succeeds, or gets an error that it accepts. */
   async insist(message: Outgoing): Promise<Reply> {
+    const { accepts = [NO_MESSAGE] } = this.manners;
     for (;;) {
       const reply = await this.ask(message);
-      if (reply !== undefined && (reply.error?.err_code ?? NO_MESSAGE) === NO_MESSAGE) return reply;
+      if (reply !== undefined && (reply.error === undefined || accepts.includes(reply.error.err_code)))
+        return reply;
       await this.world.sleep(100);
     }
   }
@@ -93,6 +113,7 @@ export class Visitor {
       all.push({
         sequence: message.seq,
         subject: message.subject,
+        time: message.time,
         timeMs: Date.parse(message.time),
         headers: Object.fromEntries(Array.from(lines, ([, name, value]) => [name!, value!])),
         payload: atob(message.data ?? ""),

@@ -1,0 +1,24 @@
+import { describe, expect, test } from "vitest";
+import { FEATURES, simulate } from "./catalogue.js";
+
+/** On one server, and on a cluster. Any other has one seed of each. */
+const SEED_COUNTS = { backups: [8, 4], "dead-letters": [10, 6], mirrors: [4, 2], streaming: [6, 4] };
+
+describe.each(Object.keys(FEATURES))("%s: the promises hold through faults", (name) => {
+  const runs = (SEED_COUNTS[name] ?? [1, 1]).flatMap((count, place) =>
+    Array.from({ length: count }, (_, at) => ({ name, seed: at + 1, cluster: place === 1 })),
+  );
+  test.each(runs)("seed $seed, cluster $cluster", async (run) => {
+    await expect(simulate(run)).resolves.toBeUndefined();
+  });
+});
+
+test("the same seed of a feature gives the same trace, and another seed another", async () => {
+  const traceOf = async (seed) => {
+    const lines = [];
+    await simulate({ name: "imports", seed }, (line) => lines.push(line));
+    return lines.join("\n");
+  };
+  const [first, other, second] = [await traceOf(1), await traceOf(2), await traceOf(1)];
+  expect([second === first, other === first]).toEqual([true, false]);
+});
