@@ -8,7 +8,7 @@ import type { MachineState } from "./state.js";
 import type { PurgeRequest } from "./stream.js";
 
 /** How many messages or subjects one step looks at. */
-export const PURGE_SLICE = 4096;
+export const PURGE_SLICE = 2048;
 
 export interface PurgeHost {
   readonly state: MachineState;

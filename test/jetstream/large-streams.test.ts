@@ -19,10 +19,10 @@ async function largeStream() {
 
 const purges: [{ filter?: string; seq?: number; keep?: number }, (sequence: number) => boolean][] = [
   [{ keep: 5 }, (sequence) => sequence <= COUNT - 5],
-  [{ seq: 10_001 }, (sequence) => sequence < 10_001],
+  [{ seq: 5001 }, (sequence) => sequence < 5001],
   [{ filter: "s.odd" }, isOdd],
   [{ filter: "s.odd", keep: COUNT }, () => false],
-  [{ filter: "s.even.*", keep: 5000 }, (sequence) => !isOdd(sequence) && sequence <= COUNT - 10_000],
+  [{ filter: "s.even.*", keep: 2500 }, (sequence) => !isOdd(sequence) && sequence <= COUNT - 5000],
   [{ filter: "s.even.*", seq: 2 * COUNT }, (sequence) => !isOdd(sequence)],
 ];
 

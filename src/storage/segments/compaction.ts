@@ -26,11 +26,12 @@ export function chooseRun(segments: readonly Segment[], tuning: StoreTuning, byt
   );
   if (at < 0) return [];
   let [start, end, bytes] = [at, at + 1, segments[at]!.liveBytes];
+  // No more than one thin segment can hold, since what is gathered is indexed and framed in one step.
+  const joinedMax = Math.min(bytesMax, tuning.segmentBytes / 3);
   const joins = (neighbour: Segment | undefined): boolean => {
     if (neighbour === undefined || end - start === SOURCES_MAX) return false;
     const isSmall = neighbour.size * 4 < tuning.segmentBytes;
-    if (!(neighbour.thin || isSmall) || bytes + neighbour.liveBytes > Math.min(bytesMax, tuning.segmentBytes))
-      return false;
+    if (!(neighbour.thin || isSmall) || bytes + neighbour.liveBytes > joinedMax) return false;
     bytes += neighbour.liveBytes;
     return true;
   };

@@ -301,6 +301,8 @@ export class MessageStore implements Payloads {
   async #rewrite(run: readonly Segment[]): Promise<boolean> {
     run.at(-1)!.sealed = true;
     const gathered = await gatherLive(run, this.live, this.tuning, async (segment, blocks) => {
+      // Blocks that are all cached need no read, which would otherwise be where others get a turn.
+      await new Promise<void>((resolve) => segment.file.context.platform.clock.defer(resolve));
       const held = blocks.map((block) => block.records);
       const loaded = await this.#readCold(
         segment,

@@ -14,8 +14,9 @@ export const OWN_FIRST_NUMBER = 2;
 export const OWN_SECOND_NUMBER = 3;
 
 const FIRST_SLOTS = 16;
-/** How many ids each new key moves to the larger slots. They are then ready before the present ones are 3/5 full. */
+/** How many ids each new key moves to the larger slots. They are ready before the present ones are 3/4 full. */
 const MOVES_PER_KEY = 16;
+const TOUCHES_PER_KEY = 128;
 
 /**
  * Gives each distinct byte string a small number, from 1. It lives in typed arrays because a `Map` of a
@@ -37,6 +38,7 @@ export class ByteTable {
   /** The slots that will take over, which hold the ids below `#movedBelow`. Searches never use them. */
   #larger: Int32Array<ArrayBuffer> | undefined = undefined;
   #movedBelow = 0;
+  #touchedBelow = 0;
   /** By size in grains, the first of a chain. A free id keeps its place in the arena. */
   readonly #freeIds = new Map<number, number>();
 
@@ -189,13 +191,18 @@ export class ByteTable {
 
   #growSome(): void {
     const larger = (this.#larger ??= new Int32Array(2 * this.#slots.length));
+    if (this.#touchedBelow < larger.length) {
+      // The system gives memory a page at a time, on first use. Scattered ids would have it give all at once.
+      larger.fill(0, this.#touchedBelow, (this.#touchedBelow += TOUCHES_PER_KEY));
+      return;
+    }
     const end = Math.min(this.idLimit, this.#movedBelow + MOVES_PER_KEY);
     for (let id = this.#movedBelow; id < end; id++) if (this.has(id)) this.#occupy(larger, id);
     this.#movedBelow = end;
     if (end < this.idLimit) return;
     this.#slots = larger;
     this.#larger = undefined;
-    this.#movedBelow = 0;
+    this.#movedBelow = this.#touchedBelow = 0;
   }
 }
 

@@ -5,7 +5,7 @@ const COUNT = OWN_WORD;
 const FIRST = OWN_FIRST_NUMBER;
 const LAST = OWN_SECOND_NUMBER;
 
-const TEXTS_CACHED = 256;
+const TEXTS_CACHED = 1024;
 
 /**
  * The subjects that have messages, each with its count and the ends of its chain. Ids differ between
@@ -53,13 +53,11 @@ export class SubjectTable {
     if (this.#texts.size > 0) this.#texts.delete(id);
   }
 
-  /** For a subject that is likely to be asked for again. */
+  /** As `decode`, from a cache where the subjects are few enough for it to hit. */
   text(id: number): string {
+    if (this.size > TEXTS_CACHED) return this.decode(id);
     let text = this.#texts.get(id);
-    if (text === undefined) {
-      if (this.#texts.size === TEXTS_CACHED) this.#texts.clear();
-      this.#texts.set(id, (text = this.decode(id)));
-    }
+    if (text === undefined) this.#texts.set(id, (text = this.decode(id)));
     return text;
   }
 
