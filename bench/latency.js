@@ -20,12 +20,15 @@ const GOALS = { latencyMs: 20, stallMs: 50 };
 const WARM_UP_MS = 1000;
 const MEDIUM = "m".repeat(1024);
 const BIG_COUNT = 1_000_000;
+/** A step that visits each of `BIG_COUNT` keys once. */
+const SCATTER = 618_033;
 const SECOND_NS = 1e9;
 
 /** Each readies a server, and gives the publishes to time. It may add a `chore` to be done during them. */
 export const TRIALS = new Map([
   ["latency-churn", churning],
   ["latency-growth", growing],
+  ["latency-bucket", replacing],
   ["latency-purge", removing((streams) => streams.purge("big", { filter: "big.*", keep: 1 }))],
   [
     "latency-mass-expiry",
@@ -94,6 +97,17 @@ async function growing({ api: { streams }, port, load }) {
   return { frameOf: (number, reply) => frameOf(count + number, reply) };
 }
 
+/** Keys are replaced all over a million, so each checkpoint has to say what is left of every segment. */
+async function replacing({ api: { streams }, port }) {
+  const keys = namesOf("big.", BIG_COUNT);
+  const scattered = (number) => keys[(number * SCATTER) % BIG_COUNT];
+  await streams.add({ name: "big", subjects: ["big.*"], max_msgs_per_subject: 1 });
+  await fill(port, keys, { count: BIG_COUNT });
+  const frames = numbered((number) => publishFrame(scattered(number), `${INBOX}.ack`, SMALL));
+  await request(port, { frames, inFlight: 4096, durationMs: FILL_MS_MAX, count: BIG_COUNT / 4 });
+  return { frameOf: (number, reply) => publishFrame(scattered(BIG_COUNT / 4 + number), reply, MEDIUM) };
+}
+
 /** The publishes go to another stream. Every removed message is the last of its subject. */
 function removing(remove) {
   return async ({ api: { streams }, port }) => {
@@ -108,11 +122,13 @@ function removing(remove) {
   };
 }
 
+/** A purge changes every consumer, so the checkpoint after it saves them all. */
 async function scraped({ api: { streams }, port, httpPort, load }) {
   const subjects = namesOf("orders.", 10_000);
   await streams.add({ name: "orders", subjects: ["orders.*"], max_age: 2 * SECOND_NS });
   await addConsumers(port, "orders", subjects);
   const chore = async () => {
+    await streams.purge("orders", { keep: 1 });
     for (const endMs = performance.now() + load.durationMs; performance.now() < endMs; await sleep(1000))
       await (await fetch(`http://${HOST}:${httpPort}/metrics`)).arrayBuffer();
   };

@@ -42,6 +42,13 @@ export function copyBytes(
   } else source.copy(target, at, start, end);
 }
 
+/** A copy to keep, since a view or a pooled buffer would keep far more alive. */
+export function unshared(bytes: Buffer): Buffer {
+  const copy = Buffer.allocUnsafeSlow(bytes.length);
+  bytes.copy(copy);
+  return copy;
+}
+
 /** Builds bytes in a buffer that grows. Bytes once written are never moved from under a view of them. */
 export class ByteWriter {
   buffer: Buffer;

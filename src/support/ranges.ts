@@ -1,4 +1,4 @@
-import type { ByteReader, ByteWriter } from "./bytes.js";
+import { type ByteReader, ByteWriter } from "./bytes.js";
 
 /** Inclusive. */
 export type Range = [first: number, last: number];
@@ -10,13 +10,31 @@ export function appendRange(ranges: Range[], first: number, last = first): void 
   else ranges.push([first, last]);
 }
 
-export function writeRanges(writer: ByteWriter, ranges: readonly Readonly<Range>[]): void {
-  writer.count(ranges.length);
-  let previous = 0;
-  for (const [first, last] of ranges) {
-    writer.count(first - previous).count(last - first);
-    previous = last;
+/** Encodes ascending ranges as they come. */
+export class RangeWriter {
+  readonly #steps = new ByteWriter();
+  #count = 0;
+  #previous = 0;
+
+  static of(ranges: readonly Readonly<Range>[]): RangeWriter {
+    const writer = new RangeWriter();
+    for (const [first, last] of ranges) writer.add(first, last);
+    return writer;
   }
+
+  add(first: number, last: number): void {
+    this.#steps.count(first - this.#previous).count(last - first);
+    this.#previous = last;
+    this.#count++;
+  }
+
+  writeTo(writer: ByteWriter): void {
+    writer.count(this.#count).raw(this.#steps.view());
+  }
+}
+
+export function writeRanges(writer: ByteWriter, ranges: readonly Readonly<Range>[]): void {
+  RangeWriter.of(ranges).writeTo(writer);
 }
 
 export function readRanges(reader: ByteReader): Range[] {

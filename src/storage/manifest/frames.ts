@@ -23,13 +23,19 @@ const DELETE = 1;
 const PUT = 2;
 
 export function encodeFrame(serial: number, snapshot: boolean, changes: Iterable<Change>): ManifestFrame {
-  const writer = new ByteWriter().count(serial).byte(Number(snapshot));
-  for (const { owner, key, value } of changes) {
-    if (key === undefined) writer.byte(DROP).count(owner);
-    else if (value === undefined) writer.byte(DELETE).count(owner).text(key);
-    else writer.byte(PUT).count(owner).text(key).bytes(value);
-  }
-  return { serial, snapshot, body: writer.view() };
+  const writer = beginFrame(serial, snapshot);
+  for (const change of changes) writeChange(writer, change);
+  return decodeFrame(writer.view());
+}
+
+export function beginFrame(serial: number, snapshot: boolean): ByteWriter {
+  return new ByteWriter().count(serial).byte(Number(snapshot));
+}
+
+export function writeChange(writer: ByteWriter, { owner, key, value }: Change): void {
+  if (key === undefined) writer.byte(DROP).count(owner);
+  else if (value === undefined) writer.byte(DELETE).count(owner).text(key);
+  else writer.byte(PUT).count(owner).text(key).bytes(value);
 }
 
 export function decodeFrame(body: Buffer): ManifestFrame {

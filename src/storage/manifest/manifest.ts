@@ -1,3 +1,4 @@
+import { unshared } from "../../support/bytes.js";
 import { Serial, forEachLimited } from "../../support/serial.js";
 import type { StoreContext } from "../context.js";
 import { ManifestLostError } from "../errors.js";
@@ -5,8 +6,20 @@ import { readWholeOrEmpty } from "../files.js";
 import { checkFileHeader } from "../format.js";
 import { listOrEmpty } from "../layout.js";
 import { ManifestCopy } from "./copy.js";
-import { type Change, type ManifestFrame, changesOf, encodeFrame, mergeCopies, readCopy } from "./frames.js";
+import {
+  type Change,
+  type ManifestFrame,
+  beginFrame,
+  changesOf,
+  decodeFrame,
+  encodeFrame,
+  writeChange,
+  mergeCopies,
+  readCopy,
+} from "./frames.js";
 import { mendCopies } from "./mend.js";
+
+const CHANGES_PER_TURN = 500;
 
 /** The owner of records that belong to no group. */
 export const NODE = 0;
@@ -70,13 +83,15 @@ export class Manifest {
   }
 
   async #write(changes: readonly Change[]): Promise<void> {
-    const frame = encodeFrame(++this.#serial, false, changes);
+    const frame = await this.#encode(++this.#serial, false, changes);
     await forEachLimited(this.#copies, 2, (copy) => copy.append([frame]));
-    this.#apply(frame);
+    const copied: Change[] = [];
+    await this.#inSlices(changesOf(frame), (change) => copied.push(copyOf(change)));
+    this.#apply(copied);
 
     const lengthMax = 2 * this.#recordBytes + this.context.tuning.manifestGarbageBytes;
     if (this.#copies.every((copy) => copy.length <= lengthMax)) return;
-    const snapshot = encodeFrame(this.#serial, true, this.#everything());
+    const snapshot = await this.#encode(this.#serial, true, this.#everything());
     for (const [index, copy] of this.#copies.entries()) this.#copies[index] = await copy.compacted(snapshot);
   }
 
@@ -85,9 +100,25 @@ export class Manifest {
       for (const [key, value] of records) yield { owner, key, value };
   }
 
-  #apply(frame: ManifestFrame): void {
-    this.#serial = frame.serial;
-    for (const { owner, key, value } of changesOf(frame)) {
+  async #encode(serial: number, snapshot: boolean, changes: Iterable<Change>): Promise<ManifestFrame> {
+    const writer = beginFrame(serial, snapshot);
+    await this.#inSlices(changes, (change) => writeChange(writer, change));
+    return decodeFrame(writer.view());
+  }
+
+  /** Clients are served meanwhile. The records stay as they are, since only one write runs at a time. */
+  async #inSlices(changes: Iterable<Change>, visit: (change: Change) => void): Promise<void> {
+    let count = 0;
+    for (const change of changes) {
+      visit(change);
+      if (++count % CHANGES_PER_TURN === 0)
+        await new Promise<void>((resolve) => this.context.platform.clock.defer(resolve));
+    }
+  }
+
+  /** In one step, so that no reader sees half of a checkpoint. */
+  #apply(changes: readonly Change[]): void {
+    for (const { owner, key, value } of changes) {
       const records = this.#records.get(owner) ?? new Map<string, Buffer>();
       for (const old of key === undefined ? [...records.keys()] : [key]) {
         const oldValue = records.get(old);
@@ -95,8 +126,7 @@ export class Manifest {
         records.delete(old);
       }
       if (key !== undefined && value !== undefined) {
-        // A copy of its own, since a view or a pooled buffer would keep far more alive.
-        records.set(key, Buffer.allocUnsafeSlow(value.length).fill(value.length > 0 ? value : 0));
+        records.set(key, value);
         this.#recordBytes += key.length + value.length;
       }
       if (records.size > 0) this.#records.set(owner, records);
@@ -114,7 +144,10 @@ export class Manifest {
       copies.push({ path, bytes, last: headerIsWhole ? readCopy(bytes).last : undefined });
     }
     const history = await this.#historyOf(copies[0]!.bytes, copies[1]!.bytes);
-    for (const frame of history) this.#apply(frame);
+    for (const frame of history) {
+      this.#serial = frame.serial;
+      this.#apply(Array.from(changesOf(frame), copyOf));
+    }
 
     for (const { path, last } of copies) {
       // One save behind is what a power cut between the two writes leaves.
@@ -160,4 +193,8 @@ export class Manifest {
     }
     return [encodeFrame(0, true, [])];
   }
+}
+
+function copyOf(change: Change): Change {
+  return change.value === undefined ? change : { ...change, value: unshared(change.value) };
 }

@@ -5,6 +5,8 @@ import type { Row } from "./record.js";
 export interface LiveMessages {
   has(sequence: number): boolean;
   rangesIn(first: number, last: number): Range[];
+  /** The same, without making them. A stream whose keys are often replaced has very many. */
+  forEachRange(first: number, last: number, visit: (first: number, last: number) => void): void;
   /** Visits each message in the range, with a number that is the same for the same subject. */
   describe(first: number, last: number, visit: (row: Row, subjectId: number) => void): void;
   /** Those numbers, or 0 for a subject that has no messages. The subjects' starts and ends alternate in `bounds`. */

@@ -9,6 +9,7 @@ import { Segment, decodeSegmentRecord } from "./segment.js";
 const NO_INDEX: LiveMessages = {
   has: () => false,
   rangesIn: () => [],
+  forEachRange: () => {},
   describe: () => {},
   findSubjects: (_, bounds) => new Uint32Array(bounds.length / 2),
   add: () => 0,

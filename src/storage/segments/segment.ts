@@ -1,5 +1,5 @@
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
-import { type Range, readRanges, writeRanges } from "../../support/ranges.js";
+import { type Range, RangeWriter, readRanges } from "../../support/ranges.js";
 import type { AppendFile, Extent } from "../append-file.js";
 import { readFrame } from "../format.js";
 import type { StoreTuning } from "../tuning.js";
@@ -124,21 +124,21 @@ export class Segment {
 
   encodeRecord(live: LiveMessages): Buffer {
     const { length, damaged } = this.file;
-    return encodeSegmentRecord({
-      length,
-      savedBytes: this.savedBytes,
-      damaged,
-      index: this.index,
-      live: live.rangesIn(this.first, this.last),
-    });
+    const ranges = new RangeWriter();
+    live.forEachRange(this.first, this.last, (first, last) => ranges.add(first, last));
+    return encodeRecordOf({ length, savedBytes: this.savedBytes, damaged, index: this.index }, ranges);
   }
 }
 
 export function encodeSegmentRecord(record: SegmentRecord): Buffer {
+  return encodeRecordOf(record, RangeWriter.of(record.live));
+}
+
+function encodeRecordOf(record: Omit<SegmentRecord, "live">, live: RangeWriter): Buffer {
   const writer = new ByteWriter().count(record.length).count(record.savedBytes).byte(Number(record.damaged));
   writer.count(record.index.length);
   for (const { position, length } of record.index) writer.count(position).count(length);
-  writeRanges(writer, record.live);
+  live.writeTo(writer);
   return writer.view();
 }
 

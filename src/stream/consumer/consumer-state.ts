@@ -1,4 +1,4 @@
-import { ByteReader, ByteWriter } from "../../support/bytes.js";
+import { ByteReader, ByteWriter, unshared } from "../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import { msToNanoseconds, nanosecondsToMs } from "../../support/time.js";
 import { type ConsumerConfig, filtersOf } from "../config.js";
@@ -17,6 +17,8 @@ export const LOCAL = 0;
 
 /** A century. What is acknowledged by flow control is delivered again by a rewind, and never for being late. */
 const FLOW_CONTROL_LEASE_MS = 100 * 365 * 86_400_000;
+
+const PROGRESS_BYTES_USUAL = 64;
 
 /** All that a stream knows of one consumer. */
 export class ConsumerState implements Consumer {
@@ -37,6 +39,8 @@ export class ConsumerState implements Consumer {
   resetCount = 0;
 
   #config: ConsumerConfig;
+  /** Encoded once, since it is most of the cost of a checkpoint of many consumers. */
+  #definition: Buffer | undefined;
   #leasesMs: number[] = [];
   #pausedUntilMs = 0;
   #hasDeadLetterSubject = false;
@@ -83,6 +87,7 @@ export class ConsumerState implements Consumer {
 
   configure(config: ConsumerConfig): void {
     this.#config = config;
+    this.#definition = undefined;
     this.#derive();
   }
 
@@ -185,7 +190,10 @@ export class ConsumerState implements Consumer {
   }
 
   encode(): Buffer {
-    const writer = new ByteWriter().bytes(encodeJson({ config: this.#config, created: this.created }));
+    const definition = (this.#definition ??= unshared(
+      encodeJson({ config: this.#config, created: this.created }),
+    ));
+    const writer = new ByteWriter(definition.length + PROGRESS_BYTES_USUAL).bytes(definition);
     writer.count(this.consumerSequence).count(this.floorSequence).count(this.floorConsumerSequence);
     writer.float(this.lastDeliveryMs).float(this.lastAckMs);
     this.cursor.encode(writer);
@@ -197,8 +205,10 @@ export class ConsumerState implements Consumer {
 
   static decode(id: number, bytes: Buffer, messages: Messages): ConsumerState {
     const reader = new ByteReader(bytes);
-    const { config, created } = decodeJson<{ config: ConsumerConfig; created: bigint }>(reader.bytes());
+    const definition = reader.bytes();
+    const { config, created } = decodeJson<{ config: ConsumerConfig; created: bigint }>(definition);
     const consumer = new ConsumerState(id, config, created, messages);
+    consumer.#definition = unshared(definition);
     consumer.consumerSequence = reader.count();
     consumer.floorSequence = reader.count();
     consumer.floorConsumerSequence = reader.count();

@@ -1,5 +1,6 @@
-import { isLiteralSubject, subjectMatches } from "../../subject/syntax.js";
+import { isLiteralSubject } from "../../subject/syntax.js";
 import type { MessageIndex } from "./message-index.js";
+import { type Pattern, patternMatches, patternOf } from "./pattern.js";
 
 const SCAN_ROWS_MIN = 4096;
 
@@ -10,6 +11,8 @@ const SCAN_ROWS_MIN = 4096;
 export class Filter {
   readonly matchesAll: boolean;
   readonly isLiteral: boolean;
+  /** Made on first use, since most literal filters need none. */
+  #patterns: readonly Pattern[] | undefined = undefined;
 
   /** No subjects means all. */
   constructor(
@@ -29,7 +32,7 @@ export class Filter {
     const table = this.index.subjects;
     if (this.isLiteral)
       return [...new Set(this.subjects.map((subject) => table.find(subject)))].filter((id) => id !== 0);
-    return this.matchesAll ? table.ids() : table.ids().filter((id) => this.#matches(table.decode(id)));
+    return this.matchesAll ? table.ids() : table.ids((id) => this.#matches(id));
   }
 
   /** The first match at or after `from`; 0 if there is none. */
@@ -95,11 +98,14 @@ export class Filter {
 
   includes(sequence: number): boolean {
     const id = this.index.subjectOf(sequence);
-    return id !== 0 && (this.matchesAll || this.#matches(this.index.subjects.text(id)));
+    return id !== 0 && (this.matchesAll || this.#matches(id));
   }
 
-  #matches(subject: string): boolean {
-    for (const filter of this.subjects) if (subjectMatches(filter, subject)) return true;
+  #matches(id: number): boolean {
+    const { names } = this.index.subjects;
+    const start = names.startOf(id);
+    for (const pattern of (this.#patterns ??= this.subjects.map(patternOf)))
+      if (patternMatches(pattern, names.bytesOf(id), start, start + names.lengthOf(id))) return true;
     return false;
   }
 

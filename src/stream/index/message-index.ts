@@ -1,7 +1,7 @@
 import type { LiveMessages } from "../../storage/segments/live-messages.js";
 import { Row } from "../../storage/segments/record.js";
 import { assert } from "../../support/assert.js";
-import { type Range, appendRange } from "../../support/ranges.js";
+import type { Range } from "../../support/ranges.js";
 import { firstIndexWhere } from "../../support/search.js";
 import {
   NANOSECONDS,
@@ -171,29 +171,42 @@ export class MessageIndex implements LiveMessages {
 
   rangesIn(first: number, last: number): Range[] {
     const ranges: Range[] = [];
-    for (const page of this.#pagesIn(first, last)) {
-      const pageLast = page.base + PAGE_SEQUENCES - 1;
-      if (page.liveCount === PAGE_SEQUENCES)
-        appendRange(ranges, Math.max(first, page.base), Math.min(last, pageLast));
-      else this.#forEach(page, first, last, (at) => appendRange(ranges, page.sequenceAt(at)));
-    }
+    this.forEachRange(first, last, (from, through) => ranges.push([from, through]));
     return ranges;
+  }
+
+  forEachRange(first: number, last: number, visit: (first: number, last: number) => void): void {
+    let from = 0;
+    let next = 0;
+    const beginAt = (sequence: number): void => {
+      if (next !== 0) visit(from, next - 1);
+      from = sequence;
+    };
+    for (const page of this.#pagesIn(first, last)) {
+      const { rows, end } = page;
+      const isFull = page.liveCount === PAGE_SEQUENCES;
+      for (let at = page.seek(first); at < end; at += STRIDE) {
+        if (rows[at + SUBJECT] === 0) continue;
+        const sequence = page.sequenceAt(at);
+        if (sequence > last) break;
+        if (sequence !== next) beginAt(sequence);
+        next = isFull ? Math.min(last + 1, page.base + PAGE_SEQUENCES) : sequence + 1;
+        if (isFull) break;
+      }
+    }
+    beginAt(0);
   }
 
   describe(first: number, last: number, visit: (row: Row, subjectId: number) => void): void {
     const row = new Row();
-    for (const page of this.#pagesIn(first, last))
-      this.#forEach(page, first, last, (at) => visit(row, this.#fill(page, at, row)));
+    for (const page of this.#pagesIn(first, last)) {
+      for (let at = page.seek(first); at < page.end && page.sequenceAt(at) <= last; at += STRIDE)
+        if (page.rows[at + SUBJECT] !== 0) visit(row, this.#fill(page, at, row));
+    }
   }
 
   #pagesIn(first: number, last: number): Page[] {
     return this.#pages.slice(this.#pageIndexFrom(first), this.#pageIndexFrom(last) + 1);
-  }
-
-  #forEach(page: Page, first: number, last: number, visit: (position: number) => void): void {
-    for (let at = page.seek(first); at < page.end && page.sequenceAt(at) <= last; at += STRIDE) {
-      if (page.rows[at + SUBJECT] !== 0) visit(at);
-    }
   }
 
   #fill(page: Page, at: number, row: Row): number {

@@ -67,9 +67,9 @@ export class SubjectTable {
     return names.bytesOf(id).toString("utf8", start, start + names.lengthOf(id));
   }
 
-  ids(): number[] {
+  ids(isWanted: (id: number) => boolean = () => true): number[] {
     const ids = [];
-    for (let id = 1; id < this.names.idLimit; id++) if (this.names.has(id)) ids.push(id);
+    for (let id = 1; id < this.names.idLimit; id++) if (this.names.has(id) && isWanted(id)) ids.push(id);
     return ids;
   }
 }
