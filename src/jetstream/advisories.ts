@@ -114,8 +114,8 @@ export class Advisories {
     this.#aboutConsumer("MSG_NAKED", "nak", stream, consumer, () => deliveryFields(delivery));
   }
 
-  snapshotCreated(stream: string, account: string, blocks: number, blockBytes: number): void {
-    const fields = (): object => ({ stream, blocks, block_size: blockBytes, client: { acc: account } });
+  snapshotCreated(stream: string, account: string, state: unknown): void {
+    const fields = (): object => ({ stream, state, client: { acc: account } });
     this.#announce(`STREAM.SNAPSHOT_CREATE.${stream}`, "snapshot_create", fields);
   }
 

@@ -49,7 +49,8 @@ test("a consumer that is reset has never been active", async () => {
 });
 
 test("the fault that is named is the one that nats-server names", async () => {
-  const { putConsumer, publish } = await withStream();
+  const { createStream, putConsumer, publish } = await withStream();
+  expect((await createStream({ sealed: true, max_age: -1 })).error.description).toMatch(/can not be sealed/);
   expect(errorCode(await putConsumer("C", { filter_subject: "s..a", flow_control: true }))).toBe(10089);
   expect(errorCode(await publish("s.a", "", { "Nats-TTL": "soon" }))).toBe(10165);
 });
@@ -61,4 +62,12 @@ test("a batch is refused at the first message that is too large, or that meets a
   expect(errorCode(await publish("s.a", "x".repeat(100), first))).toBe(10054);
   await updateStream({ ...config, sealed: true });
   expect(errorCode(await publish("s.a", "", first))).toBe(10109);
+});
+
+test("the advisory of a snapshot gives the stream's state", async () => {
+  const { nc, api } = await withStream({}, ["s.a"]);
+  const advisories = nc.subscribe("$JS.EVENT.ADVISORY.STREAM.SNAPSHOT_CREATE.S");
+  const { state } = await api("STREAM.SNAPSHOT.S", { deliver_subject: "chunks" });
+  const { value } = await advisories[Symbol.asyncIterator]().next();
+  expect(value.json().state).toEqual(state);
 });

@@ -24,12 +24,15 @@ import { definitionView, streamView } from "./views.js";
 const STANDALONE_START_MS_MAX = 60_000;
 
 const NAME_IN_USE = new Refusal(400, 10058, "stream name already in use with a different configuration");
+const BORN_SEALED = invalidConfig("stream configuration for create can not be sealed");
 const NAME_IS_PATH = new Refusal(400, 10128, "Stream name can not contain path separators");
 
 export async function createStream(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
-  const config = requestedConfig(context, request);
+  const requested = parseRequest(streamConfigRequest, request.payload);
+  if (requested instanceof Refusal) return requested;
+  if (requested.sealed && requested.name === request.stream) return BORN_SEALED;
+  const config = checkedConfig(context, request, requested);
   if (config instanceof Refusal) return config;
-  if (config.sealed) return invalidConfig("stream configuration for create can not be sealed");
 
   const put = await context.leaders.ask(context, CATALOG_GROUP, CREATE_STREAM, config);
   if (put instanceof Refusal) return put;
@@ -40,8 +43,10 @@ export async function createStream(context: ApiContext, request: ApiRequest): Pr
 }
 
 export async function updateStream(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
+  const requested = parseRequest(streamConfigRequest, request.payload);
+  if (requested instanceof Refusal) return requested;
   // A standalone nats-server takes any replica count in an update, and clients count on that.
-  const config = requestedConfig(context, request, { allowsReplicas: true });
+  const config = checkedConfig(context, request, requested, { allowsReplicas: true });
   if (config instanceof Refusal) return config;
   const definition =
     (await checkOnStreamLeader(context, config)) ??
@@ -158,11 +163,6 @@ function checkOnStreamLeader(context: ApiContext, config: StreamConfig): MaybePr
       (await context.leaders.askStream(context, config.name, CHECK_CONSUMERS, config));
     return checked instanceof Refusal ? checked : undefined;
   });
-}
-
-function requestedConfig(context: ApiContext, request: ApiRequest, leeway?: Leeway): StreamConfig | Refusal {
-  const requested = parseRequest(streamConfigRequest, request.payload);
-  return requested instanceof Refusal ? requested : checkedConfig(context, request, requested, leeway);
 }
 
 export function checkedConfig(

@@ -56,7 +56,7 @@ export function snapshotStream(context: ApiContext, request: ApiRequest): Answer
   const { config, state } = streamView(context, stream);
   const { name } = stream.config;
   const started = msToNanoseconds(platform.clock.nowMs());
-  advisories.snapshotCreated(name, account, Math.ceil(stream.state().bytes / chunkBytes), chunkBytes);
+  advisories.snapshotCreated(name, account, state);
   transfers.spawn(
     backup.run().then((isWhole) => isWhole && advisories.snapshotCompleted(name, account, started)),
   );
