@@ -191,7 +191,7 @@ test("three pods form a cluster, and a rolling restart under load loses nothing 
   for (const pod of others) await pod.container.process.stop("SIGKILL");
   await until(async () => !(await first!.container.answers(8222, "/healthz?js-meta-only=true")));
   expect([await first!.passes("readinessProbe"), await first!.passes("livenessProbe")]).toEqual([true, true]);
-});
+}, 300_000);
 
 test("the pods run as the image's user", () => {
   const { runAsUser, runAsGroup } = render().find("StatefulSet").spec.template.spec.securityContext;

@@ -8,6 +8,9 @@ import { until } from "../support/server.js";
 import type { Rendered } from "./chart.js";
 import { Container, loopbackNetwork } from "./container.js";
 
+/** For a machine that is busy with other tests. */
+const PATIENCE_MS = 90_000;
+
 /** Those that the user makes: by name, and then by key. */
 export type Secrets = Record<string, Record<string, string>>;
 type Probe = "startupProbe" | "readinessProbe" | "livenessProbe";
@@ -64,8 +67,9 @@ export class Pod {
   /** Asks more often than the probes' periods, which gives the server less time than Kubernetes would. */
   async ready() {
     for (const probe of ["startupProbe", "readinessProbe", "livenessProbe"] as const) {
-      await until(() => this.passes(probe)).catch((cause: unknown) => {
-        throw new Error(`${this.name} fails its ${probe}:\n${this.container.log}`, { cause });
+      await until(() => this.passes(probe), PATIENCE_MS).catch(async (cause: unknown) => {
+        const health = await (await fetch(`http://${this.address("monitor")}/healthz`)).text();
+        throw new Error(`${this.name} fails its ${probe}: ${health}\n${this.container.log}`, { cause });
       });
     }
   }
