@@ -1,9 +1,10 @@
 import type { Authenticator } from "../auth/authenticator.js";
 import type { Logger } from "../platform/logger.js";
-import type { Address, Connection, Listener } from "../platform/network.js";
+import type { Address, Connection } from "../platform/network.js";
 import type { Platform } from "../platform/platform.js";
 import type { Accounts } from "../routing/account.js";
-import { easeOff, type LameDuckOptions } from "../routing/lame-duck.js";
+import { Doorway } from "../routing/doorway.js";
+import type { LameDuckOptions } from "../routing/lame-duck.js";
 import type { Sessions } from "../sessions/sessions.js";
 import { Client, type ClientContext } from "./client.js";
 import { Deadlines } from "./deadlines.js";
@@ -24,10 +25,7 @@ export interface MqttFrontEndOptions {
 export class MqttFrontEnd {
   readonly #context: ClientContext;
   readonly #clients = new Set<Client>();
-  #listener: Listener | undefined = undefined;
-  #stopEasingOff: (() => void) | undefined = undefined;
-  #closed: Promise<void> | undefined = undefined;
-  #onAllClosed: (() => void) | undefined = undefined;
+  readonly #doorway: Doorway;
 
   private constructor({
     platform,
@@ -38,6 +36,7 @@ export class MqttFrontEnd {
     settings,
   }: MqttFrontEndOptions) {
     const { clock, random } = platform;
+    this.#doorway = new Doorway(platform, this.#clients);
     this.#context = {
       clock,
       random,
@@ -57,7 +56,7 @@ export class MqttFrontEnd {
   static async listen(options: MqttFrontEndOptions): Promise<MqttFrontEnd> {
     const frontEnd = new MqttFrontEnd(options);
     const { platform, settings } = options;
-    frontEnd.#listener = await platform.network.listen(settings.address, (connection) =>
+    frontEnd.#doorway.listener = await platform.network.listen(settings.address, (connection) =>
       frontEnd.accept(connection),
     );
     return frontEnd;
@@ -65,7 +64,7 @@ export class MqttFrontEnd {
 
   /** With the port that was picked, if the settings left that open. */
   get address(): Address {
-    return this.#listener?.address ?? this.#context.settings.address;
+    return this.#doorway.listener?.address ?? this.#context.settings.address;
   }
 
   stats(): MqttStats {
@@ -82,31 +81,17 @@ export class MqttFrontEnd {
 
   /** Stops listening, and then closes the devices a few at a time. Resolves when all are gone. */
   lameDuck(options: LameDuckOptions): Promise<void> {
-    if (this.#closed) return this.#closed;
-    if (this.#clients.size > 0) this.#stopEasingOff = easeOff(this.#context, this.#clients, options);
-    return this.#stopAccepting();
+    return this.#doorway.lameDuck(options);
   }
 
   /** Stops listening, gives each device a moment to take what is pending for it, and closes them all. */
   close(): Promise<void> {
-    const closed = this.#stopAccepting();
-    this.#stopEasingOff?.();
-    for (const client of this.#clients) client.close();
-    return closed;
-  }
-
-  #stopAccepting(): Promise<void> {
-    this.#closed ??= new Promise((resolve) => {
-      this.#onAllClosed = resolve;
-      this.#listener?.close();
-      if (this.#clients.size === 0) resolve();
-    });
-    return this.#closed;
+    return this.#doorway.close();
   }
 
   /** Also for connections that came to another listener, such as that for WebSocket. */
   accept(connection: Connection): void {
-    if (this.#closed) return connection.destroy();
+    if (this.#doorway.emptied) return connection.destroy();
     const { counters, settings } = this.#context;
     counters.totalConnections++;
     const client = new Client(connection, this.#context, this.#clients.size >= settings.connectionsMax);
@@ -116,8 +101,6 @@ export class MqttFrontEnd {
 
   #forget(client: Client): void {
     this.#clients.delete(client);
-    if (this.#clients.size > 0) return;
-    this.#stopEasingOff?.();
-    this.#onAllClosed?.();
+    this.#doorway.onLeft();
   }
 }

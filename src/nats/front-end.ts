@@ -1,10 +1,10 @@
 import type { Authenticator } from "../auth/authenticator.js";
 import type { Logger } from "../platform/logger.js";
-import type { Address, Connection, Listener } from "../platform/network.js";
+import type { Address, Connection } from "../platform/network.js";
 import type { Platform } from "../platform/platform.js";
-import type { Random } from "../platform/random.js";
 import type { Accounts } from "../routing/account.js";
-import { easeOff, type LameDuckOptions } from "../routing/lame-duck.js";
+import { Doorway } from "../routing/doorway.js";
+import type { LameDuckOptions } from "../routing/lame-duck.js";
 import { Client, type ClientContext } from "./client.js";
 import { type ClusterInfo, isSameCluster, type Standing } from "./info.js";
 import { Link } from "./link.js";
@@ -26,14 +26,10 @@ export class NatsFrontEnd {
   /** Of the listener that hands WebSocket connections to `accept`. */
   websocketAddress: Address | undefined = undefined;
   readonly #context: ClientContext;
-  readonly #random: Random;
+  readonly #doorway: Doorway;
   readonly #links = new Map<Link, Client>();
   #cluster: ClusterInfo | undefined = undefined;
   #lameDuck = false;
-  #stopEasingOff: (() => void) | undefined = undefined;
-  #listener: Listener | undefined = undefined;
-  #closed: Promise<void> | undefined = undefined;
-  #onAllClosed: (() => void) | undefined = undefined;
 
   private constructor({
     platform: { clock, random },
@@ -53,13 +49,13 @@ export class NatsFrontEnd {
       accounts,
       authenticator,
     };
-    this.#random = random;
+    this.#doorway = new Doorway({ clock, random }, this.#links);
   }
 
   static async listen(options: NatsFrontEndOptions): Promise<NatsFrontEnd> {
     const frontEnd = new NatsFrontEnd(options);
     const { platform, settings } = options;
-    frontEnd.#listener = await platform.network.listen(settings.address, (connection) =>
+    frontEnd.#doorway.listener = await platform.network.listen(settings.address, (connection) =>
       frontEnd.accept(connection),
     );
     return frontEnd;
@@ -67,7 +63,7 @@ export class NatsFrontEnd {
 
   /** With the port that was picked, if the settings left that open. */
   get address(): Address {
-    return this.#listener?.address ?? this.#context.settings.address;
+    return this.#doorway.listener?.address ?? this.#context.settings.address;
   }
 
   get #standing(): Standing {
@@ -100,22 +96,15 @@ export class NatsFrontEnd {
 
   /** Stops listening, asks clients to move, and then closes them a few at a time. Resolves when all are gone. */
   lameDuck(options: LameDuckOptions): Promise<void> {
-    if (this.#closed) return this.#closed;
-    const closed = this.#stopAccepting();
-    if (this.#links.size === 0) return closed;
+    if (this.#doorway.emptied) return this.#doorway.emptied;
     this.#lameDuck = true;
     this.#informClients();
-    const platform = { clock: this.#context.clock, random: this.#random };
-    this.#stopEasingOff = easeOff(platform, this.#links, options);
-    return closed;
+    return this.#doorway.lameDuck(options);
   }
 
   /** Stops listening, gives each client a moment to take what is pending for it, and closes them all. */
   close(): Promise<void> {
-    const closed = this.#stopAccepting();
-    this.#stopEasingOff?.();
-    for (const link of this.#links.keys()) link.close();
-    return closed;
+    return this.#doorway.close();
   }
 
   #informClients(): void {
@@ -123,18 +112,9 @@ export class NatsFrontEnd {
     for (const client of this.#links.values()) client.inform(standing);
   }
 
-  #stopAccepting(): Promise<void> {
-    this.#closed ??= new Promise((resolve) => {
-      this.#onAllClosed = resolve;
-      this.#listener?.close();
-      if (this.#links.size === 0) resolve();
-    });
-    return this.#closed;
-  }
-
   /** Also for connections that came to another listener, such as that for WebSocket. */
   accept(connection: Connection): void {
-    if (this.#closed) return connection.destroy();
+    if (this.#doorway.emptied) return connection.destroy();
     const { clock, counters, roster, settings } = this.#context;
     counters.totalConnections++;
     const link = new Link(roster.beginVisit(clock.nowMs()), connection, this.#context);
@@ -155,8 +135,6 @@ export class NatsFrontEnd {
     counters.add(link.visit);
     roster.remove(client, clock.nowMs());
     this.#links.delete(link);
-    if (this.#links.size > 0) return;
-    this.#stopEasingOff?.();
-    this.#onAllClosed?.();
+    this.#doorway.onLeft();
   }
 }

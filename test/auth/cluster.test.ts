@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { readEmbeddedOptions } from "../../src/config/embedded.js";
+import * as streaming from "../stan/harness.js";
 import { testCluster } from "../support/cluster.js";
 import { jetstreamClient, until } from "../support/server.js";
 import { listen, PASSWORD, signIn } from "./harness.js";
@@ -39,4 +40,23 @@ test("permissions hold on every server, wherever the stream or the service is le
     expect([await visitor.subscribe("closed"), await visitor.publish("closed")]).toEqual([undefined, false]);
     expect(await visitor.publish("open")).toBe(true);
   }
+
+  const payloads: string[][] = [];
+  for (const node of nodes) {
+    const heard: string[] = [];
+    const listener = await signIn(node, "a");
+    listener.subscribe("_INBOX.>", { callback: (_, message) => void heard.push(message.string()) });
+    await until(() => (nc.publish("_INBOX.ready"), heard.length > 0));
+    payloads.push(heard);
+  }
+  const admin = await streaming.open(nodes[0]!, "admin", { user: "admin", pass: PASSWORD });
+  const closed = await streaming.subscribe(admin, "closed");
+  await streaming.publish(admin, "closed");
+  await closed.received(1);
+  await streaming.subscribe(admin, "open");
+  await until(async () => {
+    await streaming.publish(admin, "open");
+    return payloads.every((heard) => heard.join().includes("open"));
+  });
+  expect(payloads.join()).not.toContain("closed");
 });
