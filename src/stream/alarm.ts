@@ -1,8 +1,8 @@
 import type { Clock, Timer } from "../platform/clock.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
-import { CLOCK_STEP_MS } from "./machine.js";
 import { nextExpiryMs } from "./retention.js";
 import type { MachineState } from "./state.js";
+import { CLOCK_STEP_MS } from "./time.js";
 
 /** Finding the leases that have ended reads all of them, so a consumer with very many is looked at less often. */
 const LEASES_READ_PER_MS = 5000;

@@ -1,11 +1,8 @@
 import type { Group, GroupSetup } from "../group/group.js";
 import type { Clock } from "../platform/clock.js";
-import { isShortage } from "../storage/errors.js";
 import { HEADER_BYTES_MAX, isStorableSubject, writeMessage } from "../storage/segments/record.js";
 import { assert } from "../support/assert.js";
 import type { Range } from "../support/ranges.js";
-import { Serial } from "../support/serial.js";
-import { msToNanoseconds } from "../support/time.js";
 import { Admission, type Quota, type Usage } from "./admission.js";
 import { Alarm } from "./alarm.js";
 import { type Capture, capture } from "./backup/capture.js";
@@ -13,12 +10,9 @@ import type { RestoreStep } from "./backup/restoring.js";
 import { type Intake, OUTDATED, type Parcel, type Source } from "./carried.js";
 import { FEATURE, type PlainCommand, PUBLISH, writeCarry, writeCommand } from "./commands.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
-import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
+import type { ConsumerState } from "./consumer/consumer-state.js";
 import type { Posting } from "./consumer/dead-letters.js";
-import { deliver } from "./consumer/deliver.js";
-import { handBack } from "./consumer/hand-back.js";
-import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
-import { resetConsumer } from "./consumer/reset.js";
+import { LeadingConsumers } from "./consumer/leading.js";
 import { Copier } from "./copies/copier.js";
 import { rewritten } from "./copies/rewriting.js";
 import { type FeatureOrder, sequencesOf, writeFeature } from "./features/commands.js";
@@ -27,16 +21,10 @@ import { LeadingFeatures } from "./features/leading.js";
 import type { Run, RunsOutcome, Verdicts } from "./features/runs.js";
 import { Filter } from "./index/filter.js";
 import { type PurgeHost, purgeInSlices } from "./long-purge.js";
-import { EMPTY_GRANT, type Outcome } from "./machine.js";
+import type { Outcome } from "./machine.js";
 import { deletedSequences, subjectCounts, summarize } from "./queries.js";
 import { Refusal } from "./refusal.js";
-import {
-  CONSUMER_NOT_FOUND,
-  DISK_FULL,
-  HEADERS_TOO_LARGE,
-  TOO_LARGE_TO_STORE,
-  UNAVAILABLE,
-} from "./refusals.js";
+import { DISK_FULL, HEADERS_TOO_LARGE, TOO_LARGE_TO_STORE, UNAVAILABLE } from "./refusals.js";
 import type { Effects, MachineState } from "./state.js";
 import type { StoredStream } from "./stored-stream.js";
 import type * as api from "./stream.js";
@@ -60,12 +48,10 @@ export class StreamLeader implements api.Stream {
   readonly #admission: Admission;
   readonly #alarm: Alarm;
   readonly #features: LeadingFeatures;
-  readonly #consumerChanges = new Serial();
+  readonly #consumers: LeadingConsumers;
   /** The first sequences of damaged blocks whose loss is on its way through the log. */
   readonly #losing = new Set<number>();
   #whenDrained: (() => void)[] = [];
-  /** A delivery's message may be gone by the time its grant is handed over, and is to be sent all the same. */
-  #granting = false;
   #stopped = false;
   /** From the first step of a restore until the configuration that reveals it. Nothing else may take a sequence. */
   #restoring = false;
@@ -83,6 +69,13 @@ export class StreamLeader implements api.Stream {
     this.#state = stored.state;
     this.#clock = store.context.platform.clock;
     this.#admission = new Admission(store, setup.checkpointer, setup.usage, files !== undefined);
+    this.#consumers = new LeadingConsumers(this.#state, this.#clock, {
+      group,
+      isStopped: () => this.#stopped,
+      send: (command, done) => this.#send(command, done),
+      ask: (command, interpret) => this.#ask(command, interpret),
+      announce: () => this.#announce(this.#state.takeEffects()),
+    });
     this.copier = new Copier({
       state: this.#state,
       refuse: (message) => this.#refuse(message),
@@ -173,7 +166,7 @@ export class StreamLeader implements api.Stream {
   read(sequences: readonly number[]): api.MaybePromise<(api.StoredMessage | undefined)[]> {
     const { index } = this.#state.messages;
     return this.stored.payloads.read(
-      this.#granting ? sequences : sequences.map((at) => (index.has(at) ? at : 0)),
+      this.#consumers.granting ? sequences : sequences.map((at) => (index.has(at) ? at : 0)),
     );
   }
 
@@ -271,94 +264,35 @@ export class StreamLeader implements api.Stream {
     decide: () => ConsumerConfig | Refusal,
     onApplied?: (consumer: api.Consumer) => void,
   ): Promise<api.Consumer | Refusal> {
-    return this.#changeConsumers(async () => {
-      const config = decide();
-      if (config instanceof Refusal) return config;
-      const state = this.#state;
-      const isLocal =
-        config.durable_name === undefined &&
-        config.ack_policy === "none" &&
-        state.config.retention === "limits";
-      const id = state.consumers.byName.get(config.name)?.id ?? (isLocal ? LOCAL : state.lastConsumerId + 1);
-      const applied = (consumer: api.Consumer | undefined): api.Consumer | Refusal => {
-        if (consumer !== undefined) onApplied?.(consumer);
-        return consumer ?? CONSUMER_NOT_FOUND;
-      };
-      if (id === LOCAL)
-        return this.#locally(() =>
-          applied(putConsumer(state, id, config, msToNanoseconds(this.#clock.nowMs()))),
-        );
-      return this.#ask({ kind: "putConsumer", consumer: id, config }, () => applied(state.consumers.get(id)));
-    });
+    return this.#consumers.put(decide, onApplied);
   }
 
   resetConsumer(consumer: api.Consumer, sequence: number, onApplied?: () => void): Promise<number | Refusal> {
-    const applied = (outcome: Outcome): number | Refusal => {
-      onApplied?.();
-      return typeof outcome === "number" ? outcome : CONSUMER_NOT_FOUND;
-    };
-    return this.#changeConsumers(async () => {
-      const own = this.#own(consumer);
-      if (own === undefined) return CONSUMER_NOT_FOUND;
-      if (own.id === LOCAL) return this.#locally(() => applied(resetConsumer(this.#state, own, sequence)));
-      return this.#ask({ kind: "resetConsumer", consumer: own.id, sequence }, applied);
-    });
+    return this.#consumers.reset(consumer, sequence, onApplied);
   }
 
   deleteConsumer(consumer: api.Consumer): Promise<boolean | Refusal> {
-    return this.#changeConsumers(async () => {
-      const own = this.#own(consumer);
-      if (own === undefined) return false;
-      if (own.id !== LOCAL) return this.#ask({ kind: "deleteConsumer", consumer: own.id }, Boolean);
-      this.#locally(() => deleteConsumer(this.#state, own));
-      return true;
-    });
+    return this.#consumers.delete(consumer);
   }
 
   deliver(consumer: api.Consumer, budget: api.Budget, done: (grant: api.Grant) => void): void {
-    const id = this.#own(consumer)?.id ?? LOCAL;
-    const hand = (outcome: Outcome): void => {
-      this.#granting = true;
-      done(typeof outcome === "object" && "deliveries" in outcome ? outcome : EMPTY_GRANT);
-      this.#granting = false;
-    };
-    if (id !== LOCAL && !this.#stopped) return this.#send({ kind: "deliver", consumer: id, budget }, hand);
-    this.#clock.defer(() => {
-      const own = this.#stopped ? undefined : this.#own(consumer);
-      if (own === undefined) done(EMPTY_GRANT);
-      else this.#locally(() => hand(deliver(this.#state, own, budget, this.#clock.nowMs())));
-    });
+    this.#consumers.deliver(consumer, budget, done);
   }
 
   acknowledge(consumer: api.Consumer, ack: api.Ack, done?: () => void): void {
-    const own = this.#own(consumer);
-    if (own === undefined) return;
-    if (own.id === LOCAL) done?.();
-    else
-      this.#send(
-        { kind: "acknowledge", consumer: own.id, ack },
-        done && ((outcome) => outcome === undefined && done()),
-      );
+    this.#consumers.acknowledge(consumer, ack, done);
   }
 
   rewind(consumer: api.Consumer): void {
-    const own = this.#own(consumer);
-    if (own?.order === "stream") this.#send({ kind: "rewind", consumer: own.id }, undefined);
+    this.#consumers.rewind(consumer);
   }
 
   handBack(consumer: api.Consumer, unsent: readonly api.Unsent[]): void {
-    const own = this.#own(consumer);
-    if (own === undefined) return;
-    if (own.id !== LOCAL) return this.#send({ kind: "handBack", consumer: own.id, unsent }, undefined);
-    // Like a grant, so that the two keep their order.
-    this.#clock.defer(() => {
-      if (!this.#stopped) this.#locally(() => handBack(this.#state, own, unsent));
-    });
+    this.#consumers.handBack(consumer, unsent);
   }
 
-  async recordPosting(consumer: api.Consumer, posting: Posting): Promise<void> {
-    if (this.#own(consumer) !== undefined)
-      await this.#ask({ kind: "post", consumer: consumer.id, posting }, Boolean);
+  recordPosting(consumer: api.Consumer, posting: Posting): Promise<void> {
+    return this.#consumers.recordPosting(consumer, posting);
   }
 
   /** The waiters are this leader's own, one to an outcome, or there are none. */
@@ -383,9 +317,7 @@ export class StreamLeader implements api.Stream {
     this.#alarm.cancel();
     this.copier.onChanged();
     this.#features.stop();
-    // They are in no log, so no later leader would know to delete them.
-    for (const consumer of this.#state.consumers.all())
-      if (consumer.id === LOCAL) this.#state.consumers.delete(consumer);
+    this.#consumers.stop();
     this.#releasePublishers();
   }
 
@@ -416,11 +348,6 @@ export class StreamLeader implements api.Stream {
     );
   }
 
-  #own(consumer: api.Consumer): ConsumerState | undefined {
-    const own = this.#state.consumers.byName.get(consumer.config.name);
-    return own === consumer ? own : undefined;
-  }
-
   #send(command: PlainCommand, waiter: Waiter): void {
     if (this.#stopped) this.#answer(waiter, UNAVAILABLE);
     else writeCommand(this.group.command(waiter), command);
@@ -439,35 +366,6 @@ export class StreamLeader implements api.Stream {
     });
   }
 
-  /** A consumer's definition has to survive the loss of any one file, so the answer waits for a checkpoint. */
-  async #changeConsumers<T>(change: () => Promise<T>): Promise<T | Refusal> {
-    let isStored = false;
-    const result = await this.#consumerChanges.run(async () => {
-      await this.group.drained();
-      if (this.#stopped) return UNAVAILABLE;
-      const changing = change();
-      isStored = this.group.pendingBytes > 0;
-      return changing;
-    });
-    if (isStored && !this.#stopped)
-      await this.group.checkpoint().catch((error: unknown) => this.#tolerateShortage(error));
-    return result;
-  }
-
-  /** On a full disk the journal's copy has to do, since a new consumer may be what will drain it. */
-  async #tolerateShortage(error: unknown): Promise<void> {
-    const { room, halt } = this.setup.store.store.context;
-    if (isShortage(error)) return room.noteShortage(error);
-    halt(error);
-    throw error;
-  }
-
-  #locally<T>(change: () => T): T {
-    const result = change();
-    this.#announce(this.#state.takeEffects());
-    return result;
-  }
-
   #answer(waiter: Waiter, outcome: Outcome): void {
     if (typeof waiter !== "string") return waiter?.(outcome);
     if (typeof outcome === "number") return this.listener?.onStored(waiter, Math.abs(outcome), outcome < 0);
@@ -482,9 +380,10 @@ export class StreamLeader implements api.Stream {
     if (arrivals !== undefined) for (const arrival of arrivals) listener?.onArrived(arrival);
     for (const [consumer, message] of abandoned) listener?.onAbandoned(consumer, message);
     for (const consumer of deleted) listener?.onConsumerDeleted(consumer);
-    for (const consumer of put) if (this.#own(consumer) !== undefined) listener?.onConsumerPut(consumer);
+    for (const consumer of put)
+      if (this.#consumers.own(consumer) !== undefined) listener?.onConsumerPut(consumer);
     for (const consumer of touched)
-      if (this.#own(consumer) !== undefined) listener?.onConsumerReady(consumer);
+      if (this.#consumers.own(consumer) !== undefined) listener?.onConsumerReady(consumer);
   }
 
   #review(consumers: Iterable<ConsumerState>): void {

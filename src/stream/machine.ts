@@ -5,13 +5,12 @@ import { ByteReader } from "../support/bytes.js";
 import { restore } from "./backup/restoring.js";
 import { takeCarried } from "./carried.js";
 import { type Command, type PublishCommand, readCommand } from "./commands.js";
-import { isHeld, type StreamConfig } from "./config.js";
+import { configure } from "./configure.js";
 import { acknowledge, expireLeases } from "./consumer/acknowledge.js";
 import { recordPosting } from "./consumer/dead-letters.js";
 import { deliver } from "./consumer/deliver.js";
 import { handBack } from "./consumer/hand-back.js";
 import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
-import { LEASED } from "./consumer/pending.js";
 import { resetConsumer } from "./consumer/reset.js";
 import { rewind } from "./consumer/stream-order.js";
 import { skip, takeCopy } from "./copies/copy.js";
@@ -21,20 +20,10 @@ import { applyFeature } from "./features/commands.js";
 import type { RunsOutcome } from "./features/runs.js";
 import { publish } from "./publish.js";
 import type { Refusal } from "./refusal.js";
-import {
-  expireMessages,
-  loseMessages,
-  purge,
-  releaseUnwanted,
-  removeMessage,
-  trimSubject,
-  trimToLimits,
-} from "./retention.js";
+import { loseMessages, purge, removeMessage } from "./retention.js";
 import type { MachineState } from "./state.js";
 import type { Grant } from "./stream.js";
-
-/** Time that goes back by more than this is a clock being set, and not two leaders' clocks differing. */
-export const CLOCK_STEP_MS = 1000;
+import { advanceTime } from "./time.js";
 
 export const EMPTY_GRANT: Grant = { deliveries: [], nextTooLarge: false, passedCount: 0 };
 
@@ -63,18 +52,6 @@ export function applyBatch(state: MachineState, batch: CommandBatch): Outcome[] 
     outcomes.push(applyCommand(state, readCommand(reader, publishCommand)));
   }
   return outcomes;
-}
-
-export function advanceTime(
-  state: MachineState,
-  { timeMicroseconds: microseconds, count }: CommandBatch,
-): void {
-  const stepMs = microseconds / 1000 - state.nowMs;
-  state.nowMicroseconds = microseconds;
-  state.nowMs = microseconds / 1000;
-  if (stepMs < -CLOCK_STEP_MS) shiftLeases(state, stepMs);
-  state.duplicates.expireThrough(state.nowMs - state.duplicateWindowMs);
-  expireMessages(state, count);
 }
 
 export function applyCommand(state: MachineState, command: Command): Outcome {
@@ -159,34 +136,5 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
       if (consumer !== undefined) deleteConsumer(state, consumer);
       return consumer !== undefined;
     }
-  }
-}
-
-function configure(state: MachineState, version: number, config: StreamConfig): void {
-  const { messages, config: before } = state;
-  if (state.version === 0)
-    messages.lastSequence = Math.max(messages.lastSequence, (config.first_seq ?? 0) - 1);
-  state.version = version;
-  state.config = config;
-  state.effects.configured = true;
-
-  if (isHeld(config)) return;
-  const wasLimited = config.max_msgs_per_subject === before.max_msgs_per_subject && !isHeld(before);
-  if (config.max_msgs_per_subject > 0 && !wasLimited) {
-    for (const id of messages.index.subjects.ids()) trimSubject(state, id, config.max_msgs_per_subject);
-  }
-  trimToLimits(state);
-  expireMessages(state);
-  if (config.retention !== before.retention) releaseUnwanted(state);
-}
-
-/** Setting the clock back an hour must not hold every redelivery up for an hour. */
-function shiftLeases(state: MachineState, stepMs: number): void {
-  for (const consumer of state.consumers.replicated()) {
-    const { pending } = consumer;
-    if (pending.awaitedCount > 0) state.change(consumer);
-    pending.forEach((row) => {
-      if (pending.state(row) === LEASED) pending.moveDeadline(row, pending.deadlineMs(row) + stepMs);
-    });
   }
 }

@@ -13,10 +13,11 @@ import type { RecoveredEntry } from "../storage/journal/recovery.js";
 import { storeCarried } from "./carried.js";
 import { type CopyCommand, storeCopy } from "./copies/copy.js";
 import { sequencesOf, storeFeature } from "./features/commands.js";
-import { advanceTime, applyBatch, applyCommand, commandsOf, directivesOf } from "./machine.js";
+import { applyBatch, applyCommand, commandsOf, directivesOf } from "./machine.js";
 import { storePublished } from "./publish.js";
 import { recordLoss } from "./retention.js";
 import type { MachineState } from "./state.js";
+import { advanceTime } from "./time.js";
 
 /** Whole entries in a row, and the last sequence before and after them where that is known. */
 interface Span {

@@ -13,13 +13,10 @@
 //   rate_limited, replay pace      their timers
 //   failing grants                 the same
 import type { Clock, Timer } from "../../platform/clock.js";
-import type { Message } from "../../routing/message.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Ack, Consumer, Grant } from "../../stream/stream.js";
-import { nanosecondsToMs } from "../../support/time.js";
-import type { AdvisedDelivery } from "../advisories.js";
-import { ACK_AND_NEXT, AckSubjects, parseAck } from "./ack-format.js";
-import { AckSampler, samplePercentOf } from "./ack-sampling.js";
+import { AckSubjects } from "./ack-format.js";
+import { AckReader } from "./ack-reader.js";
 import { Dispatcher, type DispatcherHost } from "./dispatcher.js";
 import { type ConsumerStatus, explain, type Explanation, type Hindrance } from "./explanation.js";
 import { Inactivity } from "./inactivity.js";
@@ -33,6 +30,7 @@ import {
   type Standstill,
   type StopCause,
 } from "./outlet.js";
+import { PauseTimer } from "./pause-timer.js";
 import { PullOutlet } from "./pull-outlet.js";
 import { PushOutlet } from "./push-outlet.js";
 import { Replay } from "./replay.js";
@@ -45,8 +43,6 @@ const FAILED_GRANT_RETRY_MS = 100;
 /** What the user asked for, and so no stall. */
 const INTENDED = new Set<ConsumerStatus>(["caught_up", "paused", "replaying", "rate_limited"]);
 
-const NO_BYTES = Buffer.alloc(0);
-
 export class ConsumerService implements OutletHost, DispatcherHost {
   readonly context: DeliveryContext;
   readonly consumer: Consumer;
@@ -57,10 +53,10 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   readonly #clock: Clock;
   readonly #outlet: Outlet;
   readonly #stall: StallWatch;
+  readonly #acks: AckReader;
+  readonly #pause: PauseTimer;
   readonly #stopListening: readonly (() => void)[];
   #replay: Replay | undefined;
-  #sampler: AckSampler | undefined;
-  #pauseTimer: Timer | undefined;
   #retryTimer: Timer | undefined;
   #failedGrants = 0;
   /** Orders of mirrors and sources that are being served from it. */
@@ -86,18 +82,23 @@ export class ConsumerService implements OutletHost, DispatcherHost {
       onInactive: () => void this.#deleteAsInactive(),
     });
     this.#stall = new StallWatch(platform.clock, () => this.#announceStall());
+    this.#pause = new PauseTimer(platform.clock, consumer, () => this.#onPauseEnded());
+    this.#acks = new AckReader(this, {
+      acknowledge: (ack, onStored) => this.#acknowledge(ack, onStored),
+      pull: (reply, request) => this.#outlet.pull(reply, request),
+    });
     this.#configureExtras();
     this.#outlet = deliver_subject === undefined ? new PullOutlet(this) : new PushOutlet(this);
     this.#stopListening = [
       // Without a listener, a client that waits for an ack's confirmation is told that nobody responds.
       ...(consumer.config.ack_policy === "none"
         ? []
-        : [listen(router, this.ackSubjects.filter, (message) => this.#onAck(message))]),
+        : [listen(router, this.ackSubjects.filter, (message) => this.#acks.read(message))]),
       listen(router, `$JS.API.CONSUMER.MSG.NEXT.${stream.config.name}.${name}`, (message) => {
         if (message.reply !== "") this.#outlet.pull(message.reply, payloadText(message));
       }),
     ];
-    this.#timePause();
+    this.#pause.configure();
     this.#watchForStall(this.#clock.nowMs());
   }
 
@@ -131,7 +132,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
       if (allowed > this.dispatcher.reserved) this.#outlet.serve(allowed - this.dispatcher.reserved);
     }
     // The wall clock can step back into a pause that had ended.
-    if (standstill === "paused" && !this.#pauseTimer) this.#awaitEndOfPause();
+    if (standstill === "paused") this.#pause.awaitEnd();
     this.#outlet.settle?.(standstill);
     this.#watchForStall(nowMs);
   }
@@ -163,7 +164,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.#outlet.configure?.();
     this.#configureExtras();
     this.inactivity.configure();
-    this.#timePause();
+    this.#pause.configure();
     this.wake();
   }
 
@@ -196,14 +197,13 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.inactivity.suspend();
     this.#replay?.stop();
     this.#stall.rest();
-    this.#pauseTimer?.cancel();
+    this.#pause.cancel();
     this.#retryTimer?.cancel();
   }
 
   #configureExtras(): void {
     const { context, consumer } = this;
-    const percent = samplePercentOf(consumer.config.sample_freq ?? "");
-    this.#sampler = percent ? new AckSampler(this, percent) : undefined;
+    this.#acks.configure();
     if (consumer.config.replay_policy !== "original" || this.#replay?.resetCount === consumer.resetCount)
       return;
     this.#replay?.stop();
@@ -240,26 +240,6 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     );
   }
 
-  #onAck(message: Message): void {
-    const { subject, reply } = message;
-    const sequence = this.ackSubjects.sequenceOf(subject);
-    if (sequence === 0) return;
-    const body = payloadText(message);
-    let ack = parseAck(sequence, body);
-    if (!ack) return;
-    if (ack.kind === "nak") {
-      const delivery = this.ackSubjects.deliveryOf(subject);
-      this.#announceNak(delivery);
-      ack = { ...ack, deliveryCount: delivery.deliveryCount };
-    }
-    const isAlsoPull = reply !== "" && body.startsWith(ACK_AND_NEXT);
-    const confirm = reply === "" || isAlsoPull ? undefined : this.#confirmation(reply);
-    const report =
-      ack.kind === "ack" ? this.#sampler?.sample(this.ackSubjects.deliveryOf(subject)) : undefined;
-    this.#acknowledge(ack, report && confirm ? inTurn(report, confirm) : (report ?? confirm));
-    if (isAlsoPull) this.#outlet.pull(reply, body.slice(ACK_AND_NEXT.length));
-  }
-
   #acknowledge(ack: Ack, onStored: (() => void) | undefined): void {
     this.inactivity.touch();
     if (ack.kind !== "nak") this.#stall.progressed();
@@ -267,44 +247,10 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.context.stream.acknowledge(this.consumer, ack, onStored);
   }
 
-  #confirmation(subject: string): () => void {
-    const empty = {
-      subject,
-      reply: "",
-      bytes: NO_BYTES,
-      start: 0,
-      end: 0,
-      headerBytes: 0,
-      origin: undefined,
-    };
-    return () => this.context.router.publishTo(subject, empty);
-  }
-
-  #announceNak(delivery: AdvisedDelivery): void {
-    const { advisories, stream } = this.context;
-    const { ackFloor, delivered } = this.consumer.progress();
-    if (delivery.sequence <= ackFloor.streamSequence || delivery.sequence > delivered.streamSequence) return;
-    advisories.nak(stream.config.name, this.consumer.config.name, delivery);
-  }
-
-  #timePause(): void {
-    this.#pauseTimer?.cancel();
-    this.#pauseTimer = undefined;
-    if (this.#pauseLeftMs() > 0) this.#awaitEndOfPause();
-  }
-
-  #pauseLeftMs(): number {
-    return nanosecondsToMs(this.consumer.config.pause_until ?? 0n) - this.#clock.nowMs();
-  }
-
-  #awaitEndOfPause(): void {
-    this.#pauseTimer = this.#clock.after(Math.max(this.#pauseLeftMs(), 0) + 1, () => {
-      if (this.#pauseLeftMs() >= 0) return this.#awaitEndOfPause();
-      this.#pauseTimer = undefined;
-      const { name, pause_until } = this.consumer.config;
-      this.context.advisories.consumerPause(this.context.stream.config.name, name, pause_until);
-      this.advance();
-    });
+  #onPauseEnded(): void {
+    const { name, pause_until } = this.consumer.config;
+    this.context.advisories.consumerPause(this.context.stream.config.name, name, pause_until);
+    this.advance();
   }
 
   async #deleteAsInactive(): Promise<void> {
@@ -319,11 +265,4 @@ export class ConsumerService implements OutletHost, DispatcherHost {
       this.inactivity.configure();
     }
   }
-}
-
-function inTurn(first: () => void, second: () => void): () => void {
-  return () => {
-    first();
-    second();
-  };
 }

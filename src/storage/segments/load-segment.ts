@@ -1,14 +1,44 @@
 import { type Range, appendRange } from "../../support/ranges.js";
 import { readFrame, scanFrames } from "../format.js";
+import type { GroupFiles } from "../group-files.js";
 import { Block, covering } from "./block.js";
 import type { LiveMessages } from "./live-messages.js";
 import { recordsIn } from "./packer.js";
 import { forEachRecord } from "./record.js";
 import { type Visit, decodeIndex } from "./segment-index.js";
-import type { Segment, SegmentRecord } from "./segment.js";
+import { decodeSegmentRecord, Segment, SEGMENT_KEY_PREFIX, type SegmentRecord } from "./segment.js";
+
+/** Fills the index from a checkpoint's segments. Gives them in order, and the messages that they have lost. */
+export async function loadSegments(
+  files: GroupFiles,
+  records: ReadonlyMap<string, Buffer>,
+  live: LiveMessages,
+): Promise<{ segments: Segment[]; lost: Range[] }> {
+  const saved = [...records]
+    .filter(([key]) => key.startsWith(SEGMENT_KEY_PREFIX))
+    .map(([key, value]) => ({
+      salt: key.slice(SEGMENT_KEY_PREFIX.length),
+      record: decodeSegmentRecord(value),
+    }))
+    .sort((a, b) => (a.record.live[0]?.[0] ?? 0) - (b.record.live[0]?.[0] ?? 0))
+    .map(({ salt, record }) => ({
+      segment: new Segment(files.adopt("segment", Buffer.from(salt, "hex"), record.length)),
+      record,
+    }));
+  const indexAt = (at: number): Promise<Buffer[] | undefined> | undefined =>
+    saved[at] && readIndex(saved[at].segment, saved[at].record);
+  const lost: Range[] = [];
+  let index = await indexAt(0);
+  for (const [at, { segment, record }] of saved.entries()) {
+    const [missing, next] = await Promise.all([loadSegment(segment, record, index, live), indexAt(at + 1)]);
+    index = next;
+    for (const [first, last] of missing) appendRange(lost, first, last);
+  }
+  return { segments: saved.map(({ segment }) => segment), lost };
+}
 
 /** Checks the file, and gives the bodies of its index frames; undefined if they cannot be relied on. */
-export async function readIndex({ file }: Segment, record: SegmentRecord): Promise<Buffer[] | undefined> {
+async function readIndex({ file }: Segment, record: SegmentRecord): Promise<Buffer[] | undefined> {
   file.damaged = record.damaged;
   await file.verify();
   if (file.damaged) return undefined;

@@ -1,5 +1,5 @@
 import { assert } from "../../support/assert.js";
-import { type Range, appendRange } from "../../support/ranges.js";
+import type { Range } from "../../support/ranges.js";
 import type { AppendFile } from "../append-file.js";
 import type { GroupFiles, RecordChanges } from "../group-files.js";
 import type { StoreTuning } from "../tuning.js";
@@ -7,10 +7,10 @@ import { type Block, type BlockCache, covering } from "./block.js";
 import { chooseRun, deservesCompaction, gatherLive, holdsRemoved, stillLive } from "./compaction.js";
 import { type FrozenBlock, FrozenMessages } from "./frozen-messages.js";
 import type { LiveMessages } from "./live-messages.js";
-import { loadSegment, readIndex } from "./load-segment.js";
+import { loadSegments } from "./load-segment.js";
 import { Packer, pack } from "./packer.js";
 import { Row } from "./record.js";
-import { SEGMENT_KEY_PREFIX, Segment, decodeSegmentRecord } from "./segment.js";
+import { Segment } from "./segment.js";
 import type { StoredMessage } from "./stored-message.js";
 import { Tail } from "./tail.js";
 
@@ -74,35 +74,12 @@ export class MessageStore implements Payloads {
 
   /** Fills the index from a checkpoint's segments. Gives the messages that they have lost, and the damaged files. */
   async load(records: ReadonlyMap<string, Buffer>): Promise<{ lost: Range[]; damaged: string[] }> {
-    const saved = [...records]
-      .filter(([key]) => key.startsWith(SEGMENT_KEY_PREFIX))
-      .map(([key, value]) => ({
-        salt: key.slice(SEGMENT_KEY_PREFIX.length),
-        record: decodeSegmentRecord(value),
-      }))
-      .sort((a, b) => (a.record.live[0]?.[0] ?? 0) - (b.record.live[0]?.[0] ?? 0))
-      .map(({ salt, record }) => ({
-        segment: new Segment(this.files!.adopt("segment", Buffer.from(salt, "hex"), record.length)),
-        record,
-      }));
-    const indexAt = (at: number): Promise<Buffer[] | undefined> | undefined =>
-      saved[at] && readIndex(saved[at].segment, saved[at].record);
-    const lost: Range[] = [];
-    const damaged: string[] = [];
-    let index = await indexAt(0);
-    for (const [at, { segment, record }] of saved.entries()) {
-      const [missing, next] = await Promise.all([
-        loadSegment(segment, record, index, this.live),
-        indexAt(at + 1),
-      ]);
-      index = next;
-      for (const [first, last] of missing) appendRange(lost, first, last);
-      if (segment.file.damaged) damaged.push(segment.file.path);
-      if (segment.blocks.length > 0) this.#segments.push(segment);
-      else this.#obsolete.push(segment);
+    const { segments, lost } = await loadSegments(this.files!, records, this.live);
+    for (const segment of segments) {
+      (segment.blocks.length > 0 ? this.#segments : this.#obsolete).push(segment);
       this.#noteGarbage(segment);
     }
-    return { lost, damaged };
+    return { lost, damaged: segments.filter(({ file }) => file.damaged).map(({ file }) => file.path) };
   }
 
   append(row: Row): void {
