@@ -75,7 +75,7 @@ export class Feed {
     this.#bell.ring();
   }
 
-  /** While an order waits at the origin the two are in touch, and `active` is 0. */
+  /** While an order waits at the origin the two are in touch. `active` is then 1, since tools read 0 as never. */
   view(): object {
     const { name, external, filter_subject, subject_transforms } = this.#origin;
     const heardAtMs = this.#heardAtMs;
@@ -85,7 +85,7 @@ export class Feed {
       name,
       external,
       lag: this.#lag,
-      active: heardAtMs === undefined ? -1 : msToNanoseconds(silentMs),
+      active: heardAtMs === undefined ? -1 : msToNanoseconds(silentMs) || 1n,
       error: error && { code: error.status, err_code: error.code, description: error.description },
       filter_subject,
       subject_transforms,

@@ -12,7 +12,7 @@ test("a mirror keeps its origin's sequences, gaps, times and headers", async () 
   expect(await t.sequences("M")).toEqual([1_000_000, 1_000_002, 1_000_003]);
   expect(await t.contents("M")).toEqual(await t.contents("S"));
   const { config, mirror } = await t.info("M");
-  expect(mirror).toEqual({ name: "S", lag: 0, active: 0 });
+  expect(mirror).toEqual({ name: "S", lag: 0, active: 1 });
   expect([config.subjects, config.duplicate_window]).toEqual([undefined, undefined]);
 });
 

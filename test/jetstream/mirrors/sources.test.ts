@@ -84,7 +84,7 @@ test("a full stream holds its source up, says why and how far behind it is, and 
   expect((await t.info("T")).sources).toMatchObject([{ lag: 3, error }]);
   await t.update("T", FROM_S);
   expect(await t.bodies("T")).toEqual(["S.1", "S.2", "S.3", "S.4", "S.5"]);
-  expect((await t.info("T")).sources).toEqual([{ name: "S", lag: 0, active: 0 }]);
+  expect((await t.info("T")).sources).toEqual([{ name: "S", lag: 0, active: 1 }]);
 });
 
 test("a sealed stream takes no more", async () => {
