@@ -23,22 +23,23 @@ const HORIZON_MS = 10 * 365 * 86_400_000;
 export class Alarm {
   #timer: Timer | undefined;
   #atMs = Infinity;
+  /** No consumer needs looking at before this. */
+  #leasesAtMs = Infinity;
 
   constructor(
     private readonly clock: Clock,
     private readonly state: MachineState,
-    private readonly tick: (consumers: number[]) => void,
+    /** Takes the ids of the consumers that are due, and the consumers to review afterwards. */
+    private readonly tick: (due: number[], toReview: ConsumerState[]) => void,
   ) {}
 
   /** To be called after each change, with the consumers that it touched. */
   review(consumers: Iterable<ConsumerState>): void {
-    let atMs = this.#streamDeadlineMs();
     for (const { pending } of consumers) {
-      atMs = Math.min(
-        atMs,
-        Math.max(pending.deadlineBoundMs, this.state.nowMs + pending.size / LEASES_READ_PER_MS),
-      );
+      const dueMs = Math.max(pending.deadlineBoundMs, this.state.nowMs + pending.size / LEASES_READ_PER_MS);
+      this.#leasesAtMs = Math.min(this.#leasesAtMs, dueMs);
     }
+    const atMs = Math.min(this.#streamDeadlineMs(), this.#leasesAtMs);
     if (atMs >= this.#atMs || atMs > this.clock.nowMs() + HORIZON_MS) return;
     this.cancel();
     this.#atMs = atMs;
@@ -58,17 +59,21 @@ export class Alarm {
   #ring(): void {
     this.cancel();
     const nowMs = this.clock.nowMs();
-    const due: number[] = [];
-    const others: ConsumerState[] = [];
-    for (const consumer of this.state.consumers.all()) {
-      const { pending, id } = consumer;
-      if (id !== LOCAL && pending.deadlineBoundMs <= nowMs && pending.tightenDeadline() <= nowMs)
-        due.push(id);
-      else others.push(consumer);
-    }
-    // A tick is followed by a review of every consumer.
-    if (due.length > 0 || this.#streamDeadlineMs() <= nowMs || this.#clockWentBack(nowMs)) this.tick(due);
-    else this.review(others);
+    const wentBack = this.#clockWentBack(nowMs);
+    // Messages may age out a hundred times a second, which must not cost a look at every consumer each time.
+    const readsLeases = wentBack || this.#leasesAtMs <= nowMs;
+    const consumers = readsLeases ? [...this.state.consumers.all()] : [];
+    if (readsLeases) this.#leasesAtMs = Infinity;
+    const due = consumers.filter(
+      ({ pending, id }) =>
+        id !== LOCAL && pending.deadlineBoundMs <= nowMs && pending.tightenDeadline() <= nowMs,
+    );
+    if (due.length > 0 || this.#streamDeadlineMs() <= nowMs || wentBack)
+      this.tick(
+        due.map(({ id }) => id),
+        consumers,
+      );
+    else this.review(consumers);
   }
 
   #clockWentBack(nowMs: number): boolean {

@@ -84,9 +84,8 @@ export class StreamLeader implements api.Stream {
       drained: () => group.drained(),
       withCounters: (subjects, use) => this.#features.runs.withCounters(subjects, use),
     });
-    const review = (): void => this.#review(this.#state.consumers.all());
-    this.#alarm = new Alarm(this.#clock, this.#state, (consumers) =>
-      this.#send({ kind: "tick", consumers }, review),
+    this.#alarm = new Alarm(this.#clock, this.#state, (consumers, toReview) =>
+      this.#send({ kind: "tick", consumers }, () => this.#review(toReview)),
     );
     this.#features = new LeadingFeatures({
       state: this.#state,
@@ -100,7 +99,7 @@ export class StreamLeader implements api.Stream {
     // A mirror fetches again what it had not synced.
     if (stored.unsyncedThrough > this.#state.messages.lastSequence && this.config.mirror === undefined)
       this.#sendFeature({ kind: "skip", through: stored.unsyncedThrough });
-    review();
+    this.#review(this.#state.consumers.all());
   }
 
   get config(): StreamConfig {
