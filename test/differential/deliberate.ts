@@ -1,31 +1,6 @@
 // The differences that are meant. Each names its row in docs/compatibility.md, and excuses no more than that says.
-import { subjectMatches } from "../../src/subject/syntax.js";
-import type { Difference } from "./compare.js";
-import { STILL_WAITING } from "./peer.js";
-import type { Answer, Fields, Step, View } from "./steps.js";
-
-export interface Case {
-  readonly step: Step;
-  /** The headers of the step, and of the steps before it in its batch. */
-  readonly headers: readonly Record<string, string>[];
-  /** Every step since the streams were last deleted, this one last. */
-  readonly history: readonly Step[];
-  /** The subject of each message in `after`. */
-  readonly subjects: ReadonlyMap<number, string>;
-  readonly ours: Answer;
-  readonly theirs: Answer;
-  /** Holdfast's stream, before the step and after it. */
-  readonly before: View;
-  readonly after: View;
-}
-
-export interface Excuse {
-  /** The first cell of the row. */
-  readonly row: string;
-  /** Whether the two streams differ from here on, so that the run has to go on with new ones. */
-  readonly parts?: true;
-  readonly covers: (difference: Difference, facts: Case) => boolean;
-}
+import { CONSUMER_EXCUSES } from "./deliberate-consumers.js";
+import { codeOf, codes, isRequest, bodyOf, lastOf, MESSAGE_BYTES_MAX, type Case, type Excuse } from "./excuse.js";
 
 /** The header that an error code complains of. */
 const CAUSES: Record<number, RegExp> = {
@@ -51,45 +26,6 @@ function hasFault(code: number | undefined, { step, headers, before }: Case): bo
   if (code === 10077) return discard === "new" || Number(max_bytes) > 0;
   return headers.flatMap((each) => Object.keys(each)).some((name) => CAUSES[code]?.test(name));
 }
-
-const codeOf = (answer: Answer) => answer.error?.err_code;
-const codes = ({ ours, theirs }: Case) => `${codeOf(ours) ?? "ok"} ${codeOf(theirs) ?? "ok"}`;
-const isRequest = ({ step }: Case, name: string) => step.kind === "api" && step.subject.startsWith(name);
-const bodyOf = ({ step }: Case): Fields => ("body" in step && typeof step.body === "object" ? step.body : {});
-const isNak = (step: Step) => step.kind === "ack" && step.payload === "-NAK";
-const lastOf = (view: View) => view.stream?.state.last_seq ?? 0;
-const isAhead = ({ ours, theirs }: Difference) => Number(theirs) > Number(ours);
-const isProgress = ({ path }: Difference) => /^consumers\.\w+\.(delivered|ack_floor|num_)/.test(path);
-
-function consumerIn(view: View, { path }: Difference) {
-  return view.consumers.find(({ name }) => path.startsWith(`consumers.${name}.`));
-}
-
-function lostPending(difference: Difference, { before, after }: Case): boolean {
-  const [earlier, later] = [before, after].map((view) => consumerIn(view, difference)?.num_ack_pending ?? 0);
-  return later! < earlier!;
-}
-
-/** Where the step tells a consumer to start; NaN if it does not. */
-function startOf(step: Step): number {
-  if (step.kind !== "api" || typeof step.body === "string" || !step.subject.startsWith("CONSUMER."))
-    return NaN;
-  return Number(step.body.seq ?? (step.body.config as Fields | undefined)?.opt_start_seq);
-}
-
-function purges(step: Step): boolean {
-  return step.kind === "publish"
-    ? "Nats-Rollup" in step.headers
-    : step.kind === "api" && /PURGE/.test(step.subject);
-}
-
-/** Their stream sequences. */
-function redeliveriesIn({ received = [] }: Answer): number[] {
-  const numbers = received.map(({ reply = "" }) => reply.split(".").slice(4, 6).map(Number));
-  return numbers.filter(([count]) => count! > 1).map(([, sequence]) => sequence!);
-}
-
-const TOO_LARGE = "409 Message Size Exceeds MaxBytes";
 
 const WORDING: Excuse[] = [
   {
@@ -154,6 +90,28 @@ const STREAMS: Excuse[] = [
       after.stream!.state.bytes <= Number(after.stream!.config.max_bytes),
   },
   {
+    row: "An atomic batch that exceeds a limit under `discard: new`",
+    parts: true,
+    covers: ({ path }, facts) =>
+      /^(stream|consumers)\./.test(path) && codes(facts) === "10077 10077" && facts.headers.length > 1,
+  },
+  {
+    row: "A roll-up into a full stream",
+    parts: true,
+    covers: ({ path }, { headers, ours, before }) => {
+      const { config, state } = before.stream ?? {};
+      const added = headers.length;
+      const isFull = (limit: unknown, used = 0) => Number(limit) > 0 && used > Number(limit);
+      return (
+        /^(stream|consumers)\./.test(path) &&
+        headers.some((each) => each["Nats-Rollup"] === "sub") &&
+        !ours.error &&
+        config?.discard === "old" &&
+        (isFull(config.max_msgs, state!.messages + added) || isFull(config.max_bytes, state!.bytes + added * MESSAGE_BYTES_MAX))
+      );
+    },
+  },
+  {
     row: "An invalid `Nats-TTL` on a message that no consumer has interest in",
     parts: true,
     covers: (_, facts) => codes(facts) === "10165 ok" && facts.before.stream?.config.retention === "interest",
@@ -177,115 +135,4 @@ const STREAMS: Excuse[] = [
   },
 ];
 
-const CONSUMERS: Excuse[] = [
-  {
-    row: "A consumer's position among messages that it will never get",
-    covers: (difference, facts) => {
-      if (!/^consumers.*(\.stream_seq|reset_seq)$/.test(difference.path)) return false;
-      const shift = Number(difference.path.endsWith("reset_seq"));
-      const ends = [difference.ours, difference.theirs].map((sequence) => Number(sequence) - shift);
-      const [low, high] = [Math.min(...ends), Math.max(...ends)];
-      const { filter_subject = ">", filter_subjects = [filter_subject] } = consumerIn(
-        facts.after,
-        difference,
-      )!.config;
-      const isWanted = (subject: string) =>
-        (filter_subjects as string[]).some((filter) => subjectMatches(filter, subject));
-      return (
-        high <= lastOf(facts.after) &&
-        ![...facts.subjects].some(([at, subject]) => at > low && at <= high && isWanted(subject))
-      );
-    },
-  },
-  {
-    row: "A consumer that starts beyond the stream's end",
-    parts: true,
-    covers: ({ path }, { step, history, before, after }) =>
-      path.startsWith("stream.") &&
-      (step.kind === "publish" || startOf(step) > 0) &&
-      after.stream?.config.retention === "interest" &&
-      history.some((earlier) => startOf(earlier) > lastOf(before) + 1),
-  },
-  {
-    row: "The order of redeliveries",
-    parts: true,
-    covers: ({ path }, { ours, theirs }) => {
-      const [our, their] = [redeliveriesIn(ours), redeliveriesIn(theirs)];
-      const isAscending = our.every((sequence, at) => sequence > (our[at - 1] ?? 0));
-      return (
-        path.startsWith("received.") &&
-        our.length === their.length &&
-        isAscending &&
-        our[our.findIndex((sequence, at) => sequence !== their[at])]! < Math.max(...their)
-      );
-    },
-  },
-  {
-    row: "A purge after a nak",
-    parts: true,
-    covers: ({ path }, { ours, theirs, history }) => {
-      const nak = history.findIndex(isNak);
-      const isForgotten = redeliveriesIn(ours).some((sequence) => !redeliveriesIn(theirs).includes(sequence));
-      return path.startsWith("received.") && isForgotten && nak >= 0 && history.slice(nak).some(purges);
-    },
-  },
-  {
-    row: "A redelivery too large for a pull's `max_bytes`",
-    parts: true,
-    covers: (difference, { ours }) =>
-      difference.path.endsWith("num_redelivered") &&
-      isAhead(difference) &&
-      ours.received?.at(-1)?.status === TOO_LARGE,
-  },
-  {
-    row: "A `no_wait` pull at `max_ack_pending`",
-    covers: ({ path }, { theirs }) =>
-      theirs.received?.at(-1)?.status === STILL_WAITING &&
-      path.startsWith(`received.${theirs.received.length - 1}.`),
-  },
-  {
-    row: "A consumer that starts beyond the stream's end",
-    covers: (difference, facts) => {
-      const isStart = (step: Step) =>
-        startOf(step) === Number(difference.theirs) + Number(!difference.path.endsWith("reset_seq"));
-      return (
-        /\.(stream|reset)_seq$/.test(difference.path) && isAhead(difference) && facts.history.some(isStart)
-      );
-    },
-  },
-  {
-    row: "Removing a message that awaits an ack",
-    covers: (difference, facts) =>
-      difference.path.endsWith("ack_floor.last_active") && !difference.ours && lostPending(difference, facts),
-  },
-  {
-    row: "A purge with a filter, or a roll-up of a subject",
-    parts: true,
-    covers: (difference, facts) =>
-      isProgress(difference) &&
-      ((isRequest(facts, "STREAM.PURGE") && "filter" in bodyOf(facts)) ||
-        facts.headers.some((each) => each["Nats-Rollup"] === "sub")),
-  },
-  {
-    row: "A nak of a message's last delivery, or a lower `max_deliver`",
-    parts: true,
-    covers: (difference, facts) =>
-      (isNak(facts.step) || (isRequest(facts, "CONSUMER.CREATE") && facts.history.some(isNak))) &&
-      isProgress(difference) &&
-      Number(consumerIn(facts.after, difference)?.config.max_deliver) > 0 &&
-      lostPending(difference, facts),
-  },
-  {
-    row: "A new filter that leaves out a message awaiting an ack",
-    parts: true,
-    covers: (difference, facts) => {
-      const [earlier, later] = [facts.before, facts.after].map(
-        (view) => consumerIn(view, difference)?.config,
-      );
-      const filters = (config: Fields = {}) => String([config.filter_subject, config.filter_subjects]);
-      return isProgress(difference) && filters(earlier) !== filters(later) && lostPending(difference, facts);
-    },
-  },
-];
-
-export const EXCUSES: readonly Excuse[] = [...WORDING, ...STREAMS, ...CONSUMERS];
+export const EXCUSES: readonly Excuse[] = [...WORDING, ...STREAMS, ...CONSUMER_EXCUSES];

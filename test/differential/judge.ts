@@ -1,6 +1,7 @@
 // Sorts differences into those that are deliberate and those that are not.
 import type { Difference } from "./compare.js";
-import { type Case, type Excuse, EXCUSES } from "./deliberate.js";
+import { EXCUSES } from "./deliberate.js";
+import type { Case, Excuse } from "./excuse.js";
 
 export interface Verdict {
   readonly excuses: readonly Excuse[];

@@ -1,7 +1,7 @@
 // One seed: each step goes to both servers, whose answers must agree, and then so must their streams.
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Difference, differences } from "./compare.js";
-import type { Case } from "./deliberate.js";
+import type { Case } from "./excuse.js";
 import { haveParted, Judge, type Verdict } from "./judge.js";
 import type { Peer } from "./peer.js";
 import { Script } from "./script.js";
