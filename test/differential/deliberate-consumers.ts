@@ -1,6 +1,20 @@
 // The differences in delivery, and in the progress that consumers show, that are meant.
 import { subjectMatches } from "../../src/subject/syntax.js";
-import { isRequest, bodyOf, isNak, lastOf, isAhead, isProgress, consumerIn, lostPending, startOf, purges, redeliveriesIn, TOO_LARGE, type Excuse } from "./excuse.js";
+import {
+  isRequest,
+  bodyOf,
+  isNak,
+  lastOf,
+  isAhead,
+  isProgress,
+  consumerIn,
+  lostPending,
+  startOf,
+  purges,
+  redeliveriesIn,
+  TOO_LARGE,
+  type Excuse,
+} from "./excuse.js";
 import { STILL_WAITING } from "./peer.js";
 import type { Fields, Step } from "./steps.js";
 
@@ -88,7 +102,10 @@ export const CONSUMER_EXCUSES: Excuse[] = [
   {
     row: "Removing a message that awaits an ack",
     covers: (difference, facts) =>
-      /ack_floor\.\w+_seq$/.test(difference.path) && !isAhead(difference) && purges(facts.step) && lostPending(difference, facts),
+      /ack_floor\.\w+_seq$/.test(difference.path) &&
+      !isAhead(difference) &&
+      purges(facts.step) &&
+      lostPending(difference, facts),
   },
   {
     row: "A bare reset of a `last_per_subject` consumer",
@@ -103,7 +120,9 @@ export const CONSUMER_EXCUSES: Excuse[] = [
     row: "Lowering `max_deliver` below a message's deliveries",
     parts: true,
     covers: (difference, { before, after }) => {
-      const [earlier, later] = [before, after].map((view) => consumerIn(view, difference)?.config.max_deliver);
+      const [earlier, later] = [before, after].map(
+        (view) => consumerIn(view, difference)?.config.max_deliver,
+      );
       return difference.path.endsWith("num_redelivered") && !isAhead(difference) && earlier !== later;
     },
   },
@@ -136,4 +155,3 @@ export const CONSUMER_EXCUSES: Excuse[] = [
     },
   },
 ];
-

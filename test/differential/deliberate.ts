@@ -1,6 +1,15 @@
 // The differences that are meant. Each names its row in docs/compatibility.md, and excuses no more than that says.
 import { CONSUMER_EXCUSES } from "./deliberate-consumers.js";
-import { codeOf, codes, isRequest, bodyOf, lastOf, MESSAGE_BYTES_MAX, type Case, type Excuse } from "./excuse.js";
+import {
+  codeOf,
+  codes,
+  isRequest,
+  bodyOf,
+  lastOf,
+  MESSAGE_BYTES_MAX,
+  type Case,
+  type Excuse,
+} from "./excuse.js";
 
 /** The header that an error code complains of. */
 const CAUSES: Record<number, RegExp> = {
@@ -107,7 +116,8 @@ const STREAMS: Excuse[] = [
         headers.some((each) => each["Nats-Rollup"] === "sub") &&
         !ours.error &&
         config?.discard === "old" &&
-        (isFull(config.max_msgs, state!.messages + added) || isFull(config.max_bytes, state!.bytes + added * MESSAGE_BYTES_MAX))
+        (isFull(config.max_msgs, state!.messages + added) ||
+          isFull(config.max_bytes, state!.bytes + added * MESSAGE_BYTES_MAX))
       );
     },
   },

@@ -27,8 +27,10 @@ export interface Excuse {
 
 export const codeOf = (answer: Answer) => answer.error?.err_code;
 export const codes = ({ ours, theirs }: Case) => `${codeOf(ours) ?? "ok"} ${codeOf(theirs) ?? "ok"}`;
-export const isRequest = ({ step }: Case, name: string) => step.kind === "api" && step.subject.startsWith(name);
-export const bodyOf = ({ step }: Case): Fields => ("body" in step && typeof step.body === "object" ? step.body : {});
+export const isRequest = ({ step }: Case, name: string) =>
+  step.kind === "api" && step.subject.startsWith(name);
+export const bodyOf = ({ step }: Case): Fields =>
+  "body" in step && typeof step.body === "object" ? step.body : {};
 export const isNak = (step: Step) => step.kind === "ack" && step.payload === "-NAK";
 export const lastOf = (view: View) => view.stream?.state.last_seq ?? 0;
 export const isAhead = ({ ours, theirs }: Difference) => Number(theirs) > Number(ours);
@@ -65,4 +67,3 @@ export function redeliveriesIn({ received = [] }: Answer): number[] {
 /** Of those that a script publishes. */
 export const MESSAGE_BYTES_MAX = 300;
 export const TOO_LARGE = "409 Message Size Exceeds MaxBytes";
-

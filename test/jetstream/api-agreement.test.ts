@@ -71,3 +71,8 @@ test("the advisory of a snapshot gives the stream's state", async () => {
   const { value } = await advisories[Symbol.asyncIterator]().next();
   expect(value.json().state).toEqual(state);
 });
+
+test("a backoff stands in for any ack_wait", async () => {
+  const { putConsumer } = await withStream();
+  expect((await putConsumer("C", { ack_wait: -1, backoff: [5000] })).config.ack_wait).toBe(5000);
+});

@@ -99,7 +99,7 @@ const RULES: readonly Rule<[RequestedConsumer, StreamConfig, clustered: boolean]
     bad(10134, "consumer config replicas must match interest retention stream's replicas"),
   ],
 
-  [(c) => c.ack_wait < 0n, bad(10183, "consumer ack wait needs to be positive")],
+  [(c) => c.ack_wait < 0n && c.backoff.length === 0, bad(10183, "consumer ack wait needs to be positive")],
   [(c) => c.backoff.some((step) => step < 0n), bad(10184, "consumer backoff needs to be positive")],
   [
     (c) => c.backoff.length > BACKOFF_STEPS_MAX,
