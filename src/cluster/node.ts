@@ -1,9 +1,6 @@
-import { GroupStore } from "../group/group-store.js";
 import type { AnyGroup } from "../group/group.js";
-import { wholeLog } from "../group/recovered-log.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
-import { isShortage } from "../storage/errors.js";
 import type { JournalRecovery } from "../storage/journal/recovery.js";
 import type { StoreContext } from "../storage/context.js";
 import { Store } from "../storage/store.js";
@@ -12,10 +9,10 @@ import type { Usage } from "../stream/admission.js";
 import type { StreamConfig } from "../stream/config.js";
 import type { Refusal } from "../stream/refusal.js";
 import { StreamReplica } from "../stream/replica.js";
-import { savedLastSequence } from "../stream/snapshot.js";
 import type { Stream } from "../stream/stream.js";
-import { forEachLimited } from "../support/serial.js";
-import { Catalog } from "./catalog.js";
+import { breakAway } from "./break-away.js";
+import { CatalogHost } from "./catalog-host.js";
+import type { Catalog } from "./catalog.js";
 import { NodeCore } from "./core.js";
 import type { StreamDefinition } from "./definition.js";
 import { Definitions } from "./definitions.js";
@@ -27,18 +24,16 @@ import {
   type Staging,
 } from "./directory.js";
 import { Eraser } from "./eraser.js";
-import { formCluster, savedIdentity, soleFounderState } from "./formation.js";
+import { formCluster, savedIdentity } from "./formation.js";
 import { Hosting } from "./hosting.js";
 import type { Mesh } from "./links/mesh.js";
 import { ClusterMembership } from "./membership.js";
 import { NodeRecords, notesOf, STANDALONE } from "./node-records.js";
-import { describeRecovery } from "./recovery-plan.js";
+import { resumeJournal } from "./recovery.js";
 import { Registrar } from "./registrar.js";
 import { Serving } from "./serving.js";
 import { type MakeReplica, SessionGroups } from "./session-groups.js";
-import { Slot } from "./slot.js";
 
-const CONCURRENT_CHECKPOINTS = 8;
 const CATCH_UP_BYTES_DEFAULT = 128 * 1024 * 1024;
 /** How long a stop waits for commands in flight, which on a full disk or in a minority may never be stored. */
 const DRAIN_MS_MAX = 3000;
@@ -64,8 +59,6 @@ export interface NodeOptions {
 
 /** A member of a cluster, which may be a cluster of one: its store, the catalog, and its replicas of streams. */
 export class ClusterNode implements Directory {
-  static readonly describeRecovery = describeRecovery;
-
   listener: DirectoryListener | undefined;
   readonly cluster: ClusterMembership | undefined;
   readonly sessionGroups: SessionGroups;
@@ -80,8 +73,7 @@ export class ClusterNode implements Directory {
   readonly #serving: Serving;
   readonly #eraser: Eraser;
   readonly #registrar: Registrar;
-  #catalog: Slot<Catalog> | undefined;
-  #onCatalogLeading = (): void => {};
+  readonly #catalog: CatalogHost;
   #stopForming = (): void => {};
   #failed = false;
   #closing: Promise<void> | undefined;
@@ -99,12 +91,21 @@ export class ClusterNode implements Directory {
     const core = (this.#core = new NodeCore(mesh?.self ?? STANDALONE, store));
     const records = (this.#records = new NodeRecords(store));
     this.notes = notesOf(store);
-    const catalog = (): Catalog | undefined => this.#catalog?.current;
+    const catalog = (): Catalog | undefined => this.#catalog.current;
     this.#usage = {
       memory: { bytes: 0, bytesMax: memoryBytesMax },
       file: { bytes: 0, bytesMax: fileBytesMax },
     };
     this.#definitions = new Definitions((before, after) => this.#onDefinition(before, after));
+    this.#catalog = new CatalogHost(core, records, this.#definitions, {
+      onLoaded: ({ contents }) => {
+        for (const id of [...contents.definitions.keys(), ...hosting.streams.keys()]) hosting.note(id);
+      },
+      onFounded: () => this.cluster?.onGroupStarted(CATALOG_GROUP),
+      onProgress: (replica) => {
+        if (options.recoverAsSoleMember !== true) this.cluster?.onCatalogProgress(replica);
+      },
+    });
     const registrar = (this.#registrar = new Registrar(core, this.#definitions, catalog));
     const makeReplica: MakeReplica = (setup, definition) =>
       definition.kind === "sessions"
@@ -196,7 +197,7 @@ export class ClusterNode implements Directory {
   }
 
   isDeleted(group: number): boolean {
-    const contents = this.#catalog?.current.contents;
+    const contents = this.#catalog.current?.contents;
     if (contents === undefined || group <= CATALOG_GROUP) return false;
     return group <= contents.lastId && !contents.definitions.has(group);
   }
@@ -262,38 +263,32 @@ export class ClusterNode implements Directory {
 
   async #start(recovery: JournalRecovery): Promise<void> {
     const core = this.#core;
-    const { store } = core;
     const { mesh, recoverAsSoleMember } = this.options;
     await this.#records.claim(core.self);
-    if (recoverAsSoleMember === true) await this.#breakAway();
-    await this.#load(recovery);
+    const alone = recoverAsSoleMember === true || undefined;
+    if (alone) await breakAway(core, this.#records);
+    await this.#catalog.load(recovery, alone);
+    await this.#hosting.load(recovery, alone);
+    await resumeJournal(core, recovery);
 
-    const groups = [...core.slots.values()].map(({ current }) => current.group);
-    if (recovery.damagedFiles.length > 0) {
-      store.context.meters.noteDamage();
-      store.context.logger.warn(
-        `The journal is damaged. Its files are replaced, and the damaged ones kept in ${store.context.layout.damaged}`,
-      );
-      await forEachLimited(groups, CONCURRENT_CHECKPOINTS, (group) => group.checkpoint());
-    }
-    await this.#saveSalvage(groups);
-    await store.journal.start(
-      recovery,
-      groups.flatMap((group) => group.unapplied().map((entry) => ({ group: group.id, entry }))),
-    );
-    store.context.room.refresh();
-    const catalogLeads = new Promise<void>((resolve) => (this.#onCatalogLeading = resolve));
-    this.#catalog?.current.group.start();
+    const catalogLeads = this.#catalog.whenLeading();
+    this.#catalog.current?.group.start();
     this.#hosting.start();
     core.checkpointer.start();
 
-    if (mesh !== undefined && recoverAsSoleMember !== true) return this.#joinCluster(mesh);
-    await this.#foundCatalog([core.self]);
+    if (mesh !== undefined && !alone) return this.#joinCluster(mesh);
+    await this.#catalog.found([core.self]);
     await catalogLeads;
+    await this.#serveAlone();
+  }
+
+  /** Deletes what cannot outlive the last run, and waits until the rest is served. */
+  async #serveAlone(): Promise<void> {
     const definitions = [...this.#definitions.byId.values()];
     const isHere = ({ id, volatile, replicas }: StreamDefinition): boolean =>
-      this.#hosting.streams.has(id) || (volatile && replicas.includes(core.self));
-    if (mesh !== undefined) await this.#registrar.keepOnly((id) => isHere(this.#definitions.byId.get(id)!));
+      this.#hosting.streams.has(id) || (volatile && replicas.includes(this.#core.self));
+    if (this.options.mesh !== undefined)
+      await this.#registrar.keepOnly((id) => isHere(this.#definitions.byId.get(id)!));
     // A memory stream ends with a standalone server's process, as on nats-server.
     else
       await this.#registrar.deleteStreams(definitions.filter(({ volatile }) => volatile).map(({ id }) => id));
@@ -301,45 +296,6 @@ export class ClusterNode implements Directory {
     await this.#registrar.deleteStreams(definitions.filter(({ staged }) => staged).map(({ id }) => id));
     const streams = [...this.#definitions.byId.values()].filter(({ kind }) => kind === undefined);
     await Promise.all(streams.map((definition) => this.whenServed(definition, Infinity)));
-  }
-
-  /** What was made of damaged files is saved before anyone sees it, since a second attempt could end otherwise. */
-  async #saveSalvage(groups: readonly AnyGroup[]): Promise<void> {
-    const salvaged = groups.filter(({ store }) => (store.files?.damagedNames().length ?? 0) > 0);
-    await forEachLimited(salvaged, CONCURRENT_CHECKPOINTS, (group) => group.checkpoint()).catch(
-      (error: unknown) => {
-        if (!isShortage(error)) throw error;
-      },
-    );
-  }
-
-  async #load(recovery: JournalRecovery): Promise<void> {
-    const alone = this.options.recoverAsSoleMember === true || undefined;
-    if (new GroupStore(this.#core.store, CATALOG_GROUP, false).exists) {
-      const catalog = this.#addCatalog();
-      await catalog.recover(recovery, this.#core.self, alone);
-      await catalog.group.checkpoint();
-      this.#showCatalog();
-    }
-    await this.#hosting.load(recovery, alone);
-  }
-
-  /**
-   * The new id comes first, so that whatever happens next, no other member of the old cluster is believed again.
-   * Those members may have given out sequences that this one never saw.
-   */
-  async #breakAway(): Promise<void> {
-    const { store, self } = this.#core;
-    const { platform, tuning } = store.context;
-    await this.#records.save("formation", soleFounderState(self, platform.random));
-    await this.#records.save("joinedAfterId", this.#records.get("joinedAfterId") ?? 0);
-    const streams = store.manifest
-      .owners()
-      .filter((owner) => owner > CATALOG_GROUP)
-      .map((id) => new GroupStore(store, id, false));
-    // A replica that has applied nothing since it fetched a checkpoint is past its ceiling.
-    const reach = ({ ceiling, records }: GroupStore): number => Math.max(ceiling, savedLastSequence(records));
-    await Promise.all(streams.map((stream) => stream.saveCeiling(reach(stream) + tuning.ceilingStep)));
   }
 
   #joinCluster(mesh: Mesh): void {
@@ -363,49 +319,9 @@ export class ClusterNode implements Directory {
       const identity = await forming.identity;
       if (identity === undefined || this.#core.stopping) return;
       cluster.transport.reviewAll();
-      await this.#foundCatalog(identity.founders);
+      await this.#catalog.found(identity.founders);
     };
     this.#core.spawn(formed());
-  }
-
-  /** With no founders, this node is joining a catalog that exists. */
-  async #foundCatalog(founders: readonly string[]): Promise<void> {
-    if (this.#catalog !== undefined) return;
-    const { group } = this.#addCatalog();
-    await Promise.all([
-      founders.length > 0 && this.#records.save("joinedAfterId", 0),
-      group.store.create(founders),
-    ]);
-    await group.recover(wholeLog([]), false);
-    group.start();
-    this.cluster?.onGroupStarted(CATALOG_GROUP);
-  }
-
-  #addCatalog(): Catalog {
-    const core = this.#core;
-    const make = (): Catalog => {
-      const catalog: Catalog = new Catalog(core.groupSetup(CATALOG_GROUP, false), (id) => {
-        if (catalog.group.consensus !== undefined)
-          this.#definitions.set(id, catalog.contents.definitions.get(id));
-      });
-      catalog.group.onProgress = () => this.#onCatalogProgress(catalog);
-      return catalog;
-    };
-    this.#catalog = new Slot(core, make);
-    this.#catalog.onReplaced = () => this.#showCatalog();
-    core.slots.set(CATALOG_GROUP, this.#catalog);
-    return this.#catalog.current;
-  }
-
-  #showCatalog(): void {
-    const { definitions } = this.#catalog!.current.contents;
-    this.#definitions.setAll(definitions);
-    for (const id of [...definitions.keys(), ...this.#hosting.streams.keys()]) this.#hosting.note(id);
-  }
-
-  #onCatalogProgress(catalog: Catalog): void {
-    if (catalog.group.leading) this.#onCatalogLeading();
-    if (this.options.recoverAsSoleMember !== true) this.cluster?.onCatalogProgress(catalog);
   }
 
   #onDefinition(before: StreamDefinition | undefined, after: StreamDefinition | undefined): void {

@@ -3,7 +3,7 @@
 import type { Address } from "../platform/network.js";
 import { PORT_MAX, type Advertised, type Credentials, type Route } from "./options.js";
 
-export const CLUSTER_PORT_DEFAULT = 6222;
+const CLUSTER_PORT_DEFAULT = 6222;
 
 const URL_PARTS =
   /^(?:[a-z][a-z\d+.-]*:\/\/)?(?:([^:]*?)(?::(.*))?@)?(?:\[([\da-f:.%\w]+)\]|([\w.-]*))(?::(-1|\d+))?\/?$/i;

@@ -1,7 +1,8 @@
+import { ByteWriter } from "../support/bytes.js";
 import { decodeMembership } from "./membership.js";
 import type { Append, Envelope, Message } from "./messages.js";
 import type { Entry, Position } from "./types.js";
-import { MalformedError, Reader, Writer } from "./wire.js";
+import { MalformedError, Reader } from "./reader.js";
 
 export { MalformedError };
 
@@ -19,44 +20,58 @@ const MESSAGE_KINDS: readonly Message["kind"][] = [
 ];
 const ENTRY_KINDS: readonly Entry["kind"][] = ["command", "empty", "membership"];
 
+/** A number takes up to 8 bytes. An append has the most, nine, and each of its entries has three more. */
+const FIELDS_BYTES_MAX = 9 * 8;
+const ENTRY_FIELDS_BYTES_MAX = 3 * 8;
+
 /** Leaves out `from` and `to`, which the link knows. */
 export function encodeMessage(message: Message): Buffer {
-  const writer = new Writer();
-  writer.integer(MESSAGE_KINDS.indexOf(message.kind));
-  writer.integer(message.term);
+  const writer = new ByteWriter(bytesMax(message));
+  writer.count(MESSAGE_KINDS.indexOf(message.kind));
+  writer.count(message.term);
   writeBody(writer, message);
-  return writer.finish();
+  return writer.view();
 }
 
 /** Entry data are views of `input`. Throws `MalformedError`. */
 export function decodeMessage(input: Buffer, from: string, to: string): Message {
   const reader = new Reader(input);
   const kind = readKind(reader, MESSAGE_KINDS);
-  const message = readBody(reader, kind, { from, to, term: reader.integer() });
+  const message = readBody(reader, kind, { from, to, term: reader.count() });
   reader.finish();
   return message;
 }
 
-function writeBody(writer: Writer, message: Message): void {
+/** With room for all of it from the start, entries are copied only once. */
+function bytesMax(message: Message): number {
+  let bytes = FIELDS_BYTES_MAX;
+  if (message.kind === "append")
+    for (const { data } of message.entries) bytes += ENTRY_FIELDS_BYTES_MAX + data.length;
+  return bytes;
+}
+
+function writeBody(writer: ByteWriter, message: Message): void {
   switch (message.kind) {
     case "append":
       return writeAppend(writer, message);
     case "accepted":
-      writer.integer(message.sequence);
-      writer.integer(message.amnesia);
-      writer.integer(message.receivedIndex);
-      writer.integer(message.savedIndex);
-      return writer.integer(message.commitIndex);
+      writer.count(message.sequence);
+      writer.count(message.amnesia);
+      writer.count(message.receivedIndex);
+      writer.count(message.savedIndex);
+      writer.count(message.commitIndex);
+      return;
     case "rejected":
-      writer.integer(message.sequence);
-      writer.integer(message.amnesia);
+      writer.count(message.sequence);
+      writer.count(message.amnesia);
       return writePosition(writer, message.hint);
     case "preVote":
     case "vote":
       return writePosition(writer, message.last);
     case "preVoteReply":
     case "voteReply":
-      return writer.integer(Number(message.granted));
+      writer.count(Number(message.granted));
+      return;
     case "leaderless":
     case "takeOver":
       return;
@@ -69,10 +84,10 @@ function readBody(reader: Reader, kind: Message["kind"], envelope: Envelope): Me
     case "append":
       return readAppend(reader, envelope);
     case "accepted": {
-      const sequence = reader.integer();
-      const amnesia = reader.integer();
-      const receivedIndex = reader.integer();
-      const savedIndex = reader.integer();
+      const sequence = reader.count();
+      const amnesia = reader.count();
+      const receivedIndex = reader.count();
+      const savedIndex = reader.count();
       if (savedIndex > receivedIndex) throw new MalformedError("more is saved than was received");
       return {
         kind,
@@ -83,12 +98,12 @@ function readBody(reader: Reader, kind: Message["kind"], envelope: Envelope): Me
         amnesia,
         receivedIndex,
         savedIndex,
-        commitIndex: reader.integer(),
+        commitIndex: reader.count(),
       };
     }
     case "rejected": {
-      const sequence = reader.integer();
-      const amnesia = reader.integer();
+      const sequence = reader.count();
+      const amnesia = reader.count();
       return { kind, from, to, term, sequence, amnesia, hint: readPosition(reader) };
     }
     case "preVote":
@@ -103,35 +118,35 @@ function readBody(reader: Reader, kind: Message["kind"], envelope: Envelope): Me
   }
 }
 
-function writeAppend(writer: Writer, append: Append): void {
-  writer.integer(append.sequence);
+function writeAppend(writer: ByteWriter, append: Append): void {
+  writer.count(append.sequence);
   writePosition(writer, append.previous);
-  writer.integer(append.commitIndex);
-  writer.integer(append.cure?.amnesia ?? 0);
-  if (append.cure !== null) writer.integer(append.cure.index);
-  writer.integer(append.entries.length);
+  writer.count(append.commitIndex);
+  writer.count(append.cure?.amnesia ?? 0);
+  if (append.cure !== null) writer.count(append.cure.index);
+  writer.count(append.entries.length);
   for (const entry of append.entries) {
-    writer.integer(entry.term);
-    writer.integer(ENTRY_KINDS.indexOf(entry.kind));
+    writer.count(entry.term);
+    writer.count(ENTRY_KINDS.indexOf(entry.kind));
     writer.bytes(entry.data);
   }
 }
 
 function readAppend(reader: Reader, { from, to, term }: Envelope): Append {
-  const sequence = reader.integer();
+  const sequence = reader.count();
   const previous = readPosition(reader);
-  const commitIndex = reader.integer();
-  const amnesia = reader.integer();
-  const cure = amnesia === 0 ? null : { amnesia, index: reader.integer() };
+  const commitIndex = reader.count();
+  const amnesia = reader.count();
+  const cure = amnesia === 0 ? null : { amnesia, index: reader.count() };
   const entries: Entry[] = [];
-  for (let left = reader.integer(); left > 0; left--)
+  for (let left = reader.count(); left > 0; left--)
     entries.push(readEntry(reader, entries.at(-1) ?? previous));
   if ((entries.at(-1) ?? previous).term > term) throw new MalformedError("an entry is newer than its sender");
   return { kind: "append", from, to, term, sequence, previous, entries, commitIndex, cure };
 }
 
 function readEntry(reader: Reader, previous: Position): Entry {
-  const term = reader.integer();
+  const term = reader.count();
   if (term < previous.term) throw new MalformedError("the terms of its entries fall");
   const kind = readKind(reader, ENTRY_KINDS);
   const data = reader.bytes();
@@ -140,17 +155,17 @@ function readEntry(reader: Reader, previous: Position): Entry {
   return { index: previous.index + 1, term, kind, data };
 }
 
-function writePosition(writer: Writer, position: Position): void {
-  writer.integer(position.index);
-  writer.integer(position.term);
+function writePosition(writer: ByteWriter, position: Position): void {
+  writer.count(position.index);
+  writer.count(position.term);
 }
 
 function readPosition(reader: Reader): Position {
-  return { index: reader.integer(), term: reader.integer() };
+  return { index: reader.count(), term: reader.count() };
 }
 
 function readKind<Kind>(reader: Reader, kinds: readonly Kind[]): Kind {
-  const kind = kinds[reader.integer()];
+  const kind = kinds[reader.count()];
   if (kind === undefined) throw new MalformedError("a kind is unknown");
   return kind;
 }

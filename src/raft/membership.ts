@@ -1,15 +1,16 @@
+import { ByteWriter } from "../support/bytes.js";
 import type { Membership } from "./types.js";
-import { MalformedError, Reader, Writer } from "./wire.js";
+import { MalformedError, Reader } from "./reader.js";
 
-export const MEMBERS_MAX = 1024;
+const MEMBERS_MAX = 1024;
 
 export function encodeMembership(membership: Membership): Buffer {
-  const writer = new Writer();
+  const writer = new ByteWriter();
   for (const ids of [membership.voters, membership.learners]) {
-    writer.integer(ids.length);
-    for (const id of ids) writer.bytes(Buffer.from(id));
+    writer.count(ids.length);
+    for (const id of ids) writer.text(id);
   }
-  return writer.finish();
+  return writer.view();
 }
 
 export function decodeMembership(data: Buffer): Membership {
@@ -21,7 +22,7 @@ export function decodeMembership(data: Buffer): Membership {
 }
 
 function readIds(reader: Reader): string[] {
-  const count = reader.integer();
+  const count = reader.count();
   if (count > MEMBERS_MAX) throw new MalformedError("there are too many members");
   return Array.from({ length: count }, () => reader.bytes().toString());
 }

@@ -13,7 +13,7 @@ import { isAtLeast } from "./types.js";
 import type { Base, Entry, Membership, Role, Vote } from "./types.js";
 
 export type { ChangeRefusal, Message, Progress, RaftOptions };
-export type { Base, Entry, Host, Limits, Membership, Position, Repair, Role, Vote } from "./types.js";
+export type { Base, Entry, Host, Membership, Position, Role, Vote } from "./types.js";
 
 /**
  * One replica of one group, with no I/O, clock or randomness. The shell around it must:

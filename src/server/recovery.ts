@@ -1,9 +1,10 @@
 import { ClusterNode, type NodeOptions } from "../cluster/node.js";
+import { describeRecovery, type RecoveryPlan } from "../cluster/recovery-plan.js";
 import { makeSessionsReplica } from "../sessions/replica.js";
 import { listenOnMesh, type MeshSetup } from "./mesh-setup.js";
 import { storeFailure } from "./store-failure.js";
 
-export type RecoveryPlan = Awaited<ReturnType<typeof ClusterNode.describeRecovery>>;
+export type { RecoveryPlan };
 
 /** What a stopped server's store holds of its cluster. It changes nothing. */
 export async function planRecovery(
@@ -11,7 +12,7 @@ export async function planRecovery(
   serverName: string,
 ): Promise<RecoveryPlan> {
   try {
-    return await ClusterNode.describeRecovery({ platform, logger, storeDir, serverName });
+    return await describeRecovery({ platform, logger, storeDir, serverName });
   } catch (error) {
     throw storeFailure(storeDir, error);
   }

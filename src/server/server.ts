@@ -1,51 +1,26 @@
 import { Authenticator } from "../auth/authenticator.js";
 import type { LinkMesh } from "../cluster/links/link-mesh.js";
-import { ClusterNode } from "../cluster/node.js";
+import type { ClusterNode } from "../cluster/node.js";
 import { formatAddress } from "../config/addresses.js";
-import type { Advertised, ServerOptions } from "../config/options.js";
-import { JetStream } from "../jetstream/jetstream.js";
-import type { MqttFrontEnd } from "../mqtt/front-end.js";
+import type { Advertised } from "../config/options.js";
+import type { JetStream } from "../jetstream/jetstream.js";
 import type { MqttStats } from "../mqtt/stats.js";
 import { ApiRelay } from "../jetstream/api-relay.js";
-import { NatsFrontEnd } from "../nats/front-end.js";
 import type { NatsStats } from "../nats/stats.js";
-import type { Logger } from "../platform/logger.js";
 import type { Address } from "../platform/network.js";
-import type { Platform } from "../platform/platform.js";
 import { Accounts } from "../routing/account.js";
 import { Forwarding } from "../routing/forwarding/forwarding.js";
-import { makeSessionsReplica } from "../sessions/replica.js";
-import { SessionService } from "../sessions/service.js";
+import type { SessionService } from "../sessions/service.js";
 import type { SessionStats } from "../sessions/sessions.js";
-import type { StreamingFrontEnd } from "../stan/front-end.js";
-import type { StoreTuning } from "../storage/tuning.js";
-import { assert } from "../support/assert.js";
 import { setUpAccounts } from "./accounts.js";
-import { startAccess, streamingAccount } from "./access.js";
-import { listenFailure } from "./addresses.js";
+import { startAccess } from "./access.js";
+import { ClientPorts } from "./client-ports.js";
 import { ConnectUrls, ownUrls } from "./connect-urls.js";
-import { Listeners } from "./listeners.js";
 import { listenOnMesh, reloadableMesh } from "./mesh-setup.js";
-import { natsSettings } from "./nats-settings.js";
-import { RELOADABLE_LIMITS, type Reloadable } from "./reload.js";
+import type { Reloadable } from "./reload.js";
 import { newServerId } from "./server-id.js";
-import { sessionSettings } from "./session-settings.js";
-import { storeFailure } from "./store-failure.js";
-import type { Transports } from "./transports.js";
-import { listenForWebSocket } from "./websocket.js";
-
-export interface ServerSetup {
-  readonly platform: Platform;
-  readonly logger: Logger;
-  readonly options: ServerOptions;
-  readonly transports?: Transports;
-  /** For tests, which want files to fill and checkpoints to come after a few messages. */
-  readonly tuning?: Partial<StoreTuning>;
-  /** Called at most once, when the store of a started server fails. The server then closes by itself. */
-  readonly onFailure?: (error: Error) => void;
-  /** This machine's addresses, which a cluster's clients are told of if the server listens on all of them. */
-  readonly interfaceHosts?: () => readonly string[];
-}
+import type { ServerSetup } from "./setup.js";
+import { StoredServices } from "./stored-services.js";
 
 /** A server's place in its cluster. */
 export interface ClusterStanding {
@@ -77,17 +52,11 @@ export class Server {
   readonly reloadable: Reloadable[] = [];
 
   private readonly accounts = new Accounts();
-  private readonly listeners = new Listeners();
-  private websocket: Address | undefined = undefined;
+  private readonly stored: StoredServices;
+  private readonly ports: ClientPorts;
   private mesh: LinkMesh | undefined = undefined;
   private forwarding: Forwarding | undefined = undefined;
-  private node: ClusterNode | undefined = undefined;
-  private jetstream: JetStream | undefined = undefined;
-  private sessions: SessionService | undefined = undefined;
-  private streaming: StreamingFrontEnd | undefined = undefined;
   private apiRelay: ApiRelay | undefined = undefined;
-  private frontEnd: NatsFrontEnd | undefined = undefined;
-  private mqtt: MqttFrontEnd | undefined = undefined;
   private connectUrls: ConnectUrls | undefined = undefined;
   private starting = true;
   private failure: Error | undefined = undefined;
@@ -96,12 +65,16 @@ export class Server {
   private closing: Promise<void> | undefined = undefined;
   private onClosed: (failure: Error | undefined) => void = () => {};
 
-  private constructor(private setup: ServerSetup) {
+  private constructor(private readonly setup: ServerSetup) {
     this.id = newServerId(setup.platform.random);
     this.name = setup.options.serverName ?? this.id;
     this.authenticator = new Authenticator(setup.options, setup.platform.random);
     this.reloadable.push(setUpAccounts(setup, this.accounts, this));
     this.reloadable.push(startAccess(this.authenticator, setup));
+    const { id, name, accounts, authenticator, reloadable } = this;
+    const basis = { id, name, accounts, authenticator, reloadable };
+    this.stored = new StoredServices(setup, basis);
+    this.ports = new ClientPorts(setup, basis);
     this.closed = new Promise((resolve) => (this.onClosed = resolve));
   }
 
@@ -112,14 +85,13 @@ export class Server {
     setup.logger.info(`  ID:   ${server.id}`);
     try {
       await server.listenForPeers();
-      if (setup.options.jetstream) await server.startJetStream();
+      if (setup.options.jetstream)
+        await server.stored.start(server.forwarding?.mesh, (error) => server.fail(error));
       else if (server.forwarding) server.apiRelay = new ApiRelay(server.accounts, server.forwarding.mesh);
-      await server.startStreaming();
+      await server.stored.startStreaming();
       // Only now, so that everything which a peer may send has someone to receive it.
       server.mesh?.start();
-      await server.listen();
-      await server.listenForMqtt();
-      await server.listenForWebSocket();
+      await server.ports.listen(server.stored.sessions);
       server.advertise();
       if (server.failure !== undefined) throw server.failure;
       server.starting = false;
@@ -133,17 +105,17 @@ export class Server {
 
   /** Where clients connect, with the port that was picked if the options left that open. */
   get address(): Address {
-    return this.started().address;
+    return this.ports.nats.address;
   }
 
   /** Where MQTT clients connect, or undefined without MQTT. */
   get mqttAddress(): Address | undefined {
-    return this.mqtt?.address;
+    return this.ports.mqtt?.address;
   }
 
   /** Where WebSocket clients connect, or undefined without WebSocket. */
   get websocketAddress(): Address | undefined {
-    return this.websocket;
+    return this.ports.websocket;
   }
 
   /** False from the moment that it begins to stop. */
@@ -157,7 +129,7 @@ export class Server {
 
   /** Undefined without JetStream. */
   get store(): Omit<ClusterNode, "close" | "handOver"> | undefined {
-    return this.node;
+    return this.stored.node;
   }
 
   /** Undefined on a standalone server. */
@@ -168,7 +140,8 @@ export class Server {
   }
 
   get parts(): ServerParts {
-    return { accounts: this.accounts, mesh: this.mesh, jetstream: this.jetstream, sessions: this.sessions };
+    const { jetstream, sessions } = this.stored;
+    return { accounts: this.accounts, mesh: this.mesh, jetstream, sessions };
   }
 
   get accountNames(): string[] {
@@ -176,15 +149,15 @@ export class Server {
   }
 
   stats(): NatsStats {
-    return this.started().stats();
+    return this.ports.nats.stats();
   }
 
   mqttStats(): MqttStats | undefined {
-    return this.mqtt?.stats();
+    return this.ports.mqtt?.stats();
   }
 
   sessionStats(): SessionStats | undefined {
-    return this.sessions?.stats();
+    return this.stored.sessions?.stats();
   }
 
   /** Rejects if what was in flight could not be finished. Everything is closed even then. */
@@ -207,132 +180,6 @@ export class Server {
     logger.info(`Listening for route connections on ${formatAddress(mesh.address)}`);
   }
 
-  private async startJetStream(): Promise<void> {
-    const { platform, logger, options, tuning } = this.setup;
-    const { storeDir, memoryBytesMax, fileBytesMax, catchUpBytesMax } = options;
-    logger.info(`Starting JetStream, with its store in ${storeDir}`);
-    const onFailure = (error: Error): void => this.fail(error);
-    try {
-      this.node = await ClusterNode.open({
-        platform,
-        logger,
-        storeDir,
-        memoryBytesMax,
-        fileBytesMax,
-        catchUpBytesMax,
-        mesh: this.forwarding?.mesh,
-        tuning,
-        makeSessionsReplica,
-        onFailure,
-      });
-    } catch (error) {
-      throw storeFailure(storeDir, error);
-    }
-    const { accounts, name: serverName } = this;
-    const { jetstreamLimits: limits } = options;
-    this.node.limitReplicatedStreams(limits.replicatedStreamsMax);
-    this.jetstream = new JetStream({ platform, logger, accounts, directory: this.node, serverName, limits });
-    const {
-      node,
-      jetstream: { courier },
-    } = this;
-    this.reloadable.push({
-      options: ["memoryBytesMax", "fileBytesMax"],
-      prepare: (next) => () => node.setLimits(next.memoryBytesMax, next.fileBytesMax),
-    });
-    const settings = sessionSettings(options);
-    const { authenticator } = this;
-    this.sessions = new SessionService({
-      platform,
-      logger,
-      accounts,
-      authenticator,
-      node,
-      courier,
-      settings,
-    });
-  }
-
-  private async startStreaming(): Promise<void> {
-    const { platform, logger, options } = this.setup;
-    const { streamingClusterId: clusterId } = options;
-    if (clusterId === undefined) return;
-    assert(this.node !== undefined, "options with NATS Streaming have JetStream");
-    // Loaded only when asked for, which keeps other servers' starts short.
-    const { StreamingFrontEnd } = await import("../stan/front-end.js");
-    const { accounts, node: directory } = this;
-    this.streaming = new StreamingFrontEnd({
-      platform,
-      logger,
-      account: accounts.get(streamingAccount(options)),
-      authenticator: this.authenticator,
-      directory,
-      clusterId,
-      options,
-    });
-    logger.info(`Serving NATS Streaming as cluster ${clusterId}`);
-  }
-
-  private async listen(): Promise<void> {
-    const { platform, logger } = this.setup;
-    const settings = natsSettings(this.setup.options, this);
-    try {
-      this.frontEnd = await NatsFrontEnd.listen({
-        platform: {
-          ...platform,
-          network: this.listeners.over(this.setup.transports?.clients ?? platform.network),
-        },
-        logger,
-        accounts: this.accounts,
-        authenticator: this.authenticator,
-        settings,
-      });
-    } catch (error) {
-      throw listenFailure("clients", settings.address, error);
-    }
-    logger.info(`Listening for client connections on ${formatAddress(this.address)}`);
-    const { tls, allowNonTls } = this.setup.options;
-    if (tls) logger.info(`TLS ${allowNonTls ? "available" : "required"} for client connections`);
-    this.reloadable.push({
-      options: RELOADABLE_LIMITS,
-      prepare: (options) => () => {
-        this.setup = { ...this.setup, options };
-        this.started().setSettings(natsSettings(this.setup.options, this));
-      },
-    });
-  }
-
-  private async listenForMqtt(): Promise<void> {
-    const { logger, options } = this.setup;
-    const { accounts, authenticator, sessions } = this;
-    if (options.mqttPort === undefined) return;
-    assert(sessions !== undefined, "options with MQTT have JetStream");
-    const [{ listenForMqtt, reloadableMqtt }] = await Promise.all([
-      import("./mqtt.js"),
-      sessions.prepare(accounts.global),
-    ]);
-    const network = this.listeners.over(this.setup.transports?.mqtt ?? this.setup.platform.network);
-    const platform = { ...this.setup.platform, network };
-    this.mqtt = await listenForMqtt(
-      { platform, logger, accounts, authenticator, sessions },
-      options,
-      options.mqttPort,
-    );
-    this.reloadable.push(reloadableMqtt(this.mqtt, options.mqttPort));
-  }
-
-  private async listenForWebSocket(): Promise<void> {
-    const { websocketPort } = this.setup.options;
-    if (websocketPort === undefined) return;
-    const [nats, { mqtt }] = [this.started(), this];
-    const listener = await listenForWebSocket(this.setup, websocketPort, {
-      nats: (connection) => nats.accept(connection),
-      mqtt: mqtt && ((connection) => mqtt.accept(connection)),
-    });
-    this.websocket = this.listeners.add(listener).address;
-    nats.websocketAddress = this.websocket;
-  }
-
   private advertise(): void {
     const { mesh } = this;
     if (mesh === undefined) return;
@@ -341,10 +188,10 @@ export class Server {
       listening && !options.noAdvertise ? ownUrls(advertised, listening, interfaceHosts?.() ?? []) : [];
     mesh.announce({
       clientUrls: urlsOf(options.clientAdvertise, this.address),
-      websocketUrls: urlsOf(options.websocketAdvertise, this.websocket),
+      websocketUrls: urlsOf(options.websocketAdvertise, this.ports.websocket),
     });
     this.connectUrls = new ConnectUrls(mesh, options.noAdvertise, (urls) =>
-      this.started().setCluster({ name: mesh.clusterName, ...urls }),
+      this.ports.nats.setCluster({ name: mesh.clusterName, ...urls }),
     );
   }
 
@@ -359,26 +206,20 @@ export class Server {
 
   /** Takes no new client, and has the other servers take over. Those who are connected are still served. */
   private async leave(): Promise<void> {
-    this.listeners.closeAll();
+    this.ports.stopAccepting();
     if (this.mesh === undefined) return;
     this.mesh.announce({ leaving: true });
     this.connectUrls?.refresh();
-    await this.node?.handOver();
+    await this.stored.node?.handOver();
   }
 
   private async easeOff(): Promise<void> {
-    const { logger, options } = this.setup;
-    logger.info("Entering lame duck mode, stop accepting new clients");
+    this.setup.logger.info("Entering lame duck mode, stop accepting new clients");
     this.onLeaving("lameDuck");
     try {
       await (this.leaving ??= this.leave());
       if (this.closing !== undefined) return;
-      const { lameDuckGracePeriodMs: gracePeriodMs, lameDuckDurationMs: durationMs } = options;
-      const pace = { gracePeriodMs, durationMs };
-      await Promise.race([
-        Promise.all([this.started().lameDuck(pace), this.mqtt?.lameDuck(pace)]),
-        this.closed,
-      ]);
+      await Promise.race([this.ports.lameDuck(), this.closed]);
     } finally {
       await this.close();
     }
@@ -393,11 +234,9 @@ export class Server {
       throw error;
     } finally {
       this.onLeaving("shutdown");
-      this.streaming?.close();
-      this.sessions?.close();
-      this.jetstream?.close();
+      this.stored.closeServices();
       this.apiRelay?.close();
-      await Promise.all([this.frontEnd?.close(), this.mqtt?.close()]);
+      await this.ports.close();
       await this.closeLinks();
       this.onClosed(this.failure);
     }
@@ -405,9 +244,9 @@ export class Server {
 
   /** Devices go before the store, since the end of a connection is itself a change to its session. */
   private async closeStore(): Promise<void> {
-    void this.mqtt?.close();
-    this.sessions?.flush();
-    await this.node?.close();
+    void this.ports.mqtt?.close();
+    this.stored.sessions?.flush();
+    await this.stored.node?.close();
   }
 
   /**
@@ -415,15 +254,13 @@ export class Server {
    * the other servers elect as soon as they see the links end.
    */
   private async abandon(): Promise<void> {
-    const clientsClosed = Promise.all([this.frontEnd?.close(), this.mqtt?.close()]);
+    const clientsClosed = this.ports.close();
     // The store is still in the middle of reporting its failure.
     await Promise.resolve();
     const linksClosed = this.closeLinks();
-    this.streaming?.close();
-    this.sessions?.close();
-    this.jetstream?.close();
+    this.stored.closeServices();
     this.apiRelay?.close();
-    await Promise.allSettled([clientsClosed, linksClosed, this.node?.close()]);
+    await Promise.allSettled([clientsClosed, linksClosed, this.stored.node?.close()]);
     this.onClosed(this.failure);
   }
 
@@ -431,10 +268,5 @@ export class Server {
     this.connectUrls?.close();
     this.forwarding?.close();
     await this.mesh?.close();
-  }
-
-  private started(): NatsFrontEnd {
-    assert(this.frontEnd !== undefined, "a server is handed out only once it listens");
-    return this.frontEnd;
   }
 }

@@ -3,7 +3,7 @@ import type { Listener } from "../platform/network.js";
 import type { WebSocketRoutes } from "../platform/websocket.js";
 import { assert } from "../support/assert.js";
 import { listenFailure } from "./addresses.js";
-import type { ServerSetup } from "./server.js";
+import type { ServerSetup } from "./setup.js";
 
 export async function listenForWebSocket(
   { logger, options, transports }: ServerSetup,

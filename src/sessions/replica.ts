@@ -18,7 +18,7 @@ import { SessionState } from "./state/state.js";
 export const makeSessionsReplica: MakeReplica = (setup, { account }) => new SessionsReplica(setup, account);
 
 /** This node's copy of an account's sessions: how it is loaded, recovered and checkpointed, and its leader if any. */
-export class SessionsReplica implements Machine<Waiter> {
+class SessionsReplica implements Machine<Waiter> {
   readonly group: Group<Waiter>;
   readonly mark = 0;
   leader: SessionsLeader | undefined;

@@ -8,7 +8,7 @@ const DELIMITED = 2;
 const FIELD_MAX = 12;
 const NO_BYTES: Buffer = Buffer.alloc(0);
 
-export const START_POSITIONS = ["new", "last", "time", "sequence", "first"] as const;
+const START_POSITIONS = ["new", "last", "time", "sequence", "first"] as const;
 
 /** One message's fields. One that is missing has its type's zero value. */
 export class Fields {
@@ -111,7 +111,6 @@ export const decodeClose = decoder((fields) => ({ clientId: fields.text(1) }));
 
 export type ConnectRequest = NonNullable<ReturnType<typeof decodeConnect>>;
 export type SubscribeRequest = NonNullable<ReturnType<typeof decodeSubscribe>>;
-export type UnsubscribeRequest = NonNullable<ReturnType<typeof decodeUnsubscribe>>;
 
 /** The subjects that a client is told to use. */
 export interface Addresses {

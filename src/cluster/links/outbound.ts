@@ -4,7 +4,7 @@ import type { Lane } from "./mesh.js";
 import { OutboundLane } from "./outbound-lane.js";
 import { CHUNK_BYTES_MAX, FRAME_BYTES_MAX, header, LANES, NO_BYTES, Signal } from "./wire.js";
 
-export const LANE_BYTES_MAX = 256 * 1024 * 1024;
+const LANE_BYTES_MAX = 256 * 1024 * 1024;
 /** A ready lane gets a chunk after this many of others', whatever its precedence. */
 const PASSED_OVER_MAX: Readonly<Record<Lane, number>> = { raft: 0, core: 4, bulk: 9 };
 /** From this size, a write of its own costs less than a copy. */

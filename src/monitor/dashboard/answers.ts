@@ -23,7 +23,7 @@ interface StreamName {
   readonly stream: string;
 }
 
-export const ANSWERERS = {
+const ANSWERERS = {
   server,
   streams,
   consumers,

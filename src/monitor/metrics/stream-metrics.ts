@@ -4,7 +4,7 @@ import type { ConsumerFigures } from "../observation.js";
 import type { SurveyedConsumer, SurveyedStream } from "../survey.js";
 import { type Exposition, labelled, type Labels, type Sample } from "./exposition.js";
 
-export const STREAMS_SHOWN_MAX = 1000;
+const STREAMS_SHOWN_MAX = 1000;
 export const CONSUMERS_SHOWN_MAX = 1000;
 
 export function addStreamMetrics(out: Exposition, streams: readonly SurveyedStream[]): void {

@@ -60,7 +60,7 @@ export function totalTally({ roster }: Observation): Tally {
 }
 
 /** Whether a client without credentials is turned away. */
-export function requiresLogin({ options }: Pick<Observation, "options">): boolean {
+function requiresLogin({ options }: Pick<Observation, "options">): boolean {
   if (options.admitsAnonymous || options.noAuthUser !== undefined) return false;
   return options.users.length > 0 || options.authUser !== undefined || options.authToken !== undefined;
 }

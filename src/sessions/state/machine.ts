@@ -33,7 +33,7 @@ export function applyBatch(state: SessionState, batch: CommandBatch): void {
   for (const command of commandsOf(batch)) applyCommand(state, command);
 }
 
-export function applyCommand(state: SessionState, command: Command): void {
+function applyCommand(state: SessionState, command: Command): void {
   switch (command.kind) {
     case "run":
       return applyRun(state, command.node, command.run, command.diskIsFull);

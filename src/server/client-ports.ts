@@ -1,0 +1,112 @@
+import { formatAddress } from "../config/addresses.js";
+import type { MqttFrontEnd } from "../mqtt/front-end.js";
+import { NatsFrontEnd } from "../nats/front-end.js";
+import type { Address } from "../platform/network.js";
+import { SessionService } from "../sessions/service.js";
+import { assert } from "../support/assert.js";
+import { listenFailure } from "./addresses.js";
+import { Listeners } from "./listeners.js";
+import { natsSettings } from "./nats-settings.js";
+import { RELOADABLE_LIMITS } from "./reload.js";
+import type { ServerBasis, ServerSetup } from "./setup.js";
+import { listenForWebSocket } from "./websocket.js";
+
+/** Where clients come in: NATS, MQTT, and either of them over WebSocket. */
+export class ClientPorts {
+  mqtt: MqttFrontEnd | undefined = undefined;
+  websocket: Address | undefined = undefined;
+  private frontEnd: NatsFrontEnd | undefined = undefined;
+  private readonly listeners = new Listeners();
+
+  constructor(
+    private setup: ServerSetup,
+    private readonly basis: ServerBasis,
+  ) {}
+
+  get nats(): NatsFrontEnd {
+    assert(this.frontEnd !== undefined, "a server is handed out only once it listens");
+    return this.frontEnd;
+  }
+
+  /** If this fails, what had started is still here to be closed. */
+  async listen(sessions: SessionService | undefined): Promise<void> {
+    await this.listenForNats();
+    await this.listenForMqtt(sessions);
+    await this.listenForWebSocket();
+  }
+
+  stopAccepting(): void {
+    this.listeners.closeAll();
+  }
+
+  /** Resolves once every client has been eased off. */
+  lameDuck(): Promise<unknown> {
+    const { lameDuckGracePeriodMs: gracePeriodMs, lameDuckDurationMs: durationMs } = this.setup.options;
+    const pace = { gracePeriodMs, durationMs };
+    return Promise.all([this.nats.lameDuck(pace), this.mqtt?.lameDuck(pace)]);
+  }
+
+  close(): Promise<unknown> {
+    return Promise.all([this.frontEnd?.close(), this.mqtt?.close()]);
+  }
+
+  private async listenForNats(): Promise<void> {
+    const { platform, logger } = this.setup;
+    const settings = natsSettings(this.setup.options, this.basis);
+    try {
+      this.frontEnd = await NatsFrontEnd.listen({
+        platform: {
+          ...platform,
+          network: this.listeners.over(this.setup.transports?.clients ?? platform.network),
+        },
+        logger,
+        accounts: this.basis.accounts,
+        authenticator: this.basis.authenticator,
+        settings,
+      });
+    } catch (error) {
+      throw listenFailure("clients", settings.address, error);
+    }
+    logger.info(`Listening for client connections on ${formatAddress(this.nats.address)}`);
+    const { tls, allowNonTls } = this.setup.options;
+    if (tls) logger.info(`TLS ${allowNonTls ? "available" : "required"} for client connections`);
+    this.basis.reloadable.push({
+      options: RELOADABLE_LIMITS,
+      prepare: (options) => () => {
+        this.setup = { ...this.setup, options };
+        this.nats.setSettings(natsSettings(this.setup.options, this.basis));
+      },
+    });
+  }
+
+  private async listenForMqtt(sessions: SessionService | undefined): Promise<void> {
+    const { logger, options } = this.setup;
+    const { accounts, authenticator } = this.basis;
+    if (options.mqttPort === undefined) return;
+    assert(sessions !== undefined, "options with MQTT have JetStream");
+    const [{ listenForMqtt, reloadableMqtt }] = await Promise.all([
+      import("./mqtt.js"),
+      sessions.prepare(accounts.global),
+    ]);
+    const network = this.listeners.over(this.setup.transports?.mqtt ?? this.setup.platform.network);
+    const platform = { ...this.setup.platform, network };
+    this.mqtt = await listenForMqtt(
+      { platform, logger, accounts, authenticator, sessions },
+      options,
+      options.mqttPort,
+    );
+    this.basis.reloadable.push(reloadableMqtt(this.mqtt, options.mqttPort));
+  }
+
+  private async listenForWebSocket(): Promise<void> {
+    const { websocketPort } = this.setup.options;
+    if (websocketPort === undefined) return;
+    const { nats, mqtt } = this;
+    const listener = await listenForWebSocket(this.setup, websocketPort, {
+      nats: (connection) => nats.accept(connection),
+      mqtt: mqtt && ((connection) => mqtt.accept(connection)),
+    });
+    this.websocket = this.listeners.add(listener).address;
+    nats.websocketAddress = this.websocket;
+  }
+}

@@ -1,0 +1,31 @@
+import type { Authenticator } from "../auth/authenticator.js";
+import type { ServerOptions } from "../config/options.js";
+import type { Logger } from "../platform/logger.js";
+import type { Platform } from "../platform/platform.js";
+import type { Accounts } from "../routing/account.js";
+import type { StoreTuning } from "../storage/tuning.js";
+import type { Reloadable } from "./reload.js";
+import type { Transports } from "./transports.js";
+
+export interface ServerSetup {
+  readonly platform: Platform;
+  readonly logger: Logger;
+  readonly options: ServerOptions;
+  readonly transports?: Transports;
+  /** For tests, which want files to fill and checkpoints to come after a few messages. */
+  readonly tuning?: Partial<StoreTuning>;
+  /** Called at most once, when the store of a started server fails. The server then closes by itself. */
+  readonly onFailure?: (error: Error) => void;
+  /** This machine's addresses, which a cluster's clients are told of if the server listens on all of them. */
+  readonly interfaceHosts?: () => readonly string[];
+}
+
+/** What the server makes first, and each of its parts is given. */
+export interface ServerBasis {
+  readonly id: string;
+  readonly name: string;
+  readonly accounts: Accounts;
+  readonly authenticator: Authenticator;
+  /** A part that can take up new options adds itself as it starts. */
+  readonly reloadable: Reloadable[];
+}

@@ -1,0 +1,94 @@
+import type { Mesh } from "../cluster/links/mesh.js";
+import { ClusterNode } from "../cluster/node.js";
+import { JetStream } from "../jetstream/jetstream.js";
+import { makeSessionsReplica } from "../sessions/replica.js";
+import { SessionService } from "../sessions/service.js";
+import type { StreamingFrontEnd } from "../stan/front-end.js";
+import { assert } from "../support/assert.js";
+import { streamingAccount } from "./access.js";
+import { sessionSettings } from "./session-settings.js";
+import type { ServerBasis, ServerSetup } from "./setup.js";
+import { storeFailure } from "./store-failure.js";
+
+/** The store, and what is served from it: JetStream, MQTT's sessions and NATS Streaming. */
+export class StoredServices {
+  node: ClusterNode | undefined = undefined;
+  jetstream: JetStream | undefined = undefined;
+  sessions: SessionService | undefined = undefined;
+  private streaming: StreamingFrontEnd | undefined = undefined;
+
+  constructor(
+    private readonly setup: ServerSetup,
+    private readonly basis: ServerBasis,
+  ) {}
+
+  /** If this fails, what had started is still here to be closed. */
+  async start(mesh: Mesh | undefined, onFailure: (error: Error) => void): Promise<void> {
+    const { platform, logger, options, tuning } = this.setup;
+    const { storeDir, memoryBytesMax, fileBytesMax, catchUpBytesMax } = options;
+    logger.info(`Starting JetStream, with its store in ${storeDir}`);
+    try {
+      this.node = await ClusterNode.open({
+        platform,
+        logger,
+        storeDir,
+        memoryBytesMax,
+        fileBytesMax,
+        catchUpBytesMax,
+        mesh,
+        tuning,
+        makeSessionsReplica,
+        onFailure,
+      });
+    } catch (error) {
+      throw storeFailure(storeDir, error);
+    }
+    const { accounts, authenticator, name: serverName } = this.basis;
+    const { jetstreamLimits: limits } = options;
+    this.node.limitReplicatedStreams(limits.replicatedStreamsMax);
+    this.jetstream = new JetStream({ platform, logger, accounts, directory: this.node, serverName, limits });
+    const { node } = this;
+    const { courier } = this.jetstream;
+    this.basis.reloadable.push({
+      options: ["memoryBytesMax", "fileBytesMax"],
+      prepare: (next) => () => node.setLimits(next.memoryBytesMax, next.fileBytesMax),
+    });
+    const settings = sessionSettings(options);
+    this.sessions = new SessionService({
+      platform,
+      logger,
+      accounts,
+      authenticator,
+      node,
+      courier,
+      settings,
+    });
+  }
+
+  async startStreaming(): Promise<void> {
+    const { platform, logger, options } = this.setup;
+    const { streamingClusterId: clusterId } = options;
+    if (clusterId === undefined) return;
+    assert(this.node !== undefined, "options with NATS Streaming have JetStream");
+    // Loaded only when asked for, which keeps other servers' starts short.
+    const { StreamingFrontEnd } = await import("../stan/front-end.js");
+    const { accounts, authenticator } = this.basis;
+    this.streaming = new StreamingFrontEnd({
+      platform,
+      logger,
+      account: accounts.get(streamingAccount(options)),
+      authenticator,
+      directory: this.node,
+      clusterId,
+      options,
+    });
+    logger.info(`Serving NATS Streaming as cluster ${clusterId}`);
+  }
+
+  /** Leaves the node, which a clean stop closes before these and a failure after them. */
+  closeServices(): void {
+    this.streaming?.close();
+    this.sessions?.close();
+    this.jetstream?.close();
+  }
+}
