@@ -4,24 +4,24 @@ import { ConfigError } from "../config/language/tree.js";
 import { UNASKED_MONITOR } from "../config/options.js";
 import { silentLogger } from "../platform/logger.js";
 import { NodeTransports } from "../server/node-transports.js";
-import { createProgram, fromGoFlags } from "./command-line.js";
+import { createProgram, fromGoFlags } from "./arguments/command-line.js";
+import { UsageError, type Invocation } from "./arguments/flags.js";
+import { settleOptions } from "./arguments/settle-options.js";
 import { describeError } from "./errors.js";
 import { EXECUTABLE_NAME } from "./executable-name.js";
-import { UsageError, type Invocation } from "./flags.js";
-import { escapeControls } from "./log.js";
-import { settleOptions } from "./settle-options.js";
-import { sendSignal } from "./signal.js";
+import { escapeControls } from "./output/log.js";
+import { sendSignal } from "./serve/signal.js";
 
 const EXIT_FAILED = 1;
 const EXIT_USAGE = 2;
 
 /** Commands that run no server. Each parses its own arguments, and gives the exit code. */
 const CLIENT_COMMANDS = new Map<string, (args: readonly string[]) => Promise<number>>([
-  ["status", async (rest) => (await import("./status.js")).status(rest)],
-  ["check", async (rest) => (await import("./check.js")).check(rest)],
-  ["why", async (rest) => (await import("./why.js")).why(rest)],
+  ["status", async (rest) => (await import("./client/status.js")).status(rest)],
+  ["check", async (rest) => (await import("./offline/check.js")).check(rest)],
+  ["why", async (rest) => (await import("./client/why.js")).why(rest)],
   ["migrate", async (rest) => (await import("./migrate/command.js")).migrate(rest)],
-  ["redrive", async (rest) => (await import("./redrive.js")).redrive(rest)],
+  ["redrive", async (rest) => (await import("./client/redrive.js")).redrive(rest)],
 ]);
 
 const args = process.argv.slice(2);
@@ -34,11 +34,11 @@ async function run(invocation: Invocation): Promise<void> {
   if (args.length === 0) Object.assign(invocation.options, UNASKED_MONITOR);
   const settled = settleOptions(invocation);
   if (isRecovery) {
-    const { recover } = await import("./recover.js");
+    const { recover } = await import("./offline/recover.js");
     return recover(settled, invocation.confirmed);
   }
   // Loaded only now, so that help and a check do not wait for the whole server to load.
-  const { serve } = await import("./serve.js");
+  const { serve } = await import("./serve/serve.js");
   process.exitCode = await serve(invocation, settled, args.length === 0);
 }
 

@@ -5,7 +5,7 @@ import { Pacer } from "../group/pacer.js";
 import { NO_PEERS, type Peers } from "../group/peers.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Store } from "../storage/store.js";
-import type { Hosted, Slot } from "./slot.js";
+import type { Hosted, Slot } from "./replicas/slot.js";
 
 /** What every part of one node shares. */
 export class NodeCore {

@@ -1,8 +1,8 @@
 import type { AnyGroup } from "../group/group.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
-import type { JournalRecovery } from "../storage/journal/recovery.js";
 import type { StoreContext } from "../storage/context.js";
+import type { JournalRecovery } from "../storage/journal/recovery.js";
 import { Store } from "../storage/store.js";
 import type { StoreTuning } from "../storage/tuning.js";
 import type { Usage } from "../stream/admission.js";
@@ -10,12 +10,12 @@ import type { StreamConfig } from "../stream/config.js";
 import type { Refusal } from "../stream/refusal.js";
 import { StreamReplica } from "../stream/replica.js";
 import type { Stream } from "../stream/stream.js";
-import { breakAway } from "./break-away.js";
-import { CatalogHost } from "./catalog-host.js";
-import type { Catalog } from "./catalog.js";
+import type { Catalog } from "./catalog/catalog.js";
+import { Definitions } from "./catalog/definitions.js";
+import { CatalogHost } from "./catalog/host.js";
+import { Registrar } from "./catalog/registrar.js";
 import { NodeCore } from "./core.js";
 import type { StreamDefinition } from "./definition.js";
-import { Definitions } from "./definitions.js";
 import {
   CATALOG_GROUP,
   type Directory,
@@ -23,15 +23,15 @@ import {
   type Notes,
   type Staging,
 } from "./directory.js";
-import { Eraser } from "./eraser.js";
-import { formCluster, savedIdentity } from "./formation.js";
-import { Hosting } from "./hosting.js";
+import { formCluster, savedIdentity } from "./formation/formation.js";
 import type { Mesh } from "./links/mesh.js";
-import { ClusterMembership } from "./membership.js";
 import { NodeRecords, notesOf, STANDALONE } from "./node-records.js";
+import { breakAway } from "./offline/break-away.js";
+import { ClusterMembership } from "./peers/membership.js";
 import { resumeJournal } from "./recovery.js";
-import { Registrar } from "./registrar.js";
-import { Serving } from "./serving.js";
+import { Eraser } from "./replicas/eraser.js";
+import { Hosting } from "./replicas/hosting.js";
+import { Serving } from "./replicas/serving.js";
 import { type MakeReplica, SessionGroups } from "./session-groups.js";
 
 const CATCH_UP_BYTES_DEFAULT = 128 * 1024 * 1024;

@@ -1,14 +1,14 @@
 // The second kind of group that the catalog places: an account's MQTT sessions. The cluster hosts, moves and
 // repairs it as it does a stream, and knows nothing of its machine.
-import type { ReplicaSetup } from "../stream/replica.js";
 import type { StreamConfig } from "../stream/config.js";
+import type { ReplicaSetup } from "../stream/replica.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
+import type { Definitions } from "./catalog/definitions.js";
+import type { Registrar } from "./catalog/registrar.js";
 import type { NodeCore } from "./core.js";
 import type { StreamDefinition } from "./definition.js";
-import type { Definitions } from "./definitions.js";
 import { CATALOG_GROUP, type Cluster } from "./directory.js";
-import type { Registrar } from "./registrar.js";
-import type { Hosted } from "./slot.js";
+import type { Hosted } from "./replicas/slot.js";
 
 const CREATE = "catalog.sessions";
 const CALL_TIMEOUT_MS = 2000;

@@ -1,5 +1,5 @@
 import { ClusterNode, type NodeOptions } from "../cluster/node.js";
-import { describeRecovery, type RecoveryPlan } from "../cluster/recovery-plan.js";
+import { describeRecovery, type RecoveryPlan } from "../cluster/offline/recovery-plan.js";
 import { makeSessionsReplica } from "../sessions/replica.js";
 import { listenOnMesh, type MeshSetup } from "./mesh-setup.js";
 import { storeFailure } from "./store-failure.js";

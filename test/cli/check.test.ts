@@ -2,8 +2,8 @@ import { cpSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } fr
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { expect, test, vi } from "vitest";
-import { check } from "../../src/cli/check.js";
-import { Progress } from "../../src/cli/progress.js";
+import { check } from "../../src/cli/offline/check.js";
+import { Progress } from "../../src/cli/output/progress.js";
 import { runExecutable, serverAndClient, temporaryFolder } from "../support/server.js";
 
 const filesIn = (folder) =>

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { describePlan } from "../../src/cli/recover.js";
+import { describePlan } from "../../src/cli/offline/recover.js";
 import { spawnCluster } from "../support/cluster.js";
 import {
   jetstreamClient,

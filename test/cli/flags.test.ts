@@ -2,9 +2,9 @@ import { writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { expect, test } from "vitest";
-import { createProgram, fromGoFlags } from "../../src/cli/command-line.js";
-import { escapeControls } from "../../src/cli/log.js";
-import { settleOptions, type Settled } from "../../src/cli/settle-options.js";
+import { createProgram, fromGoFlags } from "../../src/cli/arguments/command-line.js";
+import { settleOptions, type Settled } from "../../src/cli/arguments/settle-options.js";
+import { escapeControls } from "../../src/cli/output/log.js";
 import { temporaryFolder } from "../support/server.js";
 
 async function settle(line: string, config?: string) {

@@ -2,8 +2,8 @@ import { randomBytes } from "node:crypto";
 import { readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { Log } from "../../src/cli/log.js";
-import { sendSignal } from "../../src/cli/signal.js";
+import { Log } from "../../src/cli/output/log.js";
+import { sendSignal } from "../../src/cli/serve/signal.js";
 import { DEFAULT_OPTIONS } from "../../src/config/options.js";
 import { EXECUTABLE, spawnNode, spawnServer, temporaryFolder, testClient, until } from "../support/server.js";
 

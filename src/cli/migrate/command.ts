@@ -1,10 +1,10 @@
 // `holdfast migrate --from URL --to URL`
 import { Command, InvalidArgumentError, Option } from "commander";
 import { isValidName } from "../../jetstream/api/limits.js";
-import { type ConnectionFlags, withConnection } from "../connection.js";
-import { type CredentialFlags, credentialOptions } from "../credentials.js";
-import { UsageError } from "../flags.js";
-import { Progress } from "../progress.js";
+import { UsageError } from "../arguments/flags.js";
+import { type ConnectionFlags, withConnection } from "../client/connection.js";
+import { type CredentialFlags, credentialOptions } from "../client/credentials.js";
+import { Progress } from "../output/progress.js";
 import { Api } from "./api.js";
 import { runMigration } from "./migration.js";
 import { renderReport } from "./report-text.js";

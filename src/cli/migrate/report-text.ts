@@ -1,4 +1,4 @@
-import { escapeControls } from "../log.js";
+import { escapeControls } from "../output/log.js";
 import type { ConsumerReport } from "./consumers.js";
 import type { MigrationReport } from "./migration.js";
 import type { StreamReport } from "./stream-move.js";

@@ -1,0 +1,82 @@
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { accessProblems, accessWarnings } from "../../config/access-rules.js";
+import { clusterProblems, clusterWarnings } from "../../config/cluster-rules.js";
+import { readConfigFile } from "../../config/config-file.js";
+import { ConfigError, type Entry } from "../../config/language/tree.js";
+import { DEFAULT_OPTIONS, type Options } from "../../config/options.js";
+import { mqttProblems } from "../../config/settings/mqtt.js";
+import { streamingProblems } from "../../config/streaming.js";
+import { transportProblems, transportWarnings } from "../../config/transports.js";
+import { DEFAULT_TLS_SETTINGS, type TlsSettings } from "../../platform/tls.js";
+import { UsageError, type Invocation, type TlsFlags } from "./flags.js";
+
+export interface Settled {
+  readonly options: Options;
+  readonly warnings: readonly string[];
+  readonly hasEmptyFile: boolean;
+  /** Where the config file set an option. */
+  source(option: keyof Options): Entry | undefined;
+}
+
+/** Flags win over the config file, and the file over the defaults. Throws `ConfigError`. */
+export function settleOptions(invocation: Invocation): Settled {
+  const { configFile, options: flags, warnings: flagWarnings } = invocation;
+  const file = configFile === undefined ? undefined : readConfigFile(configFile, process.env);
+  const given = { ...file?.options, ...flags, tls: withTlsFlags(file?.options.tls, invocation.tls) };
+  if (file?.options.monitorTls && flags.monitorTls === false) {
+    throw new UsageError("the config file serves monitoring over https, so give its port with -ms");
+  }
+  const options = { ...DEFAULT_OPTIONS, ...given };
+  const problems = [
+    ...accessProblems(options),
+    ...clusterProblems(options),
+    ...mqttProblems(options),
+    ...streamingProblems(options),
+    ...transportProblems(options),
+  ];
+  if (problems.length > 0) throw new ConfigError(problems);
+  const warnings = [
+    ...flagWarnings,
+    ...(file?.warnings ?? []),
+    ...accessWarnings(options),
+    ...clusterWarnings(options),
+    ...transportWarnings(options),
+  ];
+
+  if (file !== undefined && options.jetstream && given.storeDir === undefined) {
+    options.storeDir = temporaryStore();
+    warnings.push(
+      `No store_dir is set, so data is kept in ${options.storeDir}, which the system may empty at any restart`,
+    );
+  }
+  if (!options.jetstream && given.storeDir !== undefined) {
+    warnings.push("JetStream is off, so the store's folder is not used; turn it on with -js");
+  }
+  return {
+    options: { ...options, storeDir: resolve(options.storeDir) },
+    warnings,
+    hasEmptyFile: file?.isEmpty ?? false,
+    source: (option) => file?.source(option),
+  };
+}
+
+function withTlsFlags(block: TlsSettings | undefined, flags: TlsFlags): TlsSettings | undefined {
+  const { enabled, verify, certFile, keyFile, caFile } = flags;
+  if (enabled === false) return undefined;
+  if (!enabled && !verify && (certFile ?? keyFile ?? caFile) === undefined && block === undefined)
+    return undefined;
+  const base = block ?? DEFAULT_TLS_SETTINGS;
+  const certificates = certFile && keyFile ? [{ certFile, keyFile }] : base.certificates;
+  if (!certFile !== !keyFile || (block === undefined && certificates.length === 0)) {
+    throw new UsageError("TLS needs both --tlscert and --tlskey");
+  }
+  const verifiesClients = base.mapsIdentity || base.pinnedKeys.length > 0 || (verify ?? base.verifiesClients);
+  return { ...base, certificates, caFile: caFile ?? base.caFile, verifiesClients };
+}
+
+/** Each user has their own, since the temporary folder is shared and a store is private. */
+function temporaryStore(): string {
+  const user = process.getuid?.();
+  return join(tmpdir(), user === undefined ? "holdfast" : `holdfast-${user}`);
+}

@@ -1,0 +1,146 @@
+// Puts dead letters back on their subjects. A letter is deleted only after its message is acknowledged, and the
+// message's id is made from the letter, so a run that is interrupted between the two repeats nothing when run again.
+import { JetStreamApiError, jetstream, jetstreamManager, type StreamInfo } from "@nats-io/jetstream";
+import { MsgHdrsImpl, type NatsConnection } from "@nats-io/transport-node";
+import { z } from "zod";
+import { type Content, type Death, unseal } from "../../jetstream/dead-letters/envelope.js";
+import { isServerSubject } from "../../stream/extensions.js";
+import { isLiteralSubject, subjectMatches } from "../../subject/syntax.js";
+import { describeError } from "../errors.js";
+import { REQUEST_TIMEOUT_MS } from "./connection.js";
+
+const NO_MESSAGE = 10037;
+const ALREADY_DELETED = 10043;
+const ID = "Nats-Msg-Id";
+const ORIGINAL_ID = "Holdfast-Original-Msg-Id";
+
+const base64 = z
+  .string()
+  .default("")
+  .transform((text) => Buffer.from(text, "base64"));
+const storedSchema = z.object({ seq: z.number(), time: z.string(), hdrs: base64, data: base64 });
+const getReplySchema = z.union([
+  z.object({ error: z.object({ err_code: z.number(), description: z.string() }) }),
+  z.object({ message: storedSchema }),
+]);
+type Stored = z.infer<typeof storedSchema>;
+
+/** Of where a letter died. What is absent matches any. */
+export interface Selection {
+  readonly stream?: string | undefined;
+  readonly consumer?: string | undefined;
+  /** May have wildcards. */
+  readonly subject?: string | undefined;
+}
+
+export interface Handled {
+  /** In the dead-letter stream. */
+  readonly sequence: number;
+  readonly death: Death;
+  /** Why the letter stays where it is; undefined if it went back, or in a dry run would. */
+  readonly problem: string | undefined;
+}
+
+/** Goes through the letters that the stream has now, oldest first, so one that dies again is not met twice. */
+export async function* redriveLetters(
+  connection: NatsConnection,
+  name: string,
+  selection: Selection,
+  dryRun: boolean,
+): AsyncGenerator<Handled> {
+  const manager = await jetstreamManager(connection, { checkAPI: false, timeout: REQUEST_TIMEOUT_MS });
+  const { config, state } = await manager.streams.info(name);
+  if (config.deny_delete || config.sealed)
+    throw new Error(`stream ${name} does not allow deletes, so its letters would go back at every run`);
+  const streams: StreamInfo[] = [];
+  for await (const info of manager.streams.list()) streams.push(info);
+  const captured = streams.flatMap((info) => (info.config.no_ack ? [] : (info.config.subjects ?? [])));
+
+  for await (const stored of messagesOf(connection, name, state.last_seq)) {
+    const letter = unseal({ headers: stored.hdrs, payload: stored.data });
+    if (letter === undefined || !isSelected(letter.death, selection)) continue;
+    const { death, original } = letter;
+    let problem = subjectProblem(death.Subject, captured);
+    if (problem === undefined && !dryRun) {
+      problem = await putBack(connection, death.Subject, original, `${name}.${stored.seq}.${stored.time}`);
+      if (problem === undefined)
+        await manager.streams.deleteMessage(name, stored.seq, false).catch(tolerateGone);
+    }
+    yield { sequence: stored.seq, death, problem };
+  }
+}
+
+async function* messagesOf(connection: NatsConnection, name: string, last: number): AsyncGenerator<Stored> {
+  for (let seq = 1; seq <= last;) {
+    const request = JSON.stringify({ seq, next_by_subj: ">" });
+    const answer = await connection.request(`$JS.API.STREAM.MSG.GET.${name}`, request, {
+      timeout: REQUEST_TIMEOUT_MS,
+    });
+    const reply = getReplySchema.parse(answer.json());
+    if ("error" in reply) {
+      if (reply.error.err_code === NO_MESSAGE) return;
+      throw new Error(reply.error.description);
+    }
+    if (reply.message.seq <= last) yield reply.message;
+    seq = reply.message.seq + 1;
+  }
+}
+
+function isSelected(death: Death, { stream, consumer, subject }: Selection): boolean {
+  return (
+    (stream ?? death.Stream) === death.Stream &&
+    (consumer ?? death.Consumer) === death.Consumer &&
+    (subject === undefined || subjectMatches(subject, death.Subject))
+  );
+}
+
+/** Anyone who may publish to the dead-letter stream can write these headers, and must not gain the operator's reach. */
+function subjectProblem(subject: string, captured: readonly string[]): string | undefined {
+  if (!isLiteralSubject(subject) || isServerSubject(subject)) return "that is not a subject to publish to";
+  return captured.some((filter) => subjectMatches(filter, subject))
+    ? undefined
+    : "no stream captures and acknowledges that subject";
+}
+
+/** Gives the reason if the message is refused, and throws if the server does not answer. */
+async function putBack(
+  connection: NatsConnection,
+  subject: string,
+  original: Content,
+  id: string,
+): Promise<string | undefined> {
+  let fresh: MsgHdrsImpl;
+  try {
+    fresh = freshHeaders(original.headers, id);
+  } catch (error) {
+    return `its headers cannot be sent: ${describeError(error)}`;
+  }
+  const bytes = fresh.encode().length + original.payload.length;
+  if (bytes > (connection.info?.max_payload ?? Infinity))
+    return "with a message id it is larger than max_payload";
+  try {
+    const ack = await jetstream(connection).publish(subject, original.payload, {
+      headers: fresh,
+      timeout: REQUEST_TIMEOUT_MS,
+    });
+    // A plain subscriber to the subject may have answered first.
+    return ack.seq > 0 ? undefined : "the answer was not a stream's acknowledgement";
+  } catch (error) {
+    if (error instanceof JetStreamApiError) return error.message;
+    throw error;
+  }
+}
+
+/** The original's id and expectations would have it dropped, and its rollup would remove newer messages. */
+function freshHeaders(block: Buffer, id: string): MsgHdrsImpl {
+  const fresh = block.length === 0 ? new MsgHdrsImpl() : MsgHdrsImpl.decode(block);
+  if (fresh.has(ID) && !fresh.has(ORIGINAL_ID)) fresh.set(ORIGINAL_ID, fresh.get(ID));
+  for (const name of fresh.keys())
+    if (name.startsWith("Nats-Expected-") || name === "Nats-Rollup") fresh.delete(name);
+  fresh.set(ID, `redrive.${id}`);
+  return fresh;
+}
+
+function tolerateGone(error: unknown): void {
+  if (!(error instanceof JetStreamApiError && error.code === ALREADY_DELETED)) throw error;
+}

@@ -1,0 +1,74 @@
+import { stepTowards } from "../../group/membership-steps.js";
+import type { Membership } from "../../raft/raft.js";
+import type { NodeCore } from "../core.js";
+import type { Member } from "../definition.js";
+import type { Mesh } from "../links/mesh.js";
+import type { Catalog } from "./catalog.js";
+import type { Registrar } from "./registrar.js";
+
+const STEP_MS = 50;
+
+/** The catalog leader's standing duties: admits the nodes that come, lets go of removed ones, and mends placements. */
+export class Steward {
+  #due = false;
+  #working = false;
+
+  constructor(
+    private readonly core: NodeCore,
+    private readonly mesh: Mesh,
+    private readonly registrar: Registrar,
+    private readonly catalog: () => Catalog | undefined,
+  ) {}
+
+  /** To be called when the catalog's leader, the peers or the members may have changed. */
+  wake(): void {
+    this.#due = true;
+    if (!this.#working && this.catalog()?.group.leading === true) this.core.spawn(this.#work());
+  }
+
+  async #work(): Promise<void> {
+    const { core } = this;
+    this.#working = true;
+    // Begun apart from whatever called, which may be the group in the middle of a step.
+    await Promise.resolve();
+    for (let catalog = this.catalog(); catalog?.group.leading === true; catalog = this.catalog()) {
+      if (this.#due) {
+        this.#due = false;
+        const news = this.#news(catalog);
+        if (news.length > 0) await this.registrar.putMembers(news);
+        await this.registrar.mend();
+        await this.registrar.replaceVolatile();
+      } else if (stepTowards(catalog.group.consensus!, this.#membership(catalog), core.self, core.peers))
+        break;
+      else if (!(await core.sleep(STEP_MS))) break;
+    }
+    this.#working = false;
+  }
+
+  /** Nodes that are up, and that the catalog does not have as they are. */
+  #news({ contents }: Catalog): Member[] {
+    const peers = [...this.mesh.peers.values()].filter(({ name }) => this.core.peers.isUp(name));
+    return [{ name: this.mesh.self, profile: this.mesh.profile }, ...peers].flatMap(
+      ({ name, profile: { storeId, tags } }) => {
+        const known = contents.members.get(name);
+        const isKnown =
+          known?.storeId === storeId &&
+          (known.removed || JSON.stringify(known.tags) === JSON.stringify(tags));
+        return isKnown ? [] : [{ name, storeId, tags, removed: false }];
+      },
+    );
+  }
+
+  /** A removed node is a learner whenever it is up: it has to hear that it is out, and that its streams have moved. */
+  #membership({ contents, group }: Catalog): Membership {
+    const { self, peers } = this.core;
+    const { voters } = group.consensus!.raft.membership;
+    const isUp = (node: string): boolean => node === self || peers.isUp(node);
+    const isRemoved = (node: string): boolean => contents.members.get(node)?.removed === true;
+    const nodes = [...new Set([...voters, ...contents.members.keys()])];
+    return {
+      voters: nodes.filter((node) => !isRemoved(node) && (voters.includes(node) || isUp(node))),
+      learners: nodes.filter((node) => isRemoved(node) && isUp(node)),
+    };
+  }
+}

@@ -1,0 +1,181 @@
+import { baseOf } from "../../group/group-store.js";
+import { isSameSet } from "../../group/membership-steps.js";
+import { membersOf } from "../../raft/membership.js";
+import {
+  type NamedFile,
+  adoptFile,
+  filesNamedBy,
+  planCatchUp,
+  wholeFrames,
+} from "../../storage/checkpoint-files.js";
+import { isShortage } from "../../storage/errors.js";
+import { removeLeftovers } from "../../storage/group-files.js";
+import { ByteReader, ByteWriter } from "../../support/bytes.js";
+import { Limiter } from "../../support/limiter.js";
+import type { NodeCore } from "../core.js";
+import type { Mesh } from "../links/mesh.js";
+import type { Hosted, Slot } from "../replicas/slot.js";
+import { CLOSE, OPEN, READ, decodeRecords } from "./checkpoint-source.js";
+
+/** A leader asks a follower to fetch its checkpoint. The answer is 1 once it has. */
+export const OFFER = "checkpoint.offer";
+
+const CONCURRENT_FETCHES = 8;
+const CHUNK_BYTES_MIN = 4096;
+const CHUNK_BYTES_MAX = 512 * 1024;
+const CALL_TIMEOUT_MS = 60_000;
+const RETRY_MS = 250;
+/** Each attempt costs the source a checkpoint. */
+const FULL_RETRY_MS = 2000;
+
+/** Replaces a replica that is far behind, or damaged, with another's checkpoint and the files that it lacks. */
+export class CatchUp {
+  readonly #limiter = new Limiter(CONCURRENT_FETCHES);
+  readonly #fetching = new Map<number, Promise<boolean>>();
+  readonly #repairing = new Set<number>();
+  readonly #chunkBytes: number;
+
+  /** No more than `outstandingBytesMax` are asked for and not yet received. */
+  constructor(
+    private readonly core: NodeCore,
+    private readonly mesh: Mesh,
+    outstandingBytesMax: number,
+    private readonly onRepaired: (group: number) => void,
+  ) {
+    const share = Math.floor(outstandingBytesMax / CONCURRENT_FETCHES);
+    this.#chunkBytes = Math.max(CHUNK_BYTES_MIN, Math.min(CHUNK_BYTES_MAX, share));
+    mesh.serve(OFFER, async (from, request) =>
+      Buffer.of(Number(await this.#fetchOnce(new ByteReader(request).count(), from.name))),
+    );
+  }
+
+  /** Asks each of the group's other replicas in turn until this one is sound. A sole voter asks each only once. */
+  repair(id: number): void {
+    if (!this.#repairing.has(id)) this.core.spawn(this.#repair(id));
+  }
+
+  async #repair(id: number): Promise<void> {
+    const { core } = this;
+    const groupNow = (): Hosted["group"] | undefined => core.slots.get(id)?.current.group;
+    this.#repairing.add(id);
+    for (let turn = 0, group = groupNow(); group?.sound === false; turn++, group = groupNow()) {
+      const raft = group.consensus?.raft;
+      const members = raft === undefined ? [] : membersOf(raft.membership);
+      const sources = members.filter((node) => core.peers.isUp(node));
+      const source = sources[turn % sources.length];
+      const isOnlyCopy = raft?.repairing === false && isSameSet(raft.membership.voters, [core.self]);
+      if (isOnlyCopy && turn >= sources.length && !core.store.context.room.full) {
+        await core.slots.get(id)?.salvage();
+      } else if (source !== undefined && (await this.#fetchOnce(id, source))) {
+        core.store.context.meters.repairs++;
+        core.store.context.logger.info(`The damaged replica of group ${id} has been repaired from ${source}`);
+        continue;
+      }
+      if (!(await core.sleep(RETRY_MS))) break;
+    }
+    this.#repairing.delete(id);
+    this.onRepaired(id);
+  }
+
+  #fetchOnce(id: number, source: string): Promise<boolean> {
+    let fetching = this.#fetching.get(id);
+    if (fetching === undefined) {
+      fetching = this.#limiter.run(() => this.#fetch(id, source)).finally(() => this.#fetching.delete(id));
+      this.#fetching.set(id, fetching);
+      this.core.spawn(fetching);
+    }
+    return fetching;
+  }
+
+  async #fetch(id: number, source: string): Promise<boolean> {
+    const slot = this.core.slots.get(id);
+    if (slot === undefined || this.core.stopping) return false;
+    const { group } = slot.current;
+    // A damaged replica applies nothing more, and can patch its own checkpoint from an earlier one.
+    if (!group.sound && !(await group.tryCheckpoint())) return false;
+    const answer = await this.#call(source, OPEN, request(id).count(group.sound ? group.appliedIndex : 0));
+    const transfer = { source, id, foundDamage: false };
+    try {
+      return (
+        answer !== undefined && answer.length > 0 && (await this.#copy(slot, decodeRecords(answer), transfer))
+      );
+    } finally {
+      void this.#call(source, CLOSE, request(id).byte(Number(transfer.foundDamage)));
+    }
+  }
+
+  async #copy(slot: Slot<Hosted>, theirs: ReadonlyMap<string, Buffer>, transfer: Transfer): Promise<boolean> {
+    const { id, store, stopped, sound } = slot.current.group;
+    const { context } = this.core.store;
+    const later = (store.base?.index ?? 0) > (baseOf(theirs)?.index ?? -1) ? "own" : "theirs";
+    if (stopped || store.files === undefined || (sound && later === "own")) return false;
+    const plan = planCatchUp(id, store.checkpointRecords, theirs, later);
+    // Ids are whole only in a checkpoint as late as one's own.
+    if (plan === undefined || (later === "own" && store.files.damagedNames("ids").length > 0)) return false;
+    const { records, fetch } = plan;
+    // A full disk still takes a small checkpoint, which may hold the purge that frees it.
+    if (
+      context.room.full &&
+      2 * fetch.reduce((sum, { length }) => sum + length, 0) > context.room.freeBytes
+    ) {
+      await this.core.sleep(FULL_RETRY_MS);
+      return false;
+    }
+    const unpin = store.files.pin();
+    const adopted = new Map<string, Buffer>();
+    try {
+      for (const file of fetch) {
+        const bodies = await this.#download(file, transfer);
+        if (bodies === undefined) break;
+        adopted.set(await adoptFile(context, id, file.kind, bodies), file.record);
+      }
+      if (adopted.size > 0) await context.platform.disk.syncFolder(context.layout.streams);
+      // The pin is never released after an install, since the old replica's files are now the new one's.
+      if (adopted.size === fetch.length && (await slot.install(new Map([...records, ...adopted]))))
+        return true;
+    } catch (error) {
+      if (!isShortage(error) || store.closed) throw error;
+      await context.room.noteShortage(error);
+    }
+    unpin();
+    await removeLeftovers(
+      context,
+      filesNamedBy(id, adopted).map((file) => file.name),
+      () => true,
+    );
+    return false;
+  }
+
+  /** Every byte is checked before any is kept, so damage never spreads. */
+  async #download(file: NamedFile, transfer: Transfer): Promise<Buffer[] | undefined> {
+    const chunks: Buffer[] = [];
+    for (let position = 0; position < file.length; position += this.#chunkBytes) {
+      const length = Math.min(this.#chunkBytes, file.length - position);
+      const chunk = await this.#call(
+        transfer.source,
+        READ,
+        request(transfer.id).text(file.key).count(position).count(length),
+      );
+      if (chunk === undefined) return undefined;
+      chunks.push(chunk);
+      if (chunk.length < length) break;
+    }
+    const bodies = wholeFrames(file, Buffer.concat(chunks));
+    transfer.foundDamage = bodies === undefined;
+    return bodies;
+  }
+
+  #call(source: string, method: string, writer: ByteWriter): Promise<Buffer | undefined> {
+    return this.core.within(Infinity, this.mesh.call(source, method, writer.view(), "bulk", CALL_TIMEOUT_MS));
+  }
+}
+
+interface Transfer {
+  readonly source: string;
+  readonly id: number;
+  foundDamage: boolean;
+}
+
+function request(group: number): ByteWriter {
+  return new ByteWriter(64).count(group);
+}
