@@ -1,5 +1,5 @@
 // The commands of a stream's log. Their numbers and layouts are part of the store's format.
-import { type Row, writeMessage } from "../storage/segments/record.js";
+import { readRow, type Row, writeMessage } from "../storage/segments/record.js";
 import type { ByteReader, ByteWriter } from "../support/bytes.js";
 import type { Range } from "../support/ranges.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
@@ -103,12 +103,6 @@ export function readCommand(reader: ByteReader, reused: PublishCommand): Command
     consumer,
     budget: { messages: reader.float(), bytes: reader.float(), softBytes: reader.float() },
   };
-}
-
-function readRow(reader: ByteReader, row: Row): Row {
-  row.readMessage(reader.buffer, reader.at);
-  reader.skip(row.end - reader.at);
-  return row;
 }
 
 function readCarry(reader: ByteReader, row: Row): CarryCommand {

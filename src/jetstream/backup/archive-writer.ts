@@ -1,5 +1,5 @@
 import { crc32 } from "node:zlib";
-import { type Row, STAMP_BYTES, writeMessage } from "../../storage/segments/record.js";
+import { type Row, writeStamped } from "../../storage/segments/record.js";
 import type { RecentId } from "../../stream/backup/capture.js";
 import type { StoredMessage } from "../../stream/stream.js";
 import { ByteWriter } from "../../support/bytes.js";
@@ -29,12 +29,7 @@ export class ArchiveWriter {
   }
 
   message(message: StoredMessage): void {
-    const at = this.#run.skip(STAMP_BYTES);
-    const { words } = this.#run;
-    words.setFloat64(at, message.sequence, true);
-    words.setUint32(at + 8, message.seconds, true);
-    words.setUint32(at + 12, message.nanoseconds, true);
-    writeMessage(this.#run, message);
+    writeStamped(this.#run, message);
     if (this.#run.length >= RUN_BYTES) this.#endRun();
   }
 

@@ -1,6 +1,6 @@
 // Messages travel to an import laid out as in a block. One may be larger than a request can be, so a run of them is
 // cut into parts anywhere, and the stream's leader puts it together again.
-import { LENGTHS_BYTES, Row, STAMP_BYTES, writeMessage } from "../../storage/segments/record.js";
+import { LENGTHS_BYTES, Row, STAMP_BYTES, writeStamped } from "../../storage/segments/record.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { StoredMessage, Stream } from "../../stream/stream.js";
 import { isValidSubject } from "../../subject/syntax.js";
@@ -24,13 +24,7 @@ export const PART_OUT_OF_TURN = new Refusal(503, 10008, "import failed: a part i
 
 export function encodeRun(messages: readonly StoredMessage[]): Buffer {
   const writer = new ByteWriter();
-  for (const message of messages) {
-    const at = writer.skip(STAMP_BYTES);
-    writer.words.setFloat64(at, message.sequence, true);
-    writer.words.setUint32(at + 8, message.seconds, true);
-    writer.words.setUint32(at + 12, message.nanoseconds, true);
-    writeMessage(writer, message);
-  }
+  for (const message of messages) writeStamped(writer, message);
   return writer.view();
 }
 

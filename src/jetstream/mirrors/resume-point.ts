@@ -12,7 +12,9 @@ export function isContinuous(origin: Stream, position: FeedPosition): boolean {
   if (position.originCreatedMs === MIGRATED) return origin.copier.positionOf(MIGRATION_FEED) !== undefined;
   const message = origin.copier.outlineOf(position.sequence);
   if (message !== undefined) return timeOf(message) === timeOf(position);
-  return isSameStream(origin, position) && origin.findByTime(timeOf(position) + 1n) > position.sequence;
+  if (!isSameStream(origin, position)) return false;
+  // A stored stream uses no sequence twice, and if it was migrated its times may go back.
+  return origin.config.storage === "file" || origin.findByTime(timeOf(position) + 1n) > position.sequence;
 }
 
 /** The taker has every message before this that it is to have. */

@@ -1,6 +1,6 @@
 // A message as it lies in a log entry:   subject length (2), header length (2), payload length (4), then all three.
 // A block puts a stamp before each:      sequence (8), seconds (4), nanoseconds (4).
-import { type ByteWriter, UTF8_BYTES_PER_UNIT_MAX, wordsFor } from "../../support/bytes.js";
+import { type ByteReader, type ByteWriter, UTF8_BYTES_PER_UNIT_MAX, wordsFor } from "../../support/bytes.js";
 import type { StoredMessage } from "./stored-message.js";
 
 export const LENGTHS_BYTES = 8;
@@ -52,11 +52,7 @@ export class Row {
 
   /** For a row that was read from a whole message. */
   writeRecord(writer: ByteWriter): void {
-    const at = writer.skip(STAMP_BYTES);
-    const { words } = writer;
-    words.setFloat64(at, this.sequence, true);
-    words.setUint32(at + 8, this.seconds, true);
-    words.setUint32(at + 12, this.nanoseconds, true);
+    writeStamp(writer, this);
     writer.raw(this.bytes, this.subjectStart - LENGTHS_BYTES, this.end);
   }
 
@@ -85,6 +81,27 @@ export function writeMessage(
   words.setUint16(at, subjectBytes, true);
   words.setUint16(at + 2, headerBytes, true);
   words.setUint32(at + 4, end - start - headerBytes, true);
+}
+
+function writeStamp(writer: ByteWriter, stamp: Pick<Row, "sequence" | "seconds" | "nanoseconds">): void {
+  const at = writer.skip(STAMP_BYTES);
+  const { words } = writer;
+  words.setFloat64(at, stamp.sequence, true);
+  words.setUint32(at + 8, stamp.seconds, true);
+  words.setUint32(at + 12, stamp.nanoseconds, true);
+}
+
+/** As it lies in a block. */
+export function writeStamped(writer: ByteWriter, message: StoredMessage): void {
+  writeStamp(writer, message);
+  writeMessage(writer, message);
+}
+
+/** Reads a message that has no stamp into the row, and moves past it. */
+export function readRow(reader: ByteReader, row = new Row()): Row {
+  row.readMessage(reader.buffer, reader.at);
+  reader.skip(row.end - reader.at);
+  return row;
 }
 
 /** Visits each record of a block in turn. */

@@ -61,8 +61,6 @@ function restoreMessage(state: MachineState, row: Row): void {
   const { messages, config } = state;
   messages.lastSequence = row.sequence;
   advanceLastTime(state, timeOf(row));
-  row.seconds = messages.lastSeconds;
-  row.nanoseconds = messages.lastNanoseconds;
   directives.read(row.bytes, row.subjectEnd, row.subjectEnd + row.headerBytes);
   rememberId(state, row, directives);
   const subjectId = messages.add(row);
@@ -71,7 +69,7 @@ function restoreMessage(state: MachineState, row: Row): void {
   trimToLimits(state);
 }
 
-/** Time in a stream never goes back. */
+/** What is stored next comes after every message, though the times of migrated ones may go back. */
 function advanceLastTime({ messages }: MachineState, time: bigint): void {
   if (time <= timeOf({ seconds: messages.lastSeconds, nanoseconds: messages.lastNanoseconds })) return;
   messages.lastSeconds = Number(time / NANOSECONDS_PER_SECOND);

@@ -1,5 +1,5 @@
 // The commands of the publishing features: their layouts, which are part of the store's format, and their effects.
-import { Row, writeMessage } from "../../storage/segments/record.js";
+import { readRow, type Row, writeMessage } from "../../storage/segments/record.js";
 import type { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import { Directives } from "../directives.js";
@@ -116,11 +116,4 @@ export function readFeature(reader: ByteReader): FeatureCommand {
     case "skip":
       return { kind, through: reader.count() };
   }
-}
-
-function readRow(reader: ByteReader): Row {
-  const row = new Row();
-  row.readMessage(reader.buffer, reader.at);
-  reader.skip(row.end - reader.at);
-  return row;
 }
