@@ -40,7 +40,7 @@ async function carry(burden, node, api, options) {
     await expectStored(api.streams, ["orders"], (stored += result.count));
     return { rate: rateOf(result), perCpuMs: result.count / cpuMs };
   };
-  const measure = async (alongside = () => {}) => {
+  const measure = async (alongside = async () => {}) => {
     await publish({ durationMs: WARM_UP_MS });
     const durationMs = options.seconds * 1000;
     const rounds = [];
@@ -63,13 +63,18 @@ async function withConsumers({ node, report }) {
   await report(`${whole(SUBJECTS.length)} filtered consumers`);
 }
 
-/** Half have a wildcard. They begin as the publishes do, and none matches, since that would be work of its own. */
+/** Half have a wildcard. None matches, since that would be work of its own, but near ones differ only at the end. */
 async function withSubscriptions({ node, report }) {
-  const client = await RawClient.connect(node.port);
-  for (const [number, name] of namesOf("orders.", SUBSCRIPTION_COUNT / 2).entries())
-    client.write(`SUB ${name}.paid a${number}\r\nSUB ${name}.*.sent b${number}\r\n`);
-  await client.roundTrip();
-  await report(`${whole(SUBSCRIPTION_COUNT)} subscriptions`).finally(() => client.close());
+  for (const [where, prefix] of [
+    ["far", "users."],
+    ["near", "orders."],
+  ]) {
+    const client = await RawClient.connect(node.port);
+    for (const [number, name] of namesOf(prefix, SUBSCRIPTION_COUNT / 2).entries())
+      client.write(`SUB ${name}.paid a${number}\r\nSUB ${name}.*.sent b${number}\r\n`);
+    await client.roundTrip();
+    await report(`${whole(SUBSCRIPTION_COUNT)} subscriptions, ${where}`).finally(() => client.close());
+  }
 }
 
 async function withBacklog({ node, api, options, publish, report }) {

@@ -104,7 +104,8 @@ export class Filter {
   #matches(id: number): boolean {
     const { names } = this.index.subjects;
     const start = names.startOf(id);
-    for (const pattern of (this.#patterns ??= this.subjects.map(patternOf)))
+    this.#patterns ??= this.subjects.map(patternOf);
+    for (const pattern of this.#patterns)
       if (patternMatches(pattern, names.bytesOf(id), start, start + names.lengthOf(id))) return true;
     return false;
   }
