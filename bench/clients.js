@@ -9,8 +9,8 @@ import { HOST } from "./servers.js";
 
 const SUBJECT_COUNT = 10_000;
 const ACK_MS_MAX = 30_000;
-/** `nats bench` takes a count and not a time. These are guesses of a rate, to make a count from. */
-const GUESSED_PER_SECOND = { usual: 100_000, syncingEach: 4000 };
+/** `nats bench` takes a count and not a time. This is a guess of its rate, to make a count from. */
+const GUESSED_PER_SECOND = 100_000;
 
 /** `cli` gives the path of the `nats` executable. */
 export function clientWorkloads(cli) {
@@ -59,9 +59,8 @@ function nodeClient(connectionCount, inFlightEach) {
 }
 
 function natsBench(cli, connectionCount, batch) {
-  return async ({ port, server }, durationMs) => {
-    const perSecond = GUESSED_PER_SECOND[server.jetstream.sync_interval ? "syncingEach" : "usual"];
-    const count = Math.ceil((perSecond * durationMs) / 1000);
+  return async ({ port }, durationMs) => {
+    const count = Math.ceil((GUESSED_PER_SECOND * durationMs) / 1000);
     const flags = {
       server: `${HOST}:${port}`,
       timeout: `${ACK_MS_MAX}ms`,

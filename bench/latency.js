@@ -52,7 +52,7 @@ export async function measureLatency(trials, { rate, seconds, dir }) {
       port,
       http_port: httpPort,
     }));
-    const load = { perSecond: rate, durationMs: 2500 * seconds, warmUpMs: WARM_UP_MS };
+    const load = { perSecond: rate, durationMs: 2000 * seconds, warmUpMs: WARM_UP_MS };
     const run = (node) =>
       managing(node.port, async (api) => {
         const { frameOf, chore } = await trial({ api, port: node.port, httpPort, load });

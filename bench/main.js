@@ -21,9 +21,12 @@ const results = new Map();
 
 /** In the order they run. Each of a group's `parts` can also be run alone. */
 const GROUPS = {
-  throughput: { parts: workloads, run: compareWithPeers },
+  throughput: { parts: workloads, run: (parts) => compareWith(natsServers(), parts) },
   disk: { run: () => measureDisk(options, results) },
-  clients: { parts: clientWorkloads(() => options.cli), run: (parts) => compareWithPeers(runnable(parts)) },
+  clients: {
+    parts: clientWorkloads(() => options.cli),
+    run: (parts) => compareWith(natsServers().slice(0, 2), runnable(parts)),
+  },
   restart: { run: () => measureRestart(natsServers().slice(0, 2), options) },
   burdens: { parts: BURDENS, run: (parts) => measureBurdens(parts, options) },
   latency: { parts: TRIALS, run: (parts) => measureLatency(parts, { rate: 10_000, ...options }) },
@@ -88,8 +91,8 @@ function runnable(parts) {
   return parts.filter(([name]) => !name.startsWith("nats-bench"));
 }
 
-async function compareWithPeers(parts) {
-  for (const [name, rates] of await compare(parts, natsServers(), options)) results.set(name, rates);
+async function compareWith(servers, parts) {
+  for (const [name, rates] of await compare(parts, servers, options)) results.set(name, rates);
 }
 
 function runFleet() {

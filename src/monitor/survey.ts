@@ -37,6 +37,8 @@ export async function survey({ store, clock }: Observation, account?: string): P
     await pacing.each(stream.consumers(), (consumer) => consumers.push({ stream, consumer }));
     if (pacing.due) await pacing.rest();
   }
+  // Sorting is one step, so it gets a turn of its own.
+  await pacing.rest();
   return {
     streams: worstFirst(streams, streamTrouble, ({ state }) => state?.bytes ?? 0),
     consumers: worstFirst(consumers, consumerTrouble, ({ consumer }) => consumer.figures?.pending ?? 0),

@@ -25,7 +25,8 @@ export async function metrics(observation: Observation): Promise<string> {
   await pacing.rest();
   addStreamMetrics(out, streams);
   await pacing.rest();
-  addConsumerMetrics(out, consumers);
+  await addConsumerMetrics(out, consumers, pacing);
+  if (pacing.due) await pacing.rest();
   return out.text();
 }
 

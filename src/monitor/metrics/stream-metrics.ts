@@ -1,6 +1,7 @@
 // Series for each stream and consumer. The worst get their own, and the totals count them all.
 import { sum } from "../format.js";
 import type { ConsumerFigures } from "../observation.js";
+import type { Pacing } from "../pacing.js";
 import type { SurveyedConsumer, SurveyedStream } from "../survey.js";
 import { type Exposition, labelled, type Labels, type Sample } from "./exposition.js";
 
@@ -72,7 +73,11 @@ export function addStreamMetrics(out: Exposition, streams: readonly SurveyedStre
   );
 }
 
-export function addConsumerMetrics(out: Exposition, consumers: readonly SurveyedConsumer[]): void {
+export async function addConsumerMetrics(
+  out: Exposition,
+  consumers: readonly SurveyedConsumer[],
+  pacing: Pacing,
+): Promise<void> {
   const shown = consumers.slice(0, CONSUMERS_SHOWN_MAX);
   const labelsOf = ({ stream, consumer }: SurveyedConsumer): Labels => ({
     account: stream.account,
@@ -80,7 +85,13 @@ export function addConsumerMetrics(out: Exposition, consumers: readonly Surveyed
     consumer: consumer.name,
   });
   const withStatus = (one: SurveyedConsumer): Labels => ({ ...labelsOf(one), status: one.consumer.status });
-  const figure = (name: string, help: string, field: keyof ConsumerFigures, omitsZero = false): void => {
+  const figure = async (
+    name: string,
+    help: string,
+    field: keyof ConsumerFigures,
+    omitsZero = false,
+  ): Promise<void> => {
+    if (pacing.due) await pacing.rest();
     const valueOf = ({ consumer }: SurveyedConsumer): number | undefined => consumer.figures?.[field];
     const own = samples(shown, labelsOf, valueOf).filter(([, value]) => value > 0 || !omitsZero);
     out.gauge(`consumer_${name}`, `${help}.`, own);
@@ -108,6 +119,7 @@ export function addConsumerMetrics(out: Exposition, consumers: readonly Surveyed
     "How many of them have no series of their own.",
     consumers.length - shown.length,
   );
+  if (pacing.due) await pacing.rest();
   out.gauge(
     "consumer_status",
     "1 for the consumer's present status.",
@@ -118,9 +130,9 @@ export function addConsumerMetrics(out: Exposition, consumers: readonly Surveyed
     "1 for each consumer that has had work waiting, and made no progress, for 30 seconds.",
     samples(shown, labelsOf, ({ consumer }) => (consumer.stuck ? 1 : undefined)),
   );
-  figure("pending_messages", "Messages not yet delivered", "pending");
-  figure("unacknowledged_messages", "Messages delivered and not yet acknowledged", "ackPending");
-  figure("waiting_dead_letters", "Dead letters not yet stored in another stream", "deadLetters", true);
+  await figure("pending_messages", "Messages not yet delivered", "pending");
+  await figure("unacknowledged_messages", "Messages delivered and not yet acknowledged", "ackPending");
+  await figure("waiting_dead_letters", "Dead letters not yet stored in another stream", "deadLetters", true);
 }
 
 function samples<Item>(
