@@ -285,7 +285,10 @@ export class Journal implements Log {
 
     let count = this.#countThatFits();
     if (count === 0) {
-      if (!this.#hasSpare) return void this.#waitForFile();
+      if (!this.#hasSpare) {
+        this.#waitForFile();
+        return undefined;
+      }
       await this.#rotate();
       // An entry larger than a whole file makes the file grow.
       count = Math.max(1, this.#countThatFits());
