@@ -108,6 +108,26 @@ export const CONSUMER_EXCUSES: Excuse[] = [
       lostPending(difference, facts),
   },
   {
+    row: "`ack_floor.last_active` of a consumer without acks",
+    covers: (difference, { after }) =>
+      difference.path.endsWith("ack_floor.last_active") &&
+      !difference.ours &&
+      consumerIn(after, difference)?.config.ack_policy === "none",
+  },
+  {
+    row: "A `last_per_subject` consumer after a purge or a roll-up",
+    parts: true,
+    covers: ({ path }, { step, history, before, ours, theirs }) =>
+      step.kind === "pull" &&
+      path.startsWith("received.") &&
+      before.consumers.some(
+        ({ name, config }) => name === step.consumer && config.deliver_policy === "last_per_subject",
+      ) &&
+      history.some(purges) &&
+      theirs.received!.filter(({ reply }) => reply).length <
+        ours.received!.filter(({ reply }) => reply).length,
+  },
+  {
     row: "A bare reset of a `last_per_subject` consumer",
     parts: true,
     covers: (difference, facts) =>

@@ -105,6 +105,20 @@ const STREAMS: Excuse[] = [
       /^(stream|consumers)\./.test(path) && codes(facts) === "10077 10077" && facts.headers.length > 1,
   },
   {
+    row: "An atomic batch that replaces messages in a full stream",
+    parts: true,
+    covers: (_, facts) =>
+      codes(facts) === "ok 10077" &&
+      Number(facts.after.stream!.config.max_msgs_per_subject) > 0 &&
+      facts.after.stream!.state.messages - facts.before.stream!.state.messages < Number(facts.ours.count),
+  },
+  {
+    row: "A `republish` into a stream's own subjects, with a transform",
+    parts: true,
+    covers: (_, facts) =>
+      Boolean(bodyOf(facts).subject_transform && facts.theirs.error?.description.endsWith("forms a cycle")),
+  },
+  {
     row: "A roll-up into a full stream",
     parts: true,
     covers: ({ path }, { headers, ours, before }) => {

@@ -4,7 +4,7 @@ import { createInbox, type Msg, MsgHdrsImpl, type NatsConnection } from "@nats-i
 import { type Answer, type ConsumerInfo, type Fields, type Received, type Step, STREAM } from "./steps.js";
 import type { StreamInfo, View } from "./steps.js";
 
-const SILENCE_MS_MAX = Number(process.env.SILENCE_MS ?? 15_000);
+const SILENCE_MS_MAX = 15_000;
 const POLL_MS = 20;
 const ACK_TIME_TOKEN = 7;
 

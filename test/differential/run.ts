@@ -10,7 +10,7 @@ import { api, type Step, STREAM, type View } from "./steps.js";
 const STEPS = 150;
 
 /** nats-server answers before its consumers have noticed. Only a run that fails waits this long. */
-const SETTLE_MS_MAX = Number(process.env.SETTLE_MS ?? 5000);
+const SETTLE_MS_MAX = 5000;
 
 /** How many steps were compared, and how often each deliberate difference was met. */
 export class Tally extends Map<string, number> {
