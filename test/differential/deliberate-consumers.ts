@@ -1,5 +1,6 @@
 // The differences in delivery, and in the progress that consumers show, that are meant.
 import { subjectMatches } from "../../src/subject/syntax.js";
+import type { Difference } from "./compare.js";
 import {
   isRequest,
   bodyOf,
@@ -13,6 +14,7 @@ import {
   purges,
   redeliveriesIn,
   TOO_LARGE,
+  type Case,
   type Excuse,
 } from "./excuse.js";
 import { STILL_WAITING } from "./peer.js";
@@ -166,12 +168,19 @@ export const CONSUMER_EXCUSES: Excuse[] = [
   {
     row: "A new filter that leaves out a message awaiting an ack",
     parts: true,
-    covers: (difference, facts) => {
-      const [earlier, later] = [facts.before, facts.after].map(
-        (view) => consumerIn(view, difference)?.config,
-      );
-      const filters = (config: Fields = {}) => String([config.filter_subject, config.filter_subjects]);
-      return isProgress(difference) && filters(earlier) !== filters(later) && lostPending(difference, facts);
-    },
+    covers: (difference, facts) =>
+      isProgress(difference) && isRefiltered(difference, facts) && lostPending(difference, facts),
+  },
+  {
+    row: "A new filter that takes in messages after the last delivery",
+    parts: true,
+    covers: (difference, facts) =>
+      difference.path.endsWith("num_pending") && !isAhead(difference) && isRefiltered(difference, facts),
   },
 ];
+
+function isRefiltered(difference: Difference, { before, after }: Case): boolean {
+  const [earlier, later] = [before, after].map((view) => consumerIn(view, difference)?.config);
+  const filters = (config: Fields) => String([config.filter_subject, config.filter_subjects]);
+  return earlier !== undefined && later !== undefined && filters(earlier) !== filters(later);
+}

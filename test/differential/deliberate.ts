@@ -119,6 +119,13 @@ const STREAMS: Excuse[] = [
       Boolean(bodyOf(facts).subject_transform && facts.theirs.error?.description.endsWith("forms a cycle")),
   },
   {
+    row: "An update of a sealed stream that has counters or schedules",
+    parts: true,
+    covers: (_, facts) =>
+      bodyOf(facts).sealed === true &&
+      Boolean(facts.theirs.error?.description.endsWith("cannot use discard new")),
+  },
+  {
     row: "A roll-up into a full stream",
     parts: true,
     covers: ({ path }, { headers, ours, before }) => {
