@@ -7,6 +7,7 @@ import type { StartOptions } from "./config/start-options.js";
 import { silentLogger } from "./platform/logger.js";
 import { localUrl, schemesOf } from "./server/addresses.js";
 import { launch } from "./server/launch.js";
+import { asError } from "./support/errors.js";
 
 export type { StartOptions };
 
@@ -69,7 +70,7 @@ export async function startServer(startOptions: StartOptions = {}): Promise<Hold
     mqttPort: server.mqttAddress?.port,
     websocketUrl: server.websocketAddress && localUrl(schemes.websocket, server.websocketAddress),
     storeDir: jetstream ? storeDir : undefined,
-    closed: stopped.catch((error: unknown) => (error instanceof Error ? error : new Error(String(error)))),
+    closed: stopped.catch(asError),
     async close() {
       await server.close().finally(() => stopped);
     },

@@ -10,6 +10,7 @@ import type { StreamConfig } from "../stream/config.js";
 import type { Refusal } from "../stream/refusal.js";
 import { StreamReplica } from "../stream/replica.js";
 import type { Stream } from "../stream/stream.js";
+import { asError } from "../support/errors.js";
 import type { Catalog } from "./catalog/catalog.js";
 import { Definitions } from "./catalog/definitions.js";
 import { CatalogHost } from "./catalog/host.js";
@@ -337,7 +338,7 @@ export class ClusterNode implements Directory {
     // While closing, a write that is given up for want of room costs nothing that was acknowledged.
     const isNews = !this.#failed && this.#closing === undefined;
     this.#fail();
-    if (isNews) this.options.onFailure(error instanceof Error ? error : new Error(String(error)));
+    if (isNews) this.options.onFailure(asError(error));
   }
 
   #fail(): void {

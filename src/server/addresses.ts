@@ -3,6 +3,7 @@ import { ANY_HOST, type Advertised } from "../config/options.js";
 import type { TransportOptions } from "../config/transports.js";
 import { errorCode } from "../platform/disk.js";
 import type { Address } from "../platform/network.js";
+import { describeError } from "../support/errors.js";
 
 const LOOPBACK_FOR_ANY = new Map([
   [ANY_HOST, "127.0.0.1"],
@@ -51,7 +52,7 @@ export function schemesOf({
 /** Keeps the cause's `code`, which is how a host program tells a taken port from other failures. */
 export function listenFailure(purpose: string, address: Address, cause: unknown): Error {
   const code = errorCode(cause);
-  const reason = LISTEN_FAILURES.get(code ?? "") ?? (cause instanceof Error ? cause.message : String(cause));
+  const reason = LISTEN_FAILURES.get(code ?? "") ?? describeError(cause);
   const message = `Cannot listen for ${purpose} on ${formatAddress(address)}: ${reason}`;
   return Object.assign(new Error(message, { cause }), { code });
 }

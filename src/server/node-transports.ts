@@ -7,6 +7,7 @@ import { GreetingTlsNetwork, TlsNetwork } from "../platform/node/tls/network.js"
 import type { Terminator } from "../platform/node/tls/terminator.js";
 import type { TlsSettings } from "../platform/tls.js";
 import { DEFAULT_WEBSOCKET_SETTINGS, type WebSocketRoutes } from "../platform/websocket.js";
+import { describeError } from "../support/errors.js";
 import { cannotChange, type Commit, type Reloadable } from "./reload.js";
 import type { Transports } from "./transports.js";
 
@@ -70,7 +71,7 @@ export class NodeTransports implements Transports, Reloadable {
           ),
         );
       } catch (error) {
-        problems.push(`TLS for ${purpose}: ${error instanceof Error ? error.message : String(error)}`);
+        problems.push(`TLS for ${purpose}: ${describeError(error)}`);
       }
     }
     if (problems.length > 0) throw new ConfigError(problems);

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { ConfigError } from "../config/language/tree.js";
 import type { Options } from "../config/options.js";
+import { describeError } from "../support/errors.js";
 
 /** Puts a prepared change in force. It must not fail, since other parts may have committed already. */
 export type Commit = () => void;
@@ -54,7 +55,7 @@ export async function reload(
       commits.push(await part.prepare(next, current));
     } catch (error) {
       if (error instanceof ConfigError) problems.push(...error.problems);
-      else problems.push(error instanceof Error ? error.message : String(error));
+      else problems.push(describeError(error));
     }
   }
   if (problems.length > 0) throw new ConfigError(problems);

@@ -12,6 +12,7 @@ import { Accounts } from "../routing/account.js";
 import { Forwarding } from "../routing/forwarding/forwarding.js";
 import type { SessionService } from "../sessions/service.js";
 import type { SessionStats } from "../sessions/sessions.js";
+import { asError } from "../support/errors.js";
 import { setUpAccounts } from "./accounts.js";
 import { startAccess } from "./access.js";
 import { ClientPorts } from "./client-ports.js";
@@ -230,7 +231,7 @@ export class Server {
     try {
       await (this.leaving ??= this.leave()).finally(() => this.closeStore());
     } catch (error) {
-      this.failure ??= error instanceof Error ? error : new Error(String(error));
+      this.failure ??= asError(error);
       throw error;
     } finally {
       this.onLeaving("shutdown");

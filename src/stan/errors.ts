@@ -1,3 +1,5 @@
+import { describeBug } from "../support/errors.js";
+
 // Applications match on these words, so they are nats-streaming-server's wherever it has any.
 
 export const INVALID_CONNECT = "stan: invalid connection request";
@@ -54,6 +56,5 @@ export function ignoreNotFound(error: unknown): undefined {
 
 /** For the log. Anything but a refusal is a bug, whose stack matters. */
 export function describeError(error: unknown): string {
-  if (error instanceof StreamingError) return error.message;
-  return error instanceof Error ? (error.stack ?? error.message) : String(error);
+  return error instanceof StreamingError ? error.message : describeBug(error);
 }

@@ -2,7 +2,7 @@
 import type { NatsConnection } from "@nats-io/transport-node";
 import { type Command, Option } from "commander";
 import { withoutCredentials } from "../../config/addresses.js";
-import { describeError } from "../errors.js";
+import { describeError } from "../../support/errors.js";
 import { type CredentialFlags, credentialOptions, loginOptions } from "./credentials.js";
 
 const SERVER_DEFAULT = "nats://127.0.0.1:4222";

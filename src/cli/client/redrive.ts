@@ -2,8 +2,8 @@
 import { Command } from "commander";
 import { isValidName } from "../../jetstream/api/limits.js";
 import { isValidSubject } from "../../subject/syntax.js";
+import { describeError } from "../../support/errors.js";
 import { UsageError } from "../arguments/flags.js";
-import { describeError } from "../errors.js";
 import { escapeControls } from "../output/log.js";
 import { connectionCommand, type ConnectionFlags, withConnection } from "./connection.js";
 import { type Handled, redriveLetters, type Selection } from "./redriver.js";

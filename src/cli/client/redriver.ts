@@ -6,7 +6,7 @@ import { z } from "zod";
 import { type Content, type Death, unseal } from "../../jetstream/dead-letters/envelope.js";
 import { isServerSubject } from "../../stream/extensions.js";
 import { isLiteralSubject, subjectMatches } from "../../subject/syntax.js";
-import { describeError } from "../errors.js";
+import { describeError } from "../../support/errors.js";
 import { REQUEST_TIMEOUT_MS } from "./connection.js";
 
 const NO_MESSAGE = 10037;

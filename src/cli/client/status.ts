@@ -8,8 +8,8 @@ import {
   serverStatus,
   type ServerStatus,
 } from "../../monitor/cluster-status.js";
+import { describeError } from "../../support/errors.js";
 import { UsageError } from "../arguments/flags.js";
-import { describeError } from "../errors.js";
 import { connectionCommand, type ConnectionFlags, withConnection } from "./connection.js";
 import { renderStatus } from "./status-text.js";
 

@@ -4,8 +4,8 @@ import { Command } from "commander";
 import { z } from "zod";
 import { isValidName } from "../../jetstream/api/limits.js";
 import { UNAVAILABLE } from "../../stream/refusals.js";
+import { describeError } from "../../support/errors.js";
 import { UsageError } from "../arguments/flags.js";
-import { describeError } from "../errors.js";
 import { escapeControls } from "../output/log.js";
 import { REQUEST_TIMEOUT_MS, connectionCommand, type ConnectionFlags, withConnection } from "./connection.js";
 

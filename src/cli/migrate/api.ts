@@ -4,8 +4,8 @@ import { type NatsConnection, TimeoutError } from "@nats-io/transport-node";
 import { z } from "zod";
 import { parseVerbatim, stringify } from "../../jetstream/api/json.js";
 import type { ImportStep } from "../../jetstream/migration/requests.js";
+import { describeError } from "../../support/errors.js";
 import { REQUEST_TIMEOUT_MS } from "../client/connection.js";
-import { describeError } from "../errors.js";
 import {
   consumerInfo,
   type ConsumerInfo,

@@ -1,7 +1,7 @@
 // Gives the target's stream the source's consumers, each placed so that nothing unacknowledged is skipped.
 import type { ImportStep } from "../../jetstream/migration/requests.js";
 import { KEY_PREFIX } from "../../stream/extensions.js";
-import { describeError } from "../errors.js";
+import { describeError } from "../../support/errors.js";
 import { type Api, ApiError, CONSUMER_NOT_FOUND, unless } from "./api.js";
 import type { ConsumerInfo } from "./shapes.js";
 

@@ -1,6 +1,6 @@
 // A run over all of an account's streams. Every one is held before any is filled, and filled before any is let go,
 // so that no mirror or source at the target takes messages from a stream that is half there.
-import { describeError } from "../errors.js";
+import { describeError } from "../../support/errors.js";
 import { STREAM_NOT_FOUND, unless } from "./api.js";
 import { Divergence } from "./compare.js";
 import { blankReport, type MoveContext, StreamMove, type StreamReport } from "./stream-move.js";

@@ -3,7 +3,7 @@ import pino from "pino";
 import type { Options } from "../../config/options.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Commit, Reloadable } from "../../server/reload.js";
-import { describeError } from "../errors.js";
+import { describeError } from "../../support/errors.js";
 import { LogFile, openLogFile } from "./log-file.js";
 
 const LINE_LENGTH_MAX = 64 * 1024;

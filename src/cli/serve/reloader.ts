@@ -1,10 +1,10 @@
 import { ConfigError, locate } from "../../config/language/tree.js";
 import type { Options } from "../../config/options.js";
 import type { Launched } from "../../server/launch.js";
+import { describeError } from "../../support/errors.js";
 import { Serial } from "../../support/serial.js";
 import type { Invocation } from "../arguments/flags.js";
 import { settleOptions, type Settled } from "../arguments/settle-options.js";
-import { describeError } from "../errors.js";
 import type { Log } from "../output/log.js";
 
 /** Reads the config file again, under the same flags, and says in the log what came of it. */

@@ -1,11 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Timer } from "../../platform/clock.js";
 import type { Address, Network } from "../../platform/network.js";
+import { describeError } from "../../support/errors.js";
 import type { Credentials } from "./handshake.js";
 import type { Notices } from "./notices.js";
 import type { ClusterSettings, Route } from "./settings.js";
 import { type DialContext, Target } from "./target.js";
-import { addressText, type Member, MEMBERS_MAX, reasonOf } from "./wire.js";
+import { addressText, type Member, MEMBERS_MAX } from "./wire.js";
 
 /** The size of a cluster whose routes do not tell it. */
 const DEFAULT_SIZE = 3;
@@ -144,7 +145,9 @@ export class AddressBook {
     // The addresses that it last had stay in use while the name cannot be looked up.
     const hosts = await this.network.resolve(entry.route.host).catch((error: unknown) => {
       if (!this.stopped)
-        this.notices.warn(`Cannot look up the route ${addressText(entry.route)} yet: ${reasonOf(error)}`);
+        this.notices.warn(
+          `Cannot look up the route ${addressText(entry.route)} yet: ${describeError(error)}`,
+        );
     });
     entry.resolving = false;
     const isWanted = !this.stopped && this.routes.includes(entry);

@@ -1,13 +1,14 @@
 import type { Logger } from "../../platform/logger.js";
 import type { Address, Connection } from "../../platform/network.js";
 import type { Platform } from "../../platform/platform.js";
+import { describeError } from "../../support/errors.js";
 import { Admission } from "./admission.js";
 import { type Credentials, introduce, type Introduction, type Stranger } from "./handshake.js";
 import type { Link } from "./link.js";
 import type { Notices } from "./notices.js";
 import { Interruption, Parley, Refusal } from "./parley.js";
 import type { Target } from "./target.js";
-import { addressText, reasonOf } from "./wire.js";
+import { addressText } from "./wire.js";
 
 const CONNECT_TIMEOUT_MS = 1500;
 const HELLO_TIMEOUT_MS = 2000;
@@ -79,7 +80,7 @@ export class Connector {
         settle(`no answer within ${CONNECT_TIMEOUT_MS} ms`),
       );
       this.connecting.add(settle);
-      this.platform.network.connect(address).then(settle, (error: unknown) => settle(reasonOf(error)));
+      this.platform.network.connect(address).then(settle, (error: unknown) => settle(describeError(error)));
     });
   }
 

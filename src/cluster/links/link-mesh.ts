@@ -2,6 +2,7 @@ import type { Logger } from "../../platform/logger.js";
 import type { Address, Connection, Listener } from "../../platform/network.js";
 import type { Platform } from "../../platform/platform.js";
 import { assert } from "../../support/assert.js";
+import { describeError } from "../../support/errors.js";
 import { AddressBook } from "./address-book.js";
 import { clusterConflict } from "./admission.js";
 import { Connector } from "./connector.js";
@@ -20,7 +21,7 @@ import {
 import { Notices } from "./notices.js";
 import type { Parley } from "./parley.js";
 import type { ClusterSettings, Route } from "./settings.js";
-import { addressText, type Member, MEMBERS_MAX, reasonOf, Signal, toJson } from "./wire.js";
+import { addressText, type Member, MEMBERS_MAX, Signal, toJson } from "./wire.js";
 
 const BOOT_ID_BYTES = 12;
 /** How long a stopping node waits for its last frames to be taken. */
@@ -209,7 +210,7 @@ export class LinkMesh implements Mesh {
     try {
       return await this.methods.get(method)?.(link, request);
     } catch (error) {
-      this.logger.debug(`A call of ${method} from ${link.name} failed: ${reasonOf(error)}`);
+      this.logger.debug(`A call of ${method} from ${link.name} failed: ${describeError(error)}`);
       return undefined;
     }
   }

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Clock } from "../../platform/clock.js";
 import type { Address, Connection, ConnectionHandler } from "../../platform/network.js";
+import { describeError } from "../../support/errors.js";
 import { Calls } from "./calls.js";
 import type { Stranger } from "./handshake.js";
 import { Inbound, type InboundHandler } from "./inbound.js";
@@ -12,7 +13,6 @@ import {
   type Member,
   membersSchema,
   profileSchema,
-  reasonOf,
   REQUEST_TAG,
   Signal,
 } from "./wire.js";
@@ -117,7 +117,7 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
     try {
       this.inbound.push(bytes);
     } catch (error) {
-      this.end(`it sent something malformed: ${reasonOf(error)}`);
+      this.end(`it sent something malformed: ${describeError(error)}`);
     }
   }
 

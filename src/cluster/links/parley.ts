@@ -1,17 +1,8 @@
 import type { z } from "zod";
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Connection, ConnectionHandler } from "../../platform/network.js";
-import {
-  fromJson,
-  HEADER_BYTES,
-  header,
-  LINK_VERSION,
-  MAGIC,
-  NO_BYTES,
-  PREAMBLE,
-  reasonOf,
-  toJson,
-} from "./wire.js";
+import { describeError } from "../../support/errors.js";
+import { fromJson, HEADER_BYTES, header, LINK_VERSION, MAGIC, NO_BYTES, PREAMBLE, toJson } from "./wire.js";
 
 const MESSAGE_BYTES_MAX = 32 * 1024;
 const REASON_LENGTH_MAX = 500;
@@ -62,7 +53,9 @@ export class Parley implements ConnectionHandler {
       throw new Refusal("it is not a Holdfast node");
     const version = rest[MAGIC.length - start.length]!;
     if (version !== LINK_VERSION)
-      throw new Refusal(`it speaks link version ${version}, and this node ${LINK_VERSION}`);
+      throw new Refusal(
+        `it speaks link version ${version}, and this node ${LINK_VERSION}; upgrade the one with the lower version, one release at a time`,
+      );
   }
 
   async read<T>(schema: z.ZodType<T>): Promise<T> {
@@ -75,7 +68,7 @@ export class Parley implements ConnectionHandler {
     try {
       return fromJson(schema, body);
     } catch (error) {
-      throw new Refusal(reasonOf(error));
+      throw new Refusal(describeError(error));
     }
   }
 

@@ -80,7 +80,3 @@ export function fromJson<T>(schema: z.ZodType<T>, bytes: Buffer): T {
 export function addressText({ host, port }: Address): string {
   return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
 }
-
-export function reasonOf(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
-}

@@ -1,4 +1,5 @@
 import type { PresentVisitor } from "../../routing/roster.js";
+import { describeError } from "../../support/errors.js";
 import { jsonChunks } from "../json-stream.js";
 import type { Observation } from "../observation.js";
 import { BadQuery, Query } from "../query.js";
@@ -55,7 +56,7 @@ export async function answer(
     return fields && (await render({ server: stamps.server(observation), ...fields }, observation));
   } catch (error) {
     const code = error instanceof BadQuery ? 400 : error instanceof Forbidden ? 403 : 500;
-    const description = error instanceof Error ? error.message : String(error);
+    const description = describeError(error);
     return render({ server: stamps.server(observation), error: { code, description } }, observation);
   }
 }

@@ -1,5 +1,6 @@
 import fs from "node:fs";
 import { promisify } from "node:util";
+import { describeError } from "../../support/errors.js";
 
 /** The kernel's limit on the parts of one write. */
 const PARTS_MAX = 1024;
@@ -58,6 +59,6 @@ export function syncData(descriptor: number): Promise<void> {
 
 /** A sync can fail with ENOSPC, after the kernel dropped the bytes. That must not pass for a full disk. */
 export function syncFailure(cause: unknown): Error {
-  const reason = cause instanceof Error ? cause.message : String(cause);
+  const reason = describeError(cause);
   return Object.assign(new Error(`a sync failed: ${reason}`, { cause }), { code: "EIO" });
 }

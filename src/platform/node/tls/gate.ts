@@ -1,5 +1,6 @@
 import type { Server as HttpServer } from "node:http";
 import type { Socket } from "node:net";
+import { describeError } from "../../../support/errors.js";
 import type { Logger } from "../../logger.js";
 import type { TlsSession } from "../../tls.js";
 import type { Secured, Terminator } from "./terminator.js";
@@ -87,7 +88,7 @@ export class Gate {
       return this.#record(await terminator.accept(raw));
     } catch (error) {
       const cause = lateness ?? error;
-      const reason = cause instanceof Error ? cause.message : String(cause);
+      const reason = describeError(cause);
       this.logger.warn(`${name} - TLS handshake error on the port for ${this.purpose}: ${reason}`);
       return void raw.destroy();
     } finally {
@@ -109,7 +110,7 @@ export class Gate {
       return this.#record(await terminator.dial(raw, host));
     } catch (cause) {
       raw.destroy();
-      const reason = cause instanceof Error ? cause.message : String(cause);
+      const reason = describeError(cause);
       throw new Error(`TLS handshake error: ${reason}`, { cause });
     } finally {
       clearTimeout(deadline);
