@@ -245,6 +245,16 @@ describe("refusals", () => {
     expect(a.log).toEqual([expect.stringMatching(reason)]);
   });
 
+  test("a node links to a later release that says more of itself than it understands", async () => {
+    const world = new World(1);
+    const a = await startNode(world, "a");
+    const laterProfile = { ready: true, linkVersionMax: 2 };
+    a.mesh.announce(laterProfile);
+    const b = await startNode(world, "b", { routes: routesTo("a") });
+    await world.advance(5000);
+    expect([peersOf(a), peersOf(b), a.log, b.log]).toEqual([["b"], ["a"], [], []]);
+  });
+
   test("a connection that says nothing is closed at the deadline", async () => {
     const world = new World(1);
     await startNode(world, "a", { authorization: { ...authorization, timeoutMs: 700 } });
