@@ -8,12 +8,15 @@ import { namesLoopback } from "./dashboard/caller.js";
 import { API_PREFIX, type Dashboard, dashboardFile, isDashboardFile } from "./dashboard/dashboard.js";
 import { jsonChunks } from "./json-stream.js";
 import type { Observation } from "./observation.js";
+import { Pacing } from "./pacing.js";
 import { BadQuery, Query } from "./query.js";
 import { failure, type Reply } from "./reply.js";
-import { SITE } from "./site.js";
+import { type Handler, SITE } from "./site.js";
 
 /** Keeps those who watch the server from using up the descriptors that its clients and its store need. */
 const CONNECTIONS_MAX = 1024;
+/** One connection can ask for any number without waiting, and each may hold a list of every client or consumer. */
+const PAGES_IN_HAND_MAX = 128;
 /** A reader who stops half way is holding the rest of the answer. */
 const SILENCE_MS_MAX = 60_000;
 /** Node.js would let a request that trickles in keep its place for minutes. */
@@ -34,6 +37,7 @@ export class Monitor {
   dashboard: Dashboard | undefined = undefined;
   /** Refuses a request for any other name, which may be that of a site that has pointed it at this machine. */
   needsLoopbackName = false;
+  #pagesInHand = 0;
 
   private constructor(
     private readonly http: Server,
@@ -94,7 +98,21 @@ export class Monitor {
     if (observation === undefined) return UNAVAILABLE;
     const { httpRequests } = observation.vitals;
     httpRequests.set(path, (httpRequests.get(path) ?? 0) + 1);
-    return handler(observation, query);
+    // A probe that waited behind the other pages, or was refused with them, would get a sound server restarted.
+    return path === "/healthz" ? handler(observation, query) : this.inTurn(handler, query);
+  }
+
+  private async inTurn(handler: Handler, query: Query): Promise<Reply> {
+    if (this.#pagesInHand >= PAGES_IN_HAND_MAX)
+      return failure(429, "error", `${PAGES_IN_HAND_MAX} pages are being made already`);
+    this.#pagesInHand++;
+    try {
+      await new Pacing(this.clock).rest();
+      const observation = this.observe();
+      return observation === undefined ? UNAVAILABLE : await handler(observation, query);
+    } finally {
+      this.#pagesInHand--;
+    }
   }
 
   private async send(

@@ -1,6 +1,9 @@
+import { connect } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import { Monitor } from "../../src/monitor/monitor.js";
 import { formatUptime } from "../../src/monitor/format.js";
+import { Pacing } from "../../src/monitor/pacing.js";
+import type { Clock } from "../../src/platform/clock.js";
 import { NodeClock } from "../../src/platform/node/clock.js";
 import { testClient } from "../support/server.js";
 import { watchedServer } from "./harness.js";
@@ -42,6 +45,30 @@ test("/varz shows the limits and counts the traffic", async () => {
     out_bytes: 10,
     slow_consumers: 0,
   });
+});
+
+test("a flood of requests for pages is refused past a limit, and a probe behind it is answered", async () => {
+  const { get } = await watchedServer();
+  const socket = connect(Number(new URL((await get("/healthz")).url).port), "127.0.0.1");
+  const request = (path: string, connection: string) =>
+    `GET ${path} HTTP/1.1\r\nHost: localhost\r\nConnection: ${connection}\r\n\r\n`;
+  socket.write(request("/routez", "keep-alive").repeat(130) + request("/healthz", "close"));
+  const answers = Buffer.concat(await socket.toArray()).toString();
+  const statuses = answers.match(/(?<=HTTP\/1\.1 )\d+/g)?.map(Number);
+  expect(statuses).toEqual([...Array.from({ length: 128 }, () => 200), 429, 429, 200]);
+  expect((await get("/routez")).status).toBe(200);
+});
+
+test("however many watch a server, one of them goes on in each turn", async () => {
+  const deferred: (() => void)[] = [];
+  const clock = { monotonicMs: () => 0, defer: (callback) => void deferred.push(callback) } as Clock;
+  const resumed: string[] = [];
+  for (const name of ["a", "b", "c"]) void new Pacing(clock).rest().then(() => resumed.push(name));
+  for (const expected of ["a", "ab", "abc"]) {
+    for (const callback of deferred.splice(0)) callback();
+    await new Promise(setImmediate);
+    expect(resumed.join("")).toBe(expected);
+  }
 });
 
 test("other paths and methods get an error", async () => {
