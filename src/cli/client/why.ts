@@ -7,6 +7,7 @@ import { UNAVAILABLE } from "../../stream/refusals.js";
 import { describeError } from "../../support/errors.js";
 import { UsageError } from "../arguments/flags.js";
 import { escapeControls } from "../output/log.js";
+import { ApiError, CONSUMER_NOT_FOUND, unless } from "./api-error.js";
 import { REQUEST_TIMEOUT_MS, connectionCommand, type ConnectionFlags, withConnection } from "./connection.js";
 
 const EXIT_HELD_UP = 3;
@@ -14,22 +15,12 @@ const MOVING = ["flowing", "caught_up"];
 /** Stands for all of a stream's consumers, whose names only its leader knows. */
 const EVERY_CONSUMER = "*";
 const REQUESTS_AT_ONCE = 64;
-const CONSUMER_NOT_FOUND = 10014;
 
 const failure = z.object({ error: z.object({ err_code: z.number(), description: z.string() }) });
 const explanation = z.object({ status: z.string(), detail: z.string() });
 const namesPage = z.object({ total: z.number(), consumers: z.array(z.string()) });
 
 type Finding = z.infer<typeof explanation> & { readonly stream: string; readonly consumer: string };
-
-class ApiError extends Error {
-  constructor(
-    readonly code: number,
-    description: string,
-  ) {
-    super(description);
-  }
-}
 
 /** Gives the exit code. */
 export async function why(args: readonly string[]): Promise<number> {
@@ -111,12 +102,4 @@ async function request(connection: NatsConnection, subject: string, body = ""): 
   const error = failure.safeParse(answer).data?.error;
   if (error !== undefined) throw new ApiError(error.err_code, error.description);
   return answer;
-}
-
-/** A handler that turns one API error into undefined. */
-function unless(code: number): (error: unknown) => undefined {
-  return (error) => {
-    if (error instanceof ApiError && error.code === code) return undefined;
-    throw error;
-  };
 }

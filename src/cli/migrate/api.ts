@@ -5,6 +5,7 @@ import { z } from "zod";
 import { parseVerbatim, stringify } from "../../jetstream/api/json.js";
 import type { ImportStep } from "../../jetstream/migration/requests.js";
 import { describeError } from "../../support/errors.js";
+import { ApiError, CONSUMER_NOT_FOUND, unless } from "../client/api-error.js";
 import { REQUEST_TIMEOUT_MS } from "../client/connection.js";
 import {
   consumerInfo,
@@ -15,8 +16,6 @@ import {
   type StreamInfo,
 } from "./shapes.js";
 
-export const STREAM_NOT_FOUND = 10059;
-export const CONSUMER_NOT_FOUND = 10014;
 /** No leader, and too many requests. */
 const PASSING_CODES = [10008, 10167];
 const ATTEMPTS_MAX = 5;
@@ -28,15 +27,6 @@ const namesPage = z.object({
   streams: z.array(z.string()).nullish(),
   consumers: z.array(z.string()).nullish(),
 });
-
-export class ApiError extends Error {
-  constructor(
-    readonly code: number,
-    message: string,
-  ) {
-    super(message);
-  }
-}
 
 export class Api {
   constructor(
@@ -112,12 +102,4 @@ export async function persistently<T>(attempt: () => Promise<T>): Promise<T> {
       await sleep(attempts * RETRY_MS);
     }
   }
-}
-
-/** A handler that turns one API error into undefined. */
-export function unless(code: number): (error: unknown) => undefined {
-  return (error) => {
-    if (error instanceof ApiError && error.code === code) return undefined;
-    throw error;
-  };
 }

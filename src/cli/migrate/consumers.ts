@@ -2,7 +2,8 @@
 import type { ImportStep } from "../../jetstream/migration/requests.js";
 import { KEY_PREFIX } from "../../stream/extensions.js";
 import { describeError } from "../../support/errors.js";
-import { type Api, ApiError, CONSUMER_NOT_FOUND, unless } from "./api.js";
+import { ApiError, CONSUMER_NOT_FOUND, unless } from "../client/api-error.js";
+import type { Api } from "./api.js";
 import type { ConsumerInfo } from "./shapes.js";
 
 const AT_ONCE = 16;

@@ -1,7 +1,7 @@
 // A run over all of an account's streams. Every one is held before any is filled, and filled before any is let go,
 // so that no mirror or source at the target takes messages from a stream that is half there.
 import { describeError } from "../../support/errors.js";
-import { STREAM_NOT_FOUND, unless } from "./api.js";
+import { STREAM_NOT_FOUND, unless } from "../client/api-error.js";
 import { Divergence } from "./compare.js";
 import { blankReport, type MoveContext, StreamMove, type StreamReport } from "./stream-move.js";
 

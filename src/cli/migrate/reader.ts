@@ -1,6 +1,7 @@
 // Reads a stream with gets alone. A consumer would be quicker, but would change a work queue or an interest stream.
 // A get finds the next message wherever it is, so gaps are crossed by several lanes of gets, each in its own stretch.
-import { type Api, unless } from "./api.js";
+import { unless } from "../client/api-error.js";
+import type { Api } from "./api.js";
 import { type Message, messageReply, type StreamInfo } from "./shapes.js";
 
 const NO_MESSAGE = 10037;

@@ -1,7 +1,8 @@
 // Moves one stream: hold the target's, fill it, and let it go. All that a later run needs to know is in the target.
 import { REMOVALS_MAX } from "../../jetstream/migration/records.js";
 import { HELD_KEY } from "../../stream/config.js";
-import { type Api, ApiError, STREAM_NOT_FOUND, unless } from "./api.js";
+import { ApiError, STREAM_NOT_FOUND, unless } from "../client/api-error.js";
+import type { Api } from "./api.js";
 import { compareMessages, Divergence } from "./compare.js";
 import { type ConsumerReport, migrateConsumers, readConsumers } from "./consumers.js";
 import { copyMessages } from "./copy.js";
