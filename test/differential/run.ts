@@ -95,8 +95,8 @@ function describe(step: Step): string {
   return Object.values(step).map(text).join(" ");
 }
 
-function brief({ type: _, config: __, created: ___, ...answer }: Case["ours"]): string {
-  return text(answer).slice(0, 240);
+function brief(answer: Case["ours"]): string {
+  return text({ ...answer, type: undefined, config: undefined, created: undefined }).slice(0, 240);
 }
 
 function text(value: unknown): string {
