@@ -42,12 +42,22 @@ func connect(t *testing.T) client {
 func (c client) filledStream(count int, config jetstream.StreamConfig) jetstream.Stream {
 	config.Name, config.Subjects, config.Replicas = c.Name(), []string{c.subject("*")}, c.replicas
 	stream := must(c.js.CreateStream(c.ctx, config))
+	// On a slow machine a create is answered before the election ends, and the client's retries would reorder the publishes.
+	c.eventually(func() bool { return errorOf(stream.Info(c.ctx)) == nil })
 	var acks []jetstream.PubAckFuture
 	for number := 1; number <= count; number++ {
-		acks = append(acks, must(c.js.PublishAsync(c.subject("a"), []byte(strconv.Itoa(number)))))
+		payload := []byte(strconv.Itoa(number))
+		acks = append(acks, must(c.js.PublishAsync(c.subject("a"), payload, jetstream.WithRetryAttempts(0))))
 	}
 	for index, ack := range acks {
-		c.equal(receive(c, ack.Ok()).Sequence, uint64(index+1))
+		select {
+		case stored := <-ack.Ok():
+			c.equal(stored.Sequence, uint64(index+1))
+		case err := <-ack.Err():
+			c.Fatal(err)
+		case <-c.ctx.Done():
+			c.Fatal("timed out")
+		}
 	}
 	return stream
 }
