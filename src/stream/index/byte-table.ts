@@ -68,16 +68,30 @@ export class ByteTable {
     return this.#idAt(this.#slotOf(this.#hash(source, start, end), source, start, end));
   }
 
-  /**
-   * As `find`, for keys whose starts and ends alternate in `bounds`. A large table misses the processor's cache at
-   * each step of a search. Taking one step for all of the keys together lets those misses overlap.
-   */
+  /** As `find`, for keys whose starts and ends alternate in `bounds`. */
   findAll(bytes: Buffer, bounds: Uint32Array): Uint32Array {
     const source = wordsFor(bytes);
+    const ids = new Uint32Array(bounds.length / 2);
+    // Ids are given in order, so keys that come round in the same order, as a fleet's do, need no search.
+    let known = 0;
+    let id = ids.length === 0 ? 0 : this.find(bytes, bounds[0]!, bounds[1]!);
+    for (; id > 0 && id < this.idLimit && known < ids.length; id++) {
+      if (!this.#is(id, source, bounds[2 * known]!, bounds[2 * known + 1]!)) break;
+      ids[known++] = id;
+    }
+    this.#searchTogether(source, bounds.subarray(2 * known), ids.subarray(known));
+    return ids;
+  }
+
+  /**
+   * A large table misses the processor's cache at each step of a search. Taking one step for all of the keys
+   * together lets those misses overlap.
+   */
+  #searchTogether(source: DataView, bounds: Uint32Array, ids: Uint32Array): void {
     const slots = this.#slots;
     const mask = slots.length - 1;
-    const count = bounds.length / 2;
-    const [hashes, ids] = [new Int32Array(count), new Uint32Array(count)];
+    const count = ids.length;
+    const hashes = new Int32Array(count);
     for (let key = 0; key < count; key++)
       hashes[key] = this.#hash(source, bounds[2 * key]!, bounds[2 * key + 1]!);
     // These three passes are only for what they bring into the cache.
@@ -87,7 +101,6 @@ export class ByteTable {
     for (let key = 0; key < count; key++) ids[key] = this.records.word(ids[key]!, PLACE);
     for (let key = 0; key < count; key++)
       ids[key] = slots[this.#slotOf(hashes[key]!, source, bounds[2 * key]!, bounds[2 * key + 1]!)]! & mask;
-    return ids;
   }
 
   intern(bytes: Buffer, start: number, end: number): number {
@@ -149,13 +162,14 @@ export class ByteTable {
   #slotOf(hash: number, source: DataView, start: number, end: number): number {
     for (let slot = this.#likelySlot(hash, hash); ; slot = this.#likelySlot(hash, slot + 1)) {
       const id = this.#idAt(slot);
-      if (id === 0) return slot;
-      if (
-        this.lengthOf(id) === end - start &&
-        this.#arena.holds(this.records.word(id, PLACE), source, start, end)
-      )
-        return slot;
+      if (id === 0 || this.#is(id, source, start, end)) return slot;
     }
+  }
+
+  #is(id: number, source: DataView, start: number, end: number): boolean {
+    return (
+      this.lengthOf(id) === end - start && this.#arena.holds(this.records.word(id, PLACE), source, start, end)
+    );
   }
 
   /** The first slot from `from` that is empty, or agrees with the hash. */
