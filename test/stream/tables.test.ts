@@ -59,6 +59,14 @@ test("a byte table finds every key while it grows through many chunks, with keys
   expect(table.findAll(Buffer.concat(keys.map(([bytes]) => bytes)), bounds).join()).toBe(ids.join());
 });
 
+test("keys that come in the order they were given are found as far as they are still there", () => {
+  const table = new ByteTable(7);
+  for (const key of ["a", "b", "c", "d"]) table.intern(...embedded(key));
+  table.release(3);
+  const found = table.findAll(Buffer.from("abcde"), Uint32Array.of(0, 1, 1, 2, 2, 3, 3, 4, 4, 5));
+  expect([...found]).toEqual([1, 2, 0, 4, 0]);
+});
+
 test("the duplicate window agrees with a list", () => {
   const property = fc.property(fc.nat(100), steps(fc.tuple(keys, fc.nat(5))), (windowMs, script) => {
     const duplicates = new Duplicates(1);
