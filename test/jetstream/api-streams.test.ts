@@ -262,7 +262,8 @@ describe("requests", () => {
     const total = async () => (await api("INFO")).api.total;
     const before = await total();
     nc.publish("$JS.API.STREAM.NAMES", "", { reply: "$JS.API.STREAM.LIST" });
-    expect(await total()).toBe(before + 2);
+    // The request is refused for its reply subject, so only the next INFO is counted.
+    expect(await total()).toBe(before + 1);
   });
 
   test("are announced in advisories, which a stream can capture", async () => {
