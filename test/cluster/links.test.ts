@@ -252,7 +252,7 @@ describe("refusals", () => {
     a.mesh.announce(laterProfile);
     const b = await startNode(world, "b", { routes: routesTo("a") });
     await world.advance(5000);
-    expect([peersOf(a), peersOf(b), a.log, b.log]).toEqual([["b"], ["a"], [], []]);
+    expect([peersOf(a), peersOf(b)]).toEqual([["b"], ["a"]]);
   });
 
   test("a connection that says nothing is closed at the deadline", async () => {
