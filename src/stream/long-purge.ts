@@ -41,8 +41,9 @@ export async function purgeInSlices(host: PurgeHost, request: PurgeRequest): Pro
     }
     from = slice.end;
   }
-  // Even an empty slice has to commit, or a leader that has been deposed would report success.
-  const confirmed = await host.ask({ from: below, below });
+  // This moves the consumers, once. It has to commit even if nothing was removed, or
+  // a leader that has been deposed would report success.
+  const confirmed = await host.ask({ from: below, below, hasRemoved: count > 0 });
   return confirmed instanceof Refusal ? confirmed : count;
 }
 

@@ -107,7 +107,7 @@ export function expireMessages(state: MachineState, arriving = 0): void {
 /** Gives the number of messages removed. */
 export function purge(
   state: MachineState,
-  { filter: subject, from, below = 0, keep = 0 }: PurgeRequest,
+  { filter: subject, from, hasRemoved, below = 0, keep = 0 }: PurgeRequest,
 ): number {
   const { messages } = state;
   const filter = Filter.of(messages.index, subject);
@@ -115,7 +115,8 @@ export function purge(
     from === undefined ? removeOldest(state, filter, below, keep) : removeBetween(state, filter, from, below);
 
   // Clients expect a purge to move consumers up to what is left.
-  for (const consumer of count > 0 ? state.consumers.all() : []) {
+  const moves = from === undefined ? count > 0 : hasRemoved === true;
+  for (const consumer of moves ? state.consumers.all() : []) {
     state.change(consumer);
     consumer.lanes?.skipThrough(messages.firstSequence - 1);
     if (consumer.cursor.passed >= messages.firstSequence) continue;

@@ -179,6 +179,8 @@ export interface PurgeRequest {
   readonly filter?: string;
   /** Makes it one slice of a long purge, which looks at nothing before this sequence. It needs `below`. */
   readonly from?: number;
+  /** On the last slice: whether the others removed anything, since only then are consumers moved up. */
+  readonly hasRemoved?: boolean;
   /** Removes only messages below this sequence. */
   readonly below?: number;
   /** Keeps this many of the newest that match. */

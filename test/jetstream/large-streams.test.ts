@@ -35,7 +35,10 @@ test.each(purges)("a purge of %j in slices removes just what it names", async (r
   const deleted = new Set(state.deleted);
   expect([state.first_seq, state.messages]).toEqual([left[0], left.length]);
   expect(left.filter((sequence) => deleted.has(sequence))).toEqual([]);
-  expect((await api("CONSUMER.INFO.S.all")).num_pending).toBe(left.length);
+  expect(await api("CONSUMER.INFO.S.all")).toMatchObject({
+    num_pending: left.length,
+    ack_floor: { stream_seq: left[0]! - 1 },
+  });
   expect((await api("CONSUMER.INFO.S.odd")).num_pending).toBe(left.filter(isOdd).length);
 });
 
