@@ -1,6 +1,7 @@
 // The service on simulated time, over a stream whose syncs and reads finish when the test says so.
 import { expect, test } from "vitest";
 import { Advisories } from "../../../src/jetstream/advisories.js";
+import { BatchTotals } from "../../../src/jetstream/publishing/context.js";
 import { StreamService } from "../../../src/jetstream/stream-service.js";
 import { silentLogger } from "../../../src/platform/logger.js";
 import { Router } from "../../../src/routing/router.js";
@@ -8,6 +9,7 @@ import { World } from "../../sim/platform/index.js";
 import { MS } from "./harness.js";
 
 const NOBODY = { congested: false };
+const NO_MIRRORS = { configure() {}, stop() {}, onConsumerPut() {}, onConsumerDeleted() {} };
 
 function stored(sequence) {
   const bytes = Buffer.from(`${sequence}`);
@@ -47,7 +49,8 @@ function setUp(backlog = 0, config = {}) {
       ),
   };
   const advisories = new Advisories({ platform, router });
-  const service = new StreamService({ platform, logger, router, advisories, stream });
+  const context = { platform, logger, router, advisories, stream };
+  const service = new StreamService(context, undefined, NO_MIRRORS, new BatchTotals({}));
   const deliver = ({ bytes, start, end }) => seen.push(bytes.toString("utf8", start, end)) > 0;
   router.subscribe({ subject: "inbox", queue: "", endpoint: NOBODY, deliver });
 
