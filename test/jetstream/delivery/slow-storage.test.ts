@@ -30,6 +30,7 @@ function setUp(backlog = 0, config = {}) {
     config: { name: "C", ack_policy: "explicit", ...config },
     pendingCount: backlog,
     ackPendingCount: 0,
+    resetCount: 0,
     available: () => consumer.pendingCount,
     obstacle: () => (consumer.pendingCount === 0 ? "caught_up" : undefined),
     progress: () => ({ delivered: position() }),
