@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
-import { check } from "../../../src/cli/check.js";
+import { check } from "../../../src/cli/offline/check.js";
 import { testCluster } from "../../support/cluster.js";
 import { until } from "../../support/server.js";
 import { clientOf, eventually } from "./harness.js";

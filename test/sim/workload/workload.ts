@@ -64,7 +64,7 @@ export class Workload {
     return this.session.perform({ kind: "deleteMessage", sequence: this.drawSequence(stream), erase });
   }
 
-  /** To the model nothing happens, so the restored stream has to go on exactly as the old one would have. */
+  /** The restored stream has to go on exactly as the old one would have after a restart. */
   private async backUpAndRestore({ settings }: StreamModel): Promise<void> {
     const { client, stream, model } = this.session;
     if (!this.isCalm || model.streams.length > 1 || settings.storage === "memory") return;
@@ -73,6 +73,7 @@ export class Workload {
     await this.session.request({ kind: "deleteStream" });
     const state = await restore(client, backup, this.random.integer(100, 8192));
     demand(typeof state === "object", `${stream}: the restore failed: ${JSON.stringify(state)}`);
+    model.serverRestarted();
     await this.session.perform({ kind: "streamInfo" });
   }
 
