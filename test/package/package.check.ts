@@ -92,7 +92,7 @@ describe.each(["tarball", "git"])("installed from %s", (way) => {
   test("it exports startServer, and no other value or file", async () => {
     const program = `
       console.log(Object.keys(require("holdfast")).join());
-      import("holdfast/dist/server/launch.js").catch(({ code }) => console.log(code));`;
+      import("holdfast/dist/cli/main.js").catch(({ code }) => console.log(code));`;
     const printed = await run(project, process.execPath, "--eval", program);
     expect(printed).toBe("startServer\nERR_PACKAGE_PATH_NOT_EXPORTED\n");
   });

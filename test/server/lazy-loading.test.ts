@@ -1,8 +1,9 @@
+import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { spawnNode } from "../support/server.js";
 
 const OPTIONAL_FILES =
-  /dist\/(?:cli|mqtt|stan|monitor\/metrics|platform\/node\/websocket)\/|terminator|dashboard\/api/;
+  /src\/(?:cli|mqtt|stan|monitor\/metrics|platform\/node\/websocket)\/|terminator|dashboard\/api/;
 const OPTIONAL_PACKAGES = /node_modules\/(?:@nats-io|@node-rs|commander|mqtt-packet|pino|protobufjs|ws)\//;
 
 test("a plain embedded server loads none of the optional parts", async () => {
@@ -20,5 +21,11 @@ test("a plain embedded server loads none of the optional parts", async () => {
   expect(await exited).toBe(0);
   const loaded = output.stdout.split("\n");
   expect(loaded).toContainEqual(expect.stringContaining("node_modules/fs-native-extensions/"));
-  expect(loaded.filter((url) => OPTIONAL_FILES.test(url) || OPTIONAL_PACKAGES.test(url))).toEqual([]);
+  expect(loaded.filter((url) => OPTIONAL_PACKAGES.test(url))).toEqual([]);
+  // The bundler marks where each source file begins.
+  const sources = loaded
+    .filter((url) => url.includes("/dist/parts/"))
+    .flatMap((url) => readFileSync(new URL(url), "utf8").match(/(?<=^\/\/#region ).*/gm) ?? []);
+  expect(sources).toContain("src/server/launch.ts");
+  expect(sources.filter((path) => OPTIONAL_FILES.test(path))).toEqual([]);
 });

@@ -1,6 +1,7 @@
 // The dashboard's paths on the monitoring port.
 import { readFile } from "node:fs/promises";
 import type { IncomingMessage } from "node:http";
+import { BUILT_DASHBOARD } from "../built-dashboard.js";
 import type { Observation } from "../observation.js";
 import type { Query } from "../query.js";
 import { failure, type Reply } from "../reply.js";
@@ -8,8 +9,6 @@ import type { ApiSetup, DashboardApi } from "./api.js";
 
 export const API_PREFIX = "/api/";
 
-/** The same folder from `src` and from `dist`. */
-const BUILT = new URL("../../../dist/dashboard/", import.meta.url);
 const FILES = new Map([
   ["/", { name: "index.html", contentType: "text/html; charset=utf-8" }],
   ["/assets/index.js", { name: "assets/index.js", contentType: "text/javascript; charset=utf-8" }],
@@ -31,7 +30,7 @@ export function isDashboardFile(path: string): boolean {
 
 export async function dashboardFile(path: string): Promise<Reply> {
   const file = FILES.get(path);
-  const body = file && (await readFile(new URL(file.name, BUILT), "utf8").catch(() => undefined));
+  const body = file && (await readFile(new URL(file.name, BUILT_DASHBOARD), "utf8").catch(() => undefined));
   if (file === undefined || body === undefined)
     return failure(404, "error", "the dashboard has not been built; run npm run build");
   return { status: 200, body, contentType: file.contentType, headers: HEADERS };
