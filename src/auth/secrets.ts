@@ -24,6 +24,11 @@ export interface Asker {
   isWaiting(): boolean;
 }
 
+type VerifyHash = (given: string, hash: string) => Promise<boolean>;
+
+/** Loaded only when asked for, which keeps other servers' starts short. */
+const verifyBcrypt: VerifyHash = async (given, hash) => (await import("@node-rs/bcrypt")).verify(given, hash);
+
 interface Check {
   readonly askers: Asker[];
   readonly match: Promise<Match>;
@@ -32,14 +37,16 @@ interface Check {
 /** Compares what a client presents with a configured secret, in a time that tells nothing of the secret. */
 export class Secrets {
   readonly #random: Random;
+  readonly #verify: VerifyHash;
   #key: Buffer | undefined = undefined;
   /** For each hash, the digest of the text that matched it, so that a fleet which reconnects costs one check. */
   readonly #proven = new Map<string, Buffer>();
   readonly #checks = new Map<string, Check>();
   readonly #checksByHost = new Map<string | undefined, number>();
 
-  constructor(random: Random) {
+  constructor(random: Random, verify: VerifyHash = verifyBcrypt) {
     this.#random = random;
+    this.#verify = verify;
   }
 
   compare(given: string, secret: string, asker: Asker): Match | Promise<Match> {
@@ -75,9 +82,7 @@ export class Secrets {
 
   async #check(given: string, hash: string, askers: readonly Asker[]): Promise<Match> {
     if (!askers.some((asker) => asker.isWaiting())) return "busy";
-    // Loaded only when asked for, which keeps other servers' starts short.
-    const { verify } = await import("@node-rs/bcrypt");
-    if (!(await verify(given, hash))) return "wrong";
+    if (!(await this.#verify(given, hash))) return "wrong";
     this.#proven.set(hash, this.#digest(given));
     return "right";
   }

@@ -1,21 +1,19 @@
-import { beforeEach, expect, test, vi } from "vitest";
+import { beforeEach, expect, test } from "vitest";
 import { HASH_CHECKS_MAX, HASH_CHECKS_PER_HOST_MAX, Secrets, type Match } from "../../src/auth/secrets.js";
 import { createNodePlatform } from "../../src/platform/node/platform.js";
 import { HASH, PASSWORD } from "./harness.js";
 
-const checks = vi.hoisted(() => ({ running: 0, mostAtOnce: 0, total: 0 }));
-vi.mock("@node-rs/bcrypt", () => ({
-  async verify(given: string) {
-    checks.total++;
-    checks.mostAtOnce = Math.max(checks.mostAtOnce, ++checks.running);
-    await new Promise(setImmediate);
-    checks.running--;
-    return given === "hunter2";
-  },
-}));
+const checks = { running: 0, mostAtOnce: 0, total: 0 };
+async function verify(given: string) {
+  checks.total++;
+  checks.mostAtOnce = Math.max(checks.mostAtOnce, ++checks.running);
+  await new Promise(setImmediate);
+  checks.running--;
+  return given === "hunter2";
+}
 beforeEach(() => void Object.assign(checks, { mostAtOnce: 0, total: 0 }));
 
-const newSecrets = () => new Secrets(createNodePlatform().random);
+const newSecrets = () => new Secrets(createNodePlatform().random, verify);
 const from = (host: string | undefined, isWaiting = true) => ({ host, isWaiting: () => isWaiting });
 const times = (count: number, compare: (at: number) => Match | Promise<Match>) =>
   Array.from({ length: count }, async (_, at) => compare(at));

@@ -12,20 +12,21 @@ import {
   until,
 } from "../support/server.js";
 
-/** An environment in which the executable first runs `code`, with one of its own modules as `built`. */
-function preloading(module: string, code: string) {
+/** An environment in which the executable first runs `code`. */
+function preloading(code: string) {
   const path = join(temporaryFolder(), "preload.mjs");
-  const url = new URL(`../${module}`, pathToFileURL(EXECUTABLE)).href;
-  writeFileSync(path, `import * as built from ${JSON.stringify(url)};\n${code}`);
+  writeFileSync(path, code);
   return { NODE_OPTIONS: `--import=${pathToFileURL(path).href}` };
 }
 
 test("with no arguments it says where it listens, where its data is and how to try it", async () => {
   // The usual port may be taken on the machine that runs the tests.
-  const env = preloading(
-    "config/options.js",
-    "built.DEFAULT_OPTIONS.port = built.UNASKED_MONITOR.monitorPort = 0;",
-  );
+  const env = preloading(`
+    import { Server } from "node:net";
+    const { listen } = Server.prototype;
+    Server.prototype.listen = function (options) {
+      return listen.call(this, { ...options, port: 0 });
+    };`);
   const { cwd, output } = spawnNode([EXECUTABLE], { env });
   await until(() => output.stdout.includes("Ctrl-C"));
   expect(output.stdout).toMatch(/nats:\/\/127\.0\.0\.1:\d+[^]*holdfast-data[^]*nats stream add/);
@@ -53,14 +54,13 @@ test("a second process on a store is refused with one line", async () => {
 });
 
 test("a failed sync ends the process with code 1", async () => {
-  const env = preloading(
-    "platform/node/file.js",
-    `const { writeThrough } = built.NodeFile.prototype;
-     built.NodeFile.prototype.writeThrough = function (position, parts) {
-       if (!Buffer.concat(parts).includes("poison")) return writeThrough.call(this, position, parts);
-       return Promise.reject(Object.assign(new Error("the disk is gone"), { code: "EIO" }));
-     };`,
-  );
+  const env = preloading(`
+    import fs from "node:fs";
+    const { writev } = fs;
+    fs.writev = (descriptor, parts, position, done) => {
+      if (!Buffer.concat(parts).includes("poison")) return writev(descriptor, parts, position, done);
+      done(Object.assign(new Error("the disk is gone"), { code: "EIO" }));
+    };`);
   const server = await spawnServer([], { env });
   const { js, jsm } = await jetstreamClient(server);
   await jsm.streams.add({ name: "S", subjects: ["s"] });

@@ -25,7 +25,7 @@ test("a plain embedded server loads none of the optional parts", async () => {
   // The bundler marks where each source file begins.
   const sources = loaded
     .filter((url) => url.includes("/dist/parts/"))
-    .flatMap((url) => readFileSync(new URL(url), "utf8").match(/(?<=^\/\/#region ).*/gm) ?? []);
+    .flatMap((url) => readFileSync(new URL(url), "utf8").match(/(?<=^\/\/ )src\/\S+$/gm) ?? []);
   expect(sources).toContain("src/server/launch.ts");
   expect(sources.filter((path) => OPTIONAL_FILES.test(path))).toEqual([]);
 });

@@ -6,8 +6,7 @@ import { REGRESSIONS } from "./cluster/regressions.js";
 import { World } from "./platform/index.js";
 import { Trace } from "./trace.js";
 
-const QUICK_SEEDS = 80;
-const SEEDS_PER_TEST = 10;
+const SEEDS = Array.from({ length: 10 }, (_, at) => at + 1);
 
 const runSeed = (seed, onLine?) => simulate({ name: CORE, seed, cluster: true }, onLine);
 
@@ -23,13 +22,9 @@ test("the same seed gives a cluster the same trace, and another seed another", a
   expect(other).not.toBe(first);
 });
 
-for (let first = 1; first <= QUICK_SEEDS; first += SEEDS_PER_TEST) {
-  test(`a cluster keeps its promises on ${SEEDS_PER_TEST} seeds from ${first}`, async () => {
-    for (let seed = first; seed < first + SEEDS_PER_TEST; seed++) {
-      await expect(runSeed(seed)).resolves.toBeUndefined();
-    }
-  });
-}
+test.each(SEEDS)("a cluster keeps its promises on seed %i", async (seed) => {
+  await expect(runSeed(seed)).resolves.toBeUndefined();
+});
 
 test.each(REGRESSIONS)("seed $seed: $promise", async ({ seed }) => {
   await expect(runSeed(seed)).resolves.toBeUndefined();

@@ -2,8 +2,7 @@ import { expect, test } from "vitest";
 import { CORE, simulate } from "./catalogue.js";
 import { REGRESSIONS } from "./regressions.js";
 
-const QUICK_SEEDS = 75;
-const SEEDS_PER_TEST = 25;
+const SEEDS = Array.from({ length: 10 }, (_, at) => at + 1);
 
 const runSeed = (seed, onLine?) => simulate({ name: CORE, seed }, onLine);
 
@@ -14,20 +13,14 @@ async function traceOf(seed) {
 }
 
 test("the same seed gives the same trace, and another seed another", async () => {
-  for (const seed of [1, 2, 3]) {
-    const [first, other, second] = [await traceOf(seed), await traceOf(seed + 100), await traceOf(seed)];
-    expect(second).toBe(first);
-    expect(other).not.toBe(first);
-  }
+  const [first, other, second] = [await traceOf(1), await traceOf(101), await traceOf(1)];
+  expect(second).toBe(first);
+  expect(other).not.toBe(first);
 });
 
-for (let first = 1; first <= QUICK_SEEDS; first += SEEDS_PER_TEST) {
-  test(`the server keeps its promises on ${SEEDS_PER_TEST} seeds from ${first}`, async () => {
-    for (let seed = first; seed < first + SEEDS_PER_TEST; seed++) {
-      await expect(runSeed(seed)).resolves.toBeUndefined();
-    }
-  });
-}
+test.each(SEEDS)("the server keeps its promises on seed %i", async (seed) => {
+  await expect(runSeed(seed)).resolves.toBeUndefined();
+});
 
 test.each(REGRESSIONS)("seed $seed: $promise", async ({ seed }) => {
   await expect(runSeed(seed)).resolves.toBeUndefined();

@@ -1,10 +1,16 @@
 import { describe, expect, test } from "vitest";
-import { FEATURES, simulate } from "./catalogue.js";
+import { CORE, FEATURES, simulate } from "./catalogue.js";
 
 /** On one server, and on a cluster. Any other has one seed of each. */
-const SEED_COUNTS = { backups: [8, 4], "dead-letters": [10, 6], mirrors: [4, 2], streaming: [6, 4] };
+const SEED_COUNTS = {
+  [CORE]: [75, 80],
+  backups: [8, 4],
+  "dead-letters": [10, 6],
+  mirrors: [4, 2],
+  streaming: [6, 4],
+};
 
-describe.each(Object.keys(FEATURES))("%s: the promises hold through faults", (name) => {
+describe.each([CORE, ...Object.keys(FEATURES)])("%s: the promises hold through faults", (name) => {
   const runs = (SEED_COUNTS[name] ?? [1, 1]).flatMap((count, place) =>
     Array.from({ length: count }, (_, at) => ({ name, seed: at + 1, cluster: place === 1 })),
   );
