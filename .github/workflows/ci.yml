@@ -12,9 +12,13 @@ jobs:
   ci:
     runs-on: ubuntu-latest
     timeout-minutes: 30
-    # Debian, for its Chromium and its older nats-server, with the oldest Node.js that Holdfast supports.
+    strategy:
+      matrix:
+        # The oldest Node.js that Holdfast supports, and the current LTS.
+        node: [20, 24]
+    # Debian, for its Chromium and its older nats-server.
     container:
-      image: node:20-bookworm
+      image: node:${{ matrix.node }}-bookworm
       options: --init
     steps:
       - uses: actions/checkout@v4

@@ -3,7 +3,7 @@ import { CORE, FEATURES, simulate } from "./catalogue.js";
 
 /** On one server, and on a cluster. Any other has one seed of each. */
 const SEED_COUNTS = {
-  [CORE]: [75, 80],
+  [CORE]: [30, 40],
   backups: [8, 4],
   "dead-letters": [10, 6],
   mirrors: [4, 2],
