@@ -1,6 +1,8 @@
 import type { Clock, Timer } from "../../platform/clock.js";
 
 export const STALL_MS = 30_000;
+/** Checks fall on whole seconds, so that a thousand consumers wake an idle server once and not a thousand times. */
+const CHECK_GRID_MS = 1000;
 
 /** Notices a consumer that has been held up, with work waiting and no progress. It tells once for each such spell. */
 export class StallWatch {
@@ -22,7 +24,7 @@ export class StallWatch {
   heldUp(): void {
     if (this.#told) return;
     this.#sinceMs ??= this.clock.monotonicMs();
-    this.#timer ??= this.clock.after(STALL_MS, this.#check);
+    this.#timer ??= this.#checkAfter(STALL_MS);
   }
 
   /** Cheap enough for every ack: the timer finds out when it fires. */
@@ -44,6 +46,12 @@ export class StallWatch {
     const leftMs = this.#sinceMs + STALL_MS - this.clock.monotonicMs();
     this.#told = leftMs <= 0;
     if (this.#told) this.onStalled();
-    else this.#timer = this.clock.after(leftMs, this.#check);
+    else this.#timer = this.#checkAfter(leftMs);
   };
+
+  #checkAfter(delayMs: number): Timer {
+    const nowMs = this.clock.monotonicMs();
+    const dueMs = Math.ceil((nowMs + delayMs) / CHECK_GRID_MS) * CHECK_GRID_MS;
+    return this.clock.after(dueMs - nowMs, this.#check);
+  }
 }
