@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import {
@@ -21,6 +21,10 @@ function folderWithConfig(text: string) {
 
 test("-v prints the package's version", async () => {
   expect(await runExecutable(["-v"])).toEqual({ code: 0, stdout: `holdfast: v${version}\n`, stderr: "" });
+});
+
+test.skipIf(process.platform === "win32")("a build leaves it executable, for npx in a clone", () => {
+  expect(statSync(EXECUTABLE).mode & 0o111).toBe(0o111);
 });
 
 test("-h spells the flags as they are typed", async () => {
