@@ -9,6 +9,8 @@ export interface RecoveredLog {
   readonly intactCount: number;
   /** Entries may be missing after the last, with no trace. */
   readonly openEnded: boolean;
+  /** Only because the stores that might hold them are gone. Nothing here is damaged. */
+  readonly orphaned?: boolean;
 }
 
 export function recoveredLog(recovery: JournalRecovery, store: GroupStore): RecoveredLog {
@@ -31,6 +33,11 @@ export function wholeLog(entries: readonly Entry[]): RecoveredLog {
     intactCount: entries.length,
     openEnded: false,
   };
+}
+
+/** The log of a replica that goes on without the stores that may have had more of it. */
+export function orphanedLog(log: RecoveredLog): RecoveredLog {
+  return { ...log, openEnded: true, orphaned: isWhole(log) };
 }
 
 export function isWhole(log: RecoveredLog): boolean {

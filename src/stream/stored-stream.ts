@@ -113,7 +113,8 @@ export class StoredStream {
       const lastBefore = state.messages.lastSequence;
       salvage(state, log, doubts, this.#isMirror ? undefined : this.#ceiling.value, settle);
       const lost = state.lostRanges.filter(([, last]) => last > lastBefore);
-      if (!isWhole(log) && this.#isMirror && lost.length === 0)
+      if (log.orphaned === true) this.#report(`it goes on without its other copies. ${describeLoss(lost)}`);
+      else if (!isWhole(log) && this.#isMirror && lost.length === 0)
         this.#report("damage in the journal. The mirror will fetch again what its origin still has");
       else if (!isWhole(log)) this.reportDamage("the journal", lost);
       else if (lost.length > 0) this.reportDamage("files that later publishes depended on", lost);
@@ -187,20 +188,12 @@ export class StoredStream {
   }
 
   reportDamage(where: string, lost: readonly Range[]): void {
-    const named = lost
-      .slice(0, RANGES_NAMED_MAX)
-      .map(([first, last]) => (first === last ? first : `${first} to ${last}`));
-    const more = lost.length > named.length ? ` and ${lost.length - named.length} more ranges` : "";
-    const cost =
-      lost.length === 0
-        ? "No message is lost"
-        : `Any messages with sequences ${named.join(", ")}${more} are lost, and those sequences will not be used again`;
     const advice =
       this.#isMirror && lost.length > 0
         ? ". Create the mirror again to fetch those that its origin still has"
         : "";
     this.#report(
-      `damage in ${where}. ${cost}${advice}. Damaged files are kept in ${this.store.store.context.layout.damaged}`,
+      `damage in ${where}. ${describeLoss(lost)}${advice}. Damaged files are kept in ${this.store.store.context.layout.damaged}`,
     );
   }
 
@@ -208,4 +201,13 @@ export class StoredStream {
     this.store.store.context.meters.noteDamage();
     this.store.store.context.logger.error(`Stream '${this.account} > ${this.state.config.name}': ${line}`);
   }
+}
+
+function describeLoss(lost: readonly Range[]): string {
+  if (lost.length === 0) return "No message is lost";
+  const named = lost
+    .slice(0, RANGES_NAMED_MAX)
+    .map(([first, last]) => (first === last ? first : `${first} to ${last}`));
+  const more = lost.length > named.length ? ` and ${lost.length - named.length} more ranges` : "";
+  return `Any messages with sequences ${named.join(", ")}${more} are lost, and those sequences will not be used again`;
 }

@@ -88,6 +88,7 @@ test.each(["stop", "kill"] as const)(
     expect(await recover("--yes")).toMatchObject({
       code: 0,
       stdout: expect.stringContaining("Empty the store"),
+      stderr: expect.stringMatching(/KEPT': it goes on without its other copies\. Any messages .* 2 to/),
     });
     await survivor.start();
     await survivor.healthy();

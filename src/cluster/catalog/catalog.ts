@@ -2,7 +2,7 @@ import { type CommandBatch, decodeCommandBatch } from "../../group/command-batch
 import { Group, type GroupSetup } from "../../group/group.js";
 import type { Machine } from "../../group/machine.js";
 import { isSameSet } from "../../group/membership-steps.js";
-import { type RecoveredLog, recoveredLog } from "../../group/recovered-log.js";
+import { type RecoveredLog, orphanedLog, recoveredLog } from "../../group/recovered-log.js";
 import { membersOf } from "../../raft/membership.js";
 import type { RecordChanges } from "../../storage/group-files.js";
 import type { JournalRecovery } from "../../storage/journal/recovery.js";
@@ -80,7 +80,7 @@ export class Catalog implements Machine<Waiter> {
     const isOnlyMember =
       isSameSet(members, [self]) &&
       !log.entries.some(({ kind, index }) => kind === "membership" && index > 1);
-    return group.recover(alone ? { ...log, openEnded: true } : log, alone ?? isOnlyMember);
+    return group.recover(alone ? orphanedLog(log) : log, alone ?? isOnlyMember);
   }
 
   close(): Promise<void> {

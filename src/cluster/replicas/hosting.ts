@@ -1,5 +1,5 @@
 import { GroupStore } from "../../group/group-store.js";
-import { recoveredLog, wholeLog } from "../../group/recovered-log.js";
+import { orphanedLog, recoveredLog, wholeLog } from "../../group/recovered-log.js";
 import { filesNamedBy } from "../../storage/checkpoint-files.js";
 import { removeLeftovers } from "../../storage/group-files.js";
 import type { JournalRecovery } from "../../storage/journal/recovery.js";
@@ -81,7 +81,7 @@ export class Hosting {
         return;
       const { group } = this.#add(definition).slot.current;
       const log = recoveredLog(recovery, group.store);
-      await group.recover(alone ? { ...log, openEnded: true } : log, alone ?? this.#isAlone(definition));
+      await group.recover(alone ? orphanedLog(log) : log, alone ?? this.#isAlone(definition));
     });
     await this.#removeLeftovers(names);
   }
@@ -155,7 +155,7 @@ export class Hosting {
     slot.isNew = this.established;
     // The replica exists only from `create` on, so a crash cannot leave it without the jump past its ceiling.
     if (skipsAhead) {
-      await group.recover({ ...wholeLog([]), openEnded: true }, true);
+      await group.recover(orphanedLog(wholeLog([])), true);
       await store.context.room.persist(() => group.checkpoint());
     }
     await group.store.create(alone ? [self] : isFounder ? founders : []);
