@@ -58,3 +58,6 @@ export async function simulate(
     throw new Error(`Seed ${seed} of ${name} failed: ${reason}\nReplay it with: ${command}`, { cause });
   }
 }
+
+/** The seeds of the core that `npm test` runs. The slow tests run those after them. */
+export const QUICK_SEEDS = Array.from({ length: 10 }, (_, at) => at + 1);

@@ -1,12 +1,10 @@
 import { expect, test } from "vitest";
-import { CORE, simulate } from "./catalogue.js";
+import { CORE, QUICK_SEEDS, simulate } from "./catalogue.js";
 import { checkHeals } from "./cluster/checks.js";
 import { Cluster } from "./cluster/cluster.js";
 import { REGRESSIONS } from "./cluster/regressions.js";
 import { World } from "./platform/index.js";
 import { Trace } from "./trace.js";
-
-const SEEDS = Array.from({ length: 10 }, (_, at) => at + 1);
 
 const runSeed = (seed, onLine?) => simulate({ name: CORE, seed, cluster: true }, onLine);
 
@@ -22,7 +20,7 @@ test("the same seed gives a cluster the same trace, and another seed another", a
   expect(other).not.toBe(first);
 });
 
-test.each(SEEDS)("a cluster keeps its promises on seed %i", async (seed) => {
+test.each(QUICK_SEEDS)("a cluster keeps its promises on seed %i", async (seed) => {
   await expect(runSeed(seed)).resolves.toBeUndefined();
 });
 

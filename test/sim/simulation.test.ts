@@ -1,8 +1,6 @@
 import { expect, test } from "vitest";
-import { CORE, simulate } from "./catalogue.js";
+import { CORE, QUICK_SEEDS, simulate } from "./catalogue.js";
 import { REGRESSIONS } from "./regressions.js";
-
-const SEEDS = Array.from({ length: 10 }, (_, at) => at + 1);
 
 const runSeed = (seed, onLine?) => simulate({ name: CORE, seed }, onLine);
 
@@ -13,12 +11,14 @@ async function traceOf(seed) {
 }
 
 test("the same seed gives the same trace, and another seed another", async () => {
-  const [first, other, second] = [await traceOf(1), await traceOf(101), await traceOf(1)];
-  expect(second).toBe(first);
-  expect(other).not.toBe(first);
+  for (const seed of [1, 2, 3]) {
+    const [first, other, second] = [await traceOf(seed), await traceOf(seed + 100), await traceOf(seed)];
+    expect(second).toBe(first);
+    expect(other).not.toBe(first);
+  }
 });
 
-test.each(SEEDS)("the server keeps its promises on seed %i", async (seed) => {
+test.each(QUICK_SEEDS)("the server keeps its promises on seed %i", async (seed) => {
   await expect(runSeed(seed)).resolves.toBeUndefined();
 });
 

@@ -1,9 +1,9 @@
 import { describe, expect, test } from "vitest";
-import { CORE, FEATURES, simulate } from "./catalogue.js";
+import { CORE, FEATURES, QUICK_SEEDS, simulate } from "./catalogue.js";
 
 /** On one server, and on a cluster. Any other has one seed of each. */
 const SEED_COUNTS = {
-  [CORE]: [30, 40],
+  [CORE]: [75, 80],
   backups: [8, 4],
   "dead-letters": [10, 6],
   mirrors: [4, 2],
@@ -14,9 +14,12 @@ describe.each([CORE, ...Object.keys(FEATURES)])("%s: the promises hold through f
   const runs = (SEED_COUNTS[name] ?? [1, 1]).flatMap((count, place) =>
     Array.from({ length: count }, (_, at) => ({ name, seed: at + 1, cluster: place === 1 })),
   );
-  test.each(runs)("seed $seed, cluster $cluster", async (run) => {
-    await expect(simulate(run)).resolves.toBeUndefined();
-  });
+  test.each(runs.filter(({ seed }) => name !== CORE || !QUICK_SEEDS.includes(seed)))(
+    "seed $seed, cluster $cluster",
+    async (run) => {
+      await expect(simulate(run)).resolves.toBeUndefined();
+    },
+  );
 });
 
 test("the same seed of a feature gives the same trace, and another seed another", async () => {

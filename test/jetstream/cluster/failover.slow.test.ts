@@ -20,6 +20,16 @@ async function setUp(fate: string, config = {}) {
   return { ...t, unseat };
 }
 
+/** Its pulls outlast the test, so only the server's word can make it pull again. */
+async function consumePatiently(consumer) {
+  const seen: string[] = [];
+  const consuming = await consumer.consume({
+    expires: 600_000,
+    callback: (message) => void seen.push(message.string()),
+  });
+  return { seen, consuming };
+}
+
 describe.each(["steps down", "stops", "is killed"])("when the leader %s", (fate) => {
   test("a waiting pull is told, and the consumer's state and limit hold", async () => {
     const t = await setUp(fate);
@@ -46,12 +56,7 @@ describe.each(["steps down", "stops", "is killed"])("when the leader %s", (fate)
   test("the official client goes on consuming without waiting to miss a heartbeat", async () => {
     const t = await setUp(fate);
     await t.jsm.consumers.add("S", { durable_name: "C", ack_policy: "none" });
-    const seen: string[] = [];
-    const consumer = await t.js.consumers.get("S", "C");
-    const consuming = await consumer.consume({
-      expires: 600_000,
-      callback: (message) => void seen.push(message.string()),
-    });
+    const { seen, consuming } = await consumePatiently(await t.js.consumers.get("S", "C"));
     await t.publish(1);
     await eventually(() => seen).toEqual(["1"]);
     await t.unseat();
@@ -93,12 +98,7 @@ describe.each(["steps down", "stops", "is killed"])("when the leader %s", (fate)
 describe.each(["steps down", "stops"])("what lives only on a leader that %s", (fate) => {
   test("an ordered consumer goes on without waiting to miss a heartbeat", async () => {
     const t = await setUp(fate);
-    const seen: string[] = [];
-    const consumer = await t.js.consumers.get("S");
-    const consuming = await consumer.consume({
-      expires: 600_000,
-      callback: (message) => void seen.push(message.string()),
-    });
+    const { seen, consuming } = await consumePatiently(await t.js.consumers.get("S"));
     await t.publish(1);
     await eventually(() => seen).toEqual(["1"]);
     await t.unseat();
