@@ -5,7 +5,7 @@ import { type RecoveredLog, isWhole } from "../group/recovered-log.js";
 import type { GroupFiles, RecordChanges } from "../storage/group-files.js";
 import { IdLog } from "../storage/id-log.js";
 import { MessageStore } from "../storage/segments/message-store.js";
-import type { Range } from "../support/ranges.js";
+import { describeRanges, type Range } from "../support/ranges.js";
 import { Ceiling } from "./ceiling.js";
 import type { StreamConfig } from "./config.js";
 import { Duplicates } from "./duplicates.js";
@@ -205,9 +205,6 @@ export class StoredStream {
 
 function describeLoss(lost: readonly Range[]): string {
   if (lost.length === 0) return "No message is lost";
-  const named = lost
-    .slice(0, RANGES_NAMED_MAX)
-    .map(([first, last]) => (first === last ? first : `${first} to ${last}`));
-  const more = lost.length > named.length ? ` and ${lost.length - named.length} more ranges` : "";
-  return `Any messages with sequences ${named.join(", ")}${more} are lost, and those sequences will not be used again`;
+  const named = describeRanges(lost, RANGES_NAMED_MAX);
+  return `Any messages with sequences ${named} are lost, and those sequences will not be used again`;
 }

@@ -10,6 +10,15 @@ export function appendRange(ranges: Range[], first: number, last = first): void 
   else ranges.push([first, last]);
 }
 
+/** For people: "3, 7 to 9 and 2 more ranges". */
+export function describeRanges(ranges: readonly Readonly<Range>[], namedMax: number): string {
+  const named = ranges
+    .slice(0, namedMax)
+    .map(([first, last]) => (first === last ? first : `${first} to ${last}`));
+  const more = ranges.length > namedMax ? ` and ${ranges.length - namedMax} more ranges` : "";
+  return `${named.join(", ")}${more}`;
+}
+
 /** Encodes ascending ranges as they come. */
 export class RangeWriter {
   readonly #steps = new ByteWriter();

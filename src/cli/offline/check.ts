@@ -7,6 +7,7 @@ import { RehearsalDisk } from "../../platform/node/rehearsal-disk.js";
 import { checkStore, type Finding, type StoreReport, type Verdict } from "../../server/check.js";
 import { StoreInUseError } from "../../storage/errors.js";
 import { Layout, refuseForeignStore } from "../../storage/layout.js";
+import { describeRanges } from "../../support/ranges.js";
 import { escapeControls } from "../output/log.js";
 import { formatBytes, Progress } from "../output/progress.js";
 
@@ -100,14 +101,11 @@ function describe(storeDir: string, report: StoreReport): string[] {
 
 function describeFinding({ owner, file, problem, outcome, lost = [] }: Finding): string[] {
   const place = [file, owner].filter((part) => part !== undefined).join(", of ");
-  const ranges = lost
-    .slice(0, RANGES_SHOWN_MAX)
-    .map(([first, last]) => (first === last ? first : `${first} to ${last}`));
-  const more = lost.length > ranges.length ? ` and ${lost.length - ranges.length} more ranges` : "";
+  const ranges = describeRanges(lost, RANGES_SHOWN_MAX);
   return [
     `Damage in ${place || "the store"}`,
     `  ${problem.replace(/\.$/, "")}.`,
-    ...(lost.length === 0 ? [] : [`  Sequences that cannot be read: ${ranges.join(", ")}${more}.`]),
+    ...(lost.length === 0 ? [] : [`  Sequences that cannot be read: ${ranges}.`]),
     `  ${outcome}.`,
     "",
   ];
