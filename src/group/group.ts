@@ -122,6 +122,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     if (this.#stopped) return;
     this.#consensus = new Consensus(this.setup, this, this.#base, this.#entries);
     this.#entries = [];
+    if (!this.#consensus.hasPeers) this.machine.onStartingAlone?.();
     if (this.store.files !== undefined) this.setup.checkpointer.add(this);
     this.#consensus.start();
   }

@@ -16,6 +16,8 @@ export interface Machine<Waiter> {
   load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void>;
   /** Applies the log of a group's only replica, all of which is committed, as well as its damage allows. */
   replay(log: RecoveredLog): Promise<void>;
+  /** By its own log it is the group's only member, though in a move the catalog may name another. */
+  onStartingAlone?(): void;
 
   /** Anything that has to be done before the batch may be applied. It is asked again afterwards. */
   prepare(batch: CommandBatch): Promise<void> | undefined;

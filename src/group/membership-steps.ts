@@ -15,6 +15,8 @@ export function stepTowards(consensus: Consensus, goal: Membership, self: string
 
   const change = (next: Membership): boolean => {
     let accepted = false;
+    // What a leader ordered on taking over may be known to it alone, so it goes in before another can come to lead.
+    consensus.collect();
     consensus.drive(() => (accepted = typeof raft.changeMembership(next) === "number"));
     return accepted;
   };

@@ -96,8 +96,7 @@ export class StreamLeader implements api.Stream {
       drained: () => group.drained(),
       fail: store.context.halt,
     });
-    // A mirror fetches again what it had not synced.
-    if (stored.unsyncedThrough > this.#state.messages.lastSequence && this.config.mirror === undefined)
+    if (stored.unsyncedThrough > this.#state.messages.lastSequence)
       this.#sendFeature({ kind: "skip", through: stored.unsyncedThrough });
     this.#review(this.#state.consumers.all());
   }

@@ -125,6 +125,10 @@ export class StreamReplica implements Machine<Waiter> {
     this.#count(this.#stored.state.messages.bytes);
   }
 
+  onStartingAlone(): void {
+    this.#stored.allowForEarlyAcks();
+  }
+
   prepare(batch: CommandBatch): Promise<void> | undefined {
     return this.#stored.prepare(batch);
   }

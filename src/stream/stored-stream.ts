@@ -121,11 +121,15 @@ export class StoredStream {
       // A second replay could end otherwise, once the damaged files are gone.
       this.#repaired = true;
     }
-    // A mirror fetches what it lost again, with the same sequences.
-    if (this.#acksEarly && state.config.mirror === undefined) this.unsyncedThrough = this.#ceiling.value;
     // Entries that were stored but never applied have now been, perhaps past the ceiling.
     if (state.messages.lastSequence > this.#ceiling.value)
       await this.#ceiling.reserve(state.messages.lastSequence);
+  }
+
+  /** For a replica whose last run ended with no other member, as only then does an ack pass the sync. */
+  allowForEarlyAcks(): void {
+    // A mirror fetches what it lost again, with the same sequences.
+    if (this.#acksEarly && !this.#isMirror) this.unsyncedThrough = this.#ceiling.value;
   }
 
   prepare(batch: CommandBatch): Promise<void> | undefined {

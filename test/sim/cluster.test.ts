@@ -24,8 +24,8 @@ test.each(QUICK_SEEDS)("a cluster keeps its promises on seed %i", async (seed) =
   await expect(runSeed(seed)).resolves.toBeUndefined();
 });
 
-test.each(REGRESSIONS)("seed $seed: $promise", async ({ seed }) => {
-  await expect(runSeed(seed)).resolves.toBeUndefined();
+test.each(REGRESSIONS)("seed $seed: $promise", async ({ seed, name = CORE }) => {
+  await expect(simulate({ name, seed, cluster: true })).resolves.toBeUndefined();
 });
 
 test("a node that is down when it is removed learns of that on its return", async () => {

@@ -99,7 +99,7 @@ export class Site {
     return Promise.race([work, this.world.sleep(waitMs).then(() => undefined)]);
   }
 
-  private async startHost(host: string): Promise<void> {
+  async startHost(host: string): Promise<void> {
     const { world, hosts } = this;
     const routes = hosts.map((name) => ({ host: name, port: CLUSTER_PORT, credentials: undefined }));
     const cluster = hosts.length > 1 ? { clusterName: "sim", clusterPort: CLUSTER_PORT, routes } : {};
