@@ -104,6 +104,21 @@ test("wiped nodes join the cluster that exists, and not as founders", async () =
   expect([founders(), ids.size]).toEqual([["", "", "abc"], 1]);
 });
 
+test("a wiped node and a new one wait for the cluster that exists, and form no other", async () => {
+  const { world, hosts, startAll, start, wipe, identities, ids } = fixture(1);
+  await startAll();
+  await world.advance(500);
+  for (const host of hosts) world.machine(host).kill();
+  wipe("a");
+  await start("a");
+  await start("d");
+  await world.advance(60_000);
+  expect([identities.has("a"), identities.has("d")]).toEqual([false, false]);
+  await start("b");
+  await world.advance(5000);
+  expect([identities.get("a")?.founders, identities.get("d")?.founders, ids.size]).toEqual([[], [], 1]);
+});
+
 test("a wiped node that accepts its old store's charter is no founder", async () => {
   const { world, startAll, start, wipe, founders, hooks } = fixture(1);
   hooks.onSaved = (host, { accepted }) => host === "b" && accepted && world.machine("a").kill();

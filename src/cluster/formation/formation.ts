@@ -199,6 +199,9 @@ class Founding implements Formation {
   }
 
   private async answer(request: Request): Promise<Reply> {
+    // A node that is being added knows of a larger cluster than a wiped one does, and must not make up its majority.
+    const seesTooFew = this.present().length < majorityOf(this.mesh.expectedSize ?? 0);
+    if (request.charter === undefined && seesTooFew) return this.record.decline();
     const reply = await this.record.consider(request).catch((error: unknown) => {
       this.fail(error);
       throw error;

@@ -83,6 +83,11 @@ export class FormationRecord {
     });
   }
 
+  decline(): Reply {
+    const { promised, accepted } = this.state;
+    return { ...this.self, granted: false, promised, accepted };
+  }
+
   /** Gives undefined if it was closed first. */
   join(id: string): Promise<ClusterIdentity | undefined> {
     return this.serial.run(async () => {

@@ -23,9 +23,12 @@ class GroupRecord {
 export class Referee {
   private readonly groups = new Map<number, GroupRecord>();
 
-  judge(group: number, message: Message): void {
+  /** The entry that leaves a leader alone may never be sent, so the messages cannot tell if it `isAlone`. */
+  judge(group: number, message: Message, isAlone: () => boolean): void {
     const record = this.groups.get(group) ?? new GroupRecord();
     this.groups.set(group, record);
+    if (message.kind === "append" && message.commitIndex > record.backedIndex && isAlone())
+      record.backedIndex = Infinity;
     const { from, to, term } = message;
     const who = `${from} in term ${term} of group ${group}`;
     if (message.kind === "append") judgeAppend(record, message, who);

@@ -64,8 +64,9 @@ export class Wire {
     const group = reader.count();
     const message = decodeMessage(frame.subarray(reader.at), sender.name, to);
     this.trace.note(() => `${sender.name} to ${to} in group ${group}: ${describe(message)}`);
+    const isAlone = (): boolean => sender.store?.cluster?.report(group)?.replicas.length === 0;
     try {
-      if (!this.isExcused(sender, group)) this.referee.judge(group, message);
+      if (!this.isExcused(sender, group)) this.referee.judge(group, message, isAlone);
     } catch (error) {
       // Thrown here, it would pass for the server's own failure.
       this.world.schedule(0, () => {
