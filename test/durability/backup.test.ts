@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { ArchiveWriter } from "../../src/jetstream/backup/archive-writer.js";
 import { crc32c } from "../../src/support/crc32c.js";
 import { backUp, restore } from "../sim/client/backup.js";
+import { statusOf } from "../sim/client/jetstream.js";
 import { Bench, range } from "./bench.js";
 
 const CONFIG = { name: "S", subjects: ["S.>"] };
@@ -39,6 +40,22 @@ function archiveOf(sequences, { lastSequence = 100, subject = "S.a", consumers =
 
 test("the envelope's checksum is CRC-32C", () => {
   expect(crc32c(Buffer.from("123456789"))).toBe(0xe3069283);
+});
+
+test.each([
+  ["the first", 1, 4096],
+  ["one within a window that never fills", 3, 2 ** 20],
+])("a backup is not called complete if a chunk goes unacknowledged: %s", async (_name, lost, window_size) => {
+  const { bench } = await backedUp();
+  let count = 0;
+  const ended = new Promise((resolve) =>
+    bench.client.subscribe("chunks", (chunk) => {
+      if (chunk.payload.length === 0) resolve(statusOf(chunk));
+      else if (++count !== lost) bench.client.publish({ subject: chunk.reply, payload: "" });
+    }),
+  );
+  await bench.api("STREAM.SNAPSHOT.S", { deliver_subject: "chunks", chunk_size: 1024, window_size });
+  expect(await bench.world.run(ended, 60_000)).toMatch(/^408/);
 });
 
 test("another server gets the messages, their gaps and times, the ids, and each consumer's unacknowledged work", async () => {

@@ -44,7 +44,8 @@ export class Backup implements Transfer {
   readonly #unsent = new Intake();
   readonly #ackPrefix: string;
   #sentCount = 0;
-  #acknowledgedCount = 0;
+  /** The numbers of chunks, oldest first. One that is lost on its way stays here, and ends the backup. */
+  readonly #unacknowledged = new Set<number>();
   /** Why it cannot go on. */
   #failure: Status | undefined;
   #wake = (): void => {};
@@ -68,12 +69,12 @@ export class Backup implements Transfer {
     this.#wake();
   }
 
-  /** Gives whether the client was sent all of it. */
+  /** Gives whether the client has all of it. */
   async run(): Promise<boolean> {
     const { router, transfers } = this.context;
     const { target } = this.options;
-    const stopListening = listen(router, `${this.#ackPrefix}.>`, () => {
-      this.#acknowledgedCount++;
+    const stopListening = listen(router, `${this.#ackPrefix}.>`, ({ subject }) => {
+      this.#unacknowledged.delete(Number(subject.slice(subject.lastIndexOf(".") + 1)));
       this.#wake();
     });
     const stopWatching = router.watchInterest(target, () => this.#wake());
@@ -121,27 +122,38 @@ export class Backup implements Transfer {
     }
     writer.end();
     await this.#sendChunks(1);
+    await this.#awaitAcknowledgements(0);
+  }
+
+  /** Until the oldest chunk that the client has not acknowledged is among the last `count` sent. */
+  async #awaitAcknowledgements(count: number): Promise<void> {
+    const hasInterest = (): boolean => this.context.router.hasInterest(this.options.target);
+    for (const chunk of this.#unacknowledged) {
+      if (chunk > this.#sentCount - count || this.#failure !== undefined) return;
+      const isAcknowledged = (): boolean => !this.#unacknowledged.has(chunk);
+      await this.#until(() => isAcknowledged() || !hasInterest(), SILENCE_MS_MAX);
+      if (!isAcknowledged()) this.#failure ??= hasInterest() ? NO_FLOW : NO_INTEREST;
+    }
   }
 
   /** Sends for as long as `leastBytes` are ready. */
   async #sendChunks(leastBytes: number): Promise<void> {
     const { router } = this.context;
     const { target, chunkBytes, windowChunks } = this.options;
-    const hasWindow = (): boolean =>
-      this.#sentCount - this.#acknowledgedCount < windowChunks || !router.hasInterest(target);
     this.#unsent.add(this.#writer.take());
     while (this.#unsent.length >= leastBytes) {
-      if (!(await this.#until(hasWindow, SILENCE_MS_MAX))) this.#failure ??= NO_FLOW;
+      await this.#awaitAcknowledgements(windowChunks - 1);
       if (this.#failure !== undefined) return;
       const bytes = this.#unsent.take(Math.min(chunkBytes, this.#unsent.length))!;
       const reply = `${this.#ackPrefix}.${bytes.length}.${++this.#sentCount}`;
+      this.#unacknowledged.add(this.#sentCount);
       const chunk = { subject: target, reply, bytes, start: 0, end: bytes.length, headerBytes: 0 };
       if (!router.publishTo(target, { ...chunk, origin: undefined })) this.#failure = NO_INTEREST;
     }
   }
 
-  /** False if the time runs out first. */
-  async #until(isMet: () => boolean, timeoutMs: number): Promise<boolean> {
+  /** Or until the backup fails, or the time runs out. */
+  async #until(isMet: () => boolean, timeoutMs: number): Promise<void> {
     const wait: { timer?: Timer; isOver?: true } = {};
     while (this.#failure === undefined && !wait.isOver && !isMet()) {
       wait.timer ??= this.context.platform.clock.after(timeoutMs, () => {
@@ -151,7 +163,6 @@ export class Backup implements Transfer {
       await new Promise<void>((resolve) => (this.#wake = resolve));
     }
     wait.timer?.cancel();
-    return !wait.isOver;
   }
 }
 

@@ -35,6 +35,7 @@ test("a replicated stream is erased from, backed up and restored through a follo
   await eventually(() => cluster.nodes.flatMap((node) => filesHolding(node, "<secret>"))).toEqual([]);
 
   const chunks = t.listen();
+  t.nc.subscribe(chunks.subject, { callback: (_error, chunk) => void chunk.respond() });
   const { config, state } = await t.api("STREAM.SNAPSHOT.S", { deliver_subject: chunks.subject });
   await eventually(() => chunks.messages.at(-1)?.headers?.code).toBe(204);
   await t.jsm.streams.delete("S");
