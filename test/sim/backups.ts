@@ -121,6 +121,7 @@ class Story {
       );
       await fault;
       const { state } = await this.visitor.api("STREAM.INFO.S");
+      demand(typeof outcome !== "string" || !outcome.includes("damaged"), "a complete backup is damaged");
       demand(state !== undefined || typeof outcome !== "object", "a restore that succeeded was undone");
       if (state === undefined) continue;
       return demand(

@@ -84,10 +84,10 @@ export class Site {
     await world.sleep(random.spread(1, 2000));
   }
 
-  /** Tries servers until one answers. */
-  async connect(): Promise<NatsClient> {
+  /** Tries servers, or just the one, until one answers. */
+  async connect(host?: string): Promise<NatsClient> {
     for (;;) {
-      const address = { host: this.world.random.pick(this.hosts), port: DEFAULT_OPTIONS.port };
+      const address = { host: host ?? this.world.random.pick(this.hosts), port: DEFAULT_OPTIONS.port };
       const connecting = NatsClient.connect(this.clientNetwork, address, `inbox.${++this.connections}`);
       const client = await this.within(connecting.catch(() => undefined));
       if (client?.closed === false) return client;

@@ -63,7 +63,8 @@ export const ENDPOINTS: readonly ApiEndpoint[] = [
   changesCluster("META.LEADER.STEPDOWN", "meta_leader_stepdown", stepDownCatalog),
   changesCluster("SERVER.REMOVE", "meta_server_remove", removeServer),
 
-  readsStream("STREAM.SNAPSHOT.{stream}", "stream_snapshot", snapshotStream),
+  // A read is tried again if its answer is lost, and two backups would mix their chunks.
+  changesStream("STREAM.SNAPSHOT.{stream}", "stream_snapshot", snapshotStream),
   changesCatalog("STREAM.RESTORE.{stream}", "stream_restore", restoreStream),
   changesStream("STREAM.IMPORT.{stream}", "stream_import", importStream),
   changesStream("CONSUMER.RESET.{stream}.{consumer}", "consumer_reset", resetConsumer, { reset_seq: 0 }),

@@ -2,17 +2,18 @@
 import { z } from "zod";
 import { CATALOG_GROUP } from "../../cluster/directory.js";
 import { Refusal } from "../../stream/refusal.js";
+import type { Stream } from "../../stream/stream.js";
 import { isLiteralSubject, isValidSubject } from "../../subject/syntax.js";
 import { msToNanoseconds } from "../../support/time.js";
 import { type Answer, type ApiContext, type ApiRequest, findStream } from "../api/endpoint.js";
-import { type Errand, NOT_LEADER } from "../api/errand.js";
+import { type Errand, NOT_LEADER, withCurrentStream } from "../api/errand.js";
 import { BAD_REQUEST } from "../api/errors.js";
 import { count, flag, isEmptyRequest, opaque, parseRequest, text } from "../api/json.js";
 import { streamConfigRequest } from "../api/requests.js";
 import { checkedConfig } from "../api/stream-changes.js";
 import { withSeal } from "../api/stream-config.js";
 import { streamView } from "../api/views.js";
-import { Backup } from "./backup.js";
+import { Backup, type BackupOptions } from "./backup.js";
 import { Restore } from "./restore.js";
 import { DISCARD_STREAM, restoreFailure, STAGE_STREAM } from "./staging.js";
 
@@ -42,17 +43,16 @@ export function snapshotStream(context: ApiContext, request: ApiRequest): Answer
   const target = query.deliver_subject;
   if (!isValidSubject(target) || !isLiteralSubject(target))
     return new Refusal(400, 10015, "deliver subject not valid");
-  const { transfers, advisories, account, platform } = context;
-  if (transfers.full) return new Refusal(500, 10064, `snapshot failed: ${BUSY}`);
-
   const chunkBytes = within(CHUNK_BYTES, query.chunk_size);
   const windowChunks = Math.ceil(within(WINDOW_BYTES, query.window_size) / chunkBytes);
-  const backup = new Backup(context, stream, {
-    target,
-    withConsumers: !query.no_consumers,
-    chunkBytes,
-    windowChunks,
-  });
+  const options = { target, withConsumers: !query.no_consumers, chunkBytes, windowChunks };
+  return withCurrentStream(context, request.stream, (current) => beginBackup(context, current, options));
+}
+
+function beginBackup(context: ApiContext, stream: Stream, options: BackupOptions): object | Refusal {
+  const { transfers, advisories, account, platform } = context;
+  if (transfers.full) return new Refusal(500, 10064, `snapshot failed: ${BUSY}`);
+  const backup = new Backup(context, stream, options);
   const { config, state } = streamView(context, stream);
   const { name } = stream.config;
   const started = msToNanoseconds(platform.clock.nowMs());

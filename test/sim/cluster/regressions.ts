@@ -8,4 +8,5 @@ export const REGRESSIONS = [
   { seed: 4365, promise: "a wiped node and a new one do not form a second cluster" },
   { seed: 310, name: "async", promise: "a crash as a move begins gives no sequence out twice" },
   { seed: 454, name: "async", promise: "a crash during a move gives no sequence out twice" },
+  { seed: 5352, name: "backups", promise: "a backup whose answer is lost is not begun a second time" },
 ];
