@@ -19,6 +19,8 @@ export class NodeCore {
   /** Nothing new is begun. */
   stopping = false;
 
+  #format = 1;
+  readonly #formatWatchers = new Set<() => void>();
   readonly #timers = new Set<{ readonly timer: Timer; readonly onStop: (() => void) | undefined }>();
   readonly #tasks = new Set<Promise<void>>();
 
@@ -29,6 +31,25 @@ export class NodeCore {
     this.clock = store.context.platform.clock;
     this.checkpointer = new Checkpointer(store);
     this.pacer = new Pacer(this.clock, store.context.tuning.logTailBytes);
+  }
+
+  /** The latest store format that every replica of every group can apply. It never goes back. */
+  get format(): number {
+    return this.#format;
+  }
+
+  raiseFormat(format: number): void {
+    if (format <= this.#format) return;
+    this.#format = format;
+    // Watchers propose commands, which they cannot do from inside the catalog's step.
+    this.after(0, () => {
+      for (const watcher of this.#formatWatchers) watcher();
+    });
+  }
+
+  watchFormat(callback: () => void): () => void {
+    this.#formatWatchers.add(callback);
+    return () => void this.#formatWatchers.delete(callback);
   }
 
   groupSetup(id: number, volatile: boolean): GroupSetup {

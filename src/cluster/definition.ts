@@ -26,6 +26,8 @@ export interface Member {
   readonly name: string;
   readonly storeId: string;
   readonly tags: readonly string[];
+  /** The latest store format that its release knows. Absent for format 1. */
+  readonly format?: number;
   /** It was taken out of the cluster, and may come back only with another store. */
   readonly removed: boolean;
 }

@@ -12,6 +12,10 @@ export interface Directory {
   readonly cluster: Cluster | undefined;
   readonly notes: Notes;
   readonly staging: Staging;
+  /** The latest store format that every member has offered. Nothing of a later one may go in a log. It never goes back. */
+  readonly format: number;
+  /** Calls back after `format` has risen, until the returned function is called. */
+  watchFormat(callback: () => void): () => void;
 
   /** By name, as far as this node's copy of the catalog has got. */
   definitions(account: string): ReadonlyMap<string, StreamDefinition>;

@@ -2,6 +2,7 @@ import type { AnyGroup } from "../group/group.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { StoreContext } from "../storage/context.js";
+import { FORMAT_VERSION } from "../storage/format.js";
 import type { JournalRecovery } from "../storage/journal/recovery.js";
 import { Store } from "../storage/store.js";
 import type { StoreTuning } from "../storage/tuning.js";
@@ -90,6 +91,8 @@ export class ClusterNode implements Directory {
       catchUpBytesMax = CATCH_UP_BYTES_DEFAULT,
     } = options;
     const core = (this.#core = new NodeCore(mesh?.self ?? STANDALONE, store));
+    if (mesh === undefined) core.raiseFormat(FORMAT_VERSION);
+    else core.watchFormat(() => mesh.announce({ clusterFormat: core.format }));
     const records = (this.#records = new NodeRecords(store));
     this.notes = notesOf(store);
     const catalog = (): Catalog | undefined => this.#catalog.current;
@@ -100,10 +103,12 @@ export class ClusterNode implements Directory {
     this.#definitions = new Definitions((before, after) => this.#onDefinition(before, after));
     this.#catalog = new CatalogHost(core, records, this.#definitions, {
       onLoaded: ({ contents }) => {
+        core.raiseFormat(contents.format);
         for (const id of [...contents.definitions.keys(), ...hosting.streams.keys()]) hosting.note(id);
       },
       onFounded: () => this.cluster?.onGroupStarted(CATALOG_GROUP),
       onProgress: (replica) => {
+        core.raiseFormat(replica.contents.format);
         if (options.recoverAsSoleMember !== true) this.cluster?.onCatalogProgress(replica);
       },
     });
@@ -183,6 +188,14 @@ export class ClusterNode implements Directory {
     return this.#core.store.context;
   }
 
+  get format(): number {
+    return this.#core.format;
+  }
+
+  watchFormat(callback: () => void): () => void {
+    return this.#core.watchFormat(callback);
+  }
+
   /** This node's copy of a stream, whoever leads it. */
   replicaOf(group: number): StreamReplica | undefined {
     const replica = this.#hosting.streams.get(group)?.slot.current;
@@ -214,9 +227,10 @@ export class ClusterNode implements Directory {
     return this.#serving.whenServed(id, version, timeoutMs);
   }
 
-  /** Counts only while this node leads the catalog. */
-  limitReplicatedStreams(perNodeMax: number): void {
-    this.#registrar.replicatedStreamsMax = perNodeMax;
+  /** They count only while this node leads the catalog. */
+  setPlacementRules(replicatedStreamsMax: number, uniqueTag: string | undefined): void {
+    this.#registrar.replicatedStreamsMax = replicatedStreamsMax;
+    this.#registrar.uniqueTag = uniqueTag;
   }
 
   /** Nothing is removed to meet a lower limit: publishes are refused until there is room. */

@@ -68,6 +68,8 @@ export interface ServerOptions extends AccessOptions, TransportOptions, MqttOpti
   /** In flight to replicas that are catching up. Undefined leaves it to the node. */
   readonly catchUpBytesMax: number | undefined;
   readonly jetstreamLimits: ServerLimits;
+  /** The prefix, in lower case, of the tags that no two replicas' servers may share. */
+  readonly uniqueTag?: string | undefined;
 
   readonly clusterName: string | undefined;
   readonly clusterHost: string;

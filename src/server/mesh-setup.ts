@@ -3,6 +3,7 @@ import type { ClusterSettings, Route } from "../cluster/links/settings.js";
 import type { ServerOptions } from "../config/options.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
+import { FORMAT_VERSION } from "../storage/format.js";
 import { advertisedAddress, listenFailure } from "./addresses.js";
 import type { Reloadable } from "./reload.js";
 import type { Transports } from "./transports.js";
@@ -35,6 +36,8 @@ export async function listenOnMesh(
     leaving: false,
     stalled: false,
     full: false,
+    format: FORMAT_VERSION,
+    clusterFormat: 1,
   };
   try {
     const network = transports?.cluster ?? platform.network;

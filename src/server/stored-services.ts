@@ -45,13 +45,16 @@ export class StoredServices {
     }
     const { accounts, authenticator, name: serverName } = this.basis;
     const { jetstreamLimits: limits } = options;
-    this.node.limitReplicatedStreams(limits.replicatedStreamsMax);
+    this.node.setPlacementRules(limits.replicatedStreamsMax, options.uniqueTag);
     this.jetstream = new JetStream({ platform, logger, accounts, directory: this.node, serverName, limits });
     const { node } = this;
     const { courier } = this.jetstream;
     this.basis.reloadable.push({
-      options: ["memoryBytesMax", "fileBytesMax"],
-      prepare: (next) => () => node.setLimits(next.memoryBytesMax, next.fileBytesMax),
+      options: ["memoryBytesMax", "fileBytesMax", "uniqueTag"],
+      prepare: (next) => () => {
+        node.setLimits(next.memoryBytesMax, next.fileBytesMax);
+        node.setPlacementRules(limits.replicatedStreamsMax, next.uniqueTag);
+      },
     });
     const settings = sessionSettings(options);
     this.sessions = new SessionService({

@@ -2,7 +2,7 @@
 import { crc32 } from "node:zlib";
 import { StoreRefusedError } from "./errors.js";
 
-export const FORMAT_VERSION = 1;
+export const FORMAT_VERSION = 2;
 
 export const FILE_HEADER_BYTES = 16;
 export const SALT_BYTES = 8;
@@ -12,7 +12,13 @@ export const FRAME_HEADER_BYTES = 16;
 const MAGIC = { manifest: "HOLDFSTM", journal: "HOLDFSTJ", segment: "HOLDFSTS", ids: "HOLDFSTI" };
 export type FileKind = keyof typeof MAGIC;
 
-export function fileHeader(kind: FileKind, version = FORMAT_VERSION): Buffer {
+/**
+ * The manifest is read first, so its header is what keeps an earlier release out of the store. The other files
+ * name the format that their layout dates from, so that a replica on an earlier release can still fetch them.
+ */
+const FORMAT_OF: Record<FileKind, number> = { manifest: FORMAT_VERSION, journal: 1, segment: 1, ids: 1 };
+
+export function fileHeader(kind: FileKind, version = FORMAT_OF[kind]): Buffer {
   const header = Buffer.alloc(FILE_HEADER_BYTES);
   header.write(MAGIC[kind], "latin1");
   header.writeUInt32LE(version, 8);

@@ -40,6 +40,8 @@ export async function listenOn(platform: Platform, name: string, { profile, ...s
       ready: false,
       leaving: false,
       stalled: false,
+      format: 2,
+      clusterFormat: 2,
       full: false,
       ...profile,
     },

@@ -32,7 +32,9 @@ describe("a store is refused", () => {
     fileHeader(kind, FORMAT_VERSION + 1).copy(bytes);
     bench.disk.write(path, bytes);
     const before = contentsOf(bench);
-    await expect(bench.start()).rejects.toThrow(/has store format 2.*Upgrade Holdfast/);
+    await expect(bench.start()).rejects.toThrow(
+      new RegExp(`has store format ${FORMAT_VERSION + 1}.*Upgrade Holdfast`),
+    );
     expect(contentsOf(bench)).toEqual(before);
     expect(bench.disk.openFiles.size).toBe(0);
   });

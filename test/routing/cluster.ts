@@ -16,6 +16,8 @@ const PROFILE = {
   ready: false,
   leaving: false,
   stalled: false,
+  format: 2,
+  clusterFormat: 2,
   full: false,
 };
 

@@ -12,13 +12,15 @@ import type { Member, StreamDefinition } from "../definition.js";
 import { CATALOG_GROUP } from "../directory.js";
 
 const LAST_ID_KEY = "lastId";
+const FORMAT_KEY = "format";
 const MEMBERS_KEY = "members";
 const STREAM_KEY_PREFIX = "stream/";
 
 export type CatalogCommand =
   | { readonly kind: "putStream"; readonly definition: StreamDefinition }
   | { readonly kind: "deleteStream"; readonly id: number }
-  | { readonly kind: "putMember"; readonly member: Member };
+  | { readonly kind: "putMember"; readonly member: Member }
+  | { readonly kind: "raiseFormat"; readonly format: number };
 
 type Waiter = (applied: boolean) => void;
 
@@ -27,12 +29,20 @@ export interface CatalogContents {
   readonly members: Map<string, Member>;
   /** The highest group id ever given out. A lower one that has no definition was deleted. */
   lastId: number;
+  /** The store format that every member has offered, and that groups may therefore write. */
+  format: number;
 }
 
 export function readCatalog(records: ReadonlyMap<string, Buffer>): CatalogContents {
-  const contents: CatalogContents = { definitions: new Map(), members: new Map(), lastId: CATALOG_GROUP };
+  const contents: CatalogContents = {
+    definitions: new Map(),
+    members: new Map(),
+    lastId: CATALOG_GROUP,
+    format: 1,
+  };
   for (const [key, value] of records) {
     if (key === LAST_ID_KEY) contents.lastId = decodeJson<number>(value);
+    if (key === FORMAT_KEY) contents.format = decodeJson<number>(value);
     if (key === MEMBERS_KEY)
       for (const member of decodeJson<Member[]>(value)) contents.members.set(member.name, member);
     if (!key.startsWith(STREAM_KEY_PREFIX)) continue;
@@ -122,7 +132,8 @@ export class Catalog implements Machine<Waiter> {
   }
 
   freeze(changes: RecordChanges): void {
-    const { definitions, members, lastId } = this.contents;
+    const { definitions, members, lastId, format } = this.contents;
+    changes.set(FORMAT_KEY, encodeJson(format));
     changes.set(LAST_ID_KEY, encodeJson(lastId));
     changes.set(MEMBERS_KEY, encodeJson([...members.values()]));
     for (const id of this.#unsaved) {
@@ -136,6 +147,10 @@ export class Catalog implements Machine<Waiter> {
     const { contents } = this;
     if (command.kind === "putMember") {
       contents.members.set(command.member.name, command.member);
+      return;
+    }
+    if (command.kind === "raiseFormat") {
+      contents.format = command.format;
       return;
     }
     const id = command.kind === "putStream" ? command.definition.id : command.id;

@@ -1,11 +1,19 @@
 import { isSameSet } from "../../group/membership-steps.js";
+import { FORMAT_VERSION } from "../../storage/format.js";
 import type { StreamConfig } from "../../stream/config.js";
 import { Refusal } from "../../stream/refusal.js";
 import { STREAM_NOT_FOUND, UNAVAILABLE } from "../../stream/refusals.js";
 import { Serial } from "../../support/serial.js";
 import { msToNanoseconds } from "../../support/time.js";
 import type { NodeCore } from "../core.js";
-import { type Member, type StreamDefinition, titleOf, withReplicas, withoutLeavers } from "../definition.js";
+import {
+  type Member,
+  type StreamDefinition,
+  hostsOf,
+  titleOf,
+  withReplicas,
+  withoutLeavers,
+} from "../definition.js";
 import { sessionsConfig } from "../session-groups.js";
 import type { Catalog, CatalogCommand, CatalogContents } from "./catalog.js";
 import type { Definitions } from "./definitions.js";
@@ -21,6 +29,8 @@ type Outcome<T> = { readonly commands: readonly CatalogCommand[]; readonly resul
 export class Registrar {
   /** Undefined on a standalone server. */
   surroundings: Pick<Landscape, "isAvailable" | "leaderOf"> | undefined;
+  /** A tag's prefix, such as `az:`. No two replicas of a group go to nodes that share such a tag. */
+  uniqueTag: string | undefined;
   /** On one node. It binds what clients ask for, and never keeps a lost replica from being replaced. */
   replicatedStreamsMax = Infinity;
   readonly #changes = new Serial();
@@ -148,6 +158,17 @@ export class Registrar {
       commands: members.map((member) => ({ kind: "putMember", member })),
       result: true,
     }));
+  }
+
+  /** Lets groups write this release's format, once every node that reads their logs has offered it. */
+  raiseFormat(voters: readonly string[]): Promise<true | Refusal> {
+    return this.#change(({ format, members, definitions }) => {
+      if (format >= FORMAT_VERSION) return putting([]);
+      const staying = [...members.values()].filter(({ removed }) => !removed).map(({ name }) => name);
+      const readers = [...voters, ...staying, ...[...definitions.values()].flatMap(hostsOf)];
+      const isOffered = readers.every((name) => (members.get(name)?.format ?? 1) >= FORMAT_VERSION);
+      return { commands: isOffered ? [{ kind: "raiseFormat", format: FORMAT_VERSION }] : [], result: true };
+    });
   }
 
   /** Moves replicas off removed nodes, and gives streams that are short of replicas the nodes that have come. */

@@ -36,6 +36,7 @@ export class Steward {
         this.#due = false;
         const news = this.#news(catalog);
         if (news.length > 0) await this.registrar.putMembers(news);
+        await this.registrar.raiseFormat(catalog.group.consensus?.raft.membership.voters ?? []);
         await this.registrar.mend();
         await this.registrar.replaceVolatile();
       } else if (stepTowards(catalog.group.consensus!, this.#membership(catalog), core.self, core.peers))
@@ -49,12 +50,12 @@ export class Steward {
   #news({ contents }: Catalog): Member[] {
     const peers = [...this.mesh.peers.values()].filter(({ name }) => this.core.peers.isUp(name));
     return [{ name: this.mesh.self, profile: this.mesh.profile }, ...peers].flatMap(
-      ({ name, profile: { storeId, tags } }) => {
+      ({ name, profile: { storeId, tags, format } }) => {
         const known = contents.members.get(name);
         const isKnown =
           known?.storeId === storeId &&
-          (known.removed || JSON.stringify(known.tags) === JSON.stringify(tags));
-        return isKnown ? [] : [{ name, storeId, tags, removed: false }];
+          (known.removed || (JSON.stringify(known.tags) === JSON.stringify(tags) && known.format === format));
+        return isKnown ? [] : [{ name, storeId, tags, format, removed: false }];
       },
     );
   }

@@ -15,6 +15,10 @@ const willingSchema = z.literal("willing");
 const verdictSchema = z.int().nullable();
 
 export function clusterConflict(one: Profile, other: Profile): string | undefined {
+  const written = Math.max(one.clusterFormat, other.clusterFormat);
+  const outdated = [one, other].find(({ jetstream, format }) => jetstream && format < written);
+  if (outdated !== undefined)
+    return `the cluster writes store format ${written}, and one of the two nodes reads up to format ${outdated.format}; upgrade that node`;
   if (one.clusterId === "" || other.clusterId === "" || one.clusterId === other.clusterId) return undefined;
   return `the two stores belong to different clusters, ${one.clusterId} and ${other.clusterId}`;
 }

@@ -38,6 +38,10 @@ export interface Profile {
   readonly stalled: boolean;
   /** Its disk has only the room that is kept for acks, purges and deletes. */
   readonly full: boolean;
+  /** The latest store format that its release knows, which also dates what it understands on a link. */
+  readonly format: number;
+  /** The format that its cluster writes, as far as it knows. */
+  readonly clusterFormat: number;
 }
 
 /** Another node, for as long as one link to it lasts. */

@@ -55,6 +55,8 @@ export const profileSchema = z.object({
   leaving: z.boolean(),
   stalled: z.boolean(),
   full: z.boolean(),
+  format: z.int().default(1),
+  clusterFormat: z.int().default(1),
 });
 
 export function header(tag: number, length: number): Buffer {

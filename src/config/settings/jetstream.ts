@@ -19,6 +19,7 @@ const BLOCK_SETTINGS: readonly Setting[] = [
   setting(["max_outstanding_catchup"], (entry) => ({ catchUpBytesMax: readCapacity(entry) || undefined })),
   setting(["limits"], (entry) => ({ jetstreamLimits: readServerLimits(entry) })),
   setting(["domain"], (entry) => ({ jetstreamDomain: readDomain(entry) })),
+  setting(["unique_tag"], (entry) => ({ uniqueTag: readText(entry).trim().toLowerCase() || undefined })),
   { keys: ["sync_interval", "sync"], read: checkSyncInterval },
 
   refused(
@@ -36,7 +37,6 @@ const BLOCK_SETTINGS: readonly Setting[] = [
     "meta_compact_sync",
     "request_queue_limit",
     "strict",
-    "unique_tag",
   ]),
 ];
 

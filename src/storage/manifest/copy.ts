@@ -48,6 +48,9 @@ export class ManifestCopy {
     const file = await context.platform.disk.open(path);
     try {
       const copy = new ManifestCopy(context, path, file, last.offset, await file.size());
+      // An earlier release must refuse the store before it holds anything which that release would misread.
+      const header = fileHeader("manifest");
+      if (!header.equals(await file.read(0, header.length))) await file.write(0, [header]);
       // The last frame is written again, because after a failed sync it reads back whole without being on disk.
       await copy.append([last.frame, ...history.filter((frame) => frame.serial > last.frame.serial)]);
       return copy;

@@ -34,6 +34,8 @@ const profile: Profile = {
   ready: true,
   leaving: false,
   stalled: false,
+  format: 2,
+  clusterFormat: 2,
   full: false,
 };
 const record = (tag: number, body: Buffer): Buffer => Buffer.concat([header(tag, body.length), body]);
