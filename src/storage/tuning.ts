@@ -1,6 +1,15 @@
 const KIB = 1024;
 const MIB = 1024 * KIB;
 
+/** Streams' files that stay open from a write until the checkpoint that syncs it. Others are synced at once. */
+export const UNSYNCED_FILES_MAX = 24;
+/** Streams' files that are open for the length of one read, or of one write and its sync. */
+export const BRIEFLY_OPEN_FILES_MAX = 8;
+/** The lock, the manifests and their replacement, two journal files twice over, a spare, the ballast and folders. */
+const OTHER_HANDLES_MAX = 16;
+/** The most file handles that a store has open at once, however many streams it holds. */
+export const STORE_HANDLES_MAX = UNSYNCED_FILES_MAX + BRIEFLY_OPEN_FILES_MAX + OTHER_HANDLES_MAX;
+
 /** Sizes and delays of the store. Tests shrink them, so that a short run meets rotation and compaction. */
 export interface StoreTuning {
   /** The first journal file is small, so that a start is quick. Later ones grow to `journalFileBytes`. */
