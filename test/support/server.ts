@@ -3,7 +3,7 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -95,6 +95,24 @@ export async function spawnServer(args: string[] = [], options: SpawnOptions = {
   const port = Number(/Listening for client connections on \S+:(\d+)/.exec(output.stderr)?.[1]);
   const monitor = /Starting http monitor on (\S+)/.exec(output.stderr)?.[1];
   return { ...spawned, port, url: `nats://127.0.0.1:${port}`, monitorUrl: monitor && `http://${monitor}` };
+}
+
+/** The executable with a config file, which `reload` replaces. That gives what the log says of the outcome. */
+export async function spawnWithConfig(config: string) {
+  const cwd = temporaryFolder();
+  writeFileSync(join(cwd, "server.conf"), config);
+  const server = await spawnServer(["-c", "server.conf"], { cwd });
+  const signalReload = (next: string) => {
+    writeFileSync(join(cwd, "server.conf"), next);
+    server.child.kill("SIGHUP");
+  };
+  const reload = (next: string) => {
+    const { length } = server.output.stderr;
+    const news = () => server.output.stderr.slice(length);
+    signalReload(next);
+    return until(() => news().includes("server configuration") && news());
+  };
+  return { ...server, signalReload, reload };
 }
 
 /** Polls until `probe` gives something truthy, and gives that. A probe that throws is tried again. */

@@ -1,53 +1,116 @@
-import { fstatSync, openSync, readdirSync, renameSync, rmSync } from "node:fs";
+import {
+  closeSync,
+  constants,
+  fstatSync,
+  openSync,
+  readdirSync,
+  renameSync,
+  rmSync,
+  writeSync,
+} from "node:fs";
 import { basename, dirname, join } from "node:path";
-import pino from "pino";
 import type { Options } from "../../config/options.js";
+import { errorCode } from "../../platform/disk.js";
+import { describeError } from "../../support/errors.js";
+import { Queue } from "../../support/queue.js";
 
 const STANDARD_ERROR = 2;
-/** Lines wait here while the log cannot be written, as on a full disk. Further ones are dropped. */
-const BACKLOG_BYTES_MAX = 1024 * 1024;
+/** Lines wait while the log takes nothing, as when its pipe is not read or its disk is full. Further ones are dropped. */
+export const BACKLOG_BYTES_MAX = 8 * 1024 * 1024;
+const RETRY_MS_MIN = 2;
+const RETRY_MS_MAX = 500;
+/** How long an exit waits for a slow reader to take the last lines, which may explain it. */
+const EXIT_WAIT_MS_MAX = 1000;
 /** After the log's own name, as nats-server has it: the time, down to nanoseconds. */
 const BACKUP_SUFFIX = /^\.\d{4}(?:\.\d\d){5}\.\d{9}$/;
 
-const ignore = (): void => {};
-
 export type LogFileOptions = Pick<Options, "logFile" | "logFileBytesMax" | "logFilesMax">;
 
-/** Where lines go: standard error, or a file that is renamed and begun again when it has grown too large. */
+/**
+ * Where lines go: standard error, or a file that is renamed and begun again when it has grown too large. A write
+ * is synchronous, so that the line explaining a crash is out before the exit, but it never waits for a reader.
+ * Node's and pino's streams do one or the other: they block, or they give up for good at the first error.
+ */
 export class LogFile {
-  #destination: ReturnType<typeof pino.destination>;
-  #bytes = 0;
+  #descriptor = STANDARD_ERROR;
+  #bytes = -Infinity;
   #rotations = 0;
+  readonly #backlog = new Queue<Buffer>();
+  #backlogBytes = 0;
+  /** How much of the oldest line in the backlog has been written. */
+  #offset = 0;
+  #droppedLines = 0;
+  #obstacle: unknown;
+  #retry: NodeJS.Timeout | undefined;
+  #retryMs = RETRY_MS_MIN;
 
-  /** Throws if the file cannot be opened. */
-  constructor(private options: LogFileOptions) {
-    this.#destination = this.#open(options.logFile);
+  /** Throws if the file cannot be opened. `onGap` is called where the dropped lines would have stood. */
+  constructor(
+    private options: LogFileOptions,
+    private readonly onGap: (droppedLines: number, cause: string) => void,
+  ) {
+    this.reopen();
   }
 
   write(line: string): void {
-    this.#destination.write(line);
-    this.#bytes += Buffer.byteLength(line);
-    const { logFile, logFileBytesMax = Infinity } = this.options;
-    if (logFile !== undefined && this.#bytes > logFileBytesMax) this.#rotate(logFile);
+    if (this.#droppedLines > 0 || this.#backlogBytes >= BACKLOG_BYTES_MAX) {
+      this.#droppedLines++;
+      return;
+    }
+    const bytes = Buffer.from(line);
+    this.#backlog.push(bytes);
+    this.#backlogBytes += bytes.length;
+    if (this.#retry === undefined) this.#flush();
   }
 
   /** Throws if the file cannot be opened, and then goes on with the one that it had. */
   reopen(options: LogFileOptions = this.options): void {
-    const [previous, wasFile] = [this.#destination, this.options.logFile !== undefined];
-    if (wasFile || options.logFile !== undefined) this.#destination = this.#open(options.logFile);
+    const previous = this.#descriptor;
+    this.#descriptor = options.logFile === undefined ? STANDARD_ERROR : openLogFile(options.logFile);
     this.options = options;
-    if (wasFile) previous.end();
+    const stats = fstatSync(this.#descriptor);
+    // A device, such as /dev/stdout, must never be renamed.
+    this.#bytes = stats.isFile() ? stats.size : -Infinity;
+    if (previous !== STANDARD_ERROR) closeSync(previous);
   }
 
-  #open(file: string | undefined): ReturnType<typeof pino.destination> {
-    const dest = file === undefined ? STANDARD_ERROR : openLogFile(file);
-    const stats = file === undefined ? undefined : fstatSync(dest);
-    // A device, such as /dev/stdout, must never be renamed.
-    this.#bytes = stats?.isFile() ? stats.size : -Infinity;
-    // Synchronous, so that the line explaining a crash is out before the exit.
-    const destination = pino.destination({ dest, sync: true, maxLength: BACKLOG_BYTES_MAX });
-    // A log that cannot be written is no reason to stop serving.
-    return destination.on("error", ignore);
+  /** Blocks for a moment if lines are waiting, so it is only for a process that is about to exit. */
+  drain(): void {
+    const endMs = performance.now() + EXIT_WAIT_MS_MAX;
+    const neverSignalled = new Int32Array(new SharedArrayBuffer(4));
+    const awaitsReader = (): boolean => this.#backlog.length > 0 && errorCode(this.#obstacle) === "EAGAIN";
+    for (this.#flush(); awaitsReader() && performance.now() < endMs; this.#flush())
+      Atomics.wait(neverSignalled, 0, 0, RETRY_MS_MIN);
+  }
+
+  #flush(): void {
+    clearTimeout(this.#retry);
+    this.#retry = undefined;
+    if (this.#descriptor === STANDARD_ERROR) unblockStandardError();
+    try {
+      for (let line = this.#backlog.peek(); line !== undefined; line = this.#backlog.peek())
+        this.#writeRest(line);
+    } catch (error) {
+      this.#obstacle = error;
+      this.#retry = setTimeout(() => this.#flush(), this.#retryMs).unref();
+      this.#retryMs = Math.min(this.#retryMs * 2, RETRY_MS_MAX);
+      return;
+    }
+    const droppedLines = this.#droppedLines;
+    this.#droppedLines = 0;
+    if (droppedLines > 0) this.onGap(droppedLines, describeError(this.#obstacle));
+  }
+
+  #writeRest(line: Buffer): void {
+    this.#offset += writeSync(this.#descriptor, line, this.#offset);
+    this.#retryMs = RETRY_MS_MIN;
+    if (this.#offset < line.length) return;
+    this.#offset = 0;
+    this.#backlog.shift();
+    this.#backlogBytes -= line.length;
+    this.#bytes += line.length;
+    const { logFile, logFileBytesMax = Infinity } = this.options;
+    if (logFile !== undefined && this.#bytes > logFileBytesMax) this.#rotate(logFile);
   }
 
   #rotate(file: string): void {
@@ -73,6 +136,16 @@ export class LogFile {
   }
 }
 
+/** The path may name a pipe or a terminal, whose reader may stop. */
 export function openLogFile(path: string): number {
-  return openSync(path, "a", 0o640);
+  const { O_WRONLY, O_CREAT, O_APPEND, O_NONBLOCK } = constants;
+  return openSync(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK, 0o640);
+}
+
+/**
+ * This is done before every write, because the mode belongs to the pipe or terminal, and any other process that
+ * shares it may set it back. Node.js has no public way to do it, and a plain file has no such handle.
+ */
+function unblockStandardError(): void {
+  (process.stderr as { _handle?: { setBlocking?(blocks: boolean): void } })._handle?.setBlocking?.(false);
 }

@@ -38,7 +38,9 @@ export class Log implements Logger, Reloadable {
   /** Throws if the log file cannot be opened. */
   constructor(private settings: LogOptions) {
     this.tracing = settings.trace;
-    this.#file = new LogFile(settings);
+    this.#file = new LogFile(settings, (droppedLines, cause) =>
+      this.warn(`${droppedLines} lines are missing here, because the log could not be written: ${cause}`),
+    );
     const formatters = { level: (level: string) => ({ level }) };
     const timestamp = pino.stdTimeFunctions.isoTime;
     this.#json = pino({ level: "trace", base: { pid: process.pid }, formatters, timestamp }, this.#file);
@@ -77,6 +79,11 @@ export class Log implements Logger, Reloadable {
     } catch (error) {
       this.error(`Cannot reopen the log: ${describeError(error)}`);
     }
+  }
+
+  /** For a process that is about to exit. */
+  drain(): void {
+    this.#file.drain();
   }
 
   prepare(next: LogOptions): Commit {

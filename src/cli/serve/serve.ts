@@ -21,6 +21,7 @@ export async function serve(invocation: Invocation, settled: Settled, welcome: b
   const { options, warnings } = settled;
   keepHeapHeadroom();
   const log = new Log(options);
+  process.on("exit", () => log.drain());
   // Before the start, so that a signal during recovery does not cut it short.
   const stopAsked = trapSignals(log);
   const lameDuckAsked = new Promise((resolve) => process.on(LAME_DUCK_SIGNAL, resolve));
