@@ -26,6 +26,7 @@ const LAYERS = [
 const REAL_MACHINE = [
   "cli/",
   "index.ts",
+  "server/dashboard.ts",
   "server/launch.ts",
   "server/node-transports.ts",
   "server/observe.ts",

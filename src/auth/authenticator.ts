@@ -2,7 +2,7 @@ import type { ConnectionType } from "../config/access.js";
 import type { Random } from "../platform/random.js";
 import { Denial, type Identity, type Login, type Verdict } from "./identity.js";
 import { Roster, type RosterOptions } from "./roster.js";
-import { Secrets, type Asker, type Match } from "./secrets.js";
+import { prepareSecrets, Secrets, type Asker, type Match } from "./secrets.js";
 
 const NONCE_BYTES = 12;
 const UNKNOWN_ASKER: Asker = { host: "", isWaiting: () => true };
@@ -65,6 +65,11 @@ export class Authenticator {
       (found) => (roster === this.#roster ? judge(outcome, found) : this.authenticate(login, asker)),
       (error: unknown) => new Denial(`its bcrypt hash could not be checked: ${String(error)}`),
     );
+  }
+
+  /** Loads what judging by these options needs. */
+  prepare(options: RosterOptions): Promise<void> {
+    return prepareSecrets(new Roster(options).secrets);
   }
 
   /** Puts new options in force, and has every front end judge its clients again. */

@@ -26,8 +26,17 @@ export interface Asker {
 
 type VerifyHash = (given: string, hash: string) => Promise<boolean>;
 
-/** Loaded only when asked for, which keeps other servers' starts short. */
-const verifyBcrypt: VerifyHash = async (given, hash) => (await import("@node-rs/bcrypt")).verify(given, hash);
+/** Loaded only by a server that has a hash, which keeps the others' starts short. */
+const loadBcrypt = (): Promise<{ verify: VerifyHash }> => import("@node-rs/bcrypt");
+const verifyBcrypt: VerifyHash = async (given, hash) => (await loadBcrypt()).verify(given, hash);
+
+/**
+ * To be awaited before secrets are put in force. An import that fails, as for want of file handles, goes on failing,
+ * so leaving it to the first login could refuse right passwords until a restart.
+ */
+export async function prepareSecrets(secrets: Iterable<string>): Promise<void> {
+  if ([...secrets].some(isBcryptHash)) await loadBcrypt();
+}
 
 interface Check {
   readonly askers: Asker[];

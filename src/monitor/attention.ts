@@ -17,6 +17,7 @@ export interface Concern {
     | "data_lost"
     | "damage"
     | "disk"
+    | "file_handles"
     | "replica_behind"
     | "replicas_missing"
     | "consumer_stuck";
@@ -39,6 +40,10 @@ export function* serverConcerns(
       about,
       detail: "It is in lame duck mode, and will stop.",
     };
+  if (observation.handles.isShort) {
+    const detail = "It is turning connections away for want of file handles; raise its limit on open files.";
+    yield { severity: "critical", kind: "file_handles", about, detail };
+  }
   if (store === undefined) return;
   const trouble = store.unhealthy();
   if (trouble !== undefined) {

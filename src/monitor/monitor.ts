@@ -3,9 +3,9 @@ import { pipeline } from "node:stream/promises";
 import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
 import { bind } from "../platform/node/network.js";
-import type { Gate } from "../platform/node/tls/gate.js";
+import type { DashboardApi } from "./dashboard/api.js";
 import { namesLoopback } from "./dashboard/caller.js";
-import { API_PREFIX, type Dashboard, dashboardFile, isDashboardFile } from "./dashboard/dashboard.js";
+import { API_PREFIX, dashboardFile, isDashboardFile } from "./dashboard/dashboard.js";
 import { jsonChunks } from "./json-stream.js";
 import type { Observation } from "./observation.js";
 import { Pacing } from "./pacing.js";
@@ -34,7 +34,7 @@ export class Monitor {
   observe: () => Observation | undefined = () => undefined;
   /** What every path begins with: empty, or a path with no slash at its end. */
   basePath = "";
-  dashboard: Dashboard | undefined = undefined;
+  dashboard: DashboardApi | undefined = undefined;
   /** Refuses a request for any other name, which may be that of a site that has pointed it at this machine. */
   needsLoopbackName = false;
   #pagesInHand = 0;
@@ -57,11 +57,12 @@ export class Monitor {
     });
   }
 
-  static async listen(address: Address, clock: Clock, tls?: Gate): Promise<Monitor> {
+  /** `guard` is given the server before it listens. */
+  static async listen(address: Address, clock: Clock, guard?: (http: Server) => void): Promise<Monitor> {
     const http = createServer(REQUEST_LIMITS);
     http.maxConnections = CONNECTIONS_MAX;
     http.timeout = SILENCE_MS_MAX;
-    tls?.guard(http);
+    guard?.(http);
     return new Monitor(http, await bind(http, address), clock);
   }
 
@@ -85,7 +86,10 @@ export class Monitor {
       return { status: 302, body: "", headers: { Location: `./${basePath.split("/").at(-1)}/` } };
     const observation = this.observe();
     if (path.startsWith(API_PREFIX))
-      return (observation && this.dashboard?.answer(path, request, query, observation)) ?? UNAVAILABLE;
+      return (
+        (observation && this.dashboard?.answer(path.slice(API_PREFIX.length), request, query, observation)) ??
+        UNAVAILABLE
+      );
     const handler = SITE.get(path);
     if (handler === undefined && !isDashboardFile(path))
       return failure(

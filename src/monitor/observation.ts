@@ -5,6 +5,7 @@ import type { Options } from "../config/options.js";
 import type { Explanation } from "../jetstream/delivery/explanation.js";
 import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
+import type { HandleReserve } from "../platform/node/handle-reserve.js";
 import type { Roster } from "../routing/roster.js";
 import type { SessionStats } from "../sessions/sessions.js";
 import type { Session } from "../sessions/state/rows.js";
@@ -30,6 +31,7 @@ export interface Observation {
   readonly lameDuck: boolean;
   readonly clock: Clock;
   readonly vitals: Vitals;
+  readonly handles: Readonly<Pick<HandleReserve, "refused" | "isShort">>;
   readonly roster: Pick<Roster, "present" | "departed" | "totalConnections" | "tallies">;
   /** Undefined on a standalone server. */
   readonly cluster: ClusterObservation | undefined;

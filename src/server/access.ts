@@ -27,10 +27,11 @@ export function startAccess(
       "mqttAccess",
       "websocketAccess",
     ],
-    prepare(next) {
+    async prepare(next) {
       if (next.streamingClusterId !== undefined && streamingAccount(next) !== streamingAccount(options)) {
         throw new Error(cannotChange("the account of NATS Streaming's user"));
       }
+      await authenticator.prepare(next);
       return () => {
         authenticator.reload(next);
         warn(next);

@@ -1,8 +1,6 @@
 import { networkInterfaces } from "node:os";
 import { formatAddress } from "../config/addresses.js";
 import type { Options } from "../config/options.js";
-import { Dashboard } from "../monitor/dashboard/dashboard.js";
-import { answerPeers } from "../monitor/dashboard/gathering.js";
 import type { Monitor } from "../monitor/monitor.js";
 import type { Observation } from "../monitor/observation.js";
 import { SystemService } from "../monitor/system/service.js";
@@ -11,7 +9,6 @@ import type { Logger } from "../platform/logger.js";
 import type { Address } from "../platform/network.js";
 import { machineMemoryBytes } from "../platform/node/machine.js";
 import { createNodePlatform } from "../platform/node/platform.js";
-import type { Gate } from "../platform/node/tls/gate.js";
 import type { Platform } from "../platform/platform.js";
 import { listenFailure } from "./addresses.js";
 import { keepingListeners } from "./bound-ports.js";
@@ -50,11 +47,21 @@ export async function launch(
   const transports = await NodeTransports.load(options, logger);
 
   // First, so that during a long recovery a probe hears "not yet" and does not take the server for dead.
-  const monitor = await startMonitor(options, platform, logger, transports.gates.monitoring);
+  const monitor = await startMonitor(options, platform, logger, transports);
   try {
+    // Loaded now or never, since an import that fails for want of file handles goes on failing.
+    const isWatched = monitor !== undefined || options.clusterPort !== undefined;
+    const dashboard = isWatched ? await import("./dashboard.js") : undefined;
     const server = await Server.start({ platform, logger, options, transports, onFailure, interfaceHosts });
-    const surroundings = { clock: platform.clock, vitals, monitorAddress: monitor?.address };
-    const system = watch(server, platform, logger, monitor, () => observe(server, options, surroundings));
+    const surroundings = {
+      clock: platform.clock,
+      vitals,
+      handles: transports.handles,
+      monitorAddress: monitor?.address,
+    };
+    const observeNow = (): Observation => observe(server, options, surroundings);
+    dashboard?.serveDashboard({ platform, logger }, server, monitor, observeNow);
+    const system = serveSystemAccount(server, platform, observeNow);
     void server.closed.then(() => vitals.close());
     return {
       server,
@@ -85,22 +92,13 @@ export async function launch(
   }
 }
 
-/** Shows the server on its monitoring port and to its system account, until it has closed. */
-function watch(
+/** Shows the server to its system account, until it has closed. */
+function serveSystemAccount(
   server: Server,
   platform: Platform,
-  logger: Logger,
-  monitor: Monitor | undefined,
   observeNow: () => Observation,
 ): SystemService {
-  const { accounts, mesh: links } = server.parts;
-  if (links !== undefined) answerPeers(links, observeNow);
-  if (monitor !== undefined) {
-    const { authenticator } = server;
-    const options = (): Options => observeNow().options;
-    monitor.observe = () => (server.isServing ? observeNow() : undefined);
-    monitor.dashboard = new Dashboard({ platform, logger, authenticator, options, accounts, links });
-  }
+  const { accounts } = server.parts;
   const system = new SystemService({ platform, accounts, serverId: server.id, observe: observeNow });
   server.onLeaving = (how) => system.events.onLeaving(how);
   void server.closed.then(() => system.close());
@@ -111,14 +109,14 @@ async function startMonitor(
   options: Options,
   { clock }: Platform,
   logger: Logger,
-  gate: Gate,
+  transports: NodeTransports,
 ): Promise<Monitor | undefined> {
   if (options.monitorPort === undefined) return undefined;
   const address = { host: options.monitorHost ?? options.host, port: options.monitorPort };
   // Loaded only when asked for, which keeps an embedded server's start short.
   const { Monitor } = await import("../monitor/monitor.js");
   const listen = (at: Address): Promise<Monitor> =>
-    Monitor.listen(at, clock, options.monitorTls ? gate : undefined);
+    Monitor.listen(at, clock, (http) => transports.guardMonitoring(http));
   const monitor = await listen(address).catch((error: unknown) => {
     if (!options.monitorIsUnasked) throw listenFailure("monitoring", address, error);
     logger.info(`Port ${address.port} cannot be had, so monitoring takes a free one`);

@@ -1,12 +1,16 @@
+import type { Server as HttpServer } from "node:http";
 import { ConfigError } from "../config/language/tree.js";
 import type { Options } from "../config/options.js";
+import { NO_ROOM_FAREWELL } from "../nats/info.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address, Listener } from "../platform/network.js";
+import { HandleReserve } from "../platform/node/handle-reserve.js";
 import { Gate } from "../platform/node/tls/gate.js";
 import { GreetingTlsNetwork, TlsNetwork } from "../platform/node/tls/network.js";
 import type { Terminator } from "../platform/node/tls/terminator.js";
 import type { TlsSettings } from "../platform/tls.js";
 import { DEFAULT_WEBSOCKET_SETTINGS, type WebSocketRoutes } from "../platform/websocket.js";
+import { STORE_HANDLES_MAX } from "../storage/tuning.js";
 import { describeError } from "../support/errors.js";
 import { cannotChange, type Commit, type Reloadable } from "./reload.js";
 import type { Transports } from "./transports.js";
@@ -25,7 +29,8 @@ export class NodeTransports implements Transports, Reloadable {
   readonly clients: GreetingTlsNetwork;
   readonly mqtt: TlsNetwork;
   readonly cluster: TlsNetwork;
-  readonly gates: Readonly<Record<Purpose, Gate>>;
+  readonly handles: HandleReserve;
+  private readonly gates: Readonly<Record<Purpose, Gate>>;
 
   private constructor(
     private current: Options,
@@ -38,9 +43,14 @@ export class NodeTransports implements Transports, Reloadable {
       "the cluster": new Gate("the cluster", logger),
       monitoring: new Gate("monitoring", logger),
     };
-    this.clients = new GreetingTlsNetwork(this.gates.clients);
-    this.mqtt = new TlsNetwork(this.gates.MQTT);
-    this.cluster = new TlsNetwork(this.gates["the cluster"]);
+    const handles = (this.handles = new HandleReserve(STORE_HANDLES_MAX, logger));
+    // A client that expects TLS would not believe what it is told in the clear.
+    const farewell = (): string | undefined => (this.current.tls ? undefined : NO_ROOM_FAREWELL);
+    this.clients = new GreetingTlsNetwork(this.gates.clients, (server) =>
+      handles.guard(server, "clients", farewell),
+    );
+    this.mqtt = new TlsNetwork(this.gates.MQTT, (server) => handles.guard(server, "clients"));
+    this.cluster = new TlsNetwork(this.gates["the cluster"], (server) => handles.guard(server, "servers"));
   }
 
   /** Opens no port. Throws `ConfigError` if a certificate is unusable. */
@@ -90,7 +100,13 @@ export class NodeTransports implements Transports, Reloadable {
       ...(this.current.websocket ?? DEFAULT_WEBSOCKET_SETTINGS),
       messageBytesMax: messageBytesMax(this.current),
     });
-    return listenForWebSocket({ address, routes, logger: this.logger, gate: this.gates.WebSocket, settings });
+    const { logger, handles } = this;
+    return listenForWebSocket({ address, routes, logger, handles, gate: this.gates.WebSocket, settings });
+  }
+
+  guardMonitoring(http: HttpServer): void {
+    if (this.current.monitorTls) this.gates.monitoring.guard(http);
+    this.handles.guard(http, "monitoring");
   }
 }
 

@@ -14,6 +14,7 @@ import { HOLDFAST_VERSION } from "./version.js";
 export interface Surroundings {
   readonly clock: Clock;
   readonly vitals: Vitals;
+  readonly handles: Observation["handles"];
   readonly monitorAddress: Address | undefined;
 }
 

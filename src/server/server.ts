@@ -85,6 +85,7 @@ export class Server {
     setup.logger.info(`  Name: ${server.name}`);
     setup.logger.info(`  ID:   ${server.id}`);
     try {
+      await server.authenticator.prepare(setup.options);
       await server.listenForPeers();
       if (setup.options.jetstream)
         await server.stored.start(server.forwarding?.mesh, (error) => server.fail(error));

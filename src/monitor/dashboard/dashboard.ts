@@ -1,11 +1,7 @@
 // The dashboard's paths on the monitoring port.
 import { readFile } from "node:fs/promises";
-import type { IncomingMessage } from "node:http";
 import { BUILT_DASHBOARD } from "../built-dashboard.js";
-import type { Observation } from "../observation.js";
-import type { Query } from "../query.js";
 import { failure, type Reply } from "../reply.js";
-import type { ApiSetup, DashboardApi } from "./api.js";
 
 export const API_PREFIX = "/api/";
 
@@ -34,21 +30,4 @@ export async function dashboardFile(path: string): Promise<Reply> {
   if (file === undefined || body === undefined)
     return failure(404, "error", "the dashboard has not been built; run npm run build");
   return { status: 200, body, contentType: file.contentType, headers: HEADERS };
-}
-
-/** Loads the API when someone first looks, which keeps a start short. */
-export class Dashboard {
-  #api: Promise<DashboardApi> | undefined;
-
-  constructor(private readonly setup: ApiSetup) {}
-
-  async answer(
-    path: string,
-    request: IncomingMessage,
-    query: Query,
-    observation: Observation,
-  ): Promise<Reply> {
-    this.#api ??= import("./api.js").then(({ DashboardApi }) => new DashboardApi(this.setup));
-    return (await this.#api).answer(path.slice(API_PREFIX.length), request, query, observation);
-  }
 }

@@ -1,7 +1,7 @@
 // Puts a question to every server, over the cluster's own links, so that it needs no account and no other port.
 import type { Mesh } from "../../cluster/links/mesh.js";
 import type { Observation } from "../observation.js";
-import type { Input, Output, Question, Share } from "./answers.js";
+import { answer, type Input, type Output, type Question, type Share } from "./answers.js";
 import type { Gathered } from "./shapes.js";
 
 const METHOD = "dashboard";
@@ -21,8 +21,8 @@ export interface Answers<Name extends Question> extends Gathered {
 /** Every server answers, with or without a monitoring port of its own. */
 export function answerPeers(links: Links, observe: () => Observation): void {
   links.serve(METHOD, async (_, request) => {
-    const answer = await answerHere(observe(), JSON.parse(request.toString()) as Asked);
-    return Buffer.from(JSON.stringify({ answer }));
+    const own = await answerHere(observe(), JSON.parse(request.toString()) as Asked);
+    return Buffer.from(JSON.stringify({ answer: own }));
   });
 }
 
@@ -59,7 +59,5 @@ async function answerHere<Name extends Question>(
   observation: Observation,
   asked: Asked<Name>,
 ): Promise<Output<Name>> {
-  // Loaded only when someone looks, which keeps every start short.
-  const { answer } = await import("./answers.js");
   return answer(observation, asked.question, asked.input, asked);
 }

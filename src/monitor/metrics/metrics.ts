@@ -55,6 +55,11 @@ function addClientMetrics(out: Exposition, observation: Observation): void {
     "Client connections accepted.",
     observation.roster.totalConnections,
   );
+  out.counter(
+    "connections_turned_away_total",
+    "Connections closed at once, to keep file handles for the store.",
+    observation.handles.refused,
+  );
   out.gauge("subscriptions", "Subscriptions of NATS clients.", total.subscriptions);
   out.counter("messages_total", "Messages from and to clients.", both(total.inMessages, total.outMessages));
   out.counter(

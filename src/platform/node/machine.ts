@@ -25,10 +25,17 @@ export interface ProcessUsage {
   readonly cpuMs: number;
 }
 
+let residentBytes = 0;
+
 export function processUsage(): ProcessUsage {
   const { user, system } = process.cpuUsage();
+  try {
+    residentBytes = process.memoryUsage.rss();
+  } catch {
+    // Asking takes a file handle. While there is none, the last answer stands.
+  }
   return {
-    residentBytes: process.memoryUsage.rss(),
+    residentBytes,
     cores: availableParallelism(),
     cpuMs: (user + system) / 1000,
   };

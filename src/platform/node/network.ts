@@ -24,12 +24,14 @@ export class NodeNetwork implements Network {
   }
 }
 
-/** Each socket comes paused. */
+/** Each socket comes paused. `guard` is given the server before it listens. */
 export async function listenForSockets(
   address: Address,
   onSocket: (socket: Socket) => void,
+  guard?: (server: Server) => void,
 ): Promise<Listener> {
   const server = createServer({ noDelay: true, pauseOnConnect: true, allowHalfOpen: true }, onSocket);
+  guard?.(server);
   return { address: await bind(server, address), close: () => void server.close() };
 }
 

@@ -1,4 +1,4 @@
-import type { Socket } from "node:net";
+import type { Server, Socket } from "node:net";
 import type { Address, Connection, Listener } from "../../network.js";
 import { dial, listenForSockets, NodeConnection, NodeNetwork } from "../network.js";
 import type { AdmissionRules, Gate } from "./gate.js";
@@ -9,16 +9,20 @@ type OnConnection = (connection: Connection) => void;
 
 /** A network whose connections begin with a TLS handshake, for as long as its gate has certificates. */
 export class TlsNetwork extends NodeNetwork {
-  constructor(protected readonly gate: Gate) {
+  constructor(
+    protected readonly gate: Gate,
+    private readonly guard: (server: Server) => void,
+  ) {
     super();
   }
 
   override async listen(address: Address, onConnection: OnConnection): Promise<Listener> {
-    const listener = await listenForSockets(address, (socket) => {
+    const onSocket = (socket: Socket): void => {
       const { terminator } = this.gate;
       if (terminator === undefined) onConnection(new NodeConnection(socket));
       else void this.accept(socket, terminator, onConnection);
-    });
+    };
+    const listener = await listenForSockets(address, onSocket, this.guard);
     return {
       address: listener.address,
       close: () => {

@@ -6,6 +6,7 @@ import { WebSocketServer } from "ws";
 import type { Logger } from "../../logger.js";
 import type { Address, Listener } from "../../network.js";
 import type { WebSocketRoutes, WebSocketSettings } from "../../websocket.js";
+import type { HandleReserve } from "../handle-reserve.js";
 import { bind } from "../network.js";
 import type { Gate } from "../tls/gate.js";
 import { WebSocketConnection } from "./connection.js";
@@ -34,6 +35,7 @@ export interface WebSocketListenerOptions {
   readonly logger: Logger;
   /** It has no terminator if the listener is in the clear. */
   readonly gate: Gate;
+  readonly handles: HandleReserve;
   /** Asked for each connection, since a reload may change them. */
   settings(): WebSocketSettings & { readonly messageBytesMax: number };
 }
@@ -64,6 +66,7 @@ export async function listenForWebSocket(options: WebSocketListenerOptions): Pro
     upgrade(request, head, options, () => forget(request.socket)),
   );
   if (gate.terminator !== undefined) gate.guard(http);
+  options.handles.guard(http, "clients");
   return {
     address: await bind(http, options.address),
     close() {
