@@ -1,7 +1,7 @@
-import { writeFileSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { createProgram, fromGoFlags } from "../../src/cli/arguments/command-line.js";
 import { settleOptions, type Settled } from "../../src/cli/arguments/settle-options.js";
 import { escapeControls } from "../../src/cli/output/log.js";
@@ -99,9 +99,19 @@ test("flags win over the file, and the file has nats-server's defaults", async (
   });
 });
 
-test("a file with no store_dir gets the temporary folder and a warning, unless a flag names one", async () => {
+test("a file with no store_dir keeps data in the working folder, unless the temporary one has a store", async () => {
+  vi.stubEnv("TMPDIR", temporaryFolder());
+  onTestFinished(() => void vi.unstubAllEnvs());
+  expect(await settle("-js", "")).toMatchObject({
+    options: { storeDir: resolve("holdfast-data") },
+    warnings: [],
+  });
+
+  const earlier = join(tmpdir(), `holdfast-${process.getuid?.()}`);
+  mkdirSync(earlier);
+  writeFileSync(join(earlier, "manifest.1"), "");
   const { options, warnings } = await settle("-js", "");
-  expect(options.storeDir).toContain(join(tmpdir(), "holdfast"));
+  expect(options.storeDir).toBe(earlier);
   expect(warnings).toEqual([expect.stringContaining(options.storeDir)]);
   expect(await settle("-sd a", "jetstream {}")).toMatchObject({
     options: { storeDir: resolve("a") },

@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { accessProblems, accessWarnings } from "../../config/access-rules.js";
@@ -9,6 +10,7 @@ import { mqttProblems } from "../../config/settings/mqtt.js";
 import { streamingProblems } from "../../config/streaming.js";
 import { transportProblems, transportWarnings } from "../../config/transports.js";
 import { DEFAULT_TLS_SETTINGS, type TlsSettings } from "../../platform/tls.js";
+import { Layout } from "../../storage/layout.js";
 import { UsageError, type Invocation, type TlsFlags } from "./flags.js";
 
 export interface Settled {
@@ -44,10 +46,11 @@ export function settleOptions(invocation: Invocation): Settled {
     ...transportWarnings(options),
   ];
 
-  if (file !== undefined && options.jetstream && given.storeDir === undefined) {
+  if (file !== undefined && options.jetstream && given.storeDir === undefined && hasTemporaryStore()) {
     options.storeDir = temporaryStore();
     warnings.push(
-      `No store_dir is set, so data is kept in ${options.storeDir}, which the system may empty at any restart`,
+      `No store_dir is set, and there is a store in ${options.storeDir}, so that one is used. The system may ` +
+        "empty that folder at any restart: stop the server, move the store, and set store_dir",
     );
   }
   if (!options.jetstream && given.storeDir !== undefined) {
@@ -75,7 +78,11 @@ function withTlsFlags(block: TlsSettings | undefined, flags: TlsFlags): TlsSetti
   return { ...base, certificates, caFile: caFile ?? base.caFile, verifiesClients };
 }
 
-/** Each user has their own, since the temporary folder is shared and a store is private. */
+function hasTemporaryStore(): boolean {
+  return new Layout(temporaryStore()).manifests.some((path) => existsSync(path));
+}
+
+/** Where the release of store format 1 kept its data if the config file named no folder. No store is begun there. */
 function temporaryStore(): string {
   const user = process.getuid?.();
   return join(tmpdir(), user === undefined ? "holdfast" : `holdfast-${user}`);
