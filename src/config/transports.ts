@@ -18,6 +18,8 @@ export interface TransportOptions {
   readonly websocketPort?: number | undefined;
   readonly websocketTls?: TlsSettings | undefined;
   readonly websocketAdvertise?: Advertised | undefined;
+  /** Undefined is the same as `pingIntervalMs`. */
+  readonly websocketPingIntervalMs?: number | undefined;
   readonly websocket?: WebSocketSettings | undefined;
 }
 

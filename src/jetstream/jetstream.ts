@@ -68,6 +68,7 @@ export class JetStream {
   readonly #requests = new RequestQueue();
   readonly #accounts = new Map<Account, ServedAccount>();
   readonly #services = new Map<Stream, StreamService>();
+  #limits: ServerLimits;
 
   constructor(options: JetStreamOptions) {
     const { platform, logger, accounts, directory } = options;
@@ -75,7 +76,8 @@ export class JetStream {
     const { clock } = platform;
     const contextOf = (account: string): ApiContext => this.#contextOf(account);
     this.#options = options;
-    this.#batchTotals = new BatchTotals((options.limits ?? DEFAULT_SERVER_LIMITS).batch);
+    this.#limits = options.limits ?? DEFAULT_SERVER_LIMITS;
+    this.#batchTotals = new BatchTotals(this.#limits.batch);
     this.#claims = new StreamClaims(directory);
     this.#transfers = new Transfers(clock, logger);
     this.#usage = new AccountUsage(clock, accounts, cluster?.mesh);
@@ -89,7 +91,7 @@ export class JetStream {
     });
     this.courier = new Courier({ clock, directory, claims: this.#claims });
     this.#leaders = new Leaders({ clock, logger, directory, errands: ERRANDS, contextOf });
-    const origin = { server: options.serverName ?? "holdfast", cluster: cluster?.mesh.clusterName };
+    const origin = { server: options.serverName ?? "holdfast", cluster: () => cluster?.mesh.clusterName };
     this.#alarms = new ServerAlarms(clock, origin, () => this.#operatorsAdvisories());
     if (cluster) {
       this.#quorumWatch = new QuorumWatch(clock, directory, cluster, (name) => contextOf(name).advisories);
@@ -139,6 +141,12 @@ export class JetStream {
     return this.#services.get(stream);
   }
 
+  /** Streams and consumers stay as they are until they are next updated. */
+  setLimits(limits: ServerLimits): void {
+    this.#limits = limits;
+    this.#batchTotals.limits = limits.batch;
+  }
+
   close(): void {
     this.#options.directory.listener = undefined;
     this.#stopWatching?.();
@@ -176,7 +184,7 @@ export class JetStream {
       account: account.name,
       domain: this.#options.accounts.domain,
       limits: () => account.settings.jetstream,
-      serverLimits: this.#options.limits ?? DEFAULT_SERVER_LIMITS,
+      serverLimits: () => this.#limits,
       isOperator: () => account.settings.isOperator,
       router,
       logger,

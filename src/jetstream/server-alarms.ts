@@ -14,7 +14,7 @@ export class ServerAlarms {
 
   constructor(
     private readonly clock: Clock,
-    private readonly origin: { readonly server: string; readonly cluster: string | undefined },
+    private readonly origin: { readonly server: string; cluster(): string | undefined },
     private readonly audience: () => Advisories[],
   ) {}
 
@@ -24,7 +24,7 @@ export class ServerAlarms {
     if (nowMs < this.#spaceQuietUntilMs) return;
     this.#spaceQuietUntilMs = nowMs + QUIET_MS;
     for (const advisories of this.audience())
-      advisories.outOfSpace(this.origin.server, this.origin.cluster, stream);
+      advisories.outOfSpace(this.origin.server, this.origin.cluster(), stream);
   }
 
   onRequestDropped(): void {

@@ -53,7 +53,7 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
     this.connection = connection;
     this.#outbox = new Outbox(connection, context.outboxes, this);
     this.#backpressure = new Backpressure(context.clock, context.settings.maxPendingBytes);
-    this.#keepalive = new Keepalive(context.clock, context.settings, this);
+    this.#keepalive = new Keepalive(context.clock, context.settings, connection.kind, this);
   }
 
   get remote(): Address {

@@ -21,6 +21,8 @@ export interface NatsSettings {
   /** A client that takes none of what waits for it for this long is dropped as a slow consumer. */
   readonly writeDeadlineMs: number;
   readonly pingIntervalMs: number;
+  /** Takes its place over WebSocket, where a proxy may close a connection that is quiet. */
+  readonly websocketPingIntervalMs?: number | undefined;
   /** A client that leaves more pings than this unanswered is dropped as stale. */
   readonly pingsOutstandingMax: number;
   /** Of a message, in the protocol trace. Undefined is the trace's own limit. */

@@ -14,14 +14,17 @@ export function setUpAccounts(
   accounts: Accounts,
   { id, name }: { readonly id: string; readonly name: string },
 ): Reloadable {
-  const { host, clusterName: cluster, jetstreamDomain: domain, jetstream } = options;
-  const server = { name, host, id, cluster, domain, ver: ANNOUNCED_VERSION, jetstream };
+  const server = { name, host: options.host, id, ver: ANNOUNCED_VERSION };
   accounts.tracer = new Tracer(platform, accounts, server);
   const configurator = new Configurator(platform, accounts);
   const prepare = (next: ServerOptions): (() => void) => {
     const problems = sharingProblems(next.accounts);
     if (problems.length > 0) throw new ConfigError(problems);
-    return () => configurator.configure(next);
+    return () => {
+      const { clusterName: cluster, jetstreamDomain: domain, jetstream } = next;
+      Object.assign(server, { cluster, domain, jetstream });
+      configurator.configure(next);
+    };
   };
   prepare(options)();
   return { options: ["accounts", "mappings"], prepare };

@@ -60,7 +60,9 @@ export async function launch(
       monitorAddress: monitor?.address,
     };
     const observeNow = (): Observation => observe(server, options, surroundings);
-    dashboard?.serveDashboard({ platform, logger }, server, monitor, observeNow);
+    server.onPartsReplaced = () =>
+      dashboard?.serveDashboard({ platform, logger }, server, monitor, observeNow);
+    server.onPartsReplaced();
     const system = serveSystemAccount(server, platform, observeNow);
     void server.closed.then(() => vitals.close());
     return {

@@ -47,14 +47,12 @@ export async function listenOnMesh(
   }
 }
 
-export function reloadableMesh(mesh: LinkMesh): Reloadable {
-  return {
-    options: ["routes", "serverTags"],
-    prepare: (next) => () => {
-      mesh.setRoutes(routesOf(next));
-      mesh.announce({ tags: next.serverTags });
-    },
-  };
+export const RELOADABLE_MESH_OPTIONS: Reloadable["options"] = ["routes", "serverTags"];
+
+/** Takes up those of `RELOADABLE_MESH_OPTIONS`. Links that are up stay. */
+export function reconfigureMesh(mesh: LinkMesh, options: ServerOptions): void {
+  mesh.setRoutes(routesOf(options));
+  mesh.announce({ tags: options.serverTags });
 }
 
 function routesOf({ routes }: ServerOptions): Route[] {

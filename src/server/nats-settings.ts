@@ -17,6 +17,7 @@ export function natsSettings(options: ServerOptions, server: { id: string; name:
     maxSubscriptionTokens: options.maxSubscriptionTokens,
     writeDeadlineMs: options.writeDeadlineMs,
     pingIntervalMs: options.pingIntervalMs,
+    websocketPingIntervalMs: options.websocketPingIntervalMs,
     pingsOutstandingMax: options.pingsOutstandingMax,
     tracedBytesMax: options.tracedBytesMax,
     traceHeadersOnly: options.traceHeadersOnly,

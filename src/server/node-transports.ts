@@ -66,8 +66,9 @@ export class NodeTransports implements Transports, Reloadable {
     const problems: string[] = [];
     for (const purpose of PURPOSES) {
       const settings = after[purpose];
-      // Only NATS clients are told by the server whether to use TLS. The others have it in their addresses.
-      if (purpose !== "clients" && (before[purpose] === undefined) !== (settings === undefined)) {
+      // An HTTP server is made with TLS or without it.
+      const isHttp = purpose === "WebSocket" || purpose === "monitoring";
+      if (isHttp && (before[purpose] === undefined) !== (settings === undefined)) {
         problems.push(cannotChange(`Whether the port for ${purpose} has tls`));
       }
       if (settings === undefined) continue;

@@ -15,6 +15,11 @@ export interface Reloadable {
    * option differs, because the files that they name may.
    */
   prepare(next: Options, current: Options): Commit | Promise<Commit>;
+  /**
+   * For a change that can be tried only by making it, such as opening a store. It runs once nothing else can refuse
+   * the reload, and undoes itself if it throws. At most one part has this.
+   */
+  attempt?(next: Options): Promise<void>;
 }
 
 /** What the server and its NATS front end read afresh each time that they need it. */
@@ -26,6 +31,7 @@ export const RELOADABLE_LIMITS: Reloadable["options"] = [
   "maxSubscriptionTokens",
   "writeDeadlineMs",
   "pingIntervalMs",
+  "websocketPingIntervalMs",
   "pingsOutstandingMax",
   "tracedBytesMax",
   "traceHeadersOnly",
@@ -59,6 +65,7 @@ export async function reload(
     }
   }
   if (problems.length > 0) throw new ConfigError(problems);
+  for (const part of parts) await part.attempt?.(next);
   for (const commit of commits) commit();
   return changed;
 }

@@ -2,7 +2,7 @@ import { Authenticator } from "../auth/authenticator.js";
 import type { LinkMesh } from "../cluster/links/link-mesh.js";
 import type { ClusterNode } from "../cluster/node.js";
 import { formatAddress } from "../config/addresses.js";
-import type { Advertised } from "../config/options.js";
+import type { Advertised, ServerOptions } from "../config/options.js";
 import type { JetStream } from "../jetstream/jetstream.js";
 import type { MqttStats } from "../mqtt/stats.js";
 import { ApiRelay } from "../jetstream/api-relay.js";
@@ -17,11 +17,11 @@ import { setUpAccounts } from "./accounts.js";
 import { startAccess } from "./access.js";
 import { ClientPorts } from "./client-ports.js";
 import { ConnectUrls, ownUrls } from "./connect-urls.js";
-import { listenOnMesh, reloadableMesh } from "./mesh-setup.js";
-import type { Reloadable } from "./reload.js";
+import { listenOnMesh, reconfigureMesh, RELOADABLE_MESH_OPTIONS } from "./mesh-setup.js";
+import { cannotChange, type Reloadable } from "./reload.js";
 import { newServerId } from "./server-id.js";
-import type { ServerSetup } from "./setup.js";
-import { StoredServices } from "./stored-services.js";
+import type { ServerBasis, ServerSetup } from "./setup.js";
+import { RELOADABLE_STORE_OPTIONS, StoredServices } from "./stored-services.js";
 
 /** A server's place in its cluster. */
 export interface ClusterStanding {
@@ -48,12 +48,15 @@ export class Server {
   readonly closed: Promise<Error | undefined>;
   /** Called while clients and peers can still be told. */
   onLeaving: (how: "lameDuck" | "shutdown") => void = () => {};
+  /** Called after a reload has replaced `parts`. */
+  onPartsReplaced: () => void = () => {};
   readonly authenticator: Authenticator;
   /** The parts that can take up new options, for `reload`. Each is added as it starts. */
   readonly reloadable: Reloadable[] = [];
 
   private readonly accounts = new Accounts();
-  private readonly stored: StoredServices;
+  private readonly basis: ServerBasis;
+  private stored: StoredServices;
   private readonly ports: ClientPorts;
   private mesh: LinkMesh | undefined = undefined;
   private forwarding: Forwarding | undefined = undefined;
@@ -61,21 +64,23 @@ export class Server {
   private connectUrls: ConnectUrls | undefined = undefined;
   private starting = true;
   private failure: Error | undefined = undefined;
+  private switching: Promise<unknown> | undefined = undefined;
   private leaving: Promise<void> | undefined = undefined;
   private easing: Promise<void> | undefined = undefined;
   private closing: Promise<void> | undefined = undefined;
   private onClosed: (failure: Error | undefined) => void = () => {};
 
-  private constructor(private readonly setup: ServerSetup) {
+  private constructor(private setup: ServerSetup) {
     this.id = newServerId(setup.platform.random);
     this.name = setup.options.serverName ?? this.id;
     this.authenticator = new Authenticator(setup.options, setup.platform.random);
     this.reloadable.push(setUpAccounts(setup, this.accounts, this));
     this.reloadable.push(startAccess(this.authenticator, setup));
     const { id, name, accounts, authenticator, reloadable } = this;
-    const basis = { id, name, accounts, authenticator, reloadable };
-    this.stored = new StoredServices(setup, basis);
-    this.ports = new ClientPorts(setup, basis);
+    this.basis = { id, name, accounts, authenticator, reloadable };
+    this.stored = new StoredServices(setup, this.basis);
+    this.ports = new ClientPorts(setup, this.basis);
+    this.reloadable.push(this.reloadableBackEnd());
     this.closed = new Promise((resolve) => (this.onClosed = resolve));
   }
 
@@ -86,13 +91,7 @@ export class Server {
     setup.logger.info(`  ID:   ${server.id}`);
     try {
       await server.authenticator.prepare(setup.options);
-      await server.listenForPeers();
-      if (setup.options.jetstream)
-        await server.stored.start(server.forwarding?.mesh, (error) => server.fail(error));
-      else if (server.forwarding) server.apiRelay = new ApiRelay(server.accounts, server.forwarding.mesh);
-      await server.stored.startStreaming();
-      // Only now, so that everything which a peer may send has someone to receive it.
-      server.mesh?.start();
+      await server.startBackEnd(setup.options.clusterPort);
       await server.ports.listen(server.stored.sessions);
       server.advertise();
       if (server.failure !== undefined) throw server.failure;
@@ -172,12 +171,79 @@ export class Server {
     return this.closing ?? (this.easing ??= this.easeOff());
   }
 
-  private async listenForPeers(): Promise<void> {
-    const { platform, logger, options } = this.setup;
-    if (options.clusterPort === undefined) return;
-    const mesh = (this.mesh = await listenOnMesh(this.setup, this.name, options.clusterPort));
+  /** All that lies behind the client ports: the links to other servers, the store, and what is served from it. */
+  private async startBackEnd(clusterPort: number | undefined): Promise<void> {
+    if (clusterPort !== undefined) await this.listenForPeers(clusterPort);
+    if (this.setup.options.jetstream)
+      await this.stored.start(this.forwarding?.mesh, (error) => this.fail(error));
+    else if (this.forwarding) this.apiRelay = new ApiRelay(this.accounts, this.forwarding.mesh);
+    await this.stored.startStreaming();
+    // Only now, so that everything which a peer may send has someone to receive it.
+    this.mesh?.start();
+  }
+
+  private reloadableBackEnd(): Reloadable {
+    const advertising = ["clientAdvertise", "websocketAdvertise", "noAdvertise"] as const;
+    return {
+      options: [
+        "jetstream",
+        "storeDir",
+        ...advertising,
+        ...RELOADABLE_STORE_OPTIONS,
+        ...RELOADABLE_MESH_OPTIONS,
+      ],
+      prepare: (next, current) => {
+        if (current.jetstream && next.jetstream && current.storeDir !== next.storeDir)
+          throw new Error(cannotChange("store_dir"));
+        return () => {
+          this.setup = { ...this.setup, options: next };
+          this.stored.reconfigure(next);
+          if (this.mesh !== undefined) reconfigureMesh(this.mesh, next);
+          this.advertise();
+        };
+      },
+      attempt: async (next) => {
+        if (next.jetstream === this.setup.options.jetstream) return;
+        if (this.leaving !== undefined)
+          throw new Error("JetStream cannot be switched while the server stops");
+        const switching = this.switchJetStream(next);
+        this.switching = switching.catch(() => {});
+        await switching;
+      },
+    };
+  }
+
+  /** Clients stay connected. To its peers the server seems to restart, so they need no other way to learn of it. */
+  private async switchJetStream(next: ServerOptions): Promise<void> {
+    const { options: current } = this.setup;
+    try {
+      await this.replaceBackEnd(next);
+    } catch (error) {
+      await this.replaceBackEnd(current).catch((cause: unknown) => this.fail(asError(cause)));
+      throw error;
+    }
+  }
+
+  private async replaceBackEnd(options: ServerOptions): Promise<void> {
+    const clusterPort = this.mesh?.address.port;
+    try {
+      await this.stored.node?.handOver();
+      await this.stored.node?.close();
+    } finally {
+      this.closeServices();
+      await this.closeLinks();
+      this.setup = { ...this.setup, options };
+      this.stored = new StoredServices(this.setup, this.basis);
+    }
+    await this.startBackEnd(clusterPort);
+    this.advertise();
+    this.onPartsReplaced();
+  }
+
+  private async listenForPeers(port: number): Promise<void> {
+    const { platform, logger } = this.setup;
+    const mesh = (this.mesh = await listenOnMesh(this.setup, this.name, port));
     this.forwarding = new Forwarding({ platform, logger, accounts: this.accounts, mesh });
-    this.reloadable.push(reloadableMesh(mesh));
     logger.info(`Cluster name is ${mesh.clusterName}`);
     logger.info(`Listening for route connections on ${formatAddress(mesh.address)}`);
   }
@@ -192,6 +258,7 @@ export class Server {
       clientUrls: urlsOf(options.clientAdvertise, this.address),
       websocketUrls: urlsOf(options.websocketAdvertise, this.ports.websocket),
     });
+    this.connectUrls?.close();
     this.connectUrls = new ConnectUrls(mesh, options.noAdvertise, (urls) =>
       this.ports.nats.setCluster({ name: mesh.clusterName, ...urls }),
     );
@@ -209,6 +276,7 @@ export class Server {
   /** Takes no new client, and has the other servers take over. Those who are connected are still served. */
   private async leave(): Promise<void> {
     this.ports.stopAccepting();
+    if (this.switching !== undefined) await this.switching;
     if (this.mesh === undefined) return;
     this.mesh.announce({ leaving: true });
     this.connectUrls?.refresh();
@@ -236,8 +304,7 @@ export class Server {
       throw error;
     } finally {
       this.onLeaving("shutdown");
-      this.stored.closeServices();
-      this.apiRelay?.close();
+      this.closeServices();
       await this.ports.close();
       await this.closeLinks();
       this.onClosed(this.failure);
@@ -260,10 +327,14 @@ export class Server {
     // The store is still in the middle of reporting its failure.
     await Promise.resolve();
     const linksClosed = this.closeLinks();
-    this.stored.closeServices();
-    this.apiRelay?.close();
+    this.closeServices();
     await Promise.allSettled([clientsClosed, linksClosed, this.stored.node?.close()]);
     this.onClosed(this.failure);
+  }
+
+  private closeServices(): void {
+    this.stored.closeServices();
+    this.apiRelay?.close();
   }
 
   private async closeLinks(): Promise<void> {

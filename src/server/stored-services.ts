@@ -1,14 +1,23 @@
 import type { Mesh } from "../cluster/links/mesh.js";
 import { ClusterNode } from "../cluster/node.js";
+import type { ServerOptions } from "../config/options.js";
 import { JetStream } from "../jetstream/jetstream.js";
 import { makeSessionsReplica } from "../sessions/replica.js";
 import { SessionService } from "../sessions/service.js";
 import type { StreamingFrontEnd } from "../stan/front-end.js";
 import { assert } from "../support/assert.js";
 import { streamingAccount } from "./access.js";
+import type { Reloadable } from "./reload.js";
 import { sessionSettings } from "./session-settings.js";
 import type { ServerBasis, ServerSetup } from "./setup.js";
 import { storeFailure } from "./store-failure.js";
+
+export const RELOADABLE_STORE_OPTIONS: Reloadable["options"] = [
+  "memoryBytesMax",
+  "fileBytesMax",
+  "jetstreamLimits",
+  "uniqueTag",
+];
 
 /** The store, and what is served from it: JetStream, MQTT's sessions and NATS Streaming. */
 export class StoredServices {
@@ -49,13 +58,6 @@ export class StoredServices {
     this.jetstream = new JetStream({ platform, logger, accounts, directory: this.node, serverName, limits });
     const { node } = this;
     const { courier } = this.jetstream;
-    this.basis.reloadable.push({
-      options: ["memoryBytesMax", "fileBytesMax", "uniqueTag"],
-      prepare: (next) => () => {
-        node.setLimits(next.memoryBytesMax, next.fileBytesMax);
-        node.setPlacementRules(limits.replicatedStreamsMax, next.uniqueTag);
-      },
-    });
     const settings = sessionSettings(options);
     this.sessions = new SessionService({
       platform,
@@ -66,6 +68,14 @@ export class StoredServices {
       courier,
       settings,
     });
+  }
+
+  /** Takes up those of `RELOADABLE_STORE_OPTIONS`. */
+  reconfigure(options: ServerOptions): void {
+    const { memoryBytesMax, fileBytesMax, jetstreamLimits, uniqueTag } = options;
+    this.node?.setLimits(memoryBytesMax, fileBytesMax);
+    this.node?.setPlacementRules(jetstreamLimits.replicatedStreamsMax, uniqueTag);
+    this.jetstream?.setLimits(jetstreamLimits);
   }
 
   async startStreaming(): Promise<void> {

@@ -1,18 +1,41 @@
 import { renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Options } from "../../config/options.js";
+import type { Logger } from "../../platform/logger.js";
 import { localUrl, schemesOf } from "../../server/addresses.js";
 import type { Launched } from "../../server/launch.js";
+import type { Commit, Reloadable } from "../../server/reload.js";
+import { describeError } from "../../support/errors.js";
 import { EXECUTABLE_NAME } from "../executable-name.js";
 
 /** The pid file and the ports file, by which scripts find a running server. */
-export class ProcessFiles {
+export class ProcessFiles implements Reloadable {
+  readonly options = ["pidFile", "portsFileDir"] as const;
   private readonly written: string[] = [];
+  private launched: Launched | undefined;
 
-  write(options: Options, { server, monitorAddress }: Launched): void {
+  constructor(private readonly logger: Logger) {}
+
+  /** Every reload writes them again, since it may change the schemes in the ports file. */
+  prepare(next: Options): Commit {
+    return () => {
+      const before = this.written.splice(0);
+      try {
+        if (this.launched !== undefined) this.write(next, this.launched, before);
+        for (const path of before) if (!this.written.includes(path)) rmSync(path, { force: true });
+      } catch (error) {
+        this.written.push(...before);
+        this.logger.error(`Cannot write the pid or ports file: ${describeError(error)}`);
+      }
+    };
+  }
+
+  write(options: Options, launched: Launched, before: readonly string[] = []): void {
+    const { server, monitorAddress } = (this.launched = launched);
     const { pidFile, portsFileDir } = options;
     if (pidFile !== undefined) {
-      writeFileSync(pidFile, String(process.pid));
+      // Rewriting it would leave it empty for a moment, just when a script may be signalling by it.
+      if (!before.includes(pidFile)) writeFileSync(pidFile, String(process.pid));
       this.written.push(pidFile);
     }
     if (portsFileDir !== undefined) {

@@ -1,11 +1,12 @@
 import { ConfigError, locate } from "../../config/language/tree.js";
 import type { Options } from "../../config/options.js";
+import type { Logger } from "../../platform/logger.js";
 import type { Launched } from "../../server/launch.js";
+import type { Reloadable } from "../../server/reload.js";
 import { describeError } from "../../support/errors.js";
 import { Serial } from "../../support/serial.js";
 import type { Invocation } from "../arguments/flags.js";
 import { settleOptions, type Settled } from "../arguments/settle-options.js";
-import type { Log } from "../output/log.js";
 
 /** Reads the config file again, under the same flags, and says in the log what came of it. */
 export class Reloader {
@@ -15,7 +16,9 @@ export class Reloader {
   constructor(
     private readonly invocation: Invocation,
     private current: Settled,
-    private readonly log: Log,
+    private readonly log: Logger,
+    /** Those of the process around the server. */
+    private readonly parts: readonly Reloadable[],
   ) {}
 
   /** One that has yet to begin will read the latest file, so it serves for any number of requests. */
@@ -44,7 +47,7 @@ export class Reloader {
         throw new Error(`${this.invocation.configFile} is empty`);
       }
       const sourceOf = (option: keyof Options) => next.source(option) ?? this.current.source(option);
-      const changed = await launched.reload(next.options, [this.log], (option) => {
+      const changed = await launched.reload(next.options, this.parts, (option) => {
         const entry = sourceOf(option);
         return entry ? locate(entry.position, entry.key) : option;
       });

@@ -25,13 +25,13 @@ export async function serve(invocation: Invocation, settled: Settled, welcome: b
   // Before the start, so that a signal during recovery does not cut it short.
   const stopAsked = trapSignals(log);
   const lameDuckAsked = new Promise((resolve) => process.on(LAME_DUCK_SIGNAL, resolve));
-  const files = new ProcessFiles();
+  const files = new ProcessFiles(log);
   let launched: Launched | undefined;
   log.info(`Starting Holdfast ${HOLDFAST_VERSION}`);
   if (invocation.configFile !== undefined) log.info(`Using configuration file: ${invocation.configFile}`);
   for (const warning of warnings) log.warn(warning);
   const starting = launch(options, log, (error) => exitAtOnce(log, error));
-  const reloader = new Reloader(invocation, settled, log);
+  const reloader = new Reloader(invocation, settled, log, [log, files]);
   process.on("SIGHUP", () => reloader.request(starting));
   nameProcess();
   try {

@@ -3,11 +3,20 @@ import { ConfigError, type Entry } from "../language/tree.js";
 import { ANY_HOST, optionalPort } from "../options.js";
 import { setting, type Reading, type Setting } from "../reading.js";
 import { parseOrigin } from "../transports.js";
-import { readBlock, readBoolean, readHost, readListen, readPort, readText, readTexts } from "../values.js";
+import {
+  readBlock,
+  readBoolean,
+  readDurationMs,
+  readHost,
+  readListen,
+  readPort,
+  readText,
+  readTexts,
+} from "../values.js";
 import { listenerAccessSettings } from "./authorization.js";
 import { readAdvertised } from "./cluster.js";
 import { readHandshakeTimeoutMs, tlsSetting } from "./tls.js";
-import { ignored, refused } from "./unimplemented.js";
+import { refused } from "./unimplemented.js";
 
 const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
 const RESERVED_HEADER = /^(?:host|content-length|connection|upgrade|nats-no-masking|sec-websocket-.*)$/i;
@@ -23,10 +32,10 @@ const LISTENER_SETTINGS: readonly Setting[] = [
   setting(["host", "net"], (entry) => ({ websocketHost: readHost(entry) })),
   setting(["port"], (entry) => ({ websocketPort: optionalPort(readPort(entry)) })),
   setting(["advertise"], (entry) => ({ websocketAdvertise: readAdvertised(entry) })),
+  setting(["ping_interval"], (entry) => ({ websocketPingIntervalMs: readDurationMs(entry) || undefined })),
   tlsSetting("websocketTls"),
   ...listenerAccessSettings("websocketAccess"),
   refused(["jwt_cookie"], "it is for operator mode"),
-  ignored(["ping_interval"]),
 ];
 
 export const WEBSOCKET_SETTINGS: readonly Setting[] = [{ keys: ["websocket", "ws"], read: readWebSocket }];

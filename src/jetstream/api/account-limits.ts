@@ -42,7 +42,7 @@ export function withinLimits(
   askedAckPending: number | undefined,
   config: ConsumerConfig | Refusal,
 ): ConsumerConfig | Refusal {
-  return withinRequestBatch(context.serverLimits, withinAckPending(context, askedAckPending, config));
+  return withinRequestBatch(context.serverLimits(), withinAckPending(context, askedAckPending, config));
 }
 
 /** A consumer that asked for no number, or for no limit, gets the limit if that is lower. */
@@ -51,7 +51,7 @@ function withinAckPending(
   asked: number | undefined,
   config: ConsumerConfig | Refusal,
 ): ConsumerConfig | Refusal {
-  const limit = Math.min(context.limits()?.ackPendingMax ?? Infinity, context.serverLimits.ackPendingMax);
+  const limit = Math.min(context.limits()?.ackPendingMax ?? Infinity, context.serverLimits().ackPendingMax);
   if (config instanceof Refusal || config.ack_policy === "none" || limit === Infinity) return config;
   if ((asked ?? 0) > limit) {
     return new Refusal(400, 10121, `consumer max ack pending exceeds system limit of ${limit}`);

@@ -27,7 +27,7 @@ export interface ApiContext {
   readonly domain: string | undefined;
   /** Undefined while the account has no JetStream. */
   limits(): JetStreamLimits | undefined;
-  readonly serverLimits: ServerLimits;
+  serverLimits(): ServerLimits;
   isOperator(): boolean;
   readonly router: Router;
   readonly advisories: Advisories;

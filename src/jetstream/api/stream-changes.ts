@@ -174,7 +174,7 @@ export function checkedConfig(
   if (requested.name !== request.stream) return STREAM_MISMATCH;
   if (hasPathSeparator(requested.name)) return NAME_IS_PATH;
   const resolved = resolveStreamConfig(requested, leeway);
-  const config = withinDuplicateWindow(context.serverLimits, requested.duplicate_window, resolved);
+  const config = withinDuplicateWindow(context.serverLimits(), requested.duplicate_window, resolved);
   return config instanceof Refusal
     ? config
     : context.relations.align(context.account, config, requested.pedantic);

@@ -32,7 +32,7 @@ export class AtomicBatches {
   readonly #open: OpenBatches<Batch>;
 
   constructor(private readonly context: PublishingContext) {
-    const { idleMsMax } = context.totals.limits;
+    const idleMsMax = (): number => context.totals.limits.idleMsMax;
     this.#open = new OpenBatches(context.clock, idleMsMax, (batch) => this.#abandon(batch, "timeout"));
   }
 

@@ -17,7 +17,7 @@ export class BatchTotals {
   fast = 0;
   heldBytes = 0;
 
-  constructor(readonly limits: BatchLimits) {}
+  constructor(public limits: BatchLimits) {}
 }
 
 export interface PublishingContext {

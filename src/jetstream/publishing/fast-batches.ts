@@ -16,9 +16,9 @@ export class FastBatches {
   readonly #inheritsUntilMs: number;
 
   constructor(private readonly context: PublishingContext) {
-    const { idleMsMax } = context.totals.limits;
+    const idleMsMax = (): number => context.totals.limits.idleMsMax;
     this.#open = new OpenBatches(context.clock, idleMsMax, (batch) => batch.busy || batch.close());
-    this.#inheritsUntilMs = context.clock.monotonicMs() + idleMsMax;
+    this.#inheritsUntilMs = context.clock.monotonicMs() + idleMsMax();
   }
 
   take(message: Message): void {

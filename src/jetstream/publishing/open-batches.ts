@@ -7,7 +7,7 @@ export class OpenBatches<Batch> {
 
   constructor(
     private readonly clock: Clock,
-    private readonly idleMsMax: number,
+    private readonly idleMsMax: () => number,
     private readonly onIdle: (batch: Batch) => void,
   ) {}
 
@@ -28,7 +28,7 @@ export class OpenBatches<Batch> {
 
   add(id: string, batch: Batch): void {
     this.#entries.set(id, { batch, activeMs: this.clock.monotonicMs() });
-    this.#timer ??= this.clock.after(this.idleMsMax, () => this.#sweep());
+    this.#timer ??= this.clock.after(this.idleMsMax(), () => this.#sweep());
   }
 
   delete(id: string): void {
@@ -42,10 +42,10 @@ export class OpenBatches<Batch> {
     const nowMs = this.clock.monotonicMs();
     let oldestMs = nowMs;
     for (const { batch, activeMs } of this.#entries.values()) {
-      if (activeMs + this.idleMsMax <= nowMs) this.onIdle(batch);
+      if (activeMs + this.idleMsMax() <= nowMs) this.onIdle(batch);
       else oldestMs = Math.min(oldestMs, activeMs);
     }
-    const waitMs = Math.max(1, oldestMs + this.idleMsMax - nowMs);
+    const waitMs = Math.max(1, oldestMs + this.idleMsMax() - nowMs);
     this.#timer = this.size === 0 ? undefined : this.clock.after(waitMs, () => this.#sweep());
   }
 }
