@@ -1,9 +1,10 @@
 import { constants } from "node:fs";
-import { mkdir, open, readdir, rename, statfs, unlink } from "node:fs/promises";
+import { mkdir, open, readdir, rename, unlink } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import { tryLock } from "fs-native-extensions";
 import { errorCode, isMissing, type Disk, type File, type Lock } from "../disk.js";
 import { closeDescriptor, openDescriptor, syncFailure } from "./descriptor.js";
+import { diskSpace } from "./disk-space.js";
 import { NodeFile } from "./file.js";
 import { backgroundDisk } from "./limiter.js";
 
@@ -60,8 +61,7 @@ export class NodeDisk implements Disk {
   }
 
   async freeBytes(path: string): Promise<number> {
-    const { bavail, bsize } = await backgroundDisk.run(() => statfs(path));
-    return bavail * bsize;
+    return (await diskSpace(path)).freeBytes;
   }
 
   /** The lock belongs to the descriptor and not to the process, so it also excludes a server in this one. */

@@ -1,10 +1,11 @@
 // A view of the real disk in which changes are kept in memory. Real files are only ever opened to read, so the
 // real recovery can be run on a store, even a read-only one, without changing a byte of it.
-import { open, readdir, stat, statfs } from "node:fs/promises";
+import { open, readdir, stat } from "node:fs/promises";
 import { basename, dirname } from "node:path";
 import { tryLock } from "fs-native-extensions";
 import { type Disk, errorCode, type File, isMissing, type Lock } from "../disk.js";
 import { readFully } from "./descriptor.js";
+import { diskSpace } from "./disk-space.js";
 
 const done = (): Promise<void> => Promise.resolve();
 
@@ -61,8 +62,7 @@ export class RehearsalDisk implements Disk {
   readonly syncFolder = done;
 
   async freeBytes(path: string): Promise<number> {
-    const { bavail, bsize } = await statfs(path);
-    return bavail * bsize;
+    return (await diskSpace(path)).freeBytes;
   }
 
   /** A shared lock, which needs no right to write and still excludes a server. */
