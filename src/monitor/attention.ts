@@ -1,5 +1,5 @@
 // What an operator should look at, in plain words, as one server sees it.
-import type { DiskSpace } from "../platform/node/machine.js";
+import type { DiskSpace } from "../platform/node/disk-space.js";
 import type { Observation, StoreObservation } from "./observation.js";
 import type { Survey, SurveyedConsumer, SurveyedStream } from "./survey.js";
 

@@ -1,5 +1,6 @@
 import type { Clock, Timer } from "../platform/clock.js";
-import { type DiskSpace, diskSpace, type ProcessUsage, processUsage } from "../platform/node/machine.js";
+import { type DiskSpace, diskSpace } from "../platform/node/disk-space.js";
+import { type ProcessUsage, processUsage } from "../platform/node/machine.js";
 import { LatencyHistogram } from "../support/histogram.js";
 
 /** Over a shorter time the share of the processor is mostly noise. */

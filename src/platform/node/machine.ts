@@ -1,21 +1,8 @@
-import { statfs } from "node:fs/promises";
 import { availableParallelism, totalmem } from "node:os";
-import { backgroundDisk } from "./limiter.js";
 
 /** The memory of the machine, or of the container when that is less. */
 export function machineMemoryBytes(): number {
   return Math.min(totalmem(), process.constrainedMemory() || Infinity);
-}
-
-export interface DiskSpace {
-  readonly freeBytes: number;
-  /** Without what is kept for the superuser, so that the share which is used is the one that `df` shows. */
-  readonly sizeBytes: number;
-}
-
-export async function diskSpace(path: string): Promise<DiskSpace> {
-  const { blocks, bfree, bavail, bsize } = await backgroundDisk.run(() => statfs(path));
-  return { freeBytes: bavail * bsize, sizeBytes: (blocks - bfree + bavail) * bsize };
 }
 
 export interface ProcessUsage {
