@@ -1,7 +1,7 @@
 // How fast each side reads is the whole subject here, so time and the connections are scripted.
 
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { STALL_MS_MAX } from "../../src/nats/backpressure.js";
+import { STALL_MS_MAX } from "../../src/routing/backpressure.js";
 import { LINGER_MS } from "../../src/nats/link.js";
 import { connectLine, MIB, startFrontEnd } from "./harness.js";
 

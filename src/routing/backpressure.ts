@@ -1,5 +1,5 @@
 import type { Clock, Timer } from "../platform/clock.js";
-import type { Endpoint } from "../routing/message.js";
+import type { Endpoint } from "./message.js";
 
 /** Enough to keep a socket busy. More would only let messages age while their ack wait runs. */
 const CONGESTED_BYTES_MAX = 2 * 1024 * 1024;
