@@ -12,6 +12,17 @@ export const seeds = (count: number) => Array.from({ length: count }, (_, index)
 export type NodeOptions = Partial<ClusterSettings> & { profile?: Partial<Profile> };
 export type TestNode = Awaited<ReturnType<typeof listenOn>>;
 
+export const settingsOf = (name: string, settings: Partial<ClusterSettings>): ClusterSettings => ({
+  serverName: name,
+  clusterName: "test",
+  listen: { host: "0.0.0.0", port: PORT },
+  advertise: undefined,
+  routes: [],
+  authorization: undefined,
+  size: undefined,
+  ...settings,
+});
+
 /** A mesh that has not started, with its log and what its watcher was told. */
 export async function listenOn(platform: Platform, name: string, { profile, ...settings }: NodeOptions = {}) {
   const log: string[] = [];
@@ -21,16 +32,7 @@ export async function listenOn(platform: Platform, name: string, { profile, ...s
   const mesh = await LinkMesh.listen({
     platform,
     logger,
-    settings: {
-      serverName: name,
-      clusterName: "test",
-      listen: { host: "0.0.0.0", port: PORT },
-      advertise: undefined,
-      routes: [],
-      authorization: undefined,
-      size: undefined,
-      ...settings,
-    },
+    settings: settingsOf(name, settings),
     profile: {
       clientUrls: [],
       tags: [],

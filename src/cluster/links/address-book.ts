@@ -24,20 +24,18 @@ interface RouteEntry {
 export class AddressBook {
   private routes: readonly RouteEntry[];
   private readonly learned = new Map<string, Target>();
-  private readonly ownAddresses: ReadonlySet<string>;
   private resolveTimer: Timer | undefined = undefined;
   private resolveMs = RESOLVE_MS_MIN;
   private stopped = false;
 
   constructor(
-    private readonly settings: ClusterSettings,
-    bound: Address,
+    private settings: ClusterSettings,
+    private readonly bound: Address,
     private readonly network: Network,
     private readonly notices: Notices,
     private readonly context: DialContext,
   ) {
     this.routes = distinctRoutes(settings.routes).map(newEntry);
-    this.ownAddresses = new Set([settings.listen, bound, settings.advertise ?? bound].map(addressText));
   }
 
   /** A route that has not answered counts as another node, so the number is never too small. */
@@ -61,10 +59,11 @@ export class AddressBook {
   }
 
   /** A node whose route is dropped stays linked, and is dialled again at the address that it gave. */
-  setRoutes(routes: readonly Route[]): void {
+  reconfigure(settings: ClusterSettings): void {
     if (this.stopped) return;
+    this.settings = settings;
     const before = this.routes;
-    this.routes = distinctRoutes(routes).map(
+    this.routes = distinctRoutes(settings.routes).map(
       (route) => before.find((entry) => isDeepStrictEqual(entry.route, route)) ?? newEntry(route),
     );
     for (const entry of before) if (!this.routes.includes(entry)) this.retarget(entry, []);
@@ -80,14 +79,7 @@ export class AddressBook {
     if (this.learned.size >= MEMBERS_MAX)
       this.forget([...this.learned.keys()].find((other) => !this.context.isLinked(other)));
     if (this.learned.size >= MEMBERS_MAX) return;
-    const route = this.routes.find((entry) => entry.route.user !== undefined)?.route;
-    const target = new Target(
-      this.context,
-      address,
-      this.settings.authorization ?? this.credentialsOf(route),
-      "gossip",
-      name,
-    );
+    const target = new Target(this.context, address, () => this.gossipCredentials(), "gossip", name);
     this.learned.set(name, target);
     target.start();
   }
@@ -117,7 +109,13 @@ export class AddressBook {
   }
 
   private isOwn(address: Address): boolean {
-    return this.ownAddresses.has(addressText(address));
+    const { listen, advertise = listen } = this.settings;
+    return [listen, this.bound, advertise].some((own) => addressText(own) === addressText(address));
+  }
+
+  private gossipCredentials(): Credentials | undefined {
+    const route = this.routes.find((entry) => entry.route.user !== undefined)?.route;
+    return this.settings.authorization ?? this.credentialsOf(route);
   }
 
   private credentialsOf(route: Route | undefined): Credentials | undefined {
@@ -164,7 +162,7 @@ export class AddressBook {
       if (targets.has(host)) continue;
       const address = { host, port: route.port };
       const node = this.isOwn(address) ? this.context.self : undefined;
-      const target = new Target(this.context, address, this.credentialsOf(route), "route", node);
+      const target = new Target(this.context, address, () => this.credentialsOf(route), "route", node);
       targets.set(host, target);
       target.start();
     }

@@ -41,7 +41,8 @@ export class Connector {
   }
 
   /** Gives the name of the node that answered, unless it was refused. */
-  async dial({ address, credentials, origin }: Target): Promise<string | undefined> {
+  async dial(target: Target): Promise<string | undefined> {
+    const { address, origin } = target;
     const where = `to ${addressText(address)}`;
     const connection = await this.connect(address);
     if (this.stopped) {
@@ -57,7 +58,7 @@ export class Connector {
     return this.shakeHands(
       new Parley(connection, this.platform.clock, timeoutMs),
       "dialler",
-      credentials,
+      target.credentials(),
       where,
     );
   }
@@ -65,7 +66,11 @@ export class Connector {
   stop(): void {
     this.stopped = true;
     for (const giveUp of this.connecting) giveUp("this node is stopping");
-    for (const parley of this.parleys) parley.abandon("this node is stopping");
+    this.abandonHandshakes("this node is stopping");
+  }
+
+  abandonHandshakes(reason: string): void {
+    for (const parley of this.parleys) parley.abandon(reason);
   }
 
   /** Gives the connection, or why there is none. */

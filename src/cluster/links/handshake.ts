@@ -52,6 +52,8 @@ export interface Stranger {
   /** Where it says that it can be dialled. */
   readonly address: Address;
   readonly profile: Profile;
+  /** Its part in making the connection. */
+  readonly role: "dialler" | "listener";
 }
 
 /** `credentials` are what the dialler offers, and what the other end requires. */
@@ -73,7 +75,8 @@ export async function introduce(
   const ourHello = { name, clusterName, address: self.address, profile: self.profile, proof };
   if (role === "dialler") parley.send(ourHello);
   const hello = await parley.read(helloSchema);
-  const expected = prove(credentials, role === "dialler" ? "listener" : "dialler", theirs, ours);
+  const theirRole = role === "dialler" ? "listener" : "dialler";
+  const expected = prove(credentials, theirRole, theirs, ours);
   if (authorization !== undefined && !matches(hello.proof, expected))
     throw new Refusal("the cluster's user or password is wrong or missing");
   if (role === "listener") parley.send(ourHello);
@@ -85,6 +88,7 @@ export async function introduce(
     bootId: theirs.bootId,
     address,
     profile: hello.profile,
+    role: theirRole,
   };
 }
 

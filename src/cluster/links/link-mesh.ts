@@ -44,7 +44,7 @@ export class LinkMesh implements Mesh {
   readonly address: Address;
   private readonly platform: Platform;
   private readonly logger: Logger;
-  private readonly introduction: Introduction & { profile: Profile };
+  private readonly introduction: { -readonly [Key in keyof Introduction]: Introduction[Key] };
   private readonly links = new Map<string, Link>();
   private readonly watchers = new Set<MeshWatcher>();
   private readonly receivers = new Map<number, (from: Peer, bytes: Buffer) => void>();
@@ -126,7 +126,27 @@ export class LinkMesh implements Mesh {
   }
 
   setRoutes(routes: readonly Route[]): void {
-    this.book.setRoutes(routes);
+    this.reconfigure({ ...this.introduction.settings, routes });
+  }
+
+  /**
+   * Takes up new routes, a new advertised address and a new authorization; the other settings stay as they were.
+   * Links stay up, except those that this node accepted with a user or password that it has ceased to accept.
+   */
+  reconfigure({ routes, advertise, authorization }: ClusterSettings): void {
+    const before = this.introduction.settings;
+    const settings = { ...before, routes, advertise, authorization };
+    this.introduction.settings = settings;
+    this.introduction.address = advertise ?? this.address;
+    this.book.reconfigure(settings);
+    if (authorization === undefined) return;
+    const { user, password } = authorization;
+    if (user === before.authorization?.user && password === before.authorization.password) return;
+    this.connector.abandonHandshakes("the cluster's user or password has changed");
+    for (const link of this.links.values()) {
+      if (link.node.role === "dialler")
+        this.platform.clock.defer(() => link.end("the cluster's user or password has changed"));
+    }
   }
 
   announce(change: Partial<Profile>): void {

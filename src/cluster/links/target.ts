@@ -29,7 +29,8 @@ export class Target {
   constructor(
     private readonly context: DialContext,
     readonly address: Address,
-    readonly credentials: Credentials | undefined,
+    /** Asked for at each dial, since a reload may change them. */
+    readonly credentials: () => Credentials | undefined,
     /** An address that a peer passed on is for one node. A route's is for whichever node answers. */
     readonly origin: "route" | "gossip",
     public node: string | undefined,
