@@ -1,0 +1,50 @@
+import { expect, test } from "vitest";
+import { ClusterNode } from "../../src/cluster/node.js";
+import { makeSessionsReplica } from "../../src/sessions/replica.js";
+import { FORMAT_VERSION } from "../../src/storage/format.js";
+import { World } from "../sim/platform/index.js";
+import { listenOn, peersOf, routesTo } from "./links-fixture.js";
+
+/** A member that offers its peers this format, as a node of that release would. */
+async function member(world: World, name: string, format: number) {
+  const settings = { routes: routesTo("a", "b", "c"), profile: { format, clusterFormat: 1, storeId: "" } };
+  const link = await world.run(listenOn(world.machine(name).boot(), name, settings));
+  const { platform, logger, mesh } = link;
+  const node = await world.run(
+    ClusterNode.open({
+      platform,
+      logger,
+      mesh,
+      storeDir: "/data",
+      memoryBytesMax: undefined,
+      fileBytesMax: undefined,
+      makeSessionsReplica,
+      onFailure: (error) => expect.unreachable(error.message),
+    }),
+  );
+  mesh.start();
+  return { ...link, node, stop: () => world.run(node.close().then(() => mesh.close())) };
+}
+
+test("a cluster writes a new format only once every member has offered it, and never goes back", async () => {
+  const world = new World(1);
+  const [a, b] = [await member(world, "a", FORMAT_VERSION), await member(world, "b", FORMAT_VERSION)];
+  const earlier = await member(world, "c", 1);
+  await world.advance(10_000);
+  expect(a.node.unhealthy()).toBeUndefined();
+  await earlier.stop();
+  await world.advance(10_000);
+  expect([a.node.format, b.node.format]).toEqual([1, 1]);
+
+  const upgraded = await member(world, "c", FORMAT_VERSION);
+  await world.advance(10_000);
+  expect([a, b, upgraded].map(({ node }) => node.format)).toEqual(Array(3).fill(FORMAT_VERSION));
+
+  const late = await member(world, "d", 1);
+  await world.advance(10_000);
+  expect(peersOf(late)).toEqual([]);
+  expect(late.log.join()).toMatch(/reads up to format 1; upgrade that node/);
+
+  for (const { stop } of [a, b, upgraded]) await stop();
+  expect((await member(world, "a", FORMAT_VERSION)).node.format).toBe(FORMAT_VERSION);
+});
