@@ -73,6 +73,13 @@ groups:
           summary: "The {{ $labels.storage }} streams of {{ $labels.instance }} are at {{ $value | humanizePercentage }} of their limit"
           runbook: runbooks.md#holdfaststorenearlimit
 
+      - alert: HoldfastOutOfFileHandles
+        expr: increase(holdfast_connections_turned_away_total[5m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} turns connections away for want of file handles"
+          runbook: runbooks.md#holdfastoutoffilehandles
+
       - alert: HoldfastServerMissing
         expr: min by (job) (holdfast_members - 1 - holdfast_peers) > 0
         for: 5m

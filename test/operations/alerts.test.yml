@@ -114,6 +114,21 @@ tests:
               summary: a refuses publishes, because its disk is full
               runbook: runbooks.md#holdfastdiskfull
 
+  - name: a server that turns connections away is reported while it does
+    interval: 1m
+    input_series:
+      - { series: 'holdfast_connections_turned_away_total{instance="a"}', values: 0x9 7x20 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: HoldfastOutOfFileHandles }
+      - eval_time: 11m
+        alertname: HoldfastOutOfFileHandles
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: a turns connections away for want of file handles
+              runbook: runbooks.md#holdfastoutoffilehandles
+      - { eval_time: 20m, alertname: HoldfastOutOfFileHandles }
+
   - name: each kind of storage is held to its own limit
     interval: 1m
     input_series:
