@@ -39,6 +39,8 @@ export function readEmbeddedAccess(given: object): Overrides {
 function toEntries(fields: readonly (readonly [string, unknown])[], depth: number): Entries {
   return new Map(
     fields.map(([key, field]) => {
+      if (!key.isWellFormed())
+        throw new TypeError(`the key ${JSON.stringify(key)} holds half of a character`);
       const value = toValue(key, field, depth);
       return [key, { key, value, position: NOWHERE, replaced: undefined, usedAsVariable: false }];
     }),
@@ -48,7 +50,10 @@ function toEntries(fields: readonly (readonly [string, unknown])[], depth: numbe
 /** Undefined is refused: `{ token: process.env.TOKEN }` must not open the server when the variable is unset. */
 function toValue(key: string, field: unknown, depth: number): Value {
   if (depth > DEPTH_MAX) throw new TypeError(`${key} is nested more than ${DEPTH_MAX} deep`);
-  if (typeof field === "string") return { kind: "string", text: field };
+  if (typeof field === "string") {
+    if (!field.isWellFormed()) throw new TypeError(`${key} holds half of a character`);
+    return { kind: "string", text: field };
+  }
   if (typeof field === "boolean") return { kind: "boolean", text: String(field), value: field };
   if (typeof field === "number") {
     const text = String(field);

@@ -87,5 +87,5 @@ function wholeNumber(least: number, most: number, toOptions: (value: number) => 
 }
 
 function isText(value: unknown): value is string {
-  return typeof value === "string" && value !== "" && !value.includes("\0");
+  return typeof value === "string" && value !== "" && !value.includes("\0") && value.isWellFormed();
 }

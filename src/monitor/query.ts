@@ -1,3 +1,5 @@
+import { parseJson } from "../support/json.js";
+
 const TRUE = /^(?:1|t|true)$/i;
 const FALSE = /^(?:0|f|false|)$/i;
 const PAGE_SIZE_DEFAULT = 1024;
@@ -77,7 +79,7 @@ export function pageOf<Item>(items: readonly Item[], { offset, limit }: Paging):
 
 function parse(json: string): unknown {
   try {
-    return JSON.parse(json);
+    return parseJson(json);
   } catch {
     throw new BadQuery("the request is not JSON");
   }

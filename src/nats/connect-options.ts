@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Credentials } from "../auth/pass.js";
+import { parseJson } from "../support/json.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
 
 /** What a client chose in CONNECT. It holds no secret, so it may be logged. */
@@ -89,15 +90,15 @@ export function applyConnect(current: ConnectOptions, json: string): Connect {
 }
 
 function parseRequest(json: string): z.infer<typeof requestSchema> {
-  const parsed = requestSchema.safeParse(withLowerCaseKeys(parseJson(json) ?? {}));
+  const parsed = requestSchema.safeParse(withLowerCaseKeys(parseArgument(json) ?? {}));
   if (parsed.success) return parsed.data;
   const field = parsed.error.issues[0]?.path.join(".") || "its argument";
   throw new ProtocolError(ErrorText.parser, `in CONNECT, ${field} has the wrong type`);
 }
 
-function parseJson(json: string): unknown {
+function parseArgument(json: string): unknown {
   try {
-    return JSON.parse(json);
+    return parseJson(json);
   } catch {
     // The parser's own message quotes its input, which may hold a password.
     throw new ProtocolError(ErrorText.parser, "the argument of CONNECT is not JSON");

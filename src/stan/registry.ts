@@ -5,6 +5,7 @@
 import { z } from "zod";
 import type { Timer } from "../platform/clock.js";
 import type { Message } from "../routing/message.js";
+import { parseJson } from "../support/json.js";
 import { listenAsClient, stampOf } from "./bus.js";
 import { type Context, newId, replicaCount } from "./context.js";
 import { ignoreNotFound, StreamingError, UNAVAILABLE } from "./errors.js";
@@ -149,7 +150,7 @@ export class Registry {
 
   #add(message: Message, { clients, subscriptions }: Records): void {
     try {
-      const record = anyRecord.parse(JSON.parse(payloadOf(message).toString()));
+      const record = anyRecord.parse(parseJson(payloadOf(message).toString()));
       if ("channel" in record) subscriptions.push(record);
       else clients.push(record);
     } catch {

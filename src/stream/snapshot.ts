@@ -80,6 +80,14 @@ export function restoreState(state: MachineState, records: ReadonlyMap<string, B
   for (const [key, value] of records) {
     if (!key.startsWith(CONSUMER_KEY_PREFIX)) continue;
     const consumer = ConsumerState.decode(Number(key.slice(CONSUMER_KEY_PREFIX.length)), value, messages);
+    // Two names of format 1 that differed only in half of a character are one name. The later consumer has it.
+    const namesake = state.consumers.byName.get(consumer.config.name);
+    if (namesake !== undefined) {
+      state.unsavedConsumers.add(Math.min(namesake.id, consumer.id));
+      if (namesake.id > consumer.id) continue;
+      state.consumers.delete(namesake);
+      state.posting.delete(namesake);
+    }
     state.consumers.add(consumer);
     if ((consumer.outbox?.size ?? 0) > 0) state.posting.add(consumer);
   }

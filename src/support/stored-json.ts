@@ -1,5 +1,6 @@
 // JSON for our own records, with bigints. The tag holds an array because users' metadata holds only strings,
 // and so can never be mistaken for one.
+import { parseJson } from "./json.js";
 
 export function encodeJson(value: unknown): Buffer {
   return Buffer.from(
@@ -7,9 +8,12 @@ export function encodeJson(value: unknown): Buffer {
   );
 }
 
-/** The bytes must be ours, checksummed, and written from a `T`. */
+/**
+ * The bytes must be ours, checksummed, and written from a `T`. A record of format 1 may hold a string that is not
+ * well formed, which is mended here before any machine sees it.
+ */
 export function decodeJson<T>(bytes: Buffer): T {
-  return JSON.parse(bytes.toString(), (_, item: unknown) =>
+  return parseJson(bytes.toString(), (_, item: unknown) =>
     typeof item === "object" && item !== null && "$bigint" in item && Array.isArray(item.$bigint)
       ? BigInt(String(item.$bigint[0]))
       : item,

@@ -2,6 +2,7 @@
 import { z } from "zod";
 import { Refusal } from "../../stream/refusal.js";
 import { nestsDeeperThan } from "../../support/json-depth.js";
+import { parseJson } from "../../support/json.js";
 import { parseTime, ZERO_TIME } from "../../support/time.js";
 import { invalidJson } from "./errors.js";
 
@@ -22,7 +23,7 @@ export function parseRequest<Schema extends z.ZodType>(
   schema: Schema,
   payload: Buffer,
 ): z.output<Schema> | Refusal {
-  const value = parseJson(payload);
+  const value = parseBody(payload);
   if (value instanceof Refusal) return value;
   const result = schema.safeParse(value ?? {});
   return result.success ? result.data : invalidJson(describe(result.error.issues[0]));
@@ -40,6 +41,8 @@ export class Rendered {
 /** Like `JSON.stringify`, but a bigint is written as an integer and a Map as an object. */
 export function stringify(value: unknown): string {
   if (typeof value === "bigint") return value.toString();
+  // An error may quote a part of its request, and a client with strict strings refuses half of a character.
+  if (typeof value === "string") return JSON.stringify(value.toWellFormed());
   if (typeof value !== "object" || value === null) return JSON.stringify(value);
   if (value instanceof Rendered) return value.json;
   if (Array.isArray(value)) return `[${value.map(stringify).join(",")}]`;
@@ -51,7 +54,7 @@ export function stringify(value: unknown): string {
   return `{${fields.join(",")}}`;
 }
 
-function parseJson(payload: Buffer): unknown {
+function parseBody(payload: Buffer): unknown {
   if (payload.length > REQUEST_BYTES_MAX) return invalidJson(`request exceeds ${REQUEST_BYTES_MAX} bytes`);
   if (nestsDeeperThan(payload, NESTING_MAX))
     return invalidJson(`request nests more than ${NESTING_MAX} deep`);
@@ -59,8 +62,8 @@ function parseJson(payload: Buffer): unknown {
   if (source.trim() === "") return null;
   try {
     // Parsed as it stands first, because the scan for long integers takes linear time only on valid JSON.
-    const value: unknown = JSON.parse(source);
-    return LONG_DIGITS.test(source) ? JSON.parse(source.replace(STRING_OR_NUMBER, wrapLongInteger)) : value;
+    const value: unknown = parseJson(source);
+    return LONG_DIGITS.test(source) ? parseJson(source.replace(STRING_OR_NUMBER, wrapLongInteger)) : value;
   } catch (error) {
     return invalidJson(error instanceof Error ? error.message : String(error));
   }
@@ -68,7 +71,7 @@ function parseJson(payload: Buffer): unknown {
 
 /** Parses another server's JSON so that `stringify` gives its long integers back exactly. */
 export function parseVerbatim(source: string): unknown {
-  return JSON.parse(source.replace(STRING_OR_NUMBER, wrapLongInteger), (_, value: unknown) => {
+  return parseJson(source.replace(STRING_OR_NUMBER, wrapLongInteger), (_, value: unknown) => {
     const digits = LONG.safeParse(value).data?.[DIGITS];
     return digits === undefined ? value : BigInt(digits);
   });

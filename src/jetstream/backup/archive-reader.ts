@@ -1,8 +1,18 @@
+import { isUtf8 } from "node:buffer";
 import { crc32 } from "node:zlib";
 import type { z } from "zod";
-import { LENGTHS_BYTES, Row, STAMP_BYTES } from "../../storage/segments/record.js";
+import {
+  forEachRecord,
+  isStorableSubject,
+  LENGTHS_BYTES,
+  Row,
+  STAMP_BYTES,
+  writeStamped,
+} from "../../storage/segments/record.js";
 import type { RecentId } from "../../stream/backup/capture.js";
 import type { ConsumerPosition } from "../../stream/backup/position.js";
+import { ByteWriter } from "../../support/bytes.js";
+import { parseJson } from "../../support/json.js";
 import { Unwrapper } from "./envelope.js";
 import * as format from "./format.js";
 import { ArchiveError } from "./format.js";
@@ -92,8 +102,7 @@ export class ArchiveReader {
         return { kind: "ids", ids };
       }
       case format.MESSAGES:
-        this.#checkMessages(body);
-        return { kind: "messages", records: body };
+        return { kind: "messages", records: this.#checkedMessages(body) };
       case format.CONSUMER: {
         const lineEnd = body.indexOf("\n");
         const placement = parse(format.placementSchema, body.subarray(lineEnd + 1), "a consumer's position");
@@ -107,8 +116,9 @@ export class ArchiveReader {
     }
   }
 
-  #checkMessages(records: Buffer): void {
+  #checkedMessages(records: Buffer): Buffer {
     const row = new Row();
+    let isText = true;
     for (let at = 0; at < records.length; at = row.end) {
       if (at + STAMP_BYTES + LENGTHS_BYTES > records.length) throw invalid("a message is cut short");
       row.readRecord(records, at);
@@ -118,8 +128,21 @@ export class ArchiveReader {
         throw invalid(`sequence ${sequence} is out of order`);
       if (!isWellFormed(row)) throw invalid(`message ${sequence} has a bad subject or time`);
       this.#sequence = sequence;
+      isText &&= isUtf8(records.subarray(row.subjectStart, row.subjectEnd));
     }
+    return isText ? records : withTextSubjects(records);
   }
+}
+
+/** Bytes of a subject that are not UTF-8 become U+FFFD, which is how a client would be sent them. */
+function withTextSubjects(records: Buffer): Buffer {
+  const writer = new ByteWriter(records.length);
+  forEachRecord(records, (row) => {
+    const message = row.toMessage();
+    if (!isStorableSubject(message.subject)) throw invalid(`message ${row.sequence} has a bad subject`);
+    writeStamped(writer, message);
+  });
+  return writer.view();
 }
 
 function isWellFormed({ bytes, subjectStart, subjectEnd, nanoseconds }: Row): boolean {
@@ -130,7 +153,7 @@ function isWellFormed({ bytes, subjectStart, subjectEnd, nanoseconds }: Row): bo
 
 function parse<Schema extends z.ZodType>(schema: Schema, json: Buffer, what: string): z.output<Schema> {
   try {
-    return schema.parse(JSON.parse(json.toString()));
+    return schema.parse(parseJson(json.toString()));
   } catch {
     throw invalid(`${what} cannot be read`);
   }

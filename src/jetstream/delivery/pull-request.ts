@@ -2,6 +2,7 @@
 import { z } from "zod";
 import type { ConsumerConfig } from "../../stream/config.js";
 import { formatGoDuration } from "../../support/go-duration.js";
+import { parseJson } from "../../support/json.js";
 import { nanosecondsToMs } from "../../support/time.js";
 import type { Status } from "./status.js";
 
@@ -82,7 +83,7 @@ function parseFields(text: string): Fields | string {
   if (text.length > REQUEST_LENGTH_MAX) return `request is longer than ${REQUEST_LENGTH_MAX} characters`;
   if (!text.startsWith("{")) return /^[+-]?\d{1,19}$/.test(text) ? { batch: Number(text) } : {};
   try {
-    const parsed = schema.safeParse(JSON.parse(text));
+    const parsed = schema.safeParse(parseJson(text));
     return parsed.success ? parsed.data : `invalid value for ${String(parsed.error.issues[0]?.path[0])}`;
   } catch {
     return "invalid JSON";

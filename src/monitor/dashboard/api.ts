@@ -1,6 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import { z } from "zod";
 import type { Accounts } from "../../routing/account.js";
+import { parseJson } from "../../support/json.js";
 import { Limiter } from "../../support/limiter.js";
 import type { Observation } from "../observation.js";
 import { BadQuery, type Query } from "../query.js";
@@ -99,7 +100,7 @@ async function readCredentials(request: IncomingMessage): Promise<z.infer<typeof
     throw new Problem(413, `A sign-in must state its length, which is at most ${SIGN_IN_BYTES_MAX} bytes.`);
   const body = Buffer.concat((await request.toArray()) as Buffer[]).toString();
   try {
-    return credentials.parse(JSON.parse(body));
+    return credentials.parse(parseJson(body));
   } catch {
     throw new BadQuery('a sign-in is {"user": "...", "secret": "..."}');
   }

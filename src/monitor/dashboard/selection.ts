@@ -1,5 +1,6 @@
 // Picks one page of a table in one pass. A page begins after a row and not at an offset, so that no server sends
 // more than a page however deep the reader goes.
+import { parseJson } from "../../support/json.js";
 import { BadQuery, type Query } from "../query.js";
 import { type Row, ROWS_PER_PAGE, SORTS, type Table, type TableName } from "./shapes.js";
 
@@ -91,7 +92,7 @@ export class Selection<Shown extends Row> implements Selected<Shown> {
 
 function parsePlace(json: string): Place {
   try {
-    const [key, id] = JSON.parse(json) as unknown[];
+    const [key, id] = parseJson(json) as unknown[];
     if ((typeof key === "string" || typeof key === "number") && typeof id === "string") return [key, id];
   } catch {
     // Refused below, like any other malformed place.

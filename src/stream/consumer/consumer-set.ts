@@ -60,7 +60,8 @@ export class ConsumerSet {
     let consumers = this.#matches.get(subject);
     if (consumers === undefined) {
       if (this.#matches.size === MATCHES_CACHED) this.#matches.clear();
-      const filtered = this.#filtered.match(subject);
+      // The trie only narrows the search. Each consumer's own filter decides, as it does when it counts.
+      const filtered = this.#filtered.match(subject).filter(({ cursor }) => cursor.filter.takes(subject));
       consumers = filtered.length === 0 ? this.#unfiltered : [...this.#unfiltered, ...new Set(filtered)];
       this.#matches.set(subject, consumers);
     }

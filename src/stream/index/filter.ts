@@ -1,6 +1,5 @@
-import { isLiteralSubject } from "../../subject/syntax.js";
+import { isLiteralSubject, subjectMatches } from "../../subject/syntax.js";
 import type { MessageIndex } from "./message-index.js";
-import { type Pattern, patternMatches, patternOf } from "./pattern.js";
 
 const SCAN_ROWS_MIN = 4096;
 
@@ -11,8 +10,8 @@ const SCAN_ROWS_MIN = 4096;
 export class Filter {
   readonly matchesAll: boolean;
   readonly isLiteral: boolean;
-  /** Made on first use, since most literal filters need none. */
-  #patterns: readonly Pattern[] | undefined = undefined;
+  /** What every match begins with. Made on first use, since most literal filters need none. */
+  #prefix: string | undefined = undefined;
 
   /** No subjects means all. */
   constructor(
@@ -20,7 +19,9 @@ export class Filter {
     readonly subjects: readonly string[],
   ) {
     this.matchesAll = subjects.length === 0 || subjects.includes(">");
-    this.isLiteral = !this.matchesAll && subjects.every(isLiteralSubject);
+    // A store of format 1 may have subjects that are not UTF-8. They are read as U+FFFD, which no look-up by bytes finds.
+    this.isLiteral =
+      !this.matchesAll && subjects.every((each) => isLiteralSubject(each) && !each.includes("\ufffd"));
   }
 
   static of(index: MessageIndex, subject: string | undefined): Filter {
@@ -101,13 +102,16 @@ export class Filter {
     return id !== 0 && (this.matchesAll || this.#matches(id));
   }
 
+  /** Whatever counts, delivers or removes a consumer's messages decides by this, so that the three cannot disagree. */
+  takes(subject: string): boolean {
+    for (const filter of this.subjects) if (subjectMatches(filter, subject)) return true;
+    return this.matchesAll;
+  }
+
   #matches(id: number): boolean {
-    const { names } = this.index.subjects;
-    const start = names.startOf(id);
-    this.#patterns ??= this.subjects.map(patternOf);
-    for (const pattern of this.#patterns)
-      if (patternMatches(pattern, names.bytesOf(id), start, start + names.lengthOf(id))) return true;
-    return false;
+    const table = this.index.subjects;
+    // Decoding a subject costs more than matching it, and most that a scan passes over differ early.
+    return table.startsWith(id, (this.#prefix ??= sharedPrefix(this.subjects))) && this.takes(table.text(id));
   }
 
   /** Comes at the answer from three sides at once, since any one of them may be a long way off. */
@@ -126,4 +130,11 @@ export class Filter {
     }
     return low;
   }
+}
+
+/** The ASCII text that all of the filters have before any wildcard. */
+function sharedPrefix(filters: readonly string[]): string {
+  let prefix = /^[^*>\P{ASCII}]*/u.exec(filters[0] ?? "")![0];
+  for (const filter of filters) while (!filter.startsWith(prefix)) prefix = prefix.slice(0, -1);
+  return prefix;
 }

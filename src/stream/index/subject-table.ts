@@ -53,6 +53,17 @@ export class SubjectTable {
     if (this.#texts.size > 0) this.#texts.delete(id);
   }
 
+  /** For a prefix of ASCII. It decodes nothing. */
+  startsWith(id: number, prefix: string): boolean {
+    const { names } = this;
+    if (names.lengthOf(id) < prefix.length) return false;
+    const bytes = names.bytesOf(id);
+    const start = names.startOf(id);
+    for (let at = prefix.length - 1; at >= 0; at--)
+      if (bytes[start + at] !== prefix.charCodeAt(at)) return false;
+    return true;
+  }
+
   /** As `decode`, from a cache where the subjects are few enough for it to hit. */
   text(id: number): string {
     if (this.size > TEXTS_CACHED) return this.decode(id);

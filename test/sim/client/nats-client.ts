@@ -110,7 +110,7 @@ export class NatsClient {
   private takeFrame(): number {
     const lineEnd = this.input.indexOf(LINE_END);
     if (lineEnd < 0) return 0;
-    const line = this.input.toString("latin1", 0, lineEnd);
+    const line = this.input.toString("utf8", 0, lineEnd);
     const [verb, ...fields] = line.split(/ +/);
     if (verb === "MSG" || verb === "HMSG") return this.takeMessage(fields, verb === "HMSG", lineEnd + 2);
     if (verb === "PING") this.sendLine("PONG");

@@ -25,7 +25,7 @@ export function digestOf(subject: string, headerBlock: Buffer, payload: Buffer):
 /** The size that nats-server counts against `max_bytes`. */
 export function storedBytes({ subject, headerBlock, payload }: Message, storage: "file" | "memory"): number {
   const overhead = storage === "memory" ? 16 : headerBlock.length > 0 ? 34 : 30;
-  return overhead + subject.length + headerBlock.length + payload.length;
+  return overhead + Buffer.byteLength(subject) + headerBlock.length + payload.length;
 }
 
 export function matches(filter: string, subject: string): boolean {

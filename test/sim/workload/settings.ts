@@ -6,7 +6,8 @@ import type { SeededRandom } from "../platform/index.js";
 
 /** Subjects are `<stream>.<group>.<key>`. Each consumer is named after a group. */
 export const GROUPS = ["a", "b", "c"];
-export const KEYS = ["x", "y", "z"];
+/** Characters of one to four bytes, and the one that stands for text which was not well formed. */
+export const KEYS = ["x", "é😀", "\ufffd"];
 
 export const NO_LIMITS = {
   discard: "old",
