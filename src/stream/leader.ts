@@ -82,6 +82,9 @@ export class StreamLeader implements api.Stream {
       command: (done) => group.command(done),
       ask: (command) => this.#ask(command, Boolean),
       drained: () => group.drained(),
+      isVolatile: files === undefined,
+      flushed: () => store.journal.flushed().then(() => !this.#stopped),
+      skipLost: (through) => this.#sendFeature({ kind: "skip", through }),
       withCounters: (subjects, use) => this.#features.runs.withCounters(subjects, use),
     });
     this.#alarm = new Alarm(this.#clock, this.#state, (consumers, toReview) =>
@@ -183,7 +186,7 @@ export class StreamLeader implements api.Stream {
   async carry(source: Source, version: number, parcels: readonly Parcel[]): Promise<Intake> {
     const { sources } = this.#state;
     // Answered without the log, so that a full disk cannot keep a sender from moving on.
-    if (version < this.version) return { through: sources.through(source), refusal: OUTDATED };
+    if (version < this.version) return this.#intake(source, OUTDATED);
     let unadmitted: Refusal | undefined;
     let refusal: Refusal | undefined;
     const note = (outcome: Outcome): void => {
@@ -199,7 +202,13 @@ export class StreamLeader implements api.Stream {
       after = parcel.position;
     }
     await this.group.drained();
-    return { through: sources.through(source), refusal: refusal ?? unadmitted };
+    return this.#intake(source, refusal ?? unadmitted);
+  }
+
+  /** The sender gives up what the answer covers, so a stream that acks before the sync waits for it here. */
+  async #intake(source: Source, refusal: Refusal | undefined): Promise<Intake> {
+    const through = this.#state.sources.through(source);
+    return (await this.copier.synced()) ? { through, refusal } : { through: 0, refusal: UNAVAILABLE };
   }
 
   get sources(): api.Stream["sources"] {

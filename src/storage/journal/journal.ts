@@ -56,6 +56,8 @@ interface Queued extends GroupEntry {
 export class Journal implements Log {
   /** Called after each batch of entries, and when the journal is out of files. */
   onGrowth: () => void = () => {};
+  /** Called once a batch of entries is synced, before any group hears of it. */
+  onSynced: () => void = () => {};
   /** Bytes written since the store was opened, those that recovery found included. */
   writtenBytes = 0;
   queuedBytes = 0;
@@ -301,6 +303,7 @@ export class Journal implements Log {
   #announce(entries: readonly Queued[]): void {
     for (const { entry } of entries) this.queuedBytes -= entry.data.length;
     this.savedCount += entries.length;
+    this.onSynced();
     const newest = new Map(entries.map(({ writer, entry }) => [writer, entry]));
     for (const [writer, { index, term }] of newest) writer.onSaved(index, term);
     while (this.#flushes.length > 0 && this.#flushes[0]!.through <= this.savedCount)

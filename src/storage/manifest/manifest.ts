@@ -31,6 +31,8 @@ const NO_RECORDS: ReadonlyMap<string, Buffer> = new Map();
  * map from an owner and a key to bytes, kept as a log of changes in two files, either of which is enough.
  */
 export class Manifest {
+  /** The serial of the last save that is in both files. No crash takes it back. */
+  savedSerial = 0;
   readonly #records = new Map<number, Map<string, Buffer>>();
   readonly #writes = new Serial();
   readonly #copies: ManifestCopy[] = [];
@@ -85,6 +87,7 @@ export class Manifest {
   async #write(changes: readonly Change[]): Promise<void> {
     const frame = await this.#encode(++this.#serial, false, changes);
     await forEachLimited(this.#copies, 2, (copy) => copy.append([frame]));
+    this.savedSerial = frame.serial;
     const copied: Change[] = [];
     await this.#inSlices(changesOf(frame), (change) => copied.push(copyOf(change)));
     this.#apply(copied);
@@ -145,7 +148,7 @@ export class Manifest {
     }
     const history = await this.#historyOf(copies[0]!.bytes, copies[1]!.bytes);
     for (const frame of history) {
-      this.#serial = frame.serial;
+      this.savedSerial = this.#serial = frame.serial;
       this.#apply(Array.from(changesOf(frame), copyOf));
     }
 

@@ -32,8 +32,8 @@ export interface DeadLetters {
   readonly route: Route | undefined;
   /** Why the last attempt to send failed. The leader's sender sets it, and it is not stored. */
   failure: string | undefined;
-  /** Those that go to `subject`, ending with the one whose message takes their size to `bytes`. */
-  oldest(countMax: number, bytes: number): Letter[];
+  /** Those after that position that go to `subject`, ending with the one whose message takes their size to `bytes`. */
+  oldest(countMax: number, bytes: number, after?: number): Letter[];
 }
 
 /** A consumer's dead letters in order of dying, from then until another stream is known to have them. */
@@ -80,11 +80,12 @@ export class Outbox implements DeadLetters {
     return this.#letters.values();
   }
 
-  oldest(countMax: number, bytes: number): Letter[] {
+  oldest(countMax: number, bytes: number, after = 0): Letter[] {
     const letters: Letter[] = [];
     let leftBytes = bytes;
     for (const letter of this.all()) {
       if (letters.length === countMax || leftBytes <= 0 || letter.position > this.#routedThrough) break;
+      if (letter.position <= after) continue;
       letters.push(letter);
       leftBytes -= this.messages.describe(letter.sequence)?.recordBytes ?? 0;
     }

@@ -19,6 +19,10 @@ export interface CopierHost {
   command(done: (outcome: Outcome) => void): ByteWriter;
   ask(command: PlainCommand): Promise<unknown>;
   drained(): Promise<void> | undefined;
+  readonly isVolatile: boolean;
+  /** Resolves once the journal has synced all that it was given. False if the leader has stopped. */
+  flushed(): Promise<boolean>;
+  skipLost(through: number): void;
   withCounters<T>(
     subjects: readonly string[],
     use: (readings: Reading[]) => Promise<T>,
@@ -39,6 +43,16 @@ export class Copier {
 
   constructor(host: CopierHost) {
     this.#host = host;
+  }
+
+  /** The stream is kept in one server's memory alone, and ends with that process. */
+  get isVolatile(): boolean {
+    return this.#host.isVolatile;
+  }
+
+  /** Waits until a crash cannot take back what has been applied so far. False if the leader stops first. */
+  synced(): boolean | Promise<boolean> {
+    return this.#host.state.config.persist_mode !== "async" || this.#host.flushed();
   }
 
   positionOf(feed: string): FeedPosition | undefined {
