@@ -14,11 +14,11 @@ function fixture(seed: number, hosts = ["a", "b", "c"]) {
   const ids = new Set<string>();
   const hooks = { onSaved: (_host: string, _state: FormationState): void => {} };
 
-  async function start(host: string, options: NodeOptions = {}) {
+  async function start(host: string, options: NodeOptions = {}, platform = world.machine(host).boot()) {
     identities.delete(host);
     const profile = { storeId: `${host}-${wipes.get(host) ?? 0}` };
     const node = await world.run(
-      listenOn(world.machine(host).boot(), host, { routes: routesTo(...hosts), profile, ...options }),
+      listenOn(platform, host, { routes: routesTo(...hosts), profile, ...options }),
     );
     const delay = () =>
       new Promise<void>((done) => node.platform.clock.after(world.random.spread(1, 20), done));
@@ -139,6 +139,97 @@ test.each([1, 2, 3])("the others finish when the proposer dies at its save numbe
   await world.advance(10_000);
   expect(founders()).toEqual([undefined, expect.stringMatching(/bc$/), founders()[1]]);
   expect(ids.size).toBe(1);
+});
+
+const FIVE = ["a", "b", "c", "d", "e"];
+
+test.each([
+  ["one family", FIVE],
+  ["both families", [...FIVE, ...FIVE.map((host) => `::${host}`)]],
+])(
+  "two pairs of five nodes behind a name with addresses of %s form no cluster, and three form one",
+  async (_, addresses) => {
+    const { world, start, ids, identities } = fixture(1, FIVE);
+    world.network.names.set("all", addresses);
+    world.network.partition(["a", "b"], ["c", "d", "e"]);
+    for (const host of "abcd") await start(host, { routes: routesTo("all") });
+    await world.advance(30_000);
+    expect(ids.size).toBe(0);
+    await start("e", { routes: routesTo("all") });
+    await world.advance(6000);
+    expect([ids.size, identities.size]).toEqual([1, 3]);
+    world.network.heal();
+    await world.advance(6000);
+    expect([ids.size, identities.size]).toEqual([1, 5]);
+  },
+);
+
+test("two pairs that a balancer has made find each other before either forms a cluster", async () => {
+  const { world, start, ids, identities } = fixture(1, FIVE);
+  const firstAnswers = { a: "b", b: "a", c: "d", d: "c" };
+  for (const [host, first] of Object.entries(firstAnswers)) {
+    let dials = 0;
+    const platform = world.machine(host).boot();
+    const connect = platform.network.connect.bind(platform.network);
+    platform.network.connect = (address) =>
+      connect(
+        address.host === "balancer" ? { ...address, host: dials++ < 3 ? first : "abcd"[dials % 4] } : address,
+      );
+    await start(host, { routes: routesTo("balancer") }, platform);
+  }
+  await world.advance(10_000);
+  expect([ids.size, identities.size]).toEqual([1, 4]);
+});
+
+test("nodes that their seed has introduced form no cluster without it", async () => {
+  const { world, start, ids, identities, hooks } = fixture(1, FIVE);
+  hooks.onSaved = (host) => host === "a" && world.machine("a").kill();
+  const startAround = async (pair: string) => {
+    for (const host of `${pair}a`) await start(host, { routes: routesTo("a") });
+    await world.advance(20_000);
+  };
+  world.network.partition(["b", "c"], ["d", "e"]);
+  await startAround("bc");
+  expect(ids.size).toBe(0);
+  hooks.onSaved = () => {};
+  await startAround("de");
+  world.network.heal();
+  await world.advance(20_000);
+  expect([ids.size, identities.size]).toEqual([1, 5]);
+});
+
+test.each([
+  ["every node", FIVE],
+  ["the first three", ["a", "b", "c"]],
+  ["one of the first three", ["c"]],
+])("nodes that are added early, with routes to %s, form no second cluster", async (_, routes) => {
+  const { world, start, ids, identities } = fixture(1);
+  world.network.partition(["a", "b"], ["c", "d", "e"]);
+  for (const host of "abc") await start(host);
+  for (const host of "de") await start(host, { routes: routesTo(...routes) });
+  await world.advance(30_000);
+  world.network.heal();
+  await world.advance(10_000);
+  expect([ids.size, identities.size]).toEqual([1, 5]);
+});
+
+test.each([
+  ["three with one seed", { a: "a", b: "a", c: "a" }, 1000],
+  ["three whose seed has a route to nowhere", { a: "z", b: "a", c: "a" }, 1000],
+  ["four that each know those before", { a: "b", b: "a", c: "ab", d: "abc" }, 1000],
+  ["five with one seed", { a: "a", b: "a", c: "a", d: "a", e: "a" }, 1000],
+  ["two that name both", { a: "ab", b: "ab" }, 500],
+  ["two that name each other", { a: "b", b: "a" }, 3500],
+])("%s, started one after another, form promptly", async (_, routes, withinMs) => {
+  for (const seed of seeds(10)) {
+    const { world, start, ids, identities } = fixture(seed);
+    for (const [host, hosts] of Object.entries(routes)) {
+      await world.advance(700);
+      await start(host, { routes: routesTo(...hosts) });
+    }
+    await world.advance(withinMs);
+    expect([ids.size, identities.size], `seed ${seed}`).toEqual([1, Object.keys(routes).length]);
+  }
 });
 
 test("a failed save rejects the identity", async () => {

@@ -1,7 +1,9 @@
 /**
  * How a new cluster comes to be: single-decree Paxos on a charter, among the JetStream nodes that have no cluster.
- * Any two majorities of the expected size share a node, so at most one charter is ever chosen. The outcome
- * spreads as the `clusterId` of profiles, which is also how a later node learns what to join.
+ * Any two majorities of the expected size share a node, so at most one charter is ever chosen. Nodes may expect
+ * different sizes, so each takes part only with a majority of those that its own routes name. Where a seed tells no
+ * size, every node that is there must agree, the seed among them. The outcome spreads as the `clusterId` of profiles,
+ * which is also how a later node learns what to join.
  */
 import type { Timer } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
@@ -35,6 +37,7 @@ const RETRY_MS_MAX = 500;
 /** Doubles with each failed attempt, so that a slow disk delays a cluster and does not prevent it. */
 const ANSWER_MS_MIN = 1500;
 const ANSWER_MS_MAX = 12_000;
+const REDISCOVER_MS = 250;
 const REMINDER_MS = 30_000;
 
 export interface FormationOptions {
@@ -80,6 +83,7 @@ class Founding implements Formation {
   private readonly logger: Logger;
   private readonly record: FormationRecord;
   private readonly unwatch: () => void;
+  private readonly awaitingReview: (() => void)[] = [];
   private timer: Timer;
   private phase: "waiting" | "proposing" | "joining" | "done" = "waiting";
   private roundSeen = 0;
@@ -88,6 +92,7 @@ class Founding implements Formation {
   /** When this node could have proposed, had it been first in turn. */
   private dueSinceMs: number | undefined = undefined;
   private notBeforeMs = 0;
+  private rediscoverAtMs = 0;
   private said = { line: "", atMs: 0 };
 
   constructor({ platform, logger, mesh, save }: FormationOptions, state: FormationState) {
@@ -100,7 +105,12 @@ class Founding implements Formation {
       this.reject = reject;
     });
     mesh.serve(METHOD, async (_from, bytes) => toJson(await this.answer(fromJson(requestSchema, bytes))));
-    this.unwatch = mesh.watch({ onPeerUp: () => this.review(), onProfile: () => this.review() });
+    const onPeerUp = (): void => {
+      this.rediscoverAtMs = 0;
+      this.rediscover();
+      this.review();
+    };
+    this.unwatch = mesh.watch({ onPeerUp, onProfile: () => this.review() });
     this.timer = platform.clock.after(0, () => this.tick());
   }
 
@@ -115,7 +125,19 @@ class Founding implements Formation {
 
   private tick(): void {
     this.timer = this.platform.clock.after(REVIEW_MS, () => this.tick());
+    for (const resume of this.awaitingReview.splice(0)) resume();
+    this.rediscover();
     this.review();
+  }
+
+  /** A node that has dialled in counts only once a route has led to it, and a balancer may hide more nodes. */
+  private rediscover(): void {
+    const { nodes, basis } = this.mesh.survey;
+    const nowMs = this.platform.clock.monotonicMs();
+    const hasStranger = this.present().some(({ name }) => !nodes.includes(name));
+    if (nowMs < this.rediscoverAtMs || !(basis === "guess" || (basis === "routes" && hasStranger))) return;
+    this.rediscoverAtMs = nowMs + REDISCOVER_MS;
+    this.mesh.rediscover();
   }
 
   private review(): void {
@@ -128,14 +150,35 @@ class Founding implements Formation {
     // More nodes than expected can only mean that the cluster is larger.
     const size = Math.max(this.mesh.expectedSize ?? Infinity, present.length);
     const nowMs = this.platform.clock.monotonicMs();
-    this.majoritySinceMs = present.length >= majorityOf(size) ? (this.majoritySinceMs ?? nowMs) : undefined;
-    const patient = nowMs < (this.majoritySinceMs ?? nowMs) + PATIENCE_MS;
+    const objection = this.objection();
+    this.majoritySinceMs = objection === undefined ? (this.majoritySinceMs ?? nowMs) : undefined;
+    this.dueSinceMs = objection === undefined ? this.dueSinceMs : undefined;
+    if (objection !== undefined) return this.say(objection);
+    const patient = nowMs < this.majoritySinceMs! + PATIENCE_MS;
     this.dueSinceMs = present.length === size || !patient ? (this.dueSinceMs ?? nowMs) : undefined;
-    if (this.dueSinceMs === undefined) return this.sayWhoIsMissing(present, size);
+    if (this.dueSinceMs === undefined)
+      return this.say(`Waiting up to ${PATIENCE_MS / 1000} s for the rest: ${whoIsHere(present, size)}`);
 
     const turn = present.findIndex(({ name }) => name === this.mesh.self);
     if (nowMs < Math.max(this.dueSinceMs + turn * TURN_MS, this.notBeforeMs)) return;
-    void this.attempt(present, patient ? size : majorityOf(size), majorityOf(size)).catch(this.fail);
+    const quorum = this.mesh.survey.basis === "guess" ? present.length : majorityOf(size);
+    void this.attempt(present, patient ? size : quorum, quorum).catch(this.fail);
+  }
+
+  /** Why this node takes no part in forming a cluster with those that are here: the rest could be forming another. */
+  private objection(): string | undefined {
+    const { expectedSize: size, survey } = this.mesh;
+    if (size === undefined) return "Waiting for the routes to tell how many nodes the cluster has";
+    const present = this.present();
+    const counted =
+      survey.basis === "routes" ? present.filter(({ name }) => survey.nodes.includes(name)) : present;
+    if (counted.length < majorityOf(size))
+      return `Waiting to join or form a cluster: ${whoIsHere(counted, size)}, and forming one takes ${majorityOf(size)}`;
+    const isAway = (name: string): boolean => name !== this.mesh.self && !this.mesh.peers.has(name);
+    const seed = survey.basis === "guess" ? survey.nodes.find(isAway) : undefined;
+    return (
+      seed && `Waiting to join or form a cluster: ${seed}, to which this node's route leads, is not here`
+    );
   }
 
   /** This node and the JetStream nodes that it sees, in order of name. */
@@ -199,9 +242,11 @@ class Founding implements Formation {
   }
 
   private async answer(request: Request): Promise<Reply> {
+    // The proposer may have dialled in a moment before this node's own route reaches it.
+    const objects = (): boolean => request.charter === undefined && this.objection() !== undefined;
+    if (objects() && !this.settled) await this.nextReview();
     // A node that is being added knows of a larger cluster than a wiped one does, and must not make up its majority.
-    const seesTooFew = this.present().length < majorityOf(this.mesh.expectedSize ?? 0);
-    if (request.charter === undefined && seesTooFew) return this.record.decline();
+    if (objects()) return this.record.decline();
     const reply = await this.record.consider(request).catch((error: unknown) => {
       this.fail(error);
       throw error;
@@ -209,6 +254,10 @@ class Founding implements Formation {
     // The proposer is left to finish.
     if (reply.granted) this.holdOff(this.answerMs + TURN_MS * this.platform.random.fraction());
     return reply;
+  }
+
+  private nextReview(): Promise<void> {
+    return new Promise((resolve) => this.awaitingReview.push(resolve));
   }
 
   private holdOff(delayMs: number): void {
@@ -238,16 +287,9 @@ class Founding implements Formation {
     this.phase = "done";
     this.timer.cancel();
     this.unwatch();
+    for (const resume of this.awaitingReview.splice(0)) resume();
     this.record.close();
     return true;
-  }
-
-  private sayWhoIsMissing(present: Charter["founders"], size: number): void {
-    if (size === Infinity) return this.say("Waiting for the routes to tell how many nodes the cluster has");
-    const here = `${present.length} of ${size} JetStream nodes are here (${namesOf(present)})`;
-    if (this.majoritySinceMs !== undefined)
-      this.say(`Waiting up to ${PATIENCE_MS / 1000} s for the rest: ${here}`);
-    else this.say(`Waiting to join or form a cluster: ${here}, and forming one takes ${majorityOf(size)}`);
   }
 
   private say(line: string): void {
@@ -264,6 +306,10 @@ function latestAccepted(promises: readonly Reply[]): Charter | undefined {
   for (const { accepted } of promises)
     if (accepted !== undefined && isLater(accepted.ballot, latest?.ballot)) latest = accepted;
   return latest?.charter;
+}
+
+function whoIsHere(nodes: Charter["founders"], size: number): string {
+  return `${nodes.length} of ${size} JetStream nodes are here (${namesOf(nodes)})`;
 }
 
 function namesOf(nodes: Charter["founders"]): string {

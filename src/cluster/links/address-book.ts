@@ -3,6 +3,7 @@ import type { Timer } from "../../platform/clock.js";
 import type { Address, Network } from "../../platform/network.js";
 import { describeError } from "../../support/errors.js";
 import type { Credentials } from "./handshake.js";
+import type { RouteSurvey } from "./mesh.js";
 import type { Notices } from "./notices.js";
 import type { ClusterSettings, Route } from "./settings.js";
 import { type DialContext, Target } from "./target.js";
@@ -38,20 +39,20 @@ export class AddressBook {
     this.routes = distinctRoutes(settings.routes).map(newEntry);
   }
 
-  /** A route that has not answered counts as another node, so the number is never too small. */
   get expectedSize(): number {
-    if (this.settings.size !== undefined) return this.settings.size;
-    if (this.routes.length <= 1) return DEFAULT_SIZE;
-    const named = new Set<string>();
-    let unknown = 0;
-    for (const { route, targets } of this.routes) {
-      const nodes = [...targets.values()].flatMap((target) => target.node ?? []);
-      if (this.isOwn(route)) nodes.push(this.context.self);
-      if (nodes.length === 0) unknown++;
-      for (const node of nodes) named.add(node);
-    }
-    if (named.size + unknown === 1) return DEFAULT_SIZE;
-    return named.add(this.context.self).size + unknown;
+    return this.settings.size ?? this.count().size ?? DEFAULT_SIZE;
+  }
+
+  get survey(): RouteSurvey {
+    const { nodes, size } = this.count();
+    const basis = size === this.expectedSize ? "routes" : this.settings.size === undefined ? "guess" : "size";
+    return { nodes, basis };
+  }
+
+  rediscover(): void {
+    const isGuess = this.survey.basis === "guess";
+    for (const { targets } of this.routes)
+      for (const target of targets.values()) if (isGuess || target.node === undefined) target.dialNow();
   }
 
   start(): void {
@@ -96,6 +97,21 @@ export class AddressBook {
     this.stopped = true;
     this.resolveTimer?.cancel();
     for (const target of this.targets()) target.stop();
+  }
+
+  /** An address that has not answered counts as another node, so the size is never too small. A seed tells none. */
+  private count(): { nodes: string[]; size: number | undefined } {
+    const named = new Set<string>();
+    let unknown = 0;
+    for (const { route, targets } of this.routes) {
+      const nodes = new Set([...targets.values()].flatMap((target) => target.node ?? []));
+      if (this.isOwn(route)) nodes.add(this.context.self);
+      unknown += Math.max(1, nodes.size, nodesBehind([...targets.values()])) - nodes.size;
+      for (const node of nodes) named.add(node);
+    }
+    const isSeed = named.size + unknown < (this.routes.length > 1 ? 2 : DEFAULT_SIZE);
+    named.add(this.context.self);
+    return { nodes: [...named], size: isSeed ? undefined : named.size + unknown };
   }
 
   private targets(): Target[] {
@@ -167,6 +183,15 @@ export class AddressBook {
       target.start();
     }
   }
+}
+
+/** A name may give each node an address of either family, so the families are counted apart. */
+function nodesBehind(targets: readonly Target[]): number {
+  const countOf = (isV6: boolean): number => {
+    const family = targets.filter(({ address }) => address.host.includes(":") === isV6);
+    return new Set(family.map((target) => target.node ?? target)).size;
+  };
+  return Math.max(countOf(false), countOf(true));
 }
 
 function distinctRoutes(routes: readonly Route[]): Route[] {

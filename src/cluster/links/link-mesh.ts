@@ -15,6 +15,7 @@ import {
   type MeshWatcher,
   type Peer,
   type Profile,
+  type RouteSurvey,
   type Topic,
   TOPICS,
 } from "./mesh.js";
@@ -100,6 +101,10 @@ export class LinkMesh implements Mesh {
     return this.book.expectedSize;
   }
 
+  get survey(): RouteSurvey {
+    return this.book.survey;
+  }
+
   get profile(): Profile {
     return this.introduction.profile;
   }
@@ -147,6 +152,10 @@ export class LinkMesh implements Mesh {
       if (link.node.role === "dialler")
         this.platform.clock.defer(() => link.end("the cluster's user or password has changed"));
     }
+  }
+
+  rediscover(): void {
+    this.book.rediscover();
   }
 
   announce(change: Partial<Profile>): void {

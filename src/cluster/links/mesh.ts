@@ -42,6 +42,19 @@ export interface Profile {
   readonly format: number;
   /** The format that its cluster writes, as far as it knows. */
   readonly clusterFormat: number;
+  /** What `max_bytes` may reserve on it. A limit that is not set is left out, and an earlier release states none. */
+  readonly bytesMax?:
+    { readonly memory?: number | undefined; readonly file?: number | undefined } | undefined;
+  /** About how much its streams could hold if they had the whole disk. */
+  readonly diskBytes?: number | undefined;
+}
+
+/** What the routes tell of the nodes that a cluster is to form with. */
+export interface RouteSurvey {
+  /** This node, and those that have answered at the address of a route. */
+  readonly nodes: readonly string[];
+  /** Whether the routes name every expected node, or only `cluster { size }` counts them, or nothing does. */
+  readonly basis: "routes" | "size" | "guess";
 }
 
 /** Another node, for as long as one link to it lasts. */
@@ -73,10 +86,13 @@ export interface Mesh {
   readonly clusterName: string;
   /** How many nodes the cluster is to form with; undefined until the routes have told enough. */
   readonly expectedSize: number | undefined;
+  readonly survey: RouteSurvey;
   readonly profile: Profile;
   /** Those that are up, by name. */
   readonly peers: ReadonlyMap<string, Peer>;
 
+  /** Dials at once each route that has not answered, and a lone route in any case, which may lead to a balancer. */
+  rediscover(): void;
   announce(change: Partial<Profile>): void;
   /** Until the returned function is called. Peers that are up already are not announced. */
   watch(watcher: MeshWatcher): () => void;

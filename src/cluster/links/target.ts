@@ -53,13 +53,23 @@ export class Target {
     if (!this.dialling) this.wait();
   }
 
+  /** Dials even if the node that last answered is linked, since another may answer this time. */
+  dialNow(): void {
+    if (this.dialling || this.stopped) return;
+    this.timer?.cancel();
+    void this.attempt();
+  }
+
   stop(): void {
     this.stopped = true;
     this.timer?.cancel();
   }
 
   private async dial(): Promise<void> {
-    if (!this.wanted) return;
+    if (this.wanted) await this.attempt();
+  }
+
+  private async attempt(): Promise<void> {
     this.dialling = true;
     const found = await this.context.dial(this);
     this.dialling = false;

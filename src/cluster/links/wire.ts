@@ -57,6 +57,8 @@ export const profileSchema = z.object({
   full: z.boolean(),
   format: z.int().default(1),
   clusterFormat: z.int().default(1),
+  bytesMax: z.object({ memory: z.number().optional(), file: z.number().optional() }).optional(),
+  diskBytes: z.number().optional(),
 });
 
 export function header(tag: number, length: number): Buffer {

@@ -4,6 +4,7 @@ import {
   type MeshWatcher,
   type Peer,
   type Profile,
+  type RouteSurvey,
   type Topic,
   TOPICS,
 } from "../../cluster/links/mesh.js";
@@ -28,12 +29,20 @@ export class OrderedMesh implements Mesh {
     return this.#mesh.expectedSize;
   }
 
+  get survey(): RouteSurvey {
+    return this.#mesh.survey;
+  }
+
   get profile(): Profile {
     return this.#mesh.profile;
   }
 
   get peers(): ReadonlyMap<string, Peer> {
     return this.#mesh.peers;
+  }
+
+  rediscover(): void {
+    this.#mesh.rediscover();
   }
 
   announce(change: Partial<Profile>): void {
