@@ -194,7 +194,7 @@ export class Advisories {
   }
 
   #publish(subject: string, type: string, fields: () => object): void {
-    if (this.#router.subscribers(subject).length === 0) return;
+    if (!this.#router.isHeard(subject)) return;
     const advisory = {
       type: `io.nats.jetstream.${type}`,
       id: randomName(this.#platform.random, ID_LENGTH),

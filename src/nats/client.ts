@@ -136,6 +136,8 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
     const conversation = this.#conversation;
     const log = this.#link.log.bind(this.#link);
     conversation.rights = Rights.of(identity, this.#context.clock, log, conversation.rights);
+    this.#link.user = identity.user || undefined;
+    this.#link.permissions = identity.permissions;
     this.#publisher.review();
     this.#subscriber.review(identity.permissions);
   }

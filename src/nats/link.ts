@@ -1,3 +1,4 @@
+import type { Permissions } from "../auth/permissions.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address, Connection } from "../platform/network.js";
@@ -36,6 +37,8 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
   readonly id: number;
   readonly visit: Visit;
   readonly connection: Connection;
+  user: string | undefined = undefined;
+  permissions: Permissions | undefined = undefined;
   readonly #context: LinkContext;
   readonly #outbox: Outbox;
   readonly #backpressure: Backpressure;

@@ -49,7 +49,7 @@ export class Publisher {
 
   #route(message: Message, routable: boolean): void {
     const conversation = this.#conversation;
-    const refusal = message.reply === "" ? undefined : refuseReply(message.reply);
+    const refusal = message.reply === "" ? undefined : refuseReply(conversation, message.reply);
     if (refusal !== undefined) return conversation.refuse(refusal);
     if (message.headerBytes > 0 && routable) return this.#routeWithHeaders(message);
     conversation.confirm();

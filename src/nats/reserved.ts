@@ -13,8 +13,10 @@ export function refuseSubject(subject: string): string | undefined {
     : undefined;
 }
 
-export function refuseReply(reply: string): string | undefined {
-  if (!isReservedReply(reply)) return undefined;
+/** The server's answer would go wherever the reply subject leads, so a user must be allowed into a service there. */
+export function refuseReply({ account, rights }: Conversation, reply: string): string | undefined {
+  const isClosed = rights && account.router.leadsToService(reply) && !rights.permissions.mayPublish(reply);
+  if (!isClosed && !isReservedReply(reply)) return undefined;
   return `Permissions Violation for Publish with Reply of ${JSON.stringify(reply)}`;
 }
 

@@ -3,6 +3,7 @@ import type { Random } from "../platform/random.js";
 import { SubjectTransform } from "../subject/transform.js";
 import { SubjectTrie } from "../subject/trie.js";
 
+const API_PREFIX = "$JS.API.";
 /** Below a domain's prefix, these stand for themselves and not for a part of the API. */
 const BUCKET_PREFIXES = ["$KV.", "$OBJ."];
 
@@ -17,6 +18,7 @@ interface Mapping {
 /** What the subjects that one account's clients publish to become before they are routed. */
 export class Mappings {
   readonly #bySource = new SubjectTrie<Mapping>();
+  readonly #byDestination = new SubjectTrie<string>();
   readonly #domainPrefix: string | undefined;
   readonly #random: Random;
 
@@ -27,7 +29,10 @@ export class Mappings {
     this.#random = server.random;
     this.#domainPrefix = server.domain === undefined ? undefined : `$JS.${server.domain}.API.`;
     for (const [order, options] of mappings.entries()) {
-      this.#bySource.insert(options.source, compile(order, options, server.clusterName));
+      const mapping = compile(order, options, server.clusterName);
+      this.#bySource.insert(options.source, mapping);
+      for (const filter of new Set(mapping.choices.map(({ transform }) => transform.destinationFilter)))
+        this.#byDestination.insert(filter, options.source);
     }
   }
 
@@ -55,12 +60,20 @@ export class Mappings {
     return outcomes.map((outcome) => this.withoutDomain(outcome));
   }
 
+  /** Filters that take every subject which may be mapped into this filter. */
+  sourcesOf(filter: string): string[] {
+    const sources = this.#byDestination.size === 0 ? [] : [...this.#byDestination.overlapping(filter)];
+    if (this.#domainPrefix !== undefined && filter.startsWith(API_PREFIX))
+      sources.push(this.#domainPrefix + filter.slice(API_PREFIX.length));
+    return sources;
+  }
+
   /** What a subject under `$JS.<domain>.API` stands for. Any other stays as it is. */
   withoutDomain(subject: string): string {
     const prefix = this.#domainPrefix;
     if (prefix === undefined || !subject.startsWith(prefix)) return subject;
     const rest = subject.slice(prefix.length);
-    return BUCKET_PREFIXES.some((bucket) => rest.startsWith(bucket)) ? rest : `$JS.API.${rest}`;
+    return BUCKET_PREFIXES.some((bucket) => rest.startsWith(bucket)) ? rest : API_PREFIX + rest;
   }
 
   #first(subject: string): Mapping | undefined {

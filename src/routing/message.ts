@@ -1,3 +1,5 @@
+import type { Permissions } from "../auth/permissions.js";
+
 /**
  * A message on its way through the server. Its sender reuses the object and its bytes, so both hold only
  * until the call returns: copy what has to last.
@@ -31,6 +33,10 @@ export interface Trace {
 
 /** A connection, as far as its messages' senders and receivers may act on it. */
 export interface Endpoint {
+  /** Who is logged in on it. Undefined if no user is named, or if the node that it is on has not said. */
+  readonly user?: string | undefined;
+  /** Only for a NATS client of this node. */
+  readonly permissions?: Permissions | undefined;
   /** Whether so much is queued for it that a sender who can wait should. */
   readonly congested: boolean;
   /** Calls back once, when it is no longer congested or has closed. */

@@ -7,6 +7,13 @@ const COMMANDS = /^\$(?:JS\.(?:(?:[^.]+\.)?API\.|ACK\..)|SYS\.REQ\.)/s;
 /** Replies that cross accounts, nats-server's that cross gateways, and the subjects behind NATS Streaming. */
 const INNER_SUBJECTS = /^_(?:R_\.|GR_\..|STAN\.(?:channel|registry|own)\.)/s;
 
+const COMMAND_SUBJECTS = /^\$(?:JS\.(?!EVENT\.)|SYS\.REQ\.)/;
+
+/** Whether the server may act on a message there, as it does on a request or an acknowledgement. */
+export function isCommandSubject(subject: string): boolean {
+  return COMMAND_SUBJECTS.test(subject);
+}
+
 /** Whether a responder that answered there would be commanding the server. No client may ask for that. */
 export function isReservedReply(subject: string): boolean {
   const first = subject.charCodeAt(0);

@@ -1,11 +1,13 @@
 import { UTF8_BYTES_PER_UNIT_MAX } from "../support/bytes.js";
+import { ANY_TAIL } from "../subject/syntax.js";
 import { SubjectTrie } from "../subject/trie.js";
 import { assert } from "../support/assert.js";
 import { AudienceIndex } from "./audience-index.js";
 import { type Audience, deliver, type Members } from "./audience.js";
 import type { Endpoint, Message, Reach, Subscriber, Subscription } from "./message.js";
 import { deliverForwarded, Fanout, type RemoteInterest, type Share } from "./remote.js";
-import type { Border, Path } from "./sharing/border.js";
+import { isCommandSubject } from "./reserved.js";
+import type { Border, Crossing, Hop, Path } from "./sharing/border.js";
 
 export interface SendOptions {
   readonly reply?: string;
@@ -14,6 +16,7 @@ export interface SendOptions {
 }
 
 const SCRATCH_BYTES = 8 * 1024;
+const NO_HOPS: readonly Hop[] = [];
 
 /**
  * Who is subscribed to what in one account. Delivery is synchronous and re-entrant: a subscription may
@@ -23,6 +26,8 @@ const SCRATCH_BYTES = 8 * 1024;
 export class Router {
   /** Undefined for an account with no mappings that shares nothing. */
   border: Border | undefined = undefined;
+  /** Whether the server answers a request in this account, so that an import of the same subject must not. */
+  keepsRequest: ((subject: string, crossing: Crossing) => boolean) | undefined = undefined;
   readonly #index = new AudienceIndex();
   readonly #watchers = new SubjectTrie<() => void>();
   /** Holds the bytes of small messages that `send` is delivering, as a stack, since sends may nest. */
@@ -69,7 +74,7 @@ export class Router {
   addRemote(interest: RemoteInterest): void {
     (this.#index.get(interest.subject) ?? this.#index.add(interest.subject)).addRemote(interest);
     this.#remoteCount++;
-    if (interest.endpoint) this.tellWatchers(interest.subject);
+    this.tellWatchers(interest.subject);
   }
 
   removeRemote(interest: RemoteInterest): void {
@@ -78,7 +83,7 @@ export class Router {
     audience.removeRemote(interest);
     if (audience.empty) this.#index.remove(audience);
     this.#remoteCount--;
-    if (interest.endpoint) this.tellWatchers(interest.subject);
+    this.tellWatchers(interest.subject);
   }
 
   /** Delivers a message that another node has routed. It goes no further. */
@@ -115,6 +120,11 @@ export class Router {
     this.border?.cross(message.subject, message, "all", undefined);
   }
 
+  /** Delivers a message as it is, in this account alone. */
+  deliver(message: Message): boolean {
+    return this.#deliver(message.subject, message, "all");
+  }
+
   /** The subject that a message is being routed by, for a subscription that is handed it. */
   targetOf(message: Message): string {
     return message === this.#aimed ? this.#target : message.subject;
@@ -140,21 +150,57 @@ export class Router {
     }
   }
 
-  /** Whether a client of any node subscribes to it: in the queue group named, in none for "", or else in any way. */
+  /** Whether a client of any node or account subscribes to it: in the queue group named, in none for "", or else in any way. */
   hasInterest(subject: string, queue?: string): boolean {
-    if (this.#index.match(subject).some((audience) => hasClients(audience, queue))) return true;
-    return this.border?.hasInterest(subject, queue) ?? false;
+    if (this.#hasClients(subject, queue)) return true;
+    return this.#hops(subject, "clients").some((hop) => hop.router.#hasClients(hop.subject, queue));
+  }
+
+  /** Whether anyone would get what the server publishes there: a client, a stream or a device, of any node or account. */
+  isHeard(subject: string): boolean {
+    if (this.#subscribers(subject).length > 0) return true;
+    return this.#hops(subject, "all").some((hop) => hop.router.#subscribers(hop.subject).length > 0);
+  }
+
+  /** Whether a stream or a device takes it, here or through a further import. */
+  isTakenByServer(subject: string, path: Path): boolean {
+    const hops = [{ router: this, subject }, ...(this.border?.hops(subject, "clients", path) ?? [])];
+    return hops.some(({ router, subject: there }) => router.#subscribers(there).some(isTaker(there)));
   }
 
   /**
-   * Every subscription that matches, the server's own and each member of a queue group included.
-   * Another node's are listed once for each filter and queue. Those of accounts that import it are listed too.
+   * Every subscription that matches, the server's own and each member of a queue group included. Another node's are
+   * listed once for each filter and queue. Those of accounts that import it as a stream are listed too, and one whose
+   * filter is just this subject under its other name shows this name.
    */
   subscribers(subject: string): readonly Subscriber[] {
-    const own = this.#index
-      .match(subject)
-      .flatMap((audience) => audience.allMembers().flatMap(({ list, remote }) => [...list, ...remote]));
-    return this.border ? [...own, ...this.border.subscribers(subject)] : own;
+    const imported = this.#hops(subject, "clients").flatMap((hop) =>
+      (hop.isService ? [] : hop.router.#subscribers(hop.subject)).map(({ subject: filter, queue, endpoint }) => ({
+        subject: filter === hop.subject ? subject : ANY_TAIL,
+        queue,
+        endpoint,
+      })),
+    );
+    return [...this.#subscribers(subject), ...imported];
+  }
+
+  /**
+   * Who binds a push consumer. A wildcard does not count: someone who watches all traffic must not drain consumers or
+   * keep them alive. Behind a service import anyone does, since the import names the subject for them.
+   */
+  receivers(subject: string, queue: string): Subscriber[] {
+    const hops = [{ router: this, subject, isService: false }, ...this.#hops(subject, "clients")];
+    return hops.flatMap(({ router, subject: there, isService }) =>
+      router.#subscribers(there).filter((each) => {
+        if (isService) return each.endpoint !== undefined || isTaker(there)(each);
+        return each.endpoint !== undefined && each.subject === there && each.queue === queue;
+      }),
+    );
+  }
+
+  /** Whether an answer or a delivery that is sent there would enter another account as a request. */
+  leadsToService(subject: string): boolean {
+    return this.#hops(subject, "clients").some(({ isService }) => isService);
   }
 
   /** What other nodes have of the queue group with just this filter. */
@@ -164,19 +210,12 @@ export class Router {
 
   /** A subscriber's connection, or the link to its node, that a sender on this subject should wait for, if there is one. */
   congestedEndpoint(subject: string): Endpoint | undefined {
-    for (const { plain, queues } of this.#index.match(subject)) {
-      const congested = plain && congestedAmong(plain);
-      if (congested) return congested;
-      if (!queues) continue;
-      for (const members of queues.values()) {
-        const endpoint = congestedAmong(members);
-        if (endpoint) return endpoint;
-      }
-    }
-    return this.border?.congestedEndpoint(subject);
+    let endpoint = this.#congested(subject);
+    for (const hop of this.#hops(subject, "clients")) endpoint ??= hop.router.#congested(hop.subject);
+    return endpoint;
   }
 
-  /** Calls back just after a client's subscription that matches comes or goes, until the result is called. */
+  /** Calls back just after a client's or a shared subscription that matches comes or goes, until the result is called. */
   watchInterest(literalSubject: string, callback: () => void): () => void {
     let watching = true;
     const watcher = (): void => {
@@ -195,10 +234,37 @@ export class Router {
     return this.border?.cross(target, message, reach, path) === true || taken;
   }
 
-  /** Who subscribes to some subject of this filter may have changed, here or in an importing account. */
-  tellWatchers(filter: string): void {
+  /** Who subscribes to some subject of this filter may have changed, here or in an account that it leads into. */
+  tellWatchers(filter: string, path?: Path): void {
     if (this.#watchers.size > 0) for (const watcher of this.#watchers.overlapping(filter)) watcher();
-    this.border?.onInterest(filter);
+    this.border?.onInterest(filter, path);
+  }
+
+  #hops(subject: string, reach: Reach): readonly Hop[] {
+    return this.border?.hops(subject, reach) ?? NO_HOPS;
+  }
+
+  #hasClients(subject: string, queue: string | undefined): boolean {
+    return this.#index.match(subject).some((audience) => hasClients(audience, queue));
+  }
+
+  #subscribers(subject: string): Subscriber[] {
+    return this.#index
+      .match(subject)
+      .flatMap((audience) => audience.allMembers().flatMap(({ list, remote }) => [...list, ...remote]));
+  }
+
+  #congested(subject: string): Endpoint | undefined {
+    for (const { plain, queues } of this.#index.match(subject)) {
+      const congested = plain && congestedAmong(plain);
+      if (congested) return congested;
+      if (!queues) continue;
+      for (const members of queues.values()) {
+        const endpoint = congestedAmong(members);
+        if (endpoint) return endpoint;
+      }
+    }
+    return undefined;
   }
 
   #aim(message: Message | undefined, target: string): void {
@@ -215,7 +281,7 @@ export class Router {
   #changed(subscription: Subscription, change: number): void {
     this.#subscriptionCount += change;
     this.#observer?.(subscription, change);
-    if (subscription.endpoint) this.tellWatchers(subscription.subject);
+    if (subscription.endpoint || subscription.shared) this.tellWatchers(subscription.subject);
   }
 
   #compose(subject: string, reply: string, headers: string, payload: string | Buffer): Message {
@@ -244,6 +310,11 @@ export class Router {
     if (fits) this.#scratchUsed = end;
     return { subject, reply, bytes, start, end, headerBytes, origin: undefined };
   }
+}
+
+/** The server's shared subscriptions are those of streams and devices, except where it takes commands. */
+function isTaker(subject: string): (subscriber: Subscriber) => boolean {
+  return ({ shared }) => shared === true && !isCommandSubject(subject);
 }
 
 function hasClients(audience: Audience, queue: string | undefined): boolean {

@@ -9,6 +9,8 @@ export function innerEndpoint(): Endpoint {
   return { congested: false, whenDrained: (callback) => callback(), holdReads: () => () => {} };
 }
 
+const SENDER = innerEndpoint();
+
 /** Subscribes as a client would, until the result is called. JetStream sends to nothing else. */
 export function listenAsClient(
   router: Router,
@@ -29,9 +31,9 @@ export function messageOf(subject: string, bytes: Buffer, reply = "", origin?: E
   return { subject, reply, bytes, start: 0, end: bytes.length, headerBytes: 0, origin };
 }
 
-/** Clients choose their inboxes, so this reaches no stream and none of the server's API. */
+/** Clients choose their inboxes, so this is sent as a client's message, and reaches no stream, API or imported service. */
 export function sendToClient(router: Router, inbox: string, bytes: Buffer, reply = ""): boolean {
-  return inbox !== "" && router.publishTo(inbox, messageOf(inbox, bytes, reply));
+  return inbox !== "" && router.publishTo(inbox, messageOf(inbox, bytes, reply, SENDER));
 }
 
 /** A wildcard does not count: someone who watches all traffic is not the inbox's owner. */

@@ -120,20 +120,6 @@ describe.each(LAYOUTS)("on %s", (_, start) => {
   });
 });
 
-test("a consumer's deliveries cannot be aimed at an imported service", async () => {
-  const { as, settled } = await lone(CONFIG);
-  const [a, b] = await Promise.all([as("A"), as("B")]);
-  const [requests, deliveries] = [collect(a, "*"), collect(b, "many")];
-  await settled(a);
-  const jsm = await jetstreamManager(b);
-  await jsm.streams.add({ name: "S" });
-  await jetstream(b).publish("S");
-  await jsm.consumers.add("S", { deliver_subject: "many", ack_policy: AckPolicy.None });
-  await until(() => deliveries.length);
-  await settled(a);
-  expect(requests).toEqual([]);
-});
-
 test("importing everything as a stream does not let the exporter use the importer's API", async () => {
   const importer = account("B", 'jetstream: enabled, imports: [{ stream: { account: A, subject: ">" } }]');
   const { as } = await lone(`accounts { ${account("A", 'exports: [{ stream: ">" }]')} ${importer} }`);

@@ -85,26 +85,6 @@ test("deliveries, dead letters and republished messages cannot be aimed at the s
   }
 });
 
-test("nor at a service that is imported from another account", async () => {
-  const server = await guardedServer(`jetstream: on
-    accounts {
-      A: { jetstream: on, users: [${user("a")}], imports: [{ service: { account: B, subject: "pay.*" } }] }
-      B: { users: [${user("b")}], exports: [{ service: "pay.*" }] }
-    }`);
-  const [a, b] = [await signIn(server, "a"), await signIn(server, "b")];
-  const [inA, inB] = [await listen(a, "pay.*"), await listen(b, "pay.*")];
-  const jsm = await jetstreamManager(a);
-  await jsm.streams.add({ name: "S", subjects: ["s"], republish: { src: "s", dest: "pay.republished" } });
-  await listen(a, "pay.delivered");
-  await jsm.consumers.add("S", { deliver_subject: "pay.delivered" });
-  await jetstream(a).publish("s");
-  a.publish("$JS.API.INFO", "", { reply: "pay.answered" });
-  await until(() => inA.length === 3);
-  a.publish("pay.asked");
-  await until(() => inB.length > 0);
-  expect(inB).toEqual(["pay.asked"]);
-});
-
 test("a wildcard does not overhear a consumer that delivers to a denied subject", async () => {
   const { admin, worker, jsm } = await withStream();
   const [overheard, delivered] = [await listen(worker, "deliver.*"), await listen(admin, "deliver.secret")];

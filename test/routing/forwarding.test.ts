@@ -47,10 +47,10 @@ describe("interest", () => {
     listen(a.router, "x", shared);
     listen(a.router, "x", own);
     await settle();
-    expect([changes, b.router.hasInterest("x"), b.router.subscribers("x").length]).toEqual([0, false, 1]);
+    expect([changes, b.router.hasInterest("x"), b.router.subscribers("x").length]).toEqual([1, false, 1]);
     listen(a.router, "*", { queue: "q" });
     await settle();
-    expect(changes).toBe(1);
+    expect(changes).toBe(2);
     expect([undefined, "q", ""].map((queue) => b.router.hasInterest("x", queue))).toEqual([
       true,
       true,

@@ -20,6 +20,7 @@ import { ENDPOINTS } from "./endpoints.js";
 import { withCurrentCatalog } from "./errand.js";
 import { describeFailure, INTERNAL_ERROR, NOT_ENABLED_FOR_ACCOUNT } from "./errors.js";
 import { DIRECT_GET, handleOnLeader, pack } from "./forwarded.js";
+import { isKeptFromImport, isLeftToImport } from "./imported.js";
 import { stringify } from "./json.js";
 import { andThen } from "./maybe.js";
 import { API_LEVEL } from "../../support/reference.js";
@@ -53,16 +54,19 @@ export class AccountApi {
     this.#logger = logger;
     for (const endpoint of ENDPOINTS) this.#listen(endpoint.subject, (call) => this.#onCall(endpoint, call));
     for (const subject of DIRECT_GET_SUBJECTS) this.#listen(subject, (call) => this.#onDirectGet(call));
+    context.router.keepsRequest = (subject, exit) => isKeptFromImport(context, subject, exit);
   }
 
   /** A request that another node has passed on, whose client would otherwise wait for an answer in vain. */
   accept(request: Message): void {
     const taken = this.#bySubject.match(request.subject).some((each) => each.deliver(request));
-    if (!taken && request.reply !== "")
+    // The node that passed it on has sent it through the account's imports too.
+    if (!taken && request.reply !== "" && !isLeftToImport(this.#context, request.subject))
       sendStatus({ router: this.#context.router, subject: request.reply }, NO_RESPONDERS);
   }
 
   close(): void {
+    this.#context.router.keepsRequest = undefined;
     for (const subscription of this.#subscriptions) {
       this.#context.router.unsubscribe(subscription);
       this.#bySubject.remove(subscription.subject, subscription);
@@ -101,7 +105,8 @@ export class AccountApi {
   #onCall(endpoint: ApiEndpoint, call: Call): boolean {
     const context = this.#context;
     const respond = (answer: object | Refusal): void => this.#respond(endpoint, call, answer);
-    if (endpoint.scope === "system" && !isSystemAccount(context)) return false;
+    if (endpoint.scope === "system" ? !isSystemAccount(context) : isLeftToImport(context, call.subject))
+      return false;
     if (endpoint.scope !== "system" && !context.limits()) {
       respond(NOT_ENABLED_FOR_ACCOUNT);
       return true;
@@ -134,6 +139,7 @@ export class AccountApi {
 
   /** Declines unless the stream allows direct gets, which tells the client that there are no responders. */
   #onDirectGet(asked: Call): boolean {
+    if (isLeftToImport(this.#context, asked.subject)) return false;
     const standIn = this.#context.relations.standInFor(this.#context.account, asked.stream);
     const call = standIn ? { ...asked, stream: standIn.config.name } : asked;
     const known = findDefinition(this.#context, call.stream);

@@ -113,13 +113,10 @@ export class PushOutlet implements Outlet, Recipient {
       : undefined;
   }
 
-  /** A wildcard does not count: someone who watches all traffic must not drain consumers or keep them alive. */
   #followInterest(): void {
     const group = this.#host.consumer.config.deliver_group ?? "";
     const before = this.#subscribers;
-    this.#subscribers = this.#router
-      .subscribers(this.#subject)
-      .filter(({ endpoint, subject, queue }) => endpoint && subject === this.#subject && queue === group);
+    this.#subscribers = this.#router.receivers(this.#subject, group);
     // A client can be back before its old connection is known to be dead. One more member of a group is no return.
     const isReturn = group === "" || !this.#bound;
     if (isReturn && this.#subscribers.some((subscriber) => !before.includes(subscriber))) {

@@ -1,5 +1,8 @@
 // Whether messages could go round among streams for ever. Two streams may well source each other, as long as no
 // subject can take the same way twice.
+import { isCommandSubject } from "../../routing/reserved.js";
+import type { Router } from "../../routing/router.js";
+import type { Path } from "../../routing/sharing/border.js";
 import type { StreamConfig } from "../../stream/config.js";
 import {
   type OriginConfig,
@@ -26,6 +29,15 @@ export interface Way {
   readonly selection: TransformConfig;
   /** For republishing, the subjects that `to` captures. */
   readonly captured?: readonly string[];
+  /** For republishing into another account, the imports on the way. */
+  readonly path?: Path | undefined;
+}
+
+/** An account that republished messages enter, and a filter that takes their subjects there. */
+export interface Outflow {
+  readonly account: string;
+  readonly filter: string;
+  readonly path?: Path | undefined;
 }
 
 export const placeOf = (account: string, name: string): string => `${name} ${account}`;
@@ -37,6 +49,23 @@ export function waysInto(to: Placed, accountOf: (origin: OriginConfig) => string
     if (account === undefined) return [];
     return selectionsOf(origin).map((selection) => ({ from: placeOf(account, origin.name), to, selection }));
   });
+}
+
+/** Its own account first, and then those that imports lead into. */
+export function outflowsOf({ border }: Router, start: Outflow): Outflow[] {
+  const onward = (border?.pathsOn(start.filter, start.path) ?? []).flatMap((path) => {
+    const { to, toAccount: account, transform } = path.crossing;
+    return intersection(start.filter, transform.source).flatMap((taken) =>
+      outflowsOf(to, { account, filter: transform.apply(taken), path }),
+    );
+  });
+  return [start, ...onward];
+}
+
+/** Whether every import that the messages take ends at another account's API, which acts only on clients' requests. */
+export function onlyCommands(outflows: readonly Outflow[]): boolean {
+  const services = outflows.filter(({ path }) => path?.crossing.service);
+  return services.length > 0 && services.every(({ filter }) => isCommandSubject(filter));
 }
 
 /** Any new cycle passes through the stream that has changed, so the search starts there. */
@@ -70,9 +99,10 @@ export function hasCycle(ways: readonly Way[], changed: Placed): boolean {
 }
 
 /** Filters that take every subject under which the flow's messages are stored at the way's end. */
-function flowsAlong({ selection, captured = [">"], to }: Way, flow: string): string[] {
+function flowsAlong({ selection, captured = [">"], to, path }: Way, flow: string): string[] {
   const own = to.config.subject_transform;
   return passThrough(selection, flow)
+    .flatMap((sent) => renamedAlong(path, sent))
     .flatMap((sent) => captured.flatMap((subject) => intersection(sent, subject)))
     .flatMap((taken) => {
       if (own === undefined) return [taken];
@@ -80,6 +110,14 @@ function flowsAlong({ selection, captured = [">"], to }: Way, flow: string): str
         ? passThrough(own, taken)
         : [taken, ...passThrough(own, taken)];
     });
+}
+
+function renamedAlong(path: Path | undefined, flow: string): string[] {
+  if (path === undefined) return [flow];
+  const { transform } = path.crossing;
+  return renamedAlong(path.before, flow)
+    .flatMap((before) => intersection(before, transform.source))
+    .map((taken) => transform.apply(taken));
 }
 
 function passThrough(selection: TransformConfig, flow: string): string[] {

@@ -10,10 +10,20 @@ import { Refusal } from "../../stream/refusal.js";
 import { compact } from "../api/compact.js";
 import { invalidConfig, pedanticFailure } from "../api/errors.js";
 import type { StreamClaims } from "../api/stream-claims.js";
-import { hasCycle, type Placed, placeOf, type Way, waysInto } from "./cycles.js";
+import {
+  hasCycle,
+  onlyCommands,
+  type Outflow,
+  outflowsOf,
+  type Placed,
+  placeOf,
+  type Way,
+  waysInto,
+} from "./cycles.js";
 import { accountOfOrigin } from "./external.js";
 
 const CYCLE = invalidConfig("detected cycle");
+const IMPORTED_API = invalidConfig("stream configuration for republish destination is another account's API");
 const MIRROR_FIXED = new Refusal(400, 10055, "stream mirror configuration can not be updated");
 const MIRROR_TOO_SMALL = new Refusal(400, 10030, "stream mirror must have max message size >= source");
 const TARGET_TOO_SMALL = new Refusal(400, 10046, "stream source must have max message size >= target");
@@ -72,6 +82,7 @@ export class Relations {
         return config.mirror ? MIRROR_TOO_SMALL : TARGET_TOO_SMALL;
     }
     const changed = { account, config };
+    if (onlyCommands(this.#outflowsOf(changed))) return IMPORTED_API;
     return hasCycle(this.#waysWith(changed), changed) ? CYCLE : undefined;
   }
 
@@ -119,20 +130,24 @@ export class Relations {
     ]);
   }
 
-  #waysOnFrom({ account, config }: Placed, changed: Placed): Way[] {
-    const selection = config.republish;
+  #outflowsOf({ account, config: { republish } }: Placed): Outflow[] {
+    if (republish === undefined) return [];
+    const filter = transformOf(republish)?.destinationFilter ?? republish.src;
+    return outflowsOf(this.#accounts.get(account).router, { account, filter });
+  }
+
+  #waysOnFrom(stream: Placed, changed: Placed): Way[] {
+    const selection = stream.config.republish;
     if (selection === undefined) return [];
-    const definitions = this.#directory.definitions(account);
-    const names = this.#claims.capturing(account, transformOf(selection)?.destinationFilter ?? selection.src);
-    const isNear = account === changed.account;
-    if (isNear) names.delete(changed.config.name);
-    const takers: Placed[] = [...names].flatMap((name) => definitions.get(name) ?? []);
-    if (isNear) takers.push(changed);
-    return takers.map((to) => ({
-      from: placeOf(account, config.name),
-      to,
-      selection,
-      captured: to.config.subjects,
-    }));
+    const from = placeOf(stream.account, stream.config.name);
+    return this.#outflowsOf(stream).flatMap(({ account, filter, path }) => {
+      const definitions = this.#directory.definitions(account);
+      const names = this.#claims.capturing(account, filter);
+      const isNear = account === changed.account;
+      if (isNear) names.delete(changed.config.name);
+      const takers: Placed[] = [...names].flatMap((name) => definitions.get(name) ?? []);
+      if (isNear) takers.push(changed);
+      return takers.map((to) => ({ from, to, selection, captured: to.config.subjects, path }));
+    });
   }
 }

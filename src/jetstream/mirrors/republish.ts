@@ -1,8 +1,9 @@
 // Publishes again what a stream has stored. Only its leader does, once the message is committed, and at most once.
 import type { Router } from "../../routing/router.js";
+import { withHopCounted } from "../../routing/sharing/requests.js";
 import { type Chance, rewriteSubject } from "../../stream/copies/rewriting.js";
 import { isServerSubject } from "../../stream/extensions.js";
-import { payloadOf, rewrite } from "../../stream/features/headers.js";
+import { headerOf, payloadOf, rewrite } from "../../stream/features/headers.js";
 import { timeOf } from "../../stream/messages.js";
 import type { Arrival, Stream } from "../../stream/stream.js";
 import { subjectMatches } from "../../subject/syntax.js";
@@ -29,8 +30,8 @@ export function republish(router: Router, stream: Stream, chance: Chance, arriva
   };
   const content = rewrite(message, { subject, set, payload: config.headers_only ? NO_PAYLOAD : payload });
   const copy = { ...content, reply: "", origin: undefined };
-  // An imported service may be another account's API, under any name.
-  const isService = router.border?.exitsFor(subject).some(({ kind }) => kind === "service") === true;
-  if (isService) router.publishTo(subject, copy);
-  else router.publish(copy);
+  // Only with imports can a cycle arise that was not refused, and a message on one has been republished before.
+  const mayGoRound = router.border !== undefined && headerOf(message, "Nats-Stream") !== undefined;
+  const sent = mayGoRound ? withHopCounted(copy) : copy;
+  if (sent) router.publish(sent);
 }

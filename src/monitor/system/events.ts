@@ -84,7 +84,7 @@ export class SystemEvents implements RosterWatcher {
   }
 
   #isHeard(subject: string): boolean {
-    return this.#router !== undefined && this.#router.subscribers(subject).length > 0;
+    return this.#router?.isHeard(subject) === true;
   }
 
   #publish(subject: string, event: (observation: Observation) => object): void {

@@ -74,6 +74,8 @@ export class SystemService {
     let waiting = 0;
     return ({ subject, reply, bytes, start, headerBytes, end, origin }) => {
       if (reply === "" || this.#closed) return false;
+      // The account that it imports the request from knows more, and a client takes the first answer.
+      if (account.router.border?.exitsFor(subject).some(({ service }) => service)) return false;
       const refuse = (code: number, description: string): boolean => {
         account.router.reply(reply, JSON.stringify({ error: { code, description } }));
         return true;

@@ -2,6 +2,7 @@
 // leads back to the requester and nowhere else. The table is on the node where the request was published.
 import type { Platform } from "../../platform/platform.js";
 import type { Endpoint, Message, Subscription } from "../message.js";
+import { isCommandSubject } from "../reserved.js";
 import type { Router } from "../router.js";
 
 /** From one account to another, on one node. Past this the oldest are forgotten. */
@@ -20,7 +21,14 @@ export interface ReplyTerms {
   readonly responseThresholdMs: number;
 }
 
+/** As the responders' account sees it, but with the requester's own reply subject. */
+type Request = Pick<Message, "subject" | "reply" | "origin">;
+
 interface Pending {
+  /** Where the request went. Undefined for a response that asks for an answer itself. */
+  readonly service: string | undefined;
+  /** Whether the requester may publish to its reply subject, so that streams and devices may take the responses. */
+  readonly isPublic: boolean;
   /** The requester's own reply subject. */
   readonly reply: string;
   readonly terms: ReplyTerms;
@@ -61,26 +69,24 @@ export class Replies {
   }
 
   /** Gives the reply subject for the responder. */
-  open(reply: string, exported: ReplyTerms): string {
-    const ending = reply.endsWith(".$FI") ? (FAST_BATCH_ENDING.exec(reply)?.[0] ?? "") : "";
-    const terms = ending === "" ? exported : { ...exported, hasManyResponses: true };
-    const subject = `${this.#prefix}.${this.#newId()}${ending}`;
-    this.#add(subject, { reply, terms, expiresAtMs: this.#deadline(terms), release: undefined });
-    return subject;
+  open({ subject: service, reply, origin }: Request, exported: ReplyTerms): string {
+    const isPublic = origin?.permissions?.mayPublish(reply) === true && !isCommandSubject(reply);
+    return this.#open({ service, isPublic, reply }, exported);
   }
 
   /**
    * A pull's reply subject has a subscription of its own for as long as the inbox has one, so that the
    * consumer's leader, on whichever node, stops delivering when the client goes.
    */
-  openPull(inbox: string, terms: ReplyTerms, waitMs: number): string {
+  openPull({ subject: service, reply: inbox }: Request, terms: ReplyTerms, waitMs: number): string {
     const subject = this.#pulls.get(inbox) ?? `${this.#prefix}-pull.${this.#newId()}`;
     const expiresAtMs = this.#deadline(terms) + waitMs;
     const known = this.#pending.get(subject);
     if (known) known.expiresAtMs = Math.max(known.expiresAtMs, expiresAtMs);
     else if (this.#requesters.hasInterest(inbox)) {
       const release = this.#follow(subject, inbox);
-      this.#add(subject, { reply: inbox, terms: { ...terms, hasManyResponses: true }, expiresAtMs, release });
+      const way = { service, isPublic: false, reply: inbox };
+      this.#add(subject, { ...way, terms: { ...terms, hasManyResponses: true }, expiresAtMs, release });
     }
     return subject;
   }
@@ -91,11 +97,25 @@ export class Replies {
     pending?.release?.();
   }
 
+  /** Forgets the requests to services that are no longer imported. */
+  keepOnly(isImported: (service: string) => boolean): void {
+    for (const [subject, { service }] of this.#pending)
+      if (service !== undefined && !isImported(service)) this.forget(subject);
+  }
+
   close(): void {
     for (const table of this.#opposite ? [this, this.#opposite] : [this]) {
       table.#responders.unsubscribe(table.#subscription);
       for (const subject of table.#pending.keys()) table.forget(subject);
     }
+  }
+
+  #open(way: Pick<Pending, "service" | "isPublic" | "reply">, exported: ReplyTerms): string {
+    const ending = way.reply.endsWith(".$FI") ? (FAST_BATCH_ENDING.exec(way.reply)?.[0] ?? "") : "";
+    const terms = ending === "" ? exported : { ...exported, hasManyResponses: true };
+    const subject = `${this.#prefix}.${this.#newId()}${ending}`;
+    this.#add(subject, { ...way, terms, expiresAtMs: this.#deadline(terms), release: undefined });
+    return subject;
   }
 
   #follow(subject: string, inbox: string): () => void {
@@ -125,18 +145,26 @@ export class Replies {
     if (isLate || !terms.hasManyResponses) this.forget(target);
     if (isLate) return false;
     pending.expiresAtMs = Math.max(pending.expiresAtMs, this.#deadline(terms));
+    if (inbox.startsWith("$JS.ACK.")) return this.#acknowledge(inbox, message);
     const subject = message.subject === target ? inbox : message.subject;
     const response = { ...message, subject, reply: this.#replyOf(message, terms) };
     if (response.trace) response.trace = undefined;
-    // To clients alone: the requester chose the subject, and the responder the content.
-    return this.#requesters.publishTo(inbox, response);
+    const isStorable = pending.isPublic && message.origin !== undefined && subject === inbox;
+    return isStorable ? this.#requesters.deliver(response) : this.#requesters.publishTo(inbox, response);
+  }
+
+  /** The request was a consumer's delivery, since no client may name this reply subject. A stream's receipt is its ack. */
+  #acknowledge(subject: string, { bytes, start, end, headerBytes, origin }: Message): boolean {
+    const answer = bytes.toString("utf8", start + headerBytes, end);
+    if (origin === undefined && answer.startsWith('{"error"')) return true;
+    return this.#requesters.send(subject, origin === undefined ? "" : answer);
   }
 
   #replyOf({ reply }: Message, { responseThresholdMs }: ReplyTerms): string {
     if (reply === "" || JETSTREAM_REPLY.test(reply)) return reply;
     this.#opposite ??= new Replies(this.#platform, this.#responders, this.#requesters);
     this.#opposite.#opposite = this;
-    return this.#opposite.open(reply, { hasManyResponses: false, responseThresholdMs });
+    return this.#opposite.#open({ service: undefined, isPublic: false, reply }, { hasManyResponses: false, responseThresholdMs });
   }
 
   /** There is no timer: those that have expired are swept out as others come. */

@@ -1,4 +1,5 @@
 // What a request becomes as it crosses into the account of a service.
+import { headerOf, rewrite } from "../../stream/features/headers.js";
 import type { Message } from "../message.js";
 import type { Replies, ReplyTerms } from "./replies.js";
 
@@ -7,6 +8,10 @@ const INFO_HEADER = "Nats-Request-Info: ";
 const INFO_OPENING = Buffer.from(STATUS_LINE + INFO_HEADER);
 const CLAIMED_INFO = /\r\nNats-Request-Info[ \t]*:[^\r]*/gi;
 const LINE_FEED = 0x0a;
+
+const HOPS_HEADER = "Holdfast-Hops";
+/** From stream to stream. Imports and consumers can close a cycle that no stream's configuration shows. */
+export const HOPS_MAX = 16;
 
 /** Under any prefix, since the request may have more imports to pass. */
 const PULL = ".CONSUMER.MSG.NEXT.";
@@ -22,13 +27,12 @@ export function sendRequest(
   const request = withRequestInfo(message, requesterJson);
   if (message.reply === "" || message.trace?.only === true) return route(request);
   const { replies, terms } = service;
-  const waitMs = pullWaitMs(message);
-  if (waitMs !== undefined)
-    return route({ ...request, reply: replies.openPull(message.reply, terms, waitMs) });
+  const waitMs = message.origin && pullWaitMs(message);
+  if (waitMs !== undefined) return route({ ...request, reply: replies.openPull(message, terms, waitMs) });
   // A batch of gets that lost all but its first message would look like a timeout.
   const isGet = message.subject.includes(DIRECT_GET) && message.end > message.start + message.headerBytes;
   const isBatch = isGet && /"(?:batch|multi_last)"/.test(payloadOf(message));
-  request.reply = replies.open(message.reply, isBatch ? { ...terms, hasManyResponses: true } : terms);
+  request.reply = replies.open(message, isBatch ? { ...terms, hasManyResponses: true } : terms);
   const taken = route(request);
   if (!taken) replies.forget(request.reply);
   return taken;
@@ -49,8 +53,15 @@ export function withoutRequestInfo<Kind extends Message>(message: Kind): Kind {
   return { ...message, bytes: kept, start: 0, end: kept.length, headerBytes: STATUS_LINE.length + restBytes };
 }
 
+/** For a stored message that is on its way to another stream. Undefined if it has been passed on too often. */
+export function withHopCounted(message: Message): Message | undefined {
+  const hops = Math.max(0, Number(headerOf(message, HOPS_HEADER)) || 0) + 1;
+  if (hops > HOPS_MAX) return undefined;
+  return { ...message, ...rewrite(message, { set: { [HOPS_HEADER]: String(hops) } }) };
+}
+
 /** Services trust the header, so one that the requester wrote is taken out. */
-function withRequestInfo(message: Message, requesterJson: string): Message {
+export function withRequestInfo(message: Message, requesterJson: string): Message {
   const { start, end, headerBytes } = message;
   const sent = headerBytes === 0 ? "" : message.bytes.toString("latin1", start, start + headerBytes);
   const block = sent.includes("\r\n") ? sent.replace(CLAIMED_INFO, "") : `${STATUS_LINE}\r\n`;

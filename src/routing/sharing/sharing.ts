@@ -1,13 +1,14 @@
 import { type AccountOptions, type ImportOptions, transformOf } from "../../config/account-options.js";
 import { exportFor } from "../../config/sharing-rules.js";
 import type { Platform } from "../../platform/platform.js";
+import { subjectMatches } from "../../subject/syntax.js";
 import type { Account, Accounts } from "../account.js";
 import type { Message } from "../message.js";
 import type { Crossing } from "./border.js";
 import { Replies } from "./replies.js";
 import { sendRequest } from "./requests.js";
 
-/** Turns the accounts' imports into crossings. Requests under way outlast a change that keeps their accounts joined. */
+/** Turns the accounts' imports into crossings. Requests under way outlast a change that keeps their import. */
 export class Sharing {
   /** By the names of the importer and the exporter. */
   #replies = new Map<string, Replies>();
@@ -24,6 +25,15 @@ export class Sharing {
       imports.flatMap((wanted) => this.#crossing(options, this.accounts.get(name), wanted, earlier) ?? []),
     );
     for (const [key, replies] of earlier) if (!this.#replies.has(key)) replies.close();
+    for (const { name, imports = [] } of options) {
+      for (const exporter of new Set(imports.map(({ account }) => account))) {
+        const services = imports.filter(({ kind, account }) => kind === "service" && account === exporter);
+        const filters = services.map((wanted) => transformOf(wanted).destinationFilter);
+        const isImported = (subject: string): boolean =>
+          filters.some((each) => subjectMatches(each, subject));
+        earlier.get(keyOf(name, exporter))?.keepOnly(isImported);
+      }
+    }
     return crossings;
   }
 
@@ -48,7 +58,7 @@ export class Sharing {
     // It is for the account that is entered to allow a trace.
     if (kind === "stream") return { ...way, allowsTrace: wanted.allowsTrace };
 
-    const key = `${importer.name} ${exporter.name}`;
+    const key = keyOf(importer.name, exporter.name);
     const replies =
       this.#replies.get(key) ?? earlier.get(key) ?? new Replies(this.platform, way.from, way.to);
     this.#replies.set(key, replies);
@@ -59,7 +69,10 @@ export class Sharing {
     return {
       ...way,
       allowsTrace: terms.allowsTrace,
-      request: (message, route) => sendRequest(service, message, describe(message), route),
+      service: {
+        describe,
+        request: (message, route) => sendRequest(service, message, describe(message), route),
+      },
     };
   }
 
@@ -73,4 +86,8 @@ export class Sharing {
     const start = new Date(startMs).toISOString();
     return JSON.stringify({ start, host, id, acc, user, name, lang, ver, kind: "Client", client_type: type });
   }
+}
+
+function keyOf(importer: string, exporter: string): string {
+  return `${importer} ${exporter}`;
 }
