@@ -3,6 +3,7 @@ import type { Clock, Timer } from "../platform/clock.js";
 import type { Endpoint, Message, Subscription } from "../routing/message.js";
 import type { Router } from "../routing/router.js";
 import { withoutRequestInfo } from "../routing/sharing/requests.js";
+import { withoutStatus } from "../routing/status-line.js";
 import { isHeld } from "../stream/config.js";
 import type { Receipt } from "../stream/features/runs.js";
 import type { Refusal } from "../stream/refusal.js";
@@ -138,7 +139,7 @@ export class Capture {
   }
 
   readonly #take = (routed: Message): boolean => {
-    const message = routed.headerBytes === 0 ? routed : withoutRequestInfo(routed);
+    const message = routed.headerBytes === 0 ? routed : withoutRequestInfo(withoutStatus(routed));
     if (this.#isHeld) this.refuse(message.reply, HELD);
     else this.#intake.take(message);
     if (this.#stream.congested && message.origin) this.#brake.hold(message.origin);

@@ -1,4 +1,5 @@
 // Walks a stream on both servers at once, and compares every message.
+import { withoutStatus } from "../../routing/status-line.js";
 import { parseTtlMs } from "../../stream/features/ttl.js";
 import { parseTime } from "../../support/time.js";
 import type { Message, StreamSettings } from "./shapes.js";
@@ -58,7 +59,20 @@ async function* oneByOne(rounds: AsyncIterable<Message[]>): AsyncGenerator<Messa
 
 function isSame(one: Message, other: Message): boolean {
   const isSameTime = one.time === other.time || parseTime(one.time) === parseTime(other.time);
-  return isSameTime && one.subject === other.subject && one.hdrs === other.hdrs && one.data === other.data;
+  return isSameTime && one.subject === other.subject && one.data === other.data && hasSameHeaders(one, other);
+}
+
+/** An older server gives a publisher's status line with its message, and the target does not. */
+function hasSameHeaders(source: Message, copy: Message): boolean {
+  if (source.hdrs === copy.hdrs) return true;
+  const block = Buffer.from(source.hdrs, "base64");
+  const { bytes, start, end } = withoutStatus({
+    bytes: block,
+    start: 0,
+    end: block.length,
+    headerBytes: block.length,
+  });
+  return bytes.toString("base64", start, end) === copy.hdrs;
 }
 
 /** The target may have been quicker to drop it, between two runs. */

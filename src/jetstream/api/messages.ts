@@ -1,4 +1,5 @@
 // The requests that get and remove a stream's messages.
+import { withoutStatus } from "../../routing/status-line.js";
 import { Refusal } from "../../stream/refusal.js";
 import { UNAVAILABLE } from "../../stream/refusals.js";
 import type { StoredMessage } from "../../stream/stream.js";
@@ -19,7 +20,7 @@ export async function getMessage(context: ApiContext, request: ApiRequest): Prom
   if (stream instanceof Refusal) return stream;
 
   const message = await readOne(stream, query);
-  if (message) return { message: messageView(message, query.no_hdr) };
+  if (message) return { message: messageView(withoutStatus(message), query.no_hdr) };
   return stream.stopped ? UNAVAILABLE : MESSAGE_NOT_FOUND;
 }
 

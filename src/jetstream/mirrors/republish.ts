@@ -1,6 +1,7 @@
 // Publishes again what a stream has stored. Only its leader does, once the message is committed, and at most once.
 import type { Router } from "../../routing/router.js";
 import { withHopCounted } from "../../routing/sharing/requests.js";
+import { withoutStatus } from "../../routing/status-line.js";
 import { type Chance, rewriteSubject } from "../../stream/copies/rewriting.js";
 import { isServerSubject } from "../../stream/extensions.js";
 import { headerOf, payloadOf, rewrite } from "../../stream/features/headers.js";
@@ -28,7 +29,11 @@ export function republish(router: Router, stream: Stream, chance: Chance, arriva
     "Nats-Last-Sequence": String(previousOnSubject),
     "Nats-Msg-Size": config.headers_only ? String(payload.length) : undefined,
   };
-  const content = rewrite(message, { subject, set, payload: config.headers_only ? NO_PAYLOAD : payload });
+  const content = rewrite(withoutStatus(message), {
+    subject,
+    set,
+    payload: config.headers_only ? NO_PAYLOAD : payload,
+  });
   const copy = { ...content, reply: "", origin: undefined };
   // Only with imports can a cycle arise that was not refused, and a message on one has been republished before.
   const mayGoRound = router.border !== undefined && headerOf(message, "Nats-Stream") !== undefined;
