@@ -4,7 +4,11 @@ import type { Clock } from "../platform/clock.js";
 /** Of one connection. One more takes the place of the oldest. */
 export const REPLY_GRANTS_MAX = 65_536;
 
+/** Who may hear a response. A user who asked itself chose the reply subject, so only its own connections may. */
+export type GrantScope = "anyone" | "requester";
+
 interface Grant {
+  readonly scope: GrantScope;
   messagesLeft: number;
   readonly expiresAtMs: number;
 }
@@ -16,20 +20,20 @@ export class ReplyGrants {
 
   constructor(private readonly clock: Clock) {}
 
-  add(reply: string, { messagesMax, expiresMs }: ResponseRules): void {
+  add(reply: string, scope: GrantScope, { messagesMax, expiresMs }: ResponseRules): void {
     const nowMs = this.clock.monotonicMs();
     this.#grants.delete(reply);
-    this.#grants.set(reply, { messagesLeft: messagesMax, expiresAtMs: nowMs + expiresMs });
+    this.#grants.set(reply, { scope, messagesLeft: messagesMax, expiresAtMs: nowMs + expiresMs });
     if (this.#grants.size > REPLY_GRANTS_MAX) this.#prune(nowMs);
   }
 
-  /** Uses up one message of a grant. False if there is none. */
-  take(subject: string): boolean {
+  /** Uses up one message of a grant. Undefined if there is none. */
+  take(subject: string): GrantScope | undefined {
     const grant = this.#grants.get(subject);
-    if (grant === undefined) return false;
+    if (grant === undefined) return undefined;
     const isLive = this.clock.monotonicMs() <= grant.expiresAtMs;
     if (!isLive || --grant.messagesLeft === 0) this.#grants.delete(subject);
-    return isLive;
+    return isLive ? grant.scope : undefined;
   }
 
   /** Many at once, since finding a Map's first entry gets slower with each that was deleted before it. */

@@ -1,7 +1,7 @@
 import type { Clock } from "../platform/clock.js";
 import type { Identity } from "./identity.js";
 import type { Permissions } from "./permissions.js";
-import { ReplyGrants } from "./reply-grants.js";
+import { type GrantScope, ReplyGrants } from "./reply-grants.js";
 
 /** Of one connection. The rest are logged as details, so that a client in a loop cannot fill the log. */
 const VIOLATIONS_WARNED_MAX = 10;
@@ -33,16 +33,17 @@ export class Rights {
     return this.identity.permissions;
   }
 
-  /** To be told of each request that the connection is sent. */
-  noteRequest(reply: string): void {
+  /** To be told of each request that the connection is sent, and of the user who made it if that is known. */
+  noteRequest(reply: string, requester: string | undefined): void {
     const { permissions } = this;
     if (permissions.responses === undefined || permissions.mayPublish(reply)) return;
-    (this.#grants ??= new ReplyGrants(this.clock)).add(reply, permissions.responses);
+    const scope = requester === this.identity.user ? "requester" : "anyone";
+    (this.#grants ??= new ReplyGrants(this.clock)).add(reply, scope, permissions.responses);
   }
 
   /** For a subject that the permissions close. It uses up one of the responses that a request allowed. */
-  mayRespond(subject: string): boolean {
-    return this.#grants?.take(subject) ?? false;
+  takeGrant(subject: string): GrantScope | undefined {
+    return this.#grants?.take(subject);
   }
 
   noteViolation(text: string): void {

@@ -38,7 +38,9 @@ export class ApiRelay {
     const peer = this.#choosePeer();
     if (peer === undefined) return false;
     const frame = new ByteWriter().text(account).text(subject).text(reply);
-    this.#mesh.send(peer.name, "requests", [frame.count(headerBytes).bytes(bytes, start, end).view()]);
+    frame.count(headerBytes).bytes(bytes, start, end);
+    // The user comes last, where a node of format 1 does not look.
+    this.#mesh.send(peer.name, "requests", [frame.text(origin.user ?? "").view()]);
     if (peer.congested("core")) peer.whenDrained("core", origin.holdReads());
     return true;
   }
@@ -66,14 +68,15 @@ export function receiveRelayed(mesh: Mesh, accept: (account: string, request: Me
       start: 0,
       end: bytes.length,
       headerBytes,
-      origin: clientOn(from),
+      origin: clientOn(from, reader.done ? "" : reader.text()),
     });
   });
 }
 
 /** One for each request: an endpoint's requests run in order, and one client must not hold up a node's others. */
-function clientOn(peer: Peer): Endpoint {
+function clientOn(peer: Peer, user: string): Endpoint {
   return {
+    user: user || undefined,
     get congested() {
       return peer.congested("core");
     },

@@ -4,6 +4,7 @@ import type { Cluster, Directory } from "../cluster/directory.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Account } from "../routing/account.js";
 import type { Message, Subscription } from "../routing/message.js";
+import { type IsRevoked, requesterOf } from "../routing/revocations.js";
 import type { Router } from "../routing/router.js";
 import { LEADER_WAIT_MS } from "./api/leaders.js";
 import { payloadText } from "./delivery/outlet.js";
@@ -71,6 +72,9 @@ export class PullRelay {
     };
     account.router.subscribe(subscription);
     this.#undo.push(() => account.router.unsubscribe(subscription));
+    this.#undo.push(
+      account.router.watchRevocations((isRevoked) => this.#dropHeld(account.router, isRevoked)),
+    );
   }
 
   onNotice(from: string, { group, inboxes }: Notice): void {
@@ -137,6 +141,12 @@ export class PullRelay {
     pull.timer.cancel();
     if (pulls?.delete(pull)) this.#heldCount--;
     if (pulls?.size === 0) this.#held.delete(group);
+  }
+
+  #dropHeld(router: Router, isRevoked: IsRevoked): void {
+    for (const [group, pulls] of this.#held)
+      for (const pull of pulls)
+        if (pull.router === router && isRevoked(requesterOf(pull.message))) this.#release(group, pull);
   }
 
   #onLeader(group: number): void {

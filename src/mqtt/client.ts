@@ -6,6 +6,7 @@ import type { Accounts } from "../routing/account.js";
 import type { Endpoint } from "../routing/message.js";
 import { profileOf } from "../routing/profile.js";
 import type { ClientProfile, PresentVisitor, Visit } from "../routing/roster.js";
+import { withRequester } from "../sessions/rights.js";
 import type { Sessions } from "../sessions/sessions.js";
 import { closeReasonOf } from "./close-reasons.js";
 import { type Connect, readConnect, readVersion, type Version } from "./decode.js";
@@ -218,7 +219,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
     this.#link.allowSilence(silenceMsMax);
     const device = new ConnectedDevice(this.#link, this.context, this, connect, terms);
     const warden = new Warden(identity, account, device, version, clock, this.log.bind(this));
-    const will = connect.will && { ...connect.will, user: identity.user };
+    const will = connect.will && { ...withRequester(identity, connect.will), user: identity.user };
     const session = sessions.connect(account, { ...connect, clientId, will }, warden);
     warden.attach(session);
     const endsWithConnection = connect.expirySeconds === 0;

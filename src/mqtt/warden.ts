@@ -4,7 +4,7 @@ import { Rights, type ViolationLog } from "../auth/rights.js";
 import type { Clock } from "../platform/clock.js";
 import type { Account } from "../routing/account.js";
 import { forbiddenInSchedule, forbiddenSubject, screenedSubjects } from "../routing/publish-rights.js";
-import { hasReservedResponseTopic } from "../sessions/rights.js";
+import { hasReservedResponseTopic, withRequester } from "../sessions/rights.js";
 import type { Attachment, Delivery, Device, Publication, SubscribeRequest } from "../sessions/sessions.js";
 import { parseFilter, topicToKey } from "../sessions/topics.js";
 import { Queue } from "../support/queue.js";
@@ -51,7 +51,11 @@ export class Warden implements Device {
 
   publish(packetId: number, publication: Publication): void {
     const refusal = this.#refusePublication(publication);
-    if (refusal === undefined) return this.#session?.publish(packetId, publication);
+    if (refusal === undefined)
+      return this.#session?.publish(
+        packetId,
+        this.#rights ? withRequester(this.#rights.identity, publication) : publication,
+      );
     const { qos } = publication;
     if (this.#rights === undefined) this.log("debug", refusal);
     else this.#rights.noteViolation(refusal);
@@ -103,7 +107,7 @@ export class Warden implements Device {
       if (responseTopic !== undefined) {
         const reply = topicToKey(responseTopic);
         if (this.account.screen?.judgeDelivery(reply, rights.permissions) === "withheld") return false;
-        rights.noteRequest(reply);
+        rights.noteRequest(reply, delivery.properties.requester);
       }
     }
     return this.device.deliver(delivery);
@@ -151,7 +155,7 @@ export class Warden implements Device {
     if (screenedSubjects(this.account, subject).length > 0) return false;
     if (forbiddenSubject(this.account.router, rights.permissions, subject) === undefined) return true;
     // Leave to answer once is not leave to set what every later subscriber is told.
-    return !retain && rights.mayRespond(subject);
+    return !retain && rights.takeGrant(subject) === "anyone";
   }
 
   #checkFilter(filter: string): boolean {

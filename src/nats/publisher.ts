@@ -1,6 +1,6 @@
 import type { Accounts } from "../routing/account.js";
 import type { Message } from "../routing/message.js";
-import { forbiddenInSchedule, scheduleHeadersOf } from "../routing/publish-rights.js";
+import { forbiddenInSchedule, scheduleHeadersOf, withRequesterHeader } from "../routing/publish-rights.js";
 import type { MessageTrace } from "../routing/tracing.js";
 import { isLiteralSubject } from "../subject/syntax.js";
 import type { Conversation } from "./conversation.js";
@@ -43,6 +43,7 @@ export class Publisher {
     const leave = rights === undefined ? "standing" : leaveToPublish(rights, account, message);
     if (leave === "forbidden") return this.#forbid(message);
     if (leave === "answered") return conversation.confirm();
+    if (leave === "private") return this.#routePrivately(message);
     if (literal && leave === "standing") this.#approvedSubject = subject;
     this.#route(message, literal || !subject.split(".").includes(""));
   }
@@ -51,10 +52,21 @@ export class Publisher {
     const conversation = this.#conversation;
     const refusal = message.reply === "" ? undefined : refuseReply(conversation, message.reply);
     if (refusal !== undefined) return conversation.refuse(refusal);
-    if (message.headerBytes > 0 && routable) return this.#routeWithHeaders(message);
+    if (message.headerBytes > 0 && routable)
+      return this.#routeWithHeaders(withRequesterHeader(conversation.rights, message));
     conversation.confirm();
     const taken = routable && conversation.account.router.publish(message);
     if (!taken) this.#reportNoResponders(message);
+  }
+
+  /** With no connection of its user's to take it, it is a publish like any other that the permissions close. */
+  #routePrivately(message: Message): void {
+    const conversation = this.#conversation;
+    const refusal = message.reply === "" ? undefined : refuseReply(conversation, message.reply);
+    if (refusal !== undefined) return conversation.refuse(refusal);
+    if (conversation.account.router.deliver({ ...message, isPrivate: true }, "clients"))
+      conversation.confirm();
+    else this.#forbid(message);
   }
 
   /** Headers may name subjects of their own, which the server would then publish to. */

@@ -78,7 +78,7 @@ export class Subscriber implements Recipient {
     if (subscription.withholds && isWithheld(rights, router, subscription.queue, message)) return false;
     if (message.reply === "") return true;
     const showing = screen?.judgeDelivery(message.reply, rights.permissions);
-    if (showing === undefined) rights.noteRequest(message.reply);
+    if (showing === undefined) rights.noteRequest(message.reply, message.origin?.user);
     if (showing !== "withheld") return true;
     // While its inbox has a listener, the service would go on choosing this client over the rest of its group.
     // The sender chose the subject, so one that is not an inbox may be in use for something else.

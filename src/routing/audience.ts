@@ -177,7 +177,12 @@ function memberAt(parts: readonly Members[], position: number): Subscription | u
 
 function offer(subscription: Subscription, message: Message, reach: Reach): boolean {
   if (!isWithin(subscription, reach)) return false;
+  if (message.isPrivate === true && !isOfUser(subscription, message.origin?.user)) return false;
   return message.trace ? message.trace.offer(subscription, message) : subscription.deliver(message);
+}
+
+function isOfUser({ endpoint }: Subscription, user: string | undefined): boolean {
+  return user !== undefined && endpoint?.user === user;
 }
 
 function isWithin(subscription: Subscription, reach: Reach): boolean {

@@ -16,6 +16,8 @@ export interface Message {
   headerBytes: number;
   /** The connection that published it, or the link it came by; undefined when the server did. */
   origin: Endpoint | undefined;
+  /** Only connections of the user who published it may get it. */
+  isPrivate?: boolean | undefined;
   /** Only on a copy of a message that is being traced. */
   trace?: Trace | undefined;
 }

@@ -1,9 +1,15 @@
 import type { Permissions } from "../auth/permissions.js";
+import type { Rights } from "../auth/rights.js";
+import { rewrite } from "../stream/features/headers.js";
 import type { Account } from "./account.js";
 import type { Message } from "./message.js";
 import type { Router } from "./router.js";
 
 type Header = readonly [name: string, value: string];
+
+/** Names the user who chose an MQTT response topic, if that user may answer requests. It is stored with the message. */
+export const REQUESTER_HEADER = "Nmqtt-Requester";
+const RESPONSE_TOPIC_HEADER = "Nmqtt-Response-Topic";
 
 const NONE: readonly never[] = [];
 const SCHEDULE_PREFIX = "Nats-Schedule-";
@@ -49,6 +55,15 @@ export function forbiddenInSchedule(
     if (name === "Nats-Schedule-Source" && !permissions.mayReceive(subject)) return subject;
   }
   return undefined;
+}
+
+/** For a NATS client's message, whose headers may give a device of the same user a topic to respond on. */
+export function withRequesterHeader(rights: Rights | undefined, message: Message): Message {
+  if (rights?.permissions.responses === undefined) return message;
+  const { bytes, start, headerBytes } = message;
+  if (!bytes.subarray(start, start + headerBytes).includes(RESPONSE_TOPIC_HEADER)) return message;
+  const set = { [REQUESTER_HEADER]: encodeURIComponent(rights.identity.user) };
+  return { ...message, ...rewrite(message, { set }) };
 }
 
 /** Repeats included, so that it does not matter which of them a stream would take. */

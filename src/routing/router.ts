@@ -7,6 +7,7 @@ import { type Audience, deliver, type Members } from "./audience.js";
 import type { Endpoint, Message, Reach, Subscriber, Subscription } from "./message.js";
 import { deliverForwarded, Fanout, type RemoteInterest, type Share } from "./remote.js";
 import { isCommandSubject } from "./reserved.js";
+import type { IsRevoked, RevocationWatcher } from "./revocations.js";
 import type { Border, Crossing, Hop, Path } from "./sharing/border.js";
 
 export interface SendOptions {
@@ -30,6 +31,7 @@ export class Router {
   keepsRequest: ((subject: string, crossing: Crossing) => boolean) | undefined = undefined;
   readonly #index = new AudienceIndex();
   readonly #watchers = new SubjectTrie<() => void>();
+  readonly #revocationWatchers = new Set<RevocationWatcher>();
   /** Holds the bytes of small messages that `send` is delivering, as a stack, since sends may nest. */
   readonly #scratch = Buffer.allocUnsafeSlow(SCRATCH_BYTES);
   #scratchUsed = 0;
@@ -121,8 +123,8 @@ export class Router {
   }
 
   /** Delivers a message as it is, in this account alone. */
-  deliver(message: Message): boolean {
-    return this.#deliver(message.subject, message, "all");
+  deliver(message: Message, reach: Reach): boolean {
+    return this.#deliver(message.subject, message, reach);
   }
 
   /** The subject that a message is being routed by, for a subscription that is handed it. */
@@ -175,11 +177,13 @@ export class Router {
    */
   subscribers(subject: string): readonly Subscriber[] {
     const imported = this.#hops(subject, "clients").flatMap((hop) =>
-      (hop.isService ? [] : hop.router.#subscribers(hop.subject)).map(({ subject: filter, queue, endpoint }) => ({
-        subject: filter === hop.subject ? subject : ANY_TAIL,
-        queue,
-        endpoint,
-      })),
+      (hop.isService ? [] : hop.router.#subscribers(hop.subject)).map(
+        ({ subject: filter, queue, endpoint }) => ({
+          subject: filter === hop.subject ? subject : ANY_TAIL,
+          queue,
+          endpoint,
+        }),
+      ),
     );
     return [...this.#subscribers(subject), ...imported];
   }
@@ -226,6 +230,16 @@ export class Router {
       watching = false;
       this.#watchers.remove(literalSubject, watcher);
     };
+  }
+
+  /** Calls back when a reload on any node has taken rights from users, until the result is called. */
+  watchRevocations(watcher: RevocationWatcher): () => void {
+    this.#revocationWatchers.add(watcher);
+    return () => void this.#revocationWatchers.delete(watcher);
+  }
+
+  revoke(isRevoked: IsRevoked): void {
+    for (const watcher of this.#revocationWatchers) watcher(isRevoked);
   }
 
   /** Delivers a message as it is, unmapped, here and in the accounts that import it. */

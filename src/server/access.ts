@@ -4,11 +4,13 @@ import { isLoopback } from "../config/addresses.js";
 import type { ServerOptions } from "../config/options.js";
 import type { Logger } from "../platform/logger.js";
 import type { TlsSettings } from "../platform/tls.js";
+import type { Revocations } from "../routing/revocations.js";
 import { cannotChange, type Reloadable } from "./reload.js";
 
 /** Warns of open ports, now and at each reload, which puts the new users in force. */
 export function startAccess(
   authenticator: Authenticator,
+  revocations: Revocations,
   { logger, options }: { readonly logger: Logger; readonly options: ServerOptions },
 ): Reloadable {
   const warn = (current: ServerOptions): void => {
@@ -27,13 +29,14 @@ export function startAccess(
       "mqttAccess",
       "websocketAccess",
     ],
-    async prepare(next) {
+    async prepare(next, current) {
       if (next.streamingClusterId !== undefined && streamingAccount(next) !== streamingAccount(options)) {
         throw new Error(cannotChange("the account of NATS Streaming's user"));
       }
       await authenticator.prepare(next);
       return () => {
         authenticator.reload(next);
+        revocations.announce(current, next);
         warn(next);
       };
     },

@@ -10,6 +10,7 @@ import type { NatsStats } from "../nats/stats.js";
 import type { Address } from "../platform/network.js";
 import { Accounts } from "../routing/account.js";
 import { Forwarding } from "../routing/forwarding/forwarding.js";
+import { Revocations } from "../routing/revocations.js";
 import type { SessionService } from "../sessions/service.js";
 import type { SessionStats } from "../sessions/sessions.js";
 import { asError } from "../support/errors.js";
@@ -55,6 +56,7 @@ export class Server {
   readonly reloadable: Reloadable[] = [];
 
   private readonly accounts = new Accounts();
+  private readonly revocations = new Revocations(this.accounts);
   private readonly basis: ServerBasis;
   private stored: StoredServices;
   private readonly ports: ClientPorts;
@@ -75,7 +77,7 @@ export class Server {
     this.name = setup.options.serverName ?? this.id;
     this.authenticator = new Authenticator(setup.options, setup.platform.random);
     this.reloadable.push(setUpAccounts(setup, this.accounts, this));
-    this.reloadable.push(startAccess(this.authenticator, setup));
+    this.reloadable.push(startAccess(this.authenticator, this.revocations, setup));
     const { id, name, accounts, authenticator, reloadable } = this;
     this.basis = { id, name, accounts, authenticator, reloadable };
     this.stored = new StoredServices(setup, this.basis);
@@ -244,6 +246,7 @@ export class Server {
     const { platform, logger } = this.setup;
     const mesh = (this.mesh = await listenOnMesh(this.setup, this.name, port));
     this.forwarding = new Forwarding({ platform, logger, accounts: this.accounts, mesh });
+    this.revocations.join(this.forwarding.mesh);
     logger.info(`Cluster name is ${mesh.clusterName}`);
     logger.info(`Listening for route connections on ${formatAddress(mesh.address)}`);
   }

@@ -2,6 +2,7 @@
 // their own names; the other properties, and any user property that a header cannot hold, go under `Nmqtt-`.
 import { LENGTHS_BYTES, HEADER_BYTES_MAX, Row, SUBJECT_BYTES_MAX } from "../storage/segments/record.js";
 import type { Message } from "../routing/message.js";
+import { REQUESTER_HEADER } from "../routing/publish-rights.js";
 import { isReservedReply } from "../routing/reserved.js";
 import type { Properties, Publication } from "./sessions.js";
 import { keyIsSubject, topicToKey } from "./topics.js";
@@ -106,6 +107,7 @@ function propertiesOf(own: ReadonlyMap<string, string>, user: [string, string][]
     expirySeconds: EXPIRY_SECONDS.test(expiry) ? Math.min(Number(expiry), EXPIRY_SECONDS_MAX) : undefined,
     contentType: own.get(CONTENT_TYPE),
     responseTopic: isFit ? responseTopic : undefined,
+    requester: own.get(REQUESTER_HEADER),
     correlationData: correlation === undefined ? undefined : Buffer.from(correlation, "base64"),
     user: user.length > 0 ? user : undefined,
   };
@@ -118,6 +120,8 @@ function linesOf({ retain, properties }: Publication): string {
   if (expirySeconds !== undefined) lines += `${EXPIRY}: ${expirySeconds}\r\n`;
   if (contentType !== undefined) lines += `${CONTENT_TYPE}: ${escape(contentType, "=")}\r\n`;
   if (responseTopic !== undefined) lines += `${RESPONSE_TOPIC}: ${escape(responseTopic, "=")}\r\n`;
+  if (properties.requester !== undefined)
+    lines += `${REQUESTER_HEADER}: ${escape(properties.requester, "=")}\r\n`;
   if (correlationData !== undefined)
     lines += `${CORRELATION_DATA}: ${correlationData.toString("base64")}\r\n`;
   for (const [name, value] of user ?? []) {

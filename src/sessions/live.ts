@@ -101,11 +101,21 @@ export class LiveSubscriptions {
 }
 
 /** A NATS request's reply subject is its response topic. */
-function publicationOf({ subject, reply, bytes, start, end, headerBytes }: Message): Publication | undefined {
+function publicationOf({
+  subject,
+  reply,
+  bytes,
+  start,
+  end,
+  headerBytes,
+  origin,
+}: Message): Publication | undefined {
   const topic = subjectToTopic(subject);
   if (topic === undefined || !fitsAPacket(topic)) return undefined;
   const { retain, properties: own } = readMarks(bytes, start, headerBytes);
   const isAsked = reply !== "" && own.responseTopic === undefined && fitsAPacket(reply);
-  const properties = isAsked ? { ...own, responseTopic: subjectToTopic(reply) } : own;
+  const properties = isAsked
+    ? { ...own, responseTopic: subjectToTopic(reply), requester: origin?.user }
+    : own;
   return { topic, payload: bytes.subarray(start + headerBytes, end), qos: 0, retain, properties };
 }

@@ -28,6 +28,8 @@ export interface Properties {
   readonly expirySeconds?: number | undefined;
   readonly contentType?: string | undefined;
   readonly responseTopic?: string | undefined;
+  /** The user who chose the response topic, where `allow_responses` needs to know. No packet carries it. */
+  readonly requester?: string | undefined;
   readonly correlationData?: Buffer | undefined;
   /** In order. A name may repeat. */
   readonly user?: readonly (readonly [name: string, value: string])[] | undefined;

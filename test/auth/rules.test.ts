@@ -103,11 +103,12 @@ test("a filter is allowed only if all that it takes is", () => {
 test("leave to respond runs out by count, by time, and when too much is unanswered", () => {
   let nowMs = 0;
   const grants = new ReplyGrants({ monotonicMs: () => nowMs } as never);
+  const takes = (reply: string) => grants.take(reply) === "anyone";
   const rules = { messagesMax: 2, expiresMs: 10 };
-  for (const reply of ["a", "b"]) grants.add(reply, rules);
-  expect(["a", "a", "a", "b"].map((reply) => grants.take(reply))).toEqual([true, true, false, true]);
+  for (const reply of ["a", "b"]) grants.add(reply, "anyone", rules);
+  expect(["a", "a", "a", "b"].map(takes)).toEqual([true, true, false, true]);
   nowMs = 11;
-  expect(grants.take("b")).toBe(false);
-  for (let count = 0; count <= REPLY_GRANTS_MAX; count++) grants.add(`r${count}`, rules);
-  expect([grants.take("r0"), grants.take(`r${REPLY_GRANTS_MAX}`)]).toEqual([false, true]);
+  expect(takes("b")).toBe(false);
+  for (let count = 0; count <= REPLY_GRANTS_MAX; count++) grants.add(`r${count}`, "anyone", rules);
+  expect([takes("r0"), takes(`r${REPLY_GRANTS_MAX}`)]).toEqual([false, true]);
 });

@@ -1,6 +1,7 @@
 import type { Logger } from "../../platform/logger.js";
 import type { Endpoint, Message, Subscription } from "../../routing/message.js";
 import { LEVEL_TOO_LOW } from "../../stream/features/refusals.js";
+import { requesterOf } from "../../routing/revocations.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { MaybePromise } from "../../stream/stream.js";
 import { ANY_TAIL, ANY_TOKEN } from "../../subject/syntax.js";
@@ -17,6 +18,7 @@ import {
   isSystemAccount,
 } from "./endpoint.js";
 import { ENDPOINTS } from "./endpoints.js";
+import { EphemeralConsumers } from "./ephemeral-consumers.js";
 import { withCurrentCatalog } from "./errand.js";
 import { describeFailure, INTERNAL_ERROR, NOT_ENABLED_FOR_ACCOUNT } from "./errors.js";
 import { DIRECT_GET, handleOnLeader, pack } from "./forwarded.js";
@@ -45,6 +47,7 @@ export class AccountApi {
   readonly #context: ApiContext;
   readonly #queue: RequestQueue;
   readonly #logger: Logger;
+  readonly #ephemerals: EphemeralConsumers;
   readonly #subscriptions: Subscription[] = [];
   readonly #bySubject = new SubjectTrie<Subscription>();
 
@@ -52,6 +55,7 @@ export class AccountApi {
     this.#context = context;
     this.#queue = queue;
     this.#logger = logger;
+    this.#ephemerals = new EphemeralConsumers(context);
     for (const endpoint of ENDPOINTS) this.#listen(endpoint.subject, (call) => this.#onCall(endpoint, call));
     for (const subject of DIRECT_GET_SUBJECTS) this.#listen(subject, (call) => this.#onDirectGet(call));
     context.router.keepsRequest = (subject, exit) => isKeptFromImport(context, subject, exit);
@@ -67,6 +71,7 @@ export class AccountApi {
 
   close(): void {
     this.#context.router.keepsRequest = undefined;
+    this.#ephemerals.close();
     for (const subscription of this.#subscriptions) {
       this.#context.router.unsubscribe(subscription);
       this.#bySubject.remove(subscription.subject, subscription);
@@ -97,6 +102,7 @@ export class AccountApi {
       filter: filterStart < 0 ? "" : tokens.slice(filterStart).join("."),
       payload: Buffer.from(message.bytes.subarray(message.start + message.headerBytes, message.end)),
       subject: message.subject,
+      requester: requesterOf(message),
       reply: { router: this.#context.router, subject: message.reply, origin },
       levelMet: requiredLevel(message) <= API_LEVEL,
     };
@@ -211,6 +217,7 @@ export class AccountApi {
     const response = `{"type":"io.nats.jetstream.api.v1.${endpoint.response}_response"${fields === "{}" ? "" : ","}${fields.slice(1)}`;
     statistics.total++;
     if (refused) statistics.errors++;
+    if (!refused && endpoint.response === "consumer_create") this.#ephemerals.note(call, response);
     if (call.reply.subject !== "") router.reply(call.reply.subject, response);
     // An audit would show a stream's messages to clients that may not read them.
     if ((endpoint.response === "stream_msg_get" && !refused) || endpoint.response === "stream_import") return;

@@ -1,10 +1,12 @@
 // Direct gets answer with the stored message itself, described in headers, and with a status line for an error.
 import type { Endpoint } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
+import { withoutStatus } from "../../routing/status-line.js";
 import { Refusal } from "../../stream/refusal.js";
 import { UNAVAILABLE } from "../../stream/refusals.js";
 import type { MaybePromise, StoredMessage, Stream } from "../../stream/stream.js";
 import { isValidSubject } from "../../subject/syntax.js";
+import { REVOKED } from "../delivery/status.js";
 import type { ApiRequest } from "./endpoint.js";
 import { parseRequest } from "./json.js";
 import {
@@ -46,6 +48,8 @@ interface Batch {
   readonly matching: number;
   /** Header lines for the end of the batch. */
   readonly trailer: string;
+  /** A reload has taken away the right to ask for it. */
+  isRevoked?: true;
 }
 
 export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): MaybePromise<void> {
@@ -53,7 +57,12 @@ export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): 
   if (typeof query === "string") return sendStatus(reply, query);
   if (query.multi_last.length > 0 || query.batch > 0) {
     const batch = query.multi_last.length > 0 ? lastOfEach(stream, query) : nextInOrder(stream, query);
-    return typeof batch === "string" ? sendStatus(reply, batch) : sendBatch(stream, query, batch, reply);
+    if (typeof batch === "string") return sendStatus(reply, batch);
+    const { requester } = request;
+    const stopWatching = reply.router.watchRevocations((isRevoked) => {
+      if (requester && isRevoked(requester)) batch.isRevoked = true;
+    });
+    return sendBatch(stream, query, batch, reply).finally(stopWatching);
   }
 
   const send = (message: StoredMessage | undefined): void => {
@@ -132,6 +141,7 @@ async function sendBatch(stream: Stream, query: MessageQuery, batch: Batch, repl
       if (!message) continue;
       const receiver = reply.origin ?? reply.router.congestedEndpoint(reply.subject);
       if (receiver?.congested) await new Promise<void>((resolve) => receiver.whenDrained(resolve));
+      if (batch.isRevoked) return sendStatus(reply, REVOKED);
       sendMessage(stream, message, query.no_hdr ? undefined : progress(), reply);
       previous = message.sequence;
       roomBytes -= Buffer.byteLength(message.subject) + message.end - message.start;
@@ -143,10 +153,11 @@ async function sendBatch(stream: Stream, query: MessageQuery, batch: Batch, repl
 /** With `headerLines` undefined, it sends the payload alone. */
 function sendMessage(
   stream: Stream,
-  message: StoredMessage,
+  original: StoredMessage,
   headerLines: string | undefined,
   reply: ReplyTo,
 ): void {
+  const message = withoutStatus(original);
   const payloadStart = message.start + message.headerBytes;
   const payload = message.bytes.subarray(payloadStart, message.end);
   if (headerLines === undefined) return void reply.router.reply(reply.subject, payload);

@@ -4,6 +4,7 @@ import type { JetStreamLimits } from "../../config/account-options.js";
 import type { Logger } from "../../platform/logger.js";
 import type { ServerLimits } from "../../config/jetstream-limits.js";
 import type { Platform } from "../../platform/platform.js";
+import type { Requester } from "../../routing/revocations.js";
 import type { Router } from "../../routing/router.js";
 import type { Refusal } from "../../stream/refusal.js";
 import type { Consumer, MaybePromise, Stream } from "../../stream/stream.js";
@@ -55,6 +56,8 @@ export interface ApiRequest {
   readonly consumer: string;
   readonly filter: string;
   readonly payload: Buffer;
+  /** Absent from a request that a node of format 1 has passed on. */
+  readonly requester?: Requester | undefined;
 }
 
 /** The fields of the response, but for its `type`. */

@@ -29,8 +29,8 @@ export const DIRECT_GET: Errand<PackedRequest & { readonly reply: string }, true
     }),
 };
 
-export function pack({ stream, consumer, filter, payload }: ApiRequest): PackedRequest {
-  return { stream, consumer, filter, payload: payload.toString("latin1") };
+export function pack({ stream, consumer, filter, payload, requester }: ApiRequest): PackedRequest {
+  return { stream, consumer, filter, payload: payload.toString("latin1"), requester };
 }
 
 function unpack(request: PackedRequest): ApiRequest {

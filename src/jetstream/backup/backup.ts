@@ -1,5 +1,6 @@
 // Sends a stream's archive to a client, no faster than it acknowledges the chunks.
 import type { Timer } from "../../platform/clock.js";
+import type { Requester } from "../../routing/revocations.js";
 import { isShortage } from "../../storage/errors.js";
 import type { Capture, RecentId } from "../../stream/backup/capture.js";
 import type { Stream } from "../../stream/stream.js";
@@ -7,7 +8,7 @@ import type { ApiContext } from "../api/endpoint.js";
 import { randomName } from "../api/random-name.js";
 import { consumerConfigView, streamConfigView } from "../api/views.js";
 import { listen } from "../delivery/outlet.js";
-import { sendStatus, type Status } from "../delivery/status.js";
+import { REVOKED, sendStatus, type Status } from "../delivery/status.js";
 import { ArchiveWriter } from "./archive-writer.js";
 import { ArchiveError } from "./format.js";
 import { Intake } from "./intake.js";
@@ -32,6 +33,7 @@ const UNREADABLE: Status =
 const FAILED: Status = "500 The backup failed; see the server's log";
 
 export interface BackupOptions {
+  readonly requester: Requester | undefined;
   readonly target: string;
   readonly withConsumers: boolean;
   readonly chunkBytes: number;
@@ -72,7 +74,11 @@ export class Backup implements Transfer {
   /** Gives whether the client has all of it. */
   async run(): Promise<boolean> {
     const { router, transfers } = this.context;
-    const { target } = this.options;
+    const { target, requester } = this.options;
+    const stopJudging = router.watchRevocations((isRevoked) => {
+      if (requester && isRevoked(requester)) this.#failure ??= REVOKED;
+      this.#wake();
+    });
     const stopListening = listen(router, `${this.#ackPrefix}.>`, ({ subject }) => {
       this.#unacknowledged.delete(Number(subject.slice(subject.lastIndexOf(".") + 1)));
       this.#wake();
@@ -87,6 +93,7 @@ export class Backup implements Transfer {
       if (!isExpected) throw error;
     } finally {
       transfers.remove(this);
+      stopJudging();
       stopWatching();
       stopListening();
       this.#capture.messages.release();

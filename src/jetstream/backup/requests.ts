@@ -45,7 +45,13 @@ export function snapshotStream(context: ApiContext, request: ApiRequest): Answer
     return new Refusal(400, 10015, "deliver subject not valid");
   const chunkBytes = within(CHUNK_BYTES, query.chunk_size);
   const windowChunks = Math.ceil(within(WINDOW_BYTES, query.window_size) / chunkBytes);
-  const options = { target, withConsumers: !query.no_consumers, chunkBytes, windowChunks };
+  const options = {
+    requester: request.requester,
+    target,
+    withConsumers: !query.no_consumers,
+    chunkBytes,
+    windowChunks,
+  };
   return withCurrentStream(context, request.stream, (current) => beginBackup(context, current, options));
 }
 

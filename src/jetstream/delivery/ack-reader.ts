@@ -9,7 +9,7 @@ const NO_BYTES = Buffer.alloc(0);
 
 export interface AckSink {
   acknowledge(ack: Ack, onStored: (() => void) | undefined): void;
-  pull(reply: string, request: string): void;
+  pull(message: Message, request: string): void;
 }
 
 /** Reads what clients send to a consumer's ack subjects, and sees to the confirmations and advisories. */
@@ -43,7 +43,7 @@ export class AckReader {
     const report =
       ack.kind === "ack" ? this.#sampler?.sample(this.host.ackSubjects.deliveryOf(subject)) : undefined;
     this.sink.acknowledge(ack, report && confirm ? inTurn(report, confirm) : (report ?? confirm));
-    if (isAlsoPull) this.sink.pull(reply, body.slice(ACK_AND_NEXT.length));
+    if (isAlsoPull) this.sink.pull(message, body.slice(ACK_AND_NEXT.length));
   }
 
   #confirmation(subject: string): () => void {

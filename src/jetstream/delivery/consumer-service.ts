@@ -85,7 +85,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.#pause = new PauseTimer(platform.clock, consumer, () => this.#onPauseEnded());
     this.#acks = new AckReader(this, {
       acknowledge: (ack, onStored) => this.#acknowledge(ack, onStored),
-      pull: (reply, request) => this.#outlet.pull(reply, request),
+      pull: (message, request) => this.#outlet.pull(message, request),
     });
     this.#configureExtras();
     this.#outlet = deliver_subject === undefined ? new PullOutlet(this) : new PushOutlet(this);
@@ -95,7 +95,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
         ? []
         : [listen(router, this.ackSubjects.filter, (message) => this.#acks.read(message))]),
       listen(router, `$JS.API.CONSUMER.MSG.NEXT.${stream.config.name}.${name}`, (message) => {
-        if (message.reply !== "") this.#outlet.pull(message.reply, payloadText(message));
+        if (message.reply !== "") this.#outlet.pull(message, payloadText(message));
       }),
     ];
     this.#pause.configure();

@@ -58,7 +58,7 @@ export interface Outlet {
   serve(messages: number): void;
   /** Follows every attempt to deliver, whether or not anything stood in the way. */
   settle?(standstill: Standstill | undefined): void;
-  pull(inbox: string, request: string): void;
+  pull(message: Message, request: string): void;
   /** The consumer's configuration has changed. */
   configure?(): void;
   activity(): Activity;

@@ -1,4 +1,6 @@
 import type { Clock } from "../../platform/clock.js";
+import type { Message } from "../../routing/message.js";
+import { type IsRevoked, requesterOf } from "../../routing/revocations.js";
 import type { Router } from "../../routing/router.js";
 import { nanosecondsToMs } from "../../support/time.js";
 import type { Receipt } from "./dispatcher.js";
@@ -33,12 +35,14 @@ export class PullOutlet implements Outlet {
   readonly #served = new Set<Pull>();
   /** The pulls of either set that end when the consumer runs dry. */
   readonly #impatient = new Set<Pull>();
+  readonly #stopWatching: () => void;
   #policy: PriorityPolicy | undefined;
 
   constructor(host: OutletHost) {
     this.#host = host;
     this.#router = host.context.router;
     this.#clock = host.context.platform.clock;
+    this.#stopWatching = this.#router.watchRevocations((isRevoked) => this.#expireRevoked(isRevoked));
     host.inactivity.restart();
     this.configure();
   }
@@ -59,11 +63,12 @@ export class PullOutlet implements Outlet {
     return this.#waiting.size + this.#served.size;
   }
 
-  pull(inbox: string, body: string): void {
+  pull(message: Message, body: string): void {
+    const inbox = message.reply;
     const request = parsePullRequest(body, this.#host.consumer.config, this.#followsElection());
     if (typeof request === "string") return sendStatus(this.#router, inbox, request);
     this.#host.inactivity.touch();
-    const pull = this.#pullOf(inbox, request);
+    const pull = this.#pullOf(message, request);
     const refusal = this.#policy?.admit?.(pull);
     if (refusal !== undefined) return sendStatus(this.#router, inbox, refusal);
     if (request.noWait && this.#isOverbooked()) return sendStatus(this.#router, inbox, REQUESTS_PENDING);
@@ -128,6 +133,7 @@ export class PullOutlet implements Outlet {
   }
 
   stop(cause: StopCause): void {
+    this.#stopWatching();
     this.#pinning?.release();
     for (const pull of [...this.#served, ...this.#waiting]) {
       if (cause === "deposed") {
@@ -197,10 +203,11 @@ export class PullOutlet implements Outlet {
     return wanted > backlog;
   }
 
-  #pullOf(inbox: string, request: PullRequest): Pull {
+  #pullOf(message: Message, request: PullRequest): Pull {
     const nowMs = this.#clock.monotonicMs();
     const pull: Pull = {
-      subject: inbox,
+      subject: message.reply,
+      requester: requesterOf(message),
       request,
       acksBefore: this.#host.dispatcher.acksReceived,
       messagesLeft: request.batch,
@@ -272,6 +279,13 @@ export class PullOutlet implements Outlet {
     const { dispatcher } = this.#host;
     // A client takes a heartbeat that is ahead of its messages to mean that it has lost some.
     if (!dispatcher.owes(inbox)) sendStatus(this.#router, inbox, heartbeat(this.#host));
+  }
+
+  /** A client answers a timeout with its next pull, which is then refused with the reason. */
+  #expireRevoked(isRevoked: IsRevoked): void {
+    for (const pull of this.#served) if (isRevoked(pull.requester)) pull.expiresAtMs = -Infinity;
+    for (const pull of this.#waiting)
+      if (isRevoked(pull.requester)) this.#finish(pull, leftOf(pull, "408 Request Timeout"));
   }
 
   #dropAbandoned(): void {

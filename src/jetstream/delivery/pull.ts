@@ -1,4 +1,5 @@
 import type { Timer } from "../../platform/clock.js";
+import type { Requester } from "../../routing/revocations.js";
 import type { Recipient } from "./dispatcher.js";
 import type { Standstill } from "./outlet.js";
 import type { Contender } from "./priority/policy.js";
@@ -6,6 +7,7 @@ import { type Status, type Unfilled, unfilled } from "./status.js";
 
 /** A pull request that has been admitted, and how far it has been served. */
 export interface Pull extends Contender, Omit<Recipient, "pinId"> {
+  readonly requester: Requester;
   /** How many acks the consumer had received when it came. */
   readonly acksBefore: number;
   messagesLeft: number;
@@ -13,7 +15,7 @@ export interface Pull extends Contender, Omit<Recipient, "pinId"> {
   /** How many messages its grant in flight may hold. */
   messagesAsked: number;
   /** On the monotonic clock; `Infinity` for never. */
-  readonly expiresAtMs: number;
+  expiresAtMs: number;
   heartbeatAtMs: number;
   timer: Timer | undefined;
 }

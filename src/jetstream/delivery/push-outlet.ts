@@ -1,5 +1,5 @@
 import type { Clock, Timer } from "../../platform/clock.js";
-import type { Subscriber } from "../../routing/message.js";
+import type { Message, Subscriber } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { assert } from "../../support/assert.js";
 import { nanosecondsToMs } from "../../support/time.js";
@@ -65,8 +65,8 @@ export class PushOutlet implements Outlet, Recipient {
     this.#followInterest();
   }
 
-  pull(inbox: string): void {
-    sendStatus(this.#router, inbox, PUSH_BASED);
+  pull({ reply }: Message): void {
+    sendStatus(this.#router, reply, PUSH_BASED);
   }
 
   obstacle(): OutletObstacle | undefined {

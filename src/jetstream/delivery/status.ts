@@ -12,6 +12,7 @@ export const REQUESTS_PENDING: Status = "408 Requests Pending";
 export const CONSUMER_DELETED: Status = "409 Consumer Deleted";
 export const PUSH_BASED: Status = "409 Consumer is push based";
 export const TOO_MANY_WAITING: Status = "409 Exceeded MaxWaiting";
+export const REVOKED: Status = "403 Permissions Violation";
 export const FLOW_CONTROL_REQUEST: Status = "100 FlowControl Request";
 
 /** The reasons to end a pull that also tell the client how much of it is left. */

@@ -22,6 +22,8 @@ export class Inbound {
   readonly #outbound: Outbound;
   /** Stands for all of the peer's clients. */
   readonly #endpoint: Endpoint;
+  /** The same for each of its users who has made a request. */
+  readonly #byUser = new Map<string, Endpoint>();
   readonly #wants = new Map<Account, Wants>();
 
   constructor(accounts: Accounts, logger: Logger, peer: Peer, outbound: Outbound) {
@@ -29,7 +31,7 @@ export class Inbound {
     this.#logger = logger;
     this.#peer = peer;
     this.#outbound = outbound;
-    this.#endpoint = new LinkEndpoint(peer);
+    this.#endpoint = new LinkEndpoint(peer, undefined);
   }
 
   /** Throws if the frame is malformed. */
@@ -86,11 +88,19 @@ export class Inbound {
     return wants;
   }
 
+  #endpointOf(user: string | undefined): Endpoint {
+    if (user === undefined) return this.#endpoint;
+    let endpoint = this.#byUser.get(user);
+    if (!endpoint) this.#byUser.set(user, (endpoint = new LinkEndpoint(this.#peer, user)));
+    return endpoint;
+  }
+
   #deliver(account: Account, record: MessageReader): void {
-    const { target, message, trace } = record;
+    const { target, trace } = record;
+    const message = record.isPrivate ? { ...record.message, isPrivate: true } : record.message;
     // The server's subscriptions tell its own messages from clients' requests by their having no origin.
     const anonymous = record.fromServer && (record.shared || record.queues.some(({ shared }) => shared));
-    message.origin = anonymous ? undefined : this.#endpoint;
+    message.origin = anonymous ? undefined : this.#endpointOf(record.user);
     try {
       if (trace === undefined) return account.router.accept(target, message, record);
       this.#accounts.tracer
@@ -107,7 +117,10 @@ export class Inbound {
 class LinkEndpoint implements Endpoint {
   readonly #peer: Peer;
 
-  constructor(peer: Peer) {
+  constructor(
+    peer: Peer,
+    readonly user: string | undefined,
+  ) {
     this.#peer = peer;
   }
 

@@ -1,6 +1,6 @@
 // Forwarded messages. A frame is a run of records:
-//   flags, [account], [target], [subject], [reply], [count, (shared, queue)...], [trace], header size, size, bytes
-// An account, target or subject that is left out is that of the record before it in the frame.
+//   flags, [account], [target], [subject], [reply], [count, (shared, queue)...], [trace], [user], header size, size, bytes
+// An account, target, subject or user that is left out is that of the record before it in the frame.
 import { ByteReader, type ByteWriter } from "../../support/bytes.js";
 import type { Message } from "../message.js";
 import type { QueueShare, Share } from "../remote.js";
@@ -16,6 +16,10 @@ const HAS_QUEUES = 32;
 const SHARED = 64;
 const FROM_SERVER = 128;
 const TRACED = 256;
+/** A request or a private message names its publisher's user, to a node of format 2 or later. */
+const HAS_USER = 512;
+const NEW_USER = 1024;
+const PRIVATE = 2048;
 
 const NO_QUEUES: readonly QueueShare[] = [];
 
@@ -23,9 +27,12 @@ export class MessageWriter {
   #account = "";
   #target = "";
   #subject = "";
+  #user = "";
+
+  constructor(private readonly namesUsers: boolean) {}
 
   beginFrame(): void {
-    this.#account = this.#target = this.#subject = "";
+    this.#account = this.#target = this.#subject = this.#user = "";
   }
 
   write(
@@ -47,6 +54,7 @@ export class MessageWriter {
       for (const { shared, queue } of share.queues) writeText(writer.byte(shared ? 1 : 0), queue);
     }
     if (trace !== undefined) writeText(writer, trace);
+    if (flags & NEW_USER) writeText(writer, (this.#user = message.origin?.user ?? ""));
     writer.count(message.headerBytes).bytes(message.bytes, message.start, message.end);
   }
 
@@ -60,7 +68,9 @@ export class MessageWriter {
     if (share.queues.length > 0) flags |= HAS_QUEUES;
     if (share.shared) flags |= SHARED;
     if (!message.origin) flags |= FROM_SERVER;
-    return flags;
+    const user = message.reply !== "" || message.isPrivate ? message.origin?.user : undefined;
+    if (user === undefined || !this.namesUsers) return flags;
+    return flags | HAS_USER | (user === this.#user ? 0 : NEW_USER) | (message.isPrivate ? PRIVATE : 0);
   }
 }
 
@@ -75,7 +85,11 @@ export class MessageReader implements Share {
   fromServer = false;
   /** What the other node said of the message's trace, if it has one. */
   trace: string | undefined = undefined;
+  /** Who published it, if the other node said. */
+  user: string | undefined = undefined;
+  isPrivate = false;
   readonly #reader: ByteReader;
+  #user = "";
   #subject = "";
 
   constructor(bytes: Buffer) {
@@ -96,6 +110,9 @@ export class MessageReader implements Share {
     message.reply = flags & HAS_REPLY ? readText(reader) : "";
     this.queues = flags & HAS_QUEUES ? readQueues(reader) : NO_QUEUES;
     this.trace = flags & TRACED ? readText(reader) : undefined;
+    if (flags & NEW_USER) this.#user = readText(reader);
+    this.user = flags & HAS_USER ? this.#user : undefined;
+    this.isPrivate = (flags & PRIVATE) !== 0;
     this.shared = (flags & SHARED) !== 0;
     this.fromServer = (flags & FROM_SERVER) !== 0;
     message.headerBytes = reader.count();

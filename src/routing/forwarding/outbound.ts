@@ -18,7 +18,7 @@ export class Outbound {
   readonly #clock: Clock;
   readonly #mesh: Mesh;
   readonly #peer: Peer;
-  readonly #messages = new MessageWriter();
+  readonly #messages: MessageWriter;
   /** Each held publisher, and how to let it go. */
   readonly #stalled = new Map<Endpoint, () => void>();
   #stallTimer: Timer | undefined = undefined;
@@ -33,6 +33,7 @@ export class Outbound {
     this.#clock = clock;
     this.#mesh = mesh;
     this.#peer = peer;
+    this.#messages = new MessageWriter(peer.profile.format >= 2);
   }
 
   addInterest(interest: Interest): void {

@@ -149,22 +149,27 @@ export class Replies {
     const subject = message.subject === target ? inbox : message.subject;
     const response = { ...message, subject, reply: this.#replyOf(message, terms) };
     if (response.trace) response.trace = undefined;
-    const isStorable = pending.isPublic && message.origin !== undefined && subject === inbox;
-    return isStorable ? this.#requesters.deliver(response) : this.#requesters.publishTo(inbox, response);
+    const isStorable = pending.isPublic && subject === inbox;
+    return isStorable
+      ? this.#requesters.deliver(response, "all")
+      : this.#requesters.publishTo(inbox, response);
   }
 
   /** The request was a consumer's delivery, since no client may name this reply subject. A stream's receipt is its ack. */
-  #acknowledge(subject: string, { bytes, start, end, headerBytes, origin }: Message): boolean {
+  #acknowledge(subject: string, { bytes, start, end, headerBytes }: Message): boolean {
     const answer = bytes.toString("utf8", start + headerBytes, end);
-    if (origin === undefined && answer.startsWith('{"error"')) return true;
-    return this.#requesters.send(subject, origin === undefined ? "" : answer);
+    if (answer.startsWith('{"error"')) return true;
+    return this.#requesters.send(subject, answer.startsWith("{") ? "" : answer);
   }
 
   #replyOf({ reply }: Message, { responseThresholdMs }: ReplyTerms): string {
     if (reply === "" || JETSTREAM_REPLY.test(reply)) return reply;
     this.#opposite ??= new Replies(this.#platform, this.#responders, this.#requesters);
     this.#opposite.#opposite = this;
-    return this.#opposite.#open({ service: undefined, isPublic: false, reply }, { hasManyResponses: false, responseThresholdMs });
+    return this.#opposite.#open(
+      { service: undefined, isPublic: false, reply },
+      { hasManyResponses: false, responseThresholdMs },
+    );
   }
 
   /** There is no timer: those that have expired are swept out as others come. */
