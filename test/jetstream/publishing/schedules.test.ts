@@ -72,6 +72,9 @@ scenario("a schedule that could not be kept is refused", SCHEDULES, async (t) =>
     [on("@every 999ms"), 10189],
     [on("* * * * *"), 10189],
     [on("0 0 0 30 2 *"), 10189],
+    ...["7", "5-1", "*/0", "L", "5#2", "1-", "jan", "1/2/3"].map(
+      (days) => [on(`0 0 0 * * ${days}`), 10189] as const,
+    ),
     [on(PAST, { "Nats-Schedule-Time-Zone": "UTC" }), 10189],
     [on("@daily", { "Nats-Schedule-Time-Zone": "+02:00" }), 10223],
     [on(PAST, { "Nats-Schedule-Target": "elsewhere" }), 10190],
@@ -100,6 +103,22 @@ test.each([
   ["0 0 9 * * *", "America/New_York", "2026-03-07T15:00:00Z", "2026-03-08T13:00:00Z"],
   ["@daily", "Asia/Tokyo", "2026-03-01T00:00:00Z", "2026-03-01T15:00:00Z"],
   ["0 30 1 * * *", "America/New_York", "2026-11-01T06:31:00Z", "2026-11-02T06:30:00Z"],
+  // A step of 1 restricts nothing, so only weekdays are left. A larger one does, and then either field is enough.
+  ["0 0 3 */1 * 1-5", undefined, "2026-03-06T04:00:00Z", "2026-03-09T03:00:00Z"],
+  ["0 0 3 */2 * 1-5", undefined, "2026-03-06T04:00:00Z", "2026-03-07T03:00:00Z"],
+  ["0 0 3 15 * ?/1", undefined, "2026-03-06T04:00:00Z", "2026-03-15T03:00:00Z"],
+  ["0 0 3 * * mon/2", undefined, "2026-03-06T04:00:00Z", "2026-03-09T03:00:00Z"],
+  ["0 0 3 * * mon/2", undefined, "2026-03-02T04:00:00Z", "2026-03-04T03:00:00Z"],
+  ["0 0 0 1 FEB/3 *", undefined, "2026-03-02T04:00:00Z", "2026-05-01T00:00:00Z"],
+  ["0 0 3 * * fri-sun", undefined, "2026-03-07T04:00:00Z", "2026-03-08T03:00:00Z"],
+  ["+0 */100 03, * * *", undefined, "2026-03-07T03:00:00Z", "2026-03-08T03:00:00Z"],
+  ["0 0 0 29 2 *", undefined, "2096-03-01T00:00:00Z", "2104-02-29T00:00:00Z"],
+  // A time that daylight saving skips does not fire, and one that comes twice fires twice.
+  ["0 30 2 * * *", "America/New_York", "2026-03-07T15:00:00Z", "2026-03-09T06:30:00Z"],
+  ["0 30 1 * * *", "America/New_York", "2026-11-01T05:30:00Z", "2026-11-01T06:30:00Z"],
+  ["0 */20 * * * *", "Europe/Paris", "2026-10-25T00:40:00Z", "2026-10-25T01:00:00Z"],
+  ["0 0 12 1 7 *", "Europe/Paris", "2026-01-01T00:00:00Z", "2026-07-01T10:00:00Z"],
+  ["@daily", "Asia/Kathmandu", "2026-03-01T00:00:00Z", "2026-03-01T18:15:00Z"],
 ])("%s in %s after %s is %s", (pattern, zone, after, expected) => {
   expect(parseTimetable(pattern, zone).first(Date.parse(after))).toBe(Date.parse(expected));
 });
