@@ -1,3 +1,4 @@
+import { isOrderedPush } from "../stream/config.js";
 import type { Abandoned, Arrival, Consumer, StreamListener } from "../stream/stream.js";
 import type { Refusal } from "../stream/refusal.js";
 import { Capture } from "./capture.js";
@@ -6,7 +7,7 @@ import { DeadLetterSender } from "./dead-letters/sender.js";
 import { ConsumerService } from "./delivery/consumer-service.js";
 import type { Explanation } from "./delivery/explanation.js";
 import type { Activity, DeliveryContext, StopCause } from "./delivery/outlet.js";
-import { isOrderedPush, type Resumption, resumptionOf } from "./delivery/resumption.js";
+import { type Resumption, resumptionOf } from "./delivery/resumption.js";
 import type { Mirrors } from "./mirrors/mirrors.js";
 import { republish } from "./mirrors/republish.js";
 import type { BatchTotals } from "./publishing/context.js";

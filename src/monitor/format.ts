@@ -1,13 +1,13 @@
 // Values as nats-server's monitoring writes them.
-import { formatTime, msToNanoseconds } from "../support/time.js";
+import { clampDuration, formatTime, msToNanoseconds } from "../support/time.js";
 import type { Observation } from "./observation.js";
 
 export function timeView(ms: number): string {
   return formatTime(msToNanoseconds(ms));
 }
 
-export function nanoseconds(ms: number): number {
-  return Math.round(ms * 1e6);
+export function nanoseconds(ms: number): bigint {
+  return clampDuration(BigInt(Math.round(ms * 1e6)));
 }
 
 /** What every page begins with. */

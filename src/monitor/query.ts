@@ -59,9 +59,9 @@ export class Query {
   count(name: string): number {
     const value = this.raw(name) ?? 0;
     const count = typeof value === "string" && /^-?\d*$/.test(value) ? Number(value) : value;
-    if (typeof count !== "number" || !Number.isSafeInteger(count))
+    if (typeof count !== "number" || !Number.isInteger(count))
       throw new BadQuery(`${name} must be a whole number`);
-    return Math.max(count, 0);
+    return Math.min(Math.max(count, 0), Number.MAX_SAFE_INTEGER);
   }
 
   paging(): Paging {

@@ -61,7 +61,7 @@ export class Registry {
     }
     if (!this.#exists()) return records;
     const subject = ownSubject("load", newId(this.#context));
-    const config = { deliver_subject: subject, ack_policy: "none" };
+    const config = { deliver_subject: subject, ack_policy: "none", mem_storage: true, num_replicas: 1 };
     const reader = createdReader.parse(
       await this.#jetstream.api(`CONSUMER.CREATE.${STREAM}`, { stream_name: STREAM, config }),
     );

@@ -100,6 +100,24 @@ export function filtersOf(config: ConsumerConfig): readonly string[] {
   return config.filter_subjects ?? (config.filter_subject === undefined ? [] : [config.filter_subject]);
 }
 
+/** The settings that every official client gives an ordered push consumer, and so a bucket's watcher. */
+export function isOrderedPush(config: ConsumerConfig): boolean {
+  const { ack_policy, durable_name, flow_control, max_deliver, num_replicas, deliver_group } = config;
+  const isPlain = ack_policy === "none" && !durable_name && !deliver_group;
+  return isPlain && flow_control === true && max_deliver === 1 && num_replicas === 1;
+}
+
+/**
+ * Whether a new consumer is kept out of the log, so that it costs no sync. It is then lost with its leader, which
+ * its client has asked for with `mem_storage` and one replica, or mends by itself, as an ordered consumer does.
+ */
+export function livesOnLeader(config: ConsumerConfig, stream: StreamConfig): boolean {
+  if (config.durable_name !== undefined || config.ack_policy !== "none" || stream.retention !== "limits")
+    return false;
+  const isVolatile = config.mem_storage === true && (config.num_replicas || stream.num_replicas) === 1;
+  return isVolatile || config.direct === true || isOrderedPush(config);
+}
+
 /** The key of a stream's metadata that holds it for a migration, whatever its value. */
 export const HELD_KEY = "holdfast.migrating";
 

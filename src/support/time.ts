@@ -6,10 +6,20 @@ export const NANOSECONDS_PER_SECOND = 1_000_000_000n;
 /** How Go prints a time that was never set, and so how the JetStream API says "none". */
 export const ZERO_TIME = "0001-01-01T00:00:00Z";
 
+/** That time, the start of the year 1, which is a time like any other wherever Go holds it by a pointer. */
+export const ZERO_TIME_NANOSECONDS = -62_135_596_800n * NANOSECONDS_PER_SECOND;
+/** Go's longest duration, about 292 years. */
+const DURATION_MAX = 2n ** 63n - 1n;
+
+/** The years 0 to 9999, which RFC 3339 can write. A zone's offset can take a time just outside them. */
+const TIME_MIN = -62_167_219_200n * NANOSECONDS_PER_SECOND;
+const TIME_MAX = 253_402_300_800n * NANOSECONDS_PER_SECOND - 1n;
+
 const RFC_3339 = /^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:[.,](\d+))?(?:Z|([+-])([01]\d|2[0-4]):([0-5]\d))$/;
 
 /** RFC 3339 in UTC, with the fraction's trailing zeros dropped. */
-export function formatTime(nanoseconds: bigint): string {
+export function formatTime(time: bigint): string {
+  const nanoseconds = writable(time);
   const fraction = ((nanoseconds % NANOSECONDS_PER_SECOND) + NANOSECONDS_PER_SECOND) % NANOSECONDS_PER_SECOND;
   const whole = new Date(Number((nanoseconds - fraction) / NANOSECONDS_PER_MS)).toISOString().slice(0, -5);
   if (fraction === 0n) return `${whole}Z`;
@@ -24,7 +34,18 @@ export function parseTime(text: string): bigint | undefined {
   // Date.parse takes 31 February for a day in March.
   if (Number.isNaN(localMs) || !new Date(localMs).toISOString().startsWith(whole)) return undefined;
   const offsetMs = (Number(hours) * 60 + Number(minutes)) * (sign === "-" ? -60_000 : 60_000);
-  return BigInt(localMs - offsetMs) * NANOSECONDS_PER_MS + BigInt(fraction.slice(0, 9).padEnd(9, "0"));
+  return writable(
+    BigInt(localMs - offsetMs) * NANOSECONDS_PER_MS + BigInt(fraction.slice(0, 9).padEnd(9, "0")),
+  );
+}
+
+function writable(time: bigint): bigint {
+  return time < TIME_MIN ? TIME_MIN : time > TIME_MAX ? TIME_MAX : time;
+}
+
+/** The nearest duration that a Go client can read, for one that is not negative. */
+export function clampDuration(nanoseconds: bigint): bigint {
+  return nanoseconds < DURATION_MAX ? nanoseconds : DURATION_MAX;
 }
 
 /** For timers and comparisons with the clock. The result has a fraction, and is not exact. */

@@ -37,7 +37,8 @@ export class Site {
   server: Server | undefined;
   /** Why the server stopped by itself. */
   failure: Error | undefined;
-  #client: NatsClient | undefined;
+  client: NatsClient | undefined;
+  #starts = 0;
 
   async start(): Promise<void> {
     const { logger, machine, world } = this;
@@ -51,22 +52,24 @@ export class Site {
       onFailure,
     });
     const { network } = world.machine("client").boot();
-    this.#client = await NatsClient.connect(network, { host: "server", port: options.port }, "inbox").catch(
-      () => undefined,
-    );
+    this.client = await NatsClient.connect(
+      network,
+      { host: "server", port: options.port },
+      `inbox.${++this.#starts}`,
+    ).catch(() => undefined);
   }
 
   /** Undefined if the server has gone. */
   async ask(subject: string, payload: string, headers = ""): Promise<string | undefined> {
-    const reply = await this.#client?.request({ subject, payload, headerBlock: Buffer.from(headers) });
+    const reply = await this.client?.request({ subject, payload, headerBlock: Buffer.from(headers) });
     return reply?.payload.toString();
   }
 
   /** Asks the consumer for a message, and gives it a moment to come. */
   async pull(): Promise<void> {
-    const inbox = this.#client?.newInbox() ?? "";
-    this.#client?.subscribe(inbox, () => {});
-    this.#client?.publish({ subject: "$JS.API.CONSUMER.MSG.NEXT.S.C", payload: '{"no_wait":true}' }, inbox);
+    const inbox = this.client?.newInbox() ?? "";
+    this.client?.subscribe(inbox, () => {});
+    this.client?.publish({ subject: "$JS.API.CONSUMER.MSG.NEXT.S.C", payload: '{"no_wait":true}' }, inbox);
     await this.world.sleep(50);
   }
 

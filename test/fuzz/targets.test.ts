@@ -1,6 +1,7 @@
 // The fuzzer's targets without the fuzzer, so that they keep up with the code, and what they found stays mended.
 import { expect, test } from "vitest";
 import { FILE_HEADER_BYTES, frameHeader, SALT_BYTES, scanFrames } from "../../src/storage/format.js";
+import * as api from "./targets/api.js";
 import * as archive from "./targets/archive.js";
 import * as cluster from "./targets/cluster.js";
 import * as config from "./targets/config.js";
@@ -8,7 +9,7 @@ import * as nats from "./targets/nats.js";
 import * as store from "./targets/store.js";
 import { sampleStore, Site } from "./sample-store.js";
 
-test.each(Object.entries({ archive, cluster, config, nats, store }))(
+test.each(Object.entries({ api, archive, cluster, config, nats, store }))(
   "%s passes its seeds",
   async (_, target) => {
     const seeds = await target.seeds();

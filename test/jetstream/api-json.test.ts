@@ -17,8 +17,13 @@ test("any 64-bit integer survives the round trip, whatever text lies around it",
   );
 });
 
-test("a count too large for a number is clamped", () => {
-  expect(parse('{"count":9223372036854775807}')).toMatchObject({ count: Number.MAX_SAFE_INTEGER });
+test.each([
+  ["9223372036854775807", "9223372036854775807"],
+  ["9223372036854776000", "9223372036854775807"],
+  ["4611686018427387904", "4611686018427387904"],
+  ["9007199254740991", "9007199254740991"],
+])("the count %s is written back as %s", (given, written) => {
+  expect(stringify(parse(`{"count":${given}}`))).toContain(`"count":${written},`);
 });
 
 test.each([

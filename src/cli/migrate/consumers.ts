@@ -35,10 +35,12 @@ export async function readConsumers(api: Api, stream: string): Promise<ConsumerI
   const infos = await inBatches(await api.names(stream), (name) => api.consumerInfo(stream, name));
   return infos
     .filter((info) => info !== undefined)
-    .filter(
-      ({ config }) =>
-        !config.direct && !config.sourcing && (config.durable_name || config.ack_policy !== "none"),
-    );
+    .filter(({ config }) => !config.direct && !config.sourcing && !isDisposable(config));
+}
+
+function isDisposable(config: ConsumerInfo["config"]): boolean {
+  const isOrdered = config.max_deliver === 1 && config.num_replicas === 1;
+  return !config.durable_name && config.ack_policy === "none" && (config.mem_storage === true || isOrdered);
 }
 
 export async function migrateConsumers(

@@ -53,6 +53,7 @@ export const consumerInfo = z.object({
     deliver_policy: z.string(),
     num_replicas: z.number().optional(),
     pause_until: z.string().optional(),
+    mem_storage: z.boolean().optional(),
     direct: z.boolean().optional(),
     sourcing: z.boolean().optional(),
     metadata,

@@ -6,6 +6,7 @@ import { Refusal } from "../../stream/refusal.js";
 import type { Stream } from "../../stream/stream.js";
 import { ANY_TAIL } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
+import { isSameConfig } from "./compact.js";
 import { consumerFailure, extensionRefusal, firstBroken, type Rule, TOO_MANY_CONSUMERS } from "./errors.js";
 
 /** Of one stream, when its `max_consumers` sets no lower limit. */
@@ -99,7 +100,7 @@ function isPush(config: ConsumerConfig): boolean {
 
 function fixed(field: keyof ConsumerConfig, description: string): UpdateRule {
   return [
-    (before, after) => before[field] !== after[field],
+    (before, after) => !isSameConfig(before[field], after[field]),
     consumerFailure(`${description} can not be updated`),
   ];
 }

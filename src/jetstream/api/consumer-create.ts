@@ -1,12 +1,11 @@
 // The requests that create or update a consumer. They differ in how much of it their subject names.
-import { isDeepStrictEqual } from "node:util";
-import type { ConsumerConfig } from "../../stream/config.js";
+import { type ConsumerConfig, isOrderedPush } from "../../stream/config.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Consumer, Stream } from "../../stream/stream.js";
 import { loopProblem } from "../dead-letters/loops.js";
-import { isOrderedPush } from "../delivery/resumption.js";
 import { checkConsumerCount, withinLimits } from "./account-limits.js";
 import { electionView } from "./cluster-view.js";
+import { isSameConfig } from "./compact.js";
 import { checkConsumerUpdate, checkNewConsumer } from "./consumer-admission.js";
 import { resolveConsumerConfig } from "./consumer-config.js";
 import { type Answer, type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
@@ -82,7 +81,7 @@ async function putConsumer(
     existing = stream.consumers.get(name);
     if (!existing) return decideNew(context, stream, name, body);
     const config = decideUpdate(context, stream, existing.config, body);
-    return isDeepStrictEqual(config, existing.config) ? UNCHANGED : config;
+    return isSameConfig(config, existing.config) ? UNCHANGED : config;
   };
   // A push consumer may deliver before this is answered, and clients read `num_pending` as its whole backlog.
   let start: object | undefined;
@@ -141,7 +140,7 @@ function decideUpdate(
   const requested = { ...body.config, name, durable_name, pause_until };
   const resolved = resolveConsumerConfig(requested, stream.config, modeOf(context, body));
   const after = withinLimits(context, body.config.max_ack_pending, resolved);
-  if (after instanceof Refusal || isDeepStrictEqual(before, after)) return after;
+  if (after instanceof Refusal || isSameConfig(before, after)) return after;
   if (body.action === "create") return ALREADY_EXISTS;
   return (
     checkConsumerUpdate(stream, context.router, before, after) ??

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { Refusal } from "../../stream/refusal.js";
 import { nestsDeeperThan } from "../../support/json-depth.js";
 import { parseJson } from "../../support/json.js";
-import { parseTime, ZERO_TIME } from "../../support/time.js";
+import { parseTime, ZERO_TIME_NANOSECONDS } from "../../support/time.js";
 import { invalidJson } from "./errors.js";
 
 const REQUEST_BYTES_MAX = 1024 * 1024;
@@ -17,6 +17,12 @@ const LONG_INTEGER = /^-?\d{16,20}$/;
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 /** The key of the object that carries a long integer's digits through `JSON.parse`. */
 const DIGITS = "$digits";
+
+const INT64_MAX = 2n ** 63n - 1n;
+/** Programs set a limit to the largest int64 to mean none, and expect it back. The `number` just below stands for it. */
+const COUNT_MAX = 2 ** 63 - 1024;
+/** How a JavaScript client writes the largest int64, when it sends back a configuration that it has read. */
+const INT64_MAX_ROUNDED = String(2 ** 63);
 
 /** An empty payload and `null` both stand for an object with no fields. */
 export function parseRequest<Schema extends z.ZodType>(
@@ -41,6 +47,8 @@ export class Rendered {
 /** Like `JSON.stringify`, but a bigint is written as an integer and a Map as an object. */
 export function stringify(value: unknown): string {
   if (typeof value === "bigint") return value.toString();
+  if (typeof value === "number" && value > Number.MAX_SAFE_INTEGER && value <= COUNT_MAX)
+    return String(value === COUNT_MAX ? INT64_MAX : BigInt(value));
   // An error may quote a part of its request, and a client with strict strings refuses half of a character.
   if (typeof value === "string") return JSON.stringify(value.toWellFormed());
   if (typeof value !== "object" || value === null) return JSON.stringify(value);
@@ -107,14 +115,14 @@ export function optional<Value>(schema: z.ZodType<Value>): z.ZodType<Value | und
 function integerWithin(min: bigint, max: bigint): z.ZodType<bigint> {
   const integer = z
     .union([z.int(), LONG], "expected an integer")
-    .transform((value) => BigInt(typeof value === "number" ? value : value[DIGITS]))
+    .transform((value) => (typeof value === "number" ? value : value[DIGITS]))
+    .transform((value) => (value === INT64_MAX_ROUNDED ? INT64_MAX : BigInt(value)))
     .refine((value) => value >= min && value <= max, `expected an integer from ${min} to ${max}`);
   return orZero(integer, 0n);
 }
 
-/** No count reaches 2^53, so a larger one means the same as that. */
-function clamp(value: bigint): number {
-  return Math.max(Number.MIN_SAFE_INTEGER, Math.min(Number.MAX_SAFE_INTEGER, Number(value)));
+function atMost(most: number): (value: bigint) => number {
+  return (value) => Math.max(Number.MIN_SAFE_INTEGER, Math.min(most, Number(value)));
 }
 
 function isTextRecord(value: unknown): value is Record<string, string> {
@@ -125,19 +133,23 @@ function isTextRecord(value: unknown): value is Record<string, string> {
 export const text = orZero(z.string(), "");
 export const flag = orZero(z.boolean(), false);
 /** Nanoseconds. */
-export const duration = integerWithin(-(2n ** 63n), 2n ** 63n - 1n);
-export const count = duration.transform(clamp);
-export const count32 = integerWithin(-(2n ** 31n), 2n ** 31n - 1n).transform(clamp);
-export const unsigned = integerWithin(0n, 2n ** 64n - 1n).transform(clamp);
+export const duration = integerWithin(-(2n ** 63n), INT64_MAX);
+export const count = duration.transform(atMost(COUNT_MAX));
+export const count32 = integerWithin(-(2n ** 31n), 2n ** 31n - 1n).transform(Number);
+/** No sequence reaches 2^53, so a larger one means the same as that. */
+export const unsigned = integerWithin(0n, 2n ** 64n - 1n).transform(atMost(Number.MAX_SAFE_INTEGER));
 /** Passed through whole: copying it field by field would lose a key named `__proto__`. */
 export const textRecord = orZero(z.custom<Record<string, string>>(isTextRecord, "expected strings"), {});
 /** A field whose content matters only to a feature that is refused. */
 export const opaque = optional(z.looseObject({}));
 
-/** Nanoseconds since 1970; undefined for the zero time. */
-export const time = orZero(z.string(), ZERO_TIME)
-  .refine((value) => parseTime(value) !== undefined, "expected an RFC 3339 time")
-  .transform((value) => (value === ZERO_TIME ? undefined : parseTime(value)));
+/** Nanoseconds since 1970; undefined if it is missing or null. */
+export const time = optional(z.string())
+  .refine((value) => value === undefined || parseTime(value) !== undefined, "expected an RFC 3339 time")
+  .transform((value) => (value === undefined ? undefined : parseTime(value)));
+
+/** For a field in which Go's zero time also means none. */
+export const nonZeroTime = time.transform((value) => (value === ZERO_TIME_NANOSECONDS ? undefined : value));
 
 export function listOf<Value>(schema: z.ZodType<Value>): z.ZodType<readonly Value[]> {
   return orZero<readonly Value[]>(z.array(schema), []);

@@ -6,6 +6,7 @@ import {
   duration,
   flag,
   listOf,
+  nonZeroTime,
   oneOf,
   optional,
   text,
@@ -82,7 +83,7 @@ export const consumerConfig = z.strictObject({
   max_ack_pending: count,
   headers_only: flag,
   inactive_threshold: duration,
-  pause_until: time,
+  pause_until: nonZeroTime,
   num_replicas: count,
   mem_storage: flag,
   metadata: textRecord,
@@ -139,4 +140,4 @@ export const consumerListRequest = z.strictObject({ offset: count });
 export const stepDownRequest = z.strictObject({ placement });
 export const peerRemoveRequest = z.strictObject({ peer: text });
 export const serverRemoveRequest = z.strictObject({ peer: text, peer_id: text });
-export const pauseRequest = z.strictObject({ pause_until: time });
+export const pauseRequest = z.strictObject({ pause_until: nonZeroTime });

@@ -2,7 +2,7 @@
 import type { StreamDefinition } from "../../cluster/definition.js";
 import type { ConsumerConfig, StreamConfig } from "../../stream/config.js";
 import type { Consumer, Loss, Position, Stream, StreamState } from "../../stream/stream.js";
-import { formatTime, msToNanoseconds, ZERO_TIME } from "../../support/time.js";
+import { clampDuration, formatTime, msToNanoseconds, ZERO_TIME } from "../../support/time.js";
 import { copyingView } from "../mirrors/views.js";
 import { clusterView } from "./cluster-view.js";
 import type { ApiContext, ConsumerActivity } from "./endpoint.js";
@@ -164,7 +164,7 @@ function lossView(loss: Loss): object {
 
 function remainingPause(context: ApiContext, config: ConsumerConfig): bigint | undefined {
   const remaining = (config.pause_until ?? 0n) - now(context);
-  return remaining > 0n ? remaining : undefined;
+  return remaining > 0n ? clampDuration(remaining) : undefined;
 }
 
 function timeView(time: bigint | undefined): string | undefined {

@@ -3,15 +3,13 @@
 import { z } from "zod";
 import type { Ack, Delivery, StoredMessage } from "../../stream/stream.js";
 import { parseGoDuration } from "../../support/go-duration.js";
-import { nanosecondsToMs } from "../../support/time.js";
+import { clampDuration, nanosecondsToMs } from "../../support/time.js";
 import type { AdvisedDelivery } from "../advisories.js";
 
 const DOT = 0x2e;
 const DIGIT_ZERO = 0x30;
 /** A term's reason is stored in the stream's log, and is cut to this. */
 const REASON_LENGTH_MAX = 4096;
-/** Go's longest duration, about 292 years. */
-const DELAY_MAX = 2n ** 63n - 1n;
 
 const nakOptions = z.object({ delay: z.number().refine(Number.isInteger) });
 
@@ -78,7 +76,7 @@ export function parseAck(sequence: number, body: string): Ack | undefined {
 /** A delay that cannot be read leaves a plain nak, since the client has still turned the message down. */
 function nakDelayMs(text: string): number {
   const delay = (text.startsWith("{") ? parseJsonDelay(text) : parseGoDuration(text)) ?? 0n;
-  return delay <= 0n ? 0 : nanosecondsToMs(delay < DELAY_MAX ? delay : DELAY_MAX);
+  return delay <= 0n ? 0 : nanosecondsToMs(clampDuration(delay));
 }
 
 function parseJsonDelay(text: string): bigint | undefined {

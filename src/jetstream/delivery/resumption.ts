@@ -27,13 +27,6 @@ export function resumptionOf({ consumer, dispatcher, sequenceBase }: OutletHost)
   return consumerSequence === 0 ? { config: startingAfter(config, streamSequence), sequenceBase } : undefined;
 }
 
-/** The settings that every official client gives an ordered push consumer, and so a bucket's watcher. */
-export function isOrderedPush(config: ConsumerConfig): boolean {
-  const { ack_policy, durable_name, flow_control, max_deliver, num_replicas, deliver_group } = config;
-  const isPlain = ack_policy === "none" && !durable_name && !deliver_group;
-  return isPlain && flow_control === true && max_deliver === 1 && num_replicas === 1;
-}
-
 function startingAfter(config: ConsumerConfig, sequence: number): ConsumerConfig {
   return compact({
     ...config,

@@ -10,7 +10,7 @@ import { NANOSECONDS_PER_SECOND } from "../../support/time.js";
 import { type ApiContext, type ApiRequest, findStream } from "../api/endpoint.js";
 import { NOT_LEADER } from "../api/errand.js";
 import { CONSUMER_NOT_FOUND, SEALED } from "../api/errors.js";
-import { flag, parseRequest, text, time } from "../api/json.js";
+import { flag, nonZeroTime, parseRequest, text } from "../api/json.js";
 import { assemble, importFailure, REMOVALS_MAX, SEQUENCE_MAX } from "./records.js";
 
 const sequence = z.int().min(0).max(SEQUENCE_MAX);
@@ -18,7 +18,7 @@ const sequence = z.int().min(0).max(SEQUENCE_MAX);
 const importRequest = z.discriminatedUnion("step", [
   z.strictObject({ step: z.literal("status") }),
   z.strictObject({ step: z.literal("messages"), offset: z.int(), records: z.base64(), more: flag }),
-  z.strictObject({ step: z.literal("end"), last_seq: sequence, last_ts: time }),
+  z.strictObject({ step: z.literal("end"), last_seq: sequence, last_ts: nonZeroTime }),
   z.strictObject({ step: z.literal("trim"), below: sequence.min(1) }),
   z.strictObject({ step: z.literal("remove"), seqs: z.array(sequence).max(REMOVALS_MAX) }),
   /** `index` counts the stream's sources, and is 0 for a mirror. */

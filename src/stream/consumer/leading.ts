@@ -4,7 +4,7 @@ import { isShortage } from "../../storage/errors.js";
 import { Serial } from "../../support/serial.js";
 import { msToNanoseconds } from "../../support/time.js";
 import type { PlainCommand } from "../commands.js";
-import type { ConsumerConfig } from "../config.js";
+import { type ConsumerConfig, livesOnLeader } from "../config.js";
 import { EMPTY_GRANT, type Outcome } from "../machine.js";
 import { Refusal } from "../refusal.js";
 import { CONSUMER_NOT_FOUND, UNAVAILABLE } from "../refusals.js";
@@ -52,10 +52,7 @@ export class LeadingConsumers {
       const config = decide();
       if (config instanceof Refusal) return config;
       const state = this.#state;
-      const isLocal =
-        config.durable_name === undefined &&
-        config.ack_policy === "none" &&
-        state.config.retention === "limits";
+      const isLocal = livesOnLeader(config, state.config);
       const id = state.consumers.byName.get(config.name)?.id ?? (isLocal ? LOCAL : state.lastConsumerId + 1);
       const applied = (consumer: api.Consumer | undefined): api.Consumer | Refusal => {
         if (consumer !== undefined) onApplied?.(consumer);
