@@ -8,6 +8,8 @@ import type { Mesh } from "./links/mesh.js";
 export interface Directory {
   /** There is one. What exists before it is set is not announced. */
   listener: DirectoryListener | undefined;
+  /** Finds a mirror's origin, which may be in another account. Whoever runs the mirrors sets it. */
+  originOf: ((mirror: StreamDefinition) => StreamDefinition | undefined) | undefined;
   /** Undefined on a standalone server, which leads the catalog and every stream. */
   readonly cluster: Cluster | undefined;
   readonly notes: Notes;

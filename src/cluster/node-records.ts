@@ -18,6 +18,8 @@ interface Records {
    * groups with an earlier store, and forgotten its votes there.
    */
   joinedAfterId: number;
+  /** By group, the ceiling of each mirror with one replica as it was when a crash or damage cut its log short. */
+  mirrorCeilings: Readonly<Record<number, number>>;
 }
 
 /** What the manifest holds about the node itself. */

@@ -17,7 +17,7 @@ import { Definitions } from "./catalog/definitions.js";
 import { CatalogHost } from "./catalog/host.js";
 import { Registrar } from "./catalog/registrar.js";
 import { NodeCore } from "./core.js";
-import type { StreamDefinition } from "./definition.js";
+import { reservationOf, type StreamDefinition } from "./definition.js";
 import {
   CATALOG_GROUP,
   type Directory,
@@ -29,11 +29,12 @@ import { formCluster, savedIdentity } from "./formation/formation.js";
 import type { Mesh } from "./links/mesh.js";
 import { NodeRecords, notesOf, STANDALONE } from "./node-records.js";
 import { breakAway } from "./offline/break-away.js";
-import { ClusterMembership } from "./peers/membership.js";
+import { ClusterMembership, type MembershipParts } from "./peers/membership.js";
 import { resumeJournal } from "./recovery.js";
 import { Eraser } from "./replicas/eraser.js";
 import { Hosting } from "./replicas/hosting.js";
 import { Serving } from "./replicas/serving.js";
+import { SequenceFloors } from "./sequence-floors.js";
 import { type MakeReplica, SessionGroups } from "./session-groups.js";
 
 const CATCH_UP_BYTES_DEFAULT = 128 * 1024 * 1024;
@@ -62,6 +63,7 @@ export interface NodeOptions {
 /** A member of a cluster, which may be a cluster of one: its store, the catalog, and its replicas of streams. */
 export class ClusterNode implements Directory {
   listener: DirectoryListener | undefined;
+  originOf: Directory["originOf"];
   readonly cluster: ClusterMembership | undefined;
   readonly sessionGroups: SessionGroups;
   readonly notes: Notes;
@@ -75,6 +77,7 @@ export class ClusterNode implements Directory {
   readonly #serving: Serving;
   readonly #eraser: Eraser;
   readonly #registrar: Registrar;
+  readonly #floors: SequenceFloors;
   readonly #catalog: CatalogHost;
   #stopForming = (): void => {};
   #failed = false;
@@ -112,7 +115,10 @@ export class ClusterNode implements Directory {
         if (options.recoverAsSoleMember !== true) this.cluster?.onCatalogProgress(replica);
       },
     });
-    const registrar = (this.#registrar = new Registrar(core, this.#definitions, catalog));
+    const registrar = (this.#registrar = new Registrar(core, this.#definitions, catalog, () => ({
+      memory: this.usage("memory").bytesMax,
+      file: this.usage("file").bytesMax,
+    })));
     const makeReplica: MakeReplica = (setup, definition) =>
       definition.kind === "sessions"
         ? options.makeSessionsReplica(setup, definition)
@@ -152,8 +158,17 @@ export class ClusterNode implements Directory {
       reveal: (id, lastSequence, check) => registrar.reveal(id, lastSequence, check),
       discard: (id) => registrar.discard(id),
     };
-    this.cluster =
-      mesh && new ClusterMembership({ core, records, hosting, registrar, catalog }, mesh, catchUpBytesMax);
+    const parts = { core, records, hosting, registrar, catalog, capacity: () => this.#capacity() };
+    this.cluster = mesh && new ClusterMembership(parts, mesh, catchUpBytesMax);
+    this.#floors = new SequenceFloors({
+      core,
+      records,
+      registrar,
+      definitions: this.#definitions,
+      served: this.#serving.byId,
+      cluster: this.cluster,
+      originOf: (mirror) => this.originOf?.(mirror),
+    });
     this.sessionGroups = new SessionGroups(core, this.#definitions, registrar, this.cluster);
   }
 
@@ -231,12 +246,14 @@ export class ClusterNode implements Directory {
   setPlacementRules(replicatedStreamsMax: number, uniqueTag: string | undefined): void {
     this.#registrar.replicatedStreamsMax = replicatedStreamsMax;
     this.#registrar.uniqueTag = uniqueTag;
+    this.cluster?.reviewPlacements();
   }
 
   /** Nothing is removed to meet a lower limit: publishes are refused until there is room. */
   setLimits(memoryBytesMax = Infinity, fileBytesMax = Infinity): void {
     this.#usage.memory.bytesMax = memoryBytesMax;
     this.#usage.file.bytesMax = fileBytesMax;
+    this.cluster?.announceCapacity();
   }
 
   usage(storage: StreamConfig["storage"]): Usage {
@@ -248,11 +265,11 @@ export class ClusterNode implements Directory {
   }
 
   putStream(account: string, decide: () => StreamConfig | Refusal): Promise<StreamDefinition | Refusal> {
-    return this.#registrar.putStream(account, decide);
+    return this.#floors.putStream(account, decide);
   }
 
   async deleteStream(id: number): Promise<boolean | Refusal> {
-    const outcome = await this.#registrar.deleteStreams([id]);
+    const outcome = await this.#floors.deleteStream(id);
     // Whoever deletes a stream to make room expects the room to be there.
     await this.#hosting.idle();
     return outcome;
@@ -346,6 +363,18 @@ export class ClusterNode implements Directory {
     else if (kind === undefined && !staged)
       this.listener?.onDefinition(before?.staged ? undefined : before, after);
     this.#hosting.note(id);
+    const freesRoom = before !== undefined && reservationOf(before.config) > 0;
+    if (freesRoom && this.#registrar.hasUnmended) this.cluster?.reviewPlacements();
+  }
+
+  #capacity(): ReturnType<MembershipParts["capacity"]> {
+    const { memory, file } = this.#usage;
+    const stated = ({ bytesMax }: Usage): number | undefined =>
+      bytesMax === Infinity ? undefined : bytesMax;
+    return {
+      bytesMax: { memory: stated(memory), file: stated(file) },
+      diskBytes: Math.min(file.bytes + this.#core.store.context.room.freeBytes, Number.MAX_SAFE_INTEGER),
+    };
   }
 
   #halt(error: unknown): void {

@@ -24,8 +24,8 @@ export interface Run {
   readonly parcels: readonly Parcel[];
 }
 
-/** Whatever the outcome, every parcel at or below `through` is stored. */
-export type Receipt = { readonly through: number } & (
+/** Whatever the outcome, every parcel at or below `through` is stored: with `isVolatile`, in one server's memory. */
+export type Receipt = { readonly through: number; readonly isVolatile?: boolean } & (
   | { readonly outcome: "stored" | "no_stream" | "moved" | "unknown" }
   | { readonly outcome: "refused"; readonly refusal: Refusal }
 );

@@ -118,7 +118,7 @@ export class Courier {
     // Or else the sender would be given the same address again.
     await this.#catchUpWith(account, { ...address, version: address.version + 1 });
     const isBehind = this.#definitionOf(account, address)?.version === address.version;
-    return isBehind ? { outcome: "unknown", through: receipt.through } : receipt;
+    return isBehind ? { ...receipt, outcome: "unknown" } : receipt;
   }
 
   #definitionOf(account: string, { id, name }: Address): StreamDefinition | undefined {
@@ -148,9 +148,12 @@ export class Courier {
     if (stream === undefined) return UNKNOWN;
     if (stream.sources.through(run.source) === 0) this.#forgetDeparted(stream, run);
     const { through, refusal } = await stream.carry(run.source, run.address.version, run.parcels);
-    if (refusal === undefined) return { outcome: "stored", through };
-    if (refusal === UNAVAILABLE) return { outcome: "unknown", through };
-    return refusal === OUTDATED ? { outcome: "moved", through } : { outcome: "refused", through, refusal };
+    const stored = { through, ...(stream.copier.isVolatile && { isVolatile: true }) };
+    if (refusal === undefined) return { outcome: "stored", ...stored };
+    if (refusal === UNAVAILABLE) return { outcome: "unknown", ...stored };
+    return refusal === OUTDATED
+      ? { outcome: "moved", ...stored }
+      : { outcome: "refused", ...stored, refusal };
   }
 
   /** Only a new source makes the stream's table grow, so that is when it is weeded. */

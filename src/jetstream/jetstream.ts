@@ -78,7 +78,7 @@ export class JetStream {
     this.#options = options;
     this.#limits = options.limits ?? DEFAULT_SERVER_LIMITS;
     this.#batchTotals = new BatchTotals(this.#limits.batch);
-    this.#claims = new StreamClaims(directory);
+    this.#claims = new StreamClaims();
     this.#transfers = new Transfers(clock, logger);
     this.#usage = new AccountUsage(clock, accounts, cluster?.mesh);
     this.#relations = new Relations(accounts, directory, this.#claims);

@@ -32,13 +32,14 @@ export const TUNING: StoreTuning = {
 
 export const payloadOf = (sequence: number) => `message ${sequence} `.padEnd(1000, ".");
 
-/** Three real servers on the simulated platform, where nothing goes wrong but what a test does. */
+/** Real servers on the simulated platform, where nothing goes wrong but what a test does. */
 export class Rig {
   readonly hosts: Host[];
   /** Every call that one node has made to another. */
   readonly calls: { from: string; to: string; method: string; answerBytes: number }[] = [];
   framesSent = 0;
   published = 0;
+  private readonly options: Overrides[];
   private readonly network;
   private readonly clients = new Map<Host, NatsClient>();
 
@@ -46,35 +47,49 @@ export class Rig {
     readonly world: World,
     private readonly overrides: Overrides,
     tuning: StoreTuning,
-    firstNode: Overrides = {},
+    /** Each node's own options. There are at least three nodes. */
+    nodes: Overrides[] = [],
   ) {
     const trace = new Trace(world, undefined);
     this.network = world.machine("client").boot().network;
-    const names = ["n1", "n2", "n3"];
+    const names = Array.from({ length: Math.max(3, nodes.length) }, (_, at) => `n${at + 1}`);
     this.overrides = {
       clusterName: "rig",
       clusterPort: CLUSTER_PORT,
       routes: names.map((host) => ({ host, port: CLUSTER_PORT, credentials: undefined })),
       ...overrides,
     };
-    this.hosts = names.map(
-      (name) =>
-        new Host(name, world, tuning, trace, {
-          ...this.overrides,
-          ...(name === "n1" && firstNode),
-          serverName: name,
-        }),
-    );
+    this.options = names.map((serverName, at) => ({ ...this.overrides, ...nodes[at], serverName }));
+    this.hosts = names.map((name, at) => new Host(name, world, tuning, trace, this.options[at]));
   }
 
   static run(story: (rig: Rig) => Promise<void>, overrides: Overrides = {}, tuning = TUNING) {
-    const rig = new Rig(new World(1), overrides, tuning);
+    return new Rig(new World(1), overrides, tuning).run(story);
+  }
+
+  static runOn(nodes: Overrides[], story: (rig: Rig) => Promise<void>, overrides: Overrides = {}) {
+    return new Rig(new World(1), overrides, TUNING, nodes).run(story);
+  }
+
+  private run(story: (rig: Rig) => Promise<void>) {
     const whole = async () => {
-      await rig.start(...rig.hosts);
-      await rig.healthy();
-      await story(rig);
+      await this.start(...this.hosts);
+      await this.healthy();
+      await story(this);
     };
-    return runToEnd(rig.world, whole(), 1_000_000);
+    return runToEnd(this.world, whole(), 1_000_000);
+  }
+
+  host(name: string) {
+    return this.hosts.find(({ machine }) => machine.name === name)!;
+  }
+
+  async restartWith(name: string, change: Overrides) {
+    const host = this.host(name);
+    await host.stop();
+    Object.assign(this.options[this.hosts.indexOf(host)]!, change);
+    await this.start(host);
+    await this.healthy();
   }
 
   get running() {
@@ -124,14 +139,18 @@ export class Rig {
     await this.healthy();
   }
 
-  async request(subject: string, payload: string, host = this.running[0]!, id?: string) {
+  async client(host = this.running[0]!) {
     if (this.clients.get(host)?.closed !== false)
       this.clients.set(
         host,
         await NatsClient.connect(this.network, host.address, `inbox.${host.machine.name}`),
       );
+    return this.clients.get(host)!;
+  }
+
+  async request(subject: string, payload: string, host = this.running[0]!, id?: string) {
     const headers = id && { headerBlock: Buffer.from(`NATS/1.0\r\nNats-Msg-Id: ${id}\r\n\r\n`) };
-    const answering = this.clients.get(host)!.request({ subject, payload, ...headers });
+    const answering = (await this.client(host)).request({ subject, payload, ...headers });
     const answer = await Promise.race([answering, this.world.sleep(5000)]);
     return answer?.payload.length ? JSON.parse(answer.payload.toString()) : undefined;
   }

@@ -439,7 +439,7 @@ describe("after a recovery", () => {
 });
 
 test("a cluster's first node does not take itself for the only member after losing its journal", () => {
-  const rig = new Rig(new World(1), {}, { ...TUNING, logTailBytes: 2 ** 20 }, { clusterSize: 1 });
+  const rig = new Rig(new World(1), {}, { ...TUNING, logTailBytes: 2 ** 20 }, [{ clusterSize: 1 }]);
   const [first, second] = rig.hosts as [Host, Host];
   const story = async () => {
     for (const host of [first, second]) {

@@ -10,14 +10,18 @@ import {
   type Member,
   type StreamDefinition,
   hostsOf,
+  reservationOf,
+  sequenceBound,
   titleOf,
+  withFloor,
   withReplicas,
   withoutLeavers,
 } from "../definition.js";
+import type { Profile } from "../links/mesh.js";
 import { sessionsConfig } from "../session-groups.js";
 import type { Catalog, CatalogCommand, CatalogContents } from "./catalog.js";
 import type { Definitions } from "./definitions.js";
-import { type Landscape, checkPlacement, crowdedNodes, noSuitablePeers, place } from "./placement.js";
+import { type Candidate, Landscape, NO_ROOM, noSuitablePeers } from "./placement.js";
 
 const NOT_A_REPLICA = new Refusal(400, 10040, "peer not a member");
 const NOT_A_MEMBER = new Refusal(400, 10044, "server is not a member of the cluster");
@@ -25,32 +29,54 @@ const NOWHERE_TO_GO = new Refusal(503, 10075, "peer remap failed");
 
 type Outcome<T> = { readonly commands: readonly CatalogCommand[]; readonly result: T } | Refusal;
 
+/** What the registrar of a cluster knows besides the catalog. */
+export interface Surroundings {
+  readonly clusterName: string;
+  /** Undefined for a node that is down. */
+  profileOf(node: string): Profile | undefined;
+  leaderOf(group: number): string | undefined;
+}
+
 /** Changes the catalog, on its leader: one change at a time, each decided from the state that it will follow. */
 export class Registrar {
   /** Undefined on a standalone server. */
-  surroundings: Pick<Landscape, "isAvailable" | "leaderOf"> | undefined;
+  surroundings: Surroundings | undefined;
   /** A tag's prefix, such as `az:`. No two replicas of a group go to nodes that share such a tag. */
   uniqueTag: string | undefined;
   /** On one node. It binds what clients ask for, and never keeps a lost replica from being replaced. */
   replicatedStreamsMax = Infinity;
+  /** The last `mend` left a group short of replicas or zones, so room that is freed is a reason for another. */
+  hasUnmended = false;
   readonly #changes = new Serial();
 
   constructor(
     private readonly core: NodeCore,
     private readonly definitions: Definitions,
     private readonly catalog: () => Catalog | undefined,
+    private readonly ownBytesMax: () => Candidate["bytesMax"],
   ) {}
 
-  putStream(account: string, decide: () => StreamConfig | Refusal): Promise<StreamDefinition | Refusal> {
+  /** `floor` is a sequence that the stream is to resume above. */
+  putStream(
+    account: string,
+    decide: () => StreamConfig | Refusal,
+    floor?: number,
+  ): Promise<StreamDefinition | Refusal> {
     return this.#change((contents) => {
       const config = decide();
       if (config instanceof Refusal) return config;
       const old = this.definitions.of(account).get(config.name);
       const replicas = this.#replicasFor(contents, config, old);
       if (replicas instanceof Refusal) return replicas;
-      const definition: StreamDefinition = old
+      let definition: StreamDefinition = old
         ? { ...withReplicas(old, replicas), config }
         : this.#define(contents, account, config, replicas);
+      // The configuration will no longer say where its sequences began.
+      const firstSequence = old?.config.first_seq ?? 0;
+      if (firstSequence > (config.first_seq ?? 0) && definition.restoredThrough === undefined)
+        definition = { ...definition, restoredThrough: firstSequence - 1 };
+      if (floor !== undefined)
+        definition = withFloor(definition, { sequence: floor, atMs: this.core.clock.nowMs() });
       return { commands: [{ kind: "putStream", definition }], result: definition };
     });
   }
@@ -97,9 +123,13 @@ export class Registrar {
     return this.#change((contents) => {
       if (this.definitions.sessionsByAccount.has(account)) return putting([]);
       const config = sessionsConfig(replicasWanted);
-      const members = [...contents.members.values()].filter(({ removed }) => !removed).length;
-      const feasible = sessionsConfig(Math.min(replicasWanted, Math.max(1, members)));
-      const replicas = this.#replicasFor(contents, feasible, undefined, Infinity);
+      const placeable = this.#landscape(contents).place({ config }).replicas.length;
+      const replicas = this.#replicasFor(
+        contents,
+        sessionsConfig(Math.max(1, placeable)),
+        undefined,
+        Infinity,
+      );
       if (replicas instanceof Refusal) return replicas;
       return putting([{ ...this.#define(contents, account, config, replicas), kind: "sessions" }]);
     });
@@ -112,6 +142,32 @@ export class Registrar {
         .filter((id) => definitions.has(id))
         .map((id) => ({ kind: "deleteStream", id }) as const);
       return { commands, result: commands.length > 0 };
+    });
+  }
+
+  /** Deletes a stream whose mirrors may lack some of its sequences, and which cannot be asked for them afterwards. */
+  deleteOrigin(id: number, mirrors: readonly number[], lastSequence: number): Promise<boolean | Refusal> {
+    return this.#change(({ definitions }) => {
+      if (!definitions.has(id)) return { commands: [], result: false };
+      const floor = { sequence: lastSequence, atMs: this.core.clock.nowMs() };
+      const commands = mirrors
+        .flatMap((mirror) => definitions.get(mirror) ?? [])
+        .map((mirror): CatalogCommand => ({ kind: "putStream", definition: withFloor(mirror, floor) }));
+      return { commands: [...commands, { kind: "deleteStream", id }], result: true };
+    });
+  }
+
+  /** These streams may have acknowledged messages that no replica has, and are to resume above any such sequence. */
+  abandonSequences(ids: readonly number[]): Promise<true | Refusal> {
+    return this.#change(({ definitions }) => {
+      const atMs = this.core.clock.nowMs();
+      const raised = ids
+        .flatMap((id) => definitions.get(id) ?? [])
+        .map((old) => ({
+          ...withFloor(old, { sequence: sequenceBound(old, atMs), atMs, isLost: true }),
+          version: old.version + 1,
+        }));
+      return putting(raised);
     });
   }
 
@@ -130,7 +186,8 @@ export class Registrar {
       if (definition === undefined) return STREAM_NOT_FOUND;
       if (!definition.replicas.includes(node)) return NOT_A_REPLICA;
       // With nowhere to go it would be put straight back.
-      const replicas = place(this.#landscape(contents), definition.config, definition, node);
+      const { config } = definition;
+      const { replicas } = this.#landscape(contents).place({ config, current: definition, shunned: node });
       return replicas.length < definition.replicas.length
         ? NOWHERE_TO_GO
         : putting([withReplicas(definition, replicas)]);
@@ -139,7 +196,8 @@ export class Registrar {
 
   /** Its streams are moved by `mend`. */
   removeServer(node: string): Promise<true | Refusal> {
-    return this.#change(({ members, definitions }) => {
+    return this.#change((contents) => {
+      const { members, definitions } = contents;
       const member = members.get(node);
       if (member === undefined || member.removed) return NOT_A_MEMBER;
       if ([...members.values()].filter(({ removed }) => !removed).length === 1) return NOWHERE_TO_GO;
@@ -147,8 +205,14 @@ export class Registrar {
       const stranded = [...definitions.values()].find(
         ({ replicas, volatile }) => !volatile && replicas.length <= 2 && replicas.includes(node),
       );
-      if (stranded !== undefined && this.surroundings?.isAvailable(node) === false)
-        return wouldStrand(stranded);
+      if (stranded !== undefined && !this.#isAvailable(node)) return wouldStrand(stranded);
+      const landscape = this.#landscape(contents);
+      for (const current of definitions.values()) {
+        if (current.volatile || !isSameSet(current.replicas, [node])) continue;
+        const { replicas, refusal } = landscape.place({ config: current.config, current, shunned: node });
+        if (replicas.length === 0) return hasNowhereToGo(current, refusal!);
+        landscape.replace(current, withReplicas(current, replicas));
+      }
       return { commands: [{ kind: "putMember", member: { ...member, removed: true } }], result: true };
     });
   }
@@ -171,23 +235,25 @@ export class Registrar {
     });
   }
 
-  /** Moves replicas off removed nodes, and gives streams that are short of replicas the nodes that have come. */
+  /** Moves replicas off removed nodes and out of a shared zone, and gives short streams the nodes that have come. */
   mend(): Promise<true | Refusal> {
     return this.#change((contents) => {
-      const planned = new Map(contents.definitions);
+      const landscape = this.#landscape(contents);
+      const isWell = (definition: StreamDefinition): boolean =>
+        definition.replicas.filter((node) => contents.members.get(node)?.removed !== true).length ===
+          definition.config.num_replicas && !landscape.sharesZone(definition);
       const mended: StreamDefinition[] = [];
-      for (const definition of contents.definitions.values()) {
-        const staying = definition.replicas.filter((node) => contents.members.get(node)?.removed !== true);
-        if (staying.length === definition.config.num_replicas) continue;
-        const landscape = this.#landscape({ ...contents, definitions: planned });
-        if (definition.volatile && !definition.replicas.every(landscape.isAvailable)) continue;
-        const placed = place(landscape, definition.config, definition).filter((node) =>
-          landscape.isAvailable(node),
-        );
-        const replicas = [...new Set([...staying, ...placed])].slice(0, definition.config.num_replicas);
-        if (replicas.length === 0 || isSameSet(replicas, definition.replicas)) continue;
-        mended.push(withReplicas(definition, replicas));
-        planned.set(definition.id, mended.at(-1)!);
+      this.hasUnmended = false;
+      for (const current of contents.definitions.values()) {
+        if (isWell(current)) continue;
+        if (current.volatile && !current.replicas.every((node) => this.#isAvailable(node))) continue;
+        const { replicas } = landscape.place({ config: current.config, current, isRepair: true });
+        const isChanged = replicas.length > 0 && !isSameSet(replicas, current.replicas);
+        const next = isChanged ? withReplicas(current, replicas) : current;
+        this.hasUnmended ||= !isWell(next);
+        if (!isChanged) continue;
+        mended.push(next);
+        landscape.replace(current, next);
       }
       return putting(mended);
     });
@@ -198,15 +264,16 @@ export class Registrar {
     return this.#change((contents) => {
       const commands: CatalogCommand[] = [];
       let id = contents.lastId;
+      const landscape = this.#landscape(contents);
+      const isGone = (node: string): boolean =>
+        contents.members.get(node)?.removed === true && !this.#isAvailable(node);
       for (const old of contents.definitions.values()) {
-        if (!old.volatile) continue;
-        const landscape = this.#landscape(contents);
-        const isGone = (node: string): boolean =>
-          contents.members.get(node)?.removed === true && !landscape.isAvailable(node);
-        if (!old.replicas.every(isGone)) continue;
-        const replicas = place(landscape, old.config, undefined);
-        if (checkPlacement(landscape, old.config, replicas) !== undefined) continue;
+        if (!old.volatile || !old.replicas.every(isGone)) continue;
+        const { replicas, refusal } = landscape.place({ config: old.config });
+        this.hasUnmended ||= refusal !== undefined;
+        if (refusal !== undefined) continue;
         const definition = { ...old, id: ++id, replicas, founders: replicas };
+        landscape.replace(old, definition);
         commands.push({ kind: "deleteStream", id: old.id }, { kind: "putStream", definition });
       }
       return { commands, result: true };
@@ -259,25 +326,58 @@ export class Registrar {
     contents: CatalogContents,
     config: StreamConfig,
     old: StreamDefinition | undefined,
-    streamsMax = this.replicatedStreamsMax,
+    replicatedMax = this.replicatedStreamsMax,
   ): readonly string[] | Refusal {
-    if (this.surroundings === undefined) return [this.core.self];
+    const { surroundings } = this;
     const placing = ({ num_replicas, placement }: StreamConfig): string =>
       JSON.stringify([num_replicas, placement?.tags ?? []]);
-    if (old !== undefined && placing(old.config) === placing(config)) return old.replicas;
-    const landscape = this.#landscape(contents);
-    const isLimited = config.num_replicas > 1 && streamsMax < Infinity;
-    const crowded = crowdedNodes(isLimited ? contents.definitions.values() : [], streamsMax, old);
-    const members = landscape.members.filter(({ name }) => !crowded.has(name));
-    const replicas = place({ ...landscape, members }, config, old);
-    if (replicas.length < config.num_replicas && crowded.size > 0)
-      return noSuitablePeers(`too many servers are at the max_ha_assets of ${streamsMax}`);
-    return checkPlacement(landscape, config, replicas) ?? replicas;
+    let replicas = old?.replicas ?? [this.core.self];
+    if (surroundings !== undefined) {
+      // A name that is already stored is let be, so that the stream can still be updated.
+      const cluster = config.placement?.cluster ?? surroundings.clusterName;
+      if (cluster !== surroundings.clusterName && cluster !== old?.config.placement?.cluster)
+        return noSuitablePeers();
+      if (old === undefined || placing(old.config) !== placing(config)) {
+        const choice = this.#landscape(contents).place({ config, current: old, replicatedMax });
+        if (choice.refusal !== undefined) return choice.refusal;
+        replicas = choice.replicas;
+      }
+    }
+    const grows = reservationOf(config) > (old === undefined ? 0 : reservationOf(old.config));
+    return !grows || this.#landscape(contents).hasRoom(replicas, config, old)
+      ? replicas
+      : NO_ROOM[config.storage];
   }
 
   #landscape({ members, definitions }: CatalogContents): Landscape {
-    const { isAvailable = () => false, leaderOf = () => undefined } = this.surroundings ?? {};
-    return { members: [...members.values()], definitions: definitions.values(), isAvailable, leaderOf };
+    const { surroundings, uniqueTag } = this;
+    const own = this.ownBytesMax();
+    const candidates =
+      surroundings === undefined
+        ? [{ name: this.core.self, tags: [], bytesMax: own, isAvailable: true }]
+        : [...members.values()]
+            .filter(({ removed }) => !removed)
+            .map((member) => this.#candidateOf(member, own));
+    const rules = {
+      uniqueTag: surroundings && uniqueTag,
+      leaderOf: (id: number) => surroundings?.leaderOf(id),
+    };
+    return new Landscape(candidates, definitions.values(), rules);
+  }
+
+  /** A node that has not stated a limit, or is down and limited by its disk alone, is taken to be like this one. */
+  #candidateOf(member: Member, own: Candidate["bytesMax"]): Candidate {
+    const { name } = member;
+    const profile = this.surroundings?.profileOf(name);
+    const { tags, bytesMax } = profile ?? member;
+    const memory = bytesMax === undefined ? own.memory : (bytesMax.memory ?? Number.MAX_SAFE_INTEGER);
+    const file = bytesMax?.file ?? profile?.diskBytes ?? own.file;
+    return { name, tags, bytesMax: { memory, file }, isAvailable: this.#isAvailable(name) };
+  }
+
+  #isAvailable(node: string): boolean {
+    const profile = this.surroundings?.profileOf(node);
+    return profile?.ready === true && !profile.leaving;
   }
 
   #change<T>(decide: (contents: CatalogContents) => Outcome<T>): Promise<T | Refusal> {
@@ -304,6 +404,11 @@ function wouldStrand(definition: StreamDefinition): Refusal {
   const remedy =
     definition.kind === undefined ? "Start the server, or delete the stream" : "Start the server";
   return new Refusal(503, 10075, `peer remap failed, ${why}. ${remedy}`);
+}
+
+function hasNowhereToGo(definition: StreamDefinition, { description }: Refusal): Refusal {
+  const why = `that server has the only replica of ${titleOf(definition)}, and there are ${description}`;
+  return new Refusal(503, 10075, `peer remap failed, ${why}`);
 }
 
 function putting(definitions: readonly StreamDefinition[]): Outcome<true> {

@@ -50,12 +50,14 @@ export class Steward {
   #news({ contents }: Catalog): Member[] {
     const peers = [...this.mesh.peers.values()].filter(({ name }) => this.core.peers.isUp(name));
     return [{ name: this.mesh.self, profile: this.mesh.profile }, ...peers].flatMap(
-      ({ name, profile: { storeId, tags, format } }) => {
+      ({ name, profile: { storeId, tags, format, bytesMax } }) => {
         const known = contents.members.get(name);
         const isKnown =
           known?.storeId === storeId &&
-          (known.removed || (JSON.stringify(known.tags) === JSON.stringify(tags) && known.format === format));
-        return isKnown ? [] : [{ name, storeId, tags, format, removed: false }];
+          (known.removed ||
+            JSON.stringify([known.tags, known.format, known.bytesMax]) ===
+              JSON.stringify([tags, format, bytesMax]));
+        return isKnown ? [] : [{ name, storeId, tags, format, bytesMax, removed: false }];
       },
     );
   }

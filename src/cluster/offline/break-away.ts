@@ -1,6 +1,8 @@
 import { GroupStore } from "../../group/group-store.js";
 import { savedLastSequence } from "../../stream/snapshot.js";
+import { readCatalog } from "../catalog/catalog.js";
 import type { NodeCore } from "../core.js";
+import { sequenceBound } from "../definition.js";
 import { CATALOG_GROUP } from "../directory.js";
 import { soleFounderState } from "../formation/formation.js";
 import type { NodeRecords } from "../node-records.js";
@@ -9,7 +11,7 @@ import type { NodeRecords } from "../node-records.js";
  * Makes a member's store that of a new cluster of one.
  *
  * The new id comes first, so that whatever happens next, no other member of the old cluster is believed again.
- * Those members may have given out sequences that this one never saw.
+ * Those members may have given out any number of sequences that this one never saw.
  */
 export async function breakAway({ store, self }: NodeCore, records: NodeRecords): Promise<void> {
   const { platform, tuning } = store.context;
@@ -21,5 +23,12 @@ export async function breakAway({ store, self }: NodeCore, records: NodeRecords)
     .map((id) => new GroupStore(store, id, false));
   // A replica that has applied nothing since it fetched a checkpoint is past its ceiling.
   const reach = (stream: GroupStore): number => Math.max(stream.ceiling, savedLastSequence(stream.records));
-  await Promise.all(streams.map((stream) => stream.saveCeiling(reach(stream) + tuning.ceilingStep)));
+  const { definitions } = readCatalog(store.manifest.records(CATALOG_GROUP));
+  const bound = ({ id }: GroupStore): number => {
+    const definition = definitions.get(id);
+    return definition === undefined ? 0 : sequenceBound(definition, platform.clock.nowMs());
+  };
+  await Promise.all(
+    streams.map((stream) => stream.saveCeiling(Math.max(reach(stream) + tuning.ceilingStep, bound(stream)))),
+  );
 }

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { AnyGroup } from "../../group/group.js";
 import { Refusal } from "../../stream/refusal.js";
 import { UNAVAILABLE } from "../../stream/refusals.js";
@@ -10,7 +11,7 @@ import { Steward } from "../catalog/steward.js";
 import type { NodeCore } from "../core.js";
 import { type StreamDefinition, titleOf } from "../definition.js";
 import { CATALOG_GROUP, type Cluster, type GroupReport } from "../directory.js";
-import type { Mesh } from "../links/mesh.js";
+import type { Mesh, Profile } from "../links/mesh.js";
 import type { NodeRecords } from "../node-records.js";
 import { CatchUp } from "../repair/catch-up.js";
 import { CheckpointSource } from "../repair/checkpoint-source.js";
@@ -28,6 +29,8 @@ const HAND_OVER_MS_MAX = 3000;
 const WATCH_MS = 1000;
 /** A follower within this many entries of its leader is only as far behind as load puts it. */
 const CURRENT_LAG_MAX = 1024;
+/** The size of a disk is announced again when it is off by one part in this many. */
+const DISK_DRIFT_SHARE = 64;
 const NOTHING = Buffer.alloc(0);
 
 export interface MembershipParts {
@@ -36,6 +39,10 @@ export interface MembershipParts {
   readonly hosting: Hosting;
   readonly registrar: Registrar;
   readonly catalog: () => Catalog | undefined;
+  readonly capacity: () => {
+    readonly bytesMax: NonNullable<Profile["bytesMax"]>;
+    readonly diskBytes: number;
+  };
 }
 
 /** All that a node does only because it has peers. */
@@ -47,6 +54,7 @@ export class ClusterMembership implements Cluster {
   readonly #steward: Steward;
   readonly #health: Health;
   #catalogState = "";
+  #profileSeen: Profile | undefined;
   #joining = false;
 
   constructor(
@@ -65,7 +73,9 @@ export class ClusterMembership implements Cluster {
     this.#health = new Health(core.clock);
     new CheckpointSource(core, mesh, scrub);
     registrar.surroundings = {
-      isAvailable: (node) => this.#isAvailable(node),
+      clusterName: mesh.clusterName,
+      profileOf: (node) =>
+        node === core.self ? mesh.profile : core.peers.isUp(node) ? mesh.peers.get(node)?.profile : undefined,
       leaderOf: (group) => this.leaderOf(group),
     };
 
@@ -87,7 +97,7 @@ export class ClusterMembership implements Cluster {
   start(): void {
     this.transport.watchDisk();
     this.parts.core.spawn(this.#scrub.run());
-    this.#watchHealth();
+    this.#watchSelf();
   }
 
   get leadershipsWon(): number {
@@ -222,6 +232,20 @@ export class ClusterMembership implements Cluster {
     return verdict;
   }
 
+  /** Something that placements depend on has changed. */
+  reviewPlacements(): void {
+    this.#steward.wake();
+  }
+
+  /** Tells the other nodes what `max_bytes` may reserve here, if that is news. */
+  announceCapacity(): void {
+    const { bytesMax, diskBytes } = this.parts.capacity();
+    const told = this.mesh.profile;
+    const hasDrifted = Math.abs(diskBytes - (told.diskBytes ?? 0)) * DISK_DRIFT_SHARE > diskBytes;
+    const isNews = !isDeepStrictEqual(bytesMax, told.bytesMax) || (bytesMax.file === undefined && hasDrifted);
+    if (isNews) this.mesh.announce({ bytesMax, diskBytes });
+  }
+
   /** This node serves the group, or no longer does. */
   claim(id: number, serves: boolean): void {
     this.#leaders.claim(id, serves ? (this.#groupOf(id)?.consensus?.raft.term ?? 0) : 0);
@@ -270,13 +294,6 @@ export class ClusterMembership implements Cluster {
     return this.parts.core.slots.get(id)?.current.group;
   }
 
-  #isAvailable(node: string): boolean {
-    const { self, peers } = this.parts.core;
-    const profile =
-      node === self ? this.mesh.profile : peers.isUp(node) ? this.mesh.peers.get(node)?.profile : undefined;
-    return profile?.ready === true && !profile.leaving;
-  }
-
   #catalogTrouble(): string | undefined {
     const { catalog, core, hosting } = this.parts;
     const { group, contents } = catalog() ?? {};
@@ -291,10 +308,14 @@ export class ClusterMembership implements Cluster {
     );
   }
 
-  /** So that patience is counted from when a trouble began, however seldom anyone asks. */
-  #watchHealth(): void {
+  /** Health is judged here too, so that patience counts from when a trouble began, however seldom anyone asks. */
+  #watchSelf(): void {
     this.unhealthy();
-    this.parts.core.after(WATCH_MS, () => this.#watchHealth());
+    this.announceCapacity();
+    // The mesh tells of a change in a peer's tags, and not of one in this node's own.
+    if (this.mesh.profile !== this.#profileSeen) this.#steward.wake();
+    this.#profileSeen = this.mesh.profile;
+    this.parts.core.after(WATCH_MS, () => this.#watchSelf());
   }
 
   async #syncOnce(): Promise<boolean> {

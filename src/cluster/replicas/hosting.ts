@@ -1,5 +1,6 @@
+import { isDeepStrictEqual } from "node:util";
 import { GroupStore } from "../../group/group-store.js";
-import { orphanedLog, recoveredLog, wholeLog } from "../../group/recovered-log.js";
+import { isWhole, orphanedLog, recoveredLog, wholeLog } from "../../group/recovered-log.js";
 import { filesNamedBy } from "../../storage/checkpoint-files.js";
 import { removeLeftovers } from "../../storage/group-files.js";
 import type { JournalRecovery } from "../../storage/journal/recovery.js";
@@ -8,10 +9,9 @@ import type { StreamConfig } from "../../stream/config.js";
 import { StreamReplica } from "../../stream/replica.js";
 import { assert } from "../../support/assert.js";
 import { Serial, forEachLimited } from "../../support/serial.js";
-import { nanosecondsToMs } from "../../support/time.js";
 import type { Catalog } from "../catalog/catalog.js";
 import type { NodeCore } from "../core.js";
-import { type StreamDefinition, hostsOf, titleOf } from "../definition.js";
+import { type StreamDefinition, hostsOf, sequenceBound, titleOf } from "../definition.js";
 import { CATALOG_GROUP } from "../directory.js";
 import type { NodeRecords } from "../node-records.js";
 import type { HostedReplica, MakeReplica } from "../session-groups.js";
@@ -19,15 +19,6 @@ import { Slot } from "./slot.js";
 
 const CONCURRENT_CHANGES = 32;
 const ROOM_RETRY_MS = 5000;
-
-/** Ten million a second, which no server reaches. */
-const SEQUENCES_PER_MS_MAX = 10_000;
-
-/** For a stream whose ceiling went with its disk, its age is all that bounds the sequences it may have used. */
-function sequenceBound({ config, created, restoredThrough }: StreamDefinition, nowMs: number): number {
-  const ageMs = Math.max(0, nowMs - nanosecondsToMs(created));
-  return (restoredThrough ?? config.first_seq ?? 0) + Math.ceil(ageMs + 1000) * SEQUENCES_PER_MS_MAX;
-}
 
 export interface HostedStream {
   readonly slot: Slot<HostedReplica>;
@@ -73,16 +64,26 @@ export class Hosting {
     const { platform, layout } = this.core.store.context;
     const names = await platform.disk.list(layout.streams);
     const definitions = [...(this.catalog()?.contents.definitions.values() ?? [])];
+    const savedCeilings = this.records.get("mirrorCeilings") ?? {};
+    const ceilings: Record<number, number> = {};
     await forEachLimited(definitions, CONCURRENT_CHANGES, async (definition) => {
       if (
         !hostsOf(definition).includes(this.core.self) ||
         !this.core.groupSetup(definition.id, definition.volatile).store.exists
       )
         return;
-      const { group } = this.#add(definition).slot.current;
+      const replica = this.#add(definition).slot.current;
+      const { group } = replica;
       const log = recoveredLog(recovery, group.store);
-      await group.recover(alone ? orphanedLog(log) : log, alone ?? this.#isAlone(definition));
+      const isAlone = alone ?? this.#isAlone(definition);
+      await group.recover(alone ? orphanedLog(log) : log, isAlone);
+      const { mirror, persist_mode } = definition.config;
+      if (mirror === undefined || !(replica instanceof StreamReplica)) return;
+      const mayBeCut = isAlone && (persist_mode === "async" || !isWhole(log));
+      const ceiling = Math.max(mayBeCut ? group.store.ceiling : 0, savedCeilings[group.id] ?? 0);
+      if (ceiling > replica.mark) ceilings[group.id] = ceiling;
     });
+    if (!isDeepStrictEqual(ceilings, savedCeilings)) await this.records.save("mirrorCeilings", ceilings);
     await this.#removeLeftovers(names);
   }
 

@@ -1,4 +1,5 @@
 import { stepTowards } from "../../group/membership-steps.js";
+import { isStill } from "../../stream/config.js";
 import { StreamLeader } from "../../stream/leader.js";
 import type { Stream } from "../../stream/stream.js";
 import type { NodeCore } from "../core.js";
@@ -78,9 +79,12 @@ export class Serving {
       return;
 
     const { version, config } = hosted.definition;
-    if (leader.version < version) {
+    // The jump goes into the log first, so no publish that the new configuration lets in can come before it.
+    const jumping = leader instanceof StreamLeader ? jumpOverFloor(leader, hosted.definition) : undefined;
+    if (leader.version < version || jumping !== undefined) {
       this.#configuring.add(leader);
-      const configured = leader.configure(version, config).then(() => {
+      const configuring = leader.version < version ? leader.configure(version, config) : undefined;
+      const configured = Promise.all([jumping, configuring]).then(() => {
         this.#configuring.delete(leader);
         this.review(id);
       });
@@ -132,4 +136,14 @@ export class Serving {
     }
     this.#moving.delete(leader);
   }
+}
+
+/** Undefined if the stream is past its floor, or gives out no sequences of its own. */
+function jumpOverFloor(
+  leader: StreamLeader,
+  { config, floor }: StreamDefinition,
+): Promise<unknown> | undefined {
+  if (floor === undefined || config.mirror !== undefined || isStill(config)) return undefined;
+  if (leader.state().lastSequence >= floor.sequence) return undefined;
+  return leader.copier.resumeAbove(floor.sequence, floor.isLost === true);
 }

@@ -1,3 +1,4 @@
+import { reservationOf } from "../../cluster/definition.js";
 import type { StreamDefinition } from "../../cluster/definition.js";
 import { NO_JETSTREAM_LIMITS } from "../../config/account-options.js";
 import { limitsView } from "./account-limits.js";
@@ -6,7 +7,6 @@ import { type Errand, withCurrentCatalog } from "./errand.js";
 import { gather } from "./gather.js";
 import { andThen } from "./maybe.js";
 import { API_LEVEL } from "../../support/reference.js";
-import { reservationOf } from "./stream-claims.js";
 
 interface Usage {
   file: number;

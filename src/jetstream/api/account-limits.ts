@@ -1,4 +1,6 @@
 // What an account's limits say to a new or changed stream or consumer, and how they are shown.
+import { NO_ROOM } from "../../cluster/catalog/placement.js";
+import { reservationOf } from "../../cluster/definition.js";
 import type { JetStreamLimits } from "../../config/account-options.js";
 import type { ConsumerConfig, StreamConfig } from "../../stream/config.js";
 import { Refusal } from "../../stream/refusal.js";
@@ -6,7 +8,6 @@ import type { Stream } from "../../stream/stream.js";
 import type { ApiContext } from "./endpoint.js";
 import { NOT_ENABLED_FOR_ACCOUNT, TOO_MANY_CONSUMERS } from "./errors.js";
 import { withinRequestBatch } from "./server-limits.js";
-import { NO_ROOM, reservationOf } from "./stream-claims.js";
 
 const TOO_MANY_STREAMS = new Refusal(400, 10027, "maximum number of streams reached");
 const MAX_BYTES_REQUIRED = new Refusal(400, 10113, "account requires a stream config to have max bytes set");

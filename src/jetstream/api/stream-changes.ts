@@ -81,7 +81,7 @@ export const CREATE_STREAM: Errand<StreamConfig, { definition: StreamDefinition;
           return (
             context.relations.check(context.account, config, undefined) ??
             checkStreamLimits(context, config) ??
-            context.claims.admit(context.account, config, undefined)
+            context.claims.admit(context.account, config)
           );
         return isDeepStrictEqual(existing.config, config) ? UNCHANGED : NAME_IN_USE;
       });
@@ -105,7 +105,7 @@ export const UPDATE_STREAM: Errand<StreamConfig, StreamDefinition> = {
           context.relations.check(context.account, config, existing.config) ??
           (stream instanceof Refusal ? undefined : checkConsumersFit(stream, config)) ??
           checkStreamLimits(context, config) ??
-          context.claims.admit(context.account, withSeal(config), existing)
+          context.claims.admit(context.account, withSeal(config))
         );
       }),
     ),

@@ -56,6 +56,6 @@ function admit(context: ApiContext, config: StreamConfig): StreamConfig | Refusa
   return (
     context.relations.check(context.account, config, undefined) ??
     checkStreamLimits(context, config) ??
-    context.claims.admit(context.account, config, undefined)
+    context.claims.admit(context.account, config)
   );
 }

@@ -9,6 +9,14 @@ import { hasDiedIn, seal } from "./envelope.js";
 const RETRY_MS_MIN = 100;
 const RETRY_MS_MAX = 5000;
 
+/** Letters that a volatile stream has, and that stay in the outbox since it may lose what would be their only copy. */
+interface Kept {
+  /** The position of the last of them. */
+  through: number;
+  readonly notice: string;
+  readonly stopWatching: () => void;
+}
+
 /** Sends one consumer's dead letters, from its stream's leader. With none to send it holds no timer. */
 export class DeadLetterSender {
   #state: "idle" | "sending" | "waiting" | "stopped" = "idle";
@@ -17,6 +25,7 @@ export class DeadLetterSender {
   #stopWatching: (() => void) | undefined;
   /** The stream that has heard which of this one's consumers still exist. */
   #introducedTo = 0;
+  #kept: Kept | undefined;
 
   constructor(
     private readonly context: DeliveryContext,
@@ -42,6 +51,7 @@ export class DeadLetterSender {
 
   stop(): void {
     this.#state = "stopped";
+    this.#forgetKept();
     this.#endWait();
   }
 
@@ -56,16 +66,17 @@ export class DeadLetterSender {
   }
 
   async #sendAll(): Promise<void> {
-    while (!this.#stopped && this.outbox.size > 0) {
+    while (!this.#stopped && this.outbox.oldest(1, RUN_BYTES, this.#kept?.through).length > 0) {
       const failure = await this.#sendRun().catch((error: unknown) => `sending failed: ${String(error)}`);
       if (this.#stopped) return;
-      this.#report(failure);
+      this.#report(failure ?? this.#kept?.notice);
       if (failure !== undefined) return this.#wait();
       this.#retryMs = RETRY_MS_MIN;
     }
     if (this.#stopped) return;
     this.#state = "idle";
-    this.#report(undefined);
+    if (this.outbox.size === 0) this.#forgetKept();
+    this.#report(this.#kept?.notice);
   }
 
   /** Gives what is in the way, if anything. */
@@ -78,6 +89,7 @@ export class DeadLetterSender {
       return `${subject} is captured by ${address.name} itself, which would be a loop`;
 
     const route = { ...address, subject };
+    const kept = this.#kept;
     const parcels = await this.#pack(route);
     if (typeof parcels === "string") return parcels;
     if (recorded === undefined) {
@@ -85,19 +97,21 @@ export class DeadLetterSender {
       // The subject may have changed meanwhile.
       if (this.outbox.route === undefined) return undefined;
     }
-    if (this.#stopped) return undefined;
+    if (this.#stopped || kept !== this.#kept) return undefined;
     const source = { group: stream.id, part: this.consumer.id };
     const roster = this.#introducedTo === route.id ? undefined : this.#roster();
     const receipt = await this.courier.carry({ account: stream.account, source, parcels, address, roster });
     if (receipt.through > 0) this.#introducedTo = route.id;
-    return this.#settle(receipt, parcels[0]!.position, route);
+    // The target may have lost the kept letters meanwhile, and then its position says nothing of them.
+    return kept === this.#kept ? this.#settle(receipt, parcels[0]!.position, route) : undefined;
   }
 
   /** The oldest letters as their target is to store them, or why not even one can go. */
   async #pack(route: Route): Promise<Parcel[] | string> {
     const { stream } = this.context;
     // A refused message still takes room in its target's log, so one is enough to find out.
-    const letters = this.outbox.oldest(this.outbox.failure === undefined ? RUN_PARCELS_MAX : 1, RUN_BYTES);
+    const countMax = this.outbox.failure === this.#kept?.notice ? RUN_PARCELS_MAX : 1;
+    const letters = this.outbox.oldest(countMax, RUN_BYTES, this.#kept?.through);
     const messages = await stream.read(letters.map(({ sequence }) => sequence));
     const end = messages.findIndex(
       (message) => message === undefined || hasDiedIn(route.name, headersOf(message)),
@@ -134,13 +148,38 @@ export class DeadLetterSender {
     return { position, subject, bytes, start: 0, end: bytes.length, headerBytes: headers.length };
   }
 
-  async #settle(receipt: Receipt, firstPosition: number, { name }: Route): Promise<string | undefined> {
+  async #settle(receipt: Receipt, firstPosition: number, route: Route): Promise<string | undefined> {
     const { stream } = this.context;
-    const { through } = receipt;
+    const { name } = route;
+    const isOnlyCopy = stream.config.retention !== "limits" && !stream.copier.isVolatile;
+    const keeps = isOnlyCopy && receipt.isVolatile === true;
+    const through = keeps ? 0 : receipt.through;
+    if (keeps && receipt.outcome !== "moved") this.#keep(route, receipt.through);
+    else this.#forgetKept();
     if (receipt.outcome === "moved") await stream.recordPosting(this.consumer, { through, route: null });
     else if (through >= firstPosition) await stream.recordPosting(this.consumer, { through });
     if (receipt.outcome === "refused") return `stream ${name} refuses them: ${receipt.refusal.description}`;
     return receipt.outcome === "unknown" ? `stream ${name} has no leader that answers` : undefined;
+  }
+
+  /** Any change of the target may be a restart that emptied it, so the letters are then sent again from the first. */
+  #keep({ id, name }: Route, through: number): void {
+    if (this.#stopped) return;
+    this.#kept ??= {
+      through,
+      notice: `stream ${name} has them only in one server's memory, so they are kept here until it has more replicas`,
+      stopWatching: this.courier.watch((group) => {
+        if (group !== id) return;
+        this.#forgetKept();
+        this.retry();
+      }),
+    };
+    this.#kept.through = through;
+  }
+
+  #forgetKept(): void {
+    this.#kept?.stopWatching();
+    this.#kept = undefined;
   }
 
   #roster(): Roster {

@@ -13,11 +13,12 @@ export class DirectSupply {
   readonly #origin: Stream;
   readonly #order: Order;
   /** Nothing up to here is wanted, so an order that waits looks at each new message once. */
-  #scannedThrough = 0;
+  #scannedThrough: number;
 
-  constructor(origin: Stream, order: Order) {
+  constructor(origin: Stream, order: Order, unwantedThrough = 0) {
     this.#origin = origin;
     this.#order = order;
+    this.#scannedThrough = unwantedThrough;
   }
 
   /** Undefined if there is nothing to send. */

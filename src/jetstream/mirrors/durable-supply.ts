@@ -1,9 +1,33 @@
 // Fills an order through a consumer. A message is acknowledged only by a later order, whose position shows that the
 // taker has committed it, so a fault on either side can repeat a delivery and never lose one.
+import { filtersOf } from "../../stream/config.js";
 import type { Consumer, Stream } from "../../stream/stream.js";
-import type { Picked } from "./direct-supply.js";
+import { DirectSupply, type Picked } from "./direct-supply.js";
 import { firstUntaken } from "./resume-point.js";
 import type { Order } from "./wire.js";
+
+/** Whether an acknowledgement would leave a stored message with no copy that outlasts a restart. */
+export function withholdsAcks(origin: Stream, { taker }: Order): boolean {
+  return taker.isVolatile === true && origin.config.retention !== "limits" && !origin.copier.isVolatile;
+}
+
+/** Reads what the consumer holds on to, and leaves the consumer where it is. Undefined if there is nothing to send. */
+export function pickBeside(
+  origin: Stream,
+  consumer: Consumer,
+  order: Order,
+  nowMs: number,
+): Promise<Picked> | undefined {
+  if (consumer.obstacle(nowMs) === "paused") return undefined;
+  const filters = filtersOf(consumer.config);
+  const { ackFloor, delivered } = consumer.progress();
+  const settledThrough = (consumer.ackPendingCount > 0 ? ackFloor : delivered).streamSequence;
+  return new DirectSupply(
+    origin,
+    { ...order, filters: filters.length > 0 ? filters : [">"] },
+    settledThrough,
+  ).pick();
+}
 
 /** Undefined if there is nothing to send. */
 export async function pickThrough(

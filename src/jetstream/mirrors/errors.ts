@@ -4,6 +4,10 @@ import { Refusal } from "../../stream/refusal.js";
 /** It passes by itself, and is not worth a line in the log. */
 export const ORIGIN_UNAVAILABLE = new Refusal(503, 10008, "the origin stream is temporarily unavailable");
 
+export const ACKS_WITHHELD =
+  "messages are copied but not acknowledged, so the origin keeps them, because this stream is in one server's " +
+  "memory and a restart would lose the only copy. Give it file storage or more replicas";
+
 export function feedFailure(isMirror: boolean, cause: string): Refusal {
   return new Refusal(500, isMirror ? 10029 : 10045, cause);
 }

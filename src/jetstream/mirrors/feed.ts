@@ -11,7 +11,7 @@ import type { Stream } from "../../stream/stream.js";
 import { msToNanoseconds } from "../../support/time.js";
 import { describeFailure, INTERNAL_ERROR, STREAM_NOT_FOUND } from "../api/errors.js";
 import { Bell } from "./bell.js";
-import { feedFailure, ORIGIN_UNAVAILABLE } from "./errors.js";
+import { ACKS_WITHHELD, feedFailure, ORIGIN_UNAVAILABLE } from "./errors.js";
 import { lastInherited } from "./inheritance.js";
 import { Labeller } from "./labeller.js";
 import type { Supplier } from "./supplier.js";
@@ -52,6 +52,7 @@ export class Feed {
   #inherited: number | undefined;
   #heardAtMs: number | undefined;
   #error: Refusal | undefined;
+  #withholdsAcks = false;
   #messagesMax = SHIPMENT_MESSAGES_MAX;
   #retryMs = RETRY_MS_MIN;
   #stopped = false;
@@ -80,7 +81,8 @@ export class Feed {
     const { name, external, filter_subject, subject_transforms } = this.#origin;
     const heardAtMs = this.#heardAtMs;
     const silentMs = this.#order?.waits ? 0 : this.#context.platform.clock.monotonicMs() - (heardAtMs ?? 0);
-    const error = this.#error;
+    const error =
+      this.#error ?? (this.#withholdsAcks ? feedFailure(this.#isMirror, ACKS_WITHHELD) : undefined);
     return {
       name,
       external,
@@ -93,13 +95,17 @@ export class Feed {
   }
 
   async #run(): Promise<void> {
-    while (!this.#stopped && !this.#stream.stopped) {
+    while (!this.#hasStopped()) {
       const trouble = await this.#round().catch((error: unknown) => {
         this.#context.logger.error(`${this.#title()} failed: ${describeFailure(error)}`);
         return INTERNAL_ERROR;
       });
-      if (trouble !== undefined && !this.#stopped && !this.#stream.stopped) await this.#rest(trouble);
+      if (trouble !== undefined && !this.#hasStopped()) await this.#rest(trouble);
     }
+  }
+
+  #hasStopped(): boolean {
+    return this.#stopped || this.#stream.stopped;
   }
 
   async #round(): Promise<Refusal | undefined> {
@@ -112,7 +118,10 @@ export class Feed {
     const locate = (): StreamDefinition | Refusal => this.#context.locate(stream, this.#origin);
     const origin = locate();
     if (origin instanceof Refusal) return origin;
-    const answer = await this.#place(this.#orderFor(origin));
+    const order = this.#orderFor(origin);
+    // Its position is an acknowledgement, on which the origin may drop the only other copy.
+    if (!(await stream.copier.synced()) || this.#hasStopped()) return undefined;
+    const answer = await this.#place(order);
     this.#backlog = undefined;
     if (answer === undefined || answer instanceof Refusal) return answer;
     // An import may have been taken away while the order waited.
@@ -132,10 +141,14 @@ export class Feed {
     }
   }
 
-  async #store({ messages, backlog, originCreatedMs, givesUp }: Shipment): Promise<Refusal | undefined> {
+  async #store(shipment: Shipment): Promise<Refusal | undefined> {
+    const { messages, backlog, originCreatedMs, givesUp, withholdsAcks = false } = shipment;
     const stream = this.#stream;
     this.#heardAtMs = this.#context.platform.clock.monotonicMs();
     this.#lag = backlog.count + messages.length;
+    if (withholdsAcks && !this.#withholdsAcks)
+      this.#context.logger.warn(`${this.#title()}: ${ACKS_WITHHELD}`);
+    this.#withholdsAcks = withholdsAcks;
     if (stream.congested) await new Promise<void>((resolve) => stream.whenDrained(resolve));
     if (this.#stopped) return undefined;
 
@@ -188,6 +201,7 @@ export class Feed {
         account: stream.account,
         name: stream.config.name,
         mirroredThrough: this.#isMirror ? stream.state().lastSequence : undefined,
+        isVolatile: stream.copier.isVolatile,
       },
       feed: this.#name,
       filters: selectionsOf(this.#origin).map(({ src }) => src),

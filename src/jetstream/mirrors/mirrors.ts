@@ -12,7 +12,7 @@ import type { Consumer, Stream } from "../../stream/stream.js";
 import { STREAM_NOT_FOUND } from "../api/errors.js";
 import { accountOfOrigin } from "./external.js";
 import { Feed, type FeedContext } from "./feed.js";
-import { isAbandoned, takerOf } from "./sourcing-consumers.js";
+import { awaitsSuccessor, isAbandoned, takerOf } from "./sourcing-consumers.js";
 import { Supplier, type SupplierOptions } from "./supplier.js";
 
 export interface MirrorsOptions extends Pick<SupplierOptions, "attend"> {
@@ -42,6 +42,10 @@ export class Mirrors implements FeedContext {
     this.supplier = new Supplier({ clock: platform.clock, directory, attend });
     this.#accounts = accounts;
     this.#directory = directory;
+    directory.originOf = (mirror) => {
+      const origin = mirror.config.mirror && this.locate(mirror, mirror.config.mirror);
+      return origin instanceof Refusal ? undefined : origin;
+    };
     this.#stopWatching = directory.cluster?.watchLeaders((group) => {
       const definition = directory.definitionOf(group);
       if (definition !== undefined) this.#ring(definition.config.name);
@@ -78,13 +82,13 @@ export class Mirrors implements FeedContext {
   onDefinition({ id, config }: StreamDefinition): void {
     this.#ring(config.name);
     for (const [consumer, stream] of this.#consumers)
-      if (takerOf(stream, consumer.config) === id) this.#deleteIfAbandoned(stream, consumer);
+      if (takerOf(stream, consumer.config) === id) this.#deleteIfAbandoned(stream, consumer, false);
   }
 
   onConsumerPut(stream: Stream, consumer: Consumer): void {
     if (takerOf(stream, consumer.config) === undefined) return;
     this.#consumers.set(consumer, stream);
-    this.#deleteIfAbandoned(stream, consumer);
+    this.#deleteIfAbandoned(stream, consumer, true);
   }
 
   onConsumerDeleted(consumer: Consumer): void {
@@ -99,7 +103,7 @@ export class Mirrors implements FeedContext {
     return stream.config.mirror === undefined ? { sources: views } : { mirror: views[0] };
   }
 
-  locate(taker: Stream, origin: OriginConfig): StreamDefinition | Refusal {
+  locate(taker: Pick<Stream, "account" | "config">, origin: OriginConfig): StreamDefinition | Refusal {
     const owner = accountOfOrigin(this.#accounts, taker, origin);
     if (owner instanceof Refusal) return owner;
     return this.#directory.definitions(owner).get(origin.name) ?? STREAM_NOT_FOUND;
@@ -118,9 +122,10 @@ export class Mirrors implements FeedContext {
   }
 
   /** The origin's leader sees to it, since the taker may be gone. If it fails, the next leader does. */
-  #deleteIfAbandoned(stream: Stream, consumer: Consumer): void {
+  #deleteIfAbandoned(stream: Stream, consumer: Consumer, isAtStart: boolean): void {
     this.platform.clock.defer(() => {
-      if (!stream.stopped && isAbandoned(this.#directory, stream, consumer.config))
+      if (stream.stopped || !isAbandoned(this.#directory, stream, consumer.config)) return;
+      if (!awaitsSuccessor(this.#directory, stream, consumer.config, isAtStart))
         void stream.deleteConsumer(consumer);
     });
   }

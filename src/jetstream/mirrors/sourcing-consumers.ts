@@ -20,6 +20,8 @@ const TAKER_KEY = "_nats.sourcing.group";
 const ORIGIN_KEY = "_nats.sourcing.origin";
 /** Of the taker's configuration when it made the consumer. An older one says nothing of whether it is wanted. */
 const VERSION_KEY = "_nats.sourcing.version";
+/** Set if the taker was volatile, and so may end without anyone having deleted it. */
+const VOLATILE_KEY = "_nats.sourcing.volatile";
 const ACK_PENDING_MAX = 1000;
 
 const isMirror = ({ taker }: Order): boolean => taker.mirroredThrough !== undefined;
@@ -83,6 +85,28 @@ export function isAbandoned(directory: Directory, origin: Stream, config: Consum
   return !isWanted && definition.version > Number(config.metadata?.[VERSION_KEY]);
 }
 
+/**
+ * Whether it holds an interest stream's messages for a volatile taker that ended with its process, and that a stream
+ * of the same name may follow. A standalone server deletes such a taker as it starts, and a cluster replaces it.
+ */
+export function awaitsSuccessor(
+  directory: Directory,
+  origin: Stream,
+  { metadata = {} }: ConsumerConfig,
+  isAtStart: boolean,
+): boolean {
+  if (origin.config.retention !== "interest" || metadata[VOLATILE_KEY] === undefined) return false;
+  if (!directory.isDeleted(Number(metadata[TAKER_KEY]))) return false;
+  if (directory.cluster === undefined) return isAtStart;
+  const prefix = metadata["_nats.mirror.stream"] === undefined ? "_nats.src" : "_nats.mirror";
+  const successor = directory
+    .definitions(metadata[`${prefix}.acc`] ?? "")
+    .get(metadata[`${prefix}.stream`] ?? "");
+  return (
+    successor !== undefined && originsOf(successor.config).some(({ name }) => name === origin.config.name)
+  );
+}
+
 function checkFitness(config: ConsumerConfig, order: Order): Refusal | undefined {
   if (config.ack_policy !== "flow_control") return notFlowControlled(isMirror(order));
   const refuse = (cause: string): Refusal => feedFailure(isMirror(order), `consumer ${config.name} ${cause}`);
@@ -120,6 +144,7 @@ function configFor(origin: Stream, order: Order): ConsumerConfig {
       [TAKER_KEY]: String(taker.id),
       [ORIGIN_KEY]: String(origin.created),
       [VERSION_KEY]: String(taker.version),
+      ...(taker.isVolatile === true && { [VOLATILE_KEY]: "true" }),
     },
   });
 }

@@ -8,7 +8,7 @@ import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import { nanosecondsToMs } from "../../support/time.js";
 import { Bell } from "./bell.js";
 import { DirectSupply, type Picked } from "./direct-supply.js";
-import { pickThrough } from "./durable-supply.js";
+import { pickBeside, pickThrough, withholdsAcks } from "./durable-supply.js";
 import { ORIGIN_UNAVAILABLE, originReplaced } from "./errors.js";
 import { isContinuous } from "./resume-point.js";
 import { consumerFor, needsConsumer } from "./sourcing-consumers.js";
@@ -108,9 +108,11 @@ export class Supplier {
     const release = attend(origin, consumer);
     try {
       const nowMs = clock.nowMs();
-      const picked = await pickThrough(origin, consumer, order, nowMs);
+      const isBeside = withholdsAcks(origin, order);
+      const picked = await (isBeside ? pickBeside : pickThrough)(origin, consumer, order, nowMs);
       if (picked !== undefined && picked.messages.length > 0) return picked;
-      if (!order.waits) return { messages: [], backlog: { count: consumer.pendingCount, through: 0 } };
+      if (!order.waits)
+        return isBeside ? NOTHING : { messages: [], backlog: { count: consumer.pendingCount, through: 0 } };
       const pausedMs = nanosecondsToMs(consumer.config.pause_until ?? 0n) - nowMs;
       await bell.wait(pausedMs > 0 ? pausedMs + 1 : Infinity);
       return undefined;
@@ -121,7 +123,8 @@ export class Supplier {
 }
 
 /** A message that could not be read may yet be repaired, so nothing after it is sent. */
-function pack(origin: Stream, { taker }: Order, picked: Picked): Shipment | Refusal {
+function pack(origin: Stream, order: Order, picked: Picked): Shipment | Refusal {
+  const { taker } = order;
   const unreadAt = picked.messages.indexOf(undefined);
   if (unreadAt === 0) return ORIGIN_UNAVAILABLE;
   const read = unreadAt < 0 ? picked.messages : picked.messages.slice(0, unreadAt);
@@ -132,6 +135,7 @@ function pack(origin: Stream, { taker }: Order, picked: Picked): Shipment | Refu
   return {
     originCreatedMs: nanosecondsToMs(origin.created),
     givesUp: origin.config.retention !== "limits",
+    withholdsAcks: withholdsAcks(origin, order),
     backlog: { ...picked.backlog, count },
     messages,
   };

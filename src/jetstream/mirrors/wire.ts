@@ -13,6 +13,8 @@ export interface Taker {
   readonly name: string;
   /** Its last sequence, if it is a mirror. */
   readonly mirroredThrough: number | undefined;
+  /** Its copies end with its server's process, so its position acknowledges nothing that a stored origin would drop. */
+  readonly isVolatile?: boolean;
 }
 
 /** An order says all that the origin needs, so neither side keeps anything that a change of leader would lose. */
@@ -21,7 +23,7 @@ export interface Order {
   readonly taker: Taker;
   readonly feed: string;
   readonly filters: readonly string[];
-  /** Everything up to here is committed in the taker's log. */
+  /** Everything up to here is committed in the taker's log, and synced unless the taker is volatile. */
   readonly position: FeedPosition | undefined;
   /** Where to begin, without a position. */
   readonly start: { readonly sequence?: number; readonly time?: bigint };
@@ -46,6 +48,8 @@ export interface Shipment {
   readonly originCreatedMs: number;
   /** The origin may drop these messages once they are copied. */
   readonly givesUp: boolean;
+  /** The origin would drop them, and keeps them because the taker is volatile. */
+  readonly withholdsAcks?: boolean;
   readonly backlog: Backlog;
   readonly messages: readonly StoredMessage[];
 }

@@ -84,6 +84,14 @@ export class Copier {
     return outcome instanceof Refusal ? outcome : this.#raiseCeiling();
   }
 
+  /** Makes the next sequence follow this one. With `isLost`, those that it passes over are reported as lost. */
+  resumeAbove(sequence: number, isLost: boolean): Promise<Refusal | undefined> {
+    const { lastSeconds: seconds, lastNanoseconds: nanoseconds } = this.#host.state.messages;
+    if (!isLost) return this.skipTo({ sequence, seconds, nanoseconds });
+    this.#host.skipLost(sequence);
+    return Promise.resolve(this.#host.drained()).then(() => this.#raiseCeiling());
+  }
+
   async place(placement: Placement): Promise<Refusal | undefined> {
     const outcome = await this.#host.ask(placement);
     return outcome instanceof Refusal ? outcome : undefined;
