@@ -1,7 +1,7 @@
 import { mapsCertificates, serverLogin } from "../config/access-rules.js";
 import type { AccessOptions, ConnectionType, ListenerAccess, UserOptions } from "../config/access.js";
 import type { TransportOptions } from "../config/transports.js";
-import { canonicalSubject } from "./certificates.js";
+import { canonicalSubjects } from "./certificates.js";
 import { ANONYMOUS, Denial, type Identity, type Login } from "./identity.js";
 import { Permissions } from "./permissions.js";
 import { isSignedBy } from "./signature.js";
@@ -33,9 +33,8 @@ export class Roster {
     for (const user of options.users) {
       const permissions = user.permissions ? new Permissions(user.permissions) : Permissions.ALL;
       const known = { ...user, identity: { account: user.account, user: user.name, permissions } };
-      const subject = canonicalSubject(user.name);
       this.#users.set(user.name, known);
-      if (subject !== undefined) this.#bySubject.set(subject, known);
+      for (const subject of canonicalSubjects(user.name)) this.#bySubject.set(subject, known);
     }
     const all = [...this.#users.values()];
     this.restrictsSubscribing = all.some(({ identity }) => identity.permissions.restrictsSubscribing);
@@ -112,10 +111,12 @@ export class Roster {
   }
 
   #byCertificate(login: Login): Identity | Denial {
-    for (const name of login.certificateNames ?? []) {
-      const user = this.#users.get(name) ?? this.#bySubject.get(canonicalSubject(name) ?? "");
-      if (user !== undefined && !user.hasNkey) return admit(user, login);
-    }
+    const verdicts = (login.certificateNames ?? [])
+      .flatMap((name) => [this.#users.get(name), ...canonicalSubjects(name).map((each) => this.#bySubject.get(each))])
+      .flatMap((user) => (user === undefined || user.hasNkey ? [] : admit(user, login)));
+    // A certificate may name one user for each type of connection.
+    const verdict = verdicts.find((each) => !(each instanceof Denial)) ?? verdicts[0];
+    if (verdict !== undefined) return verdict;
     return new Denial(`no user has a name in its certificate: ${JSON.stringify(login.certificateNames)}`);
   }
 

@@ -60,7 +60,8 @@ function tlsOptions({
   if (!tlscert !== !tlskey) throw new UsageError("--tlscert and --tlskey go together");
   return {
     ...(tlscert && tlskey ? { certFile: tlscert, keyFile: tlskey } : {}),
-    ...(tlsca ? { caFile: tlsca } : {}),
+    // The client hands on to Node.js what it does not know. Without it, an intermediate authority is trusted for nothing.
+    ...(tlsca ? { caFile: tlsca, allowPartialTrustChain: true } : {}),
     ...(tlsfirst ? { handshakeFirst: true } : {}),
   };
 }

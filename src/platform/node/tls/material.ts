@@ -47,6 +47,9 @@ function commonOptions({ caFile, minVersion, ciphers, curves, verifiesClients }:
   const resumption = verifiesClients ? constants.SSL_OP_NO_TICKET : 0;
   return {
     ca: caFile === undefined ? undefined : readCertificate(caFile).pem,
+    // An intermediate authority is trusted for what it signs, without its root, and so without the root's other children.
+    allowPartialTrustChain: caFile !== undefined,
+    sessionIdContext: "holdfast",
     minVersion,
     ciphers: (ciphers.length > 0 ? ciphers : CIPHERS_DEFAULT).join(":"),
     honorCipherOrder: true,

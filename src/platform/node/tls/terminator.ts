@@ -39,6 +39,8 @@ export class Terminator {
       SNICallback: (name, use) =>
         use(null, keyPairs.find(({ certificate }) => namesHost(certificate, name))?.context),
     });
+    // A server leaves `allowPartialTrustChain` out of the context that it makes, and has no public way to be given one.
+    if (keyPairs[0]) Object.assign(this.#server, { _sharedCreds: keyPairs[0].context });
     this.#server.on("secureConnection", (socket) => this.#settle(socket, socket));
     this.#server.on("tlsClientError", (error, socket) => this.#settle(socket, new Error(tlsReason(error))));
   }
