@@ -54,6 +54,11 @@ export class Authenticator {
     return this.#roster.hasNkeys ? this.#random.bytes(NONCE_BYTES).toString("base64url") : undefined;
   }
 
+  /** Who a login is if its secret is right. */
+  claimant(login: Login): Verdict {
+    return this.#roster.claim(login).outcome;
+  }
+
   /** It waits only for bcrypt, and never rejects. The verdict is by the options in force when it is given. */
   authenticate(login: Login, asker: Asker = UNKNOWN_ASKER): Verdict | Promise<Verdict> {
     const roster = this.#roster;

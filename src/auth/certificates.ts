@@ -28,7 +28,9 @@ const SPELLINGS = [
   ["DC", "0.9.2342.19200300.100.1.25"],
   ["EMAILADDRESS", "1.2.840.113549.1.9.1", "E", "EMAIL"],
 ] as const;
-const TYPES = new Map<string, string>(SPELLINGS.flatMap(([type, ...others]) => others.map((other) => [other, type] as const)));
+const TYPES = new Map<string, string>(
+  SPELLINGS.flatMap(([type, ...others]) => others.map((other) => [other, type] as const)),
+);
 
 /** All that Go keeps of a subject, and so all that many a user's name for nats-server has. */
 const BASIC_TYPES = ["SERIALNUMBER", "CN", "OU", "O", "POSTALCODE", "STREET", "L", "ST", "C"];
@@ -41,7 +43,9 @@ export function certificateNames(peer: PeerIdentities | undefined): string[] {
   const ofType = (wanted: string): Attribute[] =>
     attributes.filter(([type]) => type === wanted).slice(0, SINGLE_TYPES.includes(wanted) ? 1 : undefined);
   const basic = BASIC_TYPES.flatMap(ofType);
-  const shortened = [[...basic, ...ofType("DC").toReversed()], basic].filter(({ length }) => length < attributes.length);
+  const shortened = [[...basic, ...ofType("DC").toReversed()], basic].filter(
+    ({ length }) => length < attributes.length,
+  );
   const names = [...peer.emails, ...peer.dnsNames, ...peer.uris, peer.subject, ...shortened.map(format)];
   return [...new Set(names)].filter((name) => name !== "");
 }
@@ -57,7 +61,8 @@ export function canonicalSubjects(name: string): string[] {
 
 function attributesOf(name: string): Attribute[] | undefined {
   const matches = [...name.matchAll(ATTRIBUTE)];
-  if (name === "" || matches.reduce((length, [text]) => length + text.length, 0) < name.length) return undefined;
+  if (name === "" || matches.reduce((length, [text]) => length + text.length, 0) < name.length)
+    return undefined;
   return matches.map(([, written = "", quoted, bare = ""]) => {
     const type = written.toUpperCase().replace(/^OID\./, "");
     return [TYPES.get(type) ?? type, quoted === undefined ? valueOf(bare) : unescape(quoted)];

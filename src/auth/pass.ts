@@ -4,6 +4,7 @@ import type { Connection } from "../platform/network.js";
 import type { Authenticator } from "./authenticator.js";
 import { certificateNames } from "./certificates.js";
 import { Denial, type Identity, type Login, type Verdict } from "./identity.js";
+import { CommonPermissions } from "./permissions.js";
 
 /** The time allowed for credentials begins when a connection is accepted, which is before its TLS handshake. */
 const HANDSHAKE_GRACE_MS = 2000;
@@ -85,17 +86,23 @@ export class Pass {
   #review(): void {
     const login = this.#login;
     if (login === undefined) return this.#setDeadline();
-    const account = this.identity?.account;
-    if (account === undefined) return;
-    this.#judge(login, undefined, (identity) => {
-      if (identity.account !== account)
+    const before = this.identity;
+    if (before === undefined) return;
+    const adopt = (identity: Identity): void => {
+      if (identity.account !== before.account)
         return this.#deny(new Denial("its user has moved to another account"));
       this.identity = identity;
       this.holder.onReviewed(identity);
-    });
+    };
+    if (this.#judge(login, undefined, adopt)) return;
+    // Until bcrypt has spoken it loses what the reload took away, and gains nothing.
+    const claimant = this.context.authenticator.claimant(login);
+    if (!(claimant instanceof Denial))
+      adopt({ ...claimant, permissions: new CommonPermissions(before.permissions, claimant.permissions) });
   }
 
-  #judge(login: Login, host: string | undefined, onAllowed: (identity: Identity) => void): void {
+  /** False if the verdict has to wait for bcrypt. */
+  #judge(login: Login, host: string | undefined, onAllowed: (identity: Identity) => void): boolean {
     const isWaiting = (): boolean => this.#login === login;
     const settle = (verdict: Verdict): void => {
       if (!isWaiting()) return;
@@ -105,6 +112,7 @@ export class Pass {
     const verdict = this.context.authenticator.authenticate(login, { host, isWaiting });
     if (verdict instanceof Promise) void verdict.then(settle);
     else settle(verdict);
+    return !(verdict instanceof Promise);
   }
 
   #deny(denial: Denial): void {

@@ -89,6 +89,44 @@ export class Permissions {
   }
 }
 
+/** What two sets of permissions both allow. */
+export class CommonPermissions extends Permissions {
+  override readonly restrictsPublishing: boolean;
+  override readonly restrictsSubscribing: boolean;
+  readonly #both: readonly Permissions[];
+
+  constructor(first: Permissions, second: Permissions) {
+    const mayRespond = ({ responses, restrictsPublishing }: Permissions): boolean =>
+      responses !== undefined || !restrictsPublishing;
+    super({
+      responses: mayRespond(first) && mayRespond(second) ? (second.responses ?? first.responses) : undefined,
+    });
+    this.#both = [first, second];
+    this.restrictsPublishing = first.restrictsPublishing || second.restrictsPublishing;
+    this.restrictsSubscribing = first.restrictsSubscribing || second.restrictsSubscribing;
+  }
+
+  override mayPublish(subject: string): boolean {
+    return this.#both.every((each) => each.mayPublish(subject));
+  }
+
+  override maySubscribe(filter: string, queue?: string): boolean {
+    return this.#both.every((each) => each.maySubscribe(filter, queue));
+  }
+
+  override withholdsFrom(filter: string, queue?: string): boolean {
+    return this.#both.some((each) => each.withholdsFrom(filter, queue));
+  }
+
+  override mayReceive(subject: string, queue?: string): boolean {
+    return this.#both.every((each) => each.mayReceive(subject, queue));
+  }
+
+  override isWithheld(subject: string, queue?: string): boolean {
+    return this.#both.some((each) => each.isWithheld(subject, queue));
+  }
+}
+
 function restricts({ allow, deny = [] }: SubjectRules): boolean {
   return allow !== undefined || deny.length > 0;
 }

@@ -112,7 +112,10 @@ export class Roster {
 
   #byCertificate(login: Login): Identity | Denial {
     const verdicts = (login.certificateNames ?? [])
-      .flatMap((name) => [this.#users.get(name), ...canonicalSubjects(name).map((each) => this.#bySubject.get(each))])
+      .flatMap((name) => [
+        this.#users.get(name),
+        ...canonicalSubjects(name).map((each) => this.#bySubject.get(each)),
+      ])
       .flatMap((user) => (user === undefined || user.hasNkey ? [] : admit(user, login)));
     // A certificate may name one user for each type of connection.
     const verdict = verdicts.find((each) => !(each instanceof Denial)) ?? verdicts[0];

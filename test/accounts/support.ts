@@ -46,13 +46,18 @@ export async function lone(config: string, more: Overrides = {}) {
   };
 }
 
-export async function clustered(config: string) {
-  const options = optionsOf(config);
+export async function clustered(config: string, more: Overrides = {}) {
+  const options = { ...more, ...optionsOf(config) };
   const { nodes } = await testCluster(3, () => options);
   let round = 0;
   return {
-    as: (user: string, node = 0, more: NodeConnectionOptions = {}) =>
-      testClient(nodes[node]!, { ...login(user), ...more }),
+    server: (node = 0) => nodes[node]!.server,
+    as: (user: string, node = 0, own: NodeConnectionOptions = {}) =>
+      testClient(nodes[node]!, { ...login(user), ...own }),
+    /** Every node, or those with these numbers. */
+    reload: async (next: string, only = [0, 1, 2]) => {
+      for (const node of only) await nodes[node]!.reload(optionsOf(next));
+    },
     /** Once every node has heard all that the others had to say by now. */
     settled: async (...clients: NatsConnection[]) => {
       await Promise.all(clients.map((nc) => nc.flush()));

@@ -10,10 +10,17 @@ import { afterAll } from "vitest";
 interface Subject {
   name: string;
   unit?: string;
+  /** More of its subject, which comes before the unit and the name: pairs of a type or an OID, and a value. */
+  parts?: [string, string][];
   hosts?: string[];
   emails?: string[];
   uris?: string[];
   expired?: boolean;
+}
+
+interface Signer {
+  cert: string;
+  key: string;
 }
 
 const KEY = { keyType: "ec", algorithm: "sha256" } as const;
@@ -22,7 +29,7 @@ const HOUR_MS = 3_600_000;
 export type Issued = Awaited<ReturnType<Awaited<ReturnType<typeof testAuthority>>["issue"]>>;
 
 /** Call it at the top of a test file. Its files are removed when that file's tests end. */
-export async function testAuthority(authorityName = "Test Authority") {
+export async function testAuthority(authorityName = "Test Authority", parent?: Signer, expired = false) {
   const folder = mkdtempSync(join(tmpdir(), "holdfast-test-"));
   afterAll(() => rmSync(folder, { recursive: true, force: true }));
   let files = 0;
@@ -33,7 +40,9 @@ export async function testAuthority(authorityName = "Test Authority") {
   };
   const root = await generate([{ name: "commonName", value: authorityName }], {
     ...KEY,
+    ...(parent && { ca: parent }),
     notBeforeDate: new Date(Date.now() - 3 * HOUR_MS),
+    notAfterDate: new Date(Date.now() + (expired ? -HOUR_MS : 48 * HOUR_MS)),
     extensions: [{ name: "basicConstraints", cA: true, critical: true }],
   });
   const caFile = save(root.cert);
@@ -45,6 +54,7 @@ export async function testAuthority(authorityName = "Test Authority") {
       ...(subject.uris ?? []).map((value) => ({ type: 6, value })),
     ] as { type: 2 }[];
     const attributes = [
+      ...(subject.parts ?? []).map(([shortName, value]) => ({ shortName, value })),
       ...(unit ? [{ shortName: "OU", value: unit }] : []),
       { name: "commonName", value: name },
     ];
@@ -66,5 +76,5 @@ export async function testAuthority(authorityName = "Test Authority") {
       pin: createHash("sha256").update(publicKey).digest("hex"),
     };
   }
-  return { ca: root.cert, caFile, issue };
+  return { ca: root.cert, caFile, issue, signer: { cert: root.cert, key: root.private } };
 }

@@ -104,12 +104,20 @@ export class EmbeddedNode extends TestNode {
 
   async start() {
     const { launch } = await import("../../src/server/launch.js");
-    const { name: serverName, port, clusterPort, monitorPort } = this.seat;
     const note = (line: string) => void this.log.push(line);
     const logger: Logger = { ...silentLogger, debug: note, info: note, warn: note, error: note };
+    this.launched = await launch(this.settings(), logger);
+  }
+
+  /** Changes options while it runs. A later start has the ones that it was made with. */
+  async reload(changes: Overrides) {
+    await this.launched!.reload({ ...this.settings(), ...changes }, [], String);
+  }
+
+  private settings() {
+    const { name: serverName, port, clusterPort, monitorPort } = this.seat;
     const own = { serverName, port, clusterPort, monitorPort, storeDir: this.storeDir };
-    const cluster = { clusterName: "test", clusterHost: HOST };
-    this.launched = await launch({ ...DEFAULT_OPTIONS, ...cluster, ...own, ...this.options }, logger);
+    return { ...DEFAULT_OPTIONS, clusterName: "test", clusterHost: HOST, ...own, ...this.options };
   }
 
   async stop() {
