@@ -31,7 +31,9 @@ export type Receipt = { readonly through: number; readonly isVolatile?: boolean 
 );
 
 export function encodeRun({ parcels, ...heading }: Run): Buffer {
-  const writer = new ByteWriter().bytes(encodeJson(heading));
+  const writer = new ByteWriter().bytes(
+    encodeJson({ ...heading, isPromised: parcels[0]?.isPromised || undefined }),
+  );
   for (const { position, subject, headerBytes, bytes, start, end } of parcels)
     writer.count(position).text(subject).count(headerBytes).bytes(bytes, start, end);
   return writer.view();
@@ -39,12 +41,14 @@ export function encodeRun({ parcels, ...heading }: Run): Buffer {
 
 export function decodeRun(request: Buffer): Run {
   const reader = new ByteReader(request);
-  const heading = decodeJson<Omit<Run, "parcels">>(reader.bytes());
+  const { isPromised, ...heading } = decodeJson<Omit<Run, "parcels"> & Pick<Parcel, "isPromised">>(
+    reader.bytes(),
+  );
   const parcels: Parcel[] = [];
   while (!reader.done) {
     const label = { position: reader.count(), subject: reader.text(), headerBytes: reader.count() };
     const bytes = reader.bytes();
-    parcels.push({ ...label, bytes, start: 0, end: bytes.length });
+    parcels.push({ ...label, bytes, start: 0, end: bytes.length, isPromised });
   }
   return { ...heading, parcels };
 }

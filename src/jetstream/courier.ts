@@ -4,9 +4,15 @@
 // But subjects can pass to another stream between two attempts. So a sender that wants exactly once records the
 // address that `locate` gives in its own log before it sends, and keeps to that address, through restarts too,
 // until a receipt says `moved`. By then the old stream has told how far it got, and will never store more.
+//
+// All of that fails if a sender loses its newest history and uses a position again. So before a leader first sends
+// to a stream, it asks how far the stream has got. An answer above the sender's own last position is an error and
+// never a repeat, and the outbox carries on as a new incarnation, of which the stream has nothing.
+import { createHash } from "node:crypto";
 import type { StreamDefinition } from "../cluster/definition.js";
 import type { Directory } from "../cluster/directory.js";
 import type { Clock } from "../platform/clock.js";
+import type { Logger } from "../platform/logger.js";
 import { OUTDATED, type Parcel, type Source } from "../stream/carried.js";
 import { UNAVAILABLE } from "../stream/refusals.js";
 import type { Stream } from "../stream/stream.js";
@@ -28,6 +34,8 @@ export type { Address, Receipt, Roster };
 export const RUN_PARCELS_MAX = 1024;
 /** A run ends with the parcel that takes it to this. */
 export const RUN_BYTES = 1024 * 1024;
+/** A sender may number its own incarnations up to this. Those that follow an error are above it. */
+export const INCARNATION_MAX = 2 ** 48;
 
 const METHOD = "jetstream.carry";
 const LEADER_WAIT_MS = 2000;
@@ -36,9 +44,21 @@ const ANSWER_WAIT_MS = 10_000;
 const LINGER_MS = 10 * 60_000;
 const UNKNOWN: Receipt = { outcome: "unknown", through: 0 };
 
+/** What one leader knows of a sender's outboxes. */
+export interface SenderHistory {
+  /** As it begins a line of the log. */
+  readonly name: string;
+  /** The sender's last position before this leader sent anything. */
+  readonly lastPosition: number;
+  /** By stream and part, the incarnation to send as. The courier fills it. */
+  readonly sources: Map<string, Source>;
+  stillLeads(): boolean | Promise<boolean>;
+}
+
 export interface Consignment {
   readonly account: string;
   readonly source: Source;
+  readonly history: SenderHistory;
   /** In order, from the oldest that the sender still wants stored. There is at least one. */
   readonly parcels: readonly Parcel[];
   /** Where the first parcel goes. The default is whichever stream captures it now. */
@@ -49,11 +69,17 @@ export interface Consignment {
 
 export interface CourierOptions {
   readonly clock: Clock;
+  readonly logger: Logger;
   readonly directory: Directory;
   readonly claims: StreamClaims;
 }
 
 export class Courier {
+  /**
+   * To be awaited before a client is told that a stream has been made or changed. A sender that acknowledges
+   * messages for streams sets it, so that it judges the client's next publish by what the client has been told.
+   */
+  announce: (definition: StreamDefinition) => Promise<void> = () => Promise.resolve();
   readonly #options: CourierOptions;
   readonly #watchers = new Set<(group: number) => void>();
   readonly #stopWatching: (() => void) | undefined;
@@ -106,12 +132,14 @@ export class Courier {
    * - `moved`: the stream has changed or gone, and does not have it. Locate it again.
    */
   async carry(consignment: Consignment): Promise<Receipt> {
-    const { account, source, parcels, roster } = consignment;
+    const { account, parcels, roster } = consignment;
     const address = consignment.address ?? this.locate(account, parcels[0]!.subject);
     if (address === undefined) return { outcome: "no_stream", through: 0 };
     if (!(await this.#catchUpWith(account, address))) return UNKNOWN;
     const definition = this.#definitionOf(account, address);
     if (definition === undefined) return { outcome: "moved", through: 0 };
+    const source = await this.#incarnationFor(address, consignment);
+    if (source === undefined) return UNKNOWN;
 
     const receipt = await this.#send({ source, address, roster, parcels: leadingRun(definition, parcels) });
     if (receipt.outcome !== "moved") return receipt;
@@ -119,6 +147,40 @@ export class Courier {
     await this.#catchUpWith(account, { ...address, version: address.version + 1 });
     const isBehind = this.#definitionOf(account, address)?.version === address.version;
     return isBehind ? { ...receipt, outcome: "unknown" } : receipt;
+  }
+
+  /** An incarnation is named after the position at which the last one stopped, so every leader finds the same. */
+  async #incarnationFor(
+    address: Address,
+    { source: first, history }: Consignment,
+  ): Promise<Source | undefined> {
+    const key = `${address.id}/${first.part}`;
+    const known = history.sources.get(key);
+    if (known !== undefined) return known;
+    let source = first;
+    let through = await this.#askHowFar(source, address);
+    while (through !== undefined && through > 0) {
+      const next = successorOf(source, through);
+      const nextThrough = await this.#askHowFar(next, address);
+      if (nextThrough === 0 && through <= history.lastPosition) break;
+      if (nextThrough === 0) {
+        // A later leader's messages would look the same.
+        if (!(await history.stillLeads())) return undefined;
+        this.#options.logger.error(
+          `${history.name} have lost their newest history: stream '${address.name}' has had position ${through} ` +
+            `from them, and their last is ${history.lastPosition}. What waits is sent as new, so some may be stored twice`,
+        );
+      }
+      [source, through] = [next, nextThrough];
+    }
+    if (through === undefined) return undefined;
+    history.sources.set(key, source);
+    return source;
+  }
+
+  async #askHowFar(source: Source, address: Address): Promise<number | undefined> {
+    const { outcome, through } = await this.#send({ source, address, roster: undefined, parcels: [] });
+    return outcome === "unknown" ? undefined : through;
   }
 
   #definitionOf(account: string, { id, name }: Address): StreamDefinition | undefined {
@@ -167,6 +229,11 @@ export class Courier {
     const departed = [...stream.sources.all()].filter((mark) => mark.storedMs < beforeMs && isGone(mark));
     if (departed.length > 0) stream.forgetSources(departed.map(({ group, part }) => ({ group, part })));
   }
+}
+
+function successorOf({ group, part }: Source, through: number): Source {
+  const digest = createHash("sha256").update(`${part}/${through}`).digest();
+  return { group, part: INCARNATION_MAX + 1 + digest.readUIntLE(0, 6) };
 }
 
 function captures({ config }: StreamDefinition, subject: string): boolean {

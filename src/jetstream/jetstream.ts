@@ -89,7 +89,7 @@ export class JetStream {
       directory,
       attend: (stream, consumer) => this.#services.get(stream)?.attend(consumer),
     });
-    this.courier = new Courier({ clock, directory, claims: this.#claims });
+    this.courier = new Courier({ clock, logger, directory, claims: this.#claims });
     this.#leaders = new Leaders({ clock, logger, directory, errands: ERRANDS, contextOf });
     const origin = { server: options.serverName ?? "holdfast", cluster: () => cluster?.mesh.clusterName };
     this.#alarms = new ServerAlarms(clock, origin, () => this.#operatorsAdvisories());
@@ -193,6 +193,7 @@ export class JetStream {
       alarms: this.#alarms,
       leaders: this.#leaders,
       claims: this.#claims,
+      courier: this.courier,
       transfers: this.#transfers,
       relations: this.#relations,
       mirrors: this.#mirrors,

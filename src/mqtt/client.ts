@@ -220,7 +220,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
     const device = new ConnectedDevice(this.#link, this.context, this, connect, terms);
     const warden = new Warden(identity, account, device, version, clock, this.log.bind(this));
     const will = connect.will && { ...withRequester(identity, connect.will), user: identity.user };
-    const session = sessions.connect(account, { ...connect, clientId, will }, warden);
+    const session = sessions.connect(account, { ...connect, clientId, will, silenceMsMax }, warden);
     warden.attach(session);
     const endsWithConnection = connect.expirySeconds === 0;
     const attached = { account, clientId, version, device, warden, session, endsWithConnection };

@@ -28,7 +28,7 @@ const PUBLISH_REASONS = [0x00, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99];
 const RELEASE_REASONS = [0x00, 0x92];
 
 /** The client id may be empty. */
-export interface Connect extends Omit<ConnectRequest, "will"> {
+export interface Connect extends Omit<ConnectRequest, "will" | "silenceMsMax"> {
   readonly will: Will | undefined;
   readonly user: string | undefined;
   readonly password: string | undefined;

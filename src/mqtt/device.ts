@@ -1,3 +1,4 @@
+import type { Endpoint } from "../routing/message.js";
 import type { Delivery, Device } from "../sessions/sessions.js";
 import { OutboundAliases } from "./aliases.js";
 import type { Connect, Version } from "./decode.js";
@@ -107,7 +108,12 @@ export class ConnectedDevice implements Device {
     this.#acknowledge(PacketType.pubcomp, packetId, reason);
   }
 
-  deliver(delivery: Delivery): boolean {
+  weigh(bytes: number, publisher?: Endpoint): void {
+    this.link.weigh(bytes);
+    if (publisher !== undefined) this.link.pace(publisher);
+  }
+
+  deliver(delivery: Delivery, publisher?: Endpoint): boolean {
     const { counters, logger } = this.context;
     const packet =
       this.#aliases?.abbreviate(delivery, this.packetBytesMax) ??
@@ -125,6 +131,7 @@ export class ConnectedDevice implements Device {
     this.link.visit.outBytes += delivery.payload.length;
     counters.outMessages++;
     counters.outBytes += delivery.payload.length;
+    if (publisher !== undefined) this.link.pace(publisher);
     return true;
   }
 

@@ -1,6 +1,7 @@
 import type { Clock } from "../platform/clock.js";
 import type { Logger } from "../platform/logger.js";
 import type { Connection, ConnectionHandler } from "../platform/network.js";
+import { Backpressure } from "../routing/backpressure.js";
 import type { Endpoint } from "../routing/message.js";
 import type { CloseReason, Roster, Visit } from "../routing/roster.js";
 import type { ByteWriter } from "../support/bytes.js";
@@ -9,8 +10,6 @@ import { Outbox, type Flusher, type OutboxOwner } from "./outbox.js";
 import type { MqttSettings } from "./settings.js";
 import type { Counters } from "./stats.js";
 
-/** Enough to keep a socket busy. The rest of a device's messages wait in its session. */
-const CONGESTED_BYTES_MAX = 2 * 1024 * 1024;
 /** How long a connection that is being closed gets to take what is pending. */
 const LINGER_MS = 1000;
 /** How long one that is still sending gets to read its way to the reason. */
@@ -48,7 +47,9 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
   #writeDueMs = Infinity;
   /** Once stopped, input before this time puts off the close. */
   #overrunDueMs = 0;
-  #waiting: (() => void)[] | undefined = undefined;
+  readonly #backpressure: Backpressure;
+  /** Of messages that wait for their turn before they come to the outbox. */
+  #queuedBytes = 0;
   #holds = 0;
   #stopped = false;
 
@@ -59,6 +60,7 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
   ) {
     this.visit = context.roster.beginVisit(context.clock.nowMs());
     this.#outbox = new Outbox(connection, context.flusher, this);
+    this.#backpressure = new Backpressure(context.clock, context.settings.pendingBytesMax);
     this.#silenceMsMax = context.settings.connectTimeoutMs;
     this.#heardMs = context.clock.monotonicMs();
   }
@@ -69,15 +71,11 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
   }
 
   get pendingBytes(): number {
-    return this.#outbox.pendingBytes;
+    return this.#outbox.pendingBytes + this.#queuedBytes;
   }
 
   get congested(): boolean {
-    return !this.#stopped && this.#outbox.pendingBytes > this.#congestedBytes;
-  }
-
-  get #congestedBytes(): number {
-    return Math.min(this.context.settings.pendingBytesMax / 4, CONGESTED_BYTES_MAX);
+    return !this.#stopped && this.#outbox.pendingBytes > this.#backpressure.congestedBytes;
   }
 
   start(): void {
@@ -99,19 +97,25 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
 
   /** Where to write one packet. Undefined if the device is gone, or has just been dropped for lagging. */
   output(): ByteWriter | undefined {
-    if (this.#stopped) return undefined;
-    const { pendingBytesMax, packetBytesMax } = this.context.settings;
-    // One large message may overshoot the limit, and an acknowledgement behind it is no sign of lag.
-    if (this.#outbox.pendingBytes <= pendingBytesMax + packetBytesMax) return this.#outbox.next();
-    this.#drop(
-      "Slow Consumer (Pending Bytes)",
-      `more than the max_pending of ${pendingBytesMax} bytes were waiting for it`,
-    );
-    return undefined;
+    return this.#hasRoom() ? this.#outbox.next() : undefined;
+  }
+
+  /** Counts bytes that wait for the device elsewhere; or, if negative, that no longer do. */
+  weigh(bytes: number): void {
+    if (bytes < 0 || this.#hasRoom()) this.#queuedBytes += bytes;
+  }
+
+  /** Holds the publisher of what has just been added for a moment, if that has brought it near `max_pending`. */
+  pace(publisher: Endpoint): void {
+    const { stallBytes } = this.#backpressure;
+    if (this.#stopped || this.pendingBytes <= stallBytes) return;
+    // With a small `max_pending`, the backlog may be nothing more than the wait for the end of the turn.
+    this.#outbox.flush();
+    if (this.pendingBytes > stallBytes) this.#backpressure.stall(publisher);
   }
 
   whenDrained(callback: () => void): void {
-    if (this.congested) (this.#waiting ??= []).push(callback);
+    if (this.congested) this.#backpressure.whenDrained(callback);
     else this.context.clock.defer(callback);
   }
 
@@ -169,7 +173,7 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
     if (this.#stopped) return;
     this.visit.noteActivity(this.context.clock);
     this.#writeDueMs = Infinity;
-    if (this.#outbox.pendingBytes <= this.#congestedBytes / 2) this.#wakeWaiting();
+    this.#backpressure.relieve(this.#outbox.pendingBytes);
   }
 
   onDue(nowMs: number): void {
@@ -192,6 +196,18 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
     else deadlines.wakeBy(this, Math.min(silenceDueMs, this.#writeDueMs));
   }
 
+  #hasRoom(): boolean {
+    if (this.#stopped) return false;
+    const { pendingBytesMax, packetBytesMax } = this.context.settings;
+    // One large message may overshoot the limit, and an acknowledgement behind it is no sign of lag.
+    if (this.pendingBytes <= pendingBytesMax + packetBytesMax) return true;
+    this.#drop(
+      "Slow Consumer (Pending Bytes)",
+      `more than the max_pending of ${pendingBytesMax} bytes were waiting for it`,
+    );
+    return false;
+  }
+
   /** It is sent no reason, which could only wait behind all that it is failing to read. */
   #drop(reason: CloseReason, explanation: string): void {
     this.visit.reason ??= reason;
@@ -209,13 +225,6 @@ export class Link implements Endpoint, ConnectionHandler, OutboxOwner, Watched {
 
   #stop(): void {
     this.#stopped = true;
-    this.#wakeWaiting();
-  }
-
-  /** Deferred, or a session and a fast reader could keep each other going and starve every other device. */
-  #wakeWaiting(): void {
-    if (this.#waiting === undefined) return;
-    for (const callback of this.#waiting) this.context.clock.defer(callback);
-    this.#waiting = undefined;
+    this.#backpressure.relieve(0);
   }
 }

@@ -3,6 +3,7 @@ import type { Permissions } from "../auth/permissions.js";
 import { Rights, type ViolationLog } from "../auth/rights.js";
 import type { Clock } from "../platform/clock.js";
 import type { Account } from "../routing/account.js";
+import type { Endpoint } from "../routing/message.js";
 import { forbiddenInSchedule, forbiddenSubject, screenedSubjects } from "../routing/publish-rights.js";
 import { hasReservedResponseTopic, withRequester } from "../sessions/rights.js";
 import type { Attachment, Delivery, Device, Publication, SubscribeRequest } from "../sessions/sessions.js";
@@ -99,7 +100,11 @@ export class Warden implements Device {
     this.#answer(reasons);
   }
 
-  deliver(delivery: Delivery): boolean {
+  weigh(bytes: number, publisher?: Endpoint): void {
+    this.device.weigh(bytes, publisher);
+  }
+
+  deliver(delivery: Delivery, publisher?: Endpoint): boolean {
     const rights = this.#rights;
     if (rights !== undefined) {
       if (!rights.permissions.mayReceive(topicToKey(delivery.topic))) return false;
@@ -110,7 +115,7 @@ export class Warden implements Device {
         rights.noteRequest(reply, delivery.properties.requester);
       }
     }
-    return this.device.deliver(delivery);
+    return this.device.deliver(delivery, publisher);
   }
 
   published(packetId: number, qos: 1 | 2, reason: number): void {

@@ -1,4 +1,5 @@
 import { networkInterfaces } from "node:os";
+import { getHeapStatistics } from "node:v8";
 import { formatAddress } from "../config/addresses.js";
 import type { Options } from "../config/options.js";
 import type { Monitor } from "../monitor/monitor.js";
@@ -52,7 +53,16 @@ export async function launch(
     // Loaded now or never, since an import that fails for want of file handles goes on failing.
     const isWatched = monitor !== undefined || options.clusterPort !== undefined;
     const dashboard = isWatched ? await import("./dashboard.js") : undefined;
-    const server = await Server.start({ platform, logger, options, transports, onFailure, interfaceHosts });
+    const heapBytesMax = Math.min(machineMemoryBytes(), getHeapStatistics().heap_size_limit);
+    const server = await Server.start({
+      platform,
+      logger,
+      options,
+      transports,
+      heapBytesMax,
+      onFailure,
+      interfaceHosts,
+    });
     const surroundings = {
       clock: platform.clock,
       vitals,

@@ -1,6 +1,19 @@
 import type { ServerOptions } from "../config/options.js";
 import { DEFAULT_SESSION_SETTINGS, type SessionSettings } from "../sessions/sessions.js";
 
+/** All that `sessionSettings` reads. Each can be reloaded. */
+export const SESSION_OPTIONS = [
+  "mqttAckWaitMs",
+  "mqttInFlightMax",
+  "mqttReplicas",
+  "mqttSessionsMax",
+  "mqttSubscriptionsMax",
+  "mqttQueuedMessagesMax",
+  "mqttQueuedBytesMax",
+  "mqttRetainedMessagesMax",
+  "mqttRetainedBytesMax",
+] as const satisfies readonly (keyof ServerOptions)[];
+
 export function sessionSettings(options: ServerOptions): SessionSettings {
   const defaults = DEFAULT_SESSION_SETTINGS;
   return {

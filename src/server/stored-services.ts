@@ -2,13 +2,13 @@ import type { Mesh } from "../cluster/links/mesh.js";
 import { ClusterNode } from "../cluster/node.js";
 import type { ServerOptions } from "../config/options.js";
 import { JetStream } from "../jetstream/jetstream.js";
-import { makeSessionsReplica } from "../sessions/replica.js";
+import { SessionsReplicas } from "../sessions/replica.js";
 import { SessionService } from "../sessions/service.js";
 import type { StreamingFrontEnd } from "../stan/front-end.js";
 import { assert } from "../support/assert.js";
 import { streamingAccount } from "./access.js";
 import type { Reloadable } from "./reload.js";
-import { sessionSettings } from "./session-settings.js";
+import { SESSION_OPTIONS, sessionSettings } from "./session-settings.js";
 import type { ServerBasis, ServerSetup } from "./setup.js";
 import { storeFailure } from "./store-failure.js";
 
@@ -17,6 +17,7 @@ export const RELOADABLE_STORE_OPTIONS: Reloadable["options"] = [
   "fileBytesMax",
   "jetstreamLimits",
   "uniqueTag",
+  ...SESSION_OPTIONS,
 ];
 
 /** The store, and what is served from it: JetStream, MQTT's sessions and NATS Streaming. */
@@ -36,6 +37,7 @@ export class StoredServices {
     const { platform, logger, options, tuning } = this.setup;
     const { storeDir, memoryBytesMax, fileBytesMax, catchUpBytesMax } = options;
     logger.info(`Starting JetStream, with its store in ${storeDir}`);
+    const replicas = new SessionsReplicas(this.setup.heapBytesMax);
     try {
       this.node = await ClusterNode.open({
         platform,
@@ -46,7 +48,7 @@ export class StoredServices {
         catchUpBytesMax,
         mesh,
         tuning,
-        makeSessionsReplica,
+        makeSessionsReplica: replicas.make,
         onFailure,
       });
     } catch (error) {
@@ -66,6 +68,7 @@ export class StoredServices {
       authenticator,
       node,
       courier,
+      replicas,
       settings,
     });
   }
@@ -76,6 +79,7 @@ export class StoredServices {
     this.node?.setLimits(memoryBytesMax, fileBytesMax);
     this.node?.setPlacementRules(jetstreamLimits.replicatedStreamsMax, uniqueTag);
     this.jetstream?.setLimits(jetstreamLimits);
+    this.sessions?.setSettings(sessionSettings(options));
   }
 
   async startStreaming(): Promise<void> {

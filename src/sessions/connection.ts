@@ -1,18 +1,18 @@
 import type { Clock } from "../platform/clock.js";
-import type { Message } from "../routing/message.js";
-import type { Router } from "../routing/router.js";
+import type { Endpoint, Message } from "../routing/message.js";
 import { ByteReader } from "../support/bytes.js";
 import { seal, toNats } from "./envelope.js";
 import type { Dispatch, Release } from "./frames.js";
 import type { Listener, LiveSubscriptions } from "./live.js";
 import { mapPublication } from "./mapping.js";
+import { type OrderContext, PublishOrder } from "./publish-order.js";
 import {
   type Attachment,
   type ConnectRequest,
   type Device,
-  type LimitName,
   type Publication,
   Reason,
+  SILENCE_MS_DEFAULT,
   type SubscribeRequest,
 } from "./sessions.js";
 import {
@@ -24,7 +24,7 @@ import {
   readSubscription,
 } from "./state/requests.js";
 import type { Terms } from "./state/subscriptions.js";
-import type { Pending, Uplink } from "./uplink.js";
+import type { Pending } from "./uplink.js";
 import { Window } from "./window.js";
 
 export const TAKEN_OVER = "another connection has taken its client id";
@@ -32,15 +32,14 @@ const TOO_LONG =
   "a message's topic, or its properties together, take more than 64 KiB as a NATS subject or headers";
 
 /** What the connections of one gateway share. */
-export interface ConnectionContext {
+export interface ConnectionContext extends OrderContext {
   readonly clock: Clock;
-  readonly router: Router;
-  readonly uplink: Uplink;
   readonly live: LiveSubscriptions;
-  readonly ackWaitMs: number;
-  /** The account's `max_subscriptions`, as it is now. */
+  /** These are as they are now, since a reload or an upgrade may change them. */
+  readonly ackWaitMs: () => number;
+  readonly format: () => number;
+  /** The account's `max_subscriptions`. */
   readonly subscriptionsMax: () => number;
-  readonly onLimit: (limit: LimitName, clientId: string) => void;
   readonly onEnded: (connection: Connection) => void;
 }
 
@@ -48,15 +47,12 @@ export interface ConnectionContext {
 export class Connection implements Attachment, Listener {
   /** Its CONNECT has been answered. */
   accepted = false;
+  /** How long it is kept while its node and the leader are out of touch. */
+  readonly silenceMsMax: number;
   #ended = false;
-  /** Its QoS 0 publishes go no further. */
-  #refused = false;
-  #lastOrdinal = 0;
   #connecting: Pending | undefined;
-  /** QoS 0 publishes that wait for the answer to its last request, which they must not overtake. */
-  #followers: Message[] | undefined;
   #isHeld = false;
-  readonly #clientId: string;
+  readonly #order: PublishOrder;
   readonly #version: 4 | 5;
   readonly #window: Window;
   /** By filter, what ends each subscription on the router. */
@@ -68,14 +64,15 @@ export class Connection implements Attachment, Listener {
     readonly device: Device,
     request: ConnectRequest,
   ) {
-    const { clientId, version, receiveMaximum } = request;
-    this.#clientId = clientId;
+    const { version, receiveMaximum, silenceMsMax } = request;
+    this.silenceMsMax = silenceMsMax === Infinity ? SILENCE_MS_DEFAULT : silenceMsMax;
+    this.#order = new PublishOrder(context);
     this.#version = version;
     this.#window = new Window({
       clock: context.clock,
       device,
       receiveMaximum,
-      ackWaitMs: version === 4 ? context.ackWaitMs : undefined,
+      ackWaitMs: version === 4 ? context.ackWaitMs() : undefined,
       onDiscard: (packetId) => this.#tell({ kind: "discard", packetId }),
     });
   }
@@ -87,18 +84,26 @@ export class Connection implements Attachment, Listener {
   connect(request: ConnectRequest): void {
     const asked = request.will;
     const posting = asked && postingOf(asked);
-    if (asked !== undefined && posting === undefined) return this.#refuse(TOO_LONG);
+    if (asked !== undefined && posting === undefined) return this.refuse(Reason.quotaExceeded, TOO_LONG);
     const will = asked && posting && { ...posting, delaySeconds: asked.delaySeconds, user: asked.user };
     this.#connecting = this.#askInTurn({ ...request, kind: "connect", will }, (answer) => {
       this.#connecting = undefined;
-      this.#refused = answer !== undefined && answer[0] === Reason.quotaExceeded;
-      if (this.#refused) this.close(Reason.quotaExceeded, "there is no room for another session");
+      this.#order.refused = answer !== undefined && answer[0] === Reason.quotaExceeded;
+      if (this.#order.refused) this.close(Reason.quotaExceeded, "there is no room for another session");
       if (this.#ended) return;
       this.accepted = true;
       if (answer !== undefined)
         for (const options of readList(new ByteReader(answer, 1), readSubscription)) this.#listen(options);
       this.device.connected(answer !== undefined);
     });
+    this.tellKeepAlive();
+  }
+
+  /** To be called again when the format rises. */
+  tellKeepAlive(): void {
+    const { silenceMsMax } = this;
+    if (silenceMsMax !== SILENCE_MS_DEFAULT && this.context.format() >= 2)
+      this.#tell({ kind: "keepAlive", silenceMsMax });
   }
 
   subscribe(packetId: number, subscriptions: readonly SubscribeRequest[]): void {
@@ -124,16 +129,17 @@ export class Connection implements Attachment, Listener {
     const { qos } = publication;
     const posting = postingOf(publication);
     if (this.#ended) return;
-    if (posting === undefined) return this.#refuse(TOO_LONG);
+    if (posting === undefined) return this.refuse(Reason.quotaExceeded, TOO_LONG);
     const message = toNats(posting.message, this.device);
-    if (qos === 0) return this.#publishLive(posting, message);
+    if (!this.#order.takesLog(publication, message)) return this.#publishLive(posting, message!);
+    if (qos === 0) return this.#publishUnanswered(posting, message);
 
     const { router } = this.context;
     const refusable = this.#version === 5 && !(message !== undefined && router.hasInterest(message.subject));
     this.#askInTurn({ kind: "publish", packetId, retainOnly: false, refusable, posting }, (answer) => {
       if (answer === undefined && message !== undefined) router.publishLogged(message);
       const reason = answer === undefined || answer[0] === Outcome.repeat ? Reason.success : answer[0]!;
-      if (reason !== Reason.success && this.#version === 4) this.close(reason, "a limit refused its publish");
+      if (reason !== Reason.success && this.#version === 4) this.close(reason, refusalOf(reason));
       if (!this.#ended) this.device.published(packetId, qos, reason);
     });
   }
@@ -166,7 +172,8 @@ export class Connection implements Attachment, Listener {
   }
 
   disconnect({ sendWill, expirySeconds }: Parameters<Attachment["disconnect"]>[0]): void {
-    this.#tell({ kind: "disconnect", sendWill, expirySeconds });
+    if (this.accepted || this.#connecting !== undefined)
+      this.#tell({ kind: "disconnect", sendWill, expirySeconds });
     // The device may have gone to another node, and a late CONNECT would take its session from it.
     if (this.#connecting !== undefined) this.#connecting.withdrawn = true;
     this.#end();
@@ -179,20 +186,31 @@ export class Connection implements Attachment, Listener {
     this.device.close(reason, explanation);
   }
 
-  /** A new leader sends every flight again, and this connection may have had some of them. */
+  /** Nothing that it asks afterwards is taken, and it is told once the call that is under way has returned. */
+  refuse(reason: number, explanation: string): void {
+    this.disconnect({ sendWill: true });
+    this.context.clock.defer(() => this.device.close(reason, explanation));
+  }
+
+  onBacklog(through: number): void {
+    this.#window.setBacklog(through);
+  }
+
   onFlight(notice: Dispatch | Release, publication: Publication | undefined): void {
-    if (notice.ordinal <= this.#lastOrdinal) return;
-    this.#lastOrdinal = notice.ordinal;
+    if (!this.#window.isNew(notice.ordinal)) return;
     if (notice.kind === "release") return this.#window.release(notice.packetId, Reason.success);
     const { packetId, qos, retain, duplicate, subscriptionIds } = notice;
     const { topic, payload, properties } = publication!;
     this.#window.deliver({ topic, payload, qos, retain, properties, packetId, duplicate, subscriptionIds });
   }
 
-  deliverLive({ topic, payload, retain, properties }: Publication, terms: Terms): void {
+  deliverLive(
+    { topic, payload, retain, properties }: Publication,
+    terms: Terms,
+    publisher: Endpoint | undefined,
+  ): void {
     if (this.#ended) return;
-    if (this.device.congested) return this.context.onLimit("slowDevice", this.#clientId);
-    this.device.deliver({
+    const delivery = {
       topic,
       payload,
       qos: 0,
@@ -201,48 +219,51 @@ export class Connection implements Attachment, Listener {
       packetId: 0,
       duplicate: false,
       subscriptionIds: terms.subscriptionIds,
-    });
+    } as const;
+    this.#window.deliverLive(delivery, publisher);
   }
 
-  /** A topic that has no subject cannot go by the router, so it goes by the log. */
-  #publishLive(posting: Posting, message: Message | undefined): void {
-    if (posting.retain || message === undefined) {
-      const retainOnly = message !== undefined;
-      this.#askInTurn({ kind: "publish", packetId: 0, retainOnly, refusable: false, posting }, () => {});
-    }
-    if (message === undefined) return;
-    if (this.#followers === undefined) return void this.context.router.route(message.subject, message, "all");
-    this.#followers.push(message);
-    this.context.uplink.weigh(message.bytes.length);
-    this.#holdIfCongested();
+  #publishLive(posting: Posting, message: Message): void {
+    if (posting.retain)
+      this.#askInTurn(
+        { kind: "publish", packetId: 0, retainOnly: true, refusable: false, posting },
+        () => {},
+      );
+    if (!this.#order.route(message)) this.#holdIfCongested();
+  }
+
+  /** For a QoS 0 publish that takes the log. If the log will not have it, the router still does. */
+  #publishUnanswered(posting: Posting, message: Message | undefined): void {
+    const onAnswer = (answer: Buffer | undefined): void => {
+      this.#order.onQos0Answered();
+      this.#heed(answer, () => {});
+      if (message === undefined) return;
+      if (answer === undefined) this.context.router.publishLogged(message);
+      else this.#order.routeNow(message);
+    };
+    this.#send(
+      { kind: "publish", packetId: 0, retainOnly: false, refusable: false, posting },
+      onAnswer,
+      true,
+    );
   }
 
   /** For a request that later QoS 0 publishes must not overtake. */
   #askInTurn(request: Request, onAnswer: (answer: Buffer | undefined) => void): Pending | undefined {
-    if (this.#ended) return undefined;
-    const { uplink, router } = this.context;
-    const followers: Message[] = (this.#followers = []);
-    return this.#send(request, (answer) => {
-      this.#heed(answer, onAnswer);
-      for (const message of followers) {
-        uplink.weigh(-message.bytes.length);
-        if (!this.#refused) router.route(message.subject, message, "all");
-      }
-      if (this.#followers === followers) this.#followers = undefined;
-    });
+    return this.#send(request, (answer) => this.#heed(answer, onAnswer), true);
   }
 
   #ask(request: Request, onAnswer: (answer: Buffer | undefined) => void): void {
-    this.#send(request, (answer) => this.#heed(answer, onAnswer));
+    this.#send(request, (answer) => this.#heed(answer, onAnswer), false);
   }
 
   #tell(request: Request): void {
-    this.#send(request, undefined);
+    this.#send(request, undefined, false);
   }
 
-  #send(request: Request, onAnswer: Pending["onAnswer"]): Pending | undefined {
+  #send(request: Request, onAnswer: Pending["onAnswer"], isInTurn: boolean): Pending | undefined {
     if (this.#ended) return undefined;
-    const pending = this.context.uplink.ask(encodeRequest(this.id, request), onAnswer);
+    const pending = this.#order.ask(encodeRequest(this.id, request), onAnswer, isInTurn);
     this.#holdIfCongested();
     return pending;
   }
@@ -263,12 +284,6 @@ export class Connection implements Attachment, Listener {
     });
   }
 
-  /** Nothing that it asks afterwards is taken, and it is told once its call has returned. */
-  #refuse(explanation: string): void {
-    this.disconnect({ sendWill: true });
-    this.context.clock.defer(() => this.device.close(Reason.quotaExceeded, explanation));
-  }
-
   #listen(options: SubscribeRequest): void {
     const replaced = this.#live.get(options.filter);
     this.#live.set(options.filter, this.context.live.add(this, options));
@@ -282,10 +297,17 @@ export class Connection implements Attachment, Listener {
 
   #end(): void {
     this.#ended = true;
+    this.#order.close();
     this.#window.close();
     for (const filter of this.#live.keys()) this.#stopListening(filter);
     this.context.onEnded(this);
   }
+}
+
+function refusalOf(reason: number): string {
+  return reason === Reason.quotaExceeded
+    ? "a limit refused its publish"
+    : "its stream can never take its publish";
 }
 
 function postingOf(publication: Publication): Posting | undefined {

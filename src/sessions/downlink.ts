@@ -24,12 +24,23 @@ interface Sending {
   readonly flight: Flight;
 }
 
+/** Has no notice. It is told when all before it has been sent. */
+interface Marker {
+  readonly kind: "marker";
+  readonly resolve: () => void;
+}
+
+type Item = Notice | Sending | Marker;
+
 /** Tells one gateway, in order, all that the log has done for its connections since it was welcomed. */
 export class Downlink {
-  readonly #queue = new Queue<Notice | Sending>();
+  readonly #queue = new Queue<Item>();
   /** Of the entry being applied. They follow its answers, so that CONNACK and SUBACK come before any PUBLISH. */
-  #fresh: (Notice | Sending)[] = [];
+  #fresh: Item[] = [];
   readonly #answers = new Map<number, Buffer>();
+  /** The connections that this entry has left with a backlog, and the last ordinal of each that has been told of one. */
+  readonly #freshBacklogs = new Map<Presence, Session>();
+  readonly #backlogs = new Map<Presence, { readonly session: Session; readonly through: number }>();
   #answered: number;
   #waiting = false;
   #closed = false;
@@ -42,11 +53,13 @@ export class Downlink {
     private readonly halt: (error: unknown) => void,
   ) {
     this.#answered = gateway.applied;
-    this.#queueAnswers(gateway.answers);
-    this.#queue.push({ kind: "welcome", connections: [...gateway.connections.keys()] });
     for (const session of gateway.connections.values()) {
+      if (session.precedingCount > 0) this.addBacklog(session, session.presence!);
       for (const flight of session.flights.values()) this.addFlight(session, session.presence!, flight);
     }
+    this.#queueBacklogs();
+    this.#queueAnswers(gateway.answers);
+    this.#queue.push({ kind: "welcome", connections: [...gateway.connections.keys()] });
   }
 
   addAnswer(request: number, answer: Buffer): void {
@@ -55,14 +68,26 @@ export class Downlink {
 
   addFlight(session: Session, presence: Presence, flight: Flight): void {
     this.#fresh.push({ kind: "flight", session, presence, flight });
+    if (flight.parcel?.replayed === true) this.addBacklog(session, presence);
   }
 
-  addTakeover(connection: number): void {
-    this.#fresh.push({ kind: "takenOver", connection });
+  addBacklog(session: Session, presence: Presence): void {
+    if (this.state.format >= 2) this.#freshBacklogs.set(presence, session);
+  }
+
+  addClose(kind: "takenOver" | "damaged", connection: number): void {
+    this.#fresh.push({ kind, connection });
+  }
+
+  /** Resolves once what has been applied so far is on its way. It never does if the downlink closes first. */
+  whenSent(): Promise<void> | undefined {
+    if (!this.#waiting) return undefined;
+    return new Promise((resolve) => this.#queue.push({ kind: "marker", resolve }));
   }
 
   /** To be called after each entry. */
   flush(): void {
+    this.#queueBacklogs();
     if (this.gateway.applied > this.#answered) {
       this.#answered = this.gateway.applied;
       this.#queueAnswers(this.#answers);
@@ -70,11 +95,31 @@ export class Downlink {
     }
     for (const item of this.#fresh) this.#queue.push(item);
     this.#fresh = [];
+    for (const [presence, { session, through }] of this.#backlogs) {
+      const isOver =
+        session.presence !== presence || session.precedingCount === 0 || session.lastOrdinal >= through;
+      if (!isOver) continue;
+      // The gateway cannot tell by the ordinals alone, since a message may leave the queue without being sent.
+      this.#queue.push({ kind: "backlog", connection: presence.connection, through: 0 });
+      this.#backlogs.delete(presence);
+    }
     this.#pump();
   }
 
   close(): void {
     this.#closed = true;
+  }
+
+  /** They go before the answers, since a subscription gets the router's messages from its answer on. */
+  #queueBacklogs(): void {
+    if (this.#freshBacklogs.size === 0) return;
+    for (const [presence, session] of this.#freshBacklogs) {
+      const through = session.lastOrdinal + (session.precedingCount > 0 ? session.queue.length : 0);
+      if (this.#backlogs.get(presence)?.through === through) continue;
+      this.#backlogs.set(presence, { session, through });
+      this.#queue.push({ kind: "backlog", connection: presence.connection, through });
+    }
+    this.#freshBacklogs.clear();
   }
 
   /** A resumed session's answer lists its subscriptions, so together they may be more than a link takes at once. */
@@ -114,8 +159,8 @@ export class Downlink {
   }
 
   /** There is a sequence for each item: 0 unless it is the first of a row of flights that have one message. */
-  #takeFrame(): { items: (Notice | Sending)[]; sequences: number[] } {
-    const items: (Notice | Sending)[] = [];
+  #takeFrame(): { items: Item[]; sequences: number[] } {
+    const items: Item[] = [];
     const sequences: number[] = [];
     let last = 0;
     for (let bytes = 0; bytes < FRAME_BYTES && this.#queue.length > 0; bytes += FLIGHT_NOTICE_BYTES) {
@@ -132,14 +177,15 @@ export class Downlink {
     return { items, sequences };
   }
 
-  #send(items: readonly (Notice | Sending)[], messages: readonly (StoredMessage | undefined)[]): void {
+  #send(items: readonly Item[], messages: readonly (StoredMessage | undefined)[]): void {
     if (this.#closed) return;
     const writer = new ByteWriter();
     let message: StoredMessage | undefined;
     let written: StoredMessage | undefined;
     for (const [at, item] of items.entries()) {
       message = messages[at] ?? message;
-      if (item.kind !== "flight") writeNotice(writer, item);
+      if (item.kind === "marker") item.resolve();
+      else if (item.kind !== "flight") writeNotice(writer, item);
       else if (this.#writeFlight(writer, item, message, message === written)) written = message;
     }
     if (writer.length > 0) this.channel.send(writer.view());

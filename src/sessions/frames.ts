@@ -61,7 +61,11 @@ export type Notice =
   | { readonly kind: "welcome"; readonly connections: readonly number[] }
   /** The gateway's token is finished with. */
   | { readonly kind: "dismissed" }
-  | { readonly kind: "takenOver"; readonly connection: number };
+  | { readonly kind: "takenOver"; readonly connection: number }
+  /** From format 2. The connection's session has ended, because it lost messages to damage. */
+  | { readonly kind: "damaged"; readonly connection: number }
+  /** From format 2. What the router brings the connection must follow its flights through this ordinal, or 0 for none. */
+  | { readonly kind: "backlog"; readonly connection: number; readonly through: number };
 
 const FRAME_KINDS = ["greeting", "run", "notices"] as const;
 const NOTICE_KINDS = [
@@ -72,6 +76,8 @@ const NOTICE_KINDS = [
   "welcome",
   "dismissed",
   "takenOver",
+  "damaged",
+  "backlog",
 ] as const;
 
 export function encodeFrame(frame: Frame): Buffer[] {
@@ -119,7 +125,10 @@ export function writeNotice(writer: ByteWriter, notice: Notice): void {
     case "dismissed":
       return;
     case "takenOver":
+    case "damaged":
       return void writer.count(notice.connection);
+    case "backlog":
+      return void writer.count(notice.connection).count(notice.through);
   }
 }
 
@@ -154,6 +163,9 @@ export function readNotice(reader: ByteReader): Notice {
     case "dismissed":
       return { kind };
     case "takenOver":
+    case "damaged":
       return { kind, connection: reader.count() };
+    case "backlog":
+      return { kind, connection: reader.count(), through: reader.count() };
   }
 }

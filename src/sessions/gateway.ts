@@ -1,5 +1,4 @@
 import type { Platform } from "../platform/platform.js";
-import type { Router } from "../routing/router.js";
 import { ByteReader } from "../support/bytes.js";
 import { Connection, type ConnectionContext, TAKEN_OVER } from "./connection.js";
 import { readMarks } from "./envelope.js";
@@ -9,7 +8,6 @@ import {
   type Attachment,
   type ConnectRequest,
   type Device,
-  type LimitName,
   type Publication,
   Reason,
   type SessionSettings,
@@ -17,13 +15,18 @@ import {
 import { subjectToTopic } from "./topics.js";
 import { type Route, Uplink } from "./uplink.js";
 
-export interface GatewaySetup {
+/** With no leader for this long, devices that could be served elsewhere are better off trying another node. */
+const STRANDED_MS = 15_000;
+const STRANDED = "its sessions have had no leader for too long";
+const OUT_OF_TOUCH = "this server was out of touch with the leader of its sessions for too long";
+
+export interface GatewaySetup extends Pick<
+  ConnectionContext,
+  "router" | "subscriptionsMax" | "format" | "isCaptured" | "barrier"
+> {
   readonly platform: Platform;
-  readonly router: Router;
-  readonly settings: SessionSettings;
-  readonly subscriptionsMax: ConnectionContext["subscriptionsMax"];
+  readonly settings: () => SessionSettings;
   readonly route: Route;
-  readonly onLimit: (limit: LimitName, clientId: string) => void;
   /** It takes no more connections, and the next needs a new gateway. */
   readonly onClosed: () => void;
 }
@@ -34,20 +37,28 @@ export class Gateway {
   readonly #context: ConnectionContext;
   readonly #connections = new Map<number, Connection>();
   #lastConnection = 0;
+  #isStranded = false;
+  #heardAtMs: number;
+  /** The connections that the present leader or link has said have a backlog, until its welcome. */
+  #backlogged: Set<number> | undefined;
+  #backloggedLink = 0;
 
   constructor(private readonly setup: GatewaySetup) {
-    const { platform, router, settings, route, onLimit } = setup;
+    const { platform, router, settings, route, subscriptionsMax, format, isCaptured, barrier } = setup;
     const { clock, random } = platform;
-    const onStranded = (): void => this.close("its sessions have had no leader for too long");
-    this.uplink = new Uplink({ clock, random, limits: settings, route, onStranded });
+    const onUnlinked = (forMs: number): void => this.#onUnlinked(forMs);
+    this.#heardAtMs = clock.monotonicMs();
+    this.uplink = new Uplink({ clock, random, limits: settings, route, onUnlinked });
     this.#context = {
       clock,
       router,
       uplink: this.uplink,
       live: new LiveSubscriptions(router),
-      ackWaitMs: settings.ackWaitMs,
-      subscriptionsMax: setup.subscriptionsMax,
-      onLimit,
+      ackWaitMs: () => settings().ackWaitMs,
+      subscriptionsMax,
+      format,
+      isCaptured,
+      barrier,
       onEnded: ({ id }) => this.#connections.delete(id),
     };
     this.uplink.relink();
@@ -56,12 +67,23 @@ export class Gateway {
   connect(request: ConnectRequest, device: Device): Attachment {
     const connection = new Connection(this.#context, ++this.#lastConnection, device, request);
     this.#connections.set(connection.id, connection);
-    connection.connect(request);
+    if (this.#isStranded) connection.refuse(Reason.serverUnavailable, STRANDED);
+    else connection.connect(request);
     return connection;
+  }
+
+  /** The leader is greeted again, since the last limits that it heard may be an earlier release's. */
+  onFormat(): void {
+    for (const connection of this.#connections.values()) connection.tellKeepAlive();
+    this.uplink.relink();
   }
 
   onNotices(link: number, notices: Buffer): void {
     let publication: Publication | undefined;
+    if (link === this.uplink.link && link !== this.#backloggedLink) {
+      this.#backloggedLink = link;
+      this.#backlogged = new Set();
+    }
     for (const reader = new ByteReader(notices); !reader.done && link === this.uplink.link;) {
       const notice = readNotice(reader);
       switch (notice.kind) {
@@ -78,13 +100,26 @@ export class Gateway {
         case "takenOver":
           this.#connections.get(notice.connection)?.close(Reason.sessionTakenOver, TAKEN_OVER);
           break;
+        case "damaged":
+          this.#connections
+            .get(notice.connection)
+            ?.close(
+              Reason.unspecifiedError,
+              "its session has ended, since messages for it were lost to damage",
+            );
+          break;
+        case "backlog":
+          this.#backlogged?.add(notice.connection);
+          this.#connections.get(notice.connection)?.onBacklog(notice.through);
+          break;
         case "welcome":
           this.#onWelcome(new Set(notice.connections));
           break;
         case "dismissed":
-          return this.close("this server was out of touch with the leader of its sessions for too long");
+          return this.close(OUT_OF_TOUCH);
       }
     }
+    if (this.#backlogged === undefined) this.#heardAtMs = this.setup.platform.clock.monotonicMs();
   }
 
   close(explanation: string): void {
@@ -94,11 +129,28 @@ export class Gateway {
     this.uplink.close();
   }
 
-  /** Word of a takeover may have been lost with the last leader. */
-  #onWelcome(living: ReadonlySet<number>): void {
+  #onUnlinked(forMs: number): void {
+    if (forMs < STRANDED_MS) return;
+    if (this.setup.route.isCutOff()) return this.close(STRANDED);
+    // No other node would do better, and closing a connection sends its will.
+    this.#isStranded = true;
     for (const connection of this.#connections.values())
-      if (connection.accepted && !living.has(connection.id))
-        connection.close(Reason.sessionTakenOver, TAKEN_OVER);
+      if (!connection.accepted || connection.silenceMsMax <= forMs)
+        connection.refuse(Reason.serverUnavailable, STRANDED);
+    if (this.#connections.size === 0) this.close(STRANDED);
+  }
+
+  /** Word of a takeover may have been lost with the last leader, and there is none of a keep-alive that ran out. */
+  #onWelcome(living: ReadonlySet<number>): void {
+    const silentMs = this.setup.platform.clock.monotonicMs() - this.#heardAtMs;
+    for (const connection of this.#connections.values()) {
+      if (this.#backlogged?.has(connection.id) === false) connection.onBacklog(0);
+      if (!connection.accepted || living.has(connection.id)) continue;
+      if (connection.silenceMsMax <= silentMs) connection.close(Reason.serverUnavailable, OUT_OF_TOUCH);
+      else connection.close(Reason.sessionTakenOver, TAKEN_OVER);
+    }
+    this.#backlogged = undefined;
+    this.#isStranded = false;
     this.uplink.onWelcome();
   }
 }

@@ -1,22 +1,27 @@
 import type { GroupLeader } from "../cluster/session-groups.js";
 import type { Group } from "../group/group.js";
+import { INCARNATION_MAX } from "../jetstream/courier.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { MessageStore } from "../storage/segments/message-store.js";
 import { Admission } from "../stream/admission.js";
 import type { ReplicaSetup } from "../stream/replica.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
+import { Queue } from "../support/queue.js";
 import type { Range } from "../support/ranges.js";
 import { type Channel, Downlink } from "./downlink.js";
 import { writeNotice } from "./frames.js";
-import type { LimitName } from "./sessions.js";
+import { type LimitName, SILENCE_MS_DEFAULT } from "./sessions.js";
 import { type Command, type Greeting, type Run, writeCommand } from "./state/commands.js";
 import { clearsRetained } from "./state/publishing.js";
-import { type Posting, type Request, encodeRequest, readRequests } from "./state/requests.js";
+import { type Posting, type Publish, type Request, encodeRequest, readRequests } from "./state/requests.js";
 import type { Flight, GatewayRow, Outbox, Presence, Session } from "./state/rows.js";
 import type { Observer, SessionState } from "./state/state.js";
 
-/** How long a node may be out of touch with the leader before its devices are taken for gone and their wills sent. */
-const ABSENCE_MS_MAX = 4000;
+/** After this long out of touch, a node's devices get no more of their shares' messages, and it is asked if it restarted. */
+const SILENCE_NOTICED_MS = 4000;
+const SILENCE_TICK_MS = 1000;
+/** How often a run may be held for its surroundings before it is admitted or refused as things stand. */
+const HOLDS_MAX = 8;
 /** Deadlines that come one after another are taken this long's worth at a time. */
 const TICK_GRAIN_MS = 20;
 
@@ -28,6 +33,13 @@ export interface Surroundings {
   onWill(will: Posting): void;
   onOutbox(outbox: Outbox): void;
   onLimit(limit: LimitName, clientId: string): void;
+  onEvicted(sessions: readonly Session[], shortage: string): void;
+  /** What a run has to wait for, such as room being made for it. It never rejects. */
+  whenReady(run: Run): Promise<unknown> | undefined;
+  /** Whether the limits that `Admission` does not know leave room for this many bytes. */
+  hasRoom(bytes: number): boolean;
+  /** Whether the node says that this token's gateway is gone, and its connections with it. */
+  hasEnded(node: string, token: number): Promise<boolean>;
 }
 
 /** Serves an account's sessions to the gateways, for one term. All that it holds is rebuilt from the state. */
@@ -45,7 +57,9 @@ export class SessionsLeader implements GroupLeader, Observer {
   readonly #losing = new Set<number>();
   /** Wills wait for the end of their entry, since whoever is handed one may call back in. */
   #wills: Posting[] = [];
-  #heldBack: (() => void)[] | undefined;
+  readonly #runs = new Queue<{ readonly node: string; readonly run: Run; holds: number }>();
+  #isHolding = false;
+  #hasIncarnation = false;
   #alarm: Timer | undefined;
   #alarmAtMs = Infinity;
 
@@ -55,12 +69,14 @@ export class SessionsLeader implements GroupLeader, Observer {
     private readonly group: Group<Waiter>,
     readonly state: SessionState,
     readonly payloads: MessageStore,
+    private readonly memoryBytesMax: number,
   ) {
     const { store } = setup.store;
     this.id = group.id;
     this.#clock = store.context.platform.clock;
     this.#admission = new Admission(store, setup.checkpointer, setup.usage, true);
     state.observer = this;
+    if (state.format >= 2) this.beginIncarnation();
     for (const node of state.gateways.keys()) this.unlink(node);
     this.#setAlarm();
   }
@@ -71,6 +87,38 @@ export class SessionsLeader implements GroupLeader, Observer {
 
   get halt(): (error: unknown) => void {
     return this.setup.store.store.context.halt;
+  }
+
+  /** Whether its commands are applied by the rules of format 2. */
+  get hasIncarnation(): boolean {
+    return this.#hasIncarnation;
+  }
+
+  /** Only once every member knows format 2. A second call does nothing. */
+  beginIncarnation(): void {
+    if (this.#hasIncarnation) return;
+    this.#hasIncarnation = true;
+    const drawn = this.setup.store.store.context.platform.random.bytes(6).readUIntLE(0, 6);
+    this.command({
+      kind: "lead",
+      incarnation: 1 + (drawn % INCARNATION_MAX),
+      memoryBytesMax: this.memoryBytesMax,
+    });
+  }
+
+  /** Resolves once every command given so far has been applied or given up. */
+  whenApplied(): Promise<void> | undefined {
+    return this.group.drained();
+  }
+
+  /** Whether this node still leads, as a majority has just confirmed. */
+  confirm(): boolean | Promise<boolean> {
+    return !this.stopped && this.group.barrier();
+  }
+
+  /** Resolves once the gateways have been sent all that has been applied. It may never, if a link ends. */
+  whenSent(): Promise<unknown> {
+    return Promise.all([...this.#downlinks.values()].flatMap((downlink) => downlink.whenSent() ?? []));
   }
 
   configure(version: number): Promise<void> {
@@ -100,26 +148,17 @@ export class SessionsLeader implements GroupLeader, Observer {
     this.#greeted.delete(node);
     this.#downlinks.get(node)?.close();
     this.#downlinks.delete(node);
-    if (this.stopped || this.#absences.has(node)) return;
-    const dismiss = (): void => {
-      const token = this.state.gateways.get(node)?.token;
-      this.#absences.delete(node);
-      if (token !== undefined && !this.#greeted.has(node)) this.command({ kind: "dismiss", node, token });
-    };
-    this.#absences.set(node, this.#clock.after(ABSENCE_MS_MAX, dismiss));
+    const gateway = this.state.gateways.get(node);
+    if (!this.stopped && !this.#absences.has(node)) this.#countSilence(node, gateway?.silentMs ?? 0);
   }
 
   /** A gateway has only so much unanswered, so holding its runs back holds its devices back. */
   submit(node: string, run: Run): void {
-    if (this.#heldBack === undefined && this.#admission.waitsForCheckpoint) {
-      const held: (() => void)[] = (this.#heldBack = []);
-      this.setup.checkpointer.afterRound(() => {
-        this.#heldBack = undefined;
-        for (const admit of held) admit();
-      });
-    }
-    if (this.#heldBack === undefined) this.#admit(node, run);
-    else this.#heldBack.push(() => this.#admit(node, run));
+    this.#runs.push({ node, run, holds: 0 });
+    if (this.#isHolding) return;
+    if (!this.#admission.waitsForCheckpoint) return this.#admitRuns();
+    this.#isHolding = true;
+    this.setup.checkpointer.afterRound(() => this.#admitRuns());
   }
 
   /** Records the loss of messages whose bytes are damaged. False if that is under way already. */
@@ -153,8 +192,20 @@ export class SessionsLeader implements GroupLeader, Observer {
     this.#downlinkTo(presence.gateway)?.addFlight(session, presence, flight);
   }
 
+  onBacklog(session: Session, presence: Presence): void {
+    this.#downlinkTo(presence.gateway)?.addBacklog(session, presence);
+  }
+
   onTakenOver({ gateway, connection }: Presence): void {
-    this.#downlinkTo(gateway)?.addTakeover(connection);
+    this.#downlinkTo(gateway)?.addClose("takenOver", connection);
+  }
+
+  onDamaged({ gateway, connection }: Presence): void {
+    this.#downlinkTo(gateway)?.addClose("damaged", connection);
+  }
+
+  onEvicted(sessions: readonly Session[], shortage: string): void {
+    this.surroundings?.onEvicted(sessions, shortage);
   }
 
   onWill(will: Posting): void {
@@ -182,9 +233,47 @@ export class SessionsLeader implements GroupLeader, Observer {
     this.#downlinks.set(node, new Downlink(gateway, this.state, this.payloads, channel, this.halt));
   }
 
+  /** It counts ticks and reads no clock, so that a pause of this node's own is not held against another. */
+  #countSilence(node: string, sinceMs: number): void {
+    const tick = (): void => {
+      const gateway = this.state.gateways.get(node);
+      if (gateway === undefined) return void this.#absences.delete(node);
+      const silentMs = sinceMs + SILENCE_TICK_MS;
+      this.#countSilence(node, silentMs);
+      if (silentMs >= SILENCE_NOTICED_MS && !this.#greeted.has(node)) this.#onSilence(gateway, silentMs);
+    };
+    this.#absences.set(node, this.#clock.after(SILENCE_TICK_MS, tick));
+  }
+
+  /** A node that is paused or cut off looks the same as one that is dead, so only keep-alives or its own word decide. */
+  #onSilence(gateway: GatewayRow, silentMs: number): void {
+    const { node, token, connections } = gateway;
+    const dismiss = (): void => this.command({ kind: "dismiss", node, token });
+    const knowsKeepAlives = this.#hasIncarnation && connections.size > 0;
+    if (!knowsKeepAlives && silentMs >= SILENCE_MS_DEFAULT) return dismiss();
+    const isOverdue = ({ presence }: Session): boolean => presence!.silenceMsMax <= silentMs;
+    if (knowsKeepAlives && (gateway.silentMs === 0 || [...connections.values()].some(isOverdue)))
+      this.command({ kind: "silence", node, token, silentMs });
+    void this.surroundings?.hasEnded(node, token).then((hasEnded) => hasEnded && dismiss());
+  }
+
+  #admitRuns(): void {
+    this.#isHolding = false;
+    for (let next = this.#runs.peek(); next !== undefined && !this.stopped; next = this.#runs.peek()) {
+      const ready = next.holds++ < HOLDS_MAX ? this.surroundings?.whenReady(next.run) : undefined;
+      if (ready !== undefined) {
+        this.#isHolding = true;
+        return void ready.then(() => this.#admitRuns()).catch(this.halt);
+      }
+      this.#runs.shift();
+      this.#admit(next.node, next.run);
+    }
+  }
+
   #admit(node: string, run: Run): void {
     const diskIsFull =
       this.group.consensus?.lacksRoom === true ||
+      this.surroundings?.hasRoom(run.requests.length) === false ||
       this.#admission.refuse(run.requests.length, this.group.pendingBytes) !== undefined;
     const requests = diskIsFull ? withoutMessages(run.requests) : run.requests;
     this.command({ kind: "run", node, run: { ...run, requests }, diskIsFull });
@@ -203,14 +292,23 @@ export class SessionsLeader implements GroupLeader, Observer {
   }
 }
 
+export function hasMessages({ requests }: Run): boolean {
+  let found = false;
+  readRequests(new ByteReader(requests), (_, request) => (found ||= needsRoom(request)));
+  return found;
+}
+
+function needsRoom(request: Request): request is Publish {
+  return request.kind === "publish" && !clearsRetained(request.posting);
+}
+
 /** Acknowledgements, and whatever else may free room, still get into the log of a full disk. */
 function withoutMessages(requests: Buffer): Buffer {
   const writer = new ByteWriter();
   readRequests(new ByteReader(requests), (connection, request) => {
-    const kept: Request =
-      request.kind === "publish" && !clearsRetained(request.posting)
-        ? { kind: "unstored", packetId: request.packetId, qos: request.posting.qos }
-        : request;
+    const kept: Request = needsRoom(request)
+      ? { kind: "unstored", packetId: request.packetId, qos: request.posting.qos }
+      : request;
     writer.raw(encodeRequest(connection, kept));
   });
   return writer.view();

@@ -1,8 +1,10 @@
 import type { Clock } from "../platform/clock.js";
 import type { Logger } from "../platform/logger.js";
 import type { LimitName } from "./sessions.js";
+import type { Session } from "./state/rows.js";
 
 const QUIET_MS = 10_000;
+const CLIENT_IDS_SHOWN_MAX = 20;
 
 const CONSEQUENCES: Record<LimitName, string> = {
   sessions: "is refused, since the account has as many sessions as it may",
@@ -10,7 +12,8 @@ const CONSEQUENCES: Record<LimitName, string> = {
   queue: "met a full queue, so a message was dropped from it or refused",
   retained: "cannot retain a message, since the account retains as much as it may",
   storage: "is refused, since there is no room to store what it asks",
-  slowDevice: "is not reading, so a QoS 0 message for it was dropped",
+  stream:
+    "sent what its stream can never take, so the publish was refused or the will left out of the stream",
 };
 
 /** Counts every time that a limit is reached, and says so in the log without flooding it. */
@@ -21,8 +24,9 @@ export class LimitLog {
     queue: 0,
     retained: 0,
     storage: 0,
-    slowDevice: 0,
+    stream: 0,
   };
+  evictedSessions = 0;
   readonly #loggedAtMs = new Map<LimitName, number>();
 
   constructor(
@@ -37,5 +41,17 @@ export class LimitLog {
     this.#loggedAtMs.set(limit, nowMs);
     const client = `MQTT client ${JSON.stringify(clientId)} in account '${account}'`;
     this.logger.warn(`${client} ${CONSEQUENCES[limit]} (limit '${limit}', ${count} so far)`);
+  }
+
+  /** Each is logged, since it gives up messages that were acknowledged. */
+  noteEviction(account: string, sessions: readonly Session[], shortage: string): void {
+    this.evictedSessions += sessions.length;
+    const shown = sessions.slice(0, CLIENT_IDS_SHOWN_MAX).map(({ clientId }) => JSON.stringify(clientId));
+    const others = sessions.length > shown.length ? ` and ${sessions.length - shown.length} more` : "";
+    const count = sessions.reduce((sum, { queue, flights }) => sum + queue.length + flights.size, 0);
+    this.logger.warn(
+      `Room is short in ${shortage}, so the MQTT sessions absent longest in account '${account}' are ended, ` +
+        `with ${count} messages queued: ${shown.join(", ")}${others}`,
+    );
   }
 }

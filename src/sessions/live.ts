@@ -1,7 +1,7 @@
-// The way that does not touch the log: QoS 0 publishes and those of NATS clients reach connected devices by the
+// The way that does not touch the log: most QoS 0 publishes and those of NATS clients reach connected devices by the
 // router. Its subscriptions here are the server's own, so they never see a message that is published to clients
-// alone, as a QoS 1 or 2 publish is once it is safe.
-import type { Message, Subscription } from "../routing/message.js";
+// alone, as a publish that goes by the log is once it is safe.
+import type { Endpoint, Message, Subscription } from "../routing/message.js";
 import type { Router } from "../routing/router.js";
 import { SubjectTrie } from "../subject/trie.js";
 import { fitsAPacket, readMarks } from "./envelope.js";
@@ -11,7 +11,7 @@ import { hasSubject, isHiddenFrom, parseFilter, patternToKeys, subjectToTopic } 
 
 export interface Listener {
   readonly device: Device;
-  deliverLive(publication: Publication, terms: Terms): void;
+  deliverLive(publication: Publication, terms: Terms, publisher: Endpoint | undefined): void;
 }
 
 /** The listeners that have one subject in common, behind one subscription. */
@@ -74,7 +74,7 @@ export class LiveSubscriptions {
   #joinShare(subject: string, pattern: string, { listener, options }: Member): () => void {
     const deliver = (message: Message): boolean => {
       const publication = isHiddenFrom(pattern, message.subject) ? undefined : publicationOf(message);
-      if (publication !== undefined) listener.deliverLive(publication, termsOf(options));
+      if (publication !== undefined) listener.deliverLive(publication, termsOf(options), message.origin);
       return publication !== undefined;
     };
     const subscription = { subject, queue: options.filter, endpoint: undefined, shared: true, deliver };
@@ -95,7 +95,7 @@ export class LiveSubscriptions {
     }
     const publication = takers.size === 0 ? undefined : publicationOf(message);
     if (publication === undefined) return false;
-    for (const [listener, terms] of takers) listener.deliverLive(publication, terms);
+    for (const [listener, terms] of takers) listener.deliverLive(publication, terms, message.origin);
     return true;
   }
 }

@@ -15,30 +15,58 @@ import { applyBatch } from "./state/machine.js";
 import { freezeState, restoreState } from "./state/snapshot.js";
 import { SessionState } from "./state/state.js";
 
-export const makeSessionsReplica: MakeReplica = (setup, { account }) => new SessionsReplica(setup, account);
+/** With more than this in queues, ending one session would hold a node up for too long. */
+const MEMORY_BYTES_MAX = 1024 * 1024 * 1024;
+/** Queues may take one part in this many of the memory that the process can have. */
+const MEMORY_PARTS = 3;
+
+/** This node's copies of sessions, of every account. They share its disk and its memory. */
+export class SessionsReplicas {
+  readonly open = new Set<SessionsReplica>();
+  /** What their queues may take together. */
+  readonly memoryBytesMax: number;
+  /** Called as the store is written to, for whichever group. */
+  onWrite: () => void = () => {};
+
+  constructor(processBytesMax = Infinity) {
+    this.memoryBytesMax = Math.min(MEMORY_BYTES_MAX, Math.floor(processBytesMax / MEMORY_PARTS));
+  }
+
+  readonly make: MakeReplica = (setup, { account }) => {
+    const replica = new SessionsReplica(setup, account, this);
+    setup.store.store.context.room.onActivity = () => this.onWrite();
+    this.open.add(replica);
+    return replica;
+  };
+}
+
+/** For a store that serves no devices. */
+export const makeSessionsReplica: MakeReplica = (setup, definition) =>
+  new SessionsReplicas().make(setup, definition);
 
 /** This node's copy of an account's sessions: how it is loaded, recovered and checkpointed, and its leader if any. */
-class SessionsReplica implements Machine<Waiter> {
+export class SessionsReplica implements Machine<Waiter> {
   readonly group: Group<Waiter>;
   readonly mark = 0;
   leader: SessionsLeader | undefined;
   sound = true;
 
-  readonly #state: SessionState;
+  readonly state: SessionState;
   readonly #payloads: MessageStore;
   #countedBytes = 0;
   /** Damage was made the best of while loading. That is in no log entry, so only a checkpoint can record it. */
   #salvaged = false;
 
   constructor(
-    private readonly setup: ReplicaSetup,
-    private readonly account: string,
+    readonly setup: ReplicaSetup,
+    readonly account: string,
+    private readonly replicas: SessionsReplicas,
   ) {
     const { context, cache } = setup.store.store;
     const index = new MessageIndex(context.platform.random.bytes(4).readInt32LE());
     this.#payloads = new MessageStore(index, setup.store.files, cache, context.tuning);
     this.#payloads.onDamage = (range, path) => this.#onDamagedBlock(range, path);
-    this.#state = new SessionState(index, this.#payloads);
+    this.state = new SessionState(index, this.#payloads);
     this.group = new Group(setup, this);
   }
 
@@ -55,6 +83,7 @@ class SessionsReplica implements Machine<Waiter> {
   }
 
   async close(): Promise<void> {
+    this.replicas.open.delete(this);
     await this.group.close();
     this.#payloads.close();
     this.#count(0);
@@ -63,14 +92,14 @@ class SessionsReplica implements Machine<Waiter> {
   async load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void> {
     const { lost, damaged } = await this.#payloads.load(records);
     if (!alone && damaged.length > 0) return this.#becomeUnsound(damaged.join(", "));
-    restoreState(this.#state, records);
+    restoreState(this.state, records);
     this.#salvaged = damaged.length > 0;
     if (this.#salvaged) this.#reportLoss(damaged.join(", "), lost);
     this.#settle();
   }
 
   replay(log: RecoveredLog): Promise<void> {
-    const state = this.#state;
+    const state = this.state;
     for (const batch of batchesOf(log.entries.slice(0, log.intactCount))) this.apply(batch, undefined);
     if (this.#salvaged) forgetMessages(state, (sequence) => !state.index.has(sequence));
     if (!isWhole(log)) {
@@ -90,7 +119,7 @@ class SessionsReplica implements Machine<Waiter> {
   }
 
   apply(batch: CommandBatch, waiters: readonly Waiter[] | undefined): void {
-    applyBatch(this.#state, batch);
+    applyBatch(this.state, batch);
     this.leader?.onApplied(waiters ?? []);
     this.#settle();
   }
@@ -102,7 +131,14 @@ class SessionsReplica implements Machine<Waiter> {
   onLeading(leading: boolean): void {
     this.leader?.stop();
     this.leader = leading
-      ? new SessionsLeader(this.setup, this.account, this.group, this.#state, this.#payloads)
+      ? new SessionsLeader(
+          this.setup,
+          this.account,
+          this.group,
+          this.state,
+          this.#payloads,
+          this.replicas.memoryBytesMax,
+        )
       : undefined;
     this.setup.onLeader();
   }
@@ -114,7 +150,7 @@ class SessionsReplica implements Machine<Waiter> {
   freeze(changes: RecordChanges): void {
     this.#salvaged = false;
     this.#payloads.freeze(changes);
-    freezeState(this.#state, changes);
+    freezeState(this.state, changes);
   }
 
   get #whereKept(): string {
@@ -123,7 +159,7 @@ class SessionsReplica implements Machine<Waiter> {
 
   #settle(): void {
     this.#payloads.settle();
-    this.#count(this.#state.index.contentBytes);
+    this.#count(this.state.index.contentBytes);
   }
 
   #count(bytes: number): void {
@@ -133,7 +169,7 @@ class SessionsReplica implements Machine<Waiter> {
 
   #onDamagedBlock(range: Range, path: string): void {
     if (!this.setup.isAlone()) return this.awaitRepair(path);
-    const lost = this.#state.index.rangesIn(...range);
+    const lost = this.state.index.rangesIn(...range);
     if (this.leader?.lose(range) === true) this.#reportLoss(path, lost);
   }
 
@@ -145,7 +181,10 @@ class SessionsReplica implements Machine<Waiter> {
 
   #reportLoss(where: string, lost: readonly Range[]): void {
     const count = lost.reduce((sum, [first, last]) => sum + last - first + 1, 0);
-    const cost = count === 0 ? "No message is lost" : `Queued or retained messages are lost: ${count}`;
+    const ending =
+      this.state.format >= 2 ? ". Sessions that awaited them end once they have delivered the rest" : "";
+    const cost =
+      count === 0 ? "No message is lost" : `Queued or retained messages are lost: ${count}${ending}`;
     this.#report(`damage in ${where}. ${cost}. ${this.#whereKept}`);
   }
 

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Authenticator } from "../auth/authenticator.js";
 import type { Directory } from "../cluster/directory.js";
 import type { GroupLeader, SessionGroups } from "../cluster/session-groups.js";
@@ -5,13 +6,16 @@ import type { Courier } from "../jetstream/courier.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { Account, Accounts } from "../routing/account.js";
+import { type Led, SessionCalls } from "./calls.js";
 import { Carrier } from "./carrier.js";
 import type { Channel } from "./downlink.js";
 import { toNats } from "./envelope.js";
+import { Eviction } from "./eviction.js";
 import { type Frame, decodeFrame, encodeFrame } from "./frames.js";
 import { Gateway } from "./gateway.js";
-import { SessionsLeader } from "./leader.js";
+import { SessionsLeader, hasMessages } from "./leader.js";
 import { LimitLog } from "./limit-log.js";
+import type { SessionsReplicas } from "./replica.js";
 import { withdrawRevokedWills } from "./rights.js";
 import type {
   Attachment,
@@ -34,12 +38,8 @@ export interface SessionServiceSetup {
   readonly authenticator: Authenticator;
   readonly node: Directory & { readonly sessionGroups: SessionGroups };
   readonly courier: Courier;
+  readonly replicas: SessionsReplicas;
   readonly settings: SessionSettings;
-}
-
-interface Led {
-  readonly leader: SessionsLeader;
-  readonly carrier: Carrier;
 }
 
 /**
@@ -50,15 +50,35 @@ export class SessionService implements Sessions {
   readonly #gateways = new Map<string, Gateway>();
   readonly #led = new Map<number, Led>();
   readonly #limits: LimitLog;
+  readonly #calls: SessionCalls;
+  readonly #eviction: Eviction;
   readonly #self: string;
+  #settings: SessionSettings;
   readonly #stopWatching: (() => void)[] = [];
   #onLeading: (() => void) | undefined;
   #closed = false;
 
   constructor(private readonly setup: SessionServiceSetup) {
-    const { cluster, sessionGroups } = setup.node;
-    this.#limits = new LimitLog(setup.platform.clock, setup.logger);
+    const { platform, node, accounts, replicas, courier } = setup;
+    const { cluster, sessionGroups } = node;
+    const { clock } = platform;
+    this.#settings = setup.settings;
+    this.#limits = new LimitLog(clock, setup.logger);
     this.#self = cluster?.mesh.self ?? "";
+    const tokenOf = (group: number): number | undefined => this.#gatewayOf(group)?.uplink.token;
+    const calls = (this.#calls = new SessionCalls({ clock, cluster, led: this.#led, tokenOf }));
+    this.#eviction = new Eviction({
+      clock,
+      accounts,
+      replicas,
+      replicaCountOf: (group) => node.definitionOf(group)?.replicas.length ?? 1,
+      hasLeader: (group) => calls.leaderOf(group) !== undefined,
+      evict: (group, command) => calls.evict(group, command),
+    });
+    courier.announce = async (definition) => {
+      const group = sessionGroups.idOf(definition.account);
+      if (group !== undefined) await calls.takeUp(group, definition);
+    };
     sessionGroups.listener = {
       onDefined: (account) => this.#gateways.get(account)?.uplink.relink(),
       onServing: (group, leader) => this.#onServing(group, leader),
@@ -66,6 +86,7 @@ export class SessionService implements Sessions {
     for (const [group, leader] of sessionGroups.served) this.#onServing(group, leader);
     this.#stopWatching.push(
       setup.authenticator.watch(() => this.#led.forEach(({ leader }) => this.#reviewWills(leader))),
+      node.watchFormat(() => clock.defer(() => this.#onFormat())),
     );
     if (cluster === undefined) return;
     cluster.mesh.receive("sessions", (from, bytes) => this.#receive(from.name, decodeFrame(bytes)));
@@ -79,6 +100,13 @@ export class SessionService implements Sessions {
 
   connect(account: Account, request: ConnectRequest, device: Device): Attachment {
     return (this.#gateways.get(account.name) ?? this.#openGateway(account)).connect(request, device);
+  }
+
+  /** The limits reach the log with a greeting. `ackWaitMs` applies to new connections, and `replicas` to new groups. */
+  setSettings(next: SessionSettings): void {
+    if (isDeepStrictEqual(next, this.#settings)) return;
+    this.#settings = next;
+    for (const { uplink } of this.#gateways.values()) uplink.relink();
   }
 
   /**
@@ -108,6 +136,7 @@ export class SessionService implements Sessions {
       storedMessages: total(({ state }) => state.index.count),
       retainedMessages: total(({ state }) => state.retained.byKey.size),
       limitsReached: { ...this.#limits.counts },
+      evictedSessions: this.#limits.evictedSessions,
     };
   }
 
@@ -129,18 +158,30 @@ export class SessionService implements Sessions {
     for (const gateway of this.#gateways.values()) gateway.close("the server is stopping");
     for (const { carrier } of this.#led.values()) carrier.stop();
     this.#led.clear();
+    this.#eviction.close();
+    this.#calls.close();
+  }
+
+  #onFormat(): void {
+    for (const { leader, carrier } of this.#led.values()) {
+      leader.beginIncarnation();
+      carrier.review();
+    }
+    for (const gateway of this.#gateways.values()) gateway.onFormat();
   }
 
   #openGateway(account: Account): Gateway {
     const { name, router } = account;
-    const { platform, settings } = this.setup;
+    const { platform, node, courier } = this.setup;
     const gateway = new Gateway({
       platform,
       router,
-      settings,
+      settings: () => this.#settings,
+      format: () => node.format,
+      isCaptured: (subject) => courier.locate(name, subject) !== undefined,
+      barrier: (toStreams) => this.#calls.barrier(node.sessionGroups.idOf(name) ?? 0, toStreams),
       subscriptionsMax: () => account.settings.limits.subscriptionsMax,
       route: this.#routeFor(name),
-      onLimit: (limit, clientId) => this.#limits.note(limit, name, clientId),
       onClosed: () => this.#gateways.delete(name),
     });
     this.#gateways.set(name, gateway);
@@ -151,11 +192,16 @@ export class SessionService implements Sessions {
     const { cluster, sessionGroups } = this.setup.node;
     return {
       group: () => sessionGroups.idOf(account),
-      create: () => sessionGroups.create(account, this.setup.settings.replicas || REPLICAS_DEFAULT),
+      create: () => sessionGroups.create(account, this.#settings.replicas || REPLICAS_DEFAULT),
       send: (frame) => {
         const leader = cluster === undefined ? this.#self : cluster.leaderOf(frame.group);
         if (leader === this.#self) this.#receive(leader, frame);
         else if (leader !== undefined) cluster?.mesh.send(leader, "sessions", encodeFrame(frame));
+      },
+      isCutOff: () => {
+        const members = cluster?.members() ?? [];
+        const unreachable = members.filter((name) => name !== this.#self && !cluster?.mesh.peers.has(name));
+        return unreachable.length > members.length / 2;
       },
     };
   }
@@ -198,8 +244,13 @@ export class SessionService implements Sessions {
     this.#led.delete(group);
     if (directory.cluster === undefined) this.#gatewayOf(group)?.uplink.relink();
     if (!(leader instanceof SessionsLeader)) return;
-    const { router } = accounts.get(leader.account);
-    const carrier = new Carrier({ clock: platform.clock, logger, directory, courier }, leader);
+    const account = accounts.get(leader.account);
+    const { router } = account;
+    const replica = [...this.setup.replicas.open].find((each) => each.leader === leader)!;
+    if (directory.format >= 2) leader.beginIncarnation();
+    const onLeftOut = (): void => void this.#limits.counts.stream++;
+    const carrier = new Carrier({ platform, logger, directory, courier, account, onLeftOut }, leader);
+    const eviction = this.#eviction;
     leader.surroundings = {
       onWill: (will) => {
         const message = toNats(will.message, undefined);
@@ -207,6 +258,14 @@ export class SessionService implements Sessions {
       },
       onOutbox: (outbox) => carrier.wake(outbox),
       onLimit: (limit, clientId) => this.#limits.note(limit, leader.account, clientId),
+      onEvicted: (sessions, shortage) => this.#limits.noteEviction(leader.account, sessions, shortage),
+      whenReady: (run) => {
+        const { length } = run.requests;
+        const needsRoom = eviction.isShort(replica, length) && hasMessages(run);
+        return carrier.whenReady() ?? (needsRoom ? eviction.makeRoom(replica, length) : undefined);
+      },
+      hasRoom: (bytes) => eviction.hasRoom(replica, bytes),
+      hasEnded: (node, token) => this.#calls.hasEnded(node, group, token),
     };
     this.#led.set(group, { leader, carrier });
     this.#reviewWills(leader);

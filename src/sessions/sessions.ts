@@ -10,6 +10,7 @@ export const Reason = {
   success: 0x00,
   noSubscriptionExisted: 0x11,
   unspecifiedError: 0x80,
+  implementationSpecificError: 0x83,
   serverUnavailable: 0x88,
   serverBusy: 0x89,
   sessionTakenOver: 0x8e,
@@ -20,6 +21,10 @@ export const Reason = {
 
 /** As a session's expiry interval. */
 export const NEVER_EXPIRES = 0xffff_ffff;
+/** As one of `SessionLimits`. They travel as JSON, which has no Infinity. */
+export const NO_LIMIT = Number.MAX_SAFE_INTEGER;
+/** How long a device with no keep-alive is waited for while its server is out of touch. */
+export const SILENCE_MS_DEFAULT = 90_000;
 
 /** What a publisher says of a message, and its subscribers are told. */
 export interface Properties {
@@ -66,6 +71,8 @@ export interface ConnectRequest {
   readonly receiveMaximum: number;
   /** MQTT 3.1.1 allows resending on a live connection, and cannot refuse a publish except by closing. */
   readonly version: 4 | 5;
+  /** How long its keep-alive lets it be silent. Infinity if it has none. */
+  readonly silenceMsMax: number;
   /** With the name of the user who leaves it, so that it can be judged again once the device has gone. */
   readonly will: (Will & { readonly user: string }) | undefined;
 }
@@ -97,8 +104,13 @@ export interface Device extends Endpoint {
   published(packetId: number, qos: 1 | 2, reason: number): void;
   /** PUBCOMP. */
   completed(packetId: number, reason: number): void;
-  /** PUBLISH. False if it is larger than the device takes, and then it counts as delivered. */
-  deliver(delivery: Delivery): boolean;
+  /**
+   * PUBLISH. False if it is larger than the device takes, and then it counts as delivered. The publisher is held
+   * for a moment if the device is far behind.
+   */
+  deliver(delivery: Delivery, publisher?: Endpoint): boolean;
+  /** Counts against `max_pending` the bytes that wait for the device elsewhere; or, if negative, that no longer do. */
+  weigh(bytes: number, publisher?: Endpoint): void;
   /** PUBREL. */
   release(packetId: number, reason: number): void;
   /** The connection must end: with a CONNACK that refuses it, if `connected` has not been called. */
@@ -129,8 +141,9 @@ export interface SessionLimits {
   /** In a session. One more is refused with `quotaExceeded`. */
   readonly subscriptionsMax: number;
   /**
-   * Waiting for one session, or one stream. A full session drops its oldest message that has not been sent; but an
-   * MQTT 5 publish that only full sessions want, like any for a full stream, is refused with `quotaExceeded`.
+   * Waiting for one session, or one stream, if an operator sets them. A full session drops its oldest message that
+   * has not been sent; but an MQTT 5 publish that only full sessions want, like any for a full stream, is refused
+   * with `quotaExceeded`.
    */
   readonly queuedMessagesMax: number;
   readonly queuedBytesMax: number;
@@ -151,8 +164,8 @@ export interface SessionSettings extends SessionLimits {
 export const DEFAULT_SESSION_SETTINGS: SessionSettings = {
   sessionsMax: 1_000_000,
   subscriptionsMax: 1000,
-  queuedMessagesMax: 100_000,
-  queuedBytesMax: 64 * 1024 * 1024,
+  queuedMessagesMax: NO_LIMIT,
+  queuedBytesMax: NO_LIMIT,
   retainedMessagesMax: 1_000_000,
   retainedBytesMax: 1024 * 1024 * 1024,
   inFlightMax: 1024,
@@ -160,8 +173,8 @@ export const DEFAULT_SESSION_SETTINGS: SessionSettings = {
   replicas: 0,
 };
 
-/** `storage` is a full disk, and `slowDevice` a QoS 0 message dropped for a device that is not reading. */
-export type LimitName = "sessions" | "subscriptions" | "queue" | "retained" | "storage" | "slowDevice";
+/** `storage` is a full disk, or any other shortage of room, and `stream` a message that its stream can never take. */
+export type LimitName = "sessions" | "subscriptions" | "queue" | "retained" | "storage" | "stream";
 
 /** Of the groups that this node leads, so that the nodes' figures add up. */
 export interface SessionStats {
@@ -171,6 +184,8 @@ export interface SessionStats {
   readonly retainedMessages: number;
   /** How often each was reached on this node since it started. */
   readonly limitsReached: Readonly<Record<LimitName, number>>;
+  /** Ended for want of room, likewise. */
+  readonly evictedSessions: number;
 }
 
 /** `SessionService`, in service.ts, is the one there is. */

@@ -13,8 +13,7 @@ const CONGESTED_BYTES = 8 * 1024 * 1024;
 /** What a request costs in memory beyond its bytes. */
 const REQUEST_OVERHEAD_BYTES = 256;
 const GREET_AGAIN_MS = 1000;
-/** With no leader for this long, devices are better off trying another node. */
-const UNLINKED_MS_MAX = 15_000;
+const UNLINKED_TICK_MS = 1000;
 const NOTHING = encodeRequest(0, { kind: "nothing" });
 
 /** A request from when it is made until it is answered. */
@@ -34,15 +33,17 @@ export interface Route {
   create(): void;
   /** It is dropped if there is no leader. */
   send(frame: Frame): void;
+  /** Whether the nodes that this one cannot reach are a majority, and so may have a leader. */
+  isCutOff(): boolean;
 }
 
 export interface UplinkSetup {
   readonly clock: Clock;
   readonly random: Random;
-  readonly limits: SessionLimits;
+  readonly limits: () => SessionLimits;
   readonly route: Route;
-  /** No leader has been found for too long. */
-  readonly onStranded: () => void;
+  /** Called each second while there is no leader. A pause of this node's own is not counted. */
+  readonly onUnlinked: (forMs: number) => void;
 }
 
 /**
@@ -52,7 +53,7 @@ export interface UplinkSetup {
 export class Uplink {
   /** Changes with each leader or link, so that what an earlier one says is not heeded. */
   link = 0;
-  readonly #token: number;
+  readonly token: number;
   #isNew = true;
   #linked = false;
   #answered = 0;
@@ -66,7 +67,7 @@ export class Uplink {
   #patience: Timer | undefined;
 
   constructor(private readonly setup: UplinkSetup) {
-    this.#token = this.#draw();
+    this.token = this.#draw();
   }
 
   get congested(): boolean {
@@ -80,6 +81,7 @@ export class Uplink {
   /** Counts memory that waits on an answer; or, if negative, that no longer does. */
   weigh(bytes: number): void {
     this.#heldBytes += bytes + Math.sign(bytes) * REQUEST_OVERHEAD_BYTES;
+    if (bytes < 0 && this.#heldBytes <= CONGESTED_BYTES / 2) this.#tellDrained();
   }
 
   ask(bytes: Buffer, onAnswer: Pending["onAnswer"]): Pending {
@@ -94,7 +96,7 @@ export class Uplink {
   relink(): void {
     this.link = this.#draw();
     this.#linked = false;
-    this.#patience ??= this.setup.clock.after(UNLINKED_MS_MAX, this.setup.onStranded);
+    if (this.#patience === undefined) this.#countUnlinked(UNLINKED_TICK_MS);
     this.#greetAfter(0);
   }
 
@@ -123,7 +125,6 @@ export class Uplink {
       const answer = answers.get(++this.#answered);
       pending.onAnswer?.(answer);
     }
-    if (this.#heldBytes <= CONGESTED_BYTES / 2) this.#tellDrained();
     if (this.#sentCount < this.#pending.length) this.#flushSoon();
   }
 
@@ -149,7 +150,7 @@ export class Uplink {
       }
       this.#sentBytes += bytes;
       const run = {
-        token: this.#token,
+        token: this.token,
         first,
         answered: this.#answered,
         requests: Buffer.concat(parts, bytes),
@@ -172,10 +173,17 @@ export class Uplink {
     this.#retry?.cancel();
     this.#retry = clock.after(delayMs, () => {
       const group = route.group();
-      const greeting = { token: this.#token, isNew: this.#isNew, answered: this.#answered, limits };
+      const greeting = { token: this.token, isNew: this.#isNew, answered: this.#answered, limits: limits() };
       this.#greetAfter(GREET_AGAIN_MS);
       if (group === undefined) route.create();
       else route.send({ group, kind: "greeting", link: this.link, greeting });
+    });
+  }
+
+  #countUnlinked(forMs: number): void {
+    this.#patience = this.setup.clock.after(UNLINKED_TICK_MS, () => {
+      this.#countUnlinked(forMs + UNLINKED_TICK_MS);
+      this.setup.onUnlinked(forMs);
     });
   }
 

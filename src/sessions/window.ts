@@ -1,5 +1,17 @@
 import type { Clock, Timer } from "../platform/clock.js";
+import type { Endpoint } from "../routing/message.js";
+import { Queue } from "../support/queue.js";
 import { type Delivery, type Device, Reason } from "./sessions.js";
+
+/** What a delivery that waits costs in memory beyond its topic and payload. */
+const DELIVERY_OVERHEAD_BYTES = 256;
+
+/** A message from the router, which waits for the session's flights through an ordinal. */
+interface Live {
+  readonly delivery: Delivery;
+  readonly after: number;
+  readonly bytes: number;
+}
 
 interface Unfinished {
   /** Undefined once it is released, and where nothing is ever sent again. */
@@ -23,12 +35,40 @@ export class Window {
   /** A session may bring more from its last connection than this one takes at once. */
   readonly #waiting: Delivery[] = [];
   #timer: Timer | undefined;
+  /** Of the last flight that the connection has been given, and of the last that the router's messages must follow. */
+  #lastOrdinal = 0;
+  #backlogThrough = 0;
+  #live: Queue<Live> | undefined;
 
   constructor(private readonly setup: WindowSetup) {}
+
+  /** A new leader sends every flight again, and this connection may have had some of them. */
+  isNew(ordinal: number): boolean {
+    if (ordinal <= this.#lastOrdinal) return false;
+    this.#lastOrdinal = ordinal;
+    return true;
+  }
 
   deliver(delivery: Delivery): void {
     if (this.#waiting.length === 0 && this.#hasRoomFor(delivery)) this.#send(delivery);
     else this.#waiting.push(delivery);
+    this.#sendLive();
+  }
+
+  /** It must not overtake a retained message, or the device would end on the older value. */
+  deliverLive(delivery: Delivery, publisher: Endpoint | undefined): void {
+    const { device } = this.setup;
+    if (this.#live === undefined && this.#isDue(this.#backlogThrough))
+      return void device.deliver(delivery, publisher);
+    const bytes = delivery.topic.length + delivery.payload.length + DELIVERY_OVERHEAD_BYTES;
+    const kept = { ...delivery, payload: Buffer.from(delivery.payload) };
+    (this.#live ??= new Queue()).push({ delivery: kept, after: this.#backlogThrough, bytes });
+    device.weigh(bytes, publisher);
+  }
+
+  setBacklog(through: number): void {
+    this.#backlogThrough = through;
+    this.#sendLive();
   }
 
   /** The device has the message, so its PUBLISH must never be sent again. */
@@ -52,12 +92,29 @@ export class Window {
     this.#stopWaiting(packetId);
     while (this.#waiting.length > 0 && this.#hasRoomFor(this.#waiting[0]!))
       this.#send(this.#waiting.shift()!);
+    this.#sendLive();
   }
 
   close(): void {
     this.#timer?.cancel();
     this.#unfinished.clear();
     this.#waiting.length = 0;
+    this.#live = undefined;
+  }
+
+  #isDue(after: number): boolean {
+    if (Math.min(after, this.#backlogThrough) > this.#lastOrdinal) return false;
+    return this.#waiting.length === 0 || !this.#waiting.some(({ qos, retain }) => retain || qos === 0);
+  }
+
+  #sendLive(): void {
+    const { device } = this.setup;
+    while (this.#live !== undefined && this.#isDue(this.#live.peek()!.after)) {
+      const { delivery, bytes } = this.#live.shift()!;
+      if (this.#live.length === 0) this.#live = undefined;
+      device.weigh(-bytes);
+      device.deliver(delivery);
+    }
   }
 
   #hasRoomFor({ qos }: Delivery): boolean {

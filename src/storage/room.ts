@@ -21,6 +21,8 @@ export class Room {
   owedBytes = 0;
   /** Called when publishes begin to be refused. */
   onFull: () => void = () => {};
+  /** Called as the store is written to. */
+  onActivity: () => void = () => {};
 
   #freeBytes: number;
   #admittedBytes = 0;
@@ -75,12 +77,18 @@ export class Room {
 
   /** Called as the store is written to, so that an idle one needs no timer to keep its measure fresh. */
   noteActivity(): void {
+    this.onActivity();
     if (this.platform.clock.monotonicMs() - this.#measuredAtMs >= MEASURE_EVERY_MS) this.#measure();
   }
 
   /** Lays the ballast if it is not there, and measures again. */
   refresh(): void {
     this.#measure();
+  }
+
+  /** Resolves once a measure that began after this call has ended. */
+  measured(): Promise<void> {
+    return this.#closed ? Promise.resolve() : this.#work.run(() => this.#measureNow());
   }
 
   /** To be told of every write that failed for want of room. */

@@ -6,7 +6,7 @@ import { ByteReader, ByteWriter } from "../support/bytes.js";
 import { isHeld } from "./config.js";
 import { Directives } from "./directives.js";
 import { INCREMENT_MISSING } from "./features/refusals.js";
-import { checkLimits } from "./limits.js";
+import { checkLimits, checkRoom } from "./limits.js";
 import type { StatePart } from "./part.js";
 import { Refusal } from "./refusal.js";
 import { HELD, SEALED } from "./refusals.js";
@@ -27,7 +27,7 @@ const NO_DIRECTIVES = new Directives();
 /** An outbox. */
 export interface Source {
   readonly group: number;
-  /** Which of the group's outboxes, such as a consumer's id. */
+  /** Which of the group's outboxes, and which incarnation of it: a consumer's id, say. */
   readonly part: number;
 }
 
@@ -40,6 +40,11 @@ export interface Parcel {
   readonly start: number;
   readonly end: number;
   readonly headerBytes: number;
+  /**
+   * From format 2, and the same for a whole run. Its publisher was acknowledged while the stream would have taken
+   * it, so a seal or a lower `max_msg_size` that came since does not keep it out.
+   */
+  readonly isPromised?: boolean | undefined;
 }
 
 export interface Intake {
@@ -63,6 +68,7 @@ export interface CarryCommand {
   /** The position before this one in its run; 0 for the first. */
   readonly after: number;
   readonly position: number;
+  readonly isPromised: boolean;
   readonly row: Row;
 }
 
@@ -120,10 +126,14 @@ export function takeCarried(state: MachineState, command: CarryCommand): number 
   if (command.version < state.version) return OUTDATED;
   if (command.after > through) return OUT_OF_TURN;
   if (through === 0 && state.sources.size >= SOURCES_MAX) return TOO_MANY_SOURCES;
-  if (state.config.sealed) return SEALED;
+  const { isPromised, row } = command;
+  if (state.config.sealed && !isPromised) return SEALED;
   if (isHeld(state.config)) return HELD;
   if (state.config.allow_msg_counter === true) return INCREMENT_MISSING;
-  return checkLimits(state, command.row, undefined) ?? storeCarried(state, command);
+  // A sealed stream never makes room, so the message is stored though the stream is full.
+  if (state.config.sealed) return storeCarried(state, command);
+  const refusal = isPromised ? checkRoom(state, row, undefined) : checkLimits(state, row, undefined);
+  return refusal ?? storeCarried(state, command);
 }
 
 /** Stores a message that has passed every check, and gives its sequence. */

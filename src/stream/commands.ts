@@ -19,6 +19,8 @@ const ACKNOWLEDGE = 3;
 const OTHER = 4;
 const CARRY = 5;
 const RESTORE_MESSAGES = 6;
+/** From format 2. It has the layout of `CARRY`. */
+const CARRY_PROMISED = 7;
 export const FEATURE = 16;
 export const COPY = 32;
 
@@ -62,7 +64,7 @@ export function writeCarry(
   parcel: Parcel,
 ): void {
   writer
-    .byte(CARRY)
+    .byte(parcel.isPromised === true ? CARRY_PROMISED : CARRY)
     .count(source.group)
     .count(source.part)
     .count(version)
@@ -91,7 +93,7 @@ export function readCommand(reader: ByteReader, reused: PublishCommand): Command
     readRow(reader, reused.row);
     return reused;
   }
-  if (code === CARRY) return readCarry(reader, reused.row);
+  if (code === CARRY || code === CARRY_PROMISED) return readCarry(reader, reused.row, code !== CARRY);
   if (code === RESTORE_MESSAGES) return { kind: "restoreMessages", records: reader.bytes() };
   if (code === FEATURE) return { kind: "feature", feature: readFeature(reader) };
   if (code === COPY) return readCopy(reader, () => readRow(reader, reused.row));
@@ -105,9 +107,10 @@ export function readCommand(reader: ByteReader, reused: PublishCommand): Command
   };
 }
 
-function readCarry(reader: ByteReader, row: Row): CarryCommand {
+function readCarry(reader: ByteReader, row: Row, isPromised: boolean): CarryCommand {
   return {
     kind: "carry",
+    isPromised,
     source: { group: reader.count(), part: reader.count() },
     version: reader.count(),
     after: reader.count(),

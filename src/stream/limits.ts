@@ -7,14 +7,18 @@ import type { MachineState } from "./state.js";
 import { isKept } from "./store.js";
 
 export function checkLimits(state: MachineState, row: Row, others: Others | undefined): Refusal | undefined {
-  const { config, messages } = state;
+  const { config } = state;
   if (config.max_msg_size >= 0 && row.headerBytes + row.payloadBytes > config.max_msg_size)
     return refusals.TOO_LARGE_FOR_STREAM;
-  const refusal = checkRoom(state, row, others);
-  return refusal && isKept(state, row, messages.lastSequence + 1) ? refusal : undefined;
+  return checkRoom(state, row, others);
 }
 
-function checkRoom(
+export function checkRoom(state: MachineState, row: Row, others: Others | undefined): Refusal | undefined {
+  const refusal = shortageOf(state, row, others);
+  return refusal && isKept(state, row, state.messages.lastSequence + 1) ? refusal : undefined;
+}
+
+function shortageOf(
   { config, messages }: MachineState,
   row: Row,
   others: Others | undefined,

@@ -8,6 +8,11 @@ import type { MessageIndex } from "./index/message-index.js";
 const OVERHEAD_BYTES = { file: 30, memory: 16 };
 const HEADER_OVERHEAD_BYTES = { file: 4, memory: 0 };
 
+/** What a message that has headers counts for against `max_bytes`, beyond its own bytes. */
+export function overheadWithHeaders(storage: StreamConfig["storage"]): number {
+  return OVERHEAD_BYTES[storage] + HEADER_OVERHEAD_BYTES[storage];
+}
+
 export function timeOf(stamp: { readonly seconds: number; readonly nanoseconds: number }): bigint {
   return BigInt(stamp.seconds) * NANOSECONDS_PER_SECOND + BigInt(stamp.nanoseconds);
 }

@@ -28,8 +28,13 @@ export class Device {
   #sentOnThisConnection = new Set();
   #answers = new Map();
 
-  constructor(world, network, clientId, { version = 5, clean = false, properties = {}, will } = {}) {
-    Object.assign(this, { world, network, clientId, version, clean, will });
+  constructor(
+    world,
+    network,
+    clientId,
+    { version = 5, clean = false, properties = {}, will, keepalive = 0 } = {},
+  ) {
+    Object.assign(this, { world, network, clientId, version, clean, will, keepalive });
     this.properties = { sessionExpiryInterval: clean ? 0 : 0xffffffff, ...properties };
   }
 
@@ -43,7 +48,7 @@ export class Device {
 
   /** Leaves its last connection open and unread, as a device that has changed networks does. False if it fails. */
   async connect(host) {
-    const { world, version: protocolVersion, clientId, clean, properties, will } = this;
+    const { world, version: protocolVersion, clientId, clean, properties, will, keepalive } = this;
     this.#forget();
     const late = world.sleep(2000);
     const connection = await Promise.race([
@@ -60,7 +65,8 @@ export class Device {
       onData: (bytes) => packets.parse(bytes),
       onClose: () => this.#connection === connection && this.#forget(),
     });
-    this.#send({ cmd: "connect", protocolVersion, clientId, clean, keepalive: 0, properties, will });
+    this.#send({ cmd: "connect", protocolVersion, clientId, clean, keepalive, properties, will });
+    if (keepalive > 0) this.#pingWhile(connection);
     await Promise.race([answered, world.sleep(3000)]);
     return this.ready;
   }
@@ -70,6 +76,27 @@ export class Device {
     const connection = this.#connection;
     this.#forget();
     connection?.destroy();
+  }
+
+  /** With a DISCONNECT. */
+  leave() {
+    this.#send({ cmd: "disconnect" });
+    const connection = this.#connection;
+    this.#forget();
+    connection?.end();
+  }
+
+  unsubscribe(topic) {
+    const messageId = this.#nextPacketId();
+    this.#send({ cmd: "unsubscribe", messageId, unsubscriptions: [topic] });
+    return new Promise((resolve) => this.#answers.set(messageId, resolve));
+  }
+
+  /** Acknowledges the QoS 1 deliveries that it was deaf to, and all from here on. */
+  listen() {
+    this.deaf = false;
+    for (const messageId of [...this.#sentOnThisConnection]) this.#send({ cmd: "puback", messageId });
+    this.#sentOnThisConnection.clear();
   }
 
   /** Gives the reason, or undefined if the connection ends first. */
@@ -83,6 +110,14 @@ export class Device {
     const packet = { cmd: "publish", topic, payload, qos, messageId: this.#nextPacketId(), ...options };
     if (qos > 0) this.#outgoing.set(packet.messageId, packet);
     if (this.ready) this.#send(packet);
+  }
+
+  #pingWhile(connection) {
+    this.world.schedule(this.keepalive * 1000, () => {
+      if (this.#connection !== connection) return;
+      this.#send({ cmd: "pingreq" });
+      this.#pingWhile(connection);
+    });
   }
 
   #forget() {
@@ -99,6 +134,8 @@ export class Device {
     if (cmd === "connack") this.#onConnack(packet, reasonCode);
     else if (cmd === "disconnect") this.closedFor = reasonCode;
     else if (cmd === "suback") this.#answers.get(messageId)(packet.granted[0]);
+    else if (cmd === "unsuback") this.#answers.get(messageId)();
+    else if (cmd === "pingresp") return;
     else if (cmd === "publish") this.#onPublish(packet);
     else if (cmd === "pubrel") {
       this.#incoming.delete(messageId);

@@ -1,28 +1,14 @@
 import { expect, test } from "vitest";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
 import { STORE_FOLDER } from "../sim/host.js";
-import { Fleet } from "./fleet.js";
+import { Fleet, numbers } from "./fleet.js";
 
 const QUOTA_EXCEEDED = 0x97;
 const TAKEN_OVER = 0x8e;
 
-const numbers = (count) => Array.from({ length: count }, (_, at) => String(at + 1));
 const script = (name, size, play, options) => test(name, () => new Fleet(1, size, { options }).run(play));
 const segmentsOf = ({ machine }) =>
   machine.disk.list(STORE_FOLDER).filter((path) => path.endsWith(".segment"));
-
-async function publishAll(fleet, device, topic, payloads, options) {
-  for (const payload of payloads) device.publish(topic, payload, 2, options);
-  await fleet.until("the publishes are finished", () => device.unfinished === 0);
-}
-
-async function absentSubscriber(fleet, clientId, filter) {
-  const device = await fleet.connected(clientId, fleet.hosts[0]);
-  await device.subscribe(filter, 2);
-  device.drop();
-  await fleet.world.sleep(200);
-  return device;
-}
 
 function flipBit(host, path, position) {
   const bytes = host.machine.disk.read(path);
@@ -45,25 +31,6 @@ script("the group is made on first use, on every node, and is no stream", 3, asy
   }
 });
 
-script(
-  "when the leader dies, its devices' wills are sent and the others stay connected",
-  3,
-  async (fleet) => {
-    await fleet.connected("first", fleet.hosts[0]);
-    const { leader } = fleet;
-    const survivor = fleet.hosts.find((host) => host !== leader);
-    const will = (payload) => ({ will: { topic: "wills", payload, qos: 2 } });
-    await fleet.connected("doomed", leader, will("doomed"));
-    const watcher = await fleet.connected("watcher", survivor, will("watcher"));
-    await watcher.subscribe("wills", 2);
-    leader.powerCut();
-    await publishAll(fleet, watcher, "wills", ["meanwhile"]);
-    await fleet.world.sleep(20_000);
-    expect(watcher.ready).toBe(true);
-    expect(watcher.payloads).toEqual(["meanwhile", "doomed"]);
-  },
-);
-
 script("a client id is taken over from another node", 3, async (fleet) => {
   const old = await fleet.connected("twin", fleet.hosts[0]);
   await old.subscribe("news", 2);
@@ -71,7 +38,7 @@ script("a client id is taken over from another node", 3, async (fleet) => {
   const publisher = await fleet.connected("publisher", fleet.hosts[2]);
   await fleet.world.sleep(200);
   publisher.publish("news", "live", 0);
-  await publishAll(fleet, publisher, "news", ["logged"]);
+  await fleet.publishAll(publisher, "news", ["logged"]);
   await fleet.world.sleep(500);
   expect([old.closedFor, old.payloads]).toEqual([TAKEN_OVER, []]);
   expect(young.payloads).toEqual(["live", "logged"]);
@@ -109,7 +76,7 @@ script("idle devices cost no timer, traffic or write", 3, async (fleet) => {
   const join = async (number) => {
     const device = await fleet.connected(`device-${number}`, hosts[number % 3], { version: 4 });
     await device.subscribe(`fleet/${number}`, 2);
-    await publishAll(fleet, device, `fleet/${number}`, ["hello"]);
+    await fleet.publishAll(device, `fleet/${number}`, ["hello"]);
   };
   await join(0);
   const alone = await measure();
@@ -125,10 +92,10 @@ script(
   1,
   async (fleet) => {
     const [host] = fleet.hosts;
-    const dead = await absentSubscriber(fleet, "dead", "news");
+    const dead = await fleet.absent("dead", "news");
     const alive = await fleet.connected("alive", host);
     await alive.subscribe("news", 2);
-    await publishAll(fleet, alive, "news", numbers(30));
+    await fleet.publishAll(alive, "news", numbers(30));
     await fleet.world.sleep(500);
     expect(alive.payloads).toEqual(numbers(30));
     expect(host.server.sessionStats()).toMatchObject({ storedMessages: 10, limitsReached: { queue: 20 } });
@@ -143,60 +110,72 @@ script(
 script("a full disk refuses publishes, still delivers, and recovers", 1, async (fleet) => {
   const [host] = fleet.hosts;
   const { disk } = host.machine;
-  const subscriber = await absentSubscriber(fleet, "subscriber", "bulk");
+  const subscriber = await fleet.connected("subscriber", host);
+  await subscriber.subscribe("bulk", 1);
+  subscriber.deaf = true;
   const publisher = await fleet.connected("publisher", host);
   disk.capacityBytes = disk.usedBytes + host.tuning.marginBytes + 512 * 1024;
   await fleet.world.sleep(2000);
   for (let number = 0; publisher.refusals.length === 0; number++)
-    await publishAll(fleet, publisher, "bulk", [String(number).padEnd(8000)]);
+    await fleet.publishAll(publisher, "bulk", [String(number).padEnd(8000)]);
   expect(publisher.refusals).toEqual([QUOTA_EXCEEDED]);
   expect(host.server.sessionStats().limitsReached.storage).toBe(1);
 
-  await subscriber.connect("n1");
+  subscriber.listen();
   await fleet.world.sleep(10_000);
   expect(subscriber.payloads).toEqual(publisher.acknowledged);
-  await publishAll(fleet, publisher, "bulk", ["again"]);
+  await fleet.publishAll(publisher, "bulk", ["again"]);
   expect(publisher.acknowledged.at(-1)).toBe("again");
 });
 
-script("a damaged segment with no other copy is reported, and the rest is delivered", 1, async (fleet) => {
-  const [host] = fleet.hosts;
-  const payloads = numbers(100).map((number) => number.padEnd(500));
-  const subscriber = await absentSubscriber(fleet, "subscriber", "news");
-  await publishAll(fleet, await fleet.connected("publisher", host), "news", payloads);
-  await host.stop();
-  flipBit(host, segmentsOf(host)[0], 200);
-  await host.start();
-  await subscriber.connect("n1");
-  await fleet.until("the queue is empty", () => host.server.sessionStats().storedMessages === 0);
-  expect(host.complaints.join()).toContain(`messages are lost: ${100 - subscriber.payloads.length}.`);
-  expect(subscriber.payloads.length).toBeGreaterThan(50);
-  expect(subscriber.payloads).toEqual(payloads.filter((payload) => subscriber.payloads.includes(payload)));
-});
+script(
+  "a damaged segment with no other copy is reported, the rest is delivered, and the session ends",
+  1,
+  async (fleet) => {
+    const [host] = fleet.hosts;
+    const payloads = numbers(100).map((number) => number.padEnd(500));
+    const subscriber = await fleet.absent("subscriber", "news");
+    await fleet.publishAll(await fleet.connected("publisher", host), "news", payloads);
+    await host.stop();
+    flipBit(host, segmentsOf(host)[0], 200);
+    await host.start();
+    await subscriber.connect("n1");
+    await fleet.until("the queue is empty", () => host.server.sessionStats().storedMessages === 0);
+    expect(host.complaints.join()).toContain(`messages are lost: ${100 - subscriber.payloads.length}.`);
+    expect(subscriber.payloads.length).toBeGreaterThan(50);
+    expect(subscriber.payloads).toEqual(payloads.filter((payload) => subscriber.payloads.includes(payload)));
+    await fleet.until("the device is closed", () => !subscriber.ready);
+    await subscriber.connect("n1");
+    expect(subscriber.sessionPresent).toBe(false);
+  },
+);
 
-script("a lost segment with no other copy is reported, and the session goes on", 1, async (fleet) => {
-  const [host] = fleet.hosts;
-  const subscriber = await absentSubscriber(fleet, "subscriber", "news");
-  await publishAll(fleet, await fleet.connected("publisher", host), "news", numbers(3), { retain: true });
-  await host.stop();
-  for (const path of segmentsOf(host)) host.machine.disk.write(path, Buffer.alloc(0));
-  await host.start();
-  expect(host.complaints.join()).toContain("messages are lost: 3.");
-  await subscriber.connect("n1");
-  await publishAll(fleet, subscriber, "news", ["after"]);
-  await fleet.world.sleep(500);
-  expect(subscriber.payloads).toEqual(["after"]);
-});
+script(
+  "a lost segment with no other copy is reported, and only the sessions that lost by it end",
+  1,
+  async (fleet) => {
+    const [host] = fleet.hosts;
+    const subscriber = await fleet.absent("subscriber", "news");
+    const other = await fleet.absent("other", "sport");
+    await fleet.publishAll(await fleet.connected("publisher", host), "news", numbers(3), { retain: true });
+    await host.stop();
+    for (const path of segmentsOf(host)) host.machine.disk.write(path, Buffer.alloc(0));
+    await host.start();
+    expect(host.complaints.join()).toContain("messages are lost: 3.");
+    for (const device of [subscriber, other]) await device.connect("n1");
+    expect([subscriber.sessionPresent, other.sessionPresent]).toEqual([false, true]);
+  },
+);
 
 script("damage in the journal is reported, and the publishes around it are kept", 1, async (fleet) => {
   const [host] = fleet.hosts;
   const { disk } = host.machine;
-  const subscriber = await absentSubscriber(fleet, "subscriber", "news");
+  const subscriber = await fleet.absent("subscriber", "news");
   await host.stop();
   Object.assign(host.tuning, { checkpointDelayMs: 30_000, checkpointJournalBytes: 2 ** 20 });
   await host.start();
   const publisher = await fleet.connected("publisher", host);
-  for (const payload of ["before", "damaged", "after"]) await publishAll(fleet, publisher, "news", [payload]);
+  for (const payload of ["before", "damaged", "after"]) await fleet.publishAll(publisher, "news", [payload]);
   await fleet.world.sleep(200);
   host.kill();
   const path = disk.list(STORE_FOLDER).find((file) => disk.read(file).includes("damaged"));
@@ -209,8 +188,8 @@ script("damage in the journal is reported, and the publishes around it are kept"
 });
 
 script("a damaged replica is repaired from the others, and can then lead", 3, async (fleet) => {
-  const subscriber = await absentSubscriber(fleet, "subscriber", "news");
-  await publishAll(fleet, await fleet.connected("publisher", fleet.hosts[0]), "news", numbers(50));
+  const subscriber = await fleet.absent("subscriber", "news");
+  await fleet.publishAll(await fleet.connected("publisher", fleet.hosts[0]), "news", numbers(50));
   const damaged = fleet.leader;
   await damaged.stop();
   for (const path of segmentsOf(damaged)) flipBit(damaged, path, 100);
@@ -229,8 +208,8 @@ script("a damaged replica is repaired from the others, and can then lead", 3, as
 
 script("a leader that meets damage as it delivers sends nothing out of turn", 3, async (fleet) => {
   const payloads = numbers(100).map((number) => number.padEnd(500));
-  const subscriber = await absentSubscriber(fleet, "subscriber", "news");
-  await publishAll(fleet, await fleet.connected("publisher", fleet.hosts[0]), "news", payloads);
+  const subscriber = await fleet.absent("subscriber", "news");
+  await fleet.publishAll(await fleet.connected("publisher", fleet.hosts[0]), "news", payloads);
   const damaged = fleet.leader;
   await damaged.stop();
   await damaged.start();
@@ -248,35 +227,6 @@ script("a leader that meets damage as it delivers sends nothing out of turn", 3,
   expect(subscriber.payloads.map(Number)).toEqual(payloads.map(Number));
 });
 
-script("a stream that cannot take one message still gets the others, each once", 1, async (fleet) => {
-  await fleet.addStream("SMALL", ["news"], { max_msg_size: 100 });
-  const publisher = await fleet.connected("publisher", fleet.hosts[0]);
-  publisher.publish("news", "live", 0);
-  await publishAll(fleet, publisher, "news", ["one", "x".repeat(200), "two"]);
-  await fleet.world.sleep(1000);
-  expect(await fleet.payloadsIn("SMALL")).toEqual(["live", "one", "two"]);
-  expect(fleet.hosts[0].complaints).toEqual([expect.stringContaining("refuses MQTT publishes")]);
-});
-
-script(
-  "a message left out of a stream is logged, though the stream was refusing already",
-  1,
-  async (fleet) => {
-    const config = { max_msgs: 1, discard: "new" };
-    await fleet.addStream("FULL", ["news"], config);
-    await publishAll(fleet, await fleet.connected("publisher", fleet.hosts[0]), "news", [
-      "one",
-      "x".repeat(200),
-    ]);
-    await fleet.world.sleep(1000);
-    await fleet.addStream("FULL", ["news"], { ...config, max_msg_size: 100 });
-    expect(fleet.hosts[0].complaints).toEqual([
-      expect.stringContaining("They wait"),
-      expect.stringContaining("left out"),
-    ]);
-  },
-);
-
 script("a shared subscription's messages pass on when a member's session ends", 3, async (fleet) => {
   const stuck = await fleet.connected("stuck", fleet.hosts[0], {
     clean: true,
@@ -285,7 +235,7 @@ script("a shared subscription's messages pass on when a member's session ends", 
   const worker = await fleet.connected("worker", fleet.hosts[1], { clean: true });
   stuck.deaf = true;
   for (const member of [stuck, worker]) await member.subscribe("$share/pool/jobs", 1);
-  await publishAll(fleet, worker, "jobs", numbers(20));
+  await fleet.publishAll(worker, "jobs", numbers(20));
   await fleet.world.sleep(500);
   expect(worker.payloads.length).toBeLessThan(20);
   stuck.drop();

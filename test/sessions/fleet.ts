@@ -12,9 +12,11 @@ import { Device, MQTT_PORT } from "./device.js";
 const CLUSTER_PORT = 6222;
 const PATIENCE_MS = 60_000;
 
+export const numbers = (count) => Array.from({ length: count }, (_, at) => String(at + 1));
+
 /** Real servers that take MQTT connections, and the devices that use them, on the simulated platform. */
 export class Fleet {
-  constructor(seed, size, { options = {}, onLine } = {}) {
+  constructor(seed, size, { options = {}, heapBytesMax, onLine } = {}) {
     const world = (this.world = new World(seed));
     const names = Array.from({ length: size }, (_, index) => `n${index + 1}`);
     const routes = names.map((host) => ({ host, port: CLUSTER_PORT, credentials: undefined }));
@@ -29,7 +31,8 @@ export class Fleet {
         clusterPort: CLUSTER_PORT,
         routes,
       };
-      return new Host(name, world, tuning, this.trace, { mqttPort: MQTT_PORT, ...cluster, ...options });
+      const overrides = { mqttPort: MQTT_PORT, ...cluster, ...options };
+      return Object.assign(new Host(name, world, tuning, this.trace, overrides), { heapBytesMax });
     });
   }
 
@@ -57,6 +60,20 @@ export class Fleet {
     const device = this.device(clientId, options);
     await this.until(`${clientId} is connected`, () => device.connect(host.machine.name));
     return device;
+  }
+
+  /** A device with a lasting session and one subscription, which has gone away. */
+  async absent(clientId, filter, qos = 2, host = this.hosts[0]) {
+    const device = await this.connected(clientId, host);
+    await device.subscribe(filter, qos);
+    device.drop();
+    await this.world.sleep(200);
+    return device;
+  }
+
+  async publishAll(device, topic, payloads, { qos = 2, ...options } = {}) {
+    for (const payload of payloads) device.publish(topic, payload, qos, options);
+    await this.until("the publishes are finished", () => device.unfinished === 0);
   }
 
   async addStream(name, subjects, more = {}) {

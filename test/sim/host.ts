@@ -18,6 +18,7 @@ export class Host {
   complaints: string[] = [];
   /** Undefined until the latest start has succeeded. */
   server: Server | undefined;
+  heapBytesMax = Infinity;
   private failedSyncsAtStart = 0;
 
   constructor(
@@ -57,6 +58,7 @@ export class Host {
         ...this.overrides,
       },
       tuning: this.tuning,
+      heapBytesMax: this.heapBytesMax,
       onFailure: (error) => this.onFailure(error),
     });
     await this.untilDead(

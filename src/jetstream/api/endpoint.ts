@@ -12,6 +12,7 @@ import type { Advisories } from "../advisories.js";
 import type { Transfers } from "../backup/transfers.js";
 import type { Explanation } from "../delivery/explanation.js";
 import type { Activity } from "../delivery/outlet.js";
+import type { Courier } from "../courier.js";
 import type { Mirrors } from "../mirrors/mirrors.js";
 import type { Relations } from "../mirrors/relations.js";
 import type { ServerAlarms } from "../server-alarms.js";
@@ -36,6 +37,7 @@ export interface ApiContext {
   readonly directory: Directory;
   readonly leaders: Leaders;
   readonly claims: StreamClaims;
+  readonly courier: Pick<Courier, "announce">;
   readonly relations: Relations;
   readonly mirrors: Pick<Mirrors, "view">;
   readonly transfers: Transfers;

@@ -2,7 +2,14 @@ import type { Timer } from "../../platform/clock.js";
 import type { Parcel } from "../../stream/carried.js";
 import type { DeadLetters, Letter, Route } from "../../stream/consumer/outbox.js";
 import type { Consumer, StoredMessage } from "../../stream/stream.js";
-import { type Courier, type Receipt, type Roster, RUN_BYTES, RUN_PARCELS_MAX } from "../courier.js";
+import {
+  type Courier,
+  type Receipt,
+  type Roster,
+  RUN_BYTES,
+  RUN_PARCELS_MAX,
+  type SenderHistory,
+} from "../courier.js";
 import type { DeliveryContext } from "../delivery/outlet.js";
 import { hasDiedIn, seal } from "./envelope.js";
 
@@ -26,6 +33,7 @@ export class DeadLetterSender {
   /** The stream that has heard which of this one's consumers still exist. */
   #introducedTo = 0;
   #kept: Kept | undefined;
+  readonly #history: SenderHistory;
 
   constructor(
     private readonly context: DeliveryContext,
@@ -34,7 +42,14 @@ export class DeadLetterSender {
     private readonly outbox: DeadLetters,
     private readonly onChanged: () => void,
   ) {
+    const { stream } = context;
     outbox.failure = undefined;
+    this.#history = {
+      name: `The dead letters of consumer '${stream.account} > ${stream.config.name} > ${consumer.config.name}'`,
+      lastPosition: outbox.lastPosition,
+      sources: new Map(),
+      stillLeads: () => stream.barrier(),
+    };
   }
 
   /** There may be new letters. */
@@ -100,7 +115,14 @@ export class DeadLetterSender {
     if (this.#stopped || kept !== this.#kept) return undefined;
     const source = { group: stream.id, part: this.consumer.id };
     const roster = this.#introducedTo === route.id ? undefined : this.#roster();
-    const receipt = await this.courier.carry({ account: stream.account, source, parcels, address, roster });
+    const receipt = await this.courier.carry({
+      account: stream.account,
+      source,
+      history: this.#history,
+      parcels,
+      address,
+      roster,
+    });
     if (receipt.through > 0) this.#introducedTo = route.id;
     // The target may have lost the kept letters meanwhile, and then its position says nothing of them.
     return kept === this.#kept ? this.#settle(receipt, parcels[0]!.position, route) : undefined;

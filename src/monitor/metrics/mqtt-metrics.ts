@@ -25,6 +25,11 @@ export function addMqttMetrics(out: Exposition, { traffic, sessions }: MqttObser
     ...sessions.limitsReached,
     devicePacketSize: traffic.oversizedDeliveries,
   });
+  out.counter(
+    "mqtt_evicted_sessions_total",
+    "Absent sessions that were ended, with their queues, because room ran short.",
+    sessions.evictedSessions,
+  );
 }
 
 function toSnakeCase(name: string): string {

@@ -3,6 +3,7 @@ import type { CommandBatch } from "../../group/command-batch.js";
 import { ByteReader, type ByteWriter } from "../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import type { SessionLimits } from "../sessions.js";
+import type { StreamLimits } from "./rows.js";
 
 /** A node's gateway asks to begin, or to carry on with a new leader or link. */
 export interface Greeting {
@@ -26,7 +27,7 @@ export interface Run {
 export type Command =
   | { readonly kind: "run"; readonly node: string; readonly run: Run; readonly diskIsFull: boolean }
   | { readonly kind: "greet"; readonly node: string; readonly greeting: Greeting }
-  /** The node is taken for dead, and its connections with it. */
+  /** The node's connections have all ended, or are given up on. */
   | { readonly kind: "dismiss"; readonly node: string; readonly token: number }
   /** The user may no longer send the will that its absent device left. */
   | { readonly kind: "withdrawWill"; readonly clientId: string; readonly user: string }
@@ -34,10 +35,35 @@ export type Command =
   | { readonly kind: "tick" }
   | { readonly kind: "configure"; readonly version: number }
   /** With no subjects, the stream is gone. */
-  | { readonly kind: "capture"; readonly stream: number; readonly subjects: readonly string[] | undefined }
+  | {
+      readonly kind: "capture";
+      readonly stream: number;
+      readonly subjects: readonly string[] | undefined;
+      /** From format 2. */
+      readonly limits?: StreamLimits | undefined;
+    }
   /** The stream has dealt with its outbox through this message. */
   | { readonly kind: "carried"; readonly stream: number; readonly through: number }
-  | { readonly kind: "lose"; readonly first: number; readonly last: number };
+  | { readonly kind: "lose"; readonly first: number; readonly last: number }
+  | Lead
+  /** From format 2. The node has been out of touch this long, which ends the connections whose keep-alive is shorter. */
+  | { readonly kind: "silence"; readonly node: string; readonly token: number; readonly silentMs: number }
+  /** From format 2. Ends those of the sessions that have been absent since that time, to make room. */
+  | {
+      readonly kind: "evict";
+      readonly clientIds: readonly string[];
+      readonly leftByMs: number;
+      /** What is short, for the log. */
+      readonly shortage: string;
+    };
+
+/** Each leader's first command, from format 2. The first of them switches the machine to that format's rules. */
+export interface Lead {
+  readonly kind: "lead";
+  readonly incarnation: number;
+  /** What the queues may take of this leader's memory. */
+  readonly memoryBytesMax: number;
+}
 
 const RUN = 0;
 const JSON_COMMAND = 1;

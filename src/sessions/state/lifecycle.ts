@@ -1,9 +1,10 @@
 // How sessions begin, lose their connections, and end.
-import { NEVER_EXPIRES } from "../sessions.js";
-import { forgetRetained, giveToMember, post } from "./publishing.js";
-import { chooseMember, endFlight, extract, launch } from "./queues.js";
+import { NEVER_EXPIRES, SILENCE_MS_DEFAULT } from "../sessions.js";
+import { forgetRetained, post } from "./publishing.js";
+import { endFlight, extract, launch } from "./queues.js";
 import type { Connect } from "./requests.js";
-import { type GatewayRow, type Parcel, Session, byClientId } from "./rows.js";
+import { type GatewayRow, Session, byClientId } from "./rows.js";
+import { handOver, offerToShare, passOn, shareOutAll } from "./shares.js";
 import type { SessionState } from "./state.js";
 
 /** Ends any connection that has the client id. Gives the session that the new one resumes, if there is one. */
@@ -14,13 +15,21 @@ export function takeOver(state: SessionState, { clientId, cleanStart }: Connect)
     detach(state, session);
   }
   if (session !== undefined && cleanStart && state.sessions.has(clientId)) end(state, session);
+  if (session !== undefined && state.sessions.has(clientId)) endIfSpent(state, session);
   return state.sessions.get(clientId);
 }
 
 export function attach(state: SessionState, gateway: GatewayRow, connection: number, request: Connect): void {
   const { clientId, version, receiveMaximum } = request;
   const session = state.sessions.get(clientId) ?? new Session(clientId);
-  const presence = { gateway, connection, version, receiveMaximum, resumedThrough: session.lastOrdinal };
+  const presence = {
+    gateway,
+    connection,
+    version,
+    receiveMaximum,
+    resumedThrough: session.lastOrdinal,
+    silenceMsMax: SILENCE_MS_DEFAULT,
+  };
   state.sessions.set(clientId, session);
   gateway.connections.set(connection, session);
   session.presence = presence;
@@ -30,6 +39,7 @@ export function attach(state: SessionState, gateway: GatewayRow, connection: num
   state.touch(session);
   for (const flight of session.flights.values()) state.observer?.onFlight(session, presence, flight);
   launch(state, session);
+  shareOutAll(state, session);
 }
 
 export function detach(state: SessionState, session: Session): void {
@@ -37,13 +47,61 @@ export function detach(state: SessionState, session: Session): void {
   afterLeaving(state, session);
 }
 
-/** All of its connections end before any is acted on, so that nothing is passed from one of them to another. */
 export function dismiss(state: SessionState, gateway: GatewayRow): void {
-  const sessions = [...gateway.connections.values()].sort(byClientId);
   state.gateways.delete(gateway.node);
   state.unsavedGateways.add(gateway.node);
-  for (const session of sessions) leave(state, session);
-  for (const session of sessions) afterLeaving(state, session);
+  detachAll(state, sessionsOf(gateway));
+}
+
+/** The node's devices may well be connected, so each is waited for as long as its keep-alive allows. */
+export function noteSilence(state: SessionState, gateway: GatewayRow, silentMs: number): void {
+  const isNews = gateway.silentMs === 0;
+  gateway.silentMs = silentMs;
+  state.unsavedGateways.add(gateway.node);
+  detachAll(
+    state,
+    sessionsOf(gateway).filter(({ presence }) => presence!.silenceMsMax <= silentMs),
+  );
+  if (isNews) for (const session of sessionsOf(gateway)) handOver(state, session);
+}
+
+export function endSilence(state: SessionState, gateway: GatewayRow): void {
+  if (gateway.silentMs === 0) return;
+  gateway.silentMs = 0;
+  state.unsavedGateways.add(gateway.node);
+  for (const session of sessionsOf(gateway)) {
+    launch(state, session);
+    shareOutAll(state, session);
+  }
+}
+
+/** A device may have come back since this was decided, and then it keeps its session. */
+export function evict(
+  state: SessionState,
+  clientIds: readonly string[],
+  leftByMs: number,
+  shortage: string,
+): void {
+  const sessions = clientIds
+    .flatMap((clientId) => state.sessions.get(clientId) ?? [])
+    .filter(({ presence, leftAtMs }) => presence === undefined && leftAtMs <= leftByMs);
+  if (sessions.length > 0) state.observer?.onEvicted(sessions, shortage);
+  // They all leave their shares first, so that nothing is passed from one of them to another.
+  for (const session of sessions) unsubscribeAll(state, session);
+  for (const session of sessions) end(state, session);
+}
+
+/**
+ * "No session present" is the only way that MQTT has to say that messages are missing. Ending a damaged session at
+ * once would also lose those that are intact, so it ends when it has no more.
+ */
+export function endIfSpent(state: SessionState, session: Session): void {
+  if (!session.isDamaged || session.queue.length + session.flights.size > 0) return;
+  if (session.presence !== undefined) {
+    state.observer?.onDamaged(session.presence);
+    leave(state, session);
+  }
+  end(state, session);
 }
 
 /** The device may have come back since this was decided, with a will that its own server has judged. */
@@ -67,6 +125,16 @@ export function schedule(state: SessionState, session: Session): void {
   state.deadlines.set(session, isAbsent ? Math.min(willAtMs(session), endAtMs(session)) : Infinity);
 }
 
+function sessionsOf({ connections }: GatewayRow): Session[] {
+  return [...connections.values()].sort(byClientId);
+}
+
+/** All of the connections end before any is acted on, so that nothing is passed from one of them to another. */
+function detachAll(state: SessionState, sessions: readonly Session[]): void {
+  for (const session of sessions) leave(state, session);
+  for (const session of sessions) afterLeaving(state, session);
+}
+
 function leave(state: SessionState, session: Session): void {
   session.presence?.gateway.connections.delete(session.presence.connection);
   session.presence = undefined;
@@ -77,9 +145,7 @@ function leave(state: SessionState, session: Session): void {
 function afterLeaving(state: SessionState, session: Session): void {
   for (const flight of session.flights.values())
     if (flight.parcel?.qos === 0) endFlight(state, session, flight);
-  const isBetterElsewhere = ({ share }: Parcel): boolean =>
-    share !== "" && chooseMember(state, share)?.session.presence !== undefined;
-  if (state.subscriptions.shares.size > 0) passOn(state, extract(state, session, isBetterElsewhere));
+  handOver(state, session);
   actOnDeadlines(state, session);
 }
 
@@ -89,11 +155,15 @@ function actOnDeadlines(state: SessionState, session: Session): void {
   schedule(state, session);
 }
 
+function unsubscribeAll(state: SessionState, session: Session): void {
+  for (const filter of session.subscriptions.keys()) state.subscriptions.remove(session, filter);
+}
+
 function end(state: SessionState, session: Session): void {
   state.sessions.delete(session.clientId);
   state.deadlines.set(session, Infinity);
   state.touch(session);
-  for (const filter of session.subscriptions.keys()) state.subscriptions.remove(session, filter);
+  unsubscribeAll(state, session);
   for (const flight of session.flights.values()) {
     // At QoS 2 the device may have had it, so no other member may.
     if (flight.parcel?.qos === 1) offerToShare(state, flight.parcel);
@@ -104,18 +174,6 @@ function end(state: SessionState, session: Session): void {
     extract(state, session, () => true),
   );
   sendWill(state, session);
-}
-
-function passOn(state: SessionState, parcels: readonly Parcel[]): void {
-  for (const parcel of parcels) {
-    offerToShare(state, parcel);
-    state.release(parcel.message);
-  }
-}
-
-function offerToShare(state: SessionState, { share, message, retain }: Parcel): void {
-  const member = chooseMember(state, share);
-  if (member !== undefined) giveToMember(state, member, message, retain);
 }
 
 function sendWill(state: SessionState, session: Session): void {

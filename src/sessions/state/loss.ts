@@ -2,20 +2,23 @@
 import type { CommandBatch } from "../../group/command-batch.js";
 import { ByteReader } from "../../support/bytes.js";
 import { commandsOf } from "./commands.js";
-import { dismiss } from "./lifecycle.js";
-import { forgetRetained, post } from "./publishing.js";
+import { dismiss, endIfSpent } from "./lifecycle.js";
+import { forgetRetained, post, setCapture } from "./publishing.js";
 import { beginFlight, endFlight, extract, launch } from "./queues.js";
 import { readRequests } from "./requests.js";
-import type { Session } from "./rows.js";
+import { type Parcel, type Session, byClientId, precedesLive } from "./rows.js";
 import type { SessionState } from "./state.js";
 
 /** Far more messages than the journal can have held. */
 const SEQUENCE_LEAP = 2 ** 30;
 const PACKET_IDS = 0xffff;
 
-/** Takes the messages that are lost out of every queue, so that nothing waits behind them. */
+/**
+ * Takes the messages that are lost out of every queue, so that nothing waits behind them. From format 2, a session
+ * that has lost one which was acknowledged for it is marked to end.
+ */
 export function forgetMessages(state: SessionState, isLost: (sequence: number) => boolean): void {
-  for (const session of state.sessions.values()) forgetInSession(state, session, isLost);
+  const damaged = [...state.sessions.values()].filter((session) => forgetInSession(state, session, isLost));
   for (const retained of state.retained.byKey.values())
     if (isLost(retained.message.sequence)) forgetRetained(state, retained);
   for (const outbox of state.outboxes.values()) {
@@ -30,11 +33,17 @@ export function forgetMessages(state: SessionState, isLost: (sequence: number) =
       }
     }
   }
+  if (state.format < 2) return;
+  for (const session of damaged.sort(byClientId)) {
+    session.isDamaged = true;
+    state.touch(session);
+    endIfSpent(state, session);
+  }
 }
 
 /**
  * Carries on past lost entries. What they did to connections and packet ids is unknown, so of the entries after
- * them only the publishes are taken, and wherever it is in doubt a message is repeated and not dropped.
+ * them only the publishes and their streams are taken, and wherever it is in doubt a message is repeated and not dropped.
  */
 export function salvage(state: SessionState, later: readonly CommandBatch[]): void {
   // Streams tell a repeat by its sequence, and may have seen some that are not known here.
@@ -51,6 +60,7 @@ export function salvage(state: SessionState, later: readonly CommandBatch[]): vo
   for (const gateway of state.gateways.values()) dismiss(state, gateway);
 
   for (const command of later.flatMap((batch) => [...commandsOf(batch)])) {
+    if (command.kind === "capture") setCapture(state, command.stream, command.subjects, command.limits);
     if (command.kind !== "run") continue;
     const { token, first, requests } = command.run;
     let number = first - 1;
@@ -62,15 +72,26 @@ export function salvage(state: SessionState, later: readonly CommandBatch[]): vo
   }
 }
 
-function forgetInSession(state: SessionState, session: Session, isLost: (sequence: number) => boolean): void {
-  for (const { message } of extract(state, session, (parcel) => isLost(parcel.message.sequence)))
-    state.release(message);
+/** Whether any of them was promised to the session. */
+function forgetInSession(
+  state: SessionState,
+  session: Session,
+  isLost: (sequence: number) => boolean,
+): boolean {
+  const lost = extract(state, session, (parcel) => isLost(parcel.message.sequence));
+  for (const { message } of lost) state.release(message);
   for (const flight of session.flights.values()) {
     const { parcel, packetId } = flight;
     if (parcel === undefined || !isLost(parcel.message.sequence)) continue;
+    lost.push(parcel);
     endFlight(state, session, flight);
     // The device may hold the id, and only a PUBREL frees it.
     if (parcel.qos === 2) beginFlight(state, session, packetId, undefined);
   }
   launch(state, session);
+  return lost.some(isPromised);
+}
+
+function isPromised(parcel: Parcel): boolean {
+  return parcel.qos > 0 && !precedesLive(parcel);
 }

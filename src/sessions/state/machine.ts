@@ -3,10 +3,21 @@ import type { CommandBatch } from "../../group/command-batch.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { type LimitName, Reason, type SubscribeRequest } from "../sessions.js";
 import { parseFilter } from "../topics.js";
-import { type Command, type Greeting, type Run, commandsOf } from "./commands.js";
-import { advanceTime, attach, detach, dismiss, takeOver, withdrawWill } from "./lifecycle.js";
+import { type Command, type Greeting, type Lead, type Run, commandsOf } from "./commands.js";
+import {
+  advanceTime,
+  attach,
+  detach,
+  dismiss,
+  endIfSpent,
+  endSilence,
+  evict,
+  noteSilence,
+  takeOver,
+  withdrawWill,
+} from "./lifecycle.js";
 import { forgetMessages } from "./loss.js";
-import { publish, sendRetained, setCapture, trimOutbox } from "./publishing.js";
+import { maySendRetained, publish, sendRetained, setCapture, trimOutbox } from "./publishing.js";
 import { endFlight, launch, unload } from "./queues.js";
 import {
   type Acknowledge,
@@ -18,6 +29,7 @@ import {
   writeSubscription,
 } from "./requests.js";
 import { GatewayRow, type Session } from "./rows.js";
+import { leaveShare, refill, shareOut } from "./shares.js";
 import type { SessionState } from "./state.js";
 
 /** Undefined where all went as asked. */
@@ -25,12 +37,19 @@ type Answer = Buffer | undefined;
 
 const TAKEN_OVER = Buffer.of(Reason.sessionTakenOver);
 const OVER_QUOTA = Buffer.of(Reason.quotaExceeded);
+const NEVER_STORED = Buffer.of(Reason.implementationSpecificError);
 const NOT_FOUND = Buffer.of(Reason.packetIdNotFound);
 const REPEAT = Buffer.of(Outcome.repeat);
 
+/** Streams remember this many incarnations after their last message, in case a deposed leader sends one again. */
+const SPENT_INCARNATIONS_KEPT = 16;
+
 export function applyBatch(state: SessionState, batch: CommandBatch): void {
+  const commands = [...commandsOf(batch)];
+  // Time alone may send a will, which must be of the new leader's incarnation.
+  if (commands[0]?.kind === "lead") applyCommand(state, commands.shift()!);
   advanceTime(state, Math.floor(batch.timeMicroseconds / 1000));
-  for (const command of commandsOf(batch)) applyCommand(state, command);
+  for (const command of commands) applyCommand(state, command);
 }
 
 function applyCommand(state: SessionState, command: Command): void {
@@ -52,7 +71,7 @@ function applyCommand(state: SessionState, command: Command): void {
       state.version = Math.max(state.version, command.version);
       return;
     case "capture":
-      return void setCapture(state, command.stream, command.subjects);
+      return void setCapture(state, command.stream, command.subjects, command.limits);
     case "carried": {
       const outbox = state.outboxes.get(command.stream);
       if (outbox !== undefined) trimOutbox(state, outbox, command.through);
@@ -60,7 +79,33 @@ function applyCommand(state: SessionState, command: Command): void {
     }
     case "lose":
       return forgetMessages(state, (sequence) => sequence >= command.first && sequence <= command.last);
+    case "lead":
+      return lead(state, command);
+    case "silence": {
+      const gateway = state.gateways.get(command.node);
+      if (gateway?.token === command.token) noteSilence(state, gateway, command.silentMs);
+      return;
+    }
+    case "evict":
+      return evict(state, command.clientIds, command.leftByMs, command.shortage);
   }
+}
+
+/**
+ * A lost disk, an old copy of a store or a recovery can take the sequence back, but never while one leader lasts.
+ * So with an incarnation for each leader, no stream can take a new message for one that it has had.
+ */
+function lead(state: SessionState, { incarnation, memoryBytesMax }: Lead): void {
+  const after = state.lastSequence;
+  let oldestWaiting = Infinity;
+  for (const { queue } of state.outboxes.values())
+    oldestWaiting = Math.min(oldestWaiting, queue.peek()?.sequence ?? Infinity);
+  const all = [...state.incarnations.filter((each) => each.after < after), { id: incarnation, after }];
+  state.incarnations = all.filter(
+    (_, at) => (all[at + SPENT_INCARNATIONS_KEPT]?.after ?? Infinity) >= oldestWaiting,
+  );
+  state.memoryBytesMax = memoryBytesMax;
+  state.format = 2;
 }
 
 /** A token that was dismissed gets no row again, since nothing would tell which of its requests were applied. */
@@ -70,6 +115,7 @@ function greet(state: SessionState, node: string, { token, isNew, answered, limi
   if (known?.token === token) {
     // Only damage to the log puts a gateway ahead of it.
     if (known.applied < answered) dismiss(state, known);
+    else endSilence(state, known);
   } else if (isNew) {
     if (known !== undefined) dismiss(state, known);
     state.gateways.set(node, new GatewayRow(node, token));
@@ -138,11 +184,11 @@ function serve(
     }
     case "unsubscribe":
       state.touch(session);
-      return itemise(
-        request.filters.map((filter) =>
-          state.subscriptions.remove(session, filter) ? Reason.success : Reason.noSubscriptionExisted,
-        ),
-      );
+      return itemise(request.filters.map((filter) => unsubscribe(state, session, filter)));
+    case "keepAlive":
+      session.presence!.silenceMsMax = request.silenceMsMax;
+      state.touch(session);
+      return undefined;
     case "publish":
       return receive(state, session, request.packetId, request.posting.qos, () =>
         publish(state, session, request),
@@ -168,11 +214,24 @@ function subscribe(state: SessionState, session: Session, options: SubscribeRequ
     state.observer?.onLimit("subscriptions", session.clientId);
     return Reason.quotaExceeded;
   }
+  const wantsRetained =
+    (options.retainHandling === 0 || (options.retainHandling === 1 && isNew)) &&
+    parseFilter(options.filter).share === undefined;
+  if (wantsRetained && !maySendRetained(state, session, options)) {
+    state.observer?.onLimit("queue", session.clientId);
+    return Reason.quotaExceeded;
+  }
   state.subscriptions.add({ session, options, lastTurn: 0 });
   state.touch(session);
-  const wantsRetained = options.retainHandling === 0 || (options.retainHandling === 1 && isNew);
-  if (wantsRetained && parseFilter(options.filter).share === undefined) sendRetained(state, session, options);
+  if (wantsRetained) sendRetained(state, session, options);
+  shareOut(state, options.filter);
   return options.qos;
+}
+
+function unsubscribe(state: SessionState, session: Session, filter: string): number {
+  if (!state.subscriptions.remove(session, filter)) return Reason.noSubscriptionExisted;
+  leaveShare(state, session, filter);
+  return Reason.success;
 }
 
 function receive(
@@ -203,12 +262,14 @@ function acknowledge(state: SessionState, session: Session, { kind, packetId }: 
   if (kind === "pubrec") unload(state, session, flight);
   else if (kind === awaited || kind === "discard") endFlight(state, session, flight);
   launch(state, session);
+  refill(state, session);
+  endIfSpent(state, session);
   return undefined;
 }
 
 function overLimit(state: SessionState, limit: LimitName, clientId: string): Answer {
   state.observer?.onLimit(limit, clientId);
-  return OVER_QUOTA;
+  return limit === "stream" ? NEVER_STORED : OVER_QUOTA;
 }
 
 function itemise(reasons: readonly number[]): Answer {

@@ -1,13 +1,17 @@
 // Where a message goes: to sessions, to its topic as the retained one, and to the stream that captures it.
 import { Row } from "../../storage/segments/record.js";
-import type { LimitName, Qos, SubscribeRequest } from "../sessions.js";
+import { type LimitName, NO_LIMIT, type Qos, type SubscribeRequest } from "../sessions.js";
 import { keyIsSubject } from "../topics.js";
-import { chooseMember, dropExpired, enqueue, enqueueReplayed, isFull, queueLengthMax } from "./queues.js";
+import { append, dropExpired, enqueue, hasRoomToReplay, isFull, queueLengthMax } from "./queues.js";
 import type { Posting, Publish } from "./requests.js";
 import type { RetainedRow } from "./retained.js";
-import { type Held, Outbox, type Parcel, type Session, type Subscription } from "./rows.js";
+import { Outbox, type Parcel, type Session, type StreamLimits, type Subscription } from "./rows.js";
+import { chooseMember, giveToMember } from "./shares.js";
 import type { SessionState } from "./state.js";
-import { type Terms, termsOf } from "./subscriptions.js";
+import { type Terms, lower, parcelFor, termsOf } from "./subscriptions.js";
+
+/** What may wait for a stream if no limit is set. A stream that is stuck must not crowd the sessions out. */
+const OUTBOX_BYTES_DEFAULT = 64 * 1024 * 1024;
 
 /** Who is to get a message. */
 interface Plan {
@@ -25,14 +29,28 @@ const row = new Row();
 export function publish(state: SessionState, publisher: Session, request: Publish): LimitName | undefined {
   const { posting } = request;
   const plan = planFor(state, posting, publisher, request.retainOnly);
+  const { outbox } = plan;
+  if (isOutOfMemory(state) && isQueued(plan)) return "storage";
+  if (posting.qos === 0 && state.format >= 2) {
+    // A refusal would reach nobody, so one taker's limit is no reason to keep it from the others.
+    carryOutWhereAllowed(
+      state,
+      plan,
+      posting,
+      publisher,
+      outbox !== undefined && (outbox.bytes < OUTBOX_BYTES_DEFAULT || hasRoom(state, outbox)),
+    );
+    return undefined;
+  }
+  if (outbox !== undefined && !fits(outbox.limits, posting)) return "stream";
   if (plan.retains && !mayRetain(state, plan.key, posting)) return "retained";
-  if (plan.outbox !== undefined && !hasRoom(state, plan.outbox)) return "queue";
+  if (outbox !== undefined && !hasRoom(state, outbox)) return "queue";
   if (request.refusable && wouldOnlyDisplace(state, plan, posting)) return "queue";
   carryOut(state, plan, posting);
   return undefined;
 }
 
-/** For a message whose publisher is not there to be refused. It goes wherever there is room. */
+/** For a message whose publisher is not there to be refused, such as a will. */
 export function post(
   state: SessionState,
   publisher: Session | undefined,
@@ -40,15 +58,16 @@ export function post(
   retainOnly: boolean,
 ): void {
   const plan = planFor(state, posting, publisher, retainOnly);
-  if (plan.retains && !mayRetain(state, plan.key, posting)) {
-    plan.retains = false;
-    state.observer?.onLimit("retained", publisher?.clientId ?? "");
-  }
-  if (plan.outbox !== undefined && !hasRoom(state, plan.outbox)) {
-    plan.outbox = undefined;
-    state.observer?.onLimit("queue", publisher?.clientId ?? "");
-  }
-  carryOut(state, plan, posting);
+  const { outbox } = plan;
+  // The device was promised this when it connected, so it waits for its stream even in a full outbox.
+  const mayOverfill = state.format >= 2 && !isOutOfMemory(state);
+  carryOutWhereAllowed(
+    state,
+    plan,
+    posting,
+    publisher,
+    outbox !== undefined && (mayOverfill || hasRoom(state, outbox)),
+  );
 }
 
 export function clearsRetained(posting: Posting): boolean {
@@ -56,18 +75,23 @@ export function clearsRetained(posting: Posting): boolean {
   return posting.retain && row.payloadBytes === 0;
 }
 
+/** Whether a new subscription can be sent all of its retained messages. */
+export function maySendRetained(
+  state: SessionState,
+  session: Session,
+  { filter }: SubscribeRequest,
+): boolean {
+  if (state.format < 2 || (hasRoomToReplay(state, session) && !isOutOfMemory(state))) return true;
+  return state.retained.matching(filter).length === 0;
+}
+
 export function sendRetained(state: SessionState, session: Session, options: SubscribeRequest): void {
   const { subscriptionIds } = termsOf(options);
   for (const message of state.retained.matching(options.filter)) {
     const qos = lower(message.qos, options.qos);
-    enqueueReplayed(state, session, {
-      message,
-      qos,
-      retain: true,
-      replayed: true,
-      subscriptionIds,
-      share: "",
-    });
+    if (state.format < 2 && !hasRoomToReplay(state, session))
+      state.observer?.onLimit("queue", session.clientId);
+    else append(state, session, { message, qos, retain: true, replayed: true, subscriptionIds, share: "" });
   }
 }
 
@@ -76,26 +100,17 @@ export function forgetRetained(state: SessionState, retained: RetainedRow): void
   state.release(retained.message);
 }
 
-export function giveToMember(
-  state: SessionState,
-  member: Subscription,
-  message: Held,
-  retain: boolean,
-): void {
-  const parcel = parcelFor(message, retain, termsOf(member.options), member.options.filter);
-  member.lastTurn = message.sequence;
-  enqueue(state, member.session, parcel, queueLengthMax(state));
-}
-
 /** With no subjects the stream is gone, and what waited for it goes too. */
 export function setCapture(
   state: SessionState,
   stream: number,
   subjects: readonly string[] | undefined,
+  limits: StreamLimits | undefined,
 ): Outbox {
   const outbox = state.outboxes.get(stream) ?? new Outbox(stream);
   for (const subject of outbox.subjects) state.captures.remove(subject, outbox);
   outbox.subjects = subjects ?? [];
+  outbox.limits = limits;
   for (const subject of outbox.subjects) state.captures.insert(subject, outbox);
   state.unsavedOutboxes.add(stream);
   if (subjects !== undefined) state.outboxes.set(stream, outbox);
@@ -145,11 +160,31 @@ function outboxFor({ captures }: SessionState, key: string): Outbox | undefined 
   return captures.match(key).toSorted((a, b) => b.stream - a.stream)[0];
 }
 
+function carryOutWhereAllowed(
+  state: SessionState,
+  plan: Plan,
+  posting: Posting,
+  publisher: Session | undefined,
+  outboxHasRoom: boolean,
+): void {
+  const clientId = publisher?.clientId ?? "";
+  if (plan.retains && !mayRetain(state, plan.key, posting)) {
+    plan.retains = false;
+    state.observer?.onLimit("retained", clientId);
+  }
+  const isFit = fits(plan.outbox?.limits, posting);
+  if (plan.outbox !== undefined && !(isFit && outboxHasRoom)) {
+    plan.outbox = undefined;
+    state.observer?.onLimit(isFit ? "queue" : "stream", clientId);
+  }
+  carryOut(state, plan, posting);
+}
+
 function carryOut(state: SessionState, plan: Plan, posting: Posting): void {
   const { key, sessions, members, outbox, retains } = plan;
   const replaced = retains || (posting.retain && plan.isEmpty) ? state.retained.byKey.get(key) : undefined;
   if (replaced !== undefined) forgetRetained(state, replaced);
-  if (sessions.size === 0 && members.length === 0 && outbox === undefined && !retains) return;
+  if (!isQueued(plan) && !retains) return;
 
   const message = state.store(posting);
   const lengthMax = queueLengthMax(state);
@@ -183,8 +218,26 @@ function mayRetain({ retained, limits }: SessionState, key: string, { message }:
   return growth <= 0 || retained.bytes + growth <= limits.retainedBytesMax;
 }
 
-function hasRoom({ limits }: SessionState, { queue, bytes }: Outbox): boolean {
-  return queue.length < limits.queuedMessagesMax && bytes < limits.queuedBytesMax;
+function hasRoom({ format, limits }: SessionState, { queue, bytes }: Outbox): boolean {
+  const { queuedMessagesMax, queuedBytesMax } = limits;
+  const bytesMax = format >= 2 && queuedBytesMax === NO_LIMIT ? OUTBOX_BYTES_DEFAULT : queuedBytesMax;
+  return queue.length < queuedMessagesMax && bytes < bytesMax;
+}
+
+function fits(limits: StreamLimits | undefined, { message }: Posting): boolean {
+  if (limits === undefined) return true;
+  row.readMessage(message, 0);
+  const bytes = row.headerBytes + row.payloadBytes;
+  return bytes <= limits.messageBytesMax && row.subjectBytes + bytes <= limits.storedBytesMax;
+}
+
+function isQueued({ sessions, members, outbox }: Plan): boolean {
+  return sessions.size > 0 || members.length > 0 || outbox !== undefined;
+}
+
+/** Sessions are evicted well before this, but one entry's publishes to a large fleet could outrun that. */
+function isOutOfMemory(state: SessionState): boolean {
+  return state.memoryBytes >= state.memoryBytesMax;
 }
 
 /** Whether everyone that it is for is full, so that taking it would do nothing but drop acknowledged messages. */
@@ -198,24 +251,11 @@ function wouldOnlyDisplace(state: SessionState, plan: Plan, posting: Posting): b
   );
 }
 
-function parcelFor(message: Held, retain: boolean, terms: Terms, share: string): Parcel {
-  const { qos, retainAsPublished, subscriptionIds } = terms;
-  return {
-    message,
-    qos: lower(message.qos, qos),
-    retain: retain && retainAsPublished,
-    replayed: false,
-    subscriptionIds,
-    share,
-  };
-}
-
 function areAlike(a: Terms, b: Terms | undefined): boolean {
   return (
-    a.qos === b?.qos && a.retainAsPublished === b.retainAsPublished && a.subscriptionIds === b.subscriptionIds
+    a.qos === b?.qos &&
+    a.retainAsPublished === b.retainAsPublished &&
+    a.subscriptionIds.length === b.subscriptionIds.length &&
+    a.subscriptionIds.every((id, at) => id === b.subscriptionIds[at])
   );
-}
-
-function lower(a: Qos, b: Qos): Qos {
-  return a < b ? a : b;
 }

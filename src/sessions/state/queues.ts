@@ -1,12 +1,14 @@
 // A session's messages: queued, then in flight, then gone.
-import type { Flight, Parcel, Session, Subscription } from "./rows.js";
+import { type Flight, type Parcel, type Session, precedesLive } from "./rows.js";
 import type { SessionState } from "./state.js";
 
 const PACKET_ID_MAX = 0xffff;
 /** No further flight begins while a session has this much in flight, which bounds what its node buffers. */
 const FLIGHT_BYTES_MAX = 4 * 1024 * 1024;
-/** Past this many in all of an account's queues, a session may keep only an equal part of it. */
+/** In format 1, past this many in all of an account's queues, a session may keep only an equal part of it. */
 const ACCOUNT_QUEUED_MAX = 4_000_000;
+/** A long queue is saved in pages of this many parcels, so that a checkpoint writes only its ends. */
+export const PAGE_PARCELS = 2048;
 
 /** How many messages a session may have queued. It is asked once for a message, whose takers come in no order. */
 export function queueLengthMax(state: SessionState): number {
@@ -25,17 +27,19 @@ export function enqueue(state: SessionState, session: Session, parcel: Parcel, l
     state.release(dequeue(state, session).message);
     state.observer?.onLimit("queue", session.clientId);
   }
-  parcel.message.holders++;
-  push(state, session, parcel);
-  launch(state, session);
+  append(state, session, parcel);
 }
 
 /** A session has room for all that the account can retain, once. They displace nothing. */
-export function enqueueReplayed(state: SessionState, session: Session, parcel: Parcel): void {
-  const { count, bytes } = session.replaying;
+export function hasRoomToReplay(state: SessionState, { replaying }: Session): boolean {
   const { retainedMessagesMax, retainedBytesMax } = state.limits;
-  if (count >= Math.min(retainedMessagesMax, equalPart(state)) || bytes >= retainedBytesMax)
-    return state.observer?.onLimit("queue", session.clientId);
+  return (
+    replaying.count < Math.min(retainedMessagesMax, equalPart(state)) && replaying.bytes < retainedBytesMax
+  );
+}
+
+/** Whatever the limits. */
+export function append(state: SessionState, session: Session, parcel: Parcel): void {
   parcel.message.holders++;
   push(state, session, parcel);
   launch(state, session);
@@ -66,15 +70,16 @@ export function dropExpired(state: SessionState, session: Session): void {
 /** Gives packet ids to as many queued messages as the device may be sent. */
 export function launch(state: SessionState, session: Session): void {
   const { presence, flights, queue } = session;
-  if (presence === undefined) return;
+  if (presence === undefined || !session.isReachable) return;
   const inFlightMax = Math.min(state.limits.inFlightMax, PACKET_ID_MAX);
   for (dropExpired(state, session); queue.length > 0; dropExpired(state, session)) {
     const window = queue.peek()?.qos === 0 ? inFlightMax : Math.min(inFlightMax, presence.receiveMaximum);
-    if (flights.size >= window || session.flightBytes >= FLIGHT_BYTES_MAX) return;
+    if (flights.size >= window || session.flightBytes >= FLIGHT_BYTES_MAX) break;
     do session.lastPacketId = (session.lastPacketId % PACKET_ID_MAX) + 1;
     while (flights.has(session.lastPacketId));
     beginFlight(state, session, session.lastPacketId, dequeue(state, session));
   }
+  if (session.precedingCount > 0) state.observer?.onBacklog(session, presence);
 }
 
 export function beginFlight(
@@ -103,36 +108,29 @@ export function endFlight(state: SessionState, session: Session, flight: Flight)
   session.flights.delete(flight.packetId);
 }
 
-/** The member of a shared subscription that is best placed for a message, and among equals has waited longest. */
-export function chooseMember(state: SessionState, filter: string): Subscription | undefined {
-  let best: Subscription | undefined;
-  for (const member of state.subscriptions.shares.get(filter) ?? [])
-    if (best === undefined || precedes(member, best)) best = member;
-  return best;
-}
-
-function precedes(a: Subscription, b: Subscription): boolean {
-  const difference =
-    Number(a.session.presence === undefined) - Number(b.session.presence === undefined) ||
-    a.session.queue.length - b.session.queue.length ||
-    a.lastTurn - b.lastTurn;
-  return difference === 0 ? a.session.clientId < b.session.clientId : difference < 0;
-}
-
 function dequeue(state: SessionState, session: Session): Parcel {
   const parcel = session.queue.shift()!;
   tally(state, session, parcel, -1);
+  const { pages } = session;
+  if (pages !== undefined && ++session.pageOffset === PAGE_PARCELS) {
+    state.emptiedPages.push(pages.shift()!);
+    session.pageOffset = 0;
+    if (pages.length === 0) session.pages = undefined;
+  }
   return parcel;
 }
 
-function tally(state: SessionState, session: Session, { replayed, message }: Parcel, sign: number): void {
-  const figures = replayed ? session.replaying : session.queued;
+function tally(state: SessionState, session: Session, parcel: Parcel, sign: number): void {
+  const figures = parcel.replayed ? session.replaying : session.queued;
   figures.count += sign;
-  figures.bytes += sign * message.bytes;
+  figures.bytes += sign * parcel.message.bytes;
+  if (parcel.share !== "") session.sharedCount += sign;
+  if (precedesLive(parcel)) session.precedingCount += sign;
   state.queuedCount += sign;
   state.touch(session);
 }
 
-function equalPart({ queuedCount, sessions }: SessionState): number {
-  return queuedCount < ACCOUNT_QUEUED_MAX ? Infinity : Math.ceil(ACCOUNT_QUEUED_MAX / sessions.size);
+function equalPart({ format, queuedCount, sessions }: SessionState): number {
+  if (format >= 2 || queuedCount < ACCOUNT_QUEUED_MAX) return Infinity;
+  return Math.ceil(ACCOUNT_QUEUED_MAX / sessions.size);
 }

@@ -16,7 +16,7 @@ export interface PostedWill extends Posting {
   readonly user: string;
 }
 
-export interface Connect extends Omit<ConnectRequest, "will"> {
+export interface Connect extends Omit<ConnectRequest, "will" | "silenceMsMax"> {
   readonly kind: "connect";
   readonly will: PostedWill | undefined;
 }
@@ -51,6 +51,8 @@ export type Request =
   /** Stands for a publish that there is no room to store. */
   | { readonly kind: "unstored"; readonly packetId: number; readonly qos: Qos }
   | { readonly kind: "disconnect"; readonly sendWill: boolean; readonly expirySeconds: number | undefined }
+  /** From format 2. It follows the `connect` of a device whose silence is not to be `SILENCE_MS_DEFAULT`. */
+  | { readonly kind: "keepAlive"; readonly silenceMsMax: number }
   /** Keeps the place of a request that was withdrawn. */
   | { readonly kind: "nothing" };
 
@@ -71,6 +73,7 @@ const KINDS = [
   "pubrel",
   "pubcomp",
   "discard",
+  "keepAlive",
 ] as const;
 const LEVELS = [0, 1, 2] as const;
 const HEAD_BYTES = 32;
@@ -113,6 +116,9 @@ export function encodeRequest(connection: number, request: Request): Buffer {
       break;
     case "unstored":
       writer.count(request.packetId).byte(request.qos);
+      break;
+    case "keepAlive":
+      writer.count(request.silenceMsMax);
       break;
     default:
       writer.count(request.packetId);
@@ -159,6 +165,8 @@ function readRequest(reader: ByteReader): Request {
       };
     case "unstored":
       return { kind, packetId: reader.count(), qos: readLevel(reader) };
+    case "keepAlive":
+      return { kind, silenceMsMax: reader.count() };
     default:
       return { kind, packetId: reader.count() };
   }

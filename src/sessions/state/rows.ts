@@ -50,6 +50,8 @@ export interface Presence {
   readonly receiveMaximum: number;
   /** Flights through this ordinal began on an earlier connection. */
   readonly resumedThrough: number;
+  /** How long its node may be out of touch before the device is taken for gone. */
+  silenceMsMax: number;
 }
 
 export class Session implements Scheduled {
@@ -58,11 +60,19 @@ export class Session implements Scheduled {
   /** When its last connection ended. */
   leftAtMs = 0;
   will: PostedWill | undefined = undefined;
+  /** It has lost messages to damage, and ends once it has delivered the rest. */
+  isDamaged = false;
   readonly subscriptions = new Map<string, Subscription>();
   readonly queue = new Queue<Parcel>();
   /** What is in the queue, with the parcels that are replayed apart. */
   readonly queued = { count: 0, bytes: 0 };
   readonly replaying = { count: 0, bytes: 0 };
+  /** How many parcels in the queue came by a shared subscription, and how many of them all `precedesLive`. */
+  sharedCount = 0;
+  precedingCount = 0;
+  /** The checkpoint's pages that hold the front of the queue, and how many parcels of the first have left it. */
+  pages: number[] | undefined = undefined;
+  pageOffset = 0;
   /** By packet id, oldest first. */
   readonly flights = new Map<number, Flight>();
   flightBytes = 0;
@@ -74,11 +84,18 @@ export class Session implements Scheduled {
   place = -1;
 
   constructor(readonly clientId: string) {}
+
+  /** It is connected, to a node that the leader is in touch with. */
+  get isReachable(): boolean {
+    return this.presence?.gateway.silentMs === 0;
+  }
 }
 
 /** One node's connections, and how far its requests have been applied. */
 export class GatewayRow {
   applied = 0;
+  /** How long the node has been out of touch, as a leader last said; 0 if it is not. */
+  silentMs = 0;
   /** Those that are not empty, by request, until the node says that it has them. */
   readonly answers = new Map<number, Buffer>();
   readonly connections = new Map<number, Session>();
@@ -89,13 +106,33 @@ export class GatewayRow {
   ) {}
 }
 
+/** The largest message that a stream can ever take. Both are 0 if it can take none. */
+export interface StreamLimits {
+  /** Of headers and payload. */
+  readonly messageBytesMax: number;
+  /** Of subject, headers and payload. */
+  readonly storedBytesMax: number;
+}
+
+/** Names the messages after a sequence to the streams, which tell a repeat by incarnation and sequence. */
+export interface Incarnation {
+  readonly id: number;
+  readonly after: number;
+}
+
 /** The publishes that a stream captures and has yet to store. */
 export class Outbox {
   subjects: readonly string[] = [];
+  limits: StreamLimits | undefined = undefined;
   readonly queue = new Queue<Held>();
   bytes = 0;
 
   constructor(readonly stream: number) {}
+}
+
+/** Whether a message that goes by the router must wait for it. Others are at a QoS that MQTT lets it overtake. */
+export function precedesLive({ replayed, message }: Parcel): boolean {
+  return replayed || message.qos === 0;
 }
 
 export function byClientId(a: Session, b: Session): number {

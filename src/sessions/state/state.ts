@@ -2,18 +2,28 @@ import type { Payloads } from "../../storage/segments/message-store.js";
 import { Row } from "../../storage/segments/record.js";
 import type { MessageIndex } from "../../stream/index/message-index.js";
 import { SubjectTrie } from "../../subject/trie.js";
-import { DEFAULT_SESSION_SETTINGS, type LimitName, type SessionLimits } from "../sessions.js";
+import { DEFAULT_SESSION_SETTINGS, type LimitName, NO_LIMIT, type SessionLimits } from "../sessions.js";
 import { Deadlines } from "./deadlines.js";
 import type { Posting } from "./requests.js";
 import { Retained } from "./retained.js";
-import type { Flight, GatewayRow, Held, Outbox, Presence, Session } from "./rows.js";
+import type { Flight, GatewayRow, Held, Incarnation, Outbox, Presence, Session } from "./rows.js";
 import { Subscriptions } from "./subscriptions.js";
+
+/** What a queued message takes of memory, and what each place in a queue adds. Changing them changes the format. */
+export const MESSAGE_MEMORY_BYTES = 224;
+export const PARCEL_MEMORY_BYTES = 32;
 
 /** Hears what the machine does that calls for action. Only a leader has one, and it changes no state. */
 export interface Observer {
   onAnswer(gateway: GatewayRow, request: number, answer: Buffer): void;
   onFlight(session: Session, presence: Presence, flight: Flight): void;
+  /** The session's queue holds parcels that messages by the router must wait for. */
+  onBacklog(session: Session, presence: Presence): void;
   onTakenOver(presence: Presence): void;
+  /** The session is about to end for having lost messages. */
+  onDamaged(presence: Presence): void;
+  /** The sessions are about to end. */
+  onEvicted(sessions: readonly Session[], shortage: string): void;
   onWill(will: Posting): void;
   onOutbox(outbox: Outbox): void;
   onLimit(limit: LimitName, clientId: string): void;
@@ -23,11 +33,18 @@ export interface Observer {
 export class SessionState {
   /** Of the group's definition. */
   version = 0;
+  /** Whose rules apply. It rises by a command, so that every release applies an earlier log with the same result. */
+  format = 1;
   limits: SessionLimits = DEFAULT_SESSION_SETTINGS;
+  memoryBytesMax = NO_LIMIT;
+  /** Oldest first. Messages from before them all are of incarnation 0. */
+  incarnations: readonly Incarnation[] = [];
   nowMs = 0;
   lastSequence = 0;
   /** In all sessions' queues together. */
   queuedCount = 0;
+  /** The messages that have a holder. */
+  heldCount = 0;
   observer: Observer | undefined = undefined;
 
   readonly sessions = new Map<string, Session>();
@@ -42,6 +59,9 @@ export class SessionState {
   readonly unsavedSessions = new Set<string>();
   readonly unsavedGateways = new Set<string>();
   readonly unsavedOutboxes = new Set<number>();
+  /** The last number given to a page of a queue, and the pages that have been emptied since the last checkpoint. */
+  lastPage = 0;
+  readonly emptiedPages: number[] = [];
   readonly #row = new Row();
 
   constructor(
@@ -51,6 +71,12 @@ export class SessionState {
 
   get nextDeadlineMs(): number {
     return Math.min(this.deadlines.nextMs, this.retained.deadlines.nextMs);
+  }
+
+  /** What the queues and outboxes take. It is counted from the rows, since the index may have lost messages. */
+  get memoryBytes(): number {
+    const messages = this.heldCount - this.retained.byKey.size;
+    return messages * MESSAGE_MEMORY_BYTES + this.queuedCount * PARCEL_MEMORY_BYTES;
   }
 
   touch(session: Session): void {
@@ -66,12 +92,14 @@ export class SessionState {
     row.nanoseconds = 0;
     this.payloads.append(row);
     this.index.add(row);
+    this.heldCount++;
     const expiresAtMs = this.nowMs + expirySeconds * 1000;
     return { sequence: row.sequence, bytes: message.length, qos, expiresAtMs, holders: 1 };
   }
 
   release(message: Held): void {
     if (--message.holders > 0) return;
+    this.heldCount--;
     const row = this.#row;
     const subject = this.index.read(message.sequence, row);
     // Damage may have taken it already.

@@ -1,7 +1,7 @@
 import { SubjectTrie } from "../../subject/trie.js";
 import type { Qos, SubscribeRequest } from "../sessions.js";
 import { isHiddenFrom, parseFilter, patternToKeys } from "../topics.js";
-import type { Session, Subscription } from "./rows.js";
+import type { Held, Parcel, Session, Subscription } from "./rows.js";
 
 /** The members of one shared subscription. */
 export type Share = Set<Subscription>;
@@ -18,6 +18,22 @@ const NO_IDS: readonly number[] = [];
 
 export function termsOf({ qos, retainAsPublished, id }: SubscribeRequest): Terms {
   return { qos, retainAsPublished, subscriptionIds: id === 0 ? NO_IDS : [id] };
+}
+
+export function parcelFor(message: Held, retain: boolean, terms: Terms, share: string): Parcel {
+  const { qos, retainAsPublished, subscriptionIds } = terms;
+  return {
+    message,
+    qos: lower(message.qos, qos),
+    retain: retain && retainAsPublished,
+    replayed: false,
+    subscriptionIds,
+    share,
+  };
+}
+
+export function lower(a: Qos, b: Qos): Qos {
+  return a < b ? a : b;
 }
 
 /** Overlapping subscriptions get one copy, at the highest QoS and with every identifier. */

@@ -26,6 +26,7 @@ export interface Route {
 export interface DeadLetters {
   /** How many wait to be stored elsewhere. */
   readonly size: number;
+  readonly lastPosition: number;
   /** Where the oldest goes. */
   readonly subject: string;
   /** Nothing may be sent without one, nor anywhere else. */
@@ -58,6 +59,10 @@ export class Outbox implements DeadLetters {
 
   get size(): number {
     return this.#letters.size;
+  }
+
+  get lastPosition(): number {
+    return this.#lastPosition;
   }
 
   get subject(): string {
