@@ -1,6 +1,5 @@
 // The requests that create, update and delete streams. The client's node checks the request, the catalog's
 // leader decides, and the stream's leader gives the answer, which thus arrives behind its subscriptions.
-import { isDeepStrictEqual } from "node:util";
 import type { StreamDefinition } from "../../cluster/definition.js";
 import { CATALOG_GROUP } from "../../cluster/directory.js";
 import type { StreamConfig } from "../../stream/config.js";
@@ -8,6 +7,7 @@ import { Refusal } from "../../stream/refusal.js";
 import { UNAVAILABLE } from "../../stream/refusals.js";
 import type { MaybePromise, Stream } from "../../stream/stream.js";
 import { checkStreamLimits } from "./account-limits.js";
+import { isSameConfig } from "./compact.js";
 import { checkConsumerLimits } from "./consumer-config.js";
 import { type ApiContext, type ApiRequest, findDefinition, findStream } from "./endpoint.js";
 import { asCatalogLeader, type Errand, NOT_LEADER, withCurrentCatalog, withCurrentStream } from "./errand.js";
@@ -83,7 +83,7 @@ export const CREATE_STREAM: Errand<StreamConfig, { definition: StreamDefinition;
             checkStreamLimits(context, config) ??
             context.claims.admit(context.account, config)
           );
-        return isDeepStrictEqual(existing.config, config) ? UNCHANGED : NAME_IN_USE;
+        return isSameConfig(existing.config, config) ? UNCHANGED : NAME_IN_USE;
       });
       const definition = put === UNCHANGED ? findDefinition(context, config.name) : put;
       return definition instanceof Refusal ? definition : { definition, isNew: put !== UNCHANGED };
@@ -182,7 +182,7 @@ export function checkedConfig(
 }
 
 function hasSameConsumerLimits(before: StreamConfig, after: StreamConfig): boolean {
-  return isDeepStrictEqual(before.consumer_limits, after.consumer_limits);
+  return isSameConfig(before.consumer_limits, after.consumer_limits);
 }
 
 function checkConsumersFit(stream: Stream, config: StreamConfig): Refusal | undefined {

@@ -1,5 +1,4 @@
 // How the streams of the catalog are joined by mirrors, sources and republishing.
-import { isDeepStrictEqual } from "node:util";
 import type { StreamDefinition } from "../../cluster/definition.js";
 import type { Directory } from "../../cluster/directory.js";
 import type { Accounts } from "../../routing/account.js";
@@ -7,7 +6,7 @@ import type { StreamConfig } from "../../stream/config.js";
 import { type OriginConfig, originsOf } from "../../stream/copies/origin-config.js";
 import { transformOf } from "../../stream/copies/rewriting.js";
 import { Refusal } from "../../stream/refusal.js";
-import { compact } from "../api/compact.js";
+import { compact, isSameConfig } from "../api/compact.js";
 import { invalidConfig, pedanticFailure } from "../api/errors.js";
 import type { StreamClaims } from "../api/stream-claims.js";
 import {
@@ -74,7 +73,7 @@ export class Relations {
 
   /** Whether the configuration fits the other streams, and what it was. Call it from the directory's `decide`. */
   check(account: string, config: StreamConfig, before: StreamConfig | undefined): Refusal | undefined {
-    if (before && config.mirror && !isDeepStrictEqual(before.mirror, config.mirror)) return MIRROR_FIXED;
+    if (before && config.mirror && !isSameConfig(before.mirror, config.mirror)) return MIRROR_FIXED;
     for (const origin of originsOf(config)) {
       if (origin.name === config.name && origin.external === undefined) return CYCLE;
       const sizeMax = this.#localOrigin(account, origin)?.max_msg_size ?? -1;
