@@ -237,7 +237,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     if (open === undefined || raft?.takesProposals !== true) return false;
     const { platform, tuning } = this.store.store.context;
     const data = finishCommandBatch(open.writer, {
-      timeMicroseconds: Math.round(platform.clock.nowMs() * 1000),
+      timeMicroseconds: Math.round((this.machine.closeBatch?.() ?? platform.clock.nowMs()) * 1000),
       markIndex: raft.appliedIndex,
       mark: this.machine.mark,
       count: open.count,

@@ -19,6 +19,8 @@ export interface Machine<Waiter> {
   /** By its own log it is the group's only member, though in a move the catalog may name another. */
   onStartingAlone?(): void;
 
+  /** A batch is being proposed. Gives the time that it is to carry, in milliseconds, if that is not the wall time. */
+  closeBatch?(): number | undefined;
   /** Anything that has to be done before the batch may be applied. It is asked again afterwards. */
   prepare(batch: CommandBatch): Promise<void> | undefined;
   /** There are waiters, one to a command, only on the replica that proposed the batch. */

@@ -1,5 +1,6 @@
 import type { Mesh } from "../cluster/links/mesh.js";
 import { ClusterNode } from "../cluster/node.js";
+import { ClusterClock } from "../cluster/peers/cluster-clock.js";
 import type { ServerOptions } from "../config/options.js";
 import { JetStream } from "../jetstream/jetstream.js";
 import { SessionsReplicas } from "../sessions/replica.js";
@@ -25,6 +26,7 @@ export class StoredServices {
   node: ClusterNode | undefined = undefined;
   jetstream: JetStream | undefined = undefined;
   sessions: SessionService | undefined = undefined;
+  private clock: ClusterClock | undefined = undefined;
   private streaming: StreamingFrontEnd | undefined = undefined;
 
   constructor(
@@ -34,7 +36,9 @@ export class StoredServices {
 
   /** If this fails, what had started is still here to be closed. */
   async start(mesh: Mesh | undefined, onFailure: (error: Error) => void): Promise<void> {
-    const { platform, logger, options, tuning } = this.setup;
+    const { logger, options, tuning } = this.setup;
+    this.clock = mesh && new ClusterClock(this.setup.platform.clock, mesh, logger);
+    const platform = { ...this.setup.platform, clock: this.clock ?? this.setup.platform.clock };
     const { storeDir, memoryBytesMax, fileBytesMax, catchUpBytesMax } = options;
     logger.info(`Starting JetStream, with its store in ${storeDir}`);
     const replicas = new SessionsReplicas(this.setup.heapBytesMax);
@@ -107,5 +111,6 @@ export class StoredServices {
     this.streaming?.close();
     this.sessions?.close();
     this.jetstream?.close();
+    this.clock?.close();
   }
 }

@@ -1,8 +1,8 @@
+import { CLOCK_STEP_MS } from "../platform/clock-watch.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
 import { nextExpiryMs } from "./retention.js";
 import type { MachineState } from "./state.js";
-import { CLOCK_STEP_MS } from "./time.js";
 
 /** Finding the leases that have ended reads all of them, so a consumer with very many is looked at less often. */
 const LEASES_READ_PER_MS = 5000;
@@ -28,6 +28,7 @@ export class Alarm {
 
   constructor(
     private readonly clock: Clock,
+    private readonly streamClock: { nowMs(): number },
     private readonly state: MachineState,
     /** Takes the ids of the consumers that are due, and the consumers to review afterwards. */
     private readonly tick: (due: number[], toReview: ConsumerState[]) => void,
@@ -40,11 +41,11 @@ export class Alarm {
       this.#leasesAtMs = Math.min(this.#leasesAtMs, dueMs);
     }
     const atMs = Math.min(this.#streamDeadlineMs(), this.#leasesAtMs);
-    if (atMs >= this.#atMs || atMs > this.clock.nowMs() + HORIZON_MS) return;
+    if (atMs >= this.#atMs || atMs > this.streamClock.nowMs() + HORIZON_MS) return;
     this.cancel();
     this.#atMs = atMs;
-    // If the clock has been set back, the machine has to hear of it before any deadline means anything.
-    const nowMs = this.clock.nowMs();
+    // In format 1 time can go back, and the machine has to hear of that before any deadline means anything.
+    const nowMs = this.streamClock.nowMs();
     this.#timer = this.clock.after(this.#clockWentBack(nowMs) ? 0 : Math.max(1, atMs - nowMs), () =>
       this.#ring(),
     );
@@ -58,7 +59,7 @@ export class Alarm {
 
   #ring(): void {
     this.cancel();
-    const nowMs = this.clock.nowMs();
+    const nowMs = this.streamClock.nowMs();
     const wentBack = this.#clockWentBack(nowMs);
     // Messages may age out a hundred times a second, which must not cost a look at every consumer each time.
     const readsLeases = wentBack || this.#leasesAtMs <= nowMs;

@@ -138,6 +138,6 @@ export function takeCarried(state: MachineState, command: CarryCommand): number 
 
 /** Stores a message that has passed every check, and gives its sequence. */
 export function storeCarried(state: MachineState, { source, position, row }: CarryCommand): number {
-  state.sources.raise(source, position, state.nowMs);
+  state.sources.raise(source, position, state.wallMs);
   return store(state, row, NO_DIRECTIVES);
 }

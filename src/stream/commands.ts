@@ -11,6 +11,7 @@ import { type CopyCommand, readCopy, type SkipCommand } from "./copies/copy.js";
 import { type FeatureCommand, readFeature } from "./features/commands.js";
 import type { Placement } from "./copies/migration.js";
 import type { Ack, Budget, PurgeRequest, Unsent } from "./stream.js";
+import type { SetClockCommand } from "./time.js";
 
 /** Those that come by the million have a layout each. The rest are JSON. */
 export const PUBLISH = 1;
@@ -44,7 +45,14 @@ export type Command =
   | { readonly kind: "purge"; readonly request: PurgeRequest }
   | { readonly kind: "deleteMessage"; readonly sequence: number; readonly erase?: true | undefined }
   | { readonly kind: "lose"; readonly range: Range }
-  | { readonly kind: "putConsumer"; readonly consumer: number; readonly config: ConsumerConfig }
+  | SetClockCommand
+  | {
+      readonly kind: "putConsumer";
+      readonly consumer: number;
+      readonly config: ConsumerConfig;
+      /** Of format 2: the sequence at which a new consumer's start time lies. */
+      readonly start?: number | undefined;
+    }
   | { readonly kind: "resetConsumer"; readonly consumer: number; readonly sequence: number }
   | { readonly kind: "deleteConsumer"; readonly consumer: number }
   /** Lets time pass, for the stream and for these consumers' leases. */

@@ -94,13 +94,14 @@ export class Duplicates implements IdSink {
     }
   }
 
-  expireThrough(timeMs: number): void {
+  /** The ids of sequences `below` this are known to be as old, whatever their own times say. */
+  expireThrough(timeMs: number, below = 0): void {
     if (this.size === 0) return;
     if (this.newestTimeMs <= timeMs && this.#table.idLimit > IDLE_IDS_MAX) {
       this.#table = new ByteTable(this.seed);
       this.#oldest = this.#newest = 0;
     }
-    while (this.size > 0 && this.oldestTimeMs <= timeMs) {
+    while (this.size > 0 && (this.oldestTimeMs <= timeMs || this.oldestSequence < below)) {
       this.#table.release(this.#oldest);
       this.#oldest = this.#table.records.word(this.#oldest, NEXT);
     }

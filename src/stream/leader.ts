@@ -2,6 +2,7 @@ import type { Group, GroupSetup } from "../group/group.js";
 import type { Clock } from "../platform/clock.js";
 import { HEADER_BYTES_MAX, isStorableSubject, writeMessage } from "../storage/segments/record.js";
 import { assert } from "../support/assert.js";
+import type { ByteWriter } from "../support/bytes.js";
 import type { Range } from "../support/ranges.js";
 import { Admission, type Quota, type Usage } from "./admission.js";
 import { Alarm } from "./alarm.js";
@@ -28,6 +29,7 @@ import { DISK_FULL, HEADERS_TOO_LARGE, TOO_LARGE_TO_STORE, UNAVAILABLE } from ".
 import type { Effects, MachineState } from "./state.js";
 import type { StoredStream } from "./stored-stream.js";
 import type * as api from "./stream.js";
+import { StreamClock } from "./time.js";
 
 /** Who awaits a command: a publish's reply subject, a callback, or nobody. */
 export type Waiter = string | ((outcome: Outcome) => void) | undefined;
@@ -45,6 +47,7 @@ export class StreamLeader implements api.Stream {
 
   readonly #state: MachineState;
   readonly #clock: Clock;
+  readonly #streamClock: StreamClock;
   readonly #admission: Admission;
   readonly #alarm: Alarm;
   readonly #features: LeadingFeatures;
@@ -53,11 +56,13 @@ export class StreamLeader implements api.Stream {
   readonly #losing = new Set<number>();
   #whenDrained: (() => void)[] = [];
   #stopped = false;
+  /** The wall clock has been looked at since the last batch was proposed. */
+  #isClockChecked = false;
   /** From the first step of a restore until the configuration that reveals it. Nothing else may take a sequence. */
   #restoring = false;
 
   constructor(
-    private readonly setup: GroupSetup & { readonly usage: Usage },
+    private readonly setup: GroupSetup & { readonly usage: Usage; readonly format: () => number },
     definition: { readonly account: string; readonly created: bigint },
     private readonly group: Group<Waiter>,
     private readonly stored: StoredStream,
@@ -68,10 +73,14 @@ export class StreamLeader implements api.Stream {
     this.created = definition.created;
     this.#state = stored.state;
     this.#clock = store.context.platform.clock;
+    const canLogClock = (): boolean => setup.format() >= 2;
+    this.#streamClock = new StreamClock(this.#clock, this.#state, canLogClock);
     this.#admission = new Admission(store, setup.checkpointer, setup.usage, files !== undefined);
     this.#consumers = new LeadingConsumers(this.#state, this.#clock, {
       group,
       isStopped: () => this.#stopped,
+      findStart: (time) =>
+        this.#state.messages.index.descents.length > 0 && canLogClock() ? this.findByTime(time) : undefined,
       send: (command, done) => this.#send(command, done),
       ask: (command, interpret) => this.#ask(command, interpret),
       announce: () => this.#announce(this.#state.takeEffects()),
@@ -79,7 +88,7 @@ export class StreamLeader implements api.Stream {
     this.copier = new Copier({
       state: this.#state,
       refuse: (message) => this.#refuse(message),
-      command: (done) => group.command(done),
+      command: (done) => this.#command(done),
       ask: (command) => this.#ask(command, Boolean),
       drained: () => group.drained(),
       isVolatile: files === undefined,
@@ -87,18 +96,21 @@ export class StreamLeader implements api.Stream {
       skipLost: (through) => this.#sendFeature({ kind: "skip", through }),
       withCounters: (subjects, use) => this.#features.runs.withCounters(subjects, use),
     });
-    this.#alarm = new Alarm(this.#clock, this.#state, (consumers, toReview) =>
+    this.#alarm = new Alarm(this.#clock, this.#streamClock, this.#state, (consumers, toReview) =>
       this.#send({ kind: "tick", consumers }, () => this.#review(toReview)),
     );
     this.#features = new LeadingFeatures({
       state: this.#state,
       clock: this.#clock,
+      streamClock: this.#streamClock,
+      checkClock: () => this.#checkClock(),
       read: (sequences) => (this.#stopped ? [] : this.read(sequences)),
       refuse: (message, earlierBytes) => this.#refuse(message, earlierBytes),
       send: (order, done) => this.#sendFeature(order, done),
       drained: () => group.drained(),
       fail: store.context.halt,
     });
+    this.#checkClock();
     if (stored.unsyncedThrough > this.#state.messages.lastSequence)
       this.#sendFeature({ kind: "skip", through: stored.unsyncedThrough });
     this.#review(this.#state.consumers.all());
@@ -161,7 +173,17 @@ export class StreamLeader implements api.Stream {
   }
 
   findByTime(time: bigint): number {
-    return this.#state.messages.findByTime(time);
+    return this.#streamClock.findByTime(time);
+  }
+
+  storedMs(sequence: number): number {
+    return this.#state.messages.storedMs(sequence);
+  }
+
+  /** The time for the batch that is being proposed. */
+  closeBatch(): number {
+    this.#isClockChecked = false;
+    return this.#streamClock.nowMs();
   }
 
   read(sequences: readonly number[]): api.MaybePromise<(api.StoredMessage | undefined)[]> {
@@ -175,7 +197,7 @@ export class StreamLeader implements api.Stream {
     const message = this.#rewritten(publication);
     const refusal = this.#refuse(message);
     if (refusal !== undefined) this.listener?.onRefused(message.reply, refusal);
-    else writeMessage(this.group.command(message.reply).byte(PUBLISH), message);
+    else writeMessage(this.#command(message.reply).byte(PUBLISH), message);
   }
 
   publishRun(run: Run<Content>, done: (verdicts: Verdicts) => void): void {
@@ -198,7 +220,7 @@ export class StreamLeader implements api.Stream {
       const parcel = this.#rewritten(addressed);
       unadmitted = this.#refuse(parcel);
       if (unadmitted !== undefined) break;
-      writeCarry(this.group.command(note), { source, version, after }, parcel);
+      writeCarry(this.#command(note), { source, version, after }, parcel);
       after = parcel.position;
     }
     await this.group.drained();
@@ -355,16 +377,29 @@ export class StreamLeader implements api.Stream {
     );
   }
 
+  #command(waiter: Waiter, count?: number): ByteWriter {
+    if (!this.#isClockChecked) {
+      this.#isClockChecked = true;
+      this.#checkClock();
+    }
+    return this.group.command(waiter, count);
+  }
+
+  #checkClock(): void {
+    const correction = this.#stopped ? undefined : this.#streamClock.takeCorrection();
+    if (correction !== undefined) this.#send(correction, () => this.#features.onClockSet());
+  }
+
   #send(command: PlainCommand, waiter: Waiter): void {
     if (this.#stopped) this.#answer(waiter, UNAVAILABLE);
-    else writeCommand(this.group.command(waiter), command);
+    else writeCommand(this.#command(waiter), command);
   }
 
   #sendFeature(order: FeatureOrder, done?: (outcome: RunsOutcome | Refusal) => void): void {
     // Only runs are awaited, and they have no other outcome.
     const waiter = done && ((outcome: Outcome) => done(outcome as RunsOutcome | Refusal));
     if (this.#stopped) this.#answer(waiter, UNAVAILABLE);
-    else writeFeature(this.group.command(waiter, Math.max(1, sequencesOf(order))).byte(FEATURE), order);
+    else writeFeature(this.#command(waiter, Math.max(1, sequencesOf(order))).byte(FEATURE), order);
   }
 
   #ask<T>(command: PlainCommand, interpret: (outcome: Outcome) => T): Promise<T | Refusal> {
@@ -396,7 +431,9 @@ export class StreamLeader implements api.Stream {
   #review(consumers: Iterable<ConsumerState>): void {
     if (this.#stopped) return;
     this.#alarm.review(consumers);
-    if (!this.#restoring) this.#features.review();
+    if (this.#restoring) return;
+    if (this.#streamClock.hasStampAhead) this.#checkClock();
+    this.#features.review();
   }
 
   #releasePublishers(): void {

@@ -23,7 +23,7 @@ import type { Refusal } from "./refusal.js";
 import { loseMessages, purge, removeMessage } from "./retention.js";
 import type { MachineState } from "./state.js";
 import type { Grant } from "./stream.js";
-import { advanceTime } from "./time.js";
+import { advanceTime, setClock } from "./time.js";
 
 export const EMPTY_GRANT: Grant = { deliveries: [], nextTooLarge: false, passedCount: 0 };
 
@@ -77,7 +77,7 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
     }
     case "deliver": {
       const consumer = state.consumers.get(command.consumer);
-      return consumer === undefined ? EMPTY_GRANT : deliver(state, consumer, command.budget, state.nowMs);
+      return consumer === undefined ? EMPTY_GRANT : deliver(state, consumer, command.budget, state.wallMs);
     }
     case "rewind": {
       const consumer = state.consumers.get(command.consumer);
@@ -124,9 +124,14 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
     case "configure":
       if (command.version > state.version) configure(state, command.version, command.config);
       return undefined;
-    case "putConsumer":
-      putConsumer(state, command.consumer, command.config, BigInt(state.nowMicroseconds) * 1000n);
+    case "setClock":
+      setClock(state, command);
       return undefined;
+    case "putConsumer": {
+      const created = BigInt(state.nowMicroseconds + 1000 * state.messages.clockSteps.offsetMs) * 1000n;
+      putConsumer(state, command.consumer, command.config, created, command.start);
+      return undefined;
+    }
     case "resetConsumer": {
       const consumer = state.consumers.get(command.consumer);
       return consumer && resetConsumer(state, consumer, command.sequence);

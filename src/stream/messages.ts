@@ -1,6 +1,7 @@
 import type { Payloads } from "../storage/segments/message-store.js";
 import { Row } from "../storage/segments/record.js";
 import { NANOSECONDS_PER_SECOND } from "../support/time.js";
+import { ClockSteps } from "./clock-steps.js";
 import type { StreamConfig } from "./config.js";
 import type { MessageIndex } from "./index/message-index.js";
 
@@ -17,6 +18,10 @@ export function timeOf(stamp: { readonly seconds: number; readonly nanoseconds: 
   return BigInt(stamp.seconds) * NANOSECONDS_PER_SECOND + BigInt(stamp.nanoseconds);
 }
 
+export function timeMsOf({ seconds, nanoseconds }: Pick<Row, "seconds" | "nanoseconds">): number {
+  return seconds * 1000 + nanoseconds / 1e6;
+}
+
 export type Stamp = Readonly<Pick<Row, "sequence" | "seconds" | "nanoseconds">>;
 
 /** A stream's messages: the index and the payloads kept in step, and the sequence and time of the newest. */
@@ -25,6 +30,7 @@ export class Messages {
   lastSequence = 0;
   lastSeconds = 0;
   lastNanoseconds = 0;
+  readonly clockSteps = new ClockSteps();
   readonly #row = new Row();
   readonly #overheadBytes: number;
   readonly #headerOverheadBytes: number;
@@ -58,11 +64,21 @@ export class Messages {
     return this.index.read(sequence, this.#row) === 0 ? undefined : this.#row;
   }
 
-  /** Gives the message the next sequence, and a time after the last one's even if the clock says otherwise. */
+  /** When the message was stored, in the stream's time; Infinity if there is no such message. */
+  storedMs(sequence: number): number {
+    const row = this.describe(sequence);
+    return row === undefined ? Infinity : this.clockSteps.storedMs(sequence, timeMsOf(row));
+  }
+
+  /** Gives the message the next sequence and the wall time. That is after the last one's, unless the clock was set. */
   stamp(row: Row, nowMicroseconds: number): void {
-    const seconds = Math.floor(nowMicroseconds / 1e6);
-    const nanoseconds = (nowMicroseconds - seconds * 1e6) * 1000;
-    if (seconds > this.lastSeconds || (seconds === this.lastSeconds && nanoseconds > this.lastNanoseconds)) {
+    const { offsetMs, latestSequence } = this.clockSteps;
+    const wallMicroseconds = nowMicroseconds + 1000 * offsetMs;
+    const seconds = Math.floor(wallMicroseconds / 1e6);
+    const nanoseconds = (wallMicroseconds - seconds * 1e6) * 1000;
+    const isLater =
+      seconds > this.lastSeconds || (seconds === this.lastSeconds && nanoseconds > this.lastNanoseconds);
+    if (isLater || (latestSequence === this.lastSequence + 1 && seconds >= 0)) {
       this.lastSeconds = seconds;
       this.lastNanoseconds = nanoseconds;
     } else if (++this.lastNanoseconds === 1e9) {
@@ -107,16 +123,16 @@ export class Messages {
     this.index.clear();
   }
 
-  /** The first message stored at or after `time`; the next sequence if there is none. */
-  findByTime(time: bigint): number {
-    let low = Math.max(1, this.firstSequence);
-    let high = this.lastSequence + 1;
+  /** The first message from `start` and before `end` that is reached, as all after it must be; or else `end`. */
+  firstWhere(start: number, end: number, isReached: (row: Row) => boolean): number {
+    let low = start;
+    let high = end;
     while (low < high) {
       const middle = low + Math.floor((high - low) / 2);
-      const row = this.describe(this.index.next(middle));
-      if (row === undefined || timeOf(row) >= time) high = middle;
-      else low = row.sequence + 1;
+      const found = this.index.next(middle);
+      if (found === 0 || found >= end || isReached(this.describe(found)!)) high = middle;
+      else low = found + 1;
     }
-    return this.index.next(low) || this.lastSequence + 1;
+    return Math.min(this.index.next(low) || end, end);
   }
 }

@@ -25,6 +25,8 @@ export interface StreamIdentity {
 
 export interface ReplicaSetup extends GroupSetup {
   readonly usage: Usage;
+  /** The latest store format that every replica can apply. */
+  readonly format: () => number;
   /** Whether there is no other replica to repair it from. */
   readonly isAlone: () => boolean;
   /** `leader` has changed. */
@@ -127,6 +129,10 @@ export class StreamReplica implements Machine<Waiter> {
 
   onStartingAlone(): void {
     this.#stored.allowForEarlyAcks();
+  }
+
+  closeBatch(): number | undefined {
+    return this.leader?.closeBatch();
   }
 
   prepare(batch: CommandBatch): Promise<void> | undefined {

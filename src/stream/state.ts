@@ -34,7 +34,7 @@ export class Effects {
 export class MachineState {
   /** Which of the catalog's configurations it has; 0 until its log has given it one. */
   version = 0;
-  /** The time of the commands being applied, as the leader's clock had it. */
+  /** The stream's time, as of the commands being applied. Deadlines are in it, and stamps are not. */
   nowMicroseconds = 0;
   nowMs = 0;
   maxAgeMs = 0;
@@ -74,7 +74,19 @@ export class MachineState {
 
   /** What features keep, each in records of its own. */
   get parts(): readonly StatePart[] {
-    return [this.erasures, this.ageing.ttls, this.schedules, this.sources, this.positions];
+    return [
+      this.erasures,
+      this.ageing.ttls,
+      this.schedules,
+      this.sources,
+      this.positions,
+      this.messages.clockSteps,
+    ];
+  }
+
+  /** The time of the commands being applied, as the leader's wall clock had it. */
+  get wallMs(): number {
+    return this.nowMs + this.messages.clockSteps.offsetMs;
   }
 
   get config(): StreamConfig {

@@ -47,6 +47,8 @@ export interface Stream {
   findLast(filter: string): number;
   /** The first message stored at or after `time`; the next sequence if there is none. */
   findByTime(time: bigint): number;
+  /** When the message was stored, in a time that setting the clock does not move; Infinity if it is gone. */
+  storedMs(sequence: number): number;
   /**
    * Messages by sequence, undefined for each that is gone. The answer is immediate unless the disk is needed,
    * and a removal after this call does not affect it.

@@ -211,6 +211,7 @@ export class Hosting {
         {
           usage: this.usage[definition.config.storage],
           isAlone,
+          format: () => core.format,
           onLeader: () => events.onChanged(id),
           onUnsound: () => events.onUnsound(id),
           onErasure: () => events.onErasure(id),

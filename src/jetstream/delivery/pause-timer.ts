@@ -1,3 +1,4 @@
+import { watchClock } from "../../platform/clock-watch.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Consumer } from "../../stream/stream.js";
 import { nanosecondsToMs } from "../../support/time.js";
@@ -5,6 +6,7 @@ import { nanosecondsToMs } from "../../support/time.js";
 /** Notices the end of a consumer's pause, which its stream does not announce. */
 export class PauseTimer {
   #timer: Timer | undefined;
+  #stopWatching: (() => void) | undefined;
 
   constructor(
     private readonly clock: Clock,
@@ -18,16 +20,19 @@ export class PauseTimer {
   }
 
   awaitEnd(): void {
-    this.#timer ??= this.clock.after(Math.max(this.#leftMs, 0) + 1, () => {
-      this.#timer = undefined;
+    const look = (): void => {
+      this.cancel();
       if (this.#leftMs >= 0) this.awaitEnd();
       else this.onEnded();
-    });
+    };
+    this.#timer ??= this.clock.after(Math.max(this.#leftMs, 0) + 1, look);
+    this.#stopWatching ??= watchClock(this.clock, look);
   }
 
   cancel(): void {
     this.#timer?.cancel();
-    this.#timer = undefined;
+    this.#stopWatching?.();
+    this.#timer = this.#stopWatching = undefined;
   }
 
   get #leftMs(): number {

@@ -1,6 +1,6 @@
 import type { Timer } from "../../platform/clock.js";
 import { filtersOf } from "../../stream/config.js";
-import type { Consumer, StoredMessage } from "../../stream/stream.js";
+import type { Consumer } from "../../stream/stream.js";
 import { ANY_TAIL } from "../../subject/syntax.js";
 import type { DeliveryContext } from "./outlet.js";
 
@@ -15,7 +15,7 @@ export class Replay {
   readonly #consumer: Consumer;
   readonly #wake: () => void;
   readonly #lastSequence: number;
-  /** The message whose time has come, and when it was stored. */
+  /** The next message to go out, and when it was stored. */
   #dueSequence = 0;
   #dueStoredMs: number | undefined;
   #state: "ready" | "waiting" | "over" = "ready";
@@ -42,12 +42,16 @@ export class Replay {
       return Infinity;
     }
     if (sequence === this.#dueSequence) return 1;
+    const storedMs = this.#context.stream.storedMs(sequence);
+    const gapMs = storedMs - (this.#dueStoredMs ?? storedMs);
+    this.#dueSequence = sequence;
+    this.#dueStoredMs = storedMs;
+    if (gapMs < 1) return 1;
     this.#state = "waiting";
-    Promise.resolve(this.#context.stream.read([sequence])).then(
-      ([message]) => this.#waitFor(sequence, message),
-      // The delivery reads it again, and reports the failure.
-      () => this.#waitFor(sequence, undefined),
-    );
+    this.#timer = this.#context.platform.clock.after(gapMs, () => {
+      this.#state = "ready";
+      this.#wake();
+    });
     return 0;
   }
 
@@ -63,19 +67,5 @@ export class Replay {
     return (filters.length === 0 ? [ANY_TAIL] : filters)
       .map((filter) => this.#context.stream.findNext(from, filter) || Infinity)
       .reduce((first, sequence) => Math.min(first, sequence));
-  }
-
-  #waitFor(sequence: number, message: StoredMessage | undefined): void {
-    if (this.#state === "over") return;
-    const storedMs = message ? message.seconds * 1000 + message.nanoseconds / 1e6 : this.#dueStoredMs;
-    const gapMs = storedMs === undefined ? 0 : storedMs - (this.#dueStoredMs ?? storedMs);
-    const release = (): void => {
-      this.#dueSequence = sequence;
-      this.#dueStoredMs = storedMs;
-      this.#state = "ready";
-      this.#wake();
-    };
-    if (gapMs < 1) release();
-    else this.#timer = this.#context.platform.clock.after(gapMs, release);
   }
 }

@@ -38,7 +38,10 @@ export function capture(state: MachineState, payloads: MessageStore): Capture {
   const ids = new ByteWriter();
   state.duplicates.copyTo({
     append: (bytes, start, end, sequence, timeMs) =>
-      void ids.count(sequence).count(timeMs).bytes(bytes, start, end),
+      void ids
+        .count(sequence)
+        .count(Math.max(0, timeMs + state.messages.clockSteps.offsetMs))
+        .bytes(bytes, start, end),
   });
   return {
     consumers,

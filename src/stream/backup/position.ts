@@ -52,7 +52,7 @@ export function positionOf(consumer: ConsumerState): ConsumerPosition {
       pending.consumerSequence(row),
       pending.deliveries(row),
       pending.charges(row),
-      Math.max(0, Math.min(Number.MAX_SAFE_INTEGER, Math.ceil(pending.deadlineMs(row)))),
+      Math.max(0, Math.min(Number.MAX_SAFE_INTEGER, Math.ceil(consumer.wallDeadlineMs(row)))),
       state === DUE ? "due" : state === EXHAUSTED ? "exhausted" : waiting,
     ]);
   });
@@ -87,10 +87,11 @@ export function takePosition(state: MachineState, consumer: ConsumerState, posit
     consumerSequence,
     deliveries,
     charges,
-    deadlineMs,
+    wallDeadlineMs,
     standing,
   ] of position.unacknowledged) {
     if (!isNew(sequence) || !cursor.filter.includes(sequence)) continue;
+    const deadlineMs = wallDeadlineMs - state.messages.clockSteps.offsetMs;
     // The clock that set the deadline may have been ahead of this one.
     const leaseEndMs = Math.min(deadlineMs, state.nowMs + consumer.leaseMs(charges));
     const row = pending.add(sequence, consumerSequence, deliveries, leaseEndMs);

@@ -3,9 +3,8 @@ import { type Row, forEachRecord } from "../../storage/segments/record.js";
 import { NANOSECONDS_PER_SECOND } from "../../support/time.js";
 import { putConsumer } from "../consumer/lifecycle.js";
 import { Directives } from "../directives.js";
-import { timeMsOf } from "../features/ageing.js";
 import { noteDeadlines } from "../features/directed.js";
-import { timeOf } from "../messages.js";
+import { timeMsOf, timeOf } from "../messages.js";
 import { Refusal } from "../refusal.js";
 import { trimSubject, trimToLimits } from "../retention.js";
 import type { MachineState } from "../state.js";
@@ -91,7 +90,7 @@ function setLastId({ lastId }: MachineState, id: Buffer): void {
 /** The window runs from when the message was first stored, and is kept in order. */
 function addId(state: MachineState, id: Buffer, sequence: number, storedMs: number): void {
   const { duplicates } = state;
-  const timeMs = Math.floor(Math.min(state.nowMs, storedMs));
+  const timeMs = Math.floor(Math.min(state.nowMs, storedMs - state.messages.clockSteps.offsetMs));
   if (timeMs <= state.nowMs - state.duplicateWindowMs || duplicates.find(id, 0, id.length) !== 0) return;
   if (duplicates.size > 0 && sequence <= duplicates.newestSequence) return;
   duplicates.append(id, 0, id.length, sequence, timeMs);

@@ -13,7 +13,7 @@ export function acknowledge(state: MachineState, consumer: ConsumerState, ack: A
   if (ack.kind === "ack" || ack.kind === "term") {
     if (ack.kind === "term" && row !== NONE) abandon(state, consumer, row, "terminated", ack.reason);
     const isBuried = ack.kind === "term" && row !== NONE && bury(state, consumer, row, "terminated");
-    consumer.lastAckMs = state.nowMs;
+    consumer.lastAckMs = state.wallMs;
     if (consumer.config.ack_policy === "all" || consumer.config.ack_policy === "flow_control")
       settleThrough(state, consumer, ack.sequence);
     else if (row !== NONE && !isBuried) settle(state, consumer, row);

@@ -136,14 +136,23 @@ export class ConsumerState implements Consumer {
     if (row === NONE) return undefined;
     const sequence = pending.sequence(row);
     const subject = messages.index.subjects.decode(messages.index.subjectOf(sequence));
-    return { sequence, subject, deliveryCount: pending.deliveries(row), deadlineMs: pending.deadlineMs(row) };
+    return {
+      sequence,
+      subject,
+      deliveryCount: pending.deliveries(row),
+      deadlineMs: this.wallDeadlineMs(row),
+    };
   }
 
   deliveredAtMs(sequence: number): number | undefined {
     const { pending } = this;
     const row = pending.find(sequence);
     if (row === NONE || !pending.isAwaited(row)) return undefined;
-    return pending.deadlineMs(row) - this.leaseMs(pending.charges(row));
+    return this.wallDeadlineMs(row) - this.leaseMs(pending.charges(row));
+  }
+
+  wallDeadlineMs(row: number): number {
+    return this.pending.deadlineMs(row) + this.messages.clockSteps.offsetMs;
   }
 
   /** The message awaits an ack no longer. If it was the oldest that did, the ack floor moves up. */

@@ -2,7 +2,7 @@ import type { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { firstIndexWhere } from "../../support/search.js";
 import type { ConsumerConfig } from "../config.js";
 import type { Filter } from "../index/filter.js";
-import type { Messages } from "../messages.js";
+import { type Messages, timeOf } from "../messages.js";
 
 const NO_SEQUENCES = new Float64Array(0);
 
@@ -23,12 +23,13 @@ export class Cursor {
     public filter: Filter,
   ) {}
 
-  start(config: ConsumerConfig): void {
+  /** The leader gives the `sequence` of a start time where stamps go back. */
+  start(config: ConsumerConfig, sequence?: number): void {
     if (config.deliver_policy === "last_per_subject") {
       this.#chosen = this.filter.lastOfEachSubject();
       this.#chosenThrough = this.messages.lastSequence;
     }
-    this.#moveTo(this.#startOf(config));
+    this.#moveTo(sequence ?? this.#startOf(config));
   }
 
   /** Every match from `sequence` on is to come, whatever the consumer began with. */
@@ -161,7 +162,11 @@ export class Cursor {
       case "by_start_sequence":
         return Math.max(oldest, config.opt_start_seq ?? 0);
       case "by_start_time":
-        return this.messages.findByTime(config.opt_start_time ?? 0n);
+        return this.messages.firstWhere(
+          oldest,
+          lastSequence + 1,
+          (row) => timeOf(row) >= (config.opt_start_time ?? 0n),
+        );
     }
   }
 }

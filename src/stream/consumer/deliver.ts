@@ -22,7 +22,7 @@ const PASSED_PER_GRANT_MAX = 50_000;
  * Chooses the consumer's next deliveries and records them. The choice is made here, as the command is applied,
  * so the leader keeps no guess of the state and `max_ack_pending` holds through any change of leader.
  */
-export function deliver(state: MachineState, consumer: ConsumerState, budget: Budget, nowMs: number): Grant {
+export function deliver(state: MachineState, consumer: ConsumerState, budget: Budget, wallMs: number): Grant {
   const { cursor, pending, lanes, config } = consumer;
   const deliveries: Delivery[] = [];
   const namesBytes = Buffer.byteLength(state.config.name) + Buffer.byteLength(config.name);
@@ -34,7 +34,7 @@ export function deliver(state: MachineState, consumer: ConsumerState, budget: Bu
   while (
     deliveries.length < budget.messages &&
     totalBytes < budget.softBytes &&
-    consumer.obstacle(nowMs) === undefined
+    consumer.obstacle(wallMs) === undefined
   ) {
     const due = pending.firstDue();
     const sequence = due === NONE ? lanes?.firstReady || cursor.peek() : pending.sequence(due);
@@ -53,34 +53,29 @@ export function deliver(state: MachineState, consumer: ConsumerState, budget: Bu
     totalBytes += bytes;
     deliveries.push({ sequence, consumerSequence, deliveryCount, pendingCount, bytes });
     consumer.consumerSequence = consumerSequence;
-    consumer.lastDeliveryMs = nowMs;
-    if (due === NONE) recordFirstDelivery(state, consumer, sequence, nowMs);
-    else recordRedelivery(state, consumer, due, nowMs);
+    consumer.lastDeliveryMs = wallMs;
+    if (due === NONE) recordFirstDelivery(state, consumer, sequence);
+    else recordRedelivery(state, consumer, due);
     if (lanes !== undefined) passedCount += lanes.passBlocked(PASSED_PER_GRANT_MAX - passedCount);
   }
   return { deliveries, nextTooLarge: false, passedCount };
 }
 
-function recordFirstDelivery(
-  state: MachineState,
-  consumer: ConsumerState,
-  sequence: number,
-  nowMs: number,
-): void {
+function recordFirstDelivery(state: MachineState, consumer: ConsumerState, sequence: number): void {
   if (consumer.lanes === undefined) consumer.cursor.advance();
   else consumer.lanes.take(sequence);
   if (consumer.config.ack_policy !== "none") {
-    consumer.pending.add(sequence, consumer.consumerSequence, 1, nowMs + consumer.leaseMs(1));
+    consumer.pending.add(sequence, consumer.consumerSequence, 1, state.nowMs + consumer.leaseMs(1));
     return;
   }
   consumer.raiseFloor();
   if (consumer.id !== LOCAL) releaseMessage(state, sequence);
 }
 
-function recordRedelivery(state: MachineState, consumer: ConsumerState, row: number, nowMs: number): void {
+function recordRedelivery(state: MachineState, consumer: ConsumerState, row: number): void {
   const { pending } = consumer;
   if (consumer.config.ack_policy !== "none")
-    return pending.lease(row, nowMs + consumer.leaseMs(pending.countDelivery(row)));
+    return pending.lease(row, state.nowMs + consumer.leaseMs(pending.countDelivery(row)));
   const sequence = pending.sequence(row);
   consumer.conclude(row, SETTLED);
   if (consumer.id !== LOCAL) releaseMessage(state, sequence);

@@ -21,6 +21,8 @@ import { resetConsumer } from "./reset.js";
 export interface ConsumerHost {
   readonly group: AnyGroup;
   isStopped(): boolean;
+  /** Where a start time lies, if the machine could not tell and every replica can be told. */
+  findStart(time: bigint): number | undefined;
   send(command: PlainCommand, done: ((outcome: Outcome) => void) | undefined): void;
   ask<T>(command: PlainCommand, interpret: (outcome: Outcome) => T): Promise<T | Refusal>;
   /** Acts on the effects of a change that was made outside the log. */
@@ -54,15 +56,17 @@ export class LeadingConsumers {
       const state = this.#state;
       const isLocal = livesOnLeader(config, state.config);
       const id = state.consumers.byName.get(config.name)?.id ?? (isLocal ? LOCAL : state.lastConsumerId + 1);
+      const start =
+        config.opt_start_time === undefined ? undefined : this.host.findStart(config.opt_start_time);
       const applied = (consumer: api.Consumer | undefined): api.Consumer | Refusal => {
         if (consumer !== undefined) onApplied?.(consumer);
         return consumer ?? CONSUMER_NOT_FOUND;
       };
       if (id === LOCAL)
         return this.#locally(() =>
-          applied(putConsumer(state, id, config, msToNanoseconds(this.#clock.nowMs()))),
+          applied(putConsumer(state, id, config, msToNanoseconds(this.#clock.nowMs()), start)),
         );
-      return this.host.ask({ kind: "putConsumer", consumer: id, config }, () =>
+      return this.host.ask({ kind: "putConsumer", consumer: id, config, start }, () =>
         applied(state.consumers.get(id)),
       );
     });

@@ -14,6 +14,7 @@ export function putConsumer(
   id: number,
   config: ConsumerConfig,
   created: bigint,
+  start?: number,
 ): ConsumerState {
   let consumer = state.consumers.byName.get(config.name);
   if (consumer?.id === id) reconfigure(state, consumer, config);
@@ -21,7 +22,7 @@ export function putConsumer(
     // One that only an earlier leader knew may have had the name.
     if (consumer !== undefined) deleteConsumer(state, consumer);
     consumer = new ConsumerState(id, config, created, state.messages);
-    consumer.cursor.start(config);
+    consumer.cursor.start(config, start);
     consumer.lanes?.skipThrough(consumer.cursor.passed);
     consumer.raiseFloor();
     state.consumers.add(consumer);

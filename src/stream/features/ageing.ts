@@ -1,11 +1,6 @@
 // Which messages have had their time, by the stream's `max_age` or by their own TTL.
-import type { Row } from "../../storage/segments/record.js";
 import type { Messages } from "../messages.js";
 import { Deadlines } from "./deadlines.js";
-
-export function timeMsOf({ seconds, nanoseconds }: Pick<Row, "seconds" | "nanoseconds">): number {
-  return seconds * 1000 + nanoseconds / 1e6;
-}
 
 export class Ageing {
   /** When each message that has a TTL expires. Infinity exempts it from `max_age` too. */
@@ -21,7 +16,7 @@ export class Ageing {
   earliestMs(maxAgeMs: number): number {
     return Math.min(
       this.ttls.earliestMs,
-      maxAgeMs === 0 ? Infinity : this.#timeMs(this.#oldest()) + maxAgeMs,
+      maxAgeMs === 0 ? Infinity : this.messages.storedMs(this.#oldest()) + maxAgeMs,
     );
   }
 
@@ -29,7 +24,11 @@ export class Ageing {
   due(nowMs: number, maxAgeMs: number, limit: number): number[] {
     const aged: number[] = [];
     let at = maxAgeMs === 0 ? 0 : this.#oldest();
-    for (; aged.length < limit && this.#timeMs(at) + maxAgeMs <= nowMs; at = this.#nextMortal(at + 1))
+    for (
+      ;
+      aged.length < limit && this.messages.storedMs(at) + maxAgeMs <= nowMs;
+      at = this.#nextMortal(at + 1)
+    )
       aged.push(at);
     if (this.ttls.earliestMs > nowMs) return aged;
     return [...new Set([...aged, ...this.ttls.due(nowMs, limit)])].sort((a, b) => a - b).slice(0, limit);
@@ -38,7 +37,10 @@ export class Ageing {
   isDue(sequence: number, nowMs: number, maxAgeMs: number): boolean {
     const expiryMs = this.ttls.get(sequence);
     if (expiryMs === Infinity) return false;
-    return (expiryMs ?? Infinity) <= nowMs || (maxAgeMs > 0 && this.#timeMs(sequence) + maxAgeMs <= nowMs);
+    return (
+      (expiryMs ?? Infinity) <= nowMs ||
+      (maxAgeMs > 0 && this.messages.storedMs(sequence) + maxAgeMs <= nowMs)
+    );
   }
 
   #oldest(): number {
@@ -53,10 +55,5 @@ export class Ageing {
     let at = index.next(from);
     while (at !== 0 && this.ttls.size > 0 && this.ttls.get(at) === Infinity) at = index.next(at + 1);
     return at;
-  }
-
-  #timeMs(sequence: number): number {
-    const row = this.messages.describe(sequence);
-    return row === undefined ? Infinity : timeMsOf(row);
   }
 }

@@ -2,6 +2,7 @@ import type { Clock, Timer } from "../../platform/clock.js";
 import type { Refusal } from "../refusal.js";
 import type { MachineState } from "../state.js";
 import type { MaybePromise, StoredMessage } from "../stream.js";
+import type { StreamClock } from "../time.js";
 import type { FeatureOrder } from "./commands.js";
 import type { Content } from "./headers.js";
 import type { RunsOutcome } from "./runs.js";
@@ -9,13 +10,14 @@ import type { RunsOutcome } from "./runs.js";
 /** Things that come due one after another are taken this long's worth at a time. */
 const GRAIN_MS = 10;
 const RETRY_MS = 1000;
-/** A timer does not notice the wall clock being set forward, so a long wait is made of shorter ones. */
-const WAIT_MS_MAX = 3_600_000;
 
 /** What a stream's leader lends to its features, for one spell of leadership. */
 export interface Lead {
   readonly state: MachineState;
   readonly clock: Clock;
+  readonly streamClock: StreamClock;
+  /** Logs it if the wall clock has been set. */
+  readonly checkClock: () => void;
   readonly read: (sequences: readonly number[]) => MaybePromise<(StoredMessage | undefined)[]>;
   /** Why this node would not take the message now, with `earlierBytes` more ahead of it. */
   readonly refuse: (message: Content, earlierBytes: number) => Refusal | undefined;
@@ -27,8 +29,8 @@ export interface Lead {
 
 /** Work that comes due with time and needs what the machine may not touch: payloads, or time zones. */
 export interface Chore {
-  /** Infinity if nothing will come due. */
-  dueMs(state: MachineState): number;
+  /** In the stream's time, as `nowMs` is; Infinity if nothing will come due. */
+  dueMs(lead: Lead): number;
   /** Sends commands for some of what is due. False if something has to be tried again later. */
   run(lead: Lead, nowMs: number): Promise<boolean>;
 }
@@ -47,13 +49,13 @@ export class ChoreTimer {
 
   /** To be called after each change. */
   review(pauseMs = 1): void {
-    const dueMs = this.chore.dueMs(this.lead.state);
+    const dueMs = this.chore.dueMs(this.lead);
     if (this.#busy || this.#stopped || (dueMs >= this.#atMs && dueMs !== Infinity)) return;
     this.#cancel();
     if (dueMs === Infinity) return;
-    const { clock } = this.lead;
+    const { clock, streamClock } = this.lead;
     this.#atMs = dueMs;
-    this.#timer = clock.after(Math.min(WAIT_MS_MAX, Math.max(pauseMs, dueMs - clock.nowMs())), () => {
+    this.#timer = clock.after(Math.max(pauseMs, dueMs - streamClock.nowMs()), () => {
       this.#ring().catch(this.lead.fail);
     });
   }
@@ -72,8 +74,8 @@ export class ChoreTimer {
   async #ring(): Promise<void> {
     const { lead, chore } = this;
     this.#cancel();
-    const nowMs = lead.clock.nowMs();
-    if (chore.dueMs(lead.state) > nowMs) return this.review();
+    const nowMs = lead.streamClock.nowMs();
+    if (chore.dueMs(lead) > nowMs) return this.review();
     this.#busy = true;
     const isDone = await chore.run(lead, nowMs);
     await lead.drained();

@@ -61,6 +61,18 @@ export class Deadlines implements StatePart {
     this.#review(page);
   }
 
+  /** Makes each time from that sequence on so much earlier, where the amount is above 0. */
+  bringForward(from: number, amountMs: (sequence: number) => number): void {
+    for (const page of this.#pages.slice(Math.max(0, this.#placeOf(from)))) {
+      const amountsMs = page.sequences.map((sequence) =>
+        sequence < from ? 0 : Math.max(0, amountMs(sequence)),
+      );
+      if (!amountsMs.some(Boolean)) continue;
+      for (const [at, ms] of amountsMs.entries()) page.timesMs[at]! -= ms;
+      this.#review(page);
+    }
+  }
+
   delete(sequence: number): void {
     const place = this.#placeOf(sequence);
     const page = this.#pages[place];

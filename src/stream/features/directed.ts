@@ -1,9 +1,9 @@
 // Where the features meet a publish that has headers for them.
 import { HEADER_BYTES_MAX, type Row } from "../../storage/segments/record.js";
 import type { Others } from "../directives.js";
+import { timeMsOf } from "../messages.js";
 import type { Refusal } from "../refusal.js";
 import type { MachineState } from "../state.js";
-import { timeMsOf } from "./ageing.js";
 import { checkApiLevel } from "./api-level.js";
 import { rewrite, rowOf } from "./headers.js";
 import { ATOMIC_DISABLED, COUNTERS_DISABLED } from "./refusals.js";
@@ -33,10 +33,15 @@ export function amended({ config }: MachineState, row: Row, others: Others): Row
 }
 
 /** The message has just been added. */
-export function noteDeadlines({ config, ageing, schedules }: MachineState, row: Row, others: Others): void {
+export function noteDeadlines(
+  { config, ageing, schedules, messages }: MachineState,
+  row: Row,
+  others: Others,
+): void {
   const ttl = config.allow_msg_ttl === true ? others.get("Nats-TTL") : undefined;
   const ttlMs = ttl === undefined ? undefined : parseTtlMs(ttl);
-  if (ttlMs !== undefined) ageing.ttls.add(row.sequence, timeMsOf(row) + ttlMs);
+  if (ttlMs !== undefined)
+    ageing.ttls.add(row.sequence, messages.clockSteps.storedMs(row.sequence, timeMsOf(row)) + ttlMs);
   if (config.allow_msg_schedules === true && others.has("Nats-Schedule"))
     schedules.add(row.sequence, UNPLANNED);
 }

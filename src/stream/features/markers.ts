@@ -36,7 +36,7 @@ export function storeMarker(state: MachineState, subject: string): void {
 }
 
 export const MARKING: Chore = {
-  dueMs({ config, ageing, maxAgeMs }) {
+  dueMs({ state: { config, ageing, maxAgeMs } }) {
     return config.subject_delete_marker_ttl === undefined || isStill(config)
       ? Infinity
       : ageing.earliestMs(maxAgeMs);

@@ -6,9 +6,8 @@ import { isStill, type StreamConfig } from "../config.js";
 import { isServerSubject } from "../extensions.js";
 import { Refusal } from "../refusal.js";
 import { HEADERS_TOO_LARGE } from "../refusals.js";
-import type { MachineState } from "../state.js";
 import type { StoredMessage } from "../stream.js";
-import { timeMsOf } from "./ageing.js";
+import { SETTLING_MS } from "../time.js";
 import type { Chore, Lead } from "./chore.js";
 import { type Content, emptyContent, headerOf, payloadOf, rewrite, sizeOf } from "./headers.js";
 import * as refusals from "./refusals.js";
@@ -55,11 +54,12 @@ export class Firing implements Chore {
   /** A round goes on from where the last one stopped, so that when too many are due, each still has its turn. */
   #after = 0;
 
-  dueMs({ schedules, config }: MachineState): number {
-    return isStill(config) ? Infinity : schedules.earliestMs;
+  dueMs({ state: { schedules, config }, streamClock }: Lead): number {
+    return isStill(config) ? Infinity : streamClock.whenWallReaches(schedules.earliestMs);
   }
 
-  async run(lead: Lead, nowMs: number): Promise<boolean> {
+  async run(lead: Lead): Promise<boolean> {
+    const nowMs = lead.streamClock.settledWallMs();
     const { schedules } = lead.state;
     const endMs = lead.clock.monotonicMs() + ROUND_MS_MAX;
     const later = schedules.due(nowMs, SCHEDULES_PER_ROUND_MAX, this.#after);
@@ -77,6 +77,54 @@ export class Firing implements Chore {
     if (schedules.due(nowMs, 1, this.#after).length === 0) this.#after = 0;
     return true;
   }
+}
+
+/**
+ * A recurring schedule that was planned by a clock which was ahead would be silent until that time came again. Until
+ * the clock has settled only frequent ones are moved, since it may be this time that is wrong.
+ */
+export class Replanning implements Chore {
+  /** Each schedule through this has been looked at in the present pass. A new leader looks at all of them. */
+  #through = 0;
+  #pass: "early" | "final" | "done" = "early";
+
+  restart(): void {
+    this.#through = 0;
+    this.#pass = "early";
+  }
+
+  dueMs({ state, streamClock }: Lead): number {
+    if (this.#pass === "done" || state.messages.clockSteps.latestSequence === 0) return Infinity;
+    if (state.schedules.size === 0 || isStill(state.config)) return Infinity;
+    return this.#pass === "early" ? -Infinity : streamClock.settlesAtMs;
+  }
+
+  async run(lead: Lead, nowMs: number): Promise<boolean> {
+    const { clock, state, streamClock } = lead;
+    const isSettled = nowMs >= streamClock.settlesAtMs;
+    if (isSettled && this.#through === 0) this.#pass = "final";
+    const endMs = clock.monotonicMs() + ROUND_MS_MAX;
+    const planned = state.schedules.due(Number.MAX_VALUE, SCHEDULES_PER_ROUND_MAX, this.#through);
+    if (planned.length === 0) {
+      this.#through = 0;
+      this.#pass = this.#pass === "early" ? "final" : "done";
+    }
+    for (const schedule of planned) {
+      this.#through = schedule;
+      const [message] = await lead.read([schedule]);
+      if (message !== undefined) replan(lead, message, isSettled ? Infinity : SETTLING_MS);
+      if (clock.monotonicMs() > endMs || this.#through !== schedule) break;
+    }
+    return true;
+  }
+}
+
+function replan({ state, clock, send }: Lead, message: StoredMessage, withinMs: number): void {
+  const schedule = message.sequence;
+  const [dueMs, timetable, nowMs] = [state.schedules.get(schedule), timetableOf(message), clock.nowMs()];
+  if (dueMs === undefined || timetable instanceof Refusal) return;
+  const nextMs = timetable.replan(dueMs, nowMs);
+  if (nextMs < dueMs && nextMs - nowMs < withinMs) send({ kind: "plan", schedule, dueMs, nextMs });
 }
 
 /** Gives the size of what it sent; undefined if it has to be tried again. */
@@ -97,7 +145,9 @@ async function attend(
   if (timetable === refusals.SCHEDULE_ZONE_INVALID) return plan(nowMs + 60_000);
   if (timetable instanceof Refusal || !isPublishSubject(target) || isServerSubject(target))
     return plan(Infinity);
-  const firingMs = dueMs === UNPLANNED ? timetable.first(timeMsOf(message)) : dueMs;
+  const { messages } = lead.state;
+  const storedMs = Math.min(nowMs, messages.storedMs(schedule) + messages.clockSteps.offsetMs);
+  const firingMs = dueMs === UNPLANNED ? timetable.first(storedMs) : dueMs;
   if (firingMs > nowMs) return plan(firingMs);
 
   const original = await originalOf(lead, message);

@@ -6,6 +6,8 @@ import { findZone, parseCron, type Zone } from "./cron.js";
 import { SCHEDULE_PATTERN_INVALID, SCHEDULE_ZONE_INVALID } from "./refusals.js";
 
 const INTERVAL_MS_MIN = 1000;
+/** A clock that is set back by less than this does not repeat the firing that it has just passed. */
+const REPEAT_GUARD_MS = 600_000;
 const PATTERN_LENGTH_MAX = 1024;
 
 const PREDEFINED = new Map([
@@ -23,6 +25,8 @@ export interface Timetable {
   first(storedMs: number): number;
   /** The firing after the one due at `dueMs` and made at `nowMs`; Infinity if none. Those missed are passed over. */
   next(dueMs: number, nowMs: number): number;
+  /** When a schedule that is due at `dueMs` should fire, given that the clock may since have been set back. */
+  replan(dueMs: number, nowMs: number): number;
 }
 
 export function parseTimetable(pattern: string, zoneName: string | undefined): Timetable | Refusal {
@@ -36,13 +40,14 @@ export function parseTimetable(pattern: string, zoneName: string | undefined): T
 function parse(pattern: string, zone: Zone, namesZone: boolean): Timetable | undefined {
   if (pattern.startsWith("@at ")) return namesZone ? undefined : once(pattern.slice("@at ".length));
   if (pattern.startsWith("@every ")) return namesZone ? undefined : every(pattern.slice("@every ".length));
-  const after = parseCron(PREDEFINED.get(pattern) ?? pattern, zone);
-  return after && { first: after, next: (_, nowMs) => after(nowMs) };
+  return cron(PREDEFINED.get(pattern) ?? pattern, zone);
 }
 
 function once(text: string): Timetable | undefined {
   const time = parseTime(text);
-  return time === undefined ? undefined : { first: () => nanosecondsToMs(time), next: () => Infinity };
+  return time === undefined
+    ? undefined
+    : { first: () => nanosecondsToMs(time), next: () => Infinity, replan: (dueMs) => dueMs };
 }
 
 function every(text: string): Timetable | undefined {
@@ -51,5 +56,16 @@ function every(text: string): Timetable | undefined {
   return {
     first: (storedMs) => Math.ceil(storedMs) + intervalMs,
     next: (dueMs, nowMs) => dueMs + intervalMs * (1 + Math.floor((nowMs - dueMs) / intervalMs)),
+    replan: (dueMs, nowMs) => Math.min(dueMs, Math.ceil(nowMs) + intervalMs),
   };
+}
+
+function cron(line: string, zone: Zone): Timetable | undefined {
+  const after = parseCron(line, zone);
+  if (after === undefined) return undefined;
+  const replan = (dueMs: number, nowMs: number): number => {
+    const firstMs = after(nowMs);
+    return firstMs - nowMs < REPEAT_GUARD_MS && after(firstMs) >= dueMs ? dueMs : firstMs;
+  };
+  return { first: after, next: (_, nowMs) => after(nowMs), replan };
 }

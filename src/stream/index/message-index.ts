@@ -3,6 +3,7 @@ import { Row } from "../../storage/segments/record.js";
 import { assert } from "../../support/assert.js";
 import type { Range } from "../../support/ranges.js";
 import { firstIndexWhere } from "../../support/search.js";
+import { NANOSECONDS_PER_SECOND } from "../../support/time.js";
 import {
   NANOSECONDS,
   NEXT,
@@ -23,6 +24,14 @@ const FAR = 0xffffffff;
 /** An emptied table with more ids than this is dropped, so that a burst does not hold its memory for good. */
 const IDLE_SUBJECT_IDS_MAX = 4096;
 
+/** A message that is stamped earlier than the one before it. Either of them may since have been removed. */
+export interface Descent {
+  readonly sequence: number;
+  /** The two stamps, in nanoseconds. */
+  readonly from: bigint;
+  readonly to: bigint;
+}
+
 /** Which messages exist, and all that is known of them but their bytes: 28 bytes each, in typed arrays. */
 export class MessageIndex implements LiveMessages {
   subjects: SubjectTable;
@@ -35,6 +44,10 @@ export class MessageIndex implements LiveMessages {
   /** The id has been given to a subject, and may have been another's before. */
   onNewSubject: ((id: number) => void) | undefined = undefined;
 
+  /** Ascending. A replica that has loaded a checkpoint knows only those of its messages, so no command may use them. */
+  readonly descents: Descent[] = [];
+  #lastSeconds = 0;
+  #lastNanoseconds = 0;
   #pages: Page[] = [];
   /** Where `#locate` last found a message. */
   #page: Page | undefined;
@@ -84,6 +97,10 @@ export class MessageIndex implements LiveMessages {
     rows[at + NANOSECONDS] = row.nanoseconds;
     rows[at + PREVIOUS] = distance(sequence, previous);
     rows[at + NEXT] = 0;
+    if ((row.seconds - this.#lastSeconds || row.nanoseconds - this.#lastNanoseconds) < 0)
+      this.#noteDescent(row);
+    this.#lastSeconds = row.seconds;
+    this.#lastNanoseconds = row.nanoseconds;
     if (this.count === 0) this.first = sequence;
     this.#tally(row, 1);
     return id;
@@ -222,6 +239,18 @@ export class MessageIndex implements LiveMessages {
     row.headerBytes = rows[at + OFFSET_AND_HEADER]! >>> 16;
     row.payloadBytes = rows[at + PAYLOAD]!;
     return id;
+  }
+
+  #noteDescent(row: Row): void {
+    const { descents } = this;
+    const oldest = this.first || row.sequence;
+    descents.splice(
+      0,
+      firstIndexWhere(descents.length, (at) => descents[at]!.sequence > oldest),
+    );
+    const from = BigInt(this.#lastSeconds) * NANOSECONDS_PER_SECOND + BigInt(this.#lastNanoseconds);
+    const to = BigInt(row.seconds) * NANOSECONDS_PER_SECOND + BigInt(row.nanoseconds);
+    descents.push({ sequence: row.sequence, from, to });
   }
 
   #tally(row: Row, sign: number): void {

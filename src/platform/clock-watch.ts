@@ -1,0 +1,49 @@
+import type { Clock, Timer } from "./clock.js";
+
+/** Wall time that moves by more than this against the monotonic clock has been set, and has not merely drifted. */
+export const CLOCK_STEP_MS = 1000;
+const LOOK_EVERY_MS = 1000;
+
+const watches = new WeakMap<Clock, ClockWatch>();
+
+/** The wall time at which the monotonic clock began. It moves when the wall clock is set. */
+export function originMsOf(clock: Clock): number {
+  return clock.nowMs() - clock.monotonicMs();
+}
+
+/**
+ * Calls back soon after each time the wall clock is set, until the result is called. A timer does not notice that,
+ * so whatever waits for a time of day needs this too. All who watch one clock share one timer.
+ */
+export function watchClock(clock: Clock, onSet: () => void): () => void {
+  let watch = watches.get(clock);
+  if (watch === undefined) watches.set(clock, (watch = new ClockWatch(clock)));
+  return watch.add(onSet);
+}
+
+class ClockWatch {
+  readonly #watchers = new Set<() => void>();
+  #timer: Timer | undefined;
+
+  constructor(private readonly clock: Clock) {}
+
+  add(onSet: () => void): () => void {
+    this.#watchers.add(onSet);
+    if (this.#timer === undefined) this.#lookLater(originMsOf(this.clock));
+    return () => {
+      this.#watchers.delete(onSet);
+      if (this.#watchers.size > 0) return;
+      this.#timer?.cancel();
+      this.#timer = undefined;
+    };
+  }
+
+  #lookLater(beforeMs: number): void {
+    this.#timer = this.clock.after(LOOK_EVERY_MS, () => {
+      const originMs = originMsOf(this.clock);
+      this.#lookLater(originMs);
+      if (Math.abs(originMs - beforeMs) > CLOCK_STEP_MS)
+        for (const onSet of Array.from(this.#watchers)) onSet();
+    });
+  }
+}
