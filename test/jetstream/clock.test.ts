@@ -286,3 +286,19 @@ scenario(
     for (const stream of ["S", "M"]) expect(await t.subjects(stream)).toEqual([]);
   },
 );
+
+scenario(
+  "a source takes all that a memory stream has after a restart, though its last copy was from tomorrow",
+  async (t) => {
+    t.setClock(DAY_MS);
+    await t.site.start();
+    await t.visitor.create("S", { storage: "memory" });
+    await t.visitor.create("T", { sources: [{ name: "S" }] });
+    await t.publish("S.1");
+    await t.world.sleep(1000);
+    await t.restart(0);
+    await t.publish("S.2");
+    await t.world.sleep(3000);
+    expect(await t.subjects("T")).toEqual(["S.1", "S.2"]);
+  },
+);

@@ -21,6 +21,8 @@ export function isContinuous(origin: Stream, position: FeedPosition): boolean {
 export function firstUntaken(origin: Stream, { position, taker }: Order): number {
   if (position === undefined) return (taker.mirroredThrough ?? 0) + 1;
   if (isContinuous(origin, position)) return position.sequence + 1;
+  // A restart has emptied it, so all that it has is new, even if the clock has been set back.
+  if (isSameStream(origin, position) && origin.config.storage === "memory") return 1;
   const later = origin.findByTime(timeOf(position) + 1n);
   // What a new stream has stored itself is new, even if the clock has been set back.
   return isSameStream(origin, position) ? later : Math.min(later, origin.findByTime(origin.created));

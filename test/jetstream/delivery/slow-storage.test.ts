@@ -42,6 +42,7 @@ function setUp(backlog = 0, config = {}) {
     publish: () => {},
     state: () => ({ lastSequence: backlog }),
     findNext: (from) => from,
+    storedMs: (sequence) => sequence * 100_000,
     whenDrained: (callback) => drainWaiters.push(callback),
     deliver: (_, budget, done) => asked.push({ budget, done }),
     read: (sequences) =>
@@ -178,16 +179,8 @@ test("not_recording is named for as long as the stream grants nothing, and is an
 test("replaying is named during a gap between messages, and is not announced", async () => {
   const t = setUp(2, { replay_policy: "original" });
   t.pull({ batch: 2 });
-  const finishReads = async () => {
-    await t.world.advance(1);
-    for (const read of t.reads.splice(0)) read.finish();
-    await t.world.advance(1);
-  };
-  await finishReads();
   t.grant();
   t.reads.shift().finish();
-  await t.world.advance(1);
-  t.reads.shift().finish([{ ...stored(2), seconds: 101 }]);
   await t.world.advance(90_000);
   expect([t.seen(), t.status(), t.warnings]).toEqual([["1"], "replaying", []]);
   await t.world.advance(11_000);
