@@ -54,7 +54,7 @@ type Context = ReturnType<typeof siteOf>;
 function scenario(name: string, run: (t: Context) => Promise<void>, size = 1) {
   test(name, () => {
     const t = siteOf(size);
-    return runToEnd(t.world, run(t), 2 * DAY_MS);
+    return runToEnd(t.world, run(t), 3_600_000);
   });
 }
 
@@ -290,15 +290,17 @@ scenario(
 scenario(
   "a source takes all that a memory stream has after a restart, though its last copy was from tomorrow",
   async (t) => {
-    t.setClock(DAY_MS);
+    for (const host of t.site.hosts) t.setClock(DAY_MS, host);
     await t.site.start();
     await t.visitor.create("S", { storage: "memory" });
-    await t.visitor.create("T", { sources: [{ name: "S" }] });
+    await t.visitor.create("T", { sources: [{ name: "S" }], num_replicas: 3 });
     await t.publish("S.1");
     await t.world.sleep(1000);
-    await t.restart(0);
+    for (const host of t.site.hosts) t.setClock(0, host);
+    await t.site.start();
     await t.publish("S.2");
-    await t.world.sleep(3000);
+    await t.world.sleep(10_000);
     expect(await t.subjects("T")).toEqual(["S.1", "S.2"]);
   },
+  3,
 );
