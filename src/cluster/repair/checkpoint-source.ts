@@ -1,3 +1,4 @@
+import { membersOf } from "../../raft/membership.js";
 import { type NamedFile, filesNamedBy, readPart } from "../../storage/checkpoint-files.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import type { NodeCore } from "../core.js";
@@ -63,6 +64,8 @@ export class CheckpointSource {
       files === undefined ||
       base === undefined ||
       base.index < leastIndex ||
+      // Were its journal then lost, a checkpoint that names no other member would tell this node that it is alone.
+      membersOf(base.membership).every((node) => node === this.core.self) ||
       !this.mesh.peers.has(borrower)
     )
       return NOTHING;
