@@ -33,6 +33,7 @@ import { ClusterMembership, type MembershipParts } from "./peers/membership.js";
 import { resumeJournal } from "./recovery.js";
 import { Eraser } from "./replicas/eraser.js";
 import { Hosting } from "./replicas/hosting.js";
+import { Reclaimer } from "./replicas/reclaimer.js";
 import { Serving } from "./replicas/serving.js";
 import { SequenceFloors } from "./sequence-floors.js";
 import { type MakeReplica, SessionGroups } from "./session-groups.js";
@@ -76,6 +77,7 @@ export class ClusterNode implements Directory {
   readonly #hosting: Hosting;
   readonly #serving: Serving;
   readonly #eraser: Eraser;
+  readonly #reclaimer: Reclaimer;
   readonly #registrar: Registrar;
   readonly #floors: SequenceFloors;
   readonly #catalog: CatalogHost;
@@ -131,8 +133,10 @@ export class ClusterNode implements Directory {
         this.#eraser.note(id);
       },
       onErasure: (id) => this.#eraser.note(id),
+      onRemoved: (definition) => this.#eraser.noteRemoval(definition),
       onUnsound: (id) => this.cluster?.onUnsound(id),
     }));
+    this.#reclaimer = new Reclaimer(core, mesh, hosting);
     this.#serving = new Serving(core, hosting.streams, (id) => this.#definitions.byId.has(id), {
       onStarted: (stream) => {
         this.listener?.onStreamStarted(stream);
@@ -272,7 +276,12 @@ export class ClusterNode implements Directory {
     const outcome = await this.#floors.deleteStream(id);
     // Whoever deletes a stream to make room expects the room to be there.
     await this.#hosting.idle();
+    if (outcome === true) await this.reclaimRoom(CATALOG_GROUP);
     return outcome;
+  }
+
+  reclaimRoom(group: number): Promise<void> {
+    return this.#reclaimer.afterRemoval(group);
   }
 
   whenErased(id: number, count: number, timeoutMs: number): Promise<boolean> {
@@ -281,7 +290,8 @@ export class ClusterNode implements Directory {
 
   /** Why this node cannot serve; undefined if it can. */
   unhealthy(): string | undefined {
-    return this.#core.stopping ? "the server is stopping" : this.cluster?.unhealthy();
+    const { stopping, store } = this.#core;
+    return stopping ? "the server is stopping" : (store.context.faults.trouble ?? this.cluster?.unhealthy());
   }
 
   async handOver(): Promise<void> {
@@ -307,6 +317,7 @@ export class ClusterNode implements Directory {
     this.#catalog.current?.group.start();
     this.#hosting.start();
     core.checkpointer.start();
+    if (mesh !== undefined) this.#eraser.sweepJournal();
 
     if (mesh !== undefined && !alone) return this.#joinCluster(mesh);
     await this.#catalog.found([core.self]);

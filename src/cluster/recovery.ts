@@ -1,5 +1,5 @@
 import type { AnyGroup } from "../group/group.js";
-import { isShortage } from "../storage/errors.js";
+import { isTransient } from "../storage/errors.js";
 import type { JournalRecovery } from "../storage/journal/recovery.js";
 import { forEachLimited } from "../support/serial.js";
 import type { NodeCore } from "./core.js";
@@ -22,6 +22,7 @@ export async function resumeJournal(core: NodeCore, recovery: JournalRecovery): 
     recovery,
     groups.flatMap((group) => group.unapplied().map((entry) => ({ group: group.id, entry }))),
   );
+  store.context.faults.serving = true;
   store.context.room.refresh();
 }
 
@@ -30,7 +31,7 @@ async function saveSalvage(groups: readonly AnyGroup[]): Promise<void> {
   const salvaged = groups.filter(({ store }) => (store.files?.damagedNames().length ?? 0) > 0);
   await forEachLimited(salvaged, CONCURRENT_CHECKPOINTS, (group) => group.checkpoint()).catch(
     (error: unknown) => {
-      if (!isShortage(error)) throw error;
+      if (!isTransient(error)) throw error;
     },
   );
 }

@@ -1,9 +1,9 @@
 import type { Timer } from "../platform/clock.js";
-import { isShortage } from "../storage/errors.js";
+import { isTransient } from "../storage/errors.js";
 import type { Store } from "../storage/store.js";
 import { Serial, forEachLimited } from "../support/serial.js";
 
-/** Enough for their manifest saves to share syncs, and few enough to leave file handles for clients. */
+/** Enough for their manifest saves to share syncs. */
 const CONCURRENT_CHECKPOINTS = 32;
 const RETRY_MS = 250;
 /** How often a lull is looked for within the longest that a change waits for its checkpoint. */
@@ -15,6 +15,7 @@ export interface Checkpointed {
   readonly needsCheckpoint: boolean;
   /** The journal holds entries of it that no checkpoint can cover yet. */
   readonly hasUnapplied: boolean;
+  readonly unappliedBytes: number;
   /** Appends those entries to the journal again. */
   carryForward(): void;
   checkpoint(): Promise<void>;
@@ -31,6 +32,8 @@ export class Checkpointer {
   readonly #work = new Serial();
   #waiting: (() => void)[] = [];
   #releasedBytes = 0;
+  /** Of the entries that the last round could not free. They are in the journal, but are not its growth. */
+  #heldBytes = 0;
   #roundIsDue = false;
   #closed = false;
 
@@ -47,8 +50,14 @@ export class Checkpointer {
 
   /** Segments are not keeping up with the journal. On a full disk publishers are refused instead. */
   get behind(): boolean {
-    const { tuning, room } = this.store.context;
-    return this.#liveBytes > BEHIND_FACTOR * tuning.checkpointJournalBytes && !room.full;
+    return this.#grownBytes > BEHIND_FACTOR * this.#roundBytes && !this.store.context.room.full;
+  }
+
+  /** What freeing the journal now would have to write again. */
+  get unappliedBytes(): number {
+    let bytes = 0;
+    for (const group of this.#groups) if (group.hasUnapplied) bytes += group.unappliedBytes;
+    return bytes;
   }
 
   /** Calls back when the checkpoints under way have ended, however they did. */
@@ -83,7 +92,7 @@ export class Checkpointer {
   /** Frees all of the journal that has been written so far. False if it stops first; it rejects if there is no room. */
   releaseJournal(): Promise<boolean> {
     return this.#work.run(async () => {
-      if (!this.#closed) await this.#round(1);
+      if (!this.#closed) await this.#round(1, true);
       return !this.#closed;
     });
   }
@@ -104,12 +113,18 @@ export class Checkpointer {
       await journal.release(journal.position, 1, true);
       await journal.trim();
     } catch (error) {
-      if (!isShortage(error)) throw error;
+      if (!isTransient(error)) throw error;
     }
   }
 
-  get #liveBytes(): number {
-    return this.store.journal.writtenBytes - this.#releasedBytes;
+  /** What a round would free. */
+  get #grownBytes(): number {
+    return this.store.journal.writtenBytes - this.#releasedBytes - this.#heldBytes;
+  }
+
+  /** The growth that starts a round. */
+  get #roundBytes(): number {
+    return Math.max(this.store.context.tuning.checkpointJournalBytes, this.#heldBytes);
   }
 
   /** Reusing a file costs nothing, and a new one has to be written full of zeros. */
@@ -119,8 +134,7 @@ export class Checkpointer {
   }
 
   #onJournalGrowth(): void {
-    const { journal, context } = this.store;
-    if (this.#liveBytes >= context.tuning.checkpointJournalBytes || journal.outOfFiles)
+    if (this.#grownBytes >= this.#roundBytes || this.store.journal.outOfFiles)
       this.#startRound(this.#sparesUnderLoad);
     this.#shrinkWhenQuiet();
   }
@@ -139,8 +153,12 @@ export class Checkpointer {
   #shrinkWhenQuiet(): void {
     const { journal, context } = this.store;
     const { journalFileBytes, reclaimDelayMs } = context.tuning;
-    if (this.#timers.has("quiet")) return;
-    if (journal.files.record.files.reduce((sum, file) => sum + file.size, 0) <= 3 * journalFileBytes) return;
+    if (this.#timers.has("quiet") || this.#grownBytes < this.#heldBytes) return;
+    if (
+      journal.files.record.files.reduce((sum, file) => sum + file.size, 0) <=
+      3 * journalFileBytes + this.#heldBytes
+    )
+      return;
     const writtenBytes = journal.writtenBytes;
     this.#soon("quiet", reclaimDelayMs, () => {
       if (journal.writtenBytes - writtenBytes > journalFileBytes / 16) return this.#shrinkWhenQuiet();
@@ -164,12 +182,17 @@ export class Checkpointer {
     });
   }
 
-  /** Checkpoints every group, so that the journal up to now is needed no more. */
-  async #round(spares: number): Promise<void> {
+  /**
+   * Checkpoints every group, so that the journal up to now is needed no more. Entries that cannot be applied yet
+   * have to be written again first, so unless `mustFree`, the journal is left alone until that frees more than it writes.
+   */
+  async #round(spares: number, mustFree = false): Promise<void> {
     const { journal } = this.store;
     const { position, writtenBytes } = journal;
     this.#timers.get("age")?.cancel();
     this.#timers.delete("age");
+    this.#heldBytes = this.unappliedBytes;
+    if (!mustFree && this.#grownBytes < this.#heldBytes) return this.#checkpoint(this.#groups);
     const carrying = [...this.#groups].filter((group) => group.hasUnapplied);
     for (const group of carrying) group.carryForward();
     const carried = carrying.length > 0 ? journal.flushed() : undefined;
@@ -200,8 +223,8 @@ export class Checkpointer {
       try {
         if (!this.#closed) await work();
       } catch (error) {
-        if (!isShortage(error)) throw error;
-        await room.noteShortage(error);
+        if (!isTransient(error)) throw error;
+        await room.noteFailure(error);
         this.#roundIsDue = true;
         this.#soon("retry", RETRY_MS, () => {
           this.#roundIsDue = false;

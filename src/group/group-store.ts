@@ -139,13 +139,14 @@ export class GroupStore {
 
   /** Makes what has been frozen durable: the files first, then the records that name them. */
   async saveCheckpoint(base: Base): Promise<void> {
-    const { files, unsaved, store } = this;
+    const { files, unsaved } = this;
     if (files === undefined) return;
     unsaved.set(BASE_KEY, encodeJson(base));
     await files.sync();
-    await this.#save(unsaved);
+    // Work that has to wait, such as a compaction on a full disk, asks for checkpoints that change nothing.
+    if ([...unsaved].some(([key, value]) => !isSame(value, this.records.get(key)))) await this.#save(unsaved);
     unsaved.clear();
-    if (await files.removeRetired()) store.context.room.refresh();
+    await files.removeRetired();
   }
 
   async close(): Promise<void> {
@@ -158,7 +159,6 @@ export class GroupStore {
     // The files go first: on a full disk they are the room that saving the manifest may need.
     await this.files.removeAll();
     await this.store.manifest.save([{ owner: this.id }]);
-    this.store.context.room.refresh();
   }
 
   get #origin(): Origin {
@@ -181,6 +181,10 @@ export class GroupStore {
     if (this.files === undefined) return;
     await this.store.manifest.save([...changes].map(([key, value]) => ({ owner: this.id, key, value })));
   }
+}
+
+function isSame(one: Buffer | undefined, other: Buffer | undefined): boolean {
+  return one === undefined || other === undefined ? one === other : one.equals(other);
 }
 
 /** Batches as the journal does, and calls everything saved at once. */

@@ -1,6 +1,7 @@
 import type { Base, Entry, Raft } from "../raft/raft.js";
 import { isAtLeast } from "../raft/types.js";
-import { isShortage } from "../storage/errors.js";
+import { watchFile } from "../storage/checkpoint-files.js";
+import { FileAccessError, isTransient } from "../storage/errors.js";
 import { assert } from "../support/assert.js";
 import type { ByteWriter } from "../support/bytes.js";
 import { Serial } from "../support/serial.js";
@@ -25,7 +26,11 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
   /** Called after anything may have changed. */
   onProgress: () => void = () => {};
 
+  /** Its files that it has stopped waiting for. While there are any, it leaves the group to the other replicas. */
+  readonly unreadablePaths = new Set<string>();
+
   #consensus: Consensus | undefined;
+  #loaded = true;
   /** Where the machine stands, and the entries after that, until Raft takes over. */
   #base: Base = { index: 0, term: 0, membership: { voters: [], learners: [] } };
   #entries: readonly Entry[] = [];
@@ -61,7 +66,16 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
   }
 
   get sound(): boolean {
-    return this.machine.sound;
+    return this.machine.sound && this.unreadablePaths.size === 0;
+  }
+
+  /** False if a file could not be read as it started, which leaves its machine with half a state. */
+  get loaded(): boolean {
+    return this.#loaded;
+  }
+
+  get hasGarbage(): boolean {
+    return this.#loaded && this.machine.hasGarbage;
   }
 
   get stopped(): boolean {
@@ -78,11 +92,15 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
   }
 
   get needsCheckpoint(): boolean {
-    return this.#checkpointIndex < this.appliedIndex || this.machine.hasGarbage;
+    return this.#checkpointIndex < this.appliedIndex || this.hasGarbage || this.store.unsaved.size > 0;
   }
 
   get hasUnapplied(): boolean {
     return (this.#consensus?.savedIndex ?? 0) > this.appliedIndex && this.unapplied().length > 0;
+  }
+
+  get unappliedBytes(): number {
+    return this.unapplied().reduce((sum, { data }) => sum + data.length, 0);
   }
 
   unapplied(): readonly Entry[] {
@@ -97,7 +115,14 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     const { store, self } = this.setup;
     this.#base = store.base ?? { index: 0, term: 0, membership: store.founders };
     this.#checkpointIndex = this.#base.index;
-    await this.machine.load(store.records, alone);
+    try {
+      await this.machine.load(store.records, alone);
+    } catch (error) {
+      if (alone || !(error instanceof FileAccessError)) throw error;
+      this.#loaded = false;
+      this.unreadablePaths.add(error.path);
+      watchFile(store.store.context, error);
+    }
     const { index, term } = log.entries.at(-1) ?? this.#base;
     if (alone) {
       await this.machine.replay(log);
@@ -125,6 +150,20 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     if (!this.#consensus.hasPeers) this.machine.onStartingAlone?.();
     if (this.store.files !== undefined) this.setup.checkpointer.add(this);
     this.#consensus.start();
+  }
+
+  /** It stops serving and applying, until it is replaced from another replica or `resume` is called. */
+  noteUnreadable(path: string): void {
+    this.unreadablePaths.add(path);
+    this.#consensus?.drive(() => {});
+    this.#consensus?.yieldIfReluctant();
+  }
+
+  /** Its files can be read again. */
+  resume(): void {
+    assert(this.#loaded, "only a whole state is resumed");
+    this.unreadablePaths.clear();
+    this.#consensus?.drive(() => {});
   }
 
   /** Gives the writer to put one command in, at once. Only while `leading`. It stands for `count` of them. */
@@ -205,13 +244,20 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     return { index, term: raft.termAt(index)!, membership: raft.membershipAt(index) };
   }
 
-  /** False if there is no room for a checkpoint. */
+  /** Resolves once the checkpoints that have been asked for have ended. */
+  checkpointsIdle(): Promise<void> {
+    return this.#checkpoints.idle();
+  }
+
+  /** False if there is no room for a checkpoint, or a file is out of reach. */
   async tryCheckpoint(): Promise<boolean> {
     try {
       await this.checkpoint();
       return true;
     } catch (error) {
-      if (!isShortage(error)) this.store.store.context.halt(error);
+      const { faults, halt } = this.store.store.context;
+      if (isTransient(error)) faults.note(error);
+      else halt(error);
       return false;
     }
   }
@@ -251,7 +297,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     const appliedBefore = raft.appliedIndex;
     this.#applying = true;
     let ready = true;
-    while (ready && !this.#stopped && this.machine.sound) {
+    while (ready && !this.#stopped && this.sound) {
       const entry = raft.nextCommitted();
       if (entry === undefined) break;
       ready = this.#apply(raft, entry);
@@ -293,7 +339,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
 
   #followLeadership(): void {
     const raft = this.#consensus?.raft;
-    const term = !this.#stopped && this.machine.sound && raft?.ready === true ? raft.term : 0;
+    const term = !this.#stopped && this.sound && raft?.ready === true ? raft.term : 0;
     if (term === this.#leadingTerm) return;
     if (this.leading) {
       this.#leadingTerm = 0;

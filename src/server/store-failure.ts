@@ -1,5 +1,5 @@
 import { errorCode } from "../platform/disk.js";
-import { StoreRefusedError } from "../storage/errors.js";
+import { FileAccessError, StoreRefusedError } from "../storage/errors.js";
 
 const SYSTEM_CODE = /^E[A-Z\d]+$/;
 const REASONS = new Map([
@@ -16,7 +16,7 @@ const REASONS = new Map([
 export function storeFailure(storeDir: string, cause: unknown): unknown {
   const code = errorCode(cause);
   if (cause instanceof StoreRefusedError || !(cause instanceof Error)) return cause;
-  if (code === undefined || !SYSTEM_CODE.test(code)) {
+  if (!(cause instanceof FileAccessError) && !SYSTEM_CODE.test(code ?? "")) {
     // Damage fails a checksum, and is dealt with. This is what passed one and still makes no sense.
     return new StoreRefusedError(
       `Cannot open the store in ${storeDir}: what it holds could not be loaded (${cause.message}). ` +
@@ -24,7 +24,7 @@ export function storeFailure(storeDir: string, cause: unknown): unknown {
       { cause },
     );
   }
-  const reason = REASONS.get(code);
+  const reason = REASONS.get(code ?? "");
   const detail = reason === undefined ? cause.message : `${reason} (${cause.message})`;
   return Object.assign(new Error(`Cannot open the store in ${storeDir}: ${detail}`, { cause }), { code });
 }

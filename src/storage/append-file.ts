@@ -2,10 +2,11 @@ import { join } from "node:path";
 import type { File } from "../platform/disk.js";
 import { Serial } from "../support/serial.js";
 import type { StoreContext } from "./context.js";
-import { isShortage } from "./errors.js";
-import { readOr, using } from "./files.js";
+import { isTransient } from "./errors.js";
+import { using } from "./files.js";
 import { FILE_HEADER_BYTES, byteLengthOf, checkFileHeader, fileHeader, frameHeader } from "./format.js";
 import { setAside } from "./layout.js";
+import { UNSYNCED_FILES_MAX } from "./tuning.js";
 
 export type AppendFileKind = "segment" | "ids";
 
@@ -39,6 +40,8 @@ export class AppendFile {
   #writtenLength: number;
   /** Held from the first write to the sync, so that the sync reports any failure in between. */
   #handle: File | undefined;
+  /** It counts among the files that are held open until their sync. */
+  #isHeld = false;
   #syncing: Promise<void> | undefined;
   #exists: boolean;
   #nameIsSynced: boolean;
@@ -79,7 +82,7 @@ export class AppendFile {
     if (room.full) return;
     this.#writes
       .run(() => this.#write())
-      .catch((error: unknown) => (isShortage(error) ? room.noteShortage(error) : halt(error)))
+      .catch((error: unknown) => (isTransient(error) ? room.noteFailure(error) : halt(error)))
       .catch(halt);
   }
 
@@ -93,17 +96,15 @@ export class AppendFile {
     });
   }
 
-  /** What is unreadable comes back short or empty. The file is not removed while this is under way. */
+  /** What the file lacks comes back short or empty. The file is not removed while this is under way. */
   read(extents: readonly Extent[]): Promise<Buffer[]> {
-    const { platform, room } = this.context;
     const nothing = extents.map(() => Buffer.alloc(0));
-    const reading = room.persist(() =>
-      readOr(platform.disk, this.path, nothing, async (file) => {
-        const results = [];
-        for (const { position, length } of extents) results.push(await file.read(position, length));
-        return results;
-      }),
-    );
+    const results: Buffer[] = [];
+    const reading = this.context.platform.disk.readOr(this.path, nothing, async (file) => {
+      for (const { position, length } of extents.slice(results.length))
+        results.push(await file.read(position, length));
+      return results;
+    });
     const forget = (): void => void this.#reads.delete(reading);
     this.#reads.add(reading);
     reading.then(forget, forget);
@@ -113,13 +114,15 @@ export class AppendFile {
   /** Checks a file that a checkpoint names, and cuts off what was written after that checkpoint. */
   async verify(): Promise<void> {
     const { disk } = this.context.platform;
-    const size = await readOr(disk, this.path, 0, async (file) =>
+    const size = await disk.readOr(this.path, 0, async (file) =>
       checkFileHeader(this.kind, await file.read(0, FILE_HEADER_BYTES), this.path) ? file.size() : 0,
     );
     if (size < this.length) this.damaged = true;
     if (size > this.length) {
       // Synced, since what is cut off may hold a message that is later erased.
-      await using(disk.open(this.path), (file) => file.resize(this.length).then(() => file.sync()));
+      await disk.brieflyOpen.run(() =>
+        using(disk.open(this.path), (file) => file.resize(this.length).then(() => file.sync())),
+      );
     }
   }
 
@@ -129,19 +132,20 @@ export class AppendFile {
       this.context.room.owedBytes -= this.length - this.#writtenLength;
       this.length = this.#writtenLength;
       this.#unwritten = [];
-      await this.#handle?.close();
-      this.#handle = undefined;
+      await this.#closeHandle();
     });
     await Promise.allSettled(this.#reads);
   }
 
   async remove(): Promise<void> {
-    const { layout, platform } = this.context;
+    const { layout, platform, room } = this.context;
     await this.close();
     // With no room for even a folder, the evidence has to give way to the messages.
-    if (this.damaged && !this.context.room.full)
-      await setAside(platform.disk, layout, layout.streams, this.name, this.name);
-    else await platform.disk.remove(this.path);
+    await room.persist(() =>
+      this.damaged && !room.full
+        ? setAside(platform.disk, layout, layout.streams, this.name, this.name)
+        : platform.disk.remove(this.path),
+    );
   }
 
   #enqueue(parts: readonly Buffer[], onWritten: (() => void) | undefined): void {
@@ -151,9 +155,20 @@ export class AppendFile {
     this.context.room.owedBytes += length;
   }
 
+  /** Only so many files stay open until their checkpoint. Any other is synced as soon as it is written. */
   async #write(): Promise<void> {
+    if (this.#unwritten.length === 0) return;
+    const { disk } = this.context.platform;
+    if (!this.#isHeld && disk.unsyncedCount < UNSYNCED_FILES_MAX) {
+      this.#isHeld = true;
+      disk.unsyncedCount++;
+    }
+    if (this.#isHeld) return this.#writeFrames();
+    await disk.brieflyOpen.run(() => this.#writeFrames().then(() => this.#syncAndClose()));
+  }
+
+  async #writeFrames(): Promise<void> {
     const frames = [...this.#unwritten];
-    if (frames.length === 0) return;
     const { disk } = this.context.platform;
     const parts = frames.flatMap((frame) => frame.parts);
     try {
@@ -161,9 +176,9 @@ export class AppendFile {
       this.#exists = true;
       await this.#handle.write(this.#writtenLength, parts);
     } catch (error) {
-      if (!isShortage(error)) throw error;
+      if (!isTransient(error)) throw error;
       // The part that did fit is of no use, and has taken the last room from the journal and other streams.
-      await this.#handle?.resize(this.#writtenLength).catch(ignoreShortage);
+      await this.#handle?.resize(this.#writtenLength).catch(ignoreTransient);
       // Thousands of streams may be waiting for room, and must not each hold a handle meanwhile.
       await this.#syncAndClose();
       throw error;
@@ -178,11 +193,17 @@ export class AppendFile {
     // A failure is kept, since a second sync would succeed without the pages that the first one lost.
     await (this.#syncing ??= this.#handle?.sync());
     this.#syncing = undefined;
+    await this.#closeHandle();
+  }
+
+  async #closeHandle(): Promise<void> {
     await this.#handle?.close();
     this.#handle = undefined;
+    if (this.#isHeld) this.context.platform.disk.unsyncedCount--;
+    this.#isHeld = false;
   }
 }
 
-function ignoreShortage(error: unknown): void {
-  if (!isShortage(error)) throw error;
+function ignoreTransient(error: unknown): void {
+  if (!isTransient(error)) throw error;
 }

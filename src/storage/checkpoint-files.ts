@@ -5,7 +5,8 @@ import { ByteReader } from "../support/bytes.js";
 import { firstIndexWhere } from "../support/search.js";
 import { type AppendFileKind, fileName } from "./append-file.js";
 import type { StoreContext } from "./context.js";
-import { readOr, writeWhole } from "./files.js";
+import type { FileAccessError } from "./errors.js";
+import { writeWhole } from "./files.js";
 import { FILE_HEADER_BYTES, SALT_BYTES, fileHeader, frameHeader, scanFrames } from "./format.js";
 import { covering } from "./segments/block.js";
 import { type SegmentRecord, decodeSegmentRecord, encodeSegmentRecord } from "./segments/segment.js";
@@ -41,7 +42,12 @@ export function readPart(
   length: number,
 ): Promise<Buffer> {
   const path = join(context.layout.streams, file.name);
-  return readOr(context.platform.disk, path, Buffer.alloc(0), (handle) => handle.read(position, length));
+  return context.platform.disk.readOr(path, Buffer.alloc(0), (handle) => handle.read(position, length));
+}
+
+/** Reports a file that could not be read, until the whole of it can be or it is gone. */
+export function watchFile({ faults, platform }: StoreContext, error: FileAccessError): void {
+  faults.watch(error, error.path, () => platform.disk.readWholeOrEmpty(error.path));
 }
 
 /** The bodies of the file's frames; undefined unless every byte of it checks. */
@@ -70,10 +76,8 @@ export async function adoptFile(
   const { disk, random } = context.platform;
   const salt = random.bytes(SALT_BYTES);
   const frames = bodies.flatMap((body) => [frameHeader(salt, [body]), body]);
-  await writeWhole(disk, join(context.layout.streams, fileName(group, kind, salt)), [
-    fileHeader(kind),
-    ...frames,
-  ]);
+  const path = join(context.layout.streams, fileName(group, kind, salt));
+  await disk.brieflyOpen.run(() => writeWhole(disk, path, [fileHeader(kind), ...frames]));
   return `${kind}/${salt.toString("hex")}`;
 }
 

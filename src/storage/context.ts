@@ -1,5 +1,7 @@
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
+import type { DiskFaults } from "./faults.js";
+import type { StoreDisk } from "./files.js";
 import type { Layout } from "./layout.js";
 import type { StoreMeters } from "./meters.js";
 import type { Room } from "./room.js";
@@ -7,11 +9,12 @@ import type { StoreTuning } from "./tuning.js";
 
 /** What every part of one store shares. */
 export interface StoreContext {
-  readonly platform: Platform;
+  readonly platform: Platform & { readonly disk: StoreDisk };
   readonly logger: Logger;
   readonly layout: Layout;
   readonly tuning: StoreTuning;
   readonly room: Room;
+  readonly faults: DiskFaults;
   readonly meters: StoreMeters;
   /**
    * Stops the server. A failed sync ends here and is never retried: the kernel may have marked the unwritten

@@ -1,4 +1,5 @@
 import { errorCode, isDiskFull } from "../platform/disk.js";
+import { describeError } from "../support/errors.js";
 
 /** The store cannot be used as it is. The message says why, and what to do. */
 export class StoreRefusedError extends Error {
@@ -8,17 +9,44 @@ export class StoreRefusedError extends Error {
 
 export class StoreInUseError extends StoreRefusedError {}
 
-/** Neither copy of the manifest can be read, so nothing says what the store's other files are. */
+/** Both copies of the manifest are damaged or missing, so nothing says what the store's other files are. */
 export class ManifestLostError extends StoreRefusedError {}
 
-/** The machine is short of disk room or file handles. Nothing is harmed, and the same work may succeed later. */
-export function isShortage(error: unknown): boolean {
-  const code = errorCode(error);
-  return isDiskFull(error) || code === "EMFILE" || code === "ENFILE";
+/** A file or a folder could not be opened, measured or read. That says nothing of its bytes, so it is not damage. */
+export class FileAccessError extends Error {
+  override readonly name = "FileAccessError";
+  readonly code: string | undefined;
+  /** In the system's words. */
+  readonly reason: string;
+
+  constructor(
+    readonly path: string,
+    cause: unknown,
+  ) {
+    const reason = describeError(cause);
+    super(`${path} cannot be read (${reason}). ${adviceFor(cause)}`, { cause });
+    this.code = errorCode(cause);
+    this.reason = reason;
+  }
 }
 
-/** A read failed because the file is gone or the device cannot give those bytes back. */
-export function isUnreadable(error: unknown): boolean {
+export function adviceFor(error: unknown): string {
   const code = errorCode(error);
-  return code === "ENOENT" || code === "EIO";
+  if (isOutOfHandles(error)) return "Raise the limit on open files (ulimit -n), or close some";
+  if (code === "EACCES" || code === "EPERM" || code === "EROFS")
+    return "Nothing is lost. Give the server the right to read and write it";
+  return (
+    "Nothing is taken for lost. If the fault lasts, stop the server and put a copy of what can be read in " +
+    "the file's place (dd conv=noerror,sync), or move the file away"
+  );
+}
+
+export function isOutOfHandles(error: unknown): boolean {
+  const code = errorCode(error);
+  return code === "EMFILE" || code === "ENFILE";
+}
+
+/** The disk is full, file handles have run out, or a file is out of reach. The same work may succeed later. */
+export function isTransient(error: unknown): boolean {
+  return error instanceof FileAccessError || isDiskFull(error) || isOutOfHandles(error);
 }

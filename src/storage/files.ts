@@ -1,8 +1,77 @@
-import type { Disk, File } from "../platform/disk.js";
-import { isUnreadable } from "./errors.js";
+import { basename, dirname } from "node:path";
+import { type Disk, type File, isMissing } from "../platform/disk.js";
+import { Limiter } from "../support/limiter.js";
+import { FileAccessError } from "./errors.js";
+import type { DiskFaults } from "./faults.js";
+import { BRIEFLY_OPEN_FILES_MAX } from "./tuning.js";
 
 const ZEROS_BYTES = 256 * 1024;
 let zeros: Buffer | undefined;
+
+/** The disk as a store uses it. What is safe to repeat is retried, and fails with a `FileAccessError`. */
+export class StoreDisk implements Disk {
+  /** Bounds the files that are opened for one read, or for one write and its sync. */
+  readonly brieflyOpen = new Limiter(BRIEFLY_OPEN_FILES_MAX);
+  /** How many streams' files are being held open until their sync. */
+  unsyncedCount = 0;
+
+  constructor(
+    private readonly disk: Disk,
+    private readonly faults: DiskFaults,
+  ) {}
+
+  readonly open: Disk["open"] = (path) => this.faults.attempt(path, () => this.disk.open(path));
+  readonly create: Disk["create"] = (path) => this.faults.attempt(path, () => this.disk.create(path));
+  readonly list: Disk["list"] = (path) => this.faults.attempt(path, () => this.disk.list(path));
+  readonly freeBytes: Disk["freeBytes"] = (path) =>
+    this.faults.attempt(path, () => this.disk.freeBytes(path));
+  readonly rename: Disk["rename"] = (from, to) => this.disk.rename(from, to);
+  readonly remove: Disk["remove"] = (path) => this.disk.remove(path);
+  readonly createFolder: Disk["createFolder"] = (path) => this.disk.createFolder(path);
+  readonly lock: Disk["lock"] = (path) => this.disk.lock(path);
+
+  /** A folder that could not be opened is tried again. One whose sync failed must never be. */
+  async syncFolder(path: string): Promise<void> {
+    const failure = await this.faults.attempt(path, () =>
+      this.disk.syncFolder(path).catch((error: unknown) => {
+        if (error instanceof Error && "syscall" in error && error.syscall === "open") throw error;
+        return { error };
+      }),
+    );
+    if (failure !== undefined) throw failure.error;
+  }
+
+  /** Gives `fallback` if the file is gone, which callers treat as damage. `read` may be run more than once. */
+  readOr<T>(path: string, fallback: T, read: (file: File) => Promise<T>): Promise<T> {
+    const readOnce = async (): Promise<T> => {
+      const file = await this.disk.open(path).catch((error: unknown) => this.#confirmMissing(path, error));
+      if (file === undefined) return fallback;
+      try {
+        return await read(file);
+      } finally {
+        // Nothing was written, so a failure to close costs nothing.
+        await file.close().catch(() => {});
+      }
+    };
+    // Opened anew for each attempt, which is what mends a stale handle on a network volume.
+    return this.faults.attempt(path, () => this.brieflyOpen.run(readOnce));
+  }
+
+  readWholeOrEmpty(path: string): Promise<Buffer> {
+    return this.readOr(path, Buffer.alloc(0), async (file) => file.read(0, await file.size()));
+  }
+
+  /** A volume that has come unmounted makes every file look gone, so only the folder's listing is believed. */
+  async #confirmMissing(path: string, error: unknown): Promise<undefined> {
+    if (!isMissing(error)) throw error;
+    const names = await this.disk.list(dirname(path)).catch((cause: unknown) => {
+      throw isMissing(cause) ? new FileAccessError(path, cause) : cause;
+    });
+    if (names.includes(basename(path)))
+      throw new Error("it is listed, and yet is not found", { cause: error });
+    return undefined;
+  }
+}
 
 /** Parts that write `length` zeros. Written, unlike a hole, they take their room now. */
 export function zeroParts(length: number): Buffer[] {
@@ -13,7 +82,7 @@ export function zeroParts(length: number): Buffer[] {
   return parts;
 }
 
-export async function using<T>(opening: Promise<File>, use: (file: File) => Promise<T>): Promise<T> {
+export async function using<T>(opening: File | Promise<File>, use: (file: File) => Promise<T>): Promise<T> {
   const file = await opening;
   try {
     return await use(file);
@@ -22,29 +91,11 @@ export async function using<T>(opening: Promise<File>, use: (file: File) => Prom
   }
 }
 
-/** Gives `fallback` where the file is gone or the device cannot read it, which callers treat as damage. */
-export async function readOr<T>(
-  disk: Disk,
-  path: string,
-  fallback: T,
-  read: (file: File) => Promise<T>,
-): Promise<T> {
-  try {
-    return await using(disk.open(path), read);
-  } catch (error) {
-    if (isUnreadable(error)) return fallback;
-    throw error;
-  }
-}
-
-export function readWholeOrEmpty(disk: Disk, path: string): Promise<Buffer> {
-  return readOr(disk, path, Buffer.alloc(0), async (file) => file.read(0, await file.size()));
-}
-
 /** Creates a file with synced contents, and leaves nothing behind if that fails. Its name is not yet synced. */
 export async function writeWhole(disk: Disk, path: string, parts: readonly Buffer[]): Promise<void> {
+  const created = await disk.create(path);
   try {
-    await using(disk.create(path), async (file) => {
+    await using(created, async (file) => {
       await file.write(0, parts);
       await file.sync();
     });

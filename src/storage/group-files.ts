@@ -15,6 +15,8 @@ export class GroupFiles {
   /** No checkpoint names these any more. */
   #released: AppendFile[] = [];
   #pins = 0;
+  /** How many readers each of these files has. */
+  readonly #kept = new Map<AppendFile, number>();
   #removingCount = 0;
 
   constructor(
@@ -58,18 +60,27 @@ export class GroupFiles {
     return forEachLimited(unsynced, 2, (file) => file.sync());
   }
 
-  /** Whether any file was removed. */
-  async removeRetired(): Promise<boolean> {
+  async removeRetired(): Promise<void> {
     this.#released.push(...this.#retired.splice(0));
-    return this.#pins === 0 && this.#removeReleased();
+    if (this.#pins === 0) await this.#removeReleased();
   }
 
   /** No file is removed until the returned function is called. */
   pin(): () => void {
     this.#pins++;
     return () => {
-      // Once it is closed, the files may have passed to the replica that took its place.
-      if (--this.#pins === 0 && !this.closed) this.#removeReleased().catch(this.context.halt);
+      this.#pins--;
+      this.#removeIfFree();
+    };
+  }
+
+  /** As `pin`, for one file. */
+  keep(file: AppendFile): () => void {
+    this.#kept.set(file, (this.#kept.get(file) ?? 0) + 1);
+    return () => {
+      const count = this.#kept.get(file) ?? 0;
+      if (count > 1) this.#kept.set(file, count - 1);
+      else if (this.#kept.delete(file)) this.#removeIfFree();
     };
   }
 
@@ -88,8 +99,9 @@ export class GroupFiles {
 
   async removeAll(): Promise<void> {
     for (const file of this.#inUse) this.retire(file);
+    this.#kept.clear();
+    this.#pins = 0;
     await this.removeRetired();
-    await this.#removeReleased();
   }
 
   close(): Promise<void> {
@@ -97,12 +109,26 @@ export class GroupFiles {
     return forEachLimited([...this.#inUse, ...this.#retired, ...this.#released], 2, (file) => file.close());
   }
 
-  async #removeReleased(): Promise<boolean> {
-    const released = this.#released.splice(0);
-    this.#removingCount++;
-    await forEachLimited(released, 2, (file) => file.remove()).finally(() => this.#removingCount--);
-    return released.length > 0;
+  #removeIfFree(): void {
+    // Once it is closed, the files may have passed to the replica that took its place.
+    if (this.#pins === 0 && !this.closed && this.#released.length > 0)
+      this.#removeReleased().catch(this.context.halt);
   }
+
+  async #removeReleased(): Promise<void> {
+    const removed = this.#released.filter((file) => !this.#kept.has(file));
+    if (removed.length === 0) return;
+    this.#released = this.#released.filter((file) => this.#kept.has(file));
+    this.#removingCount++;
+    await forEachLimited(removed, 2, (file) => file.remove()).finally(() => this.#removingCount--);
+    await this.context.room.noteRemoval(this.context.layout.streams);
+  }
+}
+
+/** The group whose segment or ids file has this name, if any's has. */
+export function groupOfFile(name: string): number | undefined {
+  const group = /^(\d+)-[0-9a-f]{16}\.(?:segment|ids)$/.exec(name)?.[1];
+  return group === undefined ? undefined : Number(group);
 }
 
 /**
@@ -115,8 +141,8 @@ export async function removeLeftovers(
   isSettled: (group: number) => boolean,
 ): Promise<void> {
   for (const name of names) {
-    const group = /^(\d+)-[0-9a-f]{16}\.(?:segment|ids)$/.exec(name)?.[1];
-    if (group !== undefined && isSettled(Number(group)))
+    const group = groupOfFile(name);
+    if (group !== undefined && isSettled(group))
       await context.platform.disk.remove(join(context.layout.streams, name));
   }
 }

@@ -1,6 +1,10 @@
 import { join } from "node:path";
-import { type Disk, isMissing } from "../platform/disk.js";
+import { type Disk, errorCode, isMissing } from "../platform/disk.js";
 import { StoreRefusedError } from "./errors.js";
+import type { DiskFaults } from "./faults.js";
+
+/** Most names beside a store's are not folders, and some, such as lost+found, are not the server's to list. */
+const NOT_AN_ACCOUNT = ["ENOENT", "ENOTDIR", "ELOOP", "EACCES", "EPERM"];
 
 /** Where a store keeps what. Every name is ours: nothing that a user chose becomes a path. */
 export class Layout {
@@ -31,15 +35,23 @@ export async function listOrEmpty(disk: Disk, folder: string): Promise<string[]>
 }
 
 /** Starting empty beside nats-server's data would look to its owner as though every stream had been lost. */
-export async function refuseForeignStore(disk: Disk, root: string): Promise<void> {
-  const names = await listOrEmpty(disk, root);
+export async function refuseForeignStore(disk: Disk, root: string, faults?: DiskFaults): Promise<void> {
+  const attempt = (path: string, listing: () => Promise<string[]>): Promise<string[]> =>
+    faults?.attempt(path, listing) ?? listing();
+  const names = await attempt(root, () => listOrEmpty(disk, root));
   const accounts = names.includes("jetstream") ? join(root, "jetstream") : root;
-  for (const account of await disk.list(accounts).catch(() => [])) {
-    // Most of these names are not folders, and a failure to list one only means that it is no account's.
-    const inside: string[] = await disk.list(join(accounts, account)).catch(() => []);
+  const list = (...parts: string[]): Promise<string[]> =>
+    attempt(join(accounts, ...parts), () =>
+      disk.list(join(accounts, ...parts)).catch((error: unknown) => {
+        if (NOT_AN_ACCOUNT.includes(errorCode(error) ?? "")) return [];
+        throw error;
+      }),
+    );
+  for (const account of await list()) {
+    const inside = await list(account);
     if (!inside.includes("streams")) continue;
-    for (const stream of await disk.list(join(accounts, account, "streams")).catch(() => [])) {
-      const files: string[] = await disk.list(join(accounts, account, "streams", stream)).catch(() => []);
+    for (const stream of await list(account, "streams")) {
+      const files = await list(account, "streams", stream);
       if (!files.includes("meta.inf")) continue;
       throw new StoreRefusedError(
         `${root} holds nats-server's data, which Holdfast cannot read and has not changed. ` +

@@ -1,15 +1,13 @@
 import type { Timer } from "../platform/clock.js";
 import { isDiskFull } from "../platform/disk.js";
-import type { Logger } from "../platform/logger.js";
-import type { Platform } from "../platform/platform.js";
 import { Serial } from "../support/serial.js";
-import { isShortage } from "./errors.js";
-import { readOr, writeWhole, zeroParts } from "./files.js";
-import type { Layout } from "./layout.js";
-import type { StoreTuning } from "./tuning.js";
+import type { StoreContext } from "./context.js";
+import { FileAccessError, isTransient } from "./errors.js";
+import { writeWhole, zeroParts } from "./files.js";
 
 const MEASURE_EVERY_MS = 1000;
 const RETRY_MS = 250;
+const SHORT_MARGINS = 4;
 
 /**
  * Keeps a full disk from becoming an outage. Publishes are refused while there is still a margin, so acks,
@@ -33,22 +31,22 @@ export class Room {
   #recheck: Timer | undefined;
   #closed = false;
   readonly #work = new Serial();
-  readonly #sleepers = new Set<() => void>();
 
   constructor(
-    private readonly platform: Platform,
-    private readonly logger: Logger,
-    private readonly layout: Layout,
-    private readonly tuning: StoreTuning,
+    private readonly context: Omit<StoreContext, "room" | "meters">,
     freeBytes: number,
-    private readonly halt: (error: unknown) => void,
   ) {
     this.#freeBytes = freeBytes;
-    this.#measuredAtMs = platform.clock.monotonicMs();
+    this.#measuredAtMs = this.context.platform.clock.monotonicMs();
   }
 
   get full(): boolean {
     return this.#full;
+  }
+
+  /** Publishes are refused, or could be before room that has been given up is reclaimed in the usual time. */
+  get isShort(): boolean {
+    return this.#full || this.spareBytes < SHORT_MARGINS * this.context.tuning.marginBytes;
   }
 
   /** As last measured. */
@@ -59,7 +57,7 @@ export class Room {
   /** Room beyond the margin, as last measured and less what has been promised since. */
   get spareBytes(): number {
     // A message is written twice: to the journal, and then to a segment.
-    return this.#freeBytes - this.owedBytes - 2 * this.#admittedBytes - this.tuning.marginBytes;
+    return this.#freeBytes - this.owedBytes - 2 * this.#admittedBytes - this.context.tuning.marginBytes;
   }
 
   /** Whether a message of this size may be accepted. */
@@ -67,7 +65,7 @@ export class Room {
     const spareBytes = this.spareBytes;
     if (2 * bytes > spareBytes) {
       this.#measure();
-      if (spareBytes < this.tuning.marginBytes) this.#becomeFull();
+      if (spareBytes < this.context.tuning.marginBytes) this.#becomeFull();
       return false;
     }
     this.#admittedBytes += bytes;
@@ -78,7 +76,7 @@ export class Room {
   /** Called as the store is written to, so that an idle one needs no timer to keep its measure fresh. */
   noteActivity(): void {
     this.onActivity();
-    if (this.platform.clock.monotonicMs() - this.#measuredAtMs >= MEASURE_EVERY_MS) this.#measure();
+    if (this.context.platform.clock.monotonicMs() - this.#measuredAtMs >= MEASURE_EVERY_MS) this.#measure();
   }
 
   /** Lays the ballast if it is not there, and measures again. */
@@ -86,60 +84,60 @@ export class Room {
     this.#measure();
   }
 
+  /** Files have been removed from the folder. If room is short, it is counted by the time this resolves. */
+  async noteRemoval(folder: string): Promise<void> {
+    if (!this.isShort) return this.#measure();
+    // Some file systems give a removed file's room back only once its removal is durable.
+    await this.context.platform.disk.syncFolder(folder).catch((error: unknown) => {
+      if (!isTransient(error)) throw error;
+    });
+    await this.measured();
+  }
+
   /** Resolves once a measure that began after this call has ended. */
   measured(): Promise<void> {
     return this.#closed ? Promise.resolve() : this.#work.run(() => this.#measureNow());
   }
 
-  /** To be told of every write that failed for want of room. */
-  async noteShortage(error: unknown): Promise<void> {
-    if (!isDiskFull(error)) return;
+  /** To be told of every transient failure of work that will be tried again. */
+  async noteFailure(error: unknown): Promise<void> {
+    if (!isDiskFull(error)) return this.context.faults.note(error);
     this.#freeBytes = 0;
     this.#becomeFull();
     await this.#work.run(async () => {
       this.#hasBallast = false;
-      await this.platform.disk.remove(this.layout.ballast);
+      await this.context.platform.disk.remove(this.context.layout.ballast);
     });
   }
 
-  /** Tries until the shortage is over, or the store closes. */
+  /** Tries until the trouble is over, or the store closes. A start waits for room, but not for a file. */
   async persist<T>(attempt: () => Promise<T>): Promise<T> {
+    const { faults } = this.context;
     for (let attempts = 1; ; attempts++) {
       try {
         return await attempt();
       } catch (error) {
-        if (!isShortage(error) || (this.#closed && attempts > 1)) throw error;
-        await this.noteShortage(error);
-        if (attempts > 1 && !this.#closed) await this.#sleep();
+        if (!isTransient(error) || (this.#closed && attempts > 1)) throw error;
+        if (error instanceof FileAccessError && !faults.serving) throw error;
+        await this.noteFailure(error);
+        if (attempts > 1) await faults.sleep(RETRY_MS);
       }
     }
   }
 
-  /** From here on nothing waits for room. */
+  /** From here on nothing waits for room, or for a file. */
   async close(): Promise<void> {
     this.#closed = true;
     this.#recheck?.cancel();
-    for (const wake of this.#sleepers) wake();
+    await this.context.faults.close();
     await this.#work.idle();
-  }
-
-  #sleep(): Promise<void> {
-    return new Promise((resolve) => {
-      const wake = (): void => {
-        timer.cancel();
-        this.#sleepers.delete(wake);
-        resolve();
-      };
-      const timer = this.platform.clock.after(RETRY_MS, wake);
-      this.#sleepers.add(wake);
-    });
   }
 
   #becomeFull(): void {
     if (this.#full) return;
     this.#full = true;
-    this.logger.warn(
-      `The disk under ${this.layout.root} is full. Publishes are refused until there is room; ` +
+    this.context.logger.warn(
+      `The disk under ${this.context.layout.root} is full. Publishes are refused until there is room; ` +
         "reads, acks, purges and deletes still work",
     );
     this.onFull();
@@ -149,41 +147,47 @@ export class Room {
   #measure(): void {
     if (this.#measuring || this.#closed) return;
     this.#measuring = true;
-    this.#work.run(() => this.#measureNow()).catch(this.halt);
+    this.#work.run(() => this.#measureNow()).catch(this.context.halt);
   }
 
   async #measureNow(): Promise<void> {
     const admittedBytes = this.#admittedBytes;
-    this.#freeBytes = await this.platform.disk.freeBytes(this.layout.root);
-    this.#admittedBytes -= admittedBytes;
-    this.#measuredAtMs = this.platform.clock.monotonicMs();
+    try {
+      this.#freeBytes = await this.context.platform.disk.freeBytes(this.context.layout.root);
+      this.#admittedBytes -= admittedBytes;
+    } catch (error) {
+      // The last measure stands, less all that has been admitted since.
+      if (!isTransient(error)) throw error;
+      this.context.faults.note(error);
+    }
+    this.#measuredAtMs = this.context.platform.clock.monotonicMs();
     if (!this.#hasBallast && !this.#closed && this.spareBytes > 0) await this.#layBallast();
     this.#measuring = false;
 
     // Well past the point of refusal, so that the log does not flap at the edge.
-    if (this.#full && this.spareBytes > this.tuning.marginBytes / 4) {
+    if (this.#full && this.spareBytes > this.context.tuning.marginBytes / 4) {
       this.#full = false;
-      this.logger.info(`The disk under ${this.layout.root} has room again`);
+      this.context.logger.info(`The disk under ${this.context.layout.root} has room again`);
     }
     this.#recheck?.cancel();
     // A low measure must not grow stale, or the first publishes after room was made would be refused on it.
-    if (this.#closed || (!this.#full && this.spareBytes >= this.tuning.marginBytes)) return;
-    this.#recheck = this.platform.clock.after(this.#full ? RETRY_MS : MEASURE_EVERY_MS, () =>
+    if (this.#closed || (!this.#full && this.spareBytes >= this.context.tuning.marginBytes)) return;
+    this.#recheck = this.context.platform.clock.after(this.#full ? RETRY_MS : MEASURE_EVERY_MS, () =>
       this.#measure(),
     );
   }
 
   async #layBallast(): Promise<void> {
-    const { disk } = this.platform;
-    const { ballastBytes } = this.tuning;
+    const { disk } = this.context.platform;
+    const { ballastBytes } = this.context.tuning;
     try {
-      if ((await readOr(disk, this.layout.ballast, 0, (file) => file.size())) < ballastBytes) {
-        await writeWhole(disk, this.layout.ballast, zeroParts(ballastBytes));
+      if ((await disk.readOr(this.context.layout.ballast, 0, (file) => file.size())) < ballastBytes) {
+        await writeWhole(disk, this.context.layout.ballast, zeroParts(ballastBytes));
         this.#freeBytes -= ballastBytes;
       }
       this.#hasBallast = true;
     } catch (error) {
-      if (!isShortage(error)) throw error;
+      if (!isTransient(error)) throw error;
     }
   }
 }

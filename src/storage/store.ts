@@ -3,6 +3,8 @@ import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { StoreContext } from "./context.js";
 import { ManifestLostError, StoreInUseError } from "./errors.js";
+import { DiskFaults } from "./faults.js";
+import { StoreDisk } from "./files.js";
 import { JournalFileList } from "./journal/file-list.js";
 import { Journal } from "./journal/journal.js";
 import { type JournalRecovery, recoverJournal } from "./journal/recovery.js";
@@ -38,10 +40,12 @@ export class Store {
 
   /** The journal has been read, and is still to be started. */
   static async open(options: StoreOptions): Promise<{ store: Store; recovery: JournalRecovery }> {
-    const { platform, logger, folder, halt } = options;
-    const { disk } = platform;
+    const { logger, folder, halt } = options;
+    const faults = new DiskFaults(options.platform.clock, logger);
+    const disk = new StoreDisk(options.platform.disk, faults);
+    const platform = { ...options.platform, disk };
     const layout = new Layout(folder);
-    await refuseForeignStore(disk, folder);
+    await refuseForeignStore(options.platform.disk, folder, faults);
     await disk.createFolder(folder);
     const lock = await disk.lock(layout.lock);
     if (lock === undefined) {
@@ -55,13 +59,14 @@ export class Store {
     try {
       const freeBytes = await disk.freeBytes(folder);
       const tuning = { ...tuningFor(freeBytes), ...options.tuning };
-      room = new Room(platform, logger, layout, tuning, freeBytes, halt);
+      room = new Room({ platform, logger, layout, tuning, faults, halt }, freeBytes);
       const context = {
         platform,
         logger,
         layout,
         tuning,
         room,
+        faults,
         meters: new StoreMeters(platform.clock),
         halt,
       };

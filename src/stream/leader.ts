@@ -1,5 +1,7 @@
 import type { Group, GroupSetup } from "../group/group.js";
 import type { Clock } from "../platform/clock.js";
+import { FileAccessError } from "../storage/errors.js";
+import type { OnUnreadable } from "../storage/segments/message-store.js";
 import { HEADER_BYTES_MAX, isStorableSubject, writeMessage } from "../storage/segments/record.js";
 import { assert } from "../support/assert.js";
 import type { ByteWriter } from "../support/bytes.js";
@@ -33,6 +35,10 @@ import { StreamClock } from "./time.js";
 
 /** Who awaits a command: a publish's reply subject, a callback, or nobody. */
 export type Waiter = string | ((outcome: Outcome) => void) | undefined;
+
+const giveUp: OnUnreadable = (error) => {
+  throw error;
+};
 
 const isRepeat = (outcome: Outcome): boolean => typeof outcome === "number" && outcome < 0;
 
@@ -104,7 +110,7 @@ export class StreamLeader implements api.Stream {
       clock: this.#clock,
       streamClock: this.#streamClock,
       checkClock: () => this.#checkClock(),
-      read: (sequences) => (this.#stopped ? [] : this.read(sequences)),
+      read: (sequences) => this.#readOrNothing(sequences),
       refuse: (message, earlierBytes) => this.#refuse(message, earlierBytes),
       send: (order, done) => this.#sendFeature(order, done),
       drained: () => group.drained(),
@@ -186,10 +192,14 @@ export class StreamLeader implements api.Stream {
     return this.#streamClock.nowMs();
   }
 
-  read(sequences: readonly number[]): api.MaybePromise<(api.StoredMessage | undefined)[]> {
+  read(
+    sequences: readonly number[],
+    onUnreadable: OnUnreadable = giveUp,
+  ): api.MaybePromise<(api.StoredMessage | undefined)[]> {
     const { index } = this.#state.messages;
     return this.stored.payloads.read(
       this.#consumers.granting ? sequences : sequences.map((at) => (index.has(at) ? at : 0)),
+      onUnreadable,
     );
   }
 
@@ -348,6 +358,16 @@ export class StreamLeader implements api.Stream {
     this.#features.stop();
     this.#consumers.stop();
     this.#releasePublishers();
+  }
+
+  /** A feature refuses, or tries again later, what needs a message that it was not given. */
+  #readOrNothing(sequences: readonly number[]): api.MaybePromise<(api.StoredMessage | undefined)[]> {
+    const messages = this.#stopped ? [] : this.read(sequences);
+    if (Array.isArray(messages)) return messages;
+    return messages.catch((error: unknown) => {
+      if (error instanceof FileAccessError) return [];
+      throw error;
+    });
   }
 
   get #isBackedUp(): boolean {

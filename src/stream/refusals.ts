@@ -9,6 +9,9 @@ export const CONSUMER_NOT_FOUND = new Refusal(404, 10014, "consumer not found");
 export const OVERLOADED = new Refusal(429, 10167, "too many requests");
 export const OVER_SERVER_LIMIT = new Refusal(503, 10023, "insufficient resources");
 export const DISK_FULL = storeFailed("no space left on device");
+export const UNREADABLE = storeFailed(
+  "messages cannot be read from the disk; see the server's log, and try again",
+);
 export const HELD = storeFailed("the stream is held for a migration");
 export const SEALED = new Refusal(400, 10109, "invalid operation on sealed stream");
 export const TOO_LARGE_FOR_STREAM = new Refusal(400, 10054, "message size exceeds maximum allowed");

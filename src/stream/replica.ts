@@ -32,7 +32,7 @@ export interface ReplicaSetup extends GroupSetup {
   /** `leader` has changed. */
   readonly onLeader: () => void;
   readonly onUnsound: () => void;
-  /** It has applied the erasure of a message. */
+  /** It has applied the erasure of a message, or a purge that its files have to be swept of. */
   readonly onErasure?: () => void;
 }
 
@@ -82,6 +82,14 @@ export class StreamReplica implements Machine<Waiter> {
     // Another checkpoint may have begun, and counted what it has yet to save.
     await this.group.checkpoint();
     return this.group.store.files?.lingering === true || !this.sound ? 0 : count;
+  }
+
+  get owesSweep(): boolean {
+    return this.#stored.owesSweep;
+  }
+
+  sweep(): Promise<number> {
+    return this.#stored.sweep(this.group);
   }
 
   get sound(): boolean {
@@ -147,7 +155,8 @@ export class StreamReplica implements Machine<Waiter> {
     this.#count(state.messages.bytes);
     this.leader?.onApplied(waiters ?? [], outcomes, effects);
     payloads.settle();
-    if (this.erasureCount > erasureCount) this.setup.onErasure?.();
+    if (effects.purged) this.#stored.notePurge();
+    if (this.erasureCount > erasureCount || effects.purged) this.setup.onErasure?.();
   }
 
   abandon(waiters: readonly Waiter[]): void {

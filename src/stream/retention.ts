@@ -110,6 +110,7 @@ export function purge(
   { filter: subject, from, hasRemoved, below = 0, keep = 0 }: PurgeRequest,
 ): number {
   const { messages } = state;
+  state.effects.purged = true;
   const filter = Filter.of(messages.index, subject);
   const count =
     from === undefined ? removeOldest(state, filter, below, keep) : removeBetween(state, filter, from, below);

@@ -18,6 +18,8 @@ import type { Abandoned, Arrival } from "./stream.js";
 /** What applying commands has brought about, for the leader to act on. Other replicas discard it. */
 export class Effects {
   configured = false;
+  /** By a request or a rollup. Every replica acts on this one. */
+  purged = false;
   readonly put: ConsumerState[] = [];
   readonly deleted: ConsumerState[] = [];
   /** What these can deliver, or when their leases end, may have changed. */

@@ -21,6 +21,7 @@ export function store(state: MachineState, row: Row, directives: Directives, sta
   if (directives.others !== undefined) noteDeadlines(state, row, directives.others);
   tellConsumers(state, subjectId, sequence);
   const rollup = directives.others?.get("Nats-Rollup")?.toLowerCase();
+  if (rollup === "sub") state.effects.purged = true;
   if (rollup === "all") purge(state, { keep: 1 });
   else if (rollup === "sub") trimSubject(state, subjectId, 1, true);
   else if (config.max_msgs_per_subject > 0) trimSubject(state, subjectId, config.max_msgs_per_subject);

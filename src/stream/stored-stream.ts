@@ -1,5 +1,6 @@
 import type { CommandBatch } from "../group/command-batch.js";
 import { decodeCommandBatch } from "../group/command-batch.js";
+import type { AnyGroup } from "../group/group.js";
 import type { GroupStore } from "../group/group-store.js";
 import { type RecoveredLog, isWhole } from "../group/recovered-log.js";
 import type { GroupFiles, RecordChanges } from "../storage/group-files.js";
@@ -18,6 +19,10 @@ import { freezeState, oldestIdSequence, restoreState, revealLastId } from "./sna
 import { MachineState } from "./state.js";
 
 const RANGES_NAMED_MAX = 5;
+/** How many ids a sweep conceals before other work has a turn. */
+const CONCEALED_PER_TURN = 8192;
+/** About what an id takes in its file. */
+const ID_BYTES = 32;
 
 /** A stream's state together with the files that hold it: how it is loaded, recovered and checkpointed. */
 export class StoredStream {
@@ -29,7 +34,13 @@ export class StoredStream {
   unsyncedThrough = 0;
   /** How many of the erased messages the next checkpoint's segments will be without. */
   expungedCount = 0;
+  /** It is a memory stream whose files may hold messages that it has purged. */
+  owesSweep = false;
   readonly #ids: IdLog | undefined;
+  /** How many of the erased messages have no id in the files, which may be more than are out of the segments. */
+  #idsExpungedCount = 0;
+  /** Asks the next checkpoint to begin a sweep, and learns how many bytes that will write. */
+  #sweepOrder: { bytes: number; isBegun: boolean } | undefined;
   readonly #ceiling: Ceiling;
   /** By the catalog, which hears of a mirror's promotion before the log does. */
   readonly #isMirror: boolean;
@@ -47,6 +58,7 @@ export class StoredStream {
     const index = new MessageIndex(seed);
     const compresses = (): boolean => this.state.config.compression === "s2";
     this.payloads = new MessageStore(index, store.files, cache, context.tuning, compresses);
+    this.payloads.title = ` of stream '${account} > ${config.name}'`;
     this.#ids = store.files && new IdLog(store.files);
     this.#ceiling = new Ceiling(store);
     this.#isMirror = config.mirror !== undefined;
@@ -59,6 +71,7 @@ export class StoredStream {
     return (
       this.#repaired ||
       this.#owesErasure ||
+      this.#sweepOrder !== undefined ||
       this.payloads.hasGarbage ||
       this.#ids?.hasGarbage(oldestIdSequence(this.state)) === true
     );
@@ -74,6 +87,8 @@ export class StoredStream {
   /** Unless it is `alone`, damage is left for another replica to mend. */
   async load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void> {
     const { state } = this;
+    // A purge that the checkpoint includes may not have been swept, here or on the replica that it came from.
+    if (this.store.base !== undefined) this.notePurge();
     const { lost, damaged } = await this.payloads.load(records);
     if (!alone && damaged.length > 0) return this.awaitRepair(damaged);
     const oldestId = restoreState(state, records);
@@ -100,7 +115,7 @@ export class StoredStream {
   async replay(log: RecoveredLog): Promise<void> {
     const { state } = this;
     const settle = (): void => {
-      state.takeEffects();
+      if (state.takeEffects().purged) this.notePurge();
       this.payloads.settle();
     };
     const doubts = this.#doubts;
@@ -150,21 +165,67 @@ export class StoredStream {
   }
 
   async compact(): Promise<void> {
-    const { erasures } = this.state;
-    const { count } = erasures;
-    if (count > this.expungedCount && (await this.#expunge(erasures.after(this.expungedCount))))
-      this.expungedCount = count;
+    const { count } = this.state.erasures;
+    if (count > this.expungedCount && (await this.#expunge(count))) this.expungedCount = count;
+    const order = this.#sweepOrder;
+    this.#sweepOrder = undefined;
+    if (order !== undefined) {
+      const { duplicates, messages } = this.state;
+      order.isBegun = this.#ids?.rewrite([[1, messages.lastSequence]], duplicates) !== false;
+      order.bytes = ID_BYTES * duplicates.size + this.payloads.beginSweep();
+    }
     await this.payloads.compact();
   }
 
-  /** False if some of it has to wait. */
-  async #expunge(ranges: readonly Range[]): Promise<boolean> {
+  /** Whoever chose memory did not ask for the messages to be on disk at all. */
+  notePurge(): void {
+    this.owesSweep ||= this.state.config.storage === "memory" && this.store.files !== undefined;
+  }
+
+  /**
+   * Rewrites its files without any message that is gone, since a purged subject's earlier values may be anywhere.
+   * Gives the bytes written. If some of it has to wait, it still owes a sweep.
+   */
+  async sweep(group: Pick<AnyGroup, "stopped" | "tryCheckpoint">): Promise<number> {
+    this.owesSweep = false;
+    await this.#concealRemovedIds();
+    const order = (this.#sweepOrder = { bytes: 0, isBegun: false });
+    let isSaved = false;
+    // Each checkpoint rewrites only a few segments, so that the stream is never in memory twice.
+    for (let left = Infinity; !group.stopped && (isSaved = await group.tryCheckpoint());) {
+      const { sweepingCount } = this.payloads;
+      if (sweepingCount === 0 || sweepingCount >= left) break;
+      left = sweepingCount;
+    }
+    if (!isSaved || !order.isBegun || this.payloads.sweepingCount > 0) this.owesSweep = true;
+    return order.bytes;
+  }
+
+  async #concealRemovedIds(): Promise<void> {
     const { duplicates, messages } = this.state;
+    const through = messages.lastSequence;
+    for (let after = 0, left = 0; left === 0 && !this.store.closed;) {
+      left = CONCEALED_PER_TURN;
+      duplicates.conceal((sequence) => {
+        if (left === 0 || sequence <= after || messages.index.has(sequence)) return false;
+        [after, left] = [sequence, left - 1];
+        return true;
+      }, through);
+      await new Promise<void>((resolve) => this.store.store.context.platform.clock.defer(resolve));
+    }
+  }
+
+  /** False if some of it has to wait. */
+  async #expunge(count: number): Promise<boolean> {
+    const { duplicates, messages, erasures } = this.state;
+    const ranges = erasures.after(this.expungedCount);
     const isErased = (sequence: number): boolean =>
       !messages.index.has(sequence) && ranges.some(([first, last]) => first <= sequence && sequence <= last);
-    duplicates.conceal(isErased, Math.max(...ranges.map(([, last]) => last)));
-    const isRidOfIds = this.#ids?.rewrite(ranges, duplicates) !== false;
-    return (await this.payloads.expunge(ranges)) && isRidOfIds;
+    if (this.#idsExpungedCount < count) {
+      duplicates.conceal(isErased, Math.max(...ranges.map(([, last]) => last)));
+      if (this.#ids?.rewrite(ranges, duplicates) !== false) this.#idsExpungedCount = count;
+    }
+    return (await this.payloads.expunge(ranges)) && this.#idsExpungedCount === count;
   }
 
   freeze(changes: RecordChanges): void {

@@ -1,5 +1,6 @@
 // What the layers above see of a stream. Reads show committed state only. A change is answered once it is
 // stored, and changes are applied in the order they were asked for.
+import type { OnUnreadable } from "../storage/segments/message-store.js";
 import type { StoredMessage } from "../storage/segments/stored-message.js";
 import type { Quota } from "./admission.js";
 import type { Capture } from "./backup/capture.js";
@@ -51,9 +52,13 @@ export interface Stream {
   storedMs(sequence: number): number;
   /**
    * Messages by sequence, undefined for each that is gone. The answer is immediate unless the disk is needed,
-   * and a removal after this call does not affect it.
+   * and a removal after this call does not affect it. If the disk will not give some, it rejects with a
+   * `FileAccessError`; or, given `onUnreadable`, tells that and waits until they can be read or are removed.
    */
-  read(sequences: readonly number[]): MaybePromise<(StoredMessage | undefined)[]>;
+  read(
+    sequences: readonly number[],
+    onUnreadable?: OnUnreadable,
+  ): MaybePromise<(StoredMessage | undefined)[]>;
 
   /** Copies the message. The outcome goes to the listener, with `reply`; at once if there is no room for it. */
   publish(message: Publication): void;

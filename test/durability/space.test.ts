@@ -91,6 +91,16 @@ describe.each(["publishing", "another program"])("a disk filled by %s", (filler)
     await expectResumed(bench);
   });
 
+  test.each(["PURGE", "DELETE"])("has its room back by the answer to a %s", async (action) => {
+    const bench = await full();
+    await bench.createStream({}, "T");
+    await bench.world.advance(5000);
+    expect(await bench.api(`STREAM.${action}.S`)).toMatchObject({ success: true });
+    const replies = await bench.publishTogether(range(1, 3).map(() => ({ ...message, subject: "T.a" })));
+    expect(replies.map(({ seq }) => seq)).toEqual([1, 2, 3]);
+    expect(bench.files(".segment").filter((path) => path.includes("/2-"))).toEqual([]);
+  });
+
   test("resumes after the stream is deleted", async () => {
     const bench = await full();
     expect(await bench.api("STREAM.DELETE.S")).toMatchObject({ success: true });

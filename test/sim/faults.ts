@@ -5,6 +5,7 @@ import { demand } from "./violation.js";
 /** Long enough for a server to notice that there is room again, or that a sync has failed. */
 const NOTICE_MS = 2000;
 const DELAY_MS_MAX = 1500;
+const READ_FAILURES_MAX = 3;
 
 /** A fault is set before the clients begin a round, and gives what must be done once they have finished. */
 type Fault = (host: Host, deployment: Deployment) => () => Promise<void> | void;
@@ -44,6 +45,13 @@ const failSync: Fault = (host, { world }) => {
   };
 };
 
+/** No file fails so often that a request has to be refused, so every answer is still the model's. */
+const failReads: Fault = (host, { world }) => {
+  const { disk } = host.machine;
+  disk.failReads(world.random.pick([0.1, 0.5, 1]), READ_FAILURES_MAX);
+  return () => void (disk.readFault = undefined);
+};
+
 /** Something happens at a random moment of the round, or not at all if the round ends first. */
 const midway =
   (event: string, act: (host: Host, deployment: Deployment, delayMs: number) => void): Fault =>
@@ -62,6 +70,7 @@ export const FAULTS = {
   kill: crash("kill"),
   stop,
   failSync,
+  failReads,
   stall: midway("stalls", (host, _, delayMs) => host.machine.disk.stall(delayMs)),
   pause: midway("pauses", (host, _, delayMs) => host.machine.pause(delayMs)),
   reset: midway("loses its clients", (host, { world }) =>
@@ -97,12 +106,14 @@ export async function restart(host: Host, deployment: Deployment): Promise<void>
   const { random } = world;
   const { disk } = host.machine;
   while (random.chance(0.3)) {
+    if (random.chance(0.3)) disk.failReads(random.pick([0.05, 0.5, 0.9]));
     if (random.chance(0.15)) disk.failSync(random.integer(1, 8));
     else disk.trap(random.integer(1, 80), () => (random.chance(0.7) ? host.powerCut() : host.kill()));
     await deployment.start(host);
     await world.sleep(random.spread(0.1, 100));
     disk.cancelTrap();
     disk.failSync(Infinity);
+    disk.readFault = undefined;
     if (random.chance(0.5)) host.powerCut();
     else host.kill();
   }

@@ -1,7 +1,9 @@
 import { DEFAULT_OPTIONS, type Overrides } from "../../src/config/options.js";
+import type { Timer } from "../../src/platform/clock.js";
 import type { Logger } from "../../src/platform/logger.js";
 import type { Address } from "../../src/platform/network.js";
 import { Server } from "../../src/server/server.js";
+import { FileAccessError } from "../../src/storage/errors.js";
 import type { StoreTuning } from "../../src/storage/tuning.js";
 import type { Machine, World } from "./platform/index.js";
 import type { Trace } from "./trace.js";
@@ -93,13 +95,20 @@ export class Host {
   }
 
   private async untilDead(action: string, work: Promise<void>): Promise<void> {
-    const timer = this.world.schedule(START_OR_STOP_MS_MAX, () => {
-      throw new Violation(`the server's ${action} never ended`);
-    });
+    const { counts } = this.machine.disk;
+    const watch = (failedReads: number): Timer =>
+      this.world.schedule(START_OR_STOP_MS_MAX, () => {
+        // Each read that fails is tried again after a pause.
+        if (counts.failedReads === failedReads) throw new Violation(`the server's ${action} never ended`);
+        timer = watch(counts.failedReads);
+      });
+    let timer = watch(counts.failedReads);
     try {
       await Promise.race([work, this.machine.stopped()]);
     } catch (cause) {
-      if (!this.syncHasFailed) throw new Violation(`the server's ${action} failed`, { cause });
+      const isRefused =
+        action === "start" && cause instanceof Error && cause.cause instanceof FileAccessError;
+      if (!this.syncHasFailed && !isRefused) throw new Violation(`the server's ${action} failed`, { cause });
       this.kill();
     }
     timer.cancel();

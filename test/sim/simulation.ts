@@ -42,6 +42,7 @@ class Simulation {
       kill: 2,
       stop: 1,
       failSync: 1.5,
+      failReads: 1.5,
       stall: 0.5,
       pause: 0.5,
       reset: 0.5,

@@ -72,14 +72,17 @@ export class Site {
     const fault = random.pick([
       "powerCut",
       "kill",
+      "failReads",
       ...(others.length > 0 ? ["isolate" as const] : []),
     ] as const);
     await world.sleep((random.integer(0, 100) / 40) * (network.delayMs.max + machine.disk.latencyMs.max));
     this.trace.note(() => `${host} suffers: ${fault}`);
     if (fault === "isolate") network.partition([host], others);
+    else if (fault === "failReads") machine.disk.failReads(random.pick([0.5, 1]));
     else machine[fault]();
     await world.sleep(random.spread(1000, 8000));
     network.heal();
+    machine.disk.readFault = undefined;
     if (!machine.running) await this.startHost(host);
     await world.sleep(random.spread(1, 2000));
   }

@@ -61,7 +61,13 @@ export interface InspectionSetup {
 }
 
 const ignore = (): void => {};
-const NO_EVENTS = { onChanged: ignore, onStarted: ignore, onUnsound: ignore, onErasure: ignore };
+const NO_EVENTS = {
+  onChanged: ignore,
+  onStarted: ignore,
+  onUnsound: ignore,
+  onErasure: ignore,
+  onRemoved: ignore,
+};
 const FROM_OTHERS = "The replica is repaired from another, so nothing is lost while one of those is sound";
 
 /** Throws `StoreInUseError` if a server has the store. */
@@ -215,7 +221,7 @@ function summaryOf({
 }: HostedStream): StoreReport["streams"] {
   if (!(current instanceof StreamReplica)) return [];
   const { messages, lastSequence } = current.state();
-  const state = current.sound
+  const state = current.group.sound
     ? { messages, lastSequence, consumers: current.consumerNames.length }
     : undefined;
   return [{ account, name: config.name, state }];

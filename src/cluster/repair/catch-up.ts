@@ -1,3 +1,4 @@
+import { basename } from "node:path";
 import { baseOf } from "../../group/group-store.js";
 import { isSameSet } from "../../group/membership-steps.js";
 import { membersOf } from "../../raft/membership.js";
@@ -7,9 +8,10 @@ import {
   filesNamedBy,
   planCatchUp,
   wholeFrames,
+  withDamage,
 } from "../../storage/checkpoint-files.js";
-import { isShortage } from "../../storage/errors.js";
-import { removeLeftovers } from "../../storage/group-files.js";
+import { isTransient } from "../../storage/errors.js";
+import { groupOfFile, removeLeftovers } from "../../storage/group-files.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { Limiter } from "../../support/limiter.js";
 import type { NodeCore } from "../core.js";
@@ -27,6 +29,8 @@ const CALL_TIMEOUT_MS = 60_000;
 const RETRY_MS = 250;
 /** Each attempt costs the source a checkpoint. */
 const FULL_RETRY_MS = 2000;
+/** A disk that cannot read back what it was just given is offered more ever less often, up to this. */
+const REFETCH_MS_MAX = 60_000;
 
 /** Replaces a replica that is far behind, or damaged, with another's checkpoint and the files that it lacks. */
 export class CatchUp {
@@ -47,6 +51,7 @@ export class CatchUp {
     mesh.serve(OFFER, async (from, request) =>
       Buffer.of(Number(await this.#fetchOnce(new ByteReader(request).count(), from.name))),
     );
+    core.store.context.faults.onLasting = (path) => this.#onUnreadable(path);
   }
 
   /** Asks each of the group's other replicas in turn until this one is sound. A sole voter asks each only once. */
@@ -54,9 +59,27 @@ export class CatchUp {
     if (!this.#repairing.has(id)) this.core.spawn(this.#repair(id));
   }
 
+  /** The file is not taken for damaged. If every replica's volume is failing at once, the first to return must serve. */
+  #onUnreadable(path: string): void {
+    const { self, slots, store } = this.core;
+    const name = basename(path);
+    const group = slots.get(groupOfFile(name) ?? 0)?.current.group;
+    const voters = group?.consensus?.raft.membership.voters ?? [];
+    if (group === undefined || group.stopped || voters.every((node) => node === self)) return;
+    if (group.unreadablePaths.has(path) || group.store.files?.names().includes(name) !== true) return;
+    store.context.logger.warn(
+      `${path} still cannot be read. Its replica serves nothing until it can, or is repaired from another`,
+    );
+    group.noteUnreadable(path);
+    this.repair(group.id);
+  }
+
   async #repair(id: number): Promise<void> {
     const { core } = this;
     const groupNow = (): Hosted["group"] | undefined => core.slots.get(id)?.current.group;
+    const { faults, logger, meters, room } = core.store.context;
+    const ownNames = new Set(filesNamedBy(id, core.store.manifest.records(id)).map(({ name }) => name));
+    let [refetchMs, fetchAtMs] = [RETRY_MS, 0];
     this.#repairing.add(id);
     for (let turn = 0, group = groupNow(); group?.sound === false; turn++, group = groupNow()) {
       const raft = group.consensus?.raft;
@@ -64,11 +87,24 @@ export class CatchUp {
       const sources = members.filter((node) => core.peers.isUp(node));
       const source = sources[turn % sources.length];
       const isOnlyCopy = raft?.repairing === false && isSameSet(raft.membership.voters, [core.self]);
-      if (isOnlyCopy && turn >= sources.length && !core.store.context.room.full) {
+      const unreadable = [...group.unreadablePaths];
+      if (unreadable.length > 0 && !unreadable.some((path) => faults.has(path))) {
+        if (group.loaded) group.resume();
+        else await core.slots.get(id)?.install(group.store.checkpointRecords);
+      } else if (isOnlyCopy && unreadable.length === 0 && turn >= sources.length && !room.full) {
         await core.slots.get(id)?.salvage();
-      } else if (source !== undefined && (await this.#fetchOnce(id, source))) {
-        core.store.context.meters.repairs++;
-        core.store.context.logger.info(`The damaged replica of group ${id} has been repaired from ${source}`);
+      } else if (
+        source !== undefined &&
+        core.clock.monotonicMs() >= fetchAtMs &&
+        (await this.#fetchOnce(id, source))
+      ) {
+        if (groupNow()?.sound === true) {
+          meters.repairs++;
+          logger.info(`The damaged replica of group ${id} has been repaired from ${source}`);
+        } else if ([...(groupNow()?.unreadablePaths ?? [])].some((path) => !ownNames.has(basename(path)))) {
+          refetchMs = Math.min(2 * refetchMs, REFETCH_MS_MAX);
+          fetchAtMs = core.clock.monotonicMs() + refetchMs;
+        }
         continue;
       }
       if (!(await core.sleep(RETRY_MS))) break;
@@ -92,8 +128,10 @@ export class CatchUp {
     if (slot === undefined || this.core.stopping) return false;
     const { group } = slot.current;
     // A damaged replica applies nothing more, and can patch its own checkpoint from an earlier one.
-    if (!group.sound && !(await group.tryCheckpoint())) return false;
-    const answer = await this.#call(source, OPEN, request(id).count(group.sound ? group.appliedIndex : 0));
+    const takesAny = !group.sound && (await group.tryCheckpoint());
+    // One whose file will not even open can save no checkpoint, and needs one as late as its state.
+    if (!group.sound && !takesAny && group.unreadablePaths.size === 0) return false;
+    const answer = await this.#call(source, OPEN, request(id).count(takesAny ? 0 : group.appliedIndex));
     const transfer = { source, id, foundDamage: false };
     try {
       return (
@@ -105,13 +143,16 @@ export class CatchUp {
   }
 
   async #copy(slot: Slot<Hosted>, theirs: ReadonlyMap<string, Buffer>, transfer: Transfer): Promise<boolean> {
-    const { id, store, stopped, sound } = slot.current.group;
+    const { id, store, stopped, sound, unreadablePaths } = slot.current.group;
     const { context } = this.core.store;
     const later = (store.base?.index ?? 0) > (baseOf(theirs)?.index ?? -1) ? "own" : "theirs";
     if (stopped || store.files === undefined || (sound && later === "own")) return false;
-    const plan = planCatchUp(id, store.checkpointRecords, theirs, later);
+    const unreadable = [...unreadablePaths].map((path) => basename(path));
+    const plan = planCatchUp(id, withDamage(id, store.checkpointRecords, unreadable), theirs, later);
+    const lacksIds =
+      store.files.damagedNames("ids").length > 0 || unreadable.some((name) => name.endsWith(".ids"));
     // Ids are whole only in a checkpoint as late as one's own.
-    if (plan === undefined || (later === "own" && store.files.damagedNames("ids").length > 0)) return false;
+    if (plan === undefined || (later === "own" && lacksIds)) return false;
     const { records, fetch } = plan;
     // A full disk still takes a small checkpoint, which may hold the purge that frees it.
     if (
@@ -134,8 +175,8 @@ export class CatchUp {
       if (adopted.size === fetch.length && (await slot.install(new Map([...records, ...adopted]))))
         return true;
     } catch (error) {
-      if (!isShortage(error) || store.closed) throw error;
-      await context.room.noteShortage(error);
+      if (!isTransient(error) || store.closed) throw error;
+      await context.room.noteFailure(error);
     }
     unpin();
     await removeLeftovers(

@@ -1,5 +1,6 @@
 import { membersOf } from "../../raft/membership.js";
-import { type NamedFile, filesNamedBy, readPart } from "../../storage/checkpoint-files.js";
+import { type NamedFile, filesNamedBy, readPart, watchFile } from "../../storage/checkpoint-files.js";
+import { FileAccessError } from "../../storage/errors.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import type { NodeCore } from "../core.js";
 import type { Mesh } from "../links/mesh.js";
@@ -82,12 +83,15 @@ export class CheckpointSource {
   async #read(borrower: string, request: ByteReader): Promise<Buffer> {
     const file = this.#loans.get(borrower)?.get(request.count())?.files.get(request.text());
     if (file === undefined || this.core.stopping) return NOTHING;
-    return readPart(
-      this.core.store.context,
-      file,
-      request.count(),
-      Math.min(request.count(), READ_BYTES_MAX),
-    );
+    const { context } = this.core.store;
+    try {
+      return await readPart(context, file, request.count(), Math.min(request.count(), READ_BYTES_MAX));
+    } catch (error) {
+      if (!(error instanceof FileAccessError)) throw error;
+      watchFile(context, error);
+      // The borrower keeps nothing of a file that comes short, and asks again.
+      return NOTHING;
+    }
   }
 
   #end(borrower: string, group: number): void {

@@ -1,6 +1,6 @@
 import { join } from "node:path";
-import { filesNamedBy, readPart, wholeFrames } from "../../storage/checkpoint-files.js";
-import { isShortage } from "../../storage/errors.js";
+import { filesNamedBy, readPart, watchFile, wholeFrames } from "../../storage/checkpoint-files.js";
+import { FileAccessError } from "../../storage/errors.js";
 import type { NodeCore } from "../core.js";
 import { hostsOf } from "../definition.js";
 import type { HostedStream } from "../replicas/hosting.js";
@@ -37,8 +37,6 @@ export class Scrub {
         checked = hosted.slot.current;
         await this.#checkFiles(hosted);
       }
-    } catch (error) {
-      if (!isShortage(error)) throw error;
     } finally {
       this.#checking.delete(id);
     }
@@ -49,10 +47,14 @@ export class Scrub {
     const replica = slot.current;
     const { group } = replica;
     for (const file of filesNamedBy(definition.id, group.store.records)) {
-      if (group.stopped || !replica.sound) return;
-      const isWhole = wholeFrames(file, await readPart(context, file, 0, file.length)) !== undefined;
+      if (group.stopped || !group.sound) return;
+      const bytes = await readPart(context, file, 0, file.length).catch((error: unknown) => {
+        if (!(error instanceof FileAccessError)) throw error;
+        watchFile(context, error);
+      });
+      const isDamaged = bytes !== undefined && wholeFrames(file, bytes) === undefined;
       // A file that has gone out of use since the pass began may rightly have been removed.
-      if (!isWhole && !group.stopped && group.store.files?.markDamaged(file.name) === true) {
+      if (isDamaged && !group.stopped && group.store.files?.markDamaged(file.name) === true) {
         return replica.awaitRepair(join(context.layout.streams, file.name));
       }
       if (!(await this.core.sleep(file.length / BYTES_PER_MS))) return;

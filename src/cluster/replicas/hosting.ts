@@ -32,6 +32,8 @@ export interface HostingEvents {
   onStarted(id: number): void;
   onUnsound(id: number): void;
   onErasure(id: number): void;
+  /** Its files are gone. */
+  onRemoved(definition: StreamDefinition): void;
 }
 
 /** Keeps this node's replicas of streams in step with the catalog. */
@@ -200,6 +202,7 @@ export class Hosting {
     this.events.onChanged(id);
     await hosted.slot.destroy();
     this.core.slots.delete(id);
+    this.events.onRemoved(hosted.definition);
   }
 
   #add(definition: StreamDefinition): HostedStream {

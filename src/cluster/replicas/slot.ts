@@ -90,14 +90,17 @@ export class Slot<Replica extends Hosted> {
     if (!(await this.#closeCurrent())) return;
     await group.store.install(group.store.checkpointRecords, true);
 
-    const remains = this.make();
-    const { store } = remains.group;
-    try {
-      await remains.group.recover(log, true);
-      await store.store.context.room.persist(() => remains.group.checkpoint());
-    } finally {
-      await remains.close();
-    }
+    const { room } = group.store.store.context;
+    const store = await room.persist(async () => {
+      const remains = this.make();
+      try {
+        await remains.group.recover(log, true);
+        await room.persist(() => remains.group.checkpoint());
+        return remains.group.store;
+      } finally {
+        await remains.close();
+      }
+    });
     // Damaged segments have been written anew. A damaged file of ids would fail every learner's check.
     const records = store.checkpointRecords;
     const damagedIds = store.files?.damagedNames("ids") ?? [];
@@ -136,7 +139,7 @@ export class Slot<Replica extends Hosted> {
     const { id, store } = this.current.group;
     const { context } = store.store;
     const named = new Set(filesNamedBy(id, records).map((file) => file.name));
-    const names = await context.platform.disk.list(context.layout.streams);
+    const names = await context.room.persist(() => context.platform.disk.list(context.layout.streams));
     await removeLeftovers(
       context,
       names.filter((name) => !named.has(name)),

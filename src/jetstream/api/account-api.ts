@@ -1,8 +1,10 @@
 import type { Logger } from "../../platform/logger.js";
 import type { Endpoint, Message, Subscription } from "../../routing/message.js";
+import { FileAccessError } from "../../storage/errors.js";
 import { LEVEL_TOO_LOW } from "../../stream/features/refusals.js";
 import { requesterOf } from "../../routing/revocations.js";
 import { Refusal } from "../../stream/refusal.js";
+import { UNREADABLE } from "../../stream/refusals.js";
 import type { MaybePromise } from "../../stream/stream.js";
 import { ANY_TAIL, ANY_TOKEN } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
@@ -189,6 +191,8 @@ export class AccountApi {
     refuse: (refusal: Refusal) => void,
   ): void {
     const fail = (error: unknown): void => {
+      // The store has said so in the log, once for all the requests that meet it.
+      if (error instanceof FileAccessError) return refuse(UNREADABLE);
       this.#logger.error(`Request to ${call.subject} failed: ${describeFailure(error)}`);
       refuse(INTERNAL_ERROR);
     };

@@ -32,6 +32,6 @@ export async function awaitErasure(context: ApiContext, stream: Stream): Promise
   if (isDoneHere !== true) late.unshift(serverName);
   if (late.length === 0) return undefined;
   if (isDoneHere !== true && stream.stopped) return UNAVAILABLE;
-  const why = "a backup under way, a full disk or a replica that is behind holds that up";
+  const why = "a backup under way, a full or failing disk, or a replica that is behind holds that up";
   return new Refusal(500, 10057, `message deleted, but not yet erased on ${late.join(", ")}: ${why}`);
 }

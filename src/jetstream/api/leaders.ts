@@ -2,8 +2,9 @@
 import { CATALOG_GROUP, type Cluster, type Directory } from "../../cluster/directory.js";
 import type { Clock } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
+import { FileAccessError } from "../../storage/errors.js";
 import { Refusal } from "../../stream/refusal.js";
-import { UNAVAILABLE } from "../../stream/refusals.js";
+import { UNAVAILABLE, UNREADABLE } from "../../stream/refusals.js";
 import type { MaybePromise } from "../../stream/stream.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import type { ApiContext } from "./endpoint.js";
@@ -170,6 +171,7 @@ export class Leaders {
     try {
       return await errand.run(contextOf(account), input);
     } catch (error) {
+      if (error instanceof FileAccessError) return UNREADABLE;
       logger.error(`A request from another node failed: ${describeFailure(error)}`);
       return INTERNAL_ERROR;
     }

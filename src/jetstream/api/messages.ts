@@ -34,9 +34,10 @@ export async function deleteMessage(context: ApiContext, request: ApiRequest): P
   if (stream.config.deny_delete) return new Refusal(500, 10057, "message delete not permitted");
 
   const deleted = await stream.deleteMessage(query.seq, !query.no_erase);
-  if (deleted === true)
-    return (query.no_erase ? undefined : await awaitErasure(context, stream)) ?? { success: true };
-  return deleted || new Refusal(400, 10043, `sequence ${query.seq} not found`);
+  if (deleted !== true) return deleted || new Refusal(400, 10043, `sequence ${query.seq} not found`);
+  const refusal = query.no_erase ? undefined : await awaitErasure(context, stream);
+  if (refusal === undefined) await context.directory.reclaimRoom(stream.id);
+  return refusal ?? { success: true };
 }
 
 export async function purgeStream(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
@@ -54,7 +55,9 @@ export async function purgeStream(context: ApiContext, request: ApiRequest): Pro
     below: query.seq || undefined,
     keep: query.keep || undefined,
   });
-  return purged instanceof Refusal ? purged : { success: true, purged };
+  if (purged instanceof Refusal) return purged;
+  await context.directory.reclaimRoom(stream.id);
+  return { success: true, purged };
 }
 
 function messageView(message: StoredMessage, withoutHeaders: boolean): object {

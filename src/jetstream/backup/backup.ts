@@ -1,7 +1,7 @@
 // Sends a stream's archive to a client, no faster than it acknowledges the chunks.
 import type { Timer } from "../../platform/clock.js";
 import type { Requester } from "../../routing/revocations.js";
-import { isShortage } from "../../storage/errors.js";
+import { FileAccessError } from "../../storage/errors.js";
 import type { Capture, RecentId } from "../../stream/backup/capture.js";
 import type { Stream } from "../../stream/stream.js";
 import type { ApiContext } from "../api/endpoint.js";
@@ -29,7 +29,8 @@ const NO_INTEREST: Status = "408 No Interest";
 const NO_FLOW: Status = "408 No Flow Response";
 const INTERRUPTED: Status = "500 The stream was deleted or changed its leader during the backup";
 const UNREADABLE: Status =
-  "500 Some of the stream's messages are damaged; see the server's log, and try again";
+  "500 Some of the stream's messages cannot be read from the disk; see the server's log, and try again";
+const DAMAGED: Status = "500 Some of the stream's messages are damaged; see the server's log, and try again";
 const FAILED: Status = "500 The backup failed; see the server's log";
 
 export interface BackupOptions {
@@ -88,9 +89,12 @@ export class Backup implements Transfer {
     try {
       await this.#sendAll();
     } catch (error) {
-      const isExpected = error instanceof ArchiveError || (error instanceof Error && isShortage(error));
-      this.#failure ??= isExpected ? `500 ${error.message.replace(/\s+/g, " ")}` : FAILED;
-      if (!isExpected) throw error;
+      if (error instanceof FileAccessError) this.#failure ??= UNREADABLE;
+      else if (error instanceof ArchiveError) this.#failure ??= `500 ${error.message.replace(/\s+/g, " ")}`;
+      else {
+        this.#failure ??= FAILED;
+        throw error;
+      }
     } finally {
       transfers.remove(this);
       stopJudging();
@@ -119,7 +123,7 @@ export class Backup implements Transfer {
       await this.#sendChunks(this.options.chunkBytes);
     }
     while (!messages.done && this.#failure === undefined) {
-      if (!(await messages.readMore((row) => writer.row(row)))) this.#failure ??= UNREADABLE;
+      if (!(await messages.readMore((row) => writer.row(row)))) this.#failure ??= DAMAGED;
       await this.#sendChunks(this.options.chunkBytes);
     }
     for (const consumer of this.options.withConsumers ? consumers : []) {

@@ -127,7 +127,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     const nowMs = this.#clock.nowMs();
     const standstill = this.standstill(nowMs);
     this.consumer.awaitsPull = standstill === "no_subscriber" && this.#outlet instanceof PullOutlet;
-    if (standstill === undefined && !this.#retryTimer) {
+    if (standstill === undefined && !this.#retryTimer && !this.dispatcher.awaitsDisk) {
       const allowed = Math.min(this.consumer.available(nowMs), this.#replay?.allowance() ?? Infinity);
       if (allowed > this.dispatcher.reserved) this.#outlet.serve(allowed - this.dispatcher.reserved);
     }
@@ -214,6 +214,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   #cause(nowMs: number): Standstill | Hindrance | undefined {
     const { outbox } = this.consumer;
     if (outbox?.failure !== undefined && outbox.size > 0) return "dead_letter_blocked";
+    if (this.dispatcher.awaitsDisk) return "unreadable";
     const standstill = this.standstill(nowMs);
     if (standstill !== undefined) return standstill;
     if (this.#failedGrants >= FAILED_GRANTS_MAX) return "not_recording";

@@ -73,6 +73,8 @@ export class Dispatcher {
   #acksReceived = 0;
   #acksApplied = 0;
   #rewinds = 0;
+  /** Those whose messages the disk will not give yet. */
+  readonly #unreadable = new Set<Parcel>();
   #stopped = false;
 
   constructor(host: DispatcherHost) {
@@ -82,7 +84,12 @@ export class Dispatcher {
 
   /** Whether it takes another request. The consumer is woken as each earlier one leaves. */
   get hasRoom(): boolean {
-    return this.#windowUsed < WINDOW_BYTES;
+    return this.#windowUsed < WINDOW_BYTES && this.#unreadable.size === 0;
+  }
+
+  /** Whether it is waiting for the disk to give it messages that it could not read. */
+  get awaitsDisk(): boolean {
+    return this.#unreadable.size > 0;
   }
 
   /** Whether it is waiting for a connection to drain. */
@@ -168,16 +175,40 @@ export class Dispatcher {
   #read(parcel: Parcel): void {
     const { stream, logger } = this.#host.context;
     this.#reading.push(parcel);
-    const messages = stream.read(parcel.grant.deliveries.map((delivery) => delivery.sequence));
+    const { resetCount } = this.#host.consumer;
+    const sequences = parcel.grant.deliveries.map((delivery) => delivery.sequence);
+    const messages = stream.read(sequences, (error) => {
+      this.#onUnreadable(parcel);
+      if (this.#stopped || this.#host.consumer.resetCount !== resetCount) throw error;
+    });
     if (Array.isArray(messages)) return this.#onRead(parcel, messages);
     messages.then(
-      (read) => this.#onRead(parcel, read),
+      (read) => {
+        this.#unreadable.delete(parcel);
+        this.#onRead(parcel, read);
+      },
       (error: unknown) => {
         const name = `${stream.config.name} > ${this.#host.consumer.config.name}`;
-        logger.error(`Could not read messages for consumer ${name}: ${String(error)}`);
+        if (!this.#unreadable.delete(parcel))
+          logger.error(`Could not read messages for consumer ${name}: ${String(error)}`);
         this.#onRead(parcel, []);
       },
     );
+  }
+
+  /**
+   * Nothing more is asked for until the read ends. What has been granted is handed back, so that the wait uses up
+   * no ack wait or delivery count, and another leader sends it too.
+   */
+  #onUnreadable(parcel: Parcel): void {
+    const { context, consumer } = this.#host;
+    if (this.#unreadable.has(parcel)) return;
+    this.#unreadable.add(parcel);
+    // Such a delivery has removed its message from the stream, so this read is the only way to it.
+    if (consumer.config.ack_policy === "none" && context.stream.config.retention !== "limits")
+      return this.#host.wake();
+    this.#rewinds++;
+    this.#onRead(parcel, []);
   }
 
   #onRead(read: Parcel, messages: readonly (StoredMessage | undefined)[]): void {

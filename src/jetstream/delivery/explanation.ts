@@ -5,7 +5,8 @@ import { formatTime, msToNanoseconds } from "../../support/time.js";
 import type { Activity, Standstill } from "./outlet.js";
 
 /** What holds work up without being a standstill. */
-export type Hindrance = "dead_letter_blocked" | "slow_subscriber" | "replaying" | "not_recording";
+export type Hindrance =
+  "dead_letter_blocked" | "slow_subscriber" | "replaying" | "not_recording" | "unreadable";
 
 export type ConsumerStatus = Standstill | Hindrance | "flowing";
 
@@ -58,6 +59,8 @@ function describe(consumer: Consumer, activity: Activity, status: ConsumerStatus
       return `It has ${figures}, and is keeping to their original pace; use replay policy instant to deliver at once.`;
     case "not_recording":
       return `It has ${figures}, and the stream cannot record deliveries; check the server's log and /healthz.`;
+    case "unreadable":
+      return `It has ${figures}, and the disk will not give the next of them; it goes on when the disk does, or when they are deleted, and the server's log names them.`;
   }
 }
 

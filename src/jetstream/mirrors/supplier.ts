@@ -2,6 +2,7 @@
 // until there is a message. Its taker needs no heartbeat, since a call fails when its link does.
 import type { Directory } from "../../cluster/directory.js";
 import type { Clock } from "../../platform/clock.js";
+import { FileAccessError } from "../../storage/errors.js";
 import { Refusal } from "../../stream/refusal.js";
 import type { Consumer, Stream } from "../../stream/stream.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
@@ -9,7 +10,7 @@ import { nanosecondsToMs } from "../../support/time.js";
 import { Bell } from "./bell.js";
 import { DirectSupply, type Picked } from "./direct-supply.js";
 import { pickBeside, pickThrough, withholdsAcks } from "./durable-supply.js";
-import { ORIGIN_UNAVAILABLE, originReplaced } from "./errors.js";
+import { feedFailure, ORIGIN_UNAVAILABLE, originReplaced } from "./errors.js";
 import { isContinuous } from "./resume-point.js";
 import { consumerFor, needsConsumer } from "./sourcing-consumers.js";
 import { decodeShipment, encodeShipment, type Order, type Shipment } from "./wire.js";
@@ -82,6 +83,12 @@ export class Supplier {
         return ORIGIN_UNAVAILABLE;
       const picked = await this.#pick(origin, order, bell);
       return picked instanceof Refusal ? picked : pack(origin, order, picked);
+    } catch (error) {
+      if (!(error instanceof FileAccessError)) throw error;
+      return feedFailure(
+        order.taker.mirroredThrough !== undefined,
+        "the origin's disk will not give its next messages",
+      );
     } finally {
       stopWatching();
       if (this.#open.get(key) === bell) this.#open.delete(key);

@@ -2,7 +2,7 @@ import type { Timer } from "../../platform/clock.js";
 import type { File } from "../../platform/disk.js";
 import { assert } from "../../support/assert.js";
 import type { StoreContext } from "../context.js";
-import { isShortage } from "../errors.js";
+import { isTransient } from "../errors.js";
 import { FILE_HEADER_BYTES, byteLengthOf } from "../format.js";
 import {
   BATCH_OVERHEAD_BYTES,
@@ -400,8 +400,8 @@ export class Journal implements Log {
       this.#onFilesChanged();
       tryAgain();
     } catch (error) {
-      if (!isShortage(error)) throw error;
-      await room.noteShortage(error);
+      if (!isTransient(error)) throw error;
+      await room.noteFailure(error);
       if (!this.#stopped) this.#spareTimer = platform.clock.after(SPARE_RETRY_MS, tryAgain);
     }
   }

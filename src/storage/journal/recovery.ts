@@ -11,7 +11,6 @@
 //     or any file after a clean stop
 import { firstIndexWhere } from "../../support/search.js";
 import type { StoreContext } from "../context.js";
-import { readWholeOrEmpty } from "../files.js";
 import { FILE_HEADER_BYTES, SALT_BYTES, checkFileHeader, scanFrames } from "../format.js";
 import { type Batch, type Listing, type LogEntry, decodeBatch, listingsOf } from "./batch.js";
 import type { JournalFile, JournalFileList, JournalPosition } from "./file-list.js";
@@ -46,7 +45,7 @@ export async function recoverJournal(context: StoreContext, list: JournalFileLis
 
   for (const [index, file] of files.entries()) {
     const path = list.pathOf(file);
-    const bytes = await readWholeOrEmpty(context.platform.disk, path);
+    const bytes = await context.platform.disk.readWholeOrEmpty(path);
     const headerIsWhole = checkFileHeader("journal", bytes, path);
     if (!headerIsWhole || bytes.length < file.size) damaged.add(file);
     const salt = Buffer.from(file.salt, "hex");

@@ -1,6 +1,5 @@
 // Overwrites what the journal's files hold outside the journal: batches that have been released, and what is left
 // from a file's last use. Until then the bytes of an erased message may be there.
-import { isMissing } from "../../platform/disk.js";
 import type { StoreContext } from "../context.js";
 import { using, zeroParts } from "../files.js";
 import { FILE_HEADER_BYTES } from "../format.js";
@@ -68,12 +67,12 @@ export class JournalWiper {
   }
 
   async #zero(file: JournalFile, from: number, to: number): Promise<void> {
-    const opening = this.context.platform.disk.open(this.journal.files.pathOf(file));
+    const { disk } = this.context.platform;
+    const path = this.journal.files.pathOf(file);
     // One that is gone holds nothing.
-    if (await opening.then(() => false, isMissing)) return;
-    await using(opening, async (handle) => {
-      const length = Math.min(to, await handle.size()) - from;
-      if (length <= 0) return;
+    const length = Math.min(to, await disk.readOr(path, 0, (handle) => handle.size())) - from;
+    if (length <= 0) return;
+    await using(disk.open(path), async (handle) => {
       await handle.write(from, zeroParts(length));
       await handle.sync();
     });

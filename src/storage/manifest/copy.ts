@@ -1,6 +1,6 @@
 import type { File } from "../../platform/disk.js";
 import type { StoreContext } from "../context.js";
-import { isShortage } from "../errors.js";
+import { isTransient } from "../errors.js";
 import { writeWhole, zeroParts } from "../files.js";
 import { byteLengthOf, fileHeader } from "../format.js";
 import { type CopyContents, type ManifestFrame, partsOf } from "./frames.js";
@@ -47,10 +47,12 @@ export class ManifestCopy {
   ): Promise<ManifestCopy> {
     const file = await context.platform.disk.open(path);
     try {
-      const copy = new ManifestCopy(context, path, file, last.offset, await file.size());
+      const size = await context.faults.attempt(path, () => file.size());
+      const copy = new ManifestCopy(context, path, file, last.offset, size);
       // An earlier release must refuse the store before it holds anything which that release would misread.
       const header = fileHeader("manifest");
-      if (!header.equals(await file.read(0, header.length))) await file.write(0, [header]);
+      const found = await context.faults.attempt(path, () => file.read(0, header.length));
+      if (!header.equals(found)) await file.write(0, [header]);
       // The last frame is written again, because after a failed sync it reads back whole without being on disk.
       await copy.append([last.frame, ...history.filter((frame) => frame.serial > last.frame.serial)]);
       return copy;
@@ -76,7 +78,7 @@ export class ManifestCopy {
       await this.close();
       return copy;
     } catch (error) {
-      if (isShortage(error)) return this;
+      if (isTransient(error)) return this;
       throw error;
     }
   }
@@ -90,7 +92,7 @@ export class ManifestCopy {
       await this.file.write(this.size, zeroParts(SLACK_BYTES));
       this.size += SLACK_BYTES;
     } catch (error) {
-      if (!isShortage(error)) throw error;
+      if (!isTransient(error)) throw error;
     }
   }
 }

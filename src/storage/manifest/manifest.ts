@@ -2,7 +2,6 @@ import { unshared } from "../../support/bytes.js";
 import { Serial, forEachLimited } from "../../support/serial.js";
 import type { StoreContext } from "../context.js";
 import { ManifestLostError } from "../errors.js";
-import { readWholeOrEmpty } from "../files.js";
 import { checkFileHeader } from "../format.js";
 import { listOrEmpty } from "../layout.js";
 import { ManifestCopy } from "./copy.js";
@@ -142,7 +141,7 @@ export class Manifest {
     const { layout, logger, platform } = context;
     const copies = [];
     for (const path of layout.manifests) {
-      const bytes = await readWholeOrEmpty(platform.disk, path);
+      const bytes = await platform.disk.readWholeOrEmpty(path);
       const headerIsWhole = checkFileHeader("manifest", bytes, path);
       copies.push({ path, bytes, last: headerIsWhole ? readCopy(bytes).last : undefined });
     }

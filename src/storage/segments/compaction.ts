@@ -12,7 +12,7 @@ const BLOCKS_PER_READ = 32;
 
 export function deservesCompaction(segment: Segment, tuning: StoreTuning): boolean {
   const { file, size, liveBytes } = segment;
-  return file.damaged || (segment.thin && size - liveBytes >= tuning.reclaimBytesMin);
+  return file.damaged || segment.sweeping || (segment.thin && size - liveBytes >= tuning.reclaimBytesMin);
 }
 
 /**
@@ -22,14 +22,17 @@ export function deservesCompaction(segment: Segment, tuning: StoreTuning): boole
 export function chooseRun(segments: readonly Segment[], tuning: StoreTuning, bytesMax: number): Segment[] {
   const at = segments.findIndex(
     (segment) =>
-      segment.liveBytes > 0 && segment.liveBytes <= bytesMax && deservesCompaction(segment, tuning),
+      segment.liveBytes > 0 &&
+      segment.liveBytes <= bytesMax &&
+      deservesCompaction(segment, tuning) &&
+      isReadable(segment),
   );
   if (at < 0) return [];
   let [start, end, bytes] = [at, at + 1, segments[at]!.liveBytes];
   // No more than one thin segment can hold, since what is gathered is indexed and framed in one step.
   const joinedMax = Math.min(bytesMax, tuning.segmentBytes / 3);
   const joins = (neighbour: Segment | undefined): boolean => {
-    if (neighbour === undefined || end - start === SOURCES_MAX) return false;
+    if (neighbour === undefined || end - start === SOURCES_MAX || !isReadable(neighbour)) return false;
     const isSmall = neighbour.size * 4 < tuning.segmentBytes;
     if (!(neighbour.thin || isSmall) || bytes + neighbour.liveBytes > joinedMax) return false;
     bytes += neighbour.liveBytes;
@@ -40,7 +43,11 @@ export function chooseRun(segments: readonly Segment[], tuning: StoreTuning, byt
   return segments.slice(start, end);
 }
 
-/** The run's live messages in new blocks, read a slice at a time. Undefined if some cannot be read. */
+function isReadable({ file }: Segment): boolean {
+  return !file.context.faults.has(file.path);
+}
+
+/** The run's live messages in new blocks, read a slice at a time. Undefined if some are damaged. */
 export async function gatherLive(
   run: readonly Segment[],
   live: LiveMessages,
@@ -80,8 +87,9 @@ export async function holdsRemoved(
   ranges: readonly Range[],
   live: LiveMessages,
 ): Promise<boolean> {
-  // What cannot be read may be anything, and lie outside the blocks that can.
+  // What is damaged may be anything, and lie outside the blocks that are whole.
   if (segment.file.damaged) return true;
+  if (!segment.hasRemoved) return false;
   const near = ranges.filter(([first, last]) => last >= segment.lowest && first <= segment.last);
   const blocks = segment.blocks.filter((block, at) => {
     const after = segment.blocks[at - 1]?.last ?? 0;
@@ -92,8 +100,16 @@ export async function holdsRemoved(
     !live.has(sequence) && near.some(([first, last]) => first <= sequence && sequence <= last);
   const held = blocks.flatMap((block) => block.records ?? []);
   const cold = blocks.filter((block) => block.records === undefined);
+  // A block that cannot be read may hold it too.
+  const loaded =
+    cold.length === 0
+      ? []
+      : await segment.read(cold).then(
+          (read) => read.values(),
+          () => [undefined],
+        );
   let holds = false;
-  for (const records of [...held, ...(cold.length > 0 ? (await segment.read(cold)).values() : [])]) {
+  for (const records of [...held, ...loaded]) {
     if (records === undefined) return true;
     forEachRecord(records, (row) => (holds ||= isErased(row.sequence)));
   }

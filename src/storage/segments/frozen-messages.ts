@@ -19,7 +19,10 @@ export class FrozenMessages {
   constructor(
     private readonly blocks: readonly FrozenBlock[],
     private readonly live: readonly Range[],
-    private readonly onDamage: (segment: Segment, block: Block) => void,
+    private readonly read: (
+      segment: Segment,
+      blocks: readonly Block[],
+    ) => Promise<Map<Block, Buffer | undefined>>,
     /** Lets the files go. To be called once. */
     readonly release: () => void,
   ) {}
@@ -28,19 +31,17 @@ export class FrozenMessages {
     return this.#nextBlock === this.blocks.length;
   }
 
-  /** Visits the messages of the next few blocks. False if some cannot be read. */
+  /** Visits the messages of the next few blocks. False if some are damaged; it rejects if some cannot be read. */
   async readMore(visit: (row: Row) => void): Promise<boolean> {
     const slice = this.blocks.slice(this.#nextBlock, this.#nextBlock + BLOCKS_PER_READ);
     this.#nextBlock += slice.length;
     const cold = slice.filter((frozen) => "segment" in frozen);
-    const loaded = new Map<Block, Buffer | undefined>();
+    const loaded = new Map<Block, Buffer>();
     for (const segment of new Set(cold.map((frozen) => frozen.segment))) {
       const blocks = cold.filter((frozen) => frozen.segment === segment).map(({ block }) => block);
-      for (const [block, records] of await segment.read(blocks)) {
+      for (const [block, records] of await this.read(segment, blocks)) {
+        if (records === undefined) return false;
         loaded.set(block, records);
-        if (records !== undefined) continue;
-        this.onDamage(segment, block);
-        return false;
       }
     }
     for (const frozen of slice) {

@@ -112,7 +112,7 @@ async function readBlocks(segment: Segment, visit: Visit): Promise<void> {
   file.damaged = segment.changed = true;
   const [bytes] = await file.read([{ position: 0, length: file.length }]);
   for (const { offset, end, body } of scanFrames(file.salt, bytes!)) {
-    const records = await recordsIn(body, file.context.platform.compression);
+    const records = await recordsIn(body, file);
     if (records === undefined) continue;
     const block = new Block(records.readDoubleLE(0), 0);
     block.extent = { position: offset, length: end - offset };

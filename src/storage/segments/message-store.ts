@@ -1,6 +1,7 @@
 import { assert } from "../../support/assert.js";
 import type { Range } from "../../support/ranges.js";
 import type { AppendFile } from "../append-file.js";
+import { FileAccessError } from "../errors.js";
 import type { GroupFiles, RecordChanges } from "../group-files.js";
 import type { StoreTuning } from "../tuning.js";
 import { type Block, type BlockCache, covering } from "./block.js";
@@ -15,12 +16,23 @@ import type { StoredMessage } from "./stored-message.js";
 import { Tail } from "./tail.js";
 
 const COMPACTIONS_PER_CHECKPOINT = 4;
+const REREAD_MS = 500;
 
 /** Where messages' bytes are put. None of these does any I/O, so a state machine may make them. */
 export interface Payloads {
   append(row: Row): void;
   remove(sequence: number, recordBytes: number): void;
   removeAll(): void;
+}
+
+/** Hears each time that a read has failed and is about to wait. If it throws, the read ends with that. */
+export type OnUnreadable = (error: FileAccessError) => void;
+
+/** One call of `read`. */
+interface Reading {
+  readonly sequences: readonly number[];
+  readonly messages: (StoredMessage | undefined)[];
+  readonly onUnreadable: OnUnreadable | undefined;
 }
 
 interface Place {
@@ -34,8 +46,10 @@ interface Place {
  * each replica's own affair. Without `files` they all stay in memory.
  */
 export class MessageStore implements Payloads {
-  /** Messages that exist were found unreadable. */
+  /** Messages that exist were found damaged. */
   onDamage: (range: Range, path: string) => void = () => {};
+  /** Follows the messages' sequences in the log, to say whose they are. */
+  title = "";
   /** A checkpoint would give back enough disk space to be worth it. */
   hasGarbage = false;
 
@@ -122,8 +136,14 @@ export class MessageStore implements Payloads {
     this.#owe(this.#tail.liveBytes);
   }
 
-  /** Each sequence must be of a message that exists, or 0. The answer is immediate unless the disk is needed. */
-  read(sequences: readonly number[]): (StoredMessage | undefined)[] | Promise<(StoredMessage | undefined)[]> {
+  /**
+   * Each sequence must be of a message that exists, or 0. The answer is immediate unless the disk is needed. A message
+   * that is damaged is left out. One that cannot be read is waited for, until it is removed or the store closes.
+   */
+  read(
+    sequences: readonly number[],
+    onUnreadable?: OnUnreadable,
+  ): (StoredMessage | undefined)[] | Promise<(StoredMessage | undefined)[]> {
     const messages: (StoredMessage | undefined)[] = [];
     const cold = new Map<Segment, Map<Block, number[]>>();
     let place: Place | undefined;
@@ -143,14 +163,8 @@ export class MessageStore implements Payloads {
     }
     if (cold.size === 0) return messages;
 
-    const reads = [...cold].map(async ([segment, blocks]) => {
-      for (const [block, loaded] of await this.#readCold(segment, [...blocks.keys()])) {
-        if (loaded === undefined) continue;
-        this.cache.add(block, loaded);
-        for (const slot of blocks.get(block)!)
-          messages[slot] = block.find(loaded, sequences[slot]!, this.#row);
-      }
-    });
+    const reading = { sequences, messages, onUnreadable };
+    const reads = [...cold].map(([segment, slots]) => this.#readInto(reading, segment, slots));
     return Promise.all(reads).then(() => messages);
   }
 
@@ -168,7 +182,7 @@ export class MessageStore implements Payloads {
     return new FrozenMessages(
       blocks,
       this.live.rangesIn(1, Number.MAX_SAFE_INTEGER),
-      (segment, block) => this.#noteDamage(segment, block),
+      (segment, blocks) => this.#readCold(segment, blocks),
       this.files?.pin() ?? (() => {}),
     );
   }
@@ -195,6 +209,22 @@ export class MessageStore implements Payloads {
         return false;
     }
     return true;
+  }
+
+  /** How many segments a sweep has left to rewrite. */
+  get sweepingCount(): number {
+    return this.#segments.filter((segment) => segment.sweeping).length;
+  }
+
+  /** Has the compactions from here on rewrite all that holds any removed message. Gives the bytes that they will write. */
+  beginSweep(): number {
+    this.#tail.shrinkAll();
+    let bytes = 0;
+    for (const segment of this.#segments) {
+      segment.sweeping = segment.hasRemoved;
+      if (segment.sweeping) bytes += segment.liveBytes;
+    }
+    return bytes;
   }
 
   /** Gives every message a place in a file, and describes the segments that have changed. */
@@ -247,8 +277,8 @@ export class MessageStore implements Payloads {
   }
 
   #noteGarbage(segment: Segment): void {
-    // On a full disk even a small file is worth having back.
-    const isWanted = segment.liveBytes === 0 && this.files?.context.room.full === true;
+    // When room is short, even a small file is worth having back.
+    const isWanted = segment.liveBytes === 0 && this.files?.context.room.isShort === true;
     this.hasGarbage ||= isWanted || deservesCompaction(segment, this.tuning);
   }
 
@@ -274,7 +304,7 @@ export class MessageStore implements Payloads {
     return new Segment(this.files.create("segment"));
   }
 
-  /** False if there is damage, which has first to be recorded as a loss. */
+  /** False if some of it cannot be read, or is damaged and has first to be recorded as a loss. */
   async #rewrite(run: readonly Segment[]): Promise<boolean> {
     run.at(-1)!.sealed = true;
     const gathered = await gatherLive(run, this.live, this.tuning, async (segment, blocks) => {
@@ -284,8 +314,10 @@ export class MessageStore implements Payloads {
       const loaded = await this.#readCold(
         segment,
         blocks.filter((block) => block.records === undefined),
-      );
-      return blocks.map((block, index) => held[index] ?? loaded.get(block));
+      ).catch((error: unknown) => {
+        if (!(error instanceof FileAccessError)) throw error;
+      });
+      return blocks.map((block, index) => held[index] ?? loaded?.get(block));
     });
     if (gathered === undefined) return false;
     if (this.compresses()) await pack(gathered, this.files!.context.platform.compression);
@@ -305,11 +337,80 @@ export class MessageStore implements Payloads {
     }
   }
 
+  /** `slots` says, for each block, which of the reading's messages are in it. */
+  async #readInto(reading: Reading, segment: Segment, slots: Map<Block, number[]>): Promise<void> {
+    const { sequences, messages } = reading;
+    const files = this.files!;
+    // A delivery that needs no ack removes its message, and has to be sent it all the same.
+    const isOwed = [...slots.values()].some((held) => held.some((slot) => !this.live.has(sequences[slot]!)));
+    const release = files.keep(segment.file);
+    try {
+      while (slots.size > 0) {
+        try {
+          for (const [block, loaded] of await this.#readCold(segment, [...slots.keys()])) {
+            if (loaded === undefined) continue;
+            this.cache.add(block, loaded);
+            for (const slot of slots.get(block)!)
+              messages[slot] = block.find(loaded, sequences[slot]!, this.#row);
+          }
+          return;
+        } catch (error) {
+          if (!(error instanceof FileAccessError)) throw error;
+          reading.onUnreadable?.(error);
+        }
+        if (!(await files.context.faults.sleep(REREAD_MS)) || files.closed) return;
+        if (!isOwed) await this.#dropMoved(reading, slots);
+      }
+    } finally {
+      release();
+    }
+  }
+
+  /** Stops waiting for blocks whose messages have been removed, or rewritten elsewhere. */
+  async #dropMoved(
+    { sequences, messages, onUnreadable }: Reading,
+    slots: Map<Block, number[]>,
+  ): Promise<void> {
+    for (const [block, held] of slots) {
+      const wanted = held.filter((slot) => this.live.has(sequences[slot]!));
+      if (wanted.length > 0 && block.liveBytes > 0) continue;
+      slots.delete(block);
+      const found = await this.read(
+        wanted.map((slot) => sequences[slot]!),
+        onUnreadable,
+      );
+      for (const [at, slot] of wanted.entries()) messages[slot] = found[at];
+    }
+  }
+
+  /** Undefined for each block that is damaged. It rejects if one cannot be read. */
   async #readCold(segment: Segment, blocks: readonly Block[]): Promise<Map<Block, Buffer | undefined>> {
     if (blocks.length === 0) return new Map();
-    const loaded = await segment.read(blocks);
-    for (const [block, records] of loaded) if (records === undefined) this.#noteDamage(segment, block);
+    try {
+      const loaded = await segment.read(blocks);
+      for (const [block, records] of loaded) if (records === undefined) this.#noteDamage(segment, block);
+      return loaded;
+    } catch (error) {
+      if (!(error instanceof FileAccessError)) throw error;
+      if (blocks.length > 1) return this.#readEach(segment, blocks);
+      this.#watch(segment, blocks[0]!, error);
+      throw error;
+    }
+  }
+
+  /** Neighbours share a read, so only this can tell which of them is at fault. */
+  async #readEach(segment: Segment, blocks: readonly Block[]): Promise<Map<Block, Buffer | undefined>> {
+    const loaded = new Map<Block, Buffer | undefined>();
+    for (const block of blocks) loaded.set(block, (await this.#readCold(segment, [block])).get(block));
     return loaded;
+  }
+
+  #watch(segment: Segment, block: Block, error: FileAccessError): void {
+    const files = this.files!;
+    const what = `${error.path}, where it holds messages ${block.first} to ${block.last}${this.title},`;
+    files.context.faults.watch(error, what, async () => {
+      if (block.liveBytes > 0 && !files.closed) await segment.read([block]);
+    });
   }
 
   #noteDamage(segment: Segment, block: Block): void {

@@ -1,6 +1,7 @@
 // Compression. A block is compressed before it is given its place in a file, and each frame says whether it is,
 // so a segment may hold both kinds and the setting may change at any time.
 import type { Compression } from "../../platform/compression.js";
+import type { AppendFile } from "../append-file.js";
 import type { StoreContext } from "../context.js";
 import type { Block } from "./block.js";
 import { BLOCK_FRAME, PACKED_FRAME } from "./segment-index.js";
@@ -10,17 +11,19 @@ import type { Tail } from "./tail.js";
 const BACKLOG_FACTOR = 2;
 
 /** The records in a frame of a segment; undefined if it is not a block's. */
-export function recordsIn(body: Buffer, compression: Compression): Buffer | Promise<Buffer> | undefined {
-  if (body[0] === PACKED_FRAME) return compression.inflate(body.subarray(1));
+export function recordsIn(body: Buffer, { context, path }: AppendFile): Buffer | Promise<Buffer> | undefined {
+  // The frame's checksum is right, so a failure to inflate it is the machine's and not damage.
+  if (body[0] === PACKED_FRAME)
+    return context.faults.attempt(path, () => context.platform.compression.inflate(body.subarray(1)));
   return body[0] === BLOCK_FRAME ? body.subarray(1) : undefined;
 }
 
-/** A block that would not get smaller is left as it is, and so is one that changes or is written meanwhile. */
+/** A block is left as it is if it would not shrink, if memory runs out, or if it changes or is written meanwhile. */
 export async function pack(blocks: readonly Block[], compression: Compression): Promise<void> {
   for (const block of blocks) {
     const { records } = block;
     if (records === undefined || block.packed !== undefined || block.extent !== undefined) continue;
-    const packed = await compression.deflate(records);
+    const packed = await compression.deflate(records).catch(() => records);
     if (block.records === records && block.extent === undefined && packed.length < records.length)
       block.packed = packed;
   }

@@ -1,7 +1,7 @@
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { type Range, RangeWriter, readRanges } from "../../support/ranges.js";
 import type { AppendFile, Extent } from "../append-file.js";
-import { readFrame } from "../format.js";
+import { FRAME_HEADER_BYTES, readFrame } from "../format.js";
 import type { StoreTuning } from "../tuning.js";
 import type { Block, BlockCache } from "./block.js";
 import type { LiveMessages } from "./live-messages.js";
@@ -41,6 +41,8 @@ export class Segment {
   sealed = false;
   /** Messages below this are not its own, though a file fetched from another replica may hold copies of them. */
   floor = 0;
+  /** It is to be rewritten without its removed messages, however few they are. */
+  sweeping = false;
   /** Since the last checkpoint was frozen. */
   changed = false;
 
@@ -66,6 +68,14 @@ export class Segment {
   /** Whether rewriting it would give back at least twice what it would write. */
   get thin(): boolean {
     return this.liveBytes * 3 < this.size;
+  }
+
+  /** Whether the file may hold the bytes of any message that is gone. */
+  get hasRemoved(): boolean {
+    let recordBytes = this.savedBytes;
+    for (const { extent } of this.blocks)
+      recordBytes += extent!.length - FRAME_HEADER_BYTES - BLOCK_TAG.length;
+    return this.file.damaged || recordBytes > this.liveBytes;
   }
 
   /** Takes blocks that are in memory. They stay there at least until they are written. */
@@ -115,7 +125,7 @@ export class Segment {
     for (const [index, run] of runs.entries()) {
       for (const block of run.blocks) {
         const body = readFrame(this.file.salt, contents[index]!, block.extent!.position - run.position);
-        const found = body && recordsIn(body, this.file.context.platform.compression);
+        const found = body && recordsIn(body, this.file);
         records.set(block, found instanceof Promise ? await found : found);
       }
     }

@@ -1,6 +1,6 @@
 import type { AnyGroup } from "../../group/group.js";
 import type { Clock } from "../../platform/clock.js";
-import { isShortage } from "../../storage/errors.js";
+import { isTransient } from "../../storage/errors.js";
 import { Serial } from "../../support/serial.js";
 import { msToNanoseconds } from "../../support/time.js";
 import type { PlainCommand } from "../commands.js";
@@ -172,7 +172,7 @@ export class LeadingConsumers {
   /** On a full disk the journal's copy has to do, since a new consumer may be what will drain it. */
   async #tolerateShortage(error: unknown): Promise<void> {
     const { room, halt } = this.host.group.store.store.context;
-    if (isShortage(error)) return room.noteShortage(error);
+    if (isTransient(error)) return room.noteFailure(error);
     halt(error);
     throw error;
   }

@@ -1,3 +1,4 @@
+import { UNREADABLE } from "../../../src/stream/refusals.js";
 import type { Network } from "../../../src/platform/network.js";
 import { statusOf } from "../client/jetstream.js";
 import { NatsClient, type Outgoing, type Received } from "../client/nats-client.js";
@@ -13,7 +14,12 @@ export interface Refused {
 
 /** Whether a change that was given this answer may or may not have happened. */
 export function isInDoubt(reply: Refused | undefined): boolean {
-  return reply === undefined || reply.error?.err_code === ErrorCode.unavailable;
+  const error = reply?.error;
+  return (
+    reply === undefined ||
+    error?.err_code === ErrorCode.unavailable ||
+    error?.description === UNREADABLE.description
+  );
 }
 
 /** The client on one node. It connects when it is needed, and sends nothing twice. */

@@ -9,6 +9,7 @@ export const ROOMY_BYTES = 2 ** 40;
 const CLOCK_ERROR_MS_MAX = 10_000;
 /** Past the time after which a node gives its disk up for stalled. */
 const STALL_MS_MAX = 9000;
+const UNREADABLE_MS_MAX = 15_000;
 const AMBUSH_MS_MAX = 5;
 const AMBUSHED: readonly Message["kind"][] = ["vote", "voteReply", "append", "accepted", "takeOver"];
 
@@ -125,6 +126,17 @@ export class Faults {
         host.note("has room again");
         disk.capacityBytes = ROOMY_BYTES;
       });
+    }
+  }
+
+  /** On one node or on all, as when they share a network volume, and for long enough that a replica gives up. */
+  failReads(): void {
+    for (const { host } of this.drawVictims()) {
+      const { disk } = host.machine;
+      const chance = this.random.pick([0.3, 0.8, 1]);
+      host.note(`has reads that fail by a chance of ${chance}`);
+      disk.failReads(chance);
+      this.lasting(this.random.spread(1000, UNREADABLE_MS_MAX), () => (disk.readFault = undefined));
     }
   }
 

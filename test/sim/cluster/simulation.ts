@@ -61,6 +61,7 @@ class Simulation {
       [2, () => faults.stallDisk()],
       [1.5, () => faults.fillDisk()],
       [1, () => faults.failSync()],
+      [2.5, () => faults.failReads()],
       [4, () => damage.strike()],
       [2, () => operator.stepDown()],
       [2.5, () => operator.resize()],

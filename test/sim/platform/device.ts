@@ -6,6 +6,18 @@ import { systemError } from "./system-error.js";
 
 export type OperationKind = "read" | "write" | "sync" | "writeThrough" | "other";
 
+/** What a process may ask of a device without changing it. */
+export type Inquiry = "open" | "size" | "read" | "list" | "freeBytes";
+
+/** Gives the code that the operation fails with, if it does. `range` is the bytes that a read asks for. */
+export type ReadFault = (
+  inquiry: Inquiry,
+  path: string,
+  range?: [from: number, to: number],
+) => string | undefined;
+
+const PASSING_CODES = ["EIO", "EIO", "ESTALE", "ETIMEDOUT", "EACCES", "ENOMEM", "EMFILE"];
+
 /**
  * A machine's storage, as a test sees it: its faults, its counters and direct access to its files.
  * Direct changes take no time and are durable at once. A process reaches it through `SimulatedDisk`.
@@ -15,7 +27,11 @@ export class Device {
   capacityBytes = 2 ** 40;
   latencyMs = { min: 0.02, max: 2 };
   /** Operations begun. `writes` counts all that change contents or names; a `writeThrough` is also a sync. */
-  readonly counts = { operations: 0, reads: 0, writes: 0, syncs: 0, failedSyncs: 0 };
+  readonly counts = { operations: 0, reads: 0, writes: 0, syncs: 0, failedSyncs: 0, failedReads: 0 };
+  /** Asked as each operation that changes nothing finishes. */
+  readFault: ReadFault | undefined;
+  /** The most files that have been open at once. */
+  openFilesPeak = 0;
   /** Told of each operation as it begins. */
   onOperation: ((description: string) => void) | undefined;
   /** Where the latest `writeThrough` to finish began. It vouches for the journal before it. */
@@ -45,6 +61,26 @@ export class Device {
   /** The `count`th `sync` or `writeThrough` from now fails with EIO. `Infinity` calls that off. */
   failSync(count = 1): void {
     this.syncsUntilFailure = count;
+  }
+
+  /** Reads, opens, sizes and listings fail by this chance, as on a network volume, but only so many times for a path. */
+  failReads(chance: number, perPathMax = Infinity): void {
+    const { random } = this.scheduler;
+    const failures = new Map<string, number>();
+    this.readFault = (_, path) => {
+      const count = failures.get(path) ?? 0;
+      if (count >= perPathMax || !random.chance(chance)) return undefined;
+      failures.set(path, count + 1);
+      return random.pick(PASSING_CODES);
+    };
+  }
+
+  /** Throws if the operation is to fail. */
+  inquire(...[inquiry, path, range]: Parameters<ReadFault>): void {
+    const code = this.readFault?.(inquiry, normalize(path), range);
+    if (code === undefined) return;
+    this.counts.failedReads++;
+    throw systemError(code, `${inquiry} ${path}`);
   }
 
   /** No operation that begins in this time finishes before it is over. */

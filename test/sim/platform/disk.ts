@@ -24,11 +24,10 @@ export class SimulatedDisk implements Disk {
   }
 
   open(path: string): Promise<File> {
-    return this.perform(
-      "other",
-      `open ${path}`,
-      () => new SimulatedFile(this, this.device.inode(path), path),
-    );
+    return this.perform("other", `open ${path}`, () => {
+      this.device.inquire("open", path);
+      return new SimulatedFile(this, this.device.inode(path), path);
+    });
   }
 
   create(path: string): Promise<File> {
@@ -59,6 +58,7 @@ export class SimulatedDisk implements Disk {
 
   list(path: string): Promise<string[]> {
     return this.perform("read", `list ${path}`, () => {
+      this.device.inquire("list", path);
       const folder = this.existingFolder(path);
       return [...this.device.names.visible.keys(), ...this.device.folders]
         .filter((entry) => entry !== folder && posix.dirname(entry) === folder)
@@ -76,7 +76,10 @@ export class SimulatedDisk implements Disk {
   }
 
   freeBytes(path: string): Promise<number> {
-    return this.perform("other", `freeBytes ${path}`, () => this.device.freeBytes);
+    return this.perform("other", `freeBytes ${path}`, () => {
+      this.device.inquire("freeBytes", path);
+      return this.device.freeBytes;
+    });
   }
 
   lock(path: string): Promise<Lock | undefined> {
@@ -137,14 +140,21 @@ class SimulatedFile implements File {
   ) {
     this.device = disk.device;
     this.device.openFiles.add(this);
+    this.device.openFilesPeak = Math.max(this.device.openFilesPeak, this.device.openFiles.size);
   }
 
   size(): Promise<number> {
-    return this.perform("other", "size", () => this.inode.size);
+    return this.perform("other", "size", () => {
+      this.device.inquire("size", this.path);
+      return this.inode.size;
+    });
   }
 
   read(position: number, length: number): Promise<Buffer> {
-    return this.perform("read", `read ${position}+${length}`, () => this.inode.read(position, length));
+    return this.perform("read", `read ${position}+${length}`, () => {
+      this.device.inquire("read", this.path, [position, position + length]);
+      return this.inode.read(position, length);
+    });
   }
 
   write(position: number, parts: readonly Buffer[]): Promise<void> {
