@@ -9,6 +9,29 @@ export const STANDALONE = "";
 
 const NOTE_PREFIX = "note/";
 
+/** How far a store had been synced, in one run of its node. */
+export interface StoreMark {
+  /** The store's id at first, and a new one each time that the store is found to be an old copy. */
+  readonly lineage: string;
+  readonly run: string;
+  /** The number of the journal's next batch, and of the manifest's last save. */
+  readonly batch: number;
+  readonly saves: number;
+}
+
+export interface StoreHistory {
+  readonly lineage: string;
+  /** Where the store stood at the start of each of its latest runs. */
+  readonly runs: readonly Omit<StoreMark, "lineage">[];
+}
+
+/** The last that this node has heard of another's store. */
+export interface Sighting extends StoreMark {
+  readonly node: string;
+  /** That node has since taken part with another lineage. */
+  readonly isReplaced?: true;
+}
+
 interface Records {
   owner: { readonly name: string; readonly storeId: string };
   /** How far forming or joining a cluster has got. */
@@ -20,6 +43,10 @@ interface Records {
   joinedAfterId: number;
   /** By group, the ceiling of each mirror with one replica as it was when a crash or damage cut its log short. */
   mirrorCeilings: Readonly<Record<number, number>>;
+  history: StoreHistory;
+  sightings: Sighting[];
+  /** The groups whose replicas come from an old copy of the store, and are not whole yet. */
+  rolledBack: number[];
 }
 
 /** What the manifest holds about the node itself. */
@@ -33,6 +60,10 @@ export class NodeRecords {
 
   save<Key extends keyof Records>(key: Key, value: Records[Key]): Promise<void> {
     return this.store.manifest.save([{ owner: NODE, key, value: encodeJson(value) }]);
+  }
+
+  remove(key: keyof Records): Promise<void> {
+    return this.store.manifest.save([{ owner: NODE, key, value: undefined }]);
   }
 
   /** Votes are cast under a name, so a store is only ever used under the one that it began with. */

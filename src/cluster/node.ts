@@ -82,6 +82,7 @@ export class ClusterNode implements Directory {
   readonly #floors: SequenceFloors;
   readonly #catalog: CatalogHost;
   #stopForming = (): void => {};
+  #hasStartedGroups = false;
   #failed = false;
   #closing: Promise<void> | undefined;
 
@@ -111,7 +112,7 @@ export class ClusterNode implements Directory {
         core.raiseFormat(contents.format);
         for (const id of [...contents.definitions.keys(), ...hosting.streams.keys()]) hosting.note(id);
       },
-      onFounded: () => this.cluster?.onGroupStarted(CATALOG_GROUP),
+      onFounded: () => this.cluster?.onCatalogStarted(),
       onProgress: (replica) => {
         core.raiseFormat(replica.contents.format);
         if (options.recoverAsSoleMember !== true) this.cluster?.onCatalogProgress(replica);
@@ -313,16 +314,21 @@ export class ClusterNode implements Directory {
     await this.#hosting.load(recovery, alone);
     await resumeJournal(core, recovery);
 
-    const catalogLeads = this.#catalog.whenLeading();
-    this.#catalog.current?.group.start();
-    this.#hosting.start();
-    core.checkpointer.start();
-    if (mesh !== undefined) this.#eraser.sweepJournal();
-
     if (mesh !== undefined && !alone) return this.#joinCluster(mesh);
+    const catalogLeads = this.#catalog.whenLeading();
+    this.#startGroups();
     await this.#catalog.found([core.self]);
     await catalogLeads;
     await this.#serveAlone();
+  }
+
+  /** Nothing may free the journal before this, since the checkpointer knows only the groups that have started. */
+  #startGroups(): void {
+    this.#hasStartedGroups = true;
+    this.#catalog.current?.group.start();
+    this.#hosting.start();
+    this.#core.checkpointer.start();
+    if (this.options.mesh !== undefined) this.#eraser.sweepJournal();
   }
 
   /** Deletes what cannot outlive the last run, and waits until the rest is served. */
@@ -357,11 +363,11 @@ export class ClusterNode implements Directory {
       save: (state) => this.#records.save("formation", state),
     });
     this.#stopForming = () => forming.stop();
-    cluster.start();
+    this.#core.spawn(cluster.start(() => this.#startGroups()));
     const formed = async (): Promise<void> => {
       const identity = await forming.identity;
       if (identity === undefined || this.#core.stopping) return;
-      cluster.transport.reviewAll();
+      cluster.onIdentified();
       await this.#catalog.found(identity.founders);
     };
     this.#core.spawn(formed());
@@ -410,10 +416,11 @@ export class ClusterNode implements Directory {
         DRAIN_MS_MAX,
         Promise.all([this.#registrar.idle(), ...groups().map(async (group) => group.drained())]),
       );
+      this.cluster?.flush();
       core.stop();
       await Promise.all([store.context.room.close(), store.journal.stop(), checkpointer.stop()]);
       await Promise.all([core.idle(), this.#registrar.idle()]);
-      if (!this.#failed) await checkpointer.finish();
+      if (this.#hasStartedGroups && !this.#failed) await checkpointer.finish();
     } finally {
       await Promise.allSettled([...core.slots.values()].map(({ current }) => current.close()));
       await store.close();

@@ -10,7 +10,7 @@ import type { Message, VoteRequest } from "./messages.js";
 import { Replica } from "./replica.js";
 import type { RaftOptions } from "./replica.js";
 import { isAtLeast } from "./types.js";
-import type { Base, Entry, Membership, Role, Vote } from "./types.js";
+import type { Base, Entry, Membership, Position, Role, Vote } from "./types.js";
 
 export type { ChangeRefusal, Message, Progress, RaftOptions };
 export type { Base, Entry, Host, Membership, Position, Role, Vote } from "./types.js";
@@ -95,6 +95,16 @@ export class Raft {
 
   get repairing(): boolean {
     return this.replica.repairing;
+  }
+
+  get hasAmnesia(): boolean {
+    return this.replica.amnesia !== 0;
+  }
+
+  /** The end of the log, or where it ended before it was damaged if that is further. */
+  get reached(): Position {
+    const { log, reached } = this.replica;
+    return reached === undefined || isAtLeast(log.last, reached) ? log.last : reached;
   }
 
   /** Something is unfinished, and needs ticks. */
@@ -271,6 +281,29 @@ export class Raft {
     this.announcedIndex = Math.max(this.announcedIndex, base.index);
     this.settle();
     return true;
+  }
+
+  /** The replica has turned out to have lost promises, as one that starts with this amnesia has. */
+  forget(amnesia: number): void {
+    this.replica.amnesia = amnesia;
+    this.replica.reached = undefined;
+    this.following = new Following(this.replica);
+    this.election = undefined;
+    this.resign();
+    this.settle();
+  }
+
+  /**
+   * Ends an amnesia without a leader. Every other member has been asked since it began, and none is past this term
+   * or this position, so no promise that still matters is either. The term's vote counts as spent.
+   */
+  remember(term: number, reached: Position): void {
+    const { replica } = this;
+    if (term > this.term) this.enterTerm(term);
+    replica.ballot.pledge(replica.self);
+    replica.amnesia = 0;
+    replica.reached = reached;
+    this.settle();
   }
 
   private get applicableIndex(): number {

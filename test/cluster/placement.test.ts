@@ -95,11 +95,9 @@ describe("with unique_tag", () => {
     run(
       async (rig) => {
         await rig.create();
-        const leader = rig.catalogLeader()!.machine.name;
-        const nodes = (await nodesOf(rig)).split(" ");
-        const other = nodes.find((name) => name !== leader)!;
-        expect(nodes).toContain(leader);
-        storeOf(rig.host(leader)).cluster!.mesh.announce({ tags: [`az:${other}`] });
+        await rig.api("META.LEADER.STEPDOWN", { placement: { preferred: "n1" } });
+        expect([await nodesOf(rig), rig.catalogLeader()?.machine.name]).toEqual(["n1 n2 n3", "n1"]);
+        storeOf(rig.host("n1")).cluster!.mesh.announce({ tags: ["az:n2"] });
         expect(await nodesOf(rig)).toContain("n4");
       },
       tagged("az:n1", "az:n2", "az:n3", "az:n4"),

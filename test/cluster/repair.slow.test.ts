@@ -448,7 +448,8 @@ test("a cluster's first node does not take itself for the only member after losi
     }
     for (const host of rig.running) host.kill();
     wipe(first, "journal");
-    await startAndScrub(rig, first);
+    wipe(second);
+    await startAndScrub(rig, first, second);
     expect(rig.catalogLeader()?.machine.name).toBeUndefined();
     expect(storeOf(first).unhealthy()).toContain("the catalog is being repaired");
   };

@@ -17,6 +17,7 @@ export async function breakAway({ store, self }: NodeCore, records: NodeRecords)
   const { platform, tuning } = store.context;
   await records.save("formation", soleFounderState(self, platform.random));
   await records.save("joinedAfterId", records.get("joinedAfterId") ?? 0);
+  await records.remove("rolledBack");
   const streams = store.manifest
     .owners()
     .filter((owner) => owner > CATALOG_GROUP)

@@ -4,6 +4,7 @@ import { Refusal } from "../../stream/refusal.js";
 import { UNAVAILABLE } from "../../stream/refusals.js";
 import { StreamReplica } from "../../stream/replica.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
+import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import type { Catalog } from "../catalog/catalog.js";
 import { hasTags, noSuitablePeers } from "../catalog/placement.js";
 import type { Registrar } from "../catalog/registrar.js";
@@ -17,12 +18,15 @@ import { CatchUp } from "../repair/catch-up.js";
 import { CheckpointSource } from "../repair/checkpoint-source.js";
 import { Scrub } from "../repair/scrub.js";
 import type { Hosting } from "../replicas/hosting.js";
+import { Rollback } from "../replicas/rollback.js";
 import { Health, troubleOf } from "./health.js";
 import { Leaders } from "./leaders.js";
 import { Transport } from "./transport.js";
+import { Witnesses } from "./witnesses.js";
 
 const SYNC = "catalog.sync";
 const SETTLE = "catalog.settle";
+const ABANDON = "catalog.abandon";
 const CALL_TIMEOUT_MS = 2000;
 const RETRY_MS = 25;
 const HAND_OVER_MS_MAX = 3000;
@@ -53,6 +57,9 @@ export class ClusterMembership implements Cluster {
   readonly #scrub: Scrub;
   readonly #steward: Steward;
   readonly #health: Health;
+  readonly #witnesses: Witnesses;
+  readonly #rollback: Rollback;
+  #awaitsWitnesses = false;
   #catalogState = "";
   #profileSeen: Profile | undefined;
   #joining = false;
@@ -62,7 +69,7 @@ export class ClusterMembership implements Cluster {
     readonly mesh: Mesh,
     catchUpBytesMax: number,
   ) {
-    const { core, hosting, registrar, catalog } = parts;
+    const { core, records, hosting, registrar, catalog } = parts;
     core.peers = this.transport = new Transport(core, mesh);
     this.#leaders = new Leaders(mesh);
     // One damaged file is a reason to look at the rest.
@@ -71,6 +78,15 @@ export class ClusterMembership implements Cluster {
     this.#scrub = new Scrub(core, hosting.streams);
     this.#steward = new Steward(core, mesh, registrar, catalog);
     this.#health = new Health(core.clock);
+    this.#rollback = new Rollback({
+      core,
+      mesh,
+      records,
+      hosting,
+      syncCatalog: (timeoutMs) => this.syncCatalog(timeoutMs),
+      abandonSequences: (ids) => this.#abandonSequences(ids),
+    });
+    this.#witnesses = new Witnesses(core, mesh, records, (witness) => this.#onRolledBack(witness));
     new CheckpointSource(core, mesh, scrub);
     registrar.surroundings = {
       clusterName: mesh.clusterName,
@@ -92,12 +108,44 @@ export class ClusterMembership implements Cluster {
       await registrar.settle(reader.count(), reader.count());
       return NOTHING;
     });
+    mesh.serve(ABANDON, async (_, request) =>
+      Buffer.of(Number((await registrar.abandonSequences(decodeJson<number[]>(request))) === true)),
+    );
   }
 
-  start(): void {
+  /** Calls `startGroups` once the other members have had their say on whether this store is an old copy. */
+  async start(startGroups: () => void): Promise<void> {
+    const { core, catalog } = this.parts;
+    const group = catalog()?.group;
     this.transport.watchDisk();
-    this.parts.core.spawn(this.#scrub.run());
+    this.#witnesses.start();
+    this.#awaitsWitnesses = group !== undefined;
     this.#watchSelf();
+    if (group !== undefined) {
+      await this.#rollback.resume();
+      const members = new Set([...group.appliedBase().membership.voters, ...this.members()]);
+      if (!(await this.#witnesses.whenHeard([...members]))) return;
+      this.#awaitsWitnesses = false;
+    }
+    startGroups();
+    if (group !== undefined) this.onCatalogStarted();
+    core.spawn(this.#scrub.run());
+  }
+
+  /** This node has learnt which cluster it is in. */
+  onIdentified(): void {
+    this.transport.reviewAll();
+    this.#witnesses.askAll();
+  }
+
+  onCatalogStarted(): void {
+    this.onGroupStarted(CATALOG_GROUP);
+    this.parts.core.spawn(this.#rollback.helpFirstElection());
+  }
+
+  /** Before the node stops. */
+  flush(): void {
+    this.#witnesses.flush();
   }
 
   get leadershipsWon(): number {
@@ -219,6 +267,7 @@ export class ClusterMembership implements Cluster {
     if (this.transport.stalled) return "the journal cannot be written";
     if (member?.removed === true && member.storeId === this.mesh.profile.storeId)
       return "this server has been removed from the cluster";
+    if (this.#awaitsWitnesses) return "this server is waiting to hear from a majority of its cluster";
     const catalogTrouble = this.#catalogTrouble();
     if (catalogTrouble !== undefined) troubles.set("the catalog", catalogTrouble);
     for (const { slot, definition } of hosting.streams.values()) {
@@ -261,8 +310,8 @@ export class ClusterMembership implements Cluster {
   }
 
   /** Called after each step of the catalog's group. */
-  onCatalogProgress({ group, contents }: Catalog): void {
-    const { core, records, hosting } = this.parts;
+  onCatalogProgress({ group }: Catalog): void {
+    const { core } = this.parts;
     this.claim(CATALOG_GROUP, group.leading);
     const state = `${group.leading} ${group.consensus?.raft.membership.voters.join()}`;
     if (state !== this.#catalogState) this.#steward.wake();
@@ -271,14 +320,7 @@ export class ClusterMembership implements Cluster {
     const raft = group.consensus?.raft;
     if (this.#joining || troubleOf(group) !== undefined || raft?.appliedIndex !== raft?.commitIndex) return;
     this.#joining = true;
-    const { lastId } = contents;
-    const join = async (): Promise<void> => {
-      if (records.get("joinedAfterId") === undefined) await records.save("joinedAfterId", lastId);
-      hosting.catchUp();
-      this.mesh.announce({ ready: true });
-      this.#steward.wake();
-    };
-    core.spawn(join());
+    core.spawn(this.#join());
   }
 
   async reportSettled({ id, version }: StreamDefinition): Promise<void> {
@@ -288,6 +330,35 @@ export class ClusterMembership implements Cluster {
     if (leader === core.self) await registrar.settle(id, version);
     else if (leader !== undefined)
       await core.within(Infinity, this.mesh.call(leader, SETTLE, request, "core", CALL_TIMEOUT_MS));
+  }
+
+  async #join(): Promise<void> {
+    const { core, records, hosting, catalog } = this.parts;
+    if (records.get("joinedAfterId") === undefined) {
+      // A leader that was elected a moment ago may have yet to commit the creation of a group.
+      while (!(await this.syncCatalog(CALL_TIMEOUT_MS))) if (core.stopping) return;
+      await records.save("joinedAfterId", catalog()!.contents.lastId);
+    }
+    hosting.catchUp();
+    this.mesh.announce({ ready: true });
+    this.#steward.wake();
+  }
+
+  async #onRolledBack(witness: string): Promise<void> {
+    this.mesh.announce({ ready: false });
+    await this.#rollback.begin(witness);
+    this.#joining = false;
+    const catalog = this.parts.catalog();
+    if (catalog !== undefined) this.onCatalogProgress(catalog);
+  }
+
+  async #abandonSequences(ids: readonly number[]): Promise<boolean> {
+    const { core, registrar } = this.parts;
+    const leader = this.leaderOf(CATALOG_GROUP);
+    if (leader === undefined) return false;
+    if (leader === core.self) return (await registrar.abandonSequences(ids)) === true;
+    const calling = this.mesh.call(leader, ABANDON, encodeJson(ids), "core", Infinity);
+    return (await core.within(Infinity, calling))?.[0] === 1;
   }
 
   #groupOf(id: number): AnyGroup | undefined {

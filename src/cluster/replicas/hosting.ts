@@ -66,6 +66,7 @@ export class Hosting {
     const { platform, layout } = this.core.store.context;
     const names = await platform.disk.list(layout.streams);
     const definitions = [...(this.catalog()?.contents.definitions.values() ?? [])];
+    const rolledBack = new Set(this.records.get("rolledBack"));
     const savedCeilings = this.records.get("mirrorCeilings") ?? {};
     const ceilings: Record<number, number> = {};
     await forEachLimited(definitions, CONCURRENT_CHANGES, async (definition) => {
@@ -77,7 +78,8 @@ export class Hosting {
       const replica = this.#add(definition).slot.current;
       const { group } = replica;
       const log = recoveredLog(recovery, group.store);
-      const isAlone = alone ?? this.#isAlone(definition);
+      // An old copy's catalog may not know of the replicas that a stream has been given since.
+      const isAlone = alone ?? (this.#isAlone(definition) && !rolledBack.has(definition.id));
       await group.recover(alone ? orphanedLog(log) : log, isAlone);
       const { mirror, persist_mode } = definition.config;
       if (mirror === undefined || !(replica instanceof StreamReplica)) return;

@@ -43,7 +43,12 @@ export class Slot<Replica extends Hosted> {
 
   /** For a damaged replica that is its group's only voter: keeps what can be read, if there is room to. */
   salvage(): Promise<void> {
-    return this.host.checkpointer.exclusively(() => this.#changes.run(() => this.#salvage()));
+    return this.host.checkpointer.exclusively(() => this.#changes.run(() => this.#goOnAlone(true)));
+  }
+
+  /** For a replica whose log names other voters, none of which has a copy any more. */
+  standAlone(): Promise<void> {
+    return this.host.checkpointer.exclusively(() => this.#changes.run(() => this.#goOnAlone(false)));
   }
 
   /** For a volatile replica whose state has been saved under these records, and which `make` now opens on disk. */
@@ -75,10 +80,16 @@ export class Slot<Replica extends Hosted> {
     return true;
   }
 
-  async #salvage(): Promise<void> {
+  async #goOnAlone(onlyIfDamaged: boolean): Promise<void> {
     const { group } = this.current;
     const raft = group.consensus?.raft;
-    if (raft === undefined || group.sound || !(await group.tryCheckpoint()) || group.stopped) return;
+    if (
+      raft === undefined ||
+      (onlyIfDamaged && group.sound) ||
+      !(await group.tryCheckpoint()) ||
+      group.stopped
+    )
+      return;
     // What is lost is in no entry. No learner has this one, so each will fetch the checkpoint that it ends.
     const end: Entry = {
       index: raft.lastIndex + 1,

@@ -4,7 +4,7 @@ import { HEADER_BYTES } from "../../../src/cluster/links/wire.js";
 import type { Stream } from "../../../src/stream/stream.js";
 import { digestOf } from "../model/message.js";
 import { demand } from "../violation.js";
-import type { Cluster } from "./cluster.js";
+import { type Cluster, zonesOf } from "./cluster.js";
 import type { Node } from "./node.js";
 import type { Workload } from "./workload.js";
 
@@ -36,7 +36,9 @@ function streamTrouble(cluster: Cluster, name: string): string | undefined {
   if (first === undefined || definitions.length < cluster.nodes.length || !isAgreed) {
     return `the nodes have not settled on where ${name} is`;
   }
-  return groupTrouble(cluster, first.id, name, Math.min(first.config.num_replicas, cluster.nodes.length));
+  const hosts = cluster.nodes.filter((node) => first.replicas.includes(node.name));
+  demand(zonesOf(hosts) === hosts.length, `${name} has two replicas in one zone`);
+  return groupTrouble(cluster, first.id, name, Math.min(first.config.num_replicas, zonesOf(cluster.nodes)));
 }
 
 function groupTrouble(cluster: Cluster, group: number, name: string, size: number): string | undefined {

@@ -27,6 +27,8 @@ export class Cluster {
     readonly world: World,
     readonly trace: Trace,
     size: number,
+    /** The founders are each in a zone of their own, and later nodes may share one. */
+    readonly isZoned = false,
   ) {
     this.wire = new Wire(world, trace);
     this.clientNetwork = world.machine(CLIENT_HOST).boot().network;
@@ -41,7 +43,10 @@ export class Cluster {
   }
 
   addNode(): void {
-    const node = new Node(`n${this.callers.size + 1}`, this, this.founders);
+    const number = this.callers.size + 1;
+    const isFree = this.isZoned && number > this.founders.length;
+    const zone = `az:${isFree ? this.world.random.integer(1, number) : number}`;
+    const node = new Node(`n${number}`, zone, this, this.founders);
     this.nodes.push(node);
     this.callers.set(node, new Caller(node, this.clientNetwork, this));
   }
@@ -106,4 +111,9 @@ export class Cluster {
       await this.world.sleep(LOOK_AGAIN_MS);
     }
   }
+}
+
+/** How many replicas of one stream the nodes can hold. */
+export function zonesOf(nodes: readonly Node[]): number {
+  return new Set(nodes.map(({ zone }) => zone)).size;
 }

@@ -5,12 +5,17 @@ import type { Cluster } from "./cluster.js";
 import { type Faults, ROOMY_BYTES } from "./faults.js";
 import type { Node } from "./node.js";
 import { type Operator, REPLICAS_TO_BEAR_DAMAGE } from "./operator.js";
+import { StoreCopy } from "./store-copy.js";
 import type { Workload } from "./workload.js";
+
+const MARKS_SAVED_MS = 3000;
 
 /** Damages the files of one node, and of no other until it is allowed again. */
 export class Damage {
   /** Every replica was whole, and none has been damaged since. */
   allowed = false;
+  /** Of one node's store. It is `isOld` once every node has heard that the store has moved on. */
+  private copy: { readonly node: Node; readonly files: StoreCopy; isOld: boolean } | undefined;
   private readonly random: SeededRandom;
 
   constructor(
@@ -27,6 +32,38 @@ export class Damage {
     if (this.random.chance(0.25)) return this.whileRunning(victim);
     victim.crash(this.random.pick(["kill", "powerCut"] as const), this.faults.drawDownMs());
     this.whileDown(victim);
+  }
+
+  takeCopy(): void {
+    const node = this.faults.drawVictim();
+    const isSound = !this.operator.wary && node.store?.cluster?.mesh.profile.ready === true;
+    if (isSound) this.copy ??= { node, files: new StoreCopy(node.host), isOld: false };
+  }
+
+  /** To be called when all is well. */
+  async ageCopy(): Promise<void> {
+    const { copy, cluster, operator } = this;
+    if (copy === undefined || !cluster.nodes.includes(copy.node)) return;
+    await operator.stirCatalog();
+    await cluster.world.sleep(MARKS_SAVED_MS);
+    for (const workload of this.workloads)
+      workload.replicasMin = cluster.definitionsOf(workload.name)[0]?.replicas.length ?? workload.replicasMin;
+    operator.mayAddServers = false;
+    copy.isOld = true;
+  }
+
+  /** A node starts from the old copy of its store. */
+  rollBack(): void {
+    const { copy } = this;
+    if (copy?.isOld !== true || !this.allowed) return;
+    const { node, files } = copy;
+    node.crash(this.random.pick(["kill", "powerCut"] as const), this.faults.drawDownMs());
+    this.allowFor(node);
+    node.beforeStart = () => {
+      node.host.machine.disk.capacityBytes = ROOMY_BYTES;
+      this.cluster.wire.referee.release(node.name);
+      files.restore();
+    };
   }
 
   /** It loses a file, part of one, or its whole disk. */
@@ -61,6 +98,7 @@ export class Damage {
 
   private allowFor(victim: Node): void {
     const { cluster } = this;
+    if (this.copy?.node === victim) this.copy = undefined;
     this.allowed = false;
     this.operator.wary = true;
     for (const { name, replicasMin, moved, isSetUp, ledger } of this.workloads) {

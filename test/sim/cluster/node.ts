@@ -22,6 +22,7 @@ export class Node {
 
   constructor(
     readonly name: string,
+    readonly zone: string,
     private readonly cluster: Cluster,
     routes: readonly string[],
   ) {
@@ -37,6 +38,7 @@ export class Node {
       clusterName: "simulated",
       clusterPort: CLUSTER_PORT,
       routes: routes.map((host) => ({ host, port: CLUSTER_PORT, credentials: undefined })),
+      ...(cluster.isZoned && { uniqueTag: "az:", serverTags: [zone] }),
       catchUpBytesMax: random.pick([1, undefined]),
     });
     this.host.machine.disk.latencyMs = { min: 0.02, max: random.pick([0.1, 2, 2, 20, 50]) };

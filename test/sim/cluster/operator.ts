@@ -4,7 +4,7 @@ import { encode } from "../client/jetstream.js";
 import { ErrorCode } from "../model/answers.js";
 import type { SeededRandom } from "../platform/index.js";
 import type { Refused } from "./caller.js";
-import type { Cluster } from "./cluster.js";
+import { type Cluster, zonesOf } from "./cluster.js";
 import type { Node } from "./node.js";
 import { drawReplicas } from "./plan.js";
 import type { Workload } from "./workload.js";
@@ -17,6 +17,8 @@ export const REPLICAS_TO_BEAR_DAMAGE = 3;
 export class Operator {
   /** Damage may be waiting to be repaired, so no stream is left with too few replicas to bear it. */
   wary = false;
+  /** A node that has never met the one whose store is to be rolled back could not tell. */
+  mayAddServers = true;
   private readonly random: SeededRandom;
 
   constructor(
@@ -55,15 +57,13 @@ export class Operator {
 
   addServer(): void {
     const { nodes } = this.cluster;
-    // More nodes than a cluster is to form with may form two, which is the operator's mistake.
-    const hasFormed = nodes.some(({ store }) => store?.cluster?.mesh.profile.ready);
-    if (hasFormed && nodes.length < NODES_MAX) this.cluster.addNode();
+    if (this.mayAddServers && nodes.length < NODES_MAX) this.cluster.addNode();
   }
 
   /** The node runs on until its streams have left it. */
   async removeServer(): Promise<void> {
     const { members } = this.cluster;
-    const staying = members.filter(({ store }) => store?.cluster?.mesh.profile.ready).length - 1;
+    const staying = zonesOf(members.filter(({ store }) => store?.cluster?.mesh.profile.ready)) - 1;
     const isNeeded = this.workloads.some(
       ({ isSetUp, plan }) => !isSetUp && plan.settings.num_replicas > staying,
     );
@@ -88,6 +88,11 @@ export class Operator {
       });
       cluster.retire(node);
     }
+  }
+
+  /** Puts an entry in every node's journal. */
+  stirCatalog(): Promise<void> {
+    return this.insist("META.LEADER.STEPDOWN", {}, 0);
   }
 
   private isInUse({ name, trouble }: Node): boolean {

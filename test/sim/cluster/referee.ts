@@ -23,6 +23,11 @@ class GroupRecord {
 export class Referee {
   private readonly groups = new Map<number, GroupRecord>();
 
+  /** The node has lost its promises, and may be whole again before any message of its own says so. */
+  release(node: string): void {
+    for (const { promises } of this.groups.values()) promises.delete(node);
+  }
+
   /** The entry that leaves a leader alone may never be sent, so the messages cannot tell if it `isAlone`. */
   judge(group: number, message: Message, isAlone: () => boolean): void {
     const record = this.groups.get(group) ?? new GroupRecord();

@@ -18,7 +18,7 @@ const STRAGGLERS_MS = 3000;
 
 /** Runs one seed: bursts of work, each with a fault or a change in its midst, and then a quiet end. */
 export function simulateCluster(world: World, trace: Trace): Promise<void> {
-  const cluster = new Cluster(world, trace, world.random.chance(0.15) ? 5 : 3);
+  const cluster = new Cluster(world, trace, world.random.chance(0.15) ? 5 : 3, world.random.chance(0.3));
   return runToEnd(world, new Simulation(cluster).run(), RUN_MS_MAX);
 }
 
@@ -30,6 +30,8 @@ class Simulation {
   private readonly faults: Faults;
   private readonly damage: Damage;
   private readonly upsets: [weight: number, upset: () => unknown][];
+  /** A store is copied in one spell of faults, and put back in the next. */
+  private readonly rollsBack: boolean;
   private readonly underWay: unknown[] = [];
 
   constructor(private readonly cluster: Cluster) {
@@ -71,6 +73,8 @@ class Simulation {
     ];
     // Each run leaves out some upsets, so that the others come often enough to meet one another.
     this.upsets = [[0.1, () => {}], ...usual.filter(() => random.chance(0.5))];
+    this.rollsBack = random.chance(0.15);
+    if (this.rollsBack) this.upsets.push([10, () => damage.takeCopy()], [10, () => damage.rollBack()]);
   }
 
   async run(): Promise<void> {
@@ -81,9 +85,10 @@ class Simulation {
       await this.setUp(this.workloads.slice(0, random.integer(1, 2)));
       this.damage.allowed = true;
     }
-    for (let spells = random.chance(0.1) ? 2 : 1; spells > 0; spells--) {
+    for (let spells = this.rollsBack || random.chance(0.1) ? 2 : 1; spells > 0; spells--) {
       for (let bursts = random.integer(2, 6); bursts > 0; bursts--) await this.burst();
       await this.calm();
+      if (spells > 1) await this.damage.ageCopy();
     }
     await this.finish(this.survivors);
   }

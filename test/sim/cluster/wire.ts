@@ -31,7 +31,7 @@ export class Wire {
   /** Streams that may have lost their only copy, and started again from nothing. */
   readonly excused = new Set<string>();
   private readonly excusedGroups = new Set<number>();
-  private readonly referee = new Referee();
+  readonly referee = new Referee();
 
   constructor(
     private readonly world: World,

@@ -1,0 +1,254 @@
+// How a member finds out that it was started from an old copy of its store, which nothing in the copy can show.
+//
+// Each node tells its peers how far its store has been synced, and they keep the last such mark. On every new link
+// a node asks what the peer remembers of it. No crash takes back what was synced, so a mark that the store's own
+// history does not contain was made by another copy of it.
+import type { Timer } from "../../platform/clock.js";
+import { decodeJson, encodeJson } from "../../support/stored-json.js";
+import type { NodeCore } from "../core.js";
+import type { Mesh, Peer } from "../links/mesh.js";
+import type { NodeRecords, Sighting, StoreHistory, StoreMark } from "../node-records.js";
+
+const RECALL = "store.recall";
+const MARK = "store.mark";
+/** A busy node tells its peers this often. One that has been quiet tells them at once. */
+const TELL_MS = 50;
+/** A peer's marks are saved no more often than this, and also when its link ends. */
+const SAVE_MS = 1000;
+/** Once a majority has answered, the other members have this long, since one of them may know more. */
+const GRACE_MS = 1000;
+const RETRY_MS = 250;
+const CALL_TIMEOUT_MS = 2000;
+const RUNS_MAX = 64;
+/** For each node, how many of the stores that it has had are remembered. */
+const LINEAGES_MAX = 8;
+const ID_BYTES = 12;
+const NOTHING = Buffer.alloc(0);
+
+export class Witnesses {
+  /** Saved with the start of this run, and undefined until then. */
+  #history: StoreHistory | undefined;
+  #isHistorySaved = false;
+  readonly #savesAtStart: number;
+  /** Of the other nodes' stores, the most recently seen last. */
+  #sightings: Sighting[];
+  /** The lineage that each link's node has last stated on it. */
+  readonly #lineages = new WeakMap<Peer, string>();
+  readonly #asked = new WeakSet<Peer>();
+  /** Links whose nodes have answered, and may be told of this store. */
+  readonly #answered = new WeakSet<Peer>();
+  readonly #answeredNames = new Set<string>();
+  #onAnswer = (): void => {};
+  #rollingBack: Promise<void> | undefined;
+  readonly #telling: Throttle;
+  readonly #saving: Throttle;
+
+  /** `onRolledBack` has to save what the store must not forget, before the history that exposed it is given up. */
+  constructor(
+    private readonly core: NodeCore,
+    private readonly mesh: Mesh,
+    private readonly records: NodeRecords,
+    private readonly onRolledBack: (witness: string) => Promise<void>,
+  ) {
+    this.#savesAtStart = core.store.manifest.savedSerial;
+    this.#sightings = records.get("sightings") ?? [];
+    this.#telling = new Throttle(core, TELL_MS, () => this.#tell(mesh.peers.values()));
+    this.#saving = new Throttle(core, SAVE_MS, () => this.#saveSightings());
+    mesh.serve(RECALL, (from, request) => {
+      const sighting = this.#sightingOf(from.name, request.toString());
+      return Promise.resolve(sighting === undefined ? NOTHING : encodeJson(sighting));
+    });
+    mesh.serve(MARK, (from, request) => {
+      this.#onMark(from, decodeJson<StoreMark>(request));
+      return Promise.resolve(NOTHING);
+    });
+    mesh.watch({
+      onPeerUp: (peer) => this.#ask(peer),
+      onProfile: (peer) => {
+        this.#ask(peer);
+        this.#retireOtherLineages(peer);
+      },
+      onPeerDown: () => this.flush(),
+    });
+  }
+
+  /** Once the journal has started. */
+  start(): void {
+    const { core, records } = this;
+    const { lineage, runs } = records.get("history") ?? { lineage: records.get("owner")!.storeId, runs: [] };
+    const run = { run: this.#newId(), batch: core.store.journal.position.batch, saves: this.#savesAtStart };
+    core.spawn(this.#saveHistory({ lineage, runs: [...runs, run].slice(-RUNS_MAX) }));
+    core.store.journal.onSynced = () => this.#telling.ask();
+  }
+
+  /** To be called when this node has learnt which cluster it is in. */
+  askAll(): void {
+    for (const peer of this.mesh.peers.values()) this.#ask(peer);
+  }
+
+  /** Resolves once enough of the members have answered for the store to be used. False if the node stops first. */
+  async whenHeard(members: readonly string[]): Promise<boolean> {
+    const { core, mesh } = this;
+    const names = this.#answeredNames;
+    const others = members.filter((name) => name !== core.self);
+    // A store that knows of no other member may date from before they joined.
+    const isAll = (): boolean =>
+      others.length > 0
+        ? others.every((name) => names.has(name))
+        : names.size + 1 >= (mesh.expectedSize ?? 1);
+    const isMajority = (): boolean =>
+      2 * (names.size + 1) > others.length + 1 || this.#rollingBack !== undefined;
+    const until = (holds: () => boolean): Promise<void> =>
+      new Promise((resolve) => {
+        this.#onAnswer = () => {
+          if (holds()) resolve();
+        };
+        this.#onAnswer();
+      });
+    await core.within(Infinity, until(isMajority));
+    await core.within(GRACE_MS, until(isAll));
+    await core.within(Infinity, this.#rollingBack);
+    return !core.stopping;
+  }
+
+  /** Saves now what was to be saved soon. */
+  flush(): void {
+    this.#saving.flush();
+  }
+
+  #ask(peer: Peer): void {
+    const { clusterId } = this.mesh.profile;
+    if (this.#history === undefined || clusterId === "" || peer.profile.clusterId !== clusterId) return;
+    if (this.#asked.has(peer)) return;
+    this.#asked.add(peer);
+    this.core.spawn(this.#consult(peer));
+  }
+
+  async #consult(peer: Peer): Promise<void> {
+    const { core, mesh } = this;
+    const { lineage } = this.#history!;
+    // An earlier release remembers nothing.
+    let answer: Buffer | undefined = peer.profile.format < 2 ? NOTHING : undefined;
+    while (answer === undefined) {
+      const calling = mesh.call(peer.name, RECALL, Buffer.from(lineage), "raft", CALL_TIMEOUT_MS);
+      answer = await core.within(Infinity, calling);
+      if (answer === undefined && (!(await core.sleep(RETRY_MS)) || mesh.peers.get(peer.name) !== peer))
+        return;
+    }
+    const isNews = answer.length > 0 && lineage === this.#history!.lineage;
+    if (isNews && !this.#contains(decodeJson<Sighting>(answer)))
+      this.#rollingBack = this.#beginLineage(peer.name);
+    this.#answeredNames.add(peer.name);
+    this.#onAnswer();
+    await this.#rollingBack;
+    this.#answered.add(peer);
+    this.#tell([peer]);
+  }
+
+  /** Whether this store has been where a peer last saw it. */
+  #contains({ run, batch, saves, isReplaced }: Sighting): boolean {
+    const { runs } = this.#history!;
+    // A run ends where the next begins. One that is too old to be listed ended before the first that is.
+    const end = runs[runs.findIndex((each) => each.run === run) + 1] ?? this.#mark();
+    return isReplaced !== true && batch <= end.batch && saves <= end.saves;
+  }
+
+  /** What the peers remember of the old lineage then no longer concerns this store. */
+  async #beginLineage(witness: string): Promise<void> {
+    const history = { lineage: this.#newId(), runs: this.#history!.runs.slice(-1) };
+    this.#history = history;
+    this.#isHistorySaved = false;
+    await this.onRolledBack(witness);
+    await this.#saveHistory(history);
+  }
+
+  async #saveHistory(history: StoreHistory): Promise<void> {
+    this.#history = history;
+    await this.records.save("history", history);
+    this.#isHistorySaved = this.#history === history;
+    this.#tell(this.mesh.peers.values());
+  }
+
+  #mark(): StoreMark {
+    const { lineage, runs } = this.#history!;
+    const { journal, manifest } = this.core.store;
+    return { lineage, run: runs.at(-1)!.run, batch: journal.position.batch, saves: manifest.savedSerial };
+  }
+
+  #tell(peers: Iterable<Peer>): void {
+    if (!this.#isHistorySaved || this.core.stopping) return;
+    const mark = encodeJson(this.#mark());
+    for (const peer of peers) {
+      if (this.#answered.has(peer) && peer.profile.format >= 2)
+        void this.mesh.call(peer.name, MARK, mark, "raft", CALL_TIMEOUT_MS);
+    }
+  }
+
+  #sightingOf(node: string, lineage: string): Sighting | undefined {
+    return this.#sightings.find((each) => each.node === node && each.lineage === lineage);
+  }
+
+  #onMark(peer: Peer, { lineage, run, batch, saves }: StoreMark): void {
+    const { name: node } = peer;
+    const earlier = this.#sightings.filter((each) => each.node === node && each.lineage !== lineage);
+    this.#sightings = [
+      ...this.#sightings.filter((each) => each.node !== node),
+      ...earlier.slice(1 - LINEAGES_MAX),
+      { node, lineage, run, batch, saves },
+    ];
+    this.#lineages.set(peer, lineage);
+    this.#retireOtherLineages(peer);
+    this.#saving.ask();
+  }
+
+  /** Until a new store has caught up it has promised nothing, so a start without the node's volume costs nothing. */
+  #retireOtherLineages(peer: Peer): void {
+    const lineage = this.#lineages.get(peer);
+    const isOther = (each: Sighting): boolean =>
+      each.node === peer.name && each.lineage !== lineage && each.isReplaced !== true;
+    if (lineage === undefined || !peer.profile.ready || !this.#sightings.some(isOther)) return;
+    this.#sightings = this.#sightings.map((each) => (isOther(each) ? { ...each, isReplaced: true } : each));
+    this.#saving.ask();
+  }
+
+  #saveSightings(): void {
+    const { core } = this;
+    if (!core.stopping && !core.store.context.room.full)
+      core.spawn(this.records.save("sightings", this.#sightings));
+  }
+
+  #newId(): string {
+    return this.core.store.context.platform.random.bytes(ID_BYTES).toString("hex");
+  }
+}
+
+/** Does its work at once when asked after a lull, and otherwise at the end of the interval. Idle, it has no timer. */
+class Throttle {
+  #timer: Timer | undefined;
+  #isOwed = false;
+
+  constructor(
+    private readonly core: NodeCore,
+    private readonly intervalMs: number,
+    private readonly work: () => void,
+  ) {}
+
+  ask(): void {
+    this.#isOwed = true;
+    if (this.#timer === undefined) this.#run();
+  }
+
+  flush(): void {
+    if (!this.#isOwed) return;
+    this.#isOwed = false;
+    this.work();
+  }
+
+  #run(): void {
+    this.flush();
+    this.#timer = this.core.after(this.intervalMs, () => {
+      this.#timer = undefined;
+      if (this.#isOwed) this.#run();
+    });
+  }
+}
