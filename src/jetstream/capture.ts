@@ -118,8 +118,9 @@ export class Capture {
   }
 
   #subscribeTo(subjects: ReadonlySet<string>): void {
+    const elected = this.#stream.config.num_replicas > 1;
     for (const [subject, subscription] of this.#subscriptions) {
-      if (subjects.has(subject)) continue;
+      if (subjects.has(subject) && subscription.elected === elected) continue;
       this.#router.unsubscribe(subscription);
       this.#subscriptions.delete(subject);
     }
@@ -130,6 +131,7 @@ export class Capture {
         queue: "",
         endpoint: undefined,
         shared: true,
+        elected,
         stream: this.#stream.config.name,
         deliver: this.#take,
       };

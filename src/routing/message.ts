@@ -39,6 +39,8 @@ export interface Endpoint {
   readonly user?: string | undefined;
   /** Only for a NATS client of this node. */
   readonly permissions?: Permissions | undefined;
+  /** It stands for a part of the server that sends to clients, and waits for them as a consumer does. */
+  readonly isServer?: true;
   /** Whether so much is queued for it that a sender who can wait should. */
   readonly congested: boolean;
   /** Calls back once, when it is no longer congested or has closed. */
@@ -57,6 +59,8 @@ export interface Subscriber {
   readonly endpoint: Endpoint | undefined;
   /** Makes one of the server's own subscriptions reachable from other nodes. It must not change. */
   readonly shared?: boolean;
+  /** Marks a shared subscription of a leader, which another node may come to hold instead. It must not change. */
+  readonly elected?: boolean;
 }
 
 export interface Subscription extends Subscriber {

@@ -5,7 +5,7 @@ import { assert } from "../support/assert.js";
 import { AudienceIndex } from "./audience-index.js";
 import { type Audience, deliver, type Members } from "./audience.js";
 import type { Endpoint, Message, Reach, Subscriber, Subscription } from "./message.js";
-import { deliverForwarded, Fanout, type RemoteInterest, type Share } from "./remote.js";
+import { type Arrival, deliverForwarded, Fanout, type RemoteInterest } from "./remote.js";
 import { isCommandSubject } from "./reserved.js";
 import type { IsRevoked, RevocationWatcher } from "./revocations.js";
 import type { Border, Crossing, Hop, Path } from "./sharing/border.js";
@@ -38,6 +38,7 @@ export class Router {
   #subscriptionCount = 0;
   readonly #fanout = new Fanout();
   #remoteCount = 0;
+  #silentCount = 0;
   /** The message being routed by another subject than the one that it shows, and that subject. */
   #aimed: Message | undefined = undefined;
   #target = "";
@@ -46,6 +47,11 @@ export class Router {
   /** On this node. */
   get subscriptionCount(): number {
     return this.#subscriptionCount;
+  }
+
+  /** Whether a node with clients in this account is silent. They count as no interest, but they may be back. */
+  get hasSilentClients(): boolean {
+    return this.#silentCount > 0;
   }
 
   /** Its subject must be valid. Subscribing it again changes nothing. */
@@ -76,6 +82,7 @@ export class Router {
   addRemote(interest: RemoteInterest): void {
     (this.#index.get(interest.subject) ?? this.#index.add(interest.subject)).addRemote(interest);
     this.#remoteCount++;
+    if (interest.silent && !interest.shared) this.#silentCount++;
     this.tellWatchers(interest.subject);
   }
 
@@ -85,15 +92,16 @@ export class Router {
     audience.removeRemote(interest);
     if (audience.empty) this.#index.remove(audience);
     this.#remoteCount--;
+    if (interest.silent && !interest.shared) this.#silentCount--;
     this.tellWatchers(interest.subject);
   }
 
   /** Delivers a message that another node has routed. It goes no further. */
-  accept(target: string, message: Message, share: Share): void {
+  accept(target: string, message: Message, arrival: Arrival): void {
     const aimed = this.#aimed;
     const outerTarget = this.#target;
     this.#aim(message, target);
-    deliverForwarded(this.#index.match(target), message, share);
+    deliverForwarded(this.#index.match(target), message, arrival);
     this.#aim(aimed, outerTarget);
   }
 
@@ -160,8 +168,8 @@ export class Router {
 
   /** Whether anyone would get what the server publishes there: a client, a stream or a device, of any node or account. */
   isHeard(subject: string): boolean {
-    if (this.#subscribers(subject).length > 0) return true;
-    return this.#hops(subject, "all").some((hop) => hop.router.#subscribers(hop.subject).length > 0);
+    if (this.#subscribers(subject, true).length > 0) return true;
+    return this.#hops(subject, "all").some((hop) => hop.router.#subscribers(hop.subject, true).length > 0);
   }
 
   /** Whether a stream or a device takes it, here or through a further import. */
@@ -209,7 +217,7 @@ export class Router {
 
   /** What other nodes have of the queue group with just this filter. */
   remoteMembers(filter: string, queue: string): readonly RemoteInterest[] {
-    return this.#index.get(filter)?.members(queue)?.remote ?? [];
+    return this.#index.get(filter)?.members(queue)?.remote.filter(isAnswering) ?? [];
   }
 
   /** A subscriber's connection, or the link to its node, that a sender on this subject should wait for, if there is one. */
@@ -262,10 +270,14 @@ export class Router {
     return this.#index.match(subject).some((audience) => hasClients(audience, queue));
   }
 
-  #subscribers(subject: string): Subscriber[] {
+  #subscribers(subject: string, withSilent = false): Subscriber[] {
     return this.#index
       .match(subject)
-      .flatMap((audience) => audience.allMembers().flatMap(({ list, remote }) => [...list, ...remote]));
+      .flatMap((audience) =>
+        audience
+          .allMembers()
+          .flatMap(({ list, remote }) => [...list, ...(withSilent ? remote : remote.filter(isAnswering))]),
+      );
   }
 
   #congested(subject: string): Endpoint | undefined {
@@ -337,7 +349,14 @@ function hasClients(audience: Audience, queue: string | undefined): boolean {
 }
 
 function includesClient(members: Members | undefined): boolean {
-  return members !== undefined && (members.clients > 0 || members.remote.some(({ shared }) => !shared));
+  return (
+    members !== undefined &&
+    (members.clients > 0 || members.remote.some(({ endpoint }) => endpoint !== undefined))
+  );
+}
+
+function isAnswering({ silent }: RemoteInterest): boolean {
+  return !silent;
 }
 
 function congestedAmong({ list, remote }: Members): Endpoint | undefined {

@@ -243,9 +243,10 @@ export class Server {
   }
 
   private async listenForPeers(port: number): Promise<void> {
-    const { platform, logger } = this.setup;
+    const { platform, logger, options } = this.setup;
+    const { maxPendingBytes } = options;
     const mesh = (this.mesh = await listenOnMesh(this.setup, this.name, port));
-    this.forwarding = new Forwarding({ platform, logger, accounts: this.accounts, mesh });
+    this.forwarding = new Forwarding({ platform, logger, accounts: this.accounts, mesh, maxPendingBytes });
     this.revocations.join(this.forwarding.mesh);
     logger.info(`Cluster name is ${mesh.clusterName}`);
     logger.info(`Listening for route connections on ${formatAddress(mesh.address)}`);
@@ -309,6 +310,7 @@ export class Server {
       this.onLeaving("shutdown");
       this.closeServices();
       await this.ports.close();
+      await this.forwarding?.drain();
       await this.closeLinks();
       this.onClosed(this.failure);
     }

@@ -9,7 +9,7 @@ export function innerEndpoint(): Endpoint {
   return { congested: false, whenDrained: (callback) => callback(), holdReads: () => () => {} };
 }
 
-const SENDER = innerEndpoint();
+const SENDER: Endpoint = { ...innerEndpoint(), isServer: true };
 
 /** Subscribes as a client would, until the result is called. JetStream sends to nothing else. */
 export function listenAsClient(

@@ -16,7 +16,6 @@ const PROFILE = {
   ready: false,
   leaving: false,
   stalled: false,
-  format: 2,
   clusterFormat: 2,
   full: false,
 };
@@ -58,30 +57,44 @@ export function listen(router, subject, overrides = {}) {
   return subscription;
 }
 
-async function startNode(world, name) {
+async function startNode(world, name, format) {
   const platform = world.machine(name).boot();
   const errors = [];
-  const logger = { ...silentLogger, error: (line) => errors.push(line) };
+  const warnings = [];
+  const logger = { ...silentLogger, error: (line) => errors.push(line), warn: (line) => warnings.push(line) };
   const routes = NAMES.map((host) => ({ host, port: PORT }));
   const settings = { serverName: name, clusterName: "test", listen: { host: name, port: PORT }, routes };
-  const mesh = await world.run(LinkMesh.listen({ platform, logger, settings, profile: PROFILE }));
+  const mesh = await world.run(
+    LinkMesh.listen({ platform, logger, settings, profile: { ...PROFILE, format } }),
+  );
   const sent = [];
   const send = mesh.send.bind(mesh);
   mesh.send = (to, topic, parts) => {
-    sent.push({ to, bytes: Buffer.concat(parts) });
+    if (topic === "interest" || topic === "messages") sent.push({ to, bytes: Buffer.concat(parts) });
     send(to, topic, parts);
   };
   const accounts = new Accounts();
-  const forwarding = new Forwarding({ platform, logger, accounts, mesh });
+  const forwarding = new Forwarding({ platform, logger, accounts, mesh, maxPendingBytes: 64 << 20 });
   mesh.start();
-  return { accounts, router: accounts.global.router, forwarding, mesh: forwarding.mesh, sent, errors };
+  return {
+    accounts,
+    router: accounts.global.router,
+    forwarding,
+    mesh: forwarding.mesh,
+    platform,
+    settings,
+    links: mesh,
+    sent,
+    errors,
+    warnings,
+  };
 }
 
 /** Three linked nodes on a simulated network. */
-export async function startCluster(seed = 1) {
+export async function startCluster(seed = 1, formats = {}) {
   const world = new World(seed);
   const nodes = {};
-  for (const name of NAMES) nodes[name] = await startNode(world, name);
+  for (const name of NAMES) nodes[name] = await startNode(world, name, formats[name] ?? 2);
   const settle = () => world.advance(200);
   const isLinked = () => NAMES.every((name) => nodes[name].mesh.peers.size === NAMES.length - 1);
 

@@ -63,18 +63,23 @@ describe("interest", () => {
   test("it goes with a link, and comes back as it has since become", async () => {
     const { a, b, cut, heal, settle } = await startCluster();
     const seen = [];
-    b.router.watchInterest("kept", () => seen.push(b.router.hasInterest("kept")));
+    b.router.watchInterest("kept", () => {
+      if (seen.at(-1) !== b.router.hasInterest("kept")) seen.push(b.router.hasInterest("kept"));
+    });
     const [kept, dropped] = [listen(a.router, "kept"), listen(a.router, "dropped")];
     await settle();
     await cut("a", "b");
-    expect(b.router.publish(message("kept", "unheard"))).toBe(false);
+    expect(b.router.publish(message("kept", "late"))).toBe(true);
     a.router.unsubscribe(dropped);
     repeat(5000, (index) => listen(a.router, `added.${index}`));
     await heal();
     expect(["dropped", "added.4999"].map((subject) => b.router.hasInterest(subject))).toEqual([false, true]);
     b.router.publish(message("kept", "heard"));
     await settle();
-    expect([seen, kept.payloads()]).toEqual([[true, false, true], ["heard"]]);
+    expect([seen, kept.payloads()]).toEqual([
+      [true, false, true],
+      ["late", "heard"],
+    ]);
   });
 
   test("closing sends what was gathered, and forgets the other nodes", async () => {

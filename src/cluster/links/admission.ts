@@ -54,7 +54,7 @@ export class Admission {
     // A verdict that a partition held up can arrive after a later one.
     if (present !== undefined && (present.node.bootId !== node.bootId || present.serial > serial))
       return parley.finish();
-    present?.end("it has made a new link");
+    present?.suspend("it has made a new link");
     link(serial);
   }
 

@@ -4,6 +4,11 @@ import { CHUNK_BYTES_MAX, FRAME_BYTES_MAX, LANES, WINDOW_BYTES } from "./wire.js
 
 /** Credit is given in steps of this share of a window, so that light traffic needs almost none. */
 const CREDIT_STEP = 1 / 4;
+/**
+ * The credit that follows a hold, which is one read of a client's socket. A whole window after each brief hold would
+ * let a link bring a slow subscriber thirty times what a publisher on its own node can.
+ */
+const RESTART_BYTES = 64 * 1024;
 
 export interface InboundHandler {
   onSignal(tag: number, body: Buffer): void;
@@ -14,8 +19,10 @@ export interface InboundHandler {
 
 /** The receiving end of one lane. */
 class InboundLane {
-  holds = 0;
+  private holds = 0;
   private uncreditedBytes = 0;
+  /** What the other end is owed and is not given yet. It shrinks as bytes come that cause no further hold. */
+  private withheldBytes = 0;
   private readonly frames: Splitter;
 
   constructor(
@@ -32,13 +39,26 @@ class InboundLane {
     if (this.uncreditedBytes > WINDOW_BYTES[this.name])
       throw new Error(`the ${this.name} lane passed its credit`);
     this.frames.push(bytes);
-    this.credit();
+    if (this.holds > 0) return;
+    if (this.withheldBytes > 0) this.creditAllBut(Math.max(this.withheldBytes - bytes.length, 0));
+    else if (this.uncreditedBytes >= WINDOW_BYTES[this.name] * CREDIT_STEP) this.creditAllBut(0);
   }
 
-  credit(): void {
-    if (this.holds > 0 || this.uncreditedBytes < WINDOW_BYTES[this.name] * CREDIT_STEP) return;
-    this.handler.onConsumed(this.name, this.uncreditedBytes);
-    this.uncreditedBytes = 0;
+  hold(): () => void {
+    this.holds++;
+    let released = false;
+    return () => {
+      if (released) return;
+      released = true;
+      if (--this.holds > 0) return;
+      const owedBytes = this.uncreditedBytes - RESTART_BYTES;
+      if (owedBytes > 0 || this.withheldBytes > 0) this.creditAllBut(Math.max(owedBytes, 0));
+    };
+  }
+
+  private creditAllBut(withheldBytes: number): void {
+    this.handler.onConsumed(this.name, this.uncreditedBytes - withheldBytes);
+    this.uncreditedBytes = this.withheldBytes = withheldBytes;
   }
 }
 
@@ -60,15 +80,7 @@ export class Inbound implements RecordSink {
 
   /** Withholds the lane's credit until the returned function is called. */
   hold(name: Lane): () => void {
-    const lane = this.lanes[LANES.indexOf(name)];
-    if (lane !== undefined) lane.holds++;
-    let released = false;
-    return () => {
-      if (released || lane === undefined) return;
-      released = true;
-      lane.holds--;
-      lane.credit();
-    };
+    return this.lanes[LANES.indexOf(name)]!.hold();
   }
 
   begin(tag: number, length: number): void {

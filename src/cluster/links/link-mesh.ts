@@ -1,3 +1,4 @@
+import type { Timer } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Address, Connection, Listener } from "../../platform/network.js";
 import type { Platform } from "../../platform/platform.js";
@@ -22,11 +23,13 @@ import {
 import { Notices } from "./notices.js";
 import type { Parley } from "./parley.js";
 import type { ClusterSettings, Route } from "./settings.js";
-import { addressText, type Member, MEMBERS_MAX, Signal, toJson } from "./wire.js";
+import { addressText, type Member, MEMBERS_MAX, RESUMABLE_FORMAT, Signal, toJson } from "./wire.js";
 
 const BOOT_ID_BYTES = 12;
 /** How long a stopping node waits for its last frames to be taken. */
-const FLUSH_MS_MAX = 250;
+const FLUSH_MS_MAX = 2000;
+/** nats-server ends a route whose pings go unanswered after 60 to 90 seconds. */
+const SILENCE_MS_DEFAULT = 120_000;
 
 const TOPIC_WIRING = new Map(TOPICS.map(({ name, lane }, tag) => [name, { lane, tag }]));
 
@@ -37,16 +40,24 @@ export interface LinkMeshOptions {
   readonly profile: Profile;
 }
 
+/** The links to one run of a node that have been taken down since it was last heard on a new one. */
+interface Absence {
+  readonly bootId: string;
+  /** Those whose connections are open. There is more than one if a link is made and falls silent at once. */
+  readonly links: Set<Link>;
+  readonly deadline: Timer;
+}
+
 /** The mesh, over the platform's network. */
 export class LinkMesh implements Mesh {
   readonly self: string;
-  readonly clusterName: string;
   /** Where it listens. */
   readonly address: Address;
   private readonly platform: Platform;
   private readonly logger: Logger;
   private readonly introduction: { -readonly [Key in keyof Introduction]: Introduction[Key] };
   private readonly links = new Map<string, Link>();
+  private readonly absences = new Map<string, Absence>();
   private readonly watchers = new Set<MeshWatcher>();
   private readonly receivers = new Map<number, (from: Peer, bytes: Buffer) => void>();
   private readonly methods = new Map<string, (from: Peer, request: Buffer) => Promise<Buffer>>();
@@ -77,7 +88,6 @@ export class LinkMesh implements Mesh {
     const { clock, random, network } = platform;
     const notices = new Notices(logger, clock);
     this.self = settings.serverName;
-    this.clusterName = settings.clusterName;
     this.address = listener.address;
     this.platform = platform;
     this.logger = logger;
@@ -95,6 +105,10 @@ export class LinkMesh implements Mesh {
       isShortOfPeers: () => this.links.size < Math.max(this.expectedSize - 1, this.peersMax),
       dial: (target) => this.connector.dial(target),
     });
+  }
+
+  get clusterName(): string {
+    return this.introduction.settings.clusterName;
   }
 
   get expectedSize(): number {
@@ -135,12 +149,13 @@ export class LinkMesh implements Mesh {
   }
 
   /**
-   * Takes up new routes, a new advertised address and a new authorization; the other settings stay as they were.
+   * Takes up new settings, but for its own name, where it listens and the cluster's size.
    * Links stay up, except those that this node accepted with a user or password that it has ceased to accept.
    */
-  reconfigure({ routes, advertise, authorization }: ClusterSettings): void {
+  reconfigure(next: ClusterSettings): void {
+    const { advertise, authorization } = next;
     const before = this.introduction.settings;
-    const settings = { ...before, routes, advertise, authorization };
+    const settings = { ...next, serverName: before.serverName, listen: before.listen, size: before.size };
     this.introduction.settings = settings;
     this.introduction.address = advertise ?? this.address;
     this.book.reconfigure(settings);
@@ -174,7 +189,7 @@ export class LinkMesh implements Mesh {
 
   send(to: string, topic: Topic, parts: readonly Buffer[]): void {
     const { lane, tag } = wiringOf(topic);
-    this.links.get(to)?.outbound.send(lane, tag, parts);
+    this.links.get(to)?.outbound.send(lane, tag, parts, topic === "messages");
   }
 
   receive(topic: Topic, handler: (from: Peer, bytes: Buffer) => void): void {
@@ -202,13 +217,17 @@ export class LinkMesh implements Mesh {
     onMembers: (members) => {
       for (const member of members) if (!this.links.has(member.name)) this.book.learn(member);
     },
-    onEnd: (link, reason) => this.unlink(link, reason),
+    onConfirmed: ({ name }) => this.endAbsence(name),
+    onDown: (link, reason) => this.unlink(link, reason),
+    onClosed: (link) => this.onClosed(link),
   };
 
   private link(parley: Parley, node: Stranger, serial: number): void {
     if (this.state !== "running") return parley.finish();
     assert(!this.links.has(node.name), "a pair has one link");
-    const link = new Link(node, serial, parley.connection, this.platform.clock, this.owner);
+    if ((this.absences.get(node.name)?.bootId ?? node.bootId) !== node.bootId) this.giveUp(node.name);
+    const resumable = Math.min(this.profile.format, node.profile.format) >= RESUMABLE_FORMAT;
+    const link = new Link(node, serial, resumable, parley.connection, this.platform.clock, this.owner);
     this.links.set(node.name, link);
     this.peersMax = Math.max(this.peersMax, this.links.size);
     this.liveness.adjust();
@@ -226,7 +245,37 @@ export class LinkMesh implements Mesh {
     this.liveness.adjust();
     this.book.onPeerDown(link.name);
     if (this.state === "running") this.logger.warn(`Lost the link to ${link.name}: ${reason}`);
+    this.absenceOf(link).links.add(link);
     this.tell((watcher) => watcher.onPeerDown?.(link));
+    if (this.state === "closed") link.end(reason);
+  }
+
+  private absenceOf({ name, node }: Link): Absence {
+    const known = this.absences.get(name);
+    if (known !== undefined) return known;
+    const silenceMs = Math.max(this.introduction.settings.silenceMsMax ?? 0, SILENCE_MS_DEFAULT);
+    const deadline = this.platform.clock.after(silenceMs, () => this.giveUp(name));
+    const absence = { bootId: node.bootId, links: new Set<Link>(), deadline };
+    this.absences.set(name, absence);
+    return absence;
+  }
+
+  /** One connection's close says nothing while another is open: the node may have given it up for that one. */
+  private onClosed(link: Link): void {
+    const links = this.absences.get(link.name)?.links;
+    if (links?.delete(link) && links.size === 0) this.giveUp(link.name);
+  }
+
+  private giveUp(name: string): void {
+    this.endAbsence(name);
+    if (!this.links.has(name)) this.tell((watcher) => watcher.onPeerGone?.(name));
+  }
+
+  private endAbsence(name: string): void {
+    const absence = this.absences.get(name);
+    this.absences.delete(name);
+    absence?.deadline.cancel();
+    for (const link of absence?.links ?? []) link.end("it is not waited for");
   }
 
   private onProfile(link: Link): void {
@@ -265,6 +314,7 @@ export class LinkMesh implements Mesh {
     this.listener.close();
     this.book.stop();
     this.connector.stop();
+    for (const name of this.absences.keys()) this.giveUp(name);
     if (this.links.size === 0) return Promise.resolve();
     // The peer closes on reading the goodbye. Closing here could reset the connection with frames unread.
     for (const link of this.links.values()) link.outbound.finish();

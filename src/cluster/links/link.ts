@@ -5,11 +5,12 @@ import { describeError } from "../../support/errors.js";
 import { Calls } from "./calls.js";
 import type { Stranger } from "./handshake.js";
 import { Inbound, type InboundHandler } from "./inbound.js";
-import type { Lane, Peer, Profile } from "./mesh.js";
+import type { Lane, Peer, Profile, Unconfirmed } from "./mesh.js";
 import { Outbound } from "./outbound.js";
 import {
   ANSWER_TAG,
   fromJson,
+  header,
   type Member,
   membersSchema,
   profileSchema,
@@ -23,7 +24,11 @@ export interface LinkOwner {
   onRequest(link: Link, method: string, request: Buffer): Promise<Buffer | undefined>;
   onProfile(link: Link): void;
   onMembers(members: readonly Member[]): void;
-  onEnd(link: Link, reason: string): void;
+  /** The first bytes have come, so the other node too has made this connection its link. */
+  onConfirmed(link: Link): void;
+  /** It carries nothing more. It has been suspended, or else `onClosed` follows. */
+  onDown(link: Link, reason: string): void;
+  onClosed(link: Link): void;
 }
 
 /** Of everything on the link: messages, Raft and its own upkeep. */
@@ -53,12 +58,13 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
   private readonly madeAtMs: number;
   private reads = 0;
   private readBytes = 0;
-  private ended = false;
+  private state: "up" | "suspended" | "closed" = "up";
 
   constructor(
     readonly node: Stranger,
     /** Rises with each link that the pair's arbiter accepts in one run. */
     readonly serial: number,
+    readonly resumable: boolean,
     private readonly connection: Connection,
     private readonly clock: Clock,
     private readonly owner: LinkOwner,
@@ -79,6 +85,14 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
     return { name, remote, ageMs, idleMs, pendingBytes, reads, readBytes, writes, writtenBytes };
   }
 
+  unconfirmed(): Unconfirmed {
+    return this.outbound.unconfirmed("core");
+  }
+
+  queuedBytes(lane: Lane): number {
+    return this.outbound.queuedBytes(lane);
+  }
+
   congested(lane: Lane): boolean {
     return this.outbound.congested(lane);
   }
@@ -93,26 +107,38 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
 
   /** Whether the other end answers before the link ends. */
   probe(): Promise<boolean> {
-    if (this.ended) return Promise.resolve(false);
+    if (this.state !== "up") return Promise.resolve(false);
     this.outbound.signal(Signal.ping);
     return new Promise((resolve) => this.probes.push(resolve));
   }
 
+  /**
+   * Takes the link down at both ends, and leaves its connection open. Nothing more is sent on it or taken from it,
+   * so that nothing stale arrives and a heal never waits for TCP to try again. It stays only to show, by closing,
+   * that the other node's process has ended.
+   */
+  suspend(reason: string): void {
+    if (this.state !== "up") return;
+    if (!this.resumable) return this.end(reason);
+    this.state = "suspended";
+    this.connection.write(header(Signal.suspend, 0));
+    this.takeDown(reason);
+  }
+
   end(reason: string): void {
-    if (this.ended) return;
-    this.ended = true;
+    const { state } = this;
+    if (state === "closed") return;
+    this.state = "closed";
     this.connection.destroy();
-    this.owner.onEnd(this, reason);
-    this.outbound.end();
-    this.calls.failAll();
-    this.settleProbes(false);
+    if (state === "up") this.takeDown(reason);
+    this.owner.onClosed(this);
   }
 
   onData(bytes: Buffer): void {
-    if (this.ended) return;
+    if (this.state !== "up") return;
     this.heardAtMs = this.clock.monotonicMs();
     this.silentMs = 0;
-    this.reads++;
+    if (this.reads++ === 0) this.owner.onConfirmed(this);
     this.readBytes += bytes.length;
     try {
       this.inbound.push(bytes);
@@ -126,7 +152,7 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
   }
 
   onFrame(lane: Lane, tag: number, body: Buffer): void {
-    if (this.ended) return;
+    if (this.state !== "up") return;
     if (tag === REQUEST_TAG) this.calls.onRequest(lane, body);
     else if (tag === ANSWER_TAG) this.calls.onAnswer(body);
     else this.owner.onFrame(this, tag, body);
@@ -137,7 +163,7 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
   }
 
   onSignal(tag: number, body: Buffer): void {
-    if (this.ended) return;
+    if (this.state !== "up") return;
     switch (tag) {
       case Signal.heartbeat:
         return;
@@ -153,9 +179,18 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
         return this.owner.onMembers(fromJson(membersSchema, body));
       case Signal.goodbye:
         return this.end("it is stopping");
+      case Signal.suspend:
+        return this.suspend("it has heard nothing from this node");
       default:
         throw new Error(`no chunk has the tag ${tag}`);
     }
+  }
+
+  private takeDown(reason: string): void {
+    this.owner.onDown(this, reason);
+    this.outbound.end();
+    this.calls.failAll();
+    this.settleProbes(false);
   }
 
   private adopt(profile: Profile): void {

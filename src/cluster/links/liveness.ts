@@ -2,7 +2,7 @@ import type { Clock, Timer } from "../../platform/clock.js";
 import type { Link } from "./link.js";
 
 const BEAT_MS = 250;
-/** Judged on a beat, so a silent link ends up to a beat later than this. */
+/** Judged on a beat, so a silent link is suspended up to a beat later than this. */
 const SILENCE_MS_MAX = 1100;
 /** A beat later than this means that this node was not running, and so was not listening either. */
 const LISTENED_MS_MAX = BEAT_MS + 50;
@@ -43,5 +43,5 @@ export class Liveness {
 }
 
 function judge(link: Link): void {
-  if (link.silentMs >= SILENCE_MS_MAX) link.end(`nothing was heard for ${Math.round(link.silentMs)} ms`);
+  if (link.silentMs >= SILENCE_MS_MAX) link.suspend(`nothing was heard for ${Math.round(link.silentMs)} ms`);
 }

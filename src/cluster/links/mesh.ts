@@ -1,6 +1,6 @@
 /**
  * What shares a link, in order of precedence. Within a lane, frames arrive in the order sent until the link
- * ends; what was queued then is lost, and never sent again.
+ * ends; what was queued then is lost, unless its sender takes it back with `Peer.unconfirmed`.
  */
 export type Lane = "raft" | "core" | "bulk";
 
@@ -15,6 +15,9 @@ export const TOPICS = [
   { name: "sessions", lane: "core" },
   { name: "requests", lane: "core" },
   { name: "usage", lane: "core" },
+  { name: "resume", lane: "core" },
+  // Ahead of the core lane, whose backlog must not keep a sender from hearing that it should wait, or may go on.
+  { name: "flow", lane: "raft" },
 ] as const satisfies readonly { name: string; lane: Lane }[];
 export type Topic = (typeof TOPICS)[number]["name"];
 
@@ -57,6 +60,14 @@ export interface RouteSurvey {
   readonly basis: "routes" | "size" | "guess";
 }
 
+/** What became of the frames of `messages` that were given to one link. */
+export interface Unconfirmed {
+  /** How many of them the other node is known to have handled. */
+  readonly confirmedCount: number;
+  /** The rest, oldest first, each as its parts. The other node may have had some of these too. */
+  readonly frames: readonly (readonly Buffer[])[];
+}
+
 /** Another node, for as long as one link to it lasts. */
 export interface Peer {
   /** Its `server_name`. */
@@ -64,6 +75,11 @@ export interface Peer {
   readonly profile: Profile;
   /** By the monotonic clock. */
   readonly heardAtMs: number;
+  /** Whether both nodes run a release that keeps their route through a silence, and paces what is sent on it. */
+  readonly resumable: boolean;
+  /** To be asked in `onPeerDown`, after which the link forgets them. */
+  unconfirmed(): Unconfirmed;
+  queuedBytes(lane: Lane): number;
   /** Whether so much is queued on the lane that a sender who can wait should. */
   congested(lane: Lane): boolean;
   /** Calls back once, when the lane is no longer congested or the link has ended. */
@@ -75,7 +91,13 @@ export interface Peer {
 export interface MeshWatcher {
   /** Comes before any frame from the peer. A link that replaces another is a down and then an up. */
   onPeerUp?(peer: Peer): void;
+  /** Its connection has closed, or one of the two has heard nothing from the other for about a second. */
   onPeerDown?(peer: Peer): void;
+  /**
+   * A node that is down will not be back as it was: its connection has closed, it has restarted, or it has been
+   * silent for too long. Until then it may only be paused or cut off.
+   */
+  onPeerGone?(name: string): void;
   onProfile?(peer: Peer): void;
 }
 

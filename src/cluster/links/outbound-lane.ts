@@ -1,6 +1,6 @@
 import { assert } from "../../support/assert.js";
 import { Queue } from "../../support/queue.js";
-import type { Lane } from "./mesh.js";
+import type { Lane, Unconfirmed } from "./mesh.js";
 import { CHUNK_BYTES_MAX, HEADER_BYTES, header, LANES, WINDOW_BYTES } from "./wire.js";
 
 /** Congestion begins with this much queued, and ends with half of it. */
@@ -18,6 +18,12 @@ export class OutboundLane {
   private readonly parts = new Queue<Buffer>();
   /** How much of the first part has been sent. */
   private offset = 0;
+  private pushedBytes = 0;
+  private creditedBytes = 0;
+  /** Frames that may have to be sent again, until they are credited, and where in the lane's bytes each ends. */
+  private readonly kept = new Queue<readonly Buffer[]>();
+  private readonly keptEnds = new Queue<number>();
+  private confirmedCount = 0;
 
   constructor(readonly name: Lane) {
     this.creditBytes = WINDOW_BYTES[name];
@@ -27,16 +33,30 @@ export class OutboundLane {
     return this.queuedBytes > 0 && this.creditBytes > 0;
   }
 
-  push(tag: number, parts: readonly Buffer[], length: number): void {
+  get unconfirmed(): Unconfirmed {
+    return { confirmedCount: this.confirmedCount, frames: [...this.kept] };
+  }
+
+  push(tag: number, parts: readonly Buffer[], length: number, keep: boolean): void {
     this.parts.push(header(tag, length));
     for (const part of parts) if (part.length > 0) this.parts.push(part);
     this.queuedBytes += HEADER_BYTES + length;
+    this.pushedBytes += HEADER_BYTES + length;
     if (this.queuedBytes >= CONGESTED_BYTES[this.name]) this.congested = true;
+    if (!keep) return;
+    this.kept.push(parts);
+    this.keptEnds.push(this.pushedBytes);
   }
 
   credit(bytes: number): void {
     this.creditBytes += bytes;
     if (this.creditBytes > WINDOW_BYTES[this.name]) throw new Error("credit was given for bytes never sent");
+    this.creditedBytes += bytes;
+    while ((this.keptEnds.peek() ?? Infinity) <= this.creditedBytes) {
+      this.kept.shift();
+      this.keptEnds.shift();
+      this.confirmedCount++;
+    }
   }
 
   /** Gives the next chunk to `emit`, as a header and then views of the parts. */
@@ -55,6 +75,8 @@ export class OutboundLane {
 
   clear(): void {
     this.parts.clear();
+    this.kept.clear();
+    this.keptEnds.clear();
     this.queuedBytes = 0;
     this.congested = false;
   }

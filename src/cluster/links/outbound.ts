@@ -1,6 +1,6 @@
 import type { Clock } from "../../platform/clock.js";
 import type { Connection } from "../../platform/network.js";
-import type { Lane } from "./mesh.js";
+import type { Lane, Unconfirmed } from "./mesh.js";
 import { OutboundLane } from "./outbound-lane.js";
 import { CHUNK_BYTES_MAX, FRAME_BYTES_MAX, header, LANES, NO_BYTES, Signal } from "./wire.js";
 
@@ -41,7 +41,8 @@ export class Outbound {
     private readonly onOverflow: (reason: string) => void,
   ) {}
 
-  send(name: Lane, tag: number, parts: readonly Buffer[]): void {
+  /** With `keep`, the frame is among the lane's `unconfirmed` until the other end has handled it. */
+  send(name: Lane, tag: number, parts: readonly Buffer[], keep = false): void {
     if (this.state !== "open") return;
     const lane = this.lanes[name];
     let length = 0;
@@ -49,7 +50,7 @@ export class Outbound {
     if (length > FRAME_BYTES_MAX) return this.overflow(`a frame of ${length} bytes is too large to send`);
     if (lane.queuedBytes + length > LANE_BYTES_MAX)
       return this.overflow(`over ${LANE_BYTES_MAX} bytes are waiting on its ${name} lane`);
-    lane.push(tag, parts, length);
+    lane.push(tag, parts, length, keep);
     this.schedule();
     if (name === "raft") this.hurry();
   }
@@ -78,6 +79,14 @@ export class Outbound {
   takeCredit(body: Buffer): void {
     this.ranked.forEach((lane, index) => lane.credit(body.readUInt32LE(index * CREDIT_BYTES)));
     this.schedule();
+  }
+
+  unconfirmed(name: Lane): Unconfirmed {
+    return this.lanes[name].unconfirmed;
+  }
+
+  queuedBytes(name: Lane): number {
+    return this.lanes[name].queuedBytes;
   }
 
   congested(name: Lane): boolean {

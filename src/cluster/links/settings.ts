@@ -25,4 +25,6 @@ export interface ClusterSettings {
   readonly authorization: ClusterAuthorization | undefined;
   /** How many nodes the cluster forms with, if the routes are not to tell. */
   readonly size: number | undefined;
+  /** How long messages are kept for a node that is silent, if that is to be longer than two minutes. */
+  readonly silenceMsMax?: number | undefined;
 }

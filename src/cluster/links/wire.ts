@@ -8,6 +8,8 @@ import type { Address } from "../../platform/network.js";
 import type { Lane } from "./mesh.js";
 
 export const LINK_VERSION = 1;
+/** From this `Profile.format` on, a node suspends a silent link, and resumes the route on the next. */
+export const RESUMABLE_FORMAT = 2;
 export const MAGIC = Buffer.from("HOLDFAST");
 /** Ends a line, so that whatever expects the NATS protocol fails at once instead of waiting. */
 export const PREAMBLE = Buffer.concat([MAGIC, Buffer.from([LINK_VERSION]), Buffer.from("\r\n")]);
@@ -32,6 +34,8 @@ export const Signal = {
   profile: 20,
   members: 21,
   goodbye: 22,
+  /** The sender has suspended the link. Only for a node of `RESUMABLE_FORMAT` or later. */
+  suspend: 23,
 } as const;
 
 /** Tags of the frames that belong to no topic. */

@@ -139,8 +139,7 @@ async function sendBatch(stream: Stream, query: MessageQuery, batch: Batch, repl
       pending--;
       if (!message && stream.stopped) return sendRefusal(reply, UNAVAILABLE);
       if (!message) continue;
-      const receiver = reply.origin ?? reply.router.congestedEndpoint(reply.subject);
-      if (receiver?.congested) await new Promise<void>((resolve) => receiver.whenDrained(resolve));
+      for (let receiver; (receiver = congestedReceiver(reply));) await drained(receiver);
       if (batch.isRevoked) return sendStatus(reply, REVOKED);
       sendMessage(stream, message, query.no_hdr ? undefined : progress(), reply);
       previous = message.sequence;
@@ -148,6 +147,14 @@ async function sendBatch(stream: Stream, query: MessageQuery, batch: Batch, repl
     }
   }
   sendStatus(reply, "204 EOB", progress() + batch.trailer);
+}
+
+function congestedReceiver({ origin, router, subject }: ReplyTo): Endpoint | undefined {
+  return origin?.congested ? origin : router.congestedEndpoint(subject);
+}
+
+function drained(endpoint: Endpoint): Promise<void> {
+  return new Promise((resolve) => endpoint.whenDrained(resolve));
 }
 
 /** With `headerLines` undefined, it sends the payload alone. */

@@ -15,6 +15,8 @@ export interface Errand<Input, Output> {
   readonly name: string;
   /** A change that may have taken effect is never tried again. */
   readonly effect: "read" | "change";
+  /** Its client sets its pace, so its answer is awaited for as long as the link lasts. */
+  readonly isPaced?: true;
   run(context: ApiContext, input: Input): MaybePromise<Output | Refusal>;
 }
 

@@ -22,6 +22,7 @@ export const STREAM_ERRANDS: ReadonlyMap<ApiEndpoint, Errand<PackedRequest, stri
 export const DIRECT_GET: Errand<PackedRequest & { readonly reply: string }, true> = {
   name: "DIRECT.GET",
   effect: "change",
+  isPaced: true,
   run: (context, request) =>
     withStream(context, request.stream, (stream) => {
       const reply = { router: context.router, subject: request.reply };

@@ -91,7 +91,7 @@ export class Leaders {
     node: string,
     errand: Errand<Input, Output>,
     input: Input,
-    timeoutMs = ANSWER_WAIT_MS,
+    timeoutMs = errand.isPaced ? Infinity : ANSWER_WAIT_MS,
   ): MaybePromise<Output | Refusal> {
     const cluster = this.#cluster;
     if (!cluster || node === cluster.mesh.self) return errand.run(context, input);

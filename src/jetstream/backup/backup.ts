@@ -138,7 +138,8 @@ export class Backup implements Transfer {
 
   /** Until the oldest chunk that the client has not acknowledged is among the last `count` sent. */
   async #awaitAcknowledgements(count: number): Promise<void> {
-    const hasInterest = (): boolean => this.context.router.hasInterest(this.options.target);
+    const { router } = this.context;
+    const hasInterest = (): boolean => router.hasInterest(this.options.target) || router.hasSilentClients;
     for (const chunk of this.#unacknowledged) {
       if (chunk > this.#sentCount - count || this.#failure !== undefined) return;
       const isAcknowledged = (): boolean => !this.#unacknowledged.has(chunk);
@@ -154,6 +155,8 @@ export class Backup implements Transfer {
     this.#unsent.add(this.#writer.take());
     while (this.#unsent.length >= leastBytes) {
       await this.#awaitAcknowledgements(windowChunks - 1);
+      // The window that a client asks for may be more than `max_pending`.
+      await this.#until(() => this.#hasRoom(), SILENCE_MS_MAX);
       if (this.#failure !== undefined) return;
       const bytes = this.#unsent.take(Math.min(chunkBytes, this.#unsent.length))!;
       const reply = `${this.#ackPrefix}.${bytes.length}.${++this.#sentCount}`;
@@ -161,6 +164,13 @@ export class Backup implements Transfer {
       const chunk = { subject: target, reply, bytes, start: 0, end: bytes.length, headerBytes: 0 };
       if (!router.publishTo(target, { ...chunk, origin: undefined })) this.#failure = NO_INTEREST;
     }
+  }
+
+  /** If not, it is woken when the client's connection has drained. */
+  #hasRoom(): boolean {
+    const congested = this.context.router.congestedEndpoint(this.options.target);
+    congested?.whenDrained(() => this.#wake());
+    return congested === undefined;
   }
 
   /** Or until the backup fails, or the time runs out. */

@@ -78,7 +78,8 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.inactivity = new Inactivity({
       clock: platform.clock,
       consumer,
-      isInUse: () => this.activity().waitingPulls > 0 || (consumer.outbox?.size ?? 0) > 0,
+      isInUse: () =>
+        this.activity().waitingPulls > 0 || (consumer.outbox?.size ?? 0) > 0 || router.hasSilentClients,
       onInactive: () => void this.#deleteAsInactive(),
     });
     this.#stall = new StallWatch(platform.clock, () => this.#announceStall());

@@ -233,7 +233,8 @@ export class Dispatcher {
   #flush(subject: string, parcels: Queue<Parcel>): void {
     for (let parcel = parcels.peek(); parcel; parcel = parcels.peek()) {
       while (parcel.next < parcel.grant.deliveries.length) {
-        if (parcel.rewinds !== this.#rewinds) {
+        // A message for a silent node would be taken and kept, while another client could have it at once.
+        if (parcel.rewinds !== this.#rewinds || !this.#router.hasInterest(parcel.recipient.subject)) {
           this.#handBackRest(parcel);
           break;
         }

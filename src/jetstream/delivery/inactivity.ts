@@ -8,7 +8,7 @@ const PULL_GRACE_MS = 250;
 export interface InactivityOptions {
   readonly clock: Clock;
   readonly consumer: Consumer;
-  /** Pulls are waiting, or dead letters that would go with the consumer. */
+  /** Pulls are waiting, or dead letters that would go with the consumer, or its client may be on a paused node. */
   readonly isInUse: () => boolean;
   readonly onInactive: () => void;
 }

@@ -80,13 +80,13 @@ export interface OutletHost {
   advance(): void;
 }
 
-/** Subscribes the server itself, for clients of every node, until the result is called. */
+/** Subscribes a stream's leader, for clients of every node, until the result is called. */
 export function listen(router: Router, subject: string, handle: (message: Message) => void): () => void {
   const deliver = (message: Message): boolean => {
     handle(message);
     return true;
   };
-  const subscription = { subject, queue: "", endpoint: undefined, shared: true, deliver };
+  const subscription = { subject, queue: "", endpoint: undefined, shared: true, elected: true, deliver };
   router.subscribe(subscription);
   return () => router.unsubscribe(subscription);
 }

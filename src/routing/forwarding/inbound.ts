@@ -2,36 +2,79 @@ import type { Peer } from "../../cluster/links/mesh.js";
 import type { Logger } from "../../platform/logger.js";
 import { ByteReader } from "../../support/bytes.js";
 import type { Account, Accounts } from "../account.js";
-import type { Endpoint } from "../message.js";
+import type { Endpoint, Subscription } from "../message.js";
 import { Destination, type RemoteInterest } from "../remote.js";
-import { type Interest, keyOf, readInterest } from "./interest.js";
+import type { ReceiveWindow } from "./flow.js";
+import { type Interest, isForPulls, keyOf, readInterest } from "./interest.js";
 import { MessageReader } from "./messages.js";
 import type { Outbound } from "./outbound.js";
+import type { Resume } from "./wire.js";
+
+export interface InboundOptions {
+  readonly accounts: Accounts;
+  readonly logger: Logger;
+  readonly outbound: Outbound;
+  readonly onCongested: (endpoint: Endpoint) => void;
+}
 
 /** What the peer wants of one account. */
 interface Wants {
+  readonly account: Account;
+  readonly outbound: Outbound;
   readonly destination: Destination;
-  readonly byKey: Map<string, RemoteInterest>;
+  readonly byKey: Map<string, PeerInterest>;
 }
 
-/** What comes from one peer: its interest, which lasts as long as the link, and its messages. */
+/** What comes from one peer, over each of its links in turn: its interest and its messages. */
 export class Inbound {
-  readonly #accounts: Accounts;
-  readonly #logger: Logger;
-  readonly #peer: Peer;
-  readonly #outbound: Outbound;
-  /** Stands for all of the peer's clients. */
-  readonly #endpoint: Endpoint;
+  readonly #options: InboundOptions;
+  /** Its latest link. */
+  #peer: Peer;
+  /** The origin of what the peer's clients publish. */
+  readonly #endpoint = new LinkEndpoint(() => this.#peer, undefined);
   /** The same for each of its users who has made a request. */
   readonly #byUser = new Map<string, Endpoint>();
   readonly #wants = new Map<Account, Wants>();
+  /** What an earlier link told of, and this one has not yet. */
+  readonly #unconfirmed = new Set<PeerInterest>();
+  #window: ReceiveWindow | undefined = undefined;
+  #routeId: number | undefined = undefined;
+  /** The number of the frame of messages that comes next. */
+  #next = 0;
+  /** Frames below this number have been handled, or may have been. */
+  #handledEnd = 0;
+  #lateEnd = 0;
+  /** The subscriptions made since the peer's messages stopped coming on time; undefined while they do. */
+  #newer: WeakSet<Subscription> | undefined = undefined;
 
-  constructor(accounts: Accounts, logger: Logger, peer: Peer, outbound: Outbound) {
-    this.#accounts = accounts;
-    this.#logger = logger;
+  constructor(options: InboundOptions, peer: Peer) {
+    this.#options = options;
     this.#peer = peer;
-    this.#outbound = outbound;
-    this.#endpoint = new LinkEndpoint(peer, undefined);
+  }
+
+  open(peer: Peer, window: ReceiveWindow): void {
+    this.#peer = peer;
+    this.#window = window;
+    for (const interest of this.#all()) this.#unconfirmed.add(interest);
+  }
+
+  /** The link has gone down. */
+  suspend(): void {
+    this.#newer ??= new WeakSet();
+    for (const interest of this.#all()) if (isForPulls(interest)) this.#remove(interest);
+  }
+
+  /** It has not come back at once. */
+  silence(): void {
+    for (const interest of this.#all()) if (!interest.silent) this.#put(interest.wants, interest, true);
+  }
+
+  onSubscribed(subscription: Subscription): void {
+    this.#newer?.add(subscription);
+  }
+
+  forgetInterest(): void {
+    for (const interest of this.#all()) this.#remove(interest);
   }
 
   /** Throws if the frame is malformed. */
@@ -39,100 +82,188 @@ export class Inbound {
     for (const reader = new ByteReader(frame); !reader.done;) this.#apply(readInterest(reader));
   }
 
-  /** Throws if the frame is malformed. */
-  onMessages(frame: Buffer): void {
-    const record = new MessageReader(frame);
-    let account = this.#accounts.global;
-    while (record.next()) {
-      if (record.account !== account.name) account = this.#accounts.get(record.account);
-      this.#deliver(account, record);
-    }
+  onResume({ routeId, next, sentEnd, lateEnd }: Resume): void {
+    for (const interest of this.#unconfirmed) this.#remove(interest);
+    // A node that has given the route up has lost its count, so it leaves out every frame that it may have had.
+    if (this.#routeId === undefined) this.#handledEnd = sentEnd;
+    else if (this.#routeId !== routeId) this.#handledEnd = 0;
+    this.#routeId = routeId;
+    this.#next = next;
+    this.#lateEnd = lateEnd;
+    if (next === lateEnd) this.#newer = undefined;
   }
 
-  close(): void {
-    for (const [{ router }, { byKey }] of this.#wants) {
-      for (const interest of byKey.values()) router.removeRemote(interest);
+  /** Throws if the frame is malformed. */
+  onMessages(frame: Buffer): void {
+    const number = this.#next++;
+    if (number >= this.#handledEnd) {
+      this.#handledEnd = number + 1;
+      this.#deliverAll(frame, number < this.#lateEnd);
     }
-    this.#wants.clear();
+    if (this.#next === this.#lateEnd) this.#newer = undefined;
+  }
+
+  #all(): PeerInterest[] {
+    return [...this.#wants.values()].flatMap(({ byKey }) => [...byKey.values()]);
   }
 
   #apply(interest: Interest): void {
-    const { subject, queue, shared, weight } = interest;
-    const account = this.#accounts.get(interest.account);
-    const { destination, byKey } = this.#wantsOf(account);
-    const key = keyOf(interest);
-    const known = byKey.get(key);
-    if (weight === 0) {
-      byKey.delete(key);
-      if (known) account.router.removeRemote(known);
-    } else if (known && queue !== "") {
-      known.weight = weight;
+    const wants = this.#wantsOf(this.#options.accounts.get(interest.account));
+    const known = wants.byKey.get(keyOf(interest));
+    if (interest.weight === 0) {
+      if (known) this.#remove(known);
+    } else if (known && interest.queue !== "" && !this.#unconfirmed.has(known)) {
+      known.weight = interest.weight;
     } else {
-      const endpoint = shared ? undefined : this.#endpoint;
-      const added = { subject, queue, endpoint, shared, destination, weight };
-      byKey.set(key, added);
-      account.router.addRemote(added);
-      // Watchers see a subscriber come and another go, and never a moment without one.
-      if (known) account.router.removeRemote(known);
+      this.#put(wants, interest, false);
     }
   }
 
+  #put(wants: Wants, interest: Omit<Interest, "account">, silent: boolean): void {
+    const { account, byKey } = wants;
+    const key = keyOf(interest);
+    const known = byKey.get(key);
+    const added = new PeerInterest(wants, interest, silent);
+    byKey.set(key, added);
+    account.router.addRemote(added);
+    if (!known) return;
+    // Watchers see a subscriber come and another go, and never a moment without one.
+    this.#unconfirmed.delete(known);
+    account.router.removeRemote(known);
+  }
+
+  #remove(interest: PeerInterest): void {
+    const { account, byKey } = interest.wants;
+    this.#unconfirmed.delete(interest);
+    byKey.delete(keyOf(interest));
+    account.router.removeRemote(interest);
+  }
+
   #wantsOf(account: Account): Wants {
+    const { outbound } = this.#options;
     let wants = this.#wants.get(account);
     if (!wants) {
       const destination = new Destination((target, message, share) =>
-        this.#outbound.addMessage(account.name, target, message, share),
+        outbound.addMessage(account.name, target, message, share),
       );
-      this.#wants.set(account, (wants = { destination, byKey: new Map() }));
+      this.#wants.set(account, (wants = { account, outbound, destination, byKey: new Map() }));
     }
     return wants;
+  }
+
+  #deliverAll(frame: Buffer, isLate: boolean): void {
+    const { accounts, onCongested } = this.#options;
+    const record = new MessageReader(frame);
+    let account = accounts.global;
+    if (isLate) record.admits = (subscription) => this.#admitsLate(subscription, record.fromServer);
+    while (record.next()) {
+      if (record.account !== account.name) account = accounts.get(record.account);
+      if (record.fromServer && !isLate) this.#window?.charge(record.message);
+      record.onCongested = record.fromServer ? onCongested : undefined;
+      if (!isLate || !this.#isFromDeposed(account, record)) this.#deliver(account, record);
+    }
+    this.#window?.credit();
+  }
+
+  /**
+   * A leader that was elected meanwhile may have taken the sender's later messages by another way. A client that
+   * subscribed meanwhile may be one that has come back, which a consumer must begin again for.
+   */
+  #admitsLate(subscription: Subscription, fromServer: boolean): boolean {
+    if (isForPulls(subscription)) return false;
+    if (!subscription.elected && !(fromServer && subscription.endpoint)) return true;
+    return this.#newer?.has(subscription) === false;
+  }
+
+  /** A delivery whose acks go to another node would come after that node's, which include it. */
+  #isFromDeposed(account: Account, { fromServer, message }: MessageReader): boolean {
+    if (!fromServer || message.reply === "") return false;
+    const wants = this.#wants.get(account);
+    return account.router
+      .subscribers(message.reply)
+      .some((each) => each.elected && !(each instanceof PeerInterest && each.wants === wants));
   }
 
   #endpointOf(user: string | undefined): Endpoint {
     if (user === undefined) return this.#endpoint;
     let endpoint = this.#byUser.get(user);
-    if (!endpoint) this.#byUser.set(user, (endpoint = new LinkEndpoint(this.#peer, user)));
+    if (!endpoint) this.#byUser.set(user, (endpoint = new LinkEndpoint(() => this.#peer, user)));
     return endpoint;
   }
 
   #deliver(account: Account, record: MessageReader): void {
     const { target, trace } = record;
     const message = record.isPrivate ? { ...record.message, isPrivate: true } : record.message;
+    const { accounts, logger } = this.#options;
+    const { name } = this.#peer;
     // The server's subscriptions tell its own messages from clients' requests by their having no origin.
     const anonymous = record.fromServer && (record.shared || record.queues.some(({ shared }) => shared));
     message.origin = anonymous ? undefined : this.#endpointOf(record.user);
     try {
       if (trace === undefined) return account.router.accept(target, message, record);
-      this.#accounts.tracer
-        ?.resume(trace, this.#peer.name, account, message)
+      accounts.tracer
+        ?.resume(trace, name, account, message)
         .follow(message, (traced) => account.router.accept(target, traced, record));
     } catch (error) {
       // The frame is not at fault, and remaking the link would cost every other message on it.
       const cause = error instanceof Error ? (error.stack ?? error.message) : String(error);
-      this.#logger.error(`Could not deliver to ${target} from ${this.#peer.name}: ${cause}`);
+      logger.error(`Could not deliver to ${target} from ${name}: ${cause}`);
     }
   }
 }
 
-class LinkEndpoint implements Endpoint {
-  readonly #peer: Peer;
+/** To those who send to it, an interest of clients is the connection of those clients. */
+class PeerInterest implements RemoteInterest, Endpoint {
+  readonly subject: string;
+  readonly queue: string;
+  readonly shared: boolean;
+  readonly elected: boolean;
+  readonly endpoint: Endpoint | undefined;
+  readonly destination: Destination;
+  weight: number;
 
   constructor(
-    peer: Peer,
-    readonly user: string | undefined,
+    readonly wants: Wants,
+    { subject, queue, shared, elected, weight }: Omit<Interest, "account">,
+    readonly silent: boolean,
   ) {
-    this.#peer = peer;
+    this.subject = subject;
+    this.queue = queue;
+    this.shared = shared;
+    this.elected = elected;
+    this.endpoint = shared || silent ? undefined : this;
+    this.destination = wants.destination;
+    this.weight = weight;
   }
 
   get congested(): boolean {
-    return this.#peer.congested("core");
+    return this.wants.outbound.isCongested(this.wants.account.name, this);
   }
 
   whenDrained(callback: () => void): void {
-    this.#peer.whenDrained("core", callback);
+    this.wants.outbound.whenDrained(this.wants.account.name, this, callback);
   }
 
   holdReads(): () => void {
-    return this.#peer.holdCore();
+    return () => {};
+  }
+}
+
+class LinkEndpoint implements Endpoint {
+  constructor(
+    private readonly peer: () => Peer,
+    readonly user: string | undefined,
+  ) {}
+
+  get congested(): boolean {
+    return this.peer().congested("core");
+  }
+
+  whenDrained(callback: () => void): void {
+    this.peer().whenDrained("core", callback);
+  }
+
+  holdReads(): () => void {
+    return this.peer().holdCore();
   }
 }

@@ -3,7 +3,7 @@
 // An account, target, subject or user that is left out is that of the record before it in the frame.
 import { ByteReader, type ByteWriter } from "../../support/bytes.js";
 import type { Message } from "../message.js";
-import type { QueueShare, Share } from "../remote.js";
+import type { Arrival, QueueShare, Share } from "../remote.js";
 import { readFlag, readText, writeText } from "./wire.js";
 
 const NEW_ACCOUNT = 1;
@@ -67,7 +67,7 @@ export class MessageWriter {
     if (message.reply !== "") flags |= HAS_REPLY;
     if (share.queues.length > 0) flags |= HAS_QUEUES;
     if (share.shared) flags |= SHARED;
-    if (!message.origin) flags |= FROM_SERVER;
+    if (!message.origin || message.origin.isServer) flags |= FROM_SERVER;
     const user = message.reply !== "" || message.isPrivate ? message.origin?.user : undefined;
     if (user === undefined || !this.namesUsers) return flags;
     return flags | HAS_USER | (user === this.#user ? 0 : NEW_USER) | (message.isPrivate ? PRIVATE : 0);
@@ -75,7 +75,7 @@ export class MessageWriter {
 }
 
 /** Steps through a frame. Its fields, and its one message, are those of the record read last. */
-export class MessageReader implements Share {
+export class MessageReader implements Arrival {
   readonly message: Message;
   account = "";
   target = "";
@@ -88,6 +88,8 @@ export class MessageReader implements Share {
   /** Who published it, if the other node said. */
   user: string | undefined = undefined;
   isPrivate = false;
+  admits: Arrival["admits"] = undefined;
+  onCongested: Arrival["onCongested"] = undefined;
   readonly #reader: ByteReader;
   #user = "";
   #subject = "";

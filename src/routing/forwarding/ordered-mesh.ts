@@ -14,15 +14,17 @@ const CORE_TOPICS = new Set<Topic>(TOPICS.filter(({ lane }) => lane === "core").
 /** A mesh on whose core lane nothing overtakes the interest and messages that are still being gathered. */
 export class OrderedMesh implements Mesh {
   readonly self: string;
-  readonly clusterName: string;
   readonly #mesh: Mesh;
   readonly #flush: (peerName: string) => void;
 
   constructor(mesh: Mesh, flush: (peerName: string) => void) {
     this.self = mesh.self;
-    this.clusterName = mesh.clusterName;
     this.#mesh = mesh;
     this.#flush = flush;
+  }
+
+  get clusterName(): string {
+    return this.#mesh.clusterName;
   }
 
   get expectedSize(): number | undefined {

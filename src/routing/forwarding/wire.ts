@@ -1,4 +1,33 @@
-import type { ByteReader, ByteWriter } from "../../support/bytes.js";
+import { ByteReader, ByteWriter } from "../../support/bytes.js";
+
+/** Ends the interest with which a link begins. A route's frames of messages are numbered from 0, across its links. */
+export interface Resume {
+  /** Differs from that of any earlier route between the same runs of the two nodes. */
+  readonly routeId: number;
+  /** The number of the frame that comes next. */
+  readonly next: number;
+  /** Frames below this number were given to an earlier link, which may have delivered them. */
+  readonly sentEnd: number;
+  /** Frames below this number were made before this link. */
+  readonly lateEnd: number;
+}
+
+export function writeResume({ routeId, next, sentEnd, lateEnd }: Resume): Buffer {
+  return new ByteWriter(32).count(routeId).count(next).count(sentEnd).count(lateEnd).view();
+}
+
+/** Throws if the frame is malformed. */
+export function readResume(frame: Buffer): Resume {
+  const reader = new ByteReader(frame);
+  const resume = {
+    routeId: reader.count(),
+    next: reader.count(),
+    sentEnd: reader.count(),
+    lateEnd: reader.count(),
+  };
+  if (!Object.values(resume).every(Number.isSafeInteger)) throw new Error("a route resumes at no number");
+  return resume;
+}
 
 /** As `ByteWriter.text` does, but allocating nothing. */
 export function writeText(writer: ByteWriter, text: string): void {

@@ -9,6 +9,7 @@ import { Trace } from "../../sim/trace.js";
 async function backupsBegun(world, afterMs) {
   const site = new Site(world, 3, new Trace(world, undefined));
   world.network.delayMs = { min: 1, max: 1 };
+  world.network.splitChance = 0;
   await site.start();
   const visitor = site.visitor();
   await visitor.create("S", { num_replicas: 3 });
