@@ -101,7 +101,7 @@ export async function spawnServer(args: string[] = [], options: SpawnOptions = {
 export async function spawnWithConfig(config: string) {
   const cwd = temporaryFolder();
   writeFileSync(join(cwd, "server.conf"), config);
-  const server = await spawnServer(["-c", "server.conf"], { cwd });
+  const server = await spawnServer(["-c", "server.conf"], { cwd, env: { TMPDIR: cwd } });
   const signalReload = (next: string) => {
     writeFileSync(join(cwd, "server.conf"), next);
     server.child.kill("SIGHUP");
