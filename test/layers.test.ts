@@ -41,7 +41,6 @@ const REAL_MACHINE = [
 /** Modules that only compute. */
 const PURE_MODULES = [
   "@node-rs/bcrypt",
-  "croner",
   "mqtt-packet",
   "node:buffer",
   "node:path",
