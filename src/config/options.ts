@@ -81,6 +81,10 @@ export interface ServerOptions extends AccessOptions, TransportOptions, MqttOpti
   readonly clusterCredentials: Credentials | undefined;
   /** How long a new link may take to prove itself. Undefined leaves it to the mesh. */
   readonly clusterAuthTimeoutMs: number | undefined;
+  /** These three say how long a silent server is waited for. Undefined is the same as for clients. */
+  readonly clusterPingIntervalMs?: number | undefined;
+  readonly clusterPingsOutstandingMax?: number | undefined;
+  readonly clusterWriteDeadlineMs?: number | undefined;
   readonly clusterAdvertise: Advertised | undefined;
   readonly clientAdvertise: Advertised | undefined;
   /** Clients are told of no other server, and other servers' clients not of this one. */

@@ -11,6 +11,8 @@ import type { Transports } from "./transports.js";
 /** Only a cluster with JetStream off may go without a name. */
 const UNNAMED_CLUSTER = "holdfast";
 const AUTH_TIMEOUT_MS_DEFAULT = 2000;
+const ROUTE_PING_INTERVAL_MS_MAX = 30_000;
+const ROUTE_WRITE_DEADLINES = 3;
 
 export interface MeshSetup {
   readonly platform: Platform;
@@ -47,11 +49,21 @@ export async function listenOnMesh(
   }
 }
 
-export const RELOADABLE_MESH_OPTIONS: Reloadable["options"] = ["routes", "serverTags"];
+export const RELOADABLE_MESH_OPTIONS: Reloadable["options"] = [
+  "routes",
+  "serverTags",
+  "clusterName",
+  "clusterAdvertise",
+  "clusterCredentials",
+  "clusterAuthTimeoutMs",
+  "clusterPingIntervalMs",
+  "clusterPingsOutstandingMax",
+  "clusterWriteDeadlineMs",
+];
 
 /** Takes up those of `RELOADABLE_MESH_OPTIONS`. Links that are up stay. */
 export function reconfigureMesh(mesh: LinkMesh, options: ServerOptions): void {
-  mesh.setRoutes(routesOf(options));
+  mesh.reconfigure(clusterSettings(options, mesh.self, mesh.address.port));
   mesh.announce({ tags: options.serverTags });
 }
 
@@ -69,5 +81,17 @@ function clusterSettings(options: ServerOptions, serverName: string, port: numbe
     routes: routesOf(options),
     authorization: clusterCredentials && { ...clusterCredentials, timeoutMs: clusterAuthTimeoutMs },
     size: options.clusterSize,
+    silenceMsMax: routeSilenceMsMax(options),
   };
+}
+
+/** How long nats-server would keep a silent route under these settings. */
+function routeSilenceMsMax(options: ServerOptions): number {
+  const intervalMs = Math.min(
+    options.clusterPingIntervalMs ?? options.pingIntervalMs,
+    ROUTE_PING_INTERVAL_MS_MAX,
+  );
+  const pings = options.clusterPingsOutstandingMax ?? options.pingsOutstandingMax;
+  const writeDeadlineMs = options.clusterWriteDeadlineMs ?? options.writeDeadlineMs;
+  return Math.max(intervalMs * (pings + 1), ROUTE_WRITE_DEADLINES * writeDeadlineMs);
 }

@@ -9,6 +9,7 @@ const users = (...names: string[]) =>
   `authorization { users: [${names.map((name) => `{ user: ${name}, password: secret }`).join(", ")}] }`;
 const as = (user: string) => ({ user, pass: "secret" });
 const cluster = (settings: string) => `cluster { listen: "127.0.0.1:-1", ${settings} }`;
+const mqtt = (settings: string) => `jetstream {}, mqtt { listen: "127.0.0.1:-1", ${settings} }`;
 
 describe.skipIf(process.platform === "win32")("a reload", () => {
   test.each([
@@ -18,6 +19,9 @@ describe.skipIf(process.platform === "win32")("a reload", () => {
     ["jetstream {}", "jetstream { limits { max_ack_pending: 5, max_ha_assets: 3 } }"],
     ["jetstream { store_dir: a }", ""],
     ["", "jetstream { store_dir: a, max_file_store: 1GB }"],
+    [cluster("name: a"), cluster("name: b, advertise: 'example.com:1', no_advertise: true")],
+    [cluster("name: a"), cluster("name: a, authorization { user: u, password: p, timeout: 8 }, ping_max: 9")],
+    [mqtt(""), mqtt("ack_wait: 5s, max_ack_pending: 7, stream_replicas: 1")],
   ])("from `%s` to `%s` removes a user too", async (before, after) => {
     const server = await spawnWithConfig(`${users("stays", "goes")}\n${before}`);
     const [stays, goes] = [await testClient(server, as("stays")), await testClient(server, as("goes"))];
@@ -50,9 +54,9 @@ describe.skipIf(process.platform === "win32")("a reload", () => {
 
   test("tells clients where the server is advertised", async () => {
     const server = await spawnWithConfig(cluster("name: a"));
-    await server.reload(`${cluster("name: a")}, client_advertise: "example.com:1234"`);
+    await server.reload(`${cluster("name: b")}, client_advertise: "example.com:1234"`);
     expect((await testClient(server)).info).toMatchObject({
-      cluster: "a",
+      cluster: "b",
       connect_urls: ["example.com:1234"],
     });
   });

@@ -22,7 +22,7 @@ import {
 } from "./mesh.js";
 import { Notices } from "./notices.js";
 import type { Parley } from "./parley.js";
-import type { ClusterSettings, Route } from "./settings.js";
+import type { ClusterSettings } from "./settings.js";
 import { addressText, type Member, MEMBERS_MAX, RESUMABLE_FORMAT, Signal, toJson } from "./wire.js";
 
 const BOOT_ID_BYTES = 12;
@@ -142,10 +142,6 @@ export class LinkMesh implements Mesh {
   close(): Promise<void> {
     this.closing ??= this.shutDown();
     return this.closing;
-  }
-
-  setRoutes(routes: readonly Route[]): void {
-    this.reconfigure({ ...this.introduction.settings, routes });
   }
 
   /**

@@ -40,21 +40,14 @@ const BLOCK_SETTINGS: readonly Setting[] = [
   setting(["advertise", "cluster_advertise"], (entry) => ({ clusterAdvertise: readAdvertised(entry) })),
   setting(["no_advertise"], (entry) => ({ noAdvertise: readBoolean(entry) })),
   setting(["size"], (entry) => ({ clusterSize: readInteger(entry, 1, CLUSTER_SIZE_MAX) })),
+  setting(["ping_interval"], (entry) => ({ clusterPingIntervalMs: readDurationMs(entry) || undefined })),
+  setting(["ping_max"], (entry) => ({ clusterPingsOutstandingMax: readInteger(entry, 0) || undefined })),
+  setting(["write_deadline"], (entry) => ({ clusterWriteDeadlineMs: readDurationMs(entry) || undefined })),
   { keys: ["authorization"], read: readAuthorization },
   tlsSetting("clusterTls"),
 
   refused(["permissions"], "every subject would cross between servers"),
-  ignored([
-    "accounts",
-    "compression",
-    "connect_backoff",
-    "connect_retries",
-    "ping_interval",
-    "ping_max",
-    "pool_size",
-    "write_deadline",
-    "write_timeout",
-  ]),
+  ignored(["accounts", "compression", "connect_backoff", "connect_retries", "pool_size", "write_timeout"]),
 ];
 
 export const CLUSTER_SETTINGS: readonly Setting[] = [
