@@ -52,6 +52,20 @@ test("a target that has gone its own way is left in service, until it is replace
   await expectSameStreams(source, target);
 });
 
+test("a run after the cut-over moves no consumer back, though a trial of a held stream is undone", async () => {
+  const [{ from }, to] = await Promise.all([withSource(), testServer()]);
+  const target = await clientOf(to);
+  expect(await migrate(from, to, "--hold")).toMatchObject(SUCCESS);
+  expect(await target.take("S", "C", 1)).toEqual([4]);
+  expect(await migrate(from, to)).toMatchObject(SUCCESS);
+  expect(await target.take("S", "C", 2)).toEqual([4, 5]);
+  expect(await migrate(from, to)).toMatchObject({
+    code: 3,
+    errors: [expect.stringContaining("consumer C has been used at the target")],
+  });
+  expect(await target.take("S", "C", 1)).toEqual([6]);
+});
+
 test("an import takes only well-formed messages, into a stream that is held, and shows none in an audit", async () => {
   const t = await clientOf(await testServer());
   const audits: string[] = [];

@@ -28,6 +28,8 @@ const namesPage = z.object({
   consumers: z.array(z.string()).nullish(),
 });
 
+const activity = z.object({ delivered: z.object({ last_active: z.string().optional() }) });
+
 export class Api {
   constructor(
     readonly connection: NatsConnection,
@@ -67,6 +69,14 @@ export class Api {
       unless(CONSUMER_NOT_FOUND),
     );
     return answer === undefined ? undefined : consumerInfo.parse(answer);
+  }
+
+  /** Whether the consumer has made a delivery since it was created or placed. */
+  async hasDelivered(stream: string, consumer: string): Promise<boolean> {
+    const answer = await this.request(`CONSUMER.INFO.${stream}.${consumer}`).catch(
+      unless(CONSUMER_NOT_FOUND),
+    );
+    return answer !== undefined && activity.parse(answer).delivered.last_active !== undefined;
   }
 
   /** Of all streams, or of one stream's consumers. */

@@ -151,8 +151,16 @@ export class StreamMove {
 
   /** Before it is held, so that a run after the cut-over disturbs no stream that is being published to. */
   async #checkExisting({ state, config }: StreamInfo): Promise<void> {
-    const { written } = await this.context.target.import(this.#name, { step: "status" });
+    const { target } = this.context;
+    const { written } = await target.import(this.#name, { step: "status" });
     if (written) throw new Divergence("the target has stored messages of its own");
+    const isInService = config.metadata?.[HELD_KEY] === undefined;
+    for (const { name } of isInService ? await readConsumers(target, this.#name) : []) {
+      if (await target.hasDelivered(this.#name, name))
+        throw new Divergence(
+          `consumer ${name} has been used at the target, and would deliver those messages again`,
+        );
+    }
     if (state.last_seq > this.original.state.last_seq && !config.mirror)
       throw new Divergence(
         `the target has reached ${state.last_seq}, and the source only ${this.original.state.last_seq}`,
