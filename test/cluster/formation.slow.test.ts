@@ -225,7 +225,7 @@ test.each([
     const { world, start, ids, identities } = fixture(seed);
     for (const [host, hosts] of Object.entries(routes)) {
       await world.advance(700);
-      await start(host, { routes: routesTo(...hosts) });
+      await start(host, { routes: routesTo(...hosts.split("")) });
     }
     await world.advance(withinMs);
     expect([ids.size, identities.size], `seed ${seed}`).toEqual([1, Object.keys(routes).length]);

@@ -16,7 +16,8 @@ const put = (rig: Rig, verb: string, name: string, settings: object) =>
 async function nodesOf(rig: Rig, name = "S") {
   await rig.world.sleep(3000);
   const { leader, replicas = [] } = (await rig.api(`STREAM.INFO.${name}`)).cluster;
-  return [leader, ...replicas.map((replica) => replica.name)].sort().join(" ");
+  const names: string[] = [leader, ...replicas.map((replica) => replica.name)];
+  return names.sort().join(" ");
 }
 
 describe("with unique_tag", () => {
