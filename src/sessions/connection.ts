@@ -232,14 +232,18 @@ export class Connection implements Attachment, Listener {
     if (!this.#order.route(message)) this.#holdIfCongested();
   }
 
-  /** For a QoS 0 publish that takes the log. If the log will not have it, the router still does. */
+  /**
+   * For a QoS 0 publish that takes the log. If the log has no room for it, the router still takes it; but not after a
+   * takeover, when it would come among the next connection's publishes.
+   */
   #publishUnanswered(posting: Posting, message: Message | undefined): void {
     const onAnswer = (answer: Buffer | undefined): void => {
       this.#order.onQos0Answered();
-      this.#heed(answer, () => {});
-      if (message === undefined) return;
-      if (answer === undefined) this.context.router.publishLogged(message);
-      else this.#order.routeNow(message);
+      this.#heed(answer, () => {
+        if (message === undefined) return;
+        if (answer === undefined) this.context.router.publishLogged(message);
+        else this.#order.routeNow(message);
+      });
     };
     this.#send(
       { kind: "publish", packetId: 0, retainOnly: false, refusable: false, posting },

@@ -38,6 +38,10 @@ export class Device {
     this.properties = { sessionExpiryInterval: clean ? 0 : 0xffffffff, ...properties };
   }
 
+  get connection() {
+    return this.#connection;
+  }
+
   get unfinished() {
     return this.#outgoing.size;
   }

@@ -2,6 +2,7 @@ import { sessionsConfig } from "../../src/cluster/session-groups.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
 // A server imports it as it starts, which would otherwise take real time in the middle of simulated time.
 import "../../src/server/mqtt.js";
+import { NatsClient } from "../sim/client/nats-client.js";
 import { Host } from "../sim/host.js";
 import { World } from "../sim/platform/index.js";
 import { Trace } from "../sim/trace.js";
@@ -16,6 +17,8 @@ export const numbers = (count) => Array.from({ length: count }, (_, at) => Strin
 
 /** Real servers that take MQTT connections, and the devices that use them, on the simulated platform. */
 export class Fleet {
+  #lastClient = 0;
+
   constructor(seed, size, { options = {}, heapBytesMax, onLine } = {}) {
     const world = (this.world = new World(seed));
     const names = Array.from({ length: size }, (_, index) => `n${index + 1}`);
@@ -74,6 +77,28 @@ export class Fleet {
   async publishAll(device, topic, payloads, { qos = 2, ...options } = {}) {
     for (const payload of payloads) device.publish(topic, payload, qos, options);
     await this.until("the publishes are finished", () => device.unfinished === 0);
+  }
+
+  natsClient(host) {
+    return NatsClient.connect(this.network, host.address, `_INBOX.${++this.#lastClient}`);
+  }
+
+  async api(client, subject, body) {
+    const { payload } = await client.request({
+      subject: `$JS.API.${subject}`,
+      payload: JSON.stringify(body),
+    });
+    return JSON.parse(payload);
+  }
+
+  /** As a reload of `max_file` or `max_memory` does. */
+  limitAccount(limits) {
+    for (const { server } of this.hosts) {
+      const account = server.parts.accounts.global;
+      const { jetstream } = account.settings;
+      const bytesMax = { ...jetstream.bytesMax, ...limits };
+      account.configure({ ...account.settings, jetstream: { ...jetstream, bytesMax } });
+    }
   }
 
   async addStream(name, subjects, more = {}) {

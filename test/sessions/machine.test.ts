@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { expect, test } from "vitest";
 import { beginCommandBatch, decodeCommandBatch, finishCommandBatch } from "../../src/group/command-batch.js";
 import { seal } from "../../src/sessions/envelope.js";
@@ -59,11 +60,29 @@ class Log {
   connections = new Map();
   #asked = 0;
   #token = 0;
+  #incarnation = 0;
   #lastRun;
 
-  constructor(replicas, limits) {
+  constructor(replicas, limits, format = 2) {
     Object.assign(this, { replicas, limits: { ...DEFAULT_SESSION_SETTINGS, ...limits } });
+    if (format >= 2) this.lead();
     this.restartNode();
+  }
+
+  lead(memoryBytesMax = 2 ** 30) {
+    this.apply({ kind: "lead", incarnation: ++this.#incarnation, memoryBytesMax });
+  }
+
+  greetAgain() {
+    this.apply({
+      kind: "greet",
+      node: "n",
+      greeting: { token: this.#token, isNew: false, answered: 0, limits: this.limits },
+    });
+  }
+
+  silence(silentMs) {
+    this.apply({ kind: "silence", node: "n", token: this.#token, silentMs });
   }
 
   restartNode() {
@@ -72,10 +91,13 @@ class Log {
     this.apply({ kind: "greet", node: "n", greeting });
   }
 
-  ask(clientId, request) {
+  ask(clientId, request, times = 1) {
     if (request.kind === "connect") this.connections.set(clientId, this.#asked + 1);
-    const requests = encodeRequest(this.connections.get(clientId) ?? 0, request);
-    const run = { token: this.#token, answered: this.#asked, first: ++this.#asked, requests };
+    const requests = Buffer.concat(
+      Array(times).fill(encodeRequest(this.connections.get(clientId) ?? 0, request)),
+    );
+    const run = { token: this.#token, answered: this.#asked, first: this.#asked + 1, requests };
+    this.#asked += times;
     this.apply((this.#lastRun = { kind: "run", node: "n", run, diskIsFull: false }));
   }
 
@@ -97,7 +119,7 @@ class Log {
 
   acknowledgeOldest(clientId) {
     const [flight] = this.replicas[0].state.sessions.get(clientId)?.flights.values() ?? [];
-    const kinds = flight === undefined ? [] : flight.parcel.qos === 2 ? ["pubrec", "pubcomp"] : ["puback"];
+    const kinds = flight === undefined ? [] : flight.parcel?.qos !== 1 ? ["pubrec", "pubcomp"] : ["puback"];
     for (const kind of kinds) this.ask(clientId, { kind, packetId: flight.packetId });
   }
 }
@@ -208,48 +230,76 @@ test.each(SEEDS)("sessions hold what a plain model of MQTT says, with seed %i", 
   );
 });
 
-test.each(SEEDS)(
-  "a replica that restarts agrees with one that does not, and none leaks, with seed %i",
-  (seed) => {
-    const random = new SeededRandom(seed);
+const FORMAT_1_LIMITS = {
+  queuedMessagesMax: 6,
+  queuedBytesMax: 2 ** 26,
+  retainedMessagesMax: 4,
+  subscriptionsMax: 4,
+  inFlightMax: 4,
+};
+
+/** Random commands of that format, which do all that the machine can. */
+function playAtRandom(random, log, format, restart) {
+  const lastSequence = () => log.replicas[0].state.lastSequence;
+  const anyPosting = (text) =>
+    posting(
+      random.pick(TOPICS),
+      text,
+      random.integer(0, 2),
+      random.chance(0.3),
+      random.pick([undefined, 2, 9]),
+    );
+  for (let step = 0; step < 500; step++) {
+    const client = random.pick(CLIENTS);
+    const filter = random.pick(["", "$share/s/", "$share/s/"]) + random.pick(["#", "x/#", "+/y"]);
+    const will = random.chance(0.5)
+      ? { ...anyPosting("will"), delaySeconds: random.pick([0, 3]), user: "" }
+      : undefined;
+    const terms = { will, cleanStart: random.chance(0.1), expirySeconds: random.pick([0, 5, 100]) };
+    const options = {
+      id: random.integer(0, 3),
+      noLocal: random.chance(0.2),
+      retainAsPublished: random.chance(0.5),
+    };
+    const subjects = random.pick([["x.>"], [], undefined]);
+    const limits =
+      format >= 2 ? { messageBytesMax: random.pick([0, 27, 100]), storedBytesMax: 100 } : undefined;
+    const lost = lastSequence() - random.integer(0, 3);
+    const added = [
+      [0.5, () => log.lead(random.pick([2000, 2 ** 30]))],
+      [1, () => log.ask(client, { kind: "keepAlive", silenceMsMax: random.pick([3000, 60_000]) })],
+      [0.3, () => log.silence(random.pick([1000, 4000]))],
+      [1, () => log.greetAgain()],
+      [
+        0.3,
+        () =>
+          log.apply({ kind: "evict", clientIds: CLIENTS.slice(1), leftByMs: log.nowMs - 500, shortage: "" }),
+      ],
+    ];
+    random.weighted([
+      [3, () => log.ask(client, connect(client, terms))],
+      [1, () => log.ask(client, { kind: "disconnect", sendWill: random.chance(0.5) })],
+      [3, () => log.ask(client, subscribe(filter, random.integer(0, 2), options))],
+      [1, () => log.ask(client, { kind: "unsubscribe", filters: [filter] })],
+      [8, () => log.ask(client, publish(step, anyPosting(String(step))))],
+      [4, () => log.acknowledgeOldest(client)],
+      [1, () => (log.nowMs += random.integer(1, 3000))],
+      [0.3, () => log.restartNode()],
+      [0.3, () => log.apply({ kind: "capture", stream: 7, subjects, limits })],
+      [0.5, () => log.apply({ kind: "carried", stream: 7, through: lastSequence() - 1 })],
+      [0.3, () => log.apply({ kind: "lose", first: lost, last: lost })],
+      [2, restart],
+      ...(format >= 2 ? added : []),
+    ])();
+  }
+}
+
+test.each(SEEDS.flatMap((seed) => [1, 2].map((format) => [format, seed])))(
+  "a replica that restarts agrees with one that does not, and none leaks, in format %i with seed %i",
+  (format, seed) => {
     const [steady, restarting] = [new Replica(), new Replica()];
-    const limits = { queuedMessagesMax: 6, retainedMessagesMax: 4, subscriptionsMax: 4, inFlightMax: 4 };
-    const log = new Log([steady, restarting], limits);
-    const anyPosting = (text) =>
-      posting(
-        random.pick(TOPICS),
-        text,
-        random.integer(0, 2),
-        random.chance(0.3),
-        random.pick([undefined, 2, 9]),
-      );
-    for (let step = 0; step < 500; step++) {
-      const client = random.pick(CLIENTS);
-      const filter = random.pick(["", "", "$share/s/"]) + random.pick(["#", "x/#", "+/y"]);
-      const will = random.chance(0.5)
-        ? { ...anyPosting("will"), delaySeconds: random.pick([0, 3]), user: "" }
-        : undefined;
-      const terms = { will, cleanStart: random.chance(0.1), expirySeconds: random.pick([0, 5, 100]) };
-      const options = {
-        id: random.integer(0, 3),
-        noLocal: random.chance(0.2),
-        retainAsPublished: random.chance(0.5),
-      };
-      const subjects = random.pick([["x.>"], [], undefined]);
-      random.weighted([
-        [3, () => log.ask(client, connect(client, terms))],
-        [1, () => log.ask(client, { kind: "disconnect", sendWill: random.chance(0.5) })],
-        [3, () => log.ask(client, subscribe(filter, random.integer(0, 2), options))],
-        [1, () => log.ask(client, { kind: "unsubscribe", filters: [filter] })],
-        [8, () => log.ask(client, publish(step, anyPosting(String(step))))],
-        [4, () => log.acknowledgeOldest(client)],
-        [1, () => (log.nowMs += random.integer(1, 3000))],
-        [0.3, () => log.restartNode()],
-        [0.3, () => log.apply({ kind: "capture", stream: 7, subjects })],
-        [0.5, () => log.apply({ kind: "carried", stream: 7, through: steady.state.lastSequence - 1 })],
-        [2, () => restarting.restart()],
-      ])();
-    }
+    const log = new Log([steady, restarting], FORMAT_1_LIMITS, format);
+    playAtRandom(new SeededRandom(seed), log, format, () => restarting.restart());
     for (const replica of [steady, restarting]) replica.checkpoint();
     expect(restarting.records).toEqual(steady.records);
     expect(restarting.payloads).toEqual(steady.payloads);
@@ -258,11 +308,72 @@ test.each(SEEDS)(
     log.nowMs += 200_000;
     log.apply({ kind: "capture", stream: 7 });
     for (const { state, payloads } of [steady, restarting]) {
-      expect([state.sessions.size, state.subscriptions.count, state.queuedCount]).toEqual([0, 0, 0]);
+      expect([state.sessions.size, state.subscriptions.count, state.queuedCount, state.memoryBytes]).toEqual([
+        0, 0, 0, 0,
+      ]);
       expect(payloads.size).toBe(state.retained.byKey.size);
     }
   },
 );
+
+test("logs of format 1 give the checkpoints that the release which wrote that format gives", () => {
+  const hash = createHash("sha256");
+  for (const seed of SEEDS) {
+    const replica = new Replica();
+    playAtRandom(new SeededRandom(seed), new Log([replica], FORMAT_1_LIMITS, 1), 1, () => {
+      replica.checkpoint();
+      for (const key of [...replica.records.keys()].sort()) hash.update(key).update(replica.records.get(key));
+    });
+  }
+  expect(hash.digest("hex")).toBe("d79cc41935cbff0e3eb9cbad14c863f7229b5465d45db943223d2ce0bea95c9f");
+});
+
+function absentWithQueue(count) {
+  const replica = new Replica();
+  const log = new Log([replica]);
+  for (const request of [connect("a"), subscribe("t", 1), { kind: "disconnect", sendWill: false }])
+    log.ask("a", request);
+  log.ask("b", connect("b"));
+  const add = (times) => log.ask("b", publish(1, posting("t", "x", 1, false)), times);
+  add(count);
+  return { replica, log, add, session: () => replica.state.sessions.get("a") };
+}
+
+test("by default no count of messages makes a queue drop one", () => {
+  expect(absentWithQueue(120_000).session().queue.length).toBe(120_000);
+});
+
+test("a checkpoint writes only the ends of a long queue, which comes back whole and leaves no record", () => {
+  const { replica, log, add, session } = absentWithQueue(10_000);
+  const sequences = () => [...session().queue].map(({ message }) => message.sequence);
+  replica.checkpoint();
+  log.ask("a", connect("a"));
+  for (let count = 0; count < 2500; count++) log.acknowledgeOldest("a");
+  add(1000);
+  const written = replica.checkpoint().reduce((sum, key) => sum + (replica.records.get(key)?.length ?? 0), 0);
+  expect(written).toBeLessThan(20_000);
+
+  const before = [sequences(), replica.state.memoryBytes];
+  replica.restart();
+  expect([sequences(), replica.state.memoryBytes]).toEqual(before);
+  log.ask("a", connect("a", { cleanStart: true }));
+  replica.checkpoint();
+  expect([
+    replica.payloads.size,
+    [...replica.records.keys()].filter((key) => key.startsWith("queue/")),
+  ]).toEqual([0, []]);
+});
+
+test("publishes that outrun eviction are refused, and an eviction spares a device that has come back", () => {
+  const { log, add, session } = absentWithQueue(0);
+  log.lead(25_600);
+  add(1000);
+  expect(session().queue.length).toBe(100);
+  const leftByMs = log.nowMs++;
+  for (const request of [connect("a"), { kind: "disconnect", sendWill: false }]) log.ask("a", request);
+  log.apply({ kind: "evict", clientIds: ["a", "b"], leftByMs, shortage: "memory" });
+  expect(log.replicas[0].state.sessions.size).toBe(2);
+});
 
 test("a checkpoint writes only the sessions that changed", () => {
   const replica = new Replica();

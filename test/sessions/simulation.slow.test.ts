@@ -5,7 +5,7 @@ import { simulate } from "./simulation.js";
 const [first, last = first] = (process.env.SESSION_SEEDS ?? "1-8").split("-").map(Number);
 const seeds = Array.from({ length: last - first + 1 }, (_, at) => first + at);
 
-test.each(seeds)("QoS 2 is exactly once and in order through the faults of seed %i", async (seed) => {
+test.each(seeds)("sessions keep their guarantees through the faults of seed %i", async (seed) => {
   expect(await simulate(seed, process.env.SESSION_TRACE && console.log)).toBeGreaterThan(0);
 });
 
