@@ -7,6 +7,7 @@ import type { RestoreStep } from "./backup/restoring.js";
 import type { CarryCommand, Parcel, Source } from "./carried.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
 import type { Posting } from "./consumer/dead-letters.js";
+import type { PutOptions } from "./consumer/lifecycle.js";
 import { type CopyCommand, readCopy, type SkipCommand } from "./copies/copy.js";
 import { type FeatureCommand, readFeature } from "./features/commands.js";
 import type { Placement } from "./copies/migration.js";
@@ -46,13 +47,11 @@ export type Command =
   | { readonly kind: "deleteMessage"; readonly sequence: number; readonly erase?: true | undefined }
   | { readonly kind: "lose"; readonly range: Range }
   | SetClockCommand
-  | {
+  | ({
       readonly kind: "putConsumer";
       readonly consumer: number;
       readonly config: ConsumerConfig;
-      /** Of format 2: the sequence at which a new consumer's start time lies. */
-      readonly start?: number | undefined;
-    }
+    } & PutOptions)
   | { readonly kind: "resetConsumer"; readonly consumer: number; readonly sequence: number }
   | { readonly kind: "deleteConsumer"; readonly consumer: number }
   /** Lets time pass, for the stream and for these consumers' leases. */

@@ -79,14 +79,14 @@ export class StreamLeader implements api.Stream {
     this.created = definition.created;
     this.#state = stored.state;
     this.#clock = store.context.platform.clock;
-    const canLogClock = (): boolean => setup.format() >= 2;
-    this.#streamClock = new StreamClock(this.#clock, this.#state, canLogClock);
+    const hasFormat2 = (): boolean => setup.format() >= 2;
+    this.#streamClock = new StreamClock(this.#clock, this.#state, hasFormat2);
     this.#admission = new Admission(store, setup.checkpointer, setup.usage, files !== undefined);
     this.#consumers = new LeadingConsumers(this.#state, this.#clock, {
       group,
       isStopped: () => this.#stopped,
-      findStart: (time) =>
-        this.#state.messages.index.descents.length > 0 && canLogClock() ? this.findByTime(time) : undefined,
+      hasFormat2,
+      findByTime: (time) => this.findByTime(time),
       send: (command, done) => this.#send(command, done),
       ask: (command, interpret) => this.#ask(command, interpret),
       announce: () => this.#announce(this.#state.takeEffects()),
@@ -278,7 +278,11 @@ export class StreamLeader implements api.Stream {
     this.#restoring = true;
     const bytes = step.kind === "restoreMessages" ? step.records.length : 0;
     const refusal = this.#stopped ? UNAVAILABLE : this.#refuseBytes(bytes, 0);
-    return refusal === undefined ? this.#ask(step, () => undefined) : Promise.resolve(refusal);
+    if (refusal !== undefined) return Promise.resolve(refusal);
+    const hasFormat2 = this.setup.format() >= 2;
+    if (step.kind === "restoreStart" && !hasFormat2) return Promise.resolve(undefined);
+    const keepsPending = step.kind === "restoreConsumer" && hasFormat2;
+    return this.#ask(keepsPending ? { ...step, keepsPending } : step, () => undefined);
   }
 
   async save(): Promise<boolean> {

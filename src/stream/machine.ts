@@ -116,6 +116,7 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
     case "placeConsumer":
       place(state, command);
       return undefined;
+    case "restoreStart":
     case "restoreIds":
     case "restoreMessages":
     case "restoreEnd":
@@ -129,7 +130,7 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
       return undefined;
     case "putConsumer": {
       const created = BigInt(state.nowMicroseconds + 1000 * state.messages.clockSteps.offsetMs) * 1000n;
-      putConsumer(state, command.consumer, command.config, created, command.start);
+      putConsumer(state, command.consumer, command.config, created, command);
       return undefined;
     }
     case "resetConsumer": {

@@ -40,16 +40,26 @@ export function removeMessage(state: MachineState, sequence: number, quietly = f
       if (--consumer.cursor.count === 0 || !consumer.awaitsPull) state.effects.touched.add(consumer);
     }
     if (consumer.lanes?.onRemoving(sequence)) state.change(consumer);
-    const row = consumer.pending.find(sequence);
-    if (row === NONE) continue;
-    if (!quietly && consumer.pending.state(row) !== EXHAUSTED) abandon(state, consumer, row, "removed");
-    state.change(consumer);
-    consumer.conclude(row, SETTLED);
+    dropPending(state, consumer, sequence, quietly);
+  }
+  if (consumers.refiltered.size > 0) {
+    for (const consumer of consumers.refiltered) {
+      dropPending(state, consumer, sequence, quietly);
+      if (consumer.pending.size === 0) consumers.refiltered.delete(consumer);
+    }
   }
   if (state.posting.size > 0) loseLetters(state, sequence, quietly);
   if (state.ageing.ttls.size > 0) state.ageing.ttls.delete(sequence);
   if (state.schedules.size > 0) state.schedules.delete(sequence);
   messages.remove(sequence);
+}
+
+function dropPending(state: MachineState, consumer: ConsumerState, sequence: number, quietly: boolean): void {
+  const row = consumer.pending.find(sequence);
+  if (row === NONE) return;
+  if (!quietly && consumer.pending.state(row) !== EXHAUSTED) abandon(state, consumer, row, "removed");
+  state.change(consumer);
+  consumer.conclude(row, SETTLED);
 }
 
 /** A consumer is done with the message, which may have been all that kept it. */
@@ -61,6 +71,8 @@ export function releaseMessage(state: MachineState, sequence: number): void {
   if (retention === "interest") {
     for (const other of state.consumers.matchingId(subjectId))
       if (other.id !== LOCAL && other.needs(sequence)) return;
+    for (const other of state.consumers.refiltered)
+      if (other.id !== LOCAL && other.pending.find(sequence) !== NONE) return;
   }
   removeMessage(state, sequence, true);
 }

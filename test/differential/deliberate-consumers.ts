@@ -166,12 +166,6 @@ export const CONSUMER_EXCUSES: Excuse[] = [
       lostPending(difference, facts),
   },
   {
-    row: "A new filter that leaves out a message awaiting an ack",
-    parts: true,
-    covers: (difference, facts) =>
-      isProgress(difference) && isRefiltered(difference, facts) && lostPending(difference, facts),
-  },
-  {
     row: "A new filter that takes in messages after the last delivery",
     parts: true,
     covers: (difference, facts) =>

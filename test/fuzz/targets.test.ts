@@ -1,6 +1,8 @@
 // The fuzzer's targets without the fuzzer, so that they keep up with the code, and what they found stays mended.
 import { expect, test } from "vitest";
 import { FILE_HEADER_BYTES, frameHeader, SALT_BYTES, scanFrames } from "../../src/storage/format.js";
+import { Bench } from "../durability/bench.js";
+import { backUp, type Backup, restore } from "../sim/client/backup.js";
 import * as api from "./targets/api.js";
 import * as archive from "./targets/archive.js";
 import * as cluster from "./targets/cluster.js";
@@ -17,6 +19,17 @@ test.each(Object.entries({ api, archive, cluster, config, nats, store }))(
     for (const seed of seeds) await target.fuzz(seed);
   },
 );
+
+test("a stream whose first_seq was raised above its messages is restored from its backup", async () => {
+  const bench = await Bench.withStream();
+  await bench.publishEach(2);
+  await bench.api("STREAM.UPDATE.S", { name: "S", subjects: ["S.>"], first_seq: 100 });
+  const backup = (await bench.run(backUp(bench.client, "S"))) as Backup;
+  await bench.api("STREAM.DELETE.S");
+  expect(await bench.run(restore(bench.client, backup))).toMatchObject({ messages: 2, last_seq: 2 });
+  await bench.restart();
+  expect(await bench.audit()).toEqual([]);
+});
 
 /** A server on the sample store, with each frame in one kind of file changed, under a right checksum. */
 async function forged(suffix: string, change: (body: Buffer) => void) {

@@ -26,7 +26,7 @@ export class Filling {
   async add(bytes: Buffer): Promise<void> {
     const { stream } = this;
     for (const part of this.#reader.push(bytes)) {
-      if (part.kind === "header") this.#header = part.header;
+      if (part.kind === "header") this.#begin(part.header);
       else if (part.kind === "ids") void this.#send({ kind: "restoreIds", ids: part.ids });
       else if (part.kind === "messages") void this.#send({ kind: "restoreMessages", records: part.records });
       else await this.#addConsumer(part);
@@ -43,6 +43,12 @@ export class Filling {
     if (!(await this.stream.save()))
       throw new ArchiveError("the stream lost its leader, or its disk is full");
     this.#check();
+  }
+
+  #begin(header: ArchiveHeader): void {
+    this.#header = header;
+    if (header.lastSequence > 0 && header.firstSequence < (this.stream.config.first_seq ?? 0))
+      void this.#send({ kind: "restoreStart" });
   }
 
   async #addConsumer({ config: json, created, position }: ArchivePart & { kind: "consumer" }): Promise<void> {

@@ -68,7 +68,12 @@ export function positionOf(consumer: ConsumerState): ConsumerPosition {
 }
 
 /** For a consumer that has just been made. What names a message that it cannot have is passed over. */
-export function takePosition(state: MachineState, consumer: ConsumerState, position: ConsumerPosition): void {
+export function takePosition(
+  state: MachineState,
+  consumer: ConsumerState,
+  position: ConsumerPosition,
+  keepsPending: boolean,
+): void {
   const { pending, cursor, lanes } = consumer;
   const passed = Math.min(position.streamSequence, state.messages.lastSequence);
   const isNew = (sequence: number): boolean =>
@@ -90,7 +95,7 @@ export function takePosition(state: MachineState, consumer: ConsumerState, posit
     wallDeadlineMs,
     standing,
   ] of position.unacknowledged) {
-    if (!isNew(sequence) || !cursor.filter.includes(sequence)) continue;
+    if (!isNew(sequence) || !(keepsPending || cursor.filter.includes(sequence))) continue;
     const deadlineMs = wallDeadlineMs - state.messages.clockSteps.offsetMs;
     // The clock that set the deadline may have been ahead of this one.
     const leaseEndMs = Math.min(deadlineMs, state.nowMs + consumer.leaseMs(charges));

@@ -1,7 +1,7 @@
 // Fills a new stream from an archive. No client sees the stream until all of it is there.
 import { type Row, forEachRecord } from "../../storage/segments/record.js";
 import { NANOSECONDS_PER_SECOND } from "../../support/time.js";
-import { putConsumer } from "../consumer/lifecycle.js";
+import { putConsumer, type PutOptions } from "../consumer/lifecycle.js";
 import { Directives } from "../directives.js";
 import { noteDeadlines } from "../features/directed.js";
 import { timeMsOf, timeOf } from "../messages.js";
@@ -13,6 +13,8 @@ import { takePosition } from "./position.js";
 
 /** In this order: the ids, the messages, where the stream ends, the consumers. */
 export type RestoreStep =
+  /** Of format 2, and first. The archive's sequences stand, though an update had raised `first_seq` above them. */
+  | { readonly kind: "restoreStart" }
   | { readonly kind: "restoreIds"; readonly ids: readonly RecentId[] }
   /** Laid out as in a block. */
   | { readonly kind: "restoreMessages"; readonly records: Buffer }
@@ -23,7 +25,7 @@ export type RestoreStep =
       readonly lastId: string | undefined;
       readonly feeds: Feeds;
     }
-  | ({ readonly kind: "restoreConsumer" } & PlacedConsumer);
+  | ({ readonly kind: "restoreConsumer" } & PlacedConsumer & Pick<PutOptions, "keepsPending">);
 
 const OUT_OF_ORDER = new Refusal(500, 10062, "the archive begins below the stream's first_seq");
 
@@ -33,6 +35,9 @@ const directives = new Directives();
 export function restore(state: MachineState, step: RestoreStep): Refusal | undefined {
   const { messages } = state;
   switch (step.kind) {
+    case "restoreStart":
+      messages.lastSequence = 0;
+      return undefined;
     case "restoreIds":
       for (const [sequence, timeMs, id] of step.ids)
         addId(state, Buffer.from(id, "latin1"), sequence, timeMs);
@@ -49,7 +54,8 @@ export function restore(state: MachineState, step: RestoreStep): Refusal | undef
       return undefined;
     case "restoreConsumer": {
       const consumer = putConsumer(state, state.lastConsumerId + 1, step.config, step.created);
-      takePosition(state, consumer, step.position);
+      takePosition(state, consumer, step.position, step.keepsPending === true);
+      state.consumers.notePending(consumer);
       return undefined;
     }
   }

@@ -8,6 +8,8 @@ const IDS_CACHED = 65_536;
 /** A stream's consumers, by name, by id, and by the subjects that they match. */
 export class ConsumerSet {
   readonly byName = new Map<string, ConsumerState>();
+  /** Those that may await the ack of a message which their filter no longer takes, and so are not found by its subject. */
+  readonly refiltered = new Set<ConsumerState>();
   readonly #byId = new Map<number, ConsumerState>();
   readonly #filtered = new SubjectTrie<ConsumerState>();
   #unfiltered: ConsumerState[] = [];
@@ -37,12 +39,23 @@ export class ConsumerSet {
     if (filter.matchesAll) this.#unfiltered.push(consumer);
     else for (const subject of filter.subjects) this.#filtered.insert(subject, consumer);
     this.#forgetMatches();
+    this.notePending(consumer);
+  }
+
+  /** Its pending messages have come from elsewhere than its present filter. */
+  notePending(consumer: ConsumerState): void {
+    const { pending, cursor } = consumer;
+    if (cursor.filter.matchesAll) return;
+    pending.forEach((row) => {
+      if (!cursor.filter.includes(pending.sequence(row))) this.refiltered.add(consumer);
+    });
   }
 
   delete(consumer: ConsumerState): void {
     const { filter } = consumer.cursor;
     this.byName.delete(consumer.config.name);
     this.#byId.delete(consumer.id);
+    this.refiltered.delete(consumer);
     if (filter.matchesAll) this.#unfiltered = this.#unfiltered.filter((other) => other !== consumer);
     else for (const subject of filter.subjects) this.#filtered.remove(subject, consumer);
     this.#forgetMatches();

@@ -14,15 +14,16 @@ import { type ConsumerState, LOCAL } from "./consumer-state.js";
 import type { Posting } from "./dead-letters.js";
 import { deliver } from "./deliver.js";
 import { handBack } from "./hand-back.js";
-import { deleteConsumer, putConsumer } from "./lifecycle.js";
+import { deleteConsumer, putConsumer, type PutOptions } from "./lifecycle.js";
 import { resetConsumer } from "./reset.js";
 
 /** What a stream's leader lends to its consumers. */
 export interface ConsumerHost {
   readonly group: AnyGroup;
   isStopped(): boolean;
-  /** Where a start time lies, if the machine could not tell and every replica can be told. */
-  findStart(time: bigint): number | undefined;
+  /** Whether every replica knows format 2. */
+  hasFormat2(): boolean;
+  findByTime(time: bigint): number;
   send(command: PlainCommand, done: ((outcome: Outcome) => void) | undefined): void;
   ask<T>(command: PlainCommand, interpret: (outcome: Outcome) => T): Promise<T | Refusal>;
   /** Acts on the effects of a change that was made outside the log. */
@@ -56,17 +57,16 @@ export class LeadingConsumers {
       const state = this.#state;
       const isLocal = livesOnLeader(config, state.config);
       const id = state.consumers.byName.get(config.name)?.id ?? (isLocal ? LOCAL : state.lastConsumerId + 1);
-      const start =
-        config.opt_start_time === undefined ? undefined : this.host.findStart(config.opt_start_time);
+      const options = this.#optionsFor(config);
       const applied = (consumer: api.Consumer | undefined): api.Consumer | Refusal => {
         if (consumer !== undefined) onApplied?.(consumer);
         return consumer ?? CONSUMER_NOT_FOUND;
       };
       if (id === LOCAL)
         return this.#locally(() =>
-          applied(putConsumer(state, id, config, msToNanoseconds(this.#clock.nowMs()), start)),
+          applied(putConsumer(state, id, config, msToNanoseconds(this.#clock.nowMs()), options)),
         );
-      return this.host.ask({ kind: "putConsumer", consumer: id, config, start }, () =>
+      return this.host.ask({ kind: "putConsumer", consumer: id, config, ...options }, () =>
         applied(state.consumers.get(id)),
       );
     });
@@ -152,6 +152,17 @@ export class LeadingConsumers {
   own(consumer: api.Consumer): ConsumerState | undefined {
     const own = this.#state.consumers.byName.get(consumer.config.name);
     return own === consumer ? own : undefined;
+  }
+
+  #optionsFor({ opt_start_time, sourcing }: ConsumerConfig): PutOptions {
+    if (!this.host.hasFormat2()) return {};
+    // The machine's own search is right only among stamps that never go back.
+    const isSearched = opt_start_time !== undefined && this.#state.messages.index.descents.length > 0;
+    // A mirror or a source that has changed its filter has no place for what the old one took.
+    return {
+      start: isSearched ? this.host.findByTime(opt_start_time) : undefined,
+      keepsPending: sourcing ? undefined : true,
+    };
   }
 
   /** A consumer's definition has to survive the loss of any one file, so the answer waits for a checkpoint. */

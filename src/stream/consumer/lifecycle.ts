@@ -8,16 +8,24 @@ import { configureDeadLetters } from "./dead-letters.js";
 import { DUE, LEASED, SETTLED } from "./pending.js";
 import { rewind } from "./stream-order.js";
 
+/** What the leader adds in format 2, where a command without it must keep the result that it had in format 1. */
+export interface PutOptions {
+  /** The sequence at which a new consumer's start time lies. */
+  readonly start?: number | undefined;
+  /** Messages that await an ack go on doing so, though the filter leaves them out. */
+  readonly keepsPending?: true | undefined;
+}
+
 /** Creates the consumer, or reconfigures the one that has this name and id. */
 export function putConsumer(
   state: MachineState,
   id: number,
   config: ConsumerConfig,
   created: bigint,
-  start?: number,
+  { start, keepsPending }: PutOptions = {},
 ): ConsumerState {
   let consumer = state.consumers.byName.get(config.name);
-  if (consumer?.id === id) reconfigure(state, consumer, config);
+  if (consumer?.id === id) reconfigure(state, consumer, config, keepsPending === true);
   else {
     // One that only an earlier leader knew may have had the name.
     if (consumer !== undefined) deleteConsumer(state, consumer);
@@ -41,7 +49,12 @@ export function deleteConsumer(state: MachineState, consumer: ConsumerState): vo
   if (consumer.id !== LOCAL) releaseUnwanted(state);
 }
 
-function reconfigure(state: MachineState, consumer: ConsumerState, config: ConsumerConfig): void {
+function reconfigure(
+  state: MachineState,
+  consumer: ConsumerState,
+  config: ConsumerConfig,
+  keepsPending: boolean,
+): void {
   const { pending, cursor } = consumer;
   const grantedMs: number[] = [];
   pending.forEach((row) => grantedMs.push(pending.deadlineMs(row) - consumer.leaseMs(pending.charges(row))));
@@ -61,11 +74,10 @@ function reconfigure(state: MachineState, consumer: ConsumerState, config: Consu
   if (subjects.join(" ") === cursor.filter.subjects.join(" ")) return;
   state.consumers.delete(consumer);
   cursor.refilter(new Filter(state.messages.index, subjects));
-  state.consumers.add(consumer);
-  // A removal is announced only to the consumers that match, so none may hold on to a message that does not.
   pending.forEach((row) => {
-    if (!cursor.filter.includes(pending.sequence(row))) consumer.conclude(row, SETTLED);
+    if (!keepsPending && !cursor.filter.includes(pending.sequence(row))) consumer.conclude(row, SETTLED);
   });
+  state.consumers.add(consumer);
   consumer.lanes?.rebuild();
   if (consumer.id !== LOCAL) releaseUnwanted(state);
 }

@@ -5,7 +5,7 @@ import { formatTime, msToNanoseconds } from "../../support/time.js";
 import { isStill, type StreamConfig } from "../config.js";
 import { isServerSubject } from "../extensions.js";
 import { Refusal } from "../refusal.js";
-import { HEADERS_TOO_LARGE } from "../refusals.js";
+import { HEADERS_TOO_LARGE, MAX_BYTES } from "../refusals.js";
 import type { StoredMessage } from "../stream.js";
 import { SETTLING_MS } from "../time.js";
 import type { Chore, Lead } from "./chore.js";
@@ -21,6 +21,8 @@ const ROUND_MS_MAX = 20;
 const ROUND_BYTES_MAX = 8 * 1024 * 1024;
 /** Room for the headers that a firing gains, besides its schedule's subject. */
 const ADDED_HEADER_BYTES_MAX = 512;
+/** Covers what the store adds to a message, and a longer time in its headers. */
+const FIRING_SLACK_BYTES = 48;
 /** The last second that RFC 3339 can write. Nothing later is ever due. */
 const TIME_MS_MAX = Date.UTC(9999, 11, 31, 23, 59, 59);
 /** These spoke of the message that had them, and not of its copies. */
@@ -46,6 +48,9 @@ export function vetSchedule(config: StreamConfig, message: Content, nowMs: numbe
   if (!isAnotherOfTheStream(target) || isServerSubject(target)) return refusals.SCHEDULE_TARGET_INVALID;
   const source = headerOf(message, "Nats-Schedule-Source");
   if (source && (!isAnotherOfTheStream(source) || source === target)) return refusals.SCHEDULE_SOURCE_INVALID;
+  // The stream would drop a firing that is larger than all of it, long after the schedule was acknowledged.
+  const firingBytes = (): number => sizeOf(firingOf(message, message, target, nowMs)) + FIRING_SLACK_BYTES;
+  if (config.max_bytes > 0 && firingBytes() > config.max_bytes) return MAX_BYTES;
   const firingHeaderBytes = message.headerBytes + Buffer.byteLength(message.subject) + ADDED_HEADER_BYTES_MAX;
   return firingHeaderBytes > HEADER_BYTES_MAX ? HEADERS_TOO_LARGE : undefined;
 }

@@ -236,7 +236,7 @@ class Script {
     const backup = await backUp(client, "S");
     if (typeof backup === "string") return;
     await this.#api("STREAM.DELETE.S", "");
-    // The configuration has been through `JSON.parse`, which rounds its longest integers out of range.
+    // A limit may refuse the stream, but nothing may be wrong with its archive.
     const restored = await restore(client, backup);
     if (typeof restored === "string") assert.doesNotMatch(restored, /archive/);
     await this.#putStream("CREATE");

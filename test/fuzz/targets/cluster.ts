@@ -67,7 +67,7 @@ export function seeds(): Buffer[] {
   };
   const share = { shared: true, queues: [{ shared: false, queue: "q" }] };
   for (const trace of [undefined, '{"account":"$G","destination":"t","only":false,"hop":"1"}'])
-    new MessageWriter().write(messages, "$G", "a.b", message, share, trace);
+    new MessageWriter(true).write(messages, "$G", "a.b", message, share, trace);
   const data = encodeMembership({ voters: ["a"], learners: ["z"] });
   const append = encodeMessage({
     kind: "append",

@@ -89,6 +89,15 @@ scenario("a schedule that could not be kept is refused", SCHEDULES, async (t) =>
 });
 
 scenario(
+  "a schedule whose firing would not fit the stream is refused",
+  { ...SCHEDULES, max_bytes: 1000 },
+  async (t) => {
+    expect(await t.code("S.job", on("@every 1s"), "x".repeat(870))).toBe(10077);
+    expect(await t.code("S.job", on("@every 1s"), "x".repeat(800))).toBeUndefined();
+  },
+);
+
+scenario(
   "a target is never one of the server's subjects",
   { ...SCHEDULES, subjects: ["S.>", "$JS.EVENT.>"] },
   async (t) => {
