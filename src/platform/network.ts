@@ -9,9 +9,10 @@ export interface Address {
 export interface Network {
   /** Port 0 picks a free one. */
   listen(address: Address, onConnection: (connection: Connection) => void): Promise<Listener>;
-  connect(address: Address): Promise<Connection>;
+  /** The signal ends the attempt, and the connection if it has been made. */
+  connect(address: Address, signal?: AbortSignal): Promise<Connection>;
   /** Every address that a host name stands for. An address stands for itself. Rejects if the name is unknown. */
-  resolve(host: string): Promise<string[]>;
+  resolve(host: string, signal?: AbortSignal): Promise<string[]>;
 }
 
 export interface Listener {

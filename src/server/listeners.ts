@@ -8,8 +8,8 @@ export class Listeners {
   over(network: Network): Network {
     return {
       listen: async (address, onConnection) => this.add(await network.listen(address, onConnection)),
-      connect: (address) => network.connect(address),
-      resolve: (host) => network.resolve(host),
+      connect: (address, signal) => network.connect(address, signal),
+      resolve: (host, signal) => network.resolve(host, signal),
     };
   }
 

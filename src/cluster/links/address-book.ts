@@ -18,7 +18,8 @@ interface RouteEntry {
   readonly route: Route;
   /** By each address that its host last stood for. */
   readonly targets: Map<string, Target>;
-  resolving: boolean;
+  /** Ends the look-up that is under way. A route has one at a time. */
+  lookUp: AbortController | undefined;
 }
 
 /** Where other nodes may be: the configured routes, and what peers have passed on. It keeps them dialled. */
@@ -67,7 +68,11 @@ export class AddressBook {
     this.routes = distinctRoutes(settings.routes).map(
       (route) => before.find((entry) => isDeepStrictEqual(entry.route, route)) ?? newEntry(route),
     );
-    for (const entry of before) if (!this.routes.includes(entry)) this.retarget(entry, []);
+    for (const entry of before) {
+      if (this.routes.includes(entry)) continue;
+      entry.lookUp?.abort();
+      this.retarget(entry, []);
+    }
     this.resolveAll();
   }
 
@@ -96,6 +101,7 @@ export class AddressBook {
   stop(): void {
     this.stopped = true;
     this.resolveTimer?.cancel();
+    for (const { lookUp } of this.routes) lookUp?.abort();
     for (const target of this.targets()) target.stop();
   }
 
@@ -140,7 +146,7 @@ export class AddressBook {
   }
 
   private resolveAll(): void {
-    for (const entry of this.routes) if (!entry.resolving) void this.resolve(entry);
+    for (const entry of this.routes) if (entry.lookUp === undefined) void this.resolve(entry);
     this.resolveLater();
   }
 
@@ -155,17 +161,16 @@ export class AddressBook {
   }
 
   private async resolve(entry: RouteEntry): Promise<void> {
-    entry.resolving = true;
+    const { signal } = (entry.lookUp = new AbortController());
     // The addresses that it last had stay in use while the name cannot be looked up.
-    const hosts = await this.network.resolve(entry.route.host).catch((error: unknown) => {
-      if (!this.stopped)
+    const hosts = await this.network.resolve(entry.route.host, signal).catch((error: unknown) => {
+      if (!signal.aborted)
         this.notices.warn(
           `Cannot look up the route ${addressText(entry.route)} yet: ${describeError(error)}`,
         );
     });
-    entry.resolving = false;
-    const isWanted = !this.stopped && this.routes.includes(entry);
-    if (hosts !== undefined && isWanted) this.retarget(entry, hosts.slice(0, MEMBERS_MAX));
+    entry.lookUp = undefined;
+    if (hosts !== undefined && !signal.aborted) this.retarget(entry, hosts.slice(0, MEMBERS_MAX));
   }
 
   private retarget({ route, targets }: RouteEntry, hosts: readonly string[]): void {
@@ -199,5 +204,5 @@ function distinctRoutes(routes: readonly Route[]): Route[] {
 }
 
 function newEntry(route: Route): RouteEntry {
-  return { route, targets: new Map(), resolving: false };
+  return { route, targets: new Map(), lookUp: undefined };
 }

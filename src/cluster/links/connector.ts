@@ -76,8 +76,10 @@ export class Connector {
   /** Gives the connection, or why there is none. */
   private connect(address: Address): Promise<Connection | string> {
     return new Promise((resolve) => {
+      const attempt = new AbortController();
       const settle = (outcome: Connection | string): void => {
         timer.cancel();
+        if (typeof outcome === "string") attempt.abort();
         if (this.connecting.delete(settle)) resolve(outcome);
         else if (typeof outcome !== "string") outcome.destroy();
       };
@@ -85,7 +87,9 @@ export class Connector {
         settle(`no answer within ${CONNECT_TIMEOUT_MS} ms`),
       );
       this.connecting.add(settle);
-      this.platform.network.connect(address).then(settle, (error: unknown) => settle(describeError(error)));
+      this.platform.network
+        .connect(address, attempt.signal)
+        .then(settle, (error: unknown) => settle(describeError(error)));
     });
   }
 

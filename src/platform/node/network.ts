@@ -1,9 +1,10 @@
-import { lookup } from "node:dns/promises";
 import { once } from "node:events";
-import { connect, createServer, type Server, type Socket } from "node:net";
+import { connect, createServer, isIP, type LookupFunction, type Server, type Socket } from "node:net";
 import { assert } from "../../support/assert.js";
+import { asError } from "../../support/errors.js";
 import type { Address, Connection, ConnectionHandler, Listener, Network } from "../network.js";
 import type { TlsOffer, TlsSession } from "../tls.js";
+import { resolveHost } from "./resolver.js";
 
 /** Every client reconnects at once after a restart. The kernel lowers this to its own limit. */
 const BACKLOG = 65_535;
@@ -15,12 +16,12 @@ export class NodeNetwork implements Network {
     return listenForSockets(address, (socket) => onConnection(new NodeConnection(socket)));
   }
 
-  async connect(address: Address): Promise<Connection> {
-    return new NodeConnection(await dial(address));
+  async connect(address: Address, signal?: AbortSignal): Promise<Connection> {
+    return new NodeConnection(await dial(address, signal));
   }
 
-  async resolve(host: string): Promise<string[]> {
-    return (await lookup(host, { all: true })).map(({ address }) => address);
+  resolve(host: string, signal?: AbortSignal): Promise<string[]> {
+    return resolveHost(host, signal);
   }
 }
 
@@ -35,8 +36,18 @@ export async function listenForSockets(
   return { address: await bind(server, address), close: () => void server.close() };
 }
 
-export async function dial({ host, port }: Address): Promise<Socket> {
-  const socket = connect({ host, port, noDelay: true, allowHalfOpen: true }).pause();
+export async function dial({ host, port }: Address, signal?: AbortSignal): Promise<Socket> {
+  const lookup: LookupFunction = (name, _, answer) =>
+    void resolveHost(name, signal).then(
+      (addresses) =>
+        answer(
+          null,
+          addresses.map((address) => ({ address, family: isIP(address) })),
+        ),
+      (error: unknown) => answer(asError(error), []),
+    );
+  const options = { host, port, lookup, signal, autoSelectFamily: true, noDelay: true, allowHalfOpen: true };
+  const socket = connect(options).pause();
   await once(socket, "connect");
   return socket;
 }

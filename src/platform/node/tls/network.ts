@@ -32,8 +32,8 @@ export class TlsNetwork extends NodeNetwork {
     };
   }
 
-  override async connect(address: Address): Promise<Connection> {
-    const raw = await dial(address);
+  override async connect(address: Address, signal?: AbortSignal): Promise<Connection> {
+    const raw = await dial(address, signal);
     const { terminator } = this.gate;
     if (terminator === undefined) return new NodeConnection(raw);
     const { socket, session } = await this.gate.dial(raw, terminator, address.host);
