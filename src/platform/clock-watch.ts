@@ -47,3 +47,28 @@ class ClockWatch {
     });
   }
 }
+
+/** Wall time that goes on as if the clock had not been set, for measuring how long something has lasted. */
+export class SteadyClock {
+  /** How far the wall clock is ahead of this one. */
+  #offsetMs: number;
+  #originMs: number;
+
+  /** It begins at the wall time, or at `leastMs` if the wall clock has been set back behind that. */
+  constructor(
+    private readonly clock: Clock,
+    leastMs: number,
+  ) {
+    const leadMs = clock.nowMs() - leastMs;
+    this.#offsetMs = leadMs < -CLOCK_STEP_MS ? leadMs : 0;
+    this.#originMs = originMsOf(clock);
+  }
+
+  nowMs(): number {
+    const wallMs = this.clock.nowMs();
+    const originMs = wallMs - this.clock.monotonicMs();
+    if (Math.abs(originMs - this.#originMs) > CLOCK_STEP_MS) this.#offsetMs += originMs - this.#originMs;
+    this.#originMs = originMs;
+    return wallMs - this.#offsetMs;
+  }
+}

@@ -1,6 +1,7 @@
 import type { GroupLeader } from "../cluster/session-groups.js";
 import type { Group } from "../group/group.js";
 import { INCARNATION_MAX } from "../jetstream/courier.js";
+import { SteadyClock } from "../platform/clock-watch.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { MessageStore } from "../storage/segments/message-store.js";
 import { Admission } from "../stream/admission.js";
@@ -45,6 +46,8 @@ export interface Surroundings {
 /** Serves an account's sessions to the gateways, for one term. All that it holds is rebuilt from the state. */
 export class SessionsLeader implements GroupLeader, Observer {
   readonly id: number;
+  /** Every deadline of a session is a duration, which setting the wall clock must neither end nor prolong. */
+  readonly steadyClock: SteadyClock;
   stopped = false;
   surroundings: Surroundings | undefined;
 
@@ -74,6 +77,7 @@ export class SessionsLeader implements GroupLeader, Observer {
     const { store } = setup.store;
     this.id = group.id;
     this.#clock = store.context.platform.clock;
+    this.steadyClock = new SteadyClock(this.#clock, state.nowMs);
     this.#admission = new Admission(store, setup.checkpointer, setup.usage, true);
     state.observer = this;
     if (state.format >= 2) this.beginIncarnation();
@@ -284,9 +288,9 @@ export class SessionsLeader implements GroupLeader, Observer {
     if (atMs >= this.#alarmAtMs || this.stopped) return;
     this.#alarm?.cancel();
     this.#alarmAtMs = atMs;
-    this.#alarm = this.#clock.after(Math.max(TICK_GRAIN_MS, atMs - this.#clock.nowMs()), () => {
+    this.#alarm = this.#clock.after(Math.max(TICK_GRAIN_MS, atMs - this.steadyClock.nowMs()), () => {
       this.#alarmAtMs = Infinity;
-      if (this.state.nextDeadlineMs <= this.#clock.nowMs()) this.command({ kind: "tick" });
+      if (this.state.nextDeadlineMs <= this.steadyClock.nowMs()) this.command({ kind: "tick" });
       else this.#setAlarm();
     });
   }

@@ -114,6 +114,10 @@ export class SessionsReplica implements Machine<Waiter> {
     return Promise.resolve();
   }
 
+  closeBatch(): number | undefined {
+    return this.leader?.steadyClock.nowMs();
+  }
+
   prepare(): undefined {
     return undefined;
   }
