@@ -160,6 +160,16 @@ test("none of them commands the exporter's server", async () => {
   expect(await countOf(b, "T")).toBe(1);
 });
 
+test("dead letters cannot be aimed at an imported service alone", async () => {
+  const a = await (await lone(CONFIG)).as("A");
+  const { consumers } = await manager(a);
+  await addStream(a, { name: "S" });
+  const config = { ack_policy: AckPolicy.Explicit, metadata: { "holdfast.dead_letter": "out.dead" } };
+  await expect(consumers.add("S", config)).rejects.toThrow(/is an imported service/);
+  await addStream(a, { name: "DEAD", subjects: ["out.dead"] });
+  await consumers.add("S", config);
+});
+
 test("an import of every subject does not give away what is sent to the account's inboxes", async () => {
   const importer = account("A", `jetstream: enabled, imports: [${service("B", "in.>", ">")}]`);
   const { as, settled } = await lone(

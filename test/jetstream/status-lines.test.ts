@@ -75,6 +75,7 @@ test.each([
     ).fetch({ max_messages: BLOCKS.length }))
       fetched.push(message);
     expect(fetched.map(({ subject }) => subject)).toEqual(SUBJECTS);
+    expect(fetched.filter(({ headers }) => headers?.code)).toEqual([]);
     expect(fetched[0].headers.get("Own")).toBe("kept");
   }
   const keys = [];
