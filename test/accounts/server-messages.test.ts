@@ -160,6 +160,23 @@ test("none of them commands the exporter's server", async () => {
   expect(await countOf(b, "T")).toBe(1);
 });
 
+test("nor acknowledges a delivery there, though its publisher chooses the subject", async () => {
+  const imports = `imports: [${service("B", "$JS.ACK.>", "out.ack.>")}, ${service("B", "in.>", "out.in.>")}]`;
+  const exporter = account("B", 'jetstream: enabled, exports: [{ service: ">" }]');
+  const { as } = await lone(`accounts { ${account("A", `jetstream: enabled, ${imports}`)} ${exporter} }`);
+  const [a, b] = await Promise.all([as("A"), as("B")]);
+  const { consumers } = await manager(b);
+  await addStream(b, { name: "T" });
+  await jetstream(b).publish("T");
+  await consumers.add("T", { durable_name: "C", ack_policy: AckPolicy.Explicit });
+  const heard = collect(b, "$JS.ACK.>");
+  const { reply } = await b.request("$JS.API.CONSUMER.MSG.NEXT.T.C", "1", { noMux: true, timeout: 30_000 });
+  await addStream(a, { name: "S", subjects: ["s.>"], republish: { src: "s.>", dest: "out.>" } });
+  await jetstream(a).publish(reply!.replace("$JS.ACK", "s.ack"));
+  await until(() => heard.length);
+  expect(await consumers.info("T", "C")).toMatchObject({ num_ack_pending: 1 });
+});
+
 test("dead letters cannot be aimed at an imported service alone", async () => {
   const a = await (await lone(CONFIG)).as("A");
   const { consumers } = await manager(a);
