@@ -1,9 +1,12 @@
 // No change of a stream's role, and no loss of its copies, gives a sequence out twice.
 import { describe, expect, test } from "vitest";
+import { encodeRun } from "../../src/jetstream/migration/records.js";
 import { withOrigin } from "../jetstream/mirrors/harness.js";
+import { backUp, restore } from "../sim/client/backup.js";
 import { Rig, wipe } from "./repair-fixture.js";
 
 const FAR = 10 ** 14;
+const EMPTY = { bytes: Buffer.alloc(0), start: 0, end: 0, headerBytes: 0 };
 const NODES = ["n1", "n2", "n3"].map((name) => ({ serverTags: [name] }));
 const on = (node: string) => ({ num_replicas: 1, placement: { tags: [node] } });
 
@@ -68,6 +71,29 @@ describe("a promoted mirror", () => {
       await update(rig, "M", { ...on("n3"), subjects: ["M"] });
       expect(await nextSequence(rig, "M")).toBeGreaterThan(5);
     }));
+});
+
+test("a stream with a vast gap among its messages is read, restarted, backed up and purged as any other", async () => {
+  const t = await withOrigin({ metadata: { "holdfast.migrating": "true" } });
+  const { bench } = t;
+  const records = encodeRun([{ sequence: 1, seconds: 1e9, nanoseconds: 0, subject: "S.a", ...EMPTY }]);
+  await t.api("STREAM.IMPORT.S", { step: "messages", offset: 0, records: records.toString("base64") });
+  await bench.createConsumer();
+  await t.api("STREAM.IMPORT.S", { step: "end", last_seq: FAR });
+  await t.update("S", { subjects: ["S.>"] });
+  await t.publishAll("S.a", "S.b");
+  await t.add("M", { mirror: { name: "S" } });
+  const sequences = [1, FAR + 1, FAR + 2];
+  expect((await bench.fetch(3)).map(({ sequence }) => sequence)).toEqual(sequences);
+  await bench.restart();
+  expect(await t.sequences("M")).toEqual(sequences);
+
+  const backup = await bench.run(backUp(bench.client, "S"));
+  await t.api("STREAM.DELETE.S");
+  await bench.run(restore(bench.client, backup));
+  expect(await t.sequences("S")).toEqual(sequences);
+  expect((await t.api("STREAM.INFO.S", { deleted_details: true })).state.num_deleted).toBe(FAR - 1);
+  expect((await t.api("STREAM.PURGE.S", { filter: "S.a" })).purged).toBe(2);
 });
 
 const waysToGoFar: Record<string, (rig: Rig) => Promise<void>> = {
