@@ -53,8 +53,22 @@ function frame(topic: Topic, body: Buffer): Buffer {
 
 export function seeds(): Buffer[] {
   const [interest, messages] = [new ByteWriter(), new ByteWriter()];
-  writeInterest(interest, { account: "$G", subject: "a.*", queue: "q", shared: false, weight: 2 });
-  writeInterest(interest, { account: "$G", subject: ">", queue: "", shared: true, weight: 1 });
+  writeInterest(interest, {
+    account: "$G",
+    subject: "a.*",
+    queue: "q",
+    shared: false,
+    elected: false,
+    weight: 2,
+  });
+  writeInterest(interest, {
+    account: "$G",
+    subject: ">",
+    queue: "",
+    shared: true,
+    elected: false,
+    weight: 1,
+  });
   const bytes = Buffer.from("NATS/1.0\r\nNats-Trace-Dest: t\r\n\r\nhi");
   const message = {
     subject: "a.b",
@@ -128,7 +142,7 @@ async function effectsOf(reads: readonly Buffer[], guarded: boolean): Promise<st
   const place = { listen: address, advertise: undefined, routes: [], size: undefined };
   const settings = { serverName: "a", clusterName: "c", authorization, ...place };
   const mesh = await LinkMesh.listen({ platform, logger, settings, profile });
-  const forwarding = new Forwarding({ platform, logger, accounts, mesh });
+  const forwarding = new Forwarding({ platform, logger, accounts, mesh, maxPendingBytes: 2 ** 26 });
 
   const effects: string[] = [];
   const deliver = ({ subject, reply, bytes, start, end, headerBytes }: Message): boolean => {

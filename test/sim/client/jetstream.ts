@@ -35,7 +35,8 @@ export interface GetReply extends Reply {
 export function encode(stream: string, operation: Operation): Outgoing {
   const api = (action: string, body?: object, consumer?: string): Outgoing => ({
     subject: `$JS.API.${action}.${stream}${consumer === undefined ? "" : `.${consumer}`}`,
-    payload: body === undefined ? "" : JSON.stringify(body),
+    // A client that has cut an emoji in two sends U+FFFD in a subject, and the half itself in JSON.
+    payload: body === undefined ? "" : JSON.stringify(body).replaceAll("\ufffd", "\\ud83d"),
   });
   switch (operation.kind) {
     case "publish":
