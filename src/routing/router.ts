@@ -160,10 +160,16 @@ export class Router {
     }
   }
 
-  /** Whether a client of any node or account subscribes to it: in the queue group named, in none for "", or else in any way. */
+  /**
+   * Whether a client of any node or account subscribes to it: in the queue group named, in none for "", or else in any
+   * way. Behind a service import a stream or a device counts too, since deliveries reach those.
+   */
   hasInterest(subject: string, queue?: string): boolean {
     if (this.#hasClients(subject, queue)) return true;
-    return this.#hops(subject, "clients").some((hop) => hop.router.#hasClients(hop.subject, queue));
+    return this.#hops(subject, "clients").some(
+      ({ router, subject: there, isService }) =>
+        router.#hasClients(there, queue) || (isService && router.#subscribers(there).some(isTaker(there))),
+    );
   }
 
   /** Whether anyone would get what the server publishes there: a client, a stream or a device, of any node or account. */
