@@ -1,33 +1,39 @@
 import { execFile, spawnSync } from "node:child_process";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import { describe, expect, test } from "vitest";
+import { expect, test } from "vitest";
 import { EXECUTABLE, temporaryFolder } from "../support/server.js";
 
 const RIG = fileURLToPath(new URL("dns-rig.js", import.meta.url));
 const NAMESPACES = ["--map-root-user", "--net", "--mount"];
-const hasNamespaces = spawnSync("unshare", [...NAMESPACES, "ip", "link", "set", "lo", "up"]).status === 0;
+const PROBE =
+  "ip link set lo up && mount --bind /etc/hosts /etc/nsswitch.conf && cat /proc/$$/task/$$/children";
+const hasNamespaces = spawnSync("unshare", [...NAMESPACES, "sh", "-c", PROBE]).status === 0;
 
-/** The rig ends only once `a` has linked to both peers, every hanging name has been asked for, and all have exited. */
-async function runRig(sources: string, routes: string[]) {
-  const args = [...NAMESPACES, process.execPath, RIG, EXECUTABLE, sources, ...routes];
-  const { stdout } = await promisify(execFile)("unshare", args, { cwd: temporaryFolder(), timeout: 50_000 });
-  return JSON.parse(stdout);
-}
+const SLOW = [1, 2, 3, 4, 5, 6].map((number) => `slow${number}:1`);
 
-describe.skipIf(!hasNamespaces)(
-  "look-ups that are never answered hold up neither other routes nor an exit",
-  () => {
-    test("with names from the hosts file and a search domain", async () => {
-      const slow = [1, 2, 3, 4, 5, 6].map((number) => `slow${number}:1`);
-      expect(await runRig("files dns", [...slow, "listed:7002", "searched:7003"])).toEqual({
-        exitCodes: [0, 0, 0],
-      });
+// The rig ends only once a node has linked by a name in the hosts file and by one in a search domain, has asked for
+// every slow name, and has exited, and its process for look-ups has too.
+test.skipIf(!hasNamespaces).each([
+  ["SIGTERM", 0],
+  ["SIGKILL", null],
+])(
+  "look-ups that are never answered hold up no other route, and nothing outlasts %s",
+  async (signal, code) => {
+    const args = [
+      ...NAMESPACES,
+      process.execPath,
+      RIG,
+      EXECUTABLE,
+      signal,
+      ...SLOW,
+      "listed:7002",
+      "searched:7003",
+    ];
+    const { stdout } = await promisify(execFile)("unshare", args, {
+      cwd: temporaryFolder(),
+      timeout: 50_000,
     });
-
-    test("with a name that only the system's own look-up knows", async () => {
-      const routes = ["127.1:7002", "listed:7003", "fickle.:1"];
-      expect(await runRig("files dns [TRYAGAIN=return] another", routes)).toEqual({ exitCodes: [0, 0, 0] });
-    });
+    expect(JSON.parse(stdout)).toEqual({ exitCodes: [code, code, code], helpers: 1 });
   },
 );

@@ -1,123 +1,100 @@
-// Looks up host names without `dns.lookup`. That runs on the thread pool, where it takes threads that the journal
-// needs, cannot be cancelled, and is waited for when the process exits.
-import { execFile } from "node:child_process";
-import { Resolver } from "node:dns/promises";
-import { readFile } from "node:fs/promises";
+// Looks up host names in a child process. `dns.lookup` runs on the thread pool, where in this process it would take
+// threads that the journal needs, could not be cancelled, and would be waited for at exit.
+import { type ChildProcess, spawn } from "node:child_process";
 import { isIP } from "node:net";
-import { hostname } from "node:os";
-import { promisify } from "node:util";
-import { Limiter } from "../../support/limiter.js";
 
-/** The C library's defaults, for what resolv.conf does not set. */
-const DEFAULT_OPTIONS = { ndots: 1, timeout: 5, attempts: 2 };
-const SYSTEM_TIMEOUT_MS = 30_000;
-/** How long the system's answer stands, since asking it costs a process and a missing node is looked up often. */
-const SYSTEM_ANSWER_MS = 10_000;
-/** Takes the name from its environment, where it cannot be read as an option. */
-const SYSTEM_SCRIPT = `require("dns").lookup(process.env.HOLDFAST_HOST, { all: true }, (_, found = []) =>
-  console.log(found.map(({ address }) => address).join(" ")))`;
+/** Names that are being looked up at once. One more fails, and its route is tried again. */
+const NAMES_MAX = 256;
+/** Longer than the wait between look-ups while a node is missing, so that one process serves them all. */
+const IDLE_MS = 10_000;
 
-const systemAnswers = new Map<string, { readonly addresses: string[]; readonly atMs: number }>();
-const systemLookUps = new Limiter(4);
+/** It kills itself when its parent has gone, since an exit would wait for the look-ups. */
+const SCRIPT = `
+  process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
+  process.on("message", (host) =>
+    require("node:dns").lookup(host, { all: true }, (error, found = []) =>
+      process.send({ host, error: error?.message, addresses: found.map(({ address }) => address) })));`;
 
-/** Tries the hosts file, DNS with the search domains, and then any other source that the system has. */
+interface Answer {
+  readonly host: string;
+  readonly error?: string;
+  readonly addresses: string[];
+}
+
+type Waiter = (outcome: string[] | Error) => void;
+
+let current: LookUpProcess | undefined;
+
+/** Every address that the system gives for the name. */
 export async function resolveHost(host: string, signal?: AbortSignal): Promise<string[]> {
   if (isIP(host) !== 0) return [host];
-  const listed = await inHostsFile(host);
-  if (listed.length > 0) return listed;
-  try {
-    return await inDns(host, signal);
-  } catch (error) {
-    const addresses = (await hasOtherSources()) ? await askSystem(host, signal) : [];
-    if (addresses.length === 0) throw error;
-    return addresses;
+  signal?.throwIfAborted();
+  return (current ??= new LookUpProcess()).lookUp(host, signal);
+}
+
+class LookUpProcess {
+  readonly #child: ChildProcess;
+  /** By name. One that nobody waits for any more stays until it is answered, so that it is not asked twice. */
+  readonly #waiters = new Map<string, Set<Waiter>>();
+  #idleTimer: NodeJS.Timeout | undefined;
+
+  constructor() {
+    // Look-ups may take half of a pool. The server's own options, such as a debugger's port, are not for this process.
+    const env = { ...process.env, NODE_OPTIONS: "", UV_THREADPOOL_SIZE: "64" };
+    this.#child = spawn(process.execPath, ["-e", SCRIPT], {
+      env,
+      stdio: ["ignore", "ignore", "ignore", "ipc"],
+    })
+      .on("message", (answer: Answer) => this.#onAnswer(answer))
+      .on("error", (error) => this.#end(error))
+      .on("exit", () => this.#end());
   }
-}
 
-/** The words of each line. A file that is not there has none. */
-async function linesOf(path: string): Promise<string[][]> {
-  const text = await readFile(path, "utf8").catch((error: NodeJS.ErrnoException) => {
-    if (error.code === "ENOENT" || error.code === "EACCES") return "";
-    throw error;
-  });
-  return text.split("\n").map((line) =>
-    line
-      .replace(/[#;].*/, "")
-      .trim()
-      .split(/\s+/),
-  );
-}
-
-async function inHostsFile(host: string): Promise<string[]> {
-  const wanted = host.toLowerCase().replace(/\.$/, "");
-  const addresses = new Set<string>();
-  for (const [address = "", ...names] of await linesOf("/etc/hosts")) {
-    if (isIP(address) !== 0 && names.some((name) => name.toLowerCase() === wanted)) addresses.add(address);
+  lookUp(host: string, signal: AbortSignal | undefined): Promise<string[]> {
+    return new Promise((resolve, reject) => {
+      const known = this.#waiters.get(host);
+      if (!known && this.#waiters.size >= NAMES_MAX)
+        throw new Error(`${NAMES_MAX} other names are being looked up`);
+      const waiters = known ?? new Set<Waiter>();
+      const settle: Waiter = (outcome) => {
+        waiters.delete(settle);
+        signal?.removeEventListener("abort", abort);
+        if (outcome instanceof Error) reject(outcome);
+        else resolve(outcome);
+      };
+      const abort = (): void => {
+        settle(new Error(`the look-up of ${host} was given up`));
+        if (!this.#isAwaited) this.#end();
+      };
+      signal?.addEventListener("abort", abort);
+      this.#waiters.set(host, waiters.add(settle));
+      clearTimeout(this.#idleTimer);
+      this.#child.ref();
+      // A process that could not be started has no channel, and its error follows.
+      if (!known && this.#child.connected) this.#child.send(host);
+    });
   }
-  return addresses.size === 0 && wanted === "localhost" ? ["127.0.0.1", "::1"] : [...addresses];
-}
 
-async function readResolvConf(): Promise<typeof DEFAULT_OPTIONS & { readonly search: readonly string[] }> {
-  const { LOCALDOMAIN, RES_OPTIONS = "" } = process.env;
-  const lines = await linesOf("/etc/resolv.conf");
-  const options = { ...DEFAULT_OPTIONS };
-  const optionsText = [...lines.filter(([key]) => key === "options").flat(), RES_OPTIONS].join(" ");
-  for (const [, name, value] of optionsText.matchAll(/\b(ndots|timeout|attempts):(\d{1,2})\b/g))
-    options[name as keyof typeof options] = Number(value);
-  const listed = lines
-    .filter(([key]) => key === "search" || key === "domain")
-    .at(-1)
-    ?.slice(1);
-  const search = LOCALDOMAIN?.split(/\s+/) ?? listed ?? [hostname().split(".").slice(1).join(".")];
-  return { ...options, search: search.filter((domain) => domain !== "" && domain !== ".") };
-}
-
-async function inDns(host: string, signal: AbortSignal | undefined): Promise<string[]> {
-  const { search, ndots, timeout, attempts } = await readResolvConf();
-  const qualified = host.endsWith(".") ? [] : search.map((domain) => `${host}.${domain}`);
-  const names = host.split(".").length > ndots ? [host, ...qualified] : [...qualified, host];
-  const resolver = new Resolver({ timeout: Math.max(timeout, 1) * 1000, tries: Math.max(attempts, 1) });
-  const cancel = (): void => resolver.cancel();
-  signal?.addEventListener("abort", cancel);
-  try {
-    let code = "ENOTFOUND";
-    for (const name of names) {
-      signal?.throwIfAborted();
-      const answers = await Promise.allSettled([resolver.resolve4(name), resolver.resolve6(name)]);
-      const addresses = answers.flatMap((answer) => (answer.status === "fulfilled" ? answer.value : []));
-      if (addresses.length > 0) return addresses;
-      const [first] = answers;
-      if (first.status === "rejected") code = (first.reason as NodeJS.ErrnoException).code ?? code;
-      // The name may exist in this domain, and the next domain's would be another host.
-      if (code === "ETIMEOUT") break;
-    }
-    throw Object.assign(new Error(`the look-up of ${host} failed with ${code}`), { code });
-  } finally {
-    signal?.removeEventListener("abort", cancel);
+  get #isAwaited(): boolean {
+    return [...this.#waiters.values()].some(({ size }) => size > 0);
   }
-}
 
-/** Such as multicast DNS, or the resolvers that a VPN adds on macOS. */
-async function hasOtherSources(): Promise<boolean> {
-  if (process.platform !== "linux") return true;
-  const [, ...sources] = (await linesOf("/etc/nsswitch.conf")).find(([key]) => key === "hosts:") ?? [];
-  return sources.some((source) => source !== "files" && source !== "dns" && !source.includes("="));
-}
+  #onAnswer({ host, error, addresses }: Answer): void {
+    for (const settle of this.#waiters.get(host) ?? [])
+      settle(error === undefined ? addresses : new Error(error));
+    this.#waiters.delete(host);
+    if (this.#isAwaited) return;
+    this.#child.unref();
+    this.#child.channel?.unref();
+    clearTimeout(this.#idleTimer);
+    this.#idleTimer = setTimeout(() => this.#end(), IDLE_MS).unref();
+  }
 
-/** In a process of its own, which can be ended. Gives none if that fails. */
-function askSystem(host: string, signal: AbortSignal | undefined): Promise<string[]> {
-  const ask = async (): Promise<string[]> => {
-    for (const [name, { atMs }] of systemAnswers)
-      if (performance.now() - atMs > SYSTEM_ANSWER_MS) systemAnswers.delete(name);
-    const known = systemAnswers.get(host);
-    if (known) return known.addresses;
-    signal?.throwIfAborted();
-    const env = { ...process.env, NODE_OPTIONS: "", ELECTRON_RUN_AS_NODE: "1", HOLDFAST_HOST: host };
-    const options = { env, signal, timeout: SYSTEM_TIMEOUT_MS, killSignal: "SIGKILL" } as const;
-    const { stdout } = await promisify(execFile)(process.execPath, ["-e", SYSTEM_SCRIPT], options);
-    const addresses = stdout.split(/\s+/).filter((word) => isIP(word) !== 0);
-    systemAnswers.set(host, { addresses, atMs: performance.now() });
-    return addresses;
-  };
-  return systemLookUps.run(ask).catch(() => []);
+  #end(cause = new Error("the process that looks up names has ended")): void {
+    if (current === this) current = undefined;
+    clearTimeout(this.#idleTimer);
+    // Without a pid, the signal would go to this process's whole group.
+    if (this.#child.pid !== undefined) this.#child.kill("SIGKILL");
+    for (const waiters of this.#waiters.values()) for (const settle of waiters) settle(cause);
+  }
 }
