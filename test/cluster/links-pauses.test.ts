@@ -100,3 +100,21 @@ test.each(["n1", "n2", "n3"])(
         expect((await client.api(`STREAM.CREATE.S${number}`, { name: `S${number}` })).error).toBeUndefined();
     }),
 );
+
+test("a subscription has left for the other nodes by the time that its client's flush is answered", () =>
+  withServers({}, async ({ world, connect }) => {
+    const client = await connect("n1");
+    const writes = [];
+    for (const socket of world.network["sockets"]) {
+      const write = socket.write.bind(socket);
+      if (socket.process.host !== "n1") continue;
+      socket.write = (bytes, onWritten) => {
+        if (/wanted|PONG/.test(bytes.toString())) writes.push(bytes.includes("PONG") ? "pong" : "interest");
+        write(bytes, onWritten);
+      };
+    }
+    world.network.splitChance = 0;
+    client.collect("wanted");
+    await client.flush();
+    expect(writes).toEqual(["interest", "interest", "interest", "pong"]);
+  }));

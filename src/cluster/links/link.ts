@@ -93,6 +93,10 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
     return this.outbound.queuedBytes(lane);
   }
 
+  flush(): void {
+    this.outbound.flush();
+  }
+
   congested(lane: Lane): boolean {
     return this.outbound.congested(lane);
   }

@@ -80,6 +80,8 @@ export interface Peer {
   /** To be asked in `onPeerDown`, after which the link forgets them. */
   unconfirmed(): Unconfirmed;
   queuedBytes(lane: Lane): number;
+  /** Writes what is queued without waiting for the turn to end. Those who wait for a lane may be called back. */
+  flush(): void;
   /** Whether so much is queued on the lane that a sender who can wait should. */
   congested(lane: Lane): boolean;
   /** Calls back once, when the lane is no longer congested or the link has ended. */

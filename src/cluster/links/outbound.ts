@@ -133,7 +133,7 @@ export class Outbound {
     void Promise.resolve().then(() => this.flush());
   }
 
-  private flush(): void {
+  flush(): void {
     if (this.state === "ended" || this.blocked) return;
     this.gatherSignals();
     while (this.connection.pendingBytes < CHUNK_BYTES_MAX) {

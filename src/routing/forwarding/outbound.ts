@@ -68,6 +68,7 @@ export class Outbound {
   #frameStart = 0;
   #topic: "interest" | "messages" = "interest";
   #flushDue = false;
+  #hasNewInterest = false;
   #closed = false;
 
   constructor(options: OutboundOptions, peer: Peer) {
@@ -131,6 +132,7 @@ export class Outbound {
 
   addInterest(interest: Interest): void {
     if (!this.#link) return;
+    this.#hasNewInterest ||= interest.weight > 0;
     this.#begin("interest");
     writeInterest(this.#slab, interest, this.#link.peer.resumable);
     this.#end();
@@ -214,6 +216,9 @@ export class Outbound {
   readonly #endTurn = (): void => {
     this.#flushDue = false;
     this.flush();
+    // A client that has its PONG takes its subscription to be known, and may at once publish through another node.
+    if (this.#hasNewInterest) this.#link?.peer.flush();
+    this.#hasNewInterest = false;
   };
 
   #stall(publisher: Endpoint): void {
