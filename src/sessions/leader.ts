@@ -1,7 +1,7 @@
 import type { GroupLeader } from "../cluster/session-groups.js";
 import type { Group } from "../group/group.js";
 import { INCARNATION_MAX } from "../jetstream/courier.js";
-import { SteadyClock } from "../platform/clock-watch.js";
+import { CLOCK_STEP_MS, SteadyClock } from "../platform/clock-watch.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { MessageStore } from "../storage/segments/message-store.js";
 import { Admission } from "../stream/admission.js";
@@ -46,12 +46,14 @@ export interface Surroundings {
 /** Serves an account's sessions to the gateways, for one term. All that it holds is rebuilt from the state. */
 export class SessionsLeader implements GroupLeader, Observer {
   readonly id: number;
-  /** Every deadline of a session is a duration, which setting the wall clock must neither end nor prolong. */
-  readonly steadyClock: SteadyClock;
   stopped = false;
   surroundings: Surroundings | undefined;
 
   readonly #clock: Clock;
+  readonly #steadyClock: SteadyClock;
+  /** How far the wall clock was ahead of the sessions' time as this leader began, and as it has last logged. */
+  readonly #firstOffsetMs: number;
+  #loggedOffsetMs: number;
   readonly #admission: Admission;
   readonly #downlinks = new Map<string, Downlink>();
   /** The newest greeting of each node, until it is applied or the link that it came by ends. */
@@ -77,7 +79,8 @@ export class SessionsLeader implements GroupLeader, Observer {
     const { store } = setup.store;
     this.id = group.id;
     this.#clock = store.context.platform.clock;
-    this.steadyClock = new SteadyClock(this.#clock, state.nowMs);
+    this.#firstOffsetMs = this.#loggedOffsetMs = state.clockOffsetMs;
+    this.#steadyClock = new SteadyClock(this.#clock, state.nowMs + state.clockOffsetMs);
     this.#admission = new Admission(store, setup.checkpointer, setup.usage, true);
     state.observer = this;
     if (state.format >= 2) this.beginIncarnation();
@@ -96,6 +99,11 @@ export class SessionsLeader implements GroupLeader, Observer {
   /** Whether its commands are applied by the rules of format 2. */
   get hasIncarnation(): boolean {
     return this.#hasIncarnation;
+  }
+
+  /** Every deadline of a session is a duration, which setting the wall clock must neither end nor prolong. */
+  nowMs(): number {
+    return this.#steadyClock.nowMs() - this.#firstOffsetMs;
   }
 
   /** Only once every member knows format 2. A second call does nothing. */
@@ -177,6 +185,7 @@ export class SessionsLeader implements GroupLeader, Observer {
     for (const waiter of waiters) waiter?.(true);
     for (const downlink of this.#downlinks.values()) downlink.flush();
     if (this.#wills.length > 0) for (const will of this.#wills.splice(0)) this.surroundings?.onWill(will);
+    this.#logClockStep();
     this.#setAlarm();
   }
 
@@ -283,14 +292,22 @@ export class SessionsLeader implements GroupLeader, Observer {
     this.command({ kind: "run", node, run: { ...run, requests }, diskIsFull });
   }
 
+  /** Otherwise the next leader would take a clock that was set forward for time that has passed. */
+  #logClockStep(): void {
+    const clockOffsetMs = Math.max(0, Math.round(this.#clock.nowMs() - this.nowMs()));
+    if (!this.#hasIncarnation || Math.abs(clockOffsetMs - this.#loggedOffsetMs) <= CLOCK_STEP_MS) return;
+    this.#loggedOffsetMs = clockOffsetMs;
+    this.command({ kind: "tick", clockOffsetMs });
+  }
+
   #setAlarm(): void {
     const atMs = this.state.nextDeadlineMs;
     if (atMs >= this.#alarmAtMs || this.stopped) return;
     this.#alarm?.cancel();
     this.#alarmAtMs = atMs;
-    this.#alarm = this.#clock.after(Math.max(TICK_GRAIN_MS, atMs - this.steadyClock.nowMs()), () => {
+    this.#alarm = this.#clock.after(Math.max(TICK_GRAIN_MS, atMs - this.nowMs()), () => {
       this.#alarmAtMs = Infinity;
-      if (this.state.nextDeadlineMs <= this.steadyClock.nowMs()) this.command({ kind: "tick" });
+      if (this.state.nextDeadlineMs <= this.nowMs()) this.command({ kind: "tick" });
       else this.#setAlarm();
     });
   }

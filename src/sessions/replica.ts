@@ -115,7 +115,7 @@ export class SessionsReplica implements Machine<Waiter> {
   }
 
   closeBatch(): number | undefined {
-    return this.leader?.steadyClock.nowMs();
+    return this.leader?.nowMs();
   }
 
   prepare(): undefined {

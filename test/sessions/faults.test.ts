@@ -242,3 +242,24 @@ script("a shared subscription's messages pass on when a member's session ends", 
   await fleet.world.sleep(500);
   expect(worker.payloads.toSorted((a, b) => a - b)).toEqual(numbers(20));
 });
+
+script(
+  "a clock that was set forward ends no session at the next start, and time goes on",
+  1,
+  async (fleet) => {
+    const [host] = fleet.hosts;
+    await fleet.connected("first", host);
+    host.machine.clockOffsetMs += 86_400_000;
+    const devices = [];
+    for (const clientId of ["early", "late"])
+      devices.push(await fleet.connected(clientId, host, { properties: { sessionExpiryInterval: 60 } }));
+    await host.stop();
+    await fleet.world.sleep(40_000);
+    await host.start();
+    for (const device of devices) {
+      await device.connect("n1");
+      await fleet.world.sleep(30_000);
+    }
+    expect(devices.map(({ sessionPresent }) => sessionPresent)).toEqual([true, false]);
+  },
+);

@@ -31,8 +31,8 @@ export type Command =
   | { readonly kind: "dismiss"; readonly node: string; readonly token: number }
   /** The user may no longer send the will that its absent device left. */
   | { readonly kind: "withdrawWill"; readonly clientId: string; readonly user: string }
-  /** Brings only the time. */
-  | { readonly kind: "tick" }
+  /** Brings only the time; and from format 2 how far the wall clock is ahead of it, if that has changed. */
+  | { readonly kind: "tick"; readonly clockOffsetMs?: number }
   | { readonly kind: "configure"; readonly version: number }
   /** With no subjects, the stream is gone. */
   | {

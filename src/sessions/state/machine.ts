@@ -66,6 +66,7 @@ function applyCommand(state: SessionState, command: Command): void {
     case "withdrawWill":
       return withdrawWill(state, command.clientId, command.user);
     case "tick":
+      state.clockOffsetMs = command.clockOffsetMs ?? state.clockOffsetMs;
       return;
     case "configure":
       state.version = Math.max(state.version, command.version);

@@ -40,12 +40,12 @@ const REPLAYED = 16;
 const NO_IDS: readonly number[] = [];
 
 type Head = Pick<SessionState, "version" | "limits" | "nowMs" | "lastSequence"> &
-  Partial<Pick<SessionState, "format" | "incarnations" | "memoryBytesMax">>;
+  Partial<Pick<SessionState, "format" | "incarnations" | "memoryBytesMax" | "clockOffsetMs">>;
 
 /** Describes the rows that have changed since the last call. */
 export function freezeState(state: SessionState, changes: RecordChanges): void {
   const { version, limits, nowMs, lastSequence, format, incarnations, memoryBytesMax, retained } = state;
-  const added = format >= 2 && { format, incarnations, memoryBytesMax };
+  const added = format >= 2 && { format, incarnations, memoryBytesMax, clockOffsetMs: state.clockOffsetMs };
   changes.set(HEAD_KEY, encodeJson({ version, limits, nowMs, lastSequence, ...added } satisfies Head));
   for (const page of state.emptiedPages.splice(0)) changes.set(QUEUE + page, undefined);
   const save = <Key extends string | number, Value>(

@@ -40,6 +40,8 @@ export class SessionState {
   /** Oldest first. Messages from before them all are of incarnation 0. */
   incarnations: readonly Incarnation[] = [];
   nowMs = 0;
+  /** How far the wall clock is ahead of `nowMs`, for having been set forward. */
+  clockOffsetMs = 0;
   lastSequence = 0;
   /** In all sessions' queues together. */
   queuedCount = 0;
