@@ -78,7 +78,7 @@ script(
 );
 
 script(
-  "dead letters reach their stream after their own is wiped and the clock is set back",
+  "dead letters reach their stream after their own is wiped and the clocks are set back",
   3,
   async (fleet) => {
     await fleet.addStream("DEAD", ["dead"]);
@@ -110,7 +110,7 @@ script(
     await die(["1", "2"]);
     await replaceStore(fleet, host, () => {
       wipe(host);
-      host.machine.clockOffsetMs -= 3_600_000;
+      for (const { machine } of fleet.hosts) machine.clockOffsetMs -= 3_600_000;
     });
     await die(["3", "4"]);
     expect(host.complaints.join()).toContain(

@@ -87,6 +87,12 @@ class Run {
     this.spawn(this.watchWills());
     for (const host of fleet.hosts) this.spawn(this.leaveWills(host));
 
+    // The faults come too thick for one server to stay out of touch, and nothing else happen, for as long as this.
+    if (random.chance(0.5)) {
+      await world.sleep(1000);
+      random.pick(fleet.hosts).machine.pause(7000);
+      await world.sleep(7000);
+    }
     for (let fault = 0; fault < FAULTS; fault++) {
       await world.sleep(random.spread(50, 2500));
       this.strike();
