@@ -89,12 +89,9 @@ export class Checkpointer {
     return this.#work.run(work);
   }
 
-  /** Frees all of the journal that has been written so far. False if it stops first; it rejects if there is no room. */
+  /** Frees all of the journal that has been written so far. It gives false, or rejects, if that has to wait. */
   releaseJournal(): Promise<boolean> {
-    return this.#work.run(async () => {
-      if (!this.#closed) await this.#round(1, true);
-      return !this.#closed;
-    });
+    return this.#work.run(async () => !this.#closed && this.#round(1, true));
   }
 
   /** Sets no more timers, and waits for what is under way. */
@@ -185,22 +182,33 @@ export class Checkpointer {
   /**
    * Checkpoints every group, so that the journal up to now is needed no more. Entries that cannot be applied yet
    * have to be written again first, so unless `mustFree`, the journal is left alone until that frees more than it writes.
+   * It is always left alone if there is no room for them. Gives whether it was freed.
    */
-  async #round(spares: number, mustFree = false): Promise<void> {
+  async #round(spares: number, mustFree = false): Promise<boolean> {
     const { journal } = this.store;
     const { position, writtenBytes } = journal;
     this.#timers.get("age")?.cancel();
     this.#timers.delete("age");
     this.#heldBytes = this.unappliedBytes;
-    if (!mustFree && this.#grownBytes < this.#heldBytes) return this.#checkpoint(this.#groups);
+    if ((!mustFree && this.#grownBytes < this.#heldBytes) || !this.#hasRoomFor(this.#heldBytes)) {
+      await this.#checkpoint(this.#groups);
+      return false;
+    }
     const carrying = [...this.#groups].filter((group) => group.hasUnapplied);
     for (const group of carrying) group.carryForward();
     const carried = carrying.length > 0 ? journal.flushed() : undefined;
     await this.#checkpoint(this.#groups);
     await carried;
-    if (this.#closed) return;
+    if (this.#closed) return false;
     await journal.release(position, spares);
     this.#releasedBytes = writtenBytes;
+    return true;
+  }
+
+  /** Entries written again on a full disk would take the last room from acks and purges, or wait for ever. */
+  #hasRoomFor(bytes: number): boolean {
+    const { journal, context } = this.store;
+    return bytes <= journal.unusedBytes + (context.room.full ? 0 : context.room.freeBytes / 2);
   }
 
   async #reclaim(): Promise<void> {

@@ -122,8 +122,9 @@ describe("a file that cannot be read", () => {
     }));
 });
 
-test("entries that wait for a quorum are not written again for each publish to another stream", () =>
-  Rig.run(async (rig) => {
+describe("entries that wait for a quorum", () => {
+  /** Leaves a megabyte uncommitted on a node. Gives the node, and a stream that it has to itself. */
+  async function strand(rig) {
     await rig.create();
     for (const at of range(1, 3)) await rig.create({ num_replicas: 1 }, `T${at}`);
     const [leader, ...others] = rig.cast();
@@ -135,22 +136,38 @@ test("entries that wait for a quorum are not written again for each publish to a
     for (let count = 0; count < 20; count++) client.publish({ subject: "S", payload: "x".repeat(50 * KIB) });
     await rig.world.sleep(10_000);
     expect(holders([leader], "x".repeat(50 * KIB))).not.toEqual([]);
+    return { leader, own };
+  }
 
-    const written = meter(leader);
-    for (const pauseMs of [100, 100, 100, 2000, 2000, 8000, 8000, 8000]) {
-      expect(await rig.request(own, "x", leader)).toMatchObject({ stream: own });
-      await rig.world.sleep(pauseMs);
-    }
-    expect(written.bytes).toBeLessThan(200 * KIB);
+  test("are not written again for each publish to another stream", () =>
+    Rig.run(async (rig) => {
+      const { leader, own } = await strand(rig);
+      const written = meter(leader);
+      for (const pauseMs of [100, 100, 100, 2000, 2000, 8000, 8000, 8000]) {
+        expect(await rig.request(own, "x", leader)).toMatchObject({ stream: own });
+        await rig.world.sleep(pauseMs);
+      }
+      expect(written.bytes).toBeLessThan(200 * KIB);
 
-    // The journal is still freed, once that gives back more than it writes.
-    for (let count = 0; count < 120; count++) await rig.request(own, "y".repeat(50 * KIB), leader);
-    const journalBytes = filesOf(leader, "journal").reduce(
-      (sum, path) => sum + leader.machine.disk.inode(path).size,
-      0,
-    );
-    expect(journalBytes).toBeLessThan(5 * MIB);
-  }));
+      // The journal is still freed, once that gives back more than it writes.
+      for (let count = 0; count < 120; count++) await rig.request(own, "y".repeat(50 * KIB), leader);
+      const sizes = filesOf(leader, "journal").map((path) => leader.machine.disk.inode(path).size);
+      expect(sizes.reduce((sum, size) => sum + size)).toBeLessThan(5 * MIB);
+    }));
+
+  test("are not written again on a full disk, where they would leave no room for a purge", () =>
+    Rig.run(async (rig) => {
+      const { leader, own } = await strand(rig);
+      await rig.request(own, "y", leader);
+      leader.machine.disk.capacityBytes = leader.machine.disk.usedBytes + 400 * KIB;
+      await rig.world.sleep(2000);
+      await rig.request(own, "y", leader);
+      // An erasure frees the journal whatever that costs.
+      await rig.request(`$JS.API.STREAM.MSG.DELETE.${own}`, '{"seq":1}', leader);
+      await rig.world.sleep(10_000);
+      expect(await rig.request(`$JS.API.STREAM.PURGE.${own}`, "", leader)).toMatchObject({ success: true });
+    }));
+});
 
 describe("a memory stream leaves nothing on any disk", () => {
   const MEMORY = {
@@ -180,6 +197,9 @@ describe("a memory stream leaves nothing on any disk", () => {
     delete: (rig) => rig.api("STREAM.DELETE.S"),
     purge: (rig) => rig.api("STREAM.PURGE.S"),
     "purge by subject": (rig) => rig.api("STREAM.PURGE.S", { filter: "S.key" }),
+    async "delete of each message"(rig) {
+      for (const seq of [1, 27, 53]) await rig.api("STREAM.MSG.DELETE.S", { seq, no_erase: true });
+    },
     async "bucket's purge of a key"(rig) {
       const headerBlock = Buffer.from("NATS/1.0\r\nKV-Operation: PURGE\r\nNats-Rollup: sub\r\n\r\n");
       await (await connect(rig, rig.running[0])).request({ subject: "S.key", headerBlock, payload: "" });
@@ -206,6 +226,7 @@ describe("a memory stream leaves nothing on any disk", () => {
   test.each(["delete", "purge by subject"])("when every node stops just after a %s", (removal) =>
     Rig.run(async (rig) => {
       await withSecrets(rig);
+      await rig.request("S.key", "the last secret");
       await removals[removal](rig);
       await rig.world.sleep(100);
       await Promise.all([rig.hosts[0].stop(), rig.hosts[1].powerCut(), rig.hosts[2].kill()]);
@@ -223,6 +244,7 @@ describe("a memory stream leaves nothing on any disk", () => {
   test("that its replica has moved off", () =>
     Rig.run(async (rig) => {
       await withSecrets(rig);
+      await rig.request("S.key", "the last secret");
       await rig.api("STREAM.UPDATE.S", { name: "S", ...MEMORY, num_replicas: 1 });
       await rig.whole(1);
       await rig.world.sleep(SWEPT_MS);

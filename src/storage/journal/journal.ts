@@ -99,6 +99,13 @@ export class Journal implements Log {
     return this.#outOfFiles;
   }
 
+  /** About how much more its files can take. */
+  get unusedBytes(): number {
+    if (this.#outOfFiles) return 0;
+    const { id, size } = this.#file.listed;
+    return this.files.after(id).reduce((sum, file) => sum + file.size, Math.max(0, size - this.#offset));
+  }
+
   /** Whether nothing is waiting to be written. */
   get drained(): boolean {
     return this.savedCount === this.#appended && this.#waking.size === 0;
