@@ -107,6 +107,7 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
       const exists = state.messages.index.has(command.sequence);
       if (exists) removeMessage(state, command.sequence);
       if (exists && command.erase) state.erasures.add(command.sequence);
+      else if (exists) state.effects.purged = true;
       return exists;
     }
     case "lose":

@@ -18,7 +18,7 @@ import type { Abandoned, Arrival } from "./stream.js";
 /** What applying commands has brought about, for the leader to act on. Other replicas discard it. */
 export class Effects {
   configured = false;
-  /** By a request or a rollup. Every replica acts on this one. */
+  /** By a purge, a rollup, or a delete that does not erase. Every replica acts on this one. */
   purged = false;
   readonly put: ConsumerState[] = [];
   readonly deleted: ConsumerState[] = [];
