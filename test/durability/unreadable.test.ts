@@ -2,6 +2,7 @@
 import { describe, expect, test } from "vitest";
 import { checkStore } from "../../src/server/check.js";
 import { STORE_HANDLES_MAX } from "../../src/storage/tuning.js";
+import { Fleet } from "../sessions/fleet.js";
 import { backUp } from "../sim/client/backup.js";
 import { filesHolding } from "../sim/remains.js";
 import { Bench, range, SMALL, STORE } from "./bench.js";
@@ -256,6 +257,46 @@ test("a mirror says why it waits, and ends with every message", async () => {
   expect((await bench.api("STREAM.INFO.M")).state.messages).toBe(COUNT);
 });
 
+test("a dead letter waits for its message, and says why", async () => {
+  const bench = await stored({}, { metadata: { "holdfast.dead_letter": "D.a" } });
+  await bench.createStream({}, "D");
+  const [{ reply }] = await bench.fetch(1);
+  failSegments(bench);
+  await bench.run(bench.client.request({ subject: reply, payload: "+TERM" }));
+  await bench.world.advance(10_000);
+  const { status, detail } = await bench.api("CONSUMER.WHY.S.C");
+  expect([status, detail]).toEqual([
+    "dead_letter_blocked",
+    expect.stringMatching(/because the disk will not give/),
+  ]);
+  heal(bench);
+  await bench.world.advance(10_000);
+  expect((await bench.api("STREAM.INFO.D")).state.messages).toBe(1);
+});
+
+test("a device's queued messages wait for their file, and none is passed over", () =>
+  new Fleet(1, 1).run(async (fleet) => {
+    const [host] = fleet.hosts;
+    const reader = await fleet.connected("reader", host);
+    await reader.subscribe("t", 2);
+    reader.drop();
+    const writer = await fleet.connected("writer", host);
+    for (const at of ALL) writer.publish("t", `${at}`, 2);
+    await fleet.until("the publishes are finished", () => writer.unfinished === 0);
+    await host.stop();
+    await host.start();
+    failSegments(host.machine);
+    void reader.connect(host.machine.name);
+    await fleet.world.sleep(3000);
+    expect([reader.payloads, host.server.store.unhealthy()]).toEqual([
+      [],
+      expect.stringMatching(/cannot be read/),
+    ]);
+    heal(host.machine);
+    await fleet.until("all are delivered", () => reader.payloads.length === COUNT);
+    expect(reader.payloads).toEqual(ALL.map(String));
+  }));
+
 test("an increment is refused while its counter cannot be read, and none is lost", async () => {
   const bench = await Bench.withStream({ allow_msg_counter: true }, COLD);
   const headerBlock = Buffer.from("NATS/1.0\r\nNats-Incr: +1\r\n\r\n");
@@ -293,6 +334,7 @@ describe("file handles", () => {
     for (const name of names) await bench.createStream({}, name);
     await bench.publishTogether(names.map((name) => ({ subject: `${name}.a`, bytes: 3000 })));
     await bench.restart();
+    bench.disk.latencyMs = { min: 1, max: 1 };
     const replies = await bench.run(
       Promise.all(names.map((name) => bench.server.store.streams("$G").get(name).read([1]))),
     );

@@ -1,4 +1,5 @@
 import type { Timer } from "../../platform/clock.js";
+import { FileAccessError } from "../../storage/errors.js";
 import type { Parcel } from "../../stream/carried.js";
 import type { DeadLetters, Letter, Route } from "../../stream/consumer/outbox.js";
 import type { Consumer, StoredMessage } from "../../stream/stream.js";
@@ -82,7 +83,9 @@ export class DeadLetterSender {
 
   async #sendAll(): Promise<void> {
     while (!this.#stopped && this.outbox.oldest(1, RUN_BYTES, this.#kept?.through).length > 0) {
-      const failure = await this.#sendRun().catch((error: unknown) => `sending failed: ${String(error)}`);
+      const failure = await this.#sendRun().catch((error: unknown) =>
+        error instanceof FileAccessError ? "the disk will not give them" : `sending failed: ${String(error)}`,
+      );
       if (this.#stopped) return;
       this.#report(failure ?? this.#kept?.notice);
       if (failure !== undefined) return this.#wait();
