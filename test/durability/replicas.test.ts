@@ -229,7 +229,9 @@ describe("a memory stream leaves nothing on any disk", () => {
       await rig.request("S.key", "the last secret");
       await removals[removal](rig);
       await rig.world.sleep(100);
-      await Promise.all([rig.hosts[0].stop(), rig.hosts[1].powerCut(), rig.hosts[2].kill()]);
+      rig.hosts[1].powerCut();
+      rig.hosts[2].kill();
+      await rig.hosts[0].stop();
       expect(holders(rig.hosts, "secret")).not.toEqual([]);
       await rig.start(...rig.hosts);
       await rig.healthy();

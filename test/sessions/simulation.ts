@@ -268,6 +268,13 @@ class Run {
     }
   }
 
+  /** Only of its messages, since a start that cannot read the journal is refused. */
+  failReads({ machine: { disk } }) {
+    if (this.fleet.hosts.length === 1) return disk.failReads(0.5, 3);
+    disk.readFault = (inquiry, path) => (inquiry === "read" && path.endsWith(".segment") ? "EIO" : undefined);
+    this.world.schedule(this.random.spread(100, 12_000), () => (disk.readFault = undefined));
+  }
+
   strike() {
     const { fleet, world, random } = this;
     const host = (random.chance(0.6) && fleet.leader) || random.pick(fleet.hosts);
@@ -279,6 +286,7 @@ class Run {
       ["clean stop", () => this.restart(host, () => host.stop())],
       ["blackout", () => fleet.hosts.forEach((each) => this.restart(each, () => each.powerCut()))],
       ["pause", () => host.machine.pause(random.spread(100, 12_000))],
+      ["failing reads", () => this.failReads(host)],
       ["broken links", () => others.forEach((other) => world.network.reset(name, other))],
       ["partition", () => this.isolate(name, others)],
     ]);
