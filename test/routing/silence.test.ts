@@ -326,3 +326,39 @@ describe("a node that stops", () => {
     }
   });
 });
+
+describe("a link that is slow", () => {
+  test("holds publishers long enough that many of them cannot overflow it", async () => {
+    const { world, a, b, settle } = await startCluster();
+    count(b.router, "x");
+    await settle();
+    const link = a.mesh.peers.get("b");
+    b.mesh.peers.get("a").holdCore();
+    const publishers = numbers(16).map(client);
+    for (let turn = 0; turn < 100; turn++) {
+      for (const origin of publishers) if (origin.holds === 0) flood(a.router, "x", 1, origin);
+      await world.advance(STALL_MS_MAX + 1);
+    }
+    expect(a.mesh.peers.get("b")).toBe(link);
+  });
+
+  test("brings a subscriber that holds it about as much as one read of a publisher would", async () => {
+    const { world, a, b, settle } = await startCluster();
+    let [bytes, holds, isHolding] = [0, 0, false];
+    const deliver = ({ start, end, origin }) => {
+      bytes += end - start;
+      if (isHolding) return true;
+      const release = origin.holdReads();
+      isHolding = true;
+      holds++;
+      b.platform.clock.after(STALL_MS_MAX, () => ((isHolding = false), release()));
+      return true;
+    };
+    listen(b.router, "x", { deliver });
+    await settle();
+    const small = message("x", "p".repeat(1024));
+    for (let sent = 0; sent < 16_384; sent++) a.router.publish(small);
+    while (bytes < 16 * MIB) await world.advance(100);
+    expect(bytes / holds).toBeLessThan(192 * 1024);
+  });
+});
