@@ -5,7 +5,7 @@ import { runToEnd } from "../sim/run-to-end.js";
 
 // The first node's slow disk lets the second ask for a checkpoint before the entry that adds it is applied.
 test("a lost journal cannot hide a cluster's second member", () => {
-  const rig = new Rig(new World(1), {}, { ...TUNING, logTailBytes: 2 ** 20 }, { clusterSize: 1 });
+  const rig = new Rig(new World(1), {}, { ...TUNING, logTailBytes: 2 ** 20 }, [{ clusterSize: 1 }]);
   const [first, second] = rig.hosts;
   const story = async () => {
     await rig.start(first);
