@@ -1,10 +1,11 @@
 import { expect, test } from "vitest";
-import { Rig, TUNING, wipe } from "../cluster/repair-fixture.js";
+import { OPEN } from "../../src/cluster/repair/checkpoint-source.js";
+import { Rig, TUNING } from "../cluster/repair-fixture.js";
 import { World } from "../sim/platform/index.js";
 import { runToEnd } from "../sim/run-to-end.js";
 
 // The first node's slow disk lets the second ask for a checkpoint before the entry that adds it is applied.
-test("a lost journal cannot hide a cluster's second member", () => {
+test("a cluster's first node has saved that there is a second before it lends a checkpoint", () => {
   const rig = new Rig(new World(1), {}, { ...TUNING, logTailBytes: 2 ** 20 }, [{ clusterSize: 1 }]);
   const [first, second] = rig.hosts;
   const story = async () => {
@@ -13,12 +14,11 @@ test("a lost journal cannot hide a cluster's second member", () => {
     await rig.world.sleep(1000);
     first.machine.disk.latencyMs = { min: 20, max: 40 };
     await rig.start(second);
-    await rig.healthy();
-    for (const host of rig.running) host.kill();
-    wipe(first, "journal");
-    await rig.start(first);
-    await rig.world.sleep(5000);
-    expect(rig.catalogLeader()?.machine.name).toBeUndefined();
+    const wasLent = ({ method, answerBytes }) => method === OPEN && answerBytes > 0;
+    while (!rig.calls.some(wasLent)) await rig.world.sleep(1);
+    // Its journal could now be lost, and the manifest is then all that tells it of the other member.
+    const manifest = first.machine.disk.read("/data/manifest.1").toString("latin1");
+    expect(manifest).toContain('"membership":{"voters":["n1"],"learners":["n2"]}');
   };
   return runToEnd(rig.world, story(), 100_000);
 });
