@@ -54,7 +54,8 @@ export class Downlink {
   ) {
     this.#answered = gateway.applied;
     for (const session of gateway.connections.values()) {
-      if (session.precedingCount > 0) this.addBacklog(session, session.presence!);
+      // An earlier leader may have told of a backlog, and never of its end.
+      this.addBacklog(session, session.presence!);
       for (const flight of session.flights.values()) this.addFlight(session, session.presence!, flight);
     }
     this.#queueBacklogs();

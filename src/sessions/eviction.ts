@@ -105,7 +105,7 @@ export class Eviction {
     if (plan === undefined) return undefined;
     const { halt } = plan.capacity.replicas[0]!.setup.store.store.context;
     return (this.#underWay = this.#carryOut(plan, arrival)
-      .catch((error: unknown) => void (this.#closed || halt(error)))
+      .catch((error: unknown) => (this.#closed ? undefined : halt(error)))
       .finally(() => (this.#underWay = undefined)));
   }
 

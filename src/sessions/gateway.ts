@@ -39,9 +39,6 @@ export class Gateway {
   #lastConnection = 0;
   #isStranded = false;
   #heardAtMs: number;
-  /** The connections that the present leader or link has said have a backlog, until its welcome. */
-  #backlogged: Set<number> | undefined;
-  #backloggedLink = 0;
 
   constructor(private readonly setup: GatewaySetup) {
     const { platform, router, settings, route, subscriptionsMax, format, isCaptured, barrier } = setup;
@@ -80,10 +77,6 @@ export class Gateway {
 
   onNotices(link: number, notices: Buffer): void {
     let publication: Publication | undefined;
-    if (link === this.uplink.link && link !== this.#backloggedLink) {
-      this.#backloggedLink = link;
-      this.#backlogged = new Set();
-    }
     for (const reader = new ByteReader(notices); !reader.done && link === this.uplink.link;) {
       const notice = readNotice(reader);
       switch (notice.kind) {
@@ -109,7 +102,6 @@ export class Gateway {
             );
           break;
         case "backlog":
-          this.#backlogged?.add(notice.connection);
           this.#connections.get(notice.connection)?.onBacklog(notice.through);
           break;
         case "welcome":
@@ -119,7 +111,7 @@ export class Gateway {
           return this.close(OUT_OF_TOUCH);
       }
     }
-    if (this.#backlogged === undefined) this.#heardAtMs = this.setup.platform.clock.monotonicMs();
+    if (this.uplink.linked) this.#heardAtMs = this.setup.platform.clock.monotonicMs();
   }
 
   close(explanation: string): void {
@@ -144,12 +136,10 @@ export class Gateway {
   #onWelcome(living: ReadonlySet<number>): void {
     const silentMs = this.setup.platform.clock.monotonicMs() - this.#heardAtMs;
     for (const connection of this.#connections.values()) {
-      if (this.#backlogged?.has(connection.id) === false) connection.onBacklog(0);
       if (!connection.accepted || living.has(connection.id)) continue;
       if (connection.silenceMsMax <= silentMs) connection.close(Reason.serverUnavailable, OUT_OF_TOUCH);
       else connection.close(Reason.sessionTakenOver, TAKEN_OVER);
     }
-    this.#backlogged = undefined;
     this.#isStranded = false;
     this.uplink.onWelcome();
   }

@@ -34,6 +34,11 @@ export class LimitLog {
     private readonly logger: Logger,
   ) {}
 
+  /** For what is logged elsewhere. */
+  count(limit: LimitName): void {
+    this.counts[limit]++;
+  }
+
   note(limit: LimitName, account: string, clientId: string): void {
     const count = ++this.counts[limit];
     const nowMs = this.clock.monotonicMs();

@@ -74,7 +74,10 @@ export class PublishOrder {
   /** Later messages wait for the answer to a request that is in turn. Undefined if the request has to wait. */
   ask(bytes: Buffer, onAnswer: OnAnswer, isInTurn: boolean): Pending | undefined {
     const { uplink } = this.context;
-    if (this.#blocked !== undefined) return void this.#block({ kind: "request", bytes, onAnswer, isInTurn });
+    if (this.#blocked !== undefined) {
+      this.#block({ kind: "request", bytes, onAnswer, isInTurn });
+      return undefined;
+    }
     if (!isInTurn) return uplink.ask(bytes, onAnswer);
     const followers: Message[] = (this.#followers = []);
     return uplink.ask(bytes, (answer) => {

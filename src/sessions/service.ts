@@ -248,7 +248,7 @@ export class SessionService implements Sessions {
     const { router } = account;
     const replica = [...this.setup.replicas.open].find((each) => each.leader === leader)!;
     if (directory.format >= 2) leader.beginIncarnation();
-    const onLeftOut = (): void => void this.#limits.counts.stream++;
+    const onLeftOut = (): void => this.#limits.count("stream");
     const carrier = new Carrier({ platform, logger, directory, courier, account, onLeftOut }, leader);
     const eviction = this.#eviction;
     leader.surroundings = {

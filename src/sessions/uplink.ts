@@ -70,6 +70,10 @@ export class Uplink {
     this.token = this.#draw();
   }
 
+  get linked(): boolean {
+    return this.#linked;
+  }
+
   get congested(): boolean {
     return this.#heldBytes > CONGESTED_BYTES;
   }

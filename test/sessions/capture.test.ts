@@ -127,7 +127,7 @@ for (const [what, config] of [
   ["is above max_bytes", { max_bytes: 1000 }],
   ["is above max_bytes and cannot displace anything", { max_bytes: 1000, discard: "new" }],
   ["is above its account's limit", { storage: "memory" }],
-])
+] as const)
   script(`a publish that ${what} is refused to all, and the next is stored`, 1, async (fleet) => {
     const [host] = fleet.hosts;
     await fleet.addStream("S", ["news"], config);

@@ -99,7 +99,7 @@ export class Device {
   /** Acknowledges the QoS 1 deliveries that it was deaf to, and all from here on. */
   listen() {
     this.deaf = false;
-    for (const messageId of [...this.#sentOnThisConnection]) this.#send({ cmd: "puback", messageId });
+    for (const messageId of this.#sentOnThisConnection) this.#send({ cmd: "puback", messageId });
     this.#sentOnThisConnection.clear();
   }
 

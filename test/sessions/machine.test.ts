@@ -322,7 +322,8 @@ test("logs of format 1 give the checkpoints that the release which wrote that fo
     const replica = new Replica();
     playAtRandom(new SeededRandom(seed), new Log([replica], FORMAT_1_LIMITS, 1), 1, () => {
       replica.checkpoint();
-      for (const key of [...replica.records.keys()].sort()) hash.update(key).update(replica.records.get(key));
+      for (const key of [...replica.records.keys()].sort((a, b) => (a < b ? -1 : 1)))
+        hash.update(key).update(replica.records.get(key));
     });
   }
   expect(hash.digest("hex")).toBe("d79cc41935cbff0e3eb9cbad14c863f7229b5465d45db943223d2ce0bea95c9f");

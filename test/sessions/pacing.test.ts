@@ -63,9 +63,9 @@ script(
 for (const [protocol, open] of [
   ["NATS", natsPublisher],
   ["MQTT", mqttPublisher],
-])
+] as const)
   script(
-    `a ${protocol} publisher is held for a device that reads more slowly than it writes`,
+    `a publisher over ${protocol} is held for a device that reads more slowly than it writes`,
     async (fleet) => {
       const { world } = fleet;
       world.network.delayMs = { min: 0.02, max: 0.02 };

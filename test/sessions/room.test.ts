@@ -109,7 +109,7 @@ script(
 for (const [what, setup, payloads] of [
   ["the store", { options: LIMITED }, padded(120)],
   ["memory", { heapBytesMax: 256 * KIB }, numbers(400)],
-])
+] as const)
   script(
     `a connected device that fills ${what} loses nothing, and publishers are refused`,
     1,
