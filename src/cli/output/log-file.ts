@@ -68,9 +68,11 @@ export class LogFile {
     const previous = this.#descriptor;
     this.#descriptor = options.logFile === undefined ? STANDARD_ERROR : openLogFile(options.logFile);
     this.options = options;
-    const stats = fstatSync(this.#descriptor);
+    // Without `bigint`, Node.js 20 keeps the result where its `realpath` looks. After a pipe's it stops following
+    // symbolic links, and a package that is loaded later through one, as pnpm installs them, has no exports.
+    const stats = fstatSync(this.#descriptor, { bigint: true });
     // A device, such as /dev/stdout, must never be renamed.
-    this.#bytes = stats.isFile() ? stats.size : -Infinity;
+    this.#bytes = stats.isFile() ? Number(stats.size) : -Infinity;
     if (previous !== STANDARD_ERROR) closeSync(previous);
   }
 
