@@ -3,6 +3,9 @@ import type { Clock, Timer } from "../platform/clock.js";
 /** How late a deadline may be noticed. */
 export const TICK_MS = 250;
 
+/** A timer that is this late means that the server was not running. It then reads for as long before it judges. */
+const STALL_MS = 1000;
+
 export interface Watched {
   /** The tick that it is filed under, or 0. Only `Deadlines` writes it. */
   filedTick: number;
@@ -48,9 +51,12 @@ export class Deadlines {
     watched.filedTick = 0;
   }
 
-  #wait(): void {
-    const timer = this.clock.after(TICK_MS, () => {
+  #wait(delayMs = TICK_MS): void {
+    const dueMs = this.clock.monotonicMs() + delayMs;
+    const timer = this.clock.after(delayMs, () => {
       const nowMs = this.clock.monotonicMs();
+      // A packet that a device began in time may be more than its socket held, and needs longer than one read.
+      if (nowMs - dueMs > STALL_MS && delayMs === TICK_MS) return this.#wait(STALL_MS);
       // After a stall, what devices sent in time is still unread. It is read before they are judged.
       this.clock.defer(() => this.#timer === timer && this.#sweep(nowMs));
     });

@@ -122,3 +122,17 @@ script("a server that is cut off closes its devices, so that they can try anothe
   await fleet.world.sleep(20_000);
   expect(devices.filter(({ ready }) => !ready).map(({ clientId }) => clientId)).toEqual([name]);
 });
+
+script(
+  "a server that wakes reads all of a large packet before it calls its device silent",
+  1,
+  async (fleet) => {
+    const { leader, devices, watcher } = await devicesWithWills(fleet, 10);
+    fleet.world.network.delayMs = { min: 1, max: 1 };
+    fleet.world.network.windowBytes = 4096;
+    leader.machine.pause(20_000);
+    devices[0].publish("bulk", "x".repeat(100_000), 1);
+    await fleet.world.sleep(30_000);
+    expect([watcher.payloads, devices[0].acknowledged.length]).toEqual([[], 1]);
+  },
+);
