@@ -110,6 +110,15 @@ export const CONSUMER_EXCUSES: Excuse[] = [
       lostPending(difference, facts),
   },
   {
+    row: "A new filter that leaves out a message awaiting an ack",
+    parts: true,
+    covers: (difference, facts) =>
+      isProgress(difference) &&
+      facts.step.kind !== "ack" &&
+      lostPending(difference, facts) &&
+      hasHadNewFilter(difference, facts),
+  },
+  {
     row: "`ack_floor.last_active` of a consumer without acks",
     covers: (difference, { after }) =>
       difference.path.endsWith("ack_floor.last_active") &&
@@ -166,6 +175,17 @@ export const CONSUMER_EXCUSES: Excuse[] = [
       lostPending(difference, facts),
   },
   {
+    row: "A new filter that leaves out a message awaiting an ack",
+    parts: true,
+    covers: (difference, { before, after }) =>
+      difference.path.startsWith("stream.state.") &&
+      after.stream?.config.retention === "interest" &&
+      after.consumers.some(({ name, num_ack_pending }) => {
+        const own = { ...difference, path: `consumers.${name}.` };
+        return num_ack_pending > 0 && isRefiltered(own, { before, after });
+      }),
+  },
+  {
     row: "A new filter that takes in messages after the last delivery",
     parts: true,
     covers: (difference, facts) =>
@@ -173,8 +193,18 @@ export const CONSUMER_EXCUSES: Excuse[] = [
   },
 ];
 
-function isRefiltered(difference: Difference, { before, after }: Case): boolean {
+function isRefiltered(difference: Difference, { before, after }: Pick<Case, "before" | "after">): boolean {
   const [earlier, later] = [before, after].map((view) => consumerIn(view, difference)?.config);
   const filters = (config: Fields) => String([config.filter_subject, config.filter_subjects]);
   return earlier !== undefined && later !== undefined && filters(earlier) !== filters(later);
+}
+
+function hasHadNewFilter({ path }: Difference, { history }: Case): boolean {
+  const subject = `CONSUMER.CREATE.S.${path.split(".")[1]}`;
+  const filters = history.flatMap((step) => {
+    if (step.kind !== "api" || step.subject !== subject || typeof step.body === "string") return [];
+    const config = step.body.config as Fields;
+    return String([config.filter_subject, config.filter_subjects]);
+  });
+  return new Set(filters).size > 1;
 }
