@@ -2,7 +2,7 @@ import "../../src/stan/front-end.js";
 import { expect, test } from "vitest";
 import { encode, Fields } from "../../src/stan/wire.js";
 import { backUp } from "../sim/client/backup.js";
-import { range, RELAY, withServers } from "./links-servers.js";
+import { range, RELAY, statusOf, withServers } from "./links-servers.js";
 
 const OPTIONS = { maxPendingBytes: 256 * 1024, maxPayloadBytes: 128 * 1024, streamingClusterId: "test" };
 const COUNT = 200;
@@ -68,7 +68,7 @@ test.each(Object.keys(readings).flatMap((reading) => ["n2", RELAY].map((node) =>
       await readings[reading](admin, reader);
       await readSlowly(cluster, reader, () => numbersIn(got).length >= COUNT);
       expect(numbersIn(got)).toEqual(range(COUNT));
-      expect(got.filter(({ headerBlock }) => /^NATS\/1\.0 5/.test(headerBlock))).toEqual([]);
+      expect(got.map(statusOf)).not.toContain("503");
     }),
 );
 

@@ -11,6 +11,7 @@ import { Accounts } from "../../../src/routing/account.js";
 import { Forwarding } from "../../../src/routing/forwarding/forwarding.js";
 import { writeInterest } from "../../../src/routing/forwarding/interest.js";
 import { MessageWriter } from "../../../src/routing/forwarding/messages.js";
+import { writeResume } from "../../../src/routing/forwarding/wire.js";
 import type { Message } from "../../../src/routing/message.js";
 import { setUpAccounts } from "../../../src/server/accounts.js";
 import { ByteWriter } from "../../../src/support/bytes.js";
@@ -99,7 +100,10 @@ export function seeds(): Buffer[] {
     record(Signal.members, toJson([{ name: "y", address }])),
     record(Signal.credit, Buffer.alloc(12)),
     record(2, record(REQUEST_TAG, new ByteWriter().count(1).text("echo").view())),
+    frame("resume", writeResume({ routeId: 1, next: 0, sentEnd: 0, lateEnd: 1 })),
+    frame("flow", new ByteWriter().byte(0).count(4096).byte(1).text("a  $G").byte(2).text("a  $G").view()),
     frame("messages", messages.view()),
+    record(Signal.suspend, Buffer.alloc(0)),
   ];
   const inputs = [HELLO, HELLO, Buffer.concat(link), interest.view(), messages.view(), append];
   return inputs.map((input, mode) => Buffer.concat([Buffer.of(mode), input]));
