@@ -178,7 +178,7 @@ export const CONSUMER_EXCUSES: Excuse[] = [
     row: "A new filter that leaves out a message awaiting an ack",
     parts: true,
     covers: (difference, { before, after }) =>
-      difference.path.startsWith("stream.state.") &&
+      difference.path.startsWith("stream.") &&
       after.stream?.config.retention === "interest" &&
       after.consumers.some(({ name, num_ack_pending }) => {
         const own = { ...difference, path: `consumers.${name}.` };
