@@ -99,6 +99,7 @@ class Run {
     }
     this.faulty = false;
     world.network.heal();
+    for (const { machine } of fleet.hosts) machine.disk.readFault = undefined;
     await fleet.until("every server is back", () => fleet.running.length === fleet.hosts.length);
     await fleet.until("every publish is finished", () => this.devices.every((one) => one.unfinished === 0));
     const total = [...this.counts.values()].reduce((sum, count) => sum + count);
