@@ -80,6 +80,13 @@ groups:
           summary: "{{ $labels.instance }} turns connections away for want of file handles"
           runbook: runbooks.md#holdfastoutoffilehandles
 
+      - alert: HoldfastSessionsEvicted
+        expr: increase(holdfast_mqtt_evicted_sessions_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has ended absent MQTT sessions to make room"
+          runbook: runbooks.md#holdfastsessionsevicted
+
       - alert: HoldfastServerMissing
         expr: min by (job) (holdfast_members - 1 - holdfast_peers) > 0
         for: 5m

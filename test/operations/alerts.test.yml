@@ -129,6 +129,21 @@ tests:
               runbook: runbooks.md#holdfastoutoffilehandles
       - { eval_time: 20m, alertname: HoldfastOutOfFileHandles }
 
+  - name: an eviction of sessions is reported for an hour
+    interval: 1m
+    input_series:
+      - { series: 'holdfast_mqtt_evicted_sessions_total{instance="a"}', values: 0x9 2x80 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: HoldfastSessionsEvicted }
+      - eval_time: 60m
+        alertname: HoldfastSessionsEvicted
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: a has ended absent MQTT sessions to make room
+              runbook: runbooks.md#holdfastsessionsevicted
+      - { eval_time: 75m, alertname: HoldfastSessionsEvicted }
+
   - name: each kind of storage is held to its own limit
     interval: 1m
     input_series:
