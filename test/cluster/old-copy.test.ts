@@ -230,6 +230,44 @@ test("no power cut, kill or stop is taken for an old copy", () =>
     }
   }));
 
+describe("a member waits for no node that has been removed", () => {
+  const runOn = (size: number, story: (rig: Rig) => Promise<void>) =>
+    Rig.runOn(
+      Array.from({ length: size }, () => ({})),
+      story,
+    );
+
+  async function shrinkTo(rig: Rig, size: number) {
+    for (const host of rig.hosts.slice(size)) {
+      const remove = () => rig.api("SERVER.REMOVE", { peer: host.machine.name });
+      await rig.until("its removal", async () => (await remove())?.success === true);
+      await rig.world.sleep(1000);
+      await host.stop();
+    }
+  }
+
+  test.each([
+    [3, 1, 1],
+    [5, 3, 2],
+  ])("when %i nodes have become %i, and %i come back from a kill", (before, after, returning) =>
+    runOn(before, async (rig) => {
+      await shrinkTo(rig, after);
+      for (const host of rig.running) host.kill();
+      await rig.start(...rig.hosts.slice(0, returning));
+      await rig.healthy();
+    }),
+  );
+
+  test("though it was down while they were", () =>
+    runOn(5, async (rig) => {
+      await rig.host("n3").stop();
+      await shrinkTo(rig, 3);
+      await rig.host("n2").stop();
+      await rig.start(rig.host("n3"));
+      await rig.healthy();
+    }));
+});
+
 test("of two founders, one that is wiped before the first election is no obstacle", () => {
   const rig = new Rig(new World(1), { clusterSize: 2 }, TUNING);
   const [first, second] = rig.hosts;

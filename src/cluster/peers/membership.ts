@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { AnyGroup } from "../../group/group.js";
+import { decodeMembership } from "../../raft/membership.js";
 import { Refusal } from "../../stream/refusal.js";
 import { UNAVAILABLE } from "../../stream/refusals.js";
 import { StreamReplica } from "../../stream/replica.js";
@@ -86,7 +87,13 @@ export class ClusterMembership implements Cluster {
       syncCatalog: (timeoutMs) => this.syncCatalog(timeoutMs),
       abandonSequences: (ids) => this.#abandonSequences(ids),
     });
-    this.#witnesses = new Witnesses(core, mesh, records, (witness) => this.#onRolledBack(witness));
+    this.#witnesses = new Witnesses(
+      core,
+      mesh,
+      records,
+      () => this.#catalogVoters(),
+      (witness) => this.#onRolledBack(witness),
+    );
     new CheckpointSource(core, mesh, scrub);
     registrar.surroundings = {
       clusterName: mesh.clusterName,
@@ -123,8 +130,7 @@ export class ClusterMembership implements Cluster {
     this.#watchSelf();
     if (group !== undefined) {
       await this.#rollback.resume();
-      const members = new Set([...group.appliedBase().membership.voters, ...this.members()]);
-      if (!(await this.#witnesses.whenHeard([...members]))) return;
+      if (!(await this.#witnesses.whenHeard())) return;
       this.#awaitsWitnesses = false;
     }
     startGroups();
@@ -363,6 +369,14 @@ export class ClusterMembership implements Cluster {
 
   #groupOf(id: number): AnyGroup | undefined {
     return this.parts.core.slots.get(id)?.current.group;
+  }
+
+  /** As Raft counts them, which is by the end of the log, whether or not the group has started. */
+  #catalogVoters(): readonly string[] {
+    const group = this.parts.catalog()?.group;
+    if (group === undefined) return [];
+    const change = group.unapplied().findLast(({ kind }) => kind === "membership");
+    return (change === undefined ? group.appliedBase().membership : decodeMembership(change.data)).voters;
   }
 
   #catalogTrouble(): string | undefined {

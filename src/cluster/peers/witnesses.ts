@@ -4,6 +4,7 @@
 // a node asks what the peer remembers of it. No crash takes back what was synced, so a mark that the store's own
 // history does not contain was made by another copy of it.
 import type { Timer } from "../../platform/clock.js";
+import { isMajority } from "../../raft/membership.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import type { NodeCore } from "../core.js";
 import type { Mesh, Peer } from "../links/mesh.js";
@@ -25,6 +26,13 @@ const LINEAGES_MAX = 8;
 const ID_BYTES = 12;
 const NOTHING = Buffer.alloc(0);
 
+/** A peer's answer to a node that asks about its own store. */
+interface Recollection {
+  readonly sighting?: Sighting | undefined;
+  /** The catalog's voters, by the end of the peer's log. */
+  readonly voters: readonly string[];
+}
+
 export class Witnesses {
   /** Saved with the start of this run, and undefined until then. */
   #history: StoreHistory | undefined;
@@ -37,7 +45,8 @@ export class Witnesses {
   readonly #asked = new WeakSet<Peer>();
   /** Links whose nodes have answered, and may be told of this store. */
   readonly #answered = new WeakSet<Peer>();
-  readonly #answeredNames = new Set<string>();
+  /** The catalog's voters according to each node that has answered. */
+  readonly #votersByNode = new Map<string, readonly string[]>();
   #onAnswer = (): void => {};
   #rollingBack: Promise<void> | undefined;
   readonly #telling: Throttle;
@@ -48,6 +57,7 @@ export class Witnesses {
     private readonly core: NodeCore,
     private readonly mesh: Mesh,
     private readonly records: NodeRecords,
+    private readonly voters: () => readonly string[],
     private readonly onRolledBack: (witness: string) => Promise<void>,
   ) {
     this.#savesAtStart = core.store.manifest.savedSerial;
@@ -56,7 +66,7 @@ export class Witnesses {
     this.#saving = new Throttle(core, SAVE_MS, () => this.#saveSightings());
     mesh.serve(RECALL, (from, request) => {
       const sighting = this.#sightingOf(from.name, request.toString());
-      return Promise.resolve(sighting === undefined ? NOTHING : encodeJson(sighting));
+      return Promise.resolve(encodeJson({ sighting, voters: voters() } satisfies Recollection));
     });
     mesh.serve(MARK, (from, request) => {
       this.#onMark(from, decodeJson<StoreMark>(request));
@@ -86,18 +96,24 @@ export class Witnesses {
     for (const peer of this.mesh.peers.values()) this.#ask(peer);
   }
 
-  /** Resolves once enough of the members have answered for the store to be used. False if the node stops first. */
-  async whenHeard(members: readonly string[]): Promise<boolean> {
+  /**
+   * Resolves once a majority of the catalog's voters has answered for the store. False if the node stops first.
+   * Nodes may have come and gone unknown to this store, so the voters that any peer names will do as well as its own.
+   */
+  async whenHeard(): Promise<boolean> {
     const { core, mesh } = this;
-    const names = this.#answeredNames;
-    const others = members.filter((name) => name !== core.self);
+    const heard = this.#votersByNode;
+    const own = this.voters();
+    heard.set(core.self, own.length > 0 ? own : [core.self]);
+    const hasAnswered = (node: string): boolean => heard.has(node);
     // A store that knows of no other member may date from before they joined.
     const isAll = (): boolean =>
-      others.length > 0
-        ? others.every((name) => names.has(name))
-        : names.size + 1 >= (mesh.expectedSize ?? 1);
-    const isMajority = (): boolean =>
-      2 * (names.size + 1) > others.length + 1 || this.#rollingBack !== undefined;
+      own.some((node) => node !== core.self)
+        ? own.every(hasAnswered)
+        : heard.size >= (mesh.expectedSize ?? 1);
+    const isEnough = (): boolean =>
+      this.#rollingBack !== undefined ||
+      [...heard.values()].some((voters) => isMajority({ voters, learners: [] }, hasAnswered));
     const until = (holds: () => boolean): Promise<void> =>
       new Promise((resolve) => {
         this.#onAnswer = () => {
@@ -105,7 +121,7 @@ export class Witnesses {
         };
         this.#onAnswer();
       });
-    await core.within(Infinity, until(isMajority));
+    await core.within(Infinity, until(isEnough));
     await core.within(GRACE_MS, until(isAll));
     await core.within(Infinity, this.#rollingBack);
     return !core.stopping;
@@ -125,24 +141,30 @@ export class Witnesses {
   }
 
   async #consult(peer: Peer): Promise<void> {
-    const { core, mesh } = this;
     const { lineage } = this.#history!;
-    // An earlier release remembers nothing.
-    let answer: Buffer | undefined = peer.profile.format < 2 ? NOTHING : undefined;
-    while (answer === undefined) {
-      const calling = mesh.call(peer.name, RECALL, Buffer.from(lineage), "raft", CALL_TIMEOUT_MS);
-      answer = await core.within(Infinity, calling);
-      if (answer === undefined && (!(await core.sleep(RETRY_MS)) || mesh.peers.get(peer.name) !== peer))
-        return;
-    }
-    const isNews = answer.length > 0 && lineage === this.#history!.lineage;
-    if (isNews && !this.#contains(decodeJson<Sighting>(answer)))
+    const answer = await this.#recall(peer, lineage);
+    if (answer === undefined) return;
+    const { sighting, voters } = answer;
+    if (sighting !== undefined && lineage === this.#history!.lineage && !this.#contains(sighting))
       this.#rollingBack = this.#beginLineage(peer.name);
-    this.#answeredNames.add(peer.name);
+    this.#votersByNode.set(peer.name, voters);
     this.#onAnswer();
     await this.#rollingBack;
     this.#answered.add(peer);
     this.#tell([peer]);
+  }
+
+  /** Undefined if the link ends, or the node stops, before there is an answer. */
+  async #recall(peer: Peer, lineage: string): Promise<Recollection | undefined> {
+    const { core, mesh } = this;
+    // An earlier release remembers nothing and cannot say who else to wait for, so its being there has to do.
+    if (peer.profile.format < 2) return { voters: [peer.name] };
+    do {
+      const calling = mesh.call(peer.name, RECALL, Buffer.from(lineage), "raft", CALL_TIMEOUT_MS);
+      const answer = await core.within(Infinity, calling);
+      if (answer !== undefined) return decodeJson<Recollection>(answer);
+    } while ((await core.sleep(RETRY_MS)) && mesh.peers.get(peer.name) === peer);
+    return undefined;
   }
 
   /** Whether this store has been where a peer last saw it. */
