@@ -121,8 +121,6 @@ function inDigits(_: string, value: unknown): unknown {
 export async function checkIdleCostsNothing(cluster: Cluster): Promise<void> {
   const delayMs = Math.max(...cluster.nodes.map(({ host }) => host.tuning.checkpointDelayMs));
   cluster.disconnectClients();
-  // A node keeps asking for the time for as long as its clock is wrong.
-  for (const { host } of cluster.nodes) host.machine.clockOffsetMs = 0;
   if ((await idleCost(cluster, WIND_DOWN_MS + delayMs, IDLE_MS)) === undefined) return;
   // A checkpoint that leaves garbage is followed by another. Waiting for that in every run would be slow.
   const cost = await idleCost(cluster, LONG_IDLE_MS, LONG_IDLE_MS);
