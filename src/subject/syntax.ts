@@ -10,8 +10,15 @@ const STAR = 0x2a;
 const GREATER = 0x3e;
 const SPACE = 0x20;
 
+/** What matching asks of a subject. A string has it, and so can stored bytes without being decoded. */
+export interface Spelling {
+  readonly length: number;
+  charCodeAt(at: number): number;
+  indexOf(character: string, from: number): number;
+}
+
 /** Where the token that begins at `start` ends: at the next dot, or the end of the subject. */
-export function tokenEnd(subject: string, start: number): number {
+export function tokenEnd(subject: Spelling, start: number): number {
   const dot = subject.indexOf(".", start);
   return dot === -1 ? subject.length : dot;
 }
@@ -51,7 +58,7 @@ function isWhitespace(code: number): boolean {
 }
 
 /** Whether a valid filter takes a subject, whose every token is read as plain text. It allocates nothing. */
-export function subjectMatches(filter: string, literal: string): boolean {
+export function subjectMatches(filter: string, literal: Spelling): boolean {
   let inFilter = 0;
   let inLiteral = 0;
   while (inFilter < filter.length) {

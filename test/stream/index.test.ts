@@ -153,6 +153,34 @@ test("a filter finds and counts what a scan does", () => {
   fc.assert(property, { numRuns: 200 });
 });
 
+test("a filter takes a stored subject exactly when it takes the text that a client is sent", () => {
+  const texts = ["a", "é", "Ã©", "😀", "\ufffd", "*a", "a>"];
+  const broken = [[0xc3], [0xf0, 0x9f], [0xed, 0xa0, 0xbd]];
+  const tokens = fc.constantFrom(
+    ...[...texts, ...broken].map((token) => Buffer.from(token).toString("latin1")),
+  );
+  const wanted = fc.constantFrom(...texts, "\ud83d", "*", "*");
+  const sizes = { minLength: 1, maxLength: 2 };
+  const property = fc.property(
+    fc.array(tokens, sizes),
+    fc.array(wanted, sizes),
+    fc.boolean(),
+    (stored, asked, isOpen) => {
+      const index = new MessageIndex(1);
+      const subject = Buffer.from(stored.join("."), "latin1");
+      add(index, { sequence: 1, subject });
+      const filter = Filter.of(index, [...asked, ...(isOpen ? [">"] : [])].join("."));
+      const count = Number(filter.takes(subject.toString()));
+      expect([Number(filter.includes(1)), filter.countFrom(1), filter.next(1)]).toEqual([
+        count,
+        count,
+        count,
+      ]);
+    },
+  );
+  fc.assert(property, { numRuns: 3000 });
+});
+
 test("full pages that are thinned to a few survivors still find them", () => {
   const index = new MessageIndex(1);
   const last = 3 * PAGE_SEQUENCES;

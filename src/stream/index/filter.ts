@@ -10,8 +10,10 @@ const SCAN_ROWS_MIN = 4096;
 export class Filter {
   readonly matchesAll: boolean;
   readonly isLiteral: boolean;
-  /** What every match begins with. Made on first use, since most literal filters need none. */
-  #prefix: string | undefined = undefined;
+  /** A store of format 1 may have subjects that are not UTF-8. They are read as U+FFFD, which their bytes are not. */
+  readonly #needsDecoding: boolean;
+  /** With each byte as a character. Made on first use, since most literal filters need none. */
+  #undecoded: readonly string[] | undefined = undefined;
 
   /** No subjects means all. */
   constructor(
@@ -19,9 +21,8 @@ export class Filter {
     readonly subjects: readonly string[],
   ) {
     this.matchesAll = subjects.length === 0 || subjects.includes(">");
-    // A store of format 1 may have subjects that are not UTF-8. They are read as U+FFFD, which no look-up by bytes finds.
-    this.isLiteral =
-      !this.matchesAll && subjects.every((each) => isLiteralSubject(each) && !each.includes("\ufffd"));
+    this.#needsDecoding = subjects.some((each) => each.includes("\ufffd") || !each.isWellFormed());
+    this.isLiteral = !this.matchesAll && !this.#needsDecoding && subjects.every(isLiteralSubject);
   }
 
   static of(index: MessageIndex, subject: string | undefined): Filter {
@@ -110,8 +111,12 @@ export class Filter {
 
   #matches(id: number): boolean {
     const table = this.index.subjects;
-    // Decoding a subject costs more than matching it, and most that a scan passes over differ early.
-    return table.startsWith(id, (this.#prefix ??= sharedPrefix(this.subjects))) && this.takes(table.text(id));
+    if (this.#needsDecoding) return this.takes(table.text(id));
+    // Decoding costs more than matching, and well-formed text is equal exactly where its bytes are.
+    const subject = table.undecoded(id);
+    this.#undecoded ??= this.subjects.map((each) => Buffer.from(each).toString("latin1"));
+    for (const filter of this.#undecoded) if (subjectMatches(filter, subject)) return true;
+    return false;
   }
 
   /** Comes at the answer from three sides at once, since any one of them may be a long way off. */
@@ -130,11 +135,4 @@ export class Filter {
     }
     return low;
   }
-}
-
-/** The ASCII text that all of the filters have before any wildcard. */
-function sharedPrefix(filters: readonly string[]): string {
-  let prefix = /^[^*>\P{ASCII}]*/u.exec(filters[0] ?? "")![0];
-  for (const filter of filters) while (!filter.startsWith(prefix)) prefix = prefix.slice(0, -1);
-  return prefix;
 }

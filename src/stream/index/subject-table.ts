@@ -1,3 +1,4 @@
+import type { Spelling } from "../../subject/syntax.js";
 import { ByteTable, OWN_FIRST_NUMBER, OWN_SECOND_NUMBER, OWN_WORD } from "./byte-table.js";
 import type { Records } from "./records.js";
 
@@ -6,6 +7,24 @@ const FIRST = OWN_FIRST_NUMBER;
 const LAST = OWN_SECOND_NUMBER;
 
 const TEXTS_CACHED = 1024;
+const NO_BYTES = Buffer.alloc(0);
+
+class Undecoded implements Spelling {
+  bytes: Buffer = NO_BYTES;
+  start = 0;
+  length = 0;
+
+  charCodeAt(at: number): number {
+    return this.bytes[this.start + at]!;
+  }
+
+  indexOf(character: string, from: number): number {
+    const { bytes, start, length } = this;
+    const code = character.charCodeAt(0);
+    for (let at = from; at < length; at++) if (bytes[start + at] === code) return at;
+    return -1;
+  }
+}
 
 /**
  * The subjects that have messages, each with its count and the ends of its chain. Ids differ between
@@ -15,6 +34,7 @@ export class SubjectTable {
   readonly names: ByteTable;
   readonly #records: Records;
   readonly #texts = new Map<number, string>();
+  readonly #undecoded = new Undecoded();
 
   constructor(seed: number) {
     this.names = new ByteTable(seed);
@@ -53,15 +73,14 @@ export class SubjectTable {
     if (this.#texts.size > 0) this.#texts.delete(id);
   }
 
-  /** For a prefix of ASCII. It decodes nothing. */
-  startsWith(id: number, prefix: string): boolean {
+  /** The subject with each of its bytes as a character, until the next call. */
+  undecoded(id: number): Spelling {
     const { names } = this;
-    if (names.lengthOf(id) < prefix.length) return false;
-    const bytes = names.bytesOf(id);
-    const start = names.startOf(id);
-    for (let at = prefix.length - 1; at >= 0; at--)
-      if (bytes[start + at] !== prefix.charCodeAt(at)) return false;
-    return true;
+    const spelling = this.#undecoded;
+    spelling.bytes = names.bytesOf(id);
+    spelling.start = names.startOf(id);
+    spelling.length = names.lengthOf(id);
+    return spelling;
   }
 
   /** As `decode`, from a cache where the subjects are few enough for it to hit. */
