@@ -101,3 +101,28 @@ test("a stream that is missing or denies deletes is refused", async () => {
   expect(await t.run("NONE")).toMatchObject({ code: 1, stderr: expect.stringContaining("stream not found") });
   expect(await t.count()).toBe(0);
 });
+
+test("a stored letter is not given up for a copy in one server's memory, unless that is asked for", async () => {
+  const t = await withLetters({ storage: "memory" });
+  const { code, stdout } = await t.run("DEAD");
+  expect(code).toBe(3);
+  expect(stdout).toMatch(/^1: .*stream S is in one server's memory.*--allow-volatile/);
+  expect([await t.count(), await t.count("DEAD")]).toEqual([0, 3]);
+  expect((await t.run("DEAD", "--allow-volatile")).code).toBe(0);
+  expect([await t.bodies("S"), await t.bodies()]).toEqual([["1", "2", "3"], []]);
+});
+
+test("a letter goes into a stream that acks before its sync only where one journal has them both", async () => {
+  const t = await withLetters({ persist_mode: "async" });
+  const problems = async () => {
+    const found = [];
+    for await (const { problem } of redriveLetters(t.nc, "DEAD", { subject: "s.b" }, false))
+      found.push(problem);
+    return found;
+  };
+  t.nc.info.cluster = "several";
+  expect(await problems()).toEqual([expect.stringContaining("acknowledges before its sync")]);
+  delete t.nc.info.cluster;
+  expect(await problems()).toEqual([undefined]);
+  expect([await t.count(), await t.count("DEAD")]).toEqual([1, 2]);
+});

@@ -47,6 +47,7 @@ function parse(args: readonly string[]): { name: string; options: Options } {
     .option("--stream <name>", "only those that died in this stream")
     .option("--consumer <name>", "only those that died in this consumer")
     .option("--subject <filter>", "only those whose own subject matches")
+    .option("--allow-volatile", "also those whose stream could lose them in a restart")
     .option("--dry-run", "list them, and change nothing")
     .option("--json", "print a line of JSON for each")
     .addHelpText("after", `\nExits with ${EXIT_SOME_LEFT} if any could not go back.`)

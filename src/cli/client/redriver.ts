@@ -1,6 +1,13 @@
 // Puts dead letters back on their subjects. A letter is deleted only after its message is acknowledged, and the
 // message's id is made from the letter, so a run that is interrupted between the two repeats nothing when run again.
-import { JetStreamApiError, jetstream, jetstreamManager, type StreamInfo } from "@nats-io/jetstream";
+import {
+  JetStreamApiError,
+  jetstream,
+  jetstreamManager,
+  PersistMode,
+  StorageType,
+  type StreamConfig,
+} from "@nats-io/jetstream";
 import { MsgHdrsImpl, type NatsConnection } from "@nats-io/transport-node";
 import { z } from "zod";
 import { type Content, type Death, unseal } from "../../jetstream/dead-letters/envelope.js";
@@ -31,6 +38,8 @@ export interface Selection {
   readonly consumer?: string | undefined;
   /** May have wildcards. */
   readonly subject?: string | undefined;
+  /** Also those whose stream could lose them. */
+  readonly allowVolatile?: true | undefined;
 }
 
 export interface Handled {
@@ -52,15 +61,17 @@ export async function* redriveLetters(
   const { config, state } = await manager.streams.info(name);
   if (config.deny_delete || config.sealed)
     throw new Error(`stream ${name} does not allow deletes, so its letters would go back at every run`);
-  const streams: StreamInfo[] = [];
-  for await (const info of manager.streams.list()) streams.push(info);
-  const captured = streams.flatMap((info) => (info.config.no_ack ? [] : (info.config.subjects ?? [])));
+  const targets: StreamConfig[] = [];
+  for await (const info of manager.streams.list()) if (!info.config.no_ack) targets.push(info.config);
+  const mayLose = selection.allowVolatile === true || isVolatile(config);
+  const isClustered = connection.info?.cluster !== undefined;
 
   for await (const stored of messagesOf(connection, name, state.last_seq)) {
     const letter = unseal({ headers: stored.hdrs, payload: stored.data });
     if (letter === undefined || !isSelected(letter.death, selection)) continue;
     const { death, original } = letter;
-    let problem = subjectProblem(death.Subject, captured);
+    const target = targetOf(death.Subject, targets);
+    let problem = typeof target === "string" ? target : mayLose ? undefined : riskOf(target, isClustered);
     if (problem === undefined && !dryRun) {
       problem = await putBack(connection, death.Subject, original, `${name}.${stored.seq}.${stored.time}`);
       if (problem === undefined)
@@ -94,12 +105,27 @@ function isSelected(death: Death, { stream, consumer, subject }: Selection): boo
   );
 }
 
-/** Anyone who may publish to the dead-letter stream can write these headers, and must not gain the operator's reach. */
-function subjectProblem(subject: string, captured: readonly string[]): string | undefined {
+/** Gives the stream that captures the subject, or why there is none. */
+function targetOf(subject: string, targets: readonly StreamConfig[]): StreamConfig | string {
+  // Anyone who may publish to the dead-letter stream can write its headers, and must not gain the operator's reach.
   if (!isLiteralSubject(subject) || isServerSubject(subject)) return "that is not a subject to publish to";
-  return captured.some((filter) => subjectMatches(filter, subject))
-    ? undefined
-    : "no stream captures and acknowledges that subject";
+  const target = targets.find(({ subjects }) =>
+    (subjects ?? []).some((filter) => subjectMatches(filter, subject)),
+  );
+  return target ?? "no stream captures and acknowledges that subject";
+}
+
+function isVolatile({ storage, num_replicas }: StreamConfig): boolean {
+  return storage === StorageType.Memory && num_replicas === 1;
+}
+
+/** Says so if the stream's ack does not show that the message will outlast the letter. */
+function riskOf(target: StreamConfig, isClustered: boolean): string | undefined {
+  const advice = "and could lose it; --allow-volatile sends it all the same";
+  if (isVolatile(target)) return `stream ${target.name} is in one server's memory ${advice}`;
+  // On one server the delete follows the publish in the journal, so no crash can keep it and lose the publish.
+  const isEarly = target.persist_mode === PersistMode.Async && isClustered;
+  return isEarly ? `stream ${target.name} acknowledges before its sync ${advice}` : undefined;
 }
 
 /** Gives the reason if the message is refused, and throws if the server does not answer. */
