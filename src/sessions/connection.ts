@@ -49,6 +49,7 @@ export class Connection implements Attachment, Listener {
   accepted = false;
   /** How long it is kept while its node and the leader are out of touch. */
   readonly silenceMsMax: number;
+  readonly hasWill: boolean;
   #ended = false;
   #connecting: Pending | undefined;
   #isHeld = false;
@@ -66,6 +67,7 @@ export class Connection implements Attachment, Listener {
   ) {
     const { version, receiveMaximum, silenceMsMax } = request;
     this.silenceMsMax = silenceMsMax === Infinity ? SILENCE_MS_DEFAULT : silenceMsMax;
+    this.hasWill = request.will !== undefined;
     this.#order = new PublishOrder(context);
     this.#version = version;
     this.#window = new Window({

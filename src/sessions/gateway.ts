@@ -10,6 +10,7 @@ import {
   type Device,
   type Publication,
   Reason,
+  SILENCE_MS_DEFAULT,
   type SessionSettings,
 } from "./sessions.js";
 import { subjectToTopic } from "./topics.js";
@@ -123,12 +124,14 @@ export class Gateway {
 
   #onUnlinked(forMs: number): void {
     if (forMs < STRANDED_MS) return;
-    if (this.setup.route.isCutOff()) return this.close(STRANDED);
-    // No other node would do better, and closing a connection sends its will.
+    const isCutOff = this.setup.route.isCutOff();
     this.#isStranded = true;
-    for (const connection of this.#connections.values())
-      if (!connection.accepted || connection.silenceMsMax <= forMs)
+    for (const connection of this.#connections.values()) {
+      // The majority may only be paused, and closing a connection sends its will.
+      const mayMove = isCutOff && (!connection.hasWill || forMs >= SILENCE_MS_DEFAULT);
+      if (mayMove || !connection.accepted || connection.silenceMsMax <= forMs)
         connection.refuse(Reason.serverUnavailable, STRANDED);
+    }
     if (this.#connections.size === 0) this.close(STRANDED);
   }
 

@@ -114,13 +114,24 @@ script("a pause ends only the connections whose keep-alives it outlasts", 3, asy
   expect(devices.every(({ ready }) => ready)).toBe(true);
 });
 
-script("a server that is cut off closes its devices, so that they can try another", 3, async (fleet) => {
-  const { follower, devices } = await devicesWithWills(fleet);
+script("a pause of the majority within the keep-alive sends no will", 3, async (fleet) => {
+  const cast = await devicesWithWills(fleet);
+  cast.watcher = await fleet.connected("watcher", cast.follower);
+  cast.follower.machine.pause(50_000);
+  await expectNoWillAfterPause(fleet, cast.leader, cast);
+});
+
+script("a server that is cut off closes its devices, those with wills last", 3, async (fleet) => {
+  const { follower, devices } = await devicesWithWills(fleet, 3600);
   const { name } = follower.machine;
   const others = fleet.hosts.map(({ machine }) => machine.name).filter((other) => other !== name);
+  devices.push(await fleet.connected("plain", follower));
+  const closed = () => devices.filter(({ ready }) => !ready).map(({ clientId }) => clientId);
   fleet.world.network.partition([name], others);
   await fleet.world.sleep(20_000);
-  expect(devices.filter(({ ready }) => !ready).map(({ clientId }) => clientId)).toEqual([name]);
+  expect(closed()).toEqual(["plain"]);
+  await fleet.world.sleep(75_000);
+  expect(closed()).toEqual([name, "plain"]);
 });
 
 script(
