@@ -107,7 +107,9 @@ export class SessionsReplica implements Machine<Waiter> {
       this.#salvaged = true;
       this.#report(
         "damage in the journal. Messages, subscriptions and sessions from after the last checkpoint may be lost, " +
-          `and messages delivered since then may be delivered again, even at QoS 2. ${this.#whereKept}`,
+          `and messages delivered since then may be delivered again, even at QoS 2. ` +
+          (state.format >= 2 ? "Every session ends once it has delivered what it has. " : "") +
+          this.#whereKept,
       );
     }
     this.#settle();

@@ -167,25 +167,33 @@ script(
   },
 );
 
-script("damage in the journal is reported, and the publishes around it are kept", 1, async (fleet) => {
-  const [host] = fleet.hosts;
-  const { disk } = host.machine;
-  const subscriber = await fleet.absent("subscriber", "news");
-  await host.stop();
-  Object.assign(host.tuning, { checkpointDelayMs: 30_000, checkpointJournalBytes: 2 ** 20 });
-  await host.start();
-  const publisher = await fleet.connected("publisher", host);
-  for (const payload of ["before", "damaged", "after"]) await fleet.publishAll(publisher, "news", [payload]);
-  await fleet.world.sleep(200);
-  host.kill();
-  const path = disk.list(STORE_FOLDER).find((file) => disk.read(file).includes("damaged"));
-  flipBit(host, path, disk.read(path).indexOf("damaged"));
-  await host.start();
-  expect(host.complaints.join()).toContain("MQTT sessions of account '$G': damage in the journal");
-  await subscriber.connect("n1");
-  await fleet.world.sleep(500);
-  expect(subscriber.payloads).toEqual(["before", "after"]);
-});
+script(
+  "after damage in the journal a session delivers the publishes around it, and ends",
+  1,
+  async (fleet) => {
+    const [host] = fleet.hosts;
+    const { disk } = host.machine;
+    const subscriber = await fleet.absent("subscriber", "news");
+    await host.stop();
+    Object.assign(host.tuning, { checkpointDelayMs: 30_000, checkpointJournalBytes: 2 ** 20 });
+    await host.start();
+    const publisher = await fleet.connected("publisher", host);
+    for (const payload of ["before", "damaged", "after"])
+      await fleet.publishAll(publisher, "news", [payload]);
+    await fleet.world.sleep(200);
+    host.kill();
+    const path = disk.list(STORE_FOLDER).find((file) => disk.read(file).includes("damaged"));
+    flipBit(host, path, disk.read(path).indexOf("damaged"));
+    await host.start();
+    expect(host.complaints.join()).toContain("MQTT sessions of account '$G': damage in the journal");
+    await fleet.publishAll(await fleet.connected("publisher", host), "news", ["later"]);
+    await subscriber.connect("n1");
+    await fleet.until("the device is closed", () => !subscriber.ready);
+    expect(subscriber.payloads).toEqual(["before", "after", "later"]);
+    await subscriber.connect("n1");
+    expect(subscriber.sessionPresent).toBe(false);
+  },
+);
 
 script("a damaged replica is repaired from the others, and can then lead", 3, async (fleet) => {
   const subscriber = await fleet.absent("subscriber", "news");

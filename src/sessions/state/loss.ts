@@ -55,6 +55,8 @@ export function salvage(state: SessionState, later: readonly CommandBatch[]): vo
     session.lastPacketId = (session.lastPacketId + (PACKET_IDS >> 1)) % PACKET_IDS;
     // Its device may have left in good order.
     if (session.presence !== undefined) session.will = undefined;
+    // Any session may have had a message or a subscription in the lost entries.
+    session.isDamaged = state.format >= 2;
     state.touch(session);
   }
   for (const gateway of state.gateways.values()) dismiss(state, gateway);
