@@ -210,6 +210,7 @@ export class Carrier {
         0,
         Math.min(NO_LIMIT, streamBytes, Math.floor(accountBytes / config.num_replicas)),
       ),
+      transform: config.subject_transform,
     };
   }
 

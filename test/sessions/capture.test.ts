@@ -78,6 +78,29 @@ script(
 );
 
 script(
+  "publishes reach their stream after the journal loses the sessions' newest entries",
+  1,
+  async (fleet) => {
+    const [host] = fleet.hosts;
+    const { disk } = host.machine;
+    await fleet.addStream("S", ["news"]);
+    await publishFrom(fleet, host, numbers(5));
+    await host.stop();
+    Object.assign(host.tuning, { checkpointDelayMs: 30_000, checkpointJournalBytes: 2 ** 20 });
+    await host.start();
+    await publishFrom(fleet, host, numbers(10).slice(5));
+    // This saves how far the stream has got, and leaves the sessions in the journal alone.
+    await fleet.stream("S").save();
+    host.kill();
+    for (const path of disk.list(STORE_FOLDER)) if (path.endsWith(".journal")) disk.delete(path);
+    await host.start();
+    expect(host.complaints.join()).toContain("MQTT sessions of account '$G': damage in the journal");
+    await publishFrom(fleet, host, numbers(15).slice(10));
+    expect(countIn(fleet, "S")).toBe(15);
+  },
+);
+
+script(
   "dead letters reach their stream after their own is wiped and the clocks are set back",
   3,
   async (fleet) => {
@@ -126,6 +149,10 @@ for (const [what, config] of [
   ["is above max_msg_size", { max_msg_size: 1000 }],
   ["is above max_bytes", { max_bytes: 1000 }],
   ["is above max_bytes and cannot displace anything", { max_bytes: 1000, discard: "new" }],
+  [
+    "is above max_bytes under its new subject",
+    { max_bytes: 2100, subject_transform: { src: "news", dest: "n".repeat(50) } },
+  ],
   ["is above its account's limit", { storage: "memory" }],
 ] as const)
   script(`a publish that ${what} is refused to all, and the next is stored`, 1, async (fleet) => {

@@ -1,5 +1,6 @@
 // Where a message goes: to sessions, to its topic as the retained one, and to the stream that captures it.
-import { Row } from "../../storage/segments/record.js";
+import { Row, isStorableSubject } from "../../storage/segments/record.js";
+import { rewriteSubject } from "../../stream/copies/rewriting.js";
 import { type LimitName, NO_LIMIT, type Qos, type SubscribeRequest } from "../sessions.js";
 import { keyIsSubject } from "../topics.js";
 import { append, dropExpired, enqueue, hasRoomToReplay, isFull, queueLengthMax } from "./queues.js";
@@ -12,6 +13,8 @@ import { type Terms, lower, parcelFor, termsOf } from "./subscriptions.js";
 
 /** What may wait for a stream if no limit is set. A stream that is stuck must not crowd the sessions out. */
 const OUTBOX_BYTES_DEFAULT = 64 * 1024 * 1024;
+/** Has `random(n)` in a subject transform give its longest result. */
+const LONGEST_DRAW = { fraction: () => 1 - Number.EPSILON };
 
 /** Who is to get a message. */
 interface Plan {
@@ -228,7 +231,11 @@ function fits(limits: StreamLimits | undefined, { message }: Posting): boolean {
   if (limits === undefined) return true;
   row.readMessage(message, 0);
   const bytes = row.headerBytes + row.payloadBytes;
-  return bytes <= limits.messageBytesMax && row.subjectBytes + bytes <= limits.storedBytesMax;
+  if (bytes > limits.messageBytesMax) return false;
+  if (limits.transform === undefined) return row.subjectBytes + bytes <= limits.storedBytesMax;
+  const subject = row.bytes.toString("utf8", row.subjectStart, row.subjectEnd);
+  const stored = rewriteSubject(limits.transform, subject, LONGEST_DRAW);
+  return isStorableSubject(stored) && Buffer.byteLength(stored) + bytes <= limits.storedBytesMax;
 }
 
 function isQueued({ sessions, members, outbox }: Plan): boolean {

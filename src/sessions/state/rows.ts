@@ -1,4 +1,5 @@
 // The rows of the sessions' state.
+import type { TransformConfig } from "../../stream/copies/origin-config.js";
 import { Queue } from "../../support/queue.js";
 import type { Qos, SubscribeRequest } from "../sessions.js";
 import type { Scheduled } from "./deadlines.js";
@@ -60,7 +61,7 @@ export class Session implements Scheduled {
   /** When its last connection ended. */
   leftAtMs = 0;
   will: PostedWill | undefined = undefined;
-  /** It has lost messages to damage, and ends once it has delivered the rest. */
+  /** It has lost messages to damage, or may have, and ends once it has delivered the rest. */
   isDamaged = false;
   readonly subscriptions = new Map<string, Subscription>();
   readonly queue = new Queue<Parcel>();
@@ -112,6 +113,8 @@ export interface StreamLimits {
   readonly messageBytesMax: number;
   /** Of subject, headers and payload. */
   readonly storedBytesMax: number;
+  /** It changes the subject, and so what a message takes of `storedBytesMax`. */
+  readonly transform?: TransformConfig | undefined;
 }
 
 /** Names the messages after a sequence to the streams, which tell a repeat by incarnation and sequence. */

@@ -272,6 +272,7 @@ function writeOutbox(writer: ByteWriter, { subjects, queue, limits }: Outbox): v
   writeList(writer, subjects, (_, subject) => writer.text(subject));
   writeList(writer, [...queue], writeHeld);
   if (limits !== undefined) writer.count(limits.messageBytesMax).count(limits.storedBytesMax);
+  if (limits?.transform !== undefined) writer.text(limits.transform.src).text(limits.transform.dest);
 }
 
 function readOutbox(state: SessionState, stream: number, reader: ByteReader, held: HeldMessages): void {
@@ -279,7 +280,11 @@ function readOutbox(state: SessionState, stream: number, reader: ByteReader, hel
   const messages = readList(reader, () => held.read(reader));
   const limits = reader.done
     ? undefined
-    : { messageBytesMax: reader.count(), storedBytesMax: reader.count() };
+    : {
+        messageBytesMax: reader.count(),
+        storedBytesMax: reader.count(),
+        transform: reader.done ? undefined : { src: reader.text(), dest: reader.text() },
+      };
   const outbox = setCapture(state, stream, subjects, limits);
   for (const message of messages) {
     outbox.queue.push(message);
