@@ -5,8 +5,8 @@ import type { Cluster } from "../cluster/directory.js";
 import type { Clock } from "../platform/clock.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
 import type { Carrier } from "./carrier.js";
-import type { Evict } from "./eviction.js";
 import type { SessionsLeader } from "./leader.js";
+import type { Evict } from "./state/commands.js";
 import { Waits } from "./waits.js";
 
 const METHOD = "sessions.call";

@@ -76,7 +76,7 @@ export class Downlink {
     if (this.state.format >= 2) this.#freshBacklogs.set(presence, session);
   }
 
-  addClose(kind: "takenOver" | "damaged", connection: number): void {
+  addClose(kind: "takenOver" | "damaged" | "evicted", connection: number): void {
     this.#fresh.push({ kind, connection });
   }
 

@@ -1,14 +1,18 @@
 // A session is whole or gone. No message is dropped from a queue to make room: when room runs short, the sessions
-// that have been absent longest are ended, and their devices return to "no session present".
+// that have been absent longest are ended, and their devices return to "no session present". If that
+// is not enough, so are those of connected devices that have stopped acknowledging.
 import type { Clock } from "../platform/clock.js";
 import type { Accounts } from "../routing/account.js";
 import type { SessionsReplica, SessionsReplicas } from "./replica.js";
-import type { Command } from "./state/commands.js";
+import { Stalls } from "./stalls.js";
+import type { Evict } from "./state/commands.js";
 import { type Held, type Session, byClientId } from "./state/rows.js";
 import { MESSAGE_MEMORY_BYTES, PARCEL_MEMORY_BYTES } from "./state/state.js";
 
 /** Room is short once less than one part in this many is spare, and evictions then bring it back to two. */
 const SPARE_PARTS = 32;
+/** Queues leave the last part in this many of the store and the disk to streams. */
+const RESERVE_PARTS = 64;
 /** The machine refuses publishes once queues take all of their memory, and evictions must come before that. */
 const MEMORY_SHARE = 0.875;
 /** What an account whose `max_file` is 0 may have queued, since its sessions have no other place. */
@@ -17,8 +21,6 @@ const CLIENT_IDS_PER_COMMAND = 1000;
 /** After a search that finds too little to evict, the next waits for this many times as long as it took. */
 const SEARCH_REST_FACTOR = 20;
 const RETRY_MS = 1000;
-
-export type Evict = Extract<Command, { kind: "evict" }>;
 
 export interface EvictionSetup {
   readonly clock: Clock;
@@ -62,20 +64,21 @@ export class Eviction {
   #isReviewDue = false;
   /** Until when no search is made: for the sake of an arrival, and to keep room spare. */
   readonly #restUntilMs = { arrival: 0, spare: 0 };
+  /** The largest publish that the store has refused since the last review. */
+  #refusedBytes = 0;
+  readonly #stalls: Stalls;
   #closed = false;
 
   constructor(private readonly setup: EvictionSetup) {
-    setup.replicas.onWrite = () => this.#reviewSoon();
+    const { clock, hasLeader, replicas } = setup;
+    this.#stalls = new Stalls({ clock, hasLeader, onFound: () => this.#reviewSoon() });
+    replicas.onWrite = () => this.#reviewSoon();
+    replicas.onRefused = (bytes) => this.#reviewSoon(bytes);
   }
 
   close(): void {
     this.#closed = true;
-  }
-
-  /** Whether the limits that the store does not itself apply leave room for this many bytes. */
-  hasRoom(replica: SessionsReplica, bytes: number): boolean {
-    const arrival = { replica, bytes };
-    return [this.#account(replica), this.#memory()].every((capacity) => shortfallOf(capacity, arrival) <= 0);
+    this.#stalls.close();
   }
 
   isShort(replica: SessionsReplica, bytes: number): boolean {
@@ -88,8 +91,10 @@ export class Eviction {
   }
 
   /** Streams share the room, and their publishers cannot wait for an eviction, so some is kept spare. */
-  #reviewSoon(): void {
-    if (this.#isReviewDue || this.#underWay !== undefined) return;
+  #reviewSoon(refusedBytes = 0): void {
+    if (this.#underWay !== undefined) return;
+    this.#refusedBytes = this.#isReviewDue ? Math.max(this.#refusedBytes, refusedBytes) : refusedBytes;
+    if (this.#isReviewDue) return;
     let isAnyQueued = false;
     for (const { state } of this.setup.replicas.open) isAnyQueued ||= state.queuedCount > 0;
     if (!isAnyQueued) return;
@@ -130,9 +135,16 @@ export class Eviction {
     const sessions = victims.filter((victim) => victim.replica === replica).map(({ session }) => session);
     return Array.from({ length: Math.ceil(sessions.length / CLIENT_IDS_PER_COMMAND) }, (_, at) => {
       const part = sessions.slice(at * CLIENT_IDS_PER_COMMAND, (at + 1) * CLIENT_IDS_PER_COMMAND);
-      const clientIds = part.map(({ clientId }) => clientId);
-      const command = { kind: "evict", clientIds, leftByMs: part.at(-1)!.leftAtMs, shortage: name } as const;
-      return this.setup.evict(replica.group.id, command);
+      const absent = part.filter(({ presence }) => presence === undefined);
+      return this.setup.evict(replica.group.id, {
+        kind: "evict",
+        clientIds: absent.map(({ clientId }) => clientId),
+        leftByMs: absent.at(-1)?.leftAtMs ?? 0,
+        stalled: part
+          .filter(({ presence }) => presence !== undefined)
+          .map(({ clientId, finishedCount }) => [clientId, finishedCount]),
+        shortage: name,
+      });
     });
   }
 
@@ -147,12 +159,13 @@ export class Eviction {
     const [purpose, beganMs] = [arrival === undefined ? "spare" : "arrival", clock.monotonicMs()] as const;
     if (this.#closed || beganMs < this.#restUntilMs[purpose]) return undefined;
     for (const capacity of this.#capacities(arrival?.replica)) {
-      const wantedBytes = arrival === undefined ? wantedSpareOf(capacity) : shortfallOf(capacity, arrival);
+      const wantedBytes =
+        arrival === undefined ? wantedSpareOf(capacity, this.#refusedBytes) : shortfallOf(capacity, arrival);
       if (wantedBytes <= 0) continue;
       const able = capacity.replicas.filter(
         ({ state, group }) => state.format >= 2 && group.sound && hasLeader(group.id),
       );
-      const victims = chooseVictims(able, capacity.kind === "memory", wantedBytes);
+      const victims = this.#findVictims(able, capacity.kind === "memory", wantedBytes);
       if (victims !== undefined) return { capacity, victims };
       const nowMs = clock.monotonicMs();
       this.#restUntilMs[purpose] = nowMs + (nowMs - beganMs) * SEARCH_REST_FACTOR;
@@ -160,6 +173,31 @@ export class Eviction {
       if (arrival !== undefined) break;
     }
     return undefined;
+  }
+
+  #findVictims(
+    replicas: readonly SessionsReplica[],
+    isMemory: boolean,
+    wantedBytes: number,
+  ): Victim[] | undefined {
+    const heldBytes = replicas.reduce(
+      (sum, { state }) => sum + (isMemory ? state.memoryBytes : state.index.contentBytes),
+      0,
+    );
+    if (heldBytes < wantedBytes) return undefined;
+    const holding = replicas
+      .flatMap((replica) => Array.from(replica.state.sessions.values(), (session) => ({ replica, session })))
+      .filter(({ session }) => session.queue.length + session.flightBytes > 0);
+    const absent = holding
+      .filter(({ session }) => session.presence === undefined)
+      .sort((a, b) => a.session.leftAtMs - b.session.leftAtMs || byClientId(a.session, b.session));
+    const victims = chooseVictims(absent, isMemory, wantedBytes);
+    if (victims !== undefined) return victims;
+    this.#stalls.watch(replicas);
+    const stalled = holding
+      .filter(({ session }) => this.#stalls.has(session))
+      .sort((a, b) => b.session.queued.bytes - a.session.queued.bytes || byClientId(a.session, b.session));
+    return stalled.length === 0 ? undefined : chooseVictims([...stalled, ...absent], isMemory, wantedBytes);
   }
 
   /** Those of the node, and that of the replica's account or of every account. */
@@ -208,40 +246,54 @@ export class Eviction {
   }
 }
 
-function shortfallOf({ kind, spareBytes }: Capacity, { replica, bytes }: Arrival): number {
+function shortfallOf(capacity: Capacity, { replica, bytes }: Arrival): number {
+  const { kind, spareBytes } = capacity;
   if (kind === "memory") return -spareBytes;
-  // A message is written to the disk twice, and `Room` has counted those that are pending.
-  return (kind === "disk" ? 2 * bytes : bytes + replica.group.pendingBytes) - spareBytes;
+  // `Room` has counted the messages that are pending.
+  const pendingBytes = kind === "disk" ? 0 : replica.group.pendingBytes;
+  return costOf(capacity, bytes) + pendingBytes + reserveOf(capacity) - spareBytes;
+}
+
+/** A message is written to the disk twice. */
+function costOf({ kind }: Capacity, bytes: number): number {
+  return kind === "disk" ? 2 * bytes : bytes;
+}
+
+function isSharedWithStreams({ kind }: Capacity): boolean {
+  return kind === "store" || kind === "disk";
+}
+
+/** What devices may not take. An outbox gives up a message only once its stream has found room for a copy. */
+function reserveOf(capacity: Capacity): number {
+  if (!isSharedWithStreams(capacity)) return 0;
+  let [queuedBytes, outboxBytes] = [0, 0];
+  for (const { state } of capacity.replicas) {
+    queuedBytes += state.index.contentBytes - state.retained.bytes;
+    for (const { bytes } of state.outboxes.values()) outboxBytes += bytes;
+  }
+  return Math.max(0, Math.min(queuedBytes, capacity.totalBytes / RESERVE_PARTS)) + outboxBytes;
 }
 
 /** It is never less than one part, so small queues are not ended for a store that something else is filling. */
-function wantedSpareOf({ totalBytes, spareBytes }: Capacity): number {
+function wantedSpareOf(capacity: Capacity, refusedBytes: number): number {
+  const { totalBytes, spareBytes } = capacity;
   const partBytes = Math.max(0, totalBytes) / SPARE_PARTS;
-  return spareBytes < partBytes ? 2 * partBytes - spareBytes : 0;
+  const neededBytes = Math.max(partBytes, isSharedWithStreams(capacity) ? costOf(capacity, refusedBytes) : 0);
+  return spareBytes < neededBytes ? neededBytes + partBytes - spareBytes : 0;
 }
 
-/** The fewest, absent longest first, whose end gives that many bytes back. Undefined if all together would not. */
+/** The fewest, in their order, whose end gives that many bytes back. Undefined if all together would not. */
 function chooseVictims(
-  replicas: readonly SessionsReplica[],
+  candidates: readonly Victim[],
   isMemory: boolean,
   wantedBytes: number,
 ): Victim[] | undefined {
-  const heldBytes = replicas.reduce(
-    (sum, { state }) => sum + (isMemory ? state.memoryBytes : state.index.contentBytes),
-    0,
-  );
-  if (heldBytes < wantedBytes) return undefined;
-  const absent = replicas
-    .flatMap((replica) => Array.from(replica.state.sessions.values(), (session) => ({ replica, session })))
-    .filter(({ session }) => session.presence === undefined && session.queue.length + session.flightBytes > 0)
-    .sort((a, b) => a.session.leftAtMs - b.session.leftAtMs || byClientId(a.session, b.session));
-
   // A message is stored once, so its room comes back only with the last of its holders.
   const released = new Map<Held, number>();
   const isFreed = (message: Held): boolean =>
     message.holders === 1 || released.get(message) === message.holders;
   let freedBytes = 0;
-  for (const [at, { session }] of absent.entries()) {
+  for (const [at, { session }] of candidates.entries()) {
     for (const message of messagesOf(session)) {
       if (message.holders > 1) released.set(message, (released.get(message) ?? 0) + 1);
       if (isFreed(message)) freedBytes += isMemory ? MESSAGE_MEMORY_BYTES : message.bytes;
@@ -252,7 +304,7 @@ function chooseVictims(
       for (const message of messagesOf(victim.session)) if (isMemory || isFreed(message)) return true;
       return false;
     };
-    return absent.slice(0, at + 1).filter(helps);
+    return candidates.slice(0, at + 1).filter(helps);
   }
   return undefined;
 }

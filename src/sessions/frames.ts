@@ -64,6 +64,8 @@ export type Notice =
   | { readonly kind: "takenOver"; readonly connection: number }
   /** From format 2. The connection's session has ended, because it lost messages to damage. */
   | { readonly kind: "damaged"; readonly connection: number }
+  /** From format 2. The connection's session has ended to make room, because its device acknowledged nothing. */
+  | { readonly kind: "evicted"; readonly connection: number }
   /** From format 2. What the router brings the connection must follow its flights through this ordinal, or 0 for none. */
   | { readonly kind: "backlog"; readonly connection: number; readonly through: number };
 
@@ -78,6 +80,7 @@ const NOTICE_KINDS = [
   "takenOver",
   "damaged",
   "backlog",
+  "evicted",
 ] as const;
 
 export function encodeFrame(frame: Frame): Buffer[] {
@@ -126,6 +129,7 @@ export function writeNotice(writer: ByteWriter, notice: Notice): void {
       return;
     case "takenOver":
     case "damaged":
+    case "evicted":
       return void writer.count(notice.connection);
     case "backlog":
       return void writer.count(notice.connection).count(notice.through);
@@ -164,6 +168,7 @@ export function readNotice(reader: ByteReader): Notice {
       return { kind };
     case "takenOver":
     case "damaged":
+    case "evicted":
       return { kind, connection: reader.count() };
     case "backlog":
       return { kind, connection: reader.count(), through: reader.count() };

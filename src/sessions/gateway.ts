@@ -19,6 +19,7 @@ import { type Route, Uplink } from "./uplink.js";
 /** With no leader for this long, devices that could be served elsewhere are better off trying another node. */
 const STRANDED_MS = 15_000;
 const STRANDED = "its sessions have had no leader for too long";
+const EVICTED = "its session has ended, since it acknowledged nothing while room was short";
 const OUT_OF_TOUCH = "this server was out of touch with the leader of its sessions for too long";
 
 export interface GatewaySetup extends Pick<
@@ -101,6 +102,9 @@ export class Gateway {
               Reason.unspecifiedError,
               "its session has ended, since messages for it were lost to damage",
             );
+          break;
+        case "evicted":
+          this.#connections.get(notice.connection)?.close(Reason.quotaExceeded, EVICTED);
           break;
         case "backlog":
           this.#connections.get(notice.connection)?.onBacklog(notice.through);

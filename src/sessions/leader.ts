@@ -37,7 +37,7 @@ export interface Surroundings {
   onEvicted(sessions: readonly Session[], shortage: string): void;
   /** What a run has to wait for, such as room being made for it. It never rejects. */
   whenReady(run: Run): Promise<unknown> | undefined;
-  /** Whether the limits that `Admission` does not know leave room for this many bytes. */
+  /** Whether the limits and reserves that `Admission` does not know leave room for this many bytes. */
   hasRoom(bytes: number): boolean;
   /** Whether the node says that this token's gateway is gone, and its connections with it. */
   hasEnded(node: string, token: number): Promise<boolean>;
@@ -63,6 +63,7 @@ export class SessionsLeader implements GroupLeader, Observer {
   /** Wills wait for the end of their entry, since whoever is handed one may call back in. */
   #wills: Posting[] = [];
   readonly #runs = new Queue<{ readonly node: string; readonly run: Run; holds: number }>();
+  #unappliedRuns = 0;
   #isHolding = false;
   #hasIncarnation = false;
   #alarm: Timer | undefined;
@@ -121,6 +122,11 @@ export class SessionsLeader implements GroupLeader, Observer {
   /** Resolves once every command given so far has been applied or given up. */
   whenApplied(): Promise<void> | undefined {
     return this.group.drained();
+  }
+
+  /** As `whenApplied`, but undefined unless some of those commands are runs. */
+  whenRunsApplied(): Promise<void> | undefined {
+    return this.#unappliedRuns > 0 ? this.whenApplied() : undefined;
   }
 
   /** Whether this node still leads, as a majority has just confirmed. */
@@ -218,6 +224,9 @@ export class SessionsLeader implements GroupLeader, Observer {
   }
 
   onEvicted(sessions: readonly Session[], shortage: string): void {
+    for (const { presence } of sessions)
+      if (presence !== undefined)
+        this.#downlinkTo(presence.gateway)?.addClose("evicted", presence.connection);
     this.surroundings?.onEvicted(sessions, shortage);
   }
 
@@ -284,12 +293,14 @@ export class SessionsLeader implements GroupLeader, Observer {
   }
 
   #admit(node: string, run: Run): void {
-    const diskIsFull =
-      this.group.consensus?.lacksRoom === true ||
-      this.surroundings?.hasRoom(run.requests.length) === false ||
-      this.#admission.refuse(run.requests.length, this.group.pendingBytes) !== undefined;
+    const { length } = run.requests;
+    const isShort = this.group.consensus?.lacksRoom === true || this.surroundings?.hasRoom(length) === false;
+    // It is asked either way, since that is how the store comes to notice and report a full disk.
+    const refusal = this.#admission.refuse(isShort ? 0 : length, this.group.pendingBytes);
+    const diskIsFull = isShort || refusal !== undefined;
     const requests = diskIsFull ? withoutMessages(run.requests) : run.requests;
-    this.command({ kind: "run", node, run: { ...run, requests }, diskIsFull });
+    this.#unappliedRuns++;
+    this.command({ kind: "run", node, run: { ...run, requests }, diskIsFull }, () => this.#unappliedRuns--);
   }
 
   /** Otherwise the next leader would take a clock that was set forward for time that has passed. */

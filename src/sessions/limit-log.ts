@@ -54,8 +54,10 @@ export class LimitLog {
     const shown = sessions.slice(0, CLIENT_IDS_SHOWN_MAX).map(({ clientId }) => JSON.stringify(clientId));
     const others = sessions.length > shown.length ? ` and ${sessions.length - shown.length} more` : "";
     const count = sessions.reduce((sum, { queue, flights }) => sum + queue.length + flights.size, 0);
+    const isAnyConnected = sessions.some(({ presence }) => presence !== undefined);
+    const which = isAnyConnected ? "that acknowledge nothing" : "absent longest";
     this.logger.warn(
-      `Room is short in ${shortage}, so the MQTT sessions absent longest in account '${account}' are ended, ` +
+      `Room is short in ${shortage}, so the MQTT sessions ${which} in account '${account}' are ended, ` +
         `with ${count} messages queued: ${shown.join(", ")}${others}`,
     );
   }

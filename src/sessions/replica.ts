@@ -27,6 +27,8 @@ export class SessionsReplicas {
   readonly memoryBytesMax: number;
   /** Called as the store is written to, for whichever group. */
   onWrite: () => void = () => {};
+  /** Called as the store refuses a publish of this size, likewise. */
+  onRefused: (bytes: number) => void = () => {};
 
   constructor(processBytesMax = Infinity) {
     this.memoryBytesMax = Math.min(MEMORY_BYTES_MAX, Math.floor(processBytesMax / MEMORY_PARTS));
@@ -35,6 +37,7 @@ export class SessionsReplicas {
   readonly make: MakeReplica = (setup, { account }) => {
     const replica = new SessionsReplica(setup, account, this);
     setup.store.store.context.room.onActivity = () => this.onWrite();
+    setup.usage.onRefused = (bytes) => this.onRefused(bytes);
     this.open.add(replica);
     return replica;
   };

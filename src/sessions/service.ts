@@ -262,9 +262,12 @@ export class SessionService implements Sessions {
       whenReady: (run) => {
         const { length } = run.requests;
         const needsRoom = eviction.isShort(replica, length) && hasMessages(run);
-        return carrier.whenReady() ?? (needsRoom ? eviction.makeRoom(replica, length) : undefined);
+        const ready = carrier.whenReady();
+        if (ready !== undefined || !needsRoom) return ready;
+        // Runs count in full until they are applied, though no session may want their messages.
+        return leader.whenRunsApplied() ?? eviction.makeRoom(replica, length);
       },
-      hasRoom: (bytes) => eviction.hasRoom(replica, bytes),
+      hasRoom: (bytes) => !eviction.isShort(replica, bytes),
       hasEnded: (node, token) => this.#calls.hasEnded(node, group, token),
     };
     this.#led.set(group, { leader, carrier });

@@ -13,6 +13,8 @@ const OVERLOADED_BYTES = 256 * MIB;
 export interface Usage {
   bytes: number;
   bytesMax: number;
+  /** Hears of a publish of this size that the limit or the disk has no room for. */
+  onRefused?: (bytes: number) => void;
 }
 
 /** A limit that a stream shares with others. */
@@ -35,11 +37,12 @@ export class Admission {
   /** `pendingBytes` is what the stream already has waiting. */
   refuse(bytes: number, pendingBytes: number): Refusal | undefined {
     const { journal, context } = this.store;
-    if (this.usage.bytes + pendingBytes + bytes > this.usage.bytesMax) return OVER_SERVER_LIMIT;
+    if (this.usage.bytes + pendingBytes + bytes > this.usage.bytesMax)
+      return this.#lack(bytes, OVER_SERVER_LIMIT);
     if (pendingBytes > OVERLOADED_BYTES) return OVERLOADED;
     if (!this.onDisk) return undefined;
     if (journal.queuedBytes > OVERLOADED_BYTES) return OVERLOADED;
-    return context.room.admit(bytes) ? undefined : DISK_FULL;
+    return context.room.admit(bytes) ? undefined : this.#lack(bytes, DISK_FULL);
   }
 
   /** The stream's own backlog is the trouble, and its progress will end it. */
@@ -50,5 +53,10 @@ export class Admission {
 
   get waitsForCheckpoint(): boolean {
     return this.onDisk && this.checkpointer.behind;
+  }
+
+  #lack(bytes: number, refusal: Refusal): Refusal {
+    this.usage.onRefused?.(bytes);
+    return refusal;
   }
 }

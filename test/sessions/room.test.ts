@@ -141,6 +141,113 @@ script(
   { options: LIMITED },
 );
 
+const errorFrom = async (client, payload) =>
+  JSON.parse((await client.request({ subject: "s", payload })).payload).error;
+
+async function limitDisk(fleet) {
+  const [{ machine, tuning }] = fleet.hosts;
+  machine.disk.capacityBytes = machine.disk.usedBytes + tuning.marginBytes + 2048 * KIB;
+  await fleet.world.sleep(2000);
+}
+
+script(
+  "a stream's publish that is larger than the spare room has room made for it",
+  1,
+  async (fleet) => {
+    await fleet.addStream("S", ["s"]);
+    const absent = await fleet.absent("absent", "a");
+    await publishEach(fleet, "a", padded(84));
+    const client = await fleet.natsClient(fleet.hosts[0]);
+    const [payload] = padded(1, 100 * KIB);
+    await fleet.until("the stream takes it", async () => !(await errorFrom(client, payload)));
+    expect(await onReturn(fleet, absent)).toBeUndefined();
+  },
+  { options: LIMITED },
+);
+
+for (const [what, setup, limit] of [
+  ["the store", { options: LIMITED }, () => {}],
+  ["the disk", {}, limitDisk],
+] as const)
+  script(
+    `an outbox that fills ${what} leaves its stream the room to take it`,
+    1,
+    async (fleet) => {
+      await fleet.addStream("S", ["a"], { max_msgs: 1, discard: "new" });
+      await limit(fleet);
+      const { acknowledged, refusals } = await publishEach(fleet, "a", padded(100, 32 * KIB));
+      expect(refusals).not.toEqual([]);
+      await fleet.addStream("S", ["a"], { max_msgs: 1 });
+      await fleet.until("it has all", () => fleet.stream("S").state().lastSequence === acknowledged.length);
+    },
+    setup,
+  );
+
+/** A connected device that acknowledges nothing, and so many publishes for it that some are refused. */
+async function fillWithDeafDevice(fleet) {
+  await fleet.addStream("S", ["s"]);
+  const deaf = await fleet.connected("deaf", fleet.hosts.at(-1), { properties: { receiveMaximum: 1 } });
+  deaf.deaf = true;
+  await deaf.subscribe("a", 1);
+  const publisher = await publishEach(fleet, "a", padded(120));
+  expect(publisher.refusals).not.toEqual([]);
+  return { deaf, publisher, client: await fleet.natsClient(fleet.hosts[0]) };
+}
+
+for (const size of [1, 3])
+  script(
+    `a device that never acknowledges keeps neither streams nor devices out for good, on ${size} servers`,
+    size,
+    async (fleet) => {
+      const absent = await fleet.absent("absent", "b");
+      await publishEach(fleet, "b", numbers(3));
+      const { deaf, publisher, client } = await fillWithDeafDevice(fleet);
+      expect(await errorFrom(client, "x".repeat(2 * KIB))).toBeUndefined();
+      await fleet.world.sleep(50_000);
+      expect(deaf.ready).toBe(true);
+      await fleet.world.sleep(15_000);
+      expect(await errorFrom(client, "x".repeat(50 * KIB))).toBeUndefined();
+      await fleet.publishAll(publisher, "a", ["again"]);
+      expect([deaf.closedFor, publisher.acknowledged.at(-1)]).toEqual([QUOTA_EXCEEDED, "again"]);
+      await deaf.connect("n1");
+      expect([deaf.sessionPresent, evictedIn(fleet)]).toEqual([false, 1]);
+      expect(await onReturn(fleet, absent)).toEqual(numbers(3));
+    },
+    { options: LIMITED },
+  );
+
+script(
+  "a slow device keeps its session however long room is short",
+  1,
+  async (fleet) => {
+    const { deaf, publisher } = await fillWithDeafDevice(fleet);
+    for (let round = 0; round < 6; round++) {
+      await fleet.world.sleep(20_000);
+      await fleet.publishAll(publisher, "a", padded(4), { qos: 1 });
+      deaf.listen();
+      deaf.deaf = true;
+    }
+    await fleet.world.sleep(1000);
+    deaf.listen();
+    await fleet.until("all is delivered", () => deaf.payloads.length >= publisher.acknowledged.length);
+    expect(deaf.payloads).toEqual(publisher.acknowledged);
+  },
+  { options: LIMITED },
+);
+
+script(
+  "a burst that no session wants is not refused, and evicts none",
+  1,
+  async (fleet) => {
+    const absent = await fleet.absent("absent", "a");
+    const publisher = await publishEach(fleet, "a", padded(20));
+    await fleet.publishAll(publisher, "unwanted", padded(400), { qos: 1 });
+    expect(publisher.refusals).toEqual([]);
+    expect(await onReturn(fleet, absent)).toEqual(padded(20));
+  },
+  { options: LIMITED },
+);
+
 script("limits that a reload sets apply to the next publish", 1, async (fleet) => {
   const [host] = fleet.hosts;
   const absent = await fleet.absent("absent", "a");

@@ -53,9 +53,13 @@ export type Command =
       readonly kind: "evict";
       readonly clientIds: readonly string[];
       readonly leftByMs: number;
+      /** Connected ones that end too, each with its `finishedCount`, unless that has changed. */
+      readonly stalled?: readonly (readonly [clientId: string, finishedCount: number])[];
       /** What is short, for the log. */
       readonly shortage: string;
     };
+
+export type Evict = Extract<Command, { kind: "evict" }>;
 
 /** Each leader's first command, from format 2. The first of them switches the machine to that format's rules. */
 export interface Lead {

@@ -1,5 +1,6 @@
 // How sessions begin, lose their connections, and end.
 import { NEVER_EXPIRES, SILENCE_MS_DEFAULT } from "../sessions.js";
+import type { Evict } from "./commands.js";
 import { forgetRetained, post } from "./publishing.js";
 import { endFlight, extract, launch } from "./queues.js";
 import type { Connect } from "./requests.js";
@@ -75,17 +76,17 @@ export function endSilence(state: SessionState, gateway: GatewayRow): void {
   }
 }
 
-/** A device may have come back since this was decided, and then it keeps its session. */
-export function evict(
-  state: SessionState,
-  clientIds: readonly string[],
-  leftByMs: number,
-  shortage: string,
-): void {
+/** A device may have come back or acknowledged since this was decided, and then it keeps its session. */
+export function evict(state: SessionState, { clientIds, leftByMs, stalled = [], shortage }: Evict): void {
   const sessions = clientIds
     .flatMap((clientId) => state.sessions.get(clientId) ?? [])
     .filter(({ presence, leftAtMs }) => presence === undefined && leftAtMs <= leftByMs);
+  for (const [clientId, finishedCount] of stalled) {
+    const session = state.sessions.get(clientId);
+    if (session?.finishedCount === finishedCount && session.flights.size > 0) sessions.push(session);
+  }
   if (sessions.length > 0) state.observer?.onEvicted(sessions, shortage);
+  for (const session of sessions) leave(state, session);
   // They all leave their shares first, so that nothing is passed from one of them to another.
   for (const session of sessions) unsubscribeAll(state, session);
   for (const session of sessions) end(state, session);

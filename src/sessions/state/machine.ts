@@ -88,7 +88,7 @@ function applyCommand(state: SessionState, command: Command): void {
       return;
     }
     case "evict":
-      return evict(state, command.clientIds, command.leftByMs, command.shortage);
+      return evict(state, command);
   }
 }
 

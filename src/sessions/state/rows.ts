@@ -86,6 +86,11 @@ export class Session implements Scheduled {
 
   constructor(readonly clientId: string) {}
 
+  /** How many deliveries it has finished. */
+  get finishedCount(): number {
+    return this.lastOrdinal - this.flights.size;
+  }
+
   /** It is connected, to a node that the leader is in touch with. */
   get isReachable(): boolean {
     return this.presence?.gateway.silentMs === 0;
