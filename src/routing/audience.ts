@@ -41,12 +41,12 @@ export class Members {
   }
 
   /** Offers it to each, oldest first. One that joins meanwhile is left out, and so is one that leaves. */
-  deliverToAll(message: Message, reach: Reach): boolean {
+  deliverToAll(message: Message, reach: Reach, admits?: (subscription: Subscription) => boolean): boolean {
     const snapshot = (this.#snapshot ??= [...this.#positions.keys()]);
     let taken = false;
     for (const subscription of snapshot) {
       if (this.#snapshot !== snapshot && !this.#positions.has(subscription)) continue;
-      if (offer(subscription, message, reach)) taken = true;
+      if (admits?.(subscription) !== false && offer(subscription, message, reach)) taken = true;
     }
     return taken;
   }

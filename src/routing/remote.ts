@@ -121,28 +121,13 @@ export function deliverForwarded(audiences: readonly Audience[], message: Messag
   const { admits, onCongested } = arrival;
   for (const { plain } of audiences) {
     if (!plain) continue;
-    if (admits) deliverToAdmitted(plain, message, arrival.shared, admits);
-    else plain.deliverToAll(message, arrival.shared ? "shared" : "clients");
+    plain.deliverToAll(message, arrival.shared ? "shared" : "clients", admits);
     if (onCongested) reportCongested(plain, onCongested);
   }
   for (const { queue, shared } of arrival.queues) {
     const parts = audiences.map(({ queues }) => queues?.get(queue)).filter((part) => part !== undefined);
     deliverToOne(parts, message, shared ? "shared" : "clients");
     if (onCongested) for (const part of parts) reportCongested(part, onCongested);
-  }
-}
-
-function deliverToAdmitted(
-  { list }: Members,
-  message: Message,
-  shared: boolean,
-  admits: (subscription: Subscription) => boolean,
-): void {
-  for (const subscription of list.filter(
-    (each) => (each.endpoint ?? (shared && each.shared)) && admits(each),
-  )) {
-    if (message.trace) message.trace.offer(subscription, message);
-    else subscription.deliver(message);
   }
 }
 

@@ -279,6 +279,21 @@ test("a client that has subscribed again gets what clients published meanwhile, 
   expect([first.payloads(), second.payloads()]).toEqual([["delivery", "published"], ["published"]]);
 });
 
+test("a private message that comes late is still for its user alone", async () => {
+  const { a, b, cut, heal, settle } = await startCluster();
+  const [own, other] = ["ann", "bob"].map((user) =>
+    listen(b.router, "x", { endpoint: { ...client(), user } }),
+  );
+  await settle();
+  await cut("a", "b");
+  a.router.deliver(
+    message("x", "secret", { origin: { ...client(), user: "ann" }, isPrivate: true }),
+    "clients",
+  );
+  await heal();
+  expect([own.payloads(), other.payloads()]).toEqual([["secret"], []]);
+});
+
 test("a node that wakes from a pause refuses no request to a leader while it links again", async () => {
   const { world, a, b, settle } = await startCluster();
   const stream = listen(b.router, "x", leader);
