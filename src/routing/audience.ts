@@ -182,7 +182,7 @@ function offer(subscription: Subscription, message: Message, reach: Reach): bool
 }
 
 function isOfUser({ endpoint }: Subscription, user: string | undefined): boolean {
-  return user !== undefined && endpoint?.user === user;
+  return user !== undefined && (endpoint?.user === user || endpoint?.isRelay === true);
 }
 
 function isWithin(subscription: Subscription, reach: Reach): boolean {

@@ -41,6 +41,8 @@ export interface Endpoint {
   readonly permissions?: Permissions | undefined;
   /** It stands for a part of the server that sends to clients, and waits for them as a consumer does. */
   readonly isServer?: true;
+  /** It passes what it is sent on to a requester, so a private message is judged there. */
+  readonly isRelay?: true;
   /** Whether so much is queued for it that a sender who can wait should. */
   readonly congested: boolean;
   /** Calls back once, when it is no longer congested or has closed. */

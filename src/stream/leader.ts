@@ -186,6 +186,10 @@ export class StreamLeader implements api.Stream {
     return this.#state.messages.storedMs(sequence);
   }
 
+  stampMs(sequence: number): number | undefined {
+    return this.#state.messages.stampMs(sequence);
+  }
+
   /** The time for the batch that is being proposed. */
   closeBatch(): number {
     this.#isClockChecked = false;

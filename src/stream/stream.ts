@@ -50,6 +50,8 @@ export interface Stream {
   findByTime(time: bigint): number;
   /** When the message was stored, in a time that setting the clock does not move; Infinity if it is gone. */
   storedMs(sequence: number): number;
+  /** The time that the message shows; undefined if it is gone. */
+  stampMs(sequence: number): number | undefined;
   /**
    * Messages by sequence, undefined for each that is gone. The answer is immediate unless the disk is needed,
    * and a removal after this call does not affect it. If the disk will not give some, it rejects with a

@@ -3,7 +3,7 @@ import { createNodePlatform } from "../../src/platform/node/platform.js";
 import { Router } from "../../src/routing/router.js";
 import { PENDING_REPLIES_MAX, Replies } from "../../src/routing/sharing/replies.js";
 
-const asking = (reply: string) => ({ subject: "service", reply, origin: undefined });
+const asking = (reply: string) => ({ subject: "service", reply });
 const TERMS = { hasManyResponses: true, responseThresholdMs: 100 };
 
 function setUp() {

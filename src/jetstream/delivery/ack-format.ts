@@ -50,6 +50,12 @@ export class AckSubjects {
     return numberAt(subject, subject.indexOf(".", this.#prefix.length) + 1);
   }
 
+  /** The time of the message that the subject was made for; 0 if it states none. */
+  stampMsOf(subject: string): number {
+    const end = subject.lastIndexOf(".");
+    return Number(subject.slice(subject.lastIndexOf(".", end - 1) + 1, end)) / 1e6 || 0;
+  }
+
   deliveryOf(subject: string): AdvisedDelivery {
     const sequenceOffset = subject.indexOf(".", this.#prefix.length) + 1;
     return {

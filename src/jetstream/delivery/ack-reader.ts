@@ -6,6 +6,8 @@ import { AckSampler, samplePercentOf } from "./ack-sampling.js";
 import { type OutletHost, payloadText } from "./outlet.js";
 
 const NO_BYTES = Buffer.alloc(0);
+/** A double holds a time in nanoseconds a little more exactly than this. */
+const STAMP_ERROR_MS_MAX = 0.0009;
 
 export interface AckSink {
   acknowledge(ack: Ack, onStored: (() => void) | undefined): void;
@@ -29,7 +31,7 @@ export class AckReader {
   read(message: Message): void {
     const { subject, reply } = message;
     const sequence = this.host.ackSubjects.sequenceOf(subject);
-    if (sequence === 0) return;
+    if (sequence === 0 || this.#isAnothers(subject, sequence)) return;
     const body = payloadText(message);
     let ack = parseAck(sequence, body);
     if (!ack) return;
@@ -44,6 +46,17 @@ export class AckReader {
       ack.kind === "ack" ? this.#sampler?.sample(this.host.ackSubjects.deliveryOf(subject)) : undefined;
     this.sink.acknowledge(ack, report && confirm ? inTurn(report, confirm) : (report ?? confirm));
     if (isAlsoPull) this.sink.pull(message, body.slice(ACK_AND_NEXT.length));
+  }
+
+  /**
+   * An ack subject names no account, and imports carry it into others, which may have a stream and a consumer of the
+   * same names. Only the time in it tells their messages apart.
+   */
+  #isAnothers(subject: string, sequence: number): boolean {
+    const { router, stream } = this.host.context;
+    if (router.border?.isShared !== true) return false;
+    const statedMs = this.host.ackSubjects.stampMsOf(subject);
+    return statedMs !== 0 && Math.abs(statedMs - (stream.stampMs(sequence) ?? statedMs)) > STAMP_ERROR_MS_MAX;
   }
 
   #confirmation(subject: string): () => void {

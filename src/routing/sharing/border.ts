@@ -1,5 +1,6 @@
 // Messages cross between accounts on the node where they are published, and are then routed in the other
 // account like any of its own. Other nodes only deliver, so each subscriber gets one copy.
+import type { Permissions } from "../../auth/permissions.js";
 import type { SharingKind } from "../../config/account-options.js";
 import { IMPORT_CHAIN_MAX } from "../../config/sharing-rules.js";
 import { isSubjectSubset } from "../../subject/syntax.js";
@@ -26,8 +27,11 @@ export interface Crossing {
   readonly service?: {
     /** The JSON of `Nats-Request-Info`. */
     describe(message: Message): string;
-    /** Gives `route` the request as the exporter is to see it, with a way back for its responses. */
-    request(message: Message, route: (request: Message) => boolean): boolean;
+    /**
+     * Gives `route` the request as the exporter is to see it, with a way back for its responses. `rights` are the
+     * requester's in the importing account, if it is a client of that account.
+     */
+    request(message: Message, route: (request: Message) => boolean, rights?: Permissions): boolean;
   };
 }
 
@@ -67,6 +71,11 @@ export class Border {
       const back = crossing.transform.reverse();
       this.#entrances.insert(back.source, { crossing, back });
     }
+  }
+
+  /** Whether any import leads out of the account or into it. */
+  get isShared(): boolean {
+    return this.#exits.size + this.#entrances.size > 0;
   }
 
   /** Undefined if a mapping drops it. The server's own messages are not mapped. */
@@ -158,8 +167,9 @@ function mayCross(crossing: Crossing, reach: Reach, path: Path | undefined): boo
   if (crossing.service) {
     // An import of every subject covers the account's inboxes, and was not meant to give away what is sent to them.
     if (reach === "clients" && WILDCARD_FIRST.test(crossing.transform.source)) return false;
-    // The exporter has had it already.
-    if (path?.crossing.kind === "stream" && path.crossing.from === crossing.to) return false;
+    // The exporter has had it already, or it is a delivery or an answer, whose ack has no way back over a stream import.
+    const last = path?.crossing;
+    if (last?.kind === "stream" && (last.from === crossing.to || reach === "clients")) return false;
   }
   return !isOn(path, crossing) && (path?.length ?? 0) < IMPORT_CHAIN_MAX;
 }
@@ -181,7 +191,10 @@ function carry(target: string, message: Message, reach: Reach, path: Path): bool
     moved.trace?.note({ ...event, acc: toAccount, to: there });
   }
   if (!service) return enter(there, moved, reach, path);
-  if (message.origin) return service.request(moved, (request) => to.publish(request, path));
+  if (message.origin) {
+    const rights = path.before === undefined ? message.origin.permissions : undefined;
+    return service.request(moved, (request) => to.publish(request, path), rights);
+  }
 
   const mapped = to.border?.mappings ? to.border.mappings.apply(there) : there;
   if (mapped === undefined) return true;

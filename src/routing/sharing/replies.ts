@@ -1,5 +1,6 @@
 // A request that crosses into another account gets a reply subject of that account, `_R_.<table>.<id>`, which
 // leads back to the requester and nowhere else. The table is on the node where the request was published.
+import type { Permissions } from "../../auth/permissions.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Endpoint, Message, Subscription } from "../message.js";
 import { isCommandSubject } from "../reserved.js";
@@ -22,7 +23,7 @@ export interface ReplyTerms {
 }
 
 /** As the responders' account sees it, but with the requester's own reply subject. */
-type Request = Pick<Message, "subject" | "reply" | "origin">;
+type Request = Pick<Message, "subject" | "reply">;
 
 interface Pending {
   /** Where the request went. Undefined for a response that asks for an answer itself. */
@@ -69,8 +70,8 @@ export class Replies {
   }
 
   /** Gives the reply subject for the responder. */
-  open({ subject: service, reply, origin }: Request, exported: ReplyTerms): string {
-    const isPublic = origin?.permissions?.mayPublish(reply) === true && !isCommandSubject(reply);
+  open({ subject: service, reply }: Request, exported: ReplyTerms, rights?: Permissions): string {
+    const isPublic = rights?.mayPublish(reply) === true && !isCommandSubject(reply);
     return this.#open({ service, isPublic, reply }, exported);
   }
 
@@ -149,10 +150,9 @@ export class Replies {
     const subject = message.subject === target ? inbox : message.subject;
     const response = { ...message, subject, reply: this.#replyOf(message, terms) };
     if (response.trace) response.trace = undefined;
-    const isStorable = pending.isPublic && subject === inbox;
-    return isStorable
-      ? this.#requesters.deliver(response, "all")
-      : this.#requesters.publishTo(inbox, response);
+    if (!pending.isPublic || subject !== inbox) return this.#requesters.publishTo(inbox, response);
+    const taken = this.#requesters.deliver(response, "all");
+    return this.#requesters.border?.cross(inbox, response, "clients", undefined) === true || taken;
   }
 
   /** The request was a consumer's delivery, since no client may name this reply subject. A stream's receipt is its ack. */
@@ -199,6 +199,8 @@ export class Replies {
 
 /** Stands in the responders' account for a client of the other. */
 class RequesterEndpoint implements Endpoint {
+  readonly isRelay = true;
+
   constructor(private readonly findCongested: () => Endpoint | undefined) {}
 
   get congested(): boolean {

@@ -1,4 +1,5 @@
 // What a request becomes as it crosses into the account of a service.
+import type { Permissions } from "../../auth/permissions.js";
 import { headerOf, rewrite } from "../../stream/features/headers.js";
 import type { Message } from "../message.js";
 import type { Replies, ReplyTerms } from "./replies.js";
@@ -21,10 +22,10 @@ const NANOSECONDS_PER_MS = 1e6;
 export function sendRequest(
   service: { readonly replies: Replies; readonly terms: ReplyTerms },
   message: Message,
-  requesterJson: string,
+  requester: { readonly json: string; readonly rights: Permissions | undefined },
   route: (request: Message) => boolean,
 ): boolean {
-  const request = withRequestInfo(message, requesterJson);
+  const request = withRequestInfo(message, requester.json);
   if (message.reply === "" || message.trace?.only === true) return route(request);
   const { replies, terms } = service;
   const waitMs = message.origin && pullWaitMs(message);
@@ -32,7 +33,11 @@ export function sendRequest(
   // A batch of gets that lost all but its first message would look like a timeout.
   const isGet = message.subject.includes(DIRECT_GET) && message.end > message.start + message.headerBytes;
   const isBatch = isGet && /"(?:batch|multi_last)"/.test(payloadOf(message));
-  request.reply = replies.open(message, isBatch ? { ...terms, hasManyResponses: true } : terms);
+  request.reply = replies.open(
+    message,
+    isBatch ? { ...terms, hasManyResponses: true } : terms,
+    requester.rights,
+  );
   const taken = route(request);
   if (!taken) replies.forget(request.reply);
   return taken;

@@ -71,7 +71,8 @@ export class Sharing {
       allowsTrace: terms.allowsTrace,
       service: {
         describe,
-        request: (message, route) => sendRequest(service, message, describe(message), route),
+        request: (message, route, rights) =>
+          sendRequest(service, message, { json: describe(message), rights }, route),
       },
     };
   }
