@@ -103,6 +103,7 @@ test("one publish after the copy is enough, though every node then loses power",
     await rig.world.sleep(20_000);
     expect(await rig.request("S", "x")).toBeUndefined();
     expect(storeOf(copy.host).unhealthy()).toContain("waiting to hear from a majority");
+    expect(copy.host.complaints).toContainEqual(expect.stringContaining("Waiting for n1, n2."));
 
     await rig.start(rig.host("n1"), rig.host("n2"));
     expect(await nextSequence(rig)).toBeGreaterThan(1);

@@ -58,7 +58,7 @@ export function describePlan({ members, streams }: RecoveryPlan, self: string): 
         .filter(({ heldHere }) => !heldHere)
         .map((stream) => `${label(stream)}, on ${stream.replicas.join(", ")}`),
     ),
-    `This is as of ${self}'s last checkpoint. If it did not stop cleanly, start and stop it once for an exact list.`,
+    `This is as of ${self}'s last checkpoint. If it did not stop cleanly, what it stored after that is kept too.`,
     `Streams that were created, changed or deleted without ${self} hearing of it go back to what it last knew.`,
     "Sequence numbers jump ahead, past those of lost messages. Consumers may be sent acknowledged messages again.",
     "",

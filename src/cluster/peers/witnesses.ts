@@ -18,6 +18,8 @@ const TELL_MS = 50;
 const SAVE_MS = 1000;
 /** Once a majority has answered, the other members have this long, since one of them may know more. */
 const GRACE_MS = 1000;
+/** Members that are started together have linked by then. */
+const WARNING_DELAY_MS = 10_000;
 const RETRY_MS = 250;
 const CALL_TIMEOUT_MS = 2000;
 const RUNS_MAX = 64;
@@ -121,7 +123,15 @@ export class Witnesses {
         };
         this.#onAnswer();
       });
+    const warning = core.after(WARNING_DELAY_MS, () => {
+      const absent = own.filter((node) => !hasAnswered(node)).join(", ");
+      core.store.context.logger.warn(
+        `No stream is served until a majority of the cluster has answered. Waiting for ${absent}. ` +
+          "If they are gone for good, stop this server and run `holdfast recover`",
+      );
+    });
     await core.within(Infinity, until(isEnough));
+    warning.cancel();
     await core.within(GRACE_MS, until(isAll));
     await core.within(Infinity, this.#rollingBack);
     return !core.stopping;
