@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { closeSync, constants, openSync, readFileSync, readSync } from "node:fs";
+import { closeSync, constants, mkdirSync, openSync, readFileSync, readSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { BACKLOG_BYTES_MAX } from "../../src/cli/output/log-file.js";
@@ -70,5 +70,32 @@ describe.runIf(process.platform === "linux")("a log that cannot be written", () 
     await until(() => /lines are missing here.*EFBIG/.test(readFileSync(logFile, "utf8")));
     nc.publish("afterwards");
     await until(() => readFileSync(logFile, "utf8").includes("PUB afterwards"));
+  });
+});
+
+describe.runIf(process.platform === "linux")("a log that cannot be opened", () => {
+  test("because its pipe has no reader yet, keeps its lines for the one that comes", async () => {
+    const logFile = join(temporaryFolder(), "pipe");
+    execFileSync("mkfifo", [logFile]);
+    new Log({ ...DEFAULT_OPTIONS, logFile }).info("early");
+    const reader = openSync(logFile, constants.O_RDONLY | constants.O_NONBLOCK);
+    onTestFinished(() => closeSync(reader));
+    const bytes = Buffer.alloc(1000);
+    expect(bytes.toString("latin1", 0, readSync(reader, bytes))).toContain("[INF] early");
+  });
+
+  test("again, does not keep a reload from removing a user", async () => {
+    const [folder, moved] = [join(temporaryFolder(), "logs"), join(temporaryFolder(), "moved")];
+    const config = (user: string) =>
+      `log_file: '${folder}/log', authorization { users: [{ user: ${user}, password: secret }] }`;
+    mkdirSync(folder);
+    const server = await spawnWithConfig("");
+    server.signalReload(config("goes"));
+    await until(() => readFileSync(join(folder, "log"), "utf8").includes("Reloaded server"));
+    const goes = await testClient(server, { user: "goes", pass: "secret" });
+    renameSync(folder, moved);
+    server.signalReload(config("comes"));
+    await until(() => goes.isClosed());
+    await until(() => readFileSync(join(moved, "log"), "utf8").includes("Cannot reopen the log"));
   });
 });

@@ -140,8 +140,14 @@ export class LogFile {
 
 /** The path may name a pipe or a terminal, whose reader may stop. */
 export function openLogFile(path: string): number {
-  const { O_WRONLY, O_CREAT, O_APPEND, O_NONBLOCK } = constants;
-  return openSync(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK, 0o640);
+  const { O_WRONLY, O_RDWR, O_CREAT, O_APPEND, O_NONBLOCK } = constants;
+  try {
+    return openSync(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK, 0o640);
+  } catch (error) {
+    if (errorCode(error) !== "ENXIO") throw error;
+    // A named pipe whose reader has yet to come can be opened only by one who counts as a reader itself.
+    return openSync(path, O_RDWR | O_NONBLOCK);
+  }
 }
 
 /**

@@ -87,7 +87,9 @@ export class Log implements Logger, Reloadable {
   }
 
   prepare(next: LogOptions): Commit {
-    if (next.logFile !== undefined) closeSync(openLogFile(next.logFile));
+    // Trouble with the file that it already has open must not keep the rest of a reload from taking effect.
+    if (next.logFile !== undefined && next.logFile !== this.settings.logFile)
+      closeSync(openLogFile(next.logFile));
     return () => {
       this.settings = next;
       this.tracing = next.trace;
