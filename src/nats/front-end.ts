@@ -6,7 +6,7 @@ import type { Accounts } from "../routing/account.js";
 import { Doorway } from "../routing/doorway.js";
 import type { LameDuckOptions } from "../routing/lame-duck.js";
 import { Client, type ClientContext } from "./client.js";
-import { type ClusterInfo, isSameCluster, type Standing } from "./info.js";
+import { type ClusterInfo, infoLine, isSameCluster, type Standing } from "./info.js";
 import { Link } from "./link.js";
 import { Outboxes } from "./outbox.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
@@ -69,6 +69,17 @@ export class NatsFrontEnd {
   get #standing(): Standing {
     const { address, websocketAddress } = this;
     return { address, websocketAddress, cluster: this.#cluster, lameDuck: this.#lameDuck };
+  }
+
+  /**
+   * All that is said to a client which is closed as soon as it is accepted. Clients read no error before an INFO, and
+   * one that is reconnecting takes its list of servers and its limit on payloads from it.
+   */
+  farewell(): string {
+    const { settings, authenticator } = this.#context;
+    const client = { id: 0, remote: { host: "", port: 0 }, tlsOffer: undefined, isWebSocket: false };
+    const challenge = { isRequired: !authenticator.isOpen("STANDARD"), nonce: authenticator.newNonce() };
+    return `${infoLine(settings, this.#standing, client, challenge)}-ERR '${ErrorText.tooManyConnections}'\r\n`;
   }
 
   stats(): NatsStats {

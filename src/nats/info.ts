@@ -1,7 +1,6 @@
 import type { Address } from "../platform/network.js";
 import type { TlsOffer } from "../platform/tls.js";
 import type { Challenge } from "./gate.js";
-import { ErrorText } from "./protocol-error.js";
 import type { NatsSettings } from "./settings.js";
 import { ANNOUNCED_VERSION, API_LEVEL } from "../support/reference.js";
 
@@ -28,11 +27,6 @@ export interface Standing {
   readonly cluster: ClusterInfo | undefined;
   readonly lameDuck: boolean;
 }
-
-/** All that is said to a client which is closed as soon as it is accepted. Clients read no error before an INFO. */
-export const NO_ROOM_FAREWELL =
-  `INFO ${JSON.stringify({ server_id: "", version: ANNOUNCED_VERSION, go: "", proto: 1, headers: true, max_payload: 1024 })} \r\n` +
-  `-ERR '${ErrorText.tooManyConnections}'\r\n`;
 
 /** The INFO line. With `account`, it is the second one, which tells a client where its CONNECT put it. */
 export function infoLine(

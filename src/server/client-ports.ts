@@ -67,6 +67,7 @@ export class ClientPorts {
     } catch (error) {
       throw listenFailure("clients", settings.address, error);
     }
+    if (this.setup.transports) this.setup.transports.farewell = () => this.nats.farewell();
     logger.info(`Listening for client connections on ${formatAddress(this.nats.address)}`);
     const { tls, allowNonTls } = this.setup.options;
     if (tls) logger.info(`TLS ${allowNonTls ? "available" : "required"} for client connections`);

@@ -1,7 +1,6 @@
 import type { Server as HttpServer } from "node:http";
 import { ConfigError } from "../config/language/tree.js";
 import type { Options } from "../config/options.js";
-import { NO_ROOM_FAREWELL } from "../nats/info.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address, Listener } from "../platform/network.js";
 import { HandleReserve } from "../platform/node/handle-reserve.js";
@@ -30,6 +29,7 @@ export class NodeTransports implements Transports, Reloadable {
   readonly mqtt: TlsNetwork;
   readonly cluster: TlsNetwork;
   readonly handles: HandleReserve;
+  farewell: (() => string) | undefined = undefined;
   private readonly gates: Readonly<Record<Purpose, Gate>>;
 
   private constructor(
@@ -45,7 +45,7 @@ export class NodeTransports implements Transports, Reloadable {
     };
     const handles = (this.handles = new HandleReserve(STORE_HANDLES_MAX, logger));
     // A client that expects TLS would not believe what it is told in the clear.
-    const farewell = (): string | undefined => (this.current.tls ? undefined : NO_ROOM_FAREWELL);
+    const farewell = (): string | undefined => (this.current.tls ? undefined : this.farewell?.());
     this.clients = new GreetingTlsNetwork(this.gates.clients, (server) =>
       handles.guard(server, "clients", farewell),
     );

@@ -6,5 +6,7 @@ export interface Transports {
   readonly clients: Network;
   readonly mqtt: Network;
   readonly cluster: Network;
+  /** What to tell a NATS client for which there is no file handle to spare. */
+  farewell: (() => string) | undefined;
   listenForWebSocket(address: Address, routes: WebSocketRoutes): Promise<Listener>;
 }

@@ -1,6 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { connect } from "node:net";
+import { text } from "node:stream/consumers";
 import { hashSync } from "@node-rs/bcrypt";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { jetstreamClient, spawnWithConfig, testClient, until } from "../support/server.js";
@@ -47,6 +48,20 @@ describe.runIf(process.platform === "linux")("with more clients than file handle
 
     leave();
     await until(() => testClient(server));
+  });
+
+  // A client that is reconnecting believes any INFO: it forgets the servers left out, and refuses larger publishes.
+  test("one that is turned away is told the truth about the server and its cluster", async () => {
+    const server = await spawnWithConfig(
+      'max_payload: 2MB, client_advertise: "example.com:1", cluster { name: c, listen: "127.0.0.1:-1" }',
+    );
+    limitHandles(server.child.pid, 256);
+    await crowd(server.port, 300);
+    const farewell = await until(async () => {
+      const said = await text(connect(server.port, "127.0.0.1"));
+      return /^INFO (.*)\r\n-ERR 'maximum connections exceeded'/i.exec(said)?.[1];
+    });
+    expect(JSON.parse(farewell)).toMatchObject({ max_payload: 2 << 20, connect_urls: ["example.com:1"] });
   });
 
   test("with no handle at all, the system account is answered, and a bcrypt password is checked", async () => {
