@@ -35,10 +35,16 @@ test("a cluster writes a new format only once every member has offered it, and n
   await earlier.stop();
   await world.advance(10_000);
   expect([a.node.format, b.node.format]).toEqual([1, 1]);
+  expect([...a.log, ...b.log].join()).toContain(
+    "stays at store format 1 until these members are upgraded or removed: c",
+  );
 
   const upgraded = await member(world, "c", FORMAT_VERSION);
   await world.advance(10_000);
   expect([a, b, upgraded].map(({ node }) => node.format)).toEqual(Array(3).fill(FORMAT_VERSION));
+  expect([a, b, upgraded].flatMap(({ log }) => log).join()).toContain(
+    `now writes store format ${FORMAT_VERSION}`,
+  );
 
   const late = await member(world, "d", 1);
   await world.advance(10_000);

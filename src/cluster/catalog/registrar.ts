@@ -224,14 +224,18 @@ export class Registrar {
     }));
   }
 
-  /** Lets groups write this release's format, once every node that reads their logs has offered it. */
-  raiseFormat(voters: readonly string[]): Promise<true | Refusal> {
+  /**
+   * Lets groups write this release's format, once every node that reads their logs has offered it. Gives the nodes that
+   * have not, or undefined if it was raised before.
+   */
+  raiseFormat(voters: readonly string[]): Promise<string[] | undefined | Refusal> {
     return this.#change(({ format, members, definitions }) => {
-      if (format >= FORMAT_VERSION) return putting([]);
+      if (format >= FORMAT_VERSION) return { commands: [], result: undefined };
       const staying = [...members.values()].filter(({ removed }) => !removed).map(({ name }) => name);
-      const readers = [...voters, ...staying, ...[...definitions.values()].flatMap(hostsOf)];
-      const isOffered = readers.every((name) => (members.get(name)?.format ?? 1) >= FORMAT_VERSION);
-      return { commands: isOffered ? [{ kind: "raiseFormat", format: FORMAT_VERSION }] : [], result: true };
+      const readers = new Set([...voters, ...staying, ...[...definitions.values()].flatMap(hostsOf)]);
+      const behind = [...readers].filter((name) => (members.get(name)?.format ?? 1) < FORMAT_VERSION).sort();
+      const commands = behind.length === 0 ? [{ kind: "raiseFormat", format: FORMAT_VERSION } as const] : [];
+      return { commands, result: behind };
     });
   }
 

@@ -1,5 +1,6 @@
 import { stepTowards } from "../../group/membership-steps.js";
 import type { Membership } from "../../raft/raft.js";
+import { FORMAT_VERSION } from "../../storage/format.js";
 import type { NodeCore } from "../core.js";
 import type { Member } from "../definition.js";
 import type { Mesh } from "../links/mesh.js";
@@ -12,6 +13,7 @@ const STEP_MS = 50;
 export class Steward {
   #due = false;
   #working = false;
+  #saidOfFormat = "";
 
   constructor(
     private readonly core: NodeCore,
@@ -36,7 +38,7 @@ export class Steward {
         this.#due = false;
         const news = this.#news(catalog);
         if (news.length > 0) await this.registrar.putMembers(news);
-        await this.registrar.raiseFormat(catalog.group.consensus?.raft.membership.voters ?? []);
+        await this.#raiseFormat(catalog);
         await this.registrar.mend();
         await this.registrar.replaceVolatile();
       } else if (stepTowards(catalog.group.consensus!, this.#membership(catalog), core.self, core.peers))
@@ -44,6 +46,17 @@ export class Steward {
       else if (!(await core.sleep(STEP_MS))) break;
     }
     this.#working = false;
+  }
+
+  /** A member that is down for good holds the format back, and nothing but the log would show it. */
+  async #raiseFormat({ group, contents }: Catalog): Promise<void> {
+    const behind = await this.registrar.raiseFormat(group.consensus?.raft.membership.voters ?? []);
+    if (!Array.isArray(behind)) return;
+    const line =
+      behind.length === 0
+        ? `The cluster now writes store format ${FORMAT_VERSION}`
+        : `The cluster stays at store format ${contents.format} until these members are upgraded or removed: ${behind.join(", ")}`;
+    if (line !== this.#saidOfFormat) this.core.store.context.logger.info((this.#saidOfFormat = line));
   }
 
   /** Nodes that are up, and that the catalog does not have as they are. */
