@@ -19,15 +19,25 @@ function preloading(code: string) {
   return { NODE_OPTIONS: `--import=${pathToFileURL(path).href}` };
 }
 
+/** The usual port may be taken on the machine that runs the tests. */
+const ON_FREE_PORTS = `
+  import { Server } from "node:net";
+  const { listen } = Server.prototype;
+  Server.prototype.listen = function (options) {
+    return listen.call(this, { ...options, port: 0 });
+  };`;
+
+test("with no arguments it serves though nobody reads its welcome", async () => {
+  const { child, output, exited } = spawnNode([EXECUTABLE], { env: preloading(ON_FREE_PORTS) });
+  child.stdout.destroy();
+  await until(() => output.stderr.includes("Server is ready"));
+  child.kill();
+  await exited;
+  expect(child.exitCode).toBe(0);
+});
+
 test("with no arguments it says where it listens, where its data is and how to try it", async () => {
-  // The usual port may be taken on the machine that runs the tests.
-  const env = preloading(`
-    import { Server } from "node:net";
-    const { listen } = Server.prototype;
-    Server.prototype.listen = function (options) {
-      return listen.call(this, { ...options, port: 0 });
-    };`);
-  const { cwd, output } = spawnNode([EXECUTABLE], { env });
+  const { cwd, output } = spawnNode([EXECUTABLE], { env: preloading(ON_FREE_PORTS) });
   await until(() => output.stdout.includes("Ctrl-C"));
   expect(output.stdout).toMatch(/nats:\/\/127\.0\.0\.1:\d+[^]*holdfast-data[^]*nats stream add/);
   expect(existsSync(join(cwd, "holdfast-data"))).toBe(true);

@@ -1,3 +1,4 @@
+import { writeSync } from "node:fs";
 import { ConfigError } from "../../config/language/tree.js";
 import type { Options } from "../../config/options.js";
 import { localUrl } from "../../server/addresses.js";
@@ -13,6 +14,7 @@ import { ProcessFiles } from "./process-files.js";
 import { Reloader } from "./reloader.js";
 import { nameProcess } from "./signal.js";
 
+const STANDARD_OUTPUT = 1;
 const STOP_SIGNALS = ["SIGTERM", "SIGINT"] as const;
 const LAME_DUCK_SIGNAL = "SIGUSR2";
 
@@ -40,7 +42,7 @@ export async function serve(invocation: Invocation, settled: Settled, welcome: b
     launched.onReloadRequest(async () => reloader.reloadNow(await starting));
     files.write(options, launched);
     log.info("Server is ready");
-    if (welcome) process.stdout.write(welcomeText(options, launched));
+    if (welcome) printWelcome(welcomeText(options, launched));
     const { server } = launched;
     await Promise.race([stopAsked, lameDuckAsked.then(() => server.lameDuck())]);
     log.info("Initiating Shutdown...");
@@ -79,6 +81,14 @@ function trapSignals(log: Log): Promise<void> {
       });
     }
   });
+}
+
+function printWelcome(text: string): void {
+  try {
+    writeSync(STANDARD_OUTPUT, text);
+  } catch {
+    // A closed pipe or a full disk is no reason to stop serving, as it would be for `process.stdout`.
+  }
 }
 
 function welcomeText({ storeDir }: Options, { server, monitorAddress }: Launched): string {
