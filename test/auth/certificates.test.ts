@@ -3,6 +3,7 @@ import { certificateNames } from "../../src/auth/certificates.js";
 import { Denial } from "../../src/auth/identity.js";
 import { Roster } from "../../src/auth/roster.js";
 import { DEFAULT_OPTIONS } from "../../src/config/options.js";
+import { identitiesOf } from "../../src/platform/node/tls/identities.js";
 import { device } from "../mqtt/harness.js";
 import { testAuthority } from "../support/certificates.js";
 import { testClient } from "../support/server.js";
@@ -76,4 +77,8 @@ test.each<[subject: string, users: string[], chosen: number | undefined]>([
   const peer = { subject, emails: [], dnsNames: [], uris: [] };
   const { outcome } = roster.claim({ connectionType: "STANDARD", certificateNames: certificateNames(peer) });
   expect(outcome instanceof Denial ? undefined : names.indexOf(outcome.user)).toBe(chosen);
+});
+
+test("of two common names in one part of a subject the last counts, as it does in nats-server", () => {
+  expect(certificateNames(identitiesOf({ subject: "O=Acme\nCN=bob + CN=eve" })).at(-1)).toBe("CN=eve,O=Acme");
 });

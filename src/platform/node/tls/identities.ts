@@ -19,7 +19,11 @@ export function identitiesOf({
     dnsNames: ofKind("DNS"),
     uris: ofKind("URI"),
     // One part a line, and already escaped as RFC 2253 asks.
-    subject: subject.split("\n").toReversed().join(",").replaceAll(" + ", "+"),
+    subject: subject
+      .split("\n")
+      .map((part) => part.split(" + ").toReversed().join("+"))
+      .toReversed()
+      .join(","),
   };
 }
 
