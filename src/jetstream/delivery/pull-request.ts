@@ -90,13 +90,19 @@ function parseFields(text: string): Fields | string {
   }
 }
 
+/** The largest int64 is rounded up in a pull and down in a limit, so the two are compared below that. */
+function exceeds(asked: number | null | undefined, limit: number | bigint): boolean {
+  return Math.min(asked ?? 0, 2 ** 62) > limit;
+}
+
 function checkLimits(fields: Fields, config: PullLimits): Status | undefined {
   const { max_batch = 0, max_expires = 0n, max_bytes = 0 } = config;
-  if (max_batch > 0 && (fields.batch ?? 0) > max_batch) return `409 Exceeded MaxRequestBatch of ${max_batch}`;
-  if (max_expires > 0n && (fields.expires ?? 0) > max_expires) {
+  if (max_batch > 0 && exceeds(fields.batch, max_batch))
+    return `409 Exceeded MaxRequestBatch of ${max_batch}`;
+  if (max_expires > 0n && exceeds(fields.expires, max_expires)) {
     return `409 Exceeded MaxRequestExpires of ${formatGoDuration(max_expires)}`;
   }
-  if (max_bytes > 0 && (fields.max_bytes ?? 0) > max_bytes) {
+  if (max_bytes > 0 && exceeds(fields.max_bytes, max_bytes)) {
     return `409 Exceeded MaxRequestMaxBytes of ${max_bytes}`;
   }
   return undefined;

@@ -147,6 +147,13 @@ test("a pull that is malformed or asks too much is refused", async () => {
   expect((await t.info()).num_waiting).toBe(0);
 });
 
+test("a pull may ask for the largest int64 where that is the consumer's limit", async () => {
+  const t = await setUp();
+  await t.publish([1]);
+  await t.consumer({ max_batch: 2 ** 63, max_expires: 2 ** 63, max_bytes: 2 ** 63 });
+  await eventually(t.pull({ batch: 2 ** 63, expires: 2 ** 63, max_bytes: 2 ** 63 }).seen).toEqual(["1"]);
+});
+
 test("max_waiting bounds the pulls, and an abandoned one gives up its place", async () => {
   const t = await setUp();
   await t.consumer({ max_waiting: 1 });
