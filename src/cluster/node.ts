@@ -412,6 +412,7 @@ export class ClusterNode implements Directory {
     const groups = (): AnyGroup[] => [...core.slots.values()].map(({ current }) => current.group);
     try {
       this.#stopForming();
+      for (const group of groups()) group.noteStopping();
       await core.within(
         DRAIN_MS_MAX,
         Promise.all([this.#registrar.idle(), ...groups().map(async (group) => group.drained())]),

@@ -182,6 +182,11 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     return open.writer;
   }
 
+  /** The node is about to stop. */
+  noteStopping(): void {
+    this.machine.onStopping?.();
+  }
+
   /** Resolves once every command given so far has been applied or given up; undefined if that is so already. */
   drained(): Promise<void> | undefined {
     const { newest } = this.#proposals;

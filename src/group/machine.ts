@@ -19,6 +19,9 @@ export interface Machine<Waiter> {
   /** By its own log it is the group's only member, though in a move the catalog may name another. */
   onStartingAlone?(): void;
 
+  /** The node is about to stop, and waits for the commands that are given now. */
+  onStopping?(): void;
+
   /** A batch is being proposed. Gives the time that it is to carry, in milliseconds, if that is not the wall time. */
   closeBatch?(): number | undefined;
   /** Anything that has to be done before the batch may be applied. It is asked again afterwards. */

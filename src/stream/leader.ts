@@ -359,6 +359,12 @@ export class StreamLeader implements api.Stream {
     for (const waiter of waiters) this.#answer(waiter, UNAVAILABLE);
   }
 
+  /** The next start would take a step of the clock that is not in the log for time that has passed. */
+  onStopping(): void {
+    const { ageing, maxAgeMs, duplicates } = this.#state;
+    if (ageing.earliestMs(maxAgeMs) !== Infinity || duplicates.size > 0) this.#checkClock();
+  }
+
   stop(): void {
     this.#stopped = true;
     this.#alarm.cancel();

@@ -139,6 +139,10 @@ export class StreamReplica implements Machine<Waiter> {
     this.#stored.allowForEarlyAcks();
   }
 
+  onStopping(): void {
+    this.leader?.onStopping();
+  }
+
   closeBatch(): number | undefined {
     return this.leader?.closeBatch();
   }

@@ -304,3 +304,17 @@ scenario(
   },
   3,
 );
+
+scenario("a clock that is put right while a stream is idle expires nothing at the next start", async (t) => {
+  t.setClock(-DAY_MS);
+  const server = await t.site.startHost("n1");
+  await t.visitor.create("S", { max_age: 600 * SECOND });
+  await t.publish("S.1");
+  t.setClock(0);
+  await server.close();
+  await t.restart();
+  await t.world.sleep(1000);
+  expect(await t.subjects()).toEqual(["S.1"]);
+  await t.world.sleep(600_000);
+  expect(await t.subjects()).toEqual([]);
+});

@@ -102,12 +102,12 @@ export class Site {
     return Promise.race([work, this.world.sleep(waitMs).then(() => undefined)]);
   }
 
-  async startHost(host: string): Promise<void> {
+  startHost(host: string): Promise<Server> {
     const { world, hosts } = this;
     const routes = hosts.map((name) => ({ host: name, port: CLUSTER_PORT, credentials: undefined }));
     const cluster = hosts.length > 1 ? { clusterName: "sim", clusterPort: CLUSTER_PORT, routes } : {};
     const log = (line: string): void => this.trace.note(() => `${host} logs: ${line}`);
-    await Server.start({
+    return Server.start({
       platform: world.machine(host).boot(),
       logger: { ...silentLogger, debug: log, info: log, warn: log, error: log },
       options: { ...DEFAULT_OPTIONS, ...cluster, ...this.overrides, serverName: host, storeDir: "/data" },
