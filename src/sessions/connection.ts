@@ -133,7 +133,7 @@ export class Connection implements Attachment, Listener {
     if (this.#ended) return;
     if (posting === undefined) return this.refuse(Reason.quotaExceeded, TOO_LONG);
     const message = toNats(posting.message, this.device);
-    if (!this.#order.takesLog(publication, message)) return this.#publishLive(posting, message!);
+    if (!this.#order.takesLog(publication, message)) return this.#publishLive(publication, posting, message!);
     if (qos === 0) return this.#publishUnanswered(posting, message);
 
     const { router } = this.context;
@@ -225,33 +225,41 @@ export class Connection implements Attachment, Listener {
     this.#window.deliverLive(delivery, publisher);
   }
 
-  #publishLive(posting: Posting, message: Message): void {
+  #publishLive(publication: Publication, posting: Posting, message: Message): void {
     if (posting.retain)
       this.#askInTurn(
         { kind: "publish", packetId: 0, retainOnly: true, refusable: false, posting },
         () => {},
       );
-    if (!this.#order.route(message)) this.#holdIfCongested();
+    if (this.#order.isBlocked)
+      this.#order.hold(publication, message, () =>
+        this.context.uplink.ask(encodeRequest(this.id, unanswered(posting)), (answer) =>
+          this.#onLogged(message, answer),
+        ),
+      );
+    else if (this.#order.route(message)) return;
+    this.#holdIfCongested();
   }
 
-  /**
-   * For a QoS 0 publish that takes the log. If the log has no room for it, the router still takes it; but not after a
-   * takeover, when it would come among the next connection's publishes.
-   */
+  /** For a QoS 0 publish that takes the log. */
   #publishUnanswered(posting: Posting, message: Message | undefined): void {
     const onAnswer = (answer: Buffer | undefined): void => {
       this.#order.onQos0Answered();
-      this.#heed(answer, () => {
-        if (message === undefined) return;
-        if (answer === undefined) this.context.router.publishLogged(message);
-        else this.#order.routeNow(message);
-      });
+      this.#onLogged(message, answer);
     };
-    this.#send(
-      { kind: "publish", packetId: 0, retainOnly: false, refusable: false, posting },
-      onAnswer,
-      true,
-    );
+    this.#send(unanswered(posting), onAnswer, true);
+  }
+
+  /**
+   * If the log has no room for a QoS 0 publish, the router still takes it; but not after a takeover, when it would come
+   * among the next connection's publishes.
+   */
+  #onLogged(message: Message | undefined, answer: Buffer | undefined): void {
+    this.#heed(answer, () => {
+      if (message === undefined) return;
+      if (answer === undefined) this.context.router.publishLogged(message);
+      else this.#order.routeNow(message);
+    });
   }
 
   /** For a request that later QoS 0 publishes must not overtake. */
@@ -308,6 +316,10 @@ export class Connection implements Attachment, Listener {
     for (const filter of this.#live.keys()) this.#stopListening(filter);
     this.context.onEnded(this);
   }
+}
+
+function unanswered(posting: Posting): Request {
+  return { kind: "publish", packetId: 0, retainOnly: false, refusable: false, posting };
 }
 
 function refusalOf(reason: number): string {

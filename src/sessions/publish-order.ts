@@ -26,6 +26,9 @@ export interface OrderContext {
   readonly barrier: (toStreams: boolean) => Promise<void>;
 }
 
+/** Asks the log to take a publish that was to go by the router. */
+type Detour = () => void;
+
 type Step =
   | {
       readonly kind: "request";
@@ -33,7 +36,7 @@ type Step =
       readonly onAnswer: OnAnswer;
       readonly isInTurn: boolean;
     }
-  | { readonly kind: "message"; readonly message: Message }
+  | { readonly kind: "message"; readonly message: Message; readonly detour: Detour | undefined }
   | { readonly kind: "barrier"; readonly toStreams: boolean };
 
 export class PublishOrder {
@@ -93,16 +96,28 @@ export class PublishOrder {
     });
   }
 
-  /** False if it has to wait. */
+  /** Whether a barrier holds back whatever comes next. */
+  get isBlocked(): boolean {
+    return this.#blocked !== undefined;
+  }
+
+  /** Keeps a message until the barrier is passed. */
+  hold(publication: Publication, message: Message, detour: Detour): void {
+    this.#block({
+      kind: "message",
+      message,
+      detour: this.#mayLog(publication, message) ? detour : undefined,
+    });
+  }
+
+  /** For a message that no barrier holds back. False if it has to wait for an answer. */
   route(message: Message): boolean {
-    if (this.#blocked !== undefined) this.#block({ kind: "message", message });
-    else if (this.#followers !== undefined) {
-      this.#followers.push(message);
-      this.context.uplink.weigh(message.bytes.length);
-    } else {
+    if (this.#followers === undefined) {
       this.routeNow(message);
       return true;
     }
+    this.#followers.push(message);
+    this.context.uplink.weigh(message.bytes.length);
     return false;
   }
 
@@ -110,26 +125,38 @@ export class PublishOrder {
     if (!this.refused) this.context.router.route(message.subject, message, "all");
   }
 
-  /** The connection has ended. Its requests go at once, or its device's next connection could come before them. */
+  /**
+   * The connection has ended. Its requests go at once, or its device's next connection could come before them. Messages
+   * that would then be out of turn take the log too.
+   */
   close(): void {
     const steps = [...(this.#blocked ?? [])];
     if (!steps.some(({ kind }) => kind === "request")) return;
+    const { uplink } = this.context;
+    const hasTurns = steps.some((step) => step.kind === "request" && step.isInTurn);
     this.#blocked!.clear();
     for (const step of steps) {
-      if (step.kind !== "request") this.#blocked!.push(step);
-      else {
-        this.context.uplink.weigh(-step.bytes.length);
-        this.context.uplink.ask(step.bytes, step.onAnswer);
-      }
+      if (step.kind === "request") {
+        uplink.weigh(-bytesOf(step));
+        uplink.ask(step.bytes, step.onAnswer);
+      } else if (step.kind === "message" && step.detour !== undefined && hasTurns) {
+        uplink.weigh(-bytesOf(step));
+        step.detour();
+      } else this.#blocked!.push(step);
     }
   }
 
-  #qos0TakesLog({ retain, properties }: Publication, { subject }: Message): boolean {
+  #qos0TakesLog(publication: Publication, message: Message): boolean {
+    const { retain } = publication;
     if (!retain && !this.#hasLogged) return false;
     // Only the log gives a retained message its place among the others of its topic, and among subscriptions.
-    const mustLog = retain || this.context.isCaptured(subject);
+    const mustLog = retain || this.context.isCaptured(message.subject);
     if (mustLog) this.#followingCount = 0;
     else if (this.#unansweredQos0 === 0 || ++this.#followingCount > FOLLOWING_MAX) return false;
+    return this.#mayLog(publication, message);
+  }
+
+  #mayLog({ properties }: Publication, { subject }: Message): boolean {
     // A stream acts on headers only in a message that the router brings it.
     const isDirected = properties.user?.some(([name]) => DIRECTIVE.test(name)) === true;
     return !SERVER_SUBJECT.test(subject) && !(isDirected && this.context.isCaptured(subject));

@@ -98,6 +98,23 @@ describe.each([
       expect(heard.toSorted((a, b) => a - b)).toEqual(numbers(200));
     },
   );
+
+  script("a device that publishes and leaves at once keeps its order", async (fleet) => {
+    await fleet.addStream("S", ["a"]);
+    const subscriber = await fleet.connected("subscriber", anyHost(fleet));
+    await subscriber.subscribe("a", 0);
+    await settle(fleet);
+    const payloads = numbers(30);
+    for (let at = 0; at < payloads.length; at += 3) {
+      const sensor = await fleet.connected("sensor", anyHost(fleet), { clean: true });
+      sensor.publish("a", payloads[at], 0);
+      sensor.publish("a", payloads[at + 1], 0, RETAIN);
+      sensor.publish("a", payloads[at + 2], 0);
+      sensor.leave();
+      await settle(fleet);
+    }
+    expect([await fleet.payloadsIn("S"), subscriber.payloads]).toEqual([payloads, payloads]);
+  });
 });
 
 const single = (name, play, options) => test(name, () => new Fleet(1, 1, { options }).run(play));
