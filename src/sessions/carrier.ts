@@ -120,13 +120,17 @@ export class Carrier {
     this.#drain(outbox, drain).catch((error: unknown) => this.#stopped || this.leader.halt(error));
   }
 
-  /** What publishes have to wait for: to be judged by every stream there is, or for a stream to catch up. */
-  whenReady(): Promise<unknown> | undefined {
+  /**
+   * What publishes have to wait for: to be judged by every stream there is, or for a stream to catch up. When room is
+   * short, whatever is in an outbox that is moving is worth the wait.
+   */
+  whenReady(isRoomShort: boolean): Promise<unknown> | undefined {
     if (this.#catchingUp !== undefined) return this.#catchingUp;
+    const isBehind = isRoomShort ? ({ queue }: Outbox): boolean => queue.length > 0 : isCongested;
     for (const [outbox, drain] of this.#drains) {
-      if (drain.isStalled || !isCongested(outbox)) continue;
+      if (drain.isStalled || !isBehind(outbox)) continue;
       const { sequence } = outbox.queue.peek()!;
-      const relieved = this.#drainWhile(outbox, () => isCongested(outbox));
+      const relieved = this.#drainWhile(outbox, () => isBehind(outbox));
       return this.#waits
         .within(HOLD_MS_MAX, relieved)
         .then(() => (drain.isStalled = outbox.queue.peek()?.sequence === sequence));

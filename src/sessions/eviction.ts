@@ -249,9 +249,12 @@ export class Eviction {
 function shortfallOf(capacity: Capacity, { replica, bytes }: Arrival): number {
   const { kind, spareBytes } = capacity;
   if (kind === "memory") return -spareBytes;
+  const { pendingBytes } = replica.group;
   // `Room` has counted the messages that are pending.
-  const pendingBytes = kind === "disk" ? 0 : replica.group.pendingBytes;
-  return costOf(capacity, bytes) + pendingBytes + reserveOf(capacity) - spareBytes;
+  const ownBytes = costOf(capacity, bytes) + (kind === "disk" ? 0 : pendingBytes);
+  // Until they are applied, any of them may turn out to be for an outbox.
+  const mayBeCopied = isSharedWithStreams(capacity) && replica.state.outboxes.size > 0;
+  return ownBytes + (mayBeCopied ? bytes + pendingBytes : 0) + reserveOf(capacity) - spareBytes;
 }
 
 /** A message is written to the disk twice. */

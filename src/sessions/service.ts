@@ -262,10 +262,9 @@ export class SessionService implements Sessions {
       whenReady: (run) => {
         const { length } = run.requests;
         const needsRoom = eviction.isShort(replica, length) && hasMessages(run);
-        const ready = carrier.whenReady();
-        if (ready !== undefined || !needsRoom) return ready;
+        if (!needsRoom) return carrier.whenReady(false);
         // Runs count in full until they are applied, though no session may want their messages.
-        return leader.whenRunsApplied() ?? eviction.makeRoom(replica, length);
+        return leader.whenRunsApplied() ?? carrier.whenReady(true) ?? eviction.makeRoom(replica, length);
       },
       hasRoom: (bytes) => !eviction.isShort(replica, bytes),
       hasEnded: (node, token) => this.#calls.hasEnded(node, group, token),

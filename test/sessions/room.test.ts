@@ -248,6 +248,20 @@ script(
   { options: LIMITED },
 );
 
+script(
+  "a burst for a stream waits for its outbox, and evicts none",
+  1,
+  async (fleet) => {
+    await fleet.addStream("S", ["s"], { max_msgs: 1 });
+    const absent = await fleet.absent("absent", "a");
+    const publisher = await publishEach(fleet, "a", padded(100));
+    await fleet.publishAll(publisher, "s", padded(1000, 8 * KIB), { qos: 1 });
+    expect(publisher.refusals).toEqual([]);
+    expect(await onReturn(fleet, absent)).toEqual(padded(100));
+  },
+  { options: { fileBytesMax: 2048 * KIB } },
+);
+
 script("limits that a reload sets apply to the next publish", 1, async (fleet) => {
   const [host] = fleet.hosts;
   const absent = await fleet.absent("absent", "a");
