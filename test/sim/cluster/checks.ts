@@ -17,6 +17,8 @@ const WIND_DOWN_MS = 1000;
 /** Every node is healthy, and every group has a leader and all its replicas, with nothing to catch up on. */
 export function checkHeals(cluster: Cluster, workloads: readonly Workload[]): Promise<void> {
   return cluster.until(() => {
+    for (const { name, isMistaken } of cluster.nodes)
+      demand(!isMistaken, `${name} was taken for an old copy`);
     const unwell = cluster.nodes.find(({ trouble }) => trouble !== undefined);
     if (unwell !== undefined) return `${unwell.name} is unhealthy: ${unwell.trouble}`;
     const streams = workloads

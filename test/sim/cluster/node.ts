@@ -18,6 +18,8 @@ export class Node {
   /** It has been told to leave the cluster, whether or not that was confirmed. */
   dismissed = false;
   private retired = false;
+  private wasTamperedWith = false;
+  private wasMistaken = false;
   private startedAtMs = Infinity;
 
   constructor(
@@ -57,6 +59,12 @@ export class Node {
   /** What its health probe would say. */
   get trouble(): string | undefined {
     return this.store === undefined ? "it is not running" : this.store.unhealthy();
+  }
+
+  /** It has taken its store for an old copy, in this run or an earlier one, though only crashes had touched it. */
+  get isMistaken(): boolean {
+    const isVerdict = (line: string): boolean => line.includes("store is an old copy");
+    return this.wasMistaken || (!this.wasTamperedWith && this.host.complaints.some(isVerdict));
   }
 
   crash(how: "kill" | "powerCut", downMs: number): void {
@@ -101,6 +109,8 @@ export class Node {
         await world.sleep(Math.min(this.downUntilMs - world.nowMs, LOOK_AGAIN_MS));
         continue;
       }
+      this.wasMistaken = this.isMistaken;
+      this.wasTamperedWith ||= this.beforeStart !== undefined;
       this.beforeStart?.();
       this.beforeStart = undefined;
       await this.host.start();
