@@ -1,6 +1,7 @@
 import type { Permissions } from "../auth/permissions.js";
 import type { Rights } from "../auth/rights.js";
 import type { Message } from "../routing/message.js";
+import { withExportedSubject } from "../routing/sharing/requests.js";
 import { isValidSubject } from "../subject/syntax.js";
 import type { Conversation } from "./conversation.js";
 import type { LinkContext } from "./link.js";
@@ -65,10 +66,14 @@ export class Subscriber implements Recipient {
   }
 
   deliver(subscription: ClientSubscription, message: Message): boolean {
-    const { link, options, rights } = this.#conversation;
+    const { link, options, rights, account } = this.#conversation;
     if (!options.echo && message.origin === link) return false;
     if (rights !== undefined && !this.#mayDeliver(rights, subscription, message)) return false;
-    if (!link.sendMessage(message, subscription.sid, options.headers)) return false;
+    const shown =
+      message.headerBytes === 0
+        ? message
+        : withExportedSubject(account.router, subscription.subject, message);
+    if (!link.sendMessage(shown, subscription.sid, options.headers)) return false;
     if (++subscription.delivered === subscription.deliveredMax) this.#remove(subscription);
     return true;
   }

@@ -102,13 +102,25 @@ describe.each(LAYOUTS)("on %s", (_, start) => {
       });
     expect(await consumers.info("S", "client")).toMatchObject({ num_pending: 2 });
 
-    const delivered = collect(b, "in.client.*", "workers");
+    const delivered = collect(b, "in.client.x", "workers");
     await until(() => delivered.length === 2);
     expect(delivered.map((each) => `${each.subject} ${each.string()}`)).toEqual(["S 1", "S 2"]);
     await addStream(b, { name: "T", subjects: ["in.stream.*"] });
     await until(async () => (await consumers.info("S", "stream")).ack_floor.stream_seq === 2);
     const { state } = await (await manager(b)).streams.info("T", { subjects_filter: ">" });
     expect(state.subjects).toEqual({ "in.stream.x": 2 });
+  });
+
+  test("a service that reads its wildcard's subject is not shown one that the importer has made up", async () => {
+    const { as, settled } = await start(CONFIG);
+    const [a, b] = await Promise.all([as("A"), as("B", 1)]);
+    const heard = collect(b, "*.*.pay");
+    await addStream(a, { name: "S", subjects: ["admin.VICTIM.pay"] });
+    await settled(a, b);
+    await jetstream(a).publish("admin.VICTIM.pay");
+    await (await manager(a)).consumers.add("S", { deliver_subject: "out.A.pay", ack_policy: AckPolicy.None });
+    await until(() => heard.length);
+    expect(subjectsOf(heard)).toEqual(["in.A.pay"]);
   });
 
   test("answers and pulled messages follow a reply subject into a service, for a user who may publish there", async () => {
@@ -124,7 +136,7 @@ describe.each(LAYOUTS)("on %s", (_, start) => {
     a.publish("$JS.API.DIRECT.GET.S.S", "", { reply: "out.get" });
     a.publish("$JS.API.CONSUMER.MSG.NEXT.S.C", "1", { reply: "out.pull" });
     await until(() => heard.length === 2);
-    expect(subjectsOf(heard).toSorted()).toEqual(["S", "in.get"]);
+    expect(subjectsOf(heard).toSorted()).toEqual(["in.get", "in.pull"]);
   });
 
   test("a service's response is stored by the requester's stream, if the requester may publish there", async () => {
@@ -175,6 +187,32 @@ test("nor acknowledges a delivery there, though its publisher chooses the subjec
   await jetstream(a).publish(reply!.replace("$JS.ACK", "s.ack"));
   await until(() => heard.length);
   expect(await consumers.info("T", "C")).toMatchObject({ num_ack_pending: 1 });
+});
+
+describe("an exporter's stream stores all that a push consumer delivers", () => {
+  async function storeAll(publish: (a: NatsConnection) => Promise<unknown>, config: object) {
+    const { as } = await lone(CONFIG);
+    const [a, b] = await Promise.all([as("A"), as("B")]);
+    await addStream(a, { name: "S" });
+    await addStream(b, { name: "T", subjects: ["in.x"] });
+    await publish(a);
+    const { consumers } = await manager(a);
+    await consumers.add("S", { deliver_subject: "out.x", ack_policy: AckPolicy.Explicit, ...config });
+    const total = await countOf(a, "S");
+    await until(async () => (await countOf(b, "T")) === total);
+    return total;
+  }
+
+  test("though it cannot answer flow control", async () => {
+    const publish = (a: NatsConnection) =>
+      Promise.all(Array.from({ length: 12 }, () => jetstream(a).publish("S", Buffer.alloc(500_000))));
+    expect(await storeAll(publish, { flow_control: true, idle_heartbeat: 60e9 })).toBe(12);
+  });
+
+  test("whatever its publisher expected of the first stream", async () => {
+    const publish = (a: NatsConnection) => jetstream(a).publish("S", "", { expect: { streamName: "S" } });
+    expect(await storeAll(publish, {})).toBe(1);
+  });
 });
 
 test("dead letters cannot be aimed at an imported service alone", async () => {

@@ -152,7 +152,10 @@ export class PushOutlet implements Outlet, Recipient {
 
   #requestFlowControl(isUrgent = false): void {
     const reply = this.#flowControl?.dueRequest(isUrgent);
-    if (reply !== undefined) sendStatus(this.#router, this.#subject, FLOW_CONTROL_REQUEST, reply);
+    if (reply === undefined) return;
+    // A stream or a device behind a service import hears no status, and so would never answer.
+    if (this.#subscribers.some(({ endpoint }) => endpoint === undefined)) this.#flowControl?.onAnswer(reply);
+    else sendStatus(this.#router, this.#subject, FLOW_CONTROL_REQUEST, reply);
   }
 
   #keepHeartbeat(): void {

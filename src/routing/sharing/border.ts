@@ -100,6 +100,11 @@ export class Border {
     return taken;
   }
 
+  /** Whether a service import leads to this subject. */
+  serves(subject: string): boolean {
+    return this.#entrances.match(subject).some(({ crossing }) => crossing.service !== undefined);
+  }
+
   exitsFor(subject: string): readonly Crossing[] {
     return this.#exits.match(subject);
   }

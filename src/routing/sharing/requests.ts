@@ -2,10 +2,12 @@
 import type { Permissions } from "../../auth/permissions.js";
 import { headerOf, rewrite } from "../../stream/features/headers.js";
 import type { Message } from "../message.js";
+import type { Router } from "../router.js";
 import type { Replies, ReplyTerms } from "./replies.js";
 
 const STATUS_LINE = "NATS/1.0\r\n";
-const INFO_HEADER = "Nats-Request-Info: ";
+const INFO_NAME = "Nats-Request-Info";
+const INFO_HEADER = `${INFO_NAME}: `;
 const INFO_OPENING = Buffer.from(STATUS_LINE + INFO_HEADER);
 const CLAIMED_INFO = /\r\nNats-Request-Info[ \t]*:[^\r]*/gi;
 const LINE_FEED = 0x0a;
@@ -13,6 +15,8 @@ const LINE_FEED = 0x0a;
 const HOPS_HEADER = "Holdfast-Hops";
 /** From stream to stream. Imports and consumers can close a cycle that no stream's configuration shows. */
 export const HOPS_MAX = 16;
+/** These spoke to the stream that stored the message, and the next one would refuse it for them. */
+const SPENT_HEADERS = ["Nats-Expected-", "Nats-Batch-"];
 
 /** Under any prefix, since the request may have more imports to pass. */
 const PULL = ".CONSUMER.MSG.NEXT.";
@@ -62,7 +66,18 @@ export function withoutRequestInfo<Kind extends Message>(message: Kind): Kind {
 export function withHopCounted(message: Message): Message | undefined {
   const hops = Math.max(0, Number(headerOf(message, HOPS_HEADER)) || 0) + 1;
   if (hops > HOPS_MAX) return undefined;
-  return { ...message, ...rewrite(message, { set: { [HOPS_HEADER]: String(hops) } }) };
+  const changes = { set: { [HOPS_HEADER]: String(hops) }, without: SPENT_HEADERS };
+  return { ...message, ...rewrite(message, changes) };
+}
+
+/**
+ * A consumer's delivery shows its stored subject, which the importer chose. A service that subscribes with a wildcard
+ * reads the subject to learn what it is asked and by whom, so it is shown the one that was exported.
+ */
+export function withExportedSubject(router: Router, filter: string, message: Message): Message {
+  const target = router.targetOf(message);
+  if (target === message.subject || target === filter || !router.border?.serves(target)) return message;
+  return headerOf(message, INFO_NAME) === undefined ? message : { ...message, subject: target };
 }
 
 /** Services trust the header, so one that the requester wrote is taken out. */
