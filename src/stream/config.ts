@@ -101,7 +101,7 @@ export function filtersOf(config: ConsumerConfig): readonly string[] {
 }
 
 /** The settings that every official client gives an ordered push consumer, and so a bucket's watcher. */
-export function isOrderedPush(config: ConsumerConfig): boolean {
+export function isOrderedPush(config: { readonly [Key in keyof ConsumerConfig]?: unknown }): boolean {
   const { ack_policy, durable_name, flow_control, max_deliver, num_replicas, deliver_group } = config;
   const isPlain = ack_policy === "none" && !durable_name && !deliver_group;
   return isPlain && flow_control === true && max_deliver === 1 && num_replicas === 1;

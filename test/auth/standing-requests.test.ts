@@ -4,7 +4,16 @@ import { Kvm } from "@nats-io/kv";
 import { headers, type Msg, type NatsConnection } from "@nats-io/transport-node";
 import { describe, expect, test } from "vitest";
 import { DEFAULT_OPTIONS } from "../../src/config/options.js";
-import { account, collect, errorsOf, LAYOUTS, lone, optionsOf, subjectsOf } from "../accounts/support.js";
+import {
+  account,
+  clustered,
+  collect,
+  errorsOf,
+  LAYOUTS,
+  lone,
+  optionsOf,
+  subjectsOf,
+} from "../accounts/support.js";
 import { publish, RawDevice } from "../mqtt/harness.js";
 import { connectLine, rawClient } from "../nats/harness.js";
 import { until } from "../support/server.js";
@@ -153,6 +162,22 @@ describe.each(LAYOUTS)("on %s", (_, start) => {
     }
     expect(allowed).toEqual(["stranger"]);
   });
+});
+
+test("a reload ends a watch whose reader has moved to another server", async () => {
+  const { as, reload, settled } = await clustered(users());
+  const [admin, before, after] = await Promise.all([as("admin"), as("a", 1), as("a", 2)]);
+  await new Kvm(admin).create("b");
+  await settled(admin);
+  await (await new Kvm(before).open("b")).watch();
+  const { consumers } = await jetstreamManager(admin);
+  const [watcher] = await consumers.list("KV_b").next();
+  collect(after, watcher!.config.deliver_subject!);
+  await settled(after);
+  await before.close();
+  await settled(admin);
+  await reload(users(denying("$JS.API.CONSUMER.CREATE.>")));
+  await until(async () => (await consumers.list("KV_b").next()).length === 0);
 });
 
 test("a reload ends a batch of gets that is waiting for its client", async () => {

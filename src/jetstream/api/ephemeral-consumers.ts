@@ -2,6 +2,7 @@
 // deleted when that user may no longer make it.
 import { z } from "zod";
 import type { IsRevoked, Requester } from "../../routing/revocations.js";
+import { isOrderedPush } from "../../stream/config.js";
 import type { ApiContext, ApiRequest } from "./endpoint.js";
 import { ENDPOINTS } from "./endpoints.js";
 import { describeFailure } from "./errors.js";
@@ -14,13 +15,14 @@ const NO_PAYLOAD = Buffer.alloc(0);
 
 const created = z.object({
   name: z.string(),
-  config: z.object({ deliver_subject: z.string(), durable_name: z.undefined().optional() }),
+  config: z.looseObject({ deliver_subject: z.string(), durable_name: z.undefined().optional() }),
 });
 
 interface Ephemeral {
   readonly stream: string;
   readonly consumer: string;
   readonly target: string;
+  readonly isOrdered: boolean;
   readonly requester: Requester;
   readonly createdAtMs: number;
 }
@@ -48,6 +50,7 @@ export class EphemeralConsumers {
       stream,
       consumer,
       target: config.deliver_subject,
+      isOrdered: isOrderedPush(config),
       requester,
       createdAtMs,
     });
@@ -57,9 +60,11 @@ export class EphemeralConsumers {
     for (const [key, each] of this.#all) {
       if (!isRevoked(each.requester)) continue;
       this.#all.delete(key);
-      // One that was made for others to read must outlast its maker's rights.
+      // One that was made for others to read must outlast its maker's rights. Only this node's readers can be told
+      // apart, but a client makes an ordered consumer for itself alone.
       const readers = this.context.router.subscribers(each.target);
-      if (readers.some(({ endpoint }) => endpoint?.user === each.requester.user)) void this.#delete(each);
+      if (each.isOrdered || readers.some(({ endpoint }) => endpoint?.user === each.requester.user))
+        void this.#delete(each);
     }
   }
 
