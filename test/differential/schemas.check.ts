@@ -109,7 +109,7 @@ test("the advisory of a full request queue fits its schema", async () => {
   const inspector = new Inspector();
   const platform = { clock: { nowMs: Date.now }, random: new SeededRandom(1) };
   const router = {
-    subscribers: () => [{}],
+    isHeard: () => true,
     send: (_: string, text: string) => inspector.inspect(JSON.parse(text)),
   };
   new Advisories({ platform, router }).apiLimitReached("n1", 1);
