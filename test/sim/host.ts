@@ -73,10 +73,12 @@ export class Host {
     if (!this.machine.running || this.server === undefined) return;
     this.note("stops");
     await this.untilDead("stop", this.server.close());
-    const timers = this.machine.liveTimers;
-    const files = this.machine.disk.openFiles.size;
-    if (timers + files > 0)
-      throw new Violation(`a stopped server left ${timers} timers and ${files} open files`);
+    this.checkNothingIsLeft();
+    // A read that was inflating a block goes on once that is done, and must then start nothing.
+    while (this.machine.isCompressing) {
+      await this.world.sleep(1);
+      this.checkNothingIsLeft();
+    }
     this.machine.kill();
   }
 
@@ -92,6 +94,13 @@ export class Host {
 
   note(event: string): void {
     this.trace.note(() => `${this.machine.name} ${event}`);
+  }
+
+  private checkNothingIsLeft(): void {
+    const timers = this.machine.liveTimers;
+    const files = this.machine.disk.openFiles.size;
+    if (timers + files > 0)
+      throw new Violation(`a stopped server left ${timers} timers and ${files} open files`);
   }
 
   private async untilDead(action: string, work: Promise<void>): Promise<void> {

@@ -14,6 +14,8 @@ export class Machine {
   clockOffsetMs = 0;
   private process: Process | undefined;
   private clock: SimulatedClock | undefined;
+  /** Times the work of the thread pool, which unlike a timer cannot be cancelled. */
+  private poolClock: SimulatedClock | undefined;
 
   constructor(
     readonly name: string,
@@ -31,15 +33,20 @@ export class Machine {
     return this.clock?.liveTimers ?? 0;
   }
 
+  get isCompressing(): boolean {
+    return (this.poolClock?.liveTimers ?? 0) > 0;
+  }
+
   /** Starts a process, killing the one before it if that still runs. */
   boot(): Platform {
     this.kill();
     const process = new Process(this.name, this.scheduler);
     this.process = process;
     this.clock = new SimulatedClock(this.scheduler, process, () => this.clockOffsetMs);
+    this.poolClock = new SimulatedClock(this.scheduler, process, () => 0);
     return {
       clock: this.clock,
-      compression: simulatedCompression(this.clock, this.scheduler.random),
+      compression: simulatedCompression(this.poolClock, this.scheduler.random),
       disk: new SimulatedDisk(this.disk, process, this.scheduler.random),
       network: this.network.attach(process),
       random: this.scheduler.random,
