@@ -182,6 +182,11 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     return open.writer;
   }
 
+  /** Has the checkpoints from here on give back more room than they otherwise would. */
+  squeeze(): void {
+    if (this.#loaded && this.sound) this.machine.squeeze?.();
+  }
+
   /** The node is about to stop. */
   noteStopping(): void {
     this.machine.onStopping?.();

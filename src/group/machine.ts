@@ -19,6 +19,8 @@ export interface Machine<Waiter> {
   /** By its own log it is the group's only member, though in a move the catalog may name another. */
   onStartingAlone?(): void;
 
+  /** Room is short, so `hasGarbage` is to count what would otherwise not be worth rewriting. */
+  squeeze?(): void;
   /** The node is about to stop, and waits for the commands that are given now. */
   onStopping?(): void;
 

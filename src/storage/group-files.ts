@@ -46,9 +46,9 @@ export class GroupFiles {
     return this.#released.length + this.#removingCount > 0;
   }
 
-  /** The margin may be used, since a rewrite gives back at least what it takes. */
+  /** Half of the margin may be used, since a rewrite gives back at least what it takes. */
   get rewriteBytesMax(): number {
-    return (this.context.room.spareBytes + this.context.tuning.marginBytes / 2) / 2;
+    return this.context.room.spareBytes + this.context.tuning.marginBytes / 2;
   }
 
   names(): string[] {

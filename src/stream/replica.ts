@@ -139,6 +139,10 @@ export class StreamReplica implements Machine<Waiter> {
     this.#stored.allowForEarlyAcks();
   }
 
+  squeeze(): void {
+    this.#stored.payloads.squeeze();
+  }
+
   onStopping(): void {
     this.leader?.onStopping();
   }

@@ -122,6 +122,98 @@ describe.each(["publishing", "another program"])("a disk filled by %s", (filler)
   });
 });
 
+describe("a disk that one of two streams has filled", () => {
+  const send = (bench, subject) => bench.publish({ bytes: 4 * KIB, subject });
+
+  async function twoStreams(config = {}) {
+    const bench = await Bench.withStream(config, { ...SMALL, segmentBytes: 64 * KIB });
+    bench.disk.capacityBytes = 3 * MIB;
+    await bench.createConsumer();
+    await bench.createStream({}, "T");
+    await bench.restart();
+    return bench;
+  }
+
+  /** Until even the room that the journal gives back when it is quiet is taken. Gives how many were stored. */
+  async function fill(bench, stream) {
+    let count = 0;
+    for (let before = -1; count > before; await bench.world.advance(5000)) {
+      before = count;
+      while ((await send(bench, `${stream}.${count % 2}`)).error === undefined) count++;
+    }
+    return count;
+  }
+
+  test.each([
+    ["a purge that leaves half of every segment", {}, "STREAM.PURGE.S", { filter: "S.0" }],
+    ["an update that lowers a limit", {}, "STREAM.UPDATE.S", { name: "S", subjects: ["S.>"], max_msgs: 1 }],
+    [
+      "the deletion of an interest stream's consumer",
+      { retention: "interest" },
+      "CONSUMER.DELETE.S.C",
+      undefined,
+    ],
+  ])("has room by the answer to %s", async (_, config, request, body) => {
+    const bench = await twoStreams(config);
+    await fill(bench, "S");
+    expect((await bench.api(request, body)).error).toBeUndefined();
+    const replies = await bench.run(
+      Promise.all(range(1, 40).map(() => bench.send({ bytes: 4 * KIB, subject: "T.a" }))),
+    );
+    expect(replies.map(({ seq }) => seq)).toEqual(range(1, 40));
+  });
+
+  test("has room by the answer to such a purge just before it is full", async () => {
+    const bench = await twoStreams();
+    await fill(bench, "S");
+    bench.disk.capacityBytes += SMALL.marginBytes / 2;
+    await bench.world.advance(5000);
+    const { freeBytes } = bench.disk;
+    await bench.api("STREAM.PURGE.S", { filter: "S.0" });
+    expect(bench.disk.freeBytes - freeBytes).toBeGreaterThan(512 * KIB);
+  });
+
+  test("takes back the room that was purged from the other before, and then writes nothing", async () => {
+    const [purged, kept] = [await twoStreams(), await twoStreams()];
+    for (const bench of [purged, kept])
+      await bench.publishEach(300, (at) => ({ bytes: 4 * KIB, subject: `S.${at % 2}` }));
+    await purged.api("STREAM.PURGE.S", { filter: "S.0" });
+    await purged.restart();
+    expect((await fill(purged, "T")) - (await fill(kept, "T"))).toBeGreaterThan(100);
+    await purged.world.advance(SMALL.checkpointDelayMs);
+    const { writes } = purged.disk.counts;
+    await purged.world.advance(60_000);
+    expect(purged.disk.counts.writes).toBe(writes);
+    purged.machine.powerCut();
+    await purged.start();
+    expect(await purged.missing()).toEqual(range(1, 150).map((at) => 2 * at));
+  });
+});
+
+test("streams that all have room to give back take turns, so that they do not use up the margin", async () => {
+  const bench = await Bench.withStream({}, { ...SMALL, segmentBytes: 192 * KIB });
+  const names = range(1, 8).map((at) => `T${at}`);
+  for (const name of names) {
+    await bench.createStream({}, name);
+    await bench.publishEach(48, (at) => ({ bytes: 4 * KIB, subject: `${name}.${at % 4}` }));
+    await bench.api(`STREAM.PURGE.${name}`, { filter: `${name}.0` });
+  }
+  await bench.restart();
+  await bench.world.advance(5000);
+  const before = bytesIn(bench, ".segment");
+  bench.disk.capacityBytes = bench.disk.usedBytes + SMALL.marginBytes;
+  await bench.createConsumer();
+  await bench.world.advance(100);
+  expect((await bench.publish({ bytes: 4 * KIB })).error).toBeDefined();
+  let leastBytes = Infinity;
+  for (let step = 0; step < 20_000; step++) {
+    await bench.world.advance(1);
+    leastBytes = Math.min(leastBytes, bench.disk.freeBytes);
+  }
+  expect(leastBytes).toBeGreaterThan(SMALL.marginBytes / 4);
+  expect(before - bytesIn(bench, ".segment")).toBeGreaterThan(8 * 10 * 4 * KIB);
+});
+
 test("acks and a purge get through when the room that is left holds no checkpoint", async () => {
   const tuning = { ...SMALL, firstJournalFileBytes: 16 * KIB, ballastBytes: 48 * KIB, unwrittenBytes: MIB };
   const bench = await Bench.withStream({}, tuning);

@@ -60,6 +60,7 @@ export class Reclaimer {
     if (core.stopping || !room.isShort) return;
     if (id === CATALOG_GROUP) await this.hosting.idle();
     const group = core.slots.get(id)?.current.group;
+    group?.squeeze();
     for (let left = CHECKPOINTS_MAX; left > 0 && group?.hasGarbage === true && !group.stopped; left--)
       if (!(await group.tryCheckpoint())) break;
     await group?.checkpointsIdle();

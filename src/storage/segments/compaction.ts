@@ -9,10 +9,17 @@ import { Tail } from "./tail.js";
 /** Bounds the time that one compaction holds up a checkpoint. */
 const SOURCES_MAX = 8;
 const BLOCKS_PER_READ = 32;
+/** Where room is wanted, a segment is rewritten for one part in this many. */
+const SQUEEZED_PARTS = 8;
 
 export function deservesCompaction(segment: Segment, tuning: StoreTuning): boolean {
   const { file, size, liveBytes } = segment;
   return file.damaged || segment.sweeping || (segment.thin && size - liveBytes >= tuning.reclaimBytesMin);
+}
+
+/** Where room is wanted, it is worth far more writing than it is otherwise. */
+export function deservesSqueezing(segment: Segment, tuning: StoreTuning): boolean {
+  return segment.removedBytes >= Math.max(segment.size / SQUEEZED_PARTS, tuning.reclaimBytesMin);
 }
 
 /**

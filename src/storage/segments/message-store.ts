@@ -5,7 +5,14 @@ import { FileAccessError } from "../errors.js";
 import type { GroupFiles, RecordChanges } from "../group-files.js";
 import type { StoreTuning } from "../tuning.js";
 import { type Block, type BlockCache, covering } from "./block.js";
-import { chooseRun, deservesCompaction, gatherLive, holdsRemoved, stillLive } from "./compaction.js";
+import {
+  chooseRun,
+  deservesCompaction,
+  deservesSqueezing,
+  gatherLive,
+  holdsRemoved,
+  stillLive,
+} from "./compaction.js";
 import { type FrozenBlock, FrozenMessages } from "./frozen-messages.js";
 import type { LiveMessages } from "./live-messages.js";
 import { loadSegments } from "./load-segment.js";
@@ -50,9 +57,8 @@ export class MessageStore implements Payloads {
   onDamage: (range: Range, path: string) => void = () => {};
   /** Follows the messages' sequences in the log, to say whose they are. */
   title = "";
-  /** A checkpoint would give back enough disk space to be worth it. */
-  hasGarbage = false;
 
+  #hasGarbage = false;
   #segments: Segment[] = [];
   /** Replaced by a compaction, or wholly unreadable. The next checkpoint drops them. */
   readonly #obsolete: Segment[] = [];
@@ -96,6 +102,12 @@ export class MessageStore implements Payloads {
     return { lost, damaged: segments.filter(({ file }) => file.damaged).map(({ file }) => file.path) };
   }
 
+  /** A checkpoint would give back enough disk space to be worth it. */
+  get hasGarbage(): boolean {
+    if (this.#hasGarbage || this.files?.context.room.full !== true) return this.#hasGarbage;
+    return this.#segments.some((segment) => deservesSqueezing(segment, this.tuning));
+  }
+
   append(row: Row): void {
     this.#tail.append(row);
   }
@@ -109,7 +121,7 @@ export class MessageStore implements Payloads {
     segment.liveBytes -= recordBytes;
     segment.changed = true;
     if (block.liveBytes === 0) this.#emptied.push(block);
-    if (!this.hasGarbage) this.#noteGarbage(segment);
+    if (!this.#hasGarbage) this.#noteGarbage(segment);
   }
 
   removeAll(): void {
@@ -187,8 +199,15 @@ export class MessageStore implements Payloads {
     );
   }
 
+  /** Has the compactions from here on take back all the room that is worth having on a full disk. */
+  squeeze(): void {
+    for (const segment of this.#segments)
+      if (deservesSqueezing(segment, this.tuning)) segment.sweeping = this.#hasGarbage = true;
+  }
+
   /** Rewrites thin and damaged segments, and readies the tail. The old files go with the next checkpoint. */
   async compact(): Promise<void> {
+    if (this.files?.context.room.full === true) this.squeeze();
     for (let round = 0; round < COMPACTIONS_PER_CHECKPOINT && this.files !== undefined; round++) {
       const run = chooseRun(this.#segments, this.tuning, this.files.rewriteBytesMax);
       if (run.length === 0 || !(await this.#rewrite(run))) break;
@@ -237,11 +256,11 @@ export class MessageStore implements Payloads {
       changes.set(segment.key, undefined);
       this.files!.retire(segment.file);
     }
-    this.hasGarbage = false;
+    this.#hasGarbage = false;
     for (const segment of this.#segments) {
       if (segment.changed) changes.set(segment.key, segment.encodeRecord(this.live));
       segment.changed = false;
-      this.hasGarbage ||= deservesCompaction(segment, this.tuning);
+      this.#hasGarbage ||= deservesCompaction(segment, this.tuning);
     }
   }
 
@@ -279,7 +298,7 @@ export class MessageStore implements Payloads {
   #noteGarbage(segment: Segment): void {
     // When room is short, even a small file is worth having back.
     const isWanted = segment.liveBytes === 0 && this.files?.context.room.isShort === true;
-    this.hasGarbage ||= isWanted || deservesCompaction(segment, this.tuning);
+    this.#hasGarbage ||= isWanted || deservesCompaction(segment, this.tuning);
   }
 
   #owe(bytes: number): void {
@@ -306,6 +325,20 @@ export class MessageStore implements Payloads {
 
   /** False if some of it cannot be read, or is damaged and has first to be recorded as a loss. */
   async #rewrite(run: readonly Segment[]): Promise<boolean> {
+    const { room } = this.files!.context;
+    // Counted from now, or every stream that rewrites meanwhile would plan on the same room.
+    const bytes = run.reduce((sum, { liveBytes, file }) => sum + Math.min(liveBytes, file.length), 0);
+    room.owedBytes += bytes;
+    try {
+      const gathered = await this.#gather(run);
+      if (gathered !== undefined) this.#replace(run, stillLive(gathered, this.live));
+      return gathered !== undefined;
+    } finally {
+      room.owedBytes -= bytes;
+    }
+  }
+
+  async #gather(run: readonly Segment[]): Promise<Block[] | undefined> {
     run.at(-1)!.sealed = true;
     const gathered = await gatherLive(run, this.live, this.tuning, async (segment, blocks) => {
       // Blocks that are all cached need no read, which would otherwise be where others get a turn.
@@ -319,10 +352,9 @@ export class MessageStore implements Payloads {
       });
       return blocks.map((block, index) => held[index] ?? loaded?.get(block));
     });
-    if (gathered === undefined) return false;
-    if (this.compresses()) await pack(gathered, this.files!.context.platform.compression);
-    this.#replace(run, stillLive(gathered, this.live));
-    return true;
+    if (gathered !== undefined && this.compresses())
+      await pack(gathered, this.files!.context.platform.compression);
+    return gathered;
   }
 
   #replace(run: readonly Segment[], blocks: readonly Block[]): void {
@@ -415,7 +447,7 @@ export class MessageStore implements Payloads {
 
   #noteDamage(segment: Segment, block: Block): void {
     if (block.liveBytes === 0 || this.files!.closed) return;
-    segment.file.damaged = segment.changed = this.hasGarbage = true;
+    segment.file.damaged = segment.changed = this.#hasGarbage = true;
     this.onDamage([block.first, block.last], segment.file.path);
   }
 }

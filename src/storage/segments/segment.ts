@@ -45,6 +45,9 @@ export class Segment {
   sweeping = false;
   /** Since the last checkpoint was frozen. */
   changed = false;
+  /** The bytes of records, as written, in the blocks that have been summed so far. */
+  #writtenBytes = 0;
+  #summedBlocks = 0;
 
   constructor(readonly file: AppendFile) {}
 
@@ -72,10 +75,15 @@ export class Segment {
 
   /** Whether the file may hold the bytes of any message that is gone. */
   get hasRemoved(): boolean {
-    let recordBytes = this.savedBytes;
-    for (const { extent } of this.blocks)
-      recordBytes += extent!.length - FRAME_HEADER_BYTES - BLOCK_TAG.length;
-    return this.file.damaged || recordBytes > this.liveBytes;
+    return this.file.damaged || this.removedBytes > 0;
+  }
+
+  /** What the messages that are gone take in it, uncompressed. */
+  get removedBytes(): number {
+    for (; this.#summedBlocks < this.blocks.length; this.#summedBlocks++)
+      this.#writtenBytes +=
+        this.blocks[this.#summedBlocks]!.extent!.length - FRAME_HEADER_BYTES - BLOCK_TAG.length;
+    return this.#writtenBytes + this.savedBytes - this.liveBytes;
   }
 
   /** Takes blocks that are in memory. They stay there at least until they are written. */
