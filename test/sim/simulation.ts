@@ -114,8 +114,10 @@ class Simulation {
       await world.sleep(SETTLE_MS);
     } else {
       for (const session of deployment.sessions) session.client.close();
+      // Taken first, since a start that failing reads hold up can last as long, and expires nothing.
+      const owesExpiry = deployment.tickElapsedMs < SETTLE_MS;
       await restart(host, deployment);
-      if (deployment.tickElapsedMs < SETTLE_MS || world.random.chance(0.3)) await world.sleep(SETTLE_MS);
+      if (owesExpiry || world.random.chance(0.3)) await world.sleep(SETTLE_MS);
     }
     await deployment.reconnect();
     await this.everySession((session) => session.nakUnseen());
