@@ -64,6 +64,9 @@ export class StreamLeader implements api.Stream {
   #stopped = false;
   /** The wall clock has been looked at since the last batch was proposed. */
   #isClockChecked = false;
+  #hasProposed = false;
+  /** Its first batch, which no client has a part in, brings an update that was made while the stream had no leader. */
+  #holdsTime = false;
   /** From the first step of a restore until the configuration that reveals it. Nothing else may take a sequence. */
   #restoring = false;
 
@@ -192,8 +195,10 @@ export class StreamLeader implements api.Stream {
 
   /** The time for the batch that is being proposed. */
   closeBatch(): number {
-    this.#isClockChecked = false;
-    return this.#streamClock.nowMs();
+    const nowMs = this.#holdsTime ? this.#state.nowMs : this.#streamClock.nowMs();
+    this.#isClockChecked = this.#holdsTime = false;
+    this.#hasProposed = true;
+    return nowMs;
   }
 
   read(
@@ -296,6 +301,9 @@ export class StreamLeader implements api.Stream {
 
   async configure(version: number, config: StreamConfig): Promise<void> {
     this.#restoring = false;
+    // A batch's time expires messages before its commands are applied, and so by a `max_age` that no longer holds.
+    const isNew = !this.#hasProposed && this.listener === undefined;
+    this.#holdsTime ||= isNew && this.version > 0 && config.max_age !== this.config.max_age;
     await this.#ask({ kind: "configure", version, config }, Boolean);
   }
 

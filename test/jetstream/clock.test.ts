@@ -318,3 +318,28 @@ scenario("a clock that is put right while a stream is idle expires nothing at th
   await t.world.sleep(600_000);
   expect(await t.subjects()).toEqual([]);
 });
+
+scenario(
+  "a max_age that is raised while a stream has no leader keeps the messages that the old one would expire",
+  async (t) => {
+    await t.site.start();
+    await t.visitor.create("S", { max_age: 60 * SECOND, num_replicas: 3 });
+    const { config, cluster } = await t.visitor.api("STREAM.INFO.S");
+    // The one that returns lacks the message, so the one that has heard of the update is elected.
+    const [returning, other] = cluster.replicas.map(({ name }: { name: string }) => name);
+    t.world.machine(returning).powerCut();
+    await t.publish("S.1");
+    t.world.machine(other).powerCut();
+    await t.world.sleep(10_000);
+    const patient = t.site.visitor({ waitMs: 30_000 });
+    const updated = await patient.api("STREAM.UPDATE.S", { ...config, max_age: 600 * SECOND });
+    expect(updated.config.max_age).toBe(600 * SECOND);
+    await t.world.sleep(120_000);
+    await t.site.startHost(returning);
+    await t.world.sleep(10_000);
+    expect(await t.subjects()).toEqual(["S.1"]);
+    await t.world.sleep(500_000);
+    expect(await t.subjects()).toEqual([]);
+  },
+  5,
+);
