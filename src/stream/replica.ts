@@ -29,6 +29,8 @@ export interface ReplicaSetup extends GroupSetup {
   readonly format: () => number;
   /** Whether there is no other replica to repair it from. */
   readonly isAlone: () => boolean;
+  /** False while the stream's configuration may have changed unknown to this node. `onLeading` is then called again. */
+  readonly mayLead?: () => boolean;
   /** `leader` has changed. */
   readonly onLeader: () => void;
   readonly onUnsound: () => void;
@@ -173,7 +175,8 @@ export class StreamReplica implements Machine<Waiter> {
 
   onLeading(leading: boolean): void {
     this.leader?.stop();
-    this.leader = leading ? new StreamLeader(this.setup, this.identity, this.group, this.#stored) : undefined;
+    const leads = leading && this.setup.mayLead?.() !== false;
+    this.leader = leads ? new StreamLeader(this.setup, this.identity, this.group, this.#stored) : undefined;
     this.setup.onLeader();
   }
 

@@ -343,3 +343,25 @@ scenario(
   },
   5,
 );
+
+scenario(
+  "a max_age that is raised while a stream's only server is down keeps them too",
+  async (t) => {
+    await t.site.start();
+    await t.visitor.create("S", { max_age: 60 * SECOND, num_replicas: 1 });
+    const { config, cluster } = await t.visitor.api("STREAM.INFO.S");
+    await t.publish("S.1");
+    t.world.machine(cluster.leader).powerCut();
+    await t.world.sleep(10_000);
+    const patient = t.site.visitor({ waitMs: 30_000 });
+    const updated = await patient.api("STREAM.UPDATE.S", { ...config, max_age: 600 * SECOND });
+    expect(updated.config.max_age).toBe(600 * SECOND);
+    await t.world.sleep(120_000);
+    await t.site.startHost(cluster.leader);
+    await t.world.sleep(10_000);
+    expect(await t.subjects()).toEqual(["S.1"]);
+    await t.world.sleep(500_000);
+    expect(await t.subjects()).toEqual([]);
+  },
+  3,
+);

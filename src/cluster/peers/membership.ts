@@ -31,6 +31,8 @@ const ABANDON = "catalog.abandon";
 const CALL_TIMEOUT_MS = 2000;
 const RETRY_MS = 25;
 const HAND_OVER_MS_MAX = 3000;
+/** A majority has just answered, so the catalog soon has a leader, unless those nodes have lost their stores. */
+const FIRST_SYNC_MS_MAX = 10_000;
 const WATCH_MS = 1000;
 /** A follower within this many entries of its leader is only as far behind as load puts it. */
 const CURRENT_LAG_MAX = 1024;
@@ -122,7 +124,7 @@ export class ClusterMembership implements Cluster {
 
   /** Calls `startGroups` once the other members have had their say on whether this store is an old copy. */
   async start(startGroups: () => void): Promise<void> {
-    const { core, catalog } = this.parts;
+    const { core, catalog, hosting } = this.parts;
     const group = catalog()?.group;
     this.transport.watchDisk();
     this.#witnesses.start();
@@ -132,6 +134,7 @@ export class ClusterMembership implements Cluster {
       await this.#rollback.resume();
       if (!(await this.#witnesses.whenHeard())) return;
       this.#awaitsWitnesses = false;
+      core.spawn(hosting.holdLeadersUntil(this.syncCatalog(FIRST_SYNC_MS_MAX), FIRST_SYNC_MS_MAX));
     }
     startGroups();
     if (group !== undefined) this.onCatalogStarted();

@@ -46,6 +46,7 @@ export class Hosting {
   readonly #passes = new Serial();
   #passesDue = 0;
   #running = false;
+  #holdsLeaders = false;
 
   constructor(
     private readonly core: NodeCore,
@@ -58,7 +59,7 @@ export class Hosting {
 
   /** Whether every change of the catalog has been acted on. */
   get inStep(): boolean {
-    return this.#stale.size === 0 && this.#passesDue === 0;
+    return this.#stale.size === 0 && this.#passesDue === 0 && !this.#holdsLeaders;
   }
 
   /** Loads the replicas that the store holds, without starting them. `alone` overrides what the catalog says. */
@@ -111,6 +112,24 @@ export class Hosting {
       this.events.onStarted(id);
     }
     this.catchUp();
+  }
+
+  /**
+   * Leads no stream until `synced` has resolved and its news is acted on, or the time is up. A limit may have been
+   * raised while this node was down, and a leader would remove messages by the old one.
+   */
+  async holdLeadersUntil(synced: Promise<unknown>, timeoutMs: number): Promise<void> {
+    this.#holdsLeaders = true;
+    await this.core.within(
+      timeoutMs,
+      synced.then(() => this.idle()),
+    );
+    this.#holdsLeaders = false;
+    if (this.core.stopping) return;
+    for (const { slot } of this.streams.values()) {
+      const replica = slot.current;
+      if (replica instanceof StreamReplica && replica.group.leading) replica.onLeading(true);
+    }
   }
 
   /** Resolves once what has been noted so far has been acted on. */
@@ -217,6 +236,7 @@ export class Hosting {
           usage: this.usage[definition.config.storage],
           isAlone,
           format: () => core.format,
+          mayLead: () => !this.#holdsLeaders,
           onLeader: () => events.onChanged(id),
           onUnsound: () => events.onUnsound(id),
           onErasure: () => events.onErasure(id),
