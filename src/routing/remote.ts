@@ -24,7 +24,7 @@ export interface Share {
 }
 
 /** A share, as the node that is to serve it sees it. */
-export interface Arrival extends Share {
+export interface ArrivedShare extends Share {
   /** Which subscriptions in no queue group may have the message, if not all of them. */
   readonly admits: ((subscription: Subscription) => boolean) | undefined;
   /** Hears of the subscribers that are congested once they have it, if its sender can wait for them. */
@@ -117,7 +117,11 @@ function waitsFor(interest: RemoteInterest, { list, remote }: Members, message: 
 }
 
 /** Gives the message to this node's share of its audience. */
-export function deliverForwarded(audiences: readonly Audience[], message: Message, arrival: Arrival): void {
+export function deliverForwarded(
+  audiences: readonly Audience[],
+  message: Message,
+  arrival: ArrivedShare,
+): void {
   const { admits, onCongested } = arrival;
   for (const { plain } of audiences) {
     if (!plain) continue;

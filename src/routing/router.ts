@@ -5,7 +5,7 @@ import { assert } from "../support/assert.js";
 import { AudienceIndex } from "./audience-index.js";
 import { type Audience, deliver, type Members } from "./audience.js";
 import type { Endpoint, Message, Reach, Subscriber, Subscription } from "./message.js";
-import { type Arrival, deliverForwarded, Fanout, type RemoteInterest } from "./remote.js";
+import { type ArrivedShare, deliverForwarded, Fanout, type RemoteInterest } from "./remote.js";
 import { isCommandSubject } from "./reserved.js";
 import type { IsRevoked, RevocationWatcher } from "./revocations.js";
 import type { Border, Crossing, Hop, Path } from "./sharing/border.js";
@@ -97,7 +97,7 @@ export class Router {
   }
 
   /** Delivers a message that another node has routed. It goes no further. */
-  accept(target: string, message: Message, arrival: Arrival): void {
+  accept(target: string, message: Message, arrival: ArrivedShare): void {
     const aimed = this.#aimed;
     const outerTarget = this.#target;
     this.#aim(message, target);

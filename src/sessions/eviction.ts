@@ -43,7 +43,7 @@ interface Capacity {
 }
 
 /** Publishes that are about to be admitted. */
-interface Arrival {
+interface Demand {
   readonly replica: SessionsReplica;
   readonly bytes: number;
 }
@@ -62,8 +62,8 @@ interface Plan {
 export class Eviction {
   #underWay: Promise<void> | undefined;
   #isReviewDue = false;
-  /** Until when no search is made: for the sake of an arrival, and to keep room spare. */
-  readonly #restUntilMs = { arrival: 0, spare: 0 };
+  /** Until when no search is made: for the sake of a demand, and to keep room spare. */
+  readonly #restUntilMs = { demand: 0, spare: 0 };
   /** The largest publish that the store has refused since the last review. */
   #refusedBytes = 0;
   readonly #stalls: Stalls;
@@ -105,21 +105,21 @@ export class Eviction {
     });
   }
 
-  #begin(arrival: Arrival | undefined): Promise<void> | undefined {
-    const plan = this.#plan(arrival);
+  #begin(demand: Demand | undefined): Promise<void> | undefined {
+    const plan = this.#plan(demand);
     if (plan === undefined) return undefined;
     const { halt } = plan.capacity.replicas[0]!.setup.store.store.context;
-    return (this.#underWay = this.#carryOut(plan, arrival)
+    return (this.#underWay = this.#carryOut(plan, demand)
       .catch((error: unknown) => (this.#closed ? undefined : halt(error)))
       .finally(() => (this.#underWay = undefined)));
   }
 
-  async #carryOut(first: Plan, arrival: Arrival | undefined): Promise<void> {
+  async #carryOut(first: Plan, demand: Demand | undefined): Promise<void> {
     let plan: Plan | undefined = first;
     if (plan.capacity.kind === "disk") {
       // The measure may be old, and files may hold what is consumed already.
       await this.#reclaimDisk(plan.capacity);
-      plan = this.#plan(arrival);
+      plan = this.#plan(demand);
     }
     if (plan === undefined) return;
     const { capacity, victims } = plan;
@@ -127,7 +127,7 @@ export class Eviction {
       capacity.replicas.flatMap((replica) => this.#evict(replica, victims, capacity)),
     );
     if (applied.includes(false))
-      this.#restUntilMs.arrival = this.#restUntilMs.spare = this.setup.clock.monotonicMs() + RETRY_MS;
+      this.#restUntilMs.demand = this.#restUntilMs.spare = this.setup.clock.monotonicMs() + RETRY_MS;
     if (capacity.kind === "disk") await this.#reclaimDisk(capacity);
   }
 
@@ -154,13 +154,13 @@ export class Eviction {
     await replicas[0]!.setup.store.store.context.room.measured();
   }
 
-  #plan(arrival: Arrival | undefined): Plan | undefined {
+  #plan(demand: Demand | undefined): Plan | undefined {
     const { clock, hasLeader } = this.setup;
-    const [purpose, beganMs] = [arrival === undefined ? "spare" : "arrival", clock.monotonicMs()] as const;
+    const [purpose, beganMs] = [demand === undefined ? "spare" : "demand", clock.monotonicMs()] as const;
     if (this.#closed || beganMs < this.#restUntilMs[purpose]) return undefined;
-    for (const capacity of this.#capacities(arrival?.replica)) {
+    for (const capacity of this.#capacities(demand?.replica)) {
       const wantedBytes =
-        arrival === undefined ? wantedSpareOf(capacity, this.#refusedBytes) : shortfallOf(capacity, arrival);
+        demand === undefined ? wantedSpareOf(capacity, this.#refusedBytes) : shortfallOf(capacity, demand);
       if (wantedBytes <= 0) continue;
       const able = capacity.replicas.filter(
         ({ state, group }) => state.format >= 2 && group.sound && hasLeader(group.id),
@@ -170,7 +170,7 @@ export class Eviction {
       const nowMs = clock.monotonicMs();
       this.#restUntilMs[purpose] = nowMs + (nowMs - beganMs) * SEARCH_REST_FACTOR;
       // The publishes will be refused whatever is done about the rest.
-      if (arrival !== undefined) break;
+      if (demand !== undefined) break;
     }
     return undefined;
   }
@@ -246,7 +246,7 @@ export class Eviction {
   }
 }
 
-function shortfallOf(capacity: Capacity, { replica, bytes }: Arrival): number {
+function shortfallOf(capacity: Capacity, { replica, bytes }: Demand): number {
   const { kind, spareBytes } = capacity;
   if (kind === "memory") return -spareBytes;
   const { pendingBytes } = replica.group;

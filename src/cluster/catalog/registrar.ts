@@ -30,7 +30,7 @@ const NOWHERE_TO_GO = new Refusal(503, 10075, "peer remap failed");
 type Outcome<T> = { readonly commands: readonly CatalogCommand[]; readonly result: T } | Refusal;
 
 /** What the registrar of a cluster knows besides the catalog. */
-export interface Surroundings {
+export interface ClusterView {
   readonly clusterName: string;
   /** Undefined for a node that is down. */
   profileOf(node: string): Profile | undefined;
@@ -40,7 +40,7 @@ export interface Surroundings {
 /** Changes the catalog, on its leader: one change at a time, each decided from the state that it will follow. */
 export class Registrar {
   /** Undefined on a standalone server. */
-  surroundings: Surroundings | undefined;
+  view: ClusterView | undefined;
   /** A tag's prefix, such as `az:`. No two replicas of a group go to nodes that share such a tag. */
   uniqueTag: string | undefined;
   /** On one node. It binds what clients ask for, and never keeps a lost replica from being replaced. */
@@ -332,14 +332,14 @@ export class Registrar {
     old: StreamDefinition | undefined,
     replicatedMax = this.replicatedStreamsMax,
   ): readonly string[] | Refusal {
-    const { surroundings } = this;
+    const { view } = this;
     const placing = ({ num_replicas, placement }: StreamConfig): string =>
       JSON.stringify([num_replicas, placement?.tags ?? []]);
     let replicas = old?.replicas ?? [this.core.self];
-    if (surroundings !== undefined) {
+    if (view !== undefined) {
       // A name that is already stored is let be, so that the stream can still be updated.
-      const cluster = config.placement?.cluster ?? surroundings.clusterName;
-      if (cluster !== surroundings.clusterName && cluster !== old?.config.placement?.cluster)
+      const cluster = config.placement?.cluster ?? view.clusterName;
+      if (cluster !== view.clusterName && cluster !== old?.config.placement?.cluster)
         return noSuitablePeers();
       if (old === undefined || placing(old.config) !== placing(config)) {
         const choice = this.#landscape(contents).place({ config, current: old, replicatedMax });
@@ -354,17 +354,17 @@ export class Registrar {
   }
 
   #landscape({ members, definitions }: CatalogContents): Landscape {
-    const { surroundings, uniqueTag } = this;
+    const { view, uniqueTag } = this;
     const own = this.ownBytesMax();
     const candidates =
-      surroundings === undefined
+      view === undefined
         ? [{ name: this.core.self, tags: [], bytesMax: own, isAvailable: true }]
         : [...members.values()]
             .filter(({ removed }) => !removed)
             .map((member) => this.#candidateOf(member, own));
     const rules = {
-      uniqueTag: surroundings && uniqueTag,
-      leaderOf: (id: number) => surroundings?.leaderOf(id),
+      uniqueTag: view && uniqueTag,
+      leaderOf: (id: number) => view?.leaderOf(id),
     };
     return new Landscape(candidates, definitions.values(), rules);
   }
@@ -372,7 +372,7 @@ export class Registrar {
   /** A node that has not stated a limit, or is down and limited by its disk alone, is taken to be like this one. */
   #candidateOf(member: Member, own: Candidate["bytesMax"]): Candidate {
     const { name } = member;
-    const profile = this.surroundings?.profileOf(name);
+    const profile = this.view?.profileOf(name);
     const { tags, bytesMax } = profile ?? member;
     const memory = bytesMax === undefined ? own.memory : (bytesMax.memory ?? Number.MAX_SAFE_INTEGER);
     const file = bytesMax?.file ?? profile?.diskBytes ?? own.file;
@@ -380,7 +380,7 @@ export class Registrar {
   }
 
   #isAvailable(node: string): boolean {
-    const profile = this.surroundings?.profileOf(node);
+    const profile = this.view?.profileOf(node);
     return profile?.ready === true && !profile.leaving;
   }
 

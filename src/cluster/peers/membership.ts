@@ -97,7 +97,7 @@ export class ClusterMembership implements Cluster {
       (witness) => this.#onRolledBack(witness),
     );
     new CheckpointSource(core, mesh, scrub);
-    registrar.surroundings = {
+    registrar.view = {
       clusterName: mesh.clusterName,
       profileOf: (node) =>
         node === core.self ? mesh.profile : core.peers.isUp(node) ? mesh.peers.get(node)?.profile : undefined,

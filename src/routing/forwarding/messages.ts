@@ -3,7 +3,7 @@
 // An account, target, subject or user that is left out is that of the record before it in the frame.
 import { ByteReader, type ByteWriter } from "../../support/bytes.js";
 import type { Message } from "../message.js";
-import type { Arrival, QueueShare, Share } from "../remote.js";
+import type { ArrivedShare, QueueShare, Share } from "../remote.js";
 import { readFlag, readText, writeText } from "./wire.js";
 
 const NEW_ACCOUNT = 1;
@@ -75,7 +75,7 @@ export class MessageWriter {
 }
 
 /** Steps through a frame. Its fields, and its one message, are those of the record read last. */
-export class MessageReader implements Arrival {
+export class MessageReader implements ArrivedShare {
   readonly message: Message;
   account = "";
   target = "";
@@ -88,8 +88,8 @@ export class MessageReader implements Arrival {
   /** Who published it, if the other node said. */
   user: string | undefined = undefined;
   isPrivate = false;
-  admits: Arrival["admits"] = undefined;
-  onCongested: Arrival["onCongested"] = undefined;
+  admits: ArrivedShare["admits"] = undefined;
+  onCongested: ArrivedShare["onCongested"] = undefined;
   readonly #reader: ByteReader;
   #user = "";
   #subject = "";

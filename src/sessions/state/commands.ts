@@ -45,7 +45,7 @@ export type Command =
   /** The stream has dealt with its outbox through this message. */
   | { readonly kind: "carried"; readonly stream: number; readonly through: number }
   | { readonly kind: "lose"; readonly first: number; readonly last: number }
-  | Lead
+  | LeadCommand
   /** From format 2. The node has been out of touch this long, which ends the connections whose keep-alive is shorter. */
   | { readonly kind: "silence"; readonly node: string; readonly token: number; readonly silentMs: number }
   /** From format 2. Ends those of the sessions that have been absent since that time, to make room. */
@@ -62,7 +62,7 @@ export type Command =
 export type Evict = Extract<Command, { kind: "evict" }>;
 
 /** Each leader's first command, from format 2. The first of them switches the machine to that format's rules. */
-export interface Lead {
+export interface LeadCommand {
   readonly kind: "lead";
   readonly incarnation: number;
   /** What the queues may take of this leader's memory. */

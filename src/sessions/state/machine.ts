@@ -3,7 +3,7 @@ import type { CommandBatch } from "../../group/command-batch.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { type LimitName, Reason, type SubscribeRequest } from "../sessions.js";
 import { parseFilter } from "../topics.js";
-import { type Command, type Greeting, type Lead, type Run, commandsOf } from "./commands.js";
+import { type Command, type Greeting, type LeadCommand, type Run, commandsOf } from "./commands.js";
 import {
   advanceTime,
   attach,
@@ -96,7 +96,7 @@ function applyCommand(state: SessionState, command: Command): void {
  * A lost disk, an old copy of a store or a recovery can take the sequence back, but never while one leader lasts.
  * So with an incarnation for each leader, no stream can take a new message for one that it has had.
  */
-function lead(state: SessionState, { incarnation, memoryBytesMax }: Lead): void {
+function lead(state: SessionState, { incarnation, memoryBytesMax }: LeadCommand): void {
   const after = state.lastSequence;
   let oldestWaiting = Infinity;
   for (const { queue } of state.outboxes.values())
