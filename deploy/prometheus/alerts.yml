@@ -84,7 +84,7 @@ groups:
         expr: increase(holdfast_mqtt_evicted_sessions_total[1h]) > 0
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} has ended absent MQTT sessions to make room"
+          summary: "{{ $labels.instance }} has ended MQTT sessions to make room"
           runbook: runbooks.md#holdfastsessionsevicted
 
       - alert: HoldfastServerMissing

@@ -140,7 +140,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
-              summary: a has ended absent MQTT sessions to make room
+              summary: a has ended MQTT sessions to make room
               runbook: runbooks.md#holdfastsessionsevicted
       - { eval_time: 75m, alertname: HoldfastSessionsEvicted }
 

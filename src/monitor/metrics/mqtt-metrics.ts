@@ -27,7 +27,7 @@ export function addMqttMetrics(out: Exposition, { traffic, sessions }: MqttObser
   });
   out.counter(
     "mqtt_evicted_sessions_total",
-    "Absent sessions that were ended, with their queues, because room ran short.",
+    "Absent or stalled sessions that were ended, with their queues, because room ran short.",
     sessions.evictedSessions,
   );
 }
