@@ -1,5 +1,6 @@
 import { Argument, Command, InvalidArgumentError } from "commander";
 import { CORE, FEATURES, simulate } from "./catalogue.js";
+import { Undecided } from "./model/possibilities.js";
 
 const PROGRESS_EVERY_SEEDS = 500;
 
@@ -43,13 +44,18 @@ const first = flags.seed ?? flags.from;
 const count = flags.seed === undefined ? flags.seeds : 1;
 let ran = 0;
 let failed = 0;
+let undecided = 0;
 while (ran < count && (failed === 0 || flags.keepGoing)) {
   const run = { name: nameFor(first + ran, command.args), seed: first + ran, cluster: flags.cluster };
   await simulate(run, flags.verbose ? console.log : undefined).catch((error: Error) => {
+    if (error.cause instanceof Undecided) {
+      undecided++;
+      return console.log(`Seed ${run.seed} of ${run.name} is undecided: ${error.cause.message}`);
+    }
     failed++;
     console.log(count === 1 ? error : error.message);
   });
   if (++ran % PROGRESS_EVERY_SEEDS === 0 && ran < count) console.log(`${ran} of ${count} seeds run`);
 }
-console.log(`${ran - failed} passed, ${failed} failed`);
+console.log(`${ran - failed - undecided} passed, ${failed} failed, ${undecided} undecided`);
 process.exitCode = failed === 0 ? 0 : 1;

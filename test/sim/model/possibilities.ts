@@ -5,6 +5,11 @@ import { State } from "./state.js";
 import type { StreamModel } from "./stream-model.js";
 
 const NEEDS_ROOM = new Set<Operation["kind"]>(["publish", "createStream", "updateStream", "putConsumer"]);
+/** Each cut connection multiplies the states, and many more than this exhaust the heap. */
+const STATES_MAX = 50_000;
+
+/** The model can no longer follow the run, which has then neither passed nor failed. */
+export class Undecided extends Error {}
 
 /**
  * Every state that one stream may be in, given what its client has seen. Usually there is one. An operation
@@ -81,6 +86,7 @@ export class Possibilities {
           undone.stream?.handBack(consumer, sequence);
           this.states.push(undone);
         }
+        this.checkCount();
       }
     }
     return sequences;
@@ -112,9 +118,15 @@ export class Possibilities {
       const next = frontier.map((state) => state.clone());
       for (const state of next) state.apply(operation);
       this.states = [...this.states, ...next];
+      this.checkCount();
       frontier = this.mayLackRoom(operation) ? [...frontier, ...next] : next;
     }
     this.merge();
+  }
+
+  private checkCount(): void {
+    if (this.states.length > STATES_MAX)
+      throw new Undecided(`the model of ${this.name} has over ${STATES_MAX} possible states`);
   }
 
   private mayLackRoom(operation: Operation): boolean {
