@@ -319,6 +319,20 @@ scenario("a clock that is put right while a stream is idle expires nothing at th
   expect(await t.subjects()).toEqual([]);
 });
 
+/** Raises `max_age` from one minute to ten, and starts the host after the first has passed. */
+async function expectRaisedAgeToHold(t: Context, config: object, returning: string) {
+  await t.world.sleep(10_000);
+  const patient = t.site.visitor({ waitMs: 30_000 });
+  const updated = await patient.api("STREAM.UPDATE.S", { ...config, max_age: 600 * SECOND });
+  expect(updated.config.max_age).toBe(600 * SECOND);
+  await t.world.sleep(120_000);
+  await t.site.startHost(returning);
+  await t.world.sleep(10_000);
+  expect(await t.subjects()).toEqual(["S.1"]);
+  await t.world.sleep(500_000);
+  expect(await t.subjects()).toEqual([]);
+}
+
 scenario(
   "a max_age that is raised while a stream has no leader keeps the messages that the old one would expire",
   async (t) => {
@@ -330,16 +344,7 @@ scenario(
     t.world.machine(returning).powerCut();
     await t.publish("S.1");
     t.world.machine(other).powerCut();
-    await t.world.sleep(10_000);
-    const patient = t.site.visitor({ waitMs: 30_000 });
-    const updated = await patient.api("STREAM.UPDATE.S", { ...config, max_age: 600 * SECOND });
-    expect(updated.config.max_age).toBe(600 * SECOND);
-    await t.world.sleep(120_000);
-    await t.site.startHost(returning);
-    await t.world.sleep(10_000);
-    expect(await t.subjects()).toEqual(["S.1"]);
-    await t.world.sleep(500_000);
-    expect(await t.subjects()).toEqual([]);
+    await expectRaisedAgeToHold(t, config, returning);
   },
   5,
 );
@@ -352,16 +357,7 @@ scenario(
     const { config, cluster } = await t.visitor.api("STREAM.INFO.S");
     await t.publish("S.1");
     t.world.machine(cluster.leader).powerCut();
-    await t.world.sleep(10_000);
-    const patient = t.site.visitor({ waitMs: 30_000 });
-    const updated = await patient.api("STREAM.UPDATE.S", { ...config, max_age: 600 * SECOND });
-    expect(updated.config.max_age).toBe(600 * SECOND);
-    await t.world.sleep(120_000);
-    await t.site.startHost(cluster.leader);
-    await t.world.sleep(10_000);
-    expect(await t.subjects()).toEqual(["S.1"]);
-    await t.world.sleep(500_000);
-    expect(await t.subjects()).toEqual([]);
+    await expectRaisedAgeToHold(t, config, cluster.leader);
   },
   3,
 );
