@@ -1,5 +1,5 @@
 // JSON that is made a piece at a time, so that a large answer neither holds the event loop nor sits whole in memory.
-import { stringify } from "../jetstream/api/json.js";
+import { stringify } from "../streams/api/json.js";
 import type { Clock } from "../platform/clock.js";
 import { Pacing } from "./pacing.js";
 

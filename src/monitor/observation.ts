@@ -1,16 +1,16 @@
-import type { StreamDefinition } from "../cluster/definition.js";
-import type { GroupReport } from "../cluster/directory.js";
-import type { LinkReport } from "../cluster/links/link.js";
+import type { StreamDefinition } from "../node/definition.js";
+import type { GroupReport } from "../node/directory.js";
+import type { LinkReport } from "../mesh/link.js";
 import type { Options } from "../config/options.js";
-import type { Explanation } from "../jetstream/delivery/explanation.js";
+import type { Explanation } from "../streams/delivery/explanation.js";
 import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
 import type { HandleReserve } from "../platform/node/handle-reserve.js";
 import type { Roster } from "../routing/roster.js";
-import type { SessionStats } from "../sessions/sessions.js";
-import type { Session } from "../sessions/state/rows.js";
-import type { StoreMeters } from "../storage/meters.js";
-import type { Stream, StreamState } from "../stream/stream.js";
+import type { SessionStats } from "../protocols/mqtt/sessions/sessions.js";
+import type { Session } from "../protocols/mqtt/sessions/machine/rows.js";
+import type { StoreMeters } from "../store/meters.js";
+import type { Stream, StreamState } from "../streams/leader/stream.js";
 import type { Vitals } from "./vitals.js";
 
 /**

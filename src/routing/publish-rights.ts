@@ -1,6 +1,6 @@
 import type { Permissions } from "../auth/permissions.js";
 import type { Rights } from "../auth/rights.js";
-import { rewrite } from "../stream/features/headers.js";
+import { rewrite } from "../support/headers.js";
 import type { Account } from "./account.js";
 import type { Message } from "./message.js";
 import type { Router } from "./router.js";

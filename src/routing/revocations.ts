@@ -3,7 +3,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { Permissions } from "../auth/permissions.js";
-import type { Mesh } from "../cluster/links/mesh.js";
+import type { Mesh } from "../mesh/mesh.js";
 import type { AccessOptions, UserOptions } from "../config/access.js";
 import type { AccountOptions } from "../config/account-options.js";
 import type { Accounts } from "./account.js";

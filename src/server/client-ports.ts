@@ -1,8 +1,8 @@
 import { formatAddress } from "../config/addresses.js";
-import type { MqttFrontEnd } from "../mqtt/front-end.js";
-import { NatsFrontEnd } from "../nats/front-end.js";
+import type { MqttFrontEnd } from "../protocols/mqtt/front-end.js";
+import { NatsFrontEnd } from "../protocols/nats/front-end.js";
 import type { Address } from "../platform/network.js";
-import { SessionService } from "../sessions/service.js";
+import { SessionService } from "../protocols/mqtt/sessions/service.js";
 import { assert } from "../support/assert.js";
 import { listenFailure } from "./addresses.js";
 import { Listeners } from "./listeners.js";

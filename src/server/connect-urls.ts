@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Mesh } from "../cluster/links/mesh.js";
+import type { Mesh } from "../mesh/mesh.js";
 import { formatAddress } from "../config/addresses.js";
 import type { Advertised } from "../config/options.js";
 import type { Address } from "../platform/network.js";

@@ -1,9 +1,9 @@
-import { LinkMesh } from "../cluster/links/link-mesh.js";
-import type { ClusterSettings, Route } from "../cluster/links/settings.js";
+import { LinkMesh } from "../mesh/link-mesh.js";
+import type { ClusterSettings, Route } from "../mesh/settings.js";
 import type { ServerOptions } from "../config/options.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
-import { FORMAT_VERSION } from "../storage/format.js";
+import { FORMAT_VERSION } from "../store/format.js";
 import { advertisedAddress, listenFailure } from "./addresses.js";
 import type { Reloadable } from "./reload.js";
 import type { Transports } from "./transports.js";

@@ -1,5 +1,5 @@
 import type { ServerOptions } from "../config/options.js";
-import type { NatsSettings } from "../nats/settings.js";
+import type { NatsSettings } from "../protocols/nats/settings.js";
 import { HOLDFAST_VERSION } from "./version.js";
 
 export function natsSettings(options: ServerOptions, server: { id: string; name: string }): NatsSettings {

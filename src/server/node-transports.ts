@@ -9,7 +9,7 @@ import { GreetingTlsNetwork, TlsNetwork } from "../platform/node/tls/network.js"
 import type { Terminator } from "../platform/node/tls/terminator.js";
 import type { TlsSettings } from "../platform/tls.js";
 import { DEFAULT_WEBSOCKET_SETTINGS, type WebSocketRoutes } from "../platform/websocket.js";
-import { STORE_HANDLES_MAX } from "../storage/tuning.js";
+import { STORE_HANDLES_MAX } from "../store/tuning.js";
 import { describeError } from "../support/errors.js";
 import { cannotChange, type Commit, type Reloadable } from "./reload.js";
 import type { Transports } from "./transports.js";

@@ -1,11 +1,11 @@
-import type { StreamDefinition } from "../cluster/definition.js";
-import type { GroupReport } from "../cluster/directory.js";
-import type { ClusterNode } from "../cluster/node.js";
-import { consumerView, stateView, streamConfigView, streamView } from "../jetstream/api/views.js";
-import type { JetStream } from "../jetstream/jetstream.js";
+import type { StreamDefinition } from "../node/definition.js";
+import type { GroupReport } from "../node/directory.js";
+import type { ClusterNode } from "../node/node.js";
+import { consumerView, stateView, streamConfigView, streamView } from "../streams/api/views.js";
+import type { JetStream } from "../streams/jetstream.js";
 import type { ConsumerObservation, StreamObservation } from "../monitor/observation.js";
 import type { Account } from "../routing/account.js";
-import type { Stream, StreamState } from "../stream/stream.js";
+import type { Stream, StreamState } from "../streams/leader/stream.js";
 import { formatTime } from "../support/time.js";
 
 const EVERY_CONSUMER = "*";

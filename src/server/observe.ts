@@ -1,4 +1,4 @@
-import { CATALOG_GROUP, type Directory } from "../cluster/directory.js";
+import { CATALOG_GROUP, type Directory } from "../node/directory.js";
 import type { Options } from "../config/options.js";
 import type { CatalogObservation, Observation, StoreObservation } from "../monitor/observation.js";
 import type { Vitals } from "../monitor/vitals.js";

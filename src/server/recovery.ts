@@ -1,6 +1,6 @@
-import { ClusterNode, type NodeOptions } from "../cluster/node.js";
-import { describeRecovery, type RecoveryPlan } from "../cluster/offline/recovery-plan.js";
-import { makeSessionsReplica } from "../sessions/replica.js";
+import { ClusterNode, type NodeOptions } from "../node/node.js";
+import { describeRecovery, type RecoveryPlan } from "../node/offline/recovery-plan.js";
+import { makeSessionsReplica } from "../protocols/mqtt/sessions/replica.js";
 import { listenOnMesh, type MeshSetup } from "./mesh-setup.js";
 import { storeFailure } from "./store-failure.js";
 

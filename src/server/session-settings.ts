@@ -1,5 +1,5 @@
 import type { ServerOptions } from "../config/options.js";
-import { DEFAULT_SESSION_SETTINGS, type SessionSettings } from "../sessions/sessions.js";
+import { DEFAULT_SESSION_SETTINGS, type SessionSettings } from "../protocols/mqtt/sessions/sessions.js";
 
 /** All that `sessionSettings` reads. Each can be reloaded. */
 export const SESSION_OPTIONS = [

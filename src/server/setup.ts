@@ -3,7 +3,7 @@ import type { ServerOptions } from "../config/options.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { Accounts } from "../routing/account.js";
-import type { StoreTuning } from "../storage/tuning.js";
+import type { StoreTuning } from "../store/tuning.js";
 import type { Reloadable } from "./reload.js";
 import type { Transports } from "./transports.js";
 

@@ -1,5 +1,5 @@
 import { errorCode } from "../platform/disk.js";
-import { FileAccessError, StoreRefusedError } from "../storage/errors.js";
+import { FileAccessError, StoreRefusedError } from "../store/errors.js";
 
 const SYSTEM_CODE = /^E[A-Z\d]+$/;
 const REASONS = new Map([

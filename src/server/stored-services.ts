@@ -1,11 +1,11 @@
-import type { Mesh } from "../cluster/links/mesh.js";
-import { ClusterNode } from "../cluster/node.js";
-import { ClusterClock } from "../cluster/peers/cluster-clock.js";
+import type { Mesh } from "../mesh/mesh.js";
+import { ClusterNode } from "../node/node.js";
+import { ClusterClock } from "../node/peers/cluster-clock.js";
 import type { ServerOptions } from "../config/options.js";
-import { JetStream } from "../jetstream/jetstream.js";
-import { SessionsReplicas } from "../sessions/replica.js";
-import { SessionService } from "../sessions/service.js";
-import type { StreamingFrontEnd } from "../stan/front-end.js";
+import { JetStream } from "../streams/jetstream.js";
+import { SessionsReplicas } from "../protocols/mqtt/sessions/replica.js";
+import { SessionService } from "../protocols/mqtt/sessions/service.js";
+import type { StreamingFrontEnd } from "../protocols/stan/front-end.js";
 import { assert } from "../support/assert.js";
 import { streamingAccount } from "./access.js";
 import type { Reloadable } from "./reload.js";
@@ -92,7 +92,7 @@ export class StoredServices {
     if (clusterId === undefined) return;
     assert(this.node !== undefined, "options with NATS Streaming have JetStream");
     // Loaded only when asked for, which keeps other servers' starts short.
-    const { StreamingFrontEnd } = await import("../stan/front-end.js");
+    const { StreamingFrontEnd } = await import("../protocols/stan/front-end.js");
     const { accounts, authenticator } = this.basis;
     this.streaming = new StreamingFrontEnd({
       platform,

@@ -1,4 +1,4 @@
-import { tuningFor } from "../../src/storage/tuning.js";
+import { tuningFor } from "../../src/store/tuning.js";
 import { NatsClient, type Received } from "../sim/client/nats-client.js";
 import { Host } from "../sim/host.js";
 import { World } from "../sim/platform/index.js";

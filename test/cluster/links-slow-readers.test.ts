@@ -1,6 +1,6 @@
-import "../../src/stan/front-end.js";
+import "../../src/protocols/stan/front-end.js";
 import { expect, test } from "vitest";
-import { encode, Fields } from "../../src/stan/wire.js";
+import { encode, Fields } from "../../src/protocols/stan/wire.js";
 import { backUp } from "../sim/client/backup.js";
 import { range, RELAY, statusOf, withServers } from "./links-servers.js";
 

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { Inbound } from "../../src/cluster/links/inbound.js";
-import { CHUNK_BYTES_MAX, FRAME_BYTES_MAX, header, Signal } from "../../src/cluster/links/wire.js";
+import { Inbound } from "../../src/mesh/inbound.js";
+import { CHUNK_BYTES_MAX, FRAME_BYTES_MAX, header, Signal } from "../../src/mesh/wire.js";
 import { NodeClock } from "../../src/platform/node/clock.js";
 import { NodeNetwork } from "../../src/platform/node/network.js";
 import { World } from "../sim/platform/index.js";

@@ -1,8 +1,8 @@
-import { CATALOG_GROUP } from "../../src/cluster/directory.js";
+import { CATALOG_GROUP } from "../../src/node/directory.js";
 import { DEFAULT_OPTIONS, type Overrides } from "../../src/config/options.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
 import { recoverAsSoleMember } from "../../src/server/recovery.js";
-import { type StoreTuning, tuningFor } from "../../src/storage/tuning.js";
+import { type StoreTuning, tuningFor } from "../../src/store/tuning.js";
 import { NatsClient } from "../sim/client/nats-client.js";
 import { Host, STORE_FOLDER } from "../sim/host.js";
 import { World } from "../sim/platform/index.js";

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
-import { READ } from "../../src/cluster/repair/checkpoint-source.js";
+import { READ } from "../../src/node/repair/checkpoint-source.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
-import { DISK_FULL } from "../../src/stream/refusals.js";
+import { DISK_FULL } from "../../src/streams/machine/refusals.js";
 import { type Host, STORE_FOLDER } from "../sim/host.js";
 import { World } from "../sim/platform/index.js";
 import { runToEnd } from "../sim/run-to-end.js";

@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { Advisories } from "../../src/jetstream/advisories.js";
+import { Advisories } from "../../src/streams/advisories.js";
 import { SeededRandom } from "../sim/platform/random.js";
 import { spawnCluster } from "../support/cluster.js";
 import { spawnServer, temporaryFolder, testClient, until } from "../support/server.js";

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { OUTDATED } from "../../src/stream/carried.js";
-import { MAX_BYTES } from "../../src/stream/refusals.js";
+import { OUTDATED } from "../../src/streams/machine/carried.js";
+import { MAX_BYTES } from "../../src/streams/machine/refusals.js";
 import { Bench, range } from "./bench.js";
 
 const SOURCE = { group: 1, part: 1 };

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { FORMAT_VERSION, fileHeader } from "../../src/storage/format.js";
+import { FORMAT_VERSION, fileHeader } from "../../src/store/format.js";
 import { Bench } from "./bench.js";
 
 const HOUR_MS = 3_600_000;

@@ -1,6 +1,6 @@
 // The fuzzer's targets without the fuzzer, so that they keep up with the code, and what they found stays mended.
 import { expect, test } from "vitest";
-import { FILE_HEADER_BYTES, frameHeader, SALT_BYTES, scanFrames } from "../../src/storage/format.js";
+import { FILE_HEADER_BYTES, frameHeader, SALT_BYTES, scanFrames } from "../../src/store/format.js";
 import { Bench } from "../durability/bench.js";
 import { backUp, type Backup, restore } from "../sim/client/backup.js";
 import * as api from "./targets/api.js";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { LEADERLESS_MS, QuorumWatch } from "../../src/jetstream/quorum-watch.js";
+import { LEADERLESS_MS, QuorumWatch } from "../../src/streams/quorum-watch.js";
 import { serverAndClient } from "../support/server.js";
 import { eventually } from "./delivery/harness.js";
 

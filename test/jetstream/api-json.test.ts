@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { count, duration, parseRequest, stringify, text } from "../../src/jetstream/api/json.js";
-import { Refusal } from "../../src/stream/refusal.js";
+import { count, duration, parseRequest, stringify, text } from "../../src/streams/api/json.js";
+import { Refusal } from "../../src/streams/machine/refusal.js";
 
 const schema = z.strictObject({ before: text, duration, count, after: text });
 const parse = (source: string) => parseRequest(schema, Buffer.from(source));

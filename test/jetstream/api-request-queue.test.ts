@@ -1,6 +1,6 @@
 import { setImmediate as settle } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { RequestQueue } from "../../src/jetstream/api/request-queue.js";
+import { RequestQueue } from "../../src/streams/api/request-queue.js";
 
 const MEBIBYTE = 1024 * 1024;
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Deadlines, TICK_MS } from "../../src/mqtt/deadlines.js";
+import { Deadlines, TICK_MS } from "../../src/protocols/mqtt/deadlines.js";
 
 function manual() {
   const timers = new Set<{ dueMs: number; callback: () => void }>();

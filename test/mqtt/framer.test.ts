@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { generate } from "mqtt-packet";
 import { expect, test } from "vitest";
-import { Framer } from "../../src/mqtt/framer.js";
-import { checkFilter, checkTopic } from "../../src/mqtt/topic-rules.js";
+import { Framer } from "../../src/protocols/mqtt/wire/framer.js";
+import { checkFilter, checkTopic } from "../../src/protocols/mqtt/topic-rules.js";
 
 function framing(packetBytesMax: number) {
   const packets: Buffer[] = [];

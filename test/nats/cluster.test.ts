@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { Authenticator } from "../../src/auth/authenticator.js";
 import { DEFAULT_ACCESS_OPTIONS } from "../../src/config/access.js";
-import { NatsFrontEnd } from "../../src/nats/front-end.js";
+import { NatsFrontEnd } from "../../src/protocols/nats/front-end.js";
 import { silentLogger } from "../../src/platform/logger.js";
 import { Accounts } from "../../src/routing/account.js";
 import { World } from "../sim/platform/index.js";

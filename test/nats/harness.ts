@@ -3,7 +3,7 @@ import { connect } from "node:net";
 import { onTestFinished } from "vitest";
 import { Authenticator } from "../../src/auth/authenticator.js";
 import { DEFAULT_ACCESS_OPTIONS } from "../../src/config/access.js";
-import { NatsFrontEnd } from "../../src/nats/front-end.js";
+import { NatsFrontEnd } from "../../src/protocols/nats/front-end.js";
 import { createNodePlatform } from "../../src/platform/node/platform.js";
 import { Accounts } from "../../src/routing/account.js";
 import { until } from "../support/server.js";

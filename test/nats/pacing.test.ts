@@ -2,7 +2,7 @@
 
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { STALL_MS_MAX } from "../../src/routing/backpressure.js";
-import { LINGER_MS } from "../../src/nats/link.js";
+import { LINGER_MS } from "../../src/protocols/nats/link.js";
 import { connectLine, MIB, startFrontEnd } from "./harness.js";
 
 const BLOCK = "x".repeat(60_000);

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { LinkMesh } from "../../src/cluster/links/link-mesh.js";
+import { LinkMesh } from "../../src/mesh/link-mesh.js";
 import { silentLogger } from "../../src/platform/logger.js";
 import { Accounts } from "../../src/routing/account.js";
 import { Forwarding } from "../../src/routing/forwarding/forwarding.js";

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { Downlink } from "../../src/sessions/downlink.js";
-import { readNotice } from "../../src/sessions/frames.js";
-import { GatewayRow } from "../../src/sessions/state/rows.js";
+import { Downlink } from "../../src/protocols/mqtt/sessions/downlink.js";
+import { readNotice } from "../../src/protocols/mqtt/sessions/frames.js";
+import { GatewayRow } from "../../src/protocols/mqtt/sessions/machine/rows.js";
 import { ByteReader } from "../../src/support/bytes.js";
 
 const ANSWER = Buffer.alloc(100_000, 1);

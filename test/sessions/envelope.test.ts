@@ -1,13 +1,13 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { readMarks, seal, toNats } from "../../src/sessions/envelope.js";
+import { readMarks, seal, toNats } from "../../src/protocols/mqtt/sessions/envelope.js";
 import {
   hasSubject,
   keyIsSubject,
   patternToKeys,
   subjectToTopic,
   topicToKey,
-} from "../../src/sessions/topics.js";
+} from "../../src/protocols/mqtt/sessions/topics.js";
 import { isLiteralSubject } from "../../src/subject/syntax.js";
 
 const textOf = (...units) => fc.string({ unit: fc.constantFrom(...units) });

@@ -1,4 +1,4 @@
-import { sessionsConfig } from "../../src/cluster/session-groups.js";
+import { sessionsConfig } from "../../src/node/session-groups.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
 // A server imports it as it starts, which would otherwise take real time in the middle of simulated time.
 import "../../src/server/mqtt.js";

@@ -1,14 +1,18 @@
 import { createHash } from "node:crypto";
 import { expect, test } from "vitest";
-import { beginCommandBatch, decodeCommandBatch, finishCommandBatch } from "../../src/group/command-batch.js";
-import { seal } from "../../src/sessions/envelope.js";
-import { DEFAULT_SESSION_SETTINGS, NEVER_EXPIRES } from "../../src/sessions/sessions.js";
-import { writeCommand } from "../../src/sessions/state/commands.js";
-import { applyBatch } from "../../src/sessions/state/machine.js";
-import { encodeRequest } from "../../src/sessions/state/requests.js";
-import { freezeState, restoreState } from "../../src/sessions/state/snapshot.js";
-import { SessionState } from "../../src/sessions/state/state.js";
-import { MessageIndex } from "../../src/stream/index/message-index.js";
+import {
+  beginCommandBatch,
+  decodeCommandBatch,
+  finishCommandBatch,
+} from "../../src/replica/command-batch.js";
+import { seal } from "../../src/protocols/mqtt/sessions/envelope.js";
+import { DEFAULT_SESSION_SETTINGS, NEVER_EXPIRES } from "../../src/protocols/mqtt/sessions/sessions.js";
+import { writeCommand } from "../../src/protocols/mqtt/sessions/machine/commands.js";
+import { applyBatch } from "../../src/protocols/mqtt/sessions/machine/machine.js";
+import { encodeRequest } from "../../src/protocols/mqtt/sessions/machine/requests.js";
+import { freezeState, restoreState } from "../../src/protocols/mqtt/sessions/machine/snapshot.js";
+import { SessionState } from "../../src/protocols/mqtt/sessions/machine/state.js";
+import { MessageIndex } from "../../src/streams/index/message-index.js";
 import { SeededRandom } from "../sim/platform/index.js";
 
 const CLIENTS = ["a", "b", "c", "d"];

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { DEFAULT_SESSION_SETTINGS } from "../../src/sessions/sessions.js";
+import { DEFAULT_SESSION_SETTINGS } from "../../src/protocols/mqtt/sessions/sessions.js";
 import { Fleet, numbers } from "./fleet.js";
 
 const QUOTA_EXCEEDED = 0x97;

@@ -1,7 +1,7 @@
 // A NATS Streaming publisher and a durable subscriber, while servers are killed, lose power and are cut off.
 // Loaded beforehand, since simulated time does not wait for a module.
-import "../../src/stan/front-end.js";
-import { encode, Fields } from "../../src/stan/wire.js";
+import "../../src/protocols/stan/front-end.js";
+import { encode, Fields } from "../../src/protocols/stan/wire.js";
 import type { NatsClient } from "./client/nats-client.js";
 import type { World } from "./platform/index.js";
 import type { Site } from "./site.js";

@@ -1,4 +1,4 @@
-import type { StoreTuning } from "../../src/storage/tuning.js";
+import type { StoreTuning } from "../../src/store/tuning.js";
 import type { SeededRandom, World } from "./platform/index.js";
 
 const KIB = 1024;

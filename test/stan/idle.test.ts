@@ -3,7 +3,7 @@ import { DEFAULT_OPTIONS } from "../../src/config/options.js";
 import { silentLogger } from "../../src/platform/logger.js";
 import { Server } from "../../src/server/server.js";
 // Loaded beforehand, since simulated time does not wait for a module.
-import "../../src/stan/front-end.js";
+import "../../src/protocols/stan/front-end.js";
 import { World } from "../sim/platform/index.js";
 
 async function timersWhenIdle(streamingClusterId: string | undefined) {

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { planCatchUp } from "../../src/storage/checkpoint-files.js";
-import { decodeSegmentRecord, encodeSegmentRecord } from "../../src/storage/segments/segment.js";
+import { planCatchUp } from "../../src/store/checkpoint-files.js";
+import { decodeSegmentRecord, encodeSegmentRecord } from "../../src/store/segments/segment.js";
 
 function segment(digit, ...live) {
   return [

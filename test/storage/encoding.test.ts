@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { frameHeader, scanFrames } from "../../src/storage/format.js";
+import { frameHeader, scanFrames } from "../../src/store/format.js";
 import { ByteReader, ByteWriter } from "../../src/support/bytes.js";
 import { appendRange, readRanges, writeRanges } from "../../src/support/ranges.js";
 

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { silentLogger } from "../../src/platform/logger.js";
-import { Store } from "../../src/storage/store.js";
+import { Store } from "../../src/store/store.js";
 import { World } from "../sim/platform/index.js";
 
 const COPIES = ["/data/manifest.1", "/data/manifest.2"];

@@ -1,9 +1,9 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { Row } from "../../src/storage/segments/record.js";
-import { Filter } from "../../src/stream/index/filter.js";
-import { MessageIndex } from "../../src/stream/index/message-index.js";
-import { PAGE_SEQUENCES } from "../../src/stream/index/page.js";
+import { Row } from "../../src/store/segments/record.js";
+import { Filter } from "../../src/streams/index/filter.js";
+import { MessageIndex } from "../../src/streams/index/message-index.js";
+import { PAGE_SEQUENCES } from "../../src/streams/index/page.js";
 
 const RUNS = { numRuns: 80 };
 const SUBJECTS = ["a.x", "a.y", "b.x", "b.y.z", "c"];

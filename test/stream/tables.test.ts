@@ -1,8 +1,15 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { DUE, EXHAUSTED, LEASED, NONE, Pending, SETTLED } from "../../src/stream/consumer/pending.js";
-import { Duplicates } from "../../src/stream/duplicates.js";
-import { ByteTable } from "../../src/stream/index/byte-table.js";
+import {
+  DUE,
+  EXHAUSTED,
+  LEASED,
+  NONE,
+  Pending,
+  SETTLED,
+} from "../../src/streams/machine/consumer/pending.js";
+import { Duplicates } from "../../src/streams/machine/duplicates.js";
+import { ByteTable } from "../../src/streams/index/byte-table.js";
 import { ByteReader, ByteWriter } from "../../src/support/bytes.js";
 
 const RUNS = { numRuns: 60 };

@@ -10,7 +10,7 @@ import { mqttProblems } from "../../config/settings/mqtt.js";
 import { streamingProblems } from "../../config/streaming.js";
 import { transportProblems, transportWarnings } from "../../config/transports.js";
 import { DEFAULT_TLS_SETTINGS, type TlsSettings } from "../../platform/tls.js";
-import { Layout } from "../../storage/layout.js";
+import { Layout } from "../../store/layout.js";
 import { UsageError, type Invocation, type TlsFlags } from "./flags.js";
 
 export interface Settled {

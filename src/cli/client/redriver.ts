@@ -10,8 +10,8 @@ import {
 } from "@nats-io/jetstream";
 import { MsgHdrsImpl, type NatsConnection } from "@nats-io/transport-node";
 import { z } from "zod";
-import { type Content, type Death, unseal } from "../../jetstream/dead-letters/envelope.js";
-import { isServerSubject } from "../../stream/extensions.js";
+import { type Content, type Death, unseal } from "../../streams/features/dead-letters/envelope.js";
+import { isServerSubject } from "../../streams/machine/extensions.js";
 import { isLiteralSubject, subjectMatches } from "../../subject/syntax.js";
 import { describeError } from "../../support/errors.js";
 import { REQUEST_TIMEOUT_MS } from "./connection.js";

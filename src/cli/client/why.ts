@@ -2,8 +2,8 @@
 import type { NatsConnection } from "@nats-io/transport-node";
 import { Command } from "commander";
 import { z } from "zod";
-import { isValidName } from "../../jetstream/api/limits.js";
-import { UNAVAILABLE } from "../../stream/refusals.js";
+import { isValidName } from "../../streams/api/limits.js";
+import { UNAVAILABLE } from "../../streams/machine/refusals.js";
 import { describeError } from "../../support/errors.js";
 import { UsageError } from "../arguments/flags.js";
 import { escapeControls } from "../output/log.js";

@@ -1,6 +1,6 @@
 // `holdfast migrate --from URL --to URL`
 import { Command, InvalidArgumentError, Option } from "commander";
-import { isValidName } from "../../jetstream/api/limits.js";
+import { isValidName } from "../../streams/api/limits.js";
 import { UsageError } from "../arguments/flags.js";
 import { type ConnectionFlags, withConnection } from "../client/connection.js";
 import { type CredentialFlags, credentialOptions } from "../client/credentials.js";

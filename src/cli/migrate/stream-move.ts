@@ -1,6 +1,6 @@
 // Moves one stream: hold the target's, fill it, and let it go. All that a later run needs to know is in the target.
-import { REMOVALS_MAX } from "../../jetstream/migration/records.js";
-import { HELD_KEY } from "../../stream/config.js";
+import { REMOVALS_MAX } from "../../streams/features/migration/records.js";
+import { HELD_KEY } from "../../streams/machine/config.js";
 import { ApiError, STREAM_NOT_FOUND, unless } from "../client/api-error.js";
 import type { Api } from "./api.js";
 import { compareMessages, Divergence } from "./compare.js";

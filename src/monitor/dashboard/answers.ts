@@ -1,5 +1,5 @@
 // What one server tells of itself and of what it leads. Questions and answers cross links as JSON.
-import { stringify } from "../../jetstream/api/json.js";
+import { stringify } from "../../streams/api/json.js";
 import { serverStatus, type ServerStatus } from "../cluster-status.js";
 import { sum } from "../format.js";
 import type { Observation, StreamObservation } from "../observation.js";

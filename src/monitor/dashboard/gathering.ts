@@ -1,5 +1,5 @@
 // Puts a question to every server, over the cluster's own links, so that it needs no account and no other port.
-import type { Mesh } from "../../cluster/links/mesh.js";
+import type { Mesh } from "../../mesh/mesh.js";
 import type { Observation } from "../observation.js";
 import { answer, type Input, type Output, type Question, type Share } from "./answers.js";
 import type { Gathered } from "./shapes.js";

@@ -1,5 +1,5 @@
-import { findLastUpTo, timeOf } from "../../jetstream/api/message-query.js";
-import type { StoredMessage, Stream } from "../../stream/stream.js";
+import { findLastUpTo, timeOf } from "../../streams/api/message-query.js";
+import type { StoredMessage, Stream } from "../../streams/leader/stream.js";
 import type { Observation } from "../observation.js";
 import { Pacing } from "../pacing.js";
 import type { ShownMessage } from "./shapes.js";

@@ -1,5 +1,5 @@
 // The servers that this one is linked to. Holdfast has routes, and neither leaf nodes nor gateways.
-import type { LinkReport } from "../../cluster/links/link.js";
+import type { LinkReport } from "../../mesh/link.js";
 import { formatUptime, pageHeader, timeView } from "../format.js";
 import type { Observation } from "../observation.js";
 

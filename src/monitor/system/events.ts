@@ -1,4 +1,4 @@
-import { stringify } from "../../jetstream/api/json.js";
+import { stringify } from "../../streams/api/json.js";
 import type { Timer } from "../../platform/clock.js";
 import type { DepartedVisitor, RosterWatcher, Visitor } from "../../routing/roster.js";
 import type { Router } from "../../routing/router.js";

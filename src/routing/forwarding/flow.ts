@@ -2,7 +2,7 @@
 // as one on the consumer's node does. The reader's node names the interests of each client that is congested, and
 // gives credit for the server's messages as it handles them. The credit bounds what can still be on its way when a
 // client is named. A frame is a run of records, each a kind and then a count of bytes or the key of an interest.
-import type { Peer } from "../../cluster/links/mesh.js";
+import type { Peer } from "../../mesh/mesh.js";
 import type { Clock } from "../../platform/clock.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import type { Endpoint, Message, Subscriber } from "../message.js";

@@ -2,7 +2,7 @@
 // of silence, so that elections are quick, but the route lasts until the mesh says that the node is gone. Each new
 // link begins with all of the sender's interest, then a `Resume`, and then the messages that the last may not have
 // delivered.
-import type { Mesh, Peer } from "../../cluster/links/mesh.js";
+import type { Mesh, Peer } from "../../mesh/mesh.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";

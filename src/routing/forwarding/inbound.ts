@@ -1,4 +1,4 @@
-import type { Peer } from "../../cluster/links/mesh.js";
+import type { Peer } from "../../mesh/mesh.js";
 import type { Logger } from "../../platform/logger.js";
 import { ByteReader } from "../../support/bytes.js";
 import type { Account, Accounts } from "../account.js";

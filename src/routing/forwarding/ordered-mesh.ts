@@ -7,7 +7,7 @@ import {
   type RouteSurvey,
   type Topic,
   TOPICS,
-} from "../../cluster/links/mesh.js";
+} from "../../mesh/mesh.js";
 
 const CORE_TOPICS = new Set<Topic>(TOPICS.filter(({ lane }) => lane === "core").map(({ name }) => name));
 

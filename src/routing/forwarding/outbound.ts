@@ -1,4 +1,4 @@
-import type { Mesh, Peer } from "../../cluster/links/mesh.js";
+import type { Mesh, Peer } from "../../mesh/mesh.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
 import { ByteWriter } from "../../support/bytes.js";

@@ -1,6 +1,6 @@
 // What a request becomes as it crosses into the account of a service.
 import type { Permissions } from "../../auth/permissions.js";
-import { headerOf, rewrite } from "../../stream/features/headers.js";
+import { headerOf, rewrite } from "../../support/headers.js";
 import type { Message } from "../message.js";
 import type { Router } from "../router.js";
 import type { Replies, ReplyTerms } from "./replies.js";

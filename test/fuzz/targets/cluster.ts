@@ -1,9 +1,9 @@
 // What another node sends, to a real mesh with forwarding, whole and then in pieces. The first byte says where the
 // input goes: it is the whole handshake, or follows a good one as a link's bytes or as one frame of a topic.
 import assert from "node:assert/strict";
-import { LinkMesh } from "../../../src/cluster/links/link-mesh.js";
-import { type Profile, type Topic, TOPICS } from "../../../src/cluster/links/mesh.js";
-import { header, LANES, PREAMBLE, REQUEST_TAG, Signal, toJson } from "../../../src/cluster/links/wire.js";
+import { LinkMesh } from "../../../src/mesh/link-mesh.js";
+import { type Profile, type Topic, TOPICS } from "../../../src/mesh/mesh.js";
+import { header, LANES, PREAMBLE, REQUEST_TAG, Signal, toJson } from "../../../src/mesh/wire.js";
 import { DEFAULT_OPTIONS } from "../../../src/config/options.js";
 import { decodeMessage, encodeMessage, MalformedError } from "../../../src/raft/codec.js";
 import { encodeMembership } from "../../../src/raft/membership.js";

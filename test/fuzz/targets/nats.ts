@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { Authenticator } from "../../../src/auth/authenticator.js";
 import type { UserOptions } from "../../../src/config/access.js";
 import { DEFAULT_OPTIONS, type Options } from "../../../src/config/options.js";
-import { NatsFrontEnd } from "../../../src/nats/front-end.js";
+import { NatsFrontEnd } from "../../../src/protocols/nats/front-end.js";
 import { Accounts } from "../../../src/routing/account.js";
 import { setUpAccounts } from "../../../src/server/accounts.js";
 import { natsSettings } from "../../../src/server/nats-settings.js";

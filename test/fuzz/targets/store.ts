@@ -1,14 +1,14 @@
 // Edits to the files of a real store, on which the real server then starts. An edit either damages a file, or
 // forges a frame: changes what it says, and gives it the right checksum.
 import assert from "node:assert/strict";
-import { StoreRefusedError } from "../../../src/storage/errors.js";
+import { StoreRefusedError } from "../../../src/store/errors.js";
 import {
   FILE_HEADER_BYTES,
   FRAME_HEADER_BYTES,
   frameHeader,
   SALT_BYTES,
   scanFrames,
-} from "../../../src/storage/format.js";
+} from "../../../src/store/format.js";
 import { runToEnd } from "../../sim/run-to-end.js";
 import { MESSAGES, payloadOf, sampleStore, Site, type StoreFiles } from "../sample-store.js";
 

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { hasDiedIn, seal, unseal } from "../../../src/jetstream/dead-letters/envelope.js";
+import { hasDiedIn, seal, unseal } from "../../../src/streams/features/dead-letters/envelope.js";
 
 const death = {
   Stream: "S",

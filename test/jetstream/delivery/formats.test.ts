@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { AckSubjects, parseAck } from "../../../src/jetstream/delivery/ack-format.js";
+import { AckSubjects, parseAck } from "../../../src/streams/delivery/ack-format.js";
 import { formatGoDuration, parseGoDuration } from "../../../src/support/go-duration.js";
-import { parsePullRequest } from "../../../src/jetstream/delivery/pull-request.js";
+import { parsePullRequest } from "../../../src/streams/delivery/pull-request.js";
 
 test.for([
   ["999ns", 999n],

@@ -6,7 +6,7 @@ import { World } from "../../sim/platform/index.js";
 import { type Fields, outgoing, Visitor } from "../../sim/client/visitor.js";
 import { runToEnd } from "../../sim/run-to-end.js";
 import { Trace } from "../../sim/trace.js";
-import { tuningFor } from "../../../src/storage/tuning.js";
+import { tuningFor } from "../../../src/store/tuning.js";
 
 export const SECOND = 1e9;
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { parseTimetable } from "../../../src/stream/features/timetable.js";
+import { parseTimetable } from "../../../src/streams/features/schedules/timetable.js";
 import { scenario } from "./harness.js";
 
 const SCHEDULES = { allow_msg_schedules: true, allow_msg_ttl: true };

@@ -1,4 +1,4 @@
-import { UNREADABLE } from "../../../src/stream/refusals.js";
+import { UNREADABLE } from "../../../src/streams/machine/refusals.js";
 import type { Network } from "../../../src/platform/network.js";
 import { statusOf } from "../client/jetstream.js";
 import { NatsClient, type Outgoing, type Received } from "../client/nats-client.js";

@@ -1,7 +1,7 @@
 // What must hold once faults have stopped.
-import { CATALOG_GROUP } from "../../../src/cluster/directory.js";
-import { HEADER_BYTES } from "../../../src/cluster/links/wire.js";
-import type { Stream } from "../../../src/stream/stream.js";
+import { CATALOG_GROUP } from "../../../src/node/directory.js";
+import { HEADER_BYTES } from "../../../src/mesh/wire.js";
+import type { Stream } from "../../../src/streams/leader/stream.js";
 import { digestOf } from "../model/message.js";
 import { demand } from "../violation.js";
 import { type Cluster, zonesOf } from "./cluster.js";

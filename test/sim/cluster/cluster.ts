@@ -1,6 +1,6 @@
-import type { StreamDefinition } from "../../../src/cluster/definition.js";
+import type { StreamDefinition } from "../../../src/node/definition.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../../src/routing/account.js";
-import type { Stream } from "../../../src/stream/stream.js";
+import type { Stream } from "../../../src/streams/leader/stream.js";
 import { CLIENT_HOST } from "../deployment.js";
 import type { World } from "../platform/index.js";
 import type { Trace } from "../trace.js";

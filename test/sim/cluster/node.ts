@@ -1,5 +1,5 @@
-import { CATALOG_GROUP } from "../../../src/cluster/directory.js";
-import type { ClusterNode } from "../../../src/cluster/node.js";
+import { CATALOG_GROUP } from "../../../src/node/directory.js";
+import type { ClusterNode } from "../../../src/node/node.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../../src/routing/account.js";
 import { Host } from "../host.js";
 import { drawTuning } from "../tuning.js";

@@ -1,5 +1,5 @@
-import { hostsOf } from "../../../src/cluster/definition.js";
-import { CATALOG_GROUP } from "../../../src/cluster/directory.js";
+import { hostsOf } from "../../../src/node/definition.js";
+import { CATALOG_GROUP } from "../../../src/node/directory.js";
 import { encode } from "../client/jetstream.js";
 import { ErrorCode } from "../model/answers.js";
 import type { SeededRandom } from "../platform/index.js";

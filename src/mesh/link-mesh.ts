@@ -1,0 +1,335 @@
+import type { Timer } from "../platform/clock.js";
+import type { Logger } from "../platform/logger.js";
+import type { Address, Connection, Listener } from "../platform/network.js";
+import type { Platform } from "../platform/platform.js";
+import { assert } from "../support/assert.js";
+import { describeError } from "../support/errors.js";
+import { AddressBook } from "./address-book.js";
+import { clusterConflict } from "./admission.js";
+import { Connector } from "./connector.js";
+import type { Introduction, Stranger } from "./handshake.js";
+import { Link, type LinkReport, type LinkOwner } from "./link.js";
+import { Liveness } from "./liveness.js";
+import {
+  type Lane,
+  type Mesh,
+  type MeshWatcher,
+  type Peer,
+  type Profile,
+  type RouteSurvey,
+  type Topic,
+  TOPICS,
+} from "./mesh.js";
+import { Notices } from "./notices.js";
+import type { Parley } from "./parley.js";
+import type { ClusterSettings } from "./settings.js";
+import { addressText, type Member, MEMBERS_MAX, RESUMABLE_FORMAT, Signal, toJson } from "./wire.js";
+
+const BOOT_ID_BYTES = 12;
+/** How long a stopping node waits for its last frames to be taken. */
+const FLUSH_MS_MAX = 2000;
+/** nats-server ends a route whose pings go unanswered after 60 to 90 seconds. */
+const SILENCE_MS_DEFAULT = 120_000;
+
+const TOPIC_WIRING = new Map(TOPICS.map(({ name, lane }, tag) => [name, { lane, tag }]));
+
+export interface LinkMeshOptions {
+  readonly platform: Platform;
+  readonly logger: Logger;
+  readonly settings: ClusterSettings;
+  readonly profile: Profile;
+}
+
+/** The links to one run of a node that have been taken down since it was last heard on a new one. */
+interface Absence {
+  readonly bootId: string;
+  /** Those whose connections are open. There is more than one if a link is made and falls silent at once. */
+  readonly links: Set<Link>;
+  readonly deadline: Timer;
+}
+
+/** The mesh, over the platform's network. */
+export class LinkMesh implements Mesh {
+  readonly self: string;
+  /** Where it listens. */
+  readonly address: Address;
+  private readonly platform: Platform;
+  private readonly logger: Logger;
+  private readonly introduction: { -readonly [Key in keyof Introduction]: Introduction[Key] };
+  private readonly links = new Map<string, Link>();
+  private readonly absences = new Map<string, Absence>();
+  private readonly watchers = new Set<MeshWatcher>();
+  private readonly receivers = new Map<number, (from: Peer, bytes: Buffer) => void>();
+  private readonly methods = new Map<string, (from: Peer, request: Buffer) => Promise<Buffer>>();
+  private readonly liveness: Liveness;
+  private readonly connector: Connector;
+  private readonly book: AddressBook;
+  private state: "listening" | "running" | "closed" = "listening";
+  private closing: Promise<void> | undefined = undefined;
+  /** The most peers that it has had at once. */
+  private peersMax = 0;
+
+  static async listen(options: LinkMeshOptions): Promise<LinkMesh> {
+    let accept = (connection: Connection): void => connection.destroy();
+    const { platform, settings } = options;
+    const listener = await platform.network.listen(settings.listen, (connection) => accept(connection));
+    const mesh = new LinkMesh(options, listener);
+    accept = (connection) => {
+      if (mesh.state === "running") void mesh.connector.accept(connection);
+      else connection.destroy();
+    };
+    return mesh;
+  }
+
+  private constructor(
+    { platform, logger, settings, profile }: LinkMeshOptions,
+    private readonly listener: Listener,
+  ) {
+    const { clock, random, network } = platform;
+    const notices = new Notices(logger, clock);
+    this.self = settings.serverName;
+    this.address = listener.address;
+    this.platform = platform;
+    this.logger = logger;
+    const bootId = random.bytes(BOOT_ID_BYTES).toString("hex");
+    this.introduction = { settings, bootId, address: settings.advertise ?? listener.address, profile };
+    this.liveness = new Liveness(clock, this.links);
+    this.connector = new Connector(platform, logger, notices, this.introduction, this.links, (...made) =>
+      this.link(...made),
+    );
+    this.book = new AddressBook(settings, listener.address, network, notices, {
+      clock,
+      random,
+      self: this.self,
+      isLinked: (name) => this.links.has(name),
+      isShortOfPeers: () => this.links.size < Math.max(this.expectedSize - 1, this.peersMax),
+      dial: (target) => this.connector.dial(target),
+    });
+  }
+
+  get clusterName(): string {
+    return this.introduction.settings.clusterName;
+  }
+
+  get expectedSize(): number {
+    return this.book.expectedSize;
+  }
+
+  get survey(): RouteSurvey {
+    return this.book.survey;
+  }
+
+  get profile(): Profile {
+    return this.introduction.profile;
+  }
+
+  reports(): LinkReport[] {
+    return Array.from(this.links.values(), (link) => link.report());
+  }
+
+  get peers(): ReadonlyMap<string, Peer> {
+    return this.links;
+  }
+
+  /** No link is made or accepted before this. */
+  start(): void {
+    if (this.state !== "listening") return;
+    this.state = "running";
+    this.book.start();
+  }
+
+  /** Gives what is queued a moment to leave, and ends every link. */
+  close(): Promise<void> {
+    this.closing ??= this.shutDown();
+    return this.closing;
+  }
+
+  /**
+   * Takes up new settings, but for its own name, where it listens and the cluster's size.
+   * Links stay up, except those that this node accepted with a user or password that it has ceased to accept.
+   */
+  reconfigure(next: ClusterSettings): void {
+    const { advertise, authorization } = next;
+    const before = this.introduction.settings;
+    const settings = { ...next, serverName: before.serverName, listen: before.listen, size: before.size };
+    this.introduction.settings = settings;
+    this.introduction.address = advertise ?? this.address;
+    this.book.reconfigure(settings);
+    if (authorization === undefined) return;
+    const { user, password } = authorization;
+    if (user === before.authorization?.user && password === before.authorization.password) return;
+    this.connector.abandonHandshakes("the cluster's user or password has changed");
+    for (const link of this.links.values()) {
+      if (link.node.role === "dialler")
+        this.platform.clock.defer(() => link.end("the cluster's user or password has changed"));
+    }
+  }
+
+  rediscover(): void {
+    this.book.rediscover();
+  }
+
+  announce(change: Partial<Profile>): void {
+    this.introduction.profile = { ...this.profile, ...change };
+    this.signalAll(Signal.profile, this.profile);
+    for (const link of this.links.values()) {
+      const conflict = clusterConflict(this.profile, link.profile);
+      if (conflict !== undefined) this.platform.clock.defer(() => link.end(conflict));
+    }
+  }
+
+  watch(watcher: MeshWatcher): () => void {
+    this.watchers.add(watcher);
+    return () => void this.watchers.delete(watcher);
+  }
+
+  send(to: string, topic: Topic, parts: readonly Buffer[]): void {
+    const { lane, tag } = wiringOf(topic);
+    this.links.get(to)?.outbound.send(lane, tag, parts, topic === "messages");
+  }
+
+  receive(topic: Topic, handler: (from: Peer, bytes: Buffer) => void): void {
+    this.receivers.set(wiringOf(topic).tag, handler);
+  }
+
+  call(
+    to: string,
+    method: string,
+    request: Buffer,
+    lane: Lane,
+    timeoutMs: number,
+  ): Promise<Buffer | undefined> {
+    return this.links.get(to)?.calls.call(method, request, lane, timeoutMs) ?? Promise.resolve(undefined);
+  }
+
+  serve(method: string, handler: (from: Peer, request: Buffer) => Promise<Buffer>): void {
+    this.methods.set(method, handler);
+  }
+
+  private readonly owner: LinkOwner = {
+    onFrame: (link, topicNumber, bytes) => this.receivers.get(topicNumber)?.(link, bytes),
+    onRequest: (link, method, request) => this.answer(link, method, request),
+    onProfile: (link) => this.onProfile(link),
+    onMembers: (members) => {
+      for (const member of members) if (!this.links.has(member.name)) this.book.learn(member);
+    },
+    onConfirmed: ({ name }) => this.endAbsence(name),
+    onDown: (link, reason) => this.unlink(link, reason),
+    onClosed: (link) => this.onClosed(link),
+  };
+
+  private link(parley: Parley, node: Stranger, serial: number): void {
+    if (this.state !== "running") return parley.finish();
+    assert(!this.links.has(node.name), "a pair has one link");
+    if ((this.absences.get(node.name)?.bootId ?? node.bootId) !== node.bootId) this.giveUp(node.name);
+    const resumable = Math.min(this.profile.format, node.profile.format) >= RESUMABLE_FORMAT;
+    const link = new Link(node, serial, resumable, parley.connection, this.platform.clock, this.owner);
+    this.links.set(node.name, link);
+    this.peersMax = Math.max(this.peersMax, this.links.size);
+    this.liveness.adjust();
+    this.book.learn(node);
+    this.logger.info(`Linked to ${node.name} at ${addressText(parley.connection.remote)}`);
+    // The profile may have changed since the hello.
+    link.outbound.signal(Signal.profile, toJson(this.profile));
+    this.signalAll(Signal.members, this.members());
+    this.tell((watcher) => watcher.onPeerUp?.(link));
+    parley.handOver(link);
+  }
+
+  private unlink(link: Link, reason: string): void {
+    this.links.delete(link.name);
+    this.liveness.adjust();
+    this.book.onPeerDown(link.name);
+    if (this.state === "running") this.logger.warn(`Lost the link to ${link.name}: ${reason}`);
+    this.absenceOf(link).links.add(link);
+    this.tell((watcher) => watcher.onPeerDown?.(link));
+    if (this.state === "closed") link.end(reason);
+  }
+
+  private absenceOf({ name, node }: Link): Absence {
+    const known = this.absences.get(name);
+    if (known !== undefined) return known;
+    const silenceMs = Math.max(this.introduction.settings.silenceMsMax ?? 0, SILENCE_MS_DEFAULT);
+    const deadline = this.platform.clock.after(silenceMs, () => this.giveUp(name));
+    const absence = { bootId: node.bootId, links: new Set<Link>(), deadline };
+    this.absences.set(name, absence);
+    return absence;
+  }
+
+  /** One connection's close says nothing while another is open: the node may have given it up for that one. */
+  private onClosed(link: Link): void {
+    const links = this.absences.get(link.name)?.links;
+    if (links?.delete(link) && links.size === 0) this.giveUp(link.name);
+  }
+
+  private giveUp(name: string): void {
+    this.endAbsence(name);
+    if (!this.links.has(name)) this.tell((watcher) => watcher.onPeerGone?.(name));
+  }
+
+  private endAbsence(name: string): void {
+    const absence = this.absences.get(name);
+    this.absences.delete(name);
+    absence?.deadline.cancel();
+    for (const link of absence?.links ?? []) link.end("it is not waited for");
+  }
+
+  private onProfile(link: Link): void {
+    const conflict = clusterConflict(this.profile, link.profile);
+    if (conflict === undefined) this.tell((watcher) => watcher.onProfile?.(link));
+    else link.end(conflict);
+  }
+
+  private async answer(link: Link, method: string, request: Buffer): Promise<Buffer | undefined> {
+    try {
+      return await this.methods.get(method)?.(link, request);
+    } catch (error) {
+      this.logger.debug(`A call of ${method} from ${link.name} failed: ${describeError(error)}`);
+      return undefined;
+    }
+  }
+
+  private members(): Member[] {
+    return [...this.links.values()]
+      .slice(0, MEMBERS_MAX)
+      .map(({ node: { name, address } }) => ({ name, address }));
+  }
+
+  private signalAll(tag: number, value: unknown): void {
+    const body = toJson(value);
+    for (const link of this.links.values()) link.outbound.signal(tag, body);
+  }
+
+  /** A watcher that is added meanwhile has seen the change in `peers`, and is not told of it. */
+  private tell(event: (watcher: MeshWatcher) => void): void {
+    for (const watcher of Array.from(this.watchers)) if (this.watchers.has(watcher)) event(watcher);
+  }
+
+  private shutDown(): Promise<void> {
+    this.state = "closed";
+    this.listener.close();
+    this.book.stop();
+    this.connector.stop();
+    for (const name of this.absences.keys()) this.giveUp(name);
+    if (this.links.size === 0) return Promise.resolve();
+    // The peer closes on reading the goodbye. Closing here could reset the connection with frames unread.
+    for (const link of this.links.values()) link.outbound.finish();
+    const deadline = this.platform.clock.after(FLUSH_MS_MAX, () => {
+      for (const link of this.links.values()) link.end("this node is stopping");
+    });
+    return new Promise((resolve) => {
+      const onPeerDown = (): void => {
+        if (this.links.size > 0) return;
+        deadline.cancel();
+        resolve();
+      };
+      this.watch({ onPeerDown });
+    });
+  }
+}
+
+function wiringOf(topic: Topic): { lane: Lane; tag: number } {
+  const wiring = TOPIC_WIRING.get(topic);
+  assert(wiring !== undefined, "every topic is listed");
+  return wiring;
+}

@@ -1,0 +1,209 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Clock } from "../platform/clock.js";
+import type { Address, Connection, ConnectionHandler } from "../platform/network.js";
+import { describeError } from "../support/errors.js";
+import { Calls } from "./calls.js";
+import type { Stranger } from "./handshake.js";
+import { Inbound, type InboundHandler } from "./inbound.js";
+import type { Lane, Peer, Profile, Unconfirmed } from "./mesh.js";
+import { Outbound } from "./outbound.js";
+import {
+  ANSWER_TAG,
+  fromJson,
+  header,
+  type Member,
+  membersSchema,
+  profileSchema,
+  REQUEST_TAG,
+  Signal,
+} from "./wire.js";
+
+export interface LinkOwner {
+  onFrame(link: Link, topicNumber: number, bytes: Buffer): void;
+  /** Never rejects. */
+  onRequest(link: Link, method: string, request: Buffer): Promise<Buffer | undefined>;
+  onProfile(link: Link): void;
+  onMembers(members: readonly Member[]): void;
+  /** The first bytes have come, so the other node too has made this connection its link. */
+  onConfirmed(link: Link): void;
+  /** It carries nothing more. It has been suspended, or else `onClosed` follows. */
+  onDown(link: Link, reason: string): void;
+  onClosed(link: Link): void;
+}
+
+/** Of everything on the link: messages, Raft and its own upkeep. */
+export interface LinkReport {
+  readonly name: string;
+  readonly remote: Address;
+  readonly ageMs: number;
+  readonly idleMs: number;
+  readonly pendingBytes: number;
+  readonly reads: number;
+  readonly readBytes: number;
+  readonly writes: number;
+  readonly writtenBytes: number;
+}
+
+/** A connection to another node, from the end of its handshake. */
+export class Link implements Peer, ConnectionHandler, InboundHandler {
+  readonly name: string;
+  readonly outbound: Outbound;
+  readonly calls: Calls;
+  profile: Profile;
+  heardAtMs: number;
+  /** How long this node has listened without hearing anything, which leaves out its own stalls. */
+  silentMs = 0;
+  private readonly inbound = new Inbound(this);
+  private readonly probes: ((alive: boolean) => void)[] = [];
+  private readonly madeAtMs: number;
+  private reads = 0;
+  private readBytes = 0;
+  private state: "up" | "suspended" | "closed" = "up";
+
+  constructor(
+    readonly node: Stranger,
+    /** Rises with each link that the pair's arbiter accepts in one run. */
+    readonly serial: number,
+    readonly resumable: boolean,
+    private readonly connection: Connection,
+    private readonly clock: Clock,
+    private readonly owner: LinkOwner,
+  ) {
+    this.name = node.name;
+    this.profile = node.profile;
+    this.heardAtMs = this.madeAtMs = clock.monotonicMs();
+    this.outbound = new Outbound(connection, clock, (reason) => this.end(reason));
+    this.calls = new Calls(this.outbound, clock, (method, request) => owner.onRequest(this, method, request));
+  }
+
+  report(): LinkReport {
+    const { name, reads, readBytes } = this;
+    const { remote, pendingBytes } = this.connection;
+    const { writes, writtenBytes } = this.outbound;
+    const nowMs = this.clock.monotonicMs();
+    const [ageMs, idleMs] = [nowMs - this.madeAtMs, nowMs - this.heardAtMs];
+    return { name, remote, ageMs, idleMs, pendingBytes, reads, readBytes, writes, writtenBytes };
+  }
+
+  unconfirmed(): Unconfirmed {
+    return this.outbound.unconfirmed("core");
+  }
+
+  queuedBytes(lane: Lane): number {
+    return this.outbound.queuedBytes(lane);
+  }
+
+  flush(): void {
+    this.outbound.flush();
+  }
+
+  congested(lane: Lane): boolean {
+    return this.outbound.congested(lane);
+  }
+
+  whenDrained(lane: Lane, callback: () => void): void {
+    this.outbound.whenDrained(lane, callback);
+  }
+
+  holdCore(): () => void {
+    return this.inbound.hold("core");
+  }
+
+  /** Whether the other end answers before the link ends. */
+  probe(): Promise<boolean> {
+    if (this.state !== "up") return Promise.resolve(false);
+    this.outbound.signal(Signal.ping);
+    return new Promise((resolve) => this.probes.push(resolve));
+  }
+
+  /**
+   * Takes the link down at both ends, and leaves its connection open. Nothing more is sent on it or taken from it,
+   * so that nothing stale arrives and a heal never waits for TCP to try again. It stays only to show, by closing,
+   * that the other node's process has ended.
+   */
+  suspend(reason: string): void {
+    if (this.state !== "up") return;
+    if (!this.resumable) return this.end(reason);
+    this.state = "suspended";
+    this.connection.write(header(Signal.suspend, 0));
+    this.takeDown(reason);
+  }
+
+  end(reason: string): void {
+    const { state } = this;
+    if (state === "closed") return;
+    this.state = "closed";
+    this.connection.destroy();
+    if (state === "up") this.takeDown(reason);
+    this.owner.onClosed(this);
+  }
+
+  onData(bytes: Buffer): void {
+    if (this.state !== "up") return;
+    this.heardAtMs = this.clock.monotonicMs();
+    this.silentMs = 0;
+    if (this.reads++ === 0) this.owner.onConfirmed(this);
+    this.readBytes += bytes.length;
+    try {
+      this.inbound.push(bytes);
+    } catch (error) {
+      this.end(`it sent something malformed: ${describeError(error)}`);
+    }
+  }
+
+  onClose(): void {
+    this.end("the connection closed");
+  }
+
+  onFrame(lane: Lane, tag: number, body: Buffer): void {
+    if (this.state !== "up") return;
+    if (tag === REQUEST_TAG) this.calls.onRequest(lane, body);
+    else if (tag === ANSWER_TAG) this.calls.onAnswer(body);
+    else this.owner.onFrame(this, tag, body);
+  }
+
+  onConsumed(lane: Lane, bytes: number): void {
+    this.outbound.giveCredit(lane, bytes);
+  }
+
+  onSignal(tag: number, body: Buffer): void {
+    if (this.state !== "up") return;
+    switch (tag) {
+      case Signal.heartbeat:
+        return;
+      case Signal.ping:
+        return this.outbound.signal(Signal.pong);
+      case Signal.pong:
+        return this.settleProbes(true);
+      case Signal.credit:
+        return this.outbound.takeCredit(body);
+      case Signal.profile:
+        return this.adopt(fromJson(profileSchema, body));
+      case Signal.members:
+        return this.owner.onMembers(fromJson(membersSchema, body));
+      case Signal.goodbye:
+        return this.end("it is stopping");
+      case Signal.suspend:
+        return this.suspend("it has heard nothing from this node");
+      default:
+        throw new Error(`no chunk has the tag ${tag}`);
+    }
+  }
+
+  private takeDown(reason: string): void {
+    this.owner.onDown(this, reason);
+    this.outbound.end();
+    this.calls.failAll();
+    this.settleProbes(false);
+  }
+
+  private adopt(profile: Profile): void {
+    if (isDeepStrictEqual(profile, this.profile)) return;
+    this.profile = profile;
+    this.owner.onProfile(this);
+  }
+
+  private settleProbes(alive: boolean): void {
+    for (const resolve of this.probes.splice(0)) resolve(alive);
+  }
+}

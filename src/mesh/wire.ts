@@ -1,0 +1,90 @@
+/**
+ * A link opens with the preamble and a handshake (see handshake.ts), and then carries chunks. A chunk is either
+ * a signal or the next bytes of a lane, and a lane's bytes are a run of frames. Handshake messages, chunks and
+ * frames all begin with the same header: a tag of one byte, and a length of four.
+ */
+import { z } from "zod";
+import type { Address } from "../platform/network.js";
+import type { Lane } from "./mesh.js";
+
+export const LINK_VERSION = 1;
+/** From this `Profile.format` on, a node suspends a silent link, and resumes the route on the next. */
+export const RESUMABLE_FORMAT = 2;
+export const MAGIC = Buffer.from("HOLDFAST");
+/** Ends a line, so that whatever expects the NATS protocol fails at once instead of waiting. */
+export const PREAMBLE = Buffer.concat([MAGIC, Buffer.from([LINK_VERSION]), Buffer.from("\r\n")]);
+
+export const HEADER_BYTES = 5;
+export const CHUNK_BYTES_MAX = 128 * 1024;
+export const FRAME_BYTES_MAX = 96 * 1024 * 1024;
+/** How many other nodes' addresses are kept and passed on. */
+export const MEMBERS_MAX = 256;
+
+/** In order of precedence. A lane's place is the tag of its chunks. */
+export const LANES: readonly Lane[] = ["raft", "core", "bulk"];
+/** What may be sent and not yet credited. It also bounds what a lane leaves in the kernel, ahead of Raft. */
+export const WINDOW_BYTES: Readonly<Record<Lane, number>> = { raft: 8 << 20, core: 2 << 20, bulk: 1 << 20 };
+
+/** Tags of the chunks that belong to no lane, and need no credit. */
+export const Signal = {
+  heartbeat: 16,
+  ping: 17,
+  pong: 18,
+  credit: 19,
+  profile: 20,
+  members: 21,
+  goodbye: 22,
+  /** The sender has suspended the link. Only for a node of `RESUMABLE_FORMAT` or later. */
+  suspend: 23,
+} as const;
+
+/** Tags of the frames that belong to no topic. */
+export const REQUEST_TAG = 254;
+export const ANSWER_TAG = 255;
+
+export const NO_BYTES: Buffer = Buffer.alloc(0);
+
+export const addressSchema = z.object({ host: z.string().max(255), port: z.int().min(0).max(65_535) });
+export const membersSchema = z.array(z.object({ name: z.string(), address: addressSchema })).max(MEMBERS_MAX);
+export type Member = z.infer<typeof membersSchema>[number];
+
+export const profileSchema = z.object({
+  clientUrls: z.array(z.string()),
+  websocketUrls: z.array(z.string()).optional(),
+  tags: z.array(z.string()),
+  jetstream: z.boolean(),
+  clusterId: z.string(),
+  storeId: z.string(),
+  ready: z.boolean(),
+  leaving: z.boolean(),
+  stalled: z.boolean(),
+  full: z.boolean(),
+  format: z.int().default(1),
+  clusterFormat: z.int().default(1),
+  bytesMax: z.object({ memory: z.number().optional(), file: z.number().optional() }).optional(),
+  diskBytes: z.number().optional(),
+});
+
+export function header(tag: number, length: number): Buffer {
+  const bytes = Buffer.allocUnsafe(HEADER_BYTES);
+  bytes[0] = tag;
+  bytes.writeUInt32LE(length, 1);
+  return bytes;
+}
+
+export function toJson(value: unknown): Buffer {
+  return Buffer.from(JSON.stringify(value));
+}
+
+/** The error quotes none of the bytes, which may be anybody's. */
+export function fromJson<T>(schema: z.ZodType<T>, bytes: Buffer): T {
+  try {
+    return schema.parse(JSON.parse(bytes.toString()));
+  } catch {
+    throw new Error("a message is not in the expected form");
+  }
+}
+
+export function addressText({ host, port }: Address): string {
+  return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
+}

@@ -1,0 +1,237 @@
+// Chooses the nodes of a group's replicas: by their tags, their zones, and the room that they have not promised yet.
+import type { StreamConfig } from "../../streams/machine/config.js";
+import { Refusal } from "../../streams/machine/refusal.js";
+import { reservationOf, type StreamDefinition } from "../definition.js";
+
+/** A node with this tag is given no new replica. */
+const EXCLUDING_TAG = "!jetstream";
+
+/** What can rule a node out, in the order and the words of nats-server's error. */
+const OBSTACLES = ["exclude tag set", "insufficient storage", "server tag not unique"] as const;
+
+export const NO_ROOM = {
+  file: new Refusal(500, 10047, "insufficient storage resources available"),
+  memory: new Refusal(500, 10028, "insufficient memory resources available"),
+};
+
+type Storage = StreamConfig["storage"];
+
+/** A member that has not been removed. */
+export interface Candidate {
+  readonly name: string;
+  readonly tags: readonly string[];
+  readonly bytesMax: Readonly<Record<Storage, number>>;
+  /** It is up, has caught up, and is not about to stop. */
+  readonly isAvailable: boolean;
+}
+
+export interface PlacementRules {
+  /** A tag's prefix in lower case, such as `az:`. A node's first tag with this prefix is its zone. */
+  readonly uniqueTag: string | undefined;
+  readonly leaderOf: (group: number) => string | undefined;
+}
+
+export interface PlacementRequest {
+  readonly config: StreamConfig;
+  readonly current?: StreamDefinition | undefined;
+  /** A node that is to lose its replica. */
+  readonly shunned?: string;
+  /** How many replicated streams a node may hold. A lowered limit moves nothing. */
+  readonly replicatedMax?: number;
+  /** Nobody has asked for the change, so replicas stay whatever their tags, and new ones go only to nodes that are up. */
+  readonly isRepair?: boolean;
+}
+
+export interface Choice {
+  /** As many as could be placed. The first of a new stream's is the one that leads least. */
+  readonly replicas: string[];
+  /** Why a stream that a client has asked for cannot have these replicas. */
+  readonly refusal: Refusal | undefined;
+}
+
+interface Load {
+  held: number;
+  led: number;
+  replicated: number;
+  readonly reservedBytes: Record<Storage, number>;
+}
+
+export function noSuitablePeers(...reasons: string[]): Refusal {
+  return new Refusal(400, 10005, ["no suitable peers for placement", ...reasons].join(", "));
+}
+
+/** Tags are compared without regard to case, as on nats-server. */
+export function hasTags(held: readonly string[], wanted: readonly string[]): boolean {
+  return wanted.every((tag) => held.some((other) => other.toLowerCase() === tag.toLowerCase()));
+}
+
+/** The cluster's nodes and what each holds, for the length of one decision. */
+export class Landscape {
+  readonly #loads = new Map<string, Load>();
+
+  constructor(
+    private readonly candidates: readonly Candidate[],
+    definitions: Iterable<StreamDefinition>,
+    private readonly rules: PlacementRules,
+  ) {
+    for (const definition of definitions) this.#count(definition, 1);
+  }
+
+  /** Later choices take this change into account. */
+  replace(before: StreamDefinition, after: StreamDefinition): void {
+    this.#count(before, -1);
+    this.#count(after, 1);
+  }
+
+  /** Keeps those of the current replicas that may stay, and gives the rest to the nodes that hold least. */
+  place(request: PlacementRequest): Choice {
+    const { config, current } = request;
+    const isCurrent = ({ name }: Candidate): boolean => current?.replicas.includes(name) === true;
+    const leader = current && this.rules.leaderOf(current.id);
+    const obstacles = new Obstacles();
+    const eligible = this.candidates
+      .filter((node) => this.#isEligible(node, request, obstacles))
+      .sort(
+        by(
+          (node) => !isCurrent(node),
+          ({ name }) => name !== leader,
+          ({ isAvailable }) => !isAvailable,
+          ({ name }) => this.#loadOf(name).held,
+        ),
+      );
+
+    const isZoned = this.#isZoned(config);
+    const zones = new Set<string | undefined>();
+    const spread: Candidate[] = [];
+    const crowded: Candidate[] = [];
+    for (const node of eligible) {
+      const zone = this.#zoneOf(node);
+      // A replica whose node names no zone stays, or giving the nodes their tags one by one would move it.
+      const isApart = zone === undefined ? !isZoned || isCurrent(node) : !zones.has(zone);
+      zones.add(zone);
+      if (isApart) spread.push(node);
+      // A second copy in a zone is better kept than dropped while no other zone can take it.
+      else if (isCurrent(node) || !isZoned) crowded.push(node);
+      else obstacles.kinds.add("server tag not unique");
+    }
+    const chosen = [...spread, ...crowded].slice(0, config.num_replicas);
+    if (current === undefined)
+      chosen.sort(
+        by(
+          ({ isAvailable }) => !isAvailable,
+          ({ name }) => this.#loadOf(name).led,
+        ),
+      );
+
+    const replicas = chosen.map(({ name }) => name);
+    if (chosen.length < config.num_replicas) return { replicas, refusal: obstacles.refusal() };
+    const hasMajority = chosen.filter(({ isAvailable }) => isAvailable).length * 2 > chosen.length;
+    return { replicas, refusal: hasMajority ? undefined : noSuitablePeers("peer offline") };
+  }
+
+  /** Whether each of these nodes has the room that the configuration reserves beyond what the stream has there. */
+  hasRoom(nodes: readonly string[], config: StreamConfig, current: StreamDefinition | undefined): boolean {
+    return this.candidates.every((node) => !nodes.includes(node.name) || this.#fits(node, config, current));
+  }
+
+  /** Whether two of its replicas are in one zone, which its configuration does not ask for. */
+  sharesZone({ config, replicas }: StreamDefinition): boolean {
+    if (!this.#isZoned(config)) return false;
+    const nodes = this.candidates.filter(({ name }) => replicas.includes(name));
+    const zones = nodes.flatMap((node) => this.#zoneOf(node) ?? []);
+    return new Set(zones).size < zones.length;
+  }
+
+  #isEligible(node: Candidate, request: PlacementRequest, obstacles: Obstacles): boolean {
+    const { config, current, shunned, replicatedMax = Infinity, isRepair = false } = request;
+    const holdsIt = current?.replicas.includes(node.name) === true;
+    if (node.name === shunned) return false;
+    if (isRepair && (holdsIt || !node.isAvailable)) return holdsIt;
+    const ruleOut = (reasons: Set<string>, reason: string): false => {
+      reasons.add(reason);
+      return false;
+    };
+    if (!holdsIt && hasTags(node.tags, [EXCLUDING_TAG])) return ruleOut(obstacles.kinds, "exclude tag set");
+    for (const tag of config.placement?.tags ?? []) {
+      if (!tag.startsWith("!") && !hasTags(node.tags, [tag])) return ruleOut(obstacles.missingTags, tag);
+      if (tag.startsWith("!") && hasTags(node.tags, [tag.slice(1)]))
+        return ruleOut(obstacles.excludedTags, tag.slice(1));
+    }
+    if (!holdsIt && !this.#fits(node, config, current))
+      return ruleOut(obstacles.kinds, "insufficient storage");
+    const isCounted = holdsIt && current.replicas.length > 1;
+    if (config.num_replicas > 1 && !isCounted && this.#loadOf(node.name).replicated >= replicatedMax)
+      return ruleOut(obstacles.limits, `too many servers are at the max_ha_assets of ${replicatedMax}`);
+    return true;
+  }
+
+  #fits({ name, bytesMax }: Candidate, config: StreamConfig, current: StreamDefinition | undefined): boolean {
+    const heldBytes = current?.replicas.includes(name) === true ? reservationOf(current.config) : 0;
+    const moreBytes = reservationOf(config) - heldBytes;
+    return (
+      moreBytes <= 0 ||
+      this.#loadOf(name).reservedBytes[config.storage] + moreBytes <= bytesMax[config.storage]
+    );
+  }
+
+  /** As on nats-server, a stream whose placement speaks of zones is free to share one. */
+  #isZoned({ placement }: StreamConfig): boolean {
+    const { uniqueTag } = this.rules;
+    const isZone = (tag: string): boolean => tag.replace(/^!/, "").toLowerCase().startsWith(uniqueTag!);
+    return uniqueTag !== undefined && placement?.tags?.some(isZone) !== true;
+  }
+
+  #zoneOf({ tags }: Candidate): string | undefined {
+    const { uniqueTag } = this.rules;
+    if (uniqueTag === undefined) return undefined;
+    return tags.map((tag) => tag.toLowerCase()).find((tag) => tag.startsWith(uniqueTag));
+  }
+
+  #count({ id, kind, config, replicas }: StreamDefinition, sign: 1 | -1): void {
+    this.#loadOf(this.rules.leaderOf(id) ?? replicas[0]!).led += sign;
+    for (const node of replicas) {
+      const load = this.#loadOf(node);
+      load.held += sign;
+      load.reservedBytes[config.storage] += sign * reservationOf(config);
+      if (kind === undefined && replicas.length > 1) load.replicated += sign;
+    }
+  }
+
+  #loadOf(node: string): Load {
+    let load = this.#loads.get(node);
+    if (load === undefined)
+      this.#loads.set(
+        node,
+        (load = { held: 0, led: 0, replicated: 0, reservedBytes: { file: 0, memory: 0 } }),
+      );
+    return load;
+  }
+}
+
+/** Why nodes were ruled out. */
+class Obstacles {
+  readonly kinds = new Set<(typeof OBSTACLES)[number]>();
+  readonly limits = new Set<string>();
+  readonly missingTags = new Set<string>();
+  readonly excludedTags = new Set<string>();
+
+  refusal(): Refusal {
+    const listed = (what: string, tags: ReadonlySet<string>): string[] =>
+      tags.size === 0 ? [] : [`${what} [${[...tags].map((tag) => `'${tag}'`).join(", ")}]`];
+    const reasons = [
+      ...OBSTACLES.filter((kind) => this.kinds.has(kind)),
+      ...this.limits,
+      ...listed("tags not matched", this.missingTags),
+      ...listed("tags excluded", this.excludedTags),
+    ];
+    return noSuitablePeers(...(reasons.length > 0 ? reasons : ["too few servers"]));
+  }
+}
+
+/** Orders by each measure in turn, and then by name. */
+function by(...measures: ((node: Candidate) => number | boolean)[]): (a: Candidate, b: Candidate) => number {
+  return (a, b) =>
+    measures
+      .map((measure) => Number(measure(a)) - Number(measure(b)))
+      .find((difference) => difference !== 0) ?? (a.name < b.name ? -1 : 1);
+}

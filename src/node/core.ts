@@ -1,0 +1,124 @@
+import { Checkpointer } from "../replica/checkpointer.js";
+import { GroupStore } from "../replica/group-store.js";
+import type { GroupSetup } from "../replica/group.js";
+import { Pacer } from "../replica/pacer.js";
+import { NO_PEERS, type Peers } from "../replica/peers.js";
+import type { Clock, Timer } from "../platform/clock.js";
+import type { Store } from "../store/store.js";
+import type { Hosted, Slot } from "./replicas/slot.js";
+
+/** What every part of one node shares. */
+export class NodeCore {
+  /** Every group that has a replica here, the catalog included. */
+  readonly slots = new Map<number, Slot<Hosted>>();
+  readonly checkpointer: Checkpointer;
+  readonly pacer: Pacer;
+  readonly clock: Clock;
+  /** Set before any group is made. */
+  peers: Peers = NO_PEERS;
+  /** Nothing new is begun. */
+  stopping = false;
+
+  #format = 1;
+  readonly #formatWatchers = new Set<() => void>();
+  readonly #timers = new Set<{ readonly timer: Timer; readonly onStop: (() => void) | undefined }>();
+  readonly #tasks = new Set<Promise<void>>();
+
+  constructor(
+    readonly self: string,
+    readonly store: Store,
+  ) {
+    this.clock = store.context.platform.clock;
+    this.checkpointer = new Checkpointer(store);
+    this.pacer = new Pacer(this.clock, store.context.tuning.logTailBytes);
+  }
+
+  /** The latest store format that every replica of every group can apply. It never goes back. */
+  get format(): number {
+    return this.#format;
+  }
+
+  raiseFormat(format: number): void {
+    if (format <= this.#format) return;
+    this.#format = format;
+    // Watchers propose commands, which they cannot do from inside the catalog's step.
+    this.after(0, () => {
+      for (const watcher of this.#formatWatchers) watcher();
+    });
+  }
+
+  watchFormat(callback: () => void): () => void {
+    this.#formatWatchers.add(callback);
+    return () => void this.#formatWatchers.delete(callback);
+  }
+
+  groupSetup(id: number, volatile: boolean): GroupSetup {
+    const { self, peers, pacer, checkpointer } = this;
+    return { self, peers, pacer, checkpointer, store: new GroupStore(this.store, id, volatile) };
+  }
+
+  /** Runs work that nobody awaits. Its failure is the node's, and a stop waits for it. */
+  spawn(work: Promise<unknown>): void {
+    const task = work.then(() => {}, this.store.context.halt).finally(() => this.#tasks.delete(task));
+    this.#tasks.add(task);
+  }
+
+  /** A timer that ends with the node, which then calls `onStop` instead. */
+  after(delayMs: number, callback: () => void, onStop?: () => void): Timer {
+    const cancel = (): void => {
+      held.timer.cancel();
+      this.#timers.delete(held);
+    };
+    const fire = (): void => {
+      cancel();
+      callback();
+    };
+    const held = { timer: this.clock.after(delayMs, fire), onStop };
+    this.#timers.add(held);
+    if (this.stopping) this.#endTimers();
+    return { cancel };
+  }
+
+  /** False if the node stops first. */
+  sleep(delayMs: number): Promise<boolean> {
+    return new Promise((resolve) =>
+      this.after(
+        delayMs,
+        () => resolve(true),
+        () => resolve(false),
+      ),
+    );
+  }
+
+  /** What the work gives, or undefined if it takes too long or the node stops first. */
+  within<T>(timeoutMs: number, work: T | Promise<T>): Promise<T | undefined> {
+    return new Promise((resolve, reject) => {
+      const giveUp = (): void => resolve(undefined);
+      const timer = this.after(timeoutMs, giveUp, giveUp);
+      Promise.resolve(work)
+        .finally(() => timer.cancel())
+        .then(resolve, reject);
+    });
+  }
+
+  /** Every group stops, and no timer fires. */
+  stop(): void {
+    this.stopping = true;
+    for (const { current } of this.slots.values()) current.group.stop();
+    this.pacer.stop();
+    this.#endTimers();
+  }
+
+  async idle(): Promise<void> {
+    while (this.#tasks.size > 0) await Promise.all(this.#tasks);
+  }
+
+  #endTimers(): void {
+    const timers = [...this.#timers];
+    this.#timers.clear();
+    for (const { timer, onStop } of timers) {
+      timer.cancel();
+      onStop?.();
+    }
+  }
+}

@@ -1,0 +1,260 @@
+// What a member does on learning that its store is an old copy. Each replica keeps its files, but has forgotten votes
+// and acknowledgements, as a wiped one has, and a leader cures it in the usual way.
+//
+// A group may have no majority without it: one of one or two replicas, or any whose nodes were restored together. So
+// the replica also asks every other host how far its log goes. The furthest covers whatever survives of the replica's
+// promises, and it votes again as if it had that log. If those that forgot could have committed by themselves, the
+// stream first gives up every sequence that they may have used.
+import type { AnyGroup } from "../../replica/group.js";
+import { isSameSet } from "../../replica/membership-steps.js";
+import type { Position } from "../../raft/raft.js";
+import { isAtLeast } from "../../raft/types.js";
+import { isHeld } from "../../streams/machine/config.js";
+import { decodeJson, encodeJson } from "../../support/stored-json.js";
+import type { NodeCore } from "../core.js";
+import { hostsOf, type StreamDefinition, titleOf } from "../definition.js";
+import { CATALOG_GROUP } from "../directory.js";
+import type { Mesh } from "../../mesh/mesh.js";
+import type { NodeRecords } from "../node-records.js";
+import type { Hosting } from "./hosting.js";
+
+const STANDINGS = "replica.standings";
+const ROUND_MS = 250;
+const CALL_TIMEOUT_MS = 2000;
+
+/** Where one node's replica of a group stands. */
+interface Standing {
+  readonly id: number;
+  readonly node: string;
+  readonly term: number;
+  /** The end of its log, with any entries that it knows it has lost. */
+  readonly reached: Position;
+  readonly voters: readonly string[];
+  readonly hasAmnesia: boolean;
+  /** The amnesia is that of an old copy, and not that of a replica which is new or wiped. */
+  readonly isRolledBack: boolean;
+  /** Of the definition that its node has acted on. */
+  readonly version: number;
+}
+
+export interface RollbackParts {
+  readonly core: NodeCore;
+  readonly mesh: Mesh;
+  readonly records: NodeRecords;
+  readonly hosting: Hosting;
+  syncCatalog(timeoutMs: number): Promise<boolean>;
+  /** See `Registrar.abandonSequences`. False if it may not have happened. */
+  abandonSequences(ids: readonly number[]): Promise<boolean>;
+}
+
+export class Rollback {
+  /** The groups whose replicas here come from the old copy, and are not whole yet. */
+  #pending: Set<number>;
+  /** For streams that have given up their sequences, a version of the definition that says so. */
+  readonly #abandonedIn = new Map<number, number>();
+  #isWorking = false;
+
+  constructor(private readonly parts: RollbackParts) {
+    this.#pending = new Set(parts.records.get("rolledBack"));
+    parts.mesh.serve(STANDINGS, (_, request) =>
+      Promise.resolve(encodeJson(decodeJson<number[]>(request).flatMap((id) => this.#standingOf(id) ?? []))),
+    );
+  }
+
+  /** Before the groups start, if an earlier run had not finished. */
+  async resume(): Promise<void> {
+    const groups = [...this.#pending].flatMap((id) => this.#groupOf(id) ?? []);
+    await Promise.all(groups.map(({ store }) => store.saveRepair("amnesia")));
+    this.#work();
+  }
+
+  /** The groups may be running already, if the only peer that knew has just come. */
+  async begin(witness: string): Promise<void> {
+    const { core, records } = this.parts;
+    const { logger, meters, platform } = core.store.context;
+    meters.noteDamage();
+    logger.error(
+      `This node's store is an old copy: ${witness} has seen a later one. Its replicas neither vote nor lead until ` +
+        "they have caught up, and those with no other copy have lost what they stored since",
+    );
+    const groups = [...core.slots.values()]
+      .map(({ current }) => current.group)
+      .filter(({ store }) => store.files);
+    this.#pending = new Set(groups.map(({ id }) => id));
+    this.#abandonedIn.clear();
+    const amnesia = 1 + platform.random.bytes(6).readUIntLE(0, 6);
+    for (const { consensus } of groups) consensus?.drive((raft) => raft.forget(amnesia));
+    await Promise.all([
+      records.save("rolledBack", [...this.#pending]),
+      // It may have been in groups that were made after the copy.
+      records.remove("joinedAfterId"),
+      ...groups.map(({ store }) => store.saveRepair("amnesia")),
+    ]);
+    this.#work();
+  }
+
+  /** A founder that is wiped before the catalog's first election may be needed for it, and has nothing to be cured of. */
+  async helpFirstElection(): Promise<void> {
+    const { core } = this.parts;
+    const isWaiting = (): boolean => {
+      const raft = this.#groupOf(CATALOG_GROUP)?.consensus?.raft;
+      return raft?.hasAmnesia === true && raft.lastIndex === 0;
+    };
+    while ((await core.sleep(ROUND_MS)) && isWaiting()) {
+      const standings = await this.#catalogStandings();
+      if (standings === undefined) continue;
+      const { reached, voters } = furthestOf(standings);
+      if (reached.index > 0 || !voters.includes(core.self)) return;
+      await this.#remember(CATALOG_GROUP, standings);
+    }
+  }
+
+  #work(): void {
+    if (!this.#isWorking && this.#pending.size > 0) this.parts.core.spawn(this.#run());
+  }
+
+  async #run(): Promise<void> {
+    const { core, records, hosting } = this.parts;
+    this.#isWorking = true;
+    while (this.#pending.size > 0 && (await core.sleep(ROUND_MS))) {
+      if (this.#hasAmnesia(CATALOG_GROUP)) {
+        const standings = await this.#catalogStandings();
+        if (standings !== undefined) await this.#remember(CATALOG_GROUP, standings);
+      }
+      // Only the present catalog says which nodes hold a stream.
+      if (records.get("joinedAfterId") === undefined || !(await this.#catchUpWithCatalog())) continue;
+      const pending = this.#pending;
+      const isLeft = (id: number): boolean =>
+        core.slots.has(id) && this.#groupOf(id)?.consensus?.raft.repairing !== false;
+      const left = [...pending].filter(isLeft);
+      if (left.length < pending.size) await records.save("rolledBack", [...(this.#pending = new Set(left))]);
+      await this.#settle(left.filter((id) => hosting.streams.has(id) && this.#hasAmnesia(id)));
+    }
+    this.#isWorking = false;
+  }
+
+  async #catchUpWithCatalog(): Promise<boolean> {
+    const { hosting } = this.parts;
+    if (!(await this.parts.syncCatalog(CALL_TIMEOUT_MS))) return false;
+    await hosting.idle();
+    return hosting.inStep;
+  }
+
+  async #settle(ids: readonly number[]): Promise<void> {
+    const { core, hosting } = this.parts;
+    const definitions = ids
+      .map((id) => hosting.streams.get(id)?.definition)
+      .filter((each) => each !== undefined);
+    const answers = await this.#survey(new Set(definitions.flatMap(hostsOf)), ids);
+    const exposed: StreamDefinition[] = [];
+    const settling: Promise<void>[] = [];
+    for (const definition of definitions) {
+      const { id, version } = definition;
+      const hosts = hostsOf(definition);
+      const standings = (answers.get(id) ?? []).filter(
+        (each) => hosts.includes(each.node) && each.version === version,
+      );
+      if (standings.length < hosts.length) continue;
+      if (version < (this.#abandonedIn.get(id) ?? Infinity) && mayHaveLostSequences(definition, standings))
+        exposed.push(definition);
+      else if (hosts.length > 1 || isSameSet(standings[0]!.voters, hosts))
+        settling.push(this.#remember(id, standings));
+      // Its other replicas were dropped after the copy was made, so nobody is left to tell it so.
+      else settling.push(core.slots.get(id)!.standAlone());
+    }
+    await Promise.all(settling);
+    if (exposed.length === 0 || !(await this.parts.abandonSequences(exposed.map(({ id }) => id)))) return;
+    if (!(await this.#catchUpWithCatalog())) return;
+    for (const definition of exposed) {
+      this.#abandonedIn.set(definition.id, hosting.streams.get(definition.id)?.definition.version ?? 0);
+      core.store.context.logger.error(
+        `No replica of ${titleOf(definition)} is known to have all that it acknowledged. ` +
+          "It keeps what they have, and its sequences jump past any that may have been used",
+      );
+    }
+  }
+
+  /** Undefined unless every node that is up has answered, and every voter in the furthest of their logs. */
+  async #catalogStandings(): Promise<Standing[] | undefined> {
+    const { core, mesh } = this.parts;
+    const nodes = [core.self, ...[...mesh.peers.keys()].filter((node) => core.peers.isUp(node))];
+    const standings = (await this.#survey(nodes, [CATALOG_GROUP])).get(CATALOG_GROUP) ?? [];
+    if (standings.length < nodes.length) return undefined;
+    const { voters } = furthestOf(standings);
+    return voters.length > 0 && voters.every((voter) => nodes.includes(voter)) ? standings : undefined;
+  }
+
+  async #survey(nodes: Iterable<string>, ids: readonly number[]): Promise<Map<number, Standing[]>> {
+    const { core, mesh } = this.parts;
+    const ask = async (node: string): Promise<Standing[]> => {
+      if (node === core.self) return ids.flatMap((id) => this.#standingOf(id) ?? []);
+      const answer = await core.within(
+        Infinity,
+        mesh.call(node, STANDINGS, encodeJson(ids), "core", CALL_TIMEOUT_MS),
+      );
+      return answer === undefined ? [] : decodeJson<Standing[]>(answer);
+    };
+    const byGroup = new Map<number, Standing[]>();
+    for (const standing of (await Promise.all(Array.from(nodes, ask))).flat())
+      byGroup.set(standing.id, [...(byGroup.get(standing.id) ?? []), standing]);
+    return byGroup;
+  }
+
+  /** The vote is saved ahead of the mark, and the mark ahead of its removal, since saves finish in order. */
+  async #remember(id: number, standings: readonly Standing[]): Promise<void> {
+    const group = this.#groupOf(id);
+    if (group?.consensus === undefined || group.stopped || !this.#hasAmnesia(id)) return;
+    const { reached } = furthestOf(standings);
+    group.consensus.drive((raft) => raft.remember(Math.max(...standings.map(({ term }) => term)), reached));
+    if (group.consensus.raft.repairing) await group.store.saveRepair({ reached });
+  }
+
+  #standingOf(id: number): Standing | undefined {
+    const { core, hosting } = this.parts;
+    const group = this.#groupOf(id);
+    const raft = group?.consensus?.raft;
+    if (raft === undefined || group!.stopped) return undefined;
+    const { term, reached, hasAmnesia, membership } = raft;
+    const version = hosting.streams.get(id)?.definition.version ?? 0;
+    const isRolledBack = hasAmnesia && this.#pending.has(id);
+    return {
+      id,
+      node: core.self,
+      term,
+      reached,
+      voters: membership.voters,
+      hasAmnesia,
+      isRolledBack,
+      version,
+    };
+  }
+
+  #hasAmnesia(id: number): boolean {
+    return this.#groupOf(id)?.consensus?.raft.hasAmnesia === true;
+  }
+
+  #groupOf(id: number): AnyGroup | undefined {
+    return this.parts.core.slots.get(id)?.current.group;
+  }
+}
+
+/** Of logs that are equally far, one that knows its voters. */
+function furthestOf(standings: readonly Standing[]): Standing {
+  return standings
+    .toSorted((one, other) => other.voters.length - one.voters.length)
+    .reduce((best, each) => (isAtLeast(best.reached, each.reached) ? best : each));
+}
+
+/** A mirror, or a stream that is held for a migration, gives out no sequences of its own, and fetches them again. */
+function mayHaveLostSequences(definition: StreamDefinition, standings: readonly Standing[]): boolean {
+  const { kind, config, replicas } = definition;
+  if (kind !== undefined || config.mirror !== undefined || isHeld(config)) return false;
+  const { voters } = furthestOf(standings);
+  const forgetful = standings
+    .filter(({ node, hasAmnesia, isRolledBack }) => isRolledBack || (hasAmnesia && voters.includes(node)))
+    .map(({ node }) => node);
+  const isMostOf = (nodes: readonly string[]): boolean =>
+    2 * nodes.filter((node) => forgetful.includes(node)).length > nodes.length;
+  // Its membership is on the way from those voters to these replicas, and may have got there unseen.
+  return isMostOf(voters) || isMostOf(replicas);
+}

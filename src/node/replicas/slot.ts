@@ -1,0 +1,160 @@
+import type { Checkpointer } from "../../replica/checkpointer.js";
+import { baseOf } from "../../replica/group-store.js";
+import type { AnyGroup } from "../../replica/group.js";
+import { wholeLog } from "../../replica/recovered-log.js";
+import type { Entry } from "../../raft/raft.js";
+import { filesNamedBy } from "../../store/checkpoint-files.js";
+import { removeLeftovers } from "../../store/group-files.js";
+import { Serial } from "../../support/serial.js";
+
+export interface Hosted {
+  readonly group: AnyGroup;
+  close(): Promise<void>;
+}
+
+export interface SlotHost {
+  readonly checkpointer: Checkpointer;
+  readonly stopping: boolean;
+}
+
+/**
+ * This node's place in one group. Installing another replica's checkpoint closes the replica that is here and
+ * opens one from the new records, exactly as a start would, so there is no second way to load a state.
+ */
+export class Slot<Replica extends Hosted> {
+  current: Replica;
+  /** Called after `current` has been replaced. */
+  onReplaced: () => void = () => {};
+  /** It was added while the node was serving, so its catching up says nothing of the node's health. */
+  isNew = false;
+  readonly #changes = new Serial();
+
+  constructor(
+    private readonly host: SlotHost,
+    private readonly make: () => Replica,
+  ) {
+    this.current = make();
+  }
+
+  /** The files that the records name must be on disk. False if this replica has got further, or has stopped. */
+  install(records: ReadonlyMap<string, Buffer>): Promise<boolean> {
+    return this.host.checkpointer.exclusively(() => this.#changes.run(() => this.#install(records)));
+  }
+
+  /** For a damaged replica that is its group's only voter: keeps what can be read, if there is room to. */
+  salvage(): Promise<void> {
+    return this.host.checkpointer.exclusively(() => this.#changes.run(() => this.#goOnAlone(true)));
+  }
+
+  /** For a replica whose log names other voters, none of which has a copy any more. */
+  standAlone(): Promise<void> {
+    return this.host.checkpointer.exclusively(() => this.#changes.run(() => this.#goOnAlone(false)));
+  }
+
+  /** For a volatile replica whose state has been saved under these records, and which `make` now opens on disk. */
+  reload(records: ReadonlyMap<string, Buffer>): Promise<void> {
+    return this.#changes.run(async () => {
+      if (await this.#closeCurrent()) await this.#reopen(records, [], true);
+    });
+  }
+
+  async destroy(): Promise<void> {
+    await this.#changes.run(async () => {
+      await this.current.close();
+      await this.current.group.store.destroy();
+    });
+  }
+
+  async #install(records: ReadonlyMap<string, Buffer>): Promise<boolean> {
+    const { group } = this.current;
+    const base = baseOf(records);
+    const raft = group.consensus?.raft;
+    if (raft === undefined || base === undefined || group.stopped || base.index < raft.appliedIndex)
+      return false;
+
+    // Entries after the checkpoint may have been acknowledged, so they stay unless they conflict with it.
+    const keepsLog = raft.termAt(base.index) === base.term;
+    const entries = keepsLog ? raft.entriesAfter(base.index) : [];
+    if (!(await this.#closeCurrent())) return false;
+    await this.#reopen(records, entries, keepsLog);
+    return true;
+  }
+
+  async #goOnAlone(onlyIfDamaged: boolean): Promise<void> {
+    const { group } = this.current;
+    const raft = group.consensus?.raft;
+    if (
+      raft === undefined ||
+      (onlyIfDamaged && group.sound) ||
+      !(await group.tryCheckpoint()) ||
+      group.stopped
+    )
+      return;
+    // What is lost is in no entry. No learner has this one, so each will fetch the checkpoint that it ends.
+    const end: Entry = {
+      index: raft.lastIndex + 1,
+      term: raft.term + 1,
+      kind: "empty",
+      data: Buffer.alloc(0),
+    };
+    const log = wholeLog([...group.unapplied(), end]);
+    if (!(await this.#closeCurrent())) return;
+    await group.store.install(group.store.checkpointRecords, true);
+
+    const { room } = group.store.store.context;
+    const store = await room.persist(async () => {
+      const remains = this.make();
+      try {
+        await remains.group.recover(log, true);
+        await room.persist(() => remains.group.checkpoint());
+        return remains.group.store;
+      } finally {
+        await remains.close();
+      }
+    });
+    // Damaged segments have been written anew. A damaged file of ids would fail every learner's check.
+    const records = store.checkpointRecords;
+    const damagedIds = store.files?.damagedNames("ids") ?? [];
+    for (const { key, name } of filesNamedBy(store.id, records))
+      if (damagedIds.includes(name)) records.delete(key);
+    await this.#reopen(records, [], true);
+  }
+
+  /** False if the node is stopping. */
+  async #closeCurrent(): Promise<boolean> {
+    const { group } = this.current;
+    group.stop();
+    await group.store.store.journal.flushed();
+    if (this.host.stopping) return false;
+    await this.current.close();
+    return true;
+  }
+
+  async #reopen(
+    records: ReadonlyMap<string, Buffer>,
+    entries: readonly Entry[],
+    keepsLog: boolean,
+  ): Promise<void> {
+    await this.current.group.store.install(records, keepsLog);
+    await this.#removeOtherFiles(records);
+
+    const next = this.make();
+    await next.group.recover(wholeLog(entries), false);
+    this.current = next;
+    next.group.start();
+    if (this.host.stopping) next.group.stop();
+    this.onReplaced();
+  }
+
+  async #removeOtherFiles(records: ReadonlyMap<string, Buffer>): Promise<void> {
+    const { id, store } = this.current.group;
+    const { context } = store.store;
+    const named = new Set(filesNamedBy(id, records).map((file) => file.name));
+    const names = await context.room.persist(() => context.platform.disk.list(context.layout.streams));
+    await removeLeftovers(
+      context,
+      names.filter((name) => !named.has(name)),
+      (group) => group === id,
+    );
+  }
+}

@@ -1,0 +1,335 @@
+import type { Clock } from "../../../platform/clock.js";
+import type { Endpoint, Message } from "../../../routing/message.js";
+import { ByteReader } from "../../../support/bytes.js";
+import { seal, toNats } from "./envelope.js";
+import type { Dispatch, Release } from "./frames.js";
+import type { Listener, LiveSubscriptions } from "./live.js";
+import { mapPublication } from "./mapping.js";
+import { type OrderContext, PublishOrder } from "./publish-order.js";
+import {
+  type Attachment,
+  type ConnectRequest,
+  type Device,
+  type Publication,
+  Reason,
+  SILENCE_MS_DEFAULT,
+  type SubscribeRequest,
+} from "./sessions.js";
+import {
+  Outcome,
+  type Posting,
+  type Request,
+  encodeRequest,
+  readList,
+  readSubscription,
+} from "./machine/requests.js";
+import type { Terms } from "./machine/subscriptions.js";
+import type { Pending } from "./uplink.js";
+import { Window } from "./window.js";
+
+export const TAKEN_OVER = "another connection has taken its client id";
+const TOO_LONG =
+  "a message's topic, or its properties together, take more than 64 KiB as a NATS subject or headers";
+
+/** What the connections of one gateway share. */
+export interface ConnectionContext extends OrderContext {
+  readonly clock: Clock;
+  readonly live: LiveSubscriptions;
+  /** These are as they are now, since a reload or an upgrade may change them. */
+  readonly ackWaitMs: () => number;
+  readonly format: () => number;
+  /** The account's `max_subscriptions`. */
+  readonly subscriptionsMax: () => number;
+  readonly onEnded: (connection: Connection) => void;
+}
+
+/** One device's hold on its session, on the node that it is connected to. */
+export class Connection implements Attachment, Listener {
+  /** Its CONNECT has been answered. */
+  accepted = false;
+  /** How long it is kept while its node and the leader are out of touch. */
+  readonly silenceMsMax: number;
+  readonly hasWill: boolean;
+  #ended = false;
+  #connecting: Pending | undefined;
+  #isHeld = false;
+  readonly #order: PublishOrder;
+  readonly #version: 4 | 5;
+  readonly #window: Window;
+  /** By filter, what ends each subscription on the router. */
+  readonly #live = new Map<string, () => void>();
+
+  constructor(
+    private readonly context: ConnectionContext,
+    readonly id: number,
+    readonly device: Device,
+    request: ConnectRequest,
+  ) {
+    const { version, receiveMaximum, silenceMsMax } = request;
+    this.silenceMsMax = silenceMsMax === Infinity ? SILENCE_MS_DEFAULT : silenceMsMax;
+    this.hasWill = request.will !== undefined;
+    this.#order = new PublishOrder(context);
+    this.#version = version;
+    this.#window = new Window({
+      clock: context.clock,
+      device,
+      receiveMaximum,
+      ackWaitMs: version === 4 ? context.ackWaitMs() : undefined,
+      onDiscard: (packetId) => this.#tell({ kind: "discard", packetId }),
+    });
+  }
+
+  get filters(): Iterable<string> {
+    return this.#live.keys();
+  }
+
+  connect(request: ConnectRequest): void {
+    const asked = request.will;
+    const posting = asked && postingOf(asked);
+    if (asked !== undefined && posting === undefined) return this.refuse(Reason.quotaExceeded, TOO_LONG);
+    const will = asked && posting && { ...posting, delaySeconds: asked.delaySeconds, user: asked.user };
+    this.#connecting = this.#askInTurn({ ...request, kind: "connect", will }, (answer) => {
+      this.#connecting = undefined;
+      this.#order.refused = answer !== undefined && answer[0] === Reason.quotaExceeded;
+      if (this.#order.refused) this.close(Reason.quotaExceeded, "there is no room for another session");
+      if (this.#ended) return;
+      this.accepted = true;
+      if (answer !== undefined)
+        for (const options of readList(new ByteReader(answer, 1), readSubscription)) this.#listen(options);
+      this.device.connected(answer !== undefined);
+    });
+    this.tellKeepAlive();
+  }
+
+  /** To be called again when the format rises. */
+  tellKeepAlive(): void {
+    const { silenceMsMax } = this;
+    if (silenceMsMax !== SILENCE_MS_DEFAULT && this.context.format() >= 2)
+      this.#tell({ kind: "keepAlive", silenceMsMax });
+  }
+
+  subscribe(packetId: number, subscriptions: readonly SubscribeRequest[]): void {
+    const accountLimit = this.context.subscriptionsMax();
+    this.#askInTurn({ kind: "subscribe", subscriptions, accountLimit }, (answer) => {
+      if (this.#ended) return;
+      const reasons = [...answer!.subarray(1)];
+      for (const [at, options] of subscriptions.entries()) if (reasons[at]! <= 2) this.#listen(options);
+      this.device.subscribed(packetId, reasons);
+    });
+  }
+
+  unsubscribe(packetId: number, filters: readonly string[]): void {
+    this.#askInTurn({ kind: "unsubscribe", filters }, (answer) => {
+      for (const filter of filters) this.#stopListening(filter);
+      if (!this.#ended) this.device.unsubscribed(packetId, [...answer!.subarray(1)]);
+    });
+  }
+
+  publish(packetId: number, sent: Publication): void {
+    const publication = mapPublication(this.context.router, sent);
+    if (publication === undefined) return;
+    const { qos } = publication;
+    const posting = postingOf(publication);
+    if (this.#ended) return;
+    if (posting === undefined) return this.refuse(Reason.quotaExceeded, TOO_LONG);
+    const message = toNats(posting.message, this.device);
+    if (!this.#order.takesLog(publication, message)) return this.#publishLive(publication, posting, message!);
+    if (qos === 0) return this.#publishUnanswered(posting, message);
+
+    const { router } = this.context;
+    const refusable = this.#version === 5 && !(message !== undefined && router.hasInterest(message.subject));
+    this.#askInTurn({ kind: "publish", packetId, retainOnly: false, refusable, posting }, (answer) => {
+      if (answer === undefined && message !== undefined) router.publishLogged(message);
+      const reason = answer === undefined || answer[0] === Outcome.repeat ? Reason.success : answer[0]!;
+      if (reason !== Reason.success && this.#version === 4) this.close(reason, refusalOf(reason));
+      if (!this.#ended) this.device.published(packetId, qos, reason);
+    });
+  }
+
+  puback(packetId: number): void {
+    this.#tell({ kind: "puback", packetId });
+    this.#window.finish(packetId);
+  }
+
+  pubrec(packetId: number, refused: boolean): void {
+    if (refused) {
+      this.#tell({ kind: "discard", packetId });
+      return this.#window.finish(packetId);
+    }
+    this.#window.received(packetId);
+    this.#ask({ kind: "pubrec", packetId }, (answer) => {
+      if (!this.#ended) this.#window.release(packetId, answer?.[0] ?? Reason.success);
+    });
+  }
+
+  pubrel(packetId: number): void {
+    this.#ask({ kind: "pubrel", packetId }, (answer) => {
+      if (!this.#ended) this.device.completed(packetId, answer?.[0] ?? Reason.success);
+    });
+  }
+
+  pubcomp(packetId: number): void {
+    this.#tell({ kind: "pubcomp", packetId });
+    this.#window.finish(packetId);
+  }
+
+  disconnect({ sendWill, expirySeconds }: Parameters<Attachment["disconnect"]>[0]): void {
+    if (this.accepted || this.#connecting !== undefined)
+      this.#tell({ kind: "disconnect", sendWill, expirySeconds });
+    // The device may have gone to another node, and a late CONNECT would take its session from it.
+    if (this.#connecting !== undefined) this.#connecting.withdrawn = true;
+    this.#end();
+  }
+
+  /** Its session has let go of it already, or is about to. */
+  close(reason: number, explanation: string): void {
+    if (this.#ended) return;
+    this.#end();
+    this.device.close(reason, explanation);
+  }
+
+  /** Nothing that it asks afterwards is taken, and it is told once the call that is under way has returned. */
+  refuse(reason: number, explanation: string): void {
+    this.disconnect({ sendWill: true });
+    this.context.clock.defer(() => this.device.close(reason, explanation));
+  }
+
+  onBacklog(through: number): void {
+    this.#window.setBacklog(through);
+  }
+
+  onFlight(notice: Dispatch | Release, publication: Publication | undefined): void {
+    if (!this.#window.isNew(notice.ordinal)) return;
+    if (notice.kind === "release") return this.#window.release(notice.packetId, Reason.success);
+    const { packetId, qos, retain, duplicate, subscriptionIds } = notice;
+    const { topic, payload, properties } = publication!;
+    this.#window.deliver({ topic, payload, qos, retain, properties, packetId, duplicate, subscriptionIds });
+  }
+
+  deliverLive(
+    { topic, payload, retain, properties }: Publication,
+    terms: Terms,
+    publisher: Endpoint | undefined,
+  ): void {
+    if (this.#ended) return;
+    const delivery = {
+      topic,
+      payload,
+      qos: 0,
+      retain: retain && terms.retainAsPublished,
+      properties,
+      packetId: 0,
+      duplicate: false,
+      subscriptionIds: terms.subscriptionIds,
+    } as const;
+    this.#window.deliverLive(delivery, publisher);
+  }
+
+  #publishLive(publication: Publication, posting: Posting, message: Message): void {
+    if (posting.retain)
+      this.#askInTurn(
+        { kind: "publish", packetId: 0, retainOnly: true, refusable: false, posting },
+        () => {},
+      );
+    if (this.#order.isBlocked)
+      this.#order.hold(publication, message, () =>
+        this.context.uplink.ask(encodeRequest(this.id, unanswered(posting)), (answer) =>
+          this.#onLogged(message, answer),
+        ),
+      );
+    else if (this.#order.route(message)) return;
+    this.#holdIfCongested();
+  }
+
+  /** For a QoS 0 publish that takes the log. */
+  #publishUnanswered(posting: Posting, message: Message | undefined): void {
+    const onAnswer = (answer: Buffer | undefined): void => {
+      this.#order.onQos0Answered();
+      this.#onLogged(message, answer);
+    };
+    this.#send(unanswered(posting), onAnswer, true);
+  }
+
+  /**
+   * If the log has no room for a QoS 0 publish, the router still takes it; but not after a takeover, when it would come
+   * among the next connection's publishes.
+   */
+  #onLogged(message: Message | undefined, answer: Buffer | undefined): void {
+    this.#heed(answer, () => {
+      if (message === undefined) return;
+      if (answer === undefined) this.context.router.publishLogged(message);
+      else this.#order.routeNow(message);
+    });
+  }
+
+  /** For a request that later QoS 0 publishes must not overtake. */
+  #askInTurn(request: Request, onAnswer: (answer: Buffer | undefined) => void): Pending | undefined {
+    return this.#send(request, (answer) => this.#heed(answer, onAnswer), true);
+  }
+
+  #ask(request: Request, onAnswer: (answer: Buffer | undefined) => void): void {
+    this.#send(request, (answer) => this.#heed(answer, onAnswer), false);
+  }
+
+  #tell(request: Request): void {
+    this.#send(request, undefined, false);
+  }
+
+  #send(request: Request, onAnswer: Pending["onAnswer"], isInTurn: boolean): Pending | undefined {
+    if (this.#ended) return undefined;
+    const pending = this.#order.ask(encodeRequest(this.id, request), onAnswer, isInTurn);
+    this.#holdIfCongested();
+    return pending;
+  }
+
+  #heed(answer: Buffer | undefined, onAnswer: (answer: Buffer | undefined) => void): void {
+    if (answer?.[0] === Reason.sessionTakenOver) this.close(Reason.sessionTakenOver, TAKEN_OVER);
+    else onAnswer(answer);
+  }
+
+  #holdIfCongested(): void {
+    const { uplink } = this.context;
+    if (this.#isHeld || !uplink.congested) return;
+    const release = this.device.holdReads();
+    this.#isHeld = true;
+    uplink.whenDrained(() => {
+      this.#isHeld = false;
+      release();
+    });
+  }
+
+  #listen(options: SubscribeRequest): void {
+    const replaced = this.#live.get(options.filter);
+    this.#live.set(options.filter, this.context.live.add(this, options));
+    replaced?.();
+  }
+
+  #stopListening(filter: string): void {
+    this.#live.get(filter)?.();
+    this.#live.delete(filter);
+  }
+
+  #end(): void {
+    this.#ended = true;
+    this.#order.close();
+    this.#window.close();
+    for (const filter of this.#live.keys()) this.#stopListening(filter);
+    this.context.onEnded(this);
+  }
+}
+
+function unanswered(posting: Posting): Request {
+  return { kind: "publish", packetId: 0, retainOnly: false, refusable: false, posting };
+}
+
+function refusalOf(reason: number): string {
+  return reason === Reason.quotaExceeded
+    ? "a limit refused its publish"
+    : "its stream can never take its publish";
+}
+
+function postingOf(publication: Publication): Posting | undefined {
+  const { qos, retain, properties } = publication;
+  const message = seal(publication);
+  return message && { qos, retain, expirySeconds: properties.expirySeconds, message };
+}

@@ -1,0 +1,225 @@
+import type { MessageStore } from "../../../store/segments/message-store.js";
+import type { StoredMessage } from "../../../store/segments/stored-message.js";
+import { ByteWriter } from "../../../support/bytes.js";
+import { Queue } from "../../../support/queue.js";
+import { type Notice, writeNotice } from "./frames.js";
+import type { Flight, GatewayRow, Presence, Session } from "./machine/rows.js";
+import type { SessionState } from "./machine/state.js";
+
+const FRAME_BYTES = 512 * 1024;
+const FLIGHT_NOTICE_BYTES = 16;
+
+/** The way to one node's gateway. */
+export interface Channel {
+  readonly congested: boolean;
+  whenDrained(callback: () => void): void;
+  send(notices: Buffer): void;
+}
+
+/** Its message is read only when its turn comes, so a long queue of these costs little. */
+interface Sending {
+  readonly kind: "flight";
+  readonly session: Session;
+  readonly presence: Presence;
+  readonly flight: Flight;
+}
+
+/** Has no notice. It is told when all before it has been sent. */
+interface Marker {
+  readonly kind: "marker";
+  readonly resolve: () => void;
+}
+
+type Item = Notice | Sending | Marker;
+
+/** Tells one gateway, in order, all that the log has done for its connections since it was welcomed. */
+export class Downlink {
+  readonly #queue = new Queue<Item>();
+  /** Of the entry being applied. They follow its answers, so that CONNACK and SUBACK come before any PUBLISH. */
+  #fresh: Item[] = [];
+  readonly #answers = new Map<number, Buffer>();
+  /** The connections that this entry has left with a backlog, and the last ordinal of each that has been told of one. */
+  readonly #freshBacklogs = new Map<Presence, Session>();
+  readonly #backlogs = new Map<Presence, { readonly session: Session; readonly through: number }>();
+  #answered: number;
+  #waiting = false;
+  #closed = false;
+
+  constructor(
+    readonly gateway: GatewayRow,
+    private readonly state: SessionState,
+    private readonly payloads: MessageStore,
+    private readonly channel: Channel,
+    private readonly halt: (error: unknown) => void,
+  ) {
+    this.#answered = gateway.applied;
+    for (const session of gateway.connections.values()) {
+      // An earlier leader may have told of a backlog, and never of its end.
+      this.addBacklog(session, session.presence!);
+      for (const flight of session.flights.values()) this.addFlight(session, session.presence!, flight);
+    }
+    this.#queueBacklogs();
+    this.#queueAnswers(gateway.answers);
+    this.#queue.push({ kind: "welcome", connections: [...gateway.connections.keys()] });
+  }
+
+  addAnswer(request: number, answer: Buffer): void {
+    this.#answers.set(request, answer);
+  }
+
+  addFlight(session: Session, presence: Presence, flight: Flight): void {
+    this.#fresh.push({ kind: "flight", session, presence, flight });
+    if (flight.parcel?.replayed === true) this.addBacklog(session, presence);
+  }
+
+  addBacklog(session: Session, presence: Presence): void {
+    if (this.state.format >= 2) this.#freshBacklogs.set(presence, session);
+  }
+
+  addClose(kind: "takenOver" | "damaged" | "evicted", connection: number): void {
+    this.#fresh.push({ kind, connection });
+  }
+
+  /** Resolves once what has been applied so far is on its way. It never does if the downlink closes first. */
+  whenSent(): Promise<void> | undefined {
+    if (!this.#waiting) return undefined;
+    return new Promise((resolve) => this.#queue.push({ kind: "marker", resolve }));
+  }
+
+  /** To be called after each entry. */
+  flush(): void {
+    this.#queueBacklogs();
+    if (this.gateway.applied > this.#answered) {
+      this.#answered = this.gateway.applied;
+      this.#queueAnswers(this.#answers);
+      this.#answers.clear();
+    }
+    for (const item of this.#fresh) this.#queue.push(item);
+    this.#fresh = [];
+    for (const [presence, { session, through }] of this.#backlogs) {
+      const isOver =
+        session.presence !== presence || session.precedingCount === 0 || session.lastOrdinal >= through;
+      if (!isOver) continue;
+      // The gateway cannot tell by the ordinals alone, since a message may leave the queue without being sent.
+      this.#queue.push({ kind: "backlog", connection: presence.connection, through: 0 });
+      this.#backlogs.delete(presence);
+    }
+    this.#pump();
+  }
+
+  close(): void {
+    this.#closed = true;
+  }
+
+  /** They go before the answers, since a subscription gets the router's messages from its answer on. */
+  #queueBacklogs(): void {
+    if (this.#freshBacklogs.size === 0) return;
+    for (const [presence, session] of this.#freshBacklogs) {
+      const through = session.lastOrdinal + (session.precedingCount > 0 ? session.queue.length : 0);
+      if (this.#backlogs.get(presence)?.through === through) continue;
+      this.#backlogs.set(presence, { session, through });
+      this.#queue.push({ kind: "backlog", connection: presence.connection, through });
+    }
+    this.#freshBacklogs.clear();
+  }
+
+  /** A resumed session's answer lists its subscriptions, so together they may be more than a link takes at once. */
+  #queueAnswers(all: ReadonlyMap<number, Buffer>): void {
+    let answers = new Map<number, Buffer>();
+    let bytes = 0;
+    for (const [request, answer] of all) {
+      answers.set(request, answer);
+      if ((bytes += answer.length) < FRAME_BYTES) continue;
+      this.#queue.push({ kind: "answers", through: request, answers });
+      answers = new Map();
+      bytes = 0;
+    }
+    this.#queue.push({ kind: "answers", through: this.#answered, answers });
+  }
+
+  #pump(): void {
+    while (this.#queue.length > 0 && !this.#waiting && !this.#closed) {
+      if (this.channel.congested) {
+        this.#waiting = true;
+        return this.channel.whenDrained(() => this.#resume());
+      }
+      const { items, sequences } = this.#takeFrame();
+      const messages = this.payloads.read(sequences);
+      if (Array.isArray(messages)) this.#send(items, messages);
+      else {
+        this.#waiting = true;
+        const sent = messages.then((loaded) => this.#send(items, loaded));
+        sent.then(() => this.#resume()).catch((error: unknown) => this.#closed || this.halt(error));
+      }
+    }
+  }
+
+  #resume(): void {
+    this.#waiting = false;
+    this.#pump();
+  }
+
+  /** There is a sequence for each item: 0 unless it is the first of a row of flights that have one message. */
+  #takeFrame(): { items: Item[]; sequences: number[] } {
+    const items: Item[] = [];
+    const sequences: number[] = [];
+    let last = 0;
+    for (let bytes = 0; bytes < FRAME_BYTES && this.#queue.length > 0; bytes += FLIGHT_NOTICE_BYTES) {
+      const item = this.#queue.shift()!;
+      const message = item.kind === "flight" ? item.flight.parcel?.message : undefined;
+      const isNext = message !== undefined && message.sequence !== last;
+      items.push(item);
+      sequences.push(isNext ? message.sequence : 0);
+      if (item.kind === "answers") for (const answer of item.answers.values()) bytes += answer.length;
+      if (!isNext) continue;
+      last = message.sequence;
+      bytes += message.bytes;
+    }
+    return { items, sequences };
+  }
+
+  #send(items: readonly Item[], messages: readonly (StoredMessage | undefined)[]): void {
+    if (this.#closed) return;
+    const writer = new ByteWriter();
+    let message: StoredMessage | undefined;
+    let written: StoredMessage | undefined;
+    for (const [at, item] of items.entries()) {
+      message = messages[at] ?? message;
+      if (item.kind === "marker") item.resolve();
+      else if (item.kind !== "flight") writeNotice(writer, item);
+      else if (this.#writeFlight(writer, item, message, message === written)) written = message;
+    }
+    if (writer.length > 0) this.channel.send(writer.view());
+  }
+
+  /** Whether it went with its message. A flight may have ended, or been found damaged, while it waited. */
+  #writeFlight(
+    writer: ByteWriter,
+    { session, presence, flight }: Sending,
+    message: StoredMessage | undefined,
+    isWritten: boolean,
+  ): boolean {
+    const { connection } = presence;
+    const { packetId, ordinal, parcel } = flight;
+    if (session.presence !== presence || session.flights.get(packetId) !== flight) return false;
+    if (parcel === undefined) writeNotice(writer, { kind: "release", connection, ordinal, packetId });
+    if (parcel === undefined || message?.sequence !== parcel.message.sequence) return false;
+
+    const leftMs = Math.max(0, parcel.message.expiresAtMs - this.state.nowMs);
+    const expirySeconds = leftMs === Infinity ? undefined : Math.ceil(leftMs / 1000);
+    if (!isWritten) writeNotice(writer, { kind: "message", message, expirySeconds });
+    const { qos, retain, subscriptionIds } = parcel;
+    const duplicate = qos > 0 && ordinal <= presence.resumedThrough;
+    writeNotice(writer, {
+      kind: "dispatch",
+      connection,
+      ordinal,
+      packetId,
+      qos,
+      retain,
+      duplicate,
+      subscriptionIds,
+    });
+    return true;
+  }
+}

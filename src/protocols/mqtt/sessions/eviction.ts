@@ -1,0 +1,318 @@
+// A session is whole or gone. No message is dropped from a queue to make room: when room runs short, the sessions
+// that have been absent longest are ended, and their devices return to "no session present". If that
+// is not enough, so are those of connected devices that have stopped acknowledging.
+import type { Clock } from "../../../platform/clock.js";
+import type { Accounts } from "../../../routing/account.js";
+import type { SessionsReplica, SessionsReplicas } from "./replica.js";
+import { Stalls } from "./stalls.js";
+import type { Evict } from "./machine/commands.js";
+import { type Held, type Session, byClientId } from "./machine/rows.js";
+import { MESSAGE_MEMORY_BYTES, PARCEL_MEMORY_BYTES } from "./machine/state.js";
+
+/** Room is short once less than one part in this many is spare, and evictions then bring it back to two. */
+const SPARE_PARTS = 32;
+/** Queues leave the last part in this many of the store and the disk to streams. */
+const RESERVE_PARTS = 64;
+/** The machine refuses publishes once queues take all of their memory, and evictions must come before that. */
+const MEMORY_SHARE = 0.875;
+/** What an account whose `max_file` is 0 may have queued, since its sessions have no other place. */
+const MEMORY_ACCOUNT_BYTES = 64 * 1024 * 1024;
+const CLIENT_IDS_PER_COMMAND = 1000;
+/** After a search that finds too little to evict, the next waits for this many times as long as it took. */
+const SEARCH_REST_FACTOR = 20;
+const RETRY_MS = 1000;
+
+export interface EvictionSetup {
+  readonly clock: Clock;
+  readonly accounts: Accounts;
+  readonly replicas: SessionsReplicas;
+  readonly replicaCountOf: (group: number) => number;
+  readonly hasLeader: (group: number) => boolean;
+  /** Gives whether the group's leader has applied it. */
+  readonly evict: (group: number, command: Evict) => Promise<boolean>;
+}
+
+/** One of the things that queues can run out of, as it stands. */
+interface Capacity {
+  readonly kind: "disk" | "store" | "account" | "memory";
+  readonly name: string;
+  /** Those whose queues draw on it. */
+  readonly replicas: readonly SessionsReplica[];
+  readonly totalBytes: number;
+  readonly spareBytes: number;
+}
+
+/** Publishes that are about to be admitted. */
+interface Demand {
+  readonly replica: SessionsReplica;
+  readonly bytes: number;
+}
+
+interface Victim {
+  readonly replica: SessionsReplica;
+  readonly session: Session;
+}
+
+interface Plan {
+  readonly capacity: Capacity;
+  readonly victims: readonly Victim[];
+}
+
+/** Watches the room of this node, whichever node leads the sessions that take it. */
+export class Eviction {
+  #underWay: Promise<void> | undefined;
+  #isReviewDue = false;
+  /** Until when no search is made: for the sake of a demand, and to keep room spare. */
+  readonly #restUntilMs = { demand: 0, spare: 0 };
+  /** The largest publish that the store has refused since the last review. */
+  #refusedBytes = 0;
+  readonly #stalls: Stalls;
+  #closed = false;
+
+  constructor(private readonly setup: EvictionSetup) {
+    const { clock, hasLeader, replicas } = setup;
+    this.#stalls = new Stalls({ clock, hasLeader, onFound: () => this.#reviewSoon() });
+    replicas.onWrite = () => this.#reviewSoon();
+    replicas.onRefused = (bytes) => this.#reviewSoon(bytes);
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.#stalls.close();
+  }
+
+  isShort(replica: SessionsReplica, bytes: number): boolean {
+    return this.#capacities(replica).some((capacity) => shortfallOf(capacity, { replica, bytes }) > 0);
+  }
+
+  /** Undefined if no eviction would let that many bytes in. */
+  makeRoom(replica: SessionsReplica, bytes: number): Promise<void> | undefined {
+    return this.#underWay ?? this.#begin({ replica, bytes });
+  }
+
+  /** Streams share the room, and their publishers cannot wait for an eviction, so some is kept spare. */
+  #reviewSoon(refusedBytes = 0): void {
+    if (this.#underWay !== undefined) return;
+    this.#refusedBytes = this.#isReviewDue ? Math.max(this.#refusedBytes, refusedBytes) : refusedBytes;
+    if (this.#isReviewDue) return;
+    let isAnyQueued = false;
+    for (const { state } of this.setup.replicas.open) isAnyQueued ||= state.queuedCount > 0;
+    if (!isAnyQueued) return;
+    this.#isReviewDue = true;
+    this.setup.clock.defer(() => {
+      this.#isReviewDue = false;
+      if (this.#underWay === undefined) void this.#begin(undefined);
+    });
+  }
+
+  #begin(demand: Demand | undefined): Promise<void> | undefined {
+    const plan = this.#plan(demand);
+    if (plan === undefined) return undefined;
+    const { halt } = plan.capacity.replicas[0]!.setup.store.store.context;
+    return (this.#underWay = this.#carryOut(plan, demand)
+      .catch((error: unknown) => (this.#closed ? undefined : halt(error)))
+      .finally(() => (this.#underWay = undefined)));
+  }
+
+  async #carryOut(first: Plan, demand: Demand | undefined): Promise<void> {
+    let plan: Plan | undefined = first;
+    if (plan.capacity.kind === "disk") {
+      // The measure may be old, and files may hold what is consumed already.
+      await this.#reclaimDisk(plan.capacity);
+      plan = this.#plan(demand);
+    }
+    if (plan === undefined) return;
+    const { capacity, victims } = plan;
+    const applied = await Promise.all(
+      capacity.replicas.flatMap((replica) => this.#evict(replica, victims, capacity)),
+    );
+    if (applied.includes(false))
+      this.#restUntilMs.demand = this.#restUntilMs.spare = this.setup.clock.monotonicMs() + RETRY_MS;
+    if (capacity.kind === "disk") await this.#reclaimDisk(capacity);
+  }
+
+  #evict(replica: SessionsReplica, victims: readonly Victim[], { name }: Capacity): Promise<boolean>[] {
+    const sessions = victims.filter((victim) => victim.replica === replica).map(({ session }) => session);
+    return Array.from({ length: Math.ceil(sessions.length / CLIENT_IDS_PER_COMMAND) }, (_, at) => {
+      const part = sessions.slice(at * CLIENT_IDS_PER_COMMAND, (at + 1) * CLIENT_IDS_PER_COMMAND);
+      const absent = part.filter(({ presence }) => presence === undefined);
+      return this.setup.evict(replica.group.id, {
+        kind: "evict",
+        clientIds: absent.map(({ clientId }) => clientId),
+        leftByMs: absent.at(-1)?.leftAtMs ?? 0,
+        stalled: part
+          .filter(({ presence }) => presence !== undefined)
+          .map(({ clientId, finishedCount }) => [clientId, finishedCount]),
+        shortage: name,
+      });
+    });
+  }
+
+  async #reclaimDisk({ replicas }: Capacity): Promise<void> {
+    for (const replica of replicas)
+      if (replica.hasGarbage && !this.#closed) await replica.group.tryCheckpoint();
+    await replicas[0]!.setup.store.store.context.room.measured();
+  }
+
+  #plan(demand: Demand | undefined): Plan | undefined {
+    const { clock, hasLeader } = this.setup;
+    const [purpose, beganMs] = [demand === undefined ? "spare" : "demand", clock.monotonicMs()] as const;
+    if (this.#closed || beganMs < this.#restUntilMs[purpose]) return undefined;
+    for (const capacity of this.#capacities(demand?.replica)) {
+      const wantedBytes =
+        demand === undefined ? wantedSpareOf(capacity, this.#refusedBytes) : shortfallOf(capacity, demand);
+      if (wantedBytes <= 0) continue;
+      const able = capacity.replicas.filter(
+        ({ state, group }) => state.format >= 2 && group.sound && hasLeader(group.id),
+      );
+      const victims = this.#findVictims(able, capacity.kind === "memory", wantedBytes);
+      if (victims !== undefined) return { capacity, victims };
+      const nowMs = clock.monotonicMs();
+      this.#restUntilMs[purpose] = nowMs + (nowMs - beganMs) * SEARCH_REST_FACTOR;
+      // The publishes will be refused whatever is done about the rest.
+      if (demand !== undefined) break;
+    }
+    return undefined;
+  }
+
+  #findVictims(
+    replicas: readonly SessionsReplica[],
+    isMemory: boolean,
+    wantedBytes: number,
+  ): Victim[] | undefined {
+    const heldBytes = replicas.reduce(
+      (sum, { state }) => sum + (isMemory ? state.memoryBytes : state.index.contentBytes),
+      0,
+    );
+    if (heldBytes < wantedBytes) return undefined;
+    const holding = replicas
+      .flatMap((replica) => Array.from(replica.state.sessions.values(), (session) => ({ replica, session })))
+      .filter(({ session }) => session.queue.length + session.flightBytes > 0);
+    const absent = holding
+      .filter(({ session }) => session.presence === undefined)
+      .sort((a, b) => a.session.leftAtMs - b.session.leftAtMs || byClientId(a.session, b.session));
+    const victims = chooseVictims(absent, isMemory, wantedBytes);
+    if (victims !== undefined) return victims;
+    this.#stalls.watch(replicas);
+    const stalled = holding
+      .filter(({ session }) => this.#stalls.has(session))
+      .sort((a, b) => b.session.queued.bytes - a.session.queued.bytes || byClientId(a.session, b.session));
+    return stalled.length === 0 ? undefined : chooseVictims([...stalled, ...absent], isMemory, wantedBytes);
+  }
+
+  /** Those of the node, and that of the replica's account or of every account. */
+  #capacities(replica: SessionsReplica | undefined): Capacity[] {
+    const replicas = [...this.setup.replicas.open];
+    if (replicas[0] === undefined) return [];
+    const { usage, store } = replicas[0].setup;
+    const { room, tuning } = store.store.context;
+    // A disk that has been full takes publishes again only with some of its margin to spare.
+    const diskBytes = room.spareBytes - (room.full ? tuning.marginBytes / 2 : 0);
+    return [
+      ...(replica === undefined ? replicas : [replica]).map((each) => this.#account(each)),
+      {
+        kind: "store",
+        name: "max_file_store",
+        replicas,
+        totalBytes: usage.bytesMax,
+        spareBytes: usage.bytesMax - usage.bytes,
+      },
+      {
+        kind: "disk",
+        name: "the disk",
+        replicas,
+        totalBytes: usage.bytes + diskBytes,
+        spareBytes: diskBytes,
+      },
+      this.#memory(),
+    ];
+  }
+
+  /** Retained messages have limits of their own, and the account's streams are counted apart. */
+  #account(replica: SessionsReplica): Capacity {
+    const { accounts, replicaCountOf } = this.setup;
+    const { state, group, account } = replica;
+    const bytesMax = accounts.get(account).settings.jetstream?.bytesMax.file ?? Infinity;
+    const totalBytes = bytesMax === 0 ? MEMORY_ACCOUNT_BYTES : bytesMax / replicaCountOf(group.id);
+    const spareBytes = totalBytes - Math.max(0, state.index.contentBytes - state.retained.bytes);
+    return { kind: "account", name: "the account's max_file", replicas: [replica], totalBytes, spareBytes };
+  }
+
+  #memory(): Capacity {
+    const replicas = [...this.setup.replicas.open];
+    const totalBytes = this.setup.replicas.memoryBytesMax * MEMORY_SHARE;
+    const spareBytes = replicas.reduce((left, { state }) => left - state.memoryBytes, totalBytes);
+    return { kind: "memory", name: "memory", replicas, totalBytes, spareBytes };
+  }
+}
+
+function shortfallOf(capacity: Capacity, { replica, bytes }: Demand): number {
+  const { kind, spareBytes } = capacity;
+  if (kind === "memory") return -spareBytes;
+  const { pendingBytes } = replica.group;
+  // `Room` has counted the messages that are pending.
+  const ownBytes = costOf(capacity, bytes) + (kind === "disk" ? 0 : pendingBytes);
+  // Until they are applied, any of them may turn out to be for an outbox.
+  const mayBeCopied = isSharedWithStreams(capacity) && replica.state.outboxes.size > 0;
+  return ownBytes + (mayBeCopied ? bytes + pendingBytes : 0) + reserveOf(capacity) - spareBytes;
+}
+
+/** A message is written to the disk twice. */
+function costOf({ kind }: Capacity, bytes: number): number {
+  return kind === "disk" ? 2 * bytes : bytes;
+}
+
+function isSharedWithStreams({ kind }: Capacity): boolean {
+  return kind === "store" || kind === "disk";
+}
+
+/** What devices may not take. An outbox gives up a message only once its stream has found room for a copy. */
+function reserveOf(capacity: Capacity): number {
+  if (!isSharedWithStreams(capacity)) return 0;
+  let [queuedBytes, outboxBytes] = [0, 0];
+  for (const { state } of capacity.replicas) {
+    queuedBytes += state.index.contentBytes - state.retained.bytes;
+    for (const { bytes } of state.outboxes.values()) outboxBytes += bytes;
+  }
+  return Math.max(0, Math.min(queuedBytes, capacity.totalBytes / RESERVE_PARTS)) + outboxBytes;
+}
+
+/** It is never less than one part, so small queues are not ended for a store that something else is filling. */
+function wantedSpareOf(capacity: Capacity, refusedBytes: number): number {
+  const { totalBytes, spareBytes } = capacity;
+  const partBytes = Math.max(0, totalBytes) / SPARE_PARTS;
+  const neededBytes = Math.max(partBytes, isSharedWithStreams(capacity) ? costOf(capacity, refusedBytes) : 0);
+  return spareBytes < neededBytes ? neededBytes + partBytes - spareBytes : 0;
+}
+
+/** The fewest, in their order, whose end gives that many bytes back. Undefined if all together would not. */
+function chooseVictims(
+  candidates: readonly Victim[],
+  isMemory: boolean,
+  wantedBytes: number,
+): Victim[] | undefined {
+  // A message is stored once, so its room comes back only with the last of its holders.
+  const released = new Map<Held, number>();
+  const isFreed = (message: Held): boolean =>
+    message.holders === 1 || released.get(message) === message.holders;
+  let freedBytes = 0;
+  for (const [at, { session }] of candidates.entries()) {
+    for (const message of messagesOf(session)) {
+      if (message.holders > 1) released.set(message, (released.get(message) ?? 0) + 1);
+      if (isFreed(message)) freedBytes += isMemory ? MESSAGE_MEMORY_BYTES : message.bytes;
+    }
+    if (isMemory) freedBytes += session.queue.length * PARCEL_MEMORY_BYTES;
+    if (freedBytes < wantedBytes) continue;
+    const helps = (victim: Victim): boolean => {
+      for (const message of messagesOf(victim.session)) if (isMemory || isFreed(message)) return true;
+      return false;
+    };
+    return candidates.slice(0, at + 1).filter(helps);
+  }
+  return undefined;
+}
+
+function* messagesOf({ flights, queue }: Session): Generator<Held> {
+  for (const { parcel } of flights.values()) if (parcel !== undefined) yield parcel.message;
+  for (const { message } of queue) yield message;
+}

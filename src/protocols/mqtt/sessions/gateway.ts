@@ -1,0 +1,165 @@
+import type { Platform } from "../../../platform/platform.js";
+import { ByteReader } from "../../../support/bytes.js";
+import { Connection, type ConnectionContext, TAKEN_OVER } from "./connection.js";
+import { readMarks } from "./envelope.js";
+import { type MessageNotice, readNotice } from "./frames.js";
+import { LiveSubscriptions } from "./live.js";
+import {
+  type Attachment,
+  type ConnectRequest,
+  type Device,
+  type Publication,
+  Reason,
+  SILENCE_MS_DEFAULT,
+  type SessionSettings,
+} from "./sessions.js";
+import { subjectToTopic } from "./topics.js";
+import { type Route, Uplink } from "./uplink.js";
+
+/** With no leader for this long, devices that could be served elsewhere are better off trying another node. */
+const STRANDED_MS = 15_000;
+const STRANDED = "its sessions have had no leader for too long";
+const EVICTED = "its session has ended, since it acknowledged nothing while room was short";
+const OUT_OF_TOUCH = "this server was out of touch with the leader of its sessions for too long";
+
+export interface GatewaySetup extends Pick<
+  ConnectionContext,
+  "router" | "subscriptionsMax" | "format" | "isCaptured" | "barrier"
+> {
+  readonly platform: Platform;
+  readonly settings: () => SessionSettings;
+  readonly route: Route;
+  /** It takes no more connections, and the next needs a new gateway. */
+  readonly onClosed: () => void;
+}
+
+/** This node's connections in one account. They share one link to the leader, so an idle one costs it nothing. */
+export class Gateway {
+  readonly uplink: Uplink;
+  readonly #context: ConnectionContext;
+  readonly #connections = new Map<number, Connection>();
+  #lastConnection = 0;
+  #isStranded = false;
+  #heardAtMs: number;
+
+  constructor(private readonly setup: GatewaySetup) {
+    const { platform, router, settings, route, subscriptionsMax, format, isCaptured, barrier } = setup;
+    const { clock, random } = platform;
+    const onUnlinked = (forMs: number): void => this.#onUnlinked(forMs);
+    this.#heardAtMs = clock.monotonicMs();
+    this.uplink = new Uplink({ clock, random, limits: settings, route, onUnlinked });
+    this.#context = {
+      clock,
+      router,
+      uplink: this.uplink,
+      live: new LiveSubscriptions(router),
+      ackWaitMs: () => settings().ackWaitMs,
+      subscriptionsMax,
+      format,
+      isCaptured,
+      barrier,
+      onEnded: ({ id }) => this.#connections.delete(id),
+    };
+    this.uplink.relink();
+  }
+
+  connect(request: ConnectRequest, device: Device): Attachment {
+    const connection = new Connection(this.#context, ++this.#lastConnection, device, request);
+    this.#connections.set(connection.id, connection);
+    if (this.#isStranded) connection.refuse(Reason.serverUnavailable, STRANDED);
+    else connection.connect(request);
+    return connection;
+  }
+
+  /** The leader is greeted again, since the last limits that it heard may be an earlier release's. */
+  onFormat(): void {
+    for (const connection of this.#connections.values()) connection.tellKeepAlive();
+    this.uplink.relink();
+  }
+
+  onNotices(link: number, notices: Buffer): void {
+    let publication: Publication | undefined;
+    for (const reader = new ByteReader(notices); !reader.done && link === this.uplink.link;) {
+      const notice = readNotice(reader);
+      switch (notice.kind) {
+        case "answers":
+          this.uplink.onAnswers(notice);
+          break;
+        case "message":
+          publication = publicationOf(notice);
+          break;
+        case "dispatch":
+        case "release":
+          this.#connections.get(notice.connection)?.onFlight(notice, publication);
+          break;
+        case "takenOver":
+          this.#connections.get(notice.connection)?.close(Reason.sessionTakenOver, TAKEN_OVER);
+          break;
+        case "damaged":
+          this.#connections
+            .get(notice.connection)
+            ?.close(
+              Reason.unspecifiedError,
+              "its session has ended, since messages for it were lost to damage",
+            );
+          break;
+        case "evicted":
+          this.#connections.get(notice.connection)?.close(Reason.quotaExceeded, EVICTED);
+          break;
+        case "backlog":
+          this.#connections.get(notice.connection)?.onBacklog(notice.through);
+          break;
+        case "welcome":
+          this.#onWelcome(new Set(notice.connections));
+          break;
+        case "dismissed":
+          return this.close(OUT_OF_TOUCH);
+      }
+    }
+    if (this.uplink.linked) this.#heardAtMs = this.setup.platform.clock.monotonicMs();
+  }
+
+  close(explanation: string): void {
+    this.setup.onClosed();
+    for (const connection of this.#connections.values())
+      connection.close(Reason.serverUnavailable, explanation);
+    this.uplink.close();
+  }
+
+  #onUnlinked(forMs: number): void {
+    if (forMs < STRANDED_MS) return;
+    const isCutOff = this.setup.route.isCutOff();
+    this.#isStranded = true;
+    for (const connection of this.#connections.values()) {
+      // The majority may only be paused, and closing a connection sends its will.
+      const mayMove = isCutOff && (!connection.hasWill || forMs >= SILENCE_MS_DEFAULT);
+      if (mayMove || !connection.accepted || connection.silenceMsMax <= forMs)
+        connection.refuse(Reason.serverUnavailable, STRANDED);
+    }
+    if (this.#connections.size === 0) this.close(STRANDED);
+  }
+
+  /** Word of a takeover may have been lost with the last leader, and there is none of a keep-alive that ran out. */
+  #onWelcome(living: ReadonlySet<number>): void {
+    const silentMs = this.setup.platform.clock.monotonicMs() - this.#heardAtMs;
+    for (const connection of this.#connections.values()) {
+      if (!connection.accepted || living.has(connection.id)) continue;
+      if (connection.silenceMsMax <= silentMs) connection.close(Reason.serverUnavailable, OUT_OF_TOUCH);
+      else connection.close(Reason.sessionTakenOver, TAKEN_OVER);
+    }
+    this.#isStranded = false;
+    this.uplink.onWelcome();
+  }
+}
+
+function publicationOf({ message, expirySeconds }: MessageNotice): Publication {
+  const { subject, bytes, start, end, headerBytes } = message;
+  const { retain, properties } = readMarks(bytes, start, headerBytes);
+  return {
+    topic: subjectToTopic(subject)!,
+    payload: bytes.subarray(start + headerBytes, end),
+    qos: 0,
+    retain,
+    properties: expirySeconds === undefined ? properties : { ...properties, expirySeconds },
+  };
+}

@@ -1,0 +1,248 @@
+// What connections ask of their sessions. A request has the same bytes on a link as in the log.
+import { type ByteReader, ByteWriter } from "../../../../support/bytes.js";
+import type { ConnectRequest, Qos, SubscribeRequest } from "../sessions.js";
+
+/** A publish or a will. */
+export interface Posting {
+  readonly qos: Qos;
+  readonly retain: boolean;
+  readonly expirySeconds: number | undefined;
+  /** As it lies in a segment: its topic's key, its properties as NATS headers, and its payload. */
+  readonly message: Buffer;
+}
+
+export interface PostedWill extends Posting {
+  readonly delaySeconds: number;
+  readonly user: string;
+}
+
+export interface Connect extends Omit<ConnectRequest, "will" | "silenceMsMax"> {
+  readonly kind: "connect";
+  readonly will: PostedWill | undefined;
+}
+
+export interface Publish {
+  readonly kind: "publish";
+  readonly packetId: number;
+  /** Subscribers get it by the router, so it is only to be retained. */
+  readonly retainOnly: boolean;
+  /** Its publisher can be told of a refusal, and no NATS client would miss it. */
+  readonly refusable: boolean;
+  readonly posting: Posting;
+}
+
+export interface Acknowledge {
+  /** `discard` ends an exchange at whatever stage. */
+  readonly kind: "puback" | "pubrec" | "pubrel" | "pubcomp" | "discard";
+  readonly packetId: number;
+}
+
+export type Request =
+  | Connect
+  | Publish
+  | Acknowledge
+  /** The account's limit comes with each request, since a reload may change it at any time. */
+  | {
+      readonly kind: "subscribe";
+      readonly subscriptions: readonly SubscribeRequest[];
+      readonly accountLimit?: number | undefined;
+    }
+  | { readonly kind: "unsubscribe"; readonly filters: readonly string[] }
+  /** Stands for a publish that there is no room to store. */
+  | { readonly kind: "unstored"; readonly packetId: number; readonly qos: Qos }
+  | { readonly kind: "disconnect"; readonly sendWill: boolean; readonly expirySeconds: number | undefined }
+  /** From format 2. It follows the `connect` of a device whose silence is not to be `SILENCE_MS_DEFAULT`. */
+  | { readonly kind: "keepAlive"; readonly silenceMsMax: number }
+  /** Keeps the place of a request that was withdrawn. */
+  | { readonly kind: "nothing" };
+
+/** More subscriptions than a session could hold. */
+const NO_ACCOUNT_LIMIT = 2 ** 28 - 1;
+
+/** A kind's place in this list is its number in the log. */
+const KINDS = [
+  "nothing",
+  "connect",
+  "disconnect",
+  "subscribe",
+  "unsubscribe",
+  "publish",
+  "unstored",
+  "puback",
+  "pubrec",
+  "pubrel",
+  "pubcomp",
+  "discard",
+  "keepAlive",
+] as const;
+const LEVELS = [0, 1, 2] as const;
+const HEAD_BYTES = 32;
+
+/** An answer is empty where all went as asked. Otherwise it begins with a reason code, or one of these. */
+export const Outcome = {
+  /** The session's subscriptions follow. */
+  resumed: 0x01,
+  /** A QoS 2 publish that was already taken. */
+  repeat: 0x02,
+  /** A reason for each filter follows. */
+  itemised: 0x03,
+} as const;
+
+export function encodeRequest(connection: number, request: Request): Buffer {
+  const writer = new ByteWriter(
+    HEAD_BYTES + (request.kind === "publish" ? request.posting.message.length : 0),
+  );
+  writer.count(connection).byte(KINDS.indexOf(request.kind));
+  switch (request.kind) {
+    case "nothing":
+      break;
+    case "connect":
+      writer.text(request.clientId).byte(Number(request.cleanStart)).byte(request.version);
+      writeWill(writer.count(request.expirySeconds).count(request.receiveMaximum), request.will);
+      break;
+    case "disconnect":
+      writeOptional(writer.byte(Number(request.sendWill)), request.expirySeconds);
+      break;
+    case "subscribe":
+      writeList(writer, request.subscriptions, writeSubscription);
+      writer.count(Math.min(request.accountLimit ?? Infinity, NO_ACCOUNT_LIMIT));
+      break;
+    case "unsubscribe":
+      writeList(writer, request.filters, (_, filter) => writer.text(filter));
+      break;
+    case "publish":
+      writer.count(request.packetId).byte(Number(request.retainOnly)).byte(Number(request.refusable));
+      writePosting(writer, request.posting);
+      break;
+    case "unstored":
+      writer.count(request.packetId).byte(request.qos);
+      break;
+    case "keepAlive":
+      writer.count(request.silenceMsMax);
+      break;
+    default:
+      writer.count(request.packetId);
+  }
+  return writer.view();
+}
+
+/** Visits each of a run of requests. A posting is a view of the bytes. */
+export function readRequests(
+  reader: ByteReader,
+  visit: (connection: number, request: Request) => void,
+): void {
+  while (!reader.done) visit(reader.count(), readRequest(reader));
+}
+
+function readRequest(reader: ByteReader): Request {
+  const kind = KINDS[reader.byte()]!;
+  switch (kind) {
+    case "nothing":
+      return { kind };
+    case "connect":
+      return {
+        kind,
+        clientId: reader.text(),
+        cleanStart: readFlag(reader),
+        version: reader.byte() === 5 ? 5 : 4,
+        expirySeconds: reader.count(),
+        receiveMaximum: reader.count(),
+        will: readWill(reader),
+      };
+    case "disconnect":
+      return { kind, sendWill: readFlag(reader), expirySeconds: readOptional(reader) };
+    case "subscribe":
+      return { kind, subscriptions: readList(reader, readSubscription), accountLimit: reader.count() };
+    case "unsubscribe":
+      return { kind, filters: readList(reader, () => reader.text()) };
+    case "publish":
+      return {
+        kind,
+        packetId: reader.count(),
+        retainOnly: readFlag(reader),
+        refusable: readFlag(reader),
+        posting: readPosting(reader),
+      };
+    case "unstored":
+      return { kind, packetId: reader.count(), qos: readLevel(reader) };
+    case "keepAlive":
+      return { kind, silenceMsMax: reader.count() };
+    default:
+      return { kind, packetId: reader.count() };
+  }
+}
+
+export function writeSubscription(writer: ByteWriter, subscription: SubscribeRequest): void {
+  const { filter, qos, noLocal, retainAsPublished, retainHandling, id } = subscription;
+  writer.text(filter).byte(qos).byte(Number(noLocal)).byte(Number(retainAsPublished));
+  writer.byte(retainHandling).count(id);
+}
+
+export function readSubscription(reader: ByteReader): SubscribeRequest {
+  return {
+    filter: reader.text(),
+    qos: readLevel(reader),
+    noLocal: readFlag(reader),
+    retainAsPublished: readFlag(reader),
+    retainHandling: readLevel(reader),
+    id: reader.count(),
+  };
+}
+
+export function writeWill(writer: ByteWriter, will: PostedWill | undefined): void {
+  writeOptional(writer, will?.delaySeconds);
+  if (will !== undefined) writePosting(writer.text(will.user), will);
+}
+
+/** It has bytes of its own, since it is kept for as long as its connection. */
+export function readWill(reader: ByteReader): PostedWill | undefined {
+  const delaySeconds = readOptional(reader);
+  if (delaySeconds === undefined) return undefined;
+  const user = reader.text();
+  const posting = readPosting(reader);
+  const message = Buffer.allocUnsafeSlow(posting.message.length).fill(posting.message);
+  return { ...posting, message, delaySeconds, user };
+}
+
+function writePosting(writer: ByteWriter, { qos, retain, expirySeconds, message }: Posting): void {
+  writeOptional(writer.byte(qos).byte(Number(retain)), expirySeconds);
+  writer.bytes(message);
+}
+
+function readPosting(reader: ByteReader): Posting {
+  return {
+    qos: readLevel(reader),
+    retain: readFlag(reader),
+    expirySeconds: readOptional(reader),
+    message: reader.bytes(),
+  };
+}
+
+export function writeList<T>(
+  writer: ByteWriter,
+  items: readonly T[],
+  write: (writer: ByteWriter, item: T) => unknown,
+): void {
+  writer.count(items.length);
+  for (const item of items) write(writer, item);
+}
+
+export function readList<T>(reader: ByteReader, read: (reader: ByteReader) => T): T[] {
+  const items: T[] = [];
+  for (let left = reader.count(); left > 0; left--) items.push(read(reader));
+  return items;
+}
+
+export const writeCount = (writer: ByteWriter, value: number): unknown => writer.count(value);
+export const readCount = (reader: ByteReader): number => reader.count();
+export const readFlag = (reader: ByteReader): boolean => reader.byte() === 1;
+export const readLevel = (reader: ByteReader): 0 | 1 | 2 => LEVELS[reader.byte()]!;
+
+export function writeOptional(writer: ByteWriter, value: number | undefined): void {
+  writer.count(value === undefined ? 0 : value + 1);
+}
+
+export function readOptional(reader: ByteReader): number | undefined {
+  const value = reader.count();
+  return value === 0 ? undefined : value - 1;
+}

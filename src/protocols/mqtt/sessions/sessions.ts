@@ -1,0 +1,196 @@
+// What an MQTT connection on any node may ask of its account's sessions, and what it is told. The front end
+// parses and validates; whatever outlasts a packet is kept on this side.
+import type { Account } from "../../../routing/account.js";
+import type { Endpoint } from "../../../routing/message.js";
+
+export type Qos = 0 | 1 | 2;
+
+/** The MQTT 5 reason codes that sessions give. A granted subscription's is its QoS. */
+export const Reason = {
+  success: 0x00,
+  noSubscriptionExisted: 0x11,
+  unspecifiedError: 0x80,
+  implementationSpecificError: 0x83,
+  serverUnavailable: 0x88,
+  serverBusy: 0x89,
+  sessionTakenOver: 0x8e,
+  packetIdNotFound: 0x92,
+  receiveMaximumExceeded: 0x93,
+  quotaExceeded: 0x97,
+} as const;
+
+/** As a session's expiry interval. */
+export const NEVER_EXPIRES = 0xffff_ffff;
+/** As one of `SessionLimits`. They travel as JSON, which has no Infinity. */
+export const NO_LIMIT = Number.MAX_SAFE_INTEGER;
+/** How long a device with no keep-alive is waited for while its server is out of touch. */
+export const SILENCE_MS_DEFAULT = 90_000;
+
+/** What a publisher says of a message, and its subscribers are told. */
+export interface Properties {
+  readonly payloadIsText?: boolean | undefined;
+  /** In a delivery, what is left of it. */
+  readonly expirySeconds?: number | undefined;
+  readonly contentType?: string | undefined;
+  readonly responseTopic?: string | undefined;
+  /** The user who chose the response topic, where `allow_responses` needs to know. No packet carries it. */
+  readonly requester?: string | undefined;
+  readonly correlationData?: Buffer | undefined;
+  /** In order. A name may repeat. */
+  readonly user?: readonly (readonly [name: string, value: string])[] | undefined;
+}
+
+/** Whichever side is handed one copies the bytes that it needs after the call. */
+export interface Publication {
+  /** Valid, and never an alias. */
+  readonly topic: string;
+  readonly payload: Buffer;
+  readonly qos: Qos;
+  readonly retain: boolean;
+  readonly properties: Properties;
+}
+
+export interface Will extends Publication {
+  readonly delaySeconds: number;
+}
+
+export interface Delivery extends Publication {
+  /** 0 at QoS 0. */
+  readonly packetId: number;
+  readonly duplicate: boolean;
+  readonly subscriptionIds: readonly number[];
+}
+
+export interface ConnectRequest {
+  /** Never empty: the front end assigns one. */
+  readonly clientId: string;
+  readonly cleanStart: boolean;
+  /** In MQTT 3.1.1, 0 for a clean session and otherwise `NEVER_EXPIRES`. */
+  readonly expirySeconds: number;
+  /** How many QoS 1 and 2 deliveries the device takes at once; 65,535 if it does not say. */
+  readonly receiveMaximum: number;
+  /** MQTT 3.1.1 allows resending on a live connection, and cannot refuse a publish except by closing. */
+  readonly version: 4 | 5;
+  /** How long its keep-alive lets it be silent. Infinity if it has none. */
+  readonly silenceMsMax: number;
+  /** With the name of the user who leaves it, so that it can be judged again once the device has gone. */
+  readonly will: (Will & { readonly user: string }) | undefined;
+}
+
+export interface SubscribeRequest {
+  /** Valid, and as the device wrote it: a shared one begins with `$share/NAME/`. */
+  readonly filter: string;
+  readonly qos: Qos;
+  readonly noLocal: boolean;
+  readonly retainAsPublished: boolean;
+  /** Send retained messages: 0 always, 1 if the subscription is new, 2 never. */
+  readonly retainHandling: 0 | 1 | 2;
+  /** 0 for none. */
+  readonly id: number;
+}
+
+/**
+ * A connection, as its session sees it. Answers come in the order of the requests, once a majority has synced
+ * them, and never within the call that asked. Nothing is called after `close` or `Attachment.disconnect`.
+ */
+export interface Device extends Endpoint {
+  /** CONNACK. It comes before anything else but `close`. */
+  connected(sessionPresent: boolean): void;
+  /** SUBACK, with a reason for each filter. */
+  subscribed(packetId: number, reasons: readonly number[]): void;
+  /** UNSUBACK. */
+  unsubscribed(packetId: number, reasons: readonly number[]): void;
+  /** PUBACK or PUBREC. An MQTT 3.1.1 device is closed instead of being given a reason of 0x80 or more. */
+  published(packetId: number, qos: 1 | 2, reason: number): void;
+  /** PUBCOMP. */
+  completed(packetId: number, reason: number): void;
+  /**
+   * PUBLISH. False if it is larger than the device takes, and then it counts as delivered. The publisher is held
+   * for a moment if the device is far behind.
+   */
+  deliver(delivery: Delivery, publisher?: Endpoint): boolean;
+  /** Counts against `max_pending` the bytes that wait for the device elsewhere; or, if negative, that no longer do. */
+  weigh(bytes: number, publisher?: Endpoint): void;
+  /** PUBREL. */
+  release(packetId: number, reason: number): void;
+  /** The connection must end: with a CONNACK that refuses it, if `connected` has not been called. */
+  close(reason: number, explanation: string): void;
+}
+
+/** A connection's hold on its session. It may be used at once, before `Device.connected`. */
+export interface Attachment {
+  /** What the session subscribes to, as far as it has answered. */
+  readonly filters: Iterable<string>;
+  subscribe(packetId: number, requests: readonly SubscribeRequest[]): void;
+  unsubscribe(packetId: number, filters: readonly string[]): void;
+  /** The packet id is 0 at QoS 0. */
+  publish(packetId: number, publication: Publication): void;
+  puback(packetId: number): void;
+  /** `refused` is for a reason of 0x80 or more, which ends the exchange. */
+  pubrec(packetId: number, refused: boolean): void;
+  pubrel(packetId: number): void;
+  pubcomp(packetId: number): void;
+  /** The connection has ended, however it did. A second call, or one after `Device.close`, does nothing. */
+  disconnect(how: { readonly sendWill: boolean; readonly expirySeconds?: number | undefined }): void;
+}
+
+/** They travel in the log, so replicas agree. Where nodes differ, those of the last to reach the leader apply. */
+export interface SessionLimits {
+  /** In an account. One more is refused with `quotaExceeded`. */
+  readonly sessionsMax: number;
+  /** In a session. One more is refused with `quotaExceeded`. */
+  readonly subscriptionsMax: number;
+  /**
+   * Waiting for one session, or one stream, if an operator sets them. A full session drops its oldest message that
+   * has not been sent; but an MQTT 5 publish that only full sessions want, like any for a full stream, is refused
+   * with `quotaExceeded`.
+   */
+  readonly queuedMessagesMax: number;
+  readonly queuedBytesMax: number;
+  /** In an account. A retained publish beyond either is refused with `quotaExceeded`. */
+  readonly retainedMessagesMax: number;
+  readonly retainedBytesMax: number;
+  /** Deliveries that one session has not acknowledged: `max_ack_pending`. */
+  readonly inFlightMax: number;
+}
+
+export interface SessionSettings extends SessionLimits {
+  /** After this long an MQTT 3.1.1 device is sent again what it has not acknowledged: `ack_wait`. */
+  readonly ackWaitMs: number;
+  /** Of the group, when it is made; 0 for as many as there are nodes, up to three: `stream_replicas`. */
+  readonly replicas: number;
+}
+
+export const DEFAULT_SESSION_SETTINGS: SessionSettings = {
+  sessionsMax: 1_000_000,
+  subscriptionsMax: 1000,
+  queuedMessagesMax: NO_LIMIT,
+  queuedBytesMax: NO_LIMIT,
+  retainedMessagesMax: 1_000_000,
+  retainedBytesMax: 1024 * 1024 * 1024,
+  inFlightMax: 1024,
+  ackWaitMs: 30_000,
+  replicas: 0,
+};
+
+/** `storage` is a full disk, or any other shortage of room, and `stream` a message that its stream can never take. */
+export type LimitName = "sessions" | "subscriptions" | "queue" | "retained" | "storage" | "stream";
+
+/** Of the groups that this node leads, so that the nodes' figures add up. */
+export interface SessionStats {
+  readonly sessions: number;
+  readonly subscriptions: number;
+  readonly storedMessages: number;
+  readonly retainedMessages: number;
+  /** How often each was reached on this node since it started. */
+  readonly limitsReached: Readonly<Record<LimitName, number>>;
+  /** Ended for want of room, likewise. */
+  readonly evictedSessions: number;
+}
+
+/** `SessionService`, in service.ts, is the one there is. */
+export interface Sessions {
+  /** Takes the client id over from any connection that has it, on any node. */
+  connect(account: Account, request: ConnectRequest, device: Device): Attachment;
+  stats(): SessionStats;
+}

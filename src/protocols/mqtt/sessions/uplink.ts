@@ -1,0 +1,207 @@
+import type { Clock, Timer } from "../../../platform/clock.js";
+import type { Random } from "../../../platform/random.js";
+import { Queue } from "../../../support/queue.js";
+import type { Answers, Frame } from "./frames.js";
+import type { SessionLimits } from "./sessions.js";
+import { encodeRequest } from "./machine/requests.js";
+
+const RUN_BYTES = 256 * 1024;
+/** Sent and not yet answered. It bounds what one node can have waiting for the leader's disk. */
+const WINDOW_BYTES = 4 * 1024 * 1024;
+/** With this much unanswered, devices that ask for more are no longer read. */
+const CONGESTED_BYTES = 8 * 1024 * 1024;
+/** What a request costs in memory beyond its bytes. */
+const REQUEST_OVERHEAD_BYTES = 256;
+const GREET_AGAIN_MS = 1000;
+const UNLINKED_TICK_MS = 1000;
+const NOTHING = encodeRequest(0, { kind: "nothing" });
+
+/** A request from when it is made until it is answered. */
+export interface Pending {
+  bytes: Buffer;
+  /** It is not to be sent to a leader that has not had it. */
+  withdrawn: boolean;
+  /** The answer is undefined where all went as asked. */
+  readonly onAnswer: ((answer: Buffer | undefined) => void) | undefined;
+}
+
+/** How a gateway finds the leader of its account's sessions. */
+export interface Route {
+  /** Undefined until the group has been made. */
+  group(): number | undefined;
+  /** Asks for the group to be made. */
+  create(): void;
+  /** It is dropped if there is no leader. */
+  send(frame: Frame): void;
+  /** Whether the nodes that this one cannot reach are a majority, and so may have a leader. */
+  isCutOff(): boolean;
+}
+
+export interface UplinkSetup {
+  readonly clock: Clock;
+  readonly random: Random;
+  readonly limits: () => SessionLimits;
+  readonly route: Route;
+  /** Called each second while there is no leader. A pause of this node's own is not counted. */
+  readonly onUnlinked: (forMs: number) => void;
+}
+
+/**
+ * One unbroken run of a node's requests. Each is numbered and kept until it is answered, and whatever is left is
+ * sent again to a new leader or over a new link, so that it is applied once and in its turn.
+ */
+export class Uplink {
+  /** Changes with each leader or link, so that what an earlier one says is not heeded. */
+  link = 0;
+  readonly token: number;
+  #isNew = true;
+  #linked = false;
+  #answered = 0;
+  readonly #pending = new Queue<Pending>();
+  #sentCount = 0;
+  #sentBytes = 0;
+  #heldBytes = 0;
+  #flushIsDue = false;
+  #drainWaiters: (() => void)[] = [];
+  #retry: Timer | undefined;
+  #patience: Timer | undefined;
+
+  constructor(private readonly setup: UplinkSetup) {
+    this.token = this.#draw();
+  }
+
+  get linked(): boolean {
+    return this.#linked;
+  }
+
+  get congested(): boolean {
+    return this.#heldBytes > CONGESTED_BYTES;
+  }
+
+  whenDrained(callback: () => void): void {
+    this.#drainWaiters.push(callback);
+  }
+
+  /** Counts memory that waits on an answer; or, if negative, that no longer does. */
+  weigh(bytes: number): void {
+    this.#heldBytes += bytes + Math.sign(bytes) * REQUEST_OVERHEAD_BYTES;
+    if (bytes < 0 && this.#heldBytes <= CONGESTED_BYTES / 2) this.#tellDrained();
+  }
+
+  ask(bytes: Buffer, onAnswer: Pending["onAnswer"]): Pending {
+    const pending = { bytes, withdrawn: false, onAnswer };
+    this.#pending.push(pending);
+    this.weigh(bytes.length);
+    this.#flushSoon();
+    return pending;
+  }
+
+  /** To be called at first, and whenever the leader may have changed. */
+  relink(): void {
+    this.link = this.#draw();
+    this.#linked = false;
+    if (this.#patience === undefined) this.#countUnlinked(UNLINKED_TICK_MS);
+    this.#greetAfter(0);
+  }
+
+  onWelcome(): void {
+    this.#cancelTimers();
+    this.#isNew = false;
+    this.#linked = true;
+    this.#sentCount = this.#sentBytes = 0;
+    for (const pending of this.#pending) {
+      if (!pending.withdrawn) continue;
+      this.#heldBytes += NOTHING.length - pending.bytes.length;
+      pending.bytes = NOTHING;
+    }
+    this.#flushSoon();
+  }
+
+  onAnswers({ through, answers }: Answers): void {
+    while (this.#answered < through) {
+      const pending = this.#pending.shift();
+      if (pending === undefined) break;
+      this.weigh(-pending.bytes.length);
+      if (this.#sentCount > 0) {
+        this.#sentCount--;
+        this.#sentBytes -= pending.bytes.length;
+      }
+      const answer = answers.get(++this.#answered);
+      pending.onAnswer?.(answer);
+    }
+    if (this.#sentCount < this.#pending.length) this.#flushSoon();
+  }
+
+  close(): void {
+    this.#cancelTimers();
+    this.#linked = false;
+    this.#pending.clear();
+    this.#tellDrained();
+  }
+
+  /** Sends what has been asked, as far as the window allows. */
+  flush(): void {
+    const group = this.setup.route.group();
+    if (group === undefined) return;
+    while (this.#linked && this.#sentCount < this.#pending.length && this.#sentBytes < WINDOW_BYTES) {
+      const first = this.#answered + this.#sentCount + 1;
+      const parts: Buffer[] = [];
+      let bytes = 0;
+      while (bytes < RUN_BYTES && this.#sentCount < this.#pending.length) {
+        const request = this.#pending.at(this.#sentCount++)!.bytes;
+        parts.push(request);
+        bytes += request.length;
+      }
+      this.#sentBytes += bytes;
+      const run = {
+        token: this.token,
+        first,
+        answered: this.#answered,
+        requests: Buffer.concat(parts, bytes),
+      };
+      this.setup.route.send({ group, kind: "run", run });
+    }
+  }
+
+  #flushSoon(): void {
+    if (this.#flushIsDue) return;
+    this.#flushIsDue = true;
+    this.setup.clock.defer(() => {
+      this.#flushIsDue = false;
+      this.flush();
+    });
+  }
+
+  #greetAfter(delayMs: number): void {
+    const { clock, route, limits } = this.setup;
+    this.#retry?.cancel();
+    this.#retry = clock.after(delayMs, () => {
+      const group = route.group();
+      const greeting = { token: this.token, isNew: this.#isNew, answered: this.#answered, limits: limits() };
+      this.#greetAfter(GREET_AGAIN_MS);
+      if (group === undefined) route.create();
+      else route.send({ group, kind: "greeting", link: this.link, greeting });
+    });
+  }
+
+  #countUnlinked(forMs: number): void {
+    this.#patience = this.setup.clock.after(UNLINKED_TICK_MS, () => {
+      this.#countUnlinked(forMs + UNLINKED_TICK_MS);
+      this.setup.onUnlinked(forMs);
+    });
+  }
+
+  #cancelTimers(): void {
+    this.#retry?.cancel();
+    this.#patience?.cancel();
+    this.#retry = this.#patience = undefined;
+  }
+
+  #tellDrained(): void {
+    if (this.#drainWaiters.length > 0) for (const callback of this.#drainWaiters.splice(0)) callback();
+  }
+
+  #draw(): number {
+    return this.setup.random.bytes(6).readUIntLE(0, 6);
+  }
+}

@@ -1,0 +1,133 @@
+// What the server sends. mqtt-packet makes the packets that go once in a while. PUBLISH and its acknowledgements
+// are written straight into a connection's output, which also keeps user properties in their order.
+
+import { generate, writeToStream, type IConnackPacket } from "mqtt-packet";
+import type { Delivery } from "../sessions/sessions.js";
+import { ByteWriter } from "../../../support/bytes.js";
+import type { Version } from "./decode.js";
+import { PacketType } from "./framer.js";
+import { Property } from "./properties.js";
+import { connackReason, disconnectReason, FAILURE_MIN, Reason, RETURN_CODES } from "./reasons.js";
+
+// Otherwise its first packet makes a buffer for each of 65,536 numbers, and keeps them all.
+writeToStream.cacheNumbers = false;
+
+const FIELD_BYTES_MAX = 65_535;
+const NO_BYTES = Buffer.alloc(0);
+
+export const PINGRESP = generate({ cmd: "pingresp" });
+
+export type Terms = NonNullable<IConnackPacket["properties"]>;
+
+export function connack(version: Version, sessionPresent: boolean, properties: Terms): Buffer {
+  const packet = { cmd: "connack", sessionPresent, returnCode: 0, reasonCode: 0, properties } as const;
+  return generate(packet, { protocolVersion: version });
+}
+
+/** The last packet of a connection that the server ends. MQTT 3.1.1 often has none. */
+export function farewell(
+  version: Version,
+  accepted: boolean,
+  reason: number,
+  reasonString: string | undefined,
+): Buffer {
+  const refusal = { cmd: "connack", sessionPresent: false } as const;
+  if (version === 4) {
+    const returnCode = accepted ? undefined : RETURN_CODES.get(reason);
+    return returnCode === undefined ? NO_BYTES : generate({ ...refusal, returnCode });
+  }
+  const properties = { reasonString };
+  return generate(
+    accepted
+      ? { cmd: "disconnect", reasonCode: disconnectReason(reason), properties }
+      : { ...refusal, reasonCode: connackReason(reason), properties },
+    { protocolVersion: version },
+  );
+}
+
+export function suback(version: Version, messageId: number, reasons: readonly number[]): Buffer {
+  const granted = reasons.map((reason) => (version === 4 ? Math.min(reason, FAILURE_MIN) : reason));
+  return generate({ cmd: "suback", messageId, granted }, { protocolVersion: version });
+}
+
+export function unsuback(version: Version, messageId: number, reasons: readonly number[]): Buffer {
+  return generate({ cmd: "unsuback", messageId, granted: [...reasons] }, { protocolVersion: version });
+}
+
+/** PUBACK, PUBREC, PUBREL or PUBCOMP. Success is the reason that goes without saying. */
+export function writeAcknowledgement(out: ByteWriter, type: number, packetId: number, reason: number): void {
+  out.byte((type << 4) | (type === PacketType.pubrel ? 2 : 0)).byte(reason === Reason.success ? 2 : 3);
+  writeTwoBytes(out, packetId);
+  if (reason !== Reason.success) out.byte(reason);
+}
+
+/** A PUBLISH that can be measured before it is written. */
+export class PublishPacket {
+  readonly #topicBytes: number;
+  readonly #properties: Buffer | undefined;
+  readonly #bodyBytes: number;
+
+  /** The topic is empty if the alias is known to the device. An alias of 0 is none. */
+  constructor(
+    private readonly delivery: Delivery,
+    version: Version,
+    private readonly topic: string,
+    alias: number,
+  ) {
+    this.#topicBytes = Buffer.byteLength(topic);
+    const properties = (this.#properties = version === 5 ? encodeProperties(delivery, alias) : undefined);
+    const propertyBytes = properties === undefined ? 0 : withLength(properties.length);
+    const packetIdBytes = delivery.qos === 0 ? 0 : 2;
+    this.#bodyBytes = 2 + this.#topicBytes + packetIdBytes + propertyBytes + delivery.payload.length;
+  }
+
+  /** A subject from NATS may be longer than any topic. */
+  fits(packetBytesMax: number): boolean {
+    return this.#topicBytes <= FIELD_BYTES_MAX && 1 + withLength(this.#bodyBytes) <= packetBytesMax;
+  }
+
+  writeTo(out: ByteWriter): void {
+    const { qos, duplicate, retain, packetId, payload } = this.delivery;
+    const flags = (duplicate && qos > 0 ? 8 : 0) | (qos << 1) | (retain ? 1 : 0);
+    out.reserve(1 + withLength(this.#bodyBytes));
+    out.byte((PacketType.publish << 4) | flags).count(this.#bodyBytes);
+    writeText(out, this.topic, this.#topicBytes);
+    if (qos > 0) writeTwoBytes(out, packetId);
+    if (this.#properties !== undefined) out.bytes(this.#properties);
+    out.raw(payload);
+  }
+}
+
+function encodeProperties({ properties, subscriptionIds }: Delivery, alias: number): Buffer {
+  const { payloadIsText, expirySeconds, contentType, responseTopic, correlationData, user = [] } = properties;
+  const out = new ByteWriter(32);
+  if (alias !== 0) writeTwoBytes(out.byte(Property.topicAlias), alias);
+  for (const id of subscriptionIds) out.byte(Property.subscriptionId).count(id);
+  if (payloadIsText !== undefined) out.byte(Property.payloadFormat).byte(payloadIsText ? 1 : 0);
+  if (expirySeconds !== undefined) {
+    const at = out.byte(Property.messageExpiry).skip(4);
+    out.buffer.writeUInt32BE(expirySeconds, at);
+  }
+  if (contentType !== undefined) writeText(out.byte(Property.contentType), contentType);
+  if (responseTopic !== undefined) writeText(out.byte(Property.responseTopic), responseTopic);
+  if (correlationData !== undefined) {
+    writeTwoBytes(out.byte(Property.correlationData), correlationData.length).raw(correlationData);
+  }
+  for (const [name, value] of user) writeText(writeText(out.byte(Property.user), name), value);
+  return out.view();
+}
+
+function writeTwoBytes(out: ByteWriter, value: number): ByteWriter {
+  return out.byte(value >> 8).byte(value & 255);
+}
+
+function writeText(out: ByteWriter, text: string, textBytes = Buffer.byteLength(text)): ByteWriter {
+  const at = writeTwoBytes(out, textBytes).skip(textBytes);
+  out.buffer.write(text, at);
+  return out;
+}
+
+/** So many bytes, and the variable-length integer that counts them. */
+function withLength(bytes: number): number {
+  return bytes + (bytes < 2 ** 7 ? 1 : bytes < 2 ** 14 ? 2 : bytes < 2 ** 21 ? 3 : 4);
+}

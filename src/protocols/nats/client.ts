@@ -1,0 +1,201 @@
+import type { Authenticator } from "../../auth/authenticator.js";
+import type { Identity } from "../../auth/identity.js";
+import { Rights } from "../../auth/rights.js";
+import type { Connection } from "../../platform/network.js";
+import type { Accounts } from "../../routing/account.js";
+import type { Endpoint, Message } from "../../routing/message.js";
+import { profileOf } from "../../routing/profile.js";
+import type { ClientProfile, ClientSubscriptionReport, PresentVisitor, Visit } from "../../routing/roster.js";
+import { applyConnect } from "./connect-options.js";
+import { Conversation } from "./conversation.js";
+import { Gate, type GateOwner } from "./gate.js";
+import { infoLine, type Standing } from "./info.js";
+import type { Link, LinkContext, LinkHandler } from "./link.js";
+import { type Operations, Parser } from "./parser.js";
+import { ErrorText, ProtocolError } from "./protocol-error.js";
+import { Publisher } from "./publisher.js";
+import { Subscriber } from "./subscriber.js";
+import { Tenancy } from "./tenancy.js";
+
+export interface ClientContext extends LinkContext {
+  readonly accounts: Accounts;
+  readonly authenticator: Authenticator;
+}
+
+/** One client's login and handshake, and where each of its operations goes. Its `Link` carries the bytes. */
+export class Client implements Operations, LinkHandler, GateOwner, PresentVisitor {
+  readonly visit: Visit;
+  readonly #link: Link;
+  readonly #context: ClientContext;
+  readonly #parser: Parser;
+  readonly #gate: Gate;
+  readonly #tenancy: Tenancy;
+  readonly #conversation: Conversation;
+  readonly #publisher: Publisher;
+  readonly #subscriber: Subscriber;
+  #standing: Standing;
+  #connected = false;
+  #pinged = false;
+
+  constructor(link: Link, connection: Connection, context: ClientContext, standing: Standing) {
+    this.visit = link.visit;
+    this.#link = link;
+    this.#context = context;
+    this.#conversation = new Conversation(link, context.accounts.global);
+    this.#publisher = new Publisher(this.#conversation, context.accounts);
+    this.#subscriber = new Subscriber(this.#conversation, context);
+    this.#standing = standing;
+    this.#parser = new Parser(this, context.settings, link);
+    this.#tenancy = new Tenancy({
+      fail: (error) => link.fail(error),
+      onPayloadLimit: () => this.inform(this.#standing),
+    });
+    this.#gate = new Gate(context, connection, link, this.#parser, this);
+  }
+
+  get endpoint(): Endpoint {
+    return this.#link;
+  }
+
+  get pendingBytes(): number {
+    return this.#link.pendingBytes;
+  }
+
+  get subscriptionCount(): number {
+    return this.#subscriber.count;
+  }
+
+  subscriptions(): Iterable<ClientSubscriptionReport> {
+    return this.#subscriber.all();
+  }
+
+  profile(): ClientProfile {
+    const { name, lang, version } = this.#conversation.options;
+    const { connection } = this.#link;
+    return { ...profileOf(connection.kind ?? "nats", connection, this.#gate.identity), name, lang, version };
+  }
+
+  kick(): void {
+    this.#link.close("Kicked");
+  }
+
+  askToMove(): boolean {
+    if (!this.#pinged || this.#conversation.options.protocol === 0) return false;
+    this.#sendInfo({ ...this.#standing, lameDuck: true });
+    return true;
+  }
+
+  greet(): void {
+    this.#sendInfo(this.#standing);
+  }
+
+  /** One that has yet to finish its handshake is told when it has: an INFO in the middle would fail it. */
+  inform(standing: Standing): void {
+    this.#standing = standing;
+    if (this.#pinged && this.#conversation.options.protocol > 0) this.greet();
+  }
+
+  onData(bytes: Buffer): void {
+    this.#gate.feed(bytes);
+  }
+
+  onStop(): void {
+    this.#parser.stop();
+    this.#gate.close();
+    this.#tenancy.leave();
+    // A slow consumer is stopped in the middle of a delivery, which its queue group has yet to pass to another
+    // member. So the subscriptions stay in place for the rest of the turn, and decline everything.
+    if (this.#subscriber.count > 0) this.#context.clock.defer(() => this.#subscriber.unsubscribeAll());
+  }
+
+  onConnect(json: string): void {
+    const { options, credentials } = applyConnect(this.#conversation.options, json);
+    this.#conversation.options = options;
+    this.#trace(`CONNECT ${JSON.stringify(options)}`);
+    // A second CONNECT may be someone else, who must not inherit what the first subscribed to.
+    if (this.#connected) this.#subscriber.unsubscribeAll();
+    // It answers the greeting, so this is a first measure.
+    this.visit.roundTripMs ??= this.#context.clock.nowMs() - this.visit.startMs;
+    this.#gate.connect(credentials);
+  }
+
+  onAdmitted(identity: Identity, byConnect: boolean): void {
+    const account = this.#context.accounts.get(identity.account);
+    if (!this.#tenancy.enter(account)) return;
+    if (account !== this.#conversation.account) this.#subscriber.unsubscribeAll();
+    this.#conversation.account = account;
+    this.#conversation.rights = undefined;
+    this.onReviewed(identity);
+    if (!byConnect) return;
+    this.#connected = true;
+    this.#context.roster.admit(this);
+    this.#conversation.confirm();
+  }
+
+  onReviewed(identity: Identity): void {
+    const conversation = this.#conversation;
+    const log = this.#link.log.bind(this.#link);
+    conversation.rights = Rights.of(identity, this.#context.clock, log, conversation.rights);
+    this.#link.user = identity.user || undefined;
+    this.#link.permissions = identity.permissions;
+    this.#publisher.review();
+    this.#subscriber.review(identity.permissions);
+  }
+
+  onPublish(message: Message): void {
+    const { visit } = this;
+    if (this.#context.logger.tracing) this.#link.tracePublish(message);
+    if (message.headerBytes > 0 && !this.#conversation.options.headers) {
+      throw new ProtocolError(ErrorText.headersUnsupported, "HPUB needs a CONNECT with headers");
+    }
+    this.#tenancy.checkSize(message);
+    visit.inMessages++;
+    visit.inBytes += message.end - message.start;
+    this.#publisher.publish(message);
+  }
+
+  onSubscribe(subject: string, queue: string, sid: string): void {
+    this.#trace(`SUB ${subject} ${queue && `${queue} `}${sid}`);
+    this.#subscriber.subscribe(subject, queue, sid);
+  }
+
+  onUnsubscribe(sid: string, messagesMax: number): void {
+    this.#trace(`UNSUB ${sid}${messagesMax > 0 ? ` ${messagesMax}` : ""}`);
+    this.#subscriber.unsubscribe(sid, messagesMax);
+  }
+
+  onPing(): void {
+    this.#trace("PING");
+    this.#link.send("PONG\r\n");
+    if (this.#pinged || !this.#connected) return;
+    this.#pinged = true;
+    if (this.#conversation.options.protocol === 0) return;
+    this.#sendInfo(this.#standing, this.#conversation.account.name);
+  }
+
+  onPong(): void {
+    this.#trace("PONG");
+    this.#link.onPong();
+  }
+
+  onClientError(text: string): void {
+    this.#link.log("warn", `Closed, because it reported an error: ${text}`);
+    this.#link.close("Client Closed");
+  }
+
+  onUndecodable(errorText: string): void {
+    this.#link.log("debug", "It sent a subject, queue or subscription id that is not UTF-8");
+    this.#conversation.refuse(errorText);
+  }
+
+  #sendInfo(standing: Standing, account?: string): void {
+    const { settings: common, accounts } = this.#context;
+    const maxPayloadBytes = Math.min(common.maxPayloadBytes, this.#tenancy.payloadBytesMax);
+    const settings = { ...common, maxPayloadBytes, domain: accounts.domain };
+    this.#link.send(infoLine(settings, standing, this.#link, this.#gate.challenge, account));
+  }
+
+  #trace(operation: string): void {
+    if (this.#context.logger.tracing) this.#link.log("trace", `<<- [${operation}]`);
+  }
+}

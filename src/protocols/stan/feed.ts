@@ -1,0 +1,247 @@
+// Passes one consumer's deliveries on to its subscription, or to the members of its queue group.
+//
+// It listens to the consumer only while some member's inbox has a listener. Whenever deliveries may have been lost,
+// it moves the consumer to a new subject: a consumer with stream order takes that for its subscriber's return, and
+// goes back to the oldest unacknowledged message, while whatever was on its way to the old subject is dropped.
+import { isDeepStrictEqual } from "node:util";
+import type { Timer } from "../../platform/clock.js";
+import type { Endpoint, Message } from "../../routing/message.js";
+import type { Router } from "../../routing/router.js";
+import { countListeners, listenAsClient, sendToClient, stampOf } from "./bus.js";
+import type { ConsumerHandle, Origin, Terms } from "./consumers.js";
+import { type Context, newId } from "./context.js";
+import { describeError, ignoreNotFound, isNotFound } from "./errors.js";
+import { labelOf, ownSubject } from "./names.js";
+import type { SubscriptionRecord } from "./registry.js";
+import { encodeDelivery, payloadOf, type SubscribeRequest } from "./wire.js";
+import { Workload } from "./workload.js";
+
+const RETRY_MS = 250;
+const IN_FLIGHT_MAX = 2 ** 31 - 1;
+const ACK = Buffer.alloc(0);
+
+interface Presence {
+  listeners: number;
+  readonly stopWatching: () => void;
+}
+
+export interface FeedOptions {
+  readonly context: Context;
+  readonly consumer: ConsumerHandle;
+  readonly channel: string;
+  /** Empty for a subscription that is in none. */
+  readonly group: string;
+  /** Its consumer turned out to have been deleted. */
+  readonly onOrphaned: () => void;
+}
+
+export class Feed implements Endpoint {
+  readonly #options: FeedOptions;
+  readonly #router: Router;
+  readonly #label: string;
+  readonly #workload: Workload | undefined;
+  readonly #members = new Map<SubscriptionRecord, Presence>();
+  /** The members whose inboxes have a listener. */
+  #present: SubscriptionRecord[] = [];
+  /** Stays true while the last of several members remains, since what it holds is not to be repeated either. */
+  #isShared = false;
+  #origin: Origin | undefined;
+  /** What the consumer is known to have been given. */
+  #applied: Terms | undefined;
+  #subject: string;
+  #stopListening: (() => void) | undefined;
+  #deliveredThrough = 0;
+  #updating: Promise<void> | undefined;
+  #retryTimer: Timer | undefined;
+  #isInDoubt = false;
+  #hasWarned = false;
+
+  constructor(options: FeedOptions) {
+    this.#options = options;
+    this.#router = options.context.account.router;
+    this.#workload = options.group === "" ? undefined : new Workload();
+    this.#label = labelOf(options);
+    this.#subject = this.#newSubject();
+  }
+
+  get members(): SubscriptionRecord[] {
+    return [...this.#members.keys()];
+  }
+
+  get congested(): boolean {
+    return this.#present.length > 0 && this.#present.every((member) => this.#congestionOf(member));
+  }
+
+  whenDrained(callback: () => void): void {
+    let called = false;
+    const once = (): void => {
+      if (called) return;
+      called = true;
+      callback();
+    };
+    const endpoints = this.#present.flatMap((member) => this.#congestionOf(member) ?? []);
+    if (endpoints.length === 0) once();
+    for (const endpoint of endpoints) endpoint.whenDrained(once);
+  }
+
+  holdReads(): () => void {
+    return () => {};
+  }
+
+  /** Creates the consumer for its first member, or resumes the one there is, whatever start was asked for. */
+  async establish(request: SubscribeRequest): Promise<void> {
+    const { consumer, context } = this.#options;
+    const origin =
+      (await consumer.origin().catch(ignoreNotFound)) ??
+      (await consumer.originFor(request, context.platform.clock.nowMs()));
+    const terms = termsOf(this.#subject, [request]);
+    this.#deliveredThrough = await consumer.put(origin, terms);
+    this.#origin = origin;
+    this.#applied = terms;
+  }
+
+  add(member: SubscriptionRecord): void {
+    const stopWatching = this.#router.watchInterest(member.inbox, () => this.#onInterest(member));
+    this.#members.set(member, { listeners: countListeners(this.#router, member.inbox), stopWatching });
+    this.#review();
+  }
+
+  remove(member: SubscriptionRecord): void {
+    this.#members.get(member)?.stopWatching();
+    if (!this.#members.delete(member)) return;
+    this.#takeBackFrom(member);
+    this.#review();
+  }
+
+  acknowledge(sequence: number): void {
+    this.#workload?.release(sequence);
+    this.#router.send(this.#options.consumer.ackSubject(sequence), ACK);
+  }
+
+  /** Finds out whether the consumer is as it was left, by giving it its terms again. */
+  doubt(): void {
+    this.#isInDoubt = true;
+    this.#review();
+  }
+
+  /** Resolves once it has no request in flight. It must have no members. */
+  async idle(): Promise<void> {
+    await this.#updating;
+  }
+
+  close(): void {
+    for (const { stopWatching } of this.#members.values()) stopWatching();
+    this.#members.clear();
+    this.#review();
+  }
+
+  #onInterest(member: SubscriptionRecord): void {
+    const presence = this.#members.get(member);
+    const listeners = countListeners(this.#router, member.inbox);
+    if (!presence || listeners === presence.listeners) return;
+    // A client may be back before its old connection is known to be dead, and the end of that one loses nothing.
+    if (listeners === 0 || listeners > presence.listeners) this.#takeBackFrom(member);
+    presence.listeners = listeners;
+    this.#review();
+  }
+
+  /** What the member was sent may not have reached it, or will never be acknowledged. */
+  #takeBackFrom(member: SubscriptionRecord): void {
+    if (this.#workload?.releaseAllOf(member) ?? true) this.#hangUp();
+  }
+
+  #hangUp(): void {
+    if (!this.#stopListening) return;
+    this.#stopListening();
+    this.#stopListening = undefined;
+    this.#subject = this.#newSubject();
+  }
+
+  /** Brings the consumer, and the listening to it, into line with the members that are present. */
+  #review(): void {
+    this.#present = this.members.filter((member) => this.#members.get(member)?.listeners);
+    if (this.#present.length !== 1) this.#isShared = this.#present.length > 1;
+    this.#retryTimer?.cancel();
+    if (this.#present.length === 0) return this.#hangUp();
+    const wanted = termsOf(this.#subject, this.#present);
+    const applied = this.#applied;
+    if (applied?.subject === wanted.subject) {
+      this.#stopListening ??= listenAsClient(this.#router, wanted.subject, this.#onDelivery, this);
+      if (!this.#isInDoubt && isDeepStrictEqual(applied, wanted)) return;
+    }
+    this.#updating ??= this.#update(wanted).then(
+      () => {
+        this.#updating = undefined;
+        this.#hasWarned = false;
+        this.#review();
+      },
+      (error: unknown) => {
+        this.#updating = undefined;
+        this.#onUpdateFailed(error);
+      },
+    );
+  }
+
+  async #update(terms: Terms): Promise<void> {
+    const { consumer, context } = this.#options;
+    this.#isInDoubt = false;
+    // Interest leaves in batches, and the consumer does not move while its old subject has any.
+    await new Promise<void>((resolve) => context.platform.clock.defer(resolve));
+    this.#origin ??= await consumer.origin();
+    const deliveredThrough = await consumer.put(this.#origin, terms, "update");
+    if (!this.#stopListening) this.#deliveredThrough = Math.max(this.#deliveredThrough, deliveredThrough);
+    this.#applied = terms;
+  }
+
+  #onUpdateFailed(error: unknown): void {
+    const { context, consumer, onOrphaned } = this.#options;
+    if (this.#present.length === 0) return;
+    if (isNotFound(error)) return onOrphaned();
+    if (!this.#hasWarned) {
+      context.logger.warn(
+        `Consumer ${consumer.stream} > ${consumer.name} is not ready: ${describeError(error)}`,
+      );
+    }
+    this.#hasWarned = true;
+    // It may have been carried out all the same.
+    this.#isInDoubt = true;
+    this.#retryTimer = context.platform.clock.after(RETRY_MS, () => this.#review());
+  }
+
+  readonly #onDelivery = (message: Message): void => {
+    const stamp = stampOf(message);
+    const member = stamp && this.#recipientOf(stamp.sequence);
+    if (!member) return;
+    const { sequence, time, deliveryCount } = stamp;
+    // A message that is sent again only to keep the order is not counted by the consumer.
+    const redeliveries = Math.max(deliveryCount - 1, sequence <= this.#deliveredThrough ? 1 : 0);
+    this.#deliveredThrough = Math.max(this.#deliveredThrough, sequence);
+    const delivery = { sequence, time, redeliveries, data: payloadOf(message) };
+    const { channel, context } = this.#options;
+    const label = context.authenticator.restrictsSubscribing ? this.#label : "";
+    sendToClient(this.#router, member.inbox, encodeDelivery(channel, delivery), label);
+  };
+
+  #recipientOf(sequence: number): SubscriptionRecord | undefined {
+    if (!this.#workload) return this.#present[0];
+    const nowMs = this.#options.context.platform.clock.monotonicMs();
+    // Several members have no order to keep, and one's failure must not repeat the work of the others.
+    if (this.#isShared && this.#workload.isInHand(sequence, nowMs)) return undefined;
+    const ready = this.#isShared ? this.#present.filter((member) => !this.#congestionOf(member)) : [];
+    return this.#workload.assign(sequence, ready.length > 0 ? ready : this.#present, nowMs);
+  }
+
+  #congestionOf({ inbox }: SubscriptionRecord): Endpoint | undefined {
+    return this.#router.congestedEndpoint(inbox);
+  }
+
+  #newSubject(): string {
+    return ownSubject("deliver", newId(this.#options.context));
+  }
+}
+
+function termsOf(subject: string, members: readonly Omit<Terms, "subject">[]): Terms {
+  const inFlight = members.reduce((sum, member) => sum + member.inFlightMax, 0);
+  const ackWaitSeconds = members.reduce((least, member) => Math.min(least, member.ackWaitSeconds), Infinity);
+  return { subject, inFlightMax: Math.min(inFlight, IN_FLIGHT_MAX), ackWaitSeconds };
+}

@@ -1,0 +1,272 @@
+import type { Timer } from "../platform/clock.js";
+import { isMajority, membersOf } from "../raft/membership.js";
+import { type Base, type Entry, type Host, type Membership, type Message, Raft } from "../raft/raft.js";
+import type { LogWriter } from "../store/journal/journal.js";
+import type { GroupStore } from "./group-store.js";
+import type { Paced, Pacer } from "./pacer.js";
+import type { Peers } from "./peers.js";
+
+const MIB = 1024 * 1024;
+/** A leader keeps entries for a slow follower up to this, and beyond it sends a checkpoint. */
+const HELD_LOG_BYTES_MAX = 256 * MIB;
+/** A replica that cannot apply takes no more entries beyond this. */
+const LOG_BYTES_MAX = 512 * MIB;
+/** Replicas stand for election this far apart, so that they seldom split the vote. */
+const STAGGER_MS = 150;
+/** How long a replica that would rather not lead leaves the others to it. */
+const RELUCTANCE_MS = 3000;
+/** How long a new group waits for the founder that was chosen to lead it. */
+const FOUNDING_MS = 1000;
+
+export interface ConsensusSetup {
+  readonly self: string;
+  readonly store: GroupStore;
+  readonly peers: Peers;
+  readonly pacer: Pacer;
+}
+
+export interface ConsensusClient {
+  /** False while its copy of the state is damaged. It still votes and stores entries. */
+  readonly sound: boolean;
+  /** A journal batch is about to begin. */
+  collect(): void;
+  /** Anything may have changed. The core may be called again from here. */
+  onStep(): void;
+}
+
+/** The shell around one group's Raft core: it stores what the core decides, carries its messages, and keeps its time. */
+export class Consensus implements LogWriter, Paced {
+  readonly id: number;
+  readonly raft: Raft;
+  /** The last entry that the journal has synced. */
+  savedIndex: number;
+
+  readonly #reads = new Map<number, (index: number | undefined) => void>();
+  #lastReadId = 0;
+  #membership: Membership | undefined;
+  #catchUpIndex = Infinity;
+  #tailIndex = 0;
+  #campaign: Timer | undefined;
+  #stopped = false;
+
+  constructor(
+    private readonly setup: ConsensusSetup,
+    private readonly client: ConsensusClient,
+    base: Base,
+    entries: readonly Entry[],
+  ) {
+    const { self, store } = setup;
+    const { repair } = store;
+    const amnesia = 1 + store.store.context.platform.random.bytes(6).readUIntLE(0, 6);
+    this.id = store.id;
+    this.savedIndex = entries.at(-1)?.index ?? 0;
+    this.raft = new Raft({
+      self,
+      vote: store.vote ?? { term: 0, votedFor: null },
+      base,
+      entries,
+      host: this.#host(),
+      repairing: repair === "amnesia" ? { amnesia } : repair,
+    });
+  }
+
+  /** It has at some time since it started applied all that a leader had committed. */
+  get caughtUp(): boolean {
+    return this.raft.ready || this.raft.appliedIndex >= this.#catchUpIndex;
+  }
+
+  get hasPeers(): boolean {
+    const { voters, learners } = this.raft.membership;
+    return voters.length !== 1 || learners.length > 0;
+  }
+
+  /** A commit needs a follower whose disk is full. More messages would leave it no room to store a purge. */
+  get lacksRoom(): boolean {
+    const { self, peers } = this.setup;
+    if (peers.full.size === 0) return false;
+    const hasRoom = (node: string): boolean => node === self || (peers.isUp(node) && !peers.full.has(node));
+    return !isMajority(this.raft.membership, hasRoom);
+  }
+
+  get wantsTicks(): boolean {
+    return !this.#stopped && (this.raft.awake || this.#wantsSuccessor);
+  }
+
+  start(): void {
+    const isFirst = this.raft.term === 0 && this.raft.membership.voters[0] === this.setup.self;
+    this.drive((raft) => {
+      this.#reportDownMembers();
+      if (isFirst || !this.hasPeers) raft.campaign();
+    });
+  }
+
+  /** Every call into the core goes through here, so that its consequences are drawn. */
+  drive(call: (raft: Raft) => void): void {
+    if (this.#stopped) return;
+    const { raft } = this;
+    call(raft);
+    if (raft.membership !== this.#membership) this.#reportDownMembers();
+    this.client.onStep();
+    if (this.#stopped) return;
+    if (raft.ready) this.#catchUpIndex = 0;
+    this.#compact();
+    if (this.wantsTicks) this.setup.pacer.wake(this);
+    this.#planCampaign();
+  }
+
+  step(message: Message): void {
+    if (message.kind === "append") {
+      if (message.entries.length > 0 && this.raft.logBytes > LOG_BYTES_MAX) return;
+      if (this.#catchUpIndex === Infinity && message.term >= this.raft.term)
+        this.#catchUpIndex = message.commitIndex;
+    }
+    this.drive((raft) => raft.step(message));
+  }
+
+  tick(): void {
+    this.drive((raft) => raft.tick());
+    this.yieldIfReluctant();
+  }
+
+  yieldIfReluctant(): void {
+    if (this.#wantsSuccessor && this.raft.takesProposals) this.handOver(() => true);
+  }
+
+  /** Starts handing leadership to the next voter in turn that may have it. False if none may. */
+  handOver(isWanted: (node: string) => boolean): boolean {
+    const { self, peers } = this.setup;
+    const able = this.raft
+      .progress()
+      .filter(({ id, state }) => state === "streaming" && peers.mayLead(id) && isWanted(id));
+    const names = able.map(({ id }) => id).sort();
+    const inTurn = [...names.filter((name) => name > self), ...names.filter((name) => name < self)];
+    if (inTurn.length === 0) return false;
+    let started = false;
+    // What has been gathered goes in first, and so is answered rather than given up.
+    this.client.collect();
+    this.drive((raft) => (started = inTurn.some((name) => raft.transfer(name))));
+    return started;
+  }
+
+  /** The index that a read has to see, once a majority has confirmed that this replica leads; else undefined. */
+  readIndex(): Promise<number | undefined> {
+    return new Promise((resolve) => {
+      if (this.#stopped) return resolve(undefined);
+      const id = ++this.#lastReadId;
+      this.#reads.set(id, resolve);
+      this.drive((raft) => raft.read(id) || this.#endRead(id, undefined));
+    });
+  }
+
+  /** The entry has been applied. */
+  keep(entry: Entry): void {
+    if (this.hasPeers) this.setup.pacer.keepInTail(this, entry.index, entry.data.length);
+    else this.#tailIndex = entry.index;
+  }
+
+  trimTail(index: number): void {
+    this.#tailIndex = Math.max(this.#tailIndex, index);
+    if (!this.#stopped) this.#compact();
+  }
+
+  collect(): void {
+    if (!this.#stopped) this.client.collect();
+  }
+
+  onSaved(index: number, term: number): void {
+    this.savedIndex = index;
+    this.drive((raft) => raft.entriesSaved(index, term));
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#campaign?.cancel();
+    for (const id of this.#reads.keys()) this.#endRead(id, undefined);
+  }
+
+  get #isReluctant(): boolean {
+    return !this.client.sound || this.setup.peers.leaving;
+  }
+
+  get #wantsSuccessor(): boolean {
+    return this.#isReluctant && this.raft.role === "leader" && this.raft.membership.voters.length > 1;
+  }
+
+  #host(): Host {
+    const { store, peers } = this.setup;
+    const { halt } = store.store.context;
+    // The core is asked what has changed after each call into it, when it may be called again.
+    const askedLater = (): void => {};
+    return {
+      saveVote: (vote) => {
+        const saved = store.saveVote(vote).then(() => this.drive((raft) => raft.voteSaved(vote)));
+        saved.catch(halt);
+      },
+      appendEntries: (entries) => store.log.append(this, entries),
+      send: (message) => peers.send(this.id, message),
+      sendCheckpoint: (to) => {
+        const sent = peers
+          .offerCheckpoint(this.id, to)
+          .then((ok) => this.drive((raft) => raft.checkpointSent(to, ok)));
+        sent.catch(halt);
+      },
+      onTransferFailed: () => store.log.wake(this),
+      onRepaired: () => void store.saveRepair(undefined).catch(halt),
+      onRead: (id, index) => this.#endRead(id, index),
+      onCommit: askedLater,
+      onLeaderChange: askedLater,
+    };
+  }
+
+  #endRead(id: number, index: number | undefined): void {
+    this.#reads.get(id)?.(index);
+    this.#reads.delete(id);
+  }
+
+  /** The core takes every node to be up until it is told otherwise. */
+  #reportDownMembers(): void {
+    const { self, peers } = this.setup;
+    this.#membership = this.raft.membership;
+    for (const node of membersOf(this.#membership))
+      if (node !== self && !peers.isUp(node)) this.raft.peerDown(node);
+  }
+
+  #compact(): void {
+    const { raft } = this;
+    let through = this.#tailIndex;
+    if (through <= raft.baseIndex) return;
+    if (raft.logBytes < HELD_LOG_BYTES_MAX) {
+      for (const { id, matchIndex } of raft.progress())
+        if (this.setup.peers.isUp(id)) through = Math.min(through, matchIndex);
+    }
+    if (through > raft.baseIndex) raft.compact(through);
+  }
+
+  #planCampaign(): void {
+    if (this.raft.leader !== undefined) {
+      this.#campaign?.cancel();
+      this.#campaign = undefined;
+    } else this.#campaign ??= this.#campaignAfter(this.#firstDelayMs());
+  }
+
+  #campaignAfter(delayMs: number): Timer {
+    const { clock, random } = this.setup.store.store.context.platform;
+    return clock.after(delayMs, () => {
+      this.#campaign = this.#campaignAfter(STAGGER_MS * (1 + 2 * random.fraction()));
+      this.drive((raft) => raft.campaign());
+    });
+  }
+
+  /** Each group has its own order of voters, which spreads the leaderships that a node leaves behind. */
+  #firstDelayMs(): number {
+    const { self, peers, store } = this.setup;
+    const jitterMs = (STAGGER_MS / 3) * store.store.context.platform.random.fraction();
+    if (this.#isReluctant) return RELUCTANCE_MS + jitterMs;
+    const candidates = this.raft.membership.voters
+      .filter((node) => node === self || peers.mayLead(node))
+      .sort();
+    const rank = candidates.includes(self) ? (candidates.indexOf(self) + this.id) % candidates.length : 0;
+    // A follower of a hand-over is without a leader for a moment, and its successor must be left to finish.
+    return (this.raft.term === 0 ? FOUNDING_MS : STAGGER_MS / 3) + rank * STAGGER_MS + jitterMs;
+  }
+}

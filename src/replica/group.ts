@@ -1,0 +1,366 @@
+import type { Base, Entry, Raft } from "../raft/raft.js";
+import { isAtLeast } from "../raft/types.js";
+import { watchFile } from "../store/checkpoint-files.js";
+import { FileAccessError, isTransient } from "../store/errors.js";
+import { assert } from "../support/assert.js";
+import type { ByteWriter } from "../support/bytes.js";
+import { Serial } from "../support/serial.js";
+import type { Checkpointed, Checkpointer } from "./checkpointer.js";
+import { decodeCommandBatch, finishCommandBatch } from "./command-batch.js";
+import { Consensus, type ConsensusClient, type ConsensusSetup } from "./consensus.js";
+import type { GroupStore } from "./group-store.js";
+import type { Machine } from "./machine.js";
+import { Proposals } from "./proposals.js";
+import { type RecoveredLog, isWhole } from "./recovered-log.js";
+
+export interface GroupSetup extends ConsensusSetup {
+  readonly checkpointer: Checkpointer;
+}
+
+/** A group, whatever its machine. */
+export type AnyGroup = Omit<Group<unknown>, "command">;
+
+/** Runs a state machine on Raft and the journal: commands go in, and are applied once they are safe. */
+export class Group<Waiter> implements ConsensusClient, Checkpointed {
+  readonly id: number;
+  /** Called after anything may have changed. */
+  onProgress: () => void = () => {};
+
+  /** Its files that it has stopped waiting for. While there are any, it leaves the group to the other replicas. */
+  readonly unreadablePaths = new Set<string>();
+
+  #consensus: Consensus | undefined;
+  #loaded = true;
+  /** Where the machine stands, and the entries after that, until Raft takes over. */
+  #base: Base = { index: 0, term: 0, membership: { voters: [], learners: [] } };
+  #entries: readonly Entry[] = [];
+  #checkpointIndex = 0;
+  readonly #proposals = new Proposals<Waiter>();
+  #awaitingIndex: { readonly index: number; readonly resolve: (applied: boolean) => void }[] = [];
+  readonly #checkpoints = new Serial();
+  #nextCheckpoint: Promise<void> | undefined;
+  #applying = false;
+  /** The term in which it takes commands; 0 if it does not. */
+  #leadingTerm = 0;
+  #stopped = false;
+
+  constructor(
+    private readonly setup: GroupSetup,
+    private readonly machine: Machine<Waiter>,
+  ) {
+    this.id = setup.store.id;
+  }
+
+  get store(): GroupStore {
+    return this.setup.store;
+  }
+
+  /** Undefined before `start`. */
+  get consensus(): Consensus | undefined {
+    return this.#consensus;
+  }
+
+  /** Whether it takes commands. */
+  get leading(): boolean {
+    return this.#leadingTerm !== 0;
+  }
+
+  get sound(): boolean {
+    return this.machine.sound && this.unreadablePaths.size === 0;
+  }
+
+  /** False if a file could not be read as it started, which leaves its machine with half a state. */
+  get loaded(): boolean {
+    return this.#loaded;
+  }
+
+  get hasGarbage(): boolean {
+    return this.#loaded && this.machine.hasGarbage;
+  }
+
+  get stopped(): boolean {
+    return this.#stopped;
+  }
+
+  get appliedIndex(): number {
+    return this.#consensus?.raft.appliedIndex ?? this.#base.index;
+  }
+
+  /** Of commands given and not yet applied. */
+  get pendingBytes(): number {
+    return this.#proposals.bytes;
+  }
+
+  get needsCheckpoint(): boolean {
+    return this.#checkpointIndex < this.appliedIndex || this.hasGarbage || this.store.unsaved.size > 0;
+  }
+
+  get hasUnapplied(): boolean {
+    return (this.#consensus?.savedIndex ?? 0) > this.appliedIndex && this.unapplied().length > 0;
+  }
+
+  get unappliedBytes(): number {
+    return this.unapplied().reduce((sum, { data }) => sum + data.length, 0);
+  }
+
+  unapplied(): readonly Entry[] {
+    return this.#consensus?.raft.entriesAfter(this.appliedIndex) ?? this.#entries;
+  }
+
+  /**
+   * Takes up the checkpoint and the log after it. With no other replica, all of the log is committed and damage
+   * has to be made the best of. With others, it keeps what is whole and is marked to be sent the rest.
+   */
+  async recover(log: RecoveredLog, alone: boolean): Promise<void> {
+    const { store, self } = this.setup;
+    this.#base = store.base ?? { index: 0, term: 0, membership: store.founders };
+    this.#checkpointIndex = this.#base.index;
+    try {
+      await this.machine.load(store.records, alone);
+    } catch (error) {
+      if (alone || !(error instanceof FileAccessError)) throw error;
+      this.#loaded = false;
+      this.unreadablePaths.add(error.path);
+      watchFile(store.store.context, error);
+    }
+    const { index, term } = log.entries.at(-1) ?? this.#base;
+    if (alone) {
+      await this.machine.replay(log);
+      if (store.repair !== undefined) await store.saveRepair(undefined);
+      // A salvage changes the state as an entry would, and a checkpoint must not take it for the same state.
+      this.#base = {
+        index: isWhole(log) ? index : index + 1,
+        term,
+        membership: { voters: [self], learners: [] },
+      };
+      return;
+    }
+    this.#entries = log.entries.slice(0, log.intactCount);
+    const { repair } = store;
+    if (isWhole(log) || repair === "amnesia") return;
+    if (log.openEnded) await store.saveRepair("amnesia");
+    else if (repair === undefined || !isAtLeast(repair.reached, { index, term }))
+      await store.saveRepair({ reached: { index, term } });
+  }
+
+  start(): void {
+    if (this.#stopped) return;
+    this.#consensus = new Consensus(this.setup, this, this.#base, this.#entries);
+    this.#entries = [];
+    if (!this.#consensus.hasPeers) this.machine.onStartingAlone?.();
+    if (this.store.files !== undefined) this.setup.checkpointer.add(this);
+    this.#consensus.start();
+  }
+
+  /** It stops serving and applying, until it is replaced from another replica or `resume` is called. */
+  noteUnreadable(path: string): void {
+    this.unreadablePaths.add(path);
+    this.#consensus?.drive(() => {});
+    this.#consensus?.yieldIfReluctant();
+  }
+
+  /** Its files can be read again. */
+  resume(): void {
+    assert(this.#loaded, "only a whole state is resumed");
+    this.unreadablePaths.clear();
+    this.#consensus?.drive(() => {});
+  }
+
+  /** Gives the writer to put one command in, at once. Only while `leading`. It stands for `count` of them. */
+  command(waiter: Waiter, count = 1): ByteWriter {
+    assert(this.leading, "only a leader is given commands");
+    const { log, store } = this.store;
+    if ((this.#proposals.open?.writer.length ?? 0) >= store.context.tuning.entryBytes) this.#propose();
+    let { open } = this.#proposals;
+    if (open === undefined) {
+      open = this.#proposals.begin(store.context.platform.clock.monotonicMs());
+      log.wake(this.#consensus!);
+    }
+    log.noteCommand?.();
+    open.waiters.push(waiter);
+    open.count += count;
+    return open.writer;
+  }
+
+  /** Has the checkpoints from here on give back more room than they otherwise would. */
+  squeeze(): void {
+    if (this.#loaded && this.sound) this.machine.squeeze?.();
+  }
+
+  /** The node is about to stop. */
+  noteStopping(): void {
+    this.machine.onStopping?.();
+  }
+
+  /** Resolves once every command given so far has been applied or given up; undefined if that is so already. */
+  drained(): Promise<void> | undefined {
+    const { newest } = this.#proposals;
+    return newest && new Promise((resolve) => newest.barriers.push(resolve));
+  }
+
+  /** Whether, with every command given so far applied, it is still the leader that a majority knows. */
+  barrier(): boolean | Promise<boolean> {
+    const term = this.#leadingTerm;
+    const drained = this.drained();
+    if (term === 0 || (drained === undefined && !this.#consensus!.hasPeers)) return term !== 0;
+    const confirmed = this.#consensus!.readIndex().then(
+      (index) => index !== undefined && this.whenApplied(index),
+    );
+    return Promise.all([confirmed, drained]).then(([ok]) => ok && this.#leadingTerm === term);
+  }
+
+  /** False if it stops, or stops leading, first. */
+  whenApplied(index: number): boolean | Promise<boolean> {
+    if (index <= this.appliedIndex || this.#stopped) return !this.#stopped;
+    return new Promise((resolve) => this.#awaitingIndex.push({ index, resolve }));
+  }
+
+  collect(): void {
+    if (this.#propose()) this.#consensus!.drive(() => {});
+  }
+
+  onStep(): void {
+    const { raft } = this.#consensus!;
+    // Before applying, so that no proposal of a spell that has ended is matched to another leader's entry.
+    if (this.leading) this.#followLeadership();
+    this.#applyCommitted(raft);
+    this.#followLeadership();
+    this.onProgress();
+  }
+
+  carryForward(): void {
+    this.store.log.append(this.#consensus!, this.unapplied());
+  }
+
+  /** Resolves once a checkpoint holds everything applied so far. It rejects if there is no room for one. */
+  checkpoint(): Promise<void> {
+    if (this.store.files === undefined) return Promise.resolve();
+    return (this.#nextCheckpoint ??= this.#checkpoints.run(async () => {
+      this.#nextCheckpoint = undefined;
+      if (!this.needsCheckpoint || this.store.closed) return;
+      await this.machine.compact();
+      const base = this.appliedBase();
+      this.machine.freeze(this.store.unsaved);
+      await this.store.saveCheckpoint(base);
+      this.#checkpointIndex = base.index;
+      if (this.machine.hasGarbage) this.setup.checkpointer.noteApplied(this, true);
+    }));
+  }
+
+  appliedBase(): Base {
+    const raft = this.#consensus?.raft;
+    if (raft === undefined) return this.#base;
+    const index = raft.appliedIndex;
+    return { index, term: raft.termAt(index)!, membership: raft.membershipAt(index) };
+  }
+
+  /** Resolves once the checkpoints that have been asked for have ended. */
+  checkpointsIdle(): Promise<void> {
+    return this.#checkpoints.idle();
+  }
+
+  /** False if there is no room for a checkpoint, or a file is out of reach. */
+  async tryCheckpoint(): Promise<boolean> {
+    try {
+      await this.checkpoint();
+      return true;
+    } catch (error) {
+      const { faults, halt } = this.store.store.context;
+      if (isTransient(error)) faults.note(error);
+      else halt(error);
+      return false;
+    }
+  }
+
+  /** It applies nothing more, and gives up the commands that are waiting. It can still be checkpointed. */
+  stop(): void {
+    this.#stopped = true;
+    this.#consensus?.stop();
+    this.#followLeadership();
+    this.#endWaits(Infinity, false);
+  }
+
+  async close(): Promise<void> {
+    this.stop();
+    this.setup.checkpointer.remove(this);
+    await this.#checkpoints.run(() => this.store.close());
+  }
+
+  /** False if there is nothing to propose, or a hand-over is under way, which commands wait out. */
+  #propose(): boolean {
+    const { open } = this.#proposals;
+    const raft = this.#consensus?.raft;
+    if (open === undefined || raft?.takesProposals !== true) return false;
+    const { platform, tuning } = this.store.store.context;
+    const data = finishCommandBatch(open.writer, {
+      timeMicroseconds: Math.round((this.machine.closeBatch?.() ?? platform.clock.nowMs()) * 1000),
+      markIndex: raft.appliedIndex,
+      mark: this.machine.mark,
+      count: open.count,
+    });
+    this.#proposals.log(open, raft.propose(data)!, raft.term, 2 * tuning.entryBytes);
+    return true;
+  }
+
+  #applyCommitted(raft: Raft): void {
+    if (this.#applying) return;
+    const appliedBefore = raft.appliedIndex;
+    this.#applying = true;
+    let ready = true;
+    while (ready && !this.#stopped && this.sound) {
+      const entry = raft.nextCommitted();
+      if (entry === undefined) break;
+      ready = this.#apply(raft, entry);
+    }
+    this.#applying = !ready;
+    if (raft.appliedIndex === appliedBefore) return;
+    this.#endWaits(raft.appliedIndex, true);
+    this.setup.checkpointer.noteApplied(this, this.machine.hasGarbage);
+  }
+
+  /** False if the machine has something to do first, after which applying goes on. */
+  #apply(raft: Raft, entry: Entry): boolean {
+    const batch = entry.kind === "command" ? decodeCommandBatch(entry.data) : undefined;
+    const preparing = batch && this.machine.prepare(batch);
+    if (preparing !== undefined) {
+      const resume = (): void => this.#consensus!.drive(() => (this.#applying = false));
+      preparing.then(resume).catch(this.store.store.context.halt);
+      return false;
+    }
+    const proposal = this.#proposals.take(entry.index);
+    assert(proposal === undefined || proposal.term === entry.term, "a deposed leader has no proposals");
+    raft.applied(entry.index);
+    if (batch !== undefined) this.machine.apply(batch, proposal?.waiters);
+    if (proposal !== undefined) {
+      const { meters, platform } = this.store.store.context;
+      meters.commit.record(platform.clock.monotonicMs() - proposal.beganMs);
+      meters.commands += proposal.waiters.length;
+      for (const resolve of proposal.barriers) resolve();
+    }
+    this.#consensus!.keep(entry);
+    return true;
+  }
+
+  #endWaits(throughIndex: number, applied: boolean): void {
+    if (this.#awaitingIndex.length === 0) return;
+    for (const { index, resolve } of this.#awaitingIndex) if (index <= throughIndex) resolve(applied);
+    this.#awaitingIndex = this.#awaitingIndex.filter(({ index }) => index > throughIndex);
+  }
+
+  #followLeadership(): void {
+    const raft = this.#consensus?.raft;
+    const term = !this.#stopped && this.sound && raft?.ready === true ? raft.term : 0;
+    if (term === this.#leadingTerm) return;
+    if (this.leading) {
+      this.#leadingTerm = 0;
+      for (const { waiters, barriers } of this.#proposals.takeAll()) {
+        this.machine.abandon(waiters);
+        for (const resolve of barriers) resolve();
+      }
+      this.#endWaits(Infinity, false);
+      this.machine.onLeading(false);
+    }
+    this.#leadingTerm = term;
+    if (this.leading) this.machine.onLeading(true);
+  }
+}

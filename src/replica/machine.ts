@@ -1,0 +1,42 @@
+import type { RecordChanges } from "../store/group-files.js";
+import type { CommandBatch } from "./command-batch.js";
+import type { RecoveredLog } from "./recovered-log.js";
+
+/** What a group runs. A `Waiter` is whatever the machine needs in order to answer one command. */
+export interface Machine<Waiter> {
+  /** See `CommandBatch.mark`. */
+  readonly mark: number;
+  /** A checkpoint would give back enough disk space to be worth it. */
+  readonly hasGarbage: boolean;
+
+  /** False once its files are found damaged while other replicas exist. It is then replaced from one of them. */
+  readonly sound: boolean;
+
+  /** Takes up the last checkpoint. If it is `alone`, it makes the best of damage. */
+  load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void>;
+  /** Applies the log of a group's only replica, all of which is committed, as well as its damage allows. */
+  replay(log: RecoveredLog): Promise<void>;
+  /** By its own log it is the group's only member, though in a move the catalog may name another. */
+  onStartingAlone?(): void;
+
+  /** Room is short, so `hasGarbage` is to count what would otherwise not be worth rewriting. */
+  squeeze?(): void;
+  /** The node is about to stop, and waits for the commands that are given now. */
+  onStopping?(): void;
+
+  /** A batch is being proposed. Gives the time that it is to carry, in milliseconds, if that is not the wall time. */
+  closeBatch?(): number | undefined;
+  /** Anything that has to be done before the batch may be applied. It is asked again afterwards. */
+  prepare(batch: CommandBatch): Promise<void> | undefined;
+  /** There are waiters, one to a command, only on the replica that proposed the batch. */
+  apply(batch: CommandBatch, waiters: readonly Waiter[] | undefined): void;
+  /** These commands may or may not take effect, and this replica will not learn which. */
+  abandon(waiters: readonly Waiter[]): void;
+  /** The replica now leads and has applied all that came before; or it no longer leads. */
+  onLeading(leading: boolean): void;
+
+  /** Work that a checkpoint should include, and that may take its time. */
+  compact(): Promise<void>;
+  /** Describes what has changed since the last call, as of the last batch applied. */
+  freeze(changes: RecordChanges): void;
+}

@@ -1,0 +1,124 @@
+// A message as it lies in a log entry:   subject length (2), header length (2), payload length (4), then all three.
+// A block puts a stamp before each:      sequence (8), seconds (4), nanoseconds (4).
+import { type ByteReader, ByteWriter, UTF8_BYTES_PER_UNIT_MAX, wordsFor } from "../../support/bytes.js";
+import type { Content } from "../../support/headers.js";
+import type { StoredMessage } from "./stored-message.js";
+
+export const LENGTHS_BYTES = 8;
+export const STAMP_BYTES = 16;
+export const SUBJECT_BYTES_MAX = 0xffff;
+export const HEADER_BYTES_MAX = 0xffff;
+
+/** One message, described. Whoever passes it on reuses it, so it holds only until the call returns. */
+export class Row {
+  sequence = 0;
+  seconds = 0;
+  nanoseconds = 0;
+  /** Holds the subject at `subjectStart`. Where it holds the whole message, headers and payload follow. */
+  bytes: Buffer = Buffer.alloc(0);
+  subjectStart = 0;
+  subjectBytes = 0;
+  headerBytes = 0;
+  payloadBytes = 0;
+
+  get subjectEnd(): number {
+    return this.subjectStart + this.subjectBytes;
+  }
+
+  get end(): number {
+    return this.subjectEnd + this.headerBytes + this.payloadBytes;
+  }
+
+  /** Its size in a block. */
+  get recordBytes(): number {
+    return STAMP_BYTES + LENGTHS_BYTES + this.subjectBytes + this.headerBytes + this.payloadBytes;
+  }
+
+  /** Reads a message that has no stamp. */
+  readMessage(bytes: Buffer, at: number): void {
+    this.bytes = bytes;
+    const words = wordsFor(bytes);
+    this.subjectBytes = words.getUint16(at, true);
+    this.headerBytes = words.getUint16(at + 2, true);
+    this.payloadBytes = words.getUint32(at + 4, true);
+    this.subjectStart = at + LENGTHS_BYTES;
+  }
+
+  readRecord(bytes: Buffer, at: number): void {
+    this.sequence = bytes.readDoubleLE(at);
+    this.seconds = bytes.readUInt32LE(at + 8);
+    this.nanoseconds = bytes.readUInt32LE(at + 12);
+    this.readMessage(bytes, at + STAMP_BYTES);
+  }
+
+  /** For a row that was read from a whole message. */
+  writeRecord(writer: ByteWriter): void {
+    writeStamp(writer, this);
+    writer.raw(this.bytes, this.subjectStart - LENGTHS_BYTES, this.end);
+  }
+
+  toMessage(): StoredMessage {
+    const { sequence, seconds, nanoseconds, bytes, subjectEnd: start, end, headerBytes } = this;
+    const subject = bytes.toString("utf8", this.subjectStart, start);
+    return { sequence, seconds, nanoseconds, subject, bytes, start, end, headerBytes };
+  }
+}
+
+export function isStorableSubject(subject: string): boolean {
+  return (
+    subject.length * UTF8_BYTES_PER_UNIT_MAX <= SUBJECT_BYTES_MAX ||
+    Buffer.byteLength(subject) <= SUBJECT_BYTES_MAX
+  );
+}
+
+export function writeMessage(writer: ByteWriter, message: Content): void {
+  const { subject, bytes, start, end, headerBytes } = message;
+  const at = writer.skip(LENGTHS_BYTES);
+  const subjectBytes = writer.utf8(subject).length - at - LENGTHS_BYTES;
+  const { words } = writer.raw(bytes, start, end);
+  words.setUint16(at, subjectBytes, true);
+  words.setUint16(at + 2, headerBytes, true);
+  words.setUint32(at + 4, end - start - headerBytes, true);
+}
+
+function writeStamp(writer: ByteWriter, stamp: Pick<Row, "sequence" | "seconds" | "nanoseconds">): void {
+  const at = writer.skip(STAMP_BYTES);
+  const { words } = writer;
+  words.setFloat64(at, stamp.sequence, true);
+  words.setUint32(at + 8, stamp.seconds, true);
+  words.setUint32(at + 12, stamp.nanoseconds, true);
+}
+
+/** As it lies in a block. */
+export function writeStamped(writer: ByteWriter, message: StoredMessage): void {
+  writeStamp(writer, message);
+  writeMessage(writer, message);
+}
+
+/** Reads a message that has no stamp into the row, and moves past it. */
+export function readRow(reader: ByteReader, row = new Row()): Row {
+  row.readMessage(reader.buffer, reader.at);
+  reader.skip(row.end - reader.at);
+  return row;
+}
+
+/** Visits each record of a block in turn. */
+export function forEachRecord(records: Buffer, visit: (row: Row) => void): void {
+  const row = new Row();
+  for (let at = 0; at < records.length; at = row.end) {
+    row.readRecord(records, at);
+    visit(row);
+  }
+}
+
+export function rowOf(content: Content): Row {
+  const writer = new ByteWriter();
+  writeMessage(writer, content);
+  const row = new Row();
+  row.readMessage(writer.view(), 0);
+  return row;
+}
+
+export function subjectOf(row: Row): string {
+  return row.bytes.toString("utf8", row.subjectStart, row.subjectEnd);
+}

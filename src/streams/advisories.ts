@@ -1,0 +1,222 @@
+// The events that JetStream announces under $JS.EVENT. Nothing is built for a subject nobody hears.
+import type { Platform } from "../platform/platform.js";
+import type { Router } from "../routing/router.js";
+import type { Abandoned, Stream } from "./leader/stream.js";
+import { formatTime, msToNanoseconds, ZERO_TIME } from "../support/time.js";
+import { stringify } from "./api/json.js";
+import { randomName } from "./api/random-name.js";
+
+const ID_LENGTH = 22;
+
+/** One delivery of one message. */
+export type AdvisedDelivery = Pick<Abandoned, "sequence" | "consumerSequence" | "deliveryCount">;
+
+type Owner = Pick<Stream, "account" | "config">;
+
+export interface ApiAudit {
+  readonly server: string;
+  readonly account: string;
+  readonly subject: string;
+  readonly request: Buffer;
+  readonly response: string;
+}
+
+/** One account's advisories. Streams and consumers are given by name. */
+export class Advisories {
+  readonly #platform: Platform;
+  readonly #router: Router;
+
+  constructor(options: { platform: Platform; router: Router }) {
+    this.#platform = options.platform;
+    this.#router = options.router;
+  }
+
+  streamCreated(stream: string): void {
+    this.#announce(`STREAM.CREATED.${stream}`, "stream_action", () => ({ stream, action: "create" }));
+  }
+
+  streamUpdated(stream: string): void {
+    this.#announce(`STREAM.UPDATED.${stream}`, "stream_action", () => ({ stream, action: "modify" }));
+  }
+
+  streamDeleted(stream: string): void {
+    this.#announce(`STREAM.DELETED.${stream}`, "stream_action", () => ({ stream, action: "delete" }));
+  }
+
+  batchAbandoned(stream: string, batch: string, reason: string): void {
+    this.#announce(`STREAM.BATCH_ABANDONED.${stream}`, "stream_batch_abandoned", () => ({
+      stream,
+      batch,
+      reason,
+    }));
+  }
+
+  /** The protocol has no advisory for a consumer's update. */
+  consumerCreated(stream: string, consumer: string): void {
+    this.#aboutConsumer("CREATED", "consumer_action", stream, consumer, () => ({ action: "create" }));
+  }
+
+  consumerDeleted(stream: string, consumer: string): void {
+    this.#aboutConsumer("DELETED", "consumer_action", stream, consumer, () => ({ action: "delete" }));
+  }
+
+  /** A pause began, or ended if `until` is undefined or past. */
+  consumerPause(stream: string, consumer: string, until: bigint | undefined): void {
+    this.#aboutConsumer("PAUSE", "consumer_pause", stream, consumer, () => ({
+      paused: until !== undefined && until > this.#now(),
+      pause_until: until === undefined ? ZERO_TIME : formatTime(until),
+    }));
+  }
+
+  /** Holdfast's own: work is waiting, and the consumer has made no progress. */
+  consumerStuck(stream: string, consumer: string, why: { status: string; detail: string }): void {
+    this.#aboutConsumer("STUCK", "consumer_stuck", stream, consumer, () => why);
+  }
+
+  consumerPinned({ account, config }: Owner, consumer: string, group: string, id: string): void {
+    const fields = (): object => ({ account, group, pinned_id: id });
+    this.#aboutConsumer("PINNED", "consumer_group_pinned", config.name, consumer, fields);
+  }
+
+  consumerUnpinned({ account, config }: Owner, consumer: string, group: string, reason: string): void {
+    const fields = (): object => ({ account, group, reason });
+    this.#aboutConsumer("UNPINNED", "consumer_group_unpinned", config.name, consumer, fields);
+  }
+
+  ackSampled(stream: string, consumer: string, delivery: AdvisedDelivery, delay: bigint): void {
+    this.#publish(`$JS.EVENT.METRIC.CONSUMER.ACK.${stream}.${consumer}`, "metric.v1.consumer_ack", () => ({
+      stream,
+      consumer,
+      ...deliveryFields(delivery),
+      ack_time: delay,
+    }));
+  }
+
+  maxDeliveries(stream: string, consumer: string, delivery: AdvisedDelivery): void {
+    this.#aboutConsumer("MAX_DELIVERIES", "max_deliver", stream, consumer, () => ({
+      stream_seq: delivery.sequence,
+      deliveries: delivery.deliveryCount,
+    }));
+  }
+
+  terminated(
+    stream: string,
+    consumer: string,
+    delivery: AdvisedDelivery & { readonly reason: string },
+  ): void {
+    this.#aboutConsumer("MSG_TERMINATED", "terminated", stream, consumer, () => ({
+      ...deliveryFields(delivery),
+      reason: delivery.reason || undefined,
+    }));
+  }
+
+  nak(stream: string, consumer: string, delivery: AdvisedDelivery): void {
+    this.#aboutConsumer("MSG_NAKED", "nak", stream, consumer, () => deliveryFields(delivery));
+  }
+
+  snapshotCreated(stream: string, account: string, state: unknown): void {
+    const fields = (): object => ({ stream, state, client: { acc: account } });
+    this.#announce(`STREAM.SNAPSHOT_CREATE.${stream}`, "snapshot_create", fields);
+  }
+
+  snapshotCompleted(stream: string, account: string, started: bigint): void {
+    const fields = (): object => ({ stream, ...this.#since(started), client: { acc: account } });
+    this.#announce(`STREAM.SNAPSHOT_COMPLETE.${stream}`, "snapshot_complete", fields);
+  }
+
+  restoreCreated(stream: string, account: string): void {
+    this.#announce(`STREAM.RESTORE_CREATE.${stream}`, "restore_create", () => ({
+      stream,
+      client: { acc: account },
+    }));
+  }
+
+  restoreCompleted(stream: string, account: string, started: bigint, bytes: number): void {
+    const fields = (): object => ({ stream, ...this.#since(started), bytes, client: { acc: account } });
+    this.#announce(`STREAM.RESTORE_COMPLETE.${stream}`, "restore_complete", fields);
+  }
+
+  streamLeaderElected(stream: string, election: () => object): void {
+    this.#announce(`STREAM.LEADER_ELECTED.${stream}`, "stream_leader_elected", () => ({
+      stream,
+      ...election(),
+    }));
+  }
+
+  consumerLeaderElected(stream: string, consumer: string, election: () => object): void {
+    this.#aboutConsumer("LEADER_ELECTED", "consumer_leader_elected", stream, consumer, election);
+  }
+
+  /** A stream's consumers are in its log, and so lose their quorum with it. */
+  quorumLost(stream: string, consumers: readonly string[], replicas: readonly object[]): void {
+    this.#announce(`STREAM.QUORUM_LOST.${stream}`, "stream_quorum_lost", () => ({ stream, replicas }));
+    for (const consumer of consumers)
+      this.#aboutConsumer("QUORUM_LOST", "consumer_quorum_lost", stream, consumer, () => ({ replicas }));
+  }
+
+  catalogLeaderElected(election: () => object): void {
+    this.#announce("DOMAIN.LEADER_ELECTED", "domain_leader_elected", election);
+  }
+
+  serverRemoved(server: string, cluster: string): void {
+    this.#announce("SERVER.REMOVED", "server_removed", () => ({ server, server_id: server, cluster }));
+  }
+
+  outOfSpace(server: string, cluster: string | undefined, stream: string): void {
+    const fields = (): object => ({ server, server_id: server, stream, cluster });
+    this.#announce("SERVER.OUT_OF_STORAGE", "server_out_of_space", fields);
+  }
+
+  apiLimitReached(server: string, dropped: number): void {
+    this.#announce("API.LIMIT_REACHED", "api_limit_reached", () => ({ server, dropped }));
+  }
+
+  apiAudit(audit: ApiAudit): void {
+    this.#announce("API", "api_audit", () => ({
+      server: audit.server,
+      client: { acc: audit.account },
+      subject: audit.subject,
+      request: audit.request.toString() || undefined,
+      response: audit.response,
+    }));
+  }
+
+  #aboutConsumer(event: string, type: string, stream: string, consumer: string, fields: () => object): void {
+    this.#announce(`CONSUMER.${event}.${stream}.${consumer}`, type, () => ({
+      stream,
+      consumer,
+      ...fields(),
+    }));
+  }
+
+  #announce(event: string, type: string, fields: () => object): void {
+    this.#publish(`$JS.EVENT.ADVISORY.${event}`, `advisory.v1.${type}`, fields);
+  }
+
+  #publish(subject: string, type: string, fields: () => object): void {
+    if (!this.#router.isHeard(subject)) return;
+    const advisory = {
+      type: `io.nats.jetstream.${type}`,
+      id: randomName(this.#platform.random, ID_LENGTH),
+      timestamp: formatTime(this.#now()),
+      ...fields(),
+    };
+    this.#router.send(subject, stringify(advisory));
+  }
+
+  #since(started: bigint): object {
+    return { start: formatTime(started), end: formatTime(this.#now()) };
+  }
+
+  #now(): bigint {
+    return msToNanoseconds(this.#platform.clock.nowMs());
+  }
+}
+
+function deliveryFields(delivery: AdvisedDelivery): object {
+  return {
+    consumer_seq: delivery.consumerSequence,
+    stream_seq: delivery.sequence,
+    deliveries: delivery.deliveryCount,
+  };
+}

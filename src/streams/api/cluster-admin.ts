@@ -1,0 +1,97 @@
+// The requests that move leaders and replicas.
+import { CATALOG_GROUP, type Cluster } from "../../node/directory.js";
+import { Refusal } from "../machine/refusal.js";
+import { nonEmpty } from "./compact.js";
+import { type Answer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./endpoint.js";
+import { asCatalogLeader, type Errand } from "./errand.js";
+import { BAD_REQUEST, CLUSTER_REQUIRED, CONSUMER_NOT_FOUND } from "./errors.js";
+import { parseRequest } from "./json.js";
+import { andThen } from "./maybe.js";
+import { peerRemoveRequest, serverRemoveRequest, stepDownRequest } from "./requests.js";
+
+type Wish = Parameters<Cluster["stepDown"]>[1];
+
+const NO_SUCCESSOR = new Refusal(400, 10005, "no replacement peer connected");
+
+export function stepDownStream(context: ApiContext, request: ApiRequest): Answer {
+  const { cluster } = context.directory;
+  if (!cluster) return CLUSTER_REQUIRED;
+  const stream = findStream(context, request.stream);
+  if (stream instanceof Refusal) return stream;
+  if (request.consumer !== "" && !stream.consumers.has(request.consumer)) return CONSUMER_NOT_FOUND;
+  const wish = wishOf(cluster, request);
+  if (wish instanceof Refusal) return wish;
+  // The reference reports success for a stream that has no other replica to hand over to.
+  const isAlone = cluster.report(stream.id)?.replicas.length === 0;
+  if (isAlone && !wish.preferred && !wish.tags) return { success: true };
+  return cluster.stepDown(stream.id, wish).then(successView);
+}
+
+export function stepDownCatalog(context: ApiContext, request: ApiRequest): Answer {
+  const { cluster } = context.directory;
+  const wish = cluster ? wishOf(cluster, request) : CLUSTER_REQUIRED;
+  if (wish instanceof Refusal) return wish;
+  return andThen(context.leaders.ask(context, CATALOG_GROUP, STEP_DOWN_CATALOG, wish), successView);
+}
+
+export function removePeer(context: ApiContext, request: ApiRequest): Answer {
+  if (!context.directory.cluster) return CLUSTER_REQUIRED;
+  const body = parseRequest(peerRemoveRequest, request.payload);
+  if (body instanceof Refusal) return body;
+  if (body.peer === "") return BAD_REQUEST;
+  const removal = { stream: request.stream, node: body.peer };
+  return andThen(context.leaders.ask(context, CATALOG_GROUP, REMOVE_PEER, removal), successView);
+}
+
+export async function removeServer(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
+  const body = parseRequest(serverRemoveRequest, request.payload);
+  if (body instanceof Refusal) return body;
+  // A node's id, wherever the API shows one, is its name.
+  const node = body.peer_id || body.peer;
+  if (node === "") return BAD_REQUEST;
+  return successView(await context.leaders.ask(context, CATALOG_GROUP, REMOVE_SERVER, node));
+}
+
+export const STEP_DOWN_CATALOG = clusterErrand<Wish>("stepDownCatalog", (cluster, wish) =>
+  cluster.stepDown(CATALOG_GROUP, wish),
+);
+
+export const REMOVE_PEER = clusterErrand<{ stream: string; node: string }>(
+  "removePeer",
+  async (cluster, { stream, node }, context) => {
+    const definition = findDefinition(context, stream);
+    return definition instanceof Refusal ? definition : cluster.removePeer(definition.id, node);
+  },
+);
+
+export const REMOVE_SERVER = clusterErrand<string>("removeServer", async (cluster, node, context) => {
+  const removed = await cluster.removeServer(node);
+  if (removed === true) context.advisories.serverRemoved(node, cluster.mesh.clusterName);
+  return removed;
+});
+
+function clusterErrand<Input>(
+  name: string,
+  change: (cluster: Cluster, input: Input, context: ApiContext) => Promise<true | Refusal>,
+): Errand<Input, true> {
+  return {
+    name,
+    effect: "change",
+    run(context, input) {
+      const { cluster } = context.directory;
+      return cluster ? asCatalogLeader(context, () => change(cluster, input, context)) : CLUSTER_REQUIRED;
+    },
+  };
+}
+
+function wishOf(cluster: Cluster, request: ApiRequest): Wish | Refusal {
+  const body = parseRequest(stepDownRequest, request.payload);
+  if (body instanceof Refusal) return body;
+  const { placement } = body;
+  if (placement?.cluster && placement.cluster !== cluster.mesh.clusterName) return NO_SUCCESSOR;
+  return { preferred: placement?.preferred || undefined, tags: nonEmpty(placement?.tags ?? []) };
+}
+
+function successView(outcome: true | Refusal): object | Refusal {
+  return outcome === true ? { success: true } : outcome;
+}

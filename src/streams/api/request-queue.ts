@@ -1,0 +1,114 @@
+import type { Endpoint } from "../../routing/message.js";
+import type { MaybePromise } from "../leader/stream.js";
+import { Queue } from "../../support/queue.js";
+
+/** Charged for each request beside its payload, so that one limit bounds their number too. */
+const REQUEST_OVERHEAD_BYTES = 1024;
+/** A client with this much unanswered is not read from until it has less, so it cannot crowd others out. */
+const CLIENT_BYTES_MAX = 4 * 1024 * 1024;
+const TOTAL_BYTES_MAX = 128 * 1024 * 1024;
+
+export interface Job {
+  readonly payloadBytes: number;
+  /** Whether the client's later jobs wait until this one has finished. */
+  readonly exclusive: boolean;
+  /** Whether it waits until the client's earlier jobs have finished, and not only started. */
+  readonly fenced?: boolean;
+  /** It does not start before this resolves, and nor do the client's later jobs. */
+  after?: Promise<unknown>;
+  /** Neither throws nor rejects. */
+  run(): MaybePromise<void>;
+}
+
+/** One client's unanswered requests. */
+interface Lane {
+  readonly client: Endpoint;
+  readonly waiting: Queue<Job>;
+  bytes: number;
+  running: number;
+  blocked: boolean;
+  resumeReads: (() => void) | undefined;
+}
+
+/** Starts each client's requests in the order sent. Clients do not wait for one another. */
+export class RequestQueue {
+  readonly #lanes = new Map<Endpoint, Lane>();
+  #bytes = 0;
+
+  /** False if the server has too many requests in hand to take this one. */
+  submit(client: Endpoint, job: Job): boolean {
+    if (this.#bytes + costOf(job) > TOTAL_BYTES_MAX) return false;
+    let lane = this.#lanes.get(client);
+    if (!lane) {
+      lane = { client, waiting: new Queue(), bytes: 0, running: 0, blocked: false, resumeReads: undefined };
+      this.#lanes.set(client, lane);
+    }
+    lane.waiting.push(job);
+    this.#charge(lane, costOf(job));
+    this.#advance(lane);
+    return true;
+  }
+
+  /** Drops the requests that have not started. */
+  close(): void {
+    for (const lane of this.#lanes.values()) lane.waiting.clear();
+  }
+
+  #advance(lane: Lane): void {
+    while (!lane.blocked) {
+      const job = lane.waiting.peek();
+      if (!job || (job.fenced && lane.running > 0)) break;
+      if (job.after) {
+        this.#defer(lane, job, job.after);
+        break;
+      }
+      lane.waiting.shift();
+      const running = job.run();
+      if (running instanceof Promise) {
+        lane.running++;
+        lane.blocked = job.exclusive;
+        void running.then(() => this.#finish(lane, job));
+      } else {
+        this.#charge(lane, -costOf(job));
+      }
+    }
+    if (lane.bytes === 0) this.#lanes.delete(lane.client);
+    this.#pace(lane);
+  }
+
+  #defer(lane: Lane, job: Job, until: Promise<unknown>): void {
+    const resume = (): void => {
+      job.after = undefined;
+      lane.blocked = false;
+      this.#advance(lane);
+    };
+    lane.blocked = true;
+    until.then(resume, resume);
+  }
+
+  #finish(lane: Lane, job: Job): void {
+    lane.running--;
+    if (job.exclusive) lane.blocked = false;
+    this.#charge(lane, -costOf(job));
+    this.#advance(lane);
+  }
+
+  #charge(lane: Lane, bytes: number): void {
+    lane.bytes += bytes;
+    this.#bytes += bytes;
+  }
+
+  #pace(lane: Lane): void {
+    if (lane.bytes >= CLIENT_BYTES_MAX) {
+      lane.resumeReads ??= lane.client.holdReads();
+      return;
+    }
+    const { resumeReads } = lane;
+    lane.resumeReads = undefined;
+    resumeReads?.();
+  }
+}
+
+function costOf(job: Job): number {
+  return job.payloadBytes + REQUEST_OVERHEAD_BYTES;
+}

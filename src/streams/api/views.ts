@@ -1,0 +1,176 @@
+// Streams and consumers as responses show them. A field that is undefined is left out.
+import type { StreamDefinition } from "../../node/definition.js";
+import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
+import type { Consumer, Loss, Position, Stream, StreamState } from "../leader/stream.js";
+import { clampDuration, formatTime, msToNanoseconds, ZERO_TIME } from "../../support/time.js";
+import { copyingView } from "../features/mirrors/views.js";
+import { clusterView } from "./cluster-view.js";
+import type { ApiContext, ConsumerActivity } from "./endpoint.js";
+import { shownMetadata } from "./metadata.js";
+import { publishingLevel } from "./publishing-config.js";
+
+/** The API lists lost sequences one by one, and a range of them may be vast. */
+const LOST_SEQUENCES_MAX = 10_000;
+const PAUSE_AND_PRIORITY_API_LEVEL = 1;
+const FLOW_CONTROL_API_LEVEL = 4;
+
+export type StreamView = Readonly<Record<"config" | "created" | "state" | "cluster" | "ts", unknown>>;
+
+export interface StateDetails {
+  readonly subjects?: ReadonlyMap<string, number>;
+  readonly deleted?: readonly number[];
+}
+
+export function streamView(context: ApiContext, stream: Stream, details: StateDetails = {}): StreamView {
+  return {
+    config: streamConfigView(stream.config),
+    created: formatTime(stream.created),
+    state: stateView(stream.state(), stream.consumers.size, details),
+    cluster: clusterView(context, stream.id),
+    ...context.mirrors.view(stream),
+    ts: formatTime(now(context)),
+  };
+}
+
+export function stateView(state: StreamState, consumerCount: number, details: StateDetails = {}): object {
+  return {
+    messages: state.messages,
+    bytes: state.bytes,
+    first_seq: state.firstSequence,
+    first_ts: timeView(state.firstTime) ?? ZERO_TIME,
+    last_seq: state.lastSequence,
+    last_ts: timeView(state.lastTime) ?? ZERO_TIME,
+    num_subjects: state.subjects || undefined,
+    subjects: details.subjects,
+    num_deleted: state.deleted || undefined,
+    deleted: details.deleted,
+    lost: state.lost && lossView(state.lost),
+    consumer_count: consumerCount,
+  };
+}
+
+/** For a stream that has just been created or updated, and has no leader to tell its state. */
+export function definitionView(context: ApiContext, { config, created }: StreamDefinition): object {
+  return {
+    config: streamConfigView(config),
+    created: formatTime(created),
+    state: {
+      messages: 0,
+      bytes: 0,
+      first_seq: 0,
+      first_ts: ZERO_TIME,
+      last_seq: 0,
+      last_ts: ZERO_TIME,
+      consumer_count: 0,
+    },
+    cluster: { name: context.directory.cluster?.mesh.clusterName },
+    ts: formatTime(now(context)),
+  };
+}
+
+export function consumerView(context: ApiContext, stream: Stream, consumer: Consumer): object {
+  const activity = context.activity(stream, consumer);
+  const pauseRemaining = remainingPause(context, consumer.config);
+  return {
+    stream_name: stream.config.name,
+    name: consumer.config.name,
+    created: formatTime(consumer.created),
+    config: consumerConfigView(consumer.config),
+    ...progressView(consumer, context.sequenceBase(stream, consumer)),
+    num_waiting: activity.waitingPulls,
+    cluster: clusterView(context, stream.id),
+    push_bound: activity.pushBound || undefined,
+    paused: pauseRemaining !== undefined || undefined,
+    pause_remaining: pauseRemaining,
+    priority_groups: priorityGroupsView(consumer.config, activity),
+    ts: formatTime(now(context)),
+  };
+}
+
+export function progressView(consumer: Consumer, sequenceBase = 0): object {
+  const { delivered, ackFloor, redeliveredCount } = consumer.progress();
+  return {
+    delivered: positionView(delivered, sequenceBase),
+    ack_floor: positionView(ackFloor, sequenceBase),
+    num_ack_pending: consumer.ackPendingCount,
+    num_redelivered: redeliveredCount,
+    num_pending: consumer.pendingCount,
+  };
+}
+
+export function pauseView(context: ApiContext, config: ConsumerConfig): object {
+  const remaining = remainingPause(context, config);
+  return {
+    paused: remaining !== undefined,
+    pause_until: timeView(config.pause_until) ?? ZERO_TIME,
+    pause_remaining: remaining,
+  };
+}
+
+export function streamConfigView(config: StreamConfig): object {
+  return {
+    ...config,
+    compression: config.compression ?? "none",
+    subjects: config.subjects.length > 0 ? config.subjects : undefined,
+    duplicate_window: config.duplicate_window || undefined,
+    ...copyingView(config),
+    consumer_limits: config.consumer_limits ?? {},
+    allow_msg_ttl: config.allow_msg_ttl ?? false,
+    metadata: shownMetadata(config.metadata, publishingLevel(config)),
+  };
+}
+
+export function consumerConfigView(config: ConsumerConfig): object {
+  return {
+    ...config,
+    opt_start_time: timeView(config.opt_start_time),
+    pause_until: timeView(config.pause_until),
+    metadata: shownMetadata(
+      config.metadata,
+      config.ack_policy === "flow_control"
+        ? FLOW_CONTROL_API_LEVEL
+        : (config.pause_until ?? config.priority_policy) === undefined
+          ? 0
+          : PAUSE_AND_PRIORITY_API_LEVEL,
+    ),
+  };
+}
+
+/** One pin covers all of a consumer's groups, so only the first is shown. */
+function priorityGroupsView(
+  { priority_groups }: ConsumerConfig,
+  { pinning }: ConsumerActivity,
+): object[] | undefined {
+  const pin = pinning?.pin;
+  const pinned_ts = pin ? formatTime(msToNanoseconds(pin.sinceMs)) : ZERO_TIME;
+  return priority_groups && [{ group: priority_groups[0], pinned_client_id: pin?.id, pinned_ts }];
+}
+
+function positionView(position: Position, sequenceBase: number): object {
+  return {
+    consumer_seq: sequenceBase + position.consumerSequence,
+    stream_seq: position.streamSequence,
+    last_active: timeView(position.lastActive),
+  };
+}
+
+function lossView(loss: Loss): object {
+  const msgs = [];
+  for (const [first, last] of loss.ranges) {
+    for (let lost = first; lost <= last && msgs.length < LOST_SEQUENCES_MAX; lost++) msgs.push(lost);
+  }
+  return { msgs, bytes: loss.bytes };
+}
+
+function remainingPause(context: ApiContext, config: ConsumerConfig): bigint | undefined {
+  const remaining = (config.pause_until ?? 0n) - now(context);
+  return remaining > 0n ? clampDuration(remaining) : undefined;
+}
+
+function timeView(time: bigint | undefined): string | undefined {
+  return time === undefined ? undefined : formatTime(time);
+}
+
+function now(context: ApiContext): bigint {
+  return msToNanoseconds(context.platform.clock.nowMs());
+}

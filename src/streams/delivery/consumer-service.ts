@@ -1,0 +1,270 @@
+// Serves one consumer. Every delivery starts in `advance`, which looks at the present state and remembers
+// nothing, so a consumer cannot stick as long as each thing that can hold it up also wakes it:
+//
+//   caught_up, ack_limit           the stream, through `onConsumerReady`
+//   backing_off, subject_blocked   the same
+//   paused                         the pause timer, or a change of configuration
+//   no_subscriber                  a pull, or a subscription to the deliver subject
+//   flow_control                   the client's answer, or a new subscriber
+//   below_threshold                the stream, or a pull with lower thresholds
+//   pinned_elsewhere               a pull from the pinned client, or the end of its pin
+//   grants in flight               the dispatcher, as each is read and as it is sent
+//   a congested connection         the dispatcher, when it drains or closes
+//   rate_limited, replay pace      their timers
+//   failing grants                 the same
+import type { Clock, Timer } from "../../platform/clock.js";
+import { Refusal } from "../machine/refusal.js";
+import type { Ack, Consumer, Grant } from "../leader/stream.js";
+import { AckSubjects } from "./ack-format.js";
+import { AckReader } from "./ack-reader.js";
+import { Dispatcher, type DispatcherHost } from "./dispatcher.js";
+import { type ConsumerStatus, explain, type Explanation, type Hindrance } from "./explanation.js";
+import { Inactivity } from "./inactivity.js";
+import {
+  type Activity,
+  type DeliveryContext,
+  listen,
+  type Outlet,
+  type OutletHost,
+  payloadText,
+  type Standstill,
+  type StopCause,
+} from "./outlet.js";
+import { PauseTimer } from "./pause-timer.js";
+import { PullOutlet } from "./pull-outlet.js";
+import { PushOutlet } from "./push-outlet.js";
+import { Replay } from "./replay.js";
+import { STALL_MS, StallWatch } from "./stall.js";
+
+/** A stream that cannot record deliveries grants nothing. After this many in a row, it is asked less often. */
+const FAILED_GRANTS_MAX = 8;
+const FAILED_GRANT_RETRY_MS = 100;
+
+/** What the user asked for, and so no stall. */
+const INTENDED = new Set<ConsumerStatus>(["caught_up", "paused", "replaying", "rate_limited"]);
+
+export class ConsumerService implements OutletHost, DispatcherHost {
+  readonly context: DeliveryContext;
+  readonly consumer: Consumer;
+  readonly sequenceBase: number;
+  readonly ackSubjects: AckSubjects;
+  readonly dispatcher: Dispatcher;
+  readonly inactivity: Inactivity;
+  readonly #clock: Clock;
+  readonly #outlet: Outlet;
+  readonly #stall: StallWatch;
+  readonly #acks: AckReader;
+  readonly #pause: PauseTimer;
+  readonly #stopListening: readonly (() => void)[];
+  #replay: Replay | undefined;
+  #retryTimer: Timer | undefined;
+  #failedGrants = 0;
+  /** Orders of mirrors and sources that are being served from it. */
+  #attendants = 0;
+  #waking = false;
+  #stopped = false;
+
+  constructor(context: DeliveryContext, consumer: Consumer) {
+    const { platform, router, stream } = context;
+    const { name, deliver_subject } = consumer.config;
+    this.context = context;
+    this.consumer = consumer;
+    this.#clock = platform.clock;
+    this.sequenceBase = context.heirs?.sequenceBases.get(consumer.config) ?? 0;
+    this.ackSubjects = new AckSubjects(stream.config.name, name, this.sequenceBase);
+    this.dispatcher = new Dispatcher(this);
+    // Whoever held the unacknowledged messages may have lost them with the last leader.
+    this.dispatcher.rewind();
+    this.inactivity = new Inactivity({
+      clock: platform.clock,
+      consumer,
+      isInUse: () =>
+        this.activity().waitingPulls > 0 || (consumer.outbox?.size ?? 0) > 0 || router.hasSilentClients,
+      onInactive: () => void this.#deleteAsInactive(),
+    });
+    this.#stall = new StallWatch(platform.clock, () => this.#announceStall());
+    this.#pause = new PauseTimer(platform.clock, consumer, () => this.#onPauseEnded());
+    this.#acks = new AckReader(this, {
+      acknowledge: (ack, onStored) => this.#acknowledge(ack, onStored),
+      pull: (message, request) => this.#outlet.pull(message, request),
+    });
+    this.#configureExtras();
+    this.#outlet = deliver_subject === undefined ? new PullOutlet(this) : new PushOutlet(this);
+    this.#stopListening = [
+      // Without a listener, a client that waits for an ack's confirmation is told that nobody responds.
+      ...(consumer.config.ack_policy === "none"
+        ? []
+        : [listen(router, this.ackSubjects.filter, (message) => this.#acks.read(message))]),
+      listen(router, `$JS.API.CONSUMER.MSG.NEXT.${stream.config.name}.${name}`, (message) => {
+        if (message.reply !== "") this.#outlet.pull(message, payloadText(message));
+      }),
+    ];
+    this.#pause.configure();
+    this.#watchForStall(this.#clock.nowMs());
+  }
+
+  /** Why it is not delivering; undefined if it is. This is the decision itself, and not a report on it. */
+  standstill(nowMs: number): Standstill | undefined {
+    return this.consumer.obstacle(nowMs) ?? this.#outlet.obstacle();
+  }
+
+  get stalled(): boolean {
+    return this.#stall.stalled;
+  }
+
+  status(): ConsumerStatus {
+    // Pulls whose clients have gone are dropped only when they are looked at.
+    this.#outlet.activity();
+    return this.#cause(this.#clock.nowMs()) ?? "flowing";
+  }
+
+  explain(): Explanation {
+    const status = this.status();
+    return explain(this.consumer, this.activity(), status, this.#clock.nowMs());
+  }
+
+  advance(): void {
+    if (this.#stopped) return;
+    const nowMs = this.#clock.nowMs();
+    const standstill = this.standstill(nowMs);
+    this.consumer.awaitsPull = standstill === "no_subscriber" && this.#outlet instanceof PullOutlet;
+    if (standstill === undefined && !this.#retryTimer && !this.dispatcher.awaitsDisk) {
+      const allowed = Math.min(this.consumer.available(nowMs), this.#replay?.allowance() ?? Infinity);
+      if (allowed > this.dispatcher.reserved) this.#outlet.serve(allowed - this.dispatcher.reserved);
+    }
+    // The wall clock can step back into a pause that had ended.
+    if (standstill === "paused") this.#pause.awaitEnd();
+    this.#outlet.settle?.(standstill);
+    this.#watchForStall(nowMs);
+  }
+
+  wake(): void {
+    if (this.#waking) return;
+    this.#waking = true;
+    this.#clock.defer(this.#onWake);
+  }
+
+  readonly #onWake = (): void => {
+    this.#waking = false;
+    this.advance();
+  };
+
+  onGranted({ deliveries, nextTooLarge, passedCount }: Grant): void {
+    // The same messages going round again are no progress. First deliveries come last in a grant.
+    if (deliveries.at(-1)?.deliveryCount === 1) this.#stall.progressed();
+    if (deliveries.length > 0 || nextTooLarge || passedCount > 0) this.#failedGrants = 0;
+    else if (this.consumer.available(this.#clock.nowMs()) > 0) this.#failedGrants++;
+    if (this.#failedGrants < FAILED_GRANTS_MAX) return;
+    this.#retryTimer ??= this.#clock.after(FAILED_GRANT_RETRY_MS, () => {
+      this.#retryTimer = undefined;
+      this.advance();
+    });
+  }
+
+  configure(): void {
+    this.#outlet.configure?.();
+    this.#configureExtras();
+    this.inactivity.configure();
+    this.#pause.configure();
+    this.wake();
+  }
+
+  activity(): Activity {
+    const activity = this.#outlet.activity();
+    return this.#attendants > 0 ? { ...activity, pushBound: true } : activity;
+  }
+
+  /** A mirror or a source takes its deliveries without a subscription, and counts as one until the result is called. */
+  attend(): () => void {
+    this.#attendants++;
+    this.#stall.progressed();
+    this.inactivity.suspend();
+    return () => {
+      this.#attendants--;
+      if (!this.#stopped && !this.activity().pushBound) this.inactivity.restart();
+    };
+  }
+
+  waitingInboxes(): string[] {
+    return this.#outlet.waitingInboxes?.() ?? [];
+  }
+
+  stop(cause: StopCause): void {
+    this.#stopped = true;
+    this.consumer.awaitsPull = false;
+    for (const stopListening of this.#stopListening) stopListening();
+    this.dispatcher.stop();
+    this.#outlet.stop(cause);
+    this.inactivity.suspend();
+    this.#replay?.stop();
+    this.#stall.rest();
+    this.#pause.cancel();
+    this.#retryTimer?.cancel();
+  }
+
+  #configureExtras(): void {
+    const { context, consumer } = this;
+    this.#acks.configure();
+    if (consumer.config.replay_policy !== "original" || this.#replay?.resetCount === consumer.resetCount)
+      return;
+    this.#replay?.stop();
+    this.#replay = new Replay(context, consumer, () => this.wake());
+  }
+
+  /** Dead letters that cannot leave come first: they stop no delivery at once, so nothing else would show them. */
+  #cause(nowMs: number): Standstill | Hindrance | undefined {
+    const { outbox } = this.consumer;
+    if (outbox?.failure !== undefined && outbox.size > 0) return "dead_letter_blocked";
+    if (this.dispatcher.awaitsDisk) return "unreadable";
+    const standstill = this.standstill(nowMs);
+    if (standstill !== undefined) return standstill;
+    if (this.#failedGrants >= FAILED_GRANTS_MAX) return "not_recording";
+    if (this.#replay?.isWaiting) return "replaying";
+    return this.dispatcher.isCongested ? "slow_subscriber" : undefined;
+  }
+
+  /** A delay with nothing behind it is also what the user asked for. */
+  #watchForStall(nowMs: number): void {
+    const cause = this.#cause(nowMs);
+    if (cause === undefined) return;
+    const isBare = cause === "backing_off" && this.consumer.pendingCount === 0;
+    if (isBare || INTENDED.has(cause)) this.#stall.rest();
+    else this.#stall.heldUp();
+  }
+
+  #announceStall(): void {
+    const { stream, advisories, logger } = this.context;
+    const { name } = this.consumer.config;
+    const explanation = this.explain();
+    advisories.consumerStuck(stream.config.name, name, explanation);
+    logger.warn(
+      `Consumer ${stream.config.name} > ${name} has made no progress for ${STALL_MS / 1000} s: ${explanation.status}. ${explanation.detail}`,
+    );
+  }
+
+  #acknowledge(ack: Ack, onStored: (() => void) | undefined): void {
+    this.inactivity.touch();
+    if (ack.kind !== "nak") this.#stall.progressed();
+    this.dispatcher.noteAck();
+    this.context.stream.acknowledge(this.consumer, ack, onStored);
+  }
+
+  #onPauseEnded(): void {
+    const { name, pause_until } = this.consumer.config;
+    this.context.advisories.consumerPause(this.context.stream.config.name, name, pause_until);
+    this.advance();
+  }
+
+  async #deleteAsInactive(): Promise<void> {
+    const { stream, advisories, logger } = this.context;
+    const { name } = this.consumer.config;
+    const outcome = await stream.deleteConsumer(this.consumer);
+    if (outcome === true) advisories.consumerDeleted(stream.config.name, name);
+    if (outcome instanceof Refusal && !this.#stopped) {
+      logger.warn(
+        `Could not delete inactive consumer ${stream.config.name} > ${name}: ${outcome.description}`,
+      );
+      this.inactivity.configure();
+    }
+  }
+}

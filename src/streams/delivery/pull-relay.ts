@@ -1,0 +1,185 @@
+// Looks after the pulls of this node's clients while leaders change. A leader that dies tells nobody, and a
+// pull that finds no leader would be lost, so either would leave a client idle until it missed its heartbeats.
+import type { Cluster, Directory } from "../../node/directory.js";
+import type { Clock, Timer } from "../../platform/clock.js";
+import type { Account } from "../../routing/account.js";
+import type { Message, Subscription } from "../../routing/message.js";
+import { type IsRevoked, requesterOf } from "../../routing/revocations.js";
+import type { Router } from "../../routing/router.js";
+import { LEADER_WAIT_MS } from "../api/leaders.js";
+import { payloadText } from "./outlet.js";
+import { glanceAtPullRequest } from "./pull-request.js";
+import { NO_RESPONDERS, sendLeadershipChange, sendStatus } from "./status.js";
+import { type RemotePull, RemotePulls } from "./remote-pulls.js";
+import type { Notice, Succession } from "./succession.js";
+
+const PULL_PREFIX = "$JS.API.CONSUMER.MSG.NEXT.";
+const HELD_MAX = 16_384;
+/** A leader that is still up tells its pulls itself, and has this long to say so. */
+const NOTICE_WAIT_MS = 250;
+/** A pull sent this long before a leader's notice may have reached it too late to be told. */
+const IN_FLIGHT_MS_MAX = 1000;
+/** Word of a new leader may come this long before its subscriptions, which travel in batches. */
+const SETTLE_MS = 100;
+/** How often a pull is tried again while a new leader has yet to serve its consumer. */
+const RETRY_MS = 20;
+
+export interface PullRelayOptions {
+  readonly clock: Clock;
+  readonly directory: Directory;
+  readonly cluster: Cluster;
+  readonly succession: Succession;
+}
+
+interface HeldPull {
+  readonly router: Router;
+  readonly message: Message;
+  readonly timer: Timer;
+}
+
+export class PullRelay {
+  readonly #clock: Clock;
+  readonly #directory: Directory;
+  readonly #cluster: Cluster;
+  readonly #succession: Succession;
+  readonly #remote: RemotePulls;
+  /** By group, the pulls that wait for it to have a leader. */
+  readonly #held = new Map<number, Set<HeldPull>>();
+  readonly #noticeTimers = new Map<number, Timer>();
+  /** By group, when its present leader became known. */
+  readonly #ledSinceMs = new Map<number, number>();
+  readonly #undo: (() => void)[];
+  #heldCount = 0;
+
+  constructor({ clock, directory, cluster, succession }: PullRelayOptions) {
+    this.#clock = clock;
+    this.#directory = directory;
+    this.#cluster = cluster;
+    this.#remote = new RemotePulls(clock);
+    this.#succession = succession;
+    this.#undo = [
+      cluster.watchLeaders((group) => this.#onLeader(group)),
+      cluster.mesh.watch({ onPeerDown: ({ name }) => this.#remote.takeSentTo(name).forEach(dismiss) }),
+    ];
+  }
+
+  serve(account: Account): void {
+    const subscription: Subscription = {
+      subject: `${PULL_PREFIX}*.*`,
+      queue: "",
+      endpoint: undefined,
+      deliver: (message) => this.#onPull(account, message),
+    };
+    account.router.subscribe(subscription);
+    this.#undo.push(() => account.router.unsubscribe(subscription));
+    this.#undo.push(
+      account.router.watchRevocations((isRevoked) => this.#dropHeld(account.router, isRevoked)),
+    );
+  }
+
+  onNotice(from: string, { group, inboxes }: Notice): void {
+    const told = new Set(inboxes);
+    const sinceMs = this.#clock.monotonicMs() - IN_FLIGHT_MS_MAX;
+    for (const pull of this.#remote.take(group, ({ leader = from }) => leader === from)) {
+      if (!told.has(pull.inbox) && pull.sentAtMs >= sinceMs) dismiss(pull);
+    }
+  }
+
+  close(): void {
+    for (const undo of this.#undo) undo();
+    for (const timer of this.#noticeTimers.values()) timer.cancel();
+    for (const pulls of this.#held.values()) for (const { timer } of pulls) timer.cancel();
+  }
+
+  /** True if it holds the pull. Otherwise it only looks on, and the client may learn that nobody responds. */
+  #onPull({ name, router }: Account, message: Message): boolean {
+    const { subject, reply } = message;
+    const [stream = "", consumer = ""] = subject.slice(PULL_PREFIX.length).split(".");
+    const group = this.#directory.definitions(name).get(stream)?.id;
+    if (group === undefined || reply === "") return false;
+    const isRouted = router.subscribers(subject).some((each) => each.subject === subject);
+    if (isRouted && this.#directory.streams(name).has(stream)) return false;
+    const request = glanceAtPullRequest(payloadText(message));
+    if (request === undefined) return false;
+
+    const leader = this.#cluster.leaderOf(group);
+    if (isRouted) {
+      this.#remote.add(group, { router, inbox: reply, leader, request });
+      return false;
+    }
+    if (leader === undefined) {
+      const waitMs = Math.min(LEADER_WAIT_MS, Math.max(request.expiresMs, 0));
+      return this.#hold(group, router, message, waitMs, () => dismiss({ router, inbox: reply, request }));
+    }
+    const isNew = this.#clock.monotonicMs() < (this.#ledSinceMs.get(group) ?? -Infinity) + SETTLE_MS;
+    const mayAppear = isNew || this.#succession.isPassingOn(group, consumer);
+    return mayAppear && this.#hold(group, router, message, RETRY_MS, resend);
+  }
+
+  #hold(
+    group: number,
+    router: Router,
+    original: Message,
+    waitMs: number,
+    then: (pull: HeldPull) => void,
+  ): boolean {
+    if (this.#heldCount >= HELD_MAX) return false;
+    const bytes = Buffer.from(payloadText(original));
+    const message = { ...original, bytes, start: 0, end: bytes.length, headerBytes: 0 };
+    const timer = this.#clock.after(waitMs, () => {
+      this.#release(group, pull);
+      then(pull);
+    });
+    const pull = { router, message, timer };
+    this.#held.set(group, (this.#held.get(group) ?? new Set<HeldPull>()).add(pull));
+    this.#heldCount++;
+    return true;
+  }
+
+  #release(group: number, pull: HeldPull): void {
+    const pulls = this.#held.get(group);
+    pull.timer.cancel();
+    if (pulls?.delete(pull)) this.#heldCount--;
+    if (pulls?.size === 0) this.#held.delete(group);
+  }
+
+  #dropHeld(router: Router, isRevoked: IsRevoked): void {
+    for (const [group, pulls] of this.#held)
+      for (const pull of pulls)
+        if (pull.router === router && isRevoked(requesterOf(pull.message))) this.#release(group, pull);
+  }
+
+  #onLeader(group: number): void {
+    if (this.#cluster.leaderOf(group) === undefined) this.#ledSinceMs.delete(group);
+    else this.#ledSinceMs.set(group, this.#clock.monotonicMs());
+    if (this.#held.has(group)) this.#clock.defer(() => this.#sendHeld(group));
+    if (!this.#remote.has(group) || this.#noticeTimers.has(group)) return;
+    const timer = this.#clock.after(NOTICE_WAIT_MS, () => {
+      this.#noticeTimers.delete(group);
+      const current = this.#cluster.leaderOf(group);
+      this.#remote.take(group, ({ leader }) => leader !== undefined && leader !== current).forEach(dismiss);
+    });
+    this.#noticeTimers.set(group, timer);
+  }
+
+  #sendHeld(group: number): void {
+    if (this.#cluster.leaderOf(group) === undefined) return;
+    // A copy, since a pull may be held again.
+    for (const pull of Array.from(this.#held.get(group) ?? [])) {
+      this.#release(group, pull);
+      resend(pull);
+    }
+  }
+}
+
+function resend({ router, message }: HeldPull): void {
+  if (!router.publish(message)) sendStatus(router, message.reply, NO_RESPONDERS);
+}
+
+/**
+ * How much of the pull was served is not known here. A client that is told too much asks for too much, which a new
+ * leader allows for.
+ */
+function dismiss({ router, inbox, request }: Pick<RemotePull, "router" | "inbox" | "request">): void {
+  sendLeadershipChange(router, inbox, request, request.batch, request.bytesMax);
+}

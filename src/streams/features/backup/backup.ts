@@ -1,0 +1,201 @@
+// Sends a stream's archive to a client, no faster than it acknowledges the chunks.
+import type { Timer } from "../../../platform/clock.js";
+import type { Requester } from "../../../routing/revocations.js";
+import { FileAccessError } from "../../../store/errors.js";
+import type { Capture, RecentId } from "./capture.js";
+import type { Stream } from "../../leader/stream.js";
+import type { ApiContext } from "../../api/endpoint.js";
+import { randomName } from "../../api/random-name.js";
+import { consumerConfigView, streamConfigView } from "../../api/views.js";
+import { listen } from "../../delivery/outlet.js";
+import { REVOKED, sendStatus, type Status } from "../../delivery/status.js";
+import { ArchiveWriter } from "./archive-writer.js";
+import { ArchiveError } from "./format.js";
+import { Intake } from "./intake.js";
+import { SILENCE_MS_MAX, type Transfer } from "./transfers.js";
+
+/**
+ * Clients subscribe only once they have the answer to their request. Until then a wildcard of theirs may match the
+ * subject and drop the chunks, so one is trusted only after this long.
+ */
+const INTEREST_WAIT_MS = 2000;
+
+const ID_RUN_BYTES = 64 * 1024;
+/** About what an id's sequence and time take. */
+const ID_OVERHEAD_BYTES = 32;
+
+const COMPLETE: Status = "204";
+const NO_INTEREST: Status = "408 No Interest";
+const NO_FLOW: Status = "408 No Flow Response";
+const INTERRUPTED: Status = "500 The stream was deleted or changed its leader during the backup";
+const UNREADABLE: Status =
+  "500 Some of the stream's messages cannot be read from the disk; see the server's log, and try again";
+const DAMAGED: Status = "500 Some of the stream's messages are damaged; see the server's log, and try again";
+const FAILED: Status = "500 The backup failed; see the server's log";
+
+export interface BackupOptions {
+  readonly requester: Requester | undefined;
+  readonly target: string;
+  readonly withConsumers: boolean;
+  readonly chunkBytes: number;
+  readonly windowChunks: number;
+}
+
+export class Backup implements Transfer {
+  readonly #capture: Capture;
+  readonly #writer: ArchiveWriter;
+  readonly #unsent = new Intake();
+  readonly #ackPrefix: string;
+  #sentCount = 0;
+  /** The numbers of chunks, oldest first. One that is lost on its way stays here, and ends the backup. */
+  readonly #unacknowledged = new Set<number>();
+  /** Why it cannot go on. */
+  #failure: Status | undefined;
+  #wake = (): void => {};
+
+  /** The archive holds the stream as it is during this call. */
+  constructor(
+    private readonly context: ApiContext,
+    readonly stream: Stream,
+    private readonly options: BackupOptions,
+  ) {
+    const { firstSequence, lastSequence, lastTime = 0n } = stream.state();
+    const config = streamConfigView(stream.config);
+    this.#capture = stream.capture();
+    const { feeds, lastId } = this.#capture;
+    this.#writer = new ArchiveWriter({ config, firstSequence, lastSequence, lastTime, lastId, feeds });
+    this.#ackPrefix = `$JS.SNAPSHOT.ACK.${stream.config.name}.${randomName(context.platform.random, 22)}`;
+  }
+
+  interrupt(): void {
+    this.#failure ??= INTERRUPTED;
+    this.#wake();
+  }
+
+  /** Gives whether the client has all of it. */
+  async run(): Promise<boolean> {
+    const { router, transfers } = this.context;
+    const { target, requester } = this.options;
+    const stopJudging = router.watchRevocations((isRevoked) => {
+      if (requester && isRevoked(requester)) this.#failure ??= REVOKED;
+      this.#wake();
+    });
+    const stopListening = listen(router, `${this.#ackPrefix}.>`, ({ subject }) => {
+      this.#unacknowledged.delete(Number(subject.slice(subject.lastIndexOf(".") + 1)));
+      this.#wake();
+    });
+    const stopWatching = router.watchInterest(target, () => this.#wake());
+    transfers.add(this);
+    try {
+      await this.#sendAll();
+    } catch (error) {
+      if (error instanceof FileAccessError) this.#failure ??= UNREADABLE;
+      else if (error instanceof ArchiveError) this.#failure ??= `500 ${error.message.replace(/\s+/g, " ")}`;
+      else {
+        this.#failure ??= FAILED;
+        throw error;
+      }
+    } finally {
+      transfers.remove(this);
+      stopJudging();
+      stopWatching();
+      stopListening();
+      this.#capture.messages.release();
+      sendStatus(router, target, this.#failure ?? COMPLETE);
+    }
+    return this.#failure === undefined;
+  }
+
+  async #sendAll(): Promise<void> {
+    const { router, platform } = this.context;
+    const { messages, consumers } = this.#capture;
+    const writer = this.#writer;
+    // Behind the answer to the request, for a client that subscribed first.
+    await new Promise<void>((resolve) => platform.clock.defer(resolve));
+    const { target } = this.options;
+    await this.#until(
+      () => router.subscribers(target).some(({ subject }) => subject === target),
+      INTEREST_WAIT_MS,
+    );
+    for (const ids of inRuns(this.#capture.ids)) {
+      if (this.#failure !== undefined) return;
+      writer.ids(ids);
+      await this.#sendChunks(this.options.chunkBytes);
+    }
+    while (!messages.done && this.#failure === undefined) {
+      if (!(await messages.readMore((row) => writer.row(row)))) this.#failure ??= DAMAGED;
+      await this.#sendChunks(this.options.chunkBytes);
+    }
+    for (const consumer of this.options.withConsumers ? consumers : []) {
+      if (this.#failure !== undefined) return;
+      writer.consumer({ ...consumer, config: consumerConfigView(consumer.config) });
+      await this.#sendChunks(this.options.chunkBytes);
+    }
+    writer.end();
+    await this.#sendChunks(1);
+    await this.#awaitAcknowledgements(0);
+  }
+
+  /** Until the oldest chunk that the client has not acknowledged is among the last `count` sent. */
+  async #awaitAcknowledgements(count: number): Promise<void> {
+    const { router } = this.context;
+    const hasInterest = (): boolean => router.hasInterest(this.options.target) || router.hasSilentClients;
+    for (const chunk of this.#unacknowledged) {
+      if (chunk > this.#sentCount - count || this.#failure !== undefined) return;
+      const isAcknowledged = (): boolean => !this.#unacknowledged.has(chunk);
+      await this.#until(() => isAcknowledged() || !hasInterest(), SILENCE_MS_MAX);
+      if (!isAcknowledged()) this.#failure ??= hasInterest() ? NO_FLOW : NO_INTEREST;
+    }
+  }
+
+  /** Sends for as long as `leastBytes` are ready. */
+  async #sendChunks(leastBytes: number): Promise<void> {
+    const { router } = this.context;
+    const { target, chunkBytes, windowChunks } = this.options;
+    this.#unsent.add(this.#writer.take());
+    while (this.#unsent.length >= leastBytes) {
+      await this.#awaitAcknowledgements(windowChunks - 1);
+      // The window that a client asks for may be more than `max_pending`.
+      await this.#until(() => this.#hasRoom(), SILENCE_MS_MAX);
+      if (this.#failure !== undefined) return;
+      const bytes = this.#unsent.take(Math.min(chunkBytes, this.#unsent.length))!;
+      const reply = `${this.#ackPrefix}.${bytes.length}.${++this.#sentCount}`;
+      this.#unacknowledged.add(this.#sentCount);
+      const chunk = { subject: target, reply, bytes, start: 0, end: bytes.length, headerBytes: 0 };
+      if (!router.publishTo(target, { ...chunk, origin: undefined })) this.#failure = NO_INTEREST;
+    }
+  }
+
+  /** If not, it is woken when the client's connection has drained. */
+  #hasRoom(): boolean {
+    const congested = this.context.router.congestedEndpoint(this.options.target);
+    congested?.whenDrained(() => this.#wake());
+    return congested === undefined;
+  }
+
+  /** Or until the backup fails, or the time runs out. */
+  async #until(isMet: () => boolean, timeoutMs: number): Promise<void> {
+    const wait: { timer?: Timer; isOver?: true } = {};
+    while (this.#failure === undefined && !wait.isOver && !isMet()) {
+      wait.timer ??= this.context.platform.clock.after(timeoutMs, () => {
+        wait.isOver = true;
+        this.#wake();
+      });
+      await new Promise<void>((resolve) => (this.#wake = resolve));
+    }
+    wait.timer?.cancel();
+  }
+}
+
+function* inRuns(ids: Iterable<RecentId>): Generator<RecentId[]> {
+  let run: RecentId[] = [];
+  let bytes = 0;
+  for (const id of ids) {
+    run.push(id);
+    bytes += ID_OVERHEAD_BYTES + id[2].length;
+    if (bytes < ID_RUN_BYTES) continue;
+    yield run;
+    [run, bytes] = [[], 0];
+  }
+  if (run.length > 0) yield run;
+}

@@ -1,0 +1,159 @@
+// Takes an archive from a client, a request for each chunk and an empty one to end, on the staged stream's leader.
+import { CATALOG_GROUP } from "../../../node/directory.js";
+import type { Timer } from "../../../platform/clock.js";
+import type { Message } from "../../../routing/message.js";
+import { Refusal } from "../../machine/refusal.js";
+import { UNAVAILABLE } from "../../machine/refusals.js";
+import type { Stream } from "../../leader/stream.js";
+import { Serial } from "../../../support/serial.js";
+import { msToNanoseconds } from "../../../support/time.js";
+import type { ApiContext } from "../../api/endpoint.js";
+import { stringify } from "../../api/json.js";
+import { randomName } from "../../api/random-name.js";
+import { showChanged } from "../../api/stream-changes.js";
+import { listen } from "../../delivery/outlet.js";
+import { Filling } from "./filling.js";
+import { ArchiveError } from "./format.js";
+import { DISCARD_STREAM, restoreFailure, REVEAL_STREAM } from "./staging.js";
+import { SILENCE_MS_MAX, type Transfer } from "./transfers.js";
+
+/** What a client may send ahead of the answers. Each chunk counts as a kilobyte more than it is. */
+const QUEUED_BYTES_MAX = 80 * 1024 * 1024;
+const CHUNK_OVERHEAD_BYTES = 1024;
+const REPLICA_POLL_MS = 20;
+/** A majority has the stream before this wait begins. */
+const REPLICA_WAIT_MS_MAX = 60_000;
+
+const INTERRUPTED = restoreFailure("the stream's leader changed or stopped");
+const UNDECIDED = restoreFailure(
+  "the cluster did not confirm it; the stream now exists whole, or not at all",
+);
+
+export class Restore implements Transfer {
+  readonly subject: string;
+  readonly #filling: Filling;
+  readonly #chunks = new Serial();
+  readonly #started: bigint;
+  readonly #stopListening: () => void;
+  #silence: Timer | undefined;
+  #queuedBytes = 0;
+  #receivedBytes = 0;
+  #failure: Refusal | undefined;
+
+  constructor(
+    private readonly context: ApiContext,
+    readonly stream: Stream,
+  ) {
+    const { platform, router, transfers, advisories } = context;
+    this.subject = `$JS.SNAPSHOT.RESTORE.${stream.config.name}.${randomName(platform.random, 22)}`;
+    this.#filling = new Filling(context, stream);
+    this.#started = msToNanoseconds(platform.clock.nowMs());
+    this.#stopListening = listen(router, this.subject, (message) => this.#onChunk(message));
+    this.#watchSilence();
+    transfers.add(this);
+    advisories.restoreCreated(stream.config.name, context.account);
+  }
+
+  /** It goes on listening, so that the client's next chunk is told why. */
+  interrupt(): void {
+    this.#failure ??= INTERRUPTED;
+    if (this.context.transfers.closed) this.#close();
+  }
+
+  #onChunk({ reply, bytes, start, end, headerBytes }: Message): void {
+    const cost = end - start + CHUNK_OVERHEAD_BYTES;
+    if (this.#queuedBytes + cost > QUEUED_BYTES_MAX) {
+      this.#failure ??= restoreFailure("chunks were sent too far ahead of their answers");
+      return this.#answer(reply, this.#failure);
+    }
+    const chunk = Buffer.from(bytes.subarray(start + headerBytes, end));
+    this.#queuedBytes += cost;
+    this.#receivedBytes += chunk.length;
+    this.#silence?.cancel();
+    const handle = async (): Promise<void> => {
+      try {
+        this.#answer(reply, await this.#take(chunk));
+      } finally {
+        this.#queuedBytes -= cost;
+        if (this.#queuedBytes === 0) this.#watchSilence();
+      }
+    };
+    this.context.transfers.spawn(this.#chunks.run(handle));
+  }
+
+  /** Undefined for a chunk that was taken. */
+  async #take(chunk: Buffer): Promise<object | Refusal | undefined> {
+    try {
+      if (this.#failure === undefined)
+        await (chunk.length > 0 ? this.#filling.add(chunk) : this.#filling.finish());
+    } catch (error) {
+      this.#failure ??= restoreFailure(
+        error instanceof ArchiveError ? error.message : "see the server's log",
+      );
+      if (!(error instanceof ArchiveError)) throw error;
+    }
+    if (this.#failure === undefined && chunk.length > 0) return undefined;
+    const outcome = this.#failure ?? (await this.#reveal());
+    this.#failure ??= restoreFailure("it has ended");
+    await this.#end(outcome);
+    return outcome;
+  }
+
+  async #reveal(): Promise<object | Refusal> {
+    const { context, stream } = this;
+    await this.#awaitReplicas();
+    const { lastSequence } = stream.state();
+    const definition = await context.leaders.ask(context, CATALOG_GROUP, REVEAL_STREAM, {
+      id: stream.id,
+      lastSequence,
+    });
+    if (definition instanceof Refusal) return definition === UNAVAILABLE ? UNDECIDED : definition;
+    context.advisories.streamCreated(stream.config.name);
+    return showChanged(context, definition);
+  }
+
+  async #awaitReplicas(): Promise<void> {
+    const { directory, transfers } = this.context;
+    const isBehind = (): boolean =>
+      directory.cluster
+        ?.report(this.stream.id)
+        ?.replicas.some((each) => !each.offline && (each.lag > 0 || !each.current)) === true;
+    for (let waitedMs = 0; waitedMs < REPLICA_WAIT_MS_MAX; waitedMs += REPLICA_POLL_MS)
+      if (this.stream.stopped || !isBehind() || !(await transfers.sleep(REPLICA_POLL_MS))) return;
+  }
+
+  async #end(outcome: object | Refusal): Promise<void> {
+    const { context, stream } = this;
+    if (!this.#close()) return;
+    const { account, advisories, leaders, transfers } = context;
+    if (!(outcome instanceof Refusal))
+      return advisories.restoreCompleted(stream.config.name, account, this.#started, this.#receivedBytes);
+    transfers.logger.warn(`Stream '${account} > ${stream.config.name}': ${outcome.description}`);
+    await leaders.ask(context, CATALOG_GROUP, DISCARD_STREAM, stream.id);
+  }
+
+  /** False if it was closed already. */
+  #close(): boolean {
+    this.#silence?.cancel();
+    this.#stopListening();
+    return this.context.transfers.remove(this);
+  }
+
+  #watchSilence(): void {
+    const { platform, transfers } = this.context;
+    if (!transfers.has(this.stream)) return;
+    this.#silence = platform.clock.after(SILENCE_MS_MAX, () =>
+      transfers.spawn(this.#end((this.#failure ??= restoreFailure("the client stopped sending")))),
+    );
+  }
+
+  #answer(reply: string, outcome: object | Refusal | undefined): void {
+    if (reply === "") return;
+    const fields =
+      outcome instanceof Refusal
+        ? { error: { code: outcome.status, err_code: outcome.code, description: outcome.description } }
+        : outcome;
+    const type = "io.nats.jetstream.api.v1.stream_create_response";
+    this.context.router.reply(reply, fields === undefined ? "" : stringify({ type, ...fields }));
+  }
+}

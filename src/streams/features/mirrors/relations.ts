@@ -1,0 +1,152 @@
+// How the streams of the catalog are joined by mirrors, sources and republishing.
+import type { StreamDefinition } from "../../../node/definition.js";
+import type { Directory } from "../../../node/directory.js";
+import type { Accounts } from "../../../routing/account.js";
+import type { StreamConfig } from "../../machine/config.js";
+import { type OriginConfig, originsOf } from "./origin-config.js";
+import { transformOf } from "./rewriting.js";
+import { Refusal } from "../../machine/refusal.js";
+import { compact, isSameConfig } from "../../api/compact.js";
+import { invalidConfig, pedanticFailure } from "../../api/errors.js";
+import type { StreamClaims } from "../../api/stream-claims.js";
+import {
+  hasCycle,
+  onlyCommands,
+  type Outflow,
+  outflowsOf,
+  type Placed,
+  placeOf,
+  type Way,
+  waysInto,
+} from "./cycles.js";
+import { accountOfOrigin } from "./external.js";
+
+const CYCLE = invalidConfig("detected cycle");
+const IMPORTED_API = invalidConfig("stream configuration for republish destination is another account's API");
+const MIRROR_FIXED = new Refusal(400, 10055, "stream mirror configuration can not be updated");
+const MIRROR_TOO_SMALL = new Refusal(400, 10030, "stream mirror must have max message size >= source");
+const TARGET_TOO_SMALL = new Refusal(400, 10046, "stream source must have max message size >= target");
+
+const isJoined = (config: StreamConfig): boolean =>
+  originsOf(config).length > 0 || config.republish !== undefined;
+
+export class Relations {
+  readonly #accounts: Accounts;
+  readonly #directory: Directory;
+  readonly #claims: StreamClaims;
+  /** By group, the streams that take from another or republish. */
+  readonly #joined = new Map<number, StreamDefinition>();
+  /** By their own account and their origin's name. */
+  readonly #mirrors = new Map<string, Map<number, StreamDefinition>>();
+
+  constructor(accounts: Accounts, directory: Directory, claims: StreamClaims) {
+    this.#accounts = accounts;
+    this.#directory = directory;
+    this.#claims = claims;
+  }
+
+  add(definition: StreamDefinition): void {
+    const { id, account, config } = definition;
+    if (isJoined(config)) this.#joined.set(id, definition);
+    if (config.mirror === undefined) return;
+    const place = placeOf(account, config.mirror.name);
+    this.#mirrors.set(
+      place,
+      (this.#mirrors.get(place) ?? new Map<number, StreamDefinition>()).set(id, definition),
+    );
+  }
+
+  remove({ id, account, config }: StreamDefinition): void {
+    this.#joined.delete(id);
+    const place = placeOf(account, config.mirror?.name ?? "");
+    const mirrors = this.#mirrors.get(place);
+    if (mirrors?.delete(id) && mirrors.size === 0) this.#mirrors.delete(place);
+  }
+
+  /** Gives a mirror its origin's choice of direct gets. */
+  align(account: string, config: StreamConfig, pedantic: boolean): StreamConfig | Refusal {
+    const origin = config.mirror && this.#localOrigin(account, config.mirror);
+    if (origin === undefined || origin.allow_direct === (config.mirror_direct ?? false)) return config;
+    if (pedantic) return pedanticFailure("origin stream has direct get set, mirror has it disabled");
+    return compact({ ...config, mirror_direct: origin.allow_direct || undefined });
+  }
+
+  /** Whether the configuration fits the other streams, and what it was. Call it from the directory's `decide`. */
+  check(account: string, config: StreamConfig, before: StreamConfig | undefined): Refusal | undefined {
+    if (before && config.mirror && !isSameConfig(before.mirror, config.mirror)) return MIRROR_FIXED;
+    for (const origin of originsOf(config)) {
+      if (origin.name === config.name && origin.external === undefined) return CYCLE;
+      const sizeMax = this.#localOrigin(account, origin)?.max_msg_size ?? -1;
+      if (config.max_msg_size > 0 && config.max_msg_size < sizeMax)
+        return config.mirror ? MIRROR_TOO_SMALL : TARGET_TOO_SMALL;
+    }
+    const changed = { account, config };
+    if (onlyCommands(this.#outflowsOf(changed))) return IMPORTED_API;
+    return hasCycle(this.#waysWith(changed), changed) ? CYCLE : undefined;
+  }
+
+  /** The stream and its mirrors in the same account; none if it has no mirror. */
+  alternatesOf(account: string, name: string): string[] {
+    const mirrors = this.#mirrorsOf(account, name).filter(({ config }) => !config.mirror?.external);
+    return mirrors.length === 0 ? [] : [name, ...mirrors.map(({ config }) => config.name)];
+  }
+
+  /**
+   * The mirror that answers direct gets in a stream's place. The stream is never behind, so a mirror stands in only
+   * while the stream has no leader, or is not in this account. Until then it must have all of its subjects.
+   */
+  standInFor(account: string, name: string): StreamDefinition | undefined {
+    if (this.#mirrors.size === 0) return undefined;
+    const { cluster } = this.#directory;
+    const isLed = ({ id }: StreamDefinition): boolean => !cluster || cluster.leaderOf(id) !== undefined;
+    const origin = this.#directory.definitions(account).get(name);
+    if (origin && (isLed(origin) || !origin.config.allow_direct)) return undefined;
+    const isWhole = ({ mirror }: StreamConfig): boolean =>
+      (mirror?.external ?? mirror?.filter_subject ?? mirror?.subject_transforms) === undefined;
+    return this.#mirrorsOf(account, name).find(
+      (mirror) => mirror.config.mirror_direct && isLed(mirror) && (!origin || isWhole(mirror.config)),
+    );
+  }
+
+  #mirrorsOf(account: string, name: string): StreamDefinition[] {
+    return [...(this.#mirrors.get(placeOf(account, name))?.values() ?? [])];
+  }
+
+  #localOrigin(account: string, { name, external }: OriginConfig): StreamConfig | undefined {
+    return external ? undefined : this.#directory.definitions(account).get(name)?.config;
+  }
+
+  #waysWith(changed: Placed): Way[] {
+    const others = [...this.#joined.values()].filter(
+      ({ account, config }) => account !== changed.account || config.name !== changed.config.name,
+    );
+    return [changed, ...others].flatMap((stream) => [
+      ...waysInto(stream, (origin) => {
+        const account = accountOfOrigin(this.#accounts, stream, origin);
+        return account instanceof Refusal ? undefined : account;
+      }),
+      ...this.#waysOnFrom(stream, changed),
+    ]);
+  }
+
+  #outflowsOf({ account, config: { republish } }: Placed): Outflow[] {
+    if (republish === undefined) return [];
+    const filter = transformOf(republish)?.destinationFilter ?? republish.src;
+    return outflowsOf(this.#accounts.get(account).router, { account, filter });
+  }
+
+  #waysOnFrom(stream: Placed, changed: Placed): Way[] {
+    const selection = stream.config.republish;
+    if (selection === undefined) return [];
+    const from = placeOf(stream.account, stream.config.name);
+    return this.#outflowsOf(stream).flatMap(({ account, filter, path }) => {
+      const definitions = this.#directory.definitions(account);
+      const names = this.#claims.capturing(account, filter);
+      const isNear = account === changed.account;
+      if (isNear) names.delete(changed.config.name);
+      const takers: Placed[] = [...names].flatMap((name) => definitions.get(name) ?? []);
+      if (isNear) takers.push(changed);
+      return takers.map((to) => ({ from, to, selection, captured: to.config.subjects, path }));
+    });
+  }
+}

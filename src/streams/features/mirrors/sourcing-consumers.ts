@@ -1,0 +1,150 @@
+// The durable consumers that make an interest or work-queue stream keep a message until it has been copied (ADR-60).
+import type { Directory } from "../../../node/directory.js";
+import type { ConsumerConfig } from "../../machine/config.js";
+import { digestOf, feedOf, originsOf } from "./origin-config.js";
+import { Refusal } from "../../machine/refusal.js";
+import { CONSUMER_NOT_FOUND } from "../../machine/refusals.js";
+import type { Consumer, Stream } from "../../leader/stream.js";
+import { msToNanoseconds } from "../../../support/time.js";
+import { compact } from "../../api/compact.js";
+import { checkNewConsumer } from "../../api/consumer-admission.js";
+import { UNCHANGED } from "../../api/errors.js";
+import { placeOf } from "./cycles.js";
+import { feedFailure, notFlowControlled } from "./errors.js";
+import { firstWanted } from "./resume-point.js";
+import type { Order } from "./wire.js";
+
+/** The group of the stream that takes the copies. */
+const TAKER_KEY = "_nats.sourcing.group";
+/** When the origin was created. In one that has since been restored, the other keys speak of another's groups. */
+const ORIGIN_KEY = "_nats.sourcing.origin";
+/** Of the taker's configuration when it made the consumer. An older one says nothing of whether it is wanted. */
+const VERSION_KEY = "_nats.sourcing.version";
+/** Set if the taker was volatile, and so may end without anyone having deleted it. */
+const VOLATILE_KEY = "_nats.sourcing.volatile";
+const ACK_PENDING_MAX = 1000;
+
+const isMirror = ({ taker }: Order): boolean => taker.mirroredThrough !== undefined;
+
+/** It depends on nothing that a backup and a restore would change. */
+function nameFor(order: Order): string {
+  const { consumer, taker, feed } = order;
+  const place = digestOf(placeOf(taker.account, taker.name), 12);
+  return consumer?.name ?? `JS_${isMirror(order) ? "MIRROR" : "SRC"}_${place}_${feed}`;
+}
+
+export function needsConsumer(origin: Stream, order: Order): boolean {
+  return (
+    order.consumer !== undefined ||
+    origin.config.retention !== "limits" ||
+    origin.consumers.has(nameFor(order))
+  );
+}
+
+/** The user's own, or the server's, which it makes if need be. */
+export async function consumerFor(origin: Stream, order: Order): Promise<Consumer | Refusal> {
+  const name = nameFor(order);
+  if (order.consumer === undefined && !origin.consumers.has(name)) {
+    const made = await origin.putConsumer(() => {
+      if (origin.consumers.has(name)) return UNCHANGED;
+      const config = configFor(origin, order);
+      return checkNewConsumer(origin, config) ?? config;
+    });
+    if (made instanceof Refusal && made !== UNCHANGED) return made;
+  }
+  const consumer = origin.consumers.get(name);
+  if (consumer === undefined) return CONSUMER_NOT_FOUND;
+  const isOwn = order.consumer !== undefined || takerOf(origin, consumer.config) === order.taker.id;
+  return checkFitness(consumer.config, order) ?? (isOwn ? consumer : takeOver(origin, consumer, order));
+}
+
+/** It served an earlier stream of the taker's name, or came in a backup, and has kept what that one had yet to take. */
+async function takeOver(origin: Stream, consumer: Consumer, order: Order): Promise<Consumer | Refusal> {
+  const reset = await origin.resetConsumer(consumer, firstWanted(origin, order));
+  if (reset instanceof Refusal) return reset;
+  const config = { ...consumer.config, sourcing: true, metadata: configFor(origin, order).metadata };
+  return origin.putConsumer(() =>
+    origin.consumers.get(config.name) === consumer ? config : CONSUMER_NOT_FOUND,
+  );
+}
+
+/** The group of the stream for which the server made it; undefined for any other consumer, or a restored one. */
+export function takerOf(origin: Stream, { sourcing, metadata }: ConsumerConfig): number | undefined {
+  return sourcing && metadata?.[ORIGIN_KEY] === String(origin.created)
+    ? Number(metadata[TAKER_KEY])
+    : undefined;
+}
+
+/** Whether the server made it for a mirror or a source that is gone. */
+export function isAbandoned(directory: Directory, origin: Stream, config: ConsumerConfig): boolean {
+  const taker = takerOf(origin, config);
+  if (taker === undefined) return false;
+  const definition = directory.definitionOf(taker);
+  if (definition === undefined) return directory.isDeleted(taker);
+  const isWanted = originsOf(definition.config).some((each) => config.name.endsWith(`_${feedOf(each)}`));
+  return !isWanted && definition.version > Number(config.metadata?.[VERSION_KEY]);
+}
+
+/**
+ * Whether it holds an interest stream's messages for a volatile taker that ended with its process, and that a stream
+ * of the same name may follow. A standalone server deletes such a taker as it starts, and a cluster replaces it.
+ */
+export function awaitsSuccessor(
+  directory: Directory,
+  origin: Stream,
+  { metadata = {} }: ConsumerConfig,
+  isAtStart: boolean,
+): boolean {
+  if (origin.config.retention !== "interest" || metadata[VOLATILE_KEY] === undefined) return false;
+  if (!directory.isDeleted(Number(metadata[TAKER_KEY]))) return false;
+  if (directory.cluster === undefined) return isAtStart;
+  const prefix = metadata["_nats.mirror.stream"] === undefined ? "_nats.src" : "_nats.mirror";
+  const successor = directory
+    .definitions(metadata[`${prefix}.acc`] ?? "")
+    .get(metadata[`${prefix}.stream`] ?? "");
+  return (
+    successor !== undefined && originsOf(successor.config).some(({ name }) => name === origin.config.name)
+  );
+}
+
+function checkFitness(config: ConsumerConfig, order: Order): Refusal | undefined {
+  if (config.ack_policy !== "flow_control") return notFlowControlled(isMirror(order));
+  const refuse = (cause: string): Refusal => feedFailure(isMirror(order), `consumer ${config.name} ${cause}`);
+  if (order.consumer !== undefined && order.consumer.deliver_subject !== config.deliver_subject)
+    return refuse("has another deliver subject");
+  if (config.replay_policy !== "instant")
+    return refuse("has replay_policy original, which is not supported here");
+  return config.headers_only ? refuse("has headers_only, which is not supported here") : undefined;
+}
+
+function configFor(origin: Stream, order: Order): ConsumerConfig {
+  const { taker, filters } = order;
+  const name = nameFor(order);
+  const from = firstWanted(origin, order);
+  const [prefix, letter] = isMirror(order) ? ["_nats.mirror", "M"] : ["_nats.src", "S"];
+  return compact({
+    name,
+    durable_name: name,
+    deliver_policy: from > 1 ? "by_start_sequence" : "all",
+    opt_start_seq: from > 1 ? from : undefined,
+    ack_policy: "flow_control",
+    max_deliver: -1,
+    filter_subject: filters.length === 1 && filters[0] !== ">" ? filters[0] : undefined,
+    filter_subjects: filters.length > 1 ? filters : undefined,
+    replay_policy: "instant",
+    max_ack_pending: ACK_PENDING_MAX,
+    deliver_subject: `$JS.${letter}.${taker.id}_${order.feed}`,
+    flow_control: true,
+    idle_heartbeat: msToNanoseconds(1000),
+    num_replicas: 0,
+    sourcing: true,
+    metadata: {
+      [`${prefix}.stream`]: taker.name,
+      [`${prefix}.acc`]: taker.account,
+      [TAKER_KEY]: String(taker.id),
+      [ORIGIN_KEY]: String(origin.created),
+      [VERSION_KEY]: String(taker.version),
+      ...(taker.isVolatile === true && { [VOLATILE_KEY]: "true" }),
+    },
+  });
+}

@@ -1,0 +1,94 @@
+// What a stream that mirrors or sources asks of its origin's leader, and the answer.
+import type { FeedPosition } from "./positions.js";
+import { Refusal } from "../../machine/refusal.js";
+import type { StoredMessage } from "../../leader/stream.js";
+import { ByteReader, ByteWriter } from "../../../support/bytes.js";
+import { decodeJson, encodeJson } from "../../../support/stored-json.js";
+
+/** The stream that takes the copies. */
+export interface Taker {
+  readonly id: number;
+  readonly version: number;
+  readonly account: string;
+  readonly name: string;
+  /** Its last sequence, if it is a mirror. */
+  readonly mirroredThrough: number | undefined;
+  /** Its copies end with its server's process, so its position acknowledges nothing that a stored origin would drop. */
+  readonly isVolatile?: boolean;
+}
+
+/** An order says all that the origin needs, so neither side keeps anything that a change of leader would lose. */
+export interface Order {
+  readonly origin: { readonly id: number; readonly account: string; readonly name: string };
+  readonly taker: Taker;
+  readonly feed: string;
+  readonly filters: readonly string[];
+  /** Everything up to here is committed in the taker's log, and synced unless the taker is volatile. */
+  readonly position: FeedPosition | undefined;
+  /** Where to begin, without a position. */
+  readonly start: { readonly sequence?: number; readonly time?: bigint };
+  /** The user's own consumer to read through. */
+  readonly consumer: { readonly name: string; readonly deliver_subject: string } | undefined;
+  readonly messagesMax: number;
+  /** A shipment ends with the message that takes it to this. */
+  readonly softBytes: number;
+  /** Whether to answer only once there is a message. */
+  readonly waits: boolean;
+  /** From the shipment that ended at the position. */
+  readonly backlog: Backlog | undefined;
+}
+
+/** How many matching messages came after a shipment, when the origin's last sequence was `through`. */
+export interface Backlog {
+  readonly count: number;
+  readonly through: number;
+}
+
+export interface Shipment {
+  readonly originCreatedMs: number;
+  /** The origin may drop these messages once they are copied. */
+  readonly givesUp: boolean;
+  /** The origin would drop them, and keeps them because the taker is volatile. */
+  readonly withholdsAcks?: boolean;
+  readonly backlog: Backlog;
+  readonly messages: readonly StoredMessage[];
+}
+
+type Heading = Omit<Shipment, "messages"> | { readonly refusal: Pick<Refusal, keyof Refusal> };
+
+export function encodeShipment(shipment: Shipment | Refusal): Buffer {
+  const writer = new ByteWriter();
+  if (shipment instanceof Refusal) return writer.bytes(encodeJson({ refusal: shipment })).view();
+  const { messages, ...heading } = shipment;
+  writer.bytes(encodeJson(heading));
+  for (const { sequence, seconds, nanoseconds, subject, headerBytes, bytes, start, end } of messages) {
+    writer.count(sequence).count(seconds).count(nanoseconds);
+    writer.text(subject).count(headerBytes).bytes(bytes, start, end);
+  }
+  return writer.view();
+}
+
+export function decodeShipment(answer: Buffer): Shipment | Refusal {
+  const reader = new ByteReader(answer);
+  const heading = decodeJson<Heading>(reader.bytes());
+  if ("refusal" in heading)
+    return new Refusal(heading.refusal.status, heading.refusal.code, heading.refusal.description);
+  const messages: StoredMessage[] = [];
+  while (!reader.done) {
+    const [sequence, seconds, nanoseconds] = [reader.count(), reader.count(), reader.count()];
+    const subject = reader.text();
+    const headerBytes = reader.count();
+    const bytes = reader.bytes();
+    messages.push({
+      sequence,
+      seconds,
+      nanoseconds,
+      subject,
+      bytes,
+      start: 0,
+      end: bytes.length,
+      headerBytes,
+    });
+  }
+  return { ...heading, messages };
+}

@@ -1,0 +1,279 @@
+import { CATALOG_GROUP, type Cluster, type Directory, type StopCause } from "../node/directory.js";
+import { DEFAULT_SERVER_LIMITS, type ServerLimits } from "../config/jetstream-limits.js";
+import type { Logger } from "../platform/logger.js";
+import type { Platform } from "../platform/platform.js";
+import type { Account, Accounts } from "../routing/account.js";
+import type { Stream } from "./leader/stream.js";
+import { AccountUsage } from "./account-usage.js";
+import { Advisories } from "./advisories.js";
+import { receiveRelayed } from "./api/relay.js";
+import { AccountApi } from "./api/account-api.js";
+import { electionView } from "./api/cluster-view.js";
+import { type ApiContext, type ConsumerActivity, isSystemAccount } from "./api/endpoint.js";
+import { ERRANDS } from "./api/errands.js";
+import { Leaders } from "./api/leaders.js";
+import { RequestQueue } from "./api/request-queue.js";
+import { StreamClaims } from "./api/stream-claims.js";
+import { discardIfOrphaned } from "./features/backup/staging.js";
+import { Transfers } from "./features/backup/transfers.js";
+import { Courier } from "./courier.js";
+import { Mirrors } from "./features/mirrors/mirrors.js";
+import { Relations } from "./features/mirrors/relations.js";
+import { BatchTotals } from "./features/batches/context.js";
+import { PullRelay } from "./delivery/pull-relay.js";
+import { QuorumWatch } from "./quorum-watch.js";
+import { ServerAlarms } from "./server-alarms.js";
+import { StoredWills } from "./delivery/stored-wills.js";
+import { StreamService } from "./leader/stream-service.js";
+import { type Notice, Succession } from "./delivery/succession.js";
+
+export interface JetStreamOptions {
+  readonly platform: Platform;
+  readonly logger: Logger;
+  readonly accounts: Accounts;
+  readonly directory: Directory;
+  /** Shown as the leader of each stream, and in audit advisories. */
+  readonly serverName?: string;
+  readonly limits?: ServerLimits;
+}
+
+interface ServedAccount {
+  readonly api: AccountApi;
+  readonly context: ApiContext;
+}
+
+const INACTIVE: ConsumerActivity = { waitingPulls: 0, pushBound: false };
+
+/**
+ * Serves the directory to clients: the API of each account, and the traffic of each stream. A lone server
+ * with JetStream off needs nothing in its place, since clients learn that from `$JS.API` having no responders.
+ */
+export class JetStream {
+  readonly courier: Courier;
+  readonly #options: JetStreamOptions;
+  readonly #claims: StreamClaims;
+  readonly #relations: Relations;
+  readonly #mirrors: Mirrors;
+  readonly #leaders: Leaders;
+  readonly #transfers: Transfers;
+  readonly #pullRelay: PullRelay | undefined;
+  readonly #quorumWatch: QuorumWatch | undefined;
+  readonly #alarms: ServerAlarms;
+  readonly #batchTotals: BatchTotals;
+  readonly #succession: Succession | undefined;
+  readonly #wills: StoredWills | undefined;
+  readonly #stopWatching: (() => void) | undefined;
+  readonly #usage: AccountUsage;
+  readonly #stopAdopting: () => void;
+  readonly #requests = new RequestQueue();
+  readonly #accounts = new Map<Account, ServedAccount>();
+  readonly #services = new Map<Stream, StreamService>();
+  #limits: ServerLimits;
+
+  constructor(options: JetStreamOptions) {
+    const { platform, logger, accounts, directory } = options;
+    const { cluster } = directory;
+    const { clock } = platform;
+    const contextOf = (account: string): ApiContext => this.#contextOf(account);
+    this.#options = options;
+    this.#limits = options.limits ?? DEFAULT_SERVER_LIMITS;
+    this.#batchTotals = new BatchTotals(this.#limits.batch);
+    this.#claims = new StreamClaims();
+    this.#transfers = new Transfers(clock, logger);
+    this.#usage = new AccountUsage(clock, accounts, cluster?.mesh);
+    this.#relations = new Relations(accounts, directory, this.#claims);
+    this.#mirrors = new Mirrors({
+      platform,
+      logger,
+      accounts,
+      directory,
+      attend: (stream, consumer) => this.#services.get(stream)?.attend(consumer),
+    });
+    this.courier = new Courier({ clock, logger, directory, claims: this.#claims });
+    this.#leaders = new Leaders({ clock, logger, directory, errands: ERRANDS, contextOf });
+    const origin = { server: options.serverName ?? "holdfast", cluster: () => cluster?.mesh.clusterName };
+    this.#alarms = new ServerAlarms(clock, origin, () => this.#operatorsAdvisories());
+    if (cluster) {
+      this.#quorumWatch = new QuorumWatch(clock, directory, cluster, (name) => contextOf(name).advisories);
+      const onNotice = (from: string, notice: Notice): void => this.#pullRelay?.onNotice(from, notice);
+      this.#succession = new Succession({ clock, directory, cluster, onNotice });
+      this.#pullRelay = new PullRelay({ clock, directory, cluster, succession: this.#succession });
+      this.#stopWatching = this.#announceCatalogElections(cluster);
+      receiveRelayed(cluster.mesh, (account, request) =>
+        this.#serve(accounts.get(account)).api.accept(request),
+      );
+    } else {
+      const definitions = accounts.all().flatMap(({ name }) => [...directory.definitions(name).values()]);
+      this.#wills = new StoredWills(directory.notes, new Set(definitions.map(({ id }) => id)));
+    }
+    directory.listener = {
+      onDefinition: (before, after) => {
+        if (before) this.#claims.remove(before);
+        if (after) this.#claims.add(after);
+        if (before) this.#relations.remove(before);
+        if (after) this.#relations.add(after);
+        this.#mirrors.onDefinition((after ?? before)!);
+        this.courier.onChanged((after ?? before)!.id);
+        this.#quorumWatch?.review((after ?? before)!.id);
+      },
+      onStreamStaged: (stream) => this.#watchStaged(stream),
+      onStreamStarted: (stream) => this.#start(stream),
+      onStreamStopped: (stream, cause) => this.#stop(stream, cause),
+    };
+    for (const stream of directory.staging.led.values()) this.#watchStaged(stream);
+    this.#stopAdopting = accounts.watch((account) => {
+      this.#serve(account);
+      for (const definition of directory.definitions(account.name).values()) {
+        this.#claims.add(definition);
+        this.#relations.add(definition);
+        this.#quorumWatch?.review(definition.id);
+      }
+      for (const stream of directory.streams(account.name).values()) this.#start(stream);
+    });
+  }
+
+  /** For monitoring, which shows what the API would. Undefined for an account that is not served. */
+  apiOf(account: Account): ApiContext | undefined {
+    return this.#accounts.get(account)?.context;
+  }
+
+  serviceOf(stream: Stream): StreamService | undefined {
+    return this.#services.get(stream);
+  }
+
+  /** Streams and consumers stay as they are until they are next updated. */
+  setLimits(limits: ServerLimits): void {
+    this.#limits = limits;
+    this.#batchTotals.limits = limits.batch;
+  }
+
+  close(): void {
+    this.#options.directory.listener = undefined;
+    this.#stopWatching?.();
+    this.#stopAdopting();
+    this.#usage.close();
+    this.courier.close();
+    this.#mirrors.close();
+    this.#requests.close();
+    this.#leaders.close();
+    this.#transfers.close();
+    this.#pullRelay?.close();
+    this.#quorumWatch?.close();
+    this.#succession?.close();
+    for (const { api } of this.#accounts.values()) api.close();
+    for (const stream of this.#services.keys()) this.#stop(stream, "shutdown");
+  }
+
+  #operatorsAdvisories(): Advisories[] {
+    const contexts = [...this.#accounts.values()].map(({ context }) => context);
+    return contexts.filter((context) => context.isOperator()).map(({ advisories }) => advisories);
+  }
+
+  #contextOf(account: string): ApiContext {
+    return this.#serve(this.#options.accounts.get(account)).context;
+  }
+
+  #serve(account: Account): ServedAccount {
+    const known = this.#accounts.get(account);
+    if (known) return known;
+    const { platform, logger, directory, serverName = "holdfast" } = this.#options;
+    const { router } = account;
+    const context: ApiContext = {
+      platform,
+      serverName,
+      account: account.name,
+      domain: this.#options.accounts.domain,
+      limits: () => account.settings.jetstream,
+      serverLimits: () => this.#limits,
+      isOperator: () => account.settings.isOperator,
+      router,
+      logger,
+      advisories: new Advisories({ platform, router }),
+      directory,
+      alarms: this.#alarms,
+      leaders: this.#leaders,
+      claims: this.#claims,
+      courier: this.courier,
+      transfers: this.#transfers,
+      relations: this.#relations,
+      mirrors: this.#mirrors,
+      statistics: { total: 0, errors: 0 },
+      activity: (stream, consumer) => this.#services.get(stream)?.activity(consumer) ?? INACTIVE,
+      explain: (stream, consumer) => this.#services.get(stream)?.explain(consumer),
+      sequenceBase: (stream, consumer) => this.#services.get(stream)?.sequenceBase(consumer) ?? 0,
+      willsSaved: () => this.#wills?.saving,
+    };
+    const served = { api: new AccountApi(context, this.#requests, logger), context };
+    this.#accounts.set(account, served);
+    this.#pullRelay?.serve(account);
+    return served;
+  }
+
+  #watchStaged(stream: Stream): void {
+    this.#usage.add(this.#options.accounts.get(stream.account), stream);
+    this.#transfers.spawn(discardIfOrphaned(this.#contextOf(stream.account), stream));
+  }
+
+  #start(stream: Stream): void {
+    const { platform, logger, directory } = this.#options;
+    const { router, advisories, domain } = this.#contextOf(stream.account);
+    // Meeting its account for the first time has started it.
+    if (this.#services.has(stream)) return;
+    this.#usage.add(this.#options.accounts.get(stream.account), stream);
+    const heirs = this.#succession ?? this.#wills;
+    const electedAtMs = directory.cluster && platform.clock.nowMs();
+    this.#services.set(
+      stream,
+      new StreamService(
+        { platform, logger, router, advisories, alarms: this.#alarms, stream, domain, heirs, electedAtMs },
+        this.courier,
+        this.#mirrors,
+        this.#batchTotals,
+      ),
+    );
+    heirs?.inherit(stream);
+    this.courier.onChanged(stream.id);
+    const { cluster } = directory;
+    if (!cluster?.report(stream.id)?.replicas.length) return;
+    const election = (): object => electionView(cluster, platform.clock, stream.id);
+    advisories.streamLeaderElected(stream.config.name, election);
+    for (const name of stream.consumers.keys()) {
+      advisories.consumerLeaderElected(stream.config.name, name, election);
+    }
+  }
+
+  #stop(stream: Stream, cause: StopCause): void {
+    this.#transfers.onStreamStopped(stream);
+    this.#usage.remove(this.#options.accounts.get(stream.account), stream);
+    const service = this.#services.get(stream);
+    if (!service) return;
+    this.#services.delete(stream);
+    const names = service.consumerNames();
+    const inboxes = service.waitingInboxes();
+    const consumers = cause === "deleted" ? [] : service.resumptions();
+    // In a cluster, the stream outlives this server.
+    service.stop(cause === "shutdown" && this.#succession ? "deposed" : cause);
+    this.#succession?.announce({ group: stream.id, inboxes, consumers });
+    if (cause !== "deleted") return;
+    this.#wills?.forget(stream.id);
+    const { advisories } = this.#contextOf(stream.account);
+    for (const name of names) advisories.consumerDeleted(stream.config.name, name);
+  }
+
+  #announceCatalogElections(cluster: Cluster): () => void {
+    const { clock } = this.#options.platform;
+    let led = this.#leaders.leadsCatalog;
+    return cluster.watchLeaders((group) => {
+      if (group !== CATALOG_GROUP || led === this.#leaders.leadsCatalog) return;
+      led = !led;
+      if (!led) return;
+      const election = (): object => ({
+        ...electionView(cluster, clock, group),
+        cluster: cluster.mesh.clusterName,
+      });
+      for (const { context } of this.#accounts.values()) {
+        if (isSystemAccount(context)) context.advisories.catalogLeaderElected(election);
+      }
+    });
+  }
+}

@@ -1,0 +1,164 @@
+import { isOrderedPush } from "../machine/config.js";
+import type { Abandoned, Arrival, Consumer, StreamListener } from "./stream.js";
+import type { Refusal } from "../machine/refusal.js";
+import { Capture } from "./capture.js";
+import type { Courier } from "../courier.js";
+import { DeadLetterSender } from "../features/dead-letters/sender.js";
+import { ConsumerService } from "../delivery/consumer-service.js";
+import type { Explanation } from "../delivery/explanation.js";
+import type { Activity, DeliveryContext, StopCause } from "../delivery/outlet.js";
+import { type Resumption, resumptionOf } from "../delivery/resumption.js";
+import type { Mirrors } from "../features/mirrors/mirrors.js";
+import { republish } from "../features/mirrors/republish.js";
+import type { BatchTotals } from "../features/batches/context.js";
+
+const NO_ACTIVITY: Activity = { waitingPulls: 0, pushBound: false };
+
+/**
+ * Serves one stream to clients, on its leader: publishes in, deliveries out, acks back. It holds nothing that
+ * has to survive, so a restarted server or a new leader simply builds another.
+ */
+export class StreamService implements StreamListener {
+  readonly #context: DeliveryContext;
+  readonly #capture: Capture;
+  readonly #consumers = new Map<Consumer, ConsumerService>();
+  readonly #courier: Courier;
+  readonly #mirrors: Mirrors;
+  readonly #senders = new Map<Consumer, DeadLetterSender>();
+
+  constructor(context: DeliveryContext, courier: Courier, mirrors: Mirrors, totals: BatchTotals) {
+    const { platform, router, stream, advisories } = context;
+    this.#context = context;
+    this.#courier = courier;
+    this.#mirrors = mirrors;
+    this.#capture = new Capture({
+      clock: platform.clock,
+      router,
+      stream,
+      advisories,
+      totals,
+      domain: context.domain,
+    });
+    stream.listener = this;
+    for (const consumer of stream.consumers.values()) this.onConsumerPut(consumer);
+    mirrors.configure(stream);
+  }
+
+  stop(cause: StopCause): void {
+    const { stream } = this.#context;
+    if (stream.listener === this) stream.listener = undefined;
+    this.#capture.stop();
+    this.#mirrors.stop(stream);
+    for (const service of this.#consumers.values()) service.stop(cause);
+    this.#consumers.clear();
+    for (const sender of this.#senders.values()) sender.stop();
+    this.#senders.clear();
+  }
+
+  activity(consumer: Consumer): Activity {
+    return this.#consumers.get(consumer)?.activity() ?? NO_ACTIVITY;
+  }
+
+  explain(consumer: Consumer): Explanation | undefined {
+    return this.#consumers.get(consumer)?.explain();
+  }
+
+  standing(consumer: Consumer): Pick<ConsumerService, "status" | "stalled" | "explain"> | undefined {
+    return this.#consumers.get(consumer);
+  }
+
+  attend(consumer: Consumer): (() => void) | undefined {
+    return this.#consumers.get(consumer)?.attend();
+  }
+
+  consumerNames(): string[] {
+    return [...this.#consumers.keys()].map(({ config }) => config.name);
+  }
+
+  waitingInboxes(): string[] {
+    return [...this.#consumers.values()].flatMap((service) => service.waitingInboxes());
+  }
+
+  /** What a new leader needs to make again the consumers that only this one has. */
+  resumptions(): Resumption[] {
+    return [...this.#consumers.values()].flatMap((service) => resumptionOf(service) ?? []);
+  }
+
+  sequenceBase(consumer: Consumer): number {
+    return this.#consumers.get(consumer)?.sequenceBase ?? 0;
+  }
+
+  onStored(reply: string, sequence: number, duplicate: boolean): void {
+    this.#capture.confirm(reply, sequence, duplicate);
+  }
+
+  onRefused(reply: string, refusal: Refusal): void {
+    this.#capture.refuse(reply, refusal);
+    this.#context.alarms?.onRefused(this.#context.stream.config.name, refusal);
+  }
+
+  onConfigured(): void {
+    this.#capture.configure();
+    this.#mirrors.configure(this.#context.stream);
+  }
+
+  onArrived(arrival: Arrival): void {
+    const { router, stream, platform } = this.#context;
+    republish(router, stream, platform.random, arrival);
+  }
+
+  onConsumerPut(consumer: Consumer): void {
+    const { heirs, stream } = this.#context;
+    const known = this.#consumers.get(consumer);
+    const service = known ?? new ConsumerService(this.#context, consumer);
+    if (known) service.configure();
+    else this.#consumers.set(consumer, service);
+    if (isOrderedPush(consumer.config))
+      heirs?.bequeath(stream.id, consumer.config.name, resumptionOf(service));
+    this.#senderOf(consumer)?.retry();
+    this.#mirrors.onConsumerPut(stream, consumer);
+  }
+
+  onConsumerDeleted(consumer: Consumer): void {
+    const { heirs, stream } = this.#context;
+    this.#consumers.get(consumer)?.stop("deleted");
+    this.#consumers.delete(consumer);
+    this.#senders.get(consumer)?.stop();
+    this.#senders.delete(consumer);
+    this.#mirrors.onConsumerDeleted(consumer);
+    if (isOrderedPush(consumer.config)) heirs?.bequeath(stream.id, consumer.config.name);
+  }
+
+  onConsumerReady(consumer: Consumer): void {
+    this.#consumers.get(consumer)?.wake();
+    this.#senderOf(consumer)?.wake();
+  }
+
+  onAbandoned(consumer: Consumer, abandoned: Abandoned): void {
+    const { advisories, stream } = this.#context;
+    const names = [stream.config.name, consumer.config.name] as const;
+    switch (abandoned.cause) {
+      case "max_deliver":
+        return advisories.maxDeliveries(...names, abandoned);
+      case "terminated":
+        return advisories.terminated(...names, abandoned);
+      case "removed":
+        return advisories.terminated(...names, {
+          ...abandoned,
+          reason: "Unacknowledged message was deleted",
+        });
+    }
+  }
+
+  #senderOf(consumer: Consumer): DeadLetterSender | undefined {
+    const { outbox } = consumer;
+    if (outbox === undefined) return undefined;
+    let sender = this.#senders.get(consumer);
+    if (sender === undefined) {
+      const onChanged = (): void => this.#consumers.get(consumer)?.wake();
+      sender = new DeadLetterSender(this.#context, this.#courier, consumer, outbox, onChanged);
+      this.#senders.set(consumer, sender);
+    }
+    return sender;
+  }
+}

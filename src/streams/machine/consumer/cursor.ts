@@ -1,0 +1,172 @@
+import type { ByteReader, ByteWriter } from "../../../support/bytes.js";
+import { firstIndexWhere } from "../../../support/search.js";
+import type { ConsumerConfig } from "../config.js";
+import type { Filter } from "../../index/filter.js";
+import { type Messages, timeOf } from "../messages.js";
+
+const NO_SEQUENCES = new Float64Array(0);
+
+/** The messages that a consumer has yet to deliver for the first time, and exactly how many they are. */
+export class Cursor {
+  /** Nothing at or before this is still to come. */
+  passed = 0;
+  count = 0;
+
+  /** Nothing between `passed` and this is to come either. It spares a caught-up consumer any scanning. */
+  #from = 1;
+  /** For `last_per_subject`: of the messages up to `#chosenThrough`, only these are to come. */
+  #chosen: Float64Array = NO_SEQUENCES;
+  #chosenThrough = 0;
+
+  constructor(
+    private readonly messages: Messages,
+    public filter: Filter,
+  ) {}
+
+  /** The leader gives the `sequence` of a start time where stamps go back. */
+  start(config: ConsumerConfig, sequence?: number): void {
+    if (config.deliver_policy === "last_per_subject") {
+      this.#chosen = this.filter.lastOfEachSubject();
+      this.#chosenThrough = this.messages.lastSequence;
+    }
+    this.#moveTo(sequence ?? this.#startOf(config));
+  }
+
+  /** Every match from `sequence` on is to come, whatever the consumer began with. */
+  restartAt(sequence: number): void {
+    this.#chosen = NO_SEQUENCES;
+    this.#chosenThrough = 0;
+    this.#moveTo(sequence);
+  }
+
+  /** Of the messages that the consumer began by choosing among, only the wanted are to come. */
+  goBackTo(sequence: number, isWanted: (sequence: number) => boolean): void {
+    const { filter } = this;
+    const chosen = [];
+    for (let at = filter.next(sequence); at !== 0 && at <= this.#chosenThrough; at = filter.next(at + 1))
+      if (isWanted(at)) chosen.push(at);
+    this.#chosen = Float64Array.from(chosen);
+    this.#moveTo(sequence);
+  }
+
+  /** Of the messages up to `through`, only these are to come. */
+  get choice(): { readonly through: number; readonly sequences: readonly number[] } | undefined {
+    if (this.#chosenThrough <= this.passed) return undefined;
+    const sequences = [...this.#chosen.subarray(this.#chosenIndexFrom(this.passed + 1))];
+    return { through: this.#chosenThrough, sequences };
+  }
+
+  /** Takes up where a cursor of another copy of the stream left off. */
+  resume(passed: number, choice: Cursor["choice"]): void {
+    this.passed = passed;
+    this.#chosenThrough = choice?.through ?? 0;
+    this.#chosen = Float64Array.from(choice?.sequences ?? []).filter((at) => at <= this.#chosenThrough);
+    this.refilter(this.filter);
+  }
+
+  /** Every match after this is still to come. */
+  get awaitsAllAfter(): number {
+    return Math.max(this.passed, this.#chosenThrough);
+  }
+
+  /** Whether a message that matches the filter is still to come. */
+  awaits(sequence: number): boolean {
+    if (sequence <= this.passed) return false;
+    return sequence > this.#chosenThrough || this.#chosen[this.#chosenIndexFrom(sequence)] === sequence;
+  }
+
+  /** 0 if there is none. */
+  peek(): number {
+    if (this.count === 0) return 0;
+    for (let at = this.#chosenIndexFrom(this.#from); at < this.#chosen.length; at++) {
+      if (this.messages.index.has(this.#chosen[at]!)) return (this.#from = this.#chosen[at]!);
+    }
+    this.#chosen = NO_SEQUENCES;
+    return (this.#from = this.filter.next(Math.max(this.#from, this.#chosenThrough + 1)));
+  }
+
+  /** Moves past what `peek` gave. */
+  advance(): void {
+    this.passed = this.#from++;
+    this.count--;
+    // Found now, while the message just passed still exists and its chain leads straight on.
+    if (!this.filter.matchesAll) this.peek();
+  }
+
+  /** Moves past messages that no longer exist. */
+  skipThrough(sequence: number): void {
+    this.passed = Math.max(this.passed, sequence);
+    this.#from = Math.max(this.#from, sequence + 1);
+  }
+
+  onStored(sequence: number): void {
+    if (sequence > this.#chosenThrough && this.count++ === 0) this.#from = sequence;
+  }
+
+  /** A chosen message that no longer matches is dropped. */
+  refilter(filter: Filter): void {
+    this.filter = filter;
+    this.#chosen = this.#chosen.filter((sequence) => filter.includes(sequence));
+    this.recount();
+  }
+
+  recount(): void {
+    const { index } = this.messages;
+    this.#from = this.passed + 1;
+    this.#chosen = this.#chosen.filter((sequence) => sequence > this.passed && index.has(sequence));
+    this.count = this.#chosen.length + this.filter.countFrom(this.awaitsAllAfter + 1);
+  }
+
+  encode(writer: ByteWriter): void {
+    const chosen = this.#chosen.subarray(this.#chosenIndexFrom(this.passed + 1));
+    writer.count(this.passed).count(this.#chosenThrough).count(chosen.length);
+    chosen.forEach((sequence, at) => writer.count(sequence - (chosen[at - 1] ?? 0)));
+  }
+
+  /** The count is not stored: it would change, and need saving, with every publish. */
+  decode(reader: ByteReader): void {
+    this.passed = reader.count();
+    this.#chosenThrough = reader.count();
+    let sequence = 0;
+    this.#chosen = Float64Array.from({ length: reader.count() }, () => (sequence += reader.count()));
+    this.recount();
+  }
+
+  /**
+   * A start beyond the stream's end is honoured, but as a choice of nothing before it, so that the consumer's
+   * position is never ahead of its stream.
+   */
+  #moveTo(sequence: number): void {
+    this.passed = Math.min(sequence - 1, this.messages.lastSequence);
+    this.#chosenThrough = Math.max(this.#chosenThrough, sequence - 1);
+    this.recount();
+  }
+
+  #chosenIndexFrom(sequence: number): number {
+    const chosen = this.#chosen;
+    return chosen.length === 0 ? 0 : firstIndexWhere(chosen.length, (at) => chosen[at]! >= sequence);
+  }
+
+  #startOf(config: ConsumerConfig): number {
+    const { firstSequence, lastSequence } = this.messages;
+    const oldest = Math.max(1, firstSequence);
+    switch (config.deliver_policy) {
+      case "all":
+        return oldest;
+      case "new":
+        return lastSequence + 1;
+      case "last":
+        return this.filter.last() || lastSequence + 1;
+      case "last_per_subject":
+        return this.#chosen[0] ?? lastSequence + 1;
+      case "by_start_sequence":
+        return Math.max(oldest, config.opt_start_seq ?? 0);
+      case "by_start_time":
+        return this.messages.firstWhere(
+          oldest,
+          lastSequence + 1,
+          (row) => timeOf(row) >= (config.opt_start_time ?? 0n),
+        );
+    }
+  }
+}

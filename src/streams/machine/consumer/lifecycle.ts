@@ -1,0 +1,83 @@
+import { type ConsumerConfig, filtersOf } from "../config.js";
+import { Filter } from "../../index/filter.js";
+import { releaseUnwanted } from "../retention.js";
+import type { MachineState } from "../state.js";
+import { fallDue } from "./acknowledge.js";
+import { ConsumerState, LOCAL } from "./consumer-state.js";
+import { configureDeadLetters } from "../../features/dead-letters/dead-letters.js";
+import { DUE, LEASED, SETTLED } from "./pending.js";
+import { rewind } from "./stream-order.js";
+
+/** What the leader adds in format 2, where a command without it must keep the result that it had in format 1. */
+export interface PutOptions {
+  /** The sequence at which a new consumer's start time lies. */
+  readonly start?: number | undefined;
+  /** Messages that await an ack go on doing so, though the filter leaves them out. */
+  readonly keepsPending?: true | undefined;
+}
+
+/** Creates the consumer, or reconfigures the one that has this name and id. */
+export function putConsumer(
+  state: MachineState,
+  id: number,
+  config: ConsumerConfig,
+  created: bigint,
+  { start, keepsPending }: PutOptions = {},
+): ConsumerState {
+  let consumer = state.consumers.byName.get(config.name);
+  if (consumer?.id === id) reconfigure(state, consumer, config, keepsPending === true);
+  else {
+    // One that only an earlier leader knew may have had the name.
+    if (consumer !== undefined) deleteConsumer(state, consumer);
+    consumer = new ConsumerState(id, config, created, state.messages);
+    consumer.cursor.start(config, start);
+    consumer.lanes?.skipThrough(consumer.cursor.passed);
+    consumer.raiseFloor();
+    state.consumers.add(consumer);
+    state.lastConsumerId = Math.max(state.lastConsumerId, id);
+  }
+  state.change(consumer);
+  state.effects.put.push(consumer);
+  return consumer;
+}
+
+export function deleteConsumer(state: MachineState, consumer: ConsumerState): void {
+  state.change(consumer);
+  state.consumers.delete(consumer);
+  state.posting.delete(consumer);
+  state.effects.deleted.push(consumer);
+  if (consumer.id !== LOCAL) releaseUnwanted(state);
+}
+
+function reconfigure(
+  state: MachineState,
+  consumer: ConsumerState,
+  config: ConsumerConfig,
+  keepsPending: boolean,
+): void {
+  const { pending, cursor } = consumer;
+  const grantedMs: number[] = [];
+  pending.forEach((row) => grantedMs.push(pending.deadlineMs(row) - consumer.leaseMs(pending.charges(row))));
+  const { order } = consumer;
+  consumer.configure(config);
+  // A new ack_wait or max_deliver applies to what is already out.
+  const granted = grantedMs.values();
+  pending.forEach((row) => {
+    const deadlineMs = granted.next().value! + consumer.leaseMs(pending.charges(row));
+    if (pending.state(row) === LEASED && !pending.isDelayed(row)) pending.lease(row, deadlineMs);
+    else if (pending.state(row) === DUE) fallDue(state, consumer, row);
+  });
+  configureDeadLetters(state, consumer);
+  if (consumer.order === "stream" && order !== "stream") rewind(pending);
+
+  const subjects = filtersOf(config);
+  if (subjects.join(" ") === cursor.filter.subjects.join(" ")) return;
+  state.consumers.delete(consumer);
+  cursor.refilter(new Filter(state.messages.index, subjects));
+  pending.forEach((row) => {
+    if (!keepsPending && !cursor.filter.includes(pending.sequence(row))) consumer.conclude(row, SETTLED);
+  });
+  state.consumers.add(consumer);
+  consumer.lanes?.rebuild();
+  if (consumer.id !== LOCAL) releaseUnwanted(state);
+}

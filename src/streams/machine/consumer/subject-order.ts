@@ -1,0 +1,205 @@
+// `holdfast.order: subject`. The cursor passes each message once. If the message's subject is taken, it is left
+// waiting, which costs no memory: what waits on a subject is the stretch of the index's chain from the lane's
+// `next` up to the cursor. A lane is opened only when no other is ready and the window has room, so there are
+// never more lanes than `max_ack_pending`.
+import type { ByteReader, ByteWriter } from "../../../support/bytes.js";
+import { firstIndexWhere } from "../../../support/search.js";
+import type { MessageIndex } from "../../index/message-index.js";
+import type { Cursor } from "./cursor.js";
+import type { Pending } from "./pending.js";
+
+/** Holds however high `max_ack_pending` is. */
+export const LANES_MAX = 1_000_000;
+
+/** A subject that has a message out, or messages waiting, or both. */
+interface Lane {
+  /** The message that awaits an ack; 0 if none does. */
+  out: number;
+  /** The oldest message that waits; 0 if none does. */
+  next: number;
+}
+
+/** Where a subject's waiting messages begin. It has the name, since the message may be lost and ids differ. */
+type Backlog = readonly [subject: string, next: number];
+
+export class SubjectLanes {
+  /** Messages that the cursor has passed and that have not been delivered. */
+  waitingCount = 0;
+  highestDelivered = 0;
+
+  /** By subject id, which holds because a lane always has a message that exists. */
+  readonly #lanes = new Map<number, Lane>();
+  /** The `next` of each lane that has nothing out, newest first. */
+  #ready: number[] = [];
+
+  constructor(
+    private readonly index: MessageIndex,
+    private readonly cursor: Cursor,
+    private readonly pending: Pending,
+  ) {}
+
+  get readyCount(): number {
+    return this.#ready.length;
+  }
+
+  /** The oldest waiting message whose subject is free; 0 if there is none. */
+  get firstReady(): number {
+    return this.#ready.at(-1) ?? 0;
+  }
+
+  /** Whether the message waits in a lane. */
+  holds(sequence: number): boolean {
+    const next = this.#laneOf(sequence)?.next ?? 0;
+    return next !== 0 && next <= sequence && sequence <= this.cursor.passed;
+  }
+
+  /** Whether a message of the same subject is out. */
+  isTaken(sequence: number): boolean {
+    return (this.#laneOf(sequence)?.out ?? 0) !== 0;
+  }
+
+  /** The oldest message that is out and has others waiting behind it; 0 if there is none. */
+  oldestBlocker(): number {
+    let oldest = 0;
+    for (const { out, next } of this.#lanes.values())
+      if (out !== 0 && next !== 0 && (oldest === 0 || out < oldest)) oldest = out;
+    return oldest;
+  }
+
+  /** Worked out when asked for, since deliveries here are not in the order of their sequences. */
+  floor(deliveries: number): { consumerSequence: number; streamSequence: number } {
+    const { pending } = this;
+    let consumerSequence = deliveries;
+    let streamSequence = Math.min(this.highestDelivered, (this.firstReady || Infinity) - 1);
+    pending.forEach((row) => {
+      if (!pending.isAwaited(row)) return;
+      consumerSequence = Math.min(consumerSequence, pending.consumerSequence(row) - 1);
+      streamSequence = Math.min(streamSequence, pending.sequence(row) - 1);
+    });
+    return { consumerSequence, streamSequence: deliveries === 0 ? 0 : streamSequence };
+  }
+
+  /** Nothing at or before this is to come: the consumer starts after it, or a purge took it. */
+  skipThrough(sequence: number): void {
+    this.highestDelivered = Math.max(this.highestDelivered, sequence);
+  }
+
+  /** Moves the cursor past at most `limit` messages whose subjects are taken, and gives how many. */
+  passBlocked(limit: number): number {
+    let count = 0;
+    for (; count < limit; count++) {
+      const sequence = this.cursor.peek();
+      const lane = this.#laneOf(sequence);
+      if (lane === undefined) break;
+      lane.next ||= sequence;
+      this.cursor.advance();
+    }
+    this.waitingCount += count;
+    return count;
+  }
+
+  /** The message is `firstReady`, or else the cursor's next. */
+  take(sequence: number): void {
+    const lane = this.#laneOf(sequence);
+    this.highestDelivered = Math.max(this.highestDelivered, sequence);
+    if (lane === undefined) {
+      this.#lanes.set(this.index.subjectOf(sequence), { out: sequence, next: 0 });
+      return this.cursor.advance();
+    }
+    this.#ready.pop();
+    this.waitingCount--;
+    lane.out = sequence;
+    lane.next = this.#waitingAfter(sequence);
+  }
+
+  /** The message awaits an ack no longer. */
+  release(sequence: number): void {
+    const lane = this.#laneOf(sequence);
+    if (lane?.out !== sequence) return;
+    lane.out = 0;
+    this.#reopen(sequence, lane);
+  }
+
+  /** To be called while the message still exists. True if it was waiting. */
+  onRemoving(sequence: number): boolean {
+    const lane = this.#laneOf(sequence);
+    if (lane === undefined || !this.holds(sequence)) return false;
+    this.waitingCount--;
+    if (lane.next !== sequence) return true;
+    lane.next = this.#waitingAfter(sequence);
+    if (lane.out !== 0) return true;
+    this.#ready.splice(this.#placeOf(sequence), 1);
+    this.#reopen(sequence, lane);
+    return true;
+  }
+
+  /** Nothing is out any more, and the cursor has moved. */
+  restart(): void {
+    this.highestDelivered = this.cursor.passed;
+    this.restore([]);
+  }
+
+  /** After the filter has changed, or the stream has been emptied. */
+  rebuild(): void {
+    this.restore(this.backlogs());
+  }
+
+  encode(writer: ByteWriter): void {
+    const backlogs = this.backlogs();
+    writer.count(this.highestDelivered).count(backlogs.length);
+    for (const [subject, next] of backlogs) writer.text(subject).count(next);
+  }
+
+  /** The cursor and the pending messages must have been decoded. */
+  decode(reader: ByteReader): void {
+    this.highestDelivered = reader.count();
+    this.restore(Array.from({ length: reader.count() }, (): Backlog => [reader.text(), reader.count()]));
+  }
+
+  #laneOf(sequence: number): Lane | undefined {
+    return this.#lanes.get(this.index.subjectOf(sequence));
+  }
+
+  #waitingAfter(sequence: number): number {
+    const next = this.index.nextOfSubject(sequence);
+    return next <= this.cursor.passed ? next : 0;
+  }
+
+  /** For a lane with nothing out. `sequence` is any message of its subject. */
+  #reopen(sequence: number, { next }: Lane): void {
+    if (next === 0) this.#lanes.delete(this.index.subjectOf(sequence));
+    else this.#ready.splice(this.#placeOf(next), 0, next);
+  }
+
+  #placeOf(sequence: number): number {
+    return firstIndexWhere(this.#ready.length, (at) => this.#ready[at]! <= sequence);
+  }
+
+  backlogs(): Backlog[] {
+    return [...this.#lanes]
+      .filter(([, { next }]) => this.index.has(next))
+      .map(([id, { next }]): Backlog => [this.index.subjects.decode(id), next])
+      .sort((a, b) => a[1] - b[1]);
+  }
+
+  restore(backlogs: readonly Backlog[]): void {
+    const { index, pending, cursor } = this;
+    this.#lanes.clear();
+    this.waitingCount = 0;
+    pending.forEach((row) => {
+      const out = pending.sequence(row);
+      if (pending.isAwaited(row) && index.has(out)) this.#lanes.set(index.subjectOf(out), { out, next: 0 });
+    });
+    for (const [subject, from] of backlogs) {
+      const id = index.subjectOf(from) || index.subjects.find(subject);
+      let next = index.has(from) ? from : index.subjects.first(id);
+      while (next !== 0 && next < from) next = index.nextOfSubject(next);
+      if (next > cursor.passed || !cursor.filter.includes(next)) continue;
+      this.#lanes.set(id, { out: this.#lanes.get(id)?.out ?? 0, next });
+      for (let at = next; at !== 0; at = this.#waitingAfter(at)) this.waitingCount++;
+    }
+    this.#ready = [...this.#lanes.values()]
+      .flatMap(({ out, next }) => (out === 0 ? next : []))
+      .sort((a, b) => b - a);
+  }
+}

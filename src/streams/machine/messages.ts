@@ -1,0 +1,143 @@
+import type { Payloads } from "../../store/segments/message-store.js";
+import { Row } from "../../store/segments/record.js";
+import { NANOSECONDS_PER_SECOND } from "../../support/time.js";
+import { ClockSteps } from "./clock-steps.js";
+import type { StreamConfig } from "./config.js";
+import type { MessageIndex } from "../index/message-index.js";
+
+// What nats-server adds to a message's size, so that `max_bytes` holds as many messages here as there.
+const OVERHEAD_BYTES = { file: 30, memory: 16 };
+const HEADER_OVERHEAD_BYTES = { file: 4, memory: 0 };
+
+/** What a message that has headers counts for against `max_bytes`, beyond its own bytes. */
+export function overheadWithHeaders(storage: StreamConfig["storage"]): number {
+  return OVERHEAD_BYTES[storage] + HEADER_OVERHEAD_BYTES[storage];
+}
+
+export function timeOf(stamp: { readonly seconds: number; readonly nanoseconds: number }): bigint {
+  return BigInt(stamp.seconds) * NANOSECONDS_PER_SECOND + BigInt(stamp.nanoseconds);
+}
+
+export function timeMsOf({ seconds, nanoseconds }: Pick<Row, "seconds" | "nanoseconds">): number {
+  return seconds * 1000 + nanoseconds / 1e6;
+}
+
+export type Stamp = Readonly<Pick<Row, "sequence" | "seconds" | "nanoseconds">>;
+
+/** A stream's messages: the index and the payloads kept in step, and the sequence and time of the newest. */
+export class Messages {
+  /** The last sequence given out, whether or not its message still exists. */
+  lastSequence = 0;
+  lastSeconds = 0;
+  lastNanoseconds = 0;
+  readonly clockSteps = new ClockSteps();
+  readonly #row = new Row();
+  readonly #overheadBytes: number;
+  readonly #headerOverheadBytes: number;
+
+  constructor(
+    readonly index: MessageIndex,
+    private readonly payloads: Payloads,
+    storage: StreamConfig["storage"],
+  ) {
+    this.#overheadBytes = OVERHEAD_BYTES[storage];
+    this.#headerOverheadBytes = HEADER_OVERHEAD_BYTES[storage];
+  }
+
+  /** One past the last when it has been emptied, and 0 when nothing was ever stored. */
+  get firstSequence(): number {
+    return this.index.first || (this.lastSequence === 0 ? 0 : this.lastSequence + 1);
+  }
+
+  get bytes(): number {
+    const { contentBytes, count, countWithHeaders } = this.index;
+    return contentBytes + count * this.#overheadBytes + countWithHeaders * this.#headerOverheadBytes;
+  }
+
+  sizeOf(row: Row): number {
+    const headerBytes = row.headerBytes === 0 ? 0 : row.headerBytes + this.#headerOverheadBytes;
+    return this.#overheadBytes + row.subjectBytes + headerBytes + row.payloadBytes;
+  }
+
+  /** The row holds until the next call on this object. */
+  describe(sequence: number): Row | undefined {
+    return this.index.read(sequence, this.#row) === 0 ? undefined : this.#row;
+  }
+
+  /** When the message was stored, in the stream's time; Infinity if there is no such message. */
+  storedMs(sequence: number): number {
+    const row = this.describe(sequence);
+    return row === undefined ? Infinity : this.clockSteps.storedMs(sequence, timeMsOf(row));
+  }
+
+  stampMs(sequence: number): number | undefined {
+    const row = this.describe(sequence);
+    return row && timeMsOf(row);
+  }
+
+  /** Gives the message the next sequence and the wall time. That is after the last one's, unless the clock was set. */
+  stamp(row: Row, nowMicroseconds: number): void {
+    const { offsetMs, latestSequence } = this.clockSteps;
+    const wallMicroseconds = nowMicroseconds + 1000 * offsetMs;
+    const seconds = Math.floor(wallMicroseconds / 1e6);
+    const nanoseconds = (wallMicroseconds - seconds * 1e6) * 1000;
+    const isLater =
+      seconds > this.lastSeconds || (seconds === this.lastSeconds && nanoseconds > this.lastNanoseconds);
+    if (isLater || (latestSequence === this.lastSequence + 1 && seconds >= 0)) {
+      this.lastSeconds = seconds;
+      this.lastNanoseconds = nanoseconds;
+    } else if (++this.lastNanoseconds === 1e9) {
+      this.lastSeconds++;
+      this.lastNanoseconds = 0;
+    }
+    row.sequence = ++this.lastSequence;
+    row.seconds = this.lastSeconds;
+    row.nanoseconds = this.lastNanoseconds;
+  }
+
+  /** Gives the message the stamp that it has in another stream. The sequence must be above the last. */
+  stampAs(row: Row, stamp: Stamp): void {
+    this.endAt(stamp);
+    row.sequence = stamp.sequence;
+    row.seconds = stamp.seconds;
+    row.nanoseconds = stamp.nanoseconds;
+  }
+
+  endAt({ sequence, seconds, nanoseconds }: Stamp): void {
+    this.lastSequence = sequence;
+    this.lastSeconds = seconds;
+    this.lastNanoseconds = nanoseconds;
+  }
+
+  /** Gives the subject's id. */
+  add(row: Row): number {
+    this.payloads.append(row);
+    return this.index.add(row);
+  }
+
+  /** The message must exist. */
+  remove(sequence: number): void {
+    const row = this.#row;
+    const id = this.index.read(sequence, row);
+    this.payloads.remove(sequence, row.recordBytes);
+    this.index.remove(row, id);
+  }
+
+  removeAll(): void {
+    this.payloads.removeAll();
+    this.index.clear();
+  }
+
+  /** The first message from `start` and before `end` that is reached, as all after it must be; or else `end`. */
+  firstWhere(start: number, end: number, isReached: (row: Row) => boolean): number {
+    let low = start;
+    let high = end;
+    while (low < high) {
+      const middle = low + Math.floor((high - low) / 2);
+      const found = this.index.next(middle);
+      if (found === 0 || found >= end || isReached(this.describe(found)!)) high = middle;
+      else low = found + 1;
+    }
+    return Math.min(this.index.next(low) || end, end);
+  }
+}

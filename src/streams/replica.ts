@@ -1,0 +1,201 @@
+import type { CommandBatch } from "../replica/command-batch.js";
+import type { GroupStore } from "../replica/group-store.js";
+import { Group, type GroupSetup } from "../replica/group.js";
+import type { Machine } from "../replica/machine.js";
+import type { RecoveredLog } from "../replica/recovered-log.js";
+import type { RecordChanges } from "../store/group-files.js";
+import type { Range } from "../support/ranges.js";
+import type { Usage } from "./machine/admission.js";
+import type { StreamConfig } from "./machine/config.js";
+import { StreamLeader, type Waiter } from "./leader/leader.js";
+import { applyBatch } from "./machine/machine.js";
+import { summarize } from "./machine/queries.js";
+import { StoredStream } from "./stored-stream.js";
+import type { StreamState } from "./leader/stream.js";
+
+export interface StreamIdentity {
+  /** Its group's, never reused. */
+  readonly id: number;
+  readonly account: string;
+  readonly created: bigint;
+  /** Counts changes, from 1. */
+  readonly version: number;
+  readonly config: StreamConfig;
+}
+
+export interface ReplicaSetup extends GroupSetup {
+  readonly usage: Usage;
+  /** The latest store format that every replica can apply. */
+  readonly format: () => number;
+  /** Whether there is no other replica to repair it from. */
+  readonly isAlone: () => boolean;
+  /** False while the stream's configuration may have changed unknown to this node. `onLeading` is then called again. */
+  readonly mayLead?: () => boolean;
+  /** `leader` has changed. */
+  readonly onLeader: () => void;
+  readonly onUnsound: () => void;
+  /** It has applied the erasure of a message, or a purge that its files have to be swept of. */
+  readonly onErasure?: () => void;
+}
+
+/** This node's copy of a stream: the machine that its group runs, and its leader while this node leads. */
+export class StreamReplica implements Machine<Waiter> {
+  readonly group: Group<Waiter>;
+  leader: StreamLeader | undefined;
+  readonly #stored: StoredStream;
+  #countedBytes = 0;
+
+  constructor(
+    private readonly setup: ReplicaSetup,
+    private readonly identity: StreamIdentity,
+  ) {
+    this.#stored = new StoredStream(setup.store, identity.account, identity.config);
+    this.#stored.payloads.onDamage = (range, path) => this.#onDamagedBlock(range, path);
+    this.group = new Group(setup, this);
+    if (identity.config.persist_mode === "async")
+      setup.store.saveEagerly(() => this.group.consensus?.hasPeers === false);
+  }
+
+  get mark(): number {
+    return this.#stored.state.messages.lastSequence;
+  }
+
+  get consumerNames(): string[] {
+    return Array.from(this.#stored.state.consumers.replicated(), ({ config }) => config.name);
+  }
+
+  /** As far as this copy has got. */
+  state(): StreamState {
+    return summarize(this.#stored.state);
+  }
+
+  get hasGarbage(): boolean {
+    return this.#stored.hasGarbage;
+  }
+
+  get erasureCount(): number {
+    return this.#stored.state.erasures.count;
+  }
+
+  /** Takes a checkpoint, and gives how many of the erased messages are then in none of its segments. */
+  async expunge(): Promise<number> {
+    await this.group.checkpoint();
+    const count = this.#stored.expungedCount;
+    // Another checkpoint may have begun, and counted what it has yet to save.
+    await this.group.checkpoint();
+    return this.group.store.files?.lingering === true || !this.sound ? 0 : count;
+  }
+
+  get owesSweep(): boolean {
+    return this.#stored.owesSweep;
+  }
+
+  sweep(): Promise<number> {
+    return this.#stored.sweep(this.group);
+  }
+
+  get sound(): boolean {
+    return this.#stored.sound;
+  }
+
+  /** Stops serving and applying until another replica's checkpoint has taken its place. */
+  awaitRepair(path: string): void {
+    this.#stored.awaitRepair([path]);
+    this.group.consensus?.drive(() => {});
+    this.group.consensus?.yieldIfReluctant();
+    this.setup.onUnsound();
+  }
+
+  get bytes(): number {
+    return this.#countedBytes;
+  }
+
+  /** Stops a volatile replica, and makes its state the first checkpoint of a store that is on disk. */
+  async saveTo(store: GroupStore): Promise<void> {
+    this.group.stop();
+    await this.#stored.saveTo(store.files!, store.unsaved);
+    await store.store.context.room.persist(() => store.saveCheckpoint(this.group.appliedBase()));
+  }
+
+  async close(): Promise<void> {
+    this.group.stop();
+    // If this is not saved, the next start leaves a gap, which is safe.
+    if (this.group.consensus?.hasPeers === false && !this.group.needsCheckpoint)
+      await this.#stored.noteCleanStop().catch(() => {});
+    await this.group.close();
+    this.#stored.payloads.close();
+    this.#count(0);
+  }
+
+  async load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void> {
+    await this.#stored.load(records, alone);
+    this.#count(this.#stored.state.messages.bytes);
+  }
+
+  async replay(log: RecoveredLog): Promise<void> {
+    await this.#stored.replay(log);
+    this.#count(this.#stored.state.messages.bytes);
+  }
+
+  onStartingAlone(): void {
+    this.#stored.allowForEarlyAcks();
+  }
+
+  squeeze(): void {
+    this.#stored.payloads.squeeze();
+  }
+
+  onStopping(): void {
+    this.leader?.onStopping();
+  }
+
+  closeBatch(): number | undefined {
+    return this.leader?.closeBatch();
+  }
+
+  prepare(batch: CommandBatch): Promise<void> | undefined {
+    return this.#stored.prepare(batch);
+  }
+
+  apply(batch: CommandBatch, waiters: readonly Waiter[] | undefined): void {
+    const { state, payloads } = this.#stored;
+    const { erasureCount } = this;
+    const outcomes = applyBatch(state, batch);
+    const effects = state.takeEffects();
+    this.#count(state.messages.bytes);
+    this.leader?.onApplied(waiters ?? [], outcomes, effects);
+    payloads.settle();
+    if (effects.purged) this.#stored.notePurge();
+    if (this.erasureCount > erasureCount || effects.purged) this.setup.onErasure?.();
+  }
+
+  abandon(waiters: readonly Waiter[]): void {
+    this.leader?.onAbandoned(waiters);
+  }
+
+  onLeading(leading: boolean): void {
+    this.leader?.stop();
+    const leads = leading && this.setup.mayLead?.() !== false;
+    this.leader = leads ? new StreamLeader(this.setup, this.identity, this.group, this.#stored) : undefined;
+    this.setup.onLeader();
+  }
+
+  async compact(): Promise<void> {
+    if (this.sound) await this.#stored.compact();
+  }
+
+  freeze(changes: RecordChanges): void {
+    this.#stored.freeze(changes);
+  }
+
+  #count(bytes: number): void {
+    this.setup.usage.bytes += bytes - this.#countedBytes;
+    this.#countedBytes = bytes;
+  }
+
+  #onDamagedBlock(range: Range, path: string): void {
+    if (!this.setup.isAlone()) return this.awaitRepair(path);
+    const lost = this.#stored.state.messages.index.rangesIn(...range);
+    if (this.leader?.lose(range) === true) this.#stored.reportDamage(path, lost);
+  }
+}

@@ -1,0 +1,275 @@
+import type { CommandBatch } from "../replica/command-batch.js";
+import { decodeCommandBatch } from "../replica/command-batch.js";
+import type { AnyGroup } from "../replica/group.js";
+import type { GroupStore } from "../replica/group-store.js";
+import { type RecoveredLog, isWhole } from "../replica/recovered-log.js";
+import type { GroupFiles, RecordChanges } from "../store/group-files.js";
+import { IdLog } from "../store/id-log.js";
+import { MessageStore } from "../store/segments/message-store.js";
+import { describeRanges, type Range } from "../support/ranges.js";
+import { Ceiling } from "./machine/ceiling.js";
+import type { StreamConfig } from "./machine/config.js";
+import { Duplicates } from "./machine/duplicates.js";
+import { MessageIndex } from "./index/message-index.js";
+import { applyBatch } from "./machine/machine.js";
+import { Messages } from "./machine/messages.js";
+import { recordLoss } from "./machine/retention.js";
+import { type Doubts, salvage } from "./machine/salvage.js";
+import { freezeState, oldestIdSequence, restoreState, revealLastId } from "./machine/snapshot.js";
+import { MachineState } from "./machine/state.js";
+
+const RANGES_NAMED_MAX = 5;
+/** How many ids a sweep conceals before other work has a turn. */
+const CONCEALED_PER_TURN = 8192;
+/** About what an id takes in its file. */
+const ID_BYTES = 32;
+
+/** A stream's state together with the files that hold it: how it is loaded, recovered and checkpointed. */
+export class StoredStream {
+  readonly state: MachineState;
+  readonly payloads: MessageStore;
+  /** False once it waits to be replaced from another replica. */
+  sound = true;
+  /** Where acks do not wait for a sync, the last run may have given out sequences through this one and lost them. */
+  unsyncedThrough = 0;
+  /** How many of the erased messages the next checkpoint's segments will be without. */
+  expungedCount = 0;
+  /** It is a memory stream whose files may hold messages that it has purged. */
+  owesSweep = false;
+  readonly #ids: IdLog | undefined;
+  /** How many of the erased messages have no id in the files, which may be more than are out of the segments. */
+  #idsExpungedCount = 0;
+  /** Asks the next checkpoint to begin a sweep, and learns how many bytes that will write. */
+  #sweepOrder: { bytes: number; isBegun: boolean } | undefined;
+  readonly #ceiling: Ceiling;
+  /** By the catalog, which hears of a mirror's promotion before the log does. */
+  readonly #isMirror: boolean;
+  /** A loss found while loading is in no log entry, so only a checkpoint can record it. */
+  #repaired = false;
+  #doubts: Doubts = { messages: false, ids: false };
+
+  constructor(
+    private readonly store: GroupStore,
+    private readonly account: string,
+    config: StreamConfig,
+  ) {
+    const { context, cache } = store.store;
+    const seed = context.platform.random.bytes(4).readInt32LE();
+    const index = new MessageIndex(seed);
+    const compresses = (): boolean => this.state.config.compression === "s2";
+    this.payloads = new MessageStore(index, store.files, cache, context.tuning, compresses);
+    this.payloads.title = ` of stream '${account} > ${config.name}'`;
+    this.#ids = store.files && new IdLog(store.files);
+    this.#ceiling = new Ceiling(store);
+    this.#isMirror = config.mirror !== undefined;
+    const messages = new Messages(index, this.payloads, config.storage);
+    this.state = new MachineState(config, messages, new Duplicates(seed), this.#ids);
+  }
+
+  get hasGarbage(): boolean {
+    if (!this.sound) return false;
+    return (
+      this.#repaired ||
+      this.#owesErasure ||
+      this.#sweepOrder !== undefined ||
+      this.payloads.hasGarbage ||
+      this.#ids?.hasGarbage(oldestIdSequence(this.state)) === true
+    );
+  }
+
+  get #owesErasure(): boolean {
+    const { count } = this.state.erasures;
+    if (count === 0 || this.store.files === undefined) return false;
+    // A checkpoint that found no room leaves the old segments in place.
+    return count > this.expungedCount || (this.store.unsaved.size > 0 && count > this.store.erasedCount);
+  }
+
+  /** Unless it is `alone`, damage is left for another replica to mend. */
+  async load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void> {
+    const { state } = this;
+    // A purge that the checkpoint includes may not have been swept, here or on the replica that it came from.
+    if (this.store.base !== undefined) this.notePurge();
+    const { lost, damaged } = await this.payloads.load(records);
+    if (!alone && damaged.length > 0) return this.awaitRepair(damaged);
+    const oldestId = restoreState(state, records);
+    this.expungedCount = this.store.erasedCount;
+    recordLoss(state, lost);
+    if (damaged.length > 0) this.reportDamage(damaged.join(", "), lost);
+
+    const damagedIds = await this.#ids?.load(records, {
+      append: (bytes, start, end, sequence, timeMs) => {
+        if (sequence >= oldestId) state.duplicates.append(bytes, start, end, sequence, timeMs);
+        if (sequence === state.messages.lastSequence) revealLastId(state, bytes.subarray(start, end));
+      },
+    });
+    if (!alone && damagedIds !== undefined && damagedIds.length > 0) return this.awaitRepair(damagedIds);
+    for (const path of damagedIds ?? []) {
+      this.#report(
+        `${path} is damaged. No message is lost, but a repeat of a recent one may not be recognised`,
+      );
+    }
+    this.#repaired = damaged.length > 0;
+    this.#doubts = { messages: lost.length > 0, ids: (damagedIds ?? []).length > 0 };
+  }
+
+  async replay(log: RecoveredLog): Promise<void> {
+    const { state } = this;
+    const settle = (): void => {
+      if (state.takeEffects().purged) this.notePurge();
+      this.payloads.settle();
+    };
+    const doubts = this.#doubts;
+    if (isWhole(log) && (log.entries.length === 0 || !(doubts.messages || doubts.ids))) {
+      for (const { kind, data } of log.entries) {
+        if (kind === "command") applyBatch(state, decodeCommandBatch(data));
+        settle();
+      }
+    } else {
+      const lastBefore = state.messages.lastSequence;
+      salvage(state, log, doubts, this.#isMirror ? undefined : this.#ceiling.value, settle);
+      const lost = state.lostRanges.filter(([, last]) => last > lastBefore);
+      if (log.orphaned === true) this.#report(`it goes on without its other copies. ${describeLoss(lost)}`);
+      else if (!isWhole(log) && this.#isMirror && lost.length === 0)
+        this.#report("damage in the journal. The mirror will fetch again what its origin still has");
+      else if (!isWhole(log)) this.reportDamage("the journal", lost);
+      else if (lost.length > 0) this.reportDamage("files that later publishes depended on", lost);
+      // A second replay could end otherwise, once the damaged files are gone.
+      this.#repaired = true;
+    }
+    // Entries that were stored but never applied have now been, perhaps past the ceiling.
+    if (state.messages.lastSequence > this.#ceiling.value)
+      await this.#ceiling.reserve(state.messages.lastSequence);
+  }
+
+  /** For a replica whose last run ended with no other member, as only then does an ack pass the sync. */
+  allowForEarlyAcks(): void {
+    // A mirror fetches what it lost again, with the same sequences.
+    if (this.#acksEarly && !this.#isMirror) this.unsyncedThrough = this.#ceiling.value;
+  }
+
+  prepare(batch: CommandBatch): Promise<void> | undefined {
+    const { messages, config, version } = this.state;
+    const last =
+      version === 0 ? Math.max(messages.lastSequence, config.first_seq ?? 0) : messages.lastSequence;
+    return this.payloads.backlog ?? this.#ceiling.reserve(Math.max(last, this.unsyncedThrough) + batch.count);
+  }
+
+  /** Once a checkpoint holds all that will be applied. It spares the next start a gap in the sequences. */
+  async noteCleanStop(): Promise<void> {
+    if (this.#acksEarly)
+      await this.#ceiling.lowerTo(Math.max(this.state.messages.lastSequence, this.unsyncedThrough));
+  }
+
+  get #acksEarly(): boolean {
+    return this.state.config.persist_mode === "async" && this.store.files !== undefined;
+  }
+
+  async compact(): Promise<void> {
+    const { count } = this.state.erasures;
+    if (count > this.expungedCount && (await this.#expunge(count))) this.expungedCount = count;
+    const order = this.#sweepOrder;
+    this.#sweepOrder = undefined;
+    if (order !== undefined) {
+      const { duplicates, messages } = this.state;
+      order.isBegun = this.#ids?.rewrite([[1, messages.lastSequence]], duplicates) !== false;
+      order.bytes = ID_BYTES * duplicates.size + this.payloads.beginSweep();
+    }
+    await this.payloads.compact();
+  }
+
+  /** Whoever chose memory did not ask for the messages to be on disk at all. */
+  notePurge(): void {
+    this.owesSweep ||= this.state.config.storage === "memory" && this.store.files !== undefined;
+  }
+
+  /**
+   * Rewrites its files without any message that is gone, since a purged subject's earlier values may be anywhere.
+   * Gives the bytes written. If some of it has to wait, it still owes a sweep.
+   */
+  async sweep(group: Pick<AnyGroup, "stopped" | "tryCheckpoint">): Promise<number> {
+    this.owesSweep = false;
+    await this.#concealRemovedIds();
+    const order = (this.#sweepOrder = { bytes: 0, isBegun: false });
+    let isSaved = false;
+    // Each checkpoint rewrites only a few segments, so that the stream is never in memory twice.
+    for (let left = Infinity; !group.stopped && (isSaved = await group.tryCheckpoint());) {
+      const { sweepingCount } = this.payloads;
+      if (sweepingCount === 0 || sweepingCount >= left) break;
+      left = sweepingCount;
+    }
+    if (!isSaved || !order.isBegun || this.payloads.sweepingCount > 0) this.owesSweep = true;
+    return order.bytes;
+  }
+
+  async #concealRemovedIds(): Promise<void> {
+    const { duplicates, messages } = this.state;
+    const through = messages.lastSequence;
+    for (let after = 0, left = 0; left === 0 && !this.store.closed;) {
+      left = CONCEALED_PER_TURN;
+      duplicates.conceal((sequence) => {
+        if (left === 0 || sequence <= after || messages.index.has(sequence)) return false;
+        [after, left] = [sequence, left - 1];
+        return true;
+      }, through);
+      await new Promise<void>((resolve) => this.store.store.context.platform.clock.defer(resolve));
+    }
+  }
+
+  /** False if some of it has to wait. */
+  async #expunge(count: number): Promise<boolean> {
+    const { duplicates, messages, erasures } = this.state;
+    const ranges = erasures.after(this.expungedCount);
+    const isErased = (sequence: number): boolean =>
+      !messages.index.has(sequence) && ranges.some(([first, last]) => first <= sequence && sequence <= last);
+    if (this.#idsExpungedCount < count) {
+      duplicates.conceal(isErased, Math.max(...ranges.map(([, last]) => last)));
+      if (this.#ids?.rewrite(ranges, duplicates) !== false) this.#idsExpungedCount = count;
+    }
+    return (await this.payloads.expunge(ranges)) && this.#idsExpungedCount === count;
+  }
+
+  freeze(changes: RecordChanges): void {
+    this.#repaired = false;
+    this.payloads.freeze(changes);
+    this.#ids?.freeze(changes, oldestIdSequence(this.state));
+    freezeState(this.state, changes);
+  }
+
+  /** As `freeze`, for a stream that has no files of its own and will apply nothing more. */
+  async saveTo(files: GroupFiles, changes: RecordChanges): Promise<void> {
+    const ids = new IdLog(files);
+    this.state.duplicates.copyTo(ids);
+    ids.freeze(changes, oldestIdSequence(this.state));
+    freezeState(this.state, changes);
+    await this.payloads.saveTo(files, changes);
+  }
+
+  awaitRepair(paths: readonly string[]): void {
+    if (this.sound)
+      this.#report(
+        `damage in ${paths.join(", ")}. This replica serves nothing until it is repaired from another`,
+      );
+    this.sound = false;
+  }
+
+  reportDamage(where: string, lost: readonly Range[]): void {
+    const advice =
+      this.#isMirror && lost.length > 0
+        ? ". Create the mirror again to fetch those that its origin still has"
+        : "";
+    this.#report(
+      `damage in ${where}. ${describeLoss(lost)}${advice}. Damaged files are kept in ${this.store.store.context.layout.damaged}`,
+    );
+  }
+
+  #report(line: string): void {
+    this.store.store.context.meters.noteDamage();
+    this.store.store.context.logger.error(`Stream '${this.account} > ${this.state.config.name}': ${line}`);
+  }
+}
+
+function describeLoss(lost: readonly Range[]): string {
+  if (lost.length === 0) return "No message is lost";
+  const named = describeRanges(lost, RANGES_NAMED_MAX);
+  return `Any messages with sequences ${named} are lost, and those sequences will not be used again`;
+}
