@@ -41,7 +41,7 @@ export interface Directory {
   /** Only the catalog's leader can. Gives false if it was already gone. */
   deleteStream(id: number): Promise<boolean | Refusal>;
   /** On a group's leader, after a removal. Where room is short, resolves once what the removal freed can be used. */
-  reclaimRoom(group: number): Promise<void>;
+  reclaimSpace(group: number): Promise<void>;
   /** Whether, in that time, this node's files are rid of the first `count` messages erased from the stream. */
   whenErased(id: number, count: number, timeoutMs: number): Promise<boolean>;
   /** The bytes of this node's replicas together, as `StreamState` counts them, and the most that they may reach. */

@@ -88,7 +88,7 @@ export function notesOf({ manifest, context }: Store): Notes {
     all: () =>
       [...manifest.records(NODE)].flatMap(([key, value]) => (key.startsWith(NOTE_PREFIX) ? [value] : [])),
     async save(key, value) {
-      if (value !== undefined && !context.room.admit(value.length)) return;
+      if (value !== undefined && !context.space.admit(value.length)) return;
       await manifest.save([{ owner: NODE, key: NOTE_PREFIX + key, value }]).catch(context.halt);
     },
   };

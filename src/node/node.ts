@@ -204,7 +204,7 @@ export class ClusterNode implements Directory {
     return node;
   }
 
-  get storage(): Pick<StoreContext, "meters" | "room"> {
+  get storage(): Pick<StoreContext, "meters" | "space"> {
     return this.#core.store.context;
   }
 
@@ -265,7 +265,7 @@ export class ClusterNode implements Directory {
     const { bytes, bytesMax } = this.#usage[storage];
     // With no limit set, the disk is the limit, and it may have grown or shrunk since the start.
     const roomBytes =
-      storage === "file" ? bytes + this.#core.store.context.room.freeBytes : Number.MAX_SAFE_INTEGER;
+      storage === "file" ? bytes + this.#core.store.context.space.freeBytes : Number.MAX_SAFE_INTEGER;
     return { bytes, bytesMax: bytesMax === Infinity ? roomBytes : bytesMax };
   }
 
@@ -277,11 +277,11 @@ export class ClusterNode implements Directory {
     const outcome = await this.#floors.deleteStream(id);
     // Whoever deletes a stream to make room expects the room to be there.
     await this.#hosting.idle();
-    if (outcome === true) await this.reclaimRoom(CATALOG_GROUP);
+    if (outcome === true) await this.reclaimSpace(CATALOG_GROUP);
     return outcome;
   }
 
-  reclaimRoom(group: number): Promise<void> {
+  reclaimSpace(group: number): Promise<void> {
     return this.#reclaimer.afterRemoval(group);
   }
 
@@ -380,8 +380,8 @@ export class ClusterNode implements Directory {
     else if (kind === undefined && !staged)
       this.listener?.onDefinition(before?.staged ? undefined : before, after);
     this.#hosting.note(id);
-    const freesRoom = before !== undefined && reservationOf(before.config) > 0;
-    if (freesRoom && this.#registrar.hasUnmended) this.cluster?.reviewPlacements();
+    const freesSpace = before !== undefined && reservationOf(before.config) > 0;
+    if (freesSpace && this.#registrar.hasUnmended) this.cluster?.reviewPlacements();
   }
 
   #capacity(): ReturnType<MembershipParts["capacity"]> {
@@ -390,7 +390,7 @@ export class ClusterNode implements Directory {
       bytesMax === Infinity ? undefined : bytesMax;
     return {
       bytesMax: { memory: stated(memory), file: stated(file) },
-      diskBytes: Math.min(file.bytes + this.#core.store.context.room.freeBytes, Number.MAX_SAFE_INTEGER),
+      diskBytes: Math.min(file.bytes + this.#core.store.context.space.freeBytes, Number.MAX_SAFE_INTEGER),
     };
   }
 
@@ -419,7 +419,7 @@ export class ClusterNode implements Directory {
       );
       this.cluster?.flush();
       core.stop();
-      await Promise.all([store.context.room.close(), store.journal.stop(), checkpointer.stop()]);
+      await Promise.all([store.context.space.close(), store.journal.stop(), checkpointer.stop()]);
       await Promise.all([core.idle(), this.#registrar.idle()]);
       if (this.#hasStartedGroups && !this.#failed) await checkpointer.finish();
     } finally {

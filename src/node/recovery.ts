@@ -23,7 +23,7 @@ export async function resumeJournal(core: NodeCore, recovery: JournalRecovery): 
     groups.flatMap((group) => group.unapplied().map((entry) => ({ group: group.id, entry }))),
   );
   store.context.faults.serving = true;
-  store.context.room.refresh();
+  store.context.space.refresh();
 }
 
 /** What was made of damaged files is saved before anyone sees it, since a second attempt could end otherwise. */

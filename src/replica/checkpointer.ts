@@ -43,14 +43,14 @@ export class Checkpointer {
 
   /** Only once every group has been added: a round frees the journal behind the groups that it knows. */
   start(): void {
-    const { room } = this.store.context;
-    room.onFull = () => this.#soon("round", 0, () => this.#startRound(1));
-    if (room.full) room.onFull();
+    const { space } = this.store.context;
+    space.onFull = () => this.#soon("round", 0, () => this.#startRound(1));
+    if (space.full) space.onFull();
   }
 
   /** Segments are not keeping up with the journal. On a full disk publishers are refused instead. */
   get behind(): boolean {
-    return this.#grownBytes > BEHIND_FACTOR * this.#roundBytes && !this.store.context.room.full;
+    return this.#grownBytes > BEHIND_FACTOR * this.#roundBytes && !this.store.context.space.full;
   }
 
   /** What freeing the journal now would have to write again. */
@@ -208,7 +208,7 @@ export class Checkpointer {
   /** Entries written again on a full disk would take the last room from acks and purges, or wait for ever. */
   #hasRoomFor(bytes: number): boolean {
     const { journal, context } = this.store;
-    return bytes <= journal.unusedBytes + (context.room.full ? 0 : context.room.freeBytes / 2);
+    return bytes <= journal.unusedBytes + (context.space.full ? 0 : context.space.freeBytes / 2);
   }
 
   async #reclaim(): Promise<void> {
@@ -226,13 +226,13 @@ export class Checkpointer {
 
   /** Work that finds no room is followed by a round, again and again until one gets through. */
   #attempt(work: () => Promise<void>): void {
-    const { room, halt } = this.store.context;
+    const { space, halt } = this.store.context;
     const attempt = async (): Promise<void> => {
       try {
         if (!this.#closed) await work();
       } catch (error) {
         if (!isTransient(error)) throw error;
-        await room.noteFailure(error);
+        await space.noteFailure(error);
         this.#roundIsDue = true;
         this.#soon("retry", RETRY_MS, () => {
           this.#roundIsDue = false;

@@ -81,7 +81,7 @@ export class Consensus implements LogWriter, Paced {
   }
 
   /** A commit needs a follower whose disk is full. More messages would leave it no room to store a purge. */
-  get lacksRoom(): boolean {
+  get lacksSpace(): boolean {
     const { self, peers } = this.setup;
     if (peers.full.size === 0) return false;
     const hasRoom = (node: string): boolean => node === self || (peers.isUp(node) && !peers.full.has(node));

@@ -56,7 +56,7 @@ function observeStore(server: Server): StoreObservation | undefined {
   return {
     memory: store.usage("memory"),
     file: store.usage("file"),
-    full: store.storage.room.full,
+    full: store.storage.space.full,
     meters: store.storage.meters,
     leadershipsWon: store.cluster?.leadershipsWon ?? 0,
     unhealthy: () => store.unhealthy(),

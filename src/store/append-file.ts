@@ -78,11 +78,11 @@ export class AppendFile {
 
   /** Starts writing what was appended. If there is no room for it, the next checkpoint tries again. */
   writeBehind(): void {
-    const { room, halt } = this.context;
-    if (room.full) return;
+    const { space, halt } = this.context;
+    if (space.full) return;
     this.#writes
       .run(() => this.#write())
-      .catch((error: unknown) => (isTransient(error) ? room.noteFailure(error) : halt(error)))
+      .catch((error: unknown) => (isTransient(error) ? space.noteFailure(error) : halt(error)))
       .catch(halt);
   }
 
@@ -129,7 +129,7 @@ export class AppendFile {
   /** Drops what is unwritten, and waits for what is under way. */
   async close(): Promise<void> {
     await this.#writes.run(async () => {
-      this.context.room.owedBytes -= this.length - this.#writtenLength;
+      this.context.space.owedBytes -= this.length - this.#writtenLength;
       this.length = this.#writtenLength;
       this.#unwritten = [];
       await this.#closeHandle();
@@ -138,11 +138,11 @@ export class AppendFile {
   }
 
   async remove(): Promise<void> {
-    const { layout, platform, room } = this.context;
+    const { layout, platform, space } = this.context;
     await this.close();
     // With no room for even a folder, the evidence has to give way to the messages.
-    await room.persist(() =>
-      this.damaged && !room.full
+    await space.persist(() =>
+      this.damaged && !space.full
         ? setAside(platform.disk, layout, layout.streams, this.name, this.name)
         : platform.disk.remove(this.path),
     );
@@ -152,7 +152,7 @@ export class AppendFile {
     const length = byteLengthOf(parts);
     this.#unwritten.push({ parts, onWritten });
     this.length += length;
-    this.context.room.owedBytes += length;
+    this.context.space.owedBytes += length;
   }
 
   /** Only so many files stay open until their checkpoint. Any other is synced as soon as it is written. */
@@ -185,7 +185,7 @@ export class AppendFile {
     }
     const length = byteLengthOf(parts);
     this.#writtenLength += length;
-    this.context.room.owedBytes -= length;
+    this.context.space.owedBytes -= length;
     for (const { onWritten } of this.#unwritten.splice(0, frames.length)) onWritten?.();
   }
 

@@ -4,7 +4,7 @@ import type { DiskFaults } from "./faults.js";
 import type { StoreDisk } from "./files.js";
 import type { Layout } from "./layout.js";
 import type { StoreMeters } from "./meters.js";
-import type { Room } from "./room.js";
+import type { FreeSpace } from "./free-space.js";
 import type { StoreTuning } from "./tuning.js";
 
 /** What every part of one store shares. */
@@ -13,7 +13,7 @@ export interface StoreContext {
   readonly logger: Logger;
   readonly layout: Layout;
   readonly tuning: StoreTuning;
-  readonly room: Room;
+  readonly space: FreeSpace;
   readonly faults: DiskFaults;
   readonly meters: StoreMeters;
   /**

@@ -48,7 +48,7 @@ export class GroupFiles {
 
   /** Half of the margin may be used, since a rewrite gives back at least what it takes. */
   get rewriteBytesMax(): number {
-    return this.context.room.spareBytes + this.context.tuning.marginBytes / 2;
+    return this.context.space.spareBytes + this.context.tuning.marginBytes / 2;
   }
 
   names(): string[] {
@@ -121,7 +121,7 @@ export class GroupFiles {
     this.#released = this.#released.filter((file) => this.#kept.has(file));
     this.#removingCount++;
     await forEachLimited(removed, 2, (file) => file.remove()).finally(() => this.#removingCount--);
-    await this.context.room.noteRemoval(this.context.layout.streams);
+    await this.context.space.noteRemoval(this.context.layout.streams);
   }
 }
 

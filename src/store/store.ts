@@ -11,7 +11,7 @@ import { type JournalRecovery, recoverJournal } from "./journal/recovery.js";
 import { Layout, listOrEmpty, refuseForeignStore, setAside } from "./layout.js";
 import { Manifest } from "./manifest/manifest.js";
 import { StoreMeters } from "./meters.js";
-import { Room } from "./room.js";
+import { FreeSpace } from "./free-space.js";
 import { BlockCache } from "./segments/block.js";
 import { type StoreTuning, tuningFor } from "./tuning.js";
 
@@ -54,18 +54,18 @@ export class Store {
       );
     }
 
-    let room: Room | undefined;
+    let space: FreeSpace | undefined;
     let manifest: Manifest | undefined;
     try {
       const freeBytes = await disk.freeBytes(folder);
       const tuning = { ...tuningFor(freeBytes), ...options.tuning };
-      room = new Room({ platform, logger, layout, tuning, faults, halt }, freeBytes);
+      space = new FreeSpace({ platform, logger, layout, tuning, faults, halt }, freeBytes);
       const context = {
         platform,
         logger,
         layout,
         tuning,
-        room,
+        space,
         faults,
         meters: new StoreMeters(platform.clock),
         halt,
@@ -76,7 +76,7 @@ export class Store {
       const recovery = await recoverJournal(context, files);
       return { store: new Store(context, manifest, new Journal(context, files), lock), recovery };
     } catch (error) {
-      await room?.close();
+      await space?.close();
       await manifest?.close();
       await lock.release();
       throw error;
@@ -85,7 +85,7 @@ export class Store {
 
   async close(): Promise<void> {
     try {
-      await this.context.room.close();
+      await this.context.space.close();
       await this.journal.close();
       await this.manifest.close();
     } finally {

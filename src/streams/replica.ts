@@ -114,7 +114,7 @@ export class StreamReplica implements Machine<Waiter> {
   async saveTo(store: GroupStore): Promise<void> {
     this.group.stop();
     await this.#stored.saveTo(store.files!, store.unsaved);
-    await store.store.context.room.persist(() => store.saveCheckpoint(this.group.appliedBase()));
+    await store.store.context.space.persist(() => store.saveCheckpoint(this.group.appliedBase()));
   }
 
   async close(): Promise<void> {

@@ -9,7 +9,7 @@ const EXCLUDING_TAG = "!jetstream";
 /** What can rule a node out, in the order and the words of nats-server's error. */
 const OBSTACLES = ["exclude tag set", "insufficient storage", "server tag not unique"] as const;
 
-export const NO_ROOM = {
+export const NO_SPACE = {
   file: new Refusal(500, 10047, "insufficient storage resources available"),
   memory: new Refusal(500, 10028, "insufficient memory resources available"),
 };

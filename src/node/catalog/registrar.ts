@@ -21,7 +21,7 @@ import type { Profile } from "../../mesh/mesh.js";
 import { sessionsConfig } from "../session-groups.js";
 import type { Catalog, CatalogCommand, CatalogContents } from "./catalog.js";
 import type { Definitions } from "./definitions.js";
-import { type Candidate, Landscape, NO_ROOM, noSuitablePeers } from "./placement.js";
+import { type Candidate, Landscape, NO_SPACE, noSuitablePeers } from "./placement.js";
 
 const NOT_A_REPLICA = new Refusal(400, 10040, "peer not a member");
 const NOT_A_MEMBER = new Refusal(400, 10044, "server is not a member of the cluster");
@@ -350,7 +350,7 @@ export class Registrar {
     const grows = reservationOf(config) > (old === undefined ? 0 : reservationOf(old.config));
     return !grows || this.#landscape(contents).hasRoom(replicas, config, old)
       ? replicas
-      : NO_ROOM[config.storage];
+      : NO_SPACE[config.storage];
   }
 
   #landscape({ members, definitions }: CatalogContents): Landscape {

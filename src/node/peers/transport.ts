@@ -85,13 +85,13 @@ export class Transport implements Peers {
       this.mesh.announce({ stalled });
       this.reviewAll();
     }
-    this.#announceRoom();
+    this.#announceSpace();
     const { savedCount } = journal;
     this.core.after(DISK_CHECK_MS, () => this.watchDisk(savedCount, waits ? checks + 1 : 0));
   }
 
-  #announceRoom(): void {
-    const { full } = this.core.store.context.room;
+  #announceSpace(): void {
+    const { full } = this.core.store.context.space;
     if (full !== this.mesh.profile.full) this.mesh.announce({ full });
   }
 
@@ -121,8 +121,8 @@ export class Transport implements Peers {
     }
     if (message.kind === "append" && message.entries.length > 0) {
       // A follower cannot refuse entries. It counts them, so that leaders hear in time to refuse publishes.
-      this.core.store.context.room.admit(bytes.length);
-      this.#announceRoom();
+      this.core.store.context.space.admit(bytes.length);
+      this.#announceSpace();
     }
     try {
       consensus.step(message);

@@ -245,7 +245,7 @@ export class Witnesses {
 
   #saveSightings(): void {
     const { core } = this;
-    if (!core.stopping && !core.store.context.room.full)
+    if (!core.stopping && !core.store.context.space.full)
       core.spawn(this.records.save("sightings", this.#sightings));
   }
 

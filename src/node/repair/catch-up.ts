@@ -77,7 +77,7 @@ export class CatchUp {
   async #repair(id: number): Promise<void> {
     const { core } = this;
     const groupNow = (): Hosted["group"] | undefined => core.slots.get(id)?.current.group;
-    const { faults, logger, meters, room } = core.store.context;
+    const { faults, logger, meters, space } = core.store.context;
     const ownNames = new Set(filesNamedBy(id, core.store.manifest.records(id)).map(({ name }) => name));
     let [refetchMs, fetchAtMs] = [RETRY_MS, 0];
     this.#repairing.add(id);
@@ -91,7 +91,7 @@ export class CatchUp {
       if (unreadable.length > 0 && !unreadable.some((path) => faults.has(path))) {
         if (group.loaded) group.resume();
         else await core.slots.get(id)?.install(group.store.checkpointRecords);
-      } else if (isOnlyCopy && unreadable.length === 0 && turn >= sources.length && !room.full) {
+      } else if (isOnlyCopy && unreadable.length === 0 && turn >= sources.length && !space.full) {
         await core.slots.get(id)?.salvage();
       } else if (
         source !== undefined &&
@@ -156,8 +156,8 @@ export class CatchUp {
     const { records, fetch } = plan;
     // A full disk still takes a small checkpoint, which may hold the purge that frees it.
     if (
-      context.room.full &&
-      2 * fetch.reduce((sum, { length }) => sum + length, 0) > context.room.freeBytes
+      context.space.full &&
+      2 * fetch.reduce((sum, { length }) => sum + length, 0) > context.space.freeBytes
     ) {
       await this.core.sleep(FULL_RETRY_MS);
       return false;
@@ -176,7 +176,7 @@ export class CatchUp {
         return true;
     } catch (error) {
       if (!isTransient(error) || store.closed) throw error;
-      await context.room.noteFailure(error);
+      await context.space.noteFailure(error);
     }
     unpin();
     await removeLeftovers(

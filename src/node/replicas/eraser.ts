@@ -161,7 +161,7 @@ export class Eraser {
       return await work();
     } catch (error) {
       if (!isTransient(error)) throw error;
-      await this.core.store.context.room.noteFailure(error);
+      await this.core.store.context.space.noteFailure(error);
       return false;
     }
   }

@@ -18,7 +18,7 @@ import type { HostedReplica, MakeReplica } from "../session-groups.js";
 import { Slot } from "./slot.js";
 
 const CONCURRENT_CHANGES = 32;
-const ROOM_RETRY_MS = 5000;
+const SPACE_RETRY_MS = 5000;
 
 export interface HostedStream {
   readonly slot: Slot<HostedReplica>;
@@ -180,7 +180,7 @@ export class Hosting {
     // The replica exists only from `create` on, so a crash cannot leave it without the jump past its ceiling.
     if (skipsAhead) {
       await group.recover(orphanedLog(wholeLog([])), true);
-      await store.context.room.persist(() => group.checkpoint());
+      await store.context.space.persist(() => group.checkpoint());
     }
     await group.store.create(alone ? [self] : isFounder ? founders : []);
     if (!skipsAhead) await group.recover(wholeLog([]), alone);
@@ -193,16 +193,16 @@ export class Hosting {
   async #moveToDisk(hosted: HostedStream, definition: StreamDefinition): Promise<void> {
     const { core } = this;
     const { slot } = hosted;
-    const { room, logger } = core.store.context;
+    const { space, logger } = core.store.context;
     const replica = slot.current;
     assert(replica instanceof StreamReplica, "only a stream is volatile");
-    if (replica.bytes > room.spareBytes) {
+    if (replica.bytes > space.spareBytes) {
       const { account, config } = definition;
       logger.warn(
         `Stream '${account} > ${config.name}' cannot be moved or replicated until the disk has room for it`,
       );
-      room.refresh();
-      core.after(ROOM_RETRY_MS, () => this.note(definition.id));
+      space.refresh();
+      core.after(SPACE_RETRY_MS, () => this.note(definition.id));
       return;
     }
     const { store } = core.groupSetup(definition.id, false);

@@ -38,7 +38,7 @@ export class Reclaimer {
     const raft = core.slots.get(id)?.current.group.consensus?.raft;
     if (raft === undefined) return;
     // Nodes say only when they are full, but replicas fill together.
-    const { isShort } = core.store.context.room;
+    const { isShort } = core.store.context.space;
     const others = membersOf(raft.membership).filter((node) =>
       isShort ? core.peers.isUp(node) : core.peers.full.has(node),
     );
@@ -56,15 +56,15 @@ export class Reclaimer {
 
   async #reclaim(id: number): Promise<void> {
     const { core, mesh } = this;
-    const { room } = core.store.context;
-    if (core.stopping || !room.isShort) return;
+    const { space } = core.store.context;
+    if (core.stopping || !space.isShort) return;
     if (id === CATALOG_GROUP) await this.hosting.idle();
     const group = core.slots.get(id)?.current.group;
     group?.squeeze();
     for (let left = CHECKPOINTS_MAX; left > 0 && group?.hasGarbage === true && !group.stopped; left--)
       if (!(await group.tryCheckpoint())) break;
     await group?.checkpointsIdle();
-    await room.measured();
-    if (mesh !== undefined && mesh.profile.full !== room.full) mesh.announce({ full: room.full });
+    await space.measured();
+    if (mesh !== undefined && mesh.profile.full !== space.full) mesh.announce({ full: space.full });
   }
 }

@@ -101,12 +101,12 @@ export class Slot<Replica extends Hosted> {
     if (!(await this.#closeCurrent())) return;
     await group.store.install(group.store.checkpointRecords, true);
 
-    const { room } = group.store.store.context;
-    const store = await room.persist(async () => {
+    const { space } = group.store.store.context;
+    const store = await space.persist(async () => {
       const remains = this.make();
       try {
         await remains.group.recover(log, true);
-        await room.persist(() => remains.group.checkpoint());
+        await space.persist(() => remains.group.checkpoint());
         return remains.group.store;
       } finally {
         await remains.close();
@@ -150,7 +150,7 @@ export class Slot<Replica extends Hosted> {
     const { id, store } = this.current.group;
     const { context } = store.store;
     const named = new Set(filesNamedBy(id, records).map((file) => file.name));
-    const names = await context.room.persist(() => context.platform.disk.list(context.layout.streams));
+    const names = await context.space.persist(() => context.platform.disk.list(context.layout.streams));
     await removeLeftovers(
       context,
       names.filter((name) => !named.has(name)),

@@ -75,9 +75,9 @@ export class JournalFileList {
     return this.#changes.run(async () => {
       const { files } = this.#record;
       const largest = Math.max(...files.map((file) => file.size));
-      const { room, tuning } = this.context;
+      const { space, tuning } = this.context;
       // On a full disk only acks and purges are written, and a file for them has to fit where the ballast was.
-      const size = room.full ? tuning.firstJournalFileBytes : Math.min(tuning.journalFileBytes, 4 * largest);
+      const size = space.full ? tuning.firstJournalFileBytes : Math.min(tuning.journalFileBytes, 4 * largest);
       const file = await this.#create(size);
       await this.#save({ ...this.#record, files: [...files, file] });
     });
@@ -95,7 +95,7 @@ export class JournalFileList {
       const wanted = this.reuses ? Math.max(0, spares - this.after(writing()).length) : 0;
       const reused = files
         .slice(0, this.#indexOf(start.file))
-        .filter((file) => file.size === largest || this.context.room.full)
+        .filter((file) => file.size === largest || this.context.space.full)
         .slice(0, wanted)
         .map((file) => ({ ...file, salt: this.#newSalt() }));
       await this.#save({ files: [...kept, ...reused], start, empty });

@@ -315,7 +315,7 @@ export class Journal implements Log {
     for (const [writer, { index, term }] of newest) writer.onSaved(index, term);
     while (this.#flushes.length > 0 && this.#flushes[0]!.through <= this.savedCount)
       this.#flushes.shift()!.resolve();
-    this.context.room.noteActivity();
+    this.context.space.noteActivity();
     this.onGrowth();
   }
 
@@ -345,9 +345,9 @@ export class Journal implements Log {
   async #write(batch: Batch): Promise<void> {
     const { handle, salt } = this.#file;
     const parts = encodeBatch(salt, batch);
-    const { platform, room, meters } = this.context;
+    const { platform, space, meters } = this.context;
     const beganMs = platform.clock.monotonicMs();
-    await room.persist(() => handle.writeThrough(this.#offset, parts));
+    await space.persist(() => handle.writeThrough(this.#offset, parts));
     meters.sync.record(platform.clock.monotonicMs() - beganMs);
     const length = byteLengthOf(parts);
     this.writtenBytes += length;
@@ -371,8 +371,8 @@ export class Journal implements Log {
   }
 
   async #open(listed: JournalFile, offset: number, batch = this.#nextBatch): Promise<void> {
-    const { platform, room } = this.context;
-    const handle = await room.persist(() => platform.disk.open(this.files.pathOf(listed)));
+    const { platform, space } = this.context;
+    const handle = await space.persist(() => platform.disk.open(this.files.pathOf(listed)));
     this.#current = { listed, salt: Buffer.from(listed.salt, "hex"), handle };
     this.#offset = offset;
     this.#nextBatch = batch;
@@ -397,7 +397,7 @@ export class Journal implements Log {
   }
 
   async #addSpare(): Promise<void> {
-    const { platform, room } = this.context;
+    const { platform, space } = this.context;
     const tryAgain = (): void => {
       this.#addingSpare = false;
       this.#keepSpare();
@@ -408,7 +408,7 @@ export class Journal implements Log {
       tryAgain();
     } catch (error) {
       if (!isTransient(error)) throw error;
-      await room.noteFailure(error);
+      await space.noteFailure(error);
       if (!this.#stopped) this.#spareTimer = platform.clock.after(SPARE_RETRY_MS, tryAgain);
     }
   }

@@ -31,7 +31,7 @@ export class ManifestCopy {
     await writeWhole(disk, `${path}.new`, [...parts, ...zeroParts(SLACK_BYTES)]);
     await disk.rename(`${path}.new`, path);
     // The old file is gone now, so there is no giving up.
-    const file = await context.room.persist(async () => {
+    const file = await context.space.persist(async () => {
       await disk.syncFolder(context.layout.root);
       return disk.open(path);
     });
@@ -64,7 +64,7 @@ export class ManifestCopy {
 
   async append(frames: readonly ManifestFrame[]): Promise<void> {
     const parts = partsOf(frames);
-    await this.context.room.persist(() => this.file.write(this.length, parts));
+    await this.context.space.persist(() => this.file.write(this.length, parts));
     this.length += byteLengthOf(parts);
     this.size = Math.max(this.size, this.length);
     if (this.size - this.length < SLACK_BYTES / 2) await this.#addSlack();

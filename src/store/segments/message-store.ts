@@ -104,7 +104,7 @@ export class MessageStore implements Payloads {
 
   /** A checkpoint would give back enough disk space to be worth it. */
   get hasGarbage(): boolean {
-    if (this.#hasGarbage || this.files?.context.room.full !== true) return this.#hasGarbage;
+    if (this.#hasGarbage || this.files?.context.space.full !== true) return this.#hasGarbage;
     return this.#segments.some((segment) => deservesSqueezing(segment, this.tuning));
   }
 
@@ -207,7 +207,7 @@ export class MessageStore implements Payloads {
 
   /** Rewrites thin and damaged segments, and readies the tail. The old files go with the next checkpoint. */
   async compact(): Promise<void> {
-    if (this.files?.context.room.full === true) this.squeeze();
+    if (this.files?.context.space.full === true) this.squeeze();
     for (let round = 0; round < COMPACTIONS_PER_CHECKPOINT && this.files !== undefined; round++) {
       const run = chooseRun(this.#segments, this.tuning, this.files.rewriteBytesMax);
       if (run.length === 0 || !(await this.#rewrite(run))) break;
@@ -276,7 +276,7 @@ export class MessageStore implements Payloads {
       if (this.compresses()) await pack(blocks.slice(first, at), files.context.platform.compression);
       segment.append(blocks.slice(first, at), this.live, this.cache, this.tuning);
       changes.set(segment.key, segment.encodeRecord(this.live));
-      await files.context.room.persist(() => segment.file.sync());
+      await files.context.space.persist(() => segment.file.sync());
     }
     this.#recent = undefined;
   }
@@ -297,12 +297,12 @@ export class MessageStore implements Payloads {
 
   #noteGarbage(segment: Segment): void {
     // When room is short, even a small file is worth having back.
-    const isWanted = segment.liveBytes === 0 && this.files?.context.room.isShort === true;
+    const isWanted = segment.liveBytes === 0 && this.files?.context.space.isShort === true;
     this.#hasGarbage ||= isWanted || deservesCompaction(segment, this.tuning);
   }
 
   #owe(bytes: number): void {
-    if (this.files !== undefined) this.files.context.room.owedBytes += bytes - this.#owedBytes;
+    if (this.files !== undefined) this.files.context.space.owedBytes += bytes - this.#owedBytes;
     this.#owedBytes = bytes;
   }
 
@@ -325,16 +325,16 @@ export class MessageStore implements Payloads {
 
   /** False if some of it cannot be read, or is damaged and has first to be recorded as a loss. */
   async #rewrite(run: readonly Segment[]): Promise<boolean> {
-    const { room } = this.files!.context;
+    const { space } = this.files!.context;
     // Counted from now, or every stream that rewrites meanwhile would plan on the same room.
     const bytes = run.reduce((sum, { liveBytes, file }) => sum + Math.min(liveBytes, file.length), 0);
-    room.owedBytes += bytes;
+    space.owedBytes += bytes;
     try {
       const gathered = await this.#gather(run);
       if (gathered !== undefined) this.#replace(run, stillLive(gathered, this.live));
       return gathered !== undefined;
     } finally {
-      room.owedBytes -= bytes;
+      space.owedBytes -= bytes;
     }
   }
 

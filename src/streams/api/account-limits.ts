@@ -1,5 +1,5 @@
 // What an account's limits say to a new or changed stream or consumer, and how they are shown.
-import { NO_ROOM } from "../../node/catalog/placement.js";
+import { NO_SPACE } from "../../node/catalog/placement.js";
 import { reservationOf } from "../../node/definition.js";
 import type { JetStreamLimits } from "../../config/account-options.js";
 import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
@@ -30,7 +30,7 @@ export function checkStreamLimits(context: ApiContext, config: StreamConfig): Re
   for (const { config: other } of definitions.values()) {
     if (other !== before && other.storage === storage) reserved += reservedBy(other);
   }
-  return reserved > bytesMax || bytesMax === 0 ? NO_ROOM[storage] : undefined;
+  return reserved > bytesMax || bytesMax === 0 ? NO_SPACE[storage] : undefined;
 }
 
 export function checkConsumerCount(context: ApiContext, stream: Stream): Refusal | undefined {

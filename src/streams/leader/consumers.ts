@@ -182,8 +182,8 @@ export class LeadingConsumers {
 
   /** On a full disk the journal's copy has to do, since a new consumer may be what will drain it. */
   async #tolerateShortage(error: unknown): Promise<void> {
-    const { room, halt } = this.host.group.store.store.context;
-    if (isTransient(error)) return room.noteFailure(error);
+    const { space, halt } = this.host.group.store.store.context;
+    if (isTransient(error)) return space.noteFailure(error);
     halt(error);
     throw error;
   }

@@ -411,7 +411,7 @@ export class StreamLeader implements api.Stream {
   }
 
   #refuseBytes(bytes: number, earlierBytes: number): Refusal | undefined {
-    if (this.group.consensus!.lacksRoom) return DISK_FULL;
+    if (this.group.consensus!.lacksSpace) return DISK_FULL;
     const pendingBytes = this.group.pendingBytes + earlierBytes;
     return (
       this.#admission.refuse(bytes, pendingBytes) ??

@@ -42,7 +42,7 @@ export class Admission {
     if (pendingBytes > OVERLOADED_BYTES) return OVERLOADED;
     if (!this.onDisk) return undefined;
     if (journal.queuedBytes > OVERLOADED_BYTES) return OVERLOADED;
-    return context.room.admit(bytes) ? undefined : this.#lack(bytes, DISK_FULL);
+    return context.space.admit(bytes) ? undefined : this.#lack(bytes, DISK_FULL);
   }
 
   /** The stream's own backlog is the trouble, and its progress will end it. */

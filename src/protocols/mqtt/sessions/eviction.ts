@@ -151,7 +151,7 @@ export class Eviction {
   async #reclaimDisk({ replicas }: Capacity): Promise<void> {
     for (const replica of replicas)
       if (replica.hasGarbage && !this.#closed) await replica.group.tryCheckpoint();
-    await replicas[0]!.setup.store.store.context.room.measured();
+    await replicas[0]!.setup.store.store.context.space.measured();
   }
 
   #plan(demand: Demand | undefined): Plan | undefined {
@@ -205,9 +205,9 @@ export class Eviction {
     const replicas = [...this.setup.replicas.open];
     if (replicas[0] === undefined) return [];
     const { usage, store } = replicas[0].setup;
-    const { room, tuning } = store.store.context;
+    const { space, tuning } = store.store.context;
     // A disk that has been full takes publishes again only with some of its margin to spare.
-    const diskBytes = room.spareBytes - (room.full ? tuning.marginBytes / 2 : 0);
+    const diskBytes = space.spareBytes - (space.full ? tuning.marginBytes / 2 : 0);
     return [
       ...(replica === undefined ? replicas : [replica]).map((each) => this.#account(each)),
       {
@@ -250,7 +250,7 @@ function shortfallOf(capacity: Capacity, { replica, bytes }: Demand): number {
   const { kind, spareBytes } = capacity;
   if (kind === "memory") return -spareBytes;
   const { pendingBytes } = replica.group;
-  // `Room` has counted the messages that are pending.
+  // `FreeSpace` has counted the messages that are pending.
   const ownBytes = costOf(capacity, bytes) + (kind === "disk" ? 0 : pendingBytes);
   // Until they are applied, any of them may turn out to be for an outbox.
   const mayBeCopied = isSharedWithStreams(capacity) && replica.state.outboxes.size > 0;

@@ -294,7 +294,7 @@ export class SessionsLeader implements GroupLeader, Observer {
 
   #admit(node: string, run: Run): void {
     const { length } = run.requests;
-    const isShort = this.group.consensus?.lacksRoom === true || this.surroundings?.hasRoom(length) === false;
+    const isShort = this.group.consensus?.lacksSpace === true || this.surroundings?.hasRoom(length) === false;
     // It is asked either way, since that is how the store comes to notice and report a full disk.
     const refusal = this.#admission.refuse(isShort ? 0 : length, this.group.pendingBytes);
     const diskIsFull = isShort || refusal !== undefined;

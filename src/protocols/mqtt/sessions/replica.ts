@@ -36,7 +36,7 @@ export class SessionsReplicas {
 
   readonly make: MakeReplica = (setup, { account }) => {
     const replica = new SessionsReplica(setup, account, this);
-    setup.store.store.context.room.onActivity = () => this.onWrite();
+    setup.store.store.context.space.onActivity = () => this.onWrite();
     setup.usage.onRefused = (bytes) => this.onRefused(bytes);
     this.open.add(replica);
     return replica;

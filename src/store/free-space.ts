@@ -14,7 +14,7 @@ const SHORT_MARGINS = 4;
  * purges and deletes can be stored. If something else takes the margin, the ballast file is given up, which
  * lets the checkpoint through that frees real room.
  */
-export class Room {
+export class FreeSpace {
   /** Bytes that were accepted and still have to be written to a segment. */
   owedBytes = 0;
   /** Called when publishes begin to be refused. */
@@ -33,7 +33,7 @@ export class Room {
   readonly #work = new Serial();
 
   constructor(
-    private readonly context: Omit<StoreContext, "room" | "meters">,
+    private readonly context: Omit<StoreContext, "space" | "meters">,
     freeBytes: number,
   ) {
     this.#freeBytes = freeBytes;
