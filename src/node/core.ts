@@ -5,7 +5,7 @@ import { Pacer } from "../replica/pacer.js";
 import { NO_PEERS, type Peers } from "../replica/peers.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Store } from "../store/store.js";
-import type { Hosted, Slot } from "./replicas/slot.js";
+import type { Hosted, Slot } from "../replica/slot.js";
 
 /** What every part of one node shares. */
 export class NodeCore {

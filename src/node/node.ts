@@ -17,7 +17,7 @@ import { Definitions } from "./catalog/definitions.js";
 import { CatalogHost } from "./catalog/host.js";
 import { Registrar } from "./catalog/registrar.js";
 import { NodeCore } from "./core.js";
-import { reservationOf, type StreamDefinition } from "./definition.js";
+import { hostsOf, reservationOf, type StreamDefinition } from "./definition.js";
 import {
   CATALOG_GROUP,
   type Directory,
@@ -31,7 +31,7 @@ import { NodeRecords, notesOf, STANDALONE } from "./node-records.js";
 import { breakAway } from "./offline/break-away.js";
 import { ClusterMembership, type MembershipParts } from "./peers/membership.js";
 import { resumeJournal } from "./recovery.js";
-import { Eraser } from "./replicas/eraser.js";
+import { Eraser } from "../replica/eraser.js";
 import { Hosting } from "./replicas/hosting.js";
 import { Reclaimer } from "./replicas/reclaimer.js";
 import { Serving } from "./replicas/serving.js";
@@ -134,7 +134,11 @@ export class ClusterNode implements Directory {
         this.#eraser.note(id);
       },
       onErasure: (id) => this.#eraser.note(id),
-      onRemoved: (definition) => this.#eraser.noteRemoval(definition),
+      onRemoved: (definition) => {
+        // A replica that shared its log may have missed an erasure, whatever its storage.
+        const mayHaveLeftSome = definition.config.storage === "memory" || hostsOf(definition).length > 1;
+        if (!definition.volatile && mayHaveLeftSome) this.#eraser.sweepJournal();
+      },
       onUnsound: (id) => this.cluster?.onUnsound(id),
     }));
     this.#reclaimer = new Reclaimer(core, mesh, hosting);

@@ -8,7 +8,7 @@ import type { Registrar } from "./catalog/registrar.js";
 import type { NodeCore } from "./core.js";
 import type { StreamDefinition } from "./definition.js";
 import { CATALOG_GROUP, type Cluster } from "./directory.js";
-import type { Hosted } from "./replicas/slot.js";
+import type { Hosted } from "../replica/slot.js";
 
 const CREATE = "catalog.sessions";
 const CALL_TIMEOUT_MS = 2000;

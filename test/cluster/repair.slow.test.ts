@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { READ } from "../../src/node/repair/checkpoint-source.js";
+import { READ } from "../../src/replica/checkpoint-source.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
 import { DISK_FULL } from "../../src/streams/machine/refusals.js";
 import { type Host, STORE_FOLDER } from "../sim/host.js";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { OPEN } from "../../src/node/repair/checkpoint-source.js";
+import { OPEN } from "../../src/replica/checkpoint-source.js";
 import { Rig, TUNING } from "../cluster/repair-fixture.js";
 import { World } from "../sim/platform/index.js";
 import { runToEnd } from "../sim/run-to-end.js";

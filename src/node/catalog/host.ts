@@ -4,7 +4,7 @@ import type { JournalRecovery } from "../../store/journal/recovery.js";
 import type { NodeCore } from "../core.js";
 import { CATALOG_GROUP } from "../directory.js";
 import type { NodeRecords } from "../node-records.js";
-import { Slot } from "../replicas/slot.js";
+import { Slot } from "../../replica/slot.js";
 import { Catalog } from "./catalog.js";
 import type { Definitions } from "./definitions.js";
 

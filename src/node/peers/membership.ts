@@ -11,13 +11,13 @@ import { hasTags, noSuitablePeers } from "../catalog/placement.js";
 import type { Registrar } from "../catalog/registrar.js";
 import { Steward } from "../catalog/steward.js";
 import type { NodeCore } from "../core.js";
-import { type StreamDefinition, titleOf } from "../definition.js";
+import { type StreamDefinition, hostsOf, titleOf } from "../definition.js";
 import { CATALOG_GROUP, type Cluster, type GroupReport } from "../directory.js";
 import type { Mesh, Profile } from "../../mesh/mesh.js";
 import type { NodeRecords } from "../node-records.js";
-import { CatchUp } from "../repair/catch-up.js";
-import { CheckpointSource } from "../repair/checkpoint-source.js";
-import { Scrub } from "../repair/scrub.js";
+import { CatchUp } from "../../replica/catch-up.js";
+import { CheckpointSource } from "../../replica/checkpoint-source.js";
+import { Scrub } from "../../replica/scrub.js";
 import type { Hosting } from "../replicas/hosting.js";
 import { Rollback } from "../replicas/rollback.js";
 import { Health, troubleOf } from "./health.js";
@@ -78,7 +78,10 @@ export class ClusterMembership implements Cluster {
     // One damaged file is a reason to look at the rest.
     const scrub = (group: number): void => core.spawn(this.#scrub.check(group));
     this.#catchUp = new CatchUp(core, mesh, catchUpBytesMax, scrub);
-    this.#scrub = new Scrub(core, hosting.streams);
+    this.#scrub = new Scrub(core, (id) => {
+      const hosted = hosting.streams.get(id);
+      return hosted !== undefined && hostsOf(hosted.definition).length > 1;
+    });
     this.#steward = new Steward(core, mesh, registrar, catalog);
     this.#health = new Health(core.clock);
     this.#rollback = new Rollback({

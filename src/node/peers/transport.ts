@@ -4,7 +4,7 @@ import type { Message } from "../../raft/raft.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import type { NodeCore } from "../core.js";
 import type { Mesh, Peer } from "../../mesh/mesh.js";
-import { OFFER } from "../repair/catch-up.js";
+import { OFFER } from "../../replica/catch-up.js";
 
 const DISK_CHECK_MS = 1000;
 /** Long enough that a disk which is only busy is not taken for a dead one. */

@@ -15,7 +15,7 @@ import { type StreamDefinition, hostsOf, sequenceBound, titleOf } from "../defin
 import { CATALOG_GROUP } from "../directory.js";
 import type { NodeRecords } from "../node-records.js";
 import type { HostedReplica, MakeReplica } from "../session-groups.js";
-import { Slot } from "./slot.js";
+import { Slot } from "../../replica/slot.js";
 
 const CONCURRENT_CHANGES = 32;
 const SPACE_RETRY_MS = 5000;

@@ -1,4 +1,4 @@
-import { READ } from "../../../src/node/repair/checkpoint-source.js";
+import { READ } from "../../../src/replica/checkpoint-source.js";
 import { decodeMessage } from "../../../src/raft/codec.js";
 import type { Message } from "../../../src/raft/raft.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../../src/routing/account.js";

@@ -5,12 +5,11 @@
 //
 // What a memory stream has purged, and what a replica that is gone has left in the journal, is swept in the same
 // way but at the node's own pace. Nothing records that work: a member of a cluster does it after every start.
-import { isTransient } from "../../store/errors.js";
-import { JournalWiper } from "../../store/journal/wiping.js";
-import type { StreamReplica } from "../../streams/replica.js";
-import { forEachLimited, Serial } from "../../support/serial.js";
-import type { NodeCore } from "../core.js";
-import { hostsOf, type StreamDefinition } from "../definition.js";
+import { isTransient } from "../store/errors.js";
+import { JournalWiper } from "../store/journal/wiping.js";
+import type { AnyGroup } from "./group.js";
+import { forEachLimited, Serial } from "../support/serial.js";
+import type { SlotHost } from "./slot.js";
 
 const RETRY_MS = 250;
 const POLL_MS = 5;
@@ -25,11 +24,24 @@ const REST_MS_MAX = 60_000;
 /** However often a stream is purged, its sweeps write no faster than this. Nor does the wiping of the journal. */
 const SWEPT_BYTES_PER_MS = 4096;
 
+/** A replica whose files may hold messages that must not stay on disk. */
+export interface Erasable {
+  readonly group: AnyGroup;
+  /** How many erasures it has applied. */
+  readonly erasureCount: number;
+  /** Its files may hold messages that it has purged. */
+  readonly owesSweep: boolean;
+  /** Takes a checkpoint, and gives how many of the erased messages are then in none of its files. */
+  expunge(): Promise<number>;
+  /** Rewrites its files without any message that is gone, and gives the bytes written. */
+  sweep(): Promise<number>;
+}
+
 export class Eraser {
   readonly #due = new Set<number>();
   readonly #dueSweep = new Set<number>();
   /** When each replica may next be swept, by the monotonic clock. */
-  readonly #nextSweepMs = new WeakMap<StreamReplica, number>();
+  readonly #nextSweepMs = new WeakMap<Erasable, number>();
   readonly #wiper: JournalWiper;
   readonly #wipes = new Serial();
   #running = false;
@@ -38,10 +50,10 @@ export class Eraser {
   #restUntilMs = 0;
 
   constructor(
-    private readonly core: NodeCore,
-    private readonly replicaOf: (id: number) => StreamReplica | undefined,
+    private readonly host: SlotHost,
+    private readonly replicaOf: (id: number) => Erasable | undefined,
   ) {
-    this.#wiper = new JournalWiper(core.store.context, core.store.journal);
+    this.#wiper = new JournalWiper(host.store.context, host.store.journal);
   }
 
   /** The replica has started, or has applied an erasure or a purge. */
@@ -52,26 +64,20 @@ export class Eraser {
     }
     if (!this.#isOwed(id)) return;
     this.#due.add(id);
-    if (!this.#running) this.core.spawn(this.#run());
-  }
-
-  /** This node's replica is gone. One that shared its log may have missed an erasure, whatever its storage. */
-  noteRemoval(definition: StreamDefinition): void {
-    const { volatile, config } = definition;
-    if (!volatile && (config.storage === "memory" || hostsOf(definition).length > 1)) this.sweepJournal();
+    if (!this.#running) this.host.spawn(this.#run());
   }
 
   /** Before long, the journal's files will hold nothing that has been applied by now. */
   sweepJournal(): void {
     this.#owesWipe = true;
-    if (!this.#sweeping) this.core.spawn(this.#runSweeps());
+    if (!this.#sweeping) this.host.spawn(this.#runSweeps());
   }
 
   /** Whether, in that time, this node's files are rid of the stream's first `count` erased messages. */
   async whenErased(id: number, count: number, timeoutMs: number): Promise<boolean> {
-    const deadlineMs = this.core.clock.monotonicMs() + timeoutMs;
+    const deadlineMs = this.host.clock.monotonicMs() + timeoutMs;
     while ((this.replicaOf(id)?.group.store.erasedCount ?? count) < count) {
-      if (this.core.clock.monotonicMs() >= deadlineMs || !(await this.core.sleep(POLL_MS))) return false;
+      if (this.host.clock.monotonicMs() >= deadlineMs || !(await this.host.sleep(POLL_MS))) return false;
     }
     return true;
   }
@@ -84,7 +90,7 @@ export class Eraser {
   async #run(): Promise<void> {
     this.#running = true;
     // Begun apart from whatever called, which may be a group in the middle of a step.
-    for (let pauseMs = 0; this.#due.size > 0 && (await this.core.sleep(pauseMs));) {
+    for (let pauseMs = 0; this.#due.size > 0 && (await this.host.sleep(pauseMs));) {
       pauseMs = (await this.#attempt(() => this.#pass())) ? 0 : RETRY_MS;
       for (const id of this.#due) {
         if (this.#isOwed(id)) continue;
@@ -97,7 +103,7 @@ export class Eraser {
 
   /** All the streams share one wiping of the journal. False if it got nowhere. */
   async #pass(): Promise<boolean> {
-    const rewritten = new Map<StreamReplica, number>();
+    const rewritten = new Map<Erasable, number>();
     await forEachLimited(this.#due, CONCURRENT_REWRITES, async (id) => {
       const replica = this.replicaOf(id);
       if (replica === undefined || replica.group.stopped) return;
@@ -113,11 +119,11 @@ export class Eraser {
   }
 
   async #runSweeps(): Promise<void> {
-    const { core } = this;
-    const { clock, checkpointer } = core;
+    const { host } = this;
+    const { clock, checkpointer } = host;
     this.#sweeping = true;
     while (this.#owesWipe || this.#dueSweep.size > 0) {
-      if (!(await core.sleep(Math.max(SWEEP_DELAY_MS, this.#restUntilMs - clock.monotonicMs())))) break;
+      if (!(await host.sleep(Math.max(SWEEP_DELAY_MS, this.#restUntilMs - clock.monotonicMs())))) break;
       const beganMs = clock.monotonicMs();
       await forEachLimited(this.#dueSweep, CONCURRENT_REWRITES, (id) => this.#sweep(id));
       const carriedBytes = this.#owesWipe ? checkpointer.unappliedBytes : 0;
@@ -134,7 +140,7 @@ export class Eraser {
   }
 
   async #sweep(id: number): Promise<void> {
-    const { clock } = this.core;
+    const { clock } = this.host;
     const replica = this.replicaOf(id);
     // One that takes its place is noted as it starts.
     if (replica === undefined || replica.group.stopped) return void this.#dueSweep.delete(id);
@@ -146,13 +152,13 @@ export class Eraser {
 
   /** Or a power cut could bring the old files back, until the next start. */
   async #syncRemovals(): Promise<boolean> {
-    const { platform, layout } = this.core.store.context;
+    const { platform, layout } = this.host.store.context;
     await platform.disk.syncFolder(layout.streams);
     return true;
   }
 
   #wipe(): Promise<boolean> {
-    return this.#wipes.run(() => this.#wiper.wipe(() => this.core.checkpointer.releaseJournal()));
+    return this.#wipes.run(() => this.#wiper.wipe(() => this.host.checkpointer.releaseJournal()));
   }
 
   /** False if the work says so, or has to be tried again. */
@@ -161,7 +167,7 @@ export class Eraser {
       return await work();
     } catch (error) {
       if (!isTransient(error)) throw error;
-      await this.core.store.context.space.noteFailure(error);
+      await this.host.store.context.space.noteFailure(error);
       return false;
     }
   }

@@ -1,20 +1,37 @@
-import type { Checkpointer } from "../../replica/checkpointer.js";
-import { baseOf } from "../../replica/group-store.js";
-import type { AnyGroup } from "../../replica/group.js";
-import { wholeLog } from "../../replica/recovered-log.js";
-import type { Entry } from "../../raft/raft.js";
-import { filesNamedBy } from "../../store/checkpoint-files.js";
-import { removeLeftovers } from "../../store/group-files.js";
-import { Serial } from "../../support/serial.js";
+import type { Checkpointer } from "./checkpointer.js";
+import { baseOf } from "./group-store.js";
+import type { AnyGroup } from "./group.js";
+import { wholeLog } from "./recovered-log.js";
+import type { Entry } from "../raft/raft.js";
+import { filesNamedBy } from "../store/checkpoint-files.js";
+import { removeLeftovers } from "../store/group-files.js";
+import type { Store } from "../store/store.js";
+import type { Clock } from "../platform/clock.js";
+import type { Peers } from "./peers.js";
+import { Serial } from "../support/serial.js";
 
 export interface Hosted {
   readonly group: AnyGroup;
+  /** This file of it is damaged, so it is to serve nothing until it is repaired. A replica with no files has no need of it. */
+  awaitRepair?(path: string): void;
   close(): Promise<void>;
 }
 
+/** What catch-up, the scrub and erasure need of the node that holds the replicas. */
 export interface SlotHost {
+  readonly self: string;
+  readonly store: Store;
+  readonly clock: Clock;
+  readonly peers: Peers;
   readonly checkpointer: Checkpointer;
+  readonly slots: ReadonlyMap<number, Slot<Hosted>>;
   readonly stopping: boolean;
+  /** Runs work that nobody awaits. Its failure is the node's, and a stop waits for it. */
+  spawn(work: Promise<unknown>): void;
+  /** False if the node stops first. */
+  sleep(delayMs: number): Promise<boolean>;
+  /** What the work gives, or undefined if it takes too long or the node stops first. */
+  within<T>(timeoutMs: number, work: T | Promise<T>): Promise<T | undefined>;
 }
 
 /**

@@ -1,9 +1,9 @@
-import { membersOf } from "../../raft/membership.js";
-import { type NamedFile, filesNamedBy, readPart, watchFile } from "../../store/checkpoint-files.js";
-import { FileAccessError } from "../../store/errors.js";
-import { ByteReader, ByteWriter } from "../../support/bytes.js";
-import type { NodeCore } from "../core.js";
-import type { Mesh } from "../../mesh/mesh.js";
+import { membersOf } from "../raft/membership.js";
+import { type NamedFile, filesNamedBy, readPart, watchFile } from "../store/checkpoint-files.js";
+import { FileAccessError } from "../store/errors.js";
+import { ByteReader, ByteWriter } from "../support/bytes.js";
+import type { SlotHost } from "./slot.js";
+import type { Mesh } from "../mesh/mesh.js";
 
 /** Each request begins with the group's id. */
 export const OPEN = "checkpoint.open";
@@ -30,7 +30,7 @@ export class CheckpointSource {
   readonly #loans = new Map<string, Map<number, Loan>>();
 
   constructor(
-    private readonly core: NodeCore,
+    private readonly host: SlotHost,
     private readonly mesh: Mesh,
     /** A borrower found one of the group's files damaged. */
     onSuspect: (group: number) => void,
@@ -54,7 +54,7 @@ export class CheckpointSource {
   /** Gives the records of a checkpoint at the index asked for or later; nothing if it has none. It may be damaged in part. */
   async #open(borrower: string, request: ByteReader): Promise<Buffer> {
     const [id, leastIndex] = [request.count(), request.count()];
-    const group = this.core.slots.get(id)?.current.group;
+    const group = this.host.slots.get(id)?.current.group;
     const isFit = (): boolean =>
       group?.consensus !== undefined && !group.stopped && group.appliedIndex >= leastIndex;
     if (group === undefined || !isFit()) return NOTHING;
@@ -66,7 +66,7 @@ export class CheckpointSource {
       base === undefined ||
       base.index < leastIndex ||
       // Were its journal then lost, a checkpoint that names no other member would tell this node that it is alone.
-      membersOf(base.membership).every((node) => node === this.core.self) ||
+      membersOf(base.membership).every((node) => node === this.host.self) ||
       !this.mesh.peers.has(borrower)
     )
       return NOTHING;
@@ -82,8 +82,8 @@ export class CheckpointSource {
 
   async #read(borrower: string, request: ByteReader): Promise<Buffer> {
     const file = this.#loans.get(borrower)?.get(request.count())?.files.get(request.text());
-    if (file === undefined || this.core.stopping) return NOTHING;
-    const { context } = this.core.store;
+    if (file === undefined || this.host.stopping) return NOTHING;
+    const { context } = this.host.store;
     try {
       return await readPart(context, file, request.count(), Math.min(request.count(), READ_BYTES_MAX));
     } catch (error) {
@@ -96,7 +96,7 @@ export class CheckpointSource {
 
   #end(borrower: string, group: number): void {
     const loans = this.#loans.get(borrower);
-    if (!this.core.stopping) loans?.get(group)?.unpin();
+    if (!this.host.stopping) loans?.get(group)?.unpin();
     loans?.delete(group);
   }
 }

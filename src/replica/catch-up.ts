@@ -1,7 +1,7 @@
 import { basename } from "node:path";
-import { baseOf } from "../../replica/group-store.js";
-import { isSameSet } from "../../replica/membership-steps.js";
-import { membersOf } from "../../raft/membership.js";
+import { baseOf } from "./group-store.js";
+import { isSameSet } from "./membership-steps.js";
+import { membersOf } from "../raft/membership.js";
 import {
   type NamedFile,
   adoptFile,
@@ -9,14 +9,13 @@ import {
   planCatchUp,
   wholeFrames,
   withDamage,
-} from "../../store/checkpoint-files.js";
-import { isTransient } from "../../store/errors.js";
-import { groupOfFile, removeLeftovers } from "../../store/group-files.js";
-import { ByteReader, ByteWriter } from "../../support/bytes.js";
-import { Limiter } from "../../support/limiter.js";
-import type { NodeCore } from "../core.js";
-import type { Mesh } from "../../mesh/mesh.js";
-import type { Hosted, Slot } from "../replicas/slot.js";
+} from "../store/checkpoint-files.js";
+import { isTransient } from "../store/errors.js";
+import { groupOfFile, removeLeftovers } from "../store/group-files.js";
+import { ByteReader, ByteWriter } from "../support/bytes.js";
+import { Limiter } from "../support/limiter.js";
+import type { Mesh } from "../mesh/mesh.js";
+import type { Hosted, Slot, SlotHost } from "./slot.js";
 import { CLOSE, OPEN, READ, decodeRecords } from "./checkpoint-source.js";
 
 /** A leader asks a follower to fetch its checkpoint. The answer is 1 once it has. */
@@ -41,7 +40,7 @@ export class CatchUp {
 
   /** No more than `outstandingBytesMax` are asked for and not yet received. */
   constructor(
-    private readonly core: NodeCore,
+    private readonly host: SlotHost,
     private readonly mesh: Mesh,
     outstandingBytesMax: number,
     private readonly onRepaired: (group: number) => void,
@@ -51,17 +50,17 @@ export class CatchUp {
     mesh.serve(OFFER, async (from, request) =>
       Buffer.of(Number(await this.#fetchOnce(new ByteReader(request).count(), from.name))),
     );
-    core.store.context.faults.onLasting = (path) => this.#onUnreadable(path);
+    host.store.context.faults.onLasting = (path) => this.#onUnreadable(path);
   }
 
   /** Asks each of the group's other replicas in turn until this one is sound. A sole voter asks each only once. */
   repair(id: number): void {
-    if (!this.#repairing.has(id)) this.core.spawn(this.#repair(id));
+    if (!this.#repairing.has(id)) this.host.spawn(this.#repair(id));
   }
 
   /** The file is not taken for damaged. If every replica's volume is failing at once, the first to return must serve. */
   #onUnreadable(path: string): void {
-    const { self, slots, store } = this.core;
+    const { self, slots, store } = this.host;
     const name = basename(path);
     const group = slots.get(groupOfFile(name) ?? 0)?.current.group;
     const voters = group?.consensus?.raft.membership.voters ?? [];
@@ -75,27 +74,27 @@ export class CatchUp {
   }
 
   async #repair(id: number): Promise<void> {
-    const { core } = this;
-    const groupNow = (): Hosted["group"] | undefined => core.slots.get(id)?.current.group;
-    const { faults, logger, meters, space } = core.store.context;
-    const ownNames = new Set(filesNamedBy(id, core.store.manifest.records(id)).map(({ name }) => name));
+    const { host } = this;
+    const groupNow = (): Hosted["group"] | undefined => host.slots.get(id)?.current.group;
+    const { faults, logger, meters, space } = host.store.context;
+    const ownNames = new Set(filesNamedBy(id, host.store.manifest.records(id)).map(({ name }) => name));
     let [refetchMs, fetchAtMs] = [RETRY_MS, 0];
     this.#repairing.add(id);
     for (let turn = 0, group = groupNow(); group?.sound === false; turn++, group = groupNow()) {
       const raft = group.consensus?.raft;
       const members = raft === undefined ? [] : membersOf(raft.membership);
-      const sources = members.filter((node) => core.peers.isUp(node));
+      const sources = members.filter((node) => host.peers.isUp(node));
       const source = sources[turn % sources.length];
-      const isOnlyCopy = raft?.repairing === false && isSameSet(raft.membership.voters, [core.self]);
+      const isOnlyCopy = raft?.repairing === false && isSameSet(raft.membership.voters, [host.self]);
       const unreadable = [...group.unreadablePaths];
       if (unreadable.length > 0 && !unreadable.some((path) => faults.has(path))) {
         if (group.loaded) group.resume();
-        else await core.slots.get(id)?.install(group.store.checkpointRecords);
+        else await host.slots.get(id)?.install(group.store.checkpointRecords);
       } else if (isOnlyCopy && unreadable.length === 0 && turn >= sources.length && !space.full) {
-        await core.slots.get(id)?.salvage();
+        await host.slots.get(id)?.salvage();
       } else if (
         source !== undefined &&
-        core.clock.monotonicMs() >= fetchAtMs &&
+        host.clock.monotonicMs() >= fetchAtMs &&
         (await this.#fetchOnce(id, source))
       ) {
         if (groupNow()?.sound === true) {
@@ -103,11 +102,11 @@ export class CatchUp {
           logger.info(`The damaged replica of group ${id} has been repaired from ${source}`);
         } else if ([...(groupNow()?.unreadablePaths ?? [])].some((path) => !ownNames.has(basename(path)))) {
           refetchMs = Math.min(2 * refetchMs, REFETCH_MS_MAX);
-          fetchAtMs = core.clock.monotonicMs() + refetchMs;
+          fetchAtMs = host.clock.monotonicMs() + refetchMs;
         }
         continue;
       }
-      if (!(await core.sleep(RETRY_MS))) break;
+      if (!(await host.sleep(RETRY_MS))) break;
     }
     this.#repairing.delete(id);
     this.onRepaired(id);
@@ -118,14 +117,14 @@ export class CatchUp {
     if (fetching === undefined) {
       fetching = this.#limiter.run(() => this.#fetch(id, source)).finally(() => this.#fetching.delete(id));
       this.#fetching.set(id, fetching);
-      this.core.spawn(fetching);
+      this.host.spawn(fetching);
     }
     return fetching;
   }
 
   async #fetch(id: number, source: string): Promise<boolean> {
-    const slot = this.core.slots.get(id);
-    if (slot === undefined || this.core.stopping) return false;
+    const slot = this.host.slots.get(id);
+    if (slot === undefined || this.host.stopping) return false;
     const { group } = slot.current;
     // A damaged replica applies nothing more, and can patch its own checkpoint from an earlier one.
     const takesAny = !group.sound && (await group.tryCheckpoint());
@@ -144,7 +143,7 @@ export class CatchUp {
 
   async #copy(slot: Slot<Hosted>, theirs: ReadonlyMap<string, Buffer>, transfer: Transfer): Promise<boolean> {
     const { id, store, stopped, sound, unreadablePaths } = slot.current.group;
-    const { context } = this.core.store;
+    const { context } = this.host.store;
     const later = (store.base?.index ?? 0) > (baseOf(theirs)?.index ?? -1) ? "own" : "theirs";
     if (stopped || store.files === undefined || (sound && later === "own")) return false;
     const unreadable = [...unreadablePaths].map((path) => basename(path));
@@ -159,7 +158,7 @@ export class CatchUp {
       context.space.full &&
       2 * fetch.reduce((sum, { length }) => sum + length, 0) > context.space.freeBytes
     ) {
-      await this.core.sleep(FULL_RETRY_MS);
+      await this.host.sleep(FULL_RETRY_MS);
       return false;
     }
     const unpin = store.files.pin();
@@ -207,7 +206,7 @@ export class CatchUp {
   }
 
   #call(source: string, method: string, writer: ByteWriter): Promise<Buffer | undefined> {
-    return this.core.within(Infinity, this.mesh.call(source, method, writer.view(), "bulk", CALL_TIMEOUT_MS));
+    return this.host.within(Infinity, this.mesh.call(source, method, writer.view(), "bulk", CALL_TIMEOUT_MS));
   }
 }
 

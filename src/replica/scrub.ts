@@ -1,0 +1,61 @@
+import { join } from "node:path";
+import { filesNamedBy, readPart, watchFile, wholeFrames } from "../store/checkpoint-files.js";
+import { FileAccessError } from "../store/errors.js";
+import type { Hosted, SlotHost } from "./slot.js";
+
+const FIRST_PASS_AFTER_MS = 1000;
+const BETWEEN_PASSES_MS = 6 * 60 * 60 * 1000;
+const BYTES_PER_MS = 16 * 1024;
+
+/**
+ * Reads the files of replicated groups, slowly, so that damage in cold data is repaired while other replicas
+ * still have it, and not found only when the last good copy is needed.
+ */
+export class Scrub {
+  readonly #checking = new Set<number>();
+
+  constructor(
+    private readonly host: SlotHost,
+    /** Whether another node has a replica of the group to repair this one from. */
+    private readonly isReplicated: (id: number) => boolean,
+  ) {}
+
+  async run(): Promise<void> {
+    for (let pauseMs = FIRST_PASS_AFTER_MS; await this.host.sleep(pauseMs); pauseMs = BETWEEN_PASSES_MS) {
+      for (const id of this.host.slots.keys()) await this.check(id);
+    }
+  }
+
+  async check(id: number): Promise<void> {
+    const slot = this.host.slots.get(id);
+    if (slot === undefined || !this.isReplicated(id) || this.#checking.has(id)) return;
+    this.#checking.add(id);
+    try {
+      // A replica that is replaced half way through keeps files that have not been read.
+      for (let checked; checked !== slot.current;) {
+        checked = slot.current;
+        await this.#checkFiles(checked);
+      }
+    } finally {
+      this.#checking.delete(id);
+    }
+  }
+
+  async #checkFiles(replica: Hosted): Promise<void> {
+    const { context } = this.host.store;
+    const { group } = replica;
+    for (const file of filesNamedBy(group.id, group.store.records)) {
+      if (group.stopped || !group.sound) return;
+      const bytes = await readPart(context, file, 0, file.length).catch((error: unknown) => {
+        if (!(error instanceof FileAccessError)) throw error;
+        watchFile(context, error);
+      });
+      const isDamaged = bytes !== undefined && wholeFrames(file, bytes) === undefined;
+      // A file that has gone out of use since the pass began may rightly have been removed.
+      if (isDamaged && !group.stopped && group.store.files?.markDamaged(file.name) === true) {
+        return replica.awaitRepair?.(join(context.layout.streams, file.name));
+      }
+      if (!(await this.host.sleep(file.length / BYTES_PER_MS))) return;
+    }
+  }
+}
