@@ -1,3 +1,4 @@
+import type { Budget } from "./budget.js";
 import type { Clock } from "./clock.js";
 import type { Compression } from "./compression.js";
 import type { Disk } from "./disk.js";
@@ -6,6 +7,8 @@ import type { Random } from "./random.js";
 
 /** The whole outside world. The server reaches nothing else, so a simulation can stand in for all of it. */
 export interface Platform {
+  /** The memory that this server may hold for others. */
+  readonly budget: Budget;
   readonly clock: Clock;
   readonly compression: Compression;
   readonly disk: Disk;

@@ -58,7 +58,7 @@ export class Store {
     let manifest: Manifest | undefined;
     try {
       const freeBytes = await disk.freeBytes(folder);
-      const tuning = { ...tuningFor(freeBytes), ...options.tuning };
+      const tuning = { ...tuningFor(freeBytes, platform.budget.sizeBytes), ...options.tuning };
       space = new FreeSpace({ platform, logger, layout, tuning, faults, halt }, freeBytes);
       const context = {
         platform,

@@ -46,14 +46,18 @@ export interface StoreTuning {
   readonly logTailBytes: number;
 }
 
-/** The journal and the margin shrink with the room there is, so that a small device is mostly messages. */
-export function tuningFor(freeBytes: number): StoreTuning {
+/**
+ * The journal and the margin shrink with the free space, so that a small device is mostly messages. What is kept
+ * in memory shrinks with the budget, and so does the journal that a recovery has to read.
+ */
+export function tuningFor(freeBytes: number, budgetBytes = Infinity): StoreTuning {
   const share = (divisor: number, least: number, most: number): number =>
     Math.max(least, Math.min(most, Math.floor(freeBytes / divisor / (64 * KIB)) * 64 * KIB));
+  const memory = (divisor: number, most: number): number => Math.min(most, Math.floor(budgetBytes / divisor));
   return {
     firstJournalFileBytes: 256 * KIB,
     journalFileBytes: share(64, MIB, 8 * MIB),
-    checkpointJournalBytes: share(16, 2 * MIB, 32 * MIB),
+    checkpointJournalBytes: share(16, 2 * MIB, memory(6, 32 * MIB)),
     checkpointDelayMs: 30_000,
     reclaimDelayMs: 1000,
     reclaimBytesMin: 256 * KIB,
@@ -62,11 +66,11 @@ export function tuningFor(freeBytes: number): StoreTuning {
     blockBytes: 32 * KIB,
     unwrittenBytes: 512 * KIB,
     segmentBytes: share(32, MIB, 16 * MIB),
-    cacheBytes: 16 * MIB,
+    cacheBytes: memory(16, 16 * MIB),
     manifestGarbageBytes: MIB,
     marginBytes: share(16, 4 * MIB, 64 * MIB),
     ballastBytes: 2 * MIB,
     ceilingStep: 1_000_000,
-    logTailBytes: 32 * MIB,
+    logTailBytes: memory(12, 32 * MIB),
   };
 }

@@ -1,13 +1,17 @@
 import { randomBytes } from "node:crypto";
+import { Budget, budgetBytesFor } from "../budget.js";
 import type { Platform } from "../platform.js";
 import { NodeClock } from "./clock.js";
 import { nodeCompression } from "./compression.js";
 import { NodeDisk } from "./disk.js";
+import { machineMemoryBytes } from "./machine.js";
 import { NodeNetwork } from "./network.js";
 
-export function createNodePlatform(): Platform {
+export function createNodePlatform(memoryLimitBytes = machineMemoryBytes()): Platform {
+  const clock = new NodeClock();
   return {
-    clock: new NodeClock(),
+    budget: new Budget(budgetBytesFor(memoryLimitBytes), clock),
+    clock,
     compression: nodeCompression,
     disk: new NodeDisk(),
     network: new NodeNetwork(),

@@ -1,3 +1,4 @@
+import { Budget } from "../../../src/platform/budget.js";
 import type { Platform } from "../../../src/platform/platform.js";
 import { SimulatedClock } from "./clock.js";
 import { simulatedCompression } from "./compression.js";
@@ -12,6 +13,10 @@ export class Machine {
   readonly disk: Device;
   /** Added to the wall clock. Changing it makes the clock jump. */
   clockOffsetMs = 0;
+  /** The size of the budget of each process that boots from now on. */
+  budgetBytes = 2 ** 30;
+  /** That of the last process to boot. */
+  budget: Budget | undefined;
   private process: Process | undefined;
   private clock: SimulatedClock | undefined;
   /** Times the work of the thread pool, which unlike a timer cannot be cancelled. */
@@ -44,7 +49,9 @@ export class Machine {
     this.process = process;
     this.clock = new SimulatedClock(this.scheduler, process, () => this.clockOffsetMs);
     this.poolClock = new SimulatedClock(this.scheduler, process, () => 0);
+    this.budget = new Budget(this.budgetBytes, this.clock);
     return {
+      budget: this.budget,
       clock: this.clock,
       compression: simulatedCompression(this.poolClock, this.scheduler.random),
       disk: new SimulatedDisk(this.disk, process, this.scheduler.random),
