@@ -1,5 +1,5 @@
 import type { StreamConfig } from "../streams/machine/config.js";
-import type { Refusal } from "../streams/machine/refusal.js";
+import type { Refusal } from "../support/refusal.js";
 import type { Stream } from "../streams/leader/stream.js";
 import type { StreamDefinition } from "./definition.js";
 import type { Mesh } from "../mesh/mesh.js";

@@ -8,7 +8,7 @@ import { Store } from "../store/store.js";
 import type { StoreTuning } from "../store/tuning.js";
 import type { Usage } from "../streams/machine/admission.js";
 import type { StreamConfig } from "../streams/machine/config.js";
-import type { Refusal } from "../streams/machine/refusal.js";
+import type { Refusal } from "../support/refusal.js";
 import { StreamReplica } from "../streams/replica.js";
 import type { Stream } from "../streams/leader/stream.js";
 import { asError } from "../support/errors.js";

@@ -1,8 +1,7 @@
 // A mirror, or a stream that is held for a migration, has another stream's sequences, which its age does not bound.
 // So the catalog is told how far they went before the stream gives out its own, and before a mirror's origin goes.
 import { isHeld, type StreamConfig } from "../streams/machine/config.js";
-import { Refusal } from "../streams/machine/refusal.js";
-import { UNAVAILABLE } from "../streams/machine/refusals.js";
+import { Refusal, UNAVAILABLE } from "../support/refusal.js";
 import type { Stream } from "../streams/leader/stream.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
 import type { Definitions } from "./catalog/definitions.js";

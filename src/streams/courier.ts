@@ -14,7 +14,7 @@ import type { Directory } from "../node/directory.js";
 import type { Clock } from "../platform/clock.js";
 import type { Logger } from "../platform/logger.js";
 import { OUTDATED, type Parcel, type Source } from "./machine/carried.js";
-import { UNAVAILABLE } from "./machine/refusals.js";
+import { UNAVAILABLE } from "../support/refusal.js";
 import type { Stream } from "./leader/stream.js";
 import { subjectMatches } from "../subject/syntax.js";
 import { encodeJson } from "../support/stored-json.js";

@@ -1,6 +1,6 @@
 // The advisories that say a whole server is in trouble. Trouble comes in floods, so each is sent once in a while.
 import type { Clock } from "../platform/clock.js";
-import type { Refusal } from "./machine/refusal.js";
+import type { Refusal } from "../support/refusal.js";
 import { DISK_FULL, OVER_SERVER_LIMIT } from "./machine/refusals.js";
 import type { Advisories } from "./advisories.js";
 

@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { count, duration, parseRequest, stringify, text } from "../../src/streams/api/json.js";
-import { Refusal } from "../../src/streams/machine/refusal.js";
+import { Refusal } from "../../src/support/refusal.js";
 
 const schema = z.strictObject({ before: text, duration, count, after: text });
 const parse = (source: string) => parseRequest(schema, Buffer.from(source));

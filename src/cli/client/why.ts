@@ -3,7 +3,7 @@ import type { NatsConnection } from "@nats-io/transport-node";
 import { Command } from "commander";
 import { z } from "zod";
 import { isValidName } from "../../streams/api/limits.js";
-import { UNAVAILABLE } from "../../streams/machine/refusals.js";
+import { UNAVAILABLE } from "../../support/refusal.js";
 import { describeError } from "../../support/errors.js";
 import { UsageError } from "../arguments/flags.js";
 import { escapeControls } from "../output/log.js";

@@ -1,6 +1,6 @@
 // Chooses the nodes of a group's replicas: by their tags, their zones, and the room that they have not promised yet.
 import type { StreamConfig } from "../../streams/machine/config.js";
-import { Refusal } from "../../streams/machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import { reservationOf, type StreamDefinition } from "../definition.js";
 
 /** A node with this tag is given no new replica. */

@@ -1,8 +1,8 @@
 import { isSameSet } from "../../replica/membership-steps.js";
 import { FORMAT_VERSION } from "../../store/format.js";
 import type { StreamConfig } from "../../streams/machine/config.js";
-import { Refusal } from "../../streams/machine/refusal.js";
-import { STREAM_NOT_FOUND, UNAVAILABLE } from "../../streams/machine/refusals.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import { STREAM_NOT_FOUND } from "../../streams/machine/refusals.js";
 import { Serial } from "../../support/serial.js";
 import { msToNanoseconds } from "../../support/time.js";
 import type { NodeCore } from "../core.js";

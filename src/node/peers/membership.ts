@@ -1,8 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { AnyGroup } from "../../replica/group.js";
 import { decodeMembership } from "../../raft/membership.js";
-import { Refusal } from "../../streams/machine/refusal.js";
-import { UNAVAILABLE } from "../../streams/machine/refusals.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import { StreamReplica } from "../../streams/replica.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";

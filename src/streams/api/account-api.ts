@@ -3,9 +3,9 @@ import type { Endpoint, Message, Subscription } from "../../routing/message.js";
 import { FileAccessError } from "../../store/errors.js";
 import { LEVEL_TOO_LOW } from "../features/refusals.js";
 import { requesterOf } from "../../routing/revocations.js";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import { UNREADABLE } from "../machine/refusals.js";
-import type { MaybePromise } from "../leader/stream.js";
+import { type MaybePromise, andThen } from "../../support/maybe.js";
 import { ANY_TAIL, ANY_TOKEN } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
 import { NO_RESPONDERS } from "../delivery/status.js";
@@ -26,7 +26,6 @@ import { describeFailure, INTERNAL_ERROR, NOT_ENABLED_FOR_ACCOUNT } from "./erro
 import { DIRECT_GET, handleOnLeader, pack } from "./forwarded.js";
 import { isKeptFromImport, isLeftToImport } from "./imported.js";
 import { stringify } from "./json.js";
-import { andThen } from "./maybe.js";
 import { API_LEVEL } from "../../support/reference.js";
 import type { Job, RequestQueue } from "./request-queue.js";
 

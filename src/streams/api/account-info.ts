@@ -1,11 +1,10 @@
-import { reservationOf } from "../../node/definition.js";
-import type { StreamDefinition } from "../../node/definition.js";
+import { reservationOf, type StreamDefinition } from "../../node/definition.js";
 import { NO_JETSTREAM_LIMITS } from "../../config/account-options.js";
 import { limitsView } from "./account-limits.js";
 import type { Answer, ApiContext } from "./endpoint.js";
 import { type Errand, withCurrentCatalog } from "./errand.js";
 import { gather } from "./gather.js";
-import { andThen } from "./maybe.js";
+import { andThen } from "../../support/maybe.js";
 import { API_LEVEL } from "../../support/reference.js";
 
 interface Usage {

@@ -3,7 +3,7 @@ import { NO_SPACE } from "../../node/catalog/placement.js";
 import { reservationOf } from "../../node/definition.js";
 import type { JetStreamLimits } from "../../config/account-options.js";
 import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import type { Stream } from "../leader/stream.js";
 import type { ApiContext } from "./endpoint.js";
 import { NOT_ENABLED_FOR_ACCOUNT, TOO_MANY_CONSUMERS } from "./errors.js";

@@ -2,7 +2,7 @@
 import type { Router } from "../../routing/router.js";
 import { type ConsumerConfig, filtersOf } from "../machine/config.js";
 import { extensionUpdateProblem } from "../machine/extensions.js";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import type { Stream } from "../leader/stream.js";
 import { ANY_TAIL } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";

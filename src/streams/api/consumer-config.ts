@@ -1,7 +1,7 @@
 // From the consumer configuration a client asks for to the one that is stored: defaults, and what is refused.
 import { type ConsumerConfig, filtersOf, type StreamConfig } from "../machine/config.js";
 import { extensionProblem } from "../machine/extensions.js";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import { isLiteralSubject, isSubjectSubset, subjectMatches } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
 import { formatGoDuration } from "../../support/go-duration.js";

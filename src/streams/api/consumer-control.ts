@@ -1,6 +1,6 @@
 // The requests that steer a running consumer: reset (ADR-60) and unpin (ADR-42).
 import { z } from "zod";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import type { Consumer, Stream } from "../leader/stream.js";
 import { BAD_GROUP_NAME, GROUP_NAME } from "./consumer-tuning.js";
 import { type ApiContext, type ApiRequest, findStream } from "./endpoint.js";

@@ -1,6 +1,6 @@
 // The requests that create or update a consumer. They differ in how much of it their subject names.
 import { type ConsumerConfig, isOrderedPush } from "../machine/config.js";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import type { Consumer, Stream } from "../leader/stream.js";
 import { loopProblem } from "../features/dead-letters/loops.js";
 import { checkConsumerCount, withinLimits } from "./account-limits.js";

@@ -1,6 +1,6 @@
 // The settings of a consumer that shape how it is served: priority groups, a rate limit, and sampling of acks.
 import type { ConsumerConfig } from "../machine/config.js";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import { msToNanoseconds } from "../../support/time.js";
 import { samplePercentOf } from "../delivery/ack-sampling.js";
 import { nonEmpty } from "./compact.js";

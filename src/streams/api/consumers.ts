@@ -1,5 +1,5 @@
 // The requests that show, pause and delete consumers.
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import type { Consumer, Stream } from "../leader/stream.js";
 import { compact } from "./compact.js";
 import { type Answer, type ApiContext, type ApiRequest, findStream } from "./endpoint.js";

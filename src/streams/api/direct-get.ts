@@ -2,9 +2,9 @@
 import type { Endpoint } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { withoutStatus } from "../../routing/status-line.js";
-import { Refusal } from "../machine/refusal.js";
-import { UNAVAILABLE } from "../machine/refusals.js";
-import type { MaybePromise, StoredMessage, Stream } from "../leader/stream.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import type { MaybePromise } from "../../support/maybe.js";
+import type { StoredMessage, Stream } from "../leader/stream.js";
 import { isValidSubject } from "../../subject/syntax.js";
 import { REVOKED } from "../delivery/status.js";
 import type { ApiRequest } from "./endpoint.js";

@@ -1,6 +1,5 @@
 // An erased message is gone at once. The answer waits until its bytes are gone too, from every replica that is up.
-import { Refusal } from "../machine/refusal.js";
-import { UNAVAILABLE } from "../machine/refusals.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import type { Stream } from "../leader/stream.js";
 import type { ApiContext } from "./endpoint.js";
 import type { Errand } from "./errand.js";

@@ -1,10 +1,9 @@
 // The part of a request that has to run on a leader. It is run by the node that is asked or not at all, and
 // never passed on, so a request cannot loop.
-import { Refusal } from "../machine/refusal.js";
-import { UNAVAILABLE } from "../machine/refusals.js";
-import type { MaybePromise, Stream } from "../leader/stream.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import { type MaybePromise, andThen } from "../../support/maybe.js";
+import type { Stream } from "../leader/stream.js";
 import type { ApiContext } from "./endpoint.js";
-import { andThen } from "./maybe.js";
 
 /** Never sent to a client. The node did nothing, so even a change may be tried again. */
 export const NOT_LEADER = new Refusal(500, 10009, "JetStream cluster can not handle request");

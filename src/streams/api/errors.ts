@@ -1,5 +1,5 @@
 // The API's errors. Clients match on the codes, and some on the descriptions, so both are nats-server's.
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 
 export const BAD_REQUEST = new Refusal(400, 10003, "bad request");
 export const CLUSTER_REQUIRED = new Refusal(503, 10010, "JetStream clustering support required");

@@ -1,14 +1,12 @@
 // The requests that a stream's leader handles whole.
-import { Refusal } from "../machine/refusal.js";
-import { UNAVAILABLE } from "../machine/refusals.js";
-import type { MaybePromise } from "../leader/stream.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import { type MaybePromise, andThen } from "../../support/maybe.js";
 import { directGet } from "./direct-get.js";
 import type { ApiContext, ApiEndpoint, ApiRequest } from "./endpoint.js";
 import { ENDPOINTS } from "./endpoints.js";
 import { type Errand, NOT_LEADER, withCurrentStream, withStream } from "./errand.js";
 import { STREAM_NOT_FOUND } from "./errors.js";
 import { Rendered, stringify } from "./json.js";
-import { andThen } from "./maybe.js";
 
 /** The payload has a character for each byte. */
 type PackedRequest = Omit<ApiRequest, "payload"> & { readonly payload: string };

@@ -1,10 +1,9 @@
 import type { StreamDefinition } from "../../node/definition.js";
-import { Refusal } from "../machine/refusal.js";
-import type { MaybePromise } from "../leader/stream.js";
+import { Refusal } from "../../support/refusal.js";
+import { type MaybePromise, allOf, andThen } from "../../support/maybe.js";
 import type { ApiContext } from "./endpoint.js";
 import type { Errand } from "./errand.js";
 import { LEADER_WAIT_MS } from "./leaders.js";
-import { allOf, andThen } from "./maybe.js";
 
 /** Asks each leader once, about all of these streams that it leads. Those that do not answer are left out. */
 export function gather<Output>(

@@ -1,6 +1,6 @@
 // JSON as the API's Go clients speak it: integers have 64 bits, and null or a missing field is a zero value.
 import { z } from "zod";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import { nestsDeeperThan } from "../../support/json-depth.js";
 import { parseJson } from "../../support/json.js";
 import { parseTime, ZERO_TIME_NANOSECONDS } from "../../support/time.js";

@@ -3,14 +3,13 @@ import { CATALOG_GROUP, type Cluster, type Directory } from "../../node/director
 import type { Clock } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
 import { FileAccessError } from "../../store/errors.js";
-import { Refusal } from "../machine/refusal.js";
-import { UNAVAILABLE, UNREADABLE } from "../machine/refusals.js";
-import type { MaybePromise } from "../leader/stream.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import { UNREADABLE } from "../machine/refusals.js";
+import { type MaybePromise, andThen } from "../../support/maybe.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import type { ApiContext } from "./endpoint.js";
 import { type Errand, NOT_LEADER } from "./errand.js";
 import { describeFailure, INTERNAL_ERROR, STREAM_NOT_FOUND } from "./errors.js";
-import { andThen } from "./maybe.js";
 
 /** Long enough for an election, and short enough that a client hears before its own timeout. */
 export const LEADER_WAIT_MS = 2000;

@@ -1,7 +1,6 @@
 // The requests that get and remove a stream's messages.
 import { withoutStatus } from "../../routing/status-line.js";
-import { Refusal } from "../machine/refusal.js";
-import { UNAVAILABLE } from "../machine/refusals.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import type { StoredMessage } from "../leader/stream.js";
 import { isValidSubject } from "../../subject/syntax.js";
 import { type ApiContext, type ApiRequest, findStream } from "./endpoint.js";

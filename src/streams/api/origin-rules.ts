@@ -12,7 +12,7 @@ import {
 import type { StreamConfig } from "../machine/config.js";
 import { transformOf } from "../features/mirrors/rewriting.js";
 import { isServerSubject } from "../machine/extensions.js";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import { isLiteralSubject, isValidSubject, subjectsOverlap } from "../../subject/syntax.js";
 import { TransformError } from "../../subject/transform.js";
 import { SubjectTrie } from "../../subject/trie.js";

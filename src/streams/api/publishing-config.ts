@@ -1,6 +1,6 @@
 // The settings of a stream's publishing features: what they imply, and what is refused.
 import type { PublishingConfig, StreamConfig } from "../machine/config.js";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import { NANOSECONDS_PER_SECOND } from "../../support/time.js";
 import { compact } from "./compact.js";
 import { invalidConfig, type Rule } from "./errors.js";

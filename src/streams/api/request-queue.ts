@@ -1,5 +1,5 @@
 import type { Endpoint } from "../../routing/message.js";
-import type { MaybePromise } from "../leader/stream.js";
+import type { MaybePromise } from "../../support/maybe.js";
 import { Queue } from "../../support/queue.js";
 
 /** Charged for each request beside its payload, so that one limit bounds their number too. */

@@ -1,7 +1,7 @@
 // What `jetstream { limits }` says to a new or changed stream or consumer.
 import type { ServerLimits } from "../../config/jetstream-limits.js";
 import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import { formatGoDuration } from "../../support/go-duration.js";
 import { msToNanoseconds } from "../../support/time.js";
 import { invalidConfig } from "./errors.js";

@@ -1,5 +1,5 @@
 // What a consumer may be when it is there to feed a mirror or a source (ADR-60).
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import { msToNanoseconds } from "../../support/time.js";
 import type { Rule } from "./errors.js";
 import type { RequestedConsumer } from "./requests.js";

@@ -3,9 +3,9 @@
 import type { StreamDefinition } from "../../node/definition.js";
 import { CATALOG_GROUP } from "../../node/directory.js";
 import type { StreamConfig } from "../machine/config.js";
-import { Refusal } from "../machine/refusal.js";
-import { UNAVAILABLE } from "../machine/refusals.js";
-import type { MaybePromise, Stream } from "../leader/stream.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import type { MaybePromise } from "../../support/maybe.js";
+import type { Stream } from "../leader/stream.js";
 import { checkStreamLimits } from "./account-limits.js";
 import { isSameConfig } from "./compact.js";
 import { checkConsumerLimits } from "./consumer-config.js";

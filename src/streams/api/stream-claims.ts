@@ -1,6 +1,6 @@
 import type { StreamDefinition } from "../../node/definition.js";
 import type { StreamConfig } from "../machine/config.js";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import { SubjectTrie } from "../../subject/trie.js";
 
 const SUBJECTS_TAKEN = new Refusal(400, 10065, "subjects overlap with an existing stream");

@@ -1,6 +1,6 @@
 // From the stream configuration a client asks for to the one that is stored: defaults, and what is refused.
 import type { StreamConfig } from "../machine/config.js";
-import type { Refusal } from "../machine/refusal.js";
+import type { Refusal } from "../../support/refusal.js";
 import { isSubjectSubset, subjectsOverlap } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
 import { msToNanoseconds } from "../../support/time.js";

@@ -1,7 +1,8 @@
 // The requests that show streams.
 import type { StreamDefinition } from "../../node/definition.js";
-import { Refusal } from "../machine/refusal.js";
-import type { MaybePromise, Stream } from "../leader/stream.js";
+import { Refusal } from "../../support/refusal.js";
+import { type MaybePromise, allOf, andThen } from "../../support/maybe.js";
+import type { Stream } from "../leader/stream.js";
 import { isValidSubject } from "../../subject/syntax.js";
 import { alternatesView } from "../features/mirrors/views.js";
 import { nonEmpty } from "./compact.js";
@@ -9,7 +10,6 @@ import { type Answer, type ApiContext, type ApiRequest, findStream } from "./end
 import { type Errand, withCurrentCatalog, withCurrentStream, withStream } from "./errand.js";
 import { gather } from "./gather.js";
 import { parseRequest } from "./json.js";
-import { allOf, andThen } from "./maybe.js";
 import { LIST_PAGE_SIZE, NAMES_PAGE_SIZE, NO_PAGING, pageByName } from "./paging.js";
 import { streamInfoRequest, streamListRequest } from "./requests.js";
 import { streamView } from "./views.js";

@@ -1,14 +1,13 @@
 // Why a consumer is not moving. The client's own node answers, so that it can when the stream has no leader.
 import type { StreamDefinition } from "../../node/definition.js";
-import { Refusal } from "../machine/refusal.js";
-import { UNAVAILABLE } from "../machine/refusals.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import type { Explanation } from "../delivery/explanation.js";
 import { type Answer, type ApiContext, type ApiRequest, findDefinition } from "./endpoint.js";
 import { type Errand, NOT_LEADER, withCurrentCatalog, withCurrentStream } from "./errand.js";
 import { CONSUMER_NOT_FOUND, NOT_EMPTY } from "./errors.js";
 import { isEmptyRequest } from "./json.js";
 import { LEADER_WAIT_MS } from "./leaders.js";
-import { andThen } from "./maybe.js";
+import { andThen } from "../../support/maybe.js";
 
 type Names = Pick<ApiRequest, "stream" | "consumer">;
 

@@ -13,7 +13,7 @@
 //   rate_limited, replay pace      their timers
 //   failing grants                 the same
 import type { Clock, Timer } from "../../platform/clock.js";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import type { Ack, Consumer, Grant } from "../leader/stream.js";
 import { AckSubjects } from "./ack-format.js";
 import { AckReader } from "./ack-reader.js";

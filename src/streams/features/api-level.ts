@@ -1,4 +1,4 @@
-import type { Refusal } from "../machine/refusal.js";
+import type { Refusal } from "../../support/refusal.js";
 import { LEVEL_TOO_LOW } from "./refusals.js";
 
 /** Not the level that is announced: when that rises, a log must still be applied as it first was. */

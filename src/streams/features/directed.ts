@@ -2,7 +2,7 @@
 import { HEADER_BYTES_MAX, type Row, rowOf } from "../../store/segments/record.js";
 import type { Others } from "../machine/directives.js";
 import { timeMsOf } from "../machine/messages.js";
-import type { Refusal } from "../machine/refusal.js";
+import type { Refusal } from "../../support/refusal.js";
 import type { MachineState } from "../machine/state.js";
 import { checkApiLevel } from "./api-level.js";
 import { rewrite } from "../../support/headers.js";

@@ -1,5 +1,5 @@
 // What the publishing features refuse, with nats-server's codes and words.
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 
 const bad = (code: number, description: string): Refusal => new Refusal(400, code, description);
 

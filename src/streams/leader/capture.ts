@@ -6,7 +6,7 @@ import { withoutRequestInfo } from "../../routing/sharing/requests.js";
 import { withoutStatus } from "../../routing/status-line.js";
 import { isHeld } from "../machine/config.js";
 import type { Receipt } from "../features/batches/runs.js";
-import type { Refusal } from "../machine/refusal.js";
+import type { Refusal } from "../../support/refusal.js";
 import { HELD } from "../machine/refusals.js";
 import type { Stream } from "./stream.js";
 import type { Advisories } from "../advisories.js";

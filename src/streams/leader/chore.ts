@@ -1,7 +1,8 @@
 import type { Clock, Timer } from "../../platform/clock.js";
-import type { Refusal } from "../machine/refusal.js";
+import type { Refusal } from "../../support/refusal.js";
 import type { MachineState } from "../machine/state.js";
-import type { MaybePromise, StoredMessage } from "./stream.js";
+import type { MaybePromise } from "../../support/maybe.js";
+import type { StoredMessage } from "./stream.js";
 import type { StreamClock } from "../machine/time.js";
 import type { FeatureOrder } from "../features/commands.js";
 import type { Content } from "../../support/headers.js";

@@ -6,16 +6,16 @@ import { msToNanoseconds } from "../../support/time.js";
 import type { PlainCommand } from "../machine/commands.js";
 import { type ConsumerConfig, livesOnLeader } from "../machine/config.js";
 import { EMPTY_GRANT, type Outcome } from "../machine/machine.js";
-import { Refusal } from "../machine/refusal.js";
-import { CONSUMER_NOT_FOUND, UNAVAILABLE } from "../machine/refusals.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import { CONSUMER_NOT_FOUND } from "../machine/refusals.js";
 import type { MachineState } from "../machine/state.js";
-import type * as api from "./stream.js";
 import { type ConsumerState, LOCAL } from "../machine/consumer/consumer-state.js";
 import type { Posting } from "../features/dead-letters/dead-letters.js";
 import { deliver } from "../machine/consumer/deliver.js";
 import { handBack } from "../machine/consumer/hand-back.js";
 import { deleteConsumer, putConsumer, type PutOptions } from "../machine/consumer/lifecycle.js";
 import { resetConsumer } from "../machine/consumer/reset.js";
+import type * as api from "./stream.js";
 
 /** What a stream's leader lends to its consumers. */
 export interface ConsumerHost {

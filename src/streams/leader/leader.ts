@@ -26,12 +26,13 @@ import { Filter } from "../index/filter.js";
 import { type PurgeHost, purgeInSlices } from "./long-purge.js";
 import type { Outcome } from "../machine/machine.js";
 import { deletedSequences, subjectCounts, summarize } from "../machine/queries.js";
-import { Refusal } from "../machine/refusal.js";
-import { DISK_FULL, HEADERS_TOO_LARGE, TOO_LARGE_TO_STORE, UNAVAILABLE } from "../machine/refusals.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import { DISK_FULL, HEADERS_TOO_LARGE, TOO_LARGE_TO_STORE } from "../machine/refusals.js";
 import type { Effects, MachineState } from "../machine/state.js";
 import type { StoredStream } from "../stored-stream.js";
-import type * as api from "./stream.js";
 import { StreamClock } from "../machine/time.js";
+import type { MaybePromise } from "../../support/maybe.js";
+import type * as api from "./stream.js";
 
 /** Who awaits a command: a publish's reply subject, a callback, or nobody. */
 export type Waiter = string | ((outcome: Outcome) => void) | undefined;
@@ -156,8 +157,8 @@ export class StreamLeader implements api.Stream {
     return this.#state.version;
   }
 
-  barrier(): api.MaybePromise<boolean> {
-    const confirm = (): api.MaybePromise<boolean> => !this.#stopped && this.group.barrier();
+  barrier(): MaybePromise<boolean> {
+    const confirm = (): MaybePromise<boolean> => !this.#stopped && this.group.barrier();
     return this.#features.runs.drained()?.then(confirm) ?? confirm();
   }
 
@@ -204,7 +205,7 @@ export class StreamLeader implements api.Stream {
   read(
     sequences: readonly number[],
     onUnreadable: OnUnreadable = giveUp,
-  ): api.MaybePromise<(api.StoredMessage | undefined)[]> {
+  ): MaybePromise<(api.StoredMessage | undefined)[]> {
     const { index } = this.#state.messages;
     return this.stored.payloads.read(
       this.#consumers.granting ? sequences : sequences.map((at) => (index.has(at) ? at : 0)),
@@ -383,7 +384,7 @@ export class StreamLeader implements api.Stream {
   }
 
   /** A feature refuses, or tries again later, what needs a message that it was not given. */
-  #readOrNothing(sequences: readonly number[]): api.MaybePromise<(api.StoredMessage | undefined)[]> {
+  #readOrNothing(sequences: readonly number[]): MaybePromise<(api.StoredMessage | undefined)[]> {
     const messages = this.#stopped ? [] : this.read(sequences);
     if (Array.isArray(messages)) return messages;
     return messages.catch((error: unknown) => {

@@ -2,7 +2,7 @@
 // If the leader is lost meanwhile, the oldest of them are gone, the rest remain, and the client is not told success.
 import { Filter } from "../index/filter.js";
 import type { MessageIndex } from "../index/message-index.js";
-import { Refusal } from "../machine/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import { SEALED } from "../machine/refusals.js";
 import type { MachineState } from "../machine/state.js";
 import type { PurgeRequest } from "./stream.js";

@@ -1,6 +1,6 @@
 import { isOrderedPush } from "../machine/config.js";
 import type { Abandoned, Arrival, Consumer, StreamListener } from "./stream.js";
-import type { Refusal } from "../machine/refusal.js";
+import type { Refusal } from "../../support/refusal.js";
 import { Capture } from "./capture.js";
 import type { Courier } from "../courier.js";
 import { DeadLetterSender } from "../features/dead-letters/sender.js";

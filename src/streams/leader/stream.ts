@@ -13,7 +13,8 @@ import type { Copier } from "../features/mirrors/copier.js";
 import type { Order } from "../machine/extensions.js";
 import type { Content } from "../../support/headers.js";
 import type { Run, Verdicts } from "../features/batches/runs.js";
-import type { Refusal } from "../machine/refusal.js";
+import type { Refusal } from "../../support/refusal.js";
+import type { MaybePromise } from "../../support/maybe.js";
 
 export type { StoredMessage };
 
@@ -130,8 +131,6 @@ export interface Stream {
   /** Resolves once it is stored, or the stream has stopped. */
   recordPosting(consumer: Consumer, posting: Posting): Promise<void>;
 }
-
-export type MaybePromise<T> = T | Promise<T>;
 
 export interface StreamListener {
   onStored(reply: string, sequence: number, duplicate: boolean): void;

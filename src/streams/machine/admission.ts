@@ -1,6 +1,6 @@
 import type { Checkpointer } from "../../replica/checkpointer.js";
 import type { Store } from "../../store/store.js";
-import type { Refusal } from "./refusal.js";
+import type { Refusal } from "../../support/refusal.js";
 import { DISK_FULL, OVERLOADED, OVER_SERVER_LIMIT } from "./refusals.js";
 
 const MIB = 1024 * 1024;

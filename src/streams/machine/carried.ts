@@ -8,7 +8,7 @@ import { Directives } from "./directives.js";
 import { INCREMENT_MISSING } from "../features/refusals.js";
 import { checkLimits, checkRoom } from "./limits.js";
 import type { StatePart } from "./part.js";
-import { Refusal } from "./refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import { HELD, SEALED } from "./refusals.js";
 import type { MachineState } from "./state.js";
 import { store } from "./store.js";

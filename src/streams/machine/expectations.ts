@@ -4,7 +4,7 @@ import { isValidSubject } from "../../subject/syntax.js";
 import { concealed, isConcealed } from "./concealed-id.js";
 import type { Others } from "./directives.js";
 import { Filter } from "../index/filter.js";
-import type { Refusal } from "./refusal.js";
+import type { Refusal } from "../../support/refusal.js";
 import * as refusals from "./refusals.js";
 import type { MachineState } from "./state.js";
 

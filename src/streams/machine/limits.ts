@@ -1,7 +1,7 @@
 // Whether a stream has room for a message.
 import type { Row } from "../../store/segments/record.js";
 import type { Others } from "./directives.js";
-import type { Refusal } from "./refusal.js";
+import type { Refusal } from "../../support/refusal.js";
 import * as refusals from "./refusals.js";
 import type { MachineState } from "./state.js";
 import { isKept } from "./store.js";

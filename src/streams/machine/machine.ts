@@ -19,7 +19,7 @@ import { Directives } from "./directives.js";
 import { applyFeature } from "../features/commands.js";
 import type { RunsOutcome } from "../features/batches/runs.js";
 import { publish } from "./publish.js";
-import type { Refusal } from "./refusal.js";
+import type { Refusal } from "../../support/refusal.js";
 import { loseMessages, purge, removeMessage } from "./retention.js";
 import type { MachineState } from "./state.js";
 import type { Grant } from "../leader/stream.js";

@@ -4,7 +4,7 @@ import { checkExpectations, checkLastId, checkRollup } from "./expectations.js";
 import { amended, checkFeatures } from "../features/directed.js";
 import { cancelSchedule } from "../features/schedules/schedules.js";
 import { checkLimits } from "./limits.js";
-import type { Refusal } from "./refusal.js";
+import type { Refusal } from "../../support/refusal.js";
 import { SEALED } from "./refusals.js";
 import type { MachineState } from "./state.js";
 import { store } from "./store.js";

@@ -1,9 +1,8 @@
 // What a stream itself refuses, with nats-server's codes and words, since clients match on both.
-import { Refusal } from "./refusal.js";
+import { Refusal } from "../../support/refusal.js";
 
 const storeFailed = (description: string): Refusal => new Refusal(503, 10077, description);
 
-export const UNAVAILABLE = new Refusal(503, 10008, "JetStream system temporarily unavailable");
 export const STREAM_NOT_FOUND = new Refusal(404, 10059, "stream not found");
 export const CONSUMER_NOT_FOUND = new Refusal(404, 10014, "consumer not found");
 export const OVERLOADED = new Refusal(429, 10167, "too many requests");

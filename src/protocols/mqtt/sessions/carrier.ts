@@ -15,7 +15,7 @@ import type { Parcel } from "../../../streams/machine/carried.js";
 import { rewriteSubject } from "../../../streams/features/mirrors/rewriting.js";
 import { INCREMENT_MISSING } from "../../../streams/features/refusals.js";
 import { overheadWithHeaders } from "../../../streams/machine/messages.js";
-import type { Refusal } from "../../../streams/machine/refusal.js";
+import type { Refusal } from "../../../support/refusal.js";
 import {
   HEADERS_TOO_LARGE,
   MAX_BYTES,

@@ -1,5 +1,5 @@
 import type { RestoreStep } from "./restoring.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import type { Stream } from "../../leader/stream.js";
 import { checkConsumerCount, withinLimits } from "../../api/account-limits.js";
 import { checkNewConsumer } from "../../api/consumer-admission.js";

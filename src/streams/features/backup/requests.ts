@@ -1,7 +1,7 @@
 // The requests that begin a backup and a restore.
 import { z } from "zod";
 import { CATALOG_GROUP } from "../../../node/directory.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import type { Stream } from "../../leader/stream.js";
 import { isLiteralSubject, isValidSubject } from "../../../subject/syntax.js";
 import { msToNanoseconds } from "../../../support/time.js";

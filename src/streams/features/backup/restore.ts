@@ -2,8 +2,7 @@
 import { CATALOG_GROUP } from "../../../node/directory.js";
 import type { Timer } from "../../../platform/clock.js";
 import type { Message } from "../../../routing/message.js";
-import { Refusal } from "../../machine/refusal.js";
-import { UNAVAILABLE } from "../../machine/refusals.js";
+import { Refusal, UNAVAILABLE } from "../../../support/refusal.js";
 import type { Stream } from "../../leader/stream.js";
 import { Serial } from "../../../support/serial.js";
 import { msToNanoseconds } from "../../../support/time.js";

@@ -5,7 +5,7 @@ import { putConsumer, type PutOptions } from "../../machine/consumer/lifecycle.j
 import { Directives } from "../../machine/directives.js";
 import { noteDeadlines } from "../directed.js";
 import { timeMsOf, timeOf } from "../../machine/messages.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import { trimSubject, trimToLimits } from "../../machine/retention.js";
 import type { MachineState } from "../../machine/state.js";
 import type { Feeds, PlacedConsumer, RecentId } from "./capture.js";

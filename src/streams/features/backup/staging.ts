@@ -3,7 +3,7 @@
 import type { StreamDefinition } from "../../../node/definition.js";
 import { CATALOG_GROUP } from "../../../node/directory.js";
 import type { StreamConfig } from "../../machine/config.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import type { Stream } from "../../leader/stream.js";
 import { checkStreamLimits } from "../../api/account-limits.js";
 import { type ApiContext, findDefinition } from "../../api/endpoint.js";

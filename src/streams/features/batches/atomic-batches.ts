@@ -4,7 +4,7 @@ import type { Message } from "../../../routing/message.js";
 import { checkApiLevel } from "../api-level.js";
 import { type Content, copyOf, headerOf, rewrite, sizeOf } from "../../../support/headers.js";
 import * as refusals from "../refusals.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import { TOO_LARGE_FOR_STREAM } from "../../machine/refusals.js";
 import {
   BATCH_ID_LENGTH_MAX,

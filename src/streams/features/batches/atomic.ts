@@ -5,7 +5,7 @@ import { isValidSubject, subjectMatches } from "../../../subject/syntax.js";
 import { Directives, type Others } from "../../machine/directives.js";
 import { checkRollup } from "../../machine/expectations.js";
 import { judge } from "../../machine/publish.js";
-import type { Refusal } from "../../machine/refusal.js";
+import type { Refusal } from "../../../support/refusal.js";
 import {
   MAX_BYTES,
   MAX_MESSAGES,

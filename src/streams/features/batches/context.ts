@@ -1,7 +1,7 @@
 import type { BatchLimits } from "../../../config/jetstream-limits.js";
 import type { Clock } from "../../../platform/clock.js";
 import type { Receipt } from "./runs.js";
-import type { Refusal } from "../../machine/refusal.js";
+import type { Refusal } from "../../../support/refusal.js";
 import type { Stream } from "../../leader/stream.js";
 import type { Advisories } from "../../advisories.js";
 

@@ -3,8 +3,8 @@
 import type { Message } from "../../../routing/message.js";
 import { type Content, copyOf, sizeOf } from "../../../support/headers.js";
 import type { Receipt } from "./runs.js";
-import { Refusal } from "../../machine/refusal.js";
-import { OVERLOADED, UNAVAILABLE } from "../../machine/refusals.js";
+import { Refusal, UNAVAILABLE } from "../../../support/refusal.js";
+import { OVERLOADED } from "../../machine/refusals.js";
 import { Queue } from "../../../support/queue.js";
 import { HELD_BYTES_MAX, HELD_OVERHEAD_BYTES, type PublishingContext } from "./context.js";
 import type { FastReply } from "./fast-reply.js";

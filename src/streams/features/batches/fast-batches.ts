@@ -1,7 +1,7 @@
 // A stream's fast-ingest batches (ADR-50): which may begin, and which a message belongs to.
 import type { Message } from "../../../routing/message.js";
 import * as refusals from "../refusals.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import { BATCH_ID_LENGTH_MAX, type PublishingContext } from "./context.js";
 import { FastBatch } from "./fast-batch.js";
 import { type FastReply, parseFastReply } from "./fast-reply.js";

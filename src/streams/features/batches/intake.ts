@@ -2,7 +2,7 @@
 import type { Message } from "../../../routing/message.js";
 import { copyOf, headerOf } from "../../../support/headers.js";
 import { vetSchedule } from "../schedules/scheduler.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import { SEALED } from "../../machine/refusals.js";
 import { AtomicBatches } from "./atomic-batches.js";
 import type { PublishingContext } from "./context.js";

@@ -1,8 +1,7 @@
 // The leader's part in runs: it turns away what must not enter the log, and reads the counters that they add to.
 import { Queue } from "../../../support/queue.js";
 import { Serial } from "../../../support/serial.js";
-import { Refusal } from "../../machine/refusal.js";
-import { UNAVAILABLE } from "../../machine/refusals.js";
+import { Refusal, UNAVAILABLE } from "../../../support/refusal.js";
 import type { Lead } from "../../leader/chore.js";
 import { countOf, type Reading, ZERO } from "../counters/counters.js";
 import { type Content, sizeOf } from "../../../support/headers.js";

@@ -2,7 +2,7 @@
 import type { Row } from "../../../store/segments/record.js";
 import { Directives } from "../../machine/directives.js";
 import { publish, storePublished } from "../../machine/publish.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import type { MachineState } from "../../machine/state.js";
 import { checkAtomic } from "./atomic.js";
 import { isCurrent, type Reading, Tally } from "../counters/counters.js";

@@ -2,7 +2,7 @@
 // the leader sends what it read with the increments, and the machine adds them only if that message is still last.
 import { HEADER_BYTES_MAX, type Row, rowOf } from "../../../store/segments/record.js";
 import { Directives, type DirectiveName } from "../../machine/directives.js";
-import type { Refusal } from "../../machine/refusal.js";
+import type { Refusal } from "../../../support/refusal.js";
 import { HEADERS_TOO_LARGE } from "../../machine/refusals.js";
 import type { MachineState } from "../../machine/state.js";
 import { type Content, headerOf, payloadOf, rewrite } from "../../../support/headers.js";

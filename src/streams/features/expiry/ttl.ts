@@ -2,7 +2,7 @@
 import { parseGoDuration } from "../../../support/go-duration.js";
 import { nanosecondsToMs } from "../../../support/time.js";
 import type { StreamConfig } from "../../machine/config.js";
-import type { Refusal } from "../../machine/refusal.js";
+import type { Refusal } from "../../../support/refusal.js";
 import { TTL_DISABLED, TTL_INVALID } from "../refusals.js";
 
 const TTL_MS_MIN = 1000;

@@ -1,7 +1,7 @@
 // Messages travel to an import laid out as in a block. One may be larger than a request can be, so a run of them is
 // cut into parts anywhere, and the stream's leader puts it together again.
 import { LENGTHS_BYTES, Row, STAMP_BYTES, writeStamped } from "../../../store/segments/record.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import type { StoredMessage, Stream } from "../../leader/stream.js";
 import { isValidSubject } from "../../../subject/syntax.js";
 import { ByteWriter } from "../../../support/bytes.js";

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { filtersOf, isHeld } from "../../machine/config.js";
 import { MIGRATED, MIGRATION_FEED } from "./adopt.js";
 import { feedOf, originsOf } from "../mirrors/origin-config.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import type { Consumer, Stream } from "../../leader/stream.js";
 import { firstIndexWhere } from "../../../support/search.js";
 import { NANOSECONDS_PER_SECOND } from "../../../support/time.js";

@@ -9,7 +9,7 @@ import type { Directives } from "../../machine/directives.js";
 import { checkRollup } from "../../machine/expectations.js";
 import { isCurrent, type Reading } from "../counters/counters.js";
 import { checkLimits } from "../../machine/limits.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import { SEALED } from "../../machine/refusals.js";
 import type { MachineState } from "../../machine/state.js";
 import { store } from "../../machine/store.js";

@@ -5,7 +5,7 @@ import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { type Count, countOf, type Reading, SOURCES_HEADER } from "../counters/counters.js";
 import { headerOf, rewrite } from "../../../support/headers.js";
 import { COUNTER_BROKEN } from "../refusals.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 
 export const SOURCE_HEADER = "Nats-Stream-Source";
 

@@ -1,5 +1,5 @@
 // Why a mirror or a source is not moving, as its stream's info shows it.
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 
 /** It passes by itself, and is not worth a line in the log. */
 export const ORIGIN_UNAVAILABLE = new Refusal(503, 10008, "the origin stream is temporarily unavailable");

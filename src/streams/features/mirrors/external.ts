@@ -5,7 +5,7 @@ import { IMPORT_CHAIN_MAX } from "../../../config/sharing-rules.js";
 import type { SharingKind } from "../../../config/account-options.js";
 import type { Accounts } from "../../../routing/account.js";
 import { type CopyingConfig, type OriginConfig, selectionsOf } from "./origin-config.js";
-import type { Refusal } from "../../machine/refusal.js";
+import type { Refusal } from "../../../support/refusal.js";
 import { feedFailure } from "./errors.js";
 
 /** Stands for the random token that nats-server would use, so only a wildcard may match it. */

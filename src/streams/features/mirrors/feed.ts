@@ -5,7 +5,7 @@ import type { Logger } from "../../../platform/logger.js";
 import type { Platform } from "../../../platform/platform.js";
 import { SUPERSEDED } from "./copy.js";
 import { feedOf, type OriginConfig, originsOf, selectionsOf } from "./origin-config.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import { SEALED } from "../../machine/refusals.js";
 import type { Stream } from "../../leader/stream.js";
 import { msToNanoseconds } from "../../../support/time.js";

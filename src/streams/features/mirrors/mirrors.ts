@@ -7,7 +7,7 @@ import type { Platform } from "../../../platform/platform.js";
 import type { Accounts } from "../../../routing/account.js";
 import { isHeld } from "../../machine/config.js";
 import { feedOf, type OriginConfig, originsOf } from "./origin-config.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import type { Consumer, Stream } from "../../leader/stream.js";
 import { STREAM_NOT_FOUND } from "../../api/errors.js";
 import { accountOfOrigin } from "./external.js";

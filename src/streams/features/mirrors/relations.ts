@@ -5,7 +5,7 @@ import type { Accounts } from "../../../routing/account.js";
 import type { StreamConfig } from "../../machine/config.js";
 import { type OriginConfig, originsOf } from "./origin-config.js";
 import { transformOf } from "./rewriting.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import { compact, isSameConfig } from "../../api/compact.js";
 import { invalidConfig, pedanticFailure } from "../../api/errors.js";
 import type { StreamClaims } from "../../api/stream-claims.js";

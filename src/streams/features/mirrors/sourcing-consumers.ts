@@ -2,7 +2,7 @@
 import type { Directory } from "../../../node/directory.js";
 import type { ConsumerConfig } from "../../machine/config.js";
 import { digestOf, feedOf, originsOf } from "./origin-config.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import { CONSUMER_NOT_FOUND } from "../../machine/refusals.js";
 import type { Consumer, Stream } from "../../leader/stream.js";
 import { msToNanoseconds } from "../../../support/time.js";

@@ -3,7 +3,7 @@
 import type { Directory } from "../../../node/directory.js";
 import type { Clock } from "../../../platform/clock.js";
 import { FileAccessError } from "../../../store/errors.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import type { Consumer, Stream } from "../../leader/stream.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";
 import { nanosecondsToMs } from "../../../support/time.js";

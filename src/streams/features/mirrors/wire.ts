@@ -1,6 +1,6 @@
 // What a stream that mirrors or sources asks of its origin's leader, and the answer.
 import type { FeedPosition } from "./positions.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import type { StoredMessage } from "../../leader/stream.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";

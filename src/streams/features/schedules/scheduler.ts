@@ -4,7 +4,7 @@ import { subjectMatches } from "../../../subject/syntax.js";
 import { formatTime, msToNanoseconds } from "../../../support/time.js";
 import { isStill, type StreamConfig } from "../../machine/config.js";
 import { isServerSubject } from "../../machine/extensions.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import { HEADERS_TOO_LARGE, MAX_BYTES } from "../../machine/refusals.js";
 import type { StoredMessage } from "../../leader/stream.js";
 import { SETTLING_MS } from "../../machine/time.js";

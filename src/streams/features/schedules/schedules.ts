@@ -4,7 +4,7 @@ import { type Row, subjectOf } from "../../../store/segments/record.js";
 import { isLiteralSubject, isValidSubject } from "../../../subject/syntax.js";
 import { isStill } from "../../machine/config.js";
 import type { Others } from "../../machine/directives.js";
-import type { Refusal } from "../../machine/refusal.js";
+import type { Refusal } from "../../../support/refusal.js";
 import { trimSubject } from "../../machine/retention.js";
 import type { MachineState } from "../../machine/state.js";
 import { SCHEDULE_ROLLUP_INVALID, SCHEDULER_INVALID, SCHEDULES_DISABLED } from "../refusals.js";

@@ -1,7 +1,7 @@
 // When a schedule fires (ADR-51). Time zone data differs between hosts, so only a leader may come here.
 import { parseGoDuration } from "../../../support/go-duration.js";
 import { nanosecondsToMs, parseTime } from "../../../support/time.js";
-import { Refusal } from "../../machine/refusal.js";
+import { Refusal } from "../../../support/refusal.js";
 import { findZone, parseCron, type Zone } from "./cron.js";
 import { SCHEDULE_PATTERN_INVALID, SCHEDULE_ZONE_INVALID } from "../refusals.js";
 

@@ -1,4 +1,4 @@
-import type { MaybePromise } from "../leader/stream.js";
+export type MaybePromise<T> = T | Promise<T>;
 
 /** Goes on at once when the value is there, so that answers which need no waiting keep their order. */
 export function andThen<Value, Next>(

@@ -9,3 +9,6 @@ export class Refusal {
     readonly description: string,
   ) {}
 }
+
+/** Whatever could answer has no leader, or has lost it. A change may still have taken effect. */
+export const UNAVAILABLE = new Refusal(503, 10008, "JetStream system temporarily unavailable");
