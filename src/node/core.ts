@@ -3,6 +3,7 @@ import { GroupStore } from "../replica/group-store.js";
 import type { GroupSetup } from "../replica/group.js";
 import { Pacer } from "../replica/pacer.js";
 import { NO_PEERS, type Peers } from "../replica/peers.js";
+import { RunQueue } from "../replica/run-queue.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Store } from "../store/store.js";
 import type { Hosted, Slot } from "../replica/slot.js";
@@ -19,6 +20,7 @@ export class NodeCore {
   /** Nothing new is begun. */
   stopping = false;
 
+  readonly #runQueue = new RunQueue();
   #format = 1;
   readonly #formatWatchers = new Set<() => void>();
   readonly #timers = new Set<{ readonly timer: Timer; readonly onStop: (() => void) | undefined }>();
@@ -41,10 +43,7 @@ export class NodeCore {
   raiseFormat(format: number): void {
     if (format <= this.#format) return;
     this.#format = format;
-    // Watchers propose commands, which they cannot do from inside the catalog's step.
-    this.after(0, () => {
-      for (const watcher of this.#formatWatchers) watcher();
-    });
+    for (const watcher of this.#formatWatchers) watcher();
   }
 
   watchFormat(callback: () => void): () => void {
@@ -54,7 +53,14 @@ export class NodeCore {
 
   groupSetup(id: number, volatile: boolean): GroupSetup {
     const { self, peers, pacer, checkpointer } = this;
-    return { self, peers, pacer, checkpointer, store: new GroupStore(this.store, id, volatile) };
+    return {
+      self,
+      peers,
+      pacer,
+      checkpointer,
+      runQueue: this.#runQueue,
+      store: new GroupStore(this.store, id, volatile),
+    };
   }
 
   /** Runs work that nobody awaits. Its failure is the node's, and a stop waits for it. */

@@ -30,7 +30,7 @@ export interface ConsensusClient {
   readonly sound: boolean;
   /** A journal batch is about to begin. */
   collect(): void;
-  /** Anything may have changed. The core may be called again from here. */
+  /** Anything may have changed. */
   onStep(): void;
 }
 

@@ -12,19 +12,21 @@ import type { GroupStore } from "./group-store.js";
 import type { Machine } from "./machine.js";
 import { Proposals } from "./proposals.js";
 import { type RecoveredLog, isWhole } from "./recovered-log.js";
+import type { RunQueue, Runnable } from "./run-queue.js";
+
+const NO_WAITERS: readonly never[] = [];
 
 export interface GroupSetup extends ConsensusSetup {
   readonly checkpointer: Checkpointer;
+  readonly runQueue: RunQueue;
 }
 
 /** A group, whatever its machine. */
 export type AnyGroup = Omit<Group<unknown>, "command">;
 
 /** Runs a state machine on Raft and the journal: commands go in, and are applied once they are safe. */
-export class Group<Waiter> implements ConsensusClient, Checkpointed {
+export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   readonly id: number;
-  /** Called after anything may have changed. */
-  onProgress: () => void = () => {};
 
   /** Its files that it has stopped waiting for. While there are any, it leaves the group to the other replicas. */
   readonly unreadablePaths = new Set<string>();
@@ -39,7 +41,10 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
   #awaitingIndex: { readonly index: number; readonly resolve: (applied: boolean) => void }[] = [];
   readonly #checkpoints = new Serial();
   #nextCheckpoint: Promise<void> | undefined;
-  #applying = false;
+  /** The machine has something to do before the next entry can be applied. */
+  #isPreparing = false;
+  /** It is in the run queue, or running. */
+  #isQueued = false;
   /** The term in which it takes commands; 0 if it does not. */
   #leadingTerm = 0;
   #stopped = false;
@@ -220,12 +225,17 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
   }
 
   onStep(): void {
-    const { raft } = this.#consensus!;
-    // Before applying, so that no proposal of a spell that has ended is matched to another leader's entry.
-    if (this.leading) this.#followLeadership();
-    this.#applyCommitted(raft);
-    this.#followLeadership();
-    this.onProgress();
+    if (this.#hasWork || this.machine.onProgress !== undefined) this.#enqueue();
+  }
+
+  run(): void {
+    try {
+      this.#consensus!.drive(this.#advance);
+    } catch (error) {
+      this.store.store.context.halt(error);
+    }
+    this.#isQueued = false;
+    if (this.#hasWork) this.#enqueue();
   }
 
   carryForward(): void {
@@ -290,7 +300,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
   #propose(): boolean {
     const { open } = this.#proposals;
     const raft = this.#consensus?.raft;
-    if (open === undefined || raft?.takesProposals !== true) return false;
+    if (open === undefined || raft?.takesProposals !== true || raft.term !== this.#leadingTerm) return false;
     const { platform, tuning } = this.store.store.context;
     const data = finishCommandBatch(open.writer, {
       timeMicroseconds: Math.round((this.machine.closeBatch?.() ?? platform.clock.nowMs()) * 1000),
@@ -302,35 +312,56 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
     return true;
   }
 
-  #applyCommitted(raft: Raft): void {
-    if (this.#applying) return;
-    const appliedBefore = raft.appliedIndex;
-    this.#applying = true;
-    let ready = true;
-    while (ready && !this.#stopped && this.sound) {
-      const entry = raft.nextCommitted();
-      if (entry === undefined) break;
-      ready = this.#apply(raft, entry);
-    }
-    this.#applying = !ready;
-    if (raft.appliedIndex === appliedBefore) return;
-    this.#endWaits(raft.appliedIndex, true);
-    this.setup.checkpointer.noteApplied(this, this.machine.hasGarbage);
+  /** The term in which it should be taking commands; 0 if it should not. */
+  get #readyTerm(): number {
+    const raft = this.#consensus?.raft;
+    return !this.#stopped && this.sound && raft?.ready === true ? raft.term : 0;
   }
 
-  /** False if the machine has something to do first, after which applying goes on. */
-  #apply(raft: Raft, entry: Entry): boolean {
+  get #nextEntry(): Entry | undefined {
+    if (this.#isPreparing || this.#stopped || !this.sound) return undefined;
+    return this.#consensus!.raft.nextCommitted();
+  }
+
+  get #hasWork(): boolean {
+    return this.#nextEntry !== undefined || this.#readyTerm !== this.#leadingTerm;
+  }
+
+  #enqueue(): void {
+    if (this.#isQueued) return;
+    this.#isQueued = true;
+    this.setup.runQueue.push(this);
+  }
+
+  readonly #advance = (raft: Raft): void => {
+    // A leadership that has ended is given up first, so that none of its proposals is matched to another leader's entry.
+    if (this.leading) this.#followLeadership();
+    const appliedBefore = raft.appliedIndex;
+    for (let entry; (entry = this.#nextEntry) !== undefined;) this.#apply(raft, entry);
+    if (raft.appliedIndex > appliedBefore) {
+      this.#endWaits(raft.appliedIndex, true);
+      this.setup.checkpointer.noteApplied(this, this.machine.hasGarbage);
+    }
+    this.#followLeadership();
+    this.machine.onProgress?.();
+  };
+
+  #apply(raft: Raft, entry: Entry): void {
     const batch = entry.kind === "command" ? decodeCommandBatch(entry.data) : undefined;
     const preparing = batch && this.machine.prepare(batch);
     if (preparing !== undefined) {
-      const resume = (): void => this.#consensus!.drive(() => (this.#applying = false));
-      preparing.then(resume).catch(this.store.store.context.halt);
-      return false;
+      this.#isPreparing = true;
+      const resume = (): void => {
+        this.#isPreparing = false;
+        this.onStep();
+      };
+      return void preparing.then(resume, this.store.store.context.halt);
     }
+    const effects = batch && this.machine.apply(batch);
+    raft.applied(entry.index);
     const proposal = this.#proposals.take(entry.index);
     assert(proposal === undefined || proposal.term === entry.term, "a deposed leader has no proposals");
-    raft.applied(entry.index);
-    if (batch !== undefined) this.machine.apply(batch, proposal?.waiters);
+    if (batch !== undefined) this.machine.perform(effects, proposal?.waiters ?? NO_WAITERS);
     if (proposal !== undefined) {
       const { meters, platform } = this.store.store.context;
       meters.commit.record(platform.clock.monotonicMs() - proposal.beganMs);
@@ -338,7 +369,6 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
       for (const resolve of proposal.barriers) resolve();
     }
     this.#consensus!.keep(entry);
-    return true;
   }
 
   #endWaits(throughIndex: number, applied: boolean): void {
@@ -348,8 +378,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed {
   }
 
   #followLeadership(): void {
-    const raft = this.#consensus?.raft;
-    const term = !this.#stopped && this.sound && raft?.ready === true ? raft.term : 0;
+    const term = this.#readyTerm;
     if (term === this.#leadingTerm) return;
     if (this.leading) {
       this.#leadingTerm = 0;

@@ -2,8 +2,12 @@ import type { RecordChanges } from "../store/group-files.js";
 import type { CommandBatch } from "./command-batch.js";
 import type { RecoveredLog } from "./recovered-log.js";
 
-/** What a group runs. A `Waiter` is whatever the machine needs in order to answer one command. */
-export interface Machine<Waiter> {
+/**
+ * What a group runs. A `Waiter` is whatever the machine needs in order to answer one command, and `Effects` say what
+ * applying a batch has brought about. `perform`, `abandon` and `onLeading` are called from the node's run queue, so they
+ * may give commands and drive any group.
+ */
+export interface Machine<Waiter, Effects = unknown> {
   /** See `CommandBatch.mark`. */
   readonly mark: number;
   /** A checkpoint would give back enough disk space to be worth it. */
@@ -28,12 +32,16 @@ export interface Machine<Waiter> {
   closeBatch?(): number | undefined;
   /** Anything that has to be done before the batch may be applied. It is asked again afterwards. */
   prepare(batch: CommandBatch): Promise<void> | undefined;
-  /** There are waiters, one to a command, only on the replica that proposed the batch. */
-  apply(batch: CommandBatch, waiters: readonly Waiter[] | undefined): void;
+  /** Changes the state and nothing else. A replay discards the effects. */
+  apply(batch: CommandBatch): Effects;
+  /** Comes before the next batch is applied. There are waiters, one to a command, only on the replica that proposed it. */
+  perform(effects: Effects, waiters: readonly Waiter[]): void;
   /** These commands may or may not take effect, and this replica will not learn which. */
   abandon(waiters: readonly Waiter[]): void;
   /** The replica now leads and has applied all that came before; or it no longer leads. */
   onLeading(leading: boolean): void;
+  /** Raft has taken a step, which may have changed the leader, the members or the commit index. */
+  onProgress?(): void;
 
   /** Work that a checkpoint should include, and that may take its time. */
   compact(): Promise<void>;

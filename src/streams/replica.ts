@@ -8,7 +8,8 @@ import type { Range } from "../support/ranges.js";
 import type { Usage } from "./machine/admission.js";
 import type { StreamConfig } from "./machine/config.js";
 import { StreamLeader, type Waiter } from "./leader/leader.js";
-import { applyBatch } from "./machine/machine.js";
+import { type Outcome, applyBatch } from "./machine/machine.js";
+import type { Effects } from "./machine/state.js";
 import { summarize } from "./machine/queries.js";
 import { StoredStream } from "./stored-stream.js";
 import type { StreamState } from "./leader/stream.js";
@@ -38,8 +39,14 @@ export interface ReplicaSetup extends GroupSetup {
   readonly onErasure?: () => void;
 }
 
+interface Applied {
+  readonly outcomes: readonly Outcome[];
+  readonly effects: Effects;
+  readonly hasErased: boolean;
+}
+
 /** This node's copy of a stream: the machine that its group runs, and its leader while this node leads. */
-export class StreamReplica implements Machine<Waiter> {
+export class StreamReplica implements Machine<Waiter, Applied> {
   readonly group: Group<Waiter>;
   leader: StreamLeader | undefined;
   readonly #stored: StoredStream;
@@ -157,16 +164,20 @@ export class StreamReplica implements Machine<Waiter> {
     return this.#stored.prepare(batch);
   }
 
-  apply(batch: CommandBatch, waiters: readonly Waiter[] | undefined): void {
-    const { state, payloads } = this.#stored;
+  apply(batch: CommandBatch): Applied {
+    const { state } = this.#stored;
     const { erasureCount } = this;
     const outcomes = applyBatch(state, batch);
-    const effects = state.takeEffects();
+    return { outcomes, effects: state.takeEffects(), hasErased: this.erasureCount > erasureCount };
+  }
+
+  perform({ outcomes, effects, hasErased }: Applied, waiters: readonly Waiter[]): void {
+    const { state, payloads } = this.#stored;
     this.#count(state.messages.bytes);
-    this.leader?.onApplied(waiters ?? [], outcomes, effects);
+    this.leader?.onApplied(waiters, outcomes, effects);
     payloads.settle();
     if (effects.purged) this.#stored.notePurge();
-    if (this.erasureCount > erasureCount || effects.purged) this.setup.onErasure?.();
+    if (hasErased || effects.purged) this.setup.onErasure?.();
   }
 
   abandon(waiters: readonly Waiter[]): void {

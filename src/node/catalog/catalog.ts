@@ -53,7 +53,7 @@ export function readCatalog(records: ReadonlyMap<string, Buffer>): CatalogConten
 }
 
 /** The group that says which nodes and streams exist, and where each stream is. Its leader has checked every command. */
-export class Catalog implements Machine<Waiter> {
+export class Catalog implements Machine<Waiter, number[]> {
   readonly group: Group<Waiter>;
   contents = readCatalog(new Map());
   readonly mark = 0;
@@ -65,6 +65,7 @@ export class Catalog implements Machine<Waiter> {
   constructor(
     setup: GroupSetup,
     private readonly onStream: (id: number) => void,
+    readonly onProgress?: () => void,
   ) {
     this.group = new Group(setup, this);
   }
@@ -105,7 +106,7 @@ export class Catalog implements Machine<Waiter> {
   /** Nothing after the checkpoint was ever acknowledged, so what damage has taken is not missed. */
   replay({ entries, intactCount }: RecoveredLog): Promise<void> {
     for (const { kind, data } of entries.slice(0, intactCount)) {
-      if (kind === "command") this.apply(decodeCommandBatch(data), undefined);
+      if (kind === "command") this.apply(decodeCommandBatch(data));
     }
     return Promise.resolve();
   }
@@ -114,11 +115,20 @@ export class Catalog implements Machine<Waiter> {
     return undefined;
   }
 
-  apply(batch: CommandBatch, waiters: readonly Waiter[] | undefined): void {
+  /** Gives the groups whose definitions have changed. */
+  apply(batch: CommandBatch): number[] {
+    const changed: number[] = [];
     for (const reader = new ByteReader(batch.commands); !reader.done;) {
-      for (const command of decodeJson<CatalogCommand[]>(reader.bytes())) this.#applyOne(command);
+      for (const command of decodeJson<CatalogCommand[]>(reader.bytes())) this.#applyOne(command, changed);
     }
-    for (const waiter of waiters ?? []) waiter(true);
+    return changed;
+  }
+
+  perform(changed: readonly number[], waiters: readonly Waiter[]): void {
+    const exists = (id: number): number => Number(this.contents.definitions.has(id));
+    // Deletions go first, since a name may have passed to another stream.
+    for (const id of changed.toSorted((one, other) => exists(one) - exists(other))) this.onStream(id);
+    for (const waiter of waiters) waiter(true);
   }
 
   abandon(waiters: readonly Waiter[]): void {
@@ -143,7 +153,7 @@ export class Catalog implements Machine<Waiter> {
     this.#unsaved.clear();
   }
 
-  #applyOne(command: CatalogCommand): void {
+  #applyOne(command: CatalogCommand, changed: number[]): void {
     const { contents } = this;
     if (command.kind === "putMember") {
       contents.members.set(command.member.name, command.member);
@@ -155,9 +165,10 @@ export class Catalog implements Machine<Waiter> {
     }
     const id = command.kind === "putStream" ? command.definition.id : command.id;
     if (command.kind === "putStream") contents.definitions.set(id, command.definition);
-    else contents.definitions.delete(id);
+    else if (command.kind === "deleteStream") contents.definitions.delete(id);
+    else throw new Error("the catalog's log holds a command that this release does not know");
     contents.lastId = Math.max(contents.lastId, id);
     this.#unsaved.add(id);
-    this.onStream(id);
+    changed.push(id);
   }
 }

@@ -62,14 +62,14 @@ export class CatalogHost {
   #add(): Catalog {
     const { core } = this;
     const make = (): Catalog => {
-      const catalog: Catalog = new Catalog(core.groupSetup(CATALOG_GROUP, false), (id) => {
-        if (catalog.group.consensus !== undefined)
-          this.definitions.set(id, catalog.contents.definitions.get(id));
-      });
-      catalog.group.onProgress = () => {
-        if (catalog.group.leading) this.#onLeading();
-        this.events.onProgress(catalog);
-      };
+      const catalog: Catalog = new Catalog(
+        core.groupSetup(CATALOG_GROUP, false),
+        (id) => this.definitions.set(id, catalog.contents.definitions.get(id)),
+        () => {
+          if (catalog.group.leading) this.#onLeading();
+          this.events.onProgress(catalog);
+        },
+      );
       return catalog;
     };
     this.#slot = new Slot(core, make);

@@ -48,7 +48,7 @@ export const makeSessionsReplica: MakeReplica = (setup, definition) =>
   new SessionsReplicas().make(setup, definition);
 
 /** This node's copy of an account's sessions: how it is loaded, recovered and checkpointed, and its leader if any. */
-export class SessionsReplica implements Machine<Waiter> {
+export class SessionsReplica implements Machine<Waiter, void> {
   readonly group: Group<Waiter>;
   readonly mark = 0;
   leader: SessionsLeader | undefined;
@@ -103,7 +103,10 @@ export class SessionsReplica implements Machine<Waiter> {
 
   replay(log: RecoveredLog): Promise<void> {
     const state = this.state;
-    for (const batch of batchesOf(log.entries.slice(0, log.intactCount))) this.apply(batch, undefined);
+    for (const batch of batchesOf(log.entries.slice(0, log.intactCount))) {
+      this.apply(batch);
+      this.#settle();
+    }
     if (this.#salvaged) forgetMessages(state, (sequence) => !state.index.has(sequence));
     if (!isWhole(log)) {
       salvage(state, batchesOf(log.entries.slice(log.intactCount)));
@@ -127,9 +130,12 @@ export class SessionsReplica implements Machine<Waiter> {
     return undefined;
   }
 
-  apply(batch: CommandBatch, waiters: readonly Waiter[] | undefined): void {
+  apply(batch: CommandBatch): void {
     applyBatch(this.state, batch);
-    this.leader?.onApplied(waiters ?? []);
+  }
+
+  perform(_effects: void, waiters: readonly Waiter[]): void {
+    this.leader?.onApplied(waiters);
     this.#settle();
   }
 
