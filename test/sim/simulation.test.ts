@@ -1,6 +1,5 @@
 import { expect, test } from "vitest";
 import { CORE, QUICK_SEEDS, simulate } from "./catalogue.js";
-import { REGRESSIONS } from "./regressions.js";
 
 const runSeed = (seed, onLine?) => simulate({ name: CORE, seed }, onLine);
 
@@ -19,9 +18,5 @@ test("the same seed gives the same trace, and another seed another", async () =>
 });
 
 test.each(QUICK_SEEDS)("the server keeps its promises on seed %i", async (seed) => {
-  await expect(runSeed(seed)).resolves.toBeUndefined();
-});
-
-test.each(REGRESSIONS)("seed $seed: $promise", async ({ seed }) => {
   await expect(runSeed(seed)).resolves.toBeUndefined();
 });

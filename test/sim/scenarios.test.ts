@@ -1,0 +1,98 @@
+// Bugs that seeds have found. A seed takes another path with each change, so each is reached here by a script.
+import { describe, expect, test } from "vitest";
+import { CATALOG_GROUP } from "../../src/node/directory.js";
+import { Rig, storeOf } from "../cluster/repair-fixture.js";
+import { Bench, range } from "../durability/bench.js";
+import { statusOf } from "./client/jetstream.js";
+import { ErrorCode } from "./model/answers.js";
+
+test("a server that is stopping does not deny that a stream exists", async () => {
+  const bench = await Bench.withStream();
+  const { world, client, server } = bench;
+  await bench.publishEach(5);
+  bench.disk.latencyMs = { min: 20, max: 20 };
+  const answers = [];
+  while (!client.closed) {
+    answers.push(client.request({ subject: "$JS.API.STREAM.INFO.S", payload: "" }));
+    if (answers.length === 10) void server.close();
+    await world.advance(2);
+  }
+  const outcomes = (await Promise.all(answers))
+    .filter((answer) => answer !== undefined)
+    .map((answer) => statusOf(answer) ?? JSON.parse(answer.payload).error?.err_code ?? "served");
+  expect(outcomes[0]).toBe("served");
+  expect(answers.length, "requests that met the stop").toBeGreaterThan(50);
+  expect(outcomes).not.toContain(ErrorCode.streamNotFound);
+});
+
+test("the first publish after room is made is accepted", async () => {
+  const bench = await Bench.withStream();
+  bench.disk.capacityBytes = bench.disk.usedBytes;
+  while ((await bench.publish({ bytes: 5000 })).error === undefined);
+  await bench.world.advance(60_000);
+  bench.disk.capacityBytes = 2 ** 40;
+  await bench.world.advance(2000);
+  expect((await bench.publish()).error).toBeUndefined();
+});
+
+test("a lost segment does not change the sequences of messages in the journal", async () => {
+  const bench = await Bench.withStream({
+    max_msgs_per_subject: 1,
+    discard: "new",
+    discard_new_per_subject: true,
+  });
+  await bench.publishEach(3, (at) => ({ subject: `S.${at}` }));
+  await bench.restart();
+  // Only the message in the segment makes the stream refuse the first of these.
+  for (const subject of ["S.1", "S.4", "S.5", "S.6"]) await bench.publish({ subject });
+  expect([...bench.acknowledged.keys()]).toEqual(range(1, 6));
+  await bench.cutPowerWhenQuiet();
+  for (const path of bench.files(".segment")) bench.disk.delete(path);
+  await bench.start();
+  const missing = await bench.audit();
+  expect(missing.slice(0, 3)).toEqual([1, 2, 3]);
+  expect(missing).not.toContain(5);
+});
+
+describe("a node that is removed", () => {
+  const onFour = (story) => Rig.runOn([{}, {}, {}, {}], story);
+  const catalogPeers = (rig) => storeOf(rig.catalogLeader()).cluster.report(CATALOG_GROUP).replicas;
+
+  test("leaves the catalog's voters", () =>
+    onFour(async (rig) => {
+      const leaver = rig.hosts.findLast((host) => host !== rig.catalogLeader());
+      await rig.until("four members", () => catalogPeers(rig).filter(({ current }) => current).length === 3);
+      expect(await rig.api("SERVER.REMOVE", { peer: leaver.machine.name })).toMatchObject({ success: true });
+      await rig.world.sleep(5000);
+      expect(catalogPeers(rig).map(({ name }) => name)).not.toContain(leaver.machine.name);
+    }));
+
+  test("while it is down learns of that on its return", () =>
+    onFour(async (rig) => {
+      const [stayer, leaver] = rig.hosts;
+      leaver.kill();
+      await rig.world.sleep(3000);
+      expect(await rig.api("SERVER.REMOVE", { peer: leaver.machine.name })).toMatchObject({ success: true });
+      await rig.world.sleep(7000);
+      await rig.start(leaver);
+      await rig.world.sleep(8000);
+      expect(storeOf(leaver).unhealthy()).toBe("this server has been removed from the cluster");
+      expect(storeOf(stayer).unhealthy()).toBeUndefined();
+    }));
+});
+
+test("a leader that is left as the only voter commits by itself", () =>
+  Rig.run(async (rig) => {
+    await rig.create();
+    await rig.publish(3);
+    await rig.whole();
+    const [leader, ...others] = rig.cast();
+    const { id } = rig.served(leader);
+    // The leader's disk is the slowest, so no follower's answer is left to prompt its last commit.
+    leader.machine.disk.latencyMs = { min: 50, max: 50 };
+    await rig.api("STREAM.UPDATE.S", { name: "S", num_replicas: 1 });
+    await rig.until("the others gone", () => storeOf(leader).definitionOf(id).leaving.length === 0);
+    expect(storeOf(leader).definitionOf(id).replicas).toEqual([leader.machine.name]);
+    for (const host of others) host.kill();
+    await rig.publish(1);
+  }));
