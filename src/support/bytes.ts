@@ -189,3 +189,11 @@ export class ByteReader {
     return this.bytes().toString();
   }
 }
+
+/** Reads a byte that stands for one of the choices. It throws on one that only a later release knows. */
+export function readChoice<Choice>(reader: ByteReader, choices: readonly Choice[], what: string): Choice {
+  const tag = reader.byte();
+  const choice = choices[tag];
+  if (choice === undefined) throw new Error(`unknown ${what} with tag ${tag}`);
+  return choice;
+}

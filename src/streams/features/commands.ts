@@ -1,15 +1,15 @@
 // The commands of the publishing features: their layouts, which are part of the store's format, and their effects.
 import { readRow, type Row, writeMessage } from "../../store/segments/record.js";
-import type { ByteReader, ByteWriter } from "../../support/bytes.js";
+import { type ByteReader, type ByteWriter, readChoice } from "../../support/bytes.js";
+import type { Content } from "../../support/headers.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import { Directives } from "../machine/directives.js";
 import { storePublished } from "../machine/publish.js";
 import { recordLoss } from "../machine/retention.js";
 import type { MachineState } from "../machine/state.js";
-import type { Reading } from "./counters/counters.js";
-import type { Content } from "../../support/headers.js";
-import { expire, type ExpireCommand, storeMarker } from "./expiry/markers.js";
 import { applyRuns, RUN_MODES, type RunsCommand, type RunsOutcome, storeRuns } from "./batches/runs.js";
+import type { Reading } from "./counters/counters.js";
+import { expire, type ExpireCommand, storeMarker } from "./expiry/markers.js";
 import { type Advance, advance } from "./schedules/schedules.js";
 
 const KINDS = ["runs", "expire", "plan", "fire", "skip"] as const;
@@ -94,12 +94,12 @@ export function writeFeature(writer: ByteWriter, order: FeatureOrder): void {
 }
 
 export function readFeature(reader: ByteReader): FeatureCommand {
-  const kind = KINDS[reader.byte()]!;
+  const kind = readChoice(reader, KINDS, "feature command");
   switch (kind) {
     case "runs": {
       const readings = decodeJson<Reading[]>(reader.bytes());
       const runs = Array.from({ length: reader.count() }, () => ({
-        mode: RUN_MODES[reader.byte()]!,
+        mode: readChoice(reader, RUN_MODES, "batch mode"),
         messages: Array.from({ length: reader.count() }, () => readRow(reader)),
       }));
       return { kind, readings, runs };

@@ -1,17 +1,17 @@
 // The commands of a stream's log. Their numbers and layouts are part of the store's format.
 import { readRow, type Row, writeMessage } from "../../store/segments/record.js";
-import type { ByteReader, ByteWriter } from "../../support/bytes.js";
+import { type ByteReader, type ByteWriter, readChoice } from "../../support/bytes.js";
 import type { Range } from "../../support/ranges.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import type { RestoreStep } from "../features/backup/restoring.js";
+import { type FeatureCommand, readFeature } from "../features/commands.js";
+import type { Posting } from "../features/dead-letters/dead-letters.js";
+import type { Placement } from "../features/migration/adopt.js";
+import { type CopyCommand, readCopy, type SkipCommand } from "../features/mirrors/copy.js";
+import type { Ack, Budget, PurgeRequest, Unsent } from "../leader/stream.js";
 import type { CarryCommand, Parcel, Source } from "./carried.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
-import type { Posting } from "../features/dead-letters/dead-letters.js";
 import type { PutOptions } from "./consumer/lifecycle.js";
-import { type CopyCommand, readCopy, type SkipCommand } from "../features/mirrors/copy.js";
-import { type FeatureCommand, readFeature } from "../features/commands.js";
-import type { Placement } from "../features/migration/adopt.js";
-import type { Ack, Budget, PurgeRequest, Unsent } from "../leader/stream.js";
 import type { SetClockCommand } from "./time.js";
 
 /** Those that come by the million have a layout each. The rest are JSON. */
@@ -105,6 +105,7 @@ export function readCommand(reader: ByteReader, reused: PublishCommand): Command
   if (code === FEATURE) return { kind: "feature", feature: readFeature(reader) };
   if (code === COPY) return readCopy(reader, () => readRow(reader, reused.row));
   if (code === OTHER) return decodeJson<Command>(reader.bytes());
+  if (code !== ACKNOWLEDGE && code !== DELIVER) throw new Error(`unknown stream command with tag ${code}`);
   const consumer = reader.count();
   if (code === ACKNOWLEDGE) return { kind: "acknowledge", consumer, ack: readAck(reader) };
   return {
@@ -127,7 +128,7 @@ function readCarry(reader: ByteReader, row: Row, isPromised: boolean): CarryComm
 }
 
 function readAck(reader: ByteReader): Ack {
-  const kind = ACK_KINDS[reader.byte()]!;
+  const kind = readChoice(reader, ACK_KINDS, "kind of ack");
   const sequence = reader.count();
   if (kind === "nak") return { kind, sequence, delayMs: reader.float(), deliveryCount: reader.count() };
   return kind === "term" ? { kind, sequence, reason: reader.text() } : { kind, sequence };

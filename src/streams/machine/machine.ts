@@ -2,27 +2,27 @@
 import type { CommandBatch } from "../../replica/command-batch.js";
 import { Row } from "../../store/segments/record.js";
 import { ByteReader } from "../../support/bytes.js";
+import type { Refusal } from "../../support/refusal.js";
 import { restore } from "../features/backup/restoring.js";
+import type { RunsOutcome } from "../features/batches/runs.js";
+import { applyFeature } from "../features/commands.js";
+import { recordPosting } from "../features/dead-letters/dead-letters.js";
+import { place } from "../features/migration/adopt.js";
+import { skip, takeCopy } from "../features/mirrors/copy.js";
+import type { Grant } from "../leader/stream.js";
 import { takeCarried } from "./carried.js";
 import { type Command, type PublishCommand, readCommand } from "./commands.js";
 import { configure } from "./configure.js";
 import { acknowledge, expireLeases } from "./consumer/acknowledge.js";
-import { recordPosting } from "../features/dead-letters/dead-letters.js";
 import { deliver } from "./consumer/deliver.js";
 import { handBack } from "./consumer/hand-back.js";
 import { deleteConsumer, putConsumer } from "./consumer/lifecycle.js";
 import { resetConsumer } from "./consumer/reset.js";
 import { rewind } from "./consumer/stream-order.js";
-import { skip, takeCopy } from "../features/mirrors/copy.js";
-import { place } from "../features/migration/adopt.js";
 import { Directives } from "./directives.js";
-import { applyFeature } from "../features/commands.js";
-import type { RunsOutcome } from "../features/batches/runs.js";
 import { publish } from "./publish.js";
-import type { Refusal } from "../../support/refusal.js";
 import { loseMessages, purge, removeMessage } from "./retention.js";
 import type { MachineState } from "./state.js";
-import type { Grant } from "../leader/stream.js";
 import { advanceTime, setClock } from "./time.js";
 
 export const EMPTY_GRANT: Grant = { deliveries: [], nextTooLarge: false, passedCount: 0 };
@@ -143,5 +143,7 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
       if (consumer !== undefined) deleteConsumer(state, consumer);
       return consumer !== undefined;
     }
+    default:
+      throw new Error(`unknown stream command '${(command satisfies never as Command).kind}'`);
   }
 }
