@@ -1,10 +1,14 @@
 import { ByteWriter } from "../support/bytes.js";
-import { decodeMembership } from "./membership.js";
-import type { Append, Envelope, Message } from "./messages.js";
-import type { Entry, Position } from "./types.js";
-import { MalformedError, Reader } from "./reader.js";
+import { isWellFormed, MEMBERS_MAX } from "./membership.js";
+import type { Append, Entry, Envelope, Membership, Message, Position } from "./types.js";
 
-export { MalformedError };
+export class MalformedError extends Error {
+  readonly code = "RAFT_MALFORMED";
+
+  constructor(reason: string) {
+    super(`Malformed Raft data: ${reason}`);
+  }
+}
 
 // A kind is encoded as its place in its list, so new kinds go at the end.
 const MESSAGE_KINDS: readonly Message["kind"][] = [
@@ -168,4 +172,65 @@ function readKind<Kind>(reader: Reader, kinds: readonly Kind[]): Kind {
   const kind = kinds[reader.count()];
   if (kind === undefined) throw new MalformedError("a kind is unknown");
   return kind;
+}
+
+export function encodeMembership(membership: Membership): Buffer {
+  const writer = new ByteWriter();
+  for (const ids of [membership.voters, membership.learners]) {
+    writer.count(ids.length);
+    for (const id of ids) writer.text(id);
+  }
+  return writer.view();
+}
+
+export function decodeMembership(data: Buffer): Membership {
+  const reader = new Reader(data);
+  const membership = { voters: readIds(reader), learners: readIds(reader) };
+  reader.finish();
+  if (!isWellFormed(membership)) throw new MalformedError("a member is named twice, or there are too many");
+  return membership;
+}
+
+function readIds(reader: Reader): string[] {
+  const count = reader.count();
+  if (count > MEMBERS_MAX) throw new MalformedError("there are too many members");
+  return Array.from({ length: count }, () => reader.bytes().toString());
+}
+
+const INTEGER_BYTES_MAX = 8;
+
+/** Reads what a `ByteWriter` wrote. Unlike a `ByteReader`'s, its input has passed no checksum, and may be anything. */
+class Reader {
+  private offset = 0;
+
+  constructor(private readonly input: Buffer) {}
+
+  count(): number {
+    let value = 0;
+    for (let count = 0, scale = 1; count < INTEGER_BYTES_MAX; count++, scale *= 128) {
+      const byte = this.input[this.offset++];
+      if (byte === undefined) throw new MalformedError("it ends early");
+      value += (byte % 128) * scale;
+      if (byte < 128 && Number.isSafeInteger(value)) return value;
+    }
+    throw new MalformedError("a number is too large");
+  }
+
+  flag(): boolean {
+    const value = this.count();
+    if (value > 1) throw new MalformedError("a flag is neither 0 nor 1");
+    return value === 1;
+  }
+
+  /** A view of the input. */
+  bytes(): Buffer {
+    const length = this.count();
+    if (length > this.input.length - this.offset) throw new MalformedError("it ends early");
+    this.offset += length;
+    return this.input.subarray(this.offset - length, this.offset);
+  }
+
+  finish(): void {
+    if (this.offset !== this.input.length) throw new MalformedError("bytes follow its end");
+  }
 }

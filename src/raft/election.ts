@@ -1,6 +1,6 @@
 import { isMajority } from "./membership.js";
-import type { VoteReply } from "./messages.js";
-import type { Replica } from "./replica.js";
+import type { ReplicaState } from "./state.js";
+import type { VoteReply } from "./types.js";
 
 /** One round of asking the voters, either whether they would vote or for their votes. */
 export class Election {
@@ -8,7 +8,7 @@ export class Election {
   private ticks = 0;
 
   constructor(
-    private readonly replica: Replica,
+    private readonly replica: ReplicaState,
     readonly kind: "preVote" | "vote",
   ) {}
 

@@ -1,7 +1,6 @@
 import { assert } from "../support/assert.js";
-import type { Append, VoteRequest } from "./messages.js";
-import type { Replica } from "./replica.js";
-import type { Entry } from "./types.js";
+import type { ReplicaState } from "./state.js";
+import type { Append, Entry, VoteRequest } from "./types.js";
 
 /** A replica's dealings, within one term, with that term's candidates and leader. */
 export class Following {
@@ -19,7 +18,7 @@ export class Following {
   private silentTicks = 0;
   private doubts = false;
 
-  constructor(private readonly replica: Replica) {}
+  constructor(private readonly replica: ReplicaState) {}
 
   /**
    * Silence usually means that all is well. It does not when the leader is leaving the group, and may go
@@ -89,11 +88,6 @@ export class Following {
     const { self, term, log, amnesia, host } = this.replica;
     const hint = log.positionAt(Math.max(log.lastPossibleMatch(append.previous), log.baseIndex));
     host.send({ kind: "rejected", from: self, to: append.from, term, sequence, amnesia, hint });
-  }
-
-  onLogDiscarded(): void {
-    this.receivedIndex = this.acknowledgedIndex = this.sequence = 0;
-    this.source = undefined;
   }
 
   /** Sends the promises that the disk now backs. */

@@ -1,10 +1,8 @@
-import { Feed } from "./feed.js";
-import type { Sequencer } from "./feed.js";
-import { encodeMembership, isMajority, isWellFormed, majorityValue, membersOf } from "./membership.js";
-import type { Accepted, Rejected } from "./messages.js";
-import { Reads } from "./reads.js";
-import type { Replica } from "./replica.js";
-import type { Entry, Membership } from "./types.js";
+import { encodeMembership } from "./codec.js";
+import { isMajority, isWellFormed, majorityValue, membersOf } from "./membership.js";
+import { Progress, type Sequencer } from "./progress.js";
+import type { ReplicaState } from "./state.js";
+import type { Accepted, Entry, Host, Membership, Rejected } from "./types.js";
 
 export type ChangeRefusal =
   | "not-leader"
@@ -21,19 +19,19 @@ const NO_DATA = Buffer.alloc(0);
 
 /** One replica's term as leader. After anything happens to it, `advance` draws the consequences. */
 export class Leadership {
-  readonly feeds = new Map<string, Feed>();
+  readonly followers = new Map<string, Progress>();
   /** The leader's own first entry. Until it is committed, the commit index may be short of the truth. */
   readonly firstIndex: number;
-  transfer: { readonly feed: Feed; ticks: number; asked: boolean } | undefined;
+  transfer: { readonly follower: Progress; ticks: number; asked: boolean } | undefined;
   private readonly sequencer: Sequencer = { next: 1 };
   private readonly reads = new Reads();
-  /** Members that the latest change removed are fed until it commits, so that they hear of it. */
+  /** Members that the latest change removed are sent the log until it commits, so that they hear of it. */
   private hasLeavers = false;
 
-  constructor(private readonly replica: Replica) {
+  constructor(private readonly replica: ReplicaState) {
     const { log } = replica;
     this.firstIndex = log.lastIndex + 1;
-    this.addFeeds(log.membership);
+    this.addFollowers(log.membership);
     // A log opens with its founders, so that a replica that starts from nothing learns who they are.
     if (this.firstIndex === 1) this.append("membership", encodeMembership(log.membership));
     else this.append("empty", NO_DATA);
@@ -41,7 +39,7 @@ export class Leadership {
 
   get awake(): boolean {
     if (this.transfer !== undefined || this.reads.count > 0) return true;
-    for (const feed of this.feeds.values()) if (feed.isUp && !feed.isSettled) return true;
+    for (const follower of this.followers.values()) if (follower.isUp && !follower.isSettled) return true;
     return false;
   }
 
@@ -81,11 +79,11 @@ export class Leadership {
     const removed = voters.filter((id) => !next.voters.includes(id));
     if (next.voters.length === 0 || !isWellFormed(next) || added.length + removed.length > 1)
       return "invalid";
-    if (added.some((id) => this.feeds.get(id)?.keepsUp !== true)) return "not-caught-up";
+    if (added.some((id) => this.followers.get(id)?.keepsUp !== true)) return "not-caught-up";
     // One that has not answered yet may turn out to have amnesia, which only a majority without it can cure.
-    if (!isMajority(next, (id) => id === replica.self || this.feeds.get(id)?.isWhole === true))
+    if (!isMajority(next, (id) => id === replica.self || this.followers.get(id)?.isWhole === true))
       return "no-quorum";
-    this.addFeeds(next);
+    this.addFollowers(next);
     this.hasLeavers = true;
     return this.append("membership", encodeMembership(next));
   }
@@ -97,26 +95,27 @@ export class Leadership {
   }
 
   startTransfer(to: string): boolean {
-    const feed = this.feeds.get(to);
-    if (feed === undefined || !this.maySucceed(feed)) return false;
-    if (this.transfer?.feed !== feed) this.transfer = { feed, ticks: 0, asked: false };
+    const follower = this.followers.get(to);
+    if (follower === undefined || !this.maySucceed(follower)) return false;
+    if (this.transfer?.follower !== follower) this.transfer = { follower, ticks: 0, asked: false };
     return true;
   }
 
   onReply(reply: Accepted | Rejected): void {
-    const feed = this.feeds.get(reply.from);
-    if (feed === undefined || !feed.isCurrent(reply)) return;
-    if (reply.amnesia !== 0 && reply.amnesia !== feed.amnesia) {
-      return feed.onAmnesia(reply.amnesia, this.append("empty", NO_DATA));
+    const follower = this.followers.get(reply.from);
+    if (follower === undefined || !follower.isCurrent(reply)) return;
+    if (reply.amnesia !== 0 && reply.amnesia !== follower.amnesia) {
+      return follower.onAmnesia(reply.amnesia, this.append("empty", NO_DATA));
     }
-    feed.amnesia = reply.amnesia;
-    feed.answeredSequence = Math.max(feed.answeredSequence, reply.sequence);
-    if (reply.kind === "accepted") feed.onAccepted(reply);
-    else feed.onRejected(reply);
+    follower.amnesia = reply.amnesia;
+    follower.answeredSequence = Math.max(follower.answeredSequence, reply.sequence);
+    if (reply.kind === "accepted") follower.onAccepted(reply);
+    else follower.onRejected(reply);
   }
 
   tick(): void {
-    for (const feed of this.feeds.values()) feed.tick(feed.answeredSequence < this.reads.sequence);
+    for (const follower of this.followers.values())
+      follower.tick(follower.answeredSequence < this.reads.sequence);
     if (this.transfer === undefined) return;
     this.transfer.ticks++;
     this.transfer.asked = false;
@@ -124,9 +123,9 @@ export class Leadership {
 
   advance(): void {
     this.advanceCommit();
-    for (const feed of this.feeds.values()) {
-      if (feed.amnesia !== 0) this.advanceCure(feed);
-      feed.pump();
+    for (const follower of this.followers.values()) {
+      if (follower.amnesia !== 0) this.advanceCure(follower);
+      follower.pump();
     }
     if (this.hasLeavers && this.isEstablished) this.dropLeavers();
     if (this.reads.count > 0) this.advanceReads();
@@ -135,7 +134,7 @@ export class Leadership {
 
   /** Spares the group the wait for an election when its leader has been removed. */
   nameSuccessor(): void {
-    const able = [...this.feeds.values()].filter((feed) => this.maySucceed(feed));
+    const able = [...this.followers.values()].filter((follower) => this.maySucceed(follower));
     const [best] = able.toSorted((one, other) => other.matchIndex - one.matchIndex);
     if (best !== undefined) this.replica.notify(best.id, "takeOver");
   }
@@ -144,30 +143,30 @@ export class Leadership {
     this.reads.abandon(this.replica.host);
   }
 
-  private addFeeds(membership: Membership): void {
+  private addFollowers(membership: Membership): void {
     for (const id of membersOf(membership)) {
-      if (id === this.replica.self || this.feeds.has(id)) continue;
-      this.feeds.set(id, new Feed(this.replica, this.sequencer, id));
+      if (id === this.replica.self || this.followers.has(id)) continue;
+      this.followers.set(id, new Progress(this.replica, this.sequencer, id));
     }
   }
 
   private dropLeavers(): void {
     const members = membersOf(this.replica.log.membership);
-    for (const feed of this.feeds.values()) {
-      if (members.includes(feed.id)) continue;
-      feed.ping();
-      this.feeds.delete(feed.id);
+    for (const follower of this.followers.values()) {
+      if (members.includes(follower.id)) continue;
+      follower.ping();
+      this.followers.delete(follower.id);
     }
     this.hasLeavers = false;
   }
 
   private agreed(own: number, field: "matchIndex" | "answeredSequence"): number {
     const { self, log } = this.replica;
-    if (this.feeds.size === 0) return own;
+    if (this.followers.size === 0) return own;
     return majorityValue(log.membership, (voter) => {
       if (voter === self) return own;
-      const feed = this.feeds.get(voter);
-      return feed?.amnesia === 0 ? feed[field] : 0;
+      const follower = this.followers.get(voter);
+      return follower?.amnesia === 0 ? follower[field] : 0;
     });
   }
 
@@ -184,12 +183,12 @@ export class Leadership {
    * heartbeats would not: whoever got one stood without the barrier, and a majority now refuses such a log.
    * Of two voters the leader is in every majority, so there its own copy does the same.
    */
-  private advanceCure(feed: Feed): void {
+  private advanceCure(follower: Progress): void {
     const { self, log, commitIndex } = this.replica;
     const isPair = log.membership.voters.length === 2 && this.replica.isVoter(self) && this.isEstablished;
-    if (feed.barrierIsSafe || feed.barrierIndex > (isPair ? log.savedIndex : commitIndex)) return;
-    feed.barrierIsSafe = true;
-    feed.ping();
+    if (follower.barrierIsSafe || follower.barrierIndex > (isPair ? log.savedIndex : commitIndex)) return;
+    follower.barrierIsSafe = true;
+    follower.ping();
   }
 
   private advanceReads(): void {
@@ -197,7 +196,7 @@ export class Leadership {
     if (replica.commitIndex < this.firstIndex) return;
     while (reads.count > 0) {
       if (reads.startRound(this.sequencer.next)) {
-        for (const feed of this.feeds.values()) if (replica.isVoter(feed.id)) feed.ping();
+        for (const follower of this.followers.values()) if (replica.isVoter(follower.id)) follower.ping();
       }
       if (this.agreed(Infinity, "answeredSequence") < reads.sequence) return;
       reads.finishRound(replica.host, replica.commitIndex);
@@ -207,16 +206,54 @@ export class Leadership {
   private advanceTransfer(): void {
     const { transfer, replica } = this;
     if (transfer === undefined) return;
-    if (transfer.ticks >= replica.limits.transferTicks || !this.maySucceed(transfer.feed)) {
+    if (transfer.ticks >= replica.limits.transferTicks || !this.maySucceed(transfer.follower)) {
       this.transfer = undefined;
       replica.host.onTransferFailed();
-    } else if (!transfer.asked && transfer.feed.matchIndex === replica.log.lastIndex) {
+    } else if (!transfer.asked && transfer.follower.matchIndex === replica.log.lastIndex) {
       transfer.asked = true;
-      replica.notify(transfer.feed.id, "takeOver");
+      replica.notify(transfer.follower.id, "takeOver");
     }
   }
 
-  private maySucceed(feed: Feed): boolean {
-    return feed.isUp && feed.amnesia === 0 && this.replica.isVoter(feed.id);
+  private maySucceed(follower: Progress): boolean {
+    return follower.isUp && follower.amnesia === 0 && this.replica.isVoter(follower.id);
+  }
+}
+
+/**
+ * Reads that wait for proof of leadership: a majority's answers to appends sent after the read arrived.
+ * One round is out at a time, and all the reads that arrive meanwhile share the next.
+ */
+class Reads {
+  /** Answers to appends from this one on prove the round that is out. 0 when none is. */
+  sequence = 0;
+  private asked: number[] = [];
+  private waiting: number[] = [];
+
+  get count(): number {
+    return this.asked.length + this.waiting.length;
+  }
+
+  add(id: number): void {
+    this.waiting.push(id);
+  }
+
+  /** False if a round is already out, or no read needs one. */
+  startRound(sequence: number): boolean {
+    if (this.sequence !== 0 || this.waiting.length === 0) return false;
+    this.sequence = sequence;
+    this.asked = this.waiting;
+    this.waiting = [];
+    return true;
+  }
+
+  finishRound(host: Host, index: number): void {
+    for (const id of this.asked) host.onRead(id, index);
+    this.asked = [];
+    this.sequence = 0;
+  }
+
+  abandon(host: Host): void {
+    for (const id of [...this.asked, ...this.waiting]) host.onRead(id, undefined);
   }
 }

@@ -1,5 +1,5 @@
 import { assert } from "../support/assert.js";
-import { decodeMembership } from "./membership.js";
+import { decodeMembership } from "./codec.js";
 import type { Base, Entry, Membership, Position } from "./types.js";
 
 interface Change {
@@ -8,7 +8,7 @@ interface Change {
 }
 
 /** The entries after the base, in memory. Always `baseIndex <= savedIndex <= lastIndex`. */
-export class Log {
+export class RaftLog {
   baseIndex: number;
   savedIndex: number;
   private baseTerm: number;

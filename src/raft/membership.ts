@@ -1,31 +1,6 @@
-import { ByteWriter } from "../support/bytes.js";
 import type { Membership } from "./types.js";
-import { MalformedError, Reader } from "./reader.js";
 
-const MEMBERS_MAX = 1024;
-
-export function encodeMembership(membership: Membership): Buffer {
-  const writer = new ByteWriter();
-  for (const ids of [membership.voters, membership.learners]) {
-    writer.count(ids.length);
-    for (const id of ids) writer.text(id);
-  }
-  return writer.view();
-}
-
-export function decodeMembership(data: Buffer): Membership {
-  const reader = new Reader(data);
-  const membership = { voters: readIds(reader), learners: readIds(reader) };
-  reader.finish();
-  if (!isWellFormed(membership)) throw new MalformedError("a member is named twice, or there are too many");
-  return membership;
-}
-
-function readIds(reader: Reader): string[] {
-  const count = reader.count();
-  if (count > MEMBERS_MAX) throw new MalformedError("there are too many members");
-  return Array.from({ length: count }, () => reader.bytes().toString());
-}
+export const MEMBERS_MAX = 1024;
 
 export function membersOf(membership: Membership): string[] {
   return [...membership.voters, ...membership.learners];

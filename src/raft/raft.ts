@@ -1,19 +1,14 @@
 import { assert } from "../support/assert.js";
 import { Election } from "./election.js";
-import type { Progress } from "./feed.js";
 import { Following } from "./following.js";
-import { Leadership } from "./leadership.js";
-import type { ChangeRefusal } from "./leadership.js";
-import { Log } from "./log.js";
+import { type ChangeRefusal, Leadership } from "./leadership.js";
 import { membersOf } from "./membership.js";
-import type { Message, VoteRequest } from "./messages.js";
-import { Replica } from "./replica.js";
-import type { RaftOptions } from "./replica.js";
+import type { FollowerStatus } from "./progress.js";
+import { type RaftOptions, ReplicaState } from "./state.js";
 import { isAtLeast } from "./types.js";
-import type { Base, Entry, Membership, Position, Role, Vote } from "./types.js";
+import type { Entry, Membership, Message, Position, Role, Vote, VoteRequest } from "./types.js";
 
-export type { ChangeRefusal, Message, Progress, RaftOptions };
-export type { Base, Entry, Host, Membership, Position, Role, Vote } from "./types.js";
+export type { Base, Entry, Host, Membership, Message, Position, Vote } from "./types.js";
 
 /**
  * One replica of one group, with no I/O, clock or randomness. The shell around it must:
@@ -23,23 +18,22 @@ export type { Base, Entry, Host, Membership, Position, Role, Vote } from "./type
  * - report links with `peerDown` and `peerUp`, for every node, member or not. Peers start as up;
  * - call `campaign` again and again, after staggered delays, while `leader` is undefined, on every replica;
  * - call `tick` at a steady pace while `awake`, which any call may change;
- * - after `onCommit`, take entries with `nextCommitted` and `applied`, and `compact` when it likes.
+ * - after any call, take entries with `nextCommitted` and `applied`, and `compact` when it likes;
+ * - install a checkpoint by making a new core from it, with the entries that follow it and agree with it.
  *
  * Messages may be lost, late, repeated and reordered. The constructor does not call the host.
  */
 export class Raft {
-  private readonly replica: Replica;
+  private readonly replica: ReplicaState;
   private following: Following;
   private election: Election | undefined;
   private leadership: Leadership | undefined;
   private lastApplied: number;
-  private announcedIndex: number;
-  private announcedLeader: string | undefined;
 
   constructor(options: RaftOptions) {
-    this.replica = new Replica(options);
+    this.replica = new ReplicaState(options);
     this.following = new Following(this.replica);
-    this.lastApplied = this.announcedIndex = options.base.index;
+    this.lastApplied = options.base.index;
   }
 
   get role(): Role {
@@ -128,8 +122,8 @@ export class Raft {
   }
 
   /** A live view of each follower. Empty unless leading. */
-  progress(): Progress[] {
-    return [...(this.leadership?.feeds.values() ?? [])];
+  progress(): FollowerStatus[] {
+    return [...(this.leadership?.followers.values() ?? [])];
   }
 
   /** The entry after the last applied, if it is committed and saved here. It repeats until `applied`. */
@@ -178,7 +172,7 @@ export class Raft {
     return started;
   }
 
-  /** Ends in `onLeaderChange` or `onTransferFailed`. False unless leading and `to` is another live voter. */
+  /** Ends in a change of `leader`, or in `onTransferFailed`. False unless leading and `to` is another live voter. */
   transfer(to: string): boolean {
     const started = this.leadership?.startTransfer(to) ?? false;
     this.settle();
@@ -243,44 +237,21 @@ export class Raft {
   /** A link was made anew: messages may have been lost, and the peer may have restarted. */
   peerUp(id: string): void {
     this.replica.setUp(id, true);
-    this.leadership?.feeds.get(id)?.probe();
+    this.leadership?.followers.get(id)?.probe();
     if (this.following.leader === id) this.following.leader = undefined;
     if (this.leader === undefined && this.replica.isVoter(id)) this.replica.notify(id, "leaderless");
     this.settle();
   }
 
-  /** Answers `sendCheckpoint`. `ok` means that the follower has restored it, or had no need of it. */
+  /** Answers `sendCheckpoint`. `ok` means that the follower has installed it, or had no need of it. */
   checkpointSent(to: string, ok: boolean): void {
-    this.leadership?.feeds.get(to)?.onCheckpointSent(ok);
+    this.leadership?.followers.get(to)?.onCheckpointSent(ok);
     this.settle();
   }
 
-  /**
-   * Adopts a checkpoint that is already durable. If this returns true the shell must switch its state machine
-   * to it; false means that the replica leads, or has applied as much.
-   *
-   * Entries after the checkpoint are kept if `termAt(base.index) === base.term`, for they may have been
-   * acknowledged. Otherwise they are void, and the shell must never give them to the constructor again.
-   * Writes that were handed to the host before the checkpoint must be durable, and reported, before it is.
-   */
-  restore(base: Base): boolean {
-    const { replica } = this;
-    if (this.leadership !== undefined || base.index <= this.lastApplied) return false;
-    if (base.term > this.term) this.enterTerm(base.term);
-    this.election = undefined;
-    if (replica.log.holds(base)) {
-      replica.log.compact(base.index);
-    } else {
-      assert(base.index > replica.commitIndex, "a checkpoint agrees with what is committed");
-      replica.log = new Log(base, []);
-      replica.replacedIndex = 0;
-      this.following.onLogDiscarded();
-    }
-    replica.commitIndex = Math.max(replica.commitIndex, base.index);
-    this.lastApplied = base.index;
-    this.announcedIndex = Math.max(this.announcedIndex, base.index);
+  /** The host's `mayAppend` may have turned true. */
+  resume(): void {
     this.settle();
-    return true;
   }
 
   /** The replica has turned out to have lost promises, as one that starts with this amnesia has. */
@@ -337,7 +308,7 @@ export class Raft {
 
   /** With no heartbeats in a group, this is how a follower finds its leader, and a leader is known to have quit. */
   private onLeaderless({ from, term }: Message): void {
-    this.leadership?.feeds.get(from)?.probe();
+    this.leadership?.followers.get(from)?.probe();
     if (from === this.following.leader && term >= this.term) this.following.leader = undefined;
   }
 
@@ -388,7 +359,7 @@ export class Raft {
     if (this.leadership?.hasQuorum === false) this.resign();
   }
 
-  /** Ends every call that changes anything: takes the transitions that are due, and tells the host. */
+  /** Ends every call that changes anything: takes the transitions that are due. */
   private settle(): void {
     const { host, ballot } = this.replica;
     if (this.election !== undefined) this.settleElection();
@@ -399,14 +370,6 @@ export class Raft {
     }
     ballot.flush(host);
     if (this.replica.repairing) this.settleRepair();
-    if (this.leader !== this.announcedLeader) {
-      this.announcedLeader = this.leader;
-      host.onLeaderChange();
-    }
-    if (this.applicableIndex > this.announcedIndex) {
-      this.announcedIndex = this.applicableIndex;
-      host.onCommit();
-    }
   }
 
   private settleElection(): void {

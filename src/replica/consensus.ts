@@ -195,8 +195,6 @@ export class Consensus implements LogWriter, Paced {
   #host(): Host {
     const { store, peers } = this.setup;
     const { halt } = store.store.context;
-    // The core is asked what has changed after each call into it, when it may be called again.
-    const askedLater = (): void => {};
     return {
       saveVote: (vote) => {
         const saved = store.saveVote(vote).then(() => this.drive((raft) => raft.voteSaved(vote)));
@@ -204,6 +202,7 @@ export class Consensus implements LogWriter, Paced {
       },
       appendEntries: (entries) => store.log.append(this, entries),
       send: (message) => peers.send(this.id, message),
+      mayAppend: () => true,
       sendCheckpoint: (to) => {
         const sent = peers
           .offerCheckpoint(this.id, to)
@@ -213,8 +212,6 @@ export class Consensus implements LogWriter, Paced {
       onTransferFailed: () => store.log.wake(this),
       onRepaired: () => void store.saveRepair(undefined).catch(halt),
       onRead: (id, index) => this.#endRead(id, index),
-      onCommit: askedLater,
-      onLeaderChange: askedLater,
     };
   }
 

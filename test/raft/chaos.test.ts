@@ -7,7 +7,7 @@ test(
   "random faults break no guarantee, and the group falls silent once they stop",
   { timeout: 600_000 },
   () => {
-    const seen = { terms: 0, commits: 0, reads: 0, changes: 0, restored: 0, repaired: 0 };
+    const seen = { terms: 0, commits: 0, reads: 0, changes: 0, installed: 0, repaired: 0 };
     for (let seed = 1; seed <= SEEDS; seed++) {
       const chaos = new Chaos(seed);
       try {
@@ -32,5 +32,5 @@ function tally(seen, { referee, history, members }) {
   seen.changes += [...history.values()].filter(
     (entry) => entry.kind === "membership" && entry.index > 1,
   ).length;
-  for (const name of ["restored", "repaired"]) seen[name] += events.filter((event) => event === name).length;
+  for (const name of ["installed", "repaired"]) seen[name] += events.filter((event) => event === name).length;
 }

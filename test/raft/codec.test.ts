@@ -1,7 +1,12 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { decodeMessage, encodeMessage, MalformedError } from "../../src/raft/codec.js";
-import { decodeMembership, encodeMembership } from "../../src/raft/membership.js";
+import {
+  decodeMembership,
+  decodeMessage,
+  encodeMembership,
+  encodeMessage,
+  MalformedError,
+} from "../../src/raft/codec.js";
 
 const envelope = { from: "a", to: "b", term: 300 };
 const position = { index: 2 ** 40, term: 127 };

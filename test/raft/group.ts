@@ -53,8 +53,8 @@ export class Group {
 
   finishCheckpoint({ from, to, sender, base }, succeeds) {
     const target = this.members.get(to);
-    const ok = succeeds && target.raft !== undefined && !this.cuts.has(`${from}>${to}`);
-    if (ok) target.install(base);
+    const arrives = succeeds && target.raft !== undefined && !this.cuts.has(`${from}>${to}`);
+    const ok = arrives && target.install(base);
     this.act(from, (raft) => raft === sender && raft.checkpointSent(to, ok));
   }
 

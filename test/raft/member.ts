@@ -8,6 +8,8 @@ export class Member {
   /** What the host was told, other than writes and messages. */
   events = [];
   stalled = new Set();
+  /** Followers whose entries the host holds back. */
+  paused = new Set();
   starts = 0;
 
   constructor(id, membership, group) {
@@ -22,6 +24,7 @@ export class Member {
     const { limits } = this.group;
     this.raft = new Raft({ self: this.id, vote, base, entries, repairing, limits, host: this.host() });
     this.observedIndex = base.index;
+    this.ledTerm = 0;
   }
 
   stop() {
@@ -40,12 +43,15 @@ export class Member {
     }
     assert(raft.commitIndex >= this.observedIndex, "the commit index went back");
     this.observedIndex = raft.commitIndex;
-    if (this.hasCommits) this.apply();
+    if (raft.role === "leader" && this.ledTerm !== raft.term) {
+      this.ledTerm = raft.term;
+      this.group.referee.onLeading(this.id, raft);
+    }
+    this.apply();
     return result;
   }
 
   apply() {
-    this.hasCommits = false;
     for (let entry; (entry = this.raft.nextCommitted()); this.raft.applied(entry.index)) {
       const stored = this.disk.entries[entry.index - this.disk.base.index - 1];
       assert(stored?.term === entry.term, "an entry was handed out before it was saved");
@@ -77,13 +83,18 @@ export class Member {
     this.act((raft) => raft.compact(raft.appliedIndex));
   }
 
+  /** As a node does it: the replica is closed, its writes finish, and a new core is opened from the checkpoint. */
   install(base) {
-    this.saveEntries(Infinity);
-    this.act((raft) => {
-      if (!raft.restore(base)) return;
-      this.disk.checkpoint(base);
-      this.events.push("restored");
-    });
+    const { disk, group, id } = this;
+    if (base.index < this.raft.appliedIndex) return false;
+    while (disk.pendingWrites.length > 0) disk.finishWrite();
+    while (disk.pendingVotes.length > 0) disk.finishVote();
+    disk.checkpoint(base);
+    this.start();
+    for (const peer of group.othersThan(id))
+      if (group.suspicions.has(`${id}>${peer}`)) this.act((raft) => raft.peerDown(peer));
+    this.events.push("installed");
+    return true;
   }
 
   host() {
@@ -101,10 +112,7 @@ export class Member {
       },
       sendCheckpoint: (to) =>
         group.checkpoints.push({ from: id, to, sender: this.raft, base: this.checkpoint() }),
-      onCommit: () => (this.hasCommits = true),
-      onLeaderChange: () => {
-        if (this.raft.leader === id) referee.onLeading(id, this.raft);
-      },
+      mayAppend: (to) => !this.paused.has(to),
       onRead: (readId, index) => {
         referee.onRead(readId, index);
         this.events.push(`read@${index ?? "failed"}`);

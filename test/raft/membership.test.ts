@@ -14,7 +14,7 @@ testScenarios({
   "a node that joins after compaction learns the members from a checkpoint": [
     "group a spares b", "elect a", "propose a x", "change a a learners b", "save", "drop all", "compact a",
     "settle",
-    "expect events b restored", "expect members b a learners b", "expect applied b x", "expect silence",
+    "expect events b installed", "expect members b a learners b", "expect applied b x", "expect silence",
   ],
   "a learner neither counts nor stands": [
     "group a b learners c", "elect a", "stall b entries", "propose a x", "run", "expect log c 1 1",

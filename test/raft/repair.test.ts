@@ -70,6 +70,6 @@ testScenarios({
   ],
   "a wiped replica is cured through a checkpoint": [
     "group a b c", "elect a", "propose a x", "run", "compact a", "stop b", "wipe b", "start b", "settle",
-    "expect events b restored repaired", "expect applied b x", "transfer a b", "run", "expect role b leader",
+    "expect events b installed repaired", "expect applied b x", "transfer a b", "run", "expect role b leader",
   ],
 });

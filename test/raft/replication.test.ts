@@ -52,6 +52,10 @@ testScenarios({
     "group a b", "limit windowBytesMax 4", "elect a", "propose a enormous x y", "expect sent a b 2",
     "exchange a b", "expect sent a b 3+4",
   ],
+  "a follower that the host has paused is sent no entries until it resumes": [
+    "group a b c", "elect a", "pause a c", "propose a x y", "expect sent a c", "settle", "expect applied b x y",
+    "expect log c 1", "unpause a", "expect sent a c 2+3", "run", "expect applied c x y", "expect silence",
+  ],
   "a backlog is sent in appends of bounded size": [
     "group a b c", "limit appendEntriesMax 3", "limit appendBytesMax 4", "elect a", "stop b",
     "propose a p q r s long t", "run", "start b", "exchange a b", "exchange a b",
@@ -117,7 +121,7 @@ testScenarios({
     "run",
     "expect progress a c checkpoint 1", "propose a z", "run", "tick a 5", "run", "expect checkpoints 1",
     "expect bytes a 1",
-    "checkpoint arrives", "run", "expect events c restored", "expect applied c x y z", "expect silence",
+    "checkpoint arrives", "run", "expect events c installed", "expect applied c x y z", "expect silence",
   ],
   "a slow follower that compaction overtakes is sent a checkpoint": [
     "group a b c", "limit windowEntriesMax 1", "elect a", "stall c entries", "propose a x y z", "run",
@@ -142,7 +146,7 @@ testScenarios({
   "a checkpoint keeps the entries that follow it, and an old one is ignored": [
     "group a b c", "elect a", "propose a x", "exchange a b", "exchange a c", "drop all", "propose a y",
     "exchange a c",
-    "install c b", "expect events c", "drop all", "rebuild c", "install c b", "expect events c restored",
+    "install c b", "expect events c", "drop all", "rebuild c", "install c b", "expect events c installed",
     "expect log c 1 1",
   ],
   "a new leader's window starts empty, however long its log": [

@@ -150,6 +150,11 @@ const STEPS = {
   },
   stall: (stage, id, file) => member(stage, id).stalled.add(file),
   resume: (stage, id) => member(stage, id).stalled.clear(),
+  pause: (stage, id, follower) => member(stage, id).paused.add(follower),
+  unpause(stage, id) {
+    member(stage, id).paused.clear();
+    call(stage, id, (raft) => raft.resume());
+  },
   "finish-write": (stage, id) => member(stage, id).saveEntries(),
   lose: (stage, id, count) => member(stage, id).disk.loseEntries(Number(count)),
   wipe: each(({ group }, id) => group.wipe(id)),

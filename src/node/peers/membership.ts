@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { AnyGroup } from "../../replica/group.js";
-import { decodeMembership } from "../../raft/membership.js";
+import { decodeMembership } from "../../raft/codec.js";
 import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import { StreamReplica } from "../../streams/replica.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
@@ -10,7 +10,7 @@ import { hasTags, noSuitablePeers } from "../catalog/placement.js";
 import type { Registrar } from "../catalog/registrar.js";
 import { Steward } from "../catalog/steward.js";
 import type { NodeCore } from "../core.js";
-import { type StreamDefinition, hostsOf, titleOf } from "../definition.js";
+import { hostsOf, type StreamDefinition, titleOf } from "../definition.js";
 import { CATALOG_GROUP, type Cluster, type GroupReport } from "../directory.js";
 import type { Mesh, Profile } from "../../mesh/mesh.js";
 import type { NodeRecords } from "../node-records.js";

@@ -1,5 +1,5 @@
-import { decodeMembership } from "../../../src/raft/membership.js";
-import type { Accepted, Append } from "../../../src/raft/messages.js";
+import { decodeMembership } from "../../../src/raft/codec.js";
+import type { Accepted, Append } from "../../../src/raft/types.js";
 import type { Entry, Message } from "../../../src/raft/raft.js";
 import { demand } from "../violation.js";
 

@@ -1,29 +1,25 @@
-import type { Accepted, Rejected } from "./messages.js";
-import type { Replica } from "./replica.js";
-import type { Entry } from "./types.js";
+import type { ReplicaState } from "./state.js";
+import type { Accepted, Entry, Rejected } from "./types.js";
 
-export interface Progress {
-  readonly id: string;
-  /** Looking for where the logs part, sending entries, or waiting for a checkpoint to be installed. */
-  readonly state: "probing" | "streaming" | "checkpoint";
-  /** The follower has saved the leader's log through here. It falls if the follower loses entries. */
-  readonly matchIndex: number;
-  /** The commit index that the follower is known to know. */
-  readonly commitIndex: number;
-  /** While not 0, the follower counts towards nothing. */
-  readonly amnesia: number;
-}
+/** What a leader shows of each follower. */
+export type FollowerStatus = Readonly<
+  Pick<Progress, "id" | "state" | "matchIndex" | "commitIndex" | "amnesia">
+>;
 
 /** Numbers a leader's appends, across all its followers. */
 export interface Sequencer {
   next: number;
 }
 
-/** A leader's flow of entries to one follower. */
-export class Feed implements Progress {
-  state: Progress["state"] = "streaming";
+/** What a leader knows of one follower's log, and its flow of entries to that follower. */
+export class Progress {
+  /** Looking for where the logs part, sending entries, or waiting for a checkpoint to be installed. */
+  state: "probing" | "streaming" | "checkpoint" = "streaming";
+  /** The follower has saved the leader's log through here. It falls if the follower loses entries. */
   matchIndex = 0;
+  /** The commit index that the follower is known to know. */
   commitIndex = 0;
+  /** While not 0, the follower counts towards nothing. */
   amnesia = 0;
   /** The entry that must be safe, without this follower's help, before its amnesia can end. */
   barrierIndex = 0;
@@ -40,7 +36,7 @@ export class Feed implements Progress {
   private quietTicks = 0;
 
   constructor(
-    private readonly replica: Replica,
+    private readonly replica: ReplicaState,
     private readonly sequencer: Sequencer,
     readonly id: string,
   ) {
@@ -75,12 +71,12 @@ export class Feed implements Progress {
   /** Sends what the window allows, or else the commit index if no later append is likely to carry it. */
   pump(): void {
     if (this.state !== "streaming" || !this.isUp) return;
-    const { log, limits, commitIndex } = this.replica;
+    const { log, limits, commitIndex, host } = this.replica;
     if (this.sentIndex < log.baseIndex) return this.probe();
     while (this.sentIndex < log.lastIndex) {
       const entriesFree = limits.windowEntriesMax - (this.sentIndex - this.windowIndex);
       const bytesFree = limits.windowBytesMax - log.bytesBetween(this.windowIndex, this.sentIndex);
-      if (entriesFree <= 0 || bytesFree <= 0) return;
+      if (entriesFree <= 0 || bytesFree <= 0 || !host.mayAppend(this.id)) return;
       const countMax = Math.min(entriesFree, limits.appendEntriesMax);
       this.send(log.entriesAfter(this.sentIndex, countMax, Math.min(bytesFree, limits.appendBytesMax)));
     }

@@ -1,7 +1,5 @@
 import { assert } from "../support/assert.js";
-import { Ballot } from "./ballot.js";
-import { Log } from "./log.js";
-import type { Notice } from "./messages.js";
+import { RaftLog } from "./log.js";
 import { DEFAULT_LIMITS, isAtLeast } from "./types.js";
 import type { Base, Entry, Host, Limits, Position, Repair, Vote } from "./types.js";
 
@@ -22,12 +20,12 @@ export interface RaftOptions {
 }
 
 /** What a replica knows whatever its role. */
-export class Replica {
+export class ReplicaState {
   readonly self: string;
   readonly host: Host;
   readonly limits: Limits;
   readonly ballot: Ballot;
-  log: Log;
+  readonly log: RaftLog;
   commitIndex: number;
   /** Where the log ended before it was damaged, until it is that far again. */
   reached: Position | undefined;
@@ -44,7 +42,7 @@ export class Replica {
     this.self = self;
     this.host = host;
     this.limits = limits ?? DEFAULT_LIMITS;
-    this.log = new Log(base, entries);
+    this.log = new RaftLog(base, entries);
     this.commitIndex = base.index;
     if (repairing !== undefined && "reached" in repairing) this.reached = repairing.reached;
     if (repairing !== undefined && "amnesia" in repairing) {
@@ -94,7 +92,57 @@ export class Replica {
     return isAtLeast(last, this.log.last) && (this.reached === undefined || isAtLeast(last, this.reached));
   }
 
-  notify(to: string, kind: Notice["kind"]): void {
+  notify(to: string, kind: "leaderless" | "takeOver"): void {
     this.host.send({ kind, from: this.self, to, term: this.term });
+  }
+}
+
+/** The current term and vote, and whether the disk has them yet. */
+class Ballot {
+  term: number;
+  votedFor: string | null;
+  private state: "changed" | "saving" | "saved" = "saved";
+
+  /**
+   * The log may have reached the disk ahead of its term. Nothing was promised in such a term, since every
+   * promise waits for the vote to be saved, so the replica enters it with its vote still free.
+   */
+  constructor(saved: Vote, logTerm: number) {
+    this.term = saved.term;
+    this.votedFor = saved.votedFor;
+    if (logTerm > saved.term) this.enter(logTerm);
+  }
+
+  get isSaved(): boolean {
+    return this.state === "saved";
+  }
+
+  enter(term: number): void {
+    assert(term > this.term, "terms only rise");
+    this.term = term;
+    this.votedFor = null;
+    this.state = "changed";
+  }
+
+  /** False if this term's vote has gone to another. */
+  pledge(candidate: string): boolean {
+    if (this.votedFor !== null) return this.votedFor === candidate;
+    this.votedFor = candidate;
+    this.state = "changed";
+    return true;
+  }
+
+  /** Called at the end of a step, so that a new term and a vote in it cost one write. */
+  flush(host: Host): void {
+    if (this.state !== "changed") return;
+    this.state = "saving";
+    host.saveVote({ term: this.term, votedFor: this.votedFor });
+  }
+
+  /** True if this is the save that was being waited for. */
+  confirm(vote: Vote): boolean {
+    if (this.state !== "saving" || vote.term !== this.term || vote.votedFor !== this.votedFor) return false;
+    this.state = "saved";
+    return true;
   }
 }
