@@ -18,6 +18,7 @@ export const TOPICS = [
   { name: "resume", lane: "core" },
   // Ahead of the core lane, whose backlog must not keep a sender from hearing that it should wait, or may go on.
   { name: "flow", lane: "raft" },
+  { name: "quarantines", lane: "raft" },
 ] as const satisfies readonly { name: string; lane: Lane }[];
 export type Topic = (typeof TOPICS)[number]["name"];
 

@@ -3,6 +3,8 @@ import { GroupStore } from "../replica/group-store.js";
 import type { GroupSetup } from "../replica/group.js";
 import { Pacer } from "../replica/pacer.js";
 import { NO_PEERS, type Peers } from "../replica/peers.js";
+import { Quarantines } from "../replica/quarantines.js";
+import type { Mesh } from "../mesh/mesh.js";
 import { RunQueue } from "../replica/run-queue.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Store } from "../store/store.js";
@@ -14,6 +16,7 @@ export class NodeCore {
   readonly slots = new Map<number, Slot<Hosted>>();
   readonly checkpointer: Checkpointer;
   readonly pacer: Pacer;
+  readonly quarantines: Quarantines;
   readonly clock: Clock;
   /** Set before any group is made. */
   peers: Peers = NO_PEERS;
@@ -29,7 +32,9 @@ export class NodeCore {
   constructor(
     readonly self: string,
     readonly store: Store,
+    mesh?: Mesh,
   ) {
+    this.quarantines = new Quarantines(self, mesh);
     this.clock = store.context.platform.clock;
     this.checkpointer = new Checkpointer(store);
     this.pacer = new Pacer(this.clock, store.context.tuning.logTailBytes);
@@ -51,13 +56,15 @@ export class NodeCore {
     return () => void this.#formatWatchers.delete(callback);
   }
 
-  groupSetup(id: number, volatile: boolean): GroupSetup {
-    const { self, peers, pacer, checkpointer } = this;
+  groupSetup(id: number, volatile: boolean, title?: string): GroupSetup {
+    const { self, peers, pacer, checkpointer, quarantines } = this;
     return {
       self,
       peers,
       pacer,
       checkpointer,
+      quarantines,
+      title,
       runQueue: this.#runQueue,
       store: new GroupStore(this.store, id, volatile),
     };

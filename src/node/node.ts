@@ -96,7 +96,7 @@ export class ClusterNode implements Directory {
       fileBytesMax = Infinity,
       catchUpBytesMax = CATCH_UP_BYTES_DEFAULT,
     } = options;
-    const core = (this.#core = new NodeCore(mesh?.self ?? STANDALONE, store));
+    const core = (this.#core = new NodeCore(mesh?.self ?? STANDALONE, store, mesh));
     if (mesh === undefined) core.raiseFormat(FORMAT_VERSION);
     else core.watchFormat(() => mesh.announce({ clusterFormat: core.format }));
     const records = (this.#records = new NodeRecords(store));

@@ -350,7 +350,7 @@ export class Raft {
     leadership?.end();
   }
 
-  private resign(): void {
+  resign(): void {
     this.endLeadership();
     this.announceLeaderless();
   }

@@ -81,6 +81,7 @@ export class CatchUp {
     let [refetchMs, fetchAtMs] = [RETRY_MS, 0];
     this.#repairing.add(id);
     for (let turn = 0, group = groupNow(); group?.sound === false; turn++, group = groupNow()) {
+      if (group.quarantineCause !== undefined) break;
       const raft = group.consensus?.raft;
       const members = raft === undefined ? [] : membersOf(raft.membership);
       const sources = members.filter((node) => host.peers.isUp(node));

@@ -16,6 +16,8 @@ export interface Checkpointed {
   /** The journal holds entries of it that no checkpoint can cover yet. */
   readonly hasUnapplied: boolean;
   readonly unappliedBytes: number;
+  /** It is quarantined, and only the journal has the entries after its checkpoint. */
+  readonly lacksTail: boolean;
   /** Appends those entries to the journal again. */
   carryForward(): void;
   checkpoint(): Promise<void>;
@@ -106,7 +108,7 @@ export class Checkpointer {
     const { journal } = this.store;
     try {
       await this.#checkpoint(this.#groups);
-      if ([...this.#groups].some((group) => group.hasUnapplied)) return;
+      if ([...this.#groups].some((group) => group.hasUnapplied || group.lacksTail)) return;
       await journal.release(journal.position, 1, true);
       await journal.trim();
     } catch (error) {
@@ -199,7 +201,7 @@ export class Checkpointer {
     const carried = carrying.length > 0 ? journal.flushed() : undefined;
     await this.#checkpoint(this.#groups);
     await carried;
-    if (this.#closed) return false;
+    if (this.#closed || [...this.#groups].some((group) => group.lacksTail)) return false;
     await journal.release(position, spares);
     this.#releasedBytes = writtenBytes;
     return true;

@@ -5,6 +5,7 @@ import type { LogWriter } from "../store/journal/journal.js";
 import type { GroupStore } from "./group-store.js";
 import type { Paced, Pacer } from "./pacer.js";
 import type { Peers } from "./peers.js";
+import type { Quarantines } from "./quarantines.js";
 
 const MIB = 1024 * 1024;
 /** A leader keeps entries for a slow follower up to this, and beyond it sends a checkpoint. */
@@ -23,6 +24,7 @@ export interface ConsensusSetup {
   readonly store: GroupStore;
   readonly peers: Peers;
   readonly pacer: Pacer;
+  readonly quarantines: Quarantines;
 }
 
 export interface ConsensusClient {
@@ -32,6 +34,7 @@ export interface ConsensusClient {
   collect(): void;
   /** Anything may have changed. */
   onStep(): void;
+  quarantine(error: unknown): void;
 }
 
 /** The shell around one group's Raft core: it stores what the core decides, carries its messages, and keeps its time. */
@@ -84,7 +87,7 @@ export class Consensus implements LogWriter, Paced {
   get lacksSpace(): boolean {
     const { self, peers } = this.setup;
     if (peers.full.size === 0) return false;
-    const hasRoom = (node: string): boolean => node === self || (peers.isUp(node) && !peers.full.has(node));
+    const hasRoom = (node: string): boolean => node === self || (this.isUp(node) && !peers.full.has(node));
     return !isMajority(this.raft.membership, hasRoom);
   }
 
@@ -103,15 +106,34 @@ export class Consensus implements LogWriter, Paced {
   /** Every call into the core goes through here, so that its consequences are drawn. */
   drive(call: (raft: Raft) => void): void {
     if (this.#stopped) return;
-    const { raft } = this;
-    call(raft);
-    if (raft.membership !== this.#membership) this.#reportDownMembers();
-    this.client.onStep();
-    if (this.#stopped) return;
-    if (raft.ready) this.#catchUpIndex = 0;
-    this.#compact();
-    if (this.wantsTicks) this.setup.pacer.wake(this);
-    this.#planCampaign();
+    try {
+      const { raft } = this;
+      call(raft);
+      if (raft.membership !== this.#membership) this.#reportDownMembers();
+      this.client.onStep();
+      if (this.#stopped) return;
+      if (raft.ready) this.#catchUpIndex = 0;
+      this.#compact();
+      if (this.wantsTicks) this.setup.pacer.wake(this);
+      this.#planCampaign();
+    } catch (error) {
+      this.client.quarantine(error);
+    }
+  }
+
+  /** Whether the node's replica of this group can be reached. */
+  isUp(node: string): boolean {
+    return this.setup.peers.isUp(node) && !this.setup.quarantines.of(this.id).has(node);
+  }
+
+  /** The node's replica has come or gone. */
+  reviewPeer(node: string): void {
+    this.drive((raft) => (this.isUp(node) ? raft.peerUp(node) : raft.peerDown(node)));
+  }
+
+  /** Leaves the group to the others, in words that a node of any format knows. */
+  resign(): void {
+    if (!this.#stopped && this.raft.role === "leader") this.raft.resign();
   }
 
   step(message: Message): void {
@@ -137,7 +159,7 @@ export class Consensus implements LogWriter, Paced {
     const { self, peers } = this.setup;
     const able = this.raft
       .progress()
-      .filter(({ id, state }) => state === "streaming" && peers.mayLead(id) && isWanted(id));
+      .filter(({ id, state }) => state === "streaming" && this.isUp(id) && peers.mayLead(id) && isWanted(id));
     const names = able.map(({ id }) => id).sort();
     const inTurn = [...names.filter((name) => name > self), ...names.filter((name) => name < self)];
     if (inTurn.length === 0) return false;
@@ -222,10 +244,10 @@ export class Consensus implements LogWriter, Paced {
 
   /** The core takes every node to be up until it is told otherwise. */
   #reportDownMembers(): void {
-    const { self, peers } = this.setup;
+    const { self } = this.setup;
     this.#membership = this.raft.membership;
     for (const node of membersOf(this.#membership))
-      if (node !== self && !peers.isUp(node)) this.raft.peerDown(node);
+      if (node !== self && !this.isUp(node)) this.raft.peerDown(node);
   }
 
   #compact(): void {
@@ -234,7 +256,7 @@ export class Consensus implements LogWriter, Paced {
     if (through <= raft.baseIndex) return;
     if (raft.logBytes < HELD_LOG_BYTES_MAX) {
       for (const { id, matchIndex } of raft.progress())
-        if (this.setup.peers.isUp(id)) through = Math.min(through, matchIndex);
+        if (this.isUp(id)) through = Math.min(through, matchIndex);
     }
     if (through > raft.baseIndex) raft.compact(through);
   }
@@ -260,7 +282,7 @@ export class Consensus implements LogWriter, Paced {
     const jitterMs = (STAGGER_MS / 3) * store.store.context.platform.random.fraction();
     if (this.#isReluctant) return RELUCTANCE_MS + jitterMs;
     const candidates = this.raft.membership.voters
-      .filter((node) => node === self || peers.mayLead(node))
+      .filter((node) => node === self || (this.isUp(node) && peers.mayLead(node)))
       .sort();
     const rank = candidates.includes(self) ? (candidates.indexOf(self) + this.id) % candidates.length : 0;
     // A follower of a hand-over is without a leader for a moment, and its successor must be left to finish.

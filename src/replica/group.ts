@@ -1,24 +1,28 @@
 import type { Base, Entry, Raft } from "../raft/raft.js";
 import { isAtLeast } from "../raft/types.js";
 import { watchFile } from "../store/checkpoint-files.js";
-import { FileAccessError, isTransient } from "../store/errors.js";
+import { FileAccessError, isStoreFault, isTransient } from "../store/errors.js";
 import { assert } from "../support/assert.js";
 import type { ByteWriter } from "../support/bytes.js";
+import { describeBug, describeError } from "../support/errors.js";
 import { Serial } from "../support/serial.js";
 import type { Checkpointed, Checkpointer } from "./checkpointer.js";
 import { decodeCommandBatch, finishCommandBatch } from "./command-batch.js";
 import { Consensus, type ConsensusClient, type ConsensusSetup } from "./consensus.js";
 import type { GroupStore } from "./group-store.js";
 import type { Machine } from "./machine.js";
-import { Proposals } from "./proposals.js";
+import { type Proposal, Proposals } from "./proposals.js";
 import { type RecoveredLog, isWhole } from "./recovered-log.js";
 import type { RunQueue, Runnable } from "./run-queue.js";
 
+const CAUSE_LENGTH_MAX = 200;
 const NO_WAITERS: readonly never[] = [];
 
 export interface GroupSetup extends ConsensusSetup {
   readonly checkpointer: Checkpointer;
   readonly runQueue: RunQueue;
+  /** How the group is named to an operator. Undefined for the catalog, whose faults are the node's. */
+  readonly title: string | undefined;
 }
 
 /** A group, whatever its machine. */
@@ -48,6 +52,9 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   /** The term in which it takes commands; 0 if it does not. */
   #leadingTerm = 0;
   #stopped = false;
+  #quarantineCause: string | undefined;
+  /** The proposal whose effects are being performed. */
+  #performing: Proposal<Waiter> | undefined;
 
   constructor(
     private readonly setup: GroupSetup,
@@ -80,11 +87,16 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   }
 
   get hasGarbage(): boolean {
-    return this.#loaded && this.machine.hasGarbage;
+    return this.#loaded && this.#quarantineCause === undefined && this.machine.hasGarbage;
   }
 
   get stopped(): boolean {
     return this.#stopped;
+  }
+
+  /** One line that names the fault which has stopped it, if one has. */
+  get quarantineCause(): string | undefined {
+    return this.#quarantineCause;
   }
 
   get appliedIndex(): number {
@@ -97,10 +109,16 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   }
 
   get needsCheckpoint(): boolean {
+    if (this.#quarantineCause !== undefined) return false;
     return this.#checkpointIndex < this.appliedIndex || this.hasGarbage || this.store.unsaved.size > 0;
   }
 
+  get lacksTail(): boolean {
+    return this.#quarantineCause !== undefined;
+  }
+
   get hasUnapplied(): boolean {
+    if (this.#quarantineCause !== undefined) return false;
     return (this.#consensus?.savedIndex ?? 0) > this.appliedIndex && this.unapplied().length > 0;
   }
 
@@ -117,6 +135,15 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
    * has to be made the best of. With others, it keeps what is whole and is marked to be sent the rest.
    */
   async recover(log: RecoveredLog, alone: boolean): Promise<void> {
+    try {
+      await this.#recover(log, alone);
+    } catch (error) {
+      if (!this.#isOwnFault(error)) throw error;
+      this.quarantine(error);
+    }
+  }
+
+  async #recover(log: RecoveredLog, alone: boolean): Promise<void> {
     const { store, self } = this.setup;
     this.#base = store.base ?? { index: 0, term: 0, membership: store.founders };
     this.#checkpointIndex = this.#base.index;
@@ -157,6 +184,30 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     this.#consensus.start();
   }
 
+  /**
+   * Stops the group for the rest of this run, because a bug has thrown in it. Its state may be half changed and is never
+   * saved, so the next start takes up its last checkpoint and its log again. A fault of the store stops the node instead.
+   */
+  quarantine(error: unknown): void {
+    const { title, quarantines, checkpointer } = this.setup;
+    const { halt, logger } = this.store.store.context;
+    if (!this.#isOwnFault(error)) return halt(error);
+    if (this.store.closed)
+      return logger.error(`A fault in ${title}, which has been closed: ${describeBug(error)}`);
+    if (this.#quarantineCause !== undefined)
+      return logger.debug(`A further fault in ${title}: ${describeBug(error)}`);
+    const cause = describeError(error).replace(/\p{Cc}+/gu, " ");
+    this.#quarantineCause = cause.slice(0, CAUSE_LENGTH_MAX).toWellFormed();
+    logger.error(
+      `A fault has stopped ${title} on this server. It is quarantined, with its files and log kept, and the next ` +
+        `start tries it again. Please report this: ${describeBug(error)}`,
+    );
+    if (this.store.files !== undefined) checkpointer.add(this);
+    quarantines.setOwn(this.id, this.#quarantineCause);
+    this.#guard(() => this.#consensus?.resign());
+    this.stop();
+  }
+
   /** It stops serving and applying, until it is replaced from another replica or `resume` is called. */
   noteUnreadable(path: string): void {
     this.unreadablePaths.add(path);
@@ -189,7 +240,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
 
   /** Has the checkpoints from here on give back more room than they otherwise would. */
   squeeze(): void {
-    if (this.#loaded && this.sound) this.machine.squeeze?.();
+    if (this.#loaded && this.sound && !this.#stopped) this.machine.squeeze?.();
   }
 
   /** The node is about to stop. */
@@ -221,7 +272,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   }
 
   collect(): void {
-    if (this.#propose()) this.#consensus!.drive(() => {});
+    if (this.#proposals.open !== undefined) this.#consensus!.drive(this.#propose);
   }
 
   onStep(): void {
@@ -229,11 +280,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   }
 
   run(): void {
-    try {
-      this.#consensus!.drive(this.#advance);
-    } catch (error) {
-      this.store.store.context.halt(error);
-    }
+    this.#consensus!.drive(this.#advance);
     this.#isQueued = false;
     if (this.#hasWork) this.#enqueue();
   }
@@ -248,9 +295,8 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     return (this.#nextCheckpoint ??= this.#checkpoints.run(async () => {
       this.#nextCheckpoint = undefined;
       if (!this.needsCheckpoint || this.store.closed) return;
-      await this.machine.compact();
-      const base = this.appliedBase();
-      this.machine.freeze(this.store.unsaved);
+      const base = await this.#freeze();
+      if (base === undefined) return;
       await this.store.saveCheckpoint(base);
       this.#checkpointIndex = base.index;
       if (this.machine.hasGarbage) this.setup.checkpointer.noteApplied(this, true);
@@ -269,11 +315,11 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     return this.#checkpoints.idle();
   }
 
-  /** False if there is no room for a checkpoint, or a file is out of reach. */
+  /** False if there is no room for a checkpoint, a file is out of reach, or it is quarantined. */
   async tryCheckpoint(): Promise<boolean> {
     try {
       await this.checkpoint();
-      return true;
+      return this.#quarantineCause === undefined;
     } catch (error) {
       const { faults, halt } = this.store.store.context;
       if (isTransient(error)) faults.note(error);
@@ -294,13 +340,40 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     this.stop();
     this.setup.checkpointer.remove(this);
     await this.#checkpoints.run(() => this.store.close());
+    this.setup.quarantines.setOwn(this.id, undefined);
   }
 
-  /** False if there is nothing to propose, or a hand-over is under way, which commands wait out. */
-  #propose(): boolean {
+  #isOwnFault(error: unknown): boolean {
+    return this.setup.title !== undefined && !isStoreFault(error);
+  }
+
+  #guard(call: () => void): void {
+    try {
+      call();
+    } catch (error) {
+      this.quarantine(error);
+    }
+  }
+
+  /** Gives where the frozen state stands; undefined if the group is quarantined before there is one. */
+  async #freeze(): Promise<Base | undefined> {
+    try {
+      await this.machine.compact();
+      if (this.#quarantineCause !== undefined) return undefined;
+      this.machine.freeze(this.store.unsaved);
+      return this.appliedBase();
+    } catch (error) {
+      if (!this.#isOwnFault(error)) throw error;
+      this.quarantine(error);
+      return undefined;
+    }
+  }
+
+  /** Does nothing during a hand-over, which commands wait out. */
+  readonly #propose = (): void => {
     const { open } = this.#proposals;
     const raft = this.#consensus?.raft;
-    if (open === undefined || raft?.takesProposals !== true || raft.term !== this.#leadingTerm) return false;
+    if (open === undefined || raft?.takesProposals !== true || raft.term !== this.#leadingTerm) return;
     const { platform, tuning } = this.store.store.context;
     const data = finishCommandBatch(open.writer, {
       timeMicroseconds: Math.round((this.machine.closeBatch?.() ?? platform.clock.nowMs()) * 1000),
@@ -309,8 +382,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
       count: open.count,
     });
     this.#proposals.log(open, raft.propose(data)!, raft.term, 2 * tuning.entryBytes);
-    return true;
-  }
+  };
 
   /** The term in which it should be taking commands; 0 if it should not. */
   get #readyTerm(): number {
@@ -355,13 +427,15 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
         this.#isPreparing = false;
         this.onStep();
       };
-      return void preparing.then(resume, this.store.store.context.halt);
+      return void preparing.then(resume, (error: unknown) => this.quarantine(error));
     }
     const effects = batch && this.machine.apply(batch);
     raft.applied(entry.index);
     const proposal = this.#proposals.take(entry.index);
     assert(proposal === undefined || proposal.term === entry.term, "a deposed leader has no proposals");
+    this.#performing = proposal;
     if (batch !== undefined) this.machine.perform(effects, proposal?.waiters ?? NO_WAITERS);
+    this.#performing = undefined;
     if (proposal !== undefined) {
       const { meters, platform } = this.store.store.context;
       meters.commit.record(platform.clock.monotonicMs() - proposal.beganMs);
@@ -382,12 +456,14 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     if (term === this.#leadingTerm) return;
     if (this.leading) {
       this.#leadingTerm = 0;
-      for (const { waiters, barriers } of this.#proposals.takeAll()) {
-        this.machine.abandon(waiters);
+      // Effects that threw may have left any of their waiters unanswered.
+      const interrupted = this.#quarantineCause === undefined ? [] : (this.#performing ?? []);
+      for (const { waiters, barriers } of [interrupted, this.#proposals.takeAll()].flat()) {
+        this.#guard(() => this.machine.abandon(waiters));
         for (const resolve of barriers) resolve();
       }
       this.#endWaits(Infinity, false);
-      this.machine.onLeading(false);
+      this.#guard(() => this.machine.onLeading(false));
     }
     this.#leadingTerm = term;
     if (this.leading) this.machine.onLeading(true);

@@ -1,12 +1,11 @@
 import type { Membership } from "../raft/raft.js";
 import type { Consensus } from "./consensus.js";
-import type { Peers } from "./peers.js";
 
 /**
  * Takes a leader one step towards having just these members. True once that is committed; until then, call again.
  * A node is added before another is removed, so the data never has fewer live copies than it had.
  */
-export function stepTowards(consensus: Consensus, goal: Membership, self: string, peers: Peers): boolean {
+export function stepTowards(consensus: Consensus, goal: Membership, self: string): boolean {
   const { raft } = consensus;
   const target = goal.voters;
   const isTarget = ({ voters, learners }: Membership): boolean =>
@@ -36,7 +35,7 @@ export function stepTowards(consensus: Consensus, goal: Membership, self: string
   const hasMajority = joining.length * 2 < target.length;
   const leavers = voters.filter((node) => node !== self && !target.includes(node));
   const leaver =
-    leavers.find((node) => hasMajority && !peers.isUp(node)) ??
+    leavers.find((node) => hasMajority && !consensus.isUp(node)) ??
     (joining.length === 0 ? leavers[0] : undefined);
   if (leaver !== undefined) change({ voters: voters.filter((node) => node !== leaver), learners });
   else if (joining.length === 0 && raft.takesProposals) consensus.handOver((node) => target.includes(node));

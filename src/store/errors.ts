@@ -46,6 +46,12 @@ export function isOutOfHandles(error: unknown): boolean {
   return code === "EMFILE" || code === "ENFILE";
 }
 
+/** The disk or the system has failed, as opposed to a bug having thrown. Node.js's own codes have an underscore. */
+export function isStoreFault(error: unknown): boolean {
+  const isOwnKind = error instanceof FileAccessError || error instanceof StoreRefusedError;
+  return isOwnKind || /^(E[A-Z0-9]+|UNKNOWN)$/.test(errorCode(error) ?? "");
+}
+
 /** The disk is full, file handles have run out, or a file is out of reach. The same work may succeed later. */
 export function isTransient(error: unknown): boolean {
   return error instanceof FileAccessError || isDiskFull(error) || isOutOfHandles(error);

@@ -41,8 +41,7 @@ export class Steward {
         await this.#raiseFormat(catalog);
         await this.registrar.mend();
         await this.registrar.replaceVolatile();
-      } else if (stepTowards(catalog.group.consensus!, this.#membership(catalog), core.self, core.peers))
-        break;
+      } else if (stepTowards(catalog.group.consensus!, this.#membership(catalog), core.self)) break;
       else if (!(await core.sleep(STEP_MS))) break;
     }
     this.#working = false;

@@ -7,6 +7,8 @@ const GRACE_MS = 5000;
 /** What keeps a replica from doing its part; undefined if nothing does. Lag is not a reason, once it has caught up. */
 export function troubleOf(group: AnyGroup): string | undefined {
   const { consensus } = group;
+  // A quarantine costs one group, and is no reason to restart the node or to send it no clients.
+  if (group.quarantineCause !== undefined) return undefined;
   if (consensus === undefined || group.stopped) return "is being loaded";
   if (!group.sound || consensus.raft.repairing) return "is being repaired from its other replicas";
   if (consensus.raft.leader === undefined) return "has no leader";

@@ -30,6 +30,9 @@ export class Transport implements Peers {
       onProfile: (peer) => this.#review(peer.name, peer),
       onPeerDown: (peer) => this.#review(peer.name, undefined),
     });
+    core.quarantines.watch((group, node) => {
+      if (node !== core.self) core.slots.get(group)?.current.group.consensus?.reviewPeer(node);
+    });
     for (const peer of mesh.peers.values()) this.#review(peer.name, peer);
   }
 
@@ -104,9 +107,7 @@ export class Transport implements Peers {
     if (isUp === this.isUp(name)) return;
     if (isUp) this.#up.add(name);
     else this.#up.delete(name);
-    for (const { current } of this.core.slots.values()) {
-      current.group.consensus?.drive((raft) => (isUp ? raft.peerUp(name) : raft.peerDown(name)));
-    }
+    for (const { current } of this.core.slots.values()) current.group.consensus?.reviewPeer(name);
   }
 
   #receive(from: Peer, bytes: Buffer): void {
@@ -124,11 +125,6 @@ export class Transport implements Peers {
       this.core.store.context.space.admit(bytes.length);
       this.#announceSpace();
     }
-    try {
-      consensus.step(message);
-    } catch (error) {
-      // The frame was well formed, so this is no reason to remake the link, and the state may be half changed.
-      this.core.store.context.halt(error);
-    }
+    consensus.step(message);
   }
 }

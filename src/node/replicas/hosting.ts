@@ -241,7 +241,11 @@ export class Hosting {
           onUnsound: () => events.onUnsound(id),
           onErasure: () => events.onErasure(id),
           // Last, because V8 gives an object that begins with a spread a shape of its own, and each publish reads this.
-          ...core.groupSetup(id, (this.streams.get(id)?.definition ?? definition).volatile),
+          ...core.groupSetup(
+            id,
+            (this.streams.get(id)?.definition ?? definition).volatile,
+            titleOf(definition),
+          ),
         },
         definition,
       );

@@ -128,7 +128,6 @@ export class Serving {
         hosted.slot.current.group.consensus!,
         { voters: definition.replicas, learners: [] },
         core.self,
-        core.peers,
       );
       if (arrived && definition.leaving.length === 0) break;
       if (arrived) await this.events.reportSettled(definition);
