@@ -35,7 +35,7 @@ export class Store {
     readonly journal: Journal,
     private readonly lock: Lock,
   ) {
-    this.cache = new BlockCache(context.tuning.cacheBytes);
+    this.cache = new BlockCache(context.tuning, context.platform.budget);
   }
 
   /** The journal has been read, and is still to be started. */

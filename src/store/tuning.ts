@@ -31,7 +31,16 @@ export interface StoreTuning {
   readonly blockBytes: number;
   /** A stream's blocks wait in memory up to this size, in case they are consumed first. */
   readonly unwrittenBytes: number;
+  /** Likewise for all streams together. Those that have waited longest are written first. */
+  readonly unwrittenTotalBytes: number;
   readonly segmentBytes: number;
+  /** A page of MQTT's retained topics, which is searched and saved whole. */
+  readonly retainedPageBytes: number;
+  /** The end of an MQTT queue is saved with its session until it has this many messages, and then as a page. */
+  readonly queuePageMessagesMin: number;
+  readonly queuePageMessagesMax: number;
+  /** How many messages of ended MQTT sessions one log entry lets go of. */
+  readonly releasesPerEntry: number;
   /** For blocks of all streams that are also on disk. */
   readonly cacheBytes: number;
   /** The manifest is rewritten when it is this much larger than twice its contents. */
@@ -65,6 +74,11 @@ export function tuningFor(freeBytes: number, budgetBytes = Infinity): StoreTunin
     entryBytes: 512 * KIB,
     blockBytes: 32 * KIB,
     unwrittenBytes: 512 * KIB,
+    unwrittenTotalBytes: memory(8, 64 * MIB),
+    retainedPageBytes: 4 * KIB,
+    queuePageMessagesMin: 32,
+    queuePageMessagesMax: 2048,
+    releasesPerEntry: 16_384,
     segmentBytes: share(32, MIB, 16 * MIB),
     cacheBytes: memory(16, 16 * MIB),
     manifestGarbageBytes: MIB,

@@ -1,6 +1,8 @@
+import { type Allocation, type Budget, Shortage } from "../../platform/budget.js";
 import { ByteWriter } from "../../support/bytes.js";
 import { firstIndexWhere } from "../../support/search.js";
 import type { Extent } from "../append-file.js";
+import type { StoreTuning } from "../tuning.js";
 import type { LiveMessages } from "./live-messages.js";
 import { Row, forEachRecord } from "./record.js";
 import type { StoredMessage } from "./stored-message.js";
@@ -52,29 +54,71 @@ export function covering<T extends { readonly first: number; readonly last: numb
   return run !== undefined && run.first <= sequence ? run : undefined;
 }
 
-/** Keeps recently written or read blocks in memory, for all streams together. */
-export class BlockCache {
-  readonly #sizes = new Map<Block, number>();
-  #bytes = 0;
+/** What a cached block takes beyond its records: the buffer's objects, and its place in the cache. */
+const CACHED_OVERHEAD_BYTES = 256;
 
-  constructor(private readonly bytesMax: number) {}
+/** Holds blocks that have no place in a file yet. */
+export interface UnwrittenBlocks {
+  /** Begins to write them. */
+  writeBehind(): void;
+}
+
+/** The blocks of all groups that are in memory though they need not be: those on disk too, and those yet to be written. */
+export class BlockCache {
+  /** Oldest first. */
+  readonly #sizes = new Map<Block, number>();
+  readonly #owners = new Set<UnwrittenBlocks>();
+  readonly #cached: Allocation;
+  readonly #unwritten: Allocation;
+
+  constructor(
+    private readonly tuning: StoreTuning,
+    private readonly budget: Budget,
+  ) {
+    this.#cached = budget.allocation("cache");
+    this.#unwritten = budget.allocation("unwritten");
+    budget.watch(() => this.#trim());
+  }
 
   /** The block must be on disk. */
   add(block: Block, records: Buffer): void {
     this.drop(block);
     if (block.liveBytes === 0) return;
+    const bytes = records.length + CACHED_OVERHEAD_BYTES;
     block.records = records;
-    this.#sizes.set(block, records.length);
-    this.#bytes += records.length;
-    for (const oldest of this.#sizes.keys()) {
-      if (this.#bytes <= this.bytesMax) break;
-      this.drop(oldest);
-    }
+    this.#sizes.set(block, bytes);
+    this.#cached.draw(bytes);
+    this.#trim();
   }
 
   drop(block: Block): void {
-    this.#bytes -= this.#sizes.get(block) ?? 0;
+    this.#cached.release(this.#sizes.get(block) ?? 0);
     this.#sizes.delete(block);
     block.records = undefined;
+  }
+
+  countUnwritten(owner: UnwrittenBlocks, bytesBefore: number, bytes: number): void {
+    this.#unwritten.draw(bytes - bytesBefore);
+    if (bytes === 0) this.#owners.delete(owner);
+    else if (bytesBefore === 0) this.#owners.add(owner);
+  }
+
+  /** Only between log entries, since it may write any group's blocks. */
+  limitUnwritten(): void {
+    const bytesMax = this.tuning.unwrittenTotalBytes / (this.#isShort ? 4 : 1);
+    if (this.#unwritten.bytes <= bytesMax) return;
+    for (const owner of this.#owners) if (this.#unwritten.bytes > bytesMax) owner.writeBehind();
+  }
+
+  get #isShort(): boolean {
+    return this.budget.shortage >= Shortage.DropCaches;
+  }
+
+  #trim(): void {
+    const bytesMax = this.#isShort ? 0 : this.tuning.cacheBytes;
+    for (const oldest of this.#sizes.keys()) {
+      if (this.#cached.bytes <= bytesMax) break;
+      this.drop(oldest);
+    }
   }
 }

@@ -4,7 +4,7 @@ import type { AppendFile } from "../append-file.js";
 import { FileAccessError } from "../errors.js";
 import type { GroupFiles, RecordChanges } from "../group-files.js";
 import type { StoreTuning } from "../tuning.js";
-import { type Block, type BlockCache, covering } from "./block.js";
+import { type Block, type BlockCache, type UnwrittenBlocks, covering } from "./block.js";
 import {
   chooseRun,
   deservesCompaction,
@@ -26,7 +26,7 @@ const COMPACTIONS_PER_CHECKPOINT = 4;
 const REREAD_MS = 500;
 
 /** Where messages' bytes are put. None of these does any I/O, so a state machine may make them. */
-export interface Payloads {
+export interface PayloadWriter {
   append(row: Row): void;
   remove(sequence: number, recordBytes: number): void;
   removeAll(): void;
@@ -52,7 +52,7 @@ interface Place {
  * The bytes of a stream's messages: the newest in memory, the rest in segment files. How they are laid out is
  * each replica's own affair. Without `files` they all stay in memory.
  */
-export class MessageStore implements Payloads {
+export class MessageStore implements PayloadWriter, UnwrittenBlocks {
   /** Messages that exist were found damaged. */
   onDamage: (range: Range, path: string) => void = () => {};
   /** Follows the messages' sequences in the log, to say whose they are. */
@@ -141,10 +141,15 @@ export class MessageStore implements Payloads {
     this.#tail.reclaim();
     if (this.#emptied.length > 0) for (const block of this.#emptied.splice(0)) this.cache.drop(block);
     if (this.files === undefined) return;
-    if (this.#tail.liveBytes >= this.tuning.unwrittenBytes) {
-      if (this.compresses()) this.#packer!.start();
-      else this.#flush()?.writeBehind();
-    }
+    if (this.#tail.liveBytes >= this.tuning.unwrittenBytes) this.writeBehind();
+    else this.#owe(this.#tail.liveBytes);
+    this.cache.limitUnwritten();
+  }
+
+  writeBehind(): void {
+    if (this.files!.closed) return;
+    if (this.compresses()) this.#packer!.start();
+    else this.#flush()?.writeBehind();
     this.#owe(this.#tail.liveBytes);
   }
 
@@ -302,7 +307,9 @@ export class MessageStore implements Payloads {
   }
 
   #owe(bytes: number): void {
-    if (this.files !== undefined) this.files.context.space.owedBytes += bytes - this.#owedBytes;
+    if (this.files === undefined || bytes === this.#owedBytes) return;
+    this.files.context.space.owedBytes += bytes - this.#owedBytes;
+    this.cache.countUnwritten(this, this.#owedBytes, bytes);
     this.#owedBytes = bytes;
   }
 

@@ -1,4 +1,4 @@
-import type { Payloads } from "../../store/segments/message-store.js";
+import type { PayloadWriter } from "../../store/segments/message-store.js";
 import { Row } from "../../store/segments/record.js";
 import { NANOSECONDS_PER_SECOND } from "../../support/time.js";
 import { ClockSteps } from "./clock-steps.js";
@@ -37,7 +37,7 @@ export class Messages {
 
   constructor(
     readonly index: MessageIndex,
-    private readonly payloads: Payloads,
+    private readonly payloads: PayloadWriter,
     storage: StreamConfig["storage"],
   ) {
     this.#overheadBytes = OVERHEAD_BYTES[storage];

@@ -1,4 +1,4 @@
-import type { Payloads } from "../../../../store/segments/message-store.js";
+import type { PayloadWriter } from "../../../../store/segments/message-store.js";
 import { Row } from "../../../../store/segments/record.js";
 import type { MessageIndex } from "../../../../streams/index/message-index.js";
 import { SubjectTrie } from "../../../../subject/trie.js";
@@ -68,7 +68,7 @@ export class SessionState {
 
   constructor(
     readonly index: MessageIndex,
-    private readonly payloads: Payloads,
+    private readonly payloads: PayloadWriter,
   ) {}
 
   get nextDeadlineMs(): number {
