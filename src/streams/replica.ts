@@ -4,7 +4,6 @@ import { Group, type GroupSetup } from "../replica/group.js";
 import type { Machine } from "../replica/machine.js";
 import type { RecoveredLog } from "../replica/recovered-log.js";
 import type { RecordChanges } from "../store/group-files.js";
-import type { Range } from "../support/ranges.js";
 import type { Usage } from "./machine/admission.js";
 import type { StreamConfig } from "./machine/config.js";
 import { StreamLeader, type Waiter } from "./leader/leader.js";
@@ -50,14 +49,18 @@ export class StreamReplica implements Machine<Waiter, Applied> {
   readonly group: Group<Waiter>;
   leader: StreamLeader | undefined;
   readonly #stored: StoredStream;
-  #countedBytes = 0;
 
   constructor(
     private readonly setup: ReplicaSetup,
     private readonly identity: StreamIdentity,
   ) {
-    this.#stored = new StoredStream(setup.store, identity.account, identity.config);
-    this.#stored.payloads.onDamage = (range, path) => this.#onDamagedBlock(range, path);
+    this.#stored = new StoredStream(setup, identity.account, identity.config, {
+      group: () => this.group,
+      logLoss: (range, done) => {
+        this.leader?.lose(range, done);
+        return this.leader !== undefined;
+      },
+    });
     this.group = new Group(setup, this);
     if (identity.config.persist_mode === "async")
       setup.store.saveEagerly(() => this.group.consensus?.hasPeers === false);
@@ -102,19 +105,15 @@ export class StreamReplica implements Machine<Waiter, Applied> {
   }
 
   get sound(): boolean {
-    return this.#stored.sound;
+    return this.#stored.payloads.sound;
   }
 
-  /** Stops serving and applying until another replica's checkpoint has taken its place. */
   awaitRepair(path: string): void {
-    this.#stored.awaitRepair([path]);
-    this.group.consensus?.drive(() => {});
-    this.group.consensus?.yieldIfReluctant();
-    this.setup.onUnsound();
+    this.#stored.payloads.awaitRepair(path);
   }
 
   get bytes(): number {
-    return this.#countedBytes;
+    return this.#stored.payloads.countedBytes;
   }
 
   /** Stops a volatile replica, and makes its state the first checkpoint of a store that is on disk. */
@@ -131,17 +130,16 @@ export class StreamReplica implements Machine<Waiter, Applied> {
       await this.#stored.noteCleanStop().catch(() => {});
     await this.group.close();
     this.#stored.payloads.close();
-    this.#count(0);
   }
 
   async load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void> {
     await this.#stored.load(records, alone);
-    this.#count(this.#stored.state.messages.bytes);
+    this.#stored.payloads.count(this.#stored.state.messages.bytes);
   }
 
   async replay(log: RecoveredLog): Promise<void> {
     await this.#stored.replay(log);
-    this.#count(this.#stored.state.messages.bytes);
+    this.#stored.payloads.count(this.#stored.state.messages.bytes);
   }
 
   onStartingAlone(): void {
@@ -173,7 +171,7 @@ export class StreamReplica implements Machine<Waiter, Applied> {
 
   perform({ outcomes, effects, hasErased }: Applied, waiters: readonly Waiter[]): void {
     const { state, payloads } = this.#stored;
-    this.#count(state.messages.bytes);
+    payloads.count(state.messages.bytes);
     this.leader?.onApplied(waiters, outcomes, effects);
     payloads.settle();
     if (effects.purged) this.#stored.notePurge();
@@ -197,16 +195,5 @@ export class StreamReplica implements Machine<Waiter, Applied> {
 
   freeze(changes: RecordChanges): void {
     this.#stored.freeze(changes);
-  }
-
-  #count(bytes: number): void {
-    this.setup.usage.bytes += bytes - this.#countedBytes;
-    this.#countedBytes = bytes;
-  }
-
-  #onDamagedBlock(range: Range, path: string): void {
-    if (!this.setup.isAlone()) return this.awaitRepair(path);
-    const lost = this.#stored.state.messages.index.rangesIn(...range);
-    if (this.leader?.lose(range) === true) this.#stored.reportDamage(path, lost);
   }
 }

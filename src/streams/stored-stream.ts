@@ -2,10 +2,10 @@ import type { CommandBatch } from "../replica/command-batch.js";
 import { decodeCommandBatch } from "../replica/command-batch.js";
 import type { AnyGroup } from "../replica/group.js";
 import type { GroupStore } from "../replica/group-store.js";
+import { Payloads, type PayloadsOwner, type PayloadsSetup } from "../replica/payloads.js";
 import { type RecoveredLog, isWhole } from "../replica/recovered-log.js";
 import type { GroupFiles, RecordChanges } from "../store/group-files.js";
 import { IdLog } from "../store/id-log.js";
-import { MessageStore } from "../store/segments/message-store.js";
 import { describeRanges, type Range } from "../support/ranges.js";
 import { Ceiling } from "./machine/ceiling.js";
 import type { StreamConfig } from "./machine/config.js";
@@ -27,15 +27,14 @@ const ID_BYTES = 32;
 /** A stream's state together with the files that hold it: how it is loaded, recovered and checkpointed. */
 export class StoredStream {
   readonly state: MachineState;
-  readonly payloads: MessageStore;
-  /** False once it waits to be replaced from another replica. */
-  sound = true;
+  readonly payloads: Payloads;
   /** Where acks do not wait for a sync, the last run may have given out sequences through this one and lost them. */
   unsyncedThrough = 0;
   /** How many of the erased messages the next checkpoint's segments will be without. */
   expungedCount = 0;
   /** It is a memory stream whose files may hold messages that it has purged. */
   owesSweep = false;
+  readonly #store: GroupStore;
   readonly #ids: IdLog | undefined;
   /** How many of the erased messages have no id in the files, which may be more than are out of the segments. */
   #idsExpungedCount = 0;
@@ -44,21 +43,24 @@ export class StoredStream {
   readonly #ceiling: Ceiling;
   /** By the catalog, which hears of a mirror's promotion before the log does. */
   readonly #isMirror: boolean;
-  /** A loss found while loading is in no log entry, so only a checkpoint can record it. */
-  #repaired = false;
   #doubts: Doubts = { messages: false, ids: false };
 
   constructor(
-    private readonly store: GroupStore,
-    private readonly account: string,
+    setup: PayloadsSetup,
+    account: string,
     config: StreamConfig,
+    replica: Pick<PayloadsOwner, "group" | "logLoss">,
   ) {
-    const { context, cache } = store.store;
-    const seed = context.platform.random.bytes(4).readInt32LE();
+    const store = (this.#store = setup.store);
+    const seed = store.store.context.platform.random.bytes(4).readInt32LE();
     const index = new MessageIndex(seed);
-    const compresses = (): boolean => this.state.config.compression === "s2";
-    this.payloads = new MessageStore(index, store.files, cache, context.tuning, compresses);
-    this.payloads.title = ` of stream '${account} > ${config.name}'`;
+    this.payloads = new Payloads(setup, {
+      ...replica,
+      title: `stream '${account} > ${config.name}'`,
+      index,
+      compresses: () => this.state.config.compression === "s2",
+      describeLoss: (lost) => this.#describeLoss(lost),
+    });
     this.#ids = store.files && new IdLog(store.files);
     this.#ceiling = new Ceiling(store);
     this.#isMirror = config.mirror !== undefined;
@@ -67,9 +69,8 @@ export class StoredStream {
   }
 
   get hasGarbage(): boolean {
-    if (!this.sound) return false;
+    if (!this.payloads.sound) return false;
     return (
-      this.#repaired ||
       this.#owesErasure ||
       this.#sweepOrder !== undefined ||
       this.payloads.hasGarbage ||
@@ -79,22 +80,21 @@ export class StoredStream {
 
   get #owesErasure(): boolean {
     const { count } = this.state.erasures;
-    if (count === 0 || this.store.files === undefined) return false;
+    if (count === 0 || this.#store.files === undefined) return false;
     // A checkpoint that found no room leaves the old segments in place.
-    return count > this.expungedCount || (this.store.unsaved.size > 0 && count > this.store.erasedCount);
+    return count > this.expungedCount || (this.#store.unsaved.size > 0 && count > this.#store.erasedCount);
   }
 
   /** Unless it is `alone`, damage is left for another replica to mend. */
   async load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void> {
-    const { state } = this;
+    const { state, payloads } = this;
     // A purge that the checkpoint includes may not have been swept, here or on the replica that it came from.
-    if (this.store.base !== undefined) this.notePurge();
-    const { lost, damaged } = await this.payloads.load(records);
-    if (!alone && damaged.length > 0) return this.awaitRepair(damaged);
+    if (this.#store.base !== undefined) this.notePurge();
+    const lost = await payloads.load(records, alone);
+    if (lost === undefined) return;
     const oldestId = restoreState(state, records);
-    this.expungedCount = this.store.erasedCount;
+    this.expungedCount = this.#store.erasedCount;
     recordLoss(state, lost);
-    if (damaged.length > 0) this.reportDamage(damaged.join(", "), lost);
 
     const damagedIds = await this.#ids?.load(records, {
       append: (bytes, start, end, sequence, timeMs) => {
@@ -102,21 +102,21 @@ export class StoredStream {
         if (sequence === state.messages.lastSequence) revealLastId(state, bytes.subarray(start, end));
       },
     });
-    if (!alone && damagedIds !== undefined && damagedIds.length > 0) return this.awaitRepair(damagedIds);
+    if (!alone && damagedIds !== undefined && damagedIds.length > 0)
+      return payloads.becomeUnsound(damagedIds);
     for (const path of damagedIds ?? []) {
-      this.#report(
+      payloads.report(
         `${path} is damaged. No message is lost, but a repeat of a recent one may not be recognised`,
       );
     }
-    this.#repaired = damaged.length > 0;
     this.#doubts = { messages: lost.length > 0, ids: (damagedIds ?? []).length > 0 };
   }
 
   async replay(log: RecoveredLog): Promise<void> {
-    const { state } = this;
+    const { state, payloads } = this;
     const settle = (): void => {
       if (state.takeEffects().purged) this.notePurge();
-      this.payloads.settle();
+      payloads.settle();
     };
     const doubts = this.#doubts;
     if (isWhole(log) && (log.entries.length === 0 || !(doubts.messages || doubts.ids))) {
@@ -128,13 +128,14 @@ export class StoredStream {
       const lastBefore = state.messages.lastSequence;
       salvage(state, log, doubts, this.#isMirror ? undefined : this.#ceiling.value, settle);
       const lost = state.lostRanges.filter(([, last]) => last > lastBefore);
-      if (log.orphaned === true) this.#report(`it goes on without its other copies. ${describeLoss(lost)}`);
+      if (log.orphaned === true)
+        payloads.report(`it goes on without its other copies. ${describeLoss(lost)}`);
       else if (!isWhole(log) && this.#isMirror && lost.length === 0)
-        this.#report("damage in the journal. The mirror will fetch again what its origin still has");
-      else if (!isWhole(log)) this.reportDamage("the journal", lost);
-      else if (lost.length > 0) this.reportDamage("files that later publishes depended on", lost);
+        payloads.report("damage in the journal. The mirror will fetch again what its origin still has");
+      else if (!isWhole(log)) payloads.reportLoss("the journal", lost);
+      else if (lost.length > 0) payloads.reportLoss("files that later publishes depended on", lost);
       // A second replay could end otherwise, once the damaged files are gone.
-      this.#repaired = true;
+      payloads.noteSalvage();
     }
     // Entries that were stored but never applied have now been, perhaps past the ceiling.
     if (state.messages.lastSequence > this.#ceiling.value)
@@ -161,7 +162,7 @@ export class StoredStream {
   }
 
   get #acksEarly(): boolean {
-    return this.state.config.persist_mode === "async" && this.store.files !== undefined;
+    return this.state.config.persist_mode === "async" && this.#store.files !== undefined;
   }
 
   async compact(): Promise<void> {
@@ -179,7 +180,7 @@ export class StoredStream {
 
   /** Whoever chose memory did not ask for the messages to be on disk at all. */
   notePurge(): void {
-    this.owesSweep ||= this.state.config.storage === "memory" && this.store.files !== undefined;
+    this.owesSweep ||= this.state.config.storage === "memory" && this.#store.files !== undefined;
   }
 
   /**
@@ -204,14 +205,14 @@ export class StoredStream {
   async #concealRemovedIds(): Promise<void> {
     const { duplicates, messages } = this.state;
     const through = messages.lastSequence;
-    for (let after = 0, left = 0; left === 0 && !this.store.closed;) {
+    for (let after = 0, left = 0; left === 0 && !this.#store.closed;) {
       left = CONCEALED_PER_TURN;
       duplicates.conceal((sequence) => {
         if (left === 0 || sequence <= after || messages.index.has(sequence)) return false;
         [after, left] = [sequence, left - 1];
         return true;
       }, through);
-      await new Promise<void>((resolve) => this.store.store.context.platform.clock.defer(resolve));
+      await new Promise<void>((resolve) => this.#store.store.context.platform.clock.defer(resolve));
     }
   }
 
@@ -229,7 +230,6 @@ export class StoredStream {
   }
 
   freeze(changes: RecordChanges): void {
-    this.#repaired = false;
     this.payloads.freeze(changes);
     this.#ids?.freeze(changes, oldestIdSequence(this.state));
     freezeState(this.state, changes);
@@ -244,27 +244,9 @@ export class StoredStream {
     await this.payloads.saveTo(files, changes);
   }
 
-  awaitRepair(paths: readonly string[]): void {
-    if (this.sound)
-      this.#report(
-        `damage in ${paths.join(", ")}. This replica serves nothing until it is repaired from another`,
-      );
-    this.sound = false;
-  }
-
-  reportDamage(where: string, lost: readonly Range[]): void {
-    const advice =
-      this.#isMirror && lost.length > 0
-        ? ". Create the mirror again to fetch those that its origin still has"
-        : "";
-    this.#report(
-      `damage in ${where}. ${describeLoss(lost)}${advice}. Damaged files are kept in ${this.store.store.context.layout.damaged}`,
-    );
-  }
-
-  #report(line: string): void {
-    this.store.store.context.meters.noteDamage();
-    this.store.store.context.logger.error(`Stream '${this.account} > ${this.state.config.name}': ${line}`);
+  #describeLoss(lost: readonly Range[]): string {
+    const advice = this.#isMirror ? ". Create the mirror again to fetch those that its origin still has" : "";
+    return describeLoss(lost) + advice;
   }
 }
 

@@ -271,3 +271,19 @@ script(
     expect(devices.map(({ sessionPresent }) => sessionPresent)).toEqual([true, false]);
   },
 );
+
+script(
+  "a clock that was set forward while all was idle ends no session at the next start",
+  1,
+  async (fleet) => {
+    const [host] = fleet.hosts;
+    const device = await fleet.connected("away", host, { properties: { sessionExpiryInterval: 60 } });
+    device.drop();
+    await fleet.world.sleep(1000);
+    host.machine.clockOffsetMs += 86_400_000;
+    await host.stop();
+    await host.start();
+    await device.connect("n1");
+    expect(device.sessionPresent).toBe(true);
+  },
+);

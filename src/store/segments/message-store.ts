@@ -49,15 +49,10 @@ interface Place {
 }
 
 /**
- * The bytes of a stream's messages: the newest in memory, the rest in segment files. How they are laid out is
+ * The bytes of a group's messages: the newest in memory, the rest in segment files. How they are laid out is
  * each replica's own affair. Without `files` they all stay in memory.
  */
-export class MessageStore implements PayloadWriter, UnwrittenBlocks {
-  /** Messages that exist were found damaged. */
-  onDamage: (range: Range, path: string) => void = () => {};
-  /** Follows the messages' sequences in the log, to say whose they are. */
-  title = "";
-
+export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   #hasGarbage = false;
   #segments: Segment[] = [];
   /** Replaced by a compaction, or wholly unreadable. The next checkpoint drops them. */
@@ -70,6 +65,8 @@ export class MessageStore implements PayloadWriter, UnwrittenBlocks {
   #emptied: Block[] = [];
 
   constructor(
+    /** Whose messages they are, for the log. */
+    private readonly title: string,
     private readonly live: LiveMessages,
     private readonly files: GroupFiles | undefined,
     private readonly cache: BlockCache,
@@ -93,7 +90,9 @@ export class MessageStore implements PayloadWriter, UnwrittenBlocks {
   }
 
   /** Fills the index from a checkpoint's segments. Gives the messages that they have lost, and the damaged files. */
-  async load(records: ReadonlyMap<string, Buffer>): Promise<{ lost: Range[]; damaged: string[] }> {
+  protected async loadSegments(
+    records: ReadonlyMap<string, Buffer>,
+  ): Promise<{ lost: Range[]; damaged: string[] }> {
     const { segments, lost } = await loadSegments(this.files!, records, this.live);
     for (const segment of segments) {
       (segment.blocks.length > 0 ? this.#segments : this.#obsolete).push(segment);
@@ -291,6 +290,9 @@ export class MessageStore implements PayloadWriter, UnwrittenBlocks {
     for (const segment of this.#segments) for (const block of segment.blocks) this.cache.drop(block);
   }
 
+  /** Messages that exist were found damaged. */
+  protected abstract onDamage(range: Range, path: string): void;
+
   #locate(sequence: number): Place | undefined {
     const recent = this.#recent;
     if (recent !== undefined && sequence >= recent.block.first && sequence <= recent.block.last)
@@ -446,7 +448,7 @@ export class MessageStore implements PayloadWriter, UnwrittenBlocks {
 
   #watch(segment: Segment, block: Block, error: FileAccessError): void {
     const files = this.files!;
-    const what = `${error.path}, where it holds messages ${block.first} to ${block.last}${this.title},`;
+    const what = `${error.path}, where it holds messages ${block.first} to ${block.last} of ${this.title},`;
     files.context.faults.watch(error, what, async () => {
       if (block.liveBytes > 0 && !files.closed) await segment.read([block]);
     });

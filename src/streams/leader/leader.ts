@@ -59,8 +59,6 @@ export class StreamLeader implements api.Stream {
   readonly #alarm: Alarm;
   readonly #features: LeadingFeatures;
   readonly #consumers: LeadingConsumers;
-  /** The first sequences of damaged blocks whose loss is on its way through the log. */
-  readonly #losing = new Set<number>();
   #whenDrained: (() => void)[] = [];
   #stopped = false;
   /** The wall clock has been looked at since the last batch was proposed. */
@@ -308,12 +306,9 @@ export class StreamLeader implements api.Stream {
     await this.#ask({ kind: "configure", version, config }, Boolean);
   }
 
-  /** Records the loss of messages whose bytes are damaged. False if that is under way already. */
-  lose(range: Range): boolean {
-    if (this.#losing.has(range[0])) return false;
-    this.#losing.add(range[0]);
-    this.#send({ kind: "lose", range }, () => this.#losing.delete(range[0]));
-    return true;
+  /** Records the loss of messages whose bytes are damaged. */
+  lose(range: Range, done: () => void): void {
+    this.#send({ kind: "lose", range }, done);
   }
 
   putConsumer(

@@ -149,8 +149,10 @@ export class Eviction {
   }
 
   async #reclaimDisk({ replicas }: Capacity): Promise<void> {
-    for (const replica of replicas)
-      if (replica.hasGarbage && !this.#closed) await replica.group.tryCheckpoint();
+    for (const { group } of replicas) {
+      group.squeeze();
+      if (group.hasGarbage && !this.#closed) await group.tryCheckpoint();
+    }
     await replicas[0]!.setup.store.store.context.space.measured();
   }
 

@@ -1,4 +1,5 @@
 import type { GroupLeader } from "../../../node/session-groups.js";
+import { Alarm } from "../../../replica/alarm.js";
 import type { Group } from "../../../replica/group.js";
 import { INCARNATION_MAX } from "../../../streams/courier.js";
 import { CLOCK_STEP_MS, SteadyClock } from "../../../platform/clock-watch.js";
@@ -8,7 +9,6 @@ import { Admission } from "../../../streams/machine/admission.js";
 import type { ReplicaSetup } from "../../../streams/replica.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import { Queue } from "../../../support/queue.js";
-import type { Range } from "../../../support/ranges.js";
 import { type Channel, Downlink } from "./downlink.js";
 import { writeNotice } from "./frames.js";
 import { type LimitName, SILENCE_MS_DEFAULT } from "./sessions.js";
@@ -54,20 +54,18 @@ export class SessionsLeader implements GroupLeader, Observer {
   /** How far the wall clock was ahead of the sessions' time as this leader began, and as it has last logged. */
   readonly #firstOffsetMs: number;
   #loggedOffsetMs: number;
+  readonly #alarm: Alarm;
   readonly #admission: Admission;
   readonly #downlinks = new Map<string, Downlink>();
   /** The newest greeting of each node, until it is applied or the link that it came by ends. */
   readonly #greeted = new Map<string, Channel>();
   readonly #absences = new Map<string, Timer>();
-  readonly #losing = new Set<number>();
   /** Wills wait for the end of their entry, since whoever is handed one may call back in. */
   #wills: Posting[] = [];
   readonly #runs = new Queue<{ readonly node: string; readonly run: Run; holds: number }>();
   #unappliedRuns = 0;
   #isHolding = false;
   #hasIncarnation = false;
-  #alarm: Timer | undefined;
-  #alarmAtMs = Infinity;
 
   constructor(
     private readonly setup: ReplicaSetup,
@@ -82,6 +80,7 @@ export class SessionsLeader implements GroupLeader, Observer {
     this.#clock = store.context.platform.clock;
     this.#firstOffsetMs = this.#loggedOffsetMs = state.clockOffsetMs;
     this.#steadyClock = new SteadyClock(this.#clock, state.nowMs + state.clockOffsetMs);
+    this.#alarm = new Alarm(this.#clock, this, () => this.#onAlarm());
     this.#admission = new Admission(store, setup.checkpointer, setup.usage, true);
     state.observer = this;
     if (state.format >= 2) this.beginIncarnation();
@@ -179,26 +178,18 @@ export class SessionsLeader implements GroupLeader, Observer {
     this.setup.checkpointer.afterRound(() => this.#admitRuns());
   }
 
-  /** Records the loss of messages whose bytes are damaged. False if that is under way already. */
-  lose([first, last]: Range): boolean {
-    if (this.#losing.has(first)) return false;
-    this.#losing.add(first);
-    this.command({ kind: "lose", first, last }, () => this.#losing.delete(first));
-    return true;
-  }
-
   onApplied(waiters: readonly Waiter[]): void {
     for (const waiter of waiters) waiter?.(true);
     for (const downlink of this.#downlinks.values()) downlink.flush();
     if (this.#wills.length > 0) for (const will of this.#wills.splice(0)) this.surroundings?.onWill(will);
-    this.#logClockStep();
+    this.logClockStep();
     this.#setAlarm();
   }
 
   stop(): void {
     this.stopped = true;
     this.state.observer = undefined;
-    this.#alarm?.cancel();
+    this.#alarm.cancel();
     for (const timer of this.#absences.values()) timer.cancel();
     for (const downlink of this.#downlinks.values()) downlink.close();
   }
@@ -304,7 +295,7 @@ export class SessionsLeader implements GroupLeader, Observer {
   }
 
   /** Otherwise the next leader would take a clock that was set forward for time that has passed. */
-  #logClockStep(): void {
+  logClockStep(): void {
     const clockOffsetMs = Math.max(0, Math.round(this.#clock.nowMs() - this.nowMs()));
     if (!this.#hasIncarnation || Math.abs(clockOffsetMs - this.#loggedOffsetMs) <= CLOCK_STEP_MS) return;
     this.#loggedOffsetMs = clockOffsetMs;
@@ -312,15 +303,12 @@ export class SessionsLeader implements GroupLeader, Observer {
   }
 
   #setAlarm(): void {
-    const atMs = this.state.nextDeadlineMs;
-    if (atMs >= this.#alarmAtMs || this.stopped) return;
-    this.#alarm?.cancel();
-    this.#alarmAtMs = atMs;
-    this.#alarm = this.#clock.after(Math.max(TICK_GRAIN_MS, atMs - this.nowMs()), () => {
-      this.#alarmAtMs = Infinity;
-      if (this.state.nextDeadlineMs <= this.nowMs()) this.command({ kind: "tick" });
-      else this.#setAlarm();
-    });
+    if (!this.stopped) this.#alarm.ringBy(this.state.nextDeadlineMs, TICK_GRAIN_MS);
+  }
+
+  #onAlarm(): void {
+    if (this.state.nextDeadlineMs <= this.nowMs()) this.command({ kind: "tick" });
+    else this.#setAlarm();
   }
 }
 

@@ -2,10 +2,10 @@ import type { MakeReplica } from "../../../node/session-groups.js";
 import { type CommandBatch, decodeCommandBatch } from "../../../replica/command-batch.js";
 import { Group } from "../../../replica/group.js";
 import type { Machine } from "../../../replica/machine.js";
+import { Payloads } from "../../../replica/payloads.js";
 import { type RecoveredLog, isWhole } from "../../../replica/recovered-log.js";
 import type { RecordChanges } from "../../../store/group-files.js";
 import type { RecoveredEntry } from "../../../store/journal/recovery.js";
-import { MessageStore } from "../../../store/segments/message-store.js";
 import { MessageIndex } from "../../../streams/index/message-index.js";
 import type { ReplicaSetup } from "../../../streams/replica.js";
 import type { Range } from "../../../support/ranges.js";
@@ -52,74 +52,85 @@ export class SessionsReplica implements Machine<Waiter, void> {
   readonly group: Group<Waiter>;
   readonly mark = 0;
   leader: SessionsLeader | undefined;
-  sound = true;
 
   readonly state: SessionState;
-  readonly #payloads: MessageStore;
-  #countedBytes = 0;
-  /** Damage was made the best of while loading. That is in no log entry, so only a checkpoint can record it. */
-  #salvaged = false;
+  readonly #payloads: Payloads;
+  /** Its segments lacked messages that its checkpoint names. */
+  #hasLostMessages = false;
 
   constructor(
     readonly setup: ReplicaSetup,
     readonly account: string,
     private readonly replicas: SessionsReplicas,
   ) {
-    const { context, cache } = setup.store.store;
-    const index = new MessageIndex(context.platform.random.bytes(4).readInt32LE());
-    this.#payloads = new MessageStore(index, setup.store.files, cache, context.tuning);
-    this.#payloads.onDamage = (range, path) => this.#onDamagedBlock(range, path);
+    const index = new MessageIndex(setup.store.store.context.platform.random.bytes(4).readInt32LE());
+    this.#payloads = new Payloads(setup, {
+      title: `MQTT sessions of account '${account}'`,
+      index,
+      group: () => this.group,
+      describeLoss: (lost) => this.#describeLoss(lost),
+      logLoss: ([first, last], done) => {
+        this.leader?.command({ kind: "lose", first, last }, done);
+        return this.leader !== undefined;
+      },
+    });
     this.state = new SessionState(index, this.#payloads);
     this.group = new Group(setup, this);
   }
 
-  get hasGarbage(): boolean {
-    return this.sound && (this.#salvaged || this.#payloads.hasGarbage);
+  get sound(): boolean {
+    return this.#payloads.sound;
   }
 
-  /** Stops serving and applying until another replica's checkpoint has taken its place. */
+  get hasGarbage(): boolean {
+    return this.#payloads.hasGarbage;
+  }
+
   awaitRepair(path: string): void {
-    this.#becomeUnsound(path);
-    this.group.consensus?.drive(() => {});
-    this.group.consensus?.yieldIfReluctant();
-    this.setup.onUnsound();
+    this.#payloads.awaitRepair(path);
   }
 
   async close(): Promise<void> {
     this.replicas.open.delete(this);
     await this.group.close();
     this.#payloads.close();
-    this.#count(0);
   }
 
   async load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void> {
-    const { lost, damaged } = await this.#payloads.load(records);
-    if (!alone && damaged.length > 0) return this.#becomeUnsound(damaged.join(", "));
+    const lost = await this.#payloads.load(records, alone);
+    if (lost === undefined) return;
     restoreState(this.state, records);
-    this.#salvaged = damaged.length > 0;
-    if (this.#salvaged) this.#reportLoss(damaged.join(", "), lost);
+    this.#hasLostMessages = lost.length > 0;
     this.#settle();
   }
 
   replay(log: RecoveredLog): Promise<void> {
-    const state = this.state;
+    const { state } = this;
     for (const batch of batchesOf(log.entries.slice(0, log.intactCount))) {
       this.apply(batch);
       this.#settle();
     }
-    if (this.#salvaged) forgetMessages(state, (sequence) => !state.index.has(sequence));
+    if (this.#hasLostMessages) forgetMessages(state, (sequence) => !state.index.has(sequence));
     if (!isWhole(log)) {
       salvage(state, batchesOf(log.entries.slice(log.intactCount)));
-      this.#salvaged = true;
-      this.#report(
-        "damage in the journal. Messages, subscriptions and sessions from after the last checkpoint may be lost, " +
-          `and messages delivered since then may be delivered again, even at QoS 2. ` +
-          (state.format >= 2 ? "Every session ends once it has delivered what it has. " : "") +
-          this.#whereKept,
-      );
+      const cost =
+        "Messages, subscriptions and sessions from after the last checkpoint may be lost, " +
+        "and messages delivered since then may be delivered again, even at QoS 2" +
+        (state.format >= 2 ? ". Every session ends once it has delivered what it has" : "");
+      this.#payloads.noteSalvage();
+      if (log.orphaned === true) this.#payloads.report(`they go on without their other copies. ${cost}`);
+      else this.#payloads.reportDamage("the journal", cost);
     }
     this.#settle();
     return Promise.resolve();
+  }
+
+  squeeze(): void {
+    this.#payloads.squeeze();
+  }
+
+  onStopping(): void {
+    this.leader?.logClockStep();
   }
 
   closeBatch(): number | undefined {
@@ -158,53 +169,23 @@ export class SessionsReplica implements Machine<Waiter, void> {
     this.setup.onLeader();
   }
 
-  async compact(): Promise<void> {
-    if (this.sound) await this.#payloads.compact();
+  compact(): Promise<void> {
+    return this.#payloads.compact();
   }
 
   freeze(changes: RecordChanges): void {
-    this.#salvaged = false;
     this.#payloads.freeze(changes);
     freezeState(this.state, changes);
   }
 
-  get #whereKept(): string {
-    return `Damaged files are kept in ${this.setup.store.store.context.layout.damaged}`;
-  }
-
   #settle(): void {
     this.#payloads.settle();
-    this.#count(this.state.index.contentBytes);
+    this.#payloads.count(this.state.index.contentBytes);
   }
 
-  #count(bytes: number): void {
-    this.setup.usage.bytes += bytes - this.#countedBytes;
-    this.#countedBytes = bytes;
-  }
-
-  #onDamagedBlock(range: Range, path: string): void {
-    if (!this.setup.isAlone()) return this.awaitRepair(path);
-    const lost = this.state.index.rangesIn(...range);
-    if (this.leader?.lose(range) === true) this.#reportLoss(path, lost);
-  }
-
-  #becomeUnsound(where: string): void {
-    if (this.sound)
-      this.#report(`damage in ${where}. This replica serves nothing until it is repaired from another`);
-    this.sound = false;
-  }
-
-  #reportLoss(where: string, lost: readonly Range[]): void {
+  #describeLoss(lost: readonly Range[]): string {
     const count = lost.reduce((sum, [first, last]) => sum + last - first + 1, 0);
-    const ending =
-      this.state.format >= 2 ? ". Sessions that awaited them end once they have delivered the rest" : "";
-    const cost =
-      count === 0 ? "No message is lost" : `Queued or retained messages are lost: ${count}${ending}`;
-    this.#report(`damage in ${where}. ${cost}. ${this.#whereKept}`);
-  }
-
-  #report(line: string): void {
-    this.setup.store.store.context.logger.error(`MQTT sessions of account '${this.account}': ${line}`);
+    return `Queued or retained messages are lost: ${count}. Sessions that awaited them may end`;
   }
 }
 
