@@ -10,7 +10,8 @@ import type { Roster } from "../routing/roster.js";
 import type { SessionStats } from "../protocols/mqtt/sessions/sessions.js";
 import type { Session } from "../protocols/mqtt/sessions/machine/rows.js";
 import type { StoreMeters } from "../store/meters.js";
-import type { Stream, StreamState } from "../streams/leader/stream.js";
+import type { Stream } from "../streams/leader/stream.js";
+import type { StreamState } from "../streams/machine/state.js";
 import type { Vitals } from "./vitals.js";
 
 /**

@@ -1,5 +1,5 @@
 // One pass over the streams and consumers that a server answers for, with the worst of each first.
-import type { StreamState } from "../streams/leader/stream.js";
+import type { StreamState } from "../streams/machine/state.js";
 import { sum } from "./format.js";
 import type { ConsumerObservation, Observation, StreamObservation } from "./observation.js";
 import { Pacing } from "./pacing.js";

@@ -6,7 +6,7 @@ import { FORMAT_VERSION } from "../store/format.js";
 import type { JournalRecovery } from "../store/journal/recovery.js";
 import { Store } from "../store/store.js";
 import type { StoreTuning } from "../store/tuning.js";
-import type { Usage } from "../streams/machine/admission.js";
+import type { Usage } from "../streams/leader/admission.js";
 import type { StreamConfig } from "../streams/machine/config.js";
 import type { Refusal } from "../support/refusal.js";
 import { StreamReplica } from "../streams/replica.js";

@@ -1,7 +1,6 @@
+import { CLOCK_STEP_MS } from "../support/time.js";
 import type { Clock, Timer } from "./clock.js";
 
-/** Wall time that moves by more than this against the monotonic clock has been set, and has not merely drifted. */
-export const CLOCK_STEP_MS = 1000;
 const LOOK_EVERY_MS = 1000;
 
 const watches = new WeakMap<Clock, ClockWatch>();

@@ -5,7 +5,8 @@ import { consumerView, stateView, streamConfigView, streamView } from "../stream
 import type { JetStream } from "../streams/jetstream.js";
 import type { ConsumerObservation, StreamObservation } from "../monitor/observation.js";
 import type { Account } from "../routing/account.js";
-import type { Stream, StreamState } from "../streams/leader/stream.js";
+import type { Stream } from "../streams/leader/stream.js";
+import type { StreamState } from "../streams/machine/state.js";
 import { formatTime } from "../support/time.js";
 
 const EVERY_CONSUMER = "*";

@@ -4,7 +4,7 @@ import { z } from "zod";
 import type { Mesh } from "../mesh/mesh.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Account, Accounts } from "../routing/account.js";
-import type { Quota } from "./machine/admission.js";
+import type { Quota } from "./leader/admission.js";
 import { Refusal } from "../support/refusal.js";
 import type { Stream } from "./leader/stream.js";
 import { NOT_ENABLED_FOR_ACCOUNT } from "./api/errors.js";

@@ -1,7 +1,8 @@
 // The events that JetStream announces under $JS.EVENT. Nothing is built for a subject nobody hears.
 import type { Platform } from "../platform/platform.js";
 import type { Router } from "../routing/router.js";
-import type { Abandoned, Stream } from "./leader/stream.js";
+import type { Abandoned } from "./machine/consumer/consumer.js";
+import type { Stream } from "./leader/stream.js";
 import { formatTime, msToNanoseconds, ZERO_TIME } from "../support/time.js";
 import { stringify } from "./api/json.js";
 import { randomName } from "./api/random-name.js";

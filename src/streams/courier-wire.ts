@@ -1,5 +1,6 @@
 // What couriers on two nodes say to one another.
-import type { Parcel, Source } from "./machine/carried.js";
+import type { Parcel } from "./machine/outbox.js";
+import type { Source } from "./machine/state.js";
 import { Refusal } from "../support/refusal.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";

@@ -17,15 +17,14 @@ import { StreamClaims } from "./api/stream-claims.js";
 import { discardIfOrphaned } from "./features/backup/staging.js";
 import { Transfers } from "./features/backup/transfers.js";
 import { Courier } from "./courier.js";
-import { Mirrors } from "./features/mirrors/mirrors.js";
+import { Mirrors } from "./features/mirrors/leader.js";
 import { Relations } from "./features/mirrors/relations.js";
-import { BatchTotals } from "./features/batches/context.js";
+import { BatchTotals } from "./features/batches/api.js";
 import { PullRelay } from "./delivery/pull-relay.js";
 import { QuorumWatch } from "./quorum-watch.js";
 import { ServerAlarms } from "./server-alarms.js";
-import { StoredWills } from "./delivery/stored-wills.js";
+import { type Notice, StoredWills, Succession } from "./delivery/handover.js";
 import { StreamService } from "./leader/stream-service.js";
-import { type Notice, Succession } from "./delivery/succession.js";
 
 export interface JetStreamOptions {
   readonly platform: Platform;

@@ -4,14 +4,12 @@ import { Group, type GroupSetup } from "../replica/group.js";
 import type { Machine } from "../replica/machine.js";
 import type { RecoveredLog } from "../replica/recovered-log.js";
 import type { RecordChanges } from "../store/group-files.js";
-import type { Usage } from "./machine/admission.js";
-import type { StreamConfig } from "./machine/config.js";
+import type { Usage } from "./leader/admission.js";
 import { StreamLeader, type Waiter } from "./leader/leader.js";
-import { type Outcome, applyBatch } from "./machine/machine.js";
-import type { Effects } from "./machine/state.js";
-import { summarize } from "./machine/queries.js";
+import type { StreamConfig } from "./machine/config.js";
+import { applyBatch, type Outcome } from "./machine/machine.js";
+import { type Effects, type StreamState, summarize } from "./machine/state.js";
 import { StoredStream } from "./stored-stream.js";
-import type { StreamState } from "./leader/stream.js";
 
 export interface StreamIdentity {
   /** Its group's, never reused. */

@@ -7,7 +7,7 @@ import { type RecoveredLog, isWhole } from "../replica/recovered-log.js";
 import type { GroupFiles, RecordChanges } from "../store/group-files.js";
 import { IdLog } from "../store/id-log.js";
 import { describeRanges, type Range } from "../support/ranges.js";
-import { Ceiling } from "./machine/ceiling.js";
+import { Ceiling } from "./ceiling.js";
 import type { StreamConfig } from "./machine/config.js";
 import { Duplicates } from "./machine/duplicates.js";
 import { MessageIndex } from "./index/message-index.js";

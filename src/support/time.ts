@@ -58,3 +58,6 @@ export function msToNanoseconds(ms: number): bigint {
   const whole = Math.floor(ms);
   return BigInt(whole) * NANOSECONDS_PER_MS + BigInt(Math.round((ms - whole) * 1000) * 1000);
 }
+
+/** Wall time that moves by more than this against the monotonic clock has been set, and has not merely drifted. */
+export const CLOCK_STEP_MS = 1000;

@@ -1,6 +1,6 @@
 import { jetstreamManager } from "@nats-io/jetstream";
 import { expect, test } from "vitest";
-import { ArchiveWriter } from "../../src/streams/features/backup/archive-writer.js";
+import { ArchiveWriter } from "../../src/streams/features/backup/archive.js";
 import { account, lone } from "./support.js";
 
 function archiveOf(count: number) {

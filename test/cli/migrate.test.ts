@@ -1,7 +1,7 @@
 // With Holdfast as the source too. test/migration has nats-server.
 import { expect, test } from "vitest";
 import { compareMessages } from "../../src/cli/migrate/compare.js";
-import { encodeRun } from "../../src/streams/features/migration/records.js";
+import { encodeRun } from "../../src/streams/features/migration/wire.js";
 import { clientOf, expectSameStreams, migrate, SUCCESS } from "../migration/harness.js";
 import { testCluster } from "../support/cluster.js";
 import { testServer, until } from "../support/server.js";

@@ -1,6 +1,6 @@
 // No change of a stream's role, and no loss of its copies, gives a sequence out twice.
 import { describe, expect, test } from "vitest";
-import { encodeRun } from "../../src/streams/features/migration/records.js";
+import { encodeRun } from "../../src/streams/features/migration/wire.js";
 import { withOrigin } from "../jetstream/mirrors/harness.js";
 import { backUp, restore } from "../sim/client/backup.js";
 import { Rig, wipe } from "./repair-fixture.js";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ArchiveWriter } from "../../src/streams/features/backup/archive-writer.js";
+import { ArchiveWriter } from "../../src/streams/features/backup/archive.js";
 import { crc32c } from "../../src/support/crc32c.js";
 import { backUp, restore } from "../sim/client/backup.js";
 import { statusOf } from "../sim/client/jetstream.js";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { OUTDATED } from "../../src/streams/machine/carried.js";
+import { OUTDATED } from "../../src/streams/machine/outbox.js";
 import { MAX_BYTES } from "../../src/streams/machine/refusals.js";
 import { Bench, range } from "./bench.js";
 

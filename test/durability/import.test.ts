@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { encodeRun } from "../../src/streams/features/migration/records.js";
+import { encodeRun } from "../../src/streams/features/migration/wire.js";
 import { backUp, restore } from "../sim/client/backup.js";
 import { Bench } from "./bench.js";
 

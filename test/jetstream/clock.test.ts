@@ -1,6 +1,6 @@
 // A wall clock that is wrong by a day, and is then put right.
 import { describe, expect, test } from "vitest";
-import { ArchiveWriter } from "../../src/streams/features/backup/archive-writer.js";
+import { ArchiveWriter } from "../../src/streams/features/backup/archive.js";
 import { backUp, type Backup, restore } from "../sim/client/backup.js";
 import { type Fields, outgoing } from "../sim/client/visitor.js";
 import { EPOCH_MS } from "../sim/platform/clock.js";

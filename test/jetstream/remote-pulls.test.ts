@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { RemotePulls } from "../../src/streams/delivery/remote-pulls.js";
+import { RemotePulls } from "../../src/streams/delivery/pull-relay.js";
 import { Router } from "../../src/routing/router.js";
 
 function setUp() {

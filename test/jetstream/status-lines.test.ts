@@ -2,7 +2,7 @@
 import { AckPolicy } from "@nats-io/jetstream";
 import { Kvm } from "@nats-io/kv";
 import { expect, test } from "vitest";
-import { encodeRun } from "../../src/streams/features/migration/records.js";
+import { encodeRun } from "../../src/streams/features/migration/wire.js";
 import { collect } from "../accounts/support.js";
 import { connectLine, rawClient } from "../nats/harness.js";
 import { serverAndClient, until } from "../support/server.js";

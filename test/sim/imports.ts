@@ -1,6 +1,6 @@
 // A stream is filled as `holdfast migrate` fills it, with gaps and with times that go back, and is then let go.
-import { encodeRun } from "../../src/streams/features/migration/records.js";
-import type { StoredMessage } from "../../src/streams/leader/stream.js";
+import { encodeRun } from "../../src/streams/features/migration/wire.js";
+import type { StoredMessage } from "../../src/store/segments/stored-message.js";
 import { outgoing } from "./client/visitor.js";
 import type { SeededRandom } from "./platform/index.js";
 import type { Site } from "./site.js";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Deadlines } from "../../src/streams/features/expiry/deadlines.js";
+import { Deadlines } from "../../src/streams/features/expiry/state.js";
 import { World } from "../sim/platform/index.js";
 
 test.each([1, 2, 3])("deadlines agree with a plain map, through checkpoints: seed %i", (seed) => {

@@ -1,8 +1,8 @@
 // Puts dead letters back on their subjects. A letter is deleted only after its message is acknowledged, and the
 // message's id is made from the letter, so a run that is interrupted between the two repeats nothing when run again.
 import {
-  JetStreamApiError,
   jetstream,
+  JetStreamApiError,
   jetstreamManager,
   PersistMode,
   StorageType,
@@ -11,7 +11,7 @@ import {
 import { MsgHdrsImpl, type NatsConnection } from "@nats-io/transport-node";
 import { z } from "zod";
 import { type Content, type Death, unseal } from "../../streams/features/dead-letters/envelope.js";
-import { isServerSubject } from "../../streams/machine/extensions.js";
+import { isServerSubject } from "../../streams/machine/config.js";
 import { isLiteralSubject, subjectMatches } from "../../subject/syntax.js";
 import { describeError } from "../../support/errors.js";
 import { REQUEST_TIMEOUT_MS } from "./connection.js";

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type NatsConnection, TimeoutError } from "@nats-io/transport-node";
 import { z } from "zod";
 import { parseVerbatim, stringify } from "../../streams/api/json.js";
-import type { ImportStep } from "../../streams/features/migration/requests.js";
+import type { ImportStep } from "../../streams/features/migration/api.js";
 import { describeError } from "../../support/errors.js";
 import { ApiError, CONSUMER_NOT_FOUND, unless } from "../client/api-error.js";
 import { REQUEST_TIMEOUT_MS } from "../client/connection.js";

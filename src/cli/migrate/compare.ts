@@ -1,6 +1,6 @@
 // Walks a stream on both servers at once, and compares every message.
 import { withoutStatus } from "../../routing/status-line.js";
-import { parseTtlMs } from "../../streams/features/expiry/ttl.js";
+import { parseTtlMs } from "../../streams/features/expiry/state.js";
 import { parseTime } from "../../support/time.js";
 import type { Message, StreamSettings } from "./shapes.js";
 

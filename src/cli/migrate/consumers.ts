@@ -1,6 +1,6 @@
 // Gives the target's stream the source's consumers, each placed so that nothing unacknowledged is skipped.
-import type { ImportStep } from "../../streams/features/migration/requests.js";
-import { KEY_PREFIX } from "../../streams/machine/extensions.js";
+import type { ImportStep } from "../../streams/features/migration/api.js";
+import { KEY_PREFIX } from "../../streams/machine/config.js";
 import { describeError } from "../../support/errors.js";
 import { ApiError, CONSUMER_NOT_FOUND, unless } from "../client/api-error.js";
 import type { Api } from "./api.js";

@@ -1,6 +1,6 @@
-import { encodeRun } from "../../streams/features/migration/records.js";
+import { encodeRun } from "../../streams/features/migration/wire.js";
 import { HEADER_BYTES_MAX, isStorableSubject } from "../../store/segments/record.js";
-import type { StoredMessage } from "../../streams/leader/stream.js";
+import type { StoredMessage } from "../../store/segments/stored-message.js";
 import { NANOSECONDS_PER_SECOND, parseTime } from "../../support/time.js";
 import { type Api, persistently } from "./api.js";
 import type { Message } from "./shapes.js";

@@ -1,5 +1,5 @@
 // How far a stream has got in each of its sources. nats-server keeps that nowhere but in the headers of the copies.
-import { digestOf } from "../../streams/features/mirrors/origin-config.js";
+import { digestOf } from "../../streams/features/mirrors/config.js";
 import { STREAM_NOT_FOUND, unless } from "../client/api-error.js";
 import type { Api } from "./api.js";
 import { headersOf } from "./compare.js";

@@ -1,5 +1,5 @@
 // Moves one stream: hold the target's, fill it, and let it go. All that a later run needs to know is in the target.
-import { REMOVALS_MAX } from "../../streams/features/migration/records.js";
+import { REMOVALS_MAX } from "../../streams/features/migration/wire.js";
 import { HELD_KEY } from "../../streams/machine/config.js";
 import { ApiError, STREAM_NOT_FOUND, unless } from "../client/api-error.js";
 import type { Api } from "./api.js";

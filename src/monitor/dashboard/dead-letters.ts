@@ -1,5 +1,5 @@
 // Dead letters are counted in two places: with their consumers while they wait, and then in the stream that stores them.
-import { deadLetterSubjectOf } from "../../streams/machine/extensions.js";
+import { deadLetterSubjectOf } from "../../streams/machine/config.js";
 import { SubjectTrie } from "../../subject/trie.js";
 import type { Observation } from "../observation.js";
 import { Pacing } from "../pacing.js";

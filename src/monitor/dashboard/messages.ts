@@ -1,5 +1,6 @@
 import { findLastUpTo, timeOf } from "../../streams/api/message-query.js";
-import type { StoredMessage, Stream } from "../../streams/leader/stream.js";
+import type { StoredMessage } from "../../store/segments/stored-message.js";
+import type { Stream } from "../../streams/leader/stream.js";
 import type { Observation } from "../observation.js";
 import { Pacing } from "../pacing.js";
 import type { ShownMessage } from "./shapes.js";

@@ -4,7 +4,7 @@ import { isWhole, orphanedLog, recoveredLog, wholeLog } from "../../replica/reco
 import { filesNamedBy } from "../../store/checkpoint-files.js";
 import { removeLeftovers } from "../../store/group-files.js";
 import type { JournalRecovery } from "../../store/journal/recovery.js";
-import type { Usage } from "../../streams/machine/admission.js";
+import type { Usage } from "../../streams/leader/admission.js";
 import type { StreamConfig } from "../../streams/machine/config.js";
 import { StreamReplica } from "../../streams/replica.js";
 import { assert } from "../../support/assert.js";

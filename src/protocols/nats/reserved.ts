@@ -1,7 +1,7 @@
 // Subjects and names that the server keeps for itself. Each function gives the error to send, if there is one.
 import { mayAddress } from "../../routing/publish-rights.js";
 import { isReservedReply } from "../../routing/reserved.js";
-import { isServerSubject } from "../../streams/machine/extensions.js";
+import { isServerSubject } from "../../streams/machine/config.js";
 import { isLiteralSubject } from "../../subject/syntax.js";
 import type { Conversation } from "./conversation.js";
 import { publishViolation, subscriptionViolation } from "./protocol-error.js";

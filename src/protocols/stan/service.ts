@@ -1,6 +1,6 @@
 // One server's time as the one that serves NATS Streaming. It begins by reading the registry, and holds what
 // clients send until then: answered any sooner, they would be told that they are not registered.
-import { listen } from "../../streams/delivery/outlet.js";
+import { listen } from "../../streams/delivery/context.js";
 import type { Timer } from "../../platform/clock.js";
 import type { Message } from "../../routing/message.js";
 import { type Handler, messageOf } from "./bus.js";

@@ -1,11 +1,10 @@
 import type { Logger } from "../../platform/logger.js";
 import type { Endpoint, Message, Subscription } from "../../routing/message.js";
 import { FileAccessError } from "../../store/errors.js";
-import { LEVEL_TOO_LOW } from "../features/refusals.js";
+import { LEVEL_TOO_LOW, UNREADABLE } from "../machine/refusals.js";
 import { requesterOf } from "../../routing/revocations.js";
 import { Refusal } from "../../support/refusal.js";
-import { UNREADABLE } from "../machine/refusals.js";
-import { type MaybePromise, andThen } from "../../support/maybe.js";
+import { andThen, type MaybePromise } from "../../support/maybe.js";
 import { ANY_TAIL, ANY_TOKEN } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
 import { NO_RESPONDERS } from "../delivery/status.js";

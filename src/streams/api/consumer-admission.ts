@@ -1,7 +1,6 @@
 // Whether a valid consumer configuration fits what is there: the stream's other consumers, and its own past.
 import type { Router } from "../../routing/router.js";
-import { type ConsumerConfig, filtersOf } from "../machine/config.js";
-import { extensionUpdateProblem } from "../machine/extensions.js";
+import { type ConsumerConfig, extensionUpdateProblem, filtersOf } from "../machine/config.js";
 import { Refusal } from "../../support/refusal.js";
 import type { Stream } from "../leader/stream.js";
 import { ANY_TAIL } from "../../subject/syntax.js";

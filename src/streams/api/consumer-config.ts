@@ -1,6 +1,5 @@
 // From the consumer configuration a client asks for to the one that is stored: defaults, and what is refused.
-import { type ConsumerConfig, filtersOf, type StreamConfig } from "../machine/config.js";
-import { extensionProblem } from "../machine/extensions.js";
+import { type ConsumerConfig, extensionProblem, filtersOf, type StreamConfig } from "../machine/config.js";
 import { Refusal } from "../../support/refusal.js";
 import { isLiteralSubject, isSubjectSubset, subjectMatches } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
@@ -29,7 +28,7 @@ import {
 } from "./limits.js";
 import { isMetadataTooLarge, storedMetadata } from "./metadata.js";
 import type { RequestedConsumer } from "./requests.js";
-import { DIRECT_RULES, SOURCING_RULES, sourcingSettings } from "./sourcing-rules.js";
+import { DIRECT_RULES, SOURCING_RULES, sourcingSettings } from "../features/mirrors/api.js";
 
 const ACK_WAIT_DEFAULT = msToNanoseconds(30_000);
 const INACTIVE_THRESHOLD_DEFAULT = msToNanoseconds(5_000);

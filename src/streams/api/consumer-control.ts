@@ -1,7 +1,8 @@
 // The requests that steer a running consumer: reset (ADR-60) and unpin (ADR-42).
 import { z } from "zod";
 import { Refusal } from "../../support/refusal.js";
-import type { Consumer, Stream } from "../leader/stream.js";
+import type { Consumer } from "../machine/consumer/consumer.js";
+import type { Stream } from "../leader/stream.js";
 import { BAD_GROUP_NAME, GROUP_NAME } from "./consumer-tuning.js";
 import { type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
 import { NOT_LEADER } from "./errand.js";

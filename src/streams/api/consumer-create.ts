@@ -1,8 +1,9 @@
 // The requests that create or update a consumer. They differ in how much of it their subject names.
 import { type ConsumerConfig, isOrderedPush } from "../machine/config.js";
 import { Refusal } from "../../support/refusal.js";
-import type { Consumer, Stream } from "../leader/stream.js";
-import { loopProblem } from "../features/dead-letters/loops.js";
+import type { Consumer } from "../machine/consumer/consumer.js";
+import type { Stream } from "../leader/stream.js";
+import { loopProblem } from "../features/dead-letters/api.js";
 import { checkConsumerCount, withinLimits } from "./account-limits.js";
 import { electionView } from "./cluster-view.js";
 import { isSameConfig } from "./compact.js";

@@ -2,7 +2,7 @@
 import type { ConsumerConfig } from "../machine/config.js";
 import { Refusal } from "../../support/refusal.js";
 import { msToNanoseconds } from "../../support/time.js";
-import { samplePercentOf } from "../delivery/ack-sampling.js";
+import { samplePercentOf } from "../delivery/acks.js";
 import { nonEmpty } from "./compact.js";
 import { consumerFailure, type Rule } from "./errors.js";
 import type { RequestedConsumer } from "./requests.js";

@@ -1,6 +1,7 @@
 // The requests that show, pause and delete consumers.
 import { Refusal } from "../../support/refusal.js";
-import type { Consumer, Stream } from "../leader/stream.js";
+import type { Consumer } from "../machine/consumer/consumer.js";
+import type { Stream } from "../leader/stream.js";
 import { compact } from "./compact.js";
 import { type Answer, type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
 import { CONSUMER_NOT_FOUND, NOT_EMPTY } from "./errors.js";

@@ -4,7 +4,8 @@ import type { Router } from "../../routing/router.js";
 import { withoutStatus } from "../../routing/status-line.js";
 import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import type { MaybePromise } from "../../support/maybe.js";
-import type { StoredMessage, Stream } from "../leader/stream.js";
+import type { StoredMessage } from "../../store/segments/stored-message.js";
+import type { Stream } from "../leader/stream.js";
 import { isValidSubject } from "../../subject/syntax.js";
 import { REVOKED } from "../delivery/status.js";
 import type { ApiRequest } from "./endpoint.js";
@@ -14,9 +15,9 @@ import {
   filterOf,
   findLastOfEach,
   findMany,
-  readOne,
   isContradictory,
   namesNothing,
+  readOne,
   startOf,
   timeOf,
 } from "./message-query.js";

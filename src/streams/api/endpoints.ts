@@ -1,7 +1,7 @@
 // Every request of the JSON API. A subject that is not here has no responder.
 import { ZERO_TIME } from "../../support/time.js";
-import { restoreStream, snapshotStream } from "../features/backup/requests.js";
-import { importStream } from "../features/migration/requests.js";
+import { restoreStream, snapshotStream } from "../features/backup/api.js";
+import { importStream } from "../features/migration/api.js";
 import { accountInfo } from "./account-info.js";
 import { removePeer, removeServer, stepDownCatalog, stepDownStream } from "./cluster-admin.js";
 import { resetConsumer, unpinConsumer } from "./consumer-control.js";

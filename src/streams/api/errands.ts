@@ -1,5 +1,5 @@
 // Everything that one node's API may ask of another's.
-import { BEGIN_RESTORE } from "../features/backup/requests.js";
+import { BEGIN_RESTORE } from "../features/backup/api.js";
 import { DISCARD_STREAM, REVEAL_STREAM, STAGE_STREAM } from "../features/backup/staging.js";
 import { TOTAL_USAGE } from "./account-info.js";
 import { REMOVE_PEER, REMOVE_SERVER, STEP_DOWN_CATALOG } from "./cluster-admin.js";

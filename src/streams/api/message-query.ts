@@ -1,6 +1,7 @@
 // Which messages a get asks for, whether it comes through STREAM.MSG.GET or DIRECT.GET.
 import type { MaybePromise } from "../../support/maybe.js";
-import type { StoredMessage, Stream } from "../leader/stream.js";
+import type { StoredMessage } from "../../store/segments/stored-message.js";
+import type { Stream } from "../leader/stream.js";
 import { ANY_TAIL, isValidSubject } from "../../subject/syntax.js";
 import { formatTime, NANOSECONDS_PER_SECOND } from "../../support/time.js";
 import type { MessageQuery } from "./requests.js";

@@ -1,7 +1,7 @@
 // The requests that get and remove a stream's messages.
 import { withoutStatus } from "../../routing/status-line.js";
 import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
-import type { StoredMessage } from "../leader/stream.js";
+import type { StoredMessage } from "../../store/segments/stored-message.js";
 import { isValidSubject } from "../../subject/syntax.js";
 import { type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
 import { awaitErasure } from "./erasure.js";

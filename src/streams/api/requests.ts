@@ -14,7 +14,7 @@ import {
   time,
   unsigned,
 } from "./json.js";
-import { COPYING_FIELDS } from "./origin-rules.js";
+import { COPYING_FIELDS } from "../features/mirrors/api.js";
 
 const placement = optional(z.strictObject({ cluster: text, tags: listOf(text), preferred: text }));
 

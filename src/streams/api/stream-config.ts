@@ -23,7 +23,7 @@ import {
   SUBJECTS_MAX,
 } from "./limits.js";
 import { isMetadataTooLarge, storedMetadata } from "./metadata.js";
-import { checkCopying, checkRouting, copyingWithDefaults } from "./origin-rules.js";
+import { checkCopying, checkRouting, copyingWithDefaults } from "../features/mirrors/api.js";
 import {
   COPY_PUBLISHING_RULES,
   PUBLISHING_RULES,

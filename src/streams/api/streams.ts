@@ -1,10 +1,9 @@
 // The requests that show streams.
 import type { StreamDefinition } from "../../node/definition.js";
-import { Refusal } from "../../support/refusal.js";
-import { type MaybePromise, allOf, andThen } from "../../support/maybe.js";
-import type { Stream } from "../leader/stream.js";
 import { isValidSubject } from "../../subject/syntax.js";
-import { alternatesView } from "../features/mirrors/views.js";
+import { allOf, andThen, type MaybePromise } from "../../support/maybe.js";
+import { Refusal } from "../../support/refusal.js";
+import type { Stream } from "../leader/stream.js";
 import { nonEmpty } from "./compact.js";
 import { type Answer, type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
 import { type Errand, withCurrentCatalog, withCurrentStream, withStream } from "./errand.js";
@@ -80,4 +79,14 @@ function streamsOn(context: ApiContext, filter: string): Iterable<StreamDefiniti
   if (filter === "") return definitions.values();
   const names = isValidSubject(filter) ? context.claims.capturing(context.account, filter) : [];
   return [...names].flatMap((name) => definitions.get(name) ?? []);
+}
+
+/** As on nats-server, only a cluster lists them. */
+function alternatesView(
+  { directory, relations, account, domain }: ApiContext,
+  name: string,
+): object[] | undefined {
+  const cluster = directory.cluster?.mesh.clusterName;
+  const names = cluster === undefined ? [] : relations.alternatesOf(account, name);
+  return names.length === 0 ? undefined : names.map((each) => ({ name: each, domain, cluster }));
 }

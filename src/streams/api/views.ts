@@ -1,9 +1,11 @@
 // Streams and consumers as responses show them. A field that is undefined is left out.
 import type { StreamDefinition } from "../../node/definition.js";
 import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
-import type { Consumer, Loss, Position, Stream, StreamState } from "../leader/stream.js";
+import type { Consumer, Position } from "../machine/consumer/consumer.js";
+import type { Loss, StreamState } from "../machine/state.js";
+import type { Stream } from "../leader/stream.js";
 import { clampDuration, formatTime, msToNanoseconds, ZERO_TIME } from "../../support/time.js";
-import { copyingView } from "../features/mirrors/views.js";
+import { copyingView } from "../features/mirrors/api.js";
 import { clusterView } from "./cluster-view.js";
 import type { ApiContext, ConsumerActivity } from "./endpoint.js";
 import { shownMetadata } from "./metadata.js";

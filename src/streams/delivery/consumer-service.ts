@@ -12,29 +12,18 @@
 //   a congested connection         the dispatcher, when it drains or closes
 //   rate_limited, replay pace      their timers
 //   failing grants                 the same
+import type { StopCause } from "../../node/directory.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import { Refusal } from "../../support/refusal.js";
-import type { Ack, Consumer, Grant } from "../leader/stream.js";
-import { AckSubjects } from "./ack-format.js";
-import { AckReader } from "./ack-reader.js";
+import type { Ack, Consumer, Grant } from "../machine/consumer/consumer.js";
+import { AckReader, AckSubjects } from "./acks.js";
+import { type DeliveryContext, listen, payloadText } from "./context.js";
 import { Dispatcher, type DispatcherHost } from "./dispatcher.js";
 import { type ConsumerStatus, explain, type Explanation, type Hindrance } from "./explanation.js";
-import { Inactivity } from "./inactivity.js";
-import {
-  type Activity,
-  type DeliveryContext,
-  listen,
-  type Outlet,
-  type OutletHost,
-  payloadText,
-  type Standstill,
-  type StopCause,
-} from "./outlet.js";
-import { PauseTimer } from "./pause-timer.js";
-import { PullOutlet } from "./pull-outlet.js";
-import { PushOutlet } from "./push-outlet.js";
-import { Replay } from "./replay.js";
-import { STALL_MS, StallWatch } from "./stall.js";
+import type { Activity, DeliveryMode, ModeHost, Standstill } from "./mode.js";
+import { PullMode } from "./pull.js";
+import { PushMode } from "./push.js";
+import { Inactivity, PauseTimer, Replay, STALL_MS, StallWatch } from "./timers.js";
 
 /** A stream that cannot record deliveries grants nothing. After this many in a row, it is asked less often. */
 const FAILED_GRANTS_MAX = 8;
@@ -43,7 +32,7 @@ const FAILED_GRANT_RETRY_MS = 100;
 /** What the user asked for, and so no stall. */
 const INTENDED = new Set<ConsumerStatus>(["caught_up", "paused", "replaying", "rate_limited"]);
 
-export class ConsumerService implements OutletHost, DispatcherHost {
+export class ConsumerService implements ModeHost, DispatcherHost {
   readonly context: DeliveryContext;
   readonly consumer: Consumer;
   readonly sequenceBase: number;
@@ -51,7 +40,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   readonly dispatcher: Dispatcher;
   readonly inactivity: Inactivity;
   readonly #clock: Clock;
-  readonly #outlet: Outlet;
+  readonly #mode: DeliveryMode;
   readonly #stall: StallWatch;
   readonly #acks: AckReader;
   readonly #pause: PauseTimer;
@@ -86,17 +75,17 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.#pause = new PauseTimer(platform.clock, consumer, () => this.#onPauseEnded());
     this.#acks = new AckReader(this, {
       acknowledge: (ack, onStored) => this.#acknowledge(ack, onStored),
-      pull: (message, request) => this.#outlet.pull(message, request),
+      pull: (message, request) => this.#mode.pull(message, request),
     });
     this.#configureExtras();
-    this.#outlet = deliver_subject === undefined ? new PullOutlet(this) : new PushOutlet(this);
+    this.#mode = deliver_subject === undefined ? new PullMode(this) : new PushMode(this);
     this.#stopListening = [
       // Without a listener, a client that waits for an ack's confirmation is told that nobody responds.
       ...(consumer.config.ack_policy === "none"
         ? []
         : [listen(router, this.ackSubjects.filter, (message) => this.#acks.read(message))]),
       listen(router, `$JS.API.CONSUMER.MSG.NEXT.${stream.config.name}.${name}`, (message) => {
-        if (message.reply !== "") this.#outlet.pull(message, payloadText(message));
+        if (message.reply !== "") this.#mode.pull(message, payloadText(message));
       }),
     ];
     this.#pause.configure();
@@ -105,7 +94,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
 
   /** Why it is not delivering; undefined if it is. This is the decision itself, and not a report on it. */
   standstill(nowMs: number): Standstill | undefined {
-    return this.consumer.obstacle(nowMs) ?? this.#outlet.obstacle();
+    return this.consumer.obstacle(nowMs) ?? this.#mode.obstacle();
   }
 
   get stalled(): boolean {
@@ -114,7 +103,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
 
   status(): ConsumerStatus {
     // Pulls whose clients have gone are dropped only when they are looked at.
-    this.#outlet.activity();
+    this.#mode.activity();
     return this.#cause(this.#clock.nowMs()) ?? "flowing";
   }
 
@@ -127,14 +116,14 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     if (this.#stopped) return;
     const nowMs = this.#clock.nowMs();
     const standstill = this.standstill(nowMs);
-    this.consumer.awaitsPull = standstill === "no_subscriber" && this.#outlet instanceof PullOutlet;
+    this.consumer.awaitsPull = standstill === "no_subscriber" && this.#mode instanceof PullMode;
     if (standstill === undefined && !this.#retryTimer && !this.dispatcher.awaitsDisk) {
       const allowed = Math.min(this.consumer.available(nowMs), this.#replay?.allowance() ?? Infinity);
-      if (allowed > this.dispatcher.reserved) this.#outlet.serve(allowed - this.dispatcher.reserved);
+      if (allowed > this.dispatcher.reserved) this.#mode.serve(allowed - this.dispatcher.reserved);
     }
     // The wall clock can step back into a pause that had ended.
     if (standstill === "paused") this.#pause.awaitEnd();
-    this.#outlet.settle?.(standstill);
+    this.#mode.settle?.(standstill);
     this.#watchForStall(nowMs);
   }
 
@@ -162,7 +151,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   }
 
   configure(): void {
-    this.#outlet.configure?.();
+    this.#mode.configure?.();
     this.#configureExtras();
     this.inactivity.configure();
     this.#pause.configure();
@@ -170,7 +159,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   }
 
   activity(): Activity {
-    const activity = this.#outlet.activity();
+    const activity = this.#mode.activity();
     return this.#attendants > 0 ? { ...activity, pushBound: true } : activity;
   }
 
@@ -186,7 +175,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
   }
 
   waitingInboxes(): string[] {
-    return this.#outlet.waitingInboxes?.() ?? [];
+    return this.#mode.waitingInboxes?.() ?? [];
   }
 
   stop(cause: StopCause): void {
@@ -194,7 +183,7 @@ export class ConsumerService implements OutletHost, DispatcherHost {
     this.consumer.awaitsPull = false;
     for (const stopListening of this.#stopListening) stopListening();
     this.dispatcher.stop();
-    this.#outlet.stop(cause);
+    this.#mode.stop(cause);
     this.inactivity.suspend();
     this.#replay?.stop();
     this.#stall.rest();

@@ -4,12 +4,14 @@
 //
 // Reads finish in the order of their grants. From there each subject has a queue of its own, so a client that
 // has stopped reading holds up nobody else.
+import type { Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
-import type { Consumer, Delivery, Grant, StoredMessage, Unsent } from "../leader/stream.js";
+import { withoutStatus } from "../../routing/status-line.js";
+import type { StoredMessage } from "../../store/segments/stored-message.js";
 import { Queue } from "../../support/queue.js";
-import type { AckSubjects } from "./ack-format.js";
-import type { DeliveryContext } from "./outlet.js";
-import { annotated, whole } from "./presentation.js";
+import type { Delivery, Grant, Unsent } from "../machine/consumer/consumer.js";
+import type { AckSubjects } from "./acks.js";
+import type { ConsumerContext } from "./context.js";
 
 const GRANT_MESSAGES_MAX = 4096;
 const GRANT_SOFT_BYTES_MAX = 1024 * 1024;
@@ -36,7 +38,7 @@ export interface Receipt {
   readonly nextTooLarge: boolean;
 }
 
-interface Parcel {
+interface GrantInFlight {
   readonly recipient: Recipient;
   readonly softBytes: number;
   readonly grant: Grant;
@@ -49,11 +51,8 @@ interface Parcel {
   readonly receipt: Receipt;
 }
 
-export interface DispatcherHost {
-  readonly context: DeliveryContext;
-  readonly consumer: Consumer;
+export interface DispatcherHost extends ConsumerContext {
   readonly ackSubjects: AckSubjects;
-  wake(): void;
   /** Hears of each grant as it is committed. */
   onGranted(grant: Grant): void;
 }
@@ -62,9 +61,9 @@ export class Dispatcher {
   lastSent: Delivery | undefined = undefined;
   readonly #host: DispatcherHost;
   readonly #router: Router;
-  readonly #reading = new Queue<Parcel>();
+  readonly #reading = new Queue<GrantInFlight>();
   /** By subject, what has been read and not sent. They last only while a connection is congested. */
-  readonly #outboxes = new Map<string, Queue<Parcel>>();
+  readonly #unsent = new Map<string, Queue<GrantInFlight>>();
   /** Subjects for which a wake-up has been arranged. */
   readonly #awaited = new Set<string>();
   /** Messages asked for and not yet granted, which the consumer still counts as available. */
@@ -74,7 +73,7 @@ export class Dispatcher {
   #acksApplied = 0;
   #rewinds = 0;
   /** Those whose messages the disk will not give yet. */
-  readonly #unreadable = new Set<Parcel>();
+  readonly #unreadable = new Set<GrantInFlight>();
   #stopped = false;
 
   constructor(host: DispatcherHost) {
@@ -94,7 +93,7 @@ export class Dispatcher {
 
   /** Whether it is waiting for a connection to drain. */
   get isCongested(): boolean {
-    return this.#awaited.size > 0 || this.#outboxes.size > 0;
+    return this.#awaited.size > 0 || this.#unsent.size > 0;
   }
 
   get reserved(): number {
@@ -125,7 +124,7 @@ export class Dispatcher {
 
   /** Whether deliveries that the consumer has recorded have yet to be sent there. */
   owes(subject: string): boolean {
-    return this.#reading.length > 0 || this.#outboxes.has(subject);
+    return this.#reading.length > 0 || this.#unsent.has(subject);
   }
 
   /** Whether the subject's subscribers can take more. If not, the consumer is woken when they can. */
@@ -169,29 +168,29 @@ export class Dispatcher {
   stop(): void {
     this.#stopped = true;
     this.#reading.clear();
-    for (const parcels of this.#outboxes.values()) parcels.clear();
+    for (const flights of this.#unsent.values()) flights.clear();
   }
 
-  #read(parcel: Parcel): void {
+  #read(flight: GrantInFlight): void {
     const { stream, logger } = this.#host.context;
-    this.#reading.push(parcel);
+    this.#reading.push(flight);
     const { resetCount } = this.#host.consumer;
-    const sequences = parcel.grant.deliveries.map((delivery) => delivery.sequence);
+    const sequences = flight.grant.deliveries.map((delivery) => delivery.sequence);
     const messages = stream.read(sequences, (error) => {
-      this.#onUnreadable(parcel);
+      this.#onUnreadable(flight);
       if (this.#stopped || this.#host.consumer.resetCount !== resetCount) throw error;
     });
-    if (Array.isArray(messages)) return this.#onRead(parcel, messages);
+    if (Array.isArray(messages)) return this.#onRead(flight, messages);
     messages.then(
       (read) => {
-        this.#unreadable.delete(parcel);
-        this.#onRead(parcel, read);
+        this.#unreadable.delete(flight);
+        this.#onRead(flight, read);
       },
       (error: unknown) => {
         const name = `${stream.config.name} > ${this.#host.consumer.config.name}`;
-        if (!this.#unreadable.delete(parcel))
+        if (!this.#unreadable.delete(flight))
           logger.error(`Could not read messages for consumer ${name}: ${String(error)}`);
-        this.#onRead(parcel, []);
+        this.#onRead(flight, []);
       },
     );
   }
@@ -200,71 +199,71 @@ export class Dispatcher {
    * Nothing more is asked for until the read ends. What has been granted is handed back, so that the wait uses up
    * no ack wait or delivery count, and another leader sends it too.
    */
-  #onUnreadable(parcel: Parcel): void {
+  #onUnreadable(flight: GrantInFlight): void {
     const { context, consumer } = this.#host;
-    if (this.#unreadable.has(parcel)) return;
-    this.#unreadable.add(parcel);
+    if (this.#unreadable.has(flight)) return;
+    this.#unreadable.add(flight);
     // Such a delivery has removed its message from the stream, so this read is the only way to it.
     if (consumer.config.ack_policy === "none" && context.stream.config.retention !== "limits")
       return this.#host.wake();
     this.#rewinds++;
-    this.#onRead(parcel, []);
+    this.#onRead(flight, []);
   }
 
-  #onRead(read: Parcel, messages: readonly (StoredMessage | undefined)[]): void {
+  #onRead(read: GrantInFlight, messages: readonly (StoredMessage | undefined)[]): void {
     read.messages = messages;
-    for (let parcel = this.#reading.peek(); parcel?.messages; parcel = this.#reading.peek()) {
+    for (let flight = this.#reading.peek(); flight?.messages; flight = this.#reading.peek()) {
       this.#reading.shift();
-      this.#windowUsed -= parcel.softBytes;
-      this.#enqueue(parcel);
+      this.#windowUsed -= flight.softBytes;
+      this.#enqueue(flight);
     }
     this.#host.wake();
   }
 
-  #enqueue(parcel: Parcel): void {
-    const { subject } = parcel.recipient;
-    const parcels = this.#outboxes.get(subject) ?? new Queue<Parcel>();
-    parcels.push(parcel);
-    if (parcels.length > 1) return;
-    this.#outboxes.set(subject, parcels);
-    this.#flush(subject, parcels);
+  #enqueue(flight: GrantInFlight): void {
+    const { subject } = flight.recipient;
+    const flights = this.#unsent.get(subject) ?? new Queue<GrantInFlight>();
+    flights.push(flight);
+    if (flights.length > 1) return;
+    this.#unsent.set(subject, flights);
+    this.#flush(subject, flights);
   }
 
-  #flush(subject: string, parcels: Queue<Parcel>): void {
-    for (let parcel = parcels.peek(); parcel; parcel = parcels.peek()) {
-      while (parcel.next < parcel.grant.deliveries.length) {
+  #flush(subject: string, flights: Queue<GrantInFlight>): void {
+    for (let flight = flights.peek(); flight; flight = flights.peek()) {
+      while (flight.next < flight.grant.deliveries.length) {
         // A message for a silent node would be taken and kept, while another client could have it at once.
-        if (parcel.rewinds !== this.#rewinds || !this.#router.hasInterest(parcel.recipient.subject)) {
-          this.#handBackRest(parcel);
+        if (flight.rewinds !== this.#rewinds || !this.#router.hasInterest(flight.recipient.subject)) {
+          this.#handBackRest(flight);
           break;
         }
-        const endpoint = this.#router.congestedEndpoint(parcel.recipient.subject);
-        if (endpoint) return endpoint.whenDrained(() => this.#flush(subject, parcels));
-        this.#sendBurst(parcel);
+        const endpoint = this.#router.congestedEndpoint(flight.recipient.subject);
+        if (endpoint) return endpoint.whenDrained(() => this.#flush(subject, flights));
+        this.#sendBurst(flight);
       }
-      parcels.shift();
-      parcel.recipient.onSent(parcel.receipt);
+      flights.shift();
+      flight.recipient.onSent(flight.receipt);
     }
-    this.#outboxes.delete(subject);
+    this.#unsent.delete(subject);
     this.#host.wake();
   }
 
-  #sendBurst(parcel: Parcel): void {
+  #sendBurst(flight: GrantInFlight): void {
     const { ackSubjects, consumer } = this.#host;
-    const { grant, messages, receipt } = parcel;
-    const { subject, pinId = "" } = parcel.recipient;
+    const { grant, messages, receipt } = flight;
+    const { subject, pinId = "" } = flight.recipient;
     const { headers_only = false } = consumer.config;
     const bytesLimit = receipt.bytes + BURST_BYTES;
-    for (; parcel.next < grant.deliveries.length && receipt.bytes < bytesLimit; parcel.next++) {
-      const delivery = grant.deliveries[parcel.next];
-      const message = messages?.[parcel.next];
+    for (; flight.next < grant.deliveries.length && receipt.bytes < bytesLimit; flight.next++) {
+      const delivery = grant.deliveries[flight.next];
+      const message = messages?.[flight.next];
       if (!delivery || !message) continue;
       const reply = ackSubjects.format(delivery, message);
       const sent =
         headers_only || pinId !== "" ? annotated(message, reply, pinId, headers_only) : whole(message, reply);
       const taken = this.#router.publishTo(subject, sent);
       // A subscriber that is there and declines would be offered the message again and again.
-      if (!taken && !this.#router.hasInterest(subject)) return this.#handBackRest(parcel);
+      if (!taken && !this.#router.hasInterest(subject)) return this.#handBackRest(flight);
       this.lastSent = delivery;
       receipt.messages++;
       receipt.bytes += delivery.bytes;
@@ -272,14 +271,44 @@ export class Dispatcher {
   }
 
   /** The client left while the grant was in flight. The next one should not have to sit out the ack wait. */
-  #handBackRest(parcel: Parcel): void {
+  #handBackRest(flight: GrantInFlight): void {
     const { context, consumer } = this.#host;
-    const { deliveries } = parcel.grant;
+    const { deliveries } = flight.grant;
     const unsent = deliveries
-      .slice(parcel.next)
+      .slice(flight.next)
       .map(({ sequence, deliveryCount }): Unsent => ({ sequence, deliveryCount }));
-    parcel.next = deliveries.length;
+    flight.next = deliveries.length;
     this.noteAck();
     context.stream.handBack(consumer, unsent);
   }
+}
+
+// A stored message as a consumer's client receives it. The stream counts these same bytes against `max_bytes`.
+
+const STATUS_LINE = Buffer.from("NATS/1.0\r\n");
+const LINE_END = "\r\n";
+
+export function whole(message: StoredMessage, reply: string): Message {
+  const { subject, bytes, start, end, headerBytes } = withoutStatus(message);
+  return { subject, reply, bytes, start, end, headerBytes, origin: undefined };
+}
+
+/** With a pin's id, unless that is empty; and with the payload's size in place of the payload, if asked. */
+export function annotated(
+  original: StoredMessage,
+  reply: string,
+  pinId: string,
+  headersOnly: boolean,
+): Message {
+  const message = withoutStatus(original);
+  const { subject, start, end } = message;
+  const payloadStart = start + message.headerBytes;
+  const stored =
+    payloadStart === start ? STATUS_LINE : message.bytes.subarray(start, payloadStart - LINE_END.length);
+  const size = headersOnly ? `Nats-Msg-Size: ${end - payloadStart}${LINE_END}` : "";
+  const pin = pinId === "" ? "" : `Nats-Pin-Id: ${pinId}${LINE_END}`;
+  const added = Buffer.from(size + pin + LINE_END);
+  const bytes = Buffer.concat([stored, added, message.bytes.subarray(headersOnly ? end : payloadStart, end)]);
+  const headerBytes = stored.length + added.length;
+  return { subject, reply, bytes, start: 0, end: bytes.length, headerBytes, origin: undefined };
 }

@@ -1,8 +1,8 @@
 // Puts a consumer's status into words: the figures, and what to do. It decides nothing.
-import type { Consumer, Obstacle } from "../leader/stream.js";
 import { formatGoDuration } from "../../support/go-duration.js";
 import { formatTime, msToNanoseconds } from "../../support/time.js";
-import type { Activity, Standstill } from "./outlet.js";
+import type { Consumer, Obstacle } from "../machine/consumer/consumer.js";
+import type { Activity, Standstill } from "./mode.js";
 
 /** What holds work up without being a standstill. */
 export type Hindrance =

@@ -1,10 +1,11 @@
 // The body of a request for a consumer's next messages: nothing, a number, or JSON.
 import { z } from "zod";
-import type { ConsumerConfig } from "../machine/config.js";
+import type { Router } from "../../routing/router.js";
 import { formatGoDuration } from "../../support/go-duration.js";
 import { parseJson } from "../../support/json.js";
 import { nanosecondsToMs } from "../../support/time.js";
-import type { Status } from "./status.js";
+import type { ConsumerConfig } from "../machine/config.js";
+import { sendStatus, type Status, unfilled } from "./status.js";
 
 export interface PullRequest {
   readonly batch: number;
@@ -141,4 +142,16 @@ function toRequest(fields: Fields, config: PullLimits): PullRequest {
 
 function badRequest(problem: string): Status {
   return `400 Bad Request - ${problem}`;
+}
+
+export function sendLeadershipChange(
+  router: Router,
+  inbox: string,
+  request: PullRequest,
+  messagesLeft: number,
+  bytesLeft: number,
+): void {
+  sendStatus(router, inbox, unfilled("409 Leadership Change", messagesLeft, bytesLeft));
+  // After any 409, nats.js waits to miss two heartbeats, by default for 30 s. A timeout makes it pull at once.
+  if (request.heartbeatMs !== Infinity) sendStatus(router, inbox, unfilled("408 Request Timeout", 0, 0));
 }

@@ -1,7 +1,6 @@
 // Status messages: a header block with a code, and no payload. Clients match on the exact descriptions.
 import type { Router } from "../../routing/router.js";
-import type { OutletHost } from "./outlet.js";
-import type { PullRequest } from "./pull-request.js";
+import type { ConsumerContext } from "./context.js";
 
 /** A code and a description, then any header lines, without the final blank line. */
 export type Status = string;
@@ -31,7 +30,7 @@ export function unfilled(reason: Unfilled, messagesLeft: number, bytesLeft: numb
 }
 
 /** `stalledOn` is the reply subject of a flow control request that has not been answered. */
-export function heartbeat({ consumer, sequenceBase }: OutletHost, stalledOn?: string): Status {
+export function heartbeat({ consumer, sequenceBase }: ConsumerContext, stalledOn?: string): Status {
   const { delivered } = consumer.progress();
   const lines = [
     "100 Idle Heartbeat",
@@ -40,18 +39,6 @@ export function heartbeat({ consumer, sequenceBase }: OutletHost, stalledOn?: st
   ];
   if (stalledOn !== undefined) lines.push(`Nats-Consumer-Stalled: ${stalledOn}`);
   return lines.join("\r\n");
-}
-
-export function sendLeadershipChange(
-  router: Router,
-  inbox: string,
-  request: PullRequest,
-  messagesLeft: number,
-  bytesLeft: number,
-): void {
-  sendStatus(router, inbox, unfilled("409 Leadership Change", messagesLeft, bytesLeft));
-  // After any 409, nats.js waits to miss two heartbeats, by default for 30 s. A timeout makes it pull at once.
-  if (request.heartbeatMs !== Infinity) sendStatus(router, inbox, unfilled("408 Request Timeout", 0, 0));
 }
 
 export function sendStatus(router: Router, subject: string, status: Status, reply = ""): void {

@@ -7,10 +7,10 @@ import { Directives } from "../machine/directives.js";
 import { storePublished } from "../machine/publish.js";
 import { recordLoss } from "../machine/retention.js";
 import type { MachineState } from "../machine/state.js";
-import { applyRuns, RUN_MODES, type RunsCommand, type RunsOutcome, storeRuns } from "./batches/runs.js";
-import type { Reading } from "./counters/counters.js";
-import { expire, type ExpireCommand, storeMarker } from "./expiry/markers.js";
-import { type Advance, advance } from "./schedules/schedules.js";
+import { applyRuns, RUN_MODES, type RunsCommand, type RunsOutcome, storeRuns } from "./batches/machine.js";
+import type { Reading } from "./counters/machine.js";
+import { expire, type ExpireCommand, storeMarker } from "./expiry/machine.js";
+import { type Advance, advance } from "./schedules/machine.js";
 
 const KINDS = ["runs", "expire", "plan", "fire", "skip"] as const;
 

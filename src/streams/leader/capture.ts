@@ -4,14 +4,13 @@ import type { Endpoint, Message, Subscription } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { withoutRequestInfo } from "../../routing/sharing/requests.js";
 import { withoutStatus } from "../../routing/status-line.js";
-import { isHeld } from "../machine/config.js";
-import type { Receipt } from "../features/batches/runs.js";
 import type { Refusal } from "../../support/refusal.js";
+import type { Advisories } from "../advisories.js";
+import { type BatchTotals, Intake } from "../features/batches/api.js";
+import type { Receipt } from "../features/batches/machine.js";
+import { isHeld } from "../machine/config.js";
 import { HELD } from "../machine/refusals.js";
 import type { Stream } from "./stream.js";
-import type { Advisories } from "../advisories.js";
-import type { BatchTotals } from "../features/batches/context.js";
-import { Intake } from "../features/batches/intake.js";
 
 /** A hold also delays the publisher's acks and PONGs, so past this the stream is left to refuse instead. */
 const HOLD_MS_MAX = 1000;

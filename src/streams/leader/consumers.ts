@@ -1,21 +1,31 @@
-import type { AnyGroup } from "../../replica/group.js";
 import type { Clock } from "../../platform/clock.js";
+import type { AnyGroup } from "../../replica/group.js";
 import { isTransient } from "../../store/errors.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import { Serial } from "../../support/serial.js";
 import { msToNanoseconds } from "../../support/time.js";
+import type { Posting } from "../features/dead-letters/machine.js";
 import type { PlainCommand } from "../machine/commands.js";
 import { type ConsumerConfig, livesOnLeader } from "../machine/config.js";
-import { EMPTY_GRANT, type Outcome } from "../machine/machine.js";
-import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import { type ConsumerState, LOCAL } from "../machine/consumer/consumer-state.js";
+import {
+  type Ack,
+  type Budget,
+  type Consumer,
+  EMPTY_GRANT,
+  type Grant,
+  type Unsent,
+} from "../machine/consumer/consumer.js";
+import { deliver, handBack } from "../machine/consumer/delivery.js";
+import {
+  deleteConsumer,
+  putConsumer,
+  type PutOptions,
+  resetConsumer,
+} from "../machine/consumer/lifecycle.js";
+import type { Outcome } from "../machine/machine.js";
 import { CONSUMER_NOT_FOUND } from "../machine/refusals.js";
 import type { MachineState } from "../machine/state.js";
-import { type ConsumerState, LOCAL } from "../machine/consumer/consumer-state.js";
-import type { Posting } from "../features/dead-letters/dead-letters.js";
-import { deliver } from "../machine/consumer/deliver.js";
-import { handBack } from "../machine/consumer/hand-back.js";
-import { deleteConsumer, putConsumer, type PutOptions } from "../machine/consumer/lifecycle.js";
-import { resetConsumer } from "../machine/consumer/reset.js";
-import type * as api from "./stream.js";
 
 /** What a stream's leader lends to its consumers. */
 export interface ConsumerHost {
@@ -49,8 +59,8 @@ export class LeadingConsumers {
 
   put(
     decide: () => ConsumerConfig | Refusal,
-    onApplied?: (consumer: api.Consumer) => void,
-  ): Promise<api.Consumer | Refusal> {
+    onApplied?: (consumer: Consumer) => void,
+  ): Promise<Consumer | Refusal> {
     return this.#change(async () => {
       const config = decide();
       if (config instanceof Refusal) return config;
@@ -58,7 +68,7 @@ export class LeadingConsumers {
       const isLocal = livesOnLeader(config, state.config);
       const id = state.consumers.byName.get(config.name)?.id ?? (isLocal ? LOCAL : state.lastConsumerId + 1);
       const options = this.#optionsFor(config);
-      const applied = (consumer: api.Consumer | undefined): api.Consumer | Refusal => {
+      const applied = (consumer: Consumer | undefined): Consumer | Refusal => {
         if (consumer !== undefined) onApplied?.(consumer);
         return consumer ?? CONSUMER_NOT_FOUND;
       };
@@ -72,7 +82,7 @@ export class LeadingConsumers {
     });
   }
 
-  reset(consumer: api.Consumer, sequence: number, onApplied?: () => void): Promise<number | Refusal> {
+  reset(consumer: Consumer, sequence: number, onApplied?: () => void): Promise<number | Refusal> {
     const applied = (outcome: Outcome): number | Refusal => {
       onApplied?.();
       return typeof outcome === "number" ? outcome : CONSUMER_NOT_FOUND;
@@ -85,7 +95,7 @@ export class LeadingConsumers {
     });
   }
 
-  delete(consumer: api.Consumer): Promise<boolean | Refusal> {
+  delete(consumer: Consumer): Promise<boolean | Refusal> {
     return this.#change(async () => {
       const own = this.own(consumer);
       if (own === undefined) return false;
@@ -95,7 +105,7 @@ export class LeadingConsumers {
     });
   }
 
-  deliver(consumer: api.Consumer, budget: api.Budget, done: (grant: api.Grant) => void): void {
+  deliver(consumer: Consumer, budget: Budget, done: (grant: Grant) => void): void {
     const id = this.own(consumer)?.id ?? LOCAL;
     const hand = (outcome: Outcome): void => {
       this.granting = true;
@@ -111,7 +121,7 @@ export class LeadingConsumers {
     });
   }
 
-  acknowledge(consumer: api.Consumer, ack: api.Ack, done?: () => void): void {
+  acknowledge(consumer: Consumer, ack: Ack, done?: () => void): void {
     const own = this.own(consumer);
     if (own === undefined) return;
     if (own.id === LOCAL) done?.();
@@ -122,12 +132,12 @@ export class LeadingConsumers {
       );
   }
 
-  rewind(consumer: api.Consumer): void {
+  rewind(consumer: Consumer): void {
     const own = this.own(consumer);
     if (own?.order === "stream") this.host.send({ kind: "rewind", consumer: own.id }, undefined);
   }
 
-  handBack(consumer: api.Consumer, unsent: readonly api.Unsent[]): void {
+  handBack(consumer: Consumer, unsent: readonly Unsent[]): void {
     const own = this.own(consumer);
     if (own === undefined) return;
     if (own.id !== LOCAL) return this.host.send({ kind: "handBack", consumer: own.id, unsent }, undefined);
@@ -137,7 +147,7 @@ export class LeadingConsumers {
     });
   }
 
-  async recordPosting(consumer: api.Consumer, posting: Posting): Promise<void> {
+  async recordPosting(consumer: Consumer, posting: Posting): Promise<void> {
     if (this.own(consumer) !== undefined)
       await this.host.ask({ kind: "post", consumer: consumer.id, posting }, Boolean);
   }
@@ -149,7 +159,7 @@ export class LeadingConsumers {
   }
 
   /** Undefined once it has been deleted, even if another has its name. */
-  own(consumer: api.Consumer): ConsumerState | undefined {
+  own(consumer: Consumer): ConsumerState | undefined {
     const own = this.#state.consumers.byName.get(consumer.config.name);
     return own === consumer ? own : undefined;
   }

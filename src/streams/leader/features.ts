@@ -1,8 +1,8 @@
 import { watchClock } from "../../platform/clock-watch.js";
-import { ChoreTimer, type Lead } from "./chore.js";
-import { MARKING } from "../features/expiry/markers.js";
-import { RunSender } from "../features/batches/run-sender.js";
-import { Firing, Replanning } from "../features/schedules/scheduler.js";
+import { RunSender } from "../features/batches/leader.js";
+import { MARKING } from "../features/expiry/leader.js";
+import { Firing, Replanning } from "../features/schedules/leader.js";
+import { ChoreTimer, type Lead } from "./timers.js";
 
 /** What the publishing features do on a stream's leader, for one spell of leadership. */
 export class LeadingFeatures {

@@ -1,38 +1,48 @@
-import type { Group, GroupSetup } from "../../replica/group.js";
 import type { Clock } from "../../platform/clock.js";
+import type { Group, GroupSetup } from "../../replica/group.js";
 import { FileAccessError } from "../../store/errors.js";
 import type { OnUnreadable } from "../../store/segments/message-store.js";
 import { HEADER_BYTES_MAX, isStorableSubject, writeMessage } from "../../store/segments/record.js";
+import type { StoredMessage } from "../../store/segments/stored-message.js";
 import { assert } from "../../support/assert.js";
 import type { ByteWriter } from "../../support/bytes.js";
+import type { Content } from "../../support/headers.js";
+import type { MaybePromise } from "../../support/maybe.js";
 import type { Range } from "../../support/ranges.js";
-import { Admission, type Quota, type Usage } from "../machine/admission.js";
-import { Alarm } from "./alarm.js";
-import { type Capture, capture } from "../features/backup/capture.js";
-import type { RestoreStep } from "../features/backup/restoring.js";
-import { type Intake, OUTDATED, type Parcel, type Source } from "../machine/carried.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import { type BackupContents, capture } from "../features/backup/leader.js";
+import type { RestoreStep } from "../features/backup/machine.js";
+import type { Run, RunsOutcome, Verdicts } from "../features/batches/machine.js";
+import { type FeatureOrder, sequencesOf, writeFeature } from "../features/commands.js";
+import type { Posting } from "../features/dead-letters/machine.js";
+import { Copier } from "../features/mirrors/copier.js";
+import { rewritten } from "../features/transforms/config.js";
+import { Filter } from "../index/filter.js";
 import { FEATURE, type PlainCommand, PUBLISH, writeCarry, writeCommand } from "../machine/commands.js";
 import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
 import type { ConsumerState } from "../machine/consumer/consumer-state.js";
-import type { Posting } from "../features/dead-letters/dead-letters.js";
-import { LeadingConsumers } from "./consumers.js";
-import { Copier } from "../features/mirrors/copier.js";
-import { rewritten } from "../features/mirrors/rewriting.js";
-import { type FeatureOrder, sequencesOf, writeFeature } from "../features/commands.js";
-import type { Content } from "../../support/headers.js";
-import { LeadingFeatures } from "./features.js";
-import type { Run, RunsOutcome, Verdicts } from "../features/batches/runs.js";
-import { Filter } from "../index/filter.js";
-import { type PurgeHost, purgeInSlices } from "./long-purge.js";
+import type { Ack, Budget, Consumer, Grant, Unsent } from "../machine/consumer/consumer.js";
 import type { Outcome } from "../machine/machine.js";
-import { deletedSequences, subjectCounts, summarize } from "../machine/queries.js";
-import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import { type Intake, OUTDATED, type Parcel } from "../machine/outbox.js";
 import { DISK_FULL, HEADERS_TOO_LARGE, TOO_LARGE_TO_STORE } from "../machine/refusals.js";
-import type { Effects, MachineState } from "../machine/state.js";
+import type { PurgeRequest } from "../machine/retention.js";
+import {
+  deletedSequences,
+  type Effects,
+  type MachineState,
+  type Source,
+  type StreamState,
+  subjectCounts,
+  summarize,
+} from "../machine/state.js";
 import type { StoredStream } from "../stored-stream.js";
-import { StreamClock } from "../machine/time.js";
-import type { MaybePromise } from "../../support/maybe.js";
-import type * as api from "./stream.js";
+import { Admission, type Quota, type Usage } from "./admission.js";
+import { StreamClock } from "./clock.js";
+import { LeadingConsumers } from "./consumers.js";
+import { LeadingFeatures } from "./features.js";
+import { type PurgeHost, purgeInSlices } from "./purge.js";
+import type { Publication, Stream, StreamListener } from "./stream.js";
+import { Alarm } from "./timers.js";
 
 /** Who awaits a command: a publish's reply subject, a callback, or nobody. */
 export type Waiter = string | ((outcome: Outcome) => void) | undefined;
@@ -44,11 +54,11 @@ const giveUp: OnUnreadable = (error) => {
 const isRepeat = (outcome: Outcome): boolean => typeof outcome === "number" && outcome < 0;
 
 /** A stream as its leader serves it. It lasts for one spell of leadership, and holds nothing that is stored. */
-export class StreamLeader implements api.Stream {
+export class StreamLeader implements Stream {
   readonly id: number;
   readonly account: string;
   readonly created: bigint;
-  listener: api.StreamListener | undefined;
+  listener: StreamListener | undefined;
   readonly copier: Copier;
   quota: Quota | undefined = undefined;
 
@@ -128,7 +138,7 @@ export class StreamLeader implements api.Stream {
     return this.#state.config;
   }
 
-  get consumers(): ReadonlyMap<string, api.Consumer> {
+  get consumers(): ReadonlyMap<string, Consumer> {
     return this.#state.consumers.byName;
   }
 
@@ -160,7 +170,7 @@ export class StreamLeader implements api.Stream {
     return this.#features.runs.drained()?.then(confirm) ?? confirm();
   }
 
-  state(): api.StreamState {
+  state(): StreamState {
     return summarize(this.#state);
   }
 
@@ -203,7 +213,7 @@ export class StreamLeader implements api.Stream {
   read(
     sequences: readonly number[],
     onUnreadable: OnUnreadable = giveUp,
-  ): MaybePromise<(api.StoredMessage | undefined)[]> {
+  ): MaybePromise<(StoredMessage | undefined)[]> {
     const { index } = this.#state.messages;
     return this.stored.payloads.read(
       this.#consumers.granting ? sequences : sequences.map((at) => (index.has(at) ? at : 0)),
@@ -211,7 +221,7 @@ export class StreamLeader implements api.Stream {
     );
   }
 
-  publish(publication: api.Publication): void {
+  publish(publication: Publication): void {
     const message = this.#rewritten(publication);
     const refusal = this.#refuse(message);
     if (refusal !== undefined) this.listener?.onRefused(message.reply, refusal);
@@ -251,7 +261,7 @@ export class StreamLeader implements api.Stream {
     return (await this.copier.synced()) ? { through, refusal } : { through: 0, refusal: UNAVAILABLE };
   }
 
-  get sources(): api.Stream["sources"] {
+  get sources(): Stream["sources"] {
     return this.#state.sources;
   }
 
@@ -259,7 +269,7 @@ export class StreamLeader implements api.Stream {
     this.#send({ kind: "forgetSources", sources }, undefined);
   }
 
-  purge(request: api.PurgeRequest): Promise<number | Refusal> {
+  purge(request: PurgeRequest): Promise<number | Refusal> {
     const host: PurgeHost = {
       state: this.#state,
       drained: () => this.group.drained(),
@@ -278,7 +288,7 @@ export class StreamLeader implements api.Stream {
     return this.#state.erasures.count;
   }
 
-  capture(): Capture {
+  capture(): BackupContents {
     return capture(this.#state, this.stored.payloads);
   }
 
@@ -313,36 +323,36 @@ export class StreamLeader implements api.Stream {
 
   putConsumer(
     decide: () => ConsumerConfig | Refusal,
-    onApplied?: (consumer: api.Consumer) => void,
-  ): Promise<api.Consumer | Refusal> {
+    onApplied?: (consumer: Consumer) => void,
+  ): Promise<Consumer | Refusal> {
     return this.#consumers.put(decide, onApplied);
   }
 
-  resetConsumer(consumer: api.Consumer, sequence: number, onApplied?: () => void): Promise<number | Refusal> {
+  resetConsumer(consumer: Consumer, sequence: number, onApplied?: () => void): Promise<number | Refusal> {
     return this.#consumers.reset(consumer, sequence, onApplied);
   }
 
-  deleteConsumer(consumer: api.Consumer): Promise<boolean | Refusal> {
+  deleteConsumer(consumer: Consumer): Promise<boolean | Refusal> {
     return this.#consumers.delete(consumer);
   }
 
-  deliver(consumer: api.Consumer, budget: api.Budget, done: (grant: api.Grant) => void): void {
+  deliver(consumer: Consumer, budget: Budget, done: (grant: Grant) => void): void {
     this.#consumers.deliver(consumer, budget, done);
   }
 
-  acknowledge(consumer: api.Consumer, ack: api.Ack, done?: () => void): void {
+  acknowledge(consumer: Consumer, ack: Ack, done?: () => void): void {
     this.#consumers.acknowledge(consumer, ack, done);
   }
 
-  rewind(consumer: api.Consumer): void {
+  rewind(consumer: Consumer): void {
     this.#consumers.rewind(consumer);
   }
 
-  handBack(consumer: api.Consumer, unsent: readonly api.Unsent[]): void {
+  handBack(consumer: Consumer, unsent: readonly Unsent[]): void {
     this.#consumers.handBack(consumer, unsent);
   }
 
-  recordPosting(consumer: api.Consumer, posting: Posting): Promise<void> {
+  recordPosting(consumer: Consumer, posting: Posting): Promise<void> {
     return this.#consumers.recordPosting(consumer, posting);
   }
 
@@ -379,7 +389,7 @@ export class StreamLeader implements api.Stream {
   }
 
   /** A feature refuses, or tries again later, what needs a message that it was not given. */
-  #readOrNothing(sequences: readonly number[]): MaybePromise<(api.StoredMessage | undefined)[]> {
+  #readOrNothing(sequences: readonly number[]): MaybePromise<(StoredMessage | undefined)[]> {
     const messages = this.#stopped ? [] : this.read(sequences);
     if (Array.isArray(messages)) return messages;
     return messages.catch((error: unknown) => {

@@ -1,16 +1,20 @@
-import { isOrderedPush } from "../machine/config.js";
-import type { Abandoned, Arrival, Consumer, StreamListener } from "./stream.js";
+import type { StopCause } from "../../node/directory.js";
 import type { Refusal } from "../../support/refusal.js";
-import { Capture } from "./capture.js";
 import type { Courier } from "../courier.js";
-import { DeadLetterSender } from "../features/dead-letters/sender.js";
 import { ConsumerService } from "../delivery/consumer-service.js";
+import type { DeliveryContext, Resumption } from "../delivery/context.js";
 import type { Explanation } from "../delivery/explanation.js";
-import type { Activity, DeliveryContext, StopCause } from "../delivery/outlet.js";
-import { type Resumption, resumptionOf } from "../delivery/resumption.js";
-import type { Mirrors } from "../features/mirrors/mirrors.js";
-import { republish } from "../features/mirrors/republish.js";
-import type { BatchTotals } from "../features/batches/context.js";
+import { resumptionOf } from "../delivery/handover.js";
+import type { Activity } from "../delivery/mode.js";
+import type { BatchTotals } from "../features/batches/api.js";
+import { DeadLetterSender } from "../features/dead-letters/leader.js";
+import type { Mirrors } from "../features/mirrors/leader.js";
+import { republish } from "../features/transforms/leader.js";
+import { isOrderedPush } from "../machine/config.js";
+import type { Abandoned, Consumer } from "../machine/consumer/consumer.js";
+import type { Arrival } from "../machine/state.js";
+import { Capture } from "./capture.js";
+import type { StreamListener } from "./stream.js";
 
 const NO_ACTIVITY: Activity = { waitingPulls: 0, pushBound: false };
 

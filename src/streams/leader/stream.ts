@@ -2,21 +2,20 @@
 // stored, and changes are applied in the order they were asked for.
 import type { OnUnreadable } from "../../store/segments/message-store.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
-import type { Quota } from "../machine/admission.js";
-import type { Capture } from "../features/backup/capture.js";
-import type { RestoreStep } from "../features/backup/restoring.js";
-import type { Intake, Parcel, Source, SourceMarks } from "../machine/carried.js";
-import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
-import type { Posting } from "../features/dead-letters/dead-letters.js";
-import type { DeadLetters } from "../features/dead-letters/outbox.js";
-import type { Copier } from "../features/mirrors/copier.js";
-import type { Order } from "../machine/extensions.js";
 import type { Content } from "../../support/headers.js";
-import type { Run, Verdicts } from "../features/batches/runs.js";
-import type { Refusal } from "../../support/refusal.js";
 import type { MaybePromise } from "../../support/maybe.js";
-
-export type { StoredMessage };
+import type { Refusal } from "../../support/refusal.js";
+import type { BackupContents } from "../features/backup/leader.js";
+import type { RestoreStep } from "../features/backup/machine.js";
+import type { Run, Verdicts } from "../features/batches/machine.js";
+import type { Posting } from "../features/dead-letters/machine.js";
+import type { Copier } from "../features/mirrors/copier.js";
+import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
+import type { Abandoned, Ack, Budget, Consumer, Grant, Unsent } from "../machine/consumer/consumer.js";
+import type { Intake, Parcel } from "../machine/outbox.js";
+import type { PurgeRequest } from "../machine/retention.js";
+import type { Arrival, Source, SourceMarks, StreamState } from "../machine/state.js";
+import type { Quota } from "./admission.js";
 
 export interface Stream {
   /** Its group's. */
@@ -89,7 +88,7 @@ export interface Stream {
   readonly erasureCount: number;
 
   /** Its messages and consumers as they are now, for a backup. */
-  capture(): Capture;
+  capture(): BackupContents;
   /** Only for a stream that is staged. */
   restore(step: RestoreStep): Promise<Refusal | undefined>;
   /** Resolves once a checkpoint holds every change asked for so far; false if it has stopped, or has no room. */
@@ -147,12 +146,6 @@ export interface StreamListener {
   onAbandoned(consumer: Consumer, abandoned: Abandoned): void;
 }
 
-export interface Arrival {
-  readonly message: StoredMessage;
-  /** The sequence of the last message that the stream had on its subject; 0 if it had none. */
-  readonly previousOnSubject: number;
-}
-
 export interface Publication {
   readonly subject: string;
   readonly reply: string;
@@ -160,142 +153,4 @@ export interface Publication {
   readonly start: number;
   readonly end: number;
   readonly headerBytes: number;
-}
-
-export interface StreamState {
-  readonly messages: number;
-  /** Counted as nats-server counts them, so that `max_bytes` means the same. */
-  readonly bytes: number;
-  readonly firstSequence: number;
-  readonly lastSequence: number;
-  readonly firstTime: bigint | undefined;
-  readonly lastTime: bigint | undefined;
-  readonly subjects: number;
-  readonly deleted: number;
-  readonly lost: Loss | undefined;
-}
-
-/** What damage to the disk has cost the stream. */
-export interface Loss {
-  /** Inclusive ranges. Where the extent of the damage is unknown, they hold sequences that were never used. */
-  readonly ranges: readonly (readonly [first: number, last: number])[];
-  /** Of the messages whose size is known. */
-  readonly bytes: number;
-}
-
-export interface PurgeRequest {
-  readonly filter?: string;
-  /** Makes it one slice of a long purge, which looks at nothing before this sequence. It needs `below`. */
-  readonly from?: number;
-  /** On the last slice: whether the others removed anything, since only then are consumers moved up. */
-  readonly hasRemoved?: boolean;
-  /** Removes only messages below this sequence. */
-  readonly below?: number;
-  /** Keeps this many of the newest that match. */
-  readonly keep?: number;
-}
-
-export interface Consumer {
-  /** Unique in its stream, except that every consumer which lives only on the leader has 0. */
-  readonly id: number;
-  readonly config: ConsumerConfig;
-  readonly created: bigint;
-  readonly order: Order | undefined;
-  /** Matching messages not yet delivered; exact. */
-  readonly pendingCount: number;
-  readonly ackPendingCount: number;
-  /** Undefined until one of its messages has died. Letters are blocked while it has both a `size` and a `failure`. */
-  readonly outbox: DeadLetters | undefined;
-  /** Goes up with each reset. It is not stored. */
-  readonly resetCount: number;
-  /**
-   * Set by whoever serves it, while it has messages and no pull. The listener is then not told of each further
-   * message, which would cost a stream of many idle consumers half of its publish rate. It is not stored.
-   */
-  awaitsPull: boolean;
-  progress(): ConsumerProgress;
-  /** When the message was last delivered or reported as in progress; undefined unless it awaits an ack. */
-  deliveredAtMs(sequence: number): number | undefined;
-  /** How many messages it could deliver now, at most. */
-  available(nowMs: number): number;
-  /** Why it could deliver none; undefined if it could. The end of a pause is not announced to the listener. */
-  obstacle(nowMs: number): Obstacle | undefined;
-  /** The oldest of the unacknowledged messages that the obstacle is waiting for. */
-  outstanding(obstacle: Obstacle): Outstanding | undefined;
-}
-
-export type Obstacle = "paused" | "caught_up" | "ack_limit" | "backing_off" | "subject_blocked";
-
-export interface Outstanding {
-  readonly sequence: number;
-  readonly subject: string;
-  readonly deliveryCount: number;
-  /** When its ack wait or its delay ends. */
-  readonly deadlineMs: number;
-}
-
-export interface ConsumerProgress {
-  readonly delivered: Position;
-  readonly ackFloor: Position;
-  readonly redeliveredCount: number;
-}
-
-export interface Position {
-  readonly consumerSequence: number;
-  readonly streamSequence: number;
-  readonly lastActive: bigint | undefined;
-}
-
-export interface Budget {
-  readonly messages: number;
-  /** A bound on the sum of the deliveries' `bytes`; `Infinity` for none. */
-  readonly bytes: number;
-  /** Stops after the message that takes the sum to this, so that one grant stays small whatever was asked. */
-  readonly softBytes: number;
-}
-
-export interface Grant {
-  readonly deliveries: readonly Delivery[];
-  /** The next message was left because it would have passed the budget's `bytes`. */
-  readonly nextTooLarge: boolean;
-  /** Messages set aside because their subjects are blocked. A grant of nothing else has still got further. */
-  readonly passedCount: number;
-}
-
-export interface Delivery {
-  readonly sequence: number;
-  readonly consumerSequence: number;
-  readonly deliveryCount: number;
-  /** The consumer's `pendingCount` after this delivery. */
-  readonly pendingCount: number;
-  /**
-   * Subject, ack subject, headers and payload, as clients count them against `max_bytes`. The ack subject is
-   * `$JS.ACK.<stream>.<consumer>.<deliveryCount>.<sequence>.<consumerSequence>.<nanoseconds>.<pendingCount>`.
-   */
-  readonly bytes: number;
-}
-
-export type Unsent = Pick<Delivery, "sequence" | "deliveryCount">;
-
-export interface Nak {
-  readonly kind: "nak";
-  readonly sequence: number;
-  readonly delayMs: number;
-  /** Which delivery is turned down; absent or 0 for the latest. */
-  readonly deliveryCount?: number;
-}
-
-export type Ack =
-  | { readonly kind: "ack" | "progress"; readonly sequence: number }
-  | Nak
-  | { readonly kind: "term"; readonly sequence: number; readonly reason: string };
-
-export interface Abandoned {
-  /** `removed`: the stream's limits or a delete took it while it was awaiting an ack. */
-  readonly cause: "terminated" | "max_deliver" | "removed";
-  readonly sequence: number;
-  readonly consumerSequence: number;
-  readonly deliveryCount: number;
-  /** The client's words, when it terminated the message. */
-  readonly reason: string;
 }

@@ -3,15 +3,17 @@ import { readRow, type Row, writeMessage } from "../../store/segments/record.js"
 import { type ByteReader, type ByteWriter, readChoice } from "../../support/bytes.js";
 import type { Range } from "../../support/ranges.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
-import type { RestoreStep } from "../features/backup/restoring.js";
+import type { RestoreStep } from "../features/backup/machine.js";
 import { type FeatureCommand, readFeature } from "../features/commands.js";
-import type { Posting } from "../features/dead-letters/dead-letters.js";
-import type { Placement } from "../features/migration/adopt.js";
-import { type CopyCommand, readCopy, type SkipCommand } from "../features/mirrors/copy.js";
-import type { Ack, Budget, PurgeRequest, Unsent } from "../leader/stream.js";
-import type { CarryCommand, Parcel, Source } from "./carried.js";
+import type { Posting } from "../features/dead-letters/machine.js";
+import type { Placement } from "../features/migration/machine.js";
+import { type CopyCommand, readCopy, type SkipCommand } from "../features/mirrors/machine.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
+import type { Ack, Budget, Unsent } from "./consumer/consumer.js";
 import type { PutOptions } from "./consumer/lifecycle.js";
+import type { CarryCommand, Parcel } from "./outbox.js";
+import type { PurgeRequest } from "./retention.js";
+import type { Source } from "./state.js";
 import type { SetClockCommand } from "./time.js";
 
 /** Those that come by the million have a layout each. The rest are JSON. */

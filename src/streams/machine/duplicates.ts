@@ -1,5 +1,5 @@
+import { createHash } from "node:crypto";
 import type { IdSink } from "../../store/id-log.js";
-import { concealed, isConcealed } from "./concealed-id.js";
 import { ByteTable, OWN_FIRST_NUMBER, OWN_SECOND_NUMBER, OWN_WORD } from "../index/byte-table.js";
 
 /** The id stored after this one. */
@@ -119,4 +119,20 @@ export class Duplicates implements IdSink {
     if (isConcealed(bytes, start)) this.#concealedThrough = Math.max(this.#concealedThrough, sequence);
     return id;
   }
+}
+
+// The digest that stands for a message id where the id itself must not be kept: that of an erased message, whose
+// repeats have still to be recognised, and any id in the manifest, which is never wiped.
+
+/** No header's value can hold a line feed. */
+const MARK = 10;
+
+export function isConcealed(bytes: Buffer, start = 0): boolean {
+  return bytes[start] === MARK;
+}
+
+/** An id that is empty, or concealed already, stays as it is. */
+export function concealed(id: Buffer): Buffer {
+  if (id.length === 0 || isConcealed(id)) return id;
+  return Buffer.concat([Buffer.of(MARK), createHash("sha256").update(id).digest().subarray(0, 16)]);
 }

@@ -1,13 +1,32 @@
-import type { Row } from "../../store/segments/record.js";
-import { Directives } from "./directives.js";
-import { checkExpectations, checkLastId, checkRollup } from "./expectations.js";
-import { amended, checkFeatures } from "../features/directed.js";
-import { cancelSchedule } from "../features/schedules/schedules.js";
-import { checkLimits } from "./limits.js";
+// How a message enters a stream: the checks that a publish has to pass, and storing it, whoever sent it.
+import { HEADER_BYTES_MAX, type Row, rowOf } from "../../store/segments/record.js";
+import { isValidSubject } from "../../subject/syntax.js";
+import { rewrite } from "../../support/headers.js";
 import type { Refusal } from "../../support/refusal.js";
-import { SEALED } from "./refusals.js";
+import { checkTtl, parseTtlMs, raisedTtl } from "../features/expiry/state.js";
+import { cancelSchedule, checkScheduling, UNPLANNED } from "../features/schedules/machine.js";
+import { Filter } from "../index/filter.js";
+import { LOCAL } from "./consumer/consumer-state.js";
+import { Directives, type Others } from "./directives.js";
+import { concealed, isConcealed } from "./duplicates.js";
+import { type Stamp, timeMsOf } from "./messages.js";
+import {
+  ATOMIC_DISABLED,
+  COUNTERS_DISABLED,
+  LEVEL_TOO_LOW,
+  MAX_BYTES,
+  MAX_MESSAGES,
+  MAX_PER_SUBJECT,
+  rollupFailed,
+  SEALED,
+  SUBJECT_WITHOUT_SEQUENCE,
+  TOO_LARGE_FOR_STREAM,
+  WRONG_STREAM,
+  wrongLastId,
+  wrongLastSequence,
+} from "./refusals.js";
+import { purge, trimSubject, trimToLimits } from "./retention.js";
 import type { MachineState } from "./state.js";
-import { store } from "./store.js";
 
 /** The new sequence; or, negated, that of the message which this one repeats; or why it was refused. */
 export type PublishOutcome = number | Refusal;
@@ -40,4 +59,189 @@ export function storePublished(state: MachineState, row: Row, directives: Direct
   return changed === undefined
     ? store(state, row, directives)
     : store(state, changed, Directives.of(changed));
+}
+
+// The headers with which a publish says what must be true of the stream.
+
+export function checkExpectations(state: MachineState, row: Row, others: Others): Refusal | undefined {
+  const { messages, config } = state;
+  const { index } = messages;
+  if ((others.get("Nats-Expected-Stream") ?? config.name) !== config.name) return WRONG_STREAM;
+
+  const onSubject = others.get("Nats-Expected-Last-Subject-Sequence");
+  const subject = others.get("Nats-Expected-Last-Subject-Sequence-Subject");
+  if (onSubject !== undefined) {
+    let last = 0;
+    if (subject === undefined)
+      last = index.subjects.last(index.subjects.names.find(row.bytes, row.subjectStart, row.subjectEnd));
+    else if (isValidSubject(subject)) last = Filter.of(index, subject).last();
+    if (!isSequence(onSubject, last)) return wrongLastSequence(last);
+  } else if (subject !== undefined) return SUBJECT_WITHOUT_SEQUENCE;
+
+  const overall = others.get("Nats-Expected-Last-Sequence");
+  const isMet = overall === undefined || isSequence(overall, messages.lastSequence);
+  return isMet ? undefined : wrongLastSequence(messages.lastSequence);
+}
+
+function isSequence(text: string, sequence: number): boolean {
+  return /^\d+$/.test(text) && Number(text) === sequence;
+}
+
+export function checkLastId(state: MachineState, others: Others): Refusal | undefined {
+  const expected = others.get("Nats-Expected-Last-Msg-Id");
+  if (expected === undefined) return undefined;
+  const lastId = state.lastId.view();
+  const asked = Buffer.from(expected);
+  if (isConcealed(lastId)) return concealed(asked).equals(lastId) ? undefined : wrongLastId("");
+  return asked.equals(lastId) ? undefined : wrongLastId(lastId.toString());
+}
+
+export function checkRollup({ config }: MachineState, others: Others): Refusal | undefined {
+  const rollup = others.get("Nats-Rollup")?.toLowerCase();
+  if (rollup === undefined) return undefined;
+  if (!config.allow_rollup_hdrs || config.deny_purge) return rollupFailed("rollup not permitted");
+  return rollup === "sub" || rollup === "all"
+    ? undefined
+    : rollupFailed(`rollup value invalid: ${JSON.stringify(rollup)}`);
+}
+
+// Whether a stream has room for a message.
+
+export function checkLimits(state: MachineState, row: Row, others: Others | undefined): Refusal | undefined {
+  const { config } = state;
+  if (config.max_msg_size >= 0 && row.headerBytes + row.payloadBytes > config.max_msg_size)
+    return TOO_LARGE_FOR_STREAM;
+  return checkRoom(state, row, others);
+}
+
+export function checkRoom(state: MachineState, row: Row, others: Others | undefined): Refusal | undefined {
+  const refusal = shortageOf(state, row, others);
+  return refusal && isKept(state, row, state.messages.lastSequence + 1) ? refusal : undefined;
+}
+
+function shortageOf(
+  { config, messages }: MachineState,
+  row: Row,
+  others: Others | undefined,
+): Refusal | undefined {
+  const size = messages.sizeOf(row);
+  // nats-server acknowledges such a message, then discards it and every other to get under the limit.
+  if (config.max_bytes > 0 && size > config.max_bytes) return MAX_BYTES;
+  if (config.discard === "old") return undefined;
+
+  const { subjects, count } = messages.index;
+  const subjectId = subjects.names.find(row.bytes, row.subjectStart, row.subjectEnd);
+  const replaces =
+    config.max_msgs_per_subject > 0 && subjects.count(subjectId) >= config.max_msgs_per_subject;
+  if (replaces && config.discard_new_per_subject === true && others?.has("Nats-Rollup") !== true)
+    return MAX_PER_SUBJECT;
+  if (config.max_msgs > 0 && count >= config.max_msgs && !replaces) return MAX_MESSAGES;
+  const freedBytes = replaces ? messages.sizeOf(messages.describe(subjects.first(subjectId))!) : 0;
+  // A stream may be over a limit that was lowered, and a message that leaves it no fuller is still taken.
+  return config.max_bytes > 0 && size > freedBytes && messages.bytes + size - freedBytes > config.max_bytes
+    ? MAX_BYTES
+    : undefined;
+}
+
+// Where the features meet a publish that has headers for them.
+
+/** Storing the message as a plain one, when its feature is off, would betray what its sender asked. */
+export function checkFeatures(state: MachineState, row: Row, others: Others): Refusal | undefined {
+  const { config } = state;
+  if (others.has("Nats-Batch-Id")) return ATOMIC_DISABLED;
+  if (others.has("Nats-Incr") && config.allow_msg_counter !== true) return COUNTERS_DISABLED;
+  return (
+    checkApiLevel(others.get("Nats-Required-Api-Level")) ??
+    checkTtl(config, others.get("Nats-TTL")) ??
+    checkScheduling(state, row, others)
+  );
+}
+
+/** The message with the headers that the stream sets; undefined if there are none to set. */
+export function amended({ config }: MachineState, row: Row, others: Others): Row | undefined {
+  const ttl = raisedTtl(config, others.get("Nats-TTL"));
+  const needsRollup = others.has("Nats-Schedule") && !others.has("Nats-Rollup");
+  if (ttl === undefined && !needsRollup) return undefined;
+  const set = { ...(ttl && { "Nats-TTL": ttl }), ...(needsRollup && { "Nats-Rollup": "sub" }) };
+  const message = rewrite(row.toMessage(), { set });
+  return message.headerBytes > HEADER_BYTES_MAX ? undefined : rowOf(message);
+}
+
+/** The message has just been added. */
+export function noteDeadlines(
+  { config, ageing, schedules, messages }: MachineState,
+  row: Row,
+  others: Others,
+): void {
+  const ttl = config.allow_msg_ttl === true ? others.get("Nats-TTL") : undefined;
+  const ttlMs = ttl === undefined ? undefined : parseTtlMs(ttl);
+  if (ttlMs !== undefined)
+    ageing.ttls.add(row.sequence, messages.clockSteps.storedMs(row.sequence, timeMsOf(row)) + ttlMs);
+  if (config.allow_msg_schedules === true && others.has("Nats-Schedule"))
+    schedules.add(row.sequence, UNPLANNED);
+}
+
+/** Not the level that is announced: when that rises, a log must still be applied as it first was. */
+export const PUBLISH_API_LEVEL = 4;
+
+export function checkApiLevel(required: string | undefined): Refusal | undefined {
+  if (required === undefined || required === "") return undefined;
+  return /^[+-]?\d+$/.test(required) && Number(required) <= PUBLISH_API_LEVEL ? undefined : LEVEL_TOO_LOW;
+}
+
+// Storing.
+
+/** Stores a message that has passed every check, and gives its sequence. A copy may bring its own `stamp`. */
+export function store(state: MachineState, row: Row, directives: Directives, stamp?: Stamp): number {
+  const { config, messages } = state;
+  if (stamp === undefined) messages.stamp(row, state.nowMicroseconds);
+  else messages.stampAs(row, stamp);
+  const { sequence } = row;
+  rememberId(state, row, directives);
+  if (config.republish !== undefined) noteArrival(state, row);
+  if (!isKept(state, row, sequence)) return sequence;
+
+  const subjectId = messages.add(row);
+  if (directives.others !== undefined) noteDeadlines(state, row, directives.others);
+  tellConsumers(state, subjectId, sequence);
+  const rollup = directives.others?.get("Nats-Rollup")?.toLowerCase();
+  if (rollup === "sub") state.effects.purged = true;
+  if (rollup === "all") purge(state, { keep: 1 });
+  else if (rollup === "sub") trimSubject(state, subjectId, 1, true);
+  else if (config.max_msgs_per_subject > 0) trimSubject(state, subjectId, config.max_msgs_per_subject);
+  trimToLimits(state);
+  return sequence;
+}
+
+export function tellConsumers(state: MachineState, subjectId: number, sequence: number): void {
+  for (const consumer of state.consumers.matchingId(subjectId)) {
+    consumer.cursor.onStored(sequence);
+    // Set aside at once, so that a publish to a blocked subject does not cost a grant.
+    if (consumer.lanes?.passBlocked(1)) state.change(consumer);
+    if (!consumer.awaitsPull) state.effects.touched.add(consumer);
+  }
+}
+
+/** An interest stream gives a sequence to a message that no consumer wants, and drops it. */
+export function isKept(state: MachineState, row: Row, sequence: number): boolean {
+  if (state.config.retention !== "interest") return true;
+  const subject = row.bytes.toString("utf8", row.subjectStart, row.subjectEnd);
+  return state.consumers.matching(subject).some(({ id, cursor }) => id !== LOCAL && cursor.awaits(sequence));
+}
+
+function noteArrival({ messages, effects }: MachineState, row: Row): void {
+  const { subjects } = messages.index;
+  const previousOnSubject = subjects.last(subjects.names.find(row.bytes, row.subjectStart, row.subjectEnd));
+  (effects.arrivals ??= []).push({ message: row.toMessage(), previousOnSubject });
+}
+
+function rememberId(state: MachineState, { bytes, sequence }: Row, directives: Directives): void {
+  const { idStart, idEnd } = directives;
+  state.lastId.length = 0;
+  if (!directives.hasId) return;
+  state.lastId.raw(bytes, idStart, idEnd);
+  if (state.duplicateWindowMs === 0) return;
+  const timeMs = Math.floor(state.nowMs);
+  state.duplicates.append(bytes, idStart, idEnd, sequence, timeMs);
+  state.idLog?.append(bytes, idStart, idEnd, sequence, timeMs);
 }

@@ -1,12 +1,11 @@
 // Every way in which a message leaves a stream, each of which its consumers have to hear of.
-import { type Range, appendRange } from "../../support/ranges.js";
-import { isHeld, isStill } from "./config.js";
-import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
-import { isDeadLetter, loseAllLetters, loseLetters } from "../features/dead-letters/held-letters.js";
-import { EXHAUSTED, NONE, SETTLED } from "./consumer/pending.js";
+import { appendRange, type Range } from "../../support/ranges.js";
 import { Filter } from "../index/filter.js";
+import { isHeld, isStill, type StreamConfig } from "./config.js";
+import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
+import type { Abandoned } from "./consumer/consumer.js";
+import { EXHAUSTED, NONE, SETTLED } from "./consumer/pending.js";
 import type { MachineState } from "./state.js";
-import type { Abandoned, PurgeRequest } from "../leader/stream.js";
 
 /** A backlog that expires all at once goes in slices, so that no one entry stalls the event loop. */
 const EXPIRY_SLICE = 4096;
@@ -116,6 +115,18 @@ export function expireMessages(state: MachineState, arriving = 0): void {
   for (const sequence of ageing.due(nowMs, maxAgeMs, EXPIRY_SLICE + arriving)) removeMessage(state, sequence);
 }
 
+export interface PurgeRequest {
+  readonly filter?: string;
+  /** Makes it one slice of a long purge, which looks at nothing before this sequence. It needs `below`. */
+  readonly from?: number;
+  /** On the last slice: whether the others removed anything, since only then are consumers moved up. */
+  readonly hasRemoved?: boolean;
+  /** Removes only messages below this sequence. */
+  readonly below?: number;
+  /** Keeps this many of the newest that match. */
+  readonly keep?: number;
+}
+
 /** Gives the number of messages removed. */
 export function purge(
   state: MachineState,
@@ -189,4 +200,58 @@ export function recordLoss(state: MachineState, lost: readonly Range[]): void {
   const excess = ranges.length - LOST_RANGES_MAX;
   if (excess > 0) ranges.splice(0, excess + 1, [ranges[0]![0], ranges[excess]![1]]);
   state.lostRanges = ranges;
+}
+
+// What a new configuration does to the messages that a stream has.
+
+export function configure(state: MachineState, version: number, config: StreamConfig): void {
+  const { messages, config: before } = state;
+  if (state.version === 0)
+    messages.lastSequence = Math.max(messages.lastSequence, (config.first_seq ?? 0) - 1);
+  state.version = version;
+  state.config = config;
+  state.effects.configured = true;
+
+  if (isHeld(config)) return;
+  const wasLimited = config.max_msgs_per_subject === before.max_msgs_per_subject && !isHeld(before);
+  if (config.max_msgs_per_subject > 0 && !wasLimited) {
+    for (const id of messages.index.subjects.ids()) trimSubject(state, id, config.max_msgs_per_subject);
+  }
+  trimToLimits(state);
+  expireMessages(state);
+  if (config.retention !== before.retention) releaseUnwanted(state);
+}
+
+// What retention has to know of dead letters. A letter may outlast its consumer's filter, so these do not go by subject.
+
+export function isDeadLetter(state: MachineState, sequence: number): boolean {
+  if (state.posting.size === 0) return false;
+  for (const { outbox } of state.posting) if (outbox?.has(sequence) === true) return true;
+  return false;
+}
+
+/** The stream is losing the message. Unless `quietly`, its consumers report that. */
+export function loseLetters(state: MachineState, sequence: number, quietly: boolean): void {
+  for (const consumer of state.posting) {
+    const letter = consumer.outbox?.get(sequence);
+    if (letter === undefined) continue;
+    dropLetter(state, consumer, sequence);
+    state.change(consumer);
+    if (quietly) continue;
+    state.effects.abandoned.push([
+      consumer,
+      { cause: "removed", sequence, consumerSequence: 0, deliveryCount: letter.deliveries, reason: "" },
+    ]);
+  }
+}
+
+/** The stream has been emptied. */
+export function loseAllLetters(state: MachineState): void {
+  for (const consumer of state.posting)
+    for (const { sequence } of consumer.outbox?.all() ?? []) dropLetter(state, consumer, sequence);
+}
+
+export function dropLetter(state: MachineState, consumer: ConsumerState, sequence: number): void {
+  consumer.outbox?.delete(sequence);
+  if (consumer.outbox?.size === 0) state.posting.delete(consumer);
 }

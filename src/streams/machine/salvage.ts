@@ -8,12 +8,12 @@
 // A whole log needs the same care if the checkpoint under it has lost messages or ids, since those decided
 // which publishes were refused and which messages were delivered.
 import { type CommandBatch, decodeCommandBatch } from "../../replica/command-batch.js";
-import { type RecoveredLog, isWhole } from "../../replica/recovered-log.js";
+import { isWhole, type RecoveredLog } from "../../replica/recovered-log.js";
 import type { RecoveredEntry } from "../../store/journal/recovery.js";
-import { storeCarried } from "./carried.js";
-import { type CopyCommand, storeCopy } from "../features/mirrors/copy.js";
 import { sequencesOf, storeFeature } from "../features/commands.js";
+import { type CopyCommand, storeCopy } from "../features/mirrors/machine.js";
 import { applyBatch, applyCommand, commandsOf, directivesOf } from "./machine.js";
+import { storeCarried } from "./outbox.js";
 import { storePublished } from "./publish.js";
 import { recordLoss } from "./retention.js";
 import type { MachineState } from "./state.js";

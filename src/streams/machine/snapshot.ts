@@ -2,9 +2,9 @@
 import type { RecordChanges } from "../../store/group-files.js";
 import type { Range } from "../../support/ranges.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
-import { concealed } from "./concealed-id.js";
 import type { StreamConfig } from "./config.js";
 import { ConsumerState } from "./consumer/consumer-state.js";
+import { concealed } from "./duplicates.js";
 import type { MachineState } from "./state.js";
 
 const STREAM_KEY = "stream";

@@ -1,19 +1,25 @@
+import type { RecordChanges } from "../../store/group-files.js";
 import type { IdSink } from "../../store/id-log.js";
-import { ByteWriter } from "../../support/bytes.js";
+import type { StoredMessage } from "../../store/segments/stored-message.js";
+import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import type { Range } from "../../support/ranges.js";
 import { nanosecondsToMs } from "../../support/time.js";
-import { SourceMarks } from "./carried.js";
+import { Ageing, Deadlines } from "../features/expiry/state.js";
+import { FeedPositions } from "../features/mirrors/state.js";
+import { Filter } from "../index/filter.js";
 import type { StreamConfig } from "./config.js";
 import { ConsumerSet } from "./consumer/consumer-set.js";
 import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
-import { FeedPositions } from "../features/mirrors/positions.js";
+import type { Abandoned } from "./consumer/consumer.js";
 import type { Duplicates } from "./duplicates.js";
-import { Ageing } from "../features/expiry/ageing.js";
-import { Deadlines } from "../features/expiry/deadlines.js";
-import { Erasures } from "./erasures.js";
-import type { Messages } from "./messages.js";
+import { type Messages, timeOf } from "./messages.js";
 import type { StatePart } from "./part.js";
-import type { Abandoned, Arrival } from "../leader/stream.js";
+
+export interface Arrival {
+  readonly message: StoredMessage;
+  /** The sequence of the last message that the stream had on its subject; 0 if it had none. */
+  readonly previousOnSubject: number;
+}
 
 /** What applying commands has brought about, for the leader to act on. Other replicas discard it. */
 export class Effects {
@@ -111,5 +117,169 @@ export class MachineState {
     const { effects } = this;
     this.effects = new Effects();
     return effects;
+  }
+}
+
+export interface StreamState {
+  readonly messages: number;
+  /** Counted as nats-server counts them, so that `max_bytes` means the same. */
+  readonly bytes: number;
+  readonly firstSequence: number;
+  readonly lastSequence: number;
+  readonly firstTime: bigint | undefined;
+  readonly lastTime: bigint | undefined;
+  readonly subjects: number;
+  readonly deleted: number;
+  readonly lost: Loss | undefined;
+}
+
+/** What damage to the disk has cost the stream. */
+export interface Loss {
+  /** Inclusive ranges. Where the extent of the damage is unknown, they hold sequences that were never used. */
+  readonly ranges: readonly (readonly [first: number, last: number])[];
+  /** Of the messages whose size is known. */
+  readonly bytes: number;
+}
+
+export function summarize({ messages, lostRanges, lostBytes }: MachineState): StreamState {
+  const { index, firstSequence, lastSequence, lastSeconds, lastNanoseconds } = messages;
+  const first = messages.describe(index.first);
+  return {
+    messages: index.count,
+    bytes: messages.bytes,
+    firstSequence,
+    lastSequence,
+    firstTime: first && timeOf(first),
+    lastTime: lastSeconds === 0 ? undefined : timeOf({ seconds: lastSeconds, nanoseconds: lastNanoseconds }),
+    subjects: index.subjects.size,
+    deleted: index.count === 0 ? 0 : lastSequence - firstSequence + 1 - index.count,
+    lost: lostRanges.length === 0 ? undefined : { ranges: lostRanges, bytes: lostBytes },
+  };
+}
+
+export function subjectCounts({ messages: { index } }: MachineState, filter: string): [string, number][] {
+  return Filter.of(index, filter)
+    .subjectIds()
+    .map((id): [string, number] => [index.subjects.decode(id), index.subjects.count(id)])
+    .sort(([a], [b]) => (a < b ? -1 : 1));
+}
+
+export function deletedSequences({ messages }: MachineState, limit: number): number[] {
+  const { index, firstSequence, lastSequence } = messages;
+  const deleted: number[] = [];
+  let next = Math.max(1, firstSequence);
+  for (const [first, last] of [
+    ...index.rangesIn(next, lastSequence),
+    [lastSequence + 1, lastSequence] as const,
+  ]) {
+    while (next < first && deleted.length < limit) deleted.push(next++);
+    next = last + 1;
+  }
+  return deleted;
+}
+
+const ERASURES_KEY = "erasures";
+const ERASURES_REMEMBERED_MAX = 1024;
+
+/**
+ * Which messages were erased. Each replica rids its own files of them, and one that catches up from a checkpoint
+ * learns of them here. Past the limit the oldest merge into one range, which costs a replica that is so far behind
+ * more rewriting, and never leaves one out.
+ */
+export class Erasures implements StatePart {
+  /** Over the life of the stream. */
+  count = 0;
+  /** Oldest first. */
+  #ranges: Range[] = [];
+  #changed = false;
+
+  add(sequence: number): void {
+    const ranges = this.#ranges;
+    this.count++;
+    this.#changed = true;
+    if (ranges.push([sequence, sequence]) <= ERASURES_REMEMBERED_MAX) return;
+    const [oldest, next] = [ranges.shift()!, ranges[0]!];
+    ranges[0] = [Math.min(oldest[0], next[0]), Math.max(oldest[1], next[1])];
+  }
+
+  /** Covers all but the first `count`. */
+  after(count: number): Range[] {
+    return count >= this.count ? [] : this.#ranges.slice(count - this.count);
+  }
+
+  freeze(changes: RecordChanges): void {
+    if (!this.#changed) return;
+    this.#changed = false;
+    const writer = new ByteWriter().count(this.count);
+    for (const [first, last] of this.#ranges) writer.count(first).count(last - first);
+    changes.set(ERASURES_KEY, writer.view());
+  }
+
+  restore(records: ReadonlyMap<string, Buffer>): void {
+    const reader = new ByteReader(records.get(ERASURES_KEY) ?? Buffer.of(0));
+    this.count = reader.count();
+    while (!reader.done) {
+      const first = reader.count();
+      this.#ranges.push([first, first + reader.count()]);
+    }
+  }
+}
+
+/** An outbox. */
+export interface Source {
+  readonly group: number;
+  /** Which of the group's outboxes, and which incarnation of it: a consumer's id, say. */
+  readonly part: number;
+}
+
+export interface SourceMark extends Source {
+  readonly position: number;
+  readonly storedMs: number;
+}
+
+const SOURCES_KEY = "sources";
+
+const keyOf = ({ group, part }: Source): string => `${group}/${part}`;
+
+/** How far the stream has got in each outbox. */
+export class SourceMarks implements StatePart {
+  /** Since the last checkpoint. */
+  changed = false;
+  readonly #marks = new Map<string, SourceMark>();
+
+  get size(): number {
+    return this.#marks.size;
+  }
+
+  all(): Iterable<SourceMark> {
+    return this.#marks.values();
+  }
+
+  through(source: Source): number {
+    return this.#marks.get(keyOf(source))?.position ?? 0;
+  }
+
+  raise(source: Source, position: number, storedMs: number): void {
+    this.#marks.set(keyOf(source), { group: source.group, part: source.part, position, storedMs });
+    this.changed = true;
+  }
+
+  forget(source: Source): void {
+    if (this.#marks.delete(keyOf(source))) this.changed = true;
+  }
+
+  freeze(changes: RecordChanges): void {
+    if (!this.changed) return;
+    this.changed = false;
+    const writer = new ByteWriter();
+    for (const { group, part, position, storedMs } of this.all())
+      writer.count(group).count(part).count(position).float(storedMs);
+    changes.set(SOURCES_KEY, writer.view());
+  }
+
+  restore(records: ReadonlyMap<string, Buffer>): void {
+    for (const reader = new ByteReader(records.get(SOURCES_KEY) ?? Buffer.alloc(0)); !reader.done;)
+      this.raise({ group: reader.count(), part: reader.count() }, reader.count(), reader.float());
+    this.changed = false;
   }
 }

@@ -1,10 +1,15 @@
 // A backup's archive, read whole and then in pieces. An even first byte takes the rest as it is. An odd one takes
 // it as the records, and puts the preamble and the checksums around them.
 import assert from "node:assert/strict";
-import { type ArchivePart, ArchiveReader } from "../../../src/streams/features/backup/archive-reader.js";
-import { ArchiveWriter } from "../../../src/streams/features/backup/archive-writer.js";
-import { ENVELOPE_START, Unwrapper, wrap } from "../../../src/streams/features/backup/envelope.js";
-import { ArchiveError } from "../../../src/streams/features/backup/format.js";
+import {
+  ArchiveError,
+  type ArchivePart,
+  ArchiveReader,
+  ArchiveWriter,
+  ENVELOPE_START,
+  Unwrapper,
+  wrap,
+} from "../../../src/streams/features/backup/archive.js";
 import { forEachRecord } from "../../../src/store/segments/record.js";
 import { cutAnywhere } from "../target.js";
 

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { AckSubjects, parseAck } from "../../../src/streams/delivery/ack-format.js";
+import { AckSubjects, parseAck } from "../../../src/streams/delivery/acks.js";
 import { formatGoDuration, parseGoDuration } from "../../../src/support/go-duration.js";
 import { parsePullRequest } from "../../../src/streams/delivery/pull-request.js";
 

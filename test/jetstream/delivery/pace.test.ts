@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { RateLimit } from "../../../src/streams/delivery/rate-limit.js";
+import { RateLimit } from "../../../src/streams/delivery/push.js";
 import { eventually, LONG, range, setUp } from "./harness.js";
 
 test("a rate limit passes a burst, then holds delivery until it is lifted, and says so", async () => {

@@ -1,7 +1,7 @@
 // The service on simulated time, over a stream whose syncs and reads finish when the test says so.
 import { expect, test } from "vitest";
 import { Advisories } from "../../../src/streams/advisories.js";
-import { BatchTotals } from "../../../src/streams/features/batches/context.js";
+import { BatchTotals } from "../../../src/streams/features/batches/api.js";
 import { StreamService } from "../../../src/streams/leader/stream-service.js";
 import { silentLogger } from "../../../src/platform/logger.js";
 import { Router } from "../../../src/routing/router.js";

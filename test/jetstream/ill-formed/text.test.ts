@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 import { expect, test, vi } from "vitest";
 import { check } from "../../../src/cli/offline/check.js";
 import { startServer } from "../../../src/index.js";
-import { ArchiveWriter } from "../../../src/streams/features/backup/archive-writer.js";
+import { ArchiveWriter } from "../../../src/streams/features/backup/archive.js";
 import { parseJson } from "../../../src/support/json.js";
 import { Bench } from "../../durability/bench.js";
 import { unpack } from "../../fixtures/contents.js";

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { PUBLISH_API_LEVEL } from "../../../src/streams/features/api-level.js";
+import { PUBLISH_API_LEVEL } from "../../../src/streams/machine/publish.js";
 import { API_LEVEL } from "../../../src/support/reference.js";
 import { scenario, SECOND } from "./harness.js";
 

@@ -3,26 +3,26 @@ import type { Directory } from "../../../node/directory.js";
 import {
   type Courier,
   INCARNATION_MAX,
+  type Receipt,
   RUN_BYTES,
   RUN_PARCELS_MAX,
-  type Receipt,
   type SenderHistory,
 } from "../../../streams/courier.js";
 import type { Logger } from "../../../platform/logger.js";
 import type { Platform } from "../../../platform/platform.js";
 import type { Account } from "../../../routing/account.js";
-import type { Parcel } from "../../../streams/machine/carried.js";
-import { rewriteSubject } from "../../../streams/features/mirrors/rewriting.js";
-import { INCREMENT_MISSING } from "../../../streams/features/refusals.js";
-import { overheadWithHeaders } from "../../../streams/machine/messages.js";
-import type { Refusal } from "../../../support/refusal.js";
+import type { Parcel } from "../../../streams/machine/outbox.js";
+import { rewriteSubject } from "../../../streams/features/transforms/config.js";
 import {
   HEADERS_TOO_LARGE,
+  INCREMENT_MISSING,
   MAX_BYTES,
   SEALED,
   TOO_LARGE_FOR_STREAM,
   TOO_LARGE_TO_STORE,
 } from "../../../streams/machine/refusals.js";
+import { overheadWithHeaders } from "../../../streams/machine/messages.js";
+import type { Refusal } from "../../../support/refusal.js";
 import type { SessionsLeader } from "./leader.js";
 import { NO_LIMIT } from "./sessions.js";
 import type { Outbox, StreamLimits } from "./machine/rows.js";

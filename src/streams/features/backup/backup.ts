@@ -2,16 +2,15 @@
 import type { Timer } from "../../../platform/clock.js";
 import type { Requester } from "../../../routing/revocations.js";
 import { FileAccessError } from "../../../store/errors.js";
-import type { Capture, RecentId } from "./capture.js";
-import type { Stream } from "../../leader/stream.js";
 import type { ApiContext } from "../../api/endpoint.js";
 import { randomName } from "../../api/random-name.js";
 import { consumerConfigView, streamConfigView } from "../../api/views.js";
-import { listen } from "../../delivery/outlet.js";
+import { listen } from "../../delivery/context.js";
 import { REVOKED, sendStatus, type Status } from "../../delivery/status.js";
-import { ArchiveWriter } from "./archive-writer.js";
-import { ArchiveError } from "./format.js";
-import { Intake } from "./intake.js";
+import type { Stream } from "../../leader/stream.js";
+import { ArchiveError, ArchiveWriter, ByteQueue } from "./archive.js";
+import type { BackupContents } from "./leader.js";
+import type { RecentId } from "./machine.js";
 import { SILENCE_MS_MAX, type Transfer } from "./transfers.js";
 
 /**
@@ -42,9 +41,9 @@ export interface BackupOptions {
 }
 
 export class Backup implements Transfer {
-  readonly #capture: Capture;
+  readonly #capture: BackupContents;
   readonly #writer: ArchiveWriter;
-  readonly #unsent = new Intake();
+  readonly #unsent = new ByteQueue();
   readonly #ackPrefix: string;
   #sentCount = 0;
   /** The numbers of chunks, oldest first. One that is lost on its way stays here, and ends the backup. */

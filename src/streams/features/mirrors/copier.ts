@@ -1,15 +1,15 @@
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import type { ByteWriter } from "../../../support/bytes.js";
-import { COPY, type PlainCommand } from "../../machine/commands.js";
-import type { Reading } from "../counters/counters.js";
-import { Filter } from "../../index/filter.js";
-import type { Outcome } from "../../machine/machine.js";
 import { Refusal, UNAVAILABLE } from "../../../support/refusal.js";
+import { Filter } from "../../index/filter.js";
+import { COPY, type PlainCommand } from "../../machine/commands.js";
+import type { Outcome } from "../../machine/machine.js";
 import type { MachineState } from "../../machine/state.js";
-import { type CopyRun, type SkipCommand, SUPERSEDED, writeCopy } from "./copy.js";
-import { summed } from "./counting.js";
-import type { Placement } from "../migration/adopt.js";
-import type { FeedPosition } from "./positions.js";
+import { summed } from "../counters/leader.js";
+import type { Reading } from "../counters/machine.js";
+import type { Placement } from "../migration/machine.js";
+import { type CopyRun, type SkipCommand, SUPERSEDED, writeCopy } from "./machine.js";
+import type { FeedPosition } from "./state.js";
 
 /** What a copier needs of the stream's leader. */
 export interface CopierHost {

@@ -1,12 +1,12 @@
 // Which account an `external` origin is in. On nats-server a request for a consumer goes out through a service
 // import, and the messages come back through a stream import. Here they take a shorter way, but only where both of
 // those would have got through, so the same exports grant the same access.
-import { IMPORT_CHAIN_MAX } from "../../../config/sharing-rules.js";
 import type { SharingKind } from "../../../config/account-options.js";
+import { IMPORT_CHAIN_MAX } from "../../../config/sharing-rules.js";
 import type { Accounts } from "../../../routing/account.js";
-import { type CopyingConfig, type OriginConfig, selectionsOf } from "./origin-config.js";
 import type { Refusal } from "../../../support/refusal.js";
-import { feedFailure } from "./errors.js";
+import { type CopyingConfig, type OriginConfig, selectionsOf } from "./config.js";
+import { feedFailure } from "./wire.js";
 
 /** Stands for the random token that nats-server would use, so only a wildcard may match it. */
 const ANY_NAME = "any-name";

@@ -1,9 +1,9 @@
 // What a stream that mirrors or sources asks of its origin's leader, and the answer.
-import type { FeedPosition } from "./positions.js";
-import { Refusal } from "../../../support/refusal.js";
-import type { StoredMessage } from "../../leader/stream.js";
+import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
+import { Refusal } from "../../../support/refusal.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";
+import type { FeedPosition } from "./state.js";
 
 /** The stream that takes the copies. */
 export interface Taker {
@@ -91,4 +91,30 @@ export function decodeShipment(answer: Buffer): Shipment | Refusal {
     });
   }
   return { ...heading, messages };
+}
+
+// Why a mirror or a source is not moving, as its stream's info shows it.
+
+/** It passes by itself, and is not worth a line in the log. */
+export const ORIGIN_UNAVAILABLE = new Refusal(503, 10008, "the origin stream is temporarily unavailable");
+
+export const ACKS_WITHHELD =
+  "messages are copied but not acknowledged, so the origin keeps them, because this stream is in one server's " +
+  "memory and a restart would lose the only copy. Give it file storage or more replicas";
+
+export function feedFailure(isMirror: boolean, cause: string): Refusal {
+  return new Refusal(500, isMirror ? 10029 : 10045, cause);
+}
+
+export function originReplaced(sequence: number, mirroredThrough: number): Refusal {
+  return feedFailure(
+    true,
+    `the origin stream has begun again: it has a new message at sequence ${sequence}, and this mirror has used ` +
+      `sequences through ${mirroredThrough}. Create the mirror again, or purge the origin through that sequence`,
+  );
+}
+
+export function notFlowControlled(isMirror: boolean): Refusal {
+  const [code, role] = isMirror ? [10214, "mirror"] : [10217, "source"];
+  return new Refusal(400, code, `stream ${role} consumer requires flow control ack policy`);
 }

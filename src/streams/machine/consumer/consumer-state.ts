@@ -1,14 +1,13 @@
 import { ByteReader, ByteWriter, unshared } from "../../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";
 import { msToNanoseconds, nanosecondsToMs } from "../../../support/time.js";
-import { type ConsumerConfig, filtersOf } from "../config.js";
-import { deadLetterSubjectOf, type Order, orderOf } from "../extensions.js";
+import { LETTERS_MAX, Outbox } from "../../features/dead-letters/state.js";
 import { Filter } from "../../index/filter.js";
+import { type ConsumerConfig, deadLetterSubjectOf, filtersOf, type Order, orderOf } from "../config.js";
 import type { Messages } from "../messages.js";
-import type { Consumer, ConsumerProgress, Obstacle, Outstanding } from "../../leader/stream.js";
+import type { Consumer, ConsumerProgress, Obstacle, Outstanding } from "./consumer.js";
 import { Cursor } from "./cursor.js";
-import { LETTERS_MAX, Outbox } from "../../features/dead-letters/outbox.js";
-import { EXHAUSTED, NONE, Pending, SETTLED } from "./pending.js";
+import { type EXHAUSTED, NONE, Pending, SETTLED } from "./pending.js";
 import { isHeldBack } from "./stream-order.js";
 import { LANES_MAX, SubjectLanes } from "./subject-order.js";
 

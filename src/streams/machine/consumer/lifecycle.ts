@@ -1,11 +1,11 @@
-import { type ConsumerConfig, filtersOf } from "../config.js";
+import { configureDeadLetters } from "../../features/dead-letters/machine.js";
 import { Filter } from "../../index/filter.js";
+import { type ConsumerConfig, filtersOf } from "../config.js";
 import { releaseUnwanted } from "../retention.js";
 import type { MachineState } from "../state.js";
-import { fallDue } from "./acknowledge.js";
 import { ConsumerState, LOCAL } from "./consumer-state.js";
-import { configureDeadLetters } from "../../features/dead-letters/dead-letters.js";
-import { DUE, LEASED, SETTLED } from "./pending.js";
+import { fallDue } from "./delivery.js";
+import { DUE, EXHAUSTED, LEASED, NONE, SETTLED } from "./pending.js";
 import { rewind } from "./stream-order.js";
 
 /** What the leader adds in format 2, where a command without it must keep the result that it had in format 1. */
@@ -80,4 +80,36 @@ function reconfigure(
   state.consumers.add(consumer);
   consumer.lanes?.rebuild();
   if (consumer.id !== LOCAL) releaseUnwanted(state);
+}
+
+// A reset (ADR-60) leaves a consumer as if it had just been made to start at a sequence.
+
+/** With 0 for `sequence`, it goes back to its oldest unacknowledged message. Gives the sequence it starts at. */
+export function resetConsumer(state: MachineState, consumer: ConsumerState, sequence: number): number {
+  const { pending, cursor, lanes } = consumer;
+  const start = sequence || oldestUnacknowledged(consumer);
+  if (sequence === 0) cursor.goBackTo(start, (each) => consumer.needs(each));
+  else cursor.restartAt(start);
+  pending.forEach((row) => {
+    // One that ran out of deliveries was never acknowledged, and this row may be all that keeps it in the stream.
+    if (pending.state(row) !== EXHAUSTED || pending.sequence(row) >= start) pending.setState(row, SETTLED);
+  });
+  lanes?.restart();
+  consumer.consumerSequence = 0;
+  consumer.lastDeliveryMs = consumer.lastAckMs = 0;
+  consumer.raiseFloor();
+  consumer.resetCount++;
+  state.change(consumer);
+  state.effects.put.push(consumer);
+  if (consumer.id !== LOCAL) releaseUnwanted(state);
+  return start;
+}
+
+function oldestUnacknowledged({ pending, cursor, lanes }: ConsumerState): number {
+  const row = pending.firstAwaited();
+  return Math.min(
+    row === NONE ? Infinity : pending.sequence(row),
+    lanes?.firstReady || Infinity,
+    cursor.passed + 1,
+  );
 }

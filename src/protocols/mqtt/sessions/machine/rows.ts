@@ -1,5 +1,5 @@
 // The rows of the sessions' state.
-import type { TransformConfig } from "../../../../streams/features/mirrors/origin-config.js";
+import type { TransformConfig } from "../../../../streams/features/transforms/config.js";
 import { Queue } from "../../../../support/queue.js";
 import type { Qos, SubscribeRequest } from "../sessions.js";
 import type { Scheduled } from "./deadlines.js";

@@ -1,0 +1,220 @@
+// An ack is a publish to a delivery's reply subject:
+//   $JS.ACK.<stream>.<consumer>.<deliveryCount>.<sequence>.<consumerSequence>.<nanoseconds>.<pendingCount>
+import { z } from "zod";
+import type { Message } from "../../routing/message.js";
+import type { StoredMessage } from "../../store/segments/stored-message.js";
+import { parseGoDuration } from "../../support/go-duration.js";
+import { clampDuration, msToNanoseconds, nanosecondsToMs } from "../../support/time.js";
+import type { AdvisedDelivery } from "../advisories.js";
+import type { Ack, Delivery } from "../machine/consumer/consumer.js";
+import { type ConsumerContext, payloadText } from "./context.js";
+
+const DOT = 0x2e;
+const DIGIT_ZERO = 0x30;
+/** A term's reason is stored in the stream's log, and is cut to this. */
+const REASON_LENGTH_MAX = 4096;
+
+const nakOptions = z.object({ delay: z.number().refine(Number.isInteger) });
+
+/** Starts the body of an ack that is also a pull; the pull's request follows. */
+export const ACK_AND_NEXT = "+NXT";
+
+/** One consumer's ack subjects. */
+export class AckSubjects {
+  /** Matches all of them. */
+  readonly filter: string;
+  readonly #prefix: string;
+  readonly #sequenceBase: number;
+  /** Neighbours often share their time, and printing one costs as much as the rest of the subject. */
+  #seconds = 0;
+  #nanoseconds = 0;
+  #timeToken = ".0.";
+
+  constructor(stream: string, consumer: string, sequenceBase = 0) {
+    this.#sequenceBase = sequenceBase;
+    this.#prefix = `$JS.ACK.${stream}.${consumer}.`;
+    this.filter = `${this.#prefix}*.*.*.*.*`;
+  }
+
+  format(delivery: Delivery, { seconds, nanoseconds }: StoredMessage): string {
+    if (seconds !== this.#seconds || nanoseconds !== this.#nanoseconds) {
+      this.#seconds = seconds;
+      this.#nanoseconds = nanoseconds;
+      const time = seconds === 0 ? nanoseconds : `${seconds}${String(nanoseconds).padStart(9, "0")}`;
+      this.#timeToken = `.${time}.`;
+    }
+    const { deliveryCount, sequence, pendingCount } = delivery;
+    const consumerSequence = this.#sequenceBase + delivery.consumerSequence;
+    return `${this.#prefix}${deliveryCount}.${sequence}.${consumerSequence}${this.#timeToken}${pendingCount}`;
+  }
+
+  /** For a subject that matches the filter; 0 if it names no message. */
+  sequenceOf(subject: string): number {
+    return numberAt(subject, subject.indexOf(".", this.#prefix.length) + 1);
+  }
+
+  /** The time of the message that the subject was made for; 0 if it states none. */
+  stampMsOf(subject: string): number {
+    const end = subject.lastIndexOf(".");
+    return Number(subject.slice(subject.lastIndexOf(".", end - 1) + 1, end)) / 1e6 || 0;
+  }
+
+  deliveryOf(subject: string): AdvisedDelivery {
+    const sequenceOffset = subject.indexOf(".", this.#prefix.length) + 1;
+    return {
+      deliveryCount: numberAt(subject, this.#prefix.length),
+      sequence: numberAt(subject, sequenceOffset),
+      consumerSequence: numberAt(subject, subject.indexOf(".", sequenceOffset) + 1),
+    };
+  }
+}
+
+/** Undefined for a body that is no kind of ack. */
+export function parseAck(sequence: number, body: string): Ack | undefined {
+  if (body === "" || body === "+ACK" || body === "+OK" || body.startsWith(ACK_AND_NEXT)) {
+    return { kind: "ack", sequence };
+  }
+  if (body === "+WPI") return { kind: "progress", sequence };
+  if (body.startsWith("-NAK")) return { kind: "nak", sequence, delayMs: nakDelayMs(body.slice(4).trim()) };
+  if (body.startsWith("+TERM")) {
+    return { kind: "term", sequence, reason: body.slice(5).trim().slice(0, REASON_LENGTH_MAX) };
+  }
+  return undefined;
+}
+
+/** A delay that cannot be read leaves a plain nak, since the client has still turned the message down. */
+function nakDelayMs(text: string): number {
+  const delay = (text.startsWith("{") ? parseJsonDelay(text) : parseGoDuration(text)) ?? 0n;
+  return delay <= 0n ? 0 : nanosecondsToMs(clampDuration(delay));
+}
+
+function parseJsonDelay(text: string): bigint | undefined {
+  try {
+    return BigInt(nakOptions.parse(JSON.parse(text)).delay);
+  } catch {
+    return undefined;
+  }
+}
+
+/** The token at `offset`, which is not the last; 0 unless it is a number that a sequence can be. */
+function numberAt(subject: string, offset: number): number {
+  let value = 0;
+  for (let index = offset; index < subject.length; index++) {
+    const code = subject.charCodeAt(index);
+    if (code === DOT) return value <= Number.MAX_SAFE_INTEGER ? value : 0;
+    const digit = code - DIGIT_ZERO;
+    if (digit < 0 || digit > 9) break;
+    value = value * 10 + digit;
+  }
+  return 0;
+}
+
+const NO_BYTES = Buffer.alloc(0);
+/** A double holds a time in nanoseconds a little more exactly than this. */
+const STAMP_ERROR_MS_MAX = 0.0009;
+
+export interface AckSink {
+  acknowledge(ack: Ack, onStored: (() => void) | undefined): void;
+  pull(message: Message, request: string): void;
+}
+
+/** Reads what clients send to a consumer's ack subjects, and sees to the confirmations and advisories. */
+export class AckReader {
+  #sampler: AckSampler | undefined;
+
+  constructor(
+    private readonly host: ConsumerContext & { readonly ackSubjects: AckSubjects },
+    private readonly sink: AckSink,
+  ) {}
+
+  configure(): void {
+    const percent = samplePercentOf(this.host.consumer.config.sample_freq ?? "");
+    this.#sampler = percent ? new AckSampler(this.host, percent) : undefined;
+  }
+
+  read(message: Message): void {
+    const { subject, reply } = message;
+    const sequence = this.host.ackSubjects.sequenceOf(subject);
+    if (sequence === 0 || this.#isAnothers(subject, sequence)) return;
+    const body = payloadText(message);
+    let ack = parseAck(sequence, body);
+    if (!ack) return;
+    if (ack.kind === "nak") {
+      const delivery = this.host.ackSubjects.deliveryOf(subject);
+      this.#announceNak(delivery);
+      ack = { ...ack, deliveryCount: delivery.deliveryCount };
+    }
+    const isAlsoPull = reply !== "" && body.startsWith(ACK_AND_NEXT);
+    const confirm = reply === "" || isAlsoPull ? undefined : this.#confirmation(reply);
+    const report =
+      ack.kind === "ack" ? this.#sampler?.sample(this.host.ackSubjects.deliveryOf(subject)) : undefined;
+    this.sink.acknowledge(ack, report && confirm ? inTurn(report, confirm) : (report ?? confirm));
+    if (isAlsoPull) this.sink.pull(message, body.slice(ACK_AND_NEXT.length));
+  }
+
+  /**
+   * An ack subject names no account, and imports carry it into others, which may have a stream and a consumer of the
+   * same names. Only the time in it tells their messages apart.
+   */
+  #isAnothers(subject: string, sequence: number): boolean {
+    const { router, stream } = this.host.context;
+    if (router.border?.isShared !== true) return false;
+    const statedMs = this.host.ackSubjects.stampMsOf(subject);
+    return statedMs !== 0 && Math.abs(statedMs - (stream.stampMs(sequence) ?? statedMs)) > STAMP_ERROR_MS_MAX;
+  }
+
+  #confirmation(subject: string): () => void {
+    const empty = {
+      subject,
+      reply: "",
+      bytes: NO_BYTES,
+      start: 0,
+      end: 0,
+      headerBytes: 0,
+      origin: undefined,
+    };
+    return () => this.host.context.router.publishTo(subject, empty);
+  }
+
+  #announceNak(delivery: AdvisedDelivery): void {
+    const { advisories, stream } = this.host.context;
+    const { ackFloor, delivered } = this.host.consumer.progress();
+    if (delivery.sequence <= ackFloor.streamSequence || delivery.sequence > delivered.streamSequence) return;
+    advisories.nak(stream.config.name, this.host.consumer.config.name, delivery);
+  }
+}
+
+function inTurn(first: () => void, second: () => void): () => void {
+  return () => {
+    first();
+    second();
+  };
+}
+
+const PERCENTAGE = /^\+?\d{1,18}%?$/;
+
+/** Reads a `sample_freq`, such as `25` or `25%`; undefined if it is no percentage. */
+export function samplePercentOf(frequency: string): number | undefined {
+  return PERCENTAGE.test(frequency) ? Math.min(100, Number.parseInt(frequency, 10)) : undefined;
+}
+
+/** `sample_freq`: reports how long a share of messages waited for their acks. The share is evenly spaced. */
+export class AckSampler {
+  #owedPercent = 0;
+
+  constructor(
+    private readonly host: ConsumerContext,
+    private readonly percent: number,
+  ) {}
+
+  /** To be called before the ack is applied. Gives what to do once it is stored, if it is in the sample. */
+  sample(delivery: AdvisedDelivery): (() => void) | undefined {
+    const { consumer, context } = this.host;
+    const deliveredAtMs = consumer.deliveredAtMs(delivery.sequence);
+    if (deliveredAtMs === undefined || (this.#owedPercent += this.percent) < 100) return undefined;
+    this.#owedPercent -= 100;
+    const delay = msToNanoseconds(Math.max(0.001, context.platform.clock.nowMs() - deliveredAtMs));
+    return () =>
+      context.advisories.ackSampled(context.stream.config.name, consumer.config.name, delivery, delay);
+  }
+}

@@ -1,0 +1,259 @@
+// What a deposed leader passes on. Ordered consumers and watchers live only on the leader, and their clients
+// would not miss them for two heartbeats, so its successor makes them anew from where they had got to.
+import type { Cluster, Directory, Notes } from "../../node/directory.js";
+import type { Clock, Timer } from "../../platform/clock.js";
+import { decodeJson, encodeJson } from "../../support/stored-json.js";
+import { compact } from "../api/compact.js";
+import { checkNewConsumer } from "../api/consumer-admission.js";
+import { UNCHANGED } from "../api/errors.js";
+import { LEADER_WAIT_MS } from "../api/leaders.js";
+import type { Stream } from "../leader/stream.js";
+import type { ConsumerConfig } from "../machine/config.js";
+import { LOCAL } from "../machine/consumer/consumer-state.js";
+import type { Heirs, Resumption } from "./context.js";
+import type { ModeHost } from "./mode.js";
+
+/** Of each of a notice's lists. Clients that are left out find out by their own timeouts. */
+const LIST_BYTES_MAX = 2 * 1024 * 1024;
+/** How long the consumers of a leader that has died are kept for its successor. */
+const WILL_MS = 20_000;
+
+export interface Notice {
+  readonly group: number;
+  /** Of the pulls that it has told. */
+  readonly inboxes: readonly string[];
+  readonly consumers: readonly Resumption[];
+}
+
+/** It is kept only as long as an election takes: later, its clients have made other consumers. */
+interface Bequest {
+  readonly from: string;
+  /** A leader has had it, and may since have delivered more. */
+  isTaken: boolean;
+  readonly consumers: ReadonlyMap<string, Resumption>;
+  readonly timer: Timer;
+}
+
+export interface SuccessionOptions {
+  readonly clock: Clock;
+  readonly directory: Directory;
+  readonly cluster: Cluster;
+  readonly onNotice: (from: string, notice: Notice) => void;
+}
+
+export class Succession implements Heirs {
+  readonly sequenceBases = new WeakMap<ConsumerConfig, number>();
+  readonly #options: SuccessionOptions;
+  /** By group. */
+  readonly #bequests = new Map<number, Bequest>();
+  readonly #wills = new Wills();
+  readonly #undo: readonly (() => void)[];
+  #closed = false;
+
+  constructor(options: SuccessionOptions) {
+    this.#options = options;
+    const { cluster } = options;
+    cluster.mesh.receive("api", (from, bytes) => this.#onWord(from.name, decodeJson<Notice | Will>(bytes)));
+    this.#undo = [
+      cluster.watchLeaders((group) => this.#onLeader(group)),
+      cluster.mesh.watch({ onPeerDown: ({ name }) => this.#onPeerDown(name) }),
+    ];
+  }
+
+  bequeath(group: number, consumer: string, resumption?: Resumption): void {
+    this.#broadcast({ group, consumer, resumption });
+  }
+
+  /** This node has stopped leading the group. */
+  announce({ group, inboxes, consumers }: Notice): void {
+    const { clock, cluster } = this.#options;
+    const notice = { group, inboxes: bounded(inboxes), consumers: bounded(consumers) };
+    if (!this.#closed) this.#keep(cluster.mesh.self, notice, LEADER_WAIT_MS);
+    // Behind the batch that withdraws its subscriptions, after which a peer sends it no more pulls.
+    clock.defer(() => this.#broadcast(notice));
+  }
+
+  /** Whether the consumer is between leaders. */
+  isPassingOn(group: number, consumer: string): boolean {
+    return this.#bequests.get(group)?.consumers.has(consumer) ?? false;
+  }
+
+  /** This node has begun to lead the stream. */
+  inherit(stream: Stream): void {
+    const bequest = this.#bequests.get(stream.id);
+    if (!bequest || bequest.isTaken || stream.stopped) return;
+    bequest.isTaken = true;
+    for (const resumption of bequest.consumers.values()) revive(stream, resumption, this);
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const undo of this.#undo) undo();
+    for (const { timer } of this.#bequests.values()) timer.cancel();
+    this.#bequests.clear();
+  }
+
+  #broadcast(word: Notice | Will): void {
+    const { mesh } = this.#options.cluster;
+    const bytes = encodeJson(word);
+    for (const name of mesh.peers.keys()) mesh.send(name, "api", [bytes]);
+  }
+
+  #onWord(from: string, word: Notice | Will): void {
+    if (this.#closed) return;
+    if (!("inboxes" in word)) return this.#wills.note(from, word);
+    this.#wills.revoke(from, word.group);
+    this.#keep(from, word, LEADER_WAIT_MS);
+    this.#options.onNotice(from, word);
+  }
+
+  #onPeerDown(node: string): void {
+    for (const [group, consumers] of this.#wills.take(node)) this.#keep(node, { group, consumers }, WILL_MS);
+  }
+
+  #onLeader(group: number): void {
+    const { cluster } = this.#options;
+    const bequest = this.#bequests.get(group);
+    const leader = cluster.leaderOf(group);
+    if (!bequest || leader === undefined) return;
+    if (leader !== bequest.from && leader !== cluster.mesh.self) bequest.isTaken = true;
+  }
+
+  #keep(from: string, { group, consumers }: Omit<Notice, "inboxes">, keepMs: number): void {
+    const { clock, directory } = this.#options;
+    this.#bequests.get(group)?.timer.cancel();
+    this.#bequests.delete(group);
+    if (consumers.length === 0) return;
+    this.#bequests.set(group, {
+      from,
+      isTaken: false,
+      consumers: new Map(consumers.map((each) => [each.config.name, each])),
+      timer: clock.after(keepMs, () => this.#bequests.delete(group)),
+    });
+    // The election may have been quicker than the notice.
+    this.#onLeader(group);
+    void directory.whenServed({ id: group, version: 0 }, 0).then((stream) => stream && this.inherit(stream));
+  }
+}
+
+export function revive(stream: Stream, { config, sequenceBase }: Resumption, heirs: Heirs): void {
+  heirs.sequenceBases.set(config, sequenceBase);
+  void stream.putConsumer(() =>
+    stream.consumers.has(config.name) ? UNCHANGED : (checkNewConsumer(stream, config) ?? config),
+  );
+}
+
+function bounded<Item>(list: readonly Item[]): readonly Item[] {
+  let roomBytes = LIST_BYTES_MAX;
+  return list.filter((item) => (roomBytes -= encodeJson(item).length) >= 0);
+}
+
+/** From a leader, as an ordered push consumer is made; and without a resumption, as it is deleted. */
+export interface Will {
+  readonly group: number;
+  readonly consumer: string;
+  readonly resumption?: Resumption;
+}
+
+/**
+ * The ordered push consumers of other nodes, in case they die with nothing passed on. Each is kept as it
+ * began: its client drops a delivery that is out of turn, and at once asks again from where it has got to.
+ */
+export class Wills {
+  /** By node, group and name. */
+  readonly #byNode = new Map<string, Map<number, Map<string, Resumption>>>();
+
+  note(node: string, { group, consumer, resumption }: Will): void {
+    const groups = this.#byNode.get(node) ?? new Map<number, Map<string, Resumption>>();
+    const consumers = groups.get(group) ?? new Map<string, Resumption>();
+    this.#byNode.set(node, groups.set(group, consumers));
+    if (resumption) consumers.set(consumer, resumption);
+    else consumers.delete(consumer);
+    if (consumers.size === 0) groups.delete(group);
+  }
+
+  revoke(node: string, group: number): void {
+    this.#byNode.get(node)?.delete(group);
+  }
+
+  take(node: string): [group: number, consumers: Resumption[]][] {
+    const groups = this.#byNode.get(node) ?? [];
+    this.#byNode.delete(node);
+    return [...groups].map(([group, consumers]) => [group, [...consumers.values()]]);
+  }
+}
+
+// A standalone server is its own heir. An ordered push consumer is in no log, and its client may take more than
+// a minute to miss it after a restart, so how it began is kept in the store and it is made anew from that.
+
+export class StoredWills implements Heirs {
+  readonly sequenceBases = new WeakMap<ConsumerConfig, number>();
+  /** The latest save, which ends after every earlier one. */
+  saving: Promise<void> | undefined = undefined;
+  readonly #notes: Notes;
+  /** By group and name. A memory stream has no entry, since it ends with the process. */
+  readonly #wills = new Map<number, Map<string, Resumption>>();
+
+  /** `groups` are the streams there are. A crash may have left the wills of one that was deleted. */
+  constructor(notes: Notes, groups: ReadonlySet<number>) {
+    this.#notes = notes;
+    for (const bytes of notes.all()) {
+      const { group, consumer, resumption } = decodeJson<Required<Will>>(bytes);
+      this.#willsOf(group).set(consumer, resumption);
+    }
+    for (const group of this.#wills.keys()) if (!groups.has(group)) this.forget(group);
+  }
+
+  inherit(stream: Stream): void {
+    if (stream.config.storage === "memory") return;
+    for (const resumption of this.#willsOf(stream.id).values()) revive(stream, resumption, this);
+  }
+
+  bequeath(group: number, consumer: string, resumption?: Resumption): void {
+    const wills = this.#wills.get(group);
+    // A client that asks for memory storage expects to lose the consumer, and is spared the sync.
+    if (wills && resumption && !resumption.config.mem_storage) {
+      wills.set(consumer, resumption);
+      this.saving = this.#notes.save(`${group}/${consumer}`, encodeJson({ group, consumer, resumption }));
+    } else if (wills?.delete(consumer)) {
+      this.saving = this.#notes.save(`${group}/${consumer}`, undefined);
+    }
+  }
+
+  forget(group: number): void {
+    for (const consumer of this.#wills.get(group)?.keys() ?? []) this.bequeath(group, consumer);
+    this.#wills.delete(group);
+  }
+
+  #willsOf(group: number): Map<string, Resumption> {
+    const wills = this.#wills.get(group) ?? new Map<string, Resumption>();
+    this.#wills.set(group, wills);
+    return wills;
+  }
+}
+
+/** Undefined for a consumer that is in the stream's log, and so outlives its leader anyway. */
+export function resumptionOf({ consumer, dispatcher, sequenceBase }: ModeHost): Resumption | undefined {
+  const { config } = consumer;
+  if (consumer.id !== LOCAL) return undefined;
+  const { lastSent } = dispatcher;
+  if (lastSent) {
+    return {
+      config: startingAfter(config, lastSent.sequence),
+      sequenceBase: sequenceBase + lastSent.consumerSequence,
+    };
+  }
+  if (config.deliver_policy !== "new") return { config, sequenceBase };
+  const { consumerSequence, streamSequence } = consumer.progress().delivered;
+  // Where it began is no longer known once it has been granted something.
+  return consumerSequence === 0 ? { config: startingAfter(config, streamSequence), sequenceBase } : undefined;
+}
+
+function startingAfter(config: ConsumerConfig, sequence: number): ConsumerConfig {
+  return compact({
+    ...config,
+    deliver_policy: "by_start_sequence",
+    opt_start_seq: sequence + 1,
+    opt_start_time: undefined,
+  });
+}

@@ -1,0 +1,107 @@
+// The requests that begin a backup and a restore.
+import { z } from "zod";
+import { CATALOG_GROUP } from "../../../node/directory.js";
+import { isLiteralSubject, isValidSubject } from "../../../subject/syntax.js";
+import { Refusal } from "../../../support/refusal.js";
+import { msToNanoseconds } from "../../../support/time.js";
+import { type Answer, type ApiContext, type ApiRequest, findStream } from "../../api/endpoint.js";
+import { type Errand, NOT_LEADER, withCurrentStream } from "../../api/errand.js";
+import { BAD_REQUEST } from "../../api/errors.js";
+import { count, flag, isEmptyRequest, opaque, parseRequest, text } from "../../api/json.js";
+import { streamConfigRequest } from "../../api/requests.js";
+import { checkedConfig } from "../../api/stream-changes.js";
+import { withSeal } from "../../api/stream-config.js";
+import { streamView } from "../../api/views.js";
+import type { Stream } from "../../leader/stream.js";
+import { Backup, type BackupOptions } from "./backup.js";
+import { Restore } from "./restore.js";
+import { DISCARD_STREAM, restoreFailure, STAGE_STREAM } from "./staging.js";
+
+const KIB = 1024;
+const CHUNK_BYTES = { least: KIB, usual: 128 * KIB, most: 1024 * KIB };
+const WINDOW_BYTES = { least: KIB, usual: 8192 * KIB, most: 32_768 * KIB };
+const STAGING_WAIT_MS = 8000;
+const STAGING_POLL_MS = 5;
+const BUSY = "this server has too many backups and restores under way";
+
+const snapshotRequest = z.strictObject({
+  deliver_subject: text,
+  no_consumers: flag,
+  chunk_size: count,
+  window_size: count,
+  /** Every block is checked as it is read, asked for or not. */
+  jsck: flag,
+});
+const restoreRequest = z.strictObject({ config: streamConfigRequest, state: opaque });
+
+export function snapshotStream(context: ApiContext, request: ApiRequest): Answer {
+  if (isEmptyRequest(request.payload)) return BAD_REQUEST;
+  const stream = findStream(context, request.stream);
+  if (stream instanceof Refusal) return stream;
+  const query = parseRequest(snapshotRequest, request.payload);
+  if (query instanceof Refusal) return query;
+  const target = query.deliver_subject;
+  if (!isValidSubject(target) || !isLiteralSubject(target))
+    return new Refusal(400, 10015, "deliver subject not valid");
+  const chunkBytes = within(CHUNK_BYTES, query.chunk_size);
+  const windowChunks = Math.ceil(within(WINDOW_BYTES, query.window_size) / chunkBytes);
+  const options = {
+    requester: request.requester,
+    target,
+    withConsumers: !query.no_consumers,
+    chunkBytes,
+    windowChunks,
+  };
+  return withCurrentStream(context, request.stream, (current) => beginBackup(context, current, options));
+}
+
+function beginBackup(context: ApiContext, stream: Stream, options: BackupOptions): object | Refusal {
+  const { transfers, advisories, account, platform } = context;
+  if (transfers.full) return new Refusal(500, 10064, `snapshot failed: ${BUSY}`);
+  const backup = new Backup(context, stream, options);
+  const { config, state } = streamView(context, stream);
+  const { name } = stream.config;
+  const started = msToNanoseconds(platform.clock.nowMs());
+  advisories.snapshotCreated(name, account, state);
+  transfers.spawn(
+    backup.run().then((isWhole) => isWhole && advisories.snapshotCompleted(name, account, started)),
+  );
+  return { config, state };
+}
+
+export async function restoreStream(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
+  if (isEmptyRequest(request.payload)) return BAD_REQUEST;
+  const query = parseRequest(restoreRequest, request.payload);
+  if (query instanceof Refusal) return query;
+  const config = checkedConfig(context, request, {
+    ...query.config,
+    name: query.config.name || request.stream,
+  });
+  if (config instanceof Refusal) return config;
+  const { leaders } = context;
+  const staged = await leaders.ask(context, CATALOG_GROUP, STAGE_STREAM, withSeal(config));
+  if (staged instanceof Refusal) return staged;
+  const subject = await leaders.ask(context, staged.id, BEGIN_RESTORE, staged.id);
+  if (!(subject instanceof Refusal)) return { deliver_subject: subject };
+  await leaders.ask(context, CATALOG_GROUP, DISCARD_STREAM, staged.id);
+  return subject;
+}
+
+/** Gives the subject that takes the chunks. */
+export const BEGIN_RESTORE: Errand<number, string> = {
+  name: "beginRestore",
+  effect: "change",
+  async run(context, id) {
+    const { directory, transfers } = context;
+    // A standalone server is asked at once, while it may still be making the stream's group.
+    for (let waitedMs = 0; !directory.cluster && waitedMs < STAGING_WAIT_MS; waitedMs += STAGING_POLL_MS)
+      if (directory.staging.led.has(id) || !(await transfers.sleep(STAGING_POLL_MS))) break;
+    const stream = directory.staging.led.get(id);
+    if (stream === undefined || stream.stopped) return NOT_LEADER;
+    return transfers.full ? restoreFailure(BUSY) : new Restore(context, stream).subject;
+  },
+};
+
+function within({ least, usual, most }: typeof CHUNK_BYTES, asked: number): number {
+  return asked <= 0 ? usual : Math.max(least, Math.min(most, asked));
+}

@@ -1,0 +1,39 @@
+import { type Content, headerOf } from "../../../support/headers.js";
+import type { Chore, Lead } from "../../leader/timers.js";
+import { isStill } from "../../machine/config.js";
+
+const EXPIRIES_PER_ROUND_MAX = 1000;
+
+export const MARKING: Chore = {
+  dueMs({ state: { config, ageing, maxAgeMs } }) {
+    return config.subject_delete_marker_ttl === undefined || isStill(config)
+      ? Infinity
+      : ageing.earliestMs(maxAgeMs);
+  },
+
+  async run({ state, read, send }: Lead, nowMs) {
+    const { index } = state.messages;
+    const due = state.ageing.due(nowMs, state.maxAgeMs, EXPIRIES_PER_ROUND_MAX);
+    const subjects = due.map((at) =>
+      index.subjects.last(index.subjectOf(at)) === at ? index.subjects.text(index.subjectOf(at)) : undefined,
+    );
+    // Only a message with headers can be a marker, so the rest need not come from the disk.
+    const headed = await read(
+      due.map((at, place) => (subjects[place] && state.messages.describe(at)!.headerBytes > 0 ? at : 0)),
+    );
+    for (const [place, sequence] of due.entries()) {
+      const subject = subjects[place];
+      const marks = subject === undefined || isMarker(headed[place]) ? {} : { marks: subject };
+      send({ kind: "expire", sequence, ...marks });
+    }
+    return true;
+  },
+};
+
+/** A bucket's purge is a marker that a client placed. */
+function isMarker(message: Content | undefined): boolean {
+  if (message === undefined) return false;
+  return (
+    headerOf(message, "Nats-Marker-Reason") !== undefined || headerOf(message, "KV-Operation") === "PURGE"
+  );
+}

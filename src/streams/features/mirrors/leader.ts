@@ -1,0 +1,450 @@
+// Runs the mirrors and sources of the streams that this node leads, and supplies those of every node.
+import { isDeepStrictEqual } from "node:util";
+import type { StreamDefinition } from "../../../node/definition.js";
+import type { Directory } from "../../../node/directory.js";
+import type { Logger } from "../../../platform/logger.js";
+import type { Platform } from "../../../platform/platform.js";
+import type { Accounts } from "../../../routing/account.js";
+import type { StoredMessage } from "../../../store/segments/stored-message.js";
+import { subjectMatches } from "../../../subject/syntax.js";
+import { type Content, headerOf, rewrite } from "../../../support/headers.js";
+import { Refusal } from "../../../support/refusal.js";
+import { msToNanoseconds } from "../../../support/time.js";
+import { describeFailure, INTERNAL_ERROR, STREAM_NOT_FOUND } from "../../api/errors.js";
+import type { Stream } from "../../leader/stream.js";
+import { isHeld } from "../../machine/config.js";
+import type { Consumer } from "../../machine/consumer/consumer.js";
+import { timeOf } from "../../machine/messages.js";
+import { SEALED } from "../../machine/refusals.js";
+import { SOURCE_HEADER } from "../counters/leader.js";
+import { type Chance, rewriteSubject, type TransformConfig } from "../transforms/config.js";
+import { digestOf, feedOf, type OriginConfig, originsOf, selectionsOf } from "./config.js";
+import { accountOfOrigin } from "./external.js";
+import { SUPERSEDED } from "./machine.js";
+import { Supplier, type SupplierOptions } from "./origin.js";
+import { Signal } from "./signal.js";
+import { awaitsSuccessor, isAbandoned, takerOf } from "./sourcing-consumers.js";
+import {
+  ACKS_WITHHELD,
+  type Backlog,
+  feedFailure,
+  type Order,
+  ORIGIN_UNAVAILABLE,
+  type Shipment,
+} from "./wire.js";
+
+export interface MirrorsOptions extends Pick<SupplierOptions, "attend"> {
+  readonly platform: Platform;
+  readonly logger: Logger;
+  readonly accounts: Accounts;
+  readonly directory: Directory;
+}
+
+export class Mirrors implements FeedContext {
+  readonly platform: Platform;
+  readonly logger: Logger;
+  readonly supplier: Supplier;
+  readonly #accounts: Accounts;
+  readonly #directory: Directory;
+  /** By feed, in the configuration's order. */
+  readonly #feeds = new Map<Stream, Map<string, { origin: OriginConfig; feed: Feed }>>();
+  /** By the name of the origin. */
+  readonly #watchers = new Map<string, Set<() => void>>();
+  /** Those that the server has made on the streams led here. */
+  readonly #consumers = new Map<Consumer, Stream>();
+  readonly #stopWatching: (() => void) | undefined;
+
+  constructor({ platform, logger, accounts, directory, attend }: MirrorsOptions) {
+    this.platform = platform;
+    this.logger = logger;
+    this.supplier = new Supplier({ clock: platform.clock, directory, attend });
+    this.#accounts = accounts;
+    this.#directory = directory;
+    directory.originOf = (mirror) => {
+      const origin = mirror.config.mirror && this.locate(mirror, mirror.config.mirror);
+      return origin instanceof Refusal ? undefined : origin;
+    };
+    this.#stopWatching = directory.cluster?.watchLeaders((group) => {
+      const definition = directory.definitionOf(group);
+      if (definition !== undefined) this.#notify(definition.config.name);
+    });
+  }
+
+  close(): void {
+    this.#stopWatching?.();
+  }
+
+  /** This node has begun to lead the stream, or its configuration has changed. */
+  configure(stream: Stream): void {
+    const before = this.#feeds.get(stream);
+    const after = new Map<string, { origin: OriginConfig; feed: Feed }>();
+    for (const origin of isHeld(stream.config) ? [] : originsOf(stream.config)) {
+      const name = feedOf(origin);
+      const known = before?.get(name);
+      const isKept = known !== undefined && isDeepStrictEqual(known.origin, origin);
+      if (isKept) before?.delete(name);
+      after.set(name, isKept ? known : { origin, feed: new Feed(this, stream, origin) });
+    }
+    for (const { feed } of before?.values() ?? []) feed.stop();
+    if (after.size > 0) this.#feeds.set(stream, after);
+    else this.#feeds.delete(stream);
+    this.#notify(stream.config.name);
+  }
+
+  stop(stream: Stream): void {
+    for (const { feed } of this.#feeds.get(stream)?.values() ?? []) feed.stop();
+    this.#feeds.delete(stream);
+    for (const consumer of stream.consumers.values()) this.onConsumerDeleted(consumer);
+  }
+
+  onDefinition({ id, config }: StreamDefinition): void {
+    this.#notify(config.name);
+    for (const [consumer, stream] of this.#consumers)
+      if (takerOf(stream, consumer.config) === id) this.#deleteIfAbandoned(stream, consumer, false);
+  }
+
+  onConsumerPut(stream: Stream, consumer: Consumer): void {
+    if (takerOf(stream, consumer.config) === undefined) return;
+    this.#consumers.set(consumer, stream);
+    this.#deleteIfAbandoned(stream, consumer, true);
+  }
+
+  onConsumerDeleted(consumer: Consumer): void {
+    this.#consumers.delete(consumer);
+  }
+
+  /** The `mirror` or the `sources` of the stream's info. */
+  view(stream: Stream): { mirror?: object; sources?: object[] } {
+    const feeds = this.#feeds.get(stream);
+    if (feeds === undefined) return {};
+    const views = Array.from(feeds.values(), ({ feed }) => feed.view());
+    return stream.config.mirror === undefined ? { sources: views } : { mirror: views[0] };
+  }
+
+  locate(taker: Pick<Stream, "account" | "config">, origin: OriginConfig): StreamDefinition | Refusal {
+    const owner = accountOfOrigin(this.#accounts, taker, origin);
+    if (owner instanceof Refusal) return owner;
+    return this.#directory.definitions(owner).get(origin.name) ?? STREAM_NOT_FOUND;
+  }
+
+  watch(name: string, callback: () => void): () => void {
+    const watchers = this.#watchers.get(name) ?? new Set();
+    this.#watchers.set(name, watchers.add(callback));
+    return () => {
+      if (watchers.delete(callback) && watchers.size === 0) this.#watchers.delete(name);
+    };
+  }
+
+  #notify(name: string): void {
+    for (const watcher of this.#watchers.get(name) ?? []) watcher();
+  }
+
+  /** The origin's leader sees to it, since the taker may be gone. If it fails, the next leader does. */
+  #deleteIfAbandoned(stream: Stream, consumer: Consumer, isAtStart: boolean): void {
+    this.platform.clock.defer(() => {
+      if (stream.stopped || !isAbandoned(this.#directory, stream, consumer.config)) return;
+      if (!awaitsSuccessor(this.#directory, stream, consumer.config, isAtStart))
+        void stream.deleteConsumer(consumer);
+    });
+  }
+}
+
+// One origin of a mirror or of a stream with sources, on that stream's leader. It orders what comes after the
+// position in its own log, stores that, and orders again. It remembers nothing that a new leader would miss.
+
+const SHIPMENT_MESSAGES_MAX = 4096;
+const SHIPMENT_BYTES_MAX = 2 * 1024 * 1024;
+const SHIPMENT_BYTES_MIN = 16 * 1024;
+/** Shared among a stream's feeds. */
+const STREAM_BYTES_UNDER_WAY = 8 * 1024 * 1024;
+const RETRY_MS_MIN = 20;
+const RETRY_MS_MAX = 2000;
+
+export interface FeedContext {
+  readonly platform: Platform;
+  readonly logger: Logger;
+  readonly supplier: Supplier;
+  locate(taker: Stream, origin: OriginConfig): StreamDefinition | Refusal;
+  /** Calls back when a stream of that name has changed, or its leader, until the result is called. */
+  watch(name: string, callback: () => void): () => void;
+}
+
+export class Feed {
+  readonly #context: FeedContext;
+  readonly #stream: Stream;
+  readonly #origin: OriginConfig;
+  readonly #name: string;
+  readonly #isMirror: boolean;
+  readonly #labeller: Labeller;
+  readonly #signal: Signal;
+  readonly #stopWatching: () => void;
+  /** The one that has not been answered. */
+  #order: Order | undefined;
+  /** Set while the origin has just answered, and all that it sent is stored. */
+  #backlog: Backlog | undefined;
+  #lag = 0;
+  /** Looked up once, and only for a source that has no position. */
+  #inherited: number | undefined;
+  #heardAtMs: number | undefined;
+  #error: Refusal | undefined;
+  #withholdsAcks = false;
+  #messagesMax = SHIPMENT_MESSAGES_MAX;
+  #retryMs = RETRY_MS_MIN;
+  #stopped = false;
+
+  constructor(context: FeedContext, stream: Stream, origin: OriginConfig) {
+    this.#context = context;
+    this.#stream = stream;
+    this.#origin = origin;
+    this.#name = feedOf(origin);
+    this.#isMirror = stream.config.mirror !== undefined;
+    this.#labeller = new Labeller(origin, this.#isMirror, context.platform.random);
+    this.#signal = new Signal(context.platform.clock);
+    this.#stopWatching = context.watch(origin.name, this.#signal.notify);
+    context.platform.clock.defer(() => void this.#run());
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#stopWatching();
+    if (this.#order) this.#context.supplier.withdraw(this.#order);
+    this.#signal.notify();
+  }
+
+  /** While an order waits at the origin the two are in touch. `active` is then 1, since tools read 0 as never. */
+  view(): object {
+    const { name, external, filter_subject, subject_transforms } = this.#origin;
+    const heardAtMs = this.#heardAtMs;
+    const silentMs = this.#order?.waits ? 0 : this.#context.platform.clock.monotonicMs() - (heardAtMs ?? 0);
+    const error =
+      this.#error ?? (this.#withholdsAcks ? feedFailure(this.#isMirror, ACKS_WITHHELD) : undefined);
+    return {
+      name,
+      external,
+      lag: this.#lag,
+      active: heardAtMs === undefined ? -1 : msToNanoseconds(silentMs) || 1n,
+      error: error && { code: error.status, err_code: error.code, description: error.description },
+      filter_subject,
+      subject_transforms,
+    };
+  }
+
+  async #run(): Promise<void> {
+    while (!this.#hasStopped()) {
+      const trouble = await this.#round().catch((error: unknown) => {
+        this.#context.logger.error(`${this.#title()} failed: ${describeFailure(error)}`);
+        return INTERNAL_ERROR;
+      });
+      if (trouble !== undefined && !this.#hasStopped()) await this.#rest(trouble);
+    }
+  }
+
+  #hasStopped(): boolean {
+    return this.#stopped || this.#stream.stopped;
+  }
+
+  async #round(): Promise<Refusal | undefined> {
+    const stream = this.#stream;
+    if (!this.#isMirror && this.#inherited === undefined && !stream.copier.positionOf(this.#name))
+      this.#inherited = await lastInherited(stream, this.#labeller);
+    if (this.#stopped) return undefined;
+    this.#signal.reset();
+    if (stream.config.sealed) return SEALED;
+    const locate = (): StreamDefinition | Refusal => this.#context.locate(stream, this.#origin);
+    const origin = locate();
+    if (origin instanceof Refusal) return origin;
+    const order = this.#orderFor(origin);
+    // Its position is an acknowledgement, on which the origin may drop the only other copy.
+    if (!(await stream.copier.synced()) || this.#hasStopped()) return undefined;
+    const answer = await this.#place(order);
+    this.#backlog = undefined;
+    if (answer === undefined || answer instanceof Refusal) return answer;
+    // An import may have been taken away while the order waited.
+    if (this.#origin.external !== undefined && locate() !== origin) return undefined;
+    return this.#store(answer);
+  }
+
+  /** Undefined if the origin changes first, or its leader: the one that has the order may be cut off. */
+  async #place(order: Order): Promise<Shipment | Refusal | undefined> {
+    this.#order = order;
+    try {
+      const notified = this.#signal.wait().then(() => undefined);
+      return await Promise.race([this.#context.supplier.place(order), notified]);
+    } finally {
+      if (order.waits) this.#heardAtMs = this.#context.platform.clock.monotonicMs();
+      this.#order = undefined;
+    }
+  }
+
+  async #store(shipment: Shipment): Promise<Refusal | undefined> {
+    const { messages, backlog, originCreatedMs, givesUp, withholdsAcks = false } = shipment;
+    const stream = this.#stream;
+    this.#heardAtMs = this.#context.platform.clock.monotonicMs();
+    this.#lag = backlog.count + messages.length;
+    if (withholdsAcks && !this.#withholdsAcks)
+      this.#context.logger.warn(`${this.#title()}: ${ACKS_WITHHELD}`);
+    this.#withholdsAcks = withholdsAcks;
+    if (stream.congested) await new Promise<void>((resolve) => stream.whenDrained(resolve));
+    if (this.#stopped) return undefined;
+
+    const turn = (): number => stream.copier.positionOf(this.#name)?.turn ?? 0;
+    const turnBefore = turn();
+    const copies = messages.map((message) => this.#labeller.label(message, stream.config.subject_transform));
+    const run = {
+      feed: this.#name,
+      originCreatedMs,
+      keepsStamps: this.#isMirror,
+      isOnlyCopy: givesUp,
+      messages: copies,
+    };
+    const refusal = await stream.copier.take(run);
+    const storedCount = turn() - turnBefore;
+    this.#lag -= storedCount;
+    // A stream that is full takes a few at a time, and what it refuses still passes through its log.
+    this.#messagesMax = Math.min(SHIPMENT_MESSAGES_MAX, refusal ? storedCount + 1 : 4 * this.#messagesMax);
+    if (refusal === SUPERSEDED) return undefined;
+    if (refusal !== undefined) {
+      if (storedCount > 0) this.#retryMs = RETRY_MS_MIN;
+      return feedFailure(this.#isMirror, `the next message can not be stored: ${refusal.description}`);
+    }
+    this.#backlog = backlog;
+    this.#error = undefined;
+    this.#retryMs = RETRY_MS_MIN;
+    return undefined;
+  }
+
+  async #rest(trouble: Refusal): Promise<void> {
+    if (trouble.description !== this.#error?.description && trouble.code !== ORIGIN_UNAVAILABLE.code)
+      this.#context.logger.warn(`${this.#title()} is held up: ${trouble.description}`);
+    this.#error = trouble;
+    this.#backlog = undefined;
+    // The catalog notifies when a stream is created, and a seal is for good.
+    const isSettled = trouble === SEALED || (trouble === STREAM_NOT_FOUND && !this.#origin.external);
+    await this.#signal.wait(isSettled ? Infinity : this.#retryMs);
+    this.#retryMs = Math.min(2 * this.#retryMs, RETRY_MS_MAX);
+  }
+
+  #orderFor({ id, account }: StreamDefinition): Order {
+    const stream = this.#stream;
+    const { name, opt_start_seq, opt_start_time, consumer } = this.#origin;
+    const shareBytes = Math.floor(STREAM_BYTES_UNDER_WAY / originsOf(stream.config).length);
+    return {
+      origin: { id, account, name },
+      taker: {
+        id: stream.id,
+        version: stream.version,
+        account: stream.account,
+        name: stream.config.name,
+        mirroredThrough: this.#isMirror ? stream.state().lastSequence : undefined,
+        isVolatile: stream.copier.isVolatile,
+      },
+      feed: this.#name,
+      filters: selectionsOf(this.#origin).map(({ src }) => src),
+      position: stream.copier.positionOf(this.#name),
+      start: this.#inherited
+        ? { sequence: this.#inherited + 1 }
+        : { sequence: opt_start_seq, time: opt_start_time },
+      consumer,
+      messagesMax: this.#messagesMax,
+      softBytes: Math.max(SHIPMENT_BYTES_MIN, Math.min(SHIPMENT_BYTES_MAX, shareBytes)),
+      // After any trouble it first asks for an answer at once, which shows that the origin is there.
+      waits: this.#backlog !== undefined,
+      backlog: this.#backlog,
+    };
+  }
+
+  #title(): string {
+    const { account, config } = this.#stream;
+    return `Stream '${account} > ${config.name}': the ${this.#isMirror ? "mirror" : "source"} '${this.#origin.name}'`;
+  }
+}
+
+// A promoted mirror may be given the sources that its origin had. It has their copies and no positions in them, so
+// the copies' headers have to say how far each source got.
+
+const SLICE_MESSAGES = 256;
+
+/** The source's sequence of the last copy that the stream has from its time as a mirror; 0 if there is none. */
+export async function lastInherited(stream: Stream, labeller: Labeller): Promise<number> {
+  let at = stream.copier.previous(mirroredThrough(stream));
+  while (at !== 0 && !stream.stopped) {
+    const sequences: number[] = [];
+    for (; at !== 0 && sequences.length < SLICE_MESSAGES; at = stream.copier.previous(at - 1))
+      sequences.push(at);
+    for (const message of await stream.read(sequences)) {
+      const sequence = message && labeller.sequenceIn(message);
+      if (sequence !== undefined) return sequence;
+    }
+  }
+  return 0;
+}
+
+/** Only a mirror's position has the sequence and the time of one of the stream's own messages, unless that is gone. */
+function mirroredThrough({ copier }: Stream): number {
+  // A stream is a mirror from its creation or never, so that position is the first.
+  const position = copier.firstPosition();
+  const own = position && copier.outlineOf(position.sequence);
+  return position !== undefined && (own === undefined || timeOf(own) === timeOf(position))
+    ? position.sequence
+    : 0;
+}
+
+/** They spoke to the stream that first took the message. */
+const SPENT_HEADERS = ["Nats-Expected-", "Nats-Batch-"];
+const EMPTY_HEADER_BYTES = "NATS/1.0\r\n\r\n".length;
+
+/** Gives an origin's messages the subjects and headers that their copies have. */
+export class Labeller {
+  readonly #selections: readonly TransformConfig[];
+  readonly #isMirror: boolean;
+  readonly #chance: Chance;
+  /** The header `Nats-Stream-Source` names the origin, the sequence, the filters, the destinations and the subject. */
+  readonly #beforeSequence: string;
+  readonly #afterSequence: string;
+
+  constructor(origin: OriginConfig, isMirror: boolean, chance: Chance) {
+    const selections = selectionsOf(origin);
+    const api = origin.external?.api ?? "";
+    this.#selections = selections;
+    this.#isMirror = isMirror;
+    this.#chance = chance;
+    this.#beforeSequence = `${origin.name}${api === "" ? "" : `:${digestOf(api, 8)}`} `;
+    const filters = selections.map(({ src }) => src).join("\f");
+    this.#afterSequence = ` ${filters} ${selections.map(({ dest }) => dest || ">").join("\f")} `;
+  }
+
+  /** `streamTransform` is the taking stream's own, which comes second. */
+  label(message: StoredMessage, streamTransform: TransformConfig | undefined): StoredMessage {
+    const { sequence, seconds, nanoseconds } = message;
+    const selection = this.#selections.find(({ src }) => subjectMatches(src, message.subject));
+    const selected = rewriteSubject(selection, message.subject, this.#chance);
+    const subject = rewriteSubject(streamTransform, selected, this.#chance);
+    const { bytes, start, end, headerBytes } = this.#isMirror
+      ? withoutSpentHeaders(message)
+      : rewrite(message, {
+          without: SPENT_HEADERS,
+          set: {
+            [SOURCE_HEADER]: `${this.#beforeSequence}${sequence}${this.#afterSequence}${message.subject}`,
+          },
+        });
+    return { sequence, seconds, nanoseconds, subject, bytes, start, end, headerBytes };
+  }
+
+  /** The sequence that a copy has in the origin; undefined if it did not come this way. */
+  sequenceIn(copy: StoredMessage): number | undefined {
+    const header = headerOf(copy, SOURCE_HEADER) ?? "";
+    const sequence = /^\d+/.exec(header.slice(this.#beforeSequence.length))?.[0];
+    const isOurs = header.startsWith(`${this.#beforeSequence}${sequence}${this.#afterSequence}`);
+    return isOurs && sequence !== undefined ? Number(sequence) : undefined;
+  }
+}
+
+function withoutSpentHeaders(message: Content): Content {
+  if (message.headerBytes === 0) return message;
+  const block = message.bytes.toString("latin1", message.start, message.start + message.headerBytes);
+  if (!SPENT_HEADERS.some((prefix) => block.includes(`\n${prefix}`))) return message;
+  const kept = rewrite(message, { without: SPENT_HEADERS });
+  return kept.headerBytes === EMPTY_HEADER_BYTES
+    ? { ...kept, start: EMPTY_HEADER_BYTES, headerBytes: 0 }
+    : kept;
+}

@@ -1,0 +1,263 @@
+// The origin's side of mirrors and sources. An order that finds nothing waits here, with no timer and no traffic,
+// until there is a message. Its taker needs no heartbeat, since a call fails when its link does.
+import type { Directory } from "../../../node/directory.js";
+import type { Clock } from "../../../platform/clock.js";
+import { FileAccessError } from "../../../store/errors.js";
+import type { StoredMessage } from "../../../store/segments/stored-message.js";
+import { Refusal } from "../../../support/refusal.js";
+import { decodeJson, encodeJson } from "../../../support/stored-json.js";
+import { nanosecondsToMs } from "../../../support/time.js";
+import type { Stream } from "../../leader/stream.js";
+import { filtersOf } from "../../machine/config.js";
+import type { Consumer } from "../../machine/consumer/consumer.js";
+import { Signal } from "./signal.js";
+import { consumerFor, firstUntaken, firstWanted, isContinuous, needsConsumer } from "./sourcing-consumers.js";
+import {
+  type Backlog,
+  decodeShipment,
+  encodeShipment,
+  feedFailure,
+  type Order,
+  ORIGIN_UNAVAILABLE,
+  originReplaced,
+  type Shipment,
+} from "./wire.js";
+
+const ORDER_METHOD = "jetstream.order";
+const WITHDRAW_METHOD = "jetstream.withdraw";
+const WITHDRAW_WAIT_MS = 1000;
+const NOTHING: Picked = { messages: [], backlog: { count: 0, through: 0 } };
+
+export interface SupplierOptions {
+  readonly clock: Clock;
+  readonly directory: Directory;
+  /** Counts the consumer as having a subscriber, until the result is called. */
+  readonly attend: (stream: Stream, consumer: Consumer) => (() => void) | undefined;
+}
+
+const keyOf = ({ taker, feed }: Order): string => `${taker.id}/${feed}`;
+
+export class Supplier {
+  readonly #options: SupplierOptions;
+  /** A feed has one order here at most: a new one, or a withdrawal, notifies the last one's signal. */
+  readonly #open = new Map<string, Signal>();
+
+  constructor(options: SupplierOptions) {
+    const mesh = options.directory.cluster?.mesh;
+    this.#options = options;
+    mesh?.serve(ORDER_METHOD, async (_, request) =>
+      encodeShipment(await this.#fill(decodeJson<Order>(request))),
+    );
+    mesh?.serve(WITHDRAW_METHOD, async (_, request) => {
+      this.#close(request.toString());
+      return Buffer.alloc(0);
+    });
+  }
+
+  /** Takes the order to the origin's leader, on whichever node. */
+  async place(order: Order): Promise<Shipment | Refusal> {
+    const { cluster } = this.#options.directory;
+    const leader = cluster?.leaderOf(order.origin.id);
+    if (!cluster || leader === cluster.mesh.self) return this.#fill(order);
+    if (leader === undefined) return ORIGIN_UNAVAILABLE;
+    const answer = await cluster.mesh.call(leader, ORDER_METHOD, encodeJson(order), "bulk", Infinity);
+    return answer ? decodeShipment(answer) : ORIGIN_UNAVAILABLE;
+  }
+
+  withdraw(order: Order): void {
+    const { cluster } = this.#options.directory;
+    const leader = cluster?.leaderOf(order.origin.id);
+    if (!cluster || leader === undefined || leader === cluster.mesh.self) this.#close(keyOf(order));
+    else void cluster.mesh.call(leader, WITHDRAW_METHOD, Buffer.from(keyOf(order)), "bulk", WITHDRAW_WAIT_MS);
+  }
+
+  #close(key: string): void {
+    this.#open.get(key)?.notify();
+    this.#open.delete(key);
+  }
+
+  async #fill(order: Order): Promise<Shipment | Refusal> {
+    const { clock, directory } = this.#options;
+    const origin = directory.streams(order.origin.account).get(order.origin.name);
+    if (origin?.id !== order.origin.id || directory.isDeleted(order.taker.id)) return ORIGIN_UNAVAILABLE;
+    const key = keyOf(order);
+    const signal = new Signal(clock);
+    this.#close(key);
+    this.#open.set(key, signal);
+    const stopWatching = origin.copier.watch(signal.notify);
+    try {
+      // A leader that has been replaced may be behind the position, which would look like another history.
+      if (order.position && !isContinuous(origin, order.position) && !(await origin.barrier()))
+        return ORIGIN_UNAVAILABLE;
+      const picked = await this.#pick(origin, order, signal);
+      return picked instanceof Refusal ? picked : pack(origin, order, picked);
+    } catch (error) {
+      if (!(error instanceof FileAccessError)) throw error;
+      return feedFailure(
+        order.taker.mirroredThrough !== undefined,
+        "the origin's disk will not give its next messages",
+      );
+    } finally {
+      stopWatching();
+      if (this.#open.get(key) === signal) this.#open.delete(key);
+    }
+  }
+
+  async #pick(origin: Stream, order: Order, signal: Signal): Promise<Picked | Refusal> {
+    const direct = new DirectSupply(origin, order);
+    while (!origin.stopped && this.#open.get(keyOf(order)) === signal) {
+      signal.reset();
+      let picked: Picked | Refusal | undefined;
+      if (needsConsumer(origin, order)) picked = await this.#pickDurably(origin, order, signal);
+      else if ((picked = await direct.pick()) === undefined && order.waits) await signal.wait();
+      if (picked !== undefined || !order.waits) return picked ?? NOTHING;
+    }
+    return ORIGIN_UNAVAILABLE;
+  }
+
+  /** Finding nothing, it waits for one change if the order allows. */
+  async #pickDurably(origin: Stream, order: Order, signal: Signal): Promise<Picked | Refusal | undefined> {
+    const { clock, attend } = this.#options;
+    const consumer = await consumerFor(origin, order);
+    if (consumer instanceof Refusal) return origin.stopped ? ORIGIN_UNAVAILABLE : consumer;
+    const release = attend(origin, consumer);
+    try {
+      const nowMs = clock.nowMs();
+      const isBeside = withholdsAcks(origin, order);
+      const picked = await (isBeside ? pickBeside : pickThrough)(origin, consumer, order, nowMs);
+      if (picked !== undefined && picked.messages.length > 0) return picked;
+      if (!order.waits)
+        return isBeside ? NOTHING : { messages: [], backlog: { count: consumer.pendingCount, through: 0 } };
+      const pausedMs = nanosecondsToMs(consumer.config.pause_until ?? 0n) - nowMs;
+      await signal.wait(pausedMs > 0 ? pausedMs + 1 : Infinity);
+      return undefined;
+    } finally {
+      release?.();
+    }
+  }
+}
+
+/** A message that could not be read may yet be repaired, so nothing after it is sent. */
+function pack(origin: Stream, order: Order, picked: Picked): Shipment | Refusal {
+  const { taker } = order;
+  const unreadAt = picked.messages.indexOf(undefined);
+  if (unreadAt === 0) return ORIGIN_UNAVAILABLE;
+  const read = unreadAt < 0 ? picked.messages : picked.messages.slice(0, unreadAt);
+  const messages = read.filter((message) => message !== undefined);
+  const first = messages[0]?.sequence ?? Infinity;
+  if (first <= (taker.mirroredThrough ?? 0)) return originReplaced(first, taker.mirroredThrough ?? 0);
+  const count = picked.backlog.count + picked.messages.length - messages.length;
+  return {
+    originCreatedMs: nanosecondsToMs(origin.created),
+    givesUp: origin.config.retention !== "limits",
+    withholdsAcks: withholdsAcks(origin, order),
+    backlog: { ...picked.backlog, count },
+    messages,
+  };
+}
+
+// Fills an order from a limits stream. It keeps its messages whoever reads them, so no consumer is needed.
+
+export interface Picked {
+  /** Undefined for one that could not be read. */
+  readonly messages: readonly (StoredMessage | undefined)[];
+  readonly backlog: Backlog;
+}
+
+export class DirectSupply {
+  readonly #origin: Stream;
+  readonly #order: Order;
+  /** Nothing up to here is wanted, so an order that waits looks at each new message once. */
+  #scannedThrough: number;
+
+  constructor(origin: Stream, order: Order, unwantedThrough = 0) {
+    this.#origin = origin;
+    this.#order = order;
+    this.#scannedThrough = unwantedThrough;
+  }
+
+  /** Undefined if there is nothing to send. */
+  pick(): Promise<Picked> | undefined {
+    const origin = this.#origin;
+    const { filters, messagesMax, softBytes } = this.#order;
+    const matching = origin.copier.matching(filters);
+    const through = origin.state().lastSequence;
+    const sequences: number[] = [];
+    let next = matching.next(Math.max(firstWanted(origin, this.#order), this.#scannedThrough + 1));
+    for (let bytes = 0; next !== 0 && sequences.length < messagesMax && bytes < softBytes;) {
+      sequences.push(next);
+      bytes += origin.copier.outlineOf(next)!.recordBytes;
+      next = matching.next(next + 1);
+    }
+    if (sequences.length === 0) {
+      this.#scannedThrough = through;
+      return undefined;
+    }
+    const backlog = { count: next === 0 ? 0 : this.#countFrom(next, sequences.length, through), through };
+    return Promise.resolve(origin.read(sequences)).then((messages) => ({ messages, backlog }));
+  }
+
+  /** Counting a filter's messages visits each, so a long backlog is counted once and then kept up. */
+  #countFrom(next: number, pickedCount: number, through: number): number {
+    const { filters, backlog } = this.#order;
+    const matching = this.#origin.copier.matching(filters);
+    if (backlog === undefined || backlog.through < next || backlog.through > through)
+      return matching.countFrom(next);
+    const count = backlog.count + matching.countFrom(backlog.through + 1) - pickedCount;
+    return Math.max(1, Math.min(count, through - next + 1));
+  }
+}
+
+// Fills an order through a consumer. A message is acknowledged only by a later order, whose position shows that the
+// taker has committed it, so a fault on either side can repeat a delivery and never lose one.
+
+/** Whether an acknowledgement would leave a stored message with no copy that outlasts a restart. */
+export function withholdsAcks(origin: Stream, { taker }: Order): boolean {
+  return taker.isVolatile === true && origin.config.retention !== "limits" && !origin.copier.isVolatile;
+}
+
+/** Reads what the consumer holds on to, and leaves the consumer where it is. Undefined if there is nothing to send. */
+export function pickBeside(
+  origin: Stream,
+  consumer: Consumer,
+  order: Order,
+  nowMs: number,
+): Promise<Picked> | undefined {
+  if (consumer.obstacle(nowMs) === "paused") return undefined;
+  const filters = filtersOf(consumer.config);
+  const { ackFloor, delivered } = consumer.progress();
+  const settledThrough = (consumer.ackPendingCount > 0 ? ackFloor : delivered).streamSequence;
+  return new DirectSupply(
+    origin,
+    { ...order, filters: filters.length > 0 ? filters : [">"] },
+    settledThrough,
+  ).pick();
+}
+
+/** Undefined if there is nothing to send. */
+export async function pickThrough(
+  origin: Stream,
+  consumer: Consumer,
+  order: Order,
+  nowMs: number,
+): Promise<Picked | undefined> {
+  const untaken = firstUntaken(origin, order);
+  if ((consumer.outstanding("ack_limit")?.sequence ?? Infinity) < untaken)
+    origin.acknowledge(consumer, { kind: "ack", sequence: untaken - 1 });
+  const obstacle = consumer.obstacle(nowMs);
+  const isHeld = obstacle === "paused" || obstacle === "backing_off";
+  if (isHeld || consumer.pendingCount + consumer.ackPendingCount === 0) return undefined;
+
+  // Next to each other in the log, so the grant starts at the oldest unacknowledged message even if a leader
+  // that has been replaced is ordering too.
+  origin.rewind(consumer);
+  const budget = { messages: order.messagesMax, bytes: Infinity, softBytes: order.softBytes };
+  return new Promise((resolve, reject) => {
+    origin.deliver(consumer, budget, ({ deliveries }) => {
+      // Someone may have reset the consumer to before the position. The next round acknowledges those.
+      const sequences = deliveries.map(({ sequence }) => sequence).filter((sequence) => sequence >= untaken);
+      const backlog = { count: consumer.pendingCount, through: 0 };
+      Promise.resolve(origin.read(sequences)).then((messages) => resolve({ messages, backlog }), reject);
+    });
+  });
+}

@@ -1,0 +1,79 @@
+// Messages that another group's outbox sends to this stream. The stream remembers how far it has got in each
+// outbox, so a sender that never heard the answer can send again.
+import type { Row } from "../../store/segments/record.js";
+import { Refusal } from "../../support/refusal.js";
+import { isHeld } from "./config.js";
+import { Directives } from "./directives.js";
+import { checkLimits, checkRoom, store } from "./publish.js";
+import { HELD, INCREMENT_MISSING, SEALED } from "./refusals.js";
+import type { MachineState, Source } from "./state.js";
+
+/** Outboxes that one stream remembers. */
+export const SOURCES_MAX = 65_536;
+
+export const TOO_MANY_SOURCES = new Refusal(503, 10077, "too many senders");
+/** Final: no message that is addressed to this version of the stream will ever be stored. */
+export const OUTDATED = new Refusal(503, 10077, "the stream has changed");
+const OUT_OF_TURN = new Refusal(503, 10077, "an earlier message was refused");
+
+/** Headers spoke to the stream that first took the message, and here they are only text. */
+const NO_DIRECTIVES = new Directives();
+
+/** A message with its place in an outbox. Positions start above 0, go up, may skip, and are never used again. */
+export interface Parcel {
+  readonly position: number;
+  readonly subject: string;
+  /** The header block, if any, and then the payload lie in `bytes` from `start` to `end`. */
+  readonly bytes: Buffer;
+  readonly start: number;
+  readonly end: number;
+  readonly headerBytes: number;
+  /**
+   * From format 2, and the same for a whole run. Its publisher was acknowledged while the stream would have taken
+   * it, so a seal or a lower `max_msg_size` that came since does not keep it out.
+   */
+  readonly isPromised?: boolean | undefined;
+}
+
+export interface Intake {
+  /** The highest position of the source that the stream has stored, now or earlier; 0 if none. */
+  readonly through: number;
+  /** Why it stored no more of the run. */
+  readonly refusal: Refusal | undefined;
+}
+
+/** One parcel in the log. Each is a command, so that a command still takes at most one sequence. */
+export interface CarryCommand {
+  readonly kind: "carry";
+  readonly source: Source;
+  /** The stream's version in which the sender found that it captures the subject. */
+  readonly version: number;
+  /** The position before this one in its run; 0 for the first. */
+  readonly after: number;
+  readonly position: number;
+  readonly isPromised: boolean;
+  readonly row: Row;
+}
+
+/** Gives the new sequence; or undefined if the message is here already; or why it was refused. */
+export function takeCarried(state: MachineState, command: CarryCommand): number | Refusal | undefined {
+  const through = state.sources.through(command.source);
+  if (command.position <= through) return undefined;
+  if (command.version < state.version) return OUTDATED;
+  if (command.after > through) return OUT_OF_TURN;
+  if (through === 0 && state.sources.size >= SOURCES_MAX) return TOO_MANY_SOURCES;
+  const { isPromised, row } = command;
+  if (state.config.sealed && !isPromised) return SEALED;
+  if (isHeld(state.config)) return HELD;
+  if (state.config.allow_msg_counter === true) return INCREMENT_MISSING;
+  // A sealed stream never makes room, so the message is stored though the stream is full.
+  if (state.config.sealed) return storeCarried(state, command);
+  const refusal = isPromised ? checkRoom(state, row, undefined) : checkLimits(state, row, undefined);
+  return refusal ?? storeCarried(state, command);
+}
+
+/** Stores a message that has passed every check, and gives its sequence. */
+export function storeCarried(state: MachineState, { source, position, row }: CarryCommand): number {
+  state.sources.raise(source, position, state.wallMs);
+  return store(state, row, NO_DIRECTIVES);
+}
