@@ -19,6 +19,8 @@ export const TOPICS = [
   // Ahead of the core lane, whose backlog must not keep a sender from hearing that it should wait, or may go on.
   { name: "flow", lane: "raft" },
   { name: "quarantines", lane: "raft" },
+  // One byte: whether the sender's disk is so far behind that it is to be sent no more entries.
+  { name: "pause", lane: "raft" },
 ] as const satisfies readonly { name: string; lane: Lane }[];
 export type Topic = (typeof TOPICS)[number]["name"];
 

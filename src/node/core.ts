@@ -1,7 +1,8 @@
 import { Checkpointer } from "../replica/checkpointer.js";
 import { GroupStore } from "../replica/group-store.js";
 import type { GroupSetup } from "../replica/group.js";
-import { Pacer } from "../replica/pacer.js";
+import { LogMemory } from "../replica/log-memory.js";
+import { Ticker } from "../replica/ticker.js";
 import { NO_PEERS, type Peers } from "../replica/peers.js";
 import { Quarantines } from "../replica/quarantines.js";
 import type { Mesh } from "../mesh/mesh.js";
@@ -15,8 +16,9 @@ export class NodeCore {
   /** Every group that has a replica here, the catalog included. */
   readonly slots = new Map<number, Slot<Hosted>>();
   readonly checkpointer: Checkpointer;
-  readonly pacer: Pacer;
   readonly quarantines: Quarantines;
+  readonly ticker: Ticker;
+  readonly logMemory: LogMemory;
   readonly clock: Clock;
   /** Set before any group is made. */
   peers: Peers = NO_PEERS;
@@ -37,7 +39,8 @@ export class NodeCore {
     this.quarantines = new Quarantines(self, mesh);
     this.clock = store.context.platform.clock;
     this.checkpointer = new Checkpointer(store);
-    this.pacer = new Pacer(this.clock, store.context.tuning.logTailBytes);
+    this.ticker = new Ticker(this.clock);
+    this.logMemory = new LogMemory(store.context.tuning, store.context.platform.budget);
   }
 
   /** The latest store format that every replica of every group can apply. It never goes back. */
@@ -57,11 +60,12 @@ export class NodeCore {
   }
 
   groupSetup(id: number, volatile: boolean, title?: string): GroupSetup {
-    const { self, peers, pacer, checkpointer, quarantines } = this;
+    const { self, peers, ticker, logMemory, checkpointer, quarantines } = this;
     return {
       self,
       peers,
-      pacer,
+      ticker,
+      logMemory,
       checkpointer,
       quarantines,
       title,
@@ -118,7 +122,8 @@ export class NodeCore {
   stop(): void {
     this.stopping = true;
     for (const { current } of this.slots.values()) current.group.stop();
-    this.pacer.stop();
+    this.ticker.stop();
+    this.logMemory.stop();
     this.#endTimers();
   }
 

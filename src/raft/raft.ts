@@ -67,9 +67,9 @@ export class Raft {
     return this.replica.log.lastIndex;
   }
 
-  /** The bytes of entry data held in memory. */
-  get logBytes(): number {
-    return this.replica.log.bytesBetween(this.baseIndex, this.lastIndex);
+  /** The bytes of entry data after the last applied. */
+  get unappliedBytes(): number {
+    return this.replica.log.bytesBetween(this.appliedIndex, this.lastIndex);
   }
 
   /** The membership in force, which may not be committed yet. */

@@ -58,6 +58,7 @@ export class CheckpointSource {
     const isFit = (): boolean =>
       group?.consensus !== undefined && !group.stopped && group.appliedIndex >= leastIndex;
     if (group === undefined || !isFit()) return NOTHING;
+    group.consensus?.holdAfter(borrower, group.appliedIndex, 0);
     await group.tryCheckpoint();
     const { files, base, checkpointRecords } = group.store;
     if (

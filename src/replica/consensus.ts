@@ -2,16 +2,13 @@ import type { Timer } from "../platform/clock.js";
 import { isMajority, membersOf } from "../raft/membership.js";
 import { type Base, type Entry, type Host, type Membership, type Message, Raft } from "../raft/raft.js";
 import type { LogWriter } from "../store/journal/journal.js";
+import { unshared } from "../support/bytes.js";
 import type { GroupStore } from "./group-store.js";
-import type { Paced, Pacer } from "./pacer.js";
+import { type LogMemory, LogShare, type TrimmedLog } from "./log-memory.js";
 import type { Peers } from "./peers.js";
 import type { Quarantines } from "./quarantines.js";
+import type { Ticked, Ticker } from "./ticker.js";
 
-const MIB = 1024 * 1024;
-/** A leader keeps entries for a slow follower up to this, and beyond it sends a checkpoint. */
-const HELD_LOG_BYTES_MAX = 256 * MIB;
-/** A replica that cannot apply takes no more entries beyond this. */
-const LOG_BYTES_MAX = 512 * MIB;
 /** Replicas stand for election this far apart, so that they seldom split the vote. */
 const STAGGER_MS = 150;
 /** How long a replica that would rather not lead leaves the others to it. */
@@ -23,8 +20,9 @@ export interface ConsensusSetup {
   readonly self: string;
   readonly store: GroupStore;
   readonly peers: Peers;
-  readonly pacer: Pacer;
   readonly quarantines: Quarantines;
+  readonly ticker: Ticker;
+  readonly logMemory: LogMemory;
 }
 
 export interface ConsensusClient {
@@ -38,7 +36,7 @@ export interface ConsensusClient {
 }
 
 /** The shell around one group's Raft core: it stores what the core decides, carries its messages, and keeps its time. */
-export class Consensus implements LogWriter, Paced {
+export class Consensus implements LogWriter, Ticked, TrimmedLog {
   readonly id: number;
   readonly raft: Raft;
   /** The last entry that the journal has synced. */
@@ -48,7 +46,11 @@ export class Consensus implements LogWriter, Paced {
   #lastReadId = 0;
   #membership: Membership | undefined;
   #catchUpIndex = Infinity;
+  readonly #share = new LogShare(this);
+  /** The entries through here have left the node's tail, and are kept only for followers that lack them. */
   #tailIndex = 0;
+  /** By follower, the index of the checkpoint that it was last lent. It needs no entry up to there. */
+  readonly #lentIndexes = new Map<string, number>();
   #campaign: Timer | undefined;
   #stopped = false;
 
@@ -113,8 +115,11 @@ export class Consensus implements LogWriter, Paced {
       this.client.onStep();
       if (this.#stopped) return;
       if (raft.ready) this.#catchUpIndex = 0;
-      this.#compact();
-      if (this.wantsTicks) this.setup.pacer.wake(this);
+      this.trim(this.#tailIndex);
+      const { logMemory, ticker } = this.setup;
+      const count = raft.lastIndex - raft.appliedIndex;
+      logMemory.setUnapplied(this.#share, count, raft.unappliedBytes, raft.role === "leader");
+      if (this.wantsTicks) ticker.wake(this);
       this.#planCampaign();
     } catch (error) {
       this.client.quarantine(error);
@@ -138,11 +143,25 @@ export class Consensus implements LogWriter, Paced {
 
   step(message: Message): void {
     if (message.kind === "append") {
-      if (message.entries.length > 0 && this.raft.logBytes > LOG_BYTES_MAX) return;
+      const { commitIndex, appliedIndex } = this.raft;
+      // A replica that has applied all it can takes entries regardless, since it may need them in order to commit.
+      if (message.entries.length > 0 && appliedIndex < commitIndex && this.setup.logMemory.isBacklogged)
+        return;
+      // A damaged replica keeps its entries for long, and each would pin the socket's buffer that it came in.
+      if (!this.client.sound)
+        message = {
+          ...message,
+          entries: message.entries.map((entry) => ({ ...entry, data: unshared(entry.data) })),
+        };
       if (this.#catchUpIndex === Infinity && message.term >= this.raft.term)
         this.#catchUpIndex = message.commitIndex;
     }
     this.drive((raft) => raft.step(message));
+  }
+
+  /** A follower that could be sent no entries can be again. */
+  resume(): void {
+    this.drive((raft) => raft.resume());
   }
 
   tick(): void {
@@ -182,13 +201,40 @@ export class Consensus implements LogWriter, Paced {
 
   /** The entry has been applied. */
   keep(entry: Entry): void {
-    if (this.hasPeers) this.setup.pacer.keepInTail(this, entry.index, entry.data.length);
+    if (this.hasPeers && !this.#stopped) this.setup.logMemory.keep(this.#share, entry);
     else this.#tailIndex = entry.index;
   }
 
-  trimTail(index: number): void {
-    this.#tailIndex = Math.max(this.#tailIndex, index);
-    if (!this.#stopped) this.#compact();
+  /**
+   * The follower is fetching the checkpoint at this index, and will then need the entries after it. The node may
+   * hold `allowanceBytes` of them beyond its usual limit. False if some have been dropped already.
+   */
+  holdAfter(follower: string, index: number, allowanceBytes: number): boolean {
+    this.#lentIndexes.set(follower, index);
+    this.#share.allowanceBytes = allowanceBytes;
+    return index >= this.raft.baseIndex;
+  }
+
+  trim(index: number): number {
+    const { raft } = this;
+    let through = (this.#tailIndex = Math.max(this.#tailIndex, index));
+    if (through <= raft.baseIndex) return raft.baseIndex;
+    let keepUp = true;
+    for (const { id, state, matchIndex } of raft.progress()) {
+      if (!this.isUp(id)) continue;
+      const neededAfter = Math.max(matchIndex, this.#lentIndexes.get(id) ?? 0);
+      keepUp &&= state === "streaming" && matchIndex >= this.#tailIndex;
+      // Part of the log is of no use to a follower that is waiting its turn for a checkpoint.
+      if (state !== "checkpoint" || neededAfter >= raft.baseIndex) through = Math.min(through, neededAfter);
+    }
+    if (keepUp) this.#share.allowanceBytes = 0;
+    this.drop(through);
+    return raft.baseIndex;
+  }
+
+  drop(index: number): void {
+    if (index > this.raft.baseIndex) this.raft.compact(index);
+    this.setup.logMemory.release(this.#share, index);
   }
 
   collect(): void {
@@ -202,6 +248,7 @@ export class Consensus implements LogWriter, Paced {
 
   stop(): void {
     this.#stopped = true;
+    this.setup.logMemory.close(this.#share);
     this.#campaign?.cancel();
     for (const id of this.#reads.keys()) this.#endRead(id, undefined);
   }
@@ -223,8 +270,8 @@ export class Consensus implements LogWriter, Paced {
         saved.catch(halt);
       },
       appendEntries: (entries) => store.log.append(this, entries),
+      mayAppend: (to) => peers.mayAppend(to, this),
       send: (message) => peers.send(this.id, message),
-      mayAppend: () => true,
       sendCheckpoint: (to) => {
         const sent = peers
           .offerCheckpoint(this.id, to)
@@ -248,17 +295,6 @@ export class Consensus implements LogWriter, Paced {
     this.#membership = this.raft.membership;
     for (const node of membersOf(this.#membership))
       if (node !== self && !this.isUp(node)) this.raft.peerDown(node);
-  }
-
-  #compact(): void {
-    const { raft } = this;
-    let through = this.#tailIndex;
-    if (through <= raft.baseIndex) return;
-    if (raft.logBytes < HELD_LOG_BYTES_MAX) {
-      for (const { id, matchIndex } of raft.progress())
-        if (this.isUp(id)) through = Math.min(through, matchIndex);
-    }
-    if (through > raft.baseIndex) raft.compact(through);
   }
 
   #planCampaign(): void {

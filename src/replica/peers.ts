@@ -1,5 +1,9 @@
 import type { Message } from "../raft/raft.js";
 
+export interface EntrySender {
+  resume(): void;
+}
+
 /** The other nodes, as every group on this one sees them. */
 export interface Peers {
   /** This node is about to stop, and would rather not lead. */
@@ -9,6 +13,8 @@ export interface Peers {
   isUp(node: string): boolean;
   /** It is up, and not about to stop. */
   mayLead(node: string): boolean;
+  /** Whether the node may be sent more entries now. If not, the sender is resumed when it may. */
+  mayAppend(node: string, sender: EntrySender): boolean;
   send(group: number, message: Message): void;
   /** Has the node fetch this replica's checkpoint. True if it has installed it, or had no need to. */
   offerCheckpoint(group: number, to: string): Promise<boolean>;
@@ -20,6 +26,7 @@ export const NO_PEERS: Peers = {
   full: new Set(),
   isUp: () => false,
   mayLead: () => false,
+  mayAppend: () => true,
   send: () => {},
   offerCheckpoint: () => Promise.resolve(false),
 };

@@ -53,6 +53,16 @@ export interface StoreTuning {
   readonly ceilingStep: number;
   /** Applied entries that all groups together keep in memory, for followers that were briefly away. */
   readonly logTailBytes: number;
+  /** Older entries that all groups together keep for followers that are up. Past it, a follower fetches a checkpoint. */
+  readonly heldLogBytes: number;
+  /** With this much waiting for its journal, a node asks every leader to pause its entries. */
+  readonly unsavedBytes: number;
+  /** With this much of other leaders' entries not yet applied, a replica that is behind drops further ones. */
+  readonly unappliedBytes: number;
+  /** What a node's catch-up has asked for and not yet written, from all sources together. */
+  readonly transferWindowBytes: number;
+  /** One read of a file that is being fetched or scrubbed, or one page of a checkpoint's records. */
+  readonly transferPageBytes: number;
 }
 
 /**
@@ -86,5 +96,10 @@ export function tuningFor(freeBytes: number, budgetBytes = Infinity): StoreTunin
     ballastBytes: 2 * MIB,
     ceilingStep: 1_000_000,
     logTailBytes: memory(12, 32 * MIB),
+    heldLogBytes: memory(8, 48 * MIB),
+    unsavedBytes: memory(16, 16 * MIB),
+    unappliedBytes: memory(4, 64 * MIB),
+    transferWindowBytes: memory(8, 32 * MIB),
+    transferPageBytes: MIB,
   };
 }

@@ -117,10 +117,9 @@ testScenarios({
     "elect b", "expect applied e x",
   ],
   "a follower behind the leader's base is sent one checkpoint, and then entries": [
-    "group a b c", "elect a", "stop c", "propose a x y", "run", "compact a", "expect bytes a 0", "start c",
-    "run",
+    "group a b c", "elect a", "stop c", "propose a x y", "expect unappliedBytes a 2", "run",
+    "expect unappliedBytes a 0", "compact a", "start c", "run",
     "expect progress a c checkpoint 1", "propose a z", "run", "tick a 5", "run", "expect checkpoints 1",
-    "expect bytes a 1",
     "checkpoint arrives", "run", "expect events c installed", "expect applied c x y z", "expect silence",
   ],
   "a slow follower that compaction overtakes is sent a checkpoint": [

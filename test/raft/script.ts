@@ -170,7 +170,7 @@ const EXPECTATIONS = {
   ready: field("ready"),
   awake: field("awake"),
   repairing: field("repairing"),
-  bytes: field("logBytes"),
+  unappliedBytes: field("unappliedBytes"),
   /** What the last call returned. */
   result: (stage, value) => expect(String(stage.result ?? "refused")).toBe(value),
   /** The terms of the entries held. */

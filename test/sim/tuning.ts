@@ -32,6 +32,11 @@ export function drawTuning(random: SeededRandom): StoreTuning {
     ballastBytes: 2 * journalFileBytes + 64 * KIB,
     ceilingStep: random.pick([100, 1000]),
     logTailBytes: 64 * KIB,
+    heldLogBytes: between(16 * KIB, 1024 * KIB),
+    unsavedBytes: between(2 * KIB, 256 * KIB),
+    unappliedBytes: between(8 * KIB, 1024 * KIB),
+    transferWindowBytes: between(KIB, 256 * KIB),
+    transferPageBytes: between(256, 64 * KIB),
   };
 }
 

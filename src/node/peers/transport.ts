@@ -1,4 +1,4 @@
-import type { Peers } from "../../replica/peers.js";
+import type { EntrySender, Peers } from "../../replica/peers.js";
 import { decodeMessage, encodeMessage } from "../../raft/codec.js";
 import type { Message } from "../../raft/raft.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
@@ -19,16 +19,34 @@ export class Transport implements Peers {
   readonly #up = new Set<string>();
   /** A new group's leader may ask for a vote a moment before the group exists here. */
   readonly #early = new Map<number, Message>();
+  /** Nodes that have asked for no more entries until their disks have caught up. */
+  readonly #paused = new Set<string>();
+  /** By node, the groups that have entries for it and may not send them, in the order that they asked. */
+  readonly #waiting = new Map<string, Set<EntrySender>>();
+  /** This node has asked the others for no more entries. */
+  #isPausing = false;
 
   constructor(
     private readonly core: NodeCore,
     private readonly mesh: Mesh,
   ) {
     mesh.receive("raft", (from, bytes) => this.#receive(from, bytes));
+    mesh.receive("pause", ({ name }, bytes) => {
+      if (bytes[0] === 1) return void this.#paused.add(name);
+      this.#paused.delete(name);
+      this.#resumeSenders(name);
+    });
     mesh.watch({
-      onPeerUp: (peer) => this.#review(peer.name, peer),
+      onPeerUp: (peer) => {
+        if (this.#isPausing) this.#sendPause(peer);
+        this.#review(peer.name, peer);
+      },
       onProfile: (peer) => this.#review(peer.name, peer),
-      onPeerDown: (peer) => this.#review(peer.name, undefined),
+      onPeerDown: ({ name }) => {
+        this.#paused.delete(name);
+        this.#waiting.delete(name);
+        this.#review(name, undefined);
+      },
     });
     core.quarantines.watch((group, node) => {
       if (node !== core.self) core.slots.get(group)?.current.group.consensus?.reviewPeer(node);
@@ -46,6 +64,17 @@ export class Transport implements Peers {
 
   mayLead(node: string): boolean {
     return this.isUp(node) && this.mesh.peers.get(node)?.profile.leaving === false;
+  }
+
+  mayAppend(node: string, sender: EntrySender): boolean {
+    if (!this.#isBlocked(node)) return true;
+    let waiting = this.#waiting.get(node);
+    if (waiting === undefined) {
+      this.#waiting.set(node, (waiting = new Set()));
+      this.mesh.peers.get(node)?.whenDrained("raft", () => this.#resumeSenders(node));
+    }
+    waiting.add(sender);
+    return false;
   }
 
   send(group: number, message: Message): void {
@@ -93,6 +122,47 @@ export class Transport implements Peers {
     this.core.after(DISK_CHECK_MS, () => this.watchDisk(savedCount, waits ? checks + 1 : 0));
   }
 
+  #isBlocked(node: string): boolean {
+    return this.#paused.has(node) || this.mesh.peers.get(node)?.congested("raft") === true;
+  }
+
+  /** A group that fills the lane again goes to the back, so that each gets a turn. */
+  #resumeSenders(node: string): void {
+    const waiting = this.#waiting.get(node);
+    if (waiting === undefined) return;
+    for (const sender of waiting) {
+      if (this.#isBlocked(node)) break;
+      waiting.delete(sender);
+      sender.resume();
+    }
+    if (waiting.size === 0) this.#waiting.delete(node);
+    else if (!this.#paused.has(node))
+      this.mesh.peers.get(node)?.whenDrained("raft", () => this.#resumeSenders(node));
+  }
+
+  /**
+   * Each leader limits what one group has in flight, and only this node can tell what they all come to. It waits
+   * for nothing but its own disk, so two nodes that pause each other both go on.
+   */
+  async #pauseLeaders(): Promise<void> {
+    const { store, checkpointer } = this.core;
+    this.#setPausing(true);
+    await this.core.within(Infinity, store.journal.flushed());
+    if (checkpointer.behind)
+      await this.core.within(Infinity, new Promise<void>((resolve) => checkpointer.afterRound(resolve)));
+    this.#setPausing(false);
+  }
+
+  #setPausing(isPausing: boolean): void {
+    this.#isPausing = isPausing;
+    for (const peer of this.mesh.peers.values()) this.#sendPause(peer);
+  }
+
+  /** An earlier release cannot be paused. Its entries are dropped instead, once too many are waiting. */
+  #sendPause({ name, profile }: Peer): void {
+    if (profile.format > 1) this.mesh.send(name, "pause", [Buffer.of(Number(this.#isPausing))]);
+  }
+
   #announceSpace(): void {
     const { full } = this.core.store.context.space;
     if (full !== this.mesh.profile.full) this.mesh.announce({ full });
@@ -124,6 +194,9 @@ export class Transport implements Peers {
       // A follower cannot refuse entries. It counts them, so that leaders hear in time to refuse publishes.
       this.core.store.context.space.admit(bytes.length);
       this.#announceSpace();
+      const { store, checkpointer } = this.core;
+      const isBehind = store.journal.queuedBytes > store.context.tuning.unsavedBytes || checkpointer.behind;
+      if (isBehind && !this.#isPausing) this.core.spawn(this.#pauseLeaders());
     }
     consensus.step(message);
   }
