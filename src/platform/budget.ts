@@ -51,31 +51,50 @@ export type Shortage = (typeof Shortage)[keyof typeof Shortage];
 const SHORTAGE_BEGINS = [-Infinity, 0.5, 0.65, 0.8, 1, Infinity];
 /** A shortage ends this far below where it began, so that it does not come and go with each message. */
 const SHORTAGE_HYSTERESIS = 0.1;
-/** The part of the budget that state may take. The rest is always there to serve and checkpoint that state. */
-const STATE_SHARE = 0.6;
-/** State can pass its share on a replica, which refuses nothing. The node then still has this part to work in. */
-const WORKING_SHARE_MIN = 0.25;
+/** State can pass its limit on a replica, which refuses nothing. This part of the working memory is then still used. */
+const WORKING_SHARE_KEPT = 0.625;
+/** What a client needs in order to empty a full server. Each has a reserve that other state cannot take. */
+const RESERVED_USES = indexesOf(["connections", "subscriptions", "consumers", "pending_acks"]);
+const RESERVES_IN_WORKING_MEMORY = 12;
+/** State that is made of objects, which V8's own limit binds however much memory there is. */
+const HEAP_USES = indexesOf(["sessions", "streams", "consumers", "subscriptions", "connections"]);
+
+function indexesOf(uses: readonly MemoryUse[]): number[] {
+  return uses.map((use) => MEMORY_USES.indexOf(use));
+}
+
+/** Two fifths of a small size. A large one needs more than a small one, but not in proportion. */
+function marginOf(bytes: number, baseBytes: number, share: number): number {
+  return Math.ceil(Math.min(0.4 * bytes, baseBytes + share * bytes));
+}
 
 /**
  * The memory that one server may hold for others. It only counts: drawing never fails, since a replica must apply
  * what its leader admitted. Whoever admits work asks first, and whoever can let go of memory watches the shortage.
  */
 export class Budget {
+  /** What state leaves free, so that it can always be served and checkpointed. */
+  readonly workingBytesMin: number;
   readonly stateBytesMax: number;
+  readonly #heapStateBytesMax: number;
   readonly #clock: Pick<Clock, "defer">;
   readonly #bytesByUse = new Float64Array(MEMORY_USES.length);
   readonly #watchers = new Set<() => void>();
   #stateBytes = 0;
   #workingBytes = 0;
   #shortage: Shortage = Shortage.None;
+  #isExhausted = false;
   #isNoticeDue = false;
 
   constructor(
     readonly sizeBytes: number,
     clock: Pick<Clock, "defer">,
+    heapBytesMax = Infinity,
   ) {
     this.#clock = clock;
-    this.stateBytesMax = Math.floor(sizeBytes * STATE_SHARE);
+    this.workingBytesMin = marginOf(sizeBytes, 512 * MIB, 0.05);
+    this.stateBytesMax = sizeBytes - this.workingBytesMin;
+    this.#heapStateBytesMax = heapBytesMax / 2;
   }
 
   get shortage(): Shortage {
@@ -101,7 +120,7 @@ export class Budget {
 
   /** Whether state may grow by this much. Ask on the leader before proposing, and never in a machine. */
   admits(bytes = 0): boolean {
-    return this.#stateBytes + bytes <= this.stateBytesMax;
+    return this.#stateBytes + bytes <= this.stateBytesMax && !this.#isExhausted;
   }
 
   /** A default limit: one part in `divisor` of the budget, and no more than `bytesMax`. */
@@ -115,13 +134,32 @@ export class Budget {
     return () => void this.#watchers.delete(watcher);
   }
 
-  /** Only for `Allocation`. */
+  /** Says whether the process, as measured, is nearly out of memory. While it is, nothing is admitted. */
+  setExhausted(isExhausted: boolean): void {
+    this.#isExhausted = isExhausted;
+    this.count(0, 0);
+  }
+
+  // The next three take a use by its place in `MEMORY_USES`, and are only for `Allocation`.
+
+  totalOf(use: number): number {
+    return this.#bytesByUse[use]!;
+  }
+
+  admitsTo(use: number, bytes: number): boolean {
+    const reserveBytes = this.workingBytesMin / RESERVES_IN_WORKING_MEMORY;
+    if (this.totalOf(use) + bytes <= reserveBytes && RESERVED_USES.includes(use)) return true;
+    if (!this.admits(bytes)) return false;
+    if (!HEAP_USES.includes(use)) return true;
+    return HEAP_USES.reduce((sum, each) => sum + this.totalOf(each), bytes) <= this.#heapStateBytesMax;
+  }
+
   count(use: number, bytes: number): void {
     this.#bytesByUse[use]! += bytes;
     if (use < STATE_USES.length) this.#stateBytes += bytes;
     else this.#workingBytes += bytes;
-    const roomBytes = Math.max(this.sizeBytes - this.#stateBytes, this.sizeBytes * WORKING_SHARE_MIN);
-    const used = this.#workingBytes / roomBytes;
+    const roomBytes = Math.max(this.sizeBytes - this.#stateBytes, this.workingBytesMin * WORKING_SHARE_KEPT);
+    const used = this.#isExhausted ? 1 : this.#workingBytes / roomBytes;
     let shortage: number = this.#shortage;
     while (used >= SHORTAGE_BEGINS[shortage + 1]!) shortage++;
     while (used < SHORTAGE_BEGINS[shortage]! - SHORTAGE_HYSTERESIS) shortage--;
@@ -154,6 +192,16 @@ export class Allocation {
     return this.#bytes;
   }
 
+  /** What all owners together hold of the same use. */
+  get useBytes(): number {
+    return this.#budget.totalOf(this.#use);
+  }
+
+  /** As the budget's `admits`, with this use's reserve, and V8's limit if it is on the heap. */
+  admits(bytes: number): boolean {
+    return this.#budget.admitsTo(this.#use, bytes);
+  }
+
   draw(bytes: number): void {
     this.#bytes += bytes;
     this.#budget.count(this.#use, bytes);
@@ -171,11 +219,11 @@ export class Allocation {
 
 /** Node.js, the server's code, V8's young generation and the kernel's share, before anything is held for others. */
 const RUNTIME_BYTES = 112 * MIB;
-/** The rest is for garbage that has not been collected yet, and for what the allocator cannot reuse. */
-const LIVE_SHARE = 0.6;
 const BUDGET_BYTES_MIN = 16 * MIB;
 
 /** The budget of a process that must stay within `limitBytes`. */
 export function budgetBytesFor(limitBytes: number): number {
-  return Math.max(BUDGET_BYTES_MIN, Math.floor((limitBytes - RUNTIME_BYTES) * LIVE_SHARE));
+  const freeBytes = limitBytes - RUNTIME_BYTES;
+  // The margin is for garbage that has not been collected yet, and for what the allocator cannot reuse.
+  return Math.max(BUDGET_BYTES_MIN, freeBytes - marginOf(freeBytes, 256 * MIB, 0.1));
 }

@@ -44,7 +44,7 @@ export interface Connection {
   setStranger?(isStranger: boolean): void;
   /** Nothing is read before this. */
   start(handler: ConnectionHandler): void;
-  /** The bytes must not change until `onWritten`, which is not called if the connection closes first. */
+  /** The bytes must not change while they are pending. `onWritten` comes later, unless the connection closes first. */
   write(bytes: Buffer, onWritten?: () => void): void;
   pause(): void;
   resume(): void;

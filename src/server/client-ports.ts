@@ -10,6 +10,7 @@ import { natsSettings } from "./nats-settings.js";
 import { RELOADABLE_LIMITS } from "./reload.js";
 import type { ServerBasis, ServerSetup } from "./setup.js";
 import { listenForWebSocket } from "./websocket.js";
+import { Sockets } from "../protocols/connection/socket.js";
 
 /** Where clients come in: NATS, MQTT, and either of them over WebSocket. */
 export class ClientPorts {
@@ -17,11 +18,14 @@ export class ClientPorts {
   websocket: Address | undefined = undefined;
   private frontEnd: NatsFrontEnd | undefined = undefined;
   private readonly listeners = new Listeners();
+  readonly #sockets: Sockets;
 
   constructor(
     private setup: ServerSetup,
     private readonly basis: ServerBasis,
-  ) {}
+  ) {
+    this.#sockets = new Sockets(setup.platform);
+  }
 
   get nats(): NatsFrontEnd {
     assert(this.frontEnd !== undefined, "a server is handed out only once it listens");
@@ -62,6 +66,7 @@ export class ClientPorts {
         logger,
         accounts: this.basis.accounts,
         authenticator: this.basis.authenticator,
+        sockets: this.#sockets,
         settings,
       });
     } catch (error) {
@@ -92,7 +97,7 @@ export class ClientPorts {
     const network = this.listeners.over(this.setup.transports?.mqtt ?? this.setup.platform.network);
     const platform = { ...this.setup.platform, network };
     this.mqtt = await listenForMqtt(
-      { platform, logger, accounts, authenticator, sessions },
+      { platform, logger, accounts, authenticator, sessions, sockets: this.#sockets },
       options,
       options.mqttPort,
     );

@@ -44,7 +44,7 @@ function mqttSettings(options: ServerOptions, port: number): MqttSettings {
     receiveMaximum: options.mqttReceiveMaximum ?? defaults.receiveMaximum,
     topicAliasesMax: options.mqttTopicAliasesMax ?? defaults.topicAliasesMax,
     filterLevelsMax: options.maxSubscriptionTokens,
-    pendingBytesMax: options.maxPendingBytes,
+    maxPendingBytes: options.maxPendingBytes,
     writeDeadlineMs: options.writeDeadlineMs,
     rejectQos2Publish: options.mqttRejectQos2Publish ?? defaults.rejectQos2Publish,
     downgradeQos2Subscribe: options.mqttDowngradeQos2Subscribe ?? defaults.downgradeQos2Subscribe,

@@ -6,6 +6,7 @@ import { silentLogger } from "../../src/platform/logger.js";
 import { Accounts } from "../../src/routing/account.js";
 import { World } from "../sim/platform/index.js";
 import { connectLine, defaults } from "./harness.js";
+import { Sockets } from "../../src/protocols/connection/socket.js";
 
 const address = { host: "a", port: 4222 };
 const cluster = { name: "east", connectUrls: ["a:4222", "b:4222"] };
@@ -22,6 +23,7 @@ async function start() {
       logger: silentLogger,
       accounts: new Accounts(),
       authenticator: new Authenticator(DEFAULT_ACCESS_OPTIONS, platform.random),
+      sockets: new Sockets(platform),
       settings,
     }),
   );

@@ -7,6 +7,7 @@ import { NatsFrontEnd } from "../../src/protocols/nats/front-end.js";
 import { createNodePlatform } from "../../src/platform/node/platform.js";
 import { Accounts } from "../../src/routing/account.js";
 import { until } from "../support/server.js";
+import { Sockets } from "../../src/protocols/connection/socket.js";
 
 export const MIB = 1024 * 1024;
 
@@ -36,6 +37,7 @@ export async function startFrontEnd({ tracing = false, platform = createNodePlat
     platform,
     logger,
     accounts,
+    sockets: new Sockets(platform),
     authenticator: new Authenticator(DEFAULT_ACCESS_OPTIONS, platform.random),
     settings: { ...defaults, ...settings },
   });

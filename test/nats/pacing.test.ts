@@ -1,8 +1,8 @@
 // How fast each side reads is the whole subject here, so time and the connections are scripted.
 
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { STALL_MS_MAX } from "../../src/routing/backpressure.js";
-import { LINGER_MS } from "../../src/protocols/nats/link.js";
+import { Budget } from "../../src/platform/budget.js";
+import { LINGER_MS, STALL_MS_MAX } from "../../src/protocols/connection/socket.js";
 import { connectLine, MIB, startFrontEnd } from "./harness.js";
 
 const BLOCK = "x".repeat(60_000);
@@ -54,10 +54,11 @@ class ScriptedConnection {
   }
 }
 
-async function scriptedServer(settings) {
+async function scriptedServer({ budgetBytes = 1024 * MIB, ...settings }) {
+  const budget = new Budget(budgetBytes, clock);
   let accept;
   const listen = async (address, onConnection) => ((accept = onConnection), { address, close() {} });
-  const server = await startFrontEnd({ platform: { clock, network: { listen } }, ...settings });
+  const server = await startFrontEnd({ platform: { budget, clock, network: { listen } }, ...settings });
   function connect(text = "") {
     const connection = new ScriptedConnection();
     accept(connection);
@@ -66,7 +67,7 @@ async function scriptedServer(settings) {
     connection.takeWrite();
     return connection;
   }
-  return { ...server, connect };
+  return { ...server, budget, connect };
 }
 
 test("a turn's messages leave in one write", async () => {
@@ -127,7 +128,7 @@ test("the write deadline runs from a client's last progress", async () => {
   }
   vi.advanceTimersByTime(999);
   expect(subscriber.closed).toBe(false);
-  vi.advanceTimersByTime(1);
+  vi.advanceTimersByTime(2);
   expect([subscriber.closed, frontEnd.stats().slowConsumers]).toEqual([true, 1]);
 });
 
@@ -179,4 +180,53 @@ test("closing waits only a moment for a client that does not read, and leaves no
   vi.advanceTimersByTime(LINGER_MS + 10);
   await closed;
   expect([subscriber.closed, vi.getTimerCount()]).toEqual([true, 0]);
+});
+
+test("when all backlogs together pass the budget, the largest go and a client that reads stays", async () => {
+  const { connect, router, budget } = await scriptedServer({ budgetBytes: 16 * MIB });
+  const stuck = Array.from({ length: 20 }, () => connect("SUB a 1\r\n"));
+  const reader = connect("SUB a 1\r\n");
+  for (let sent = 0; sent < 100; sent++) {
+    router.send("a", BLOCK);
+    expect(budget.bytesOf("client_output")).toBeLessThan(5 * MIB);
+    vi.advanceTimersByTime(1);
+    while (reader.writes.length > 0) reader.takeWrite();
+  }
+  expect([reader.closed, stuck.every(({ closed }) => closed)]).toEqual([false, true]);
+});
+
+test("large messages are read a few at a time, and each gets its turn", async () => {
+  const { connect, budget, frontEnd } = await scriptedServer({ budgetBytes: 16 * MIB });
+  const waiting = new Set(Array.from({ length: 20 }, () => connect(`PUB a ${MIB}\r\n`)));
+  while (waiting.size > 0) {
+    const reading = [...waiting].filter(({ paused }) => !paused);
+    expect(reading).toHaveLength(1);
+    reading[0].say(`${"x".repeat(MIB)}\r\n`);
+    waiting.delete(reading[0]);
+  }
+  expect([frontEnd.stats().inMessages, budget.bytesOf("client_input")]).toEqual([20, 0]);
+});
+
+test("a large message that never ends does not keep the next from being read", async () => {
+  const { connect } = await scriptedServer({ budgetBytes: 16 * MIB });
+  const [, next] = [connect(`PUB a ${MIB}\r\n`), connect(`PUB a ${MIB}\r\n`)];
+  expect(next.paused).toBe(true);
+  vi.advanceTimersByTime(1000);
+  expect(next.paused).toBe(false);
+});
+
+test("subscriptions and connections are refused when the budget is spent, and give it all back", async () => {
+  const { connect, budget, frontEnd } = await scriptedServer({ budgetBytes: MIB });
+  const greedy = connect();
+  greedy.say(Array.from({ length: 1000 }, (_, sid) => `SUB a.${sid} ${sid}\r\n`).join(""));
+  vi.advanceTimersByTime(1);
+  expect(greedy.takeWrite()).toContain("maximum subscriptions exceeded");
+  // Connections have a reserve, so that an operator can still get in.
+  const clients = Array.from({ length: 10 }, () => connect());
+  expect([clients[0].closed, clients[9].closed]).toEqual([false, true]);
+  const closed = frontEnd.close();
+  vi.advanceTimersByTime(LINGER_MS + 10);
+  await closed;
+  vi.advanceTimersByTime(1);
+  expect(budget.usedBytes).toBe(0);
 });

@@ -16,7 +16,7 @@ import { Entrance, type EntranceOwner } from "./entrance.js";
 import { Fields } from "./wire/fields.js";
 import { checkFirstByte, Framer, PacketType, type PacketHandler } from "./wire/framer.js";
 import { agree, type Agreement } from "./handshake.js";
-import { Link, type LinkContext, type LinkHandler } from "./link.js";
+import { MqttLink, type LinkContext, type LinkHandler } from "./link.js";
 import { type Attached, Packets } from "./wire/packets.js";
 import { protocolError, Reason, Violation } from "./wire/reasons.js";
 import { quote } from "./topic-rules.js";
@@ -34,7 +34,7 @@ export interface ClientContext extends LinkContext {
 export class Client implements LinkHandler, PacketHandler, DeviceOwner, EntranceOwner, PresentVisitor {
   /** A device's subscriptions belong to its session, which may be on another node. */
   readonly subscriptionCount = 0;
-  readonly #link: Link;
+  readonly #link: MqttLink;
   readonly #framer: Framer;
   readonly #entrance: Entrance;
   /** Until CONNECT says otherwise, since a client of any version can read a refusal in this one. */
@@ -49,7 +49,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
     /** It came beyond `max_connections`, and is kept only until its CONNECT says how to refuse it. */
     private readonly isExcess: boolean,
   ) {
-    this.#link = new Link(connection, context, this);
+    this.#link = new MqttLink(connection, context, this);
     this.#framer = new Framer(this, context.settings.packetBytesMax);
     this.#entrance = new Entrance(context, connection, this.#link, this);
   }
@@ -100,7 +100,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
     this.#detach();
   }
 
-  onData(bytes: Buffer): void {
+  onData(bytes: Buffer): number {
     try {
       this.#framer.push(bytes);
       if (this.#hasNewPacket) this.#link.heard();
@@ -109,6 +109,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
     } catch (error) {
       this.#onError(error);
     }
+    return this.#framer.missingBytes;
   }
 
   attempt(step: () => void): void {
@@ -197,8 +198,10 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
     const { settings, random } = this.context;
     this.#version = readVersion(fields);
     const connect = readConnect(packet, fields, this.#version);
-    if (this.isExcess) {
-      const text = `max_connections is ${settings.connectionsMax}`;
+    if (this.isExcess || !this.#link.fitsBudget) {
+      const text = this.isExcess
+        ? `max_connections is ${settings.connectionsMax}`
+        : "the memory budget is spent";
       throw new Violation(Reason.quotaExceeded, text, "connections");
     }
     const agreement = agree(connect, settings, random);
@@ -249,7 +252,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
     const packet = [explanation, undefined]
       .map((reasonString) => farewell(this.#version, accepted, reason, reasonString))
       .find(({ length }) => length > 0 && length <= packetBytesMax);
-    if (packet !== undefined) this.#link.output()?.raw(packet);
+    if (packet !== undefined) this.#link.nextPacket()?.add(packet);
   }
 
   /** It does nothing after the device's own DISCONNECT, or once the session has let go. */

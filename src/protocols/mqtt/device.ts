@@ -12,7 +12,7 @@ import {
   type Terms,
 } from "./wire/encode.js";
 import { PacketType } from "./wire/framer.js";
-import type { Link, LinkContext } from "./link.js";
+import type { MqttLink, LinkContext } from "./link.js";
 import { FAILURE_MIN, Reason, Violation } from "./wire/reasons.js";
 import { quote } from "./topic-rules.js";
 
@@ -37,7 +37,7 @@ export class ConnectedDevice implements Device {
   #warnedOfSize = false;
 
   constructor(
-    private readonly link: Link,
+    private readonly link: MqttLink,
     private readonly context: LinkContext,
     private readonly owner: DeviceOwner,
     connect: Connect,
@@ -68,7 +68,7 @@ export class ConnectedDevice implements Device {
   }
 
   pinged(): void {
-    if (this.accepted) this.link.output()?.raw(PINGRESP);
+    if (this.accepted) this.link.nextPacket()?.add(PINGRESP);
     else this.#pingsOwed++;
   }
 
@@ -109,7 +109,7 @@ export class ConnectedDevice implements Device {
   }
 
   weigh(bytes: number, publisher?: Endpoint): void {
-    this.link.weigh(bytes);
+    if (bytes < 0 || this.link.nextPacket() !== undefined) this.link.countQueued(bytes);
     if (publisher !== undefined) this.link.pace(publisher);
   }
 
@@ -122,7 +122,7 @@ export class ConnectedDevice implements Device {
       this.#noteOversized(delivery);
       return false;
     }
-    const out = this.link.output();
+    const out = this.link.nextPacket();
     // Not false, which would count as delivered. The session is about to hear that the device is gone.
     if (out === undefined) return true;
     if (logger.tracing) this.owner.log("trace", `->> PUBLISH ${quote(delivery.topic)} QoS ${delivery.qos}`);
@@ -145,7 +145,7 @@ export class ConnectedDevice implements Device {
 
   #send(packet: Buffer): boolean {
     const fits = packet.length <= this.packetBytesMax;
-    if (fits) this.link.output()?.raw(packet);
+    if (fits) this.link.nextPacket()?.add(packet);
     else {
       const text = `an answer exceeds the ${this.packetBytesMax} bytes that it takes`;
       this.owner.fail(new Violation(Reason.packetTooLarge, text, "packetSize"));
@@ -154,7 +154,7 @@ export class ConnectedDevice implements Device {
   }
 
   #acknowledge(type: number, packetId: number, reason: number): void {
-    const out = this.link.output();
+    const out = this.link.nextPacket();
     if (out) writeAcknowledgement(out, type, packetId, this.#version === 5 ? reason : Reason.success);
   }
 

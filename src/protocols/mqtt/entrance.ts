@@ -6,7 +6,7 @@ import { mayLeaveWill } from "./sessions/rights.js";
 import type { Will } from "./sessions/sessions.js";
 import { topicToKey } from "./sessions/topics.js";
 import type { Connect } from "./wire/decode.js";
-import type { Link } from "./link.js";
+import type { MqttLink } from "./link.js";
 import { Reason, Violation } from "./wire/reasons.js";
 import { quote } from "./topic-rules.js";
 
@@ -37,7 +37,7 @@ export class Entrance implements PassHolder {
   constructor(
     private readonly context: PassContext & { readonly accounts: Accounts },
     connection: Connection,
-    private readonly link: Link,
+    private readonly link: MqttLink,
     private readonly owner: EntranceOwner,
   ) {
     this.#pass = new Pass(context, connection, "mqtt", this);

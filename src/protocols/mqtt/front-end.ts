@@ -3,12 +3,11 @@ import type { Logger } from "../../platform/logger.js";
 import type { Address, Connection } from "../../platform/network.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Accounts } from "../../routing/account.js";
-import { Doorway } from "../../routing/doorway.js";
-import type { LameDuckOptions } from "../../routing/lame-duck.js";
+import { type LameDuckOptions, OpenConnections } from "../connection/open-connections.js";
+import type { Sockets } from "../connection/socket.js";
 import type { Sessions } from "./sessions/sessions.js";
 import { Client, type ClientContext } from "./client.js";
 import { Deadlines } from "./deadlines.js";
-import { Flusher } from "./outbox.js";
 import type { MqttSettings } from "./settings.js";
 import { Counters, type MqttStats } from "./stats.js";
 
@@ -18,58 +17,43 @@ export interface MqttFrontEndOptions {
   readonly accounts: Accounts;
   readonly authenticator: Authenticator;
   readonly sessions: Sessions;
+  readonly sockets: Sockets;
   readonly settings: MqttSettings;
 }
 
 /** Serves MQTT 3.1.1 and 5 on one address. */
 export class MqttFrontEnd {
   readonly #context: ClientContext;
-  readonly #clients = new Set<Client>();
-  readonly #doorway: Doorway;
+  readonly #connections: OpenConnections<Client>;
 
-  private constructor({
-    platform,
-    logger,
-    accounts,
-    authenticator,
-    sessions,
-    settings,
-  }: MqttFrontEndOptions) {
+  private constructor({ platform, ...shared }: MqttFrontEndOptions) {
     const { clock, random } = platform;
-    this.#doorway = new Doorway(platform, this.#clients);
+    this.#connections = new OpenConnections(platform);
     this.#context = {
+      ...shared,
       clock,
       random,
-      logger,
-      settings,
-      sessions,
-      accounts,
-      authenticator,
       counters: new Counters(),
-      roster: accounts.roster,
+      roster: shared.accounts.roster,
       deadlines: new Deadlines(clock),
-      flusher: new Flusher(clock),
-      onClosed: (client) => this.#forget(client),
+      onClosed: (client) => this.#connections.remove(client),
     };
   }
 
   static async listen(options: MqttFrontEndOptions): Promise<MqttFrontEnd> {
     const frontEnd = new MqttFrontEnd(options);
-    const { platform, settings } = options;
-    frontEnd.#doorway.listener = await platform.network.listen(settings.address, (connection) =>
-      frontEnd.accept(connection),
-    );
+    await frontEnd.#connections.listen(options.settings.address, (connection) => frontEnd.accept(connection));
     return frontEnd;
   }
 
   /** With the port that was picked, if the settings left that open. */
   get address(): Address {
-    return this.#doorway.listener?.address ?? this.#context.settings.address;
+    return this.#connections.address ?? this.#context.settings.address;
   }
 
   stats(): MqttStats {
     const { counters } = this.#context;
-    return Object.assign({ connections: this.#clients.size }, counters, {
+    return Object.assign({ connections: this.#connections.clients.size }, counters, {
       closedFor: { ...counters.closedFor },
     });
   }
@@ -81,26 +65,25 @@ export class MqttFrontEnd {
 
   /** Stops listening, and then closes the devices a few at a time. Resolves when all are gone. */
   lameDuck(options: LameDuckOptions): Promise<void> {
-    return this.#doorway.lameDuck(options);
+    return this.#connections.lameDuck(options);
   }
 
   /** Stops listening, gives each device a moment to take what is pending for it, and closes them all. */
   close(): Promise<void> {
-    return this.#doorway.close();
+    return this.#connections.close();
   }
 
   /** Also for connections that came to another listener, such as that for WebSocket. */
   accept(connection: Connection): void {
-    if (this.#doorway.emptied) return connection.destroy();
+    if (this.#connections.isStopping) return connection.destroy();
     const { counters, settings } = this.#context;
     counters.totalConnections++;
-    const client = new Client(connection, this.#context, this.#clients.size >= settings.connectionsMax);
-    this.#clients.add(client);
+    const client = new Client(
+      connection,
+      this.#context,
+      this.#connections.clients.size >= settings.connectionsMax,
+    );
+    this.#connections.add(client);
     client.start();
-  }
-
-  #forget(client: Client): void {
-    this.#clients.delete(client);
-    this.#doorway.onLeft();
   }
 }

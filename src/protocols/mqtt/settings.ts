@@ -1,6 +1,7 @@
 import type { Address } from "../../platform/network.js";
+import type { SocketLimits } from "../connection/socket.js";
 
-export interface MqttSettings {
+export interface MqttSettings extends SocketLimits {
   readonly address: Address;
   readonly connectionsMax: number;
   /** From accepting a connection until its CONNECT has all come. */
@@ -15,9 +16,6 @@ export interface MqttSettings {
   readonly filterLevelsMax?: number | undefined;
   /** Of one connection, in each direction. */
   readonly topicAliasesMax: number;
-  /** Waiting to be written to one connection. */
-  readonly pendingBytesMax: number;
-  readonly writeDeadlineMs: number;
   readonly rejectQos2Publish: boolean;
   readonly downgradeQos2Subscribe: boolean;
 }

@@ -10,7 +10,7 @@ import { applyConnect } from "./connect-options.js";
 import { Conversation } from "./conversation.js";
 import { Gate, type GateOwner } from "./gate.js";
 import { infoLine, type Standing } from "./info.js";
-import type { Link, LinkContext, LinkHandler } from "./link.js";
+import { NatsLink, type LinkContext, type LinkHandler } from "./link.js";
 import { type Operations, Parser } from "./parser.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
 import { Publisher } from "./publisher.js";
@@ -20,12 +20,13 @@ import { Tenancy } from "./tenancy.js";
 export interface ClientContext extends LinkContext {
   readonly accounts: Accounts;
   readonly authenticator: Authenticator;
+  onClosed(client: Client): void;
 }
 
-/** One client's login and handshake, and where each of its operations goes. Its `Link` carries the bytes. */
+/** One client's login and handshake, and where each of its operations goes. Its `NatsLink` carries the bytes. */
 export class Client implements Operations, LinkHandler, GateOwner, PresentVisitor {
   readonly visit: Visit;
-  readonly #link: Link;
+  readonly #link: NatsLink;
   readonly #context: ClientContext;
   readonly #parser: Parser;
   readonly #gate: Gate;
@@ -37,7 +38,8 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
   #connected = false;
   #pinged = false;
 
-  constructor(link: Link, connection: Connection, context: ClientContext, standing: Standing) {
+  constructor(connection: Connection, context: ClientContext, standing: Standing) {
+    const link = new NatsLink(connection, context, this);
     this.visit = link.visit;
     this.#link = link;
     this.#context = context;
@@ -75,6 +77,23 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
     return { ...profileOf(connection.kind ?? "nats", connection, this.#gate.identity), name, lang, version };
   }
 
+  /** `isExcess` says that it came beyond `max_connections`. */
+  start(isExcess: boolean): void {
+    const link = this.#link;
+    this.#context.roster.add(this);
+    this.#sendInfo(this.#standing);
+    link.start();
+    if (!isExcess && link.fitsBudget) return;
+    const why = isExcess
+      ? `max_connections is ${this.#context.settings.maxConnections}`
+      : "the memory budget is spent";
+    link.fail(new ProtocolError(ErrorText.tooManyConnections, why));
+  }
+
+  close(): void {
+    this.#link.close("Server Shutdown");
+  }
+
   kick(): void {
     this.#link.close("Kicked");
   }
@@ -85,18 +104,22 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
     return true;
   }
 
-  greet(): void {
-    this.#sendInfo(this.#standing);
-  }
-
   /** One that has yet to finish its handshake is told when it has: an INFO in the middle would fail it. */
   inform(standing: Standing): void {
     this.#standing = standing;
-    if (this.#pinged && this.#conversation.options.protocol > 0) this.greet();
+    if (this.#pinged && this.#conversation.options.protocol > 0) this.#sendInfo(standing);
   }
 
-  onData(bytes: Buffer): void {
+  onData(bytes: Buffer): number {
     this.#gate.feed(bytes);
+    return this.#parser.missingBytes;
+  }
+
+  onClosed(): void {
+    const { clock, counters, roster } = this.#context;
+    counters.add(this.visit);
+    roster.remove(this, clock.nowMs());
+    this.#context.onClosed(this);
   }
 
   onStop(): void {

@@ -1,7 +1,7 @@
 import type { Rights } from "../../auth/rights.js";
 import type { Account } from "../../routing/account.js";
 import { type ConnectOptions, DEFAULT_CONNECT_OPTIONS } from "./connect-options.js";
-import type { Link } from "./link.js";
+import type { NatsLink } from "./link.js";
 
 /** What the parts of one client share: who it is, what it has asked for, and the ways to answer an operation. */
 export class Conversation {
@@ -10,7 +10,7 @@ export class Conversation {
   rights: Rights | undefined = undefined;
 
   constructor(
-    readonly link: Link,
+    readonly link: NatsLink,
     /** It means nothing until the gate has admitted the client. */
     public account: Account,
   ) {}

@@ -1,19 +1,40 @@
 import { UTF8_BYTES_PER_UNIT_MAX } from "../../support/bytes.js";
 import type { Message } from "../../routing/message.js";
+import type { Output } from "../connection/output.js";
 import { CR, LF } from "./control-line.js";
 
 const SPACE = 0x20;
+const CRLF_BYTES = 2;
 const ZERO = 0x30;
 /** The verb, two sizes, the blanks between fields and CRLF. */
 const LINE_OVERHEAD_BYTES_MAX = 32;
 
-export function messageLineBytesMax(message: Message, sid: string): number {
+/** Frames a message, leaving out its headers for a client that cannot take them. Gives the size sent. */
+export function writeMessageFrame(
+  output: Output,
+  message: Message,
+  sid: string,
+  withHeaders: boolean,
+): number {
+  const { bytes, end } = message;
+  const headerBytes = withHeaders ? message.headerBytes : 0;
+  const start = message.start + message.headerBytes - headerBytes;
+  const size = end - start;
   const units = message.subject.length + sid.length + message.reply.length;
-  return units * UTF8_BYTES_PER_UNIT_MAX + LINE_OVERHEAD_BYTES_MAX;
+  const lineBytesMax = units * UTF8_BYTES_PER_UNIT_MAX + LINE_OVERHEAD_BYTES_MAX;
+  let chunk = output.reserve(lineBytesMax, lineBytesMax + size + CRLF_BYTES);
+  chunk.length = putMessageLine(chunk.buffer, chunk.length, message, sid, headerBytes, size);
+  if (chunk.length + size + CRLF_BYTES <= chunk.buffer.length) chunk.raw(bytes, start, end);
+  else {
+    output.add(bytes, start, end);
+    chunk = output.reserve(CRLF_BYTES);
+  }
+  chunk.length = putLineEnd(chunk.buffer, chunk.length);
+  return size;
 }
 
 /** Writes `MSG subject sid [reply] size`, or `HMSG` with both sizes. Like the rest, it gives where it ended. */
-export function putMessageLine(
+function putMessageLine(
   target: Buffer,
   start: number,
   message: Message,
@@ -33,7 +54,7 @@ export function putMessageLine(
   return putLineEnd(target, putSize(target, at, size));
 }
 
-export function putLineEnd(target: Buffer, at: number): number {
+function putLineEnd(target: Buffer, at: number): number {
   target[at] = CR;
   target[at + 1] = LF;
   return at + 2;

@@ -3,13 +3,11 @@ import type { Logger } from "../../platform/logger.js";
 import type { Address, Connection } from "../../platform/network.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Accounts } from "../../routing/account.js";
-import { Doorway } from "../../routing/doorway.js";
-import type { LameDuckOptions } from "../../routing/lame-duck.js";
+import { type LameDuckOptions, OpenConnections } from "../connection/open-connections.js";
+import type { Sockets } from "../connection/socket.js";
 import { Client, type ClientContext } from "./client.js";
 import { type ClusterInfo, infoLine, isSameCluster, type Standing } from "./info.js";
-import { Link } from "./link.js";
-import { Outboxes } from "./outbox.js";
-import { ErrorText, ProtocolError } from "./protocol-error.js";
+import { ErrorText } from "./protocol-error.js";
 import type { NatsSettings } from "./settings.js";
 import { Counters, type NatsStats } from "./stats.js";
 
@@ -18,6 +16,7 @@ export interface NatsFrontEndOptions {
   readonly logger: Logger;
   readonly accounts: Accounts;
   readonly authenticator: Authenticator;
+  readonly sockets: Sockets;
   readonly settings: NatsSettings;
 }
 
@@ -26,44 +25,30 @@ export class NatsFrontEnd {
   /** Of the listener that hands WebSocket connections to `accept`. */
   websocketAddress: Address | undefined = undefined;
   readonly #context: ClientContext;
-  readonly #doorway: Doorway;
-  readonly #links = new Map<Link, Client>();
+  readonly #connections: OpenConnections<Client>;
   #cluster: ClusterInfo | undefined = undefined;
   #lameDuck = false;
 
-  private constructor({
-    platform: { clock, random },
-    logger,
-    accounts,
-    authenticator,
-    settings,
-  }: NatsFrontEndOptions) {
-    const outboxes = new Outboxes(clock, settings.writeDeadlineMs);
+  private constructor({ platform, ...shared }: NatsFrontEndOptions) {
+    this.#connections = new OpenConnections(platform);
     this.#context = {
-      clock,
-      logger,
-      settings,
-      outboxes,
+      ...shared,
+      clock: platform.clock,
       counters: new Counters(),
-      roster: accounts.roster,
-      accounts,
-      authenticator,
+      roster: shared.accounts.roster,
+      onClosed: (client) => this.#connections.remove(client),
     };
-    this.#doorway = new Doorway({ clock, random }, this.#links);
   }
 
   static async listen(options: NatsFrontEndOptions): Promise<NatsFrontEnd> {
     const frontEnd = new NatsFrontEnd(options);
-    const { platform, settings } = options;
-    frontEnd.#doorway.listener = await platform.network.listen(settings.address, (connection) =>
-      frontEnd.accept(connection),
-    );
+    await frontEnd.#connections.listen(options.settings.address, (connection) => frontEnd.accept(connection));
     return frontEnd;
   }
 
   /** With the port that was picked, if the settings left that open. */
   get address(): Address {
-    return this.#doorway.listener?.address ?? this.#context.settings.address;
+    return this.#connections.address ?? this.#context.settings.address;
   }
 
   get #standing(): Standing {
@@ -83,18 +68,18 @@ export class NatsFrontEnd {
   }
 
   stats(): NatsStats {
-    const stats = Object.assign(new Counters(), this.#context.counters, { connections: this.#links.size });
-    for (const { visit } of this.#links.keys()) stats.add(visit);
+    const { clients } = this.#connections;
+    const stats = Object.assign(new Counters(), this.#context.counters, { connections: clients.size });
+    for (const { visit } of clients) stats.add(visit);
     return stats;
   }
 
   /** Nobody is closed for being past a new limit, but their next operation is held to it. */
   setSettings(next: NatsSettings): void {
-    const { settings, outboxes } = this.#context;
+    const { settings } = this.#context;
     const concernsClients = next.maxPayloadBytes !== settings.maxPayloadBytes;
     // In place, since every connection holds the object.
     Object.assign(settings, next);
-    outboxes.writeDeadlineMs = next.writeDeadlineMs;
     if (concernsClients) this.#informClients();
   }
 
@@ -107,45 +92,31 @@ export class NatsFrontEnd {
 
   /** Stops listening, asks clients to move, and then closes them a few at a time. Resolves when all are gone. */
   lameDuck(options: LameDuckOptions): Promise<void> {
-    if (this.#doorway.emptied) return this.#doorway.emptied;
-    this.#lameDuck = true;
-    this.#informClients();
-    return this.#doorway.lameDuck(options);
+    if (!this.#connections.isStopping) {
+      this.#lameDuck = true;
+      this.#informClients();
+    }
+    return this.#connections.lameDuck(options);
   }
 
   /** Stops listening, gives each client a moment to take what is pending for it, and closes them all. */
   close(): Promise<void> {
-    return this.#doorway.close();
+    return this.#connections.close();
   }
 
   #informClients(): void {
     const standing = this.#standing;
-    for (const client of this.#links.values()) client.inform(standing);
+    for (const client of this.#connections.clients) client.inform(standing);
   }
 
   /** Also for connections that came to another listener, such as that for WebSocket. */
   accept(connection: Connection): void {
-    if (this.#doorway.emptied) return connection.destroy();
-    const { clock, counters, roster, settings } = this.#context;
+    const connections = this.#connections;
+    if (connections.isStopping) return connection.destroy();
+    const { counters, settings } = this.#context;
     counters.totalConnections++;
-    const link = new Link(roster.beginVisit(clock.nowMs()), connection, this.#context);
-    const client = new Client(link, connection, this.#context, this.#standing);
-    this.#links.set(link, client);
-    roster.add(client);
-    client.greet();
-    link.start(client, () => this.#forget(link, client));
-    if (settings.maxConnections > 0 && this.#links.size > settings.maxConnections) {
-      link.fail(
-        new ProtocolError(ErrorText.tooManyConnections, `max_connections is ${settings.maxConnections}`),
-      );
-    }
-  }
-
-  #forget(link: Link, client: Client): void {
-    const { clock, counters, roster } = this.#context;
-    counters.add(link.visit);
-    roster.remove(client, clock.nowMs());
-    this.#links.delete(link);
-    this.#doorway.onLeft();
+    const client = new Client(connection, this.#context, this.#standing);
+    connections.add(client);
+    client.start(settings.maxConnections > 0 && connections.clients.size > settings.maxConnections);
   }
 }

@@ -1,7 +1,7 @@
 import type { Denial, Identity } from "../../auth/identity.js";
 import { Pass, type Credentials, type PassContext, type PassHolder } from "../../auth/pass.js";
 import type { Connection } from "../../platform/network.js";
-import type { Link } from "./link.js";
+import type { NatsLink } from "./link.js";
 import type { Parser } from "./parser.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
 
@@ -37,7 +37,7 @@ export class Gate implements PassHolder {
   constructor(
     context: PassContext,
     connection: Connection,
-    private readonly link: Link,
+    private readonly link: NatsLink,
     private readonly parser: Parser,
     private readonly owner: GateOwner,
   ) {
@@ -78,7 +78,7 @@ export class Gate implements PassHolder {
   onAdmitted(identity: Identity): void {
     const held = this.#takeHeld();
     this.owner.onAdmitted(identity, this.#hasConnected);
-    for (const bytes of held) this.link.read(bytes);
+    for (const bytes of held) this.link.onData(bytes);
   }
 
   onReviewed(identity: Identity): void {

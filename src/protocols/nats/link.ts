@@ -3,68 +3,57 @@ import type { Clock, Timer } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Address, Connection } from "../../platform/network.js";
 import type { TlsOffer } from "../../platform/tls.js";
-import { Backpressure } from "../../routing/backpressure.js";
-import type { Endpoint, Message } from "../../routing/message.js";
-import type { CloseReason, Roster, Visit } from "../../routing/roster.js";
-import { Keepalive, type KeepaliveOwner } from "./keepalive.js";
-import { Outbox, type Outboxes, type OutboxOwner } from "./outbox.js";
+import type { Message } from "../../routing/message.js";
+import type { CloseReason, Roster } from "../../routing/roster.js";
+import { ClientSocket, type Sockets } from "../connection/socket.js";
+import { writeMessageFrame } from "./frame.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
 import type { NatsSettings } from "./settings.js";
 import type { Counters } from "./stats.js";
 import { describeMessage, describePayload } from "./trace.js";
-
-/** How long a connection that is being closed gets to take what is pending. */
-export const LINGER_MS = 1000;
 
 /** What the connections of one front end share. */
 export interface LinkContext {
   readonly clock: Clock;
   readonly logger: Logger;
   readonly settings: NatsSettings;
-  readonly outboxes: Outboxes;
+  readonly sockets: Sockets;
   readonly counters: Counters;
   readonly roster: Roster;
 }
 
 export interface LinkHandler {
-  onData(bytes: Buffer): void;
+  /** Gives how many bytes are still missing of the message that the read ends in. */
+  onData(bytes: Buffer): number;
   /** Called once, when the link stops taking input and output. The connection may linger. */
   onStop(): void;
+  /** Called once, when the connection is gone. */
+  onClosed(): void;
 }
 
-/** One client's connection: its output, its pace, whether it is alive, and how it ends. */
-export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
+/** A NATS client's socket, with the protocol's frames, errors and pings. */
+export class NatsLink extends ClientSocket {
   readonly id: number;
-  readonly visit: Visit;
-  readonly connection: Connection;
   user: string | undefined = undefined;
   permissions: Permissions | undefined = undefined;
   readonly #context: LinkContext;
-  readonly #outbox: Outbox;
-  readonly #backpressure: Backpressure;
-  readonly #keepalive: Keepalive;
-  #handler: LinkHandler | undefined = undefined;
-  #linger: Timer | undefined = undefined;
+  readonly #handler: LinkHandler;
+  #pingTimer: Timer;
   #pingedAtMs: number | undefined = undefined;
-  #holds = 0;
-  #stopped = false;
+  #pingsOutstanding = 0;
+  #hasAnsweredPing = false;
+  #isHeard = false;
 
-  constructor(visit: Visit, connection: Connection, context: LinkContext) {
-    this.id = visit.id;
-    this.visit = visit;
+  constructor(connection: Connection, context: LinkContext, handler: LinkHandler) {
+    super(connection, context.roster.beginVisit(context.clock.nowMs()), context.sockets, context.settings);
+    this.id = this.visit.id;
     this.#context = context;
-    this.connection = connection;
-    this.#outbox = new Outbox(connection, context.outboxes, this);
-    this.#backpressure = new Backpressure(context.clock, context.settings.maxPendingBytes);
-    this.#keepalive = new Keepalive(context.clock, context.settings, connection.kind, this);
+    this.#handler = handler;
+    this.#pingTimer = this.#awaitPing();
   }
 
   get remote(): Address {
     return this.connection.remote;
-  }
-
-  get pendingBytes(): number {
-    return this.#outbox.pendingBytes;
   }
 
   get tlsOffer(): TlsOffer | undefined {
@@ -75,97 +64,42 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
     return this.connection.kind === "websocket";
   }
 
-  get congested(): boolean {
-    return !this.#stopped && this.#outbox.pendingBytes > this.#backpressure.congestedBytes;
-  }
-
-  get readsHeld(): boolean {
-    return this.#holds > 0;
-  }
-
-  get #nearsLimit(): boolean {
-    return this.#outbox.pendingBytes > this.#backpressure.stallBytes;
-  }
-
-  start(handler: LinkHandler, onClosed: () => void): void {
-    this.#handler = handler;
+  start(): void {
     this.log("debug", "Client connection created");
-    this.connection.start({
-      onData: (bytes) => this.read(bytes),
-      onClose: () => {
-        this.visit.reason ??= "Client Closed";
-        this.#stop();
-        this.#linger?.cancel();
-        this.#outbox.discard();
-        this.log("debug", "Client connection closed");
-        onClosed();
-      },
-    });
+    this.connection.start(this);
   }
 
   /** Sends protocol text, its line end included. */
   send(line: string): void {
     // The last message may have overshot max_pending, and a PONG behind it is no sign of a slow client.
-    if (!this.#hasRoom(this.#context.settings.maxPayloadBytes)) return;
+    if (!this.hasRoom(this.#context.settings.maxPayloadBytes)) return;
     if (this.#context.logger.tracing) this.log("trace", `->> [${line.trimEnd()}]`);
-    this.#outbox.addText(line);
+    const chunk = this.output.reserve(Buffer.byteLength(line));
+    chunk.length += chunk.buffer.write(line, chunk.length);
   }
 
   sendError(text: string): void {
     this.send(`-ERR '${text}'\r\n`);
   }
 
-  sendPing(): void {
-    this.#pingedAtMs ??= this.#context.clock.monotonicMs();
-    this.send("PING\r\n");
-  }
-
   /** False if the client is gone, or has just been dropped for lagging. */
   sendMessage(message: Message, sid: string, withHeaders: boolean): boolean {
-    if (!this.#hasRoom(0)) return false;
+    if (!this.hasRoom(0)) return false;
     const { visit } = this;
     if (this.#context.logger.tracing) this.log("trace", `->> [${describeMessage(message, sid)}]`);
     visit.outMessages++;
-    visit.outBytes += this.#outbox.addMessage(message, sid, withHeaders);
-    if (this.#nearsLimit) this.#catchUp(message.origin);
+    visit.outBytes += writeMessageFrame(this.output, message, sid, withHeaders);
+    this.pace(message.origin);
     return true;
   }
 
-  whenDrained(callback: () => void): void {
-    if (this.congested) this.#backpressure.whenDrained(callback);
-    else this.#context.clock.defer(callback);
-  }
-
-  holdReads(): () => void {
-    if (this.#holds++ === 0) this.connection.pause();
-    let held = true;
-    return () => {
-      if (held && --this.#holds === 0) this.connection.resume();
-      held = false;
-    };
-  }
-
   onPong(): void {
-    this.#keepalive.onPong();
+    this.#pingsOutstanding = 0;
+    this.#hasAnsweredPing = true;
+    this.#isHeard = false;
     if (this.#pingedAtMs === undefined) return;
     this.visit.roundTripMs = this.#context.clock.monotonicMs() - this.#pingedAtMs;
     this.#pingedAtMs = undefined;
-  }
-
-  onStale(): void {
-    this.fail(new ProtocolError(ErrorText.stale, "its pings went unanswered"));
-  }
-
-  onProgress(): void {
-    this.visit.noteActivity(this.#context.clock);
-    this.#backpressure.relieve(this.#outbox.pendingBytes);
-  }
-
-  onWriteDeadline(): void {
-    this.#dropSlowConsumer(
-      "Slow Consumer (Write Deadline)",
-      `it read nothing for the write_deadline of ${this.#context.settings.writeDeadlineMs} ms`,
-    );
   }
 
   /** Tells the client why, and closes. */
@@ -175,13 +109,9 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
     this.close(error.reason);
   }
 
-  /** Closes once what is pending has gone, or has had its time. */
-  close(reason: CloseReason = "Server Shutdown"): void {
-    if (this.#stopped) return;
+  close(reason: CloseReason): void {
     this.visit.reason ??= reason;
-    this.#linger = this.#context.clock.after(LINGER_MS, () => this.connection.destroy());
-    this.#stop();
-    this.#outbox.end();
+    this.end();
   }
 
   log(level: "trace" | "debug" | "warn" | "error", text: string): void {
@@ -195,55 +125,55 @@ export class Link implements Endpoint, OutboxOwner, KeepaliveOwner {
     if (payload !== undefined) this.log("trace", `<<- ${payload}`);
   }
 
-  /** Takes what the client has sent, now or while its input was held. */
-  read(bytes: Buffer): void {
-    if (this.#stopped) return;
-    this.#keepalive.onData();
+  protected receive(bytes: Buffer): number {
+    this.#isHeard = true;
     try {
-      this.#handler?.onData(bytes);
+      const missingBytes = this.#handler.onData(bytes);
       this.visit.noteActivity(this.#context.clock);
+      return missingBytes;
     } catch (error) {
-      if (error instanceof ProtocolError) return this.fail(error);
-      const cause = error instanceof Error ? (error.stack ?? error.message) : String(error);
-      this.log("error", `Closed, because handling its input failed: ${cause}`);
-      this.close("Protocol Violation");
+      if (error instanceof ProtocolError) this.fail(error);
+      else {
+        const cause = error instanceof Error ? (error.stack ?? error.message) : String(error);
+        this.log("error", `Closed, because handling its input failed: ${cause}`);
+        this.close("Protocol Violation");
+      }
+      return 0;
     }
   }
 
-  /** With a small `max_pending`, the backlog may be nothing more than our own wait for the end of the turn. */
-  #catchUp(publisher: Endpoint | undefined): void {
-    this.#outbox.flush();
-    if (publisher && this.#nearsLimit) this.#backpressure.stall(publisher);
+  protected onStop(): void {
+    this.#pingTimer.cancel();
+    this.#handler.onStop();
   }
 
-  /** The limit applies to what is already waiting, so one message of any permitted size can always be sent. */
-  #hasRoom(graceBytes: number): boolean {
-    if (this.#stopped) return false;
-    const { maxPendingBytes } = this.#context.settings;
-    if (this.#outbox.pendingBytes <= maxPendingBytes + graceBytes) return true;
-    this.#dropSlowConsumer(
-      "Slow Consumer (Pending Bytes)",
-      `more than the max_pending of ${maxPendingBytes} bytes were waiting for it`,
-    );
-    return false;
-  }
-
-  /** It is sent no error, which could only wait behind all that it is failing to read. */
-  #dropSlowConsumer(reason: CloseReason, explanation: string): void {
-    if (this.#stopped) return;
-    this.visit.reason ??= reason;
+  protected onDropped(explanation: string): void {
     this.#context.counters.slowConsumers++;
     this.log("warn", `Slow Consumer Detected: ${explanation}`);
-    this.#stop();
-    this.#outbox.discard();
-    this.connection.destroy();
   }
 
-  #stop(): void {
-    if (this.#stopped) return;
-    this.#stopped = true;
-    this.#keepalive.stop();
-    this.#backpressure.relieve(0);
-    this.#handler?.onStop();
+  protected onClosed(): void {
+    this.visit.reason ??= "Client Closed";
+    this.log("debug", "Client connection closed");
+    this.#handler.onClosed();
+  }
+
+  #awaitPing(): Timer {
+    const { pingIntervalMs, websocketPingIntervalMs = pingIntervalMs } = this.#context.settings;
+    return this.#context.clock.after(this.isWebSocket ? websocketPingIntervalMs : pingIntervalMs, () =>
+      this.#ping(),
+    );
+  }
+
+  /** A client that has answered a ping is not pinged again while it keeps sending, nor while it is not being read. */
+  #ping(): void {
+    const isAlive = (this.#isHeard && this.#hasAnsweredPing) || this.readsHeld;
+    this.#isHeard = false;
+    this.#pingTimer = this.#awaitPing();
+    if (isAlive) return;
+    if (++this.#pingsOutstanding > this.#context.settings.pingsOutstandingMax)
+      return this.fail(new ProtocolError(ErrorText.stale, "its pings went unanswered"));
+    this.#pingedAtMs ??= this.#context.clock.monotonicMs();
+    this.send("PING\r\n");
   }
 }

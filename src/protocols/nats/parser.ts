@@ -23,6 +23,7 @@ export type ParserLimits = Pick<NatsSettings, "maxPayloadBytes" | "maxControlLin
 
 const NO_BYTES = Buffer.alloc(0);
 const CRLF_BYTES = 2;
+const LARGE_REMAINDER_BYTES = 64 * 1024;
 
 /** Shared by every parser: a line is done with before the next is read, and the caches hold only plain text. */
 const fields = new Fields();
@@ -41,8 +42,9 @@ export class Parser {
   #decodable = true;
   /** The start of a control line whose end has not come. */
   #line: Buffer | undefined = undefined;
-  /** Room for a message that has not all come, and for the CRLF after it. */
+  /** What has come of a message that spans reads. From its second read, this has room for it all and its CRLF. */
   #body: Buffer | undefined = undefined;
+  #bodyBytes = 0;
   #bodyFilled = 0;
   #stopped = false;
   #suspended = false;
@@ -51,6 +53,11 @@ export class Parser {
     this.#operations = operations;
     this.#limits = limits;
     this.#message = { subject: "", reply: "", bytes: NO_BYTES, start: 0, end: 0, headerBytes: 0, origin };
+  }
+
+  /** What is still to come of the message that the last read ended in. */
+  get missingBytes(): number {
+    return this.#body ? this.#bodyBytes - this.#bodyFilled : 0;
   }
 
   /**
@@ -92,7 +99,9 @@ export class Parser {
     return end;
   }
 
-  #continueBody(body: Buffer, bytes: Buffer, start: number): number {
+  #continueBody(begun: Buffer, bytes: Buffer, start: number): number {
+    let body = begun;
+    if (begun.length < this.#bodyBytes) begun.copy((body = this.#body = Buffer.allocUnsafe(this.#bodyBytes)));
     const copied = bytes.copy(body, this.#bodyFilled, start);
     const size = body.length - CRLF_BYTES;
     this.#bodyFilled += copied;
@@ -151,7 +160,14 @@ export class Parser {
       this.#finishPublish(bytes, bodyStart, bodyStart + size);
       return next;
     }
-    this.#body = Buffer.allocUnsafe(size + CRLF_BYTES);
+    this.#bodyBytes = size + CRLF_BYTES;
+    // A large message takes no memory of its own until its connection, which may have to wait for some, is read again.
+    if (next - bytes.length > LARGE_REMAINDER_BYTES) {
+      this.#body = bytes.subarray(bodyStart);
+      this.#bodyFilled = this.#body.length;
+      return bytes.length;
+    }
+    this.#body = Buffer.allocUnsafe(this.#bodyBytes);
     this.#bodyFilled = 0;
     return bodyStart;
   }

@@ -1,6 +1,7 @@
 import type { Address } from "../../platform/network.js";
+import type { SocketLimits } from "../connection/socket.js";
 
-export interface NatsSettings {
+export interface NatsSettings extends SocketLimits {
   readonly address: Address;
   readonly serverId: string;
   readonly serverName: string;
@@ -8,8 +9,6 @@ export interface NatsSettings {
   readonly jetstream: boolean;
   /** Of one message, headers included. */
   readonly maxPayloadBytes: number;
-  /** A client with more than this waiting to be sent to it is dropped as a slow consumer. */
-  readonly maxPendingBytes: number;
   /** Of the arguments of one operation. */
   readonly maxControlLineBytes: number;
   /** 0 for no limit. */
@@ -18,8 +17,6 @@ export interface NatsSettings {
   readonly maxSubscriptions: number;
   /** Of a subscription's subject. Undefined is no limit. */
   readonly maxSubscriptionTokens?: number | undefined;
-  /** A client that takes none of what waits for it for this long is dropped as a slow consumer. */
-  readonly writeDeadlineMs: number;
   readonly pingIntervalMs: number;
   /** Takes its place over WebSocket, where a proxy may close a connection that is quiet. */
   readonly websocketPingIntervalMs?: number | undefined;

@@ -9,16 +9,26 @@ import { isWithheld } from "./permissions.js";
 import { ErrorText, subscriptionViolation } from "./protocol-error.js";
 import { refuseQueue } from "./reserved.js";
 import { ClientSubscription, type Recipient } from "./subscription.js";
+import type { Allocation } from "../../platform/budget.js";
+
+/** A subscription's objects here and in the router. Each token that no other subscription shares is a node of the trie. */
+function memoryBytesOf(subject: string, queue: string, sid: string): number {
+  let tokens = 1;
+  for (let at = subject.indexOf("."); at !== -1; at = subject.indexOf(".", at + 1)) tokens++;
+  return 600 + 150 * tokens + (queue === "" ? 0 : 400) + 2 * (subject.length + queue.length + sid.length);
+}
 
 /** Holds one client's subscriptions, and decides what each is sent. */
 export class Subscriber implements Recipient {
   readonly #conversation: Conversation;
   readonly #context: LinkContext;
   readonly #bySid = new Map<string, ClientSubscription>();
+  readonly #memory: Allocation;
 
   constructor(conversation: Conversation, context: LinkContext) {
     this.#conversation = conversation;
     this.#context = context;
+    this.#memory = context.sockets.budget.allocation("subscriptions");
   }
 
   get count(): number {
@@ -37,6 +47,9 @@ export class Subscriber implements Recipient {
     if (permissions?.maySubscribe(subject, queue) === false)
       return conversation.forbid(subscriptionViolation(subject, queue));
     if (!this.#bySid.has(sid)) {
+      const bytes = memoryBytesOf(subject, queue, sid);
+      if (!this.#memory.admits(bytes)) return conversation.refuse(ErrorText.tooManySubscriptions);
+      this.#memory.draw(bytes);
       const subscription = new ClientSubscription(this, conversation.link, subject, queue, sid);
       subscription.withholds = permissions?.withholdsFrom(subject, queue) ?? false;
       this.#bySid.set(sid, subscription);
@@ -109,7 +122,9 @@ export class Subscriber implements Recipient {
   }
 
   #remove(subscription: ClientSubscription): void {
-    this.#bySid.delete(subscription.sid);
+    const { subject, queue, sid } = subscription;
+    if (!this.#bySid.delete(sid)) return;
+    this.#memory.release(memoryBytesOf(subject, queue, sid));
     this.#context.counters.subscriptions--;
     this.#conversation.account.router.unsubscribe(subscription);
   }

@@ -10,6 +10,7 @@ import { natsSettings } from "../../../src/server/nats-settings.js";
 import { World } from "../../sim/platform/index.js";
 import { ScriptedNetwork } from "../scripted-connection.js";
 import { cutAnywhere, recordingLogger } from "../target.js";
+import { Sockets } from "../../../src/protocols/connection/socket.js";
 
 export const GUIDES = ["nats/", "routing/", "subject/", "auth/"];
 export const WORDS = [
@@ -86,7 +87,14 @@ async function answerTo(reads: readonly Buffer[], options: Options): Promise<str
   setUpAccounts({ platform, options }, accounts, SERVER);
   const authenticator = new Authenticator(options, platform.random);
   const settings = natsSettings(options, SERVER);
-  const frontEnd = await NatsFrontEnd.listen({ platform, logger, accounts, authenticator, settings });
+  const frontEnd = await NatsFrontEnd.listen({
+    platform,
+    logger,
+    accounts,
+    authenticator,
+    sockets: new Sockets(platform),
+    settings,
+  });
 
   const client = network.arrive();
   for (const bytes of reads) client.say(bytes);

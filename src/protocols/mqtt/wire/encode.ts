@@ -8,11 +8,14 @@ import type { Version } from "./decode.js";
 import { PacketType } from "./framer.js";
 import { Property } from "./properties.js";
 import { connackReason, disconnectReason, FAILURE_MIN, Reason, RETURN_CODES } from "./reasons.js";
+import type { Output } from "../../connection/output.js";
 
 // Otherwise its first packet makes a buffer for each of 65,536 numbers, and keeps them all.
 writeToStream.cacheNumbers = false;
 
 const FIELD_BYTES_MAX = 65_535;
+/** A `ByteWriter` wants this much room for a count, however short the count is. */
+const COUNT_ROOM_BYTES = 8;
 const NO_BYTES = Buffer.alloc(0);
 
 export const PINGRESP = generate({ cmd: "pingresp" });
@@ -55,7 +58,8 @@ export function unsuback(version: Version, messageId: number, reasons: readonly 
 }
 
 /** PUBACK, PUBREC, PUBREL or PUBCOMP. Success is the reason that goes without saying. */
-export function writeAcknowledgement(out: ByteWriter, type: number, packetId: number, reason: number): void {
+export function writeAcknowledgement(output: Output, type: number, packetId: number, reason: number): void {
+  const out = output.reserve(5);
   out.byte((type << 4) | (type === PacketType.pubrel ? 2 : 0)).byte(reason === Reason.success ? 2 : 3);
   writeTwoBytes(out, packetId);
   if (reason !== Reason.success) out.byte(reason);
@@ -86,15 +90,16 @@ export class PublishPacket {
     return this.#topicBytes <= FIELD_BYTES_MAX && 1 + withLength(this.#bodyBytes) <= packetBytesMax;
   }
 
-  writeTo(out: ByteWriter): void {
+  writeTo(output: Output): void {
     const { qos, duplicate, retain, packetId, payload } = this.delivery;
     const flags = (duplicate && qos > 0 ? 8 : 0) | (qos << 1) | (retain ? 1 : 0);
-    out.reserve(1 + withLength(this.#bodyBytes));
+    const packetBytes = 1 + withLength(this.#bodyBytes) + COUNT_ROOM_BYTES;
+    const out = output.reserve(packetBytes - payload.length, packetBytes);
     out.byte((PacketType.publish << 4) | flags).count(this.#bodyBytes);
     writeText(out, this.topic, this.#topicBytes);
     if (qos > 0) writeTwoBytes(out, packetId);
     if (this.#properties !== undefined) out.bytes(this.#properties);
-    out.raw(payload);
+    output.add(payload);
   }
 }
 

@@ -61,6 +61,11 @@ export class Framer {
     private readonly packetBytesMax: number,
   ) {}
 
+  /** What is still to come of the packet that the last read ended in, if its header has said. */
+  get missingBytes(): number {
+    return this.#kept === undefined ? 0 : Math.max(0, this.#neededBytes - this.#keptBytes);
+  }
+
   /** Throws `Violation`. */
   push(bytes: Buffer): void {
     if (this.#kept === undefined) return this.#cut(bytes, bytes.length);
@@ -92,7 +97,9 @@ export class Framer {
 
   /** With no room after it, since the bytes that follow in a read's buffer are not ours to write. */
   #keep(bytes: Buffer, start: number, end: number, neededBytes: number): void {
-    this.#kept = bytes.subarray(start, end);
+    const begun = bytes.subarray(start, end);
+    // A view of a few bytes would keep the whole read alive until the device sends again.
+    this.#kept = begun.length * 8 < bytes.length ? Buffer.from(begun) : begun;
     this.#keptBytes = end - start;
     this.#neededBytes = neededBytes;
   }

@@ -13,7 +13,7 @@ import type { ConnectedDevice } from "../device.js";
 import { Fields } from "./fields.js";
 import { PacketType } from "./framer.js";
 import { qos2Rejected } from "../handshake.js";
-import type { Link, LinkContext } from "../link.js";
+import type { MqttLink, LinkContext } from "../link.js";
 import { FAILURE_MIN, protocolError, Reason, Violation } from "./reasons.js";
 import type { Warden } from "../warden.js";
 
@@ -33,7 +33,7 @@ export class Packets {
   #aliases: InboundAliases | undefined = undefined;
 
   constructor(
-    private readonly link: Link,
+    private readonly link: MqttLink,
     private readonly context: LinkContext,
     readonly attached: Attached,
   ) {}
