@@ -1,13 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Timer } from "../platform/clock.js";
+import type { Clock, Timer } from "../platform/clock.js";
+import type { Logger } from "../platform/logger.js";
 import type { Address, Network } from "../platform/network.js";
+import type { Random } from "../platform/random.js";
 import { describeError } from "../support/errors.js";
-import type { Credentials } from "./handshake.js";
-import type { RouteSurvey } from "./mesh.js";
-import type { Notices } from "./notices.js";
-import type { ClusterSettings, Route } from "./settings.js";
-import { type DialContext, Target } from "./target.js";
-import { addressText, type Member, MEMBERS_MAX } from "./wire.js";
+import type { LinkCredentials } from "./handshake.js";
+import type { ClusterSettings, RouteAddress, RouteSurvey } from "./mesh.js";
+import { addressText, MEMBERS_MAX, type PeerAddress } from "./wire.js";
 
 /** The size of a cluster whose routes do not tell it. */
 const DEFAULT_SIZE = 3;
@@ -15,9 +14,9 @@ const RESOLVE_MS_MIN = 250;
 const RESOLVE_MS_MAX = 2000;
 
 interface RouteEntry {
-  readonly route: Route;
+  readonly route: RouteAddress;
   /** By each address that its host last stood for. */
-  readonly targets: Map<string, Target>;
+  readonly targets: Map<string, DialTarget>;
   /** Ends the look-up that is under way. A route has one at a time. */
   lookUp: AbortController | undefined;
 }
@@ -25,7 +24,7 @@ interface RouteEntry {
 /** Where other nodes may be: the configured routes, and what peers have passed on. It keeps them dialled. */
 export class AddressBook {
   private routes: readonly RouteEntry[];
-  private readonly learned = new Map<string, Target>();
+  private readonly learned = new Map<string, DialTarget>();
   private resolveTimer: Timer | undefined = undefined;
   private resolveMs = RESOLVE_MS_MIN;
   private stopped = false;
@@ -34,7 +33,7 @@ export class AddressBook {
     private settings: ClusterSettings,
     private readonly bound: Address,
     private readonly network: Network,
-    private readonly notices: Notices,
+    private readonly warnings: ThrottledLog,
     private readonly context: DialContext,
   ) {
     this.routes = distinctRoutes(settings.routes).map(newEntry);
@@ -77,7 +76,7 @@ export class AddressBook {
   }
 
   /** What a node says of itself replaces what was known. What others say of it counts only while it is not linked. */
-  learn({ name, address }: Member): void {
+  learn({ name, address }: PeerAddress): void {
     const known = this.learned.get(name);
     if (this.stopped || name === this.context.self) return;
     if (known !== undefined && addressText(known.address) === addressText(address)) return;
@@ -85,7 +84,7 @@ export class AddressBook {
     if (this.learned.size >= MEMBERS_MAX)
       this.forget([...this.learned.keys()].find((other) => !this.context.isLinked(other)));
     if (this.learned.size >= MEMBERS_MAX) return;
-    const target = new Target(this.context, address, () => this.gossipCredentials(), "gossip", name);
+    const target = new DialTarget(this.context, address, () => this.gossipCredentials(), "gossip", name);
     this.learned.set(name, target);
     target.start();
   }
@@ -120,7 +119,7 @@ export class AddressBook {
     return { nodes: [...named], size: isSeed ? undefined : named.size + unknown };
   }
 
-  private targets(): Target[] {
+  private targets(): DialTarget[] {
     return [...this.routes.flatMap(({ targets }) => [...targets.values()]), ...this.learned.values()];
   }
 
@@ -135,12 +134,12 @@ export class AddressBook {
     return [listen, this.bound, advertise].some((own) => addressText(own) === addressText(address));
   }
 
-  private gossipCredentials(): Credentials | undefined {
+  private gossipCredentials(): LinkCredentials | undefined {
     const route = this.routes.find((entry) => entry.route.user !== undefined)?.route;
     return this.settings.authorization ?? this.credentialsOf(route);
   }
 
-  private credentialsOf(route: Route | undefined): Credentials | undefined {
+  private credentialsOf(route: RouteAddress | undefined): LinkCredentials | undefined {
     if (route?.user === undefined) return this.settings.authorization;
     return { user: route.user, password: route.password ?? "" };
   }
@@ -165,7 +164,7 @@ export class AddressBook {
     // The addresses that it last had stay in use while the name cannot be looked up.
     const hosts = await this.network.resolve(entry.route.host, signal).catch((error: unknown) => {
       if (!signal.aborted)
-        this.notices.warn(
+        this.warnings.warn(
           `Cannot look up the route ${addressText(entry.route)} yet: ${describeError(error)}`,
         );
     });
@@ -183,7 +182,7 @@ export class AddressBook {
       if (targets.has(host)) continue;
       const address = { host, port: route.port };
       const node = this.isOwn(address) ? this.context.self : undefined;
-      const target = new Target(this.context, address, () => this.credentialsOf(route), "route", node);
+      const target = new DialTarget(this.context, address, () => this.credentialsOf(route), "route", node);
       targets.set(host, target);
       target.start();
     }
@@ -191,7 +190,7 @@ export class AddressBook {
 }
 
 /** A name may give each node an address of either family, so the families are counted apart. */
-function nodesBehind(targets: readonly Target[]): number {
+function nodesBehind(targets: readonly DialTarget[]): number {
   const countOf = (isV6: boolean): number => {
     const family = targets.filter(({ address }) => address.host.includes(":") === isV6);
     return new Set(family.map((target) => target.node ?? target)).size;
@@ -199,10 +198,122 @@ function nodesBehind(targets: readonly Target[]): number {
   return Math.max(countOf(false), countOf(true));
 }
 
-function distinctRoutes(routes: readonly Route[]): Route[] {
+function distinctRoutes(routes: readonly RouteAddress[]): RouteAddress[] {
   return [...new Map(routes.map((route) => [addressText(route), route])).values()];
 }
 
-function newEntry(route: Route): RouteEntry {
+function newEntry(route: RouteAddress): RouteEntry {
   return { route, targets: new Map(), lookUp: undefined };
+}
+
+const REDIAL_MS_MIN = 100;
+const REDIAL_MS_MAX = 1000;
+/** An address that has failed this often, while no node is missing, is probably nobody's. */
+const FAILURES_BEFORE_REST = 30;
+const REST_MS = 15_000;
+
+interface DialContext {
+  readonly clock: Clock;
+  readonly random: Random;
+  readonly self: string;
+  isLinked(name: string): boolean;
+  isShortOfPeers(): boolean;
+  /** Gives the name of the node that answered and could be linked, which may be this one. Never rejects. */
+  dial(target: DialTarget): Promise<string | undefined>;
+}
+
+/** One address, dialled until the node behind it is linked or turns out to be this one. */
+export class DialTarget {
+  private failures = 0;
+  private timer: Timer | undefined = undefined;
+  private dialling = false;
+  private stopped = false;
+
+  constructor(
+    private readonly context: DialContext,
+    readonly address: Address,
+    /** Asked for at each dial, since a reload may change them. */
+    readonly credentials: () => LinkCredentials | undefined,
+    /** An address that a peer passed on is for one node. A route's is for whichever node answers. */
+    readonly origin: "route" | "gossip",
+    public node: string | undefined,
+  ) {}
+
+  private get wanted(): boolean {
+    if (this.stopped || this.node === this.context.self) return false;
+    return this.node === undefined || !this.context.isLinked(this.node);
+  }
+
+  start(): void {
+    // A route to the same node, or a dial from it, gets a moment to finish first.
+    if (this.origin === "gossip") this.wait();
+    else void this.dial();
+  }
+
+  /** Begins again with short waits. */
+  rouse(): void {
+    this.failures = 0;
+    if (!this.dialling) this.wait();
+  }
+
+  /** Dials even if the node that last answered is linked, since another may answer this time. */
+  dialNow(): void {
+    if (this.dialling || this.stopped) return;
+    this.timer?.cancel();
+    void this.attempt();
+  }
+
+  stop(): void {
+    this.stopped = true;
+    this.timer?.cancel();
+  }
+
+  private async dial(): Promise<void> {
+    if (this.wanted) await this.attempt();
+  }
+
+  private async attempt(): Promise<void> {
+    this.dialling = true;
+    const found = await this.context.dial(this);
+    this.dialling = false;
+    if (this.origin === "route") this.node = found ?? this.node;
+    this.failures++;
+    this.wait();
+  }
+
+  private wait(): void {
+    this.timer?.cancel();
+    if (!this.wanted) return;
+    const resting = this.failures >= FAILURES_BEFORE_REST && !this.context.isShortOfPeers();
+    const delayMs = resting ? REST_MS : Math.min(REDIAL_MS_MIN * 1.5 ** this.failures, REDIAL_MS_MAX);
+    this.timer = this.context.clock.after(
+      delayMs * (1 - this.context.random.fraction() / 2),
+      () => void this.dial(),
+    );
+  }
+}
+
+const PERIOD_MS = 10 * 60_000;
+const LINES_PER_PERIOD_MAX = 256;
+
+/** Warnings about what is tried again every second. Each is logged once in a period. */
+export class ThrottledLog {
+  private readonly logged = new Set<string>();
+  private periodEndsAtMs = 0;
+
+  constructor(
+    private readonly logger: Logger,
+    private readonly clock: Clock,
+  ) {}
+
+  warn(line: string): void {
+    const nowMs = this.clock.monotonicMs();
+    if (nowMs >= this.periodEndsAtMs) {
+      this.logged.clear();
+      this.periodEndsAtMs = nowMs + PERIOD_MS;
+    }
+    if (this.logged.has(line) || this.logged.size >= LINES_PER_PERIOD_MAX) return this.logger.debug(line);
+    this.logged.add(line);
+    this.logger.warn(line);
+  }
 }

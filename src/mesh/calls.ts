@@ -1,7 +1,7 @@
 import type { Clock, Timer } from "../platform/clock.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
+import type { LinkWriter } from "./lanes.js";
 import type { Lane } from "./mesh.js";
-import type { Outbound } from "./outbound.js";
 import { ANSWER_TAG, REQUEST_TAG } from "./wire.js";
 
 /** Calls under way on one link, each way. One more fails at once. */
@@ -20,7 +20,7 @@ export class Calls {
   private serving = 0;
 
   constructor(
-    private readonly outbound: Outbound,
+    private readonly outbound: LinkWriter,
     private readonly clock: Clock,
     private readonly serve: (method: string, request: Buffer) => Promise<Buffer | undefined>,
   ) {}

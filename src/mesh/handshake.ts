@@ -5,16 +5,153 @@
  * 2. The dialler sends its hello, with proof that it knows the password. The password itself is never sent.
  * 3. The other checks the proof, and only then sends its own hello and proof.
  *
- * Whether the connection then becomes their link is settled in admission.ts.
+ * Whether the connection then becomes their link is settled in connector.ts.
  */
 import { createHmac, timingSafeEqual } from "node:crypto";
 import { z } from "zod";
-import type { Address } from "../platform/network.js";
+import type { Clock, Timer } from "../platform/clock.js";
+import type { Address, Connection, ConnectionHandler } from "../platform/network.js";
 import type { Random } from "../platform/random.js";
-import type { Profile } from "./mesh.js";
-import { type Parley, Refusal } from "./parley.js";
-import type { ClusterSettings } from "./settings.js";
-import { addressSchema, profileSchema } from "./wire.js";
+import { describeError } from "../support/errors.js";
+import type { ClusterSettings, Profile } from "./mesh.js";
+import {
+  addressSchema,
+  fromJson,
+  header,
+  HEADER_BYTES,
+  LINK_VERSION,
+  MAGIC,
+  NO_BYTES,
+  PREAMBLE,
+  profileSchema,
+  toJson,
+} from "./wire.js";
+
+const MESSAGE_BYTES_MAX = 32 * 1024;
+const REASON_LENGTH_MAX = 500;
+const MESSAGE_TAG = 0;
+const REFUSAL_TAG = 1;
+
+/** Why no link is made, when it is something for an operator to put right. */
+export class LinkRefusedError extends Error {}
+
+/** The connection closed or took too long, as happens whenever a node stops or is cut off. */
+export class HandshakeInterruptedError extends Error {}
+
+/** A connection during its handshake: small messages, read one at a time, under one deadline. */
+export class Handshake implements ConnectionHandler {
+  private input = NO_BYTES;
+  private interruption: HandshakeInterruptedError | undefined = undefined;
+  private wake: (() => void) | undefined = undefined;
+  private successor: ConnectionHandler | undefined = undefined;
+  private readonly deadline: Timer;
+
+  constructor(
+    readonly connection: Connection,
+    clock: Clock,
+    timeoutMs: number,
+  ) {
+    this.deadline = clock.after(timeoutMs, () => this.abandon(`no hello came within ${timeoutMs} ms`));
+    connection.start(this);
+    connection.write(PREAMBLE);
+  }
+
+  get open(): boolean {
+    return this.interruption === undefined;
+  }
+
+  send(message: unknown): void {
+    this.write(MESSAGE_TAG, toJson(message));
+  }
+
+  async readPreamble(): Promise<void> {
+    const start = (await this.take(4)).toString("latin1");
+    if (/^(INFO|CONN|PING|PUB |SUB )/i.test(start))
+      throw new LinkRefusedError(
+        "it speaks the NATS protocol, so it is a client or a nats-server; only Holdfast nodes can link to a cluster port",
+      );
+    if (!MAGIC.toString().startsWith(start)) throw new LinkRefusedError("it is not a Holdfast node");
+    const rest = await this.take(PREAMBLE.length - start.length);
+    if (start + rest.toString("latin1", 0, MAGIC.length - start.length) !== MAGIC.toString())
+      throw new LinkRefusedError("it is not a Holdfast node");
+    const version = rest[MAGIC.length - start.length]!;
+    if (version !== LINK_VERSION)
+      throw new LinkRefusedError(
+        `it speaks link version ${version}, and this node ${LINK_VERSION}; upgrade the one with the lower version, one release at a time`,
+      );
+  }
+
+  async read<T>(schema: z.ZodType<T>): Promise<T> {
+    const head = await this.take(HEADER_BYTES);
+    const length = head.readUInt32LE(1);
+    if (length > MESSAGE_BYTES_MAX)
+      throw new LinkRefusedError(`its hello is over ${MESSAGE_BYTES_MAX} bytes`);
+    const body = await this.take(length);
+    if (head[0] === REFUSAL_TAG)
+      throw new LinkRefusedError(`it refuses, saying: ${body.toString("utf8", 0, REASON_LENGTH_MAX)}`);
+    try {
+      return fromJson(schema, body);
+    } catch (error) {
+      throw new LinkRefusedError(describeError(error));
+    }
+  }
+
+  refuse(reason: string): void {
+    this.write(REFUSAL_TAG, Buffer.from(reason));
+    this.finish();
+  }
+
+  abandon(reason: string): void {
+    this.interruption ??= new HandshakeInterruptedError(reason);
+    this.deadline.cancel();
+    this.connection.destroy();
+    this.wake?.();
+  }
+
+  /** Closes once what was sent has left. */
+  finish(): void {
+    this.deadline.cancel();
+    this.connection.end();
+  }
+
+  /** Gives the handler what came after the last message, and everything from now on. */
+  handOver(successor: ConnectionHandler): void {
+    const { input } = this;
+    this.deadline.cancel();
+    this.successor = successor;
+    this.input = NO_BYTES;
+    this.connection.resume();
+    if (input.length > 0) successor.onData(input);
+    if (!this.open) successor.onClose();
+  }
+
+  onData(bytes: Buffer): void {
+    if (this.successor !== undefined) return this.successor.onData(bytes);
+    this.input = Buffer.concat([this.input, bytes]);
+    if (this.input.length > MESSAGE_BYTES_MAX) this.connection.pause();
+    this.wake?.();
+  }
+
+  onClose(): void {
+    if (this.successor === undefined) this.abandon("the connection closed during the hello");
+    else this.successor.onClose();
+  }
+
+  private write(tag: number, body: Buffer): void {
+    this.connection.write(Buffer.concat([header(tag, body.length), body]));
+  }
+
+  private async take(length: number): Promise<Buffer> {
+    while (this.input.length < length) {
+      if (this.interruption !== undefined) throw this.interruption;
+      this.connection.resume();
+      await new Promise<void>((resolve) => (this.wake = resolve));
+    }
+    const bytes = this.input.subarray(0, length);
+    this.input = this.input.subarray(length);
+    return bytes;
+  }
+}
 
 const CHALLENGE_BYTES = 16;
 const ANY_HOSTS = new Set(["", "0.0.0.0", "::"]);
@@ -30,13 +167,13 @@ const helloSchema = z.object({
   proof: z.string(),
 });
 
-export interface Credentials {
+export interface LinkCredentials {
   readonly user: string;
   readonly password: string;
 }
 
 /** This node, as it introduces itself. */
-export interface Introduction {
+export interface LocalNode {
   readonly settings: ClusterSettings;
   /** New each time a node starts. */
   readonly bootId: string;
@@ -45,7 +182,7 @@ export interface Introduction {
 }
 
 /** A node that has proved itself, and is not linked yet. */
-export interface Stranger {
+export interface RemoteNode {
   readonly name: string;
   readonly clusterName: string;
   readonly bootId: string;
@@ -58,30 +195,30 @@ export interface Stranger {
 
 /** `credentials` are what the dialler offers, and what the other end requires. */
 export async function introduce(
-  parley: Parley,
-  self: Introduction,
+  handshake: Handshake,
+  self: LocalNode,
   role: "dialler" | "listener",
-  credentials: Credentials | undefined,
+  credentials: LinkCredentials | undefined,
   random: Random,
-): Promise<Stranger | "self"> {
+): Promise<RemoteNode | "self"> {
   const ours: Greeting = { bootId: self.bootId, challenge: random.bytes(CHALLENGE_BYTES).toString("hex") };
-  parley.send(ours);
-  await parley.readPreamble();
-  const theirs = await parley.read(greetingSchema);
+  handshake.send(ours);
+  await handshake.readPreamble();
+  const theirs = await handshake.read(greetingSchema);
   if (theirs.bootId === self.bootId) return "self";
 
   const { serverName: name, clusterName, authorization } = self.settings;
   const proof = prove(credentials, role, ours, theirs);
   const ourHello = { name, clusterName, address: self.address, profile: self.profile, proof };
-  if (role === "dialler") parley.send(ourHello);
-  const hello = await parley.read(helloSchema);
+  if (role === "dialler") handshake.send(ourHello);
+  const hello = await handshake.read(helloSchema);
   const theirRole = role === "dialler" ? "listener" : "dialler";
   const expected = prove(credentials, theirRole, theirs, ours);
   if (authorization !== undefined && !matches(hello.proof, expected))
-    throw new Refusal("the cluster's user or password is wrong or missing");
-  if (role === "listener") parley.send(ourHello);
+    throw new LinkRefusedError("the cluster's user or password is wrong or missing");
+  if (role === "listener") handshake.send(ourHello);
 
-  const address = dialable(hello.address, parley.connection.remote);
+  const address = dialable(hello.address, handshake.connection.remote);
   return {
     name: hello.name,
     clusterName: hello.clusterName,
@@ -94,7 +231,7 @@ export async function introduce(
 
 /** Covers the role and both greetings, so that it is of no use on another connection or sent back on this one. */
 function prove(
-  credentials: Credentials | undefined,
+  credentials: LinkCredentials | undefined,
   role: string,
   prover: Greeting,
   verifier: Greeting,

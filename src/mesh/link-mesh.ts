@@ -4,13 +4,12 @@ import type { Address, Connection, Listener } from "../platform/network.js";
 import type { Platform } from "../platform/platform.js";
 import { assert } from "../support/assert.js";
 import { describeError } from "../support/errors.js";
-import { AddressBook } from "./address-book.js";
-import { clusterConflict } from "./admission.js";
-import { Connector } from "./connector.js";
-import type { Introduction, Stranger } from "./handshake.js";
-import { Link, type LinkReport, type LinkOwner } from "./link.js";
-import { Liveness } from "./liveness.js";
+import { AddressBook, ThrottledLog } from "./address-book.js";
+import { clusterConflict, Connector } from "./connector.js";
+import type { Handshake, LocalNode, RemoteNode } from "./handshake.js";
+import { type LinkOwner, type LinkReport, Liveness, PeerLink } from "./link.js";
 import {
+  type ClusterSettings,
   type Lane,
   type Mesh,
   type MeshWatcher,
@@ -20,10 +19,7 @@ import {
   type Topic,
   TOPICS,
 } from "./mesh.js";
-import { Notices } from "./notices.js";
-import type { Parley } from "./parley.js";
-import type { ClusterSettings } from "./settings.js";
-import { addressText, type Member, MEMBERS_MAX, RESUMABLE_FORMAT, Signal, toJson } from "./wire.js";
+import { addressText, MEMBERS_MAX, type PeerAddress, RESUMABLE_FORMAT, Signal, toJson } from "./wire.js";
 
 const BOOT_ID_BYTES = 12;
 /** How long a stopping node waits for its last frames to be taken. */
@@ -44,7 +40,7 @@ export interface LinkMeshOptions {
 interface Absence {
   readonly bootId: string;
   /** Those whose connections are open. There is more than one if a link is made and falls silent at once. */
-  readonly links: Set<Link>;
+  readonly links: Set<PeerLink>;
   readonly deadline: Timer;
 }
 
@@ -55,8 +51,8 @@ export class LinkMesh implements Mesh {
   readonly address: Address;
   private readonly platform: Platform;
   private readonly logger: Logger;
-  private readonly introduction: { -readonly [Key in keyof Introduction]: Introduction[Key] };
-  private readonly links = new Map<string, Link>();
+  private readonly local: { -readonly [Key in keyof LocalNode]: LocalNode[Key] };
+  private readonly links = new Map<string, PeerLink>();
   private readonly absences = new Map<string, Absence>();
   private readonly watchers = new Set<MeshWatcher>();
   private readonly receivers = new Map<number, (from: Peer, bytes: Buffer) => void>();
@@ -86,18 +82,18 @@ export class LinkMesh implements Mesh {
     private readonly listener: Listener,
   ) {
     const { clock, random, network } = platform;
-    const notices = new Notices(logger, clock);
+    const warnings = new ThrottledLog(logger, clock);
     this.self = settings.serverName;
     this.address = listener.address;
     this.platform = platform;
     this.logger = logger;
     const bootId = random.bytes(BOOT_ID_BYTES).toString("hex");
-    this.introduction = { settings, bootId, address: settings.advertise ?? listener.address, profile };
+    this.local = { settings, bootId, address: settings.advertise ?? listener.address, profile };
     this.liveness = new Liveness(clock, this.links);
-    this.connector = new Connector(platform, logger, notices, this.introduction, this.links, (...made) =>
+    this.connector = new Connector(platform, logger, warnings, this.local, this.links, (...made) =>
       this.link(...made),
     );
-    this.book = new AddressBook(settings, listener.address, network, notices, {
+    this.book = new AddressBook(settings, listener.address, network, warnings, {
       clock,
       random,
       self: this.self,
@@ -108,7 +104,7 @@ export class LinkMesh implements Mesh {
   }
 
   get clusterName(): string {
-    return this.introduction.settings.clusterName;
+    return this.local.settings.clusterName;
   }
 
   get expectedSize(): number {
@@ -120,7 +116,7 @@ export class LinkMesh implements Mesh {
   }
 
   get profile(): Profile {
-    return this.introduction.profile;
+    return this.local.profile;
   }
 
   reports(): LinkReport[] {
@@ -150,10 +146,10 @@ export class LinkMesh implements Mesh {
    */
   reconfigure(next: ClusterSettings): void {
     const { advertise, authorization } = next;
-    const before = this.introduction.settings;
+    const before = this.local.settings;
     const settings = { ...next, serverName: before.serverName, listen: before.listen, size: before.size };
-    this.introduction.settings = settings;
-    this.introduction.address = advertise ?? this.address;
+    this.local.settings = settings;
+    this.local.address = advertise ?? this.address;
     this.book.reconfigure(settings);
     if (authorization === undefined) return;
     const { user, password } = authorization;
@@ -170,7 +166,7 @@ export class LinkMesh implements Mesh {
   }
 
   announce(change: Partial<Profile>): void {
-    this.introduction.profile = { ...this.profile, ...change };
+    this.local.profile = { ...this.profile, ...change };
     this.signalAll(Signal.profile, this.profile);
     for (const link of this.links.values()) {
       const conflict = clusterConflict(this.profile, link.profile);
@@ -185,7 +181,7 @@ export class LinkMesh implements Mesh {
 
   send(to: string, topic: Topic, parts: readonly Buffer[]): void {
     const { lane, tag } = wiringOf(topic);
-    this.links.get(to)?.outbound.send(lane, tag, parts, topic === "messages");
+    this.links.get(to)?.writer.send(lane, tag, parts, topic === "messages");
   }
 
   receive(topic: Topic, handler: (from: Peer, bytes: Buffer) => void): void {
@@ -218,25 +214,25 @@ export class LinkMesh implements Mesh {
     onClosed: (link) => this.onClosed(link),
   };
 
-  private link(parley: Parley, node: Stranger, serial: number): void {
-    if (this.state !== "running") return parley.finish();
+  private link(handshake: Handshake, node: RemoteNode, serial: number): void {
+    if (this.state !== "running") return handshake.finish();
     assert(!this.links.has(node.name), "a pair has one link");
     if ((this.absences.get(node.name)?.bootId ?? node.bootId) !== node.bootId) this.giveUp(node.name);
     const resumable = Math.min(this.profile.format, node.profile.format) >= RESUMABLE_FORMAT;
-    const link = new Link(node, serial, resumable, parley.connection, this.platform.clock, this.owner);
+    const link = new PeerLink(node, serial, resumable, handshake.connection, this.platform.clock, this.owner);
     this.links.set(node.name, link);
     this.peersMax = Math.max(this.peersMax, this.links.size);
     this.liveness.adjust();
     this.book.learn(node);
-    this.logger.info(`Linked to ${node.name} at ${addressText(parley.connection.remote)}`);
+    this.logger.info(`Linked to ${node.name} at ${addressText(handshake.connection.remote)}`);
     // The profile may have changed since the hello.
-    link.outbound.signal(Signal.profile, toJson(this.profile));
+    link.writer.signal(Signal.profile, toJson(this.profile));
     this.signalAll(Signal.members, this.members());
     this.tell((watcher) => watcher.onPeerUp?.(link));
-    parley.handOver(link);
+    handshake.handOver(link);
   }
 
-  private unlink(link: Link, reason: string): void {
+  private unlink(link: PeerLink, reason: string): void {
     this.links.delete(link.name);
     this.liveness.adjust();
     this.book.onPeerDown(link.name);
@@ -246,18 +242,18 @@ export class LinkMesh implements Mesh {
     if (this.state === "closed") link.end(reason);
   }
 
-  private absenceOf({ name, node }: Link): Absence {
+  private absenceOf({ name, node }: PeerLink): Absence {
     const known = this.absences.get(name);
     if (known !== undefined) return known;
-    const silenceMs = Math.max(this.introduction.settings.silenceMsMax ?? 0, SILENCE_MS_DEFAULT);
+    const silenceMs = Math.max(this.local.settings.silenceMsMax ?? 0, SILENCE_MS_DEFAULT);
     const deadline = this.platform.clock.after(silenceMs, () => this.giveUp(name));
-    const absence = { bootId: node.bootId, links: new Set<Link>(), deadline };
+    const absence = { bootId: node.bootId, links: new Set<PeerLink>(), deadline };
     this.absences.set(name, absence);
     return absence;
   }
 
   /** One connection's close says nothing while another is open: the node may have given it up for that one. */
-  private onClosed(link: Link): void {
+  private onClosed(link: PeerLink): void {
     const links = this.absences.get(link.name)?.links;
     if (links?.delete(link) && links.size === 0) this.giveUp(link.name);
   }
@@ -274,13 +270,13 @@ export class LinkMesh implements Mesh {
     for (const link of absence?.links ?? []) link.end("it is not waited for");
   }
 
-  private onProfile(link: Link): void {
+  private onProfile(link: PeerLink): void {
     const conflict = clusterConflict(this.profile, link.profile);
     if (conflict === undefined) this.tell((watcher) => watcher.onProfile?.(link));
     else link.end(conflict);
   }
 
-  private async answer(link: Link, method: string, request: Buffer): Promise<Buffer | undefined> {
+  private async answer(link: PeerLink, method: string, request: Buffer): Promise<Buffer | undefined> {
     try {
       return await this.methods.get(method)?.(link, request);
     } catch (error) {
@@ -289,7 +285,7 @@ export class LinkMesh implements Mesh {
     }
   }
 
-  private members(): Member[] {
+  private members(): PeerAddress[] {
     return [...this.links.values()]
       .slice(0, MEMBERS_MAX)
       .map(({ node: { name, address } }) => ({ name, address }));
@@ -297,7 +293,7 @@ export class LinkMesh implements Mesh {
 
   private signalAll(tag: number, value: unknown): void {
     const body = toJson(value);
-    for (const link of this.links.values()) link.outbound.signal(tag, body);
+    for (const link of this.links.values()) link.writer.signal(tag, body);
   }
 
   /** A watcher that is added meanwhile has seen the change in `peers`, and is not told of it. */
@@ -313,7 +309,7 @@ export class LinkMesh implements Mesh {
     for (const name of this.absences.keys()) this.giveUp(name);
     if (this.links.size === 0) return Promise.resolve();
     // The peer closes on reading the goodbye. Closing here could reset the connection with frames unread.
-    for (const link of this.links.values()) link.outbound.finish();
+    for (const link of this.links.values()) link.writer.finish();
     const deadline = this.platform.clock.after(FLUSH_MS_MAX, () => {
       for (const link of this.links.values()) link.end("this node is stopping");
     });

@@ -1,34 +1,33 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Clock } from "../platform/clock.js";
+import type { Clock, Timer } from "../platform/clock.js";
 import type { Address, Connection, ConnectionHandler } from "../platform/network.js";
 import { describeError } from "../support/errors.js";
 import { Calls } from "./calls.js";
-import type { Stranger } from "./handshake.js";
-import { Inbound, type InboundHandler } from "./inbound.js";
+import type { RemoteNode } from "./handshake.js";
+import { LinkReader, type LinkReaderHandler, LinkWriter } from "./lanes.js";
 import type { Lane, Peer, Profile, Unconfirmed } from "./mesh.js";
-import { Outbound } from "./outbound.js";
 import {
   ANSWER_TAG,
   fromJson,
   header,
-  type Member,
   membersSchema,
+  type PeerAddress,
   profileSchema,
   REQUEST_TAG,
   Signal,
 } from "./wire.js";
 
 export interface LinkOwner {
-  onFrame(link: Link, topicNumber: number, bytes: Buffer): void;
+  onFrame(link: PeerLink, topicNumber: number, bytes: Buffer): void;
   /** Never rejects. */
-  onRequest(link: Link, method: string, request: Buffer): Promise<Buffer | undefined>;
-  onProfile(link: Link): void;
-  onMembers(members: readonly Member[]): void;
+  onRequest(link: PeerLink, method: string, request: Buffer): Promise<Buffer | undefined>;
+  onProfile(link: PeerLink): void;
+  onMembers(members: readonly PeerAddress[]): void;
   /** The first bytes have come, so the other node too has made this connection its link. */
-  onConfirmed(link: Link): void;
+  onConfirmed(link: PeerLink): void;
   /** It carries nothing more. It has been suspended, or else `onClosed` follows. */
-  onDown(link: Link, reason: string): void;
-  onClosed(link: Link): void;
+  onDown(link: PeerLink, reason: string): void;
+  onClosed(link: PeerLink): void;
 }
 
 /** Of everything on the link: messages, Raft and its own upkeep. */
@@ -45,15 +44,15 @@ export interface LinkReport {
 }
 
 /** A connection to another node, from the end of its handshake. */
-export class Link implements Peer, ConnectionHandler, InboundHandler {
+export class PeerLink implements Peer, ConnectionHandler, LinkReaderHandler {
   readonly name: string;
-  readonly outbound: Outbound;
+  readonly writer: LinkWriter;
   readonly calls: Calls;
   profile: Profile;
   heardAtMs: number;
   /** How long this node has listened without hearing anything, which leaves out its own stalls. */
   silentMs = 0;
-  private readonly inbound = new Inbound(this);
+  private readonly reader = new LinkReader(this);
   private readonly probes: ((alive: boolean) => void)[] = [];
   private readonly madeAtMs: number;
   private reads = 0;
@@ -61,7 +60,7 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
   private state: "up" | "suspended" | "closed" = "up";
 
   constructor(
-    readonly node: Stranger,
+    readonly node: RemoteNode,
     /** Rises with each link that the pair's arbiter accepts in one run. */
     readonly serial: number,
     readonly resumable: boolean,
@@ -72,47 +71,47 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
     this.name = node.name;
     this.profile = node.profile;
     this.heardAtMs = this.madeAtMs = clock.monotonicMs();
-    this.outbound = new Outbound(connection, clock, (reason) => this.end(reason));
-    this.calls = new Calls(this.outbound, clock, (method, request) => owner.onRequest(this, method, request));
+    this.writer = new LinkWriter(connection, clock, (reason) => this.end(reason));
+    this.calls = new Calls(this.writer, clock, (method, request) => owner.onRequest(this, method, request));
   }
 
   report(): LinkReport {
     const { name, reads, readBytes } = this;
     const { remote, pendingBytes } = this.connection;
-    const { writes, writtenBytes } = this.outbound;
+    const { writes, writtenBytes } = this.writer;
     const nowMs = this.clock.monotonicMs();
     const [ageMs, idleMs] = [nowMs - this.madeAtMs, nowMs - this.heardAtMs];
     return { name, remote, ageMs, idleMs, pendingBytes, reads, readBytes, writes, writtenBytes };
   }
 
   unconfirmed(): Unconfirmed {
-    return this.outbound.unconfirmed("core");
+    return this.writer.unconfirmed("core");
   }
 
   queuedBytes(lane: Lane): number {
-    return this.outbound.queuedBytes(lane);
+    return this.writer.queuedBytes(lane);
   }
 
   flush(): void {
-    this.outbound.flush();
+    this.writer.flush();
   }
 
   congested(lane: Lane): boolean {
-    return this.outbound.congested(lane);
+    return this.writer.congested(lane);
   }
 
   whenDrained(lane: Lane, callback: () => void): void {
-    this.outbound.whenDrained(lane, callback);
+    this.writer.whenDrained(lane, callback);
   }
 
   holdCore(): () => void {
-    return this.inbound.hold("core");
+    return this.reader.hold("core");
   }
 
   /** Whether the other end answers before the link ends. */
   probe(): Promise<boolean> {
     if (this.state !== "up") return Promise.resolve(false);
-    this.outbound.signal(Signal.ping);
+    this.writer.signal(Signal.ping);
     return new Promise((resolve) => this.probes.push(resolve));
   }
 
@@ -145,7 +144,7 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
     if (this.reads++ === 0) this.owner.onConfirmed(this);
     this.readBytes += bytes.length;
     try {
-      this.inbound.push(bytes);
+      this.reader.push(bytes);
     } catch (error) {
       this.end(`it sent something malformed: ${describeError(error)}`);
     }
@@ -163,7 +162,7 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
   }
 
   onConsumed(lane: Lane, bytes: number): void {
-    this.outbound.giveCredit(lane, bytes);
+    this.writer.giveCredit(lane, bytes);
   }
 
   onSignal(tag: number, body: Buffer): void {
@@ -172,11 +171,11 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
       case Signal.heartbeat:
         return;
       case Signal.ping:
-        return this.outbound.signal(Signal.pong);
+        return this.writer.signal(Signal.pong);
       case Signal.pong:
         return this.settleProbes(true);
       case Signal.credit:
-        return this.outbound.takeCredit(body);
+        return this.writer.takeCredit(body);
       case Signal.profile:
         return this.adopt(fromJson(profileSchema, body));
       case Signal.members:
@@ -192,7 +191,7 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
 
   private takeDown(reason: string): void {
     this.owner.onDown(this, reason);
-    this.outbound.end();
+    this.writer.end();
     this.calls.failAll();
     this.settleProbes(false);
   }
@@ -206,4 +205,49 @@ export class Link implements Peer, ConnectionHandler, InboundHandler {
   private settleProbes(alive: boolean): void {
     for (const resolve of this.probes.splice(0)) resolve(alive);
   }
+}
+
+const BEAT_MS = 250;
+/** Judged on a beat, so a silent link is suspended up to a beat later than this. */
+const SILENCE_MS_MAX = 1100;
+/** A beat later than this means that this node was not running, and so was not listening either. */
+const LISTENED_MS_MAX = BEAT_MS + 50;
+
+/** Heartbeats and the judgement of silence, for every link on one timer. */
+export class Liveness {
+  private timer: Timer | undefined = undefined;
+  private beatAtMs = 0;
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly links: ReadonlyMap<string, PeerLink>,
+  ) {}
+
+  /** Runs the timer while there are links, and only then. */
+  adjust(): void {
+    if (this.links.size === 0) {
+      this.timer?.cancel();
+      this.timer = undefined;
+    } else if (this.timer === undefined) {
+      this.beatAtMs = this.clock.monotonicMs();
+      this.timer = this.clock.after(BEAT_MS, () => this.beat());
+    }
+  }
+
+  private beat(): void {
+    const nowMs = this.clock.monotonicMs();
+    const listenedMs = Math.min(nowMs - this.beatAtMs, LISTENED_MS_MAX);
+    this.timer = undefined;
+    this.adjust();
+    for (const link of this.links.values()) {
+      link.writer.beat();
+      link.silentMs += Math.min(listenedMs, nowMs - link.heardAtMs);
+      // Timers run before input is read, and what would clear the link may be waiting.
+      if (link.silentMs >= SILENCE_MS_MAX) this.clock.defer(() => judge(link));
+    }
+  }
+}
+
+function judge(link: PeerLink): void {
+  if (link.silentMs >= SILENCE_MS_MAX) link.suspend(`nothing was heard for ${Math.round(link.silentMs)} ms`);
 }

@@ -25,7 +25,7 @@ import {
   type Notes,
   type Staging,
 } from "./directory.js";
-import { formCluster, savedIdentity } from "../mesh/formation/formation.js";
+import { formCluster, savedIdentity } from "../mesh/formation.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { NodeRecords, notesOf, STANDALONE } from "./node-records.js";
 import { breakAway } from "./offline/break-away.js";

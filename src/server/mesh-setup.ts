@@ -1,5 +1,5 @@
 import { LinkMesh } from "../mesh/link-mesh.js";
-import type { ClusterSettings, Route } from "../mesh/settings.js";
+import type { ClusterSettings, RouteAddress } from "../mesh/mesh.js";
 import type { ServerOptions } from "../config/options.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
@@ -67,7 +67,7 @@ export function reconfigureMesh(mesh: LinkMesh, options: ServerOptions): void {
   mesh.announce({ tags: options.serverTags });
 }
 
-function routesOf({ routes }: ServerOptions): Route[] {
+function routesOf({ routes }: ServerOptions): RouteAddress[] {
   return routes.map(({ credentials, ...address }) => ({ ...address, ...credentials }));
 }
 

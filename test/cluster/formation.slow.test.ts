@@ -1,7 +1,10 @@
 import { expect, test } from "vitest";
-import { formCluster, savedIdentity } from "../../src/mesh/formation/formation.js";
-import type { ClusterIdentity } from "../../src/mesh/formation/identity.js";
-import type { FormationState } from "../../src/mesh/formation/record.js";
+import {
+  type ClusterIdentity,
+  type FormationState,
+  formCluster,
+  savedIdentity,
+} from "../../src/mesh/formation.js";
 import { World } from "../sim/platform/index.js";
 import { listenOn, type NodeOptions, routesTo, seeds } from "./links-fixture.js";
 

@@ -1,6 +1,5 @@
 import { LinkMesh } from "../../src/mesh/link-mesh.js";
-import type { Profile } from "../../src/mesh/mesh.js";
-import type { ClusterSettings } from "../../src/mesh/settings.js";
+import type { ClusterSettings, Profile } from "../../src/mesh/mesh.js";
 import { silentLogger } from "../../src/platform/logger.js";
 import type { Platform } from "../../src/platform/platform.js";
 import type { World } from "../sim/platform/index.js";

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { Inbound } from "../../src/mesh/inbound.js";
-import { CHUNK_BYTES_MAX, FRAME_BYTES_MAX, header, Signal } from "../../src/mesh/wire.js";
+import { LinkReader } from "../../src/mesh/lanes.js";
+import { FRAME_BYTES_MAX, header, LINK_CHUNK_BYTES_MAX, Signal } from "../../src/mesh/wire.js";
 import { NodeClock } from "../../src/platform/node/clock.js";
 import { NodeNetwork } from "../../src/platform/node/network.js";
 import { World } from "../sim/platform/index.js";
@@ -20,7 +20,7 @@ const record = (tag: number, body: Buffer) => Buffer.concat([header(tag, body.le
 
 function decode(pieces: Buffer[]) {
   const seen: string[] = [];
-  const inbound = new Inbound({
+  const inbound = new LinkReader({
     onSignal: (tag, body) => seen.push(`signal ${tag} ${body.toString()}`),
     onFrame: (lane, tag, body) => seen.push(`${lane} ${tag} ${body.toString()}`),
     onConsumed() {},
@@ -46,7 +46,7 @@ test("input gives the same frames wherever it is split", () => {
 });
 
 test.each([
-  ["an oversized chunk", header(0, CHUNK_BYTES_MAX + 1)],
+  ["an oversized chunk", header(0, LINK_CHUNK_BYTES_MAX + 1)],
   ["an oversized frame", record(0, header(0, FRAME_BYTES_MAX + 1))],
   ["an unknown signal", header(99, 0)],
   ["a profile that is not one", record(Signal.profile, Buffer.from("[]"))],

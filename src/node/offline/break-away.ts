@@ -4,7 +4,7 @@ import { readCatalog } from "../catalog/catalog.js";
 import type { NodeCore } from "../core.js";
 import { sequenceBound } from "../definition.js";
 import { CATALOG_GROUP } from "../directory.js";
-import { soleFounderState } from "../../mesh/formation/formation.js";
+import { soleFounderState } from "../../mesh/formation.js";
 import type { NodeRecords } from "../node-records.js";
 
 /**

@@ -5,25 +5,20 @@
  * size, every node that is there must agree, the seed among them. The outcome spreads as the `clusterId` of profiles,
  * which is also how a later node learns what to join.
  */
-import type { Timer } from "../../platform/clock.js";
-import type { Logger } from "../../platform/logger.js";
-import type { Platform } from "../../platform/platform.js";
-import type { Mesh } from "../mesh.js";
-import { fromJson, toJson } from "../wire.js";
-import type { ClusterIdentity } from "./identity.js";
-import {
-  type Ballot,
-  type Charter,
-  FormationRecord,
-  type FormationState,
-  isFounder,
-  isLater,
-  readState,
-  type Reply,
-  replySchema,
-  type Request,
-  requestSchema,
-} from "./record.js";
+import { z } from "zod";
+import type { Timer } from "../platform/clock.js";
+import type { Logger } from "../platform/logger.js";
+import type { Platform } from "../platform/platform.js";
+import { Serial } from "../support/serial.js";
+import type { Mesh } from "./mesh.js";
+import { fromJson, toJson } from "./wire.js";
+
+/** Which cluster a store belongs to. It is settled once, and kept in the manifest. */
+export interface ClusterIdentity {
+  readonly id: string;
+  /** The catalog's first voters. Empty on a node that joined a cluster which had already formed. */
+  readonly founders: readonly string[];
+}
 
 const METHOD = "formation";
 const CLUSTER_ID_BYTES = 12;
@@ -81,7 +76,7 @@ class Founding implements Formation {
   private readonly mesh: Mesh;
   private readonly platform: Platform;
   private readonly logger: Logger;
-  private readonly record: FormationRecord;
+  private readonly record: Acceptor;
   private readonly unwatch: () => void;
   private readonly awaitingReview: (() => void)[] = [];
   private timer: Timer;
@@ -99,7 +94,7 @@ class Founding implements Formation {
     this.mesh = mesh;
     this.platform = platform;
     this.logger = logger;
-    this.record = new FormationRecord({ name: mesh.self, storeId: mesh.profile.storeId }, state, save);
+    this.record = new Acceptor({ name: mesh.self, storeId: mesh.profile.storeId }, state, save);
     this.identity = new Promise((resolve, reject) => {
       this.resolve = resolve;
       this.reject = reject;
@@ -134,8 +129,8 @@ class Founding implements Formation {
   private rediscover(): void {
     const { nodes, basis } = this.mesh.survey;
     const nowMs = this.platform.clock.monotonicMs();
-    const hasStranger = this.present().some(({ name }) => !nodes.includes(name));
-    if (nowMs < this.rediscoverAtMs || !(basis === "guess" || (basis === "routes" && hasStranger))) return;
+    const hasUnrouted = this.present().some(({ name }) => !nodes.includes(name));
+    if (nowMs < this.rediscoverAtMs || !(basis === "guess" || (basis === "routes" && hasUnrouted))) return;
     this.rediscoverAtMs = nowMs + REDISCOVER_MS;
     this.mesh.rediscover();
   }
@@ -207,12 +202,12 @@ class Founding implements Formation {
   ): Promise<string | undefined> {
     this.roundSeen = Math.max(this.roundSeen, this.record.promisedRound) + 1;
     const ballot: Ballot = { round: this.roundSeen, proposer: this.mesh.self };
-    const promises = await this.canvass(present, { ballot });
+    const promises = await this.askAll(present, { ballot });
     if (promises.length < promisesNeeded || this.settled) return undefined;
 
     const id = this.platform.random.bytes(CLUSTER_ID_BYTES).toString("hex");
     const charter = latestAccepted(promises) ?? { id, founders: present };
-    const acceptors = await this.canvass(present, { ballot, charter });
+    const acceptors = await this.askAll(present, { ballot, charter });
     if (acceptors.length < quorum || this.settled) return undefined;
 
     // A founder that has not accepted joins as a newcomer, and with too many of those the catalog could never elect.
@@ -225,7 +220,7 @@ class Founding implements Formation {
   }
 
   /** Gives the replies that grant the request. It waits for every node, which is each founder's chance to accept. */
-  private async canvass(nodes: Charter["founders"], request: Request): Promise<Reply[]> {
+  private async askAll(nodes: Charter["founders"], request: Request): Promise<Reply[]> {
     const replies = await Promise.all(nodes.map(({ name }) => this.ask(name, request)));
     for (const reply of replies) this.roundSeen = Math.max(this.roundSeen, reply?.promised?.round ?? 0);
     return replies.flatMap((reply) => (reply?.granted === true ? [reply] : []));
@@ -314,4 +309,113 @@ function whoIsHere(nodes: Charter["founders"], size: number): string {
 
 function namesOf(nodes: Charter["founders"]): string {
   return nodes.map(({ name }) => name).join(", ");
+}
+
+/** Ordered by round, and then by proposer. */
+const ballotSchema = z.object({ round: z.int(), proposer: z.string() });
+type Ballot = z.infer<typeof ballotSchema>;
+
+/** A cluster that may come to be. A founder is a store and not only a name, which a wiped node keeps. */
+const charterSchema = z.object({
+  id: z.string().min(1),
+  founders: z.array(z.object({ name: z.string(), storeId: z.string() })),
+});
+type Charter = z.infer<typeof charterSchema>;
+
+/** Without a charter it asks for a promise, and with one for acceptance. */
+const requestSchema = z.object({ ballot: ballotSchema, charter: charterSchema.optional() });
+type Request = z.infer<typeof requestSchema>;
+
+const acceptorSchema = z.object({
+  promised: ballotSchema.optional(),
+  accepted: z.object({ ballot: ballotSchema, charter: charterSchema }).optional(),
+});
+
+const replySchema = acceptorSchema.extend({
+  granted: z.boolean(),
+  name: z.string(),
+  storeId: z.string(),
+});
+type Reply = z.infer<typeof replySchema>;
+
+const stateSchema = acceptorSchema.extend({
+  identity: z.object({ id: z.string().min(1), founders: z.array(z.string()).readonly() }).optional(),
+});
+export type FormationState = z.infer<typeof stateSchema>;
+
+function readState(saved: unknown): FormationState {
+  const state = stateSchema.safeParse(saved ?? {});
+  if (!state.success)
+    throw new Error("The store's record of its cluster cannot be read", { cause: state.error });
+  return state.data;
+}
+
+function isLater(ballot: Ballot, other: Ballot | undefined): boolean {
+  if (other === undefined) return true;
+  return ballot.round === other.round ? ballot.proposer > other.proposer : ballot.round > other.round;
+}
+
+function isFounder({ founders }: Charter, node: { name: string; storeId: string }): boolean {
+  return founders.some(({ name, storeId }) => name === node.name && storeId === node.storeId);
+}
+
+/** What this store has promised, accepted and joined: Paxos's acceptor. Nothing is told before it is durable. */
+class Acceptor {
+  private readonly serial = new Serial();
+  private closed = false;
+
+  constructor(
+    private readonly self: { readonly name: string; readonly storeId: string },
+    private state: FormationState,
+    private readonly save: (state: FormationState) => Promise<void>,
+  ) {}
+
+  get promisedRound(): number {
+    return this.state.promised?.round ?? 0;
+  }
+
+  consider({ ballot, charter }: Request): Promise<Reply> {
+    return this.serial.run(async () => {
+      const { promised, accepted, identity } = this.state;
+      // A ballot is promised only once, so a proposer that forgot using it cannot use it again.
+      const inTime =
+        charter === undefined
+          ? isLater(ballot, promised)
+          : promised === undefined || !isLater(promised, ballot);
+      const granted = inTime && identity === undefined && !this.closed;
+      if (granted)
+        await this.write({
+          promised: ballot,
+          accepted: charter === undefined ? accepted : { ballot, charter },
+        });
+      return { ...this.self, granted, promised: this.state.promised, accepted };
+    });
+  }
+
+  decline(): Reply {
+    const { promised, accepted } = this.state;
+    return { ...this.self, granted: false, promised, accepted };
+  }
+
+  /** Gives undefined if it was closed first. */
+  join(id: string): Promise<ClusterIdentity | undefined> {
+    return this.serial.run(async () => {
+      if (this.closed) return undefined;
+      const charter = this.state.accepted?.charter;
+      const founded = charter?.id === id && isFounder(charter, this.self);
+      const identity = { id, founders: founded ? charter.founders.map(({ name }) => name) : [] };
+      await this.write({ identity });
+      return identity;
+    });
+  }
+
+  /** Nothing more is saved. */
+  close(): void {
+    this.closed = true;
+  }
+
+  private async write(state: FormationState): Promise<void> {
+    await this.save(state);
+    this.state = state;
+  }
 }

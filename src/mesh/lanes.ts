@@ -1,0 +1,411 @@
+// The two ends of a link: frames wait in lanes, are sent in chunks as credit allows, and are put together again.
+import type { Clock } from "../platform/clock.js";
+import type { Connection } from "../platform/network.js";
+import { assert } from "../support/assert.js";
+import { Queue } from "../support/queue.js";
+import type { Lane, Unconfirmed } from "./mesh.js";
+import {
+  Assembler,
+  FRAME_BYTES_MAX,
+  header,
+  HEADER_BYTES,
+  LANES,
+  LINK_CHUNK_BYTES_MAX,
+  NO_BYTES,
+  type RecordSink,
+  Signal,
+  Splitter,
+  WINDOW_BYTES,
+} from "./wire.js";
+
+/** Congestion begins with this much queued, and ends with half of it. */
+const CONGESTED_BYTES: Readonly<Record<Lane, number>> = { raft: 8 << 20, core: 4 << 20, bulk: 1 << 20 };
+
+/** The sending end of one lane: frames that wait, and the credit to send them with. */
+class SendLane {
+  queuedBytes = 0;
+  congested = false;
+  /** Chunks of other lanes that were sent while this one was ready. */
+  passedOver = 0;
+  /** Called when the congestion ends. */
+  readonly waiters: (() => void)[] = [];
+  private creditBytes: number;
+  private readonly parts = new Queue<Buffer>();
+  /** How much of the first part has been sent. */
+  private offset = 0;
+  private pushedBytes = 0;
+  private creditedBytes = 0;
+  /** Frames that may have to be sent again, until they are credited, and where in the lane's bytes each ends. */
+  private readonly kept = new Queue<readonly Buffer[]>();
+  private readonly keptEnds = new Queue<number>();
+  private confirmedCount = 0;
+
+  constructor(readonly name: Lane) {
+    this.creditBytes = WINDOW_BYTES[name];
+  }
+
+  get ready(): boolean {
+    return this.queuedBytes > 0 && this.creditBytes > 0;
+  }
+
+  get unconfirmed(): Unconfirmed {
+    return { confirmedCount: this.confirmedCount, frames: [...this.kept] };
+  }
+
+  push(tag: number, parts: readonly Buffer[], length: number, keep: boolean): void {
+    this.parts.push(header(tag, length));
+    for (const part of parts) if (part.length > 0) this.parts.push(part);
+    this.queuedBytes += HEADER_BYTES + length;
+    this.pushedBytes += HEADER_BYTES + length;
+    if (this.queuedBytes >= CONGESTED_BYTES[this.name]) this.congested = true;
+    if (!keep) return;
+    this.kept.push(parts);
+    this.keptEnds.push(this.pushedBytes);
+  }
+
+  credit(bytes: number): void {
+    this.creditBytes += bytes;
+    if (this.creditBytes > WINDOW_BYTES[this.name]) throw new Error("credit was given for bytes never sent");
+    this.creditedBytes += bytes;
+    while ((this.keptEnds.peek() ?? Infinity) <= this.creditedBytes) {
+      this.kept.shift();
+      this.keptEnds.shift();
+      this.confirmedCount++;
+    }
+  }
+
+  /** Gives the next chunk to `emit`, as a header and then views of the parts. */
+  takeChunk(emit: (bytes: Buffer) => void): void {
+    let length = Math.min(this.queuedBytes, this.creditBytes, LINK_CHUNK_BYTES_MAX);
+    this.queuedBytes -= length;
+    this.creditBytes -= length;
+    if (this.queuedBytes <= CONGESTED_BYTES[this.name] / 2) this.congested = false;
+    emit(header(LANES.indexOf(this.name), length));
+    while (length > 0) {
+      const piece = this.takePiece(length);
+      length -= piece.length;
+      emit(piece);
+    }
+  }
+
+  clear(): void {
+    this.parts.clear();
+    this.kept.clear();
+    this.keptEnds.clear();
+    this.queuedBytes = 0;
+    this.congested = false;
+  }
+
+  private takePiece(bytesMax: number): Buffer {
+    const part = this.parts.peek();
+    assert(part !== undefined, "queued bytes are in queued parts");
+    const whole = this.offset === 0 && part.length <= bytesMax;
+    const piece = whole ? part : part.subarray(this.offset, this.offset + bytesMax);
+    this.offset += piece.length;
+    if (this.offset === part.length) {
+      this.parts.shift();
+      this.offset = 0;
+    }
+    return piece;
+  }
+}
+
+const LANE_BYTES_MAX = 256 * 1024 * 1024;
+/** A ready lane gets a chunk after this many of others', whatever its precedence. */
+const PASSED_OVER_MAX: Readonly<Record<Lane, number>> = { raft: 0, core: 4, bulk: 9 };
+/** From this size, a write of its own costs less than a copy. */
+const UNCOPIED_BYTES_MIN = 64 * 1024;
+const CREDIT_BYTES = 4;
+
+/**
+ * Decides what a link writes next. Frames wait here, and not in the connection, so that a Raft frame can
+ * overtake them.
+ */
+export class LinkWriter {
+  writes = 0;
+  writtenBytes = 0;
+  private readonly lanes = {
+    raft: new SendLane("raft"),
+    core: new SendLane("core"),
+    bulk: new SendLane("bulk"),
+  };
+  private readonly ranked = LANES.map((name) => this.lanes[name]);
+  /** A later signal replaces an unsent one of its kind, so they cannot pile up. */
+  private readonly signals = new Map<number, Buffer>();
+  private readonly owedBytes: Record<Lane, number> = { raft: 0, core: 0, bulk: 0 };
+  private gathered: Buffer[] = [];
+  private gatheredBytes = 0;
+  private state: "open" | "finishing" | "ended" = "open";
+  private deferred = false;
+  private hurried = false;
+  private blocked = false;
+  private quiet = true;
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly clock: Clock,
+    private readonly onOverflow: (reason: string) => void,
+  ) {}
+
+  /** With `keep`, the frame is among the lane's `unconfirmed` until the other end has handled it. */
+  send(name: Lane, tag: number, parts: readonly Buffer[], keep = false): void {
+    if (this.state !== "open") return;
+    const lane = this.lanes[name];
+    let length = 0;
+    for (const part of parts) length += part.length;
+    if (length > FRAME_BYTES_MAX) return this.overflow(`a frame of ${length} bytes is too large to send`);
+    if (lane.queuedBytes + length > LANE_BYTES_MAX)
+      return this.overflow(`over ${LANE_BYTES_MAX} bytes are waiting on its ${name} lane`);
+    lane.push(tag, parts, length, keep);
+    this.schedule();
+    if (name === "raft") this.hurry();
+  }
+
+  signal(tag: number, body = NO_BYTES): void {
+    this.signals.set(tag, body);
+    this.schedule();
+  }
+
+  /** Sends a heartbeat, unless something else was sent since the last call. */
+  beat(): void {
+    if (this.quiet) {
+      this.signals.set(Signal.heartbeat, NO_BYTES);
+      this.flush();
+    }
+    this.quiet = true;
+  }
+
+  giveCredit(name: Lane, bytes: number): void {
+    this.owedBytes[name] += bytes;
+    const body = Buffer.allocUnsafe(LANES.length * CREDIT_BYTES);
+    LANES.forEach((lane, index) => body.writeUInt32LE(this.owedBytes[lane], index * CREDIT_BYTES));
+    this.signal(Signal.credit, body);
+  }
+
+  takeCredit(body: Buffer): void {
+    this.ranked.forEach((lane, index) => lane.credit(body.readUInt32LE(index * CREDIT_BYTES)));
+    this.schedule();
+  }
+
+  unconfirmed(name: Lane): Unconfirmed {
+    return this.lanes[name].unconfirmed;
+  }
+
+  queuedBytes(name: Lane): number {
+    return this.lanes[name].queuedBytes;
+  }
+
+  congested(name: Lane): boolean {
+    return this.lanes[name].congested;
+  }
+
+  whenDrained(name: Lane, callback: () => void): void {
+    if (this.congested(name)) this.lanes[name].waiters.push(callback);
+    else this.clock.defer(callback);
+  }
+
+  /** Takes no more frames, and says goodbye after those that wait. */
+  finish(): void {
+    if (this.state === "open") this.state = "finishing";
+    this.schedule();
+  }
+
+  end(): void {
+    this.state = "ended";
+    for (const lane of this.ranked) lane.clear();
+    this.wakeWaiters();
+  }
+
+  private overflow(reason: string): void {
+    // Nothing may follow a frame that was dropped.
+    this.state = "ended";
+    this.clock.defer(() => this.onOverflow(reason));
+  }
+
+  private schedule(): void {
+    if (this.deferred || this.state === "ended") return;
+    this.deferred = true;
+    this.clock.defer(() => {
+      this.deferred = false;
+      this.hurried = false;
+      this.flush();
+    });
+  }
+
+  /** The first Raft frames of a turn leave as soon as their sender returns; the rest share one write. */
+  private hurry(): void {
+    if (this.hurried) return;
+    this.hurried = true;
+    void Promise.resolve().then(() => this.flush());
+  }
+
+  flush(): void {
+    if (this.state === "ended" || this.blocked) return;
+    this.gatherSignals();
+    while (this.connection.pendingBytes < LINK_CHUNK_BYTES_MAX) {
+      const lane = this.nextLane();
+      if (lane === undefined) break;
+      lane.takeChunk(this.gather);
+      if (this.gatheredBytes >= LINK_CHUNK_BYTES_MAX) this.writeGathered();
+    }
+    if (this.state === "finishing" && this.ranked.every((lane) => lane.queuedBytes === 0)) {
+      this.gather(header(Signal.goodbye, 0));
+      this.state = "ended";
+    }
+    this.writeGathered();
+    this.blocked = this.connection.pendingBytes >= LINK_CHUNK_BYTES_MAX;
+    this.wakeWaiters();
+  }
+
+  private gatherSignals(): void {
+    if (this.signals.size === 0) return;
+    for (const [tag, body] of this.signals) {
+      this.gather(header(tag, body.length));
+      this.gather(body);
+    }
+    this.signals.clear();
+    for (const lane of LANES) this.owedBytes[lane] = 0;
+  }
+
+  private nextLane(): SendLane | undefined {
+    let next: SendLane | undefined;
+    for (const lane of this.ranked) {
+      if (!lane.ready) continue;
+      const starved = ++lane.passedOver > PASSED_OVER_MAX[lane.name];
+      if (next === undefined || starved) next = lane;
+    }
+    if (next !== undefined) next.passedOver = 0;
+    return next;
+  }
+
+  private readonly gather = (bytes: Buffer): void => {
+    if (bytes.length >= UNCOPIED_BYTES_MIN) {
+      this.writeGathered();
+      this.write(bytes);
+    } else {
+      this.gathered.push(bytes);
+      this.gatheredBytes += bytes.length;
+    }
+  };
+
+  private writeGathered(): void {
+    if (this.gatheredBytes === 0) return;
+    const bytes = Buffer.concat(this.gathered, this.gatheredBytes);
+    this.gathered = [];
+    this.gatheredBytes = 0;
+    this.write(bytes);
+  }
+
+  private write(bytes: Buffer): void {
+    this.quiet = false;
+    this.writes++;
+    this.writtenBytes += bytes.length;
+    this.connection.write(bytes, this.onWritten);
+  }
+
+  private readonly onWritten = (): void => {
+    if (!this.blocked) return;
+    this.blocked = false;
+    this.flush();
+  };
+
+  private wakeWaiters(): void {
+    for (const lane of this.ranked) {
+      if (lane.congested || lane.waiters.length === 0) continue;
+      for (const waiter of lane.waiters.splice(0)) waiter();
+    }
+  }
+}
+
+/** Credit is given in steps of this share of a window, so that light traffic needs almost none. */
+const CREDIT_STEP = 1 / 4;
+/**
+ * The credit that follows a hold, which is one read of a client's socket. A whole window after each brief hold would
+ * let a link bring a slow subscriber thirty times what a publisher on its own node can.
+ */
+const RESTART_BYTES = 64 * 1024;
+
+export interface LinkReaderHandler {
+  onSignal(tag: number, body: Buffer): void;
+  onFrame(lane: Lane, tag: number, body: Buffer): void;
+  /** The other end may send this many more bytes on the lane. */
+  onConsumed(lane: Lane, bytes: number): void;
+}
+
+/** The receiving end of one lane. */
+class ReceiveLane {
+  private holds = 0;
+  private uncreditedBytes = 0;
+  /** What the other end is owed and is not given yet. It shrinks as bytes come that cause no further hold. */
+  private withheldBytes = 0;
+  private readonly frames: Splitter;
+
+  constructor(
+    readonly name: Lane,
+    private readonly handler: LinkReaderHandler,
+  ) {
+    this.frames = new Splitter(
+      new Assembler(FRAME_BYTES_MAX, (tag, body) => handler.onFrame(name, tag, body)),
+    );
+  }
+
+  push(bytes: Buffer): void {
+    this.uncreditedBytes += bytes.length;
+    if (this.uncreditedBytes > WINDOW_BYTES[this.name])
+      throw new Error(`the ${this.name} lane passed its credit`);
+    this.frames.push(bytes);
+    if (this.holds > 0) return;
+    if (this.withheldBytes > 0) this.creditAllBut(Math.max(this.withheldBytes - bytes.length, 0));
+    else if (this.uncreditedBytes >= WINDOW_BYTES[this.name] * CREDIT_STEP) this.creditAllBut(0);
+  }
+
+  hold(): () => void {
+    this.holds++;
+    let released = false;
+    return () => {
+      if (released) return;
+      released = true;
+      if (--this.holds > 0) return;
+      const owedBytes = this.uncreditedBytes - RESTART_BYTES;
+      if (owedBytes > 0 || this.withheldBytes > 0) this.creditAllBut(Math.max(owedBytes, 0));
+    };
+  }
+
+  private creditAllBut(withheldBytes: number): void {
+    this.handler.onConsumed(this.name, this.uncreditedBytes - withheldBytes);
+    this.uncreditedBytes = this.withheldBytes = withheldBytes;
+  }
+}
+
+/** Turns a link's input into signals and frames. */
+export class LinkReader implements RecordSink {
+  private readonly chunks = new Splitter(this);
+  private readonly signals: Assembler;
+  private readonly lanes: readonly ReceiveLane[];
+
+  constructor(handler: LinkReaderHandler) {
+    this.signals = new Assembler(LINK_CHUNK_BYTES_MAX, (tag, body) => handler.onSignal(tag, body));
+    this.lanes = LANES.map((name) => new ReceiveLane(name, handler));
+  }
+
+  /** Throws if the bytes are malformed, or if the handler does. */
+  push(bytes: Buffer): void {
+    this.chunks.push(bytes);
+  }
+
+  /** Withholds the lane's credit until the returned function is called. */
+  hold(name: Lane): () => void {
+    return this.lanes[LANES.indexOf(name)]!.hold();
+  }
+
+  begin(tag: number, length: number): void {
+    // Chunks of both kinds have the same limit.
+    this.signals.begin(tag, length);
+  }
+
+  piece(tag: number, bytes: Buffer, last: boolean): void {
+    const lane = this.lanes[tag];
+    if (lane === undefined) this.signals.piece(tag, bytes, last);
+    else lane.push(bytes);
+  }
+}
