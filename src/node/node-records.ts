@@ -1,5 +1,5 @@
 import { StoreRefusedError } from "../store/errors.js";
-import { NODE } from "../store/manifest/manifest.js";
+import { NODE } from "../store/superblock.js";
 import type { Store } from "../store/store.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
 import type { Notes } from "./directory.js";
@@ -14,7 +14,7 @@ export interface StoreMark {
   /** The store's id at first, and a new one each time that the store is found to be an old copy. */
   readonly lineage: string;
   readonly run: string;
-  /** The number of the journal's next batch, and of the manifest's last save. */
+  /** The number of the journal's next batch, and of the superblock's last save. */
   readonly batch: number;
   readonly saves: number;
 }
@@ -49,21 +49,21 @@ interface Records {
   rolledBack: number[];
 }
 
-/** What the manifest holds about the node itself. */
+/** What the superblock holds about the node itself. */
 export class NodeRecords {
   constructor(private readonly store: Store) {}
 
   get<Key extends keyof Records>(key: Key): Records[Key] | undefined {
-    const bytes = this.store.manifest.records(NODE).get(key);
+    const bytes = this.store.superblock.records(NODE).get(key);
     return bytes === undefined ? undefined : decodeJson<Records[Key]>(bytes);
   }
 
   save<Key extends keyof Records>(key: Key, value: Records[Key]): Promise<void> {
-    return this.store.manifest.save([{ owner: NODE, key, value: encodeJson(value) }]);
+    return this.store.superblock.save([{ owner: NODE, key, value: encodeJson(value) }]);
   }
 
   remove(key: keyof Records): Promise<void> {
-    return this.store.manifest.save([{ owner: NODE, key, value: undefined }]);
+    return this.store.superblock.save([{ owner: NODE, key, value: undefined }]);
   }
 
   /** Votes are cast under a name, so a store is only ever used under the one that it began with. */
@@ -83,13 +83,13 @@ export class NodeRecords {
   }
 }
 
-export function notesOf({ manifest, context }: Store): Notes {
+export function notesOf({ superblock, context }: Store): Notes {
   return {
     all: () =>
-      [...manifest.records(NODE)].flatMap(([key, value]) => (key.startsWith(NOTE_PREFIX) ? [value] : [])),
+      [...superblock.records(NODE)].flatMap(([key, value]) => (key.startsWith(NOTE_PREFIX) ? [value] : [])),
     async save(key, value) {
       if (value !== undefined && !context.space.admit(value.length)) return;
-      await manifest.save([{ owner: NODE, key: NOTE_PREFIX + key, value }]).catch(context.halt);
+      await superblock.save([{ owner: NODE, key: NOTE_PREFIX + key, value }]).catch(context.halt);
     },
   };
 }

@@ -2,7 +2,7 @@ import type { AnyGroup } from "../replica/group.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { StoreContext } from "../store/context.js";
-import { FORMAT_VERSION } from "../store/format.js";
+import { FORMAT_VERSION } from "../store/frames.js";
 import type { JournalRecovery } from "../store/journal/recovery.js";
 import { Store } from "../store/store.js";
 import type { StoreTuning } from "../store/tuning.js";

@@ -77,7 +77,9 @@ export class CatchUp {
     const { host } = this;
     const groupNow = (): Hosted["group"] | undefined => host.slots.get(id)?.current.group;
     const { faults, logger, meters, space } = host.store.context;
-    const ownNames = new Set(filesNamedBy(id, host.store.manifest.records(id)).map(({ name }) => name));
+    const ownNames = new Set(
+      filesNamedBy(id, host.store.checkpoints.fileRecords(id)).map(({ name }) => name),
+    );
     let [refetchMs, fetchAtMs] = [RETRY_MS, 0];
     this.#repairing.add(id);
     for (let turn = 0, group = groupNow(); group?.sound === false; turn++, group = groupNow()) {
@@ -90,7 +92,7 @@ export class CatchUp {
       const unreadable = [...group.unreadablePaths];
       if (unreadable.length > 0 && !unreadable.some((path) => faults.has(path))) {
         if (group.loaded) group.resume();
-        else await host.slots.get(id)?.install(group.store.checkpointRecords);
+        else await host.slots.get(id)?.install(await group.store.readCheckpoint());
       } else if (isOnlyCopy && unreadable.length === 0 && turn >= sources.length && !space.full) {
         await host.slots.get(id)?.salvage();
       } else if (
@@ -148,7 +150,8 @@ export class CatchUp {
     const later = (store.base?.index ?? 0) > (baseOf(theirs)?.index ?? -1) ? "own" : "theirs";
     if (stopped || store.files === undefined || (sound && later === "own")) return false;
     const unreadable = [...unreadablePaths].map((path) => basename(path));
-    const plan = planCatchUp(id, withDamage(id, store.checkpointRecords, unreadable), theirs, later);
+    const own = later === "own" ? await store.readCheckpoint() : store.fileRecords;
+    const plan = planCatchUp(id, withDamage(id, own, unreadable), theirs, later);
     const lacksIds =
       store.files.damagedNames("ids").length > 0 || unreadable.some((name) => name.endsWith(".ids"));
     // Ids are whole only in a checkpoint as late as one's own.

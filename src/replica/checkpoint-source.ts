@@ -60,7 +60,7 @@ export class CheckpointSource {
     if (group === undefined || !isFit()) return NOTHING;
     group.consensus?.holdAfter(borrower, group.appliedIndex, 0);
     await group.tryCheckpoint();
-    const { files, base, checkpointRecords } = group.store;
+    const { files, base, fileRecords } = group.store;
     if (
       !isFit() ||
       files === undefined ||
@@ -73,11 +73,11 @@ export class CheckpointSource {
       return NOTHING;
 
     this.#end(borrower, id);
-    const named = new Map(filesNamedBy(id, checkpointRecords).map((file) => [file.key, file]));
+    const named = new Map(filesNamedBy(id, fileRecords).map((file) => [file.key, file]));
     const loans = this.#loans.get(borrower) ?? new Map<number, Loan>();
     this.#loans.set(borrower, loans.set(id, { files: named, unpin: files.pin() }));
     const writer = new ByteWriter();
-    for (const [key, value] of checkpointRecords) writer.text(key).bytes(value);
+    for (const [key, value] of await group.store.readCheckpoint()) writer.text(key).bytes(value);
     return writer.view();
   }
 

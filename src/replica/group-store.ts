@@ -1,10 +1,13 @@
 import type { Clock } from "../platform/clock.js";
 import type { Base, Membership, Position, Vote } from "../raft/raft.js";
 import { withDamage } from "../store/checkpoint-files.js";
+import { BASE_KEY, type CheckpointReader } from "../store/checkpoints/checkpoints.js";
+import type { LogTail } from "../store/checkpoints/tails.js";
 import { GroupFiles, type RecordChanges } from "../store/group-files.js";
 import type { LogEntry } from "../store/journal/batch.js";
 import type { Log, LogWriter } from "../store/journal/journal.js";
 import type { Store } from "../store/store.js";
+import type { Change } from "../store/superblock.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
 import { EagerLog } from "./eager-log.js";
 
@@ -13,10 +16,7 @@ const VOTE_KEY = "vote";
 const REPAIR_KEY = "repair";
 const CEILING_KEY = "ceiling";
 const ERASED_KEY = "erased";
-/** What a replica knows of itself. Every other record is part of its checkpoint. */
-const OWN_KEYS = [ORIGIN_KEY, VOTE_KEY, REPAIR_KEY, CEILING_KEY, ERASED_KEY];
-const BASE_KEY = "base";
-const NO_RECORDS: ReadonlyMap<string, Buffer> = new Map();
+const NOBODY = -1;
 
 interface Origin {
   readonly founders: readonly string[];
@@ -31,7 +31,7 @@ export function baseOf(records: ReadonlyMap<string, Buffer>): Base | undefined {
   return bytes === undefined ? undefined : decodeJson<Base>(bytes);
 }
 
-/** One group's share of the store: its log, its records in the manifest, and its files. */
+/** One group's share of the store: its log, what it knows of itself in the superblock, its checkpoint, and its files. */
 export class GroupStore {
   log: Log;
   /** Undefined for a volatile group, which never touches the disk and ends with the process. */
@@ -50,22 +50,18 @@ export class GroupStore {
     this.files = volatile ? undefined : new GroupFiles(store.context, id);
   }
 
-  get records(): ReadonlyMap<string, Buffer> {
-    return this.files === undefined ? NO_RECORDS : this.store.manifest.records(this.id);
-  }
-
   get vote(): Vote | undefined {
     return this.#read<Vote>(VOTE_KEY);
   }
 
   /** Where the last checkpoint stands. */
   get base(): Base | undefined {
-    return baseOf(this.records);
+    return baseOf(this.store.checkpoints.fileRecords(this.#owner));
   }
 
   /** Whether this node has a replica of the group, as opposed to only being meant to. */
   get exists(): boolean {
-    return this.records.has(ORIGIN_KEY);
+    return this.store.superblock.records(this.#owner).has(ORIGIN_KEY);
   }
 
   get founders(): Membership {
@@ -91,10 +87,46 @@ export class GroupStore {
     return this.files === undefined ? Infinity : (this.#read<number>(ERASED_KEY) ?? 0);
   }
 
+  /** Of the checkpoint's records, the base and those that name files, with the damage found since. */
+  get fileRecords(): Map<string, Buffer> {
+    return withDamage(
+      this.id,
+      this.store.checkpoints.fileRecords(this.#owner),
+      this.files?.damagedNames() ?? [],
+    );
+  }
+
   /** The records that make up the checkpoint, and mean the same on any replica, with the damage found since. */
-  get checkpointRecords(): Map<string, Buffer> {
-    const records = new Map([...this.records].filter(([key]) => !OWN_KEYS.includes(key)));
-    return withDamage(this.id, records, this.files?.damagedNames() ?? []);
+  openCheckpoint(): CheckpointReader {
+    const reader = this.store.checkpoints.openReader(this.#owner);
+    const damaged = this.files?.damagedNames() ?? [];
+    if (damaged.length === 0) return reader;
+    return {
+      bytes: reader.bytes,
+      get done() {
+        return reader.done;
+      },
+      next: async (bytesMax) => withDamage(this.id, await reader.next(bytesMax), damaged),
+      close: () => reader.close(),
+    };
+  }
+
+  /** All that `openCheckpoint` would give now. */
+  readCheckpoint(): Promise<Map<string, Buffer>> {
+    const reader = this.openCheckpoint();
+    return reader.next(Infinity).finally(() => reader.close());
+  }
+
+  /**
+   * Keeps the log after the checkpoint where freeing the journal does not touch it, until a checkpoint has passed it.
+   * It replaces an earlier tail, and rejects if the disk has no space for it.
+   */
+  async saveTail(log: LogTail): Promise<void> {
+    if (this.files !== undefined) await this.store.tails.save(this.id, log);
+  }
+
+  get hasTail(): boolean {
+    return this.store.tails.recordOf(this.#owner) !== undefined;
   }
 
   /** With no `founders` it joins a group that may once have known it, and so may have votes that it has forgotten. */
@@ -128,13 +160,14 @@ export class GroupStore {
 
   /** Puts another replica's checkpoint in the place of this one's. The journal must hold no unwritten entry of it. */
   async install(records: ReadonlyMap<string, Buffer>, keepsLog: boolean): Promise<void> {
-    const changes: RecordChanges = new Map([...this.checkpointRecords.keys()].map((key) => [key, undefined]));
-    for (const [key, value] of records) changes.set(key, value);
+    if (this.files === undefined) return;
+    const { checkpoints, journal, tails } = this.store;
+    const changes = [{ owner: this.id }, ...this.#changes(records)];
     // The other replica may have had yet to rid these files of an erased message.
-    changes.set(ERASED_KEY, undefined);
-    if (!keepsLog)
-      changes.set(ORIGIN_KEY, encodeJson({ founders: [], firstBatch: this.store.journal.position.batch }));
-    await this.#save(changes);
+    const own = this.#ownChanges({ [ERASED_KEY]: undefined });
+    if (keepsLog) return this.#commit(changes, own, baseOf(records));
+    own.push(...this.#ownChanges({ [ORIGIN_KEY]: { founders: [], firstBatch: journal.position.batch } }));
+    await tails.drop(this.id, (dropped) => checkpoints.save(changes, [...own, ...dropped]));
   }
 
   /** Makes what has been frozen durable: the files first, then the records that name them. */
@@ -143,8 +176,7 @@ export class GroupStore {
     if (files === undefined) return;
     unsaved.set(BASE_KEY, encodeJson(base));
     await files.sync();
-    // Work that has to wait, such as a compaction on a full disk, asks for checkpoints that change nothing.
-    if ([...unsaved].some(([key, value]) => !isSame(value, this.records.get(key)))) await this.#save(unsaved);
+    if (!(await this.#changesNothing())) await this.#commit(this.#changes(unsaved), [], base);
     unsaved.clear();
     await files.removeRetired();
   }
@@ -156,9 +188,14 @@ export class GroupStore {
 
   async destroy(): Promise<void> {
     if (this.files === undefined) return;
-    // The files go first: on a full disk they are the room that saving the manifest may need.
+    // The files go first: on a full disk they are the space that dropping the records may need.
     await this.files.removeAll();
-    await this.store.manifest.save([{ owner: this.id }]);
+    await this.store.dropGroup(this.id);
+  }
+
+  /** A volatile group has no records, though its move to the disk may have begun to save some under its id. */
+  get #owner(): number {
+    return this.files === undefined ? NOBODY : this.id;
   }
 
   get #origin(): Origin {
@@ -166,20 +203,41 @@ export class GroupStore {
   }
 
   #read<T>(key: string): T | undefined {
-    const bytes = this.records.get(key);
+    const bytes = this.store.superblock.records(this.#owner).get(key);
     return bytes === undefined ? undefined : decodeJson<T>(bytes);
   }
 
-  #write(values: Record<string, unknown>): Promise<void> {
-    const entries = Object.entries(values);
-    return this.#save(
-      new Map(entries.map(([key, value]) => [key, value === undefined ? undefined : encodeJson(value)])),
-    );
+  async #write(values: Record<string, unknown>): Promise<void> {
+    if (this.files !== undefined) await this.store.superblock.save(this.#ownChanges(values));
   }
 
-  async #save(changes: RecordChanges): Promise<void> {
-    if (this.files === undefined) return;
-    await this.store.manifest.save([...changes].map(([key, value]) => ({ owner: this.id, key, value })));
+  #ownChanges(values: Record<string, unknown>): Change[] {
+    return Object.entries(values).map(([key, value]) => ({
+      owner: this.id,
+      key,
+      value: value === undefined ? undefined : encodeJson(value),
+    }));
+  }
+
+  #changes(records: ReadonlyMap<string, Buffer | undefined>): Change[] {
+    return Array.from(records, ([key, value]) => ({ owner: this.id, key, value }));
+  }
+
+  /** A tail goes with the checkpoint that reaches its end, or whose later term shows that the rest was replaced. */
+  #commit(changes: readonly Change[], own: readonly Change[], base: Base | undefined): Promise<void> {
+    const { checkpoints, tails } = this.store;
+    const tail = tails.recordOf(this.id);
+    if (tail === undefined || base === undefined || (base.index < tail.index && base.term <= tail.term))
+      return checkpoints.save(changes, own);
+    return tails.drop(this.id, (dropped) => checkpoints.save(changes, [...own, ...dropped]));
+  }
+
+  /** Work that has to wait, such as a compaction on a full disk, asks for checkpoints that change nothing. */
+  async #changesNothing(): Promise<boolean> {
+    const { id, store, unsaved } = this;
+    if (!isSame(unsaved.get(BASE_KEY), store.checkpoints.fileRecords(id).get(BASE_KEY))) return false;
+    const saved = await store.checkpoints.read(id, unsaved.keys());
+    return [...unsaved].every(([key, value]) => isSame(value, saved.get(key)));
   }
 }
 

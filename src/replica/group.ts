@@ -147,8 +147,9 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     const { store, self } = this.setup;
     this.#base = store.base ?? { index: 0, term: 0, membership: store.founders };
     this.#checkpointIndex = this.#base.index;
+    const records = await store.readCheckpoint();
     try {
-      await this.machine.load(store.records, alone);
+      await this.machine.load(records, alone);
     } catch (error) {
       if (alone || !(error instanceof FileAccessError)) throw error;
       this.#loaded = false;

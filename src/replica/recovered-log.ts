@@ -1,8 +1,8 @@
 import type { Entry } from "../raft/raft.js";
-import type { JournalRecovery, RecoveredEntry } from "../store/journal/recovery.js";
+import { type JournalRecovery, type RecoveredEntry, addEntry } from "../store/journal/recovery.js";
 import type { GroupStore } from "./group-store.js";
 
-/** What the journal holds for one group, after the group's checkpoint. */
+/** What the journal and the group's tail hold for it, after the group's checkpoint. */
 export interface RecoveredLog {
   readonly entries: readonly RecoveredEntry[];
   /** How many of them follow the checkpoint with nothing missing. */
@@ -13,16 +13,25 @@ export interface RecoveredLog {
   readonly orphaned?: boolean;
 }
 
-export function recoveredLog(recovery: JournalRecovery, store: GroupStore): RecoveredLog {
-  const { id, firstBatch } = store;
-  const baseIndex = store.base?.index ?? 0;
-  const all = (recovery.entries.get(id) ?? []).filter((entry) => entry.batch >= firstBatch);
+export async function recoveredLog(recovery: JournalRecovery, store: GroupStore): Promise<RecoveredLog> {
+  const { id, base } = store;
+  const baseIndex = base?.index ?? 0;
+  const tail = store.hasTail ? await store.store.tails.read(id) : undefined;
+  // The tail stands for all that the journal had of the group, through the batch of its last entry.
+  const firstBatch = Math.max(store.firstBatch, (tail?.entries.at(-1)?.batch ?? 0) + 1);
+  const journalled = (recovery.entries.get(id) ?? []).filter((entry) => entry.batch >= firstBatch);
+  // An entry that conflicts with the checkpoint was replaced, with all after it, in a part of the journal that is gone.
+  const isReplaced = tail?.entries.some(({ index, term }) => index === baseIndex && term !== base?.term);
+  const all = tail === undefined || isReplaced === true ? journalled : [...tail.entries];
+  if (all !== journalled) for (const entry of journalled) addEntry(all, entry);
   const entries = all.filter((entry) => entry.index > baseIndex);
   const firstGap = entries.findIndex((entry, at) => entry.lost || entry.index !== baseIndex + at + 1);
   return {
     entries,
     intactCount: firstGap < 0 ? entries.length : firstGap,
-    openEnded: (all.at(-1)?.batch ?? firstBatch) < recovery.blindBefore,
+    openEnded:
+      (journalled.at(-1)?.batch ?? firstBatch) < recovery.blindBefore ||
+      (journalled.length === 0 && tail?.openEnded === true),
   };
 }
 

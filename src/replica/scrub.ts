@@ -44,7 +44,7 @@ export class Scrub {
   async #checkFiles(replica: Hosted): Promise<void> {
     const { context } = this.host.store;
     const { group } = replica;
-    for (const file of filesNamedBy(group.id, group.store.records)) {
+    for (const file of filesNamedBy(group.id, group.store.fileRecords)) {
       if (group.stopped || !group.sound) return;
       const bytes = await readPart(context, file, 0, file.length).catch((error: unknown) => {
         if (!(error instanceof FileAccessError)) throw error;

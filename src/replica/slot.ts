@@ -116,7 +116,7 @@ export class Slot<Replica extends Hosted> {
     };
     const log = wholeLog([...group.unapplied(), end]);
     if (!(await this.#closeCurrent())) return;
-    await group.store.install(group.store.checkpointRecords, true);
+    await group.store.install(await group.store.readCheckpoint(), true);
 
     const { space } = group.store.store.context;
     const store = await space.persist(async () => {
@@ -130,7 +130,7 @@ export class Slot<Replica extends Hosted> {
       }
     });
     // Damaged segments have been written anew. A damaged file of ids would fail every learner's check.
-    const records = store.checkpointRecords;
+    const records = await store.readCheckpoint();
     const damagedIds = store.files?.damagedNames("ids") ?? [];
     for (const { key, name } of filesNamedBy(store.id, records))
       if (damagedIds.includes(name)) records.delete(key);

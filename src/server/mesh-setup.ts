@@ -3,7 +3,7 @@ import type { ClusterSettings, RouteAddress } from "../mesh/mesh.js";
 import type { ServerOptions } from "../config/options.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
-import { FORMAT_VERSION } from "../store/format.js";
+import { FORMAT_VERSION } from "../store/frames.js";
 import { advertisedAddress, listenFailure } from "./addresses.js";
 import type { Reloadable } from "./reload.js";
 import type { Transports } from "./transports.js";

@@ -2,9 +2,16 @@ import { join } from "node:path";
 import type { File } from "../platform/disk.js";
 import { Serial } from "../support/serial.js";
 import type { StoreContext } from "./context.js";
-import { isTransient } from "./errors.js";
+import { isTransient, unlessTransient } from "./errors.js";
 import { using } from "./files.js";
-import { FILE_HEADER_BYTES, byteLengthOf, checkFileHeader, fileHeader, frameHeader } from "./format.js";
+import {
+  FILE_HEADER_BYTES,
+  byteLengthOf,
+  checkFileHeader,
+  type Extent,
+  encodeFrame,
+  fileHeader,
+} from "./frames.js";
 import { setAside } from "./layout.js";
 import { UNSYNCED_FILES_MAX } from "./tuning.js";
 
@@ -12,12 +19,6 @@ export type AppendFileKind = "segment" | "ids";
 
 export function fileName(group: number, kind: AppendFileKind, salt: Buffer): string {
   return `${group}-${salt.toString("hex")}.${kind}`;
-}
-
-/** Where a frame lies in its file. */
-export interface Extent {
-  readonly position: number;
-  readonly length: number;
 }
 
 interface Unwritten {
@@ -72,7 +73,7 @@ export class AppendFile {
 
   append(body: readonly Buffer[], onWritten?: () => void): Extent {
     const position = this.length;
-    this.#enqueue([frameHeader(this.salt, body), ...body], onWritten);
+    this.#enqueue(encodeFrame(this.salt, body), onWritten);
     return { position, length: this.length - position };
   }
 
@@ -178,7 +179,7 @@ export class AppendFile {
     } catch (error) {
       if (!isTransient(error)) throw error;
       // The part that did fit is of no use, and has taken the last room from the journal and other streams.
-      await this.#handle?.resize(this.#writtenLength).catch(ignoreTransient);
+      await this.#handle?.resize(this.#writtenLength).catch(unlessTransient);
       // Thousands of streams may be waiting for room, and must not each hold a handle meanwhile.
       await this.#syncAndClose();
       throw error;
@@ -202,8 +203,4 @@ export class AppendFile {
     if (this.#isHeld) this.context.platform.disk.unsyncedCount--;
     this.#isHeld = false;
   }
-}
-
-function ignoreTransient(error: unknown): void {
-  if (!isTransient(error)) throw error;
 }

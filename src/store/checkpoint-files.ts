@@ -7,7 +7,7 @@ import { type AppendFileKind, fileName } from "./append-file.js";
 import type { StoreContext } from "./context.js";
 import type { FileAccessError } from "./errors.js";
 import { writeWhole } from "./files.js";
-import { FILE_HEADER_BYTES, SALT_BYTES, fileHeader, frameHeader, scanFrames } from "./format.js";
+import { FILE_HEADER_BYTES, SALT_BYTES, encodeFrame, fileHeader, scanFrames } from "./frames.js";
 import { covering } from "./segments/block.js";
 import { type SegmentRecord, decodeSegmentRecord, encodeSegmentRecord } from "./segments/segment.js";
 
@@ -75,7 +75,7 @@ export async function adoptFile(
 ): Promise<string> {
   const { disk, random } = context.platform;
   const salt = random.bytes(SALT_BYTES);
-  const frames = bodies.flatMap((body) => [frameHeader(salt, [body]), body]);
+  const frames = bodies.flatMap((body) => encodeFrame(salt, [body]));
   const path = join(context.layout.streams, fileName(group, kind, salt));
   await disk.brieflyOpen.run(() => writeWhole(disk, path, [fileHeader(kind), ...frames]));
   return `${kind}/${salt.toString("hex")}`;

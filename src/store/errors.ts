@@ -9,8 +9,12 @@ export class StoreRefusedError extends Error {
 
 export class StoreInUseError extends StoreRefusedError {}
 
-/** Both copies of the manifest are damaged or missing, so nothing says what the store's other files are. */
-export class ManifestLostError extends StoreRefusedError {}
+/** Both copies of the superblock or of some checkpoints are damaged, so nothing says what the other files hold. */
+export class StoreLostError extends StoreRefusedError {
+  constructor(readonly problem: string) {
+    super(`${problem}. Restore the directory from a backup, or give Holdfast an empty one.`);
+  }
+}
 
 /** A file or a folder could not be opened, measured or read. That says nothing of its bytes, so it is not damage. */
 export class FileAccessError extends Error {
@@ -55,4 +59,9 @@ export function isStoreFault(error: unknown): boolean {
 /** The disk is full, file handles have run out, or a file is out of reach. The same work may succeed later. */
 export function isTransient(error: unknown): boolean {
   return error instanceof FileAccessError || isDiskFull(error) || isOutOfHandles(error);
+}
+
+/** Throws the error, unless the same work may succeed later. */
+export function unlessTransient(error: unknown): void {
+  if (!isTransient(error)) throw error;
 }

@@ -1,7 +1,7 @@
 import { basename, dirname } from "node:path";
 import { type Disk, type File, isMissing } from "../platform/disk.js";
 import { Limiter } from "../support/limiter.js";
-import { FileAccessError } from "./errors.js";
+import { FileAccessError, unlessTransient } from "./errors.js";
 import type { DiskFaults } from "./faults.js";
 import { BRIEFLY_OPEN_FILES_MAX } from "./tuning.js";
 
@@ -80,6 +80,24 @@ export function zeroParts(length: number): Buffer[] {
   for (let left = length; left > 0; left -= ZEROS_BYTES)
     parts.push(block.subarray(0, Math.min(left, ZEROS_BYTES)));
   return parts;
+}
+
+/** Writes more zeros once less than half of the slack lies beyond `length`, if they fit. Gives the file's size. */
+export async function keepSlack(
+  file: File,
+  length: number,
+  size: number,
+  slackBytes: number,
+): Promise<number> {
+  const end = Math.max(size, length);
+  if (end - length >= slackBytes / 2) return end;
+  try {
+    await file.write(end, zeroParts(slackBytes));
+    return end + slackBytes;
+  } catch (error) {
+    unlessTransient(error);
+    return end;
+  }
 }
 
 export async function using<T>(opening: File | Promise<File>, use: (file: File) => Promise<T>): Promise<T> {

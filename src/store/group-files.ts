@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { forEachLimited } from "../support/serial.js";
 import { AppendFile, type AppendFileKind } from "./append-file.js";
 import type { StoreContext } from "./context.js";
-import { SALT_BYTES } from "./format.js";
+import { SALT_BYTES } from "./frames.js";
 
 /** The records that a checkpoint changes; undefined deletes one. */
 export type RecordChanges = Map<string, Buffer | undefined>;

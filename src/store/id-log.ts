@@ -1,7 +1,7 @@
 import { ByteReader, ByteWriter } from "../support/bytes.js";
 import type { Range } from "../support/ranges.js";
 import type { AppendFile } from "./append-file.js";
-import { FILE_HEADER_BYTES, scanFrames } from "./format.js";
+import { FILE_HEADER_BYTES, scanFrames } from "./frames.js";
 import type { GroupFiles, RecordChanges } from "./group-files.js";
 
 const KEY_PREFIX = "ids/";

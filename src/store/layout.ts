@@ -10,7 +10,9 @@ const NOT_AN_ACCOUNT = ["ENOENT", "ENOTDIR", "ELOOP", "EACCES", "EPERM"];
 export class Layout {
   readonly lock: string;
   readonly ballast: string;
-  readonly manifests: readonly string[];
+  /** They keep format 1's names, because that is where an earlier release looks for a format to refuse. */
+  readonly superblocks: readonly string[];
+  readonly checkpoints: string;
   readonly journal: string;
   readonly streams: string;
   readonly damaged: string;
@@ -18,10 +20,16 @@ export class Layout {
   constructor(readonly root: string) {
     this.lock = join(root, "lock");
     this.ballast = join(root, "ballast");
-    this.manifests = [join(root, "manifest.1"), join(root, "manifest.2")];
+    this.superblocks = [join(root, "manifest.1"), join(root, "manifest.2")];
+    this.checkpoints = join(root, "checkpoints");
     this.journal = join(root, "journal");
     this.streams = join(root, "streams");
     this.damaged = join(root, "damaged");
+  }
+
+  /** Those whose files the superblock names. */
+  get folders(): string[] {
+    return [this.checkpoints, this.journal, this.streams];
   }
 }
 

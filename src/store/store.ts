@@ -1,26 +1,30 @@
+import { basename } from "node:path";
 import type { Lock } from "../platform/disk.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
+import { Checkpoints } from "./checkpoints/checkpoints.js";
+import { LogTails } from "./checkpoints/tails.js";
 import type { StoreContext } from "./context.js";
-import { ManifestLostError, StoreInUseError } from "./errors.js";
+import { StoreInUseError, StoreLostError } from "./errors.js";
 import { DiskFaults } from "./faults.js";
 import { StoreDisk } from "./files.js";
 import { JournalFileList } from "./journal/file-list.js";
 import { Journal } from "./journal/journal.js";
 import { type JournalRecovery, recoverJournal } from "./journal/recovery.js";
 import { Layout, listOrEmpty, refuseForeignStore, setAside } from "./layout.js";
-import { Manifest } from "./manifest/manifest.js";
 import { StoreMeters } from "./meters.js";
 import { FreeSpace } from "./free-space.js";
 import { BlockCache } from "./segments/block.js";
+import { NODE, Superblock } from "./superblock.js";
 import { type StoreTuning, tuningFor } from "./tuning.js";
+import { upgradeFromFormat1 } from "./upgrade/format-1.js";
 
 export interface StoreOptions {
   readonly platform: Platform;
   readonly logger: Logger;
   readonly folder: string;
   readonly tuning: Partial<StoreTuning> | undefined;
-  /** Other nodes can refill the store, so if its manifest is lost it is set aside rather than refused. */
+  /** Other nodes can refill the store, so if its superblock is lost it is set aside rather than refused. */
   readonly mayStartOver?: boolean;
   readonly halt: (error: unknown) => void;
 }
@@ -28,13 +32,16 @@ export interface StoreOptions {
 /** A node's files, locked for its use alone. */
 export class Store {
   readonly cache: BlockCache;
+  readonly tails: LogTails;
 
   private constructor(
     readonly context: StoreContext,
-    readonly manifest: Manifest,
+    readonly superblock: Superblock,
+    readonly checkpoints: Checkpoints,
     readonly journal: Journal,
     private readonly lock: Lock,
   ) {
+    this.tails = new LogTails(context, superblock);
     this.cache = new BlockCache(context.tuning, context.platform.budget);
   }
 
@@ -55,7 +62,7 @@ export class Store {
     }
 
     let space: FreeSpace | undefined;
-    let manifest: Manifest | undefined;
+    let records: Records | undefined;
     try {
       const freeBytes = await disk.freeBytes(folder);
       const tuning = { ...tuningFor(freeBytes, platform.budget.sizeBytes), ...options.tuning };
@@ -70,50 +77,81 @@ export class Store {
         meters: new StoreMeters(platform.clock),
         halt,
       };
-      manifest = await openManifest(context, options.mayStartOver === true);
-      await Promise.all([disk.createFolder(layout.journal), disk.createFolder(layout.streams)]);
-      const files = new JournalFileList(context, manifest);
+      records = await openRecords(context).catch(async (error: unknown) => {
+        if (options.mayStartOver !== true || !(error instanceof StoreLostError)) throw error;
+        await setStoreAside(context, error);
+        return openRecords(context);
+      });
+      const { superblock, checkpoints } = records;
+      await upgradeFromFormat1(superblock, checkpoints);
+      const files = new JournalFileList(context, superblock);
       const recovery = await recoverJournal(context, files);
-      return { store: new Store(context, manifest, new Journal(context, files), lock), recovery };
+      const store = new Store(context, superblock, checkpoints, new Journal(context, files), lock);
+      await store.tails.removeLeftovers();
+      return { store, recovery };
     } catch (error) {
       await space?.close();
-      await manifest?.close();
+      await records?.checkpoints.close();
+      await records?.superblock.close();
       await lock.release();
       throw error;
     }
+  }
+
+  /** Those that have any record here. */
+  groups(): number[] {
+    const owners = new Set([...this.superblock.owners(), ...this.checkpoints.groups()]);
+    return [...owners].filter((owner) => owner !== NODE);
+  }
+
+  /** Deletes all of the group's records, and its tail. */
+  dropGroup(owner: number): Promise<void> {
+    return this.tails.drop(owner, () => this.checkpoints.save([{ owner }], [{ owner }]));
   }
 
   async close(): Promise<void> {
     try {
       await this.context.space.close();
       await this.journal.close();
-      await this.manifest.close();
+      await this.checkpoints.close();
+      await this.superblock.close();
     } finally {
       await this.lock.release();
     }
   }
 }
 
-async function openManifest(context: StoreContext, mayStartOver: boolean): Promise<Manifest> {
-  const { layout, logger, platform } = context;
+interface Records {
+  readonly superblock: Superblock;
+  readonly checkpoints: Checkpoints;
+}
+
+async function openRecords(context: StoreContext): Promise<Records> {
+  const superblock = await Superblock.open(context);
   try {
-    return await Manifest.open(context);
+    await Promise.all(context.layout.folders.map((folder) => context.platform.disk.createFolder(folder)));
+    return { superblock, checkpoints: await Checkpoints.open(context, superblock) };
   } catch (error) {
-    if (!mayStartOver || !(error instanceof ManifestLostError)) throw error;
+    await superblock.close();
+    throw error;
   }
+}
+
+async function setStoreAside(context: StoreContext, { problem }: StoreLostError): Promise<void> {
+  const { layout, logger, platform } = context;
   context.meters.noteDamage();
   logger.error(
-    `Both copies of the manifest in ${layout.root} are damaged or missing. The store's files are moved to ` +
-      `${layout.damaged}, and this node joins its cluster again as if it were new`,
+    `${problem}. The store's files are moved to ${layout.damaged}, and this node joins its cluster again as if it were new`,
   );
   const prefix = platform.random.bytes(4).toString("hex");
-  for (const folder of [layout.journal, layout.streams]) {
+  // First, so that a power cut leaves a store that is still plainly lost, and none of its saves joins the new history.
+  for (const path of layout.superblocks)
+    await setAside(platform.disk, layout, layout.root, basename(path), `${prefix}-${basename(path)}`);
+  await platform.disk.syncFolder(layout.root);
+  for (const folder of layout.folders) {
     for (const name of await listOrEmpty(platform.disk, folder))
       await setAside(platform.disk, layout, folder, name, `${prefix}-${name}`);
     await platform.disk.createFolder(folder);
     await platform.disk.syncFolder(folder);
   }
-  // Or a frame that could still be read there might be taken for part of the new history.
-  for (const path of layout.manifests) await platform.disk.remove(path);
-  return Manifest.open(context);
 }

@@ -5,7 +5,7 @@ const MIB = 1024 * KIB;
 export const UNSYNCED_FILES_MAX = 24;
 /** Streams' files that are open for the length of one read, or of one write and its sync. */
 export const BRIEFLY_OPEN_FILES_MAX = 8;
-/** The lock, the manifests and their replacement, two journal files twice over, a spare, the ballast and folders. */
+/** The lock, the superblock and its replacement, four files each of checkpoints and journal, a spare, the ballast, folders. */
 const OTHER_HANDLES_MAX = 16;
 /** The most file handles that a store has open at once, however many streams it holds. */
 export const STORE_HANDLES_MAX = UNSYNCED_FILES_MAX + BRIEFLY_OPEN_FILES_MAX + OTHER_HANDLES_MAX;
@@ -43,8 +43,14 @@ export interface StoreTuning {
   readonly releasesPerEntry: number;
   /** For blocks of all streams that are also on disk. */
   readonly cacheBytes: number;
-  /** The manifest is rewritten when it is this much larger than twice its contents. */
-  readonly manifestGarbageBytes: number;
+  /** A file of checkpoints is closed at this size, which is the most that one step of cleaning moves. */
+  readonly checkpointFileBytes: number;
+  /** Small records share a frame up to this size. It is the unit in which they are read and restored. */
+  readonly checkpointFrameBytes: number;
+  /** How many rows of a large table, such as a consumer's pending messages, one record of a checkpoint spans. */
+  readonly pageRows: number;
+  /** The superblock is rewritten when it is this much larger than twice its contents. */
+  readonly superblockGarbageBytes: number;
   /** Publishes are refused when the device has less room than this. */
   readonly marginBytes: number;
   /** Room held in a file of its own, and given up when something else has filled the device. */
@@ -91,7 +97,10 @@ export function tuningFor(freeBytes: number, budgetBytes = Infinity): StoreTunin
     releasesPerEntry: 16_384,
     segmentBytes: share(32, MIB, 16 * MIB),
     cacheBytes: memory(16, 16 * MIB),
-    manifestGarbageBytes: MIB,
+    checkpointFileBytes: share(128, 256 * KIB, 2 * MIB),
+    checkpointFrameBytes: 4 * KIB,
+    pageRows: 1024,
+    superblockGarbageBytes: 256 * KIB,
     marginBytes: share(16, 4 * MIB, 64 * MIB),
     ballastBytes: 2 * MIB,
     ceilingStep: 1_000_000,

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { ClusterNode } from "../../src/node/node.js";
 import { makeSessionsReplica } from "../../src/protocols/mqtt/sessions/replica.js";
-import { FORMAT_VERSION } from "../../src/store/format.js";
+import { FORMAT_VERSION } from "../../src/store/frames.js";
 import { World } from "../sim/platform/index.js";
 import { listenOn, peersOf, routesTo } from "./links-fixture.js";
 

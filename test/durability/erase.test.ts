@@ -46,8 +46,10 @@ test("what a reused journal file holds from its last use is wiped too", async ()
 
 test("wherever the power fails, the message either stays or is erased after the start", async () => {
   const fates = new Set();
-  for (let operations = 1, answered = false; !answered; operations += 3) {
-    const bench = await Bench.withStream({}, SMALL, operations);
+  for (let seed = 1, answered = false; !answered; seed++) {
+    // Only a cut in the first operation can keep the message, and only by chance, so that one has several seeds.
+    const operations = Math.max(1, 3 * (seed - 8) + 1);
+    const bench = await Bench.withStream({}, SMALL, seed);
     await bench.publishEach(15);
     await bench.createConsumer();
     bench.disk.trap(operations, () => bench.machine.powerCut());

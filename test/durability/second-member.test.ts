@@ -16,9 +16,9 @@ test("a cluster's first node has saved that there is a second before it lends a 
     await rig.start(second);
     const wasLent = ({ method, answerBytes }) => method === OPEN && answerBytes > 0;
     while (!rig.calls.some(wasLent)) await rig.world.sleep(1);
-    // Its journal could now be lost, and the manifest is then all that tells it of the other member.
-    const manifest = first.machine.disk.read("/data/manifest.1").toString("latin1");
-    expect(manifest).toContain('"membership":{"voters":["n1"],"learners":["n2"]}');
+    // Its journal could now be lost, and the checkpoint is then all that tells it of the other member.
+    const saved = first.machine.disk.read("/data/checkpoints/000001-1.checkpoint").toString("latin1");
+    expect(saved).toContain('"membership":{"voters":["n1"],"learners":["n2"]}');
   };
   return runToEnd(rig.world, story(), 100_000);
 });

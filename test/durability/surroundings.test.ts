@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { FORMAT_VERSION, fileHeader } from "../../src/store/format.js";
+import { FORMAT_VERSION, fileHeader } from "../../src/store/frames.js";
 import { Bench } from "./bench.js";
 
 const HOUR_MS = 3_600_000;
@@ -19,7 +19,7 @@ describe("a store is refused", () => {
   });
 
   test.each([
-    ["manifest", "manifest.2"],
+    ["superblock", "manifest.2"],
     ["journal", ".journal"],
     ["segment", ".segment"],
     ["ids", ".ids"],
@@ -56,7 +56,7 @@ describe("a store is refused", () => {
     await bench.stop();
     for (const copy of [1, 2]) bench.disk.delete(`/data/manifest.${copy}`);
     const before = contentsOf(bench);
-    await expect(bench.start()).rejects.toThrow(/no manifest that can be read.*Restore/);
+    await expect(bench.start()).rejects.toThrow(/no superblock that can be read.*Restore/);
     expect(contentsOf(bench)).toEqual(before);
   });
 });

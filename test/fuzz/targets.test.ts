@@ -1,6 +1,6 @@
 // The fuzzer's targets without the fuzzer, so that they keep up with the code, and what they found stays mended.
 import { expect, test } from "vitest";
-import { FILE_HEADER_BYTES, frameHeader, SALT_BYTES, scanFrames } from "../../src/store/format.js";
+import { FILE_HEADER_BYTES, encodeFrame, SALT_BYTES, scanFrames } from "../../src/store/frames.js";
 import { Bench } from "../durability/bench.js";
 import { backUp, type Backup, restore } from "../sim/client/backup.js";
 import * as api from "./targets/api.js";
@@ -39,7 +39,7 @@ async function forged(suffix: string, change: (body: Buffer) => void) {
     const salt = Buffer.from(bytes.subarray(FILE_HEADER_BYTES, FILE_HEADER_BYTES + SALT_BYTES));
     for (const { offset, body } of path.endsWith(suffix) ? scanFrames(salt, bytes) : []) {
       change(body);
-      frameHeader(salt, [body]).copy(bytes, offset);
+      Buffer.concat(encodeFrame(salt, [body])).copy(bytes, offset);
     }
     site.machine.disk.write(path, bytes);
   }

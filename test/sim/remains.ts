@@ -1,5 +1,5 @@
 import { inflateRawSync } from "node:zlib";
-import { FILE_HEADER_BYTES, SALT_BYTES, scanFrames } from "../../src/store/format.js";
+import { FILE_HEADER_BYTES, SALT_BYTES, scanFrames } from "../../src/store/frames.js";
 import { PACKED_FRAME } from "../../src/store/segments/segment-index.js";
 import type { Device } from "./platform/device.js";
 

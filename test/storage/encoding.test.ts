@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { frameHeader, scanFrames } from "../../src/store/format.js";
+import { encodeFrame, scanFrames } from "../../src/store/frames.js";
 import { ByteReader, ByteWriter } from "../../src/support/bytes.js";
 import { appendRange, readRanges, writeRanges } from "../../src/support/ranges.js";
 
@@ -60,7 +60,7 @@ test("a flipped bit costs the frame that it is in, and no other", () => {
     fc.nat(),
     fc.nat(),
     (bodies, which, bit) => {
-      const frames = bodies.map((body) => Buffer.concat([frameHeader(salt, [body]), body]));
+      const frames = bodies.map((body) => Buffer.concat(encodeFrame(salt, [body])));
       const victim = frames[which % frames.length];
       victim[(bit >> 3) % victim.length] ^= 1 << (bit & 7);
       const found = [...scanFrames(salt, Buffer.concat(frames))].map(({ body }) => body);

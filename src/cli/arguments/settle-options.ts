@@ -79,7 +79,7 @@ function withTlsFlags(block: TlsSettings | undefined, flags: TlsFlags): TlsSetti
 }
 
 function hasTemporaryStore(): boolean {
-  return new Layout(temporaryStore()).manifests.some((path) => existsSync(path));
+  return new Layout(temporaryStore()).superblocks.some((path) => existsSync(path));
 }
 
 /** Where the release of store format 1 kept its data if the config file named no folder. No store is begun there. */

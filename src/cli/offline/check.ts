@@ -51,8 +51,8 @@ export async function check(args: readonly string[]): Promise<number> {
 
 async function examine(storeDir: string): Promise<StoreReport> {
   const platform = { ...createNodePlatform(), disk: new RehearsalDisk() };
-  const { manifests, journal } = new Layout(storeDir);
-  if (![...manifests, journal].some((path) => existsSync(path))) {
+  const { superblocks, journal } = new Layout(storeDir);
+  if (![...superblocks, journal].some((path) => existsSync(path))) {
     await refuseForeignStore(platform.disk, storeDir);
     const inner = join(storeDir, "holdfast");
     throw new Error(
@@ -82,7 +82,7 @@ function describe(storeDir: string, report: StoreReport): string[] {
   const stop = cleanStop ? "It stopped cleanly." : "It did not stop cleanly, so a start replays its journal.";
   const overview = [
     `${storeDir} belongs to ${whose}. ${stop}`,
-    `Read the manifests, the journal, and ${formatBytes(checkedBytes)} of streams' files.`,
+    `Read the superblock, the checkpoints, the journal, and ${formatBytes(checkedBytes)} of streams' files.`,
     ...streams.map(({ account, name, state }) => {
       const figures =
         state &&

@@ -83,9 +83,9 @@ export class Catalog implements Machine<Waiter, number[]> {
   }
 
   /** Takes up what the store holds. `alone` overrides what that says of the other members. */
-  recover(recovery: JournalRecovery, self: string, alone?: true): Promise<void> {
+  async recover(recovery: JournalRecovery, self: string, alone?: true): Promise<void> {
     const { group } = this;
-    const log = recoveredLog(recovery, group.store);
+    const log = await recoveredLog(recovery, group.store);
     const members = membersOf(group.store.base?.membership ?? group.store.founders);
     // A second member begins from a checkpoint that names it, so a lost journal cannot hide one that votes.
     const isOnlyMember =

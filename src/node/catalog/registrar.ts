@@ -1,5 +1,5 @@
 import { isSameSet } from "../../replica/membership-steps.js";
-import { FORMAT_VERSION } from "../../store/format.js";
+import { FORMAT_VERSION } from "../../store/frames.js";
 import type { StreamConfig } from "../../streams/machine/config.js";
 import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import { STREAM_NOT_FOUND } from "../../streams/machine/refusals.js";

@@ -1,6 +1,6 @@
 import { stepTowards } from "../../replica/membership-steps.js";
 import type { Membership } from "../../raft/raft.js";
-import { FORMAT_VERSION } from "../../store/format.js";
+import { FORMAT_VERSION } from "../../store/frames.js";
 import type { NodeCore } from "../core.js";
 import type { Member } from "../definition.js";
 import type { Mesh } from "../../mesh/mesh.js";

@@ -18,18 +18,19 @@ export async function breakAway({ store, self }: NodeCore, records: NodeRecords)
   await records.save("formation", soleFounderState(self, platform.random));
   await records.save("joinedAfterId", records.get("joinedAfterId") ?? 0);
   await records.remove("rolledBack");
-  const streams = store.manifest
-    .owners()
-    .filter((owner) => owner > CATALOG_GROUP)
-    .map((id) => new GroupStore(store, id, false));
-  // A replica that has applied nothing since it fetched a checkpoint is past its ceiling.
-  const reach = (stream: GroupStore): number => Math.max(stream.ceiling, savedLastSequence(stream.records));
-  const { definitions } = readCatalog(store.manifest.records(CATALOG_GROUP));
-  const bound = ({ id }: GroupStore): number => {
+  const { definitions } = readCatalog(await store.checkpoints.read(CATALOG_GROUP));
+  const raiseCeiling = async (id: number): Promise<void> => {
+    const stream = new GroupStore(store, id, false);
+    // A replica that has applied nothing since it fetched a checkpoint is past its ceiling.
+    const reach = Math.max(stream.ceiling, await savedLastSequence(store.checkpoints, id));
     const definition = definitions.get(id);
-    return definition === undefined ? 0 : sequenceBound(definition, platform.clock.nowMs());
+    const bound = definition === undefined ? 0 : sequenceBound(definition, platform.clock.nowMs());
+    await stream.saveCeiling(Math.max(reach + tuning.ceilingStep, bound));
   };
   await Promise.all(
-    streams.map((stream) => stream.saveCeiling(Math.max(reach(stream) + tuning.ceilingStep, bound(stream)))),
+    store
+      .groups()
+      .filter((id) => id > CATALOG_GROUP)
+      .map(raiseCeiling),
   );
 }

@@ -6,7 +6,7 @@ import { isWhole, recoveredLog } from "../../replica/recovered-log.js";
 import { silentLogger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
 import { filesNamedBy, readPart, wholeFrames } from "../../store/checkpoint-files.js";
-import { ManifestLostError, StoreInUseError, StoreRefusedError } from "../../store/errors.js";
+import { StoreLostError, StoreInUseError, StoreRefusedError } from "../../store/errors.js";
 import type { JournalRecovery } from "../../store/journal/recovery.js";
 import { lostFrom } from "../../store/segments/lost-messages.js";
 import { Store } from "../../store/store.js";
@@ -88,7 +88,7 @@ export async function inspectStore(setup: InspectionSetup): Promise<StoreReport>
   } catch (error) {
     if (!(error instanceof StoreRefusedError) || error instanceof StoreInUseError) throw error;
     const outcome =
-      error instanceof ManifestLostError
+      error instanceof StoreLostError
         ? "A standalone server refuses to start. A member of a cluster sets the files aside and joins as if it were new"
         : "The server refuses to start";
     const findings = [{ verdict: "refused", problem: error.message, outcome } as const];
@@ -128,7 +128,7 @@ class Inspection {
     const { store, recovery, log } = this;
     const { self } = this.#core;
     const findings = this.#findings;
-    // So far only the manifest has had a say.
+    // So far only the superblock and the checkpoints have had a say.
     for (const problem of log)
       findings.push({ verdict: "repairable", problem, outcome: "A start rewrites the file" });
     for (const file of recovery.damagedFiles) {
@@ -137,7 +137,9 @@ class Inspection {
       findings.push({ verdict: "repairable", file: path, problem: "It is damaged or missing", outcome });
     }
     const hosted = await this.#recover();
-    const files = hosted.flatMap(({ definition: { id } }) => filesNamedBy(id, store.manifest.records(id)));
+    const files = hosted.flatMap(({ definition: { id } }) =>
+      filesNamedBy(id, store.checkpoints.fileRecords(id)),
+    );
     this.#totalBytes = files.reduce((sum, { length }) => sum + length, 0);
     for (const each of hosted) await this.#check(each);
     return {
@@ -180,7 +182,7 @@ class Inspection {
     const { store } = slot.current.group;
     const owner = titleOf(definition);
     const alone = hostsOf(definition).length === 1;
-    if (!isWhole(recoveredLog(this.recovery, store))) {
+    if (!isWhole(await recoveredLog(this.recovery, store))) {
       this.#findings.push({
         verdict: alone ? "loss" : "repairable",
         owner,
@@ -190,7 +192,7 @@ class Inspection {
       });
     }
     const noticed = store.files?.damagedNames() ?? [];
-    for (const file of filesNamedBy(definition.id, store.records)) {
+    for (const file of filesNamedBy(definition.id, store.fileRecords)) {
       const isSound = wholeFrames(file, await readPart(context, file, 0, file.length)) !== undefined;
       this.setup.onProgress((this.#checkedBytes += file.length), this.#totalBytes);
       if (isSound) continue;

@@ -49,20 +49,22 @@ export async function describeRecovery({
       );
     }
     await new NodeRecords(store).claim(serverName);
-    const { members, definitions } = readCatalog(store.manifest.records(CATALOG_GROUP));
+    const { members, definitions } = readCatalog(await store.checkpoints.read(CATALOG_GROUP));
     return {
       members: [...members.values()].filter(({ removed }) => !removed).map(({ name }) => name),
-      streams: [...definitions.values()].map(({ id, account, config, replicas, volatile }) => {
-        const own = new GroupStore(store, id, false);
-        return {
-          account,
-          name: config.name,
-          replicas: [...replicas],
-          heldHere: volatile ? replicas.includes(serverName) : own.exists,
-          lastSequence: savedLastSequence(own.records),
-          damaged: own.repair !== undefined || recovery.damagedFiles.length > 0,
-        };
-      }),
+      streams: await Promise.all(
+        [...definitions.values()].map(async ({ id, account, config, replicas, volatile }) => {
+          const own = new GroupStore(store, id, false);
+          return {
+            account,
+            name: config.name,
+            replicas: [...replicas],
+            heldHere: volatile ? replicas.includes(serverName) : own.exists,
+            lastSequence: await savedLastSequence(store.checkpoints, id),
+            damaged: own.repair !== undefined || recovery.damagedFiles.length > 0,
+          };
+        }),
+      ),
     };
   } finally {
     await store.close();

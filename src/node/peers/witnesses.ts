@@ -62,7 +62,7 @@ export class Witnesses {
     private readonly voters: () => readonly string[],
     private readonly onRolledBack: (witness: string) => Promise<void>,
   ) {
-    this.#savesAtStart = core.store.manifest.savedSerial;
+    this.#savesAtStart = core.store.superblock.savedSerial;
     this.#sightings = records.get("sightings") ?? [];
     this.#telling = new Throttle(core, TELL_MS, () => this.#tell(mesh.peers.values()));
     this.#saving = new Throttle(core, SAVE_MS, () => this.#saveSightings());
@@ -203,8 +203,8 @@ export class Witnesses {
 
   #mark(): StoreMark {
     const { lineage, runs } = this.#history!;
-    const { journal, manifest } = this.core.store;
-    return { lineage, run: runs.at(-1)!.run, batch: journal.position.batch, saves: manifest.savedSerial };
+    const { journal, superblock } = this.core.store;
+    return { lineage, run: runs.at(-1)!.run, batch: journal.position.batch, saves: superblock.savedSerial };
   }
 
   #tell(peers: Iterable<Peer>): void {

@@ -78,7 +78,7 @@ export class Hosting {
         return;
       const replica = this.#add(definition).slot.current;
       const { group } = replica;
-      const log = recoveredLog(recovery, group.store);
+      const log = await recoveredLog(recovery, group.store);
       // An old copy's catalog may not know of the replicas that a stream has been given since.
       const isAlone = alone ?? (this.#isAlone(definition) && !rolledBack.has(definition.id));
       await group.recover(alone ? orphanedLog(log) : log, isAlone);
@@ -213,7 +213,7 @@ export class Hosting {
       await store.close();
     }
     hosted.definition = definition;
-    await slot.reload(store.checkpointRecords);
+    await slot.reload(await store.readCheckpoint());
   }
 
   async #remove(id: number): Promise<void> {
@@ -262,11 +262,11 @@ export class Hosting {
 
   /** Only the catalog's word counts as a deletion: a group that it has never heard of is left alone. */
   async #removeLeftovers(names: readonly string[]): Promise<void> {
-    const { manifest, context } = this.core.store;
+    const { store } = this.core;
     const lastId = this.catalog()?.contents.lastId ?? CATALOG_GROUP;
     const isKnown = (group: number): boolean => group > CATALOG_GROUP && group <= lastId;
     const named = (group: number): string[] =>
-      filesNamedBy(group, manifest.records(group)).map((file) => file.name);
+      filesNamedBy(group, store.checkpoints.fileRecords(group)).map((file) => file.name);
     const inUse = new Set(
       [...this.streams].flatMap(([id, { slot }]) => [
         ...named(id),
@@ -274,11 +274,11 @@ export class Hosting {
       ]),
     );
     await removeLeftovers(
-      context,
+      store.context,
       names.filter((name) => !inUse.has(name)),
       isKnown,
     );
-    const deleted = manifest.owners().filter((owner) => isKnown(owner) && !this.streams.has(owner));
-    if (deleted.length > 0) await manifest.save(deleted.map((owner) => ({ owner })));
+    const deleted = store.groups().filter((owner) => isKnown(owner) && !this.streams.has(owner));
+    await Promise.all(deleted.map((group) => store.dropGroup(group)));
   }
 }

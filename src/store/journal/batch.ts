@@ -1,5 +1,5 @@
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
-import { FRAME_HEADER_BYTES, frameHeader } from "../format.js";
+import { FRAME_HEADER_BYTES, encodeFrame } from "../frames.js";
 
 /** A Raft log entry, as far as the journal needs to know. */
 export interface LogEntry {
@@ -61,8 +61,7 @@ export const BATCH_OVERHEAD_BYTES = FRAME_HEADER_BYTES + 24;
 export function encodeBatch(salt: Buffer, batch: Batch): Buffer[] {
   const head = new ByteWriter(24 + batch.vouchesFor.length + batch.directory.length);
   head.count(batch.number).byte(Number(batch.closesFile)).bytes(batch.vouchesFor).bytes(batch.directory);
-  const body = [head.view(), ...batch.data];
-  return [frameHeader(salt, body), ...body];
+  return encodeFrame(salt, [head.view(), ...batch.data]);
 }
 
 export function decodeBatch(body: Buffer): Batch {

@@ -3,9 +3,9 @@ import { Serial } from "../../support/serial.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import type { StoreContext } from "../context.js";
 import { writeWhole, zeroParts } from "../files.js";
-import { FILE_HEADER_BYTES, SALT_BYTES, fileHeader } from "../format.js";
+import { FILE_HEADER_BYTES, SALT_BYTES, fileHeader } from "../frames.js";
 import { setAside } from "../layout.js";
-import { type Manifest, NODE } from "../manifest/manifest.js";
+import { NODE, type Superblock } from "../superblock.js";
 
 const KEY = "journal";
 
@@ -37,7 +37,7 @@ export function journalFileName(id: number): string {
   return `${id.toString().padStart(6, "0")}.journal`;
 }
 
-/** Which journal files there are. The manifest lists a file before a batch goes into it. */
+/** Which journal files there are. The superblock lists a file before a batch goes into it. */
 export class JournalFileList {
   /** While false, files that are freed are removed. */
   reuses = true;
@@ -48,9 +48,9 @@ export class JournalFileList {
 
   constructor(
     private readonly context: StoreContext,
-    private readonly manifest: Manifest,
+    private readonly superblock: Superblock,
   ) {
-    const saved = manifest.records(NODE).get(KEY);
+    const saved = superblock.records(NODE).get(KEY);
     this.#record =
       saved === undefined
         ? { files: [], start: { file: 0, offset: 0, batch: 1 }, empty: true }
@@ -121,7 +121,7 @@ export class JournalFileList {
     await this.#removeUnlisted();
   }
 
-  /** Replaces every file with one new one, which `fill` may write to before the manifest names it. */
+  /** Replaces every file with one new one, which `fill` may write to before the superblock names it. */
   async restart(
     batch: number,
     damaged: readonly JournalFile[],
@@ -172,7 +172,7 @@ export class JournalFileList {
   }
 
   async #save(record: FileListRecord): Promise<void> {
-    await this.manifest.save([{ owner: NODE, key: KEY, value: encodeJson(record) }]);
+    await this.superblock.save([{ owner: NODE, key: KEY, value: encodeJson(record) }]);
     this.#record = record;
   }
 

@@ -3,7 +3,7 @@ import type { File } from "../../platform/disk.js";
 import { assert } from "../../support/assert.js";
 import type { StoreContext } from "../context.js";
 import { isTransient } from "../errors.js";
-import { FILE_HEADER_BYTES, byteLengthOf } from "../format.js";
+import { FILE_HEADER_BYTES, byteLengthOf } from "../frames.js";
 import {
   BATCH_OVERHEAD_BYTES,
   type Batch,

@@ -11,7 +11,7 @@
 //     or any file after a clean stop
 import { firstIndexWhere } from "../../support/search.js";
 import type { StoreContext } from "../context.js";
-import { FILE_HEADER_BYTES, SALT_BYTES, checkFileHeader, scanFrames } from "../format.js";
+import { FILE_HEADER_BYTES, SALT_BYTES, checkFileHeader, scanFrames } from "../frames.js";
 import { type Batch, type Listing, type LogEntry, decodeBatch, listingsOf } from "./batch.js";
 import type { JournalFile, JournalFileList, JournalPosition } from "./file-list.js";
 
@@ -84,7 +84,6 @@ export async function recoverJournal(context: StoreContext, list: JournalFileLis
   return { entries, blindBefore, damagedFiles: [...damaged], last, bytes: total };
 }
 
-/** As in Raft, an entry that conflicts with the log replaces its place and everything after it. */
 function add(
   logs: Map<number, RecoveredEntry[]>,
   listing: Listing,
@@ -95,6 +94,12 @@ function add(
   const entry = { index, term, kind, data: data ?? Buffer.alloc(0), lost: data === undefined, batch };
   const log = logs.get(group) ?? [];
   logs.set(group, log);
+  addEntry(log, entry);
+}
+
+/** As in Raft, an entry that conflicts with the log replaces its place and everything after it. */
+export function addEntry(log: RecoveredEntry[], entry: RecoveredEntry): void {
+  const { index, term, batch } = entry;
   const at = firstIndexWhere(log.length, (place) => log[place]!.index >= index);
   const held = log[at];
   // The same entry again was carried forward from an older file, and conflicts with nothing.

@@ -2,7 +2,7 @@
 // from a file's last use. Until then the bytes of an erased message may be there.
 import type { StoreContext } from "../context.js";
 import { using, zeroParts } from "../files.js";
-import { FILE_HEADER_BYTES } from "../format.js";
+import { FILE_HEADER_BYTES } from "../frames.js";
 import type { JournalFile } from "./file-list.js";
 import type { Journal } from "./journal.js";
 

@@ -1,7 +1,7 @@
 import { type Allocation, type Budget, Shortage } from "../../platform/budget.js";
 import { ByteWriter } from "../../support/bytes.js";
 import { firstIndexWhere } from "../../support/search.js";
-import type { Extent } from "../append-file.js";
+import type { Extent } from "../frames.js";
 import type { StoreTuning } from "../tuning.js";
 import type { LiveMessages } from "./live-messages.js";
 import { Row, forEachRecord } from "./record.js";

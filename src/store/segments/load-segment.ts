@@ -1,5 +1,5 @@
 import { type Range, appendRange } from "../../support/ranges.js";
-import { readFrame, scanFrames } from "../format.js";
+import { readFrame, scanFrames } from "../frames.js";
 import type { GroupFiles } from "../group-files.js";
 import { Block, covering } from "./block.js";
 import type { LiveMessages } from "./live-messages.js";

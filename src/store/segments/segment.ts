@@ -1,7 +1,7 @@
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { type Range, RangeWriter, readRanges } from "../../support/ranges.js";
-import type { AppendFile, Extent } from "../append-file.js";
-import { FRAME_HEADER_BYTES, readFrame } from "../format.js";
+import type { AppendFile } from "../append-file.js";
+import { type Extent, FRAME_HEADER_BYTES, readFrame } from "../frames.js";
 import type { StoreTuning } from "../tuning.js";
 import type { Block, BlockCache } from "./block.js";
 import type { LiveMessages } from "./live-messages.js";

@@ -1,4 +1,5 @@
 // The part of a checkpoint that holds a stream's state. Segments and message ids describe themselves.
+import type { Checkpoints } from "../../store/checkpoints/checkpoints.js";
 import type { RecordChanges } from "../../store/group-files.js";
 import type { Range } from "../../support/ranges.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
@@ -53,8 +54,8 @@ export function freezeState(state: MachineState, changes: RecordChanges): void {
   state.unsavedConsumers.clear();
 }
 
-export function savedLastSequence(records: ReadonlyMap<string, Buffer>): number {
-  const saved = records.get(STREAM_KEY);
+export async function savedLastSequence(checkpoints: Checkpoints, group: number): Promise<number> {
+  const saved = (await checkpoints.read(group, [STREAM_KEY])).get(STREAM_KEY);
   return saved === undefined ? 0 : decodeJson<StreamRecord>(saved).lastSequence;
 }
 

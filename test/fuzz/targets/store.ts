@@ -5,10 +5,10 @@ import { StoreRefusedError } from "../../../src/store/errors.js";
 import {
   FILE_HEADER_BYTES,
   FRAME_HEADER_BYTES,
-  frameHeader,
+  encodeFrame,
   SALT_BYTES,
   scanFrames,
-} from "../../../src/store/format.js";
+} from "../../../src/store/frames.js";
 import { runToEnd } from "../../sim/run-to-end.js";
 import { MESSAGES, payloadOf, sampleStore, Site, type StoreFiles } from "../sample-store.js";
 
@@ -62,7 +62,7 @@ function applyEdit(files: Map<string, Buffer>, edit: Buffer): void {
   const bytes = Buffer.from(files.get(path)!);
   const salt = Buffer.from(bytes.subarray(FILE_HEADER_BYTES, FILE_HEADER_BYTES + SALT_BYTES));
   const frames = salt.length === SALT_BYTES && salt.some(Boolean) ? [...scanFrames(salt, bytes)] : [];
-  // Most of a journal or a manifest is zeros that are never read.
+  // Most of a journal or a superblock is zeros that are never read.
   const offset = where % ((frames.at(-1)?.end ?? 0) + 2 * FRAME_HEADER_BYTES);
   if (how === DELETE) return void files.delete(path);
   if (how === TRUNCATE) return void files.set(path, bytes.subarray(0, offset));
@@ -72,9 +72,10 @@ function applyEdit(files: Map<string, Buffer>, edit: Buffer): void {
   const frame = frames.find(({ end }) => end > offset);
   if (frame === undefined) return;
   patch.copy(frame.body, Math.max(0, offset - frame.offset - FRAME_HEADER_BYTES));
-  frameHeader(salt, [frame.body]).copy(bytes, frame.offset);
+  Buffer.concat(encodeFrame(salt, [frame.body])).copy(bytes, frame.offset);
   // Or the copy that was left alone would stand in for it.
-  if (path.includes("manifest")) for (const copy of [1, 2]) files.set(path.replace(/\d$/, `${copy}`), bytes);
+  for (const copy of [1, 2])
+    files.set(path.replace(/(?<=manifest\.)\d$|\d(?=\.checkpoint$)/, `${copy}`), bytes);
 }
 
 /** Whatever the files hold, the server answers or stops with a reason. Mere damage must do no more than lose data. */

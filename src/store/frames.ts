@@ -1,4 +1,5 @@
-// What every file shares: a header that names its kind and format, and then checksummed frames.
+// What every file shares: a header that names its kind and format, and then checksummed frames. Every body goes
+// to the disk through `encodeFrame` and comes back through `readFrame`.
 import { crc32 } from "node:zlib";
 import { StoreRefusedError } from "./errors.js";
 
@@ -9,14 +10,28 @@ export const SALT_BYTES = 8;
 /** The salt, the length of the body, and a checksum of all three. */
 export const FRAME_HEADER_BYTES = 16;
 
-const MAGIC = { manifest: "HOLDFSTM", journal: "HOLDFSTJ", segment: "HOLDFSTS", ids: "HOLDFSTI" };
+const MAGIC = {
+  superblock: "HOLDFSTM",
+  checkpoint: "HOLDFSTC",
+  tail: "HOLDFSTT",
+  journal: "HOLDFSTJ",
+  segment: "HOLDFSTS",
+  ids: "HOLDFSTI",
+};
 export type FileKind = keyof typeof MAGIC;
 
 /**
- * The manifest is read first, so its header is what keeps an earlier release out of the store. The other files
+ * The superblock is read first, so its header is what keeps an earlier release out of the store. The other files
  * name the format that their layout dates from, so that a replica on an earlier release can still fetch them.
  */
-const FORMAT_OF: Record<FileKind, number> = { manifest: FORMAT_VERSION, journal: 1, segment: 1, ids: 1 };
+const FORMAT_OF: Record<FileKind, number> = {
+  superblock: FORMAT_VERSION,
+  checkpoint: 2,
+  tail: 2,
+  journal: 1,
+  segment: 1,
+  ids: 1,
+};
 
 export function fileHeader(kind: FileKind, version = FORMAT_OF[kind]): Buffer {
   const header = Buffer.alloc(FILE_HEADER_BYTES);
@@ -42,7 +57,11 @@ export function checkFileHeader(kind: FileKind, bytes: Buffer, path: string): bo
  * The salt is random for each use of a file. It marks where frames begin, so that a scan can pick up again
  * after damage, and neither a frame from the file's last use nor one forged inside a payload can pass.
  */
-export function frameHeader(salt: Buffer, body: readonly Buffer[]): Buffer {
+export function encodeFrame(salt: Buffer, body: readonly Buffer[]): Buffer[] {
+  return [frameHeader(salt, body), ...body];
+}
+
+function frameHeader(salt: Buffer, body: readonly Buffer[]): Buffer {
   const header = Buffer.allocUnsafe(FRAME_HEADER_BYTES);
   salt.copy(header);
   header.writeUInt32LE(byteLengthOf(body), SALT_BYTES);
@@ -61,6 +80,12 @@ export function readFrame(salt: Buffer, bytes: Buffer, offset: number): Buffer |
   if (end > bytes.length) return undefined;
   const body = bytes.subarray(start, end);
   return frameHeader(salt, [body]).equals(bytes.subarray(offset, start)) ? body : undefined;
+}
+
+/** Where a frame lies in its file. */
+export interface Extent {
+  readonly position: number;
+  readonly length: number;
 }
 
 export interface Frame {

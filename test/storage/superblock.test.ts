@@ -1,4 +1,3 @@
-import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { silentLogger } from "../../src/platform/logger.js";
 import { Store } from "../../src/store/store.js";
@@ -26,11 +25,11 @@ async function saved(tuning = {}) {
       tuning: sessionTuning,
       halt,
     });
-    const { manifest } = (await world.run(opening)).store;
+    const { superblock } = (await world.run(opening)).store;
     for (const [key, value] of Object.entries(records))
-      await world.run(manifest.save([{ owner: OWNER, key, value: Buffer.from(value) }]));
+      await world.run(superblock.save([{ owner: OWNER, key, value: Buffer.from(value) }]));
     machine.powerCut();
-    return Object.fromEntries([...manifest.records(OWNER)].map(([key, value]) => [key, value.toString()]));
+    return Object.fromEntries([...superblock.records(OWNER)].map(([key, value]) => [key, value.toString()]));
   }
 
   await session({ a: SAVED.a, b: SAVED.b });
@@ -68,42 +67,6 @@ describe("with both copies damaged", () => {
     expect(await session()).toEqual(SAVED);
   });
 
-  test.each(Object.values(SAVED))("at different bytes of the %s save, both are mended", async (text) => {
-    const { disk, flip, session, warnings } = await saved();
-    flip(COPIES[0], text, 0);
-    flip(COPIES[1], text, 3);
-    expect(await session()).toEqual(SAVED);
-    expect(warnings.join()).toMatch(/mended from each other/);
-    disk.delete(COPIES[0]);
-    expect(await session()).toEqual(SAVED);
-  });
-
-  test("at any few different bytes, nothing is lost", async () => {
-    const length = (await saved()).disk.read(COPIES[0]).indexOf("third") + "third".length;
-    const positions = fc.uniqueArray(fc.nat(length - 1), { minLength: 2, maxLength: 8 });
-    const property = fc.asyncProperty(positions, fc.nat(7), async (places, bit) => {
-      const { disk, session } = await saved();
-      places.forEach((position, at) => disk.flipBit(COPIES[at % 2], position, bit));
-      expect(await session()).toEqual(SAVED);
-    });
-    await fc.assert(property, { numRuns: 150 });
-  });
-
-  test("in a save that lies at different offsets, nothing is lost", async () => {
-    const { disk, flip, session } = await saved();
-    await session({ d: "fourth" });
-    const uncompacted = disk.read(COPIES[1]);
-    disk.truncate(COPIES[0], disk.read(COPIES[0]).indexOf("fourth"));
-    disk.truncate(COPIES[1], disk.read(COPIES[1]).indexOf("fourth"));
-    await session({ d: "fourth" }, { manifestGarbageBytes: 0 });
-    disk.write(COPIES[1], uncompacted);
-    await session({ e: "fifth" });
-    expect(disk.read(COPIES[0]).indexOf("fifth")).not.toBe(disk.read(COPIES[1]).indexOf("fifth"));
-    flip(COPIES[0], "fifth", 0);
-    flip(COPIES[1], "fifth", 1);
-    expect(await session()).toEqual({ ...SAVED, d: "fourth", e: "fifth" });
-  });
-
   test("alike in the last save, the one before is used with a warning", async () => {
     const { flip, session, warnings } = await saved();
     for (const path of COPIES) flip(path, "third");
@@ -115,12 +78,12 @@ describe("with both copies damaged", () => {
     const { disk, flip, session } = await saved();
     disk.write("/data/journal/000001.journal", Buffer.alloc(0));
     for (const path of COPIES) flip(path, "first");
-    await expect(session()).rejects.toThrow(/no manifest that can be read/);
+    await expect(session()).rejects.toThrow(/no superblock that can be read/);
   });
 });
 
 test("a record that is saved again and again does not make the files grow", async () => {
-  const { disk, session } = await saved({ manifestGarbageBytes: 4096 });
+  const { disk, session } = await saved({ superblockGarbageBytes: 4096 });
   for (let round = 0; round < 40; round++) await session({ a: String(round).padEnd(4000) });
   expect(disk.read(COPIES[0]).length).toBeLessThan(90_000);
   expect(await session()).toEqual({ ...SAVED, a: "39".padEnd(4000) });

@@ -1,0 +1,199 @@
+import { join } from "node:path";
+import { type File, isMissing } from "../../platform/disk.js";
+import { forEachLimited } from "../../support/serial.js";
+import type { StoreContext } from "../context.js";
+import { FileAccessError, StoreLostError } from "../errors.js";
+import { keepSlack, using, zeroParts } from "../files.js";
+import {
+  type Extent,
+  FILE_HEADER_BYTES,
+  FRAME_HEADER_BYTES,
+  type Frame,
+  byteLengthOf,
+  checkFileHeader,
+  encodeFrame,
+  fileHeader,
+  readFrame,
+} from "../frames.js";
+
+/** Zeros written ahead of the last frame: a sync then changes no metadata, and a checkpoint fits on a full disk. */
+const SLACK_BYTES = 64 * 1024;
+/** Frames that lie no further apart than this are read together. */
+const READ_GAP_BYTES = 64 * 1024;
+
+interface OpenCopy {
+  readonly file: File;
+  size: number;
+}
+
+/**
+ * One file of the checkpoints' log, in two copies that are alike byte for byte, so a frame that is damaged in one
+ * lies at the same place in the other. Only the length that the superblock names is ever trusted.
+ */
+export class CheckpointFile {
+  readonly id: number;
+  readonly salt: Buffer;
+  readonly names: readonly string[];
+  /** Where the next frame goes. */
+  length: number;
+  readonly #context: StoreContext;
+  readonly #paths: readonly string[];
+  readonly #slackBytes: number;
+  /** Only while it is the file that is appended to. */
+  #copies: OpenCopy[] = [];
+  #namesAreSynced = true;
+
+  constructor(context: StoreContext, id: number, salt: Buffer, length = FILE_HEADER_BYTES) {
+    this.#context = context;
+    this.id = id;
+    this.salt = salt;
+    this.length = length;
+    this.names = [1, 2].map((copy) => `${id.toString().padStart(6, "0")}-${copy}.checkpoint`);
+    this.#paths = this.names.map((name) => join(context.layout.checkpoints, name));
+    this.#slackBytes = Math.min(SLACK_BYTES, context.tuning.checkpointFileBytes);
+  }
+
+  /** Leaves nothing behind if it fails. */
+  async create(): Promise<void> {
+    const parts = [fileHeader("checkpoint"), ...zeroParts(this.#slackBytes)];
+    this.#namesAreSynced = false;
+    try {
+      await forEachLimited(this.#paths, 2, async (path) => {
+        const file = await this.#context.platform.disk.create(path);
+        this.#copies.push({ file, size: byteLengthOf(parts) });
+        await file.write(0, parts);
+      });
+    } catch (error) {
+      await this.remove();
+      throw error;
+    }
+  }
+
+  async openToAppend(): Promise<void> {
+    const { faults, platform } = this.#context;
+    for (const path of this.#paths) {
+      const copy = { file: await platform.disk.open(path), size: 0 };
+      this.#copies.push(copy);
+      copy.size = await faults.attempt(path, () => copy.file.size());
+    }
+  }
+
+  /** Gives where each body's frame lies. After a failure the file is as long as it was. */
+  async append(bodies: readonly Buffer[]): Promise<Extent[]> {
+    const frames = bodies.map((body) => encodeFrame(this.salt, [body]));
+    const parts = frames.flat();
+    await forEachLimited(this.#copies, 2, ({ file }) => file.write(this.length, parts));
+    return frames.map((frame) => {
+      const extent = { position: this.length, length: byteLengthOf(frame) };
+      this.length += extent.length;
+      return extent;
+    });
+  }
+
+  async sync(): Promise<void> {
+    await forEachLimited(this.#copies, 2, async (copy) => {
+      copy.size = await keepSlack(copy.file, this.length, copy.size, this.#slackBytes);
+      await copy.file.sync();
+    });
+    if (!this.#namesAreSynced) await this.#context.platform.disk.syncFolder(this.#context.layout.checkpoints);
+    this.#namesAreSynced = true;
+  }
+
+  /** The bodies of these frames, which must be in order. `onDamage` is called if a copy lacks one. */
+  async read(extents: readonly Extent[], onDamage: () => void): Promise<Map<Extent, Buffer>> {
+    const bodies = new Map<Extent, Buffer>();
+    let unreadable: FileAccessError | undefined;
+    for (const path of this.#paths) {
+      try {
+        await this.#readCopy(path, extents, bodies);
+        if (bodies.size === extents.length) return bodies;
+        onDamage();
+      } catch (error) {
+        if (!(error instanceof FileAccessError)) throw error;
+        unreadable = error;
+      }
+    }
+    throw unreadable ?? this.#lost();
+  }
+
+  /** Gives every frame, and restores in each copy those that only the other has whole. */
+  async verify(): Promise<Frame[]> {
+    const { disk } = this.#context.platform;
+    const copies = await Promise.all(
+      this.#paths.map(async (path) => {
+        const bytes = await disk.readOr(path, Buffer.alloc(0), (file) => file.read(0, this.length));
+        const patches = new Map<number, Buffer>();
+        if (!checkFileHeader("checkpoint", bytes, path)) patches.set(0, fileHeader("checkpoint"));
+        return { path, bytes, patches };
+      }),
+    );
+    const frames: Frame[] = [];
+    for (let offset = FILE_HEADER_BYTES; offset < this.length;) {
+      const bodies = copies.map(({ bytes }) => readFrame(this.salt, bytes, offset));
+      const sound = bodies.findIndex((body) => body !== undefined);
+      const body = bodies[sound];
+      if (body === undefined) throw this.#lost();
+      const end = offset + FRAME_HEADER_BYTES + body.length;
+      copies[bodies.indexOf(undefined)]?.patches.set(offset, copies[sound]!.bytes.subarray(offset, end));
+      frames.push({ offset, end, body });
+      offset = end;
+    }
+    for (const { path, patches } of copies) if (patches.size > 0) await this.#restore(path, patches);
+    return frames;
+  }
+
+  async close(): Promise<void> {
+    for (const { file } of this.#copies.splice(0)) await file.close();
+  }
+
+  async remove(): Promise<void> {
+    await this.close();
+    for (const path of this.#paths) await this.#context.platform.disk.remove(path);
+  }
+
+  /** Adds the frames that `bodies` lacks and this copy has whole. */
+  #readCopy(path: string, extents: readonly Extent[], bodies: Map<Extent, Buffer>): Promise<void> {
+    const runs: { position: number; end: number; extents: Extent[] }[] = [];
+    for (const extent of extents.filter((each) => !bodies.has(each))) {
+      const { position, length } = extent;
+      let run = runs.at(-1);
+      if (run === undefined || position - run.end > READ_GAP_BYTES)
+        runs.push((run = { position, end: position, extents: [] }));
+      run.end = position + length;
+      run.extents.push(extent);
+    }
+    return this.#context.platform.disk.readOr(path, undefined, async (file) => {
+      for (const run of runs) {
+        const bytes = await file.read(run.position, run.end - run.position);
+        for (const extent of run.extents) {
+          const body = readFrame(this.salt, bytes, extent.position - run.position);
+          if (body !== undefined) bodies.set(extent, body);
+        }
+      }
+    });
+  }
+
+  /** Only what is damaged is written, since the rest may hold the last good copy of another frame. */
+  async #restore(path: string, patches: ReadonlyMap<number, Buffer>): Promise<void> {
+    const { layout, logger, meters, platform, space } = this.#context;
+    const { disk } = platform;
+    const openOrCreate = (): Promise<File> =>
+      disk.open(path).catch((error: unknown) => {
+        if (isMissing(error)) return disk.create(path);
+        throw error;
+      });
+    meters.noteDamage();
+    logger.warn(`${path} was damaged or missing, and is restored from its twin. Nothing was lost`);
+    await space.persist(async () => {
+      await using(openOrCreate(), async (file) => {
+        for (const [position, bytes] of patches) await file.write(position, [bytes]);
+        await file.sync();
+      });
+      await disk.syncFolder(layout.checkpoints);
+    });
+  }
+
+  #lost(): StoreLostError {
+    return new StoreLostError(`${this.#paths.join(" and ")} are both damaged in one place, or missing`);
+  }
+}
