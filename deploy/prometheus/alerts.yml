@@ -65,6 +65,22 @@ groups:
           summary: "{{ $labels.instance }} refuses publishes, because its disk is full"
           runbook: runbooks.md#holdfastdiskfull
 
+      - alert: HoldfastMemoryNearlyFull
+        expr: holdfast_memory_state_bytes / holdfast_memory_state_limit_bytes > 0.9
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "What {{ $labels.instance }} stores takes {{ $value | humanizePercentage }} of the memory that it may"
+          runbook: runbooks.md#holdfastmemorynearlyfull
+
+      - alert: HoldfastMemoryShort
+        expr: holdfast_memory_shortage >= 3
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} holds or refuses publishers for want of memory"
+          runbook: runbooks.md#holdfastmemoryshort
+
       - alert: HoldfastStoreNearLimit
         expr: holdfast_stored_bytes / holdfast_stored_limit_bytes > 0.9
         for: 5m

@@ -1,7 +1,14 @@
 import { inspect } from "node:util";
 import { readOriginsOption, readTlsOption } from "./embedded-transports.js";
 import { ACCESS_KEYS, readEmbeddedAccess } from "./embedded-access.js";
-import { DEFAULT_OPTIONS, isServerName, PAYLOAD_BYTES_MAX, PORT_MAX, type Overrides } from "./options.js";
+import {
+  DEFAULT_OPTIONS,
+  isServerName,
+  MEMORY_LIMIT_BYTES_MIN,
+  PAYLOAD_BYTES_MAX,
+  PORT_MAX,
+  type Overrides,
+} from "./options.js";
 import type { StartAccessOptions, StartOptions } from "./start-options.js";
 import { CLUSTER_ID_RULE, DEFAULT_CLUSTER_ID, isClusterId, streamingProblems } from "./streaming.js";
 
@@ -29,6 +36,9 @@ const RULES: Readonly<Record<Exclude<keyof StartOptions, keyof StartAccessOption
   websocketOrigins: { expected: "a list of URLs such as https://example.com", read: readOriginsOption },
   tls: { expected: "an object with the paths certFile, keyFile and perhaps caFile", read: readTlsOption },
   maxPayloadBytes: wholeNumber(1, PAYLOAD_BYTES_MAX, (maxPayloadBytes) => ({ maxPayloadBytes })),
+  memoryLimitBytes: wholeNumber(MEMORY_LIMIT_BYTES_MIN, Number.MAX_SAFE_INTEGER, (memoryLimitBytes) => ({
+    memoryLimitBytes,
+  })),
   maxMemoryStoreBytes: wholeNumber(0, Number.MAX_SAFE_INTEGER, (memoryBytesMax) => ({ memoryBytesMax })),
   maxFileStoreBytes: wholeNumber(0, Number.MAX_SAFE_INTEGER, (fileBytesMax) => ({ fileBytesMax })),
   streaming: {

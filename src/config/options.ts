@@ -61,7 +61,7 @@ export interface ServerOptions extends AccessOptions, TransportOptions, MqttOpti
   /** Makes the API answer under `$JS.<domain>.API` too. */
   readonly jetstreamDomain: string | undefined;
   readonly storeDir: string;
-  /** Of all memory streams together. Undefined leaves it to the size of the machine. */
+  /** Of all memory streams together. Undefined leaves it to the memory budget. */
   readonly memoryBytesMax: number | undefined;
   /** Of all file streams together. Undefined leaves it to the size of the disk. */
   readonly fileBytesMax: number | undefined;
@@ -122,6 +122,9 @@ export interface Options extends ServerOptions {
   /** Nobody asked for the port. So it moves if it is taken, and answers only to a loopback name. */
   readonly monitorIsUnasked?: boolean | undefined;
 
+  /** What the process may use in all, if that is less than its container or machine has. */
+  readonly memoryLimitBytes?: number | undefined;
+
   readonly debug: boolean;
   readonly trace: boolean;
   readonly logTime: boolean;
@@ -142,6 +145,8 @@ export type Overrides = { -readonly [Name in keyof Options]?: Options[Name] };
 
 export const PORT_MAX = 65_535;
 export const PAYLOAD_BYTES_MAX = 64 * 1024 * 1024;
+/** Node.js and the server's code leave no room for a budget in less. */
+export const MEMORY_LIMIT_BYTES_MIN = 128 * 1024 * 1024;
 export const CLUSTER_SIZE_MAX = 255;
 export const ANY_HOST = "0.0.0.0";
 

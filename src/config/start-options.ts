@@ -22,7 +22,9 @@ export interface StartOptions extends StartAccessOptions {
   readonly tls?: TlsStartOptions | undefined;
   /** The largest message, up to 64 MiB. The default is 1 MiB. */
   readonly maxPayloadBytes?: number | undefined;
-  /** What all memory streams may hold together. The default is 75% of the machine's memory. */
+  /** The memory that the server sizes its budget by, Node.js included. The default is the container's or the machine's. */
+  readonly memoryLimitBytes?: number | undefined;
+  /** What all memory streams may hold together. The default follows the memory limit. */
   readonly maxMemoryStoreBytes?: number | undefined;
   /** What all file streams may hold together. The default follows the room on the disk. */
   readonly maxFileStoreBytes?: number | undefined;

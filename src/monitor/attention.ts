@@ -2,6 +2,7 @@
 import type { DiskSpace } from "../platform/node/disk-space.js";
 import type { Observation, StoreObservation } from "./observation.js";
 import type { Survey, SurveyedConsumer, SurveyedStream } from "./survey.js";
+import { Shortage } from "../platform/budget.js";
 
 /** These two are also in the alert rules under deploy/prometheus. */
 const FREE_SHARE_MIN = 0.1;
@@ -17,6 +18,7 @@ export interface Concern {
     | "data_lost"
     | "damage"
     | "disk"
+    | "memory"
     | "file_handles"
     | "replica_behind"
     | "replicas_missing"
@@ -44,13 +46,14 @@ export function* serverConcerns(
     const detail = "It is turning connections away for want of file handles; raise its limit on open files.";
     yield { severity: "critical", kind: "file_handles", about, detail };
   }
+  yield* memoryConcerns(observation);
   if (store === undefined) return;
   const trouble = store.unhealthy();
   if (trouble !== undefined) {
     const detail = isForTenant ? "It cannot serve; its /healthz says why." : `It cannot serve: ${trouble}.`;
     yield { severity: "critical", kind: "unhealthy", about, detail };
   }
-  yield* roomConcerns(about, store, disk);
+  yield* spaceConcerns(about, store, disk);
   const { damageFound, repairs } = store.meters;
   if (hasFreshDamage(observation)) {
     const detail = `It has found damaged files (findings: ${damageFound}, replicas repaired: ${repairs}); read its log, and check its disk.`;
@@ -75,7 +78,20 @@ function hasFreshDamage({ store, clock }: Observation): boolean {
   return store !== undefined && clock.nowMs() - store.meters.damageFoundAtMs < DAMAGE_SHOWN_MS;
 }
 
-function* roomConcerns(
+function* memoryConcerns({ serverName: about, budget }: Observation): Iterable<Concern> {
+  const used = budget.stateBytes / budget.stateBytesMax;
+  if (used > 1 - FREE_SHARE_MIN) {
+    const detail = `What it stores takes ${Math.round(100 * used)}% of the memory that it may, and publishes are refused at 100%; purge a stream or give it more memory.`;
+    yield { severity: used > 0.99 ? "critical" : "warning", kind: "memory", about, detail };
+  }
+  if (budget.shortage === Shortage.RefusePublishers) {
+    const detail =
+      "It is short of memory for work under way, so publishes are refused; /varz shows what holds it.";
+    yield { severity: "critical", kind: "memory", about, detail };
+  }
+}
+
+function* spaceConcerns(
   about: string,
   store: StoreObservation,
   disk: DiskSpace | undefined,

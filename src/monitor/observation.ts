@@ -13,6 +13,7 @@ import type { StoreMeters } from "../store/meters.js";
 import type { Stream } from "../streams/leader/stream.js";
 import type { StreamState } from "../streams/machine/state.js";
 import type { Vitals } from "./vitals.js";
+import type { Budget } from "../platform/budget.js";
 
 /**
  * A running server, as far as monitoring shows it. Making one is cheap: what takes a pass over clients or streams
@@ -31,6 +32,7 @@ export interface Observation {
   readonly options: Options;
   readonly lameDuck: boolean;
   readonly clock: Clock;
+  readonly budget: Budget;
   readonly vitals: Vitals;
   readonly handles: Readonly<Pick<HandleReserve, "refused" | "isShort">>;
   readonly roster: Pick<Roster, "present" | "departed" | "totalConnections" | "tallies">;

@@ -18,7 +18,8 @@ import { observe } from "./observe.js";
 import { reload, type OptionNamer, type Reloadable } from "./reload.js";
 import { Server } from "./server.js";
 
-const MEMORY_STORE_SHARE = 0.75;
+/** The rest of the budget for state is left to indexes, consumers and clients. */
+const MEMORY_STORE_SHARE = 0.85;
 const LINK_LOCAL = /^(?:169\.254\.|fe[89ab].:)/i;
 
 export interface Launched {
@@ -36,9 +37,14 @@ export async function launch(
   given: Options,
   logger: Logger,
   onFailure?: (error: Error) => void,
+  platform = createNodePlatform(machineMemoryBytes(given.memoryLimitBytes)),
 ): Promise<Launched> {
-  const platform = createNodePlatform();
-  const memoryBytesDefault = Math.floor(machineMemoryBytes() * MEMORY_STORE_SHARE);
+  const { stateBytesMax } = platform.budget;
+  const memoryBytesDefault = Math.floor(stateBytesMax * MEMORY_STORE_SHARE);
+  if (given.jetstream && (given.memoryBytesMax ?? 0) > stateBytesMax)
+    logger.warn(
+      `max_memory_store is more than the ${stateBytesMax} bytes that the memory budget has for all that is stored`,
+    );
   const complete = (partial: Options): Options => ({
     ...partial,
     memoryBytesMax: partial.memoryBytesMax ?? memoryBytesDefault,
@@ -53,7 +59,10 @@ export async function launch(
     // Loaded now or never, since an import that fails for want of file handles goes on failing.
     const isWatched = monitor !== undefined || options.clusterPort !== undefined;
     const dashboard = isWatched ? await import("./dashboard.js") : undefined;
-    const heapBytesMax = Math.min(machineMemoryBytes(), getHeapStatistics().heap_size_limit);
+    const heapBytesMax = Math.min(
+      machineMemoryBytes(given.memoryLimitBytes),
+      getHeapStatistics().heap_size_limit,
+    );
     const server = await Server.start({
       platform,
       logger,
@@ -65,6 +74,7 @@ export async function launch(
     });
     const surroundings = {
       clock: platform.clock,
+      budget: platform.budget,
       vitals,
       handles: transports.handles,
       monitorAddress: monitor?.address,

@@ -13,6 +13,7 @@ import { HOLDFAST_VERSION } from "./version.js";
 /** What monitoring shows that belongs to the process and not to the server. */
 export interface Surroundings {
   readonly clock: Clock;
+  readonly budget: Observation["budget"];
   readonly vitals: Vitals;
   readonly handles: Observation["handles"];
   readonly monitorAddress: Address | undefined;

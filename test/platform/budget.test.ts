@@ -50,3 +50,22 @@ test("a watcher hears of changes once, after the step that made them", () => {
   endTurn();
   expect(heard).toEqual([Shortage.TrimLogs]);
 });
+
+test("objects are admitted only as far as V8's heap has room for them", () => {
+  const budget = new Budget(100_000, { defer: () => {} }, 20_000);
+  budget.allocation("sessions").set(9000);
+  const streams = budget.allocation("streams");
+  expect([streams.admits(1000), streams.admits(1001), budget.allocation("index").admits(5000)]).toEqual([
+    true,
+    false,
+    true,
+  ]);
+});
+
+test("a process that is out of memory refuses work whatever the counts say", () => {
+  const { budget } = budgetOf(1000);
+  budget.setExhausted(true);
+  expect([budget.admits(), budget.shortage]).toEqual([false, Shortage.RefusePublishers]);
+  budget.setExhausted(false);
+  expect([budget.admits(), budget.shortage]).toEqual([true, Shortage.None]);
+});

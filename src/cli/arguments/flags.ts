@@ -3,6 +3,7 @@ import {
   ANY_HOST,
   clientPort,
   isServerName,
+  MEMORY_LIMIT_BYTES_MIN,
   optionalPort,
   PORT_MAX,
   type Overrides,
@@ -150,6 +151,16 @@ export const FLAGS: readonly Flag[] = [
   valued(["hbf", "hb_fail_count"], "count", "how many it may miss in a row", (text, name) => ({
     streamingHeartbeatsMissedMax: readCount(text, name),
   })),
+  valued(
+    ["memory_limit"],
+    "bytes",
+    "memory to stay within (default: the container's or the machine's)",
+    (text, name) => {
+      const memoryLimitBytes = readCount(text, name);
+      if (memoryLimitBytes >= MEMORY_LIMIT_BYTES_MIN) return { memoryLimitBytes };
+      throw new UsageError(`--memory_limit must be at least ${MEMORY_LIMIT_BYTES_MIN} bytes`);
+    },
+  ),
   valued(["P", "pid"], "file", "write the process id to a file", (pidFile) => ({ pidFile })),
   valued(["ports_file_dir"], "folder", "write the ports in use to a file there", (portsFileDir) => ({
     portsFileDir,

@@ -8,11 +8,12 @@ import { describeError } from "../../support/errors.js";
 import type { Invocation } from "../arguments/flags.js";
 import type { Settled } from "../arguments/settle-options.js";
 import { Log } from "../output/log.js";
-import { collectAfterRecovery } from "./collect-garbage.js";
-import { keepHeapHeadroom } from "./heap-headroom.js";
+import { HeapGovernor } from "./heap.js";
 import { ProcessFiles } from "./process-files.js";
 import { Reloader } from "./reloader.js";
 import { nameProcess } from "./signal.js";
+import { machineMemoryBytes } from "../../platform/node/machine.js";
+import { createNodePlatform } from "../../platform/node/platform.js";
 
 const STANDARD_OUTPUT = 1;
 const STOP_SIGNALS = ["SIGTERM", "SIGINT"] as const;
@@ -21,8 +22,10 @@ const LAME_DUCK_SIGNAL = "SIGUSR2";
 /** Serves until a signal says to stop, and gives the exit code. */
 export async function serve(invocation: Invocation, settled: Settled, welcome: boolean): Promise<number> {
   const { options, warnings } = settled;
-  keepHeapHeadroom();
   const log = new Log(options);
+  const limitBytes = machineMemoryBytes(options.memoryLimitBytes);
+  const platform = createNodePlatform(limitBytes);
+  const heap = new HeapGovernor(limitBytes, platform.budget, log);
   process.on("exit", () => log.drain());
   // Before the start, so that a signal during recovery does not cut it short.
   const stopAsked = trapSignals(log);
@@ -31,14 +34,15 @@ export async function serve(invocation: Invocation, settled: Settled, welcome: b
   let launched: Launched | undefined;
   log.info(`Starting Holdfast ${HOLDFAST_VERSION}`);
   if (invocation.configFile !== undefined) log.info(`Using configuration file: ${invocation.configFile}`);
+  log.info(`Memory: ${inMebibytes(limitBytes)}, with a budget of ${inMebibytes(platform.budget.sizeBytes)}`);
   for (const warning of warnings) log.warn(warning);
-  const starting = launch(options, log, (error) => exitAtOnce(log, error));
+  const starting = launch(options, log, (error) => exitAtOnce(log, error), platform);
   const reloader = new Reloader(invocation, settled, log, [log, files]);
   process.on("SIGHUP", () => reloader.request(starting));
   nameProcess();
   try {
     launched = await starting;
-    collectAfterRecovery();
+    heap.collectAfterRecovery();
     launched.onReloadRequest(async () => reloader.reloadNow(await starting));
     files.write(options, launched);
     log.info("Server is ready");
@@ -61,6 +65,10 @@ export async function serve(invocation: Invocation, settled: Settled, welcome: b
     await launched?.close().catch(() => {});
     files.remove();
   }
+}
+
+function inMebibytes(bytes: number): string {
+  return `${Math.round(bytes / 2 ** 20)} MiB`;
 }
 
 /** Nothing more may be written or acknowledged after a failed sync. The next start recovers from the disk. */

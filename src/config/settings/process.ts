@@ -1,6 +1,6 @@
 import { posix } from "node:path";
 import type { Entry } from "../language/tree.js";
-import { optionalPort, type Overrides } from "../options.js";
+import { MEMORY_LIMIT_BYTES_MIN, optionalPort, type Overrides } from "../options.js";
 import { setting, type Setting } from "../reading.js";
 import {
   mismatch,
@@ -21,6 +21,8 @@ export const PROCESS_SETTINGS: readonly Setting[] = [
   setting(["http_base_path"], (entry) => ({
     monitorBasePath: posix.join("/", readText(entry)).replace(/\/$/, ""),
   })),
+
+  setting(["memory_limit"], (entry) => ({ memoryLimitBytes: readMemoryLimit(entry) })),
 
   setting(["debug"], (entry) => ({ debug: readBoolean(entry) })),
   setting(["trace"], (entry) => ({ trace: readBoolean(entry) })),
@@ -62,6 +64,12 @@ function readMonitorListen(entry: Entry): Overrides {
 
 function readMonitorPort(entry: Entry): Overrides {
   return { monitorPort: optionalPort(readPort(entry)) };
+}
+
+function readMemoryLimit(entry: Entry): number {
+  const bytes = readBytes(entry);
+  if (bytes < MEMORY_LIMIT_BYTES_MIN) throw mismatch(entry, `at least ${MEMORY_LIMIT_BYTES_MIN / 2 ** 20}MB`);
+  return bytes;
 }
 
 function readIsJson(entry: Entry): boolean {

@@ -6,12 +6,14 @@ import { survey } from "../survey.js";
 import { Exposition, labelled } from "./exposition.js";
 import { addMqttMetrics } from "./mqtt-metrics.js";
 import { addConsumerMetrics, addStreamMetrics } from "./stream-metrics.js";
+import { MEMORY_USES } from "../../platform/budget.js";
 
 /** The body of /metrics. It is made afresh each time, so no series outlives its consumer or its status. */
 export async function metrics(observation: Observation): Promise<string> {
   const { store, clock } = observation;
   const out = new Exposition();
   addProcessMetrics(out, observation);
+  addBudgetMetrics(out, observation);
   addClientMetrics(out, observation);
   addClusterMetrics(out, observation);
   const mqtt = observation.mqtt();
@@ -43,6 +45,19 @@ function addProcessMetrics(out: Exposition, observation: Observation): void {
     "event_loop_delay_seconds",
     "How late a timer fires, sampled ten times a second.",
     vitals.loopDelay(),
+  );
+}
+
+function addBudgetMetrics(out: Exposition, { budget }: Observation): void {
+  const uses = MEMORY_USES.map((use) => [{ use }, budget.bytesOf(use)] as const);
+  out.gauge("memory_budget_bytes", "Memory that the server may hold for others.", budget.sizeBytes);
+  out.gauge("memory_used_bytes", "What it holds of that, by use.", uses);
+  out.gauge("memory_state_bytes", "The part of it that lasts until a client removes it.", budget.stateBytes);
+  out.gauge("memory_state_limit_bytes", "The state past which publishes are refused.", budget.stateBytesMax);
+  out.gauge(
+    "memory_shortage",
+    "0 for none; from 1 it drops caches, from 2 trims logs, from 3 holds publishers, and at 4 refuses them.",
+    budget.shortage,
   );
 }
 

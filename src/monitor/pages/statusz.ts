@@ -5,6 +5,7 @@ import { Pacing } from "../pacing.js";
 import type { Query } from "../query.js";
 import { survey } from "../survey.js";
 import { linksOf } from "./routez.js";
+import { budgetView } from "./varz.js";
 
 const CONCERNS_MAX = 100;
 
@@ -44,6 +45,7 @@ export async function statusz(observation: Observation, query: Query): Promise<o
     bytes: sum(states, ({ bytes }) => bytes),
     pending: sum(figures, ({ pending }) => pending),
     disk_free_bytes: disk?.freeBytes,
+    memory_budget: account === undefined ? budgetView(observation) : undefined,
     attention: concerns,
     attention_omitted: omitted,
   };

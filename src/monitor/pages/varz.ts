@@ -3,6 +3,7 @@ import { Tally } from "../../routing/roster.js";
 import { formatUptime, nanoseconds, pageHeader, sum, timeView } from "../format.js";
 import type { Observation } from "../observation.js";
 import { metaCluster, storeConfig, storeStats } from "./jsz.js";
+import { MEMORY_USES } from "../../platform/budget.js";
 
 export function varz(observation: Observation): object {
   const { address, monitorAddress, options, vitals } = observation;
@@ -29,6 +30,7 @@ export function varz(observation: Observation): object {
     uptime: formatUptime(vitals.uptimeMs),
     config_load_time: timeView(vitals.configuredAtMs),
     mem: residentBytes,
+    memory_budget: budgetView(observation),
     cores,
     gomaxprocs: 1,
     cpu: cpuPercent,
@@ -138,5 +140,16 @@ function counts(observation: Observation): object {
     slow_consumer_stats: { clients: total.slowConsumers, ...others },
     stale_connections: total.staleConnections,
     stale_connection_stats: { clients: total.staleConnections, ...others },
+  };
+}
+
+export function budgetView({ budget }: Observation): object {
+  return {
+    size: budget.sizeBytes,
+    used: budget.usedBytes,
+    state: budget.stateBytes,
+    max_state: budget.stateBytesMax,
+    shortage: budget.shortage,
+    uses: Object.fromEntries(MEMORY_USES.map((use) => [use, budget.bytesOf(use)])),
   };
 }

@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { getHeapStatistics } from "node:v8";
 import { Budget, budgetBytesFor } from "../budget.js";
 import type { Platform } from "../platform.js";
 import { NodeClock } from "./clock.js";
@@ -10,7 +11,7 @@ import { NodeNetwork } from "./network.js";
 export function createNodePlatform(memoryLimitBytes = machineMemoryBytes()): Platform {
   const clock = new NodeClock();
   return {
-    budget: new Budget(budgetBytesFor(memoryLimitBytes), clock),
+    budget: new Budget(budgetBytesFor(memoryLimitBytes), clock, getHeapStatistics().heap_size_limit),
     clock,
     compression: nodeCompression,
     disk: new NodeDisk(),
