@@ -1,7 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { silentLogger } from "../../src/platform/logger.js";
-import { Store } from "../../src/store/store.js";
-import { World } from "../sim/platform/index.js";
+import { Rig, textOf } from "./rig.js";
 
 const COPIES = ["/data/manifest.1", "/data/manifest.2"];
 const OWNER = 7;
@@ -9,33 +7,24 @@ const SAVED = { a: "first", b: "second", c: "third" };
 
 /** A store that has made three saves. */
 async function saved(tuning = {}) {
-  const world = new World(1);
-  const machine = world.machine("server");
-  const { disk } = machine;
+  const rig = new Rig(tuning);
+  const { disk } = rig;
   const warnings = [];
-  const logger = { ...silentLogger, warn: (line) => warnings.push(line) };
-  const halt = (error) => expect.unreachable(error);
 
   /** Opens the store, saves each record by itself, cuts the power, and gives the records it had by then. */
-  async function session(records = {}, sessionTuning = tuning) {
-    const opening = Store.open({
-      platform: machine.boot(),
-      logger,
-      folder: "/data",
-      tuning: sessionTuning,
-      halt,
-    });
-    const { superblock } = (await world.run(opening)).store;
+  async function session(records = {}) {
+    const { superblock } = (await rig.open()).store;
+    warnings.push(...rig.complaints);
     for (const [key, value] of Object.entries(records))
-      await world.run(superblock.save([{ owner: OWNER, key, value: Buffer.from(value) }]));
-    machine.powerCut();
-    return Object.fromEntries([...superblock.records(OWNER)].map(([key, value]) => [key, value.toString()]));
+      await rig.run(superblock.save([{ owner: OWNER, key, value: Buffer.from(value) }]));
+    rig.machine.powerCut();
+    return textOf(superblock.records(OWNER));
   }
 
   await session({ a: SAVED.a, b: SAVED.b });
   const behind = disk.read(COPIES[0]);
   await session({ c: SAVED.c });
-  const flip = (path, text, offset = 0) => disk.flipBit(path, disk.read(path).indexOf(text) + offset);
+  const flip = (path, text) => rig.flip(path, text);
   return { disk, warnings, session, behind, flip };
 }
 

@@ -64,7 +64,7 @@ export class LogTails {
     );
     await disk.syncFolder(layout.checkpoints);
     await this.#superblock.save([{ owner: group, key: KEY, value: encodeJson(record) }]);
-    if (old !== undefined) await disk.remove(this.#pathOf(group, old));
+    if (old !== undefined) await this.#remove(group, old);
   }
 
   /** Entries that damage has taken are left out. */
@@ -86,7 +86,7 @@ export class LogTails {
   async drop(group: number, commit: (changes: readonly Change[]) => Promise<void>): Promise<void> {
     const record = this.recordOf(group);
     await commit(record === undefined ? [] : [{ owner: group, key: KEY }]);
-    if (record !== undefined) await this.#context.platform.disk.remove(this.#pathOf(group, record));
+    if (record !== undefined) await this.#remove(group, record);
   }
 
   /** Removes the files that the superblock does not name, which a crash or a group's deletion leaves. */
@@ -97,6 +97,13 @@ export class LogTails {
       if (group !== undefined && this.recordOf(Number(group))?.salt !== salt)
         await platform.disk.remove(join(layout.checkpoints, name));
     }
+  }
+
+  /** Durably, or a power cut could bring back a message that has since been erased. */
+  async #remove(group: number, record: TailRecord): Promise<void> {
+    const { layout, platform, space } = this.#context;
+    await platform.disk.remove(this.#pathOf(group, record));
+    await space.persist(() => platform.disk.syncFolder(layout.checkpoints));
   }
 
   #pathOf(group: number, { salt }: TailRecord): string {
