@@ -2,15 +2,13 @@ import { sessionsConfig } from "../../src/node/session-groups.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
 // A server imports it as it starts, which would otherwise take real time in the middle of simulated time.
 import "../../src/server/mqtt.js";
+import { Device, MQTT_PORT } from "../sim/client/device.js";
 import { NatsClient } from "../sim/client/nats-client.js";
-import { Host } from "../sim/host.js";
+import { Cluster } from "../sim/cluster/cluster.js";
 import { World } from "../sim/platform/index.js";
 import { Trace } from "../sim/trace.js";
-import { drawSpeeds, drawTuning } from "../sim/tuning.js";
 import { Violation } from "../sim/violation.js";
-import { Device, MQTT_PORT } from "./device.js";
 
-const CLUSTER_PORT = 6222;
 const PATIENCE_MS = 60_000;
 
 export const numbers = (count) => Array.from({ length: count }, (_, at) => String(at + 1));
@@ -21,22 +19,11 @@ export class Fleet {
 
   constructor(seed, size, { options = {}, heapBytesMax, onLine } = {}) {
     const world = (this.world = new World(seed));
-    const names = Array.from({ length: size }, (_, index) => `n${index + 1}`);
-    const routes = names.map((host) => ({ host, port: CLUSTER_PORT, credentials: undefined }));
     this.trace = new Trace(world, onLine);
-    this.network = world.machine("devices").boot().network;
-    drawSpeeds(world, names);
-    this.hosts = names.map((name) => {
-      const tuning = { ...drawTuning(world.random), logTailBytes: world.random.pick([0, 16_384, 2 ** 20]) };
-      const cluster = size > 1 && {
-        serverName: name,
-        clusterName: "fleet",
-        clusterPort: CLUSTER_PORT,
-        routes,
-      };
-      const overrides = { mqttPort: MQTT_PORT, ...cluster, ...options };
-      return Object.assign(new Host(name, world, tuning, this.trace, overrides), { heapBytesMax });
-    });
+    const cluster = new Cluster(world, this.trace, size);
+    cluster.configure({ mqttPort: MQTT_PORT, ...options });
+    this.network = cluster.clientNetwork;
+    this.hosts = cluster.nodes.map(({ host }) => Object.assign(host, { heapBytesMax }));
   }
 
   /** Starts the servers, and lets simulated time pass for as long as the script takes. */

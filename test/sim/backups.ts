@@ -96,7 +96,10 @@ class Story {
 
   private demandGone(marker: string, when: string): void {
     const files = this.site.hosts.flatMap((host) =>
-      filesHolding(this.world.machine(host).disk, marker).map((path) => host + path),
+      filesHolding(this.world.machine(host).disk, marker)
+        // What was set aside as damaged is the operator's to remove.
+        .filter((path) => !path.includes("/damaged/"))
+        .map((path) => host + path),
     );
     demand(files.length === 0, `${marker} was in ${files.join(", ")} ${when}`);
   }

@@ -4,6 +4,7 @@ import { simulateCluster } from "./cluster/simulation.js";
 import { simulateDeadLetters } from "./dead-letters.js";
 import { simulateImports } from "./imports.js";
 import { simulateMirrors } from "./mirrors.js";
+import { simulateMqtt } from "./mqtt.js";
 import { World } from "./platform/index.js";
 import { simulatePublishing } from "./publishing/simulation.js";
 import { WORKLOADS } from "./publishing/workloads.js";
@@ -14,17 +15,19 @@ import { simulateStreaming } from "./streaming.js";
 import { Trace } from "./trace.js";
 
 const CLUSTER_SIZE = 3;
-const FEATURE_RUN_MS_MAX = 3_600_000;
+const RUN_MS_MAX = 12_000_000;
+const FEATURE_RUN_MS_MAX = 1_800_000;
 
-/** Streams and consumers, under every kind of fault. */
+/** Streams and consumers: against an exact model on one server, and against a ledger on a cluster. */
 export const CORE = "core";
 
-/** Each uses one feature while servers lose power and links break. */
+/** Each uses one feature, under the faults of `cluster/upsets.ts`. */
 export const FEATURES: Readonly<Record<string, (site: Site) => Promise<void>>> = {
   backups: simulateBackups,
   "dead-letters": simulateDeadLetters,
   imports: simulateImports,
   mirrors: simulateMirrors,
+  mqtt: simulateMqtt,
   streaming: simulateStreaming,
   ...Object.fromEntries(
     Object.entries(WORKLOADS).map(([name, workload]) => [
@@ -41,22 +44,34 @@ export interface Run {
   readonly cluster?: boolean | undefined;
 }
 
-/** If it fails, the error says how to see it again. */
+/** Gives the faults and limits that it reached. If it fails, the error says how to see it again. */
 export async function simulate(
   { name, seed, cluster }: Run,
   onTraceLine?: (line: string) => void,
-): Promise<void> {
+): Promise<ReadonlySet<string>> {
   const world = new World(seed);
   const trace = new Trace(world, onTraceLine);
   try {
-    if (name === CORE) return await (cluster ? simulateCluster : simulateServer)(world, trace);
-    const site = new Site(world, cluster ? CLUSTER_SIZE : 1, trace);
-    await runToEnd(world, FEATURES[name]!(site), FEATURE_RUN_MS_MAX);
+    if (name === CORE)
+      await runToEnd(world, (cluster ? simulateCluster : simulateServer)(world, trace), RUN_MS_MAX);
+    else
+      await runToEnd(
+        world,
+        new Site(world, cluster ? CLUSTER_SIZE : 1, trace).play(FEATURES[name]!),
+        FEATURE_RUN_MS_MAX,
+      );
+    return trace.reached;
   } catch (cause) {
-    const reason = cause instanceof Error ? cause.message : String(cause);
     const command = `npm run simulate${cluster ? ":cluster" : ""} -- ${name} --seed ${seed} --verbose`;
-    throw new Error(`Seed ${seed} of ${name} failed: ${reason}\nReplay it with: ${command}`, { cause });
+    throw new Error(`Seed ${seed} of ${name} failed: ${reasonOf(cause)}\nReplay it with: ${command}`, {
+      cause,
+    });
   }
+}
+
+function reasonOf(error: unknown): string {
+  if (!(error instanceof Error)) return String(error);
+  return error.cause === undefined ? error.message : `${error.message}: ${reasonOf(error.cause)}`;
 }
 
 /** The seeds of the core that `npm test` runs. The slow tests run those after them. */

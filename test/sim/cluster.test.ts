@@ -16,5 +16,5 @@ test("the same seed gives a cluster the same trace, and another seed another", a
 });
 
 test.each(QUICK_SEEDS)("a cluster keeps its promises on seed %i", async (seed) => {
-  await expect(runSeed(seed)).resolves.toBeUndefined();
+  await expect(runSeed(seed)).resolves.toBeInstanceOf(Set);
 });

@@ -25,14 +25,24 @@ const BATCH_MAX = 100_000;
 const JOURNAL_TAIL_BYTES = 8000;
 const REMOVAL_MS = 1000;
 
+export const FILE_DAMAGE = ["flip", "truncate", "empty", "delete"] as const;
+
 export function damageOneFile(host: Host, random: SeededRandom): void {
   const { disk } = host.machine;
   const { path, position } = drawTarget(disk, random);
-  const kind = random.pick(["flip", "flip", "truncate", "empty", "delete"] as const);
+  const kind = random.pick(["flip", ...FILE_DAMAGE] as const);
+  host.trace.reach("fault", `damage (${kind})`);
   host.note(`suffers damage: ${kind} ${path} at ${position}`);
   if (kind === "flip") disk.flipBit(path, position, random.integer(0, 7));
   else if (kind === "truncate") disk.truncate(path, position);
   else disk[kind](path);
+}
+
+export function wipe(host: Host): void {
+  const { disk } = host.machine;
+  host.note("is wiped");
+  host.trace.reach("fault", "wipe");
+  for (const path of disk.list(STORE_FOLDER)) disk.delete(path);
 }
 
 function drawTarget(disk: Device, random: SeededRandom): { path: string; position: number } {

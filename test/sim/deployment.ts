@@ -1,30 +1,21 @@
 import { NatsClient } from "./client/nats-client.js";
 import { Session } from "./client/session.js";
-import { Host } from "./host.js";
+import { CLIENT_HOST, Cluster } from "./cluster/cluster.js";
+import type { Host } from "./host.js";
 import { ACTIVE_MS_MAX, TICK_MS } from "./model/ticks.js";
 import type { World } from "./platform/index.js";
-import type { Network } from "../../src/platform/network.js";
 import type { Trace } from "./trace.js";
-import { drawSpeeds, drawTuning } from "./tuning.js";
 
-export const CLIENT_HOST = "clients";
-
-/** The servers of one run, their clients, and the ticks that they live by. */
-export class Deployment {
+/** One server, the clients whose every answer a model foretells, and the ticks that they live by. */
+export class Deployment extends Cluster {
   readonly hosts: Host[];
   readonly sessions: Session[] = [];
-  private readonly clientNetwork: Network;
   private connections = 0;
   private tick = 0;
 
-  constructor(
-    readonly world: World,
-    readonly trace: Trace,
-    hostNames: readonly string[],
-  ) {
-    this.hosts = hostNames.map((name) => new Host(name, world, drawTuning(world.random), trace));
-    this.clientNetwork = world.machine(CLIENT_HOST).boot().network;
-    drawSpeeds(world, hostNames);
+  constructor(world: World, trace: Trace) {
+    super(world, trace, 1);
+    this.hosts = this.nodes.map(({ host }) => host);
   }
 
   get tickElapsedMs(): number {

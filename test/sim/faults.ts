@@ -1,4 +1,5 @@
-import { CLIENT_HOST, type Deployment } from "./deployment.js";
+import { CLIENT_HOST } from "./cluster/cluster.js";
+import type { Deployment } from "./deployment.js";
 import type { Host } from "./host.js";
 import { demand } from "./violation.js";
 

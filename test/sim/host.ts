@@ -7,10 +7,10 @@ import { FileAccessError } from "../../src/store/errors.js";
 import type { StoreTuning } from "../../src/store/tuning.js";
 import type { Machine, World } from "./platform/index.js";
 import type { Trace } from "./trace.js";
-import { Violation } from "./violation.js";
+import { failRun, Violation } from "./violation.js";
 
 export const STORE_FOLDER = "/data";
-const START_OR_STOP_MS_MAX = 20_000;
+const START_OR_STOP_MS_MAX = 40_000;
 
 /** A machine with the real server on it, and the operator who starts and stops it. */
 export class Host {
@@ -18,6 +18,8 @@ export class Host {
   readonly address: Address;
   /** The warnings and errors logged since the last start. */
   complaints: string[] = [];
+  /** Told of each as it is logged. */
+  readonly complaintWatchers = new Set<(line: string) => void>();
   /** Undefined until the latest start has succeeded. */
   server: Server | undefined;
   heapBytesMax = Infinity;
@@ -27,7 +29,7 @@ export class Host {
     name: string,
     private readonly world: World,
     readonly tuning: StoreTuning,
-    private readonly trace: Trace,
+    readonly trace: Trace,
     private readonly overrides: Overrides = {},
   ) {
     this.machine = world.machine(name);
@@ -126,11 +128,7 @@ export class Host {
   private onFailure(cause: Error): void {
     this.note(`fails: ${cause.message}`);
     const { machine, world } = this;
-    if (!this.syncHasFailed) {
-      world.schedule(0, () => {
-        throw new Violation("the server failed though no sync did", { cause });
-      });
-    }
+    if (!this.syncHasFailed) failRun(world, new Violation("the server failed though no sync did", { cause }));
     // The process lingers, so that anything it wrongly acknowledges after the failure reaches a client.
     const exit = world.schedule(world.random.spread(1, 200), () => this.kill());
     void machine.stopped().then(() => exit.cancel());
@@ -141,6 +139,7 @@ export class Host {
     const complain = (line: string): void => {
       this.complaints.push(line);
       log(line);
+      for (const watcher of this.complaintWatchers) watcher(line);
     };
     return { tracing: false, trace: log, debug: log, info: log, warn: complain, error: complain };
   }

@@ -1,16 +1,26 @@
+import { fork } from "node:child_process";
+import { fileURLToPath } from "node:url";
 import { Argument, Command, InvalidArgumentError } from "commander";
-import { CORE, FEATURES, simulate } from "./catalogue.js";
+import { CORE, FEATURES, type Run, simulate } from "./catalogue.js";
 import { Undecided } from "./model/possibilities.js";
+import { type Outcome, Summary } from "./summary.js";
 
 const PROGRESS_EVERY_SEEDS = 500;
 
 interface Flags {
   readonly seeds: number;
   readonly from: number;
+  readonly jobs: number;
   readonly seed?: number;
   readonly cluster?: boolean;
   readonly verbose?: boolean;
   readonly keepGoing?: boolean;
+}
+
+/** Runs one seed at a time. */
+interface Job {
+  attempt(run: Run): Promise<Outcome>;
+  end(): void;
 }
 
 function wholeNumber(text: string): number {
@@ -24,6 +34,60 @@ function nameFor(seed: number, names: readonly string[]): string {
   return seed % 2 === 1 ? CORE : nameFor(seed / 2, Object.keys(FEATURES));
 }
 
+async function attempt(run: Run, { verbose, seed }: Flags): Promise<Outcome> {
+  const before = process.cpuUsage();
+  const outcome = await simulate(run, verbose ? console.log : undefined).then(
+    (reached) => ({ verdict: "passed" as const, reached: [...reached] }),
+    (error: Error) => {
+      const isUndecided = error.cause instanceof Undecided;
+      if (isUndecided) console.log(`Seed ${run.seed} of ${run.name} is undecided: ${String(error.cause)}`);
+      else console.log(seed === undefined ? error.message : error);
+      return { verdict: isUndecided ? ("undecided" as const) : ("failed" as const), reached: [] };
+    },
+  );
+  const { user, system } = process.cpuUsage(before);
+  return { ...outcome, name: run.name, processorMs: (user + system) / 1000 };
+}
+
+/** The child runs this file with the same arguments. */
+function forkJob(): Job {
+  const child = fork(fileURLToPath(import.meta.url), process.argv.slice(2));
+  return {
+    attempt: (run) =>
+      new Promise((resolve, reject) => {
+        const onExit = (): void =>
+          reject(new Error(`The process that ran seed ${run.seed} of ${run.name} died`));
+        child.once("exit", onExit).send(run);
+        child.once("message", (outcome: Outcome) => {
+          child.off("exit", onExit);
+          resolve(outcome);
+        });
+      }),
+    end: () => child.disconnect(),
+  };
+}
+
+async function runSeeds(names: readonly string[], flags: Flags): Promise<void> {
+  const first = flags.seed ?? flags.from;
+  const count = flags.seed === undefined ? flags.seeds : 1;
+  const summary = new Summary();
+  let begun = 0;
+  const work = async (job: Job): Promise<void> => {
+    while (begun < count && (summary.verdicts.failed === 0 || flags.keepGoing)) {
+      const seed = first + begun++;
+      summary.add(await job.attempt({ name: nameFor(seed, names), seed, cluster: flags.cluster }));
+      if (summary.runs % PROGRESS_EVERY_SEEDS === 0 && summary.runs < count)
+        console.log(`${summary.runs} of ${count} seeds run`);
+    }
+    job.end();
+  };
+  const here: Job = { attempt: (run) => attempt(run, flags), end: () => {} };
+  const jobs = Math.min(flags.jobs, count);
+  await Promise.all((jobs > 1 ? Array.from({ length: jobs }, forkJob) : [here]).map(work));
+  console.log(summary.toString());
+  process.exitCode = summary.verdicts.failed === 0 ? 0 : 1;
+}
+
 const command = new Command("npm run simulate --")
   .description(
     "Runs the server on a simulated disk, network and clock, under faults, and checks its promises.",
@@ -35,27 +99,13 @@ const command = new Command("npm run simulate --")
   .option("--seeds <count>", "how many seeds to run, shared among the workloads", wholeNumber, 1000)
   .option("--from <seed>", "the first of them", wholeNumber, 1)
   .option("--seed <seed>", "run this seed alone", wholeNumber)
+  .option("--jobs <count>", "how many processes share the seeds", wholeNumber, 1)
   .option("--verbose", "print the story of each run: requests, answers, faults and logs")
   .option("--keep-going", "run the remaining seeds after a failure")
   .parse();
 const flags = command.opts<Flags>();
 
-const first = flags.seed ?? flags.from;
-const count = flags.seed === undefined ? flags.seeds : 1;
-let ran = 0;
-let failed = 0;
-let undecided = 0;
-while (ran < count && (failed === 0 || flags.keepGoing)) {
-  const run = { name: nameFor(first + ran, command.args), seed: first + ran, cluster: flags.cluster };
-  await simulate(run, flags.verbose ? console.log : undefined).catch((error: Error) => {
-    if (error.cause instanceof Undecided) {
-      undecided++;
-      return console.log(`Seed ${run.seed} of ${run.name} is undecided: ${error.cause.message}`);
-    }
-    failed++;
-    console.log(count === 1 ? error : error.message);
-  });
-  if (++ran % PROGRESS_EVERY_SEEDS === 0 && ran < count) console.log(`${ran} of ${count} seeds run`);
-}
-console.log(`${ran - failed - undecided} passed, ${failed} failed, ${undecided} undecided`);
-process.exitCode = failed === 0 ? 0 : 1;
+// Faults raise many errors, and a stack is shown only for a seed that is run alone.
+if (flags.seed === undefined) Error.stackTraceLimit = 0;
+if (process.send === undefined) await runSeeds(command.args, flags);
+else process.on("message", (run: Run) => void attempt(run, flags).then((outcome) => process.send!(outcome)));

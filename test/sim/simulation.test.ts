@@ -18,5 +18,5 @@ test("the same seed gives the same trace, and another seed another", async () =>
 });
 
 test.each(QUICK_SEEDS)("the server keeps its promises on seed %i", async (seed) => {
-  await expect(runSeed(seed)).resolves.toBeUndefined();
+  await expect(runSeed(seed)).resolves.toBeInstanceOf(Set);
 });

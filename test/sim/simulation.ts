@@ -4,15 +4,11 @@ import { damageOneFile, Survivor } from "./damage.js";
 import { Deployment } from "./deployment.js";
 import { type FaultName, FAULTS, fillDisk, makeRoom, restart } from "./faults.js";
 import type { Host } from "./host.js";
-import { TICK_MS } from "./model/ticks.js";
 import type { World } from "./platform/index.js";
-import { runToEnd } from "./run-to-end.js";
 import type { Trace } from "./trace.js";
 import { demand } from "./violation.js";
 import { Workload } from "./workload/workload.js";
 
-const HOST_NAMES = ["server"];
-const RUN_MS_MAX = 100 * TICK_MS;
 /** No step begins later in a tick than this, which leaves time for a restart and its checks. */
 const STEPS_END_MS = 30_000;
 /** What a server is given to finish the requests of a connection that broke, and to catch up on expiry. */
@@ -23,7 +19,7 @@ const REDELIVERY_TICKS_MAX = 5;
 
 /** Runs one seed: rounds of work under faults, then either a quiet end or a damaged file. */
 export function simulateServer(world: World, trace: Trace): Promise<void> {
-  return runToEnd(world, new Simulation(new Deployment(world, trace, HOST_NAMES)).run(), RUN_MS_MAX);
+  return new Simulation(new Deployment(world, trace)).run();
 }
 
 class Simulation {

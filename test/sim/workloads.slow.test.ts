@@ -7,6 +7,7 @@ const SEED_COUNTS = {
   backups: [8, 4],
   "dead-letters": [10, 6],
   mirrors: [4, 2],
+  mqtt: [4, 8],
   streaming: [6, 4],
 };
 
@@ -17,7 +18,7 @@ describe.each([CORE, ...Object.keys(FEATURES)])("%s: the promises hold through f
   test.each(runs.filter(({ seed }) => name !== CORE || !QUICK_SEEDS.includes(seed)))(
     "seed $seed, cluster $cluster",
     async (run) => {
-      await expect(simulate(run)).resolves.toBeUndefined();
+      await expect(simulate(run)).resolves.toBeInstanceOf(Set);
     },
   );
 });

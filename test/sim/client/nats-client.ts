@@ -31,16 +31,24 @@ export class NatsClient {
   private constructor(
     private readonly connection: Connection,
     private readonly inbox: string,
+    user: string | undefined,
   ) {
     connection.start({ onData: (bytes) => this.onData(bytes), onClose: () => this.onClose() });
     this.subscriptions.set(REPLY_SUBSCRIPTION, (message) => this.onReply(message));
-    this.sendLine(`CONNECT {"verbose":false,"protocol":1,"headers":true,"no_responders":true}`);
+    this.sendLine(
+      `CONNECT ${JSON.stringify({ verbose: false, protocol: 1, headers: true, no_responders: true, user })}`,
+    );
     this.sendLine(`SUB ${inbox}.* ${REPLY_SUBSCRIPTION}`);
   }
 
   /** `inbox` is a subject prefix that no other connection has used. */
-  static async connect(network: Network, address: Address, inbox: string): Promise<NatsClient> {
-    const client = new NatsClient(await network.connect(address), inbox);
+  static async connect(
+    network: Network,
+    address: Address,
+    inbox: string,
+    user?: string,
+  ): Promise<NatsClient> {
+    const client = new NatsClient(await network.connect(address), inbox, user);
     await client.flush();
     return client;
   }

@@ -1,5 +1,5 @@
+import { GLOBAL_ACCOUNT_NAME } from "../../../src/config/access.js";
 import { UNREADABLE } from "../../../src/streams/machine/refusals.js";
-import type { Network } from "../../../src/platform/network.js";
 import { statusOf } from "../client/jetstream.js";
 import { NatsClient, type Outgoing, type Received } from "../client/nats-client.js";
 import { ErrorCode } from "../model/answers.js";
@@ -22,7 +22,7 @@ export function isInDoubt(reply: Refused | undefined): boolean {
   );
 }
 
-/** The client on one node. It connects when it is needed, and sends nothing twice. */
+/** The client of one account on one node. It connects when it is needed, and sends nothing twice. */
 export class Caller {
   private client: NatsClient | undefined;
   private connecting: Promise<void> | undefined;
@@ -31,7 +31,7 @@ export class Caller {
 
   constructor(
     readonly node: Node,
-    private readonly network: Network,
+    private readonly account: string,
     private readonly cluster: Cluster,
   ) {}
 
@@ -50,7 +50,7 @@ export class Caller {
     const client = await this.connection();
     if (client === undefined) return undefined;
     const { trace } = this.cluster;
-    const reply = `answers.${this.node.name}.${++this.lastId}`;
+    const reply = `${this.answerPrefix}.${++this.lastId}`;
     const { subject, headerBlock = "", payload } = message;
     trace.note(() => `${reply} > ${subject} ${oneLine(headerBlock)} ${oneLine(payload).slice(0, 200)}`);
     client.publish(message, reply);
@@ -73,11 +73,19 @@ export class Caller {
       : undefined;
   }
 
+  private get answerPrefix(): string {
+    return `answers.${this.account}.${this.node.name}`;
+  }
+
   private async connect(): Promise<void> {
     const { name, host } = this.node;
     const inbox = `inbox.${name}.${++this.lastId}`;
-    this.client = await NatsClient.connect(this.network, host.address, inbox).catch(() => undefined);
-    this.client?.subscribe(`answers.${name}.*`, (answer) => this.listeners.get(answer.subject)?.(answer));
+    const user = this.account === GLOBAL_ACCOUNT_NAME ? undefined : this.account;
+    const connecting = NatsClient.connect(this.cluster.clientNetwork, host.address, inbox, user);
+    this.client = await connecting.catch(() => undefined);
+    this.client?.subscribe(`${this.answerPrefix}.*`, (answer) =>
+      this.listeners.get(answer.subject)?.(answer),
+    );
     this.connecting = undefined;
   }
 

@@ -1,39 +1,65 @@
-import type { StreamDefinition } from "../../../src/node/definition.js";
-import { GLOBAL_ACCOUNT_NAME } from "../../../src/routing/account.js";
-import type { Stream } from "../../../src/streams/leader/stream.js";
-import { CLIENT_HOST } from "../deployment.js";
+import { DEFAULT_SYSTEM_ACCOUNT_NAME, GLOBAL_ACCOUNT_NAME } from "../../../src/config/access.js";
+import { NO_JETSTREAM_LIMITS } from "../../../src/config/account-options.js";
+import type { Overrides } from "../../../src/config/options.js";
+import type { Network } from "../../../src/platform/network.js";
 import type { World } from "../platform/index.js";
 import type { Trace } from "../trace.js";
 import { drawSpeeds } from "../tuning.js";
 import { Violation } from "../violation.js";
 import { Caller } from "./caller.js";
-import { Node } from "./node.js";
+import { type Group, isSameStream, Node, type StreamName } from "./node.js";
 import { Wire } from "./wire.js";
 
+export const CLIENT_HOST = "clients";
+const CLUSTER_PORT = 6222;
 const PATIENCE_MS = 40_000;
 const LOOK_AGAIN_MS = 100;
 
-/** The nodes of one run, the network between them, and a client on each. */
+export interface ClusterSetup {
+  /** The founders are each in a zone of their own, and later nodes may share one. */
+  readonly isZoned?: boolean;
+  /** Each has a user of its own name. Without any, every client is in the global account. */
+  readonly accounts?: readonly string[];
+}
+
+/** The servers of one run, the network between them, and the way in for clients. One server is a cluster of one. */
 export class Cluster {
   readonly wire: Wire;
+  readonly clientNetwork: Network;
+  readonly accounts: readonly string[];
+  /** The account that may step the catalog's leader down, and remove a server. */
+  readonly systemAccount: string;
   nodes: Node[] = [];
   /** Counts the times that partitions were healed. */
   healings = 0;
-  private readonly founders: readonly string[];
-  private readonly callers = new Map<Node, Caller>();
-  private readonly clientNetwork;
+  /** Told when a fault could do most harm, as when a publish has just been acknowledged. */
+  readonly provocationWatchers = new Set<() => void>();
+  /** Told of each warning and error that any server logs. */
+  readonly complaintWatchers = new Set<(line: string) => void>();
+  private readonly options: Overrides = {};
+  /** Retired ones too. */
+  private readonly everyNode: Node[] = [];
+  private readonly callers = new Map<string, Caller>();
+  private isSupervised = false;
 
   constructor(
     readonly world: World,
     readonly trace: Trace,
-    size: number,
-    /** The founders are each in a zone of their own, and later nodes may share one. */
-    readonly isZoned = false,
+    /** How many found it. */
+    readonly size: number,
+    private readonly setup: ClusterSetup = {},
   ) {
+    const founders = Array.from({ length: size }, (_, index) => `n${index + 1}`);
     this.wire = new Wire(world, trace);
     this.clientNetwork = world.machine(CLIENT_HOST).boot().network;
-    this.founders = Array.from({ length: size }, (_, index) => `n${index + 1}`);
-    drawSpeeds(world, []);
+    this.accounts = setup.accounts ?? [GLOBAL_ACCOUNT_NAME];
+    this.systemAccount = setup.accounts ? DEFAULT_SYSTEM_ACCOUNT_NAME : GLOBAL_ACCOUNT_NAME;
+    if (setup.accounts) this.configure(accountOptions(setup.accounts));
+    if (size > 1) {
+      const routes = founders.map((host) => ({ host, port: CLUSTER_PORT, credentials: undefined }));
+      this.configure({ clusterName: "simulated", clusterPort: CLUSTER_PORT, routes });
+    }
+    drawSpeeds(world, founders);
     for (let count = 0; count < size; count++) this.addNode();
   }
 
@@ -42,13 +68,42 @@ export class Cluster {
     return this.nodes.filter((node) => !node.dismissed);
   }
 
+  /** Every group that any running member knows of, but the catalog. */
+  get groups(): Group[] {
+    return [...new Map(this.members.flatMap((node) => node.groups.map((one) => [one.id, one]))).values()];
+  }
+
+  get streams(): Group[] {
+    return this.groups.filter(({ config }) => config !== undefined);
+  }
+
+  /** From each node's next start on. */
+  configure(overrides: Overrides): void {
+    for (const options of [this.options, ...this.nodes.map((node) => node.options)])
+      Object.assign(options, overrides);
+  }
+
+  /** Starts every node, and from now on each one that joins or dies. Without this a script starts them. */
+  supervise(): void {
+    if (this.isSupervised) return;
+    this.isSupervised = true;
+    for (const node of this.nodes) void node.supervise();
+  }
+
   addNode(): void {
-    const number = this.callers.size + 1;
-    const isFree = this.isZoned && number > this.founders.length;
-    const zone = `az:${isFree ? this.world.random.integer(1, number) : number}`;
-    const node = new Node(`n${number}`, zone, this, this.founders);
+    const { isZoned = false } = this.setup;
+    const number = this.everyNode.length + 1;
+    const name = `n${number}`;
+    const zone = `az:${isZoned && number > this.size ? this.world.random.integer(1, number) : number}`;
+    const node = new Node(name, zone, this, {
+      ...this.options,
+      ...(this.size > 1 && { serverName: name }),
+      ...(isZoned && { uniqueTag: "az:", serverTags: [zone] }),
+    });
+    node.host.complaintWatchers.add((line) => this.complaintWatchers.forEach((watcher) => watcher(line)));
     this.nodes.push(node);
-    this.callers.set(node, new Caller(node, this.clientNetwork, this));
+    this.everyNode.push(node);
+    if (this.isSupervised) void node.supervise();
   }
 
   retire(node: Node): void {
@@ -56,12 +111,19 @@ export class Cluster {
     this.nodes = this.nodes.filter((other) => other !== node);
   }
 
-  anyCaller(): Caller {
-    return this.callers.get(this.world.random.pick(this.members))!;
+  /** Now is when a fault can do most harm. */
+  provoke(): void {
+    for (const watcher of this.provocationWatchers) watcher();
   }
 
-  callerOn(node: Node): Caller {
-    return this.callers.get(node)!;
+  anyCaller(account: string): Caller {
+    return this.callerOn(this.world.random.pick(this.members), account);
+  }
+
+  callerOn(node: Node, account: string): Caller {
+    const key = `${node.name} ${account}`;
+    if (!this.callers.has(key)) this.callers.set(key, new Caller(node, account, this));
+    return this.callers.get(key)!;
   }
 
   disconnectClients(): void {
@@ -79,30 +141,27 @@ export class Cluster {
     const { network } = this.world;
     const reached = new Set([start]);
     for (const { name } of reached) {
-      for (const other of this.callers.keys()) {
+      for (const other of this.everyNode) {
         if (network.carries(name, other.name) || network.carries(other.name, name)) reached.add(other);
       }
     }
     return reached.size;
   }
 
-  /** The stream as this node serves it, if it believes that it leads. */
-  served(node: Node, stream: string): Stream | undefined {
-    return node.store?.streams(GLOBAL_ACCOUNT_NAME).get(stream);
+  leaderOf(stream: StreamName): Node | undefined {
+    return this.nodes.find((node) => node.served(stream) !== undefined);
   }
 
-  leaderOf(stream: string): Node | undefined {
-    return this.nodes.find((node) => this.served(node, stream) !== undefined);
-  }
-
-  /** As each running member has it. */
-  definitionsOf(stream: string): StreamDefinition[] {
-    return this.members.flatMap((node) => node.store?.definitions(GLOBAL_ACCOUNT_NAME).get(stream) ?? []);
+  groupOf(stream: StreamName): Group | undefined {
+    return this.streams.find((group) => isSameStream(group, stream));
   }
 
   /** Waits until there is nothing to complain of, which without faults must not take long. */
-  async until(complain: () => string | undefined | Promise<string | undefined>): Promise<void> {
-    const endMs = this.world.nowMs + PATIENCE_MS;
+  async until(
+    complain: () => string | undefined | Promise<string | undefined>,
+    patienceMs = PATIENCE_MS,
+  ): Promise<void> {
+    const endMs = this.world.nowMs + patienceMs;
     for (let complaint = await complain(); complaint !== undefined; complaint = await complain()) {
       if (this.world.nowMs >= endMs) {
         for (const node of this.nodes) node.describe();
@@ -111,6 +170,19 @@ export class Cluster {
       await this.world.sleep(LOOK_AGAIN_MS);
     }
   }
+}
+
+function accountOptions(names: readonly string[]): Overrides {
+  const login = { hasNkey: false, password: "", permissions: undefined, connectionTypes: undefined };
+  return {
+    accounts: [
+      ...names.map((name) => ({ name, jetstream: NO_JETSTREAM_LIMITS })),
+      { name: DEFAULT_SYSTEM_ACCOUNT_NAME },
+    ],
+    users: [...names, DEFAULT_SYSTEM_ACCOUNT_NAME].map((name) => ({ ...login, name, account: name })),
+    // A paused server would otherwise turn away a client that had logged in at once.
+    authTimeoutMs: 3_600_000,
+  };
 }
 
 /** How many replicas of one stream the nodes can hold. */

@@ -27,6 +27,8 @@ export class ConsumerLedger {
     private readonly stream: Ledger,
     readonly name: string,
     readonly settings: ConsumerSettings,
+    /** A request whose outcome is in doubt leaves it being made, or being deleted. */
+    public life: "making" | "live" | "deleting" | "deleted",
   ) {}
 
   get knowledge(): Knowledge {
@@ -73,9 +75,15 @@ export class ConsumerLedger {
 
   checkSettledThrough(floor: number): void {
     for (const [sequence, publication] of this.stream.bySequence) {
-      if (sequence > floor || !accepts(this.settings, publication.message)) continue;
+      if (sequence > floor || !this.isOwed(publication)) continue;
       this.demand(!this.isUnsettled(publication), `is done with ${sequence}, which nobody acknowledged`);
     }
+  }
+
+  /** Retention may have removed a message before the consumer was made. */
+  private isOwed(publication: Publication): boolean {
+    if (publication.audience.includes(this)) return true;
+    return accepts(this.settings, publication.message) && !this.stream.mayBeGone(publication);
   }
 
   private isUnsettled(publication: Publication): boolean {
@@ -92,7 +100,7 @@ export class ConsumerLedger {
     this.demand(pendingCount <= limit, `has ${pendingCount} acks pending, with a limit of ${limit}`);
   }
 
-  private demand(condition: boolean, complaint: string): void {
+  demand(condition: boolean, complaint: string): void {
     this.stream.demand(condition, `has a consumer ${this.name} that ${complaint}`);
   }
 }

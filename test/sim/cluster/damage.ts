@@ -1,4 +1,4 @@
-import { damageOneFile } from "../damage.js";
+import { damageOneFile, wipe } from "../damage.js";
 import { STORE_FOLDER } from "../host.js";
 import type { SeededRandom } from "../platform/index.js";
 import type { Cluster } from "./cluster.js";
@@ -14,6 +14,8 @@ const MARKS_SAVED_MS = 3000;
 export class Damage {
   /** Every replica was whole, and none has been damaged since. */
   allowed = false;
+  /** Some node has been damaged in this run. */
+  hasStruck = false;
   /** Of one node's store. It is `isOld` once every node has heard that the store has moved on. */
   private copy: { readonly node: Node; readonly files: StoreCopy; isOld: boolean } | undefined;
   private readonly random: SeededRandom;
@@ -27,6 +29,14 @@ export class Damage {
     this.random = cluster.world.random;
   }
 
+  get hasOldCopy(): boolean {
+    return this.copy?.isOld === true;
+  }
+
+  get hasFreshCopy(): boolean {
+    return this.copy?.isOld === false;
+  }
+
   strike(): void {
     const victim = this.faults.drawVictim();
     if (this.random.chance(0.25)) return this.whileRunning(victim);
@@ -36,18 +46,19 @@ export class Damage {
 
   takeCopy(): void {
     const node = this.faults.drawVictim();
-    const isSound = !this.operator.wary && node.store?.cluster?.mesh.profile.ready === true;
+    const isSound = !this.operator.wary && node.isReady && this.random.chance(0.5);
     if (isSound) this.copy ??= { node, files: new StoreCopy(node.host), isOld: false };
   }
 
   /** To be called when all is well. */
   async ageCopy(): Promise<void> {
     const { copy, cluster, operator } = this;
-    if (copy === undefined || !cluster.nodes.includes(copy.node)) return;
+    if (copy === undefined || copy.isOld) return;
+    if (!cluster.nodes.includes(copy.node)) return void (this.copy = undefined);
     await operator.stirCatalog();
     await cluster.world.sleep(MARKS_SAVED_MS);
     for (const workload of this.workloads)
-      workload.replicasMin = cluster.definitionsOf(workload.name)[0]?.replicas.length ?? workload.replicasMin;
+      workload.replicasMin = cluster.groupOf(workload)?.replicas.length ?? workload.replicasMin;
     operator.mayAddServers = false;
     copy.isOld = true;
   }
@@ -62,6 +73,7 @@ export class Damage {
     node.beforeStart = () => {
       node.host.machine.disk.capacityBytes = ROOMY_BYTES;
       this.cluster.wire.referee.release(node.name);
+      this.cluster.trace.reach("fault", "old copy");
       files.restore();
     };
   }
@@ -74,11 +86,9 @@ export class Damage {
     this.allowFor(victim);
     victim.beforeStart = () => {
       disk.capacityBytes = ROOMY_BYTES;
-      const files = disk.list(STORE_FOLDER);
-      const hasData = files.some((path) => disk.inode(path).size > 0);
-      if (hasData && this.random.chance(0.65)) return damageOneFile(host, this.random);
-      host.note("is wiped");
-      for (const path of files) disk.delete(path);
+      const hasData = disk.list(STORE_FOLDER).some((path) => disk.inode(path).size > 0);
+      if (hasData && this.random.chance(0.65)) damageOneFile(host, this.random);
+      else wipe(host);
     };
   }
 
@@ -88,6 +98,7 @@ export class Damage {
     const paths = disk.list(`${STORE_FOLDER}/streams`).filter((path) => disk.inode(path).size > 0);
     if (!this.allowed || paths.length === 0) return;
     this.allowFor(victim);
+    this.cluster.trace.reach("fault", "damage (while running)");
     for (const path of new Set([this.random.pick(paths), this.random.pick(paths)])) {
       const position = this.random.integer(0, disk.inode(path).size - 1);
       victim.host.note(`suffers damage while it runs: flip ${path} at ${position}`);
@@ -100,14 +111,16 @@ export class Damage {
     const { cluster } = this;
     if (this.copy?.node === victim) this.copy = undefined;
     this.allowed = false;
+    this.hasStruck = true;
     this.operator.wary = true;
-    for (const { name, replicasMin, moved, isSetUp, ledger } of this.workloads) {
-      const [definition] = cluster.definitionsOf(name);
-      const isElsewhere = isSetUp && !moved && definition?.replicas.includes(victim.name) === false;
+    for (const workload of this.workloads) {
+      const { replicasMin, moved, isSetUp, ledger } = workload;
+      const isElsewhere =
+        isSetUp && !moved && cluster.groupOf(workload)?.replicas.includes(victim.name) === false;
       if (replicasMin >= REPLICAS_TO_BEAR_DAMAGE || isElsewhere) continue;
       ledger.forfeited = true;
-      cluster.wire.excused.add(name);
-      cluster.trace.note(() => `${name} has too few replicas to bear the damage`);
+      cluster.wire.excused.add(workload);
+      cluster.trace.note(() => `${ledger.title} has too few replicas to bear the damage`);
     }
   }
 }

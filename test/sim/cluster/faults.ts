@@ -1,11 +1,11 @@
 import type { Message } from "../../../src/raft/raft.js";
-import { CLIENT_HOST } from "../deployment.js";
 import type { SeededRandom, World } from "../platform/index.js";
-import type { Cluster } from "./cluster.js";
+import { CLIENT_HOST, type Cluster } from "./cluster.js";
 import type { Node } from "./node.js";
-import type { Workload } from "./workload.js";
 
 export const ROOMY_BYTES = 2 ** 40;
+/** The host of clients that can be cut off without the operator's. */
+export const VISITOR_HOST = "visitors";
 const CLOCK_ERROR_MS_MAX = 10_000;
 /** Past the time after which a node gives its disk up for stalled. */
 const STALL_MS_MAX = 9000;
@@ -22,12 +22,14 @@ export class Faults {
   /** What ends each fault that is in force. */
   private readonly endings = new Set<() => void>();
 
-  constructor(
-    private readonly cluster: Cluster,
-    private readonly workloads: readonly Workload[],
-  ) {
+  constructor(private readonly cluster: Cluster) {
     this.world = cluster.world;
     this.random = cluster.world.random;
+  }
+
+  /** Now and then a fault outlasts the time for which MQTT waits for a server. */
+  private get isLong(): boolean {
+    return this.random.chance(0.1);
   }
 
   async endAll(): Promise<void> {
@@ -50,12 +52,12 @@ export class Faults {
         if (way !== "to") world.network.block(name, node.name);
       }
     }
-    this.lasting(random.spread(300, 6000), () => cluster.healNetwork());
+    this.lasting(random.spread(300, this.isLong ? 20_000 : 6000), () => cluster.healNetwork());
   }
 
   reset(): void {
     const victim = this.drawVictim();
-    for (const name of [CLIENT_HOST, ...this.cluster.nodes.map((node) => node.name)]) {
+    for (const name of [CLIENT_HOST, VISITOR_HOST, ...this.cluster.nodes.map((node) => node.name)]) {
       if (this.random.chance(0.4)) continue;
       victim.host.note(`has its connections to ${name} reset`);
       this.world.network.reset(victim.name, name);
@@ -71,7 +73,7 @@ export class Faults {
 
   pause(): void {
     const { host } = this.drawVictim();
-    const durationMs = this.random.spread(50, 4000);
+    const durationMs = this.isLong ? this.random.spread(4000, 12_000) : this.random.spread(50, 4000);
     host.note(`pauses for ${durationMs} ms`);
     host.machine.pause(durationMs);
     this.outlast(durationMs);
@@ -158,12 +160,13 @@ export class Faults {
   }
 
   atAcknowledgement(strike: () => void): void {
-    const workload = this.random.pick(this.workloads);
-    const end = this.lasting(3000, () => (workload.onStored = undefined));
-    workload.onStored = () => {
+    const { provocationWatchers } = this.cluster;
+    const watcher = (): void => {
       end();
       this.world.schedule(0, strike);
     };
+    const end = this.lasting(3000, () => provocationWatchers.delete(watcher));
+    provocationWatchers.add(watcher);
   }
 
   atMessage(strike: (sender: Node) => void): void {
@@ -198,7 +201,9 @@ export class Faults {
 
   drawVictim(): Node {
     const { cluster, random } = this;
-    const leader = random.chance(0.5) ? cluster.leaderOf(random.pick(this.workloads).name) : undefined;
+    const groups = random.chance(0.5) ? cluster.groups : [];
+    const id = groups.length > 0 ? random.pick(groups).id : undefined;
+    const leader = cluster.nodes.find((node) => id !== undefined && node.leaderOf(id) === node.name);
     return leader ?? random.pick(cluster.nodes);
   }
 

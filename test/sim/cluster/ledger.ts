@@ -1,6 +1,7 @@
 import { accepts } from "../model/consumer-model.js";
 import type { Message } from "../model/message.js";
 import { demand } from "../violation.js";
+import type { Contents } from "./checks.js";
 import { ConsumerLedger } from "./consumer-ledger.js";
 import type { Plan } from "./plan.js";
 
@@ -11,6 +12,8 @@ export interface Publication {
   attempts: number;
   /** Every sequence up to this had been used before it was first sent. */
   readonly floor: number;
+  /** The consumers that were known to exist before it was first sent. */
+  readonly audience: readonly ConsumerLedger[];
   sequence?: number;
   /** A client has asked for its deletion, or has been told of it. */
   deletion?: "asked" | "done";
@@ -23,20 +26,26 @@ export interface Publication {
 export class Ledger {
   /** The stream has reached this sequence. */
   reached = 0;
-  /** Damage has struck too large a share of its replicas, so nothing is promised of it any more. */
+  /** Damage has struck too large a share of its replicas, or a client has asked for its deletion, so nothing is promised of it any more. */
   forfeited = false;
   readonly bySequence = new Map<number, Publication>();
-  readonly consumers: ReadonlyMap<string, ConsumerLedger>;
+  /** Every one that a client has ever asked for. */
+  readonly consumers: ConsumerLedger[];
   private readonly byDigest = new Map<string, Publication>();
 
   constructor(readonly plan: Plan) {
-    this.consumers = new Map(
-      [...plan.consumers].map(([name, settings]) => [name, new ConsumerLedger(this, name, settings)]),
+    this.consumers = [...plan.consumers].map(
+      ([name, settings]) => new ConsumerLedger(this, name, settings, "live"),
     );
   }
 
+  get title(): string {
+    return `${this.plan.account} > ${this.plan.name}`;
+  }
+
   open(message: Message): Publication {
-    const publication = { message, attempts: 0, floor: this.reached };
+    const audience = this.consumers.filter((one) => one.life === "live" && accepts(one.settings, message));
+    const publication = { message, attempts: 0, floor: this.reached, audience };
     this.byDigest.set(message.digest, publication);
     return publication;
   }
@@ -83,8 +92,12 @@ export class Ledger {
   /** Whether a deletion, a limit or retention could have taken the message away by now. */
   mayBeGone(publication: Publication): boolean {
     if (this.mayBeDropped(publication)) return true;
-    const readers = this.readersThatRemove(publication);
-    return readers?.every(({ acksSent }) => acksSent.has(publication)) ?? false;
+    const { retention } = this.plan.settings;
+    const hasAcked = ({ acksSent }: ConsumerLedger): boolean => acksSent.has(publication);
+    if (retention === "workqueue") return this.consumers.some(hasAcked);
+    return (
+      retention === "interest" && publication.audience.every((one) => one.life !== "live" || hasAcked(one))
+    );
   }
 
   /** The same, but for retention, which takes no message from a consumer that has not acknowledged it. */
@@ -101,23 +114,29 @@ export class Ledger {
   }
 
   mustBeGone(publication: Publication): boolean {
-    const readers = this.readersThatRemove(publication);
-    return (
-      publication.deletion === "done" || (readers?.every(({ acked }) => acked.has(publication)) ?? false)
+    if (publication.deletion === "done") return true;
+    const { retention } = this.plan.settings;
+    const hasAcked = ({ acked }: ConsumerLedger): boolean => acked.has(publication);
+    if (retention === "workqueue") return this.consumers.some(hasAcked);
+    const readers = this.consumers.filter(({ settings }) => accepts(settings, publication.message));
+    return retention === "interest" && readers.every((one) => one.life === "deleted" || hasAcked(one));
+  }
+
+  /** A replica must hold all that is owed, and nothing that was removed. */
+  checkContents({ state, digests }: Contents): void {
+    this.demand(
+      state.lastSequence >= this.reached,
+      `went back from ${this.reached} to ${state.lastSequence}`,
     );
+    for (const [sequence, digest] of digests) this.observe(sequence, digest);
+    for (const [sequence, publication] of this.bySequence) {
+      if (!digests.has(sequence)) this.demand(this.mayBeGone(publication), `lost ${sequence}`);
+      else this.demand(!this.mustBeGone(publication), `holds ${sequence} after removing it`);
+    }
   }
 
   demand(condition: boolean, complaint: string): void {
-    demand(condition || this.forfeited, `${this.plan.name} ${complaint}`);
-  }
-
-  /** The consumers whose acks together remove the message; undefined if acks do not. */
-  private readersThatRemove({ message }: Publication): ConsumerLedger[] | undefined {
-    const { retention } = this.plan.settings;
-    const readers = [...this.consumers.values()].filter(({ settings }) => accepts(settings, message));
-    return retention === "interest" || (retention === "workqueue" && readers.length > 0)
-      ? readers
-      : undefined;
+    demand(condition || this.forfeited, `${this.title} ${complaint}`);
   }
 
   /** Two winners of one compare-and-set cannot both follow what they expected. */

@@ -1,14 +1,28 @@
-import { CATALOG_GROUP } from "../../../src/node/directory.js";
-import type { ClusterNode } from "../../../src/node/node.js";
-import { GLOBAL_ACCOUNT_NAME } from "../../../src/routing/account.js";
+import type { Overrides } from "../../../src/config/options.js";
+import { CATALOG_GROUP, type GroupReport } from "../../../src/node/directory.js";
+import type { Server } from "../../../src/server/server.js";
+import type { Stream } from "../../../src/streams/leader/stream.js";
+import type { StreamConfig } from "../../../src/streams/machine/config.js";
 import { Host } from "../host.js";
 import { drawTuning } from "../tuning.js";
 import type { Cluster } from "./cluster.js";
 
-const CLUSTER_PORT = 6222;
 const LOOK_AGAIN_MS = 200;
 
-/** A member of the cluster, and the supervisor that starts it again whenever it has died. */
+/** A stream, or an account's MQTT sessions, as one node's catalog has it. */
+export interface Group {
+  readonly id: number;
+  readonly account: string;
+  readonly name: string;
+  /** Undefined unless it is a stream that clients can see. */
+  readonly config: StreamConfig | undefined;
+  readonly version: number;
+  readonly replicasWanted: number;
+  readonly replicas: readonly string[];
+  readonly leaving: readonly string[];
+}
+
+/** A server, what a check may see inside it, and the supervisor that starts it again whenever it has died. */
 export class Node {
   readonly host: Host;
   /** It is started no sooner than this. */
@@ -20,40 +34,27 @@ export class Node {
   private retired = false;
   private wasTamperedWith = false;
   private wasMistaken = false;
-  private startedAtMs = Infinity;
 
   constructor(
     readonly name: string,
     readonly zone: string,
     private readonly cluster: Cluster,
-    routes: readonly string[],
+    /** Read at each start. */
+    readonly options: Overrides,
   ) {
     const { world, trace } = cluster;
     const { random } = world;
-    const tuning = {
-      ...drawTuning(random),
-      checkpointDelayMs: Math.round(random.spread(100, 5000)),
-      logTailBytes: random.pick([0, 2048, 16_384, 2 ** 20]),
-    };
-    this.host = new Host(name, world, tuning, trace, {
-      serverName: name,
-      clusterName: "simulated",
-      clusterPort: CLUSTER_PORT,
-      routes: routes.map((host) => ({ host, port: CLUSTER_PORT, credentials: undefined })),
-      ...(cluster.isZoned && { uniqueTag: "az:", serverTags: [zone] }),
-      catchUpBytesMax: random.pick([1, undefined]),
-    });
-    this.host.machine.disk.latencyMs = { min: 0.02, max: random.pick([0.1, 2, 2, 20, 50]) };
-    void this.supervise();
+    const tuning = { ...drawTuning(random), logTailBytes: random.pick([0, 16_384, 2 ** 20]) };
+    this.host = new Host(name, world, tuning, trace, options);
   }
 
   /** Undefined while it is down or starting. */
-  get store(): Omit<ClusterNode, "close" | "handOver"> | undefined {
-    return this.host.machine.running ? this.host.server?.store : undefined;
+  get server(): Server | undefined {
+    return this.host.machine.running ? this.host.server : undefined;
   }
 
-  get upMs(): number {
-    return this.store === undefined ? 0 : this.cluster.world.nowMs - this.startedAtMs;
+  get store(): Server["store"] {
+    return this.server?.store;
   }
 
   /** What its health probe would say. */
@@ -61,10 +62,47 @@ export class Node {
     return this.store === undefined ? "it is not running" : this.store.unhealthy();
   }
 
+  /** It has been admitted to its cluster, and may be given replicas. */
+  get isReady(): boolean {
+    return this.store?.cluster?.mesh.profile.ready === true;
+  }
+
   /** It has taken its store for an old copy, in this run or an earlier one, though only crashes had touched it. */
   get isMistaken(): boolean {
     const isVerdict = (line: string): boolean => line.includes("store is an old copy");
     return this.wasMistaken || (!this.wasTamperedWith && this.host.complaints.some(isVerdict));
+  }
+
+  /** All but the catalog. */
+  get groups(): Group[] {
+    const groups: Group[] = [];
+    for (let id = CATALOG_GROUP + 1; ; id++) {
+      const group = this.group(id);
+      if (group !== undefined) groups.push(group);
+      else if (this.store?.isDeleted(id) !== true) return groups;
+    }
+  }
+
+  group(id: number): Group | undefined {
+    const definition = this.store?.definitionOf(id);
+    if (definition === undefined) return undefined;
+    const { account, config, version, replicas, leaving, kind, staged } = definition;
+    const shown = kind === undefined && staged !== true ? config : undefined;
+    const replicasWanted = config.num_replicas;
+    return { id, account, name: config.name, config: shown, version, replicasWanted, replicas, leaving };
+  }
+
+  /** The stream as this node serves it, if it believes that it leads. */
+  served({ account, name }: StreamName): Stream | undefined {
+    return this.store?.streams(account).get(name);
+  }
+
+  leaderOf(group: number): string | undefined {
+    return this.store?.cluster?.leaderOf(group);
+  }
+
+  report(group: number): GroupReport | undefined {
+    return this.store?.cluster?.report(group);
   }
 
   crash(how: "kill" | "powerCut", downMs: number): void {
@@ -81,17 +119,11 @@ export class Node {
 
   /** Puts its view of the cluster in the trace. */
   describe(): void {
-    const { host, store } = this;
-    host.note(
-      `ends ${this.trouble ?? "healthy"}; catalog ${JSON.stringify(store?.cluster?.report(CATALOG_GROUP))}`,
-    );
-    for (const { id, config, version, replicas, leaving } of store
-      ?.definitions(GLOBAL_ACCOUNT_NAME)
-      .values() ?? []) {
+    const { host } = this;
+    host.note(`ends ${this.trouble ?? "healthy"}; catalog ${JSON.stringify(this.report(CATALOG_GROUP))}`);
+    for (const { id, name, version, replicas, leaving } of this.groups) {
       const place = `version ${version} on [${replicas.join()}], leaving [${leaving.join()}]`;
-      host.note(
-        `ends with ${config.name} (group ${id}) ${place}; ${JSON.stringify(store?.cluster?.report(id))}`,
-      );
+      host.note(`ends with ${name} (group ${id}) ${place}; ${JSON.stringify(this.report(id))}`);
     }
   }
 
@@ -100,10 +132,16 @@ export class Node {
     this.host.kill();
   }
 
-  private async supervise(): Promise<void> {
+  async supervise(): Promise<void> {
     const { world, wire } = this.cluster;
+    const { random } = world;
+    const { host } = this;
+    host.machine.disk.latencyMs = { min: 0.02, max: random.pick([0.1, 2, 2, 20, 50]) };
+    this.options.catchUpBytesMax = random.pick([1, undefined]);
+    this.retune();
     for (;;) {
-      await world.sleep(world.random.spread(0.1, 20));
+      await host.machine.stopped();
+      await world.sleep(random.spread(0.1, 20));
       if (this.retired) return;
       if (world.nowMs < this.downUntilMs) {
         await world.sleep(Math.min(this.downUntilMs - world.nowMs, LOOK_AGAIN_MS));
@@ -113,10 +151,27 @@ export class Node {
       this.wasTamperedWith ||= this.beforeStart !== undefined;
       this.beforeStart?.();
       this.beforeStart = undefined;
-      await this.host.start();
-      this.startedAtMs = world.nowMs;
-      if (this.store !== undefined) wire.tap(this);
-      await this.host.machine.stopped();
+      // A real server's sizes follow the room that it finds at its start.
+      if (random.chance(0.2)) this.retune();
+      await host.start();
+      if (this.store?.cluster !== undefined) wire.tap(this);
     }
   }
+
+  private retune(): void {
+    const { random } = this.cluster.world;
+    Object.assign(this.host.tuning, drawTuning(random), {
+      checkpointDelayMs: Math.round(random.spread(100, 5000)),
+      logTailBytes: random.pick([0, 2048, 16_384, 2 ** 20]),
+    });
+  }
+}
+
+export interface StreamName {
+  readonly account: string;
+  readonly name: string;
+}
+
+export function isSameStream(one: StreamName, other: StreamName): boolean {
+  return one.account === other.account && one.name === other.name;
 }

@@ -1,11 +1,10 @@
-import { hostsOf } from "../../../src/node/definition.js";
 import { CATALOG_GROUP } from "../../../src/node/directory.js";
 import { encode } from "../client/jetstream.js";
 import { ErrorCode } from "../model/answers.js";
 import type { SeededRandom } from "../platform/index.js";
 import type { Refused } from "./caller.js";
 import { type Cluster, zonesOf } from "./cluster.js";
-import type { Node } from "./node.js";
+import { isSameStream, type Node, type StreamName } from "./node.js";
 import { drawReplicas } from "./plan.js";
 import type { Workload } from "./workload.js";
 
@@ -23,34 +22,38 @@ export class Operator {
 
   constructor(
     private readonly cluster: Cluster,
-    private readonly workloads: Workload[],
+    private readonly workloads: readonly Workload[],
   ) {
     this.random = cluster.world.random;
   }
 
   async stepDown(): Promise<void> {
-    const { name } = this.random.pick(this.workloads);
-    const action = this.random.chance(0.3) ? "META.LEADER.STEPDOWN" : `STREAM.LEADER.STEPDOWN.${name}`;
-    const placement = { preferred: this.random.pick(this.cluster.nodes).name };
-    await this.request(action, this.random.chance(0.5) ? { placement } : {});
+    const { cluster, random } = this;
+    const stream = random.chance(0.3) ? undefined : this.drawStream();
+    const wish = random.chance(0.5) ? { placement: { preferred: random.pick(cluster.nodes).name } } : {};
+    if (stream === undefined) await this.request(cluster.systemAccount, "META.LEADER.STEPDOWN", wish);
+    else await this.request(stream.account, `STREAM.LEADER.STEPDOWN.${stream.name}`, wish);
   }
 
   async resize(): Promise<void> {
     const workload = this.random.pick(this.workloads);
-    if (!workload.isSetUp) return;
+    if (!workload.isSetUp || workload.ledger.forfeited) return;
     const least = this.wary ? REPLICAS_TO_BEAR_DAMAGE : 1;
     const most = this.cluster.members.length;
     const num_replicas = this.random.chance(0.3) ? least : drawReplicas(this.random, least, most);
     const settings = { ...workload.plan.settings, num_replicas };
-    this.cluster.trace.note(() => `the operator gives ${workload.name} ${num_replicas} replicas`);
+    this.cluster.trace.note(() => `the operator gives ${workload.ledger.title} ${num_replicas} replicas`);
     workload.noteMove(num_replicas);
-    await this.cluster.anyCaller().ask(encode(workload.name, { kind: "updateStream", settings }));
+    await this.cluster
+      .anyCaller(workload.account)
+      .ask(encode(workload.name, { kind: "updateStream", settings }));
   }
 
   async removePeer(): Promise<void> {
-    const workload = this.random.pick(this.workloads);
-    workload.noteMove();
-    await this.request(`STREAM.PEER.REMOVE.${workload.name}`, {
+    const stream = this.drawStream();
+    if (stream === undefined) return;
+    this.workloads.find((workload) => isSameStream(workload, stream) && !workload.isDeleted)?.noteMove();
+    await this.request(stream.account, `STREAM.PEER.REMOVE.${stream.name}`, {
       peer: this.random.pick(this.cluster.nodes).name,
     });
   }
@@ -63,7 +66,7 @@ export class Operator {
   /** The node runs on until its streams have left it. */
   async removeServer(): Promise<void> {
     const { members } = this.cluster;
-    const staying = zonesOf(members.filter(({ store }) => store?.cluster?.mesh.profile.ready)) - 1;
+    const staying = zonesOf(members.filter(({ isReady }) => isReady)) - 1;
     const isNeeded = this.workloads.some(
       ({ isSetUp, plan }) => !isSetUp && plan.settings.num_replicas > staying,
     );
@@ -71,58 +74,66 @@ export class Operator {
     const node = this.random.pick(members);
     node.dismissed = true;
     for (const workload of this.workloads) workload.noteMove(staying);
-    await this.request("SERVER.REMOVE", { peer: node.name });
+    await this.request(this.cluster.systemAccount, "SERVER.REMOVE", { peer: node.name });
   }
 
-  /** Once faults have stopped, sees every removal through and deletes the streams that damage has forfeited. */
+  /** Once faults have stopped, sees every removal through and deletes the streams that are forfeited. */
   async tidyUp(): Promise<void> {
     const { cluster } = this;
-    for (const { name, ledger } of this.workloads) {
-      if (ledger.forfeited) await this.insist(`STREAM.DELETE.${name}`, undefined, ErrorCode.streamNotFound);
+    for (const workload of this.workloads) {
+      if (workload.ledger.forfeited && !workload.isDeleted) await this.deleteStream(workload);
     }
     for (const node of cluster.nodes.filter(({ dismissed }) => dismissed)) {
       // Asked again and again, since a node that is new or has been wiped is admitted after its removal.
       await cluster.until(async () => {
-        await this.request("SERVER.REMOVE", { peer: node.name });
+        await this.request(this.cluster.systemAccount, "SERVER.REMOVE", { peer: node.name });
         return this.isInUse(node) ? `${node.name} has not left the cluster` : undefined;
       });
       cluster.retire(node);
     }
   }
 
+  deleteStream({ account, name }: StreamName): Promise<void> {
+    return this.insist(account, `STREAM.DELETE.${name}`, undefined, ErrorCode.streamNotFound);
+  }
+
   /** Puts an entry in every node's journal. */
   stirCatalog(): Promise<void> {
-    return this.insist("META.LEADER.STEPDOWN", {}, 0);
+    return this.insist(this.cluster.systemAccount, "META.LEADER.STEPDOWN", {}, 0);
+  }
+
+  private drawStream(): StreamName | undefined {
+    const { streams } = this.cluster;
+    return streams.length > 0 ? this.random.pick(streams) : undefined;
   }
 
   private isInUse({ name, trouble }: Node): boolean {
-    const { cluster } = this;
     if (trouble?.includes("removed") !== true) return true;
-    const definitions = this.workloads.flatMap((workload) => cluster.definitionsOf(workload.name));
-    const isInCatalog = ({ store }: Node): boolean => {
-      const report = store?.cluster?.report(CATALOG_GROUP);
-      return (
-        report === undefined || report.leader === name || report.replicas.some((one) => one.name === name)
-      );
-    };
-    return (
-      definitions.some((definition) => hostsOf(definition).includes(name)) ||
-      cluster.members.some(isInCatalog)
-    );
+    return this.cluster.members.some((member) => {
+      const report = member.report(CATALOG_GROUP);
+      if (report === undefined || report.leader === name) return true;
+      const holds = member.groups.some(({ replicas, leaving }) => [...replicas, ...leaving].includes(name));
+      return holds || report.replicas.some((one) => one.name === name);
+    });
   }
 
-  private insist(action: string, body: object | undefined, alreadyDone: number): Promise<void> {
+  private insist(
+    account: string,
+    action: string,
+    body: object | undefined,
+    alreadyDone: number,
+  ): Promise<void> {
     return this.cluster.until(async () => {
-      const reply = await this.request(action, body);
+      const reply = await this.request(account, action, body);
       const isDone = reply !== undefined && (reply.error?.err_code ?? alreadyDone) === alreadyDone;
       return isDone ? undefined : `${action} gets ${reply?.error?.description ?? "no answer"}`;
     });
   }
 
-  private request(action: string, body: object | undefined): Promise<Refused | undefined> {
+  private request(account: string, action: string, body: object | undefined): Promise<Refused | undefined> {
     this.cluster.trace.note(() => `the operator asks for ${action} ${JSON.stringify(body ?? {})}`);
     return this.cluster
-      .anyCaller()
+      .anyCaller(account)
       .ask({ subject: `$JS.API.${action}`, payload: body ? JSON.stringify(body) : "" });
   }
 }

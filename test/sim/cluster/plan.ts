@@ -1,6 +1,7 @@
 import type { ConsumerSettings, StreamSettings } from "../model/operations.js";
 import type { SeededRandom } from "../platform/index.js";
 import { drawCompression, NO_LIMITS } from "../workload/settings.js";
+import type { StreamName } from "./node.js";
 
 const NANOSECONDS_PER_MS = 1e6;
 /** Longer than any run, so a message that is sent again under its id is always known. */
@@ -10,8 +11,9 @@ const DUPLICATE_WINDOW_MS = 3_600_000;
 export const GROUPS = ["a", "b"];
 export const KEYS = ["x", "y"];
 
-/** A stream and its consumers, which are all made before anything is published. */
+/** A stream, and the consumers that are made before anything is published. */
 export interface Plan {
+  readonly account: string;
   readonly name: string;
   readonly settings: StreamSettings & { readonly num_replicas: number };
   readonly consumers: ReadonlyMap<string, ConsumerSettings>;
@@ -21,9 +23,14 @@ export function drawReplicas(random: SeededRandom, least: number, most: number):
   return Math.max(least, Math.min(most, random.pick([1, 2, 3, 3, 3, 3, 3, 4, 5, 5])));
 }
 
-export function drawPlan(random: SeededRandom, name: string, nodeCount: number): Plan {
+export function drawPlan(
+  random: SeededRandom,
+  { account, name }: StreamName,
+  nodeCount: number,
+  least = 1,
+): Plan {
   const retention = random.pick(["limits", "limits", "interest", "workqueue"] as const);
-  const num_replicas = drawReplicas(random, 1, nodeCount);
+  const num_replicas = drawReplicas(random, least, nodeCount);
   const settings = {
     ...NO_LIMITS,
     retention,
@@ -35,17 +42,27 @@ export function drawPlan(random: SeededRandom, name: string, nodeCount: number):
     duplicate_window: DUPLICATE_WINDOW_MS * NANOSECONDS_PER_MS,
     allow_rollup_hdrs: false,
   };
-  const consumers = GROUPS.filter(() => random.chance(0.7)).map((group): [string, ConsumerSettings] => [
-    group,
-    {
-      deliver_policy: "all",
-      ack_policy: "explicit",
-      ack_wait: Math.round(random.spread(300, 4000)) * NANOSECONDS_PER_MS,
-      max_deliver: -1,
-      max_ack_pending: random.pick([2, 5, 1000]),
-      ...((retention === "workqueue" || random.chance(0.5)) && { filter_subjects: [`${name}.${group}.*`] }),
-      ...(random.chance(0.35) && { deliver_subject: `push.${name}.${group}` }),
-    },
-  ]);
-  return { name, settings, consumers: new Map(consumers) };
+  const consumers = GROUPS.filter(() => random.chance(0.7)).map(
+    (group) => [group, drawConsumer(random, { name, settings }, group, group)] as const,
+  );
+  return { account, name, settings, consumers: new Map(consumers) };
+}
+
+/** If it has a filter, which every consumer of a work queue has, it takes that group of subjects. */
+export function drawConsumer(
+  random: SeededRandom,
+  { name, settings }: Pick<Plan, "name" | "settings">,
+  consumer: string,
+  group: string,
+): ConsumerSettings {
+  const isFiltered = settings.retention === "workqueue" || random.chance(0.5);
+  return {
+    deliver_policy: "all",
+    ack_policy: "explicit",
+    ack_wait: Math.round(random.spread(300, 4000)) * NANOSECONDS_PER_MS,
+    max_deliver: -1,
+    max_ack_pending: random.pick([2, 5, 1000]),
+    ...(isFiltered && { filter_subjects: [`${name}.${group}.*`] }),
+    ...(random.chance(0.35) && { deliver_subject: `push.${name}.${consumer}` }),
+  };
 }

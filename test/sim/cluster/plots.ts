@@ -49,7 +49,7 @@ export class Plots {
   /** A leader sleeps through its replacement, and is asked for news before it can find out. */
   async strandLeader(workload: Workload): Promise<void> {
     const { cluster, faults } = this;
-    const leader = cluster.leaderOf(workload.name);
+    const leader = cluster.leaderOf(workload);
     if (leader === undefined || !workload.isSetUp) return;
     const others = cluster.nodes.filter((node) => node !== leader);
     leader.host.note("is cut off, and pauses");
@@ -60,8 +60,8 @@ export class Plots {
     faults.lasting(4000, () => cluster.healNetwork());
     leader.host.machine.pause(2500);
     await cluster.world.sleep(2500);
-    await workload.publish(cluster.callerOn(others[0]!));
-    await workload.inspect(cluster.callerOn(leader));
+    await workload.publish(cluster.callerOn(others[0]!, workload.account));
+    await workload.inspect(cluster.callerOn(leader, workload.account));
   }
 
   /** Requests for votes are slow and candidates keep dying, so that several stand in one term. */

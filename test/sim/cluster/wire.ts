@@ -1,11 +1,11 @@
 import { READ } from "../../../src/replica/checkpoint-source.js";
 import { decodeMessage } from "../../../src/raft/codec.js";
 import type { Message } from "../../../src/raft/raft.js";
-import { GLOBAL_ACCOUNT_NAME } from "../../../src/routing/account.js";
 import { ByteReader } from "../../../src/support/bytes.js";
 import type { World } from "../platform/index.js";
 import type { Trace } from "../trace.js";
-import type { Node } from "./node.js";
+import { failRun } from "../violation.js";
+import { isSameStream, type Node, type StreamName } from "./node.js";
 import { Referee } from "./referee.js";
 
 const LATE_MS_MAX = 3000;
@@ -29,7 +29,7 @@ export class Wire {
   /** Told when a node is asked for part of a checkpoint's file. */
   onFileWanted: ((source: string) => void) | undefined;
   /** Streams that may have lost their only copy, and started again from nothing. */
-  readonly excused = new Set<string>();
+  readonly excused = new Set<StreamName>();
   private readonly excusedGroups = new Set<number>();
   readonly referee = new Referee();
 
@@ -64,23 +64,20 @@ export class Wire {
     const group = reader.count();
     const message = decodeMessage(frame.subarray(reader.at), sender.name, to);
     this.trace.note(() => `${sender.name} to ${to} in group ${group}: ${describe(message)}`);
-    const isAlone = (): boolean => sender.store?.cluster?.report(group)?.replicas.length === 0;
+    const isAlone = (): boolean => sender.report(group)?.replicas.length === 0;
     try {
       if (!this.isExcused(sender, group)) this.referee.judge(group, message, isAlone);
     } catch (error) {
-      // Thrown here, it would pass for the server's own failure.
-      this.world.schedule(0, () => {
-        throw error;
-      });
+      failRun(this.world, error);
     }
     for (const watcher of this.watchers) watcher(sender, message);
     return message;
   }
 
   /** A group goes on sending for a moment after its stream is deleted, so its id is remembered. */
-  private isExcused({ store }: Node, group: number): boolean {
-    const definitions = store?.definitions(GLOBAL_ACCOUNT_NAME);
-    if ([...this.excused].some((name) => definitions?.get(name)?.id === group)) this.excusedGroups.add(group);
+  private isExcused(node: Node, group: number): boolean {
+    const stream = this.excused.size > 0 ? node.group(group) : undefined;
+    if (stream && [...this.excused].some((one) => isSameStream(one, stream))) this.excusedGroups.add(group);
     return this.excusedGroups.has(group);
   }
 

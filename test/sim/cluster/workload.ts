@@ -14,8 +14,9 @@ import type { Operation } from "../model/operations.js";
 import type { SeededRandom } from "../platform/index.js";
 import { type Caller, isInDoubt, type Refused } from "./caller.js";
 import type { Cluster } from "./cluster.js";
+import { ConsumerLedger } from "./consumer-ledger.js";
 import { EXPECTED_LAST, EXPECTED_LAST_OF_SUBJECT, Ledger, type Publication } from "./ledger.js";
-import { GROUPS, KEYS, type Plan } from "./plan.js";
+import { drawConsumer, GROUPS, KEYS, type Plan } from "./plan.js";
 import { Reader } from "./reader.js";
 
 type Step = (caller: Caller) => Promise<unknown>;
@@ -24,15 +25,18 @@ const PAYLOAD_BYTES_MAX = 5000;
 
 /** What the clients do with one stream. No step waits for another. */
 export class Workload {
+  readonly account: string;
   readonly name: string;
   readonly ledger: Ledger;
-  readonly readers: readonly Reader[];
+  readonly readers: Reader[];
   /** The fewest replicas that it was ever to have. */
   replicasMin: number;
   /** Its replicas may no longer be where they began. */
   moved = false;
-  /** Called as each publish is acknowledged. */
-  onStored: (() => void) | undefined;
+  /** A request of its setup failed, and may yet take effect. */
+  hasAskedTwice = false;
+  /** It is gone from every node for good, and another stream may have its name. */
+  isDeleted = false;
   private readonly random: SeededRandom;
   private readonly steps: [weight: number, step: Step][];
   private readonly setup: Operation[];
@@ -44,10 +48,11 @@ export class Workload {
     private readonly cluster: Cluster,
     readonly plan: Plan,
   ) {
+    this.account = plan.account;
     this.name = plan.name;
     this.random = cluster.world.random;
     this.ledger = new Ledger(plan);
-    this.readers = [...this.ledger.consumers.values()].map((ledger) => new Reader(cluster, this, ledger));
+    this.readers = this.ledger.consumers.map((ledger) => new Reader(cluster, this, ledger));
     this.replicasMin = plan.settings.num_replicas;
     this.setup = [
       { kind: "createStream", settings: plan.settings },
@@ -57,7 +62,6 @@ export class Workload {
         settings,
       })),
     ];
-    const reading = this.readers.length > 0 ? 1 : 0;
     const usual: [number, Step][] = [
       [8, (caller) => this.publishBurst(caller)],
       [3, () => this.compete()],
@@ -66,10 +70,14 @@ export class Workload {
       [plan.settings.retention === "limits" ? 2 : 0, (caller) => this.getLast(caller)],
       [1, (caller) => this.inspect(caller)],
       [0.5, (caller) => this.delete(caller, this.drawKnown())],
-      [4 * reading, (caller) => this.random.pick(this.readers).receive(caller)],
-      [reading, (caller) => this.random.pick(this.readers).inspect(caller)],
+      [4, async (caller) => this.drawReader("live")?.receive(caller)],
+      [1, async (caller) => this.drawReader()?.inspect(caller)],
+      [1.5, (caller) => this.changeConsumers(caller)],
     ];
     this.steps = usual.map(([weight, step]) => [weight * this.random.spread(0.4, 2), step]);
+    cluster.trace.note(
+      () => `${this.ledger.title} is to be ${JSON.stringify([plan.settings, ...plan.consumers])}`,
+    );
   }
 
   get isSetUp(): boolean {
@@ -87,17 +95,29 @@ export class Workload {
     this.replicasMin = Math.min(this.replicasMin, replicas);
   }
 
-  async step(caller: Caller): Promise<void> {
+  anyCaller(): Caller {
+    return this.cluster.anyCaller(this.account);
+  }
+
+  /** Under way when faults strike, it may fail, and is then seen through at the next calm. */
+  async beginDeletion(): Promise<void> {
     if (this.ledger.forfeited) return;
+    this.ledger.forfeited = true;
+    await this.anyCaller().ask(encode(this.name, { kind: "deleteStream" }));
+  }
+
+  async step(): Promise<void> {
+    if (this.ledger.forfeited) return;
+    const caller = this.anyCaller();
     await (this.isSetUp ? this.random.weighted(this.steps)(caller) : this.setUp(caller));
   }
 
   /** Goes on until a request fails. */
   setUp(caller: Caller): Promise<void> {
     const proceed = async (): Promise<void> => {
-      while (!this.isSetUp) {
+      while (!this.isSetUp && !this.ledger.forfeited) {
         const reply = await caller.ask(encode(this.name, this.setup[0]!));
-        if (reply === undefined || reply.error !== undefined) return;
+        if (reply === undefined || reply.error !== undefined) return void (this.hasAskedTwice = true);
         this.setup.shift();
       }
     };
@@ -147,7 +167,7 @@ export class Workload {
       const wasCutOff = healings === cluster.healings && reach * 2 <= this.votersMin;
       ledger.demand(!wasCutOff, `acknowledged ${reply.seq} on ${caller.node.name}, which was in a minority`);
       ledger.observe(reply.seq, message.digest);
-      this.onStored?.();
+      cluster.provoke();
     };
     await caller.send(message, onAnswer);
   }
@@ -161,6 +181,28 @@ export class Workload {
     const last = Number(/\d+$/.exec(reply.error.description)?.[0]);
     const expected = Number(headers.get(EXPECTED_LAST) ?? headers.get(EXPECTED_LAST_OF_SUBJECT));
     ledger.demand(last >= floor && last !== expected, `refused ${digest}, claiming to be at ${last}`);
+  }
+
+  private async changeConsumers(caller: Caller): Promise<void> {
+    const { random, ledger, plan, readers } = this;
+    const unsettled = this.drawReader("making") ?? this.drawReader("deleting");
+    if (unsettled !== undefined) return unsettled.advance(caller);
+    const group = random.pick(GROUPS);
+    const name = `${group}${readers.length}`;
+    // The consumers of a work queue must not overlap.
+    const rival = readers.find((one) => one.ledger.life === "live" && one.ledger.name.startsWith(group));
+    if (rival && (plan.settings.retention === "workqueue" || random.chance(0.5)))
+      return rival.advance(caller);
+    const consumer = new ConsumerLedger(ledger, name, drawConsumer(random, plan, name, group), "making");
+    const reader = new Reader(this.cluster, this, consumer);
+    ledger.consumers.push(consumer);
+    readers.push(reader);
+    await reader.advance(caller);
+  }
+
+  private drawReader(life?: ConsumerLedger["life"]): Reader | undefined {
+    const readers = this.readers.filter(({ ledger }) => ledger.life === (life ?? ledger.life));
+    return readers.length > 0 ? this.random.pick(readers) : undefined;
   }
 
   private publishBurst(caller: Caller): Promise<unknown> {
@@ -177,7 +219,7 @@ export class Workload {
 
   /** Two clients try the same compare-and-set at once. */
   private compete(): Promise<unknown> {
-    const { ledger, cluster } = this;
+    const { ledger } = this;
     const subject = this.drawSubject("a");
     const bySubject = this.plan.settings.retention === "limits" && this.random.chance(0.6);
     const condition = new Map([
@@ -185,7 +227,7 @@ export class Workload {
         ? [EXPECTED_LAST_OF_SUBJECT, String(ledger.lastOf(subject))]
         : [EXPECTED_LAST, String(ledger.reached)],
     ]);
-    return Promise.all([1, 2].map(() => this.publish(cluster.anyCaller(), this.draw(subject, condition))));
+    return Promise.all([1, 2].map(() => this.publish(this.anyCaller(), this.draw(subject, condition))));
   }
 
   private async get(caller: Caller, publication: Publication | undefined): Promise<void> {
@@ -227,7 +269,8 @@ export class Workload {
 
   private draw(subject: string, condition?: Map<string, string>): Publication {
     const { random } = this;
-    const id = `#${++this.lastId};`.padEnd(8);
+    // Streams of one name in two accounts must not be able to pass for each other.
+    const id = `${this.account}#${++this.lastId};`.padEnd(8);
     const hasId = condition === undefined && random.chance(0.4);
     const headers = condition ?? new Map(hasId ? [["Nats-Msg-Id", `id-${this.lastId}`]] : []);
     const payload = Buffer.alloc(Math.round(random.spread(id.length, PAYLOAD_BYTES_MAX)), id);
