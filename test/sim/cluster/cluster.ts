@@ -5,7 +5,7 @@ import type { Network } from "../../../src/platform/network.js";
 import type { World } from "../platform/index.js";
 import type { Trace } from "../trace.js";
 import { drawSpeeds } from "../tuning.js";
-import { Violation } from "../violation.js";
+import { failRun, Violation } from "../violation.js";
 import { Caller } from "./caller.js";
 import { type Group, isSameStream, Node, type StreamName } from "./node.js";
 import { Wire } from "./wire.js";
@@ -14,6 +14,7 @@ export const CLIENT_HOST = "clients";
 const CLUSTER_PORT = 6222;
 const PATIENCE_MS = 40_000;
 const LOOK_AGAIN_MS = 100;
+const CONTAINED_THROW = /It is quarantined|^A fault in /;
 
 export interface ClusterSetup {
   /** The founders are each in a zone of their own, and later nodes may share one. */
@@ -32,6 +33,8 @@ export class Cluster {
   nodes: Node[] = [];
   /** Counts the times that partitions were healed. */
   healings = 0;
+  /** Set by a workload that makes a group throw. Any other throw is a bug, however well the server contains it. */
+  plantsThrows = false;
   /** Told when a fault could do most harm, as when a publish has just been acknowledged. */
   readonly provocationWatchers = new Set<() => void>();
   /** Told of each warning and error that any server logs. */
@@ -59,6 +62,9 @@ export class Cluster {
       const routes = founders.map((host) => ({ host, port: CLUSTER_PORT, credentials: undefined }));
       this.configure({ clusterName: "simulated", clusterPort: CLUSTER_PORT, routes });
     }
+    this.complaintWatchers.add((line) => {
+      if (!this.plantsThrows && CONTAINED_THROW.test(line)) failRun(world, new Violation(line));
+    });
     drawSpeeds(world, founders);
     for (let count = 0; count < size; count++) this.addNode();
   }
