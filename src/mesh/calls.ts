@@ -2,11 +2,13 @@ import type { Clock, Timer } from "../platform/clock.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
 import type { LinkWriter } from "./lanes.js";
 import type { Lane } from "./mesh.js";
-import { ANSWER_TAG, REQUEST_TAG } from "./wire.js";
+import { ANSWER_TAG, FRAME_BYTES_MAX, REQUEST_TAG } from "./wire.js";
 
 /** Calls under way on one link, each way. One more fails at once. */
 const CALLS_MAX = 65_536;
 const PREFIX_BYTES = 48;
+/** A larger request or answer would not fit a frame. It fails its own call, and leaves the link up. */
+export const CALL_BYTES_MAX = FRAME_BYTES_MAX - 1024;
 
 interface PendingCall {
   readonly resolve: (answer: Buffer | undefined) => void;
@@ -26,7 +28,7 @@ export class Calls {
   ) {}
 
   call(method: string, request: Buffer, lane: Lane, timeoutMs: number): Promise<Buffer | undefined> {
-    if (this.pending.size >= CALLS_MAX) return Promise.resolve(undefined);
+    if (this.pending.size >= CALLS_MAX || request.length > CALL_BYTES_MAX) return Promise.resolve(undefined);
     const id = this.nextId++;
     return new Promise((resolve) => {
       const timer =
@@ -47,7 +49,7 @@ export class Calls {
     this.serving++;
     void this.serve(method, frame.subarray(reader.at)).then((answer) => {
       this.serving--;
-      this.answer(lane, id, answer);
+      this.answer(lane, id, answer !== undefined && answer.length <= CALL_BYTES_MAX ? answer : undefined);
     });
   }
 

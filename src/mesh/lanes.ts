@@ -1,11 +1,14 @@
 // The two ends of a link: frames wait in lanes, are sent in chunks as credit allows, and are put together again.
+import type { Allocation, Budget } from "../platform/budget.js";
 import type { Clock } from "../platform/clock.js";
 import type { Connection } from "../platform/network.js";
+import type { Platform } from "../platform/platform.js";
 import { assert } from "../support/assert.js";
 import { Queue } from "../support/queue.js";
 import type { Lane, Unconfirmed } from "./mesh.js";
 import {
   Assembler,
+  BULK_WINDOW_BYTES_MAX,
   FRAME_BYTES_MAX,
   header,
   HEADER_BYTES,
@@ -18,8 +21,54 @@ import {
   WINDOW_BYTES,
 } from "./wire.js";
 
-/** Congestion begins with this much queued, and ends with half of it. */
-const CONGESTED_BYTES: Readonly<Record<Lane, number>> = { raft: 8 << 20, core: 4 << 20, bulk: 1 << 20 };
+/** Congestion begins with this much queued, or with less under a small budget, and ends with half of it. */
+const CONGESTED_BYTES: Readonly<Record<Lane, number>> = { raft: 4 << 20, core: 4 << 20, bulk: 2 << 20 };
+const CONGESTED_BUDGET_DIVISOR = 32;
+/** What a buffer's object and its place in the queue take. */
+const PART_OVERHEAD_BYTES = 128;
+/** Credit is given in steps of this share of a window, so that light traffic needs almost none. */
+const CREDIT_STEP = 1 / 4;
+/** How much longer than its quickest a round trip may take because of bulk bytes that wait in the network. */
+const BULK_QUEUEING_MS_MAX = 25;
+
+/**
+ * Sizes the bulk lane's window. What has been written cannot be overtaken, so a wide window on a slow link would
+ * hold up votes and heartbeats, and a narrow one on a long link would set the rate of catch-up. The window
+ * therefore widens only while credit comes back about as soon as it ever has.
+ */
+class BulkWindow {
+  bytes = WINDOW_BYTES.bulk;
+  readonly #clock: Clock;
+  #roundTripMsMin = Infinity;
+  /** The round trip that is being timed ends when this much of the lane has been credited. */
+  #timedBytes = Infinity;
+  #timedFromMs = 0;
+  #hasFilled = false;
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
+
+  /** Only a round trip behind a good deal of data says anything about the link. */
+  onSent(sentBytes: number, uncreditedBytes: number): void {
+    this.#hasFilled ||= uncreditedBytes >= this.bytes;
+    if (this.#timedBytes !== Infinity || uncreditedBytes < WINDOW_BYTES.bulk) return;
+    // Less than a step may stay uncredited for good.
+    this.#timedBytes = sentBytes - WINDOW_BYTES.bulk * CREDIT_STEP;
+    this.#timedFromMs = this.#clock.monotonicMs();
+  }
+
+  onCredit(creditedBytes: number): void {
+    if (creditedBytes < this.#timedBytes) return;
+    this.#timedBytes = Infinity;
+    const roundTripMs = this.#clock.monotonicMs() - this.#timedFromMs;
+    this.#roundTripMsMin = Math.min(this.#roundTripMsMin, roundTripMs);
+    if (roundTripMs - this.#roundTripMsMin > BULK_QUEUEING_MS_MAX)
+      this.bytes = Math.max(WINDOW_BYTES.bulk, Math.floor(this.bytes * 0.75));
+    else if (this.#hasFilled) this.bytes = Math.min(BULK_WINDOW_BYTES_MAX, Math.floor(this.bytes * 1.25));
+    this.#hasFilled = false;
+  }
+}
 
 /** The sending end of one lane: frames that wait, and the credit to send them with. */
 class SendLane {
@@ -29,7 +78,8 @@ class SendLane {
   passedOver = 0;
   /** Called when the congestion ends. */
   readonly waiters: (() => void)[] = [];
-  private creditBytes: number;
+  readonly #congestedBytes: number;
+  readonly #window: BulkWindow | undefined;
   private readonly parts = new Queue<Buffer>();
   /** How much of the first part has been sent. */
   private offset = 0;
@@ -40,12 +90,29 @@ class SendLane {
   private readonly keptEnds = new Queue<number>();
   private confirmedCount = 0;
 
-  constructor(readonly name: Lane) {
-    this.creditBytes = WINDOW_BYTES[name];
+  constructor(
+    readonly name: Lane,
+    budget: Budget,
+    window?: BulkWindow,
+  ) {
+    this.#congestedBytes = budget.share(CONGESTED_BUDGET_DIVISOR, CONGESTED_BYTES[name]);
+    this.#window = window;
   }
 
   get ready(): boolean {
-    return this.queuedBytes > 0 && this.creditBytes > 0;
+    return this.queuedBytes > 0 && this.#creditBytes > 0;
+  }
+
+  get memoryBytes(): number {
+    return this.queuedBytes + this.parts.length * PART_OVERHEAD_BYTES;
+  }
+
+  get #sentBytes(): number {
+    return this.pushedBytes - this.queuedBytes;
+  }
+
+  get #creditBytes(): number {
+    return (this.#window?.bytes ?? WINDOW_BYTES[this.name]) - (this.#sentBytes - this.creditedBytes);
   }
 
   get unconfirmed(): Unconfirmed {
@@ -57,16 +124,17 @@ class SendLane {
     for (const part of parts) if (part.length > 0) this.parts.push(part);
     this.queuedBytes += HEADER_BYTES + length;
     this.pushedBytes += HEADER_BYTES + length;
-    if (this.queuedBytes >= CONGESTED_BYTES[this.name]) this.congested = true;
+    if (this.queuedBytes >= this.#congestedBytes) this.congested = true;
     if (!keep) return;
     this.kept.push(parts);
     this.keptEnds.push(this.pushedBytes);
   }
 
   credit(bytes: number): void {
-    this.creditBytes += bytes;
-    if (this.creditBytes > WINDOW_BYTES[this.name]) throw new Error("credit was given for bytes never sent");
+    if (this.creditedBytes + bytes > this.#sentBytes)
+      throw new Error("credit was given for bytes never sent");
     this.creditedBytes += bytes;
+    this.#window?.onCredit(this.creditedBytes);
     while ((this.keptEnds.peek() ?? Infinity) <= this.creditedBytes) {
       this.kept.shift();
       this.keptEnds.shift();
@@ -76,10 +144,10 @@ class SendLane {
 
   /** Gives the next chunk to `emit`, as a header and then views of the parts. */
   takeChunk(emit: (bytes: Buffer) => void): void {
-    let length = Math.min(this.queuedBytes, this.creditBytes, LINK_CHUNK_BYTES_MAX);
+    let length = Math.min(this.queuedBytes, this.#creditBytes, LINK_CHUNK_BYTES_MAX);
     this.queuedBytes -= length;
-    this.creditBytes -= length;
-    if (this.queuedBytes <= CONGESTED_BYTES[this.name] / 2) this.congested = false;
+    this.#window?.onSent(this.#sentBytes, this.#sentBytes - this.creditedBytes);
+    if (this.queuedBytes <= this.#congestedBytes / 2) this.congested = false;
     emit(header(LANES.indexOf(this.name), length));
     while (length > 0) {
       const piece = this.takePiece(length);
@@ -111,6 +179,8 @@ class SendLane {
 }
 
 const LANE_BYTES_MAX = 256 * 1024 * 1024;
+/** With all of a node's lanes over the first of these shares of its budget, a link with a lane over the second ends. */
+const [ALL_LANES_BUDGET_DIVISOR, LANE_BUDGET_DIVISOR] = [2, 8];
 /** A ready lane gets a chunk after this many of others', whatever its precedence. */
 const PASSED_OVER_MAX: Readonly<Record<Lane, number>> = { raft: 0, core: 4, bulk: 9 };
 /** From this size, a write of its own costs less than a copy. */
@@ -124,12 +194,11 @@ const CREDIT_BYTES = 4;
 export class LinkWriter {
   writes = 0;
   writtenBytes = 0;
-  private readonly lanes = {
-    raft: new SendLane("raft"),
-    core: new SendLane("core"),
-    bulk: new SendLane("bulk"),
-  };
-  private readonly ranked = LANES.map((name) => this.lanes[name]);
+  private readonly lanes: Readonly<Record<Lane, SendLane>>;
+  private readonly ranked: readonly SendLane[];
+  private readonly clock: Clock;
+  readonly #budget: Budget;
+  readonly #allocation: Allocation;
   /** A later signal replaces an unsent one of its kind, so they cannot pile up. */
   private readonly signals = new Map<number, Buffer>();
   private readonly owedBytes: Record<Lane, number> = { raft: 0, core: 0, bulk: 0 };
@@ -143,9 +212,20 @@ export class LinkWriter {
 
   constructor(
     private readonly connection: Connection,
-    private readonly clock: Clock,
+    { clock, budget }: Pick<Platform, "clock" | "budget">,
+    widensBulk: boolean,
     private readonly onOverflow: (reason: string) => void,
-  ) {}
+  ) {
+    this.clock = clock;
+    this.#budget = budget;
+    this.#allocation = budget.allocation("links");
+    this.lanes = {
+      raft: new SendLane("raft", budget),
+      core: new SendLane("core", budget),
+      bulk: new SendLane("bulk", budget, widensBulk ? new BulkWindow(clock) : undefined),
+    };
+    this.ranked = LANES.map((name) => this.lanes[name]);
+  }
 
   /** With `keep`, the frame is among the lane's `unconfirmed` until the other end has handled it. */
   send(name: Lane, tag: number, parts: readonly Buffer[], keep = false): void {
@@ -154,9 +234,10 @@ export class LinkWriter {
     let length = 0;
     for (const part of parts) length += part.length;
     if (length > FRAME_BYTES_MAX) return this.overflow(`a frame of ${length} bytes is too large to send`);
-    if (lane.queuedBytes + length > LANE_BYTES_MAX)
-      return this.overflow(`over ${LANE_BYTES_MAX} bytes are waiting on its ${name} lane`);
+    if (lane.queuedBytes + length > LANE_BYTES_MAX || this.#exhaustsBudget(lane))
+      return this.overflow(`${lane.queuedBytes} bytes are waiting on its ${name} lane, which is too many`);
     lane.push(tag, parts, length, keep);
+    this.#count();
     this.schedule();
     if (name === "raft") this.hurry();
   }
@@ -213,7 +294,21 @@ export class LinkWriter {
   end(): void {
     this.state = "ended";
     for (const lane of this.ranked) lane.clear();
+    this.#count();
     this.wakeWaiters();
+  }
+
+  #exhaustsBudget(lane: SendLane): boolean {
+    const budget = this.#budget;
+    return (
+      lane.memoryBytes > budget.share(LANE_BUDGET_DIVISOR) &&
+      budget.bytesOf("links") > budget.share(ALL_LANES_BUDGET_DIVISOR)
+    );
+  }
+
+  #count(): void {
+    const { raft, core, bulk } = this.lanes;
+    this.#allocation.set(raft.memoryBytes + core.memoryBytes + bulk.memoryBytes);
   }
 
   private overflow(reason: string): void {
@@ -253,6 +348,7 @@ export class LinkWriter {
       this.state = "ended";
     }
     this.writeGathered();
+    this.#count();
     this.blocked = this.connection.pendingBytes >= LINK_CHUNK_BYTES_MAX;
     this.wakeWaiters();
   }
@@ -317,8 +413,6 @@ export class LinkWriter {
   }
 }
 
-/** Credit is given in steps of this share of a window, so that light traffic needs almost none. */
-const CREDIT_STEP = 1 / 4;
 /**
  * The credit that follows a hold, which is one read of a client's socket. A whole window after each brief hold would
  * let a link bring a slow subscriber thirty times what a publisher on its own node can.
@@ -351,7 +445,7 @@ class ReceiveLane {
 
   push(bytes: Buffer): void {
     this.uncreditedBytes += bytes.length;
-    if (this.uncreditedBytes > WINDOW_BYTES[this.name])
+    if (this.uncreditedBytes > (this.name === "bulk" ? BULK_WINDOW_BYTES_MAX : WINDOW_BYTES[this.name]))
       throw new Error(`the ${this.name} lane passed its credit`);
     this.frames.push(bytes);
     if (this.holds > 0) return;

@@ -219,7 +219,7 @@ export class LinkMesh implements Mesh {
     assert(!this.links.has(node.name), "a pair has one link");
     if ((this.absences.get(node.name)?.bootId ?? node.bootId) !== node.bootId) this.giveUp(node.name);
     const resumable = Math.min(this.profile.format, node.profile.format) >= RESUMABLE_FORMAT;
-    const link = new PeerLink(node, serial, resumable, handshake.connection, this.platform.clock, this.owner);
+    const link = new PeerLink(node, serial, resumable, handshake.connection, this.platform, this.owner);
     this.links.set(node.name, link);
     this.peersMax = Math.max(this.peersMax, this.links.size);
     this.liveness.adjust();

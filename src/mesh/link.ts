@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Address, Connection, ConnectionHandler } from "../platform/network.js";
+import type { Platform } from "../platform/platform.js";
 import { describeError } from "../support/errors.js";
 import { Calls } from "./calls.js";
 import type { RemoteNode } from "./handshake.js";
@@ -54,6 +55,7 @@ export class PeerLink implements Peer, ConnectionHandler, LinkReaderHandler {
   silentMs = 0;
   private readonly reader = new LinkReader(this);
   private readonly probes: ((alive: boolean) => void)[] = [];
+  private readonly clock: Clock;
   private readonly madeAtMs: number;
   private reads = 0;
   private readBytes = 0;
@@ -65,13 +67,14 @@ export class PeerLink implements Peer, ConnectionHandler, LinkReaderHandler {
     readonly serial: number,
     readonly resumable: boolean,
     private readonly connection: Connection,
-    private readonly clock: Clock,
+    platform: Pick<Platform, "clock" | "budget">,
     private readonly owner: LinkOwner,
   ) {
+    const clock = (this.clock = platform.clock);
     this.name = node.name;
     this.profile = node.profile;
     this.heardAtMs = this.madeAtMs = clock.monotonicMs();
-    this.writer = new LinkWriter(connection, clock, (reason) => this.end(reason));
+    this.writer = new LinkWriter(connection, platform, resumable, (reason) => this.end(reason));
     this.calls = new Calls(this.writer, clock, (method, request) => owner.onRequest(this, method, request));
   }
 

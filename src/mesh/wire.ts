@@ -24,6 +24,8 @@ export const MEMBERS_MAX = 256;
 export const LANES: readonly Lane[] = ["raft", "core", "bulk"];
 /** What may be sent and not yet credited. It also bounds what a lane leaves in the kernel, ahead of Raft. */
 export const WINDOW_BYTES: Readonly<Record<Lane, number>> = { raft: 8 << 20, core: 2 << 20, bulk: 1 << 20 };
+/** From `RESUMABLE_FORMAT` on, a sender may widen the bulk lane's window up to this, to fill a link with delay. */
+export const BULK_WINDOW_BYTES_MAX = 16 << 20;
 
 /** Tags of the chunks that belong to no lane, and need no credit. */
 export const Signal = {

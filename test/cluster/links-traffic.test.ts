@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { LinkReader } from "../../src/mesh/lanes.js";
+import { LinkReader, LinkWriter } from "../../src/mesh/lanes.js";
 import { FRAME_BYTES_MAX, header, LINK_CHUNK_BYTES_MAX, Signal } from "../../src/mesh/wire.js";
 import { NodeClock } from "../../src/platform/node/clock.js";
 import { NodeNetwork } from "../../src/platform/node/network.js";
@@ -119,6 +119,75 @@ test("Raft overtakes a bulk transfer, and a flood of Raft starves no lane", asyn
   a.mesh.send("b", "api", [Buffer.of(1)]);
   await world.run(a.mesh.call("b", "copy", Buffer.of(1), "bulk", Infinity));
   expect(order.slice(0, 6)).toEqual(expect.arrayContaining(["core", "bulk"]));
+});
+
+/** Sends bulk frames for three seconds over a link with an endless buffer, and then a vote. */
+async function transferOver({ megabytesPerSecond, delayMs, widens = true }) {
+  const world = new World(1);
+  const platform = world.machine("a").boot();
+  const ends = [0, 1].map((at) => {
+    let freeAtMs = 0;
+    const write = (bytes: Buffer) => {
+      freeAtMs = Math.max(freeAtMs, world.nowMs) + bytes.length / megabytesPerSecond / 1000;
+      world.schedule(freeAtMs + delayMs - world.nowMs, () => ends[1 - at]!.reader.push(bytes));
+    };
+    const writer = new LinkWriter({ pendingBytes: 0, write }, platform, widens, () => {});
+    const arrivals = { raft: [] as number[], core: [], bulk: [] as number[] };
+    const reader = new LinkReader({
+      onSignal: (_, body) => writer.takeCredit(body),
+      onFrame: (lane) => arrivals[lane].push(world.nowMs),
+      onConsumed: (lane, bytes) => writer.giveCredit(lane, bytes),
+    });
+    return { writer, reader, arrivals };
+  });
+  const [{ writer }, { arrivals }] = ends;
+  const page = Buffer.alloc(MIB);
+  const fill = () => {
+    while (!writer.congested("bulk")) writer.send("bulk", 0, [page]);
+    writer.whenDrained("bulk", fill);
+  };
+  fill();
+  await world.advance(3000);
+  const [mebibytes, votedMs] = [arrivals.bulk.length, world.nowMs];
+  writer.send("raft", 0, []);
+  await world.advance(500);
+  return { mebibytes, voteMs: arrivals.raft[0]! - votedMs };
+}
+
+test("delay on a link does not set the rate of a transfer", async () => {
+  const near = await transferOver({ megabytesPerSecond: 100, delayMs: 0.1 });
+  const far = await transferOver({ megabytesPerSecond: 100, delayMs: 10 });
+  expect(far.mebibytes).toBeGreaterThan(0.9 * near.mebibytes);
+  expect(far.voteMs).toBeLessThan(60);
+});
+
+test("on a slow link, a vote waits little longer than behind the narrowest window", async () => {
+  const link = { megabytesPerSecond: 10, delayMs: 1 };
+  const [narrow, adaptive] = [await transferOver({ ...link, widens: false }), await transferOver(link)];
+  expect(adaptive.voteMs).toBeLessThan(narrow.voteMs + 100);
+});
+
+test("what waits on lanes draws on the budget, and ends the link before it exhausts it", async () => {
+  const world = new World(1);
+  world.machine("a").budgetBytes = 32 * MIB;
+  const a = await startNode(world, "a", { routes: routesTo("b") });
+  await startNode(world, "b");
+  await world.advance(500);
+  const { budget } = a.platform;
+  for (let count = 0; count < 100; count++) a.mesh.send("b", "messages", [Buffer.alloc(MIB)]);
+  expect(Math.floor(budget.bytesOf("links") / MIB)).toBe(16);
+  await world.advance(1);
+  expect([a.events, budget.bytesOf("links")]).toEqual([["up b", "down b"], 0]);
+});
+
+test("a request or an answer that is too large for a frame fails its call, and the link stays up", async () => {
+  const { world, a, b } = await pair();
+  const huge = Buffer.allocUnsafe(FRAME_BYTES_MAX + 1);
+  b.mesh.serve("huge", async () => huge);
+  for (const request of [huge, Buffer.of(1)])
+    expect(await world.run(a.mesh.call("b", "huge", request, "bulk", Infinity))).toBeUndefined();
+  await world.advance(100);
+  expect(a.events).toEqual(["up b"]);
 });
 
 test("a held core lane congests its sender and no other lane, until every hold is released", async () => {
