@@ -104,8 +104,7 @@ test("every source file belongs to a layer", () => {
 });
 
 test("imports point down the layers", () => {
-  const isNodeOnStreams = (found: string) => /^node\/\S+ imports streams\//.test(found);
-  expect(sources.flatMap(wrongWayImports).filter((found) => !isNodeOnStreams(found))).toEqual([]);
+  expect(sources.flatMap(wrongWayImports)).toEqual([]);
 });
 
 test("time, randomness, disk and network are reached only through the platform", () => {

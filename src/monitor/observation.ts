@@ -1,5 +1,5 @@
-import type { StreamDefinition } from "../node/definition.js";
-import type { GroupReport } from "../node/directory.js";
+import type { StreamDefinition } from "../streams/definition.js";
+import type { GroupReport } from "../node/peers/membership.js";
 import type { LinkReport } from "../mesh/link.js";
 import type { Options } from "../config/options.js";
 import type { Explanation } from "../streams/delivery/explanation.js";
@@ -89,7 +89,7 @@ export interface StoreObservation {
   /** Every stream in the cluster, of one account or of all, by account and name. */
   streams(account?: string): StreamObservation[];
   /** The groups of MQTT sessions, of one account or of all, that have no leader. */
-  leaderlessSessions(account?: string): StreamDefinition[];
+  leaderlessSessions(account?: string): { readonly account: string; readonly replicas: readonly string[] }[];
   /** Undefined on a standalone server. */
   catalog(): CatalogObservation | undefined;
 }

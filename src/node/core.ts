@@ -1,6 +1,6 @@
 import { Checkpointer } from "../replica/checkpointer.js";
 import { GroupStore } from "../replica/group-store.js";
-import type { GroupSetup } from "../replica/group.js";
+import type { AnyGroup, GroupSetup } from "../replica/group.js";
 import { LogMemory } from "../replica/log-memory.js";
 import { Ticker } from "../replica/ticker.js";
 import { NO_PEERS, type Peers } from "../replica/peers.js";
@@ -10,37 +10,63 @@ import { RunQueue } from "../replica/run-queue.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Store } from "../store/store.js";
 import type { Hosted, Slot } from "../replica/slot.js";
+import { Rpc } from "../mesh/rpc.js";
+import { Watchers } from "../support/watchers.js";
+import { type GroupKind, Kinds, type Storage, type Usage } from "./kind.js";
+import { NodeRecords } from "./node-records.js";
+
+export interface CoreSetup {
+  readonly self: string;
+  readonly store: Store;
+  readonly kinds: readonly GroupKind[];
+  /** Without one, the node has no peers. */
+  readonly cluster?: { readonly mesh: Mesh; peersOf(core: NodeCore): Peers } | undefined;
+}
 
 /** What every part of one node shares. */
 export class NodeCore {
+  readonly self: string;
+  readonly store: Store;
+  readonly clock: Clock;
+  readonly mesh: Mesh | undefined;
+  readonly kinds: Kinds;
+  readonly records: NodeRecords;
   /** Every group that has a replica here, the catalog included. */
   readonly slots = new Map<number, Slot<Hosted>>();
   readonly checkpointer: Checkpointer;
-  readonly quarantines: Quarantines;
   readonly ticker: Ticker;
   readonly logMemory: LogMemory;
-  readonly clock: Clock;
-  /** Set before any group is made. */
-  peers: Peers = NO_PEERS;
+  readonly quarantines: Quarantines;
+  readonly rpc: Rpc;
+  readonly peers: Peers;
+  /** A limit of `Infinity` is one that has not been set. */
+  readonly usage: Readonly<Record<Storage, Usage>> = {
+    memory: { bytes: 0, bytesMax: Infinity },
+    file: { bytes: 0, bytesMax: Infinity },
+  };
+  readonly formatRaised = new Watchers();
+  readonly stopped = new Watchers();
   /** Nothing new is begun. */
   stopping = false;
 
   readonly #runQueue = new RunQueue();
   #format = 1;
-  readonly #formatWatchers = new Set<() => void>();
   readonly #timers = new Set<{ readonly timer: Timer; readonly onStop: (() => void) | undefined }>();
   readonly #tasks = new Set<Promise<void>>();
 
-  constructor(
-    readonly self: string,
-    readonly store: Store,
-    mesh?: Mesh,
-  ) {
-    this.quarantines = new Quarantines(self, mesh);
+  constructor({ self, store, kinds, cluster }: CoreSetup) {
+    this.self = self;
+    this.store = store;
     this.clock = store.context.platform.clock;
+    this.mesh = cluster?.mesh;
+    this.kinds = new Kinds(kinds);
+    this.records = new NodeRecords(store);
     this.checkpointer = new Checkpointer(store);
     this.ticker = new Ticker(this.clock);
     this.logMemory = new LogMemory(store.context.tuning, store.context.platform.budget);
+    this.quarantines = new Quarantines(self, this.mesh);
+    this.rpc = new Rpc(self, this.clock, this.mesh);
+    this.peers = cluster?.peersOf(this) ?? NO_PEERS;
   }
 
   /** The latest store format that every replica of every group can apply. It never goes back. */
@@ -51,12 +77,34 @@ export class NodeCore {
   raiseFormat(format: number): void {
     if (format <= this.#format) return;
     this.#format = format;
-    for (const watcher of this.#formatWatchers) watcher();
+    this.mesh?.announce({ clusterFormat: format });
+    this.formatRaised.notify();
   }
 
-  watchFormat(callback: () => void): () => void {
-    this.#formatWatchers.add(callback);
-    return () => void this.#formatWatchers.delete(callback);
+  /** With no limit set, the disk is the limit of files, and it may have grown or shrunk since the start. */
+  usageOf(storage: Storage): Usage {
+    const { bytes, bytesMax } = this.usage[storage];
+    if (bytesMax !== Infinity) return { bytes, bytesMax };
+    return { bytes, bytesMax: storage === "file" ? this.diskBytes : Number.MAX_SAFE_INTEGER };
+  }
+
+  /** What its replicas could hold if they had the whole disk. */
+  get diskBytes(): number {
+    return Math.min(this.usage.file.bytes + this.store.context.space.freeBytes, Number.MAX_SAFE_INTEGER);
+  }
+
+  groupOf(id: number): AnyGroup | undefined {
+    return this.slots.get(id)?.current.group;
+  }
+
+  groups(): AnyGroup[] {
+    return Array.from(this.slots.values(), ({ current }) => current.group);
+  }
+
+  /** Tells every node that this one serves the group, or no longer does. */
+  claim(id: number, serves: boolean): void {
+    const raft = this.groupOf(id)?.consensus?.raft;
+    this.rpc.leaders?.claim(id, serves && raft?.role === "leader" ? raft.term : 0);
   }
 
   groupSetup(id: number, volatile: boolean, title?: string): GroupSetup {
@@ -121,10 +169,12 @@ export class NodeCore {
   /** Every group stops, and no timer fires. */
   stop(): void {
     this.stopping = true;
-    for (const { current } of this.slots.values()) current.group.stop();
+    for (const group of this.groups()) group.stop();
     this.ticker.stop();
     this.logMemory.stop();
+    this.rpc.close();
     this.#endTimers();
+    this.stopped.notify();
   }
 
   async idle(): Promise<void> {

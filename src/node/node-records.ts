@@ -2,7 +2,6 @@ import { StoreRefusedError } from "../store/errors.js";
 import { NODE } from "../store/superblock.js";
 import type { Store } from "../store/store.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
-import type { Notes } from "./directory.js";
 
 /** The one member of every group on a server that has no cluster. Its `server_name` may change at any start. */
 export const STANDALONE = "";
@@ -32,7 +31,7 @@ export interface Sighting extends StoreMark {
   readonly isReplaced?: true;
 }
 
-interface Records {
+interface OwnRecords {
   owner: { readonly name: string; readonly storeId: string };
   /** How far forming or joining a cluster has got. */
   formation: unknown;
@@ -41,31 +40,31 @@ interface Records {
    * groups with an earlier store, and forgotten its votes there.
    */
   joinedAfterId: number;
-  /** By group, the ceiling of each mirror with one replica as it was when a crash or damage cut its log short. */
-  mirrorCeilings: Readonly<Record<number, number>>;
   history: StoreHistory;
   sightings: Sighting[];
   /** The groups whose replicas come from an old copy of the store, and are not whole yet. */
   rolledBack: number[];
 }
 
-/** What the superblock holds about the node itself. */
-export class NodeRecords {
-  constructor(private readonly store: Store) {}
+/** Small records that belong to the node, and to no group. */
+export class RecordSet<Records> {
+  constructor(protected readonly store: Store) {}
 
-  get<Key extends keyof Records>(key: Key): Records[Key] | undefined {
+  get<Key extends keyof Records & string>(key: Key): Records[Key] | undefined {
     const bytes = this.store.superblock.records(NODE).get(key);
     return bytes === undefined ? undefined : decodeJson<Records[Key]>(bytes);
   }
 
-  save<Key extends keyof Records>(key: Key, value: Records[Key]): Promise<void> {
+  save<Key extends keyof Records & string>(key: Key, value: Records[Key]): Promise<void> {
     return this.store.superblock.save([{ owner: NODE, key, value: encodeJson(value) }]);
   }
 
-  remove(key: keyof Records): Promise<void> {
+  remove(key: keyof Records & string): Promise<void> {
     return this.store.superblock.save([{ owner: NODE, key, value: undefined }]);
   }
+}
 
+export class NodeRecords extends RecordSet<OwnRecords> {
   /** Votes are cast under a name, so a store is only ever used under the one that it began with. */
   async claim(name: string): Promise<void> {
     const { platform, layout } = this.store.context;
@@ -81,6 +80,13 @@ export class NodeRecords {
           : `belongs to the cluster member '${owner}', not '${name}'. Set server_name back`;
     throw new StoreRefusedError(`${layout.root} ${advice}, or give this server an empty store directory.`);
   }
+}
+
+/** Small records of this node's own that are worth keeping through a restart, and that it can do without. */
+export interface Notes {
+  all(): Buffer[];
+  /** Without a value, removes the note. A full disk takes no new one. It never rejects. */
+  save(key: string, value: Buffer | undefined): Promise<void>;
 }
 
 export function notesOf({ superblock, context }: Store): Notes {

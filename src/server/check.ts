@@ -1,9 +1,39 @@
-import { type InspectionSetup, inspectStore, type StoreReport } from "../node/offline/inspection.js";
-import { makeSessionsReplica } from "../protocols/mqtt/sessions/replica.js";
+import { isOfKind } from "../node/kind.js";
+import { type Inspected, type InspectionSetup, inspectStore } from "../node/offline/inspection.js";
+import type { HostedGroup } from "../node/replicas/hosting.js";
+import { sessionsKind } from "../protocols/mqtt/sessions/kind.js";
+import { STREAM_KIND } from "../streams/kind.js";
+import { StreamReplica } from "../streams/replica.js";
 
-export type { Finding, StoreReport, Verdict } from "../node/offline/inspection.js";
+export type { Finding, Verdict } from "../node/offline/inspection.js";
+
+interface StreamSummary {
+  readonly account: string;
+  readonly name: string;
+  /** A replica that waits for repair has no figures. */
+  readonly state:
+    { readonly messages: number; readonly lastSequence: number; readonly consumers: number } | undefined;
+}
+
+export type StoreReport = Omit<Inspected<never>, "groups"> & { readonly streams: readonly StreamSummary[] };
 
 /** The platform's disk must keep writes from the store. */
-export function checkStore(setup: Omit<InspectionSetup, "makeSessionsReplica">): Promise<StoreReport> {
-  return inspectStore({ ...setup, makeSessionsReplica });
+export async function checkStore(
+  setup: Omit<InspectionSetup<never>, "kinds" | "summarize">,
+): Promise<StoreReport> {
+  const { groups, ...report } = await inspectStore({
+    ...setup,
+    kinds: [STREAM_KIND, sessionsKind()],
+    summarize,
+  });
+  return { ...report, streams: groups };
+}
+
+function summarize({ definition, slot: { current } }: HostedGroup): StreamSummary[] {
+  if (!isOfKind(STREAM_KIND, definition) || !(current instanceof StreamReplica)) return [];
+  const { account, config } = definition.spec;
+  const { messages, lastSequence } = current.state();
+  const consumers = current.consumerNames.length;
+  const state = current.group.sound ? { messages, lastSequence, consumers } : undefined;
+  return [{ account, name: config.name, state }];
 }

@@ -1,6 +1,6 @@
-import type { StreamDefinition } from "../node/definition.js";
-import type { GroupReport } from "../node/directory.js";
-import type { ClusterNode } from "../node/node.js";
+import type { StreamDefinition } from "../streams/definition.js";
+import type { GroupReport } from "../node/peers/membership.js";
+import type { Directory } from "../streams/directory.js";
 import { consumerView, stateView, streamConfigView, streamView } from "../streams/api/views.js";
 import type { JetStream } from "../streams/jetstream.js";
 import type { ConsumerObservation, StreamObservation } from "../monitor/observation.js";
@@ -13,13 +13,13 @@ const EVERY_CONSUMER = "*";
 
 export interface StreamSource {
   readonly self: string;
-  readonly store: Omit<ClusterNode, "close" | "handOver">;
+  readonly directory: Directory;
   readonly jetstream: JetStream;
   readonly account: Account;
 }
 
 export function observeStreams(source: StreamSource): StreamObservation[] {
-  return [...source.store.definitions(source.account.name).values()]
+  return [...source.directory.definitions(source.account.name).values()]
     .map((definition) => new ObservedStream(source, definition))
     .sort((a, b) => (a.name < b.name ? -1 : 1));
 }
@@ -38,31 +38,31 @@ class ObservedStream implements StreamObservation {
   }
 
   get leader(): string | undefined {
-    const { store, self } = this.source;
-    return store.cluster === undefined ? self : store.cluster.leaderOf(this.definition.id);
+    const { directory, self } = this.source;
+    return directory.cluster === undefined ? self : directory.cluster.leaderOf(this.definition.id);
   }
 
   get role(): StreamObservation["role"] {
     if (this.led !== undefined) return "leader";
-    return this.source.store.replicaOf(this.definition.id) === undefined ? "elsewhere" : "follower";
+    return this.source.directory.replicaOf(this.definition.id) === undefined ? "elsewhere" : "follower";
   }
 
   get led(): Stream | undefined {
-    return this.source.store.streams(this.account).get(this.name);
+    return this.source.directory.streams(this.account).get(this.name);
   }
 
   state(): StreamState | undefined {
-    return (this.led ?? this.source.store.replicaOf(this.definition.id))?.state();
+    return (this.led ?? this.source.directory.replicaOf(this.definition.id))?.state();
   }
 
   followers(): GroupReport["replicas"] {
-    return (this.led && this.source.store.cluster?.report(this.definition.id)?.replicas) ?? [];
+    return (this.led && this.source.directory.cluster?.report(this.definition.id)?.replicas) ?? [];
   }
 
   consumerNames(): readonly string[] {
     const led = this.led;
     if (led !== undefined) return [...led.consumers.keys()];
-    return this.source.store.cluster?.consumerNames(this.definition.id) ?? [];
+    return this.source.directory.replicaOf(this.definition.id)?.consumerNames ?? [];
   }
 
   consumers(): Iterable<ConsumerObservation> {
@@ -72,7 +72,7 @@ class ObservedStream implements StreamObservation {
   }
 
   info(): object {
-    const { jetstream, account, store } = this.source;
+    const { jetstream, account, directory } = this.source;
     const [led, context, state] = [this.led, jetstream.apiOf(account), this.state()];
     if (led !== undefined && context !== undefined) return streamView(context, led);
     const { id, config, created } = this.definition;
@@ -80,7 +80,7 @@ class ObservedStream implements StreamObservation {
       config: streamConfigView(config),
       created: formatTime(created),
       state: state && stateView(state, this.consumerNames().length),
-      cluster: { name: store.cluster?.mesh.clusterName, raft_group: `G-${id}`, leader: this.leader },
+      cluster: { name: directory.cluster?.mesh.clusterName, raft_group: `G-${id}`, leader: this.leader },
     };
   }
 

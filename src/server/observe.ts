@@ -1,4 +1,5 @@
-import { CATALOG_GROUP, type Directory } from "../node/directory.js";
+import { CATALOG_GROUP } from "../node/definition.js";
+import type { Directory } from "../streams/directory.js";
 import type { Options } from "../config/options.js";
 import type { CatalogObservation, Observation, StoreObservation } from "../monitor/observation.js";
 import type { Vitals } from "../monitor/vitals.js";
@@ -46,9 +47,9 @@ export function observe(server: Server, options: Options, surroundings: Surround
 }
 
 function observeStore(server: Server): StoreObservation | undefined {
-  const { store } = server;
-  const { accounts, jetstream } = server.parts;
-  if (store === undefined || jetstream === undefined) return undefined;
+  const { store, directory } = server;
+  const { accounts, jetstream, sessions } = server.parts;
+  if (store === undefined || directory === undefined || jetstream === undefined) return undefined;
   const named = (name: string | undefined): Account[] =>
     accounts
       .all()
@@ -66,14 +67,14 @@ function observeStore(server: Server): StoreObservation | undefined {
       return account.settings.jetstream && jetstream.apiOf(account)?.statistics;
     },
     streams: (name) =>
-      named(name).flatMap((account) => observeStreams({ self: server.name, store, jetstream, account })),
+      named(name).flatMap((account) => observeStreams({ self: server.name, directory, jetstream, account })),
     leaderlessSessions: (name) =>
       named(name).flatMap((account) => {
-        const group = store.sessionGroups.idOf(account.name);
-        if (group === undefined || store.cluster === undefined) return [];
-        return store.cluster.leaderOf(group) === undefined ? (store.definitionOf(group) ?? []) : [];
+        const group = sessions?.groups.idOf(account.name);
+        if (group === undefined || store.rpc.leaderOf(group) !== undefined) return [];
+        return { account: account.name, replicas: sessions!.groups.definitionOf(group)!.placement.replicas };
       }),
-    catalog: () => catalog(store),
+    catalog: () => catalog(directory),
   };
 }
 

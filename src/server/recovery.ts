@@ -1,10 +1,25 @@
 import { ClusterNode, type NodeOptions } from "../node/node.js";
-import { describeRecovery, type RecoveryPlan } from "../node/offline/recovery-plan.js";
-import { makeSessionsReplica } from "../protocols/mqtt/sessions/replica.js";
+import { describeRecovery } from "../node/offline/recovery-plan.js";
+import { isOfKind } from "../node/kind.js";
+import { sessionsKind } from "../protocols/mqtt/sessions/kind.js";
+import { STREAM_KIND } from "../streams/kind.js";
 import { listenOnMesh, type MeshSetup } from "./mesh-setup.js";
 import { storeFailure } from "./store-failure.js";
 
-export type { RecoveryPlan };
+/** What a stopped member knows of its cluster, as of its last checkpoints. */
+export interface RecoveryPlan {
+  readonly members: string[];
+  /** Each account's MQTT sessions are listed too. */
+  readonly streams: {
+    readonly account: string;
+    readonly name: string;
+    readonly replicas: string[];
+    readonly heldHere: boolean;
+    readonly lastSequence: number;
+    /** It was waiting to be repaired, or the journal is damaged. */
+    readonly damaged: boolean;
+  }[];
+}
 
 /** What a stopped server's store holds of its cluster. It changes nothing. */
 export async function planRecovery(
@@ -12,7 +27,18 @@ export async function planRecovery(
   serverName: string,
 ): Promise<RecoveryPlan> {
   try {
-    return await describeRecovery({ platform, logger, storeDir, serverName });
+    const sessions = sessionsKind();
+    const kinds = [STREAM_KIND, sessions];
+    const { members, groups } = await describeRecovery({ platform, logger, storeDir, serverName, kinds });
+    const streams = groups.flatMap(({ definition, heldHere, mark: lastSequence, damaged }) => {
+      const figures = { replicas: [...definition.placement.replicas], heldHere, lastSequence, damaged };
+      if (isOfKind(STREAM_KIND, definition))
+        return { account: definition.spec.account, name: definition.spec.config.name, ...figures };
+      return isOfKind(sessions, definition)
+        ? { account: definition.spec.account, name: "MQTT sessions", ...figures }
+        : [];
+    });
+    return { members, streams };
   } catch (error) {
     throw storeFailure(storeDir, error);
   }
@@ -40,7 +66,7 @@ export async function recoverAsSoleMember(
       mesh,
       tuning,
       recoverAsSoleMember: true,
-      makeSessionsReplica,
+      kinds: [STREAM_KIND, sessionsKind()],
       onFailure: (error) => (failure = error),
     });
     await node.close();

@@ -3,6 +3,7 @@ import type { LinkMesh } from "../mesh/link-mesh.js";
 import type { ClusterNode } from "../node/node.js";
 import { formatAddress } from "../config/addresses.js";
 import type { Advertised, ServerOptions } from "../config/options.js";
+import type { Directory } from "../streams/directory.js";
 import type { JetStream } from "../streams/jetstream.js";
 import type { MqttStats } from "../protocols/mqtt/stats.js";
 import { ApiRelay } from "../streams/api/relay.js";
@@ -133,6 +134,11 @@ export class Server {
   /** Undefined without JetStream. */
   get store(): Omit<ClusterNode, "close" | "handOver"> | undefined {
     return this.stored.node;
+  }
+
+  /** Undefined without JetStream. */
+  get directory(): Directory | undefined {
+    return this.stored.directory;
   }
 
   /** Undefined on a standalone server. */

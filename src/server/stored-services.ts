@@ -2,6 +2,9 @@ import type { Mesh } from "../mesh/mesh.js";
 import { ClusterNode } from "../node/node.js";
 import { ClusterClock } from "../node/peers/cluster-clock.js";
 import type { ServerOptions } from "../config/options.js";
+import { Directory } from "../streams/directory.js";
+import { STREAM_KIND } from "../streams/kind.js";
+import { SessionGroups, sessionsKind } from "../protocols/mqtt/sessions/kind.js";
 import { JetStream } from "../streams/jetstream.js";
 import { SessionsReplicas } from "../protocols/mqtt/sessions/replica.js";
 import { SessionService } from "../protocols/mqtt/sessions/service.js";
@@ -24,6 +27,7 @@ export const RELOADABLE_STORE_OPTIONS: Reloadable["options"] = [
 /** The store, and what is served from it: JetStream, MQTT's sessions and NATS Streaming. */
 export class StoredServices {
   node: ClusterNode | undefined = undefined;
+  directory: Directory | undefined = undefined;
   jetstream: JetStream | undefined = undefined;
   sessions: SessionService | undefined = undefined;
   private clock: ClusterClock | undefined = undefined;
@@ -42,6 +46,7 @@ export class StoredServices {
     const { storeDir, memoryBytesMax, fileBytesMax, catchUpBytesMax } = options;
     logger.info(`Starting JetStream, with its store in ${storeDir}`);
     const replicas = new SessionsReplicas(this.setup.heapBytesMax);
+    const sessions = sessionsKind(replicas);
     try {
       this.node = await ClusterNode.open({
         platform,
@@ -52,7 +57,7 @@ export class StoredServices {
         catchUpBytesMax,
         mesh,
         tuning,
-        makeSessionsReplica: replicas.make,
+        kinds: [STREAM_KIND, sessions],
         onFailure,
       });
     } catch (error) {
@@ -60,9 +65,10 @@ export class StoredServices {
     }
     const { accounts, authenticator, name: serverName } = this.basis;
     const { jetstreamLimits: limits } = options;
-    this.node.setPlacementRules(limits.replicatedStreamsMax, options.uniqueTag);
-    this.jetstream = new JetStream({ platform, logger, accounts, directory: this.node, serverName, limits });
     const { node } = this;
+    const directory = (this.directory = new Directory(node, accounts));
+    node.setPlacement({ uniqueTag: options.uniqueTag, replicatedMax: limits.replicatedStreamsMax });
+    this.jetstream = new JetStream({ platform, logger, accounts, directory, serverName, limits });
     const { courier } = this.jetstream;
     const settings = sessionSettings(options);
     this.sessions = new SessionService({
@@ -70,7 +76,8 @@ export class StoredServices {
       logger,
       accounts,
       authenticator,
-      node,
+      directory,
+      groups: new SessionGroups(node, sessions),
       courier,
       replicas,
       settings,
@@ -81,7 +88,7 @@ export class StoredServices {
   reconfigure(options: ServerOptions): void {
     const { memoryBytesMax, fileBytesMax, jetstreamLimits, uniqueTag } = options;
     this.node?.setLimits(memoryBytesMax, fileBytesMax);
-    this.node?.setPlacementRules(jetstreamLimits.replicatedStreamsMax, uniqueTag);
+    this.node?.setPlacement({ uniqueTag, replicatedMax: jetstreamLimits.replicatedStreamsMax });
     this.jetstream?.setLimits(jetstreamLimits);
     this.sessions?.setSettings(sessionSettings(options));
   }
@@ -90,7 +97,7 @@ export class StoredServices {
     const { platform, logger, options } = this.setup;
     const { streamingClusterId: clusterId } = options;
     if (clusterId === undefined) return;
-    assert(this.node !== undefined, "options with NATS Streaming have JetStream");
+    assert(this.directory !== undefined, "options with NATS Streaming have JetStream");
     // Loaded only when asked for, which keeps other servers' starts short.
     const { StreamingFrontEnd } = await import("../protocols/stan/front-end.js");
     const { accounts, authenticator } = this.basis;
@@ -99,7 +106,7 @@ export class StoredServices {
       logger,
       account: accounts.get(streamingAccount(options)),
       authenticator,
-      directory: this.node,
+      directory: this.directory,
       clusterId,
       options,
     });

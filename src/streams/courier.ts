@@ -9,8 +9,8 @@
 // to a stream, it asks how far the stream has got. An answer above the sender's own last position is an error and
 // never a repeat, and the outbox carries on as a new incarnation, of which the stream has nothing.
 import { createHash } from "node:crypto";
-import type { StreamDefinition } from "../node/definition.js";
-import type { Directory } from "../node/directory.js";
+import type { StreamDefinition } from "./definition.js";
+import type { Directory } from "./directory.js";
 import type { Clock } from "../platform/clock.js";
 import type { Logger } from "../platform/logger.js";
 import { OUTDATED, type Parcel } from "./machine/outbox.js";

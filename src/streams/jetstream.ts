@@ -1,9 +1,11 @@
-import { CATALOG_GROUP, type Cluster, type Directory, type StopCause } from "../node/directory.js";
+import { CATALOG_GROUP } from "../node/definition.js";
+import type { Cluster } from "../node/peers/membership.js";
+import type { Directory } from "./directory.js";
+import type { StopCause, Stream } from "./leader/stream.js";
 import { DEFAULT_SERVER_LIMITS, type ServerLimits } from "../config/jetstream-limits.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { Account, Accounts } from "../routing/account.js";
-import type { Stream } from "./leader/stream.js";
 import { AccountUsage } from "./account-usage.js";
 import { Advisories } from "./advisories.js";
 import { receiveRelayed } from "./api/relay.js";
@@ -63,6 +65,7 @@ export class JetStream {
   readonly #wills: StoredWills | undefined;
   readonly #stopWatching: (() => void) | undefined;
   readonly #usage: AccountUsage;
+  readonly #stopListening: () => void;
   readonly #stopAdopting: () => void;
   readonly #requests = new RequestQueue();
   readonly #accounts = new Map<Account, ServedAccount>();
@@ -103,9 +106,9 @@ export class JetStream {
       );
     } else {
       const definitions = accounts.all().flatMap(({ name }) => [...directory.definitions(name).values()]);
-      this.#wills = new StoredWills(directory.notes, new Set(definitions.map(({ id }) => id)));
+      this.#wills = new StoredWills(directory.node.notes, new Set(definitions.map(({ id }) => id)));
     }
-    directory.listener = {
+    this.#stopListening = directory.watch({
       onDefinition: (before, after) => {
         if (before) this.#claims.remove(before);
         if (after) this.#claims.add(after);
@@ -118,8 +121,8 @@ export class JetStream {
       onStreamStaged: (stream) => this.#watchStaged(stream),
       onStreamStarted: (stream) => this.#start(stream),
       onStreamStopped: (stream, cause) => this.#stop(stream, cause),
-    };
-    for (const stream of directory.staging.led.values()) this.#watchStaged(stream);
+    });
+    for (const stream of directory.staged.values()) this.#watchStaged(stream);
     this.#stopAdopting = accounts.watch((account) => {
       this.#serve(account);
       for (const definition of directory.definitions(account.name).values()) {
@@ -147,7 +150,7 @@ export class JetStream {
   }
 
   close(): void {
-    this.#options.directory.listener = undefined;
+    this.#stopListening();
     this.#stopWatching?.();
     this.#stopAdopting();
     this.#usage.close();

@@ -1,5 +1,6 @@
 // Announces the streams that have stayed without a leader for longer than any election takes.
-import type { Cluster, Directory } from "../node/directory.js";
+import type { Cluster } from "../node/peers/membership.js";
+import type { Directory } from "./directory.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Advisories } from "./advisories.js";
 import { electionView } from "./api/cluster-view.js";
@@ -48,7 +49,7 @@ export class QuorumWatch {
     const { replicas } = electionView(cluster, clock, group);
     this.advisoriesOf(definition.account).quorumLost(
       definition.config.name,
-      cluster.consumerNames(group),
+      this.directory.replicaOf(group)?.consumerNames ?? [],
       replicas,
     );
   }

@@ -1,10 +1,10 @@
 import type { CommandBatch } from "../replica/command-batch.js";
 import type { GroupStore } from "../replica/group-store.js";
-import { Group, type GroupSetup } from "../replica/group.js";
+import { Group } from "../replica/group.js";
 import type { Machine } from "../replica/machine.js";
+import type { ReplicaSetup } from "../node/kind.js";
 import type { RecoveredLog } from "../replica/recovered-log.js";
 import type { RecordChanges } from "../store/group-files.js";
-import type { Usage } from "./leader/admission.js";
 import { StreamLeader, type Waiter } from "./leader/leader.js";
 import type { StreamConfig } from "./machine/config.js";
 import { applyBatch, type Outcome } from "./machine/machine.js";
@@ -19,21 +19,6 @@ export interface StreamIdentity {
   /** Counts changes, from 1. */
   readonly version: number;
   readonly config: StreamConfig;
-}
-
-export interface ReplicaSetup extends GroupSetup {
-  readonly usage: Usage;
-  /** The latest store format that every replica can apply. */
-  readonly format: () => number;
-  /** Whether there is no other replica to repair it from. */
-  readonly isAlone: () => boolean;
-  /** False while the stream's configuration may have changed unknown to this node. `onLeading` is then called again. */
-  readonly mayLead?: () => boolean;
-  /** `leader` has changed. */
-  readonly onLeader: () => void;
-  readonly onUnsound: () => void;
-  /** It has applied the erasure of a message, or a purge that its files have to be swept of. */
-  readonly onErasure?: () => void;
 }
 
 interface Applied {

@@ -1,6 +1,5 @@
 import { expect, test } from "vitest";
 import { ClusterNode } from "../../src/node/node.js";
-import { makeSessionsReplica } from "../../src/protocols/mqtt/sessions/replica.js";
 import { FORMAT_VERSION } from "../../src/store/frames.js";
 import { World } from "../sim/platform/index.js";
 import { listenOn, peersOf, routesTo } from "./links-fixture.js";
@@ -18,7 +17,7 @@ async function member(world: World, name: string, format: number) {
       storeDir: "/data",
       memoryBytesMax: undefined,
       fileBytesMax: undefined,
-      makeSessionsReplica,
+      kinds: [],
       onFailure: (error) => expect.unreachable(error.message),
     }),
   );

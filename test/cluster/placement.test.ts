@@ -31,14 +31,15 @@ describe("with unique_tag", () => {
         await rig.create({}, name);
         expect(await nodesOf(rig, name)).toEqual(inEachZone);
       }
-      const store = storeOf(rig.catalogLeader()!);
-      const config = { ...store.definitions(GLOBAL_ACCOUNT_NAME).get("A")!.config, name: "R" };
-      const staged = await store.staging.stage(GLOBAL_ACCOUNT_NAME, () => config);
+      const { directory, parts } = rig.catalogLeader()!.server!;
+      const { groups } = parts.sessions!;
+      const config = { ...directory.definitions(GLOBAL_ACCOUNT_NAME).get("A")!.config, name: "R" };
+      const staged = await directory.stage(GLOBAL_ACCOUNT_NAME, () => config);
       expect(staged.replicas.toSorted().join(" ")).toEqual(inEachZone);
-      store.sessionGroups.create(GLOBAL_ACCOUNT_NAME, 5);
+      groups.create(GLOBAL_ACCOUNT_NAME, 5);
       await rig.world.sleep(1000);
-      const sessions = store.definitionOf(store.sessionGroups.idOf(GLOBAL_ACCOUNT_NAME)!)!;
-      expect(sessions.replicas.toSorted().join(" ")).toEqual(inEachZone);
+      const sessions = groups.definitionOf(groups.idOf(GLOBAL_ACCOUNT_NAME)!)!;
+      expect(sessions.placement.replicas.toSorted().join(" ")).toEqual(inEachZone);
     }));
 
   test("too few zones is an error, unless the placement names a zone", () =>
@@ -192,10 +193,14 @@ describe("max_bytes", () => {
 
   test("is summed on a standalone server, with what a restore has reserved", async () => {
     const bench = await Bench.withStream({ max_bytes: 40 * MIB });
-    const { store } = bench.server;
+    const { store, directory } = bench.server;
     store.setLimits(undefined, 100 * MIB);
-    const config = { ...store.definitions(GLOBAL_ACCOUNT_NAME).get("S").config, name: "R", subjects: ["r"] };
-    await bench.run(store.staging.stage(GLOBAL_ACCOUNT_NAME, () => config));
+    const config = {
+      ...directory.definitions(GLOBAL_ACCOUNT_NAME).get("S").config,
+      name: "R",
+      subjects: ["r"],
+    };
+    await bench.run(directory.stage(GLOBAL_ACCOUNT_NAME, () => config));
     expect((await bench.api("STREAM.CREATE.T", { name: "T", max_bytes: 21 * MIB })).error.err_code).toBe(
       10047,
     );

@@ -1,4 +1,4 @@
-import { CATALOG_GROUP } from "../../src/node/directory.js";
+import { CATALOG_GROUP } from "../../src/node/definition.js";
 import { DEFAULT_OPTIONS, type Overrides } from "../../src/config/options.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
 import { recoverAsSoleMember } from "../../src/server/recovery.js";
@@ -173,7 +173,7 @@ export class Rig {
   }
 
   served(host: Host) {
-    return storeOf(host).streams(GLOBAL_ACCOUNT_NAME).get("S");
+    return host.server!.directory!.streams(GLOBAL_ACCOUNT_NAME).get("S");
   }
 
   leader() {

@@ -470,7 +470,9 @@ test(
       const before = costs();
       await rig.world.sleep(10_000);
       expect(costs()).toEqual(before);
-      expect(rig.hosts.flatMap((host) => [...storeOf(host).streams(GLOBAL_ACCOUNT_NAME)])).toHaveLength(500);
+      expect(
+        rig.hosts.flatMap((host) => [...host.server!.directory!.streams(GLOBAL_ACCOUNT_NAME)]),
+      ).toHaveLength(500);
       for (const { machine } of rig.hosts) expect(machine.liveTimers).toBeLessThan(20);
     }),
   180_000,

@@ -4,7 +4,7 @@ import { MAX_BYTES } from "../../src/streams/machine/refusals.js";
 import { Bench, range } from "./bench.js";
 
 const SOURCE = { group: 1, part: 1 };
-const streamOf = (bench) => bench.server.store.streams(bench.server.accountNames[0]).get("S");
+const streamOf = (bench) => bench.server.directory.streams(bench.server.accountNames[0]).get("S");
 
 function parcel(position, length = 200) {
   const bytes = Buffer.from(`<${position}>`.padEnd(length, "."));
@@ -70,7 +70,7 @@ test("after a damaged batch, later messages are kept and still known", async () 
 test("a target forgets deleted consumers and streams after a while", async () => {
   const bench = await Bench.withStream();
   await bench.createStream({}, "DEAD");
-  const dead = () => bench.server.store.streams(bench.server.accountNames[0]).get("DEAD");
+  const dead = () => bench.server.directory.streams(bench.server.accountNames[0]).get("DEAD");
   const parts = () => [...dead().sources.all()].map(({ part }) => part);
   const dieOnce = async () => {
     await bench.createConsumer({ deliver_policy: "new", metadata: { "holdfast.dead_letter": "DEAD.s" } });

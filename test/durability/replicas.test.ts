@@ -128,7 +128,7 @@ describe("entries that wait for a quorum", () => {
     await rig.create();
     for (const at of range(1, 3)) await rig.create({ num_replicas: 1 }, `T${at}`);
     const [leader, ...others] = rig.cast();
-    const own = [...storeOf(leader).streams("$G").keys()].find((name) => name !== "S");
+    const own = [...leader.server!.directory!.streams("$G").keys()].find((name) => name !== "S");
     const client = await connect(rig, leader);
     rig.world.network.windowBytes = 4 * MIB;
     rig.world.network.splitChance = 0;

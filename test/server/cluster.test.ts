@@ -75,7 +75,7 @@ test("lame duck mode hands over every leadership before clients are told", async
 
   const done = leader.server.lameDuck();
   await until(() => nc.info!.ldm);
-  expect(leader.server.store!.streams("$G").size).toBe(0);
+  expect(leader.server.directory!.streams("$G").size).toBe(0);
   expect((await until(() => js.publish("S", "a", { msgID: "a" }))).seq).toBe(1);
   await leader.stop();
   await done;

@@ -106,7 +106,7 @@ script(
   async (fleet) => {
     await fleet.addStream("DEAD", ["dead"]);
     await fleet.addStream("JOBS", ["jobs"], { num_replicas: 1 });
-    const host = fleet.hosts.find(({ server }) => server.store.streams(GLOBAL_ACCOUNT_NAME).has("JOBS"));
+    const host = fleet.hosts.find(({ server }) => server.directory.streams(GLOBAL_ACCOUNT_NAME).has("JOBS"));
     const die = async (payloads) => {
       const client = await fleet.natsClient(host);
       const config = {
@@ -233,7 +233,7 @@ script(
 
 script("a stream captures what is published as soon as its creation is answered", 3, async (fleet) => {
   await fleet.connected("first", fleet.hosts[0]);
-  const group = fleet.leader.server.store.sessionGroups.idOf(GLOBAL_ACCOUNT_NAME);
+  const group = fleet.leader.server.parts.sessions.groups.idOf(GLOBAL_ACCOUNT_NAME);
   const catalogLeader = fleet.hosts.find(
     ({ machine }) => machine.name === fleet.leader.server.store.cluster.leaderOf(1),
   );

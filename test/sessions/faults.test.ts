@@ -17,17 +17,20 @@ function flipBit(host, path, position) {
 }
 
 script("the group is made on first use, on every node, and is no stream", 3, async (fleet) => {
-  const stores = fleet.hosts.map(({ server }) => server.store);
-  expect(stores.map((store) => store.sessionGroups.idOf(GLOBAL_ACCOUNT_NAME))).toEqual([
+  const servers = fleet.hosts.map(({ server }) => server);
+  expect(servers.map(({ parts }) => parts.sessions.groups.idOf(GLOBAL_ACCOUNT_NAME))).toEqual([
     undefined,
     undefined,
     undefined,
   ]);
   await fleet.connected("first", fleet.hosts[2]);
   await fleet.world.sleep(500);
-  for (const store of stores) {
-    expect(store.definitionOf(store.sessionGroups.idOf(GLOBAL_ACCOUNT_NAME)).replicas).toHaveLength(3);
-    expect(store.definitions(GLOBAL_ACCOUNT_NAME).size + store.streams(GLOBAL_ACCOUNT_NAME).size).toBe(0);
+  for (const { directory, parts } of servers) {
+    const { groups } = parts.sessions;
+    expect(groups.definitionOf(groups.idOf(GLOBAL_ACCOUNT_NAME)).placement.replicas).toHaveLength(3);
+    expect(
+      directory.definitions(GLOBAL_ACCOUNT_NAME).size + directory.streams(GLOBAL_ACCOUNT_NAME).size,
+    ).toBe(0);
   }
 });
 
@@ -204,8 +207,8 @@ script("a damaged replica is repaired from the others, and can then lead", 3, as
   await damaged.start();
   await fleet.world.sleep(10_000);
   expect(damaged.complaints.join()).toContain("until it is repaired");
-  const { store } = fleet.leader.server;
-  await store.cluster.stepDown(store.sessionGroups.idOf(GLOBAL_ACCOUNT_NAME), {
+  const { store, parts } = fleet.leader.server;
+  await store.cluster.stepDown(parts.sessions.groups.idOf(GLOBAL_ACCOUNT_NAME), {
     preferred: damaged.machine.name,
   });
   expect(fleet.leader).toBe(damaged);
@@ -222,8 +225,8 @@ script("a leader that meets damage as it delivers sends nothing out of turn", 3,
   await damaged.stop();
   await damaged.start();
   await fleet.world.sleep(10_000);
-  const { store } = fleet.leader.server;
-  await store.cluster.stepDown(store.sessionGroups.idOf(GLOBAL_ACCOUNT_NAME), {
+  const { store, parts } = fleet.leader.server;
+  await store.cluster.stepDown(parts.sessions.groups.idOf(GLOBAL_ACCOUNT_NAME), {
     preferred: damaged.machine.name,
   });
   await fleet.world.sleep(1000);

@@ -1,4 +1,6 @@
-import { sessionsConfig } from "../../src/node/session-groups.js";
+import { parseRequest } from "../../src/streams/api/json.js";
+import { streamConfigRequest } from "../../src/streams/api/requests.js";
+import { resolveStreamConfig } from "../../src/streams/api/stream-config.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
 // A server imports it as it starts, which would otherwise take real time in the middle of simulated time.
 import "../../src/server/mqtt.js";
@@ -39,7 +41,7 @@ export class Fleet {
   }
 
   get leader() {
-    return this.running.find((host) => host.server.store.sessionGroups.served.size > 0);
+    return this.running.find((host) => host.server.parts.sessions.groups.served.size > 0);
   }
 
   device(clientId, options) {
@@ -89,15 +91,19 @@ export class Fleet {
   }
 
   async addStream(name, subjects, more = {}) {
-    const config = { ...sessionsConfig(this.hosts.length), name, subjects, retention: "limits", ...more };
-    for (const { server } of this.hosts) await server.store.putStream(GLOBAL_ACCOUNT_NAME, () => config);
+    const request = Buffer.from(JSON.stringify({ name, subjects, num_replicas: this.hosts.length }));
+    const defaults = resolveStreamConfig(parseRequest(streamConfigRequest, request), {
+      allowsReplicas: true,
+    });
+    const config = { ...defaults, duplicate_window: 0n, ...more };
+    for (const { server } of this.hosts) await server.directory.putStream(GLOBAL_ACCOUNT_NAME, () => config);
     await this.until(`${name} is served`, () => this.stream(name) !== undefined);
     await this.world.sleep(500);
   }
 
   stream(name) {
     return this.running
-      .map(({ server }) => server.store.streams(GLOBAL_ACCOUNT_NAME).get(name))
+      .map(({ server }) => server.directory.streams(GLOBAL_ACCOUNT_NAME).get(name))
       .find(Boolean);
   }
 

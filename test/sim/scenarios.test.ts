@@ -1,6 +1,6 @@
 // Bugs that seeds have found. A seed takes another path with each change, so each is reached here by a script.
 import { describe, expect, test } from "vitest";
-import { CATALOG_GROUP } from "../../src/node/directory.js";
+import { CATALOG_GROUP } from "../../src/node/definition.js";
 import { Rig, storeOf } from "../cluster/repair-fixture.js";
 import { Bench, range } from "../durability/bench.js";
 import { statusOf } from "./client/jetstream.js";
@@ -91,8 +91,8 @@ test("a leader that is left as the only voter commits by itself", () =>
     // The leader's disk is the slowest, so no follower's answer is left to prompt its last commit.
     leader.machine.disk.latencyMs = { min: 50, max: 50 };
     await rig.api("STREAM.UPDATE.S", { name: "S", num_replicas: 1 });
-    await rig.until("the others gone", () => storeOf(leader).definitionOf(id).leaving.length === 0);
-    expect(storeOf(leader).definitionOf(id).replicas).toEqual([leader.machine.name]);
+    await rig.until("the others gone", () => leader.server!.directory!.definitionOf(id).leaving.length === 0);
+    expect(leader.server!.directory!.definitionOf(id).replicas).toEqual([leader.machine.name]);
     for (const host of others) host.kill();
     await rig.publish(1);
   }));

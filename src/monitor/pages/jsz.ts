@@ -1,4 +1,4 @@
-import { reservationOf } from "../../node/definition.js";
+import { reservationOf } from "../../streams/definition.js";
 import { API_LEVEL } from "../../support/reference.js";
 import { nanoseconds, pageHeader, sum } from "../format.js";
 import { Rows } from "../json-stream.js";

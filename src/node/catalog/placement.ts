@@ -1,7 +1,7 @@
-// Chooses the nodes of a group's replicas: by their tags, their zones, and the room that they have not promised yet.
-import type { StreamConfig } from "../../streams/machine/config.js";
+// Chooses the nodes of a group's replicas: by their tags, their zones, and the space that they have not promised yet.
 import { Refusal } from "../../support/refusal.js";
-import { reservationOf, type StreamDefinition } from "../definition.js";
+import type { GroupDefinition } from "../definition.js";
+import type { Needs, Storage } from "../kind.js";
 
 /** A node with this tag is given no new replica. */
 const EXCLUDING_TAG = "!jetstream";
@@ -13,8 +13,6 @@ export const NO_SPACE = {
   file: new Refusal(500, 10047, "insufficient storage resources available"),
   memory: new Refusal(500, 10028, "insufficient memory resources available"),
 };
-
-type Storage = StreamConfig["storage"];
 
 /** A member that has not been removed. */
 export interface Candidate {
@@ -29,23 +27,24 @@ export interface PlacementRules {
   /** A tag's prefix in lower case, such as `az:`. A node's first tag with this prefix is its zone. */
   readonly uniqueTag: string | undefined;
   readonly leaderOf: (group: number) => string | undefined;
+  readonly needsOf: (definition: GroupDefinition) => Needs;
 }
 
 export interface PlacementRequest {
-  readonly config: StreamConfig;
-  readonly current?: StreamDefinition | undefined;
+  readonly needs: Needs;
+  readonly current?: GroupDefinition | undefined;
   /** A node that is to lose its replica. */
   readonly shunned?: string;
-  /** How many replicated streams a node may hold. A lowered limit moves nothing. */
+  /** How many replicated groups a node may hold. A lowered limit moves nothing. */
   readonly replicatedMax?: number;
   /** Nobody has asked for the change, so replicas stay whatever their tags, and new ones go only to nodes that are up. */
   readonly isRepair?: boolean;
 }
 
 export interface Choice {
-  /** As many as could be placed. The first of a new stream's is the one that leads least. */
+  /** As many as could be placed. The first of a new group's is the one that leads least. */
   readonly replicas: string[];
-  /** Why a stream that a client has asked for cannot have these replicas. */
+  /** Why a group that a client has asked for cannot have these replicas. */
   readonly refusal: Refusal | undefined;
 }
 
@@ -66,27 +65,27 @@ export function hasTags(held: readonly string[], wanted: readonly string[]): boo
 }
 
 /** The cluster's nodes and what each holds, for the length of one decision. */
-export class Landscape {
+export class Placer {
   readonly #loads = new Map<string, Load>();
 
   constructor(
     private readonly candidates: readonly Candidate[],
-    definitions: Iterable<StreamDefinition>,
+    definitions: Iterable<GroupDefinition>,
     private readonly rules: PlacementRules,
   ) {
     for (const definition of definitions) this.#count(definition, 1);
   }
 
   /** Later choices take this change into account. */
-  replace(before: StreamDefinition, after: StreamDefinition): void {
+  replace(before: GroupDefinition, after: GroupDefinition): void {
     this.#count(before, -1);
     this.#count(after, 1);
   }
 
   /** Keeps those of the current replicas that may stay, and gives the rest to the nodes that hold least. */
   place(request: PlacementRequest): Choice {
-    const { config, current } = request;
-    const isCurrent = ({ name }: Candidate): boolean => current?.replicas.includes(name) === true;
+    const { needs, current } = request;
+    const isCurrent = ({ name }: Candidate): boolean => current?.placement.replicas.includes(name) === true;
     const leader = current && this.rules.leaderOf(current.id);
     const obstacles = new Obstacles();
     const eligible = this.candidates
@@ -100,7 +99,7 @@ export class Landscape {
         ),
       );
 
-    const isZoned = this.#isZoned(config);
+    const isZoned = this.#isZoned(needs);
     const zones = new Set<string | undefined>();
     const spread: Candidate[] = [];
     const crowded: Candidate[] = [];
@@ -114,7 +113,7 @@ export class Landscape {
       else if (isCurrent(node) || !isZoned) crowded.push(node);
       else obstacles.kinds.add("server tag not unique");
     }
-    const chosen = [...spread, ...crowded].slice(0, config.num_replicas);
+    const chosen = [...spread, ...crowded].slice(0, needs.replicas);
     if (current === undefined)
       chosen.sort(
         by(
@@ -124,27 +123,28 @@ export class Landscape {
       );
 
     const replicas = chosen.map(({ name }) => name);
-    if (chosen.length < config.num_replicas) return { replicas, refusal: obstacles.refusal() };
+    if (chosen.length < needs.replicas) return { replicas, refusal: obstacles.refusal() };
     const hasMajority = chosen.filter(({ isAvailable }) => isAvailable).length * 2 > chosen.length;
     return { replicas, refusal: hasMajority ? undefined : noSuitablePeers("peer offline") };
   }
 
-  /** Whether each of these nodes has the room that the configuration reserves beyond what the stream has there. */
-  hasRoom(nodes: readonly string[], config: StreamConfig, current: StreamDefinition | undefined): boolean {
-    return this.candidates.every((node) => !nodes.includes(node.name) || this.#fits(node, config, current));
+  /** Whether each of these nodes has the space that is reserved beyond what the group has there. */
+  hasSpace(nodes: readonly string[], needs: Needs, current: GroupDefinition | undefined): boolean {
+    return this.candidates.every((node) => !nodes.includes(node.name) || this.#fits(node, needs, current));
   }
 
-  /** Whether two of its replicas are in one zone, which its configuration does not ask for. */
-  sharesZone({ config, replicas }: StreamDefinition): boolean {
-    if (!this.#isZoned(config)) return false;
+  /** Whether two of its replicas are in one zone, which its tags do not ask for. */
+  sharesZone(definition: GroupDefinition): boolean {
+    const { replicas } = definition.placement;
+    if (!this.#isZoned(this.rules.needsOf(definition))) return false;
     const nodes = this.candidates.filter(({ name }) => replicas.includes(name));
     const zones = nodes.flatMap((node) => this.#zoneOf(node) ?? []);
     return new Set(zones).size < zones.length;
   }
 
   #isEligible(node: Candidate, request: PlacementRequest, obstacles: Obstacles): boolean {
-    const { config, current, shunned, replicatedMax = Infinity, isRepair = false } = request;
-    const holdsIt = current?.replicas.includes(node.name) === true;
+    const { needs, current, shunned, replicatedMax = Infinity, isRepair = false } = request;
+    const holdsIt = current?.placement.replicas.includes(node.name) === true;
     if (node.name === shunned) return false;
     if (isRepair && (holdsIt || !node.isAvailable)) return holdsIt;
     const ruleOut = (reasons: Set<string>, reason: string): false => {
@@ -152,33 +152,33 @@ export class Landscape {
       return false;
     };
     if (!holdsIt && hasTags(node.tags, [EXCLUDING_TAG])) return ruleOut(obstacles.kinds, "exclude tag set");
-    for (const tag of config.placement?.tags ?? []) {
+    for (const tag of needs.tags) {
       if (!tag.startsWith("!") && !hasTags(node.tags, [tag])) return ruleOut(obstacles.missingTags, tag);
       if (tag.startsWith("!") && hasTags(node.tags, [tag.slice(1)]))
         return ruleOut(obstacles.excludedTags, tag.slice(1));
     }
-    if (!holdsIt && !this.#fits(node, config, current))
+    if (!holdsIt && !this.#fits(node, needs, current))
       return ruleOut(obstacles.kinds, "insufficient storage");
-    const isCounted = holdsIt && current.replicas.length > 1;
-    if (config.num_replicas > 1 && !isCounted && this.#loadOf(node.name).replicated >= replicatedMax)
+    const isCounted = holdsIt && current.placement.replicas.length > 1;
+    if (needs.replicas > 1 && !isCounted && this.#loadOf(node.name).replicated >= replicatedMax)
       return ruleOut(obstacles.limits, `too many servers are at the max_ha_assets of ${replicatedMax}`);
     return true;
   }
 
-  #fits({ name, bytesMax }: Candidate, config: StreamConfig, current: StreamDefinition | undefined): boolean {
-    const heldBytes = current?.replicas.includes(name) === true ? reservationOf(current.config) : 0;
-    const moreBytes = reservationOf(config) - heldBytes;
+  #fits({ name, bytesMax }: Candidate, needs: Needs, current: GroupDefinition | undefined): boolean {
+    const heldBytes =
+      current?.placement.replicas.includes(name) === true ? this.rules.needsOf(current).reservedBytes : 0;
+    const moreBytes = needs.reservedBytes - heldBytes;
     return (
-      moreBytes <= 0 ||
-      this.#loadOf(name).reservedBytes[config.storage] + moreBytes <= bytesMax[config.storage]
+      moreBytes <= 0 || this.#loadOf(name).reservedBytes[needs.storage] + moreBytes <= bytesMax[needs.storage]
     );
   }
 
-  /** As on nats-server, a stream whose placement speaks of zones is free to share one. */
-  #isZoned({ placement }: StreamConfig): boolean {
+  /** As on nats-server, a group whose tags speak of zones is free to share one. */
+  #isZoned({ tags }: Needs): boolean {
     const { uniqueTag } = this.rules;
     const isZone = (tag: string): boolean => tag.replace(/^!/, "").toLowerCase().startsWith(uniqueTag!);
-    return uniqueTag !== undefined && placement?.tags?.some(isZone) !== true;
+    return uniqueTag !== undefined && !tags.some(isZone);
   }
 
   #zoneOf({ tags }: Candidate): string | undefined {
@@ -187,13 +187,15 @@ export class Landscape {
     return tags.map((tag) => tag.toLowerCase()).find((tag) => tag.startsWith(uniqueTag));
   }
 
-  #count({ id, kind, config, replicas }: StreamDefinition, sign: 1 | -1): void {
-    this.#loadOf(this.rules.leaderOf(id) ?? replicas[0]!).led += sign;
+  #count(definition: GroupDefinition, sign: 1 | -1): void {
+    const { replicas } = definition.placement;
+    const needs = this.rules.needsOf(definition);
+    this.#loadOf(this.rules.leaderOf(definition.id) ?? replicas[0]!).led += sign;
     for (const node of replicas) {
       const load = this.#loadOf(node);
       load.held += sign;
-      load.reservedBytes[config.storage] += sign * reservationOf(config);
-      if (kind === undefined && replicas.length > 1) load.replicated += sign;
+      load.reservedBytes[needs.storage] += sign * needs.reservedBytes;
+      if (!needs.isInternal && replicas.length > 1) load.replicated += sign;
     }
   }
 

@@ -1,7 +1,6 @@
 // Says what is damaged in a stopped store, by recovering it as a start does and then reading every file as a scrub
 // does. It writes as a start would, so its disk has to be one that only pretends to.
 import { join } from "node:path";
-import { GroupStore } from "../../replica/group-store.js";
 import { isWhole, recoveredLog } from "../../replica/recovered-log.js";
 import { silentLogger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
@@ -10,15 +9,13 @@ import { StoreLostError, StoreInUseError, StoreRefusedError } from "../../store/
 import type { JournalRecovery } from "../../store/journal/recovery.js";
 import { lostFrom } from "../../store/segments/lost-messages.js";
 import { Store } from "../../store/store.js";
-import { StreamReplica } from "../../streams/replica.js";
 import type { Range } from "../../support/ranges.js";
-import { Catalog } from "../catalog/catalog.js";
+import { CatalogHost } from "../catalog/catalog.js";
 import { NodeCore } from "../core.js";
-import { hostsOf, titleOf } from "../definition.js";
-import { CATALOG_GROUP } from "../directory.js";
+import { hostsOf } from "../definition.js";
+import type { GroupKind } from "../kind.js";
 import { NodeRecords, STANDALONE } from "../node-records.js";
-import { type HostedStream, Hosting } from "../replicas/hosting.js";
-import type { MakeReplica } from "../session-groups.js";
+import { type HostedGroup, Hosting } from "../replicas/hosting.js";
 
 /** From best to worst: no damage; damage that costs nothing, or that other replicas mend; loss; no start. */
 const VERDICTS = ["sound", "repairable", "loss", "refused"] as const;
@@ -35,49 +32,38 @@ export interface Finding {
   readonly lost?: readonly Range[];
 }
 
-export interface StoreReport {
+export interface Inspected<Summary> {
   readonly verdict: Verdict;
   /** The store's name in its cluster; undefined for a standalone server's. */
   readonly member: string | undefined;
   readonly cleanStop: boolean;
   readonly checkedBytes: number;
-  /** As a start would find them. A replica that waits for repair has no figures. */
-  readonly streams: readonly {
-    readonly account: string;
-    readonly name: string;
-    readonly state:
-      { readonly messages: number; readonly lastSequence: number; readonly consumers: number } | undefined;
-  }[];
+  /** As a start would find them. */
+  readonly groups: readonly Summary[];
   readonly findings: readonly Finding[];
   /** The warnings and errors that a start would log while it recovers. */
   readonly log: readonly string[];
 }
 
-export interface InspectionSetup {
+export interface InspectionSetup<Summary> {
   readonly platform: Platform;
   readonly storeDir: string;
-  readonly makeSessionsReplica: MakeReplica;
+  readonly kinds: readonly GroupKind[];
+  /** Is given each replica once it is recovered. */
+  readonly summarize: (hosted: HostedGroup) => Summary[];
   readonly onProgress: (checkedBytes: number, totalBytes: number) => void;
 }
 
-const ignore = (): void => {};
-const NO_EVENTS = {
-  onChanged: ignore,
-  onStarted: ignore,
-  onUnsound: ignore,
-  onErasure: ignore,
-  onRemoved: ignore,
-};
 const FROM_OTHERS = "The replica is repaired from another, so nothing is lost while one of those is sound";
 
 /** Throws `StoreInUseError` if a server has the store. */
-export async function inspectStore(setup: InspectionSetup): Promise<StoreReport> {
+export async function inspectStore<Summary>(setup: InspectionSetup<Summary>): Promise<Inspected<Summary>> {
   const log: string[] = [];
   const note = (line: string): void => void log.push(line);
   const logger = { ...silentLogger, warn: note, error: note };
   const failures: unknown[] = [];
   const halt = (error: unknown): void => void failures.push(error);
-  let inspection: Inspection | undefined;
+  let inspection: Inspection<Summary> | undefined;
   try {
     const { platform, storeDir: folder } = setup;
     const { store, recovery } = await Store.open({ platform, logger, folder, tuning: undefined, halt });
@@ -97,7 +83,7 @@ export async function inspectStore(setup: InspectionSetup): Promise<StoreReport>
       member: undefined,
       cleanStop: false,
       checkedBytes: 0,
-      streams: [],
+      groups: [],
       findings,
       log,
     };
@@ -106,25 +92,23 @@ export async function inspectStore(setup: InspectionSetup): Promise<StoreReport>
   }
 }
 
-class Inspection {
+class Inspection<Summary> {
   readonly #core: NodeCore;
-  readonly #records: NodeRecords;
   readonly #findings: Finding[] = [];
-  #catalog: Catalog | undefined;
   #checkedBytes = 0;
   #totalBytes = 0;
 
   constructor(
-    private readonly setup: InspectionSetup,
+    private readonly setup: InspectionSetup<Summary>,
     private readonly store: Store,
     private readonly recovery: JournalRecovery,
     private readonly log: readonly string[],
   ) {
-    this.#records = new NodeRecords(store);
-    this.#core = new NodeCore(this.#records.get("owner")?.name ?? STANDALONE, store);
+    const self = new NodeRecords(store).get("owner")?.name ?? STANDALONE;
+    this.#core = new NodeCore({ self, store, kinds: setup.kinds });
   }
 
-  async run(): Promise<StoreReport> {
+  async run(): Promise<Inspected<Summary>> {
     const { store, recovery, log } = this;
     const { self } = this.#core;
     const findings = this.#findings;
@@ -147,7 +131,7 @@ class Inspection {
       member: self === STANDALONE ? undefined : self,
       cleanStop: store.journal.files.record.empty,
       checkedBytes: this.#checkedBytes,
-      streams: hosted.flatMap(summaryOf),
+      groups: hosted.flatMap(this.setup.summarize),
       findings,
       log,
     };
@@ -155,32 +139,26 @@ class Inspection {
 
   async close(): Promise<void> {
     this.#core.stop();
-    await this.#catalog?.close();
     for (const { current } of this.#core.slots.values()) await current.close();
     await this.store.close();
   }
 
-  async #recover(): Promise<HostedStream[]> {
+  async #recover(): Promise<HostedGroup[]> {
     const core = this.#core;
-    if (new GroupStore(this.store, CATALOG_GROUP, false).exists) {
-      this.#catalog = new Catalog(core.groupSetup(CATALOG_GROUP, false), ignore);
-      await this.#catalog.recover(this.recovery, core.self);
-    }
-    const usage = { memory: { bytes: 0, bytesMax: Infinity }, file: { bytes: 0, bytesMax: Infinity } };
-    const make: MakeReplica = (setup, definition) =>
-      definition.kind === "sessions"
-        ? this.setup.makeSessionsReplica(setup, definition)
-        : new StreamReplica(setup, definition);
-    const hosting = new Hosting(core, this.#records, usage, () => this.#catalog, make, NO_EVENTS);
+    const catalog = new CatalogHost(core);
+    const hosting = new Hosting(core, catalog);
+    await catalog.load(this.recovery);
     await hosting.load(this.recovery);
-    // What a restore left unfinished is deleted, damaged or not.
-    return [...hosting.streams.values()].filter(({ definition }) => !definition.staged);
+    // A start deletes what is unfinished, damaged or not.
+    return [...hosting.groups.values()].filter(
+      ({ definition }) => core.kinds.of(definition).isUnfinished?.(definition.spec) !== true,
+    );
   }
 
-  async #check({ definition, slot }: HostedStream): Promise<void> {
+  async #check({ definition, slot }: HostedGroup): Promise<void> {
     const { context } = this.store;
     const { store } = slot.current.group;
-    const owner = titleOf(definition);
+    const owner = this.#core.kinds.titleOf(definition);
     const alone = hostsOf(definition).length === 1;
     if (!isWhole(await recoveredLog(this.recovery, store))) {
       this.#findings.push({
@@ -215,16 +193,4 @@ function outcomeAlone(kind: "segment" | "ids", lost: readonly Range[], isFoundAt
   return isFoundAtStart
     ? "A start reports those messages lost, keeps the rest, and moves the file to damaged/"
     : "A start does not notice. Those messages are reported lost when they are first read, and the rest are kept";
-}
-
-function summaryOf({
-  definition: { account, config },
-  slot: { current },
-}: HostedStream): StoreReport["streams"] {
-  if (!(current instanceof StreamReplica)) return [];
-  const { messages, lastSequence } = current.state();
-  const state = current.group.sound
-    ? { messages, lastSequence, consumers: current.consumerNames.length }
-    : undefined;
-  return [{ account, name: config.name, state }];
 }

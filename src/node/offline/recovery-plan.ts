@@ -3,20 +3,18 @@ import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
 import { StoreRefusedError } from "../../store/errors.js";
 import { Store } from "../../store/store.js";
-import { savedLastSequence } from "../../streams/machine/snapshot.js";
+import { type GroupDefinition, CATALOG_GROUP } from "../definition.js";
+import { type GroupKind, Kinds } from "../kind.js";
 import { readCatalog } from "../catalog/catalog.js";
-import { CATALOG_GROUP } from "../directory.js";
 import { NodeRecords } from "../node-records.js";
 
 /** What a stopped member knows of its cluster, as of its last checkpoints. */
-export interface RecoveryPlan {
+export interface MemberHoldings {
   readonly members: string[];
-  readonly streams: {
-    readonly account: string;
-    readonly name: string;
-    readonly replicas: string[];
+  readonly groups: {
+    readonly definition: GroupDefinition;
     readonly heldHere: boolean;
-    readonly lastSequence: number;
+    readonly mark: number;
     /** It was waiting to be repaired, or the journal is damaged. */
     readonly damaged: boolean;
   }[];
@@ -27,6 +25,7 @@ export interface StoppedMember {
   readonly logger: Logger;
   readonly storeDir: string;
   readonly serverName: string;
+  readonly kinds: readonly GroupKind[];
 }
 
 export async function describeRecovery({
@@ -34,7 +33,8 @@ export async function describeRecovery({
   logger,
   storeDir,
   serverName,
-}: StoppedMember): Promise<RecoveryPlan> {
+  kinds,
+}: StoppedMember): Promise<MemberHoldings> {
   const { store, recovery } = await Store.open({
     platform,
     logger,
@@ -52,15 +52,14 @@ export async function describeRecovery({
     const { members, definitions } = readCatalog(await store.checkpoints.read(CATALOG_GROUP));
     return {
       members: [...members.values()].filter(({ removed }) => !removed).map(({ name }) => name),
-      streams: await Promise.all(
-        [...definitions.values()].map(async ({ id, account, config, replicas, volatile }) => {
-          const own = new GroupStore(store, id, false);
+      groups: await Promise.all(
+        [...definitions.values()].map(async (definition) => {
+          const { replicas, volatile } = definition.placement;
+          const own = new GroupStore(store, definition.id, false);
           return {
-            account,
-            name: config.name,
-            replicas: [...replicas],
+            definition,
             heldHere: volatile ? replicas.includes(serverName) : own.exists,
-            lastSequence: await savedLastSequence(store.checkpoints, id),
+            mark: (await new Kinds(kinds).of(definition).marks?.saved(store.checkpoints, own.id)) ?? 0,
             damaged: own.repair !== undefined || recovery.damagedFiles.length > 0,
           };
         }),

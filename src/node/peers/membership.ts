@@ -2,86 +2,106 @@ import { isDeepStrictEqual } from "node:util";
 import type { AnyGroup } from "../../replica/group.js";
 import { decodeMembership } from "../../raft/codec.js";
 import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
-import { StreamReplica } from "../../streams/replica.js";
-import { ByteReader, ByteWriter } from "../../support/bytes.js";
-import { decodeJson, encodeJson } from "../../support/stored-json.js";
-import type { Catalog } from "../catalog/catalog.js";
 import { hasTags, noSuitablePeers } from "../catalog/placement.js";
-import type { Registrar } from "../catalog/registrar.js";
-import { Steward } from "../catalog/steward.js";
+import type { Leaders } from "../../mesh/leaders.js";
+import { asCounts, asJson, FLAG, NOTHING, orNothing, type RpcMethod } from "../../mesh/rpc.js";
+import type { Catalog, CatalogHost } from "../catalog/catalog.js";
+import type { CatalogChange, CatalogLeader } from "../catalog/leader.js";
+import { Reconciler } from "../catalog/reconciler.js";
+import { CATALOG_GROUP, hostsOf } from "../definition.js";
+import type { Usage } from "../kind.js";
 import type { NodeCore } from "../core.js";
-import { hostsOf, type StreamDefinition, titleOf } from "../definition.js";
-import { CATALOG_GROUP, type Cluster, type GroupReport } from "../directory.js";
 import type { Mesh, Profile } from "../../mesh/mesh.js";
-import type { NodeRecords } from "../node-records.js";
 import { CatchUp } from "../../replica/catch-up.js";
 import { CheckpointSource } from "../../replica/checkpoint-source.js";
 import { Scrub } from "../../replica/scrub.js";
 import type { Hosting } from "../replicas/hosting.js";
 import { Rollback } from "../replicas/rollback.js";
 import { Health, troubleOf } from "./health.js";
-import { Leaders } from "./leaders.js";
-import { Transport } from "./transport.js";
+import type { Transport } from "./transport.js";
 import { Witnesses } from "./witnesses.js";
 
-const SYNC = "catalog.sync";
-const SETTLE = "catalog.settle";
-const ABANDON = "catalog.abandon";
 const CALL_TIMEOUT_MS = 2000;
 const RETRY_MS = 25;
 const HAND_OVER_MS_MAX = 3000;
-/** A majority has just answered, so the catalog soon has a leader, unless those nodes have lost their stores. */
-const FIRST_SYNC_MS_MAX = 10_000;
 const WATCH_MS = 1000;
 /** A follower within this many entries of its leader is only as far behind as load puts it. */
 const CURRENT_LAG_MAX = 1024;
 /** The size of a disk is announced again when it is off by one part in this many. */
 const DISK_DRIFT_SHARE = 64;
-const NOTHING = Buffer.alloc(0);
 
-export interface MembershipParts {
-  readonly core: NodeCore;
-  readonly records: NodeRecords;
-  readonly hosting: Hosting;
-  readonly registrar: Registrar;
-  readonly catalog: () => Catalog | undefined;
-  readonly capacity: () => {
-    readonly bytesMax: NonNullable<Profile["bytesMax"]>;
-    readonly diskBytes: number;
-  };
+/** Gives the catalog's index once its leader has confirmed that it leads. */
+const SYNC: RpcMethod<undefined, { readonly index: number } | undefined> = {
+  name: "catalog.sync",
+  request: NOTHING,
+  answer: orNothing(asCounts("index")),
+  timeoutMs: CALL_TIMEOUT_MS,
+  isRepeatable: true,
+};
+
+const ABANDON: RpcMethod<readonly number[], boolean> = {
+  name: "catalog.abandon",
+  request: asJson(),
+  answer: FLAG,
+  timeoutMs: Infinity,
+};
+
+export interface GroupReport {
+  readonly leader: string | undefined;
+  /** Every other replica. */
+  readonly replicas: readonly {
+    readonly name: string;
+    /** It is whole, a voter, and no further behind than ordinary load puts it. */
+    readonly current: boolean;
+    readonly offline: boolean;
+    /** In log entries. */
+    readonly lag: number;
+  }[];
 }
 
-/** All that a node does only because it has peers. */
-export class ClusterMembership implements Cluster {
+/** Which replica is to lead next. With neither field, successors take turns. */
+export interface SuccessorWish {
+  readonly preferred?: string | undefined;
+  readonly tags?: readonly string[] | undefined;
+}
+
+export interface ClusterParts {
+  readonly core: NodeCore;
+  readonly mesh: Mesh;
   readonly transport: Transport;
+  readonly catalog: CatalogHost;
+  readonly catalogLeader: CatalogLeader;
+  readonly hosting: Hosting;
+  readonly catchUpBytesMax: number;
+}
+
+/** All that a node does, and can tell, only because it has peers. */
+export class Cluster {
+  readonly mesh: Mesh;
+  readonly reconciler: Reconciler;
+  readonly scrub: Scrub;
   readonly #leaders: Leaders;
   readonly #catchUp: CatchUp;
-  readonly #scrub: Scrub;
-  readonly #steward: Steward;
   readonly #health: Health;
   readonly #witnesses: Witnesses;
   readonly #rollback: Rollback;
   #awaitsWitnesses = false;
-  #catalogState = "";
   #profileSeen: Profile | undefined;
   #joining = false;
 
-  constructor(
-    private readonly parts: MembershipParts,
-    readonly mesh: Mesh,
-    catchUpBytesMax: number,
-  ) {
-    const { core, records, hosting, registrar, catalog } = parts;
-    core.peers = this.transport = new Transport(core, mesh);
-    this.#leaders = new Leaders(mesh);
+  constructor(private readonly parts: ClusterParts) {
+    const { core, mesh, catalog, catalogLeader, hosting } = parts;
+    const { records, rpc } = core;
+    this.mesh = mesh;
+    this.#leaders = rpc.leaders!;
     // One damaged file is a reason to look at the rest.
-    const scrub = (group: number): void => core.spawn(this.#scrub.check(group));
-    this.#catchUp = new CatchUp(core, mesh, catchUpBytesMax, scrub);
-    this.#scrub = new Scrub(core, (id) => {
-      const hosted = hosting.streams.get(id);
+    const scrub = (group: number): void => core.spawn(this.scrub.check(group));
+    this.#catchUp = new CatchUp(core, mesh, parts.catchUpBytesMax, scrub);
+    this.scrub = new Scrub(core, (id) => {
+      const hosted = hosting.groups.get(id);
       return hosted !== undefined && hostsOf(hosted.definition).length > 1;
     });
-    this.#steward = new Steward(core, mesh, registrar, catalog);
+    this.reconciler = new Reconciler(core, mesh, catalog, catalogLeader);
     this.#health = new Health(core.clock);
     this.#rollback = new Rollback({
       core,
@@ -89,7 +109,8 @@ export class ClusterMembership implements Cluster {
       records,
       hosting,
       syncCatalog: (timeoutMs) => this.syncCatalog(timeoutMs),
-      abandonSequences: (ids) => this.#abandonSequences(ids),
+      abandonMarks: async (ids) =>
+        (await core.within(Infinity, rpc.callLeader(CATALOG_GROUP, ABANDON, ids))) === true,
     });
     this.#witnesses = new Witnesses(
       core,
@@ -99,58 +120,46 @@ export class ClusterMembership implements Cluster {
       (witness) => this.#onRolledBack(witness),
     );
     new CheckpointSource(core, mesh, scrub);
-    registrar.view = {
-      clusterName: mesh.clusterName,
-      profileOf: (node) =>
-        node === core.self ? mesh.profile : core.peers.isUp(node) ? mesh.peers.get(node)?.profile : undefined,
-      leaderOf: (group) => this.leaderOf(group),
-    };
 
-    const wakeSteward = (): void => this.#steward.wake();
-    mesh.watch({ onPeerUp: wakeSteward, onPeerDown: wakeSteward, onProfile: wakeSteward });
-    mesh.serve(SYNC, async () => {
-      const group = catalog()?.group;
-      return group !== undefined && (await group.barrier())
-        ? new ByteWriter(8).count(group.appliedIndex).view()
-        : NOTHING;
+    hosting.started.add((id) => this.#onGroupStarted(id));
+    hosting.damaged.add((id) => this.#repairIfUnsound(id));
+    rpc.serve(SYNC, async () => {
+      const group = catalog.current?.group;
+      return group !== undefined && (await group.barrier()) ? { index: group.appliedIndex } : undefined;
     });
-    mesh.serve(SETTLE, async (_, request) => {
-      const reader = new ByteReader(request);
-      await registrar.settle(reader.count(), reader.count());
-      return NOTHING;
-    });
-    mesh.serve(ABANDON, async (_, request) =>
-      Buffer.of(Number((await registrar.abandonSequences(decodeJson<number[]>(request))) === true)),
+    rpc.serve(
+      ABANDON,
+      async (ids) =>
+        !((await catalogLeader.change((change) => this.#abandon(change, ids))) instanceof Refusal),
     );
   }
 
-  /** Calls `startGroups` once the other members have had their say on whether this store is an old copy. */
-  async start(startGroups: () => void): Promise<void> {
-    const { core, catalog, hosting } = this.parts;
-    const group = catalog()?.group;
-    this.transport.watchDisk();
+  /** Begins to take part in the cluster. Until then the node neither announces nor reconciles the catalog. */
+  start(): void {
+    const { catalog, transport } = this.parts;
+    catalog.progressed.add((replica) => this.#onCatalogProgress(replica));
+    transport.watchDisk();
     this.#witnesses.start();
-    this.#awaitsWitnesses = group !== undefined;
+    this.#awaitsWitnesses = catalog.current !== undefined;
     this.#watchSelf();
-    if (group !== undefined) {
-      await this.#rollback.resume();
-      if (!(await this.#witnesses.whenHeard())) return;
-      this.#awaitsWitnesses = false;
-      core.spawn(hosting.holdLeadersUntil(this.syncCatalog(FIRST_SYNC_MS_MAX), FIRST_SYNC_MS_MAX));
-    }
-    startGroups();
-    if (group !== undefined) this.onCatalogStarted();
-    core.spawn(this.#scrub.run());
+  }
+
+  /** Waits until the other members have had their say on whether this store is an old copy. False if it stops first. */
+  async hearWitnesses(): Promise<boolean> {
+    await this.#rollback.resume();
+    if (!(await this.#witnesses.whenHeard())) return false;
+    this.#awaitsWitnesses = false;
+    return true;
   }
 
   /** This node has learnt which cluster it is in. */
   onIdentified(): void {
-    this.transport.reviewAll();
+    this.parts.transport.reviewAll();
     this.#witnesses.askAll();
   }
 
   onCatalogStarted(): void {
-    this.onGroupStarted(CATALOG_GROUP);
+    this.#onGroupStarted(CATALOG_GROUP);
     this.parts.core.spawn(this.#rollback.helpFirstElection());
   }
 
@@ -159,46 +168,50 @@ export class ClusterMembership implements Cluster {
     this.#witnesses.flush();
   }
 
+  /** How often this node has begun to serve a group, since it started. */
   get leadershipsWon(): number {
     return this.#leaders.won;
   }
 
+  /** The node, perhaps this one, that has said it serves the group; undefined while none that is up has. */
   leaderOf(group: number): string | undefined {
     return this.#leaders.of(group);
   }
 
+  /** Calls back after `leaderOf(group)` may have changed, until the returned function is called. */
   watchLeaders(callback: (group: number) => void): () => void {
     return this.#leaders.watch(callback);
   }
 
+  /** Whether they are up or not. */
   members(): readonly string[] {
-    const members = [...(this.parts.catalog()?.contents.members.values() ?? [])];
+    const members = [...(this.parts.catalog.current?.contents.members.values() ?? [])];
     return members.filter(({ removed }) => !removed).map(({ name }) => name);
   }
 
+  /** Brings this node's catalog up to every change committed so far. False if no leader confirms that in time. */
   async syncCatalog(timeoutMs: number): Promise<boolean> {
-    const { core } = this.parts;
+    const { core, catalog } = this.parts;
     const endMs = core.clock.monotonicMs() + timeoutMs;
-    do {
-      if ((await core.within(endMs - core.clock.monotonicMs(), this.#syncOnce())) === true) return true;
-    } while (core.clock.monotonicMs() + RETRY_MS < endMs && (await core.sleep(RETRY_MS)));
-    return false;
+    const asking = core.rpc.callLeader(CATALOG_GROUP, { ...SYNC, leaderWaitMs: timeoutMs }, undefined);
+    const answer = await core.within(timeoutMs, asking);
+    if (answer === undefined) return false;
+    const hasApplied = (): boolean => (catalog.current?.group.appliedIndex ?? 0) >= answer.index;
+    if (!hasApplied())
+      await core.within(endMs - core.clock.monotonicMs(), catalog.progressed.until(hasApplied));
+    return hasApplied();
   }
 
-  consumerNames(id: number): readonly string[] {
-    const replica = this.parts.hosting.streams.get(id)?.slot.current;
-    return replica instanceof StreamReplica ? replica.consumerNames : [];
-  }
-
+  /** Undefined unless this node has a replica of the group. Lag and currency are known only on its leader. */
   report(id: number): GroupReport | undefined {
     const { core, hosting } = this.parts;
-    const raft = this.#groupOf(id)?.consensus?.raft;
+    const raft = this.parts.core.groupOf(id)?.consensus?.raft;
     if (raft === undefined) return undefined;
     const { voters, learners } = raft.membership;
-    const planned = hosting.streams.get(id)?.definition.replicas ?? [];
+    const planned = hosting.groups.get(id)?.definition.placement.replicas ?? [];
     const progress = new Map(raft.progress().map((follower) => [follower.id, follower]));
     const joining = learners.filter(
-      (name) => this.parts.catalog()?.contents.members.get(name)?.removed !== true,
+      (name) => this.parts.catalog.current?.contents.members.get(name)?.removed !== true,
     );
     const others = [...new Set([...voters, ...joining, ...planned])].filter(
       (name) => name !== (raft.leader ?? core.self),
@@ -217,12 +230,10 @@ export class ClusterMembership implements Cluster {
     return { leader: raft.leader, replicas };
   }
 
-  async stepDown(
-    id: number,
-    { preferred, tags = [] }: Parameters<Cluster["stepDown"]>[1],
-  ): Promise<true | Refusal> {
+  /** Only on the group's leader. Resolves once another replica leads. */
+  async stepDown(id: number, { preferred, tags = [] }: SuccessorWish): Promise<true | Refusal> {
     const { core } = this.parts;
-    const group = this.#groupOf(id);
+    const group = this.parts.core.groupOf(id);
     if (group?.leading !== true) return UNAVAILABLE;
     if (preferred === core.self) return noSuitablePeers(`preferred server "${preferred}" is already leader`);
     const { consensus } = group;
@@ -243,27 +254,16 @@ export class ClusterMembership implements Cluster {
     return outcome ?? UNAVAILABLE;
   }
 
-  removePeer(group: number, node: string): Promise<true | Refusal> {
-    return this.parts.registrar.removePeer(group, node);
-  }
-
-  async removeServer(node: string): Promise<true | Refusal> {
-    const outcome = await this.parts.registrar.removeServer(node);
-    if (!(outcome instanceof Refusal)) this.#steward.wake();
-    return outcome;
-  }
-
   /** Gives away every leadership that another node can take, and takes no more. */
   async handOver(): Promise<void> {
     const { core } = this.parts;
     const endMs = core.clock.monotonicMs() + HAND_OVER_MS_MAX;
-    this.transport.leaving = true;
+    this.parts.transport.leaving = true;
     this.mesh.announce({ leaving: true });
-    const all = (): AnyGroup[] => [...core.slots.values()].map(({ current }) => current.group);
     const leadsWithSuccessor = ({ consensus }: AnyGroup): boolean =>
       consensus?.raft.role === "leader" &&
       consensus.raft.membership.voters.some((node) => core.peers.mayLead(node));
-    const handed = all().filter(leadsWithSuccessor);
+    const handed = core.groups().filter(leadsWithSuccessor);
     for (const { consensus } of handed) consensus?.yieldIfReluctant();
     // Its own vote may be needed for the successor's election, and its clients are best left with a leader.
     const isDone = ({ id }: AnyGroup): boolean =>
@@ -274,59 +274,50 @@ export class ClusterMembership implements Cluster {
   unhealthy(): string | undefined {
     const { hosting, catalog, core } = this.parts;
     const troubles = new Map<string, string>();
-    const member = catalog()?.contents.members.get(core.self);
-    if (this.transport.stalled) return "the journal cannot be written";
+    const member = catalog.current?.contents.members.get(core.self);
+    if (this.parts.transport.stalled) return "the journal cannot be written";
     if (member?.removed === true && member.storeId === this.mesh.profile.storeId)
       return "this server has been removed from the cluster";
     if (this.#awaitsWitnesses) return "this server is waiting to hear from a majority of its cluster";
     const catalogTrouble = this.#catalogTrouble();
     if (catalogTrouble !== undefined) troubles.set("the catalog", catalogTrouble);
-    for (const { slot, definition } of hosting.streams.values()) {
+    for (const { slot, definition } of hosting.groups.values()) {
       const trouble = troubleOf(slot.current.group);
       if (trouble === undefined) slot.isNew = false;
-      else if (!slot.isNew && definition.replicas.includes(core.self))
-        troubles.set(titleOf(definition), trouble);
+      else if (!slot.isNew && definition.placement.replicas.includes(core.self))
+        troubles.set(core.kinds.titleOf(definition), trouble);
     }
     const verdict = this.#health.judge(troubles);
     hosting.established = this.#health.established;
     return verdict;
   }
 
-  /** Something that placements depend on has changed. */
-  reviewPlacements(): void {
-    this.#steward.wake();
-  }
-
   /** Tells the other nodes what `max_bytes` may reserve here, if that is news. */
   announceCapacity(): void {
-    const { bytesMax, diskBytes } = this.parts.capacity();
+    const { usage, diskBytes } = this.parts.core;
+    const stated = ({ bytesMax }: Usage): number | undefined =>
+      bytesMax === Infinity ? undefined : bytesMax;
+    const bytesMax = { memory: stated(usage.memory), file: stated(usage.file) };
     const told = this.mesh.profile;
     const hasDrifted = Math.abs(diskBytes - (told.diskBytes ?? 0)) * DISK_DRIFT_SHARE > diskBytes;
     const isNews = !isDeepStrictEqual(bytesMax, told.bytesMax) || (bytesMax.file === undefined && hasDrifted);
     if (isNews) this.mesh.announce({ bytesMax, diskBytes });
   }
 
-  /** This node serves the group, or no longer does. */
-  claim(id: number, serves: boolean): void {
-    this.#leaders.claim(id, serves ? (this.#groupOf(id)?.consensus?.raft.term ?? 0) : 0);
+  #onGroupStarted(id: number): void {
+    this.parts.transport.onStarted(id);
+    this.#repairIfUnsound(id);
   }
 
-  onGroupStarted(id: number): void {
-    this.transport.onStarted(id);
-    this.onUnsound(id);
+  #repairIfUnsound(id: number): void {
+    if (this.parts.core.groupOf(id)?.sound === false) this.#catchUp.repair(id);
   }
 
-  onUnsound(id: number): void {
-    if (this.#groupOf(id)?.sound === false) this.#catchUp.repair(id);
-  }
-
-  /** Called after each step of the catalog's group. */
-  onCatalogProgress({ group }: Catalog): void {
+  #onCatalogProgress(catalog: Catalog): void {
     const { core } = this.parts;
-    this.claim(CATALOG_GROUP, group.leading);
-    const state = `${group.leading} ${group.consensus?.raft.membership.voters.join()}`;
-    if (state !== this.#catalogState) this.#steward.wake();
-    this.#catalogState = state;
+    const { group } = catalog;
+    core.claim(CATALOG_GROUP, group.leading);
+    this.reconciler.onProgress(catalog);
 
     const raft = group.consensus?.raft;
     if (this.#joining || troubleOf(group) !== undefined || raft?.appliedIndex !== raft?.commitIndex) return;
@@ -334,51 +325,38 @@ export class ClusterMembership implements Cluster {
     core.spawn(this.#join());
   }
 
-  async reportSettled({ id, version }: StreamDefinition): Promise<void> {
-    const { core, registrar } = this.parts;
-    const leader = this.leaderOf(CATALOG_GROUP);
-    const request = new ByteWriter(16).count(id).count(version).view();
-    if (leader === core.self) await registrar.settle(id, version);
-    else if (leader !== undefined)
-      await core.within(Infinity, this.mesh.call(leader, SETTLE, request, "core", CALL_TIMEOUT_MS));
-  }
-
   async #join(): Promise<void> {
-    const { core, records, hosting, catalog } = this.parts;
+    const { core, hosting, catalog } = this.parts;
+    const { records } = core;
     if (records.get("joinedAfterId") === undefined) {
       // A leader that was elected a moment ago may have yet to commit the creation of a group.
       while (!(await this.syncCatalog(CALL_TIMEOUT_MS))) if (core.stopping) return;
-      await records.save("joinedAfterId", catalog()!.contents.lastId);
+      await records.save("joinedAfterId", catalog.current!.contents.lastId);
     }
     hosting.catchUp();
     this.mesh.announce({ ready: true });
-    this.#steward.wake();
+    this.reconciler.wake();
   }
 
   async #onRolledBack(witness: string): Promise<void> {
     this.mesh.announce({ ready: false });
     await this.#rollback.begin(witness);
     this.#joining = false;
-    const catalog = this.parts.catalog();
-    if (catalog !== undefined) this.onCatalogProgress(catalog);
+    const catalog = this.parts.catalog.current;
+    if (catalog !== undefined) this.#onCatalogProgress(catalog);
   }
 
-  async #abandonSequences(ids: readonly number[]): Promise<boolean> {
-    const { core, registrar } = this.parts;
-    const leader = this.leaderOf(CATALOG_GROUP);
-    if (leader === undefined) return false;
-    if (leader === core.self) return (await registrar.abandonSequences(ids)) === true;
-    const calling = this.mesh.call(leader, ABANDON, encodeJson(ids), "core", Infinity);
-    return (await core.within(Infinity, calling))?.[0] === 1;
-  }
-
-  #groupOf(id: number): AnyGroup | undefined {
-    return this.parts.core.slots.get(id)?.current.group;
+  /** These groups may have acknowledged entries that no replica has, and are to resume above any such mark. */
+  #abandon(change: CatalogChange, ids: readonly number[]): void {
+    for (const old of ids.flatMap((id) => change.contents.definitions.get(id) ?? [])) {
+      const spec = this.parts.core.kinds.of(old).marks?.abandon(old, change.nowMs) ?? old.spec;
+      change.put({ ...old, version: old.version + 1, spec });
+    }
   }
 
   /** As Raft counts them, which is by the end of the log, whether or not the group has started. */
   #catalogVoters(): readonly string[] {
-    const group = this.parts.catalog()?.group;
+    const group = this.parts.catalog.current?.group;
     if (group === undefined) return [];
     const change = group.unapplied().findLast(({ kind }) => kind === "membership");
     return (change === undefined ? group.appliedBase().membership : decodeMembership(change.data)).voters;
@@ -386,7 +364,7 @@ export class ClusterMembership implements Cluster {
 
   #catalogTrouble(): string | undefined {
     const { catalog, core, hosting } = this.parts;
-    const { group, contents } = catalog() ?? {};
+    const { group, contents } = catalog.current ?? {};
     if (group === undefined || contents === undefined) return "is waiting for the cluster to form";
     const isAdmitted =
       contents.members.get(core.self)?.storeId === this.mesh.profile.storeId &&
@@ -403,17 +381,8 @@ export class ClusterMembership implements Cluster {
     this.unhealthy();
     this.announceCapacity();
     // The mesh tells of a change in a peer's tags, and not of one in this node's own.
-    if (this.mesh.profile !== this.#profileSeen) this.#steward.wake();
+    if (this.mesh.profile !== this.#profileSeen) this.reconciler.wake();
     this.#profileSeen = this.mesh.profile;
     this.parts.core.after(WATCH_MS, () => this.#watchSelf());
-  }
-
-  async #syncOnce(): Promise<boolean> {
-    const leader = this.leaderOf(CATALOG_GROUP);
-    if (leader === undefined) return false;
-    if (leader === this.parts.core.self) return this.#groupOf(CATALOG_GROUP)?.barrier() ?? false;
-    const answer = await this.mesh.call(leader, SYNC, NOTHING, "core", CALL_TIMEOUT_MS);
-    if (answer === undefined || answer.length === 0) return false;
-    return this.#groupOf(CATALOG_GROUP)?.whenApplied(new ByteReader(answer).count()) ?? false;
   }
 }

@@ -1,61 +1,66 @@
-import { isDeepStrictEqual } from "node:util";
+import { Eraser } from "../../replica/eraser.js";
+import { Watchers } from "../../support/watchers.js";
+import type { CatalogHost } from "../catalog/catalog.js";
+import { CATALOG_GROUP, type GroupDefinition, hostsOf } from "../definition.js";
+import { type HostedReplica, isOfKind, type RecoveredReplica } from "../kind.js";
 import { GroupStore } from "../../replica/group-store.js";
 import { isWhole, orphanedLog, recoveredLog, wholeLog } from "../../replica/recovered-log.js";
 import { filesNamedBy } from "../../store/checkpoint-files.js";
 import { removeLeftovers } from "../../store/group-files.js";
 import type { JournalRecovery } from "../../store/journal/recovery.js";
-import type { Usage } from "../../streams/leader/admission.js";
-import type { StreamConfig } from "../../streams/machine/config.js";
-import { StreamReplica } from "../../streams/replica.js";
 import { assert } from "../../support/assert.js";
 import { Serial, forEachLimited } from "../../support/serial.js";
-import type { Catalog } from "../catalog/catalog.js";
 import type { NodeCore } from "../core.js";
-import { type StreamDefinition, hostsOf, sequenceBound, titleOf } from "../definition.js";
-import { CATALOG_GROUP } from "../directory.js";
-import type { NodeRecords } from "../node-records.js";
-import type { HostedReplica, MakeReplica } from "../session-groups.js";
 import { Slot } from "../../replica/slot.js";
 
 const CONCURRENT_CHANGES = 32;
 const SPACE_RETRY_MS = 5000;
 
-export interface HostedStream {
+export interface HostedGroup {
   readonly slot: Slot<HostedReplica>;
   /** As of a checkpoint of the catalog, so that no crash can take back what was done because of it. */
-  definition: StreamDefinition;
+  definition: GroupDefinition;
 }
 
-export interface HostingEvents {
-  /** Its leader or its definition has changed, or it is gone. */
-  onChanged(id: number): void;
-  onStarted(id: number): void;
-  onUnsound(id: number): void;
-  onErasure(id: number): void;
-  /** Its files are gone. */
-  onRemoved(definition: StreamDefinition): void;
-}
-
-/** Keeps this node's replicas of streams in step with the catalog. */
+/** Keeps this node's replicas in step with the catalog. */
 export class Hosting {
-  readonly streams = new Map<number, HostedStream>();
+  /** Every group that has a replica here, but the catalog. */
+  readonly groups = new Map<number, HostedGroup>();
+  readonly eraser: Eraser;
+  /** A group's leader or its definition has changed, or its replica is gone. */
+  readonly changed = new Watchers<[id: number]>();
+  /** A replica has started, perhaps in the place of another. */
+  readonly started = new Watchers<[id: number]>();
+  readonly damaged = new Watchers<[id: number]>();
   /** The node has been seen to serve, so a replica made from now on is news and not a backlog. */
   established = false;
 
+  readonly #core: NodeCore;
+  readonly #catalog: CatalogHost;
   readonly #stale = new Set<number>();
   readonly #passes = new Serial();
   #passesDue = 0;
   #running = false;
   #holdsLeaders = false;
 
-  constructor(
-    private readonly core: NodeCore,
-    private readonly records: NodeRecords,
-    private readonly usage: Record<StreamConfig["storage"], Usage>,
-    private readonly catalog: () => Catalog | undefined,
-    private readonly makeReplica: MakeReplica,
-    private readonly events: HostingEvents,
-  ) {}
+  constructor(core: NodeCore, catalog: CatalogHost) {
+    this.#core = core;
+    this.#catalog = catalog;
+    this.eraser = new Eraser(core, (id) => {
+      const hosted = this.groups.get(id);
+      return hosted && core.kinds.of(hosted.definition).erasable?.(hosted.slot.current);
+    });
+    this.started.add((id) => this.eraser.note(id));
+    catalog.defined.add((before, after) => this.#note((after ?? before)!.id));
+    catalog.loaded.add(() => {
+      for (const id of [...catalog.definitions.keys(), ...this.groups.keys()]) this.#note(id);
+    });
+  }
+
+  /** Whether `start` has been called. */
+  get running(): boolean {
+    return this.#running;
+  }
 
   /** Whether every change of the catalog has been acted on. */
   get inStep(): boolean {
@@ -64,113 +69,110 @@ export class Hosting {
 
   /** Loads the replicas that the store holds, without starting them. `alone` overrides what the catalog says. */
   async load(recovery: JournalRecovery, alone?: true): Promise<void> {
-    const { platform, layout } = this.core.store.context;
+    const { self, store, records, kinds } = this.#core;
+    const { platform, layout } = store.context;
     const names = await platform.disk.list(layout.streams);
-    const definitions = [...(this.catalog()?.contents.definitions.values() ?? [])];
-    const rolledBack = new Set(this.records.get("rolledBack"));
-    const savedCeilings = this.records.get("mirrorCeilings") ?? {};
-    const ceilings: Record<number, number> = {};
-    await forEachLimited(definitions, CONCURRENT_CHANGES, async (definition) => {
-      if (
-        !hostsOf(definition).includes(this.core.self) ||
-        !this.core.groupSetup(definition.id, definition.volatile).store.exists
-      )
+    const rolledBack = new Set(records.get("rolledBack"));
+    const recovered: RecoveredReplica[] = [];
+    await forEachLimited(this.#catalog.definitions.values(), CONCURRENT_CHANGES, async (definition) => {
+      const { id, placement } = definition;
+      if (!hostsOf(definition).includes(self) || !new GroupStore(store, id, placement.volatile).exists)
         return;
       const replica = this.#add(definition).slot.current;
-      const { group } = replica;
-      const log = await recoveredLog(recovery, group.store);
-      // An old copy's catalog may not know of the replicas that a stream has been given since.
-      const isAlone = alone ?? (this.#isAlone(definition) && !rolledBack.has(definition.id));
-      await group.recover(alone ? orphanedLog(log) : log, isAlone);
-      const { mirror, persist_mode } = definition.config;
-      if (mirror === undefined || !(replica instanceof StreamReplica)) return;
-      const mayBeCut = isAlone && (persist_mode === "async" || !isWhole(log));
-      const ceiling = Math.max(mayBeCut ? group.store.ceiling : 0, savedCeilings[group.id] ?? 0);
-      if (ceiling > replica.mark) ceilings[group.id] = ceiling;
+      const log = await recoveredLog(recovery, replica.group.store);
+      // An old copy's catalog may not know of the replicas that a group has been given since.
+      const isAlone = alone ?? (this.#isAlone(definition) && !rolledBack.has(id));
+      await replica.group.recover(alone ? orphanedLog(log) : log, isAlone);
+      recovered.push({ definition, replica, isAlone, isLogWhole: isWhole(log) });
     });
-    if (!isDeepStrictEqual(ceilings, savedCeilings)) await this.records.save("mirrorCeilings", ceilings);
+    for (const kind of kinds.all)
+      await kind.onRecovered?.(
+        recovered.filter(({ definition }) => isOfKind(kind, definition)),
+        store,
+      );
     await this.#removeLeftovers(names);
   }
 
-  /** The stream's definition has changed. */
-  note(id: number): void {
-    this.#stale.add(id);
-    if (this.#stale.size === 1) this.catchUp();
-  }
-
-  /** Acts on what has been noted, as far as it can. */
+  /** Acts on the catalog's changes, as far as it can. */
   catchUp(): void {
     if (!this.#running) return;
     this.#passesDue++;
-    this.core.spawn(this.#passes.run(() => this.#pass()).finally(() => this.#passesDue--));
+    this.#core.spawn(this.#passes.run(() => this.#pass()).finally(() => this.#passesDue--));
   }
 
   start(): void {
     this.#running = true;
-    for (const [id, { slot }] of this.streams) {
+    for (const [id, { slot }] of this.groups) {
       slot.current.group.start();
-      this.events.onStarted(id);
+      this.started.notify(id);
     }
     this.catchUp();
   }
 
   /**
-   * Leads no stream until `synced` has resolved and its news is acted on, or the time is up. A limit may have been
+   * Leads no group until `synced` has resolved and its news is acted on, or the time is up. A limit may have been
    * raised while this node was down, and a leader would remove messages by the old one.
    */
   async holdLeadersUntil(synced: Promise<unknown>, timeoutMs: number): Promise<void> {
     this.#holdsLeaders = true;
-    await this.core.within(
+    await this.#core.within(
       timeoutMs,
       synced.then(() => this.idle()),
     );
     this.#holdsLeaders = false;
-    if (this.core.stopping) return;
-    for (const { slot } of this.streams.values()) {
+    if (this.#core.stopping) return;
+    for (const { slot } of this.groups.values()) {
       const replica = slot.current;
-      if (replica instanceof StreamReplica && replica.group.leading) replica.onLeading(true);
+      if (replica.group.leading && replica.leader === undefined) replica.onLeading(true);
     }
   }
 
-  /** Resolves once what has been noted so far has been acted on. */
+  /** Resolves once the catalog's changes so far have been acted on. */
   idle(): Promise<void> {
     return this.#passes.idle();
   }
 
+  #note(id: number): void {
+    this.#stale.add(id);
+    if (this.#stale.size === 1) this.catchUp();
+  }
+
   async #pass(): Promise<void> {
-    const catalog = this.catalog();
-    const joinedAfterId = this.records.get("joinedAfterId");
-    if (catalog === undefined || joinedAfterId === undefined || this.core.stopping) return;
+    const catalog = this.#catalog.current;
+    const joinedAfterId = this.#core.records.get("joinedAfterId");
+    if (catalog === undefined || joinedAfterId === undefined || this.#core.stopping) return;
     const changes = [...this.#stale].map((id) => ({ id, definition: catalog.contents.definitions.get(id) }));
     this.#stale.clear();
     await catalog.group.checkpoint();
-    // It is being replaced, after which every stream is noted again.
+    // It is being replaced, after which every group is noted again.
     if (catalog.group.stopped) return;
 
     await forEachLimited(changes, CONCURRENT_CHANGES, async ({ id, definition }) => {
-      const hosted = this.streams.get(id);
-      if (definition === undefined || !hostsOf(definition).includes(this.core.self)) await this.#remove(id);
+      const hosted = this.groups.get(id);
+      if (definition === undefined || !hostsOf(definition).includes(this.#core.self)) await this.#remove(id);
       else if (hosted === undefined) await this.#create(definition, joinedAfterId);
-      else if (hosted.definition.volatile && !definition.volatile) await this.#moveToDisk(hosted, definition);
+      else if (hosted.definition.placement.volatile && !definition.placement.volatile)
+        await this.#moveToDisk(hosted, definition);
       else {
         hosted.definition = definition;
-        this.events.onChanged(id);
+        this.changed.notify(id);
       }
     });
   }
 
-  async #create(definition: StreamDefinition, joinedAfterId: number): Promise<void> {
-    const { self, store } = this.core;
-    const { id, founders, departed } = definition;
+  async #create(definition: GroupDefinition, joinedAfterId: number): Promise<void> {
+    const { self, store, kinds, clock } = this.#core;
+    const { id } = definition;
+    const { founders, departed, volatile } = definition.placement;
     const alone = this.#isAlone(definition);
     const mayHaveBeenHere = id <= joinedAfterId;
-    const isLost = alone && mayHaveBeenHere && !definition.volatile;
-    const skipsAhead = isLost && definition.kind === undefined;
-    if (skipsAhead)
-      await new GroupStore(store, id, false).saveCeiling(sequenceBound(definition, this.core.clock.nowMs()));
+    const isLost = alone && mayHaveBeenHere && !volatile;
+    const bound = isLost ? kinds.of(definition).marks?.bound(definition, clock.nowMs()) : undefined;
+    const skipsAhead = bound !== undefined;
+    if (skipsAhead) await new GroupStore(store, id, false).saveCeiling(bound);
     if (isLost) {
       store.context.logger.error(
-        `The only replica of ${titleOf(definition)} was on this node's earlier store. It starts again empty`,
+        `The only replica of ${kinds.titleOf(definition)} was on this node's earlier store. It starts again empty`,
       );
     }
     const isFounder = founders.includes(self) && !departed.includes(self) && !mayHaveBeenHere;
@@ -184,25 +186,23 @@ export class Hosting {
     }
     await group.store.create(alone ? [self] : isFounder ? founders : []);
     if (!skipsAhead) await group.recover(wholeLog([]), alone);
-    if (this.core.stopping) return;
+    if (this.#core.stopping) return;
     group.start();
-    this.events.onStarted(id);
+    this.started.notify(id);
   }
 
-  /** Other replicas can be made only from a checkpoint, so a volatile stream that is to have them is given one. */
-  async #moveToDisk(hosted: HostedStream, definition: StreamDefinition): Promise<void> {
-    const { core } = this;
+  /** Other replicas can be made only from a checkpoint, so a volatile group that is to have them is given one. */
+  async #moveToDisk(hosted: HostedGroup, definition: GroupDefinition): Promise<void> {
+    const core = this.#core;
     const { slot } = hosted;
     const { space, logger } = core.store.context;
     const replica = slot.current;
-    assert(replica instanceof StreamReplica, "only a stream is volatile");
-    if (replica.bytes > space.spareBytes) {
-      const { account, config } = definition;
-      logger.warn(
-        `Stream '${account} > ${config.name}' cannot be moved or replicated until the disk has room for it`,
-      );
+    assert(replica.saveTo !== undefined, "a kind that may be volatile can be saved");
+    if ((replica.bytes ?? 0) > space.spareBytes) {
+      const title = core.kinds.titleOf(definition).replace(/^./, (first) => first.toUpperCase());
+      logger.warn(`${title} cannot be moved or replicated until the disk has room for it`);
       space.refresh();
-      core.after(SPACE_RETRY_MS, () => this.note(definition.id));
+      core.after(SPACE_RETRY_MS, () => this.#note(definition.id));
       return;
     }
     const { store } = core.groupSetup(definition.id, false);
@@ -217,58 +217,63 @@ export class Hosting {
   }
 
   async #remove(id: number): Promise<void> {
-    const hosted = this.streams.get(id);
+    const hosted = this.groups.get(id);
     if (hosted === undefined) return;
-    this.streams.delete(id);
-    this.events.onChanged(id);
+    this.groups.delete(id);
+    this.changed.notify(id);
     await hosted.slot.destroy();
-    this.core.slots.delete(id);
-    this.events.onRemoved(hosted.definition);
+    this.#core.slots.delete(id);
+    const { definition } = hosted;
+    // A replica that shared its log may have missed an erasure, whatever its storage.
+    const mayHaveLeftSome =
+      this.#core.kinds.needsOf(definition).storage === "memory" || hostsOf(definition).length > 1;
+    if (!definition.placement.volatile && mayHaveLeftSome) this.eraser.sweepJournal();
   }
 
-  #add(definition: StreamDefinition): HostedStream {
-    const { core, events } = this;
-    const { id } = definition;
+  #add(definition: GroupDefinition): HostedGroup {
+    const core = this.#core;
+    const { id, spec } = definition;
+    const kind = core.kinds.of(definition);
     const isAlone = (): boolean => this.#isAlone(hosted.definition);
     const make = (): HostedReplica =>
-      this.makeReplica(
+      kind.open(
         {
-          usage: this.usage[definition.config.storage],
+          usage: core.usage[kind.needs(spec).storage],
           isAlone,
           format: () => core.format,
           mayLead: () => !this.#holdsLeaders,
-          onLeader: () => events.onChanged(id),
-          onUnsound: () => events.onUnsound(id),
-          onErasure: () => events.onErasure(id),
+          onLeader: () => this.changed.notify(id),
+          onUnsound: () => this.damaged.notify(id),
+          onErasure: () => this.eraser.note(id),
           // Last, because V8 gives an object that begins with a spread a shape of its own, and each publish reads this.
           ...core.groupSetup(
             id,
-            (this.streams.get(id)?.definition ?? definition).volatile,
-            titleOf(definition),
+            (this.groups.get(id)?.definition ?? definition).placement.volatile,
+            kind.title(spec),
           ),
         },
         definition,
       );
-    const hosted: HostedStream = { slot: new Slot(core, make), definition };
-    hosted.slot.onReplaced = () => events.onStarted(id);
-    this.streams.set(id, hosted);
+    const hosted: HostedGroup = { slot: new Slot(core, make), definition };
+    hosted.slot.onReplaced = () => this.started.notify(id);
+    this.groups.set(id, hosted);
     core.slots.set(id, hosted.slot);
     return hosted;
   }
 
-  #isAlone(definition: StreamDefinition): boolean {
-    return hostsOf(definition).every((node) => node === this.core.self);
+  #isAlone(definition: GroupDefinition): boolean {
+    return hostsOf(definition).every((node) => node === this.#core.self);
   }
 
   /** Only the catalog's word counts as a deletion: a group that it has never heard of is left alone. */
   async #removeLeftovers(names: readonly string[]): Promise<void> {
-    const { store } = this.core;
-    const lastId = this.catalog()?.contents.lastId ?? CATALOG_GROUP;
+    const { store } = this.#core;
+    const lastId = this.#catalog.current?.contents.lastId ?? CATALOG_GROUP;
     const isKnown = (group: number): boolean => group > CATALOG_GROUP && group <= lastId;
     const named = (group: number): string[] =>
       filesNamedBy(group, store.checkpoints.fileRecords(group)).map((file) => file.name);
     const inUse = new Set(
-      [...this.streams].flatMap(([id, { slot }]) => [
+      [...this.groups].flatMap(([id, { slot }]) => [
         ...named(id),
         ...(slot.current.group.store.files?.names() ?? []),
       ]),
@@ -278,7 +283,7 @@ export class Hosting {
       names.filter((name) => !inUse.has(name)),
       isKnown,
     );
-    const deleted = store.groups().filter((owner) => isKnown(owner) && !this.streams.has(owner));
+    const deleted = store.groups().filter((owner) => isKnown(owner) && !this.groups.has(owner));
     await Promise.all(deleted.map((group) => store.dropGroup(group)));
   }
 }

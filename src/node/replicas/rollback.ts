@@ -9,13 +9,12 @@ import type { AnyGroup } from "../../replica/group.js";
 import { isSameSet } from "../../replica/membership-steps.js";
 import type { Position } from "../../raft/raft.js";
 import { isAtLeast } from "../../raft/types.js";
-import { isHeld } from "../../streams/machine/config.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import type { NodeCore } from "../core.js";
-import { hostsOf, type StreamDefinition, titleOf } from "../definition.js";
-import { CATALOG_GROUP } from "../directory.js";
+import { hostsOf, type GroupDefinition, CATALOG_GROUP } from "../definition.js";
 import type { Mesh } from "../../mesh/mesh.js";
 import type { NodeRecords } from "../node-records.js";
+import type { GroupKind } from "../kind.js";
 import type { Hosting } from "./hosting.js";
 
 const STANDINGS = "replica.standings";
@@ -43,8 +42,8 @@ export interface RollbackParts {
   readonly records: NodeRecords;
   readonly hosting: Hosting;
   syncCatalog(timeoutMs: number): Promise<boolean>;
-  /** See `Registrar.abandonSequences`. False if it may not have happened. */
-  abandonSequences(ids: readonly number[]): Promise<boolean>;
+  /** Has these groups resume above any mark that they may have used. False if it may not have happened. */
+  abandonMarks(ids: readonly number[]): Promise<boolean>;
 }
 
 export class Rollback {
@@ -128,7 +127,7 @@ export class Rollback {
         core.slots.has(id) && this.#groupOf(id)?.consensus?.raft.repairing !== false;
       const left = [...pending].filter(isLeft);
       if (left.length < pending.size) await records.save("rolledBack", [...(this.#pending = new Set(left))]);
-      await this.#settle(left.filter((id) => hosting.streams.has(id) && this.#hasAmnesia(id)));
+      await this.#settle(left.filter((id) => hosting.groups.has(id) && this.#hasAmnesia(id)));
     }
     this.#isWorking = false;
   }
@@ -143,10 +142,10 @@ export class Rollback {
   async #settle(ids: readonly number[]): Promise<void> {
     const { core, hosting } = this.parts;
     const definitions = ids
-      .map((id) => hosting.streams.get(id)?.definition)
+      .map((id) => hosting.groups.get(id)?.definition)
       .filter((each) => each !== undefined);
     const answers = await this.#survey(new Set(definitions.flatMap(hostsOf)), ids);
-    const exposed: StreamDefinition[] = [];
+    const exposed: GroupDefinition[] = [];
     const settling: Promise<void>[] = [];
     for (const definition of definitions) {
       const { id, version } = definition;
@@ -155,7 +154,10 @@ export class Rollback {
         (each) => hosts.includes(each.node) && each.version === version,
       );
       if (standings.length < hosts.length) continue;
-      if (version < (this.#abandonedIn.get(id) ?? Infinity) && mayHaveLostSequences(definition, standings))
+      if (
+        version < (this.#abandonedIn.get(id) ?? Infinity) &&
+        mayHaveLostMarks(core.kinds.of(definition), definition, standings)
+      )
         exposed.push(definition);
       else if (hosts.length > 1 || isSameSet(standings[0]!.voters, hosts))
         settling.push(this.#remember(id, standings));
@@ -163,12 +165,12 @@ export class Rollback {
       else settling.push(core.slots.get(id)!.standAlone());
     }
     await Promise.all(settling);
-    if (exposed.length === 0 || !(await this.parts.abandonSequences(exposed.map(({ id }) => id)))) return;
+    if (exposed.length === 0 || !(await this.parts.abandonMarks(exposed.map(({ id }) => id)))) return;
     if (!(await this.#catchUpWithCatalog())) return;
     for (const definition of exposed) {
-      this.#abandonedIn.set(definition.id, hosting.streams.get(definition.id)?.definition.version ?? 0);
+      this.#abandonedIn.set(definition.id, hosting.groups.get(definition.id)?.definition.version ?? 0);
       core.store.context.logger.error(
-        `No replica of ${titleOf(definition)} is known to have all that it acknowledged. ` +
+        `No replica of ${core.kinds.titleOf(definition)} is known to have all that it acknowledged. ` +
           "It keeps what they have, and its sequences jump past any that may have been used",
       );
     }
@@ -215,7 +217,7 @@ export class Rollback {
     const raft = group?.consensus?.raft;
     if (raft === undefined || group!.stopped) return undefined;
     const { term, reached, hasAmnesia, membership } = raft;
-    const version = hosting.streams.get(id)?.definition.version ?? 0;
+    const version = hosting.groups.get(id)?.definition.version ?? 0;
     const isRolledBack = hasAmnesia && this.#pending.has(id);
     return {
       id,
@@ -245,10 +247,12 @@ function furthestOf(standings: readonly Standing[]): Standing {
     .reduce((best, each) => (isAtLeast(best.reached, each.reached) ? best : each));
 }
 
-/** A mirror, or a stream that is held for a migration, gives out no sequences of its own, and fetches them again. */
-function mayHaveLostSequences(definition: StreamDefinition, standings: readonly Standing[]): boolean {
-  const { kind, config, replicas } = definition;
-  if (kind !== undefined || config.mirror !== undefined || isHeld(config)) return false;
+function mayHaveLostMarks(
+  kind: GroupKind,
+  definition: GroupDefinition,
+  standings: readonly Standing[],
+): boolean {
+  if (kind.marks?.areOwn(definition.spec) !== true) return false;
   const { voters } = furthestOf(standings);
   const forgetful = standings
     .filter(({ node, hasAmnesia, isRolledBack }) => isRolledBack || (hasAmnesia && voters.includes(node)))
@@ -256,5 +260,5 @@ function mayHaveLostSequences(definition: StreamDefinition, standings: readonly 
   const isMostOf = (nodes: readonly string[]): boolean =>
     2 * nodes.filter((node) => forgetful.includes(node)).length > nodes.length;
   // Its membership is on the way from those voters to these replicas, and may have got there unseen.
-  return isMostOf(voters) || isMostOf(replicas);
+  return isMostOf(voters) || isMostOf(definition.placement.replicas);
 }

@@ -1,5 +1,5 @@
 // A channel is a stream, created by the first publish or subscription.
-import type { StreamDefinition } from "../../node/definition.js";
+import type { StreamDefinition } from "../../streams/definition.js";
 import { type ChannelLimits, limitsOfChannel } from "../../config/streaming.js";
 import { msToNanoseconds } from "../../support/time.js";
 import { type Context, replicaCount } from "./context.js";

@@ -1,5 +1,5 @@
 import type { Authenticator } from "../../auth/authenticator.js";
-import type { Directory } from "../../node/directory.js";
+import type { Directory } from "../../streams/directory.js";
 import type { StreamingOptions } from "../../config/streaming.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";

@@ -1,4 +1,4 @@
-import { CATALOG_GROUP } from "../../node/directory.js";
+import { CATALOG_GROUP } from "../../node/definition.js";
 import type { Context } from "./context.js";
 import { Receipts } from "./receipts.js";
 import { ChannelScreen } from "./screen.js";

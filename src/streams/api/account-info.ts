@@ -1,4 +1,4 @@
-import { reservationOf, type StreamDefinition } from "../../node/definition.js";
+import { reservationOf, type StreamDefinition } from "../definition.js";
 import { NO_JETSTREAM_LIMITS } from "../../config/account-options.js";
 import { limitsView } from "./account-limits.js";
 import type { Answer, ApiContext } from "./endpoint.js";

@@ -1,6 +1,6 @@
 // What an account's limits say to a new or changed stream or consumer, and how they are shown.
 import { NO_SPACE } from "../../node/catalog/placement.js";
-import { reservationOf } from "../../node/definition.js";
+import { reservationOf } from "../definition.js";
 import type { JetStreamLimits } from "../../config/account-options.js";
 import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
 import { Refusal } from "../../support/refusal.js";

@@ -1,10 +1,11 @@
 // The requests that move leaders and replicas.
-import { CATALOG_GROUP, type Cluster } from "../../node/directory.js";
+import { CATALOG_GROUP } from "../../node/definition.js";
+import type { Cluster } from "../../node/peers/membership.js";
 import { Refusal } from "../../support/refusal.js";
 import { nonEmpty } from "./compact.js";
 import { type Answer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./endpoint.js";
 import { asCatalogLeader, type Errand } from "./errand.js";
-import { BAD_REQUEST, CLUSTER_REQUIRED, CONSUMER_NOT_FOUND } from "./errors.js";
+import { BAD_REQUEST, CLUSTER_REQUIRED, CONSUMER_NOT_FOUND, STREAM_NOT_FOUND } from "./errors.js";
 import { parseRequest } from "./json.js";
 import { andThen } from "../../support/maybe.js";
 import { peerRemoveRequest, serverRemoveRequest, stepDownRequest } from "./requests.js";
@@ -60,12 +61,14 @@ export const REMOVE_PEER = clusterErrand<{ stream: string; node: string }>(
   "removePeer",
   async (cluster, { stream, node }, context) => {
     const definition = findDefinition(context, stream);
-    return definition instanceof Refusal ? definition : cluster.removePeer(definition.id, node);
+    return definition instanceof Refusal
+      ? definition
+      : (await cluster.reconciler.removePeer(definition.id, node)) || STREAM_NOT_FOUND;
   },
 );
 
 export const REMOVE_SERVER = clusterErrand<string>("removeServer", async (cluster, node, context) => {
-  const removed = await cluster.removeServer(node);
+  const removed = await cluster.reconciler.removeServer(node);
   if (removed === true) context.advisories.serverRemoved(node, cluster.mesh.clusterName);
   return removed;
 });

@@ -1,5 +1,5 @@
-import type { StreamDefinition } from "../../node/definition.js";
-import type { Directory } from "../../node/directory.js";
+import type { StreamDefinition } from "../definition.js";
+import type { Directory } from "../directory.js";
 import type { JetStreamLimits } from "../../config/account-options.js";
 import type { Logger } from "../../platform/logger.js";
 import type { ServerLimits } from "../../config/jetstream-limits.js";

@@ -1,4 +1,4 @@
-import type { StreamDefinition } from "../../node/definition.js";
+import type { StreamDefinition } from "../definition.js";
 import { Refusal } from "../../support/refusal.js";
 import { type MaybePromise, allOf, andThen } from "../../support/maybe.js";
 import type { ApiContext } from "./endpoint.js";

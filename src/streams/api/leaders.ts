@@ -1,5 +1,7 @@
 // Takes errands to the node that leads a stream or the catalog, and runs those that other nodes bring.
-import { CATALOG_GROUP, type Cluster, type Directory } from "../../node/directory.js";
+import { CATALOG_GROUP } from "../../node/definition.js";
+import type { Cluster } from "../../node/peers/membership.js";
+import type { Directory } from "../directory.js";
 import type { Clock } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
 import { FileAccessError } from "../../store/errors.js";

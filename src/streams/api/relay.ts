@@ -1,8 +1,8 @@
 // A node with JetStream off passes its clients' API requests to a node that has it. Publishes, pulls and acks
 // need no help, since a stream's leader subscribes to those for the whole cluster.
-import { CATALOG_GROUP } from "../../node/directory.js";
+import { CATALOG_GROUP } from "../../node/definition.js";
 import type { Mesh, Peer } from "../../mesh/mesh.js";
-import { Leaders } from "../../node/peers/leaders.js";
+import { Leaders } from "../../mesh/leaders.js";
 import type { Account, Accounts } from "../../routing/account.js";
 import type { Endpoint, Message, Subscription } from "../../routing/message.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";

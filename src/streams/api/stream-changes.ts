@@ -1,7 +1,7 @@
 // The requests that create, update and delete streams. The client's node checks the request, the catalog's
 // leader decides, and the stream's leader gives the answer, which thus arrives behind its subscriptions.
-import type { StreamDefinition } from "../../node/definition.js";
-import { CATALOG_GROUP } from "../../node/directory.js";
+import type { StreamDefinition } from "../definition.js";
+import { CATALOG_GROUP } from "../../node/definition.js";
 import type { StreamConfig } from "../machine/config.js";
 import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import type { MaybePromise } from "../../support/maybe.js";
@@ -136,7 +136,7 @@ export const SHOW_CHANGED: Errand<Pick<StreamDefinition, "id" | "version">, obje
     const waitMs = directory.cluster ? LEADER_WAIT_MS : STANDALONE_START_MS_MAX;
     const stream = await directory.whenServed(definition, waitMs);
     // An update may have lowered a limit.
-    if (stream && definition.version > 1) await directory.reclaimSpace(stream.id);
+    if (stream && definition.version > 1) await directory.node.reclaimSpace(stream.id);
     return stream && !stream.stopped ? streamView(context, stream) : NOT_LEADER;
   },
 };

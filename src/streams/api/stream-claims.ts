@@ -1,4 +1,4 @@
-import type { StreamDefinition } from "../../node/definition.js";
+import type { StreamDefinition } from "../definition.js";
 import type { StreamConfig } from "../machine/config.js";
 import { Refusal } from "../../support/refusal.js";
 import { SubjectTrie } from "../../subject/trie.js";

@@ -1,5 +1,5 @@
 // The requests that show streams.
-import type { StreamDefinition } from "../../node/definition.js";
+import type { StreamDefinition } from "../definition.js";
 import { isValidSubject } from "../../subject/syntax.js";
 import { allOf, andThen, type MaybePromise } from "../../support/maybe.js";
 import { Refusal } from "../../support/refusal.js";

@@ -1,5 +1,5 @@
 // Streams and consumers as responses show them. A field that is undefined is left out.
-import type { StreamDefinition } from "../../node/definition.js";
+import type { StreamDefinition } from "../definition.js";
 import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
 import type { Consumer, Position } from "../machine/consumer/consumer.js";
 import type { Loss, StreamState } from "../machine/state.js";

@@ -1,5 +1,5 @@
 // Why a consumer is not moving. The client's own node answers, so that it can when the stream has no leader.
-import type { StreamDefinition } from "../../node/definition.js";
+import type { StreamDefinition } from "../definition.js";
 import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import type { Explanation } from "../delivery/explanation.js";
 import { type Answer, type ApiContext, type ApiRequest, findDefinition } from "./endpoint.js";

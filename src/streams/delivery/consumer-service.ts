@@ -12,7 +12,7 @@
 //   a congested connection         the dispatcher, when it drains or closes
 //   rate_limited, replay pace      their timers
 //   failing grants                 the same
-import type { StopCause } from "../../node/directory.js";
+import type { StopCause } from "../leader/stream.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import { Refusal } from "../../support/refusal.js";
 import type { Ack, Consumer, Grant } from "../machine/consumer/consumer.js";

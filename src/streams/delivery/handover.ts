@@ -1,6 +1,8 @@
 // What a deposed leader passes on. Ordered consumers and watchers live only on the leader, and their clients
 // would not miss them for two heartbeats, so its successor makes them anew from where they had got to.
-import type { Cluster, Directory, Notes } from "../../node/directory.js";
+import type { Cluster } from "../../node/peers/membership.js";
+import type { Directory } from "../directory.js";
+import type { Notes } from "../../node/node-records.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import { compact } from "../api/compact.js";

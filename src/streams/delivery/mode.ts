@@ -1,5 +1,5 @@
 // What pull and push delivery have in common.
-import type { StopCause } from "../../node/directory.js";
+import type { StopCause } from "../leader/stream.js";
 import type { Message } from "../../routing/message.js";
 import type { Obstacle } from "../machine/consumer/consumer.js";
 import type { ConsumerContext } from "./context.js";

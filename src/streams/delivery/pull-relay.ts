@@ -1,6 +1,7 @@
 // Looks after the pulls of this node's clients while leaders change. A leader that dies tells nobody, and a
 // pull that finds no leader would be lost, so either would leave a client idle until it missed its heartbeats.
-import type { Cluster, Directory } from "../../node/directory.js";
+import type { Cluster } from "../../node/peers/membership.js";
+import type { Directory } from "../directory.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Account } from "../../routing/account.js";
 import type { Message, Subscription } from "../../routing/message.js";

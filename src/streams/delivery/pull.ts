@@ -1,4 +1,4 @@
-import type { StopCause } from "../../node/directory.js";
+import type { StopCause } from "../leader/stream.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Message } from "../../routing/message.js";
 import { type IsRevoked, type Requester, requesterOf } from "../../routing/revocations.js";

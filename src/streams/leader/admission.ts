@@ -1,4 +1,5 @@
 import type { Checkpointer } from "../../replica/checkpointer.js";
+import type { Usage } from "../../node/kind.js";
 import type { Store } from "../../store/store.js";
 import type { Refusal } from "../../support/refusal.js";
 import { DISK_FULL, OVER_SERVER_LIMIT, OVERLOADED } from "../machine/refusals.js";
@@ -8,14 +9,6 @@ const MIB = 1024 * 1024;
 const CONGESTED_BYTES = 8 * MIB;
 /** Past this, on the stream or the node, publishes are refused. */
 const OVERLOADED_BYTES = 256 * MIB;
-
-/** The bytes of all streams of one kind of storage, and the most that they may reach. */
-export interface Usage {
-  bytes: number;
-  bytesMax: number;
-  /** Hears of a publish of this size that the limit or the disk has no room for. */
-  onRefused?: (bytes: number) => void;
-}
 
 /** A limit that a stream shares with others. */
 export interface Quota {

@@ -36,7 +36,8 @@ import {
   summarize,
 } from "../machine/state.js";
 import type { StoredStream } from "../stored-stream.js";
-import { Admission, type Quota, type Usage } from "./admission.js";
+import { Admission, type Quota } from "./admission.js";
+import type { Usage } from "../../node/kind.js";
 import { StreamClock } from "./clock.js";
 import { LeadingConsumers } from "./consumers.js";
 import { LeadingFeatures } from "./features.js";

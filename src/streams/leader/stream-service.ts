@@ -1,4 +1,4 @@
-import type { StopCause } from "../../node/directory.js";
+import type { StopCause, StreamListener } from "./stream.js";
 import type { Refusal } from "../../support/refusal.js";
 import type { Courier } from "../courier.js";
 import { ConsumerService } from "../delivery/consumer-service.js";
@@ -14,7 +14,6 @@ import { isOrderedPush } from "../machine/config.js";
 import type { Abandoned, Consumer } from "../machine/consumer/consumer.js";
 import type { Arrival } from "../machine/state.js";
 import { Capture } from "./capture.js";
-import type { StreamListener } from "./stream.js";
 
 const NO_ACTIVITY: Activity = { waitingPulls: 0, pushBound: false };
 

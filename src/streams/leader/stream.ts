@@ -131,6 +131,9 @@ export interface Stream {
   recordPosting(consumer: Consumer, posting: Posting): Promise<void>;
 }
 
+/** Why this node has ceased to serve a stream. */
+export type StopCause = "deleted" | "shutdown" | "deposed";
+
 export interface StreamListener {
   onStored(reply: string, sequence: number, duplicate: boolean): void;
   onRefused(reply: string, refusal: Refusal): void;

@@ -1,5 +1,5 @@
 // What must hold once faults have stopped.
-import { CATALOG_GROUP } from "../../../src/node/directory.js";
+import { CATALOG_GROUP } from "../../../src/node/definition.js";
 import { HEADER_BYTES } from "../../../src/mesh/wire.js";
 import type { StoredMessage } from "../../../src/store/segments/stored-message.js";
 import type { StreamState } from "../../../src/streams/machine/state.js";

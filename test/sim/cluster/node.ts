@@ -1,5 +1,6 @@
 import type { Overrides } from "../../../src/config/options.js";
-import { CATALOG_GROUP, type GroupReport } from "../../../src/node/directory.js";
+import { CATALOG_GROUP } from "../../../src/node/definition.js";
+import type { GroupReport } from "../../../src/node/peers/membership.js";
 import type { Server } from "../../../src/server/server.js";
 import type { Stream } from "../../../src/streams/leader/stream.js";
 import type { StreamConfig } from "../../../src/streams/machine/config.js";
@@ -84,17 +85,23 @@ export class Node {
   }
 
   group(id: number): Group | undefined {
-    const definition = this.store?.definitionOf(id);
-    if (definition === undefined) return undefined;
-    const { account, config, version, replicas, leaving, kind, staged } = definition;
-    const shown = kind === undefined && staged !== true ? config : undefined;
-    const replicasWanted = config.num_replicas;
-    return { id, account, name: config.name, config: shown, version, replicasWanted, replicas, leaving };
+    const stream = this.server?.directory?.definitionOf(id);
+    if (stream !== undefined) {
+      const { account, config, version, replicas, leaving, staged } = stream;
+      const shown = staged ? undefined : config;
+      const replicasWanted = config.num_replicas;
+      return { id, account, name: config.name, config: shown, version, replicasWanted, replicas, leaving };
+    }
+    const sessions = this.server?.parts.sessions?.groups.definitionOf(id);
+    if (sessions === undefined) return undefined;
+    const { account, replicas: replicasWanted } = sessions.spec;
+    const { version, placement } = sessions;
+    return { id, account, name: "MQTT's sessions", config: undefined, version, replicasWanted, ...placement };
   }
 
   /** The stream as this node serves it, if it believes that it leads. */
   served({ account, name }: StreamName): Stream | undefined {
-    return this.store?.streams(account).get(name);
+    return this.server?.directory?.streams(account).get(name);
   }
 
   leaderOf(group: number): string | undefined {

@@ -1,4 +1,4 @@
-import { CATALOG_GROUP } from "../../../src/node/directory.js";
+import { CATALOG_GROUP } from "../../../src/node/definition.js";
 import { encode } from "../client/jetstream.js";
 import { ErrorCode } from "../model/answers.js";
 import type { SeededRandom } from "../platform/index.js";

@@ -1,7 +1,7 @@
 // What one node asks of another about sessions, apart from a gateway's requests. An earlier release serves none of
 // it, which counts as no answer.
-import type { StreamDefinition } from "../../../node/definition.js";
-import type { Cluster } from "../../../node/directory.js";
+import type { StreamDefinition } from "../../../streams/definition.js";
+import type { Cluster } from "../../../node/peers/membership.js";
 import type { Clock } from "../../../platform/clock.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";
 import type { Carrier } from "./carrier.js";

@@ -1,5 +1,5 @@
-import type { StreamDefinition } from "../../../node/definition.js";
-import type { Directory } from "../../../node/directory.js";
+import type { StreamDefinition } from "../../../streams/definition.js";
+import type { Directory } from "../../../streams/directory.js";
 import {
   type Courier,
   INCARNATION_MAX,
@@ -176,7 +176,7 @@ export class Carrier {
   /** Undefined unless it is one of this account's streams, and has been revealed if it was restored. */
   #definitionOf(stream: number): StreamDefinition | undefined {
     const definition = this.setup.directory.definitionOf(stream);
-    const isOurs = definition?.account === this.leader.account && definition.kind === undefined;
+    const isOurs = definition?.account === this.leader.account;
     return isOurs && definition.staged !== true ? definition : undefined;
   }
 

@@ -1,4 +1,4 @@
-import type { GroupLeader } from "../../../node/session-groups.js";
+import type { GroupLeader, ReplicaSetup } from "../../../node/kind.js";
 import { Alarm } from "../../../replica/alarm.js";
 import type { Group } from "../../../replica/group.js";
 import { INCARNATION_MAX } from "../../../streams/courier.js";
@@ -7,7 +7,6 @@ import { SteadyClock } from "../../../platform/clock-watch.js";
 import type { Clock, Timer } from "../../../platform/clock.js";
 import type { MessageStore } from "../../../store/segments/message-store.js";
 import { Admission } from "../../../streams/leader/admission.js";
-import type { ReplicaSetup } from "../../../streams/replica.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import { Queue } from "../../../support/queue.js";
 import { type Channel, Downlink } from "./downlink.js";

@@ -1,4 +1,3 @@
-import type { MakeReplica } from "../../../node/session-groups.js";
 import { type CommandBatch, decodeCommandBatch } from "../../../replica/command-batch.js";
 import { Group } from "../../../replica/group.js";
 import type { Machine } from "../../../replica/machine.js";
@@ -7,7 +6,7 @@ import { type RecoveredLog, isWhole } from "../../../replica/recovered-log.js";
 import type { RecordChanges } from "../../../store/group-files.js";
 import type { RecoveredEntry } from "../../../store/journal/recovery.js";
 import { MessageIndex } from "../../../streams/index/message-index.js";
-import type { ReplicaSetup } from "../../../streams/replica.js";
+import type { ReplicaSetup } from "../../../node/kind.js";
 import type { Range } from "../../../support/ranges.js";
 import { SessionsLeader, type Waiter } from "./leader.js";
 import { forgetMessages, salvage } from "./machine/loss.js";
@@ -34,18 +33,14 @@ export class SessionsReplicas {
     this.memoryBytesMax = Math.min(MEMORY_BYTES_MAX, Math.floor(processBytesMax / MEMORY_PARTS));
   }
 
-  readonly make: MakeReplica = (setup, { account }) => {
+  make(setup: ReplicaSetup, account: string): SessionsReplica {
     const replica = new SessionsReplica(setup, account, this);
     setup.store.store.context.space.onActivity = () => this.onWrite();
     setup.usage.onRefused = (bytes) => this.onRefused(bytes);
     this.open.add(replica);
     return replica;
-  };
+  }
 }
-
-/** For a store that serves no devices. */
-export const makeSessionsReplica: MakeReplica = (setup, definition) =>
-  new SessionsReplicas().make(setup, definition);
 
 /** This node's copy of an account's sessions: how it is loaded, recovered and checkpointed, and its leader if any. */
 export class SessionsReplica implements Machine<Waiter, void> {

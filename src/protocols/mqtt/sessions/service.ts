@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Authenticator } from "../../../auth/authenticator.js";
-import type { Directory } from "../../../node/directory.js";
-import type { GroupLeader, SessionGroups } from "../../../node/session-groups.js";
+import type { Directory } from "../../../streams/directory.js";
+import type { SessionGroups } from "./kind.js";
 import type { Courier } from "../../../streams/courier.js";
 import type { Logger } from "../../../platform/logger.js";
 import type { Platform } from "../../../platform/platform.js";
@@ -13,7 +13,7 @@ import { toNats } from "./envelope.js";
 import { Eviction } from "./eviction.js";
 import { type Frame, decodeFrame, encodeFrame } from "./frames.js";
 import { Gateway } from "./gateway.js";
-import { SessionsLeader, hasMessages } from "./leader.js";
+import { type SessionsLeader, hasMessages } from "./leader.js";
 import { LimitLog } from "./limit-log.js";
 import type { SessionsReplicas } from "./replica.js";
 import { withdrawRevokedWills } from "./rights.js";
@@ -36,7 +36,8 @@ export interface SessionServiceSetup {
   readonly logger: Logger;
   readonly accounts: Accounts;
   readonly authenticator: Authenticator;
-  readonly node: Directory & { readonly sessionGroups: SessionGroups };
+  readonly directory: Directory;
+  readonly groups: SessionGroups;
   readonly courier: Courier;
   readonly replicas: SessionsReplicas;
   readonly settings: SessionSettings;
@@ -47,6 +48,7 @@ export interface SessionServiceSetup {
  * one, since it may come to lead sessions though it takes no MQTT connections. Unused, it does nothing.
  */
 export class SessionService implements Sessions {
+  readonly groups: SessionGroups;
   readonly #gateways = new Map<string, Gateway>();
   readonly #led = new Map<number, Led>();
   readonly #limits: LimitLog;
@@ -59,9 +61,10 @@ export class SessionService implements Sessions {
   #closed = false;
 
   constructor(private readonly setup: SessionServiceSetup) {
-    const { platform, node, accounts, replicas, courier } = setup;
-    const { cluster, sessionGroups } = node;
+    const { platform, groups, accounts, replicas, courier } = setup;
+    const { cluster, node } = setup.directory;
     const { clock } = platform;
+    this.groups = groups;
     this.#settings = setup.settings;
     this.#limits = new LimitLog(clock, setup.logger);
     this.#self = cluster?.mesh.self ?? "";
@@ -71,20 +74,18 @@ export class SessionService implements Sessions {
       clock,
       accounts,
       replicas,
-      replicaCountOf: (group) => node.definitionOf(group)?.replicas.length ?? 1,
+      replicaCountOf: (group) => groups.definitionOf(group)?.placement.replicas.length ?? 1,
       hasLeader: (group) => calls.leaderOf(group) !== undefined,
       evict: (group, command) => calls.evict(group, command),
     });
     courier.announce = async (definition) => {
-      const group = sessionGroups.idOf(definition.account);
+      const group = groups.idOf(definition.account);
       if (group !== undefined) await calls.takeUp(group, definition);
     };
-    sessionGroups.listener = {
-      onDefined: (account) => this.#gateways.get(account)?.uplink.relink(),
-      onServing: (group, leader) => this.#onServing(group, leader),
-    };
-    for (const [group, leader] of sessionGroups.served) this.#onServing(group, leader);
+    for (const [group, leader] of groups.served) this.#onServing(group, leader);
     this.#stopWatching.push(
+      groups.created.add((account) => this.#gateways.get(account)?.uplink.relink()),
+      groups.serving.add((group, leader) => this.#onServing(group, leader)),
       setup.authenticator.watch(() => this.#led.forEach(({ leader }) => this.#reviewWills(leader))),
       node.watchFormat(() => clock.defer(() => this.#onFormat())),
     );
@@ -114,9 +115,9 @@ export class SessionService implements Sessions {
    * left until it is needed, when more of the servers that should hold it are up.
    */
   prepare(account: Account): Promise<void> {
-    const { node, platform } = this.setup;
-    const exists = node.sessionGroups.idOf(account.name) !== undefined;
-    if (node.cluster !== undefined || exists) return Promise.resolve();
+    const { directory, platform } = this.setup;
+    const exists = this.groups.idOf(account.name) !== undefined;
+    if (directory.cluster !== undefined || exists) return Promise.resolve();
     return new Promise((resolve) => {
       const timer = platform.clock.after(PREPARE_MS_MAX, resolve);
       this.#onLeading = () => {
@@ -153,7 +154,6 @@ export class SessionService implements Sessions {
 
   close(): void {
     this.#closed = true;
-    this.setup.node.sessionGroups.listener = undefined;
     for (const stop of this.#stopWatching) stop();
     for (const gateway of this.#gateways.values()) gateway.close("the server is stopping");
     for (const { carrier } of this.#led.values()) carrier.stop();
@@ -172,14 +172,14 @@ export class SessionService implements Sessions {
 
   #openGateway(account: Account): Gateway {
     const { name, router } = account;
-    const { platform, node, courier } = this.setup;
+    const { platform, directory, courier } = this.setup;
     const gateway = new Gateway({
       platform,
       router,
       settings: () => this.#settings,
-      format: () => node.format,
+      format: () => directory.format,
       isCaptured: (subject) => courier.locate(name, subject) !== undefined,
-      barrier: (toStreams) => this.#calls.barrier(node.sessionGroups.idOf(name) ?? 0, toStreams),
+      barrier: (toStreams) => this.#calls.barrier(this.groups.idOf(name) ?? 0, toStreams),
       subscriptionsMax: () => account.settings.limits.subscriptionsMax,
       route: this.#routeFor(name),
       onClosed: () => this.#gateways.delete(name),
@@ -189,10 +189,11 @@ export class SessionService implements Sessions {
   }
 
   #routeFor(account: string): Route {
-    const { cluster, sessionGroups } = this.setup.node;
+    const { groups } = this;
+    const { cluster } = this.setup.directory;
     return {
-      group: () => sessionGroups.idOf(account),
-      create: () => sessionGroups.create(account, this.#settings.replicas || REPLICAS_DEFAULT),
+      group: () => groups.idOf(account),
+      create: () => groups.create(account, this.#settings.replicas || REPLICAS_DEFAULT),
       send: (frame) => {
         const leader = cluster === undefined ? this.#self : cluster.leaderOf(frame.group);
         if (leader === this.#self) this.#receive(leader, frame);
@@ -207,8 +208,8 @@ export class SessionService implements Sessions {
   }
 
   #gatewayOf(group: number): Gateway | undefined {
-    const definition = this.#gateways.size === 0 ? undefined : this.setup.node.definitionOf(group);
-    return definition?.kind === "sessions" ? this.#gateways.get(definition.account) : undefined;
+    const definition = this.groups.definitionOf(group);
+    return definition && this.#gateways.get(definition.spec.account);
   }
 
   #receive(from: string, frame: Frame): void {
@@ -221,7 +222,7 @@ export class SessionService implements Sessions {
   }
 
   #channelTo(node: string, group: number, link: number): Channel {
-    const mesh = this.setup.node.cluster?.mesh;
+    const mesh = this.setup.directory.cluster?.mesh;
     const peer = mesh?.peers.get(node);
     const { clock } = this.setup.platform;
     return {
@@ -238,12 +239,12 @@ export class SessionService implements Sessions {
     };
   }
 
-  #onServing(group: number, leader: GroupLeader | undefined): void {
-    const { platform, logger, accounts, node: directory, courier } = this.setup;
+  #onServing(group: number, leader: SessionsLeader | undefined): void {
+    const { platform, logger, accounts, directory, courier } = this.setup;
     this.#led.get(group)?.carrier.stop();
     this.#led.delete(group);
     if (directory.cluster === undefined) this.#gatewayOf(group)?.uplink.relink();
-    if (!(leader instanceof SessionsLeader)) return;
+    if (leader === undefined) return;
     const account = accounts.get(leader.account);
     const { router } = account;
     const replica = [...this.setup.replicas.open].find((each) => each.leader === leader)!;

@@ -1,6 +1,6 @@
 // The requests that begin a backup and a restore.
 import { z } from "zod";
-import { CATALOG_GROUP } from "../../../node/directory.js";
+import { CATALOG_GROUP } from "../../../node/definition.js";
 import { isLiteralSubject, isValidSubject } from "../../../subject/syntax.js";
 import { Refusal } from "../../../support/refusal.js";
 import { msToNanoseconds } from "../../../support/time.js";
@@ -95,8 +95,8 @@ export const BEGIN_RESTORE: Errand<number, string> = {
     const { directory, transfers } = context;
     // A standalone server is asked at once, while it may still be making the stream's group.
     for (let waitedMs = 0; !directory.cluster && waitedMs < STAGING_WAIT_MS; waitedMs += STAGING_POLL_MS)
-      if (directory.staging.led.has(id) || !(await transfers.sleep(STAGING_POLL_MS))) break;
-    const stream = directory.staging.led.get(id);
+      if (directory.staged.has(id) || !(await transfers.sleep(STAGING_POLL_MS))) break;
+    const stream = directory.staged.get(id);
     if (stream === undefined || stream.stopped) return NOT_LEADER;
     return transfers.full ? restoreFailure(BUSY) : new Restore(context, stream).subject;
   },

@@ -1,5 +1,5 @@
 // Takes an archive from a client, a request for each chunk and an empty one to end, on the staged stream's leader.
-import { CATALOG_GROUP } from "../../../node/directory.js";
+import { CATALOG_GROUP } from "../../../node/definition.js";
 import type { Timer } from "../../../platform/clock.js";
 import type { Message } from "../../../routing/message.js";
 import { Refusal, UNAVAILABLE } from "../../../support/refusal.js";

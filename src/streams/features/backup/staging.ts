@@ -1,7 +1,7 @@
 // A stream that is being restored is in the catalog, so that it has replicas and a leader, but has neither its name
 // nor its subjects there until it is whole. A crash at any point therefore leaves all of it or nothing.
-import type { StreamDefinition } from "../../../node/definition.js";
-import { CATALOG_GROUP } from "../../../node/directory.js";
+import type { StreamDefinition } from "../../definition.js";
+import { CATALOG_GROUP } from "../../../node/definition.js";
 import type { StreamConfig } from "../../machine/config.js";
 import { Refusal } from "../../../support/refusal.js";
 import type { Stream } from "../../leader/stream.js";
@@ -22,9 +22,7 @@ export const STAGE_STREAM: Errand<StreamConfig, StreamDefinition> = {
   name: "stageStream",
   effect: "change",
   run: (context, config) =>
-    asCatalogLeader(context, () =>
-      context.directory.staging.stage(context.account, () => admit(context, config)),
-    ),
+    asCatalogLeader(context, () => context.directory.stage(context.account, () => admit(context, config))),
 };
 
 export const REVEAL_STREAM: Errand<{ id: number; lastSequence: number }, StreamDefinition> = {
@@ -33,20 +31,20 @@ export const REVEAL_STREAM: Errand<{ id: number; lastSequence: number }, StreamD
   effect: "read",
   run: (context, { id, lastSequence }) =>
     asCatalogLeader(context, () =>
-      context.directory.staging.reveal(id, lastSequence, (config) => admit(context, config)),
+      context.directory.reveal(id, lastSequence, (config) => admit(context, config)),
     ),
 };
 
 export const DISCARD_STREAM: Errand<number, true> = {
   name: "discardStream",
   effect: "read",
-  run: (context, id) => asCatalogLeader(context, () => context.directory.staging.discard(id)),
+  run: (context, id) => asCatalogLeader(context, () => context.directory.discard(id)),
 };
 
 /** A restore ends with the leader that began it. This removes what it leaves, and what a client never began to fill. */
 export async function discardIfOrphaned(context: ApiContext, stream: Stream): Promise<void> {
   const { transfers, directory, leaders } = context;
-  while ((await transfers.sleep(ORPHAN_CHECK_MS)) && directory.staging.led.get(stream.id) === stream) {
+  while ((await transfers.sleep(ORPHAN_CHECK_MS)) && directory.staged.get(stream.id) === stream) {
     if (!transfers.has(stream)) await leaders.ask(context, CATALOG_GROUP, DISCARD_STREAM, stream.id);
   }
 }

@@ -1,7 +1,7 @@
 // Runs the mirrors and sources of the streams that this node leads, and supplies those of every node.
 import { isDeepStrictEqual } from "node:util";
-import type { StreamDefinition } from "../../../node/definition.js";
-import type { Directory } from "../../../node/directory.js";
+import type { StreamDefinition } from "../../definition.js";
+import type { Directory } from "../../directory.js";
 import type { Logger } from "../../../platform/logger.js";
 import type { Platform } from "../../../platform/platform.js";
 import type { Accounts } from "../../../routing/account.js";
@@ -60,10 +60,6 @@ export class Mirrors implements FeedContext {
     this.supplier = new Supplier({ clock: platform.clock, directory, attend });
     this.#accounts = accounts;
     this.#directory = directory;
-    directory.originOf = (mirror) => {
-      const origin = mirror.config.mirror && this.locate(mirror, mirror.config.mirror);
-      return origin instanceof Refusal ? undefined : origin;
-    };
     this.#stopWatching = directory.cluster?.watchLeaders((group) => {
       const definition = directory.definitionOf(group);
       if (definition !== undefined) this.#notify(definition.config.name);

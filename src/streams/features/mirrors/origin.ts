@@ -1,6 +1,6 @@
 // The origin's side of mirrors and sources. An order that finds nothing waits here, with no timer and no traffic,
 // until there is a message. Its taker needs no heartbeat, since a call fails when its link does.
-import type { Directory } from "../../../node/directory.js";
+import type { Directory } from "../../directory.js";
 import type { Clock } from "../../../platform/clock.js";
 import { FileAccessError } from "../../../store/errors.js";
 import type { StoredMessage } from "../../../store/segments/stored-message.js";

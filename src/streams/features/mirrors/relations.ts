@@ -1,6 +1,6 @@
 // How the streams of the catalog are joined by mirrors, sources and republishing.
-import type { StreamDefinition } from "../../../node/definition.js";
-import type { Directory } from "../../../node/directory.js";
+import type { StreamDefinition } from "../../definition.js";
+import type { Directory } from "../../directory.js";
 import type { Accounts } from "../../../routing/account.js";
 import { isCommandSubject } from "../../../routing/reserved.js";
 import type { Router } from "../../../routing/router.js";

@@ -1,5 +1,5 @@
 // The durable consumers that make an interest or work-queue stream keep a message until it has been copied (ADR-60).
-import type { Directory } from "../../../node/directory.js";
+import type { Directory } from "../../directory.js";
 import { Refusal } from "../../../support/refusal.js";
 import { msToNanoseconds, nanosecondsToMs } from "../../../support/time.js";
 import { compact } from "../../api/compact.js";

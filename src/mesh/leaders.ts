@@ -1,5 +1,5 @@
-import { ByteReader, ByteWriter } from "../../support/bytes.js";
-import type { Mesh } from "../../mesh/mesh.js";
+import { ByteReader, ByteWriter } from "../support/bytes.js";
+import type { Mesh } from "./mesh.js";
 
 /** A term of 0 withdraws a claim. */
 type Claim = readonly [group: number, term: number];
