@@ -123,6 +123,12 @@ export class Budget {
     return this.#stateBytes + bytes <= this.stateBytesMax && !this.#isExhausted;
   }
 
+  /** How far state that is made of objects may grow, or if negative how far it is over its limit. */
+  get freeObjectBytes(): number {
+    const heapBytes = HEAP_USES.reduce((sum, each) => sum + this.totalOf(each), 0);
+    return Math.min(this.stateBytesMax - this.#stateBytes, this.#heapStateBytesMax - heapBytes);
+  }
+
   /** A default limit: one part in `divisor` of the budget, and no more than `bytesMax`. */
   share(divisor: number, bytesMax = Infinity): number {
     return Math.min(bytesMax, Math.floor(this.sizeBytes / divisor));

@@ -1,5 +1,4 @@
 import { networkInterfaces } from "node:os";
-import { getHeapStatistics } from "node:v8";
 import { formatAddress } from "../config/addresses.js";
 import type { Options } from "../config/options.js";
 import type { Monitor } from "../monitor/monitor.js";
@@ -15,7 +14,7 @@ import { listenFailure } from "./addresses.js";
 import { keepingListeners } from "./bound-ports.js";
 import { NodeTransports } from "./node-transports.js";
 import { observe } from "./observe.js";
-import { reload, type OptionNamer, type Reloadable } from "./reload.js";
+import { type OptionNamer, reload, type Reloadable } from "./reload.js";
 import { Server } from "./server.js";
 
 /** The rest of the budget for state is left to indexes, consumers and clients. */
@@ -59,16 +58,11 @@ export async function launch(
     // Loaded now or never, since an import that fails for want of file handles goes on failing.
     const isWatched = monitor !== undefined || options.clusterPort !== undefined;
     const dashboard = isWatched ? await import("./dashboard.js") : undefined;
-    const heapBytesMax = Math.min(
-      machineMemoryBytes(given.memoryLimitBytes),
-      getHeapStatistics().heap_size_limit,
-    );
     const server = await Server.start({
       platform,
       logger,
       options,
       transports,
-      heapBytesMax,
       onFailure,
       interfaceHosts,
     });

@@ -12,8 +12,6 @@ export interface ServerSetup {
   readonly logger: Logger;
   readonly options: ServerOptions;
   readonly transports?: Transports;
-  /** The most memory that the process can have for its objects. Undefined for no known limit. */
-  readonly heapBytesMax?: number;
   /** For tests, which want files to fill and checkpoints to come after a few messages. */
   readonly tuning?: Partial<StoreTuning>;
   /** Called at most once, when the store of a started server fails. The server then closes by itself. */

@@ -45,7 +45,7 @@ export class StoredServices {
     const platform = { ...this.setup.platform, clock: this.clock ?? this.setup.platform.clock };
     const { storeDir, memoryBytesMax, fileBytesMax, catchUpBytesMax } = options;
     logger.info(`Starting JetStream, with its store in ${storeDir}`);
-    const replicas = new SessionsReplicas(this.setup.heapBytesMax);
+    const replicas = new SessionsReplicas();
     const sessions = sessionsKind(replicas);
     try {
       this.node = await ClusterNode.open({

@@ -41,6 +41,8 @@ export interface StoreTuning {
   readonly queuePageMessagesMax: number;
   /** How many messages of ended MQTT sessions one log entry lets go of. */
   readonly releasesPerEntry: number;
+  /** The most that MQTT's sessions may take of the budget's share for state. */
+  readonly mqttMemoryBytes: number;
   /** For blocks of all streams that are also on disk. */
   readonly cacheBytes: number;
   /** A file of checkpoints is closed at this size, which is the most that one step of cleaning moves. */
@@ -92,9 +94,10 @@ export function tuningFor(freeBytes: number, budgetBytes = Infinity): StoreTunin
     unwrittenBytes: 512 * KIB,
     unwrittenTotalBytes: memory(8, 64 * MIB),
     retainedPageBytes: 4 * KIB,
-    queuePageMessagesMin: 32,
+    queuePageMessagesMin: 16,
     queuePageMessagesMax: 2048,
     releasesPerEntry: 16_384,
+    mqttMemoryBytes: memory(1, Infinity),
     segmentBytes: share(32, MIB, 16 * MIB),
     cacheBytes: memory(16, 16 * MIB),
     checkpointFileBytes: share(128, 256 * KIB, 2 * MIB),

@@ -9,23 +9,29 @@ import { seal } from "../../src/protocols/mqtt/sessions/envelope.js";
 import { DEFAULT_SESSION_SETTINGS, NEVER_EXPIRES } from "../../src/protocols/mqtt/sessions/sessions.js";
 import { writeCommand } from "../../src/protocols/mqtt/sessions/machine/commands.js";
 import { applyBatch } from "../../src/protocols/mqtt/sessions/machine/machine.js";
+import { MemoryCost, MemoryShare } from "../../src/protocols/mqtt/sessions/machine/memory.js";
 import { encodeRequest } from "../../src/protocols/mqtt/sessions/machine/requests.js";
 import { freezeState, restoreState } from "../../src/protocols/mqtt/sessions/machine/snapshot.js";
-import { SessionState } from "../../src/protocols/mqtt/sessions/machine/state.js";
-import { MessageIndex } from "../../src/streams/index/message-index.js";
+import { SessionState, SizeIndex } from "../../src/protocols/mqtt/sessions/machine/state.js";
+import { tuningFor } from "../../src/store/tuning.js";
 import { SeededRandom } from "../sim/platform/index.js";
 
 const CLIENTS = ["a", "b", "c", "d"];
 const TOPICS = ["x", "x/y", "x/y/z", "x/", "/y", "$x/y", "x/*", "x.y", "x y/y"];
 const FILTERS = [...TOPICS, "#", "x/#", "+/y", "x/+", "+", "$x/#", "x/+/#"];
+const SMALL_PAGES = { retainedPageBytes: 40, queuePageMessagesMin: 2, queuePageMessagesMax: 3 };
 const SEEDS = Array.from({ length: 12 }, (_, at) => at + 1);
 
 /** A state whose messages are in a map, and which can be started again from its checkpoints. */
 class Replica {
-  index = new MessageIndex(1);
+  index = new SizeIndex();
   payloads = new Map();
   records = new Map();
-  state = this.#empty();
+
+  constructor(tuning = SMALL_PAGES) {
+    this.tuning = tuning;
+    this.state = this.#empty();
+  }
 
   checkpoint() {
     const changes = new Map();
@@ -42,6 +48,32 @@ class Replica {
     restoreState(this.state, this.records);
   }
 
+  /** All that the machine decides by. Replicas may divide it into pages differently. */
+  describe() {
+    const { sessions, gateways, outboxes, retained, memoryBytes, lastSequence, incarnations } = this.state;
+    const topics = [];
+    retained.forEach((key, message) => topics.push([key.toString(), message]));
+    const rows = (map, describe) => Object.fromEntries(Array.from(map, ([key, row]) => [key, describe(row)]));
+    return {
+      figures: [memoryBytes, lastSequence, incarnations],
+      topics,
+      gateways: rows(gateways, (gateway) => ({
+        ...gateway,
+        connections: new Set(gateway.connections.keys()),
+      })),
+      outboxes: rows(outboxes, (outbox) => ({ ...outbox, queue: [...outbox.queue] })),
+      sessions: rows(sessions, (session) => ({
+        ...session,
+        place: 0,
+        savedParts: 0,
+        unsavedParts: 0,
+        presence: session.presence && { ...session.presence, gateway: session.presence.gateway.node },
+        queue: [...session.queue],
+        subscriptions: rows(session.subscriptions, ({ options, lastTurn }) => [options, lastTurn]),
+      })),
+    };
+  }
+
   /** What the session has yet to acknowledge, in order. */
   inbox(clientId) {
     const { flights, queue } = this.state.sessions.get(clientId);
@@ -50,11 +82,15 @@ class Replica {
   }
 
   #empty() {
-    return new SessionState(this.index, {
-      append: (row) =>
-        this.payloads.set(row.sequence, row.bytes.toString("utf8", row.end - row.payloadBytes, row.end)),
-      remove: (sequence) => expect(this.payloads.delete(sequence)).toBe(true),
-    });
+    return new SessionState(
+      this.index,
+      {
+        append: (row) =>
+          this.payloads.set(row.sequence, row.bytes.toString("utf8", row.end - row.payloadBytes, row.end)),
+        remove: (sequence) => expect(this.payloads.delete(sequence)).toBe(true),
+      },
+      this.tuning,
+    );
   }
 }
 
@@ -73,8 +109,8 @@ class Log {
     this.restartNode();
   }
 
-  lead(memoryBytesMax = 2 ** 30) {
-    this.apply({ kind: "lead", incarnation: ++this.#incarnation, memoryBytesMax });
+  lead(memoryBytesMax = 2 ** 30, releasesPerEntry = 2 ** 30) {
+    this.apply({ kind: "lead", incarnation: ++this.#incarnation, memoryBytesMax, releasesPerEntry });
   }
 
   greetAgain() {
@@ -270,7 +306,7 @@ function playAtRandom(random, log, format, restart) {
       format >= 2 ? { messageBytesMax: random.pick([0, 27, 100]), storedBytesMax: 100 } : undefined;
     const lost = lastSequence() - random.integer(0, 3);
     const added = [
-      [0.5, () => log.lead(random.pick([2000, 2 ** 30]))],
+      [0.5, () => log.lead(random.pick([15_000, 2 ** 30]), random.pick([1, 100]))],
       [1, () => log.ask(client, { kind: "keepAlive", silenceMsMax: random.pick([3000, 60_000]) })],
       [0.3, () => log.silence(random.pick([1000, 4000]))],
       [1, () => log.greetAgain()],
@@ -304,18 +340,21 @@ test.each(SEEDS.flatMap((seed) => [1, 2].map((format) => [format, seed])))(
     const [steady, restarting] = [new Replica(), new Replica()];
     const log = new Log([steady, restarting], FORMAT_1_LIMITS, format);
     playAtRandom(new SeededRandom(seed), log, format, () => restarting.restart());
-    for (const replica of [steady, restarting]) replica.checkpoint();
-    expect(restarting.records).toEqual(steady.records);
+    expect(restarting.describe()).toEqual(steady.describe());
     expect(restarting.payloads).toEqual(steady.payloads);
 
     log.restartNode();
     log.nowMs += 200_000;
+    if (format >= 2) log.lead();
     log.apply({ kind: "capture", stream: 7 });
-    for (const { state, payloads } of [steady, restarting]) {
-      expect([state.sessions.size, state.subscriptions.count, state.queuedCount, state.memoryBytes]).toEqual([
-        0, 0, 0, 0,
-      ]);
-      expect(payloads.size).toBe(state.retained.byKey.size);
+    for (const replica of [steady, restarting]) {
+      const { state, payloads, records } = replica;
+      expect([state.sessions.size, state.subscriptions.count, state.queuedCount]).toEqual([0, 0, 0]);
+      expect([payloads.size, state.memoryBytes]).toEqual([state.retained.count, state.retained.memoryBytes]);
+      replica.checkpoint();
+      expect(
+        [...records.keys()].filter((key) => /^(session|flights|subscriptions|queue)\//.test(key)),
+      ).toEqual([]);
     }
   },
 );
@@ -334,7 +373,7 @@ test("logs of format 1 give the checkpoints that the release which wrote that fo
 });
 
 function absentWithQueue(count) {
-  const replica = new Replica();
+  const replica = new Replica(tuningFor(2 ** 40));
   const log = new Log([replica]);
   for (const request of [connect("a"), subscribe("t", 1), { kind: "disconnect", sendWill: false }])
     log.ask("a", request);
@@ -371,7 +410,8 @@ test("a checkpoint writes only the ends of a long queue, which comes back whole 
 
 test("publishes that outrun eviction are refused, and an eviction spares a device that has come back", () => {
   const { log, add, session } = absentWithQueue(0);
-  log.lead(25_600);
+  const { state } = log.replicas[0];
+  log.lead((state.memoryBytes + 100 * (MemoryCost.message + MemoryCost.place) - 1) / MemoryShare.queues);
   add(1000);
   expect(session().queue.length).toBe(100);
   const leftByMs = log.nowMs++;
@@ -391,7 +431,7 @@ test("a checkpoint writes only the sessions that changed", () => {
 });
 
 test("a checkpoint holds a shared filter once, however many messages came by it", () => {
-  const replica = new Replica();
+  const replica = new Replica(tuningFor(2 ** 40));
   const log = new Log([replica]);
   const filters = ["a", "b"].map((name) => `$share/${name.repeat(10_000)}/jobs`);
   for (const request of [connect("a"), ...filters.map((filter) => subscribe(filter, 1))])
@@ -400,7 +440,7 @@ test("a checkpoint holds a shared filter once, however many messages came by it"
   const shares = () => [...replica.state.sessions.get("a").queue].map(({ share }) => filters.indexOf(share));
   const before = shares();
   replica.restart();
-  expect(replica.records.get("session/a").length).toBeLessThan(50_000);
+  expect(Buffer.concat([...replica.records.values()]).length).toBeLessThan(70_000);
   expect(shares()).toEqual(before);
 });
 

@@ -62,7 +62,7 @@ script(
   "the session absent longest makes room in memory",
   1,
   (fleet) => expectOldestEvicted(fleet, "memory", numbers(200)),
-  { heapBytesMax: 256 * KIB },
+  { tuning: { mqttMemoryBytes: 110 * KIB } },
 );
 
 script("the session absent longest makes room in its account", 1, async (fleet) => {
@@ -88,7 +88,7 @@ script(
       expect(JSON.parse((await client.request({ subject: "s", payload })).payload).error).toBeUndefined();
     expect(await onReturn(fleet, absent)).toBeUndefined();
   },
-  { options: LIMITED },
+  { options: LIMITED, tuning: { releasesPerEntry: 1000 } },
 );
 
 script(
@@ -108,7 +108,7 @@ script(
 
 for (const [what, setup, payloads] of [
   ["the store", { options: LIMITED }, padded(120)],
-  ["memory", { heapBytesMax: 256 * KIB }, numbers(400)],
+  ["memory", { tuning: { mqttMemoryBytes: 110 * KIB } }, numbers(400)],
 ] as const)
   script(
     `a connected device that fills ${what} loses nothing, and publishers are refused`,

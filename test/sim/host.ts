@@ -22,7 +22,6 @@ export class Host {
   readonly complaintWatchers = new Set<(line: string) => void>();
   /** Undefined until the latest start has succeeded. */
   server: Server | undefined;
-  heapBytesMax = Infinity;
   private failedSyncsAtStart = 0;
 
   constructor(
@@ -62,7 +61,6 @@ export class Host {
         ...this.overrides,
       },
       tuning: this.tuning,
-      heapBytesMax: this.heapBytesMax,
       onFailure: (error) => this.onFailure(error),
     });
     await this.untilDead(

@@ -24,6 +24,7 @@ export function drawTuning(random: SeededRandom): StoreTuning {
     retainedPageBytes: between(32, KIB),
     queuePageMessagesMin: between(1, 4),
     queuePageMessagesMax: between(4, 32),
+    mqttMemoryBytes: Infinity,
     releasesPerEntry: between(1, 64),
     segmentBytes: blockBytes * between(2, 16),
     cacheBytes: between(256, 128 * KIB),

@@ -35,6 +35,10 @@ export interface PayloadWriter {
 /** Hears each time that a read has failed and is about to wait. If it throws, the read ends with that. */
 export type OnUnreadable = (error: FileAccessError) => void;
 
+export const giveUp: OnUnreadable = (error) => {
+  throw error;
+};
+
 /** One call of `read`. */
 interface Reading {
   readonly sequences: readonly number[];

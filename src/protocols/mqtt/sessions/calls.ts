@@ -118,7 +118,7 @@ export class SessionCalls {
   }
 
   async #serve(call: Call): Promise<boolean> {
-    const { clock, led, tokenOf } = this.setup;
+    const { led, tokenOf } = this.setup;
     if (call.kind === "ping") return true;
     if (call.kind === "hasEnded") return tokenOf(call.group) !== call.token;
     const { leader, carrier } = led.get(call.group) ?? {};
@@ -131,8 +131,7 @@ export class SessionCalls {
         return true;
       case "flush":
         await Promise.all([leader.whenSent(), call.toStreams && carrier.whenCarried()]);
-        // This node's own gateway hears at the end of the turn.
-        await Promise.all([this.#pingAll(call.group), new Promise<void>((resolve) => clock.defer(resolve))]);
+        await this.#pingAll(call.group);
         return true;
     }
   }

@@ -117,7 +117,7 @@ export class Carrier {
     if (this.#drains.has(outbox)) return;
     const drain = { isStalled: false, waiters: [], retryNow: () => {} };
     this.#drains.set(outbox, drain);
-    this.#drain(outbox, drain).catch((error: unknown) => this.#stopped || this.leader.halt(error));
+    this.#drain(outbox, drain).catch((error: unknown) => this.#stopped || this.leader.fail(error));
   }
 
   /**

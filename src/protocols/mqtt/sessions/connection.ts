@@ -1,6 +1,6 @@
 import type { Clock } from "../../../platform/clock.js";
 import type { Endpoint, Message } from "../../../routing/message.js";
-import { ByteReader } from "../../../support/bytes.js";
+import { assert } from "../../../support/assert.js";
 import { seal, toNats } from "./envelope.js";
 import type { Dispatch, Release } from "./frames.js";
 import type { Listener, LiveSubscriptions } from "./live.js";
@@ -15,14 +15,7 @@ import {
   SILENCE_MS_DEFAULT,
   type SubscribeRequest,
 } from "./sessions.js";
-import {
-  Outcome,
-  type Posting,
-  type Request,
-  encodeRequest,
-  readList,
-  readSubscription,
-} from "./machine/requests.js";
+import { type Answer, type Posting, type Request, encodeRequest } from "./machine/requests.js";
 import type { Terms } from "./machine/subscriptions.js";
 import type { Pending } from "./uplink.js";
 import { Window } from "./window.js";
@@ -90,13 +83,13 @@ export class Connection implements Attachment, Listener {
     const will = asked && posting && { ...posting, delaySeconds: asked.delaySeconds, user: asked.user };
     this.#connecting = this.#askInTurn({ ...request, kind: "connect", will }, (answer) => {
       this.#connecting = undefined;
-      this.#order.refused = answer !== undefined && answer[0] === Reason.quotaExceeded;
-      if (this.#order.refused) this.close(Reason.quotaExceeded, "there is no room for another session");
+      this.#order.refused = answer.kind === "refused";
+      if (this.#order.refused)
+        this.close(Reason.quotaExceeded, "the server can hold no more sessions or wills");
       if (this.#ended) return;
       this.accepted = true;
-      if (answer !== undefined)
-        for (const options of readList(new ByteReader(answer, 1), readSubscription)) this.#listen(options);
-      this.device.connected(answer !== undefined);
+      if (answer.kind === "resumed") for (const options of answer.subscriptions) this.#listen(options);
+      this.device.connected(answer.kind === "resumed");
     });
     this.tellKeepAlive();
   }
@@ -112,7 +105,7 @@ export class Connection implements Attachment, Listener {
     const accountLimit = this.context.subscriptionsMax();
     this.#askInTurn({ kind: "subscribe", subscriptions, accountLimit }, (answer) => {
       if (this.#ended) return;
-      const reasons = [...answer!.subarray(1)];
+      const reasons = reasonsOf(answer);
       for (const [at, options] of subscriptions.entries()) if (reasons[at]! <= 2) this.#listen(options);
       this.device.subscribed(packetId, reasons);
     });
@@ -121,7 +114,7 @@ export class Connection implements Attachment, Listener {
   unsubscribe(packetId: number, filters: readonly string[]): void {
     this.#askInTurn({ kind: "unsubscribe", filters }, (answer) => {
       for (const filter of filters) this.#stopListening(filter);
-      if (!this.#ended) this.device.unsubscribed(packetId, [...answer!.subarray(1)]);
+      if (!this.#ended) this.device.unsubscribed(packetId, reasonsOf(answer));
     });
   }
 
@@ -139,8 +132,8 @@ export class Connection implements Attachment, Listener {
     const { router } = this.context;
     const refusable = this.#version === 5 && !(message !== undefined && router.hasInterest(message.subject));
     this.#askInTurn({ kind: "publish", packetId, retainOnly: false, refusable, posting }, (answer) => {
-      if (answer === undefined && message !== undefined) router.publishLogged(message);
-      const reason = answer === undefined || answer[0] === Outcome.repeat ? Reason.success : answer[0]!;
+      if (answer.kind === "done" && message !== undefined) router.publishLogged(message);
+      const reason = reasonOf(answer);
       if (reason !== Reason.success && this.#version === 4) this.close(reason, refusalOf(reason));
       if (!this.#ended) this.device.published(packetId, qos, reason);
     });
@@ -158,13 +151,13 @@ export class Connection implements Attachment, Listener {
     }
     this.#window.received(packetId);
     this.#ask({ kind: "pubrec", packetId }, (answer) => {
-      if (!this.#ended) this.#window.release(packetId, answer?.[0] ?? Reason.success);
+      if (!this.#ended) this.#window.release(packetId, reasonOf(answer));
     });
   }
 
   pubrel(packetId: number): void {
     this.#ask({ kind: "pubrel", packetId }, (answer) => {
-      if (!this.#ended) this.device.completed(packetId, answer?.[0] ?? Reason.success);
+      if (!this.#ended) this.device.completed(packetId, reasonOf(answer));
     });
   }
 
@@ -243,7 +236,7 @@ export class Connection implements Attachment, Listener {
 
   /** For a QoS 0 publish that takes the log. */
   #publishUnanswered(posting: Posting, message: Message | undefined): void {
-    const onAnswer = (answer: Buffer | undefined): void => {
+    const onAnswer = (answer: Answer): void => {
       this.#order.onQos0Answered();
       this.#onLogged(message, answer);
     };
@@ -254,20 +247,20 @@ export class Connection implements Attachment, Listener {
    * If the log has no room for a QoS 0 publish, the router still takes it; but not after a takeover, when it would come
    * among the next connection's publishes.
    */
-  #onLogged(message: Message | undefined, answer: Buffer | undefined): void {
+  #onLogged(message: Message | undefined, answer: Answer): void {
     this.#heed(answer, () => {
       if (message === undefined) return;
-      if (answer === undefined) this.context.router.publishLogged(message);
+      if (answer.kind === "done") this.context.router.publishLogged(message);
       else this.#order.routeNow(message);
     });
   }
 
   /** For a request that later QoS 0 publishes must not overtake. */
-  #askInTurn(request: Request, onAnswer: (answer: Buffer | undefined) => void): Pending | undefined {
+  #askInTurn(request: Request, onAnswer: (answer: Answer) => void): Pending | undefined {
     return this.#send(request, (answer) => this.#heed(answer, onAnswer), true);
   }
 
-  #ask(request: Request, onAnswer: (answer: Buffer | undefined) => void): void {
+  #ask(request: Request, onAnswer: (answer: Answer) => void): void {
     this.#send(request, (answer) => this.#heed(answer, onAnswer), false);
   }
 
@@ -282,8 +275,8 @@ export class Connection implements Attachment, Listener {
     return pending;
   }
 
-  #heed(answer: Buffer | undefined, onAnswer: (answer: Buffer | undefined) => void): void {
-    if (answer?.[0] === Reason.sessionTakenOver) this.close(Reason.sessionTakenOver, TAKEN_OVER);
+  #heed(answer: Answer, onAnswer: (answer: Answer) => void): void {
+    if (reasonOf(answer) === Reason.sessionTakenOver) this.close(Reason.sessionTakenOver, TAKEN_OVER);
     else onAnswer(answer);
   }
 
@@ -320,6 +313,15 @@ export class Connection implements Attachment, Listener {
 
 function unanswered(posting: Posting): Request {
   return { kind: "publish", packetId: 0, retainOnly: false, refusable: false, posting };
+}
+
+function reasonOf(answer: Answer): number {
+  return answer.kind === "refused" ? answer.reason : Reason.success;
+}
+
+function reasonsOf(answer: Answer): readonly number[] {
+  assert(answer.kind === "itemised", "filters are answered one by one");
+  return answer.reasons;
 }
 
 function refusalOf(reason: number): string {

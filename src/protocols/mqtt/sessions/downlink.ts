@@ -1,10 +1,12 @@
-import type { MessageStore } from "../../../store/segments/message-store.js";
+import { FileAccessError } from "../../../store/errors.js";
+import { type MessageStore, giveUp } from "../../../store/segments/message-store.js";
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { ByteWriter } from "../../../support/bytes.js";
 import { Queue } from "../../../support/queue.js";
+import { NO_LIMIT } from "./sessions.js";
 import { type Notice, writeNotice } from "./frames.js";
-import type { Flight, GatewayRow, Presence, Session } from "./machine/rows.js";
-import type { SessionState } from "./machine/state.js";
+import { type GatewayRow, type Presence, type Session, precedesLive } from "./machine/rows.js";
+import type { FlightEffect, SessionState } from "./machine/state.js";
 
 const FRAME_BYTES = 512 * 1024;
 const FLIGHT_NOTICE_BYTES = 16;
@@ -16,21 +18,13 @@ export interface Channel {
   send(notices: Buffer): void;
 }
 
-/** Its message is read only when its turn comes, so a long queue of these costs little. */
-interface Sending {
-  readonly kind: "flight";
-  readonly session: Session;
-  readonly presence: Presence;
-  readonly flight: Flight;
-}
-
 /** Has no notice. It is told when all before it has been sent. */
 interface Marker {
   readonly kind: "marker";
   readonly resolve: () => void;
 }
 
-type Item = Notice | Sending | Marker;
+type Item = Notice | FlightEffect | Marker;
 
 /** Tells one gateway, in order, all that the log has done for its connections since it was welcomed. */
 export class Downlink {
@@ -41,6 +35,9 @@ export class Downlink {
   /** The connections that this entry has left with a backlog, and the last ordinal of each that has been told of one. */
   readonly #freshBacklogs = new Map<Presence, Session>();
   readonly #backlogs = new Map<Presence, { readonly session: Session; readonly through: number }>();
+  /** The connections that wait for a message that cannot be read, with its sequence; and the sequences that are tried. */
+  readonly #parked = new Map<number, number>();
+  readonly #awaited = new Set<number>();
   #answered: number;
   #waiting = false;
   #closed = false;
@@ -50,14 +47,10 @@ export class Downlink {
     private readonly state: SessionState,
     private readonly payloads: MessageStore,
     private readonly channel: Channel,
-    private readonly halt: (error: unknown) => void,
+    private readonly fail: (error: unknown) => void,
   ) {
     this.#answered = gateway.applied;
-    for (const session of gateway.connections.values()) {
-      // An earlier leader may have told of a backlog, and never of its end.
-      this.addBacklog(session, session.presence!);
-      for (const flight of session.flights.values()) this.addFlight(session, session.presence!, flight);
-    }
+    for (const session of gateway.connections.values()) this.#addAll(session);
     this.#queueBacklogs();
     this.#queueAnswers(gateway.answers);
     this.#queue.push({ kind: "welcome", connections: [...gateway.connections.keys()] });
@@ -67,9 +60,10 @@ export class Downlink {
     this.#answers.set(request, answer);
   }
 
-  addFlight(session: Session, presence: Presence, flight: Flight): void {
-    this.#fresh.push({ kind: "flight", session, presence, flight });
-    if (flight.parcel?.replayed === true) this.addBacklog(session, presence);
+  /** Its message is read only when its turn comes, so a long queue of these costs little. */
+  addFlight(effect: FlightEffect): void {
+    this.#fresh.push(effect);
+    if (effect.flight.parcel?.replayed === true) this.addBacklog(effect.session, effect.presence);
   }
 
   addBacklog(session: Session, presence: Presence): void {
@@ -144,14 +138,91 @@ export class Downlink {
         return this.channel.whenDrained(() => this.#resume());
       }
       const { items, sequences } = this.#takeFrame();
-      const messages = this.payloads.read(sequences);
+      const messages = this.payloads.read(sequences, giveUp);
       if (Array.isArray(messages)) this.#send(items, messages);
       else {
         this.#waiting = true;
-        const sent = messages.then((loaded) => this.#send(items, loaded));
-        sent.then(() => this.#resume()).catch((error: unknown) => this.#closed || this.halt(error));
+        messages
+          .then(
+            (loaded) => this.#send(items, loaded),
+            (error: unknown) => this.#sendReadable(items, error),
+          )
+          .then(() => this.#resume())
+          .catch((error: unknown) => this.#closed || this.fail(error));
       }
     }
+  }
+
+  /** Some message of the frame cannot be read. The connections that need it wait, and the others go on. */
+  async #sendReadable(frame: readonly Item[], error: unknown): Promise<void> {
+    if (!(error instanceof FileAccessError)) throw error;
+    const read = new Map<number, StoredMessage | undefined>();
+    const unreadable = new Set<number>();
+    const items: Item[] = [];
+    const messages: (StoredMessage | undefined)[] = [];
+    for (const taken of frame) {
+      const sequence = taken.kind === "flight" ? taken.flight.parcel?.message.sequence : undefined;
+      if (taken.kind === "flight" && sequence !== undefined && !this.#parked.has(taken.presence.connection)) {
+        if (!read.has(sequence) && !unreadable.has(sequence)) {
+          try {
+            read.set(sequence, (await this.payloads.read([sequence], giveUp))[0]);
+          } catch (cause) {
+            if (!(cause instanceof FileAccessError)) throw cause;
+            unreadable.add(sequence);
+          }
+        }
+        if (unreadable.has(sequence)) this.#parked.set(taken.presence.connection, sequence);
+      }
+      const item = this.#unlessParked(taken);
+      if (item === undefined) continue;
+      items.push(item);
+      messages.push(read.get(sequence ?? 0));
+    }
+    this.#send(items, messages);
+    for (const sequence of unreadable)
+      this.#unparkOnceReadable(sequence).catch((cause: unknown) => this.#closed || this.fail(cause));
+  }
+
+  /** It also ends once the message is removed, as it is when its sessions end. */
+  async #unparkOnceReadable(sequence: number): Promise<void> {
+    if (this.#awaited.has(sequence)) return;
+    this.#awaited.add(sequence);
+    if (this.state.index.has(sequence))
+      await this.payloads.read([sequence], (error) => this.#closed && giveUp(error));
+    this.#awaited.delete(sequence);
+    // Their flights that are queued would come before those that were passed over.
+    for (let left = this.#queue.length; left > 0; left--) {
+      const item = this.#queue.shift()!;
+      if (item.kind !== "flight" || this.#parked.get(item.presence.connection) !== sequence)
+        this.#queue.push(item);
+    }
+    for (const [connection, awaited] of this.#parked) {
+      if (awaited !== sequence) continue;
+      this.#parked.delete(connection);
+      const session = this.gateway.connections.get(connection);
+      if (session !== undefined) this.#addAll(session);
+    }
+    this.flush();
+  }
+
+  /** A parked connection is sent no flight, and what the router brings it still waits for those that it must follow. */
+  #unlessParked(item: Item): Item | undefined {
+    if (this.#parked.size === 0) return item;
+    if (item.kind === "backlog")
+      return item.through === 0 && this.#parked.has(item.connection) ? undefined : item;
+    if (item.kind !== "flight" || !this.#parked.has(item.presence.connection)) return item;
+    const { parcel } = item.flight;
+    if (parcel === undefined || !precedesLive(parcel) || this.state.format < 2) return undefined;
+    return { kind: "backlog", connection: item.presence.connection, through: NO_LIMIT };
+  }
+
+  /** The gateway tells the flights that it has had by their ordinals. It may have heard of a backlog, and not of its end. */
+  #addAll(session: Session): void {
+    const presence = session.presence!;
+    this.#backlogs.delete(presence);
+    this.addBacklog(session, presence);
+    for (const flight of session.flights.values())
+      this.addFlight({ kind: "flight", session, presence, flight });
   }
 
   #resume(): void {
@@ -165,7 +236,8 @@ export class Downlink {
     const sequences: number[] = [];
     let last = 0;
     for (let bytes = 0; bytes < FRAME_BYTES && this.#queue.length > 0; bytes += FLIGHT_NOTICE_BYTES) {
-      const item = this.#queue.shift()!;
+      const item = this.#unlessParked(this.#queue.shift()!);
+      if (item === undefined) continue;
       const message = item.kind === "flight" ? item.flight.parcel?.message : undefined;
       const isNext = message !== undefined && message.sequence !== last;
       items.push(item);
@@ -195,7 +267,7 @@ export class Downlink {
   /** Whether it went with its message. A flight may have ended, or been found damaged, while it waited. */
   #writeFlight(
     writer: ByteWriter,
-    { session, presence, flight }: Sending,
+    { session, presence, flight }: FlightEffect,
     message: StoredMessage | undefined,
     isWritten: boolean,
   ): boolean {

@@ -7,20 +7,20 @@ import type { SessionsReplica, SessionsReplicas } from "./replica.js";
 import { Stalls } from "./stalls.js";
 import type { Evict } from "./machine/commands.js";
 import { type Held, type Session, byClientId } from "./machine/rows.js";
-import { MESSAGE_MEMORY_BYTES, PARCEL_MEMORY_BYTES } from "./machine/state.js";
+import { MemoryCost, MemoryShare, entryMemoryBytes } from "./machine/memory.js";
+import { mqttMemoryBytes, mqttMemoryBytesMax } from "./leader.js";
 
 /** Room is short once less than one part in this many is spare, and evictions then bring it back to two. */
 const SPARE_PARTS = 32;
 /** Queues leave the last part in this many of the store and the disk to streams. */
 const RESERVE_PARTS = 64;
-/** The machine refuses publishes once queues take all of their memory, and evictions must come before that. */
-const MEMORY_SHARE = 0.875;
 /** What an account whose `max_file` is 0 may have queued, since its sessions have no other place. */
 const MEMORY_ACCOUNT_BYTES = 64 * 1024 * 1024;
 const CLIENT_IDS_PER_COMMAND = 1000;
 /** After a search that finds too little to evict, the next waits for this many times as long as it took. */
 const SEARCH_REST_FACTOR = 20;
 const RETRY_MS = 1000;
+const RELEASE_POLL_MS = 20;
 
 export interface EvictionSetup {
   readonly clock: Clock;
@@ -85,6 +85,15 @@ export class Eviction {
     return this.#capacities(replica).some((capacity) => shortfallOf(capacity, { replica, bytes }) > 0);
   }
 
+  /** From format 2 the machine judges memory, since only it knows which publishes take more. */
+  canStore(replica: SessionsReplica, bytes: number): boolean {
+    return this.#capacities(replica).every(
+      (capacity) =>
+        (capacity.kind === "memory" && replica.state.format >= 2) ||
+        shortfallOf(capacity, { replica, bytes }) <= 0,
+    );
+  }
+
   /** Undefined if no eviction would let that many bytes in. */
   makeRoom(replica: SessionsReplica, bytes: number): Promise<void> | undefined {
     return this.#underWay ?? this.#begin({ replica, bytes });
@@ -128,6 +137,8 @@ export class Eviction {
     );
     if (applied.includes(false))
       this.#restUntilMs.demand = this.#restUntilMs.spare = this.setup.clock.monotonicMs() + RETRY_MS;
+    while (this.#isReleasing(capacity) && !this.#closed)
+      await new Promise<void>((resolve) => this.setup.clock.after(RELEASE_POLL_MS, resolve));
     if (capacity.kind === "disk") await this.#reclaimDisk(capacity);
   }
 
@@ -157,16 +168,15 @@ export class Eviction {
   }
 
   #plan(demand: Demand | undefined): Plan | undefined {
-    const { clock, hasLeader } = this.setup;
+    const { clock } = this.setup;
     const [purpose, beganMs] = [demand === undefined ? "spare" : "demand", clock.monotonicMs()] as const;
     if (this.#closed || beganMs < this.#restUntilMs[purpose]) return undefined;
     for (const capacity of this.#capacities(demand?.replica)) {
       const wantedBytes =
         demand === undefined ? wantedSpareOf(capacity, this.#refusedBytes) : shortfallOf(capacity, demand);
       if (wantedBytes <= 0) continue;
-      const able = capacity.replicas.filter(
-        ({ state, group }) => state.format >= 2 && group.sound && hasLeader(group.id),
-      );
+      if (this.#isReleasing(capacity)) return { capacity, victims: [] };
+      const able = capacity.replicas.filter((each) => this.#isAble(each));
       const victims = this.#findVictims(able, capacity.kind === "memory", wantedBytes);
       if (victims !== undefined) return { capacity, victims };
       const nowMs = clock.monotonicMs();
@@ -183,7 +193,7 @@ export class Eviction {
     wantedBytes: number,
   ): Victim[] | undefined {
     const heldBytes = replicas.reduce(
-      (sum, { state }) => sum + (isMemory ? state.memoryBytes : state.index.contentBytes),
+      (sum, { state }) => sum + (isMemory ? state.queueMemoryBytes : state.index.contentBytes),
       0,
     );
     if (heldBytes < wantedBytes) return undefined;
@@ -226,7 +236,7 @@ export class Eviction {
         totalBytes: usage.bytes + diskBytes,
         spareBytes: diskBytes,
       },
-      this.#memory(),
+      this.#memory(replicas),
     ];
   }
 
@@ -240,11 +250,21 @@ export class Eviction {
     return { kind: "account", name: "the account's max_file", replicas: [replica], totalBytes, spareBytes };
   }
 
-  #memory(): Capacity {
-    const replicas = [...this.setup.replicas.open];
-    const totalBytes = this.setup.replicas.memoryBytesMax * MEMORY_SHARE;
-    const spareBytes = replicas.reduce((left, { state }) => left - state.memoryBytes, totalBytes);
+  #memory(replicas: readonly SessionsReplica[]): Capacity {
+    const { context } = replicas[0]!.setup.store.store;
+    const totalBytes = mqttMemoryBytesMax(context) * MemoryShare.eviction;
+    const spareBytes = totalBytes - mqttMemoryBytes(context.platform.budget);
     return { kind: "memory", name: "memory", replicas, totalBytes, spareBytes };
+  }
+
+  /** Whether its log is being applied, by rules that know evictions. */
+  #isAble({ state, group }: SessionsReplica): boolean {
+    return state.format >= 2 && group.sound && this.setup.hasLeader(group.id);
+  }
+
+  /** Sessions that have ended give their space back over several log entries, and no more may end for want of it. */
+  #isReleasing({ replicas }: Capacity): boolean {
+    return replicas.some((replica) => replica.state.endedQueues.length > 0 && this.#isAble(replica));
   }
 }
 
@@ -296,14 +316,18 @@ function chooseVictims(
   // A message is stored once, so its room comes back only with the last of its holders.
   const released = new Map<Held, number>();
   const isFreed = (message: Held): boolean =>
-    message.holders === 1 || released.get(message) === message.holders;
+    (isMemory || !message.isRetained) && (message.holders === 1 || released.get(message) === message.holders);
   let freedBytes = 0;
   for (const [at, { session }] of candidates.entries()) {
     for (const message of messagesOf(session)) {
       if (message.holders > 1) released.set(message, (released.get(message) ?? 0) + 1);
-      if (isFreed(message)) freedBytes += isMemory ? MESSAGE_MEMORY_BYTES : message.bytes;
+      const memoryBytes = message.isRetained ? MemoryCost.heldRetained : MemoryCost.message;
+      if (isFreed(message)) freedBytes += isMemory ? memoryBytes : message.bytes;
     }
-    if (isMemory) freedBytes += session.queue.length * PARCEL_MEMORY_BYTES;
+    if (isMemory) {
+      freedBytes += session.flights.size * MemoryCost.flight;
+      for (const parcel of session.queue) freedBytes += entryMemoryBytes(parcel);
+    }
     if (freedBytes < wantedBytes) continue;
     const helps = (victim: Victim): boolean => {
       for (const message of messagesOf(victim.session)) if (isMemory || isFreed(message)) return true;

@@ -44,10 +44,10 @@ export class Gateway {
 
   constructor(private readonly setup: GatewaySetup) {
     const { platform, router, settings, route, subscriptionsMax, format, isCaptured, barrier } = setup;
-    const { clock, random } = platform;
+    const { clock } = platform;
     const onUnlinked = (forMs: number): void => this.#onUnlinked(forMs);
     this.#heardAtMs = clock.monotonicMs();
-    this.uplink = new Uplink({ clock, random, limits: settings, route, onUnlinked });
+    this.uplink = new Uplink({ platform, limits: settings, route, onUnlinked });
     this.#context = {
       clock,
       router,

@@ -4,6 +4,8 @@ import type { Group } from "../../../replica/group.js";
 import { INCARNATION_MAX } from "../../../streams/courier.js";
 import { CLOCK_STEP_MS } from "../../../support/time.js";
 import { SteadyClock } from "../../../platform/clock-watch.js";
+import { type Budget, Shortage } from "../../../platform/budget.js";
+import type { StoreContext } from "../../../store/context.js";
 import type { Clock, Timer } from "../../../platform/clock.js";
 import type { MessageStore } from "../../../store/segments/message-store.js";
 import { Admission } from "../../../streams/leader/admission.js";
@@ -15,26 +17,30 @@ import { type LimitName, SILENCE_MS_DEFAULT } from "./sessions.js";
 import { type Command, type Greeting, type Run, writeCommand } from "./machine/commands.js";
 import { clearsRetained } from "./machine/publishing.js";
 import { encodeRequest, type Posting, type Publish, readRequests, type Request } from "./machine/requests.js";
-import type { Flight, GatewayRow, Outbox, Presence, Session } from "./machine/rows.js";
-import type { Observer, SessionState } from "./machine/state.js";
+import type { GatewayRow, Outbox, Session } from "./machine/rows.js";
+import type { EvictionEffect, SessionEffect, SessionState } from "./machine/state.js";
 
 /** After this long out of touch, a node's devices get no more of their shares' messages, and it is asked if it restarted. */
 const SILENCE_NOTICED_MS = 4000;
 const SILENCE_TICK_MS = 1000;
-/** How often a run may be held for its surroundings before it is admitted or refused as things stand. */
+/** How often a run may be held for its host before it is admitted or refused as things stand. */
 const HOLDS_MAX = 8;
 /** Deadlines that come one after another are taken this long's worth at a time. */
 const TICK_GRAIN_MS = 20;
+/** The limit on memory is logged again when it has moved by one part in this many. */
+const MEMORY_LIMIT_STEPS = 64;
+/** However much streams hold, MQTT may have one part in this many of the memory for state. */
+const MQTT_MEMORY_PARTS = 4;
 
 /** Told whether its command was applied. */
 export type Waiter = ((applied: boolean) => void) | undefined;
 
 /** What a leader needs of the server around it. */
-export interface Surroundings {
+export interface SessionsHost {
   onWill(will: Posting): void;
   onOutbox(outbox: Outbox): void;
   onLimit(limit: LimitName, clientId: string): void;
-  onEvicted(sessions: readonly Session[], shortage: string): void;
+  onEviction(eviction: EvictionEffect): void;
   /** What a run has to wait for, such as room being made for it. It never rejects. */
   whenReady(run: Run): Promise<unknown> | undefined;
   /** Whether the limits and reserves that `Admission` does not know leave room for this many bytes. */
@@ -44,11 +50,11 @@ export interface Surroundings {
 }
 
 /** Serves an account's sessions to the gateways, for one term. All that it holds is rebuilt from the state. */
-export class SessionsLeader implements GroupLeader, Observer {
+export class SessionsLeader implements GroupLeader {
   readonly id: number;
   stopped = false;
-  surroundings: Surroundings | undefined;
 
+  #host: SessionsHost | undefined;
   readonly #clock: Clock;
   readonly #steadyClock: SteadyClock;
   /** How far the wall clock was ahead of the sessions' time as this leader began, and as it has last logged. */
@@ -60,9 +66,8 @@ export class SessionsLeader implements GroupLeader, Observer {
   /** The newest greeting of each node, until it is applied or the link that it came by ends. */
   readonly #greeted = new Map<string, Channel>();
   readonly #absences = new Map<string, Timer>();
-  /** Wills wait for the end of their entry, since whoever is handed one may call back in. */
-  #wills: Posting[] = [];
   readonly #runs = new Queue<{ readonly node: string; readonly run: Run; holds: number }>();
+  #loggedMemoryBytesMax = 0;
   #unappliedRuns = 0;
   #isHolding = false;
   #hasIncarnation = false;
@@ -73,7 +78,6 @@ export class SessionsLeader implements GroupLeader, Observer {
     private readonly group: Group<Waiter>,
     readonly state: SessionState,
     readonly payloads: MessageStore,
-    private readonly memoryBytesMax: number,
   ) {
     const { store } = setup.store;
     this.id = group.id;
@@ -82,7 +86,6 @@ export class SessionsLeader implements GroupLeader, Observer {
     this.#steadyClock = new SteadyClock(this.#clock, state.nowMs + state.clockOffsetMs);
     this.#alarm = new Alarm(this.#clock, this, () => this.#onAlarm());
     this.#admission = new Admission(store, setup.checkpointer, setup.usage, true);
-    state.observer = this;
     if (state.format >= 2) this.beginIncarnation();
     for (const node of state.gateways.keys()) this.unlink(node);
     this.#setAlarm();
@@ -92,8 +95,12 @@ export class SessionsLeader implements GroupLeader, Observer {
     return this.state.version;
   }
 
-  get halt(): (error: unknown) => void {
-    return this.setup.store.store.context.halt;
+  /** Quarantines the group, unless the fault is the disk's. */
+  readonly fail = (error: unknown): void => this.group.quarantine(error);
+
+  /** To be called once, by the service that takes this leader up. */
+  serve(host: SessionsHost): void {
+    this.#host = host;
   }
 
   /** Whether its commands are applied by the rules of format 2. */
@@ -114,7 +121,8 @@ export class SessionsLeader implements GroupLeader, Observer {
     this.command({
       kind: "lead",
       incarnation: 1 + (drawn % INCARNATION_MAX),
-      memoryBytesMax: this.memoryBytesMax,
+      memoryBytesMax: (this.#loggedMemoryBytesMax = this.#memoryBytesMax()),
+      releasesPerEntry: this.setup.store.store.context.tuning.releasesPerEntry,
     });
   }
 
@@ -178,59 +186,42 @@ export class SessionsLeader implements GroupLeader, Observer {
     this.setup.checkpointer.afterRound(() => this.#admitRuns());
   }
 
-  onApplied(waiters: readonly Waiter[]): void {
+  onApplied(effects: readonly SessionEffect[], waiters: readonly Waiter[]): void {
+    for (const effect of effects) this.#perform(effect);
     for (const waiter of waiters) waiter?.(true);
     for (const downlink of this.#downlinks.values()) downlink.flush();
-    if (this.#wills.length > 0) for (const will of this.#wills.splice(0)) this.surroundings?.onWill(will);
     this.logClockStep();
     this.#setAlarm();
   }
 
   stop(): void {
     this.stopped = true;
-    this.state.observer = undefined;
     this.#alarm.cancel();
     for (const timer of this.#absences.values()) timer.cancel();
     for (const downlink of this.#downlinks.values()) downlink.close();
   }
 
-  onAnswer(gateway: GatewayRow, request: number, answer: Buffer): void {
-    this.#downlinkTo(gateway)?.addAnswer(request, answer);
-  }
-
-  onFlight(session: Session, presence: Presence, flight: Flight): void {
-    this.#downlinkTo(presence.gateway)?.addFlight(session, presence, flight);
-  }
-
-  onBacklog(session: Session, presence: Presence): void {
-    this.#downlinkTo(presence.gateway)?.addBacklog(session, presence);
-  }
-
-  onTakenOver({ gateway, connection }: Presence): void {
-    this.#downlinkTo(gateway)?.addClose("takenOver", connection);
-  }
-
-  onDamaged({ gateway, connection }: Presence): void {
-    this.#downlinkTo(gateway)?.addClose("damaged", connection);
-  }
-
-  onEvicted(sessions: readonly Session[], shortage: string): void {
-    for (const { presence } of sessions)
-      if (presence !== undefined)
-        this.#downlinkTo(presence.gateway)?.addClose("evicted", presence.connection);
-    this.surroundings?.onEvicted(sessions, shortage);
-  }
-
-  onWill(will: Posting): void {
-    this.#wills.push(will);
-  }
-
-  onOutbox(outbox: Outbox): void {
-    this.surroundings?.onOutbox(outbox);
-  }
-
-  onLimit(limit: LimitName, clientId: string): void {
-    this.surroundings?.onLimit(limit, clientId);
+  #perform(effect: SessionEffect): void {
+    switch (effect.kind) {
+      case "answer":
+        return this.#downlinkTo(effect.gateway)?.addAnswer(effect.request, effect.answer);
+      case "flight":
+        return this.#downlinkTo(effect.presence.gateway)?.addFlight(effect);
+      case "backlog":
+        return this.#downlinkTo(effect.presence.gateway)?.addBacklog(effect.session, effect.presence);
+      case "takenOver":
+      case "damaged":
+      case "evicted":
+        return this.#downlinkTo(effect.presence.gateway)?.addClose(effect.kind, effect.presence.connection);
+      case "eviction":
+        return this.#host?.onEviction(effect);
+      case "will":
+        return this.#host?.onWill(effect.will);
+      case "outbox":
+        return this.#host?.onOutbox(effect.outbox);
+      case "limit":
+        return this.#host?.onLimit(effect.limit, effect.clientId);
+    }
   }
 
   #downlinkTo(gateway: GatewayRow): Downlink | undefined {
@@ -243,7 +234,7 @@ export class SessionsLeader implements GroupLeader, Observer {
     this.#absences.get(node)?.cancel();
     this.#absences.delete(node);
     this.#downlinks.get(node)?.close();
-    this.#downlinks.set(node, new Downlink(gateway, this.state, this.payloads, channel, this.halt));
+    this.#downlinks.set(node, new Downlink(gateway, this.state, this.payloads, channel, this.fail));
   }
 
   /** It counts ticks and reads no clock, so that a pause of this node's own is not held against another. */
@@ -267,16 +258,16 @@ export class SessionsLeader implements GroupLeader, Observer {
     const isOverdue = ({ presence }: Session): boolean => presence!.silenceMsMax <= silentMs;
     if (knowsKeepAlives && (gateway.silentMs === 0 || [...connections.values()].some(isOverdue)))
       this.command({ kind: "silence", node, token, silentMs });
-    void this.surroundings?.hasEnded(node, token).then((hasEnded) => hasEnded && dismiss());
+    void this.#host?.hasEnded(node, token).then((hasEnded) => hasEnded && dismiss());
   }
 
   #admitRuns(): void {
     this.#isHolding = false;
     for (let next = this.#runs.peek(); next !== undefined && !this.stopped; next = this.#runs.peek()) {
-      const ready = next.holds++ < HOLDS_MAX ? this.surroundings?.whenReady(next.run) : undefined;
+      const ready = next.holds++ < HOLDS_MAX ? this.#host?.whenReady(next.run) : undefined;
       if (ready !== undefined) {
         this.#isHolding = true;
-        return void ready.then(() => this.#admitRuns()).catch(this.halt);
+        return void ready.then(() => this.#admitRuns()).catch(this.fail);
       }
       this.#runs.shift();
       this.#admit(next.node, next.run);
@@ -285,13 +276,33 @@ export class SessionsLeader implements GroupLeader, Observer {
 
   #admit(node: string, run: Run): void {
     const { length } = run.requests;
-    const isShort = this.group.consensus?.lacksSpace === true || this.surroundings?.hasRoom(length) === false;
+    const isShort = this.group.consensus?.lacksSpace === true || this.#host?.hasRoom(length) === false;
     // It is asked either way, since that is how the store comes to notice and report a full disk.
     const refusal = this.#admission.refuse(isShort ? 0 : length, this.group.pendingBytes);
     const diskIsFull = isShort || refusal !== undefined;
     const requests = diskIsFull ? withoutMessages(run.requests) : run.requests;
+    this.#logMemoryLimit();
     this.#unappliedRuns++;
     this.command({ kind: "run", node, run: { ...run, requests }, diskIsFull }, () => this.#unappliedRuns--);
+  }
+
+  #memoryBytesMax(): number {
+    const { context } = this.setup.store.store;
+    const { budget } = context.platform;
+    const freeBytes = Math.min(
+      mqttMemoryBytesMax(context) - mqttMemoryBytes(budget),
+      budget.shortage >= Shortage.RefusePublishers ? 0 : Infinity,
+    );
+    return Math.max(0, Math.floor(this.state.memoryBytes + freeBytes));
+  }
+
+  /** Only the machine knows what a request will take, so it is told the limit as the node's other state moves it. */
+  #logMemoryLimit(): void {
+    const memoryBytesMax = this.#memoryBytesMax();
+    const change = Math.abs(memoryBytesMax - this.#loggedMemoryBytesMax);
+    if (!this.#hasIncarnation || change <= this.#loggedMemoryBytesMax / MEMORY_LIMIT_STEPS) return;
+    this.#loggedMemoryBytesMax = memoryBytesMax;
+    this.command({ kind: "limitMemory", memoryBytesMax });
   }
 
   /** Otherwise the next leader would take a clock that was set forward for time that has passed. */
@@ -310,6 +321,17 @@ export class SessionsLeader implements GroupLeader, Observer {
     if (this.state.nextDeadlineMs <= this.nowMs()) this.command({ kind: "tick" });
     else this.#setAlarm();
   }
+}
+
+/** What the sessions of all accounts hold on this node. */
+export function mqttMemoryBytes(budget: Budget): number {
+  return budget.bytesOf("sessions") + budget.bytesOf("retained");
+}
+
+/** What they may hold, as the node's other state stands. */
+export function mqttMemoryBytesMax({ platform: { budget }, tuning }: StoreContext): number {
+  const leftByOthers = mqttMemoryBytes(budget) + budget.freeObjectBytes;
+  return Math.min(tuning.mqttMemoryBytes, Math.max(leftByOthers, budget.stateBytesMax / MQTT_MEMORY_PARTS));
 }
 
 export function hasMessages({ requests }: Run): boolean {

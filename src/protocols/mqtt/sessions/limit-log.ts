@@ -1,7 +1,7 @@
 import type { Clock } from "../../../platform/clock.js";
 import type { Logger } from "../../../platform/logger.js";
 import type { LimitName } from "./sessions.js";
-import type { Session } from "./machine/rows.js";
+import type { EvictionEffect } from "./machine/state.js";
 
 const QUIET_MS = 10_000;
 const CLIENT_IDS_SHOWN_MAX = 20;
@@ -11,7 +11,9 @@ const CONSEQUENCES: Record<LimitName, string> = {
   subscriptions: "is refused a subscription, since it has as many as it may",
   queue: "met a full queue, so a message was dropped from it or refused",
   retained: "cannot retain a message, since the account retains as much as it may",
-  storage: "is refused, since there is no room to store what it asks",
+  memory:
+    "is refused, since MQTT's sessions, queues and retained messages take as much of the server's memory as they may",
+  storage: "is refused, since there is no space to store what it asks",
   stream:
     "sent what its stream can never take, so the publish was refused or the will left out of the stream",
 };
@@ -23,6 +25,7 @@ export class LimitLog {
     subscriptions: 0,
     queue: 0,
     retained: 0,
+    memory: 0,
     storage: 0,
     stream: 0,
   };
@@ -49,16 +52,17 @@ export class LimitLog {
   }
 
   /** Each is logged, since it gives up messages that were acknowledged. */
-  noteEviction(account: string, sessions: readonly Session[], shortage: string): void {
-    this.evictedSessions += sessions.length;
-    const shown = sessions.slice(0, CLIENT_IDS_SHOWN_MAX).map(({ clientId }) => JSON.stringify(clientId));
-    const others = sessions.length > shown.length ? ` and ${sessions.length - shown.length} more` : "";
-    const count = sessions.reduce((sum, { queue, flights }) => sum + queue.length + flights.size, 0);
-    const isAnyConnected = sessions.some(({ presence }) => presence !== undefined);
-    const which = isAnyConnected ? "that acknowledge nothing" : "absent longest";
+  noteEviction(
+    account: string,
+    { clientIds, messageCount, wasAnyConnected, shortage }: EvictionEffect,
+  ): void {
+    this.evictedSessions += clientIds.length;
+    const shown = clientIds.slice(0, CLIENT_IDS_SHOWN_MAX).map((clientId) => JSON.stringify(clientId));
+    const others = clientIds.length > shown.length ? ` and ${clientIds.length - shown.length} more` : "";
+    const which = wasAnyConnected ? "that acknowledge nothing" : "absent longest";
     this.logger.warn(
-      `Room is short in ${shortage}, so the MQTT sessions ${which} in account '${account}' are ended, ` +
-        `with ${count} messages queued: ${shown.join(", ")}${others}`,
+      `Space is short in ${shortage}, so the MQTT sessions ${which} in account '${account}' are ended, ` +
+        `with ${messageCount} messages queued: ${shown.join(", ")}${others}`,
     );
   }
 }

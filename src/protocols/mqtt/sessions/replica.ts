@@ -1,3 +1,4 @@
+import type { Allocation } from "../../../platform/budget.js";
 import { type CommandBatch, decodeCommandBatch } from "../../../replica/command-batch.js";
 import { Group } from "../../../replica/group.js";
 import type { Machine } from "../../../replica/machine.js";
@@ -5,33 +6,21 @@ import { Payloads } from "../../../replica/payloads.js";
 import { type RecoveredLog, isWhole } from "../../../replica/recovered-log.js";
 import type { RecordChanges } from "../../../store/group-files.js";
 import type { RecoveredEntry } from "../../../store/journal/recovery.js";
-import { MessageIndex } from "../../../streams/index/message-index.js";
 import type { ReplicaSetup } from "../../../node/kind.js";
 import type { Range } from "../../../support/ranges.js";
 import { SessionsLeader, type Waiter } from "./leader.js";
 import { forgetMessages, salvage } from "./machine/loss.js";
 import { applyBatch } from "./machine/machine.js";
 import { freezeState, restoreState } from "./machine/snapshot.js";
-import { SessionState } from "./machine/state.js";
-
-/** With more than this in queues, ending one session would hold a node up for too long. */
-const MEMORY_BYTES_MAX = 1024 * 1024 * 1024;
-/** Queues may take one part in this many of the memory that the process can have. */
-const MEMORY_PARTS = 3;
+import { type SessionEffect, SessionState, SizeIndex } from "./machine/state.js";
 
 /** This node's copies of sessions, of every account. They share its disk and its memory. */
 export class SessionsReplicas {
   readonly open = new Set<SessionsReplica>();
-  /** What their queues may take together. */
-  readonly memoryBytesMax: number;
   /** Called as the store is written to, for whichever group. */
   onWrite: () => void = () => {};
   /** Called as the store refuses a publish of this size, likewise. */
   onRefused: (bytes: number) => void = () => {};
-
-  constructor(processBytesMax = Infinity) {
-    this.memoryBytesMax = Math.min(MEMORY_BYTES_MAX, Math.floor(processBytesMax / MEMORY_PARTS));
-  }
 
   make(setup: ReplicaSetup, account: string): SessionsReplica {
     const replica = new SessionsReplica(setup, account, this);
@@ -43,13 +32,15 @@ export class SessionsReplicas {
 }
 
 /** This node's copy of an account's sessions: how it is loaded, recovered and checkpointed, and its leader if any. */
-export class SessionsReplica implements Machine<Waiter, void> {
+export class SessionsReplica implements Machine<Waiter, readonly SessionEffect[]> {
   readonly group: Group<Waiter>;
   readonly mark = 0;
   leader: SessionsLeader | undefined;
 
   readonly state: SessionState;
   readonly #payloads: Payloads;
+  readonly #sessionsMemory: Allocation;
+  readonly #retainedMemory: Allocation;
   /** Its segments lacked messages that its checkpoint names. */
   #hasLostMessages = false;
 
@@ -58,7 +49,10 @@ export class SessionsReplica implements Machine<Waiter, void> {
     readonly account: string,
     private readonly replicas: SessionsReplicas,
   ) {
-    const index = new MessageIndex(setup.store.store.context.platform.random.bytes(4).readInt32LE());
+    const { platform, tuning } = setup.store.store.context;
+    const index = new SizeIndex();
+    this.#sessionsMemory = platform.budget.allocation("sessions");
+    this.#retainedMemory = platform.budget.allocation("retained");
     this.#payloads = new Payloads(setup, {
       title: `MQTT sessions of account '${account}'`,
       index,
@@ -69,7 +63,7 @@ export class SessionsReplica implements Machine<Waiter, void> {
         return this.leader !== undefined;
       },
     });
-    this.state = new SessionState(index, this.#payloads);
+    this.state = new SessionState(index, this.#payloads, tuning);
     this.group = new Group(setup, this);
   }
 
@@ -89,6 +83,8 @@ export class SessionsReplica implements Machine<Waiter, void> {
     this.replicas.open.delete(this);
     await this.group.close();
     this.#payloads.close();
+    this.#sessionsMemory.set(0);
+    this.#retainedMemory.set(0);
   }
 
   async load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void> {
@@ -97,6 +93,7 @@ export class SessionsReplica implements Machine<Waiter, void> {
     restoreState(this.state, records);
     this.#hasLostMessages = lost.length > 0;
     this.#settle();
+    this.#countMemory();
   }
 
   replay(log: RecoveredLog): Promise<void> {
@@ -116,7 +113,9 @@ export class SessionsReplica implements Machine<Waiter, void> {
       if (log.orphaned === true) this.#payloads.report(`they go on without their other copies. ${cost}`);
       else this.#payloads.reportDamage("the journal", cost);
     }
+    state.takeEffects();
     this.#settle();
+    this.#countMemory();
     return Promise.resolve();
   }
 
@@ -136,12 +135,13 @@ export class SessionsReplica implements Machine<Waiter, void> {
     return undefined;
   }
 
-  apply(batch: CommandBatch): void {
-    applyBatch(this.state, batch);
+  apply(batch: CommandBatch): readonly SessionEffect[] {
+    return applyBatch(this.state, batch);
   }
 
-  perform(_effects: void, waiters: readonly Waiter[]): void {
-    this.leader?.onApplied(waiters);
+  perform(effects: readonly SessionEffect[], waiters: readonly Waiter[]): void {
+    this.#countMemory();
+    this.leader?.onApplied(effects, waiters);
     this.#settle();
   }
 
@@ -151,16 +151,8 @@ export class SessionsReplica implements Machine<Waiter, void> {
 
   onLeading(leading: boolean): void {
     this.leader?.stop();
-    this.leader = leading
-      ? new SessionsLeader(
-          this.setup,
-          this.account,
-          this.group,
-          this.state,
-          this.#payloads,
-          this.replicas.memoryBytesMax,
-        )
-      : undefined;
+    const { setup, account, group, state } = this;
+    this.leader = leading ? new SessionsLeader(setup, account, group, state, this.#payloads) : undefined;
     this.setup.onLeader();
   }
 
@@ -176,6 +168,12 @@ export class SessionsReplica implements Machine<Waiter, void> {
   #settle(): void {
     this.#payloads.settle();
     this.#payloads.count(this.state.index.contentBytes);
+  }
+
+  #countMemory(): void {
+    const { retained, memoryBytes } = this.state;
+    this.#retainedMemory.set(retained.memoryBytes);
+    this.#sessionsMemory.set(memoryBytes - retained.memoryBytes);
   }
 
   #describeLoss(lost: readonly Range[]): string {

@@ -135,7 +135,7 @@ export class SessionService implements Sessions {
       sessions: total(({ state }) => state.sessions.size),
       subscriptions: total(({ state }) => state.subscriptions.count),
       storedMessages: total(({ state }) => state.index.count),
-      retainedMessages: total(({ state }) => state.retained.byKey.size),
+      retainedMessages: total(({ state }) => state.retained.count),
       limitsReached: { ...this.#limits.counts },
       evictedSessions: this.#limits.evictedSessions,
     };
@@ -224,7 +224,6 @@ export class SessionService implements Sessions {
   #channelTo(node: string, group: number, link: number): Channel {
     const mesh = this.setup.directory.cluster?.mesh;
     const peer = mesh?.peers.get(node);
-    const { clock } = this.setup.platform;
     return {
       get congested() {
         return peer?.congested("core") === true;
@@ -232,8 +231,7 @@ export class SessionService implements Sessions {
       whenDrained: (callback) => peer?.whenDrained("core", callback),
       send: (notices) => {
         const frame = { group, kind: "notices", link, notices } as const;
-        // This node's own gateway hears later, as any other does, and never in the middle of an entry.
-        if (node === this.#self) clock.defer(() => this.#receive(node, frame));
+        if (node === this.#self) this.#receive(node, frame);
         else mesh?.send(node, "sessions", encodeFrame(frame));
       },
     };
@@ -252,14 +250,14 @@ export class SessionService implements Sessions {
     const onLeftOut = (): void => this.#limits.count("stream");
     const carrier = new Carrier({ platform, logger, directory, courier, account, onLeftOut }, leader);
     const eviction = this.#eviction;
-    leader.surroundings = {
+    leader.serve({
       onWill: (will) => {
         const message = toNats(will.message, undefined);
         if (message !== undefined) router.publishLogged(message);
       },
       onOutbox: (outbox) => carrier.wake(outbox),
       onLimit: (limit, clientId) => this.#limits.note(limit, leader.account, clientId),
-      onEvicted: (sessions, shortage) => this.#limits.noteEviction(leader.account, sessions, shortage),
+      onEviction: (evicted) => this.#limits.noteEviction(leader.account, evicted),
       whenReady: (run) => {
         const { length } = run.requests;
         const needsRoom = eviction.isShort(replica, length) && hasMessages(run);
@@ -267,9 +265,9 @@ export class SessionService implements Sessions {
         // Runs count in full until they are applied, though no session may want their messages.
         return leader.whenRunsApplied() ?? carrier.whenReady(true) ?? eviction.makeRoom(replica, length);
       },
-      hasRoom: (bytes) => !eviction.isShort(replica, bytes),
+      hasRoom: (bytes) => eviction.canStore(replica, bytes),
       hasEnded: (node, token) => this.#calls.hasEnded(node, group, token),
-    };
+    });
     this.#led.set(group, { leader, carrier });
     this.#reviewWills(leader);
     this.#onLeading?.();

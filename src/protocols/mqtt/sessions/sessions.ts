@@ -173,8 +173,8 @@ export const DEFAULT_SESSION_SETTINGS: SessionSettings = {
   replicas: 0,
 };
 
-/** `storage` is a full disk, or any other shortage of room, and `stream` a message that its stream can never take. */
-export type LimitName = "sessions" | "subscriptions" | "queue" | "retained" | "storage" | "stream";
+/** `storage` is a full disk or a limit on the store, and `stream` a message that its stream can never take. */
+export type LimitName = "sessions" | "subscriptions" | "queue" | "retained" | "memory" | "storage" | "stream";
 
 /** Of the groups that this node leads, so that the nodes' figures add up. */
 export interface SessionStats {
@@ -188,7 +188,7 @@ export interface SessionStats {
   readonly evictedSessions: number;
 }
 
-/** `SessionService`, in service.ts, is the one there is. */
+/** The front end's view of `SessionService`. */
 export interface Sessions {
   /** Takes the client id over from any connection that has it, on any node. */
   connect(account: Account, request: ConnectRequest, device: Device): Attachment;

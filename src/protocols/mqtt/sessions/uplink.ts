@@ -1,9 +1,10 @@
-import type { Clock, Timer } from "../../../platform/clock.js";
-import type { Random } from "../../../platform/random.js";
+import { type Allocation, Shortage } from "../../../platform/budget.js";
+import type { Timer } from "../../../platform/clock.js";
+import type { Platform } from "../../../platform/platform.js";
 import { Queue } from "../../../support/queue.js";
 import type { Answers, Frame } from "./frames.js";
 import type { SessionLimits } from "./sessions.js";
-import { encodeRequest } from "./machine/requests.js";
+import { type Answer, decodeAnswer, encodeRequest } from "./machine/requests.js";
 
 const RUN_BYTES = 256 * 1024;
 /** Sent and not yet answered. It bounds what one node can have waiting for the leader's disk. */
@@ -11,7 +12,7 @@ const WINDOW_BYTES = 4 * 1024 * 1024;
 /** With this much unanswered, devices that ask for more are no longer read. */
 const CONGESTED_BYTES = 8 * 1024 * 1024;
 /** What a request costs in memory beyond its bytes. */
-const REQUEST_OVERHEAD_BYTES = 256;
+const REQUEST_OVERHEAD_BYTES = 768;
 const GREET_AGAIN_MS = 1000;
 const UNLINKED_TICK_MS = 1000;
 const NOTHING = encodeRequest(0, { kind: "nothing" });
@@ -21,8 +22,7 @@ export interface Pending {
   bytes: Buffer;
   /** It is not to be sent to a leader that has not had it. */
   withdrawn: boolean;
-  /** The answer is undefined where all went as asked. */
-  readonly onAnswer: ((answer: Buffer | undefined) => void) | undefined;
+  readonly onAnswer: ((answer: Answer) => void) | undefined;
 }
 
 /** How a gateway finds the leader of its account's sessions. */
@@ -38,8 +38,7 @@ export interface Route {
 }
 
 export interface UplinkSetup {
-  readonly clock: Clock;
-  readonly random: Random;
+  readonly platform: Platform;
   readonly limits: () => SessionLimits;
   readonly route: Route;
   /** Called each second while there is no leader. A pause of this node's own is not counted. */
@@ -60,7 +59,8 @@ export class Uplink {
   readonly #pending = new Queue<Pending>();
   #sentCount = 0;
   #sentBytes = 0;
-  #heldBytes = 0;
+  readonly #held: Allocation;
+  #closed = false;
   #flushIsDue = false;
   #drainWaiters: (() => void)[] = [];
   #retry: Timer | undefined;
@@ -68,6 +68,7 @@ export class Uplink {
 
   constructor(private readonly setup: UplinkSetup) {
     this.token = this.#draw();
+    this.#held = setup.platform.budget.allocation("publishes");
   }
 
   get linked(): boolean {
@@ -75,7 +76,7 @@ export class Uplink {
   }
 
   get congested(): boolean {
-    return this.#heldBytes > CONGESTED_BYTES;
+    return this.#held.bytes > this.#heldBytesMax;
   }
 
   whenDrained(callback: () => void): void {
@@ -84,8 +85,9 @@ export class Uplink {
 
   /** Counts memory that waits on an answer; or, if negative, that no longer does. */
   weigh(bytes: number): void {
-    this.#heldBytes += bytes + Math.sign(bytes) * REQUEST_OVERHEAD_BYTES;
-    if (bytes < 0 && this.#heldBytes <= CONGESTED_BYTES / 2) this.#tellDrained();
+    if (this.#closed) return;
+    this.#held.draw(bytes + Math.sign(bytes) * REQUEST_OVERHEAD_BYTES);
+    if (bytes < 0 && this.#held.bytes <= this.#heldBytesMax / 2) this.#tellDrained();
   }
 
   ask(bytes: Buffer, onAnswer: Pending["onAnswer"]): Pending {
@@ -111,7 +113,7 @@ export class Uplink {
     this.#sentCount = this.#sentBytes = 0;
     for (const pending of this.#pending) {
       if (!pending.withdrawn) continue;
-      this.#heldBytes += NOTHING.length - pending.bytes.length;
+      this.#held.draw(NOTHING.length - pending.bytes.length);
       pending.bytes = NOTHING;
     }
     this.#flushSoon();
@@ -127,7 +129,7 @@ export class Uplink {
         this.#sentBytes -= pending.bytes.length;
       }
       const answer = answers.get(++this.#answered);
-      pending.onAnswer?.(answer);
+      pending.onAnswer?.(decodeAnswer(answer));
     }
     if (this.#sentCount < this.#pending.length) this.#flushSoon();
   }
@@ -135,7 +137,9 @@ export class Uplink {
   close(): void {
     this.#cancelTimers();
     this.#linked = false;
+    this.#closed = true;
     this.#pending.clear();
+    this.#held.set(0);
     this.#tellDrained();
   }
 
@@ -163,19 +167,25 @@ export class Uplink {
     }
   }
 
+  /** When memory is short some requests are still read, since acknowledgements are among them. */
+  get #heldBytesMax(): number {
+    const { budget } = this.setup.platform;
+    return budget.shortage >= Shortage.HoldPublishers ? RUN_BYTES : budget.share(16, CONGESTED_BYTES);
+  }
+
   #flushSoon(): void {
     if (this.#flushIsDue) return;
     this.#flushIsDue = true;
-    this.setup.clock.defer(() => {
+    this.setup.platform.clock.defer(() => {
       this.#flushIsDue = false;
       this.flush();
     });
   }
 
   #greetAfter(delayMs: number): void {
-    const { clock, route, limits } = this.setup;
+    const { platform, route, limits } = this.setup;
     this.#retry?.cancel();
-    this.#retry = clock.after(delayMs, () => {
+    this.#retry = platform.clock.after(delayMs, () => {
       const group = route.group();
       const greeting = { token: this.token, isNew: this.#isNew, answered: this.#answered, limits: limits() };
       this.#greetAfter(GREET_AGAIN_MS);
@@ -185,7 +195,7 @@ export class Uplink {
   }
 
   #countUnlinked(forMs: number): void {
-    this.#patience = this.setup.clock.after(UNLINKED_TICK_MS, () => {
+    this.#patience = this.setup.platform.clock.after(UNLINKED_TICK_MS, () => {
       this.#countUnlinked(forMs + UNLINKED_TICK_MS);
       this.setup.onUnlinked(forMs);
     });
@@ -202,6 +212,6 @@ export class Uplink {
   }
 
   #draw(): number {
-    return this.setup.random.bytes(6).readUIntLE(0, 6);
+    return this.setup.platform.random.bytes(6).readUIntLE(0, 6);
   }
 }

@@ -46,6 +46,8 @@ export type Command =
   | { readonly kind: "carried"; readonly stream: number; readonly through: number }
   | { readonly kind: "lose"; readonly first: number; readonly last: number }
   | LeadCommand
+  /** From format 2. What the group may take of the leader's memory has changed. */
+  | { readonly kind: "limitMemory"; readonly memoryBytesMax: number }
   /** From format 2. The node has been out of touch this long, which ends the connections whose keep-alive is shorter. */
   | { readonly kind: "silence"; readonly node: string; readonly token: number; readonly silentMs: number }
   /** From format 2. Ends those of the sessions that have been absent since that time, to make room. */
@@ -65,8 +67,9 @@ export type Evict = Extract<Command, { kind: "evict" }>;
 export interface LeadCommand {
   readonly kind: "lead";
   readonly incarnation: number;
-  /** What the queues may take of this leader's memory. */
+  /** What the group may take of this leader's memory. */
   readonly memoryBytesMax: number;
+  readonly releasesPerEntry: number;
 }
 
 const RUN = 0;
@@ -79,7 +82,9 @@ export function writeCommand(writer: ByteWriter, command: Command): void {
 
 export function* commandsOf(batch: CommandBatch): Generator<Command> {
   for (const reader = new ByteReader(batch.commands); !reader.done;) {
-    if (reader.byte() === JSON_COMMAND) yield decodeJson<Command>(reader.bytes());
+    const tag = reader.byte();
+    if (tag === JSON_COMMAND) yield decodeJson<Command>(reader.bytes());
+    else if (tag !== RUN) throw new Error(`the command ${tag} is not one that this release knows`);
     else yield { kind: "run", node: reader.text(), diskIsFull: reader.byte() === 1, run: readRun(reader) };
   }
 }

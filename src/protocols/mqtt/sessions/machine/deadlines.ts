@@ -9,6 +9,10 @@ export interface Scheduled {
 export class Deadlines<Item extends Scheduled> {
   readonly #heap: Item[] = [];
 
+  get first(): Item | undefined {
+    return this.#heap[0];
+  }
+
   get nextMs(): number {
     return this.#heap[0]?.dueAtMs ?? Infinity;
   }

@@ -1,18 +1,19 @@
 // How sessions begin, lose their connections, and end.
 import { NEVER_EXPIRES, SILENCE_MS_DEFAULT } from "../sessions.js";
 import type { Evict } from "./commands.js";
-import { forgetRetained, post } from "./publishing.js";
-import { endFlight, extract, launch } from "./queues.js";
+import { sessionMemoryBytes } from "./memory.js";
+import { post } from "./publishing.js";
+import { endFlight, launch, releaseEnded, removeReceived } from "./queues.js";
 import type { Connect } from "./requests.js";
-import { type GatewayRow, Session, byClientId } from "./rows.js";
-import { handOver, offerToShare, passOn, shareOutAll } from "./shares.js";
+import { type GatewayRow, SESSION_RECORDS, Session, byClientId } from "./rows.js";
+import { handOver, offerToShare, passOn, shareOutAll, takeQueued } from "./shares.js";
 import type { SessionState } from "./state.js";
 
 /** Ends any connection that has the client id. Gives the session that the new one resumes, if there is one. */
 export function takeOver(state: SessionState, { clientId, cleanStart }: Connect): Session | undefined {
   const session = state.sessions.get(clientId);
   if (session?.presence !== undefined) {
-    state.observer?.onTakenOver(session.presence);
+    state.emit({ kind: "takenOver", presence: session.presence });
     detach(state, session);
   }
   if (session !== undefined && cleanStart && state.sessions.has(clientId)) end(state, session);
@@ -20,9 +21,16 @@ export function takeOver(state: SessionState, { clientId, cleanStart }: Connect)
   return state.sessions.get(clientId);
 }
 
+export function addSession(state: SessionState, clientId: string): Session {
+  const session = new Session(clientId);
+  state.sessions.set(clientId, session);
+  state.sessionMemoryBytes += sessionMemoryBytes(clientId);
+  return session;
+}
+
 export function attach(state: SessionState, gateway: GatewayRow, connection: number, request: Connect): void {
   const { clientId, version, receiveMaximum } = request;
-  const session = state.sessions.get(clientId) ?? new Session(clientId);
+  const session = state.sessions.get(clientId) ?? addSession(state, clientId);
   const presence = {
     gateway,
     connection,
@@ -31,14 +39,13 @@ export function attach(state: SessionState, gateway: GatewayRow, connection: num
     resumedThrough: session.lastOrdinal,
     silenceMsMax: SILENCE_MS_DEFAULT,
   };
-  state.sessions.set(clientId, session);
   gateway.connections.set(connection, session);
   session.presence = presence;
   session.expirySeconds = request.expirySeconds;
-  session.will = request.will;
+  state.setWill(session, request.will);
   schedule(state, session);
   state.touch(session);
-  for (const flight of session.flights.values()) state.observer?.onFlight(session, presence, flight);
+  for (const flight of session.flights.values()) state.emit({ kind: "flight", session, presence, flight });
   launch(state, session);
   shareOutAll(state, session);
 }
@@ -85,8 +92,18 @@ export function evict(state: SessionState, { clientIds, leftByMs, stalled = [], 
     const session = state.sessions.get(clientId);
     if (session?.finishedCount === finishedCount && session.flights.size > 0) sessions.push(session);
   }
-  if (sessions.length > 0) state.observer?.onEvicted(sessions, shortage);
-  for (const session of sessions) leave(state, session);
+  if (sessions.length === 0) return;
+  state.emit({
+    kind: "eviction",
+    clientIds: sessions.map(({ clientId }) => clientId),
+    messageCount: sessions.reduce((sum, { queue, flights }) => sum + queue.length + flights.size, 0),
+    wasAnyConnected: sessions.some(({ presence }) => presence !== undefined),
+    shortage,
+  });
+  for (const session of sessions) {
+    if (session.presence !== undefined) state.emit({ kind: "evicted", presence: session.presence });
+    leave(state, session);
+  }
   // They all leave their shares first, so that nothing is passed from one of them to another.
   for (const session of sessions) unsubscribeAll(state, session);
   for (const session of sessions) end(state, session);
@@ -99,7 +116,7 @@ export function evict(state: SessionState, { clientIds, leftByMs, stalled = [], 
 export function endIfSpent(state: SessionState, session: Session): void {
   if (!session.isDamaged || session.queue.length + session.flights.size > 0) return;
   if (session.presence !== undefined) {
-    state.observer?.onDamaged(session.presence);
+    state.emit({ kind: "damaged", presence: session.presence });
     leave(state, session);
   }
   end(state, session);
@@ -109,15 +126,14 @@ export function endIfSpent(state: SessionState, session: Session): void {
 export function withdrawWill(state: SessionState, clientId: string, user: string): void {
   const session = state.sessions.get(clientId);
   if (session === undefined || session.presence !== undefined || session.will?.user !== user) return;
-  session.will = undefined;
+  state.setWill(session, undefined);
   schedule(state, session);
-  state.touch(session);
 }
 
 export function advanceTime(state: SessionState, nowMs: number): void {
   state.nowMs = nowMs;
   if (state.nextDeadlineMs > nowMs) return;
-  for (const retained of state.retained.deadlines.takeDue(nowMs)) forgetRetained(state, retained);
+  state.retained.takeExpired(nowMs, state.releaseRetained);
   for (const session of state.deadlines.takeDue(nowMs).sort(byClientId)) actOnDeadlines(state, session);
 }
 
@@ -161,29 +177,33 @@ function unsubscribeAll(state: SessionState, session: Session): void {
 }
 
 function end(state: SessionState, session: Session): void {
-  state.sessions.delete(session.clientId);
+  const { clientId } = session;
+  if (!state.sessions.delete(clientId)) return;
+  state.sessionMemoryBytes -= sessionMemoryBytes(clientId);
   state.deadlines.set(session, Infinity);
-  state.touch(session);
   unsubscribeAll(state, session);
+  for (const packetId of session.received) removeReceived(state, session, packetId);
   for (const flight of session.flights.values()) {
     // At QoS 2 the device may have had it, so no other member may.
     if (flight.parcel?.qos === 1) offerToShare(state, flight.parcel);
     endFlight(state, session, flight);
   }
-  passOn(
-    state,
-    extract(state, session, () => true),
-  );
+  const shared = takeQueued(state, session, ({ share }) => share !== "");
+  state.endedQueues.push(session.queue);
+  if (state.format < 2) releaseEnded(state, Infinity);
+  passOn(state, shared);
   sendWill(state, session);
+  state.unsavedSessions.delete(session);
+  for (const { part, prefix } of SESSION_RECORDS)
+    if (session.savedParts & part) state.obsoleteKeys.push(prefix + clientId);
 }
 
 function sendWill(state: SessionState, session: Session): void {
   const { will } = session;
   if (will === undefined) return;
-  session.will = undefined;
-  state.touch(session);
+  state.setWill(session, undefined);
   post(state, session, will, false);
-  state.observer?.onWill(will);
+  state.emit({ kind: "will", will });
 }
 
 function willAtMs({ will, leftAtMs }: Session): number {

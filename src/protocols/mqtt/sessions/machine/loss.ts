@@ -3,8 +3,8 @@ import type { CommandBatch } from "../../../../replica/command-batch.js";
 import { ByteReader } from "../../../../support/bytes.js";
 import { commandsOf } from "./commands.js";
 import { dismiss, endIfSpent } from "./lifecycle.js";
-import { forgetRetained, post, setCapture } from "./publishing.js";
-import { beginFlight, endFlight, extract, launch } from "./queues.js";
+import { post, setCapture } from "./publishing.js";
+import { beginFlight, endFlight, extract, launch, removeReceived } from "./queues.js";
 import { readRequests } from "./requests.js";
 import { type Parcel, type Session, byClientId, precedesLive } from "./rows.js";
 import type { SessionState } from "./state.js";
@@ -19,19 +19,18 @@ const PACKET_IDS = 0xffff;
  */
 export function forgetMessages(state: SessionState, isLost: (sequence: number) => boolean): void {
   const damaged = [...state.sessions.values()].filter((session) => forgetInSession(state, session, isLost));
-  for (const retained of state.retained.byKey.values())
-    if (isLost(retained.message.sequence)) forgetRetained(state, retained);
+  state.retained.takeWhere(({ sequence }) => isLost(sequence), state.releaseRetained);
   for (const outbox of state.outboxes.values()) {
-    const messages = [...outbox.queue];
-    outbox.queue.clear();
-    for (const message of messages) {
-      if (!isLost(message.sequence)) outbox.queue.push(message);
+    const { queue } = outbox;
+    for (let left = queue.length; left > 0; left--) {
+      const message = queue.shift()!;
+      if (!isLost(message.sequence)) queue.push(message);
       else {
         outbox.bytes -= message.bytes;
         state.release(message);
-        state.unsavedOutboxes.add(outbox.stream);
       }
     }
+    state.unsavedOutboxes.add(outbox.stream);
   }
   if (state.format < 2) return;
   for (const session of damaged.sort(byClientId)) {
@@ -51,10 +50,10 @@ export function salvage(state: SessionState, later: readonly CommandBatch[]): vo
   const applied = new Map([...state.gateways.values()].map(({ token, applied }) => [token, applied]));
   for (const session of state.sessions.values()) {
     // An id that was released meanwhile would have a new publish taken for a repeat.
-    session.received.clear();
+    for (const packetId of session.received) removeReceived(state, session, packetId);
     session.lastPacketId = (session.lastPacketId + (PACKET_IDS >> 1)) % PACKET_IDS;
     // Its device may have left in good order.
-    if (session.presence !== undefined) session.will = undefined;
+    if (session.presence !== undefined) state.setWill(session, undefined);
     // Any session may have had a message or a subscription in the lost entries.
     session.isDamaged = state.format >= 2;
     state.touch(session);

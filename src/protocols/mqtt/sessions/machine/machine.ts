@@ -1,6 +1,6 @@
 // Applies the log. It reads no clock and does no I/O, so every replica comes to the same state.
 import type { CommandBatch } from "../../../../replica/command-batch.js";
-import { ByteReader, ByteWriter } from "../../../../support/bytes.js";
+import { ByteReader } from "../../../../support/bytes.js";
 import { type LimitName, Reason, type SubscribeRequest } from "../sessions.js";
 import { parseFilter } from "../topics.js";
 import { type Command, type Greeting, type LeadCommand, type Run, commandsOf } from "./commands.js";
@@ -17,39 +17,39 @@ import {
   withdrawWill,
 } from "./lifecycle.js";
 import { forgetMessages } from "./loss.js";
-import { maySendRetained, publish, sendRetained, setCapture, trimOutbox } from "./publishing.js";
-import { endFlight, launch, unload } from "./queues.js";
+import { MemoryShare, sessionMemoryBytes, subscriptionMemoryBytes, willMemoryBytes } from "./memory.js";
+import { mayLast, publish, retainedFor, sendRetained, setCapture, trimOutbox } from "./publishing.js";
+import { addReceived, endFlight, launch, releaseEnded, removeReceived, unload } from "./queues.js";
 import {
   type Acknowledge,
+  type Answer,
   type Connect,
-  Outcome,
+  DONE,
   type Request,
+  encodeAnswer,
   readRequests,
-  writeList,
-  writeSubscription,
 } from "./requests.js";
-import { GatewayRow, type Session } from "./rows.js";
+import { GatewayRow, type Session, SessionPart } from "./rows.js";
 import { leaveShare, refill, shareOut } from "./shares.js";
-import type { SessionState } from "./state.js";
+import type { SessionEffect, SessionState } from "./state.js";
 
-/** Undefined where all went as asked. */
-type Answer = Buffer | undefined;
-
-const TAKEN_OVER = Buffer.of(Reason.sessionTakenOver);
-const OVER_QUOTA = Buffer.of(Reason.quotaExceeded);
-const NEVER_STORED = Buffer.of(Reason.implementationSpecificError);
-const NOT_FOUND = Buffer.of(Reason.packetIdNotFound);
-const REPEAT = Buffer.of(Outcome.repeat);
+const TAKEN_OVER: Answer = { kind: "refused", reason: Reason.sessionTakenOver };
+const OVER_QUOTA: Answer = { kind: "refused", reason: Reason.quotaExceeded };
+const NEVER_STORED: Answer = { kind: "refused", reason: Reason.implementationSpecificError };
+const NOT_FOUND: Answer = { kind: "refused", reason: Reason.packetIdNotFound };
+const REPEAT: Answer = { kind: "repeat" };
 
 /** Streams remember this many incarnations after their last message, in case a deposed leader sends one again. */
 const SPENT_INCARNATIONS_KEPT = 16;
 
-export function applyBatch(state: SessionState, batch: CommandBatch): void {
+export function applyBatch(state: SessionState, batch: CommandBatch): readonly SessionEffect[] {
   const commands = [...commandsOf(batch)];
   // Time alone may send a will, which must be of the new leader's incarnation.
   if (commands[0]?.kind === "lead") applyCommand(state, commands.shift()!);
   advanceTime(state, Math.floor(batch.timeMicroseconds / 1000));
   for (const command of commands) applyCommand(state, command);
+  releaseEnded(state, state.releasesPerEntry);
+  return state.takeEffects();
 }
 
 function applyCommand(state: SessionState, command: Command): void {
@@ -89,6 +89,11 @@ function applyCommand(state: SessionState, command: Command): void {
     }
     case "evict":
       return evict(state, command);
+    case "limitMemory":
+      state.memoryBytesMax = command.memoryBytesMax;
+      return;
+    default:
+      throw new Error(`the command '${(command as Command).kind}' is not one that this release knows`);
   }
 }
 
@@ -96,7 +101,7 @@ function applyCommand(state: SessionState, command: Command): void {
  * A lost disk, an old copy of a store or a recovery can take the sequence back, but never while one leader lasts.
  * So with an incarnation for each leader, no stream can take a new message for one that it has had.
  */
-function lead(state: SessionState, { incarnation, memoryBytesMax }: LeadCommand): void {
+function lead(state: SessionState, { incarnation, memoryBytesMax, releasesPerEntry }: LeadCommand): void {
   const after = state.lastSequence;
   let oldestWaiting = Infinity;
   for (const { queue } of state.outboxes.values())
@@ -106,7 +111,12 @@ function lead(state: SessionState, { incarnation, memoryBytesMax }: LeadCommand)
     (_, at) => (all[at + SPENT_INCARNATIONS_KEPT]?.after ?? Infinity) >= oldestWaiting,
   );
   state.memoryBytesMax = memoryBytesMax;
+  state.releasesPerEntry = releasesPerEntry;
+  if (state.format >= 2) return;
   state.format = 2;
+  // The records of format 2 are laid out otherwise, and a checkpoint is wholly of one format.
+  for (const session of state.sessions.values()) state.touch(session, SessionPart.all);
+  for (const stream of state.outboxes.keys()) state.unsavedOutboxes.add(stream);
 }
 
 /** A token that was dismissed gets no row again, since nothing would tell which of its requests were applied. */
@@ -141,9 +151,10 @@ function applyRun(state: SessionState, node: string, run: Run, diskIsFull: boole
       request.kind === "connect"
         ? connect(state, gateway, connection, request, diskIsFull)
         : serve(state, gateway.connections.get(connection), request);
-    if (answer === undefined) return;
-    gateway.answers.set(number, answer);
-    state.observer?.onAnswer(gateway, number, answer);
+    if (answer.kind === "done") return;
+    const bytes = encodeAnswer(answer);
+    gateway.answers.set(number, bytes);
+    state.emit({ kind: "answer", gateway, request: number, answer: bytes });
   });
 }
 
@@ -154,19 +165,32 @@ function connect(
   request: Connect,
   diskIsFull: boolean,
 ): Answer {
-  const { clientId } = request;
-  if (!state.sessions.has(clientId)) {
+  const { clientId, expirySeconds, will } = request;
+  const known = state.sessions.get(clientId);
+  if (known === undefined) {
     if (state.sessions.size >= state.limits.sessionsMax) return overLimit(state, "sessions", clientId);
-    if (diskIsFull && request.expirySeconds > 0) return overLimit(state, "storage", clientId);
+    if (diskIsFull && expirySeconds > 0) return overLimit(state, "storage", clientId);
   }
+  // A session that ends with its connection is covered by the limit on connections. Without one, nobody could clear
+  // the retained messages that have filled the memory.
+  const beginsToLast = expirySeconds > 0 && (known?.expirySeconds ?? 0) === 0;
+  const growth =
+    (beginsToLast ? sessionMemoryBytes(clientId) : 0) + willMemoryBytes(will) - willMemoryBytes(known?.will);
+  if (growth > 0 && !mayGrow(state, expirySeconds, growth)) return overLimit(state, "memory", clientId);
+
   const resumed = takeOver(state, request);
   attach(state, gateway, connection, request);
-  if (resumed === undefined) return undefined;
-  const answer = new ByteWriter(64).byte(Outcome.resumed);
-  writeList(answer, [...resumed.subscriptions.values()], (_, { options }) =>
-    writeSubscription(answer, options),
-  );
-  return answer.view();
+  if (resumed === undefined) return DONE;
+  return {
+    kind: "resumed",
+    subscriptions: Array.from(resumed.subscriptions.values(), ({ options }) => options),
+  };
+}
+
+/** Whether a session with that expiry interval may take that much more memory. */
+function mayGrow(state: SessionState, expirySeconds: number, bytes: number): boolean {
+  if (expirySeconds > 0) return mayLast(state, bytes, MemoryShare.lastingSessions);
+  return state.memoryBytes + bytes <= state.memoryBytesMax;
 }
 
 /** A connection that has lost its session changes nothing, however late its requests come. */
@@ -178,18 +202,18 @@ function serve(
   if (session === undefined) return TAKEN_OVER;
   switch (request.kind) {
     case "nothing":
-      return undefined;
+      return DONE;
     case "subscribe": {
       const limit = Math.min(state.limits.subscriptionsMax, request.accountLimit ?? Infinity);
       return itemise(request.subscriptions.map((options) => subscribe(state, session, options, limit)));
     }
     case "unsubscribe":
-      state.touch(session);
+      state.touch(session, SessionPart.subscriptions);
       return itemise(request.filters.map((filter) => unsubscribe(state, session, filter)));
     case "keepAlive":
       session.presence!.silenceMsMax = request.silenceMsMax;
       state.touch(session);
-      return undefined;
+      return DONE;
     case "publish":
       return receive(state, session, request.packetId, request.posting.qos, () =>
         publish(state, session, request),
@@ -197,13 +221,12 @@ function serve(
     case "unstored":
       return receive(state, session, request.packetId, request.qos, () => "storage");
     case "disconnect":
-      if (!request.sendWill) session.will = undefined;
+      if (!request.sendWill) state.setWill(session, undefined);
       session.expirySeconds = request.expirySeconds ?? session.expirySeconds;
       detach(state, session);
-      return undefined;
+      return DONE;
     case "pubrel":
-      state.touch(session);
-      return session.received.delete(request.packetId) ? undefined : NOT_FOUND;
+      return removeReceived(state, session, request.packetId) ? DONE : NOT_FOUND;
     default:
       return acknowledge(state, session, request);
   }
@@ -211,20 +234,21 @@ function serve(
 
 function subscribe(state: SessionState, session: Session, options: SubscribeRequest, limit: number): number {
   const isNew = !session.subscriptions.has(options.filter);
-  if (isNew && session.subscriptions.size >= limit) {
-    state.observer?.onLimit("subscriptions", session.clientId);
+  const refuse = (reached: LimitName): number => {
+    state.noteLimit(reached, session.clientId);
     return Reason.quotaExceeded;
-  }
+  };
+  if (isNew && session.subscriptions.size >= limit) return refuse("subscriptions");
+  if (isNew && !mayGrow(state, session.expirySeconds, subscriptionMemoryBytes(options)))
+    return refuse("memory");
   const wantsRetained =
     (options.retainHandling === 0 || (options.retainHandling === 1 && isNew)) &&
     parseFilter(options.filter).share === undefined;
-  if (wantsRetained && !maySendRetained(state, session, options)) {
-    state.observer?.onLimit("queue", session.clientId);
-    return Reason.quotaExceeded;
-  }
+  const retained = wantsRetained ? retainedFor(state, session, options) : [];
+  if (typeof retained === "string") return refuse(retained);
   state.subscriptions.add({ session, options, lastTurn: 0 });
-  state.touch(session);
-  if (wantsRetained) sendRetained(state, session, options);
+  state.touch(session, SessionPart.subscriptions);
+  sendRetained(state, session, options, retained);
   shareOut(state, options.filter);
   return options.qos;
 }
@@ -243,17 +267,15 @@ function receive(
   take: () => LimitName | undefined,
 ): Answer {
   if (qos === 2 && session.received.has(packetId)) return REPEAT;
-  const limit = take();
+  const hoardsIds = qos === 2 && session.received.size > 0 && state.memoryBytes >= state.memoryBytesMax;
+  const limit = hoardsIds ? "memory" : take();
   if (limit !== undefined) {
     // MQTT 3.1.1 will send it again, so the publishes behind it must not be taken first.
     if (qos > 0 && session.presence?.version === 4) detach(state, session);
     return overLimit(state, limit, session.clientId);
   }
-  if (qos === 2) {
-    session.received.add(packetId);
-    state.touch(session);
-  }
-  return undefined;
+  if (qos === 2) addReceived(state, session, packetId);
+  return DONE;
 }
 
 function acknowledge(state: SessionState, session: Session, { kind, packetId }: Acknowledge): Answer {
@@ -265,14 +287,14 @@ function acknowledge(state: SessionState, session: Session, { kind, packetId }: 
   launch(state, session);
   refill(state, session);
   endIfSpent(state, session);
-  return undefined;
+  return DONE;
 }
 
 function overLimit(state: SessionState, limit: LimitName, clientId: string): Answer {
-  state.observer?.onLimit(limit, clientId);
+  state.noteLimit(limit, clientId);
   return limit === "stream" ? NEVER_STORED : OVER_QUOTA;
 }
 
 function itemise(reasons: readonly number[]): Answer {
-  return Buffer.from([Outcome.itemised, ...reasons]);
+  return { kind: "itemised", reasons };
 }

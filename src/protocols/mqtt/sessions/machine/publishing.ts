@@ -3,10 +3,19 @@ import { isStorableSubject, Row } from "../../../../store/segments/record.js";
 import { rewriteSubject } from "../../../../streams/features/transforms/config.js";
 import { type LimitName, NO_LIMIT, type Qos, type SubscribeRequest } from "../sessions.js";
 import { keyIsSubject } from "../topics.js";
+import { MemoryCost, MemoryShare } from "./memory.js";
 import { append, dropExpired, enqueue, hasRoomToReplay, isFull, queueLengthMax } from "./queues.js";
 import type { Posting, Publish } from "./requests.js";
-import type { RetainedRow } from "./retained.js";
-import { Outbox, type Parcel, type Session, type StreamLimits, type Subscription } from "./rows.js";
+import { topicMemoryBytes } from "./retained.js";
+import {
+  type Held,
+  Outbox,
+  type Parcel,
+  type Session,
+  type StreamLimits,
+  type Subscription,
+  variantOf,
+} from "./rows.js";
 import { chooseMember, giveToMember } from "./shares.js";
 import type { SessionState } from "./state.js";
 import { lower, parcelFor, type Terms, termsOf } from "./subscriptions.js";
@@ -18,7 +27,8 @@ const LONGEST_DRAW = { fraction: () => 1 - Number.EPSILON };
 
 /** Who is to get a message. */
 interface Plan {
-  readonly key: string;
+  /** Undefined unless the message has the retain flag. */
+  readonly topic: { readonly key: Buffer; readonly replaced: Held | undefined } | undefined;
   readonly isEmpty: boolean;
   readonly sessions: Map<Session, Terms>;
   readonly members: readonly Subscription[];
@@ -27,13 +37,14 @@ interface Plan {
 }
 
 const row = new Row();
+const lastParcels: Parcel[] = [];
 
 /** Takes a device's publish wholly, or else gives the limit that it would pass and changes nothing. */
 export function publish(state: SessionState, publisher: Session, request: Publish): LimitName | undefined {
   const { posting } = request;
   const plan = planFor(state, posting, publisher, request.retainOnly);
   const { outbox } = plan;
-  if (isOutOfMemory(state) && isQueued(plan)) return "storage";
+  if (isOutOfMemory(state) && isQueued(plan)) return "memory";
   if (posting.qos === 0 && state.format >= 2) {
     // A refusal would reach nobody, so one taker's limit is no reason to keep it from the others.
     carryOutWhereAllowed(
@@ -46,7 +57,8 @@ export function publish(state: SessionState, publisher: Session, request: Publis
     return undefined;
   }
   if (outbox !== undefined && !fits(outbox.limits, posting)) return "stream";
-  if (plan.retains && !mayRetain(state, plan.key, posting)) return "retained";
+  const limit = limitOnRetaining(state, plan, posting);
+  if (limit !== undefined) return limit;
   if (outbox !== undefined && !hasRoom(state, outbox)) return "queue";
   if (request.refusable && wouldOnlyDisplace(state, plan, posting)) return "queue";
   carryOut(state, plan, posting);
@@ -78,29 +90,35 @@ export function clearsRetained(posting: Posting): boolean {
   return posting.retain && row.payloadBytes === 0;
 }
 
-/** Whether a new subscription can be sent all of its retained messages. */
-export function maySendRetained(
+/** The retained messages that a new subscription is to be sent, or else the limit that keeps it from having them all. */
+export function retainedFor(
   state: SessionState,
   session: Session,
-  { filter }: SubscribeRequest,
-): boolean {
-  if (state.format < 2 || (hasRoomToReplay(state, session) && !isOutOfMemory(state))) return true;
-  return state.retained.matching(filter).length === 0;
+  options: SubscribeRequest,
+): Held[] | LimitName {
+  if (state.format < 2) return state.retained.matching(options.filter);
+  const { heldRetained, place, ownEntry } = MemoryCost;
+  const fitCount = Math.floor(freeForQueues(state) / (heldRetained + place + ownEntry));
+  const hasRoom = hasRoomToReplay(state, session);
+  const countMax = hasRoom ? Math.max(0, fitCount) : 0;
+  const messages = state.retained.matching(options.filter, countMax + 1);
+  if (messages.length <= countMax) return messages;
+  return hasRoom ? "memory" : "queue";
 }
 
-export function sendRetained(state: SessionState, session: Session, options: SubscribeRequest): void {
+export function sendRetained(
+  state: SessionState,
+  session: Session,
+  options: SubscribeRequest,
+  messages: readonly Held[],
+): void {
   const { subscriptionIds } = termsOf(options);
-  for (const message of state.retained.matching(options.filter)) {
+  for (const found of messages) {
+    const message = state.heldRetained.get(found.sequence) ?? found;
     const qos = lower(message.qos, options.qos);
-    if (state.format < 2 && !hasRoomToReplay(state, session))
-      state.observer?.onLimit("queue", session.clientId);
+    if (state.format < 2 && !hasRoomToReplay(state, session)) state.noteLimit("queue", session.clientId);
     else append(state, session, { message, qos, retain: true, replayed: true, subscriptionIds, share: "" });
   }
-}
-
-export function forgetRetained(state: SessionState, retained: RetainedRow): void {
-  state.retained.remove(retained);
-  state.release(retained.message);
 }
 
 /** With no subjects the stream is gone, and what waited for it goes too. */
@@ -120,6 +138,7 @@ export function setCapture(
   else {
     trimOutbox(state, outbox, Infinity);
     state.outboxes.delete(stream);
+    for (const key of outbox.queue.pageKeys()) state.obsoleteKeys.push(key);
   }
   return outbox;
 }
@@ -143,7 +162,9 @@ function planFor(
   const key = row.bytes.toString("utf8", row.subjectStart, row.subjectEnd);
   const isEmpty = row.payloadBytes === 0;
   const retains = posting.retain && !isEmpty;
-  if (retainOnly) return { key, isEmpty, retains, sessions: new Map(), members: [], outbox: undefined };
+  const keyBytes = posting.retain ? row.bytes.subarray(row.subjectStart, row.subjectEnd) : undefined;
+  const topic = keyBytes && { key: keyBytes, replaced: state.retained.get(keyBytes) };
+  if (retainOnly) return { topic, isEmpty, retains, sessions: new Map(), members: [], outbox: undefined };
 
   // Nothing at QoS 0 waits for an absent device.
   const takes = ({ presence }: Session, qos: Qos): boolean =>
@@ -154,7 +175,7 @@ function planFor(
     .sharesFor(key)
     .map((filter) => chooseMember(state, filter)!)
     .filter(({ session, options }) => takes(session, options.qos));
-  return { key, isEmpty, retains, sessions, members, outbox: outboxFor(state, key) };
+  return { topic, isEmpty, retains, sessions, members, outbox: outboxFor(state, key) };
 }
 
 /** Two streams may claim a subject for a moment, while it passes from one to the other. */
@@ -171,54 +192,76 @@ function carryOutWhereAllowed(
   outboxHasRoom: boolean,
 ): void {
   const clientId = publisher?.clientId ?? "";
-  if (plan.retains && !mayRetain(state, plan.key, posting)) {
+  const limit = limitOnRetaining(state, plan, posting);
+  if (limit !== undefined) {
     plan.retains = false;
-    state.observer?.onLimit("retained", clientId);
+    state.noteLimit(limit, clientId);
   }
   const isFit = fits(plan.outbox?.limits, posting);
   if (plan.outbox !== undefined && !(isFit && outboxHasRoom)) {
     plan.outbox = undefined;
-    state.observer?.onLimit(isFit ? "queue" : "stream", clientId);
+    state.noteLimit(isFit ? "queue" : "stream", clientId);
   }
   carryOut(state, plan, posting);
 }
 
 function carryOut(state: SessionState, plan: Plan, posting: Posting): void {
-  const { key, sessions, members, outbox, retains } = plan;
-  const replaced = retains || (posting.retain && plan.isEmpty) ? state.retained.byKey.get(key) : undefined;
-  if (replaced !== undefined) forgetRetained(state, replaced);
+  const { topic, sessions, members, outbox, retains } = plan;
+  if (topic?.replaced !== undefined && (retains || plan.isEmpty)) {
+    if (!retains) state.retained.delete(topic.key);
+    state.releaseRetained(topic.replaced);
+  }
   if (!isQueued(plan) && !retains) return;
 
   const message = state.store(posting);
   const lengthMax = queueLengthMax(state);
-  let parcel: Parcel | undefined;
-  let parcelTerms: Terms | undefined;
   for (const [session, terms] of sessions) {
-    if (parcel === undefined || !areAlike(terms, parcelTerms))
-      parcel = parcelFor(message, posting.retain, terms, "");
-    parcelTerms = terms;
-    enqueue(state, session, parcel, lengthMax);
+    const parcel = parcelFor(message, posting.retain, terms, "");
+    const isShareable = sessions.size > 1 && parcel.subscriptionIds.length === 0;
+    enqueue(state, session, isShareable ? shared(parcel) : parcel, lengthMax);
   }
   for (const member of members) giveToMember(state, member, message, posting.retain);
-  if (retains) {
-    message.holders++;
-    state.retained.add(key, message);
-  }
   if (outbox !== undefined) {
-    message.holders++;
+    state.hold(message);
     outbox.queue.push(message);
     outbox.bytes += message.bytes;
     state.unsavedOutboxes.add(outbox.stream);
-    state.observer?.onOutbox(outbox);
+    state.emit({ kind: "outbox", outbox });
+  }
+  if (retains) {
+    message.isRetained = true;
+    state.retained.set(topic!.key, message);
+    if (message.holders > 1) state.heldRetained.set(message.sequence, message);
   }
   state.release(message);
 }
 
-function mayRetain({ retained, limits }: SessionState, key: string, { message }: Posting): boolean {
-  const old = retained.byKey.get(key);
-  if (old === undefined && retained.byKey.size >= limits.retainedMessagesMax) return false;
-  const growth = message.length - (old?.message.bytes ?? 0);
-  return growth <= 0 || retained.bytes + growth <= limits.retainedBytesMax;
+/** The parcel that was last made for the same message on the same terms, if there is one. */
+function shared(parcel: Parcel): Parcel {
+  const variant = variantOf(parcel);
+  const last = lastParcels[variant];
+  return last?.message === parcel.message ? last : (lastParcels[variant] = parcel);
+}
+
+/** The limit that retaining the message would pass, if any. Replacing a topic's message takes no more memory. */
+function limitOnRetaining(state: SessionState, plan: Plan, { message }: Posting): LimitName | undefined {
+  if (!plan.retains) return undefined;
+  const { retained, limits } = state;
+  const { key, replaced } = plan.topic!;
+  const growth = message.length - (replaced?.bytes ?? 0);
+  if (growth > 0 && retained.bytes + growth > limits.retainedBytesMax) return "retained";
+  if (replaced !== undefined) return undefined;
+  if (retained.count >= limits.retainedMessagesMax) return "retained";
+  return mayLast(state, topicMemoryBytes(key.length), MemoryShare.retained) ? undefined : "memory";
+}
+
+/** Whether what does not drain may grow by that much, where it is limited to that part of the memory. */
+export function mayLast(state: SessionState, bytes: number, share: number): boolean {
+  return state.lastingMemoryBytes + bytes <= state.memoryBytesMax * share && bytes <= freeForQueues(state);
+}
+
+function freeForQueues(state: SessionState): number {
+  return state.memoryBytesMax * MemoryShare.queues - state.memoryBytes;
 }
 
 function hasRoom({ format, limits }: SessionState, { queue, bytes }: Outbox): boolean {
@@ -244,7 +287,7 @@ function isQueued({ sessions, members, outbox }: Plan): boolean {
 
 /** Sessions are evicted well before this, but one entry's publishes to a large fleet could outrun that. */
 function isOutOfMemory(state: SessionState): boolean {
-  return state.memoryBytes >= state.memoryBytesMax;
+  return freeForQueues(state) <= 0;
 }
 
 /** Whether everyone that it is for is full, so that taking it would do nothing but drop acknowledged messages. */
@@ -255,14 +298,5 @@ function wouldOnlyDisplace(state: SessionState, plan: Plan, posting: Posting): b
   for (const session of takers) dropExpired(state, session);
   return (
     takers.length > 0 && takers.every((session) => isFull(state, session, posting.message.length, lengthMax))
-  );
-}
-
-function areAlike(a: Terms, b: Terms | undefined): boolean {
-  return (
-    a.qos === b?.qos &&
-    a.retainAsPublished === b.retainAsPublished &&
-    a.subscriptionIds.length === b.subscriptionIds.length &&
-    a.subscriptionIds.every((id, at) => id === b.subscriptionIds[at])
   );
 }

@@ -1,5 +1,6 @@
 // A session's messages: queued, then in flight, then gone.
-import { type Flight, type Parcel, type Session, precedesLive } from "./rows.js";
+import { MemoryCost, entryMemoryBytes } from "./memory.js";
+import { type Flight, type Parcel, type Session, SessionPart, precedesLive } from "./rows.js";
 import type { SessionState } from "./state.js";
 
 const PACKET_ID_MAX = 0xffff;
@@ -7,8 +8,6 @@ const PACKET_ID_MAX = 0xffff;
 const FLIGHT_BYTES_MAX = 4 * 1024 * 1024;
 /** In format 1, past this many in all of an account's queues, a session may keep only an equal part of it. */
 const ACCOUNT_QUEUED_MAX = 4_000_000;
-/** A long queue is saved in pages of this many parcels, so that a checkpoint writes only its ends. */
-export const PAGE_PARCELS = 2048;
 
 /** How many messages a session may have queued. It is asked once for a message, whose takers come in no order. */
 export function queueLengthMax(state: SessionState): number {
@@ -25,7 +24,7 @@ export function enqueue(state: SessionState, session: Session, parcel: Parcel, l
   dropExpired(state, session);
   while (isFull(state, session, parcel.message.bytes, lengthMax)) {
     state.release(dequeue(state, session).message);
-    state.observer?.onLimit("queue", session.clientId);
+    state.noteLimit("queue", session.clientId);
   }
   append(state, session, parcel);
 }
@@ -40,7 +39,7 @@ export function hasRoomToReplay(state: SessionState, { replaying }: Session): bo
 
 /** Whatever the limits. */
 export function append(state: SessionState, session: Session, parcel: Parcel): void {
-  parcel.message.holders++;
+  state.hold(parcel.message);
   push(state, session, parcel);
   launch(state, session);
 }
@@ -53,13 +52,35 @@ export function push(state: SessionState, session: Session, parcel: Parcel): voi
 
 /** Takes out the parcels that are picked, whose holds pass to the caller. */
 export function extract(state: SessionState, session: Session, picks: (parcel: Parcel) => boolean): Parcel[] {
+  const isPicked = Uint8Array.from(session.queue, (parcel) => Number(picks(parcel)));
   const picked: Parcel[] = [];
-  for (let left = session.queue.length; left > 0; left--) {
+  // Going round the queue has the next checkpoint write all of it, so that is done only if one is picked behind another.
+  const count = isPicked.lastIndexOf(1) + 1;
+  for (const flag of isPicked.subarray(0, isPicked.subarray(0, count).includes(0) ? undefined : count)) {
     const parcel = dequeue(state, session);
-    if (picks(parcel)) picked.push(parcel);
+    if (flag === 1) picked.push(parcel);
     else push(state, session, parcel);
   }
   return picked;
+}
+
+/** Lets go of some of what ended sessions had queued. Millions of messages would hold the node up for seconds. */
+export function releaseEnded(state: SessionState, countMax: number): void {
+  const { endedQueues } = state;
+  for (let left = countMax, queue = endedQueues.peek(); queue !== undefined; queue = endedQueues.peek()) {
+    for (; queue.length > 0; left--) {
+      if (left === 0) return;
+      const parcel = queue.shift()!;
+      countEntry(state, parcel, -1);
+      state.release(parcel.message);
+    }
+    for (const key of endedQueues.shift()!.pageKeys()) state.obsoleteKeys.push(key);
+  }
+}
+
+export function countEntry(state: SessionState, parcel: Parcel, sign: number): void {
+  state.queuedCount += sign;
+  state.entryMemoryBytes += sign * entryMemoryBytes(parcel);
 }
 
 export function dropExpired(state: SessionState, session: Session): void {
@@ -79,7 +100,7 @@ export function launch(state: SessionState, session: Session): void {
     while (flights.has(session.lastPacketId));
     beginFlight(state, session, session.lastPacketId, dequeue(state, session));
   }
-  if (session.precedingCount > 0) state.observer?.onBacklog(session, presence);
+  if (session.precedingCount > 0) state.emit({ kind: "backlog", session, presence });
 }
 
 export function beginFlight(
@@ -89,14 +110,21 @@ export function beginFlight(
   parcel: Parcel | undefined,
 ): void {
   const flight = { packetId, ordinal: ++session.lastOrdinal, parcel };
-  session.flights.set(packetId, flight);
-  session.flightBytes += parcel?.message.bytes ?? 0;
-  if (session.presence !== undefined) state.observer?.onFlight(session, session.presence, flight);
+  const { presence } = session;
+  addFlight(state, session, flight);
+  state.touch(session, SessionPart.queue | SessionPart.flights);
+  if (presence !== undefined) state.emit({ kind: "flight", session, presence, flight });
+}
+
+export function addFlight(state: SessionState, session: Session, flight: Flight): void {
+  session.flights.set(flight.packetId, flight);
+  session.flightBytes += flight.parcel?.message.bytes ?? 0;
+  state.entryMemoryBytes += MemoryCost.flight;
 }
 
 /** Lets go of the flight's message, and keeps its packet id. */
 export function unload(state: SessionState, session: Session, flight: Flight): void {
-  state.touch(session);
+  state.touch(session, SessionPart.flights);
   if (flight.parcel === undefined) return;
   session.flightBytes -= flight.parcel.message.bytes;
   state.release(flight.parcel.message);
@@ -106,17 +134,27 @@ export function unload(state: SessionState, session: Session, flight: Flight): v
 export function endFlight(state: SessionState, session: Session, flight: Flight): void {
   unload(state, session, flight);
   session.flights.delete(flight.packetId);
+  state.entryMemoryBytes -= MemoryCost.flight;
+}
+
+/** Notes a QoS 2 publish that is taken and not yet released. */
+export function addReceived(state: SessionState, session: Session, packetId: number): void {
+  session.received.add(packetId);
+  state.sessionMemoryBytes += MemoryCost.receivedId;
+  state.touch(session, SessionPart.flights);
+}
+
+/** False if the session has no such id. */
+export function removeReceived(state: SessionState, session: Session, packetId: number): boolean {
+  if (!session.received.delete(packetId)) return false;
+  state.sessionMemoryBytes -= MemoryCost.receivedId;
+  state.touch(session, SessionPart.flights);
+  return true;
 }
 
 function dequeue(state: SessionState, session: Session): Parcel {
   const parcel = session.queue.shift()!;
   tally(state, session, parcel, -1);
-  const { pages } = session;
-  if (pages !== undefined && ++session.pageOffset === PAGE_PARCELS) {
-    state.emptiedPages.push(pages.shift()!);
-    session.pageOffset = 0;
-    if (pages.length === 0) session.pages = undefined;
-  }
   return parcel;
 }
 
@@ -126,7 +164,7 @@ function tally(state: SessionState, session: Session, parcel: Parcel, sign: numb
   figures.bytes += sign * parcel.message.bytes;
   if (parcel.share !== "") session.sharedCount += sign;
   if (precedesLive(parcel)) session.precedingCount += sign;
-  state.queuedCount += sign;
+  countEntry(state, parcel, sign);
   state.touch(session);
 }
 

@@ -1,5 +1,5 @@
 // What connections ask of their sessions. A request has the same bytes on a link as in the log.
-import { type ByteReader, ByteWriter } from "../../../../support/bytes.js";
+import { ByteReader, ByteWriter, unshared } from "../../../../support/bytes.js";
 import type { ConnectRequest, Qos, SubscribeRequest } from "../sessions.js";
 
 /** A publish or a will. */
@@ -78,15 +78,40 @@ const KINDS = [
 const LEVELS = [0, 1, 2] as const;
 const HEAD_BYTES = 32;
 
-/** An answer is empty where all went as asked. Otherwise it begins with a reason code, or one of these. */
-export const Outcome = {
-  /** The session's subscriptions follow. */
-  resumed: 0x01,
+export type Answer =
+  | { readonly kind: "done" }
+  /** With a reason code of 0x80 or more. */
+  | { readonly kind: "refused"; readonly reason: number }
+  | { readonly kind: "resumed"; readonly subscriptions: readonly SubscribeRequest[] }
   /** A QoS 2 publish that was already taken. */
-  repeat: 0x02,
-  /** A reason for each filter follows. */
-  itemised: 0x03,
-} as const;
+  | { readonly kind: "repeat" }
+  /** With a reason code for each filter. */
+  | { readonly kind: "itemised"; readonly reasons: readonly number[] };
+
+export const DONE: Answer = { kind: "done" };
+
+/** The first byte of an answer that is not a refusal, whose only byte is its reason. */
+const ANSWER_TAGS = { resumed: 1, repeat: 2, itemised: 3 } as const;
+
+/** `done` has no bytes, and is neither kept nor sent. */
+export function encodeAnswer(answer: Exclude<Answer, { kind: "done" }>): Buffer {
+  const writer = new ByteWriter(16).byte(
+    answer.kind === "refused" ? answer.reason : ANSWER_TAGS[answer.kind],
+  );
+  if (answer.kind === "resumed") writeList(writer, answer.subscriptions, writeSubscription);
+  if (answer.kind === "itemised") for (const reason of answer.reasons) writer.byte(reason);
+  return writer.view();
+}
+
+export function decodeAnswer(bytes: Buffer | undefined): Answer {
+  if (bytes === undefined) return DONE;
+  const reader = new ByteReader(bytes);
+  const tag = reader.byte();
+  if (tag === ANSWER_TAGS.resumed)
+    return { kind: "resumed", subscriptions: readList(reader, readSubscription) };
+  if (tag === ANSWER_TAGS.itemised) return { kind: "itemised", reasons: [...bytes.subarray(1)] };
+  return tag === ANSWER_TAGS.repeat ? { kind: "repeat" } : { kind: "refused", reason: tag };
+}
 
 export function encodeRequest(connection: number, request: Request): Buffer {
   const writer = new ByteWriter(
@@ -135,7 +160,9 @@ export function readRequests(
 }
 
 function readRequest(reader: ByteReader): Request {
-  const kind = KINDS[reader.byte()]!;
+  const number = reader.byte();
+  const kind = KINDS[number];
+  if (kind === undefined) throw new Error(`the request ${number} is not one that this release knows`);
   switch (kind) {
     case "nothing":
       return { kind };
@@ -200,7 +227,7 @@ export function readWill(reader: ByteReader): PostedWill | undefined {
   if (delaySeconds === undefined) return undefined;
   const user = reader.text();
   const posting = readPosting(reader);
-  const message = Buffer.allocUnsafeSlow(posting.message.length).fill(posting.message);
+  const message = unshared(posting.message);
   return { ...posting, message, delaySeconds, user };
 }
 

@@ -1,18 +1,39 @@
 // The rows of the sessions' state.
 import type { TransformConfig } from "../../../../streams/features/transforms/config.js";
-import { Queue } from "../../../../support/queue.js";
+import type { ByteReader, ByteWriter } from "../../../../support/bytes.js";
 import type { Qos, SubscribeRequest } from "../sessions.js";
 import type { Scheduled } from "./deadlines.js";
-import type { PostedWill } from "./requests.js";
+import { PagedQueue } from "./paged-queue.js";
+import { type PostedWill, readLevel, readOptional, writeOptional } from "./requests.js";
 
-/** A message in the segments. It is stored once, and removed when its last holder lets go. */
+/** A message in the segments. It is stored once, and removed when it has no holder and is not retained. */
 export interface Held {
   readonly sequence: number;
   readonly bytes: number;
   readonly qos: Qos;
   /** Infinity for never. */
   readonly expiresAtMs: number;
+  /** The queue entries, flights and outboxes that have it. */
   holders: number;
+  isRetained: boolean;
+}
+
+/** Rows say all that the machine decides by, so a log replays the same even if segments have been lost. */
+export function writeHeld(writer: ByteWriter, { sequence, bytes, qos, expiresAtMs }: Held): void {
+  writer.count(sequence).count(bytes).byte(qos);
+  writeOptional(writer, expiresAtMs === Infinity ? undefined : expiresAtMs);
+}
+
+/** It has no holder yet. */
+export function readHeld(reader: ByteReader, isRetained: boolean): Held {
+  return {
+    sequence: reader.count(),
+    bytes: reader.count(),
+    qos: readLevel(reader),
+    expiresAtMs: readOptional(reader) ?? Infinity,
+    holders: 0,
+    isRetained,
+  };
 }
 
 /** A message on its way to a session. Sessions that take it alike share one. */
@@ -55,6 +76,23 @@ export interface Presence {
   silenceMsMax: number;
 }
 
+/** A checkpoint saves each part of a session in a record of its own, so that a publish rewrites little. */
+export const SessionPart = {
+  /** With its connection, and whatever else is small. */
+  queue: 1,
+  /** With the packet ids that it has received. */
+  flights: 2,
+  /** With its will. */
+  subscriptions: 4,
+  all: 7,
+} as const;
+
+export const SESSION_RECORDS = [
+  { part: SessionPart.queue, prefix: "session/" },
+  { part: SessionPart.flights, prefix: "flights/" },
+  { part: SessionPart.subscriptions, prefix: "subscriptions/" },
+] as const;
+
 export class Session implements Scheduled {
   expirySeconds = 0;
   presence: Presence | undefined = undefined;
@@ -64,16 +102,13 @@ export class Session implements Scheduled {
   /** It has lost messages to damage, or may have, and ends once it has delivered the rest. */
   isDamaged = false;
   readonly subscriptions = new Map<string, Subscription>();
-  readonly queue = new Queue<Parcel>();
+  readonly queue = new PagedQueue<Parcel>();
   /** What is in the queue, with the parcels that are replayed apart. */
   readonly queued = { count: 0, bytes: 0 };
   readonly replaying = { count: 0, bytes: 0 };
   /** How many parcels in the queue came by a shared subscription, and how many of them all `precedesLive`. */
   sharedCount = 0;
   precedingCount = 0;
-  /** The checkpoint's pages that hold the front of the queue, and how many parcels of the first have left it. */
-  pages: number[] | undefined = undefined;
-  pageOffset = 0;
   /** By packet id, oldest first. */
   readonly flights = new Map<number, Flight>();
   flightBytes = 0;
@@ -81,6 +116,9 @@ export class Session implements Scheduled {
   lastPacketId = 0;
   /** The ids of the device's QoS 2 publishes that are taken and not yet released. */
   readonly received = new Set<number>();
+  /** The parts that the last checkpoint has, and those that have changed since. */
+  savedParts = 0;
+  unsavedParts = 0;
   dueAtMs = Infinity;
   place = -1;
 
@@ -132,7 +170,7 @@ export interface Incarnation {
 export class Outbox {
   subjects: readonly string[] = [];
   limits: StreamLimits | undefined = undefined;
-  readonly queue = new Queue<Held>();
+  readonly queue = new PagedQueue<Held>();
   bytes = 0;
 
   constructor(readonly stream: number) {}
@@ -141,6 +179,11 @@ export class Outbox {
 /** Whether a message that goes by the router must wait for it. Others are at a QoS that MQTT lets it overtake. */
 export function precedesLive({ replayed, message }: Parcel): boolean {
   return replayed || message.qos === 0;
+}
+
+/** Tells apart the few parcels that a message can have for plain subscriptions. It is below 8. */
+export function variantOf({ qos, retain }: Parcel): number {
+  return qos | (retain ? 4 : 0);
 }
 
 export function byClientId(a: Session, b: Session): number {

@@ -1,7 +1,7 @@
 // Shared subscriptions. A message waits in one member's queue, and moves to another's when that member cannot take it.
 import { NO_LIMIT } from "../sessions.js";
 import { append, endFlight, enqueue, extract, queueLengthMax } from "./queues.js";
-import { type Held, type Parcel, type Session, type Subscription, byClientId } from "./rows.js";
+import { type Held, type Parcel, type Session, SessionPart, type Subscription, byClientId } from "./rows.js";
 import type { SessionState } from "./state.js";
 import { parcelFor, termsOf } from "./subscriptions.js";
 
@@ -19,7 +19,7 @@ export function giveToMember(
   message: Held,
   retain: boolean,
 ): void {
-  enqueue(state, member.session, takeTurn(member, message, retain), queueLengthMax(state));
+  enqueue(state, member.session, takeTurn(state, member, message, retain), queueLengthMax(state));
 }
 
 /** Gives a parcel to a member of the share that it came by, if there is one. The caller keeps its hold. */
@@ -28,7 +28,7 @@ export function offerToShare(state: SessionState, { share, message, retain }: Pa
   if (member === undefined) return;
   if (state.format < 2) giveToMember(state, member, message, retain);
   // A message that only changes queues must not push another out.
-  else append(state, member.session, takeTurn(member, message, retain));
+  else append(state, member.session, takeTurn(state, member, message, retain));
 }
 
 /** As `offerToShare`, and lets go of them. */
@@ -99,12 +99,12 @@ export function shareOut(state: SessionState, filter: string): void {
     );
   for (const { message, retain } of parcels.sort((a, b) => a.message.sequence - b.message.sequence)) {
     const member = bestOf(takers)!;
-    append(state, member.session, takeTurn(member, message, retain));
+    append(state, member.session, takeTurn(state, member, message, retain));
     state.release(message);
   }
 }
 
-function takeQueued(state: SessionState, session: Session, picks: Picks): Parcel[] {
+export function takeQueued(state: SessionState, session: Session, picks: Picks): Parcel[] {
   return session.sharedCount === 0 ? [] : extract(state, session, picks);
 }
 
@@ -114,15 +114,16 @@ function takeInFlight(state: SessionState, session: Session, picks: Picks): Parc
   for (const flight of session.flights.values()) {
     const { parcel } = flight;
     if (parcel?.qos !== 1 || !picks(parcel)) continue;
-    parcel.message.holders++;
+    state.hold(parcel.message);
     taken.push(parcel);
     endFlight(state, session, flight);
   }
   return taken;
 }
 
-function takeTurn(member: Subscription, message: Held, retain: boolean): Parcel {
+function takeTurn(state: SessionState, member: Subscription, message: Held, retain: boolean): Parcel {
   member.lastTurn = message.sequence;
+  state.touch(member.session, SessionPart.subscriptions);
   return parcelFor(message, retain, termsOf(member.options), member.options.filter);
 }
 

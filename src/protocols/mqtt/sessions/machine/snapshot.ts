@@ -1,16 +1,18 @@
-// The part of a checkpoint that holds the rows: a record for each session, gateway and outbox, and for each page of
-// retained messages or of a long queue. What format 2 adds to a record is at its end. Segments describe themselves.
+// The part of a checkpoint that holds the rows. Segments describe themselves. In format 2 a record is small, and is
+// written only when it has changed: a part of a session, a page of a queue or of retained topics, a gateway, an outbox.
+// Format 1 has one record for a whole session or outbox, and is written for as long as a member may know no other.
 import type { RecordChanges } from "../../../../store/group-files.js";
-import { ByteReader, ByteWriter } from "../../../../support/bytes.js";
+import { assert } from "../../../../support/assert.js";
+import { ByteReader, ByteWriter, unshared } from "../../../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../../../support/stored-json.js";
 import { SILENCE_MS_DEFAULT } from "../sessions.js";
-import { schedule } from "./lifecycle.js";
+import { addSession, schedule } from "./lifecycle.js";
+import { type PageWriter, PagedQueue } from "./paged-queue.js";
 import { setCapture } from "./publishing.js";
-import { PAGE_PARCELS, push } from "./queues.js";
+import { addFlight, addReceived, countEntry, push } from "./queues.js";
 import {
   readCount,
   readFlag,
-  readLevel,
   readList,
   readOptional,
   readSubscription,
@@ -21,16 +23,28 @@ import {
   writeSubscription,
   writeWill,
 } from "./requests.js";
-import type { RetainedRow } from "./retained.js";
-import { GatewayRow, type Held, type Outbox, type Parcel, Session } from "./rows.js";
+import { type Retained, format1PageOf } from "./retained.js";
+import {
+  GatewayRow,
+  type Held,
+  type Outbox,
+  type Parcel,
+  SESSION_RECORDS,
+  type Session,
+  SessionPart,
+  readHeld,
+  variantOf,
+  writeHeld,
+} from "./rows.js";
 import type { SessionState } from "./state.js";
 
 const HEAD_KEY = "sessions";
+const ENDED_KEY = "ended";
 const GATEWAY = "gateway/";
-const SESSION = "session/";
-const RETAINED = "retained/";
 const OUTBOX = "outbox/";
-const QUEUE = "queue/";
+const TOPICS = "topics/";
+const FORMAT_1_RETAINED = "retained/";
+const [{ prefix: SESSION }, { prefix: FLIGHTS }, { prefix: SUBSCRIPTIONS }] = SESSION_RECORDS;
 
 // The flags of a parcel, above its QoS.
 const QOS_MASK = 3;
@@ -39,200 +53,162 @@ const DETAILED = 8;
 const REPLAYED = 16;
 const NO_IDS: readonly number[] = [];
 
-type Head = Pick<SessionState, "version" | "limits" | "nowMs" | "lastSequence"> &
-  Partial<Pick<SessionState, "format" | "incarnations" | "memoryBytesMax" | "clockOffsetMs">>;
+const HEAD_FIELDS = ["version", "limits", "nowMs", "lastSequence"] as const;
+const FORMAT_2_HEAD_FIELDS = [
+  ...HEAD_FIELDS,
+  "format",
+  "incarnations",
+  "memoryBytesMax",
+  "releasesPerEntry",
+  "clockOffsetMs",
+  "lastQueueId",
+] as const;
 
 /** Describes the rows that have changed since the last call. */
 export function freezeState(state: SessionState, changes: RecordChanges): void {
-  const { version, limits, nowMs, lastSequence, format, incarnations, memoryBytesMax, retained } = state;
-  const added = format >= 2 && { format, incarnations, memoryBytesMax, clockOffsetMs: state.clockOffsetMs };
-  changes.set(HEAD_KEY, encodeJson({ version, limits, nowMs, lastSequence, ...added } satisfies Head));
-  for (const page of state.emptiedPages.splice(0)) changes.set(QUEUE + page, undefined);
-  const save = <Key extends string | number, Value>(
-    prefix: string,
-    unsaved: Set<Key>,
-    rows: ReadonlyMap<Key, Value>,
-    write: (writer: ByteWriter, row: Value) => void,
+  const { format, tuning } = state;
+  const pages = format < 2 ? undefined : { tuning, changes, newQueueId: () => ++state.lastQueueId };
+  const save = <Row>(
+    key: string,
+    row: Row | undefined,
+    write: (writer: ByteWriter, row: Row) => void,
   ): void => {
-    for (const key of unsaved) {
-      const row = rows.get(key);
-      const writer = new ByteWriter(128);
-      if (row !== undefined) write(writer, row);
-      changes.set(prefix + key, row === undefined ? undefined : writer.view());
-    }
-    unsaved.clear();
+    const writer = new ByteWriter(64);
+    if (row !== undefined) write(writer, row);
+    changes.set(key, row === undefined ? undefined : writer.view());
   };
-  save(GATEWAY, state.unsavedGateways, state.gateways, writeGateway);
-  save(SESSION, state.unsavedSessions, state.sessions, (writer, session) => {
-    if (format >= 2) writeQueuePages(state, session, changes);
-    writeSession(writer, session);
-  });
-  save(RETAINED, retained.unsavedPages, retained.pages, writePage);
-  save(OUTBOX, state.unsavedOutboxes, state.outboxes, writeOutbox);
+  // These go first, since a client id may have a new session by now.
+  for (const key of state.obsoleteKeys.splice(0)) changes.set(key, undefined);
+  for (const node of state.unsavedGateways) save(GATEWAY + node, state.gateways.get(node), writeGateway);
+  for (const stream of state.unsavedOutboxes)
+    save(OUTBOX + stream, state.outboxes.get(stream), (writer, outbox) => writeOutbox(writer, outbox, pages));
+  for (const session of state.unsavedSessions) {
+    if (pages !== undefined) freezeSession(session, pages);
+    else save(SESSION + session.clientId, session, writeFormat1Session);
+    session.savedParts |= SessionPart.queue;
+  }
+  if (pages === undefined) freezeFormat1Retained(state.retained, changes);
+  else {
+    freezeRetained(state.retained, changes);
+    save(ENDED_KEY, [...state.endedQueues], (writer, queues) =>
+      writeList(writer, queues, (_, queue) => writeQueue(writer, queue, pages)),
+    );
+  }
+  const fields = format < 2 ? HEAD_FIELDS : FORMAT_2_HEAD_FIELDS;
+  changes.set(HEAD_KEY, encodeJson(Object.fromEntries(fields.map((field) => [field, state[field]]))));
+  noteSaved(state);
 }
 
 export function restoreState(state: SessionState, records: ReadonlyMap<string, Buffer>): void {
   const head = records.get(HEAD_KEY);
   if (head === undefined) return;
-  Object.assign(state, decodeJson<Head>(head));
-  const held = new HeldMessages();
-  const each = (prefix: string, read: (name: string, reader: ByteReader) => void): void => {
-    for (const [key, value] of records)
-      if (key.startsWith(prefix)) read(key.slice(prefix.length), new ByteReader(value));
-  };
-  each(GATEWAY, (node, reader) => state.gateways.set(node, readGateway(node, reader)));
-  each(SESSION, (clientId, reader) => readSession(state, clientId, reader, held, records));
-  each(RETAINED, (_, reader) => readList(reader, () => state.retained.add(reader.text(), held.read(reader))));
-  each(OUTBOX, (stream, reader) => readOutbox(state, Number(stream), reader, held));
-  state.heldCount = held.count;
+  Object.assign(state, decodeJson<Partial<SessionState>>(head));
+  new RowsReader(state, records).readAll();
+  noteSaved(state);
+}
+
+function noteSaved(state: SessionState): void {
+  for (const session of state.unsavedSessions) session.unsavedParts = 0;
   state.unsavedSessions.clear();
+  state.unsavedGateways.clear();
   state.unsavedOutboxes.clear();
-  state.retained.unsavedPages.clear();
+  const { format1Pages } = state.retained;
+  for (const page of format1Pages?.keys() ?? []) format1Pages!.set(page, false);
 }
 
-function writeGateway(writer: ByteWriter, { token, applied, answers, silentMs }: GatewayRow): void {
-  writer.count(token).count(applied);
-  writeList(writer, [...answers], (_, [number, answer]) => writer.count(number).bytes(answer));
-  if (silentMs > 0) writer.count(silentMs);
+function freezeRetained(retained: Retained, changes: RecordChanges): void {
+  for (const page of retained.format1Pages?.keys() ?? []) changes.set(FORMAT_1_RETAINED + page, undefined);
+  retained.format1Pages = undefined;
+  for (const [id, page] of retained.unsavedPages)
+    changes.set(TOPICS + id, page && unshared(page.bytes.subarray(0, page.length)));
+  retained.unsavedPages.clear();
 }
 
-function readGateway(node: string, reader: ByteReader): GatewayRow {
-  const gateway = new GatewayRow(node, reader.count());
-  gateway.applied = reader.count();
-  readList(reader, () => gateway.answers.set(reader.count(), reader.bytes()));
-  if (!reader.done) gateway.silentMs = reader.count();
-  return gateway;
-}
-
-function writeSession(writer: ByteWriter, session: Session): void {
-  const { presence } = session;
-  const shares = new Map<string, number>();
-  writer
-    .count(session.expirySeconds)
-    .count(session.leftAtMs)
-    .count(session.lastOrdinal)
-    .count(session.lastPacketId);
-  writeWill(writer, session.will);
-  writeOptional(writer, presence?.connection);
-  if (presence !== undefined) {
-    writer.text(presence.gateway.node).byte(presence.version);
-    writer.count(presence.receiveMaximum).count(presence.resumedThrough);
+/** Its pages go by sequence, so finding what is in one takes a look at every topic. */
+function freezeFormat1Retained(retained: Retained, changes: RecordChanges): void {
+  const pages = new Map<number, { key: Buffer; message: Held }[]>();
+  for (const [page, hasChanged] of retained.format1Pages!) if (hasChanged) pages.set(page, []);
+  if (pages.size > 0)
+    retained.forEach((key, message) => pages.get(format1PageOf(message))?.push({ key, message }));
+  for (const [page, topics] of pages) {
+    const writer = new ByteWriter();
+    topics.sort((a, b) => a.message.sequence - b.message.sequence);
+    writeList(writer, topics, (_, { key, message }) => writeHeld(writer.bytes(key), message));
+    changes.set(FORMAT_1_RETAINED + page, topics.length === 0 ? undefined : writer.view());
+    if (topics.length === 0) retained.format1Pages!.delete(page);
   }
+}
+
+function freezeSession(session: Session, pages: PageWriter): void {
+  const { will, subscriptions, received, flights, presence } = session;
+  for (const { part, prefix } of SESSION_RECORDS) {
+    if ((session.unsavedParts & part) === 0) continue;
+    const writer = new ByteWriter(64);
+    if (part === SessionPart.queue) {
+      writeCounters(writer, session);
+      writePresence(writer, session);
+      if (presence !== undefined) writer.count(presence.silenceMsMax);
+      writeQueue(writer.byte(Number(session.isDamaged)), session.queue, pages);
+    } else if (part === SessionPart.flights && received.size + flights.size > 0) {
+      writeList(writer, [...received], writeCount);
+      writeFlights(writer, session, new Map());
+    } else if (part === SessionPart.subscriptions && (subscriptions.size > 0 || will !== undefined)) {
+      writeWill(writer, will);
+      writeSubscriptions(writer, session);
+    }
+    const isEmpty = writer.length === 0;
+    if (!isEmpty || session.savedParts & part)
+      pages.changes.set(prefix + session.clientId, isEmpty ? undefined : writer.view());
+    session.savedParts = isEmpty ? session.savedParts & ~part : session.savedParts | part;
+  }
+}
+
+function writeFormat1Session(writer: ByteWriter, session: Session): void {
+  const shares = new Map<string, number>();
+  writeCounters(writer, session);
+  writeWill(writer, session.will);
+  writePresence(writer, session);
   writeList(writer, [...session.received], writeCount);
-  writeList(writer, [...session.subscriptions.values()], (_, { options, lastTurn }) =>
+  writeSubscriptions(writer, session);
+  writeFlights(writer, session, shares);
+  writeList(writer, [...session.queue], (_, parcel) => writeParcel(writer, parcel, shares));
+}
+
+function writeCounters(writer: ByteWriter, session: Session): void {
+  writer.count(session.expirySeconds).count(session.leftAtMs);
+  writer.count(session.lastOrdinal).count(session.lastPacketId);
+}
+
+function writePresence(writer: ByteWriter, { presence }: Session): void {
+  writeOptional(writer, presence?.connection);
+  if (presence === undefined) return;
+  writer.text(presence.gateway.node).byte(presence.version);
+  writer.count(presence.receiveMaximum).count(presence.resumedThrough);
+}
+
+function writeSubscriptions(writer: ByteWriter, { subscriptions }: Session): void {
+  writeList(writer, [...subscriptions.values()], (_, { options, lastTurn }) =>
     writeSubscription(writer.count(lastTurn), options),
   );
-  writeList(writer, [...session.flights.values()], (_, { packetId, ordinal, parcel }) => {
-    writer
-      .count(packetId)
-      .count(ordinal)
-      .byte(Number(parcel !== undefined));
+}
+
+function writeFlights(writer: ByteWriter, { flights }: Session, shares: Map<string, number>): void {
+  writeList(writer, [...flights.values()], (_, { packetId, ordinal, parcel }) => {
+    writer.count(packetId).count(ordinal);
+    writer.byte(Number(parcel !== undefined));
     if (parcel !== undefined) writeParcel(writer, parcel, shares);
   });
-  writeParcels(writer, session, pagedCountOf(session), session.queue.length, shares);
-  const silenceMsMax = presence?.silenceMsMax ?? SILENCE_MS_DEFAULT;
-  if (session.pages === undefined && silenceMsMax === SILENCE_MS_DEFAULT && !session.isDamaged) return;
-  writer.byte(Number(session.isDamaged));
-  writeList(writer.count(silenceMsMax).count(session.pageOffset), session.pages ?? [], writeCount);
 }
 
-/** A page is written once, when the queue has that many parcels in none, and deleted when the last has left. */
-function writeQueuePages(state: SessionState, session: Session, changes: RecordChanges): void {
-  for (let from = pagedCountOf(session); from + PAGE_PARCELS <= session.queue.length; from += PAGE_PARCELS) {
-    const writer = new ByteWriter();
-    writeParcels(writer, session, from, from + PAGE_PARCELS, new Map());
-    (session.pages ??= []).push(++state.lastPage);
-    changes.set(QUEUE + state.lastPage, writer.view());
-  }
-}
-
-function pagedCountOf({ pages, pageOffset }: Session): number {
-  return (pages?.length ?? 0) * PAGE_PARCELS - pageOffset;
-}
-
-function writeParcels(
-  writer: ByteWriter,
-  { queue }: Session,
-  from: number,
-  to: number,
-  shares: Map<string, number>,
-): void {
-  writer.count(to - from);
-  for (let at = from; at < to; at++) writeParcel(writer, queue.at(at)!, shares);
-}
-
-function readSession(
-  state: SessionState,
-  clientId: string,
-  reader: ByteReader,
-  held: HeldMessages,
-  records: ReadonlyMap<string, Buffer>,
-): void {
-  const session = new Session(clientId);
-  const shares: string[] = [];
-  session.expirySeconds = reader.count();
-  session.leftAtMs = reader.count();
-  session.lastOrdinal = reader.count();
-  session.lastPacketId = reader.count();
-  session.will = readWill(reader);
-  const connection = readOptional(reader);
-  if (connection !== undefined) {
-    const gateway = state.gateways.get(reader.text())!;
-    const version = reader.byte() === 5 ? 5 : 4;
-    session.presence = {
-      gateway,
-      connection,
-      version,
-      receiveMaximum: reader.count(),
-      resumedThrough: reader.count(),
-      silenceMsMax: SILENCE_MS_DEFAULT,
-    };
-    gateway.connections.set(connection, session);
-  }
-  readList(reader, () => session.received.add(reader.count()));
-  readList(reader, () =>
-    state.subscriptions.add({ session, lastTurn: reader.count(), options: readSubscription(reader) }),
-  );
-  readList(reader, () => {
-    const [packetId, ordinal] = [reader.count(), reader.count()];
-    const parcel = readFlag(reader) ? readParcel(reader, held, shares) : undefined;
-    session.flights.set(packetId, { packetId, ordinal, parcel });
-    session.flightBytes += parcel?.message.bytes ?? 0;
+function writeQueue(record: ByteWriter, queue: PagedQueue<Parcel>, pages: PageWriter): void {
+  queue.save(record, pages, (writer, from, to) => {
+    const shares = new Map<string, number>();
+    writer.count(to - from);
+    for (let at = from; at < to; at++) writeParcel(writer, queue.at(at)!, shares);
   });
-  const unpaged = readList(reader, () => readParcel(reader, held, shares));
-  if (!reader.done) {
-    session.isDamaged = readFlag(reader);
-    const silenceMsMax = reader.count();
-    if (session.presence !== undefined) session.presence.silenceMsMax = silenceMsMax;
-    session.pageOffset = reader.count();
-    for (const page of readList(reader, readCount))
-      readQueuePage(state, session, page, new ByteReader(records.get(QUEUE + page)!), held);
-  }
-  for (const parcel of unpaged) push(state, session, parcel);
-  state.sessions.set(clientId, session);
-  schedule(state, session);
 }
 
-function readQueuePage(
-  state: SessionState,
-  session: Session,
-  page: number,
-  reader: ByteReader,
-  held: HeldMessages,
-): void {
-  const shares: string[] = [];
-  const goneCount = session.pages === undefined ? session.pageOffset : 0;
-  // The parcels that have left the queue hold their messages no more.
-  const gone = new HeldMessages();
-  for (let at = 0, count = reader.count(); at < count; at++) {
-    if (at < goneCount) readParcel(reader, gone, shares);
-    else push(state, session, readParcel(reader, held, shares));
-  }
-  (session.pages ??= []).push(page);
-  state.lastPage = Math.max(state.lastPage, page);
-}
-
-/** A shared filter may be long, so a record spells it out once, and after that gives its number. */
+/** A shared filter may be long, so a list of parcels spells it out once, and after that gives its number. */
 function writeParcel(writer: ByteWriter, parcel: Parcel, shares: Map<string, number>): void {
   const { message, qos, retain, replayed, subscriptionIds, share } = parcel;
   const isDetailed = subscriptionIds.length > 0 || share !== "";
@@ -247,94 +223,246 @@ function writeParcel(writer: ByteWriter, parcel: Parcel, shares: Map<string, num
   writeList(writer, subscriptionIds, writeCount);
 }
 
-function readParcel(reader: ByteReader, held: HeldMessages, shares: string[]): Parcel {
-  const message = held.read(reader);
-  const flags = reader.byte();
-  const share = flags & DETAILED ? (shares[reader.count()] ??= reader.text()) : "";
-  const subscriptionIds = flags & DETAILED ? readList(reader, readCount) : NO_IDS;
-  const level = flags & QOS_MASK;
-  const qos = level === 2 ? 2 : level === 1 ? 1 : 0;
-  return held.intern({
-    message,
-    qos,
-    retain: (flags & RETAIN) !== 0,
-    replayed: (flags & REPLAYED) !== 0,
-    subscriptionIds,
-    share,
-  });
+function writeGateway(writer: ByteWriter, { token, applied, answers, silentMs }: GatewayRow): void {
+  writer.count(token).count(applied);
+  writeList(writer, [...answers], (_, [number, answer]) => writer.count(number).bytes(answer));
+  if (silentMs > 0) writer.count(silentMs);
 }
 
-function writePage(writer: ByteWriter, page: ReadonlySet<RetainedRow>): void {
-  writeList(writer, [...page], (_, { key, message }) => writeHeld(writer.text(key), message));
-}
-
-function writeOutbox(writer: ByteWriter, { subjects, queue, limits }: Outbox): void {
-  writeList(writer, subjects, (_, subject) => writer.text(subject));
-  writeList(writer, [...queue], writeHeld);
-  if (limits !== undefined) writer.count(limits.messageBytesMax).count(limits.storedBytesMax);
-  if (limits?.transform !== undefined) writer.text(limits.transform.src).text(limits.transform.dest);
-}
-
-function readOutbox(state: SessionState, stream: number, reader: ByteReader, held: HeldMessages): void {
-  const subjects = readList(reader, () => reader.text());
-  const messages = readList(reader, () => held.read(reader));
-  const limits = reader.done
-    ? undefined
-    : {
-        messageBytesMax: reader.count(),
-        storedBytesMax: reader.count(),
-        transform: reader.done ? undefined : { src: reader.text(), dest: reader.text() },
-      };
-  const outbox = setCapture(state, stream, subjects, limits);
-  for (const message of messages) {
-    outbox.queue.push(message);
-    outbox.bytes += message.bytes;
+function writeOutbox(
+  record: ByteWriter,
+  { subjects, queue, limits }: Outbox,
+  pages: PageWriter | undefined,
+): void {
+  const write = (writer: ByteWriter, from: number, to: number): void => {
+    writer.count(to - from);
+    for (let at = from; at < to; at++) writeHeld(writer, queue.at(at)!);
+  };
+  writeList(record, subjects, (_, subject) => record.text(subject));
+  if (pages === undefined) return write(record, 0, queue.length);
+  record.byte(Number(limits !== undefined));
+  if (limits !== undefined) {
+    const { messageBytesMax, storedBytesMax, transform } = limits;
+    record.count(messageBytesMax).count(storedBytesMax);
+    record.byte(Number(transform !== undefined));
+    if (transform !== undefined) record.text(transform.src).text(transform.dest);
   }
+  queue.save(record, pages, write);
 }
 
-/** Rows say all that the machine decides by, so a log replays the same even if segments have been lost. */
-function writeHeld(writer: ByteWriter, { sequence, bytes, qos, expiresAtMs }: Held): void {
-  writeOptional(
-    writer.count(sequence).count(bytes).byte(qos),
-    expiresAtMs === Infinity ? undefined : expiresAtMs,
-  );
-}
+/** Fills a state from the records of a checkpoint, and keeps none of their bytes. */
+class RowsReader {
+  /** Each message is one object, however many records name it. */
+  readonly #messages = new Map<number, Held>();
+  /** Sessions that take a message alike share a parcel, or a fleet's queues would need more memory after a start. */
+  readonly #parcels = new Map<number, Parcel>();
 
-/** The messages that the records name, each as one object however many name it. */
-class HeldMessages {
-  readonly #bySequence = new Map<number, Held>();
-  readonly #parcels = new Map<Held, Parcel>();
+  constructor(
+    private readonly state: SessionState,
+    private readonly records: ReadonlyMap<string, Buffer>,
+  ) {}
 
-  get count(): number {
-    return this.#bySequence.size;
+  readAll(): void {
+    const { state } = this;
+    this.#each(GATEWAY, (node, reader) => this.#readGateway(node, reader));
+    this.#each(SESSION, (clientId, reader) => {
+      const session = addSession(state, clientId);
+      session.savedParts = SessionPart.queue;
+      if (state.format < 2) this.#readFormat1Session(session, reader);
+      else this.#readSession(session, reader);
+      schedule(state, session);
+    });
+    this.#each(OUTBOX, (stream, reader) => this.#readOutbox(Number(stream), reader));
+    if (state.format >= 2) this.#readEnded(new ByteReader(this.records.get(ENDED_KEY)!));
+    this.#readRetained();
+    state.heldCount = this.#messages.size;
   }
 
-  /** Reads a reference to a message, and counts it as a holder. */
-  read(reader: ByteReader): Held {
-    const [sequence, bytes, qos] = [reader.count(), reader.count(), readLevel(reader)];
-    const expiresAtMs = readOptional(reader) ?? Infinity;
-    const message = this.#bySequence.get(sequence) ?? { sequence, bytes, qos, expiresAtMs, holders: 0 };
-    if (message.holders++ === 0) this.#bySequence.set(sequence, message);
+  #each(prefix: string, read: (name: string, reader: ByteReader) => void): void {
+    for (const [key, value] of this.records)
+      if (key.startsWith(prefix)) read(key.slice(prefix.length), new ByteReader(value));
+  }
+
+  #readRetained(): void {
+    const { retained, heldRetained, format } = this.state;
+    if (format < 2) {
+      this.#each(FORMAT_1_RETAINED, (_, reader) =>
+        readList(reader, () => retained.set(reader.bytes(), readHeld(reader, true))),
+      );
+    } else {
+      const pages: [number, Buffer][] = [];
+      this.#each(TOPICS, (id, { buffer }) => pages.push([Number(id), buffer]));
+      retained.format1Pages = undefined;
+      retained.restore(pages);
+    }
+    if (this.#messages.size === 0) return;
+    retained.forEach((_, { sequence }) => {
+      const message = this.#messages.get(sequence);
+      if (message === undefined) return;
+      message.isRetained = true;
+      heldRetained.set(sequence, message);
+    });
+  }
+
+  #readGateway(node: string, reader: ByteReader): void {
+    const gateway = new GatewayRow(node, reader.count());
+    gateway.applied = reader.count();
+    readList(reader, () => gateway.answers.set(reader.count(), Buffer.from(reader.bytes())));
+    if (!reader.done) gateway.silentMs = reader.count();
+    this.state.gateways.set(node, gateway);
+  }
+
+  #readSession(session: Session, reader: ByteReader): void {
+    const { state, records } = this;
+    this.#readCounters(session, reader);
+    this.#readPresence(session, reader);
+    if (session.presence !== undefined) session.presence.silenceMsMax = reader.count();
+    session.isDamaged = readFlag(reader);
+    this.#readQueue(session.queue, reader, (parcel) => push(state, session, parcel));
+
+    const partOf = (part: number, prefix: string): ByteReader | undefined => {
+      const bytes = records.get(prefix + session.clientId);
+      if (bytes !== undefined) session.savedParts |= part;
+      return bytes && new ByteReader(bytes);
+    };
+    const flights = partOf(SessionPart.flights, FLIGHTS);
+    if (flights !== undefined) {
+      readList(flights, () => addReceived(state, session, flights.count()));
+      this.#readFlights(session, flights, []);
+    }
+    const subscriptions = partOf(SessionPart.subscriptions, SUBSCRIPTIONS);
+    if (subscriptions !== undefined) {
+      state.setWill(session, readWill(subscriptions));
+      this.#readSubscriptions(session, subscriptions);
+    }
+  }
+
+  #readFormat1Session(session: Session, reader: ByteReader): void {
+    const { state } = this;
+    const shares: string[] = [];
+    this.#readCounters(session, reader);
+    state.setWill(session, readWill(reader));
+    this.#readPresence(session, reader);
+    readList(reader, () => addReceived(state, session, reader.count()));
+    this.#readSubscriptions(session, reader);
+    this.#readFlights(session, reader, shares);
+    readList(reader, () => push(state, session, this.#hold(readParcel(reader, shares))));
+  }
+
+  #readCounters(session: Session, reader: ByteReader): void {
+    session.expirySeconds = reader.count();
+    session.leftAtMs = reader.count();
+    session.lastOrdinal = reader.count();
+    session.lastPacketId = reader.count();
+  }
+
+  #readPresence(session: Session, reader: ByteReader): void {
+    const connection = readOptional(reader);
+    if (connection === undefined) return;
+    const gateway = this.state.gateways.get(reader.text());
+    assert(gateway !== undefined, "a connected session has a gateway");
+    session.presence = {
+      gateway,
+      connection,
+      version: reader.byte() === 5 ? 5 : 4,
+      receiveMaximum: reader.count(),
+      resumedThrough: reader.count(),
+      silenceMsMax: SILENCE_MS_DEFAULT,
+    };
+    gateway.connections.set(connection, session);
+  }
+
+  #readSubscriptions(session: Session, reader: ByteReader): void {
+    readList(reader, () =>
+      this.state.subscriptions.add({ session, lastTurn: reader.count(), options: readSubscription(reader) }),
+    );
+  }
+
+  #readFlights(session: Session, reader: ByteReader, shares: string[]): void {
+    readList(reader, () =>
+      addFlight(this.state, session, {
+        packetId: reader.count(),
+        ordinal: reader.count(),
+        parcel: readFlag(reader) ? this.#hold(readParcel(reader, shares)) : undefined,
+      }),
+    );
+  }
+
+  #readEnded(reader: ByteReader): void {
+    readList(reader, () => {
+      const queue = new PagedQueue<Parcel>();
+      this.state.endedQueues.push(queue);
+      this.#readQueue(queue, reader, (parcel) => {
+        queue.push(parcel);
+        countEntry(this.state, parcel, +1);
+      });
+    });
+  }
+
+  #readQueue(queue: PagedQueue<Parcel>, record: ByteReader, add: (parcel: Parcel) => void): void {
+    queue.restore(record, this.records, (reader, goneCount) => {
+      const shares: string[] = [];
+      for (let at = 0, count = reader.count(); at < count; at++) {
+        const parcel = readParcel(reader, shares);
+        if (at >= goneCount) add(this.#hold(parcel));
+      }
+    });
+  }
+
+  #readOutbox(stream: number, record: ByteReader): void {
+    const isPaged = this.state.format >= 2;
+    const subjects = readList(record, () => record.text());
+    const limits =
+      isPaged && readFlag(record)
+        ? {
+            messageBytesMax: record.count(),
+            storedBytesMax: record.count(),
+            transform: readFlag(record) ? { src: record.text(), dest: record.text() } : undefined,
+          }
+        : undefined;
+    const outbox = setCapture(this.state, stream, subjects, limits);
+    const read = (reader: ByteReader, goneCount: number): void => {
+      for (let at = 0, count = reader.count(); at < count; at++) {
+        const message = readHeld(reader, false);
+        if (at < goneCount) continue;
+        outbox.queue.push(this.#holdMessage(message));
+        outbox.bytes += message.bytes;
+      }
+    };
+    if (isPaged) outbox.queue.restore(record, this.records, read);
+    else read(record, 0);
+  }
+
+  #holdMessage(read: Held): Held {
+    const message = this.#messages.get(read.sequence) ?? read;
+    if (message.holders++ === 0) this.#messages.set(message.sequence, message);
     return message;
   }
 
-  /** Sessions that take a message alike share a parcel, or a fleet's queues would need more memory after a start. */
-  intern(parcel: Parcel): Parcel {
-    if (parcel.message.holders === 1) return parcel;
-    const known = this.#parcels.get(parcel.message);
-    if (known !== undefined && areAlike(known, parcel)) return known;
-    this.#parcels.set(parcel.message, parcel);
-    return parcel;
+  #hold(read: Parcel): Parcel {
+    const { qos, retain, replayed, subscriptionIds, share } = read;
+    const message = this.#holdMessage(read.message);
+    if (message === read.message) return read;
+    const parcel = { message, qos, retain, replayed, subscriptionIds, share };
+    if (replayed || share !== "" || subscriptionIds.length > 0) return parcel;
+    const key = 8 * message.sequence + variantOf(parcel);
+    if (!this.#parcels.has(key)) this.#parcels.set(key, parcel);
+    return this.#parcels.get(key)!;
   }
 }
 
-function areAlike(a: Parcel, b: Parcel): boolean {
-  return (
-    a.qos === b.qos &&
-    a.retain === b.retain &&
-    a.replayed === b.replayed &&
-    a.share === b.share &&
-    a.subscriptionIds.length === b.subscriptionIds.length &&
-    a.subscriptionIds.every((id, at) => id === b.subscriptionIds[at])
-  );
+function readParcel(reader: ByteReader, shares: string[]): Parcel {
+  const message = readHeld(reader, false);
+  const flags = reader.byte();
+  const share = flags & DETAILED ? (shares[reader.count()] ??= reader.text()) : "";
+  const ids = flags & DETAILED ? readList(reader, readCount) : NO_IDS;
+  const level = flags & QOS_MASK;
+  return {
+    message,
+    qos: level === 2 ? 2 : level === 1 ? 1 : 0,
+    retain: (flags & RETAIN) !== 0,
+    replayed: (flags & REPLAYED) !== 0,
+    subscriptionIds: ids.length === 0 ? NO_IDS : ids.slice(),
+    share,
+  };
 }

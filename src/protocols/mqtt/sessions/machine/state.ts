@@ -1,32 +1,86 @@
 import type { PayloadWriter } from "../../../../store/segments/message-store.js";
 import { Row } from "../../../../store/segments/record.js";
-import type { MessageIndex } from "../../../../streams/index/message-index.js";
+import type { StoreTuning } from "../../../../store/tuning.js";
+import { MessageIndex } from "../../../../streams/index/message-index.js";
 import { SubjectTrie } from "../../../../subject/trie.js";
+import { assert } from "../../../../support/assert.js";
+import { Queue } from "../../../../support/queue.js";
 import { DEFAULT_SESSION_SETTINGS, type LimitName, NO_LIMIT, type SessionLimits } from "../sessions.js";
 import { Deadlines } from "./deadlines.js";
-import type { Posting } from "./requests.js";
+import { MemoryCost, willMemoryBytes } from "./memory.js";
+import type { PagedQueue } from "./paged-queue.js";
+import type { PostedWill, Posting } from "./requests.js";
 import { Retained } from "./retained.js";
-import type { Flight, GatewayRow, Held, Incarnation, Outbox, Presence, Session } from "./rows.js";
+import {
+  type Flight,
+  type GatewayRow,
+  type Held,
+  type Incarnation,
+  type Outbox,
+  type Parcel,
+  type Presence,
+  type Session,
+  SessionPart,
+} from "./rows.js";
 import { Subscriptions } from "./subscriptions.js";
 
-/** What a queued message takes of memory, and what each place in a queue adds. Changing them changes the format. */
-export const MESSAGE_MEMORY_BYTES = 224;
-export const PARCEL_MEMORY_BYTES = 32;
+export interface FlightEffect {
+  readonly kind: "flight";
+  readonly session: Session;
+  readonly presence: Presence;
+  readonly flight: Flight;
+}
 
-/** Hears what the machine does that calls for action. Only a leader has one, and it changes no state. */
-export interface Observer {
-  onAnswer(gateway: GatewayRow, request: number, answer: Buffer): void;
-  onFlight(session: Session, presence: Presence, flight: Flight): void;
-  /** The session's queue holds parcels that messages by the router must wait for. */
-  onBacklog(session: Session, presence: Presence): void;
-  onTakenOver(presence: Presence): void;
-  /** The session is about to end for having lost messages. */
-  onDamaged(presence: Presence): void;
-  /** The sessions are about to end. */
-  onEvicted(sessions: readonly Session[], shortage: string): void;
-  onWill(will: Posting): void;
-  onOutbox(outbox: Outbox): void;
-  onLimit(limit: LimitName, clientId: string): void;
+export interface EvictionEffect {
+  readonly kind: "eviction";
+  readonly clientIds: readonly string[];
+  readonly messageCount: number;
+  readonly wasAnyConnected: boolean;
+  readonly shortage: string;
+}
+
+/** What applying a batch has done that calls for action by a leader. */
+export type SessionEffect =
+  | FlightEffect
+  | EvictionEffect
+  | {
+      readonly kind: "answer";
+      readonly gateway: GatewayRow;
+      readonly request: number;
+      readonly answer: Buffer;
+    }
+  /** The session's queue holds entries that messages by the router must wait for. */
+  | { readonly kind: "backlog"; readonly session: Session; readonly presence: Presence }
+  /** The connection has lost its session. */
+  | { readonly kind: "takenOver" | "damaged" | "evicted"; readonly presence: Presence }
+  | { readonly kind: "will"; readonly will: Posting }
+  | { readonly kind: "outbox"; readonly outbox: Outbox }
+  | { readonly kind: "limit"; readonly limit: LimitName; readonly clientId: string };
+
+export type SessionTuning = Pick<
+  StoreTuning,
+  "retainedPageBytes" | "queuePageMessagesMin" | "queuePageMessagesMax"
+>;
+
+const NO_EFFECTS: readonly SessionEffect[] = [];
+
+/** Knows which messages exist and how large they are. Nothing asks it for a topic, so it keeps none. */
+export class SizeIndex extends MessageIndex {
+  readonly #row = new Row();
+
+  constructor() {
+    super(0);
+  }
+
+  override findSubjects(_: Buffer, bounds: Uint32Array): Uint32Array {
+    return new Uint32Array(bounds.length / 2);
+  }
+
+  override add({ sequence, subjectBytes, headerBytes, payloadBytes }: Row): number {
+    this.#row.sequence = sequence;
+    this.#row.payloadBytes = subjectBytes + headerBytes + payloadBytes;
+    return super.add(this.#row);
+  }
 }
 
 /** All that an account's group knows. Nothing that the machine decides may depend on the order of a map or a trie. */
@@ -36,7 +90,9 @@ export class SessionState {
   /** Whose rules apply. It rises by a command, so that every release applies an earlier log with the same result. */
   format = 1;
   limits: SessionLimits = DEFAULT_SESSION_SETTINGS;
+  /** These two are as a leader last logged them. */
   memoryBytesMax = NO_LIMIT;
+  releasesPerEntry = NO_LIMIT;
   /** Oldest first. Messages from before them all are of incarnation 0. */
   incarnations: readonly Incarnation[] = [];
   nowMs = 0;
@@ -47,42 +103,90 @@ export class SessionState {
   queuedCount = 0;
   /** The messages that have a holder. */
   heldCount = 0;
-  observer: Observer | undefined = undefined;
+  /** The memory of queue entries and flights, apart from their messages. */
+  entryMemoryBytes = 0;
+  /** The memory of sessions, with their wills and the packet ids that they have received. */
+  sessionMemoryBytes = 0;
 
   readonly sessions = new Map<string, Session>();
   readonly gateways = new Map<string, GatewayRow>();
   readonly subscriptions = new Subscriptions();
-  readonly retained = new Retained();
+  readonly retained: Retained;
+  /** By sequence, the retained messages that also have a holder. No other is an object. */
+  readonly heldRetained = new Map<number, Held>();
   /** Of absent sessions' wills and ends. */
   readonly deadlines = new Deadlines<Session>();
   readonly outboxes = new Map<number, Outbox>();
   readonly captures = new SubjectTrie<Outbox>();
+  /** The queues of sessions that have ended. Each log entry lets go of some of their messages. */
+  readonly endedQueues = new Queue<PagedQueue<Parcel>>();
 
-  readonly unsavedSessions = new Set<string>();
+  readonly unsavedSessions = new Set<Session>();
   readonly unsavedGateways = new Set<string>();
   readonly unsavedOutboxes = new Set<number>();
-  /** The last number given to a page of a queue, and the pages that have been emptied since the last checkpoint. */
-  lastPage = 0;
-  readonly emptiedPages: number[] = [];
+  /** Records of the last checkpoint whose owners have gone. */
+  readonly obsoleteKeys: string[] = [];
+  lastQueueId = 0;
+
+  #effects: SessionEffect[] = [];
   readonly #row = new Row();
 
   constructor(
-    readonly index: MessageIndex,
+    readonly index: SizeIndex,
     private readonly payloads: PayloadWriter,
-  ) {}
+    readonly tuning: SessionTuning,
+  ) {
+    this.retained = new Retained(tuning.retainedPageBytes);
+  }
 
   get nextDeadlineMs(): number {
-    return Math.min(this.deadlines.nextMs, this.retained.deadlines.nextMs);
+    if (this.endedQueues.length > 0) return this.nowMs;
+    return Math.min(this.deadlines.nextMs, this.retained.nextDeadlineMs);
   }
 
   /** What the queues and outboxes take. It is counted from the rows, since the index may have lost messages. */
-  get memoryBytes(): number {
-    const messages = this.heldCount - this.retained.byKey.size;
-    return messages * MESSAGE_MEMORY_BYTES + this.queuedCount * PARCEL_MEMORY_BYTES;
+  get queueMemoryBytes(): number {
+    const { size } = this.heldRetained;
+    return (
+      (this.heldCount - size) * MemoryCost.message + size * MemoryCost.heldRetained + this.entryMemoryBytes
+    );
   }
 
-  touch(session: Session): void {
-    this.unsavedSessions.add(session.clientId);
+  /** What does not drain by itself: sessions, subscriptions and retained messages. */
+  get lastingMemoryBytes(): number {
+    return this.sessionMemoryBytes + this.subscriptions.memoryBytes + this.retained.memoryBytes;
+  }
+
+  get memoryBytes(): number {
+    return this.queueMemoryBytes + this.lastingMemoryBytes;
+  }
+
+  emit(effect: SessionEffect): void {
+    this.#effects.push(effect);
+  }
+
+  noteLimit(limit: LimitName, clientId: string): void {
+    this.emit({ kind: "limit", limit, clientId });
+  }
+
+  takeEffects(): readonly SessionEffect[] {
+    const effects = this.#effects;
+    if (effects.length === 0) return NO_EFFECTS;
+    this.#effects = [];
+    return effects;
+  }
+
+  /** The next checkpoint is to save these parts of it. */
+  touch(session: Session, parts: number = SessionPart.queue): void {
+    if (session.unsavedParts === 0) this.unsavedSessions.add(session);
+    session.unsavedParts |= parts;
+  }
+
+  setWill(session: Session, will: PostedWill | undefined): void {
+    if (will === session.will) return;
+    this.sessionMemoryBytes += willMemoryBytes(will) - willMemoryBytes(session.will);
+    session.will = will;
+    this.touch(session, SessionPart.subscriptions);
   }
 
   /** The caller is its first holder. */
@@ -96,17 +200,38 @@ export class SessionState {
     this.index.add(row);
     this.heldCount++;
     const expiresAtMs = this.nowMs + expirySeconds * 1000;
-    return { sequence: row.sequence, bytes: message.length, qos, expiresAtMs, holders: 1 };
+    return { sequence: row.sequence, bytes: message.length, qos, expiresAtMs, holders: 1, isRetained: false };
+  }
+
+  hold(message: Held): void {
+    if (message.holders++ > 0) return;
+    assert(message.isRetained, "only a retained message outlives its holders");
+    this.heldCount++;
+    this.heldRetained.set(message.sequence, message);
   }
 
   release(message: Held): void {
+    assert(message.holders > 0, "a message is released only by a holder");
     if (--message.holders > 0) return;
     this.heldCount--;
+    if (message.isRetained) this.heldRetained.delete(message.sequence);
+    else this.#remove(message);
+  }
+
+  /** For a message that its topic no longer retains. */
+  readonly releaseRetained = (message: Held): void => {
+    const held = this.heldRetained.get(message.sequence);
+    if (held === undefined) return this.#remove(message);
+    held.isRetained = false;
+    this.heldRetained.delete(message.sequence);
+  };
+
+  #remove({ sequence }: Held): void {
     const row = this.#row;
-    const subject = this.index.read(message.sequence, row);
+    const subject = this.index.read(sequence, row);
     // Damage may have taken it already.
     if (subject === 0) return;
-    this.payloads.remove(message.sequence, row.recordBytes);
+    this.payloads.remove(sequence, row.recordBytes);
     this.index.remove(row, subject);
   }
 }

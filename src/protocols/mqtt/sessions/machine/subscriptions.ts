@@ -1,6 +1,7 @@
 import { SubjectTrie } from "../../../../subject/trie.js";
 import type { Qos, SubscribeRequest } from "../sessions.js";
 import { isHiddenFrom, parseFilter, patternToKeys } from "../topics.js";
+import { subscriptionMemoryBytes } from "./memory.js";
 import type { Held, Parcel, Session, Subscription } from "./rows.js";
 
 /** The members of one shared subscription. */
@@ -48,6 +49,7 @@ export function addTerms<Key>(all: Map<Key, Terms>, subscriber: Key, options: Su
 /** Every session's subscriptions, by what they match. */
 export class Subscriptions {
   count = 0;
+  memoryBytes = 0;
   /** By filter. */
   readonly shares = new Map<string, Share>();
   readonly #plain = new SubjectTrie<Subscription>();
@@ -60,6 +62,7 @@ export class Subscriptions {
     this.remove(subscription.session, filter);
     subscription.session.subscriptions.set(filter, subscription);
     this.count++;
+    this.memoryBytes += subscriptionMemoryBytes(subscription.options);
     for (const key of patternToKeys(pattern)) {
       if (share === undefined) this.#plain.insert(key, subscription);
       else this.#shareFilters.insert(key, filter);
@@ -74,6 +77,7 @@ export class Subscriptions {
     if (subscription === undefined) return false;
     session.subscriptions.delete(filter);
     this.count--;
+    this.memoryBytes -= subscriptionMemoryBytes(subscription.options);
     const members = this.shares.get(filter);
     members?.delete(subscription);
     if (members?.size === 0) this.shares.delete(filter);
