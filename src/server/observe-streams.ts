@@ -61,7 +61,7 @@ class ObservedStream implements StreamObservation {
 
   consumerNames(): readonly string[] {
     const led = this.led;
-    if (led !== undefined) return [...led.consumers.keys()];
+    if (led !== undefined) return Array.from(led.consumers.values(), ({ config }) => config.name);
     return this.source.directory.replicaOf(this.definition.id)?.consumerNames ?? [];
   }
 
@@ -90,12 +90,12 @@ class ObservedStream implements StreamObservation {
     for (const consumer of stream.consumers.values()) {
       const standing = jetstream.serviceOf(stream)?.standing(consumer);
       if (standing === undefined || context === undefined) continue;
-      const { config, pendingCount, ackPendingCount, outbox } = consumer;
+      const { config, pendingCount, ackPendingCount, deadLetters } = consumer;
       yield {
         name: config.name,
         status: standing.status(),
         stuck: standing.stalled,
-        figures: { pending: pendingCount, ackPending: ackPendingCount, deadLetters: outbox?.size ?? 0 },
+        figures: { pending: pendingCount, ackPending: ackPendingCount, deadLetters: deadLetters?.size ?? 0 },
         detail: () => standing.explain().detail,
         info: () => consumerView(context, stream, consumer),
       };

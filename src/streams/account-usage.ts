@@ -25,7 +25,7 @@ class Ledger {
   readonly here: Bytes = { file: 0, memory: 0 };
   readonly elsewhere: Bytes = { file: 0, memory: 0 };
   /** What each stream that is led here adds to `here`. */
-  readonly streams = new Map<Stream, { bytes: number }>();
+  readonly streams = new Map<Stream, { bytes: number; unlimit?: (() => void) | undefined }>();
   readonly #byPeer = new Map<string, Bytes>();
 
   constructor(readonly account: Account) {}
@@ -76,6 +76,7 @@ export class AccountUsage {
   remove(account: Account, stream: Stream): void {
     const ledger = this.#ledger(account);
     this.#count(ledger, stream, 0);
+    ledger.streams.get(stream)?.unlimit?.();
     ledger.streams.delete(stream);
   }
 
@@ -98,14 +99,16 @@ export class AccountUsage {
 
   #review(ledger: Ledger, stream: Stream): void {
     const { storage } = stream.config;
+    const counted = ledger.streams.get(stream)!;
+    counted.unlimit?.();
     const bytesMax = ledger.account.settings.jetstream?.bytesMax[storage];
     if (bytesMax === undefined || bytesMax === Infinity) {
-      stream.quota = bytesMax === undefined ? CLOSED : undefined;
+      counted.unlimit = bytesMax === undefined ? stream.log.limitBy(CLOSED) : undefined;
       return this.#count(ledger, stream, 0);
     }
     const onApplied = (bytes: number): void => this.#count(ledger, stream, weigh(stream, bytes));
     const refuse = (bytes: number): Refusal | undefined => {
-      const growth = weigh(stream, bytes) - (ledger.streams.get(stream)?.bytes ?? 0);
+      const growth = weigh(stream, bytes) - counted.bytes;
       const total = ledger.here[storage] + ledger.elsewhere[storage] + growth;
       // A stream that is at its own limit makes room for what it takes.
       const isTurningOver = growth <= 0 && stream.config.max_bytes > 0 && bytes > stream.config.max_bytes;
@@ -113,7 +116,7 @@ export class AccountUsage {
       onApplied(bytes);
       return undefined;
     };
-    stream.quota = { refuse, onApplied };
+    counted.unlimit = stream.log.limitBy({ refuse, onApplied });
     onApplied(stream.state().bytes);
   }
 

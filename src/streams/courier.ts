@@ -13,11 +13,9 @@ import type { StreamDefinition } from "./definition.js";
 import type { Directory } from "./directory.js";
 import type { Clock } from "../platform/clock.js";
 import type { Logger } from "../platform/logger.js";
-import { OUTDATED, type Parcel } from "./machine/outbox.js";
-import type { Source } from "./machine/state.js";
-import { UNAVAILABLE } from "../support/refusal.js";
-import type { Stream } from "./leader/stream.js";
 import { subjectMatches } from "../subject/syntax.js";
+import type { Content } from "../support/headers.js";
+import { type Refusal, UNAVAILABLE } from "../support/refusal.js";
 import { encodeJson } from "../support/stored-json.js";
 import type { StreamClaims } from "./api/stream-claims.js";
 import {
@@ -29,6 +27,11 @@ import {
   type Roster,
   type Run,
 } from "./courier-wire.js";
+import { rewritten } from "./features/transforms/config.js";
+import type { StreamLog } from "./leader/log.js";
+import type { Stream } from "./leader/stream.js";
+import { OUTDATED, type Parcel, type ReceiveCommand } from "./machine/outbox.js";
+import type { Source } from "./machine/state.js";
 
 export type { Address, Receipt, Roster };
 
@@ -209,9 +212,14 @@ export class Courier {
   async #receive(run: Run): Promise<Receipt> {
     const stream = await this.#options.directory.whenServed(run.address, LEADER_WAIT_MS);
     if (stream === undefined) return UNKNOWN;
-    if (stream.sources.through(run.source) === 0) this.#forgetDeparted(stream, run);
-    const { through, refusal } = await stream.carry(run.source, run.address.version, run.parcels);
-    const stored = { through, ...(stream.copier.isVolatile && { isVolatile: true }) };
+    if (stream.log.state.sources.through(run.source) === 0) this.#forgetDeparted(stream, run);
+    const { through, refusal } = await storeFromOutbox(
+      stream.log,
+      run.source,
+      run.address.version,
+      run.parcels,
+    );
+    const stored = { through, ...(stream.log.isVolatile && { isVolatile: true }) };
     if (refusal === undefined) return { outcome: "stored", ...stored };
     if (refusal === UNAVAILABLE) return { outcome: "unknown", ...stored };
     return refusal === OUTDATED
@@ -227,8 +235,14 @@ export class Courier {
       directory.isDeleted(group) ||
       (group === source.group && part <= (roster?.last ?? -1) && !living.has(part));
     const beforeMs = clock.nowMs() - LINGER_MS;
-    const departed = [...stream.sources.all()].filter((mark) => mark.storedMs < beforeMs && isGone(mark));
-    if (departed.length > 0) stream.forgetSources(departed.map(({ group, part }) => ({ group, part })));
+    const departed = [...stream.log.state.sources.all()].filter(
+      (mark) => mark.storedMs < beforeMs && isGone(mark),
+    );
+    if (departed.length > 0)
+      stream.log.send({
+        kind: "forgetSources",
+        sources: departed.map(({ group, part }) => ({ group, part })),
+      });
   }
 }
 
@@ -251,4 +265,33 @@ function leadingRun(definition: StreamDefinition, parcels: readonly Parcel[]): P
     bytes += parcel.subject.length + parcel.end - parcel.start;
   }
   return run;
+}
+
+/**
+ * Stores, in order, the messages that the stream does not have yet, and stops at the first that it refuses. Gives the
+ * highest position of the source that is stored, now or earlier.
+ */
+export async function storeFromOutbox(
+  log: StreamLog,
+  source: Source,
+  version: number,
+  messages: readonly Parcel[],
+): Promise<{ through: number; refusal: Refusal | undefined }> {
+  const { sources, config } = log.state;
+  const known = sources.through(source);
+  const fresh = messages.filter(({ position }) => position > known);
+  const commands = fresh.map((message, at): ReceiveCommand<Content> => ({
+    kind: "receive",
+    source,
+    version,
+    after: fresh[at - 1]?.position ?? 0,
+    position: message.position,
+    isPromised: message.isPromised === true,
+    message: rewritten(config.subject_transform, message, log.random),
+  }));
+  // An old version is answered without the log, so that a full disk cannot keep a sender from moving on.
+  const refusal = version < log.state.version ? OUTDATED : await log.sendEach(commands);
+  const through = sources.through(source);
+  // The sender gives up what the answer covers, so a stream that acks before the sync waits for it here.
+  return (await log.synced()) ? { through, refusal } : { through: 0, refusal: UNAVAILABLE };
 }

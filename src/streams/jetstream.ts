@@ -239,8 +239,8 @@ export class JetStream {
     if (!cluster?.report(stream.id)?.replicas.length) return;
     const election = (): object => electionView(cluster, platform.clock, stream.id);
     advisories.streamLeaderElected(stream.config.name, election);
-    for (const name of stream.consumers.keys()) {
-      advisories.consumerLeaderElected(stream.config.name, name, election);
+    for (const { config } of stream.consumers.values()) {
+      advisories.consumerLeaderElected(stream.config.name, config.name, election);
     }
   }
 

@@ -85,5 +85,5 @@ function bound(definition: GroupDefinition<StreamSpec>, nowMs: number): number {
 function jumpOverFloor(leader: StreamLeader, { config, floor }: StreamSpec): Promise<unknown> | undefined {
   if (floor === undefined || config.mirror !== undefined || isStill(config)) return undefined;
   if (leader.state().lastSequence >= floor.sequence) return undefined;
-  return leader.copier.resumeAbove(floor.sequence, floor.isLost === true);
+  return leader.resumeAbove(floor.sequence, floor.isLost === true);
 }

@@ -5,10 +5,13 @@ import type { Machine } from "../replica/machine.js";
 import type { ReplicaSetup } from "../node/kind.js";
 import type { RecoveredLog } from "../replica/recovered-log.js";
 import type { RecordChanges } from "../store/group-files.js";
-import { StreamLeader, type Waiter } from "./leader/leader.js";
+import { StreamLeader } from "./leader/leader.js";
+import type { CommandWaiter } from "./leader/log.js";
+import type { OutcomeOf } from "./machine/commands.js";
 import type { StreamConfig } from "./machine/config.js";
-import { applyBatch, type Outcome } from "./machine/machine.js";
-import { type Effects, type StreamState, summarize } from "./machine/state.js";
+import type { Effects } from "./machine/effects.js";
+import { applyBatch } from "./machine/machine.js";
+import { type StreamState, summarize } from "./machine/state.js";
 import { StoredStream } from "./stored-stream.js";
 
 export interface StreamIdentity {
@@ -22,14 +25,14 @@ export interface StreamIdentity {
 }
 
 interface Applied {
-  readonly outcomes: readonly Outcome[];
+  readonly outcomes: readonly OutcomeOf[];
   readonly effects: Effects;
   readonly hasErased: boolean;
 }
 
 /** This node's copy of a stream: the machine that its group runs, and its leader while this node leads. */
-export class StreamReplica implements Machine<Waiter, Applied> {
-  readonly group: Group<Waiter>;
+export class StreamReplica implements Machine<CommandWaiter, Applied> {
+  readonly group: Group<CommandWaiter>;
   leader: StreamLeader | undefined;
   readonly #stored: StoredStream;
 
@@ -54,7 +57,7 @@ export class StreamReplica implements Machine<Waiter, Applied> {
   }
 
   get consumerNames(): string[] {
-    return Array.from(this.#stored.state.consumers.replicated(), ({ config }) => config.name);
+    return Array.from(this.#stored.state.consumers.all(), ({ config }) => config.name);
   }
 
   /** As far as this copy has got. */
@@ -152,7 +155,7 @@ export class StreamReplica implements Machine<Waiter, Applied> {
     return { outcomes, effects: state.takeEffects(), hasErased: this.erasureCount > erasureCount };
   }
 
-  perform({ outcomes, effects, hasErased }: Applied, waiters: readonly Waiter[]): void {
+  perform({ outcomes, effects, hasErased }: Applied, waiters: readonly CommandWaiter[]): void {
     const { state, payloads } = this.#stored;
     payloads.count(state.messages.bytes);
     this.leader?.onApplied(waiters, outcomes, effects);
@@ -161,7 +164,7 @@ export class StreamReplica implements Machine<Waiter, Applied> {
     if (hasErased || effects.purged) this.setup.onErasure?.();
   }
 
-  abandon(waiters: readonly Waiter[]): void {
+  abandon(waiters: readonly CommandWaiter[]): void {
     this.leader?.onAbandoned(waiters);
   }
 

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { OUTDATED } from "../../src/streams/machine/outbox.js";
 import { MAX_BYTES } from "../../src/streams/machine/refusals.js";
+import { storeFromOutbox } from "../../src/streams/courier.js";
 import { Bench, range } from "./bench.js";
 
 const SOURCE = { group: 1, part: 1 };
@@ -13,7 +14,8 @@ function parcel(position, length = 200) {
 
 function carry(bench, positions, { source = SOURCE, version = 1 } = {}) {
   return bench.run(
-    streamOf(bench).carry(
+    storeFromOutbox(
+      streamOf(bench).log,
       source,
       version,
       positions.map((position) => parcel(position)),
@@ -41,7 +43,9 @@ test("each position of a source is stored once, through a power cut and a checkp
 
 test("a run stops at its first refusal, though a later message would fit", async () => {
   const bench = await Bench.withStream({ max_bytes: 1000, discard: "new" });
-  const intake = await bench.run(streamOf(bench).carry(SOURCE, 1, [parcel(1), parcel(2, 900), parcel(3)]));
+  const intake = await bench.run(
+    storeFromOutbox(streamOf(bench).log, SOURCE, 1, [parcel(1), parcel(2, 900), parcel(3)]),
+  );
   expect(intake).toEqual({ through: 1, refusal: MAX_BYTES });
   expect(await positionsIn(bench)).toEqual([1]);
 });
@@ -71,7 +75,7 @@ test("a target forgets deleted consumers and streams after a while", async () =>
   const bench = await Bench.withStream();
   await bench.createStream({}, "DEAD");
   const dead = () => bench.server.directory.streams(bench.server.accountNames[0]).get("DEAD");
-  const parts = () => [...dead().sources.all()].map(({ part }) => part);
+  const parts = () => [...dead().log.state.sources.all()].map(({ part }) => part);
   const dieOnce = async () => {
     await bench.createConsumer({ deliver_policy: "new", metadata: { "holdfast.dead_letter": "DEAD.s" } });
     await bench.send();

@@ -336,7 +336,7 @@ describe("file handles", () => {
     await bench.restart();
     bench.disk.latencyMs = { min: 1, max: 1 };
     const replies = await bench.run(
-      Promise.all(names.map((name) => bench.server.directory.streams("$G").get(name).read([1]))),
+      Promise.all(names.map((name) => bench.server.directory.streams("$G").get(name).messages.read([1]))),
     );
     expect(replies.map(([message]) => message.subject)).toEqual(names.map((name) => `${name}.a`));
     // The lock, a second descriptor for each of two journal files, and two folders are not simulated.

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { PURGE_SLICE } from "../../src/streams/leader/purge.js";
+import { PURGE_SLICE } from "../../src/streams/leader/messages.js";
 import { apiClient } from "./api-client.js";
 
 const COUNT = 3 * PURGE_SLICE;

@@ -1,12 +1,12 @@
 import { expect, test } from "vitest";
-import { Deadlines } from "../../src/streams/features/expiry/state.js";
+import { MessageDeadlines } from "../../src/streams/features/expiry/state.js";
 import { World } from "../sim/platform/index.js";
 
 test.each([1, 2, 3])("deadlines agree with a plain map, through checkpoints: seed %i", (seed) => {
   const { random } = new World(seed);
   const model = new Map<number, number>();
   const records = new Map();
-  let deadlines = new Deadlines("d/", model);
+  let deadlines = new MessageDeadlines("d/", model);
   const checkpoint = () => {
     const changes = new Map();
     deadlines.freeze(changes);
@@ -27,7 +27,7 @@ test.each([1, 2, 3])("deadlines agree with a plain map, through checkpoints: see
     if (random.chance(0.98)) continue;
 
     checkpoint();
-    if (random.chance(0.5)) (deadlines = new Deadlines("d/", model)).restore(records);
+    if (random.chance(0.5)) (deadlines = new MessageDeadlines("d/", model)).restore(records);
     const due = [...model].filter(([, ms]) => ms <= timeMs).map(([at]) => at);
     expect(deadlines.due(timeMs, 50)).toEqual(due.slice(0, 50));
     expect([deadlines.size, deadlines.earliestMs]).toEqual([model.size, Math.min(...model.values())]);

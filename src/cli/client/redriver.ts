@@ -10,7 +10,11 @@ import {
 } from "@nats-io/jetstream";
 import { MsgHdrsImpl, type NatsConnection } from "@nats-io/transport-node";
 import { z } from "zod";
-import { type Content, type Death, unseal } from "../../streams/features/dead-letters/envelope.js";
+import {
+  type LetterContent,
+  type Death,
+  unwrapDeadLetter,
+} from "../../streams/features/dead-letters/envelope.js";
 import { isServerSubject } from "../../streams/machine/config.js";
 import { isLiteralSubject, subjectMatches } from "../../subject/syntax.js";
 import { describeError } from "../../support/errors.js";
@@ -67,7 +71,7 @@ export async function* redriveLetters(
   const isClustered = connection.info?.cluster !== undefined;
 
   for await (const stored of messagesOf(connection, name, state.last_seq)) {
-    const letter = unseal({ headers: stored.hdrs, payload: stored.data });
+    const letter = unwrapDeadLetter({ headers: stored.hdrs, payload: stored.data });
     if (letter === undefined || !isSelected(letter.death, selection)) continue;
     const { death, original } = letter;
     const target = targetOf(death.Subject, targets);
@@ -132,7 +136,7 @@ function riskOf(target: StreamConfig, isClustered: boolean): string | undefined 
 async function putBack(
   connection: NatsConnection,
   subject: string,
-  original: Content,
+  original: LetterContent,
   id: string,
 ): Promise<string | undefined> {
   let fresh: MsgHdrsImpl;

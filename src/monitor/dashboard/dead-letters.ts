@@ -27,9 +27,9 @@ interface Store extends Destination {
 export async function deadLetterSenders({ store, clock }: Observation): Promise<Senders[]> {
   function* all(): Iterable<Senders | undefined> {
     for (const stream of store?.streams() ?? []) {
-      for (const { config, outbox } of stream.led?.consumers.values() ?? []) {
-        const waiting = outbox?.size ?? 0;
-        const subject = waiting > 0 ? outbox?.subject : deadLetterSubjectOf(config);
+      for (const { config, deadLetters } of stream.led?.consumers.values() ?? []) {
+        const waiting = deadLetters?.size ?? 0;
+        const subject = waiting > 0 ? deadLetters?.subject : deadLetterSubjectOf(config);
         yield subject === undefined ? undefined : { account: stream.account, subject, consumers: 1, waiting };
       }
     }
@@ -52,7 +52,12 @@ export async function deadLetterStores(
     for (const destination of led?.config.subjects.flatMap((filter) => [...trie.overlapping(filter)]) ?? []) {
       const { subject } = destination;
       if (destination.account !== account) continue;
-      stores.push({ account, subject, stream: name, stored: led?.subjectCounts(subject)[0]?.[1] ?? 0 });
+      stores.push({
+        account,
+        subject,
+        stream: name,
+        stored: led?.messages.subjectCounts(subject)[0]?.[1] ?? 0,
+      });
     }
   });
   return stores;

@@ -32,7 +32,7 @@ export async function readMessages(
   let readBytes = 0;
   let sequence = newestThrough(stream, filter, through);
   for (let count = 0; sequence > 0 && count < MESSAGES_PER_PAGE && readBytes < READ_BYTES_MAX; count++) {
-    const [message] = await stream.read([sequence]);
+    const [message] = await stream.messages.read([sequence]);
     if (message !== undefined) {
       messages.push(shown(message));
       readBytes += message.end - message.start;
@@ -46,7 +46,9 @@ export async function readMessages(
 
 function newestThrough(stream: Stream, filter: string, through: number): number {
   if (through === 0) return 0;
-  return stream.findNext(through, filter) === through ? through : findLastUpTo(stream, filter, through);
+  return stream.messages.findNext(through, filter) === through
+    ? through
+    : findLastUpTo(stream, filter, through);
 }
 
 function shown(message: StoredMessage): ShownMessage {

@@ -81,7 +81,8 @@ export function checkConsumerUpdate(
 function sharesMessages(config: ConsumerConfig, stream: Stream): boolean {
   const own = new SubjectTrie<string>();
   for (const filter of effectiveFilters(config)) own.insert(filter, filter);
-  for (const [name, other] of stream.consumers) {
+  for (const other of stream.consumers.values()) {
+    const { name } = other.config;
     if (name === config.name) continue;
     if (effectiveFilters(other.config).some((filter) => own.overlapping(filter).length > 0)) return true;
   }

@@ -27,7 +27,7 @@ export async function resetConsumer(context: ApiContext, request: ApiRequest): P
 
   // The consumer may deliver again before this is answered.
   let start: object | undefined;
-  const sequence = await stream.resetConsumer(consumer, body.seq, () => (start = progressView(consumer)));
+  const sequence = await stream.consumers.reset(consumer, body.seq, () => (start = progressView(consumer)));
   if (sequence instanceof Refusal) return sequence;
   return { ...consumerView(context, stream, consumer), ...start, reset_seq: sequence };
 }
@@ -56,7 +56,9 @@ function startProblem(stream: Stream, { config }: Consumer, sequence: number): s
     case "by_start_sequence":
       return sequence < (config.opt_start_seq ?? 0) ? "below start seq" : undefined;
     case "by_start_time":
-      return sequence < stream.findByTime(config.opt_start_time ?? 0n) ? "below start time" : undefined;
+      return sequence < stream.messages.findByTime(config.opt_start_time ?? 0n)
+        ? "below start time"
+        : undefined;
     default:
       return "not allowed";
   }

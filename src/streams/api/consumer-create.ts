@@ -86,7 +86,7 @@ async function putConsumer(
   };
   // A push consumer may deliver before this is answered, and clients read `num_pending` as its whole backlog.
   let start: object | undefined;
-  const put = await stream.putConsumer(decide, (consumer) => (start = progressView(consumer)));
+  const put = await stream.consumers.put(decide, (consumer) => (start = progressView(consumer)));
   // Nothing was written, so nothing has shown that this node still leads.
   if (put === UNCHANGED && context.directory.cluster && !(await stream.barrier())) return NOT_LEADER;
   const consumer = put === UNCHANGED && existing ? existing : put;

@@ -18,7 +18,7 @@ export function consumerInfo(context: ApiContext, request: ApiRequest): Answer {
 export async function deleteConsumer(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
   const found = findConsumer(context, request);
   if (found instanceof Refusal) return found;
-  const deleted = await found.stream.deleteConsumer(found.consumer);
+  const deleted = await found.stream.consumers.delete(found.consumer);
   if (deleted !== true) return deleted || CONSUMER_NOT_FOUND;
   context.advisories.consumerDeleted(request.stream, request.consumer);
   return { success: true };
@@ -29,7 +29,7 @@ export async function pauseConsumer(context: ApiContext, request: ApiRequest): P
   if (body instanceof Refusal) return body;
   const stream = findStream(context, request.stream);
   if (stream instanceof Refusal) return stream;
-  const consumer = await stream.putConsumer(() => {
+  const consumer = await stream.consumers.put(() => {
     const existing = stream.consumers.get(request.consumer);
     return existing ? compact({ ...existing.config, pause_until: body.pause_until }) : CONSUMER_NOT_FOUND;
   });

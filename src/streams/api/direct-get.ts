@@ -116,7 +116,7 @@ function lastOfEach(stream: Stream, query: MessageQuery): Batch | string {
   const upTo =
     query.up_to_time === undefined
       ? query.up_to_seq || stream.state().lastSequence
-      : stream.findByTime(query.up_to_time) - 1;
+      : stream.messages.findByTime(query.up_to_time) - 1;
   const found = findLastOfEach(stream, query.multi_last, upTo, LAST_OF_EACH_MAX);
   if (!found) return "413 Too Many Results";
   if (found.length === 0) return "404 No Results";
@@ -135,7 +135,7 @@ async function sendBatch(stream: Stream, query: MessageQuery, batch: Batch, repl
   const progress = (): string => `Nats-Num-Pending: ${pending}\r\nNats-Last-Sequence: ${previous}\r\n`;
 
   for (let start = 0; start < batch.sequences.length && roomBytes > 0; start += SLICE_MESSAGES) {
-    for (const message of await stream.read(batch.sequences.slice(start, start + SLICE_MESSAGES))) {
+    for (const message of await stream.messages.read(batch.sequences.slice(start, start + SLICE_MESSAGES))) {
       if (roomBytes <= 0) break;
       pending--;
       if (!message && stream.stopped) return sendRefusal(reply, UNAVAILABLE);

@@ -16,7 +16,7 @@ export const AWAIT_ERASURE: Errand<{ readonly id: number; readonly count: number
 /** On the stream's leader, for every erasure that it has applied. */
 export async function awaitErasure(context: ApiContext, stream: Stream): Promise<Refusal | undefined> {
   const { directory, leaders, serverName } = context;
-  const erasure = { id: stream.id, count: stream.erasureCount };
+  const erasure = { id: stream.id, count: stream.messages.erasureCount };
   const others = (): string[] =>
     (directory.cluster?.report(stream.id)?.replicas ?? []).flatMap(({ name, offline }) =>
       offline ? [] : name,

@@ -25,10 +25,11 @@ export function isContradictory(query: MessageQuery): boolean {
 
 /** The sequence to read for a query of one message; 0 if there is none. */
 function findOne(stream: Stream, query: MessageQuery): number {
-  if (query.last_by_subj) return isValidSubject(query.last_by_subj) ? stream.findLast(query.last_by_subj) : 0;
+  if (query.last_by_subj)
+    return isValidSubject(query.last_by_subj) ? stream.messages.findLast(query.last_by_subj) : 0;
   if (query.seq > 0 && !query.next_by_subj) return query.seq;
   const filter = filterOf(query);
-  return isValidSubject(filter) ? stream.findNext(startOf(stream, query), filter) : 0;
+  return isValidSubject(filter) ? stream.messages.findNext(startOf(stream, query), filter) : 0;
 }
 
 /** A message found damaged as it is read leaves the stream, and a search is then made again. */
@@ -39,7 +40,7 @@ export function readOne(
 ): MaybePromise<StoredMessage | undefined> {
   const sequence = findOne(stream, query);
   if (sequence === 0 || sequence === tried) return undefined;
-  const read = stream.read([sequence]);
+  const read = stream.messages.read([sequence]);
   if (!(read instanceof Promise)) return read[0];
   return read.then(
     async ([message]) => message ?? ((await stream.barrier()) ? readOne(stream, query, sequence) : undefined),
@@ -47,7 +48,9 @@ export function readOne(
 }
 
 export function startOf(stream: Stream, query: MessageQuery): number {
-  return query.start_time === undefined ? Math.max(1, query.seq) : stream.findByTime(query.start_time);
+  return query.start_time === undefined
+    ? Math.max(1, query.seq)
+    : stream.messages.findByTime(query.start_time);
 }
 
 export function filterOf(query: MessageQuery): string {
@@ -58,7 +61,7 @@ export function filterOf(query: MessageQuery): string {
 export function findMany(stream: Stream, from: number, filter: string, limit: number): number[] {
   const sequences = [];
   for (let next = from; sequences.length < limit; next++) {
-    next = stream.findNext(next, filter);
+    next = stream.messages.findNext(next, filter);
     if (next === 0) break;
     sequences.push(next);
   }
@@ -81,7 +84,7 @@ export function findLastOfEach(
 ): number[] | undefined {
   const sequences = new Set<number>();
   for (const filter of new Set(filters.filter(isValidSubject))) {
-    for (const [subject] of stream.subjectCounts(filter)) {
+    for (const [subject] of stream.messages.subjectCounts(filter)) {
       const sequence = findLastUpTo(stream, subject, upTo);
       if (sequence > 0) sequences.add(sequence);
       if (sequences.size > limit) return undefined;
@@ -95,14 +98,14 @@ export function timeOf(message: StoredMessage): string {
 }
 
 export function findLastUpTo(stream: Stream, subject: string, upTo: number): number {
-  const last = stream.findLast(subject);
+  const last = stream.messages.findLast(subject);
   if (last <= upTo) return last;
   // A stream is searched forwards only, so bisect. No match lies above `ceiling` and within `upTo`.
   let found = 0;
   let ceiling = upTo;
   while (found < ceiling) {
     const middle = found + Math.ceil((ceiling - found) / 2);
-    const next = stream.findNext(middle, subject);
+    const next = stream.messages.findNext(middle, subject);
     if (next > 0 && next <= upTo) found = next;
     else ceiling = middle - 1;
   }

@@ -32,7 +32,7 @@ export async function deleteMessage(context: ApiContext, request: ApiRequest): P
   if (stream.config.sealed) return SEALED;
   if (stream.config.deny_delete) return new Refusal(500, 10057, "message delete not permitted");
 
-  const deleted = await stream.deleteMessage(query.seq, !query.no_erase);
+  const deleted = await stream.messages.delete(query.seq, !query.no_erase);
   if (deleted !== true) return deleted || new Refusal(400, 10043, `sequence ${query.seq} not found`);
   const refusal = query.no_erase ? undefined : await awaitErasure(context, stream);
   if (refusal === undefined) await context.directory.node.reclaimSpace(stream.id);
@@ -49,7 +49,7 @@ export async function purgeStream(context: ApiContext, request: ApiRequest): Pro
   if (stream.config.deny_purge) return new Refusal(500, 10110, "stream purge not permitted");
   if (query.filter !== "" && !isValidSubject(query.filter)) return { success: true, purged: 0 };
 
-  const purged = await stream.purge({
+  const purged = await stream.messages.purge({
     filter: query.filter || undefined,
     below: query.seq || undefined,
     keep: query.keep || undefined,

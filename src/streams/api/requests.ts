@@ -14,7 +14,7 @@ import {
   time,
   unsigned,
 } from "./json.js";
-import { COPYING_FIELDS } from "../features/mirrors/api.js";
+import { MIRRORING_FIELDS } from "../features/mirrors/api.js";
 
 const placement = optional(z.strictObject({ cluster: text, tags: listOf(text), preferred: text }));
 
@@ -46,7 +46,7 @@ export const streamConfigRequest = z.strictObject({
   metadata: textRecord,
   pedantic: flag,
 
-  ...COPYING_FIELDS,
+  ...MIRRORING_FIELDS,
   compression: oneOf("none", "s2"),
   persist_mode: oneOf("default", "", "async"),
   allow_msg_ttl: flag,

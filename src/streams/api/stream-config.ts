@@ -23,7 +23,7 @@ import {
   SUBJECTS_MAX,
 } from "./limits.js";
 import { isMetadataTooLarge, storedMetadata } from "./metadata.js";
-import { checkCopying, checkRouting, copyingWithDefaults } from "../features/mirrors/api.js";
+import { checkMirroring, checkRouting, mirroringWithDefaults } from "../features/mirrors/api.js";
 import {
   COPY_PUBLISHING_RULES,
   PUBLISHING_RULES,
@@ -137,7 +137,7 @@ export function resolveStreamConfig(
     (requested.pedantic ? firstBroken(PEDANTIC_RULES, requested) : undefined) ??
     firstBroken(RULES, requested, allowsReplicas) ??
     firstBroken(PUBLISHING_RULES, requested) ??
-    checkCopying(config) ??
+    checkMirroring(config) ??
     firstBroken(COPY_PUBLISHING_RULES, requested) ??
     checkSubjects(config) ??
     checkRouting(config) ??
@@ -204,7 +204,7 @@ function withDefaults(requested: RequestedStream): StreamConfig {
       max_ack_pending: consumer_limits?.max_ack_pending || undefined,
     }),
     metadata: storedMetadata(requested.metadata),
-    ...copyingWithDefaults(requested),
+    ...mirroringWithDefaults(requested),
   });
 }
 

@@ -24,10 +24,12 @@ export function streamInfo(context: ApiContext, request: ApiRequest): Answer {
   const stream = findStream(context, request.stream);
   if (stream instanceof Refusal) return stream;
 
-  const counts = isValidSubject(query.subjects_filter) ? stream.subjectCounts(query.subjects_filter) : [];
+  const counts = isValidSubject(query.subjects_filter)
+    ? stream.messages.subjectCounts(query.subjects_filter)
+    : [];
   const offset = Math.max(0, query.offset);
   const page = nonEmpty(counts.slice(offset, offset + SUBJECTS_PAGE_SIZE));
-  const deleted = query.deleted_details ? stream.deletedSequences(DELETED_SEQUENCES_MAX) : [];
+  const deleted = query.deleted_details ? stream.messages.deletedSequences(DELETED_SEQUENCES_MAX) : [];
   return {
     ...(counts.length > 0 ? { total: counts.length, offset, limit: SUBJECTS_PAGE_SIZE } : NO_PAGING),
     ...streamView(context, stream, { subjects: page && new Map(page), deleted: nonEmpty(deleted) }),

@@ -1,11 +1,11 @@
 // Streams and consumers as responses show them. A field that is undefined is left out.
 import type { StreamDefinition } from "../definition.js";
-import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
-import type { Consumer, Position } from "../machine/consumer/consumer.js";
-import type { Loss, StreamState } from "../machine/state.js";
-import type { Stream } from "../leader/stream.js";
 import { clampDuration, formatTime, msToNanoseconds, ZERO_TIME } from "../../support/time.js";
-import { copyingView } from "../features/mirrors/api.js";
+import { mirroringView } from "../features/mirrors/api.js";
+import type { Stream } from "../leader/stream.js";
+import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
+import type { Consumer, ConsumerPoint } from "../machine/consumer/consumer.js";
+import type { Loss, StreamState } from "../machine/state.js";
 import { clusterView } from "./cluster-view.js";
 import type { ApiContext, ConsumerActivity } from "./endpoint.js";
 import { shownMetadata } from "./metadata.js";
@@ -115,7 +115,7 @@ export function streamConfigView(config: StreamConfig): object {
     compression: config.compression ?? "none",
     subjects: config.subjects.length > 0 ? config.subjects : undefined,
     duplicate_window: config.duplicate_window || undefined,
-    ...copyingView(config),
+    ...mirroringView(config),
     consumer_limits: config.consumer_limits ?? {},
     allow_msg_ttl: config.allow_msg_ttl ?? false,
     metadata: shownMetadata(config.metadata, publishingLevel(config)),
@@ -148,7 +148,7 @@ function priorityGroupsView(
   return priority_groups && [{ group: priority_groups[0], pinned_client_id: pin?.id, pinned_ts }];
 }
 
-function positionView(position: Position, sequenceBase: number): object {
+function positionView(position: ConsumerPoint, sequenceBase: number): object {
   return {
     consumer_seq: sequenceBase + position.consumerSequence,
     stream_seq: position.streamSequence,

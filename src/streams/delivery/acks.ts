@@ -7,6 +7,7 @@ import { parseGoDuration } from "../../support/go-duration.js";
 import { clampDuration, msToNanoseconds, nanosecondsToMs } from "../../support/time.js";
 import type { AdvisedDelivery } from "../advisories.js";
 import type { Ack, Delivery } from "../machine/consumer/consumer.js";
+import { timeMsOf } from "../machine/messages.js";
 import { type ConsumerContext, payloadText } from "./context.js";
 
 const DOT = 0x2e;
@@ -160,7 +161,10 @@ export class AckReader {
     const { router, stream } = this.host.context;
     if (router.border?.isShared !== true) return false;
     const statedMs = this.host.ackSubjects.stampMsOf(subject);
-    return statedMs !== 0 && Math.abs(statedMs - (stream.stampMs(sequence) ?? statedMs)) > STAMP_ERROR_MS_MAX;
+    const stored = stream.messages.describe(sequence);
+    return (
+      statedMs !== 0 && stored !== undefined && Math.abs(statedMs - timeMsOf(stored)) > STAMP_ERROR_MS_MAX
+    );
   }
 
   #confirmation(subject: string): () => void {

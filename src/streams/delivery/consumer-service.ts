@@ -1,7 +1,7 @@
 // Serves one consumer. Every delivery starts in `advance`, which looks at the present state and remembers
 // nothing, so a consumer cannot stick as long as each thing that can hold it up also wakes it:
 //
-//   caught_up, ack_limit           the stream, through `onConsumerReady`
+//   caught_up, ack_limit           the stream, through `onMatched` and `onConsumerChanged`
 //   backing_off, subject_blocked   the same
 //   paused                         the pause timer, or a change of configuration
 //   no_subscriber                  a pull, or a subscription to the deliver subject
@@ -19,7 +19,7 @@ import type { Ack, Consumer, Grant } from "../machine/consumer/consumer.js";
 import { AckReader, AckSubjects } from "./acks.js";
 import { type DeliveryContext, listen, payloadText } from "./context.js";
 import { Dispatcher, type DispatcherHost } from "./dispatcher.js";
-import { type ConsumerStatus, explain, type Explanation, type Hindrance } from "./explanation.js";
+import { type ConsumerStatus, describeStatus, type Explanation, type Hindrance } from "./explanation.js";
 import type { Activity, DeliveryMode, ModeHost, Standstill } from "./mode.js";
 import { PullMode } from "./pull.js";
 import { PushMode } from "./push.js";
@@ -32,6 +32,14 @@ const FAILED_GRANT_RETRY_MS = 100;
 /** What the user asked for, and so no stall. */
 const INTENDED = new Set<ConsumerStatus>(["caught_up", "paused", "replaying", "rate_limited"]);
 
+/** What a consumer's service shares with its stream's. */
+export interface ConsumerServiceOwner {
+  /** Each service is in it unless it has messages and no pull, since one more message then changes nothing. */
+  readonly attentive: Map<Consumer, ConsumerService>;
+  /** Why its dead letters cannot leave, if they cannot. */
+  deadLetterFailure(): string | undefined;
+}
+
 export class ConsumerService implements ModeHost, DispatcherHost {
   readonly context: DeliveryContext;
   readonly consumer: Consumer;
@@ -39,6 +47,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
   readonly ackSubjects: AckSubjects;
   readonly dispatcher: Dispatcher;
   readonly inactivity: Inactivity;
+  readonly #owner: ConsumerServiceOwner;
   readonly #clock: Clock;
   readonly #mode: DeliveryMode;
   readonly #stall: StallWatch;
@@ -50,15 +59,18 @@ export class ConsumerService implements ModeHost, DispatcherHost {
   #failedGrants = 0;
   /** Orders of mirrors and sources that are being served from it. */
   #attendants = 0;
+  #isAttentive = false;
   #waking = false;
   #stopped = false;
 
-  constructor(context: DeliveryContext, consumer: Consumer) {
+  constructor(context: DeliveryContext, consumer: Consumer, owner: ConsumerServiceOwner) {
     const { platform, router, stream } = context;
     const { name, deliver_subject } = consumer.config;
     this.context = context;
     this.consumer = consumer;
+    this.#owner = owner;
     this.#clock = platform.clock;
+    this.#setAttentive(true);
     this.sequenceBase = context.heirs?.sequenceBases.get(consumer.config) ?? 0;
     this.ackSubjects = new AckSubjects(stream.config.name, name, this.sequenceBase);
     this.dispatcher = new Dispatcher(this);
@@ -68,7 +80,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
       clock: platform.clock,
       consumer,
       isInUse: () =>
-        this.activity().waitingPulls > 0 || (consumer.outbox?.size ?? 0) > 0 || router.hasSilentClients,
+        this.activity().waitingPulls > 0 || (consumer.deadLetters?.size ?? 0) > 0 || router.hasSilentClients,
       onInactive: () => void this.#deleteAsInactive(),
     });
     this.#stall = new StallWatch(platform.clock, () => this.#announceStall());
@@ -109,14 +121,18 @@ export class ConsumerService implements ModeHost, DispatcherHost {
 
   explain(): Explanation {
     const status = this.status();
-    return explain(this.consumer, this.activity(), status, this.#clock.nowMs());
+    const failure = this.#owner.deadLetterFailure();
+    return {
+      status,
+      detail: describeStatus(this.consumer, this.activity(), status, this.#clock.nowMs(), failure),
+    };
   }
 
   advance(): void {
     if (this.#stopped) return;
     const nowMs = this.#clock.nowMs();
     const standstill = this.standstill(nowMs);
-    this.consumer.awaitsPull = standstill === "no_subscriber" && this.#mode instanceof PullMode;
+    this.#setAttentive(standstill !== "no_subscriber" || !(this.#mode instanceof PullMode));
     if (standstill === undefined && !this.#retryTimer && !this.dispatcher.awaitsDisk) {
       const allowed = Math.min(this.consumer.available(nowMs), this.#replay?.allowance() ?? Infinity);
       if (allowed > this.dispatcher.reserved) this.#mode.serve(allowed - this.dispatcher.reserved);
@@ -180,7 +196,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
 
   stop(cause: StopCause): void {
     this.#stopped = true;
-    this.consumer.awaitsPull = false;
+    this.#setAttentive(false);
     for (const stopListening of this.#stopListening) stopListening();
     this.dispatcher.stop();
     this.#mode.stop(cause);
@@ -189,6 +205,13 @@ export class ConsumerService implements ModeHost, DispatcherHost {
     this.#stall.rest();
     this.#pause.cancel();
     this.#retryTimer?.cancel();
+  }
+
+  #setAttentive(isAttentive: boolean): void {
+    if (isAttentive === this.#isAttentive) return;
+    this.#isAttentive = isAttentive;
+    if (isAttentive) this.#owner.attentive.set(this.consumer, this);
+    else this.#owner.attentive.delete(this.consumer);
   }
 
   #configureExtras(): void {
@@ -202,8 +225,9 @@ export class ConsumerService implements ModeHost, DispatcherHost {
 
   /** Dead letters that cannot leave come first: they stop no delivery at once, so nothing else would show them. */
   #cause(nowMs: number): Standstill | Hindrance | undefined {
-    const { outbox } = this.consumer;
-    if (outbox?.failure !== undefined && outbox.size > 0) return "dead_letter_blocked";
+    const { deadLetters } = this.consumer;
+    if (deadLetters !== undefined && deadLetters.size > 0 && this.#owner.deadLetterFailure() !== undefined)
+      return "dead_letter_blocked";
     if (this.dispatcher.awaitsDisk) return "unreadable";
     const standstill = this.standstill(nowMs);
     if (standstill !== undefined) return standstill;
@@ -235,7 +259,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
     this.inactivity.touch();
     if (ack.kind !== "nak") this.#stall.progressed();
     this.dispatcher.noteAck();
-    this.context.stream.acknowledge(this.consumer, ack, onStored);
+    this.context.stream.consumers.acknowledge(this.consumer, ack, onStored);
   }
 
   #onPauseEnded(): void {
@@ -247,7 +271,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
   async #deleteAsInactive(): Promise<void> {
     const { stream, advisories, logger } = this.context;
     const { name } = this.consumer.config;
-    const outcome = await stream.deleteConsumer(this.consumer);
+    const outcome = await stream.consumers.delete(this.consumer);
     if (outcome === true) advisories.consumerDeleted(stream.config.name, name);
     if (outcome instanceof Refusal && !this.#stopped) {
       logger.warn(

@@ -28,10 +28,10 @@ export interface Recipient {
   /** Of a pinned client; empty for any other. */
   readonly pinId?: string;
   /** Called once for each request, unless the dispatcher stops first. */
-  onSent(receipt: Receipt): void;
+  onSent(sentCount: SentCount): void;
 }
 
-export interface Receipt {
+export interface SentCount {
   messages: number;
   bytes: number;
   /** The next message would have passed the bytes asked for. */
@@ -48,7 +48,7 @@ interface GrantInFlight {
   messages: readonly (StoredMessage | undefined)[] | undefined;
   /** The first delivery that has not been sent. */
   next: number;
-  readonly receipt: Receipt;
+  readonly sentCount: SentCount;
 }
 
 export interface DispatcherHost extends ConsumerContext {
@@ -119,7 +119,7 @@ export class Dispatcher {
     if (consumer.order !== "stream" || (consumer.ackPendingCount === 0 && this.#reserved === 0)) return;
     this.#rewinds++;
     this.noteAck();
-    context.stream.rewind(consumer);
+    context.stream.consumers.rewind(consumer);
   }
 
   /** Whether deliveries that the consumer has recorded have yet to be sent there. */
@@ -154,13 +154,13 @@ export class Dispatcher {
     const rewinds = this.#rewinds;
     this.#reserved += messages;
     this.#windowUsed += softBytes;
-    context.stream.deliver(consumer, { messages, bytes, softBytes }, (grant) => {
+    context.stream.consumers.deliver(consumer, { messages, bytes, softBytes }, (grant) => {
       if (this.#stopped) return;
       this.#reserved -= messages;
       this.#acksApplied = acksBefore;
       this.#host.onGranted(grant);
-      const receipt = { messages: 0, bytes: 0, nextTooLarge: grant.nextTooLarge };
-      this.#read({ recipient, softBytes, grant, rewinds, messages: undefined, next: 0, receipt });
+      const sentCount = { messages: 0, bytes: 0, nextTooLarge: grant.nextTooLarge };
+      this.#read({ recipient, softBytes, grant, rewinds, messages: undefined, next: 0, sentCount });
     });
   }
 
@@ -176,7 +176,7 @@ export class Dispatcher {
     this.#reading.push(flight);
     const { resetCount } = this.#host.consumer;
     const sequences = flight.grant.deliveries.map((delivery) => delivery.sequence);
-    const messages = stream.read(sequences, (error) => {
+    const messages = stream.messages.readGranted(sequences, (error) => {
       this.#onUnreadable(flight);
       if (this.#stopped || this.#host.consumer.resetCount !== resetCount) throw error;
     });
@@ -242,7 +242,7 @@ export class Dispatcher {
         this.#sendBurst(flight);
       }
       flights.shift();
-      flight.recipient.onSent(flight.receipt);
+      flight.recipient.onSent(flight.sentCount);
     }
     this.#unsent.delete(subject);
     this.#host.wake();
@@ -250,11 +250,11 @@ export class Dispatcher {
 
   #sendBurst(flight: GrantInFlight): void {
     const { ackSubjects, consumer } = this.#host;
-    const { grant, messages, receipt } = flight;
+    const { grant, messages, sentCount } = flight;
     const { subject, pinId = "" } = flight.recipient;
     const { headers_only = false } = consumer.config;
-    const bytesLimit = receipt.bytes + BURST_BYTES;
-    for (; flight.next < grant.deliveries.length && receipt.bytes < bytesLimit; flight.next++) {
+    const bytesLimit = sentCount.bytes + BURST_BYTES;
+    for (; flight.next < grant.deliveries.length && sentCount.bytes < bytesLimit; flight.next++) {
       const delivery = grant.deliveries[flight.next];
       const message = messages?.[flight.next];
       if (!delivery || !message) continue;
@@ -265,8 +265,8 @@ export class Dispatcher {
       // A subscriber that is there and declines would be offered the message again and again.
       if (!taken && !this.#router.hasInterest(subject)) return this.#handBackRest(flight);
       this.lastSent = delivery;
-      receipt.messages++;
-      receipt.bytes += delivery.bytes;
+      sentCount.messages++;
+      sentCount.bytes += delivery.bytes;
     }
   }
 
@@ -279,7 +279,7 @@ export class Dispatcher {
       .map(({ sequence, deliveryCount }): Unsent => ({ sequence, deliveryCount }));
     flight.next = deliveries.length;
     this.noteAck();
-    context.stream.handBack(consumer, unsent);
+    context.stream.consumers.handBack(consumer, unsent);
   }
 }
 

@@ -15,17 +15,14 @@ export interface Explanation {
   readonly detail: string;
 }
 
-export function explain(
+export function describeStatus(
   consumer: Consumer,
   activity: Activity,
   status: ConsumerStatus,
   nowMs: number,
-): Explanation {
-  return { status, detail: describe(consumer, activity, status, nowMs) };
-}
-
-function describe(consumer: Consumer, activity: Activity, status: ConsumerStatus, nowMs: number): string {
-  const { config, pendingCount, ackPendingCount, outbox } = consumer;
+  deadLetterFailure: string | undefined,
+): string {
+  const { config, pendingCount, ackPendingCount, deadLetters } = consumer;
   const figures = `${count(pendingCount)} waiting and ${ackPendingCount} unacknowledged`;
   const oldest = (obstacle: Obstacle): string => describeOutstanding(consumer, obstacle, nowMs);
   switch (status) {
@@ -42,7 +39,7 @@ function describe(consumer: Consumer, activity: Activity, status: ConsumerStatus
     case "subject_blocked":
       return `It has ${figures}, and each waiting message is behind an unacknowledged one of its subject; acknowledge or terminate those, starting with ${oldest(status)}.`;
     case "dead_letter_blocked":
-      return `It has ${figures}, and ${count(outbox?.size ?? 0)} that cannot be stored as dead letters on ${outbox?.subject}, because ${outbox?.failure}; see that another stream captures that subject and has room.`;
+      return `It has ${figures}, and ${count(deadLetters?.size ?? 0)} that cannot be stored as dead letters on ${deadLetters?.subject}, because ${deadLetterFailure}; see that another stream captures that subject and has room.`;
     case "no_subscriber":
       return `It has ${figures}, and ${describeAbsence(consumer)}.`;
     case "flow_control":

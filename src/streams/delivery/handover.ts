@@ -11,7 +11,7 @@ import { UNCHANGED } from "../api/errors.js";
 import { LEADER_WAIT_MS } from "../api/leaders.js";
 import type { Stream } from "../leader/stream.js";
 import type { ConsumerConfig } from "../machine/config.js";
-import { LOCAL } from "../machine/consumer/consumer-state.js";
+import { LOCAL } from "../machine/consumer/consumer.js";
 import type { Heirs, Resumption } from "./context.js";
 import type { ModeHost } from "./mode.js";
 
@@ -140,7 +140,7 @@ export class Succession implements Heirs {
 
 export function revive(stream: Stream, { config, sequenceBase }: Resumption, heirs: Heirs): void {
   heirs.sequenceBases.set(config, sequenceBase);
-  void stream.putConsumer(() =>
+  void stream.consumers.put(() =>
     stream.consumers.has(config.name) ? UNCHANGED : (checkNewConsumer(stream, config) ?? config),
   );
 }

@@ -4,7 +4,7 @@ import type { Message } from "../../routing/message.js";
 import { type IsRevoked, type Requester, requesterOf } from "../../routing/revocations.js";
 import type { Router } from "../../routing/router.js";
 import { nanosecondsToMs } from "../../support/time.js";
-import type { Receipt, Recipient } from "./dispatcher.js";
+import type { Recipient, SentCount } from "./dispatcher.js";
 import type { Activity, ClientObstacle, DeliveryMode, ModeHost, Standstill } from "./mode.js";
 import { byPriority, type Contender, Overflow, Pinning, type PriorityPolicy } from "./priority.js";
 import { parsePullRequest, type PullRequest, sendLeadershipChange } from "./pull-request.js";
@@ -216,7 +216,7 @@ export class PullMode implements DeliveryMode {
       expiresAtMs: nowMs + request.expiresMs,
       heartbeatAtMs: nowMs + request.heartbeatMs,
       timer: undefined,
-      onSent: (receipt) => this.#onSent(pull, receipt),
+      onSent: (sentCount) => this.#onSent(pull, sentCount),
     };
     return pull;
   }
@@ -236,15 +236,15 @@ export class PullMode implements DeliveryMode {
     return true;
   }
 
-  #onSent(pull: Pull, receipt: Receipt): void {
+  #onSent(pull: Pull, sentCount: SentCount): void {
     const nowMs = this.#clock.monotonicMs();
-    pull.messagesLeft -= receipt.messages;
-    pull.bytesLeft -= receipt.bytes;
-    if (receipt.messages > 0) pull.heartbeatAtMs = nowMs + pull.request.heartbeatMs;
+    pull.messagesLeft -= sentCount.messages;
+    pull.bytesLeft -= sentCount.bytes;
+    if (sentCount.messages > 0) pull.heartbeatAtMs = nowMs + pull.request.heartbeatMs;
 
     if (pull.bytesLeft === 0 || (pull.messagesLeft === 0 && pull.bytesLeft === Infinity)) this.#finish(pull);
     else if (pull.messagesLeft === 0) this.#finish(pull, leftOf(pull, "409 Batch Completed"));
-    else if (receipt.nextTooLarge) this.#finish(pull, leftOf(pull, "409 Message Size Exceeds MaxBytes"));
+    else if (sentCount.nextTooLarge) this.#finish(pull, leftOf(pull, "409 Message Size Exceeds MaxBytes"));
     else if (nowMs >= pull.expiresAtMs) this.#finish(pull, leftOf(pull, "408 Request Timeout"));
     else {
       this.#served.delete(pull);

@@ -4,7 +4,7 @@ import type { Router } from "../../routing/router.js";
 import { assert } from "../../support/assert.js";
 import { nanosecondsToMs } from "../../support/time.js";
 import { listen } from "./context.js";
-import type { Receipt, Recipient } from "./dispatcher.js";
+import type { Recipient, SentCount } from "./dispatcher.js";
 import type { Activity, ClientObstacle, DeliveryMode, ModeHost } from "./mode.js";
 import { FLOW_CONTROL_REQUEST, heartbeat, PUSH_BASED, sendStatus } from "./status.js";
 
@@ -80,11 +80,11 @@ export class PushMode implements DeliveryMode, Recipient {
     dispatcher.request(this, messages, Infinity, this.#rateLimit?.allowanceBytes());
   }
 
-  onSent(receipt: Receipt): void {
+  onSent(sentCount: SentCount): void {
     this.#grantInFlight = false;
-    if (receipt.messages > 0) this.#lastSentMs = this.#clock.monotonicMs();
-    this.#rateLimit?.spend(receipt.bytes);
-    this.#flowControl?.onSent(receipt.bytes);
+    if (sentCount.messages > 0) this.#lastSentMs = this.#clock.monotonicMs();
+    this.#rateLimit?.spend(sentCount.bytes);
+    this.#flowControl?.onSent(sentCount.bytes);
     this.#requestFlowControl(needsFlowAck(this.#host));
   }
 
@@ -243,7 +243,7 @@ export function takeFlowAck(host: ModeHost, { bytes, start, headerBytes }: Messa
   if (!awaitsFlowAck(host)) return;
   const [, sequence] = LAST_STREAM_HEADER.exec(bytes.toString("latin1", start, start + headerBytes)) ?? [];
   if (sequence !== undefined)
-    host.context.stream.acknowledge(host.consumer, { kind: "ack", sequence: Number(sequence) });
+    host.context.stream.consumers.acknowledge(host.consumer, { kind: "ack", sequence: Number(sequence) });
 }
 
 /** Waiting for single bytes would cost a grant, and so a sync, for each message. */

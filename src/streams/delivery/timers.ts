@@ -212,7 +212,7 @@ export class Replay {
       return Infinity;
     }
     if (sequence === this.#dueSequence) return 1;
-    const storedMs = this.#context.stream.storedMs(sequence);
+    const storedMs = this.#context.stream.messages.storedMs(sequence);
     const gapMs = storedMs - (this.#dueStoredMs ?? storedMs);
     this.#dueSequence = sequence;
     this.#dueStoredMs = storedMs;
@@ -235,7 +235,7 @@ export class Replay {
     const from = this.#consumer.progress().delivered.streamSequence + 1;
     const filters = filtersOf(this.#consumer.config);
     return (filters.length === 0 ? [ANY_TAIL] : filters)
-      .map((filter) => this.#context.stream.findNext(from, filter) || Infinity)
+      .map((filter) => this.#context.stream.messages.findNext(from, filter) || Infinity)
       .reduce((first, sequence) => Math.min(first, sequence));
   }
 }

@@ -8,10 +8,10 @@ import {
   NANOSECONDS,
   NEXT,
   OFFSET_AND_HEADER,
+  Page,
   PAGE_SEQUENCES,
   PAYLOAD,
   PREVIOUS,
-  Page,
   SECONDS,
   STRIDE,
   SUBJECT,
@@ -41,8 +41,6 @@ export class MessageIndex implements LiveMessages {
   /** Subjects, headers and payloads together. */
   contentBytes = 0;
   countWithHeaders = 0;
-  /** The id has been given to a subject, and may have been another's before. */
-  onNewSubject: ((id: number) => void) | undefined = undefined;
 
   /** Ascending. A replica that has loaded a checkpoint knows only those of its messages, so no command may use them. */
   readonly descents: Descent[] = [];
@@ -84,7 +82,6 @@ export class MessageIndex implements LiveMessages {
     const count = subjects.count(id);
     const previous = count === 0 ? 0 : subjects.last(id);
     if (count > 0) this.#link(previous, NEXT, sequence);
-    else this.onNewSubject?.(id);
     subjects.update(id, count + 1, count === 0 ? sequence : subjects.first(id), sequence);
 
     const page = this.#pageForNew(sequence);
@@ -102,7 +99,7 @@ export class MessageIndex implements LiveMessages {
     this.#lastSeconds = row.seconds;
     this.#lastNanoseconds = row.nanoseconds;
     if (this.count === 0) this.first = sequence;
-    this.#tally(row, 1);
+    this.#totals(row, 1);
     return id;
   }
 
@@ -119,7 +116,7 @@ export class MessageIndex implements LiveMessages {
 
     const page = this.#existing(sequence);
     page.rows[this.#position + SUBJECT] = 0;
-    this.#tally(row, -1);
+    this.#totals(row, -1);
     if (--page.liveCount === 0) {
       this.#pages.splice(this.#pageIndexFrom(sequence), 1);
       this.#page = undefined;
@@ -253,7 +250,7 @@ export class MessageIndex implements LiveMessages {
     descents.push({ sequence: row.sequence, from, to });
   }
 
-  #tally(row: Row, sign: number): void {
+  #totals(row: Row, sign: number): void {
     this.count += sign;
     this.contentBytes += sign * (row.subjectBytes + row.headerBytes + row.payloadBytes);
     if (row.headerBytes > 0) this.countWithHeaders += sign;

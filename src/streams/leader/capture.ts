@@ -6,8 +6,8 @@ import { withoutRequestInfo } from "../../routing/sharing/requests.js";
 import { withoutStatus } from "../../routing/status-line.js";
 import type { Refusal } from "../../support/refusal.js";
 import type { Advisories } from "../advisories.js";
-import { type BatchTotals, Intake } from "../features/batches/api.js";
-import type { Receipt } from "../features/batches/machine.js";
+import { type BatchTotals, PublishSorter } from "../features/batches/api.js";
+import type { StoredAck } from "../features/batches/machine.js";
 import { isHeld } from "../machine/config.js";
 import { HELD } from "../machine/refusals.js";
 import type { Stream } from "./stream.js";
@@ -25,7 +25,7 @@ export class Capture {
   readonly #router: Router;
   readonly #stream: Stream;
   readonly #brake: Brake;
-  readonly #intake: Intake;
+  readonly #sorter: PublishSorter;
   readonly #subscriptions = new Map<string, Subscription>();
   /** Reused for every ack: only the subject, and the bytes from the sequence on, differ. */
   readonly #ack: Message;
@@ -47,7 +47,7 @@ export class Capture {
     this.#stream = options.stream;
     this.#brake = new Brake(options.clock, options.stream);
     const domain = options.domain === undefined ? "" : `"domain":${JSON.stringify(options.domain)},`;
-    this.#intake = new Intake({
+    this.#sorter = new PublishSorter({
       ...options,
       send: (reply, text) => this.#send(reply, text),
       confirm: (reply, receipt, batch) => this.#confirmInFull(reply, receipt, batch),
@@ -64,13 +64,13 @@ export class Capture {
   /** Follows the stream's subjects. It takes one turn, so no publish falls between the old and the new. */
   configure(): void {
     this.#isHeld = isHeld(this.#stream.config);
-    this.#intake.configure();
+    this.#sorter.configure();
     this.#subscribeTo(new Set(this.#stream.config.subjects));
   }
 
   stop(): void {
     this.#subscribeTo(new Set());
-    this.#intake.stop();
+    this.#sorter.stop();
     this.#brake.release();
   }
 
@@ -97,7 +97,7 @@ export class Capture {
     this.#router.publishTo(reply, answer(reply, this.#lastRefusalBytes));
   }
 
-  #confirmInFull(reply: string, receipt: Receipt, batch?: { id: string; count: number }): void {
+  #confirmInFull(reply: string, receipt: StoredAck, batch?: { id: string; count: number }): void {
     const { sequence: seq, duplicate, value: val } = receipt;
     const stream = this.#stream.config.name;
     const ack = {
@@ -142,8 +142,8 @@ export class Capture {
   readonly #take = (routed: Message): boolean => {
     const message = routed.headerBytes === 0 ? routed : withoutRequestInfo(withoutStatus(routed));
     if (this.#isHeld) this.refuse(message.reply, HELD);
-    else this.#intake.take(message);
-    if (this.#stream.congested && message.origin) this.#brake.hold(message.origin);
+    else this.#sorter.take(message);
+    if (this.#stream.ingress.congested && message.origin) this.#brake.hold(message.origin);
     return true;
   };
 }
@@ -182,7 +182,7 @@ class Brake {
       this.#state = "overloaded";
       this.release();
     });
-    this.#stream.whenDrained(() => {
+    this.#stream.ingress.whenDrained(() => {
       this.#state = "free";
       this.release();
     });

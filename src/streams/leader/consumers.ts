@@ -1,206 +1,310 @@
-import type { Clock } from "../../platform/clock.js";
-import type { AnyGroup } from "../../replica/group.js";
 import { isTransient } from "../../store/errors.js";
+import { assert } from "../../support/assert.js";
 import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import { Serial } from "../../support/serial.js";
 import { msToNanoseconds } from "../../support/time.js";
-import type { Posting } from "../features/dead-letters/machine.js";
-import type { PlainCommand } from "../machine/commands.js";
 import { type ConsumerConfig, livesOnLeader } from "../machine/config.js";
-import { type ConsumerState, LOCAL } from "../machine/consumer/consumer-state.js";
+import { ConsumerSet } from "../machine/consumer/consumer-set.js";
+import { ConsumerState } from "../machine/consumer/consumer-state.js";
 import {
   type Ack,
-  type Budget,
   type Consumer,
   EMPTY_GRANT,
   type Grant,
+  type GrantLimits,
+  LOCAL,
   type Unsent,
 } from "../machine/consumer/consumer.js";
-import { deliver, handBack } from "../machine/consumer/delivery.js";
-import {
-  deleteConsumer,
-  putConsumer,
-  type PutOptions,
-  resetConsumer,
-} from "../machine/consumer/lifecycle.js";
-import type { Outcome } from "../machine/machine.js";
+import { grantDeliveries, handBack } from "../machine/consumer/delivery.js";
+import { type PutOptions, restartConsumer, startConsumer } from "../machine/consumer/lifecycle.js";
+import { NONE, SETTLED } from "../machine/consumer/pending.js";
+import { Effects } from "../machine/effects.js";
 import { CONSUMER_NOT_FOUND } from "../machine/refusals.js";
-import type { MachineState } from "../machine/state.js";
+import { skipPurged } from "../machine/retention.js";
+import type { MachineState, MessageWatcher } from "../machine/state.js";
+import type { StreamLog } from "./log.js";
 
-/** What a stream's leader lends to its consumers. */
-export interface ConsumerHost {
-  readonly group: AnyGroup;
-  isStopped(): boolean;
-  /** Whether every replica knows format 2. */
-  hasFormat2(): boolean;
-  findByTime(time: bigint): number;
-  send(command: PlainCommand, done: ((outcome: Outcome) => void) | undefined): void;
-  ask<T>(command: PlainCommand, interpret: (outcome: Outcome) => T): Promise<T | Refusal>;
-  /** Acts on the effects of a change that was made outside the log. */
-  announce(): void;
-}
-
-/** A leader's changes to its consumers: through the log, or at once for one that lives only on the leader. */
-export class LeadingConsumers {
-  /** A delivery's message may be gone by the time its grant is handed over, and is to be sent all the same. */
-  granting = false;
-  readonly #state: MachineState;
-  readonly #clock: Clock;
+/** A stream's consumers, on its leader. Changes go through the log, or are made at once for one that is `LOCAL`. */
+export class StreamConsumers {
+  readonly #log: StreamLog;
+  readonly #replicated: ConsumerSet;
+  readonly #local: LocalConsumers;
   readonly #changes = new Serial();
 
-  constructor(
-    state: MachineState,
-    clock: Clock,
-    private readonly host: ConsumerHost,
-  ) {
-    this.#state = state;
-    this.#clock = clock;
+  /** `announce` acts on the effects of a change that was made outside the log. */
+  constructor(log: StreamLog, announce: (effects: Effects) => void) {
+    this.#log = log;
+    this.#replicated = log.state.consumers;
+    this.#local = new LocalConsumers(log.state, announce);
   }
 
+  get size(): number {
+    return this.#replicated.byName.size + this.#local.size;
+  }
+
+  get(name: string): Consumer | undefined {
+    return this.#find(name);
+  }
+
+  has(name: string): boolean {
+    return this.#find(name) !== undefined;
+  }
+
+  *values(): Generator<Consumer> {
+    yield* this.#replicated.all();
+    yield* this.#local.all();
+  }
+
+  /** False once it has been deleted, even if another has its name. */
+  exists(consumer: Consumer): consumer is ConsumerState {
+    return this.#find(consumer.config.name) === consumer;
+  }
+
+  /**
+   * Creates the consumer of that name, or changes its configuration. `decide` runs once every earlier change
+   * of a consumer has been applied, so what it checks still holds when its answer takes effect.
+   * `onApplied` sees the consumer as the change left it, before it delivers anything more.
+   */
   put(
     decide: () => ConsumerConfig | Refusal,
     onApplied?: (consumer: Consumer) => void,
   ): Promise<Consumer | Refusal> {
-    return this.#change(async () => {
+    const { state, clock } = this.#log;
+    return this.#change<Consumer>((done) => {
       const config = decide();
-      if (config instanceof Refusal) return config;
-      const state = this.#state;
-      const isLocal = livesOnLeader(config, state.config);
-      const id = state.consumers.byName.get(config.name)?.id ?? (isLocal ? LOCAL : state.lastConsumerId + 1);
+      if (config instanceof Refusal) return done(config);
+      const id =
+        this.#find(config.name)?.id ??
+        (livesOnLeader(config, state.config) ? LOCAL : state.lastConsumerId + 1);
       const options = this.#optionsFor(config);
-      const applied = (consumer: Consumer | undefined): Consumer | Refusal => {
+      const applied = (consumer: Consumer | undefined): void => {
         if (consumer !== undefined) onApplied?.(consumer);
-        return consumer ?? CONSUMER_NOT_FOUND;
+        done(consumer ?? CONSUMER_NOT_FOUND);
       };
-      if (id === LOCAL)
-        return this.#locally(() =>
-          applied(putConsumer(state, id, config, msToNanoseconds(this.#clock.nowMs()), options)),
-        );
-      return this.host.ask({ kind: "putConsumer", consumer: id, config, ...options }, () =>
-        applied(state.consumers.get(id)),
+      if (id === LOCAL) return this.#local.put(config, msToNanoseconds(clock.nowMs()), options, applied);
+      this.#log.send({ kind: "putConsumer", consumer: id, config, ...options }, (refusal) =>
+        refusal === undefined ? applied(this.#replicated.get(id)) : done(refusal),
       );
     });
   }
 
+  /**
+   * Makes it start afresh at `sequence`, or with 0 at its oldest unacknowledged message, and gives where.
+   * `onApplied` runs before it delivers anything more.
+   */
   reset(consumer: Consumer, sequence: number, onApplied?: () => void): Promise<number | Refusal> {
-    const applied = (outcome: Outcome): number | Refusal => {
-      onApplied?.();
-      return typeof outcome === "number" ? outcome : CONSUMER_NOT_FOUND;
-    };
-    return this.#change(async () => {
-      const own = this.own(consumer);
-      if (own === undefined) return CONSUMER_NOT_FOUND;
-      if (own.id === LOCAL) return this.#locally(() => applied(resetConsumer(this.#state, own, sequence)));
-      return this.host.ask({ kind: "resetConsumer", consumer: own.id, sequence }, applied);
+    return this.#change<number>((done) => {
+      const applied = (start: number | Refusal): void => {
+        if (!(start instanceof Refusal)) onApplied?.();
+        done(start);
+      };
+      if (!this.exists(consumer)) done(CONSUMER_NOT_FOUND);
+      else if (consumer.id === LOCAL) this.#local.reset(consumer, sequence, applied);
+      else this.#log.send({ kind: "resetConsumer", consumer: consumer.id, sequence }, applied);
     });
   }
 
+  /** Gives false if it was already gone. */
   delete(consumer: Consumer): Promise<boolean | Refusal> {
-    return this.#change(async () => {
-      const own = this.own(consumer);
-      if (own === undefined) return false;
-      if (own.id !== LOCAL) return this.host.ask({ kind: "deleteConsumer", consumer: own.id }, Boolean);
-      this.#locally(() => deleteConsumer(this.#state, own));
-      return true;
+    return this.#change<boolean>((done) => {
+      if (!this.exists(consumer)) return done(false);
+      if (consumer.id !== LOCAL)
+        return this.#log.send({ kind: "deleteConsumer", consumer: consumer.id }, done);
+      this.#local.delete(consumer);
+      done(true);
     });
   }
 
-  deliver(consumer: Consumer, budget: Budget, done: (grant: Grant) => void): void {
-    const id = this.own(consumer)?.id ?? LOCAL;
-    const hand = (outcome: Outcome): void => {
-      this.granting = true;
-      done(typeof outcome === "object" && "deliveries" in outcome ? outcome : EMPTY_GRANT);
-      this.granting = false;
-    };
-    if (id !== LOCAL && !this.host.isStopped())
-      return this.host.send({ kind: "deliver", consumer: id, budget }, hand);
-    this.#clock.defer(() => {
-      const own = this.host.isStopped() ? undefined : this.own(consumer);
-      if (own === undefined) done(EMPTY_GRANT);
-      else this.#locally(() => hand(deliver(this.#state, own, budget, this.#clock.nowMs())));
-    });
-  }
-
-  acknowledge(consumer: Consumer, ack: Ack, done?: () => void): void {
-    const own = this.own(consumer);
-    if (own === undefined) return;
-    if (own.id === LOCAL) done?.();
-    else
-      this.host.send(
-        { kind: "acknowledge", consumer: own.id, ack },
-        done && ((outcome) => outcome === undefined && done()),
+  /**
+   * Records the consumer's next deliveries, redeliveries first, then calls back with them. The callback is
+   * never called from within this call, and must `readGranted` them before it returns. Callbacks keep their order.
+   */
+  deliver(consumer: Consumer, limits: GrantLimits, done: (grant: Grant) => void): void {
+    const log = this.#log;
+    if (consumer.id !== LOCAL && !log.stopped && this.exists(consumer)) {
+      return log.send({ kind: "deliver", consumer: consumer.id, limits }, (grant) =>
+        done(grant instanceof Refusal ? EMPTY_GRANT : grant),
       );
-  }
-
-  rewind(consumer: Consumer): void {
-    const own = this.own(consumer);
-    if (own?.order === "stream") this.host.send({ kind: "rewind", consumer: own.id }, undefined);
-  }
-
-  handBack(consumer: Consumer, unsent: readonly Unsent[]): void {
-    const own = this.own(consumer);
-    if (own === undefined) return;
-    if (own.id !== LOCAL) return this.host.send({ kind: "handBack", consumer: own.id, unsent }, undefined);
-    // Like a grant, so that the two keep their order.
-    this.#clock.defer(() => {
-      if (!this.host.isStopped()) this.#locally(() => handBack(this.#state, own, unsent));
+    }
+    log.clock.defer(() => {
+      const isServed = !log.stopped && this.exists(consumer);
+      done(isServed ? grantDeliveries(log.state, consumer, limits, log.clock.nowMs()) : EMPTY_GRANT);
     });
   }
 
-  async recordPosting(consumer: Consumer, posting: Posting): Promise<void> {
-    if (this.own(consumer) !== undefined)
-      await this.host.ask({ kind: "post", consumer: consumer.id, posting }, Boolean);
+  /** `done` is called once it is stored, and never if that fails. An ack of nothing pending is no error. */
+  acknowledge(consumer: Consumer, ack: Ack, done?: () => void): void {
+    if (!this.exists(consumer)) return;
+    if (consumer.id === LOCAL) return done?.();
+    this.#log.send(
+      { kind: "acknowledge", consumer: consumer.id, ack },
+      done && ((refusal) => refusal ?? done()),
+    );
+  }
+
+  /**
+   * In stream order, makes the next delivery start from the oldest unacknowledged message, and charges none of
+   * them. Grants asked for earlier may be ahead of it, and should be handed back.
+   */
+  rewind(consumer: Consumer): void {
+    if (consumer.order === "stream" && this.exists(consumer))
+      this.#log.send({ kind: "rewind", consumer: consumer.id });
+  }
+
+  /** Undoes granted deliveries that reached nobody. */
+  handBack(consumer: Consumer, unsent: readonly Unsent[]): void {
+    const log = this.#log;
+    if (!this.exists(consumer)) return;
+    if (consumer.id !== LOCAL) return log.send({ kind: "handBack", consumer: consumer.id, unsent });
+    // It waits a turn as a grant does, so that the two keep their order.
+    log.clock.defer(() => log.stopped || this.#local.handBack(consumer, unsent));
   }
 
   stop(): void {
-    // They are in no log, so no later leader would know to delete them.
-    for (const consumer of this.#state.consumers.all())
-      if (consumer.id === LOCAL) this.#state.consumers.delete(consumer);
+    this.#local.clear();
   }
 
-  /** Undefined once it has been deleted, even if another has its name. */
-  own(consumer: Consumer): ConsumerState | undefined {
-    const own = this.#state.consumers.byName.get(consumer.config.name);
-    return own === consumer ? own : undefined;
+  #find(name: string): ConsumerState | undefined {
+    return this.#replicated.byName.get(name) ?? this.#local.get(name);
   }
 
   #optionsFor({ opt_start_time, sourcing }: ConsumerConfig): PutOptions {
-    if (!this.host.hasFormat2()) return {};
+    const { hasFormat2, state, streamClock } = this.#log;
+    if (!hasFormat2) return {};
     // The machine's own search is right only among stamps that never go back.
-    const isSearched = opt_start_time !== undefined && this.#state.messages.index.descents.length > 0;
+    const isSearched = opt_start_time !== undefined && state.messages.index.descents.length > 0;
     // A mirror or a source that has changed its filter has no place for what the old one took.
     return {
-      start: isSearched ? this.host.findByTime(opt_start_time) : undefined,
+      start: isSearched ? streamClock.findByTime(opt_start_time) : undefined,
       keepsPending: sourcing ? undefined : true,
     };
   }
 
   /** A consumer's definition has to survive the loss of any one file, so the answer waits for a checkpoint. */
-  async #change<T>(change: () => Promise<T>): Promise<T | Refusal> {
-    let isStored = false;
+  async #change<T>(change: (done: (result: T | Refusal) => void) => void): Promise<T | Refusal> {
+    const log = this.#log;
+    let isLogged = false;
     const result = await this.#changes.run(async () => {
-      await this.host.group.drained();
-      if (this.host.isStopped()) return UNAVAILABLE;
-      const changing = change();
-      isStored = this.host.group.pendingBytes > 0;
+      await log.drained();
+      if (log.stopped) return UNAVAILABLE;
+      const changing = new Promise<T | Refusal>(change);
+      isLogged = log.group.pendingBytes > 0;
       return changing;
     });
-    if (isStored && !this.host.isStopped())
-      await this.host.group.checkpoint().catch((error: unknown) => this.#tolerateShortage(error));
+    if (isLogged && !log.stopped)
+      await log.group.checkpoint().catch((error: unknown) => this.#tolerateShortage(error));
     return result;
   }
 
   /** On a full disk the journal's copy has to do, since a new consumer may be what will drain it. */
   async #tolerateShortage(error: unknown): Promise<void> {
-    const { space, halt } = this.host.group.store.store.context;
+    const { space, halt } = this.#log.setup.store.store.context;
     if (isTransient(error)) return space.noteFailure(error);
     halt(error);
     throw error;
   }
+}
 
-  #locally<T>(change: () => T): T {
-    const result = change();
-    this.host.announce();
-    return result;
+/**
+ * The consumers that are in no log and end with their leader. They take no acks and hold no message back, so the
+ * replicated state never depends on them, and they only watch its messages come and go.
+ */
+class LocalConsumers implements MessageWatcher {
+  readonly #state: MachineState;
+  readonly #announce: (effects: Effects) => void;
+  /** Only while there are any, so that other streams pay nothing. */
+  #live: { readonly set: ConsumerSet; readonly stopWatching: () => void } | undefined;
+
+  constructor(state: MachineState, announce: (effects: Effects) => void) {
+    this.#state = state;
+    this.#announce = announce;
+  }
+
+  get size(): number {
+    return this.#live?.set.byName.size ?? 0;
+  }
+
+  get(name: string): ConsumerState | undefined {
+    return this.#live?.set.byName.get(name);
+  }
+
+  all(): Iterable<ConsumerState> {
+    return this.#live?.set.all() ?? [];
+  }
+
+  put(
+    config: ConsumerConfig,
+    created: bigint,
+    options: PutOptions,
+    applied: (consumer: Consumer) => void,
+  ): void {
+    assert(config.ack_policy === "none", "a consumer that takes acks is in the log");
+    const { messages } = this.#state;
+    const { set } = (this.#live ??= {
+      set: new ConsumerSet(messages.index),
+      stopWatching: this.#state.watch(this),
+    });
+    let consumer = this.get(config.name);
+    if (consumer === undefined) {
+      consumer = startConsumer(new ConsumerState(LOCAL, config, created, messages), options.start);
+      set.add(consumer);
+    } else {
+      consumer.configure(config);
+      set.refilter(consumer, false);
+    }
+    applied(consumer);
+    this.#tell(consumer, "put");
+  }
+
+  reset(consumer: ConsumerState, sequence: number, applied: (start: number) => void): void {
+    applied(restartConsumer(consumer, sequence));
+    this.#tell(consumer, "put");
+  }
+
+  delete(consumer: ConsumerState): void {
+    this.#live?.set.delete(consumer);
+    if (this.size === 0) this.clear();
+    this.#tell(consumer, "deleted");
+  }
+
+  handBack(consumer: ConsumerState, unsent: readonly Unsent[]): void {
+    handBack(consumer, unsent);
+    this.#tell(consumer);
+  }
+
+  clear(): void {
+    this.#live?.stopWatching();
+    this.#live = undefined;
+  }
+
+  onStored(subjectId: number, sequence: number, effects: Effects): void {
+    effects.noteMatched(this.#live!.set.noteStored(subjectId, sequence));
+  }
+
+  onRemoving(subjectId: number, sequence: number, effects: Effects): void {
+    for (const consumer of this.#live!.set.noteRemoving(subjectId, sequence, effects)) {
+      const handedBack = consumer.pending.find(sequence);
+      if (handedBack === NONE) continue;
+      consumer.conclude(handedBack, SETTLED);
+      effects.touch(consumer);
+    }
+  }
+
+  onEmptied(): void {
+    for (const consumer of this.all()) consumer.forgetMissing();
+  }
+
+  onPurged(effects: Effects): void {
+    for (const consumer of this.all()) {
+      skipPurged(consumer, this.#state.messages);
+      effects.touch(consumer);
+    }
+  }
+
+  #tell(consumer: ConsumerState, change?: "put" | "deleted"): void {
+    const effects = new Effects();
+    effects.touch(consumer);
+    if (change !== undefined) effects[change] = [consumer];
+    this.#announce(effects);
   }
 }

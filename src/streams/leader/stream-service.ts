@@ -1,5 +1,3 @@
-import type { StopCause, StreamListener } from "./stream.js";
-import type { Refusal } from "../../support/refusal.js";
 import type { Courier } from "../courier.js";
 import { ConsumerService } from "../delivery/consumer-service.js";
 import type { DeliveryContext, Resumption } from "../delivery/context.js";
@@ -12,8 +10,10 @@ import type { Mirrors } from "../features/mirrors/leader.js";
 import { republish } from "../features/transforms/leader.js";
 import { isOrderedPush } from "../machine/config.js";
 import type { Abandoned, Consumer } from "../machine/consumer/consumer.js";
-import type { Arrival } from "../machine/state.js";
+import type { Arrival } from "../machine/effects.js";
+import { Duplicate, type PublishOutcome } from "../machine/publish.js";
 import { Capture } from "./capture.js";
+import type { StopCause, StreamListener } from "./stream.js";
 
 const NO_ACTIVITY: Activity = { waitingPulls: 0, pushBound: false };
 
@@ -25,6 +25,9 @@ export class StreamService implements StreamListener {
   readonly #context: DeliveryContext;
   readonly #capture: Capture;
   readonly #consumers = new Map<Consumer, ConsumerService>();
+  /** Those that a change in the stream's messages may move. */
+  readonly #attentive = new Map<Consumer, ConsumerService>();
+  readonly #unsubscribe: () => void;
   readonly #courier: Courier;
   readonly #mirrors: Mirrors;
   readonly #senders = new Map<Consumer, DeadLetterSender>();
@@ -42,14 +45,14 @@ export class StreamService implements StreamListener {
       totals,
       domain: context.domain,
     });
-    stream.listener = this;
+    this.#unsubscribe = stream.subscribe(this);
     for (const consumer of stream.consumers.values()) this.onConsumerPut(consumer);
     mirrors.configure(stream);
   }
 
   stop(cause: StopCause): void {
     const { stream } = this.#context;
-    if (stream.listener === this) stream.listener = undefined;
+    this.#unsubscribe();
     this.#capture.stop();
     this.#mirrors.stop(stream);
     for (const service of this.#consumers.values()) service.stop(cause);
@@ -91,13 +94,11 @@ export class StreamService implements StreamListener {
     return this.#consumers.get(consumer)?.sequenceBase ?? 0;
   }
 
-  onStored(reply: string, sequence: number, duplicate: boolean): void {
-    this.#capture.confirm(reply, sequence, duplicate);
-  }
-
-  onRefused(reply: string, refusal: Refusal): void {
-    this.#capture.refuse(reply, refusal);
-    this.#context.alarms?.onRefused(this.#context.stream.config.name, refusal);
+  onPublished(reply: string, outcome: PublishOutcome): void {
+    if (typeof outcome === "number") return this.#capture.confirm(reply, outcome, false);
+    if (outcome instanceof Duplicate) return this.#capture.confirm(reply, outcome.originalSequence, true);
+    this.#capture.refuse(reply, outcome);
+    this.#context.alarms?.onRefused(this.#context.stream.config.name, outcome);
   }
 
   onConfigured(): void {
@@ -113,7 +114,12 @@ export class StreamService implements StreamListener {
   onConsumerPut(consumer: Consumer): void {
     const { heirs, stream } = this.#context;
     const known = this.#consumers.get(consumer);
-    const service = known ?? new ConsumerService(this.#context, consumer);
+    const service =
+      known ??
+      new ConsumerService(this.#context, consumer, {
+        attentive: this.#attentive,
+        deadLetterFailure: () => this.#senders.get(consumer)?.failure,
+      });
     if (known) service.configure();
     else this.#consumers.set(consumer, service);
     if (isOrderedPush(consumer.config))
@@ -132,9 +138,18 @@ export class StreamService implements StreamListener {
     if (isOrderedPush(consumer.config)) heirs?.bequeath(stream.id, consumer.config.name);
   }
 
-  onConsumerReady(consumer: Consumer): void {
-    this.#consumers.get(consumer)?.wake();
+  onConsumerChanged(consumer: Consumer): void {
+    const service = this.#consumers.get(consumer);
+    if (service === undefined) return;
+    service.wake();
     this.#senderOf(consumer)?.wake();
+  }
+
+  /** Looking at every idle consumer would cost a stream that has many half of its publish rate. A spare wake is harmless. */
+  onMatched(consumers: readonly Consumer[]): void {
+    const attentive = this.#attentive;
+    if (consumers.length <= attentive.size) for (const consumer of consumers) attentive.get(consumer)?.wake();
+    else if (attentive.size > 0) for (const service of attentive.values()) service.wake();
   }
 
   onAbandoned(consumer: Consumer, abandoned: Abandoned): void {
@@ -154,12 +169,12 @@ export class StreamService implements StreamListener {
   }
 
   #senderOf(consumer: Consumer): DeadLetterSender | undefined {
-    const { outbox } = consumer;
-    if (outbox === undefined) return undefined;
+    const { deadLetters } = consumer;
+    if (deadLetters === undefined) return undefined;
     let sender = this.#senders.get(consumer);
     if (sender === undefined) {
       const onChanged = (): void => this.#consumers.get(consumer)?.wake();
-      sender = new DeadLetterSender(this.#context, this.#courier, consumer, outbox, onChanged);
+      sender = new DeadLetterSender(this.#context, this.#courier, consumer, deadLetters, onChanged);
       this.#senders.set(consumer, sender);
     }
     return sender;

@@ -1,7 +1,7 @@
 // Configurations keep the JetStream API's own field names, since they are stored and echoed as given.
 // Here they are valid and have their defaults. Durations and times are nanoseconds, and so bigints.
 import { isLiteralSubject, isValidSubject } from "../../subject/syntax.js";
-import type { CopyingConfig } from "../features/mirrors/config.js";
+import type { MirroringConfig } from "../features/mirrors/config.js";
 
 /** Each is absent when it is off. */
 export interface PublishingConfig {
@@ -14,7 +14,7 @@ export interface PublishingConfig {
   readonly persist_mode?: "async";
 }
 
-export interface StreamConfig extends PublishingConfig, CopyingConfig {
+export interface StreamConfig extends PublishingConfig, MirroringConfig {
   readonly name: string;
   readonly description?: string;
   readonly subjects: readonly string[];
@@ -144,9 +144,9 @@ const DEAD_LETTER_BYTES_MAX = 4096;
 /** Of a user's text, as an error repeats it. */
 const QUOTED_LENGTH_MAX = 100;
 
-export type Order = (typeof ORDERS)[number];
+export type DeliveryOrder = (typeof ORDERS)[number];
 
-export function orderOf({ metadata, ack_policy }: ConsumerConfig): Order | undefined {
+export function orderOf({ metadata, ack_policy }: ConsumerConfig): DeliveryOrder | undefined {
   // One ack covers all before it, so whoever takes over has to start from the oldest that is unacknowledged.
   if (ack_policy === "flow_control" && metadata?.[ORDER_KEY] === undefined) return "stream";
   return ORDERS.find((order) => order === metadata?.[ORDER_KEY]);

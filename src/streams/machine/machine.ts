@@ -1,116 +1,110 @@
 // Applies a stream's log to its state.
 import type { CommandBatch } from "../../replica/command-batch.js";
-import { Row } from "../../store/segments/record.js";
+import type { Row } from "../../store/segments/record.js";
 import { ByteReader } from "../../support/bytes.js";
-import type { Refusal } from "../../support/refusal.js";
 import { restore } from "../features/backup/machine.js";
-import type { RunsOutcome } from "../features/batches/machine.js";
-import { applyFeature } from "../features/commands.js";
-import { recordPosting } from "../features/dead-letters/machine.js";
-import { place } from "../features/migration/machine.js";
-import { skip, takeCopy } from "../features/mirrors/machine.js";
-import { type Command, type PublishCommand, readCommand } from "./commands.js";
-import { EMPTY_GRANT, type Grant } from "./consumer/consumer.js";
-import { acknowledge, deliver, expireLeases, handBack } from "./consumer/delivery.js";
-import { deleteConsumer, putConsumer, resetConsumer } from "./consumer/lifecycle.js";
+import { applyBatches } from "../features/batches/machine.js";
+import { recordLetterProgress } from "../features/dead-letters/machine.js";
+import { expire } from "../features/expiry/machine.js";
+import { placeConsumer, placeOrigin } from "../features/migration/machine.js";
+import { takeCopy } from "../features/mirrors/machine.js";
+import { advanceSchedule } from "../features/schedules/machine.js";
+import { type OutcomeOf, readStreamCommand, type StreamCommand } from "./commands.js";
+import { EMPTY_GRANT } from "./consumer/consumer.js";
+import { acknowledge, applyDeliver, expireLeases, handBack } from "./consumer/delivery.js";
+import { applyReset, putConsumer, removeConsumer } from "./consumer/lifecycle.js";
 import { rewind } from "./consumer/stream-order.js";
 import { Directives } from "./directives.js";
-import { takeCarried } from "./outbox.js";
-import { publish } from "./publish.js";
-import { configure, loseMessages, purge, removeMessage } from "./retention.js";
+import { receiveFromOutbox } from "./outbox.js";
+import { applyPublish, storePublished } from "./publish.js";
+import { CONSUMER_NOT_FOUND } from "./refusals.js";
+import { applyDelete, configure, loseMessages, purge, skipLost } from "./retention.js";
 import type { MachineState } from "./state.js";
 import { advanceTime, setClock } from "./time.js";
 
-/** A publish gives a `PublishOutcome`, a purge a count, a delete whether it found anything, a deliver a grant. */
-export type Outcome = number | boolean | Refusal | Grant | RunsOutcome | undefined;
-
-// Applying is synchronous, so one of each serves every stream.
-const publishCommand: PublishCommand = { kind: "publish", row: new Row() };
+// Applying is synchronous, so one of these serves every stream.
 const directives = new Directives();
 
-export function* commandsOf(batch: CommandBatch): Generator<Command> {
-  for (const reader = new ByteReader(batch.commands); !reader.done;)
-    yield readCommand(reader, publishCommand);
+export function* commandsOf(batch: CommandBatch): Generator<StreamCommand> {
+  for (const reader = new ByteReader(batch.commands); !reader.done;) yield readStreamCommand(reader);
 }
 
+/** The result holds until the next call. */
 export function directivesOf(row: Row): Directives {
   directives.read(row.bytes, row.subjectEnd, row.subjectEnd + row.headerBytes);
   return directives;
 }
 
 /** Gives each command's outcome. What else follows from them gathers in `state.effects`. */
-export function applyBatch(state: MachineState, batch: CommandBatch): Outcome[] {
+export function applyBatch(state: MachineState, batch: CommandBatch): OutcomeOf[] {
   advanceTime(state, batch);
-  const outcomes: Outcome[] = [];
-  for (const reader = new ByteReader(batch.commands); !reader.done;) {
-    outcomes.push(applyCommand(state, readCommand(reader, publishCommand)));
-  }
+  const outcomes: OutcomeOf[] = [];
+  for (const reader = new ByteReader(batch.commands); !reader.done;)
+    outcomes.push(applyCommand(state, readStreamCommand(reader)));
   return outcomes;
 }
 
-export function applyCommand(state: MachineState, command: Command): Outcome {
+export function applyCommand(state: MachineState, command: StreamCommand): OutcomeOf {
   switch (command.kind) {
     case "publish":
-      return publish(state, command.row, directivesOf(command.row));
-    case "feature":
-      return applyFeature(state, command.feature);
-    case "carry":
-      return takeCarried(state, command);
-    case "copy":
-      return takeCopy(state, command, directivesOf(command.row));
-    case "skip":
-      skip(state, command);
-      return undefined;
-    case "forgetSources":
-      for (const source of command.sources) state.sources.forget(source);
-      return undefined;
-    case "acknowledge": {
-      const consumer = state.consumers.get(command.consumer);
-      if (consumer !== undefined) acknowledge(state, consumer, command.ack);
-      return undefined;
-    }
-    case "deliver": {
-      const consumer = state.consumers.get(command.consumer);
-      return consumer === undefined ? EMPTY_GRANT : deliver(state, consumer, command.budget, state.wallMs);
-    }
-    case "rewind": {
-      const consumer = state.consumers.get(command.consumer);
-      if (consumer?.order !== "stream") return undefined;
-      state.change(consumer);
-      rewind(consumer.pending);
-      return undefined;
-    }
-    case "handBack": {
-      const consumer = state.consumers.get(command.consumer);
-      if (consumer !== undefined) handBack(state, consumer, command.unsent);
-      return undefined;
-    }
-    case "post": {
-      const consumer = state.consumers.get(command.consumer);
-      if (consumer !== undefined) recordPosting(state, consumer, command.posting);
-      return undefined;
+      return applyPublish(state, command.message, directivesOf(command.message));
+    case "deliver":
+    case "acknowledge":
+    case "rewind":
+    case "handBack":
+    case "post":
+    case "resetConsumer":
+    case "deleteConsumer":
+    case "placeConsumer":
+      return applyToConsumer(state, command);
+    case "putConsumer": {
+      const created = BigInt(state.nowMicroseconds + 1000 * state.messages.clockSteps.offsetMs) * 1000n;
+      putConsumer(state, command.consumer, command.config, created, command);
+      break;
     }
     case "tick":
-      for (const consumer of command.consumers.map((id) => state.consumers.get(id))) {
+      for (const consumer of command.consumers.map((id) => state.consumers.get(id)))
         if (consumer !== undefined) expireLeases(state, consumer);
-      }
-      return undefined;
+      break;
+    case "batches":
+      return applyBatches(state, command);
+    case "expire":
+      expire(state, command);
+      break;
+    case "plan":
+      advanceSchedule(state, command);
+      break;
+    case "fire": {
+      const { config, messages } = state;
+      // A firing that is larger than the stream would push out every other message, and then itself.
+      const fits = config.max_bytes <= 0 || messages.sizeOf(command.message) <= config.max_bytes;
+      if (advanceSchedule(state, command) && fits)
+        storePublished(state, command.message, directivesOf(command.message));
+      break;
+    }
+    case "receive":
+      return receiveFromOutbox(state, command);
+    case "forgetSources":
+      for (const source of command.sources) state.sources.forget(source);
+      break;
+    case "copy":
+      return takeCopy(state, command, directivesOf(command.message));
+    case "skip":
+      if (command.sequence > state.messages.lastSequence) state.messages.endAt(command);
+      break;
+    case "skipLost":
+      skipLost(state, command.through);
+      break;
+    case "placeFeed":
+      placeOrigin(state, command.feed, command.sequence);
+      break;
     case "purge":
       return purge(state, command.request);
-    case "deleteMessage": {
-      const exists = state.messages.index.has(command.sequence);
-      if (exists) removeMessage(state, command.sequence);
-      if (exists && command.erase) state.erasures.add(command.sequence);
-      else if (exists) state.effects.purged = true;
-      return exists;
-    }
+    case "deleteMessage":
+      return applyDelete(state, command.sequence, command.erase === true);
     case "lose":
       loseMessages(state, command.range);
-      return undefined;
-    case "placeFeed":
-    case "placeConsumer":
-      place(state, command);
-      return undefined;
+      break;
     case "restoreStart":
     case "restoreIds":
     case "restoreMessages":
@@ -119,25 +113,42 @@ export function applyCommand(state: MachineState, command: Command): Outcome {
       return restore(state, command);
     case "configure":
       if (command.version > state.version) configure(state, command.version, command.config);
-      return undefined;
+      break;
     case "setClock":
       setClock(state, command);
-      return undefined;
-    case "putConsumer": {
-      const created = BigInt(state.nowMicroseconds + 1000 * state.messages.clockSteps.offsetMs) * 1000n;
-      putConsumer(state, command.consumer, command.config, created, command);
-      return undefined;
-    }
-    case "resetConsumer": {
-      const consumer = state.consumers.get(command.consumer);
-      return consumer && resetConsumer(state, consumer, command.sequence);
-    }
-    case "deleteConsumer": {
-      const consumer = state.consumers.get(command.consumer);
-      if (consumer !== undefined) deleteConsumer(state, consumer);
-      return consumer !== undefined;
-    }
+      break;
     default:
-      throw new Error(`unknown stream command '${(command satisfies never as Command).kind}'`);
+      throw new Error(`unknown stream command '${(command satisfies never as StreamCommand).kind}'`);
+  }
+  return undefined;
+}
+
+type ConsumerCommand = Exclude<Extract<StreamCommand, { consumer: number }>, { kind: "putConsumer" }>;
+
+/** The consumer may have been deleted since the leader gave the command. */
+function applyToConsumer(state: MachineState, command: ConsumerCommand): OutcomeOf {
+  const consumer = state.consumers.get(command.consumer);
+  switch (command.kind) {
+    case "deliver":
+      return consumer === undefined ? EMPTY_GRANT : applyDeliver(state, consumer, command.limits);
+    case "resetConsumer":
+      return consumer === undefined ? CONSUMER_NOT_FOUND : applyReset(state, consumer, command.sequence);
+    case "deleteConsumer":
+      if (consumer !== undefined) removeConsumer(state, consumer);
+      return consumer !== undefined;
+  }
+  if (consumer === undefined) return undefined;
+  state.change(consumer);
+  switch (command.kind) {
+    case "acknowledge":
+      return void acknowledge(state, consumer, command.ack);
+    case "rewind":
+      return consumer.order === "stream" ? void rewind(consumer.pending) : undefined;
+    case "handBack":
+      return void handBack(consumer, command.unsent);
+    case "post":
+      return void recordLetterProgress(state, consumer, command.posting);
+    case "placeConsumer":
+      return void placeConsumer(state, consumer, command.sequence, command.deliveries);
   }
 }

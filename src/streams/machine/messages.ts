@@ -73,11 +73,6 @@ export class Messages {
     return row === undefined ? Infinity : this.clockSteps.storedMs(sequence, timeMsOf(row));
   }
 
-  stampMs(sequence: number): number | undefined {
-    const row = this.describe(sequence);
-    return row && timeMsOf(row);
-  }
-
   /** Gives the message the next sequence and the wall time. That is after the last one's, unless the clock was set. */
   stamp(row: Row, nowMicroseconds: number): void {
     const { offsetMs, latestSequence } = this.clockSteps;

@@ -4,7 +4,7 @@ import type { Row } from "../../store/segments/record.js";
 import { Refusal } from "../../support/refusal.js";
 import { isHeld } from "./config.js";
 import { Directives } from "./directives.js";
-import { checkLimits, checkRoom, store } from "./publish.js";
+import { checkLimits, checkRoom, storeMessage } from "./publish.js";
 import { HELD, INCREMENT_MISSING, SEALED } from "./refusals.js";
 import type { MachineState, Source } from "./state.js";
 
@@ -35,16 +35,9 @@ export interface Parcel {
   readonly isPromised?: boolean | undefined;
 }
 
-export interface Intake {
-  /** The highest position of the source that the stream has stored, now or earlier; 0 if none. */
-  readonly through: number;
-  /** Why it stored no more of the run. */
-  readonly refusal: Refusal | undefined;
-}
-
 /** One parcel in the log. Each is a command, so that a command still takes at most one sequence. */
-export interface CarryCommand {
-  readonly kind: "carry";
+export interface ReceiveCommand<Message = Row> {
+  readonly kind: "receive";
   readonly source: Source;
   /** The stream's version in which the sender found that it captures the subject. */
   readonly version: number;
@@ -52,28 +45,28 @@ export interface CarryCommand {
   readonly after: number;
   readonly position: number;
   readonly isPromised: boolean;
-  readonly row: Row;
+  readonly message: Message;
 }
 
-/** Gives the new sequence; or undefined if the message is here already; or why it was refused. */
-export function takeCarried(state: MachineState, command: CarryCommand): number | Refusal | undefined {
+/** Gives why the message was refused, unless it is stored now or was before. */
+export function receiveFromOutbox(state: MachineState, command: ReceiveCommand): Refusal | undefined {
   const through = state.sources.through(command.source);
   if (command.position <= through) return undefined;
   if (command.version < state.version) return OUTDATED;
   if (command.after > through) return OUT_OF_TURN;
   if (through === 0 && state.sources.size >= SOURCES_MAX) return TOO_MANY_SOURCES;
-  const { isPromised, row } = command;
+  const { isPromised, message: row } = command;
   if (state.config.sealed && !isPromised) return SEALED;
   if (isHeld(state.config)) return HELD;
   if (state.config.allow_msg_counter === true) return INCREMENT_MISSING;
   // A sealed stream never makes room, so the message is stored though the stream is full.
-  if (state.config.sealed) return storeCarried(state, command);
+  if (state.config.sealed) return void storeReceived(state, command);
   const refusal = isPromised ? checkRoom(state, row, undefined) : checkLimits(state, row, undefined);
-  return refusal ?? storeCarried(state, command);
+  return refusal ?? void storeReceived(state, command);
 }
 
-/** Stores a message that has passed every check, and gives its sequence. */
-export function storeCarried(state: MachineState, { source, position, row }: CarryCommand): number {
+/** Stores a message that has passed every check. */
+export function storeReceived(state: MachineState, { source, position, message }: ReceiveCommand): void {
   state.sources.raise(source, position, state.wallMs);
-  return store(state, row, NO_DIRECTIVES);
+  storeMessage(state, message, NO_DIRECTIVES);
 }

@@ -6,7 +6,6 @@ import type { Refusal } from "../../support/refusal.js";
 import { checkTtl, parseTtlMs, raisedTtl } from "../features/expiry/state.js";
 import { cancelSchedule, checkScheduling, UNPLANNED } from "../features/schedules/machine.js";
 import { Filter } from "../index/filter.js";
-import { LOCAL } from "./consumer/consumer-state.js";
 import { Directives, type Others } from "./directives.js";
 import { concealed, isConcealed } from "./duplicates.js";
 import { type Stamp, timeMsOf } from "./messages.js";
@@ -28,15 +27,24 @@ import {
 import { purge, trimSubject, trimToLimits } from "./retention.js";
 import type { MachineState } from "./state.js";
 
-/** The new sequence; or, negated, that of the message which this one repeats; or why it was refused. */
-export type PublishOutcome = number | Refusal;
+/** A publish that was not stored, since an earlier one had its id. */
+export class Duplicate {
+  constructor(readonly originalSequence: number) {}
+}
 
-export function publish(state: MachineState, row: Row, directives: Directives): PublishOutcome {
-  return judge(state, row, directives) ?? storePublished(state, row, directives);
+/** A number is the new message's sequence. */
+export type PublishOutcome = number | Duplicate | Refusal;
+
+export function applyPublish(state: MachineState, row: Row, directives: Directives): PublishOutcome {
+  return checkPublish(state, row, directives) ?? storePublished(state, row, directives);
 }
 
 /** The outcome of a publish that is not to be stored; undefined if it is. It changes nothing. */
-export function judge(state: MachineState, row: Row, directives: Directives): PublishOutcome | undefined {
+export function checkPublish(
+  state: MachineState,
+  row: Row,
+  directives: Directives,
+): Duplicate | Refusal | undefined {
   const { others } = directives;
   if (state.config.sealed) return SEALED;
   // In nats-server's order, since a retried publish may both repeat an id and miss its expectation.
@@ -45,7 +53,7 @@ export function judge(state: MachineState, row: Row, directives: Directives): Pu
   const original = directives.hasId
     ? state.duplicates.find(row.bytes, directives.idStart, directives.idEnd)
     : 0;
-  if (original !== 0) return -original;
+  if (original !== 0) return new Duplicate(original);
   const refusal = others && (checkLastId(state, others) ?? checkRollup(state, others));
   return refusal ?? checkLimits(state, row, others);
 }
@@ -53,12 +61,12 @@ export function judge(state: MachineState, row: Row, directives: Directives): Pu
 /** Stores a publish that has passed every check, does what its headers ask, and gives its sequence. */
 export function storePublished(state: MachineState, row: Row, directives: Directives): number {
   const { others } = directives;
-  if (others === undefined) return store(state, row, directives);
+  if (others === undefined) return storeMessage(state, row, directives);
   cancelSchedule(state, others);
   const changed = amended(state, row, others);
   return changed === undefined
-    ? store(state, row, directives)
-    : store(state, changed, Directives.of(changed));
+    ? storeMessage(state, row, directives)
+    : storeMessage(state, changed, Directives.of(changed));
 }
 
 // The headers with which a publish says what must be true of the stream.
@@ -192,7 +200,7 @@ export function checkApiLevel(required: string | undefined): Refusal | undefined
 // Storing.
 
 /** Stores a message that has passed every check, and gives its sequence. A copy may bring its own `stamp`. */
-export function store(state: MachineState, row: Row, directives: Directives, stamp?: Stamp): number {
+export function storeMessage(state: MachineState, row: Row, directives: Directives, stamp?: Stamp): number {
   const { config, messages } = state;
   if (stamp === undefined) messages.stamp(row, state.nowMicroseconds);
   else messages.stampAs(row, stamp);
@@ -201,9 +209,7 @@ export function store(state: MachineState, row: Row, directives: Directives, sta
   if (config.republish !== undefined) noteArrival(state, row);
   if (!isKept(state, row, sequence)) return sequence;
 
-  const subjectId = messages.add(row);
-  if (directives.others !== undefined) noteDeadlines(state, row, directives.others);
-  tellConsumers(state, subjectId, sequence);
+  const subjectId = addMessage(state, row, directives);
   const rollup = directives.others?.get("Nats-Rollup")?.toLowerCase();
   if (rollup === "sub") state.effects.purged = true;
   if (rollup === "all") purge(state, { keep: 1 });
@@ -213,20 +219,26 @@ export function store(state: MachineState, row: Row, directives: Directives, sta
   return sequence;
 }
 
-export function tellConsumers(state: MachineState, subjectId: number, sequence: number): void {
-  for (const consumer of state.consumers.matchingId(subjectId)) {
-    consumer.cursor.onStored(sequence);
+/** Puts a stamped message in the index, and tells all that follows it. Gives its subject's id. */
+export function addMessage(state: MachineState, row: Row, { others }: Directives): number {
+  const { sequence } = row;
+  const subjectId = state.messages.add(row);
+  if (others !== undefined) noteDeadlines(state, row, others);
+  const consumers = state.consumers.noteStored(subjectId, sequence);
+  for (const consumer of consumers) {
     // Set aside at once, so that a publish to a blocked subject does not cost a grant.
     if (consumer.lanes?.passBlocked(1)) state.change(consumer);
-    if (!consumer.awaitsPull) state.effects.touched.add(consumer);
   }
+  state.effects.noteMatched(consumers);
+  state.watcher?.onStored(subjectId, sequence, state.effects);
+  return subjectId;
 }
 
 /** An interest stream gives a sequence to a message that no consumer wants, and drops it. */
 export function isKept(state: MachineState, row: Row, sequence: number): boolean {
   if (state.config.retention !== "interest") return true;
   const subject = row.bytes.toString("utf8", row.subjectStart, row.subjectEnd);
-  return state.consumers.matching(subject).some(({ id, cursor }) => id !== LOCAL && cursor.awaits(sequence));
+  return state.consumers.matching(subject).some(({ cursor }) => cursor.awaits(sequence));
 }
 
 function noteArrival({ messages, effects }: MachineState, row: Row): void {

@@ -1,10 +1,12 @@
 // Every way in which a message leaves a stream, each of which its consumers have to hear of.
+import { assert } from "../../support/assert.js";
 import { appendRange, type Range } from "../../support/ranges.js";
 import { Filter } from "../index/filter.js";
 import { isHeld, isStill, type StreamConfig } from "./config.js";
-import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
+import type { ConsumerState } from "./consumer/consumer-state.js";
 import type { Abandoned } from "./consumer/consumer.js";
 import { EXHAUSTED, NONE, SETTLED } from "./consumer/pending.js";
+import type { Messages } from "./messages.js";
 import type { MachineState } from "./state.js";
 
 /** A backlog that expires all at once goes in slices, so that no one entry stalls the event loop. */
@@ -19,7 +21,7 @@ export function abandon(
   reason = "",
 ): void {
   const { pending } = consumer;
-  state.effects.abandoned.push([
+  (state.effects.abandoned ??= []).push([
     consumer,
     {
       cause,
@@ -34,10 +36,10 @@ export function abandon(
 /** The message must exist. Unless `quietly`, a consumer that was awaiting its ack reports it as abandoned. */
 export function removeMessage(state: MachineState, sequence: number, quietly = false): void {
   const { messages, consumers } = state;
-  for (const consumer of consumers.matchingId(messages.index.subjectOf(sequence))) {
-    if (consumer.cursor.awaits(sequence)) {
-      if (--consumer.cursor.count === 0 || !consumer.awaitsPull) state.effects.touched.add(consumer);
-    }
+  const subjectId = messages.index.subjectOf(sequence);
+  assert(subjectId !== 0, "a message that is removed exists");
+  state.watcher?.onRemoving(subjectId, sequence, state.effects);
+  for (const consumer of consumers.noteRemoving(subjectId, sequence, state.effects)) {
     if (consumer.lanes?.onRemoving(sequence)) state.change(consumer);
     dropPending(state, consumer, sequence, quietly);
   }
@@ -47,7 +49,7 @@ export function removeMessage(state: MachineState, sequence: number, quietly = f
       if (consumer.pending.size === 0) consumers.refiltered.delete(consumer);
     }
   }
-  if (state.posting.size > 0) loseLetters(state, sequence, quietly);
+  if (state.withDeadLetters.size > 0) loseLetters(state, sequence, quietly);
   if (state.ageing.ttls.size > 0) state.ageing.ttls.delete(sequence);
   if (state.schedules.size > 0) state.schedules.delete(sequence);
   messages.remove(sequence);
@@ -61,6 +63,15 @@ function dropPending(state: MachineState, consumer: ConsumerState, sequence: num
   consumer.conclude(row, SETTLED);
 }
 
+/** Gives false if there is no such message. */
+export function applyDelete(state: MachineState, sequence: number, erases: boolean): boolean {
+  if (!state.messages.index.has(sequence)) return false;
+  removeMessage(state, sequence);
+  if (erases) state.erasures.add(sequence);
+  else state.effects.purged = true;
+  return true;
+}
+
 /** A consumer is done with the message, which may have been all that kept it. */
 export function releaseMessage(state: MachineState, sequence: number): void {
   const { retention } = state.config;
@@ -68,10 +79,8 @@ export function releaseMessage(state: MachineState, sequence: number): void {
   const subjectId = state.messages.index.subjectOf(sequence);
   if (subjectId === 0 || isDeadLetter(state, sequence)) return;
   if (retention === "interest") {
-    for (const other of state.consumers.matchingId(subjectId))
-      if (other.id !== LOCAL && other.needs(sequence)) return;
-    for (const other of state.consumers.refiltered)
-      if (other.id !== LOCAL && other.pending.find(sequence) !== NONE) return;
+    for (const other of state.consumers.matchingId(subjectId)) if (other.needs(sequence)) return;
+    for (const other of state.consumers.refiltered) if (other.pending.find(sequence) !== NONE) return;
   }
   removeMessage(state, sequence, true);
 }
@@ -81,7 +90,7 @@ export function releaseUnwanted(state: MachineState): void {
   if (state.config.retention !== "interest" || isHeld(state.config)) return;
   const { index } = state.messages;
   let through = Infinity;
-  for (const { cursor } of state.consumers.replicated()) {
+  for (const { cursor } of state.consumers.all()) {
     if (cursor.filter.matchesAll) through = Math.min(through, cursor.awaitsAllAfter);
   }
   for (let at = index.first; at !== 0 && at <= through; at = index.next(at + 1)) releaseMessage(state, at);
@@ -101,7 +110,7 @@ export function trimToLimits(state: MachineState): void {
   while (config.max_bytes > 0 && messages.bytes > config.max_bytes) removeMessage(state, index.first);
 }
 
-/** When time alone will next remove a message. Where that may leave a marker, it is the leader's chore instead. */
+/** When time alone will next remove a message. Where that may leave a marker, it is the leader's task instead. */
 export function nextExpiryMs({ config, ageing, maxAgeMs }: MachineState): number {
   return isStill(config) || config.subject_delete_marker_ttl !== undefined
     ? Infinity
@@ -139,15 +148,20 @@ export function purge(
     from === undefined ? removeOldest(state, filter, below, keep) : removeBetween(state, filter, from, below);
 
   // Clients expect a purge to move consumers up to what is left.
-  const moves = from === undefined ? count > 0 : hasRemoved === true;
-  for (const consumer of moves ? state.consumers.all() : []) {
+  if (from === undefined ? count === 0 : hasRemoved !== true) return count;
+  for (const consumer of state.consumers.all()) {
     state.change(consumer);
-    consumer.lanes?.skipThrough(messages.firstSequence - 1);
-    if (consumer.cursor.passed >= messages.firstSequence) continue;
-    consumer.cursor.skipThrough(messages.firstSequence - 1);
-    consumer.raiseFloor();
+    skipPurged(consumer, messages);
   }
+  state.watcher?.onPurged(state.effects);
   return count;
+}
+
+export function skipPurged(consumer: ConsumerState, { firstSequence }: Messages): void {
+  consumer.lanes?.skipThrough(firstSequence - 1);
+  if (consumer.cursor.passed >= firstSequence) return;
+  consumer.cursor.skipThrough(firstSequence - 1);
+  consumer.raiseFloor();
 }
 
 function removeOldest(state: MachineState, filter: Filter, below: number, keep: number): number {
@@ -161,6 +175,7 @@ function removeOldest(state: MachineState, filter: Filter, below: number, keep: 
     state.schedules.clear();
     loseAllLetters(state);
     for (const consumer of state.consumers.all()) consumer.forgetMissing();
+    state.watcher?.onEmptied();
   } else {
     for (let left = count, at = count > 0 ? filter.next(1) : 0; left > 0; left--) {
       // Found before the removal, while the subject's chain still leads on from here.
@@ -190,6 +205,14 @@ export function loseMessages(state: MachineState, [first, last]: Range): void {
   for (const [from, to] of lost) for (let at = from; at <= to; at++) removeMessage(state, at, true);
   state.lostBytes += bytesBefore - messages.bytes;
   recordLoss(state, lost);
+}
+
+/** Passes over the sequences through this one, and reports them as lost. */
+export function skipLost(state: MachineState, sequence: number): void {
+  const { messages } = state;
+  if (sequence <= messages.lastSequence) return;
+  recordLoss(state, [[messages.lastSequence + 1, sequence]]);
+  messages.lastSequence = sequence;
 }
 
 /** Past the limit, the oldest ranges are merged: the report grows vaguer but never leaves a loss out. */
@@ -225,20 +248,20 @@ export function configure(state: MachineState, version: number, config: StreamCo
 // What retention has to know of dead letters. A letter may outlast its consumer's filter, so these do not go by subject.
 
 export function isDeadLetter(state: MachineState, sequence: number): boolean {
-  if (state.posting.size === 0) return false;
-  for (const { outbox } of state.posting) if (outbox?.has(sequence) === true) return true;
+  if (state.withDeadLetters.size === 0) return false;
+  for (const { deadLetters } of state.withDeadLetters) if (deadLetters?.has(sequence) === true) return true;
   return false;
 }
 
 /** The stream is losing the message. Unless `quietly`, its consumers report that. */
 export function loseLetters(state: MachineState, sequence: number, quietly: boolean): void {
-  for (const consumer of state.posting) {
-    const letter = consumer.outbox?.get(sequence);
+  for (const consumer of state.withDeadLetters) {
+    const letter = consumer.deadLetters?.get(sequence);
     if (letter === undefined) continue;
     dropLetter(state, consumer, sequence);
     state.change(consumer);
     if (quietly) continue;
-    state.effects.abandoned.push([
+    (state.effects.abandoned ??= []).push([
       consumer,
       { cause: "removed", sequence, consumerSequence: 0, deliveryCount: letter.deliveries, reason: "" },
     ]);
@@ -247,11 +270,11 @@ export function loseLetters(state: MachineState, sequence: number, quietly: bool
 
 /** The stream has been emptied. */
 export function loseAllLetters(state: MachineState): void {
-  for (const consumer of state.posting)
-    for (const { sequence } of consumer.outbox?.all() ?? []) dropLetter(state, consumer, sequence);
+  for (const consumer of state.withDeadLetters)
+    for (const { sequence } of consumer.deadLetters?.all() ?? []) dropLetter(state, consumer, sequence);
 }
 
 export function dropLetter(state: MachineState, consumer: ConsumerState, sequence: number): void {
-  consumer.outbox?.delete(sequence);
-  if (consumer.outbox?.size === 0) state.posting.delete(consumer);
+  consumer.deadLetters?.delete(sequence);
+  if (consumer.deadLetters?.size === 0) state.withDeadLetters.delete(consumer);
 }

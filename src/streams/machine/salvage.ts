@@ -10,12 +10,14 @@
 import { type CommandBatch, decodeCommandBatch } from "../../replica/command-batch.js";
 import { isWhole, type RecoveredLog } from "../../replica/recovered-log.js";
 import type { RecoveredEntry } from "../../store/journal/recovery.js";
-import { sequencesOf, storeFeature } from "../features/commands.js";
+import { storeBatches } from "../features/batches/machine.js";
+import { storeMarker } from "../features/expiry/machine.js";
 import { type CopyCommand, storeCopy } from "../features/mirrors/machine.js";
+import { sequencesOf, type StreamCommand } from "./commands.js";
 import { applyBatch, applyCommand, commandsOf, directivesOf } from "./machine.js";
-import { storeCarried } from "./outbox.js";
+import { storeReceived } from "./outbox.js";
 import { storePublished } from "./publish.js";
-import { recordLoss } from "./retention.js";
+import { skipLost } from "./retention.js";
 import type { MachineState } from "./state.js";
 import { advanceTime } from "./time.js";
 
@@ -66,15 +68,15 @@ export function salvage(
     const isLast = span === spans.at(-1);
     const treatment = treatmentOf(state, span, doubts, isLast);
     if (treatment === "drop" && span.before !== span.after) doubts = EVERY_DOUBT;
-    skipTo(state, treatment === "renumber" ? ceiling : (span.before ?? 0));
+    skipLost(state, treatment === "renumber" ? ceiling : (span.before ?? 0));
     for (const batch of span.batches) {
       replay(state, batch, treatment, doubts);
       settle();
     }
-    skipTo(state, span.after ?? 0);
+    skipLost(state, span.after ?? 0);
     isEndKnown = isLast && treatment !== "drop" && span.lastIndex === entries.at(-1)?.index;
   }
-  if (openEnded || !isEndKnown) skipTo(state, ceiling);
+  if (openEnded || !isEndKnown) skipLost(state, ceiling);
 }
 
 /**
@@ -105,12 +107,12 @@ function salvageMirror(
   }
 }
 
-/** Gives up what lay between the feed's position and this copy. */
-function makeNext(state: MachineState, { feed, position }: CopyCommand): void {
+/** Gives up what lay between the stored position and this copy. */
+function makeNext(state: MachineState, { originKey, position }: CopyCommand): void {
   const [turn, sequence] = [position.turn - 1, position.sequence - 1];
-  if (turn <= (state.positions.get(feed)?.turn ?? 0) || sequence < state.messages.lastSequence) return;
-  skipTo(state, sequence);
-  state.positions.move(feed, { ...position, turn, sequence }, state.config);
+  if (turn <= (state.positions.get(originKey)?.turn ?? 0) || sequence < state.messages.lastSequence) return;
+  skipLost(state, sequence);
+  state.positions.move(originKey, { ...position, turn, sequence }, state.config);
 }
 
 /** `start` is the last sequence before the first entry, if that is known. */
@@ -179,22 +181,18 @@ function survey(state: MachineState, { batches }: Span): Survey {
   for (const batch of batches) {
     for (const command of commandsOf(batch)) {
       if (command.kind === "configure") found.readsMessages = true;
-      if (command.kind === "carry" || command.kind === "copy") {
-        // How far its source had got is in doubt whenever messages are.
-        found.publishes++;
+      if (command.kind !== "publish" && sequencesOf(command) > 0) {
+        // Whether it is stored depends on positions, counters or deadlines, which are in doubt whenever messages are.
+        found.publishes += sequencesOf(command);
         found.readsMessages = true;
-      }
-      if (command.kind === "feature" && sequencesOf(command.feature) > 0) {
-        found.publishes += sequencesOf(command.feature);
-        found.readsMessages = true;
-        found.hasIds ||= command.feature.kind === "runs";
+        found.hasIds ||= command.kind === "batches";
       }
       if (command.kind !== "publish") continue;
-      const { hasId, idStart, idEnd, others } = directivesOf(command.row);
+      const { hasId, idStart, idEnd, others } = directivesOf(command.message);
       found.publishes++;
       found.readsMessages ||= others !== undefined;
       if (!hasId) continue;
-      const { bytes } = command.row;
+      const { bytes } = command.message;
       const id = bytes.toString("latin1", idStart, idEnd);
       found.hasIds = true;
       if (ids.has(id) || state.duplicates.find(bytes, idStart, idEnd) !== 0) found.repeats++;
@@ -209,25 +207,26 @@ function replay(state: MachineState, batch: CommandBatch, treatment: Treatment, 
   for (const command of commandsOf(batch)) {
     // It would now choose messages that were never sent. Without it they are delivered again, which is safe.
     if (command.kind === "deliver" && doubts.messages) continue;
-    const takesSequences = command.kind === "feature" ? sequencesOf(command.feature) > 0 : "row" in command;
     // A copy that brings its own sequence may jump, and so make a count of sequences agree by chance.
     const isUsed =
       command.kind === "copy" &&
       command.keepsStamp &&
       command.position.sequence <= state.messages.lastSequence;
     if (isUsed) continue;
-    if (!takesSequences || treatment === "judge" || treatment === "renumber") applyCommand(state, command);
-    else if (treatment === "drop") continue;
-    else if (command.kind === "carry") storeCarried(state, command);
-    else if (command.kind === "copy") storeCopy(state, command, directivesOf(command.row));
-    else if (command.kind === "feature") storeFeature(state, command.feature);
-    else if (command.kind === "publish") storePublished(state, command.row, directivesOf(command.row));
+    if (sequencesOf(command) === 0 || treatment === "judge" || treatment === "renumber")
+      applyCommand(state, command);
+    else if (treatment === "store") storeUnjudged(state, command);
   }
 }
 
-function skipTo(state: MachineState, sequence: number): void {
-  const { messages } = state;
-  if (sequence <= messages.lastSequence) return;
-  recordLoss(state, [[messages.lastSequence + 1, sequence]]);
-  messages.lastSequence = sequence;
+/** For a command that is known to have taken all of its sequences, whatever the state now says. */
+function storeUnjudged(state: MachineState, command: StreamCommand): void {
+  if (command.kind === "fire" && state.schedules.get(command.schedule) !== undefined)
+    state.schedules.move(command.schedule, command.nextMs);
+  if (command.kind === "publish" || command.kind === "fire")
+    storePublished(state, command.message, directivesOf(command.message));
+  else if (command.kind === "receive") storeReceived(state, command);
+  else if (command.kind === "copy") storeCopy(state, command, directivesOf(command.message));
+  else if (command.kind === "batches") storeBatches(state, command);
+  else if (command.kind === "expire") storeMarker(state, command.marks!);
 }

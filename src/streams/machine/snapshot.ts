@@ -87,10 +87,10 @@ export function restoreState(state: MachineState, records: ReadonlyMap<string, B
       state.unsavedConsumers.add(Math.min(namesake.id, consumer.id));
       if (namesake.id > consumer.id) continue;
       state.consumers.delete(namesake);
-      state.posting.delete(namesake);
+      state.withDeadLetters.delete(namesake);
     }
     state.consumers.add(consumer);
-    if ((consumer.outbox?.size ?? 0) > 0) state.posting.add(consumer);
+    if ((consumer.deadLetters?.size ?? 0) > 0) state.withDeadLetters.add(consumer);
   }
   return record.oldestIdSequence;
 }

@@ -1,38 +1,27 @@
 import type { RecordChanges } from "../../store/group-files.js";
 import type { IdSink } from "../../store/id-log.js";
-import type { StoredMessage } from "../../store/segments/stored-message.js";
+import { assert } from "../../support/assert.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import type { Range } from "../../support/ranges.js";
 import { nanosecondsToMs } from "../../support/time.js";
-import { Ageing, Deadlines } from "../features/expiry/state.js";
-import { FeedPositions } from "../features/mirrors/state.js";
-import { Filter } from "../index/filter.js";
+import { Ageing, MessageDeadlines } from "../features/expiry/state.js";
+import { OriginPositions } from "../features/mirrors/state.js";
 import type { StreamConfig } from "./config.js";
 import { ConsumerSet } from "./consumer/consumer-set.js";
-import { type ConsumerState, LOCAL } from "./consumer/consumer-state.js";
-import type { Abandoned } from "./consumer/consumer.js";
+import type { ConsumerState } from "./consumer/consumer-state.js";
 import type { Duplicates } from "./duplicates.js";
+import { Effects } from "./effects.js";
 import { type Messages, timeOf } from "./messages.js";
 import type { StatePart } from "./part.js";
 
-export interface Arrival {
-  readonly message: StoredMessage;
-  /** The sequence of the last message that the stream had on its subject; 0 if it had none. */
-  readonly previousOnSubject: number;
-}
-
-/** What applying commands has brought about, for the leader to act on. Other replicas discard it. */
-export class Effects {
-  configured = false;
-  /** By a purge, a rollup, or a delete that does not erase. Every replica acts on this one. */
-  purged = false;
-  readonly put: ConsumerState[] = [];
-  readonly deleted: ConsumerState[] = [];
-  /** What these can deliver, or when their leases end, may have changed. */
-  readonly touched = new Set<ConsumerState>();
-  readonly abandoned: (readonly [ConsumerState, Abandoned])[] = [];
-  /** Only of a stream that republishes. */
-  arrivals: Arrival[] | undefined = undefined;
+/** Lets a leader keep its own consumers in step with the messages. It must change nothing in the state. */
+export interface MessageWatcher {
+  onStored(subjectId: number, sequence: number, effects: Effects): void;
+  onRemoving(subjectId: number, sequence: number, effects: Effects): void;
+  /** Every message has gone at once, with no call for each. */
+  onEmptied(): void;
+  /** A purge has ended, and consumers move up to what is left. */
+  onPurged(effects: Effects): void;
 }
 
 /**
@@ -54,18 +43,19 @@ export class MachineState {
   lostBytes = 0;
   readonly sources = new SourceMarks();
   readonly erasures = new Erasures();
-  readonly positions = new FeedPositions();
+  readonly positions = new OriginPositions();
   readonly ageing: Ageing;
   /** When each message that is a schedule is next due. */
-  readonly schedules: Deadlines;
+  readonly schedules: MessageDeadlines;
 
   readonly consumers: ConsumerSet;
   /** The consumers that have dead letters waiting. */
-  readonly posting = new Set<ConsumerState>();
+  readonly withDeadLetters = new Set<ConsumerState>();
   /** Ids of the consumers that have changed or gone since the last checkpoint. */
   readonly unsavedConsumers = new Set<number>();
   effects = new Effects();
   #config: StreamConfig;
+  #watcher: MessageWatcher | undefined;
 
   constructor(
     config: StreamConfig,
@@ -76,7 +66,7 @@ export class MachineState {
   ) {
     this.consumers = new ConsumerSet(messages.index);
     this.ageing = new Ageing(messages);
-    this.schedules = new Deadlines("schedule/", messages.index);
+    this.schedules = new MessageDeadlines("schedule/", messages.index);
     this.config = this.#config = config;
   }
 
@@ -109,8 +99,19 @@ export class MachineState {
 
   /** The consumer's stored state is changing. */
   change(consumer: ConsumerState): void {
-    this.effects.touched.add(consumer);
-    if (consumer.id !== LOCAL) this.unsavedConsumers.add(consumer.id);
+    this.effects.touch(consumer);
+    this.unsavedConsumers.add(consumer.id);
+  }
+
+  get watcher(): MessageWatcher | undefined {
+    return this.#watcher;
+  }
+
+  /** Lasts until the result is called. */
+  watch(watcher: MessageWatcher): () => void {
+    assert(this.#watcher === undefined, "a stream has one leader at a time");
+    this.#watcher = watcher;
+    return () => (this.#watcher = undefined);
   }
 
   takeEffects(): Effects {
@@ -155,27 +156,6 @@ export function summarize({ messages, lostRanges, lostBytes }: MachineState): St
     deleted: index.count === 0 ? 0 : lastSequence - firstSequence + 1 - index.count,
     lost: lostRanges.length === 0 ? undefined : { ranges: lostRanges, bytes: lostBytes },
   };
-}
-
-export function subjectCounts({ messages: { index } }: MachineState, filter: string): [string, number][] {
-  return Filter.of(index, filter)
-    .subjectIds()
-    .map((id): [string, number] => [index.subjects.decode(id), index.subjects.count(id)])
-    .sort(([a], [b]) => (a < b ? -1 : 1));
-}
-
-export function deletedSequences({ messages }: MachineState, limit: number): number[] {
-  const { index, firstSequence, lastSequence } = messages;
-  const deleted: number[] = [];
-  let next = Math.max(1, firstSequence);
-  for (const [first, last] of [
-    ...index.rangesIn(next, lastSequence),
-    [lastSequence + 1, lastSequence] as const,
-  ]) {
-    while (next < first && deleted.length < limit) deleted.push(next++);
-    next = last + 1;
-  }
-  return deleted;
 }
 
 const ERASURES_KEY = "erasures";

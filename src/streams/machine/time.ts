@@ -30,7 +30,7 @@ export function advanceTime(
 
 /** In format 1 a batch carries the wall time, and setting that back an hour must not hold redeliveries up as long. */
 function shiftLeases(state: MachineState, stepMs: number): void {
-  for (const consumer of state.consumers.replicated()) {
+  for (const consumer of state.consumers.all()) {
     const { pending } = consumer;
     if (pending.awaitedCount > 0) state.change(consumer);
     pending.forEach((row) => {
@@ -42,6 +42,7 @@ function shiftLeases(state: MachineState, stepMs: number): void {
 export function setClock(state: MachineState, { offsetMs }: SetClockCommand): void {
   const { messages, duplicates, nowMs } = state;
   const { clockSteps, index } = messages;
+  state.effects.clockSet = true;
   // A message that is stamped with a time still to come counts from now, and so does its TTL.
   state.ageing.ttls.bringForward(
     clockSteps.latestSequence,

@@ -1,6 +1,10 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { hasDiedIn, seal, unseal } from "../../../src/streams/features/dead-letters/envelope.js";
+import {
+  hasDiedIn,
+  wrapDeadLetter,
+  unwrapDeadLetter,
+} from "../../../src/streams/features/dead-letters/envelope.js";
 
 const death = {
   Stream: "S",
@@ -23,25 +27,25 @@ test("any headers fit a letter and come back as they were, after one death or tw
   fc.assert(
     fc.property(headers, fc.constantFrom("s.é", "s".repeat(65_535)), (bytes, Subject) => {
       const original = { headers: bytes, payload };
-      const once = seal({ ...death, Subject }, original);
-      const twice = seal(death, once);
+      const once = wrapDeadLetter({ ...death, Subject }, original);
+      const twice = wrapDeadLetter(death, once);
       expect(Math.max(once.headers.length, twice.headers.length)).toBeLessThan(65_536);
       expect(
-        JSON.stringify(unseal(once)) === JSON.stringify({ death: { ...death, Subject }, original }),
+        JSON.stringify(unwrapDeadLetter(once)) === JSON.stringify({ death: { ...death, Subject }, original }),
       ).toBe(true);
-      expect(unseal(twice).original.headers.equals(once.headers)).toBe(true);
+      expect(unwrapDeadLetter(twice).original.headers.equals(once.headers)).toBe(true);
     }),
   );
 });
 
 test("malformed headers are kept in the body, where they cannot spoil the letter's own", () => {
-  const letter = seal(death, { headers: Buffer.from("junk"), payload });
+  const letter = wrapDeadLetter(death, { headers: Buffer.from("junk"), payload });
   expect([letter.headers.includes("junk"), letter.payload.toString().slice(-8)]).toEqual([false, "junkbody"]);
-  expect(unseal(letter).death).toEqual(death);
+  expect(unwrapDeadLetter(letter).death).toEqual(death);
 });
 
 test("a value cannot begin a header of its own", () => {
-  const { headers } = seal(
+  const { headers } = wrapDeadLetter(
     { ...death, Subject: "a\r\nHoldfast-Dead-Stream: X" },
     { headers: Buffer.alloc(0), payload },
   );
@@ -49,6 +53,6 @@ test("a value cannot begin a header of its own", () => {
 });
 
 test("a message without the headers is no letter", () => {
-  expect(unseal({ headers: block("A: b\r\n"), payload })).toBeUndefined();
-  expect(unseal({ headers: Buffer.alloc(0), payload })).toBeUndefined();
+  expect(unwrapDeadLetter({ headers: block("A: b\r\n"), payload })).toBeUndefined();
+  expect(unwrapDeadLetter({ headers: Buffer.alloc(0), payload })).toBeUndefined();
 });

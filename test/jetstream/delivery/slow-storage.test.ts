@@ -37,18 +37,18 @@ function setUp(backlog = 0, config = {}) {
   };
   const stream = {
     config: { name: "S", subjects: ["s"] },
-    consumers: new Map([["C", consumer]]),
-    congested: false,
-    publish: () => {},
     state: () => ({ lastSequence: backlog }),
-    findNext: (from) => from,
-    storedMs: (sequence) => sequence * 100_000,
-    whenDrained: (callback) => drainWaiters.push(callback),
-    deliver: (_, budget, done) => asked.push({ budget, done }),
-    read: (sequences) =>
-      new Promise((resolve, reject) =>
-        reads.push({ finish: (all = sequences.map(stored)) => resolve(all), reject }),
-      ),
+    subscribe: () => () => {},
+    ingress: { congested: false, publish: () => {}, whenDrained: (callback) => drainWaiters.push(callback) },
+    consumers: { values: () => [consumer], deliver: (_, budget, done) => asked.push({ budget, done }) },
+    messages: {
+      findNext: (from) => from,
+      storedMs: (sequence) => sequence * 100_000,
+      readGranted: (sequences) =>
+        new Promise((resolve, reject) =>
+          reads.push({ finish: (all = sequences.map(stored)) => resolve(all), reject }),
+        ),
+    },
   };
   const advisories = new Advisories({ platform, router });
   const context = { platform, logger, router, advisories, stream };
@@ -209,7 +209,7 @@ test("a publisher is held while storage is behind, but for a second at most", as
   const publish = () => t.router.publish({ ...stored(1), reply: "", origin });
   const drain = () => t.drainWaiters.shift()();
 
-  t.stream.congested = true;
+  t.stream.ingress.congested = true;
   publish();
   publish();
   expect(holds).toBe(1);

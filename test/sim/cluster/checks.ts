@@ -109,7 +109,7 @@ async function readAll(stream: Stream): Promise<StoredMessage[] | undefined> {
   const sequences: number[] = [];
   for (let next = stream.findNext(1, ">"); next > 0; next = stream.findNext(next + 1, ">"))
     sequences.push(next);
-  const messages = await stream.read(sequences);
+  const messages = await stream.messages.read(sequences);
   return stream.stopped ? undefined : messages.filter((message) => message !== undefined);
 }
 

@@ -16,7 +16,7 @@ import { crc32c } from "../../../support/crc32c.js";
 import { parseJson } from "../../../support/json.js";
 import { Queue } from "../../../support/queue.js";
 import { stringify } from "../../api/json.js";
-import { type ConsumerPosition, type Feeds, type RecentId, STANDINGS } from "./machine.js";
+import { type ConsumerPosition, type OriginPositionList, type RecentId, STANDINGS } from "./machine.js";
 
 export const ARCHIVE_MAGIC = Buffer.from("HOLDFSTA");
 export const ARCHIVE_VERSION = 1;
@@ -47,7 +47,7 @@ export interface ArchiveHeader {
   readonly lastTime: bigint;
   /** By default, that of the last message in the archive. */
   readonly lastId?: string | undefined;
-  readonly feeds?: Feeds | undefined;
+  readonly feeds?: OriginPositionList | undefined;
 }
 
 export interface ArchivedConsumer {

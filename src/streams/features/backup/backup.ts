@@ -2,15 +2,17 @@
 import type { Timer } from "../../../platform/clock.js";
 import type { Requester } from "../../../routing/revocations.js";
 import { FileAccessError } from "../../../store/errors.js";
+import type { FrozenMessages } from "../../../store/segments/frozen-messages.js";
+import { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import type { ApiContext } from "../../api/endpoint.js";
 import { randomName } from "../../api/random-name.js";
 import { consumerConfigView, streamConfigView } from "../../api/views.js";
 import { listen } from "../../delivery/context.js";
 import { REVOKED, sendStatus, type Status } from "../../delivery/status.js";
+import type { StreamLog } from "../../leader/log.js";
 import type { Stream } from "../../leader/stream.js";
 import { ArchiveError, ArchiveWriter, ByteQueue } from "./archive.js";
-import type { BackupContents } from "./leader.js";
-import type { RecentId } from "./machine.js";
+import { type OriginPositionList, type PlacedConsumer, positionOf, type RecentId } from "./machine.js";
 import { SILENCE_MS_MAX, type Transfer } from "./transfers.js";
 
 /**
@@ -60,7 +62,7 @@ export class Backup implements Transfer {
   ) {
     const { firstSequence, lastSequence, lastTime = 0n } = stream.state();
     const config = streamConfigView(stream.config);
-    this.#capture = stream.capture();
+    this.#capture = capture(stream.log);
     const { feeds, lastId } = this.#capture;
     this.#writer = new ArchiveWriter({ config, firstSequence, lastSequence, lastTime, lastId, feeds });
     this.#ackPrefix = `$JS.SNAPSHOT.ACK.${stream.config.name}.${randomName(context.platform.random, 22)}`;
@@ -197,4 +199,43 @@ function* inRuns(ids: Iterable<RecentId>): Generator<RecentId[]> {
     [run, bytes] = [[], 0];
   }
   if (run.length > 0) yield run;
+}
+
+/** A stream's contents as of one entry of its log. `messages` has to be released. */
+interface BackupContents {
+  readonly messages: FrozenMessages;
+  readonly feeds: OriginPositionList;
+  /** Oldest first. */
+  readonly ids: Iterable<RecentId>;
+  readonly lastId: string;
+  /** All but those that live only on the leader. */
+  readonly consumers: readonly PlacedConsumer[];
+}
+
+function capture({ state, payloads }: StreamLog): BackupContents {
+  const consumers = Array.from(state.consumers.all(), (consumer) => ({
+    config: consumer.config,
+    created: consumer.created,
+    position: positionOf(consumer),
+  }));
+  const ids = new ByteWriter();
+  state.duplicates.copyTo({
+    append: (bytes, start, end, sequence, timeMs) =>
+      void ids
+        .count(sequence)
+        .count(Math.max(0, timeMs + state.messages.clockSteps.offsetMs))
+        .bytes(bytes, start, end),
+  });
+  return {
+    consumers,
+    feeds: state.positions.all(),
+    ids: idsIn(ids.view()),
+    lastId: state.lastId.view().toString("latin1"),
+    messages: payloads.snapshot(),
+  };
+}
+
+function* idsIn(bytes: Buffer): Generator<RecentId> {
+  for (const reader = new ByteReader(bytes); !reader.done;)
+    yield [reader.count(), reader.count(), reader.bytes().toString("latin1")];
 }

@@ -8,15 +8,15 @@ import { putConsumer, type PutOptions } from "../../machine/consumer/lifecycle.j
 import { DUE, EXHAUSTED, NONE } from "../../machine/consumer/pending.js";
 import { Directives } from "../../machine/directives.js";
 import { timeMsOf, timeOf } from "../../machine/messages.js";
-import { noteDeadlines } from "../../machine/publish.js";
+import { addMessage } from "../../machine/publish.js";
 import { trimSubject, trimToLimits } from "../../machine/retention.js";
 import type { MachineState } from "../../machine/state.js";
-import { bury } from "../dead-letters/machine.js";
-import type { Letter } from "../dead-letters/state.js";
-import type { FeedPosition } from "../mirrors/state.js";
+import { addDeadLetter } from "../dead-letters/machine.js";
+import type { DeadLetter } from "../dead-letters/state.js";
+import type { OriginPosition } from "../mirrors/state.js";
 
 /** How far the stream has copied each of its sources, or what it mirrors. */
-export type Feeds = readonly (readonly [feed: string, FeedPosition])[];
+export type OriginPositionList = readonly (readonly [feed: string, OriginPosition])[];
 
 /** An id of the duplicate window, whose message may be gone. It has a character for each byte. */
 export type RecentId = readonly [sequence: number, timeMs: number, id: string];
@@ -39,7 +39,7 @@ export type RestoreStep =
       readonly lastSequence: number;
       readonly lastTime: bigint;
       readonly lastId: string | undefined;
-      readonly feeds: Feeds;
+      readonly feeds: OriginPositionList;
     }
   | ({ readonly kind: "restoreConsumer" } & PlacedConsumer & Pick<PutOptions, "keepsPending">);
 
@@ -83,9 +83,8 @@ function restoreMessage(state: MachineState, row: Row): void {
   messages.lastSequence = row.sequence;
   advanceLastTime(state, timeOf(row));
   directives.read(row.bytes, row.subjectEnd, row.subjectEnd + row.headerBytes);
-  rememberId(state, row, directives);
-  const subjectId = messages.add(row);
-  if (directives.others !== undefined) noteDeadlines(state, row, directives.others);
+  rememberOriginalId(state, row, directives);
+  const subjectId = addMessage(state, row, directives);
   if (config.max_msgs_per_subject > 0) trimSubject(state, subjectId, config.max_msgs_per_subject);
   trimToLimits(state);
 }
@@ -98,7 +97,11 @@ function advanceLastTime({ messages }: MachineState, time: bigint): void {
 }
 
 /** An archive need not list the ids of the messages that it holds. */
-export function rememberId(state: MachineState, row: Row, { hasId, idStart, idEnd }: Directives): void {
+export function rememberOriginalId(
+  state: MachineState,
+  row: Row,
+  { hasId, idStart, idEnd }: Directives,
+): void {
   const id = hasId ? row.bytes.subarray(idStart, idEnd) : NO_ID;
   setLastId(state, id);
   if (hasId) addId(state, id, row.sequence, timeMsOf(row));
@@ -154,11 +157,11 @@ export interface ConsumerPosition {
     | undefined;
   /** Dead letters that no other stream is known to have, oldest first. */
   readonly letters?:
-    readonly (readonly [sequence: number, deliveries: number, Letter["reason"]])[] | undefined;
+    readonly (readonly [sequence: number, deliveries: number, DeadLetter["reason"]])[] | undefined;
 }
 
 export function positionOf(consumer: ConsumerState): ConsumerPosition {
-  const { pending, cursor, lanes, outbox } = consumer;
+  const { pending, cursor, lanes, deadLetters } = consumer;
   const unacknowledged: Unacknowledged[] = [];
   pending.forEach((row) => {
     const state = pending.state(row);
@@ -179,7 +182,8 @@ export function positionOf(consumer: ConsumerState): ConsumerPosition {
     ackFloor: { consumerSequence: consumer.floorConsumerSequence, streamSequence: consumer.floorSequence },
     choice: cursor.choice,
     lanes: lanes && { highestDelivered: lanes.highestDelivered, backlogs: lanes.backlogs() },
-    letters: outbox && Array.from(outbox.all(), (each) => [each.sequence, each.deliveries, each.reason]),
+    letters:
+      deadLetters && Array.from(deadLetters.all(), (each) => [each.sequence, each.deliveries, each.reason]),
   };
 }
 
@@ -197,11 +201,11 @@ export function takePosition(
   consumer.consumerSequence = position.consumerSequence;
   cursor.resume(passed, position.choice);
 
-  // Through the pending messages, which is the only way into an outbox.
+  // Through the pending messages, which is the only way into a dead-letter queue.
   for (const [sequence, deliveries, reason] of position.letters ?? []) {
     if (!isNew(sequence)) continue;
     const row = pending.add(sequence, 1, deliveries, 0);
-    if (!bury(state, consumer, row, reason)) pending.setState(row, EXHAUSTED);
+    if (!addDeadLetter(state, consumer, row, reason)) pending.setState(row, EXHAUSTED);
   }
   for (const [
     sequence,

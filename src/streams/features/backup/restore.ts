@@ -182,8 +182,8 @@ export class Filling {
       else if (part.kind === "messages") void this.#send({ kind: "restoreMessages", records: part.records });
       else await this.#addConsumer(part);
     }
-    while (stream.congested && !stream.stopped)
-      await new Promise<void>((resolve) => stream.whenDrained(resolve));
+    while (stream.ingress.congested && !stream.stopped)
+      await new Promise<void>((resolve) => stream.ingress.whenDrained(resolve));
     this.#check();
   }
 
@@ -191,7 +191,9 @@ export class Filling {
   async finish(): Promise<void> {
     this.#reader.finish();
     this.#endMessages();
-    if (!(await this.stream.save()))
+    const { log } = this.stream;
+    await log.drained();
+    if (log.stopped || !(await log.group.tryCheckpoint()))
       throw new ArchiveError("the stream lost its leader, or its disk is full");
     this.#check();
   }
@@ -230,7 +232,14 @@ export class Filling {
   }
 
   async #send(step: RestoreStep): Promise<void> {
-    const refusal = await this.stream.restore(step);
+    const { log } = this.stream;
+    log.isRestoring = true;
+    if (step.kind === "restoreStart" && !log.hasFormat2) return;
+    const bytes = step.kind === "restoreMessages" ? step.records.length : 0;
+    const keepsPending = step.kind === "restoreConsumer" && log.hasFormat2;
+    const refusal =
+      (log.stopped ? UNAVAILABLE : log.refuseBytes(bytes)) ??
+      (await log.ask(keepsPending ? { ...step, keepsPending } : step));
     this.#refusal ??= refusal;
   }
 

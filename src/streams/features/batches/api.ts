@@ -11,7 +11,7 @@ import { checkApiLevel } from "../../machine/publish.js";
 import { OVERLOADED, SEALED, TOO_LARGE_FOR_STREAM } from "../../machine/refusals.js";
 import * as refusals from "../../machine/refusals.js";
 import { vetSchedule } from "../schedules/leader.js";
-import type { Receipt } from "./machine.js";
+import type { StoredAck } from "./machine.js";
 
 export const BATCH_ID_LENGTH_MAX = 64;
 /** Of all the messages that a node holds for batches and has not given to their streams. */
@@ -28,26 +28,26 @@ export class BatchTotals {
   constructor(public limits: BatchLimits) {}
 }
 
-export interface PublishingContext {
+export interface BatchContext {
   readonly clock: Clock;
   readonly stream: Stream;
   readonly advisories: Advisories;
   readonly totals: BatchTotals;
   /** These three send nothing where no answer is wanted. */
   readonly send: (reply: string, text: string) => void;
-  readonly confirm: (reply: string, receipt: Receipt, batch?: { id: string; count: number }) => void;
+  readonly confirm: (reply: string, receipt: StoredAck, batch?: { id: string; count: number }) => void;
   readonly refuse: (reply: string, refusal: Refusal) => void;
 }
 
 // Sends each publish to the feature that has to see it before the stream's log does.
 
-export class Intake {
+export class PublishSorter {
   readonly #atomic: AtomicBatches;
   readonly #fast: FastBatches;
   /** No feature is on that reads a publish's headers here. */
   #isPlain = true;
 
-  constructor(private readonly context: PublishingContext) {
+  constructor(private readonly context: BatchContext) {
     this.#atomic = new AtomicBatches(context);
     this.#fast = new FastBatches(context);
   }
@@ -62,7 +62,7 @@ export class Intake {
 
   take(message: Message): void {
     if (isFastReply(message.reply)) this.#fast.take(message);
-    else if (this.#isPlain) this.context.stream.publish(message);
+    else if (this.#isPlain) this.context.stream.ingress.publish(message);
     else this.#sort(message);
   }
 
@@ -79,12 +79,12 @@ export class Intake {
     const batch = config.allow_atomic && headerOf(message, "Nats-Batch-Id");
     if (batch) return this.#atomic.take(batch, message);
     if (config.allow_msg_counter) {
-      return stream.publishRun({ mode: "each", messages: [copyOf(message)] }, ([verdict]) =>
-        verdict instanceof Refusal ? refuse(reply, verdict) : confirm(reply, verdict!),
+      return stream.ingress.batches.submit({ mode: "each", messages: [copyOf(message)] }, ([result]) =>
+        result instanceof Refusal ? refuse(reply, result) : confirm(reply, result!),
       );
     }
     const refusal = vetSchedule(config, message, clock.nowMs());
-    if (refusal === undefined) stream.publish(message);
+    if (refusal === undefined) stream.ingress.publish(message);
     else refuse(reply, refusal);
   }
 }
@@ -148,7 +148,7 @@ const ATOMIC_PER_NODE_MAX = 1000;
 
 export type AbandonReason = "timeout" | "large" | "incomplete" | "unsupported";
 
-interface Batch {
+interface AtomicBatch {
   readonly id: string;
   readonly messages: Content[];
   bytes: number;
@@ -157,9 +157,9 @@ interface Batch {
 type Fault = readonly [Refusal, AbandonReason];
 
 export class AtomicBatches {
-  readonly #open: OpenBatches<Batch>;
+  readonly #open: OpenBatches<AtomicBatch>;
 
-  constructor(private readonly context: PublishingContext) {
+  constructor(private readonly context: BatchContext) {
     const idleMsMax = (): number => context.totals.limits.idleMsMax;
     this.#open = new OpenBatches(context.clock, idleMsMax, (batch) => this.#abandon(batch, "timeout"));
   }
@@ -198,7 +198,7 @@ export class AtomicBatches {
     for (const batch of this.#open.all()) this.#abandon(batch, "incomplete");
   }
 
-  #begin(id: string, place: number): Batch | Refusal {
+  #begin(id: string, place: number): AtomicBatch | Refusal {
     const { totals } = this.context;
     if (place !== 1) return refusals.ATOMIC_INCOMPLETE;
     const { perStreamMax = ATOMIC_PER_STREAM_MAX, perNodeMax = ATOMIC_PER_NODE_MAX } = totals.limits;
@@ -209,7 +209,7 @@ export class AtomicBatches {
     return batch;
   }
 
-  #check(batch: Batch, message: Content, place: number, commit: string | undefined): Fault | undefined {
+  #check(batch: AtomicBatch, message: Content, place: number, commit: string | undefined): Fault | undefined {
     const unmet = checkApiLevel(headerOf(message, "Nats-Required-Api-Level"));
     if (unmet !== undefined) return [unmet, "unsupported"];
     if (commit !== undefined && commit !== "1" && commit !== "eob")
@@ -224,24 +224,24 @@ export class AtomicBatches {
     return isFull ? [refusals.ATOMIC_TOO_MANY, "large"] : undefined;
   }
 
-  #commit(batch: Batch, reply: string): void {
+  #commit(batch: AtomicBatch, reply: string): void {
     const { stream, confirm, refuse } = this.context;
     const { id, messages } = batch;
     this.#close(batch);
-    stream.publishRun({ mode: "atomic", messages }, (verdicts) => {
-      const last = verdicts.at(-1)!;
+    stream.ingress.batches.submit({ mode: "atomic", messages }, (results) => {
+      const last = results.at(-1)!;
       if (last instanceof Refusal) refuse(reply, last);
-      else confirm(reply, last, { id, count: verdicts.length });
+      else confirm(reply, last, { id, count: results.length });
     });
   }
 
-  #abandon(batch: Batch, reason: AbandonReason): void {
+  #abandon(batch: AtomicBatch, reason: AbandonReason): void {
     const { advisories, stream } = this.context;
     this.#close(batch);
     advisories.batchAbandoned(stream.config.name, batch.id, reason);
   }
 
-  #close({ id, bytes }: Batch): void {
+  #close({ id, bytes }: AtomicBatch): void {
     const { totals } = this.context;
     this.#open.delete(id);
     totals.atomic--;
@@ -259,7 +259,7 @@ export class FastBatches {
   /** Until then, a batch that is unknown here may be one that the last leader had open. */
   readonly #inheritsUntilMs: number;
 
-  constructor(private readonly context: PublishingContext) {
+  constructor(private readonly context: BatchContext) {
     const idleMsMax = (): number => context.totals.limits.idleMsMax;
     this.#open = new OpenBatches(context.clock, idleMsMax, (batch) => batch.busy || batch.close());
     this.#inheritsUntilMs = context.clock.monotonicMs() + idleMsMax();
@@ -338,10 +338,10 @@ export function parseFastReply(reply: string): FastReply | undefined {
   return { id, flowMax, allowsGaps: gaps === "ok", place, operation };
 }
 
-// One fast-ingest batch (ADR-50). It has one run in the log at a time, so that where gaps are forbidden nothing is
+// One fast-ingest batch (ADR-50). It has one slice in the log at a time, so that where gaps are forbidden nothing is
 // stored after a message that was refused.
 
-const RUN_BYTES_MAX = 4 * 1024 * 1024;
+const SLICE_BYTES_MAX = 4 * 1024 * 1024;
 /** What all of a node's fast publishers together are told to send for one ack each. They send two or three times it. */
 const FLOW_BYTES = 32 * 1024 * 1024;
 
@@ -360,7 +360,7 @@ export class FastBatch {
   #receivedBytes = 0;
   /** The place of the last message that is stored, or where gaps are allowed, judged. */
   #settled = 0;
-  #lastReceipt: Receipt = { sequence: 0, duplicate: false, value: undefined };
+  #lastReceipt: StoredAck = { sequence: 0, duplicate: false, value: undefined };
   #acked = 0;
   #flow = 1;
   /** Where the final ack goes, once the batch takes no more. */
@@ -369,7 +369,7 @@ export class FastBatch {
   #closed = false;
 
   constructor(
-    private readonly context: PublishingContext,
+    private readonly context: BatchContext,
     terms: FastReply,
     private readonly onClosed: () => void,
   ) {
@@ -442,7 +442,7 @@ export class FastBatch {
     this.#wake();
   }
 
-  /** After this turn, so that messages that arrive together share a run. */
+  /** After this turn, so that messages that arrive together share a slice. */
   #wake(): void {
     if (this.#busy) return;
     this.#busy = true;
@@ -452,33 +452,36 @@ export class FastBatch {
   #proceed(): void {
     if (this.#closed) return;
     const items: Item[] = [];
-    for (let bytes = 0; bytes < RUN_BYTES_MAX && this.#waiting.peek() !== undefined;) {
+    for (let bytes = 0; bytes < SLICE_BYTES_MAX && this.#waiting.peek() !== undefined;) {
       items.push(this.#shift()!);
       bytes += sizeOf(items.at(-1)!.message);
     }
     this.#busy = items.length > 0;
     if (!this.#busy) return this.#finalReply === undefined ? undefined : this.#conclude(this.#finalReply);
     const mode = this.#terms.allowsGaps ? "each" : "prefix";
-    this.context.stream.publishRun({ mode, messages: items.map(({ message }) => message) }, (verdicts) => {
-      for (const [at, verdict] of verdicts.entries()) if (!this.#closed) this.#settle(items[at]!, verdict);
-      this.context.clock.defer(() => this.#proceed());
-    });
+    this.context.stream.ingress.batches.submit(
+      { mode, messages: items.map(({ message }) => message) },
+      (results) => {
+        for (const [at, result] of results.entries()) if (!this.#closed) this.#settle(items[at]!, result);
+        this.context.clock.defer(() => this.#proceed());
+      },
+    );
   }
 
-  #settle({ place, reply }: Item, verdict: Receipt | Refusal): void {
+  #settle({ place, reply }: Item, result: StoredAck | Refusal): void {
     const { allowsGaps } = this.#terms;
     const isLast = reply === this.#finalReply;
-    if (verdict instanceof Refusal) {
+    if (result instanceof Refusal) {
       // There is no count to give if nothing was stored, or it is not known what was.
-      if (verdict === UNAVAILABLE || (place === 1 && (isLast || !allowsGaps))) {
+      if (result === UNAVAILABLE || (place === 1 && (isLast || !allowsGaps))) {
         if (!allowsGaps || this.#finalReply !== undefined)
-          this.context.refuse(this.#finalReply ?? reply, verdict);
+          this.context.refuse(this.#finalReply ?? reply, result);
         return this.close();
       }
-      this.#tellRefusal(reply, place, verdict);
+      this.#tellRefusal(reply, place, result);
       if (isLast) this.#received = place - 1;
       if (!allowsGaps) return this.#conclude(reply);
-    } else this.#lastReceipt = verdict;
+    } else this.#lastReceipt = result;
     this.#settled = place;
     if (!isLast && place - this.#acked >= this.#flow) this.#acknowledge(reply, place);
   }
@@ -492,7 +495,7 @@ export class FastBatch {
   #acknowledge(reply: string, place: number): void {
     const messageBytes = this.#receivedBytes / this.#receivedCount || HELD_OVERHEAD_BYTES;
     const share = Math.floor(FLOW_BYTES / this.context.totals.fast / messageBytes);
-    const wanted = this.context.stream.congested ? Math.min(share, this.#flow >> 1) : share;
+    const wanted = this.context.stream.ingress.congested ? Math.min(share, this.#flow >> 1) : share;
     // A ping must not change the terms of an ack that is on its way.
     if (place > this.#acked || this.#receivedCount <= 1)
       this.#flow = Math.max(1, Math.min(this.#terms.flowMax, wanted));

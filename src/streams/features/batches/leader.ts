@@ -1,44 +1,47 @@
-// The leader's part in runs: it turns away what must not enter the log, and reads the counters that they add to.
+// The leader's part in batches: it turns away what must not enter the log, and reads the counters that they add to.
 import { type Content, sizeOf } from "../../../support/headers.js";
 import { Queue } from "../../../support/queue.js";
 import { Refusal, UNAVAILABLE } from "../../../support/refusal.js";
 import { Serial } from "../../../support/serial.js";
-import type { Lead } from "../../leader/timers.js";
-import { countOf, type Reading, ZERO } from "../counters/machine.js";
+import type { StreamLog } from "../../leader/log.js";
+import { type CounterReading, countOf, ZERO } from "../counters/machine.js";
 import { vetSchedule } from "../schedules/leader.js";
-import type { Run, Verdicts } from "./machine.js";
+import { rewritten } from "../transforms/config.js";
+import type { Batch, BatchResults } from "./machine.js";
 
 const ROUND_MESSAGES_MAX = 4096;
 const ROUND_BYTES_MAX = 1024 * 1024;
 /** A counter changes under a round only when a message is removed, so this many times in a row is not bad luck. */
 const READINGS_MAX = 16;
-/** What a waiting run costs besides its messages. */
-const RUN_OVERHEAD_BYTES = 256;
+/** What a waiting batch costs besides its messages. */
+const BATCH_OVERHEAD_BYTES = 256;
 
-interface Waiting extends Run<Content> {
+interface Waiting extends Batch<Content> {
   readonly bytes: number;
-  readonly done: (verdicts: Verdicts) => void;
+  readonly done: (results: BatchResults) => void;
 }
 
-export class RunSender {
-  /** Of runs that are not in the log yet. */
+export class BatchProposer {
+  /** Of batches that are not in the log yet. */
   waitingBytes = 0;
   readonly #waiting = new Queue<Waiting>();
   #counting = false;
   /** Rounds take turns with sources, or each would keep outdating the readings of the other. */
   readonly #turns = new Serial();
 
-  constructor(private readonly lead: Lead) {}
+  constructor(private readonly log: StreamLog) {}
 
   /** The messages' bytes must not change. `done` may be called at once. */
-  submit({ mode, messages }: Run<Content>, done: (verdicts: Verdicts) => void): void {
-    const { state, clock, refuse } = this.lead;
+  submit({ mode, messages }: Batch<Content>, done: (results: BatchResults) => void): void {
+    const { log } = this;
+    const { config } = log.state;
     const taken: Content[] = [];
     const refusals: (Refusal | undefined)[] = [];
-    let bytes = RUN_OVERHEAD_BYTES;
-    for (const message of messages) {
+    let bytes = BATCH_OVERHEAD_BYTES;
+    for (const published of messages) {
+      const message = rewritten(config.subject_transform, published, log.random);
       const refusal =
-        vetSchedule(state.config, message, clock.nowMs()) ?? refuse(message, this.waitingBytes + bytes);
+        vetSchedule(config, message, log.clock.nowMs()) ?? log.refuse(message, this.waitingBytes + bytes);
       if (refusal !== undefined && mode === "atomic") return done([refusal]);
       refusals.push(refusal);
       if (refusal !== undefined && mode === "prefix") break;
@@ -46,15 +49,15 @@ export class RunSender {
       taken.push(message);
       bytes += sizeOf(message);
     }
-    const merge = (verdicts: Verdicts): void =>
-      done(mode === "atomic" ? verdicts : interleave(refusals, verdicts, mode === "prefix"));
+    const merge = (results: BatchResults): void =>
+      done(mode === "atomic" ? results : interleave(refusals, results, mode === "prefix"));
     if (taken.length === 0) return merge([]);
-    const run = { mode, messages: taken, bytes, done: merge };
-    if (state.config.allow_msg_counter === true) this.#enqueue(run);
-    else void this.#send([run], []);
+    const batch = { mode, messages: taken, bytes, done: merge };
+    if (config.allow_msg_counter === true) this.#enqueue(batch);
+    else void this.#send([batch], []);
   }
 
-  /** Resolves once every run given so far has been judged; undefined if all are in the log already. */
+  /** Resolves once every batch given so far has been judged; undefined if all are in the log already. */
   drained(): Promise<void> | undefined {
     if (!this.#counting) return undefined;
     return new Promise((resolve) =>
@@ -65,7 +68,7 @@ export class RunSender {
   /** No other addition is under way until `use` resolves. Undefined if a counter's message could not be read. */
   withCounters<T>(
     subjects: readonly string[],
-    use: (readings: Reading[]) => Promise<T>,
+    use: (readings: CounterReading[]) => Promise<T>,
   ): Promise<T | undefined> {
     return this.#turns.run(async () => {
       const readings = await this.#read([...new Set(subjects)]);
@@ -73,12 +76,14 @@ export class RunSender {
     });
   }
 
-  #enqueue(run: Waiting): void {
-    this.#waiting.push(run);
-    this.waitingBytes += run.bytes;
+  #enqueue(batch: Waiting): void {
+    this.#waiting.push(batch);
+    this.waitingBytes += batch.bytes;
     if (this.#counting) return;
     this.#counting = true;
-    this.lead.clock.defer(() => void this.#count().catch(this.lead.fail));
+    this.log.clock.defer(
+      () => void this.#count().catch((error: unknown) => this.log.group.quarantine(error)),
+    );
   }
 
   /** One round is in the log at a time, since the next one's readings are its results. */
@@ -91,7 +96,7 @@ export class RunSender {
         const subjects = round.flatMap(({ messages }) => messages.map(({ subject }) => subject));
         isJudged = (await this.withCounters(subjects, (readings) => this.#send(round, readings))) ?? false;
       }
-      if (!isJudged) for (const run of round) refuseAll(run, UNAVAILABLE);
+      if (!isJudged) for (const batch of round) refuseAll(batch, UNAVAILABLE);
     }
     this.#counting = false;
   }
@@ -99,20 +104,20 @@ export class RunSender {
   #takeRound(): Waiting[] {
     const round: Waiting[] = [];
     for (let count = 0, bytes = 0; count < ROUND_MESSAGES_MAX && bytes < ROUND_BYTES_MAX;) {
-      const run = this.#waiting.shift();
-      if (run === undefined) break;
-      round.push(run);
-      count += run.messages.length;
-      bytes += run.bytes;
-      this.waitingBytes -= run.bytes;
+      const batch = this.#waiting.shift();
+      if (batch === undefined) break;
+      round.push(batch);
+      count += batch.messages.length;
+      bytes += batch.bytes;
+      this.waitingBytes -= batch.bytes;
     }
     return round;
   }
 
-  async #read(subjects: readonly string[]): Promise<Reading[] | undefined> {
-    const table = this.lead.state.messages.index.subjects;
+  async #read(subjects: readonly string[]): Promise<CounterReading[] | undefined> {
+    const table = this.log.state.messages.index.subjects;
     const sequences = subjects.map((subject) => table.last(table.find(subject)));
-    const messages = await this.lead.read(sequences);
+    const messages = await this.log.tryRead(sequences);
     if (sequences.some((sequence, at) => sequence !== 0 && messages[at] === undefined)) return undefined;
     return subjects.map((subject, at) => {
       const message = messages[at];
@@ -121,12 +126,12 @@ export class RunSender {
   }
 
   /** False if the readings were out of date. */
-  #send(runs: readonly Waiting[], readings: readonly Reading[]): Promise<boolean> {
+  #send(batches: readonly Waiting[], readings: readonly CounterReading[]): Promise<boolean> {
     return new Promise((resolve) => {
-      this.lead.send({ kind: "runs", readings, runs }, (outcome) => {
-        if (outcome instanceof Refusal) for (const run of runs) refuseAll(run, outcome);
-        else outcome.verdicts?.forEach((verdicts, at) => runs[at]!.done(verdicts));
-        resolve(outcome instanceof Refusal || outcome.verdicts !== undefined);
+      this.log.send({ kind: "batches", readings, batches }, (outcome) => {
+        if (outcome instanceof Refusal) for (const batch of batches) refuseAll(batch, outcome);
+        else outcome.results?.forEach((results, at) => batches[at]!.done(results));
+        resolve(outcome instanceof Refusal || outcome.results !== undefined);
       });
     });
   }
@@ -136,14 +141,18 @@ function refuseAll({ mode, messages, done }: Waiting, refusal: Refusal): void {
   done(mode === "each" ? messages.map(() => refusal) : [refusal]);
 }
 
-/** Puts the machine's verdicts in the places that the leader's refusals left for them. */
-function interleave(refusals: readonly (Refusal | undefined)[], judged: Verdicts, stops: boolean): Verdicts {
-  const verdicts: Verdicts[number][] = [];
+/** Puts the machine's results in the places that the leader's refusals left for them. */
+function interleave(
+  refusals: readonly (Refusal | undefined)[],
+  judged: BatchResults,
+  stops: boolean,
+): BatchResults {
+  const results: BatchResults[number][] = [];
   let next = 0;
   for (const refusal of refusals) {
-    const verdict = refusal ?? judged[next++]!;
-    verdicts.push(verdict);
-    if (stops && verdict instanceof Refusal) break;
+    const result = refusal ?? judged[next++]!;
+    results.push(result);
+    if (stops && result instanceof Refusal) break;
   }
-  return verdicts;
+  return results;
 }

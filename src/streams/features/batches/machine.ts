@@ -3,7 +3,14 @@ import { type Row, subjectOf } from "../../../store/segments/record.js";
 import { isValidSubject, subjectMatches } from "../../../subject/syntax.js";
 import { Refusal } from "../../../support/refusal.js";
 import { Directives, type Others } from "../../machine/directives.js";
-import { checkRollup, isKept, judge, publish, storePublished } from "../../machine/publish.js";
+import {
+  applyPublish,
+  checkPublish,
+  checkRollup,
+  Duplicate,
+  isKept,
+  storePublished,
+} from "../../machine/publish.js";
 import {
   MAX_BYTES,
   MAX_MESSAGES,
@@ -13,82 +20,94 @@ import {
 } from "../../machine/refusals.js";
 import * as refusals from "../../machine/refusals.js";
 import type { MachineState } from "../../machine/state.js";
-import { isCurrent, type Reading, Tally } from "../counters/machine.js";
+import { type CounterReading, CounterTotals, isCurrent } from "../counters/machine.js";
 
 /** What a refusal stops: only its own message, the messages after it too, or all of them. */
-export const RUN_MODES = ["each", "prefix", "atomic"] as const;
+export const BATCH_MODES = ["each", "prefix", "atomic"] as const;
 
-export interface Run<Message> {
-  readonly mode: (typeof RUN_MODES)[number];
+export interface Batch<Message> {
+  readonly mode: (typeof BATCH_MODES)[number];
   readonly messages: readonly Message[];
 }
 
-export interface Receipt {
+export interface StoredAck {
   readonly sequence: number;
   readonly duplicate: boolean;
   /** A counter's new total. */
   readonly value: string | undefined;
 }
 
-/** One to a message, but a refusal that stops others is the last; and of an atomic run, the only one. */
-export type Verdicts = readonly (Receipt | Refusal)[];
+/** One to a message, but a refusal that stops others is the last; and of an atomic batch, the only one. */
+export type BatchResults = readonly (StoredAck | Refusal)[];
 
-export interface RunsCommand<Message = Row> {
-  readonly kind: "runs";
+export interface BatchesCommand<Message = Row> {
+  readonly kind: "batches";
   /** In a stream of counters, one for each subject. */
-  readonly readings: readonly Reading[];
-  readonly runs: readonly Run<Message>[];
+  readonly readings: readonly CounterReading[];
+  readonly batches: readonly Batch<Message>[];
 }
 
-export interface RunsOutcome {
+export interface BatchesOutcome {
   /** Undefined if a counter has changed since it was read, and so nothing was judged. */
-  readonly verdicts: readonly Verdicts[] | undefined;
+  readonly results: readonly BatchResults[] | undefined;
 }
 
 type Prepared = { readonly row: Row; readonly value?: string } | Refusal;
 
-export function applyRuns(state: MachineState, { readings, runs }: RunsCommand): RunsOutcome {
-  if (!readings.every((reading) => isCurrent(state, reading))) return { verdicts: undefined };
-  const tally = tallyOf(state, readings);
+export function applyBatches(state: MachineState, { readings, batches }: BatchesCommand): BatchesOutcome {
+  if (!readings.every((reading) => isCurrent(state, reading))) return { results: undefined };
+  const totals = totalsOf(state, readings);
   return {
-    verdicts: runs.map((run) => (run.mode === "atomic" ? applyAtomic : applyInTurn)(state, run, tally)),
+    results: batches.map((batch) =>
+      (batch.mode === "atomic" ? applyAtomic : applyInTurn)(state, batch, totals),
+    ),
   };
 }
 
 /** For a command of which every message is known to have been stored. */
-export function storeRuns(state: MachineState, { readings, runs }: RunsCommand): void {
-  const tally = tallyOf(state, readings);
-  for (const row of runs.flatMap(({ messages }) => messages)) {
-    const counted = tally?.add(row);
+export function storeBatches(state: MachineState, { readings, batches }: BatchesCommand): void {
+  const totals = totalsOf(state, readings);
+  for (const row of batches.flatMap(({ messages }) => messages)) {
+    const counted = totals?.add(row);
     const stored = counted === undefined || counted instanceof Refusal ? row : counted.row;
     storePublished(state, stored, Directives.of(stored));
   }
 }
 
-function tallyOf({ config }: MachineState, readings: readonly Reading[]): Tally | undefined {
-  return config.allow_msg_counter === true ? new Tally(readings) : undefined;
+function totalsOf({ config }: MachineState, readings: readonly CounterReading[]): CounterTotals | undefined {
+  return config.allow_msg_counter === true ? new CounterTotals(readings) : undefined;
 }
 
-function applyInTurn(state: MachineState, { mode, messages }: Run<Row>, tally: Tally | undefined): Verdicts {
-  const verdicts: (Receipt | Refusal)[] = [];
+function applyInTurn(
+  state: MachineState,
+  { mode, messages }: Batch<Row>,
+  totals: CounterTotals | undefined,
+): BatchResults {
+  const results: (StoredAck | Refusal)[] = [];
   for (const row of messages) {
-    const prepared: Prepared = tally?.add(row) ?? { row };
-    const verdict = prepared instanceof Refusal ? prepared : publishOne(state, prepared.row, prepared.value);
-    tally?.settle(!(verdict instanceof Refusal || verdict.duplicate));
-    verdicts.push(verdict);
-    if (verdict instanceof Refusal && mode === "prefix") break;
+    const prepared: Prepared = totals?.add(row) ?? { row };
+    const result = prepared instanceof Refusal ? prepared : publishOne(state, prepared.row, prepared.value);
+    totals?.settle(!(result instanceof Refusal || result.duplicate));
+    results.push(result);
+    if (result instanceof Refusal && mode === "prefix") break;
   }
-  return verdicts;
+  return results;
 }
 
-function publishOne(state: MachineState, row: Row, value: string | undefined): Receipt | Refusal {
-  const outcome = publish(state, row, Directives.of(row));
+function publishOne(state: MachineState, row: Row, value: string | undefined): StoredAck | Refusal {
+  const outcome = applyPublish(state, row, Directives.of(row));
   if (outcome instanceof Refusal) return outcome;
-  return { sequence: Math.abs(outcome), duplicate: outcome < 0, value: outcome < 0 ? undefined : value };
+  if (outcome instanceof Duplicate)
+    return { sequence: outcome.originalSequence, duplicate: true, value: undefined };
+  return { sequence: outcome, duplicate: false, value };
 }
 
-function applyAtomic(state: MachineState, { messages }: Run<Row>, tally: Tally | undefined): Verdicts {
-  const prepared = messages.map((row): Prepared => tally?.add(row) ?? { row });
+function applyAtomic(
+  state: MachineState,
+  { messages }: Batch<Row>,
+  totals: CounterTotals | undefined,
+): BatchResults {
+  const prepared = messages.map((row): Prepared => totals?.add(row) ?? { row });
   const ready = prepared.flatMap((each) => (each instanceof Refusal ? [] : [each]));
   const refusal =
     prepared.find((each) => each instanceof Refusal) ??
@@ -96,7 +115,7 @@ function applyAtomic(state: MachineState, { messages }: Run<Row>, tally: Tally |
       state,
       ready.map(({ row }) => row),
     );
-  tally?.settle(refusal === undefined);
+  totals?.settle(refusal === undefined);
   if (refusal !== undefined) return [refusal];
   return ready.map(({ row, value }) => ({
     sequence: storePublished(state, row, Directives.of(row)),
@@ -120,9 +139,9 @@ export function checkAtomic(state: MachineState, rows: readonly Row[]): Refusal 
     ids.add(id);
     others?.delete("Nats-Batch-Id");
     const subject = subjectOf(row);
-    const verdict =
-      (others && checkAfter(state, place, written, subject, others)) ?? judge(state, row, directives);
-    if (verdict !== undefined) return typeof verdict === "number" ? refusals.ATOMIC_DUPLICATE : verdict;
+    const result =
+      (others && checkAfter(state, place, written, subject, others)) ?? checkPublish(state, row, directives);
+    if (result !== undefined) return result instanceof Duplicate ? refusals.ATOMIC_DUPLICATE : result;
     written.add(subject);
   }
   return state.config.discard === "new" ? checkRoomForAll(state, rows) : undefined;

@@ -5,7 +5,7 @@ import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { headerOf, rewrite } from "../../../support/headers.js";
 import { Refusal } from "../../../support/refusal.js";
 import { COUNTER_BROKEN } from "../../machine/refusals.js";
-import { type Count, countOf, type Reading, SOURCES_HEADER } from "./machine.js";
+import { type Count, type CounterReading, countOf, SOURCES_HEADER } from "./machine.js";
 
 export const SOURCE_HEADER = "Nats-Stream-Source";
 
@@ -21,7 +21,7 @@ export interface Summed {
 }
 
 /** The copies as they are to be stored, with the totals that they bring the counters to. */
-export function summed(copies: readonly StoredMessage[], readings: readonly Reading[]): Summed {
+export function summed(copies: readonly StoredMessage[], readings: readonly CounterReading[]): Summed {
   const counts = new Map<string, Count>(readings.map((reading) => [reading.subject, reading]));
   const messages: StoredMessage[] = [];
   for (const copy of copies) {

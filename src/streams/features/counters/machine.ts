@@ -29,7 +29,7 @@ export interface Count {
 }
 
 /** A counter as the leader found it. */
-export interface Reading extends Count {
+export interface CounterReading extends Count {
   readonly subject: string;
   /** Of the subject's last message; 0 if it had none. */
   readonly sequence: number;
@@ -43,7 +43,7 @@ export function countOf(message: Content): Count {
   return total === undefined || !TOTAL.test(total) ? {} : { total, ...(sources ? { sources } : {}) };
 }
 
-export function isCurrent({ messages }: MachineState, { subject, sequence }: Reading): boolean {
+export function isCurrent({ messages }: MachineState, { subject, sequence }: CounterReading): boolean {
   const { subjects } = messages.index;
   return subjects.last(subjects.find(subject)) === sequence;
 }
@@ -55,11 +55,11 @@ export interface Counted {
 }
 
 /** The totals of some counters while one command adds to them. */
-export class Tally {
+export class CounterTotals {
   readonly #counts: Map<string, Count>;
   readonly #tentative = new Map<string, Count>();
 
-  constructor(readings: readonly Reading[]) {
+  constructor(readings: readonly CounterReading[]) {
     this.#counts = new Map(readings.map((reading) => [reading.subject, reading]));
   }
 

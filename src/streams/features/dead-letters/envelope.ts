@@ -13,13 +13,13 @@ const FIELDS = ["Stream", "Consumer", "Sequence", "Subject", "Deliveries", "Reas
 
 export type Death = Readonly<Record<(typeof FIELDS)[number], string>>;
 
-export interface Content {
+export interface LetterContent {
   /** The whole block; empty if there is none. */
   readonly headers: Buffer;
   readonly payload: Buffer;
 }
 
-export function seal(death: Death, original: Content): Content {
+export function wrapDeadLetter(death: Death, original: LetterContent): LetterContent {
   const lines = FIELDS.map((field) => lineOf(PREFIX + field, death[field]));
   const block = original.headers.length === 0 ? OPENING + LINE_END : original.headers.toString("latin1");
   const isWellFormed = block.startsWith("NATS/1.0") && block.endsWith(LINE_END + LINE_END);
@@ -34,8 +34,10 @@ export function seal(death: Death, original: Content): Content {
   };
 }
 
-/** Undoes `seal`, except that malformed headers gain an opening line. Undefined if the message is not a dead letter. */
-export function unseal(letter: Content): { death: Death; original: Content } | undefined {
+/** Undoes `wrapDeadLetter`, except that malformed headers gain an opening line. Undefined if the message is not a dead letter. */
+export function unwrapDeadLetter(
+  letter: LetterContent,
+): { death: Death; original: LetterContent } | undefined {
   const { headers, payload } = unfold(letter);
   const [opening, block] = splitOpening(headers.toString("latin1"));
   const lines = block.split(LINE_END);
@@ -55,7 +57,7 @@ export function hasDiedIn(stream: string, headers: Buffer): boolean {
   return headers.length > 0 && headers.includes(LINE_END + lineOf(`${PREFIX}Stream`, stream), 0, "latin1");
 }
 
-function unfold(letter: Content): Content {
+function unfold(letter: LetterContent): LetterContent {
   const [, first = ""] = letter.headers.toString("latin1").split(LINE_END, 2);
   const bytes = Number(valueOf(FOLDED, first));
   if (!(bytes > 0)) return letter;

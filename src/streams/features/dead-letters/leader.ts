@@ -12,8 +12,8 @@ import {
 import type { DeliveryContext } from "../../delivery/context.js";
 import type { Consumer } from "../../machine/consumer/consumer.js";
 import type { Parcel } from "../../machine/outbox.js";
-import { hasDiedIn, seal } from "./envelope.js";
-import type { DeadLetters, Letter, Route } from "./state.js";
+import { hasDiedIn, wrapDeadLetter } from "./envelope.js";
+import type { DeadLetter, DeadLetters, LetterRoute } from "./state.js";
 
 const RETRY_MS_MIN = 100;
 const RETRY_MS_MAX = 5000;
@@ -28,6 +28,7 @@ interface Kept {
 
 /** Sends one consumer's dead letters, from its stream's leader. With none to send it holds no timer. */
 export class DeadLetterSender {
+  failure: string | undefined;
   #state: "idle" | "sending" | "waiting" | "stopped" = "idle";
   #retryMs = RETRY_MS_MIN;
   #timer: Timer | undefined;
@@ -45,7 +46,6 @@ export class DeadLetterSender {
     private readonly onChanged: () => void,
   ) {
     const { stream } = context;
-    outbox.failure = undefined;
     this.#history = {
       name: `The dead letters of consumer '${stream.account} > ${stream.config.name} > ${consumer.config.name}'`,
       lastPosition: outbox.lastPosition,
@@ -112,7 +112,7 @@ export class DeadLetterSender {
     const parcels = await this.#pack(route);
     if (typeof parcels === "string") return parcels;
     if (recorded === undefined) {
-      await stream.recordPosting(this.consumer, { through: 0, route });
+      await stream.log.ask({ kind: "post", consumer: this.consumer.id, posting: { through: 0, route } });
       // The subject may have changed meanwhile.
       if (this.outbox.route === undefined) return undefined;
     }
@@ -133,12 +133,12 @@ export class DeadLetterSender {
   }
 
   /** The oldest letters as their target is to store them, or why not even one can go. */
-  async #pack(route: Route): Promise<Parcel[] | string> {
+  async #pack(route: LetterRoute): Promise<Parcel[] | string> {
     const { stream } = this.context;
     // A refused message still takes room in its target's log, so one is enough to find out.
-    const countMax = this.outbox.failure === this.#kept?.notice ? RUN_PARCELS_MAX : 1;
+    const countMax = this.failure === this.#kept?.notice ? RUN_PARCELS_MAX : 1;
     const letters = this.outbox.oldest(countMax, RUN_BYTES, this.#kept?.through);
-    const messages = await stream.read(letters.map(({ sequence }) => sequence));
+    const messages = await stream.messages.read(letters.map(({ sequence }) => sequence));
     const end = messages.findIndex(
       (message) => message === undefined || hasDiedIn(route.name, headersOf(message)),
     );
@@ -151,12 +151,16 @@ export class DeadLetterSender {
     if (messages[0] === undefined) return `message ${sequence} could not be read`;
     // Nothing from this letter on ever took the route, so the next attempt is free to find another.
     if (this.outbox.route !== undefined)
-      await stream.recordPosting(this.consumer, { through: 0, route: null });
+      await stream.log.ask({
+        kind: "post",
+        consumer: this.consumer.id,
+        posting: { through: 0, route: null },
+      });
     return `message ${sequence} has already died in ${route.name}, which captures ${route.subject}, so this would be a loop`;
   }
 
   #parcelOf(
-    { position, sequence, deliveries, reason }: Letter,
+    { position, sequence, deliveries, reason }: DeadLetter,
     message: StoredMessage,
     subject: string,
   ): Parcel {
@@ -169,27 +173,29 @@ export class DeadLetterSender {
       Reason: reason,
     };
     const body = message.bytes.subarray(message.start + message.headerBytes, message.end);
-    const { headers, payload } = seal(death, { headers: headersOf(message), payload: body });
+    const { headers, payload } = wrapDeadLetter(death, { headers: headersOf(message), payload: body });
     const bytes = Buffer.concat([headers, payload]);
     return { position, subject, bytes, start: 0, end: bytes.length, headerBytes: headers.length };
   }
 
-  async #settle(receipt: Receipt, firstPosition: number, route: Route): Promise<string | undefined> {
+  async #settle(receipt: Receipt, firstPosition: number, route: LetterRoute): Promise<string | undefined> {
     const { stream } = this.context;
     const { name } = route;
-    const isOnlyCopy = stream.config.retention !== "limits" && !stream.copier.isVolatile;
+    const isOnlyCopy = stream.config.retention !== "limits" && !stream.log.isVolatile;
     const keeps = isOnlyCopy && receipt.isVolatile === true;
     const through = keeps ? 0 : receipt.through;
     if (keeps && receipt.outcome !== "moved") this.#keep(route, receipt.through);
     else this.#forgetKept();
-    if (receipt.outcome === "moved") await stream.recordPosting(this.consumer, { through, route: null });
-    else if (through >= firstPosition) await stream.recordPosting(this.consumer, { through });
+    if (receipt.outcome === "moved")
+      await stream.log.ask({ kind: "post", consumer: this.consumer.id, posting: { through, route: null } });
+    else if (through >= firstPosition)
+      await stream.log.ask({ kind: "post", consumer: this.consumer.id, posting: { through } });
     if (receipt.outcome === "refused") return `stream ${name} refuses them: ${receipt.refusal.description}`;
     return receipt.outcome === "unknown" ? `stream ${name} has no leader that answers` : undefined;
   }
 
   /** Any change of the target may be a restart that emptied it, so the letters are then sent again from the first. */
-  #keep({ id, name }: Route, through: number): void {
+  #keep({ id, name }: LetterRoute, through: number): void {
     if (this.#stopped) return;
     this.#kept ??= {
       through,
@@ -210,12 +216,12 @@ export class DeadLetterSender {
 
   #roster(): Roster {
     const ids = [...this.context.stream.consumers.values()].map(({ id }) => id);
-    return { last: this.context.stream.lastConsumerId, living: ids };
+    return { last: this.context.stream.log.state.lastConsumerId, living: ids };
   }
 
   #report(failure: string | undefined): void {
-    if (failure === this.outbox.failure) return;
-    this.outbox.failure = failure;
+    if (failure === this.failure) return;
+    this.failure = failure;
     this.onChanged();
   }
 

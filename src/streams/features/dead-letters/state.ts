@@ -7,7 +7,7 @@ export const LETTERS_MAX = 1_000_000;
 const REASONS = ["terminated", "max_deliver"] as const;
 
 /** A message that has died. Its bytes stay where they are, in the stream. */
-export interface Letter {
+export interface DeadLetter {
   readonly position: number;
   readonly sequence: number;
   readonly deliveries: number;
@@ -15,7 +15,7 @@ export interface Letter {
 }
 
 /** Where letters may have been sent: a subject, and the version of the stream that captured it. */
-export interface Route {
+export interface LetterRoute {
   readonly subject: string;
   readonly id: number;
   readonly name: string;
@@ -30,23 +30,19 @@ export interface DeadLetters {
   /** Where the oldest goes. */
   readonly subject: string;
   /** Nothing may be sent without one, nor anywhere else. */
-  readonly route: Route | undefined;
-  /** Why the last attempt to send failed. The leader's sender sets it, and it is not stored. */
-  failure: string | undefined;
+  readonly route: LetterRoute | undefined;
   /** Those after that position that go to `subject`, ending with the one whose message takes their size to `bytes`. */
-  oldest(countMax: number, bytes: number, after?: number): Letter[];
+  oldest(countMax: number, bytes: number, after?: number): DeadLetter[];
 }
 
 /** A consumer's dead letters in order of dying, from then until another stream is known to have them. */
-export class Outbox implements DeadLetters {
-  failure: string | undefined;
-
+export class DeadLetterQueue implements DeadLetters {
   /** By sequence. */
-  readonly #letters = new Map<number, Letter>();
+  readonly #letters = new Map<number, DeadLetter>();
   #lastPosition = 0;
   /** The newest that the consumer was given. It outlasts the setting, for letters that still wait. */
   #subject: string;
-  #route: Route | undefined;
+  #route: LetterRoute | undefined;
   /** Once the subject has changed, the last letter that may have taken the old route, and so has to keep to it. */
   #routedThrough = Infinity;
 
@@ -69,7 +65,7 @@ export class Outbox implements DeadLetters {
     return this.#route?.subject ?? this.#subject;
   }
 
-  get route(): Route | undefined {
+  get route(): LetterRoute | undefined {
     return this.#route;
   }
 
@@ -77,16 +73,16 @@ export class Outbox implements DeadLetters {
     return this.#letters.has(sequence);
   }
 
-  get(sequence: number): Letter | undefined {
+  get(sequence: number): DeadLetter | undefined {
     return this.#letters.get(sequence);
   }
 
-  all(): Iterable<Letter> {
+  all(): Iterable<DeadLetter> {
     return this.#letters.values();
   }
 
-  oldest(countMax: number, bytes: number, after = 0): Letter[] {
-    const letters: Letter[] = [];
+  oldest(countMax: number, bytes: number, after = 0): DeadLetter[] {
+    const letters: DeadLetter[] = [];
     let leftBytes = bytes;
     for (const letter of this.all()) {
       if (letters.length === countMax || leftBytes <= 0 || letter.position > this.#routedThrough) break;
@@ -101,7 +97,7 @@ export class Outbox implements DeadLetters {
    * Positions follow the clock. If they merely counted, then after damage had cost this stream the end of its log
    * a new letter could get an old position, and its target would take it for a repeat.
    */
-  add(letter: Omit<Letter, "position">, nowMicroseconds: number): void {
+  add(letter: Omit<DeadLetter, "position">, nowMicroseconds: number): void {
     const position = (this.#lastPosition = Math.max(this.#lastPosition + 1, nowMicroseconds));
     if (!this.has(letter.sequence)) this.#letters.set(letter.sequence, { position, ...letter });
   }
@@ -112,7 +108,7 @@ export class Outbox implements DeadLetters {
   }
 
   /** A route that was chosen for an earlier subject is ignored. */
-  reroute(route: Route | undefined): void {
+  reroute(route: LetterRoute | undefined): void {
     this.#route = route?.subject === this.#subject ? route : undefined;
     this.#routedThrough = Infinity;
   }
@@ -142,8 +138,8 @@ export class Outbox implements DeadLetters {
     }
   }
 
-  static decode(reader: ByteReader, messages: Messages): Outbox {
-    const outbox = new Outbox(reader.text(), messages);
+  static decode(reader: ByteReader, messages: Messages): DeadLetterQueue {
+    const outbox = new DeadLetterQueue(reader.text(), messages);
     outbox.#lastPosition = reader.count();
     outbox.#routedThrough = reader.float();
     const id = reader.count();

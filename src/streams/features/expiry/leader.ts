@@ -1,30 +1,31 @@
 import { type Content, headerOf } from "../../../support/headers.js";
-import type { Chore, Lead } from "../../leader/timers.js";
+import type { TimedTask } from "../../leader/log.js";
 import { isStill } from "../../machine/config.js";
 
 const EXPIRIES_PER_ROUND_MAX = 1000;
 
-export const MARKING: Chore = {
+export const MARKING: TimedTask = {
   dueMs({ state: { config, ageing, maxAgeMs } }) {
     return config.subject_delete_marker_ttl === undefined || isStill(config)
       ? Infinity
       : ageing.earliestMs(maxAgeMs);
   },
 
-  async run({ state, read, send }: Lead, nowMs) {
+  async run(log, nowMs) {
+    const { state } = log;
     const { index } = state.messages;
     const due = state.ageing.due(nowMs, state.maxAgeMs, EXPIRIES_PER_ROUND_MAX);
     const subjects = due.map((at) =>
       index.subjects.last(index.subjectOf(at)) === at ? index.subjects.text(index.subjectOf(at)) : undefined,
     );
     // Only a message with headers can be a marker, so the rest need not come from the disk.
-    const headed = await read(
+    const headed = await log.tryRead(
       due.map((at, place) => (subjects[place] && state.messages.describe(at)!.headerBytes > 0 ? at : 0)),
     );
     for (const [place, sequence] of due.entries()) {
       const subject = subjects[place];
       const marks = subject === undefined || isMarker(headed[place]) ? {} : { marks: subject };
-      send({ kind: "expire", sequence, ...marks });
+      log.send({ kind: "expire", sequence, ...marks });
     }
     return true;
   },

@@ -5,7 +5,7 @@ import { formatGoDuration } from "../../../support/go-duration.js";
 import { emptyContent, rewrite } from "../../../support/headers.js";
 import { isStill } from "../../machine/config.js";
 import { Directives } from "../../machine/directives.js";
-import { store } from "../../machine/publish.js";
+import { storeMessage } from "../../machine/publish.js";
 import { removeMessage } from "../../machine/retention.js";
 import type { MachineState } from "../../machine/state.js";
 
@@ -30,5 +30,5 @@ export function storeMarker(state: MachineState, subject: string): void {
   if (ttl === undefined) return;
   const set = { "Nats-Marker-Reason": "MaxAge", "Nats-TTL": formatGoDuration(ttl), "Nats-Rollup": "sub" };
   const row = rowOf(rewrite(emptyContent(subject), { set }));
-  store(state, row, Directives.of(row));
+  storeMessage(state, row, Directives.of(row));
 }

@@ -13,12 +13,12 @@ import { TTL_DISABLED, TTL_INVALID } from "../../machine/refusals.js";
 
 export class Ageing {
   /** When each message that has a TTL expires. Infinity exempts it from `max_age` too. */
-  readonly ttls: Deadlines;
+  readonly ttls: MessageDeadlines;
   /** Every message below this is exempt. It only saves looking at them again, so it is in no checkpoint. */
   #exemptBelow = 1;
 
   constructor(private readonly messages: Messages) {
-    this.ttls = new Deadlines("ttl/", messages.index);
+    this.ttls = new MessageDeadlines("ttl/", messages.index);
   }
 
   /** When the next message expires; Infinity if none will. */
@@ -80,7 +80,7 @@ interface Page {
 }
 
 /** A time for each of some of a stream's messages. An entry takes 16 bytes, and goes when its message does. */
-export class Deadlines implements StatePart {
+export class MessageDeadlines implements StatePart {
   size = 0;
   #pages: Page[] = [];
   /** Undefined when it has to be worked out again. */

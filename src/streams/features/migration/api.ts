@@ -11,8 +11,9 @@ import { flag, nonZeroTime, parseRequest, text } from "../../api/json.js";
 import type { Stream } from "../../leader/stream.js";
 import { filtersOf, isHeld } from "../../machine/config.js";
 import type { Consumer } from "../../machine/consumer/consumer.js";
-import { feedOf, originsOf } from "../mirrors/config.js";
-import { MIGRATED, MIGRATION_FEED } from "./machine.js";
+import { originKeyOf, originsOf } from "../mirrors/config.js";
+import { storeCopies } from "../mirrors/leader.js";
+import { MIGRATED, MIGRATION_KEY } from "./machine.js";
 import { decodeMessages, importFailure, REMOVALS_MAX, SEQUENCE_MAX } from "./wire.js";
 
 const sequence = z.int().min(0).max(SEQUENCE_MAX);
@@ -50,7 +51,7 @@ export async function importStream(context: ApiContext, request: ApiRequest): Pr
     step.step === "status" ? undefined : (checkFitness(stream, step) ?? (await take(stream, step)));
   if (outcome instanceof Refusal) return outcome;
   return {
-    migrated: stream.copier.positionOf(MIGRATION_FEED) !== undefined,
+    migrated: stream.log.state.positions.get(MIGRATION_KEY) !== undefined,
     written: hasOwnMessages(stream),
   };
 }
@@ -64,32 +65,37 @@ function checkFitness(stream: Stream, { step }: Step): Refusal | undefined {
 /** Their sequences mean something else at the source. A mirror's do not, since its origin gives them out. */
 function hasOwnMessages(stream: Stream): boolean {
   const { mirror, first_seq = 1 } = stream.config;
-  const migratedThrough = stream.copier.positionOf(MIGRATION_FEED)?.sequence ?? first_seq - 1;
+  const migratedThrough = stream.log.state.positions.get(MIGRATION_KEY)?.sequence ?? first_seq - 1;
   return mirror === undefined && stream.state().lastSequence > migratedThrough;
 }
 
 async function take(stream: Stream, step: Exclude<Step, { step: "status" }>): Promise<unknown> {
-  const { copier } = stream;
+  const { log } = stream;
   switch (step.step) {
     case "messages": {
       const all = assemble(stream, step.offset, Buffer.from(step.records, "base64"), step.more);
       if (all instanceof Refusal || all.length === 0) return all;
       const { lastSequence } = stream.state();
       const messages = all.filter((message) => message.sequence > lastSequence);
-      return copier.take({ feed: MIGRATION_FEED, originCreatedMs: MIGRATED, keepsStamps: true, messages });
+      return storeCopies(stream, {
+        originKey: MIGRATION_KEY,
+        originCreatedMs: MIGRATED,
+        keepsStamps: true,
+        messages,
+      });
     }
     case "end":
       return end(stream, Math.max(step.last_seq, stream.state().lastSequence), step.last_ts ?? 0n);
     case "trim":
-      return stream.purge({ below: step.below });
+      return stream.messages.purge({ below: step.below });
     case "remove": {
-      const outcomes = await Promise.all(step.seqs.map((each) => stream.deleteMessage(each)));
+      const outcomes = await Promise.all(step.seqs.map((each) => stream.messages.delete(each)));
       return outcomes.find((outcome) => outcome instanceof Refusal);
     }
     case "origin": {
       const origin = originsOf(stream.config)[step.index];
       if (origin === undefined) return importFailure("the stream has no such mirror or source");
-      return copier.place({ kind: "placeFeed", feed: feedOf(origin), sequence: step.seq });
+      return log.ask({ kind: "placeFeed", feed: originKeyOf(origin), sequence: step.seq });
     }
     case "consumer": {
       const consumer = stream.consumers.get(step.name);
@@ -98,7 +104,7 @@ async function take(stream: Stream, step: Exclude<Step, { step: "status" }>): Pr
         step.ack_floor + 1,
         startOf(stream, consumer, step.stream_seq, step.unacknowledged),
       );
-      return copier.place({
+      return log.ask({
         kind: "placeConsumer",
         consumer: consumer.id,
         sequence,
@@ -109,19 +115,19 @@ async function take(stream: Stream, step: Exclude<Step, { step: "status" }>): Pr
 }
 
 /** The position goes first, so that a crash between the two does not look like a message of the stream's own. */
-async function end({ copier }: Stream, sequence: number, lastTime: bigint): Promise<Refusal | undefined> {
+async function end({ log }: Stream, sequence: number, lastTime: bigint): Promise<Refusal | undefined> {
   const seconds = Number(lastTime / NANOSECONDS_PER_SECOND);
   if (lastTime < 0n || seconds >= 2 ** 32) return importFailure("last_ts is out of range");
   return (
-    (await copier.place({ kind: "placeFeed", feed: MIGRATION_FEED, sequence })) ??
-    copier.skipTo({ sequence, seconds, nanoseconds: Number(lastTime % NANOSECONDS_PER_SECOND) })
+    (await log.ask({ kind: "placeFeed", feed: MIGRATION_KEY, sequence })) ??
+    log.skipTo({ sequence, seconds, nanoseconds: Number(lastTime % NANOSECONDS_PER_SECOND) })
   );
 }
 
 /** The latest start that takes in the last `count` matches through `through`, or as many as there are. */
 function startOf(stream: Stream, consumer: Consumer, through: number, count: number): number {
   if (count === 0) return through + 1;
-  const matches = stream.copier.matching(filtersOf(consumer.config));
+  const matches = stream.messages.matching(filtersOf(consumer.config));
   const wanted = matches.countFrom(through + 1) + count;
   const low = Math.max(
     1,

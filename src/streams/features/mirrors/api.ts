@@ -12,9 +12,9 @@ import { exceeds, isValidName, NAME_BYTES_MAX } from "../../api/limits.js";
 import { type ConsumerConfig, isServerSubject, type StreamConfig } from "../../machine/config.js";
 import { type TransformConfig, transformOf } from "../transforms/config.js";
 import {
-  type CopyingConfig,
-  feedOf,
+  type MirroringConfig,
   type OriginConfig,
+  originKeyOf,
   ORIGINS_MAX,
   originsOf,
   selectionsOf,
@@ -45,7 +45,7 @@ const origin = z
   );
 
 /** Fields of a stream's request. */
-export const COPYING_FIELDS = {
+export const MIRRORING_FIELDS = {
   mirror: optional(origin),
   mirror_direct: flag,
   sources: listOf(origin),
@@ -53,9 +53,9 @@ export const COPYING_FIELDS = {
   subject_transform: optional(transform),
 };
 
-export function copyingWithDefaults(
-  requested: Required<Pick<CopyingConfig, "sources">> & CopyingConfig,
-): CopyingConfig {
+export function mirroringWithDefaults(
+  requested: Required<Pick<MirroringConfig, "sources">> & MirroringConfig,
+): MirroringConfig {
   const { mirror, republish, subject_transform } = requested;
   return {
     mirror,
@@ -108,7 +108,7 @@ const RULES: readonly Rule<[StreamConfig]>[] = [
   [(c) => originsOf(c).length > ORIGINS_MAX, invalidConfig(`maximum sources is ${ORIGINS_MAX}`)],
 ];
 
-export function checkCopying(config: StreamConfig): Refusal | undefined {
+export function checkMirroring(config: StreamConfig): Refusal | undefined {
   return firstBroken(RULES, config) ?? checkOrigins(config);
 }
 
@@ -128,7 +128,7 @@ function checkOrigins(config: StreamConfig): Refusal | undefined {
     const refusal = checkOrigin(each, config.mirror ? MIRROR : SOURCE) ?? checkExternal(each);
     if (refusal) return refusal;
     // Two feeds that shared a consumer would each get some of its messages.
-    const feed = feedOf(each.consumer ? { ...each, subject_transforms: undefined } : each);
+    const feed = originKeyOf(each.consumer ? { ...each, subject_transforms: undefined } : each);
     if (feeds.has(feed)) {
       return each.consumer
         ? bad(10216, "duplicate stream source consumer detected")
@@ -284,7 +284,7 @@ export function sourcingSettings(requested: SourcingRequest): object {
 }
 
 /** Fields of a stream's configuration, as responses show them. */
-export function copyingView({ mirror, sources, mirror_direct = false }: CopyingConfig): object {
+export function mirroringView({ mirror, sources, mirror_direct = false }: MirroringConfig): object {
   return { mirror: mirror && originView(mirror), sources: sources?.map(originView), mirror_direct };
 }
 

@@ -14,7 +14,7 @@ export interface OriginConfig {
   readonly consumer?: { readonly name: string; readonly deliver_subject: string };
 }
 
-export interface CopyingConfig {
+export interface MirroringConfig {
   readonly mirror?: OriginConfig;
   readonly mirror_direct?: boolean;
   readonly sources?: readonly OriginConfig[];
@@ -25,7 +25,7 @@ export interface CopyingConfig {
 /** Of one stream. */
 export const ORIGINS_MAX = 10_000;
 
-export function originsOf({ mirror, sources = [] }: CopyingConfig): readonly OriginConfig[] {
+export function originsOf({ mirror, sources = [] }: MirroringConfig): readonly OriginConfig[] {
   return mirror === undefined ? sources : [mirror];
 }
 
@@ -36,7 +36,7 @@ export function selectionsOf({ filter_subject = "", subject_transforms }: Origin
 }
 
 /** Names the position in an origin. Where it starts is left out, since that matters only until it has one. */
-export function feedOf(origin: OriginConfig): string {
+export function originKeyOf(origin: OriginConfig): string {
   const { name, external, consumer } = origin;
   return digestOf(
     JSON.stringify([name, external?.api ?? "", consumer?.name ?? "", selectionsOf(origin)]),

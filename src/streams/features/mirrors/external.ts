@@ -5,8 +5,8 @@ import type { SharingKind } from "../../../config/account-options.js";
 import { IMPORT_CHAIN_MAX } from "../../../config/sharing-rules.js";
 import type { Accounts } from "../../../routing/account.js";
 import type { Refusal } from "../../../support/refusal.js";
-import { type CopyingConfig, type OriginConfig, selectionsOf } from "./config.js";
-import { feedFailure } from "./wire.js";
+import { type MirroringConfig, type OriginConfig, selectionsOf } from "./config.js";
+import { mirroringFailure } from "./wire.js";
 
 /** Stands for the random token that nats-server would use, so only a wildcard may match it. */
 const ANY_NAME = "any-name";
@@ -18,7 +18,7 @@ interface Place {
 
 export function accountOfOrigin(
   accounts: Accounts,
-  { account, config }: { readonly account: string; readonly config: CopyingConfig },
+  { account, config }: { readonly account: string; readonly config: MirroringConfig },
   origin: OriginConfig,
 ): string | Refusal {
   const isMirror = config.mirror !== undefined;
@@ -32,7 +32,7 @@ export function accountOfOrigin(
     )
     .find((place) => accounts.get(place.account).settings.jetstream !== undefined)?.account;
   if (owner === undefined)
-    return feedFailure(
+    return mirroringFailure(
       isMirror,
       `the API prefix ${api} is not this domain's, and no service import under it reaches the consumers of ${origin.name}`,
     );
@@ -45,7 +45,7 @@ export function accountOfOrigin(
   const needed = origin.consumer ? subject : `${prefix}.*`;
   return comesBack
     ? owner
-    : feedFailure(isMirror, `no stream import brings ${needed} from the origin's account`);
+    : mirroringFailure(isMirror, `no stream import brings ${needed} from the origin's account`);
 }
 
 /** Any of these would do. One that names a filter lets an export confine the importer to it. */

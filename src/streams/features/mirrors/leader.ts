@@ -8,46 +8,48 @@ import type { Accounts } from "../../../routing/account.js";
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { subjectMatches } from "../../../subject/syntax.js";
 import { type Content, headerOf, rewrite } from "../../../support/headers.js";
-import { Refusal } from "../../../support/refusal.js";
+import { Refusal, UNAVAILABLE } from "../../../support/refusal.js";
 import { msToNanoseconds } from "../../../support/time.js";
 import { describeFailure, INTERNAL_ERROR, STREAM_NOT_FOUND } from "../../api/errors.js";
+import type { StreamLog } from "../../leader/log.js";
 import type { Stream } from "../../leader/stream.js";
 import { isHeld } from "../../machine/config.js";
 import type { Consumer } from "../../machine/consumer/consumer.js";
 import { timeOf } from "../../machine/messages.js";
 import { SEALED } from "../../machine/refusals.js";
-import { SOURCE_HEADER } from "../counters/leader.js";
+import { SOURCE_HEADER, summed } from "../counters/leader.js";
+import type { CounterReading } from "../counters/machine.js";
 import { type Chance, rewriteSubject, type TransformConfig } from "../transforms/config.js";
-import { digestOf, feedOf, type OriginConfig, originsOf, selectionsOf } from "./config.js";
+import { digestOf, type OriginConfig, originKeyOf, originsOf, selectionsOf } from "./config.js";
 import { accountOfOrigin } from "./external.js";
 import { SUPERSEDED } from "./machine.js";
-import { Supplier, type SupplierOptions } from "./origin.js";
+import { FetchService, type FetchServiceOptions } from "./origin.js";
 import { Signal } from "./signal.js";
 import { awaitsSuccessor, isAbandoned, takerOf } from "./sourcing-consumers.js";
 import {
   ACKS_WITHHELD,
   type Backlog,
-  feedFailure,
-  type Order,
+  type FetchRequest,
+  type FetchResponse,
+  mirroringFailure,
   ORIGIN_UNAVAILABLE,
-  type Shipment,
 } from "./wire.js";
 
-export interface MirrorsOptions extends Pick<SupplierOptions, "attend"> {
+export interface MirrorsOptions extends Pick<FetchServiceOptions, "attend"> {
   readonly platform: Platform;
   readonly logger: Logger;
   readonly accounts: Accounts;
   readonly directory: Directory;
 }
 
-export class Mirrors implements FeedContext {
+export class Mirrors implements FetcherContext {
   readonly platform: Platform;
   readonly logger: Logger;
-  readonly supplier: Supplier;
+  readonly fetches: FetchService;
   readonly #accounts: Accounts;
   readonly #directory: Directory;
   /** By feed, in the configuration's order. */
-  readonly #feeds = new Map<Stream, Map<string, { origin: OriginConfig; feed: Feed }>>();
+  readonly #feeds = new Map<Stream, Map<string, { origin: OriginConfig; feed: OriginFetcher }>>();
   /** By the name of the origin. */
   readonly #watchers = new Map<string, Set<() => void>>();
   /** Those that the server has made on the streams led here. */
@@ -57,7 +59,7 @@ export class Mirrors implements FeedContext {
   constructor({ platform, logger, accounts, directory, attend }: MirrorsOptions) {
     this.platform = platform;
     this.logger = logger;
-    this.supplier = new Supplier({ clock: platform.clock, directory, attend });
+    this.fetches = new FetchService({ clock: platform.clock, directory, attend });
     this.#accounts = accounts;
     this.#directory = directory;
     this.#stopWatching = directory.cluster?.watchLeaders((group) => {
@@ -73,13 +75,13 @@ export class Mirrors implements FeedContext {
   /** This node has begun to lead the stream, or its configuration has changed. */
   configure(stream: Stream): void {
     const before = this.#feeds.get(stream);
-    const after = new Map<string, { origin: OriginConfig; feed: Feed }>();
+    const after = new Map<string, { origin: OriginConfig; feed: OriginFetcher }>();
     for (const origin of isHeld(stream.config) ? [] : originsOf(stream.config)) {
-      const name = feedOf(origin);
+      const name = originKeyOf(origin);
       const known = before?.get(name);
       const isKept = known !== undefined && isDeepStrictEqual(known.origin, origin);
       if (isKept) before?.delete(name);
-      after.set(name, isKept ? known : { origin, feed: new Feed(this, stream, origin) });
+      after.set(name, isKept ? known : { origin, feed: new OriginFetcher(this, stream, origin) });
     }
     for (const { feed } of before?.values() ?? []) feed.stop();
     if (after.size > 0) this.#feeds.set(stream, after);
@@ -140,7 +142,7 @@ export class Mirrors implements FeedContext {
     this.platform.clock.defer(() => {
       if (stream.stopped || !isAbandoned(this.#directory, stream, consumer.config)) return;
       if (!awaitsSuccessor(this.#directory, stream, consumer.config, isAtStart))
-        void stream.deleteConsumer(consumer);
+        void stream.consumers.delete(consumer);
     });
   }
 }
@@ -156,26 +158,26 @@ const STREAM_BYTES_UNDER_WAY = 8 * 1024 * 1024;
 const RETRY_MS_MIN = 20;
 const RETRY_MS_MAX = 2000;
 
-export interface FeedContext {
+export interface FetcherContext {
   readonly platform: Platform;
   readonly logger: Logger;
-  readonly supplier: Supplier;
+  readonly fetches: FetchService;
   locate(taker: Stream, origin: OriginConfig): StreamDefinition | Refusal;
   /** Calls back when a stream of that name has changed, or its leader, until the result is called. */
   watch(name: string, callback: () => void): () => void;
 }
 
-export class Feed {
-  readonly #context: FeedContext;
+export class OriginFetcher {
+  readonly #context: FetcherContext;
   readonly #stream: Stream;
   readonly #origin: OriginConfig;
   readonly #name: string;
   readonly #isMirror: boolean;
-  readonly #labeller: Labeller;
+  readonly #rewriter: CopyRewriter;
   readonly #signal: Signal;
   readonly #stopWatching: () => void;
   /** The one that has not been answered. */
-  #order: Order | undefined;
+  #order: FetchRequest | undefined;
   /** Set while the origin has just answered, and all that it sent is stored. */
   #backlog: Backlog | undefined;
   #lag = 0;
@@ -188,13 +190,13 @@ export class Feed {
   #retryMs = RETRY_MS_MIN;
   #stopped = false;
 
-  constructor(context: FeedContext, stream: Stream, origin: OriginConfig) {
+  constructor(context: FetcherContext, stream: Stream, origin: OriginConfig) {
     this.#context = context;
     this.#stream = stream;
     this.#origin = origin;
-    this.#name = feedOf(origin);
+    this.#name = originKeyOf(origin);
     this.#isMirror = stream.config.mirror !== undefined;
-    this.#labeller = new Labeller(origin, this.#isMirror, context.platform.random);
+    this.#rewriter = new CopyRewriter(origin, this.#isMirror, context.platform.random);
     this.#signal = new Signal(context.platform.clock);
     this.#stopWatching = context.watch(origin.name, this.#signal.notify);
     context.platform.clock.defer(() => void this.#run());
@@ -203,7 +205,7 @@ export class Feed {
   stop(): void {
     this.#stopped = true;
     this.#stopWatching();
-    if (this.#order) this.#context.supplier.withdraw(this.#order);
+    if (this.#order) this.#context.fetches.withdraw(this.#order);
     this.#signal.notify();
   }
 
@@ -213,7 +215,7 @@ export class Feed {
     const heardAtMs = this.#heardAtMs;
     const silentMs = this.#order?.waits ? 0 : this.#context.platform.clock.monotonicMs() - (heardAtMs ?? 0);
     const error =
-      this.#error ?? (this.#withholdsAcks ? feedFailure(this.#isMirror, ACKS_WITHHELD) : undefined);
+      this.#error ?? (this.#withholdsAcks ? mirroringFailure(this.#isMirror, ACKS_WITHHELD) : undefined);
     return {
       name,
       external,
@@ -241,8 +243,8 @@ export class Feed {
 
   async #round(): Promise<Refusal | undefined> {
     const stream = this.#stream;
-    if (!this.#isMirror && this.#inherited === undefined && !stream.copier.positionOf(this.#name))
-      this.#inherited = await lastInherited(stream, this.#labeller);
+    if (!this.#isMirror && this.#inherited === undefined && !stream.log.state.positions.get(this.#name))
+      this.#inherited = await lastInherited(stream, this.#rewriter);
     if (this.#stopped) return undefined;
     this.#signal.reset();
     if (stream.config.sealed) return SEALED;
@@ -251,7 +253,7 @@ export class Feed {
     if (origin instanceof Refusal) return origin;
     const order = this.#orderFor(origin);
     // Its position is an acknowledgement, on which the origin may drop the only other copy.
-    if (!(await stream.copier.synced()) || this.#hasStopped()) return undefined;
+    if (!(await stream.log.synced()) || this.#hasStopped()) return undefined;
     const answer = await this.#place(order);
     this.#backlog = undefined;
     if (answer === undefined || answer instanceof Refusal) return answer;
@@ -261,39 +263,38 @@ export class Feed {
   }
 
   /** Undefined if the origin changes first, or its leader: the one that has the order may be cut off. */
-  async #place(order: Order): Promise<Shipment | Refusal | undefined> {
+  async #place(order: FetchRequest): Promise<FetchResponse | Refusal | undefined> {
     this.#order = order;
     try {
       const notified = this.#signal.wait().then(() => undefined);
-      return await Promise.race([this.#context.supplier.place(order), notified]);
+      return await Promise.race([this.#context.fetches.place(order), notified]);
     } finally {
       if (order.waits) this.#heardAtMs = this.#context.platform.clock.monotonicMs();
       this.#order = undefined;
     }
   }
 
-  async #store(shipment: Shipment): Promise<Refusal | undefined> {
-    const { messages, backlog, originCreatedMs, givesUp, withholdsAcks = false } = shipment;
+  async #store(response: FetchResponse): Promise<Refusal | undefined> {
+    const { messages, backlog, originCreatedMs, givesUp, withholdsAcks = false } = response;
     const stream = this.#stream;
     this.#heardAtMs = this.#context.platform.clock.monotonicMs();
     this.#lag = backlog.count + messages.length;
     if (withholdsAcks && !this.#withholdsAcks)
       this.#context.logger.warn(`${this.#title()}: ${ACKS_WITHHELD}`);
     this.#withholdsAcks = withholdsAcks;
-    if (stream.congested) await new Promise<void>((resolve) => stream.whenDrained(resolve));
+    if (stream.ingress.congested) await new Promise<void>((resolve) => stream.ingress.whenDrained(resolve));
     if (this.#stopped) return undefined;
 
-    const turn = (): number => stream.copier.positionOf(this.#name)?.turn ?? 0;
+    const turn = (): number => stream.log.state.positions.get(this.#name)?.turn ?? 0;
     const turnBefore = turn();
-    const copies = messages.map((message) => this.#labeller.label(message, stream.config.subject_transform));
-    const run = {
-      feed: this.#name,
+    const copies = messages.map((message) => this.#rewriter.label(message, stream.config.subject_transform));
+    const refusal = await storeCopies(stream, {
+      originKey: this.#name,
       originCreatedMs,
       keepsStamps: this.#isMirror,
       isOnlyCopy: givesUp,
       messages: copies,
-    };
-    const refusal = await stream.copier.take(run);
+    });
     const storedCount = turn() - turnBefore;
     this.#lag -= storedCount;
     // A stream that is full takes a few at a time, and what it refuses still passes through its log.
@@ -301,7 +302,7 @@ export class Feed {
     if (refusal === SUPERSEDED) return undefined;
     if (refusal !== undefined) {
       if (storedCount > 0) this.#retryMs = RETRY_MS_MIN;
-      return feedFailure(this.#isMirror, `the next message can not be stored: ${refusal.description}`);
+      return mirroringFailure(this.#isMirror, `the next message can not be stored: ${refusal.description}`);
     }
     this.#backlog = backlog;
     this.#error = undefined;
@@ -320,7 +321,7 @@ export class Feed {
     this.#retryMs = Math.min(2 * this.#retryMs, RETRY_MS_MAX);
   }
 
-  #orderFor({ id, account }: StreamDefinition): Order {
+  #orderFor({ id, account }: StreamDefinition): FetchRequest {
     const stream = this.#stream;
     const { name, opt_start_seq, opt_start_time, consumer } = this.#origin;
     const shareBytes = Math.floor(STREAM_BYTES_UNDER_WAY / originsOf(stream.config).length);
@@ -332,11 +333,11 @@ export class Feed {
         account: stream.account,
         name: stream.config.name,
         mirroredThrough: this.#isMirror ? stream.state().lastSequence : undefined,
-        isVolatile: stream.copier.isVolatile,
+        isVolatile: stream.log.isVolatile,
       },
       feed: this.#name,
       filters: selectionsOf(this.#origin).map(({ src }) => src),
-      position: stream.copier.positionOf(this.#name),
+      position: stream.log.state.positions.get(this.#name),
       start: this.#inherited
         ? { sequence: this.#inherited + 1 }
         : { sequence: opt_start_seq, time: opt_start_time },
@@ -361,14 +362,14 @@ export class Feed {
 const SLICE_MESSAGES = 256;
 
 /** The source's sequence of the last copy that the stream has from its time as a mirror; 0 if there is none. */
-export async function lastInherited(stream: Stream, labeller: Labeller): Promise<number> {
-  let at = stream.copier.previous(mirroredThrough(stream));
+export async function lastInherited(stream: Stream, rewriter: CopyRewriter): Promise<number> {
+  let at = stream.messages.previous(mirroredThrough(stream));
   while (at !== 0 && !stream.stopped) {
     const sequences: number[] = [];
-    for (; at !== 0 && sequences.length < SLICE_MESSAGES; at = stream.copier.previous(at - 1))
+    for (; at !== 0 && sequences.length < SLICE_MESSAGES; at = stream.messages.previous(at - 1))
       sequences.push(at);
-    for (const message of await stream.read(sequences)) {
-      const sequence = message && labeller.sequenceIn(message);
+    for (const message of await stream.messages.read(sequences)) {
+      const sequence = message && rewriter.sequenceIn(message);
       if (sequence !== undefined) return sequence;
     }
   }
@@ -376,10 +377,10 @@ export async function lastInherited(stream: Stream, labeller: Labeller): Promise
 }
 
 /** Only a mirror's position has the sequence and the time of one of the stream's own messages, unless that is gone. */
-function mirroredThrough({ copier }: Stream): number {
+function mirroredThrough({ log, messages }: Stream): number {
   // A stream is a mirror from its creation or never, so that position is the first.
-  const position = copier.firstPosition();
-  const own = position && copier.outlineOf(position.sequence);
+  const position = log.state.positions.first();
+  const own = position && messages.describe(position.sequence);
   return position !== undefined && (own === undefined || timeOf(own) === timeOf(position))
     ? position.sequence
     : 0;
@@ -390,7 +391,7 @@ const SPENT_HEADERS = ["Nats-Expected-", "Nats-Batch-"];
 const EMPTY_HEADER_BYTES = "NATS/1.0\r\n\r\n".length;
 
 /** Gives an origin's messages the subjects and headers that their copies have. */
-export class Labeller {
+export class CopyRewriter {
   readonly #selections: readonly TransformConfig[];
   readonly #isMirror: boolean;
   readonly #chance: Chance;
@@ -443,4 +444,58 @@ function withoutSpentHeaders(message: Content): Content {
   return kept.headerBytes === EMPTY_HEADER_BYTES
     ? { ...kept, start: EMPTY_HEADER_BYTES, headerBytes: 0 }
     : kept;
+}
+
+/** Messages in their origin's order, each with the sequence and the time that it has there. */
+export interface Copies {
+  /** Names the position that they move. One set of copies is under way for it at a time. */
+  readonly originKey: string;
+  readonly originCreatedMs: number;
+  /** Whether they keep their sequences, gaps included, and their times. Otherwise they are given new ones. */
+  readonly keepsStamps: boolean;
+  /** The origin gives them up, so they could not be fetched again. */
+  readonly isOnlyCopy?: boolean;
+  readonly messages: readonly StoredMessage[];
+}
+
+/** Stores them in order, and stops at the first that it refuses. The origin's position tells how far it got. */
+export async function storeCopies({ log, ingress }: Stream, copies: Copies): Promise<Refusal | undefined> {
+  const { config, version } = log.state;
+  if (config.allow_msg_counter !== true || copies.keepsStamps) return sendCopies(log, copies, undefined);
+  const subjects = copies.messages.map(({ subject }) => subject);
+  const outcome = await ingress.batches.withCounters(subjects, async (readings) => {
+    if (log.state.version !== version) return { refusal: SUPERSEDED };
+    const { messages, refusal } = summed(copies.messages, readings);
+    const bases = readings.map(({ subject, sequence }) => ({ subject, sequence }));
+    return { refusal: (await sendCopies(log, { ...copies, messages }, bases)) ?? refusal };
+  });
+  return outcome === undefined ? UNAVAILABLE : outcome.refusal;
+}
+
+async function sendCopies(
+  log: StreamLog,
+  { originKey, originCreatedMs, keepsStamps, isOnlyCopy = false, messages }: Copies,
+  readings: readonly CounterReading[] | undefined,
+): Promise<Refusal | undefined> {
+  const { version, positions } = log.state;
+  const turnBefore = positions.get(originKey)?.turn ?? 0;
+  const refusal = await log.sendEach(
+    messages.map((message, at) => {
+      const { sequence, seconds, nanoseconds } = message;
+      return {
+        kind: "copy",
+        originKey,
+        version,
+        keepsStamp: keepsStamps,
+        isOnlyCopy,
+        position: { turn: turnBefore + at + 1, originCreatedMs, sequence, seconds, nanoseconds },
+        readings: at === 0 ? readings : undefined,
+        message,
+      };
+    }),
+  );
+  // A mirror needs no ceiling, since its origin gives out the sequences.
+  const unraised =
+    keepsStamps && log.state.config.mirror === undefined ? await log.raiseCeiling() : undefined;
+  return refusal ?? unraised;
 }

@@ -14,13 +14,13 @@ import { Signal } from "./signal.js";
 import { consumerFor, firstUntaken, firstWanted, isContinuous, needsConsumer } from "./sourcing-consumers.js";
 import {
   type Backlog,
-  decodeShipment,
-  encodeShipment,
-  feedFailure,
-  type Order,
+  decodeFetchResponse,
+  encodeFetchResponse,
+  type FetchRequest,
+  type FetchResponse,
+  mirroringFailure,
   ORIGIN_UNAVAILABLE,
   originReplaced,
-  type Shipment,
 } from "./wire.js";
 
 const ORDER_METHOD = "jetstream.order";
@@ -28,25 +28,25 @@ const WITHDRAW_METHOD = "jetstream.withdraw";
 const WITHDRAW_WAIT_MS = 1000;
 const NOTHING: Picked = { messages: [], backlog: { count: 0, through: 0 } };
 
-export interface SupplierOptions {
+export interface FetchServiceOptions {
   readonly clock: Clock;
   readonly directory: Directory;
   /** Counts the consumer as having a subscriber, until the result is called. */
   readonly attend: (stream: Stream, consumer: Consumer) => (() => void) | undefined;
 }
 
-const keyOf = ({ taker, feed }: Order): string => `${taker.id}/${feed}`;
+const keyOf = ({ taker, feed }: FetchRequest): string => `${taker.id}/${feed}`;
 
-export class Supplier {
-  readonly #options: SupplierOptions;
+export class FetchService {
+  readonly #options: FetchServiceOptions;
   /** A feed has one order here at most: a new one, or a withdrawal, notifies the last one's signal. */
   readonly #open = new Map<string, Signal>();
 
-  constructor(options: SupplierOptions) {
+  constructor(options: FetchServiceOptions) {
     const mesh = options.directory.cluster?.mesh;
     this.#options = options;
     mesh?.serve(ORDER_METHOD, async (_, request) =>
-      encodeShipment(await this.#fill(decodeJson<Order>(request))),
+      encodeFetchResponse(await this.#fill(decodeJson<FetchRequest>(request))),
     );
     mesh?.serve(WITHDRAW_METHOD, async (_, request) => {
       this.#close(request.toString());
@@ -55,16 +55,16 @@ export class Supplier {
   }
 
   /** Takes the order to the origin's leader, on whichever node. */
-  async place(order: Order): Promise<Shipment | Refusal> {
+  async place(order: FetchRequest): Promise<FetchResponse | Refusal> {
     const { cluster } = this.#options.directory;
     const leader = cluster?.leaderOf(order.origin.id);
     if (!cluster || leader === cluster.mesh.self) return this.#fill(order);
     if (leader === undefined) return ORIGIN_UNAVAILABLE;
     const answer = await cluster.mesh.call(leader, ORDER_METHOD, encodeJson(order), "bulk", Infinity);
-    return answer ? decodeShipment(answer) : ORIGIN_UNAVAILABLE;
+    return answer ? decodeFetchResponse(answer) : ORIGIN_UNAVAILABLE;
   }
 
-  withdraw(order: Order): void {
+  withdraw(order: FetchRequest): void {
     const { cluster } = this.#options.directory;
     const leader = cluster?.leaderOf(order.origin.id);
     if (!cluster || leader === undefined || leader === cluster.mesh.self) this.#close(keyOf(order));
@@ -76,7 +76,7 @@ export class Supplier {
     this.#open.delete(key);
   }
 
-  async #fill(order: Order): Promise<Shipment | Refusal> {
+  async #fill(order: FetchRequest): Promise<FetchResponse | Refusal> {
     const { clock, directory } = this.#options;
     const origin = directory.streams(order.origin.account).get(order.origin.name);
     if (origin?.id !== order.origin.id || directory.isDeleted(order.taker.id)) return ORIGIN_UNAVAILABLE;
@@ -84,7 +84,7 @@ export class Supplier {
     const signal = new Signal(clock);
     this.#close(key);
     this.#open.set(key, signal);
-    const stopWatching = origin.copier.watch(signal.notify);
+    const stopWatching = origin.log.watch(signal.notify);
     try {
       // A leader that has been replaced may be behind the position, which would look like another history.
       if (order.position && !isContinuous(origin, order.position) && !(await origin.barrier()))
@@ -93,7 +93,7 @@ export class Supplier {
       return picked instanceof Refusal ? picked : pack(origin, order, picked);
     } catch (error) {
       if (!(error instanceof FileAccessError)) throw error;
-      return feedFailure(
+      return mirroringFailure(
         order.taker.mirroredThrough !== undefined,
         "the origin's disk will not give its next messages",
       );
@@ -103,8 +103,8 @@ export class Supplier {
     }
   }
 
-  async #pick(origin: Stream, order: Order, signal: Signal): Promise<Picked | Refusal> {
-    const direct = new DirectSupply(origin, order);
+  async #pick(origin: Stream, order: FetchRequest, signal: Signal): Promise<Picked | Refusal> {
+    const direct = new DirectReader(origin, order);
     while (!origin.stopped && this.#open.get(keyOf(order)) === signal) {
       signal.reset();
       let picked: Picked | Refusal | undefined;
@@ -116,7 +116,11 @@ export class Supplier {
   }
 
   /** Finding nothing, it waits for one change if the order allows. */
-  async #pickDurably(origin: Stream, order: Order, signal: Signal): Promise<Picked | Refusal | undefined> {
+  async #pickDurably(
+    origin: Stream,
+    order: FetchRequest,
+    signal: Signal,
+  ): Promise<Picked | Refusal | undefined> {
     const { clock, attend } = this.#options;
     const consumer = await consumerFor(origin, order);
     if (consumer instanceof Refusal) return origin.stopped ? ORIGIN_UNAVAILABLE : consumer;
@@ -138,7 +142,7 @@ export class Supplier {
 }
 
 /** A message that could not be read may yet be repaired, so nothing after it is sent. */
-function pack(origin: Stream, order: Order, picked: Picked): Shipment | Refusal {
+function pack(origin: Stream, order: FetchRequest, picked: Picked): FetchResponse | Refusal {
   const { taker } = order;
   const unreadAt = picked.messages.indexOf(undefined);
   if (unreadAt === 0) return ORIGIN_UNAVAILABLE;
@@ -164,13 +168,13 @@ export interface Picked {
   readonly backlog: Backlog;
 }
 
-export class DirectSupply {
+export class DirectReader {
   readonly #origin: Stream;
-  readonly #order: Order;
+  readonly #order: FetchRequest;
   /** Nothing up to here is wanted, so an order that waits looks at each new message once. */
   #scannedThrough: number;
 
-  constructor(origin: Stream, order: Order, unwantedThrough = 0) {
+  constructor(origin: Stream, order: FetchRequest, unwantedThrough = 0) {
     this.#origin = origin;
     this.#order = order;
     this.#scannedThrough = unwantedThrough;
@@ -180,13 +184,13 @@ export class DirectSupply {
   pick(): Promise<Picked> | undefined {
     const origin = this.#origin;
     const { filters, messagesMax, softBytes } = this.#order;
-    const matching = origin.copier.matching(filters);
+    const matching = origin.messages.matching(filters);
     const through = origin.state().lastSequence;
     const sequences: number[] = [];
     let next = matching.next(Math.max(firstWanted(origin, this.#order), this.#scannedThrough + 1));
     for (let bytes = 0; next !== 0 && sequences.length < messagesMax && bytes < softBytes;) {
       sequences.push(next);
-      bytes += origin.copier.outlineOf(next)!.recordBytes;
+      bytes += origin.messages.describe(next)!.recordBytes;
       next = matching.next(next + 1);
     }
     if (sequences.length === 0) {
@@ -194,13 +198,13 @@ export class DirectSupply {
       return undefined;
     }
     const backlog = { count: next === 0 ? 0 : this.#countFrom(next, sequences.length, through), through };
-    return Promise.resolve(origin.read(sequences)).then((messages) => ({ messages, backlog }));
+    return Promise.resolve(origin.messages.read(sequences)).then((messages) => ({ messages, backlog }));
   }
 
   /** Counting a filter's messages visits each, so a long backlog is counted once and then kept up. */
   #countFrom(next: number, pickedCount: number, through: number): number {
     const { filters, backlog } = this.#order;
-    const matching = this.#origin.copier.matching(filters);
+    const matching = this.#origin.messages.matching(filters);
     if (backlog === undefined || backlog.through < next || backlog.through > through)
       return matching.countFrom(next);
     const count = backlog.count + matching.countFrom(backlog.through + 1) - pickedCount;
@@ -212,22 +216,22 @@ export class DirectSupply {
 // taker has committed it, so a fault on either side can repeat a delivery and never lose one.
 
 /** Whether an acknowledgement would leave a stored message with no copy that outlasts a restart. */
-export function withholdsAcks(origin: Stream, { taker }: Order): boolean {
-  return taker.isVolatile === true && origin.config.retention !== "limits" && !origin.copier.isVolatile;
+export function withholdsAcks(origin: Stream, { taker }: FetchRequest): boolean {
+  return taker.isVolatile === true && origin.config.retention !== "limits" && !origin.log.isVolatile;
 }
 
 /** Reads what the consumer holds on to, and leaves the consumer where it is. Undefined if there is nothing to send. */
 export function pickBeside(
   origin: Stream,
   consumer: Consumer,
-  order: Order,
+  order: FetchRequest,
   nowMs: number,
 ): Promise<Picked> | undefined {
   if (consumer.obstacle(nowMs) === "paused") return undefined;
   const filters = filtersOf(consumer.config);
   const { ackFloor, delivered } = consumer.progress();
   const settledThrough = (consumer.ackPendingCount > 0 ? ackFloor : delivered).streamSequence;
-  return new DirectSupply(
+  return new DirectReader(
     origin,
     { ...order, filters: filters.length > 0 ? filters : [">"] },
     settledThrough,
@@ -238,26 +242,29 @@ export function pickBeside(
 export async function pickThrough(
   origin: Stream,
   consumer: Consumer,
-  order: Order,
+  order: FetchRequest,
   nowMs: number,
 ): Promise<Picked | undefined> {
   const untaken = firstUntaken(origin, order);
   if ((consumer.outstanding("ack_limit")?.sequence ?? Infinity) < untaken)
-    origin.acknowledge(consumer, { kind: "ack", sequence: untaken - 1 });
+    origin.consumers.acknowledge(consumer, { kind: "ack", sequence: untaken - 1 });
   const obstacle = consumer.obstacle(nowMs);
   const isHeld = obstacle === "paused" || obstacle === "backing_off";
   if (isHeld || consumer.pendingCount + consumer.ackPendingCount === 0) return undefined;
 
   // Next to each other in the log, so the grant starts at the oldest unacknowledged message even if a leader
   // that has been replaced is ordering too.
-  origin.rewind(consumer);
-  const budget = { messages: order.messagesMax, bytes: Infinity, softBytes: order.softBytes };
+  origin.consumers.rewind(consumer);
+  const limits = { messages: order.messagesMax, bytes: Infinity, softBytes: order.softBytes };
   return new Promise((resolve, reject) => {
-    origin.deliver(consumer, budget, ({ deliveries }) => {
+    origin.consumers.deliver(consumer, limits, ({ deliveries }) => {
       // Someone may have reset the consumer to before the position. The next round acknowledges those.
       const sequences = deliveries.map(({ sequence }) => sequence).filter((sequence) => sequence >= untaken);
       const backlog = { count: consumer.pendingCount, through: 0 };
-      Promise.resolve(origin.read(sequences)).then((messages) => resolve({ messages, backlog }), reject);
+      Promise.resolve(origin.messages.readGranted(sequences)).then(
+        (messages) => resolve({ messages, backlog }),
+        reject,
+      );
     });
   });
 }

@@ -10,10 +10,10 @@ import type { ConsumerConfig } from "../../machine/config.js";
 import type { Consumer } from "../../machine/consumer/consumer.js";
 import { timeOf } from "../../machine/messages.js";
 import { CONSUMER_NOT_FOUND } from "../../machine/refusals.js";
-import { MIGRATED, MIGRATION_FEED } from "../migration/machine.js";
-import { digestOf, feedOf, originsOf, placeOf } from "./config.js";
-import type { FeedPosition } from "./state.js";
-import { feedFailure, notFlowControlled, type Order } from "./wire.js";
+import { MIGRATED, MIGRATION_KEY } from "../migration/machine.js";
+import { digestOf, originKeyOf, originsOf, placeOf } from "./config.js";
+import type { OriginPosition } from "./state.js";
+import { type FetchRequest, mirroringFailure, notFlowControlled } from "./wire.js";
 
 /** The group of the stream that takes the copies. */
 const TAKER_KEY = "_nats.sourcing.group";
@@ -25,16 +25,16 @@ const VERSION_KEY = "_nats.sourcing.version";
 const VOLATILE_KEY = "_nats.sourcing.volatile";
 const ACK_PENDING_MAX = 1000;
 
-const isMirror = ({ taker }: Order): boolean => taker.mirroredThrough !== undefined;
+const isMirror = ({ taker }: FetchRequest): boolean => taker.mirroredThrough !== undefined;
 
 /** It depends on nothing that a backup and a restore would change. */
-function nameFor(order: Order): string {
+function nameFor(order: FetchRequest): string {
   const { consumer, taker, feed } = order;
   const place = digestOf(placeOf(taker.account, taker.name), 12);
   return consumer?.name ?? `JS_${isMirror(order) ? "MIRROR" : "SRC"}_${place}_${feed}`;
 }
 
-export function needsConsumer(origin: Stream, order: Order): boolean {
+export function needsConsumer(origin: Stream, order: FetchRequest): boolean {
   return (
     order.consumer !== undefined ||
     origin.config.retention !== "limits" ||
@@ -43,10 +43,10 @@ export function needsConsumer(origin: Stream, order: Order): boolean {
 }
 
 /** The user's own, or the server's, which it makes if need be. */
-export async function consumerFor(origin: Stream, order: Order): Promise<Consumer | Refusal> {
+export async function consumerFor(origin: Stream, order: FetchRequest): Promise<Consumer | Refusal> {
   const name = nameFor(order);
   if (order.consumer === undefined && !origin.consumers.has(name)) {
-    const made = await origin.putConsumer(() => {
+    const made = await origin.consumers.put(() => {
       if (origin.consumers.has(name)) return UNCHANGED;
       const config = configFor(origin, order);
       return checkNewConsumer(origin, config) ?? config;
@@ -60,11 +60,15 @@ export async function consumerFor(origin: Stream, order: Order): Promise<Consume
 }
 
 /** It served an earlier stream of the taker's name, or came in a backup, and has kept what that one had yet to take. */
-async function takeOver(origin: Stream, consumer: Consumer, order: Order): Promise<Consumer | Refusal> {
-  const reset = await origin.resetConsumer(consumer, firstWanted(origin, order));
+async function takeOver(
+  origin: Stream,
+  consumer: Consumer,
+  order: FetchRequest,
+): Promise<Consumer | Refusal> {
+  const reset = await origin.consumers.reset(consumer, firstWanted(origin, order));
   if (reset instanceof Refusal) return reset;
   const config = { ...consumer.config, sourcing: true, metadata: configFor(origin, order).metadata };
-  return origin.putConsumer(() =>
+  return origin.consumers.put(() =>
     origin.consumers.get(config.name) === consumer ? config : CONSUMER_NOT_FOUND,
   );
 }
@@ -82,7 +86,7 @@ export function isAbandoned(directory: Directory, origin: Stream, config: Consum
   if (taker === undefined) return false;
   const definition = directory.definitionOf(taker);
   if (definition === undefined) return directory.isDeleted(taker);
-  const isWanted = originsOf(definition.config).some((each) => config.name.endsWith(`_${feedOf(each)}`));
+  const isWanted = originsOf(definition.config).some((each) => config.name.endsWith(`_${originKeyOf(each)}`));
   return !isWanted && definition.version > Number(config.metadata?.[VERSION_KEY]);
 }
 
@@ -108,9 +112,10 @@ export function awaitsSuccessor(
   );
 }
 
-function checkFitness(config: ConsumerConfig, order: Order): Refusal | undefined {
+function checkFitness(config: ConsumerConfig, order: FetchRequest): Refusal | undefined {
   if (config.ack_policy !== "flow_control") return notFlowControlled(isMirror(order));
-  const refuse = (cause: string): Refusal => feedFailure(isMirror(order), `consumer ${config.name} ${cause}`);
+  const refuse = (cause: string): Refusal =>
+    mirroringFailure(isMirror(order), `consumer ${config.name} ${cause}`);
   if (order.consumer !== undefined && order.consumer.deliver_subject !== config.deliver_subject)
     return refuse("has another deliver subject");
   if (config.replay_policy !== "instant")
@@ -118,7 +123,7 @@ function checkFitness(config: ConsumerConfig, order: Order): Refusal | undefined
   return config.headers_only ? refuse("has headers_only, which is not supported here") : undefined;
 }
 
-function configFor(origin: Stream, order: Order): ConsumerConfig {
+function configFor(origin: Stream, order: FetchRequest): ConsumerConfig {
   const { taker, filters } = order;
   const name = nameFor(order);
   const from = firstWanted(origin, order);
@@ -154,33 +159,36 @@ function configFor(origin: Stream, order: Order): ConsumerConfig {
 // backup, or, if it is kept in memory, emptied by a restart. Its sequences then mean something else, but times do not.
 
 /** Whether the origin's history is the one in which the position was taken. */
-export function isContinuous(origin: Stream, position: FeedPosition): boolean {
-  if (position.originCreatedMs === MIGRATED) return origin.copier.positionOf(MIGRATION_FEED) !== undefined;
-  const message = origin.copier.outlineOf(position.sequence);
+export function isContinuous(origin: Stream, position: OriginPosition): boolean {
+  if (position.originCreatedMs === MIGRATED)
+    return origin.log.state.positions.get(MIGRATION_KEY) !== undefined;
+  const message = origin.messages.describe(position.sequence);
   if (message !== undefined) return timeOf(message) === timeOf(position);
   if (!isSameStream(origin, position)) return false;
   // A stored stream uses no sequence twice, and if it was migrated its times may go back.
-  return origin.config.storage === "file" || origin.findByTime(timeOf(position) + 1n) > position.sequence;
+  return (
+    origin.config.storage === "file" || origin.messages.findByTime(timeOf(position) + 1n) > position.sequence
+  );
 }
 
 /** The taker has every message before this that it is to have. */
-export function firstUntaken(origin: Stream, { position, taker }: Order): number {
+export function firstUntaken(origin: Stream, { position, taker }: FetchRequest): number {
   if (position === undefined) return (taker.mirroredThrough ?? 0) + 1;
   if (isContinuous(origin, position)) return position.sequence + 1;
   // A restart has emptied it, so all that it has is new, even if the clock has been set back.
   if (isSameStream(origin, position) && origin.config.storage === "memory") return 1;
-  const later = origin.findByTime(timeOf(position) + 1n);
+  const later = origin.messages.findByTime(timeOf(position) + 1n);
   // What a new stream has stored itself is new, even if the clock has been set back.
-  return isSameStream(origin, position) ? later : Math.min(later, origin.findByTime(origin.created));
+  return isSameStream(origin, position) ? later : Math.min(later, origin.messages.findByTime(origin.created));
 }
 
-export function firstWanted(origin: Stream, order: Order): number {
+export function firstWanted(origin: Stream, order: FetchRequest): number {
   const untaken = firstUntaken(origin, order);
   if (order.position !== undefined) return untaken;
   const { sequence, time } = order.start;
-  return Math.max(untaken, sequence ?? (time === undefined ? 1 : origin.findByTime(time)));
+  return Math.max(untaken, sequence ?? (time === undefined ? 1 : origin.messages.findByTime(time)));
 }
 
-function isSameStream(origin: Stream, position: FeedPosition): boolean {
+function isSameStream(origin: Stream, position: OriginPosition): boolean {
   return nanosecondsToMs(origin.created) === position.originCreatedMs;
 }

@@ -3,7 +3,7 @@ import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import { Refusal } from "../../../support/refusal.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";
-import type { FeedPosition } from "./state.js";
+import type { OriginPosition } from "./state.js";
 
 /** The stream that takes the copies. */
 export interface Taker {
@@ -18,33 +18,33 @@ export interface Taker {
 }
 
 /** An order says all that the origin needs, so neither side keeps anything that a change of leader would lose. */
-export interface Order {
+export interface FetchRequest {
   readonly origin: { readonly id: number; readonly account: string; readonly name: string };
   readonly taker: Taker;
   readonly feed: string;
   readonly filters: readonly string[];
   /** Everything up to here is committed in the taker's log, and synced unless the taker is volatile. */
-  readonly position: FeedPosition | undefined;
+  readonly position: OriginPosition | undefined;
   /** Where to begin, without a position. */
   readonly start: { readonly sequence?: number; readonly time?: bigint };
   /** The user's own consumer to read through. */
   readonly consumer: { readonly name: string; readonly deliver_subject: string } | undefined;
   readonly messagesMax: number;
-  /** A shipment ends with the message that takes it to this. */
+  /** A response ends with the message that takes it to this. */
   readonly softBytes: number;
   /** Whether to answer only once there is a message. */
   readonly waits: boolean;
-  /** From the shipment that ended at the position. */
+  /** From the response that ended at the position. */
   readonly backlog: Backlog | undefined;
 }
 
-/** How many matching messages came after a shipment, when the origin's last sequence was `through`. */
+/** How many matching messages came after a response, when the origin's last sequence was `through`. */
 export interface Backlog {
   readonly count: number;
   readonly through: number;
 }
 
-export interface Shipment {
+export interface FetchResponse {
   readonly originCreatedMs: number;
   /** The origin may drop these messages once they are copied. */
   readonly givesUp: boolean;
@@ -54,12 +54,12 @@ export interface Shipment {
   readonly messages: readonly StoredMessage[];
 }
 
-type Heading = Omit<Shipment, "messages"> | { readonly refusal: Pick<Refusal, keyof Refusal> };
+type Heading = Omit<FetchResponse, "messages"> | { readonly refusal: Pick<Refusal, keyof Refusal> };
 
-export function encodeShipment(shipment: Shipment | Refusal): Buffer {
+export function encodeFetchResponse(response: FetchResponse | Refusal): Buffer {
   const writer = new ByteWriter();
-  if (shipment instanceof Refusal) return writer.bytes(encodeJson({ refusal: shipment })).view();
-  const { messages, ...heading } = shipment;
+  if (response instanceof Refusal) return writer.bytes(encodeJson({ refusal: response })).view();
+  const { messages, ...heading } = response;
   writer.bytes(encodeJson(heading));
   for (const { sequence, seconds, nanoseconds, subject, headerBytes, bytes, start, end } of messages) {
     writer.count(sequence).count(seconds).count(nanoseconds);
@@ -68,7 +68,7 @@ export function encodeShipment(shipment: Shipment | Refusal): Buffer {
   return writer.view();
 }
 
-export function decodeShipment(answer: Buffer): Shipment | Refusal {
+export function decodeFetchResponse(answer: Buffer): FetchResponse | Refusal {
   const reader = new ByteReader(answer);
   const heading = decodeJson<Heading>(reader.bytes());
   if ("refusal" in heading)
@@ -102,12 +102,12 @@ export const ACKS_WITHHELD =
   "messages are copied but not acknowledged, so the origin keeps them, because this stream is in one server's " +
   "memory and a restart would lose the only copy. Give it file storage or more replicas";
 
-export function feedFailure(isMirror: boolean, cause: string): Refusal {
+export function mirroringFailure(isMirror: boolean, cause: string): Refusal {
   return new Refusal(500, isMirror ? 10029 : 10045, cause);
 }
 
 export function originReplaced(sequence: number, mirroredThrough: number): Refusal {
-  return feedFailure(
+  return mirroringFailure(
     true,
     `the origin stream has begun again: it has a new message at sequence ${sequence}, and this mirror has used ` +
       `sequences through ${mirroredThrough}. Create the mirror again, or purge the origin through that sequence`,

@@ -13,7 +13,7 @@ import {
 import { Refusal } from "../../../support/refusal.js";
 import { formatTime, msToNanoseconds } from "../../../support/time.js";
 import { SETTLING_MS } from "../../leader/clock.js";
-import type { Chore, Lead } from "../../leader/timers.js";
+import type { StreamLog, TimedTask } from "../../leader/log.js";
 import { isServerSubject, isStill, type StreamConfig } from "../../machine/config.js";
 import { HEADERS_TOO_LARGE, MAX_BYTES } from "../../machine/refusals.js";
 import * as refusals from "../../machine/refusals.js";
@@ -61,29 +61,29 @@ export function vetSchedule(config: StreamConfig, message: Content, nowMs: numbe
   return firingHeaderBytes > HEADER_BYTES_MAX ? HEADERS_TOO_LARGE : undefined;
 }
 
-export class Firing implements Chore {
+export class Firing implements TimedTask {
   /** A round goes on from where the last one stopped, so that when too many are due, each still has its turn. */
   #after = 0;
 
-  dueMs({ state: { schedules, config }, streamClock }: Lead): number {
+  dueMs({ state: { schedules, config }, streamClock }: StreamLog): number {
     return isStill(config) ? Infinity : streamClock.whenWallReaches(schedules.earliestMs);
   }
 
-  async run(lead: Lead): Promise<boolean> {
-    const nowMs = lead.streamClock.settledWallMs();
-    const { schedules } = lead.state;
-    const endMs = lead.clock.monotonicMs() + ROUND_MS_MAX;
+  async run(log: StreamLog): Promise<boolean> {
+    const nowMs = log.streamClock.settledWallMs();
+    const { schedules } = log.state;
+    const endMs = log.clock.monotonicMs() + ROUND_MS_MAX;
     const later = schedules.due(nowMs, SCHEDULES_PER_ROUND_MAX, this.#after);
     let roundBytes = 0;
     for (const sequence of later.length > 0 ? later : schedules.due(nowMs, SCHEDULES_PER_ROUND_MAX)) {
       this.#after = sequence;
-      const [schedule] = await lead.read([sequence]);
+      const [schedule] = await log.tryRead([sequence]);
       const dueMs = schedules.get(sequence);
       if (dueMs === undefined) continue;
-      const sentBytes = schedule && (await attend(lead, schedule, dueMs, nowMs));
+      const sentBytes = schedule && (await attend(log, schedule, dueMs, nowMs));
       if (sentBytes === undefined) return false;
       roundBytes += sentBytes;
-      if (roundBytes > ROUND_BYTES_MAX || lead.clock.monotonicMs() > endMs) return true;
+      if (roundBytes > ROUND_BYTES_MAX || log.clock.monotonicMs() > endMs) return true;
     }
     if (schedules.due(nowMs, 1, this.#after).length === 0) this.#after = 0;
     return true;
@@ -94,7 +94,7 @@ export class Firing implements Chore {
  * A recurring schedule that was planned by a clock which was ahead would be silent until that time came again. Until
  * the clock has settled only frequent ones are moved, since it may be this time that is wrong.
  */
-export class Replanning implements Chore {
+export class Replanning implements TimedTask {
   /** Each schedule through this has been looked at in the present pass. A new leader looks at all of them. */
   #through = 0;
   #pass: "early" | "final" | "done" = "early";
@@ -104,14 +104,14 @@ export class Replanning implements Chore {
     this.#pass = "early";
   }
 
-  dueMs({ state, streamClock }: Lead): number {
+  dueMs({ state, streamClock }: StreamLog): number {
     if (this.#pass === "done" || state.messages.clockSteps.latestSequence === 0) return Infinity;
     if (state.schedules.size === 0 || isStill(state.config)) return Infinity;
     return this.#pass === "early" ? -Infinity : streamClock.settlesAtMs;
   }
 
-  async run(lead: Lead, nowMs: number): Promise<boolean> {
-    const { clock, state, streamClock } = lead;
+  async run(log: StreamLog, nowMs: number): Promise<boolean> {
+    const { clock, state, streamClock } = log;
     const isSettled = nowMs >= streamClock.settlesAtMs;
     if (isSettled && this.#through === 0) this.#pass = "final";
     const endMs = clock.monotonicMs() + ROUND_MS_MAX;
@@ -122,25 +122,26 @@ export class Replanning implements Chore {
     }
     for (const schedule of planned) {
       this.#through = schedule;
-      const [message] = await lead.read([schedule]);
-      if (message !== undefined) replan(lead, message, isSettled ? Infinity : SETTLING_MS);
+      const [message] = await log.tryRead([schedule]);
+      if (message !== undefined) replan(log, message, isSettled ? Infinity : SETTLING_MS);
       if (clock.monotonicMs() > endMs || this.#through !== schedule) break;
     }
     return true;
   }
 }
 
-function replan({ state, clock, send }: Lead, message: StoredMessage, withinMs: number): void {
+function replan(log: StreamLog, message: StoredMessage, withinMs: number): void {
+  const { state, clock } = log;
   const schedule = message.sequence;
   const [dueMs, timetable, nowMs] = [state.schedules.get(schedule), timetableOf(message), clock.nowMs()];
   if (dueMs === undefined || timetable instanceof Refusal) return;
   const nextMs = timetable.replan(dueMs, nowMs);
-  if (nextMs < dueMs && nextMs - nowMs < withinMs) send({ kind: "plan", schedule, dueMs, nextMs });
+  if (nextMs < dueMs && nextMs - nowMs < withinMs) log.send({ kind: "plan", schedule, dueMs, nextMs });
 }
 
 /** Gives the size of what it sent; undefined if it has to be tried again. */
 async function attend(
-  lead: Lead,
+  log: StreamLog,
   message: StoredMessage,
   dueMs: number,
   nowMs: number,
@@ -149,25 +150,25 @@ async function attend(
   const timetable = timetableOf(message);
   const target = headerOf(message, "Nats-Schedule-Target") ?? "";
   const plan = (nextMs: number): number => {
-    lead.send({ kind: "plan", schedule, dueMs, nextMs });
+    log.send({ kind: "plan", schedule, dueMs, nextMs });
     return 0;
   };
   // The leader that took it knew the zone, and a later one may again.
   if (timetable === refusals.SCHEDULE_ZONE_INVALID) return plan(nowMs + 60_000);
   if (timetable instanceof Refusal || !isPublishSubject(target) || isServerSubject(target))
     return plan(Infinity);
-  const { messages } = lead.state;
+  const { messages } = log.state;
   const storedMs = Math.min(nowMs, messages.storedMs(schedule) + messages.clockSteps.offsetMs);
   const firingMs = dueMs === UNPLANNED ? timetable.first(storedMs) : dueMs;
   if (firingMs > nowMs) return plan(firingMs);
 
-  const original = await originalOf(lead, message);
+  const original = await originalOf(log, message);
   if (original === undefined) return undefined;
   const followingMs = timetable.next(firingMs, nowMs);
   const nextMs = followingMs > TIME_MS_MAX ? Infinity : followingMs;
   const firing = firingOf(message, original, target, nextMs);
-  if (lead.refuse(firing, 0) !== undefined) return undefined;
-  lead.send({ kind: "fire", schedule, dueMs, nextMs, message: firing });
+  if (log.refuse(firing) !== undefined) return undefined;
+  log.send({ kind: "fire", schedule, dueMs, nextMs, message: firing });
   return sizeOf(firing);
 }
 
@@ -179,11 +180,11 @@ function timetableOf(schedule: Content): Timetable | Refusal {
 }
 
 /** The message that a firing copies; undefined if it cannot be read. */
-async function originalOf({ state, read }: Lead, schedule: Content): Promise<Content | undefined> {
-  const { subjects } = state.messages.index;
+async function originalOf(log: StreamLog, schedule: Content): Promise<Content | undefined> {
+  const { subjects } = log.state.messages.index;
   const source = headerOf(schedule, "Nats-Schedule-Source");
   const last = source ? subjects.last(subjects.find(source)) : 0;
-  return last === 0 ? schedule : (await read([last]))[0];
+  return last === 0 ? schedule : (await log.tryRead([last]))[0];
 }
 
 function firingOf(schedule: Content, original: Content, subject: string, nextMs: number): Content {

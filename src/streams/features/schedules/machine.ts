@@ -55,7 +55,7 @@ export function cancelSchedule(state: MachineState, others: Others): void {
 }
 
 /** Whether the schedule was due then, and still stands: a later message on its subject ends it. */
-export function advance(state: MachineState, { schedule, dueMs, nextMs }: Advance): boolean {
+export function advanceSchedule(state: MachineState, { schedule, dueMs, nextMs }: Advance): boolean {
   const { schedules, messages, config } = state;
   if (isStill(config) || schedules.get(schedule) !== dueMs) return false;
   const stands = messages.index.subjects.last(messages.index.subjectOf(schedule)) === schedule;

@@ -7,8 +7,8 @@ import { headerOf, payloadOf, rewrite } from "../../../support/headers.js";
 import { formatTime } from "../../../support/time.js";
 import type { Stream } from "../../leader/stream.js";
 import { isServerSubject } from "../../machine/config.js";
+import type { Arrival } from "../../machine/effects.js";
 import { timeOf } from "../../machine/messages.js";
-import type { Arrival } from "../../machine/state.js";
 import { type Chance, rewriteSubject } from "./config.js";
 
 const NO_PAYLOAD = Buffer.alloc(0);

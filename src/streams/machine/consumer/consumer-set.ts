@@ -1,6 +1,10 @@
 import { SubjectTrie } from "../../../subject/trie.js";
+import { Filter } from "../../index/filter.js";
 import type { MessageIndex } from "../../index/message-index.js";
-import { type ConsumerState, LOCAL } from "./consumer-state.js";
+import { filtersOf } from "../config.js";
+import type { Effects } from "../effects.js";
+import type { ConsumerState } from "./consumer-state.js";
+import { SETTLED } from "./pending.js";
 
 const MATCHES_CACHED = 16_384;
 const IDS_CACHED = 65_536;
@@ -27,15 +31,10 @@ export class ConsumerSet {
     return this.byName.values();
   }
 
-  /** Those that are in the log. Only they may affect what the stream keeps. */
-  replicated(): Iterable<ConsumerState> {
-    return this.#byId.values();
-  }
-
   add(consumer: ConsumerState): void {
     const { filter } = consumer.cursor;
     this.byName.set(consumer.config.name, consumer);
-    if (consumer.id !== LOCAL) this.#byId.set(consumer.id, consumer);
+    this.#byId.set(consumer.id, consumer);
     if (filter.matchesAll) this.#unfiltered.push(consumer);
     else for (const subject of filter.subjects) this.#filtered.insert(subject, consumer);
     this.#forgetMatches();
@@ -61,6 +60,42 @@ export class ConsumerSet {
     this.#forgetMatches();
   }
 
+  /** Gives the consumer the filter of its configuration. False if it had that already. */
+  refilter(consumer: ConsumerState, keepsPending: boolean): boolean {
+    const { cursor, pending } = consumer;
+    const subjects = filtersOf(consumer.config);
+    if (subjects.join(" ") === cursor.filter.subjects.join(" ")) return false;
+    this.delete(consumer);
+    cursor.refilter(new Filter(this.index, subjects));
+    pending.forEach((row) => {
+      if (!keepsPending && !cursor.filter.includes(pending.sequence(row))) consumer.conclude(row, SETTLED);
+    });
+    this.add(consumer);
+    consumer.lanes?.rebuild();
+    return true;
+  }
+
+  /** Counts a message that has just been stored, and gives the consumers that match it. */
+  noteStored(subjectId: number, sequence: number): readonly ConsumerState[] {
+    // The id of a subject's only message may have been another subject's before.
+    if (subjectId < this.#matchesById.length && this.index.subjects.count(subjectId) === 1)
+      this.#matchesById[subjectId] = undefined;
+    const consumers = this.matchingId(subjectId);
+    for (const { cursor } of consumers) cursor.onStored(sequence);
+    return consumers;
+  }
+
+  /** Stops counting a message that is about to be removed, and gives the consumers that match it. */
+  noteRemoving(subjectId: number, sequence: number, effects: Effects): readonly ConsumerState[] {
+    const consumers = this.matchingId(subjectId);
+    for (const consumer of consumers) {
+      if (!consumer.cursor.awaits(sequence)) continue;
+      effects.noteMatched(consumers);
+      if (--consumer.cursor.count === 0) effects.touch(consumer);
+    }
+    return consumers;
+  }
+
   matchingId(subjectId: number): readonly ConsumerState[] {
     if (this.#filtered.size === 0) return this.#unfiltered;
     const known = this.#matchesById;
@@ -84,10 +119,5 @@ export class ConsumerSet {
   #forgetMatches(): void {
     this.#matches.clear();
     this.#matchesById = [];
-    this.index.onNewSubject = this.#filtered.size === 0 ? undefined : this.#forgetSubject;
   }
-
-  readonly #forgetSubject = (id: number): void => {
-    if (id < this.#matchesById.length) this.#matchesById[id] = undefined;
-  };
 }

@@ -1,18 +1,21 @@
 import { ByteReader, ByteWriter, unshared } from "../../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";
 import { msToNanoseconds, nanosecondsToMs } from "../../../support/time.js";
-import { LETTERS_MAX, Outbox } from "../../features/dead-letters/state.js";
+import { DeadLetterQueue, LETTERS_MAX } from "../../features/dead-letters/state.js";
 import { Filter } from "../../index/filter.js";
-import { type ConsumerConfig, deadLetterSubjectOf, filtersOf, type Order, orderOf } from "../config.js";
+import {
+  type ConsumerConfig,
+  deadLetterSubjectOf,
+  type DeliveryOrder,
+  filtersOf,
+  orderOf,
+} from "../config.js";
 import type { Messages } from "../messages.js";
 import type { Consumer, ConsumerProgress, Obstacle, Outstanding } from "./consumer.js";
 import { Cursor } from "./cursor.js";
 import { type EXHAUSTED, NONE, Pending, SETTLED } from "./pending.js";
 import { isHeldBack } from "./stream-order.js";
 import { LANES_MAX, SubjectLanes } from "./subject-order.js";
-
-/** The id of a consumer that is in no log or checkpoint, and lives only on the leader. */
-export const LOCAL = 0;
 
 /** A century. What is acknowledged by flow control is delivered again by a rewind, and never for being late. */
 const FLOW_CONTROL_LEASE_MS = 100 * 365 * 86_400_000;
@@ -22,13 +25,12 @@ const PROGRESS_BYTES_USUAL = 64;
 /** All that a stream knows of one consumer. */
 export class ConsumerState implements Consumer {
   readonly cursor: Cursor;
-  awaitsPull = false;
   readonly pending = new Pending();
   /** Only in subject order, which a consumer has for life. */
   readonly lanes: SubjectLanes | undefined;
-  order: Order | undefined;
+  order: DeliveryOrder | undefined;
   /** From its first dead letter on. */
-  outbox: Outbox | undefined;
+  deadLetters: DeadLetterQueue | undefined;
   /** Counts deliveries, repeated ones too. */
   consumerSequence = 0;
   floorSequence = 0;
@@ -78,8 +80,8 @@ export class ConsumerState implements Consumer {
   get window(): number {
     const limit = this.#config.max_ack_pending ?? -1;
     if (this.#config.ack_policy === "none") return Infinity;
-    // Any message that is out may die, and has to find room in the outbox.
-    const room = this.#hasDeadLetterSubject ? LETTERS_MAX - (this.outbox?.size ?? 0) : Infinity;
+    // Any message that is out may die, and has to find room among the dead letters.
+    const room = this.#hasDeadLetterSubject ? LETTERS_MAX - (this.deadLetters?.size ?? 0) : Infinity;
     const lanes = this.lanes === undefined ? Infinity : LANES_MAX;
     return Math.max(0, Math.min(limit <= 0 ? Infinity : limit, room, lanes) - this.pending.awaitedCount);
   }
@@ -207,7 +209,7 @@ export class ConsumerState implements Consumer {
     this.cursor.encode(writer);
     this.pending.encode(writer);
     this.lanes?.encode(writer);
-    this.outbox?.encode(writer);
+    this.deadLetters?.encode(writer);
     return writer.view();
   }
 
@@ -226,7 +228,7 @@ export class ConsumerState implements Consumer {
     consumer.pending.decode(reader);
     consumer.#dropMissingPending();
     consumer.lanes?.decode(reader);
-    if (!reader.done) consumer.outbox = Outbox.decode(reader, messages);
+    if (!reader.done) consumer.deadLetters = DeadLetterQueue.decode(reader, messages);
     return consumer;
   }
 

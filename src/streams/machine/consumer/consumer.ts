@@ -1,25 +1,23 @@
 // A consumer as the layers above the machine see it, and what they ask of it.
 import type { DeadLetters } from "../../features/dead-letters/state.js";
-import type { ConsumerConfig, Order } from "../config.js";
+import type { ConsumerConfig, DeliveryOrder } from "../config.js";
+
+/** The id of a consumer that is in no log or checkpoint, and lives only on the leader. */
+export const LOCAL = 0;
 
 export interface Consumer {
-  /** Unique in its stream, except that every consumer which lives only on the leader has 0. */
+  /** Unique in its stream, except that every consumer which lives only on the leader has `LOCAL`. */
   readonly id: number;
   readonly config: ConsumerConfig;
   readonly created: bigint;
-  readonly order: Order | undefined;
+  readonly order: DeliveryOrder | undefined;
   /** Matching messages not yet delivered; exact. */
   readonly pendingCount: number;
   readonly ackPendingCount: number;
-  /** Undefined until one of its messages has died. Letters are blocked while it has both a `size` and a `failure`. */
-  readonly outbox: DeadLetters | undefined;
+  /** Undefined until one of its messages has died. */
+  readonly deadLetters: DeadLetters | undefined;
   /** Goes up with each reset. It is not stored. */
   readonly resetCount: number;
-  /**
-   * Set by whoever serves it, while it has messages and no pull. The listener is then not told of each further
-   * message, which would cost a stream of many idle consumers half of its publish rate. It is not stored.
-   */
-  awaitsPull: boolean;
   progress(): ConsumerProgress;
   /** When the message was last delivered or reported as in progress; undefined unless it awaits an ack. */
   deliveredAtMs(sequence: number): number | undefined;
@@ -42,18 +40,18 @@ export interface Outstanding {
 }
 
 export interface ConsumerProgress {
-  readonly delivered: Position;
-  readonly ackFloor: Position;
+  readonly delivered: ConsumerPoint;
+  readonly ackFloor: ConsumerPoint;
   readonly redeliveredCount: number;
 }
 
-export interface Position {
+export interface ConsumerPoint {
   readonly consumerSequence: number;
   readonly streamSequence: number;
   readonly lastActive: bigint | undefined;
 }
 
-export interface Budget {
+export interface GrantLimits {
   readonly messages: number;
   /** A bound on the sum of the deliveries' `bytes`; `Infinity` for none. */
   readonly bytes: number;

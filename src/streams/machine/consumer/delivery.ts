@@ -1,12 +1,12 @@
 // The life of a delivery in the machine: it is granted, and then handed back, acknowledged, or due again.
 import type { Row } from "../../../store/segments/record.js";
 import { assert } from "../../../support/assert.js";
-import { bury } from "../../features/dead-letters/machine.js";
+import { addDeadLetter } from "../../features/dead-letters/machine.js";
 import { type ConsumerConfig, PIN_ID_LENGTH } from "../config.js";
 import { abandon, releaseMessage } from "../retention.js";
 import type { MachineState } from "../state.js";
-import { type ConsumerState, LOCAL } from "./consumer-state.js";
-import type { Ack, Budget, Delivery, Grant, Nak, Unsent } from "./consumer.js";
+import type { ConsumerState } from "./consumer-state.js";
+import type { Ack, Delivery, Grant, GrantLimits, Nak, Unsent } from "./consumer.js";
 import { DUE, EXHAUSTED, LEASED, NONE, type Pending, SETTLED } from "./pending.js";
 import { rewind } from "./stream-order.js";
 
@@ -24,18 +24,34 @@ const PASSED_PER_GRANT_MAX = 50_000;
  * Chooses the consumer's next deliveries and records them. The choice is made here, as the command is applied,
  * so the leader keeps no guess of the state and `max_ack_pending` holds through any change of leader.
  */
-export function deliver(state: MachineState, consumer: ConsumerState, budget: Budget, wallMs: number): Grant {
+export function applyDeliver(state: MachineState, consumer: ConsumerState, limits: GrantLimits): Grant {
+  expireLeases(state, consumer);
+  const grant = grantDeliveries(state, consumer, limits, state.wallMs);
+  if (grant.deliveries.length > 0 || grant.passedCount > 0) state.change(consumer);
+  if (consumer.config.ack_policy === "none")
+    for (const { sequence } of grant.deliveries) releaseMessage(state, sequence);
+  return grant;
+}
+
+/** What a grant reads of its stream. */
+type StreamView = Readonly<Pick<MachineState, "config" | "messages" | "nowMs">>;
+
+/** Changes the consumer alone. */
+export function grantDeliveries(
+  state: StreamView,
+  consumer: ConsumerState,
+  limits: GrantLimits,
+  wallMs: number,
+): Grant {
   const { cursor, pending, lanes, config } = consumer;
   const deliveries: Delivery[] = [];
   const namesBytes = Buffer.byteLength(state.config.name) + Buffer.byteLength(config.name);
   let totalBytes = 0;
-  expireLeases(state, consumer);
   let passedCount = lanes?.passBlocked(PASSED_PER_GRANT_MAX) ?? 0;
-  if (passedCount > 0) state.change(consumer);
 
   while (
-    deliveries.length < budget.messages &&
-    totalBytes < budget.softBytes &&
+    deliveries.length < limits.messages &&
+    totalBytes < limits.softBytes &&
     consumer.obstacle(wallMs) === undefined
   ) {
     const due = pending.firstDue();
@@ -49,9 +65,8 @@ export function deliver(state: MachineState, consumer: ConsumerState, budget: Bu
     const numbersBytes =
       digits(deliveryCount) + digits(sequence) + digits(consumerSequence) + digits(pendingCount);
     const bytes = ACK_SUBJECT_FIXED_BYTES + namesBytes + numbersBytes + sentBytes(row, config);
-    if (totalBytes + bytes > budget.bytes) return { deliveries, nextTooLarge: true, passedCount };
+    if (totalBytes + bytes > limits.bytes) return { deliveries, nextTooLarge: true, passedCount };
 
-    if (deliveries.length === 0) state.change(consumer);
     totalBytes += bytes;
     deliveries.push({ sequence, consumerSequence, deliveryCount, pendingCount, bytes });
     consumer.consumerSequence = consumerSequence;
@@ -63,24 +78,17 @@ export function deliver(state: MachineState, consumer: ConsumerState, budget: Bu
   return { deliveries, nextTooLarge: false, passedCount };
 }
 
-function recordFirstDelivery(state: MachineState, consumer: ConsumerState, sequence: number): void {
+function recordFirstDelivery(state: StreamView, consumer: ConsumerState, sequence: number): void {
   if (consumer.lanes === undefined) consumer.cursor.advance();
   else consumer.lanes.take(sequence);
-  if (consumer.config.ack_policy !== "none") {
-    consumer.pending.add(sequence, consumer.consumerSequence, 1, state.nowMs + consumer.leaseMs(1));
-    return;
-  }
-  consumer.raiseFloor();
-  if (consumer.id !== LOCAL) releaseMessage(state, sequence);
+  if (consumer.config.ack_policy === "none") consumer.raiseFloor();
+  else consumer.pending.add(sequence, consumer.consumerSequence, 1, state.nowMs + consumer.leaseMs(1));
 }
 
-function recordRedelivery(state: MachineState, consumer: ConsumerState, row: number): void {
+function recordRedelivery(state: StreamView, consumer: ConsumerState, row: number): void {
   const { pending } = consumer;
-  if (consumer.config.ack_policy !== "none")
-    return pending.lease(row, state.nowMs + consumer.leaseMs(pending.countDelivery(row)));
-  const sequence = pending.sequence(row);
-  consumer.conclude(row, SETTLED);
-  if (consumer.id !== LOCAL) releaseMessage(state, sequence);
+  if (consumer.config.ack_policy === "none") consumer.conclude(row, SETTLED);
+  else pending.lease(row, state.nowMs + consumer.leaseMs(pending.countDelivery(row)));
 }
 
 function sentBytes(row: Row, { headers_only, priority_policy }: ConsumerConfig): number {
@@ -99,10 +107,9 @@ function digits(value: number): number {
 }
 
 /** Undoes deliveries that reached nobody. The messages are due again, and their counts are as they were. */
-export function handBack(state: MachineState, consumer: ConsumerState, unsent: readonly Unsent[]): void {
+export function handBack(consumer: ConsumerState, unsent: readonly Unsent[]): void {
   const { pending } = consumer;
   const dueBefore = pending.dueCount;
-  state.change(consumer);
   for (const delivery of unsent) {
     const row =
       consumer.config.ack_policy === "none" ? recall(consumer, delivery) : pending.find(delivery.sequence);
@@ -126,14 +133,14 @@ function recall(consumer: ConsumerState, { sequence }: Unsent): number {
 export function acknowledge(state: MachineState, consumer: ConsumerState, ack: Ack): void {
   const { pending } = consumer;
   const row = pending.find(ack.sequence);
-  state.change(consumer);
   if (ack.kind === "ack" || ack.kind === "term") {
     if (ack.kind === "term" && row !== NONE) abandon(state, consumer, row, "terminated", ack.reason);
-    const isBuried = ack.kind === "term" && row !== NONE && bury(state, consumer, row, "terminated");
+    const isDeadLettered =
+      ack.kind === "term" && row !== NONE && addDeadLetter(state, consumer, row, "terminated");
     consumer.lastAckMs = state.wallMs;
     if (consumer.config.ack_policy === "all" || consumer.config.ack_policy === "flow_control")
       settleThrough(state, consumer, ack.sequence);
-    else if (row !== NONE && !isBuried) settle(state, consumer, row);
+    else if (row !== NONE && !isDeadLettered) settle(state, consumer, row);
     return;
   }
   if (row === NONE || pending.state(row) === EXHAUSTED) return;
@@ -175,7 +182,7 @@ export function expireLeases(state: MachineState, consumer: ConsumerState): void
 export function fallDue(state: MachineState, consumer: ConsumerState, row: number): void {
   if (!consumer.isOutOfDeliveries(row)) return consumer.pending.setState(row, DUE);
   abandon(state, consumer, row, "max_deliver");
-  if (bury(state, consumer, row, "max_deliver")) return;
+  if (addDeadLetter(state, consumer, row, "max_deliver")) return;
   // Where acks remove messages it stays for inspection, until a late ack or a delete.
   consumer.conclude(row, state.config.retention === "limits" ? SETTLED : EXHAUSTED);
 }

@@ -1,9 +1,9 @@
+import { assert } from "../../../support/assert.js";
 import { configureDeadLetters } from "../../features/dead-letters/machine.js";
-import { Filter } from "../../index/filter.js";
-import { type ConsumerConfig, filtersOf } from "../config.js";
+import type { ConsumerConfig } from "../config.js";
 import { releaseUnwanted } from "../retention.js";
 import type { MachineState } from "../state.js";
-import { ConsumerState, LOCAL } from "./consumer-state.js";
+import { ConsumerState } from "./consumer-state.js";
 import { fallDue } from "./delivery.js";
 import { DUE, EXHAUSTED, LEASED, NONE, SETTLED } from "./pending.js";
 import { rewind } from "./stream-order.js";
@@ -27,26 +27,31 @@ export function putConsumer(
   let consumer = state.consumers.byName.get(config.name);
   if (consumer?.id === id) reconfigure(state, consumer, config, keepsPending === true);
   else {
-    // One that only an earlier leader knew may have had the name.
-    if (consumer !== undefined) deleteConsumer(state, consumer);
-    consumer = new ConsumerState(id, config, created, state.messages);
-    consumer.cursor.start(config, start);
-    consumer.lanes?.skipThrough(consumer.cursor.passed);
-    consumer.raiseFloor();
+    if (consumer !== undefined) removeConsumer(state, consumer);
+    assert(state.consumers.get(id) === undefined, "no two consumers have one id");
+    consumer = startConsumer(new ConsumerState(id, config, created, state.messages), start);
     state.consumers.add(consumer);
     state.lastConsumerId = Math.max(state.lastConsumerId, id);
   }
   state.change(consumer);
-  state.effects.put.push(consumer);
+  (state.effects.put ??= []).push(consumer);
   return consumer;
 }
 
-export function deleteConsumer(state: MachineState, consumer: ConsumerState): void {
+/** Puts a new consumer where its deliver policy says, or at `start`. */
+export function startConsumer(consumer: ConsumerState, start: number | undefined): ConsumerState {
+  consumer.cursor.start(consumer.config, start);
+  consumer.lanes?.skipThrough(consumer.cursor.passed);
+  consumer.raiseFloor();
+  return consumer;
+}
+
+export function removeConsumer(state: MachineState, consumer: ConsumerState): void {
   state.change(consumer);
   state.consumers.delete(consumer);
-  state.posting.delete(consumer);
-  state.effects.deleted.push(consumer);
-  if (consumer.id !== LOCAL) releaseUnwanted(state);
+  state.withDeadLetters.delete(consumer);
+  (state.effects.deleted ??= []).push(consumer);
+  releaseUnwanted(state);
 }
 
 function reconfigure(
@@ -55,7 +60,7 @@ function reconfigure(
   config: ConsumerConfig,
   keepsPending: boolean,
 ): void {
-  const { pending, cursor } = consumer;
+  const { pending } = consumer;
   const grantedMs: number[] = [];
   pending.forEach((row) => grantedMs.push(pending.deadlineMs(row) - consumer.leaseMs(pending.charges(row))));
   const { order } = consumer;
@@ -69,23 +74,21 @@ function reconfigure(
   });
   configureDeadLetters(state, consumer);
   if (consumer.order === "stream" && order !== "stream") rewind(pending);
-
-  const subjects = filtersOf(config);
-  if (subjects.join(" ") === cursor.filter.subjects.join(" ")) return;
-  state.consumers.delete(consumer);
-  cursor.refilter(new Filter(state.messages.index, subjects));
-  pending.forEach((row) => {
-    if (!keepsPending && !cursor.filter.includes(pending.sequence(row))) consumer.conclude(row, SETTLED);
-  });
-  state.consumers.add(consumer);
-  consumer.lanes?.rebuild();
-  if (consumer.id !== LOCAL) releaseUnwanted(state);
+  if (state.consumers.refilter(consumer, keepsPending)) releaseUnwanted(state);
 }
 
 // A reset (ADR-60) leaves a consumer as if it had just been made to start at a sequence.
 
+export function applyReset(state: MachineState, consumer: ConsumerState, sequence: number): number {
+  const start = restartConsumer(consumer, sequence);
+  state.change(consumer);
+  (state.effects.put ??= []).push(consumer);
+  releaseUnwanted(state);
+  return start;
+}
+
 /** With 0 for `sequence`, it goes back to its oldest unacknowledged message. Gives the sequence it starts at. */
-export function resetConsumer(state: MachineState, consumer: ConsumerState, sequence: number): number {
+export function restartConsumer(consumer: ConsumerState, sequence: number): number {
   const { pending, cursor, lanes } = consumer;
   const start = sequence || oldestUnacknowledged(consumer);
   if (sequence === 0) cursor.goBackTo(start, (each) => consumer.needs(each));
@@ -99,9 +102,6 @@ export function resetConsumer(state: MachineState, consumer: ConsumerState, sequ
   consumer.lastDeliveryMs = consumer.lastAckMs = 0;
   consumer.raiseFloor();
   consumer.resetCount++;
-  state.change(consumer);
-  state.effects.put.push(consumer);
-  if (consumer.id !== LOCAL) releaseUnwanted(state);
   return start;
 }
 

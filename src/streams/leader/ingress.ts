@@ -1,0 +1,74 @@
+import type { Content } from "../../support/headers.js";
+import { Queue } from "../../support/queue.js";
+import { UNAVAILABLE } from "../../support/refusal.js";
+import { BatchProposer } from "../features/batches/leader.js";
+import { rewritten } from "../features/transforms/config.js";
+import type { PublishOutcome } from "../machine/publish.js";
+import type { CommandWaiter, StreamLog } from "./log.js";
+
+/** How publishes enter a stream's log, and when their publishers should be held back. */
+export class Ingress {
+  readonly batches: BatchProposer;
+  readonly #log: StreamLog;
+  readonly #answer: (reply: string, outcome: PublishOutcome) => void;
+  /** Of the publishes in the log, oldest first. Outcomes come in the same order, so one waiter serves them all. */
+  readonly #replies = new Queue<string>();
+  readonly #whenDrained: (() => void)[] = [];
+
+  constructor(log: StreamLog, answer: (reply: string, outcome: PublishOutcome) => void) {
+    this.#log = log;
+    this.#answer = answer;
+    this.batches = new BatchProposer(log);
+  }
+
+  /** Whether publishers should be held back, because storage is behind. Well past it they are refused. */
+  get congested(): boolean {
+    return this.#isBackedUp || this.#log.admission.waitsForCheckpoint;
+  }
+
+  /** Calls back once, and never from within this call, when it is no longer congested or has stopped. */
+  whenDrained(callback: () => void): void {
+    const log = this.#log;
+    if (log.admission.waitsForCheckpoint) log.setup.checkpointer.afterRound(callback);
+    else if (this.congested) this.#whenDrained.push(callback);
+    else log.clock.defer(callback);
+  }
+
+  /** Copies the message. The outcome goes to the stream's listener, with `reply`; at once if there is no room for it. */
+  publish(published: Content & { readonly reply: string }): void {
+    const log = this.#log;
+    const message = rewritten(log.state.config.subject_transform, published, log.random);
+    const refusal = log.refuse(message);
+    if (refusal !== undefined) return this.#answer(message.reply, refusal);
+    log.sendPublish(message, this.#answerOldest);
+    this.#replies.push(message.reply);
+  }
+
+  onApplied(): void {
+    if (this.#whenDrained.length > 0 && !this.#isBackedUp) this.#release();
+  }
+
+  /** Its publishes may or may not be stored. All are answered now, so no later outcome can go to the wrong one. */
+  abandon(): void {
+    const replies = [...this.#replies];
+    this.#replies.clear();
+    for (const reply of replies) this.#answer(reply, UNAVAILABLE);
+  }
+
+  stop(): void {
+    this.#release();
+  }
+
+  readonly #answerOldest: CommandWaiter = (outcome) => {
+    const reply = this.#replies.shift();
+    if (reply !== undefined) this.#answer(reply, outcome as PublishOutcome);
+  };
+
+  get #isBackedUp(): boolean {
+    return this.#log.admission.isBackedUp(this.#log.group.pendingBytes + this.batches.waitingBytes);
+  }
+
+  #release(): void {
+    for (const callback of this.#whenDrained.splice(0)) callback();
+  }
+}

@@ -1,0 +1,244 @@
+import type { ReplicaSetup } from "../../node/kind.js";
+import type { Clock } from "../../platform/clock.js";
+import type { Random } from "../../platform/random.js";
+import type { Group } from "../../replica/group.js";
+import type { Payloads } from "../../replica/payloads.js";
+import { FileAccessError } from "../../store/errors.js";
+import type { OnUnreadable } from "../../store/segments/message-store.js";
+import { HEADER_BYTES_MAX, isStorableSubject, writeMessage } from "../../store/segments/record.js";
+import type { StoredMessage } from "../../store/segments/stored-message.js";
+import { assert } from "../../support/assert.js";
+import type { ByteWriter } from "../../support/bytes.js";
+import type { Content } from "../../support/headers.js";
+import type { MaybePromise } from "../../support/maybe.js";
+import { type Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import type { CopyCommand } from "../features/mirrors/machine.js";
+import {
+  type OutcomeOf,
+  PUBLISH,
+  sequencesOf,
+  type StreamCommand,
+  writeStreamCommand,
+} from "../machine/commands.js";
+import type { Stamp } from "../machine/messages.js";
+import type { ReceiveCommand } from "../machine/outbox.js";
+import { DISK_FULL, HEADERS_TOO_LARGE, TOO_LARGE_TO_STORE } from "../machine/refusals.js";
+import type { MachineState } from "../machine/state.js";
+import { Admission, type Quota } from "./admission.js";
+import { StreamClock } from "./clock.js";
+
+/** Is called with a command's outcome. */
+export type CommandWaiter = (outcome: OutcomeOf) => void;
+
+/** Work that comes due with time and needs what the machine may not touch: payloads, or time zones. */
+export interface TimedTask {
+  /** In the stream's time, as `nowMs` is; Infinity if nothing will come due. */
+  dueMs(log: StreamLog): number;
+  /** Sends commands for some of what is due. False if something has to be tried again later. */
+  run(log: StreamLog, nowMs: number): Promise<boolean>;
+}
+
+const ignore = (): void => {};
+
+/**
+ * A leader's end of its stream's log, for one spell of leadership. It admits and proposes commands, which are applied
+ * in the order they were given, and `state` shows all that has been committed. The leader's other parts build on it.
+ */
+export class StreamLog {
+  readonly state: MachineState;
+  readonly payloads: Payloads;
+  readonly clock: Clock;
+  readonly random: Random;
+  readonly streamClock: StreamClock;
+  readonly admission: Admission;
+  /** From the first step of a restore until the configuration that reveals it. Nothing else may take a sequence. */
+  isRestoring = false;
+  readonly #watchers = new Set<() => void>();
+  #quota: Quota | undefined;
+  #stopped = false;
+  /** The wall clock has been looked at since the last batch was proposed. */
+  #isClockChecked = false;
+  #hasProposed = false;
+  #holdsTime = false;
+
+  constructor(
+    readonly setup: ReplicaSetup,
+    readonly group: Group<CommandWaiter>,
+    stored: { readonly state: MachineState; readonly payloads: Payloads },
+  ) {
+    const { store } = setup.store;
+    this.state = stored.state;
+    this.payloads = stored.payloads;
+    this.clock = store.context.platform.clock;
+    this.random = store.context.platform.random;
+    this.streamClock = new StreamClock(this.clock, this.state, () => this.hasFormat2);
+    this.admission = new Admission(store, setup.checkpointer, setup.usage, !this.isVolatile);
+  }
+
+  get stopped(): boolean {
+    return this.#stopped;
+  }
+
+  /** Whether every replica can apply the commands of format 2. */
+  get hasFormat2(): boolean {
+    return this.setup.format() >= 2;
+  }
+
+  /** The stream is kept in one server's memory alone, and ends with that process. */
+  get isVolatile(): boolean {
+    return this.setup.store.files === undefined;
+  }
+
+  /** Why this node would not take the message now, with `earlierBytes` more ahead of it. */
+  refuse({ subject, start, end, headerBytes }: Content, earlierBytes = 0): Refusal | undefined {
+    if (this.#stopped) return UNAVAILABLE;
+    if (headerBytes > HEADER_BYTES_MAX) return HEADERS_TOO_LARGE;
+    if (!isStorableSubject(subject)) return TOO_LARGE_TO_STORE;
+    return this.refuseBytes(subject.length + end - start, earlierBytes);
+  }
+
+  refuseBytes(bytes: number, earlierBytes = 0): Refusal | undefined {
+    if (this.group.consensus!.lacksSpace) return DISK_FULL;
+    const pendingBytes = this.group.pendingBytes + earlierBytes;
+    return (
+      this.admission.refuse(bytes, pendingBytes) ??
+      this.#quota?.refuse(this.state.messages.bytes + pendingBytes + bytes)
+    );
+  }
+
+  /** Holds the stream to a limit that it shares with others, until the result is called. */
+  limitBy(quota: Quota): () => void {
+    assert(this.#quota === undefined, "a stream has one quota");
+    this.#quota = quota;
+    return () => (this.#quota = undefined);
+  }
+
+  /** `done` is called once the command is applied or given up, and at once if the leader has stopped. */
+  send<Command extends StreamCommand<Content>>(
+    command: Command,
+    done: (outcome: OutcomeOf<Command["kind"]>) => void = ignore,
+  ): void {
+    if (this.#stopped) return done(UNAVAILABLE);
+    // The machine answers each kind of command with the outcome that `OutcomeOf` names for it.
+    writeStreamCommand(this.#begin(done as CommandWaiter, Math.max(1, sequencesOf(command))), command);
+  }
+
+  ask<Command extends StreamCommand<Content>>(command: Command): Promise<OutcomeOf<Command["kind"]>> {
+    return new Promise((resolve) => this.send(command, resolve));
+  }
+
+  /** As `send`, with no object made for the command. `refuse` must have let the message through. */
+  sendPublish(message: Content, done: CommandWaiter): void {
+    writeMessage(this.#begin(done, 1).byte(PUBLISH), message);
+  }
+
+  /** Sends commands of one message each until one is not admitted. Gives the first refusal, once all are applied. */
+  async sendEach(
+    commands: Iterable<ReceiveCommand<Content> | CopyCommand<Content>>,
+  ): Promise<Refusal | undefined> {
+    let unadmitted: Refusal | undefined;
+    let refusal: Refusal | undefined;
+    const note = (outcome: Refusal | undefined): void => void (refusal ??= outcome);
+    for (const command of commands) {
+      unadmitted = this.refuse(command.message);
+      if (unadmitted !== undefined) break;
+      this.send(command, note);
+    }
+    await this.drained();
+    return refusal ?? unadmitted;
+  }
+
+  /** Makes this the stream's last sequence and time, if it is ahead. */
+  async skipTo({ sequence, seconds, nanoseconds }: Stamp): Promise<Refusal | undefined> {
+    return (await this.ask({ kind: "skip", sequence, seconds, nanoseconds })) ?? this.raiseCeiling();
+  }
+
+  /** The ceiling is raised ahead of each entry, by one for each of its commands, so only the next entry covers a jump. */
+  raiseCeiling(): Promise<Refusal | undefined> {
+    return this.ask({ kind: "tick", consumers: [] });
+  }
+
+  /** Resolves once every command given so far has been applied or given up; undefined if that is so already. */
+  drained(): Promise<void> | undefined {
+    return this.group.drained();
+  }
+
+  /** Waits until a crash cannot take back what has been applied so far. False if the leader stops first. */
+  synced(): boolean | Promise<boolean> {
+    if (this.state.config.persist_mode !== "async") return true;
+    return this.setup.store.store.journal.flushed().then(() => !this.#stopped);
+  }
+
+  /** Messages by sequence, undefined for each that is gone. By default it rejects if the disk will not give some. */
+  read(
+    sequences: readonly number[],
+    onUnreadable: OnUnreadable = giveUp,
+  ): MaybePromise<(StoredMessage | undefined)[]> {
+    const { index } = this.state.messages;
+    return this.payloads.read(
+      sequences.map((at) => (index.has(at) ? at : 0)),
+      onUnreadable,
+    );
+  }
+
+  /** As `read`, but gives no message if the disk fails or the leader has stopped, for work that is tried again. */
+  tryRead(sequences: readonly number[]): MaybePromise<(StoredMessage | undefined)[]> {
+    const messages = this.#stopped ? [] : this.read(sequences);
+    if (Array.isArray(messages)) return messages;
+    return messages.catch((error: unknown) => {
+      if (error instanceof FileAccessError) return [];
+      throw error;
+    });
+  }
+
+  /** Calls back after each entry is applied, and when the leader stops, until the result is called. */
+  watch(callback: () => void): () => void {
+    this.#watchers.add(callback);
+    return () => this.#watchers.delete(callback);
+  }
+
+  /** Logs it if the wall clock has been set. */
+  checkClock(): void {
+    const correction = this.#stopped ? undefined : this.streamClock.takeCorrection();
+    if (correction !== undefined) this.send(correction);
+  }
+
+  /** Lets no time pass with this leader's first batch, if that has yet to be proposed. */
+  holdTime(): void {
+    this.#holdsTime ||= !this.#hasProposed;
+  }
+
+  /** The time for the batch that is being proposed. */
+  closeBatch(): number {
+    const nowMs = this.#holdsTime ? this.state.nowMs : this.streamClock.nowMs();
+    this.#isClockChecked = this.#holdsTime = false;
+    this.#hasProposed = true;
+    return nowMs;
+  }
+
+  onApplied(): void {
+    this.#quota?.onApplied(this.state.messages.bytes + this.group.pendingBytes);
+    this.#tellWatchers();
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#tellWatchers();
+  }
+
+  #tellWatchers(): void {
+    if (this.#watchers.size > 0) for (const watcher of this.#watchers) watcher();
+  }
+
+  #begin(waiter: CommandWaiter, count: number): ByteWriter {
+    if (!this.#isClockChecked) {
+      this.#isClockChecked = true;
+      this.checkClock();
+    }
+    return this.group.command(waiter, count);
+  }
+}
+
+export function giveUp(error: FileAccessError): never {
+  throw error;
+}

@@ -1,0 +1,181 @@
+import type { Clock } from "../../platform/clock.js";
+import type { OnUnreadable } from "../../store/segments/message-store.js";
+import type { Row } from "../../store/segments/record.js";
+import type { StoredMessage } from "../../store/segments/stored-message.js";
+import type { MaybePromise } from "../../support/maybe.js";
+import { Refusal } from "../../support/refusal.js";
+import type { BatchProposer } from "../features/batches/leader.js";
+import { Filter } from "../index/filter.js";
+import type { MessageIndex } from "../index/message-index.js";
+import type { Messages } from "../machine/messages.js";
+import { SEALED } from "../machine/refusals.js";
+import type { PurgeRequest } from "../machine/retention.js";
+import { giveUp, type StreamLog } from "./log.js";
+
+/** A stream's messages, on its leader. Reads show committed state only. */
+export class StreamMessages {
+  readonly #log: StreamLog;
+  readonly #messages: Messages;
+  readonly #batches: BatchProposer;
+
+  constructor(log: StreamLog, batches: BatchProposer) {
+    this.#log = log;
+    this.#messages = log.state.messages;
+    this.#batches = batches;
+  }
+
+  /** How many of them have been erased. */
+  get erasureCount(): number {
+    return this.#log.state.erasures.count;
+  }
+
+  /** Message counts of the subjects that match, sorted by subject. */
+  subjectCounts(filter: string): [subject: string, count: number][] {
+    const { index } = this.#messages;
+    return Filter.of(index, filter)
+      .subjectIds()
+      .map((id): [string, number] => [index.subjects.decode(id), index.subjects.count(id)])
+      .sort(([a], [b]) => (a < b ? -1 : 1));
+  }
+
+  /** The first `limit` sequences missing between the first message and the last. */
+  deletedSequences(limit: number): number[] {
+    const { index, firstSequence, lastSequence } = this.#messages;
+    const deleted: number[] = [];
+    let next = Math.max(1, firstSequence);
+    for (const [first, last] of [
+      ...index.rangesIn(next, lastSequence),
+      [lastSequence + 1, lastSequence] as const,
+    ]) {
+      while (next < first && deleted.length < limit) deleted.push(next++);
+      next = last + 1;
+    }
+    return deleted;
+  }
+
+  /** The messages that match any of the subjects. */
+  matching(subjects: readonly string[]): Pick<Filter, "next" | "countFrom"> {
+    return new Filter(this.#messages.index, subjects);
+  }
+
+  /** The first message at or after `from` that matches; 0 if there is none. */
+  findNext(from: number, filter: string): number {
+    return Filter.of(this.#messages.index, filter).next(Math.max(1, from));
+  }
+
+  /** The last message that matches; 0 if there is none. */
+  findLast(filter: string): number {
+    return Filter.of(this.#messages.index, filter).last();
+  }
+
+  /** The last message at or before the sequence; 0 if there is none. */
+  previous(sequence: number): number {
+    return sequence < 1 ? 0 : this.#messages.index.previous(sequence);
+  }
+
+  /** The first message stored at or after `time`; the next sequence if there is none. */
+  findByTime(time: bigint): number {
+    return this.#log.streamClock.findByTime(time);
+  }
+
+  /** What the index knows of the message. It holds until the stream is next used. */
+  describe(sequence: number): Pick<Row, "seconds" | "nanoseconds" | "recordBytes"> | undefined {
+    return this.#messages.describe(sequence);
+  }
+
+  /** When the message was stored, in a time that setting the clock does not move; Infinity if it is gone. */
+  storedMs(sequence: number): number {
+    return this.#messages.storedMs(sequence);
+  }
+
+  /**
+   * Messages by sequence, undefined for each that is gone. The answer is immediate unless the disk is needed,
+   * and a removal after this call does not affect it. If the disk will not give some, it rejects with a
+   * `FileAccessError`; or, given `onUnreadable`, tells that and waits until they can be read or are removed.
+   */
+  read(
+    sequences: readonly number[],
+    onUnreadable?: OnUnreadable,
+  ): MaybePromise<(StoredMessage | undefined)[]> {
+    return this.#log.read(sequences, onUnreadable);
+  }
+
+  /** As `read`, from within the callback of a grant. It also gives the messages that the grant's own entry removed. */
+  readGranted(
+    sequences: readonly number[],
+    onUnreadable: OnUnreadable = giveUp,
+  ): MaybePromise<(StoredMessage | undefined)[]> {
+    return this.#log.payloads.read(sequences, onUnreadable);
+  }
+
+  /** Gives the number of messages removed. */
+  purge(request: PurgeRequest): Promise<number | Refusal> {
+    const begin = (): Promise<number | Refusal> => purgeInSlices(this.#log, request);
+    return this.#batches.drained()?.then(begin) ?? begin();
+  }
+
+  /** Gives false if there is no such message. With `erase`, each replica goes on to rid its files of it. */
+  delete(sequence: number, erase = false): Promise<boolean | Refusal> {
+    return this.#log.ask({ kind: "deleteMessage", sequence, erase: erase || undefined });
+  }
+}
+
+// A purge of very many messages goes through the log in slices, so that no one entry stalls the event loop.
+// If the leader is lost meanwhile, the oldest of them are gone, the rest remain, and the client is not told success.
+
+/** How many messages or subjects one step looks at. */
+export const PURGE_SLICE = 2048;
+
+/** Gives the number of messages removed. What is published once it has begun is neither removed nor counted as kept. */
+async function purgeInSlices(log: StreamLog, request: PurgeRequest): Promise<number | Refusal> {
+  const { state } = log;
+  const ask = (slice: PurgeRequest): Promise<number | Refusal> => log.ask({ kind: "purge", request: slice });
+  const { index } = state.messages;
+  const filter = Filter.of(index, request.filter);
+  if (isQuick(index, filter, request)) return ask(request);
+
+  await log.drained();
+  const end = state.messages.lastSequence + 1;
+  const below = Math.min(end, request.below ?? (await oldestKept(log, filter, end, request.keep ?? 0)));
+  let count = 0;
+  for (let from = index.first; from !== 0 && from < below;) {
+    if (state.config.sealed) return SEALED;
+    const slice = filter.sliceFrom(from, below, PURGE_SLICE);
+    if (slice.first === 0) await nextTurn(log.clock);
+    else {
+      const removed = await ask({ filter: request.filter, from: slice.first, below: slice.end });
+      if (removed instanceof Refusal) return removed;
+      count += removed;
+    }
+    from = slice.end;
+  }
+  // This moves the consumers, once. It has to commit even if nothing was removed, or
+  // a leader that has been deposed would report success.
+  const confirmed = await ask({ from: below, below, hasRemoved: count > 0 });
+  return confirmed instanceof Refusal ? confirmed : count;
+}
+
+function isQuick(index: MessageIndex, filter: Filter, { below, keep = 0 }: PurgeRequest): boolean {
+  if (index.count <= PURGE_SLICE) return true;
+  if (filter.matchesAll) {
+    const staying = below === undefined ? keep : index.countFrom(below);
+    return staying === 0 || index.count - staying <= PURGE_SLICE;
+  }
+  return (filter.isLiteral || index.subjects.size <= PURGE_SLICE) && filter.countFrom(1) <= PURGE_SLICE;
+}
+
+/** The sequence of the oldest of the last `keep` matches before `end`; 0 if there are not so many. */
+async function oldestKept(log: StreamLog, filter: Filter, end: number, keep: number): Promise<number> {
+  const { index } = log.state.messages;
+  let at = end;
+  for (let left = keep, steps = 1; left > 0 && at !== 0; steps++) {
+    if (steps % PURGE_SLICE === 0) await nextTurn(log.clock);
+    at = index.previous(at - 1);
+    if (filter.includes(at)) left--;
+  }
+  return at;
+}
+
+function nextTurn(clock: Clock): Promise<void> {
+  return new Promise((resolve) => clock.defer(resolve));
+}
