@@ -34,7 +34,7 @@ const REAL_MACHINE = [
   "monitor/",
   "config/config-file.ts",
   "config/language/document.ts",
-  "config/language/files.ts",
+  "config/language/document.ts",
   "platform/node/",
 ];
 

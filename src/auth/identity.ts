@@ -35,4 +35,4 @@ export class Denial {
   ) {}
 }
 
-export type Verdict = Identity | Denial;
+export type LoginVerdict = Identity | Denial;

@@ -3,7 +3,7 @@ import type { Clock, Timer } from "../platform/clock.js";
 import type { Connection } from "../platform/network.js";
 import type { Authenticator } from "./authenticator.js";
 import { certificateNames } from "./certificates.js";
-import { Denial, type Identity, type Login, type Verdict } from "./identity.js";
+import { Denial, type Identity, type Login, type LoginVerdict } from "./identity.js";
 import { CommonPermissions } from "./permissions.js";
 
 /** The time allowed for credentials begins when a connection is accepted, which is before its TLS handshake. */
@@ -104,7 +104,7 @@ export class Pass {
   /** False if the verdict has to wait for bcrypt. */
   #judge(login: Login, host: string | undefined, onAllowed: (identity: Identity) => void): boolean {
     const isWaiting = (): boolean => this.#login === login;
-    const settle = (verdict: Verdict): void => {
+    const settle = (verdict: LoginVerdict): void => {
       if (!isWaiting()) return;
       if (verdict instanceof Denial) this.#deny(verdict);
       else onAllowed(verdict);

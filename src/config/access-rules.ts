@@ -1,12 +1,13 @@
 import {
+  type AccessOptions,
   DEFAULT_SYSTEM_ACCOUNT_NAME,
   isBcryptHash,
-  type AccessOptions,
   type ListenerAccess,
   type UserOptions,
 } from "./access.js";
+import { isLoopback } from "./addresses.js";
+import type { ServerOptions, TransportOptions } from "./options.js";
 import { sharingProblems } from "./sharing-rules.js";
-import type { TransportOptions } from "./transports.js";
 
 /** Checked once the file and the flags are both read. No text here quotes a secret. */
 export function accessProblems(options: AccessOptions): string[] {
@@ -76,4 +77,44 @@ function loginProblems(login: ListenerAccess, users: readonly UserOptions[]): st
     problems.push(`no_auth_user is ${JSON.stringify(noAuthUser)}, who is not among the users`);
   }
   return problems;
+}
+
+// Rules that span the config file and the flags, so they are checked once both are read.
+
+/** What makes the cluster's settings unusable. */
+export function clusterProblems(options: ServerOptions): string[] {
+  if (options.clusterPort === undefined) {
+    if (options.routes.length === 0 && options.clusterSize === undefined) return [];
+    return ["A cluster needs a port for the other servers: set cluster { listen } or --cluster"];
+  }
+  const problems: string[] = [];
+  const { clusterPort, clusterAdvertise } = options;
+  if (clusterPort === 0 && clusterAdvertise !== undefined && clusterAdvertise.port === undefined) {
+    problems.push("The cluster's advertised address needs a port when the one to listen on is left open");
+  }
+  if (!options.jetstream) return problems;
+  if (options.serverName === undefined) {
+    problems.push("A JetStream cluster needs a lasting name for each server: set server_name or --name");
+  }
+  if (options.clusterName === undefined) {
+    problems.push("A JetStream cluster needs a name: set cluster { name } or --cluster_name");
+  }
+  if (options.routes.length === 0 && options.clusterSize === undefined) {
+    problems.push(
+      "A JetStream cluster needs to know its servers: set cluster { routes }, --routes or cluster { size }",
+    );
+  }
+  return problems;
+}
+
+export function clusterWarnings(options: ServerOptions): string[] {
+  if (options.clusterPort === undefined) {
+    return options.clusterName === undefined ? [] : ["The cluster has no port, so this server runs alone"];
+  }
+  const isGuarded = options.clusterCredentials !== undefined || options.clusterTls !== undefined;
+  if (isGuarded || isLoopback(options.clusterHost)) return [];
+  return [
+    `The cluster's port is open on ${options.clusterHost} with no authorization, so whoever reaches it ` +
+      "can read and change every stream; set cluster { authorization { user, password } }",
+  ];
 }

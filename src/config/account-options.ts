@@ -97,7 +97,7 @@ export interface AccountOptions {
 }
 
 /** From the subjects of the account that messages leave to those of the one they enter. */
-export function transformOf({ kind, subject, localSubject }: ImportOptions): SubjectTransform {
+export function importTransformOf({ kind, subject, localSubject }: ImportOptions): SubjectTransform {
   const toImporter = SubjectTransform.reversible(subject, localSubject);
   return kind === "stream" ? toImporter : toImporter.reverse();
 }

@@ -1,7 +1,7 @@
 // Addresses as the config file and the flags both spell them. Each parser gives undefined for a bad one.
 
 import type { Address } from "../platform/network.js";
-import { PORT_MAX, type Advertised, type Credentials, type Route } from "./options.js";
+import { PORT_MAX, type Advertised, type RouteCredentials, type RouteAddress } from "./options.js";
 
 const CLUSTER_PORT_DEFAULT = 6222;
 
@@ -13,7 +13,7 @@ export interface ClusterUrl {
   readonly host: string;
   /** As written, so it may be 0 or -1. */
   readonly port: number | undefined;
-  readonly credentials: Credentials | undefined;
+  readonly credentials: RouteCredentials | undefined;
 }
 
 /** `nats://user:password@host:port`, of which any part may be left out. The scheme means nothing. */
@@ -28,7 +28,7 @@ export function parseClusterUrl(text: string): ClusterUrl | undefined {
   return { host: bracketed ?? plain, port, credentials };
 }
 
-export function parseRoute(text: string): Route | undefined {
+export function parseRoute(text: string): RouteAddress | undefined {
   const { host, port = CLUSTER_PORT_DEFAULT, credentials } = parseClusterUrl(text) ?? {};
   return host && port > 0 ? { host, port, credentials } : undefined;
 }

@@ -1,10 +1,9 @@
-import { readDocument, type Environment } from "./language/document.js";
-import type { Files } from "./language/files.js";
-import { ConfigError, type Entry } from "./language/tree.js";
+import { type Environment, type Files, readDocument } from "./language/document.js";
+import { ConfigError, type ConfigEntry } from "./language/tree.js";
 import { CONFIG_FILE_DEFAULTS, type Overrides } from "./options.js";
-import { Reading, type Setting } from "./reading.js";
+import { ConfigReading, type Setting } from "./values.js";
 import { ACCOUNTS_SETTINGS } from "./settings/accounts.js";
-import { AUTHORIZATION_SETTINGS, settleAnonymousAccess } from "./settings/authorization.js";
+import { AUTHORIZATION_SETTINGS, settleAnonymousAccess } from "./settings/users.js";
 import { checkClientLimits, CLIENT_SETTINGS } from "./settings/clients.js";
 import { checkLameDuck, CLUSTER_SETTINGS } from "./settings/cluster.js";
 import { JETSTREAM_SETTINGS } from "./settings/jetstream.js";
@@ -37,12 +36,12 @@ export interface ConfigFile {
   /** It has no keys at all. */
   readonly isEmpty: boolean;
   /** The entry that set an option. */
-  source(option: keyof Overrides): Entry | undefined;
+  source(option: keyof Overrides): ConfigEntry | undefined;
 }
 
 /** Throws `ConfigError`. */
 export function readConfigFile(path: string, environment: Environment, files?: Files): ConfigFile {
-  const reading = new Reading();
+  const reading = new ConfigReading();
   const entries = readDocument(path, environment, files);
   reading.block(entries, SETTINGS);
   settleAnonymousAccess(reading);

@@ -1,18 +1,19 @@
-import { DEFAULT_ACCESS_OPTIONS, type AccessOptions } from "./access.js";
+import type { TlsSettings } from "../platform/tls.js";
+import type { WebSocketSettings } from "../platform/network.js";
+import { type AccessOptions, DEFAULT_ACCESS_OPTIONS } from "./access.js";
 import { DEFAULT_SERVER_LIMITS, type ServerLimits } from "./jetstream-limits.js";
 import { DEFAULT_STREAMING_OPTIONS, type StreamingOptions } from "./streaming.js";
-import type { TransportOptions } from "./transports.js";
 
-export interface Credentials {
+export interface RouteCredentials {
   readonly user: string;
   readonly password: string;
 }
 
 /** Where another server of the cluster listens. One name may stand for them all. */
-export interface Route {
+export interface RouteAddress {
   readonly host: string;
   readonly port: number;
-  readonly credentials: Credentials | undefined;
+  readonly credentials: RouteCredentials | undefined;
 }
 
 /** Where others reach a listener, when that is not where it listens. */
@@ -75,10 +76,10 @@ export interface ServerOptions extends AccessOptions, TransportOptions, MqttOpti
   readonly clusterHost: string;
   /** Undefined for a standalone server, and 0 picks a free port. */
   readonly clusterPort: number | undefined;
-  readonly routes: readonly Route[];
+  readonly routes: readonly RouteAddress[];
   /** How many servers the cluster forms with. Undefined leaves it to the routes. */
   readonly clusterSize: number | undefined;
-  readonly clusterCredentials: Credentials | undefined;
+  readonly clusterCredentials: RouteCredentials | undefined;
   /** How long a new link may take to prove itself. Undefined leaves it to the mesh. */
   readonly clusterAuthTimeoutMs: number | undefined;
   /** These three say how long a silent server is waited for. Undefined is the same as for clients. */
@@ -221,4 +222,69 @@ export function optionalPort(written: number): number | undefined {
 /** The name goes into subjects and protocol lines. */
 export function isServerName(name: string): boolean {
   return /^[^\s\p{Cc}]{1,255}$/u.test(name);
+}
+
+/** How bytes reach each listener. Undefined TLS settings leave a listener in the clear. */
+export interface TransportOptions {
+  readonly tls?: TlsSettings | undefined;
+  /** NATS clients may do without the TLS that is offered. */
+  readonly allowNonTls?: boolean | undefined;
+  readonly mqttTls?: TlsSettings | undefined;
+  readonly clusterTls?: TlsSettings | undefined;
+  /** The monitoring port speaks HTTPS, with the certificates of `tls`. */
+  readonly monitorTls?: boolean | undefined;
+
+  /** Undefined is the same as `host`. */
+  readonly websocketHost?: string | undefined;
+  /** Undefined serves no WebSocket, and 0 picks a free port. */
+  readonly websocketPort?: number | undefined;
+  readonly websocketTls?: TlsSettings | undefined;
+  readonly websocketAdvertise?: Advertised | undefined;
+  /** Undefined is the same as `pingIntervalMs`. */
+  readonly websocketPingIntervalMs?: number | undefined;
+  readonly websocket?: WebSocketSettings | undefined;
+}
+
+/** What makes the listeners' TLS unusable. Checked once the file and the flags are both read. */
+export function transportProblems(options: Options): string[] {
+  const { tls, allowNonTls, monitorTls, mqttTls, websocketTls, clusterTls } = options;
+  // An empty block with allow_non_tls is how a server behind a proxy that does the TLS says so to clients.
+  const blocks = {
+    "": allowNonTls ? undefined : tls,
+    "mqtt ": mqttTls,
+    "websocket ": websocketTls,
+    "cluster ": clusterTls,
+  };
+  const problems = Object.entries(blocks)
+    .filter(([, settings]) => settings?.certificates.length === 0)
+    .map(([block]) => `The ${block}tls block needs a certificate: set cert_file and key_file`);
+  if (monitorTls && !tls?.certificates.length) {
+    problems.push("Monitoring over https uses the clients' certificate: set tls { cert_file, key_file }");
+  }
+  return problems;
+}
+
+export function transportWarnings({
+  tls,
+  allowNonTls,
+  mqttTls,
+  websocketTls,
+  clusterTls,
+}: Options): string[] {
+  const warnings: string[] = [];
+  const trustsThePublic = (settings: TlsSettings | undefined): boolean =>
+    settings?.verifiesClients === true && settings.caFile === undefined && settings.pinnedKeys.length === 0;
+  if ([tls, mqttTls, websocketTls, clusterTls].some(trustsThePublic)) {
+    warnings.push("Certificates are verified with no ca_file, so one from any public authority is trusted");
+  }
+  if (allowNonTls && tls?.verifiesClients) {
+    warnings.push("With allow_non_tls, a client that does without TLS is asked for no certificate");
+  }
+  if (clusterTls?.insecure) warnings.push("The cluster's tls is insecure, so any server may pose as a route");
+  return warnings;
+}
+
+/** As a browser spells it in its `Origin` header. */
+export function parseOrigin(text: string): string | undefined {
+  return /^https?:\/\/[^*]+$/i.test(text) && URL.canParse(text) ? new URL(text).origin : undefined;
 }

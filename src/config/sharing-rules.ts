@@ -4,7 +4,7 @@ import {
   type AccountOptions,
   type ExportOptions,
   type ImportOptions,
-  transformOf,
+  importTransformOf,
 } from "./account-options.js";
 
 /** How many imports one message may pass through. */
@@ -62,7 +62,7 @@ export function sharingProblems(accounts: readonly AccountOptions[]): string[] {
 
 function flowOf(importer: string, wanted: ImportOptions): Flow {
   const { kind, account, subject } = wanted;
-  const { source: takes, destinationFilter: gives } = transformOf(wanted);
+  const { source: takes, destinationFilter: gives } = importTransformOf(wanted);
   const [from, to] = kind === "stream" ? [account, importer] : [importer, account];
   const label = `the ${kind} import of ${JSON.stringify(subject)} from ${account} into ${importer}`;
   return { label, kind, from, to, takes, gives };

@@ -1,12 +1,11 @@
 // JSON that is made a piece at a time, so that a large answer neither holds the event loop nor sits whole in memory.
-import { stringify } from "../streams/api/json.js";
 import type { Clock } from "../platform/clock.js";
-import { Pacing } from "./pacing.js";
+import { stringify } from "../streams/api/json.js";
 
 const CHUNK_LENGTH = 64 * 1024;
 
 /** An array whose rows are made as they are written. It is found only as a field of a row, or near the top. */
-export class Rows<Item> {
+export class LazyRows<Item> {
   constructor(
     private readonly items: Iterable<Item>,
     /** Gives undefined to leave the item out. */
@@ -36,7 +35,7 @@ export async function* jsonChunks(body: object, clock: Clock): AsyncGenerator<st
 }
 
 function* pieces(value: unknown, isTop = false): Generator<string> {
-  if (value instanceof Rows) {
+  if (value instanceof LazyRows) {
     let separator = "[";
     for (const row of value) {
       yield separator;
@@ -57,5 +56,41 @@ function* pieces(value: unknown, isTop = false): Generator<string> {
 }
 
 function holdsRows(value: object): boolean {
-  return Object.values(value).some((field) => field instanceof Rows);
+  return Object.values(value).some((field) => field instanceof LazyRows);
+}
+
+const TURN_MS_MAX = 4;
+
+/** For each server, the last turn that has been promised. */
+const lastTurns = new WeakMap<Clock, Promise<void>>();
+
+/** Lets a long piece of monitoring share the event loop with the clients that it describes. */
+export class Pacing {
+  #turnBeganMs: number;
+
+  constructor(private readonly clock: Clock) {
+    this.#turnBeganMs = clock.monotonicMs();
+  }
+
+  /** This turn has had its share. */
+  get due(): boolean {
+    return this.clock.monotonicMs() - this.#turnBeganMs >= TURN_MS_MAX;
+  }
+
+  /** One piece goes on in each turn, or a crowd of watchers would add up to a stall. */
+  async rest(): Promise<void> {
+    const { clock } = this;
+    const nextTurn = (): Promise<void> => new Promise((resolve) => clock.defer(resolve));
+    const turn = lastTurns.get(clock)?.then(nextTurn) ?? nextTurn();
+    lastTurns.set(clock, turn);
+    await turn;
+    this.#turnBeganMs = this.clock.monotonicMs();
+  }
+
+  async each<Item>(items: Iterable<Item>, visit: (item: Item) => void): Promise<void> {
+    for (const item of items) {
+      visit(item);
+      if (this.due) await this.rest();
+    }
+  }
 }

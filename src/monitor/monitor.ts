@@ -4,14 +4,38 @@ import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
 import { bind } from "../platform/node/network.js";
 import type { DashboardApi } from "./dashboard/api.js";
-import { namesLoopback } from "./dashboard/caller.js";
 import { API_PREFIX, dashboardFile, isDashboardFile } from "./dashboard/dashboard.js";
-import { jsonChunks } from "./json-stream.js";
+import { namesLoopback } from "./dashboard/sign-ins.js";
+import { jsonChunks, Pacing } from "./json-stream.js";
+import { EXPOSITION_TYPE } from "./metrics/exposition.js";
+import { metrics } from "./metrics/metrics.js";
 import type { Observation } from "./observation.js";
-import { Pacing } from "./pacing.js";
+import { healthz } from "./pages/healthz.js";
+import { PAGES } from "./pages/pages.js";
+import { subsz } from "./pages/subsz.js";
 import { BadQuery, Query } from "./query.js";
 import { failure, type Reply } from "./reply.js";
-import { type Handler, SITE } from "./site.js";
+
+export type PageHandler = (observation: Observation, query: Query) => Reply | Promise<Reply>;
+
+/** What the monitoring port serves, by path. */
+export const SITE: ReadonlyMap<string, PageHandler> = new Map<string, PageHandler>([
+  [
+    "/healthz",
+    (observation, query) => {
+      const body = healthz(observation, query);
+      return { status: body.status_code ?? 200, body };
+    },
+  ],
+  ...Array.from(new Map(PAGES).set("subscriptionsz", subsz), ([name, page]): [string, PageHandler] => [
+    `/${name}`,
+    async (observation, query) => ({ status: 200, body: await page(observation, query) }),
+  ]),
+  [
+    "/metrics",
+    async (observation) => ({ status: 200, body: await metrics(observation), contentType: EXPOSITION_TYPE }),
+  ],
+]);
 
 /** Keeps those who watch the server from using up the descriptors that its clients and its store need. */
 const CONNECTIONS_MAX = 1024;
@@ -28,21 +52,27 @@ const REQUEST_LIMITS = {
 };
 const UNAVAILABLE = failure(503, "unavailable", "the server is starting or stopping");
 
+export interface MonitorSetup {
+  readonly clock: Clock;
+  /** What every path begins with: empty, or a path with no slash at its end. */
+  readonly basePath: string;
+  /** Refuses a request for any other name, which may be that of a site that has pointed it at this machine. */
+  readonly needsLoopbackName: boolean;
+  /** Is given the HTTP server before it listens. */
+  guard(http: Server): void;
+  /** Both give undefined while the server is starting or stopping. */
+  observe(): Observation | undefined;
+  dashboard(): DashboardApi | undefined;
+}
+
 /** Answers HTTP requests about one server. */
 export class Monitor {
-  /** Gives undefined while the server is starting or stopping. */
-  observe: () => Observation | undefined = () => undefined;
-  /** What every path begins with: empty, or a path with no slash at its end. */
-  basePath = "";
-  dashboard: DashboardApi | undefined = undefined;
-  /** Refuses a request for any other name, which may be that of a site that has pointed it at this machine. */
-  needsLoopbackName = false;
   #pagesInHand = 0;
 
   private constructor(
     private readonly http: Server,
     readonly address: Address,
-    private readonly clock: Clock,
+    private readonly setup: MonitorSetup,
   ) {
     http.on("request", (request, response) => {
       void this.answer(request)
@@ -57,13 +87,12 @@ export class Monitor {
     });
   }
 
-  /** `guard` is given the server before it listens. */
-  static async listen(address: Address, clock: Clock, guard?: (http: Server) => void): Promise<Monitor> {
+  static async listen(address: Address, setup: MonitorSetup): Promise<Monitor> {
     const http = createServer(REQUEST_LIMITS);
     http.maxConnections = CONNECTIONS_MAX;
     http.timeout = SILENCE_MS_MAX;
-    guard?.(http);
-    return new Monitor(http, await bind(http, address), clock);
+    setup.guard(http);
+    return new Monitor(http, await bind(http, address), setup);
   }
 
   close(): Promise<void> {
@@ -75,19 +104,20 @@ export class Monitor {
 
   private async answer(request: IncomingMessage): Promise<Reply> {
     const { method, url = "" } = request;
-    const { basePath } = this;
+    const { basePath, needsLoopbackName } = this.setup;
     const [whole = "", ...search] = url.split("?");
     const path = whole.startsWith(basePath) ? whole.slice(basePath.length) : "";
     const query = Query.ofUrl(search.join("?"));
-    if (this.needsLoopbackName && !namesLoopback(request))
+    if (needsLoopbackName && !namesLoopback(request))
       return failure(403, "error", "ask for localhost or 127.0.0.1, or open this port yourself with -m");
     // The page's links are relative, and so need the slash.
     if (whole === basePath)
       return { status: 302, body: "", headers: { Location: `./${basePath.split("/").at(-1)}/` } };
-    const observation = this.observe();
+    const observation = this.setup.observe();
     if (path.startsWith(API_PREFIX))
       return (
-        (observation && this.dashboard?.answer(path.slice(API_PREFIX.length), request, query, observation)) ??
+        (observation &&
+          this.setup.dashboard()?.answer(path.slice(API_PREFIX.length), request, query, observation)) ??
         UNAVAILABLE
       );
     const handler = SITE.get(path);
@@ -106,13 +136,13 @@ export class Monitor {
     return path === "/healthz" ? handler(observation, query) : this.inTurn(handler, query);
   }
 
-  private async inTurn(handler: Handler, query: Query): Promise<Reply> {
+  private async inTurn(handler: PageHandler, query: Query): Promise<Reply> {
     if (this.#pagesInHand >= PAGES_IN_HAND_MAX)
       return failure(429, "error", `${PAGES_IN_HAND_MAX} pages are being made already`);
     this.#pagesInHand++;
     try {
-      await new Pacing(this.clock).rest();
-      const observation = this.observe();
+      await new Pacing(this.setup.clock).rest();
+      const observation = this.setup.observe();
       return observation === undefined ? UNAVAILABLE : await handler(observation, query);
     } finally {
       this.#pagesInHand--;
@@ -130,6 +160,6 @@ export class Monitor {
     for (const [name, value] of Object.entries(headers)) response.setHeader(name, value);
     if (status === 405) response.setHeader("Allow", "GET, HEAD");
     if (typeof body === "string") response.end(body);
-    else await pipeline(jsonChunks(body, this.clock), response);
+    else await pipeline(jsonChunks(body, this.setup.clock), response);
   }
 }

@@ -6,7 +6,7 @@ import type { Explanation } from "../streams/delivery/explanation.js";
 import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
 import type { HandleReserve } from "../platform/node/handle-reserve.js";
-import type { Roster } from "../routing/roster.js";
+import type { ClientTable } from "../routing/clients.js";
 import type { SessionStats } from "../protocols/mqtt/sessions/sessions.js";
 import type { Session } from "../protocols/mqtt/sessions/machine/rows.js";
 import type { StoreMeters } from "../store/meters.js";
@@ -35,7 +35,7 @@ export interface Observation {
   readonly budget: Budget;
   readonly vitals: Vitals;
   readonly handles: Readonly<Pick<HandleReserve, "refused" | "isShort">>;
-  readonly roster: Pick<Roster, "present" | "departed" | "totalConnections" | "tallies">;
+  readonly clients: Pick<ClientTable, "present" | "departed" | "totalConnections" | "tallies">;
   /** Undefined on a standalone server. */
   readonly cluster: ClusterObservation | undefined;
   /** Undefined without JetStream. */

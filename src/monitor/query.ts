@@ -7,7 +7,7 @@ const PAGE_SIZE_DEFAULT = 1024;
 /** The asker's mistake. */
 export class BadQuery extends Error {}
 
-export interface Paging {
+export interface QueryPaging {
   readonly offset: number;
   readonly limit: number;
 }
@@ -64,7 +64,7 @@ export class Query {
     return Math.min(Math.max(count, 0), Number.MAX_SAFE_INTEGER);
   }
 
-  paging(): Paging {
+  paging(): QueryPaging {
     return { offset: this.count("offset"), limit: this.count("limit") || PAGE_SIZE_DEFAULT };
   }
 
@@ -73,7 +73,7 @@ export class Query {
   }
 }
 
-export function pageOf<Item>(items: readonly Item[], { offset, limit }: Paging): Item[] {
+export function pageOf<Item>(items: readonly Item[], { offset, limit }: QueryPaging): Item[] {
   return items.slice(offset, offset + limit);
 }
 

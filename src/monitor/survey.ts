@@ -2,7 +2,7 @@
 import type { StreamState } from "../streams/machine/state.js";
 import { sum } from "./format.js";
 import type { ConsumerObservation, Observation, StreamObservation } from "./observation.js";
-import { Pacing } from "./pacing.js";
+import { Pacing } from "./json-stream.js";
 
 /** Statuses that are well, or are what the user asked for. */
 const UNTROUBLED = new Set(["flowing", "caught_up", "paused", "replaying"]);

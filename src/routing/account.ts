@@ -8,10 +8,9 @@ import {
   NO_JETSTREAM_LIMITS,
   type TraceOptions,
 } from "../config/account-options.js";
-import type { Message } from "./message.js";
-import { Roster } from "./roster.js";
+import type { Message, Subscription } from "./message.js";
+import { ClientTable } from "./clients.js";
 import { Router } from "./router.js";
-import { Seats } from "./seats.js";
 import type { Tracer } from "./tracing.js";
 
 export { GLOBAL_ACCOUNT_NAME };
@@ -40,7 +39,7 @@ export interface AccountSettings {
 export class Account {
   readonly name: string;
   readonly router = new Router();
-  readonly seats = new Seats(this.router);
+  readonly connections = new ConnectionLimit(this.router);
   screen: Screen | undefined = undefined;
   settings: AccountSettings;
   readonly #watchers = new Set<() => void>();
@@ -58,7 +57,7 @@ export class Account {
 
   configure(settings: AccountSettings): void {
     this.settings = settings;
-    this.seats.setLimit(settings.limits.connectionsMax);
+    this.connections.setLimit(settings.limits.connectionsMax);
     for (const watcher of this.#watchers) watcher();
   }
 
@@ -73,7 +72,7 @@ export class Accounts {
   /** Where clients belong unless they are given another account. */
   readonly global = new Account(GLOBAL_ACCOUNT_NAME);
   /** Who is connected to any of them. */
-  readonly roster = new Roster();
+  readonly clients = new ClientTable();
   /** JetStream's. It is set before any account is served. */
   domain: string | undefined = undefined;
   tracer: Tracer | undefined = undefined;
@@ -102,4 +101,67 @@ export class Accounts {
     for (const watcher of this.#watchers) watcher(account);
     return account;
   }
+}
+
+/** Clients may not publish to it. */
+const SUBJECT = "_GR_.connections";
+const QUEUE = "seats";
+
+interface Slot extends Subscription {
+  evict(): void;
+}
+
+/**
+ * An account's connections, against its limit. While there is a limit, each is a member of a queue group that
+ * takes nothing, because nodes already tell each other the size of those.
+ */
+class ConnectionLimit {
+  /** Oldest first. */
+  readonly #taken = new Set<Slot>();
+  #limit = Infinity;
+
+  constructor(private readonly router: Router) {}
+
+  /** Gives the way to leave, or undefined if the account is full. `evict` is called if a lower limit leaves no room. */
+  take(evict: () => void): (() => void) | undefined {
+    if (this.#limit < Infinity && this.#taken.size + this.#elsewhere() >= this.#limit) return undefined;
+    const slot = {
+      subject: SUBJECT,
+      queue: QUEUE,
+      endpoint: undefined,
+      shared: true,
+      deliver: decline,
+      evict,
+    };
+    this.#taken.add(slot);
+    if (this.#limit < Infinity) this.router.subscribe(slot);
+    return () => this.#leave(slot);
+  }
+
+  /** Evicts the newest, and only those that this node alone has too many of: the others reload for themselves. */
+  setLimit(limit: number): void {
+    if (limit === this.#limit) return;
+    this.#limit = limit;
+    for (const slot of [...this.#taken].slice(limit)) {
+      this.#leave(slot);
+      slot.evict();
+    }
+    for (const slot of this.#taken) {
+      if (limit < Infinity) this.router.subscribe(slot);
+      else this.router.unsubscribe(slot);
+    }
+  }
+
+  #leave(slot: Slot): void {
+    if (this.#taken.delete(slot)) this.router.unsubscribe(slot);
+  }
+
+  #elsewhere(): number {
+    const nodes = this.router.remoteMembers(SUBJECT, QUEUE);
+    return nodes.reduce((sum, { shared, weight }) => sum + (shared ? weight : 0), 0);
+  }
+}
+
+function decline(): boolean {
+  return false;
 }

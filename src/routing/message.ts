@@ -74,3 +74,17 @@ export interface Subscription extends Subscriber {
 
 /** Who may get a message: clients alone, the server's shared subscriptions too, or all of the server's. */
 export type Reach = "clients" | "shared" | "all";
+
+/** Who made a request, and its subject in the account that serves it. */
+export interface Requester {
+  /** Empty if no user is named. */
+  readonly user: string;
+  readonly subject: string;
+}
+
+export type IsRevoked = (requester: Requester) => boolean;
+export type RevocationWatcher = (isRevoked: IsRevoked) => void;
+
+export function requesterOf({ origin, subject }: Message): Requester {
+  return { user: origin?.user ?? "", subject };
+}

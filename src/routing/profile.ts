@@ -1,6 +1,6 @@
 import type { Identity } from "../auth/identity.js";
 import type { Connection } from "../platform/network.js";
-import type { ClientProfile } from "./roster.js";
+import type { ClientProfile } from "./clients.js";
 
 /** What is known of a client of any protocol. The names that it gives itself are left empty. */
 export function profileOf(

@@ -7,21 +7,10 @@ import type { Mesh } from "../mesh/mesh.js";
 import type { AccessOptions, UserOptions } from "../config/access.js";
 import type { AccountOptions } from "../config/account-options.js";
 import type { Accounts } from "./account.js";
-import type { Message } from "./message.js";
 
 const METHOD = "revocations";
 const TIMEOUT_MS = 10_000;
 const NO_BYTES = Buffer.alloc(0);
-
-/** Who made a request, and its subject in the account that serves it. */
-export interface Requester {
-  /** Empty if no user is named. */
-  readonly user: string;
-  readonly subject: string;
-}
-
-export type IsRevoked = (requester: Requester) => boolean;
-export type RevocationWatcher = (isRevoked: IsRevoked) => void;
 
 const subjects = z.array(z.string()).readonly().optional();
 const notice = z.array(
@@ -30,10 +19,6 @@ const notice = z.array(
 type Notice = z.infer<typeof notice>;
 
 type Settings = AccessOptions & { readonly accounts: readonly AccountOptions[] };
-
-export function requesterOf({ origin, subject }: Message): Requester {
-  return { user: origin?.user ?? "", subject };
-}
 
 export class Revocations {
   #mesh: Mesh | undefined = undefined;

@@ -1,8 +1,10 @@
 // Message tracing (ADR-41). Each node that a traced message reaches reports what it did with it, in one message.
 import { z } from "zod";
+import type { TraceOptions } from "../config/account-options.js";
 import type { Platform } from "../platform/platform.js";
-import type { Account, Accounts } from "./account.js";
 import type { Message, Subscription, Trace } from "./message.js";
+import type { ClientTable } from "./clients.js";
+import type { Router } from "./router.js";
 
 /** Of one report. Later ones are left out. */
 export const TRACE_EVENTS_MAX = 4096;
@@ -25,6 +27,18 @@ type Order = z.infer<typeof handover>;
 
 type Headers = Map<string, string[]>;
 
+/** What tracing reads of an account, and of all of them. */
+interface Account {
+  readonly name: string;
+  readonly router: Router;
+  readonly settings: { readonly trace: TraceOptions | undefined };
+}
+
+interface Accounts {
+  readonly clients: ClientTable;
+  get(name: string): Account;
+}
+
 export class Tracer {
   #sequence = 0;
 
@@ -45,8 +59,8 @@ export class Tracer {
     if (destination === undefined || destination === "trace disabled") return undefined;
     const only = asked !== undefined && YES.test(headers.get("Nats-Trace-Only")?.[0] ?? "");
     const order = { account: account.name, destination, only, hop: "" };
-    const visitor = this.accounts.roster.publisherOf(message.origin);
-    const from = { kind: CLIENT, cid: visitor?.visit.id, name: visitor?.profile().name || undefined };
+    const client = this.accounts.clients.publisherOf(message.origin);
+    const from = { kind: CLIENT, cid: client?.stats.id, name: client?.profile().name || undefined };
     return new MessageTrace(this, order, message, headers, { ...from, acc: account.name });
   }
 
@@ -118,15 +132,15 @@ export class MessageTrace implements Trace {
   offer(subscription: Subscription, message: Message): boolean {
     const { stream, endpoint, subject: sub, queue } = subscription;
     // Asked first, since a delivery may end the connection.
-    const visitor = this.tracer.accounts.roster.publisherOf(endpoint);
+    const client = this.tracer.accounts.clients.publisherOf(endpoint);
     // Without the trace, since a subscriber may keep the message or pass it on.
     if (!this.only && !subscription.deliver({ ...message, trace: undefined })) return false;
     if (stream !== undefined) this.note({ type: "js", stream, subject: message.subject });
-    if (!visitor) return true;
-    const { account, name } = visitor.profile();
+    if (!client) return true;
+    const { account, name } = client.profile();
     const acc = account === this.ingress.acc ? undefined : account;
-    const client = { kind: CLIENT, cid: visitor.visit.id, name: name || undefined };
-    this.note({ type: "eg", ...client, acc, sub, queue: queue || undefined });
+    const to = { kind: CLIENT, cid: client.stats.id, name: name || undefined };
+    this.note({ type: "eg", ...to, acc, sub, queue: queue || undefined });
     return true;
   }
 

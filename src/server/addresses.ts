@@ -1,6 +1,5 @@
 import { formatAddress } from "../config/addresses.js";
-import { ANY_HOST, type Advertised } from "../config/options.js";
-import type { TransportOptions } from "../config/transports.js";
+import { type Advertised, ANY_HOST, type Options, type TransportOptions } from "../config/options.js";
 import { errorCode } from "../platform/disk.js";
 import type { Address } from "../platform/network.js";
 import { describeError } from "../support/errors.js";
@@ -55,4 +54,23 @@ export function listenFailure(purpose: string, address: Address, cause: unknown)
   const reason = LISTEN_FAILURES.get(code ?? "") ?? describeError(cause);
   const message = `Cannot listen for ${purpose} on ${formatAddress(address)}: ${reason}`;
   return Object.assign(new Error(message, { cause }), { code });
+}
+
+const PORT_OPTIONS = ["port", "clusterPort", "mqttPort", "websocketPort", "monitorPort"] as const;
+
+export type BoundAddresses = Readonly<Record<(typeof PORT_OPTIONS)[number], Address | undefined>>;
+
+/**
+ * `next`, but with the current spelling of each listener that it leaves where it is. Test launchers start a server
+ * on any free port, and then write the one that it took into the file that they reload.
+ */
+export function keepingListeners(current: Options, next: Options, bound: BoundAddresses): Options {
+  const kept = { ...next };
+  for (const option of PORT_OPTIONS) {
+    const [port, address] = [current[option], bound[option]];
+    const stays = next[option] === 0 || next[option] === address?.port;
+    if (port !== undefined && stays) kept[option] = port;
+  }
+  const monitorStays = (next.monitorHost ?? next.host) === (current.monitorHost ?? current.host);
+  return monitorStays ? { ...kept, monitorHost: current.monitorHost } : kept;
 }

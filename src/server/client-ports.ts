@@ -1,16 +1,16 @@
 import { formatAddress } from "../config/addresses.js";
+import type { ServerOptions } from "../config/options.js";
+import type { Address, Listener, Network, WebSocketRoutes } from "../platform/network.js";
+import { Sockets } from "../protocols/connection/socket.js";
 import type { MqttFrontEnd } from "../protocols/mqtt/front-end.js";
+import type { SessionService } from "../protocols/mqtt/sessions/service.js";
 import { NatsFrontEnd } from "../protocols/nats/front-end.js";
-import type { Address } from "../platform/network.js";
-import { SessionService } from "../protocols/mqtt/sessions/service.js";
+import type { NatsSettings } from "../protocols/nats/settings.js";
 import { assert } from "../support/assert.js";
 import { listenFailure } from "./addresses.js";
-import { Listeners } from "./listeners.js";
-import { natsSettings } from "./nats-settings.js";
 import { RELOADABLE_LIMITS } from "./reload.js";
 import type { ServerBasis, ServerSetup } from "./setup.js";
-import { listenForWebSocket } from "./websocket.js";
-import { Sockets } from "../protocols/connection/socket.js";
+import { HOLDFAST_VERSION } from "./version.js";
 
 /** Where clients come in: NATS, MQTT, and either of them over WebSocket. */
 export class ClientPorts {
@@ -72,7 +72,6 @@ export class ClientPorts {
     } catch (error) {
       throw listenFailure("clients", settings.address, error);
     }
-    if (this.setup.transports) this.setup.transports.farewell = () => this.nats.farewell();
     logger.info(`Listening for client connections on ${formatAddress(this.nats.address)}`);
     const { tls, allowNonTls } = this.setup.options;
     if (tls) logger.info(`TLS ${allowNonTls ? "available" : "required"} for client connections`);
@@ -115,4 +114,68 @@ export class ClientPorts {
     this.websocket = this.listeners.add(listener).address;
     nats.websocketAddress = this.websocket;
   }
+}
+
+/** The front ends' listeners, so that the server can stop accepting before it closes their clients. */
+class Listeners {
+  private readonly open = new Set<Listener>();
+
+  /** The same network, with its listeners kept here. */
+  over(network: Network): Network {
+    return {
+      listen: async (address, onConnection) => this.add(await network.listen(address, onConnection)),
+      connect: (address, signal) => network.connect(address, signal),
+      resolve: (host, signal) => network.resolve(host, signal),
+    };
+  }
+
+  add(listener: Listener): Listener {
+    this.open.add(listener);
+    return { address: listener.address, close: () => this.close(listener) };
+  }
+
+  closeAll(): void {
+    for (const listener of this.open) this.close(listener);
+  }
+
+  private close(listener: Listener): void {
+    if (this.open.delete(listener)) listener.close();
+  }
+}
+
+export function natsSettings(options: ServerOptions, server: { id: string; name: string }): NatsSettings {
+  return {
+    address: { host: options.host, port: options.port },
+    serverId: server.id,
+    serverName: server.name,
+    holdfastVersion: HOLDFAST_VERSION,
+    jetstream: options.jetstream,
+    maxPayloadBytes: options.maxPayloadBytes,
+    maxPendingBytes: options.maxPendingBytes,
+    maxControlLineBytes: options.maxControlLineBytes,
+    maxConnections: options.maxConnections,
+    maxSubscriptions: options.maxSubscriptions,
+    maxSubscriptionTokens: options.maxSubscriptionTokens,
+    writeDeadlineMs: options.writeDeadlineMs,
+    pingIntervalMs: options.pingIntervalMs,
+    websocketPingIntervalMs: options.websocketPingIntervalMs,
+    pingsOutstandingMax: options.pingsOutstandingMax,
+    tracedBytesMax: options.tracedBytesMax,
+    traceHeadersOnly: options.traceHeadersOnly,
+  };
+}
+
+async function listenForWebSocket(
+  { logger, options, transports }: ServerSetup,
+  port: number,
+  routes: WebSocketRoutes,
+): Promise<Listener> {
+  assert(transports !== undefined, "only a server on a real machine serves WebSocket");
+  const address = { host: options.websocketHost ?? options.host, port };
+  const listener = await transports.listenForWebSocket(address, routes).catch((error: unknown) => {
+    throw listenFailure("WebSocket clients", address, error);
+  });
+  const scheme = options.websocketTls ? "wss" : "ws";
+  logger.info(`Listening for websocket clients on ${scheme}://${formatAddress(listener.address)}`);
+  return listener;
 }

@@ -1,7 +1,8 @@
 import { networkInterfaces } from "node:os";
 import { formatAddress } from "../config/addresses.js";
 import type { Options } from "../config/options.js";
-import type { Monitor } from "../monitor/monitor.js";
+import type { DashboardApi } from "../monitor/dashboard/api.js";
+import type { Monitor, MonitorSetup } from "../monitor/monitor.js";
 import type { Observation } from "../monitor/observation.js";
 import { SystemService } from "../monitor/system/service.js";
 import { Vitals } from "../monitor/vitals.js";
@@ -10,8 +11,7 @@ import type { Address } from "../platform/network.js";
 import { machineMemoryBytes } from "../platform/node/machine.js";
 import { createNodePlatform } from "../platform/node/platform.js";
 import type { Platform } from "../platform/platform.js";
-import { listenFailure } from "./addresses.js";
-import { keepingListeners } from "./bound-ports.js";
+import { keepingListeners, listenFailure } from "./addresses.js";
 import { NodeTransports } from "./node-transports.js";
 import { observe } from "./observe.js";
 import { type OptionNamer, reload, type Reloadable } from "./reload.js";
@@ -26,18 +26,19 @@ export interface Launched {
   readonly monitorAddress: Address | undefined;
   /** All or nothing, as `reload` is. `parts` are the caller's own. Gives the options that changed. */
   reload(next: Options, parts: readonly Reloadable[], nameOf: OptionNamer): Promise<(keyof Options)[]>;
-  /** Says how to read the configuration again when the system account asks. It rejects if that is refused. */
-  onReloadRequest(readAgain: () => Promise<unknown>): void;
   close(): Promise<void>;
 }
 
+export interface LaunchSetup {
+  readonly platform?: Platform;
+  readonly onFailure?: (error: Error) => void;
+  /** Reads the configuration again, when the system account asks. It rejects if that is refused. */
+  readonly readAgain?: () => Promise<unknown>;
+}
+
 /** Starts a server on this machine, as opposed to a simulated one, with its monitoring port. */
-export async function launch(
-  given: Options,
-  logger: Logger,
-  onFailure?: (error: Error) => void,
-  platform = createNodePlatform(machineMemoryBytes(given.memoryLimitBytes)),
-): Promise<Launched> {
+export async function launch(given: Options, logger: Logger, setup: LaunchSetup = {}): Promise<Launched> {
+  const { platform = createNodePlatform(machineMemoryBytes(given.memoryLimitBytes)), onFailure } = setup;
   const { stateBytesMax } = platform.budget;
   const memoryBytesDefault = Math.floor(stateBytesMax * MEMORY_STORE_SHARE);
   if (given.jetstream && (given.memoryBytesMax ?? 0) > stateBytesMax)
@@ -50,20 +51,35 @@ export async function launch(
   });
   let options = complete(given);
   const vitals = new Vitals(platform.clock);
-  const transports = await NodeTransports.load(options, logger);
+  /** Undefined until the server has started. */
+  let shown: { server: Server; observe: () => Observation; system: SystemService } | undefined;
+  let dashboardApi: DashboardApi | undefined;
+  const transports = await NodeTransports.load(options, logger, () => shown?.server.farewell());
 
   // First, so that during a long recovery a probe hears "not yet" and does not take the server for dead.
-  const monitor = await startMonitor(options, platform, logger, transports);
+  const monitor = await startMonitor(options, logger, {
+    clock: platform.clock,
+    basePath: options.monitorBasePath ?? "",
+    needsLoopbackName: options.monitorIsUnasked === true,
+    guard: (http) => transports.guardMonitoring(http),
+    observe: () => (shown?.server.isServing ? shown.observe() : undefined),
+    dashboard: () => dashboardApi,
+  });
   try {
     // Loaded now or never, since an import that fails for want of file handles goes on failing.
     const isWatched = monitor !== undefined || options.clusterPort !== undefined;
     const dashboard = isWatched ? await import("./dashboard.js") : undefined;
+    const onPartsReplaced = (): void => {
+      dashboardApi = shown && dashboard?.serveDashboard({ platform, logger }, shown.server, shown.observe);
+    };
     const server = await Server.start({
       platform,
       logger,
       options,
       transports,
       onFailure,
+      onPartsReplaced,
+      onLeaving: (how) => shown?.system.events.onLeaving(how),
       interfaceHosts,
     });
     const surroundings = {
@@ -74,11 +90,20 @@ export async function launch(
       monitorAddress: monitor?.address,
     };
     const observeNow = (): Observation => observe(server, options, surroundings);
-    server.onPartsReplaced = () =>
-      dashboard?.serveDashboard({ platform, logger }, server, monitor, observeNow);
-    server.onPartsReplaced();
-    const system = serveSystemAccount(server, platform, observeNow);
-    void server.closed.then(() => vitals.close());
+    const system = new SystemService({
+      platform,
+      accounts: server.parts.accounts,
+      serverId: server.id,
+      observe: observeNow,
+      reload:
+        setup.readAgain ?? (() => Promise.reject(new Error("this server has no config file to read again"))),
+    });
+    shown = { server, observe: observeNow, system };
+    onPartsReplaced();
+    void server.closed.then(() => {
+      system.close();
+      vitals.close();
+    });
     return {
       server,
       monitorAddress: monitor?.address,
@@ -99,7 +124,6 @@ export async function launch(
         };
         return reload([...server.reloadable, transports, own, ...parts], options, kept, nameOf);
       },
-      onReloadRequest: (readAgain) => (system.reload = readAgain),
       close: () => server.close().finally(() => monitor?.close()),
     };
   } catch (error) {
@@ -108,38 +132,20 @@ export async function launch(
   }
 }
 
-/** Shows the server to its system account, until it has closed. */
-function serveSystemAccount(
-  server: Server,
-  platform: Platform,
-  observeNow: () => Observation,
-): SystemService {
-  const { accounts } = server.parts;
-  const system = new SystemService({ platform, accounts, serverId: server.id, observe: observeNow });
-  server.onLeaving = (how) => system.events.onLeaving(how);
-  void server.closed.then(() => system.close());
-  return system;
-}
-
 async function startMonitor(
   options: Options,
-  { clock }: Platform,
   logger: Logger,
-  transports: NodeTransports,
+  setup: MonitorSetup,
 ): Promise<Monitor | undefined> {
   if (options.monitorPort === undefined) return undefined;
   const address = { host: options.monitorHost ?? options.host, port: options.monitorPort };
   // Loaded only when asked for, which keeps an embedded server's start short.
   const { Monitor } = await import("../monitor/monitor.js");
-  const listen = (at: Address): Promise<Monitor> =>
-    Monitor.listen(at, clock, (http) => transports.guardMonitoring(http));
-  const monitor = await listen(address).catch((error: unknown) => {
+  const monitor = await Monitor.listen(address, setup).catch((error: unknown) => {
     if (!options.monitorIsUnasked) throw listenFailure("monitoring", address, error);
     logger.info(`Port ${address.port} cannot be had, so monitoring takes a free one`);
-    return listen({ ...address, port: 0 });
+    return Monitor.listen({ ...address, port: 0 }, setup);
   });
-  monitor.needsLoopbackName = options.monitorIsUnasked === true;
-  monitor.basePath = options.monitorBasePath ?? "";
   logger.info(
     `Starting ${options.monitorTls ? "https" : "http"} monitor on ${formatAddress(monitor.address)}`,
   );

@@ -2,13 +2,17 @@ import type { Server as HttpServer } from "node:http";
 import { ConfigError } from "../config/language/tree.js";
 import type { Options } from "../config/options.js";
 import type { Logger } from "../platform/logger.js";
-import type { Address, Listener } from "../platform/network.js";
+import {
+  type Address,
+  DEFAULT_WEBSOCKET_SETTINGS,
+  type Listener,
+  type WebSocketRoutes,
+} from "../platform/network.js";
 import { HandleReserve } from "../platform/node/handle-reserve.js";
-import { Gate } from "../platform/node/tls/gate.js";
+import { TlsAcceptor } from "../platform/node/tls/acceptor.js";
 import { GreetingTlsNetwork, TlsNetwork } from "../platform/node/tls/network.js";
 import type { Terminator } from "../platform/node/tls/terminator.js";
 import type { TlsSettings } from "../platform/tls.js";
-import { DEFAULT_WEBSOCKET_SETTINGS, type WebSocketRoutes } from "../platform/websocket.js";
 import { STORE_HANDLES_MAX } from "../store/tuning.js";
 import { describeError } from "../support/errors.js";
 import { cannotChange, type Commit, type Reloadable } from "./reload.js";
@@ -21,6 +25,8 @@ const MESSAGE_BYTES_MOST = 128 * 1024 * 1024;
 
 const PURPOSES = ["clients", "MQTT", "WebSocket", "the cluster", "monitoring"] as const;
 type Purpose = (typeof PURPOSES)[number];
+/** What to tell a NATS client for which there is no file handle to spare. */
+type Farewell = () => string | undefined;
 
 /** The transports of a real machine. They read every certificate at the start, and again at each reload. */
 export class NodeTransports implements Transports, Reloadable {
@@ -29,23 +35,23 @@ export class NodeTransports implements Transports, Reloadable {
   readonly mqtt: TlsNetwork;
   readonly cluster: TlsNetwork;
   readonly handles: HandleReserve;
-  farewell: (() => string) | undefined = undefined;
-  private readonly gates: Readonly<Record<Purpose, Gate>>;
+  private readonly gates: Readonly<Record<Purpose, TlsAcceptor>>;
 
   private constructor(
     private current: Options,
     private readonly logger: Logger,
+    plainFarewell: Farewell,
   ) {
     this.gates = {
-      clients: new Gate("clients", logger),
-      MQTT: new Gate("MQTT", logger),
-      WebSocket: new Gate("WebSocket", logger),
-      "the cluster": new Gate("the cluster", logger),
-      monitoring: new Gate("monitoring", logger),
+      clients: new TlsAcceptor("clients", logger),
+      MQTT: new TlsAcceptor("MQTT", logger),
+      WebSocket: new TlsAcceptor("WebSocket", logger),
+      "the cluster": new TlsAcceptor("the cluster", logger),
+      monitoring: new TlsAcceptor("monitoring", logger),
     };
     const handles = (this.handles = new HandleReserve(STORE_HANDLES_MAX, logger));
     // A client that expects TLS would not believe what it is told in the clear.
-    const farewell = (): string | undefined => (this.current.tls ? undefined : this.farewell?.());
+    const farewell = (): string | undefined => (this.current.tls ? undefined : plainFarewell());
     this.clients = new GreetingTlsNetwork(this.gates.clients, (server) =>
       handles.guard(server, "clients", farewell),
     );
@@ -54,8 +60,12 @@ export class NodeTransports implements Transports, Reloadable {
   }
 
   /** Opens no port. Throws `ConfigError` if a certificate is unusable. */
-  static async load(options: Options, logger: Logger): Promise<NodeTransports> {
-    const transports = new NodeTransports(options, logger);
+  static async load(
+    options: Options,
+    logger: Logger,
+    farewell: Farewell = () => undefined,
+  ): Promise<NodeTransports> {
+    const transports = new NodeTransports(options, logger, farewell);
     (await transports.prepare(options))();
     return transports;
   }

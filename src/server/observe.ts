@@ -34,7 +34,7 @@ export function observe(server: Server, options: Options, surroundings: Surround
     websocketAddress: server.websocketAddress,
     options,
     lameDuck: server.isLameDuck,
-    roster: accounts.roster,
+    clients: accounts.clients,
     cluster: cluster && { ...cluster, links: () => mesh?.reports() ?? [] },
     store: observeStore(server),
     accounts: () => server.accountNames.sort(),

@@ -7,7 +7,7 @@ import type { Directory } from "../streams/directory.js";
 import type { JetStream } from "../streams/jetstream.js";
 import type { MqttStats } from "../protocols/mqtt/stats.js";
 import { ApiRelay } from "../streams/api/relay.js";
-import type { NatsStats } from "../protocols/nats/stats.js";
+import type { NatsStats } from "../protocols/nats/link.js";
 import type { Address } from "../platform/network.js";
 import { Accounts } from "../routing/account.js";
 import { Forwarding } from "../routing/forwarding/forwarding.js";
@@ -15,8 +15,7 @@ import { Revocations } from "../routing/revocations.js";
 import type { SessionService } from "../protocols/mqtt/sessions/service.js";
 import type { SessionStats } from "../protocols/mqtt/sessions/sessions.js";
 import { asError } from "../support/errors.js";
-import { setUpAccounts } from "./accounts.js";
-import { startAccess } from "./access.js";
+import { setUpAccounts, startAccess } from "./access.js";
 import { ClientPorts } from "./client-ports.js";
 import { ConnectUrls, ownUrls } from "./connect-urls.js";
 import { listenOnMesh, reconfigureMesh, RELOADABLE_MESH_OPTIONS } from "./mesh-setup.js";
@@ -48,10 +47,6 @@ export class Server {
   readonly name: string;
   /** Resolves once everything is closed, with the failure that caused it if there was one. It never rejects. */
   readonly closed: Promise<Error | undefined>;
-  /** Called while clients and peers can still be told. */
-  onLeaving: (how: "lameDuck" | "shutdown") => void = () => {};
-  /** Called after a reload has replaced `parts`. */
-  onPartsReplaced: () => void = () => {};
   readonly authenticator: Authenticator;
   /** The parts that can take up new options, for `reload`. Each is added as it starts. */
   readonly reloadable: Reloadable[] = [];
@@ -71,7 +66,8 @@ export class Server {
   private leaving: Promise<void> | undefined = undefined;
   private easing: Promise<void> | undefined = undefined;
   private closing: Promise<void> | undefined = undefined;
-  private onClosed: (failure: Error | undefined) => void = () => {};
+
+  readonly #resolveClosed: (failure: Error | undefined) => void;
 
   private constructor(private setup: ServerSetup) {
     this.id = newServerId(setup.platform.random);
@@ -84,7 +80,9 @@ export class Server {
     this.stored = new StoredServices(setup, this.basis);
     this.ports = new ClientPorts(setup, this.basis);
     this.reloadable.push(this.reloadableBackEnd());
-    this.closed = new Promise((resolve) => (this.onClosed = resolve));
+    let resolveClosed!: (failure: Error | undefined) => void;
+    this.closed = new Promise((resolve) => (resolveClosed = resolve));
+    this.#resolveClosed = resolveClosed;
   }
 
   /** A start that fails leaves nothing open. */
@@ -155,6 +153,11 @@ export class Server {
 
   get accountNames(): string[] {
     return [...this.accounts.all()].map(({ name }) => name);
+  }
+
+  /** What to tell a NATS client for which there is no file handle to spare. */
+  farewell(): string {
+    return this.ports.nats.farewell();
   }
 
   stats(): NatsStats {
@@ -245,7 +248,7 @@ export class Server {
     }
     await this.startBackEnd(clusterPort);
     this.advertise();
-    this.onPartsReplaced();
+    this.setup.onPartsReplaced?.();
   }
 
   private async listenForPeers(port: number): Promise<void> {
@@ -295,7 +298,7 @@ export class Server {
 
   private async easeOff(): Promise<void> {
     this.setup.logger.info("Entering lame duck mode, stop accepting new clients");
-    this.onLeaving("lameDuck");
+    this.setup.onLeaving?.("lameDuck");
     try {
       await (this.leaving ??= this.leave());
       if (this.closing !== undefined) return;
@@ -313,12 +316,12 @@ export class Server {
       this.failure ??= asError(error);
       throw error;
     } finally {
-      this.onLeaving("shutdown");
+      this.setup.onLeaving?.("shutdown");
       this.closeServices();
       await this.ports.close();
       await this.forwarding?.drain();
       await this.closeLinks();
-      this.onClosed(this.failure);
+      this.#resolveClosed(this.failure);
     }
   }
 
@@ -340,7 +343,7 @@ export class Server {
     const linksClosed = this.closeLinks();
     this.closeServices();
     await Promise.allSettled([clientsClosed, linksClosed, this.stored.node?.close()]);
-    this.onClosed(this.failure);
+    this.#resolveClosed(this.failure);
   }
 
   private closeServices(): void {

@@ -14,6 +14,10 @@ export interface ServerSetup {
   readonly transports?: Transports;
   /** For tests, which want files to fill and checkpoints to come after a few messages. */
   readonly tuning?: Partial<StoreTuning>;
+  /** Called while clients and peers can still be told. */
+  readonly onLeaving?: (how: "lameDuck" | "shutdown") => void;
+  /** Called after a reload has replaced `parts`. */
+  readonly onPartsReplaced?: () => void;
   /** Called at most once, when the store of a started server fails. The server then closes by itself. */
   readonly onFailure?: (error: Error) => void;
   /** This machine's addresses, which a cluster's clients are told of if the server listens on all of them. */

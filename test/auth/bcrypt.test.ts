@@ -1,5 +1,10 @@
 import { beforeEach, expect, test } from "vitest";
-import { HASH_CHECKS_MAX, HASH_CHECKS_PER_HOST_MAX, Secrets, type Match } from "../../src/auth/secrets.js";
+import {
+  HASH_CHECKS_MAX,
+  HASH_CHECKS_PER_HOST_MAX,
+  type Match,
+  Secrets,
+} from "../../src/auth/authenticator.js";
 import { createNodePlatform } from "../../src/platform/node/platform.js";
 import { HASH, PASSWORD } from "./harness.js";
 

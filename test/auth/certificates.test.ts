@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
 import { certificateNames } from "../../src/auth/certificates.js";
 import { Denial } from "../../src/auth/identity.js";
-import { Roster } from "../../src/auth/roster.js";
+import { Users } from "../../src/auth/users.js";
 import { DEFAULT_OPTIONS } from "../../src/config/options.js";
-import { identitiesOf } from "../../src/platform/node/tls/identities.js";
+import { identitiesOf } from "../../src/platform/node/tls/terminator.js";
 import { device } from "../mqtt/harness.js";
 import { testAuthority } from "../support/certificates.js";
 import { testClient } from "../support/server.js";
@@ -73,7 +73,7 @@ test.each<[subject: string, users: string[], chosen: number | undefined]>([
   ["UID=1,CN=\\#0c0161", ["CN=a"], undefined],
 ])("the subject %s, among the users %j", (subject, names, chosen) => {
   const known = names.map((name) => ({ name, hasNkey: false, password: "", account: "$G" }));
-  const roster = new Roster({ ...DEFAULT_OPTIONS, users: known as never });
+  const roster = new Users({ ...DEFAULT_OPTIONS, users: known as never });
   const peer = { subject, emails: [], dnsNames: [], uris: [] };
   const { outcome } = roster.claim({ connectionType: "STANDARD", certificateNames: certificateNames(peer) });
   expect(outcome instanceof Denial ? undefined : names.indexOf(outcome.user)).toBe(chosen);

@@ -4,7 +4,7 @@ import { nkeys } from "@nats-io/transport-node";
 import { expect, test } from "vitest";
 import { Authenticator } from "../../src/auth/authenticator.js";
 import { Permissions } from "../../src/auth/permissions.js";
-import { REPLY_GRANTS_MAX, ReplyGrants } from "../../src/auth/reply-grants.js";
+import { REPLY_GRANTS_MAX, ReplyGrants } from "../../src/auth/rights.js";
 import { accessProblems, accessWarnings } from "../../src/config/access-rules.js";
 import { readConfigFile } from "../../src/config/config-file.js";
 import { DEFAULT_OPTIONS } from "../../src/config/options.js";

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { expect, test, vi } from "vitest";
 import { check } from "../../src/cli/offline/check.js";
-import { Progress } from "../../src/cli/output/progress.js";
+import { ProgressLine } from "../../src/cli/output/progress.js";
 import { runExecutable, serverAndClient, temporaryFolder } from "../support/server.js";
 
 const filesIn = (folder) =>
@@ -99,7 +99,7 @@ test("progress is drawn only on a terminal, and only once the work has taken a w
   const drawn = (isTTY) => {
     const written = [];
     let now = 0;
-    const progress = new Progress("Copying", {
+    const progress = new ProgressLine("Copying", {
       output: { isTTY, write: (text) => written.push(text) },
       nowMs: () => now,
     });

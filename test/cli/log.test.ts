@@ -2,8 +2,7 @@ import { execFileSync } from "node:child_process";
 import { closeSync, constants, mkdirSync, openSync, readFileSync, readSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { BACKLOG_BYTES_MAX } from "../../src/cli/output/log-file.js";
-import { Log } from "../../src/cli/output/log.js";
+import { LOG_BACKLOG_BYTES_MAX, ServerLog } from "../../src/cli/output/log.js";
 import { DEFAULT_OPTIONS } from "../../src/config/options.js";
 import { spawnServer, spawnWithConfig, temporaryFolder, testClient, until } from "../support/server.js";
 
@@ -39,8 +38,8 @@ describe.runIf(process.platform === "linux")("a log that cannot be written", () 
     execFileSync("mkfifo", [logFile]);
     const reader = openSync(logFile, constants.O_RDONLY | constants.O_NONBLOCK);
     onTestFinished(() => closeSync(reader));
-    const log = new Log({ ...DEFAULT_OPTIONS, logFile });
-    const total = Math.ceil((1.5 * BACKLOG_BYTES_MAX) / LINE.length);
+    const log = new ServerLog({ ...DEFAULT_OPTIONS, logFile });
+    const total = Math.ceil((1.5 * LOG_BACKLOG_BYTES_MAX) / LINE.length);
     for (let count = 0; count < total; count++) log.info(LINE);
 
     let text = "";
@@ -77,7 +76,7 @@ describe.runIf(process.platform === "linux")("a log that cannot be opened", () =
   test("because its pipe has no reader yet, keeps its lines for the one that comes", async () => {
     const logFile = join(temporaryFolder(), "pipe");
     execFileSync("mkfifo", [logFile]);
-    new Log({ ...DEFAULT_OPTIONS, logFile }).info("early");
+    new ServerLog({ ...DEFAULT_OPTIONS, logFile }).info("early");
     const reader = openSync(logFile, constants.O_RDONLY | constants.O_NONBLOCK);
     onTestFinished(() => closeSync(reader));
     const bytes = Buffer.alloc(1000);

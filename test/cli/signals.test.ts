@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { Log } from "../../src/cli/output/log.js";
+import { ServerLog } from "../../src/cli/output/log.js";
 import { sendSignal } from "../../src/cli/serve/signal.js";
 import { DEFAULT_OPTIONS } from "../../src/config/options.js";
 import { EXECUTABLE, spawnNode, spawnServer, temporaryFolder, testClient, until } from "../support/server.js";
@@ -83,7 +83,7 @@ test.each([
 test("a log file is renamed at its size limit, and only the newest are kept", () => {
   const folder = temporaryFolder();
   writeFileSync(join(folder, "log.keep"), "");
-  const log = new Log({
+  const log = new ServerLog({
     ...DEFAULT_OPTIONS,
     logFile: join(folder, "log"),
     logFileBytesMax: 1000,

@@ -1,6 +1,6 @@
 import "../../src/protocols/stan/front-end.js";
 import { expect, test } from "vitest";
-import { encode, Fields } from "../../src/protocols/stan/wire.js";
+import { encode, ProtobufFields } from "../../src/protocols/stan/wire.js";
 import { backUp } from "../sim/client/backup.js";
 import { range, RELAY, statusOf, withServers } from "./links-servers.js";
 
@@ -130,7 +130,7 @@ test.each(["n1", "n2", "n3"])("NATS Streaming waits for a slow reader on %s", (n
   withServers(OPTIONS, async (cluster) => {
     const reader = await cluster.connect(node);
     const ask = async (subject, fields) =>
-      new Fields((await reader.request({ subject, payload: encode(fields) })).payload);
+      new ProtobufFields((await reader.request({ subject, payload: encode(fields) })).payload);
     reader.subscribe("beat", ({ reply }) => reader.publish({ subject: reply, payload: "" }));
     await ask("_STAN.discover.test", [
       [1, "me"],
@@ -158,6 +158,6 @@ test.each(["n1", "n2", "n3"])("NATS Streaming waits for a slow reader on %s", (n
     await cluster.world.sleep(4000);
     reader.socket.resume();
     await cluster.until(() => got.length >= COUNT || reader.closed);
-    expect(got.map(({ payload }) => new Fields(payload).sequence(1))).toEqual(range(COUNT));
+    expect(got.map(({ payload }) => new ProtobufFields(payload).sequence(1))).toEqual(range(COUNT));
   }),
 );

@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { LinkReader, LinkWriter } from "../../src/mesh/lanes.js";
 import { FRAME_BYTES_MAX, header, LINK_CHUNK_BYTES_MAX, Signal } from "../../src/mesh/wire.js";
-import { NodeClock } from "../../src/platform/node/clock.js";
+import { NodeClock } from "../../src/platform/node/platform.js";
 import { NodeNetwork } from "../../src/platform/node/network.js";
 import { World } from "../sim/platform/index.js";
 import { listenOn, routesTo, seeds, startNode } from "./links-fixture.js";

@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { parseRoute } from "../../src/config/addresses.js";
-import { clusterProblems, clusterWarnings } from "../../src/config/cluster-rules.js";
+import { clusterProblems, clusterWarnings } from "../../src/config/access-rules.js";
 import { readConfigFile } from "../../src/config/config-file.js";
 import { DEFAULT_OPTIONS } from "../../src/config/options.js";
 import { temporaryFolder } from "../support/server.js";

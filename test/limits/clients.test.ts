@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { connect } from "node:net";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { WebSocket } from "ws";
-import { Throttle } from "../../src/platform/node/tls/throttle.js";
+import { Throttle } from "../../src/platform/node/tls/acceptor.js";
 import { guardedServer, MQTT, PASSWORD, user, users } from "../auth/harness.js";
 import { RawDevice } from "../mqtt/harness.js";
 import { rawClient } from "../nats/harness.js";

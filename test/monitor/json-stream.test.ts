@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { jsonChunks, Rows } from "../../src/monitor/json-stream.js";
+import { jsonChunks, LazyRows } from "../../src/monitor/json-stream.js";
 import type { Clock } from "../../src/platform/clock.js";
 
 test("a long answer is made over many turns, and is the same JSON", async () => {
@@ -17,9 +17,13 @@ test("a long answer is made over many turns, and is the same JSON", async () => 
     return number % 2 === 0 ? { number, text: '"\n' } : { number };
   };
   const numbers = Array.from({ length: 10_000 }, (_, number) => number);
-  const nested = new Rows(["only"], (name) => ({ name, gone: undefined, rows: new Rows(numbers, slowRow) }));
+  const nested = new LazyRows(["only"], (name) => ({
+    name,
+    gone: undefined,
+    rows: new LazyRows(numbers, slowRow),
+  }));
   let json = "";
-  for await (const chunk of jsonChunks({ data: { nested, none: new Rows([1], () => undefined) } }, clock))
+  for await (const chunk of jsonChunks({ data: { nested, none: new LazyRows([1], () => undefined) } }, clock))
     json += chunk;
 
   expect(rowsInTurnMax).toBeLessThanOrEqual(5);

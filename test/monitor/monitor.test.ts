@@ -2,9 +2,9 @@ import { connect } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import { Monitor } from "../../src/monitor/monitor.js";
 import { formatUptime } from "../../src/monitor/format.js";
-import { Pacing } from "../../src/monitor/pacing.js";
+import { Pacing } from "../../src/monitor/json-stream.js";
 import type { Clock } from "../../src/platform/clock.js";
-import { NodeClock } from "../../src/platform/node/clock.js";
+import { NodeClock } from "../../src/platform/node/platform.js";
 import { testClient } from "../support/server.js";
 import { watchedServer } from "./harness.js";
 
@@ -17,7 +17,17 @@ test("/healthz is ok while the server serves, and not once it stops", async () =
 });
 
 test("/healthz is unavailable until there is a server", async () => {
-  const monitor = await Monitor.listen({ host: "127.0.0.1", port: 0 }, new NodeClock());
+  const monitor = await Monitor.listen(
+    { host: "127.0.0.1", port: 0 },
+    {
+      clock: new NodeClock(),
+      basePath: "",
+      needsLoopbackName: false,
+      guard() {},
+      observe: () => undefined,
+      dashboard: () => undefined,
+    },
+  );
   onTestFinished(() => monitor.close());
   const response = await fetch(`http://127.0.0.1:${monitor.address.port}/healthz`);
   expect([response.status, await response.json()]).toMatchObject([503, { status: "unavailable" }]);

@@ -1,7 +1,7 @@
 import { wsconnect } from "@nats-io/transport-node";
 import { expect, onTestFinished, test } from "vitest";
 import { WebSocket } from "ws";
-import { SITE } from "../../src/monitor/site.js";
+import { SITE } from "../../src/monitor/monitor.js";
 import { device } from "../mqtt/harness.js";
 import { freePort } from "../support/cluster.js";
 import { jetstreamClient, testClient, until } from "../support/server.js";

@@ -1,6 +1,6 @@
 import { performance } from "node:perf_hooks";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { NodeClock } from "../../src/platform/node/clock.js";
+import { NodeClock } from "../../src/platform/node/platform.js";
 
 const HOUR_MS = 3_600_000;
 let elapsedMs = 0;

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { afterEach, expect, onTestFinished, test, vi } from "vitest";
 import { isDiskFull, isMissing } from "../../src/platform/disk.js";
 import { NodeDisk } from "../../src/platform/node/disk.js";
-import { backgroundDisk } from "../../src/platform/node/limiter.js";
+import { backgroundDisk } from "../../src/platform/node/descriptor.js";
 import { Limiter } from "../../src/support/limiter.js";
 import { temporaryFolder } from "../support/server.js";
 

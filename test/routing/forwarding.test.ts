@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { writeInterest } from "../../src/routing/forwarding/interest.js";
-import { STALL_MS_MAX } from "../../src/routing/forwarding/outbound.js";
+import { ROUTE_STALL_MS_MAX } from "../../src/routing/forwarding/outbound.js";
 import { Router } from "../../src/routing/router.js";
 import { ByteWriter } from "../../src/support/bytes.js";
 import { client, listen, message, startCluster } from "./cluster.js";
@@ -269,7 +269,7 @@ test("a receiver's hold congests the link, which holds publishers briefly and lo
     publish();
   }
   expect(origin.holds).toBe(1);
-  await world.advance(STALL_MS_MAX + 1);
+  await world.advance(ROUTE_STALL_MS_MAX + 1);
   expect(origin.holds).toBe(0);
   const drained = new Promise((resolve) => a.router.congestedEndpoint("x").whenDrained(resolve));
   release();

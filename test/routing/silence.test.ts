@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { BACKLOG_BYTES_MAX, STALL_MS_MAX } from "../../src/routing/forwarding/outbound.js";
+import { BACKLOG_BYTES_MAX, ROUTE_STALL_MS_MAX } from "../../src/routing/forwarding/outbound.js";
 import { client, listen, message, startCluster } from "./cluster.js";
 
 const leader = { endpoint: undefined, shared: true, elected: true };
@@ -173,7 +173,7 @@ test("a silent node slows a publisher only briefly, from a large backlog, and no
   expect(origin.holds).toBe(0);
   flood(a.router, "x", 4, origin);
   expect(origin.holds).toBe(1);
-  await world.advance(STALL_MS_MAX + 1);
+  await world.advance(ROUTE_STALL_MS_MAX + 1);
   expect(origin.holds).toBe(0);
   await world.advance(30_000);
   flood(a.router, "x", 1, origin);
@@ -352,7 +352,7 @@ describe("a link that is slow", () => {
     const publishers = numbers(16).map(client);
     for (let turn = 0; turn < 100; turn++) {
       for (const origin of publishers) if (origin.holds === 0) flood(a.router, "x", 1, origin);
-      await world.advance(STALL_MS_MAX + 1);
+      await world.advance(ROUTE_STALL_MS_MAX + 1);
     }
     expect(a.mesh.peers.get("b")).toBe(link);
   });
@@ -366,7 +366,7 @@ describe("a link that is slow", () => {
       const release = origin.holdReads();
       isHolding = true;
       holds++;
-      b.platform.clock.after(STALL_MS_MAX, () => ((isHolding = false), release()));
+      b.platform.clock.after(ROUTE_STALL_MS_MAX, () => ((isHolding = false), release()));
       return true;
     };
     listen(b.router, "x", { deliver });

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { afterEach, expect, test, vi } from "vitest";
-import { NodeFile } from "../../src/platform/node/file.js";
+import { NodeFile } from "../../src/platform/node/disk.js";
 import { testCluster } from "../support/cluster.js";
 import { jetstreamClient, serverAndClient, temporaryFolder, testServer, until } from "../support/server.js";
 

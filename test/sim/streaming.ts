@@ -1,7 +1,7 @@
 // A NATS Streaming publisher and a durable subscriber, while servers are killed, lose power and are cut off.
 // Loaded beforehand, since simulated time does not wait for a module.
 import "../../src/protocols/stan/front-end.js";
-import { encode, Fields } from "../../src/protocols/stan/wire.js";
+import { encode, ProtobufFields } from "../../src/protocols/stan/wire.js";
 import type { NatsClient } from "./client/nats-client.js";
 import type { World } from "./platform/index.js";
 import type { Site } from "./site.js";
@@ -92,7 +92,7 @@ class Run {
     const held = new Set<number>();
     let last = 0;
     client.subscribe(inbox, ({ payload }) => {
-      const fields = new Fields(payload);
+      const fields = new ProtobufFields(payload);
       const [sequence, value] = [fields.sequence(1), fields.text(4)];
       demand((this.seen.get(sequence) ?? value) === value, `sequence ${sequence} has changed`);
       for (let skipped = sequence > last ? last + 1 : 1; skipped < sequence; skipped++)
@@ -157,12 +157,16 @@ class Run {
     client.subscribe(inbox, ({ reply }) => client.publish({ subject: reply, payload: "" }));
   }
 
-  private async ask(client: NatsClient, subject: string, request: Request): Promise<Fields | undefined> {
+  private async ask(
+    client: NatsClient,
+    subject: string,
+    request: Request,
+  ): Promise<ProtobufFields | undefined> {
     const answer = await this.site.within(
       client.request({ subject, payload: encode(request) }),
       ANSWER_WAIT_MS,
     );
-    return answer?.headerBlock.length === 0 ? new Fields(answer.payload) : undefined;
+    return answer?.headerBlock.length === 0 ? new ProtobufFields(answer.payload) : undefined;
   }
 
   private newName(): string {

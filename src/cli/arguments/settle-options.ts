@@ -1,14 +1,17 @@
 import { existsSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { accessProblems, accessWarnings } from "../../config/access-rules.js";
-import { clusterProblems, clusterWarnings } from "../../config/cluster-rules.js";
+import {
+  accessProblems,
+  accessWarnings,
+  clusterProblems,
+  clusterWarnings,
+} from "../../config/access-rules.js";
 import { readConfigFile } from "../../config/config-file.js";
-import { ConfigError, type Entry } from "../../config/language/tree.js";
-import { DEFAULT_OPTIONS, type Options } from "../../config/options.js";
+import { ConfigError, type ConfigEntry } from "../../config/language/tree.js";
+import { DEFAULT_OPTIONS, type Options, transportProblems, transportWarnings } from "../../config/options.js";
 import { mqttProblems } from "../../config/settings/mqtt.js";
 import { streamingProblems } from "../../config/streaming.js";
-import { transportProblems, transportWarnings } from "../../config/transports.js";
 import { DEFAULT_TLS_SETTINGS, type TlsSettings } from "../../platform/tls.js";
 import { Layout } from "../../store/layout.js";
 import { UsageError, type Invocation, type TlsFlags } from "./flags.js";
@@ -18,7 +21,7 @@ export interface Settled {
   readonly warnings: readonly string[];
   readonly hasEmptyFile: boolean;
   /** Where the config file set an option. */
-  source(option: keyof Options): Entry | undefined;
+  source(option: keyof Options): ConfigEntry | undefined;
 }
 
 /** Flags win over the config file, and the file over the defaults. Throws `ConfigError`. */

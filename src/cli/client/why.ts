@@ -7,8 +7,15 @@ import { UNAVAILABLE } from "../../support/refusal.js";
 import { describeError } from "../../support/errors.js";
 import { UsageError } from "../arguments/flags.js";
 import { escapeControls } from "../output/log.js";
-import { ApiError, CONSUMER_NOT_FOUND, unless } from "./api-error.js";
-import { REQUEST_TIMEOUT_MS, connectionCommand, type ConnectionFlags, withConnection } from "./connection.js";
+import {
+  ApiError,
+  connectionCommand,
+  type ConnectionFlags,
+  CONSUMER_NOT_FOUND_CODE,
+  REQUEST_TIMEOUT_MS,
+  unless,
+  withConnection,
+} from "./connection.js";
 
 const EXIT_HELD_UP = 3;
 const MOVING = ["flowing", "caught_up"];
@@ -67,7 +74,7 @@ async function askAll(connection: NatsConnection, stream: string): Promise<Findi
   const names = await consumerNames(connection, stream).catch(unless(UNAVAILABLE.code));
   if (names === undefined) {
     // A stream without a leader is explained whichever consumer is named.
-    const finding = await ask(connection, stream, "any").catch(unless(CONSUMER_NOT_FOUND));
+    const finding = await ask(connection, stream, "any").catch(unless(CONSUMER_NOT_FOUND_CODE));
     if (finding?.status !== "no_quorum") throw new Error(`${UNAVAILABLE.description}; try again`);
     return [{ ...finding, consumer: EVERY_CONSUMER }];
   }
@@ -76,7 +83,7 @@ async function askAll(connection: NatsConnection, stream: string): Promise<Findi
     const asked = names
       .slice(at, at + REQUESTS_AT_ONCE)
       // An ephemeral consumer may go between the two requests.
-      .map((name) => ask(connection, stream, name).catch(unless(CONSUMER_NOT_FOUND)));
+      .map((name) => ask(connection, stream, name).catch(unless(CONSUMER_NOT_FOUND_CODE)));
     findings.push(...(await Promise.all(asked)).filter((finding) => finding !== undefined));
   }
   return findings;

@@ -5,16 +5,94 @@ import { z } from "zod";
 import { parseVerbatim, stringify } from "../../streams/api/json.js";
 import type { ImportStep } from "../../streams/features/migration/api.js";
 import { describeError } from "../../support/errors.js";
-import { ApiError, CONSUMER_NOT_FOUND, unless } from "../client/api-error.js";
-import { REQUEST_TIMEOUT_MS } from "../client/connection.js";
-import {
-  consumerInfo,
-  type ConsumerInfo,
-  importStatus,
-  type ImportStatus,
-  streamInfo,
-  type StreamInfo,
-} from "./shapes.js";
+import { ApiError, CONSUMER_NOT_FOUND_CODE, REQUEST_TIMEOUT_MS, unless } from "../client/connection.js";
+
+// What a migration reads of the API's answers, from nats-server 2.9 on. The rest of a configuration passes through.
+
+const metadata = z.custom<Readonly<Record<string, string>>>().nullish();
+const duration = z.union([z.number(), z.bigint()]);
+
+const origin = z.looseObject({
+  name: z.string(),
+  filter_subject: z.string().optional(),
+  subject_transforms: z
+    .array(z.looseObject({ src: z.string().optional(), dest: z.string().optional() }))
+    .nullish(),
+  external: z.looseObject({ api: z.string().optional() }).nullish(),
+});
+export type OriginInfo = z.infer<typeof origin>;
+
+const streamConfig = z.looseObject({
+  name: z.string(),
+  retention: z.string(),
+  num_replicas: z.number(),
+  max_age: duration,
+  sealed: z.boolean().optional(),
+  mirror: origin.nullish(),
+  sources: z.array(origin).nullish(),
+  metadata,
+});
+export type StreamSettings = z.infer<typeof streamConfig>;
+
+const streamInfoShape = z.object({
+  config: streamConfig,
+  created: z.string(),
+  ts: z.string().optional(),
+  state: z.object({
+    messages: z.number(),
+    bytes: z.number(),
+    first_seq: z.number(),
+    last_seq: z.number(),
+    last_ts: z.string(),
+  }),
+  sources: z
+    .array(z.object({ name: z.string(), lag: z.number(), active: duration, error: z.unknown().optional() }))
+    .nullish(),
+});
+export type StreamInfo = z.infer<typeof streamInfoShape>;
+
+const position = z.object({ consumer_seq: z.number(), stream_seq: z.number() });
+
+const consumerInfoShape = z.object({
+  name: z.string(),
+  config: z.looseObject({
+    durable_name: z.string().optional(),
+    ack_policy: z.string(),
+    deliver_policy: z.string(),
+    num_replicas: z.number().optional(),
+    pause_until: z.string().optional(),
+    mem_storage: z.boolean().optional(),
+    direct: z.boolean().optional(),
+    sourcing: z.boolean().optional(),
+    metadata,
+  }),
+  delivered: position,
+  ack_floor: position,
+  num_ack_pending: z.number(),
+  // nats-server's count can wrap below zero.
+  num_pending: duration.transform(Number),
+});
+export type ConsumerInfo = z.infer<typeof consumerInfoShape>;
+
+const importStatus = z.object({
+  /** A migration has made it. */
+  migrated: z.boolean(),
+  /** It has stored messages that no migration brought. */
+  written: z.boolean(),
+});
+export type ImportStatus = z.infer<typeof importStatus>;
+
+export const messageReply = z.object({
+  message: z.object({
+    seq: z.number(),
+    subject: z.string(),
+    time: z.string(),
+    /** These two are in base 64. */
+    hdrs: z.string().default(""),
+    data: z.string().default(""),
+  }),
+});
+export type CopiedMessage = z.infer<typeof messageReply>["message"];
 
 /** No leader, and too many requests. */
 const PASSING_CODES = [10008, 10167];
@@ -60,21 +138,21 @@ export class Api {
   }
 
   async streamInfo(stream: string): Promise<StreamInfo> {
-    return streamInfo.parse(await this.request(`STREAM.INFO.${stream}`));
+    return streamInfoShape.parse(await this.request(`STREAM.INFO.${stream}`));
   }
 
   /** Undefined if it is gone. */
   async consumerInfo(stream: string, consumer: string): Promise<ConsumerInfo | undefined> {
     const answer = await this.request(`CONSUMER.INFO.${stream}.${consumer}`).catch(
-      unless(CONSUMER_NOT_FOUND),
+      unless(CONSUMER_NOT_FOUND_CODE),
     );
-    return answer === undefined ? undefined : consumerInfo.parse(answer);
+    return answer === undefined ? undefined : consumerInfoShape.parse(answer);
   }
 
   /** Whether the consumer has made a delivery since it was created or placed. */
   async hasDelivered(stream: string, consumer: string): Promise<boolean> {
     const answer = await this.request(`CONSUMER.INFO.${stream}.${consumer}`).catch(
-      unless(CONSUMER_NOT_FOUND),
+      unless(CONSUMER_NOT_FOUND_CODE),
     );
     return answer !== undefined && activity.parse(answer).delivered.last_active !== undefined;
   }

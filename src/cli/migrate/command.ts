@@ -2,12 +2,18 @@
 import { Command, InvalidArgumentError, Option } from "commander";
 import { isValidName } from "../../streams/api/limits.js";
 import { UsageError } from "../arguments/flags.js";
-import { type ConnectionFlags, withConnection } from "../client/connection.js";
-import { type CredentialFlags, credentialOptions } from "../client/credentials.js";
-import { Progress } from "../output/progress.js";
+import {
+  type ConnectionFlags,
+  type CredentialFlags,
+  credentialOptions,
+  withConnection,
+} from "../client/connection.js";
+import { escapeControls } from "../output/log.js";
+import { ProgressLine } from "../output/progress.js";
 import { Api } from "./api.js";
-import { runMigration } from "./migration.js";
-import { renderReport } from "./report-text.js";
+import type { ConsumerReport } from "./consumers.js";
+import { type MigrationReport, runMigration } from "./migration.js";
+import type { StreamReport } from "./stream-move.js";
 
 const EXIT_SOME_FAILED = 3;
 const SIDES = ["from", "to"] as const;
@@ -43,7 +49,7 @@ export async function migrate(args: readonly string[]): Promise<number> {
 
   // The client prepares two errors for each request, and their stacks, which nobody sees, cost as much as all the rest.
   Error.stackTraceLimit = 0;
-  const progress = new Progress("Copying and comparing", { format: String });
+  const progress = new ProgressLine("Copying and comparing", { format: String });
   let [done, total] = [0, 0];
   const report = await withConnection(connectionFlags(command, "from"), (from) =>
     withConnection(connectionFlags(command, "to"), (to) => {
@@ -114,4 +120,50 @@ function collectName(name: string, earlier: readonly string[] = []): string[] {
 function parseReplicas(text: string): number {
   if (!/^[1-5]$/.test(text)) throw new InvalidArgumentError("A stream has 1 to 5 replicas.");
   return Number(text);
+}
+
+export function renderReport({ streams, orphans }: MigrationReport): string {
+  const failed = streams.filter(({ error }) => error !== undefined).length;
+  const lines = [
+    ...streams.flatMap(linesOf),
+    ...orphans.map(
+      ({ name, deleted }) =>
+        `${name}: gone from the source; ${deleted ? "deleted" : "--prune would delete it"}.`,
+    ),
+    `${streams.length - failed} of ${counted(streams.length, "stream")} migrated.`,
+  ];
+  if (streams.some(({ source_changed }) => source_changed))
+    lines.push("The source is still in use. Stop its clients and run again before you cut over.");
+  if (streams.some(({ held }) => held))
+    lines.push("A stream that is held takes no publishes until a run without --hold succeeds.");
+  return lines.map(escapeControls).join("\n");
+}
+
+function linesOf(stream: StreamReport): string[] {
+  const { name, messages, last_seq, copied, removed, consumers, verified, held, error } = stream;
+  const outcome =
+    error === undefined
+      ? `${counted(messages, "message")} through ${last_seq} (${copied} copied, ${removed} removed), ${counted(consumers.length, "consumer")}, ${verified === "messages" ? "verified" : "counted"}`
+      : `FAILED: ${error}`;
+  const notes = [...stream.notes, ...consumers.flatMap((consumer) => notesOf(consumer, last_seq))];
+  return [`${name}${held ? " (held)" : ""}: ${outcome}.`, ...notes.map((note) => `  ${note}`)];
+}
+
+function notesOf(
+  { name, was_ahead_at, repeats, stream_seq }: ConsumerReport,
+  lastSequence: number,
+): string[] {
+  if (was_ahead_at !== undefined)
+    return [
+      `Consumer ${name} was at ${was_ahead_at}, ahead of its stream at ${lastSequence}. It starts again from the first message.`,
+    ];
+  return repeats === undefined
+    ? []
+    : [
+        `Consumer ${name} goes on after ${stream_seq}, and so repeats about ${counted(repeats, "acknowledged message")}.`,
+      ];
+}
+
+function counted(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }

@@ -2,7 +2,7 @@
 import { withoutStatus } from "../../routing/status-line.js";
 import { parseTtlMs } from "../../streams/features/expiry/state.js";
 import { parseTime } from "../../support/time.js";
-import type { Message, StreamSettings } from "./shapes.js";
+import type { CopiedMessage, StreamSettings } from "./api.js";
 
 /** How far the two servers' clocks may disagree about whether a message has expired. */
 const CLOCKS_DIFFER_MS = 5000;
@@ -22,9 +22,9 @@ export interface Comparison {
 /** Throws a `Divergence` at the first message that the target lacks, or has otherwise. */
 export async function compareMessages(
   config: StreamSettings,
-  source: AsyncIterable<Message[]>,
-  target: AsyncIterable<Message[]>,
-  onRead: (messages: readonly Message[]) => void,
+  source: AsyncIterable<CopiedMessage[]>,
+  target: AsyncIterable<CopiedMessage[]>,
+  onRead: (messages: readonly CopiedMessage[]) => void,
 ): Promise<Comparison> {
   const found = { read: 0, matched: 0, surplus: [] as number[] };
   const copies = oneByOne(target);
@@ -49,21 +49,21 @@ export async function compareMessages(
   return found;
 }
 
-export function headersOf(message: Message): string {
+export function headersOf(message: CopiedMessage): string {
   return Buffer.from(message.hdrs, "base64").toString();
 }
 
-async function* oneByOne(rounds: AsyncIterable<Message[]>): AsyncGenerator<Message, void> {
+async function* oneByOne(rounds: AsyncIterable<CopiedMessage[]>): AsyncGenerator<CopiedMessage, void> {
   for await (const messages of rounds) yield* messages;
 }
 
-function isSame(one: Message, other: Message): boolean {
+function isSame(one: CopiedMessage, other: CopiedMessage): boolean {
   const isSameTime = one.time === other.time || parseTime(one.time) === parseTime(other.time);
   return isSameTime && one.subject === other.subject && one.data === other.data && hasSameHeaders(one, other);
 }
 
 /** An older server gives a publisher's status line with its message, and the target does not. */
-function hasSameHeaders(source: Message, copy: Message): boolean {
+function hasSameHeaders(source: CopiedMessage, copy: CopiedMessage): boolean {
   if (source.hdrs === copy.hdrs) return true;
   const block = Buffer.from(source.hdrs, "base64");
   const { bytes, start, end } = withoutStatus({
@@ -76,7 +76,7 @@ function hasSameHeaders(source: Message, copy: Message): boolean {
 }
 
 /** The target may have been quicker to drop it, between two runs. */
-function hasExpired({ max_age }: StreamSettings, message: Message): boolean {
+function hasExpired({ max_age }: StreamSettings, message: CopiedMessage): boolean {
   const ttlMs = parseTtlMs(TTL_HEADER.exec(headersOf(message))?.[1] ?? "");
   const lifeMs = ttlMs === Infinity ? ttlMs : Math.min(ttlMs ?? Infinity, Number(max_age) / 1e6 || Infinity);
   return Date.parse(message.time) + lifeMs <= Date.now() + CLOCKS_DIFFER_MS;

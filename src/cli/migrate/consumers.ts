@@ -2,9 +2,8 @@
 import type { ImportStep } from "../../streams/features/migration/api.js";
 import { KEY_PREFIX } from "../../streams/machine/config.js";
 import { describeError } from "../../support/errors.js";
-import { ApiError, CONSUMER_NOT_FOUND, unless } from "../client/api-error.js";
-import type { Api } from "./api.js";
-import type { ConsumerInfo } from "./shapes.js";
+import { ApiError, CONSUMER_NOT_FOUND_CODE, unless } from "../client/connection.js";
+import type { Api, ConsumerInfo } from "./api.js";
 
 const AT_ONCE = 16;
 
@@ -22,7 +21,7 @@ export interface ConsumerReport {
 type Start = Omit<Extract<ImportStep, { step: "consumer" }>, "step" | "name">;
 
 /** One stream at the target. */
-export interface Destination {
+export interface ConsumerTarget {
   readonly target: Api;
   readonly stream: string;
   readonly replicas: number;
@@ -44,7 +43,7 @@ function isDisposable(config: ConsumerInfo["config"]): boolean {
 }
 
 export async function migrateConsumers(
-  to: Destination,
+  to: ConsumerTarget,
   consumers: readonly ConsumerInfo[],
 ): Promise<ConsumerReport[]> {
   const existing = new Map((await readConsumers(to.target, to.stream)).map((info) => [info.name, info]));
@@ -71,7 +70,7 @@ function isAhead({ config, delivered, ack_floor }: ConsumerInfo, lastSequence: n
  * A server tells how many messages above the ack floor are unacknowledged, but not which. Nor does a count of none
  * prove anything: at any purge, 2.9 forgets what awaits an ack.
  */
-function startOf(consumer: ConsumerInfo, { lastSequence, isWorkQueue }: Destination): Start {
+function startOf(consumer: ConsumerInfo, { lastSequence, isWorkQueue }: ConsumerTarget): Start {
   const { config, delivered, ack_floor, num_ack_pending } = consumer;
   // Its stream has gone back and may have used sequences again, so any message may be one that it has never seen.
   if (isAhead(consumer, lastSequence)) return { stream_seq: 0, consumer_seq: 0 };
@@ -87,7 +86,7 @@ function startOf(consumer: ConsumerInfo, { lastSequence, isWorkQueue }: Destinat
 }
 
 async function migrate(
-  to: Destination,
+  to: ConsumerTarget,
   consumer: ConsumerInfo,
   existing: ConsumerInfo | undefined,
 ): Promise<ConsumerReport> {
@@ -111,7 +110,7 @@ async function migrate(
 
 /** Holdfast's own settings that have been added at the target stay. */
 async function configure(
-  to: Destination,
+  to: ConsumerTarget,
   { name, config }: ConsumerInfo,
   existing: ConsumerInfo | undefined,
 ): Promise<void> {
@@ -135,8 +134,8 @@ async function configure(
     await target.request(`CONSUMER.PAUSE.${stream}.${name}`, { pause_until });
 }
 
-function remove({ target, stream }: Destination, name: string): Promise<unknown> {
-  return target.request(`CONSUMER.DELETE.${stream}.${name}`).catch(unless(CONSUMER_NOT_FOUND));
+function remove({ target, stream }: ConsumerTarget, name: string): Promise<unknown> {
+  return target.request(`CONSUMER.DELETE.${stream}.${name}`).catch(unless(CONSUMER_NOT_FOUND_CODE));
 }
 
 async function inBatches<Item, Result>(

@@ -1,7 +1,7 @@
 // A run over all of an account's streams. Every one is held before any is filled, and filled before any is let go,
 // so that no mirror or source at the target takes messages from a stream that is half there.
 import { describeError } from "../../support/errors.js";
-import { STREAM_NOT_FOUND, unless } from "../client/api-error.js";
+import { STREAM_NOT_FOUND_CODE, unless } from "../client/connection.js";
 import { Divergence } from "./compare.js";
 import { blankReport, type MoveContext, StreamMove, type StreamReport } from "./stream-move.js";
 
@@ -73,9 +73,9 @@ async function findOrphans(
   const known = new Set(sourceNames);
   const orphans = [];
   for (const name of (await target.names()).filter((each) => !known.has(each))) {
-    const status = await target.import(name, { step: "status" }).catch(unless(STREAM_NOT_FOUND));
+    const status = await target.import(name, { step: "status" }).catch(unless(STREAM_NOT_FOUND_CODE));
     if (!status?.migrated || status.written) continue;
-    if (prune) await target.request(`STREAM.DELETE.${name}`).catch(unless(STREAM_NOT_FOUND));
+    if (prune) await target.request(`STREAM.DELETE.${name}`).catch(unless(STREAM_NOT_FOUND_CODE));
     orphans.push({ name, deleted: prune });
   }
   return orphans;

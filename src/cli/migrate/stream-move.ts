@@ -1,14 +1,22 @@
 // Moves one stream: hold the target's, fill it, and let it go. All that a later run needs to know is in the target.
-import { REMOVALS_MAX } from "../../streams/features/migration/wire.js";
+import { HEADER_BYTES_MAX, isStorableSubject } from "../../store/segments/record.js";
+import type { StoredMessage } from "../../store/segments/stored-message.js";
+import { encodeRun, REMOVALS_MAX } from "../../streams/features/migration/wire.js";
+import { digestOf } from "../../streams/features/mirrors/config.js";
 import { HELD_KEY } from "../../streams/machine/config.js";
-import { ApiError, STREAM_NOT_FOUND, unless } from "../client/api-error.js";
-import type { Api } from "./api.js";
-import { compareMessages, Divergence } from "./compare.js";
+import { NANOSECONDS_PER_SECOND, parseTime } from "../../support/time.js";
+import { ApiError, STREAM_NOT_FOUND_CODE, unless } from "../client/connection.js";
+import {
+  type Api,
+  type CopiedMessage,
+  messageReply,
+  type OriginInfo,
+  persistently,
+  type StreamInfo,
+  type StreamSettings,
+} from "./api.js";
+import { compareMessages, Divergence, headersOf } from "./compare.js";
 import { type ConsumerReport, migrateConsumers, readConsumers } from "./consumers.js";
-import { copyMessages } from "./copy.js";
-import { caughtUpThrough, OriginMarks } from "./origins.js";
-import { readMessages } from "./reader.js";
-import type { StreamInfo, StreamSettings } from "./shapes.js";
 
 const INVALID_CONFIG = 10052;
 /** In a list in a request, with room to spare for what surrounds the list. */
@@ -70,11 +78,11 @@ export class StreamMove {
   async hold(replace: boolean): Promise<void> {
     const { target, quick } = this.context;
     const { state } = this.original;
-    let existing = await target.streamInfo(this.#name).catch(unless(STREAM_NOT_FOUND));
+    let existing = await target.streamInfo(this.#name).catch(unless(STREAM_NOT_FOUND_CODE));
     if (existing && this.#isSource(existing))
       throw new Error("the source and the target are the same stream");
     if (existing && replace) {
-      await target.request(`STREAM.DELETE.${this.#name}`).catch(unless(STREAM_NOT_FOUND));
+      await target.request(`STREAM.DELETE.${this.#name}`).catch(unless(STREAM_NOT_FOUND_CODE));
       existing = undefined;
     }
     if (existing) await this.#checkExisting(existing);
@@ -247,4 +255,221 @@ export class StreamMove {
         );
     }
   }
+}
+
+// How far a stream has got in each of its sources. nats-server keeps that nowhere but in the headers of the copies.
+
+const SOURCE_HEADER = /\r\nNats-Stream-Source:[ \t]*([^\r]*)/;
+/** A source has surely caught up if it reported no lag this long after its origin's last message. */
+const SETTLED_MS = 1000;
+
+/** What a header says. Before 2.10 it has no filters. */
+interface Label {
+  readonly name: string;
+  readonly isExternal: boolean;
+  readonly digest: string;
+  readonly filters: string | undefined;
+  readonly sequence: number;
+}
+
+class OriginMarks {
+  /** By all of a label but its sequence. */
+  readonly #newest = new Map<string, Label>();
+
+  /** In the stream's order. */
+  note(messages: readonly CopiedMessage[]): void {
+    for (const message of messages) {
+      const label = labelOf(SOURCE_HEADER.exec(headersOf(message))?.[1] ?? "");
+      if (label) this.#newest.set(`${label.name}:${label.digest} ${label.filters}`, label);
+    }
+  }
+
+  /** The last sequence taken from the origin; 0 if no copy says. */
+  of(origin: OriginInfo, all: readonly OriginInfo[]): number {
+    const namesakes = all.filter(
+      (other) => other.name === origin.name && isExternal(other) === isExternal(origin),
+    );
+    const labels = [...this.#newest.values()].filter(
+      ({ name, isExternal: external }) => name === origin.name && external === isExternal(origin),
+    );
+    const own = labels.filter((label) => namesakes.length === 1 || isOf(origin, label));
+    return Math.max(0, ...own.map(({ sequence }) => sequence));
+  }
+}
+
+/**
+ * For a stream whose newest copies may have been consumed: its origin's last sequence, if the server says that it
+ * has caught up with that. Otherwise 0, and what was consumed is taken again rather than anything skipped.
+ */
+async function caughtUpThrough(source: Api, taker: StreamInfo, origin: OriginInfo): Promise<number> {
+  const reports = taker.sources?.filter(({ name }) => name === origin.name) ?? [];
+  const isHealthy =
+    reports.length > 0 && reports.every(({ lag, active, error }) => lag === 0 && active >= 0 && !error);
+  if (!isHealthy || isExternal(origin) || taker.state.messages === taker.state.last_seq || !taker.ts)
+    return 0;
+  const state = (await source.streamInfo(origin.name).catch(unless(STREAM_NOT_FOUND_CODE)))?.state;
+  const heardAtMs = Date.parse(taker.ts) - Math.max(...reports.map(({ active }) => Number(active) / 1e6));
+  return state && Date.parse(state.last_ts) + SETTLED_MS < heardAtMs ? state.last_seq : 0;
+}
+
+function isExternal(origin: OriginInfo): boolean {
+  return Boolean(origin.external?.api);
+}
+
+/** Two sources of one name differ in their filters, or in where they are. */
+function isOf(origin: OriginInfo, { filters, digest }: Label): boolean {
+  const own =
+    origin.subject_transforms?.map(({ src }) => src || ">").join("\f") ?? (origin.filter_subject || ">");
+  const api = origin.external?.api ?? "";
+  return filters === own && (api === "" || digestsOf(api).includes(digest));
+}
+
+/** How Holdfast and nats-server shorten an API prefix. The latter writes each byte of the hash as a digit in base 62. */
+function digestsOf(api: string): string[] {
+  const digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  const hash = Buffer.from(digestOf(api, 16), "hex");
+  return [digestOf(api, 8), Array.from(hash, (byte) => digits[byte % digits.length]).join("")];
+}
+
+/** `NAME[:digest] sequence [filters destinations [subject]]`, or from the oldest servers an ack subject. */
+function labelOf(header: string): Label | undefined {
+  const ack = header.startsWith("$JS.ACK.") ? header.split(".") : undefined;
+  const [source = "", sequence = "", filters] = ack ? [ack[2], ack[5]] : header.split(" ");
+  const [name = "", digest = ""] = source.split(/:(?=\w{8}$)/);
+  return /^\d{1,15}$/.test(sequence)
+    ? { name, digest, isExternal: digest !== "", filters, sequence: Number(sequence) }
+    : undefined;
+}
+
+const RUN_BYTES = 2 * 1024 * 1024;
+/** A request's body may have 1 MiB, or less where `max_payload` says so. */
+const REQUEST_BYTES_MAX = 1024 * 1024;
+const ENVELOPE_BYTES = 128;
+
+/** Stores them in the target, each run while the next is being read. Gives how many there were. */
+async function copyMessages(
+  target: Api,
+  stream: string,
+  rounds: AsyncIterable<CopiedMessage[]>,
+  onCopied: (count: number) => void,
+): Promise<number> {
+  let count = 0;
+  let storing: Promise<void> = Promise.resolve();
+  for await (const messages of rounds) {
+    await storing;
+    storing = store(target, stream, messages.map(toStored)).then(() => onCopied(messages.length));
+    // It is awaited in the next turn, unless reading fails first.
+    storing.catch(() => {});
+    count += messages.length;
+  }
+  await storing;
+  return count;
+}
+
+async function store(target: Api, stream: string, messages: readonly StoredMessage[]): Promise<void> {
+  for (let start = 0, end = 0; start < messages.length; start = end) {
+    for (let bytes = 0; end < messages.length && bytes < RUN_BYTES; end++) bytes += messages[end]!.end;
+    const run = encodeRun(messages.slice(start, end));
+    await persistently(() => sendRun(target, stream, run));
+  }
+}
+
+async function sendRun(target: Api, stream: string, run: Buffer): Promise<void> {
+  const requestBytes = Math.min(REQUEST_BYTES_MAX, target.connection.info?.max_payload ?? Infinity);
+  const partBytes = 3 * Math.max(1, Math.floor((requestBytes - ENVELOPE_BYTES) / 4));
+  for (let offset = 0; offset < run.length; offset += partBytes) {
+    const records = run.toString("base64", offset, offset + partBytes);
+    const more = offset + partBytes < run.length;
+    await target.once(`STREAM.IMPORT.${stream}`, { step: "messages", offset, records, more });
+  }
+}
+
+function toStored({ seq, subject, time, hdrs, data }: CopiedMessage): StoredMessage {
+  const headers = Buffer.from(hdrs, "base64");
+  const stamp = parseTime(time) ?? -1n;
+  if (stamp < 0n) throw new Error(`message ${seq} has no valid time`);
+  if (headers.length > HEADER_BYTES_MAX || !isStorableSubject(subject))
+    throw new Error(`message ${seq} has headers or a subject of over ${HEADER_BYTES_MAX} bytes`);
+  const bytes = Buffer.concat([headers, Buffer.from(data, "base64")]);
+  return {
+    sequence: seq,
+    seconds: Number(stamp / NANOSECONDS_PER_SECOND),
+    nanoseconds: Number(stamp % NANOSECONDS_PER_SECOND),
+    subject,
+    bytes,
+    start: 0,
+    end: bytes.length,
+    headerBytes: headers.length,
+  };
+}
+
+// Reads a stream with gets alone. A consumer would be quicker, but would change a work queue or an interest stream.
+// A get finds the next message wherever it is, so gaps are crossed by several lanes of gets, each in its own stretch.
+
+const NO_MESSAGE = 10037;
+const LANES_MAX = 128;
+/** A lane is given a stretch that should hold this many messages, and gives up at twice that. */
+const LANE_MESSAGES = 8;
+/** Replies are not paced, so this has to stay well below a server's `max_pending`. */
+const ROUND_BYTES = 16 * 1024 * 1024;
+/** Of a message in the first round, whatever the stream's average is. */
+const FIRST_GUESS_BYTES = 1024 * 1024;
+
+interface Stretch {
+  readonly messages: CopiedMessage[];
+  /** The stream has nothing else before this. */
+  readonly next: number;
+}
+
+/** Gives the messages from `first` through `last` in order, some at a time. */
+async function* readMessages(
+  api: Api,
+  { config, state }: StreamInfo,
+  first: number,
+  last: number,
+): AsyncGenerator<CopiedMessage[]> {
+  let next = Math.max(first, state.first_seq, 1);
+  let width = LANE_MESSAGES;
+  let largestBytes = FIRST_GUESS_BYTES;
+  while (next <= last) {
+    const lanes = Math.min(LANES_MAX, Math.ceil(ROUND_BYTES / (LANE_MESSAGES * largestBytes)));
+    const starts = Array.from({ length: lanes }, (_, lane) => next + lane * width).filter(
+      (start) => start <= last,
+    );
+    const stretches = await Promise.all(
+      starts.map((start) => readStretch(api, config.name, start, Math.min(last, start + width - 1))),
+    );
+    const messages: CopiedMessage[] = [];
+    let spanned = 0;
+    for (const [lane, stretch] of stretches.entries()) {
+      // The lane before this one gave up, which leaves a hole.
+      if (starts[lane]! > next) break;
+      messages.push(...stretch.messages);
+      spanned += Math.min(width, stretch.next - starts[lane]!);
+      next = stretch.next;
+    }
+    width = Math.min(last, Math.ceil((LANE_MESSAGES * spanned) / Math.max(messages.length, 1)));
+    largestBytes = messages.reduce(
+      (largest, { hdrs, data }) => Math.max(largest, hdrs.length + data.length),
+      largestBytes / 4,
+    );
+    if (messages.length > 0) yield messages;
+  }
+}
+
+async function readStretch(api: Api, stream: string, first: number, last: number): Promise<Stretch> {
+  const messages: CopiedMessage[] = [];
+  let next = first;
+  while (next <= last && messages.length < 2 * LANE_MESSAGES) {
+    const query = { seq: next, next_by_subj: ">" };
+    const reply = await api.request(`STREAM.MSG.GET.${stream}`, query, JSON.parse).catch(unless(NO_MESSAGE));
+    if (reply === undefined) return { messages, next: Infinity };
+    const { message } = messageReply.parse(reply);
+    if (message.seq < next)
+      throw new Error(`the ${api.role} gave message ${message.seq} for one from ${next} on`);
+    if (message.seq > last) return { messages, next: message.seq };
+    messages.push(message);
+    next = message.seq + 1;
+  }
+  return { messages, next };
 }

@@ -9,7 +9,7 @@ import { StoreInUseError } from "../../store/errors.js";
 import { Layout, refuseForeignStore } from "../../store/layout.js";
 import { describeRanges } from "../../support/ranges.js";
 import { escapeControls } from "../output/log.js";
-import { formatBytes, Progress } from "../output/progress.js";
+import { formatBytes, ProgressLine } from "../output/progress.js";
 
 const RANGES_SHOWN_MAX = 20;
 
@@ -59,7 +59,7 @@ async function examine(storeDir: string): Promise<StoreReport> {
       `There is no store in ${storeDir}${existsSync(new Layout(inner).journal) ? `; try ${inner}` : ""}`,
     );
   }
-  const progress = new Progress("Checking");
+  const progress = new ProgressLine("Checking");
   try {
     return await checkStore({
       platform,

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { createNodePlatform } from "../../platform/node/platform.js";
 import { planRecovery, recoverAsSoleMember, type RecoveryPlan } from "../../server/recovery.js";
 import type { Settled } from "../arguments/settle-options.js";
-import { escapeControls, Log } from "../output/log.js";
+import { escapeControls, ServerLog } from "../output/log.js";
 
 type PlannedStream = RecoveryPlan["streams"][number];
 
@@ -17,7 +17,7 @@ export async function recover({ options }: Settled, confirmed: boolean): Promise
   if (!existsSync(storeDir)) throw new Error(`There is no store in ${storeDir}`);
 
   // Whoever runs this is at a terminal, whatever file the server logs to.
-  const log = new Log({ ...options, logFile: undefined });
+  const log = new ServerLog({ ...options, logFile: undefined });
   const setup = { platform: createNodePlatform(), logger: log, options };
   const plan = await planRecovery(setup, serverName);
   print(describePlan(plan, serverName));

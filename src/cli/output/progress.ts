@@ -14,7 +14,7 @@ export interface ProgressOptions {
 }
 
 /** A bar on standard error, if that is a terminal. End it before printing anything else; it may be used again. */
-export class Progress {
+export class ProgressLine {
   readonly #options: Required<ProgressOptions>;
   readonly #startedMs: number;
   #dueMs: number;

@@ -1,19 +1,22 @@
-import { writeSync } from "node:fs";
-import { ConfigError } from "../../config/language/tree.js";
+import { renameSync, rmSync, writeFileSync, writeSync } from "node:fs";
+import { join } from "node:path";
+import { ConfigError, locate } from "../../config/language/tree.js";
 import type { Options } from "../../config/options.js";
-import { localUrl } from "../../server/addresses.js";
-import { launch, type Launched } from "../../server/launch.js";
-import { HOLDFAST_VERSION } from "../../server/version.js";
-import { describeError } from "../../support/errors.js";
-import type { Invocation } from "../arguments/flags.js";
-import type { Settled } from "../arguments/settle-options.js";
-import { Log } from "../output/log.js";
-import { HeapGovernor } from "./heap.js";
-import { ProcessFiles } from "./process-files.js";
-import { Reloader } from "./reloader.js";
-import { nameProcess } from "./signal.js";
+import type { Logger } from "../../platform/logger.js";
 import { machineMemoryBytes } from "../../platform/node/machine.js";
 import { createNodePlatform } from "../../platform/node/platform.js";
+import { localUrl, schemesOf } from "../../server/addresses.js";
+import { launch, type Launched } from "../../server/launch.js";
+import type { Commit, Reloadable } from "../../server/reload.js";
+import { HOLDFAST_VERSION } from "../../server/version.js";
+import { describeError } from "../../support/errors.js";
+import { Serial } from "../../support/serial.js";
+import type { Invocation } from "../arguments/flags.js";
+import { type Settled, settleOptions } from "../arguments/settle-options.js";
+import { EXECUTABLE_NAME } from "../executable-name.js";
+import { ServerLog } from "../output/log.js";
+import { HeapGovernor } from "./heap.js";
+import { nameProcess } from "./signal.js";
 
 const STANDARD_OUTPUT = 1;
 const STOP_SIGNALS = ["SIGTERM", "SIGINT"] as const;
@@ -22,7 +25,7 @@ const LAME_DUCK_SIGNAL = "SIGUSR2";
 /** Serves until a signal says to stop, and gives the exit code. */
 export async function serve(invocation: Invocation, settled: Settled, welcome: boolean): Promise<number> {
   const { options, warnings } = settled;
-  const log = new Log(options);
+  const log = new ServerLog(options);
   const limitBytes = machineMemoryBytes(options.memoryLimitBytes);
   const platform = createNodePlatform(limitBytes);
   const heap = new HeapGovernor(limitBytes, platform.budget, log);
@@ -36,14 +39,17 @@ export async function serve(invocation: Invocation, settled: Settled, welcome: b
   if (invocation.configFile !== undefined) log.info(`Using configuration file: ${invocation.configFile}`);
   log.info(`Memory: ${inMebibytes(limitBytes)}, with a budget of ${inMebibytes(platform.budget.sizeBytes)}`);
   for (const warning of warnings) log.warn(warning);
-  const starting = launch(options, log, (error) => exitAtOnce(log, error), platform);
+  const starting: Promise<Launched> = launch(options, log, {
+    platform,
+    onFailure: (error) => exitAtOnce(log, error),
+    readAgain: async () => reloader.reloadNow(await starting),
+  });
   const reloader = new Reloader(invocation, settled, log, [log, files]);
   process.on("SIGHUP", () => reloader.request(starting));
   nameProcess();
   try {
     launched = await starting;
     heap.collectAfterRecovery();
-    launched.onReloadRequest(async () => reloader.reloadNow(await starting));
     files.write(options, launched);
     log.info("Server is ready");
     if (welcome) printWelcome(welcomeText(options, launched));
@@ -72,12 +78,12 @@ function inMebibytes(bytes: number): string {
 }
 
 /** Nothing more may be written or acknowledged after a failed sync. The next start recovers from the disk. */
-function exitAtOnce(log: Log, error: Error): never {
+function exitAtOnce(log: ServerLog, error: Error): never {
   log.fatal(`Stopping, because the store failed: ${describeError(error)}`);
   process.exit(1);
 }
 
-function trapSignals(log: Log): Promise<void> {
+function trapSignals(log: ServerLog): Promise<void> {
   // Left alone, this one would make Node.js open its debugger's port.
   process.on("SIGUSR1", () => log.reopen());
   // A repeat is not taken as impatience: `npm start` passes on the Ctrl-C that the terminal also sent.
@@ -113,4 +119,117 @@ Try it with any NATS client, such as the nats command:
 Ctrl-C stops it, and --help lists the flags.
 
 `;
+}
+
+/** Reads the config file again, under the same flags, and says in the log what came of it. */
+export class Reloader {
+  readonly #serial = new Serial();
+  #queued = false;
+
+  constructor(
+    private readonly invocation: Invocation,
+    private current: Settled,
+    private readonly log: Logger,
+    /** Those of the process around the server. */
+    private readonly parts: readonly Reloadable[],
+  ) {}
+
+  /** One that has yet to begin will read the latest file, so it serves for any number of requests. */
+  request(started: Promise<Launched>): void {
+    if (this.#queued) return;
+    this.#queued = true;
+    void this.#serial.run(async () => {
+      const launched = await started.catch(() => undefined);
+      this.#queued = false;
+      if (launched?.server.isServing) await this.#reload(launched);
+    });
+  }
+
+  /** For one who waits for the outcome. Rejects with the reasons if the change is refused. */
+  async reloadNow(launched: Launched): Promise<void> {
+    const problems = await this.#serial.run(() => this.#reload(launched));
+    if (problems.length > 0) throw new Error(problems.join("; "));
+  }
+
+  /** Gives what was wrong, if anything was. */
+  async #reload(launched: Launched): Promise<readonly string[]> {
+    try {
+      const next = settleOptions(this.invocation);
+      if (next.hasEmptyFile && !this.current.hasEmptyFile) {
+        // Caught between being truncated and being written, most likely. Taking it would let everyone in.
+        throw new Error(`${this.invocation.configFile} is empty`);
+      }
+      const sourceOf = (option: keyof Options) => next.source(option) ?? this.current.source(option);
+      const changed = await launched.reload(next.options, this.parts, (option) => {
+        const entry = sourceOf(option);
+        return entry ? locate(entry.position, entry.key) : option;
+      });
+      for (const warning of next.warnings) this.log.warn(warning);
+      for (const key of new Set(changed.map((option) => sourceOf(option)?.key ?? option))) {
+        this.log.info(`Reloaded: ${key}`);
+      }
+      this.current = next;
+      this.log.info("Reloaded server configuration");
+      return [];
+    } catch (error) {
+      const problems = error instanceof ConfigError ? error.problems : [describeError(error)];
+      for (const problem of problems) this.log.error(`Failed to reload server configuration: ${problem}`);
+      return problems;
+    }
+  }
+}
+
+/** The pid file and the ports file, by which scripts find a running server. */
+export class ProcessFiles implements Reloadable {
+  readonly options = ["pidFile", "portsFileDir"] as const;
+  private readonly written: string[] = [];
+  private launched: Launched | undefined;
+
+  constructor(private readonly logger: Logger) {}
+
+  /** Every reload writes them again, since it may change the schemes in the ports file. */
+  prepare(next: Options): Commit {
+    return () => {
+      const before = this.written.splice(0);
+      try {
+        if (this.launched !== undefined) this.write(next, this.launched, before);
+        for (const path of before) if (!this.written.includes(path)) rmSync(path, { force: true });
+      } catch (error) {
+        this.written.push(...before);
+        this.logger.error(`Cannot write the pid or ports file: ${describeError(error)}`);
+      }
+    };
+  }
+
+  write(options: Options, launched: Launched, before: readonly string[] = []): void {
+    const { server, monitorAddress } = (this.launched = launched);
+    const { pidFile, portsFileDir } = options;
+    if (pidFile !== undefined) {
+      // Rewriting it would leave it empty for a moment, just when a script may be signalling by it.
+      if (!before.includes(pidFile)) writeFileSync(pidFile, String(process.pid));
+      this.written.push(pidFile);
+    }
+    if (portsFileDir !== undefined) {
+      const schemes = schemesOf(options);
+      const ports = {
+        nats: [localUrl(schemes.nats, server.address)],
+        cluster: server.cluster && [localUrl(schemes.cluster, server.cluster.address)],
+        mqtt: server.mqttAddress && [localUrl(schemes.mqtt, server.mqttAddress)],
+        websocket: server.websocketAddress && [localUrl(schemes.websocket, server.websocketAddress)],
+        monitoring: monitorAddress && [localUrl(schemes.monitoring, monitorAddress)],
+      };
+      // Behind a wrapper script named nats-server, the name that its caller waits for cannot be learned.
+      for (const name of new Set([EXECUTABLE_NAME, "nats-server"])) {
+        const path = join(portsFileDir, `${name}_${process.pid}.ports`);
+        // Whoever waits for the file must never find it half written.
+        writeFileSync(`${path}.new`, JSON.stringify(ports));
+        renameSync(`${path}.new`, path);
+        this.written.push(path);
+      }
+    }
+  }
+
+  remove(): void {
+    for (const path of this.written.splice(0)) rmSync(path, { force: true });
+  }
 }

@@ -1,5 +1,5 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { decodeText } from "../../config/language/decode.js";
+import { decodeText } from "../../config/language/document.js";
 import { errorCode } from "../../platform/disk.js";
 import { UsageError } from "../arguments/flags.js";
 import { EXECUTABLE_NAME } from "../executable-name.js";

@@ -1,9 +1,8 @@
+import { closeSync, openSync, readSync, realpathSync } from "node:fs";
 import { dirname, isAbsolute, join } from "node:path";
 import { errorCode } from "../../platform/disk.js";
-import { decodeText } from "./decode.js";
-import { diskFiles, type Files } from "./files.js";
-import { parseEntries, parseValue, type Surroundings } from "./parser.js";
-import { ConfigError, type Entries, type Position, type Value } from "./tree.js";
+import { parseEntries, parseValue, type ParserContext } from "./parser.js";
+import { ConfigError, type Entries, type SourcePosition, type Value } from "./tree.js";
 
 const INCLUDE_DEPTH_MAX = 32;
 /** A few files that each include the next many times would otherwise take for ever. */
@@ -26,7 +25,7 @@ export function readDocument(path: string, environment: Environment, files: File
   return new Document(environment, files).read(path, (cause) => new ConfigError([cause]));
 }
 
-class Document implements Surroundings {
+class Document implements ParserContext {
   private readonly openFiles: string[] = [];
   private readonly openVariables = new Set<string>();
   private includes = 0;
@@ -48,7 +47,7 @@ class Document implements Surroundings {
     return entries;
   }
 
-  include(path: string, from: Position): Entries {
+  include(path: string, from: SourcePosition): Entries {
     const failure = (cause: string): ConfigError => ConfigError.at(from, cause);
     if (this.openFiles.length > INCLUDE_DEPTH_MAX)
       throw failure(`includes go more than ${INCLUDE_DEPTH_MAX} deep`);
@@ -57,7 +56,7 @@ class Document implements Surroundings {
   }
 
   /** The text is read as a value, so that it can be a size or a list. If it is not one it stays text. */
-  environmentValue(name: string, from: Position): Value | undefined {
+  environmentValue(name: string, from: SourcePosition): Value | undefined {
     const text = Object.hasOwn(this.environment, name) ? this.environment[name] : undefined;
     if (text === undefined) return undefined;
     if (this.openVariables.has(name)) throw ConfigError.at(from, `the variable $${name} refers to itself`);
@@ -86,4 +85,54 @@ class Document implements Surroundings {
     if (this.bytesLeft < 0) throw failure(`with ${path}, the config is over ${BYTES_MAX / 2 ** 20} MiB`);
     return decodeText(bytes);
   }
+}
+
+const READ_BYTES = 64 * 1024;
+
+/** Where a config file and its includes come from. */
+export interface Files {
+  /** Stops once it has more than `bytesMax`. Throws the system's error. */
+  read(path: string, bytesMax: number): Uint8Array;
+  /** The same for every path to one file. */
+  identify(path: string): string;
+}
+
+const diskFiles: Files = {
+  // Its size is not asked for, since a pipe or a device has none.
+  read(path, bytesMax) {
+    const descriptor = openSync(path, "r");
+    try {
+      const [scratch, parts]: [Buffer, Buffer[]] = [Buffer.allocUnsafe(READ_BYTES), []];
+      for (let total = 0; total <= bytesMax;) {
+        const length = readSync(descriptor, scratch);
+        if (length === 0) break;
+        parts.push(Buffer.from(scratch.subarray(0, length)));
+        total += length;
+      }
+      return Buffer.concat(parts);
+    } finally {
+      closeSync(descriptor);
+    }
+  },
+
+  identify(path) {
+    try {
+      return realpathSync(path);
+    } catch {
+      // A pipe, as in `-c <(command)`, can be read but has no real path.
+      return path;
+    }
+  },
+};
+
+/** The text of a file as any common editor saves it, with every line ending in "\n". */
+export function decodeText(bytes: Uint8Array): string {
+  return new TextDecoder(encodingOf(bytes)).decode(bytes).replace(/\r\n?/g, "\n");
+}
+
+/** Without a byte order mark, UTF-16 shows in the zero half of its first character. */
+function encodingOf([first, second]: Uint8Array): string {
+  if ((first === 0xfe && second === 0xff) || first === 0) return "utf-16be";
+  if ((first === 0xff && second === 0xfe) || second === 0) return "utf-16le";
+  return "utf-8";
 }

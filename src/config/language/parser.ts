@@ -1,6 +1,5 @@
-import { classify, takeDoubleQuoted, takeMultiline, takeRawQuoted, takeWord } from "./scalars.js";
-import { Scanner } from "./scanner.js";
-import { ConfigError, type Entries, type Entry, type Position, type Value } from "./tree.js";
+import { classify, Scanner, takeDoubleQuoted, takeMultiline, takeRawQuoted, takeWord } from "./scalars.js";
+import { ConfigError, type Entries, type ConfigEntry, type SourcePosition, type Value } from "./tree.js";
 
 const NESTING_MAX = 100;
 /** A bcrypt hash, which looks like a variable and is commonly left unquoted. */
@@ -9,18 +8,18 @@ const BCRYPT_HASH = /^\$2[abxy]\$/;
 const NEXT_KEY = /[A-Za-z_][\w-]*[ \t]*(?:=|\{|:(?!\/\/))/y;
 
 /** What text may refer to beyond itself. */
-export interface Surroundings {
-  environmentValue(name: string, from: Position): Value | undefined;
-  include(path: string, from: Position): Entries;
+export interface ParserContext {
+  environmentValue(name: string, from: SourcePosition): Value | undefined;
+  include(path: string, from: SourcePosition): Entries;
 }
 
 /** Reads nats-server's config language. Throws `ConfigError`. */
-export function parseEntries(text: string, file: string, surroundings: Surroundings): Entries {
+export function parseEntries(text: string, file: string, surroundings: ParserContext): Entries {
   return new Parser(new Scanner(text, file), surroundings).file();
 }
 
 /** Reads text that is one value and nothing else. Throws `ConfigError`. */
-export function parseValue(text: string, file: string, surroundings: Surroundings): Value {
+export function parseValue(text: string, file: string, surroundings: ParserContext): Value {
   return new Parser(new Scanner(text, file), surroundings).loneValue();
 }
 
@@ -31,11 +30,11 @@ class Parser {
 
   constructor(
     private readonly scanner: Scanner,
-    private readonly surroundings: Surroundings,
+    private readonly surroundings: ParserContext,
   ) {}
 
   file(): Entries {
-    const entries = new Map<string, Entry>();
+    const entries = new Map<string, ConfigEntry>();
     this.scopes.push(entries);
     for (this.skipToEntry(); this.scanner.peek() !== ""; this.skipToEntry()) {
       if (this.scanner.peek() === "{") this.bracedEntries(entries);
@@ -66,12 +65,12 @@ class Parser {
     while (this.scanner.take(/[,;]/y) !== undefined);
   }
 
-  private bracedEntries(entries: Map<string, Entry>): void {
+  private bracedEntries(entries: Map<string, ConfigEntry>): void {
     const opened = this.enter();
     for (this.skipToEntry(); !this.leave(/\}/y, opened, "{"); this.skipToEntry()) this.entry(entries);
   }
 
-  private entry(entries: Map<string, Entry>): void {
+  private entry(entries: Map<string, ConfigEntry>): void {
     const position = this.scanner.position;
     if (this.scanner.take(/include[ \t]+(?![ \t:=])/iy) !== undefined) {
       const included = this.surroundings.include(this.name(/[^\s,;}]+/y, "a path"), position);
@@ -94,7 +93,7 @@ class Parser {
     return name;
   }
 
-  private skipToValue(key: string, position: Position): void {
+  private skipToValue(key: string, position: SourcePosition): void {
     this.scanner.take(/\s*[:=]/y);
     this.scanner.skipBlanks();
     // To nats-server "#secret" is a value here, and so it stays one.
@@ -123,7 +122,7 @@ class Parser {
   }
 
   private block(): Value {
-    const entries = new Map<string, Entry>();
+    const entries = new Map<string, ConfigEntry>();
     this.scopes.push(entries);
     this.bracedEntries(entries);
     this.scopes.pop();
@@ -154,7 +153,7 @@ class Parser {
       : classify(text);
   }
 
-  private variable(name: string, position: Position): Value {
+  private variable(name: string, position: SourcePosition): Value {
     const entry = this.scopes.findLast((scope) => scope.has(name))?.get(name);
     if (entry !== undefined) {
       entry.usedAsVariable = true;
@@ -170,7 +169,7 @@ class Parser {
   }
 
   /** Takes an opening bracket. */
-  private enter(): Position {
+  private enter(): SourcePosition {
     const position = this.scanner.position;
     if (++this.depth > NESTING_MAX) throw ConfigError.at(position, `nested more than ${NESTING_MAX} deep`);
     this.scanner.take(/[{[]/y);
@@ -178,7 +177,7 @@ class Parser {
   }
 
   /** Takes the closing bracket if it is next. */
-  private leave(closing: RegExp, opened: Position, opening: string): boolean {
+  private leave(closing: RegExp, opened: SourcePosition, opening: string): boolean {
     if (this.scanner.peek() === "") throw ConfigError.at(opened, `this "${opening}" is never closed`);
     if (this.scanner.take(closing) === undefined) return false;
     this.depth--;
@@ -187,7 +186,7 @@ class Parser {
 }
 
 /** The last of two entries with one key counts, in its own place in the order. Blocks are not merged. */
-function define(entries: Map<string, Entry>, entry: Entry): void {
+function define(entries: Map<string, ConfigEntry>, entry: ConfigEntry): void {
   const replaced = entry.replaced ?? entries.get(entry.key);
   entries.delete(entry.key);
   entries.set(entry.key, { ...entry, replaced });

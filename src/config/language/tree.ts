@@ -1,4 +1,4 @@
-export interface Position {
+export interface SourcePosition {
   readonly file: string;
   /** From 1, as are columns. */
   readonly line: number;
@@ -18,20 +18,20 @@ export type Value =
   | { readonly kind: "block"; readonly entries: Entries };
 
 /** By key as written, in the order of the file. */
-export type Entries = ReadonlyMap<string, Entry>;
+export type Entries = ReadonlyMap<string, ConfigEntry>;
 
-export interface Entry {
+export interface ConfigEntry {
   readonly key: string;
   readonly value: Value;
   /** Of the key. */
-  readonly position: Position;
+  readonly position: SourcePosition;
   /** An earlier entry with the same key, which no longer counts. */
-  readonly replaced: Entry | undefined;
+  readonly replaced: ConfigEntry | undefined;
   /** Any key may define a variable, so an unknown one is a mistake only if nothing refers to it. */
   usedAsVariable: boolean;
 }
 
-export function locate({ file, line, column }: Position, text: string): string {
+export function locate({ file, line, column }: SourcePosition, text: string): string {
   return `${file}:${line}:${column}: ${text}`;
 }
 
@@ -43,7 +43,7 @@ export class ConfigError extends Error {
     super(problems.join("\n"));
   }
 
-  static at(position: Position, cause: string): ConfigError {
+  static at(position: SourcePosition, cause: string): ConfigError {
     return new ConfigError([locate(position, cause)]);
   }
 }

@@ -1,16 +1,18 @@
-import type { Entry } from "../language/tree.js";
+import type { ConfigEntry } from "../language/tree.js";
 import { clientPort, DEFAULT_OPTIONS, isServerName, PAYLOAD_BYTES_MAX } from "../options.js";
-import { setting, type Reading, type Setting } from "../reading.js";
 import {
   mismatch,
   readBytes,
   readDurationMs,
   readHost,
+  type ConfigReading,
   readInteger,
   readListen,
   readPort,
   readText,
   readTexts,
+  setting,
+  type Setting,
 } from "../values.js";
 
 /** As in nats-server, a size, a duration or `ping_max` of 0 means the default. */
@@ -52,7 +54,7 @@ export const CLIENT_SETTINGS: readonly Setting[] = [
 ];
 
 /** One message larger than `max_pending` would make a slow consumer of every subscriber. */
-export function checkClientLimits(reading: Reading): void {
+export function checkClientLimits(reading: ConfigReading): void {
   const { maxPayloadBytes, maxPendingBytes } = { ...DEFAULT_OPTIONS, ...reading.options };
   const entry = reading.source("maxPendingBytes");
   if (entry !== undefined && maxPayloadBytes > maxPendingBytes) {
@@ -63,19 +65,19 @@ export function checkClientLimits(reading: Reading): void {
   }
 }
 
-function readServerName(entry: Entry): string | undefined {
+function readServerName(entry: ConfigEntry): string | undefined {
   const name = readText(entry);
   if (name === "") return undefined;
   if (!isServerName(name)) throw mismatch(entry, "a name of up to 255 characters without spaces");
   return name;
 }
 
-function readTags(entry: Entry): string[] {
+function readTags(entry: ConfigEntry): string[] {
   const tags = readTexts(entry).map((tag) => tag.trim().toLowerCase());
   return [...new Set(tags)].filter((tag) => tag !== "");
 }
 
-function readLimitBytes(entry: Entry, most: number): number {
+function readLimitBytes(entry: ConfigEntry, most: number): number {
   const bytes = readBytes(entry);
   if (bytes < 0) throw mismatch(entry, "a positive size");
   if (bytes > most) throw mismatch(entry, `at most ${most / 2 ** 20}MB`);

@@ -1,25 +1,27 @@
 import { parseAdvertised, parseRoute, withoutCredentials } from "../addresses.js";
-import { ConfigError, type Entry } from "../language/tree.js";
+import { ConfigError, type ConfigEntry } from "../language/tree.js";
 import {
   CLUSTER_SIZE_MAX,
   DEFAULT_OPTIONS,
   isServerName,
   optionalPort,
   type Advertised,
-  type Route,
+  type RouteAddress,
 } from "../options.js";
-import { setting, type Reading, type Setting } from "../reading.js";
 import {
   mismatch,
   readBlock,
   readBoolean,
   readDurationMs,
   readHost,
+  type ConfigReading,
   readInteger,
   readListen,
   readPort,
   readText,
   readTexts,
+  setting,
+  type Setting,
 } from "../values.js";
 import { tlsSetting } from "./tls.js";
 import { ignored, refused } from "./unimplemented.js";
@@ -64,7 +66,7 @@ export const CLUSTER_SETTINGS: readonly Setting[] = [
 ];
 
 /** The grace period is the first part of the duration, and clients are closed during the rest. */
-export function checkLameDuck(reading: Reading): void {
+export function checkLameDuck(reading: ConfigReading): void {
   const { lameDuckGracePeriodMs, lameDuckDurationMs } = { ...DEFAULT_OPTIONS, ...reading.options };
   const entry = reading.source("lameDuckGracePeriodMs");
   if (entry === undefined || lameDuckGracePeriodMs < lameDuckDurationMs) return;
@@ -74,7 +76,7 @@ export function checkLameDuck(reading: Reading): void {
   );
 }
 
-function readAuthorization(block: Entry, reading: Reading): void {
+function readAuthorization(block: ConfigEntry, reading: ConfigReading): void {
   const credentials = { user: "", password: "" };
   reading.block(readBlock(block), [
     { keys: ["user", "username"], read: (entry) => (credentials.user = readText(entry)) },
@@ -91,7 +93,7 @@ function readAuthorization(block: Entry, reading: Reading): void {
     reading.refuse(block, "the cluster's authorization has a password but no user");
 }
 
-function readPassword(entry: Entry): string {
+function readPassword(entry: ConfigEntry): string {
   const password = readText(entry);
   if (!BCRYPT_HASH.test(password)) return password;
   throw ConfigError.at(
@@ -100,14 +102,14 @@ function readPassword(entry: Entry): string {
   );
 }
 
-function readClusterName(entry: Entry): string | undefined {
+function readClusterName(entry: ConfigEntry): string | undefined {
   const name = readText(entry);
   if (name === "") return undefined;
   if (!isServerName(name)) throw mismatch(entry, "a name of up to 255 characters without spaces");
   return name;
 }
 
-function readRoutes(entry: Entry): Route[] {
+function readRoutes(entry: ConfigEntry): RouteAddress[] {
   return readTexts(entry).map((text) => {
     const route = parseRoute(text);
     if (route !== undefined) return route;
@@ -116,7 +118,7 @@ function readRoutes(entry: Entry): Route[] {
   });
 }
 
-export function readAdvertised(entry: Entry): Advertised | undefined {
+export function readAdvertised(entry: ConfigEntry): Advertised | undefined {
   const text = readText(entry);
   const advertised = parseAdvertised(text);
   if (advertised !== undefined || text === "") return advertised;

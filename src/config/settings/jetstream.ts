@@ -1,8 +1,70 @@
-import type { Entry } from "../language/tree.js";
-import { setting, type Reading, type Setting } from "../reading.js";
-import { mismatch, readBoolean, readBytes, readDurationMs, readPath, readText } from "../values.js";
-import { readServerLimits } from "./jetstream-limits.js";
+import { type BatchLimits, DEFAULT_SERVER_LIMITS, type ServerLimits } from "../jetstream-limits.js";
+import type { ConfigEntry } from "../language/tree.js";
+import {
+  mismatch,
+  readBoolean,
+  readBytes,
+  readDurationMs,
+  type ConfigReading,
+  readInteger,
+  readPath,
+  readText,
+  setting,
+  type Setting,
+} from "../values.js";
+import { BlockFields } from "./fields.js";
 import { ignored, refused } from "./unimplemented.js";
+
+/** No stream may have a shorter one. */
+const DUPLICATE_WINDOW_MS_MIN = 100;
+
+const KEYS = {
+  ackPending: ["max_ack_pending"],
+  requestBatch: ["max_request_batch"],
+  duplicateWindow: ["duplicate_window"],
+  replicated: ["max_ha_assets"],
+  batch: ["batch"],
+};
+
+const BATCH_KEYS = {
+  perStream: ["max_inflight_per_stream"],
+  perNode: ["max_inflight_total"],
+  messages: ["max_msgs"],
+  idle: ["timeout"],
+};
+
+/** As in nats-server, 0 and -1 mean the same as saying nothing. */
+function readServerLimits(entry: ConfigEntry): ServerLimits {
+  const fields = new BlockFields(entry, KEYS);
+  return {
+    ackPendingMax: fields.read("ackPending", readCount, 0) || Infinity,
+    requestBatchMax: fields.read("requestBatch", readCount, 0) || Infinity,
+    duplicateWindowMsMax: fields.read("duplicateWindow", readWindowMs, 0) || Infinity,
+    replicatedStreamsMax: fields.read("replicated", readCount, 0) || Infinity,
+    batch: fields.read("batch", readBatchLimits, DEFAULT_SERVER_LIMITS.batch),
+  };
+}
+
+function readBatchLimits(entry: ConfigEntry): BatchLimits {
+  const fields = new BlockFields(entry, BATCH_KEYS);
+  const defaults = DEFAULT_SERVER_LIMITS.batch;
+  return {
+    perStreamMax: fields.read("perStream", readCount, 0) || undefined,
+    perNodeMax: fields.read("perNode", readCount, 0) || undefined,
+    messagesMax: fields.read("messages", readCount, 0) || defaults.messagesMax,
+    idleMsMax: fields.read("idle", readDurationMs, 0) || defaults.idleMsMax,
+  };
+}
+
+function readWindowMs(entry: ConfigEntry): number {
+  const windowMs = Math.ceil(readDurationMs(entry));
+  if (windowMs === 0 || windowMs >= DUPLICATE_WINDOW_MS_MIN) return windowMs;
+  throw mismatch(entry, `at least ${DUPLICATE_WINDOW_MS_MIN}ms`);
+}
+
+function readCount(entry: ConfigEntry): number {
+  return Math.max(0, readInteger(entry, -1));
+}
 
 const SWITCHES = new Map([
   ...["enabled", "enable", "true", "yes", "on"].map((word) => [word, true] as const),
@@ -45,7 +107,7 @@ export const JETSTREAM_SETTINGS: readonly Setting[] = [
   { keys: ["store_dir", "storedir"], read: readStoreDir },
 ];
 
-function readJetStream(entry: Entry, reading: Reading): void {
+function readJetStream(entry: ConfigEntry, reading: ConfigReading): void {
   if (entry.value.kind === "block") {
     reading.set(entry, { jetstream: true });
     reading.block(entry.value.entries, BLOCK_SETTINGS);
@@ -54,20 +116,20 @@ function readJetStream(entry: Entry, reading: Reading): void {
   reading.set(entry, { jetstream: readSwitch(entry) });
 }
 
-export function readSwitch(entry: Entry): boolean {
+export function readSwitch(entry: ConfigEntry): boolean {
   const isOn = "text" in entry.value ? SWITCHES.get(entry.value.text.toLowerCase()) : undefined;
   if (isOn === undefined) throw mismatch(entry, "enabled, disabled or a block in braces");
   return isOn;
 }
 
-function readDomain(entry: Entry): string | undefined {
+function readDomain(entry: ConfigEntry): string | undefined {
   const domain = readText(entry);
   if (/^[^\s\p{Cc}.*>]{0,255}$/u.test(domain)) return domain || undefined;
   throw mismatch(entry, "a name without spaces, dots, * or >");
 }
 
 /** Choosing either of two folders could leave the data behind in the other. */
-function readStoreDir(entry: Entry, reading: Reading): void {
+function readStoreDir(entry: ConfigEntry, reading: ConfigReading): void {
   const storeDir = readPath(entry);
   if (storeDir === undefined) return;
   const earlier = reading.source("storeDir")?.position;
@@ -76,12 +138,12 @@ function readStoreDir(entry: Entry, reading: Reading): void {
 }
 
 /** A negative size asks for the default. 0 is a limit like any other. */
-function readCapacity(entry: Entry): number | undefined {
+function readCapacity(entry: ConfigEntry): number | undefined {
   const bytes = readBytes(entry);
   return bytes < 0 ? undefined : bytes;
 }
 
 /** Every acknowledgement waits for its sync, which satisfies any interval. */
-function checkSyncInterval(entry: Entry): void {
+function checkSyncInterval(entry: ConfigEntry): void {
   if (readText(entry).toLowerCase() !== "always") readDurationMs(entry);
 }

@@ -1,6 +1,5 @@
-import type { Entry } from "../language/tree.js";
+import type { ConfigEntry } from "../language/tree.js";
 import { ANY_HOST, DEFAULT_OPTIONS, optionalPort, type ServerOptions } from "../options.js";
-import { setting, type Reading, type Setting } from "../reading.js";
 import {
   mismatch,
   readBlock,
@@ -8,11 +7,14 @@ import {
   readBytes,
   readDurationMs,
   readHost,
+  type ConfigReading,
   readInteger,
   readListen,
   readPort,
+  setting,
+  type Setting,
 } from "../values.js";
-import { listenerAccessSettings } from "./authorization.js";
+import { listenerAccessSettings } from "./users.js";
 import { tlsSetting } from "./tls.js";
 import { ignored } from "./unimplemented.js";
 
@@ -71,7 +73,7 @@ const LIMIT_SETTINGS: readonly Setting[] = [
 export const MQTT_SETTINGS: readonly Setting[] = [{ keys: ["mqtt"], read: readMqtt }];
 
 /** A message from a device may go on to NATS clients, which were promised none above `max_payload`. */
-export function checkMqttLimits(reading: Reading): void {
+export function checkMqttLimits(reading: ConfigReading): void {
   const { maxPayloadBytes, mqttPacketBytesMax = 0 } = { ...DEFAULT_OPTIONS, ...reading.options };
   const entry = reading.source("mqttPacketBytesMax");
   if (entry === undefined || mqttPacketBytesMax <= maxPayloadBytes) return;
@@ -87,18 +89,18 @@ export function mqttProblems({ mqttPort, jetstream }: ServerOptions): string[] {
   return ["MQTT keeps its sessions in JetStream's store: set jetstream { store_dir } or -js"];
 }
 
-function readMqtt(entry: Entry, reading: Reading): void {
+function readMqtt(entry: ConfigEntry, reading: ConfigReading): void {
   reading.set(entry, { mqttHost: ANY_HOST });
   reading.block(readBlock(entry), [...SHARED_SETTINGS, ...LIMIT_SETTINGS]);
 }
 
-function readKeepAliveSeconds(entry: Entry): number {
+function readKeepAliveSeconds(entry: ConfigEntry): number {
   const seconds = readDurationMs(entry) / 1000;
   if (Number.isInteger(seconds) && seconds <= TWO_BYTES_MAX) return seconds;
   throw mismatch(entry, `whole seconds, up to ${TWO_BYTES_MAX}`);
 }
 
-function readPositiveBytes(entry: Entry): number {
+function readPositiveBytes(entry: ConfigEntry): number {
   const bytes = readBytes(entry);
   if (bytes > 0) return bytes;
   throw mismatch(entry, "a positive size");

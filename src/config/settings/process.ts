@@ -1,7 +1,6 @@
 import { posix } from "node:path";
-import type { Entry } from "../language/tree.js";
+import type { ConfigEntry } from "../language/tree.js";
 import { MEMORY_LIMIT_BYTES_MIN, optionalPort, type Overrides } from "../options.js";
-import { setting, type Setting } from "../reading.js";
 import {
   mismatch,
   readBoolean,
@@ -11,6 +10,8 @@ import {
   readPath,
   readPort,
   readText,
+  setting,
+  type Setting,
 } from "../values.js";
 
 export const PROCESS_SETTINGS: readonly Setting[] = [
@@ -44,7 +45,11 @@ export const PROCESS_SETTINGS: readonly Setting[] = [
   setting(["ports_file_dir"], (entry) => ({ portsFileDir: readPath(entry) })),
 ];
 
-function monitorSetting(keys: string[], monitorTls: boolean, read: (entry: Entry) => Overrides): Setting {
+function monitorSetting(
+  keys: string[],
+  monitorTls: boolean,
+  read: (entry: ConfigEntry) => Overrides,
+): Setting {
   return {
     keys,
     read(entry, reading) {
@@ -57,22 +62,22 @@ function monitorSetting(keys: string[], monitorTls: boolean, read: (entry: Entry
   };
 }
 
-function readMonitorListen(entry: Entry): Overrides {
+function readMonitorListen(entry: ConfigEntry): Overrides {
   const { host, port } = readListen(entry);
   return { monitorHost: host, monitorPort: optionalPort(port) };
 }
 
-function readMonitorPort(entry: Entry): Overrides {
+function readMonitorPort(entry: ConfigEntry): Overrides {
   return { monitorPort: optionalPort(readPort(entry)) };
 }
 
-function readMemoryLimit(entry: Entry): number {
+function readMemoryLimit(entry: ConfigEntry): number {
   const bytes = readBytes(entry);
   if (bytes < MEMORY_LIMIT_BYTES_MIN) throw mismatch(entry, `at least ${MEMORY_LIMIT_BYTES_MIN / 2 ** 20}MB`);
   return bytes;
 }
 
-function readIsJson(entry: Entry): boolean {
+function readIsJson(entry: ConfigEntry): boolean {
   const format = readText(entry).toLowerCase();
   if (format === "text" || format === "json") return format === "json";
   throw mismatch(entry, "text or json");

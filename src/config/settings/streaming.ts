@@ -1,7 +1,18 @@
 import { join } from "node:path";
 import { isValidSubject } from "../../subject/syntax.js";
-import type { Entries, Entry } from "../language/tree.js";
-import { setting, type Reading, type Setting } from "../reading.js";
+import type { Entries, ConfigEntry } from "../language/tree.js";
+import {
+  mismatch,
+  readBoolean,
+  readBytes,
+  readDurationMs,
+  type ConfigReading,
+  readInteger,
+  readPath,
+  readText,
+  setting,
+  type Setting,
+} from "../values.js";
 import {
   type ChannelLimits,
   CLUSTER_ID_RULE,
@@ -10,15 +21,6 @@ import {
   isClusterId,
   type StoreLimits,
 } from "../streaming.js";
-import {
-  mismatch,
-  readBoolean,
-  readBytes,
-  readDurationMs,
-  readInteger,
-  readPath,
-  readText,
-} from "../values.js";
 import { ignored, refused } from "./unimplemented.js";
 
 const REPLICAS_MAX = 5;
@@ -72,7 +74,7 @@ const BLOCK_SETTINGS: readonly Setting[] = [
 
 export const STREAMING_SETTINGS: readonly Setting[] = [{ keys: ["streaming", "stan"], read: readStreaming }];
 
-function readStreaming(entry: Entry, reading: Reading): void {
+function readStreaming(entry: ConfigEntry, reading: ConfigReading): void {
   const entries = readBlock(entry);
   reading.set(entry, { streamingClusterId: DEFAULT_CLUSTER_ID });
   reading.block(entries, BLOCK_SETTINGS);
@@ -84,7 +86,7 @@ function readStreaming(entry: Entry, reading: Reading): void {
   if (folder !== "") reading.options.storeDir ??= join(folder, "holdfast");
 }
 
-function readStoreLimits(entry: Entry, reading: Reading): void {
+function readStoreLimits(entry: ConfigEntry, reading: ConfigReading): void {
   const limits: { -readonly [Name in keyof StoreLimits]: StoreLimits[Name] } = {
     ...DEFAULT_STREAMING_OPTIONS.streamingLimits,
   };
@@ -102,7 +104,7 @@ function readStoreLimits(entry: Entry, reading: Reading): void {
   reading.set(entry, { streamingLimits: limits });
 }
 
-function readChannels(entry: Entry, reading: Reading): StoreLimits["channels"] {
+function readChannels(entry: ConfigEntry, reading: ConfigReading): StoreLimits["channels"] {
   const channels = new Map<string, Partial<ChannelLimits>>();
   for (const channel of readBlock(entry).values()) {
     const limits = {};
@@ -114,11 +116,15 @@ function readChannels(entry: Entry, reading: Reading): StoreLimits["channels"] {
 }
 
 function limitSettings(limits: { -readonly [Name in keyof ChannelLimits]?: number }): Setting[] {
-  const limit = (name: keyof ChannelLimits, keys: string[], read: (entry: Entry) => number): Setting => ({
+  const limit = (
+    name: keyof ChannelLimits,
+    keys: string[],
+    read: (entry: ConfigEntry) => number,
+  ): Setting => ({
     keys,
     read: (entry) => (limits[name] = read(entry)),
   });
-  const readCount = (entry: Entry): number => readInteger(entry, 0);
+  const readCount = (entry: ConfigEntry): number => readInteger(entry, 0);
   return [
     limit("messagesMax", ["max_msgs", "maxmsgs", "max_count", "maxcount", "mm"], readCount),
     limit("bytesMax", ["max_bytes", "maxbytes", "mb"], (entry) => Math.max(readBytes(entry), 0)),
@@ -128,30 +134,30 @@ function limitSettings(limits: { -readonly [Name in keyof ChannelLimits]?: numbe
   ];
 }
 
-function checkStoreType(entry: Entry, reading: Reading): void {
+function checkStoreType(entry: ConfigEntry, reading: ConfigReading): void {
   const type = readText(entry).toLowerCase();
   if (type === "memory") reading.warn(entry, "Holdfast keeps channels in files, whatever the store's type");
   else if (type !== "file") throw mismatch(entry, "file, which is the only store that Holdfast has");
 }
 
-function readBlock(entry: Entry): Entries {
+function readBlock(entry: ConfigEntry): Entries {
   if (entry.value.kind === "block") return entry.value.entries;
   throw mismatch(entry, "a block in braces");
 }
 
-function readName(entry: Entry): string {
+function readName(entry: ConfigEntry): string {
   const name = readText(entry);
   if (isClusterId(name)) return name;
   throw mismatch(entry, CLUSTER_ID_RULE);
 }
 
-function readPeriodMs(entry: Entry): number {
+function readPeriodMs(entry: ConfigEntry): number {
   const periodMs = readDurationMs(entry);
   if (periodMs >= 1) return periodMs;
   throw mismatch(entry, "at least 1ms");
 }
 
-function readAgeMs(entry: Entry): number {
+function readAgeMs(entry: ConfigEntry): number {
   const ageMs = readDurationMs(entry);
   if (ageMs === 0 || ageMs >= AGE_MS_MIN) return ageMs;
   throw mismatch(entry, `0 or at least ${AGE_MS_MIN}ms`);

@@ -1,19 +1,63 @@
 import { DEFAULT_TLS_SETTINGS, type KeyPairFiles, type TlsSettings } from "../../platform/tls.js";
-import { ConfigError, type Entry } from "../language/tree.js";
-import { setting, type Reading, type Setting } from "../reading.js";
+import { ConfigError, type ConfigEntry } from "../language/tree.js";
 import {
   mismatch,
   parseDurationMs,
   readBlock,
   readBoolean,
   readDurationMs,
+  type ConfigReading,
   readInteger,
   readPath,
   readText,
   readTexts,
+  setting,
+  type Setting,
 } from "../values.js";
-import { CIPHER_SUITES, CURVES, INSECURE_CIPHER_SUITES } from "./tls-names.js";
 import { refused } from "./unimplemented.js";
+
+// nats-server's names for cipher suites and curves, which are Go's, and OpenSSL's for the same.
+
+const CIPHER_SUITES: ReadonlyMap<string, string> = new Map([
+  ["TLS_AES_128_GCM_SHA256", "TLS_AES_128_GCM_SHA256"],
+  ["TLS_AES_256_GCM_SHA384", "TLS_AES_256_GCM_SHA384"],
+  ["TLS_CHACHA20_POLY1305_SHA256", "TLS_CHACHA20_POLY1305_SHA256"],
+  ...withEitherKey([
+    ["AES_128_GCM_SHA256", "AES128-GCM-SHA256"],
+    ["AES_256_GCM_SHA384", "AES256-GCM-SHA384"],
+    ["CHACHA20_POLY1305", "CHACHA20-POLY1305"],
+    ["CHACHA20_POLY1305_SHA256", "CHACHA20-POLY1305"],
+    ["AES_128_CBC_SHA", "AES128-SHA"],
+    ["AES_256_CBC_SHA", "AES256-SHA"],
+  ]),
+]);
+
+/** Only with `allow_insecure_cipher_suites`. RC4 and 3DES are not to be had even so. */
+const INSECURE_CIPHER_SUITES: ReadonlyMap<string, string> = new Map([
+  ["TLS_RSA_WITH_AES_128_GCM_SHA256", "AES128-GCM-SHA256"],
+  ["TLS_RSA_WITH_AES_256_GCM_SHA384", "AES256-GCM-SHA384"],
+  ["TLS_RSA_WITH_AES_128_CBC_SHA", "AES128-SHA"],
+  ["TLS_RSA_WITH_AES_256_CBC_SHA", "AES256-SHA"],
+  ["TLS_RSA_WITH_AES_128_CBC_SHA256", "AES128-SHA256"],
+  ...withEitherKey([["AES_128_CBC_SHA256", "AES128-SHA256"]]),
+]);
+
+const CURVES: ReadonlyMap<string, string> = new Map([
+  ["X25519MLKEM768", "X25519MLKEM768"],
+  ["X25519", "X25519"],
+  ["CURVEP256", "P-256"],
+  ["CURVEP384", "P-384"],
+  ["CURVEP521", "P-521"],
+]);
+
+function withEitherKey(suites: readonly (readonly [string, string])[]): [string, string][] {
+  return ["ECDSA", "RSA"].flatMap((key) =>
+    suites.map(([go, openssl]): [string, string] => [
+      `TLS_ECDHE_${key}_WITH_${go}`,
+      `ECDHE-${key}-${openssl}`,
+    ]),
+  );
+}
 
 /** What `handshake_first: auto` waits for a client to begin. */
 const AUTO_FALLBACK_MS = 50;
@@ -35,11 +79,11 @@ export function tlsSetting(option: TlsOption): Setting {
   };
 }
 
-function readTls(block: Entry, reading: Reading, option: TlsOption): TlsSettings {
+function readTls(block: ConfigEntry, reading: ConfigReading, option: TlsOption): TlsSettings {
   const isCluster = option === "clusterTls";
   const tls: Draft = { ...DEFAULT_TLS_SETTINGS };
   const pair = new KeyPairReader();
-  let suites: Entry | undefined;
+  let suites: ConfigEntry | undefined;
   let allowsInsecureSuites = false;
   reading.block(readBlock(block), [
     ...pair.settings,
@@ -109,7 +153,7 @@ class KeyPairReader {
   ];
 
   /** Undefined if the block names neither file. */
-  finish({ position }: Entry): KeyPairFiles | undefined {
+  finish({ position }: ConfigEntry): KeyPairFiles | undefined {
     const [certFile, keyFile] = [this.#certFile, this.#keyFile];
     if (certFile !== undefined && keyFile !== undefined) return { certFile, keyFile };
     if (certFile === keyFile) return undefined;
@@ -117,7 +161,7 @@ class KeyPairReader {
   }
 }
 
-function readKeyPairs(entry: Entry, reading: Reading): KeyPairFiles[] {
+function readKeyPairs(entry: ConfigEntry, reading: ConfigReading): KeyPairFiles[] {
   const items = entry.value.kind === "list" ? entry.value.items : [entry.value];
   return items.flatMap((value) => {
     const pair = new KeyPairReader();
@@ -127,19 +171,19 @@ function readKeyPairs(entry: Entry, reading: Reading): KeyPairFiles[] {
 }
 
 /** As in nats-server, 0 means the default. */
-export function readHandshakeTimeoutMs(entry: Entry): number {
+export function readHandshakeTimeoutMs(entry: ConfigEntry): number {
   const timeoutMs = readDurationMs(entry) || DEFAULT_TLS_SETTINGS.timeoutMs;
   if (timeoutMs > TIMEOUT_MS_MAX) throw mismatch(entry, "at most 2m");
   return timeoutMs;
 }
 
-function readMinVersion(entry: Entry): TlsSettings["minVersion"] {
+function readMinVersion(entry: ConfigEntry): TlsSettings["minVersion"] {
   const version = readText(entry);
   if (version === "1.2" || version === "1.3") return `TLSv${version}`;
   throw mismatch(entry, '"1.2" or "1.3"');
 }
 
-function readHandshakeFirstMs(entry: Entry): number {
+function readHandshakeFirstMs(entry: ConfigEntry): number {
   const text = readText(entry).toLowerCase();
   if (["true", "on", "yes"].includes(text)) return Infinity;
   if (["false", "off", "no"].includes(text)) return 0;
@@ -149,7 +193,7 @@ function readHandshakeFirstMs(entry: Entry): number {
   throw mismatch(entry, 'true, false, auto or a duration up to 2m, such as "300ms"');
 }
 
-function readSuites(entry: Entry, allowsInsecure: boolean): string[] {
+function readSuites(entry: ConfigEntry, allowsInsecure: boolean): string[] {
   const insecure = readTexts(entry).find((name) => INSECURE_CIPHER_SUITES.has(name.toUpperCase()));
   if (insecure !== undefined && !allowsInsecure) {
     throw ConfigError.at(entry.position, `${insecure} is insecure, and needs allow_insecure_cipher_suites`);
@@ -157,7 +201,7 @@ function readSuites(entry: Entry, allowsInsecure: boolean): string[] {
   return readNames(entry, new Map([...CIPHER_SUITES, ...INSECURE_CIPHER_SUITES]));
 }
 
-function readNames(entry: Entry, known: ReadonlyMap<string, string>): string[] {
+function readNames(entry: ConfigEntry, known: ReadonlyMap<string, string>): string[] {
   const names = readTexts(entry);
   if (names.length === 0) throw ConfigError.at(entry.position, `${entry.key} must not be empty`);
   return names.map((name) => {
@@ -167,7 +211,7 @@ function readNames(entry: Entry, known: ReadonlyMap<string, string>): string[] {
   });
 }
 
-function readPins(entry: Entry): string[] {
+function readPins(entry: ConfigEntry): string[] {
   const pins = readTexts(entry).map((pin) => pin.toLowerCase());
   if (pins.every((pin) => /^[\da-f]{64}$/.test(pin))) return pins;
   throw ConfigError.at(

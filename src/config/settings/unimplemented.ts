@@ -1,5 +1,5 @@
-import type { Entry, Value } from "../language/tree.js";
-import type { Reading, Setting } from "../reading.js";
+import type { ConfigEntry, Value } from "../language/tree.js";
+import type { ConfigReading, Setting } from "../values.js";
 
 /** Keys whose absence does no harm. Each gets a warning. */
 export function ignored(keys: readonly string[]): Setting {
@@ -24,7 +24,7 @@ export function refused(
   };
 }
 
-function warnOf(entry: Entry, reading: Reading): void {
+function warnOf(entry: ConfigEntry, reading: ConfigReading): void {
   reading.warn(entry, `Holdfast does not implement ${entry.key}, so it has no effect`);
 }
 

@@ -1,19 +1,20 @@
-import { DEFAULT_WEBSOCKET_SETTINGS, type WebSocketSettings } from "../../platform/websocket.js";
-import { ConfigError, type Entry } from "../language/tree.js";
-import { ANY_HOST, optionalPort } from "../options.js";
-import { setting, type Reading, type Setting } from "../reading.js";
-import { parseOrigin } from "../transports.js";
+import { DEFAULT_WEBSOCKET_SETTINGS, type WebSocketSettings } from "../../platform/network.js";
+import { ConfigError, type ConfigEntry } from "../language/tree.js";
+import { ANY_HOST, optionalPort, parseOrigin } from "../options.js";
 import {
   readBlock,
   readBoolean,
   readDurationMs,
   readHost,
+  type ConfigReading,
   readListen,
   readPort,
   readText,
   readTexts,
+  setting,
+  type Setting,
 } from "../values.js";
-import { listenerAccessSettings } from "./authorization.js";
+import { listenerAccessSettings } from "./users.js";
 import { readAdvertised } from "./cluster.js";
 import { readHandshakeTimeoutMs, tlsSetting } from "./tls.js";
 import { refused } from "./unimplemented.js";
@@ -40,7 +41,7 @@ const LISTENER_SETTINGS: readonly Setting[] = [
 
 export const WEBSOCKET_SETTINGS: readonly Setting[] = [{ keys: ["websocket", "ws"], read: readWebSocket }];
 
-function readWebSocket(block: Entry, reading: Reading): void {
+function readWebSocket(block: ConfigEntry, reading: ConfigReading): void {
   const websocket: Draft = { ...DEFAULT_WEBSOCKET_SETTINGS };
   let inTheClear = false;
   reading.set(block, { websocketHost: ANY_HOST });
@@ -84,7 +85,7 @@ function cookieSetting(key: string, holds: keyof Draft["cookies"], websocket: Dr
   };
 }
 
-function readOrigins(entry: Entry): string[] {
+function readOrigins(entry: ConfigEntry): string[] {
   return readTexts(entry).map((text) => {
     const origin = parseOrigin(text);
     if (origin !== undefined) return origin;
@@ -93,7 +94,7 @@ function readOrigins(entry: Entry): string[] {
   });
 }
 
-function readHeaders(block: Entry): [string, string][] {
+function readHeaders(block: ConfigEntry): [string, string][] {
   return [...readBlock(block).values()].map((entry) => {
     const { key, position } = entry;
     if (!HEADER_NAME.test(key) || RESERVED_HEADER.test(key)) {

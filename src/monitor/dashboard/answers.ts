@@ -3,18 +3,18 @@ import { stringify } from "../../streams/api/json.js";
 import { serverStatus, type ServerStatus } from "../cluster-status.js";
 import { sum } from "../format.js";
 import type { Observation, StreamObservation } from "../observation.js";
-import { Pacing } from "../pacing.js";
+import { Pacing } from "../json-stream.js";
 import { statusz } from "../pages/statusz.js";
 import { Query } from "../query.js";
 import { surveyStream } from "../survey.js";
 import { deadLetterSenders, deadLetterStores } from "./dead-letters.js";
 import { readMessages } from "./messages.js";
 import { connectionRow, consumerRow, sampled, sessionRow, streamRow } from "./rows.js";
-import { type Selected, Selection, type Wanted } from "./selection.js";
+import { type Selected, RowSelection, type Wanted } from "./selection.js";
 import type { ConsumerDetail, Row, ServerSummary, StreamDetail } from "./shapes.js";
 
 /** Every server knows of a stream that has no leader, so the one that gathers names who is to report it. */
-export interface Share {
+export interface NodeShare {
   readonly reportsLeaderless: boolean;
 }
 
@@ -38,23 +38,23 @@ const ANSWERERS = {
 
 export type Question = keyof typeof ANSWERERS;
 export type Input<Name extends Question> = Parameters<(typeof ANSWERERS)[Name]>[1];
-export type Output<Name extends Question> = Awaited<ReturnType<(typeof ANSWERERS)[Name]>>;
+export type AnswerOf<Name extends Question> = Awaited<ReturnType<(typeof ANSWERERS)[Name]>>;
 
 export async function answer<Name extends Question>(
   observation: Observation,
   question: Name,
   input: Input<Name>,
-  share: Share,
-): Promise<Output<Name>> {
-  const answerer = ANSWERERS[question] as (...args: [Observation, Input<Name>, Share]) => unknown;
-  return (await answerer(observation, input, share)) as Output<Name>;
+  share: NodeShare,
+): Promise<AnswerOf<Name>> {
+  const answerer = ANSWERERS[question] as (...args: [Observation, Input<Name>, NodeShare]) => unknown;
+  return (await answerer(observation, input, share)) as AnswerOf<Name>;
 }
 
 async function server(observation: Observation): Promise<{ status: ServerStatus; summary: ServerSummary }> {
-  const { vitals, store, options, roster } = observation;
+  const { vitals, store, options, clients } = observation;
   const status = serverStatus.parse(await statusz(observation, Query.ofUrl("")));
   const disk = store && (await vitals.disk(options.storeDir));
-  const tallies = [...roster.tallies().values()];
+  const tallies = [...clients.tallies().values()];
   const usage = vitals.usage();
   const summary = {
     ...sampled(observation),
@@ -76,14 +76,14 @@ async function server(observation: Observation): Promise<{ status: ServerStatus;
   return { status, summary };
 }
 
-function streams(observation: Observation, wanted: Wanted, share: Share): Promise<Selected<Row>> {
+function streams(observation: Observation, wanted: Wanted, share: NodeShare): Promise<Selected<Row>> {
   return select(observation, wanted, reported(observation, wanted, share), (one, selection) => {
     const row = streamRow(surveyStream(one), sampled(observation));
     selection.offer(row, [row.account, row.name, one.leader, ...one.definition.config.subjects]);
   });
 }
 
-function consumers(observation: Observation, wanted: Wanted, share: Share): Promise<Selected<Row>> {
+function consumers(observation: Observation, wanted: Wanted, share: NodeShare): Promise<Selected<Row>> {
   function* all() {
     for (const one of reported(observation, wanted, share))
       for (const observed of one.consumers()) yield { stream: one, consumer: observed };
@@ -96,11 +96,11 @@ function consumers(observation: Observation, wanted: Wanted, share: Share): Prom
 }
 
 function connections(observation: Observation, wanted: Wanted): Promise<Selected<Row>> {
-  const { roster, serverName, clock } = observation;
+  const { clients, serverName, clock } = observation;
   const nowMs = clock.nowMs();
   // A copy, since clients come and go while it is gone through.
-  return select(observation, wanted, [...roster.present.values()], (visitor, selection) => {
-    const row = connectionRow(visitor, serverName, nowMs);
+  return select(observation, wanted, [...clients.present.values()], (client, selection) => {
+    const row = connectionRow(client, serverName, nowMs);
     selection.offer(row, [
       row.account,
       row.name,
@@ -122,7 +122,7 @@ function sessions(observation: Observation, wanted: Wanted): Promise<Selected<Ro
   });
 }
 
-function stream(observation: Observation, name: StreamName, share: Share): StreamDetail | undefined {
+function stream(observation: Observation, name: StreamName, share: NodeShare): StreamDetail | undefined {
   const [found] = reported(observation, name, share);
   return (
     found && { row: streamRow(surveyStream(found), sampled(observation)), info: stringify(found.info()) }
@@ -132,7 +132,7 @@ function stream(observation: Observation, name: StreamName, share: Share): Strea
 async function consumer(
   observation: Observation,
   name: StreamName & { readonly consumer: string },
-  share: Share,
+  share: NodeShare,
 ): Promise<ConsumerDetail | undefined> {
   const [found] = reported(observation, name, share);
   if (found === undefined) return undefined;
@@ -151,7 +151,7 @@ async function consumer(
 function reported(
   { store }: Observation,
   { account, stream: name }: Pick<Wanted, "account" | "stream">,
-  { reportsLeaderless }: Share,
+  { reportsLeaderless }: NodeShare,
 ): StreamObservation[] {
   return (store?.streams(account) ?? []).filter(
     (one) =>
@@ -164,9 +164,9 @@ async function select<Item>(
   { clock }: Observation,
   wanted: Wanted,
   items: Iterable<Item>,
-  offer: (item: Item, selection: Selection<Row>) => void,
+  offer: (item: Item, selection: RowSelection<Row>) => void,
 ): Promise<Selected<Row>> {
-  const selection = new Selection<Row>(wanted);
+  const selection = new RowSelection<Row>(wanted);
   await new Pacing(clock).each(items, (item) => offer(item, selection));
   const { rows, total, before } = selection;
   return { rows, total, before };

@@ -6,12 +6,9 @@ import { Limiter } from "../../support/limiter.js";
 import type { Observation } from "../observation.js";
 import { BadQuery, type Query } from "../query.js";
 import { failure, type Reply } from "../reply.js";
-import { callerOf, isFromAnotherSite } from "./caller.js";
-import { gather, type Links } from "./gathering.js";
-import { Problem } from "./problem.js";
-import { READINGS } from "./readings.js";
+import { callerOf, isFromAnotherSite, Problem, SignIns, type SignInsSetup } from "./sign-ins.js";
+import { askPeers, type Links, READINGS } from "./readings.js";
 import { SIGN_IN_HEADER } from "./shapes.js";
-import { SignIns, type SignInsSetup } from "./sign-ins.js";
 
 /** Each reading is a pass over something on every server, which must not crowd out their clients. */
 const READINGS_AT_ONCE = 8;
@@ -71,7 +68,7 @@ export class DashboardApi {
           self: observation.serverName,
           accounts,
           query,
-          ask: (question, input) => gather(observation, links, question, input),
+          ask: (question, input) => askPeers(observation, links, question, input),
           identify: () => this.#signIns.identify(tokenOf(request), callerOf(request)),
         }),
       )

@@ -2,7 +2,7 @@
 import { deadLetterSubjectOf } from "../../streams/machine/config.js";
 import { SubjectTrie } from "../../subject/trie.js";
 import type { Observation } from "../observation.js";
-import { Pacing } from "../pacing.js";
+import { Pacing } from "../json-stream.js";
 import { clip, idOf } from "./rows.js";
 import type { DeadLetterRow } from "./shapes.js";
 

@@ -2,7 +2,7 @@ import { findLastUpTo, timeOf } from "../../streams/api/message-query.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
 import type { Stream } from "../../streams/leader/stream.js";
 import type { Observation } from "../observation.js";
-import { Pacing } from "../pacing.js";
+import { Pacing } from "../json-stream.js";
 import type { ShownMessage } from "./shapes.js";
 
 const MESSAGES_PER_PAGE = 20;

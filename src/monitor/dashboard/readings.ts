@@ -1,23 +1,24 @@
 // What the page may read, each put together from the whole cluster.
 import type { Identity } from "../../auth/identity.js";
+import type { Mesh } from "../../mesh/mesh.js";
 import type { Accounts } from "../../routing/account.js";
 import { forbiddenSubject } from "../../routing/publish-rights.js";
 import { ANY_TAIL, isValidSubject } from "../../subject/syntax.js";
 import { combine } from "../cluster-status.js";
 import { sum } from "../format.js";
+import type { Observation } from "../observation.js";
 import { BadQuery, type Query } from "../query.js";
-import type { Input, Question } from "./answers.js";
+import { answer, type Input, type AnswerOf, type Question, type NodeShare } from "./answers.js";
 import { bySubject, deadLetterRows } from "./dead-letters.js";
-import type { Answers } from "./gathering.js";
-import { Problem } from "./problem.js";
-import { Selection, wantedOf } from "./selection.js";
+import { RowSelection, wantedOf } from "./selection.js";
 import type { DeadLetterRow, DeadLetterTable, Gathered, MessagePage, Overview } from "./shapes.js";
+import { Problem } from "./sign-ins.js";
 
 export interface ReadingContext {
   readonly self: string;
   readonly accounts: Accounts;
   readonly query: Query;
-  readonly ask: <Name extends Question>(question: Name, input: Input<Name>) => Promise<Answers<Name>>;
+  readonly ask: <Name extends Question>(question: Name, input: Input<Name>) => Promise<PeerAnswers<Name>>;
   /** Rejects for one who has not signed in. */
   readonly identify: () => Promise<Identity>;
 }
@@ -63,14 +64,14 @@ function table(name: "streams" | "consumers" | "connections" | "sessions"): Read
   return async ({ ask, query }) => {
     const wanted = wantedOf(name, query);
     const { answers, silent } = await ask(name, wanted);
-    const selection = new Selection(wanted);
+    const selection = new RowSelection(wanted);
     for (const page of answers) selection.merge(page);
     return selection.table(silent);
   };
 }
 
 async function deadLetters({ ask, query }: ReadingContext): Promise<DeadLetterTable> {
-  const selection = new Selection<DeadLetterRow>(wantedOf("dead-letters", query));
+  const selection = new RowSelection<DeadLetterRow>(wantedOf("dead-letters", query));
   const sending = await ask("deadLetterSenders", undefined);
   const senders = bySubject(sending.answers.flat());
   const storing = await ask("deadLetterStores", senders);
@@ -133,4 +134,64 @@ function required(query: Query, name: string): string {
   const text = query.text(name);
   if (text === undefined) throw new BadQuery(`${name} is required`);
   return text;
+}
+
+// Puts a question to every server, over the cluster's own links, so that it needs no account and no other port.
+
+const METHOD = "dashboard";
+const ANSWER_MS_MAX = 4000;
+
+export type Links = Pick<Mesh, "peers" | "call" | "serve">;
+
+interface Asked<Name extends Question = Question> extends NodeShare {
+  readonly question: Name;
+  readonly input: Input<Name>;
+}
+
+export interface PeerAnswers<Name extends Question> extends Gathered {
+  readonly answers: readonly AnswerOf<Name>[];
+}
+
+/** Every server answers, with or without a monitoring port of its own. */
+export function answerPeers(links: Links, observe: () => Observation): void {
+  links.serve(METHOD, async (_, request) => {
+    const own = await answerHere(observe(), JSON.parse(request.toString()) as Asked);
+    return Buffer.from(JSON.stringify({ answer: own }));
+  });
+}
+
+export async function askPeers<Name extends Question>(
+  observation: Observation,
+  links: Links | undefined,
+  question: Name,
+  input: Input<Name>,
+): Promise<PeerAnswers<Name>> {
+  const peers = [...(links?.peers.values() ?? [])];
+  const standIn =
+    observation.store === undefined ? peers.find(({ profile }) => profile.jetstream) : undefined;
+  const silent: string[] = [];
+  const fromPeers = peers.map(async (peer) => {
+    const asked: Asked<Name> = { question, input, reportsLeaderless: peer === standIn };
+    const bytes = await links?.call(
+      peer.name,
+      METHOD,
+      Buffer.from(JSON.stringify(asked)),
+      "bulk",
+      ANSWER_MS_MAX,
+    );
+    if (bytes !== undefined) return [(JSON.parse(bytes.toString()) as { answer: AnswerOf<Name> }).answer];
+    silent.push(peer.name);
+    return [];
+  });
+  const fromHere = answerHere(observation, { question, input, reportsLeaderless: true }).then((own) => [own]);
+  // This server's answer goes last, so that a leader's word comes before its belief that there is none.
+  const answers = (await Promise.all([...fromPeers, fromHere])).flatMap((some) => some);
+  return { answers, silent: silent.sort() };
+}
+
+async function answerHere<Name extends Question>(
+  observation: Observation,
+  asked: Asked<Name>,
+): Promise<AnswerOf<Name>> {
+  return answer(observation, asked.question, asked.input, asked);
 }

@@ -1,7 +1,7 @@
 // Each thing as a row of its table. Clients choose these texts, so each is cut to a length that bounds a page.
 import { createHash } from "node:crypto";
 import { formatAddress } from "../../config/addresses.js";
-import type { Visitor } from "../../routing/roster.js";
+import type { ClientReport } from "../../routing/clients.js";
 import type { Observation, SessionObservation } from "../observation.js";
 import { consumerTrouble, streamTrouble, type SurveyedConsumer, type SurveyedStream } from "../survey.js";
 import type { ConnectionRow, ConsumerRow, Replica, Sampled, SessionRow, StreamRow } from "./shapes.js";
@@ -61,25 +61,25 @@ export function consumerRow(surveyed: SurveyedConsumer, at: Sampled): ConsumerRo
   };
 }
 
-export function connectionRow(visitor: Visitor, server: string, nowMs: number): ConnectionRow {
-  const { visit } = visitor;
-  const profile = visitor.profile();
+export function connectionRow(client: ClientReport, server: string, nowMs: number): ConnectionRow {
+  const { stats } = client;
+  const profile = client.profile();
   return {
-    id: idOf(server, String(visit.id).padStart(16, "0")),
+    id: idOf(server, String(stats.id).padStart(16, "0")),
     account: profile.account,
     trouble: 0,
     server,
-    number: visit.id,
+    number: stats.id,
     name: clip(profile.name || profile.mqttClientId),
     protocol: profile.type,
     library: clip(`${profile.lang} ${profile.version}`.trim()),
     address: formatAddress(profile),
     user: clip(profile.user),
-    subscriptions: visitor.subscriptionCount,
-    inMessages: visit.inMessages,
-    outMessages: visit.outMessages,
-    pendingBytes: visitor.pendingBytes,
-    ageMs: nowMs - visit.startMs,
+    subscriptions: client.subscriptionCount,
+    inMessages: stats.inMessages,
+    outMessages: stats.outMessages,
+    pendingBytes: client.pendingBytes,
+    ageMs: nowMs - stats.startMs,
   };
 }
 

@@ -40,7 +40,7 @@ export function wantedOf(table: TableName, query: Query): Wanted {
   };
 }
 
-export class Selection<Shown extends Row> implements Selected<Shown> {
+export class RowSelection<Shown extends Row> implements Selected<Shown> {
   readonly rows: Shown[] = [];
   total = 0;
   before = 0;

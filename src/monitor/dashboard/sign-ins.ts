@@ -1,10 +1,10 @@
+import type { IncomingMessage } from "node:http";
 import type { Authenticator } from "../../auth/authenticator.js";
 import { Denial, type Identity, type Login } from "../../auth/identity.js";
+import { isLoopback } from "../../config/addresses.js";
 import type { Options } from "../../config/options.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
-import type { Caller } from "./caller.js";
-import { Problem } from "./problem.js";
 import type { SignedIn } from "./shapes.js";
 
 const TOKEN_BYTES = 32;
@@ -96,5 +96,52 @@ export class SignIns {
         403,
         "Without a password or token that the server checks, messages are shown only on its own machine, at localhost or 127.0.0.1.",
       );
+  }
+}
+
+// Where a request comes from, as far as HTTP tells.
+
+const PROXY_HEADERS = ["forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip"];
+
+export interface Caller {
+  readonly host: string;
+  /** On this machine, by a loopback name, and not through a proxy. */
+  readonly isLocal: boolean;
+  isWaiting(): boolean;
+}
+
+export function callerOf(request: IncomingMessage): Caller {
+  const { socket, headers } = request;
+  const host = (socket.remoteAddress ?? "").replace(/^::ffff:/, "");
+  const isLocal =
+    isLoopback(host) &&
+    namesLoopback(request) &&
+    (headers.origin === undefined || isLoopback(hostnameOf(headers.origin))) &&
+    PROXY_HEADERS.every((name) => headers[name] === undefined);
+  return { host, isLocal, isWaiting: () => !socket.destroyed };
+}
+
+/** A site that points its own name at 127.0.0.1 connects from this machine, but still sends that name. */
+export function namesLoopback({ headers }: IncomingMessage): boolean {
+  return isLoopback(hostnameOf(`http://${headers.host ?? ""}`));
+}
+
+/** Browsers say so only to a secure or loopback address. Elsewhere the lack of CORS headers keeps answers from it. */
+export function isFromAnotherSite({ headers }: IncomingMessage): boolean {
+  const site = headers["sec-fetch-site"];
+  return site === "cross-site" || site === "same-site";
+}
+
+function hostnameOf(url: string): string {
+  return URL.canParse(url) ? new URL(url).hostname.replace(/^\[(.*)\]$/, "$1") : "";
+}
+
+/** Why a request gets no answer, in words for whoever is at the page. */
+export class Problem extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+  ) {
+    super(message);
   }
 }

@@ -1,6 +1,6 @@
 import { sum } from "../format.js";
 import type { Observation, StoreObservation } from "../observation.js";
-import { Pacing } from "../pacing.js";
+import { Pacing } from "../json-stream.js";
 import { totalTally } from "../pages/varz.js";
 import { survey } from "../survey.js";
 import { Exposition, labelled } from "./exposition.js";
@@ -68,7 +68,7 @@ function addClientMetrics(out: Exposition, observation: Observation): void {
   out.counter(
     "connections_accepted_total",
     "Client connections accepted.",
-    observation.roster.totalConnections,
+    observation.clients.totalConnections,
   );
   out.counter(
     "connections_turned_away_total",

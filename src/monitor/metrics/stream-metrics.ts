@@ -1,7 +1,7 @@
 // Series for each stream and consumer. The worst get their own, and the totals count them all.
 import { sum } from "../format.js";
 import type { ConsumerFigures } from "../observation.js";
-import type { Pacing } from "../pacing.js";
+import type { Pacing } from "../json-stream.js";
 import type { SurveyedConsumer, SurveyedStream } from "../survey.js";
 import { type Exposition, labelled, type Labels, type Sample } from "./exposition.js";
 

@@ -1,6 +1,6 @@
-import { Tally } from "../../routing/roster.js";
+import { AccountStats } from "../../routing/clients.js";
 import { pageHeader, timeView } from "../format.js";
-import { Rows } from "../json-stream.js";
+import { LazyRows } from "../json-stream.js";
 import type { Observation } from "../observation.js";
 import { BadQuery, type Query } from "../query.js";
 
@@ -13,7 +13,7 @@ export function accountz(observation: Observation, query: Query): object {
 export function accountDetail(observation: Observation, query: Query): object {
   const name = query.text("acc", "account") ?? "";
   if (!observation.accounts().includes(name)) throw new BadQuery(`account ${name} does not exist`);
-  const { connections, subscriptions } = observation.roster.tallies().get(name) ?? new Tally();
+  const { connections, subscriptions } = observation.clients.tallies().get(name) ?? new AccountStats();
   const isSystem = name === observation.options.systemAccount;
   return {
     account_name: name,
@@ -33,16 +33,16 @@ export function accountDetail(observation: Observation, query: Query): object {
 export function accstatz(observation: Observation, query: Query): object {
   const wanted = query.texts("accounts");
   const showsUnused = query.flag("unused", "include_unused");
-  const tallies = observation.roster.tallies();
+  const tallies = observation.clients.tallies();
   const names = observation.accounts().filter((name) => wanted.length === 0 || wanted.includes(name));
   const view = (name: string): object | undefined => {
-    const tally = tallies.get(name) ?? new Tally();
+    const tally = tallies.get(name) ?? new AccountStats();
     return showsUnused || tally.connections > 0 ? accountStats(name, tally) : undefined;
   };
-  return { ...pageHeader(observation), account_statz: new Rows(names, view) };
+  return { ...pageHeader(observation), account_statz: new LazyRows(names, view) };
 }
 
-export function accountStats(name: string, tally: Tally): object {
+export function accountStats(name: string, tally: AccountStats): object {
   return {
     acc: name,
     name,

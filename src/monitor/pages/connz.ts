@@ -1,12 +1,11 @@
-import type { ClientSubscriptionReport, DepartedVisitor, Visitor } from "../../routing/roster.js";
+import type { ClientReport, ClientSubscriptionReport, ClosedClient } from "../../routing/clients.js";
 import { isValidSubject, subjectsOverlap } from "../../subject/syntax.js";
 import { formatRoundTrip, formatUptime, pageHeader, timeView } from "../format.js";
-import { Rows } from "../json-stream.js";
+import { Pacing, LazyRows } from "../json-stream.js";
 import type { Observation } from "../observation.js";
-import { Pacing } from "../pacing.js";
 import { BadQuery, pageOf, type Query } from "../query.js";
 
-type Listed = Visitor & Partial<DepartedVisitor>;
+type Listed = ClientReport & Partial<ClosedClient>;
 
 /** A system request gives the state as its place in this list. */
 const STATES = ["open", "closed", "all"];
@@ -14,20 +13,20 @@ const CLOSED_ONLY_SORTS = ["stop", "reason"];
 
 /** Each gives a key to sort upwards by, so those that put the greatest first negate it. */
 const SORTS = new Map<string, (client: Listed, nowMs: number) => number | string>([
-  ["cid", ({ visit }) => visit.id],
-  ["start", ({ visit }) => visit.startMs],
+  ["cid", ({ stats }) => stats.id],
+  ["start", ({ stats }) => stats.startMs],
   ["subs", ({ subscriptionCount }) => -subscriptionCount],
   ["pending", ({ pendingBytes }) => -pendingBytes],
-  ["msgs_to", ({ visit }) => -visit.outMessages],
-  ["msgs_from", ({ visit }) => -visit.inMessages],
-  ["bytes_to", ({ visit }) => -visit.outBytes],
-  ["bytes_from", ({ visit }) => -visit.inBytes],
-  ["last", ({ visit }) => -visit.activeMs],
-  ["idle", ({ visit }) => visit.activeMs],
-  ["uptime", ({ visit, stopMs }, nowMs) => (stopMs ?? nowMs) - visit.startMs],
-  ["rtt", ({ visit }) => -(visit.roundTripMs ?? 0)],
+  ["msgs_to", ({ stats }) => -stats.outMessages],
+  ["msgs_from", ({ stats }) => -stats.inMessages],
+  ["bytes_to", ({ stats }) => -stats.outBytes],
+  ["bytes_from", ({ stats }) => -stats.inBytes],
+  ["last", ({ stats }) => -stats.activeMs],
+  ["idle", ({ stats }) => stats.activeMs],
+  ["uptime", ({ stats, stopMs }, nowMs) => (stopMs ?? nowMs) - stats.startMs],
+  ["rtt", ({ stats }) => -(stats.roundTripMs ?? 0)],
   ["stop", ({ stopMs }) => -(stopMs ?? 0)],
-  ["reason", ({ visit }) => visit.reason ?? ""],
+  ["reason", ({ stats }) => stats.reason ?? ""],
 ]);
 
 interface Shown {
@@ -56,7 +55,7 @@ export async function connz(observation: Observation, query: Query): Promise<obj
     num_connections: page.length,
     total: found.length,
     ...paging,
-    connections: new Rows(page, ({ client }) => connectionView(client, shown, clock.nowMs())),
+    connections: new LazyRows(page, ({ client }) => connectionView(client, shown, clock.nowMs())),
   };
 }
 
@@ -103,36 +102,36 @@ function subscribesWithin(client: Listed, filter: string): boolean {
 }
 
 /** A copy, since clients come and go while it is gone through. */
-function candidates({ roster }: Observation, state: string, id: number): Listed[] {
+function candidates({ clients }: Observation, state: string, id: number): Listed[] {
   const all = [
-    ...(state === "closed" ? [] : roster.present.values()),
-    ...(state === "open" ? [] : roster.departed),
+    ...(state === "closed" ? [] : clients.present.values()),
+    ...(state === "open" ? [] : clients.departed),
   ];
-  return id === 0 ? all : all.filter(({ visit }) => visit.id === id);
+  return id === 0 ? all : all.filter(({ stats }) => stats.id === id);
 }
 
 function connectionView(client: Listed, shown: Shown, nowMs: number): object {
-  const { visit, stopMs, subscriptionCount } = client;
+  const { stats, stopMs, subscriptionCount } = client;
   const profile = client.profile();
   const listing = subscriptionCount > 0 ? shown.subscriptions : "none";
   return {
-    cid: visit.id,
+    cid: stats.id,
     kind: "Client",
     type: profile.type,
     ip: profile.host,
     port: profile.port,
-    start: timeView(visit.startMs),
-    last_activity: timeView(visit.activeMs),
+    start: timeView(stats.startMs),
+    last_activity: timeView(stats.activeMs),
     stop: stopMs === undefined ? undefined : timeView(stopMs),
-    reason: stopMs === undefined ? undefined : (visit.reason ?? "Client Closed"),
-    rtt: visit.roundTripMs === undefined ? undefined : formatRoundTrip(visit.roundTripMs),
-    uptime: formatUptime((stopMs ?? nowMs) - visit.startMs),
-    idle: formatUptime((stopMs ?? nowMs) - visit.activeMs),
+    reason: stopMs === undefined ? undefined : (stats.reason ?? "Client Closed"),
+    rtt: stats.roundTripMs === undefined ? undefined : formatRoundTrip(stats.roundTripMs),
+    uptime: formatUptime((stopMs ?? nowMs) - stats.startMs),
+    idle: formatUptime((stopMs ?? nowMs) - stats.activeMs),
     pending_bytes: client.pendingBytes,
-    in_msgs: visit.inMessages,
-    out_msgs: visit.outMessages,
-    in_bytes: visit.inBytes,
-    out_bytes: visit.outBytes,
+    in_msgs: stats.inMessages,
+    out_msgs: stats.outMessages,
+    in_bytes: stats.inBytes,
+    out_bytes: stats.outBytes,
     subscriptions: subscriptionCount,
     name: profile.name || undefined,
     lang: profile.lang || undefined,
@@ -142,10 +141,10 @@ function connectionView(client: Listed, shown: Shown, nowMs: number): object {
     authorized_user: (shown.logins && profile.user) || undefined,
     account: (shown.logins && profile.account) || undefined,
     subscriptions_list:
-      listing === "subjects" ? new Rows(client.subscriptions(), ({ subject }) => subject) : undefined,
+      listing === "subjects" ? new LazyRows(client.subscriptions(), ({ subject }) => subject) : undefined,
     subscriptions_list_detail:
       listing === "detail"
-        ? new Rows(client.subscriptions(), (one) => subscriptionView(one, visit.id))
+        ? new LazyRows(client.subscriptions(), (one) => subscriptionView(one, stats.id))
         : undefined,
     mqtt_client: profile.mqttClientId || undefined,
   };

@@ -16,7 +16,7 @@ interface Subject {
   readonly consumer: string | undefined;
 }
 
-export interface Health {
+export interface HealthView {
   readonly status: string;
   /** Absent when all is well. */
   readonly status_code?: number;
@@ -25,7 +25,7 @@ export interface Health {
 }
 
 /** Whether this server can serve: at all, or one account, stream or consumer. */
-export function healthz(observation: Observation, query: Query): Health {
+export function healthz(observation: Observation, query: Query): HealthView {
   const subject = {
     account: query.text("account"),
     stream: query.text("stream"),

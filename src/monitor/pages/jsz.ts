@@ -1,7 +1,7 @@
 import { reservationOf } from "../../streams/definition.js";
 import { API_LEVEL } from "../../support/reference.js";
 import { nanoseconds, pageHeader, sum } from "../format.js";
-import { Rows } from "../json-stream.js";
+import { LazyRows } from "../json-stream.js";
 import type { Observation, StoreObservation, StreamObservation } from "../observation.js";
 import { BadQuery, pageOf, type Query } from "../query.js";
 
@@ -40,7 +40,9 @@ export function jsz(observation: Observation, query: Query): object {
     messages: sum(states, ({ messages }) => messages),
     bytes: sum(states, ({ bytes }) => bytes),
     meta_cluster: metaCluster(observation),
-    account_details: showsAccounts ? new Rows(listed, (name) => accountView(store, name, detail)) : undefined,
+    account_details: showsAccounts
+      ? new LazyRows(listed, (name) => accountView(store, name, detail))
+      : undefined,
     total: accounts.length,
   };
 }
@@ -155,7 +157,7 @@ function accountView(store: StoreObservation, name: string, detail: Detail): obj
     ...reservations(held),
     accounts: 0,
     api: { level: API_LEVEL, ...store.api(name) },
-    stream_detail: shown.length > 0 ? new Rows(shown, (stream) => streamView(stream, detail)) : undefined,
+    stream_detail: shown.length > 0 ? new LazyRows(shown, (stream) => streamView(stream, detail)) : undefined,
   };
 }
 
@@ -172,7 +174,7 @@ function streamView(stream: StreamObservation, detail: Detail): object | undefin
     ...trimmed(stream.info()),
     ts: undefined,
     consumer_detail: listsConsumers
-      ? new Rows(stream.consumers(), (consumer) => ({
+      ? new LazyRows(stream.consumers(), (consumer) => ({
           ...trimmed(consumer.info()),
           holdfast_status: consumer.status,
         }))
@@ -180,7 +182,7 @@ function streamView(stream: StreamObservation, detail: Detail): object | undefin
     stream_raft_group: group,
     consumer_raft_groups:
       group !== undefined && listsConsumers
-        ? new Rows(stream.consumerNames(), (name) => ({ name, raft_group: group }))
+        ? new LazyRows(stream.consumerNames(), (name) => ({ name, raft_group: group }))
         : undefined,
   };
 }

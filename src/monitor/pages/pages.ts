@@ -9,10 +9,10 @@ import { subsz } from "./subsz.js";
 import { varz } from "./varz.js";
 
 /** Gives a body for `jsonChunks`. Throws `BadQuery` before it gives anything. */
-export type Page = (observation: Observation, query: Query) => object | Promise<object>;
+export type MonitorPage = (observation: Observation, query: Query) => object | Promise<object>;
 
 /** nats-server's pages in its shapes, and `statusz`. The monitoring port and the system account both serve them. */
-export const PAGES: ReadonlyMap<string, Page> = new Map<string, Page>([
+export const PAGES: ReadonlyMap<string, MonitorPage> = new Map<string, MonitorPage>([
   ["varz", varz],
   ["connz", connz],
   ["subsz", subsz],

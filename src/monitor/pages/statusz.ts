@@ -1,7 +1,7 @@
 import { serverConcerns, sessionConcerns, surveyConcerns, type Concern } from "../attention.js";
 import { formatUptime, pageHeader, sum } from "../format.js";
 import type { Observation } from "../observation.js";
-import { Pacing } from "../pacing.js";
+import { Pacing } from "../json-stream.js";
 import type { Query } from "../query.js";
 import { survey } from "../survey.js";
 import { linksOf } from "./routez.js";
@@ -11,7 +11,7 @@ const CONCERNS_MAX = 100;
 
 /** Holdfast's own page: one server at a glance. Its counts are of what it leads, so they add up across a cluster. */
 export async function statusz(observation: Observation, query: Query): Promise<object> {
-  const { store, cluster, vitals, options, roster } = observation;
+  const { store, cluster, vitals, options, clients } = observation;
   const account = query.text("acc");
   const disk = store && (await vitals.disk(options.storeDir));
   const surveyed = await survey(observation, account);
@@ -26,7 +26,7 @@ export async function statusz(observation: Observation, query: Query): Promise<o
   });
   const states = surveyed.streams.flatMap(({ state }) => state ?? []);
   const figures = surveyed.consumers.flatMap(({ consumer }) => consumer.figures ?? []);
-  const tallies = [...roster.tallies()].filter(([name]) => (account ?? name) === name);
+  const tallies = [...clients.tallies()].filter(([name]) => (account ?? name) === name);
   const catalog = store?.catalog();
   return {
     ...pageHeader(observation),

@@ -1,9 +1,8 @@
-import type { ClientSubscriptionReport } from "../../routing/roster.js";
+import type { ClientSubscriptionReport } from "../../routing/clients.js";
 import { isLiteralSubject, subjectMatches } from "../../subject/syntax.js";
 import { pageHeader, sum } from "../format.js";
-import { Rows } from "../json-stream.js";
+import { Pacing, LazyRows } from "../json-stream.js";
 import type { Observation } from "../observation.js";
-import { Pacing } from "../pacing.js";
 import { BadQuery, type Query } from "../query.js";
 import { subscriptionView } from "./connz.js";
 
@@ -18,7 +17,7 @@ export async function subsz(observation: Observation, query: Query): Promise<obj
   const [account, test, paging] = [query.text("acc", "account"), query.text("test"), query.paging()];
   if (test !== undefined && !isLiteralSubject(test))
     throw new BadQuery(`invalid test subject, must be valid publish subject: ${test}`);
-  const tallies = [...observation.roster.tallies()].filter(([name]) => (account ?? name) === name);
+  const tallies = [...observation.clients.tallies()].filter(([name]) => (account ?? name) === name);
   const count = sum(tallies, ([, { subscriptions }]) => subscriptions);
   const summary = { ...pageHeader(observation), num_subscriptions: count, ...paging };
   if (!query.flag("subs", "subscriptions")) return { ...summary, total: 0 };
@@ -33,13 +32,13 @@ export async function subsz(observation: Observation, query: Query): Promise<obj
     account,
     ...subscriptionView(subscription, cid),
   });
-  return { ...summary, total, subscriptions_list: new Rows(page, view) };
+  return { ...summary, total, subscriptions_list: new LazyRows(page, view) };
 }
 
-function* allOf({ roster }: Observation, wanted: string | undefined): Iterable<Found> {
-  for (const client of Array.from(roster.present.values())) {
+function* allOf({ clients }: Observation, wanted: string | undefined): Iterable<Found> {
+  for (const client of Array.from(clients.present.values())) {
     const { account } = client.profile();
     if ((wanted ?? account) !== account) continue;
-    for (const subscription of client.subscriptions()) yield { account, cid: client.visit.id, subscription };
+    for (const subscription of client.subscriptions()) yield { account, cid: client.stats.id, subscription };
   }
 }

@@ -1,5 +1,5 @@
 import { formatAddress } from "../../config/addresses.js";
-import { Tally } from "../../routing/roster.js";
+import { AccountStats } from "../../routing/clients.js";
 import { formatUptime, nanoseconds, pageHeader, sum, timeView } from "../format.js";
 import type { Observation } from "../observation.js";
 import { metaCluster, storeConfig, storeStats } from "./jsz.js";
@@ -52,9 +52,9 @@ export function jetstreamVarz(observation: Observation): object | undefined {
 }
 
 /** Of the clients of every account and protocol. */
-export function totalTally({ roster }: Observation): Tally {
-  const tallies = [...roster.tallies().values()];
-  const total = new Tally();
+export function totalTally({ clients }: Observation): AccountStats {
+  const tallies = [...clients.tallies().values()];
+  const total = new AccountStats();
   for (const tally of tallies) total.add(tally);
   for (const field of ["connections", "subscriptions", "slowConsumers", "staleConnections"] as const)
     total[field] = sum(tallies, (tally) => tally[field]);
@@ -126,7 +126,7 @@ function counts(observation: Observation): object {
   const others = { routes: 0, gateways: 0, leafs: 0 };
   return {
     connections: total.connections,
-    total_connections: observation.roster.totalConnections,
+    total_connections: observation.clients.totalConnections,
     subscriptions: total.subscriptions,
     in_msgs: total.inMessages,
     in_bytes: total.inBytes,

@@ -1,21 +1,30 @@
-import { stringify } from "../../streams/api/json.js";
 import type { Timer } from "../../platform/clock.js";
-import type { DepartedVisitor, RosterWatcher, Visitor } from "../../routing/roster.js";
+import type { Platform } from "../../platform/platform.js";
+import type { Accounts } from "../../routing/account.js";
+import type { ClientReport, ClientWatcher, ClosedClient } from "../../routing/clients.js";
 import type { Router } from "../../routing/router.js";
+import { stringify } from "../../streams/api/json.js";
 import { nanoseconds, timeView } from "../format.js";
 import type { Observation } from "../observation.js";
-import { serverView } from "./envelope.js";
-import { connectionsEvent } from "./requests.js";
-import type { SystemSetup } from "./service.js";
-import { statsz } from "./statsz.js";
+import type { Query } from "../query.js";
+import { connectionsEvent, statsz } from "./requests.js";
 
 const HEARTBEAT_MS = 10_000;
 /** An account's figures take a pass over the clients, so a crowd that comes at once is announced once. */
 const GATHER_MS = 250;
 const ID_BYTES = 11;
 
+export interface SystemSetup {
+  readonly platform: Pick<Platform, "clock" | "random">;
+  readonly accounts: Accounts;
+  readonly serverId: string;
+  readonly observe: () => Observation;
+  /** Reads the configuration again. It rejects if that is refused. */
+  readonly reload: () => Promise<unknown>;
+}
+
 /** What a server tells the system account unasked. An event that nobody listens for is not made. */
-export class SystemEvents implements RosterWatcher {
+export class SystemEvents implements ClientWatcher {
   #router: Router | undefined;
   #sequence = 0;
   #heartbeat: Timer | undefined;
@@ -27,7 +36,7 @@ export class SystemEvents implements RosterWatcher {
 
   publishIn(router: Router): void {
     this.#router = router;
-    this.setup.accounts.roster.watcher = this;
+    this.setup.accounts.clients.watcher = this;
     const subject = this.#own("STATSZ");
     // Deferred, since the subscription that it reports is still being made.
     const begin = (): void =>
@@ -48,7 +57,7 @@ export class SystemEvents implements RosterWatcher {
     this.#publish(this.#own(how.toUpperCase()), (observation) => this.server(observation));
   }
 
-  onAdmitted(client: Visitor): void {
+  onAdmitted(client: ClientReport): void {
     const { account } = client.profile();
     this.#publish(`$SYS.ACCOUNT.${account}.CONNECT`, (observation) =>
       this.#advisory(observation, "client_connect", client),
@@ -56,9 +65,9 @@ export class SystemEvents implements RosterWatcher {
     this.#noteChange(account);
   }
 
-  onDeparted(client: DepartedVisitor): void {
+  onDeparted(client: ClosedClient): void {
     const { account } = client.profile();
-    const { reason = "Client Closed", inMessages, inBytes, outMessages, outBytes } = client.visit;
+    const { reason = "Client Closed", inMessages, inBytes, outMessages, outBytes } = client.stats;
     const event = (observation: Observation): object => ({
       ...this.#advisory(observation, "client_disconnect", client),
       // From the client's side.
@@ -108,7 +117,7 @@ export class SystemEvents implements RosterWatcher {
   }
 
   #announceChanges(): void {
-    const tallies = this.setup.accounts.roster.tallies();
+    const tallies = this.setup.accounts.clients.tallies();
     const accounts = [...this.#changedAccounts];
     this.#changedAccounts.clear();
     this.#gathering = undefined;
@@ -120,8 +129,8 @@ export class SystemEvents implements RosterWatcher {
     }
   }
 
-  #advisory(observation: Observation, type: string, client: Visitor & Partial<DepartedVisitor>): object {
-    const { visit, stopMs } = client;
+  #advisory(observation: Observation, type: string, client: ClientReport & Partial<ClosedClient>): object {
+    const { stats, stopMs } = client;
     const profile = client.profile();
     return {
       type: `io.nats.server.advisory.v1.${type}`,
@@ -129,16 +138,16 @@ export class SystemEvents implements RosterWatcher {
       timestamp: timeView(observation.clock.nowMs()),
       server: this.server(observation),
       client: {
-        start: timeView(visit.startMs),
+        start: timeView(stats.startMs),
         stop: stopMs === undefined ? undefined : timeView(stopMs),
         host: profile.host,
-        id: visit.id,
+        id: stats.id,
         acc: profile.account,
         user: profile.user || undefined,
         name: profile.name || undefined,
         lang: profile.lang || undefined,
         ver: profile.version || undefined,
-        rtt: visit.roundTripMs && nanoseconds(visit.roundTripMs),
+        rtt: stats.roundTripMs && nanoseconds(stats.roundTripMs),
         kind: "Client",
         client_type: profile.type,
         client_id: profile.mqttClientId || undefined,
@@ -149,4 +158,42 @@ export class SystemEvents implements RosterWatcher {
 
 function connectionsSubject(account: string): string {
   return `$SYS.ACCOUNT.${account}.SERVER.CONNS`;
+}
+
+/** nats-server's flag for a server that has JetStream. */
+const JETSTREAM_FLAG = 1;
+
+/** The `server` of every answer and event. */
+function serverView(observation: Observation, sequence: number): object {
+  const { serverName, address, serverId, cluster, announcedVersion, options, store, clock } = observation;
+  return {
+    name: serverName,
+    host: address.host,
+    id: serverId,
+    cluster: cluster?.name,
+    domain: options.jetstreamDomain,
+    ver: announcedVersion,
+    tags: options.serverTags.length > 0 ? options.serverTags : undefined,
+    jetstream: store !== undefined,
+    flags: store === undefined ? 0 : JETSTREAM_FLAG,
+    seq: sequence,
+    time: timeView(clock.nowMs()),
+  };
+}
+
+/** Whether a request to every server is meant for this one. */
+export function isAddressed({ serverName, address, cluster, options }: Observation, query: Query): boolean {
+  const isExact = query.flag("exact_match");
+  const fits = (name: string, own: string): boolean => {
+    const wanted = query.text(name);
+    return wanted === undefined || (isExact ? own === wanted : own.includes(wanted));
+  };
+  const tags = options.serverTags.map((tag) => tag.toLowerCase());
+  return (
+    fits("server_name", serverName) &&
+    fits("host", address.host) &&
+    fits("cluster", cluster?.name ?? "") &&
+    (query.text("domain") ?? options.jetstreamDomain) === options.jetstreamDomain &&
+    query.texts("tags").every((tag) => tags.includes(tag.toLowerCase()))
+  );
 }

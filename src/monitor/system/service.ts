@@ -1,11 +1,22 @@
 import type { Options } from "../../config/options.js";
-import type { Platform } from "../../platform/platform.js";
-import type { Account, Accounts } from "../../routing/account.js";
+import type { Account } from "../../routing/account.js";
 import type { Message } from "../../routing/message.js";
+import type { OpenClient } from "../../routing/clients.js";
+import { describeError } from "../../support/errors.js";
 import { Serial } from "../../support/serial.js";
+import { jsonChunks } from "../json-stream.js";
 import type { Observation } from "../observation.js";
-import { type Asked, answer, type Audience } from "./answer.js";
-import { SystemEvents } from "./events.js";
+import { BadQuery, Query } from "../query.js";
+import { isAddressed, SystemEvents, type SystemSetup } from "./events.js";
+import {
+  ACCOUNT_READS,
+  EVERY_ACCOUNT_STATZ,
+  type Responder,
+  SERVER_CHANGES,
+  SERVER_READS,
+  STATSZ,
+  userInfo,
+} from "./requests.js";
 
 /** For each account. Its requests are answered one at a time, so that it cannot crowd out another's. */
 const WAITING_MAX = 1024;
@@ -20,17 +31,9 @@ const TENANT_SUBJECTS = [
   "$SYS.REQ.SERVER.PING.STATUSZ",
 ];
 
-export interface SystemSetup {
-  readonly platform: Pick<Platform, "clock" | "random">;
-  readonly accounts: Accounts;
-  readonly serverId: string;
-  readonly observe: () => Observation;
-}
-
 /** Answers the requests under `$SYS.REQ`, and publishes the system account's events. */
 export class SystemService {
   readonly events: SystemEvents;
-  reload = (): Promise<unknown> => Promise.reject(new Error("this server has no config file to read again"));
   readonly #stopWatching: () => void;
   #closed = false;
 
@@ -83,7 +86,7 @@ export class SystemService {
       if (end - start > REQUEST_BYTES_MAX)
         return refuse(400, `the request exceeds ${REQUEST_BYTES_MAX} bytes`);
       if (waiting >= WAITING_MAX) return refuse(429, `${WAITING_MAX} system requests are waiting already`);
-      const asker = this.setup.accounts.roster.publisherOf(origin);
+      const asker = this.setup.accounts.clients.publisherOf(origin);
       const json = bytes.toString("utf8", start + headerBytes, end);
       waiting++;
       void work.run(() => this.#respond(account, reply, { subject, json, asker })).finally(() => waiting--);
@@ -103,17 +106,103 @@ export class SystemService {
       observation,
       audience,
       account: account.name,
-      reload: this.reload,
+      reload: this.setup.reload,
       stamps: this.events,
     });
     if (body !== undefined && !this.#closed) account.router.reply(reply, body);
   }
 
-  #audienceOf(account: Account, options: Options): Audience {
+  #audienceOf(account: Account, options: Options): Asker {
     if (account.name === options.systemAccount) return "system";
     const isOpen =
       options.accounts.length + options.users.length === 0 &&
       (options.authUser ?? options.authToken) === undefined;
     return isOpen && account === this.setup.accounts.global ? "everyone" : "tenant";
   }
+}
+
+/** An answer is one message, which has to fit in a client's `max_pending` and cross a link between nodes. */
+const ANSWER_BYTES_MAX = 16 * 1024 * 1024;
+const TENANT_READS = ["CONNZ", "STATZ", "STATUSZ"];
+
+/**
+ * The system account may ask anything, and another only about itself. A server with no logins has no system account
+ * that anyone could reach, so there `everyone` may read what its monitoring port would show, and change nothing.
+ */
+export type Asker = "system" | "everyone" | "tenant";
+
+export interface Asked {
+  readonly subject: string;
+  readonly json: string;
+  readonly asker: OpenClient | undefined;
+}
+
+export interface AnswerContext {
+  readonly observation: Observation;
+  readonly audience: Asker;
+  /** The asker's. */
+  readonly account: string;
+  readonly reload: () => Promise<unknown>;
+  readonly stamps: Pick<SystemEvents, "server" | "newId">;
+}
+
+class Forbidden extends Error {}
+
+/** Undefined if this server is not to answer. It never rejects. */
+async function answer({ subject, json, asker }: Asked, context: AnswerContext): Promise<Buffer | undefined> {
+  const { observation, reload, stamps } = context;
+  try {
+    const given = Query.ofJson(json);
+    if (!isAddressed(observation, given)) return undefined;
+    const [respond, query] = resolve(subject, given, context);
+    const fields = await respond({ observation, query, asker, reload, newId: () => stamps.newId() });
+    return fields && (await render({ server: stamps.server(observation), ...fields }, observation));
+  } catch (error) {
+    const code = error instanceof BadQuery ? 400 : error instanceof Forbidden ? 403 : 500;
+    const description = describeError(error);
+    return render({ server: stamps.server(observation), error: { code, description } }, observation);
+  }
+}
+
+function resolve(subject: string, query: Query, { audience, account }: AnswerContext): [Responder, Query] {
+  const [, , kind, target = "", name = ""] = subject.split(".");
+  const known = (responder: Responder | undefined): Responder => {
+    if (responder === undefined) throw new BadQuery(`Holdfast does not implement ${subject}`);
+    return responder;
+  };
+  const about = (acc: string): [Responder, Query] => [
+    known(ACCOUNT_READS.get(name)),
+    query.with({ acc, accounts: [acc] }),
+  ];
+
+  if (kind === "USER") return [userInfo, query];
+  if (audience === "tenant") {
+    if (target !== "PING" || !TENANT_READS.includes(name))
+      throw new Forbidden("only the system account may ask this");
+    return about(account);
+  }
+  if (kind === "ACCOUNT") {
+    if (target !== "PING") return about(target);
+    return name === "STATZ" ? [EVERY_ACCOUNT_STATZ, query] : about(account);
+  }
+  const change = target === "PING" ? undefined : SERVER_CHANGES.get(name);
+  if (change !== undefined && audience !== "system")
+    throw new Forbidden("only the system account may do this");
+  return [change ?? (name === "" ? STATSZ : known(SERVER_READS.get(name))), query];
+}
+
+async function render(body: object, { clock, options }: Observation): Promise<Buffer> {
+  const bytesMax = Math.min(ANSWER_BYTES_MAX, options.maxPendingBytes);
+  const parts = [];
+  let bytes = 0;
+  for await (const chunk of jsonChunks(body, clock)) {
+    const part = Buffer.from(chunk);
+    parts.push(part);
+    bytes += part.length;
+    if (bytes > bytesMax && "data" in body)
+      throw new BadQuery(
+        `the answer exceeds ${bytesMax} bytes; ask for less at a time, or use the monitoring port`,
+      );
+  }
+  return Buffer.concat(parts);
 }

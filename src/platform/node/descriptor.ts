@@ -1,6 +1,7 @@
 import fs from "node:fs";
 import { promisify } from "node:util";
 import { describeError } from "../../support/errors.js";
+import { Limiter } from "../../support/limiter.js";
 
 /** The kernel's limit on the parts of one write. */
 const PARTS_MAX = 1024;
@@ -62,3 +63,9 @@ export function syncFailure(cause: unknown): Error {
   const reason = describeError(cause);
   return Object.assign(new Error(`a sync failed: ${reason}`, { cause }), { code: "EIO" });
 }
+
+/**
+ * All disk work but the journal's writes. Node.js has four pool threads for the whole process, so with two
+ * at most taken here, a journal write always finds one free.
+ */
+export const backgroundDisk = new Limiter(2);

@@ -3,7 +3,7 @@
 import type { StatsFs } from "node:fs";
 import { statfs } from "node:fs/promises";
 import { promisify } from "node:util";
-import { backgroundDisk } from "./limiter.js";
+import { backgroundDisk } from "./descriptor.js";
 
 /** The type of every file system that is served by FUSE, as virtiofs is. */
 const FUSE_TYPE = 0x65735546;

@@ -7,7 +7,7 @@ import type { Logger } from "../logger.js";
  * can still ask how the server is, and other servers last. What remains is for logs, reloads and look-ups.
  */
 const HEADROOM = { clients: 56, monitoring: 40, servers: 16 } as const;
-export type Caller = keyof typeof HEADROOM;
+export type PortKind = keyof typeof HEADROOM;
 
 /** Connections that are being told why they are turned away. Further ones are closed without a word. */
 const FAREWELLS_MAX = 8;
@@ -44,7 +44,7 @@ export class HandleReserve {
   }
 
   /** Stands before all that listens to the server's connections. `farewell` is sent to one that is turned away. */
-  guard(server: Server, caller: Caller, farewell: () => string | undefined = () => undefined): void {
+  guard(server: Server, caller: PortKind, farewell: () => string | undefined = () => undefined): void {
     const listeners = server.listeners("connection");
     server.removeAllListeners("connection").on("connection", (socket: Socket) => {
       if (this.#admits(socket, caller)) for (const listener of listeners) listener.call(server, socket);
@@ -52,7 +52,7 @@ export class HandleReserve {
     });
   }
 
-  #admits(socket: Socket, caller: Caller): boolean {
+  #admits(socket: Socket, caller: PortKind): boolean {
     const nowMs = performance.now();
     if (nowMs - this.#readAtMs >= LIMIT_REREAD_MS) {
       this.#readAtMs = nowMs;
@@ -75,7 +75,7 @@ export class HandleReserve {
     socket.resume().end(farewell);
   }
 
-  #turnAway(socket: Socket, caller: Caller, farewell: string | undefined): void {
+  #turnAway(socket: Socket, caller: PortKind, farewell: string | undefined): void {
     if (farewell !== undefined && this.#farewells < FAREWELLS_MAX) this.#sayFarewell(socket, farewell);
     else socket.destroy();
     this.refused++;

@@ -3,7 +3,7 @@ import type { Clock, Timer } from "../../platform/clock.js";
 import type { Connection, ConnectionHandler } from "../../platform/network.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Endpoint } from "../../routing/message.js";
-import type { CloseReason, Visit } from "../../routing/roster.js";
+import type { ClientStats, CloseReason } from "../../routing/clients.js";
 import { Output, type OutputOwner, OutputPool } from "./output.js";
 
 /** How long a connection that is being closed gets to take what is pending. */
@@ -140,7 +140,7 @@ export class Sockets {
  */
 export abstract class ClientSocket implements Endpoint, ConnectionHandler, OutputOwner {
   readonly connection: Connection;
-  readonly visit: Visit;
+  readonly stats: ClientStats;
   readonly output: Output;
   /** False if the budget had no room for another connection. Its protocol then turns it away. */
   readonly fitsBudget: boolean;
@@ -163,9 +163,9 @@ export abstract class ClientSocket implements Endpoint, ConnectionHandler, Outpu
   #holds = 0;
   #stopped = false;
 
-  constructor(connection: Connection, visit: Visit, sockets: Sockets, limits: SocketLimits) {
+  constructor(connection: Connection, stats: ClientStats, sockets: Sockets, limits: SocketLimits) {
     this.connection = connection;
-    this.visit = visit;
+    this.stats = stats;
     this.output = new Output(connection, sockets.pool, this);
     this.#sockets = sockets;
     this.#limits = limits;
@@ -272,7 +272,7 @@ export abstract class ClientSocket implements Endpoint, ConnectionHandler, Outpu
   /** Closes now. The client is sent no reason, which could only wait behind all that it is failing to read. */
   drop(reason: CloseReason, explanation: string): void {
     const wasStopped = this.#stopped;
-    this.visit.reason ??= reason;
+    this.stats.reason ??= reason;
     this.#stop();
     this.#discard();
     this.connection.destroy();
@@ -307,7 +307,7 @@ export abstract class ClientSocket implements Endpoint, ConnectionHandler, Outpu
 
   onProgress(): void {
     if (!this.output.isBlocked) this.#sockets.blocked.delete(this);
-    this.visit.noteActivity(this.#sockets.clock);
+    this.stats.noteActivity(this.#sockets.clock);
     if (!this.#nearsLimit) this.#releasePublishers();
     if (this.output.pendingBytes <= this.#congestedBytes / 2) this.#wakeSenders();
   }

@@ -5,7 +5,7 @@ import type { Random } from "../../platform/random.js";
 import type { Accounts } from "../../routing/account.js";
 import type { Endpoint } from "../../routing/message.js";
 import { profileOf } from "../../routing/profile.js";
-import type { ClientProfile, PresentVisitor, Visit } from "../../routing/roster.js";
+import type { ClientProfile, ClientStats, OpenClient } from "../../routing/clients.js";
 import { withRequester } from "./sessions/rights.js";
 import type { Sessions } from "./sessions/sessions.js";
 import { closeReasonOf } from "./close-reasons.js";
@@ -31,7 +31,7 @@ export interface ClientContext extends LinkContext {
 }
 
 /** One device's connection: how it begins and how it ends. `Packets` has what lies between. */
-export class Client implements LinkHandler, PacketHandler, DeviceOwner, EntranceOwner, PresentVisitor {
+export class Client implements LinkHandler, PacketHandler, DeviceOwner, EntranceOwner, OpenClient {
   /** A device's subscriptions belong to its session, which may be on another node. */
   readonly subscriptionCount = 0;
   readonly #link: MqttLink;
@@ -58,8 +58,8 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
     return this.#packets?.attached;
   }
 
-  get visit(): Visit {
-    return this.#link.visit;
+  get stats(): ClientStats {
+    return this.#link.stats;
   }
 
   get endpoint(): Endpoint {
@@ -88,13 +88,13 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
   }
 
   start(): void {
-    this.context.roster.add(this);
+    this.context.clients.add(this);
     this.#link.start();
   }
 
   /** For a server that is stopping. */
   close(): void {
-    this.visit.reason ??= "Server Shutdown";
+    this.stats.reason ??= "Server Shutdown";
     this.#sayFarewell(Reason.serverShuttingDown, "the server is shutting down");
     this.#link.close();
     this.#detach();
@@ -172,7 +172,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
     this.#giveUpSeat?.();
     this.#detach();
     this.log("debug", "Disconnected");
-    this.context.roster.remove(this, this.context.clock.nowMs());
+    this.context.clients.remove(this, this.context.clock.nowMs());
     this.context.onClosed(this);
   }
 
@@ -212,12 +212,12 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
   }
 
   #enter(identity: Identity, connect: Connect, { clientId, silenceMsMax, terms }: Agreement): void {
-    const { sessions, accounts, clock, roster } = this.context;
+    const { sessions, accounts, clock, clients } = this.context;
     const { version } = connect;
     const account = accounts.get(identity.account);
     const refuse = (): void =>
       this.fail(new Violation(Reason.quotaExceeded, "the account is at its max_connections", "connections"));
-    this.#giveUpSeat = account.seats.take(refuse);
+    this.#giveUpSeat = account.connections.take(refuse);
     if (this.#giveUpSeat === undefined) return refuse();
     this.#link.allowSilence(silenceMsMax);
     const device = new ConnectedDevice(this.#link, this.context, this, connect, terms);
@@ -229,7 +229,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
     const attached = { account, clientId, version, device, warden, session, endsWithConnection };
     this.#packets = new Packets(this.#link, this.context, attached);
     this.log("debug", "Connected");
-    roster.admit(this);
+    clients.admit(this);
   }
 
   #hold(bytes: Buffer, start: number, bodyStart: number, end: number): void {
@@ -237,7 +237,7 @@ export class Client implements LinkHandler, PacketHandler, DeviceOwner, Entrance
   }
 
   #end(reason: number, explanation: string): void {
-    this.visit.reason ??= closeReasonOf(reason);
+    this.stats.reason ??= closeReasonOf(reason);
     this.#sayFarewell(reason, explanation);
     // A device that has overrun one of these is in the middle of sending.
     const isSending = reason === Reason.packetTooLarge || reason === Reason.receiveMaximumExceeded;

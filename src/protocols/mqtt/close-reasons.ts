@@ -1,4 +1,4 @@
-import type { CloseReason } from "../../routing/roster.js";
+import type { CloseReason } from "../../routing/clients.js";
 import { Reason } from "./wire/reasons.js";
 
 const CLOSE_REASONS = new Map<number, CloseReason>([

@@ -127,8 +127,8 @@ export class ConnectedDevice implements Device {
     if (out === undefined) return true;
     if (logger.tracing) this.owner.log("trace", `->> PUBLISH ${quote(delivery.topic)} QoS ${delivery.qos}`);
     packet.writeTo(out);
-    this.link.visit.outMessages++;
-    this.link.visit.outBytes += delivery.payload.length;
+    this.link.stats.outMessages++;
+    this.link.stats.outBytes += delivery.payload.length;
     counters.outMessages++;
     counters.outBytes += delivery.payload.length;
     if (publisher !== undefined) this.link.pace(publisher);

@@ -34,7 +34,7 @@ export class MqttFrontEnd {
       clock,
       random,
       counters: new Counters(),
-      roster: shared.accounts.roster,
+      clients: shared.accounts.clients,
       deadlines: new Deadlines(clock),
       onClosed: (client) => this.#connections.remove(client),
     };

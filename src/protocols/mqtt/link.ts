@@ -1,7 +1,7 @@
 import type { Clock } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Connection } from "../../platform/network.js";
-import type { Roster } from "../../routing/roster.js";
+import type { ClientTable } from "../../routing/clients.js";
 import type { Output } from "../connection/output.js";
 import { ClientSocket, type Sockets } from "../connection/socket.js";
 import type { Deadlines, Watched } from "./deadlines.js";
@@ -17,7 +17,7 @@ export interface LinkContext {
   readonly logger: Logger;
   readonly settings: MqttSettings;
   readonly counters: Counters;
-  readonly roster: Roster;
+  readonly clients: ClientTable;
   readonly deadlines: Deadlines;
   readonly sockets: Sockets;
 }
@@ -44,7 +44,7 @@ export class MqttLink extends ClientSocket implements Watched {
   #overrunDueMs = 0;
 
   constructor(connection: Connection, context: LinkContext, handler: LinkHandler) {
-    super(connection, context.roster.beginVisit(context.clock.nowMs()), context.sockets, context.settings);
+    super(connection, context.clients.newStats(context.clock.nowMs()), context.sockets, context.settings);
     this.#context = context;
     this.#handler = handler;
     this.#silenceMsMax = context.settings.connectTimeoutMs;
@@ -58,7 +58,7 @@ export class MqttLink extends ClientSocket implements Watched {
 
   /** Only a whole packet counts, or a device could keep its place with a byte now and then. */
   heard(): void {
-    this.visit.noteActivity(this.#context.clock);
+    this.stats.noteActivity(this.#context.clock);
     this.#heardMs = this.#context.clock.monotonicMs();
   }
 

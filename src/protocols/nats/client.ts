@@ -2,57 +2,61 @@ import type { Authenticator } from "../../auth/authenticator.js";
 import type { Identity } from "../../auth/identity.js";
 import { Rights } from "../../auth/rights.js";
 import type { Connection } from "../../platform/network.js";
-import type { Accounts } from "../../routing/account.js";
+import type { Account, Accounts } from "../../routing/account.js";
 import type { Endpoint, Message } from "../../routing/message.js";
 import { profileOf } from "../../routing/profile.js";
-import type { ClientProfile, ClientSubscriptionReport, PresentVisitor, Visit } from "../../routing/roster.js";
+import type {
+  ClientProfile,
+  ClientStats,
+  ClientSubscriptionReport,
+  OpenClient,
+} from "../../routing/clients.js";
 import { applyConnect } from "./connect-options.js";
 import { Conversation } from "./conversation.js";
-import { Gate, type GateOwner } from "./gate.js";
+import { type GateOwner, Login } from "./login.js";
 import { infoLine, type Standing } from "./info.js";
-import { NatsLink, type LinkContext, type LinkHandler } from "./link.js";
+import { type NatsSocketContext, type NatsSocketHandler, NatsLink } from "./link.js";
 import { type Operations, Parser } from "./parser.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
 import { Publisher } from "./publisher.js";
-import { Subscriber } from "./subscriber.js";
-import { Tenancy } from "./tenancy.js";
+import { ClientSubscriptions } from "./subscriber.js";
 
-export interface ClientContext extends LinkContext {
+export interface NatsClientContext extends NatsSocketContext {
   readonly accounts: Accounts;
   readonly authenticator: Authenticator;
-  onClosed(client: Client): void;
+  onClosed(client: NatsClient): void;
 }
 
 /** One client's login and handshake, and where each of its operations goes. Its `NatsLink` carries the bytes. */
-export class Client implements Operations, LinkHandler, GateOwner, PresentVisitor {
-  readonly visit: Visit;
+export class NatsClient implements Operations, NatsSocketHandler, GateOwner, OpenClient {
+  readonly stats: ClientStats;
   readonly #link: NatsLink;
-  readonly #context: ClientContext;
+  readonly #context: NatsClientContext;
   readonly #parser: Parser;
-  readonly #gate: Gate;
+  readonly #gate: Login;
   readonly #tenancy: Tenancy;
   readonly #conversation: Conversation;
   readonly #publisher: Publisher;
-  readonly #subscriber: Subscriber;
+  readonly #subscriber: ClientSubscriptions;
   #standing: Standing;
   #connected = false;
   #pinged = false;
 
-  constructor(connection: Connection, context: ClientContext, standing: Standing) {
+  constructor(connection: Connection, context: NatsClientContext, standing: Standing) {
     const link = new NatsLink(connection, context, this);
-    this.visit = link.visit;
+    this.stats = link.stats;
     this.#link = link;
     this.#context = context;
     this.#conversation = new Conversation(link, context.accounts.global);
     this.#publisher = new Publisher(this.#conversation, context.accounts);
-    this.#subscriber = new Subscriber(this.#conversation, context);
+    this.#subscriber = new ClientSubscriptions(this.#conversation, context);
     this.#standing = standing;
     this.#parser = new Parser(this, context.settings, link);
     this.#tenancy = new Tenancy({
       fail: (error) => link.fail(error),
       onPayloadLimit: () => this.inform(this.#standing),
     });
-    this.#gate = new Gate(context, connection, link, this.#parser, this);
+    this.#gate = new Login(context, connection, link, this.#parser, this);
   }
 
   get endpoint(): Endpoint {
@@ -80,7 +84,7 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
   /** `isExcess` says that it came beyond `max_connections`. */
   start(isExcess: boolean): void {
     const link = this.#link;
-    this.#context.roster.add(this);
+    this.#context.clients.add(this);
     this.#sendInfo(this.#standing);
     link.start();
     if (!isExcess && link.fitsBudget) return;
@@ -116,9 +120,9 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
   }
 
   onClosed(): void {
-    const { clock, counters, roster } = this.#context;
-    counters.add(this.visit);
-    roster.remove(this, clock.nowMs());
+    const { clock, counters, clients } = this.#context;
+    counters.add(this.stats);
+    clients.remove(this, clock.nowMs());
     this.#context.onClosed(this);
   }
 
@@ -138,7 +142,7 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
     // A second CONNECT may be someone else, who must not inherit what the first subscribed to.
     if (this.#connected) this.#subscriber.unsubscribeAll();
     // It answers the greeting, so this is a first measure.
-    this.visit.roundTripMs ??= this.#context.clock.nowMs() - this.visit.startMs;
+    this.stats.roundTripMs ??= this.#context.clock.nowMs() - this.stats.startMs;
     this.#gate.connect(credentials);
   }
 
@@ -151,7 +155,7 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
     this.onReviewed(identity);
     if (!byConnect) return;
     this.#connected = true;
-    this.#context.roster.admit(this);
+    this.#context.clients.admit(this);
     this.#conversation.confirm();
   }
 
@@ -166,14 +170,14 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
   }
 
   onPublish(message: Message): void {
-    const { visit } = this;
+    const { stats } = this;
     if (this.#context.logger.tracing) this.#link.tracePublish(message);
     if (message.headerBytes > 0 && !this.#conversation.options.headers) {
       throw new ProtocolError(ErrorText.headersUnsupported, "HPUB needs a CONNECT with headers");
     }
     this.#tenancy.checkSize(message);
-    visit.inMessages++;
-    visit.inBytes += message.end - message.start;
+    stats.inMessages++;
+    stats.inBytes += message.end - message.start;
     this.#publisher.publish(message);
   }
 
@@ -220,5 +224,53 @@ export class Client implements Operations, LinkHandler, GateOwner, PresentVisito
 
   #trace(operation: string): void {
     if (this.#context.logger.tracing) this.#link.log("trace", `<<- [${operation}]`);
+  }
+}
+
+export interface Tenant {
+  fail(error: ProtocolError): void;
+  /** The account's payload limit has changed. */
+  onPayloadLimit(): void;
+}
+
+/** One client's place in its account, and the account's limits as they bear on it. */
+class Tenancy {
+  payloadBytesMax = Infinity;
+  #release: (() => void) | undefined = undefined;
+
+  constructor(private readonly tenant: Tenant) {}
+
+  /** False if the account is full, and then the client has been failed. */
+  enter(account: Account): boolean {
+    this.leave();
+    const refuse = (): void =>
+      this.tenant.fail(new ProtocolError(ErrorText.accountFull, `${account.name} is at its max_connections`));
+    const giveUpSeat = account.connections.take(refuse);
+    if (!giveUpSeat) {
+      refuse();
+      return false;
+    }
+    this.payloadBytesMax = account.settings.limits.payloadBytesMax;
+    const stopWatching = account.watchSettings(() => {
+      const before = this.payloadBytesMax;
+      this.payloadBytesMax = account.settings.limits.payloadBytesMax;
+      if (this.payloadBytesMax !== before) this.tenant.onPayloadLimit();
+    });
+    this.#release = () => {
+      giveUpSeat();
+      stopWatching();
+    };
+    return true;
+  }
+
+  leave(): void {
+    this.#release?.();
+    this.#release = undefined;
+  }
+
+  checkSize({ start, end }: Message): void {
+    if (end - start <= this.payloadBytesMax) return;
+    const detail = `${end - start} bytes, and the account's max_payload is ${this.payloadBytesMax}`;
+    throw new ProtocolError(ErrorText.payloadTooLarge, detail);
   }
 }

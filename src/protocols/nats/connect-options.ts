@@ -51,13 +51,13 @@ const requestSchema = z.object({
   new_account: flag,
 });
 
-export interface Connect {
+export interface ConnectLine {
   readonly options: ConnectOptions;
   readonly credentials: Credentials;
 }
 
 /** Lays a CONNECT over the options so far. */
-export function applyConnect(current: ConnectOptions, json: string): Connect {
+export function applyConnect(current: ConnectOptions, json: string): ConnectLine {
   const request = parseRequest(json);
   const options: ConnectOptions = {
     verbose: request.verbose ?? current.verbose,

@@ -54,7 +54,7 @@ function isBlank(byte: number): boolean {
 }
 
 /** Where the blank-separated arguments of a line lie. One is reused for every line. */
-export class Fields {
+export class LineFields {
   /** May be more than are recorded, which is more than any verb takes. */
   count = 0;
   /** Whether a carriage return lies inside the line, where it could end a line that we send on. */

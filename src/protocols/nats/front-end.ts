@@ -5,11 +5,11 @@ import type { Platform } from "../../platform/platform.js";
 import type { Accounts } from "../../routing/account.js";
 import { type LameDuckOptions, OpenConnections } from "../connection/open-connections.js";
 import type { Sockets } from "../connection/socket.js";
-import { Client, type ClientContext } from "./client.js";
+import { NatsClient, type NatsClientContext } from "./client.js";
 import { type ClusterInfo, infoLine, isSameCluster, type Standing } from "./info.js";
 import { ErrorText } from "./protocol-error.js";
 import type { NatsSettings } from "./settings.js";
-import { Counters, type NatsStats } from "./stats.js";
+import { NatsCounters, type NatsStats } from "./link.js";
 
 export interface NatsFrontEndOptions {
   readonly platform: Pick<Platform, "clock" | "network" | "random">;
@@ -24,8 +24,8 @@ export interface NatsFrontEndOptions {
 export class NatsFrontEnd {
   /** Of the listener that hands WebSocket connections to `accept`. */
   websocketAddress: Address | undefined = undefined;
-  readonly #context: ClientContext;
-  readonly #connections: OpenConnections<Client>;
+  readonly #context: NatsClientContext;
+  readonly #connections: OpenConnections<NatsClient>;
   #cluster: ClusterInfo | undefined = undefined;
   #lameDuck = false;
 
@@ -34,8 +34,8 @@ export class NatsFrontEnd {
     this.#context = {
       ...shared,
       clock: platform.clock,
-      counters: new Counters(),
-      roster: shared.accounts.roster,
+      counters: new NatsCounters(),
+      clients: shared.accounts.clients,
       onClosed: (client) => this.#connections.remove(client),
     };
   }
@@ -69,8 +69,8 @@ export class NatsFrontEnd {
 
   stats(): NatsStats {
     const { clients } = this.#connections;
-    const stats = Object.assign(new Counters(), this.#context.counters, { connections: clients.size });
-    for (const { visit } of clients) stats.add(visit);
+    const stats = Object.assign(new NatsCounters(), this.#context.counters, { connections: clients.size });
+    for (const { stats } of clients) stats.add(stats);
     return stats;
   }
 
@@ -115,7 +115,7 @@ export class NatsFrontEnd {
     if (connections.isStopping) return connection.destroy();
     const { counters, settings } = this.#context;
     counters.totalConnections++;
-    const client = new Client(connection, this.#context, this.#standing);
+    const client = new NatsClient(connection, this.#context, this.#standing);
     connections.add(client);
     client.start(settings.maxConnections > 0 && connections.clients.size > settings.maxConnections);
   }

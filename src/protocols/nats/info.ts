@@ -1,6 +1,6 @@
 import type { Address } from "../../platform/network.js";
 import type { TlsOffer } from "../../platform/tls.js";
-import type { Challenge } from "./gate.js";
+import type { Challenge } from "./login.js";
 import type { NatsSettings } from "./settings.js";
 import { ANNOUNCED_VERSION, API_LEVEL } from "../../support/reference.js";
 

@@ -4,25 +4,38 @@ import type { Logger } from "../../platform/logger.js";
 import type { Address, Connection } from "../../platform/network.js";
 import type { TlsOffer } from "../../platform/tls.js";
 import type { Message } from "../../routing/message.js";
-import type { CloseReason, Roster } from "../../routing/roster.js";
+import { type ClientTable, type CloseReason, Traffic } from "../../routing/clients.js";
+import { UTF8_BYTES_PER_UNIT_MAX } from "../../support/bytes.js";
+import type { Output } from "../connection/output.js";
 import { ClientSocket, type Sockets } from "../connection/socket.js";
-import { writeMessageFrame } from "./frame.js";
+import { CR, LF } from "./control-line.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
 import type { NatsSettings } from "./settings.js";
-import type { Counters } from "./stats.js";
-import { describeMessage, describePayload } from "./trace.js";
+
+/** Since the front end began to listen. A connection counts its own traffic, which is added here when it ends. */
+export class NatsCounters extends Traffic {
+  totalConnections = 0;
+  /** Those that clients hold now. */
+  subscriptions = 0;
+  slowConsumers = 0;
+}
+
+export interface NatsStats extends Readonly<NatsCounters> {
+  /** Those open now. */
+  readonly connections: number;
+}
 
 /** What the connections of one front end share. */
-export interface LinkContext {
+export interface NatsSocketContext {
   readonly clock: Clock;
   readonly logger: Logger;
   readonly settings: NatsSettings;
   readonly sockets: Sockets;
-  readonly counters: Counters;
-  readonly roster: Roster;
+  readonly counters: NatsCounters;
+  readonly clients: ClientTable;
 }
 
-export interface LinkHandler {
+export interface NatsSocketHandler {
   /** Gives how many bytes are still missing of the message that the read ends in. */
   onData(bytes: Buffer): number;
   /** Called once, when the link stops taking input and output. The connection may linger. */
@@ -36,17 +49,17 @@ export class NatsLink extends ClientSocket {
   readonly id: number;
   user: string | undefined = undefined;
   permissions: Permissions | undefined = undefined;
-  readonly #context: LinkContext;
-  readonly #handler: LinkHandler;
+  readonly #context: NatsSocketContext;
+  readonly #handler: NatsSocketHandler;
   #pingTimer: Timer;
   #pingedAtMs: number | undefined = undefined;
   #pingsOutstanding = 0;
   #hasAnsweredPing = false;
   #isHeard = false;
 
-  constructor(connection: Connection, context: LinkContext, handler: LinkHandler) {
-    super(connection, context.roster.beginVisit(context.clock.nowMs()), context.sockets, context.settings);
-    this.id = this.visit.id;
+  constructor(connection: Connection, context: NatsSocketContext, handler: NatsSocketHandler) {
+    super(connection, context.clients.newStats(context.clock.nowMs()), context.sockets, context.settings);
+    this.id = this.stats.id;
     this.#context = context;
     this.#handler = handler;
     this.#pingTimer = this.#awaitPing();
@@ -85,10 +98,10 @@ export class NatsLink extends ClientSocket {
   /** False if the client is gone, or has just been dropped for lagging. */
   sendMessage(message: Message, sid: string, withHeaders: boolean): boolean {
     if (!this.hasRoom(0)) return false;
-    const { visit } = this;
+    const { stats } = this;
     if (this.#context.logger.tracing) this.log("trace", `->> [${describeMessage(message, sid)}]`);
-    visit.outMessages++;
-    visit.outBytes += writeMessageFrame(this.output, message, sid, withHeaders);
+    stats.outMessages++;
+    stats.outBytes += writeMessageFrame(this.output, message, sid, withHeaders);
     this.pace(message.origin);
     return true;
   }
@@ -98,7 +111,7 @@ export class NatsLink extends ClientSocket {
     this.#hasAnsweredPing = true;
     this.#isHeard = false;
     if (this.#pingedAtMs === undefined) return;
-    this.visit.roundTripMs = this.#context.clock.monotonicMs() - this.#pingedAtMs;
+    this.stats.roundTripMs = this.#context.clock.monotonicMs() - this.#pingedAtMs;
     this.#pingedAtMs = undefined;
   }
 
@@ -110,7 +123,7 @@ export class NatsLink extends ClientSocket {
   }
 
   close(reason: CloseReason): void {
-    this.visit.reason ??= reason;
+    this.stats.reason ??= reason;
     this.end();
   }
 
@@ -129,7 +142,7 @@ export class NatsLink extends ClientSocket {
     this.#isHeard = true;
     try {
       const missingBytes = this.#handler.onData(bytes);
-      this.visit.noteActivity(this.#context.clock);
+      this.stats.noteActivity(this.#context.clock);
       return missingBytes;
     } catch (error) {
       if (error instanceof ProtocolError) this.fail(error);
@@ -153,7 +166,7 @@ export class NatsLink extends ClientSocket {
   }
 
   protected onClosed(): void {
-    this.visit.reason ??= "Client Closed";
+    this.stats.reason ??= "Client Closed";
     this.log("debug", "Client connection closed");
     this.#handler.onClosed();
   }
@@ -176,4 +189,94 @@ export class NatsLink extends ClientSocket {
     this.#pingedAtMs ??= this.#context.clock.monotonicMs();
     this.send("PING\r\n");
   }
+}
+
+const SPACE = 0x20;
+const CRLF_BYTES = 2;
+const ZERO = 0x30;
+/** The verb, two sizes, the blanks between fields and CRLF. */
+const LINE_OVERHEAD_BYTES_MAX = 32;
+
+/** Frames a message, leaving out its headers for a client that cannot take them. Gives the size sent. */
+function writeMessageFrame(output: Output, message: Message, sid: string, withHeaders: boolean): number {
+  const { bytes, end } = message;
+  const headerBytes = withHeaders ? message.headerBytes : 0;
+  const start = message.start + message.headerBytes - headerBytes;
+  const size = end - start;
+  const units = message.subject.length + sid.length + message.reply.length;
+  const lineBytesMax = units * UTF8_BYTES_PER_UNIT_MAX + LINE_OVERHEAD_BYTES_MAX;
+  let chunk = output.reserve(lineBytesMax, lineBytesMax + size + CRLF_BYTES);
+  chunk.length = putMessageLine(chunk.buffer, chunk.length, message, sid, headerBytes, size);
+  if (chunk.length + size + CRLF_BYTES <= chunk.buffer.length) chunk.raw(bytes, start, end);
+  else {
+    output.add(bytes, start, end);
+    chunk = output.reserve(CRLF_BYTES);
+  }
+  chunk.length = putLineEnd(chunk.buffer, chunk.length);
+  return size;
+}
+
+/** Writes `MSG subject sid [reply] size`, or `HMSG` with both sizes. Like the rest, it gives where it ended. */
+function putMessageLine(
+  target: Buffer,
+  start: number,
+  message: Message,
+  sid: string,
+  headerBytes: number,
+  size: number,
+): number {
+  let at = start;
+  if (headerBytes > 0) target[at++] = 0x48;
+  target[at++] = 0x4d;
+  target[at++] = 0x53;
+  target[at++] = 0x47;
+  at = putField(target, at, message.subject);
+  at = putField(target, at, sid);
+  if (message.reply !== "") at = putField(target, at, message.reply);
+  if (headerBytes > 0) at = putSize(target, at, headerBytes);
+  return putLineEnd(target, putSize(target, at, size));
+}
+
+function putLineEnd(target: Buffer, at: number): number {
+  target[at] = CR;
+  target[at + 1] = LF;
+  return at + 2;
+}
+
+function putField(target: Buffer, blank: number, text: string): number {
+  target[blank] = SPACE;
+  const start = blank + 1;
+  for (let index = 0; index < text.length; index++) {
+    const code = text.charCodeAt(index);
+    if (code >= 0x80) return start + target.write(text, start);
+    target[start + index] = code;
+  }
+  return start + text.length;
+}
+
+function putSize(target: Buffer, blank: number, size: number): number {
+  target[blank] = SPACE;
+  let last = blank + 1;
+  for (let bound = 10; bound <= size; bound *= 10) last++;
+  for (let at = last, rest = size; at > blank; at--, rest = (rest / 10) | 0) target[at] = ZERO + (rest % 10);
+  return last + 1;
+}
+
+const TRACED_BYTES_DEFAULT = 1024;
+
+/** A message's line in the protocol trace: as a client published it, or as it goes to the subscription `sid`. */
+function describeMessage({ subject, reply, start, end, headerBytes }: Message, sid?: string): string {
+  const verb = `${headerBytes > 0 ? "H" : ""}${sid === undefined ? "PUB" : "MSG"}`;
+  return [verb, subject, sid, reply, headerBytes, String(end - start)].filter(Boolean).join(" ");
+}
+
+/** The line that follows a publish, unless the settings leave nothing of it to show. */
+function describePayload(message: Message, settings: NatsSettings): string | undefined {
+  const { bytes, start, headerBytes } = message;
+  const { tracedBytesMax = TRACED_BYTES_DEFAULT, traceHeadersOnly } = settings;
+  if (traceHeadersOnly && headerBytes === 0) return undefined;
+  const end = traceHeadersOnly ? start + headerBytes : message.end;
+  const shownEnd = Math.min(end, start + tracedBytesMax);
+  const shown = bytes.toString("utf8", start, shownEnd) + (shownEnd < end ? "..." : "");
+  return `MSG_PAYLOAD: [${JSON.stringify(shown)}]`;
 }

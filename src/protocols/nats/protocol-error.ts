@@ -1,4 +1,4 @@
-import type { CloseReason } from "../../routing/roster.js";
+import type { CloseReason } from "../../routing/clients.js";
 
 /** What follows `-ERR`. Clients compare these texts, capitals and all, so they are nats-server's. */
 export const ErrorText = {

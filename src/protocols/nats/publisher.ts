@@ -4,10 +4,15 @@ import { forbiddenInSchedule, scheduleHeadersOf, withRequesterHeader } from "../
 import type { MessageTrace } from "../../routing/tracing.js";
 import { isLiteralSubject } from "../../subject/syntax.js";
 import type { Conversation } from "./conversation.js";
-import { describeForbidden, leaveToPublish } from "./permissions.js";
+import {
+  describeForbidden,
+  leaveToPublish,
+  refuseReply,
+  refuseSubject,
+  refuseTraceDestination,
+} from "./permissions.js";
 import { ErrorText, publishViolation } from "./protocol-error.js";
-import { refuseReply, refuseSubject, refuseTraceDestination } from "./reserved.js";
-import { ClientSubscription } from "./subscription.js";
+import { ClientSubscription } from "./subscriber.js";
 
 /** Judges what one client publishes, and routes what may go. */
 export class Publisher {

@@ -1,15 +1,44 @@
 import type { Permissions } from "../../auth/permissions.js";
 import type { Rights } from "../../auth/rights.js";
-import type { Message } from "../../routing/message.js";
-import { withExportedSubject } from "../../routing/sharing/requests.js";
-import { isValidSubject } from "../../subject/syntax.js";
-import type { Conversation } from "./conversation.js";
-import type { LinkContext } from "./link.js";
-import { isWithheld } from "./permissions.js";
-import { ErrorText, subscriptionViolation } from "./protocol-error.js";
-import { refuseQueue } from "./reserved.js";
-import { ClientSubscription, type Recipient } from "./subscription.js";
 import type { Allocation } from "../../platform/budget.js";
+import type { Endpoint, Message, Subscription } from "../../routing/message.js";
+import type { Router } from "../../routing/router.js";
+import { INFO_NAME } from "../../routing/sharing/requests.js";
+import { isValidSubject } from "../../subject/syntax.js";
+import { headerOf } from "../../support/headers.js";
+import type { Conversation } from "./conversation.js";
+import type { NatsSocketContext } from "./link.js";
+import { isWithheld, refuseQueue } from "./permissions.js";
+import { ErrorText, subscriptionViolation } from "./protocol-error.js";
+
+export interface SubscriptionOwner {
+  deliver(subscription: ClientSubscription, message: Message): boolean;
+}
+
+export class ClientSubscription implements Subscription {
+  readonly subject: string;
+  readonly queue: string;
+  readonly sid: string;
+  readonly endpoint: Endpoint;
+  readonly #client: SubscriptionOwner;
+  delivered = 0;
+  /** It ends when `delivered` reaches this; 0 for never. */
+  deliveredMax = 0;
+  /** It spans subjects that its user is denied. */
+  withholds = false;
+
+  constructor(client: SubscriptionOwner, endpoint: Endpoint, subject: string, queue: string, sid: string) {
+    this.#client = client;
+    this.endpoint = endpoint;
+    this.subject = subject;
+    this.queue = queue;
+    this.sid = sid;
+  }
+
+  deliver(message: Message): boolean {
+    return this.#client.deliver(this, message);
+  }
+}
 
 /** A subscription's objects here and in the router. Each token that no other subscription shares is a node of the trie. */
 function memoryBytesOf(subject: string, queue: string, sid: string): number {
@@ -19,13 +48,13 @@ function memoryBytesOf(subject: string, queue: string, sid: string): number {
 }
 
 /** Holds one client's subscriptions, and decides what each is sent. */
-export class Subscriber implements Recipient {
+export class ClientSubscriptions implements SubscriptionOwner {
   readonly #conversation: Conversation;
-  readonly #context: LinkContext;
+  readonly #context: NatsSocketContext;
   readonly #bySid = new Map<string, ClientSubscription>();
   readonly #memory: Allocation;
 
-  constructor(conversation: Conversation, context: LinkContext) {
+  constructor(conversation: Conversation, context: NatsSocketContext) {
     this.#conversation = conversation;
     this.#context = context;
     this.#memory = context.sockets.budget.allocation("subscriptions");
@@ -128,4 +157,14 @@ export class Subscriber implements Recipient {
     this.#context.counters.subscriptions--;
     this.#conversation.account.router.unsubscribe(subscription);
   }
+}
+
+/**
+ * A consumer's delivery shows its stored subject, which the importer chose. A service that subscribes with a wildcard
+ * reads the subject to learn what it is asked and by whom, so it is shown the one that was exported.
+ */
+function withExportedSubject(router: Router, filter: string, message: Message): Message {
+  const target = router.targetOf(message);
+  if (target === message.subject || target === filter || !router.border?.serves(target)) return message;
+  return headerOf(message, INFO_NAME) === undefined ? message : { ...message, subject: target };
 }

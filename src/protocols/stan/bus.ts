@@ -2,7 +2,7 @@
 import type { Endpoint, Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 
-export type Handler = (message: Message) => void;
+export type MessageHandler = (message: Message) => void;
 
 /** Stands for a connection inside the server, which never falls behind. */
 export function innerEndpoint(): Endpoint {
@@ -15,7 +15,7 @@ const SENDER: Endpoint = { ...innerEndpoint(), isServer: true };
 export function listenAsClient(
   router: Router,
   subject: string,
-  handle: Handler,
+  handle: MessageHandler,
   endpoint: Endpoint = innerEndpoint(),
 ): () => void {
   const deliver = (message: Message): boolean => {
@@ -41,7 +41,7 @@ export function countListeners(router: Router, inbox: string): number {
   return router.subscribers(inbox).filter(({ endpoint, subject }) => endpoint && subject === inbox).length;
 }
 
-export interface Stamp {
+export interface DeliveryStamp {
   readonly deliveryCount: number;
   readonly sequence: number;
   /** Nanoseconds since 1970, in decimal. */
@@ -52,7 +52,7 @@ export interface Stamp {
 const ACK_SUBJECT = /^\$JS\.ACK\.[^.]+\.[^.]+\.(\d{1,15})\.(\d{1,16})\.\d+\.(\d{1,19})\.(\d+)$/;
 
 /** What a consumer says of a delivery in its reply subject; undefined for any other message. */
-export function stampOf({ reply }: Message): Stamp | undefined {
+export function stampOf({ reply }: Message): DeliveryStamp | undefined {
   const [, deliveries, sequence, time, pending] = ACK_SUBJECT.exec(reply) ?? [];
   if (time === undefined) return undefined;
   return {

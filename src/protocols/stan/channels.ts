@@ -3,9 +3,9 @@ import type { StreamDefinition } from "../../streams/definition.js";
 import { type ChannelLimits, limitsOfChannel } from "../../config/streaming.js";
 import { msToNanoseconds } from "../../support/time.js";
 import { type Context, replicaCount } from "./context.js";
-import { describeError, StreamingError, TOO_MANY_CHANNELS } from "./errors.js";
+import { describeStanError, StreamingError, TOO_MANY_CHANNELS } from "./errors.js";
 import type { JetStreamClient } from "./jetstream-client.js";
-import { channelOf, streamOf, subjectOf } from "./names.js";
+import { channelOf, streamOf, channelSubject } from "./names.js";
 
 /** Records the limits last taken from the configuration, so that a start does not undo an edit of the stream. */
 const LIMITS_KEY = "stan.limits";
@@ -58,7 +58,7 @@ export class Channels {
         .api(`STREAM.UPDATE.${name}`, { ...changed, duplicate_window: 0 })
         .catch((error: unknown) => {
           this.#context.logger.warn(
-            `Could not apply store_limits to stream ${name}: ${describeError(error)}`,
+            `Could not apply store_limits to stream ${name}: ${describeStanError(error)}`,
           );
         });
     }
@@ -69,7 +69,7 @@ export class Channels {
     return this.#jetstream.api(`STREAM.CREATE.${name}`, {
       name,
       description: `NATS Streaming channel ${channel}`,
-      subjects: [subjectOf(channel)],
+      subjects: [channelSubject(channel)],
       num_replicas: replicaCount(this.#context),
       ...streamLimits(this.limits(channel)),
     });

@@ -4,16 +4,15 @@ import { countListeners, listenAsClient, sendToClient } from "./bus.js";
 import { type Context, newId } from "./context.js";
 import {
   CLIENT_ID_TAKEN,
-  describeError,
+  describeStanError,
   StreamingError,
   TOO_MANY_CLIENTS,
   UNAVAILABLE,
   UNKNOWN_CLIENT,
 } from "./errors.js";
-import { Lanes } from "./lanes.js";
+import { Lanes, type StanSubscriptions } from "./subscriptions.js";
 import { ownSubject } from "./names.js";
 import type { ClientRecord, Registry } from "./registry.js";
-import type { Subscriptions } from "./subscriptions.js";
 
 const CLIENTS_MAX = 1_000_000;
 /** How long the holder of an id has to answer before a newcomer gets it. */
@@ -39,7 +38,7 @@ export class Clients {
   constructor(
     private readonly context: Context,
     private readonly registry: Registry,
-    private readonly subscriptions: Subscriptions,
+    private readonly subscriptions: StanSubscriptions,
   ) {
     this.#answerPrefix = `${ownSubject("heartbeat", newId(context))}.`;
     this.#stopListening = listenAsClient(context.account.router, `${this.#answerPrefix}*`, ({ subject }) => {
@@ -109,7 +108,7 @@ export class Clients {
       logger.warn(`Closed NATS Streaming client ${clientId}: ${reason}`);
     }).catch((error: unknown) => {
       if (!this.#closed)
-        logger.warn(`Could not close NATS Streaming client ${clientId}: ${describeError(error)}`);
+        logger.warn(`Could not close NATS Streaming client ${clientId}: ${describeStanError(error)}`);
     });
   }
 

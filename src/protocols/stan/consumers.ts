@@ -3,7 +3,7 @@ import { z } from "zod";
 import { formatTime, msToNanoseconds, NANOSECONDS_PER_SECOND } from "../../support/time.js";
 import { ignoreNotFound, StreamingError, TOO_MANY_SUBSCRIPTIONS } from "./errors.js";
 import type { JetStreamClient } from "./jetstream-client.js";
-import type { SubscribeRequest } from "./wire.js";
+import type { StanSubscribeRequest } from "./wire.js";
 
 const TOO_MANY_CONSUMERS = 10026;
 
@@ -19,10 +19,10 @@ const consumerInfo = z.object({
 const streamInfo = z.object({ state: z.object({ last_seq: z.number() }) });
 
 /** What a consumer keeps through every update: where it began, and any metadata that was added to it. */
-export type Origin = z.infer<typeof consumerInfo>["config"];
+export type StartPoint = z.infer<typeof consumerInfo>["config"];
 
 /** What follows from the subscriptions that a consumer serves. */
-export interface Terms {
+export interface ConsumerTerms {
   readonly subject: string;
   readonly inFlightMax: number;
   readonly ackWaitSeconds: number;
@@ -36,12 +36,12 @@ export class ConsumerHandle {
   ) {}
 
   /** Rejects if it does not exist. */
-  async origin(): Promise<Origin> {
+  async origin(): Promise<StartPoint> {
     return consumerInfo.parse(await this.jetstream.api(`CONSUMER.INFO.${this.stream}.${this.name}`)).config;
   }
 
   /** Where a new consumer begins. A start beyond either end of the channel is that end. */
-  async originFor(request: SubscribeRequest, nowMs: number): Promise<Origin> {
+  async originFor(request: StanSubscribeRequest, nowMs: number): Promise<StartPoint> {
     const { start, startSequence, startNanosecondsAgo } = request;
     if (start === "first") return { deliver_policy: "all" };
     if (start === "last") return { deliver_policy: "last" };
@@ -58,7 +58,7 @@ export class ConsumerHandle {
   }
 
   /** Gives the highest sequence that it has delivered. */
-  async put(origin: Origin, terms: Terms, action: "update" | "" = ""): Promise<number> {
+  async put(origin: StartPoint, terms: ConsumerTerms, action: "update" | "" = ""): Promise<number> {
     const config = {
       ...origin,
       durable_name: this.name,

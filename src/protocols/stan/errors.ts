@@ -55,6 +55,6 @@ export function ignoreNotFound(error: unknown): undefined {
 }
 
 /** For the log. Anything but a refusal is a bug, whose stack matters. */
-export function describeError(error: unknown): string {
+export function describeStanError(error: unknown): string {
   return error instanceof StreamingError ? error.message : describeBug(error);
 }

@@ -1,6 +1,6 @@
 import { CATALOG_GROUP } from "../../node/definition.js";
 import type { Context } from "./context.js";
-import { Receipts } from "./receipts.js";
+import { Receipts } from "./publishing.js";
 import { ChannelScreen } from "./screen.js";
 import { Service } from "./service.js";
 

@@ -7,7 +7,7 @@ import { innerEndpoint, listenAsClient, messageOf } from "./bus.js";
 import { type Context, newId } from "./context.js";
 import { StreamingError, UNAVAILABLE } from "./errors.js";
 import { ownSubject } from "./names.js";
-import { payloadOf } from "./wire.js";
+import { bodyOf } from "./wire.js";
 
 const ANSWER_WAIT_MS = 5000;
 /** While a stream elects a leader, nothing listens on its subjects. */
@@ -88,7 +88,7 @@ export class JetStreamClient {
 /** JetStream's answer to a request or a publish, or a `StreamingError` if that is a refusal. */
 export function readAnswer(message: Message): unknown {
   try {
-    const answer: unknown = JSON.parse(payloadOf(message).toString());
+    const answer: unknown = JSON.parse(bodyOf(message).toString());
     const { error } = outcome.parse(answer);
     return error ? new StreamingError(`stan: ${error.description}`, error.err_code) : answer;
   } catch {

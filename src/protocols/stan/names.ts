@@ -13,7 +13,7 @@ export function streamOf(channel: string): string {
 }
 
 /** Not the channel's own name, which as a subject belongs to core NATS and may be another stream's. */
-export function subjectOf(channel: string): string {
+export function channelSubject(channel: string): string {
   return `_STAN.channel.${channel}`;
 }
 

@@ -1,13 +1,21 @@
 // Takes publishes to their channels' streams, in the order that they came.
 import type { Timer } from "../../platform/clock.js";
-import type { Endpoint } from "../../routing/message.js";
+import type { Endpoint, Message } from "../../routing/message.js";
+import type { Router } from "../../routing/router.js";
 import { Queue } from "../../support/queue.js";
-import { messageOf } from "./bus.js";
+import { listenAsClient, messageOf, sendToClient } from "./bus.js";
 import type { Channels } from "./channels.js";
-import type { Context } from "./context.js";
-import { describeError, INTERNAL_ERROR, StreamingError, TOO_MANY_REQUESTS, UNAVAILABLE } from "./errors.js";
-import { subjectOf } from "./names.js";
-import type { Receipts } from "./receipts.js";
+import { type Context, newId } from "./context.js";
+import {
+  describeStanError,
+  INTERNAL_ERROR,
+  StreamingError,
+  TOO_MANY_REQUESTS,
+  UNAVAILABLE,
+} from "./errors.js";
+import { readAnswer } from "./jetstream-client.js";
+import { isInbox, ownSubject, channelSubject } from "./names.js";
+import { encodePublishAck } from "./wire.js";
 
 const WAITING_BYTES_MAX = 128 * 1024 * 1024;
 /** Charged for each waiting publish, so that one limit bounds their number too. */
@@ -15,7 +23,7 @@ const OVERHEAD_BYTES = 256;
 const WAIT_MS_MAX = 10_000;
 const LOOK_AGAIN_MS = 50;
 
-export interface Publish {
+export interface StanPublish {
   readonly channel: string;
   readonly data: Buffer;
   /** From `Receipts`. */
@@ -26,7 +34,7 @@ export interface Publish {
 
 /** The publishes for a channel whose stream is being created or has no leader. */
 interface Line {
-  readonly waiting: Queue<Publish & { readonly deadlineMs: number }>;
+  readonly waiting: Queue<StanPublish & { readonly deadlineMs: number }>;
   timer: Timer | undefined;
 }
 
@@ -40,7 +48,7 @@ export class Publishing {
     private readonly receipts: Receipts,
   ) {}
 
-  publish(publish: Publish): void {
+  publish(publish: StanPublish): void {
     const { channel, data, receipt } = publish;
     const known = this.#lines.get(channel);
     if (!known && this.#send(publish)) return;
@@ -60,9 +68,9 @@ export class Publishing {
   }
 
   /** False if no stream can have got it, so that sending it again cannot store it twice. */
-  #send({ channel, data, receipt, origin }: Publish): boolean {
+  #send({ channel, data, receipt, origin }: StanPublish): boolean {
     if (!this.channels.isServed(channel)) return false;
-    return this.context.account.router.publish(messageOf(subjectOf(channel), data, receipt, origin));
+    return this.context.account.router.publish(messageOf(channelSubject(channel), data, receipt, origin));
   }
 
   async #serve(channel: string, line: Line): Promise<void> {
@@ -71,7 +79,7 @@ export class Publishing {
       await this.channels.ensure(channel);
     } catch (error) {
       if (error instanceof StreamingError) return this.#refuseAll(channel, line, error.message);
-      logger.error(`Could not create channel ${JSON.stringify(channel)}: ${describeError(error)}`);
+      logger.error(`Could not create channel ${JSON.stringify(channel)}: ${describeStanError(error)}`);
       return this.#refuseAll(channel, line, INTERNAL_ERROR);
     }
     for (let next = line.waiting.peek(); next; next = line.waiting.peek()) {
@@ -98,6 +106,53 @@ export class Publishing {
   }
 }
 
-function costOf({ data, receipt }: Publish): number {
+function costOf({ data, receipt }: StanPublish): number {
   return data.length + receipt.length + OVERHEAD_BYTES;
+}
+
+// Turns a stream's answer to a publish into the client's ack. The reply subject carries all that this takes,
+//   <prefix>.<guid in base64url>.<the client's reply subject>
+// so nothing is remembered of a publish in flight, and nothing is left behind by one that gets no answer.
+
+const GUID_BYTES_MAX = 256;
+/** How a stream's confirmation begins, which spares parsing it. */
+const STORED = '{"stream":';
+
+/** It lasts as long as the server, so that what is in flight when another takes over is still acknowledged. */
+export class Receipts {
+  readonly close: () => void;
+  readonly #router: Router;
+  readonly #prefix: string;
+
+  constructor(context: Context) {
+    this.#router = context.account.router;
+    this.#prefix = `${ownSubject("stored", newId(context))}.`;
+    this.close = listenAsClient(this.#router, `${this.#prefix}*.>`, (message) => this.#onAnswer(message));
+  }
+
+  /** Empty if the client wants no ack, and undefined if it cannot be given one. */
+  issue(guid: Buffer, reply: string): string | undefined {
+    if (guid.length === 0 || guid.length > GUID_BYTES_MAX) return undefined;
+    if (reply === "") return "";
+    return isInbox(reply) ? `${this.#prefix}${guid.toString("base64url")}.${reply}` : undefined;
+  }
+
+  /** An empty error means stored. */
+  answer(receipt: string, error: string): void {
+    const dot = receipt.indexOf(".", this.#prefix.length);
+    const reply = receipt.slice(dot + 1);
+    if (dot < 0 || !isInbox(reply)) return;
+    const guid = Buffer.from(receipt.slice(this.#prefix.length, dot), "base64url");
+    sendToClient(this.#router, reply, encodePublishAck(guid, error));
+  }
+
+  #onAnswer(message: Message): void {
+    const { subject, bytes, start, end } = message;
+    if (bytes.toString("latin1", start, Math.min(start + STORED.length, end)) === STORED) {
+      return this.answer(subject, "");
+    }
+    // Anything but a refusal is from some other subscriber, and says nothing of the stream.
+    const answer = readAnswer(message);
+    if (answer instanceof StreamingError && answer.code !== 0) this.answer(subject, answer.message);
+  }
 }

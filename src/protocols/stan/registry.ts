@@ -11,7 +11,7 @@ import { type Context, newId, replicaCount } from "./context.js";
 import { ignoreNotFound, StreamingError, UNAVAILABLE } from "./errors.js";
 import type { JetStreamClient } from "./jetstream-client.js";
 import { isChannel, isClientId, isInbox, ownSubject } from "./names.js";
-import { payloadOf } from "./wire.js";
+import { bodyOf } from "./wire.js";
 
 const STREAM = "STAN-registry";
 const PREFIX = "_STAN.registry";
@@ -36,7 +36,7 @@ const createdReader = z.object({ name: z.string(), num_pending: z.number() });
 export type ClientRecord = Readonly<z.infer<typeof clientRecord>>;
 export type SubscriptionRecord = Readonly<z.infer<typeof subscriptionRecord>>;
 
-export interface Records {
+export interface RegistryRecords {
   readonly clients: ClientRecord[];
   readonly subscriptions: SubscriptionRecord[];
 }
@@ -52,8 +52,8 @@ export class Registry {
     this.#jetstream = jetstream;
   }
 
-  async load(): Promise<Records> {
-    const records: Records = { clients: [], subscriptions: [] };
+  async load(): Promise<RegistryRecords> {
+    const records: RegistryRecords = { clients: [], subscriptions: [] };
     const { cluster } = this.#context.directory;
     // A catalog that is behind would pass for one without clients, and each of them would be told to leave.
     if (cluster && !this.#exists() && !(await cluster.syncCatalog(SILENCE_MS_MAX))) {
@@ -117,7 +117,7 @@ export class Registry {
     await this.#jetstream.api(`STREAM.PURGE.${STREAM}`, { filter: `${PREFIX}.${key}` }).catch(ignoreNotFound);
   }
 
-  #read(subject: string, records: Records): Promise<void> {
+  #read(subject: string, records: RegistryRecords): Promise<void> {
     const { platform, account } = this.#context;
     return new Promise((resolve, reject) => {
       let timer: Timer | undefined;
@@ -148,9 +148,9 @@ export class Registry {
     });
   }
 
-  #add(message: Message, { clients, subscriptions }: Records): void {
+  #add(message: Message, { clients, subscriptions }: RegistryRecords): void {
     try {
-      const record = anyRecord.parse(parseJson(payloadOf(message).toString()));
+      const record = anyRecord.parse(parseJson(bodyOf(message).toString()));
       if ("channel" in record) subscriptions.push(record);
       else clients.push(record);
     } catch {

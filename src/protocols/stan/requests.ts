@@ -1,13 +1,12 @@
 // Checks each of a client's requests, has it carried out, and answers it.
 import type { Message } from "../../routing/message.js";
-import { type Handler, sendToClient } from "./bus.js";
+import { type MessageHandler, sendToClient } from "./bus.js";
 import type { Clients } from "./clients.js";
 import type { Context } from "./context.js";
 import * as errors from "./errors.js";
 import { isChannel, isClientId, isInbox } from "./names.js";
-import type { Publishing } from "./publishing.js";
-import type { Receipts } from "./receipts.js";
-import type { Parting, Subscriptions } from "./subscriptions.js";
+import type { Publishing, Receipts } from "./publishing.js";
+import type { Parting, StanSubscriptions } from "./subscriptions.js";
 import * as wire from "./wire.js";
 
 /** Those that wait for storage: all but publishes, acks and pings. */
@@ -18,7 +17,7 @@ const CONNECTION_ID_BYTES_MAX = 256;
 
 export interface Parts {
   readonly clients: Clients;
-  readonly subscriptions: Subscriptions;
+  readonly subscriptions: StanSubscriptions;
   readonly publishing: Publishing;
   readonly receipts: Receipts;
 }
@@ -53,9 +52,9 @@ export class Requests {
   }
 
   /** By the subject to listen on. */
-  handlers(): Map<string, Handler> {
+  handlers(): Map<string, MessageHandler> {
     const addresses = this.#addresses;
-    return new Map<string, Handler>([
+    return new Map<string, MessageHandler>([
       [this.#discovery, (message) => this.#onConnect(message)],
       [`${addresses.publish}.>`, (message) => this.#onPublish(message)],
       [addresses.subscribe, (message) => this.#onSubscribe(message)],
@@ -155,7 +154,7 @@ export class Requests {
       .inTurn(clientId, task)
       .catch((error: unknown) => {
         if (error instanceof errors.StreamingError) return this.#send(reply, encodeError(error.message));
-        this.#context.logger.error(`A NATS Streaming request failed: ${errors.describeError(error)}`);
+        this.#context.logger.error(`A NATS Streaming request failed: ${errors.describeStanError(error)}`);
         this.#send(reply, encodeError(errors.INTERNAL_ERROR));
       })
       .finally(() => this.#inHand--);
@@ -170,7 +169,7 @@ function ifSmall<Request>(message: Message, decode: (message: Message) => Reques
   return message.end - message.start <= REQUEST_BYTES_MAX ? decode(message) : undefined;
 }
 
-function faultOf(request: wire.SubscribeRequest): string | undefined {
+function faultOf(request: wire.StanSubscribeRequest): string | undefined {
   if (request.clientId === "") return errors.CLIENT_ID_MISSING;
   if (request.ackWaitSeconds <= 0) return errors.INVALID_ACK_WAIT;
   if (request.inFlightMax <= 0) return errors.INVALID_IN_FLIGHT;

@@ -3,18 +3,17 @@
 import { listen } from "../../streams/delivery/context.js";
 import type { Timer } from "../../platform/clock.js";
 import type { Message } from "../../routing/message.js";
-import { type Handler, messageOf } from "./bus.js";
+import { type MessageHandler, messageOf } from "./bus.js";
 import { Channels } from "./channels.js";
 import { Clients } from "./clients.js";
 import type { Context } from "./context.js";
-import { describeError } from "./errors.js";
+import { describeStanError } from "./errors.js";
 import { JetStreamClient } from "./jetstream-client.js";
-import { Publishing } from "./publishing.js";
-import type { Receipts } from "./receipts.js";
-import { type Records, Registry } from "./registry.js";
+import { Publishing, type Receipts } from "./publishing.js";
+import { type RegistryRecords, Registry } from "./registry.js";
 import { Requests } from "./requests.js";
-import { Subscriptions } from "./subscriptions.js";
-import { payloadOf } from "./wire.js";
+import { StanSubscriptions } from "./subscriptions.js";
+import { bodyOf } from "./wire.js";
 
 const HELD_BYTES_MAX = 64 * 1024 * 1024;
 /** Charged for each held message, so that one limit bounds their number too. */
@@ -27,7 +26,7 @@ export class Service {
   readonly #registry: Registry;
   readonly #channels: Channels;
   readonly #publishing: Publishing;
-  readonly #subscriptions: Subscriptions;
+  readonly #subscriptions: StanSubscriptions;
   readonly #clients: Clients;
   readonly #stopListening: (() => void)[];
   /** Undefined once the registry has been read. */
@@ -42,7 +41,7 @@ export class Service {
     const registry = (this.#registry = new Registry(context, jetstream));
     const channels = (this.#channels = new Channels(context, jetstream));
     const publishing = (this.#publishing = new Publishing(context, channels, receipts));
-    const subscriptions = (this.#subscriptions = new Subscriptions(
+    const subscriptions = (this.#subscriptions = new StanSubscriptions(
       context,
       jetstream,
       registry,
@@ -68,14 +67,14 @@ export class Service {
     this.#jetstream.close();
   }
 
-  #receive(message: Message, handle: Handler): void {
+  #receive(message: Message, handle: MessageHandler): void {
     // Clients choose where the server's own messages go, so one that arrives here is not a request.
     if (message.origin === undefined) return;
     if (!this.#held) return handle(message);
     const { subject, reply, origin, start, end } = message;
     this.#heldBytes += subject.length + reply.length + end - start + OVERHEAD_BYTES;
     if (this.#heldBytes > HELD_BYTES_MAX) return;
-    const copy = messageOf(subject, Buffer.from(payloadOf(message)), reply, origin);
+    const copy = messageOf(subject, Buffer.from(bodyOf(message)), reply, origin);
     this.#held.push(() => handle(copy));
   }
 
@@ -84,7 +83,7 @@ export class Service {
     const records = await this.#registry.load().catch((error: unknown) => {
       if (this.#closed) return;
       if (!this.#retryTimer)
-        logger.warn(`NATS Streaming is waiting for its registry: ${describeError(error)}`);
+        logger.warn(`NATS Streaming is waiting for its registry: ${describeStanError(error)}`);
       this.#retryTimer = platform.clock.after(RETRY_MS, () => void this.#load());
     });
     if (!records || this.#closed) return;
@@ -95,7 +94,7 @@ export class Service {
     await this.#channels.applyLimits();
   }
 
-  #restore({ clients, subscriptions }: Records): void {
+  #restore({ clients, subscriptions }: RegistryRecords): void {
     const byId = new Map(clients.map((client) => [client.clientId, client]));
     for (const client of byId.values()) this.#clients.admit(client);
     for (const record of subscriptions) if (byId.has(record.clientId)) this.#subscriptions.restore(record);

@@ -11,12 +11,11 @@ import {
   TOO_MANY_SUBSCRIPTIONS,
   UNAVAILABLE,
 } from "./errors.js";
-import { Feed } from "./feed.js";
+import { SubscriptionSender } from "./sender.js";
 import type { JetStreamClient } from "./jetstream-client.js";
-import { Lanes } from "./lanes.js";
 import { consumerOf, fitsName, streamOf } from "./names.js";
 import type { Registry, SubscriptionRecord } from "./registry.js";
-import type { SubscribeRequest } from "./wire.js";
+import type { StanSubscribeRequest } from "./wire.js";
 
 /** Of one channel, when `max_subs` sets no limit. */
 const SUBSCRIPTIONS_MAX = 1_000_000;
@@ -25,14 +24,14 @@ const DELETIONS = "$JS.EVENT.ADVISORY.CONSUMER.DELETED.";
 /** Closing keeps a durable's place in its channel, and unsubscribing gives it up. */
 export type Parting = "close" | "unsubscribe";
 
-export class Subscriptions {
+export class StanSubscriptions {
   /** By client, and then by id. */
   readonly #ofClient = new Map<string, Map<string, SubscriptionRecord>>();
   readonly #countOfChannel = new Map<string, number>();
   /** By `keyOf`, those that have members. */
-  readonly #feeds = new Map<string, Feed>();
+  readonly #feeds = new Map<string, SubscriptionSender>();
   /** By the id of each member. */
-  readonly #served = new Map<string, { readonly feed: Feed; readonly channel: string }>();
+  readonly #served = new Map<string, { readonly feed: SubscriptionSender; readonly channel: string }>();
   readonly #lanes = new Lanes();
   readonly #stopListening: () => void;
   #closed = false;
@@ -60,7 +59,7 @@ export class Subscriptions {
   }
 
   /** Calls `confirm` ahead of the first delivery, which the client could not acknowledge without it. */
-  async subscribe(request: SubscribeRequest, confirm: (id: string) => void): Promise<void> {
+  async subscribe(request: StanSubscribeRequest, confirm: (id: string) => void): Promise<void> {
     const { clientId, channel, group, durable, inbox, inFlightMax, ackWaitSeconds } = request;
     const record = {
       id: newId(this.context),
@@ -120,7 +119,7 @@ export class Subscriptions {
 
   async #join(
     record: SubscriptionRecord,
-    request: SubscribeRequest,
+    request: StanSubscribeRequest,
     confirm: (id: string) => void,
   ): Promise<void> {
     const existing = this.#feeds.get(keyOf(record));
@@ -144,20 +143,20 @@ export class Subscriptions {
     });
   }
 
-  #attach(record: SubscriptionRecord, feed: Feed): void {
+  #attach(record: SubscriptionRecord, feed: SubscriptionSender): void {
     this.#feeds.set(keyOf(record), feed);
     this.#served.set(record.id, { feed, channel: record.channel });
     feed.add(record);
   }
 
-  #newFeed(record: SubscriptionRecord): Feed {
+  #newFeed(record: SubscriptionRecord): SubscriptionSender {
     const { context } = this;
     const consumer = this.#consumerOf(record);
     const onOrphaned = (): void => {
       const reason = `consumer ${consumer.stream} > ${consumer.name} was deleted`;
       for (const { clientId } of feed.members) this.onStranded(clientId, reason);
     };
-    const feed = new Feed({
+    const feed = new SubscriptionSender({
       context,
       consumer,
       channel: record.channel,
@@ -193,4 +192,19 @@ export class Subscriptions {
 
 function keyOf(record: SubscriptionRecord): string {
   return `${streamOf(record.channel)}.${consumerOf(record)}`;
+}
+
+/** Runs the tasks of each key one after another. A key with no task takes no memory. */
+export class Lanes {
+  readonly #last = new Map<string, Promise<unknown>>();
+
+  run<Result>(key: string, task: () => Promise<Result>): Promise<Result> {
+    const result = (this.#last.get(key) ?? Promise.resolve()).then(task);
+    const forget = (): void => {
+      if (this.#last.get(key) === ended) this.#last.delete(key);
+    };
+    const ended = result.then(forget, forget);
+    this.#last.set(key, ended);
+    return result;
+  }
 }

@@ -11,7 +11,7 @@ const NO_BYTES: Buffer = Buffer.alloc(0);
 const START_POSITIONS = ["new", "last", "time", "sequence", "first"] as const;
 
 /** One message's fields. One that is missing has its type's zero value. */
-export class Fields {
+export class ProtobufFields {
   readonly #values: (Buffer | protobuf.Long | undefined)[] = [];
 
   /** Throws if the bytes are not a protocol buffer. */
@@ -58,10 +58,12 @@ export class Fields {
 }
 
 /** The decoder gives undefined for a payload that is no protocol buffer. */
-function decoder<Request>(read: (fields: Fields) => Request): (message: Message) => Request | undefined {
+function decoder<Request>(
+  read: (fields: ProtobufFields) => Request,
+): (message: Message) => Request | undefined {
   return (message) => {
     try {
-      return read(new Fields(payloadOf(message)));
+      return read(new ProtobufFields(bodyOf(message)));
     } catch {
       return undefined;
     }
@@ -109,8 +111,8 @@ export const decodeAck = decoder((fields) => ({ channel: fields.text(1), sequenc
 export const decodePing = decoder((fields) => ({ connectionId: fields.bytes(1).toString("latin1") }));
 export const decodeClose = decoder((fields) => ({ clientId: fields.text(1) }));
 
-export type ConnectRequest = NonNullable<ReturnType<typeof decodeConnect>>;
-export type SubscribeRequest = NonNullable<ReturnType<typeof decodeSubscribe>>;
+export type StanConnectRequest = NonNullable<ReturnType<typeof decodeConnect>>;
+export type StanSubscribeRequest = NonNullable<ReturnType<typeof decodeSubscribe>>;
 
 /** The subjects that a client is told to use. */
 export interface Addresses {
@@ -122,7 +124,7 @@ export interface Addresses {
   readonly ping: string;
 }
 
-export function encodeWelcome(addresses: Addresses, request: ConnectRequest): Buffer {
+export function encodeWelcome(addresses: Addresses, request: StanConnectRequest): Buffer {
   // Pings came with version 1.
   const pings = request.protocol >= 1;
   return encode([
@@ -165,7 +167,7 @@ export function encodeError(error: string): Buffer {
 /** Every response without an error or any other field. */
 export const SUCCESS = NO_BYTES;
 
-export interface Delivery {
+export interface StanDelivery {
   readonly sequence: number;
   readonly data: Buffer;
   /** Nanoseconds since 1970, in decimal. */
@@ -173,7 +175,10 @@ export interface Delivery {
   readonly redeliveries: number;
 }
 
-export function encodeDelivery(channel: string, { sequence, data, time, redeliveries }: Delivery): Buffer {
+export function encodeDelivery(
+  channel: string,
+  { sequence, data, time, redeliveries }: StanDelivery,
+): Buffer {
   const writer = protobuf.Writer.create();
   writer.uint32(tagOf(1, VARINT)).uint64(sequence);
   writer.uint32(tagOf(2, DELIMITED)).string(channel);
@@ -184,7 +189,7 @@ export function encodeDelivery(channel: string, { sequence, data, time, redelive
   return asBuffer(writer.finish());
 }
 
-export function payloadOf({ bytes, start, end, headerBytes }: Message): Buffer {
+export function bodyOf({ bytes, start, end, headerBytes }: Message): Buffer {
   return bytes.subarray(start + headerBytes, end);
 }
 

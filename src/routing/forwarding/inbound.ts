@@ -3,12 +3,11 @@ import type { Logger } from "../../platform/logger.js";
 import { ByteReader } from "../../support/bytes.js";
 import type { Account, Accounts } from "../account.js";
 import type { Endpoint, Subscription } from "../message.js";
-import { Destination, type RemoteInterest } from "../remote.js";
+import { Destination, type RemoteInterest } from "../audience.js";
 import type { ReceiveWindow } from "./flow.js";
 import { type Interest, isForPulls, keyOf, readInterest } from "./interest.js";
-import { MessageReader } from "./messages.js";
+import { MessageReader, type Resume } from "./wire.js";
 import type { Outbound } from "./outbound.js";
-import type { Resume } from "./wire.js";
 
 export interface InboundOptions {
   readonly accounts: Accounts;

@@ -3,11 +3,10 @@ import type { Clock, Timer } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
 import { ByteWriter } from "../../support/bytes.js";
 import type { Endpoint, Message, Subscriber } from "../message.js";
-import type { Share } from "../remote.js";
+import type { Share } from "../audience.js";
 import { SendWindow } from "./flow.js";
 import { type Interest, type LocalInterest, writeInterest } from "./interest.js";
-import { MessageWriter } from "./messages.js";
-import { writeResume } from "./wire.js";
+import { MessageWriter, writeResume } from "./wire.js";
 
 const MIB = 1024 * 1024;
 /** A frame leaves once it is this large, so that the link's congestion shows within a turn. */
@@ -15,7 +14,7 @@ const FRAME_BYTES = 32 * 1024;
 /** Frames are cut from a slab one after another, so that a small one costs no buffer of its own. */
 const SLAB_BYTES = 128 * 1024;
 /** For each read from a publisher, as for a slow subscriber: a hold also delays its acks and pongs. */
-export const STALL_MS_MAX = 10;
+export const ROUTE_STALL_MS_MAX = 10;
 /** Many publishers together can outrun brief holds. From this backlog they are held longer, or the lane would overflow. */
 const LONG_STALL_BYTES = 128 * MIB;
 const LONG_STALL_MS_MAX = 1000;
@@ -224,7 +223,8 @@ export class Outbound {
   #stall(publisher: Endpoint): void {
     if (this.#closed || this.#stalled.has(publisher)) return;
     const peer = this.#link?.peer;
-    const stallMs = peer && peer.queuedBytes("core") >= LONG_STALL_BYTES ? LONG_STALL_MS_MAX : STALL_MS_MAX;
+    const stallMs =
+      peer && peer.queuedBytes("core") >= LONG_STALL_BYTES ? LONG_STALL_MS_MAX : ROUTE_STALL_MS_MAX;
     this.#stalled.set(publisher, publisher.holdReads());
     this.#stallTimer ??= this.#clock.after(stallMs, () => this.#releasePublishers());
     if (this.#awaitingDrain || !peer) return;

@@ -1,4 +1,6 @@
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
+import type { ArrivedShare, QueueShare, Share } from "../audience.js";
+import type { Message } from "../message.js";
 
 /** Ends the interest with which a link begins. A route's frames of messages are numbered from 0, across its links. */
 export interface Resume {
@@ -44,13 +46,145 @@ export function writeText(writer: ByteWriter, text: string): void {
 }
 
 /** As `ByteReader.text` does, but allocating only the string. */
-export function readText(reader: ByteReader): string {
+function readSizedText(reader: ByteReader): string {
   const start = reader.skip(reader.count());
   return reader.buffer.toString("utf8", start, reader.at);
 }
 
-export function readFlag(reader: ByteReader): boolean {
+function readBoolean(reader: ByteReader): boolean {
   const byte = reader.byte();
   if (byte > 1) throw new Error(`a flag is ${byte}`);
   return byte === 1;
+}
+
+// Forwarded messages. A frame is a run of records:
+//   flags, [account], [target], [subject], [reply], [count, (shared, queue)...], [trace], [user], header size, size, bytes
+// An account, target, subject or user that is left out is that of the record before it in the frame.
+
+const NEW_ACCOUNT = 1;
+const NEW_TARGET = 2;
+const NEW_SUBJECT = 4;
+/** The subject shown is the target. */
+const SHOWS_TARGET = 8;
+const HAS_REPLY = 16;
+const HAS_QUEUES = 32;
+const SHARED = 64;
+const FROM_SERVER = 128;
+const TRACED = 256;
+/** A request or a private message names its publisher's user, to a node of format 2 or later. */
+const HAS_USER = 512;
+const NEW_USER = 1024;
+const PRIVATE = 2048;
+
+const NO_QUEUES: readonly QueueShare[] = [];
+
+export class MessageWriter {
+  #account = "";
+  #target = "";
+  #subject = "";
+  #user = "";
+
+  constructor(private readonly namesUsers: boolean) {}
+
+  beginFrame(): void {
+    this.#account = this.#target = this.#subject = this.#user = "";
+  }
+
+  write(
+    writer: ByteWriter,
+    account: string,
+    target: string,
+    message: Message,
+    share: Share,
+    trace?: string,
+  ): void {
+    const flags = this.#flagsOf(account, target, message, share) | (trace === undefined ? 0 : TRACED);
+    writer.count(flags);
+    if (flags & NEW_ACCOUNT) writeText(writer, (this.#account = account));
+    if (flags & NEW_TARGET) writeText(writer, (this.#target = target));
+    if (flags & NEW_SUBJECT) writeText(writer, (this.#subject = message.subject));
+    if (flags & HAS_REPLY) writeText(writer, message.reply);
+    if (flags & HAS_QUEUES) {
+      writer.count(share.queues.length);
+      for (const { shared, queue } of share.queues) writeText(writer.byte(shared ? 1 : 0), queue);
+    }
+    if (trace !== undefined) writeText(writer, trace);
+    if (flags & NEW_USER) writeText(writer, (this.#user = message.origin?.user ?? ""));
+    writer.count(message.headerBytes).bytes(message.bytes, message.start, message.end);
+  }
+
+  #flagsOf(account: string, target: string, message: Message, share: Share): number {
+    let flags = 0;
+    if (account !== this.#account) flags |= NEW_ACCOUNT;
+    if (target !== this.#target) flags |= NEW_TARGET;
+    if (message.subject === target) flags |= SHOWS_TARGET;
+    else if (message.subject !== this.#subject) flags |= NEW_SUBJECT;
+    if (message.reply !== "") flags |= HAS_REPLY;
+    if (share.queues.length > 0) flags |= HAS_QUEUES;
+    if (share.shared) flags |= SHARED;
+    if (!message.origin || message.origin.isServer) flags |= FROM_SERVER;
+    const user = message.reply !== "" || message.isPrivate ? message.origin?.user : undefined;
+    if (user === undefined || !this.namesUsers) return flags;
+    return flags | HAS_USER | (user === this.#user ? 0 : NEW_USER) | (message.isPrivate ? PRIVATE : 0);
+  }
+}
+
+/** Steps through a frame. Its fields, and its one message, are those of the record read last. */
+export class MessageReader implements ArrivedShare {
+  readonly message: Message;
+  account = "";
+  target = "";
+  shared = false;
+  queues = NO_QUEUES;
+  /** Whether the other server made it, rather than one of its clients. */
+  fromServer = false;
+  /** What the other node said of the message's trace, if it has one. */
+  trace: string | undefined = undefined;
+  /** Who published it, if the other node said. */
+  user: string | undefined = undefined;
+  isPrivate = false;
+  admits: ArrivedShare["admits"] = undefined;
+  onCongested: ArrivedShare["onCongested"] = undefined;
+  readonly #reader: ByteReader;
+  #user = "";
+  #subject = "";
+
+  constructor(bytes: Buffer) {
+    this.#reader = new ByteReader(bytes);
+    this.message = { subject: "", reply: "", bytes, start: 0, end: 0, headerBytes: 0, origin: undefined };
+  }
+
+  /** False at the end of the frame. Throws if the record is malformed. */
+  next(): boolean {
+    const reader = this.#reader;
+    if (reader.done) return false;
+    const { message } = this;
+    const flags = reader.count();
+    if (flags & NEW_ACCOUNT) this.account = readSizedText(reader);
+    if (flags & NEW_TARGET) this.target = readSizedText(reader);
+    if (flags & NEW_SUBJECT) this.#subject = readSizedText(reader);
+    message.subject = flags & SHOWS_TARGET ? this.target : this.#subject;
+    message.reply = flags & HAS_REPLY ? readSizedText(reader) : "";
+    this.queues = flags & HAS_QUEUES ? readQueues(reader) : NO_QUEUES;
+    this.trace = flags & TRACED ? readSizedText(reader) : undefined;
+    if (flags & NEW_USER) this.#user = readSizedText(reader);
+    this.user = flags & HAS_USER ? this.#user : undefined;
+    this.isPrivate = (flags & PRIVATE) !== 0;
+    this.shared = (flags & SHARED) !== 0;
+    this.fromServer = (flags & FROM_SERVER) !== 0;
+    message.headerBytes = reader.count();
+    message.start = reader.skip(reader.count());
+    message.end = reader.at;
+    if (this.account === "") throw new Error("a message names no account");
+    if (message.headerBytes <= message.end - message.start) return true;
+    throw new Error("a message is shorter than its headers");
+  }
+}
+
+function readQueues(reader: ByteReader): QueueShare[] {
+  const queues = [];
+  for (let left = reader.count(); left > 0; left--) {
+    queues.push({ shared: readBoolean(reader), queue: readSizedText(reader) });
+  }
+  return queues;
 }

@@ -5,6 +5,7 @@ import type { Platform } from "../../platform/platform.js";
 import type { Endpoint, Message, Subscription } from "../message.js";
 import { isCommandSubject } from "../reserved.js";
 import type { Router } from "../router.js";
+import { withRequestInfo } from "./requests.js";
 
 /** From one account to another, on one node. Past this the oldest are forgotten. */
 export const PENDING_REPLIES_MAX = 131_072;
@@ -216,4 +217,48 @@ class RequesterEndpoint implements Endpoint {
   holdReads(): () => void {
     return () => {};
   }
+}
+
+/** Under any prefix, since the request may have more imports to pass. */
+const PULL = ".CONSUMER.MSG.NEXT.";
+const DIRECT_GET = ".DIRECT.GET.";
+const NANOSECONDS_PER_MS = 1e6;
+
+export function sendRequest(
+  service: { readonly replies: Replies; readonly terms: ReplyTerms },
+  message: Message,
+  requester: { readonly json: string; readonly rights: Permissions | undefined },
+  route: (request: Message) => boolean,
+): boolean {
+  const request = withRequestInfo(message, requester.json);
+  if (message.reply === "" || message.trace?.only === true) return route(request);
+  const { replies, terms } = service;
+  const waitMs = message.origin && pullWaitMs(message);
+  if (waitMs !== undefined) return route({ ...request, reply: replies.openPull(message, terms, waitMs) });
+  // A batch of gets that lost all but its first message would look like a timeout.
+  const isGet = message.subject.includes(DIRECT_GET) && message.end > message.start + message.headerBytes;
+  const isBatch = isGet && /"(?:batch|multi_last)"/.test(payloadOf(message));
+  request.reply = replies.open(
+    message,
+    isBatch ? { ...terms, hasManyResponses: true } : terms,
+    requester.rights,
+  );
+  const taken = route(request);
+  if (!taken) replies.forget(request.reply);
+  return taken;
+}
+
+/** How long a pull may wait for its first message; undefined for any other request. */
+function pullWaitMs(message: Message): number | undefined {
+  const { subject } = message;
+  const isPull =
+    subject.includes(PULL) || (subject.includes(".ACK.") && payloadOf(message).startsWith("+NXT"));
+  if (!isPull) return undefined;
+  const request = payloadOf(message);
+  const waitMs = Number(/"expires"\s*:\s*(\d+)/.exec(request)?.[1] ?? 0) / NANOSECONDS_PER_MS;
+  return waitMs > 0 || /"no_wait"\s*:\s*true/.test(request) ? waitMs : Infinity;
+}
+
+function payloadOf({ bytes, start, end, headerBytes }: Message): string {
+  return bytes.toString("latin1", start + headerBytes, end);
 }

@@ -1,12 +1,9 @@
 // What a request becomes as it crosses into the account of a service.
-import type { Permissions } from "../../auth/permissions.js";
 import { headerOf, rewrite } from "../../support/headers.js";
 import type { Message } from "../message.js";
-import type { Router } from "../router.js";
-import type { Replies, ReplyTerms } from "./replies.js";
 
 const STATUS_LINE = "NATS/1.0\r\n";
-const INFO_NAME = "Nats-Request-Info";
+export const INFO_NAME = "Nats-Request-Info";
 const INFO_HEADER = `${INFO_NAME}: `;
 const INFO_OPENING = Buffer.from(STATUS_LINE + INFO_HEADER);
 const CLAIMED_INFO = /\r\nNats-Request-Info[ \t]*:[^\r]*/gi;
@@ -17,35 +14,6 @@ const HOPS_HEADER = "Holdfast-Hops";
 export const HOPS_MAX = 16;
 /** These spoke to the stream that stored the message, and the next one would refuse it for them. */
 const SPENT_HEADERS = ["Nats-Expected-", "Nats-Batch-"];
-
-/** Under any prefix, since the request may have more imports to pass. */
-const PULL = ".CONSUMER.MSG.NEXT.";
-const DIRECT_GET = ".DIRECT.GET.";
-const NANOSECONDS_PER_MS = 1e6;
-
-export function sendRequest(
-  service: { readonly replies: Replies; readonly terms: ReplyTerms },
-  message: Message,
-  requester: { readonly json: string; readonly rights: Permissions | undefined },
-  route: (request: Message) => boolean,
-): boolean {
-  const request = withRequestInfo(message, requester.json);
-  if (message.reply === "" || message.trace?.only === true) return route(request);
-  const { replies, terms } = service;
-  const waitMs = message.origin && pullWaitMs(message);
-  if (waitMs !== undefined) return route({ ...request, reply: replies.openPull(message, terms, waitMs) });
-  // A batch of gets that lost all but its first message would look like a timeout.
-  const isGet = message.subject.includes(DIRECT_GET) && message.end > message.start + message.headerBytes;
-  const isBatch = isGet && /"(?:batch|multi_last)"/.test(payloadOf(message));
-  request.reply = replies.open(
-    message,
-    isBatch ? { ...terms, hasManyResponses: true } : terms,
-    requester.rights,
-  );
-  const taken = route(request);
-  if (!taken) replies.forget(request.reply);
-  return taken;
-}
 
 /** A stream keeps what the publisher sent, and not what was added on the way. */
 export function withoutRequestInfo<Kind extends Message>(message: Kind): Kind {
@@ -70,16 +38,6 @@ export function withHopCounted(message: Message): Message | undefined {
   return { ...message, ...rewrite(message, changes) };
 }
 
-/**
- * A consumer's delivery shows its stored subject, which the importer chose. A service that subscribes with a wildcard
- * reads the subject to learn what it is asked and by whom, so it is shown the one that was exported.
- */
-export function withExportedSubject(router: Router, filter: string, message: Message): Message {
-  const target = router.targetOf(message);
-  if (target === message.subject || target === filter || !router.border?.serves(target)) return message;
-  return headerOf(message, INFO_NAME) === undefined ? message : { ...message, subject: target };
-}
-
 /** Services trust the header, so one that the requester wrote is taken out. */
 export function withRequestInfo(message: Message, requesterJson: string): Message {
   const { start, end, headerBytes } = message;
@@ -94,19 +52,4 @@ export function withRequestInfo(message: Message, requesterJson: string): Messag
   const bytes = Buffer.concat([...parts, message.bytes.subarray(start + headerBytes, end)]);
   const payloadBytes = end - start - headerBytes;
   return { ...message, bytes, start: 0, end: bytes.length, headerBytes: bytes.length - payloadBytes };
-}
-
-/** How long a pull may wait for its first message; undefined for any other request. */
-function pullWaitMs(message: Message): number | undefined {
-  const { subject } = message;
-  const isPull =
-    subject.includes(PULL) || (subject.includes(".ACK.") && payloadOf(message).startsWith("+NXT"));
-  if (!isPull) return undefined;
-  const request = payloadOf(message);
-  const waitMs = Number(/"expires"\s*:\s*(\d+)/.exec(request)?.[1] ?? 0) / NANOSECONDS_PER_MS;
-  return waitMs > 0 || /"no_wait"\s*:\s*true/.test(request) ? waitMs : Infinity;
-}
-
-function payloadOf({ bytes, start, end, headerBytes }: Message): string {
-  return bytes.toString("latin1", start + headerBytes, end);
 }

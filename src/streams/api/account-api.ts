@@ -1,8 +1,7 @@
 import type { Logger } from "../../platform/logger.js";
-import type { Endpoint, Message, Subscription } from "../../routing/message.js";
+import { type Endpoint, type Message, requesterOf, type Subscription } from "../../routing/message.js";
 import { FileAccessError } from "../../store/errors.js";
 import { LEVEL_TOO_LOW, UNREADABLE } from "../machine/refusals.js";
-import { requesterOf } from "../../routing/revocations.js";
 import { Refusal } from "../../support/refusal.js";
 import { andThen, type MaybePromise } from "../../support/maybe.js";
 import { ANY_TAIL, ANY_TOKEN } from "../../subject/syntax.js";
@@ -44,6 +43,7 @@ type Order = Pick<Job, "exclusive" | "fenced" | "after">;
 
 /** Listens on one account's `$JS.API` subjects, and takes each request to its handler and its answer back. */
 export class AccountApi {
+  readonly #stopClaiming: () => void;
   readonly #context: ApiContext;
   readonly #queue: RequestQueue;
   readonly #logger: Logger;
@@ -58,7 +58,9 @@ export class AccountApi {
     this.#ephemerals = new EphemeralConsumers(context);
     for (const endpoint of ENDPOINTS) this.#listen(endpoint.subject, (call) => this.#onCall(endpoint, call));
     for (const subject of DIRECT_GET_SUBJECTS) this.#listen(subject, (call) => this.#onDirectGet(call));
-    context.router.keepsRequest = (subject, exit) => isKeptFromImport(context, subject, exit);
+    this.#stopClaiming = context.router.claimRequests((subject, exit) =>
+      isKeptFromImport(context, subject, exit),
+    );
   }
 
   /** A request that another node has passed on, whose client would otherwise wait for an answer in vain. */
@@ -70,7 +72,7 @@ export class AccountApi {
   }
 
   close(): void {
-    this.#context.router.keepsRequest = undefined;
+    this.#stopClaiming();
     this.#ephemerals.close();
     for (const subscription of this.#subscriptions) {
       this.#context.router.unsubscribe(subscription);

@@ -4,7 +4,7 @@ import type { JetStreamLimits } from "../../config/account-options.js";
 import type { Logger } from "../../platform/logger.js";
 import type { ServerLimits } from "../../config/jetstream-limits.js";
 import type { Platform } from "../../platform/platform.js";
-import type { Requester } from "../../routing/revocations.js";
+import type { Requester } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import type { Refusal } from "../../support/refusal.js";
 import type { Consumer } from "../machine/consumer/consumer.js";

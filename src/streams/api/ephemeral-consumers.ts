@@ -1,7 +1,7 @@
 // A push consumer that a user made to read from, as a watch of a bucket is, stands for a request that never ends. It is
 // deleted when that user may no longer make it.
 import { z } from "zod";
-import type { IsRevoked, Requester } from "../../routing/revocations.js";
+import type { IsRevoked, Requester } from "../../routing/message.js";
 import { isOrderedPush } from "../machine/config.js";
 import type { ApiContext, ApiRequest } from "./endpoint.js";
 import { ENDPOINTS } from "./endpoints.js";

@@ -1,6 +1,6 @@
 // An account may import another's API under the very subjects of its own. A client takes the first answer, and a change
 // must not be made twice, so each request goes to one of the two.
-import type { Crossing } from "../../routing/sharing/border.js";
+import type { Crossing } from "../../routing/router.js";
 import { isSubjectSubset } from "../../subject/syntax.js";
 import type { ApiContext } from "./endpoint.js";
 

@@ -1,7 +1,6 @@
 import type { StopCause } from "../leader/stream.js";
 import type { Clock, Timer } from "../../platform/clock.js";
-import type { Message } from "../../routing/message.js";
-import { type IsRevoked, type Requester, requesterOf } from "../../routing/revocations.js";
+import { type IsRevoked, type Message, type Requester, requesterOf } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { nanosecondsToMs } from "../../support/time.js";
 import type { Recipient, SentCount } from "./dispatcher.js";

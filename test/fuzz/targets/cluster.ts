@@ -9,10 +9,9 @@ import { decodeMessage, encodeMembership, encodeMessage, MalformedError } from "
 import { Accounts } from "../../../src/routing/account.js";
 import { Forwarding } from "../../../src/routing/forwarding/forwarding.js";
 import { writeInterest } from "../../../src/routing/forwarding/interest.js";
-import { MessageWriter } from "../../../src/routing/forwarding/messages.js";
-import { writeResume } from "../../../src/routing/forwarding/wire.js";
+import { MessageWriter, writeResume } from "../../../src/routing/forwarding/wire.js";
 import type { Message } from "../../../src/routing/message.js";
-import { setUpAccounts } from "../../../src/server/accounts.js";
+import { setUpAccounts } from "../../../src/server/access.js";
 import { ByteWriter } from "../../../src/support/bytes.js";
 import { World } from "../../sim/platform/index.js";
 import { ScriptedNetwork } from "../scripted-connection.js";

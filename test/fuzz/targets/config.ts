@@ -1,16 +1,19 @@
 // A config file, and after each zero byte another: an include named "b", and the environment variable E.
 import assert from "node:assert/strict";
 import { readFileSync, readdirSync } from "node:fs";
-import { accessProblems, accessWarnings } from "../../../src/config/access-rules.js";
-import { clusterProblems, clusterWarnings } from "../../../src/config/cluster-rules.js";
+import {
+  accessProblems,
+  accessWarnings,
+  clusterProblems,
+  clusterWarnings,
+} from "../../../src/config/access-rules.js";
 import { readConfigFile } from "../../../src/config/config-file.js";
-import type { Files } from "../../../src/config/language/files.js";
+import type { Files } from "../../../src/config/language/document.js";
 import { ConfigError } from "../../../src/config/language/tree.js";
-import { DEFAULT_OPTIONS } from "../../../src/config/options.js";
+import { DEFAULT_OPTIONS, transportProblems, transportWarnings } from "../../../src/config/options.js";
 import { mqttProblems } from "../../../src/config/settings/mqtt.js";
 import { sharingProblems } from "../../../src/config/sharing-rules.js";
 import { streamingProblems } from "../../../src/config/streaming.js";
-import { transportProblems, transportWarnings } from "../../../src/config/transports.js";
 import { systemError } from "../../sim/platform/system-error.js";
 
 export const GUIDES = ["config/", "subject/"];

@@ -1,12 +1,19 @@
 // Loaded only when some listener has TLS.
-
-import type { X509Certificate } from "node:crypto";
+import { constants, createHash, createPrivateKey, X509Certificate } from "node:crypto";
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { isIP, type Socket } from "node:net";
-import { connect, createServer, type Server, type TLSSocket } from "node:tls";
-import type { TlsSession, TlsSettings } from "../../tls.js";
-import { identitiesOf, keyFingerprint } from "./identities.js";
-import { loadMaterial, tlsReason, type Material } from "./material.js";
+import {
+  connect,
+  createSecureContext,
+  createServer,
+  type SecureContext,
+  type SecureContextOptions,
+  type Server,
+  type TLSSocket,
+} from "node:tls";
+import { errorCode } from "../../disk.js";
+import type { KeyPairFiles, PeerIdentities, TlsSession, TlsSettings } from "../../tls.js";
 
 export interface Secured {
   readonly socket: TLSSocket;
@@ -121,4 +128,145 @@ function namesHost(certificate: X509Certificate, host: string): boolean {
   if (isIP(host) === 0)
     return /^[\w.-]+$/.test(host) && certificate.checkHost(host, { subject: "never" }) !== undefined;
   return certificate.checkIP(host.replace(/%.*/, "")) !== undefined;
+}
+
+/** Node.js quotes a name as JSON if it could be mistaken for several, so splitting at commas is not enough. */
+const ALTERNATIVE_NAME = /([^:,]+):("(?:[^"\\]|\\.)*"|[^,]*)(?:, |$)/gy;
+
+/** Whatever its type says, a certificate may have no subject. SPIFFE's often do not. */
+export function identitiesOf({
+  subject = "",
+  subjectAltName = "",
+}: Partial<X509Certificate>): PeerIdentities {
+  const names = [...subjectAltName.matchAll(ALTERNATIVE_NAME)];
+  const ofKind = (wanted: string): string[] =>
+    names
+      .filter(([, kind]) => kind === wanted)
+      .map(([, , name = ""]) => (name.startsWith('"') ? String(JSON.parse(name)) : name));
+  return {
+    emails: ofKind("email"),
+    dnsNames: ofKind("DNS"),
+    uris: ofKind("URI"),
+    // One part a line, and already escaped as RFC 2253 asks.
+    subject: subject
+      .split("\n")
+      .map((part) => part.split(" + ").toReversed().join("+"))
+      .toReversed()
+      .join(","),
+  };
+}
+
+/** As `pinned_certs` spells it. */
+export function keyFingerprint({ publicKey }: X509Certificate): string {
+  return createHash("sha256")
+    .update(publicKey.export({ type: "spki", format: "der" }))
+    .digest("hex");
+}
+
+/** Forward secrecy in every suite, which Node.js's own list does not insist on. */
+const CIPHERS_DEFAULT = ["ECDHE+AESGCM", "ECDHE+CHACHA20", "ECDHE+AES+SHA1", "!aNULL", "!PSK"];
+
+const READ_FAILURES = new Map([
+  ["ENOENT", "there is no such file"],
+  ["EISDIR", "it is a folder"],
+  ["EACCES", "permission is denied"],
+]);
+
+export interface KeyPair {
+  readonly certificate: X509Certificate;
+  readonly context: SecureContext;
+}
+
+/** What the files of some TLS settings held when they were read. */
+export interface Material {
+  /** With the first key pair. */
+  readonly options: SecureContextOptions;
+  readonly keyPairs: readonly KeyPair[];
+  readonly warnings: readonly string[];
+}
+
+/** Throws an error that names the file at fault. */
+export function loadMaterial(settings: TlsSettings): Material {
+  const common = commonOptions(settings);
+  const warnings: string[] = [];
+  const loaded = settings.certificates.map((files) => {
+    const { certificate, cert, key } = readKeyPair(files);
+    if (Date.parse(certificate.validTo) < Date.now()) {
+      warnings.push(`The certificate ${files.certFile} expired on ${certificate.validTo}`);
+    }
+    const options = { ...common, cert, key };
+    const context = explain(`cannot use ${files.certFile}`, () => createSecureContext(options));
+    return { certificate, context, options };
+  });
+  return { options: loaded[0]?.options ?? common, keyPairs: loaded, warnings };
+}
+
+function commonOptions({ caFile, minVersion, ciphers, curves, verifiesClients }: TlsSettings) {
+  // A resumed session skips the check of the certificate, which may have expired since.
+  const resumption = verifiesClients ? constants.SSL_OP_NO_TICKET : 0;
+  return {
+    ca: caFile === undefined ? undefined : readCertificate(caFile).pem,
+    // An intermediate authority is trusted for what it signs, without its root, and so without the root's other children.
+    allowPartialTrustChain: caFile !== undefined,
+    sessionIdContext: "holdfast",
+    minVersion,
+    ciphers: (ciphers.length > 0 ? ciphers : CIPHERS_DEFAULT).join(":"),
+    honorCipherOrder: true,
+    ecdhCurve: curves.length > 0 ? availableCurves(curves).join(":") : undefined,
+    secureOptions: constants.SSL_OP_NO_RENEGOTIATION | resumption,
+  } satisfies SecureContextOptions;
+}
+
+/** The newest come only with later versions of Node.js. */
+function availableCurves(curves: readonly string[]): string[] {
+  const available = curves.filter((ecdhCurve) => {
+    try {
+      return createSecureContext({ ecdhCurve }) !== undefined;
+    } catch {
+      return false;
+    }
+  });
+  if (available.length > 0) return available;
+  throw new Error(`this version of Node.js has none of the curve_preferences: ${curves.join(", ")}`);
+}
+
+function readKeyPair({ certFile, keyFile }: KeyPairFiles) {
+  const { pem: cert, certificate } = readCertificate(certFile);
+  const key = readPem(keyFile);
+  if (key.includes("ENCRYPTED")) throw new Error(`the key in ${keyFile} must not need a passphrase`);
+  const privateKey = explain(`${keyFile} holds no private key in PEM form`, () => createPrivateKey(key));
+  if (!certificate.checkPrivateKey(privateKey)) {
+    throw new Error(`the key in ${keyFile} is not that of the certificate in ${certFile}`);
+  }
+  return { certificate, cert, key };
+}
+
+/** Node.js takes a file of authorities that holds none, and then trusts nobody without saying why. */
+function readCertificate(path: string) {
+  const pem = readPem(path);
+  const certificate = explain(`${path} holds no certificate in PEM form`, () => new X509Certificate(pem));
+  return { pem, certificate };
+}
+
+function readPem(path: string): string {
+  try {
+    return readFileSync(path, "utf8");
+  } catch (cause) {
+    const reason = READ_FAILURES.get(errorCode(cause) ?? "") ?? String(cause);
+    throw new Error(`cannot read ${path}: ${reason}`, { cause });
+  }
+}
+
+function explain<T>(problem: string, attempt: () => T): T {
+  try {
+    return attempt();
+  } catch (cause) {
+    throw new Error(`${problem} (${tlsReason(cause)})`, { cause });
+  }
+}
+
+/** OpenSSL's messages bury their few useful words among source files and line numbers. */
+export function tlsReason(error: unknown): string {
+  if (!(error instanceof Error)) return String(error);
+  return "reason" in error && typeof error.reason === "string" ? error.reason : error.message;
 }

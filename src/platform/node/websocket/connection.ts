@@ -1,8 +1,7 @@
 import type { WebSocket } from "ws";
-import type { Address, Connection, ConnectionHandler } from "../../network.js";
+import { assert } from "../../../support/assert.js";
+import type { Address, Connection, ConnectionHandler, CookieCredentials } from "../../network.js";
 import type { TlsOffer, TlsSession } from "../../tls.js";
-import type { CookieCredentials } from "../../websocket.js";
-import { limitMessages } from "./message-limit.js";
 
 const NORMAL_CLOSURE = 1000;
 /** Holds all that NATS or MQTT takes before a login. */
@@ -84,5 +83,24 @@ export class WebSocketConnection implements Connection {
       this.#pongPending = false;
       if (this.#pongOwed) this.#answerPing(this.#pongOwed);
     });
+  }
+}
+
+interface Limited {
+  _maxPayload?: number;
+}
+
+/** `ws` takes the limit only when a socket is made, and then reads it from these for each frame. */
+interface Internals {
+  readonly _receiver?: Limited;
+  readonly _extensions?: Readonly<Record<string, Limited>>;
+}
+
+/** Changes how large a message may be, on the wire and once inflated. */
+function limitMessages(socket: WebSocket, bytesMax: number): void {
+  const { _receiver: receiver, _extensions: extensions = {} } = socket as WebSocket & Internals;
+  for (const part of [receiver, ...Object.values(extensions)]) {
+    assert(part?._maxPayload !== undefined, "ws keeps its limit where it did");
+    part._maxPayload = bytesMax;
   }
 }

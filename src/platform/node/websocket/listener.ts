@@ -1,16 +1,19 @@
 // Loaded only when WebSocket is on, which keeps `ws` and HTTP out of every other server's start.
-
-import { createServer, STATUS_CODES, type IncomingMessage } from "node:http";
+import { createServer, type IncomingHttpHeaders, type IncomingMessage, STATUS_CODES } from "node:http";
 import type { Socket } from "node:net";
 import { WebSocketServer } from "ws";
 import type { Logger } from "../../logger.js";
-import type { Address, Listener } from "../../network.js";
-import type { WebSocketRoutes, WebSocketSettings } from "../../websocket.js";
+import type {
+  Address,
+  CookieCredentials,
+  Listener,
+  WebSocketRoutes,
+  WebSocketSettings,
+} from "../../network.js";
 import type { HandleReserve } from "../handle-reserve.js";
 import { bind } from "../network.js";
-import type { Gate } from "../tls/gate.js";
+import type { TlsAcceptor } from "../tls/acceptor.js";
 import { WebSocketConnection } from "./connection.js";
-import { readCookies, refuseOrigin } from "./request.js";
 
 /** Connections that have yet to send their whole request. Further ones are closed. */
 const HANDSHAKES_MAX = 16_384;
@@ -34,7 +37,7 @@ export interface WebSocketListenerOptions {
   readonly routes: WebSocketRoutes;
   readonly logger: Logger;
   /** It has no terminator if the listener is in the clear. */
-  readonly gate: Gate;
+  readonly gate: TlsAcceptor;
   readonly handles: HandleReserve;
   /** Asked for each connection, since a reload may change them. */
   settings(): WebSocketSettings & { readonly messageBytesMax: number };
@@ -123,4 +126,39 @@ function upgrade(
     const cookies = readCookies(headers, settings.cookies);
     accept(new WebSocketConnection(websocket, remote, session, offer, cookies, settings.messageBytesMax));
   });
+}
+
+/** Why a page may not connect. Only browsers send an origin, and only they need protecting from other sites. */
+export function refuseOrigin(
+  headers: IncomingHttpHeaders,
+  secure: boolean,
+  { sameOrigin, allowedOrigins }: WebSocketSettings,
+): string | undefined {
+  const given = headers.origin ?? headers["sec-websocket-origin"];
+  if (given === undefined || (!sameOrigin && allowedOrigins.length === 0)) return undefined;
+  const origin = originOf(String(given));
+  if (origin === undefined) return `the origin ${String(given)} is not allowed`;
+  if (sameOrigin && origin !== originOf(`${secure ? "https" : "http"}://${headers.host ?? ""}`)) {
+    return `the origin ${origin} is not the server's own`;
+  }
+  if (allowedOrigins.length === 0 || allowedOrigins.includes(origin)) return undefined;
+  return `the origin ${origin} is not in allowed_origins`;
+}
+
+function originOf(text: string): string | undefined {
+  const origin = URL.canParse(text) ? new URL(text).origin : "null";
+  return origin === "null" ? undefined : origin;
+}
+
+export function readCookies(
+  { cookie = "" }: IncomingHttpHeaders,
+  names: CookieCredentials,
+): CookieCredentials {
+  const cookies = cookie.split(";").map((pair) => pair.trim());
+  const valueOf = (name: string | undefined): string | undefined => {
+    if (name === undefined) return undefined;
+    const pair = cookies.find((candidate) => candidate.startsWith(`${name}=`));
+    return pair?.slice(name.length + 1).replace(/^"(.*)"$/, "$1");
+  };
+  return { user: valueOf(names.user), password: valueOf(names.password), token: valueOf(names.token) };
 }

@@ -51,7 +51,7 @@ export class Packets {
   #publish(firstByte: number, fields: Fields): void {
     const { account, version, device, warden } = this.attached;
     const { settings, counters } = this.context;
-    const { visit } = this.link;
+    const { stats } = this.link;
     const publish = readPublish(firstByte, fields, version);
     if (publish.payload.length > account.settings.limits.payloadBytesMax) {
       throw new Violation(Reason.packetTooLarge, "a payload is over the account's max_payload", "packetSize");
@@ -65,8 +65,8 @@ export class Packets {
       if (settings.rejectQos2Publish) throw qos2Rejected();
       device.beginQos2(publish.packetId);
     }
-    visit.inMessages++;
-    visit.inBytes += publish.payload.length;
+    stats.inMessages++;
+    stats.inBytes += publish.payload.length;
     counters.inMessages++;
     counters.inBytes += publish.payload.length;
     warden.publish(publish.packetId, publish);

@@ -1,6 +1,6 @@
 // Sends a stream's archive to a client, no faster than it acknowledges the chunks.
 import type { Timer } from "../../../platform/clock.js";
-import type { Requester } from "../../../routing/revocations.js";
+import type { Requester } from "../../../routing/message.js";
 import { FileAccessError } from "../../../store/errors.js";
 import type { FrozenMessages } from "../../../store/segments/frozen-messages.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";

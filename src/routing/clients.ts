@@ -2,7 +2,7 @@ import { Queue } from "../support/queue.js";
 import type { Endpoint } from "./message.js";
 
 /** As many as nats-server remembers. */
-export const DEPARTED_MAX = 10_000;
+const DEPARTED_MAX = 10_000;
 /** A name is the client's to choose, and is kept long after the client has gone. */
 const DEPARTED_TEXT_MAX = 256;
 
@@ -39,7 +39,7 @@ export type CloseReason =
   | "Kicked";
 
 /** One connection's figures, which its front end keeps. Times are by the wall clock. */
-export class Visit extends Traffic {
+export class ClientStats extends Traffic {
   activeMs: number;
   roundTripMs: number | undefined = undefined;
   /** The first that is given stands. Without one, the client hung up. */
@@ -87,15 +87,15 @@ export interface ClientSubscriptionReport {
 }
 
 /** A client of any protocol, as monitoring sees it. */
-export interface Visitor {
-  readonly visit: Visit;
+export interface ClientReport {
+  readonly stats: ClientStats;
   readonly pendingBytes: number;
   readonly subscriptionCount: number;
   profile(): ClientProfile;
   subscriptions(): Iterable<ClientSubscriptionReport>;
 }
 
-export interface PresentVisitor extends Visitor {
+export interface OpenClient extends ClientReport {
   /** What its messages carry as their `origin`. */
   readonly endpoint: Endpoint;
   kick(): void;
@@ -103,38 +103,38 @@ export interface PresentVisitor extends Visitor {
   askToMove(): boolean;
 }
 
-export interface DepartedVisitor extends Visitor {
+export interface ClosedClient extends ClientReport {
   readonly stopMs: number;
 }
 
-export class Tally extends Traffic {
+export class AccountStats extends Traffic {
   connections = 0;
   subscriptions = 0;
   slowConsumers = 0;
   staleConnections = 0;
 }
 
-export interface RosterWatcher {
-  onAdmitted(visitor: Visitor): void;
-  onDeparted(visitor: DepartedVisitor): void;
+export interface ClientWatcher {
+  onAdmitted(client: ClientReport): void;
+  onDeparted(client: ClosedClient): void;
 }
 
 /** The clients of every front end on this node, and the last ones to have left. */
-export class Roster {
-  watcher: RosterWatcher | undefined = undefined;
-  readonly #present = new Map<number, PresentVisitor>();
-  readonly #byEndpoint = new Map<Endpoint, PresentVisitor>();
-  readonly #departed = new Queue<DepartedVisitor>();
+export class ClientTable {
+  watcher: ClientWatcher | undefined = undefined;
+  readonly #present = new Map<number, OpenClient>();
+  readonly #byEndpoint = new Map<Endpoint, OpenClient>();
+  readonly #departed = new Queue<ClosedClient>();
   /** By account, of all who have ever left. */
-  readonly #past = new Map<string, Tally>();
+  readonly #past = new Map<string, AccountStats>();
   #lastId = 0;
 
   /** By id, oldest first. */
-  get present(): ReadonlyMap<number, PresentVisitor> {
+  get present(): ReadonlyMap<number, OpenClient> {
     return this.#present;
   }
 
-  get departed(): Iterable<DepartedVisitor> {
+  get departed(): Iterable<ClosedClient> {
     return this.#departed;
   }
 
@@ -142,61 +142,61 @@ export class Roster {
     return this.#lastId;
   }
 
-  beginVisit(nowMs: number): Visit {
-    return new Visit(++this.#lastId, nowMs);
+  newStats(nowMs: number): ClientStats {
+    return new ClientStats(++this.#lastId, nowMs);
   }
 
-  add(visitor: PresentVisitor): void {
-    this.#present.set(visitor.visit.id, visitor);
-    this.#byEndpoint.set(visitor.endpoint, visitor);
+  add(client: OpenClient): void {
+    this.#present.set(client.stats.id, client);
+    this.#byEndpoint.set(client.endpoint, client);
   }
 
   /** It has said who it is, and has an account. */
-  admit(visitor: Visitor): void {
-    this.watcher?.onAdmitted(visitor);
+  admit(client: ClientReport): void {
+    this.watcher?.onAdmitted(client);
   }
 
-  remove(visitor: PresentVisitor, stopMs: number): void {
-    if (!this.#present.delete(visitor.visit.id)) return;
-    this.#byEndpoint.delete(visitor.endpoint);
-    const departed = departure(visitor, stopMs);
+  remove(client: OpenClient, stopMs: number): void {
+    if (!this.#present.delete(client.stats.id)) return;
+    this.#byEndpoint.delete(client.endpoint);
+    const departed = departure(client, stopMs);
     this.#departed.push(departed);
     if (this.#departed.length > DEPARTED_MAX) this.#departed.shift();
     const tally = tallyOf(this.#past, departed.profile().account);
-    const { reason } = visitor.visit;
-    tally.add(visitor.visit);
+    const { reason } = client.stats;
+    tally.add(client.stats);
     if (reason?.startsWith("Slow Consumer") === true) tally.slowConsumers++;
     if (reason === "Stale Connection") tally.staleConnections++;
     this.watcher?.onDeparted(departed);
   }
 
-  publisherOf(origin: Endpoint | undefined): PresentVisitor | undefined {
+  publisherOf(origin: Endpoint | undefined): OpenClient | undefined {
     return origin && this.#byEndpoint.get(origin);
   }
 
   /** By account, since the start. It takes a pass over the clients, which spares each message a second count. */
-  tallies(): Map<string, Tally> {
-    const tallies = new Map<string, Tally>();
+  tallies(): Map<string, AccountStats> {
+    const tallies = new Map<string, AccountStats>();
     for (const [account, past] of this.#past) Object.assign(tallyOf(tallies, account), past);
-    for (const visitor of this.#present.values()) {
-      const tally = tallyOf(tallies, visitor.profile().account);
-      tally.add(visitor.visit);
+    for (const client of this.#present.values()) {
+      const tally = tallyOf(tallies, client.profile().account);
+      tally.add(client.stats);
       tally.connections++;
-      tally.subscriptions += visitor.subscriptionCount;
+      tally.subscriptions += client.subscriptionCount;
     }
     return tallies;
   }
 }
 
-function tallyOf(tallies: Map<string, Tally>, account: string): Tally {
+function tallyOf(tallies: Map<string, AccountStats>, account: string): AccountStats {
   let tally = tallies.get(account);
-  if (tally === undefined) tallies.set(account, (tally = new Tally()));
+  if (tally === undefined) tallies.set(account, (tally = new AccountStats()));
   return tally;
 }
 
 /** Keeps nothing of the connection alive. */
-function departure(visitor: Visitor, stopMs: number): DepartedVisitor {
-  const whole = visitor.profile();
+function departure(client: ClientReport, stopMs: number): ClosedClient {
+  const whole = client.profile();
   const profile = {
     ...whole,
     user: clip(whole.user),
@@ -205,9 +205,9 @@ function departure(visitor: Visitor, stopMs: number): DepartedVisitor {
     version: clip(whole.version),
     mqttClientId: clip(whole.mqttClientId),
   };
-  const { visit } = visitor;
+  const { stats } = client;
   return {
-    visit,
+    stats,
     stopMs,
     pendingBytes: 0,
     subscriptionCount: 0,

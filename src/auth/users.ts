@@ -1,10 +1,11 @@
+import { createPublicKey, verify } from "node:crypto";
 import { mapsCertificates, serverLogin } from "../config/access-rules.js";
 import type { AccessOptions, ConnectionType, ListenerAccess, UserOptions } from "../config/access.js";
-import type { TransportOptions } from "../config/transports.js";
+import { userPublicKey } from "../config/nkey.js";
+import type { TransportOptions } from "../config/options.js";
 import { canonicalSubjects } from "./certificates.js";
 import { ANONYMOUS, Denial, type Identity, type Login } from "./identity.js";
 import { Permissions } from "./permissions.js";
-import { isSignedBy } from "./signature.js";
 
 export type RosterOptions = AccessOptions & TransportOptions;
 
@@ -19,7 +20,7 @@ interface User extends UserOptions {
 }
 
 /** Who may connect, by one version of the options. It compares no secret, and so never waits. */
-export class Roster {
+export class Users {
   readonly hasNkeys: boolean;
   readonly restrictsSubscribing: boolean;
   readonly #options: RosterOptions;
@@ -145,4 +146,12 @@ function admit(user: User, { connectionType }: Login): Identity | Denial {
 /** The name is left out of the reason, since people type passwords and tokens in its place. */
 function unknownUser({ user }: Login): Claim {
   return { outcome: new Denial(user ? "there is no user of that name" : "it named no user") };
+}
+
+/** Whether the holder of an nkey signed the nonce. Clients send either alphabet of base 64, and Node reads both. */
+function isSignedBy(nkey: string, nonce: string, signature: string): boolean {
+  const x = userPublicKey(nkey)?.toString("base64url");
+  if (x === undefined) return false;
+  const key = createPublicKey({ format: "jwk", key: { kty: "OKP", crv: "Ed25519", x } });
+  return verify(undefined, Buffer.from(nonce), key, Buffer.from(signature, "base64"));
 }

@@ -8,13 +8,12 @@ import type { Timer } from "../../platform/clock.js";
 import type { Endpoint, Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { countListeners, listenAsClient, sendToClient, stampOf } from "./bus.js";
-import type { ConsumerHandle, Origin, Terms } from "./consumers.js";
+import type { ConsumerHandle, ConsumerTerms, StartPoint } from "./consumers.js";
 import { type Context, newId } from "./context.js";
-import { describeError, ignoreNotFound, isNotFound } from "./errors.js";
+import { describeStanError, ignoreNotFound, isNotFound } from "./errors.js";
 import { labelOf, ownSubject } from "./names.js";
 import type { SubscriptionRecord } from "./registry.js";
-import { encodeDelivery, payloadOf, type SubscribeRequest } from "./wire.js";
-import { Workload } from "./workload.js";
+import { bodyOf, encodeDelivery, type StanSubscribeRequest } from "./wire.js";
 
 const RETRY_MS = 250;
 const IN_FLIGHT_MAX = 2 ** 31 - 1;
@@ -35,7 +34,7 @@ export interface FeedOptions {
   readonly onOrphaned: () => void;
 }
 
-export class Feed implements Endpoint {
+export class SubscriptionSender implements Endpoint {
   readonly #options: FeedOptions;
   readonly #router: Router;
   readonly #label: string;
@@ -45,9 +44,9 @@ export class Feed implements Endpoint {
   #present: SubscriptionRecord[] = [];
   /** Stays true while the last of several members remains, since what it holds is not to be repeated either. */
   #isShared = false;
-  #origin: Origin | undefined;
+  #origin: StartPoint | undefined;
   /** What the consumer is known to have been given. */
-  #applied: Terms | undefined;
+  #applied: ConsumerTerms | undefined;
   #subject: string;
   #stopListening: (() => void) | undefined;
   #deliveredThrough = 0;
@@ -89,7 +88,7 @@ export class Feed implements Endpoint {
   }
 
   /** Creates the consumer for its first member, or resumes the one there is, whatever start was asked for. */
-  async establish(request: SubscribeRequest): Promise<void> {
+  async establish(request: StanSubscribeRequest): Promise<void> {
     const { consumer, context } = this.#options;
     const origin =
       (await consumer.origin().catch(ignoreNotFound)) ??
@@ -182,7 +181,7 @@ export class Feed implements Endpoint {
     );
   }
 
-  async #update(terms: Terms): Promise<void> {
+  async #update(terms: ConsumerTerms): Promise<void> {
     const { consumer, context } = this.#options;
     this.#isInDoubt = false;
     // Interest leaves in batches, and the consumer does not move while its old subject has any.
@@ -199,7 +198,7 @@ export class Feed implements Endpoint {
     if (isNotFound(error)) return onOrphaned();
     if (!this.#hasWarned) {
       context.logger.warn(
-        `Consumer ${consumer.stream} > ${consumer.name} is not ready: ${describeError(error)}`,
+        `Consumer ${consumer.stream} > ${consumer.name} is not ready: ${describeStanError(error)}`,
       );
     }
     this.#hasWarned = true;
@@ -216,7 +215,7 @@ export class Feed implements Endpoint {
     // A message that is sent again only to keep the order is not counted by the consumer.
     const redeliveries = Math.max(deliveryCount - 1, sequence <= this.#deliveredThrough ? 1 : 0);
     this.#deliveredThrough = Math.max(this.#deliveredThrough, sequence);
-    const delivery = { sequence, time, redeliveries, data: payloadOf(message) };
+    const delivery = { sequence, time, redeliveries, data: bodyOf(message) };
     const { channel, context } = this.#options;
     const label = context.authenticator.restrictsSubscribing ? this.#label : "";
     sendToClient(this.#router, member.inbox, encodeDelivery(channel, delivery), label);
@@ -240,8 +239,92 @@ export class Feed implements Endpoint {
   }
 }
 
-function termsOf(subject: string, members: readonly Omit<Terms, "subject">[]): Terms {
+function termsOf(subject: string, members: readonly Omit<ConsumerTerms, "subject">[]): ConsumerTerms {
   const inFlight = members.reduce((sum, member) => sum + member.inFlightMax, 0);
   const ackWaitSeconds = members.reduce((least, member) => Math.min(least, member.ackWaitSeconds), Infinity);
   return { subject, inFlightMax: Math.min(inFlight, IN_FLIGHT_MAX), ackWaitSeconds };
+}
+
+// Shares a queue group's messages among its members. The consumer bounds what the whole group has in flight;
+// this keeps each member within its own part of that.
+
+/** The consumer's clock for a delivery starts a little before ours. */
+const ACK_WAIT_SHARE = 0.9;
+/** A message that has not come again after this many ack waits has left the channel. */
+const ACK_WAITS_REMEMBERED = 3;
+
+interface Lease {
+  readonly member: SubscriptionRecord;
+  readonly sentMs: number;
+}
+
+class Workload {
+  /** By sequence, oldest sent first. */
+  readonly #leases = new Map<number, Lease>();
+  readonly #loads = new Map<SubscriptionRecord, number>();
+  #turn = 0;
+  #sweptMs = 0;
+
+  /** Whether a member has it, and still has time to acknowledge it. */
+  isInHand(sequence: number, nowMs: number): boolean {
+    const lease = this.#leases.get(sequence);
+    return lease !== undefined && ackWaitsSince(lease, nowMs) < ACK_WAIT_SHARE;
+  }
+
+  /** To the member with the least in flight of those that have room, and to another than the one it timed out on. */
+  assign(
+    sequence: number,
+    members: readonly SubscriptionRecord[],
+    nowMs: number,
+  ): SubscriptionRecord | undefined {
+    const failed = this.#leases.get(sequence)?.member;
+    this.release(sequence);
+    this.#sweep(nowMs);
+    let chosen: SubscriptionRecord | undefined;
+    let lowestRank = Infinity;
+    this.#turn++;
+    for (let offset = 0; offset < members.length; offset++) {
+      const member = members[(this.#turn + offset) % members.length];
+      const rank = member ? this.#rank(member, member === failed) : Infinity;
+      if (rank < lowestRank) [chosen, lowestRank] = [member, rank];
+    }
+    if (!chosen) return undefined;
+    this.#leases.set(sequence, { member: chosen, sentMs: nowMs });
+    this.#loads.set(chosen, (this.#loads.get(chosen) ?? 0) + 1);
+    return chosen;
+  }
+
+  release(sequence: number): void {
+    const lease = this.#leases.get(sequence);
+    if (!lease) return;
+    this.#leases.delete(sequence);
+    this.#loads.set(lease.member, (this.#loads.get(lease.member) ?? 0) - 1);
+  }
+
+  /** True if it had any. */
+  releaseAllOf(member: SubscriptionRecord): boolean {
+    const hadAny = (this.#loads.get(member) ?? 0) > 0;
+    this.#loads.delete(member);
+    if (!hadAny) return false;
+    for (const [sequence, lease] of this.#leases) if (lease.member === member) this.#leases.delete(sequence);
+    return true;
+  }
+
+  #rank(member: SubscriptionRecord, hasFailed: boolean): number {
+    const load = this.#loads.get(member) ?? 0;
+    return (load >= member.inFlightMax ? 2 ** 41 : 0) + (hasFailed ? 2 ** 40 : 0) + load;
+  }
+
+  #sweep(nowMs: number): void {
+    if (nowMs - this.#sweptMs < 1000) return;
+    this.#sweptMs = nowMs;
+    for (const [sequence, lease] of this.#leases) {
+      if (ackWaitsSince(lease, nowMs) < ACK_WAITS_REMEMBERED) return;
+      this.release(sequence);
+    }
+  }
+}
+
+function ackWaitsSince({ member, sentMs }: Lease, nowMs: number): number {
+  return (nowMs - sentMs) / (member.ackWaitSeconds * 1000);
 }

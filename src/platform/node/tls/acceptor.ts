@@ -4,7 +4,6 @@ import { describeError } from "../../../support/errors.js";
 import type { Logger } from "../../logger.js";
 import type { TlsSession } from "../../tls.js";
 import type { Secured, Terminator } from "./terminator.js";
-import { Throttle } from "./throttle.js";
 
 /** Connections at one listener that have yet to finish their handshake. Further ones are closed. */
 const HANDSHAKES_MAX = 16_384;
@@ -25,7 +24,7 @@ export interface AdmissionRules {
 }
 
 /** Takes one listener's sockets through their handshakes, with the certificates that are in force. */
-export class Gate {
+export class TlsAcceptor {
   #terminator: Terminator | undefined = undefined;
   readonly #throttle = new Throttle();
   readonly #pending = new Set<Socket>();
@@ -190,4 +189,21 @@ function peek(socket: Socket, timeoutMs: number): Promise<Opening> {
 
 function nameOf({ remoteAddress, remotePort }: Socket): string {
   return `${remoteAddress}:${remotePort}`;
+}
+
+const PERIOD_MS = 1000;
+
+/** Counts events against a limit for each second. */
+export class Throttle {
+  #periodEndsAtMs = -Infinity;
+  #count = 0;
+
+  /** Gives how far this one is past the limit of its second: 0 if it is within it, and 1 for the first that is not. */
+  excess(perSecondMax: number, nowMs: number): number {
+    if (nowMs >= this.#periodEndsAtMs) {
+      this.#periodEndsAtMs = nowMs + PERIOD_MS;
+      this.#count = 0;
+    }
+    return Math.max(0, ++this.#count - perSecondMax);
+  }
 }

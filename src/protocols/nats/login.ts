@@ -1,12 +1,12 @@
 import type { Denial, Identity } from "../../auth/identity.js";
-import { Pass, type Credentials, type PassContext, type PassHolder } from "../../auth/pass.js";
+import { type Credentials, Pass, type PassContext, type PassHolder } from "../../auth/pass.js";
 import type { Connection } from "../../platform/network.js";
 import type { NatsLink } from "./link.js";
 import type { Parser } from "./parser.js";
 import { ErrorText, ProtocolError } from "./protocol-error.js";
 
 /** Sent behind a CONNECT that waits for bcrypt. At this many, the connection is not read until the verdict. */
-export const HELD_BYTES_MAX = 64 * 1024;
+const LOGIN_HELD_BYTES_MAX = 64 * 1024;
 
 const LOWER_CASE_BIT = 0x20;
 const LOWER_C = 0x63;
@@ -24,7 +24,7 @@ export interface GateOwner {
 }
 
 /** Stands between a connection and its parser, which gets nothing but a CONNECT until the client is admitted. */
-export class Gate implements PassHolder {
+export class Login implements PassHolder {
   readonly challenge: Challenge;
   readonly #pass: Pass;
   #hasSpoken = false;
@@ -108,7 +108,7 @@ export class Gate implements PassHolder {
     if (bytes.length === 0) return;
     this.#held?.push(bytes);
     this.#heldBytes += bytes.length;
-    if (this.#heldBytes >= HELD_BYTES_MAX) this.#releaseReads ??= this.link.holdReads();
+    if (this.#heldBytes >= LOGIN_HELD_BYTES_MAX) this.#releaseReads ??= this.link.holdReads();
   }
 
   #takeHeld(): Buffer[] {
