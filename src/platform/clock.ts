@@ -12,3 +12,8 @@ export interface Clock {
 export interface Timer {
   cancel(): void;
 }
+
+/** Lets long work give way to whatever input is ready. */
+export function nextTurn(clock: Pick<Clock, "defer">): Promise<void> {
+  return new Promise((resolve) => clock.defer(resolve));
+}

@@ -117,6 +117,30 @@ export class GroupStore {
     return reader.next(Infinity).finally(() => reader.close());
   }
 
+  checkpointKeys(): Iterable<string> {
+    return this.store.checkpoints.keysOf(this.#owner);
+  }
+
+  /**
+   * Gives these records of the checkpoint, file records first and the rest in their order, in at least one part. Each
+   * part counts against the budget until the next is asked for.
+   */
+  async *readInParts(
+    keys: Iterable<string>,
+    bytesMax = this.store.context.tuning.checkpointFileBytes,
+  ): AsyncGenerator<Map<string, Buffer>> {
+    const reader = this.store.checkpoints.openReader(this.#owner, keys);
+    const held = this.store.context.platform.budget.allocation("checkpoints");
+    try {
+      held.set(Math.min(reader.bytes, bytesMax));
+      do yield await reader.next(bytesMax);
+      while (!reader.done);
+    } finally {
+      held.set(0);
+      reader.close();
+    }
+  }
+
   /**
    * Keeps the log after the checkpoint where freeing the journal does not touch it, until a checkpoint has passed it.
    * It replaces an earlier tail, and rejects if the disk has no space for it.

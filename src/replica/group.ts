@@ -147,9 +147,9 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     const { store, self } = this.setup;
     this.#base = store.base ?? { index: 0, term: 0, membership: store.founders };
     this.#checkpointIndex = this.#base.index;
-    const records = await store.readCheckpoint();
+    const keys = [...store.checkpointKeys()].filter((key) => this.machine.loadsItself?.(key) !== true);
     try {
-      await this.machine.load(records, alone);
+      for await (const records of store.readInParts(keys, Infinity)) await this.machine.load(records, alone);
     } catch (error) {
       if (alone || !(error instanceof FileAccessError)) throw error;
       this.#loaded = false;

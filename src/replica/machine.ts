@@ -16,6 +16,8 @@ export interface Machine<Waiter, Effects = unknown> {
   /** False once its files are found damaged while other replicas exist. It is then replaced from one of them. */
   readonly sound: boolean;
 
+  /** Whether `load` is spared this record, and reads it with `GroupStore.readInParts`, so that not all are held at once. */
+  loadsItself?(key: string): boolean;
   /** Takes up the last checkpoint. If it is `alone`, it makes the best of damage. */
   load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void>;
   /** Applies the log of a group's only replica, all of which is committed, as well as its damage allows. */

@@ -1,3 +1,4 @@
+import { nextTurn } from "../platform/clock.js";
 import type { File } from "../platform/disk.js";
 import { ByteReader, ByteWriter, unshared } from "../support/bytes.js";
 import { Serial, forEachLimited } from "../support/serial.js";
@@ -129,8 +130,7 @@ export class Superblock {
     for (const [owner, records] of this.#records) {
       for (const [key, value] of records) {
         writeChange(writer, { owner, key, value });
-        if (++count % RECORDS_PER_TURN === 0)
-          await new Promise<void>((resolve) => this.#context.platform.clock.defer(resolve));
+        if (++count % RECORDS_PER_TURN === 0) await nextTurn(this.#context.platform.clock);
       }
     }
     return decodeSave(writer.view());

@@ -11,6 +11,7 @@ import type { OutcomeOf } from "./machine/commands.js";
 import type { StreamConfig } from "./machine/config.js";
 import type { Effects } from "./machine/effects.js";
 import { applyBatch } from "./machine/machine.js";
+import { isPageKey } from "./machine/snapshot.js";
 import { type StreamState, summarize } from "./machine/state.js";
 import { StoredStream } from "./stored-stream.js";
 
@@ -116,6 +117,10 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
       await this.#stored.noteCleanStop().catch(() => {});
     await this.group.close();
     this.#stored.payloads.close();
+  }
+
+  loadsItself(key: string): boolean {
+    return isPageKey(key);
   }
 
   async load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void> {

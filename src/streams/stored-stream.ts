@@ -1,3 +1,4 @@
+import { nextTurn } from "../platform/clock.js";
 import type { CommandBatch } from "../replica/command-batch.js";
 import { decodeCommandBatch } from "../replica/command-batch.js";
 import type { AnyGroup } from "../replica/group.js";
@@ -15,12 +16,23 @@ import { applyBatch } from "./machine/machine.js";
 import { Messages } from "./machine/messages.js";
 import { recordLoss } from "./machine/retention.js";
 import { type Doubts, salvage } from "./machine/salvage.js";
-import { freezeState, oldestIdSequence, restoreState, revealLastId } from "./machine/snapshot.js";
+import {
+  freezeState,
+  oldestIdSequence,
+  pageKeysAmong,
+  restoreState,
+  revealLastId,
+  savePagesAhead,
+} from "./machine/snapshot.js";
 import { MachineState } from "./machine/state.js";
 
 const RANGES_NAMED_MAX = 5;
 /** How many ids a sweep conceals before other work has a turn. */
 const CONCEALED_PER_TURN = 8192;
+/** How many pages are encoded before other work has a turn. */
+const PAGES_PER_TURN = 16;
+/** With this many pages' worth of changes, a checkpoint is taken soon, since it holds them all until it is saved. */
+const UNSAVED_PAGES_MAX = 128;
 /** About what an id takes in its file. */
 const ID_BYTES = 32;
 
@@ -35,6 +47,7 @@ export class StoredStream {
   /** It is a memory stream whose files may hold messages that it has purged. */
   owesSweep = false;
   readonly #store: GroupStore;
+  readonly #format: () => number;
   readonly #ids: IdLog | undefined;
   /** How many of the erased messages have no id in the files, which may be more than are out of the segments. */
   #idsExpungedCount = 0;
@@ -46,12 +59,13 @@ export class StoredStream {
   #doubts: Doubts = { messages: false, ids: false };
 
   constructor(
-    setup: PayloadsSetup,
+    setup: PayloadsSetup & { readonly format: () => number },
     account: string,
     config: StreamConfig,
     replica: Pick<PayloadsOwner, "group" | "logLoss">,
   ) {
     const store = (this.#store = setup.store);
+    this.#format = setup.format;
     const seed = store.store.context.platform.random.bytes(4).readInt32LE();
     const index = new MessageIndex(seed);
     this.payloads = new Payloads(setup, {
@@ -74,8 +88,14 @@ export class StoredStream {
       this.#owesErasure ||
       this.#sweepOrder !== undefined ||
       this.payloads.hasGarbage ||
+      this.state.unsavedRowCount > UNSAVED_PAGES_MAX * this.#pageRows ||
       this.#ids?.hasGarbage(oldestIdSequence(this.state)) === true
     );
+  }
+
+  /** A replica of format 1 may fetch the checkpoint, and knows nothing of consumers' pages. */
+  get #pageRows(): number {
+    return this.#format() >= 2 ? this.#store.store.context.tuning.pageRows : Infinity;
   }
 
   get #owesErasure(): boolean {
@@ -92,7 +112,8 @@ export class StoredStream {
     if (this.#store.base !== undefined) this.notePurge();
     const lost = await payloads.load(records, alone);
     if (lost === undefined) return;
-    const oldestId = restoreState(state, records);
+    const pages = this.#store.readInParts(pageKeysAmong(this.#store.checkpointKeys()));
+    const oldestId = await restoreState(state, records, pages);
     this.expungedCount = this.#store.erasedCount;
     recordLoss(state, lost);
 
@@ -166,6 +187,9 @@ export class StoredStream {
   }
 
   async compact(): Promise<void> {
+    const pages = savePagesAhead(this.state, this.#store.unsaved, this.#pageRows);
+    for (let saved = 1; pages.next().done !== true; saved++)
+      if (saved % PAGES_PER_TURN === 0) await nextTurn(this.#store.store.context.platform.clock);
     const { count } = this.state.erasures;
     if (count > this.expungedCount && (await this.#expunge(count))) this.expungedCount = count;
     const order = this.#sweepOrder;
@@ -212,7 +236,7 @@ export class StoredStream {
         [after, left] = [sequence, left - 1];
         return true;
       }, through);
-      await new Promise<void>((resolve) => this.#store.store.context.platform.clock.defer(resolve));
+      await nextTurn(this.#store.store.context.platform.clock);
     }
   }
 
@@ -232,7 +256,7 @@ export class StoredStream {
   freeze(changes: RecordChanges): void {
     this.payloads.freeze(changes);
     this.#ids?.freeze(changes, oldestIdSequence(this.state));
-    freezeState(this.state, changes);
+    freezeState(this.state, changes, this.#pageRows);
   }
 
   /** As `freeze`, for a stream that has no files of its own and will apply nothing more. */
@@ -240,7 +264,7 @@ export class StoredStream {
     const ids = new IdLog(files);
     this.state.duplicates.copyTo(ids);
     ids.freeze(changes, oldestIdSequence(this.state));
-    freezeState(this.state, changes);
+    freezeState(this.state, changes, this.#pageRows);
     await this.payloads.saveTo(files, changes);
   }
 

@@ -27,7 +27,11 @@ test.each([1, 2, 3])("deadlines agree with a plain map, through checkpoints: see
     if (random.chance(0.98)) continue;
 
     checkpoint();
-    if (random.chance(0.5)) (deadlines = new MessageDeadlines("d/", model)).restore(records);
+    if (random.chance(0.5)) {
+      deadlines = new MessageDeadlines("d/", model);
+      const starts = Array.from(records.keys(), (key) => Number(key.slice(2))).sort((a, b) => a - b);
+      for (const start of starts) deadlines.loadPage(start, records.get(`d/${start}`));
+    }
     const due = [...model].filter(([, ms]) => ms <= timeMs).map(([at]) => at);
     expect(deadlines.due(timeMs, 50)).toEqual(due.slice(0, 50));
     expect([deadlines.size, deadlines.earliestMs]).toEqual([model.size, Math.min(...model.values())]);

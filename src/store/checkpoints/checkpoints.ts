@@ -117,6 +117,10 @@ export class Checkpoints {
     return [...this.#groups.keys()];
   }
 
+  keysOf(group: number): Iterable<string> {
+    return this.#groups.get(group)?.records.keys() ?? [];
+  }
+
   /** The base, and the records that name segments and files of ids. */
   fileRecords(group: number): ReadonlyMap<string, Buffer> {
     return this.#groups.get(group)?.fileRecords ?? NO_RECORDS;

@@ -1,15 +1,23 @@
 // The part of a checkpoint that holds a stream's state. Segments and message ids describe themselves.
+//
+//   stream                          the configuration and counters
+//   consumer/<id>                   a consumer, with those of its tables that fit in one page
+//   page/<id>/<table>/<start>       a page of a larger table; from format 2
+//   ttl/<start>, schedule/<start>   a page of messages' deadlines
 import type { Checkpoints } from "../../store/checkpoints/checkpoints.js";
 import type { RecordChanges } from "../../store/group-files.js";
+import { assert } from "../../support/assert.js";
 import type { Range } from "../../support/ranges.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import type { StreamConfig } from "./config.js";
 import { ConsumerState } from "./consumer/consumer-state.js";
 import { concealed } from "./duplicates.js";
+import type { PagedTable } from "./paged-table.js";
 import type { MachineState } from "./state.js";
 
 const STREAM_KEY = "stream";
 const CONSUMER_KEY_PREFIX = "consumer/";
+const PAGE_KEY = /^(?:page|ttl|schedule)\//;
 
 interface StreamRecord {
   readonly version: number;
@@ -31,7 +39,30 @@ export function oldestIdSequence(state: MachineState): number {
   return Math.min(state.duplicates.oldestSequence, state.messages.lastSequence + 1);
 }
 
-export function freezeState(state: MachineState, changes: RecordChanges): void {
+/**
+ * Describes consumers' pages that have changed, one for each step. Commands may be applied between steps, so this
+ * can take most of the work out of `freezeState`, which has to do the rest at once. It then ends after about as many
+ * pages as each table had, however fast they change.
+ */
+export function* savePagesAhead(
+  state: MachineState,
+  changes: RecordChanges,
+  pageRows: number,
+): Generator<void> {
+  takeDroppedPages(state, changes);
+  for (const consumer of [...state.unsavedConsumers].flatMap((id) => state.consumers.get(id) ?? [])) {
+    for (const [prefix, table] of tablesOf(consumer)) {
+      for (let rows = table.rowCount; rows > pageRows; rows -= pageRows) {
+        if (state.consumers.get(consumer.id) !== consumer || !table.saveNextPage(changes, prefix, pageRows))
+          break;
+        yield;
+      }
+    }
+  }
+}
+
+/** With Infinity for `pageRows`, the records are those of format 1. */
+export function freezeState(state: MachineState, changes: RecordChanges, pageRows: number): void {
   const { version, config, nowMicroseconds, lastConsumerId, lostRanges, lostBytes } = state;
   const { lastSequence, lastSeconds, lastNanoseconds } = state.messages;
   const record: StreamRecord = {
@@ -49,9 +80,32 @@ export function freezeState(state: MachineState, changes: RecordChanges): void {
   };
   changes.set(STREAM_KEY, encodeJson(record));
   for (const part of state.parts) part.freeze(changes);
-  for (const id of state.unsavedConsumers)
-    changes.set(CONSUMER_KEY_PREFIX + id, state.consumers.get(id)?.encode());
+  state.ageing.ttls.freeze(changes);
+  state.schedules.freeze(changes);
+  takeDroppedPages(state, changes);
+  for (const id of state.unsavedConsumers) {
+    const consumer = state.consumers.get(id);
+    for (const [prefix, table] of consumer === undefined ? [] : tablesOf(consumer))
+      while (table.saveNextPage(changes, prefix, pageRows));
+    changes.set(CONSUMER_KEY_PREFIX + id, consumer?.encode());
+  }
   state.unsavedConsumers.clear();
+  state.unsavedRowCount = 0;
+}
+
+export function dropPagesOf(state: MachineState, consumer: ConsumerState): void {
+  for (const [prefix, table] of tablesOf(consumer)) table.dropPages(state.droppedPages, prefix);
+}
+
+/** Before any page is saved, since a new consumer may have the id of one that has gone. */
+function takeDroppedPages({ droppedPages }: MachineState, changes: RecordChanges): void {
+  for (const key of droppedPages.keys()) changes.set(key, undefined);
+  droppedPages.clear();
+}
+
+function* tablesOf({ id, tables }: ConsumerState): Generator<[prefix: string, PagedTable]> {
+  for (const [name, table] of Object.entries(tables))
+    if (table !== undefined) yield [`page/${id}/${name}/`, table];
 }
 
 export async function savedLastSequence(checkpoints: Checkpoints, group: number): Promise<number> {
@@ -59,8 +113,26 @@ export async function savedLastSequence(checkpoints: Checkpoints, group: number)
   return saved === undefined ? 0 : decodeJson<StreamRecord>(saved).lastSequence;
 }
 
+/** Pages are most of a large checkpoint, so they are loaded a few at a time, after the other records. */
+export function isPageKey(key: string): boolean {
+  return PAGE_KEY.test(key);
+}
+
+/** The keys of pages, in the order in which `restoreState` needs them. */
+export function pageKeysAmong(keys: Iterable<string>): string[] {
+  return [...keys].filter(isPageKey).sort((one, other) => startOf(one) - startOf(other));
+}
+
+function startOf(pageKey: string): number {
+  return Number(pageKey.slice(pageKey.lastIndexOf("/") + 1));
+}
+
 /** The messages must be in the index already. Gives the sequence from which message ids still count. */
-export function restoreState(state: MachineState, records: ReadonlyMap<string, Buffer>): number {
+export async function restoreState(
+  state: MachineState,
+  records: ReadonlyMap<string, Buffer>,
+  pages: AsyncIterable<ReadonlyMap<string, Buffer>>,
+): Promise<number> {
   const saved = records.get(STREAM_KEY);
   if (saved === undefined) return 0;
   const record = decodeJson<StreamRecord>(saved);
@@ -78,9 +150,23 @@ export function restoreState(state: MachineState, records: ReadonlyMap<string, B
   messages.lastNanoseconds = record.lastNanoseconds;
   for (const part of state.parts) part.restore(records);
 
+  const consumers = new Map<string, ConsumerState>();
   for (const [key, value] of records) {
     if (!key.startsWith(CONSUMER_KEY_PREFIX)) continue;
-    const consumer = ConsumerState.decode(Number(key.slice(CONSUMER_KEY_PREFIX.length)), value, messages);
+    const id = key.slice(CONSUMER_KEY_PREFIX.length);
+    consumers.set(id, ConsumerState.decode(Number(id), value, messages));
+  }
+  for await (const part of pages) {
+    for (const [key, value] of part) {
+      const [kind, id = "", name = ""] = key.split("/");
+      const deadlines = kind === "ttl" ? state.ageing.ttls : state.schedules;
+      const table = kind === "page" ? consumers.get(id)?.tables[name] : deadlines;
+      assert(table !== undefined, "every page of a checkpoint has its table");
+      table.loadPage(startOf(key), value);
+    }
+  }
+  for (const consumer of consumers.values()) {
+    consumer.finishLoading();
     // Two names of format 1 that differed only in half of a character are one name. The later consumer has it.
     const namesake = state.consumers.byName.get(consumer.config.name);
     if (namesake !== undefined) {

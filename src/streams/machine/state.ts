@@ -53,6 +53,10 @@ export class MachineState {
   readonly withDeadLetters = new Set<ConsumerState>();
   /** Ids of the consumers that have changed or gone since the last checkpoint. */
   readonly unsavedConsumers = new Set<number>();
+  /** The pages of consumers that have gone since then. */
+  readonly droppedPages: RecordChanges = new Map();
+  /** About the most pending messages of any one consumer that have changed since then. */
+  unsavedRowCount = 0;
   effects = new Effects();
   #config: StreamConfig;
   #watcher: MessageWatcher | undefined;
@@ -70,16 +74,9 @@ export class MachineState {
     this.config = this.#config = config;
   }
 
-  /** What features keep, each in records of its own. */
+  /** What features keep that is small, each in a record of its own. */
   get parts(): readonly StatePart[] {
-    return [
-      this.erasures,
-      this.ageing.ttls,
-      this.schedules,
-      this.sources,
-      this.positions,
-      this.messages.clockSteps,
-    ];
+    return [this.erasures, this.sources, this.positions, this.messages.clockSteps];
   }
 
   /** The time of the commands being applied, as the leader's wall clock had it. */
@@ -101,6 +98,7 @@ export class MachineState {
   change(consumer: ConsumerState): void {
     this.effects.touch(consumer);
     this.unsavedConsumers.add(consumer.id);
+    this.unsavedRowCount = Math.max(this.unsavedRowCount, consumer.pending.unsavedRowCount);
   }
 
   get watcher(): MessageWatcher | undefined {

@@ -1,5 +1,6 @@
 import type { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import type { Messages } from "../../machine/messages.js";
+import { PagedTable, SequenceSet } from "../../machine/paged-table.js";
 
 /** A consumer with this many letters waiting and messages out delivers nothing new. */
 export const LETTERS_MAX = 1_000_000;
@@ -36,9 +37,10 @@ export interface DeadLetters {
 }
 
 /** A consumer's dead letters in order of dying, from then until another stream is known to have them. */
-export class DeadLetterQueue implements DeadLetters {
-  /** By sequence. */
-  readonly #letters = new Map<number, DeadLetter>();
+export class DeadLetterQueue extends PagedTable implements DeadLetters {
+  /** By sequence, and in the order of their positions. */
+  #letters = new Map<number, DeadLetter>();
+  readonly #sequences = new SequenceSet();
   #lastPosition = 0;
   /** The newest that the consumer was given. It outlasts the setting, for letters that still wait. */
   #subject: string;
@@ -50,7 +52,12 @@ export class DeadLetterQueue implements DeadLetters {
     subject: string,
     private readonly messages: Messages,
   ) {
+    super();
     this.#subject = subject;
+  }
+
+  get rowCount(): number {
+    return this.size;
   }
 
   get size(): number {
@@ -99,11 +106,12 @@ export class DeadLetterQueue implements DeadLetters {
    */
   add(letter: Omit<DeadLetter, "position">, nowMicroseconds: number): void {
     const position = (this.#lastPosition = Math.max(this.#lastPosition + 1, nowMicroseconds));
-    if (!this.has(letter.sequence)) this.#letters.set(letter.sequence, { position, ...letter });
+    if (!this.has(letter.sequence)) this.#put({ position, ...letter });
   }
 
   delete(sequence: number): void {
-    this.#letters.delete(sequence);
+    if (this.#letters.delete(sequence)) this.#sequences.delete(sequence);
+    this.touch(sequence);
     if (this.#routedThrough !== Infinity) this.#leaveOldRoute();
   }
 
@@ -121,14 +129,38 @@ export class DeadLetterQueue implements DeadLetters {
     this.#leaveOldRoute();
   }
 
-  encode(writer: ByteWriter): void {
+  override encode(writer: ByteWriter): void {
     const route = this.#route;
     writer.text(this.#subject).count(this.#lastPosition).float(this.#routedThrough);
     writer.count(route?.id ?? 0);
     if (route !== undefined) writer.count(route.version).text(route.name).text(route.subject);
-    writer.count(this.size);
+    super.encode(writer);
+  }
+
+  override decode(reader: ByteReader): void {
+    this.#subject = reader.text();
+    this.#lastPosition = reader.count();
+    this.#routedThrough = reader.float();
+    const id = reader.count();
+    if (id !== 0) this.#route = { id, version: reader.count(), name: reader.text(), subject: reader.text() };
+    super.decode(reader);
+  }
+
+  /** Follows the last page. Pages go by sequence, which need not be the order of dying. */
+  finishLoading(): void {
+    this.#letters = new Map([...this.all()].sort(byPosition).map((letter) => [letter.sequence, letter]));
+    this.#leaveOldRoute();
+  }
+
+  protected sequencesFrom(first: number, limit: number): number[] {
+    return this.#sequences.from(first, limit);
+  }
+
+  protected encodeRows(writer: ByteWriter, sequences: readonly number[]): void {
+    const letters = sequences.map((sequence) => this.#letters.get(sequence)!).sort(byPosition);
+    writer.count(letters.length);
     let previous = 0;
-    for (const { position, sequence, deliveries, reason } of this.all()) {
+    for (const { position, sequence, deliveries, reason } of letters) {
       writer
         .count(position - previous)
         .count(sequence)
@@ -138,25 +170,26 @@ export class DeadLetterQueue implements DeadLetters {
     }
   }
 
-  static decode(reader: ByteReader, messages: Messages): DeadLetterQueue {
-    const outbox = new DeadLetterQueue(reader.text(), messages);
-    outbox.#lastPosition = reader.count();
-    outbox.#routedThrough = reader.float();
-    const id = reader.count();
-    if (id !== 0)
-      outbox.#route = { id, version: reader.count(), name: reader.text(), subject: reader.text() };
+  protected decodeRows(reader: ByteReader): void {
     for (let left = reader.count(), position = 0; left > 0; left--) {
       position += reader.count();
       const [sequence, deliveries, reason] = [reader.count(), reader.count(), REASONS[reader.byte()]!];
-      if (messages.index.has(sequence))
-        outbox.#letters.set(sequence, { position, sequence, deliveries, reason });
+      if (this.messages.index.has(sequence)) this.#put({ position, sequence, deliveries, reason });
     }
-    outbox.#leaveOldRoute();
-    return outbox;
+  }
+
+  #put(letter: DeadLetter): void {
+    this.#letters.set(letter.sequence, letter);
+    this.#sequences.add(letter.sequence);
+    this.touch(letter.sequence);
   }
 
   #leaveOldRoute(): void {
     const [first] = this.all();
     if ((first?.position ?? Infinity) > this.#routedThrough) this.reroute(undefined);
   }
+}
+
+function byPosition(one: DeadLetter, other: DeadLetter): number {
+  return one.position - other.position;
 }

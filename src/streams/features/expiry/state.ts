@@ -8,7 +8,6 @@ import { nanosecondsToMs } from "../../../support/time.js";
 import type { MessageIndex } from "../../index/message-index.js";
 import type { StreamConfig } from "../../machine/config.js";
 import type { Messages } from "../../machine/messages.js";
-import type { StatePart } from "../../machine/part.js";
 import { TTL_DISABLED, TTL_INVALID } from "../../machine/refusals.js";
 
 export class Ageing {
@@ -80,7 +79,7 @@ interface Page {
 }
 
 /** A time for each of some of a stream's messages. An entry takes 16 bytes, and goes when its message does. */
-export class MessageDeadlines implements StatePart {
+export class MessageDeadlines {
   size = 0;
   #pages: Page[] = [];
   /** Undefined when it has to be worked out again. */
@@ -175,18 +174,15 @@ export class MessageDeadlines implements StatePart {
     this.#unsaved.clear();
   }
 
-  restore(records: ReadonlyMap<string, Buffer>): void {
-    for (const [name, bytes] of records) {
-      if (name.startsWith(this.keyPrefix))
-        this.#pages.push(decode(Number(name.slice(this.keyPrefix.length)), bytes));
-    }
-    this.#pages.sort((a, b) => a.key - b.key);
-    this.#savedThroughKey = this.#pages.at(-1)?.key ?? 0;
+  /** In the order of their keys. The index of messages is there already. */
+  loadPage(key: number, bytes: Buffer): void {
+    const page = decode(key, bytes);
+    this.#pages.push(page);
+    this.#savedThroughKey = key;
     this.#earliestMs = undefined;
-    const sequences = this.#pages.flatMap((page) => page.sequences);
-    this.size = sequences.length;
+    this.size += page.sequences.length;
     // Their messages were in a damaged file.
-    for (const sequence of sequences) if (!this.index.has(sequence)) this.delete(sequence);
+    for (const sequence of page.sequences.filter((each) => !this.index.has(each))) this.delete(sequence);
   }
 
   /** Of the only page that could hold the sequence; -1 if none could. */

@@ -11,6 +11,7 @@ import {
   orderOf,
 } from "../config.js";
 import type { Messages } from "../messages.js";
+import type { PagedTable } from "../paged-table.js";
 import type { Consumer, ConsumerProgress, Obstacle, Outstanding } from "./consumer.js";
 import { Cursor } from "./cursor.js";
 import { type EXHAUSTED, NONE, Pending, SETTLED } from "./pending.js";
@@ -199,6 +200,12 @@ export class ConsumerState implements Consumer {
     };
   }
 
+  /** By the names that their pages have in a checkpoint. */
+  get tables(): Record<string, PagedTable | undefined> {
+    return { chosen: this.cursor, pending: this.pending, backlogs: this.lanes, letters: this.deadLetters };
+  }
+
+  /** Its tables' pages must have been saved. */
   encode(): Buffer {
     const definition = (this.#definition ??= unshared(
       encodeJson({ config: this.#config, created: this.created }),
@@ -213,6 +220,7 @@ export class ConsumerState implements Consumer {
     return writer.view();
   }
 
+  /** Its tables' pages are to follow, and then `finishLoading`. */
   static decode(id: number, bytes: Buffer, messages: Messages): ConsumerState {
     const reader = new ByteReader(bytes);
     const definition = reader.bytes();
@@ -226,10 +234,16 @@ export class ConsumerState implements Consumer {
     consumer.lastAckMs = reader.float();
     consumer.cursor.decode(reader);
     consumer.pending.decode(reader);
-    consumer.#dropMissingPending();
     consumer.lanes?.decode(reader);
-    if (!reader.done) consumer.deadLetters = DeadLetterQueue.decode(reader, messages);
+    if (!reader.done) (consumer.deadLetters = new DeadLetterQueue("", messages)).decode(reader);
     return consumer;
+  }
+
+  finishLoading(): void {
+    this.cursor.recount();
+    this.#dropMissingPending();
+    this.lanes?.finishLoading();
+    this.deadLetters?.finishLoading();
   }
 
   #dropMissingPending(): void {

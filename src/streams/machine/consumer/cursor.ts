@@ -3,11 +3,15 @@ import { firstIndexWhere } from "../../../support/search.js";
 import type { ConsumerConfig } from "../config.js";
 import type { Filter } from "../../index/filter.js";
 import { type Messages, timeOf } from "../messages.js";
+import { PagedTable } from "../paged-table.js";
 
 const NO_SEQUENCES = new Float64Array(0);
 
-/** The messages that a consumer has yet to deliver for the first time, and exactly how many they are. */
-export class Cursor {
+/**
+ * The messages that a consumer has yet to deliver for the first time, and exactly how many they are. Its rows are the
+ * chosen ones. Those that it has passed may stay in their pages, since `recount` drops them after a load.
+ */
+export class Cursor extends PagedTable {
   /** Nothing at or before this is still to come. */
   passed = 0;
   count = 0;
@@ -21,7 +25,13 @@ export class Cursor {
   constructor(
     private readonly messages: Messages,
     public filter: Filter,
-  ) {}
+  ) {
+    super();
+  }
+
+  get rowCount(): number {
+    return this.#chosen.length - this.#chosenIndexFrom(this.passed + 1);
+  }
 
   /** The leader gives the `sequence` of a start time where stamps go back. */
   start(config: ConsumerConfig, sequence?: number): void {
@@ -108,6 +118,7 @@ export class Cursor {
     this.filter = filter;
     this.#chosen = this.#chosen.filter((sequence) => filter.includes(sequence));
     this.recount();
+    this.touchAll();
   }
 
   recount(): void {
@@ -117,19 +128,36 @@ export class Cursor {
     this.count = this.#chosen.length + this.filter.countFrom(this.awaitsAllAfter + 1);
   }
 
-  encode(writer: ByteWriter): void {
-    const chosen = this.#chosen.subarray(this.#chosenIndexFrom(this.passed + 1));
-    writer.count(this.passed).count(this.#chosenThrough).count(chosen.length);
-    chosen.forEach((sequence, at) => writer.count(sequence - (chosen[at - 1] ?? 0)));
+  override encode(writer: ByteWriter): void {
+    super.encode(writer.count(this.passed).count(this.#chosenThrough));
   }
 
-  /** The count is not stored: it would change, and need saving, with every publish. */
-  decode(reader: ByteReader): void {
+  /** The count is not stored, as it would change with every publish. `recount` must follow the last page. */
+  override decode(reader: ByteReader): void {
     this.passed = reader.count();
     this.#chosenThrough = reader.count();
-    let sequence = 0;
-    this.#chosen = Float64Array.from({ length: reader.count() }, () => (sequence += reader.count()));
-    this.recount();
+    super.decode(reader);
+  }
+
+  protected sequencesFrom(first: number, limit: number): number[] {
+    const at = this.#chosenIndexFrom(Math.max(first, this.passed + 1));
+    return [...this.#chosen.subarray(at, at + limit)];
+  }
+
+  protected encodeRows(writer: ByteWriter, sequences: readonly number[]): void {
+    writer.count(sequences.length);
+    sequences.forEach((sequence, at) => writer.count(sequence - (sequences[at - 1] ?? 0)));
+  }
+
+  protected decodeRows(reader: ByteReader): void {
+    const earlier = this.#chosen;
+    const length = earlier.length + reader.count();
+    // The buffer doubles, or each page would copy all of those before it.
+    const hasRoom = length * earlier.BYTES_PER_ELEMENT <= earlier.buffer.byteLength;
+    const chosen = hasRoom ? new Float64Array(earlier.buffer) : new Float64Array(length + earlier.length);
+    if (!hasRoom) chosen.set(earlier);
+    for (let at = earlier.length, sequence = 0; at < length; at++) chosen[at] = sequence += reader.count();
+    this.#chosen = chosen.subarray(0, length);
   }
 
   /**
@@ -140,6 +168,7 @@ export class Cursor {
     this.passed = Math.min(sequence - 1, this.messages.lastSequence);
     this.#chosenThrough = Math.max(this.#chosenThrough, sequence - 1);
     this.recount();
+    this.touchAll();
   }
 
   #chosenIndexFrom(sequence: number): number {

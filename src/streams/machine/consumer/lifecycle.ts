@@ -2,6 +2,7 @@ import { assert } from "../../../support/assert.js";
 import { configureDeadLetters } from "../../features/dead-letters/machine.js";
 import type { ConsumerConfig } from "../config.js";
 import { releaseUnwanted } from "../retention.js";
+import { dropPagesOf } from "../snapshot.js";
 import type { MachineState } from "../state.js";
 import { ConsumerState } from "./consumer-state.js";
 import { fallDue } from "./delivery.js";
@@ -50,6 +51,7 @@ export function removeConsumer(state: MachineState, consumer: ConsumerState): vo
   state.change(consumer);
   state.consumers.delete(consumer);
   state.withDeadLetters.delete(consumer);
+  dropPagesOf(state, consumer);
   (state.effects.deleted ??= []).push(consumer);
   releaseUnwanted(state);
 }

@@ -1,5 +1,6 @@
 import type { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import { firstIndexWhere } from "../../../support/search.js";
+import { PagedTable } from "../paged-table.js";
 
 // The columns of a row.
 const SEQUENCE = 0;
@@ -31,7 +32,7 @@ const KEPT_WORDS_MAX = 1024 * STRIDE;
  * A consumer's delivered and unacknowledged messages, in order of sequence. A row's position holds until the
  * next `add`.
  */
-export class Pending {
+export class Pending extends PagedTable {
   /** No lease ends before this. It may be earlier than any does. */
   deadlineBoundMs = Infinity;
   redeliveredCount = 0;
@@ -52,6 +53,10 @@ export class Pending {
 
   get dueCount(): number {
     return this.#counts[DUE]!;
+  }
+
+  get rowCount(): number {
+    return this.size;
   }
 
   get size(): number {
@@ -143,6 +148,7 @@ export class Pending {
 
   /** Gives the new count of charges. */
   countDelivery(row: number): number {
+    this.touch(this.sequence(row));
     if (this.deliveries(row) === 1) this.redeliveredCount++;
     this.#rows[row + DELIVERIES]!++;
     return ++this.#rows[row + CHARGES]!;
@@ -150,15 +156,18 @@ export class Pending {
 
   /** The last delivery reached nobody. */
   uncountDelivery(row: number): void {
+    this.touch(this.sequence(row));
     if (--this.#rows[row + DELIVERIES]! === 1) this.redeliveredCount--;
   }
 
   /** The last delivery is not to count against `max_deliver`. */
   refund(row: number): void {
+    this.touch(this.sequence(row));
     if (this.charges(row) > 0) this.#rows[row + CHARGES]!--;
   }
 
   setCharges(row: number, charges: number): void {
+    this.touch(this.sequence(row));
     this.#rows[row + CHARGES] = charges;
   }
 
@@ -174,11 +183,13 @@ export class Pending {
   }
 
   moveDeadline(row: number, deadlineMs: number): void {
+    this.touch(this.sequence(row));
     this.#rows[row + DEADLINE] = deadlineMs;
     this.deadlineBoundMs = Math.min(this.deadlineBoundMs, deadlineMs);
   }
 
   setState(row: number, state: PendingState): void {
+    this.touch(this.sequence(row));
     this.#counts[this.state(row)]!--;
     this.#counts[state]!++;
     this.#rows[row + STATE] = state;
@@ -203,18 +214,26 @@ export class Pending {
     return (this.deadlineBoundMs = earliest);
   }
 
-  encode(writer: ByteWriter): void {
-    writer.count(this.size);
-    let sequence = 0;
-    this.forEach((row) => {
-      writer.count(this.sequence(row) - sequence).count(this.consumerSequence(row));
-      writer.count(this.deliveries(row)).float(this.deadlineMs(row)).byte(this.state(row));
-      writer.count(this.charges(row)).byte(Number(this.isDelayed(row)));
-      sequence = this.sequence(row);
-    });
+  protected sequencesFrom(first: number, limit: number): number[] {
+    const sequences: number[] = [];
+    for (let row = this.#seek(first); row < this.#end && sequences.length < limit; row += STRIDE)
+      if (this.state(row) !== SETTLED) sequences.push(this.sequence(row));
+    return sequences;
   }
 
-  decode(reader: ByteReader): void {
+  protected encodeRows(writer: ByteWriter, sequences: readonly number[]): void {
+    writer.count(sequences.length);
+    let [row, previous] = [this.#seek(sequences[0] ?? 0), 0];
+    for (const sequence of sequences) {
+      while (this.sequence(row) < sequence) row += STRIDE;
+      writer.count(sequence - previous).count(this.consumerSequence(row));
+      writer.count(this.deliveries(row)).float(this.deadlineMs(row)).byte(this.state(row));
+      writer.count(this.charges(row)).byte(Number(this.isDelayed(row)));
+      previous = sequence;
+    }
+  }
+
+  protected decodeRows(reader: ByteReader): void {
     let sequence = 0;
     for (let left = reader.count(); left > 0; left--) {
       sequence += reader.count();

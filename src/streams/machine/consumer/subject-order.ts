@@ -3,8 +3,8 @@
 // `next` up to the cursor. A lane is opened only when no other is ready and the window has room, so there are
 // never more lanes than `max_ack_pending`.
 import type { ByteReader, ByteWriter } from "../../../support/bytes.js";
-import { firstIndexWhere } from "../../../support/search.js";
 import type { MessageIndex } from "../../index/message-index.js";
+import { PagedTable, SequenceSet } from "../paged-table.js";
 import type { Cursor } from "./cursor.js";
 import type { Pending } from "./pending.js";
 
@@ -22,29 +22,39 @@ interface Lane {
 /** Where a subject's waiting messages begin. It has the name, since the message may be lost and ids differ. */
 type Backlog = readonly [subject: string, next: number];
 
-export class SubjectLanes {
+/** Its rows are the backlogs. */
+export class SubjectLanes extends PagedTable {
   /** Messages that the cursor has passed and that have not been delivered. */
   waitingCount = 0;
   highestDelivered = 0;
 
   /** By subject id, which holds because a lane always has a message that exists. */
   readonly #lanes = new Map<number, Lane>();
-  /** The `next` of each lane that has nothing out, newest first. */
-  #ready: number[] = [];
+  /** The `next` of each lane that has one, and of those among them that have nothing out. */
+  #backlogs = new SequenceSet();
+  #ready = new SequenceSet();
+  /** A backlog that was loaded did not begin where its page says. */
+  #isAltered = false;
 
   constructor(
     private readonly index: MessageIndex,
     private readonly cursor: Cursor,
     private readonly pending: Pending,
-  ) {}
+  ) {
+    super();
+  }
+
+  get rowCount(): number {
+    return this.#backlogs.size;
+  }
 
   get readyCount(): number {
-    return this.#ready.length;
+    return this.#ready.size;
   }
 
   /** The oldest waiting message whose subject is free; 0 if there is none. */
   get firstReady(): number {
-    return this.#ready.at(-1) ?? 0;
+    return this.#ready.first;
   }
 
   /** Whether the message waits in a lane. */
@@ -91,7 +101,7 @@ export class SubjectLanes {
       const sequence = this.cursor.peek();
       const lane = this.#laneOf(sequence);
       if (lane === undefined) break;
-      lane.next ||= sequence;
+      if (lane.next === 0) this.#moveBacklog(lane, sequence);
       this.cursor.advance();
     }
     this.waitingCount += count;
@@ -106,10 +116,10 @@ export class SubjectLanes {
       this.#lanes.set(this.index.subjectOf(sequence), { out: sequence, next: 0 });
       return this.cursor.advance();
     }
-    this.#ready.pop();
+    this.#ready.delete(sequence);
     this.waitingCount--;
     lane.out = sequence;
-    lane.next = this.#waitingAfter(sequence);
+    this.#moveBacklog(lane, this.#waitingAfter(sequence));
   }
 
   /** The message awaits an ack no longer. */
@@ -126,9 +136,9 @@ export class SubjectLanes {
     if (lane === undefined || !this.holds(sequence)) return false;
     this.waitingCount--;
     if (lane.next !== sequence) return true;
-    lane.next = this.#waitingAfter(sequence);
+    this.#moveBacklog(lane, this.#waitingAfter(sequence));
     if (lane.out !== 0) return true;
-    this.#ready.splice(this.#placeOf(sequence), 1);
+    this.#ready.delete(sequence);
     this.#reopen(sequence, lane);
     return true;
   }
@@ -144,16 +154,86 @@ export class SubjectLanes {
     this.restore(this.backlogs());
   }
 
-  encode(writer: ByteWriter): void {
-    const backlogs = this.backlogs();
-    writer.count(this.highestDelivered).count(backlogs.length);
+  backlogs(): Backlog[] {
+    return this.#backlogsAt(this.sequencesFrom(0, Infinity));
+  }
+
+  restore(backlogs: readonly Backlog[]): void {
+    this.#lanes.clear();
+    this.#backlogs = new SequenceSet();
+    this.waitingCount = 0;
+    for (const backlog of backlogs) this.#addBacklog(backlog);
+    this.#isAltered = true;
+    this.finishLoading();
+  }
+
+  /** Follows the last backlog, once the pending messages are there too. */
+  finishLoading(): void {
+    const { index, pending } = this;
+    pending.forEach((row) => {
+      const out = pending.sequence(row);
+      if (pending.isAwaited(row) && index.has(out))
+        this.#lanes.set(index.subjectOf(out), { out, next: this.#laneOf(out)?.next ?? 0 });
+    });
+    this.#ready = new SequenceSet();
+    for (const { out, next } of this.#lanes.values()) if (out === 0) this.#ready.add(next);
+    if (this.#isAltered) this.touchAll();
+    this.#isAltered = false;
+  }
+
+  override encode(writer: ByteWriter): void {
+    super.encode(writer.count(this.highestDelivered));
+  }
+
+  /** The cursor must have been decoded. */
+  override decode(reader: ByteReader): void {
+    this.highestDelivered = reader.count();
+    super.decode(reader);
+  }
+
+  protected sequencesFrom(first: number, limit: number): number[] {
+    return this.#backlogs.from(first, limit);
+  }
+
+  protected encodeRows(writer: ByteWriter, sequences: readonly number[]): void {
+    const backlogs = this.#backlogsAt(sequences);
+    writer.count(backlogs.length);
     for (const [subject, next] of backlogs) writer.text(subject).count(next);
   }
 
-  /** The cursor and the pending messages must have been decoded. */
-  decode(reader: ByteReader): void {
-    this.highestDelivered = reader.count();
-    this.restore(Array.from({ length: reader.count() }, (): Backlog => [reader.text(), reader.count()]));
+  protected decodeRows(reader: ByteReader): void {
+    for (let left = reader.count(); left > 0; left--) this.#addBacklog([reader.text(), reader.count()]);
+  }
+
+  #backlogsAt(sequences: readonly number[]): Backlog[] {
+    const { index } = this;
+    return sequences
+      .filter((next) => index.has(next))
+      .map((next) => [index.subjects.decode(index.subjectOf(next)), next]);
+  }
+
+  #addBacklog([subject, from]: Backlog): void {
+    const { index, cursor } = this;
+    const id = index.subjectOf(from) || index.subjects.find(subject);
+    let next = index.has(from) ? from : index.subjects.first(id);
+    while (next !== 0 && next < from) next = index.nextOfSubject(next);
+    const waits = next <= cursor.passed && cursor.filter.includes(next) && !this.#lanes.has(id);
+    this.#isAltered ||= !waits || next !== from;
+    if (!waits) return;
+    this.#lanes.set(id, { out: 0, next });
+    this.#backlogs.add(next);
+    for (let at = next; at !== 0; at = this.#waitingAfter(at)) this.waitingCount++;
+  }
+
+  #moveBacklog(lane: Lane, next: number): void {
+    if (lane.next !== 0) {
+      this.#backlogs.delete(lane.next);
+      this.touch(lane.next);
+    }
+    lane.next = next;
+    if (next === 0) return;
+    this.#backlogs.add(next);
+    this.touch(next);
   }
 
   #laneOf(sequence: number): Lane | undefined {
@@ -168,38 +248,6 @@ export class SubjectLanes {
   /** For a lane with nothing out. `sequence` is any message of its subject. */
   #reopen(sequence: number, { next }: Lane): void {
     if (next === 0) this.#lanes.delete(this.index.subjectOf(sequence));
-    else this.#ready.splice(this.#placeOf(next), 0, next);
-  }
-
-  #placeOf(sequence: number): number {
-    return firstIndexWhere(this.#ready.length, (at) => this.#ready[at]! <= sequence);
-  }
-
-  backlogs(): Backlog[] {
-    return [...this.#lanes]
-      .filter(([, { next }]) => this.index.has(next))
-      .map(([id, { next }]): Backlog => [this.index.subjects.decode(id), next])
-      .sort((a, b) => a[1] - b[1]);
-  }
-
-  restore(backlogs: readonly Backlog[]): void {
-    const { index, pending, cursor } = this;
-    this.#lanes.clear();
-    this.waitingCount = 0;
-    pending.forEach((row) => {
-      const out = pending.sequence(row);
-      if (pending.isAwaited(row) && index.has(out)) this.#lanes.set(index.subjectOf(out), { out, next: 0 });
-    });
-    for (const [subject, from] of backlogs) {
-      const id = index.subjectOf(from) || index.subjects.find(subject);
-      let next = index.has(from) ? from : index.subjects.first(id);
-      while (next !== 0 && next < from) next = index.nextOfSubject(next);
-      if (next > cursor.passed || !cursor.filter.includes(next)) continue;
-      this.#lanes.set(id, { out: this.#lanes.get(id)?.out ?? 0, next });
-      for (let at = next; at !== 0; at = this.#waitingAfter(at)) this.waitingCount++;
-    }
-    this.#ready = [...this.#lanes.values()]
-      .flatMap(({ out, next }) => (out === 0 ? next : []))
-      .sort((a, b) => b - a);
+    else this.#ready.add(next);
   }
 }

@@ -1,0 +1,263 @@
+import { describe, expect, test } from "vitest";
+import { MessageIndex } from "../../src/streams/index/message-index.js";
+import { writeStreamCommand } from "../../src/streams/machine/commands.js";
+import { Duplicates } from "../../src/streams/machine/duplicates.js";
+import { applyBatch } from "../../src/streams/machine/machine.js";
+import { Messages } from "../../src/streams/machine/messages.js";
+import { SequenceSet } from "../../src/streams/machine/paged-table.js";
+import {
+  freezeState,
+  isPageKey,
+  pageKeysAmong,
+  restoreState,
+  savePagesAhead,
+} from "../../src/streams/machine/snapshot.js";
+import { MachineState } from "../../src/streams/machine/state.js";
+import { positionOf } from "../../src/streams/features/backup/machine.js";
+import { ByteWriter } from "../../src/support/bytes.js";
+import { World } from "../sim/platform/index.js";
+
+const CONFIG = {
+  name: "S",
+  storage: "file",
+  retention: "limits",
+  discard: "old",
+  max_age: 0n,
+  duplicate_window: 0n,
+  max_msgs: -1,
+  max_bytes: -1,
+  max_msgs_per_subject: -1,
+  max_msg_size: -1,
+};
+const NO_PAYLOADS = new Proxy({}, { get: () => () => 0 });
+const KINDS = {
+  plain: {},
+  chosen: { deliver_policy: "last_per_subject" },
+  ordered: { metadata: { "holdfast.order": "subject" } },
+  dying: { max_deliver: 2, metadata: { "holdfast.dead_letter": "dead" } },
+};
+
+/** A stream's machine, and the records of its last checkpoint. */
+class Checkpointed {
+  records = new Map<string, Buffer>();
+  unsaved = new Map();
+  nowMs = 1_000_000;
+  state = new MachineState(
+    CONFIG,
+    new Messages(new MessageIndex(1), NO_PAYLOADS, "file"),
+    new Duplicates(1),
+    undefined,
+  );
+
+  apply(command) {
+    const writer = new ByteWriter();
+    writeStreamCommand(writer, command);
+    const timeMicroseconds = 1000 * ++this.nowMs;
+    return applyBatch(this.state, {
+      timeMicroseconds,
+      markIndex: 0,
+      mark: 0,
+      count: 1,
+      commands: writer.view(),
+    })[0];
+  }
+
+  publish(subject) {
+    this.apply({
+      kind: "publish",
+      message: { subject, bytes: Buffer.of(1), start: 0, end: 1, headerBytes: 0 },
+    });
+  }
+
+  put(id, settings) {
+    const config = { name: `c${id}`, deliver_policy: "all", ack_policy: "explicit", max_deliver: -1 };
+    this.apply({
+      kind: "putConsumer",
+      consumer: id,
+      config: { ...config, ack_wait: 10n ** 15n, ...settings },
+    });
+  }
+
+  deliver(consumer, messages) {
+    return this.apply({
+      kind: "deliver",
+      consumer,
+      limits: { messages, bytes: Infinity, softBytes: Infinity },
+    });
+  }
+
+  answer(consumer, kind, sequence, delayMs = 0) {
+    this.apply({ kind: "acknowledge", consumer, ack: { kind, sequence, delayMs, reason: "" } });
+  }
+
+  /** Gives the bytes written. */
+  checkpoint(pageRows) {
+    freezeState(this.state, this.unsaved, pageRows);
+    let bytes = 0;
+    for (const [key, value] of this.unsaved) {
+      bytes += key.length + (value?.length ?? 0);
+      if (value === undefined) this.records.delete(key);
+      else this.records.set(key, value);
+    }
+    this.unsaved.clear();
+    return bytes;
+  }
+
+  /** The state that the checkpoint holds, over the same messages. */
+  async loaded() {
+    const { records } = this;
+    const state = new MachineState(CONFIG, this.state.messages, new Duplicates(1), undefined);
+    async function* pages() {
+      for (const key of pageKeysAmong([...records.keys()].reverse()))
+        yield new Map([[key, records.get(key)]]);
+    }
+    await restoreState(state, new Map([...records].filter(([key]) => !isPageKey(key))), pages());
+    return state;
+  }
+
+  get pageKeys() {
+    return [...this.records.keys()].filter(isPageKey);
+  }
+}
+
+function consumersOf(state) {
+  const described = Array.from(state.consumers.all(), (consumer: any) => {
+    const { choice, ...position } = positionOf(consumer);
+    const chosen = choice?.sequences.filter((sequence) => state.messages.index.has(sequence));
+    const counts = [consumer.pendingCount, consumer.ackPendingCount, consumer.lanes?.firstReady];
+    return [consumer.id, { ...position, chosen, counts }];
+  });
+  return JSON.stringify(Object.fromEntries(described));
+}
+
+test.each([1, 2, 3, 4, 5, 6])("a checkpoint holds every consumer as it was: seed %i", async (seed) => {
+  const { random } = new World(seed);
+  const stream = new Checkpointed();
+  const kinds = Object.values(KINDS);
+  const pagedTables = new Set();
+  const act = () => {
+    const consumer = random.integer(1, kinds.length);
+    const state = stream.state.consumers.get(consumer);
+    const any = random.integer(1, stream.state.messages.lastSequence + 1);
+    const out: number[] = [];
+    state?.pending.forEach((row) => out.push(state.pending.sequence(row)));
+    const sequence = out[random.integer(0, Math.max(0, out.length - 1))] ?? any;
+    const roll = random.integer(0, 199);
+    if (roll < 70) stream.publish(`s.${random.integer(1, 40)}`);
+    else if (state === undefined) stream.put(consumer, kinds[consumer - 1]);
+    else if (roll < 100) {
+      const { deliveries } = stream.deliver(consumer, random.integer(1, 6));
+      if (roll < 75) stream.apply({ kind: "handBack", consumer, unsent: deliveries });
+    } else if (roll < 130) stream.answer(consumer, "ack", sequence);
+    else if (roll < 155) stream.answer(consumer, "term", sequence);
+    else if (roll < 175) stream.answer(consumer, "nak", sequence, roll % 2 === 0 ? 0 : 20);
+    else if (roll < 180) stream.answer(consumer, "progress", sequence);
+    else if (roll < 192) stream.apply({ kind: "deleteMessage", sequence: roll % 2 === 0 ? any : sequence });
+    else if (roll < 194) {
+      const through = state.deadLetters?.oldest(3, Infinity).at(-1)?.position ?? 0;
+      stream.apply({ kind: "post", consumer, posting: { through } });
+    } else if (roll < 196)
+      stream.apply({ kind: "resetConsumer", consumer, sequence: roll % 2 === 0 ? 0 : any });
+    else if (roll < 198)
+      stream.put(consumer, {
+        ...kinds[consumer - 1],
+        filter_subjects: roll % 2 === 0 ? ["s.*"] : ["s.1", "s.2", "s.3", "s.4", "s.5"],
+      });
+    else if (roll < 199) stream.apply({ kind: "deleteConsumer", consumer });
+    else if (random.chance(0.1)) stream.apply({ kind: "purge", request: {} });
+  };
+
+  for (let round = 0; round < 250; round++) {
+    // A replica may be restarted with other tuning.
+    const pageRows = random.chance(0.02) ? Infinity : random.integer(2, 5);
+    for (let left = random.integer(1, 20); left > 0; left--) act();
+    if (random.chance(0.5)) for (const _ of savePagesAhead(stream.state, stream.unsaved, pageRows)) act();
+    stream.checkpoint(pageRows);
+    for (const key of stream.pageKeys) pagedTables.add(key.split("/")[2]);
+    const loaded = await stream.loaded();
+    expect(consumersOf(loaded)).toBe(consumersOf(stream.state));
+    if (random.chance(0.2)) stream.state = loaded;
+  }
+  expect([...pagedTables].sort()).toEqual(["backlogs", "chosen", "letters", "pending"]);
+  for (let consumer = 1; consumer <= kinds.length; consumer++)
+    stream.apply({ kind: "deleteConsumer", consumer });
+  stream.checkpoint(2);
+  expect([...stream.records.keys()]).toEqual(["stream"]);
+});
+
+describe("with 4,000 rows in a table", () => {
+  const [ROWS, PAGE_ROWS] = [4000, 32];
+
+  function filled(kind) {
+    const stream = new Checkpointed();
+    for (let at = 0; at < 2 * ROWS; at++) stream.publish(`s.${at % ROWS}`);
+    stream.put(1, KINDS[kind]);
+    stream.deliver(1, kind === "chosen" ? 1 : ROWS);
+    if (kind === "dying") for (let at = 1; at <= ROWS; at++) stream.answer(1, "term", at);
+    return stream;
+  }
+
+  test.each(Object.keys(KINDS))("one message costs a few pages: %s", (kind) => {
+    const stream = filled(kind);
+    const wholeBytes = stream.checkpoint(PAGE_ROWS);
+    stream.answer(1, "ack", ROWS / 2);
+    stream.answer(1, "term", stream.deliver(1, 1).deliveries[0].sequence);
+    expect(stream.pageKeys.length).toBeGreaterThan(100);
+    expect(stream.checkpoint(PAGE_ROWS)).toBeLessThan(Math.min(3000, wholeBytes / 5));
+  });
+
+  test("pages merge as their rows go", () => {
+    const stream = filled("plain");
+    for (let sequence = 1; sequence <= ROWS; sequence++) {
+      if (sequence % PAGE_ROWS !== 0) stream.answer(1, "ack", sequence);
+      else stream.checkpoint(PAGE_ROWS);
+    }
+    expect(stream.pageKeys.length).toBeLessThanOrEqual((4 * ROWS) / PAGE_ROWS / PAGE_ROWS + 1);
+  });
+
+  test("pages that are saved ahead leave little for the freeze", () => {
+    const stream = filled("plain");
+    expect([...savePagesAhead(stream.state, new Map(), PAGE_ROWS)].length).toBe(ROWS / PAGE_ROWS - 1);
+    expect(stream.checkpoint(PAGE_ROWS)).toBeLessThan(2000);
+  });
+
+  test("a backlog whose first message was lost is not loaded twice", async () => {
+    const stream = filled("ordered");
+    stream.publish("s.0");
+    stream.deliver(1, 1);
+    stream.checkpoint(PAGE_ROWS);
+    // As damage to a segment does, behind the consumer's back.
+    stream.state.messages.remove(ROWS + 1);
+    stream.state = await stream.loaded();
+    stream.answer(1, "ack", 1);
+    expect(stream.deliver(1, 1).deliveries[0].sequence).toBe(2 * ROWS + 1);
+    stream.checkpoint(PAGE_ROWS);
+    expect(consumersOf(await stream.loaded())).toBe(consumersOf(stream.state));
+  });
+
+  test.each(Object.keys(KINDS))(
+    "a consumer is one record while a node of format 1 may fetch it: %s",
+    (kind) => {
+      const stream = filled(kind);
+      stream.checkpoint(Infinity);
+      expect([...stream.records.keys()]).toEqual(["stream", "consumer/1"]);
+    },
+  );
+});
+
+test("a set of sequences agrees with a sorted array", () => {
+  const { random } = new World(1);
+  const [set, model] = [new SequenceSet(), new Set<number>()];
+  for (let step = 0; step < 20_000; step++) {
+    const sequence = random.integer(1, 4000);
+    if (model.delete(sequence)) set.delete(sequence);
+    else if (step < 10_000) {
+      set.add(sequence);
+      model.add(sequence);
+    }
+    if (step % 500 !== 0) continue;
+    const sorted = [...model].sort((a, b) => a - b);
+    expect([set.size, set.first]).toEqual([sorted.length, sorted[0] ?? 0]);
+    expect(set.from(sequence, 700)).toEqual(sorted.filter((each) => each >= sequence).slice(0, 700));
+  }
+});
