@@ -20,11 +20,12 @@ export async function forEachLimited<T>(
   limit: number,
   task: (item: T) => Promise<void>,
 ): Promise<void> {
-  const waiting = [...items].values();
+  const all = [...items];
+  const waiting = all.values();
   const failures: unknown[] = [];
   const work = async (): Promise<void> => {
     for (const item of waiting) await task(item).catch((error: unknown) => failures.push(error));
   };
-  await Promise.all(Array.from({ length: limit }, work));
+  await Promise.all(all.slice(0, limit).map(work));
   if (failures.length > 0) throw failures[0];
 }

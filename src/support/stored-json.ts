@@ -13,7 +13,10 @@ export function encodeJson(value: unknown): Buffer {
  * well formed, which is mended here before any machine sees it.
  */
 export function decodeJson<T>(bytes: Buffer): T {
-  return parseJson(bytes.toString(), (_, item: unknown) =>
+  const text = bytes.toString();
+  // A reviver makes parsing several times slower.
+  if (!text.includes('"$bigint"')) return parseJson(text) as T;
+  return parseJson(text, (_, item: unknown) =>
     typeof item === "object" && item !== null && "$bigint" in item && Array.isArray(item.$bigint)
       ? BigInt(String(item.$bigint[0]))
       : item,
