@@ -34,9 +34,14 @@ function nameFor(seed: number, names: readonly string[]): string {
   return seed % 2 === 1 ? CORE : nameFor(seed / 2, Object.keys(FEATURES));
 }
 
+/** Text written to a file passes through Node.js's pool of buffers, which would change the run that it tells of. */
+function printLine(line: string): void {
+  process.stdout.write(new TextEncoder().encode(`${line}\n`));
+}
+
 async function attempt(run: Run, { verbose, seed }: Flags): Promise<Outcome> {
   const before = process.cpuUsage();
-  const outcome = await simulate(run, verbose ? console.log : undefined).then(
+  const outcome = await simulate(run, verbose ? printLine : undefined).then(
     (reached) => ({ verdict: "passed" as const, reached: [...reached] }),
     (error: Error) => {
       const isUndecided = error.cause instanceof Undecided;

@@ -1,8 +1,9 @@
 import { damageOneFile, wipe } from "../damage.js";
 import { STORE_FOLDER } from "../host.js";
+import { ROOMY_BYTES } from "../platform/device.js";
 import type { SeededRandom } from "../platform/index.js";
 import type { Cluster } from "./cluster.js";
-import { type Faults, ROOMY_BYTES } from "./faults.js";
+import type { Faults } from "./faults.js";
 import type { Node } from "./node.js";
 import { type Operator, REPLICAS_TO_BEAR_DAMAGE } from "./operator.js";
 import { StoreCopy } from "./store-copy.js";

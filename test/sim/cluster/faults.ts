@@ -1,9 +1,9 @@
 import type { Message } from "../../../src/raft/raft.js";
+import { ROOMY_BYTES } from "../platform/device.js";
 import type { SeededRandom, World } from "../platform/index.js";
 import { CLIENT_HOST, type Cluster } from "./cluster.js";
 import type { Node } from "./node.js";
 
-export const ROOMY_BYTES = 2 ** 40;
 /** The host of clients that can be cut off without the operator's. */
 export const VISITOR_HOST = "visitors";
 const CLOCK_ERROR_MS_MAX = 10_000;

@@ -16,6 +16,9 @@ export type ReadFault = (
   range?: [from: number, to: number],
 ) => string | undefined;
 
+/** A capacity that no test fills. */
+export const ROOMY_BYTES = 2 ** 40;
+const NORMAL_PATH = /^(\/[\w-][\w.-]*)+$/;
 const PASSING_CODES = ["EIO", "EIO", "ESTALE", "ETIMEDOUT", "EACCES", "ENOMEM", "EMFILE"];
 
 /**
@@ -24,10 +27,11 @@ const PASSING_CODES = ["EIO", "EIO", "ESTALE", "ETIMEDOUT", "EACCES", "ENOMEM", 
  */
 export class Device {
   /** May be set below what is in use, as when another program fills the device. */
-  capacityBytes = 2 ** 40;
+  capacityBytes = ROOMY_BYTES;
   latencyMs = { min: 0.02, max: 2 };
   /** Operations begun. `writes` counts all that change contents or names; a `writeThrough` is also a sync. */
   readonly counts = { operations: 0, reads: 0, writes: 0, syncs: 0, failedSyncs: 0, failedReads: 0 };
+  writtenBytes = 0;
   /** Asked as each operation that changes nothing finishes. */
   readFault: ReadFault | undefined;
   /** The most files that have been open at once. */
@@ -56,6 +60,10 @@ export class Device {
 
   get freeBytes(): number {
     return Math.max(0, this.capacityBytes - this.usedBytes);
+  }
+
+  get freeSectors(): number {
+    return this.capacityBytes >= ROOMY_BYTES ? Infinity : Math.floor(this.freeBytes / SECTOR_BYTES);
   }
 
   /** The `count`th `sync` or `writeThrough` from now fails with EIO. `Infinity` calls that off. */
@@ -187,5 +195,5 @@ export class Device {
 
 /** Every process has the root as its working folder. Windows joins paths with backslashes. */
 export function normalize(path: string): string {
-  return posix.resolve("/", path.replaceAll("\\", "/"));
+  return NORMAL_PATH.test(path) ? path : posix.resolve("/", path.replaceAll("\\", "/"));
 }

@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 import { type Disk, errorCode, type File, type Lock } from "../../../src/platform/disk.js";
 import { type Device, normalize, type OperationKind } from "./device.js";
-import { Inode, SECTOR_BYTES } from "./inode.js";
+import { Inode } from "./inode.js";
 import type { Process } from "./process.js";
 import type { SeededRandom } from "./random.js";
 import { systemError } from "./system-error.js";
@@ -209,7 +209,8 @@ class SimulatedFile implements File {
   /** The parts are read only now, so a caller that reuses a buffer too early is found out. */
   private store(position: number, parts: readonly Buffer[]): void {
     const bytes = parts.length === 1 ? parts[0]! : Buffer.concat(parts);
-    const written = this.inode.write(position, bytes, Math.floor(this.device.freeBytes / SECTOR_BYTES));
+    const written = this.inode.write(position, bytes, this.device.freeSectors);
+    this.device.writtenBytes += written;
     if (written < bytes.length) throw systemError("ENOSPC", `write ${this.path}`);
   }
 

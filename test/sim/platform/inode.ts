@@ -1,9 +1,10 @@
 import type { SeededRandom } from "./random.js";
 
 export const SECTOR_BYTES = 512;
+const SLAB_BYTES = 128 * SECTOR_BYTES;
 
 /** A sector's buffer never changes once it is stored, so versions share it. A hole has none. */
-type Sector = Buffer | undefined;
+type Sector = Uint8Array | undefined;
 
 interface Unsynced<Value> {
   readonly version: number;
@@ -26,7 +27,11 @@ export class Inode {
     const bytes = Buffer.alloc(Math.max(0, Math.min(length, this.size - position)));
     for (let index = sectorOf(position); index * SECTOR_BYTES < position + bytes.length; index++) {
       const offset = index * SECTOR_BYTES - position;
-      this.cached[index]?.copy(bytes, Math.max(offset, 0), Math.max(-offset, 0));
+      const sector = this.cached[index];
+      if (sector === undefined) continue;
+      const isWhole = offset >= 0 && offset + SECTOR_BYTES <= bytes.length;
+      const part = isWhole ? sector : sector.subarray(Math.max(-offset, 0), bytes.length - offset);
+      bytes.set(part, Math.max(offset, 0));
     }
     return bytes;
   }
@@ -37,15 +42,15 @@ export class Inode {
     this.version++;
     const first = sectorOf(position);
     const last = sectorOf(position + bytes.length - 1);
-    const span = Buffer.alloc((last - first + 1) * SECTOR_BYTES);
-    this.cached[first]?.copy(span);
-    this.cached[last]?.copy(span, span.length - SECTOR_BYTES);
-    bytes.copy(span, position - first * SECTOR_BYTES);
+    const span = zeros((last - first + 1) * SECTOR_BYTES);
+    if (this.cached[first]) span.set(this.cached[first]);
+    if (this.cached[last] && last > first) span.set(this.cached[last], span.length - SECTOR_BYTES);
+    span.set(bytes, position - first * SECTOR_BYTES);
+    const { buffer, byteOffset } = span;
     let index = first;
     for (; index <= last; index++) {
       if (this.cached[index] === undefined && freeSectors-- <= 0) break;
-      const offset = (index - first) * SECTOR_BYTES;
-      this.change(index, span.subarray(offset, offset + SECTOR_BYTES));
+      this.change(index, new Uint8Array(buffer, byteOffset + (index - first) * SECTOR_BYTES, SECTOR_BYTES));
     }
     const written = Math.max(0, Math.min(bytes.length, index * SECTOR_BYTES - position));
     if (written > 0 && position + written > this.size) this.changeSize(position + written);
@@ -132,6 +137,17 @@ function sectorOf(position: number): number {
   return Math.floor(position / SECTOR_BYTES);
 }
 
-function cutSector(sector: Buffer, keptBytes: number): Sector {
-  return keptBytes <= 0 ? undefined : Buffer.from(sector).fill(0, keptBytes);
+function cutSector(sector: Uint8Array, keptBytes: number): Sector {
+  return keptBytes <= 0 ? undefined : sector.slice().fill(0, keptBytes);
+}
+
+let slab = new ArrayBuffer(0);
+let slabUsedBytes = 0;
+
+/** Memory of its own for each small write would cost more than the rest of the write. */
+function zeros(length: number): Uint8Array {
+  if (length > SLAB_BYTES / 4) return new Uint8Array(length);
+  if (slabUsedBytes + length > slab.byteLength) [slab, slabUsedBytes] = [new ArrayBuffer(SLAB_BYTES), 0];
+  slabUsedBytes += length;
+  return new Uint8Array(slab, slabUsedBytes - length, length);
 }
