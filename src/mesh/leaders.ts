@@ -1,4 +1,5 @@
 import { ByteReader, ByteWriter } from "../support/bytes.js";
+import { Watchers } from "../support/watchers.js";
 import type { Mesh } from "./mesh.js";
 
 /** A term of 0 withdraws a claim. */
@@ -8,9 +9,10 @@ type Claim = readonly [group: number, term: number];
 export class Leaders {
   /** How many claims this node has made. */
   won = 0;
+  /** `of(group)` may have changed. */
+  readonly changed = new Watchers<[group: number]>();
   readonly #claims = new Map<number, { readonly node: string; readonly term: number }>();
   readonly #own = new Map<number, number>();
-  readonly #watchers = new Set<(group: number) => void>();
 
   constructor(private readonly mesh: Mesh) {
     mesh.receive("leaders", (from, bytes) => {
@@ -27,11 +29,6 @@ export class Leaders {
 
   of(group: number): string | undefined {
     return this.#claims.get(group)?.node ?? (this.#own.has(group) ? this.mesh.self : undefined);
-  }
-
-  watch(callback: (group: number) => void): () => void {
-    this.#watchers.add(callback);
-    return () => this.#watchers.delete(callback);
   }
 
   /** This node serves the group in this term; or, with 0, no longer does. */
@@ -55,6 +52,6 @@ export class Leaders {
     if (term === 0 && held?.node === node) this.#claims.delete(group);
     else if (term > (held?.term ?? 0)) this.#claims.set(group, { node, term });
     else if (node !== this.mesh.self) return;
-    for (const watcher of this.#watchers) watcher(group);
+    this.changed.notify(group);
   }
 }

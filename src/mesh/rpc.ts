@@ -1,12 +1,11 @@
 // Typed calls to a node, or to whichever node leads a group. A call is run by the node that is asked or not at all,
 // and is never passed on, so it cannot loop. A call to this node is a plain call: nothing is encoded, and an answer
 // that is ready is given at once. On a standalone server every call is of that sort.
-import type { Clock } from "../platform/clock.js";
+import type { TaskScope } from "../platform/task-scope.js";
 import { assert } from "../support/assert.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
 import { andThen, type MaybePromise } from "../support/maybe.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
-import { Watchers } from "../support/watchers.js";
 import { Leaders } from "./leaders.js";
 import type { Lane, Mesh } from "./mesh.js";
 
@@ -35,6 +34,8 @@ export interface RpcMethod<Request, Answer> {
   readonly leaderWaitMs?: number;
   /** It may be sent again though an earlier attempt may have been run. */
   readonly isRepeatable?: boolean;
+  /** Whether `callLeader` takes this answer as it takes undefined, and tries again. */
+  isDeclined?(answer: Answer): boolean;
 }
 
 export const NOTHING: Codec<undefined> = { encode: () => EMPTY, decode: () => undefined };
@@ -74,18 +75,16 @@ type Handler<Request, Answer> = (request: Request, from: string) => MaybePromise
 export class Rpc {
   /** Undefined on a standalone server. */
   readonly leaders: Leaders | undefined;
-  readonly #clock: Clock;
+  readonly #tasks: TaskScope;
   readonly #mesh: Mesh | undefined;
   readonly #handlers = new Map<string, Handler<never, unknown>>();
-  readonly #closing = new Watchers();
-  #isClosed = false;
 
   constructor(
     readonly self: string,
-    clock: Clock,
+    tasks: TaskScope,
     mesh: Mesh | undefined,
   ) {
-    this.#clock = clock;
+    this.#tasks = tasks;
     this.#mesh = mesh;
     this.leaders = mesh && new Leaders(mesh);
   }
@@ -125,25 +124,24 @@ export class Rpc {
     method: RpcMethod<Request, Answer>,
     request: NoInfer<Request>,
   ): MaybePromise<Answer | undefined> {
-    const endMs = this.#clock.monotonicMs() + (method.leaderWaitMs ?? 0);
+    const tasks = this.#tasks;
+    const endMs = tasks.clock.monotonicMs() + (method.leaderWaitMs ?? 0);
     const attempt = (): MaybePromise<Answer | undefined> => {
       const id = typeof group === "number" ? group : group();
       if (id === undefined) return undefined;
       const leader = this.leaderOf(id);
       return andThen(leader === undefined ? undefined : this.#attempt(leader, method, request), (answer) => {
-        if (answer !== undefined && answer !== UNANSWERED) return answer;
-        const mayRepeat = answer === undefined || method.isRepeatable === true;
-        if (!mayRepeat || this.#isClosed || this.#clock.monotonicMs() >= endMs) return undefined;
-        return this.leaderOf(id) === leader ? this.#nextLeader(id).then(attempt) : attempt();
+        if (answer !== undefined && answer !== UNANSWERED && !method.isDeclined?.(answer)) return answer;
+        const mayRepeat = answer !== UNANSWERED || method.isRepeatable === true;
+        if (!mayRepeat || tasks.stopping || tasks.clock.monotonicMs() >= endMs) return undefined;
+        const hasMoved = (): boolean => this.leaderOf(id) !== leader;
+        const waiting = this.leaders
+          ? tasks.until(this.leaders.changed, hasMoved, RETRY_MS)
+          : tasks.sleep(RETRY_MS);
+        return waiting.then(attempt);
       });
     };
     return attempt();
-  }
-
-  /** Ends every wait that has a timer here. A call to another node ends with its link. */
-  close(): void {
-    this.#isClosed = true;
-    this.#closing.notify();
   }
 
   #attempt<Request, Answer>(
@@ -156,34 +154,13 @@ export class Rpc {
       const handler = this.#handlers.get(name) as Handler<Request, Answer> | undefined;
       assert(handler !== undefined, "a node serves the methods that it calls");
       const answer = handler(request, node);
-      return method.timesOutLocally && answer instanceof Promise ? this.#within(timeoutMs, answer) : answer;
+      if (!method.timesOutLocally || !(answer instanceof Promise)) return answer;
+      const answered = answer.then((value) => ({ value }));
+      return this.#tasks.within(timeoutMs, answered).then((done) => (done ? done.value : UNANSWERED));
     }
     if (this.#mesh?.peers.has(node) !== true) return undefined;
     return this.#mesh
       .call(node, name, method.request.encode(request), lane, timeoutMs)
       .then((bytes) => (bytes === undefined ? UNANSWERED : method.answer.decode(bytes)));
-  }
-
-  async #nextLeader(group: number): Promise<void> {
-    let stopWatching: (() => void) | undefined;
-    const changed = new Promise<void>((resolve) => {
-      stopWatching = this.leaders?.watch((each) => each === group && resolve());
-    });
-    await this.#within(RETRY_MS, changed);
-    stopWatching?.();
-  }
-
-  #within<T>(timeoutMs: number, work: Promise<T>): Promise<T | typeof UNANSWERED> {
-    return new Promise((resolve, reject) => {
-      const end = (): void => {
-        timer.cancel();
-        stopWatching();
-        resolve(UNANSWERED);
-      };
-      const timer = this.#clock.after(timeoutMs, end);
-      const stopWatching = this.#closing.add(end);
-      void work.then(resolve, reject).then(end);
-      if (this.#isClosed) end();
-    });
   }
 }

@@ -1,5 +1,5 @@
 import type { StreamDefinition } from "../streams/definition.js";
-import type { GroupReport } from "../node/peers/membership.js";
+import type { GroupReport } from "../node/peers/cluster.js";
 import type { LinkReport } from "../mesh/link.js";
 import type { Options } from "../config/options.js";
 import type { Explanation } from "../streams/delivery/explanation.js";

@@ -1,16 +1,16 @@
+import type { Mesh } from "../mesh/mesh.js";
+import { Rpc } from "../mesh/rpc.js";
+import { TaskScope } from "../platform/task-scope.js";
 import { Checkpointer } from "../replica/checkpointer.js";
 import { GroupStore } from "../replica/group-store.js";
 import type { AnyGroup, GroupSetup } from "../replica/group.js";
 import { LogMemory } from "../replica/log-memory.js";
-import { Ticker } from "../replica/ticker.js";
 import { NO_PEERS, type Peers } from "../replica/peers.js";
 import { Quarantines } from "../replica/quarantines.js";
-import type { Mesh } from "../mesh/mesh.js";
 import { RunQueue } from "../replica/run-queue.js";
-import type { Clock, Timer } from "../platform/clock.js";
-import type { Store } from "../store/store.js";
 import type { Hosted, Slot } from "../replica/slot.js";
-import { Rpc } from "../mesh/rpc.js";
+import { Ticker } from "../replica/ticker.js";
+import type { Store } from "../store/store.js";
 import { Watchers } from "../support/watchers.js";
 import { type GroupKind, Kinds, type Storage, type Usage } from "./kind.js";
 import { NodeRecords } from "./node-records.js";
@@ -24,10 +24,9 @@ export interface CoreSetup {
 }
 
 /** What every part of one node shares. */
-export class NodeCore {
+export class NodeCore extends TaskScope {
   readonly self: string;
   readonly store: Store;
-  readonly clock: Clock;
   readonly mesh: Mesh | undefined;
   readonly kinds: Kinds;
   readonly records: NodeRecords;
@@ -45,19 +44,14 @@ export class NodeCore {
     file: { bytes: 0, bytesMax: Infinity },
   };
   readonly formatRaised = new Watchers();
-  readonly stopped = new Watchers();
-  /** Nothing new is begun. */
-  stopping = false;
 
   readonly #runQueue = new RunQueue();
   #format = 1;
-  readonly #timers = new Set<{ readonly timer: Timer; readonly onStop: (() => void) | undefined }>();
-  readonly #tasks = new Set<Promise<void>>();
 
   constructor({ self, store, kinds, cluster }: CoreSetup) {
+    super(store.context.platform.clock, store.context.halt);
     this.self = self;
     this.store = store;
-    this.clock = store.context.platform.clock;
     this.mesh = cluster?.mesh;
     this.kinds = new Kinds(kinds);
     this.records = new NodeRecords(store);
@@ -65,7 +59,7 @@ export class NodeCore {
     this.ticker = new Ticker(this.clock);
     this.logMemory = new LogMemory(store.context.tuning, store.context.platform.budget);
     this.quarantines = new Quarantines(self, this.mesh);
-    this.rpc = new Rpc(self, this.clock, this.mesh);
+    this.rpc = new Rpc(self, this, this.mesh);
     this.peers = cluster?.peersOf(this) ?? NO_PEERS;
   }
 
@@ -122,71 +116,12 @@ export class NodeCore {
     };
   }
 
-  /** Runs work that nobody awaits. Its failure is the node's, and a stop waits for it. */
-  spawn(work: Promise<unknown>): void {
-    const task = work.then(() => {}, this.store.context.halt).finally(() => this.#tasks.delete(task));
-    this.#tasks.add(task);
-  }
-
-  /** A timer that ends with the node, which then calls `onStop` instead. */
-  after(delayMs: number, callback: () => void, onStop?: () => void): Timer {
-    const cancel = (): void => {
-      held.timer.cancel();
-      this.#timers.delete(held);
-    };
-    const fire = (): void => {
-      cancel();
-      callback();
-    };
-    const held = { timer: this.clock.after(delayMs, fire), onStop };
-    this.#timers.add(held);
-    if (this.stopping) this.#endTimers();
-    return { cancel };
-  }
-
-  /** False if the node stops first. */
-  sleep(delayMs: number): Promise<boolean> {
-    return new Promise((resolve) =>
-      this.after(
-        delayMs,
-        () => resolve(true),
-        () => resolve(false),
-      ),
-    );
-  }
-
-  /** What the work gives, or undefined if it takes too long or the node stops first. */
-  within<T>(timeoutMs: number, work: T | Promise<T>): Promise<T | undefined> {
-    return new Promise((resolve, reject) => {
-      const giveUp = (): void => resolve(undefined);
-      const timer = this.after(timeoutMs, giveUp, giveUp);
-      Promise.resolve(work)
-        .finally(() => timer.cancel())
-        .then(resolve, reject);
-    });
-  }
-
   /** Every group stops, and no timer fires. */
-  stop(): void {
+  override stop(): void {
     this.stopping = true;
     for (const group of this.groups()) group.stop();
     this.ticker.stop();
     this.logMemory.stop();
-    this.rpc.close();
-    this.#endTimers();
-    this.stopped.notify();
-  }
-
-  async idle(): Promise<void> {
-    while (this.#tasks.size > 0) await Promise.all(this.#tasks);
-  }
-
-  #endTimers(): void {
-    const timers = [...this.#timers];
-    this.#timers.clear();
-    for (const { timer, onStop } of timers) {
-      timer.cancel();
-      onStop?.();
-    }
+    super.stop();
   }
 }

@@ -1,28 +1,24 @@
 import type { Mesh } from "../mesh/mesh.js";
 import type { Rpc } from "../mesh/rpc.js";
-import type { Clock } from "../platform/clock.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
+import type { TaskScope } from "../platform/task-scope.js";
 import type { Quarantines } from "../replica/quarantines.js";
-import type { StoreContext } from "../store/context.js";
 import { Store } from "../store/store.js";
 import type { StoreTuning } from "../store/tuning.js";
 import { asError } from "../support/errors.js";
-import type { MaybePromise } from "../support/maybe.js";
-import type { Refusal } from "../support/refusal.js";
 import { CatalogHost } from "./catalog/catalog.js";
-import { type CatalogChange, CatalogLeader, type PlacementSettings } from "./catalog/leader.js";
+import { CatalogClient } from "./catalog/client.js";
+import { CatalogLeader } from "./catalog/leader.js";
 import { NodeCore } from "./core.js";
-import { CATALOG_GROUP } from "./definition.js";
-import { Groups } from "./groups.js";
-import type { GroupKind, HostedReplica, Storage, Usage } from "./kind.js";
-import { type Notes, notesOf, STANDALONE } from "./node-records.js";
-import { Cluster } from "./peers/membership.js";
+import type { GroupKind } from "./kind.js";
+import { STANDALONE } from "./node-records.js";
+import { Cluster } from "./peers/cluster.js";
 import { Transport } from "./peers/transport.js";
 import { Hosting } from "./replicas/hosting.js";
-import { Reclaimer } from "./replicas/reclaimer.js";
 import { Serving } from "./replicas/serving.js";
 import { type NodeParts, startNode } from "./start.js";
+import { NodeStorage } from "./storage.js";
 
 const CATCH_UP_BYTES_DEFAULT = 128 * 1024 * 1024;
 /** How long a stop waits for commands in flight, which on a full disk or in a minority may never be stored. */
@@ -51,14 +47,14 @@ export interface NodeOptions {
 export class ClusterNode {
   /** Undefined on a standalone server, which leads every group. */
   readonly cluster: Cluster | undefined;
-  readonly clock: Clock;
+  readonly catalog: CatalogClient;
+  readonly storage: NodeStorage;
   readonly rpc: Rpc;
   readonly quarantines: Quarantines;
-  readonly notes: Notes;
-  readonly storage: Pick<StoreContext, "meters" | "space">;
+  /** For waits that end when the node stops. */
+  readonly tasks: Pick<TaskScope, "clock" | "stopping" | "within" | "until">;
 
   readonly #parts: NodeParts;
-  readonly #reclaimer: Reclaimer;
   #failed = false;
   #closing: Promise<void> | undefined;
 
@@ -80,13 +76,12 @@ export class ClusterNode {
       transport &&
       new Cluster({ core, mesh, transport, catalog, catalogLeader, hosting, catchUpBytesMax });
     this.#parts = { core, catalog, catalogLeader, hosting, serving, cluster: this.cluster };
-    this.#reclaimer = new Reclaimer(core, hosting);
-    this.clock = core.clock;
+    this.catalog = new CatalogClient(this.#parts);
+    this.storage = new NodeStorage(this.#parts);
     this.rpc = core.rpc;
     this.quarantines = core.quarantines;
-    this.notes = notesOf(store);
-    this.storage = store.context;
-    this.setLimits(options.memoryBytesMax, options.fileBytesMax);
+    this.tasks = core;
+    this.storage.setLimits(options.memoryBytesMax, options.fileBytesMax);
   }
 
   /** A standalone server is serving every group by the time this resolves. A member has only loaded its store. */
@@ -118,69 +113,6 @@ export class ClusterNode {
       if (isNews) options.onFailure(asError(error));
     };
     return node;
-  }
-
-  get stopping(): boolean {
-    return this.#parts.core.stopping;
-  }
-
-  /** The latest store format that every member has offered. Nothing of a later one may go in a log. It never goes back. */
-  get format(): number {
-    return this.#parts.core.format;
-  }
-
-  /** Calls back after `format` has risen, until the returned function is called. */
-  watchFormat(callback: () => void): () => void {
-    return this.#parts.core.formatRaised.add(callback);
-  }
-
-  groups<Spec, Replica extends HostedReplica>(kind: GroupKind<Spec, Replica>): Groups<Spec, Replica> {
-    return new Groups(kind, this.#parts);
-  }
-
-  /** Whether this node's copy of the catalog shows that the group existed and is gone, which is for good. */
-  isDeleted(group: number): boolean {
-    const contents = this.#parts.catalog.current?.contents;
-    if (contents === undefined || group <= CATALOG_GROUP) return false;
-    return group <= contents.lastId && !contents.definitions.has(group);
-  }
-
-  /** See `CatalogLeader.change`. Only the catalog's leader can. */
-  changeCatalog<T>(decide: (change: CatalogChange) => T | Refusal): Promise<T | Refusal> {
-    return this.#parts.catalogLeader.change(decide);
-  }
-
-  setPlacement(settings: PlacementSettings): void {
-    this.#parts.catalogLeader.settings = settings;
-    this.cluster?.reconciler.wake();
-  }
-
-  /** Nothing is removed to meet a lower limit: publishes are refused until there is space. */
-  setLimits(memoryBytesMax = Infinity, fileBytesMax = Infinity): void {
-    const { usage } = this.#parts.core;
-    usage.memory.bytesMax = memoryBytesMax;
-    usage.file.bytesMax = fileBytesMax;
-    this.cluster?.announceCapacity();
-  }
-
-  /** The bytes of this node's replicas together, and the most that they may reach. */
-  usage(storage: Storage): Usage {
-    return this.#parts.core.usageOf(storage);
-  }
-
-  /** On a group's leader, after a removal. Where space is short, resolves once what the removal freed can be used. */
-  reclaimSpace(group: number): Promise<void> {
-    return this.#reclaimer.afterRemoval(group);
-  }
-
-  /** Whether, in that time, this node's files are rid of the first `count` messages erased from the group. */
-  whenErased(group: number, count: number, timeoutMs: number): Promise<boolean> {
-    return this.#parts.hosting.eraser.whenErased(group, count, timeoutMs);
-  }
-
-  /** What the work gives, or undefined if it takes too long or the node stops first. */
-  within<T>(timeoutMs: number, work: MaybePromise<T>): Promise<T | undefined> {
-    return this.#parts.core.within(timeoutMs, work);
   }
 
   /** Why this node cannot serve; undefined if it can. */

@@ -1,17 +1,17 @@
 // A node's start, in order: it recovers its store, and then either serves alone or joins its cluster.
-import { formCluster, savedIdentity } from "../mesh/formation.js";
+import { formCluster, savedIdentity, soleFounderState } from "../mesh/formation.js";
+import { GroupStore } from "../replica/group-store.js";
 import type { AnyGroup } from "../replica/group.js";
 import { isTransient } from "../store/errors.js";
 import { FORMAT_VERSION } from "../store/frames.js";
 import type { JournalRecovery } from "../store/journal/recovery.js";
 import { forEachLimited } from "../support/serial.js";
 import { Watchers } from "../support/watchers.js";
-import type { CatalogHost } from "./catalog/catalog.js";
+import { type CatalogHost, readCatalog } from "./catalog/catalog.js";
 import type { CatalogChange, CatalogLeader } from "./catalog/leader.js";
 import type { NodeCore } from "./core.js";
-import { withoutLeavers, withReplicas } from "./definition.js";
-import { breakAway } from "./offline/break-away.js";
-import type { Cluster } from "./peers/membership.js";
+import { CATALOG_GROUP, withoutLeavers, withReplicas } from "./definition.js";
+import type { Cluster } from "./peers/cluster.js";
 import type { Hosting } from "./replicas/hosting.js";
 import type { Serving } from "./replicas/serving.js";
 
@@ -101,7 +101,7 @@ async function serveAlone(parts: NodeParts): Promise<void> {
     serving.changed.add(() => news.notify()),
     core.quarantines.watch(() => news.notify()),
   ];
-  for (const { id, version } of [...catalog.definitions.values()]) {
+  for (const { id, version } of catalog.definitions.values()) {
     const isServed = (): boolean => (serving.served.get(id)?.definition.version ?? 0) >= version;
     await news.until(() => isServed() || core.quarantines.of(id).size > 0);
   }
@@ -161,4 +161,28 @@ async function startGroupsOnceWitnessed(parts: NodeParts, cluster: Cluster): Pro
   startGroups(parts);
   if (hasCatalog) cluster.onCatalogStarted();
   core.spawn(cluster.scrub.run());
+}
+
+/**
+ * Makes a member's store that of a new cluster of one.
+ *
+ * The new id comes first, so that whatever happens next, no other member of the old cluster is believed again.
+ * Those members may have given out any number of marks that this one never saw.
+ */
+async function breakAway({ store, self, records, kinds }: NodeCore): Promise<void> {
+  const { platform, tuning } = store.context;
+  await records.save("formation", soleFounderState(self, platform.random));
+  await records.save("joinedAfterId", records.get("joinedAfterId") ?? 0);
+  await records.remove("rolledBack");
+  const { definitions } = readCatalog(await store.checkpoints.read(CATALOG_GROUP));
+  const raiseCeiling = async (group: GroupStore): Promise<void> => {
+    const definition = definitions.get(group.id);
+    const marks = definition && kinds.of(definition).marks;
+    // A replica that has applied nothing since it fetched a checkpoint is past its ceiling.
+    const reach = Math.max(group.ceiling, (await marks?.saved(store.checkpoints, group.id)) ?? 0);
+    const bound = marks?.bound(definition!, platform.clock.nowMs()) ?? 0;
+    await group.saveCeiling(Math.max(reach + tuning.ceilingStep, bound));
+  };
+  const ids = store.groups().filter((id) => id > CATALOG_GROUP);
+  await Promise.all(ids.map((id) => raiseCeiling(new GroupStore(store, id, false))));
 }

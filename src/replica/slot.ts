@@ -1,14 +1,14 @@
-import type { Checkpointer } from "./checkpointer.js";
-import { baseOf } from "./group-store.js";
-import type { AnyGroup } from "./group.js";
-import { wholeLog } from "./recovered-log.js";
+import type { TaskScope } from "../platform/task-scope.js";
 import type { Entry } from "../raft/raft.js";
 import { filesNamedBy } from "../store/checkpoint-files.js";
 import { removeLeftovers } from "../store/group-files.js";
 import type { Store } from "../store/store.js";
-import type { Clock } from "../platform/clock.js";
-import type { Peers } from "./peers.js";
 import { Serial } from "../support/serial.js";
+import type { Checkpointer } from "./checkpointer.js";
+import { baseOf } from "./group-store.js";
+import type { AnyGroup } from "./group.js";
+import type { Peers } from "./peers.js";
+import { wholeLog } from "./recovered-log.js";
 
 export interface Hosted {
   readonly group: AnyGroup;
@@ -18,20 +18,12 @@ export interface Hosted {
 }
 
 /** What catch-up, the scrub and erasure need of the node that holds the replicas. */
-export interface SlotHost {
+export interface SlotHost extends Pick<TaskScope, "clock" | "stopping" | "spawn" | "sleep" | "within"> {
   readonly self: string;
   readonly store: Store;
-  readonly clock: Clock;
   readonly peers: Peers;
   readonly checkpointer: Checkpointer;
   readonly slots: ReadonlyMap<number, Slot<Hosted>>;
-  readonly stopping: boolean;
-  /** Runs work that nobody awaits. Its failure is the node's, and a stop waits for it. */
-  spawn(work: Promise<unknown>): void;
-  /** False if the node stops first. */
-  sleep(delayMs: number): Promise<boolean>;
-  /** What the work gives, or undefined if it takes too long or the node stops first. */
-  within<T>(timeoutMs: number, work: T | Promise<T>): Promise<T | undefined>;
 }
 
 /**
@@ -40,8 +32,6 @@ export interface SlotHost {
  */
 export class Slot<Replica extends Hosted> {
   current: Replica;
-  /** Called after `current` has been replaced. */
-  onReplaced: () => void = () => {};
   /** It was added while the node was serving, so its catching up says nothing of the node's health. */
   isNew = false;
   readonly #changes = new Serial();
@@ -49,6 +39,8 @@ export class Slot<Replica extends Hosted> {
   constructor(
     private readonly host: SlotHost,
     private readonly make: () => Replica,
+    /** Called after `current` has been replaced. */
+    private readonly onReplaced: () => void,
   ) {
     this.current = make();
   }

@@ -1,10 +1,10 @@
-import type { StreamDefinition } from "../streams/definition.js";
-import type { GroupReport } from "../node/peers/membership.js";
-import type { Directory } from "../streams/directory.js";
-import { consumerView, stateView, streamConfigView, streamView } from "../streams/api/views.js";
-import type { JetStream } from "../streams/jetstream.js";
 import type { ConsumerObservation, StreamObservation } from "../monitor/observation.js";
+import type { GroupReport } from "../node/peers/cluster.js";
 import type { Account } from "../routing/account.js";
+import { consumerView, stateView, streamConfigView, streamView } from "../streams/api/views.js";
+import type { StreamDefinition } from "../streams/definition.js";
+import type { Directory } from "../streams/directory.js";
+import type { JetStream } from "../streams/jetstream.js";
 import type { Stream } from "../streams/leader/stream.js";
 import type { StreamState } from "../streams/machine/state.js";
 import { formatTime } from "../support/time.js";

@@ -56,8 +56,8 @@ function observeStore(server: Server): StoreObservation | undefined {
       .filter((account) => (name ?? account.name) === account.name)
       .sort((a, b) => (a.name < b.name ? -1 : 1));
   return {
-    memory: store.usage("memory"),
-    file: store.usage("file"),
+    memory: store.storage.usage("memory"),
+    file: store.storage.usage("file"),
     full: store.storage.space.full,
     meters: store.storage.meters,
     leadershipsWon: store.cluster?.leadershipsWon ?? 0,

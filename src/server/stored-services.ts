@@ -67,7 +67,7 @@ export class StoredServices {
     const { jetstreamLimits: limits } = options;
     const { node } = this;
     const directory = (this.directory = new Directory(node, accounts));
-    node.setPlacement({ uniqueTag: options.uniqueTag, replicatedMax: limits.replicatedStreamsMax });
+    node.catalog.setPlacement({ uniqueTag: options.uniqueTag, replicatedMax: limits.replicatedStreamsMax });
     this.jetstream = new JetStream({ platform, logger, accounts, directory, serverName, limits });
     const { courier } = this.jetstream;
     const settings = sessionSettings(options);
@@ -87,8 +87,8 @@ export class StoredServices {
   /** Takes up those of `RELOADABLE_STORE_OPTIONS`. */
   reconfigure(options: ServerOptions): void {
     const { memoryBytesMax, fileBytesMax, jetstreamLimits, uniqueTag } = options;
-    this.node?.setLimits(memoryBytesMax, fileBytesMax);
-    this.node?.setPlacement({ uniqueTag, replicatedMax: jetstreamLimits.replicatedStreamsMax });
+    this.node?.storage.setLimits(memoryBytesMax, fileBytesMax);
+    this.node?.catalog.setPlacement({ uniqueTag, replicatedMax: jetstreamLimits.replicatedStreamsMax });
     this.jetstream?.setLimits(jetstreamLimits);
     this.sessions?.setSettings(sessionSettings(options));
   }

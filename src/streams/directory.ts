@@ -4,14 +4,15 @@
 // A mirror, or a stream that is held for a migration, has another stream's sequences, which its age does not bound.
 // So the catalog is given a floor under them before the stream gives out its own, and before a mirror's origin goes.
 import { asCounts, orNothing, type RpcMethod } from "../mesh/rpc.js";
+import type { Groups } from "../node/catalog/client.js";
 import type { CatalogChange } from "../node/catalog/leader.js";
 import { CATALOG_GROUP, type GroupDefinition } from "../node/definition.js";
-import type { Groups } from "../node/groups.js";
 import type { ClusterNode } from "../node/node.js";
-import type { Cluster } from "../node/peers/membership.js";
+import type { Cluster } from "../node/peers/cluster.js";
 import type { Served } from "../node/replicas/serving.js";
 import type { Accounts } from "../routing/account.js";
 import { Refusal, UNAVAILABLE } from "../support/refusal.js";
+import { Watchers } from "../support/watchers.js";
 import {
   sequenceBound,
   type StreamDefinition,
@@ -61,11 +62,6 @@ export interface DirectoryListener {
 /** Runs once every earlier change is in `definitions`, so what it checks still holds when its answer takes effect. */
 type Decide = () => StreamConfig | Refusal;
 
-interface Wait {
-  readonly version: number;
-  readonly resolve: (stream: Stream) => void;
-}
-
 export class Directory {
   /** Undefined on a standalone server, which leads the catalog and every stream. */
   readonly cluster: Cluster | undefined;
@@ -75,7 +71,7 @@ export class Directory {
   readonly #groups: Groups<StreamSpec, StreamReplica>;
   readonly #definitions = new ByName<StreamDefinition>();
   readonly #served = new ByName<StreamLeader>();
-  readonly #awaited = new Map<number, Set<Wait>>();
+  readonly #serving = new Watchers();
   readonly #listeners = new Set<DirectoryListener>();
 
   constructor(
@@ -84,7 +80,7 @@ export class Directory {
   ) {
     this.cluster = node.cluster;
     this.#accounts = accounts;
-    this.#groups = node.groups(STREAM_KIND);
+    this.#groups = node.catalog.groups(STREAM_KIND);
     this.#groups.watch({
       onDefinition: (before, after) => this.#onDefinition(before, after),
       onServing: (before, after) => (after ? this.#onServing(after) : this.#onStopped(before!.leader)),
@@ -97,9 +93,9 @@ export class Directory {
     });
   }
 
-  /** As `ClusterNode.format`. */
+  /** As `CatalogClient.format`. */
   get format(): number {
-    return this.node.format;
+    return this.node.catalog.format;
   }
 
   /** Tells of each change, and not of what exists already, until the returned function is called. */
@@ -117,9 +113,9 @@ export class Directory {
     return this.#definitions.byId.get(id);
   }
 
-  /** As `ClusterNode.isDeleted`. */
+  /** As `CatalogClient.isDeleted`. */
   isDeleted(group: number): boolean {
-    return this.node.isDeleted(group);
+    return this.node.catalog.isDeleted(group);
   }
 
   /** By name, those that this node serves. A stream is a new object each time that it comes to lead. */
@@ -137,16 +133,10 @@ export class Directory {
     { id, version }: Pick<StreamDefinition, "id" | "version">,
     timeoutMs: number,
   ): Promise<Stream | undefined> {
-    const served = this.#served.byId.get(id);
-    if (served !== undefined && served.version >= version) return served;
-    const waits = this.#awaited.get(id) ?? new Set<Wait>();
-    let wait: Wait | undefined;
-    const serving = new Promise<Stream>((resolve) => waits.add((wait = { version, resolve })));
-    this.#awaited.set(id, waits);
-    const stream = await this.node.within(timeoutMs, serving);
-    waits.delete(wait!);
-    if (waits.size === 0) this.#awaited.delete(id);
-    return stream;
+    const isServed = (): boolean => (this.#served.byId.get(id)?.version ?? 0) >= version;
+    return (await this.node.tasks.until(this.#serving, isServed, timeoutMs))
+      ? this.#served.byId.get(id)
+      : undefined;
   }
 
   /** On the catalog's leader, as are the changes below. Creates the stream of that name, or reconfigures it. */
@@ -190,14 +180,14 @@ export class Directory {
     // Its mirrors may lack some of its sequences, and it cannot be asked for them afterwards.
     const sequence =
       origin && mirrors.length > 0 && this.format >= 2 ? await this.#reachOf(origin) : undefined;
-    const outcome = await this.node.changeCatalog((change) => {
+    const outcome = await this.node.catalog.change((change) => {
       if (sequence !== undefined && this.definitionOf(id) !== undefined) {
         for (const mirror of mirrors.flatMap((each) => this.#groups.definitionOf(each.id) ?? []))
           change.put({ ...mirror, spec: withFloor(mirror.spec, { sequence, atMs: change.nowMs }) });
       }
       return change.delete(id);
     });
-    if (outcome === true) await this.node.reclaimSpace(CATALOG_GROUP);
+    if (outcome === true) await this.node.storage.reclaim(CATALOG_GROUP);
     return outcome;
   }
 
@@ -229,7 +219,7 @@ export class Directory {
 
   /** Deletes a stream, unless it has been revealed. */
   discard(id: number): Promise<true | Refusal> {
-    return this.node.changeCatalog<true>((change) => {
+    return this.node.catalog.change<true>((change) => {
       if (this.definitionOf(id)?.staged) change.delete(id);
       return true;
     });
@@ -238,7 +228,7 @@ export class Directory {
   async #define(
     decide: (change: CatalogChange) => GroupDefinition<StreamSpec> | Refusal,
   ): Promise<StreamDefinition | Refusal> {
-    const outcome = await this.node.changeCatalog(decide);
+    const outcome = await this.node.catalog.change(decide);
     return outcome instanceof Refusal ? outcome : toStreamDefinition(outcome);
   }
 
@@ -262,13 +252,13 @@ export class Directory {
       this.#served.set(leader, true);
       for (const listener of this.#listeners) listener.onStreamStarted(leader);
     }
-    for (const wait of this.#awaited.get(id) ?? []) if (wait.version <= leader.version) wait.resolve(leader);
+    this.#serving.notify();
   }
 
   #onStopped(leader: StreamLeader): void {
     const { id } = leader;
     const isDeleted = this.#groups.definitionOf(id) === undefined;
-    const ownCause = isDeleted ? "deleted" : this.node.stopping ? "shutdown" : "deposed";
+    const ownCause = isDeleted ? "deleted" : this.node.tasks.stopping ? "shutdown" : "deposed";
     const cause = this.staged.delete(id) ? "deposed" : ownCause;
     this.#served.delete(id);
     // The news of the deletion itself comes next, and listeners must not find the stream meanwhile.
@@ -300,11 +290,11 @@ export class Directory {
     if (end !== undefined) return end.lastSequence;
     const chain = new Set([origin]);
     for (const mirror of chain) chain.add(this.#originOf(mirror) ?? origin);
-    return Math.max(...Array.from(chain, (each) => sequenceBound(each, this.node.clock.nowMs())));
+    return Math.max(...Array.from(chain, (each) => sequenceBound(each, this.node.tasks.clock.nowMs())));
   }
 
   #endOf({ id }: StreamDefinition): Promise<StreamEnd | undefined> {
-    return this.node.within(END_WAIT_MS, this.node.rpc.callLeader(id, STREAM_END, { id }));
+    return this.node.tasks.within(END_WAIT_MS, this.node.rpc.callLeader(id, STREAM_END, { id }));
   }
 }
 

@@ -1,32 +1,32 @@
-import { CATALOG_GROUP } from "../node/definition.js";
-import type { Cluster } from "../node/peers/membership.js";
-import type { Directory } from "./directory.js";
-import type { StopCause, Stream } from "./leader/stream.js";
 import { DEFAULT_SERVER_LIMITS, type ServerLimits } from "../config/jetstream-limits.js";
+import { CATALOG_GROUP } from "../node/definition.js";
+import type { Cluster } from "../node/peers/cluster.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { Account, Accounts } from "../routing/account.js";
 import { AccountUsage } from "./account-usage.js";
 import { Advisories } from "./advisories.js";
-import { receiveRelayed } from "./api/relay.js";
 import { AccountApi } from "./api/account-api.js";
 import { electionView } from "./api/cluster-view.js";
 import { type ApiContext, type ConsumerActivity, isSystemAccount } from "./api/endpoint.js";
 import { ERRANDS } from "./api/errands.js";
 import { Leaders } from "./api/leaders.js";
+import { receiveRelayed } from "./api/relay.js";
 import { RequestQueue } from "./api/request-queue.js";
 import { StreamClaims } from "./api/stream-claims.js";
+import { Courier } from "./courier.js";
+import { type Notice, StoredWills, Succession } from "./delivery/handover.js";
+import { PullRelay } from "./delivery/pull-relay.js";
+import type { Directory } from "./directory.js";
 import { discardIfOrphaned } from "./features/backup/staging.js";
 import { Transfers } from "./features/backup/transfers.js";
-import { Courier } from "./courier.js";
+import { BatchTotals } from "./features/batches/api.js";
 import { Mirrors } from "./features/mirrors/leader.js";
 import { Relations } from "./features/mirrors/relations.js";
-import { BatchTotals } from "./features/batches/api.js";
-import { PullRelay } from "./delivery/pull-relay.js";
+import { StreamService } from "./leader/stream-service.js";
+import type { StopCause, Stream } from "./leader/stream.js";
 import { QuorumWatch } from "./quorum-watch.js";
 import { ServerAlarms } from "./server-alarms.js";
-import { type Notice, StoredWills, Succession } from "./delivery/handover.js";
-import { StreamService } from "./leader/stream-service.js";
 
 export interface JetStreamOptions {
   readonly platform: Platform;
@@ -106,7 +106,7 @@ export class JetStream {
       );
     } else {
       const definitions = accounts.all().flatMap(({ name }) => [...directory.definitions(name).values()]);
-      this.#wills = new StoredWills(directory.node.notes, new Set(definitions.map(({ id }) => id)));
+      this.#wills = new StoredWills(directory.node.storage.notes, new Set(definitions.map(({ id }) => id)));
     }
     this.#stopListening = directory.watch({
       onDefinition: (before, after) => {

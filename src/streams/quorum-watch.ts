@@ -1,9 +1,9 @@
 // Announces the streams that have stayed without a leader for longer than any election takes.
-import type { Cluster } from "../node/peers/membership.js";
-import type { Directory } from "./directory.js";
+import type { Cluster } from "../node/peers/cluster.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Advisories } from "./advisories.js";
 import { electionView } from "./api/cluster-view.js";
+import type { Directory } from "./directory.js";
 
 export const LEADERLESS_MS = 10_000;
 

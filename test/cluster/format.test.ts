@@ -33,14 +33,14 @@ test("a cluster writes a new format only once every member has offered it, and n
   expect(a.node.unhealthy()).toBeUndefined();
   await earlier.stop();
   await world.advance(10_000);
-  expect([a.node.format, b.node.format]).toEqual([1, 1]);
+  expect([a.node.catalog.format, b.node.catalog.format]).toEqual([1, 1]);
   expect([...a.log, ...b.log].join()).toContain(
     "stays at store format 1 until these members are upgraded or removed: c",
   );
 
   const upgraded = await member(world, "c", FORMAT_VERSION);
   await world.advance(10_000);
-  expect([a, b, upgraded].map(({ node }) => node.format)).toEqual(Array(3).fill(FORMAT_VERSION));
+  expect([a, b, upgraded].map(({ node }) => node.catalog.format)).toEqual(Array(3).fill(FORMAT_VERSION));
   expect([a, b, upgraded].flatMap(({ log }) => log).join()).toContain(
     `now writes store format ${FORMAT_VERSION}`,
   );
@@ -51,5 +51,5 @@ test("a cluster writes a new format only once every member has offered it, and n
   expect(late.log.join()).toMatch(/reads up to format 1; upgrade that node/);
 
   for (const { stop } of [a, b, upgraded]) await stop();
-  expect((await member(world, "a", FORMAT_VERSION)).node.format).toBe(FORMAT_VERSION);
+  expect((await member(world, "a", FORMAT_VERSION)).node.catalog.format).toBe(FORMAT_VERSION);
 });

@@ -194,7 +194,7 @@ describe("max_bytes", () => {
   test("is summed on a standalone server, with what a restore has reserved", async () => {
     const bench = await Bench.withStream({ max_bytes: 40 * MIB });
     const { store, directory } = bench.server;
-    store.setLimits(undefined, 100 * MIB);
+    store.storage.setLimits(undefined, 100 * MIB);
     const config = {
       ...directory.definitions(GLOBAL_ACCOUNT_NAME).get("S").config,
       name: "R",

@@ -198,7 +198,7 @@ export class Rig {
       return this.served(host) !== undefined;
     });
     const sequences = Array.from({ length: this.published }, (_, index) => index + 1);
-    const messages = await this.served(host)!.read(sequences);
+    const messages = await this.served(host)!.messages.read(sequences);
     return sequences.filter((sequence) => {
       const message = messages[sequence - 1];
       return (

@@ -72,7 +72,7 @@ script("the session absent longest makes room in its account", 1, async (fleet) 
 
 script("a follower that is short has the leader make room", 3, async (fleet) => {
   await fleet.connected("first", fleet.hosts[0]);
-  fleet.hosts.find((host) => host !== fleet.leader).server.store.setLimits(undefined, ROOM_BYTES);
+  fleet.hosts.find((host) => host !== fleet.leader).server.store.storage.setLimits(undefined, ROOM_BYTES);
   await expectOldestEvicted(fleet, "max_file_store", padded(60));
 });
 

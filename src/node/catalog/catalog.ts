@@ -58,6 +58,11 @@ export function readCatalog(records: ReadonlyMap<string, Buffer>): CatalogConten
   return contents;
 }
 
+/** The members that have not been removed, whether they are up or not. */
+export function memberNames({ members }: CatalogContents): string[] {
+  return [...members.values()].filter(({ removed }) => !removed).map(({ name }) => name);
+}
+
 /** The group that says which nodes and groups exist, and where each group is. Its leader has checked every command. */
 export class Catalog implements Machine<Waiter, number[]> {
   readonly group: Group<Waiter>;
@@ -247,8 +252,11 @@ export class CatalogHost {
   }
 
   #add(): Catalog {
-    this.#slot = new Slot(this.#core, () => new Catalog(this.#core, this));
-    this.#slot.onReplaced = () => this.#showAll();
+    this.#slot = new Slot(
+      this.#core,
+      () => new Catalog(this.#core, this),
+      () => this.#showAll(),
+    );
     this.#core.slots.set(CATALOG_GROUP, this.#slot);
     return this.#slot.current;
   }

@@ -7,7 +7,7 @@ import { FORMAT_VERSION } from "../../store/frames.js";
 import { Refusal } from "../../support/refusal.js";
 import type { NodeCore } from "../core.js";
 import { type GroupDefinition, hostsOf, type Member, withReplicas } from "../definition.js";
-import type { Catalog, CatalogHost } from "./catalog.js";
+import { type Catalog, type CatalogHost, memberNames } from "./catalog.js";
 import type { CatalogChange, CatalogLeader } from "./leader.js";
 
 const STEP_MS = 50;
@@ -71,10 +71,9 @@ export class Reconciler {
   /** Takes the node out of the cluster. The next pass moves its replicas. */
   async removeServer(node: string): Promise<true | Refusal> {
     const outcome = await this.#leader.change<true>((change) => {
-      const { members } = change.contents;
-      const member = members.get(node);
+      const member = change.contents.members.get(node);
       if (member === undefined || member.removed) return NOT_A_MEMBER;
-      if ([...members.values()].filter(({ removed }) => !removed).length === 1) return NOWHERE_TO_GO;
+      if (memberNames(change.contents).length === 1) return NOWHERE_TO_GO;
       const obstacle = this.#obstacleToRemoving(node, change);
       if (obstacle !== undefined) return new Refusal(503, 10075, `peer remap failed, ${obstacle}`);
       change.putMember({ ...member, removed: true });
@@ -141,12 +140,16 @@ export class Reconciler {
   }
 
   /** Lets groups write this release's format, once every node that reads their logs has offered it. */
-  async #raiseFormat({ group, contents }: Catalog): Promise<void> {
-    const voters = group.consensus?.raft.membership.voters ?? [];
-    const behind = await this.#leader.change(({ contents: { format, members, definitions }, commands }) => {
+  async #raiseFormat(catalog: Catalog): Promise<void> {
+    const voters = catalog.group.consensus?.raft.membership.voters ?? [];
+    const behind = await this.#leader.change(({ contents, commands }) => {
+      const { format, members, definitions } = contents;
       if (format >= FORMAT_VERSION) return undefined;
-      const staying = [...members.values()].filter(({ removed }) => !removed).map(({ name }) => name);
-      const readers = new Set([...voters, ...staying, ...[...definitions.values()].flatMap(hostsOf)]);
+      const readers = new Set([
+        ...voters,
+        ...memberNames(contents),
+        ...[...definitions.values()].flatMap(hostsOf),
+      ]);
       const older = [...readers].filter((name) => (members.get(name)?.format ?? 1) < FORMAT_VERSION);
       if (older.length === 0) commands.push({ kind: "raiseFormat", format: FORMAT_VERSION });
       return older.sort();
@@ -156,7 +159,7 @@ export class Reconciler {
     const line =
       behind.length === 0
         ? `The cluster now writes store format ${FORMAT_VERSION}`
-        : `The cluster stays at store format ${contents.format} until these members are upgraded or removed: ${behind.join(", ")}`;
+        : `The cluster stays at store format ${catalog.contents.format} until these members are upgraded or removed: ${behind.join(", ")}`;
     if (line !== this.#lastFormatLine) this.#core.store.context.logger.info((this.#lastFormatLine = line));
   }
 

@@ -1,11 +1,11 @@
-import { GroupStore } from "../../replica/group-store.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
+import { GroupStore } from "../../replica/group-store.js";
 import { StoreRefusedError } from "../../store/errors.js";
 import { Store } from "../../store/store.js";
-import { type GroupDefinition, CATALOG_GROUP } from "../definition.js";
+import { memberNames, readCatalog } from "../catalog/catalog.js";
+import { CATALOG_GROUP, type GroupDefinition } from "../definition.js";
 import { type GroupKind, Kinds } from "../kind.js";
-import { readCatalog } from "../catalog/catalog.js";
 import { NodeRecords } from "../node-records.js";
 
 /** What a stopped member knows of its cluster, as of its last checkpoints. */
@@ -49,11 +49,11 @@ export async function describeRecovery({
       );
     }
     await new NodeRecords(store).claim(serverName);
-    const { members, definitions } = readCatalog(await store.checkpoints.read(CATALOG_GROUP));
+    const contents = readCatalog(await store.checkpoints.read(CATALOG_GROUP));
     return {
-      members: [...members.values()].filter(({ removed }) => !removed).map(({ name }) => name),
+      members: memberNames(contents),
       groups: await Promise.all(
-        [...definitions.values()].map(async (definition) => {
+        [...contents.definitions.values()].map(async (definition) => {
           const { replicas, volatile } = definition.placement;
           const own = new GroupStore(store, definition.id, false);
           return {

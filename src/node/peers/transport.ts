@@ -49,7 +49,7 @@ export class Transport implements Peers {
       },
     });
     core.quarantines.watch((group, node) => {
-      if (node !== core.self) core.slots.get(group)?.current.group.consensus?.reviewPeer(node);
+      if (node !== core.self) core.groupOf(group)?.consensus?.reviewPeer(node);
     });
     for (const peer of mesh.peers.values()) this.#review(peer.name, peer);
   }
@@ -94,7 +94,7 @@ export class Transport implements Peers {
   onStarted(group: number): void {
     const message = this.#early.get(group);
     this.#early.delete(group);
-    if (message !== undefined) this.core.slots.get(group)?.current.group.consensus?.step(message);
+    if (message !== undefined) this.core.groupOf(group)?.consensus?.step(message);
   }
 
   /** To be called when this node has learnt which cluster it is in. */
@@ -184,7 +184,7 @@ export class Transport implements Peers {
     const reader = new ByteReader(bytes);
     const group = reader.count();
     const message = decodeMessage(bytes.subarray(reader.at), from.name, this.core.self);
-    const consensus = this.core.slots.get(group)?.current.group.consensus;
+    const consensus = this.core.groupOf(group)?.consensus;
     if (consensus === undefined) {
       if (this.#early.size === EARLY_MESSAGES_MAX) this.#early.clear();
       if (message.kind === "preVote") this.#early.set(group, message);

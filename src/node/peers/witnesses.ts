@@ -3,12 +3,13 @@
 // Each node tells its peers how far its store has been synced, and they keep the last such mark. On every new link
 // a node asks what the peer remembers of it. No crash takes back what was synced, so a mark that the store's own
 // history does not contain was made by another copy of it.
+import type { Mesh, Peer } from "../../mesh/mesh.js";
 import type { Timer } from "../../platform/clock.js";
 import { isMajority } from "../../raft/membership.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
+import { Watchers } from "../../support/watchers.js";
 import type { NodeCore } from "../core.js";
-import type { Mesh, Peer } from "../../mesh/mesh.js";
-import type { NodeRecords, Sighting, StoreHistory, StoreMark } from "../node-records.js";
+import type { Sighting, StoreHistory, StoreMark } from "../node-records.js";
 
 const RECALL = "store.recall";
 const MARK = "store.mark";
@@ -49,7 +50,7 @@ export class Witnesses {
   readonly #answered = new WeakSet<Peer>();
   /** The catalog's voters according to each node that has answered. */
   readonly #votersByNode = new Map<string, readonly string[]>();
-  #onAnswer = (): void => {};
+  readonly #answers = new Watchers();
   #rollingBack: Promise<void> | undefined;
   readonly #telling: Throttle;
   readonly #saving: Throttle;
@@ -58,12 +59,11 @@ export class Witnesses {
   constructor(
     private readonly core: NodeCore,
     private readonly mesh: Mesh,
-    private readonly records: NodeRecords,
     private readonly voters: () => readonly string[],
     private readonly onRolledBack: (witness: string) => Promise<void>,
   ) {
     this.#savesAtStart = core.store.superblock.savedSerial;
-    this.#sightings = records.get("sightings") ?? [];
+    this.#sightings = core.records.get("sightings") ?? [];
     this.#telling = new Throttle(core, TELL_MS, () => this.#tell(mesh.peers.values()));
     this.#saving = new Throttle(core, SAVE_MS, () => this.#saveSightings());
     mesh.serve(RECALL, (from, request) => {
@@ -86,11 +86,12 @@ export class Witnesses {
 
   /** Once the journal has started. */
   start(): void {
-    const { core, records } = this;
+    const { core } = this;
+    const { records } = core;
     const { lineage, runs } = records.get("history") ?? { lineage: records.get("owner")!.storeId, runs: [] };
     const run = { run: this.#newId(), batch: core.store.journal.position.batch, saves: this.#savesAtStart };
     core.spawn(this.#saveHistory({ lineage, runs: [...runs, run].slice(-RUNS_MAX) }));
-    core.store.journal.onSynced = () => this.#telling.ask();
+    core.store.journal.synced.add(() => this.#telling.ask());
   }
 
   /** To be called when this node has learnt which cluster it is in. */
@@ -116,13 +117,6 @@ export class Witnesses {
     const isEnough = (): boolean =>
       this.#rollingBack !== undefined ||
       [...heard.values()].some((voters) => isMajority({ voters, learners: [] }, hasAnswered));
-    const until = (holds: () => boolean): Promise<void> =>
-      new Promise((resolve) => {
-        this.#onAnswer = () => {
-          if (holds()) resolve();
-        };
-        this.#onAnswer();
-      });
     const warning = core.after(WARNING_DELAY_MS, () => {
       const absent = own.filter((node) => !hasAnswered(node)).join(", ");
       core.store.context.logger.warn(
@@ -130,9 +124,9 @@ export class Witnesses {
           "If they are gone for good, stop this server and run `holdfast recover`",
       );
     });
-    await core.within(Infinity, until(isEnough));
+    await core.until(this.#answers, isEnough);
     warning.cancel();
-    await core.within(GRACE_MS, until(isAll));
+    await core.until(this.#answers, isAll, GRACE_MS);
     await core.within(Infinity, this.#rollingBack);
     return !core.stopping;
   }
@@ -158,7 +152,7 @@ export class Witnesses {
     if (sighting !== undefined && lineage === this.#history!.lineage && !this.#contains(sighting))
       this.#rollingBack = this.#beginLineage(peer.name);
     this.#votersByNode.set(peer.name, voters);
-    this.#onAnswer();
+    this.#answers.notify();
     await this.#rollingBack;
     this.#answered.add(peer);
     this.#tell([peer]);
@@ -196,7 +190,7 @@ export class Witnesses {
 
   async #saveHistory(history: StoreHistory): Promise<void> {
     this.#history = history;
-    await this.records.save("history", history);
+    await this.core.records.save("history", history);
     this.#isHistorySaved = this.#history === history;
     this.#tell(this.mesh.peers.values());
   }
@@ -246,7 +240,7 @@ export class Witnesses {
   #saveSightings(): void {
     const { core } = this;
     if (!core.stopping && !core.store.context.space.full)
-      core.spawn(this.records.save("sightings", this.#sightings));
+      core.spawn(core.records.save("sightings", this.#sightings));
   }
 
   #newId(): string {

@@ -254,8 +254,7 @@ export class Hosting {
         },
         definition,
       );
-    const hosted: HostedGroup = { slot: new Slot(core, make), definition };
-    hosted.slot.onReplaced = () => this.started.notify(id);
+    const hosted: HostedGroup = { slot: new Slot(core, make, () => this.started.notify(id)), definition };
     this.groups.set(id, hosted);
     core.slots.set(id, hosted.slot);
     return hosted;

@@ -4,20 +4,20 @@
 // A group may have no majority without it: one of one or two replicas, or any whose nodes were restored together. So
 // the replica also asks every other host how far its log goes. The furthest covers whatever survives of the replica's
 // promises, and it votes again as if it had that log. If those that forgot could have committed by themselves, the
-// stream first gives up every sequence that they may have used.
-import type { AnyGroup } from "../../replica/group.js";
-import { isSameSet } from "../../replica/membership-steps.js";
+// group first gives up every mark (a stream's sequence) that they may have used.
+import type { Mesh } from "../../mesh/mesh.js";
+import { asJson, FLAG, type RpcMethod } from "../../mesh/rpc.js";
 import type { Position } from "../../raft/raft.js";
 import { isAtLeast } from "../../raft/types.js";
-import { decodeJson, encodeJson } from "../../support/stored-json.js";
+import type { AnyGroup } from "../../replica/group.js";
+import { isSameSet } from "../../replica/membership-steps.js";
+import { Refusal } from "../../support/refusal.js";
+import type { CatalogLeader } from "../catalog/leader.js";
 import type { NodeCore } from "../core.js";
-import { hostsOf, type GroupDefinition, CATALOG_GROUP } from "../definition.js";
-import type { Mesh } from "../../mesh/mesh.js";
-import type { NodeRecords } from "../node-records.js";
+import { CATALOG_GROUP, type GroupDefinition, hostsOf } from "../definition.js";
 import type { GroupKind } from "../kind.js";
 import type { Hosting } from "./hosting.js";
 
-const STANDINGS = "replica.standings";
 const ROUND_MS = 250;
 const CALL_TIMEOUT_MS = 2000;
 
@@ -36,28 +36,49 @@ interface Standing {
   readonly version: number;
 }
 
+const STANDINGS: RpcMethod<readonly number[], Standing[]> = {
+  name: "replica.standings",
+  request: asJson(),
+  answer: asJson(),
+  timeoutMs: CALL_TIMEOUT_MS,
+};
+
+/** These groups may have acknowledged entries that no replica has, and are to resume above any such mark. */
+const ABANDON: RpcMethod<readonly number[], boolean> = {
+  name: "catalog.abandon",
+  request: asJson(),
+  answer: FLAG,
+  timeoutMs: Infinity,
+};
+
 export interface RollbackParts {
   readonly core: NodeCore;
   readonly mesh: Mesh;
-  readonly records: NodeRecords;
+  readonly catalogLeader: CatalogLeader;
   readonly hosting: Hosting;
   syncCatalog(timeoutMs: number): Promise<boolean>;
-  /** Has these groups resume above any mark that they may have used. False if it may not have happened. */
-  abandonMarks(ids: readonly number[]): Promise<boolean>;
 }
 
 export class Rollback {
   /** The groups whose replicas here come from the old copy, and are not whole yet. */
   #pending: Set<number>;
-  /** For streams that have given up their sequences, a version of the definition that says so. */
+  /** For groups that have given up their marks, a version of the definition that says so. */
   readonly #abandonedIn = new Map<number, number>();
   #isWorking = false;
 
   constructor(private readonly parts: RollbackParts) {
-    this.#pending = new Set(parts.records.get("rolledBack"));
-    parts.mesh.serve(STANDINGS, (_, request) =>
-      Promise.resolve(encodeJson(decodeJson<number[]>(request).flatMap((id) => this.#standingOf(id) ?? []))),
-    );
+    const { core, catalogLeader } = parts;
+    this.#pending = new Set(core.records.get("rolledBack"));
+    core.rpc.serve(STANDINGS, (ids) => ids.flatMap((id) => this.#standingOf(id) ?? []));
+    core.rpc.serve(ABANDON, async (ids) => {
+      const outcome = await catalogLeader.change((change) => {
+        for (const old of ids.flatMap((id) => change.contents.definitions.get(id) ?? [])) {
+          const spec = core.kinds.of(old).marks?.abandon(old, change.nowMs) ?? old.spec;
+          change.put({ ...old, version: old.version + 1, spec });
+        }
+      });
+      return !(outcome instanceof Refusal);
+    });
   }
 
   /** Before the groups start, if an earlier run had not finished. */
@@ -69,16 +90,15 @@ export class Rollback {
 
   /** The groups may be running already, if the only peer that knew has just come. */
   async begin(witness: string): Promise<void> {
-    const { core, records } = this.parts;
+    const { core } = this.parts;
+    const { records } = core;
     const { logger, meters, platform } = core.store.context;
     meters.noteDamage();
     logger.error(
       `This node's store is an old copy: ${witness} has seen a later one. Its replicas neither vote nor lead until ` +
         "they have caught up, and those with no other copy have lost what they stored since",
     );
-    const groups = [...core.slots.values()]
-      .map(({ current }) => current.group)
-      .filter(({ store }) => store.files);
+    const groups = core.groups().filter(({ store }) => store.files);
     this.#pending = new Set(groups.map(({ id }) => id));
     this.#abandonedIn.clear();
     const amnesia = 1 + platform.random.bytes(6).readUIntLE(0, 6);
@@ -113,14 +133,15 @@ export class Rollback {
   }
 
   async #run(): Promise<void> {
-    const { core, records, hosting } = this.parts;
+    const { core, hosting } = this.parts;
+    const { records } = core;
     this.#isWorking = true;
     while (this.#pending.size > 0 && (await core.sleep(ROUND_MS))) {
       if (this.#hasAmnesia(CATALOG_GROUP)) {
         const standings = await this.#catalogStandings();
         if (standings !== undefined) await this.#remember(CATALOG_GROUP, standings);
       }
-      // Only the present catalog says which nodes hold a stream.
+      // Only the present catalog says which nodes hold a group.
       if (records.get("joinedAfterId") === undefined || !(await this.#catchUpWithCatalog())) continue;
       const pending = this.#pending;
       const isLeft = (id: number): boolean =>
@@ -165,8 +186,13 @@ export class Rollback {
       else settling.push(core.slots.get(id)!.standAlone());
     }
     await Promise.all(settling);
-    if (exposed.length === 0 || !(await this.parts.abandonMarks(exposed.map(({ id }) => id)))) return;
-    if (!(await this.#catchUpWithCatalog())) return;
+    if (exposed.length === 0) return;
+    const abandoning = core.rpc.callLeader(
+      CATALOG_GROUP,
+      ABANDON,
+      exposed.map(({ id }) => id),
+    );
+    if (!(await core.within(Infinity, abandoning)) || !(await this.#catchUpWithCatalog())) return;
     for (const definition of exposed) {
       this.#abandonedIn.set(definition.id, hosting.groups.get(definition.id)?.definition.version ?? 0);
       core.store.context.logger.error(
@@ -187,15 +213,9 @@ export class Rollback {
   }
 
   async #survey(nodes: Iterable<string>, ids: readonly number[]): Promise<Map<number, Standing[]>> {
-    const { core, mesh } = this.parts;
-    const ask = async (node: string): Promise<Standing[]> => {
-      if (node === core.self) return ids.flatMap((id) => this.#standingOf(id) ?? []);
-      const answer = await core.within(
-        Infinity,
-        mesh.call(node, STANDINGS, encodeJson(ids), "core", CALL_TIMEOUT_MS),
-      );
-      return answer === undefined ? [] : decodeJson<Standing[]>(answer);
-    };
+    const { core } = this.parts;
+    const ask = async (node: string): Promise<Standing[]> =>
+      (await core.within(Infinity, core.rpc.call(node, STANDINGS, ids))) ?? [];
     const byGroup = new Map<number, Standing[]>();
     for (const standing of (await Promise.all(Array.from(nodes, ask))).flat())
       byGroup.set(standing.id, [...(byGroup.get(standing.id) ?? []), standing]);
@@ -236,7 +256,7 @@ export class Rollback {
   }
 
   #groupOf(id: number): AnyGroup | undefined {
-    return this.parts.core.slots.get(id)?.current.group;
+    return this.parts.core.groupOf(id);
   }
 }
 

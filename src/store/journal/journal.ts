@@ -14,6 +14,7 @@ import {
 } from "./batch.js";
 import type { JournalFile, JournalFileList, JournalPosition } from "./file-list.js";
 import type { JournalRecovery } from "./recovery.js";
+import { Watchers } from "../../support/watchers.js";
 
 /** After this long with nothing to write, an empty batch vouches for the last one. */
 const VOUCH_DELAY_MS = 50;
@@ -57,7 +58,7 @@ export class Journal implements Log {
   /** Called after each batch of entries, and when the journal is out of files. */
   onGrowth: () => void = () => {};
   /** Called once a batch of entries is synced, before any group hears of it. */
-  onSynced: () => void = () => {};
+  readonly synced = new Watchers();
   /** Bytes written since the store was opened, those that recovery found included. */
   writtenBytes = 0;
   queuedBytes = 0;
@@ -310,7 +311,7 @@ export class Journal implements Log {
   #announce(entries: readonly Queued[]): void {
     for (const { entry } of entries) this.queuedBytes -= entry.data.length;
     this.savedCount += entries.length;
-    this.onSynced();
+    this.synced.notify();
     const newest = new Map(entries.map(({ writer, entry }) => [writer, entry]));
     for (const [writer, { index, term }] of newest) writer.onSaved(index, term);
     while (this.#flushes.length > 0 && this.#flushes[0]!.through <= this.savedCount)

@@ -1,13 +1,13 @@
 // The requests that move leaders and replicas.
 import { CATALOG_GROUP } from "../../node/definition.js";
-import type { Cluster } from "../../node/peers/membership.js";
+import type { Cluster } from "../../node/peers/cluster.js";
+import { andThen } from "../../support/maybe.js";
 import { Refusal } from "../../support/refusal.js";
 import { nonEmpty } from "./compact.js";
 import { type Answer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./endpoint.js";
 import { asCatalogLeader, type Errand } from "./errand.js";
 import { BAD_REQUEST, CLUSTER_REQUIRED, CONSUMER_NOT_FOUND, STREAM_NOT_FOUND } from "./errors.js";
 import { parseRequest } from "./json.js";
-import { andThen } from "../../support/maybe.js";
 import { peerRemoveRequest, serverRemoveRequest, stepDownRequest } from "./requests.js";
 
 type Wish = Parameters<Cluster["stepDown"]>[1];

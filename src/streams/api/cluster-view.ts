@@ -1,5 +1,5 @@
 // Where a group's replicas are, as its leader shows that in responses and advisories.
-import type { Cluster } from "../../node/peers/membership.js";
+import type { Cluster } from "../../node/peers/cluster.js";
 import type { Clock } from "../../platform/clock.js";
 import { msToNanoseconds } from "../../support/time.js";
 import { nonEmpty } from "./compact.js";

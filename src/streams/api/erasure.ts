@@ -10,7 +10,7 @@ const ERASE_WAIT_MS = 8000;
 export const AWAIT_ERASURE: Errand<{ readonly id: number; readonly count: number }, boolean> = {
   name: "awaitErasure",
   effect: "read",
-  run: ({ directory }, { id, count }) => directory.node.whenErased(id, count, ERASE_WAIT_MS),
+  run: ({ directory }, { id, count }) => directory.node.storage.whenErased(id, count, ERASE_WAIT_MS),
 };
 
 /** On the stream's leader, for every erasure that it has applied. */

@@ -1,14 +1,14 @@
 // Takes errands to the node that leads a stream or the catalog, and runs those that other nodes bring.
 import { CATALOG_GROUP } from "../../node/definition.js";
-import type { Cluster } from "../../node/peers/membership.js";
-import type { Directory } from "../directory.js";
+import type { Cluster } from "../../node/peers/cluster.js";
 import type { Clock } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
 import { FileAccessError } from "../../store/errors.js";
+import { andThen, type MaybePromise } from "../../support/maybe.js";
 import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
-import { UNREADABLE } from "../machine/refusals.js";
-import { type MaybePromise, andThen } from "../../support/maybe.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
+import type { Directory } from "../directory.js";
+import { UNREADABLE } from "../machine/refusals.js";
 import type { ApiContext } from "./endpoint.js";
 import { type Errand, NOT_LEADER } from "./errand.js";
 import { describeFailure, INTERNAL_ERROR, STREAM_NOT_FOUND } from "./errors.js";

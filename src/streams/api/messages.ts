@@ -35,7 +35,7 @@ export async function deleteMessage(context: ApiContext, request: ApiRequest): P
   const deleted = await stream.messages.delete(query.seq, !query.no_erase);
   if (deleted !== true) return deleted || new Refusal(400, 10043, `sequence ${query.seq} not found`);
   const refusal = query.no_erase ? undefined : await awaitErasure(context, stream);
-  if (refusal === undefined) await context.directory.node.reclaimSpace(stream.id);
+  if (refusal === undefined) await context.directory.node.storage.reclaim(stream.id);
   return refusal ?? { success: true };
 }
 
@@ -55,7 +55,7 @@ export async function purgeStream(context: ApiContext, request: ApiRequest): Pro
     keep: query.keep || undefined,
   });
   if (purged instanceof Refusal) return purged;
-  await context.directory.node.reclaimSpace(stream.id);
+  await context.directory.node.storage.reclaim(stream.id);
   return { success: true, purged };
 }
 

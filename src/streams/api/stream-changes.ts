@@ -136,7 +136,7 @@ export const SHOW_CHANGED: Errand<Pick<StreamDefinition, "id" | "version">, obje
     const waitMs = directory.cluster ? LEADER_WAIT_MS : STANDALONE_START_MS_MAX;
     const stream = await directory.whenServed(definition, waitMs);
     // An update may have lowered a limit.
-    if (stream && definition.version > 1) await directory.node.reclaimSpace(stream.id);
+    if (stream && definition.version > 1) await directory.node.storage.reclaim(stream.id);
     return stream && !stream.stopped ? streamView(context, stream) : NOT_LEADER;
   },
 };

@@ -1,14 +1,14 @@
 // What a deposed leader passes on. Ordered consumers and watchers live only on the leader, and their clients
 // would not miss them for two heartbeats, so its successor makes them anew from where they had got to.
-import type { Cluster } from "../../node/peers/membership.js";
-import type { Directory } from "../directory.js";
 import type { Notes } from "../../node/node-records.js";
+import type { Cluster } from "../../node/peers/cluster.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import { compact } from "../api/compact.js";
 import { checkNewConsumer } from "../api/consumer-admission.js";
 import { UNCHANGED } from "../api/errors.js";
 import { LEADER_WAIT_MS } from "../api/leaders.js";
+import type { Directory } from "../directory.js";
 import type { Stream } from "../leader/stream.js";
 import type { ConsumerConfig } from "../machine/config.js";
 import { LOCAL } from "../machine/consumer/consumer.js";

@@ -1,12 +1,12 @@
 // Looks after the pulls of this node's clients while leaders change. A leader that dies tells nobody, and a
 // pull that finds no leader would be lost, so either would leave a client idle until it missed its heartbeats.
-import type { Cluster } from "../../node/peers/membership.js";
-import type { Directory } from "../directory.js";
+import type { Cluster } from "../../node/peers/cluster.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Account } from "../../routing/account.js";
 import { type IsRevoked, type Message, requesterOf, type Subscription } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { LEADER_WAIT_MS } from "../api/leaders.js";
+import type { Directory } from "../directory.js";
 import { payloadText } from "./context.js";
 import type { Notice, Succession } from "./handover.js";
 import { glanceAtPullRequest, type PullRequest, sendLeadershipChange } from "./pull-request.js";

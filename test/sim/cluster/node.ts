@@ -1,6 +1,6 @@
 import type { Overrides } from "../../../src/config/options.js";
 import { CATALOG_GROUP } from "../../../src/node/definition.js";
-import type { GroupReport } from "../../../src/node/peers/membership.js";
+import type { GroupReport } from "../../../src/node/peers/cluster.js";
 import type { Server } from "../../../src/server/server.js";
 import type { Stream } from "../../../src/streams/leader/stream.js";
 import type { StreamConfig } from "../../../src/streams/machine/config.js";
@@ -80,7 +80,7 @@ export class Node {
     for (let id = CATALOG_GROUP + 1; ; id++) {
       const group = this.group(id);
       if (group !== undefined) groups.push(group);
-      else if (this.store?.isDeleted(id) !== true) return groups;
+      else if (this.store?.catalog.isDeleted(id) !== true) return groups;
     }
   }
 

@@ -1,8 +1,8 @@
 // What one node asks of another about sessions, apart from a gateway's requests. An earlier release serves none of
 // it, which counts as no answer.
-import type { StreamDefinition } from "../../../streams/definition.js";
-import type { Cluster } from "../../../node/peers/membership.js";
+import type { Cluster } from "../../../node/peers/cluster.js";
 import type { Clock } from "../../../platform/clock.js";
+import type { StreamDefinition } from "../../../streams/definition.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";
 import type { Carrier } from "./carrier.js";
 import type { SessionsLeader } from "./leader.js";

@@ -58,7 +58,7 @@ export class SessionGroups {
 
   constructor(node: ClusterNode, kind: GroupKind<SessionsSpec, SessionsReplica>) {
     this.#node = node;
-    node.groups(kind).watch({
+    node.catalog.groups(kind).watch({
       onDefinition: (before, after) => {
         const { id, spec } = (after ?? before)!;
         if (after === undefined)
@@ -75,7 +75,9 @@ export class SessionGroups {
       },
     });
     node.rpc.serve(CREATE, async (spec) => {
-      await node.changeCatalog((change) => this.#idsByAccount.has(spec.account) || change.create(kind, spec));
+      await node.catalog.change(
+        (change) => this.#idsByAccount.has(spec.account) || change.create(kind, spec),
+      );
       return undefined;
     });
   }
@@ -90,6 +92,7 @@ export class SessionGroups {
 
   /** Asks once for the account's group to be made. */
   create(account: string, replicas: number): void {
-    if (!this.#node.stopping) void this.#node.rpc.callLeader(CATALOG_GROUP, CREATE, { account, replicas });
+    if (!this.#node.tasks.stopping)
+      void this.#node.rpc.callLeader(CATALOG_GROUP, CREATE, { account, replicas });
   }
 }

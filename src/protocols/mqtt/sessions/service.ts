@@ -87,7 +87,7 @@ export class SessionService implements Sessions {
       groups.created.add((account) => this.#gateways.get(account)?.uplink.relink()),
       groups.serving.add((group, leader) => this.#onServing(group, leader)),
       setup.authenticator.watch(() => this.#led.forEach(({ leader }) => this.#reviewWills(leader))),
-      node.watchFormat(() => clock.defer(() => this.#onFormat())),
+      node.catalog.watchFormat(() => clock.defer(() => this.#onFormat())),
     );
     if (cluster === undefined) return;
     cluster.mesh.receive("sessions", (from, bytes) => this.#receive(from.name, decodeFrame(bytes)));

@@ -1,23 +1,23 @@
 import { isDeepStrictEqual } from "node:util";
-import type { AnyGroup } from "../../replica/group.js";
-import { decodeMembership } from "../../raft/codec.js";
-import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
-import { hasTags, noSuitablePeers } from "../catalog/placement.js";
 import type { Leaders } from "../../mesh/leaders.js";
-import { asCounts, asJson, FLAG, NOTHING, orNothing, type RpcMethod } from "../../mesh/rpc.js";
-import type { Catalog, CatalogHost } from "../catalog/catalog.js";
-import type { CatalogChange, CatalogLeader } from "../catalog/leader.js";
-import { Reconciler } from "../catalog/reconciler.js";
-import { CATALOG_GROUP, hostsOf } from "../definition.js";
-import type { Usage } from "../kind.js";
-import type { NodeCore } from "../core.js";
 import type { Mesh, Profile } from "../../mesh/mesh.js";
+import { asCounts, NOTHING, orNothing, type RpcMethod } from "../../mesh/rpc.js";
+import type { Clock } from "../../platform/clock.js";
+import { decodeMembership } from "../../raft/codec.js";
 import { CatchUp } from "../../replica/catch-up.js";
 import { CheckpointSource } from "../../replica/checkpoint-source.js";
+import type { AnyGroup } from "../../replica/group.js";
 import { Scrub } from "../../replica/scrub.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import { type Catalog, type CatalogHost, memberNames } from "../catalog/catalog.js";
+import type { CatalogLeader } from "../catalog/leader.js";
+import { hasTags, noSuitablePeers } from "../catalog/placement.js";
+import { Reconciler } from "../catalog/reconciler.js";
+import type { NodeCore } from "../core.js";
+import { CATALOG_GROUP, hostsOf } from "../definition.js";
+import type { Usage } from "../kind.js";
 import type { Hosting } from "../replicas/hosting.js";
 import { Rollback } from "../replicas/rollback.js";
-import { Health, troubleOf } from "./health.js";
 import type { Transport } from "./transport.js";
 import { Witnesses } from "./witnesses.js";
 
@@ -25,6 +25,8 @@ const CALL_TIMEOUT_MS = 2000;
 const RETRY_MS = 25;
 const HAND_OVER_MS_MAX = 3000;
 const WATCH_MS = 1000;
+/** An election, or a short repair, is no reason to restart a node or to stop sending it clients. */
+const GRACE_MS = 5000;
 /** A follower within this many entries of its leader is only as far behind as load puts it. */
 const CURRENT_LAG_MAX = 1024;
 /** The size of a disk is announced again when it is off by one part in this many. */
@@ -37,13 +39,6 @@ const SYNC: RpcMethod<undefined, { readonly index: number } | undefined> = {
   answer: orNothing(asCounts("index")),
   timeoutMs: CALL_TIMEOUT_MS,
   isRepeatable: true,
-};
-
-const ABANDON: RpcMethod<readonly number[], boolean> = {
-  name: "catalog.abandon",
-  request: asJson(),
-  answer: FLAG,
-  timeoutMs: Infinity,
 };
 
 export interface GroupReport {
@@ -91,7 +86,7 @@ export class Cluster {
 
   constructor(private readonly parts: ClusterParts) {
     const { core, mesh, catalog, catalogLeader, hosting } = parts;
-    const { records, rpc } = core;
+    const { rpc } = core;
     this.mesh = mesh;
     this.#leaders = rpc.leaders!;
     // One damaged file is a reason to look at the rest.
@@ -103,22 +98,9 @@ export class Cluster {
     });
     this.reconciler = new Reconciler(core, mesh, catalog, catalogLeader);
     this.#health = new Health(core.clock);
-    this.#rollback = new Rollback({
-      core,
-      mesh,
-      records,
-      hosting,
-      syncCatalog: (timeoutMs) => this.syncCatalog(timeoutMs),
-      abandonMarks: async (ids) =>
-        (await core.within(Infinity, rpc.callLeader(CATALOG_GROUP, ABANDON, ids))) === true,
-    });
-    this.#witnesses = new Witnesses(
-      core,
-      mesh,
-      records,
-      () => this.#catalogVoters(),
-      (witness) => this.#onRolledBack(witness),
-    );
+    this.#rollback = new Rollback({ ...parts, syncCatalog: (timeoutMs) => this.syncCatalog(timeoutMs) });
+    const voters = (): readonly string[] => this.#catalogVoters();
+    this.#witnesses = new Witnesses(core, mesh, voters, (witness) => this.#onRolledBack(witness));
     new CheckpointSource(core, mesh, scrub);
 
     hosting.started.add((id) => this.#onGroupStarted(id));
@@ -127,11 +109,6 @@ export class Cluster {
       const group = catalog.current?.group;
       return group !== undefined && (await group.barrier()) ? { index: group.appliedIndex } : undefined;
     });
-    rpc.serve(
-      ABANDON,
-      async (ids) =>
-        !((await catalogLeader.change((change) => this.#abandon(change, ids))) instanceof Refusal),
-    );
   }
 
   /** Begins to take part in the cluster. Until then the node neither announces nor reconciles the catalog. */
@@ -180,13 +157,13 @@ export class Cluster {
 
   /** Calls back after `leaderOf(group)` may have changed, until the returned function is called. */
   watchLeaders(callback: (group: number) => void): () => void {
-    return this.#leaders.watch(callback);
+    return this.#leaders.changed.add(callback);
   }
 
   /** Whether they are up or not. */
   members(): readonly string[] {
-    const members = [...(this.parts.catalog.current?.contents.members.values() ?? [])];
-    return members.filter(({ removed }) => !removed).map(({ name }) => name);
+    const contents = this.parts.catalog.current?.contents;
+    return contents === undefined ? [] : memberNames(contents);
   }
 
   /** Brings this node's catalog up to every change committed so far. False if no leader confirms that in time. */
@@ -197,22 +174,18 @@ export class Cluster {
     const answer = await core.within(timeoutMs, asking);
     if (answer === undefined) return false;
     const hasApplied = (): boolean => (catalog.current?.group.appliedIndex ?? 0) >= answer.index;
-    if (!hasApplied())
-      await core.within(endMs - core.clock.monotonicMs(), catalog.progressed.until(hasApplied));
-    return hasApplied();
+    return core.until(catalog.progressed, hasApplied, endMs - core.clock.monotonicMs());
   }
 
   /** Undefined unless this node has a replica of the group. Lag and currency are known only on its leader. */
   report(id: number): GroupReport | undefined {
-    const { core, hosting } = this.parts;
-    const raft = this.parts.core.groupOf(id)?.consensus?.raft;
+    const { core, catalog, hosting } = this.parts;
+    const raft = core.groupOf(id)?.consensus?.raft;
     if (raft === undefined) return undefined;
     const { voters, learners } = raft.membership;
     const planned = hosting.groups.get(id)?.definition.placement.replicas ?? [];
     const progress = new Map(raft.progress().map((follower) => [follower.id, follower]));
-    const joining = learners.filter(
-      (name) => this.parts.catalog.current?.contents.members.get(name)?.removed !== true,
-    );
+    const joining = learners.filter((name) => catalog.current?.contents.members.get(name)?.removed !== true);
     const others = [...new Set([...voters, ...joining, ...planned])].filter(
       (name) => name !== (raft.leader ?? core.self),
     );
@@ -233,25 +206,21 @@ export class Cluster {
   /** Only on the group's leader. Resolves once another replica leads. */
   async stepDown(id: number, { preferred, tags = [] }: SuccessorWish): Promise<true | Refusal> {
     const { core } = this.parts;
-    const group = this.parts.core.groupOf(id);
+    const group = core.groupOf(id);
     if (group?.leading !== true) return UNAVAILABLE;
     if (preferred === core.self) return noSuitablePeers(`preferred server "${preferred}" is already leader`);
     const { consensus } = group;
     if (consensus?.raft.membership.voters.length === 1 && preferred === undefined) return true;
     const isWanted = (node: string): boolean =>
       (preferred ?? node) === node && hasTags(this.mesh.peers.get(node)?.profile.tags ?? [], tags);
-    let unwatch = (): void => {};
-    const moved = new Promise<true>((resolve) => {
-      unwatch = this.watchLeaders(
-        (changed) => changed === id && (this.leaderOf(id) ?? core.self) !== core.self && resolve(true),
-      );
-    });
-    const outcome =
-      consensus?.handOver(isWanted) === true
-        ? await core.within(HAND_OVER_MS_MAX, moved)
-        : noSuitablePeers("no replica that may lead is up and current");
-    unwatch();
-    return outcome ?? UNAVAILABLE;
+    if (consensus?.handOver(isWanted) !== true)
+      return noSuitablePeers("no replica that may lead is up and current");
+    const hasMoved = await core.until(
+      this.#leaders.changed,
+      () => this.#isLedElsewhere(id),
+      HAND_OVER_MS_MAX,
+    );
+    return hasMoved || UNAVAILABLE;
   }
 
   /** Gives away every leadership that another node can take, and takes no more. */
@@ -266,8 +235,7 @@ export class Cluster {
     const handed = core.groups().filter(leadsWithSuccessor);
     for (const { consensus } of handed) consensus?.yieldIfReluctant();
     // Its own vote may be needed for the successor's election, and its clients are best left with a leader.
-    const isDone = ({ id }: AnyGroup): boolean =>
-      !core.slots.has(id) || (this.leaderOf(id) ?? core.self) !== core.self;
+    const isDone = ({ id }: AnyGroup): boolean => !core.slots.has(id) || this.#isLedElsewhere(id);
     while (!handed.every(isDone) && core.clock.monotonicMs() < endMs && (await core.sleep(RETRY_MS)));
   }
 
@@ -302,6 +270,10 @@ export class Cluster {
     const hasDrifted = Math.abs(diskBytes - (told.diskBytes ?? 0)) * DISK_DRIFT_SHARE > diskBytes;
     const isNews = !isDeepStrictEqual(bytesMax, told.bytesMax) || (bytesMax.file === undefined && hasDrifted);
     if (isNews) this.mesh.announce({ bytesMax, diskBytes });
+  }
+
+  #isLedElsewhere(id: number): boolean {
+    return (this.leaderOf(id) ?? this.mesh.self) !== this.mesh.self;
   }
 
   #onGroupStarted(id: number): void {
@@ -346,14 +318,6 @@ export class Cluster {
     if (catalog !== undefined) this.#onCatalogProgress(catalog);
   }
 
-  /** These groups may have acknowledged entries that no replica has, and are to resume above any such mark. */
-  #abandon(change: CatalogChange, ids: readonly number[]): void {
-    for (const old of ids.flatMap((id) => change.contents.definitions.get(id) ?? [])) {
-      const spec = this.parts.core.kinds.of(old).marks?.abandon(old, change.nowMs) ?? old.spec;
-      change.put({ ...old, version: old.version + 1, spec });
-    }
-  }
-
   /** As Raft counts them, which is by the end of the log, whether or not the group has started. */
   #catalogVoters(): readonly string[] {
     const group = this.parts.catalog.current?.group;
@@ -384,5 +348,40 @@ export class Cluster {
     if (this.mesh.profile !== this.#profileSeen) this.reconciler.wake();
     this.#profileSeen = this.mesh.profile;
     this.parts.core.after(WATCH_MS, () => this.#watchSelf());
+  }
+}
+
+/** What keeps a replica from doing its part; undefined if nothing does. Lag is not a reason, once it has caught up. */
+function troubleOf(group: AnyGroup): string | undefined {
+  const { consensus } = group;
+  // A quarantine costs one group, and is no reason to restart the node or to send it no clients.
+  if (group.quarantineCause !== undefined) return undefined;
+  if (consensus === undefined || group.stopped) return "is being loaded";
+  if (!group.sound || consensus.raft.repairing) return "is being repaired from its other replicas";
+  if (consensus.raft.leader === undefined) return "has no leader";
+  return consensus.caughtUp ? undefined : "is catching up";
+}
+
+/** Strict until the node has first been well, so that a rolling restart can wait on it; patient afterwards. */
+class Health {
+  #wasWell = false;
+  /** When each trouble that is still there was first seen. */
+  #since = new Map<string, number>();
+
+  constructor(private readonly clock: Clock) {}
+
+  get established(): boolean {
+    return this.#wasWell;
+  }
+
+  /** Takes each thing's trouble, by the thing's name. */
+  judge(troubles: ReadonlyMap<string, string>): string | undefined {
+    const nowMs = this.clock.monotonicMs();
+    this.#since = new Map([...troubles.keys()].map((name) => [name, this.#since.get(name) ?? nowMs]));
+    this.#wasWell ||= troubles.size === 0;
+    for (const [name, trouble] of troubles) {
+      if (!this.#wasWell || nowMs - this.#since.get(name)! >= GRACE_MS) return `${name} ${trouble}`;
+    }
+    return undefined;
   }
 }

@@ -1,7 +1,55 @@
-import type { GroupDefinition } from "./definition.js";
-import { type GroupKind, type HostedReplica, isOfKind, type LeaderOf } from "./kind.js";
-import type { Served } from "./replicas/serving.js";
-import type { NodeParts } from "./start.js";
+// The catalog as the kinds of group, and the server, use it.
+import type { Refusal } from "../../support/refusal.js";
+import { CATALOG_GROUP, type GroupDefinition } from "../definition.js";
+import { type GroupKind, type HostedReplica, isOfKind, type LeaderOf } from "../kind.js";
+import type { Served } from "../replicas/serving.js";
+import type { NodeParts } from "../start.js";
+import type { CatalogChange, PlacementSettings } from "./leader.js";
+
+export class CatalogClient {
+  readonly #parts: NodeParts;
+
+  constructor(parts: NodeParts) {
+    this.#parts = parts;
+  }
+
+  /** The latest store format that every member has offered. Nothing of a later one may go in a log. It never goes back. */
+  get format(): number {
+    return this.#parts.core.format;
+  }
+
+  /** Whether this node has said that it leads the catalog, as a standalone server always does. */
+  get isLedHere(): boolean {
+    const { rpc } = this.#parts.core;
+    return rpc.leaderOf(CATALOG_GROUP) === rpc.self;
+  }
+
+  /** Calls back after `format` has risen, until the returned function is called. */
+  watchFormat(callback: () => void): () => void {
+    return this.#parts.core.formatRaised.add(callback);
+  }
+
+  groups<Spec, Replica extends HostedReplica>(kind: GroupKind<Spec, Replica>): Groups<Spec, Replica> {
+    return new Groups(kind, this.#parts);
+  }
+
+  /** Whether this node's copy shows that the group existed and is gone, which is for good. */
+  isDeleted(group: number): boolean {
+    const contents = this.#parts.catalog.current?.contents;
+    if (contents === undefined || group <= CATALOG_GROUP) return false;
+    return group <= contents.lastId && !contents.definitions.has(group);
+  }
+
+  /** See `CatalogLeader.change`. Only the catalog's leader can. */
+  change<T>(decide: (change: CatalogChange) => T | Refusal): Promise<T | Refusal> {
+    return this.#parts.catalogLeader.change(decide);
+  }
+
+  setPlacement(settings: PlacementSettings): void {
+    this.#parts.catalogLeader.settings = settings;
+    this.#parts.cluster?.reconciler.wake();
+  }
+}
 
 export interface GroupsWatcher<Spec, Leader> {
   /** A group was created (no `before`), changed, or deleted (no `after`). */
