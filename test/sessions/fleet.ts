@@ -3,7 +3,7 @@ import { streamConfigRequest } from "../../src/streams/api/requests.js";
 import { resolveStreamConfig } from "../../src/streams/api/stream-config.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
 // A server imports it as it starts, which would otherwise take real time in the middle of simulated time.
-import "../../src/server/client-ports.js";
+import "../../src/server/mqtt.js";
 import { Device, MQTT_PORT } from "../sim/client/device.js";
 import { NatsClient } from "../sim/client/nats-client.js";
 import { Cluster } from "../sim/cluster/cluster.js";

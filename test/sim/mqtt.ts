@@ -2,7 +2,7 @@
 // must get each once and in order. Beside that, no will is sent for a living connection, a share's messages outlive its
 // members, retained values never go back, QoS 0 keeps its place in a stream, and a session is whole or gone.
 // The server's module is loaded beforehand, since simulated time does not wait for one.
-import "../../src/server/client-ports.js";
+import "../../src/server/mqtt.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/config/access.js";
 import { Device, type DeviceOptions, MQTT_PORT } from "./client/device.js";
 import { messagesOf } from "./cluster/checks.js";
@@ -59,7 +59,7 @@ class Run {
   async run(): Promise<void> {
     const { site, random } = this;
     site.outlastsLoss = true;
-    site.complaintWatchers.add((line) => (this.hasEvicted ||= line.includes("Room is short")));
+    site.complaintWatchers.add((line) => (this.hasEvicted ||= line.includes("so the MQTT sessions")));
     await site.start({ mqttPort: MQTT_PORT, mqttAckWaitMs: 1500, fileBytesMax: STORE_BYTES });
     await site
       .visitor()

@@ -107,7 +107,7 @@ export async function messagesOf(stream: Stream | undefined): Promise<StoredMess
 
 async function readAll(stream: Stream): Promise<StoredMessage[] | undefined> {
   const sequences: number[] = [];
-  for (let next = stream.findNext(1, ">"); next > 0; next = stream.findNext(next + 1, ">"))
+  for (let next = stream.messages.findNext(1, ">"); next > 0; next = stream.messages.findNext(next + 1, ">"))
     sequences.push(next);
   const messages = await stream.messages.read(sequences);
   return stream.stopped ? undefined : messages.filter((message) => message !== undefined);
