@@ -3,7 +3,7 @@
 import { formatAddress } from "../config/addresses.js";
 import type { ServerOptions } from "../config/options.js";
 import { MqttFrontEnd, type MqttFrontEndOptions } from "../protocols/mqtt/front-end.js";
-import { DEFAULT_MQTT_SETTINGS, type MqttSettings } from "../protocols/mqtt/settings.js";
+import { DEFAULT_MQTT_SETTINGS, type MqttSettings } from "../protocols/mqtt/context.js";
 import { listenFailure } from "./addresses.js";
 import type { Reloadable } from "./reload.js";
 

@@ -5,7 +5,7 @@ import { formatAddress } from "../config/addresses.js";
 import type { Advertised, ServerOptions } from "../config/options.js";
 import type { Directory } from "../streams/directory.js";
 import type { JetStream } from "../streams/jetstream.js";
-import type { MqttStats } from "../protocols/mqtt/stats.js";
+import type { MqttStats } from "../protocols/mqtt/context.js";
 import { ApiRelay } from "../streams/api/relay.js";
 import type { NatsStats } from "../protocols/nats/link.js";
 import type { Address } from "../platform/network.js";

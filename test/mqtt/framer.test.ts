@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { generate } from "mqtt-packet";
 import { expect, test } from "vitest";
 import { Framer } from "../../src/protocols/mqtt/wire/framer.js";
-import { checkFilter, checkTopic } from "../../src/protocols/mqtt/topic-rules.js";
+import { checkFilter, checkTopic } from "../../src/protocols/mqtt/wire/fields.js";
 
 function framing(packetBytesMax: number) {
   const packets: Buffer[] = [];

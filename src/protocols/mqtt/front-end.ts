@@ -1,30 +1,21 @@
-import type { Authenticator } from "../../auth/authenticator.js";
-import type { Logger } from "../../platform/logger.js";
 import type { Address, Connection } from "../../platform/network.js";
 import type { Platform } from "../../platform/platform.js";
-import type { Accounts } from "../../routing/account.js";
 import { type LameDuckOptions, OpenConnections } from "../connection/open-connections.js";
-import type { Sockets } from "../connection/socket.js";
-import type { Sessions } from "./sessions/sessions.js";
-import { Client, type ClientContext } from "./client.js";
-import { Deadlines } from "./deadlines.js";
-import type { MqttSettings } from "./settings.js";
-import { Counters, type MqttStats } from "./stats.js";
+import { MqttClient } from "./client.js";
+import { type MqttContext, MqttCounters, type MqttSettings, type MqttStats } from "./context.js";
+import { TimerWheel } from "./timer-wheel.js";
 
-export interface MqttFrontEndOptions {
+export interface MqttFrontEndOptions extends Omit<
+  MqttContext,
+  "clock" | "random" | "counters" | "keepAlives"
+> {
   readonly platform: Pick<Platform, "clock" | "network" | "random">;
-  readonly logger: Logger;
-  readonly accounts: Accounts;
-  readonly authenticator: Authenticator;
-  readonly sessions: Sessions;
-  readonly sockets: Sockets;
-  readonly settings: MqttSettings;
 }
 
 /** Serves MQTT 3.1.1 and 5 on one address. */
 export class MqttFrontEnd {
-  readonly #context: ClientContext;
-  readonly #connections: OpenConnections<Client>;
+  readonly #context: MqttContext;
+  readonly #connections: OpenConnections<MqttClient>;
 
   private constructor({ platform, ...shared }: MqttFrontEndOptions) {
     const { clock, random } = platform;
@@ -33,10 +24,8 @@ export class MqttFrontEnd {
       ...shared,
       clock,
       random,
-      counters: new Counters(),
-      clients: shared.accounts.clients,
-      deadlines: new Deadlines(clock),
-      onClosed: (client) => this.#connections.remove(client),
+      counters: new MqttCounters(),
+      keepAlives: new TimerWheel(clock),
     };
   }
 
@@ -76,14 +65,7 @@ export class MqttFrontEnd {
   /** Also for connections that came to another listener, such as that for WebSocket. */
   accept(connection: Connection): void {
     if (this.#connections.isStopping) return connection.destroy();
-    const { counters, settings } = this.#context;
-    counters.totalConnections++;
-    const client = new Client(
-      connection,
-      this.#context,
-      this.#connections.clients.size >= settings.connectionsMax,
-    );
-    this.#connections.add(client);
-    client.start();
+    this.#context.counters.totalConnections++;
+    new MqttClient(connection, this.#context, this.#connections).start();
   }
 }

@@ -1,18 +1,19 @@
-import type { StreamDefinition } from "../../../streams/definition.js";
-import type { Directory } from "../../../streams/directory.js";
-import {
-  type Courier,
-  INCARNATION_MAX,
-  type Receipt,
-  RUN_BYTES,
-  RUN_PARCELS_MAX,
-  type SenderHistory,
-} from "../../../streams/courier.js";
 import type { Logger } from "../../../platform/logger.js";
 import type { Platform } from "../../../platform/platform.js";
 import type { Account } from "../../../routing/account.js";
-import type { Parcel } from "../../../streams/machine/outbox.js";
+import {
+  type Courier,
+  INCARNATION_MAX,
+  RUN_BYTES,
+  RUN_PARCELS_MAX,
+  type Receipt,
+  type SenderHistory,
+} from "../../../streams/courier.js";
+import type { StreamDefinition } from "../../../streams/definition.js";
+import type { Directory } from "../../../streams/directory.js";
 import { rewriteSubject } from "../../../streams/features/transforms/config.js";
+import { overheadWithHeaders } from "../../../streams/machine/messages.js";
+import type { Parcel } from "../../../streams/machine/outbox.js";
 import {
   HEADERS_TOO_LARGE,
   INCREMENT_MISSING,
@@ -21,11 +22,10 @@ import {
   TOO_LARGE_FOR_STREAM,
   TOO_LARGE_TO_STORE,
 } from "../../../streams/machine/refusals.js";
-import { overheadWithHeaders } from "../../../streams/machine/messages.js";
 import type { Refusal } from "../../../support/refusal.js";
 import type { SessionsLeader } from "./leader.js";
-import { NO_LIMIT } from "./sessions.js";
 import type { Outbox, StreamLimits } from "./machine/rows.js";
+import { NO_LIMIT } from "./sessions.js";
 import { Waits } from "./waits.js";
 
 const RETRY_MS = 250;

@@ -1,9 +1,12 @@
 import type { Clock } from "../../../platform/clock.js";
 import type { Endpoint, Message } from "../../../routing/message.js";
 import { assert } from "../../../support/assert.js";
+import { Reason } from "../reasons.js";
 import { seal, toNats } from "./envelope.js";
 import type { Dispatch, Release } from "./frames.js";
 import type { Listener, LiveSubscriptions } from "./live.js";
+import { type Answer, type Posting, type Request, encodeRequest } from "./machine/requests.js";
+import type { Terms } from "./machine/subscriptions.js";
 import { mapPublication } from "./mapping.js";
 import { type OrderContext, PublishOrder } from "./publish-order.js";
 import {
@@ -11,12 +14,9 @@ import {
   type ConnectRequest,
   type Device,
   type Publication,
-  Reason,
   SILENCE_MS_DEFAULT,
   type SubscribeRequest,
 } from "./sessions.js";
-import { type Answer, type Posting, type Request, encodeRequest } from "./machine/requests.js";
-import type { Terms } from "./machine/subscriptions.js";
 import type { Pending } from "./uplink.js";
 import { Window } from "./window.js";
 
@@ -101,20 +101,20 @@ export class Connection implements Attachment, Listener {
       this.#tell({ kind: "keepAlive", silenceMsMax });
   }
 
-  subscribe(packetId: number, subscriptions: readonly SubscribeRequest[]): void {
+  subscribe(subscriptions: readonly SubscribeRequest[]): void {
     const accountLimit = this.context.subscriptionsMax();
     this.#askInTurn({ kind: "subscribe", subscriptions, accountLimit }, (answer) => {
       if (this.#ended) return;
       const reasons = reasonsOf(answer);
       for (const [at, options] of subscriptions.entries()) if (reasons[at]! <= 2) this.#listen(options);
-      this.device.subscribed(packetId, reasons);
+      this.device.filtersAnswered(reasons);
     });
   }
 
-  unsubscribe(packetId: number, filters: readonly string[]): void {
+  unsubscribe(filters: readonly string[]): void {
     this.#askInTurn({ kind: "unsubscribe", filters }, (answer) => {
       for (const filter of filters) this.#stopListening(filter);
-      if (!this.#ended) this.device.unsubscribed(packetId, reasonsOf(answer));
+      if (!this.#ended) this.device.filtersAnswered(reasonsOf(answer));
     });
   }
 

@@ -3,10 +3,10 @@ import { type MessageStore, giveUp } from "../../../store/segments/message-store
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { ByteWriter } from "../../../support/bytes.js";
 import { Queue } from "../../../support/queue.js";
-import { NO_LIMIT } from "./sessions.js";
 import { type Notice, writeNotice } from "./frames.js";
 import { type GatewayRow, type Presence, type Session, precedesLive } from "./machine/rows.js";
 import type { FlightEffect, SessionState } from "./machine/state.js";
+import { NO_LIMIT } from "./sessions.js";
 
 const FRAME_BYTES = 512 * 1024;
 const FLIGHT_NOTICE_BYTES = 16;

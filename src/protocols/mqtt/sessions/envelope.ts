@@ -1,9 +1,9 @@
 // An MQTT message in the form of a NATS one, which is also how it is stored. User properties are headers under
 // their own names; the other properties, and any user property that a header cannot hold, go under `Nmqtt-`.
-import { LENGTHS_BYTES, HEADER_BYTES_MAX, Row, SUBJECT_BYTES_MAX } from "../../../store/segments/record.js";
 import type { Message } from "../../../routing/message.js";
 import { REQUESTER_HEADER } from "../../../routing/publish-rights.js";
 import { isReservedReply } from "../../../routing/reserved.js";
+import { HEADER_BYTES_MAX, LENGTHS_BYTES, Row, SUBJECT_BYTES_MAX } from "../../../store/segments/record.js";
 import type { Properties, Publication } from "./sessions.js";
 import { keyIsSubject, topicToKey } from "./topics.js";
 

@@ -3,12 +3,12 @@
 // is not enough, so are those of connected devices that have stopped acknowledging.
 import type { Clock } from "../../../platform/clock.js";
 import type { Accounts } from "../../../routing/account.js";
+import { mqttMemoryBytes, mqttMemoryBytesMax } from "./leader.js";
+import type { Evict } from "./machine/commands.js";
+import { MemoryCost, MemoryShare, entryMemoryBytes } from "./machine/memory.js";
+import { type Held, type Session, byClientId } from "./machine/rows.js";
 import type { SessionsReplica, SessionsReplicas } from "./replica.js";
 import { Stalls } from "./stalls.js";
-import type { Evict } from "./machine/commands.js";
-import { type Held, type Session, byClientId } from "./machine/rows.js";
-import { MemoryCost, MemoryShare, entryMemoryBytes } from "./machine/memory.js";
-import { mqttMemoryBytes, mqttMemoryBytesMax } from "./leader.js";
 
 /** Room is short once less than one part in this many is spare, and evictions then bring it back to two. */
 const SPARE_PARTS = 32;

@@ -2,7 +2,6 @@
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";
-import type { Qos } from "./sessions.js";
 import { type Greeting, type Run, readRun, writeRun } from "./machine/commands.js";
 import {
   readCount,
@@ -14,6 +13,7 @@ import {
   writeList,
   writeOptional,
 } from "./machine/requests.js";
+import type { Qos } from "./sessions.js";
 
 export type Frame = { readonly group: number } & (
   | { readonly kind: "greeting"; readonly link: number; readonly greeting: Greeting }

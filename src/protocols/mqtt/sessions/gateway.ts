@@ -1,5 +1,6 @@
 import type { Platform } from "../../../platform/platform.js";
 import { ByteReader } from "../../../support/bytes.js";
+import { Reason } from "../reasons.js";
 import { Connection, type ConnectionContext, TAKEN_OVER } from "./connection.js";
 import { readMarks } from "./envelope.js";
 import { type MessageNotice, readNotice } from "./frames.js";
@@ -9,7 +10,6 @@ import {
   type ConnectRequest,
   type Device,
   type Publication,
-  Reason,
   SILENCE_MS_DEFAULT,
   type SessionSettings,
 } from "./sessions.js";

@@ -1,24 +1,24 @@
 import type { GroupLeader, ReplicaSetup } from "../../../node/kind.js";
+import { type Budget, Shortage } from "../../../platform/budget.js";
+import { SteadyClock } from "../../../platform/clock-watch.js";
+import type { Clock, Timer } from "../../../platform/clock.js";
 import { Alarm } from "../../../replica/alarm.js";
 import type { Group } from "../../../replica/group.js";
-import { INCARNATION_MAX } from "../../../streams/courier.js";
-import { CLOCK_STEP_MS } from "../../../support/time.js";
-import { SteadyClock } from "../../../platform/clock-watch.js";
-import { type Budget, Shortage } from "../../../platform/budget.js";
 import type { StoreContext } from "../../../store/context.js";
-import type { Clock, Timer } from "../../../platform/clock.js";
 import type { MessageStore } from "../../../store/segments/message-store.js";
+import { INCARNATION_MAX } from "../../../streams/courier.js";
 import { Admission } from "../../../streams/leader/admission.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import { Queue } from "../../../support/queue.js";
+import { CLOCK_STEP_MS } from "../../../support/time.js";
 import { type Channel, Downlink } from "./downlink.js";
 import { writeNotice } from "./frames.js";
-import { type LimitName, SILENCE_MS_DEFAULT } from "./sessions.js";
 import { type Command, type Greeting, type Run, writeCommand } from "./machine/commands.js";
 import { clearsRetained } from "./machine/publishing.js";
-import { encodeRequest, type Posting, type Publish, readRequests, type Request } from "./machine/requests.js";
+import { type Posting, type Publish, type Request, encodeRequest, readRequests } from "./machine/requests.js";
 import type { GatewayRow, Outbox, Session } from "./machine/rows.js";
 import type { EvictionEffect, SessionEffect, SessionState } from "./machine/state.js";
+import { type LimitName, SILENCE_MS_DEFAULT } from "./sessions.js";
 
 /** After this long out of touch, a node's devices get no more of their shares' messages, and it is asked if it restarted. */
 const SILENCE_NOTICED_MS = 4000;

@@ -1,7 +1,7 @@
 import type { Clock } from "../../../platform/clock.js";
 import type { Logger } from "../../../platform/logger.js";
-import type { LimitName } from "./sessions.js";
 import type { EvictionEffect } from "./machine/state.js";
+import type { LimitName } from "./sessions.js";
 
 const QUIET_MS = 10_000;
 const CLIENT_IDS_SHOWN_MAX = 20;

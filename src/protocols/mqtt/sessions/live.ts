@@ -5,8 +5,8 @@ import type { Endpoint, Message, Subscription } from "../../../routing/message.j
 import type { Router } from "../../../routing/router.js";
 import { SubjectTrie } from "../../../subject/trie.js";
 import { fitsAPacket, readMarks } from "./envelope.js";
-import type { Device, Publication, SubscribeRequest } from "./sessions.js";
 import { type Terms, addTerms, termsOf } from "./machine/subscriptions.js";
+import type { Device, Publication, SubscribeRequest } from "./sessions.js";
 import { hasSubject, isHiddenFrom, parseFilter, patternToKeys, subjectToTopic } from "./topics.js";
 
 export interface Listener {

@@ -1,3 +1,4 @@
+import type { ReplicaSetup } from "../../../node/kind.js";
 import type { Allocation } from "../../../platform/budget.js";
 import { type CommandBatch, decodeCommandBatch } from "../../../replica/command-batch.js";
 import { Group } from "../../../replica/group.js";
@@ -6,7 +7,6 @@ import { Payloads } from "../../../replica/payloads.js";
 import { type RecoveredLog, isWhole } from "../../../replica/recovered-log.js";
 import type { RecordChanges } from "../../../store/group-files.js";
 import type { RecoveredEntry } from "../../../store/journal/recovery.js";
-import type { ReplicaSetup } from "../../../node/kind.js";
 import type { Range } from "../../../support/ranges.js";
 import { SessionsLeader, type Waiter } from "./leader.js";
 import { forgetMessages, salvage } from "./machine/loss.js";

@@ -1,11 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Authenticator } from "../../../auth/authenticator.js";
-import type { Directory } from "../../../streams/directory.js";
-import type { SessionGroups } from "./kind.js";
-import type { Courier } from "../../../streams/courier.js";
 import type { Logger } from "../../../platform/logger.js";
 import type { Platform } from "../../../platform/platform.js";
 import type { Account, Accounts } from "../../../routing/account.js";
+import type { Courier } from "../../../streams/courier.js";
+import type { Directory } from "../../../streams/directory.js";
 import { type Led, SessionCalls } from "./calls.js";
 import { Carrier } from "./carrier.js";
 import type { Channel } from "./downlink.js";
@@ -13,8 +12,10 @@ import { toNats } from "./envelope.js";
 import { Eviction } from "./eviction.js";
 import { type Frame, decodeFrame, encodeFrame } from "./frames.js";
 import { Gateway } from "./gateway.js";
+import type { SessionGroups } from "./kind.js";
 import { type SessionsLeader, hasMessages } from "./leader.js";
 import { LimitLog } from "./limit-log.js";
+import type { Session } from "./machine/rows.js";
 import type { SessionsReplicas } from "./replica.js";
 import { withdrawRevokedWills } from "./rights.js";
 import type {
@@ -25,7 +26,6 @@ import type {
   SessionStats,
   Sessions,
 } from "./sessions.js";
-import type { Session } from "./machine/rows.js";
 import type { Route } from "./uplink.js";
 
 const REPLICAS_DEFAULT = 3;
@@ -88,15 +88,30 @@ export class SessionService implements Sessions {
       groups.serving.add((group, leader) => this.#onServing(group, leader)),
       setup.authenticator.watch(() => this.#led.forEach(({ leader }) => this.#reviewWills(leader))),
       node.catalog.watchFormat(() => clock.defer(() => this.#onFormat())),
+      node.quarantines.watch((group) => clock.defer(() => this.#closeIfFaulty(group))),
     );
     if (cluster === undefined) return;
     cluster.mesh.receive("sessions", (from, bytes) => this.#receive(from.name, decodeFrame(bytes)));
     this.#stopWatching.push(
-      cluster.watchLeaders((group) => this.#gatewayOf(group)?.uplink.relink()),
+      cluster.watchLeaders((group) => {
+        this.#gatewayOf(group)?.uplink.relink();
+        this.#closeIfFaulty(group);
+      }),
       cluster.mesh.watch({
         onPeerDown: ({ name }) => this.#led.forEach(({ leader }) => leader.unlink(name)),
       }),
     );
+  }
+
+  /** A group goes on without the replicas that are quarantined, for as long as the others are a majority. */
+  faultOf(account: string): string | undefined {
+    const group = this.groups.idOf(account) ?? -1;
+    const causes = this.setup.directory.node.quarantines.of(group);
+    const replicas = this.groups.definitionOf(group)?.placement.replicas ?? [];
+    const stopped = replicas.filter((node) => causes.has(node));
+    if (stopped.length === 0 || 2 * stopped.length < replicas.length) return undefined;
+    if (this.setup.directory.cluster?.leaderOf(group) !== undefined) return undefined;
+    return `the MQTT sessions are quarantined: ${causes.get(stopped[0]!)}`;
   }
 
   connect(account: Account, request: ConnectRequest, device: Device): Attachment {
@@ -160,6 +175,12 @@ export class SessionService implements Sessions {
     this.#led.clear();
     this.#eviction.close();
     this.#calls.close();
+  }
+
+  #closeIfFaulty(group: number): void {
+    const account = this.groups.definitionOf(group)?.spec.account;
+    const fault = account && this.faultOf(account);
+    if (fault !== undefined) this.#gatewayOf(group)?.close(fault);
   }
 
   #onFormat(): void {

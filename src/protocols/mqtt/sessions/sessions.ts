@@ -5,20 +5,6 @@ import type { Endpoint } from "../../../routing/message.js";
 
 export type Qos = 0 | 1 | 2;
 
-/** The MQTT 5 reason codes that sessions give. A granted subscription's is its QoS. */
-export const Reason = {
-  success: 0x00,
-  noSubscriptionExisted: 0x11,
-  unspecifiedError: 0x80,
-  implementationSpecificError: 0x83,
-  serverUnavailable: 0x88,
-  serverBusy: 0x89,
-  sessionTakenOver: 0x8e,
-  packetIdNotFound: 0x92,
-  receiveMaximumExceeded: 0x93,
-  quotaExceeded: 0x97,
-} as const;
-
 /** As a session's expiry interval. */
 export const NEVER_EXPIRES = 0xffff_ffff;
 /** As one of `SessionLimits`. They travel as JSON, which has no Infinity. */
@@ -96,10 +82,8 @@ export interface SubscribeRequest {
 export interface Device extends Endpoint {
   /** CONNACK. It comes before anything else but `close`. */
   connected(sessionPresent: boolean): void;
-  /** SUBACK, with a reason for each filter. */
-  subscribed(packetId: number, reasons: readonly number[]): void;
-  /** UNSUBACK. */
-  unsubscribed(packetId: number, reasons: readonly number[]): void;
+  /** Answers `subscribe` or `unsubscribe`, with a reason for each filter. */
+  filtersAnswered(reasons: readonly number[]): void;
   /** PUBACK or PUBREC. An MQTT 3.1.1 device is closed instead of being given a reason of 0x80 or more. */
   published(packetId: number, qos: 1 | 2, reason: number): void;
   /** PUBCOMP. */
@@ -121,8 +105,8 @@ export interface Device extends Endpoint {
 export interface Attachment {
   /** What the session subscribes to, as far as it has answered. */
   readonly filters: Iterable<string>;
-  subscribe(packetId: number, requests: readonly SubscribeRequest[]): void;
-  unsubscribe(packetId: number, filters: readonly string[]): void;
+  subscribe(requests: readonly SubscribeRequest[]): void;
+  unsubscribe(filters: readonly string[]): void;
   /** The packet id is 0 at QoS 0. */
   publish(packetId: number, publication: Publication): void;
   puback(packetId: number): void;
@@ -190,6 +174,8 @@ export interface SessionStats {
 
 /** The front end's view of `SessionService`. */
 export interface Sessions {
+  /** Why the account's sessions cannot be served, if a fault has stopped them. */
+  faultOf(account: string): string | undefined;
   /** Takes the client id over from any connection that has it, on any node. */
   connect(account: Account, request: ConnectRequest, device: Device): Attachment;
   stats(): SessionStats;

@@ -1,6 +1,6 @@
 import type { Clock, Timer } from "../../../platform/clock.js";
-import type { SessionsReplica } from "./replica.js";
 import type { Session } from "./machine/rows.js";
+import type { SessionsReplica } from "./replica.js";
 
 const TICK_MS = 1000;
 /** Ticks are counted and no clock is read, so that a pause of this node's own is not held against a device. */

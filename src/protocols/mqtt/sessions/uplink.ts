@@ -3,8 +3,8 @@ import type { Timer } from "../../../platform/clock.js";
 import type { Platform } from "../../../platform/platform.js";
 import { Queue } from "../../../support/queue.js";
 import type { Answers, Frame } from "./frames.js";
-import type { SessionLimits } from "./sessions.js";
 import { type Answer, decodeAnswer, encodeRequest } from "./machine/requests.js";
+import type { SessionLimits } from "./sessions.js";
 
 const RUN_BYTES = 256 * 1024;
 /** Sent and not yet answered. It bounds what one node can have waiting for the leader's disk. */

@@ -1,7 +1,8 @@
 import type { Clock, Timer } from "../../../platform/clock.js";
 import type { Endpoint } from "../../../routing/message.js";
 import { Queue } from "../../../support/queue.js";
-import { type Delivery, type Device, Reason } from "./sessions.js";
+import { Reason } from "../reasons.js";
+import type { Delivery, Device } from "./sessions.js";
 
 /** What a delivery that waits costs in memory beyond its topic and payload. */
 const DELIVERY_OVERHEAD_BYTES = 256;

@@ -4,20 +4,19 @@
 // bad properties and trailing bytes through, so their layout is walked first. PUBLISH and its acknowledgements
 // are read in place, since they come with every message.
 
-import { parser, type IConnectPacket, type Packet } from "mqtt-packet";
+import { type IConnectPacket, type Packet, parser } from "mqtt-packet";
+import { Reason, Violation, malformed, protocolError } from "../reasons.js";
 import {
-  NEVER_EXPIRES,
   type ConnectRequest,
+  NEVER_EXPIRES,
   type Qos,
   type SubscribeRequest,
   type Will,
 } from "../sessions/sessions.js";
 import { parseFilter } from "../sessions/topics.js";
-import type { Fields } from "./fields.js";
+import { type Fields, checkFilter, checkTopic, quote } from "./fields.js";
 import { PacketType } from "./framer.js";
-import { NO_PROPERTIES, readProperties, type ReadProperties } from "./properties.js";
-import { malformed, protocolError, Reason, Violation } from "./reasons.js";
-import { checkFilter, checkTopic, quote } from "../topic-rules.js";
+import { NO_PROPERTIES, type ReadProperties, readProperties } from "./properties.js";
 
 export type Version = ConnectRequest["version"];
 
@@ -28,7 +27,7 @@ const PUBLISH_REASONS = [0x00, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99];
 const RELEASE_REASONS = [0x00, 0x92];
 
 /** The client id may be empty. */
-export interface Connect extends Omit<ConnectRequest, "will" | "silenceMsMax"> {
+export interface ConnectPacket extends Omit<ConnectRequest, "will" | "silenceMsMax"> {
   readonly will: Will | undefined;
   readonly user: string | undefined;
   readonly password: string | undefined;
@@ -37,7 +36,7 @@ export interface Connect extends Omit<ConnectRequest, "will" | "silenceMsMax"> {
   readonly topicAliasesMax: number;
 }
 
-export interface Publish {
+export interface DecodedPublish {
   readonly packetId: number;
   /** Empty when an alias stands for it. */
   topic: string;
@@ -57,7 +56,7 @@ export function readVersion(fields: Fields): Version {
 }
 
 /** Goes on from `readVersion`. */
-export function readConnect(packet: Buffer, fields: Fields, version: Version): Connect {
+export function readConnect(packet: Buffer, fields: Fields, version: Version): ConnectPacket {
   const { properties, willProperties } = walkConnect(fields, version);
   const {
     clientId,
@@ -87,7 +86,7 @@ export function readConnect(packet: Buffer, fields: Fields, version: Version): C
   };
 }
 
-export function readPublish(firstByte: number, fields: Fields, version: Version): Publish {
+export function readPublish(firstByte: number, fields: Fields, version: Version): DecodedPublish {
   const qos = (firstByte >> 1) & 3;
   if (qos !== 0 && qos !== 1 && qos !== 2) throw malformed("a PUBLISH has QoS 3");
   if (qos === 0 && firstByte & PublishFlag.duplicate) throw malformed("a PUBLISH at QoS 0 has the DUP flag");
@@ -200,4 +199,23 @@ function decode<Name extends Packet["cmd"]>(
   const packet = packets.find((each): each is Extract<Packet, { cmd: Name }> => each.cmd === name);
   if (packet === undefined) throw malformed(`a ${name.toUpperCase()} cannot be read`);
   return packet;
+}
+
+/** The aliases that a device has given to topics. They last as long as its connection. */
+export class InboundAliases {
+  readonly #topics = new Map<number, string>();
+
+  constructor(private readonly aliasesMax: number) {}
+
+  /** A topic sets the alias, and an empty one is looked up. Throws `Violation`. */
+  resolve(alias: number, topic: string): string {
+    if (alias === 0 || alias > this.aliasesMax) {
+      const text = `topic alias ${alias} is not from 1 to the max_topic_aliases of ${this.aliasesMax}`;
+      throw new Violation(Reason.topicAliasInvalid, text, "topicAliases");
+    }
+    if (topic !== "") this.#topics.set(alias, topic);
+    const known = this.#topics.get(alias);
+    if (known === undefined) throw protocolError(`topic alias ${alias} was never set`);
+    return known;
+  }
 }

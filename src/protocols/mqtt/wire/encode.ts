@@ -1,14 +1,14 @@
 // What the server sends. mqtt-packet makes the packets that go once in a while. PUBLISH and its acknowledgements
 // are written straight into a connection's output, which also keeps user properties in their order.
 
-import { generate, writeToStream, type IConnackPacket } from "mqtt-packet";
-import type { Delivery } from "../sessions/sessions.js";
+import { type IConnackPacket, generate, writeToStream } from "mqtt-packet";
 import { ByteWriter } from "../../../support/bytes.js";
+import type { Output } from "../../connection/output.js";
+import { FAILURE_MIN, Reason } from "../reasons.js";
+import type { Delivery } from "../sessions/sessions.js";
 import type { Version } from "./decode.js";
 import { PacketType } from "./framer.js";
 import { Property } from "./properties.js";
-import { connackReason, disconnectReason, FAILURE_MIN, Reason, RETURN_CODES } from "./reasons.js";
-import type { Output } from "../../connection/output.js";
 
 // Otherwise its first packet makes a buffer for each of 65,536 numbers, and keeps them all.
 writeToStream.cacheNumbers = false;
@@ -18,17 +18,39 @@ const FIELD_BYTES_MAX = 65_535;
 const COUNT_ROOM_BYTES = 8;
 const NO_BYTES = Buffer.alloc(0);
 
+/** What the CONNACK of MQTT 3.1.1 says in place of a reason. Where it has no code, the connection just closes. */
+const RETURN_CODES: ReadonlyMap<number, number> = new Map([
+  [Reason.unsupportedProtocolVersion, 1],
+  [Reason.clientIdentifierNotValid, 2],
+  [Reason.unspecifiedError, 3],
+  [Reason.serverUnavailable, 3],
+  [Reason.serverBusy, 3],
+  [Reason.serverShuttingDown, 3],
+  [Reason.quotaExceeded, 3],
+  [Reason.notAuthorized, 5],
+]);
+
+/** CONNACK and DISCONNECT each allow codes that the other does not. */
+const CONNACK_STAND_INS: ReadonlyMap<number, number> = new Map([
+  [Reason.serverShuttingDown, Reason.serverUnavailable],
+  [Reason.keepAliveTimeout, Reason.unspecifiedError],
+  [Reason.sessionTakenOver, Reason.unspecifiedError],
+  [Reason.topicFilterInvalid, Reason.protocolError],
+  [Reason.receiveMaximumExceeded, Reason.protocolError],
+  [Reason.topicAliasInvalid, Reason.protocolError],
+]);
+
 export const PINGRESP = generate({ cmd: "pingresp" });
 
-export type Terms = NonNullable<IConnackPacket["properties"]>;
+export type ConnackProperties = NonNullable<IConnackPacket["properties"]>;
 
-export function connack(version: Version, sessionPresent: boolean, properties: Terms): Buffer {
+export function connack(version: Version, sessionPresent: boolean, properties: ConnackProperties): Buffer {
   const packet = { cmd: "connack", sessionPresent, returnCode: 0, reasonCode: 0, properties } as const;
   return generate(packet, { protocolVersion: version });
 }
 
 /** The last packet of a connection that the server ends. MQTT 3.1.1 often has none. */
-export function farewell(
+export function closingPacket(
   version: Version,
   accepted: boolean,
   reason: number,
@@ -42,8 +64,12 @@ export function farewell(
   const properties = { reasonString };
   return generate(
     accepted
-      ? { cmd: "disconnect", reasonCode: disconnectReason(reason), properties }
-      : { ...refusal, reasonCode: connackReason(reason), properties },
+      ? {
+          cmd: "disconnect",
+          reasonCode: reason === Reason.serverUnavailable ? Reason.serverBusy : reason,
+          properties,
+        }
+      : { ...refusal, reasonCode: CONNACK_STAND_INS.get(reason) ?? reason, properties },
     { protocolVersion: version },
   );
 }
@@ -135,4 +161,27 @@ function writeText(out: ByteWriter, text: string, textBytes = Buffer.byteLength(
 /** So many bytes, and the variable-length integer that counts them. */
 function withLength(bytes: number): number {
   return bytes + (bytes < 2 ** 7 ? 1 : bytes < 2 ** 14 ? 2 : bytes < 2 ** 21 ? 3 : 4);
+}
+
+/** A longer topic is always sent in full, which bounds what a connection remembers. */
+const ALIASED_TOPIC_LENGTH_MAX = 1024;
+
+/** The first topics that a device is sent keep their aliases: replacing them would thrash under a wildcard. */
+export class OutboundAliases {
+  readonly #aliases = new Map<string, number>();
+
+  constructor(private readonly aliasesMax: number) {}
+
+  /** The packet must then be sent. Undefined if there is no alias for it, or no room for one. */
+  abbreviate(delivery: Delivery, packetBytesMax: number): PublishPacket | undefined {
+    const { topic } = delivery;
+    const known = this.#aliases.get(topic);
+    const isFull = this.#aliases.size >= this.aliasesMax;
+    if (known === undefined && (isFull || topic.length > ALIASED_TOPIC_LENGTH_MAX)) return undefined;
+    const alias = known ?? this.#aliases.size + 1;
+    const packet = new PublishPacket(delivery, 5, known === undefined ? topic : "", alias);
+    if (!packet.fits(packetBytesMax)) return undefined;
+    if (known === undefined) this.#aliases.set(topic, alias);
+    return packet;
+  }
 }

@@ -1,4 +1,4 @@
-import { malformed, protocolError, Reason, Violation } from "./reasons.js";
+import { Reason, Violation, malformed, protocolError } from "../reasons.js";
 
 /** The high four bits of a packet's first byte. */
 export const PacketType = {

@@ -1,9 +1,8 @@
 // The properties of MQTT 5. mqtt-packet gathers them in an object, which loses the order of user properties
 // and cannot show every repeat, so they are read here.
 
-import type { Fields } from "./fields.js";
-import { malformed, protocolError } from "./reasons.js";
-import { checkTopic } from "../topic-rules.js";
+import { malformed, protocolError } from "../reasons.js";
+import { type Fields, checkTopic } from "./fields.js";
 
 export const Property = {
   payloadFormat: 0x01,

@@ -1,7 +1,8 @@
 // Applies the log. It reads no clock and does no I/O, so every replica comes to the same state.
 import type { CommandBatch } from "../../../../replica/command-batch.js";
 import { ByteReader } from "../../../../support/bytes.js";
-import { type LimitName, Reason, type SubscribeRequest } from "../sessions.js";
+import { Reason } from "../../reasons.js";
+import type { LimitName, SubscribeRequest } from "../sessions.js";
 import { parseFilter } from "../topics.js";
 import { type Command, type Greeting, type LeadCommand, type Run, commandsOf } from "./commands.js";
 import {

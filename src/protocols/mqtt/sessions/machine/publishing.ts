@@ -1,5 +1,5 @@
 // Where a message goes: to sessions, to its topic as the retained one, and to the stream that captures it.
-import { isStorableSubject, Row } from "../../../../store/segments/record.js";
+import { Row, isStorableSubject } from "../../../../store/segments/record.js";
 import { rewriteSubject } from "../../../../streams/features/transforms/config.js";
 import { type LimitName, NO_LIMIT, type Qos, type SubscribeRequest } from "../sessions.js";
 import { keyIsSubject } from "../topics.js";
@@ -18,7 +18,7 @@ import {
 } from "./rows.js";
 import { chooseMember, giveToMember } from "./shares.js";
 import type { SessionState } from "./state.js";
-import { lower, parcelFor, type Terms, termsOf } from "./subscriptions.js";
+import { type Terms, lower, parcelFor, termsOf } from "./subscriptions.js";
 
 /** What may wait for a stream if no limit is set. A stream that is stuck must not crowd the sessions out. */
 const OUTBOX_BYTES_DEFAULT = 64 * 1024 * 1024;

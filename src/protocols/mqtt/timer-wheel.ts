@@ -7,7 +7,7 @@ export const TICK_MS = 250;
 const STALL_MS = 1000;
 
 export interface Watched {
-  /** The tick that it is filed under, or 0. Only `Deadlines` writes it. */
+  /** The tick that it is filed under, or 0. Only `TimerWheel` writes it. */
   filedTick: number;
   /** Called at or after the time that it asked for. It may ask again. */
   onDue(nowMs: number): void;
@@ -17,7 +17,7 @@ export interface Watched {
  * One coarse timer for every connection's deadlines. A deadline that moves later, as a keep-alive does with
  * each packet, costs nothing until its old time comes and its owner asks again.
  */
-export class Deadlines {
+export class TimerWheel {
   readonly #byTick = new Map<number, Set<Watched>>();
   #timer: Timer | undefined = undefined;
   #sweptTick = 0;

@@ -1,10 +1,10 @@
 import { expect, test } from "vitest";
-import { Deadlines, TICK_MS } from "../../src/protocols/mqtt/deadlines.js";
+import { TimerWheel, TICK_MS } from "../../src/protocols/mqtt/timer-wheel.js";
 
 function manual() {
   const timers = new Set<{ dueMs: number; callback: () => void }>();
   let nowMs = 0;
-  const deadlines = new Deadlines({
+  const deadlines = new TimerWheel({
     nowMs: () => nowMs,
     monotonicMs: () => nowMs,
     defer: (callback) => callback(),
