@@ -21,6 +21,7 @@ const WORKING_USES = [
   "publishes",
   "client_input",
   "client_output",
+  "deliveries",
   "routes",
   "links",
   "logs",

@@ -19,14 +19,17 @@ export const numbers = (count) => Array.from({ length: count }, (_, at) => Strin
 export class Fleet {
   #lastClient = 0;
 
-  constructor(seed, size, { options = {}, tuning, onLine } = {}) {
+  constructor(seed, size, { options = {}, tuning, budgetBytes, onLine } = {}) {
     const world = (this.world = new World(seed));
     this.trace = new Trace(world, onLine);
-    const cluster = new Cluster(world, this.trace, size);
+    const cluster = (this.cluster = new Cluster(world, this.trace, size));
     cluster.configure({ mqttPort: MQTT_PORT, ...options });
     this.network = cluster.clientNetwork;
     this.hosts = cluster.nodes.map(({ host }) => host);
-    for (const host of this.hosts) Object.assign(host.tuning, tuning);
+    for (const host of this.hosts) {
+      Object.assign(host.tuning, tuning);
+      host.machine.budgetBytes = budgetBytes ?? host.machine.budgetBytes;
+    }
   }
 
   /** Starts the servers, and lets simulated time pass for as long as the script takes. */

@@ -481,3 +481,72 @@ test("a will waits out its delay, a return cancels it, and the session's end sen
   visit("hastened", 2);
   expect(after(2000)).toEqual(["delayed", "hastened"]);
 });
+
+test.each(SEEDS)(
+  "a checkpoint of format 1 gives way to one of format 2 that holds the same, with seed %i",
+  (seed) => {
+    const random = new SeededRandom(seed);
+    const [steady, restarting] = [new Replica(), new Replica()];
+    const log = new Log([steady, restarting], FORMAT_1_LIMITS, 1);
+    playAtRandom(random, log, 1, () => {});
+    restarting.restart();
+    log.lead();
+    restarting.restart();
+    expect(restarting.describe()).toEqual(steady.describe());
+    expect([...restarting.records.keys()].filter((key) => key.startsWith("retained/"))).toEqual([]);
+  },
+);
+
+test.each(SEEDS)(
+  "filters find among many pages of retained topics what a plain search does, with seed %i",
+  (seed) => {
+    const random = new SeededRandom(seed);
+    const replica = new Replica({ ...SMALL_PAGES, retainedPageBytes: random.pick([16, 64, 256]) });
+    const log = new Log([replica]);
+    const levels = ["a", "ab", "a-", "a.b", "b", "", "$a", "*", "é", "long".repeat(20)];
+    const path = (choices) =>
+      Array.from({ length: random.integer(1, 3) }, () => random.pick(choices)).join("/") || "/";
+    const model = new Map();
+    log.ask("a", connect("a"));
+    for (let step = 1; step <= 600; step++) {
+      const clears = model.size > 0 && random.chance(step > 400 ? 0.7 : 0.2);
+      const topic = clears ? random.pick([...model.keys()]) : path(levels);
+      const expirySeconds = random.pick([undefined, undefined, 100]);
+      log.nowMs += 1000;
+      log.ask("a", publish(1, posting(topic, clears ? "" : String(step), 1, true, expirySeconds)));
+      model.delete(topic);
+      if (!clears) model.set(topic, { payload: String(step), endStep: step + (expirySeconds ?? Infinity) });
+      for (const [each, { endStep }] of model) if (endStep <= step) model.delete(each);
+      if (random.chance(0.02)) replica.restart();
+
+      const filter = random.pick([
+        "#",
+        `${path([...levels, "+", "+", "+"])}/#`,
+        path([...levels, "+", "+", "+"]),
+      ]);
+      const found = replica.state.retained
+        .matching(filter)
+        .map(({ sequence }) => replica.payloads.get(sequence));
+      expect(found).toEqual(
+        [...model].filter(([each]) => matches(filter, each)).map(([, { payload }]) => payload),
+      );
+    }
+    expect(replica.payloads.size).toBe(model.size);
+  },
+);
+
+test("the messages of a session that ends are let go of over several entries, through a restart", () => {
+  const { replica, log } = absentWithQueue(250);
+  log.lead(2 ** 30, 100);
+  log.ask("a", connect("a", { cleanStart: true }));
+  expect(replica.payloads.size).toBe(150);
+  replica.restart();
+  while (replica.state.nextDeadlineMs <= log.nowMs) log.apply({ kind: "tick" });
+  expect([replica.payloads.size, replica.state.queueMemoryBytes]).toEqual([0, 0]);
+});
+
+test("a command or a request that this release does not know throws", () => {
+  const log = new Log([new Replica()]);
+  expect(() => log.apply({ kind: "later" })).toThrow("the command 'later' is not one");
+  expect(() => log.ask("a", { kind: "later", packetId: 1 })).toThrow("the request 255 is not one");
+});

@@ -1,9 +1,9 @@
 import type { Denial, Identity } from "../../auth/identity.js";
 import { Pass, type PassHolder } from "../../auth/pass.js";
 import type { Connection } from "../../platform/network.js";
+import type { ClientProfile, CloseReason, OpenClient } from "../../routing/clients.js";
 import type { Endpoint } from "../../routing/message.js";
 import { profileOf } from "../../routing/profile.js";
-import type { ClientProfile, CloseReason, OpenClient } from "../../routing/clients.js";
 import type { OpenConnections } from "../connection/open-connections.js";
 import type { Output } from "../connection/output.js";
 import { ClientSocket } from "../connection/socket.js";

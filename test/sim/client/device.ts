@@ -34,6 +34,7 @@ export class Device {
   sessionPresent: boolean | undefined;
   /** The last reason that the server gave for refusing or ending a connection. */
   closedFor: number | undefined;
+  reasonString: string | undefined;
   ready = false;
   host: string | undefined;
   heardAtMs = 0;
@@ -175,6 +176,7 @@ export class Device {
   #onPacket(packet: Packet & { readonly reasonCode?: number; readonly returnCode?: number }): void {
     const { cmd, messageId = 0, reasonCode = packet.returnCode ?? 0 } = packet;
     this.heardAtMs = this.world.nowMs;
+    if (cmd === "connack" || cmd === "disconnect") this.reasonString = packet.properties?.reasonString;
     if (cmd === "connack") this.#onConnack(packet, reasonCode);
     else if (cmd === "disconnect") this.closedFor = reasonCode;
     else if (cmd === "suback") this.#answers.get(messageId)!(packet.granted[0] as number);

@@ -18,7 +18,7 @@ import {
   type SubscribeRequest,
 } from "./sessions.js";
 import type { Pending } from "./uplink.js";
-import { Window } from "./window.js";
+import { type ResendBuffers, Window } from "./window.js";
 
 export const TAKEN_OVER = "another connection has taken its client id";
 const TOO_LONG =
@@ -28,6 +28,7 @@ const TOO_LONG =
 export interface ConnectionContext extends OrderContext {
   readonly clock: Clock;
   readonly live: LiveSubscriptions;
+  readonly resendBuffers: ResendBuffers;
   /** These are as they are now, since a reload or an upgrade may change them. */
   readonly ackWaitMs: () => number;
   readonly format: () => number;
@@ -65,6 +66,7 @@ export class Connection implements Attachment, Listener {
     this.#version = version;
     this.#window = new Window({
       clock: context.clock,
+      resendBuffers: context.resendBuffers,
       device,
       receiveMaximum,
       ackWaitMs: version === 4 ? context.ackWaitMs() : undefined,

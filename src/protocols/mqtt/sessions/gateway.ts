@@ -15,6 +15,7 @@ import {
 } from "./sessions.js";
 import { subjectToTopic } from "./topics.js";
 import { type Route, Uplink } from "./uplink.js";
+import { ResendBuffers } from "./window.js";
 
 /** With no leader for this long, devices that could be served elsewhere are better off trying another node. */
 const STRANDED_MS = 15_000;
@@ -53,6 +54,7 @@ export class Gateway {
       router,
       uplink: this.uplink,
       live: new LiveSubscriptions(router),
+      resendBuffers: new ResendBuffers(platform.budget),
       ackWaitMs: () => settings().ackWaitMs,
       subscriptionsMax,
       format,

@@ -1,3 +1,4 @@
+import type { Allocation, Budget } from "../../../platform/budget.js";
 import type { Clock, Timer } from "../../../platform/clock.js";
 import type { Endpoint } from "../../../routing/message.js";
 import { Queue } from "../../../support/queue.js";
@@ -6,6 +7,7 @@ import type { Delivery, Device } from "./sessions.js";
 
 /** What a delivery that waits costs in memory beyond its topic and payload. */
 const DELIVERY_OVERHEAD_BYTES = 256;
+const RESEND_BUDGET_PARTS = 32;
 
 /** A message from the router, which waits for the session's flights through an ordinal. */
 interface Live {
@@ -15,12 +17,43 @@ interface Live {
 }
 
 interface Unfinished {
-  /** Undefined once it is released, and where nothing is ever sent again. */
-  delivery: Delivery | undefined;
+  /** What is sent again: the PUBLISH, a PUBREL, or nothing on this connection. */
+  resend: Delivery | "release" | undefined;
   sentAtMs: number;
 }
 
+/**
+ * Counts the buffers that deliveries keep alive while they may have to be sent again. A payload is a view of a frame
+ * from the leader, which many deliveries share. One that does not fit is sent again only on the next connection.
+ */
+export class ResendBuffers {
+  readonly #users = new Map<ArrayBufferLike, number>();
+  readonly #memory: Allocation;
+  readonly #bytesMax: number;
+
+  constructor(budget: Budget) {
+    this.#memory = budget.allocation("deliveries");
+    this.#bytesMax = budget.share(RESEND_BUDGET_PARTS);
+  }
+
+  keep({ payload: { buffer } }: Delivery): boolean {
+    const users = this.#users.get(buffer) ?? 0;
+    if (users === 0 && this.#memory.useBytes >= this.#bytesMax) return false;
+    this.#memory.draw(DELIVERY_OVERHEAD_BYTES + (users === 0 ? buffer.byteLength : 0));
+    this.#users.set(buffer, users + 1);
+    return true;
+  }
+
+  release({ payload: { buffer } }: Delivery): void {
+    const users = this.#users.get(buffer)! - 1;
+    this.#memory.release(DELIVERY_OVERHEAD_BYTES + (users === 0 ? buffer.byteLength : 0));
+    if (users === 0) this.#users.delete(buffer);
+    else this.#users.set(buffer, users);
+  }
+}
+
 export interface WindowSetup {
+  readonly resendBuffers: ResendBuffers;
   readonly clock: Clock;
   readonly device: Device;
   readonly receiveMaximum: number;
@@ -74,22 +107,19 @@ export class Window {
 
   /** The device has the message, so its PUBLISH must never be sent again. */
   received(packetId: number): void {
-    const unfinished = this.#unfinished.get(packetId);
-    if (unfinished?.delivery?.qos === 2) {
-      unfinished.delivery = undefined;
-      // Nor may PUBREL be sent, until the PUBREC is safe.
-      unfinished.sentAtMs = Infinity;
-    }
+    const resend = this.#unfinished.get(packetId)?.resend;
+    // Nor may PUBREL be sent, until the PUBREC is safe.
+    if (typeof resend === "object" && resend.qos === 2) this.#track(packetId, undefined);
     this.#stopWaiting(packetId);
   }
 
   release(packetId: number, reason: number): void {
     this.setup.device.release(packetId, reason);
-    if (reason === Reason.success && this.setup.ackWaitMs !== undefined) this.#track(packetId, undefined);
+    if (reason === Reason.success && this.setup.ackWaitMs !== undefined) this.#track(packetId, "release");
   }
 
   finish(packetId: number): void {
-    this.#unfinished.delete(packetId);
+    this.#forget(packetId);
     this.#stopWaiting(packetId);
     while (this.#waiting.length > 0 && this.#hasRoomFor(this.#waiting[0]!))
       this.#send(this.#waiting.shift()!);
@@ -98,7 +128,7 @@ export class Window {
 
   close(): void {
     this.#timer?.cancel();
-    this.#unfinished.clear();
+    for (const packetId of this.#unfinished.keys()) this.#forget(packetId);
     this.#waiting.length = 0;
     this.#live = undefined;
   }
@@ -128,19 +158,27 @@ export class Window {
   }
 
   #send(delivery: Delivery): void {
-    const { device, onDiscard, ackWaitMs } = this.setup;
+    const { device, onDiscard, ackWaitMs, resendBuffers } = this.setup;
     const { packetId, qos } = delivery;
-    if (qos > 0) this.#track(packetId, ackWaitMs === undefined ? undefined : delivery);
+    if (qos > 0)
+      this.#track(packetId, ackWaitMs !== undefined && resendBuffers.keep(delivery) ? delivery : undefined);
     if (device.deliver(qos === 0 ? { ...delivery, packetId: 0 } : delivery) && qos > 0) return;
-    this.#unfinished.delete(packetId);
+    this.#forget(packetId);
     // Only as the device reads, which is what paces a long run of QoS 0.
     if (device.congested) device.whenDrained(() => onDiscard(packetId));
     else onDiscard(packetId);
   }
 
-  #track(packetId: number, delivery: Delivery | undefined): void {
+  #forget(packetId: number): void {
+    const resend = this.#unfinished.get(packetId)?.resend;
+    if (typeof resend === "object") this.setup.resendBuffers.release(resend);
+    this.#unfinished.delete(packetId);
+  }
+
+  #track(packetId: number, resend: Unfinished["resend"]): void {
     const { clock, ackWaitMs } = this.setup;
-    this.#unfinished.set(packetId, { delivery, sentAtMs: clock.monotonicMs() });
+    this.#forget(packetId);
+    this.#unfinished.set(packetId, { resend, sentAtMs: clock.monotonicMs() });
     if (ackWaitMs !== undefined) this.#timer ??= clock.after(ackWaitMs, () => this.#resend(ackWaitMs));
   }
 
@@ -149,12 +187,12 @@ export class Window {
     const nowMs = clock.monotonicMs();
     let oldestMs = nowMs;
     for (const [packetId, unfinished] of this.#unfinished) {
-      const { delivery, sentAtMs } = unfinished;
+      const { resend, sentAtMs } = unfinished;
       if (nowMs - sentAtMs < ackWaitMs) oldestMs = Math.min(oldestMs, sentAtMs);
-      else if (!device.congested) {
+      else if (resend !== undefined && !device.congested) {
         unfinished.sentAtMs = nowMs;
-        if (delivery === undefined) device.release(packetId, Reason.success);
-        else device.deliver({ ...delivery, duplicate: true });
+        if (resend === "release") device.release(packetId, Reason.success);
+        else device.deliver({ ...resend, duplicate: true });
       }
     }
     const delayMs = Math.max(1, oldestMs + ackWaitMs - nowMs);

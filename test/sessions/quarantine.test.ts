@@ -1,0 +1,64 @@
+import { expect, test } from "vitest";
+import { Fleet, numbers } from "./fleet.js";
+
+const SERVER_UNAVAILABLE = { 4: 3, 5: 0x88 };
+const CAUSE = /quarantined: the command 'fromALaterRelease' is not one that this release knows/;
+
+const leaderOn = (host) => [...host.server.parts.sessions.groups.served.values()][0];
+
+async function expectRefusals(fleet) {
+  for (const { machine } of fleet.hosts) {
+    for (const version of [4, 5]) {
+      const device = fleet.device("late", { version });
+      expect(await device.connect(machine.name)).toBe(false);
+      expect(device.closedFor).toBe(SERVER_UNAVAILABLE[version]);
+      if (version === 5) expect(device.reasonString).toMatch(CAUSE);
+    }
+  }
+}
+
+async function expectStreamServes(fleet) {
+  const client = await fleet.natsClient(fleet.hosts.at(-1));
+  const { payload } = await client.request({ subject: "s", payload: "x" });
+  expect(JSON.parse(payload)).toMatchObject({ stream: "S", seq: expect.any(Number) });
+}
+
+test.each([
+  [1, 1],
+  [3, 3],
+  [3, 1],
+])(
+  "on %i servers, with %i replicas quarantined, devices are refused with the cause and streams serve",
+  (size, replicas) =>
+    new Fleet(1, size, { options: { mqttReplicas: replicas } }).run(async (fleet) => {
+      fleet.cluster.plantsThrows = true;
+      await fleet.addStream("S", ["s"]);
+      const devices = await Promise.all(fleet.hosts.map((host, at) => fleet.connected(`early${at}`, host)));
+      const leader = fleet.leader;
+      leaderOn(leader).command({ kind: "fromALaterRelease" });
+      await fleet.world.sleep(5000);
+      for (const { ready, reasonString } of devices)
+        expect([ready, reasonString]).toEqual([false, expect.stringMatching(CAUSE)]);
+      await expectRefusals(fleet);
+      await expectStreamServes(fleet);
+
+      leader.kill();
+      await leader.start();
+      await fleet.world.sleep(10_000);
+      await expectRefusals(fleet);
+      await expectStreamServes(fleet);
+    }),
+);
+
+test("devices stay connected while only one replica of three is quarantined", () =>
+  new Fleet(1, 3).run(async (fleet) => {
+    fleet.cluster.plantsThrows = true;
+    await fleet.connected("first", fleet.hosts[0]);
+    const host = fleet.leader;
+    const device = await fleet.connected("device", host);
+    await device.subscribe("t", 2);
+    leaderOn(host).fail(new Error("a bug on one server"));
+    await fleet.publishAll(device, "t", numbers(5));
+    await fleet.until("all is delivered", () => device.payloads.length === 5);
+    expect(await fleet.device("late").connect(host.machine.name)).toBe(true);
+  }));
