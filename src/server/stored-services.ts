@@ -69,7 +69,7 @@ export class StoredServices {
     const directory = (this.directory = new Directory(node, accounts));
     node.catalog.setPlacement({ uniqueTag: options.uniqueTag, replicatedMax: limits.replicatedStreamsMax });
     this.jetstream = new JetStream({ platform, logger, accounts, directory, serverName, limits });
-    const { courier } = this.jetstream;
+    const { outboxes } = this.jetstream;
     const settings = sessionSettings(options);
     this.sessions = new SessionService({
       platform,
@@ -78,7 +78,7 @@ export class StoredServices {
       authenticator,
       directory,
       groups: new SessionGroups(node, sessions),
-      courier,
+      outboxes,
       replicas,
       settings,
     });

@@ -43,6 +43,9 @@ export interface StoreTuning {
   readonly releasesPerEntry: number;
   /** The most that MQTT's sessions may take of the budget's share for state. */
   readonly mqttMemoryBytes: number;
+  /** An outbox sends a batch of at most so many messages, which ends with the one that takes it to so many bytes. */
+  readonly outboxBatchMessages: number;
+  readonly outboxBatchBytes: number;
   /** For blocks of all streams that are also on disk. */
   readonly cacheBytes: number;
   /** A file of checkpoints is closed at this size, which is the most that one step of cleaning moves. */
@@ -98,6 +101,8 @@ export function tuningFor(freeBytes: number, budgetBytes = Infinity): StoreTunin
     queuePageMessagesMax: 2048,
     releasesPerEntry: 16_384,
     mqttMemoryBytes: memory(1, Infinity),
+    outboxBatchMessages: 1024,
+    outboxBatchBytes: MIB,
     segmentBytes: share(32, MIB, 16 * MIB),
     cacheBytes: memory(16, 16 * MIB),
     checkpointFileBytes: share(128, 256 * KIB, 2 * MIB),

@@ -14,7 +14,6 @@ import { Leaders } from "./api/leaders.js";
 import { receiveRelayed } from "./api/relay.js";
 import { RequestQueue } from "./api/request-queue.js";
 import { StreamClaims } from "./api/stream-claims.js";
-import { Courier } from "./courier.js";
 import { type Notice, StoredWills, Succession } from "./delivery/handover.js";
 import { PullRelay } from "./delivery/pull-relay.js";
 import type { Directory } from "./directory.js";
@@ -25,6 +24,7 @@ import { Mirrors } from "./features/mirrors/leader.js";
 import { Relations } from "./features/mirrors/relations.js";
 import { StreamService } from "./leader/stream-service.js";
 import type { StopCause, Stream } from "./leader/stream.js";
+import { StreamOutboxes } from "./outboxes.js";
 import { QuorumWatch } from "./quorum-watch.js";
 import { ServerAlarms } from "./server-alarms.js";
 
@@ -50,7 +50,7 @@ const INACTIVE: ConsumerActivity = { waitingPulls: 0, pushBound: false };
  * with JetStream off needs nothing in its place, since clients learn that from `$JS.API` having no responders.
  */
 export class JetStream {
-  readonly courier: Courier;
+  readonly outboxes: StreamOutboxes;
   readonly #options: JetStreamOptions;
   readonly #claims: StreamClaims;
   readonly #relations: Relations;
@@ -91,7 +91,7 @@ export class JetStream {
       directory,
       attend: (stream, consumer) => this.#services.get(stream)?.attend(consumer),
     });
-    this.courier = new Courier({ clock, logger, directory, claims: this.#claims });
+    this.outboxes = new StreamOutboxes(clock, directory, this.#claims);
     this.#leaders = new Leaders({ clock, logger, directory, errands: ERRANDS, contextOf });
     const origin = { server: options.serverName ?? "holdfast", cluster: () => cluster?.mesh.clusterName };
     this.#alarms = new ServerAlarms(clock, origin, () => this.#operatorsAdvisories());
@@ -115,7 +115,7 @@ export class JetStream {
         if (before) this.#relations.remove(before);
         if (after) this.#relations.add(after);
         this.#mirrors.onDefinition((after ?? before)!);
-        this.courier.onChanged((after ?? before)!.id);
+        this.outboxes.changed.notify((after ?? before)!.id);
         this.#quorumWatch?.review((after ?? before)!.id);
       },
       onStreamStaged: (stream) => this.#watchStaged(stream),
@@ -154,7 +154,7 @@ export class JetStream {
     this.#stopWatching?.();
     this.#stopAdopting();
     this.#usage.close();
-    this.courier.close();
+    this.outboxes.close();
     this.#mirrors.close();
     this.#requests.close();
     this.#leaders.close();
@@ -195,7 +195,7 @@ export class JetStream {
       alarms: this.#alarms,
       leaders: this.#leaders,
       claims: this.#claims,
-      courier: this.courier,
+      outboxes: this.outboxes,
       transfers: this.#transfers,
       relations: this.#relations,
       mirrors: this.#mirrors,
@@ -228,13 +228,13 @@ export class JetStream {
       stream,
       new StreamService(
         { platform, logger, router, advisories, alarms: this.#alarms, stream, domain, heirs, electedAtMs },
-        this.courier,
+        this.outboxes,
         this.#mirrors,
         this.#batchTotals,
       ),
     );
     heirs?.inherit(stream);
-    this.courier.onChanged(stream.id);
+    this.outboxes.changed.notify(stream.id);
     const { cluster } = directory;
     if (!cluster?.report(stream.id)?.replicas.length) return;
     const election = (): object => electionView(cluster, platform.clock, stream.id);

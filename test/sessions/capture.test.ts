@@ -90,7 +90,7 @@ script(
     await host.start();
     await publishFrom(fleet, host, numbers(10).slice(5));
     // This saves how far the stream has got, and leaves the sessions in the journal alone.
-    await fleet.stream("S").save();
+    await fleet.stream("S").log.group.checkpoint();
     host.kill();
     for (const path of disk.list(STORE_FOLDER)) if (path.endsWith(".journal")) disk.delete(path);
     await host.start();

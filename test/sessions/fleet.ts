@@ -113,7 +113,7 @@ export class Fleet {
 
   async payloadsIn(name) {
     const stream = this.stream(name);
-    const messages = await stream.read(
+    const messages = await stream.messages.read(
       Array.from({ length: stream.state().lastSequence }, (_, at) => at + 1),
     );
     return messages.map(({ bytes, start, end, headerBytes }) =>

@@ -26,6 +26,8 @@ export function drawTuning(random: SeededRandom): StoreTuning {
     queuePageMessagesMax: between(4, 32),
     mqttMemoryBytes: Infinity,
     releasesPerEntry: between(1, 64),
+    outboxBatchMessages: between(1, 32),
+    outboxBatchBytes: between(64, 16 * KIB),
     segmentBytes: blockBytes * between(2, 16),
     cacheBytes: between(256, 128 * KIB),
     checkpointFileBytes: between(KIB, 32 * KIB),

@@ -14,7 +14,7 @@ import type { Advisories } from "../advisories.js";
 import type { Transfers } from "../features/backup/transfers.js";
 import type { Explanation } from "../delivery/explanation.js";
 import type { Activity } from "../delivery/mode.js";
-import type { Courier } from "../courier.js";
+import type { StreamOutboxes } from "../outboxes.js";
 import type { Mirrors } from "../features/mirrors/leader.js";
 import type { Relations } from "../features/mirrors/relations.js";
 import type { ServerAlarms } from "../server-alarms.js";
@@ -39,7 +39,7 @@ export interface ApiContext {
   readonly directory: Directory;
   readonly leaders: Leaders;
   readonly claims: StreamClaims;
-  readonly courier: Pick<Courier, "announce">;
+  readonly outboxes: Pick<StreamOutboxes, "announce">;
   readonly relations: Relations;
   readonly mirrors: Pick<Mirrors, "view">;
   readonly transfers: Transfers;

@@ -150,7 +150,7 @@ export async function showChanged(
   const [view] = await Promise.all([
     context.leaders.ask(context, id, SHOW_CHANGED, { id, version }),
     context.leaders.syncCatalog(),
-    context.courier.announce(definition),
+    context.outboxes.announce(definition),
   ]);
   if (!(view instanceof Refusal)) return view;
   return context.directory.cluster ? definitionView(context, definition) : UNAVAILABLE;

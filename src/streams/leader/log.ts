@@ -7,6 +7,7 @@ import { FileAccessError } from "../../store/errors.js";
 import type { OnUnreadable } from "../../store/segments/message-store.js";
 import { HEADER_BYTES_MAX, isStorableSubject, writeMessage } from "../../store/segments/record.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
+import type { StoreTuning } from "../../store/tuning.js";
 import { assert } from "../../support/assert.js";
 import type { ByteWriter } from "../../support/bytes.js";
 import type { Content } from "../../support/headers.js";
@@ -49,6 +50,7 @@ export class StreamLog {
   readonly payloads: Payloads;
   readonly clock: Clock;
   readonly random: Random;
+  readonly tuning: StoreTuning;
   readonly streamClock: StreamClock;
   readonly admission: Admission;
   /** From the first step of a restore until the configuration that reveals it. Nothing else may take a sequence. */
@@ -71,6 +73,7 @@ export class StreamLog {
     this.payloads = stored.payloads;
     this.clock = store.context.platform.clock;
     this.random = store.context.platform.random;
+    this.tuning = store.context.tuning;
     this.streamClock = new StreamClock(this.clock, this.state, () => this.hasFormat2);
     this.admission = new Admission(store, setup.checkpointer, setup.usage, !this.isVolatile);
   }

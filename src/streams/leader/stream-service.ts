@@ -1,11 +1,11 @@
-import type { Courier } from "../courier.js";
+import type { StreamOutboxes } from "../outboxes.js";
 import { ConsumerService } from "../delivery/consumer-service.js";
 import type { DeliveryContext, Resumption } from "../delivery/context.js";
 import type { Explanation } from "../delivery/explanation.js";
 import { resumptionOf } from "../delivery/handover.js";
 import type { Activity } from "../delivery/mode.js";
 import type { BatchTotals } from "../features/batches/api.js";
-import { DeadLetterSender } from "../features/dead-letters/leader.js";
+import { DeadLetterOutbox } from "../features/dead-letters/leader.js";
 import type { Mirrors } from "../features/mirrors/leader.js";
 import { republish } from "../features/transforms/leader.js";
 import { isOrderedPush } from "../machine/config.js";
@@ -28,14 +28,14 @@ export class StreamService implements StreamListener {
   /** Those that a change in the stream's messages may move. */
   readonly #attentive = new Map<Consumer, ConsumerService>();
   readonly #unsubscribe: () => void;
-  readonly #courier: Courier;
+  readonly #outboxes: StreamOutboxes;
   readonly #mirrors: Mirrors;
-  readonly #senders = new Map<Consumer, DeadLetterSender>();
+  readonly #deadLetters = new Map<Consumer, DeadLetterOutbox>();
 
-  constructor(context: DeliveryContext, courier: Courier, mirrors: Mirrors, totals: BatchTotals) {
+  constructor(context: DeliveryContext, outboxes: StreamOutboxes, mirrors: Mirrors, totals: BatchTotals) {
     const { platform, router, stream, advisories } = context;
     this.#context = context;
-    this.#courier = courier;
+    this.#outboxes = outboxes;
     this.#mirrors = mirrors;
     this.#capture = new Capture({
       clock: platform.clock,
@@ -57,8 +57,8 @@ export class StreamService implements StreamListener {
     this.#mirrors.stop(stream);
     for (const service of this.#consumers.values()) service.stop(cause);
     this.#consumers.clear();
-    for (const sender of this.#senders.values()) sender.stop();
-    this.#senders.clear();
+    for (const outbox of this.#deadLetters.values()) outbox.stop();
+    this.#deadLetters.clear();
   }
 
   activity(consumer: Consumer): Activity {
@@ -118,13 +118,13 @@ export class StreamService implements StreamListener {
       known ??
       new ConsumerService(this.#context, consumer, {
         attentive: this.#attentive,
-        deadLetterFailure: () => this.#senders.get(consumer)?.failure,
+        deadLetterFailure: () => this.#deadLetters.get(consumer)?.failure,
       });
     if (known) service.configure();
     else this.#consumers.set(consumer, service);
     if (isOrderedPush(consumer.config))
       heirs?.bequeath(stream.id, consumer.config.name, resumptionOf(service));
-    this.#senderOf(consumer)?.retry();
+    this.#deadLettersOf(consumer)?.sender.retry();
     this.#mirrors.onConsumerPut(stream, consumer);
   }
 
@@ -132,8 +132,8 @@ export class StreamService implements StreamListener {
     const { heirs, stream } = this.#context;
     this.#consumers.get(consumer)?.stop("deleted");
     this.#consumers.delete(consumer);
-    this.#senders.get(consumer)?.stop();
-    this.#senders.delete(consumer);
+    this.#deadLetters.get(consumer)?.stop();
+    this.#deadLetters.delete(consumer);
     this.#mirrors.onConsumerDeleted(consumer);
     if (isOrderedPush(consumer.config)) heirs?.bequeath(stream.id, consumer.config.name);
   }
@@ -142,7 +142,7 @@ export class StreamService implements StreamListener {
     const service = this.#consumers.get(consumer);
     if (service === undefined) return;
     service.wake();
-    this.#senderOf(consumer)?.wake();
+    this.#deadLettersOf(consumer)?.wake();
   }
 
   /** Looking at every idle consumer would cost a stream that has many half of its publish rate. A spare wake is harmless. */
@@ -168,15 +168,15 @@ export class StreamService implements StreamListener {
     }
   }
 
-  #senderOf(consumer: Consumer): DeadLetterSender | undefined {
+  #deadLettersOf(consumer: Consumer): DeadLetterOutbox | undefined {
     const { deadLetters } = consumer;
     if (deadLetters === undefined) return undefined;
-    let sender = this.#senders.get(consumer);
-    if (sender === undefined) {
+    let outbox = this.#deadLetters.get(consumer);
+    if (outbox === undefined) {
       const onChanged = (): void => this.#consumers.get(consumer)?.wake();
-      sender = new DeadLetterSender(this.#context, this.#courier, consumer, deadLetters, onChanged);
-      this.#senders.set(consumer, sender);
+      outbox = new DeadLetterOutbox(this.#context, this.#outboxes, consumer, deadLetters, onChanged);
+      this.#deadLetters.set(consumer, outbox);
     }
-    return sender;
+    return outbox;
   }
 }

@@ -1,4 +1,5 @@
 // The commands of a stream's log. Their numbers and layouts are part of the store's format.
+import type { OutboxSource } from "../../replica/outbox.js";
 import { readRow, Row, writeMessage } from "../../store/segments/record.js";
 import { type ByteReader, type ByteWriter, readChoice } from "../../support/bytes.js";
 import type { Content } from "../../support/headers.js";
@@ -19,7 +20,6 @@ import type { PutOptions } from "./consumer/lifecycle.js";
 import type { ReceiveCommand } from "./outbox.js";
 import type { PublishOutcome } from "./publish.js";
 import type { PurgeRequest } from "./retention.js";
-import type { Source } from "./state.js";
 import type { SetClockCommand } from "./time.js";
 
 /** Those that come by the million or hold messages have a layout each. The rest are JSON. */
@@ -44,7 +44,7 @@ type JsonCommand =
   | Exclude<RestoreStep, { kind: "restoreMessages" }>
   | Placement
   | SetClockCommand
-  | { readonly kind: "forgetSources"; readonly sources: readonly Source[] }
+  | { readonly kind: "forgetSources"; readonly sources: readonly OutboxSource[] }
   | { readonly kind: "rewind"; readonly consumer: number }
   | { readonly kind: "handBack"; readonly consumer: number; readonly unsent: readonly Unsent[] }
   | { readonly kind: "post"; readonly consumer: number; readonly posting: LetterProgress }

@@ -1,12 +1,13 @@
 // Messages that another group's outbox sends to this stream. The stream remembers how far it has got in each
 // outbox, so a sender that never heard the answer can send again.
+import type { OutboxSource } from "../../replica/outbox.js";
 import type { Row } from "../../store/segments/record.js";
 import { Refusal } from "../../support/refusal.js";
 import { isHeld } from "./config.js";
 import { Directives } from "./directives.js";
 import { checkLimits, checkRoom, storeMessage } from "./publish.js";
 import { HELD, INCREMENT_MISSING, SEALED } from "./refusals.js";
-import type { MachineState, Source } from "./state.js";
+import type { MachineState } from "./state.js";
 
 /** Outboxes that one stream remembers. */
 export const SOURCES_MAX = 65_536;
@@ -19,29 +20,13 @@ const OUT_OF_TURN = new Refusal(503, 10077, "an earlier message was refused");
 /** Headers spoke to the stream that first took the message, and here they are only text. */
 const NO_DIRECTIVES = new Directives();
 
-/** A message with its place in an outbox. Positions start above 0, go up, may skip, and are never used again. */
-export interface Parcel {
-  readonly position: number;
-  readonly subject: string;
-  /** The header block, if any, and then the payload lie in `bytes` from `start` to `end`. */
-  readonly bytes: Buffer;
-  readonly start: number;
-  readonly end: number;
-  readonly headerBytes: number;
-  /**
-   * From format 2, and the same for a whole run. Its publisher was acknowledged while the stream would have taken
-   * it, so a seal or a lower `max_msg_size` that came since does not keep it out.
-   */
-  readonly isPromised?: boolean | undefined;
-}
-
-/** One parcel in the log. Each is a command, so that a command still takes at most one sequence. */
+/** One message of an outbox, in the log. Each is a command, so that a command still takes at most one sequence. */
 export interface ReceiveCommand<Message = Row> {
   readonly kind: "receive";
-  readonly source: Source;
+  readonly source: OutboxSource;
   /** The stream's version in which the sender found that it captures the subject. */
   readonly version: number;
-  /** The position before this one in its run; 0 for the first. */
+  /** The position before this one in its batch; 0 for the first. */
   readonly after: number;
   readonly position: number;
   readonly isPromised: boolean;

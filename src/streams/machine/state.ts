@@ -1,3 +1,4 @@
+import type { OutboxSource } from "../../replica/outbox.js";
 import type { RecordChanges } from "../../store/group-files.js";
 import type { IdSink } from "../../store/id-log.js";
 import { assert } from "../../support/assert.js";
@@ -203,21 +204,14 @@ export class Erasures implements StatePart {
   }
 }
 
-/** An outbox. */
-export interface Source {
-  readonly group: number;
-  /** Which of the group's outboxes, and which incarnation of it: a consumer's id, say. */
-  readonly part: number;
-}
-
-export interface SourceMark extends Source {
+export interface SourceMark extends OutboxSource {
   readonly position: number;
   readonly storedMs: number;
 }
 
 const SOURCES_KEY = "sources";
 
-const keyOf = ({ group, part }: Source): string => `${group}/${part}`;
+const keyOf = ({ group, part }: OutboxSource): string => `${group}/${part}`;
 
 /** How far the stream has got in each outbox. */
 export class SourceMarks implements StatePart {
@@ -233,16 +227,16 @@ export class SourceMarks implements StatePart {
     return this.#marks.values();
   }
 
-  through(source: Source): number {
+  through(source: OutboxSource): number {
     return this.#marks.get(keyOf(source))?.position ?? 0;
   }
 
-  raise(source: Source, position: number, storedMs: number): void {
+  raise(source: OutboxSource, position: number, storedMs: number): void {
     this.#marks.set(keyOf(source), { group: source.group, part: source.part, position, storedMs });
     this.changed = true;
   }
 
-  forget(source: Source): void {
+  forget(source: OutboxSource): void {
     if (this.#marks.delete(keyOf(source))) this.changed = true;
   }
 

@@ -1,19 +1,19 @@
 import type { Logger } from "../../../platform/logger.js";
 import type { Platform } from "../../../platform/platform.js";
-import type { Account } from "../../../routing/account.js";
 import {
-  type Courier,
+  Blockage,
   INCARNATION_MAX,
-  RUN_BYTES,
-  RUN_PARCELS_MAX,
+  type OutboxBatch,
+  type OutboxMessage,
+  OutboxSender,
   type Receipt,
-  type SenderHistory,
-} from "../../../streams/courier.js";
+} from "../../../replica/outbox.js";
+import type { Account } from "../../../routing/account.js";
+import type { StoreTuning } from "../../../store/tuning.js";
 import type { StreamDefinition } from "../../../streams/definition.js";
 import type { Directory } from "../../../streams/directory.js";
 import { rewriteSubject } from "../../../streams/features/transforms/config.js";
 import { overheadWithHeaders } from "../../../streams/machine/messages.js";
-import type { Parcel } from "../../../streams/machine/outbox.js";
 import {
   HEADERS_TOO_LARGE,
   INCREMENT_MISSING,
@@ -22,6 +22,7 @@ import {
   TOO_LARGE_FOR_STREAM,
   TOO_LARGE_TO_STORE,
 } from "../../../streams/machine/refusals.js";
+import type { StreamOutboxes } from "../../../streams/outboxes.js";
 import type { Refusal } from "../../../support/refusal.js";
 import type { SessionsLeader } from "./leader.js";
 import type { Outbox, StreamLimits } from "./machine/rows.js";
@@ -47,21 +48,12 @@ const TAKES_NOTHING: StreamLimits = { messageBytesMax: 0, storedBytesMax: 0 };
 export interface CarrierSetup {
   readonly platform: Platform;
   readonly logger: Logger;
+  readonly tuning: StoreTuning;
   readonly directory: Directory;
-  readonly courier: Courier;
+  readonly outboxes: StreamOutboxes;
   readonly account: Account;
   /** A message that was acknowledged is left out of its stream. */
   readonly onLeftOut: () => void;
-}
-
-/** An outbox that is being emptied. */
-interface Drain {
-  /** The last run got nowhere, or is taking too long. */
-  isStalled: boolean;
-  /** Told whether the next run to end got anywhere. */
-  readonly waiters: ((progressed: boolean) => void)[];
-  /** Cuts short the wait before the next run. */
-  retryNow: () => void;
 }
 
 /**
@@ -69,13 +61,18 @@ interface Drain {
  * the stream tells a repeat by the message's incarnation and sequence, so any leader may send it again.
  */
 export class Carrier {
-  readonly #drains = new Map<Outbox, Drain>();
+  readonly #senders = new Map<Outbox, OutboxSender>();
+  /** Those that may hold messages, so that a publish need not look at the others. */
+  readonly #woken = new Set<Outbox>();
+  /** For an outbox that publishers have waited for in vain, the message that was its oldest then. */
+  readonly #stuckAt = new WeakMap<Outbox, number>();
   /** What was last logged of a refusal, until the stream takes a message. */
   readonly #refusing = new WeakMap<Outbox, string>();
   readonly #stopWatching: (() => void)[];
   /** The streams' subjects and limits as the log has been told of them, in JSON. */
   readonly #told = new Map<number, string>();
-  readonly #history: SenderHistory;
+  /** The last sequence given out before this leader sent anything. */
+  readonly #lastPosition: number;
   readonly #waits: Waits;
   /** Until this node's catalog is known to have every stream that was made before it came to lead. */
   #catchingUp: Promise<unknown> | undefined;
@@ -85,17 +82,12 @@ export class Carrier {
     private readonly setup: CarrierSetup,
     private readonly leader: SessionsLeader,
   ) {
-    const { platform, directory, courier, account } = setup;
+    const { platform, directory, outboxes, account } = setup;
     const { state } = leader;
     this.#waits = new Waits(platform.clock);
-    this.#history = {
-      name: `The MQTT sessions of account '${leader.account}'`,
-      lastPosition: state.lastSequence,
-      sources: new Map(),
-      stillLeads: () => leader.confirm(),
-    };
+    this.#lastPosition = state.lastSequence;
     this.#stopWatching = [
-      courier.watch((stream) => this.#follow(stream)),
+      outboxes.watch((stream) => this.#follow(stream)),
       account.watchSettings(() => this.review()),
     ];
     for (const { stream, subjects, limits } of state.outboxes.values())
@@ -114,10 +106,10 @@ export class Carrier {
   }
 
   wake(outbox: Outbox): void {
-    if (this.#drains.has(outbox)) return;
-    const drain = { isStalled: false, waiters: [], retryNow: () => {} };
-    this.#drains.set(outbox, drain);
-    this.#drain(outbox, drain).catch((error: unknown) => this.#stopped || this.leader.fail(error));
+    if (this.#stopped) return;
+    if (!this.#senders.has(outbox)) this.#senders.set(outbox, this.#senderFor(outbox));
+    this.#senders.get(outbox)!.wake();
+    this.#woken.add(outbox);
   }
 
   /**
@@ -127,22 +119,25 @@ export class Carrier {
   whenReady(isRoomShort: boolean): Promise<unknown> | undefined {
     if (this.#catchingUp !== undefined) return this.#catchingUp;
     const isBehind = isRoomShort ? ({ queue }: Outbox): boolean => queue.length > 0 : isCongested;
-    for (const [outbox, drain] of this.#drains) {
-      if (drain.isStalled || !isBehind(outbox)) continue;
+    for (const outbox of this.#woken) {
+      const sender = this.#senders.get(outbox);
+      if (!sender?.isSending) this.#woken.delete(outbox);
+      if (!sender?.isSending || sender.failure !== undefined || !isBehind(outbox)) continue;
       const { sequence } = outbox.queue.peek()!;
-      const relieved = this.#drainWhile(outbox, () => isBehind(outbox));
-      return this.#waits
-        .within(HOLD_MS_MAX, relieved)
-        .then(() => (drain.isStalled = outbox.queue.peek()?.sequence === sequence));
+      if (this.#stuckAt.get(outbox) === sequence) continue;
+      const relieved = sender.drainWhile(() => isBehind(outbox));
+      return this.#waits.within(HOLD_MS_MAX, relieved).then(() => this.#stuckAt.set(outbox, sequence));
     }
     return undefined;
   }
 
   /** Resolves once the streams have all that is in the outboxes now, or have failed to take it. */
-  whenCarried(outboxes: Iterable<Outbox> = this.#drains.keys()): Promise<unknown> {
+  whenCarried(outboxes: Iterable<Outbox> = this.#woken): Promise<unknown> {
     const { lastSequence } = this.leader.state;
     const holdsOld = ({ queue }: Outbox): boolean => (queue.peek()?.sequence ?? Infinity) <= lastSequence;
-    return Promise.all(Array.from(outboxes, (outbox) => this.#drainWhile(outbox, () => holdsOld(outbox))));
+    return Promise.all(
+      Array.from(outboxes, async (outbox) => this.#senders.get(outbox)?.drainWhile(() => holdsOld(outbox))),
+    );
   }
 
   /** Resolves once later publishes are judged by this version of the stream, and it has those from before. */
@@ -160,6 +155,7 @@ export class Carrier {
   stop(): void {
     this.#stopped = true;
     for (const stop of this.#stopWatching) stop();
+    for (const sender of this.#senders.values()) sender.stop();
     this.#waits.close();
   }
 
@@ -194,11 +190,14 @@ export class Carrier {
     const terms = JSON.stringify([subjects, limits]);
     if (this.#told.get(stream) !== terms) this.leader.command({ kind: "capture", stream, subjects, limits });
     this.#told.set(stream, terms);
-    const outbox = this.leader.state.outboxes.get(stream);
-    if (outbox !== undefined) this.#drains.get(outbox)?.retryNow();
   }
 
   #forget(stream: number): void {
+    for (const [outbox, sender] of this.#senders) {
+      if (outbox.stream !== stream) continue;
+      sender.stop();
+      this.#senders.delete(outbox);
+    }
     if (this.#told.delete(stream)) this.leader.command({ kind: "capture", stream, subjects: undefined });
   }
 
@@ -218,60 +217,78 @@ export class Carrier {
     };
   }
 
-  /** It gives up after two runs in a row get nowhere, since the first may have begun before whatever was mended. */
-  async #drainWhile(outbox: Outbox, holds: () => boolean): Promise<void> {
-    for (let failures = 0; failures < 2 && holds();) {
-      const drain = this.#drains.get(outbox);
-      if (drain === undefined) return;
-      drain.retryNow();
-      failures = (await new Promise<boolean>((resolve) => drain.waiters.push(resolve))) ? 0 : failures + 1;
-    }
+  #senderFor(outbox: Outbox): OutboxSender {
+    const { leader } = this;
+    const { platform, logger, tuning, outboxes: transport } = this.setup;
+    return new OutboxSender(
+      { clock: platform.clock, logger, tuning, transport },
+      {
+        account: leader.account,
+        title: `The MQTT sessions of account '${leader.account}'`,
+        lastPosition: this.#lastPosition,
+        retryMsMax: RETRY_MS,
+        target: outbox.stream,
+        get isEmpty() {
+          return outbox.queue.length === 0;
+        },
+        read: (countMax, softBytes) => this.#read(outbox, countMax, softBytes),
+        settle: (batch, receipt) => this.#settle(outbox, batch, receipt),
+        stillLeads: () => leader.confirm(),
+        onError: (error) => leader.fail(error),
+      },
+    );
   }
 
-  async #drain(outbox: Outbox, drain: Drain): Promise<void> {
-    // Begun apart from whatever called, which is the machine in the middle of an entry.
-    await Promise.resolve();
-    while (outbox.queue.length > 0 && !this.#stopped) {
-      const version = this.#definitionOf(outbox.stream)?.version;
-      const through = await this.#carryRun(outbox, drain);
-      if (through > 0)
-        await new Promise((resolve) =>
-          this.leader.command({ kind: "carried", stream: outbox.stream, through }, resolve),
-        );
-      drain.isStalled = through === 0;
-      for (const waiter of drain.waiters.splice(0)) waiter(through > 0);
-      if (drain.isStalled && version === this.#definitionOf(outbox.stream)?.version)
-        await this.#waits.within(RETRY_MS, new Promise<void>((resolve) => (drain.retryNow = resolve)));
+  /** A batch ends with its incarnation, and before a message that is about to be repaired or recorded as lost. */
+  async #read(
+    { stream, queue, limits }: Outbox,
+    countMax: number,
+    softBytes: number,
+  ): Promise<OutboxBatch | Blockage> {
+    const { incarnations } = this.leader.state;
+    const next = incarnations.findIndex(({ after }) => after >= queue.peek()!.sequence);
+    const part = (next < 0 ? incarnations.at(-1) : incarnations[next - 1])?.id ?? 0;
+    const sequences: number[] = [];
+    let bytes = 0;
+    for (const message of queue) {
+      if (message.sequence > (incarnations[next]?.after ?? Infinity)) break;
+      sequences.push(message.sequence);
+      if (sequences.length === countMax || (bytes += message.bytes) >= softBytes) break;
     }
-    this.#drains.delete(outbox);
-    for (const waiter of drain.waiters) waiter(false);
+    const messages: OutboxMessage[] = [];
+    for (const message of await this.leader.payloads.read(sequences)) {
+      if (message === undefined) break;
+      messages.push({ ...message, position: message.sequence });
+    }
+    const definition = this.#definitionOf(stream);
+    if (definition === undefined) return new Blockage("their stream is not known here");
+    if (messages.length === 0) return new Blockage("the oldest cannot be read");
+    return {
+      source: { group: this.leader.id, part },
+      destination: { id: stream, version: definition.version, name: definition.config.name },
+      messages,
+      liveParts: { last: INCARNATION_MAX, living: [0, ...incarnations.map((each) => each.id)] },
+      isPromised: limits !== undefined,
+    };
+  }
+
+  async #settle(outbox: Outbox, { messages, destination }: OutboxBatch, receipt: Receipt): Promise<boolean> {
+    const definition = this.#definitionOf(outbox.stream);
+    if (definition === undefined) return false;
+    // The stream may have more of this incarnation than the sessions remember, and that says nothing of the next.
+    const through = Math.min(
+      this.#progressOf(outbox, definition, messages[0]!, receipt),
+      messages.at(-1)!.position,
+    );
+    if (through === 0) return definition.version !== destination.version;
+    await new Promise((resolve) =>
+      this.leader.command({ kind: "carried", stream: outbox.stream, through }, resolve),
+    );
+    return true;
   }
 
   /** Gives the last message that is done with, or 0 if there is none. */
-  async #carryRun(outbox: Outbox, { isStalled }: Drain): Promise<number> {
-    const { account, id: group, state } = this.leader;
-    const { incarnations } = state;
-    const next = incarnations.findIndex(({ after }) => after >= outbox.queue.peek()!.sequence);
-    const part = (next < 0 ? incarnations.at(-1) : incarnations[next - 1])?.id ?? 0;
-    // A refused message still takes room in its stream's log, so one is enough to find out.
-    const countMax = isStalled && this.#refusing.has(outbox) ? 1 : RUN_PARCELS_MAX;
-    const parcels = await this.#readRun(outbox, incarnations[next]?.after ?? Infinity, countMax);
-    const definition = this.#definitionOf(outbox.stream);
-    if (definition === undefined || parcels.length === 0 || this.#stopped) return 0;
-    const { id, version, config } = definition;
-    const receipt = await this.setup.courier.carry({
-      account,
-      source: { group, part },
-      history: this.#history,
-      parcels,
-      address: { id, version, name: config.name },
-      roster: { last: INCARNATION_MAX, living: [0, ...incarnations.map((each) => each.id)] },
-    });
-    // The stream may have more of this incarnation than the sessions remember, and that says nothing of the next.
-    return Math.min(this.#progressOf(outbox, definition, parcels[0]!, receipt), parcels.at(-1)!.position);
-  }
-
-  #progressOf(outbox: Outbox, definition: StreamDefinition, first: Parcel, receipt: Receipt): number {
+  #progressOf(outbox: Outbox, definition: StreamDefinition, first: OutboxMessage, receipt: Receipt): number {
     if (receipt.through >= first.position) {
       this.#refusing.delete(outbox);
       return receipt.through;
@@ -290,29 +307,16 @@ export class Carrier {
   }
 
   /** A refusal from another node is a copy, and many share one code. */
-  #isFinal({ description }: Refusal, { config }: StreamDefinition, { subject, start, end }: Parcel): boolean {
+  #isFinal(
+    { description }: Refusal,
+    { config }: StreamDefinition,
+    { subject, start, end }: OutboxMessage,
+  ): boolean {
     if (description !== MAX_BYTES.description)
       return FINAL_REFUSALS.some((final) => final.description === description);
     const stored = rewriteSubject(config.subject_transform, subject, this.setup.platform.random);
     const bytes = overheadWithHeaders(config.storage) + Buffer.byteLength(stored) + end - start;
     return config.max_bytes > 0 && bytes > config.max_bytes;
-  }
-
-  /** It ends before a message that cannot be read, which is about to be repaired or recorded as lost. */
-  async #readRun({ queue, limits }: Outbox, lastSequence: number, countMax: number): Promise<Parcel[]> {
-    const sequences: number[] = [];
-    let bytes = 0;
-    for (const message of queue) {
-      if (message.sequence > lastSequence) break;
-      sequences.push(message.sequence);
-      if (sequences.length === countMax || (bytes += message.bytes) >= RUN_BYTES) break;
-    }
-    const parcels: Parcel[] = [];
-    for (const message of await this.leader.payloads.read(sequences)) {
-      if (message === undefined) break;
-      parcels.push({ ...message, position: message.sequence, isPromised: limits !== undefined });
-    }
-    return parcels;
   }
 }
 

@@ -3,17 +3,17 @@ import type { Authenticator } from "../../../auth/authenticator.js";
 import type { Logger } from "../../../platform/logger.js";
 import type { Platform } from "../../../platform/platform.js";
 import type { Account, Accounts } from "../../../routing/account.js";
-import type { Courier } from "../../../streams/courier.js";
 import type { Directory } from "../../../streams/directory.js";
+import type { StreamOutboxes } from "../../../streams/outboxes.js";
 import { type Led, SessionCalls } from "./calls.js";
 import { Carrier } from "./carrier.js";
 import type { Channel } from "./downlink.js";
 import { toNats } from "./envelope.js";
 import { Eviction } from "./eviction.js";
-import { type Frame, decodeFrame, encodeFrame } from "./frames.js";
+import { decodeFrame, encodeFrame, type Frame } from "./frames.js";
 import { Gateway } from "./gateway.js";
 import type { SessionGroups } from "./kind.js";
-import { type SessionsLeader, hasMessages } from "./leader.js";
+import { hasMessages, type SessionsLeader } from "./leader.js";
 import { LimitLog } from "./limit-log.js";
 import type { Session } from "./machine/rows.js";
 import type { SessionsReplicas } from "./replica.js";
@@ -22,9 +22,9 @@ import type {
   Attachment,
   ConnectRequest,
   Device,
+  Sessions,
   SessionSettings,
   SessionStats,
-  Sessions,
 } from "./sessions.js";
 import type { Route } from "./uplink.js";
 
@@ -38,7 +38,7 @@ export interface SessionServiceSetup {
   readonly authenticator: Authenticator;
   readonly directory: Directory;
   readonly groups: SessionGroups;
-  readonly courier: Courier;
+  readonly outboxes: StreamOutboxes;
   readonly replicas: SessionsReplicas;
   readonly settings: SessionSettings;
 }
@@ -61,7 +61,7 @@ export class SessionService implements Sessions {
   #closed = false;
 
   constructor(private readonly setup: SessionServiceSetup) {
-    const { platform, groups, accounts, replicas, courier } = setup;
+    const { platform, groups, accounts, replicas, outboxes } = setup;
     const { cluster, node } = setup.directory;
     const { clock } = platform;
     this.groups = groups;
@@ -78,10 +78,12 @@ export class SessionService implements Sessions {
       hasLeader: (group) => calls.leaderOf(group) !== undefined,
       evict: (group, command) => calls.evict(group, command),
     });
-    courier.announce = async (definition) => {
-      const group = groups.idOf(definition.account);
-      if (group !== undefined) await calls.takeUp(group, definition);
-    };
+    this.#stopWatching.push(
+      outboxes.onAnnounce(async (definition) => {
+        const group = groups.idOf(definition.account);
+        if (group !== undefined) await calls.takeUp(group, definition);
+      }),
+    );
     for (const [group, leader] of groups.served) this.#onServing(group, leader);
     this.#stopWatching.push(
       groups.created.add((account) => this.#gateways.get(account)?.uplink.relink()),
@@ -193,13 +195,13 @@ export class SessionService implements Sessions {
 
   #openGateway(account: Account): Gateway {
     const { name, router } = account;
-    const { platform, directory, courier } = this.setup;
+    const { platform, directory, outboxes } = this.setup;
     const gateway = new Gateway({
       platform,
       router,
       settings: () => this.#settings,
       format: () => directory.format,
-      isCaptured: (subject) => courier.locate(name, subject) !== undefined,
+      isCaptured: (subject) => outboxes.locate(name, subject) !== undefined,
       barrier: (toStreams) => this.#calls.barrier(this.groups.idOf(name) ?? 0, toStreams),
       subscriptionsMax: () => account.settings.limits.subscriptionsMax,
       route: this.#routeFor(name),
@@ -259,7 +261,7 @@ export class SessionService implements Sessions {
   }
 
   #onServing(group: number, leader: SessionsLeader | undefined): void {
-    const { platform, logger, accounts, directory, courier } = this.setup;
+    const { platform, logger, accounts, directory, outboxes } = this.setup;
     this.#led.get(group)?.carrier.stop();
     this.#led.delete(group);
     if (directory.cluster === undefined) this.#gatewayOf(group)?.uplink.relink();
@@ -269,7 +271,11 @@ export class SessionService implements Sessions {
     const replica = [...this.setup.replicas.open].find((each) => each.leader === leader)!;
     if (directory.format >= 2) leader.beginIncarnation();
     const onLeftOut = (): void => this.#limits.count("stream");
-    const carrier = new Carrier({ platform, logger, directory, courier, account, onLeftOut }, leader);
+    const { tuning } = replica.group.store.store.context;
+    const carrier = new Carrier(
+      { platform, logger, tuning, directory, outboxes, account, onLeftOut },
+      leader,
+    );
     const eviction = this.#eviction;
     leader.serve({
       onWill: (will) => {

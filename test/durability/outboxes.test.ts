@@ -1,26 +1,19 @@
 import { expect, test } from "vitest";
-import { OUTDATED } from "../../src/streams/machine/outbox.js";
 import { MAX_BYTES } from "../../src/streams/machine/refusals.js";
-import { storeFromOutbox } from "../../src/streams/courier.js";
+import { storeFromOutbox } from "../../src/streams/outboxes.js";
 import { Bench, range } from "./bench.js";
 
 const SOURCE = { group: 1, part: 1 };
 const streamOf = (bench) => bench.server.directory.streams(bench.server.accountNames[0]).get("S");
 
-function parcel(position, length = 200) {
+function message(position, length = 200) {
   const bytes = Buffer.from(`<${position}>`.padEnd(length, "."));
   return { position, subject: "S.a", bytes, start: 0, end: bytes.length, headerBytes: 0 };
 }
 
 function carry(bench, positions, { source = SOURCE, version = 1 } = {}) {
-  return bench.run(
-    storeFromOutbox(
-      streamOf(bench).log,
-      source,
-      version,
-      positions.map((position) => parcel(position)),
-    ),
-  );
+  const messages = positions.map((position) => message(position));
+  return bench.run(storeFromOutbox(streamOf(bench).log, { source, destination: { version }, messages }));
 }
 
 async function positionsIn(bench) {
@@ -36,25 +29,29 @@ test("each position of a source is stored once, through a power cut and a checkp
   await bench.start();
   await carry(bench, [5, 6]);
   await bench.restart();
-  expect(await carry(bench, [2, 6, 9])).toEqual({ through: 9, refusal: undefined });
+  expect(await carry(bench, [2, 6, 9])).toEqual({ outcome: "stored", through: 9 });
   await carry(bench, [1], { source: { group: 1, part: 2 } });
   expect(await positionsIn(bench)).toEqual([2, 5, 6, 9, 1]);
 });
 
-test("a run stops at its first refusal, though a later message would fit", async () => {
+test("a batch stops at its first refusal, though a later message would fit", async () => {
   const bench = await Bench.withStream({ max_bytes: 1000, discard: "new" });
   const intake = await bench.run(
-    storeFromOutbox(streamOf(bench).log, SOURCE, 1, [parcel(1), parcel(2, 900), parcel(3)]),
+    storeFromOutbox(streamOf(bench).log, {
+      source: SOURCE,
+      destination: { version: 1 },
+      messages: [message(1), message(2, 900), message(3)],
+    }),
   );
-  expect(intake).toEqual({ through: 1, refusal: MAX_BYTES });
+  expect(intake).toEqual({ outcome: "refused", through: 1, refusal: MAX_BYTES });
   expect(await positionsIn(bench)).toEqual([1]);
 });
 
-test("a run for an earlier version stores nothing, and says how far the source had got", async () => {
+test("a batch for an earlier version stores nothing, and says how far the source had got", async () => {
   const bench = await Bench.withStream();
   await carry(bench, [1]);
   await bench.api("STREAM.UPDATE.S", { name: "S", subjects: ["other"] });
-  expect(await carry(bench, [1, 2])).toEqual({ through: 1, refusal: OUTDATED });
+  expect(await carry(bench, [1, 2])).toEqual({ outcome: "moved", through: 1 });
 });
 
 test("after a damaged batch, later messages are kept and still known", async () => {
