@@ -3,7 +3,7 @@ import { isTransient } from "../store/errors.js";
 import type { Store } from "../store/store.js";
 import { Serial, forEachLimited } from "../support/serial.js";
 
-/** Enough for their manifest saves to share syncs. */
+/** Enough for their saves to share syncs. */
 const CONCURRENT_CHECKPOINTS = 32;
 const RETRY_MS = 250;
 /** How often a lull is looked for within the longest that a change waits for its checkpoint. */

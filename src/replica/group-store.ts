@@ -7,13 +7,12 @@ import { GroupFiles, type RecordChanges } from "../store/group-files.js";
 import type { LogEntry } from "../store/journal/batch.js";
 import type { Log, LogWriter } from "../store/journal/journal.js";
 import type { Store } from "../store/store.js";
-import type { Change } from "../store/superblock.js";
+import { type Change, REPAIR_KEY } from "../store/superblock.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
 import { EagerLog } from "./eager-log.js";
 
 const ORIGIN_KEY = "origin";
 const VOTE_KEY = "vote";
-const REPAIR_KEY = "repair";
 const CEILING_KEY = "ceiling";
 const ERASED_KEY = "erased";
 const NOBODY = -1;

@@ -1,5 +1,6 @@
 // What every file shares: a header that names its kind and format, and then checksummed frames. Every body goes
-// to the disk through `encodeFrame` and comes back through `readFrame`.
+// to the disk through `encodeFrame` and comes back through `readFrame`, so those two are where a cipher goes: inside
+// the checksum, which then tells damage from a wrong key.
 import { crc32 } from "node:zlib";
 import { StoreRefusedError } from "./errors.js";
 
@@ -41,16 +42,21 @@ export function fileHeader(kind: FileKind, version = FORMAT_OF[kind]): Buffer {
   return header;
 }
 
-/** False if the header is damaged. Throws if it is whole and names a format that this release predates. */
+/**
+ * False if the header is damaged. Throws if it is whole and names what this release predates: a later format, or in
+ * the upper half of that field a feature, such as a cipher, without which the store would only look damaged.
+ */
 export function checkFileHeader(kind: FileKind, bytes: Buffer, path: string): boolean {
   if (bytes.length < FILE_HEADER_BYTES) return false;
-  const version = bytes.readUInt32LE(8);
-  if (!fileHeader(kind, version).equals(bytes.subarray(0, FILE_HEADER_BYTES))) return false;
-  if (version <= FORMAT_VERSION) return true;
-  throw new StoreRefusedError(
-    `${path} has store format ${version}, and this release of Holdfast reads up to format ${FORMAT_VERSION}. ` +
-      "Upgrade Holdfast, or give it another store directory.",
-  );
+  const field = bytes.readUInt32LE(8);
+  if (!fileHeader(kind, field).equals(bytes.subarray(0, FILE_HEADER_BYTES))) return false;
+  if (field <= FORMAT_VERSION) return true;
+  const [version, features] = [field & 0xffff, field >>> 16];
+  const problem =
+    version > FORMAT_VERSION
+      ? `has store format ${version}, and this release of Holdfast reads up to format ${FORMAT_VERSION}`
+      : `uses features (0x${features.toString(16)}) that this release of Holdfast does not know`;
+  throw new StoreRefusedError(`${path} ${problem}. Upgrade Holdfast, or give it another store directory.`);
 }
 
 /**
@@ -82,6 +88,12 @@ export function readFrame(salt: Buffer, bytes: Buffer, offset: number): Buffer |
   return frameHeader(salt, [body]).equals(bytes.subarray(offset, start)) ? body : undefined;
 }
 
+/** As `readFrame`, with where the frame ends, which its body's length need not tell. */
+export function frameAt(salt: Buffer, bytes: Buffer, offset: number): Frame | undefined {
+  const body = readFrame(salt, bytes, offset);
+  return body && { offset, end: offset + FRAME_HEADER_BYTES + bytes.readUInt32LE(offset + SALT_BYTES), body };
+}
+
 /** Where a frame lies in its file. */
 export interface Extent {
   readonly position: number;
@@ -97,10 +109,9 @@ export interface Frame {
 /** Every whole frame from `from` on, passing over whatever lies between them. */
 export function* scanFrames(salt: Buffer, bytes: Buffer, from = 0): Generator<Frame> {
   for (let offset = bytes.indexOf(salt, from); offset >= 0;) {
-    const body = readFrame(salt, bytes, offset);
-    const end = body === undefined ? offset + 1 : offset + FRAME_HEADER_BYTES + body.length;
-    if (body !== undefined) yield { offset, end, body };
-    offset = bytes.indexOf(salt, end);
+    const frame = frameAt(salt, bytes, offset);
+    if (frame !== undefined) yield frame;
+    offset = bytes.indexOf(salt, frame?.end ?? offset + 1);
   }
 }
 

@@ -1,13 +1,14 @@
 import { nextTurn } from "../platform/clock.js";
 import type { File } from "../platform/disk.js";
 import { ByteReader, ByteWriter, unshared } from "../support/bytes.js";
-import { Serial, forEachLimited } from "../support/serial.js";
+import { FailStopSerial } from "../support/serial.js";
+import { encodeJson } from "../support/stored-json.js";
 import type { StoreContext } from "./context.js";
 import { StoreLostError, isTransient } from "./errors.js";
 import { keepSlack, writeWhole, zeroParts } from "./files.js";
 import {
   FILE_HEADER_BYTES,
-  SALT_BYTES,
+  FRAME_HEADER_BYTES,
   byteLengthOf,
   checkFileHeader,
   encodeFrame,
@@ -15,9 +16,12 @@ import {
   scanFrames,
 } from "./frames.js";
 import { listOrEmpty } from "./layout.js";
+import { hasFormat1Superblock } from "./upgrade/superblock.js";
 
 /** The owner of records that belong to no group. */
 export const NODE = 0;
+/** A group's record that says it may have forgotten what it promised. */
+export const REPAIR_KEY = "repair";
 
 /** Fixed, as there is no other file to keep it in. It is not UTF-8, so no name or setting can contain it. */
 const SALT = Buffer.from([0xff, 0x48, 0xfe, 0x4d, 0xc0, 0x9e, 0xf8, 0x01]);
@@ -57,14 +61,16 @@ export function readChange(reader: ByteReader): Change {
 export class Superblock {
   /** The serial of the last save that is in both files. No crash takes it back. */
   savedSerial = 0;
+  /** This start found that damage to both files may have taken saves that were acknowledged. */
+  hasLostSaves = false;
   readonly #context: StoreContext;
   readonly #records = new Map<number, Map<string, Buffer>>();
-  readonly #writes = new Serial();
+  /** A failure ends all writing, since a second sync would succeed without the pages that the first one lost. */
+  readonly #writes = new FailStopSerial();
   readonly #copies: Copy[] = [];
   #recordBytes = 0;
   #unsaved: Change[] = [];
   #nextSave: Promise<void> | undefined;
-  #failure: { readonly cause: unknown } | undefined;
 
   private constructor(context: StoreContext) {
     this.#context = context;
@@ -93,15 +99,9 @@ export class Superblock {
   /** Stores the changes, all or none, in both files. Saves asked for meanwhile share the next sync. */
   save(changes: Iterable<Change>): Promise<void> {
     for (const change of changes) this.#unsaved.push(change);
-    return (this.#nextSave ??= this.#writes.run(async () => {
+    return (this.#nextSave ??= this.#writes.run(() => {
       this.#nextSave = undefined;
-      if (this.#failure !== undefined) throw this.#failure.cause;
-      try {
-        await this.#write(this.#unsaved.splice(0));
-      } catch (cause) {
-        this.#failure = { cause };
-        throw cause;
-      }
+      return this.#write(this.#unsaved.splice(0));
     }));
   }
 
@@ -111,10 +111,9 @@ export class Superblock {
   }
 
   async #write(changes: readonly Change[]): Promise<void> {
-    const writer = beginSave(this.savedSerial + 1, false);
-    for (const change of changes) writeChange(writer, change);
-    const save = decodeSave(writer.view());
-    await forEachLimited(this.#copies, 2, (copy) => copy.append([save]));
+    const save = encodeSave(this.savedSerial + 1, changes);
+    // One after the other, so that no power cut leaves a save broken in both. Only damage does.
+    for (const copy of this.#copies) await copy.append([save]);
     this.#apply(save);
 
     const lengthMax = 2 * this.#recordBytes + this.#context.tuning.superblockGarbageBytes;
@@ -164,25 +163,46 @@ export class Superblock {
     const history = mergeCopies(copies) ?? (await this.#emptyHistory());
     for (const save of history) this.#apply(save);
 
-    if (copies.every(({ brokenAfter }) => brokenAfter === this.savedSerial)) {
-      meters.noteDamage();
-      logger.warn(
-        `The last save is whole in neither copy of the superblock in ${layout.root}, so the one before it is used. ` +
-          "A power cut during a save leaves this and costs nothing; otherwise the disk has damaged both files",
-      );
+    // A copy that ends cleanly, at most one save behind, shows that no later save was ever in both.
+    const witnesses = copies.filter(
+      ({ saves }) => (saves.at(-1)?.serial ?? -Infinity) >= this.savedSerial - 1,
+    );
+    if (witnesses.length > 0 && witnesses.every(({ endsBroken }) => endsBroken)) {
+      if (witnesses.some(({ bytes }) => hasFormat1Superblock(bytes)))
+        logger.warn(
+          `The last save in ${layout.root} is whole in neither manifest, as after a power cut. It is dropped`,
+        );
+      else history.push(this.#noteLostSaves());
     }
-    for (const { path, last } of copies) {
+    for (const copy of copies) {
+      const { path, last } = copy;
       // One save behind is what a power cut between the two writes leaves.
       if (this.savedSerial > 0 && (last === undefined || last.save.serial < this.savedSerial - 1)) {
         meters.noteDamage();
         logger.warn(`${path} was damaged or missing, and is restored from its twin. Nothing was lost`);
       }
       const opening =
-        last === undefined ? Copy.replace(context, path, history) : Copy.resume(context, path, last, history);
+        last === undefined ? Copy.replace(context, path, history) : Copy.resume(context, copy, last, history);
       this.#copies.push(await opening);
     }
     // The process before this one may have died between a rename and its sync.
     await platform.disk.syncFolder(layout.root);
+  }
+
+  /** Gives the save that takes the lost one's place. That may have been a vote, so no group may trust its own. */
+  #noteLostSaves(): Save {
+    const { layout, logger, meters } = this.#context;
+    meters.noteDamage();
+    logger.error(
+      `Both copies of the superblock in ${layout.root} are damaged at their end, so the last change to it is undone. ` +
+        "Replicas here do not vote until they are repaired. Anything else that is lost with it is reported as it is found",
+    );
+    const groups = this.owners().filter((owner) => owner !== NODE);
+    const marks = groups.map((owner) => ({ owner, key: REPAIR_KEY, value: encodeJson("amnesia") }));
+    const save = encodeSave(this.savedSerial + 1, marks);
+    this.#apply(save);
+    this.hasLostSaves = true;
+    return save;
   }
 
   async #emptyHistory(): Promise<Save[]> {
@@ -211,6 +231,12 @@ function beginSave(serial: number, snapshot: boolean): ByteWriter {
   return new ByteWriter().count(serial).byte(Number(snapshot));
 }
 
+function encodeSave(serial: number, changes: readonly Change[]): Save {
+  const writer = beginSave(serial, false);
+  for (const change of changes) writeChange(writer, change);
+  return decodeSave(writer.view());
+}
+
 function decodeSave(body: Buffer): Save {
   const reader = new ByteReader(body);
   return { serial: reader.count(), snapshot: reader.byte() === 1, body, changesAt: reader.at };
@@ -222,12 +248,13 @@ function framesOf(saves: readonly Save[]): Buffer[] {
 
 interface CopyContents {
   readonly path: string;
+  readonly bytes: Buffer;
   /** Every whole save, even those after damage. */
   readonly saves: readonly Save[];
   /** The last save that follows from the start of the file without a break, and where it begins. */
   readonly last: { readonly save: Save; readonly offset: number } | undefined;
-  /** The serial of its last whole save, if a broken one follows that. */
-  readonly brokenAfter: number | undefined;
+  /** A save that is torn or damaged follows its last whole one. */
+  readonly endsBroken: boolean;
 }
 
 function readCopy(path: string, bytes: Buffer): CopyContents {
@@ -244,8 +271,8 @@ function readCopy(path: string, bytes: Buffer): CopyContents {
       unbrokenEnd = end;
     }
   }
-  const endsBroken = bytes.subarray(lastEnd, lastEnd + SALT_BYTES).equals(SALT);
-  return { path, saves, last, brokenAfter: endsBroken ? saves.at(-1)?.serial : undefined };
+  const endsBroken = bytes.subarray(lastEnd, lastEnd + FRAME_HEADER_BYTES).some((byte) => byte !== 0);
+  return { path, bytes, saves, last, endsBroken };
 }
 
 /** The newest snapshot and every save after it, from whichever copy has each; undefined if one is in neither. */
@@ -297,20 +324,23 @@ class Copy {
   /** Brings the file up to `history` in place, which needs no free space. */
   static async resume(
     context: StoreContext,
-    path: string,
+    { path, bytes }: CopyContents,
     last: NonNullable<CopyContents["last"]>,
     history: readonly Save[],
   ): Promise<Copy> {
     const file = await context.platform.disk.open(path);
     try {
-      const size = await context.faults.attempt(path, () => file.size());
-      const copy = new Copy(context, path, file, last.offset, size);
+      const copy = new Copy(context, path, file, last.offset, bytes.length);
       // An earlier release must refuse the store before it holds anything which that release would misread.
       const header = fileHeader("superblock");
-      const found = await context.faults.attempt(path, () => file.read(0, header.length));
-      if (!header.equals(found)) await file.write(0, [header]);
+      if (!header.equals(bytes.subarray(0, header.length))) await file.write(0, [header]);
       // The last save is written again, because after a failed sync it reads back whole without being on disk.
-      await copy.append([last.save, ...history.filter((save) => save.serial > last.save.serial)]);
+      const saves = [last.save, ...history.filter((save) => save.serial > last.save.serial)];
+      // What is left of a torn save would pass for damage once the other copy was torn too.
+      const end = last.offset + byteLengthOf(framesOf(saves));
+      const leftBytes = bytes.subarray(end).findLastIndex((byte) => byte !== 0) + 1;
+      if (leftBytes > 0) await context.space.persist(() => file.write(end, zeroParts(leftBytes)));
+      await copy.append(saves);
       return copy;
     } catch (error) {
       await file.close();

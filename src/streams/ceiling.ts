@@ -5,7 +5,7 @@ const STEP_MIN = 4096;
 const LASTS_MS = 2000;
 
 /**
- * A sequence that the stream has not passed, saved in the manifest ahead of use. If the journal is lost and
+ * A sequence that the stream has not passed, saved in the superblock ahead of use. If the journal is lost and
  * with it the last sequence, the stream resumes above this, so no sequence is ever given out twice.
  */
 export class Ceiling {

@@ -14,6 +14,23 @@ export class Serial {
   }
 }
 
+/** As `Serial`, but once a task has failed, every later one fails in the same way without being run. */
+export class FailStopSerial extends Serial {
+  #failure: { readonly cause: unknown } | undefined;
+
+  override run<T>(task: () => Promise<T>): Promise<T> {
+    return super.run(async () => {
+      if (this.#failure !== undefined) throw this.#failure.cause;
+      try {
+        return await task();
+      } catch (cause) {
+        this.#failure = { cause };
+        throw cause;
+      }
+    });
+  }
+}
+
 /** Runs `task` on every item, a few at a time. Rejects with the first failure, but only once all have ended. */
 export async function forEachLimited<T>(
   items: Iterable<T>,

@@ -71,6 +71,28 @@ test("a store in use is refused; a stopped one is judged by what its damage woul
   expect(await checked(storeDir)).toMatchObject({ code: 5, verdict: "refused" });
 });
 
+test("it judges damage to the checkpoints and the superblock by whether a twin makes up for it", async () => {
+  const { server, storeDir } = await loadedServer();
+  await server.close();
+  const file = flip(storeDir, "-1.checkpoint", "membership");
+  expect(await checked(storeDir)).toMatchObject({
+    code: 3,
+    findings: [{ problem: expect.stringContaining(file) }],
+    streams: [{ name: "S", state: { messages: 4 } }],
+  });
+
+  for (const path of ["manifest.1", "manifest.2"].map((name) => join(storeDir, name))) {
+    const bytes = readFileSync(path);
+    bytes[bytes.findLastIndex((byte) => byte !== 0)] ^= 1;
+    writeFileSync(path, bytes);
+  }
+  const { code, findings } = await checked(storeDir);
+  expect([code, findings[0].problem]).toEqual([4, expect.stringContaining("damaged at their end")]);
+
+  flip(storeDir, "-2.checkpoint", "membership");
+  expect(await checked(storeDir)).toMatchObject({ code: 5, verdict: "refused" });
+});
+
 test("after a crash it foretells what a start makes of a damaged journal", async () => {
   const { storeDir } = await loadedServer();
   const crashed = temporaryFolder();

@@ -46,7 +46,7 @@ test("wherever the power fails, each save is there whole or not at all, with wha
       const count = Number(rig.store.superblock.records(9).get("count") ?? 0);
       expect(count).toBeGreaterThanOrEqual(acknowledged);
       expect([await rig.read(1), await rig.read(2), await rig.read(3)]).toEqual(states[count]);
-      expect(rig.complaints.filter((line) => !line.includes("last save"))).toEqual([]);
+      expect(rig.complaints).toEqual([]);
       states = states.slice(0, count + 1);
     }
     lastFile = rig.files()[0];
@@ -128,6 +128,35 @@ test("a vote is saved while a checkpoint waits for free space", async () => {
   rig.disk.capacityBytes = 2 ** 40;
   await rig.run(saving);
   expect(await (await rig.reopen()).read(GROUP)).toEqual({ first: "small", ...recordsOf(200, KIB) });
+});
+
+test("a vote is saved while little of a large checkpoint has been written", async () => {
+  const rig = await new Rig({ checkpointFileBytes: 64 * KIB }).open();
+  const began = rig.writtenBytes;
+  const saving = rig.saving(GROUP, recordsOf(400, 16 * KIB));
+  await rig.run(new GroupStore(rig.store, GROUP, false).saveVote({ term: 3, votedFor: "a" }));
+  const byVoteBytes = rig.writtenBytes - began;
+  await rig.run(saving);
+  expect(byVoteBytes).toBeLessThan((rig.writtenBytes - began) / 10);
+});
+
+test("what is being saved or loaded counts against the budget, and a load holds one part at a time", async () => {
+  const rig = await new Rig(TINY).open();
+  const heldBytes = () => rig.store.context.platform.budget.bytesOf("checkpoints");
+  const records = recordsOf(40, 500);
+  const saving = rig.saving(GROUP, records);
+  expect(heldBytes()).toBe(40 * 500);
+  await rig.run(saving);
+  const keys = Object.keys(records).reverse();
+  const load = async () => {
+    const loaded = [];
+    for await (const part of new GroupStore(rig.store, GROUP, false).readInParts(keys)) {
+      expect([heldBytes(), part.size <= 4]).toEqual([TINY.checkpointFileBytes, true]);
+      loaded.push(...part.keys());
+    }
+    return loaded;
+  };
+  expect([await rig.run(load()), heldBytes()]).toEqual([keys, 0]);
 });
 
 test("small checkpoints go on being saved on a full disk", async () => {

@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { fileHeader } from "../../src/store/frames.js";
 import { Rig, textOf } from "./rig.js";
 
 const COPIES = ["/data/manifest.1", "/data/manifest.2"];
@@ -45,6 +46,7 @@ describe.each(COPIES)("with %s", (path) => {
     expect(await store.session()).toEqual(SAVED);
     store.disk.delete(COPIES.find((other) => other !== path));
     expect(await store.session()).toEqual(SAVED);
+    expect(store.warnings.filter((line) => !line.includes("Nothing was lost"))).toEqual([]);
   });
 });
 
@@ -56,11 +58,33 @@ describe("with both copies damaged", () => {
     expect(await session()).toEqual(SAVED);
   });
 
-  test("alike in the last save, the one before is used with a warning", async () => {
-    const { flip, session, warnings } = await saved();
-    for (const path of COPIES) flip(path, "third");
-    expect(await session()).toEqual({ a: "first", b: "second" });
-    expect(warnings.join()).toMatch(/last save is whole in neither/);
+  const lastSaveFaults = {
+    "in its body": ({ flip }, path) => flip(path, "third"),
+    "in its salt": ({ disk }, path) => disk.flipBit(path, disk.read(path).lastIndexOf(0xff)),
+    "in one, while the other is gone": ({ disk, flip }, path) =>
+      path === COPIES[0] ? disk.delete(path) : flip(path, "third"),
+  };
+
+  test.each(Object.keys(lastSaveFaults))(
+    "in the last save, %s, it is reported once, and every group has amnesia",
+    async (fault) => {
+      const store = await saved();
+      for (const path of COPIES) lastSaveFaults[fault](store, path);
+      const left = { a: "first", b: "second", repair: '"amnesia"' };
+      expect([await store.session(), await store.session()]).toEqual([left, left]);
+      expect(store.warnings.filter((line) => line.includes("damaged at their end"))).toHaveLength(1);
+    },
+  );
+
+  test("in the last save of format 1, which a power cut could do, no group has amnesia", async () => {
+    const { disk, flip, session, warnings } = await saved();
+    for (const path of COPIES) {
+      flip(path, "third");
+      disk.write(path, Buffer.concat([fileHeader("superblock", 1), disk.read(path).subarray(16)]));
+    }
+    const left = { a: "first", b: "second" };
+    expect([await session(), await session()]).toEqual([left, left]);
+    expect(warnings).toEqual([expect.stringContaining("as after a power cut")]);
   });
 
   test("alike in an early save, the store is refused", async () => {
@@ -76,4 +100,23 @@ test("a record that is saved again and again does not make the files grow", asyn
   for (let round = 0; round < 40; round++) await session({ a: String(round).padEnd(4000) });
   expect(disk.read(COPIES[0]).length).toBeLessThan(90_000);
   expect(await session()).toEqual({ ...SAVED, a: "39".padEnd(4000) });
+});
+
+test("no series of power cuts is taken for damage", async () => {
+  const rig = new Rig({ superblockGarbageBytes: 32 * 1024 });
+  const { random } = rig.world;
+  const saveForever = async () => {
+    const { superblock } = (await rig.opening()).store;
+    expect(rig.complaints).toEqual([]);
+    for (;;)
+      await superblock.save([{ owner: OWNER, key: "a", value: Buffer.alloc(random.integer(1, 4000), 1) }]);
+  };
+  for (let cuts = 0; cuts < 300; cuts++) await rig.cutDuring(random.integer(15, 70), saveForever);
+  expect([...(await rig.open()).store.superblock.records(OWNER).keys()]).toEqual(["a"]);
+});
+
+test("a feature that this release does not know refuses the store, and is not taken for damage", async () => {
+  const { disk, session } = await saved();
+  for (const path of COPIES) disk.write(path, fileHeader("superblock", 0x10002));
+  await expect(session()).rejects.toThrow(/uses features \(0x1\).*Upgrade Holdfast/);
 });

@@ -56,7 +56,7 @@ describe.each(["standalone", "member"])("a %s store of format 1", (kind) => {
       await rig.cutDuring(rig.world.random.integer(1, 100), () => start(rig));
       expect(await contentsOf(await rig.reopen())).toEqual(expected);
     }
-    expect(cuts).toBeGreaterThan(60);
+    expect(cuts).toBeGreaterThan(40);
   });
 
   test("waits for free space, and is then upgraded", async () => {

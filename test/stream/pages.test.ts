@@ -178,7 +178,7 @@ test.each([1, 2, 3, 4, 5, 6])("a checkpoint holds every consumer as it was: seed
     expect(consumersOf(loaded)).toBe(consumersOf(stream.state));
     if (random.chance(0.2)) stream.state = loaded;
   }
-  expect([...pagedTables].sort()).toEqual(["backlogs", "chosen", "letters", "pending"]);
+  expect(pagedTables).toEqual(new Set(["backlogs", "chosen", "letters", "pending"]));
   for (let consumer = 1; consumer <= kinds.length; consumer++)
     stream.apply({ kind: "deleteConsumer", consumer });
   stream.checkpoint(2);

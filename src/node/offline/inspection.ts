@@ -113,8 +113,11 @@ class Inspection<Summary> {
     const { self } = this.#core;
     const findings = this.#findings;
     // So far only the superblock and the checkpoints have had a say.
-    for (const problem of log)
-      findings.push({ verdict: "repairable", problem, outcome: "A start rewrites the file" });
+    for (const [at, problem] of log.entries()) {
+      if (at === 0 && store.superblock.hasLostSaves)
+        findings.push({ verdict: "loss", problem, outcome: "A start goes on from the change before it" });
+      else findings.push({ verdict: "repairable", problem, outcome: "A start rewrites the file" });
+    }
     for (const file of recovery.damagedFiles) {
       const outcome = "A start replaces the journal's files, and moves this one to damaged/";
       const path = store.journal.files.pathOf(file);

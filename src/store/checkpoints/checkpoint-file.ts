@@ -7,12 +7,12 @@ import { keepSlack, using, zeroParts } from "../files.js";
 import {
   type Extent,
   FILE_HEADER_BYTES,
-  FRAME_HEADER_BYTES,
   type Frame,
   byteLengthOf,
   checkFileHeader,
   encodeFrame,
   fileHeader,
+  frameAt,
   readFrame,
 } from "../frames.js";
 
@@ -129,14 +129,13 @@ export class CheckpointFile {
     );
     const frames: Frame[] = [];
     for (let offset = FILE_HEADER_BYTES; offset < this.length;) {
-      const bodies = copies.map(({ bytes }) => readFrame(this.salt, bytes, offset));
-      const sound = bodies.findIndex((body) => body !== undefined);
-      const body = bodies[sound];
-      if (body === undefined) throw this.#lost();
-      const end = offset + FRAME_HEADER_BYTES + body.length;
-      copies[bodies.indexOf(undefined)]?.patches.set(offset, copies[sound]!.bytes.subarray(offset, end));
-      frames.push({ offset, end, body });
-      offset = end;
+      const found = copies.map(({ bytes }) => frameAt(this.salt, bytes, offset));
+      const sound = found.findIndex((each) => each !== undefined);
+      const frame = found[sound];
+      if (frame === undefined) throw this.#lost();
+      copies[found.indexOf(undefined)]?.patches.set(offset, copies[sound]!.bytes.subarray(offset, frame.end));
+      frames.push(frame);
+      offset = frame.end;
     }
     for (const { path, patches } of copies) if (patches.size > 0) await this.#restore(path, patches);
     return frames;

@@ -9,7 +9,7 @@
 import { join } from "node:path";
 import type { Allocation } from "../../platform/budget.js";
 import { ByteReader, ByteWriter, unshared } from "../../support/bytes.js";
-import { Serial } from "../../support/serial.js";
+import { FailStopSerial } from "../../support/serial.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import type { StoreContext } from "../context.js";
 import { StoreLostError, unlessTransient } from "../errors.js";
@@ -85,7 +85,8 @@ export class Checkpoints {
   readonly #groups = new Map<number, Directory>();
   /** Oldest first. The last is appended to. */
   readonly #files: LogFile[] = [];
-  readonly #writes = new Serial();
+  /** A failure ends all writing, since a second sync would succeed without the pages that the first one lost. */
+  readonly #writes = new FailStopSerial();
   readonly #held: Allocation;
   #unsaved: Change[] = [];
   #unsavedAlong: Change[] = [];
@@ -93,7 +94,6 @@ export class Checkpoints {
   #liveBytes = 0;
   /** The live bytes that cleaning may move. */
   #allowanceBytes = 0;
-  #failure: { readonly cause: unknown } | undefined;
   #closed = false;
 
   private constructor(context: StoreContext, superblock: Superblock) {
@@ -180,7 +180,7 @@ export class Checkpoints {
       this.#held.draw(change.value?.length ?? 0);
     }
     for (const change of along) this.#unsavedAlong.push(change);
-    return (this.#nextSave ??= this.#write(async () => {
+    return (this.#nextSave ??= this.#writes.run(async () => {
       const [batch, superblockChanges] = [this.#unsaved.splice(0), this.#unsavedAlong.splice(0)];
       this.#nextSave = undefined;
       try {
@@ -280,19 +280,6 @@ export class Checkpoints {
     return this.#totalBytes - 2 * this.#liveBytes - this.#context.tuning.checkpointFileBytes / 2;
   }
 
-  /** A failure ends all writing, since a second sync would succeed without the pages that the first one lost. */
-  #write(work: () => Promise<void>): Promise<void> {
-    return this.#writes.run(async () => {
-      if (this.#failure !== undefined) throw this.#failure.cause;
-      try {
-        await work();
-      } catch (cause) {
-        this.#failure = { cause };
-        throw cause;
-      }
-    });
-  }
-
   /**
    * Writes a file's worth at a time, so that a large save neither stalls clients nor is in memory twice. Gives the
    * function that brings the directory up to it once it is committed, which gives the bytes that have died.
@@ -361,7 +348,7 @@ export class Checkpoints {
   }
 
   #cleanSoon(): void {
-    if (this.#isCleaningDue) this.#write(() => this.#clean()).catch(this.#context.halt);
+    if (this.#isCleaningDue) this.#writes.run(() => this.#clean()).catch(this.#context.halt);
   }
 
   get #isCleaningDue(): boolean {
@@ -408,7 +395,7 @@ export class Checkpoints {
 
   #release(log: LogFile): void {
     if (--log.readers === 0 && !this.#closed && log.file.id < this.#files[0]!.file.id)
-      this.#write(() => log.file.remove()).catch(this.#context.halt);
+      this.#writes.run(() => log.file.remove()).catch(this.#context.halt);
   }
 
   async #valuesOf(records: readonly StoredRecord[]): Promise<Buffer[]> {
@@ -442,7 +429,7 @@ export class Checkpoints {
         .verify()
         .catch((error: unknown) => error instanceof StoreLostError || unlessTransient(error));
     };
-    this.#write(restore).catch(this.#context.halt);
+    this.#writes.run(restore).catch(this.#context.halt);
   }
 }
 

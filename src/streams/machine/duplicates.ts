@@ -122,7 +122,7 @@ export class Duplicates implements IdSink {
 }
 
 // The digest that stands for a message id where the id itself must not be kept: that of an erased message, whose
-// repeats have still to be recognised, and any id in the manifest, which is never wiped.
+// repeats have still to be recognised, and any id in a checkpoint, which is never wiped.
 
 /** No header's value can hold a line feed. */
 const MARK = 10;
