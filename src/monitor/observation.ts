@@ -9,7 +9,7 @@ import type { HandleReserve } from "../platform/node/handle-reserve.js";
 import type { ClientTable } from "../routing/clients.js";
 import type { SessionStats } from "../protocols/mqtt/sessions/sessions.js";
 import type { Session } from "../protocols/mqtt/sessions/machine/rows.js";
-import type { StoreMeters } from "../store/meters.js";
+import type { StoreMeters } from "../store/context.js";
 import type { Stream } from "../streams/leader/stream.js";
 import type { StreamState } from "../streams/machine/state.js";
 import type { Vitals } from "./vitals.js";

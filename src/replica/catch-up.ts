@@ -50,7 +50,7 @@ export class CatchUp {
     mesh.serve(OFFER, async (from, request) =>
       Buffer.of(Number(await this.#fetchOnce(new ByteReader(request).count(), from.name))),
     );
-    host.store.context.faults.onLasting = (path) => this.#onUnreadable(path);
+    host.store.context.faults.lasting.add((path) => this.#onUnreadable(path));
   }
 
   /** Asks each of the group's other replicas in turn until this one is sound. A sole voter asks each only once. */

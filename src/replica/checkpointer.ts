@@ -46,8 +46,9 @@ export class Checkpointer {
   /** Only once every group has been added: a round frees the journal behind the groups that it knows. */
   start(): void {
     const { space } = this.store.context;
-    space.onFull = () => this.#soon("round", 0, () => this.#startRound(1));
-    if (space.full) space.onFull();
+    const makeRoom = (): void => this.#soon("round", 0, () => this.#startRound(1));
+    space.filled.add(makeRoom);
+    if (space.full) makeRoom();
   }
 
   /** Segments are not keeping up with the journal. On a full disk publishers are refused instead. */

@@ -198,7 +198,10 @@ export class GroupStore {
     const { files, unsaved } = this;
     if (files === undefined) return;
     unsaved.set(BASE_KEY, encodeJson(base));
-    await files.sync();
+    // The store counts them from the moment that it is given them.
+    const held = this.store.context.platform.budget.allocation("checkpoints");
+    for (const value of unsaved.values()) held.draw(value?.length ?? 0);
+    await files.sync().finally(() => held.set(0));
     if (!(await this.#changesNothing())) await this.#commit(this.#changes(unsaved), [], base);
     unsaved.clear();
     await files.removeRetired();

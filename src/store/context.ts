@@ -1,24 +1,30 @@
-import type { Logger } from "../platform/logger.js";
-import type { Platform } from "../platform/platform.js";
-import type { DiskFaults } from "./faults.js";
-import type { StoreDisk } from "./files.js";
-import type { Layout } from "./layout.js";
-import type { StoreMeters } from "./meters.js";
-import type { FreeSpace } from "./free-space.js";
-import type { StoreTuning } from "./tuning.js";
+import type { Clock } from "../platform/clock.js";
+import { LatencyHistogram } from "../support/histogram.js";
+import type { DiskContext, FreeSpace } from "./free-space.js";
 
 /** What every part of one store shares. */
-export interface StoreContext {
-  readonly platform: Platform & { readonly disk: StoreDisk };
-  readonly logger: Logger;
-  readonly layout: Layout;
-  readonly tuning: StoreTuning;
+export interface StoreContext extends DiskContext {
   readonly space: FreeSpace;
-  readonly faults: DiskFaults;
   readonly meters: StoreMeters;
-  /**
-   * Stops the server. A failed sync ends here and is never retried: the kernel may have marked the unwritten
-   * pages clean, and a second sync would then vouch for bytes that never reached the disk.
-   */
-  readonly halt: (error: unknown) => void;
+}
+
+/** What a store has done since it was opened. Each is touched once for a batch at most, never for a message. */
+export class StoreMeters {
+  /** A write to the journal, with its sync. */
+  readonly sync = new LatencyHistogram();
+  /** On a leader, from a batch's first command until the batch is applied. */
+  readonly commit = new LatencyHistogram();
+  commands = 0;
+  damageFound = 0;
+  /** By the wall clock; 0 for never. */
+  damageFoundAtMs = 0;
+  /** Replicas that were made whole from another. */
+  repairs = 0;
+
+  constructor(private readonly clock: Clock) {}
+
+  noteDamage(): void {
+    this.damageFound++;
+    this.damageFoundAtMs = this.clock.nowMs();
+  }
 }

@@ -2,6 +2,7 @@ import type { Clock, Timer } from "../platform/clock.js";
 import { errorCode, isDiskFull, isMissing } from "../platform/disk.js";
 import type { Logger } from "../platform/logger.js";
 import { describeError } from "../support/errors.js";
+import { Watchers } from "../support/watchers.js";
 import { adviceFor, FileAccessError, isOutOfHandles, StoreRefusedError } from "./errors.js";
 
 /** The pauses between the attempts at one operation. They are short, since a client may be waiting. */
@@ -28,8 +29,8 @@ interface Fault {
 
 /** Retries what fails without harming a file, and knows which such faults have not yet passed. */
 export class DiskFaults {
-  /** Called again and again for a file that has been out of reach for some seconds. */
-  onLasting: (path: string) => void = () => {};
+  /** Told again and again of a file that has been out of reach for some seconds. */
+  readonly lasting = new Watchers<[path: string]>();
   /** Until this is set, a fault that outlasts its retries refuses the start. */
   serving = false;
 
@@ -140,7 +141,7 @@ export class DiskFaults {
       if (hasPassed) {
         this.#faults.delete(key);
         if (fault.isLogged) this.logger.info(`A fault of the store is over: ${fault.description}`);
-      } else if (key !== HANDLES && fault.failedAtMs - fault.sinceMs >= LASTING_MS) this.onLasting(key);
+      } else if (key !== HANDLES && fault.failedAtMs - fault.sinceMs >= LASTING_MS) this.lasting.notify(key);
     }
   }
 

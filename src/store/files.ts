@@ -5,6 +5,8 @@ import { FileAccessError, unlessTransient } from "./errors.js";
 import type { DiskFaults } from "./faults.js";
 import { BRIEFLY_OPEN_FILES_MAX } from "./tuning.js";
 
+/** Zeros written ahead of a log's last frame: a sync then changes no metadata, and a save fits on a full disk. */
+export const SLACK_BYTES = 64 * 1024;
 const ZEROS_BYTES = 256 * 1024;
 let zeros: Buffer | undefined;
 

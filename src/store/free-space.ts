@@ -1,13 +1,32 @@
 import type { Timer } from "../platform/clock.js";
 import { isDiskFull } from "../platform/disk.js";
+import type { Logger } from "../platform/logger.js";
+import type { Platform } from "../platform/platform.js";
 import { Serial } from "../support/serial.js";
-import type { StoreContext } from "./context.js";
+import { Watchers } from "../support/watchers.js";
 import { FileAccessError, isTransient } from "./errors.js";
-import { writeWhole, zeroParts } from "./files.js";
+import type { DiskFaults } from "./faults.js";
+import { type StoreDisk, writeWhole, zeroParts } from "./files.js";
+import type { Layout } from "./layout.js";
+import type { StoreTuning } from "./tuning.js";
 
 const MEASURE_EVERY_MS = 1000;
 const RETRY_MS = 250;
 const SHORT_MARGINS = 4;
+
+/** The part of a store's context that is there before its free space is known. */
+export interface DiskContext {
+  readonly platform: Platform & { readonly disk: StoreDisk };
+  readonly logger: Logger;
+  readonly layout: Layout;
+  readonly tuning: StoreTuning;
+  readonly faults: DiskFaults;
+  /**
+   * Stops the server. A failed sync ends here and is never retried: the kernel may have marked the unwritten
+   * pages clean, and a second sync would then vouch for bytes that never reached the disk.
+   */
+  readonly halt: (error: unknown) => void;
+}
 
 /**
  * Keeps a full disk from becoming an outage. Publishes are refused while there is still a margin, so acks,
@@ -17,10 +36,10 @@ const SHORT_MARGINS = 4;
 export class FreeSpace {
   /** Bytes that were accepted and still have to be written to a segment. */
   owedBytes = 0;
-  /** Called when publishes begin to be refused. */
-  onFull: () => void = () => {};
-  /** Called as the store is written to. */
-  onActivity: () => void = () => {};
+  /** Told when publishes begin to be refused. */
+  readonly filled = new Watchers();
+  /** Told as the store is written to. */
+  readonly activity = new Watchers();
 
   #freeBytes: number;
   #admittedBytes = 0;
@@ -33,7 +52,7 @@ export class FreeSpace {
   readonly #work = new Serial();
 
   constructor(
-    private readonly context: Omit<StoreContext, "space" | "meters">,
+    private readonly context: DiskContext,
     freeBytes: number,
   ) {
     this.#freeBytes = freeBytes;
@@ -75,7 +94,7 @@ export class FreeSpace {
 
   /** Called as the store is written to, so that an idle one needs no timer to keep its measure fresh. */
   noteActivity(): void {
-    this.onActivity();
+    this.activity.notify();
     if (this.context.platform.clock.monotonicMs() - this.#measuredAtMs >= MEASURE_EVERY_MS) this.#measure();
   }
 
@@ -140,7 +159,7 @@ export class FreeSpace {
       `The disk under ${this.context.layout.root} is full. Publishes are refused until there is room; ` +
         "reads, acks, purges and deletes still work",
     );
-    this.onFull();
+    this.filled.notify();
     this.#measure();
   }
 

@@ -4,7 +4,7 @@ import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import { Checkpoints } from "./checkpoints/checkpoints.js";
 import { LogTails } from "./checkpoints/tails.js";
-import type { StoreContext } from "./context.js";
+import { type StoreContext, StoreMeters } from "./context.js";
 import { StoreInUseError, StoreLostError } from "./errors.js";
 import { DiskFaults } from "./faults.js";
 import { StoreDisk } from "./files.js";
@@ -12,7 +12,6 @@ import { JournalFileList } from "./journal/file-list.js";
 import { Journal } from "./journal/journal.js";
 import { type JournalRecovery, recoverJournal } from "./journal/recovery.js";
 import { Layout, listOrEmpty, refuseForeignStore, setAside } from "./layout.js";
-import { StoreMeters } from "./meters.js";
 import { FreeSpace } from "./free-space.js";
 import { BlockCache } from "./segments/block.js";
 import { NODE, Superblock } from "./superblock.js";
@@ -66,17 +65,9 @@ export class Store {
     try {
       const freeBytes = await disk.freeBytes(folder);
       const tuning = { ...tuningFor(freeBytes, platform.budget.sizeBytes), ...options.tuning };
-      space = new FreeSpace({ platform, logger, layout, tuning, faults, halt }, freeBytes);
-      const context = {
-        platform,
-        logger,
-        layout,
-        tuning,
-        space,
-        faults,
-        meters: new StoreMeters(platform.clock),
-        halt,
-      };
+      const diskContext = { platform, logger, layout, tuning, faults, halt };
+      space = new FreeSpace(diskContext, freeBytes);
+      const context = { ...diskContext, space, meters: new StoreMeters(platform.clock) };
       records = await openRecords(context).catch(async (error: unknown) => {
         if (options.mayStartOver !== true || !(error instanceof StoreLostError)) throw error;
         await setStoreAside(context, error);

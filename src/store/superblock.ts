@@ -5,7 +5,7 @@ import { FailStopSerial } from "../support/serial.js";
 import { encodeJson } from "../support/stored-json.js";
 import type { StoreContext } from "./context.js";
 import { StoreLostError, isTransient } from "./errors.js";
-import { keepSlack, writeWhole, zeroParts } from "./files.js";
+import { SLACK_BYTES, keepSlack, writeWhole, zeroParts } from "./files.js";
 import {
   FILE_HEADER_BYTES,
   FRAME_HEADER_BYTES,
@@ -25,8 +25,6 @@ export const REPAIR_KEY = "repair";
 
 /** Fixed, as there is no other file to keep it in. It is not UTF-8, so no name or setting can contain it. */
 const SALT = Buffer.from([0xff, 0x48, 0xfe, 0x4d, 0xc0, 0x9e, 0xf8, 0x01]);
-/** Zeros written ahead of the last frame: a sync then changes no metadata, and a save fits on a full disk. */
-const SLACK_BYTES = 64 * 1024;
 const RECORDS_PER_TURN = 500;
 const NO_RECORDS: ReadonlyMap<string, Buffer> = new Map();
 

@@ -3,7 +3,7 @@ import { type File, isMissing } from "../../platform/disk.js";
 import { forEachLimited } from "../../support/serial.js";
 import type { StoreContext } from "../context.js";
 import { FileAccessError, StoreLostError } from "../errors.js";
-import { keepSlack, using, zeroParts } from "../files.js";
+import { SLACK_BYTES, keepSlack, using, zeroParts } from "../files.js";
 import {
   type Extent,
   FILE_HEADER_BYTES,
@@ -16,8 +16,6 @@ import {
   readFrame,
 } from "../frames.js";
 
-/** Zeros written ahead of the last frame: a sync then changes no metadata, and a checkpoint fits on a full disk. */
-const SLACK_BYTES = 64 * 1024;
 /** Frames that lie no further apart than this are read together. */
 const READ_GAP_BYTES = 64 * 1024;
 

@@ -127,13 +127,9 @@ export class Checkpoints {
   }
 
   /** All of the group's records, or those of `keys` that it has. */
-  async read(group: number, keys?: Iterable<string>): Promise<Map<string, Buffer>> {
+  read(group: number, keys?: Iterable<string>): Promise<Map<string, Buffer>> {
     const reader = this.openReader(group, keys);
-    try {
-      return await reader.next(Infinity);
-    } finally {
-      reader.close();
-    }
+    return reader.next(Infinity).finally(() => reader.close());
   }
 
   openReader(group: number, keys?: Iterable<string>): CheckpointReader {
@@ -249,14 +245,8 @@ export class Checkpoints {
     }
     if (key !== undefined && value !== undefined) {
       const { length } = value;
-      const record = {
-        group,
-        key,
-        frame,
-        start: end - length,
-        length,
-        value: keepsValue ? value : undefined,
-      };
+      const kept = keepsValue ? value : undefined;
+      const record = { group, key, frame, start: end - length, length, value: kept };
       if (isFileRecord(key)) fileRecords.set(key, (record.value = unshared(value)));
       records.set(key, record);
       frame.log.live.add(record);

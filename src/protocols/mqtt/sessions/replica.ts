@@ -21,10 +21,11 @@ export class SessionsReplicas {
   onWrite: () => void = () => {};
   /** Called as the store refuses a publish of this size, likewise. */
   onRefused: (bytes: number) => void = () => {};
+  readonly #noteWrite = (): void => this.onWrite();
 
   make(setup: ReplicaSetup, account: string): SessionsReplica {
     const replica = new SessionsReplica(setup, account, this);
-    setup.store.store.context.space.onActivity = () => this.onWrite();
+    setup.store.store.context.space.activity.add(this.#noteWrite);
     setup.usage.onRefused = (bytes) => this.onRefused(bytes);
     this.open.add(replica);
     return replica;
