@@ -60,7 +60,11 @@ async function resumeJournal(core: NodeCore, recovery: JournalRecovery): Promise
     store.context.logger.warn(
       `The journal is damaged. Its files are replaced, and the damaged ones kept in ${store.context.layout.damaged}`,
     );
-    await forEachLimited(groups, CONCURRENT_CHECKPOINTS, (group) => group.checkpoint());
+  }
+  if (recovery.replacesFiles) {
+    await forEachLimited(groups, CONCURRENT_CHECKPOINTS, (group) =>
+      store.context.space.persist(() => group.checkpoint()),
+    );
   }
   await saveSalvage(groups);
   await store.journal.start(

@@ -10,6 +10,7 @@ export class Following {
   private source: string | undefined;
   /** The log is known to be the leader's through here. */
   private receivedIndex = 0;
+  private leaderCommitIndex = Infinity;
   private sequence = 0;
   private acknowledgedIndex = 0;
   private owesAcceptance = false;
@@ -33,6 +34,12 @@ export class Following {
     return this.savedIndex >= this.cureIndex && this.replica.ballot.isSaved;
   }
 
+  /** It has saved all that the leader has committed, and with it all that earlier leaders did. */
+  get isLevel(): boolean {
+    const { log, commitIndex, term } = this.replica;
+    return this.savedIndex >= this.leaderCommitIndex && log.termAt(commitIndex) === term;
+  }
+
   private get savedIndex(): number {
     return Math.min(this.receivedIndex, this.replica.log.savedIndex);
   }
@@ -52,9 +59,10 @@ export class Following {
   /** True if the vote is given. */
   onVoteRequest(request: VoteRequest): boolean {
     const { replica } = this;
-    const granted = replica.endorses(request.last) && replica.ballot.pledge(request.from);
+    const { from, last } = request;
+    const granted = replica.endorses(last) && replica.daresBack(last) && replica.ballot.pledge(from);
     if (granted) this.owesGrant = true;
-    else this.sendVote(request.from, false);
+    else this.sendVote(from, false);
     this.release();
     return granted;
   }
@@ -69,6 +77,7 @@ export class Following {
     const fresh = this.unseen(append.entries);
     if (!this.store(fresh)) return;
     this.source = append.from;
+    this.leaderCommitIndex = append.commitIndex;
     this.sequence = Math.max(this.sequence, append.sequence);
     this.receivedIndex = Math.max(this.receivedIndex, append.previous.index + append.entries.length);
     replica.commitIndex = Math.max(replica.commitIndex, Math.min(append.commitIndex, this.receivedIndex));

@@ -1,4 +1,5 @@
 import { assert } from "../support/assert.js";
+import type { Doubt } from "./doubt.js";
 import { Election } from "./election.js";
 import { Following } from "./following.js";
 import { type ChangeRefusal, Leadership } from "./leadership.js";
@@ -103,6 +104,7 @@ export class Raft {
 
   /** Something is unfinished, and needs ticks. */
   get awake(): boolean {
+    if (this.leader === undefined && this.replica.doubt?.isWithholding === true) return true;
     return this.leadership?.awake ?? (this.election !== undefined || this.following.expectsLeader);
   }
 
@@ -195,10 +197,12 @@ export class Raft {
     this.leadership?.tick();
     this.election?.tick();
     this.following.tick();
+    if (this.leader === undefined) this.replica.doubt?.tick();
     this.settle();
   }
 
   step(message: Message): void {
+    if (this.replica.doubt !== undefined) this.noteLogEnd(this.replica.doubt, message);
     // Looking for a leader must not depose one, least of all when the seeker has been removed.
     const isSeeking = message.kind === "preVote" || message.kind === "leaderless";
     if (isSeeking) this.onLeaderless(message);
@@ -237,6 +241,7 @@ export class Raft {
   /** A link was made anew: messages may have been lost, and the peer may have restarted. */
   peerUp(id: string): void {
     this.replica.setUp(id, true);
+    if (this.replica.isVoter(id)) this.replica.doubt?.onPeerUp(id);
     this.leadership?.followers.get(id)?.probe();
     if (this.following.leader === id) this.following.leader = undefined;
     if (this.leader === undefined && this.replica.isVoter(id)) this.replica.notify(id, "leaderless");
@@ -312,9 +317,15 @@ export class Raft {
     if (from === this.following.leader && term >= this.term) this.following.leader = undefined;
   }
 
+  private noteLogEnd(doubt: Doubt, message: Message): void {
+    if (message.kind === "preVote" || message.kind === "vote") doubt.hear(message.from, message.last);
+    if (message.kind === "preVoteReply" && message.granted) doubt.hear(message.from, this.replica.log.last);
+  }
+
   private answerPreVote(request: VoteRequest): void {
     const isWorthy = request.term >= this.term && this.replica.endorses(request.last);
-    this.answer(request, "preVoteReply", isWorthy && this.leader === undefined);
+    const granted = isWorthy && this.leader === undefined && this.replica.daresBack(request.last);
+    this.answer(request, "preVoteReply", granted);
     if (isWorthy) this.following.doubtLeader();
   }
 
@@ -361,7 +372,9 @@ export class Raft {
 
   /** Ends every call that changes anything: takes the transitions that are due. */
   private settle(): void {
-    const { host, ballot } = this.replica;
+    const { host, ballot, doubt } = this.replica;
+    if (doubt !== undefined && (doubt.isSpent || this.leadership !== undefined || this.following.isLevel))
+      this.replica.doubt = undefined;
     if (this.election !== undefined) this.settleElection();
     this.leadership?.advance();
     if (this.leadership?.isRemoved === true) {
@@ -373,10 +386,12 @@ export class Raft {
   }
 
   private settleElection(): void {
-    if (this.election?.kind === "preVote" && this.election.won) this.stand("vote");
-    if (this.election?.won === true) {
+    const { replica } = this;
+    if (this.election?.kind === "preVote" && this.election.won && replica.daresBack(replica.log.last))
+      this.stand("vote");
+    if (this.election?.kind === "vote" && this.election.won) {
       this.election = undefined;
-      this.leadership = new Leadership(this.replica);
+      this.leadership = new Leadership(replica);
       this.checkQuorum();
     } else if (this.election?.lost === true) {
       this.election = undefined;

@@ -1,4 +1,5 @@
 import { assert } from "../support/assert.js";
+import { Doubt } from "./doubt.js";
 import { RaftLog } from "./log.js";
 import { DEFAULT_LIMITS, isAtLeast } from "./types.js";
 import type { Base, Entry, Host, Limits, Position, Repair, Vote } from "./types.js";
@@ -16,6 +17,8 @@ export interface RaftOptions {
   readonly entries: readonly Entry[];
   readonly host: Host;
   readonly repairing?: Repair | undefined;
+  /** The disk may have taken back the last entries without a trace. */
+  readonly doubtsTail?: boolean;
   readonly limits?: Limits | undefined;
 }
 
@@ -31,6 +34,7 @@ export class ReplicaState {
   reached: Position | undefined;
   /** Names the present amnesia, or is 0. */
   amnesia = 0;
+  doubt: Doubt | undefined;
   /**
    * The first entry that replaced others, until it is saved. Meanwhile nothing else is replaced: the old
    * entries could come back, and a report of their first write would pass for one of their second.
@@ -38,12 +42,13 @@ export class ReplicaState {
   replacedIndex = 0;
   private down: Set<string> | undefined;
 
-  constructor({ self, vote, base, entries, host, repairing, limits }: RaftOptions) {
+  constructor({ self, vote, base, entries, host, repairing, doubtsTail, limits }: RaftOptions) {
     this.self = self;
     this.host = host;
     this.limits = limits ?? DEFAULT_LIMITS;
     this.log = new RaftLog(base, entries);
     this.commitIndex = base.index;
+    if (doubtsTail === true) this.doubt = new Doubt(this.limits.doubtTicks);
     if (repairing !== undefined && "reached" in repairing) this.reached = repairing.reached;
     if (repairing !== undefined && "amnesia" in repairing) {
       assert(Number.isSafeInteger(repairing.amnesia) && repairing.amnesia > 0, "an amnesia has a number");
@@ -90,6 +95,12 @@ export class ReplicaState {
   endorses(last: Position): boolean {
     if (this.amnesia !== 0) return false;
     return isAtLeast(last, this.log.last) && (this.reached === undefined || isAtLeast(last, this.reached));
+  }
+
+  /** Whether any doubt of its own log's end lets it back a candidate whose log ends at `last`. */
+  daresBack(last: Position): boolean {
+    const isLive = (voter: string): boolean => voter !== this.self && this.isUp(voter);
+    return this.doubt?.allows(last, this.log.membership.voters.filter(isLive)) ?? true;
   }
 
   notify(to: string, kind: "leaderless" | "takeOver"): void {

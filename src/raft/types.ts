@@ -127,6 +127,8 @@ export interface Limits {
   readonly retryTicks: number;
   readonly electionTicks: number;
   readonly transferTicks: number;
+  /** How long a replica in doubt of its log's end withholds its vote for the sake of a voter that is up. */
+  readonly doubtTicks: number;
 }
 
 export const DEFAULT_LIMITS: Limits = {
@@ -138,6 +140,7 @@ export const DEFAULT_LIMITS: Limits = {
   retryTicks: 2,
   electionTicks: 10,
   transferTicks: 10,
+  doubtTicks: 50,
 };
 
 /** Whether a log that ends at `one` is at least as up to date as a log that ends at `other`. */

@@ -72,6 +72,8 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
       entries,
       host: this.#host(),
       repairing: repair === "amnesia" ? { amnesia } : repair,
+      // A replica acknowledges nothing before it has saved a term.
+      doubtsTail: store.vote !== undefined,
     });
   }
 

@@ -29,7 +29,7 @@ const FORMAT_OF: Record<FileKind, number> = {
   superblock: FORMAT_VERSION,
   checkpoint: 2,
   tail: 2,
-  journal: 1,
+  journal: 2,
   segment: 1,
   ids: 1,
 };

@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { SECTOR_BYTES } from "../../src/store/journal/sectors.js";
 import { Bench, KIB, SMALL, range } from "./bench.js";
 
 const JOURNAL = ".journal";
@@ -10,15 +11,19 @@ function zeroFrom(bench, path, at) {
   bench.disk.write(path, bench.disk.read(path).fill(0, at));
 }
 
+const sectorAt = (at) => at - (at % SECTOR_BYTES);
+
+/** Leaves `count` sectors, from the one that holds `at`, as they were before any batch was written to them. */
+function unwrite(bench, path, at, count) {
+  const bytes = bench.disk.read(path);
+  const from = sectorAt(at);
+  bench.disk.write(path, bytes.fill(bytes.subarray(-SECTOR_BYTES), from, from + count * SECTOR_BYTES));
+}
+
 describe("recovery of ten messages, each in its own batch", () => {
   // `gap`: the stream resumes above its ceiling. `quiet`: nothing is logged.
   const rows = {
     "1: whole batches are all kept": { damage: () => {}, missing: [], quiet: true },
-    "1: bytes that are no batch are ignored after the last": {
-      damage: (bench) => bench.disk.write(written(bench), bench.disk.read(written(bench)).fill(7, 32 * KIB)),
-      missing: [],
-      quiet: true,
-    },
     "2: a damaged batch costs its own message": {
       damage: (bench) => bench.flipMessage(JOURNAL, 5),
       missing: [5],
@@ -61,14 +66,19 @@ describe("recovery of ten messages, each in its own batch", () => {
       missing: range(1, 10),
       gap: true,
     },
-    "4: a damaged last batch is known by a torn one after it": {
+    "4: a batch that the disk took back is known by a torn one after it": {
+      bytes: 1000,
       damage: (bench) => {
-        const { path, at } = bench.locate(JOURNAL, 10);
-        bench.flipMessage(JOURNAL, 9);
-        zeroFrom(bench, path, at);
+        const [ninth, tenth] = [bench.locate(JOURNAL, 9), bench.locate(JOURNAL, 10)];
+        unwrite(bench, ninth.path, ninth.at, 1);
+        unwrite(bench, tenth.path, tenth.at + SECTOR_BYTES, 8);
       },
       missing: [9, 10],
       gap: true,
+    },
+    "5: bytes that are no batch, well after the last": {
+      damage: (bench) => bench.disk.write(written(bench), bench.disk.read(written(bench)).fill(7, 32 * KIB)),
+      missing: [],
     },
     "5: a file cut after its last batch": {
       damage: (bench) => bench.disk.truncate(written(bench), 32 * KIB),
@@ -85,9 +95,9 @@ describe("recovery of ten messages, each in its own batch", () => {
 
   test.each(Object.entries(rows))(
     "row %s",
-    async (_, { damage, missing, stop, gap = false, quiet = false }) => {
+    async (_, { damage, missing, stop, bytes, gap = false, quiet = false }) => {
       const bench = await Bench.withStream();
-      await bench.publishEach(10);
+      await bench.publishEach(10, () => ({ bytes }));
       await (stop ? bench.stop() : bench.cutPowerWhenQuiet());
       damage(bench);
       await bench.start();
@@ -103,18 +113,91 @@ describe("recovery of ten messages, each in its own batch", () => {
       expect(await bench.missing()).toEqual(missing);
     },
   );
+});
 
-  test("row 1: a torn last batch is dropped, and leaves no gap", async () => {
+describe("a last batch that nothing vouches for", () => {
+  /** The power goes as the third message is acknowledged. Its batch takes three sectors. */
+  async function cutAfterAck(bytes = 1100) {
     const bench = await Bench.withStream();
-    await bench.publishEach(10);
+    await bench.publishEach(3, (at) => ({ bytes: at === 3 ? bytes : 1100 }));
     bench.machine.powerCut();
-    const { path, at } = bench.locate(JOURNAL, 10);
-    zeroFrom(bench, path, at);
-    bench.acknowledged.delete(10);
+    const { path, position } = bench.disk.lastWriteThrough;
+    expect(sectorAt(bench.locate(JOURNAL, 3).at)).toBe(position);
+    return { bench, path, position };
+  }
+
+  test.each(range(1, 7))("is dropped without a word or a gap if it is torn, in way %i of 7", async (way) => {
+    const { bench, path, position } = await cutAfterAck();
+    for (const sector of range(0, 2))
+      if (way & (1 << sector)) unwrite(bench, path, position + sector * SECTOR_BYTES, 1);
+    bench.acknowledged.delete(3);
     await bench.start();
     expect(bench.complaints).toEqual([]);
-    expect((await bench.publish()).seq).toBe(10);
+    expect((await bench.publish()).seq).toBe(3);
     expect(await bench.missing()).toEqual([]);
+  });
+
+  const flip = (at) => (bench, path, position) => bench.disk.flipBit(path, position + at, 3);
+  const fill = (value, sector, count) => (bench, path, position) => {
+    const from = position + sector * SECTOR_BYTES;
+    bench.disk.write(path, bench.disk.read(path).fill(value, from, from + count * SECTOR_BYTES));
+  };
+
+  const move =
+    (to, ...sectors) =>
+    (bench, path, position) => {
+      const bytes = bench.disk.read(path);
+      const startOf = (sector) => position + sector * SECTOR_BYTES;
+      const moved = sectors.map((sector) => bytes.subarray(startOf(sector), startOf(sector + 1)));
+      Buffer.concat(moved).copy(bytes, startOf(to));
+      bench.disk.write(path, bytes);
+    };
+  const cut = (at) => (bench, path, position) => bench.disk.truncate(path, position + at);
+
+  test.each([
+    ["a flipped bit in its salt", flip(17)],
+    ["a flipped bit in its length", flip(25)],
+    ["a flipped bit in its checksum", flip(29)],
+    ["a flipped bit in its directory", flip(42)],
+    ["a flipped bit in its last sector", flip(2 * SECTOR_BYTES + 30)],
+    ["a zeroed first sector", fill(0, 0, 1)],
+    ["a zeroed middle sector", fill(0, 1, 1)],
+    ["a zeroed last sector", fill(0, 2, 1)],
+    ["a sector of other bytes", fill("other", 1, 1)],
+    ["every sector zeroed", fill(0, 0, 3)],
+    ["its first two sectors changing places", move(0, 1, 0)],
+    ["its last two sectors changing places", move(1, 2, 1)],
+    ["a sector of the batch before, in place of its first", move(0, -1)],
+    ["a sector of the batch before, in place of its second", move(1, -1)],
+    ["a cut at its start", cut(0)],
+    ["a cut in a stamp", cut(SECTOR_BYTES + 8)],
+    ["a cut before its last sector", cut(2 * SECTOR_BYTES)],
+    ["the deletion of its file", (bench, path) => bench.disk.delete(path)],
+  ])("is reported lost after %s, and its sequence is not used again", async (_, damage) => {
+    const { bench, path, position } = await cutAfterAck();
+    damage(bench, path, position);
+    await bench.start();
+    expect(await bench.audit()).toContain(3);
+    expect((await bench.publish()).seq).toBeGreaterThan(3);
+  });
+
+  test.each([
+    ["cut", cut(4 * SMALL.journalFileBytes)],
+    ["zeroed", fill(0, (4 * SMALL.journalFileBytes) / SECTOR_BYTES, 1)],
+  ])("is reported lost if it made its file grow, and is %s in the new part", async (_, damage) => {
+    const { bench, path, position } = await cutAfterAck(5 * SMALL.journalFileBytes);
+    damage(bench, path, position);
+    await bench.start();
+    expect(await bench.audit()).toEqual([3]);
+  });
+
+  test.each([0, 4, 8, 12, SECTOR_BYTES + 4])("is kept after a flipped bit in a stamp, at %i", async (at) => {
+    const { bench, path, position } = await cutAfterAck();
+    flip(at)(bench, path, position);
+    await bench.start();
+    expect(bench.complaints).toEqual([expect.stringContaining("The journal is damaged")]);
+    expect(await bench.missing()).toEqual([]);
+    expect((await bench.publish()).seq).toBe(4);
   });
 });
 
@@ -169,14 +252,18 @@ describe("salvage after one flipped bit", () => {
   });
 });
 
-test.each(["powerCut", "kill"])(
-  "a %s at any moment loses nothing acknowledged and leaves no gap",
-  async (fault) => {
+test.each([
+  ["powerCut", 2000],
+  ["kill", 2000],
+  ["powerCut", 2 * SMALL.journalFileBytes],
+])(
+  "a %s at any moment, among messages of %i bytes, loses nothing acknowledged and leaves no gap",
+  async (fault, bytes) => {
     const bench = await Bench.withStream({}, { ...SMALL, checkpointJournalBytes: 16 * KIB });
     for (const operations of range(1, 30)) {
       bench.disk.trap(operations, () => bench.machine[fault]());
       const publishing = async () => {
-        while ((await bench.send({ bytes: 2000 })) !== undefined);
+        while ((await bench.send({ bytes })) !== undefined);
       };
       await bench.run(Promise.race([publishing(), bench.machine.stopped()]));
       await bench.world.advance(20);

@@ -135,7 +135,7 @@ describe("entries that wait for a quorum", () => {
     for (const { machine } of others) machine.disk.stall(200_000);
     for (let count = 0; count < 20; count++) client.publish({ subject: "S", payload: "x".repeat(50 * KIB) });
     await rig.world.sleep(10_000);
-    expect(holders([leader], "x".repeat(50 * KIB))).not.toEqual([]);
+    expect(holders([leader], "x".repeat(400))).not.toEqual([]);
     return { leader, own };
   }
 

@@ -20,10 +20,14 @@ export class Chaos {
     const count = this.votersMin + this.below(IDS.length - this.votersMin + 1);
     this.group = new Group({ voters: IDS.slice(0, count), learners: [] }, IDS.slice(count));
     Object.assign(this.group.limits, {
+      doubtTicks: 15,
       appendEntriesMax: 1 + this.below(3),
       windowEntriesMax: 1 + this.below(6),
     });
-    for (const member of this.group.members.values()) member.start();
+    for (const member of this.group.members.values()) {
+      member.start();
+      member.doubtsTail = this.below(2) === 0;
+    }
     // Each run has its own mix, since some bugs need much of one fault and little of another.
     this.deck = this.actions().flatMap(([weight, action]) =>
       Array(weight * (1 + this.below(4))).fill(action),

@@ -11,6 +11,7 @@ export class Member {
   /** Followers whose entries the host holds back. */
   paused = new Set();
   starts = 0;
+  doubtsTail = false;
 
   constructor(id, membership, group) {
     this.id = id;
@@ -22,7 +23,8 @@ export class Member {
     const { vote, base, entries, damage } = this.disk;
     const repairing = damage === "amnesia" ? { amnesia: ++this.starts } : damage;
     const { limits } = this.group;
-    this.raft = new Raft({ self: this.id, vote, base, entries, repairing, limits, host: this.host() });
+    const { id: self, doubtsTail } = this;
+    this.raft = new Raft({ self, vote, base, entries, repairing, doubtsTail, limits, host: this.host() });
     this.observedIndex = base.index;
     this.ledTerm = 0;
   }

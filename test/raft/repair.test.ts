@@ -33,6 +33,32 @@ testScenarios({
     "group a b c", "elect a", "propose a x y", "run", "stop a b c", "lose a 1", "lose b 2", "start a b c",
     "elect c", "expect applied a x y", "expect applied b x y",
   ],
+  "a replica whose disk took back an entry elects no leader that is behind a voter which is up": [
+    "group a b c", "elect a", "mute c", "propose a x", "run", "stop a b c", "heal", "take-back b 1", "doubt b",
+    "start a b c", "campaign c", "run", "expect term c 1", "campaign b", "run", "expect term b 1",
+    "mute c", "campaign a", "run", "expect applied b x",
+  ],
+  "having heard of a longer log, it still refuses a shorter one": [
+    "group a b c", "elect a", "mute c", "propose a x", "run", "stop a b c", "heal", "take-back b 1", "doubt b",
+    "start a b c", "campaign a", "deliver a b", "drop all", "campaign c", "exchange c b", "expect term c 1",
+  ],
+  "its doubt outlasts a leader that has yet to send it the entry again": [
+    "group a b c", "elect a", "mute c", "propose a x", "run", "stop b", "take-back b 1", "doubt b", "pause a b",
+    "start b", "run", "expect follows b a", "expect log b 1", "restart a", "heal", "drop all", "campaign c", "run",
+    "expect term c 1",
+  ],
+  "its doubt ends once a leader has brought it level": [
+    "group a b c", "elect a", "propose a x", "run", "doubt b", "restart b", "run", "restart a", "mute a",
+    "elect c",
+  ],
+  "replicas in doubt wait for no voter that is down": [
+    "group a b c", "elect a", "propose a x", "run", "doubt a b c", "stop a b c", "start b c", "elect b",
+    "expect applied c x",
+  ],
+  "replicas in doubt give up on a voter that is up and silent": [
+    "group a b c", "limit doubtTicks 5", "elect a", "doubt a b c", "stop a b c", "start a b c", "mute a",
+    "campaign b", "run", "expect term b 1", "settle", "campaign b", "settle", "expect role b leader",
+  ],
   "a wiped replica cannot elect a stale leader": [
     "group a b c", "elect a", "isolate c", "propose a x", "run", "stop a b", "wipe b", "start b", "heal",
     "campaign c", "settle", "campaign b", "settle", "expect role c follower", "expect role b follower",

@@ -157,6 +157,10 @@ const STEPS = {
   },
   "finish-write": (stage, id) => member(stage, id).saveEntries(),
   lose: (stage, id, count) => member(stage, id).disk.loseEntries(Number(count)),
+  /** From their next start on. */
+  doubt: each((stage, id) => (member(stage, id).doubtsTail = true)),
+  /** The disk takes back its last entries, and nothing shows it. */
+  "take-back": (stage, id, count) => member(stage, id).disk.entries.splice(-Number(count)),
   wipe: each(({ group }, id) => group.wipe(id)),
 };
 

@@ -3,9 +3,15 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { gunzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
+import { DEFAULT_OPTIONS } from "../../src/config/options.js";
+import { silentLogger } from "../../src/platform/logger.js";
+import { Server } from "../../src/server/server.js";
+import { Bench, SMALL, STORE } from "../durability/bench.js";
+import { EPOCH_MS } from "../sim/platform/index.js";
 import { Rig, textOf } from "./rig.js";
 
 const FIXTURE = fileURLToPath(new URL("../fixtures/format-1", import.meta.url));
+const { writtenAt } = JSON.parse(readFileSync(join(FIXTURE, "contents.json"), "utf8"));
 /** So small that the checkpoints of the fixture take several files. */
 const TUNING = { checkpointFileBytes: 2048, checkpointFrameBytes: 256 };
 
@@ -24,7 +30,10 @@ describe.each(["standalone", "member"])("a %s store of format 1", (kind) => {
 
   async function start(rig) {
     await rig.opening();
-    await rig.store.journal.start(rig.recovery, []);
+    const carried = [...rig.recovery.entries].flatMap(([group, log]) =>
+      log.map((entry) => ({ group, entry })),
+    );
+    await rig.store.journal.start(rig.recovery, carried);
   }
 
   async function contentsOf(rig) {
@@ -57,6 +66,43 @@ describe.each(["standalone", "member"])("a %s store of format 1", (kind) => {
       expect(await contentsOf(await rig.reopen())).toEqual(expected);
     }
     expect(cuts).toBeGreaterThan(40);
+  });
+
+  test.runIf(kind === "standalone")("serves every message after a power cut in its first start", async () => {
+    async function streamsAfterCut(operation) {
+      const bench = new Bench(SMALL, operation);
+      for (const [path, bytes] of files) bench.disk.write(path, bytes);
+      bench.machine.clockOffsetMs = Date.parse(writtenAt) - EPOCH_MS;
+      let wasCut = false;
+      bench.disk.trap(operation, () => {
+        wasCut = true;
+        bench.machine.powerCut();
+      });
+      const options = { ...DEFAULT_OPTIONS, storeDir: STORE };
+      const starting = Server.start({
+        platform: bench.machine.boot(),
+        logger: silentLogger,
+        options,
+        tuning: SMALL,
+      });
+      await bench.run(Promise.race([starting, bench.machine.stopped()]));
+      bench.disk.cancelTrap();
+      bench.machine.powerCut();
+      await bench.start();
+      const { streams } = await bench.api("STREAM.LIST");
+      expect(bench.complaints).toEqual([]);
+      return {
+        wasCut,
+        counts: streams.map(({ config, state }) => [config.name, state.messages, state.last_seq]),
+      };
+    }
+    const { counts } = await streamsAfterCut(1);
+    expect(counts).toContainEqual(["ORDERS", expect.any(Number), 20]);
+    for (let operation = 2, wasCut = true; wasCut; operation += 7) {
+      const outcome = await streamsAfterCut(operation);
+      expect(outcome.counts).toEqual(counts);
+      wasCut = outcome.wasCut;
+    }
   });
 
   test("waits for free space, and is then upgraded", async () => {

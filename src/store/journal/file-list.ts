@@ -2,10 +2,11 @@ import { join } from "node:path";
 import { Serial } from "../../support/serial.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import type { StoreContext } from "../context.js";
-import { writeWhole, zeroParts } from "../files.js";
-import { FILE_HEADER_BYTES, SALT_BYTES, fileHeader } from "../frames.js";
+import { using, writeWhole } from "../files.js";
+import { SALT_BYTES } from "../frames.js";
 import { setAside } from "../layout.js";
 import { NODE, type Superblock } from "../superblock.js";
+import { SECTOR_BYTES, blankFile, blankSectors } from "./sectors.js";
 
 const KEY = "journal";
 
@@ -15,6 +16,8 @@ export interface JournalFile {
   readonly size: number;
   /** In hexadecimal. New for each use of the file. */
   readonly salt: string;
+  /** Absent for format 1. The file's header says the same, but may be damaged. */
+  readonly format?: 2;
 }
 
 /** Where a batch begins. */
@@ -70,7 +73,7 @@ export class JournalFileList {
     return this.#record.files.slice(this.#indexOf(id) + 1);
   }
 
-  /** Writes a new file full of zeros, so that syncing a batch in it changes no metadata, and lists it. */
+  /** Writes a new file in full, so that syncing a batch in it changes no metadata, and lists it. */
   addSpare(): Promise<void> {
     return this.#changes.run(async () => {
       const { files } = this.#record;
@@ -83,6 +86,20 @@ export class JournalFileList {
     });
   }
 
+  /** Makes room for a batch that is larger than the file. A cut in the new part is then known for damage. */
+  grow(file: JournalFile, size: number): Promise<JournalFile> {
+    return this.#changes.run(async () => {
+      await using(this.context.platform.disk.open(this.pathOf(file)), async (handle) => {
+        await handle.write(file.size, blankSectors(size - file.size));
+        await handle.sync();
+      });
+      const grown = { ...file, size };
+      const files = this.#record.files.map((each) => (each.id === file.id ? grown : each));
+      if (files.includes(grown)) await this.#save({ ...this.#record, files });
+      return grown;
+    });
+  }
+
   /**
    * Moves the start. Of the files that this frees, enough are reused to make `spares` after the one being
    * written, and the rest are removed.
@@ -92,10 +109,11 @@ export class JournalFileList {
       const { files } = this.#record;
       const kept = files.slice(this.#indexOf(start.file));
       const largest = Math.max(...files.map((file) => file.size));
+      const sizeMin = this.context.space.full ? 0 : Math.min(largest, this.context.tuning.journalFileBytes);
       const wanted = this.reuses ? Math.max(0, spares - this.after(writing()).length) : 0;
       const reused = files
         .slice(0, this.#indexOf(start.file))
-        .filter((file) => file.size === largest || this.context.space.full)
+        .filter((file) => file.size >= sizeMin)
         .slice(0, wanted)
         .map((file) => ({ ...file, salt: this.#newSalt() }));
       await this.#save({ files: [...kept, ...reused], start, empty });
@@ -121,18 +139,17 @@ export class JournalFileList {
     await this.#removeUnlisted();
   }
 
-  /** Replaces every file with one new one, which `fill` may write to before the superblock names it. */
+  /** Replaces every file with one new one, which `fill` may write to and grow before the superblock names it. */
   async restart(
     batch: number,
     damaged: readonly JournalFile[],
-    fill: (file: JournalFile) => Promise<void>,
+    fill: (file: JournalFile) => Promise<JournalFile>,
   ): Promise<void> {
-    const { layout, platform, tuning } = this.context;
-    const file = await this.#create(tuning.firstJournalFileBytes);
-    await fill(file);
+    const { layout, platform, space, tuning } = this.context;
+    const file = await fill(await space.persist(() => this.#create(tuning.firstJournalFileBytes)));
     await this.#save({
       files: [file],
-      start: { file: file.id, offset: FILE_HEADER_BYTES, batch },
+      start: { file: file.id, offset: SECTOR_BYTES, batch },
       empty: false,
     });
     for (const { id, salt } of damaged) {
@@ -158,14 +175,12 @@ export class JournalFileList {
     return this.context.platform.random.bytes(SALT_BYTES).toString("hex");
   }
 
-  async #create(size: number): Promise<JournalFile> {
+  async #create(bytes: number): Promise<JournalFile> {
     const { disk } = this.context.platform;
     const id = Math.max(0, ...this.#record.files.map((file) => file.id)) + 1;
-    const file = { id, size, salt: this.#newSalt() };
-    await writeWhole(disk, this.pathOf(file), [
-      fileHeader("journal"),
-      ...zeroParts(size - FILE_HEADER_BYTES),
-    ]);
+    const size = Math.ceil(bytes / SECTOR_BYTES) * SECTOR_BYTES;
+    const file = { id, size, salt: this.#newSalt(), format: 2 as const };
+    await writeWhole(disk, this.pathOf(file), blankFile(size));
     await disk.syncFolder(this.context.layout.journal);
     this.clean.add(file.salt);
     return file;

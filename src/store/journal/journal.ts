@@ -3,7 +3,6 @@ import type { File } from "../../platform/disk.js";
 import { assert } from "../../support/assert.js";
 import type { StoreContext } from "../context.js";
 import { isTransient } from "../errors.js";
-import { FILE_HEADER_BYTES, byteLengthOf } from "../frames.js";
 import {
   BATCH_OVERHEAD_BYTES,
   type Batch,
@@ -15,12 +14,15 @@ import {
 import type { JournalFile, JournalFileList, JournalPosition } from "./file-list.js";
 import type { JournalRecovery } from "./recovery.js";
 import { Watchers } from "../../support/watchers.js";
+import { SECTOR_BYTES, SECTOR_PAYLOAD_BYTES, SectorWriter } from "./sectors.js";
 
 /** After this long with nothing to write, an empty batch vouches for the last one. */
 const VOUCH_DELAY_MS = 50;
 const SPARE_RETRY_MS = 250;
 /** A batch begins before the last is applied once it has one part in this many of `batchCommands`. */
 const EARLY_SHARE = 6;
+/** For the two empty batches that may have to end a file: one to vouch, and one to close it. */
+const CLOSING_SECTORS = 2;
 const NOTHING = Buffer.alloc(0);
 
 /** A group, as its log sees it. */
@@ -65,6 +67,7 @@ export class Journal implements Log {
   /** Entries that have been synced since the store was opened. */
   savedCount = 0;
 
+  readonly #sectors: SectorWriter;
   #current: OpenFile | undefined;
   #offset = 0;
   #nextBatch = 1;
@@ -88,7 +91,9 @@ export class Journal implements Log {
   constructor(
     private readonly context: StoreContext,
     readonly files: JournalFileList,
-  ) {}
+  ) {
+    this.#sectors = new SectorWriter(context.platform.budget.allocation("batches"));
+  }
 
   /** Where the batch after the last synced one begins. */
   get position(): JournalPosition {
@@ -113,18 +118,19 @@ export class Journal implements Log {
   }
 
   /**
-   * Carries on where recovery ended. Damaged files are replaced, so by now checkpoints must cover all that
+   * Carries on where recovery ended. If the files are to be replaced, checkpoints must by now cover all that
    * they held, apart from `carried`.
    */
   async start(recovery: JournalRecovery, carried: readonly GroupEntry[]): Promise<void> {
     const { files, start } = this.files.record;
     const { last, damagedFiles } = recovery;
-    if (files.length === 0 || damagedFiles.length > 0) {
+    if (files.length === 0 || recovery.replacesFiles) {
       // Far enough on that no number is used twice, however many batches went missing.
       this.#nextBatch = files.length === 0 ? 1 : (last?.batch.number ?? start.batch) + 2 ** 32;
       await this.files.restart(this.#nextBatch, damagedFiles, async (file) => {
-        await this.#open(file, FILE_HEADER_BYTES);
+        await this.#open(file, SECTOR_BYTES);
         if (carried.length > 0) await this.#write(this.#batchOf(carried));
+        return this.#file.listed;
       });
     } else {
       const { file, offset, batch } = last?.position ?? start;
@@ -139,6 +145,7 @@ export class Journal implements Log {
       if (last !== undefined) await this.#write(last.batch);
       if (last?.batch.closesFile === true) await this.#openNext();
     }
+    this.#sectors.release();
     this.#busy = false;
     this.#keepSpare();
     this.#proceed();
@@ -205,6 +212,7 @@ export class Journal implements Log {
 
   async close(): Promise<void> {
     await this.stop();
+    this.#sectors.release();
     await this.files.idle();
     await this.#current?.handle.close();
   }
@@ -261,9 +269,8 @@ export class Journal implements Log {
   }
 
   async #vouch(): Promise<void> {
-    // Past a file's listed size a cut cannot be told from a torn write, so the witness goes in the next file.
-    if (this.#offset > this.#file.listed.size && this.#hasSpare) await this.#rotate();
     await this.#write(this.#batchOf([]));
+    this.#sectors.release();
   }
 
   async #rotate(): Promise<void> {
@@ -320,14 +327,14 @@ export class Journal implements Log {
     this.onGrowth();
   }
 
-  /** Leaves room for the two empty batches that may have to follow: one to vouch, one to close the file. */
   #countThatFits(): number {
     const listingBytesMax = 32;
-    let room = this.#file.listed.size - this.#offset - 3 * BATCH_OVERHEAD_BYTES - this.#unvouched.length;
+    const sectors = (this.#file.listed.size - this.#offset) / SECTOR_BYTES - CLOSING_SECTORS;
+    let freeBytes = sectors * SECTOR_PAYLOAD_BYTES - 2 * BATCH_OVERHEAD_BYTES - this.#unvouched.length;
     let count = 0;
     for (const { entry } of this.#queue) {
-      room -= entry.data.length + 2 * listingBytesMax;
-      if (room < 0) break;
+      freeBytes -= entry.data.length + 2 * listingBytesMax;
+      if (freeBytes < 0) break;
       count++;
     }
     return count;
@@ -344,18 +351,21 @@ export class Journal implements Log {
   }
 
   async #write(batch: Batch): Promise<void> {
-    const { handle, salt } = this.#file;
-    const parts = encodeBatch(salt, batch);
+    const { listed, handle, salt } = this.#file;
+    const bytes = this.#sectors.lay(salt, encodeBatch(salt, batch), this.#offset);
     const { platform, space, meters } = this.context;
+    if (this.#offset + bytes.length > listed.size) {
+      const size = this.#offset + bytes.length + CLOSING_SECTORS * SECTOR_BYTES;
+      this.#current = { listed: await space.persist(() => this.files.grow(listed, size)), handle, salt };
+    }
     const beganMs = platform.clock.monotonicMs();
-    await space.persist(() => handle.writeThrough(this.#offset, parts));
+    await space.persist(() => handle.writeThrough(this.#offset, [bytes]));
     meters.sync.record(platform.clock.monotonicMs() - beganMs);
-    const length = byteLengthOf(parts);
-    this.writtenBytes += length;
+    this.writtenBytes += bytes.length;
     // The position stays before a batch that closes its file until the next file is open, so that a release
     // in between cannot move the start past the only sign that the journal goes on there.
     if (batch.closesFile) return;
-    this.#offset += length;
+    this.#offset += bytes.length;
     this.#nextBatch++;
     this.#unvouched = batch.directory;
   }
@@ -365,7 +375,7 @@ export class Journal implements Log {
     assert(next !== undefined, "a file is closed only once the next is listed");
     const { handle } = this.#file;
     const batch = this.#nextBatch + 1;
-    await this.#open(next, FILE_HEADER_BYTES, batch);
+    await this.#open(next, SECTOR_BYTES, batch);
     this.#unvouched = NOTHING;
     await handle.close();
     this.#keepSpare();

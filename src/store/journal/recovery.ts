@@ -2,18 +2,24 @@
 // whole batch vouches for all before it.
 //
 //   What is found                                    What it means             What is done
-//   1 whole batches, then anything but a batch       a stop, or a torn write   carry on after the last
+//   1 whole batches, then none, or one with a        a stop, or a torn write   carry on after the last
+//     sector as it was before
 //   2 one batch missing before a whole one           damage of known extent    its entries are marked lost
 //   3 more than one missing before a whole one       damage of unknown extent  any group may have lost entries
-//   4 the file being written is cut, wiped or gone   damage of unknown extent  any group may have lost its tail
-//     or two broken batches end it
-//   5 a spare is damaged, or a file's header,        nothing is lost           the files are replaced
-//     or any file after a clean stop
+//   4 the last batch is broken and was not torn,     damage of unknown extent  any group may have lost its tail
+//     or its file is cut, wiped or gone
+//   5 damage where there is no batch, or to any      nothing is lost           the files are replaced
+//     file after a clean stop
+//
+// A disk that takes back a synced write, leaving a sector as it was before, makes row 4 look like row 1. So every
+// replica starts in doubt of its tail (`raft/doubt.ts`).
 import { firstIndexWhere } from "../../support/search.js";
 import type { StoreContext } from "../context.js";
-import { FILE_HEADER_BYTES, SALT_BYTES, checkFileHeader, scanFrames } from "../frames.js";
+import { FILE_HEADER_BYTES } from "../frames.js";
+import { readFormat1Journal } from "../upgrade/journal.js";
 import { type Batch, type Listing, type LogEntry, decodeBatch, listingsOf } from "./batch.js";
 import type { JournalFile, JournalFileList, JournalPosition } from "./file-list.js";
+import { SECTOR_BYTES, SectorReader } from "./sectors.js";
 
 export interface RecoveredEntry extends LogEntry {
   /** It was in a damaged batch: its place in the log is known, but its data is not. */
@@ -26,7 +32,11 @@ export interface JournalRecovery {
   readonly entries: Map<number, RecoveredEntry[]>;
   /** Batches before this number may be missing with no trace of what they held; 0 if none is. */
   readonly blindBefore: number;
+  /** Row 4, in a file that has its header and its length. A disk that tears a sector in two leaves the same. */
+  readonly lastBatchIsBroken: boolean;
   readonly damagedFiles: readonly JournalFile[];
+  /** The files are damaged, or of format 1. The journal starts in new ones, so checkpoints must cover them first. */
+  readonly replacesFiles: boolean;
   /** The last whole batch, and where it lies. */
   readonly last: { readonly batch: Batch; readonly position: JournalPosition } | undefined;
   readonly bytes: number;
@@ -39,19 +49,24 @@ export async function recoverJournal(context: StoreContext, list: JournalFileLis
   let last: JournalRecovery["last"];
   let blindBefore = 0;
   let total = 0;
-  // The file in which the next batch is expected, and whether it ends before that batch could show.
+  // The file in which the next batch is expected, and whether that batch may have been synced.
   let expectedFile = files[0];
-  let tailIsCut = false;
+  let tailIsLost = false;
+  let lastBatchIsBroken = false;
 
   for (const [index, file] of files.entries()) {
     const path = list.pathOf(file);
     const bytes = await context.platform.disk.readWholeOrEmpty(path);
-    const headerIsWhole = checkFileHeader("journal", bytes, path);
-    if (!headerIsWhole || bytes.length < file.size) damaged.add(file);
     const salt = Buffer.from(file.salt, "hex");
-    let end = index === 0 ? start.offset : FILE_HEADER_BYTES;
+    const isFormat1 = file.format === undefined;
+    const contents = isFormat1
+      ? readFormat1Journal(bytes, salt, file.size, path)
+      : new SectorReader(bytes, salt, file.size, path);
+    if (contents.isDamaged) damaged.add(file);
+    if (empty) continue;
+    let end = index === 0 ? start.offset : isFormat1 ? FILE_HEADER_BYTES : SECTOR_BYTES;
 
-    for (const frame of empty ? [] : scanFrames(salt, bytes, end)) {
+    for (const frame of contents.frames(end)) {
       const batch = decodeBatch(frame.body);
       const missing = batch.number - (last === undefined ? start.batch : last.batch.number + 1);
       if (missing > 0) {
@@ -68,20 +83,20 @@ export async function recoverJournal(context: StoreContext, list: JournalFileLis
       total += frame.end - frame.offset;
       end = frame.end;
     }
-    if (expectedFile === file) {
-      const next = bytes.subarray(end, end + SALT_BYTES);
-      tailIsCut = bytes.length < file.size && (next.length < SALT_BYTES || next.equals(salt));
-      // Overwritten from its first byte, a file keeps its size and would pass for one that was never used.
-      tailIsCut ||= !headerIsWhole && !bytes.includes(salt);
-      // Even a torn batch shows that the one before it had been synced, and so was not torn itself.
-      if (!empty && bytes.includes(salt, end + 1)) {
-        damaged.add(file);
-        tailIsCut = true;
-      }
-    }
+    if (expectedFile !== file) continue;
+    tailIsLost = contents.mayHaveLostBatchAt(end);
+    lastBatchIsBroken = tailIsLost && contents.keepsShape;
+    if (tailIsLost) damaged.add(file);
   }
-  if (tailIsCut && !empty) blindBefore = Infinity;
-  return { entries, blindBefore, damagedFiles: [...damaged], last, bytes: total };
+  return {
+    entries,
+    blindBefore: tailIsLost ? Infinity : blindBefore,
+    lastBatchIsBroken,
+    damagedFiles: [...damaged],
+    replacesFiles: damaged.size > 0 || files.some((file) => file.format === undefined),
+    last,
+    bytes: total,
+  };
 }
 
 function add(

@@ -1,13 +1,13 @@
 // Overwrites what the journal's files hold outside the journal: batches that have been released, and what is left
 // from a file's last use. Until then the bytes of an erased message may be there.
 import type { StoreContext } from "../context.js";
-import { using, zeroParts } from "../files.js";
-import { FILE_HEADER_BYTES } from "../frames.js";
+import { using } from "../files.js";
 import type { JournalFile } from "./file-list.js";
 import type { Journal } from "./journal.js";
+import { SECTOR_BYTES, blankSectors } from "./sectors.js";
 
 export class JournalWiper {
-  /** Which use of which file, and how much of its start is zeros. */
+  /** Which use of which file, and how much of its start is blank. */
   #wiped = { salt: "", offset: 0 };
 
   constructor(
@@ -48,7 +48,7 @@ export class JournalWiper {
       files.exclusively(async () => {
         const { position } = this.journal;
         for (const file of stale()) {
-          await this.#zero(file, file.id === position.file ? position.offset : FILE_HEADER_BYTES, Infinity);
+          await this.#blank(file, file.id === position.file ? position.offset : SECTOR_BYTES, Infinity);
           files.clean.add(file.salt);
         }
       }),
@@ -58,22 +58,18 @@ export class JournalWiper {
   async #wipeBehind(): Promise<void> {
     const { files, start } = this.journal.files.record;
     const file = files[0]!;
-    await this.#zero(
-      file,
-      this.#wiped.salt === file.salt ? this.#wiped.offset : FILE_HEADER_BYTES,
-      start.offset,
-    );
+    await this.#blank(file, this.#wiped.salt === file.salt ? this.#wiped.offset : SECTOR_BYTES, start.offset);
     this.#wiped = { salt: file.salt, offset: start.offset };
   }
 
-  async #zero(file: JournalFile, from: number, to: number): Promise<void> {
+  async #blank(file: JournalFile, from: number, to: number): Promise<void> {
     const { disk } = this.context.platform;
     const path = this.journal.files.pathOf(file);
     // One that is gone holds nothing.
     const length = Math.min(to, await disk.readOr(path, 0, (handle) => handle.size())) - from;
     if (length <= 0) return;
     await using(disk.open(path), async (handle) => {
-      await handle.write(from, zeroParts(length));
+      await handle.write(from, blankSectors(length));
       await handle.sync();
     });
   }
