@@ -1,6 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { GroupStore } from "../../src/replica/group-store.js";
 import { recoveredLog } from "../../src/replica/recovered-log.js";
+import type { RecoveredEntry } from "../../src/store/journal/recovery.js";
 import { Rig, textOf } from "./rig.js";
 
 const KIB = 1024;
@@ -232,7 +233,7 @@ describe("a log's tail", () => {
   const baseAt = (index, term) => ({ index, term, membership: { voters: ["a"], learners: [] } });
   const storeOf = (rig) => new GroupStore(rig.store, GROUP, false);
 
-  async function withTail(entries: readonly any[] = TAIL, openEnded = false) {
+  async function withTail(entries: readonly RecoveredEntry[] = TAIL, openEnded = false) {
     const rig = await new Rig().open();
     await rig.run(storeOf(rig).saveTail({ entries, openEnded }));
     return rig;

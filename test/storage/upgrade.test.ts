@@ -49,7 +49,7 @@ describe.each(["standalone", "member"])("a %s store of format 1", (kind) => {
 
   test("is upgraded whole, wherever the power fails", async () => {
     const expected = await contentsOf(await copy(1).open());
-    for (const { own, checkpoint } of Object.values<any>(expected.groups)) {
+    for (const { own, checkpoint } of Object.values<{ own: object; checkpoint: object }>(expected.groups)) {
       expect(own).toHaveProperty("origin");
       expect(own).not.toHaveProperty("base");
       expect(checkpoint).toHaveProperty("base");

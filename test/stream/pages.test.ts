@@ -120,8 +120,8 @@ class Checkpointed {
   }
 }
 
-function consumersOf(state) {
-  const described = Array.from(state.consumers.all(), (consumer: any) => {
+function consumersOf(state: MachineState) {
+  const described = Array.from(state.consumers.all(), (consumer) => {
     const { choice, ...position } = positionOf(consumer);
     const chosen = choice?.sequences.filter((sequence) => state.messages.index.has(sequence));
     const counts = [consumer.pendingCount, consumer.ackPendingCount, consumer.lanes?.firstReady];
