@@ -39,6 +39,7 @@ export interface RpcMethod<Request, Answer> {
 }
 
 export const NOTHING: Codec<undefined> = { encode: () => EMPTY, decode: () => undefined };
+export const TEXT: Codec<string> = { encode: (text) => Buffer.from(text), decode: String };
 export const FLAG: Codec<boolean> = {
   encode: (flag) => Buffer.of(Number(flag)),
   decode: ([byte]) => byte === 1,

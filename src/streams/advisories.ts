@@ -5,7 +5,7 @@ import type { Abandoned } from "./machine/consumer/consumer.js";
 import type { Stream } from "./leader/stream.js";
 import { formatTime, msToNanoseconds, ZERO_TIME } from "../support/time.js";
 import { stringify } from "./api/json.js";
-import { randomName } from "./api/random-name.js";
+import { randomName } from "../support/random-name.js";
 
 const ID_LENGTH = 22;
 

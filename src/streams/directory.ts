@@ -27,10 +27,16 @@ import type { StopCause, Stream } from "./leader/stream.js";
 import type { StreamConfig } from "./machine/config.js";
 import { STREAM_NOT_FOUND } from "./machine/refusals.js";
 import type { StreamReplica } from "./replica.js";
+import { SubjectTrie } from "../subject/trie.js";
+import type { MaybePromise } from "../support/maybe.js";
 
+/** Long enough for an election, and short enough that a client hears before its own timeout. */
+export const LEADER_WAIT_MS = 2000;
 /** Long enough for an election, and short enough that a client's request outlasts two such waits. */
 const END_WAIT_MS = 1500;
 const NONE = new Map<string, never>();
+
+const SUBJECTS_TAKEN = new Refusal(400, 10065, "subjects overlap with an existing stream");
 
 /** What a stream's leader says of its sequences. */
 interface StreamEnd {
@@ -67,6 +73,7 @@ export class Directory {
   readonly cluster: Cluster | undefined;
   /** By id, the streams that this node leads while they are being restored. */
   readonly staged = new Map<number, Stream>();
+  readonly claims = new StreamClaims();
   readonly #accounts: Accounts;
   readonly #groups: Groups<StreamSpec, StreamReplica>;
   readonly #definitions = new ByName<StreamDefinition>();
@@ -96,6 +103,11 @@ export class Directory {
   /** As `CatalogClient.format`. */
   get format(): number {
     return this.node.catalog.format;
+  }
+
+  /** Brings `definitions` up to every change committed so far. False if no leader confirms that in time. */
+  sync(): MaybePromise<boolean> {
+    return this.cluster?.syncCatalog(LEADER_WAIT_MS) ?? true;
   }
 
   /** Tells of each change, and not of what exists already, until the returned function is called. */
@@ -237,6 +249,8 @@ export class Directory {
     if (after === undefined) this.#definitions.delete(before!.id);
     else this.#definitions.set(after, !after.staged);
     if ((after ?? before)!.staged) return;
+    if (before && !before.staged) this.claims.remove(before);
+    if (after) this.claims.add(after);
     for (const listener of this.#listeners) listener.onDefinition(before?.staged ? undefined : before, after);
   }
 
@@ -326,5 +340,38 @@ class ByName<T extends Pick<StreamDefinition, "id" | "account" | "config">> {
     const named = stream && this.#byAccount.get(stream.account);
     if (stream && named?.get(stream.config.name) === stream) named.delete(stream.config.name);
     this.byId.delete(id);
+  }
+}
+
+/** The subjects that an account's streams hold against one another, indexed so that checking one visits no other. */
+class StreamClaims {
+  /** The names of the streams, by subject. */
+  readonly #subjectsByAccount = new Map<string, SubjectTrie<string>>();
+
+  add({ account, config }: StreamDefinition): void {
+    for (const subject of config.subjects) this.#subjects(account).insert(subject, config.name);
+  }
+
+  remove({ account, config }: StreamDefinition): void {
+    for (const subject of config.subjects) this.#subjects(account).remove(subject, config.name);
+  }
+
+  /** The names of the streams that capture some subject which the valid filter matches. */
+  capturing(account: string, filter: string): Set<string> {
+    return new Set(this.#subjects(account).overlapping(filter));
+  }
+
+  /** Gives the configuration if it clashes with no other stream's. Call it from the directory's `decide`. */
+  admit(account: string, config: StreamConfig): StreamConfig | Refusal {
+    const subjects = this.#subjects(account);
+    const isTaken = (subject: string): boolean =>
+      subjects.overlapping(subject).some((by) => by !== config.name);
+    return config.subjects.some(isTaken) ? SUBJECTS_TAKEN : config;
+  }
+
+  #subjects(account: string): SubjectTrie<string> {
+    let subjects = this.#subjectsByAccount.get(account);
+    if (!subjects) this.#subjectsByAccount.set(account, (subjects = new SubjectTrie()));
+    return subjects;
   }
 }

@@ -7,16 +7,13 @@ import type { Account, Accounts } from "../routing/account.js";
 import { AccountUsage } from "./account-usage.js";
 import { Advisories } from "./advisories.js";
 import { AccountApi } from "./api/account-api.js";
-import { electionView } from "./api/cluster-view.js";
-import { type ApiContext, type ConsumerActivity, isSystemAccount } from "./api/endpoint.js";
-import { ERRANDS } from "./api/errands.js";
-import { Leaders } from "./api/leaders.js";
+import { electionView } from "./api/views.js";
+import { type ApiContext, isSystemAccount } from "./api/context.js";
 import { receiveRelayed } from "./api/relay.js";
 import { RequestQueue } from "./api/request-queue.js";
-import { StreamClaims } from "./api/stream-claims.js";
+import type { Directory } from "./directory.js";
 import { type Notice, StoredWills, Succession } from "./delivery/handover.js";
 import { PullRelay } from "./delivery/pull-relay.js";
-import type { Directory } from "./directory.js";
 import { discardIfOrphaned } from "./features/backup/staging.js";
 import { Transfers } from "./features/backup/transfers.js";
 import { BatchTotals } from "./features/batches/api.js";
@@ -27,6 +24,8 @@ import type { StopCause, Stream } from "./leader/stream.js";
 import { StreamOutboxes } from "./outboxes.js";
 import { QuorumWatch } from "./quorum-watch.js";
 import { ServerAlarms } from "./server-alarms.js";
+import { serveLeaderCalls } from "./api/leader-calls.js";
+import { LEADER_CALLS } from "./api/endpoints.js";
 
 export interface JetStreamOptions {
   readonly platform: Platform;
@@ -43,8 +42,6 @@ interface ServedAccount {
   readonly context: ApiContext;
 }
 
-const INACTIVE: ConsumerActivity = { waitingPulls: 0, pushBound: false };
-
 /**
  * Serves the directory to clients: the API of each account, and the traffic of each stream. A lone server
  * with JetStream off needs nothing in its place, since clients learn that from `$JS.API` having no responders.
@@ -52,10 +49,8 @@ const INACTIVE: ConsumerActivity = { waitingPulls: 0, pushBound: false };
 export class JetStream {
   readonly outboxes: StreamOutboxes;
   readonly #options: JetStreamOptions;
-  readonly #claims: StreamClaims;
   readonly #relations: Relations;
   readonly #mirrors: Mirrors;
-  readonly #leaders: Leaders;
   readonly #transfers: Transfers;
   readonly #pullRelay: PullRelay | undefined;
   readonly #quorumWatch: QuorumWatch | undefined;
@@ -71,6 +66,7 @@ export class JetStream {
   readonly #accounts = new Map<Account, ServedAccount>();
   readonly #services = new Map<Stream, StreamService>();
   #limits: ServerLimits;
+  #isClosed = false;
 
   constructor(options: JetStreamOptions) {
     const { platform, logger, accounts, directory } = options;
@@ -80,10 +76,9 @@ export class JetStream {
     this.#options = options;
     this.#limits = options.limits ?? DEFAULT_SERVER_LIMITS;
     this.#batchTotals = new BatchTotals(this.#limits.batch);
-    this.#claims = new StreamClaims();
     this.#transfers = new Transfers(clock, logger);
     this.#usage = new AccountUsage(clock, accounts, cluster?.mesh);
-    this.#relations = new Relations(accounts, directory, this.#claims);
+    this.#relations = new Relations(accounts, directory);
     this.#mirrors = new Mirrors({
       platform,
       logger,
@@ -91,8 +86,10 @@ export class JetStream {
       directory,
       attend: (stream, consumer) => this.#services.get(stream)?.attend(consumer),
     });
-    this.outboxes = new StreamOutboxes(clock, directory, this.#claims);
-    this.#leaders = new Leaders({ clock, logger, directory, errands: ERRANDS, contextOf });
+    this.outboxes = new StreamOutboxes(clock, directory);
+    serveLeaderCalls(directory.node.rpc, LEADER_CALLS, (account) =>
+      this.#isClosed ? undefined : contextOf(account),
+    );
     const origin = { server: options.serverName ?? "holdfast", cluster: () => cluster?.mesh.clusterName };
     this.#alarms = new ServerAlarms(clock, origin, () => this.#operatorsAdvisories());
     if (cluster) {
@@ -110,8 +107,6 @@ export class JetStream {
     }
     this.#stopListening = directory.watch({
       onDefinition: (before, after) => {
-        if (before) this.#claims.remove(before);
-        if (after) this.#claims.add(after);
         if (before) this.#relations.remove(before);
         if (after) this.#relations.add(after);
         this.#mirrors.onDefinition((after ?? before)!);
@@ -126,7 +121,6 @@ export class JetStream {
     this.#stopAdopting = accounts.watch((account) => {
       this.#serve(account);
       for (const definition of directory.definitions(account.name).values()) {
-        this.#claims.add(definition);
         this.#relations.add(definition);
         this.#quorumWatch?.review(definition.id);
       }
@@ -150,6 +144,7 @@ export class JetStream {
   }
 
   close(): void {
+    this.#isClosed = true;
     this.#stopListening();
     this.#stopWatching?.();
     this.#stopAdopting();
@@ -157,8 +152,7 @@ export class JetStream {
     this.outboxes.close();
     this.#mirrors.close();
     this.#requests.close();
-    this.#leaders.close();
-    this.#transfers.close();
+    this.#transfers.stop();
     this.#pullRelay?.close();
     this.#quorumWatch?.close();
     this.#succession?.close();
@@ -168,7 +162,7 @@ export class JetStream {
 
   #operatorsAdvisories(): Advisories[] {
     const contexts = [...this.#accounts.values()].map(({ context }) => context);
-    return contexts.filter((context) => context.isOperator()).map(({ advisories }) => advisories);
+    return contexts.filter((context) => context.settings().isOperator).map(({ advisories }) => advisories);
   }
 
   #contextOf(account: string): ApiContext {
@@ -178,34 +172,28 @@ export class JetStream {
   #serve(account: Account): ServedAccount {
     const known = this.#accounts.get(account);
     if (known) return known;
-    const { platform, logger, directory, serverName = "holdfast" } = this.#options;
+    const { platform, logger, directory, accounts, serverName = "holdfast" } = this.#options;
     const { router } = account;
     const context: ApiContext = {
       platform,
-      serverName,
-      account: account.name,
-      domain: this.#options.accounts.domain,
-      limits: () => account.settings.jetstream,
-      serverLimits: () => this.#limits,
-      isOperator: () => account.settings.isOperator,
-      router,
       logger,
-      advisories: new Advisories({ platform, router }),
+      server: { name: serverName, domain: accounts.domain, limits: () => this.#limits },
       directory,
-      alarms: this.#alarms,
-      leaders: this.#leaders,
-      claims: this.#claims,
-      outboxes: this.outboxes,
-      transfers: this.#transfers,
-      relations: this.#relations,
-      mirrors: this.#mirrors,
+      features: {
+        relations: this.#relations,
+        mirrors: this.#mirrors,
+        outboxes: this.outboxes,
+        transfers: this.#transfers,
+        orderedConsumersSaved: () => this.#wills?.saving,
+      },
+      serviceOf: (stream) => this.#services.get(stream),
+      account: account.name,
+      settings: () => account.settings,
+      router,
+      advisories: new Advisories({ platform, router }),
       statistics: { total: 0, errors: 0 },
-      activity: (stream, consumer) => this.#services.get(stream)?.activity(consumer) ?? INACTIVE,
-      explain: (stream, consumer) => this.#services.get(stream)?.explain(consumer),
-      sequenceBase: (stream, consumer) => this.#services.get(stream)?.sequenceBase(consumer) ?? 0,
-      willsSaved: () => this.#wills?.saving,
     };
-    const served = { api: new AccountApi(context, this.#requests, logger), context };
+    const served = { api: new AccountApi(context, this.#requests, this.#alarms), context };
     this.#accounts.set(account, served);
     this.#pullRelay?.serve(account);
     return served;
@@ -218,7 +206,8 @@ export class JetStream {
 
   #start(stream: Stream): void {
     const { platform, logger, directory } = this.#options;
-    const { router, advisories, domain } = this.#contextOf(stream.account);
+    const { router, advisories } = this.#contextOf(stream.account);
+    const { domain } = this.#options.accounts;
     // Meeting its account for the first time has started it.
     if (this.#services.has(stream)) return;
     this.#usage.add(this.#options.accounts.get(stream.account), stream);
@@ -264,9 +253,10 @@ export class JetStream {
 
   #announceCatalogElections(cluster: Cluster): () => void {
     const { clock } = this.#options.platform;
-    let led = this.#leaders.leadsCatalog;
+    const { catalog } = this.#options.directory.node;
+    let led = catalog.isLedHere;
     return cluster.watchLeaders((group) => {
-      if (group !== CATALOG_GROUP || led === this.#leaders.leadsCatalog) return;
+      if (group !== CATALOG_GROUP || led === catalog.isLedHere) return;
       led = !led;
       if (!led) return;
       const election = (): object => ({

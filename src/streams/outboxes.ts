@@ -20,9 +20,8 @@ import type { Content } from "../support/headers.js";
 import { Refusal, UNAVAILABLE } from "../support/refusal.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
 import { Watchers } from "../support/watchers.js";
-import type { StreamClaims } from "./api/stream-claims.js";
-import type { StreamDefinition } from "./definition.js";
 import type { Directory } from "./directory.js";
+import type { StreamDefinition } from "./definition.js";
 import { rewritten } from "./features/transforms/config.js";
 import type { StreamLog } from "./leader/log.js";
 import { OUTDATED, type ReceiveCommand } from "./machine/outbox.js";
@@ -43,14 +42,12 @@ export class StreamOutboxes implements OutboxTransport {
   readonly changed = new Watchers<[group: number]>();
   readonly #clock: Clock;
   readonly #directory: Directory;
-  readonly #claims: StreamClaims;
   readonly #hooks = new Set<(definition: StreamDefinition) => Promise<void>>();
   readonly #stopWatching: (() => void) | undefined;
 
-  constructor(clock: Clock, directory: Directory, claims: StreamClaims) {
+  constructor(clock: Clock, directory: Directory) {
     this.#clock = clock;
     this.#directory = directory;
-    this.#claims = claims;
     this.#stopWatching = directory.node.rpc.leaders?.changed.add((group) => this.changed.notify(group));
     directory.node.rpc.serve(STORE_BATCH, (batch) => this.#receive(batch));
   }
@@ -76,7 +73,7 @@ export class StreamOutboxes implements OutboxTransport {
 
   /** The stream that captures the subject, as far as this node's copy of the catalog has got. */
   locate(account: string, subject: string): Destination | undefined {
-    for (const name of this.#claims.capturing(account, subject)) {
+    for (const name of this.#directory.claims.capturing(account, subject)) {
       const definition = this.#directory.definitions(account).get(name);
       if (definition && captures(definition, subject))
         return { id: definition.id, name, version: definition.version };

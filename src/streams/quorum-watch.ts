@@ -2,7 +2,7 @@
 import type { Cluster } from "../node/peers/cluster.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Advisories } from "./advisories.js";
-import { electionView } from "./api/cluster-view.js";
+import { electionView } from "./api/views.js";
 import type { Directory } from "./directory.js";
 
 export const LEADERLESS_MS = 10_000;

@@ -10,5 +10,10 @@ export class Refusal {
   ) {}
 }
 
+/** As the `error` of a response. */
+export function errorView({ status, code, description }: Refusal): object {
+  return { code: status, err_code: code, description };
+}
+
 /** Whatever could answer has no leader, or has lost it. A change may still have taken effect. */
 export const UNAVAILABLE = new Refusal(503, 10008, "JetStream system temporarily unavailable");

@@ -1,6 +1,6 @@
 // Numbers and times at the edges of what a Go client sends, and can read back.
 import { expect, test } from "vitest";
-import { isSameConfig } from "../../src/streams/api/compact.js";
+import { isSameConfig } from "../../src/streams/api/config.js";
 import { nanoseconds } from "../../src/monitor/format.js";
 import { Query } from "../../src/monitor/query.js";
 import { parseTime } from "../../src/support/time.js";

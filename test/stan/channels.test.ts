@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { isValidName } from "../../src/streams/api/limits.js";
+import { isValidName } from "../../src/streams/api/config.js";
 import { channelOf, isChannel, streamOf } from "../../src/protocols/stan/names.js";
 import { jetstreamClient, until } from "../support/server.js";
 import { limits, open, publish, range, streamingServer, subscribe } from "./harness.js";

@@ -1,6 +1,6 @@
 // `holdfast redrive DEAD_STREAM`
 import { Command } from "commander";
-import { isValidName } from "../../streams/api/limits.js";
+import { isValidName } from "../../streams/api/config.js";
 import { isValidSubject } from "../../subject/syntax.js";
 import { describeError } from "../../support/errors.js";
 import { UsageError } from "../arguments/flags.js";

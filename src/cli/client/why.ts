@@ -2,7 +2,7 @@
 import type { NatsConnection } from "@nats-io/transport-node";
 import { Command } from "commander";
 import { z } from "zod";
-import { isValidName } from "../../streams/api/limits.js";
+import { isValidName } from "../../streams/api/config.js";
 import { UNAVAILABLE } from "../../support/refusal.js";
 import { describeError } from "../../support/errors.js";
 import { UsageError } from "../arguments/flags.js";

@@ -1,6 +1,6 @@
 // `holdfast migrate --from URL --to URL`
 import { Command, InvalidArgumentError, Option } from "commander";
-import { isValidName } from "../../streams/api/limits.js";
+import { isValidName } from "../../streams/api/config.js";
 import { UsageError } from "../arguments/flags.js";
 import {
   type ConnectionFlags,

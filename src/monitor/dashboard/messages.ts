@@ -1,4 +1,4 @@
-import { findLastUpTo, timeOf } from "../../streams/api/message-query.js";
+import { findLastUpTo, timeOf } from "../../streams/api/messages.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
 import type { Stream } from "../../streams/leader/stream.js";
 import type { Observation } from "../observation.js";

@@ -1,5 +1,5 @@
 // What channels and subscriptions are called in JetStream. The names are stored, so they must not change.
-import { NAME_BYTES_MAX } from "../../streams/api/limits.js";
+import { NAME_BYTES_MAX } from "../../streams/api/config.js";
 import { isLiteralSubject } from "../../subject/syntax.js";
 
 const STREAM_PREFIX = "STAN_";

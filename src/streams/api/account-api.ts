@@ -1,13 +1,22 @@
-import type { Logger } from "../../platform/logger.js";
-import { type Endpoint, type Message, requesterOf, type Subscription } from "../../routing/message.js";
-import { FileAccessError } from "../../store/errors.js";
-import { LEVEL_TOO_LOW, UNREADABLE } from "../machine/refusals.js";
-import { Refusal } from "../../support/refusal.js";
-import { andThen, type MaybePromise } from "../../support/maybe.js";
-import { ANY_TAIL, ANY_TOKEN } from "../../subject/syntax.js";
+import { z } from "zod";
+import {
+  type Endpoint,
+  type IsRevoked,
+  type Message,
+  type Requester,
+  requesterOf,
+  type Subscription,
+} from "../../routing/message.js";
+import type { Crossing } from "../../routing/router.js";
+import { ANY_TAIL, ANY_TOKEN, isSubjectSubset } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
+import { andThen, type MaybePromise } from "../../support/maybe.js";
+import { API_LEVEL } from "../../support/reference.js";
+import { errorView, Refusal } from "../../support/refusal.js";
 import { NO_RESPONDERS } from "../delivery/status.js";
-import { directGet, type ReplyTo, sendRefusal, sendStatus } from "./direct-get.js";
+import { isOrderedPush } from "../machine/config.js";
+import { LEVEL_TOO_LOW, OVERLOADED } from "../machine/refusals.js";
+import type { ServerAlarms } from "../server-alarms.js";
 import {
   type Answer,
   type ApiContext,
@@ -16,21 +25,16 @@ import {
   findDefinition,
   findStream,
   isSystemAccount,
-} from "./endpoint.js";
-import { ENDPOINTS } from "./endpoints.js";
-import { EphemeralConsumers } from "./ephemeral-consumers.js";
-import { withCurrentCatalog } from "./errand.js";
-import { describeFailure, INTERNAL_ERROR, NOT_ENABLED_FOR_ACCOUNT } from "./errors.js";
-import { DIRECT_GET, handleOnLeader, pack } from "./forwarded.js";
-import { isKeptFromImport, isLeftToImport } from "./imported.js";
+} from "./context.js";
+import { DIRECT_GET, ENDPOINTS, handleOnLeader, pack } from "./endpoints.js";
+import { describeFailure, NOT_ENABLED_FOR_ACCOUNT, refusalFor } from "./errors.js";
 import { stringify } from "./json.js";
-import { API_LEVEL } from "../../support/reference.js";
+import { askStream, withCurrentCatalog } from "./leader-calls.js";
+import { directGet, type ReplyTo, sendRefusal, sendStatus } from "./messages.js";
 import type { Job, RequestQueue } from "./request-queue.js";
 
 const DIRECT_GET_SUBJECTS = ["DIRECT.GET.{stream}", "DIRECT.GET.{stream}.{filter}"];
 const REQUIRED_LEVEL_HEADER = /\r\nNats-Required-Api-Level:([^\r]*)/;
-
-const TOO_MANY_REQUESTS = new Refusal(429, 10167, "too many requests");
 
 /** A request with all that it takes to answer it, copied out of the client's buffer. */
 interface Call extends ApiRequest {
@@ -46,15 +50,15 @@ export class AccountApi {
   readonly #stopClaiming: () => void;
   readonly #context: ApiContext;
   readonly #queue: RequestQueue;
-  readonly #logger: Logger;
+  readonly #alarms: ServerAlarms;
   readonly #ephemerals: EphemeralConsumers;
   readonly #subscriptions: Subscription[] = [];
   readonly #bySubject = new SubjectTrie<Subscription>();
 
-  constructor(context: ApiContext, queue: RequestQueue, logger: Logger) {
+  constructor(context: ApiContext, queue: RequestQueue, alarms: ServerAlarms) {
     this.#context = context;
     this.#queue = queue;
-    this.#logger = logger;
+    this.#alarms = alarms;
     this.#ephemerals = new EphemeralConsumers(context);
     for (const endpoint of ENDPOINTS) this.#listen(endpoint.subject, (call) => this.#onCall(endpoint, call));
     for (const subject of DIRECT_GET_SUBJECTS) this.#listen(subject, (call) => this.#onDirectGet(call));
@@ -115,7 +119,7 @@ export class AccountApi {
     const respond = (answer: object | Refusal): void => this.#respond(endpoint, call, answer);
     if (endpoint.scope === "system" ? !isSystemAccount(context) : isLeftToImport(context, call.subject))
       return false;
-    if (endpoint.scope !== "system" && !context.limits()) {
+    if (endpoint.scope !== "system" && !context.settings().jetstream) {
       respond(NOT_ENABLED_FOR_ACCOUNT);
       return true;
     }
@@ -148,12 +152,13 @@ export class AccountApi {
   /** Declines unless the stream allows direct gets, which tells the client that there are no responders. */
   #onDirectGet(asked: Call): boolean {
     if (isLeftToImport(this.#context, asked.subject)) return false;
-    const standIn = this.#context.relations.standInFor(this.#context.account, asked.stream);
+    const standIn = this.#context.features.relations.standInFor(this.#context.account, asked.stream);
     const call = standIn ? { ...asked, stream: standIn.config.name } : asked;
     const known = findDefinition(this.#context, call.stream);
     // In a cluster, the stream may be so new that this node has not heard of it.
     const mayAllow = known instanceof Refusal ? this.#context.directory.cluster : known.config.allow_direct;
-    if (!(mayAllow || standIn) || !this.#context.limits() || call.reply.subject === "") return false;
+    if (!(mayAllow || standIn) || !this.#context.settings().jetstream || call.reply.subject === "")
+      return false;
     const refuse = (refusal: Refusal): void => sendRefusal(call.reply, refusal);
     const get = (): MaybePromise<unknown> =>
       known instanceof Refusal
@@ -178,7 +183,7 @@ export class AccountApi {
     if (!call.levelMet) return sendStatus(call.reply, "412 Required Api Level");
     const stream = findStream(context, call.stream);
     if (!(stream instanceof Refusal)) return directGet(stream, call, call.reply);
-    return context.leaders.askStream(context, call.stream, DIRECT_GET, {
+    return askStream(context, call.stream, DIRECT_GET, {
       ...pack(call),
       reply: call.reply.subject,
     });
@@ -190,12 +195,8 @@ export class AccountApi {
     handle: () => MaybePromise<void>,
     refuse: (refusal: Refusal) => void,
   ): void {
-    const fail = (error: unknown): void => {
-      // The store has said so in the log, once for all the requests that meet it.
-      if (error instanceof FileAccessError) return refuse(UNREADABLE);
-      this.#logger.error(`Request to ${call.subject} failed: ${describeFailure(error)}`);
-      refuse(INTERNAL_ERROR);
-    };
+    const fail = (error: unknown): void =>
+      refuse(refusalFor(error, this.#context.logger, `Request to ${call.subject}`));
     const run = (): MaybePromise<void> => {
       try {
         const running = handle();
@@ -210,12 +211,12 @@ export class AccountApi {
       run,
     });
     if (taken) return;
-    refuse(TOO_MANY_REQUESTS);
-    this.#context.alarms.onRequestDropped();
+    refuse(OVERLOADED);
+    this.#alarms.onRequestDropped();
   }
 
   #respond(endpoint: ApiEndpoint, call: Call, answer: object | Refusal): void {
-    const { router, statistics, advisories, serverName, account } = this.#context;
+    const { router, statistics, advisories, server, account } = this.#context;
     const refused = answer instanceof Refusal;
     const fields = stringify(refused ? { error: errorView(answer), ...endpoint.blank } : answer);
     const response = `{"type":"io.nats.jetstream.api.v1.${endpoint.response}_response"${fields === "{}" ? "" : ","}${fields.slice(1)}`;
@@ -226,7 +227,7 @@ export class AccountApi {
     // An audit would show a stream's messages to clients that may not read them.
     if ((endpoint.response === "stream_msg_get" && !refused) || endpoint.response === "stream_import") return;
     advisories.apiAudit({
-      server: serverName,
+      server: server.name,
       account,
       subject: call.subject,
       request: call.payload,
@@ -246,6 +247,118 @@ function requiredLevel({ bytes, start, headerBytes }: Message): number {
   return Number(REQUIRED_LEVEL_HEADER.exec(bytes.toString("latin1", start, start + headerBytes))?.[1] ?? 0);
 }
 
-function errorView(refusal: Refusal): object {
-  return { code: refusal.status, err_code: refusal.code, description: refusal.description };
+// An account may import another's API under the very subjects of its own. A client takes the first answer, and a change
+// must not be made twice, so each request goes to one of the two.
+
+const API_SUBJECTS = "$JS.API.>";
+const ABOUT_A_STREAM =
+  /^\$JS\.API\.(?!STREAM\.(?:CREATE|RESTORE)\.)(?:STREAM|CONSUMER|DIRECT)\.(?:(?:MSG|PEER|LEADER|DURABLE)\.)?[A-Z]+\.([^.]+)/;
+
+/** Whether the account's own API must leave the request unanswered. */
+function isLeftToImport(context: ApiContext, subject: string): boolean {
+  const exits = context.router.border?.exitsFor(subject);
+  if (exits === undefined) return false;
+  if (!context.settings().jetstream) return exits.some(({ service }) => service);
+  return exits.some((exit) => exit.service && leadsToApi(exit, subject) && !isOwn(context, subject, exit));
+}
+
+/** Whether the request must not take the import, because the account's own API answers it. */
+function isKeptFromImport(context: ApiContext, subject: string, exit: Crossing): boolean {
+  if (!subject.startsWith("$JS.API.") || !context.settings().jetstream) return false;
+  return leadsToApi(exit, subject) && !isLeftToImport(context, subject);
+}
+
+/** Under any prefix, since the request may have more imports to pass. Any other service only listens in. */
+function leadsToApi({ transform }: Crossing, subject: string): boolean {
+  return transform.apply(subject).includes(".API.");
+}
+
+/** An import of the whole API does not take away the means to create and list the account's own streams. */
+function isOwn({ directory, account }: ApiContext, subject: string, { transform }: Crossing): boolean {
+  const stream = ABOUT_A_STREAM.exec(subject)?.[1];
+  if (stream !== undefined) return directory.definitions(account).has(stream);
+  return isSubjectSubset(API_SUBJECTS, transform.source);
+}
+
+// A push consumer that a user made to read from, as a watch of a bucket is, stands for a request that never ends. It is
+// deleted when that user may no longer make it.
+
+const SWEEP_COUNT_MIN = 256;
+/** A client may subscribe only after it has made its consumer. */
+const SUBSCRIBE_WAIT_MS = 10_000;
+const NO_PAYLOAD = Buffer.alloc(0);
+
+const created = z.object({
+  name: z.string(),
+  config: z.looseObject({ deliver_subject: z.string(), durable_name: z.undefined().optional() }),
+});
+
+interface Ephemeral {
+  readonly stream: string;
+  readonly consumer: string;
+  readonly target: string;
+  readonly isOrdered: boolean;
+  readonly requester: Requester;
+  readonly createdAtMs: number;
+}
+
+/** Those that this node's clients have made in one account. */
+class EphemeralConsumers {
+  readonly close: () => void;
+  /** By the names of the stream and the consumer. */
+  readonly #all = new Map<string, Ephemeral>();
+  #sweepCount = SWEEP_COUNT_MIN;
+
+  constructor(private readonly context: ApiContext) {
+    this.close = context.router.watchRevocations((isRevoked) => this.#deleteRevoked(isRevoked));
+  }
+
+  /** `response` is the JSON that answered a request to create a consumer. */
+  note({ stream, requester }: ApiRequest, response: string): void {
+    if (!requester?.user || !response.includes('"deliver_subject"')) return;
+    const { data } = created.safeParse(JSON.parse(response));
+    if (data === undefined) return;
+    const createdAtMs = this.context.platform.clock.monotonicMs();
+    if (this.#all.size >= this.#sweepCount) this.#sweep(createdAtMs);
+    const { name: consumer, config } = data;
+    this.#all.set(`${stream} ${consumer}`, {
+      stream,
+      consumer,
+      target: config.deliver_subject,
+      isOrdered: isOrderedPush(config),
+      requester,
+      createdAtMs,
+    });
+  }
+
+  #deleteRevoked(isRevoked: IsRevoked): void {
+    for (const [key, each] of this.#all) {
+      if (!isRevoked(each.requester)) continue;
+      this.#all.delete(key);
+      // One that was made for others to read must outlast its maker's rights. Only this node's readers can be told
+      // apart, but a client makes an ordered consumer for itself alone.
+      const readers = this.context.router.subscribers(each.target);
+      if (each.isOrdered || readers.some(({ endpoint }) => endpoint?.user === each.requester.user))
+        void this.#delete(each);
+    }
+  }
+
+  async #delete({ stream, consumer }: Ephemeral): Promise<void> {
+    const endpoint = ENDPOINTS.find(({ response }) => response === "consumer_delete")!;
+    try {
+      await handleOnLeader(this.context, endpoint, { stream, consumer, filter: "", payload: NO_PAYLOAD });
+    } catch (error) {
+      this.context.logger.error(
+        `Could not delete consumer ${stream} > ${consumer}: ${describeFailure(error)}`,
+      );
+    }
+  }
+
+  /** There is no timer: those that nobody reads are swept out as others come. */
+  #sweep(nowMs: number): void {
+    for (const [key, { target, createdAtMs }] of this.#all)
+      if (createdAtMs + SUBSCRIBE_WAIT_MS < nowMs && !this.context.router.hasInterest(target))
+        this.#all.delete(key);
+    this.#sweepCount = Math.max(SWEEP_COUNT_MIN, this.#all.size * 2);
+  }
 }

@@ -1,16 +1,15 @@
 // The requests that move leaders and replicas.
 import { CATALOG_GROUP } from "../../node/definition.js";
-import type { Cluster } from "../../node/peers/cluster.js";
+import type { Cluster, SuccessorWish } from "../../node/peers/cluster.js";
 import { andThen } from "../../support/maybe.js";
 import { Refusal } from "../../support/refusal.js";
-import { nonEmpty } from "./compact.js";
-import { type Answer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./endpoint.js";
-import { asCatalogLeader, type Errand } from "./errand.js";
-import { BAD_REQUEST, CLUSTER_REQUIRED, CONSUMER_NOT_FOUND, STREAM_NOT_FOUND } from "./errors.js";
+import { CONSUMER_NOT_FOUND, STREAM_NOT_FOUND } from "../machine/refusals.js";
+import { nonEmpty } from "./config.js";
+import { type Answer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./context.js";
+import { BAD_REQUEST, CLUSTER_REQUIRED } from "./errors.js";
 import { parseRequest } from "./json.js";
+import { askLeader, catalogCall, type LeaderCall } from "./leader-calls.js";
 import { peerRemoveRequest, serverRemoveRequest, stepDownRequest } from "./requests.js";
-
-type Wish = Parameters<Cluster["stepDown"]>[1];
 
 const NO_SUCCESSOR = new Refusal(400, 10005, "no replacement peer connected");
 
@@ -32,7 +31,7 @@ export function stepDownCatalog(context: ApiContext, request: ApiRequest): Answe
   const { cluster } = context.directory;
   const wish = cluster ? wishOf(cluster, request) : CLUSTER_REQUIRED;
   if (wish instanceof Refusal) return wish;
-  return andThen(context.leaders.ask(context, CATALOG_GROUP, STEP_DOWN_CATALOG, wish), successView);
+  return andThen(askLeader(context, CATALOG_GROUP, STEP_DOWN_CATALOG, wish), successView);
 }
 
 export function removePeer(context: ApiContext, request: ApiRequest): Answer {
@@ -41,7 +40,7 @@ export function removePeer(context: ApiContext, request: ApiRequest): Answer {
   if (body instanceof Refusal) return body;
   if (body.peer === "") return BAD_REQUEST;
   const removal = { stream: request.stream, node: body.peer };
-  return andThen(context.leaders.ask(context, CATALOG_GROUP, REMOVE_PEER, removal), successView);
+  return andThen(askLeader(context, CATALOG_GROUP, REMOVE_PEER, removal), successView);
 }
 
 export async function removeServer(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
@@ -50,14 +49,14 @@ export async function removeServer(context: ApiContext, request: ApiRequest): Pr
   // A node's id, wherever the API shows one, is its name.
   const node = body.peer_id || body.peer;
   if (node === "") return BAD_REQUEST;
-  return successView(await context.leaders.ask(context, CATALOG_GROUP, REMOVE_SERVER, node));
+  return successView(await askLeader(context, CATALOG_GROUP, REMOVE_SERVER, node));
 }
 
-export const STEP_DOWN_CATALOG = clusterErrand<Wish>("stepDownCatalog", (cluster, wish) =>
+const STEP_DOWN_CATALOG = clusterCall<SuccessorWish>("stepDownCatalog", (cluster, wish) =>
   cluster.stepDown(CATALOG_GROUP, wish),
 );
 
-export const REMOVE_PEER = clusterErrand<{ stream: string; node: string }>(
+const REMOVE_PEER = clusterCall<{ stream: string; node: string }>(
   "removePeer",
   async (cluster, { stream, node }, context) => {
     const definition = findDefinition(context, stream);
@@ -67,27 +66,25 @@ export const REMOVE_PEER = clusterErrand<{ stream: string; node: string }>(
   },
 );
 
-export const REMOVE_SERVER = clusterErrand<string>("removeServer", async (cluster, node, context) => {
+const REMOVE_SERVER = clusterCall<string>("removeServer", async (cluster, node, context) => {
   const removed = await cluster.reconciler.removeServer(node);
   if (removed === true) context.advisories.serverRemoved(node, cluster.mesh.clusterName);
   return removed;
 });
 
-function clusterErrand<Input>(
+export const CLUSTER_CALLS = [STEP_DOWN_CATALOG, REMOVE_PEER, REMOVE_SERVER];
+
+function clusterCall<Input>(
   name: string,
   change: (cluster: Cluster, input: Input, context: ApiContext) => Promise<true | Refusal>,
-): Errand<Input, true> {
-  return {
-    name,
-    effect: "change",
-    run(context, input) {
-      const { cluster } = context.directory;
-      return cluster ? asCatalogLeader(context, () => change(cluster, input, context)) : CLUSTER_REQUIRED;
-    },
-  };
+): LeaderCall<Input, true> {
+  return catalogCall<Input, true>(name, "change", (context, input) => {
+    const { cluster } = context.directory;
+    return cluster ? change(cluster, input, context) : CLUSTER_REQUIRED;
+  });
 }
 
-function wishOf(cluster: Cluster, request: ApiRequest): Wish | Refusal {
+function wishOf(cluster: Cluster, request: ApiRequest): SuccessorWish | Refusal {
   const body = parseRequest(stepDownRequest, request.payload);
   if (body instanceof Refusal) return body;
   const { placement } = body;

@@ -1,12 +1,34 @@
 // From the consumer configuration a client asks for to the one that is stored: defaults, and what is refused.
-import { type ConsumerConfig, extensionProblem, filtersOf, type StreamConfig } from "../machine/config.js";
-import { Refusal } from "../../support/refusal.js";
-import { isLiteralSubject, isSubjectSubset, subjectMatches } from "../../subject/syntax.js";
+import type { Router } from "../../routing/router.js";
+import { ANY_TAIL, isLiteralSubject, isSubjectSubset, subjectMatches } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
 import { formatGoDuration } from "../../support/go-duration.js";
+import { Refusal } from "../../support/refusal.js";
 import { msToNanoseconds } from "../../support/time.js";
-import { compact, nonEmpty } from "./compact.js";
-import { TUNING_RULES, tuningOf } from "./consumer-tuning.js";
+import { samplePercentOf } from "../delivery/acks.js";
+import { DIRECT_RULES, SOURCING_RULES, sourcingSettings } from "../features/mirrors/api.js";
+import type { Stream } from "../leader/stream.js";
+import {
+  type ConsumerConfig,
+  extensionProblem,
+  extensionUpdateProblem,
+  filtersOf,
+  type StreamConfig,
+} from "../machine/config.js";
+import {
+  compact,
+  DESCRIPTION_BYTES_MAX,
+  exceeds,
+  isKeepableSubject,
+  isMetadataTooLarge,
+  isSameConfig,
+  isValidName,
+  METADATA_BYTES_MAX,
+  NAME_BYTES_MAX,
+  nonEmpty,
+  storedMetadata,
+  SUBJECTS_MAX,
+} from "./config.js";
 import {
   consumerFailure,
   extensionRefusal,
@@ -16,19 +38,9 @@ import {
   NOT_CLUSTERED,
   pedanticFailure,
   type Rule,
+  TOO_MANY_CONSUMERS,
 } from "./errors.js";
-import {
-  DESCRIPTION_BYTES_MAX,
-  exceeds,
-  isKeepableSubject,
-  isValidName,
-  METADATA_BYTES_MAX,
-  NAME_BYTES_MAX,
-  SUBJECTS_MAX,
-} from "./limits.js";
-import { isMetadataTooLarge, storedMetadata } from "./metadata.js";
 import type { RequestedConsumer } from "./requests.js";
-import { DIRECT_RULES, SOURCING_RULES, sourcingSettings } from "../features/mirrors/api.js";
 
 const ACK_WAIT_DEFAULT = msToNanoseconds(30_000);
 const INACTIVE_THRESHOLD_DEFAULT = msToNanoseconds(5_000);
@@ -280,4 +292,154 @@ function positive<Value extends number | bigint>(value: Value): Value | undefine
 
 function bad(code: number, description: string): Refusal {
   return new Refusal(400, code, description);
+}
+
+// The settings of a consumer that shape how it is served: priority groups, a rate limit, and sampling of acks.
+
+const PIN_TIMEOUT_DEFAULT = msToNanoseconds(120_000);
+const GROUPS_MAX = 1024;
+
+export const GROUP_NAME = /^[\w/=-]{1,16}$/;
+export const BAD_GROUP_NAME = bad(
+  10162,
+  "Valid priority group name must match A-Z, a-z, 0-9, -_/=)+ and may not exceed 16 characters",
+);
+
+const hasPolicy = (config: RequestedConsumer): boolean => config.priority_policy !== "none";
+
+const TUNING_RULES: readonly Rule<[RequestedConsumer]>[] = [
+  [
+    (c) => c.sample_freq !== "" && samplePercentOf(c.sample_freq) === undefined,
+    bad(10095, "failed to parse consumer sampling configuration: expected a percentage"),
+  ],
+  [
+    (c) => hasPolicy(c) && c.deliver_subject !== "",
+    bad(10178, "priority groups can not be used with push consumers"),
+  ],
+  [
+    (c) => hasPolicy(c) && c.priority_groups.length === 0,
+    bad(10159, "Setting PriorityPolicy requires at least one PriorityGroup to be set"),
+  ],
+  [
+    (c) => !hasPolicy(c) && c.priority_groups.length > 0,
+    bad(10196, "consumer can not have priority groups when policy is none"),
+  ],
+  [
+    (c) => !hasPolicy(c) && c.priority_timeout > 0n,
+    bad(10197, "PinnedTTL cannot be set when PriorityPolicy is none"),
+  ],
+  [(c) => c.priority_groups.length > GROUPS_MAX, consumerFailure(`maximum priority groups is ${GROUPS_MAX}`)],
+  [(c) => c.priority_groups.includes(""), bad(10161, "Group name cannot be an empty string")],
+  [(c) => c.priority_groups.some((group) => !GROUP_NAME.test(group)), BAD_GROUP_NAME],
+];
+
+function tuningOf(requested: RequestedConsumer): Partial<ConsumerConfig> {
+  const { priority_policy, priority_timeout } = requested;
+  const timeoutDefault = priority_policy === "pinned_client" ? PIN_TIMEOUT_DEFAULT : undefined;
+  return {
+    rate_limit_bps: requested.rate_limit_bps || undefined,
+    sample_freq: requested.sample_freq || undefined,
+    priority_groups: nonEmpty(requested.priority_groups),
+    priority_policy: priority_policy === "none" ? undefined : priority_policy,
+    priority_timeout: priority_timeout > 0n ? priority_timeout : timeoutDefault,
+  };
+}
+
+// Whether a valid consumer configuration fits what is there: the stream's other consumers, and its own past.
+
+/** Of one stream, when its `max_consumers` sets no lower limit. */
+const CONSUMERS_MAX = 1_000_000;
+
+const STILL_BOUND = bad(10013, "consumer name already in use");
+const FILTER_TAKEN = bad(10100, "filtered consumer not unique on workqueue stream");
+
+const WORK_QUEUE_RULES: readonly Rule<[ConsumerConfig, Stream]>[] = [
+  [
+    (c) => c.ack_policy !== "explicit" && c.ack_policy !== "flow_control",
+    bad(10098, "workqueue stream requires explicit ack"),
+  ],
+  [
+    (c) => c.deliver_policy !== "all" && !c.sourcing,
+    bad(10101, "consumer must be deliver all on workqueue stream"),
+  ],
+  [
+    (c, stream) => filtersOf(c).length === 0 && stream.consumers.size > 0,
+    bad(10099, "multiple non-filtered consumers not allowed on workqueue stream"),
+  ],
+  [sharesMessages, FILTER_TAKEN],
+];
+
+type UpdateRule = Rule<[before: ConsumerConfig, after: ConsumerConfig]>;
+
+const UPDATE_RULES: readonly UpdateRule[] = [
+  fixed("deliver_policy", "deliver policy"),
+  fixed("mem_storage", "storage type"),
+  fixed("opt_start_seq", "start sequence"),
+  fixed("opt_start_time", "start time"),
+  fixed("ack_policy", "ack policy"),
+  fixed("replay_policy", "replay policy"),
+  fixed("idle_heartbeat", "heart beats"),
+  fixed("flow_control", "flow control"),
+  [
+    (before, after) => !isPush(before) && isPush(after),
+    consumerFailure("can not update pull consumer to push based"),
+  ],
+  [
+    (before, after) => isPush(before) && !isPush(after),
+    consumerFailure("can not update push consumer to pull based"),
+  ],
+  fixed("max_waiting", "max waiting"),
+  // An ephemeral consumer's state may never have been stored, so it cannot be promised to last.
+  fixed("durable_name", "durable name"),
+];
+
+export function checkNewConsumer(stream: Stream, config: ConsumerConfig): Refusal | undefined {
+  const limit = stream.config.max_consumers > 0 ? stream.config.max_consumers : CONSUMERS_MAX;
+  if (stream.consumers.size >= limit) return TOO_MANY_CONSUMERS;
+  return stream.config.retention === "workqueue" ? firstBroken(WORK_QUEUE_RULES, config, stream) : undefined;
+}
+
+export function checkConsumerUpdate(
+  stream: Stream,
+  router: Router,
+  before: ConsumerConfig,
+  after: ConsumerConfig,
+): Refusal | undefined {
+  if (stream.config.retention === "workqueue" && sharesMessages(after, stream)) return FILTER_TAKEN;
+  const target = before.deliver_subject;
+  const leavesSubscriber =
+    target !== undefined && target !== after.deliver_subject && router.hasInterest(target);
+  return (
+    firstBroken(UPDATE_RULES, before, after) ??
+    extensionRefusal(extensionUpdateProblem(before, after)) ??
+    (leavesSubscriber ? STILL_BOUND : undefined)
+  );
+}
+
+/** Whether another consumer of the stream could be given a message that this one could. */
+function sharesMessages(config: ConsumerConfig, stream: Stream): boolean {
+  const own = new SubjectTrie<string>();
+  for (const filter of effectiveFilters(config)) own.insert(filter, filter);
+  for (const other of stream.consumers.values()) {
+    const { name } = other.config;
+    if (name === config.name) continue;
+    if (effectiveFilters(other.config).some((filter) => own.overlapping(filter).length > 0)) return true;
+  }
+  return false;
+}
+
+function effectiveFilters(config: ConsumerConfig): readonly string[] {
+  const filters = filtersOf(config);
+  return filters.length > 0 ? filters : [ANY_TAIL];
+}
+
+function isPush(config: ConsumerConfig): boolean {
+  return config.deliver_subject !== undefined;
+}
+
+function fixed(field: keyof ConsumerConfig, description: string): UpdateRule {
+  return [
+    (before, after) => !isSameConfig(before[field], after[field]),
+    consumerFailure(`${description} can not be updated`),
+  ];
 }

@@ -1,18 +1,40 @@
 // Every request of the JSON API. A subject that is not here has no responder.
+import { andThen, type MaybePromise } from "../../support/maybe.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import { ZERO_TIME } from "../../support/time.js";
-import { restoreStream, snapshotStream } from "../features/backup/api.js";
+import { RESTORE_CALLS, restoreStream, snapshotStream } from "../features/backup/api.js";
 import { importStream } from "../features/migration/api.js";
-import { accountInfo } from "./account-info.js";
-import { removePeer, removeServer, stepDownCatalog, stepDownStream } from "./cluster-admin.js";
-import { resetConsumer, unpinConsumer } from "./consumer-control.js";
-import { createConsumer, createDurableConsumer } from "./consumer-create.js";
-import { consumerInfo, consumerNames, deleteConsumer, listConsumers, pauseConsumer } from "./consumers.js";
-import type { ApiEndpoint, Handler } from "./endpoint.js";
-import { deleteMessage, getMessage, purgeStream } from "./messages.js";
-import { NO_PAGING } from "./paging.js";
-import { createStream, deleteStream, updateStream } from "./stream-changes.js";
-import { listStreams, streamInfo, streamNames } from "./streams.js";
-import { explainConsumer } from "./why.js";
+import { STREAM_NOT_FOUND } from "../machine/refusals.js";
+import { accountInfo, TOTAL_USAGE } from "./account.js";
+import { CLUSTER_CALLS, removePeer, removeServer, stepDownCatalog, stepDownStream } from "./cluster-admin.js";
+import {
+  consumerInfo,
+  consumerNames,
+  createConsumer,
+  createDurableConsumer,
+  deleteConsumer,
+  EXPLAIN_CONSUMER,
+  explainConsumer,
+  listConsumers,
+  pauseConsumer,
+  resetConsumer,
+  unpinConsumer,
+} from "./consumers.js";
+import type { ApiContext, ApiEndpoint, ApiRequest, Handler } from "./context.js";
+import { NOT_LEADER } from "./errors.js";
+import { Rendered, stringify } from "./json.js";
+import { askStream, type LeaderCall, withCurrentStream, withStream } from "./leader-calls.js";
+import { AWAIT_ERASURE, deleteMessage, directGet, getMessage, purgeStream } from "./messages.js";
+import {
+  createStream,
+  deleteStream,
+  listStreams,
+  STREAM_CALLS,
+  streamInfo,
+  streamNames,
+  updateStream,
+} from "./streams.js";
+import { NO_PAGING } from "./views.js";
 
 function kind(scope: ApiEndpoint["scope"], effect: ApiEndpoint["effect"]) {
   return (subject: string, response: string, handle: Handler, blank?: object): ApiEndpoint => ({
@@ -70,3 +92,78 @@ export const ENDPOINTS: readonly ApiEndpoint[] = [
   changesStream("CONSUMER.RESET.{stream}.{consumer}", "consumer_reset", resetConsumer, { reset_seq: 0 }),
   changesStream("CONSUMER.UNPIN.{stream}.{consumer}", "consumer_unpin", unpinConsumer),
 ];
+
+// The requests that a stream's leader handles whole.
+
+/** The payload has a character for each byte. */
+type PackedRequest = Omit<ApiRequest, "payload"> & { readonly payload: string };
+
+/** By endpoint. Each gives the JSON of its answer. */
+const FORWARDED: ReadonlyMap<ApiEndpoint, LeaderCall<PackedRequest, string>> = new Map(
+  ENDPOINTS.filter(({ scope }) => scope === "stream").map((endpoint) => [endpoint, forwardedCall(endpoint)]),
+);
+
+/** The leader sends the messages to the reply subject itself, so a second attempt could repeat some. */
+export const DIRECT_GET: LeaderCall<PackedRequest & { readonly reply: string }, true> = {
+  name: "DIRECT.GET",
+  effect: "change",
+  isPaced: true,
+  run: (context, request) =>
+    withStream(context, request.stream, (stream) => {
+      const reply = { router: context.router, subject: request.reply };
+      return andThen(directGet(stream, unpack(request), reply), () => true as const);
+    }),
+};
+
+/** Everything that the API may ask of a leader. */
+export const LEADER_CALLS: readonly LeaderCall<unknown, unknown>[] = [
+  ...FORWARDED.values(),
+  ...STREAM_CALLS,
+  ...CLUSTER_CALLS,
+  ...RESTORE_CALLS,
+  DIRECT_GET,
+  EXPLAIN_CONSUMER,
+  AWAIT_ERASURE,
+  TOTAL_USAGE,
+];
+
+export function pack({ stream, consumer, filter, payload, requester }: ApiRequest): PackedRequest {
+  return { stream, consumer, filter, payload: payload.toString("latin1"), requester };
+}
+
+function unpack(request: PackedRequest): ApiRequest {
+  return { ...request, payload: Buffer.from(request.payload, "latin1") };
+}
+
+export function handleOnLeader(
+  context: ApiContext,
+  endpoint: ApiEndpoint,
+  request: ApiRequest,
+): MaybePromise<object | Refusal> {
+  const call = FORWARDED.get(endpoint);
+  if (!call) return endpoint.handle(context, request);
+  return andThen(askStream(context, request.stream, call, pack(request)), (answer) => {
+    if (typeof answer === "string") return new Rendered(answer);
+    // With no such stream, the handler still says first what else is wrong with the request.
+    const isUnknown =
+      answer === STREAM_NOT_FOUND && !context.directory.streams(context.account).has(request.stream);
+    return isUnknown ? endpoint.handle(context, request) : answer;
+  });
+}
+
+function forwardedCall({ subject, effect, handle }: ApiEndpoint): LeaderCall<PackedRequest, string> {
+  const enter = effect === "read" ? withCurrentStream : withStream;
+  return {
+    name: subject,
+    effect,
+    run: (context, request) =>
+      enter<string>(context, request.stream, (stream) =>
+        andThen(handle(context, unpack(request)), (answer): MaybePromise<string | Refusal> => {
+          if (!(answer instanceof Refusal)) return stringify(answer);
+          if (effect === "read" || answer === NOT_LEADER || !context.directory.cluster) return answer;
+          // A change that was made has proved that this node leads. One that was refused has not.
+          return andThen(stream.barrier(), (leads) => (leads ? answer : UNAVAILABLE));
+        }),
+      ),
+  };
+}

@@ -1,17 +1,17 @@
 // The API's errors. Clients match on the codes, and some on the descriptions, so both are nats-server's.
+import type { Logger } from "../../platform/logger.js";
+import { FileAccessError } from "../../store/errors.js";
 import { Refusal } from "../../support/refusal.js";
+import { UNREADABLE } from "../machine/refusals.js";
 
 export const BAD_REQUEST = new Refusal(400, 10003, "bad request");
 export const CLUSTER_REQUIRED = new Refusal(503, 10010, "JetStream clustering support required");
-export const CONSUMER_NOT_FOUND = new Refusal(404, 10014, "consumer not found");
 export const TOO_MANY_CONSUMERS = new Refusal(400, 10026, "maximum consumers limit reached");
 export const MESSAGE_NOT_FOUND = new Refusal(404, 10037, "no message found");
 export const NOT_EMPTY = new Refusal(400, 10038, "expected an empty request payload");
 export const NOT_ENABLED_FOR_ACCOUNT = new Refusal(503, 10039, "JetStream not enabled for account");
 export const STREAM_MISMATCH = new Refusal(400, 10056, "stream name in subject does not match request");
-export const STREAM_NOT_FOUND = new Refusal(404, 10059, "stream not found");
 export const NOT_CLUSTERED = new Refusal(500, 10074, "replicas > 1 not supported in non-clustered mode");
-export const SEALED = new Refusal(400, 10109, "invalid operation on sealed stream");
 export const NEGATIVE_REPLICAS = new Refusal(400, 10133, "replicas count cannot be negative");
 export const INTERNAL_ERROR = new Refusal(500, 10051, "internal error; see the server's log");
 
@@ -20,6 +20,17 @@ export const INTERNAL_ERROR = new Refusal(500, 10051, "internal error; see the s
  * one is there as asked, so that the request succeeds without a write.
  */
 export const UNCHANGED = new Refusal(304, 0, "unchanged");
+
+/** Never sent to a client. The node did nothing, so even a change may be tried again. */
+export const NOT_LEADER = new Refusal(500, 10009, "JetStream cluster can not handle request");
+
+/** The answer to a request whose handler threw. */
+export function refusalFor(error: unknown, logger: Logger, request: string): Refusal {
+  // The store has said so in the log, once for all the requests that meet it.
+  if (error instanceof FileAccessError) return UNREADABLE;
+  logger.error(`${request} failed: ${describeFailure(error)}`);
+  return INTERNAL_ERROR;
+}
 
 /** For the log, beside an `INTERNAL_ERROR`. */
 export function describeFailure(error: unknown): string {

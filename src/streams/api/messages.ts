@@ -1,14 +1,20 @@
 // The requests that get and remove a stream's messages.
+import type { Endpoint } from "../../routing/message.js";
+import type { Router } from "../../routing/router.js";
 import { withoutStatus } from "../../routing/status-line.js";
-import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
-import { isValidSubject } from "../../subject/syntax.js";
-import { type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
-import { awaitErasure } from "./erasure.js";
-import { BAD_REQUEST, MESSAGE_NOT_FOUND, SEALED } from "./errors.js";
+import { ANY_TAIL, isValidSubject } from "../../subject/syntax.js";
+import type { MaybePromise } from "../../support/maybe.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import { formatTime, NANOSECONDS_PER_SECOND } from "../../support/time.js";
+import { REVOKED } from "../delivery/status.js";
+import type { Stream } from "../leader/stream.js";
+import { SEALED } from "../machine/refusals.js";
+import { type ApiContext, type ApiRequest, findStream } from "./context.js";
+import { BAD_REQUEST, MESSAGE_NOT_FOUND } from "./errors.js";
 import { isEmptyRequest, parseRequest } from "./json.js";
-import { isContradictory, namesNothing, readOne, timeOf } from "./message-query.js";
-import { messageDeleteRequest, messageGetRequest, purgeRequest } from "./requests.js";
+import { askNode, type LeaderCall } from "./leader-calls.js";
+import { messageDeleteRequest, messageGetRequest, type MessageQuery, purgeRequest } from "./requests.js";
 
 export async function getMessage(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
   const query = parseRequest(messageGetRequest, request.payload);
@@ -69,4 +75,314 @@ function messageView(message: StoredMessage, withoutHeaders: boolean): object {
     data: bytes.toString("base64", payloadStart, end) || undefined,
     time: timeOf(message),
   };
+}
+
+// An erased message is gone at once. The answer waits until its bytes are gone too, from every replica that is up.
+
+/** Short of the time after which a node that passed the request on gives up. */
+const ERASE_WAIT_MS = 8000;
+
+export const AWAIT_ERASURE: LeaderCall<{ readonly id: number; readonly count: number }, boolean> = {
+  name: "awaitErasure",
+  effect: "read",
+  run: ({ directory }, { id, count }) => directory.node.storage.whenErased(id, count, ERASE_WAIT_MS),
+};
+
+/** On the stream's leader, for every erasure that it has applied. */
+async function awaitErasure(context: ApiContext, stream: Stream): Promise<Refusal | undefined> {
+  const { directory, server } = context;
+  const erasure = { id: stream.id, count: stream.messages.erasureCount };
+  const asked = (directory.cluster?.report(stream.id)?.replicas ?? []).flatMap(({ name, offline }) =>
+    offline ? [] : name,
+  );
+  const [isDoneHere, ...answers] = await Promise.all([
+    AWAIT_ERASURE.run(context, erasure),
+    ...asked.map(async (node) => askNode(context, node, AWAIT_ERASURE, erasure)),
+  ]);
+  // One that has gone down meanwhile erases when it returns.
+  const late = asked.filter((node, at) => answers[at] !== true && directory.cluster?.mesh.peers.has(node));
+  if (isDoneHere !== true) late.unshift(server.name);
+  if (late.length === 0) return undefined;
+  if (isDoneHere !== true && stream.stopped) return UNAVAILABLE;
+  const why = "a backup under way, a full or failing disk, or a replica that is behind holds that up";
+  return new Refusal(500, 10057, `message deleted, but not yet erased on ${late.join(", ")}: ${why}`);
+}
+
+// Which messages a get asks for, whether it comes through STREAM.MSG.GET or DIRECT.GET.
+
+/** Counting the matches of a filter visits each of them, so it stops here. */
+const COUNTED_MATCHES_MAX = 100_000;
+
+function namesNothing(query: MessageQuery): boolean {
+  return !hasStart(query) && !query.last_by_subj && !query.next_by_subj && query.multi_last.length === 0;
+}
+
+function isContradictory(query: MessageQuery): boolean {
+  const selectors = [query.last_by_subj, query.next_by_subj, query.multi_last.length].filter(Boolean);
+  return (
+    selectors.length > 1 ||
+    (query.last_by_subj !== "" && (hasStart(query) || query.batch > 0)) ||
+    (query.seq > 0 && query.start_time !== undefined) ||
+    (query.up_to_seq > 0 && query.up_to_time !== undefined)
+  );
+}
+
+/** The sequence to read for a query of one message; 0 if there is none. */
+function findOne(stream: Stream, query: MessageQuery): number {
+  if (query.last_by_subj)
+    return isValidSubject(query.last_by_subj) ? stream.messages.findLast(query.last_by_subj) : 0;
+  if (query.seq > 0 && !query.next_by_subj) return query.seq;
+  const filter = filterOf(query);
+  return isValidSubject(filter) ? stream.messages.findNext(startOf(stream, query), filter) : 0;
+}
+
+/** A message found damaged as it is read leaves the stream, and a search is then made again. */
+function readOne(stream: Stream, query: MessageQuery, tried = 0): MaybePromise<StoredMessage | undefined> {
+  const sequence = findOne(stream, query);
+  if (sequence === 0 || sequence === tried) return undefined;
+  const read = stream.messages.read([sequence]);
+  if (!(read instanceof Promise)) return read[0];
+  return read.then(
+    async ([message]) => message ?? ((await stream.barrier()) ? readOne(stream, query, sequence) : undefined),
+  );
+}
+
+function startOf(stream: Stream, query: MessageQuery): number {
+  return query.start_time === undefined
+    ? Math.max(1, query.seq)
+    : stream.messages.findByTime(query.start_time);
+}
+
+function filterOf(query: MessageQuery): string {
+  return query.next_by_subj || ANY_TAIL;
+}
+
+/** The first `limit` sequences at or after `from` that match. */
+function findMany(stream: Stream, from: number, filter: string, limit: number): number[] {
+  const sequences = [];
+  for (let next = from; sequences.length < limit; next++) {
+    next = stream.messages.findNext(next, filter);
+    if (next === 0) break;
+    sequences.push(next);
+  }
+  return sequences;
+}
+
+function countFrom(stream: Stream, from: number, filter: string): number {
+  const { messages, deleted, firstSequence, lastSequence } = stream.state();
+  if (filter === ANY_TAIL && from <= firstSequence) return messages;
+  if (filter === ANY_TAIL && deleted === 0) return Math.max(0, lastSequence - from + 1);
+  return findMany(stream, from, filter, COUNTED_MATCHES_MAX).length;
+}
+
+/** The last sequence up to `upTo` of each subject that matches, ascending; undefined if there are too many. */
+function findLastOfEach(
+  stream: Stream,
+  filters: readonly string[],
+  upTo: number,
+  limit: number,
+): number[] | undefined {
+  const sequences = new Set<number>();
+  for (const filter of new Set(filters.filter(isValidSubject))) {
+    for (const [subject] of stream.messages.subjectCounts(filter)) {
+      const sequence = findLastUpTo(stream, subject, upTo);
+      if (sequence > 0) sequences.add(sequence);
+      if (sequences.size > limit) return undefined;
+    }
+  }
+  return [...sequences].sort((a, b) => a - b);
+}
+
+export function timeOf(message: StoredMessage): string {
+  return formatTime(BigInt(message.seconds) * NANOSECONDS_PER_SECOND + BigInt(message.nanoseconds));
+}
+
+export function findLastUpTo(stream: Stream, subject: string, upTo: number): number {
+  const last = stream.messages.findLast(subject);
+  if (last <= upTo) return last;
+  // A stream is searched forwards only, so bisect. No match lies above `ceiling` and within `upTo`.
+  let found = 0;
+  let ceiling = upTo;
+  while (found < ceiling) {
+    const middle = found + Math.ceil((ceiling - found) / 2);
+    const next = stream.messages.findNext(middle, subject);
+    if (next > 0 && next <= upTo) found = next;
+    else ceiling = middle - 1;
+  }
+  return found;
+}
+
+function hasStart(query: MessageQuery): boolean {
+  return query.seq > 0 || query.start_time !== undefined;
+}
+
+// Direct gets answer with the stored message itself, described in headers, and with a status line for an error.
+
+const BATCH_BYTES_MAX = 64 * 1024 * 1024;
+const BATCH_MESSAGES_MAX = 100_000;
+const LAST_OF_EACH_MAX = 1024;
+/** A batch is read this many messages at a time, so that little is read that its `max_bytes` then excludes. */
+const SLICE_MESSAGES = 32;
+
+const NOT_FOUND = "404 Message Not Found";
+const STATUS_LINE = "NATS/1.0\r\n";
+const BLANK_LINE_BYTES = 2;
+const NO_PAYLOAD = Buffer.alloc(0);
+const BLANK_QUERY = messageGetRequest.parse({});
+
+/** Where a request's responses go. */
+export interface ReplyTo {
+  readonly router: Router;
+  readonly subject: string;
+  /** Undefined when the client is on another node. */
+  readonly origin?: Endpoint;
+}
+
+interface Batch {
+  readonly sequences: readonly number[];
+  /** How many match, in the batch and after it. */
+  readonly matching: number;
+  /** Header lines for the end of the batch. */
+  readonly trailer: string;
+  /** A reload has taken away the right to ask for it. */
+  isRevoked?: true;
+}
+
+export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): MaybePromise<void> {
+  const query = queryOf(request);
+  if (typeof query === "string") return sendStatus(reply, query);
+  if (query.multi_last.length > 0 || query.batch > 0) {
+    const batch = query.multi_last.length > 0 ? lastOfEach(stream, query) : nextInOrder(stream, query);
+    if (typeof batch === "string") return sendStatus(reply, batch);
+    const { requester } = request;
+    const stopWatching = reply.router.watchRevocations((isRevoked) => {
+      if (requester && isRevoked(requester)) batch.isRevoked = true;
+    });
+    return sendBatch(stream, query, batch, reply).finally(stopWatching);
+  }
+
+  const send = (message: StoredMessage | undefined): void => {
+    if (message) sendMessage(stream, message, query.no_hdr ? undefined : "", reply);
+    else if (stream.stopped) sendRefusal(reply, UNAVAILABLE);
+    else sendStatus(reply, NOT_FOUND);
+  };
+  const read = readOne(stream, query);
+  return read instanceof Promise ? read.then(send) : send(read);
+}
+
+export function sendStatus(reply: ReplyTo, status: string, headerLines = ""): void {
+  reply.router.reply(reply.subject, NO_PAYLOAD, `NATS/1.0 ${status}\r\n${headerLines}\r\n`);
+}
+
+export function sendRefusal(reply: ReplyTo, refusal: Refusal): void {
+  sendStatus(reply, `${refusal.status} ${refusal.description}`);
+}
+
+/** Gives a status for a request that makes no sense. */
+function queryOf({ payload, filter }: ApiRequest): MessageQuery | string {
+  // Every read of a key-value bucket has an empty payload.
+  const query = payload.length === 0 ? BLANK_QUERY : parseRequest(messageGetRequest, payload);
+  if (query instanceof Refusal) return "408 Malformed Request";
+  if (filter !== "") {
+    const namesMore = !namesNothing(query) || query.batch !== 0 || query.up_to_seq > 0;
+    return namesMore || query.up_to_time !== undefined
+      ? "408 Bad Request"
+      : { ...query, last_by_subj: filter };
+  }
+  if (namesNothing(query)) return "408 Empty Request";
+  return isContradictory(query) ? "408 Bad Request" : query;
+}
+
+function nextInOrder(stream: Stream, query: MessageQuery): Batch | string {
+  const filter = filterOf(query);
+  if (!isValidSubject(filter)) return NOT_FOUND;
+  const sequences = findMany(
+    stream,
+    startOf(stream, query),
+    filter,
+    Math.min(query.batch, BATCH_MESSAGES_MAX),
+  );
+  const last = sequences.at(-1);
+  if (last === undefined) return NOT_FOUND;
+  return { sequences, matching: sequences.length + countFrom(stream, last + 1, filter), trailer: "" };
+}
+
+function lastOfEach(stream: Stream, query: MessageQuery): Batch | string {
+  const upTo =
+    query.up_to_time === undefined
+      ? query.up_to_seq || stream.state().lastSequence
+      : stream.messages.findByTime(query.up_to_time) - 1;
+  const found = findLastOfEach(stream, query.multi_last, upTo, LAST_OF_EACH_MAX);
+  if (!found) return "413 Too Many Results";
+  if (found.length === 0) return "404 No Results";
+  const wanted = found.filter((sequence) => sequence >= query.seq);
+  return {
+    sequences: query.batch > 0 ? wanted.slice(0, query.batch) : wanted,
+    matching: wanted.length,
+    trailer: `Nats-UpTo-Sequence: ${upTo}\r\n`,
+  };
+}
+
+async function sendBatch(stream: Stream, query: MessageQuery, batch: Batch, reply: ReplyTo): Promise<void> {
+  let roomBytes = query.max_bytes > 0 ? Math.min(query.max_bytes, BATCH_BYTES_MAX) : BATCH_BYTES_MAX;
+  let pending = batch.matching;
+  let previous = 0;
+  const progress = (): string => `Nats-Num-Pending: ${pending}\r\nNats-Last-Sequence: ${previous}\r\n`;
+
+  for (let start = 0; start < batch.sequences.length && roomBytes > 0; start += SLICE_MESSAGES) {
+    for (const message of await stream.messages.read(batch.sequences.slice(start, start + SLICE_MESSAGES))) {
+      if (roomBytes <= 0) break;
+      pending--;
+      if (!message && stream.stopped) return sendRefusal(reply, UNAVAILABLE);
+      if (!message) continue;
+      for (let receiver; (receiver = congestedReceiver(reply));) await drained(receiver);
+      if (batch.isRevoked) return sendStatus(reply, REVOKED);
+      sendMessage(stream, message, query.no_hdr ? undefined : progress(), reply);
+      previous = message.sequence;
+      roomBytes -= Buffer.byteLength(message.subject) + message.end - message.start;
+    }
+  }
+  sendStatus(reply, "204 EOB", progress() + batch.trailer);
+}
+
+function congestedReceiver({ origin, router, subject }: ReplyTo): Endpoint | undefined {
+  return origin?.congested ? origin : router.congestedEndpoint(subject);
+}
+
+function drained(endpoint: Endpoint): Promise<void> {
+  return new Promise((resolve) => endpoint.whenDrained(resolve));
+}
+
+/** With `headerLines` undefined, it sends the payload alone. */
+function sendMessage(
+  stream: Stream,
+  original: StoredMessage,
+  headerLines: string | undefined,
+  reply: ReplyTo,
+): void {
+  const message = withoutStatus(original);
+  const payloadStart = message.start + message.headerBytes;
+  const payload = message.bytes.subarray(payloadStart, message.end);
+  if (headerLines === undefined) return void reply.router.reply(reply.subject, payload);
+
+  // The stored headers are copied as bytes, because they need not be valid UTF-8.
+  const hasHeaders = message.headerBytes > STATUS_LINE.length;
+  const stored = hasHeaders
+    ? message.bytes.subarray(message.start, payloadStart - BLANK_LINE_BYTES)
+    : NO_PAYLOAD;
+  const added = Buffer.from(
+    `${hasHeaders ? "" : STATUS_LINE}Nats-Stream: ${stream.config.name}\r\n` +
+      `Nats-Subject: ${message.subject}\r\nNats-Sequence: ${message.sequence}\r\n` +
+      `Nats-Time-Stamp: ${timeOf(message)}\r\n${headerLines}\r\n`,
+  );
+  const bytes = Buffer.concat([stored, added, payload]);
+  reply.router.publishTo(reply.subject, {
+    subject: reply.subject,
+    reply: "",
+    bytes,
+    start: 0,
+    end: bytes.length,
+    headerBytes: stored.length + added.length,
+    origin: undefined,
+  });
 }

@@ -1,17 +1,46 @@
-// The requests that show streams.
-import type { StreamDefinition } from "../definition.js";
+// The requests that show streams, and further down those that change them.
+import { CATALOG_GROUP } from "../../node/definition.js";
 import { isValidSubject } from "../../subject/syntax.js";
-import { allOf, andThen, type MaybePromise } from "../../support/maybe.js";
-import { Refusal } from "../../support/refusal.js";
+import { andThen, type MaybePromise } from "../../support/maybe.js";
+import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import type { StreamDefinition } from "../definition.js";
+import { LEADER_WAIT_MS } from "../directory.js";
 import type { Stream } from "../leader/stream.js";
-import { nonEmpty } from "./compact.js";
-import { type Answer, type ApiContext, type ApiRequest, findStream } from "./endpoint.js";
-import { type Errand, withCurrentCatalog, withCurrentStream, withStream } from "./errand.js";
-import { gather } from "./gather.js";
-import { parseRequest } from "./json.js";
-import { LIST_PAGE_SIZE, NAMES_PAGE_SIZE, NO_PAGING, pageByName } from "./paging.js";
-import { streamInfoRequest, streamListRequest } from "./requests.js";
-import { streamView } from "./views.js";
+import type { StreamConfig } from "../machine/config.js";
+import { STREAM_NOT_FOUND } from "../machine/refusals.js";
+import { checkStreamLimits, withinDuplicateWindow } from "./account.js";
+import { hasPathSeparator, isSameConfig, nonEmpty } from "./config.js";
+import { checkConsumerLimits } from "./consumer-config.js";
+import { type Answer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./context.js";
+import { invalidConfig, NOT_EMPTY, NOT_LEADER, STREAM_MISMATCH, UNCHANGED } from "./errors.js";
+import { isEmptyRequest, parseRequest } from "./json.js";
+import {
+  askEachLeader,
+  askLeader,
+  askStream,
+  catalogCall,
+  type LeaderCall,
+  type Outcome,
+  successesOf,
+  withCurrentCatalog,
+  withCurrentStream,
+  withStream,
+} from "./leader-calls.js";
+import {
+  type RequestedStream,
+  streamConfigRequest,
+  streamInfoRequest,
+  streamListRequest,
+} from "./requests.js";
+import { checkStreamUpdate, type Leeway, resolveStreamConfig, withSeal } from "./stream-config.js";
+import {
+  definitionView,
+  LIST_PAGE_SIZE,
+  NAMES_PAGE_SIZE,
+  NO_PAGING,
+  pageByName,
+  streamView,
+} from "./views.js";
 
 const SUBJECTS_PAGE_SIZE = 100_000;
 const DELETED_SEQUENCES_MAX = 100_000;
@@ -34,7 +63,7 @@ export function streamInfo(context: ApiContext, request: ApiRequest): Answer {
     ...(counts.length > 0 ? { total: counts.length, offset, limit: SUBJECTS_PAGE_SIZE } : NO_PAGING),
     ...streamView(context, stream, { subjects: page && new Map(page), deleted: nonEmpty(deleted) }),
     alternates: alternatesView(context, request.stream),
-    ...(context.directory.cluster ? undefined : { cluster: { leader: context.serverName } }),
+    ...(context.directory.cluster ? undefined : { cluster: { leader: context.server.name } }),
   };
 }
 
@@ -52,7 +81,7 @@ export function listStreams(context: ApiContext, request: ApiRequest): Answer {
   if (query instanceof Refusal) return query;
   return withCurrentCatalog(context, () => {
     const { paging, items } = pageByName(streamsOn(context, query.subject), query.offset, LIST_PAGE_SIZE);
-    return andThen(gather(context, items, SHOW_STREAMS), (gathered) => {
+    return andThen(askEachLeader(context, items, SHOW_STREAMS), (gathered) => {
       const views = new Map(gathered.flat());
       const names = items.map(({ config }) => config.name);
       const missing = nonEmpty(names.filter((name) => !views.has(name)));
@@ -62,33 +91,210 @@ export function listStreams(context: ApiContext, request: ApiRequest): Answer {
 }
 
 /** Leaves out those that this node does not lead. */
-export const SHOW_STREAMS: Errand<readonly string[], NamedView[]> = {
+const SHOW_STREAMS: LeaderCall<readonly string[], NamedView[]> = {
   name: "showStreams",
   effect: "read",
   run(context, names) {
     // A standalone server cannot have been replaced, and one slow stream should not hold up its list.
     const enter = context.directory.cluster ? withCurrentStream : withStream;
-    const show = (name: string): MaybePromise<NamedView | Refusal> =>
-      enter(context, name, (stream: Stream): NamedView => [name, streamView(context, stream)]);
-    return andThen(allOf(names.map(show)), (views) =>
-      views.filter((view): view is NamedView => !(view instanceof Refusal)),
-    );
+    const show = (name: string): Outcome<NamedView> =>
+      enter(context, name, (stream): NamedView => [name, streamView(context, stream)]);
+    return successesOf(names.map(show));
   },
 };
 
 function streamsOn(context: ApiContext, filter: string): Iterable<StreamDefinition> {
   const definitions = context.directory.definitions(context.account);
   if (filter === "") return definitions.values();
-  const names = isValidSubject(filter) ? context.claims.capturing(context.account, filter) : [];
+  const names = isValidSubject(filter) ? context.directory.claims.capturing(context.account, filter) : [];
   return [...names].flatMap((name) => definitions.get(name) ?? []);
 }
 
 /** As on nats-server, only a cluster lists them. */
 function alternatesView(
-  { directory, relations, account, domain }: ApiContext,
+  { directory, features, account, server }: ApiContext,
   name: string,
 ): object[] | undefined {
   const cluster = directory.cluster?.mesh.clusterName;
-  const names = cluster === undefined ? [] : relations.alternatesOf(account, name);
-  return names.length === 0 ? undefined : names.map((each) => ({ name: each, domain, cluster }));
+  const names = cluster === undefined ? [] : features.relations.alternatesOf(account, name);
+  return names.length === 0
+    ? undefined
+    : names.map((each) => ({ name: each, domain: server.domain, cluster }));
+}
+
+// The requests that create, update and delete streams. The client's node checks the request, the catalog's
+// leader decides, and the stream's leader gives the answer, which thus arrives behind its subscriptions.
+
+/** A standalone server has no election to wait for, only its disk. */
+const STANDALONE_START_MS_MAX = 60_000;
+
+const NAME_IN_USE = new Refusal(400, 10058, "stream name already in use with a different configuration");
+const BORN_SEALED = invalidConfig("stream configuration for create can not be sealed");
+const NAME_IS_PATH = new Refusal(400, 10128, "Stream name can not contain path separators");
+
+export async function createStream(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
+  const requested = parseRequest(streamConfigRequest, request.payload);
+  if (requested instanceof Refusal) return requested;
+  if (requested.sealed && requested.name === request.stream) return BORN_SEALED;
+  const config = checkedConfig(context, request, requested);
+  if (config instanceof Refusal) return config;
+
+  const put = await askLeader(context, CATALOG_GROUP, CREATE_STREAM, config);
+  if (put instanceof Refusal) return put;
+  const view = await showChanged(context, put.definition);
+  if (view instanceof Refusal) return view;
+  if (put.isNew) context.advisories.streamCreated(config.name);
+  return { ...view, did_create: true };
+}
+
+export async function updateStream(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
+  const requested = parseRequest(streamConfigRequest, request.payload);
+  if (requested instanceof Refusal) return requested;
+  // A standalone nats-server takes any replica count in an update, and clients count on that.
+  const config = checkedConfig(context, request, requested, { allowsReplicas: true });
+  if (config instanceof Refusal) return config;
+  const definition =
+    (await checkOnStreamLeader(context, config)) ??
+    (await askLeader(context, CATALOG_GROUP, UPDATE_STREAM, config));
+  if (definition instanceof Refusal) return definition;
+  if (context.directory.cluster === undefined && config.num_replicas > 1)
+    context.logger.warn(
+      `Stream ${context.account} > ${config.name} asks for ${config.num_replicas} replicas, but a standalone server keeps one`,
+    );
+  const view = await showChanged(context, definition);
+  if (!(view instanceof Refusal)) context.advisories.streamUpdated(config.name);
+  return view;
+}
+
+export async function deleteStream(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
+  if (!isEmptyRequest(request.payload)) return NOT_EMPTY;
+  const deleted = await askLeader(context, CATALOG_GROUP, DELETE_STREAM, request.stream);
+  if (deleted !== true) return deleted || STREAM_NOT_FOUND;
+  await context.directory.sync();
+  context.advisories.streamDeleted(request.stream);
+  return { success: true };
+}
+
+const CREATE_STREAM = catalogCall("createStream", "change", async (context, config: StreamConfig) => {
+  const put = await context.directory.putStream(context.account, () => {
+    const existing = findDefinition(context, config.name);
+    if (existing instanceof Refusal) return admitNewStream(context, config);
+    return isSameConfig(existing.config, config) ? UNCHANGED : NAME_IN_USE;
+  });
+  const definition = put === UNCHANGED ? findDefinition(context, config.name) : put;
+  return definition instanceof Refusal ? definition : { definition, isNew: put !== UNCHANGED };
+});
+
+const UPDATE_STREAM = catalogCall("updateStream", "change", (context, config: StreamConfig) =>
+  context.directory.putStream(context.account, () => {
+    const existing = findDefinition(context, config.name);
+    if (existing instanceof Refusal) return existing;
+    // Where the stream is led here too, no consumer can slip in after its leader's check.
+    const stream = findStream(context, config.name);
+    return (
+      checkStreamUpdate(existing.config, config) ??
+      context.features.relations.check(context.account, config, existing.config) ??
+      (stream instanceof Refusal ? undefined : checkConsumersFit(stream, config)) ??
+      checkStreamLimits(context, config) ??
+      context.directory.claims.admit(context.account, withSeal(config))
+    );
+  }),
+);
+
+const DELETE_STREAM = catalogCall("deleteStream", "change", (context, name: string) => {
+  const definition = findDefinition(context, name);
+  return definition instanceof Refusal ? false : context.directory.deleteStream(definition.id);
+});
+
+const CHECK_CONSUMERS: LeaderCall<StreamConfig, true> = {
+  name: "checkConsumers",
+  effect: "read",
+  run: (context, config) =>
+    withCurrentStream<true>(context, config.name, (stream) => checkConsumersFit(stream, config) ?? true),
+};
+
+const SHOW_CHANGED: LeaderCall<Pick<StreamDefinition, "id" | "version">, object> = {
+  name: "showChanged",
+  effect: "read",
+  async run(context, definition) {
+    const { directory } = context;
+    const waitMs = directory.cluster ? LEADER_WAIT_MS : STANDALONE_START_MS_MAX;
+    const stream = await directory.whenServed(definition, waitMs);
+    // An update may have lowered a limit.
+    if (stream && definition.version > 1) await directory.node.storage.reclaim(stream.id);
+    return stream && !stream.stopped ? streamView(context, stream) : NOT_LEADER;
+  },
+};
+
+export const STREAM_CALLS = [
+  SHOW_STREAMS,
+  CREATE_STREAM,
+  UPDATE_STREAM,
+  DELETE_STREAM,
+  CHECK_CONSUMERS,
+  SHOW_CHANGED,
+];
+
+/** Gives the configuration if the account may have such a stream. Call it from the directory's `decide`. */
+export function admitNewStream(context: ApiContext, config: StreamConfig): StreamConfig | Refusal {
+  return (
+    context.features.relations.check(context.account, config, undefined) ??
+    checkStreamLimits(context, config) ??
+    context.directory.claims.admit(context.account, config)
+  );
+}
+
+export async function showChanged(
+  context: ApiContext,
+  definition: StreamDefinition,
+): Promise<object | Refusal> {
+  const { id, version } = definition;
+  // This node's own catalog has to show the change too, for the client's next request.
+  const [view] = await Promise.all([
+    askLeader(context, id, SHOW_CHANGED, { id, version }),
+    context.directory.sync(),
+    context.features.outboxes.announce(definition),
+  ]);
+  if (!(view instanceof Refusal)) return view;
+  return context.directory.cluster ? definitionView(context, definition) : UNAVAILABLE;
+}
+
+/** Only a change of consumer limits needs the stream's leader, so a stream that has none can still be moved. */
+function checkOnStreamLeader(context: ApiContext, config: StreamConfig): MaybePromise<Refusal | undefined> {
+  return withCurrentCatalog(context, async () => {
+    const before = findDefinition(context, config.name);
+    if (before instanceof Refusal || hasSameConsumerLimits(before.config, config)) return undefined;
+    const checked =
+      checkStreamUpdate(before.config, config) ??
+      (await askStream(context, config.name, CHECK_CONSUMERS, config));
+    return checked instanceof Refusal ? checked : undefined;
+  });
+}
+
+export function checkedConfig(
+  context: ApiContext,
+  request: ApiRequest,
+  requested: RequestedStream,
+  leeway: Leeway = { allowsReplicas: context.directory.cluster !== undefined },
+): StreamConfig | Refusal {
+  if (requested.name !== request.stream) return STREAM_MISMATCH;
+  if (hasPathSeparator(requested.name)) return NAME_IS_PATH;
+  const resolved = resolveStreamConfig(requested, leeway);
+  const config = withinDuplicateWindow(context.server.limits(), requested.duplicate_window, resolved);
+  return config instanceof Refusal
+    ? config
+    : context.features.relations.align(context.account, config, requested.pedantic);
+}
+
+function hasSameConsumerLimits(before: StreamConfig, after: StreamConfig): boolean {
+  return isSameConfig(before.consumer_limits, after.consumer_limits);
+}
+
+function checkConsumersFit(stream: Stream, config: StreamConfig): Refusal | undefined {
+  if (hasSameConsumerLimits(stream.config, config)) return undefined;
+  const names = [...stream.consumers.values()]
+    .filter((consumer) => checkConsumerLimits(consumer.config, config))
+    .map((consumer) => consumer.config.name);
+  if (names.length === 0) return undefined;
+  return new Refusal(500, 10069, `change to limits violates consumers: ${names.join(", ")}`);
 }

@@ -1,24 +1,28 @@
 // Streams and consumers as responses show them. A field that is undefined is left out.
-import type { StreamDefinition } from "../definition.js";
+import type { Cluster } from "../../node/peers/cluster.js";
+import type { Clock } from "../../platform/clock.js";
 import { clampDuration, formatTime, msToNanoseconds, ZERO_TIME } from "../../support/time.js";
+import type { StreamDefinition } from "../definition.js";
+import type { Activity } from "../delivery/mode.js";
 import { mirroringView } from "../features/mirrors/api.js";
 import type { Stream } from "../leader/stream.js";
 import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
 import type { Consumer, ConsumerPoint } from "../machine/consumer/consumer.js";
 import type { Loss, StreamState } from "../machine/state.js";
-import { clusterView } from "./cluster-view.js";
-import type { ApiContext, ConsumerActivity } from "./endpoint.js";
-import { shownMetadata } from "./metadata.js";
-import { publishingLevel } from "./publishing-config.js";
+import { nonEmpty, shownMetadata } from "./config.js";
+import type { ApiContext } from "./context.js";
+import { publishingLevel } from "./stream-config.js";
 
+export const NAMES_PAGE_SIZE = 1024;
+export const LIST_PAGE_SIZE = 256;
 /** The API lists lost sequences one by one, and a range of them may be vast. */
 const LOST_SEQUENCES_MAX = 10_000;
 const PAUSE_AND_PRIORITY_API_LEVEL = 1;
 const FLOW_CONTROL_API_LEVEL = 4;
 
-export type StreamView = Readonly<Record<"config" | "created" | "state" | "cluster" | "ts", unknown>>;
+type StreamView = Readonly<Record<"config" | "created" | "state" | "cluster" | "ts", unknown>>;
 
-export interface StateDetails {
+interface StateDetails {
   readonly subjects?: ReadonlyMap<string, number>;
   readonly deleted?: readonly number[];
 }
@@ -29,7 +33,7 @@ export function streamView(context: ApiContext, stream: Stream, details: StateDe
     created: formatTime(stream.created),
     state: stateView(stream.state(), stream.consumers.size, details),
     cluster: clusterView(context, stream.id),
-    ...context.mirrors.view(stream),
+    ...context.features.mirrors.view(stream),
     ts: formatTime(now(context)),
   };
 }
@@ -71,20 +75,21 @@ export function definitionView(context: ApiContext, { config, created }: StreamD
 }
 
 export function consumerView(context: ApiContext, stream: Stream, consumer: Consumer): object {
-  const activity = context.activity(stream, consumer);
+  const service = context.serviceOf(stream);
+  const activity = service?.activity(consumer);
   const pauseRemaining = remainingPause(context, consumer.config);
   return {
     stream_name: stream.config.name,
     name: consumer.config.name,
     created: formatTime(consumer.created),
     config: consumerConfigView(consumer.config),
-    ...progressView(consumer, context.sequenceBase(stream, consumer)),
-    num_waiting: activity.waitingPulls,
+    ...progressView(consumer, service?.sequenceBase(consumer)),
+    num_waiting: activity?.waitingPulls ?? 0,
     cluster: clusterView(context, stream.id),
-    push_bound: activity.pushBound || undefined,
+    push_bound: activity?.pushBound || undefined,
     paused: pauseRemaining !== undefined || undefined,
     pause_remaining: pauseRemaining,
-    priority_groups: priorityGroupsView(consumer.config, activity),
+    priority_groups: priorityGroupsView(consumer.config, activity?.pinning),
     ts: formatTime(now(context)),
   };
 }
@@ -141,7 +146,7 @@ export function consumerConfigView(config: ConsumerConfig): object {
 /** One pin covers all of a consumer's groups, so only the first is shown. */
 function priorityGroupsView(
   { priority_groups }: ConsumerConfig,
-  { pinning }: ConsumerActivity,
+  pinning: Activity["pinning"],
 ): object[] | undefined {
   const pin = pinning?.pin;
   const pinned_ts = pin ? formatTime(msToNanoseconds(pin.sinceMs)) : ZERO_TIME;
@@ -175,4 +180,56 @@ function timeView(time: bigint | undefined): string | undefined {
 
 function now(context: ApiContext): bigint {
   return msToNanoseconds(context.platform.clock.nowMs());
+}
+
+// Where a group's replicas are, as its leader shows that in responses and advisories.
+
+/** Undefined on a standalone server. */
+function clusterView({ directory, platform }: ApiContext, group: number): object | undefined {
+  const { cluster } = directory;
+  if (!cluster) return undefined;
+  const replicas = nonEmpty(followersView(cluster, platform.clock, group));
+  const { clusterName, self } = cluster.mesh;
+  return { name: clusterName, raft_group: replicas && `G-${group}`, leader: self, replicas };
+}
+
+function followersView(cluster: Cluster, clock: Clock, group: number): object[] {
+  const nowMs = clock.monotonicMs();
+  const replicas = [...(cluster.report(group)?.replicas ?? [])].sort((a, b) => (a.name < b.name ? -1 : 1));
+  return replicas.map(({ name, current, offline, lag }) => {
+    // An idle group is silent, so this is the time since its node was heard from.
+    const heardAtMs = cluster.mesh.peers.get(name)?.heardAtMs;
+    const active = heardAtMs === undefined ? 0n : msToNanoseconds(Math.max(nowMs - heardAtMs, 0.001));
+    return { name, current, offline: offline || undefined, active, lag: lag || undefined, peer: name };
+  });
+}
+
+/** Advisories list the leader among the replicas. */
+export function electionView(
+  cluster: Cluster,
+  clock: Clock,
+  group: number,
+): { leader: string; replicas: object[] } {
+  const { self } = cluster.mesh;
+  const own = { name: self, current: true, active: 0, peer: self };
+  return { leader: self, replicas: [own, ...followersView(cluster, clock, group)] };
+}
+
+interface Paging {
+  readonly total: number;
+  readonly offset: number;
+  readonly limit: number;
+}
+
+export const NO_PAGING: Paging = { total: 0, offset: 0, limit: 0 };
+
+/** One page of streams or consumers, in the order of their names. */
+export function pageByName<Item extends { readonly config: { readonly name: string } }>(
+  all: Iterable<Item>,
+  requestedOffset: number,
+  limit: number,
+): { paging: Paging; items: Item[] } {
+  const sorted = [...all].sort((a, b) => (a.config.name < b.config.name ? -1 : 1));
+  const offset = Math.max(0, Math.min(requestedOffset, sorted.length));
+  return { paging: { total: sorted.length, offset, limit }, items: sorted.slice(offset, offset + limit) };
 }

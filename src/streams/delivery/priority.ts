@@ -1,7 +1,7 @@
 // Priority groups (ADR-42): which of a consumer's waiting pulls may be served. All of it lives on the leader.
 import type { Timer } from "../../platform/clock.js";
 import { nanosecondsToMs } from "../../support/time.js";
-import { randomName } from "../api/random-name.js";
+import { randomName } from "../../support/random-name.js";
 import { PIN_ID_LENGTH } from "../machine/config.js";
 import type { ConsumerContext } from "./context.js";
 import type { Dispatcher } from "./dispatcher.js";

@@ -4,7 +4,7 @@ import type { Endpoint, Message, Subscription } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { withoutRequestInfo } from "../../routing/sharing/requests.js";
 import { withoutStatus } from "../../routing/status-line.js";
-import type { Refusal } from "../../support/refusal.js";
+import { errorView, type Refusal } from "../../support/refusal.js";
 import type { Advisories } from "../advisories.js";
 import { type BatchTotals, PublishSorter } from "../features/batches/api.js";
 import type { StoredAck } from "../features/batches/machine.js";
@@ -88,7 +88,7 @@ export class Capture {
   refuse(reply: string, refusal: Refusal): void {
     if (reply === "" || this.#stream.config.no_ack) return;
     if (refusal !== this.#lastRefusal) {
-      const error = { code: refusal.status, err_code: refusal.code, description: refusal.description };
+      const error = errorView(refusal);
       this.#lastRefusalBytes = Buffer.from(
         JSON.stringify({ error, stream: this.#stream.config.name, seq: 0 }),
       );

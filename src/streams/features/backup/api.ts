@@ -4,18 +4,18 @@ import { CATALOG_GROUP } from "../../../node/definition.js";
 import { isLiteralSubject, isValidSubject } from "../../../subject/syntax.js";
 import { Refusal } from "../../../support/refusal.js";
 import { msToNanoseconds } from "../../../support/time.js";
-import { type Answer, type ApiContext, type ApiRequest, findStream } from "../../api/endpoint.js";
-import { type Errand, NOT_LEADER, withCurrentStream } from "../../api/errand.js";
-import { BAD_REQUEST } from "../../api/errors.js";
+import { type Answer, type ApiContext, type ApiRequest, findStream } from "../../api/context.js";
+import { askLeader, type LeaderCall, withCurrentStream } from "../../api/leader-calls.js";
+import { BAD_REQUEST, NOT_LEADER } from "../../api/errors.js";
 import { count, flag, isEmptyRequest, opaque, parseRequest, text } from "../../api/json.js";
 import { streamConfigRequest } from "../../api/requests.js";
-import { checkedConfig } from "../../api/stream-changes.js";
+import { checkedConfig } from "../../api/streams.js";
 import { withSeal } from "../../api/stream-config.js";
 import { streamView } from "../../api/views.js";
 import type { Stream } from "../../leader/stream.js";
 import { Backup, type BackupOptions } from "./backup.js";
 import { Restore } from "./restore.js";
-import { DISCARD_STREAM, restoreFailure, STAGE_STREAM } from "./staging.js";
+import { DISCARD_STREAM, restoreFailure, REVEAL_STREAM, STAGE_STREAM } from "./staging.js";
 
 const KIB = 1024;
 const CHUNK_BYTES = { least: KIB, usual: 128 * KIB, most: 1024 * KIB };
@@ -56,7 +56,8 @@ export function snapshotStream(context: ApiContext, request: ApiRequest): Answer
 }
 
 function beginBackup(context: ApiContext, stream: Stream, options: BackupOptions): object | Refusal {
-  const { transfers, advisories, account, platform } = context;
+  const { advisories, account, platform } = context;
+  const { transfers } = context.features;
   if (transfers.full) return new Refusal(500, 10064, `snapshot failed: ${BUSY}`);
   const backup = new Backup(context, stream, options);
   const { config, state } = streamView(context, stream);
@@ -78,21 +79,21 @@ export async function restoreStream(context: ApiContext, request: ApiRequest): P
     name: query.config.name || request.stream,
   });
   if (config instanceof Refusal) return config;
-  const { leaders } = context;
-  const staged = await leaders.ask(context, CATALOG_GROUP, STAGE_STREAM, withSeal(config));
+  const staged = await askLeader(context, CATALOG_GROUP, STAGE_STREAM, withSeal(config));
   if (staged instanceof Refusal) return staged;
-  const subject = await leaders.ask(context, staged.id, BEGIN_RESTORE, staged.id);
+  const subject = await askLeader(context, staged.id, BEGIN_RESTORE, staged.id);
   if (!(subject instanceof Refusal)) return { deliver_subject: subject };
-  await leaders.ask(context, CATALOG_GROUP, DISCARD_STREAM, staged.id);
+  await askLeader(context, CATALOG_GROUP, DISCARD_STREAM, staged.id);
   return subject;
 }
 
 /** Gives the subject that takes the chunks. */
-export const BEGIN_RESTORE: Errand<number, string> = {
+const BEGIN_RESTORE: LeaderCall<number, string> = {
   name: "beginRestore",
   effect: "change",
   async run(context, id) {
-    const { directory, transfers } = context;
+    const { directory } = context;
+    const { transfers } = context.features;
     // A standalone server is asked at once, while it may still be making the stream's group.
     for (let waitedMs = 0; !directory.cluster && waitedMs < STAGING_WAIT_MS; waitedMs += STAGING_POLL_MS)
       if (directory.staged.has(id) || !(await transfers.sleep(STAGING_POLL_MS))) break;
@@ -101,6 +102,8 @@ export const BEGIN_RESTORE: Errand<number, string> = {
     return transfers.full ? restoreFailure(BUSY) : new Restore(context, stream).subject;
   },
 };
+
+export const RESTORE_CALLS = [STAGE_STREAM, BEGIN_RESTORE, REVEAL_STREAM, DISCARD_STREAM];
 
 function within({ least, usual, most }: typeof CHUNK_BYTES, asked: number): number {
   return asked <= 0 ? usual : Math.max(least, Math.min(most, asked));

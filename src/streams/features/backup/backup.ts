@@ -4,8 +4,8 @@ import type { Requester } from "../../../routing/message.js";
 import { FileAccessError } from "../../../store/errors.js";
 import type { FrozenMessages } from "../../../store/segments/frozen-messages.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
-import type { ApiContext } from "../../api/endpoint.js";
-import { randomName } from "../../api/random-name.js";
+import type { ApiContext } from "../../api/context.js";
+import { randomName } from "../../../support/random-name.js";
 import { consumerConfigView, streamConfigView } from "../../api/views.js";
 import { listen } from "../../delivery/context.js";
 import { REVOKED, sendStatus, type Status } from "../../delivery/status.js";
@@ -75,7 +75,8 @@ export class Backup implements Transfer {
 
   /** Gives whether the client has all of it. */
   async run(): Promise<boolean> {
-    const { router, transfers } = this.context;
+    const { router } = this.context;
+    const { transfers } = this.context.features;
     const { target, requester } = this.options;
     const stopJudging = router.watchRevocations((isRevoked) => {
       if (requester && isRevoked(requester)) this.#failure ??= REVOKED;

@@ -2,23 +2,22 @@
 import { CATALOG_GROUP } from "../../../node/definition.js";
 import type { Timer } from "../../../platform/clock.js";
 import type { Message } from "../../../routing/message.js";
-import { Refusal, UNAVAILABLE } from "../../../support/refusal.js";
+import { errorView, Refusal, UNAVAILABLE } from "../../../support/refusal.js";
 import { Serial } from "../../../support/serial.js";
 import { msToNanoseconds } from "../../../support/time.js";
-import { checkConsumerCount, withinLimits } from "../../api/account-limits.js";
-import { checkNewConsumer } from "../../api/consumer-admission.js";
-import { resolveConsumerConfig } from "../../api/consumer-config.js";
-import type { ApiContext } from "../../api/endpoint.js";
+import type { ApiContext } from "../../api/context.js";
 import { parseRequest, stringify } from "../../api/json.js";
-import { randomName } from "../../api/random-name.js";
+import { randomName } from "../../../support/random-name.js";
 import { consumerConfig } from "../../api/requests.js";
-import { showChanged } from "../../api/stream-changes.js";
+import { showChanged } from "../../api/streams.js";
 import { listen } from "../../delivery/context.js";
 import type { Stream } from "../../leader/stream.js";
 import { ArchiveError, type ArchiveHeader, type ArchivePart, ArchiveReader } from "./archive.js";
 import type { RestoreStep } from "./machine.js";
 import { DISCARD_STREAM, restoreFailure, REVEAL_STREAM } from "./staging.js";
 import { SILENCE_MS_MAX, type Transfer } from "./transfers.js";
+import { askLeader } from "../../api/leader-calls.js";
+import { checkAnotherConsumer, consumerWithinLimits } from "../../api/account.js";
 
 /** What a client may send ahead of the answers. Each chunk counts as a kilobyte more than it is. */
 const QUEUED_BYTES_MAX = 80 * 1024 * 1024;
@@ -47,20 +46,20 @@ export class Restore implements Transfer {
     private readonly context: ApiContext,
     readonly stream: Stream,
   ) {
-    const { platform, router, transfers, advisories } = context;
+    const { platform, router, features, advisories } = context;
     this.subject = `$JS.SNAPSHOT.RESTORE.${stream.config.name}.${randomName(platform.random, 22)}`;
     this.#filling = new Filling(context, stream);
     this.#started = msToNanoseconds(platform.clock.nowMs());
     this.#stopListening = listen(router, this.subject, (message) => this.#onChunk(message));
     this.#watchSilence();
-    transfers.add(this);
+    features.transfers.add(this);
     advisories.restoreCreated(stream.config.name, context.account);
   }
 
   /** It goes on listening, so that the client's next chunk is told why. */
   interrupt(): void {
     this.#failure ??= INTERRUPTED;
-    if (this.context.transfers.closed) this.#close();
+    if (this.context.features.transfers.stopping) this.#close();
   }
 
   #onChunk({ reply, bytes, start, end, headerBytes }: Message): void {
@@ -81,7 +80,7 @@ export class Restore implements Transfer {
         if (this.#queuedBytes === 0) this.#watchSilence();
       }
     };
-    this.context.transfers.spawn(this.#chunks.run(handle));
+    this.context.features.transfers.spawn(this.#chunks.run(handle));
   }
 
   /** Undefined for a chunk that was taken. */
@@ -106,7 +105,7 @@ export class Restore implements Transfer {
     const { context, stream } = this;
     await this.#awaitReplicas();
     const { lastSequence } = stream.state();
-    const definition = await context.leaders.ask(context, CATALOG_GROUP, REVEAL_STREAM, {
+    const definition = await askLeader(context, CATALOG_GROUP, REVEAL_STREAM, {
       id: stream.id,
       lastSequence,
     });
@@ -116,34 +115,35 @@ export class Restore implements Transfer {
   }
 
   async #awaitReplicas(): Promise<void> {
-    const { directory, transfers } = this.context;
+    const { directory, features } = this.context;
     const isBehind = (): boolean =>
       directory.cluster
         ?.report(this.stream.id)
         ?.replicas.some((each) => !each.offline && (each.lag > 0 || !each.current)) === true;
     for (let waitedMs = 0; waitedMs < REPLICA_WAIT_MS_MAX; waitedMs += REPLICA_POLL_MS)
-      if (this.stream.stopped || !isBehind() || !(await transfers.sleep(REPLICA_POLL_MS))) return;
+      if (this.stream.stopped || !isBehind() || !(await features.transfers.sleep(REPLICA_POLL_MS))) return;
   }
 
   async #end(outcome: object | Refusal): Promise<void> {
     const { context, stream } = this;
     if (!this.#close()) return;
-    const { account, advisories, leaders, transfers } = context;
+    const { account, advisories, logger } = context;
     if (!(outcome instanceof Refusal))
       return advisories.restoreCompleted(stream.config.name, account, this.#started, this.#receivedBytes);
-    transfers.logger.warn(`Stream '${account} > ${stream.config.name}': ${outcome.description}`);
-    await leaders.ask(context, CATALOG_GROUP, DISCARD_STREAM, stream.id);
+    logger.warn(`Stream '${account} > ${stream.config.name}': ${outcome.description}`);
+    await askLeader(context, CATALOG_GROUP, DISCARD_STREAM, stream.id);
   }
 
   /** False if it was closed already. */
   #close(): boolean {
     this.#silence?.cancel();
     this.#stopListening();
-    return this.context.transfers.remove(this);
+    return this.context.features.transfers.remove(this);
   }
 
   #watchSilence(): void {
-    const { platform, transfers } = this.context;
+    const { platform } = this.context;
+    const { transfers } = this.context.features;
     if (!transfers.has(this.stream)) return;
     this.#silence = platform.clock.after(SILENCE_MS_MAX, () =>
       transfers.spawn(this.#end((this.#failure ??= restoreFailure("the client stopped sending")))),
@@ -152,10 +152,7 @@ export class Restore implements Transfer {
 
   #answer(reply: string, outcome: object | Refusal | undefined): void {
     if (reply === "") return;
-    const fields =
-      outcome instanceof Refusal
-        ? { error: { code: outcome.status, err_code: outcome.code, description: outcome.description } }
-        : outcome;
+    const fields = outcome instanceof Refusal ? { error: errorView(outcome) } : outcome;
     const type = "io.nats.jetstream.api.v1.stream_create_response";
     this.context.router.reply(reply, fields === undefined ? "" : stringify({ type, ...fields }));
   }
@@ -215,11 +212,9 @@ export class Filling {
     if (name === "" || stream.consumers.has(name)) throw failure("it needs a name of its own");
     // The stream may be restored with fewer replicas than it had.
     const num_replicas = requested.num_replicas === stream.config.num_replicas ? requested.num_replicas : 0;
-    const mode = { pedantic: false, clustered: context.directory.cluster !== undefined };
-    const resolved = resolveConsumerConfig({ ...requested, name, num_replicas }, stream.config, mode);
-    const config = withinLimits(context, requested.max_ack_pending, resolved);
+    const config = consumerWithinLimits(context, stream, { ...requested, name, num_replicas }, false);
     if (config instanceof Refusal) throw failure(config.description);
-    const refusal = checkConsumerCount(context, stream) ?? checkNewConsumer(stream, config);
+    const refusal = checkAnotherConsumer(context, stream, config);
     if (refusal !== undefined) throw failure(refusal.description);
     await this.#send({ kind: "restoreConsumer", config, created, position });
   }

@@ -2,6 +2,7 @@ import type { Clock } from "../../../platform/clock.js";
 import type { Logger } from "../../../platform/logger.js";
 import type { Stream } from "../../leader/stream.js";
 import { describeFailure } from "../../api/errors.js";
+import { TaskScope } from "../../../platform/task-scope.js";
 
 /** Backups and restores together, on one node. Each holds a few megabytes. */
 const TRANSFERS_MAX = 64;
@@ -15,15 +16,12 @@ export interface Transfer {
 }
 
 /** The backups and restores that this node has under way, as the leader of their streams. */
-export class Transfers {
-  closed = false;
+export class Transfers extends TaskScope {
   readonly #all = new Set<Transfer>();
-  readonly #sleepers = new Set<() => void>();
 
-  constructor(
-    private readonly clock: Clock,
-    readonly logger: Logger,
-  ) {}
+  constructor(clock: Clock, logger: Logger) {
+    super(clock, (error) => logger.error(`A backup or restore failed: ${describeFailure(error)}`));
+  }
 
   get full(): boolean {
     return this.#all.size >= TRANSFERS_MAX;
@@ -41,34 +39,12 @@ export class Transfers {
     return this.#all.delete(transfer);
   }
 
-  /** Runs work that no request awaits. */
-  spawn(work: Promise<unknown>): void {
-    work.catch((error: unknown) =>
-      this.logger.error(`A backup or restore failed: ${describeFailure(error)}`),
-    );
-  }
-
-  /** False if the server stops first. */
-  sleep(delayMs: number): Promise<boolean> {
-    return new Promise((resolve) => {
-      if (this.closed) return resolve(false);
-      const wake = (): void => {
-        timer.cancel();
-        this.#sleepers.delete(wake);
-        resolve(!this.closed);
-      };
-      const timer = this.clock.after(delayMs, wake);
-      this.#sleepers.add(wake);
-    });
-  }
-
   onStreamStopped(stream: Stream): void {
     for (const transfer of this.#all) if (transfer.stream === stream) transfer.interrupt();
   }
 
-  close(): void {
-    this.closed = true;
+  override stop(): void {
+    super.stop();
     for (const transfer of this.#all) transfer.interrupt();
-    for (const wake of this.#sleepers) wake();
   }
 }

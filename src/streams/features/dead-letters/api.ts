@@ -1,5 +1,5 @@
 import { subjectMatches } from "../../../subject/syntax.js";
-import type { ApiContext } from "../../api/endpoint.js";
+import type { ApiContext } from "../../api/context.js";
 import type { Stream } from "../../leader/stream.js";
 import {
   type ConsumerConfig,
@@ -14,17 +14,17 @@ import {
  * leads. A longer way round, or one that is made later, is caught when a letter would take it.
  */
 export function loopProblem(
-  { account, claims, directory, router }: ApiContext,
+  { account, directory, router }: ApiContext,
   stream: Stream,
   config: ConsumerConfig,
 ): string | undefined {
   const first = deadLetterSubjectOf(config);
   if (first === undefined) return undefined;
-  if (router.leadsToService(first) && claims.capturing(account, first).size === 0)
+  if (router.leadsToService(first) && directory.claims.capturing(account, first).size === 0)
     return `${DEAD_LETTER_KEY} ${JSON.stringify(first)} is an imported service; capture it with a stream of this account, which may republish there`;
   const subjects = new Set([first]);
   for (const subject of subjects) {
-    for (const name of claims.capturing(account, subject)) {
+    for (const name of directory.claims.capturing(account, subject)) {
       if (name === stream.config.name)
         return `${DEAD_LETTER_KEY} ${JSON.stringify(first)} would be a loop: it leads back to stream ${name}`;
       for (const other of directory.streams(account).get(name)?.consumers.values() ?? []) {

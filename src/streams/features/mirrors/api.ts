@@ -5,10 +5,9 @@ import { TransformError } from "../../../subject/transform.js";
 import { SubjectTrie } from "../../../subject/trie.js";
 import { Refusal } from "../../../support/refusal.js";
 import { formatTime, msToNanoseconds } from "../../../support/time.js";
-import { compact, nonEmpty } from "../../api/compact.js";
+import { compact, exceeds, isValidName, NAME_BYTES_MAX, nonEmpty } from "../../api/config.js";
 import { firstBroken, invalidConfig, type Rule } from "../../api/errors.js";
 import { flag, listOf, optional, text, time, unsigned } from "../../api/json.js";
-import { exceeds, isValidName, NAME_BYTES_MAX } from "../../api/limits.js";
 import { type ConsumerConfig, isServerSubject, type StreamConfig } from "../../machine/config.js";
 import { type TransformConfig, transformOf } from "../transforms/config.js";
 import {

@@ -8,15 +8,15 @@ import type { Accounts } from "../../../routing/account.js";
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { subjectMatches } from "../../../subject/syntax.js";
 import { type Content, headerOf, rewrite } from "../../../support/headers.js";
-import { Refusal, UNAVAILABLE } from "../../../support/refusal.js";
+import { errorView, Refusal, UNAVAILABLE } from "../../../support/refusal.js";
 import { msToNanoseconds } from "../../../support/time.js";
-import { describeFailure, INTERNAL_ERROR, STREAM_NOT_FOUND } from "../../api/errors.js";
+import { describeFailure, INTERNAL_ERROR } from "../../api/errors.js";
+import { SEALED, STREAM_NOT_FOUND } from "../../machine/refusals.js";
 import type { StreamLog } from "../../leader/log.js";
 import type { Stream } from "../../leader/stream.js";
 import { isHeld } from "../../machine/config.js";
 import type { Consumer } from "../../machine/consumer/consumer.js";
 import { timeOf } from "../../machine/messages.js";
-import { SEALED } from "../../machine/refusals.js";
 import { SOURCE_HEADER, summed } from "../counters/leader.js";
 import type { CounterReading } from "../counters/machine.js";
 import { type Chance, rewriteSubject, type TransformConfig } from "../transforms/config.js";
@@ -221,7 +221,7 @@ export class OriginFetcher {
       external,
       lag: this.#lag,
       active: heardAtMs === undefined ? -1 : msToNanoseconds(silentMs) || 1n,
-      error: error && { code: error.status, err_code: error.code, description: error.description },
+      error: error && errorView(error),
       filter_subject,
       subject_transforms,
     };

@@ -5,7 +5,6 @@ import type { Clock } from "../../../platform/clock.js";
 import { FileAccessError } from "../../../store/errors.js";
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { Refusal } from "../../../support/refusal.js";
-import { decodeJson, encodeJson } from "../../../support/stored-json.js";
 import { nanosecondsToMs } from "../../../support/time.js";
 import type { Stream } from "../../leader/stream.js";
 import { filtersOf } from "../../machine/config.js";
@@ -22,11 +21,26 @@ import {
   ORIGIN_UNAVAILABLE,
   originReplaced,
 } from "./wire.js";
+import { asJson, NOTHING, type RpcMethod, TEXT } from "../../../mesh/rpc.js";
 
-const ORDER_METHOD = "jetstream.order";
-const WITHDRAW_METHOD = "jetstream.withdraw";
-const WITHDRAW_WAIT_MS = 1000;
-const NOTHING: Picked = { messages: [], backlog: { count: 0, through: 0 } };
+const NOTHING_PICKED: Picked = { messages: [], backlog: { count: 0, through: 0 } };
+
+const FETCH: RpcMethod<FetchRequest, FetchResponse | Refusal> = {
+  name: "jetstream.order",
+  request: asJson(),
+  answer: { encode: encodeFetchResponse, decode: decodeFetchResponse },
+  timeoutMs: Infinity,
+  lane: "bulk",
+};
+
+/** Ends the fetch that waits under this key. */
+const WITHDRAW: RpcMethod<string, undefined> = {
+  name: "jetstream.withdraw",
+  request: TEXT,
+  answer: NOTHING,
+  timeoutMs: 1000,
+  lane: "bulk",
+};
 
 export interface FetchServiceOptions {
   readonly clock: Clock;
@@ -43,32 +57,24 @@ export class FetchService {
   readonly #open = new Map<string, Signal>();
 
   constructor(options: FetchServiceOptions) {
-    const mesh = options.directory.cluster?.mesh;
+    const { rpc } = options.directory.node;
     this.#options = options;
-    mesh?.serve(ORDER_METHOD, async (_, request) =>
-      encodeFetchResponse(await this.#fill(decodeJson<FetchRequest>(request))),
-    );
-    mesh?.serve(WITHDRAW_METHOD, async (_, request) => {
-      this.#close(request.toString());
-      return Buffer.alloc(0);
+    rpc.serve(FETCH, (order) => this.#fill(order));
+    rpc.serve(WITHDRAW, (key) => {
+      this.#close(key);
+      return undefined;
     });
   }
 
   /** Takes the order to the origin's leader, on whichever node. */
   async place(order: FetchRequest): Promise<FetchResponse | Refusal> {
-    const { cluster } = this.#options.directory;
-    const leader = cluster?.leaderOf(order.origin.id);
-    if (!cluster || leader === cluster.mesh.self) return this.#fill(order);
-    if (leader === undefined) return ORIGIN_UNAVAILABLE;
-    const answer = await cluster.mesh.call(leader, ORDER_METHOD, encodeJson(order), "bulk", Infinity);
-    return answer ? decodeFetchResponse(answer) : ORIGIN_UNAVAILABLE;
+    const { rpc } = this.#options.directory.node;
+    return (await rpc.callLeader(order.origin.id, FETCH, order)) ?? ORIGIN_UNAVAILABLE;
   }
 
   withdraw(order: FetchRequest): void {
-    const { cluster } = this.#options.directory;
-    const leader = cluster?.leaderOf(order.origin.id);
-    if (!cluster || leader === undefined || leader === cluster.mesh.self) this.#close(keyOf(order));
-    else void cluster.mesh.call(leader, WITHDRAW_METHOD, Buffer.from(keyOf(order)), "bulk", WITHDRAW_WAIT_MS);
+    const { rpc } = this.#options.directory.node;
+    void rpc.call(rpc.leaderOf(order.origin.id) ?? rpc.self, WITHDRAW, keyOf(order));
   }
 
   #close(key: string): void {
@@ -110,7 +116,7 @@ export class FetchService {
       let picked: Picked | Refusal | undefined;
       if (needsConsumer(origin, order)) picked = await this.#pickDurably(origin, order, signal);
       else if ((picked = await direct.pick()) === undefined && order.waits) await signal.wait();
-      if (picked !== undefined || !order.waits) return picked ?? NOTHING;
+      if (picked !== undefined || !order.waits) return picked ?? NOTHING_PICKED;
     }
     return ORIGIN_UNAVAILABLE;
   }
@@ -131,7 +137,9 @@ export class FetchService {
       const picked = await (isBeside ? pickBeside : pickThrough)(origin, consumer, order, nowMs);
       if (picked !== undefined && picked.messages.length > 0) return picked;
       if (!order.waits)
-        return isBeside ? NOTHING : { messages: [], backlog: { count: consumer.pendingCount, through: 0 } };
+        return isBeside
+          ? NOTHING_PICKED
+          : { messages: [], backlog: { count: consumer.pendingCount, through: 0 } };
       const pausedMs = nanosecondsToMs(consumer.config.pause_until ?? 0n) - nowMs;
       await signal.wait(pausedMs > 0 ? pausedMs + 1 : Infinity);
       return undefined;

@@ -6,9 +6,8 @@ import { isCommandSubject } from "../../../routing/reserved.js";
 import type { Path, Router } from "../../../routing/router.js";
 import { isSubjectSubset, subjectsOverlap } from "../../../subject/syntax.js";
 import { Refusal } from "../../../support/refusal.js";
-import { compact, isSameConfig } from "../../api/compact.js";
+import { compact, isSameConfig } from "../../api/config.js";
 import { invalidConfig, pedanticFailure } from "../../api/errors.js";
-import type { StreamClaims } from "../../api/stream-claims.js";
 import type { StreamConfig } from "../../machine/config.js";
 import { type TransformConfig, transformOf } from "../transforms/config.js";
 import { type OriginConfig, originsOf, placeOf, selectionsOf } from "./config.js";
@@ -26,16 +25,14 @@ const isJoined = (config: StreamConfig): boolean =>
 export class Relations {
   readonly #accounts: Accounts;
   readonly #directory: Directory;
-  readonly #claims: StreamClaims;
   /** By group, the streams that take from another or republish. */
   readonly #joined = new Map<number, StreamDefinition>();
   /** By their own account and their origin's name. */
   readonly #mirrors = new Map<string, Map<number, StreamDefinition>>();
 
-  constructor(accounts: Accounts, directory: Directory, claims: StreamClaims) {
+  constructor(accounts: Accounts, directory: Directory) {
     this.#accounts = accounts;
     this.#directory = directory;
-    this.#claims = claims;
   }
 
   add(definition: StreamDefinition): void {
@@ -134,7 +131,7 @@ export class Relations {
     const from = placeOf(stream.account, stream.config.name);
     return this.#outflowsOf(stream).flatMap(({ account, filter, path }) => {
       const definitions = this.#directory.definitions(account);
-      const names = this.#claims.capturing(account, filter);
+      const names = this.#directory.claims.capturing(account, filter);
       const isNear = account === changed.account;
       if (isNear) names.delete(changed.config.name);
       const takers: Placed[] = [...names].flatMap((name) => definitions.get(name) ?? []);

@@ -2,8 +2,8 @@
 import type { Directory } from "../../directory.js";
 import { Refusal } from "../../../support/refusal.js";
 import { msToNanoseconds, nanosecondsToMs } from "../../../support/time.js";
-import { compact } from "../../api/compact.js";
-import { checkNewConsumer } from "../../api/consumer-admission.js";
+import { compact } from "../../api/config.js";
+import { checkNewConsumer } from "../../api/consumer-config.js";
 import { UNCHANGED } from "../../api/errors.js";
 import type { Stream } from "../../leader/stream.js";
 import type { ConsumerConfig } from "../../machine/config.js";

@@ -1,58 +1,54 @@
-import type { StreamDefinition } from "../definition.js";
-import type { Directory } from "../directory.js";
-import type { JetStreamLimits } from "../../config/account-options.js";
-import type { Logger } from "../../platform/logger.js";
 import type { ServerLimits } from "../../config/jetstream-limits.js";
+import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
+import type { AccountSettings } from "../../routing/account.js";
 import type { Requester } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
-import type { Refusal } from "../../support/refusal.js";
-import type { Consumer } from "../machine/consumer/consumer.js";
-import type { Stream } from "../leader/stream.js";
 import type { MaybePromise } from "../../support/maybe.js";
+import type { Refusal } from "../../support/refusal.js";
 import type { Advisories } from "../advisories.js";
+import type { StreamDefinition } from "../definition.js";
+import type { Directory } from "../directory.js";
 import type { Transfers } from "../features/backup/transfers.js";
-import type { Explanation } from "../delivery/explanation.js";
-import type { Activity } from "../delivery/mode.js";
-import type { StreamOutboxes } from "../outboxes.js";
 import type { Mirrors } from "../features/mirrors/leader.js";
 import type { Relations } from "../features/mirrors/relations.js";
-import type { ServerAlarms } from "../server-alarms.js";
-import { STREAM_NOT_FOUND } from "./errors.js";
-import type { Leaders } from "./leaders.js";
-import type { StreamClaims } from "./stream-claims.js";
+import type { StreamService } from "../leader/stream-service.js";
+import type { Stream } from "../leader/stream.js";
+import { STREAM_NOT_FOUND } from "../machine/refusals.js";
+import type { StreamOutboxes } from "../outboxes.js";
 
 /** What the API of one account works with. */
 export interface ApiContext {
   readonly platform: Platform;
   readonly logger: Logger;
-  readonly serverName: string;
+  readonly server: ApiServer;
+  readonly directory: Directory;
+  readonly features: ApiFeatures;
+  /** Undefined unless this node serves the stream. */
+  serviceOf(stream: Stream): StreamService | undefined;
+
   readonly account: string;
-  readonly domain: string | undefined;
-  /** Undefined while the account has no JetStream. */
-  limits(): JetStreamLimits | undefined;
-  serverLimits(): ServerLimits;
-  isOperator(): boolean;
+  settings(): AccountSettings;
   readonly router: Router;
   readonly advisories: Advisories;
-  readonly alarms: ServerAlarms;
-  readonly directory: Directory;
-  readonly leaders: Leaders;
-  readonly claims: StreamClaims;
-  readonly outboxes: Pick<StreamOutboxes, "announce">;
-  readonly relations: Relations;
-  readonly mirrors: Pick<Mirrors, "view">;
-  readonly transfers: Transfers;
   readonly statistics: { total: number; errors: number };
-  activity(stream: Stream, consumer: Consumer): ConsumerActivity;
-  explain(stream: Stream, consumer: Consumer): Explanation | undefined;
-  /** How many deliveries earlier leaders made of a consumer that lives only on the leader. */
-  sequenceBase(stream: Stream, consumer: Consumer): number;
-  /** Ends once the ordered push consumers made so far would be made anew after a restart. */
-  willsSaved(): Promise<void> | undefined;
 }
 
-export type ConsumerActivity = Activity;
+export interface ApiServer {
+  readonly name: string;
+  readonly domain: string | undefined;
+  limits(): ServerLimits;
+}
+
+/** The node's part of each feature that has a say in a request. */
+export interface ApiFeatures {
+  readonly relations: Relations;
+  readonly mirrors: Pick<Mirrors, "view">;
+  readonly outboxes: Pick<StreamOutboxes, "announce">;
+  readonly transfers: Transfers;
+  /** Ends once the ordered push consumers made so far would be made anew after a restart. */
+  orderedConsumersSaved(): Promise<void> | undefined;
+}
 
 /** The names come from the request's subject, and are empty where it has none. */
 export interface ApiRequest {
@@ -87,7 +83,7 @@ export interface ApiEndpoint {
 
 /** Whether its clients may manage the cluster itself. With one account for everyone, all may. */
 export function isSystemAccount(context: ApiContext): boolean {
-  return context.directory.cluster !== undefined && context.isOperator();
+  return context.directory.cluster !== undefined && context.settings().isOperator;
 }
 
 export function findDefinition(context: ApiContext, name: string): StreamDefinition | Refusal {
