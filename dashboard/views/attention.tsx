@@ -18,6 +18,7 @@ const KINDS = new Map([
   ["disk", { title: "Short of room", names: 0 }],
   ["no_quorum", { title: "No leader", names: 1 }],
   ["sessions_no_quorum", { title: "No leader", names: 0 }],
+  ["quarantined", { title: "Quarantined", names: 0 }],
   ["data_lost", { title: "Messages lost", names: 1 }],
   ["replica_behind", { title: "Replica behind", names: 1 }],
   ["replicas_missing", { title: "Too few replicas", names: 1 }],

@@ -23,6 +23,13 @@ groups:
           summary: "{{ $labels.account }} > {{ $labels.stream }} has no leader, and takes no publishes"
           runbook: runbooks.md#holdfaststreamnoquorum
 
+      - alert: HoldfastReplicaQuarantined
+        expr: holdfast_replica_quarantined == 1
+        labels: { severity: critical }
+        annotations:
+          summary: 'A fault has stopped {{ $labels.account }} > {{ or $labels.stream "MQTT sessions" }} on {{ $labels.instance }}'
+          runbook: runbooks.md#holdfastreplicaquarantined
+
       - alert: HoldfastClusterNoQuorum
         expr: max by (job) (holdfast_catalog_has_leader) == 0
         for: 1m

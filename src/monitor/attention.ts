@@ -15,6 +15,7 @@ export interface Concern {
     | "unhealthy"
     | "no_quorum"
     | "sessions_no_quorum"
+    | "quarantined"
     | "data_lost"
     | "damage"
     | "disk"
@@ -67,7 +68,16 @@ export function* surveyConcerns(observation: Observation, { streams, consumers }
   for (const consumer of consumers) if (consumer.consumer.stuck) yield stuckConcern(consumer);
 }
 
-export function* sessionConcerns({ store }: Observation, of: string | undefined): Iterable<Concern> {
+/** Of the groups that a survey does not cover: those that are quarantined here, and MQTT's sessions. */
+export function* groupConcerns(
+  { store, serverName }: Observation,
+  of: string | undefined,
+): Iterable<Concern> {
+  for (const { account, stream, cause } of store?.quarantined(of) ?? []) {
+    const about = stream === undefined ? `MQTT sessions of ${account}` : `${account} > ${stream}`;
+    const detail = `A fault has stopped its replica on ${serverName}, whose files and log are kept: ${cause}.`;
+    yield { severity: "critical", kind: "quarantined", about, detail };
+  }
   for (const { account, replicas } of store?.leaderlessSessions(of) ?? []) {
     const detail = `They have no leader, and need a majority of ${replicas.toSorted().join(", ")}.`;
     yield { severity: "critical", kind: "sessions_no_quorum", about: `MQTT sessions of ${account}`, detail };
@@ -123,7 +133,7 @@ function* streamConcerns(
   const about = `${stream.account} > ${stream.name}`;
   if (state === undefined) {
     const detail = `It has no leader, and needs a majority of ${stream.definition.replicas.toSorted().join(", ")}.`;
-    yield { severity: "critical", kind: "no_quorum", about, detail };
+    if (!stream.isOffline) yield { severity: "critical", kind: "no_quorum", about, detail };
   }
   // The record of a loss is permanent. It stops mattering once the stream would have let go of those messages anyway.
   const leavesGap = state?.lost?.ranges.some(([, last]) => last >= state.firstSequence) === true;

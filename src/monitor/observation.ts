@@ -90,8 +90,17 @@ export interface StoreObservation {
   streams(account?: string): StreamObservation[];
   /** The groups of MQTT sessions, of one account or of all, that have no leader. */
   leaderlessSessions(account?: string): { readonly account: string; readonly replicas: readonly string[] }[];
+  /** This server's replicas that are quarantined, of one account or of all. */
+  quarantined(account?: string): QuarantineObservation[];
   /** Undefined on a standalone server. */
   catalog(): CatalogObservation | undefined;
+}
+
+export interface QuarantineObservation {
+  readonly account: string;
+  /** Undefined for the account's MQTT sessions. */
+  readonly stream: string | undefined;
+  readonly cause: string;
 }
 
 export interface StreamObservation {
@@ -100,6 +109,8 @@ export interface StreamObservation {
   readonly definition: StreamDefinition;
   /** Undefined while it has none that this server knows of. */
   readonly leader: string | undefined;
+  /** Quarantines have left it without a leader. */
+  readonly isOffline: boolean;
   readonly role: "leader" | "follower" | "elsewhere";
   /** Undefined unless this server leads it. It is only to be read. */
   readonly led: Stream | undefined;

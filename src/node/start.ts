@@ -63,7 +63,10 @@ async function resumeJournal(core: NodeCore, recovery: JournalRecovery): Promise
   }
   if (recovery.replacesFiles) {
     await forEachLimited(groups, CONCURRENT_CHECKPOINTS, (group) =>
-      store.context.space.persist(() => group.checkpoint()),
+      store.context.space.persist(async () => {
+        await group.checkpoint();
+        if (group.quarantineCause !== undefined) await group.saveTail(recovery, 0);
+      }),
     );
   }
   await saveSalvage(groups);

@@ -1,5 +1,6 @@
 import type { Timer } from "../platform/clock.js";
 import { isTransient } from "../store/errors.js";
+import { type JournalRecovery, recoverJournal } from "../store/journal/recovery.js";
 import type { Store } from "../store/store.js";
 import { Serial, forEachLimited } from "../support/serial.js";
 
@@ -12,15 +13,18 @@ const QUIET_CHECKS = 12;
 const BEHIND_FACTOR = 4;
 
 export interface Checkpointed {
+  readonly id: number;
   readonly needsCheckpoint: boolean;
   /** The journal holds entries of it that no checkpoint can cover yet. */
   readonly hasUnapplied: boolean;
   readonly unappliedBytes: number;
-  /** It is quarantined, and only the journal has the entries after its checkpoint. */
-  readonly lacksTail: boolean;
   /** Appends those entries to the journal again. */
   carryForward(): void;
   checkpoint(): Promise<void>;
+  /** It is quarantined, so no checkpoint will cover its entries, and some before this batch are only in the journal. */
+  lacksTail(batch: number): boolean;
+  /** Saves as its tail what was read from the journal's batches before this one. */
+  saveTail(recovery: JournalRecovery, batch: number): Promise<void>;
 }
 
 /**
@@ -109,7 +113,8 @@ export class Checkpointer {
     const { journal } = this.store;
     try {
       await this.#checkpoint(this.#groups);
-      if ([...this.#groups].some((group) => group.hasUnapplied || group.lacksTail)) return;
+      if ([...this.#groups].some((group) => group.hasUnapplied)) return;
+      await this.#saveTails(journal.position.batch);
       await journal.release(journal.position, 1, true);
       await journal.trim();
     } catch (error) {
@@ -202,10 +207,21 @@ export class Checkpointer {
     const carried = carrying.length > 0 ? journal.flushed() : undefined;
     await this.#checkpoint(this.#groups);
     await carried;
-    if (this.#closed || [...this.#groups].some((group) => group.lacksTail)) return false;
+    await this.#saveTails(position.batch);
+    if (this.#closed) return false;
     await journal.release(position, spares);
     this.#releasedBytes = writtenBytes;
     return true;
+  }
+
+  /** A quarantined group's memory cannot be trusted, so its log is read back from the journal. */
+  async #saveTails(batch: number): Promise<void> {
+    const { context, journal } = this.store;
+    const lacking = [...this.#groups].filter((group) => group.lacksTail(batch));
+    if (lacking.length === 0) return;
+    const groups = new Set(lacking.map(({ id }) => id));
+    const recovery = await recoverJournal(context, journal.files, { groups, before: batch });
+    for (const group of lacking) await group.saveTail(recovery, batch);
   }
 
   /** Entries written again on a full disk would take the last room from acks and purges, or wait for ever. */

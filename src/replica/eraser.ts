@@ -84,7 +84,8 @@ export class Eraser {
 
   #isOwed(id: number): boolean {
     const replica = this.replicaOf(id);
-    return replica !== undefined && replica.erasureCount > replica.group.store.erasedCount;
+    if (replica === undefined || replica.group.quarantineCause !== undefined) return false;
+    return replica.erasureCount > replica.group.store.erasedCount;
   }
 
   async #run(): Promise<void> {

@@ -2,6 +2,7 @@ import type { Base, Entry, Raft } from "../raft/raft.js";
 import { isAtLeast } from "../raft/types.js";
 import { watchFile } from "../store/checkpoint-files.js";
 import { FileAccessError, isStoreFault, isTransient } from "../store/errors.js";
+import type { JournalRecovery } from "../store/journal/recovery.js";
 import { assert } from "../support/assert.js";
 import type { ByteWriter } from "../support/bytes.js";
 import { describeBug, describeError } from "../support/errors.js";
@@ -12,7 +13,7 @@ import { Consensus, type ConsensusClient, type ConsensusSetup } from "./consensu
 import type { GroupStore } from "./group-store.js";
 import type { Machine } from "./machine.js";
 import { type Proposal, Proposals } from "./proposals.js";
-import { type RecoveredLog, isWhole } from "./recovered-log.js";
+import { type RecoveredLog, isWhole, recoveredLog } from "./recovered-log.js";
 import type { RunQueue, Runnable } from "./run-queue.js";
 
 const CAUSE_LENGTH_MAX = 200;
@@ -53,6 +54,10 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   #leadingTerm = 0;
   #stopped = false;
   #quarantineCause: string | undefined;
+  /** Once it is quarantined: its tail has its entries from the journal's batches before this one. */
+  #tailBatch = 0;
+  /** Once it is quarantined and its last entry is written: no batch from this one on has an entry of it. */
+  #endBatch = Infinity;
   /** The proposal whose effects are being performed. */
   #performing: Proposal<Waiter> | undefined;
 
@@ -111,10 +116,6 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   get needsCheckpoint(): boolean {
     if (this.#quarantineCause !== undefined) return false;
     return this.#checkpointIndex < this.appliedIndex || this.hasGarbage || this.store.unsaved.size > 0;
-  }
-
-  get lacksTail(): boolean {
-    return this.#quarantineCause !== undefined;
   }
 
   get hasUnapplied(): boolean {
@@ -207,6 +208,19 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     quarantines.setOwn(this.id, this.#quarantineCause);
     this.#guard(() => this.#consensus?.resign());
     this.stop();
+    const { journal } = this.store.store;
+    void journal.flushed().then(() => (this.#endBatch = journal.nextBatch));
+  }
+
+  lacksTail(batch: number): boolean {
+    return this.#quarantineCause !== undefined && this.#tailBatch < Math.min(batch, this.#endBatch);
+  }
+
+  saveTail(recovery: JournalRecovery, batch: number): Promise<void> {
+    return this.#checkpoints.run(async () => {
+      if (!this.store.closed) await this.store.saveTail(await recoveredLog(recovery, this.store));
+      this.#tailBatch = batch;
+    });
   }
 
   /** It stops serving and applying, until it is replaced from another replica or `resume` is called. */

@@ -1,5 +1,6 @@
 import type { Mesh } from "../mesh/mesh.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
+import { Watchers } from "../support/watchers.js";
 
 /** A node of an earlier format would end the link at a topic that it does not know. */
 const FORMAT_MIN = 2;
@@ -12,7 +13,7 @@ const NONE: ReadonlyMap<string, string> = new Map();
 export class Quarantines {
   /** By group, each node's cause. */
   readonly #causes = new Map<number, Map<string, string>>();
-  readonly #watchers = new Set<(group: number, node: string) => void>();
+  readonly #watchers = new Watchers<[group: number, node: string]>();
   readonly #self: string;
   readonly #mesh: Mesh | undefined;
 
@@ -25,10 +26,14 @@ export class Quarantines {
     });
     mesh?.watch({
       onPeerUp: ({ name }) => {
-        for (const [group, causes] of this.#causes) if (causes.has(self)) this.#tell(name, group);
+        for (const [group, causes] of this.#causes) {
+          if (causes.has(self)) this.#tell(name, group);
+          this.#watchers.notify(group, name);
+        }
       },
       onPeerDown: ({ name }) => {
-        for (const group of this.#causes.keys()) this.#note(group, name, undefined);
+        for (const group of this.#causes.keys())
+          if (!this.#note(group, name, undefined)) this.#watchers.notify(group, name);
       },
     });
   }
@@ -43,9 +48,19 @@ export class Quarantines {
     return this.#causes.get(group) ?? NONE;
   }
 
+  /** The cause of a quarantine, if one leaves too few of these replicas to make a majority. */
+  outage(group: number, replicas: readonly string[]): string | undefined {
+    const causes = this.#causes.get(group);
+    if (causes === undefined) return undefined;
+    const isUp = (node: string): boolean => node === this.#self || this.#mesh?.peers.has(node) === true;
+    const able = replicas.filter((node) => isUp(node) && !causes.has(node));
+    if (2 * able.length > replicas.length) return undefined;
+    return replicas.map((node) => causes.get(node)).find((cause) => cause !== undefined);
+  }
+
+  /** Calls back when a node's replica is quarantined or no longer is, and when any node comes or goes while one is. */
   watch(callback: (group: number, node: string) => void): () => void {
-    this.#watchers.add(callback);
-    return () => void this.#watchers.delete(callback);
+    return this.#watchers.add(callback);
   }
 
   /** This node's replica is quarantined; or, with no cause, is gone. */
@@ -70,7 +85,7 @@ export class Quarantines {
     else causes.set(node, cause);
     if (causes.size === 0) this.#causes.delete(group);
     else this.#causes.set(group, causes);
-    for (const watcher of this.#watchers) watcher(group, node);
+    this.#watchers.notify(group, node);
     return true;
   }
 }

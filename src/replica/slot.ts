@@ -118,9 +118,11 @@ export class Slot<Replica extends Hosted> {
         await space.persist(() => remains.group.checkpoint());
         return remains.group.store;
       } finally {
-        await remains.close();
+        if (remains.group.quarantineCause === undefined) await remains.close();
+        else this.current = remains;
       }
     });
+    if (!store.closed) return this.onReplaced();
     // Damaged segments have been written anew. A damaged file of ids would fail every learner's check.
     const records = await store.readCheckpoint();
     const damagedIds = store.files?.damagedNames("ids") ?? [];

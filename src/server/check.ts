@@ -10,7 +10,7 @@ export type { Finding, Verdict } from "../node/offline/inspection.js";
 interface StreamSummary {
   readonly account: string;
   readonly name: string;
-  /** A replica that waits for repair has no figures. */
+  /** A replica that waits for repair, or is quarantined, has no figures. */
   readonly state:
     { readonly messages: number; readonly lastSequence: number; readonly consumers: number } | undefined;
 }
@@ -32,8 +32,9 @@ export async function checkStore(
 function summarize({ definition, slot: { current } }: HostedGroup): StreamSummary[] {
   if (!isOfKind(STREAM_KIND, definition) || !(current instanceof StreamReplica)) return [];
   const { account, config } = definition.spec;
+  const { sound, quarantineCause } = current.group;
+  if (!sound || quarantineCause !== undefined) return [{ account, name: config.name, state: undefined }];
   const { messages, lastSequence } = current.state();
   const consumers = current.consumerNames.length;
-  const state = current.group.sound ? { messages, lastSequence, consumers } : undefined;
-  return [{ account, name: config.name, state }];
+  return [{ account, name: config.name, state: { messages, lastSequence, consumers } }];
 }

@@ -39,7 +39,12 @@ class ObservedStream implements StreamObservation {
 
   get leader(): string | undefined {
     const { directory, self } = this.source;
+    if (this.isOffline) return undefined;
     return directory.cluster === undefined ? self : directory.cluster.leaderOf(this.definition.id);
+  }
+
+  get isOffline(): boolean {
+    return this.source.directory.outageOf(this.definition) !== undefined;
   }
 
   get role(): StreamObservation["role"] {
@@ -105,7 +110,10 @@ class ObservedStream implements StreamObservation {
   /** A replica that has just started may not have applied its consumers yet, so knowing of none proves nothing. */
   #leaderlessConsumers(): ConsumerObservation[] {
     const known = this.consumerNames();
-    const detail = `The stream has no leader; it needs a majority of ${this.definition.replicas.join(", ")}.`;
+    const outage = this.source.directory.outageOf(this.definition);
+    const detail = outage
+      ? `The ${outage.description}.`
+      : `The stream has no leader; it needs a majority of ${this.definition.replicas.join(", ")}.`;
     return (known.length > 0 ? known : [EVERY_CONSUMER]).map((name) => ({
       name,
       status: "no_quorum",

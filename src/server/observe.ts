@@ -74,6 +74,14 @@ function observeStore(server: Server): StoreObservation | undefined {
         if (group === undefined || store.rpc.leaderOf(group) !== undefined) return [];
         return { account: account.name, replicas: sessions!.groups.definitionOf(group)!.placement.replicas };
       }),
+    quarantined: (name) =>
+      [...store.quarantines.groups()].flatMap((id) => {
+        const cause = store.quarantines.of(id).get(store.rpc.self);
+        const stream = directory.definitionOf(id);
+        const account = (stream ?? sessions?.groups.definitionOf(id)?.spec)?.account;
+        if (cause === undefined || account === undefined || (name ?? account) !== account) return [];
+        return { account, stream: stream?.config.name, cause };
+      }),
     catalog: () => catalog(directory),
   };
 }

@@ -25,7 +25,7 @@ import { hasOwnSequences, mirrorCeilingOf, STREAM_KIND } from "./kind.js";
 import type { StreamLeader } from "./leader/leader.js";
 import type { StopCause, Stream } from "./leader/stream.js";
 import type { StreamConfig } from "./machine/config.js";
-import { STREAM_NOT_FOUND } from "./machine/refusals.js";
+import { offline, STREAM_NOT_FOUND } from "./machine/refusals.js";
 import type { StreamReplica } from "./replica.js";
 import { SubjectTrie } from "../subject/trie.js";
 import type { MaybePromise } from "../support/maybe.js";
@@ -133,6 +133,12 @@ export class Directory {
   /** By name, those that this node serves. A stream is a new object each time that it comes to lead. */
   streams(account: string): ReadonlyMap<string, Stream> {
     return this.#served.of(account);
+  }
+
+  /** What to answer for a stream that quarantines have left without a majority; undefined for any other. */
+  outageOf({ id, replicas }: StreamDefinition): Refusal | undefined {
+    const cause = this.node.quarantines.outage(id, replicas);
+    return cause === undefined || this.cluster?.leaderOf(id) !== undefined ? undefined : offline(cause);
   }
 
   /** This node's copy of a stream, whoever leads it. */

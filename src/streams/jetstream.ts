@@ -22,6 +22,7 @@ import { Relations } from "./features/mirrors/relations.js";
 import { StreamService } from "./leader/stream-service.js";
 import type { StopCause, Stream } from "./leader/stream.js";
 import { StreamOutboxes } from "./outboxes.js";
+import { OfflineStreams } from "./offline.js";
 import { QuorumWatch } from "./quorum-watch.js";
 import { ServerAlarms } from "./server-alarms.js";
 import { serveLeaderCalls } from "./api/leader-calls.js";
@@ -54,6 +55,7 @@ export class JetStream {
   readonly #transfers: Transfers;
   readonly #pullRelay: PullRelay | undefined;
   readonly #quorumWatch: QuorumWatch | undefined;
+  readonly #offline: OfflineStreams;
   readonly #alarms: ServerAlarms;
   readonly #batchTotals: BatchTotals;
   readonly #succession: Succession | undefined;
@@ -105,6 +107,7 @@ export class JetStream {
       const definitions = accounts.all().flatMap(({ name }) => [...directory.definitions(name).values()]);
       this.#wills = new StoredWills(directory.node.storage.notes, new Set(definitions.map(({ id }) => id)));
     }
+    this.#offline = new OfflineStreams(accounts, directory);
     this.#stopListening = directory.watch({
       onDefinition: (before, after) => {
         if (before) this.#relations.remove(before);
@@ -112,6 +115,7 @@ export class JetStream {
         this.#mirrors.onDefinition((after ?? before)!);
         this.outboxes.changed.notify((after ?? before)!.id);
         this.#quorumWatch?.review((after ?? before)!.id);
+        this.#offline.review((after ?? before)!.id);
       },
       onStreamStaged: (stream) => this.#watchStaged(stream),
       onStreamStarted: (stream) => this.#start(stream),
@@ -148,6 +152,7 @@ export class JetStream {
     this.#stopListening();
     this.#stopWatching?.();
     this.#stopAdopting();
+    this.#offline.close();
     this.#usage.close();
     this.outboxes.close();
     this.#mirrors.close();

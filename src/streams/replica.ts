@@ -113,7 +113,8 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
   async close(): Promise<void> {
     this.group.stop();
     // If this is not saved, the next start leaves a gap, which is safe.
-    if (this.group.consensus?.hasPeers === false && !this.group.needsCheckpoint)
+    const isSaved = !this.group.needsCheckpoint && this.group.quarantineCause === undefined;
+    if (this.group.consensus?.hasPeers === false && isSaved)
       await this.#stored.noteCleanStop().catch(() => {});
     await this.group.close();
     this.#stored.payloads.close();

@@ -43,6 +43,28 @@ tests:
               summary: A > DOWN has no leader, and takes no publishes
               runbook: runbooks.md#holdfaststreamnoquorum
 
+  - name: a quarantined replica is reported at once, until it is gone
+    interval: 1m
+    input_series:
+      - {
+          series: 'holdfast_replica_quarantined{job="c",instance="a",account="A",stream="S"}',
+          values: 1x2 stale,
+        }
+      - { series: 'holdfast_replica_quarantined{job="c",instance="a",account="B"}', values: 1x2 stale }
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: HoldfastReplicaQuarantined
+        exp_alerts:
+          - exp_labels: { severity: critical, job: c, instance: a, account: A, stream: S }
+            exp_annotations:
+              summary: A fault has stopped A > S on a
+              runbook: runbooks.md#holdfastreplicaquarantined
+          - exp_labels: { severity: critical, job: c, instance: a, account: B }
+            exp_annotations:
+              summary: A fault has stopped B > MQTT sessions on a
+              runbook: runbooks.md#holdfastreplicaquarantined
+      - { eval_time: 4m, alertname: HoldfastReplicaQuarantined }
+
   - name: a cluster has no quorum only when no server knows a leader
     interval: 1m
     input_series:

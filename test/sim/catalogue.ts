@@ -8,6 +8,7 @@ import { simulateMqtt } from "./mqtt.js";
 import { World } from "./platform/index.js";
 import { simulatePublishing } from "./publishing/simulation.js";
 import { WORKLOADS } from "./publishing/workloads.js";
+import { simulateQuarantine } from "./quarantine.js";
 import { runToEnd } from "./run-to-end.js";
 import { simulateServer } from "./simulation.js";
 import { Site } from "./site.js";
@@ -28,6 +29,7 @@ export const FEATURES: Readonly<Record<string, (site: Site) => Promise<void>>> =
   imports: simulateImports,
   mirrors: simulateMirrors,
   mqtt: simulateMqtt,
+  quarantine: simulateQuarantine,
   streaming: simulateStreaming,
   ...Object.fromEntries(
     Object.entries(WORKLOADS).map(([name, workload]) => [

@@ -156,6 +156,11 @@ export class Site extends Cluster {
     if (this.isGivenUp) await NEVER;
   }
 
+  /** Waits until all that faults have done is repaired. */
+  async calm(): Promise<void> {
+    await this.upsets!.calm();
+  }
+
   /** Whether every group has enough replicas for one node to be a minority. */
   private get bearsDamage(): boolean {
     return (

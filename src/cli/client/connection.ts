@@ -150,9 +150,9 @@ export class ApiError extends Error {
 }
 
 /** A handler that turns one API error into undefined. */
-export function unless(code: number): (error: unknown) => undefined {
+export function unless(...codes: number[]): (error: unknown) => undefined {
   return (error) => {
-    if (error instanceof ApiError && error.code === code) return undefined;
+    if (error instanceof ApiError && codes.includes(error.code)) return undefined;
     throw error;
   };
 }

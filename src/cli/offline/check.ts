@@ -16,6 +16,7 @@ const RANGES_SHOWN_MAX = 20;
 const VERDICTS: Record<Verdict, { readonly exitCode: number; readonly summary: string }> = {
   sound: { exitCode: 0, summary: "No damage was found." },
   repairable: { exitCode: 3, summary: "The store is damaged, but that need cost no message." },
+  quarantined: { exitCode: 6, summary: "A fault in Holdfast keeps a part of the store from being served." },
   loss: { exitCode: 4, summary: "The store is damaged, and messages are or may be lost." },
   refused: { exitCode: 5, summary: "The store cannot be used as it is." },
 };
@@ -27,7 +28,8 @@ Exit codes:
   2  wrong arguments
   3  damage that costs no message, or that other replicas mend
   4  damage that loses messages, or may
-  5  a store that cannot be used as it is`;
+  5  a store that cannot be used as it is
+  6  a stream that this release cannot load, and would quarantine`;
 
 /** Gives the exit code. */
 export async function check(args: readonly string[]): Promise<number> {
@@ -87,7 +89,7 @@ function describe(storeDir: string, report: StoreReport): string[] {
       const figures =
         state &&
         `messages ${state.messages}, last sequence ${state.lastSequence}, consumers ${state.consumers}`;
-      return `  ${account} > ${name}: ${figures ?? "waits for repair"}`;
+      return `  ${account} > ${name}: ${figures ?? "not loaded; see below"}`;
     }),
     "",
   ];

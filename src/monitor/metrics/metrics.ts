@@ -5,7 +5,7 @@ import { totalTally } from "../pages/varz.js";
 import { survey } from "../survey.js";
 import { Exposition, labelled } from "./exposition.js";
 import { addMqttMetrics } from "./mqtt-metrics.js";
-import { addConsumerMetrics, addStreamMetrics } from "./stream-metrics.js";
+import { addConsumerMetrics, addStreamMetrics, STREAMS_SHOWN_MAX } from "./stream-metrics.js";
 import { MEMORY_USES } from "../../platform/budget.js";
 
 /** The body of /metrics. It is made afresh each time, so no series outlives its consumer or its status. */
@@ -130,6 +130,13 @@ function addStoreMetrics(out: Exposition, observation: Observation, store: Store
     "damage_found_time_seconds",
     "When that last happened, since 1970; 0 if it has not since the start.",
     Math.floor(meters.damageFoundAtMs / 1000),
+  );
+  const quarantined = store.quarantined();
+  out.gauge("replicas_quarantined", "Replicas on this server that a fault has stopped.", quarantined.length);
+  out.gauge(
+    "replica_quarantined",
+    "1 for each of them. The MQTT sessions of an account have no stream.",
+    quarantined.slice(0, STREAMS_SHOWN_MAX).map(({ account, stream = "" }) => [{ account, stream }, 1]),
   );
   out.counter("repairs_total", "Damaged replicas that were made whole from another.", meters.repairs);
   out.gauge(

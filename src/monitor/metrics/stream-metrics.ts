@@ -5,7 +5,7 @@ import type { Pacing } from "../json-stream.js";
 import type { SurveyedConsumer, SurveyedStream } from "../survey.js";
 import { type Exposition, labelled, type Labels, type Sample } from "./exposition.js";
 
-const STREAMS_SHOWN_MAX = 1000;
+export const STREAMS_SHOWN_MAX = 1000;
 export const CONSUMERS_SHOWN_MAX = 1000;
 
 export function addStreamMetrics(out: Exposition, streams: readonly SurveyedStream[]): void {

@@ -1,4 +1,4 @@
-import { serverConcerns, sessionConcerns, surveyConcerns, type Concern } from "../attention.js";
+import { serverConcerns, groupConcerns, surveyConcerns, type Concern } from "../attention.js";
 import { formatUptime, pageHeader, sum } from "../format.js";
 import type { Observation } from "../observation.js";
 import { Pacing } from "../json-stream.js";
@@ -17,7 +17,7 @@ export async function statusz(observation: Observation, query: Query): Promise<o
   const surveyed = await survey(observation, account);
   const concerns: Concern[] = [
     ...serverConcerns(observation, disk, account !== undefined),
-    ...sessionConcerns(observation, account),
+    ...groupConcerns(observation, account),
   ];
   let omitted = 0;
   await new Pacing(observation.clock).each(surveyConcerns(observation, surveyed), (concern) => {

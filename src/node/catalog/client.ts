@@ -73,10 +73,12 @@ export class Groups<Spec, Replica extends HostedReplica> {
     return isOfKind(this.#kind, definition) ? definition : undefined;
   }
 
-  /** This node's copy of the group, whoever leads it. */
+  /** This node's copy of the group, whoever leads it. A quarantined one is left out, since its state may be half changed. */
   replicaOf(id: number): Replica | undefined {
     const hosted = this.#parts.hosting.groups.get(id);
-    return isOfKind(this.#kind, hosted?.definition) ? (hosted.slot.current as Replica) : undefined;
+    if (!isOfKind(this.#kind, hosted?.definition)) return undefined;
+    const replica = hosted.slot.current as Replica;
+    return replica.group.quarantineCause === undefined ? replica : undefined;
   }
 
   /** Tells the watcher at once of what exists and what is served, and afterwards of each change. */

@@ -17,8 +17,8 @@ import type { GroupKind } from "../kind.js";
 import { NodeRecords, STANDALONE } from "../node-records.js";
 import { type HostedGroup, Hosting } from "../replicas/hosting.js";
 
-/** From best to worst: no damage; damage that costs nothing, or that other replicas mend; loss; no start. */
-const VERDICTS = ["sound", "repairable", "loss", "refused"] as const;
+/** From best to worst: no damage; damage that costs nothing, or that other replicas mend; a bug; loss; no start. */
+const VERDICTS = ["sound", "repairable", "quarantined", "loss", "refused"] as const;
 export type Verdict = (typeof VERDICTS)[number];
 
 export interface Finding {
@@ -160,9 +160,17 @@ class Inspection<Summary> {
 
   async #check({ definition, slot }: HostedGroup): Promise<void> {
     const { context } = this.store;
-    const { store } = slot.current.group;
+    const { store, quarantineCause } = slot.current.group;
     const owner = this.#core.kinds.titleOf(definition);
     const alone = hostsOf(definition).length === 1;
+    if (quarantineCause !== undefined) {
+      this.#findings.push({
+        verdict: "quarantined",
+        owner,
+        problem: `A fault in Holdfast stops it as it is loaded: ${quarantineCause}`,
+        outcome: "A start quarantines it, keeps its files and log for a later release, and serves the rest",
+      });
+    }
     if (!isWhole(await recoveredLog(this.recovery, store))) {
       this.#findings.push({
         verdict: alone ? "loss" : "repairable",

@@ -83,7 +83,8 @@ export class Hosting {
       // An old copy's catalog may not know of the replicas that a group has been given since.
       const isAlone = alone ?? (this.#isAlone(definition) && !rolledBack.has(id));
       await replica.group.recover(alone ? orphanedLog(log) : log, isAlone);
-      recovered.push({ definition, replica, isAlone, isLogWhole: isWhole(log) });
+      if (replica.group.quarantineCause === undefined)
+        recovered.push({ definition, replica, isAlone, isLogWhole: isWhole(log) });
     });
     for (const kind of kinds.all)
       await kind.onRecovered?.(

@@ -52,7 +52,18 @@ export class Serving {
     });
   }
 
+  /** A kind's own code runs here, so a throw is its group's fault and not the node's. */
   #review(id: number): void {
+    try {
+      this.#follow(id);
+    } catch (error) {
+      const group = this.#hosting.groups.get(id)?.slot.current.group;
+      if (group === undefined) throw error;
+      group.quarantine(error);
+    }
+  }
+
+  #follow(id: number): void {
     const core = this.#core;
     const hosted = this.#catalog.definitions.has(id) ? this.#hosting.groups.get(id) : undefined;
     const leader = hosted?.slot.current.leader;
@@ -72,7 +83,8 @@ export class Serving {
         this.#preparing.delete(leader);
         this.#review(id);
       });
-      return core.spawn(prepared);
+      const { group } = hosted.slot.current;
+      return core.spawn(prepared.catch((error: unknown) => group.quarantine(error)));
     }
     const before = this.served.get(id);
     if (before?.definition !== definition) {

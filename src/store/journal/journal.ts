@@ -100,6 +100,10 @@ export class Journal implements Log {
     return { file: this.#file.listed.id, offset: this.#offset, batch: this.#nextBatch };
   }
 
+  get nextBatch(): number {
+    return this.#nextBatch;
+  }
+
   /** Nothing can be written until a checkpoint frees a file or the disk has room. */
   get outOfFiles(): boolean {
     return this.#outOfFiles;

@@ -42,7 +42,18 @@ export interface JournalRecovery {
   readonly bytes: number;
 }
 
-export async function recoverJournal(context: StoreContext, list: JournalFileList): Promise<JournalRecovery> {
+/** What to read of a journal that is being written. */
+export interface JournalExtract {
+  readonly groups: ReadonlySet<number>;
+  /** Every batch before this one has been synced. */
+  readonly before: number;
+}
+
+export async function recoverJournal(
+  context: StoreContext,
+  list: JournalFileList,
+  extract?: JournalExtract,
+): Promise<JournalRecovery> {
   const { files, start, empty } = list.record;
   const entries = new Map<number, RecoveredEntry[]>();
   const damaged = new Set<JournalFile>();
@@ -53,8 +64,16 @@ export async function recoverJournal(context: StoreContext, list: JournalFileLis
   let expectedFile = files[0];
   let tailIsLost = false;
   let lastBatchIsBroken = false;
+  const nextBatch = (): number => (last === undefined ? start.batch : last.batch.number + 1);
+  const isExtracted = (): boolean => extract !== undefined && nextBatch() >= extract.before;
+  const take = (listing: Listing, data: Buffer | undefined, batch: number): void => {
+    if (extract === undefined) add(entries, listing, data, batch);
+    // A view would keep its whole file in memory.
+    else if (extract.groups.has(listing.group)) add(entries, listing, data && Buffer.from(data), batch);
+  };
 
   for (const [index, file] of files.entries()) {
+    if (isExtracted()) break;
     const path = list.pathOf(file);
     const bytes = await context.platform.disk.readWholeOrEmpty(path);
     const salt = Buffer.from(file.salt, "hex");
@@ -68,26 +87,25 @@ export async function recoverJournal(context: StoreContext, list: JournalFileLis
 
     for (const frame of contents.frames(end)) {
       const batch = decodeBatch(frame.body);
-      const missing = batch.number - (last === undefined ? start.batch : last.batch.number + 1);
+      const missing = batch.number - nextBatch();
       if (missing > 0) {
         damaged.add(expectedFile ?? file);
         if (missing > 1) blindBefore = batch.number - 1;
-        for (const listing of listingsOf(batch.vouchesFor))
-          add(entries, listing, undefined, batch.number - 1);
+        for (const listing of listingsOf(batch.vouchesFor)) take(listing, undefined, batch.number - 1);
       }
-      listingsOf(batch.directory).forEach((listing, at) =>
-        add(entries, listing, batch.data[at], batch.number),
-      );
+      listingsOf(batch.directory).forEach((listing, at) => take(listing, batch.data[at], batch.number));
       last = { batch, position: { file: file.id, offset: frame.offset, batch: batch.number } };
       expectedFile = batch.closesFile ? files[index + 1] : file;
       total += frame.end - frame.offset;
       end = frame.end;
+      if (isExtracted()) break;
     }
     if (expectedFile !== file) continue;
     tailIsLost = contents.mayHaveLostBatchAt(end);
     lastBatchIsBroken = tailIsLost && contents.keepsShape;
     if (tailIsLost) damaged.add(file);
   }
+  if (extract !== undefined) tailIsLost = !isExtracted();
   return {
     entries,
     blindBefore: tailIsLost ? Infinity : blindBefore,

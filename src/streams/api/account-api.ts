@@ -12,7 +12,7 @@ import { ANY_TAIL, ANY_TOKEN, isSubjectSubset } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
 import { andThen, type MaybePromise } from "../../support/maybe.js";
 import { API_LEVEL } from "../../support/reference.js";
-import { errorView, Refusal } from "../../support/refusal.js";
+import { errorView, Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import { NO_RESPONDERS } from "../delivery/status.js";
 import { isOrderedPush } from "../machine/config.js";
 import { LEVEL_TOO_LOW, OVERLOADED } from "../machine/refusals.js";
@@ -35,6 +35,8 @@ import type { Job, RequestQueue } from "./request-queue.js";
 
 const DIRECT_GET_SUBJECTS = ["DIRECT.GET.{stream}", "DIRECT.GET.{stream}.{filter}"];
 const REQUIRED_LEVEL_HEADER = /\r\nNats-Required-Api-Level:([^\r]*)/;
+/** What an operator needs in order to deal with a quarantined stream. */
+const SERVED_OFFLINE = ["stream_delete", "stream_remove_peer", "consumer_why"];
 
 /** A request with all that it takes to answer it, copied out of the client's buffer. */
 interface Call extends ApiRequest {
@@ -116,11 +118,17 @@ export class AccountApi {
 
   #onCall(endpoint: ApiEndpoint, call: Call): boolean {
     const context = this.#context;
-    const respond = (answer: object | Refusal): void => this.#respond(endpoint, call, answer);
+    const respond = (answer: object | Refusal): void =>
+      this.#respond(endpoint, call, answer === UNAVAILABLE ? (this.#outageOf(call) ?? answer) : answer);
     if (endpoint.scope === "system" ? !isSystemAccount(context) : isLeftToImport(context, call.subject))
       return false;
     if (endpoint.scope !== "system" && !context.settings().jetstream) {
       respond(NOT_ENABLED_FOR_ACCOUNT);
+      return true;
+    }
+    const outage = SERVED_OFFLINE.includes(endpoint.response) ? undefined : this.#outageOf(call);
+    if (outage !== undefined) {
+      this.#submit(call, { exclusive: false }, () => respond(outage), respond);
       return true;
     }
     const { order, answer } =
@@ -133,6 +141,12 @@ export class AccountApi {
           };
     this.#submit(call, order, () => andThen(call.levelMet ? answer() : LEVEL_TOO_LOW, respond), respond);
     return true;
+  }
+
+  #outageOf({ stream }: Call): Refusal | undefined {
+    const { directory, account } = this.#context;
+    const definition = directory.definitions(account).get(stream);
+    return definition && directory.outageOf(definition);
   }
 
   /** For a stream led here the barrier is taken on arrival, so that reads sent together wait for one sync. */
@@ -183,10 +197,8 @@ export class AccountApi {
     if (!call.levelMet) return sendStatus(call.reply, "412 Required Api Level");
     const stream = findStream(context, call.stream);
     if (!(stream instanceof Refusal)) return directGet(stream, call, call.reply);
-    return askStream(context, call.stream, DIRECT_GET, {
-      ...pack(call),
-      reply: call.reply.subject,
-    });
+    const request = { ...pack(call), reply: call.reply.subject };
+    return this.#outageOf(call) ?? askStream(context, call.stream, DIRECT_GET, request);
   }
 
   #submit(

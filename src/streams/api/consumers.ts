@@ -324,6 +324,8 @@ function askWhy(context: ApiContext, names: Names): Answer {
   const { rpc } = context.directory.node;
   const definition = findDefinition(context, names.stream);
   if (definition instanceof Refusal) return definition;
+  const outage = context.directory.outageOf(definition);
+  if (outage !== undefined) return { status: "no_quorum", detail: `The ${outage.description}.` };
   const leader = rpc.leaderOf(definition.id);
   if (leader === undefined) return noQuorum(context, definition);
   return andThen(askNode(context, leader, EXPLAIN_CONSUMER, names, LEADER_WAIT_MS), (answer): Answer => {

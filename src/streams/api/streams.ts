@@ -85,7 +85,12 @@ export function listStreams(context: ApiContext, request: ApiRequest): Answer {
       const views = new Map(gathered.flat());
       const names = items.map(({ config }) => config.name);
       const missing = nonEmpty(names.filter((name) => !views.has(name)));
-      return { ...paging, streams: names.flatMap((name) => views.get(name) ?? []), missing };
+      const outages = items.flatMap((each) => {
+        const outage = context.directory.outageOf(each);
+        return outage ? [[each.config.name, outage.description] as const] : [];
+      });
+      const offline = nonEmpty(outages) && new Map(outages);
+      return { ...paging, streams: names.flatMap((name) => views.get(name) ?? []), missing, offline };
     });
   });
 }

@@ -26,6 +26,16 @@ export const SUBJECT_WITHOUT_SEQUENCE = new Refusal(
   "missing sequence for expected last sequence per subject",
 );
 
+export const OFFLINE_CODE = 10194;
+
+export function offline(cause: string): Refusal {
+  return new Refusal(
+    500,
+    OFFLINE_CODE,
+    `stream is offline: a fault in the server has quarantined it: ${cause}`,
+  );
+}
+
 export function wrongLastSequence(sequence: number): Refusal {
   return new Refusal(400, 10071, `wrong last sequence: ${sequence}`);
 }

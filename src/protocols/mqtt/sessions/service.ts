@@ -108,12 +108,10 @@ export class SessionService implements Sessions {
   /** A group goes on without the replicas that are quarantined, for as long as the others are a majority. */
   faultOf(account: string): string | undefined {
     const group = this.groups.idOf(account) ?? -1;
-    const causes = this.setup.directory.node.quarantines.of(group);
-    const replicas = this.groups.definitionOf(group)?.placement.replicas ?? [];
-    const stopped = replicas.filter((node) => causes.has(node));
-    if (stopped.length === 0 || 2 * stopped.length < replicas.length) return undefined;
-    if (this.setup.directory.cluster?.leaderOf(group) !== undefined) return undefined;
-    return `the MQTT sessions are quarantined: ${causes.get(stopped[0]!)}`;
+    const { quarantines, cluster } = this.setup.directory.node;
+    const cause = quarantines.outage(group, this.groups.definitionOf(group)?.placement.replicas ?? []);
+    if (cause === undefined || cluster?.leaderOf(group) !== undefined) return undefined;
+    return `the MQTT sessions are quarantined: ${cause}`;
   }
 
   connect(account: Account, request: ConnectRequest, device: Device): Attachment {

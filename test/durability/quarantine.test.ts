@@ -1,0 +1,130 @@
+// A throw in one stream's machine costs that stream until the bug is gone, and costs nothing else.
+import { expect, onTestFinished, test } from "vitest";
+import { checkStore } from "../../src/server/check.js";
+import { watchedServer } from "../monitor/harness.js";
+import { PLANTED, plantBug } from "../sim/planted-bug.js";
+import { jetstreamClient, runExecutable } from "../support/server.js";
+import { Bench, KIB, range, STORE } from "./bench.js";
+
+const OFFLINE = { code: 500, err_code: 10194, description: expect.stringContaining(PLANTED) };
+
+function plantIn(server, step = "apply") {
+  const { id } = server.directory.definitions("$G").get("S");
+  const remove = plantBug(step, (group) => group.id === id);
+  onTestFinished(remove);
+  return remove;
+}
+
+/** Ten messages are in a checkpoint of S, ten more only in its log, and the next has thrown. */
+async function quarantined(config = {}) {
+  const bench = await Bench.withStream({ allow_direct: true, ...config });
+  await bench.createStream({}, "OTHER");
+  await bench.createConsumer();
+  await bench.publishEach(10);
+  await bench.restart();
+  await bench.publishEach(10);
+  const removeBug = plantIn(bench.server);
+  expect((await bench.publish()).error).toBeDefined();
+  return { bench, removeBug };
+}
+
+async function expectWhole(bench) {
+  await bench.restart();
+  expect(bench.complaints).toEqual([]);
+  expect(await bench.missing()).toEqual([]);
+  expect(await bench.consume(100)).toEqual(range(1, 21));
+  await bench.restart();
+  expect(bench.files(".tail")).toEqual([]);
+}
+
+test("every way of using the stream names the cause, before and after a start", async () => {
+  const { bench } = await quarantined();
+  const statusOf = async (subject, payload) =>
+    (
+      await bench.run(bench.client.request({ subject: `$JS.API.${subject}`, payload }))
+    ).headerBlock.toString();
+  for (const _ of ["at once", "after a start"]) {
+    expect((await bench.publish()).error).toEqual(OFFLINE);
+    for (const subject of ["STREAM.INFO.S", "STREAM.PURGE.S", "CONSUMER.INFO.S.C", "CONSUMER.NAMES.S"])
+      expect((await bench.api(subject)).error, subject).toEqual(OFFLINE);
+    expect(await statusOf("CONSUMER.MSG.NEXT.S.C", "1")).toMatch(/^NATS\/1.0 500 .*a planted bug/);
+    expect(await statusOf("DIRECT.GET.S.S.a", "")).toMatch(/^NATS\/1.0 500 .*a planted bug/);
+    expect((await bench.api("CONSUMER.WHY.S.C")).detail).toContain(PLANTED);
+    expect(await bench.api("STREAM.LIST")).toMatchObject({
+      streams: [{ config: { name: "OTHER" } }],
+      missing: ["S"],
+      offline: { S: OFFLINE.description },
+    });
+    expect((await bench.publish({ subject: "OTHER.a" })).error).toBeUndefined();
+    expect(bench.server.store.unhealthy()).toBeUndefined();
+    await bench.restart();
+  }
+  expect(bench.failures).toEqual([]);
+});
+
+test("its log is kept, and does not hold the journal", async () => {
+  const { bench, removeBug } = await quarantined();
+  await bench.publishEach(200, () => ({ subject: "OTHER.a", bytes: 20 * KIB }));
+  const journalBytes = bench.files(".journal").reduce((sum, path) => sum + bench.disk.read(path).length, 0);
+  expect(journalBytes).toBeLessThan(2000 * KIB);
+  expect(bench.locate(".journal", 15)).toBeUndefined();
+  await bench.cutPowerWhenQuiet();
+  await bench.start();
+  removeBug();
+  await expectWhole(bench);
+});
+
+test("its log outlasts a start that replaces a damaged journal", async () => {
+  const { bench, removeBug } = await quarantined();
+  await bench.publish({ subject: "OTHER.a", headers: { Mark: "spoilt" } });
+  await bench.publish({ subject: "OTHER.a" });
+  await bench.cutPowerWhenQuiet();
+  const path = bench.files(".journal").find((each) => bench.disk.read(each).includes("spoilt"));
+  bench.disk.flipBit(path, bench.disk.read(path).indexOf("spoilt"));
+  await bench.start();
+  expect(bench.complaints.join()).toContain("The journal is damaged");
+  removeBug();
+  await expectWhole(bench);
+});
+
+test("it can be deleted, and its name used again", async () => {
+  const { bench } = await quarantined();
+  await bench.restart();
+  expect(bench.files(".tail")).toHaveLength(1);
+  expect(await bench.api("STREAM.DELETE.S")).toMatchObject({ success: true });
+  await bench.createStream();
+  bench.acknowledged.clear();
+  expect(await bench.publish()).toEqual({ stream: "S", seq: 1 });
+  expect([...bench.files(".tail"), ...bench.files(".segment")]).toEqual([]);
+});
+
+test("a check runs, and names the stream and the cause", async () => {
+  const { bench } = await quarantined();
+  await bench.stop();
+  const report = await bench.run(
+    checkStore({ platform: bench.machine.boot(), storeDir: STORE, onProgress: () => {} }),
+  );
+  expect(report).toMatchObject({
+    verdict: "quarantined",
+    findings: [{ owner: expect.stringContaining("> S"), problem: expect.stringContaining(PLANTED) }],
+  });
+  expect(report.streams.find(({ name }) => name === "OTHER").state).toBeDefined();
+});
+
+test("it shows in status and the metrics", async () => {
+  const watched = await watchedServer();
+  const { js, jsm } = await jetstreamClient(watched);
+  await jsm.streams.add({ name: "S" });
+  await jsm.consumers.add("S", { durable_name: "C", ack_policy: "explicit" });
+  onTestFinished(plantBug("apply", () => true));
+  await expect(js.publish("S")).rejects.toThrow();
+  await expect(js.publish("S")).rejects.toThrow(PLANTED);
+
+  const metrics = await (await watched.get("/metrics")).text();
+  expect(metrics).toContain('holdfast_replica_quarantined{account="$G",stream="S"} 1');
+  expect(metrics).toContain("holdfast_healthy 1");
+  const status = await runExecutable(["status", "-s", watched.url]);
+  expect(status).toMatchObject({ code: 4, stdout: expect.stringMatching(/\$G > S: .*a planted bug/) });
+  const why = await runExecutable(["why", "S", "-s", watched.url]);
+  expect(why).toMatchObject({ code: 3, stdout: expect.stringContaining(PLANTED) });
+});
