@@ -62,7 +62,6 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
   ) {
     const { self, store } = setup;
     const { repair } = store;
-    const amnesia = 1 + store.store.context.platform.random.bytes(6).readUIntLE(0, 6);
     this.id = store.id;
     this.savedIndex = entries.at(-1)?.index ?? 0;
     this.raft = new Raft({
@@ -71,7 +70,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
       base,
       entries,
       host: this.#host(),
-      repairing: repair === "amnesia" ? { amnesia } : repair,
+      repairing: typeof repair === "string" ? { amnesia: this.#drawAmnesia() } : repair,
       // A replica acknowledges nothing before it has saved a term.
       doubtsTail: store.vote !== undefined,
     });
@@ -141,6 +140,11 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
   /** Leaves the group to the others, in words that a node of any format knows. */
   resign(): void {
     if (!this.#stopped && this.raft.role === "leader") this.raft.resign();
+  }
+
+  /** The replica has turned out to have lost votes or entries, to an extent that it cannot tell. */
+  forget(): void {
+    this.drive((raft) => raft.forget(this.#drawAmnesia()));
   }
 
   step(message: Message): void {
@@ -261,6 +265,10 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
 
   get #wantsSuccessor(): boolean {
     return this.#isReluctant && this.raft.role === "leader" && this.raft.membership.voters.length > 1;
+  }
+
+  #drawAmnesia(): number {
+    return 1 + this.setup.store.store.context.platform.random.bytes(6).readUIntLE(0, 6);
   }
 
   #host(): Host {

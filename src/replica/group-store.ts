@@ -22,8 +22,11 @@ interface Origin {
   readonly firstBatch: number;
 }
 
-/** Entries that it may have acknowledged are lost: its log reached this far, or it cannot tell how far. */
-export type RepairMark = { readonly reached: Position } | "amnesia";
+/**
+ * Entries that it may have acknowledged are lost: its log reached this far, or it cannot tell how far. `brokenBatch` is
+ * an amnesia that came of the journal's last batch, which one power cut may give every node if disks tear sectors.
+ */
+export type RepairMark = { readonly reached: Position } | "amnesia" | "brokenBatch";
 
 export function baseOf(records: ReadonlyMap<string, Buffer>): Base | undefined {
   const bytes = records.get(BASE_KEY);

@@ -171,8 +171,8 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     }
     this.#entries = log.entries.slice(0, log.intactCount);
     const { repair } = store;
-    if (isWhole(log) || repair === "amnesia") return;
-    if (log.openEnded) await store.saveRepair("amnesia");
+    if (isWhole(log) || typeof repair === "string") return;
+    if (log.openEnded) await store.saveRepair(log.lastBatchIsBroken === true ? "brokenBatch" : "amnesia");
     else if (repair === undefined || !isAtLeast(repair.reached, { index, term }))
       await store.saveRepair({ reached: { index, term } });
   }

@@ -9,6 +9,8 @@ export interface RecoveredLog {
   readonly intactCount: number;
   /** Entries may be missing after the last, with no trace. */
   readonly openEnded: boolean;
+  /** See `JournalRecovery`. */
+  readonly lastBatchIsBroken?: boolean;
   /** Only because the stores that might hold them are gone. Nothing here is damaged. */
   readonly orphaned?: boolean;
 }
@@ -29,6 +31,7 @@ export async function recoveredLog(recovery: JournalRecovery, store: GroupStore)
   return {
     entries,
     intactCount: firstGap < 0 ? entries.length : firstGap,
+    lastBatchIsBroken: recovery.lastBatchIsBroken,
     openEnded:
       (journalled.at(-1)?.batch ?? firstBatch) < recovery.blindBefore ||
       (journalled.length === 0 && tail?.openEnded === true),

@@ -137,7 +137,6 @@ export class Cluster {
 
   onCatalogStarted(): void {
     this.#onGroupStarted(CATALOG_GROUP);
-    this.parts.core.spawn(this.#rollback.helpFirstElection());
   }
 
   /** Before the node stops. */
@@ -278,6 +277,7 @@ export class Cluster {
 
   #onGroupStarted(id: number): void {
     this.parts.transport.onStarted(id);
+    this.#rollback.onGroupStarted(id);
     this.#repairIfUnsound(id);
   }
 

@@ -1,12 +1,16 @@
-// What a member does on learning that its store is an old copy. Each replica keeps its files, but has forgotten votes
-// and acknowledgements, as a wiped one has, and a leader cures it in the usual way.
+// What a member does for replicas that have forgotten votes and acknowledgements: those of a store that is an old copy,
+// of a wiped one, or of a journal whose last batch is broken. A leader cures such an amnesia in the usual way.
 //
-// A group may have no majority without it: one of one or two replicas, or any whose nodes were restored together. So
-// the replica also asks every other host how far its log goes. The furthest covers whatever survives of the replica's
+// A group may have no majority without the replica: one of one or two voters, or any whose nodes were restored together.
+// So the replica also asks every other host how far its log goes. The furthest covers whatever survives of the replica's
 // promises, and it votes again as if it had that log. If those that forgot could have committed by themselves, the
 // group first gives up every mark (a stream's sequence) that they may have used.
+//
+// A wiped replica does this only if no other voter has forgotten too. A majority that was started without its volumes
+// must wait for them, and not go on from what the rest happen to hold.
 import type { Mesh } from "../../mesh/mesh.js";
 import { asJson, FLAG, type RpcMethod } from "../../mesh/rpc.js";
+import { isMajority } from "../../raft/membership.js";
 import type { Position } from "../../raft/raft.js";
 import { isAtLeast } from "../../raft/types.js";
 import type { AnyGroup } from "../../replica/group.js";
@@ -30,7 +34,7 @@ interface Standing {
   readonly reached: Position;
   readonly voters: readonly string[];
   readonly hasAmnesia: boolean;
-  /** The amnesia is that of an old copy, and not that of a replica which is new or wiped. */
+  /** It has lost only the end of its history, as an old copy has, and is not new or wiped. */
   readonly isRolledBack: boolean;
   /** Of the definition that its node has acted on. */
   readonly version: number;
@@ -51,6 +55,14 @@ const ABANDON: RpcMethod<readonly number[], boolean> = {
   timeoutMs: Infinity,
 };
 
+/** The furthest log is a learner's, which no election could choose. It is to go on as the only voter. */
+const STAND_ALONE: RpcMethod<Pick<Standing, "id" | "reached">, boolean> = {
+  name: "replica.standAlone",
+  request: asJson(),
+  answer: FLAG,
+  timeoutMs: CALL_TIMEOUT_MS,
+};
+
 export interface RollbackParts {
   readonly core: NodeCore;
   readonly mesh: Mesh;
@@ -62,6 +74,9 @@ export interface RollbackParts {
 export class Rollback {
   /** The groups whose replicas here come from the old copy, and are not whole yet. */
   #pending: Set<number>;
+  /** The groups whose replicas here started with amnesia, and may have it still. */
+  readonly #amnesiac = new Set<number>();
+  readonly #standingAlone = new Set<number>();
   /** For groups that have given up their marks, a version of the definition that says so. */
   readonly #abandonedIn = new Map<number, number>();
   #isWorking = false;
@@ -70,6 +85,7 @@ export class Rollback {
     const { core, catalogLeader } = parts;
     this.#pending = new Set(core.records.get("rolledBack"));
     core.rpc.serve(STANDINGS, (ids) => ids.flatMap((id) => this.#standingOf(id) ?? []));
+    core.rpc.serve(STAND_ALONE, ({ id, reached }) => this.#standAlone(id, reached));
     core.rpc.serve(ABANDON, async (ids) => {
       const outcome = await catalogLeader.change((change) => {
         for (const old of ids.flatMap((id) => change.contents.definitions.get(id) ?? [])) {
@@ -92,7 +108,7 @@ export class Rollback {
   async begin(witness: string): Promise<void> {
     const { core } = this.parts;
     const { records } = core;
-    const { logger, meters, platform } = core.store.context;
+    const { logger, meters } = core.store.context;
     meters.noteDamage();
     logger.error(
       `This node's store is an old copy: ${witness} has seen a later one. Its replicas neither vote nor lead until ` +
@@ -101,8 +117,7 @@ export class Rollback {
     const groups = core.groups().filter(({ store }) => store.files);
     this.#pending = new Set(groups.map(({ id }) => id));
     this.#abandonedIn.clear();
-    const amnesia = 1 + platform.random.bytes(6).readUIntLE(0, 6);
-    for (const { consensus } of groups) consensus?.drive((raft) => raft.forget(amnesia));
+    for (const { consensus } of groups) consensus?.forget();
     await Promise.all([
       records.save("rolledBack", [...this.#pending]),
       // It may have been in groups that were made after the copy.
@@ -112,35 +127,44 @@ export class Rollback {
     this.#work();
   }
 
-  /** A founder that is wiped before the catalog's first election may be needed for it, and has nothing to be cured of. */
-  async helpFirstElection(): Promise<void> {
+  onGroupStarted(id: number): void {
     const { core } = this.parts;
-    const isWaiting = (): boolean => {
-      const raft = this.#groupOf(CATALOG_GROUP)?.consensus?.raft;
-      return raft?.hasAmnesia === true && raft.lastIndex === 0;
-    };
-    while ((await core.sleep(ROUND_MS)) && isWaiting()) {
-      const standings = await this.#catalogStandings();
-      if (standings === undefined) continue;
-      const { reached, voters } = furthestOf(standings);
-      if (reached.index > 0 || !voters.includes(core.self)) return;
-      await this.#remember(CATALOG_GROUP, standings);
+    const group = this.#groupOf(id);
+    if (group?.consensus?.raft.repairing !== true) return;
+    const { raft } = group.consensus;
+    // No leader will come to send a sole voter the entries that it knows it has lost.
+    if (!raft.hasAmnesia && isSameSet(raft.membership.voters, [core.self])) {
+      group.consensus.forget();
+      core.spawn(group.store.saveRepair("amnesia"));
     }
+    this.#amnesiac.add(id);
+    this.#work();
+  }
+
+  get #hasWork(): boolean {
+    return this.#pending.size > 0 || this.#amnesiac.size > 0;
   }
 
   #work(): void {
-    if (!this.#isWorking && this.#pending.size > 0) this.parts.core.spawn(this.#run());
+    if (!this.#isWorking && this.#hasWork) this.parts.core.spawn(this.#run());
   }
 
   async #run(): Promise<void> {
     const { core, hosting } = this.parts;
     const { records } = core;
+    const needsSurvey = (id: number): boolean =>
+      this.#hasAmnesia(id) &&
+      (this.#pending.has(id) ||
+        (this.#amnesiac.has(id) && this.#groupOf(id)?.consensus?.raft.leader === undefined));
     this.#isWorking = true;
-    while (this.#pending.size > 0 && (await core.sleep(ROUND_MS))) {
-      if (this.#hasAmnesia(CATALOG_GROUP)) {
-        const standings = await this.#catalogStandings();
-        if (standings !== undefined) await this.#remember(CATALOG_GROUP, standings);
-      }
+    while (this.#hasWork && (await core.sleep(ROUND_MS))) {
+      for (const id of this.#amnesiac) if (!this.#hasAmnesia(id)) this.#amnesiac.delete(id);
+      if (needsSurvey(CATALOG_GROUP)) await this.#settleCatalog();
+      const surveyed = (): number[] =>
+        [...new Set([...this.#pending, ...this.#amnesiac])].filter(
+          (id) => hosting.groups.has(id) && needsSurvey(id),
+        );
+      if (this.#pending.size === 0 && surveyed().length === 0) continue;
       // Only the present catalog says which nodes hold a group.
       if (records.get("joinedAfterId") === undefined || !(await this.#catchUpWithCatalog())) continue;
       const pending = this.#pending;
@@ -148,7 +172,7 @@ export class Rollback {
         core.slots.has(id) && this.#groupOf(id)?.consensus?.raft.repairing !== false;
       const left = [...pending].filter(isLeft);
       if (left.length < pending.size) await records.save("rolledBack", [...(this.#pending = new Set(left))]);
-      await this.#settle(left.filter((id) => hosting.groups.has(id) && this.#hasAmnesia(id)));
+      await this.#settle(surveyed());
     }
     this.#isWorking = false;
   }
@@ -167,23 +191,23 @@ export class Rollback {
       .filter((each) => each !== undefined);
     const answers = await this.#survey(new Set(definitions.flatMap(hostsOf)), ids);
     const exposed: GroupDefinition[] = [];
-    const settling: Promise<void>[] = [];
+    const settling: Promise<unknown>[] = [];
     for (const definition of definitions) {
       const { id, version } = definition;
       const hosts = hostsOf(definition);
       const standings = (answers.get(id) ?? []).filter(
         (each) => hosts.includes(each.node) && each.version === version,
       );
-      if (standings.length < hosts.length) continue;
+      if (standings.length < hosts.length || !mayRemember(core.self, standings)) continue;
       if (
         version < (this.#abandonedIn.get(id) ?? Infinity) &&
         mayHaveLostMarks(core.kinds.of(definition), definition, standings)
       )
         exposed.push(definition);
-      else if (hosts.length > 1 || isSameSet(standings[0]!.voters, hosts))
-        settling.push(this.#remember(id, standings));
-      // Its other replicas were dropped after the copy was made, so nobody is left to tell it so.
-      else settling.push(core.slots.get(id)!.standAlone());
+      else if (mustStandAlone(standings)) {
+        const { node, reached } = furthestOf(standings);
+        settling.push(core.within(Infinity, core.rpc.call(node, STAND_ALONE, { id, reached })));
+      } else settling.push(this.#remember(id, standings));
     }
     await Promise.all(settling);
     if (exposed.length === 0) return;
@@ -202,14 +226,17 @@ export class Rollback {
     }
   }
 
-  /** Undefined unless every node that is up has answered, and every voter in the furthest of their logs. */
-  async #catalogStandings(): Promise<Standing[] | undefined> {
+  /** Every node that is up has to answer, and every voter in the furthest of their logs. */
+  async #settleCatalog(): Promise<void> {
     const { core, mesh } = this.parts;
     const nodes = [core.self, ...[...mesh.peers.keys()].filter((node) => core.peers.isUp(node))];
     const standings = (await this.#survey(nodes, [CATALOG_GROUP])).get(CATALOG_GROUP) ?? [];
-    if (standings.length < nodes.length) return undefined;
-    const { voters } = furthestOf(standings);
-    return voters.length > 0 && voters.every((voter) => nodes.includes(voter)) ? standings : undefined;
+    if (standings.length < nodes.length) return;
+    const { voters, reached } = furthestOf(standings);
+    if (voters.length === 0 || !voters.every((voter) => nodes.includes(voter))) return;
+    // A founder that is wiped before the first election may be needed for it, and has nothing to be cured of.
+    const isFounding = reached.index === 0 && voters.includes(core.self);
+    if (isFounding || mayRemember(core.self, standings)) await this.#remember(CATALOG_GROUP, standings);
   }
 
   async #survey(nodes: Iterable<string>, ids: readonly number[]): Promise<Map<number, Standing[]>> {
@@ -231,6 +258,16 @@ export class Rollback {
     if (group.consensus.raft.repairing) await group.store.saveRepair({ reached });
   }
 
+  /** False if the replica has moved on since it was surveyed. */
+  async #standAlone(id: number, reached: Position): Promise<boolean> {
+    const standing = this.#standingOf(id);
+    if (standing === undefined || !isAtLeast(reached, standing.reached) || this.#standingAlone.has(id))
+      return false;
+    this.#standingAlone.add(id);
+    await this.parts.core.slots.get(id)?.standAlone();
+    return this.#standingAlone.delete(id);
+  }
+
   #standingOf(id: number): Standing | undefined {
     const { core, hosting } = this.parts;
     const group = this.#groupOf(id);
@@ -238,7 +275,7 @@ export class Rollback {
     if (raft === undefined || group!.stopped) return undefined;
     const { term, reached, hasAmnesia, membership } = raft;
     const version = hosting.groups.get(id)?.definition.version ?? 0;
-    const isRolledBack = hasAmnesia && this.#pending.has(id);
+    const isRolledBack = hasAmnesia && (this.#pending.has(id) || group!.store.repair === "brokenBatch");
     return {
       id,
       node: core.self,
@@ -260,11 +297,41 @@ export class Rollback {
   }
 }
 
-/** Of logs that are equally far, one that knows its voters. */
+/** Of logs that are equally far, a voter's, or else one that knows its voters. */
 function furthestOf(standings: readonly Standing[]): Standing {
+  const rankOf = ({ node, voters }: Standing): number =>
+    voters.includes(node) ? 2 : Math.min(1, voters.length);
   return standings
-    .toSorted((one, other) => other.voters.length - one.voters.length)
+    .toSorted((one, other) => rankOf(other) - rankOf(one))
     .reduce((best, each) => (isAtLeast(best.reached, each.reached) ? best : each));
+}
+
+/** The nodes that may have lost entries which they acknowledged as voters. */
+function forgetfulOf(standings: readonly Standing[]): string[] {
+  const { voters } = furthestOf(standings);
+  return standings
+    .filter(({ node, hasAmnesia, isRolledBack }) => isRolledBack || (hasAmnesia && voters.includes(node)))
+    .map(({ node }) => node);
+}
+
+/** Of three or more voters, those beside a wiped one can elect a leader to cure it. */
+function mayRemember(self: string, standings: readonly Standing[]): boolean {
+  if (standings.some(({ node, isRolledBack }) => node === self && isRolledBack)) return true;
+  return furthestOf(standings).voters.length <= 2 && isSameSet(forgetfulOf(standings), [self]);
+}
+
+/** Whether no election could choose the furthest log, and none can choose another meanwhile. */
+function mustStandAlone(standings: readonly Standing[]): boolean {
+  const { node, voters } = furthestOf(standings);
+  // Its other replicas were dropped after the copy was made, so nobody is left to tell it so.
+  if (standings.length === 1) return !isSameSet(voters, [node]);
+  const mayVote = (voter: string): boolean =>
+    standings.some((each) => each.node === voter && !each.hasAmnesia);
+  const mayWin = (each: Standing): boolean =>
+    !each.hasAmnesia &&
+    each.voters.includes(each.node) &&
+    isMajority({ voters: each.voters, learners: [] }, mayVote);
+  return voters.length > 0 && !voters.includes(node) && !standings.some(mayWin);
 }
 
 function mayHaveLostMarks(
@@ -274,9 +341,7 @@ function mayHaveLostMarks(
 ): boolean {
   if (kind.marks?.areOwn(definition.spec) !== true) return false;
   const { voters } = furthestOf(standings);
-  const forgetful = standings
-    .filter(({ node, hasAmnesia, isRolledBack }) => isRolledBack || (hasAmnesia && voters.includes(node)))
-    .map(({ node }) => node);
+  const forgetful = forgetfulOf(standings);
   const isMostOf = (nodes: readonly string[]): boolean =>
     2 * nodes.filter((node) => forgetful.includes(node)).length > nodes.length;
   // Its membership is on the way from those voters to these replicas, and may have got there unseen.
