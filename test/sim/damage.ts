@@ -18,6 +18,7 @@ import { createMessage } from "./model/message.js";
 import type { ConsumerSettings } from "./model/operations.js";
 import type { StreamModel } from "./model/stream-model.js";
 import type { Device, SeededRandom } from "./platform/index.js";
+import { SECTOR_BYTES } from "./platform/inode.js";
 import { demand } from "./violation.js";
 import { GROUPS, KEYS, NO_LIMITS } from "./workload/settings.js";
 
@@ -28,6 +29,7 @@ const REMOVAL_MS = 1000;
 export const FILE_DAMAGE = ["flip", "truncate", "empty", "delete"] as const;
 
 export function damageOneFile(host: Host, random: SeededRandom): void {
+  if (random.chance(0.2) && damageLastBatch(host, random)) return;
   const { disk } = host.machine;
   const { path, position } = drawTarget(disk, random);
   const kind = random.pick(["flip", ...FILE_DAMAGE] as const);
@@ -36,6 +38,27 @@ export function damageOneFile(host: Host, random: SeededRandom): void {
   if (kind === "flip") disk.flipBit(path, position, random.integer(0, 7));
   else if (kind === "truncate") disk.truncate(path, position);
   else disk[kind](path);
+}
+
+/** Nothing after it vouches for it, and it may have been acknowledged. False if its file is gone. */
+export function damageLastBatch(host: Host, random: SeededRandom): boolean {
+  const { disk } = host.machine;
+  const batch = disk.lastWriteThrough;
+  if (batch === undefined || !disk.list(STORE_FOLDER).includes(batch.path)) return false;
+  const { path } = batch;
+  const position = batch.position + random.integer(0, batch.length - 1);
+  const bytes = disk.read(path);
+  if (position >= bytes.length) return false;
+  const kind = random.pick(["flip", "flip", "zeroed sector", "misplaced sector", "truncate"] as const);
+  host.trace.reach("fault", `damage to the last batch (${kind})`);
+  host.note(`suffers damage to its last batch: ${kind} ${path} at ${position}`);
+  const start = position - (position % SECTOR_BYTES);
+  const fillSector = (value: Buffer | 0): void =>
+    disk.write(path, bytes.fill(value, start, start + SECTOR_BYTES));
+  if (kind === "flip") disk.flipBit(path, position, random.integer(0, 7));
+  else if (kind === "truncate") disk.truncate(path, position);
+  else fillSector(kind === "zeroed sector" ? 0 : bytes.subarray(start - SECTOR_BYTES, start));
+  return true;
 }
 
 export function wipe(host: Host): void {
@@ -55,8 +78,12 @@ function drawTarget(disk: Device, random: SeededRandom): { path: string; positio
   }
   const folder = random.pick([...new Set(files.map((file) => posix.dirname(file)))]);
   const path = random.pick(files.filter((file) => posix.dirname(file) === folder));
-  // Zeros written ahead of use are never read.
-  return { path, position: random.integer(0, Math.max(disk.read(path).findLastIndex(Boolean), 0)) };
+  // What is written ahead of use is never read.
+  const usedBytes =
+    path === end?.path
+      ? Math.min(end.position + end.length, disk.inode(path).size) - 1
+      : disk.read(path).findLastIndex(Boolean);
+  return { path, position: random.integer(0, Math.max(usedBytes, 0)) };
 }
 
 /** What a stream held before the damage, and the checks on what is left of it. */

@@ -137,7 +137,7 @@ class Simulation {
     const host = world.random.pick(deployment.hosts);
     await deployment.nextTick();
     await this.everySession((session) => this.work(session));
-    await world.sleep(VOUCH_MS);
+    if (world.random.chance(0.5)) await world.sleep(VOUCH_MS);
     if (world.random.chance(0.4)) await host.stop();
     else host[world.random.pick(["kill", "powerCut"] as const)]();
     damageOneFile(host, world.random);

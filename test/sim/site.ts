@@ -204,7 +204,7 @@ export class Site extends Cluster {
     for (const group of this.groups)
       if (group.replicasWanted < REPLICAS_TO_BEAR_DAMAGE) this.wire.excused.add(group);
     const inventory = await Inventory.take(this);
-    await this.world.sleep(VOUCH_MS);
+    if (this.world.random.chance(0.5)) await this.world.sleep(VOUCH_MS);
     upsets.begin(upset);
     await this.world.sleep(this.world.random.spread(1, 2000));
     await upsets.calm();

@@ -1,11 +1,11 @@
-import { damageOneFile, wipe } from "../damage.js";
+import { damageLastBatch, damageOneFile, wipe } from "../damage.js";
 import { STORE_FOLDER } from "../host.js";
 import { ROOMY_BYTES } from "../platform/device.js";
 import type { SeededRandom } from "../platform/index.js";
 import type { Cluster } from "./cluster.js";
 import type { Faults } from "./faults.js";
 import type { Node } from "./node.js";
-import { type Operator, REPLICAS_TO_BEAR_DAMAGE } from "./operator.js";
+import type { Operator } from "./operator.js";
 import { StoreCopy } from "./store-copy.js";
 import type { Workload } from "./workload.js";
 
@@ -80,7 +80,7 @@ export class Damage {
   }
 
   /** It loses a file, part of one, or its whole disk. */
-  whileDown(victim: Node): void {
+  whileDown(victim: Node, lastBatchChance = 0): void {
     if (!this.allowed) return;
     const { host } = victim;
     const { disk } = host.machine;
@@ -88,8 +88,10 @@ export class Damage {
     victim.beforeStart = () => {
       disk.capacityBytes = ROOMY_BYTES;
       const hasData = disk.list(STORE_FOLDER).some((path) => disk.inode(path).size > 0);
-      if (hasData && this.random.chance(0.65)) damageOneFile(host, this.random);
-      else wipe(host);
+      if (this.random.chance(lastBatchChance) && damageLastBatch(host, this.random)) return;
+      if (hasData && this.random.chance(0.65)) return damageOneFile(host, this.random);
+      this.cluster.wire.referee.release(victim.name);
+      wipe(host);
     };
   }
 
@@ -118,7 +120,7 @@ export class Damage {
       const { replicasMin, moved, isSetUp, ledger } = workload;
       const isElsewhere =
         isSetUp && !moved && cluster.groupOf(workload)?.replicas.includes(victim.name) === false;
-      if (replicasMin >= REPLICAS_TO_BEAR_DAMAGE || isElsewhere) continue;
+      if (replicasMin > 1 || isElsewhere) continue;
       ledger.forfeited = true;
       cluster.wire.excused.add(workload);
       cluster.trace.note(() => `${ledger.title} has too few replicas to bear the damage`);

@@ -3,7 +3,10 @@ import type { Cluster } from "./cluster.js";
 import type { Damage } from "./damage.js";
 import type { Faults } from "./faults.js";
 import type { Node } from "./node.js";
+import type { Interceptor } from "./wire.js";
 import type { Workload } from "./workload.js";
+
+const REPEAT_MS = 200;
 
 /** Faults in combinations that chance alone would take too many runs to find. */
 export class Plots {
@@ -35,7 +38,7 @@ export class Plots {
     const heal = faults.lasting(6000, () => cluster.healNetwork());
     const strike = (): void => {
       for (const node of nodes) node.crash("powerCut", node === witness ? 0 : random.spread(2000, 5000));
-      if (random.chance(0.3)) damage.whileDown(witness);
+      if (random.chance(0.5)) damage.whileDown(witness, 0.5);
       world.schedule(random.spread(1, 1500), heal);
     };
     const arm = (): void => {
@@ -46,22 +49,59 @@ export class Plots {
     faults.lasting(Infinity, () => timer.cancel());
   }
 
-  /** A leader sleeps through its replacement, and is asked for news before it can find out. */
+  /** A leader is cut off, may sleep through its replacement, and is asked for news before it can find out. */
   async strandLeader(workload: Workload): Promise<void> {
     const { cluster, faults } = this;
     const leader = cluster.leaderOf(workload);
     if (leader === undefined || !workload.isSetUp) return;
     const others = cluster.nodes.filter((node) => node !== leader);
-    leader.host.note("is cut off, and pauses");
+    leader.host.note("is cut off");
     cluster.world.network.partition(
       [leader.name],
       others.map(({ name }) => name),
     );
     faults.lasting(4000, () => cluster.healNetwork());
-    leader.host.machine.pause(2500);
-    await cluster.world.sleep(2500);
-    await workload.publish(cluster.callerOn(others[0]!, workload.account));
+    if (cluster.world.random.chance(0.4)) {
+      leader.host.note("pauses");
+      leader.host.machine.pause(2500);
+      await cluster.world.sleep(2500);
+      await workload.publish(cluster.callerOn(others[0]!, workload.account));
+    }
     await workload.inspect(cluster.callerOn(leader, workload.account));
+  }
+
+  /**
+   * A candidate dies with its requests unsent, and a rival stands in the same term. When the first is back, the rival's
+   * request is the first that it hears of the group.
+   */
+  askTwiceInTerm(): void {
+    const { cluster, faults } = this;
+    const { world, wire } = cluster;
+    let first: { readonly node: Node; readonly group: number; readonly term: number } | undefined;
+    let isActive = true;
+    const repeat = (send: () => void): void => {
+      if (!isActive) return;
+      send();
+      world.schedule(REPEAT_MS, () => repeat(send));
+    };
+    const intercept: Interceptor = (sender, group, { kind, term, to }, send) => {
+      if (first === undefined && kind === "vote") {
+        first = { node: sender, group, term };
+        world.schedule(0, () => sender.crash("kill", 0));
+      }
+      if (group !== first?.group) return false;
+      if (sender === first.node) return kind !== "voteReply";
+      if (to !== first.node.name) return false;
+      // A replica that has just started backs nobody until it knows where the others' logs end.
+      if (kind === "preVote" || (kind === "vote" && term === first.term)) repeat(send);
+      return true;
+    };
+    wire.interceptors.add(intercept);
+    faults.drawVictim().crash("kill", 0);
+    faults.lasting(world.random.spread(2000, 8000), () => {
+      isActive = false;
+      wire.interceptors.delete(intercept);
+    });
   }
 
   /** Requests for votes are slow and candidates keep dying, so that several stand in one term. */

@@ -33,10 +33,11 @@ export const UPSETS: readonly Upset[] = [
   { name: "crash in recovery", weight: 1, act: ({ faults }) => faults.crashTwice() },
   { name: "shifting majority", weight: 3, needs: "peers", act: ({ plots }) => plots.shiftMajority() },
   { name: "contested elections", weight: 1, needs: "peers", act: ({ plots }) => plots.contestElections() },
+  { name: "two candidates in a term", weight: 2, needs: "peers", act: ({ plots }) => plots.askTwiceInTerm() },
   { name: "spoilt source", weight: 2, needs: "peers", act: ({ plots }) => plots.spoilSource() },
   {
     name: "stranded leader",
-    weight: 1,
+    weight: 2,
     needs: "ledger",
     act: ({ plots, random, workloads }) => plots.strandLeader(random.pick(workloads)),
   },

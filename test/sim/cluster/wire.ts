@@ -19,6 +19,9 @@ export interface Mischief {
   readonly only?: Message["kind"];
 }
 
+/** True if it takes the message over, to `send` it when and as often as it likes. */
+export type Interceptor = (sender: Node, group: number, message: Message, send: () => void) => boolean;
+
 /** Stands between each node and its links, since TCP itself would never lose, reorder or repeat a message. */
 export class Wire {
   mischief: Mischief | undefined;
@@ -26,6 +29,7 @@ export class Wire {
   sentCount = 0;
   /** Told of each Raft message as it leaves. */
   readonly watchers = new Set<(sender: Node, message: Message) => void>();
+  readonly interceptors = new Set<Interceptor>();
   /** Told when a node is asked for part of a checkpoint's file. */
   onFileWanted: ((source: string) => void) | undefined;
   /** Streams that may have lost their only copy, and started again from nothing. */
@@ -54,12 +58,15 @@ export class Wire {
       this.sentCount++;
       if (topic !== "raft") return send(to, topic, parts);
       const frame = Buffer.concat(parts);
-      const { kind } = this.inspect(node, to, frame);
-      this.carry(kind, () => node.store === store && send(to, topic, [frame]));
+      const { group, message } = this.inspect(node, to, frame);
+      const deliver = (): unknown => node.store === store && send(to, topic, [frame]);
+      for (const intercept of this.interceptors)
+        if (intercept(node, group, message, deliver)) return this.trace.note(() => "which is intercepted");
+      this.carry(message.kind, deliver);
     };
   }
 
-  private inspect(sender: Node, to: string, frame: Buffer): Message {
+  private inspect(sender: Node, to: string, frame: Buffer): { group: number; message: Message } {
     const reader = new ByteReader(frame);
     const group = reader.count();
     const message = decodeMessage(frame.subarray(reader.at), sender.name, to);
@@ -71,7 +78,7 @@ export class Wire {
       failRun(this.world, error);
     }
     for (const watcher of this.watchers) watcher(sender, message);
-    return message;
+    return { group, message };
   }
 
   /** A group goes on sending for a moment after its stream is deleted, so its id is remembered. */

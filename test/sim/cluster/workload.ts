@@ -130,8 +130,15 @@ export class Workload {
     operation: Operation,
     ...expected: number[]
   ): Promise<Reply | undefined> {
+    if ((await caller.connection()) === undefined) return undefined;
+    const wasCutOff = this.watchForCutOff(caller);
     const reply = await caller.ask<Reply>(encode(this.name, operation));
     if (isInDoubt(reply) || this.ledger.forfeited) return undefined;
+    // An answer that happens to be right is still one that no majority vouched for.
+    this.ledger.demand(
+      !wasCutOff(),
+      `answered ${operation.kind} on ${caller.node.name}, which was in a minority`,
+    );
     const error = reply?.error;
     this.ledger.demand(
       !error || expected.includes(error.err_code),
@@ -156,20 +163,29 @@ export class Workload {
     if ((await caller.connection()) === undefined) return;
     const { cluster, ledger } = this;
     const { message } = publication;
-    const { healings } = cluster;
-    const reach = cluster.reachOf(caller.node);
+    const wasCutOff = this.watchForCutOff(caller);
     const floor = message.headers.has(EXPECTED_LAST) ? ledger.reached : ledger.lastOf(message.subject);
     publication.attempts++;
     const onAnswer = (answer: Received): void => {
       if (statusOf(answer) !== undefined) return ledger.refuse(publication);
       const reply = parse<PublishReply>(answer);
       if (reply.error !== undefined) return this.onRefused(publication, reply, floor);
-      const wasCutOff = healings === cluster.healings && reach * 2 <= this.votersMin;
-      ledger.demand(!wasCutOff, `acknowledged ${reply.seq} on ${caller.node.name}, which was in a minority`);
+      ledger.demand(
+        !wasCutOff(),
+        `acknowledged ${reply.seq} on ${caller.node.name}, which was in a minority`,
+      );
       ledger.observe(reply.seq, message.digest);
       cluster.provoke();
     };
     await caller.send(message, onAnswer);
+  }
+
+  /** Gives a test of whether the caller's node has been out of reach of any majority from now until then. */
+  private watchForCutOff({ node }: Caller): () => boolean {
+    const { cluster } = this;
+    const { healings } = cluster;
+    const reach = cluster.reachOf(node);
+    return () => healings === cluster.healings && reach * 2 <= this.votersMin;
   }
 
   private onRefused(publication: Publication, reply: Refused, floor: number): void {

@@ -38,8 +38,8 @@ export class Device {
   openFilesPeak = 0;
   /** Told of each operation as it begins. */
   onOperation: ((description: string) => void) | undefined;
-  /** Where the latest `writeThrough` to finish began. It vouches for the journal before it. */
-  lastWriteThrough: { readonly path: string; readonly position: number } | undefined;
+  /** The latest `writeThrough` to finish: the journal's last synced batch. */
+  lastWriteThrough: { readonly path: string; readonly position: number; readonly length: number } | undefined;
   readonly names = new Names();
   readonly folders = new Set(["/"]);
   /** A removed file keeps its room for as long as it is open. */

@@ -168,7 +168,7 @@ class SimulatedFile implements File {
       writeOnly();
       if (this.device.takeSyncFailure()) this.failSync(position, length);
       this.inode.syncRange(position, length);
-      this.device.lastWriteThrough = { path: this.path, position };
+      this.device.lastWriteThrough = { path: this.path, position, length };
     };
     return this.perform("writeThrough", `writeThrough ${position}+${length}`, writeAndSync, writeOnly);
   }
