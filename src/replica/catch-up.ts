@@ -1,52 +1,60 @@
+// A replica that is far behind, or damaged, takes another's checkpoint and fetches the files that it lacks.
+//
+// Under live writes the leader's log may have moved past that checkpoint by the time it is installed. The leader then
+// offers another, which costs only the segments written meanwhile. So each round is shorter than the last, until the
+// leader can hold its log for the length of one. What an interrupted round has fetched is kept for the next.
 import { basename } from "node:path";
-import { baseOf } from "./group-store.js";
-import { isSameSet } from "./membership-steps.js";
-import { membersOf } from "../raft/membership.js";
-import {
-  type NamedFile,
-  adoptFile,
-  filesNamedBy,
-  planCatchUp,
-  wholeFrames,
-  withDamage,
-} from "../store/checkpoint-files.js";
-import { isTransient } from "../store/errors.js";
-import { groupOfFile, removeLeftovers } from "../store/group-files.js";
-import { ByteReader, ByteWriter } from "../support/bytes.js";
-import { Limiter } from "../support/limiter.js";
 import type { Mesh } from "../mesh/mesh.js";
+import { membersOf } from "../raft/membership.js";
+import { filesNamedBy, planCatchUp, withDamage } from "../store/checkpoint-files.js";
+import { isTransient } from "../store/errors.js";
+import { byteLengthOf } from "../store/frames.js";
+import { groupOfFile, removeLeftovers } from "../store/group-files.js";
+import { ByteReader } from "../support/bytes.js";
+import { Limiter } from "../support/limiter.js";
+import { baseOf } from "./group-store.js";
+import type { AnyGroup } from "./group.js";
+import { isSameSet } from "./membership-steps.js";
 import type { Hosted, Slot, SlotHost } from "./slot.js";
-import { CLOSE, OPEN, READ, decodeRecords } from "./checkpoint-source.js";
+import { Transfer, Transfers } from "./transfer.js";
 
 /** A leader asks a follower to fetch its checkpoint. The answer is 1 once it has. */
 export const OFFER = "checkpoint.offer";
 
 const CONCURRENT_FETCHES = 8;
-const CHUNK_BYTES_MIN = 4096;
-const CHUNK_BYTES_MAX = 512 * 1024;
-const CALL_TIMEOUT_MS = 60_000;
 const RETRY_MS = 250;
 /** Each attempt costs the source a checkpoint. */
 const FULL_RETRY_MS = 2000;
 /** A disk that cannot read back what it was just given is offered more ever less often, up to this. */
 const REFETCH_MS_MAX = 60_000;
+/** How long fetched files wait for a new link or a new leader. */
+const STAGED_MS_MAX = 30_000;
 
-/** Replaces a replica that is far behind, or damaged, with another's checkpoint and the files that it lacks. */
+/** Files that have been fetched whole, and that no checkpoint here names yet. A start removes them. */
+interface Staged {
+  /** The replica that they were fetched for, and where it stood. Whatever replaces it removes them. */
+  group: AnyGroup | undefined;
+  appliedIndex: number;
+  /** Of the checkpoint that they were fetched for. */
+  index: number;
+  readonly records: Map<string, Buffer>;
+}
+
 export class CatchUp {
+  readonly #host: SlotHost;
+  readonly #transfers: Transfers;
+  readonly #onRepaired: (group: number) => void;
   readonly #limiter = new Limiter(CONCURRENT_FETCHES);
   readonly #fetching = new Map<number, Promise<boolean>>();
+  /** By group, between one attempt and the next. */
+  readonly #staged = new Map<number, Staged>();
   readonly #repairing = new Set<number>();
-  readonly #chunkBytes: number;
 
-  /** No more than `outstandingBytesMax` are asked for and not yet received. */
-  constructor(
-    private readonly host: SlotHost,
-    private readonly mesh: Mesh,
-    outstandingBytesMax: number,
-    private readonly onRepaired: (group: number) => void,
-  ) {
-    const share = Math.floor(outstandingBytesMax / CONCURRENT_FETCHES);
-    this.#chunkBytes = Math.max(CHUNK_BYTES_MIN, Math.min(CHUNK_BYTES_MAX, share));
+  /** No more than `outstandingBytesMax` are asked for and not yet written. */
+  constructor(host: SlotHost, mesh: Mesh, outstandingBytesMax: number, onRepaired: (group: number) => void) {
+    this.#host = host;
+    this.#transfers = new Transfers(host, mesh, outstandingBytesMax);
+    this.#onRepaired = onRepaired;
     mesh.serve(OFFER, async (from, request) =>
       Buffer.of(Number(await this.#fetchOnce(new ByteReader(request).count(), from.name))),
     );
@@ -55,12 +63,12 @@ export class CatchUp {
 
   /** Asks each of the group's other replicas in turn until this one is sound. A sole voter asks each only once. */
   repair(id: number): void {
-    if (!this.#repairing.has(id)) this.host.spawn(this.#repair(id));
+    if (!this.#repairing.has(id)) this.#host.spawn(this.#repair(id));
   }
 
   /** The file is not taken for damaged. If every replica's volume is failing at once, the first to return must serve. */
   #onUnreadable(path: string): void {
-    const { self, slots, store } = this.host;
+    const { self, slots, store } = this.#host;
     const name = basename(path);
     const group = slots.get(groupOfFile(name) ?? 0)?.current.group;
     const voters = group?.consensus?.raft.membership.voters ?? [];
@@ -74,7 +82,7 @@ export class CatchUp {
   }
 
   async #repair(id: number): Promise<void> {
-    const { host } = this;
+    const host = this.#host;
     const groupNow = (): Hosted["group"] | undefined => host.slots.get(id)?.current.group;
     const { faults, logger, meters, space } = host.store.context;
     const ownNames = new Set(
@@ -112,114 +120,119 @@ export class CatchUp {
       if (!(await host.sleep(RETRY_MS))) break;
     }
     this.#repairing.delete(id);
-    this.onRepaired(id);
+    this.#onRepaired(id);
   }
 
   #fetchOnce(id: number, source: string): Promise<boolean> {
     let fetching = this.#fetching.get(id);
     if (fetching === undefined) {
-      fetching = this.#limiter.run(() => this.#fetch(id, source)).finally(() => this.#fetching.delete(id));
+      fetching = this.#fetchInTurn(id, source).finally(() => this.#fetching.delete(id));
       this.#fetching.set(id, fetching);
-      this.host.spawn(fetching);
+      this.#host.spawn(fetching);
     }
     return fetching;
   }
 
-  async #fetch(id: number, source: string): Promise<boolean> {
-    const slot = this.host.slots.get(id);
-    if (slot === undefined || this.host.stopping) return false;
+  async #fetchInTurn(id: number, source: string): Promise<boolean> {
+    const staged: Staged = {
+      group: undefined,
+      appliedIndex: 0,
+      index: 0,
+      records: new Map(),
+      ...this.#staged.get(id),
+    };
+    this.#staged.delete(id);
+    const installed = await this.#limiter.run(() => this.#fetch(id, source, staged));
+    if (!installed && staged.records.size > 0) this.#host.spawn(this.#keep(id, staged));
+    return installed;
+  }
+
+  /**
+   * Keeps the files for the next attempt, from any source. They go as soon as the replica moves on without them,
+   * since they may hold a message that it has yet to erase.
+   */
+  async #keep(id: number, staged: Staged): Promise<void> {
+    const { space } = this.#host.store.context;
+    const { group, appliedIndex } = staged;
+    this.#staged.set(id, staged);
+    for (let keptMs = 0; keptMs < STAGED_MS_MAX; keptMs += RETRY_MS) {
+      if (group?.stopped !== false || group.appliedIndex !== appliedIndex || space.full) break;
+      const isRunning = await this.#host.sleep(RETRY_MS);
+      if (this.#staged.get(id) !== staged) return;
+      if (!isRunning) break;
+    }
+    this.#staged.delete(id);
+    await this.#discard(id, staged, () => true);
+  }
+
+  async #discard(id: number, { records }: Staged, isUnwanted: (key: string) => boolean): Promise<void> {
+    const files = filesNamedBy(id, records).filter(({ key }) => isUnwanted(key));
+    for (const { key } of files) records.delete(key);
+    await removeLeftovers(
+      this.#host.store.context,
+      files.map(({ name }) => name),
+      () => true,
+    );
+  }
+
+  async #fetch(id: number, source: string, staged: Staged): Promise<boolean> {
+    const slot = this.#host.slots.get(id);
+    if (slot === undefined || this.#host.stopping) return false;
     const { group } = slot.current;
     // A damaged replica applies nothing more, and can patch its own checkpoint from an earlier one.
     const takesAny = !group.sound && (await group.tryCheckpoint());
     // One whose file will not even open can save no checkpoint, and needs one as late as its state.
     if (!group.sound && !takesAny && group.unreadablePaths.size === 0) return false;
-    const answer = await this.#call(source, OPEN, request(id).count(takesAny ? 0 : group.appliedIndex));
-    const transfer = { source, id, foundDamage: false };
+    const transfer = new Transfer(this.#transfers, source, group);
     try {
       return (
-        answer !== undefined && answer.length > 0 && (await this.#copy(slot, decodeRecords(answer), transfer))
+        (await transfer.open(takesAny ? 0 : group.appliedIndex)) && (await this.#copy(slot, transfer, staged))
       );
     } finally {
-      void this.#call(source, CLOSE, request(id).byte(Number(transfer.foundDamage)));
+      transfer.close();
     }
   }
 
-  async #copy(slot: Slot<Hosted>, theirs: ReadonlyMap<string, Buffer>, transfer: Transfer): Promise<boolean> {
-    const { id, store, stopped, sound, unreadablePaths } = slot.current.group;
-    const { context } = this.host.store;
-    const later = (store.base?.index ?? 0) > (baseOf(theirs)?.index ?? -1) ? "own" : "theirs";
-    if (stopped || store.files === undefined || (sound && later === "own")) return false;
-    const unreadable = [...unreadablePaths].map((path) => basename(path));
-    const own = later === "own" ? await store.readCheckpoint() : store.fileRecords;
-    const plan = planCatchUp(id, withDamage(id, own, unreadable), theirs, later);
+  async #copy(slot: Slot<Hosted>, transfer: Transfer, staged: Staged): Promise<boolean> {
+    const { group, fileRecords: theirs } = transfer;
+    const { id, store, sound } = group;
+    const { context } = this.#host.store;
+    const [ownIndex, theirIndex] = [store.base?.index ?? 0, baseOf(theirs)?.index ?? -1];
+    const later = ownIndex > theirIndex ? "own" : "theirs";
+    if (group.stopped || store.files === undefined || (sound && later === "own")) return false;
+    const unreadable = [...group.unreadablePaths].map((path) => basename(path));
     const lacksIds =
       store.files.damagedNames("ids").length > 0 || unreadable.some((name) => name.endsWith(".ids"));
     // Ids are whole only in a checkpoint as late as one's own.
-    if (plan === undefined || (later === "own" && lacksIds)) return false;
+    if (later === "own" && lacksIds) return false;
+    const index = Math.max(ownIndex, theirIndex);
+    // A file of a later checkpoint may lack messages that are still live in this one.
+    const reusable = staged.group === group && staged.index <= index ? staged.records : undefined;
+    const own = later === "own" ? await store.readCheckpoint() : store.fileRecords;
+    const plan = planCatchUp(id, withDamage(id, own, unreadable), theirs, later, reusable);
+    if (plan === undefined) return false;
     const { records, fetch } = plan;
     // A full disk still takes a small checkpoint, which may hold the purge that frees it.
-    if (
-      context.space.full &&
-      2 * fetch.reduce((sum, { length }) => sum + length, 0) > context.space.freeBytes
-    ) {
-      await this.host.sleep(FULL_RETRY_MS);
+    if (context.space.full && 2 * byteLengthOf(fetch) > context.space.freeBytes) {
+      await this.#host.sleep(FULL_RETRY_MS);
       return false;
     }
     const unpin = store.files.pin();
-    const adopted = new Map<string, Buffer>();
     try {
-      for (const file of fetch) {
-        const bodies = await this.#download(file, transfer);
-        if (bodies === undefined) break;
-        adopted.set(await adoptFile(context, id, file.kind, bodies), file.record);
-      }
-      if (adopted.size > 0) await context.platform.disk.syncFolder(context.layout.streams);
+      await this.#discard(id, staged, (key) => !records.has(key));
+      [staged.group, staged.appliedIndex, staged.index] = [group, group.appliedIndex, index];
+      const onFetched = (key: string, record: Buffer): void => {
+        staged.records.set(key, record);
+        records.set(key, record);
+      };
+      const isFetched = await transfer.fetch(fetch, onFetched, later === "theirs" ? records : undefined);
       // The pin is never released after an install, since the old replica's files are now the new one's.
-      if (adopted.size === fetch.length && (await slot.install(new Map([...records, ...adopted]))))
-        return true;
+      if (isFetched && !group.stopped && (await slot.install(records))) return true;
     } catch (error) {
       if (!isTransient(error) || store.closed) throw error;
       await context.space.noteFailure(error);
     }
     unpin();
-    await removeLeftovers(
-      context,
-      filesNamedBy(id, adopted).map((file) => file.name),
-      () => true,
-    );
     return false;
   }
-
-  /** Every byte is checked before any is kept, so damage never spreads. */
-  async #download(file: NamedFile, transfer: Transfer): Promise<Buffer[] | undefined> {
-    const chunks: Buffer[] = [];
-    for (let position = 0; position < file.length; position += this.#chunkBytes) {
-      const length = Math.min(this.#chunkBytes, file.length - position);
-      const chunk = await this.#call(
-        transfer.source,
-        READ,
-        request(transfer.id).text(file.key).count(position).count(length),
-      );
-      if (chunk === undefined) return undefined;
-      chunks.push(chunk);
-      if (chunk.length < length) break;
-    }
-    const bodies = wholeFrames(file, Buffer.concat(chunks));
-    transfer.foundDamage = bodies === undefined;
-    return bodies;
-  }
-
-  #call(source: string, method: string, writer: ByteWriter): Promise<Buffer | undefined> {
-    return this.host.within(Infinity, this.mesh.call(source, method, writer.view(), "bulk", CALL_TIMEOUT_MS));
-  }
-}
-
-interface Transfer {
-  readonly source: string;
-  readonly id: number;
-  foundDamage: boolean;
-}
-
-function request(group: number): ByteWriter {
-  return new ByteWriter(64).count(group);
 }

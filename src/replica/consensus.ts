@@ -211,14 +211,15 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
     else this.#tailIndex = entry.index;
   }
 
-  /**
-   * The follower is fetching the checkpoint at this index, and will then need the entries after it. The node may
-   * hold `allowanceBytes` of them beyond its usual limit. False if some have been dropped already.
-   */
-  holdAfter(follower: string, index: number, allowanceBytes: number): boolean {
+  /** The follower is fetching the checkpoint at this index, and will then need the entries after it. */
+  holdAfter(follower: string, index: number): void {
     this.#lentIndexes.set(follower, index);
-    this.#share.allowanceBytes = allowanceBytes;
-    return index >= this.raft.baseIndex;
+    this.extendHold(true);
+  }
+
+  /** Whether the node holds more of this log than its usual limit, until every follower keeps up. */
+  extendHold(isExtended: boolean): void {
+    this.#share.isExtended = isExtended;
   }
 
   trim(index: number): number {
@@ -233,7 +234,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
       // Part of the log is of no use to a follower that is waiting its turn for a checkpoint.
       if (state !== "checkpoint" || neededAfter >= raft.baseIndex) through = Math.min(through, neededAfter);
     }
-    if (keepUp) this.#share.allowanceBytes = 0;
+    if (keepUp) this.#share.isExtended = false;
     this.drop(through);
     return raft.baseIndex;
   }

@@ -26,8 +26,8 @@ export interface TrimmedLog {
 export class LogShare {
   /** Undefined once the group has stopped, so that the tail does not keep its machine alive. */
   log: TrimmedLog | undefined;
-  /** The node may hold this much more than its usual limit for the group's followers. */
-  allowanceBytes = 0;
+  /** A follower is in what should be its last round of catch-up, so the node may pass its usual limit. */
+  isExtended = false;
   unappliedBytes = 0;
   followedBytes = 0;
   readonly held = new Queue<Entry>();
@@ -57,7 +57,7 @@ class Footprint {
   }
 }
 
-type LogLimits = Pick<StoreTuning, "logTailBytes" | "heldLogBytes" | "unappliedBytes">;
+type LogLimits = Pick<StoreTuning, "logTailBytes" | "heldLogBytes" | "extendedHoldBytes" | "unappliedBytes">;
 
 export class LogMemory {
   readonly #limits: LogLimits;
@@ -136,15 +136,18 @@ export class LogMemory {
     this.#trimTail(this.#limits.logTailBytes / divisor);
     const bytesMax = this.#limits.heldLogBytes / divisor;
     while (this.#held.bytes > bytesMax) {
+      // The largest goes first, and an extended hold only when no other is left.
       let largest: LogShare | undefined;
-      let [excessMax, allowedBytes] = [-Infinity, 0];
+      let extendedBytes = 0;
       for (const share of this.#holders) {
-        const allowanceBytes = isShort ? 0 : share.allowanceBytes;
-        allowedBytes += allowanceBytes;
-        if (share.heldDataBytes - allowanceBytes > excessMax)
-          [largest, excessMax] = [share, share.heldDataBytes - allowanceBytes];
+        if (share.isExtended && !isShort) extendedBytes = this.#limits.extendedHoldBytes;
+        const isFirst =
+          share.isExtended === largest?.isExtended
+            ? share.heldDataBytes > largest.heldDataBytes
+            : !share.isExtended;
+        if (largest === undefined || isFirst) largest = share;
       }
-      if (largest === undefined || this.#held.bytes <= bytesMax + allowedBytes) break;
+      if (largest === undefined || this.#held.bytes <= bytesMax + extendedBytes) break;
       largest.log!.drop(largest.held.at(-1)!.index);
     }
     this.#count();

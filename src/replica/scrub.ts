@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { filesNamedBy, readPart, watchFile, wholeFrames } from "../store/checkpoint-files.js";
+import { filesNamedBy, isSound, watchFile } from "../store/checkpoint-files.js";
 import { FileAccessError } from "../store/errors.js";
 import type { Hosted, SlotHost } from "./slot.js";
 
@@ -46,13 +46,12 @@ export class Scrub {
     const { group } = replica;
     for (const file of filesNamedBy(group.id, group.store.fileRecords)) {
       if (group.stopped || !group.sound) return;
-      const bytes = await readPart(context, file, 0, file.length).catch((error: unknown) => {
+      const checks = await isSound(context, file).catch((error: unknown) => {
         if (!(error instanceof FileAccessError)) throw error;
         watchFile(context, error);
       });
-      const isDamaged = bytes !== undefined && wholeFrames(file, bytes) === undefined;
       // A file that has gone out of use since the pass began may rightly have been removed.
-      if (isDamaged && !group.stopped && group.store.files?.markDamaged(file.name) === true) {
+      if (checks === false && !group.stopped && group.store.files?.markDamaged(file.name) === true) {
         return replica.awaitRepair?.(join(context.layout.streams, file.name));
       }
       if (!(await this.host.sleep(file.length / BYTES_PER_MS))) return;

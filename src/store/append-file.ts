@@ -77,12 +77,16 @@ export class AppendFile {
     return { position, length: this.length - position };
   }
 
+  /** Writes what was appended, without a sync. */
+  write(): Promise<void> {
+    return this.#writes.run(() => this.#write());
+  }
+
   /** Starts writing what was appended. If there is no room for it, the next checkpoint tries again. */
   writeBehind(): void {
     const { space, halt } = this.context;
     if (space.full) return;
-    this.#writes
-      .run(() => this.#write())
+    this.write()
       .catch((error: unknown) => (isTransient(error) ? space.noteFailure(error) : halt(error)))
       .catch(halt);
   }

@@ -6,8 +6,14 @@ import { firstIndexWhere } from "../support/search.js";
 import { type AppendFileKind, fileName } from "./append-file.js";
 import type { StoreContext } from "./context.js";
 import type { FileAccessError } from "./errors.js";
-import { writeWhole } from "./files.js";
-import { FILE_HEADER_BYTES, SALT_BYTES, encodeFrame, fileHeader, scanFrames } from "./frames.js";
+import {
+  type Extent,
+  FILE_HEADER_BYTES,
+  FRAME_HEADER_BYTES,
+  SALT_BYTES,
+  encodeFrame,
+  fileHeader,
+} from "./frames.js";
 import { covering } from "./segments/block.js";
 import { type SegmentRecord, decodeSegmentRecord, encodeSegmentRecord } from "./segments/segment.js";
 
@@ -50,35 +56,67 @@ export function watchFile({ faults, platform }: StoreContext, error: FileAccessE
   faults.watch(error, error.path, () => platform.disk.readWholeOrEmpty(error.path));
 }
 
-/** The bodies of the file's frames; undefined unless every byte of it checks. */
-export function wholeFrames(file: NamedFile, bytes: Buffer): Buffer[] | undefined {
-  if (!fileHeader(file.kind).equals(bytes.subarray(0, FILE_HEADER_BYTES))) return undefined;
-  const bodies: Buffer[] = [];
-  let next = FILE_HEADER_BYTES;
-  for (const { offset, end, body } of scanFrames(file.salt, bytes, next)) {
-    if (offset !== next) return undefined;
-    bodies.push(body);
-    next = end;
+/** Checks every byte of a file that comes in pages, which may be cut anywhere. */
+export class FileChecker {
+  readonly #file: NamedFile;
+  #leftBytes: number;
+  /** What the next bytes are: the file's header, a frame's, or the body that follows this header. */
+  #expected: "file" | "frame" | Buffer = "file";
+  #expectedBytes = FILE_HEADER_BYTES;
+  #held: Buffer[] = [];
+  #heldBytes = 0;
+
+  constructor(file: NamedFile) {
+    this.#file = file;
+    this.#leftBytes = file.length;
   }
-  return next === file.length ? bodies : undefined;
+
+  /** Gives the bodies of the frames that end in this page; undefined if the file is damaged. */
+  push(page: Buffer): Buffer[] | undefined {
+    const { kind, salt } = this.#file;
+    const bodies: Buffer[] = [];
+    for (let at = 0; ;) {
+      const piece = page.subarray(at, at + this.#expectedBytes - this.#heldBytes);
+      if (piece.length > 0) this.#held.push(piece);
+      this.#heldBytes += piece.length;
+      at += piece.length;
+      if (this.#heldBytes < this.#expectedBytes) break;
+      const bytes = this.#held.length === 1 ? this.#held[0]! : Buffer.concat(this.#held);
+      const expected = this.#expected;
+      this.#leftBytes -= bytes.length;
+      [this.#held, this.#heldBytes] = [[], 0];
+      if (expected === "frame") {
+        [this.#expected, this.#expectedBytes] = [bytes, bytes.readUInt32LE(SALT_BYTES)];
+        continue;
+      }
+      if (
+        expected === "file"
+          ? !fileHeader(kind).equals(bytes)
+          : !encodeFrame(salt, [bytes])[0]!.equals(expected)
+      )
+        return undefined;
+      if (expected !== "file") bodies.push(bytes);
+      [this.#expected, this.#expectedBytes] = ["frame", FRAME_HEADER_BYTES];
+    }
+    const hasEnded = this.#leftBytes === 0 && this.#expected === "frame";
+    return hasEnded || this.#expectedBytes <= this.#leftBytes ? bodies : undefined;
+  }
 }
 
-/**
- * Stores another replica's file under a salt of its own, and gives its key. From here on the two may grow
- * differently, so they must not share a name. The name is not yet synced.
- */
-export async function adoptFile(
-  context: StoreContext,
-  group: number,
-  kind: AppendFileKind,
-  bodies: readonly Buffer[],
-): Promise<string> {
-  const { disk, random } = context.platform;
-  const salt = random.bytes(SALT_BYTES);
-  const frames = bodies.flatMap((body) => encodeFrame(salt, [body]));
-  const path = join(context.layout.streams, fileName(group, kind, salt));
-  await disk.brieflyOpen.run(() => writeWhole(disk, path, [fileHeader(kind), ...frames]));
-  return `${kind}/${salt.toString("hex")}`;
+/** The parts in which to read a file. One that comes short shows damage. */
+export function* pagesOf(file: NamedFile, pageBytes: number): Generator<Extent> {
+  for (let position = 0; position < file.length; position += pageBytes)
+    yield { position, length: Math.min(pageBytes, file.length - position) };
+}
+
+/** Whether every byte of a file on this node checks. */
+export async function isSound(context: StoreContext, file: NamedFile): Promise<boolean> {
+  const checker = new FileChecker(file);
+  for (const { position, length } of pagesOf(file, context.tuning.transferPageBytes)) {
+    const page = await readPart(context, file, position, length);
+    if (page.length < length || checker.push(page) === undefined) return false;
+  }
+  return true;
 }
 
 export interface CatchUpPlan {
@@ -100,16 +138,19 @@ export function withDamage(group: number, records: Records, names: readonly stri
 /**
  * How to make the later of two replicas' checkpoints whole here; undefined if neither has some message sound.
  * A message never changes, so any sound segment that holds it will do, and one's own costs nothing to fetch.
- * Only which messages are live is for the later checkpoint to say.
+ * Only which messages are live is for the later checkpoint to say. `staged` names files that an earlier attempt
+ * fetched, for a checkpoint no later than that one.
  */
 export function planCatchUp(
   group: number,
   own: Records,
   theirs: Records,
   later: "own" | "theirs",
+  staged: Records = new Map(),
 ): CatchUpPlan | undefined {
   const [ownFiles, theirFiles] = [filesNamedBy(group, own), filesNamedBy(group, theirs)];
   const [ownSegments, theirSegments] = [segmentsOf(ownFiles), segmentsOf(theirFiles)];
+  const stagedSegments = segmentsOf(filesNamedBy(group, staged));
   const laterSegments = later === "own" ? ownSegments : theirSegments;
   const records = new Map(later === "own" ? own : theirs);
   const fetch = later === "own" ? [] : theirFiles.filter(({ kind }) => kind === "ids");
@@ -120,7 +161,7 @@ export function planCatchUp(
   for (const [first, last] of laterSegments.flatMap(({ segment }) => segment.live))
     appendRange(live, first, last);
   for (let next = liveAfter(live, 0); next !== undefined;) {
-    const kept = soundHolder(ownSegments, next);
+    const kept = soundHolder(ownSegments, next) ?? soundHolder(stagedSegments, next);
     const holder = kept ?? soundHolder(theirSegments, next);
     if (holder === undefined) return undefined;
     const record = encodeSegmentRecord({ ...holder.segment, live: clip(live, next, holder.last) });

@@ -115,7 +115,7 @@ export function* scanFrames(salt: Buffer, bytes: Buffer, from = 0): Generator<Fr
   }
 }
 
-export function byteLengthOf(parts: readonly Buffer[]): number {
+export function byteLengthOf(parts: readonly { readonly length: number }[]): number {
   let length = 0;
   for (const part of parts) length += part.length;
   return length;

@@ -66,6 +66,8 @@ export interface StoreTuning {
   readonly logTailBytes: number;
   /** Older entries that all groups together keep for followers that are up. Past it, a follower fetches a checkpoint. */
   readonly heldLogBytes: number;
+  /** How much more they may keep for followers in their last round of catch-up, which would otherwise begin another. */
+  readonly extendedHoldBytes: number;
   /** With this much waiting for its journal, a node asks every leader to pause its entries. */
   readonly unsavedBytes: number;
   /** With this much of other leaders' entries not yet applied, a replica that is behind drops further ones. */
@@ -114,9 +116,10 @@ export function tuningFor(freeBytes: number, budgetBytes = Infinity): StoreTunin
     ceilingStep: 1_000_000,
     logTailBytes: memory(12, 32 * MIB),
     heldLogBytes: memory(8, 48 * MIB),
+    extendedHoldBytes: memory(6, 128 * MIB),
     unsavedBytes: memory(16, 16 * MIB),
     unappliedBytes: memory(4, 64 * MIB),
     transferWindowBytes: memory(8, 32 * MIB),
-    transferPageBytes: MIB,
+    transferPageBytes: memory(128, MIB),
   };
 }

@@ -39,6 +39,7 @@ export function drawTuning(random: SeededRandom): StoreTuning {
     ceilingStep: random.pick([100, 1000]),
     logTailBytes: 64 * KIB,
     heldLogBytes: between(16 * KIB, 1024 * KIB),
+    extendedHoldBytes: between(KIB, 1024 * KIB),
     unsavedBytes: between(2 * KIB, 256 * KIB),
     unappliedBytes: between(8 * KIB, 1024 * KIB),
     transferWindowBytes: between(KIB, 256 * KIB),

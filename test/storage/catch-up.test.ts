@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { planCatchUp } from "../../src/store/checkpoint-files.js";
+import { FileChecker, filesNamedBy, planCatchUp } from "../../src/store/checkpoint-files.js";
+import { encodeFrame, fileHeader } from "../../src/store/frames.js";
 import { decodeSegmentRecord, encodeSegmentRecord } from "../../src/store/segments/segment.js";
 
 function segment(digit, ...live) {
@@ -16,4 +17,34 @@ test("a replica's own segment keeps every message where the source's segments en
   const liveIn = (record) => decodeSegmentRecord(record).live.map((range) => range.join("-"));
   expect([...records.values()].map(liveIn)).toEqual([["2-7", "9-10"]]);
   expect(fetch.map(({ record }) => liveIn(record))).toEqual([["11-12"]]);
+});
+
+const BODIES = ["first", "", "a third that is longer than any header"].map((text) => Buffer.from(text));
+const [NAMED] = filesNamedBy(2, new Map([segment("1", [1, 3])]));
+const FILE = Buffer.concat([
+  fileHeader("segment"),
+  ...BODIES.flatMap((body) => encodeFrame(NAMED.salt, [body])),
+]);
+
+function check(bytes, pageBytes) {
+  const checker = new FileChecker({ ...NAMED, length: bytes.length });
+  const bodies = [];
+  for (let at = 0; at < bytes.length; at += pageBytes) {
+    const found = checker.push(bytes.subarray(at, at + pageBytes));
+    if (found === undefined) return undefined;
+    bodies.push(...found);
+  }
+  return bodies;
+}
+
+test("a file is checked in pages of any size", () => {
+  for (let pageBytes = 1; pageBytes <= FILE.length; pageBytes++)
+    expect(check(FILE, pageBytes)).toEqual(BODIES);
+});
+
+test("a change to any byte fails the check, and so does an end inside a frame", () => {
+  for (let at = 0; at < FILE.length; at++)
+    expect(check(Buffer.from(FILE).fill(FILE[at] ^ 1, at, at + 1), 7)).toBeUndefined();
+  for (let cut = 1; cut < BODIES[2].length + 16; cut++)
+    expect(check(FILE.subarray(0, -cut), 7)).toBeUndefined();
 });

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { isWhole, recoveredLog } from "../../replica/recovered-log.js";
 import { silentLogger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
-import { filesNamedBy, readPart, wholeFrames } from "../../store/checkpoint-files.js";
+import { filesNamedBy, isSound } from "../../store/checkpoint-files.js";
 import { StoreLostError, StoreInUseError, StoreRefusedError } from "../../store/errors.js";
 import type { JournalRecovery } from "../../store/journal/recovery.js";
 import { lostFrom } from "../../store/segments/lost-messages.js";
@@ -182,9 +182,9 @@ class Inspection<Summary> {
     }
     const noticed = store.files?.damagedNames() ?? [];
     for (const file of filesNamedBy(definition.id, store.fileRecords)) {
-      const isSound = wholeFrames(file, await readPart(context, file, 0, file.length)) !== undefined;
+      const checks = await isSound(context, file);
       this.setup.onProgress((this.#checkedBytes += file.length), this.#totalBytes);
-      if (isSound) continue;
+      if (checks) continue;
       const lost = file.kind === "segment" ? await lostFrom(context, definition.id, file) : [];
       this.#findings.push({
         verdict: alone && lost.length > 0 ? "loss" : "repairable",

@@ -28,7 +28,7 @@ const CHANGE_OVERHEAD_BYTES = 6;
 const NO_RECORDS: ReadonlyMap<string, Buffer> = new Map();
 
 /** These few records also stay in memory, for those who ask where a checkpoint stands and which files it names. */
-function isFileRecord(key: string): boolean {
+export function isFileRecord(key: string): boolean {
   return key === BASE_KEY || key.startsWith("segment/") || key.startsWith("ids/");
 }
 
