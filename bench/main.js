@@ -3,6 +3,7 @@ import { writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { Argument, Command, InvalidArgumentError } from "commander";
 import { BURDENS, measureBurdens } from "./burdens.js";
+import { measureCatchUp } from "./catch-up.js";
 import { ratioChart } from "./chart.js";
 import { clientWorkloads } from "./clients.js";
 import { compare } from "./comparison.js";
@@ -28,6 +29,7 @@ const GROUPS = {
     run: (parts) => compareWith(natsServers().slice(0, 2), runnable(parts)),
   },
   restart: { run: () => measureRestart(natsServers().slice(0, 2), options) },
+  "catch-up": { run: () => measureCatchUp(natsServers().slice(0, 2), options) },
   burdens: { parts: BURDENS, run: (parts) => measureBurdens(parts, options) },
   latency: { parts: TRIALS, run: (parts) => measureLatency(parts, { rate: 10_000, ...options }) },
   mqtt: { parts: mqttWorkloads, run: (parts) => compare(parts, mqttServers(), options) },
@@ -48,6 +50,8 @@ const program = new Command("npm run bench --")
   .option("--chart <path>", "write an SVG of the ratios to nats-server")
   .option("--messages <number>", "how many messages restart stores", count, 3_000_000)
   .option("--subjects <number>", "on how many subjects", count, 1_000_000)
+  .option("--behind <MB>", "how far behind the follower of catch-up is", positive, 800)
+  .option("--delay <ms>", "the delay each way on its links, in the second of its runs", count, 3)
   .option("--backlog <MiB>", "the size of the backlog among the burdens", positive, 2048)
   .option("--rate <number>", "publishes a second, for latency (10000) and soak (2000)", positive)
   .option("--minutes <number>", "the length of soak", positive, 30)
