@@ -1,15 +1,13 @@
-import type { Clock } from "../platform/clock.js";
 import type { Base, Membership, Position, Vote } from "../raft/raft.js";
 import { withDamage } from "../store/checkpoint-files.js";
 import { BASE_KEY, type CheckpointReader } from "../store/checkpoints/checkpoints.js";
 import type { LogTail } from "../store/checkpoints/tails.js";
 import { GroupFiles, type RecordChanges } from "../store/group-files.js";
-import type { LogEntry } from "../store/journal/batch.js";
-import type { Log, LogWriter } from "../store/journal/journal.js";
+import type { Log } from "../store/journal/journal.js";
 import type { Store } from "../store/store.js";
 import { type Change, REPAIR_KEY } from "../store/superblock.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
-import { EagerLog } from "./eager-log.js";
+import { EagerLog, VolatileLog } from "./eager-log.js";
 
 const ORIGIN_KEY = "origin";
 const VOTE_KEY = "vote";
@@ -272,29 +270,4 @@ export class GroupStore {
 
 function isSame(one: Buffer | undefined, other: Buffer | undefined): boolean {
   return one === undefined || other === undefined ? one === other : one.equals(other);
-}
-
-/** Batches as the journal does, and calls everything saved at once. */
-class VolatileLog implements Log {
-  #scheduled = false;
-  #last: LogEntry | undefined;
-
-  constructor(private readonly clock: Clock) {}
-
-  wake(writer: LogWriter): void {
-    if (this.#scheduled) return;
-    this.#scheduled = true;
-    this.clock.defer(() => {
-      writer.collect();
-      const last = this.#last;
-      this.#scheduled = false;
-      this.#last = undefined;
-      if (last !== undefined) writer.onSaved(last.index, last.term);
-    });
-  }
-
-  append(writer: LogWriter, entries: readonly LogEntry[]): void {
-    this.#last = entries.at(-1);
-    this.wake(writer);
-  }
 }

@@ -1,6 +1,7 @@
-import type { Clock, Timer } from "../platform/clock.js";
+import type { Clock } from "../platform/clock.js";
 import { errorCode, isDiskFull, isMissing } from "../platform/disk.js";
 import type { Logger } from "../platform/logger.js";
+import { TaskScope } from "../platform/task-scope.js";
 import { describeError } from "../support/errors.js";
 import { Watchers } from "../support/watchers.js";
 import { adviceFor, FileAccessError, isOutOfHandles, StoreRefusedError } from "./errors.js";
@@ -36,15 +37,16 @@ export class DiskFaults {
 
   /** By path. */
   readonly #faults = new Map<string, Fault>();
-  readonly #sleepers = new Set<() => void>();
-  #timer: Timer | undefined;
-  #checking: Promise<void> | undefined;
-  #closed = false;
+  readonly #tasks: TaskScope;
+  #isChecking = false;
 
   constructor(
     private readonly clock: Clock,
     private readonly logger: Logger,
-  ) {}
+    halt: (error: unknown) => void,
+  ) {
+    this.#tasks = new TaskScope(clock, halt);
+  }
 
   /** The oldest fault that has not passed, for a health check. */
   get trouble(): string | undefined {
@@ -90,24 +92,13 @@ export class DiskFaults {
 
   /** False if the store closes first. */
   sleep(delayMs: number): Promise<boolean> {
-    if (this.#closed) return Promise.resolve(false);
-    return new Promise((resolve) => {
-      const wake = (): void => {
-        timer.cancel();
-        this.#sleepers.delete(wake);
-        resolve(!this.#closed);
-      };
-      const timer = this.clock.after(delayMs, wake);
-      this.#sleepers.add(wake);
-    });
+    return this.#tasks.sleep(delayMs);
   }
 
   /** From here on nothing is tried twice. */
-  async close(): Promise<void> {
-    this.#closed = true;
-    this.#timer?.cancel();
-    for (const wake of this.#sleepers) wake();
-    await this.#checking;
+  close(): Promise<void> {
+    this.#tasks.stop();
+    return this.#tasks.idle();
   }
 
   #add(key: string, description: string, error: unknown): Fault {
@@ -120,24 +111,20 @@ export class DiskFaults {
       if (isLogged) this.logger.error(`The store waits and tries again: ${description}. ${adviceFor(error)}`);
     }
     fault.failedAtMs = nowMs;
-    this.#checkLater();
+    if (!this.#isChecking) this.#tasks.spawn(this.#checkUntilOver());
     return fault;
   }
 
-  #checkLater(): void {
-    if (this.#closed || this.#timer !== undefined || this.#faults.size === 0) return;
-    this.#timer = this.clock.after(CHECK_MS, () => {
-      this.#checking = this.#checkAll().then(() => {
-        this.#timer = undefined;
-        this.#checkLater();
-      });
-    });
+  async #checkUntilOver(): Promise<void> {
+    this.#isChecking = true;
+    while (this.#faults.size > 0 && (await this.sleep(CHECK_MS))) await this.#checkAll();
+    this.#isChecking = false;
   }
 
   async #checkAll(): Promise<void> {
     for (const [key, fault] of this.#faults) {
       const hasPassed = await this.#hasPassed(fault);
-      if (this.#closed) return;
+      if (this.#tasks.stopping) return;
       if (hasPassed) {
         this.#faults.delete(key);
         if (fault.isLogged) this.logger.info(`A fault of the store is over: ${fault.description}`);

@@ -47,7 +47,7 @@ export class Store {
   /** The journal has been read, and is still to be started. */
   static async open(options: StoreOptions): Promise<{ store: Store; recovery: JournalRecovery }> {
     const { logger, folder, halt } = options;
-    const faults = new DiskFaults(options.platform.clock, logger);
+    const faults = new DiskFaults(options.platform.clock, logger, halt);
     const disk = new StoreDisk(options.platform.disk, faults);
     const platform = { ...options.platform, disk };
     const layout = new Layout(folder);

@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { GroupStore } from "../../src/replica/group-store.js";
 import { MessageIndex } from "../../src/streams/index/message-index.js";
 import { writeStreamCommand } from "../../src/streams/machine/commands.js";
 import { Duplicates } from "../../src/streams/machine/duplicates.js";
@@ -14,8 +15,10 @@ import {
 } from "../../src/streams/machine/snapshot.js";
 import { MachineState } from "../../src/streams/machine/state.js";
 import { positionOf } from "../../src/streams/features/backup/machine.js";
+import { StoredStream } from "../../src/streams/stored-stream.js";
 import { ByteWriter } from "../../src/support/bytes.js";
 import { World } from "../sim/platform/index.js";
+import { Rig } from "../storage/rig.js";
 
 const CONFIG = {
   name: "S",
@@ -244,6 +247,36 @@ describe("with 4,000 rows in a table", () => {
     },
   );
 });
+
+test.each([1, 2])(
+  "a stored stream of format %i has pages only if every replica can read them",
+  async (format) => {
+    const rig = await new Rig({ pageRows: 2, checkpointFileBytes: 1024, checkpointFrameBytes: 128 }).open();
+    const open = () => {
+      const store = new GroupStore(rig.store, 7, false);
+      const setup = { store, usage: { bytes: 0 }, isAlone: () => true, format: () => format };
+      return { store, stored: new StoredStream(setup, "A", CONFIG, {}) };
+    };
+    const { store, stored } = open();
+    const stream = Object.assign(new Checkpointed(), { state: stored.state });
+    for (let at = 0; at < 300; at++) stream.publish("s.1");
+    stream.put(1, {});
+    stream.deliver(1, 300);
+    stream.answer(1, "ack", 150);
+    // So much has changed that a checkpoint is due, unless it would have to write everything again.
+    expect(stored.hasGarbage).toBe(format === 2);
+    await rig.run(stored.compact());
+    stored.freeze(store.unsaved);
+    await rig.run(store.saveCheckpoint({ index: 1, term: 1, membership: { voters: ["a"], learners: [] } }));
+    expect([[...store.checkpointKeys()].some(isPageKey), stored.hasGarbage]).toEqual([format === 2, false]);
+
+    await rig.reopen();
+    const next = open();
+    const keys = [...next.store.checkpointKeys()].filter((key) => !isPageKey(key));
+    await rig.run(next.stored.load(await rig.run(rig.store.checkpoints.read(7, keys)), true));
+    expect(consumersOf(next.stored.state)).toBe(consumersOf(stored.state));
+  },
+);
 
 test("a set of sequences agrees with a sorted array", () => {
   const { random } = new World(1);

@@ -6,7 +6,6 @@ import { firstIndexWhere } from "../../support/search.js";
 import { NANOSECONDS_PER_SECOND } from "../../support/time.js";
 import type { MessageIndex } from "../index/message-index.js";
 import type { StreamConfig } from "./config.js";
-import type { StatePart } from "./part.js";
 
 // What nats-server adds to a message's size, so that `max_bytes` holds as many messages here as there.
 const OVERHEAD_BYTES = { file: 30, memory: 16 };
@@ -153,7 +152,7 @@ interface ClockStep {
 }
 
 /** When the wall clock was set, and by how much. It tells a message's age from its stamp. */
-export class ClockSteps implements StatePart {
+export class ClockSteps {
   /** How far the wall clock is ahead of the stream's time now. */
   offsetMs = 0;
   /** The first sequence given out after the latest step; 0 if there has been none. */

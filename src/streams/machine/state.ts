@@ -13,7 +13,13 @@ import type { ConsumerState } from "./consumer/consumer-state.js";
 import type { Duplicates } from "./duplicates.js";
 import { Effects } from "./effects.js";
 import { type Messages, timeOf } from "./messages.js";
-import type { StatePart } from "./part.js";
+
+/** A little state that one feature keeps beside a stream's messages, in a record of its own. */
+interface StatePart {
+  /** Describes what has changed since the last call. */
+  freeze(changes: RecordChanges): void;
+  restore(records: ReadonlyMap<string, Buffer>): void;
+}
 
 /** Lets a leader keep its own consumers in step with the messages. It must change nothing in the state. */
 export interface MessageWatcher {
@@ -75,7 +81,6 @@ export class MachineState {
     this.config = this.#config = config;
   }
 
-  /** What features keep that is small, each in a record of its own. */
   get parts(): readonly StatePart[] {
     return [this.erasures, this.sources, this.positions, this.messages.clockSteps];
   }

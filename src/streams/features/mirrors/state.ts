@@ -1,6 +1,5 @@
 import type { RecordChanges } from "../../../store/group-files.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";
-import type { StatePart } from "../../machine/part.js";
 import { type MirroringConfig, originKeyOf, ORIGINS_MAX, originsOf } from "./config.js";
 
 const RECORD_KEY = "positions";
@@ -19,7 +18,7 @@ export interface OriginPosition {
 }
 
 /** Moved by the command that stores a copy, so that the two can never disagree. */
-export class OriginPositions implements StatePart {
+export class OriginPositions {
   #byOrigin = new Map<string, OriginPosition>();
   #changed = false;
 
