@@ -1,3 +1,5 @@
+import { STREAM_TUNING, type StreamTuning } from "../config/stream-tuning.js";
+
 const KIB = 1024;
 const MIB = 1024 * KIB;
 
@@ -11,7 +13,7 @@ const OTHER_HANDLES_MAX = 16;
 export const STORE_HANDLES_MAX = UNSYNCED_FILES_MAX + BRIEFLY_OPEN_FILES_MAX + OTHER_HANDLES_MAX;
 
 /** Sizes and delays of the store. Tests shrink them, so that a short run meets rotation and compaction. */
-export interface StoreTuning {
+export interface StoreTuning extends StreamTuning {
   /** The first journal file is small, so that a start is quick. Later ones grow to `journalFileBytes`. */
   readonly firstJournalFileBytes: number;
   readonly journalFileBytes: number;
@@ -87,6 +89,7 @@ export function tuningFor(freeBytes: number, budgetBytes = Infinity): StoreTunin
     Math.max(least, Math.min(most, Math.floor(freeBytes / divisor / (64 * KIB)) * 64 * KIB));
   const memory = (divisor: number, most: number): number => Math.min(most, Math.floor(budgetBytes / divisor));
   return {
+    ...STREAM_TUNING,
     firstJournalFileBytes: 256 * KIB,
     journalFileBytes: share(64, MIB, 8 * MIB),
     checkpointJournalBytes: share(16, 2 * MIB, memory(6, 32 * MIB)),

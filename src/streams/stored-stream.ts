@@ -27,8 +27,6 @@ import {
 import { MachineState } from "./machine/state.js";
 
 const RANGES_NAMED_MAX = 5;
-/** How many ids a sweep conceals before other work has a turn. */
-const CONCEALED_PER_TURN = 8192;
 /** How many pages are encoded before other work has a turn. */
 const PAGES_PER_TURN = 16;
 /** With this many pages' worth of changes, a checkpoint is taken soon, since it holds them all until it is saved. */
@@ -78,7 +76,7 @@ export class StoredStream {
     this.#ids = store.files && new IdLog(store.files);
     this.#ceiling = new Ceiling(store);
     this.#isMirror = config.mirror !== undefined;
-    const messages = new Messages(index, this.payloads, config.storage);
+    const messages = new Messages(index, this.payloads, config.storage, store.store.context.tuning);
     this.state = new MachineState(config, messages, new Duplicates(seed), this.#ids);
   }
 
@@ -230,7 +228,7 @@ export class StoredStream {
     const { duplicates, messages } = this.state;
     const through = messages.lastSequence;
     for (let after = 0, left = 0; left === 0 && !this.#store.closed;) {
-      left = CONCEALED_PER_TURN;
+      left = this.#store.store.context.tuning.concealedPerTurn;
       duplicates.conceal((sequence) => {
         if (left === 0 || sequence <= after || messages.index.has(sequence)) return false;
         [after, left] = [sequence, left - 1];

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
-import { PURGE_SLICE } from "../../src/streams/leader/messages.js";
+import { STREAM_TUNING } from "../../src/config/stream-tuning.js";
 import { apiClient } from "./api-client.js";
 
-const COUNT = 3 * PURGE_SLICE;
+const COUNT = 3 * STREAM_TUNING.purgeSlice;
 const isOdd = (sequence: number) => sequence % 2 === 1;
 
 /** Odd sequences share a subject, and each even one has its own. */

@@ -1,3 +1,4 @@
+import { MACHINE_LIMITS, type MachineLimits, type StreamTuning } from "../../src/config/stream-tuning.js";
 import type { StoreTuning } from "../../src/store/tuning.js";
 import type { SeededRandom, World } from "./platform/index.js";
 
@@ -10,6 +11,7 @@ export function drawTuning(random: SeededRandom): StoreTuning {
   const journalFileBytes = firstJournalFileBytes * random.pick([1, 2, 4]);
   const blockBytes = between(200, 8 * KIB);
   return {
+    ...drawStreamTuning(random),
     firstJournalFileBytes,
     journalFileBytes,
     checkpointJournalBytes: journalFileBytes * random.pick([1, 2, 4]),
@@ -44,6 +46,36 @@ export function drawTuning(random: SeededRandom): StoreTuning {
     unappliedBytes: between(8 * KIB, 1024 * KIB),
     transferWindowBytes: between(KIB, 256 * KIB),
     transferPageBytes: between(256, 64 * KIB),
+  };
+}
+
+/** Every server of a world has the same, through all of its restarts. */
+const machineLimits = new WeakMap<SeededRandom, MachineLimits>();
+
+function drawStreamTuning(random: SeededRandom): StreamTuning {
+  const between = (min: number, max: number): number => Math.round(random.spread(min, max));
+  const limits = machineLimits.get(random) ?? {
+    ...MACHINE_LIMITS,
+    expirySlice: between(4, 256),
+    passedPerGrantMax: between(1, 64),
+    deadLettersMax: between(32, 1024),
+    lanesMax: between(32, 1024),
+    lostRangesMax: between(2, 16),
+    erasuresMax: between(1, 16),
+    clockStepsMax: between(2, 16),
+  };
+  machineLimits.set(random, limits);
+  return {
+    ...limits,
+    purgeSlice: between(8, 2048),
+    markersPerRound: between(1, 64),
+    schedulesPerRound: between(1, 64),
+    scheduleRoundBytes: between(256, 64 * KIB),
+    idsWorthATick: between(1, 1024),
+    idsAtOnceMax: between(8, 1024),
+    concealedPerTurn: between(1, 64),
+    counterRoundMessages: between(1, 64),
+    counterRoundBytes: between(256, 64 * KIB),
   };
 }
 

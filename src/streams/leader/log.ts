@@ -4,7 +4,7 @@ import type { Random } from "../../platform/random.js";
 import type { Group } from "../../replica/group.js";
 import type { Payloads } from "../../replica/payloads.js";
 import { FileAccessError } from "../../store/errors.js";
-import type { OnUnreadable } from "../../store/segments/message-store.js";
+import { giveUp, type OnUnreadable } from "../../store/segments/message-store.js";
 import { HEADER_BYTES_MAX, isStorableSubject, writeMessage } from "../../store/segments/record.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
 import type { StoreTuning } from "../../store/tuning.js";
@@ -240,8 +240,4 @@ export class StreamLog {
     }
     return this.group.command(waiter, count);
   }
-}
-
-export function giveUp(error: FileAccessError): never {
-  throw error;
 }

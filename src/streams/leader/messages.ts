@@ -1,16 +1,15 @@
-import type { Clock } from "../../platform/clock.js";
-import type { OnUnreadable } from "../../store/segments/message-store.js";
+import { nextTurn } from "../../platform/clock.js";
+import { giveUp, type OnUnreadable } from "../../store/segments/message-store.js";
 import type { Row } from "../../store/segments/record.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
 import type { MaybePromise } from "../../support/maybe.js";
 import { Refusal } from "../../support/refusal.js";
 import type { BatchProposer } from "../features/batches/leader.js";
 import { Filter } from "../index/filter.js";
-import type { MessageIndex } from "../index/message-index.js";
 import type { Messages } from "../machine/messages.js";
 import { SEALED } from "../machine/refusals.js";
 import type { PurgeRequest } from "../machine/retention.js";
-import { giveUp, type StreamLog } from "./log.js";
+import type { StreamLog } from "./log.js";
 
 /** A stream's messages, on its leader. Reads show committed state only. */
 export class StreamMessages {
@@ -123,16 +122,14 @@ export class StreamMessages {
 // A purge of very many messages goes through the log in slices, so that no one entry stalls the event loop.
 // If the leader is lost meanwhile, the oldest of them are gone, the rest remain, and the client is not told success.
 
-/** How many messages or subjects one step looks at. */
-export const PURGE_SLICE = 2048;
-
 /** Gives the number of messages removed. What is published once it has begun is neither removed nor counted as kept. */
 async function purgeInSlices(log: StreamLog, request: PurgeRequest): Promise<number | Refusal> {
   const { state } = log;
+  const { purgeSlice } = log.tuning;
   const ask = (slice: PurgeRequest): Promise<number | Refusal> => log.ask({ kind: "purge", request: slice });
   const { index } = state.messages;
   const filter = Filter.of(index, request.filter);
-  if (isQuick(index, filter, request)) return ask(request);
+  if (isQuick(log, filter, request)) return ask(request);
 
   await log.drained();
   const end = state.messages.lastSequence + 1;
@@ -140,7 +137,7 @@ async function purgeInSlices(log: StreamLog, request: PurgeRequest): Promise<num
   let count = 0;
   for (let from = index.first; from !== 0 && from < below;) {
     if (state.config.sealed) return SEALED;
-    const slice = filter.sliceFrom(from, below, PURGE_SLICE);
+    const slice = filter.sliceFrom(from, below, purgeSlice);
     if (slice.first === 0) await nextTurn(log.clock);
     else {
       const removed = await ask({ filter: request.filter, from: slice.first, below: slice.end });
@@ -155,13 +152,15 @@ async function purgeInSlices(log: StreamLog, request: PurgeRequest): Promise<num
   return confirmed instanceof Refusal ? confirmed : count;
 }
 
-function isQuick(index: MessageIndex, filter: Filter, { below, keep = 0 }: PurgeRequest): boolean {
-  if (index.count <= PURGE_SLICE) return true;
+function isQuick({ state, tuning }: StreamLog, filter: Filter, { below, keep = 0 }: PurgeRequest): boolean {
+  const { index } = state.messages;
+  const { purgeSlice } = tuning;
+  if (index.count <= purgeSlice) return true;
   if (filter.matchesAll) {
     const staying = below === undefined ? keep : index.countFrom(below);
-    return staying === 0 || index.count - staying <= PURGE_SLICE;
+    return staying === 0 || index.count - staying <= purgeSlice;
   }
-  return (filter.isLiteral || index.subjects.size <= PURGE_SLICE) && filter.countFrom(1) <= PURGE_SLICE;
+  return (filter.isLiteral || index.subjects.size <= purgeSlice) && filter.countFrom(1) <= purgeSlice;
 }
 
 /** The sequence of the oldest of the last `keep` matches before `end`; 0 if there are not so many. */
@@ -169,13 +168,9 @@ async function oldestKept(log: StreamLog, filter: Filter, end: number, keep: num
   const { index } = log.state.messages;
   let at = end;
   for (let left = keep, steps = 1; left > 0 && at !== 0; steps++) {
-    if (steps % PURGE_SLICE === 0) await nextTurn(log.clock);
+    if (steps % log.tuning.purgeSlice === 0) await nextTurn(log.clock);
     at = index.previous(at - 1);
     if (filter.includes(at)) left--;
   }
   return at;
-}
-
-function nextTurn(clock: Clock): Promise<void> {
-  return new Promise((resolve) => clock.defer(resolve));
 }

@@ -12,10 +12,7 @@ import type { StreamLog, TimedTask } from "./log.js";
 const LEASES_READ_PER_MS = 5000;
 /** Messages that age out one after another are taken this long's worth at a time. */
 const EXPIRY_GRAIN_MS = 10;
-/** Fewer ids than this are left for the stream's next command to expire. */
-const IDS_WORTH_A_TICK = 1024;
-/** More than this would stall the command that found them expired, so they go as they came, a grain at a time. */
-const IDS_AT_ONCE_MAX = 50_000;
+/** Very many message ids are expired this long's worth at a time. */
 const IDS_GRAIN_MS = 100;
 /** No leader lasts ten years, so a lease that ends later needs no timer. */
 const HORIZON_MS = 10 * 365 * 86_400_000;
@@ -104,12 +101,14 @@ export class StreamTimers {
   }
 
   #streamDeadlineMs(): number {
-    const { state } = this.#log;
+    const { state, tuning } = this.#log;
     const { duplicates } = state;
     const ageMs = Math.max(nextExpiryMs(state), state.nowMs + EXPIRY_GRAIN_MS);
-    if (duplicates.size < IDS_WORTH_A_TICK) return ageMs;
+    if (duplicates.size < tuning.idsWorthATick) return ageMs;
     const storedMs =
-      duplicates.size > IDS_AT_ONCE_MAX ? duplicates.oldestTimeMs + IDS_GRAIN_MS : duplicates.newestTimeMs;
+      duplicates.size > tuning.idsAtOnceMax
+        ? duplicates.oldestTimeMs + IDS_GRAIN_MS
+        : duplicates.newestTimeMs;
     return Math.min(ageMs, storedMs + state.duplicateWindowMs);
   }
 }

@@ -25,7 +25,7 @@ const NAMES = [
 export type DirectiveName = (typeof NAMES)[number];
 export type Others = ReadonlyMap<DirectiveName, string>;
 
-/** The headers of a publish that tell the stream what to do. One object serves every message in turn. */
+/** The headers of a publish that tell the stream what to do. */
 export class Directives {
   /** Where the message id lies, if it has one. Most publishers set one, so it is never made a string. */
   idStart = 0;
@@ -72,6 +72,15 @@ export class Directives {
     if (name === undefined || this.others?.has(name) === true) return;
     (this.others ??= new Map()).set(name, bytes.toString("utf8", value, end));
   }
+}
+
+// Applying is synchronous, so one of these serves every stream.
+const reused = new Directives();
+
+/** The result holds until the next call. */
+export function directivesOf(row: Row): Directives {
+  reused.read(row.bytes, row.subjectEnd, row.subjectEnd + row.headerBytes);
+  return reused;
 }
 
 function startsWith(bytes: Buffer, start: number, end: number, prefix: Buffer): boolean {

@@ -1,6 +1,6 @@
 // Applies a stream's log to its state.
 import type { CommandBatch } from "../../replica/command-batch.js";
-import type { Row } from "../../store/segments/record.js";
+import { assert } from "../../support/assert.js";
 import { ByteReader } from "../../support/bytes.js";
 import { restore } from "../features/backup/machine.js";
 import { applyBatches } from "../features/batches/machine.js";
@@ -14,7 +14,7 @@ import { EMPTY_GRANT } from "./consumer/consumer.js";
 import { acknowledge, applyDeliver, expireLeases, handBack } from "./consumer/delivery.js";
 import { applyReset, putConsumer, removeConsumer } from "./consumer/lifecycle.js";
 import { rewind } from "./consumer/stream-order.js";
-import { Directives } from "./directives.js";
+import { directivesOf } from "./directives.js";
 import { receiveFromOutbox } from "./outbox.js";
 import { applyPublish, storePublished } from "./publish.js";
 import { CONSUMER_NOT_FOUND } from "./refusals.js";
@@ -22,17 +22,8 @@ import { applyDelete, configure, loseMessages, purge, skipLost } from "./retenti
 import type { MachineState } from "./state.js";
 import { advanceTime, setClock } from "./time.js";
 
-// Applying is synchronous, so one of these serves every stream.
-const directives = new Directives();
-
 export function* commandsOf(batch: CommandBatch): Generator<StreamCommand> {
   for (const reader = new ByteReader(batch.commands); !reader.done;) yield readStreamCommand(reader);
-}
-
-/** The result holds until the next call. */
-export function directivesOf(row: Row): Directives {
-  directives.read(row.bytes, row.subjectEnd, row.subjectEnd + row.headerBytes);
-  return directives;
 }
 
 /** Gives each command's outcome. What else follows from them gathers in `state.effects`. */
@@ -41,6 +32,7 @@ export function applyBatch(state: MachineState, batch: CommandBatch): OutcomeOf[
   const outcomes: OutcomeOf[] = [];
   for (const reader = new ByteReader(batch.commands); !reader.done;)
     outcomes.push(applyCommand(state, readStreamCommand(reader)));
+  assert(state.messages.index.first <= state.messages.lastSequence, "no message is past the last sequence");
   return outcomes;
 }
 
@@ -139,16 +131,11 @@ function applyToConsumer(state: MachineState, command: ConsumerCommand): Outcome
   }
   if (consumer === undefined) return undefined;
   state.change(consumer);
-  switch (command.kind) {
-    case "acknowledge":
-      return void acknowledge(state, consumer, command.ack);
-    case "rewind":
-      return consumer.order === "stream" ? void rewind(consumer.pending) : undefined;
-    case "handBack":
-      return void handBack(consumer, command.unsent);
-    case "post":
-      return void recordLetterProgress(state, consumer, command.posting);
-    case "placeConsumer":
-      return void placeConsumer(state, consumer, command.sequence, command.deliveries);
-  }
+  if (command.kind === "acknowledge") acknowledge(state, consumer, command.ack);
+  else if (command.kind === "handBack") handBack(consumer, command.unsent);
+  else if (command.kind === "post") recordLetterProgress(state, consumer, command.posting);
+  else if (command.kind === "placeConsumer")
+    placeConsumer(state, consumer, command.sequence, command.deliveries);
+  else if (consumer.order === "stream") rewind(consumer.pending);
+  return undefined;
 }

@@ -1,6 +1,8 @@
+import { MACHINE_LIMITS, type MachineLimits } from "../../config/stream-tuning.js";
 import type { RecordChanges } from "../../store/group-files.js";
 import type { PayloadWriter } from "../../store/segments/message-store.js";
 import { Row } from "../../store/segments/record.js";
+import { assert } from "../../support/assert.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { firstIndexWhere } from "../../support/search.js";
 import { NANOSECONDS_PER_SECOND } from "../../support/time.js";
@@ -41,6 +43,7 @@ export class Messages {
     readonly index: MessageIndex,
     private readonly payloads: PayloadWriter,
     storage: StreamConfig["storage"],
+    readonly limits: MachineLimits = MACHINE_LIMITS,
   ) {
     this.#overheadBytes = OVERHEAD_BYTES[storage];
     this.#headerOverheadBytes = HEADER_OVERHEAD_BYTES[storage];
@@ -92,8 +95,9 @@ export class Messages {
     row.nanoseconds = this.lastNanoseconds;
   }
 
-  /** Gives the message the stamp that it has in another stream. The sequence must be above the last. */
+  /** Gives the message the stamp that it has in another stream. */
   stampAs(row: Row, stamp: Stamp): void {
+    assert(stamp.sequence > this.lastSequence, "no sequence is given out twice");
     this.endAt(stamp);
     row.sequence = stamp.sequence;
     row.seconds = stamp.seconds;
@@ -108,6 +112,7 @@ export class Messages {
 
   /** Gives the subject's id. */
   add(row: Row): number {
+    assert(row.sequence === this.lastSequence, "a message is added as the newest");
     this.payloads.append(row);
     return this.index.add(row);
   }
@@ -140,7 +145,6 @@ export class Messages {
 }
 
 const CLOCK_KEY = "clock";
-const STEPS_MAX = 1024;
 
 interface ClockStep {
   /** The first sequence given out after it. */
@@ -162,13 +166,13 @@ export class ClockSteps {
   #changed = false;
 
   /** Steps that concern only sequences below `oldest` are forgotten. */
-  add(step: ClockStep, oldest: number): void {
+  add(step: ClockStep, oldest: number, stepsMax = Infinity): void {
     const steps = this.#steps;
     if (step.sequence === this.latestSequence) steps.at(-1)!.offsetMs = step.offsetMs;
     else steps.push(step);
     while (steps.length > 1 && steps[1]!.sequence <= oldest) steps.shift();
     // The lower offset makes messages younger, so a merge can put their expiry off but never bring it forward.
-    if (steps.length > STEPS_MAX)
+    if (steps.length > stepsMax)
       steps[0]!.offsetMs = Math.min(steps[0]!.offsetMs, steps.splice(1, 1)[0]!.offsetMs);
     this.offsetMs = step.offsetMs;
     this.latestSequence = step.sequence;

@@ -9,9 +9,6 @@ import { checkLimits, checkRoom, storeMessage } from "./publish.js";
 import { HELD, INCREMENT_MISSING, SEALED } from "./refusals.js";
 import type { MachineState } from "./state.js";
 
-/** Outboxes that one stream remembers. */
-export const SOURCES_MAX = 65_536;
-
 export const TOO_MANY_SOURCES = new Refusal(503, 10077, "too many senders");
 /** Final: no message that is addressed to this version of the stream will ever be stored. */
 export const OUTDATED = new Refusal(503, 10077, "the stream has changed");
@@ -39,15 +36,17 @@ export function receiveFromOutbox(state: MachineState, command: ReceiveCommand):
   if (command.position <= through) return undefined;
   if (command.version < state.version) return OUTDATED;
   if (command.after > through) return OUT_OF_TURN;
-  if (through === 0 && state.sources.size >= SOURCES_MAX) return TOO_MANY_SOURCES;
+  if (through === 0 && state.sources.size >= state.messages.limits.outboxSourcesMax) return TOO_MANY_SOURCES;
   const { isPromised, message: row } = command;
   if (state.config.sealed && !isPromised) return SEALED;
   if (isHeld(state.config)) return HELD;
   if (state.config.allow_msg_counter === true) return INCREMENT_MISSING;
   // A sealed stream never makes room, so the message is stored though the stream is full.
-  if (state.config.sealed) return void storeReceived(state, command);
-  const refusal = isPromised ? checkRoom(state, row, undefined) : checkLimits(state, row, undefined);
-  return refusal ?? void storeReceived(state, command);
+  const refusal = state.config.sealed
+    ? undefined
+    : (isPromised ? checkRoom : checkLimits)(state, row, undefined);
+  if (refusal === undefined) storeReceived(state, command);
+  return refusal;
 }
 
 /** Stores a message that has passed every check. */

@@ -9,10 +9,6 @@ import { EXHAUSTED, NONE, SETTLED } from "./consumer/pending.js";
 import type { Messages } from "./messages.js";
 import type { MachineState } from "./state.js";
 
-/** A backlog that expires all at once goes in slices, so that no one entry stalls the event loop. */
-const EXPIRY_SLICE = 4096;
-const LOST_RANGES_MAX = 1024;
-
 export function abandon(
   state: MachineState,
   consumer: ConsumerState,
@@ -67,7 +63,7 @@ function dropPending(state: MachineState, consumer: ConsumerState, sequence: num
 export function applyDelete(state: MachineState, sequence: number, erases: boolean): boolean {
   if (!state.messages.index.has(sequence)) return false;
   removeMessage(state, sequence);
-  if (erases) state.erasures.add(sequence);
+  if (erases) state.erasures.add(sequence, state.messages.limits.erasuresMax);
   else state.effects.purged = true;
   return true;
 }
@@ -121,7 +117,8 @@ export function nextExpiryMs({ config, ageing, maxAgeMs }: MachineState): number
 export function expireMessages(state: MachineState, arriving = 0): void {
   const { ageing, maxAgeMs, nowMs } = state;
   if (nextExpiryMs(state) > nowMs) return;
-  for (const sequence of ageing.due(nowMs, maxAgeMs, EXPIRY_SLICE + arriving)) removeMessage(state, sequence);
+  for (const sequence of ageing.due(nowMs, maxAgeMs, state.messages.limits.expirySlice + arriving))
+    removeMessage(state, sequence);
 }
 
 export interface PurgeRequest {
@@ -220,7 +217,7 @@ export function recordLoss(state: MachineState, lost: readonly Range[]): void {
   const ranges: Range[] = [];
   for (const [first, last] of [...state.lostRanges, ...lost].sort((a, b) => a[0] - b[0]))
     appendRange(ranges, first, last);
-  const excess = ranges.length - LOST_RANGES_MAX;
+  const excess = ranges.length - state.messages.limits.lostRangesMax;
   if (excess > 0) ranges.splice(0, excess + 1, [ranges[0]![0], ranges[excess]![1]]);
   state.lostRanges = ranges;
 }

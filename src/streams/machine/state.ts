@@ -163,7 +163,6 @@ export function summarize({ messages, lostRanges, lostBytes }: MachineState): St
 }
 
 const ERASURES_KEY = "erasures";
-const ERASURES_REMEMBERED_MAX = 1024;
 
 /**
  * Which messages were erased. Each replica rids its own files of them, and one that catches up from a checkpoint
@@ -177,11 +176,11 @@ export class Erasures implements StatePart {
   #ranges: Range[] = [];
   #changed = false;
 
-  add(sequence: number): void {
+  add(sequence: number, rangesMax: number): void {
     const ranges = this.#ranges;
     this.count++;
     this.#changed = true;
-    if (ranges.push([sequence, sequence]) <= ERASURES_REMEMBERED_MAX) return;
+    if (ranges.push([sequence, sequence]) <= rangesMax) return;
     const [oldest, next] = [ranges.shift()!, ranges[0]!];
     ranges[0] = [Math.min(oldest[0], next[0]), Math.max(oldest[1], next[1])];
   }

@@ -52,5 +52,6 @@ export function setClock(state: MachineState, { offsetMs }: SetClockCommand): vo
   clockSteps.add(
     { sequence, atMs: nowMs, offsetMs },
     Math.min(index.first || sequence, duplicates.oldestSequence),
+    messages.limits.clockStepsMax,
   );
 }

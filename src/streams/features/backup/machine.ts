@@ -6,7 +6,7 @@ import type { ConsumerConfig } from "../../machine/config.js";
 import type { ConsumerState } from "../../machine/consumer/consumer-state.js";
 import { putConsumer, type PutOptions } from "../../machine/consumer/lifecycle.js";
 import { DUE, EXHAUSTED, NONE } from "../../machine/consumer/pending.js";
-import { Directives } from "../../machine/directives.js";
+import { Directives, directivesOf } from "../../machine/directives.js";
 import { timeMsOf, timeOf } from "../../machine/messages.js";
 import { addMessage } from "../../machine/publish.js";
 import { trimSubject, trimToLimits } from "../../machine/retention.js";
@@ -46,7 +46,6 @@ export type RestoreStep =
 const OUT_OF_ORDER = new Refusal(500, 10062, "the archive begins below the stream's first_seq");
 
 const NO_ID = Buffer.alloc(0);
-const directives = new Directives();
 
 export function restore(state: MachineState, step: RestoreStep): Refusal | undefined {
   const { messages } = state;
@@ -82,7 +81,7 @@ function restoreMessage(state: MachineState, row: Row): void {
   const { messages, config } = state;
   messages.lastSequence = row.sequence;
   advanceLastTime(state, timeOf(row));
-  directives.read(row.bytes, row.subjectEnd, row.subjectEnd + row.headerBytes);
+  const directives = directivesOf(row);
   rememberOriginalId(state, row, directives);
   const subjectId = addMessage(state, row, directives);
   if (config.max_msgs_per_subject > 0) trimSubject(state, subjectId, config.max_msgs_per_subject);

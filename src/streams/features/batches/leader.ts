@@ -9,8 +9,6 @@ import { vetSchedule } from "../schedules/leader.js";
 import { rewritten } from "../transforms/config.js";
 import type { Batch, BatchResults } from "./machine.js";
 
-const ROUND_MESSAGES_MAX = 4096;
-const ROUND_BYTES_MAX = 1024 * 1024;
 /** A counter changes under a round only when a message is removed, so this many times in a row is not bad luck. */
 const READINGS_MAX = 16;
 /** What a waiting batch costs besides its messages. */
@@ -102,8 +100,9 @@ export class BatchProposer {
   }
 
   #takeRound(): Waiting[] {
+    const { counterRoundMessages, counterRoundBytes } = this.log.tuning;
     const round: Waiting[] = [];
-    for (let count = 0, bytes = 0; count < ROUND_MESSAGES_MAX && bytes < ROUND_BYTES_MAX;) {
+    for (let count = 0, bytes = 0; count < counterRoundMessages && bytes < counterRoundBytes;) {
       const batch = this.#waiting.shift();
       if (batch === undefined) break;
       round.push(batch);

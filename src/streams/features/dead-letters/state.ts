@@ -2,9 +2,6 @@ import type { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import type { Messages } from "../../machine/messages.js";
 import { PagedTable, SequenceSet } from "../../machine/paged-table.js";
 
-/** A consumer with this many letters waiting and messages out delivers nothing new. */
-export const LETTERS_MAX = 1_000_000;
-
 const REASONS = ["terminated", "max_deliver"] as const;
 
 /** A message that has died. Its bytes stay where they are, in the stream. */

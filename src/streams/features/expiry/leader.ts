@@ -2,8 +2,6 @@ import { type Content, headerOf } from "../../../support/headers.js";
 import type { TimedTask } from "../../leader/log.js";
 import { isStill } from "../../machine/config.js";
 
-const EXPIRIES_PER_ROUND_MAX = 1000;
-
 export const MARKING: TimedTask = {
   dueMs({ state: { config, ageing, maxAgeMs } }) {
     return config.subject_delete_marker_ttl === undefined || isStill(config)
@@ -14,7 +12,7 @@ export const MARKING: TimedTask = {
   async run(log, nowMs) {
     const { state } = log;
     const { index } = state.messages;
-    const due = state.ageing.due(nowMs, state.maxAgeMs, EXPIRIES_PER_ROUND_MAX);
+    const due = state.ageing.due(nowMs, state.maxAgeMs, log.tuning.markersPerRound);
     const subjects = due.map((at) =>
       index.subjects.last(index.subjectOf(at)) === at ? index.subjects.text(index.subjectOf(at)) : undefined,
     );

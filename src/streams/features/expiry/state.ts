@@ -1,5 +1,6 @@
 // Which messages have had their time, by the stream's `max_age` or by their own TTL.
 import type { RecordChanges } from "../../../store/group-files.js";
+import { assert } from "../../../support/assert.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import { parseGoDuration } from "../../../support/go-duration.js";
 import type { Refusal } from "../../../support/refusal.js";
@@ -103,9 +104,9 @@ export class MessageDeadlines {
     return page?.timesMs[page.sequences.indexOf(sequence)];
   }
 
-  /** The sequence must be above every other. */
   add(sequence: number, timeMs: number): void {
     let page = this.#pages.at(-1);
+    assert(sequence > (page?.sequences.at(-1) ?? 0), "deadlines are added in the order of their messages");
     if (page === undefined || page.sequences.length >= PAGE_ENTRIES_MAX)
       this.#pages.push((page = { key: sequence, sequences: [], timesMs: [], earliestMs: Infinity }));
     page.sequences.push(sequence);

@@ -51,13 +51,14 @@ export function takeCopy(
   if (keepsStamp && position.sequence <= messages.lastSequence) return SEQUENCE_USED;
   // A copy that was under way as the stream was held, or let go.
   if (isHeld(config) !== (originKey === MIGRATION_KEY)) return SUPERSEDED;
-  if (originKey === MIGRATION_KEY) return void storeCopy(state, command, directives);
   const { hasId, idStart, idEnd } = directives;
   if (!keepsStamp && hasId && duplicates.find(row.bytes, idStart, idEnd) !== 0) {
     positions.move(originKey, position, config);
     return undefined;
   }
-  return checkLimits(state, row, directives.others) ?? void storeCopy(state, command, directives);
+  const refusal = originKey === MIGRATION_KEY ? undefined : checkLimits(state, row, directives.others);
+  if (refusal === undefined) storeCopy(state, command, directives);
+  return refusal;
 }
 
 /** Stores a copy that has passed every check. */

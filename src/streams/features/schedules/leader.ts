@@ -21,10 +21,8 @@ import { parseTtlMs } from "../expiry/state.js";
 import { isPublishSubject, UNPLANNED } from "./machine.js";
 import { parseTimetable, type Timetable } from "./timetable.js";
 
-const SCHEDULES_PER_ROUND_MAX = 500;
 /** Working out a time in a zone is slow, and a round holds the event loop. */
 const ROUND_MS_MAX = 20;
-const ROUND_BYTES_MAX = 8 * 1024 * 1024;
 /** Room for the headers that a firing gains, besides its schedule's subject. */
 const ADDED_HEADER_BYTES_MAX = 512;
 /** Covers what the store adds to a message, and a longer time in its headers. */
@@ -73,9 +71,9 @@ export class Firing implements TimedTask {
     const nowMs = log.streamClock.settledWallMs();
     const { schedules } = log.state;
     const endMs = log.clock.monotonicMs() + ROUND_MS_MAX;
-    const later = schedules.due(nowMs, SCHEDULES_PER_ROUND_MAX, this.#after);
+    const later = schedules.due(nowMs, log.tuning.schedulesPerRound, this.#after);
     let roundBytes = 0;
-    for (const sequence of later.length > 0 ? later : schedules.due(nowMs, SCHEDULES_PER_ROUND_MAX)) {
+    for (const sequence of later.length > 0 ? later : schedules.due(nowMs, log.tuning.schedulesPerRound)) {
       this.#after = sequence;
       const [schedule] = await log.tryRead([sequence]);
       const dueMs = schedules.get(sequence);
@@ -83,7 +81,7 @@ export class Firing implements TimedTask {
       const sentBytes = schedule && (await attend(log, schedule, dueMs, nowMs));
       if (sentBytes === undefined) return false;
       roundBytes += sentBytes;
-      if (roundBytes > ROUND_BYTES_MAX || log.clock.monotonicMs() > endMs) return true;
+      if (roundBytes > log.tuning.scheduleRoundBytes || log.clock.monotonicMs() > endMs) return true;
     }
     if (schedules.due(nowMs, 1, this.#after).length === 0) this.#after = 0;
     return true;
@@ -115,7 +113,7 @@ export class Replanning implements TimedTask {
     const isSettled = nowMs >= streamClock.settlesAtMs;
     if (isSettled && this.#through === 0) this.#pass = "final";
     const endMs = clock.monotonicMs() + ROUND_MS_MAX;
-    const planned = state.schedules.due(Number.MAX_VALUE, SCHEDULES_PER_ROUND_MAX, this.#through);
+    const planned = state.schedules.due(Number.MAX_VALUE, log.tuning.schedulesPerRound, this.#through);
     if (planned.length === 0) {
       this.#through = 0;
       this.#pass = this.#pass === "early" ? "final" : "done";

@@ -1,4 +1,5 @@
 import { SubjectTrie } from "../../../subject/trie.js";
+import { assert } from "../../../support/assert.js";
 import { Filter } from "../../index/filter.js";
 import type { MessageIndex } from "../../index/message-index.js";
 import { filtersOf } from "../config.js";
@@ -90,6 +91,7 @@ export class ConsumerSet {
     const consumers = this.matchingId(subjectId);
     for (const consumer of consumers) {
       if (!consumer.cursor.awaits(sequence)) continue;
+      assert(consumer.cursor.count > 0, "a cursor counts each message that it awaits");
       effects.noteMatched(consumers);
       if (--consumer.cursor.count === 0) effects.touch(consumer);
     }

@@ -1,7 +1,7 @@
 import { ByteReader, ByteWriter, unshared } from "../../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";
 import { msToNanoseconds, nanosecondsToMs } from "../../../support/time.js";
-import { DeadLetterQueue, LETTERS_MAX } from "../../features/dead-letters/state.js";
+import { DeadLetterQueue } from "../../features/dead-letters/state.js";
 import { Filter } from "../../index/filter.js";
 import {
   type ConsumerConfig,
@@ -16,7 +16,7 @@ import type { Consumer, ConsumerProgress, Obstacle, Outstanding } from "./consum
 import { Cursor } from "./cursor.js";
 import { type EXHAUSTED, NONE, Pending, SETTLED } from "./pending.js";
 import { isHeldBack } from "./stream-order.js";
-import { LANES_MAX, SubjectLanes } from "./subject-order.js";
+import { SubjectLanes } from "./subject-order.js";
 
 /** A century. What is acknowledged by flow control is delivered again by a rewind, and never for being late. */
 const FLOW_CONTROL_LEASE_MS = 100 * 365 * 86_400_000;
@@ -81,9 +81,10 @@ export class ConsumerState implements Consumer {
   get window(): number {
     const limit = this.#config.max_ack_pending ?? -1;
     if (this.#config.ack_policy === "none") return Infinity;
+    const { deadLettersMax, lanesMax } = this.messages.limits;
     // Any message that is out may die, and has to find room among the dead letters.
-    const room = this.#hasDeadLetterSubject ? LETTERS_MAX - (this.deadLetters?.size ?? 0) : Infinity;
-    const lanes = this.lanes === undefined ? Infinity : LANES_MAX;
+    const room = this.#hasDeadLetterSubject ? deadLettersMax - (this.deadLetters?.size ?? 0) : Infinity;
+    const lanes = this.lanes === undefined ? Infinity : lanesMax;
     return Math.max(0, Math.min(limit <= 0 ? Infinity : limit, room, lanes) - this.pending.awaitedCount);
   }
 

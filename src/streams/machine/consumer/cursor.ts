@@ -1,7 +1,8 @@
+import { assert } from "../../../support/assert.js";
 import type { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import { firstIndexWhere } from "../../../support/search.js";
-import type { ConsumerConfig } from "../config.js";
 import type { Filter } from "../../index/filter.js";
+import type { ConsumerConfig } from "../config.js";
 import { type Messages, timeOf } from "../messages.js";
 import { PagedTable } from "../paged-table.js";
 
@@ -97,6 +98,7 @@ export class Cursor extends PagedTable {
 
   /** Moves past what `peek` gave. */
   advance(): void {
+    assert(this.count > 0 && this.#from > this.passed, "a cursor moves on to a message that it counts");
     this.passed = this.#from++;
     this.count--;
     // Found now, while the message just passed still exists and its chain leads straight on.

@@ -17,8 +17,6 @@ const SIZE_HEADER_BYTES = 15 + 2;
 const EMPTY_HEADERS_BYTES = 12;
 /** `Nats-Pin-Id: `, the id, and its line's end. */
 const PIN_HEADER_BYTES = 13 + PIN_ID_LENGTH + 2;
-/** A long run of blocked messages is passed in slices, so that no one command stalls the event loop. */
-const PASSED_PER_GRANT_MAX = 50_000;
 
 /**
  * Chooses the consumer's next deliveries and records them. The choice is made here, as the command is applied,
@@ -44,10 +42,11 @@ export function grantDeliveries(
   wallMs: number,
 ): Grant {
   const { cursor, pending, lanes, config } = consumer;
+  const { passedPerGrantMax } = state.messages.limits;
   const deliveries: Delivery[] = [];
   const namesBytes = Buffer.byteLength(state.config.name) + Buffer.byteLength(config.name);
   let totalBytes = 0;
-  let passedCount = lanes?.passBlocked(PASSED_PER_GRANT_MAX) ?? 0;
+  let passedCount = lanes?.passBlocked(passedPerGrantMax) ?? 0;
 
   while (
     deliveries.length < limits.messages &&
@@ -73,7 +72,7 @@ export function grantDeliveries(
     consumer.lastDeliveryMs = wallMs;
     if (due === NONE) recordFirstDelivery(state, consumer, sequence);
     else recordRedelivery(state, consumer, due);
-    if (lanes !== undefined) passedCount += lanes.passBlocked(PASSED_PER_GRANT_MAX - passedCount);
+    if (lanes !== undefined) passedCount += lanes.passBlocked(passedPerGrantMax - passedCount);
   }
   return { deliveries, nextTooLarge: false, passedCount };
 }

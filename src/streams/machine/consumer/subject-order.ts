@@ -2,14 +2,12 @@
 // waiting, which costs no memory: what waits on a subject is the stretch of the index's chain from the lane's
 // `next` up to the cursor. A lane is opened only when no other is ready and the window has room, so there are
 // never more lanes than `max_ack_pending`.
+import { assert } from "../../../support/assert.js";
 import type { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import type { MessageIndex } from "../../index/message-index.js";
 import { PagedTable, SequenceSet } from "../paged-table.js";
 import type { Cursor } from "./cursor.js";
 import type { Pending } from "./pending.js";
-
-/** Holds however high `max_ack_pending` is. */
-export const LANES_MAX = 1_000_000;
 
 /** A subject that has a message out, or messages waiting, or both. */
 interface Lane {
@@ -116,6 +114,7 @@ export class SubjectLanes extends PagedTable {
       this.#lanes.set(this.index.subjectOf(sequence), { out: sequence, next: 0 });
       return this.cursor.advance();
     }
+    assert(lane.out === 0 && lane.next === sequence, "a subject has one message out, in its order");
     this.#ready.delete(sequence);
     this.waitingCount--;
     lane.out = sequence;

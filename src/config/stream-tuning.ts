@@ -1,0 +1,44 @@
+// The sizes that streams work by. They are part of the store's tuning, which the simulator shrinks until each is met.
+const KIB = 1024;
+const MIB = 1024 * KIB;
+
+/** These decide what a command does, so they must be the same on every replica, and at every replay of a log. */
+export const MACHINE_LIMITS = {
+  /** A backlog that expires all at once goes in slices of so many, so that no one entry stalls the event loop. */
+  expirySlice: 4096,
+  /** How many messages of blocked subjects one grant passes over. */
+  passedPerGrantMax: 50_000,
+  /** A consumer with this many dead letters waiting and messages out delivers nothing new. */
+  deadLettersMax: 1_000_000,
+  /** How many subjects a consumer in subject order has open, however high its `max_ack_pending` is. */
+  lanesMax: 1_000_000,
+  /** How many outboxes one stream remembers. */
+  outboxSourcesMax: 65_536,
+  /** Past each of these three, the oldest entries of its list are merged, which leaves nothing out. */
+  lostRangesMax: 1024,
+  erasuresMax: 1024,
+  clockStepsMax: 1024,
+};
+
+/** These bound a leader's work, and may differ between nodes. */
+export const STREAM_TUNING = {
+  ...MACHINE_LIMITS,
+  /** How many messages or subjects one step of a purge looks at. */
+  purgeSlice: 2048,
+  /** How many messages that leave markers, and how many schedules, one round attends to. */
+  markersPerRound: 1000,
+  schedulesPerRound: 500,
+  scheduleRoundBytes: 8 * MIB,
+  /** Fewer message ids than this are left for the stream's next command to expire. */
+  idsWorthATick: 1024,
+  /** More would stall the command that found them expired, so they go as they came, a few at a time. */
+  idsAtOnceMax: 50_000,
+  /** How many ids a sweep conceals before other work has a turn. */
+  concealedPerTurn: 8192,
+  /** One command of increments to counters. */
+  counterRoundMessages: 4096,
+  counterRoundBytes: MIB,
+};
+
+export type MachineLimits = Readonly<typeof MACHINE_LIMITS>;
+export type StreamTuning = Readonly<typeof STREAM_TUNING>;
