@@ -34,7 +34,6 @@ const REAL_MACHINE = [
   "monitor/",
   "config/config-file.ts",
   "config/language/document.ts",
-  "config/language/document.ts",
   "platform/node/",
 ];
 

@@ -70,7 +70,7 @@ export class NatsFrontEnd {
   stats(): NatsStats {
     const { clients } = this.#connections;
     const stats = Object.assign(new NatsCounters(), this.#context.counters, { connections: clients.size });
-    for (const { stats } of clients) stats.add(stats);
+    for (const client of clients) stats.add(client.stats);
     return stats;
   }
 
