@@ -19,6 +19,7 @@ const STATE_USES = [
 /** What passes through. It is dropped, or drains once publishers are held. */
 const WORKING_USES = [
   "publishes",
+  "deliveries",
   "client_input",
   "client_output",
   "deliveries",

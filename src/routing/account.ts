@@ -72,12 +72,16 @@ export class Accounts {
   /** Where clients belong unless they are given another account. */
   readonly global = new Account(GLOBAL_ACCOUNT_NAME);
   /** Who is connected to any of them. */
-  readonly clients = new ClientTable();
+  readonly clients: ClientTable;
   /** JetStream's. It is set before any account is served. */
   domain: string | undefined = undefined;
   tracer: Tracer | undefined = undefined;
   readonly #byName = new Map([[this.global.name, this.global]]);
   readonly #watchers = new Set<(account: Account) => void>();
+
+  constructor(clients = new ClientTable()) {
+    this.clients = clients;
+  }
 
   /** The account of that name, created on first use: a stored stream may name one that no client has yet. */
   get(name: string): Account {

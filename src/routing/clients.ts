@@ -2,7 +2,7 @@ import { Queue } from "../support/queue.js";
 import type { Endpoint } from "./message.js";
 
 /** As many as nats-server remembers. */
-const DEPARTED_MAX = 10_000;
+export const DEPARTED_MAX = 10_000;
 /** A name is the client's to choose, and is kept long after the client has gone. */
 const DEPARTED_TEXT_MAX = 256;
 
@@ -129,6 +129,8 @@ export class ClientTable {
   readonly #past = new Map<string, AccountStats>();
   #lastId = 0;
 
+  constructor(private readonly departedMax = DEPARTED_MAX) {}
+
   /** By id, oldest first. */
   get present(): ReadonlyMap<number, OpenClient> {
     return this.#present;
@@ -161,7 +163,7 @@ export class ClientTable {
     this.#byEndpoint.delete(client.endpoint);
     const departed = departure(client, stopMs);
     this.#departed.push(departed);
-    if (this.#departed.length > DEPARTED_MAX) this.#departed.shift();
+    if (this.#departed.length > this.departedMax) this.#departed.shift();
     const tally = tallyOf(this.#past, departed.profile().account);
     const { reason } = client.stats;
     tally.add(client.stats);

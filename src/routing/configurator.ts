@@ -29,7 +29,7 @@ export class Configurator {
   readonly #sharing: Sharing;
 
   constructor(
-    private readonly platform: Pick<Platform, "clock" | "random">,
+    private readonly platform: Pick<Platform, "clock" | "random" | "budget">,
     private readonly accounts: Accounts,
   ) {
     this.#sharing = new Sharing(platform, accounts);
@@ -83,7 +83,7 @@ class Sharing {
   #replies = new Map<string, Replies>();
 
   constructor(
-    private readonly platform: Pick<Platform, "clock" | "random">,
+    private readonly platform: Pick<Platform, "clock" | "random" | "budget">,
     private readonly accounts: Accounts,
   ) {}
 

@@ -88,3 +88,10 @@ export type RevocationWatcher = (isRevoked: IsRevoked) => void;
 export function requesterOf({ origin, subject }: Message): Requester {
   return { user: origin?.user ?? "", subject };
 }
+
+/** A subscription's objects at its client and in the router. Each token that no other subscription shares is a node of the trie. */
+export function subscriptionBytes(subject: string, queue: string, sid = ""): number {
+  let tokens = 1;
+  for (let at = subject.indexOf("."); at !== -1; at = subject.indexOf(".", at + 1)) tokens++;
+  return 600 + 150 * tokens + (queue === "" ? 0 : 400) + 2 * (subject.length + queue.length + sid.length);
+}

@@ -3,6 +3,7 @@ import type { LinkMesh } from "../mesh/link-mesh.js";
 import type { ClusterNode } from "../node/node.js";
 import { formatAddress } from "../config/addresses.js";
 import type { Advertised, ServerOptions } from "../config/options.js";
+import { ClientTable, DEPARTED_MAX } from "../routing/clients.js";
 import type { Directory } from "../streams/directory.js";
 import type { JetStream } from "../streams/jetstream.js";
 import type { MqttStats } from "../protocols/mqtt/context.js";
@@ -23,6 +24,9 @@ import { cannotChange, type Reloadable } from "./reload.js";
 import { newServerId } from "./server-id.js";
 import type { ServerBasis, ServerSetup } from "./setup.js";
 import { RELOADABLE_STORE_OPTIONS, StoredServices } from "./stored-services.js";
+
+/** A closed connection is remembered in about a kilobyte, and all of them take a small part of the budget. */
+const BUDGET_BYTES_PER_DEPARTED = 64 * 1024;
 
 /** A server's place in its cluster. */
 export interface ClusterStanding {
@@ -51,8 +55,8 @@ export class Server {
   /** The parts that can take up new options, for `reload`. Each is added as it starts. */
   readonly reloadable: Reloadable[] = [];
 
-  private readonly accounts = new Accounts();
-  private readonly revocations = new Revocations(this.accounts);
+  private readonly accounts: Accounts;
+  private readonly revocations: Revocations;
   private readonly basis: ServerBasis;
   private stored: StoredServices;
   private readonly ports: ClientPorts;
@@ -70,6 +74,10 @@ export class Server {
   readonly #resolveClosed: (failure: Error | undefined) => void;
 
   private constructor(private setup: ServerSetup) {
+    this.accounts = new Accounts(
+      new ClientTable(setup.platform.budget.share(BUDGET_BYTES_PER_DEPARTED, DEPARTED_MAX)),
+    );
+    this.revocations = new Revocations(this.accounts);
     this.id = newServerId(setup.platform.random);
     this.name = setup.options.serverName ?? this.id;
     this.authenticator = new Authenticator(setup.options, setup.platform.random);

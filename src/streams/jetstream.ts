@@ -64,7 +64,7 @@ export class JetStream {
   readonly #usage: AccountUsage;
   readonly #stopListening: () => void;
   readonly #stopAdopting: () => void;
-  readonly #requests = new RequestQueue();
+  readonly #requests: RequestQueue;
   readonly #accounts = new Map<Account, ServedAccount>();
   readonly #services = new Map<Stream, StreamService>();
   #limits: ServerLimits;
@@ -77,8 +77,10 @@ export class JetStream {
     const contextOf = (account: string): ApiContext => this.#contextOf(account);
     this.#options = options;
     this.#limits = options.limits ?? DEFAULT_SERVER_LIMITS;
-    this.#batchTotals = new BatchTotals(this.#limits.batch);
-    this.#transfers = new Transfers(clock, logger);
+    const { budget } = options.platform;
+    this.#requests = new RequestQueue(budget);
+    this.#batchTotals = new BatchTotals(this.#limits.batch, budget);
+    this.#transfers = new Transfers(clock, logger, budget);
     this.#usage = new AccountUsage(clock, accounts, cluster?.mesh);
     this.#relations = new Relations(accounts, directory);
     this.#mirrors = new Mirrors({

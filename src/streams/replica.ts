@@ -118,6 +118,7 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
       await this.#stored.noteCleanStop().catch(() => {});
     await this.group.close();
     this.#stored.payloads.close();
+    this.#stored.memory.close();
   }
 
   loadsItself(key: string): boolean {
@@ -127,11 +128,13 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
   async load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void> {
     await this.#stored.load(records, alone);
     this.#stored.payloads.count(this.#stored.state.messages.bytes);
+    this.#stored.memory.recount();
   }
 
   async replay(log: RecoveredLog): Promise<void> {
     await this.#stored.replay(log);
     this.#stored.payloads.count(this.#stored.state.messages.bytes);
+    this.#stored.memory.recount();
   }
 
   onStartingAlone(): void {
@@ -162,10 +165,11 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
   }
 
   perform({ outcomes, effects, hasErased }: Applied, waiters: readonly CommandWaiter[]): void {
-    const { state, payloads } = this.#stored;
+    const { state, payloads, memory } = this.#stored;
     payloads.count(state.messages.bytes);
     this.leader?.onApplied(waiters, outcomes, effects);
     payloads.settle();
+    memory.count(effects);
     if (effects.purged) this.#stored.notePurge();
     if (hasErased || effects.purged) this.setup.onErasure?.();
   }

@@ -25,6 +25,7 @@ import {
   savePagesAhead,
 } from "./machine/snapshot.js";
 import { MachineState } from "./machine/state.js";
+import { StreamMemory } from "./memory.js";
 
 const RANGES_NAMED_MAX = 5;
 /** How many pages are encoded before other work has a turn. */
@@ -38,6 +39,7 @@ const ID_BYTES = 32;
 export class StoredStream {
   readonly state: MachineState;
   readonly payloads: Payloads;
+  readonly memory: StreamMemory;
   /** Where acks do not wait for a sync, the last run may have given out sequences through this one and lost them. */
   unsyncedThrough = 0;
   /** How many of the erased messages the next checkpoint's segments will be without. */
@@ -78,6 +80,8 @@ export class StoredStream {
     this.#isMirror = config.mirror !== undefined;
     const messages = new Messages(index, this.payloads, config.storage, store.store.context.tuning);
     this.state = new MachineState(config, messages, new Duplicates(seed), this.#ids);
+    const { budget } = store.store.context.platform;
+    this.memory = new StreamMemory(budget, this.state, store.files === undefined ? this.payloads : undefined);
   }
 
   get hasGarbage(): boolean {

@@ -13,7 +13,11 @@ function setUp() {
   const [requesters, responders] = [new Router(), new Router()];
   const endpoint = { congested: false, whenDrained: () => {}, holdReads: () => () => {} };
   requesters.subscribe({ subject: "inbox", queue: "", endpoint, deliver: () => true });
-  return { time, responders, replies: new Replies({ clock, random }, requesters, responders) };
+  return {
+    time,
+    responders,
+    replies: new Replies({ ...createNodePlatform(), clock, random }, requesters, responders),
+  };
 }
 
 test("the way back stays open while responses come within the threshold", () => {

@@ -230,3 +230,10 @@ test("subscriptions and connections are refused when the budget is spent, and gi
   vi.advanceTimersByTime(1);
   expect(budget.usedBytes).toBe(0);
 });
+
+test("a client has room for an inbox when another's subscriptions have spent the budget", async () => {
+  const { connect, router } = await scriptedServer({ budgetBytes: MIB });
+  connect(Array.from({ length: 1000 }, (_, sid) => `SUB a.${sid} ${sid}\r\n`).join(""));
+  connect("SUB _INBOX.abc.* 1\r\n");
+  expect([router.hasInterest("a.999"), router.hasInterest("_INBOX.abc.1")]).toEqual([false, true]);
+});

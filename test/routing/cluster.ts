@@ -58,6 +58,8 @@ export function listen(router, subject, overrides = {}) {
 }
 
 async function startNode(world, name, format) {
+  // Large enough for the backlogs to have their full limit.
+  world.machine(name).budgetBytes = 2 ** 31;
   const platform = world.machine(name).boot();
   const errors = [];
   const warnings = [];

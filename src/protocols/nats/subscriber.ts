@@ -1,7 +1,7 @@
 import type { Permissions } from "../../auth/permissions.js";
 import type { Rights } from "../../auth/rights.js";
 import type { Allocation } from "../../platform/budget.js";
-import type { Endpoint, Message, Subscription } from "../../routing/message.js";
+import { type Endpoint, type Message, type Subscription, subscriptionBytes } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { INFO_NAME } from "../../routing/sharing/requests.js";
 import { isValidSubject } from "../../subject/syntax.js";
@@ -40,12 +40,8 @@ export class ClientSubscription implements Subscription {
   }
 }
 
-/** A subscription's objects here and in the router. Each token that no other subscription shares is a node of the trie. */
-function memoryBytesOf(subject: string, queue: string, sid: string): number {
-  let tokens = 1;
-  for (let at = subject.indexOf("."); at !== -1; at = subject.indexOf(".", at + 1)) tokens++;
-  return 600 + 150 * tokens + (queue === "" ? 0 : 400) + 2 * (subject.length + queue.length + sid.length);
-}
+/** Every client has room for an inbox, so that another's subscriptions cannot keep it from making requests. */
+const ASSURED_BYTES = 2048;
 
 /** Holds one client's subscriptions, and decides what each is sent. */
 export class ClientSubscriptions implements SubscriptionOwner {
@@ -76,8 +72,10 @@ export class ClientSubscriptions implements SubscriptionOwner {
     if (permissions?.maySubscribe(subject, queue) === false)
       return conversation.forbid(subscriptionViolation(subject, queue));
     if (!this.#bySid.has(sid)) {
-      const bytes = memoryBytesOf(subject, queue, sid);
-      if (!this.#memory.admits(bytes)) return conversation.refuse(ErrorText.tooManySubscriptions);
+      const bytes = subscriptionBytes(subject, queue, sid);
+      const isAssured = this.#memory.bytes + bytes <= ASSURED_BYTES;
+      if (!isAssured && !this.#memory.admits(bytes))
+        return conversation.refuse(ErrorText.tooManySubscriptions);
       this.#memory.draw(bytes);
       const subscription = new ClientSubscription(this, conversation.link, subject, queue, sid);
       subscription.withholds = permissions?.withholdsFrom(subject, queue) ?? false;
@@ -153,7 +151,7 @@ export class ClientSubscriptions implements SubscriptionOwner {
   #remove(subscription: ClientSubscription): void {
     const { subject, queue, sid } = subscription;
     if (!this.#bySid.delete(sid)) return;
-    this.#memory.release(memoryBytesOf(subject, queue, sid));
+    this.#memory.release(subscriptionBytes(subject, queue, sid));
     this.#context.counters.subscriptions--;
     this.#conversation.account.router.unsubscribe(subscription);
   }

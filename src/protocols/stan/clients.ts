@@ -1,4 +1,5 @@
 // Who is registered, and whether they still answer.
+import type { Allocation } from "../../platform/budget.js";
 import type { Timer } from "../../platform/clock.js";
 import { countListeners, listenAsClient, sendToClient } from "./bus.js";
 import { type Context, newId } from "./context.js";
@@ -14,7 +15,8 @@ import { Lanes, type StanSubscriptions } from "./subscriptions.js";
 import { ownSubject } from "./names.js";
 import type { ClientRecord, Registry } from "./registry.js";
 
-const CLIENTS_MAX = 1_000_000;
+/** Its record, its timer and its places in the tables, with names of the usual length. */
+const CLIENT_BYTES = 2048;
 /** How long the holder of an id has to answer before a newcomer gets it. */
 const CHALLENGE_MS = 500;
 const NO_BYTES = Buffer.alloc(0);
@@ -31,6 +33,7 @@ export class Clients {
   readonly #byId = new Map<string, Client>();
   readonly #byConnection = new Map<string, Client>();
   readonly #lanes = new Lanes();
+  readonly #memory: Allocation;
   readonly #answerPrefix: string;
   readonly #stopListening: () => void;
   #closed = false;
@@ -40,6 +43,7 @@ export class Clients {
     private readonly registry: Registry,
     private readonly subscriptions: StanSubscriptions,
   ) {
+    this.#memory = context.platform.budget.allocation("connections");
     this.#answerPrefix = `${ownSubject("heartbeat", newId(context))}.`;
     this.#stopListening = listenAsClient(context.account.router, `${this.#answerPrefix}*`, ({ subject }) => {
       const client = this.#byId.get(subject.slice(this.#answerPrefix.length));
@@ -73,6 +77,7 @@ export class Clients {
     const client = { ...record, timer: undefined, missedHeartbeats: 0, settleChallenge: undefined };
     this.#byId.set(client.clientId, client);
     if (client.connectionId !== "") this.#byConnection.set(client.connectionId, client);
+    this.#memory.set(this.#byId.size * CLIENT_BYTES);
     this.#awaitHeartbeat(client);
   }
 
@@ -81,7 +86,7 @@ export class Clients {
     const holder = this.#byId.get(record.clientId);
     if (holder && (await this.#challenge(holder))) throw new StreamingError(CLIENT_ID_TAKEN);
     if (holder) await this.disconnect(holder.clientId);
-    if (this.#byId.size >= CLIENTS_MAX) throw new StreamingError(TOO_MANY_CLIENTS);
+    if (!this.#memory.admits(CLIENT_BYTES)) throw new StreamingError(TOO_MANY_CLIENTS);
     await this.registry.putClient(record);
     if (this.#closed) throw new StreamingError(UNAVAILABLE);
     this.admit(record);
@@ -94,6 +99,7 @@ export class Clients {
     await this.subscriptions.endClient(clientId);
     client.timer?.cancel();
     this.#byId.delete(clientId);
+    if (!this.#closed) this.#memory.set(this.#byId.size * CLIENT_BYTES);
     if (this.#byConnection.get(client.connectionId) === client)
       this.#byConnection.delete(client.connectionId);
   }
@@ -114,6 +120,7 @@ export class Clients {
 
   close(): void {
     this.#closed = true;
+    this.#memory.set(0);
     this.#stopListening();
     for (const client of this.#byId.values()) {
       client.timer?.cancel();

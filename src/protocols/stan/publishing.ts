@@ -1,4 +1,5 @@
 // Takes publishes to their channels' streams, in the order that they came.
+import type { Allocation } from "../../platform/budget.js";
 import type { Timer } from "../../platform/clock.js";
 import type { Endpoint, Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
@@ -40,21 +41,23 @@ interface Line {
 
 export class Publishing {
   readonly #lines = new Map<string, Line>();
-  #waitingBytes = 0;
+  readonly #waiting: Allocation;
 
   constructor(
     private readonly context: Context,
     private readonly channels: Channels,
     private readonly receipts: Receipts,
-  ) {}
+  ) {
+    this.#waiting = context.platform.budget.allocation("publishes");
+  }
 
   publish(publish: StanPublish): void {
     const { channel, data, receipt } = publish;
     const known = this.#lines.get(channel);
     if (!known && this.#send(publish)) return;
-    if (this.#waitingBytes + costOf(publish) > WAITING_BYTES_MAX)
+    if (this.#waiting.bytes + costOf(publish) > this.context.platform.budget.share(8, WAITING_BYTES_MAX))
       return this.receipts.answer(receipt, TOO_MANY_REQUESTS);
-    this.#waitingBytes += costOf(publish);
+    this.#waiting.draw(costOf(publish));
     const line: Line = known ?? { waiting: new Queue(), timer: undefined };
     const deadlineMs = this.context.platform.clock.monotonicMs() + WAIT_MS_MAX;
     line.waiting.push({ ...publish, data: Buffer.from(data), deadlineMs });
@@ -90,7 +93,7 @@ export class Publishing {
         return;
       }
       line.waiting.shift();
-      this.#waitingBytes -= costOf(next);
+      this.#waiting.release(costOf(next));
     }
     this.#lines.delete(channel);
   }
@@ -100,7 +103,7 @@ export class Publishing {
     line.timer?.cancel();
     this.#lines.delete(channel);
     for (let next = line.waiting.shift(); next; next = line.waiting.shift()) {
-      this.#waitingBytes -= costOf(next);
+      this.#waiting.release(costOf(next));
       this.receipts.answer(next.receipt, error);
     }
   }

@@ -148,7 +148,8 @@ export class Requests {
   }
 
   #carryOut(clientId: string, reply: string, encodeError: ErrorEncoder, task: () => Promise<void>): void {
-    if (this.#inHand >= REQUESTS_IN_HAND_MAX) return this.#send(reply, encodeError(errors.TOO_MANY_REQUESTS));
+    if (this.#inHand >= this.#context.platform.budget.share(16 * REQUEST_BYTES_MAX, REQUESTS_IN_HAND_MAX))
+      return this.#send(reply, encodeError(errors.TOO_MANY_REQUESTS));
     this.#inHand++;
     void this.#parts.clients
       .inTurn(clientId, task)

@@ -73,7 +73,7 @@ export class Service {
     if (!this.#held) return handle(message);
     const { subject, reply, origin, start, end } = message;
     this.#heldBytes += subject.length + reply.length + end - start + OVERHEAD_BYTES;
-    if (this.#heldBytes > HELD_BYTES_MAX) return;
+    if (this.#heldBytes > this.#context.platform.budget.share(16, HELD_BYTES_MAX)) return;
     const copy = messageOf(subject, Buffer.from(bodyOf(message)), reply, origin);
     this.#held.push(() => handle(copy));
   }

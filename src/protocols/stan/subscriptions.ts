@@ -1,5 +1,6 @@
 // Subscriptions, and the consumers behind them. A record is stored before its consumer is created and removed after
 // that is deleted, so a crash in between leaves no consumer that nothing knows of.
+import type { Allocation } from "../../platform/budget.js";
 import { listenAsClient } from "./bus.js";
 import type { Channels } from "./channels.js";
 import { ConsumerHandle } from "./consumers.js";
@@ -17,8 +18,8 @@ import { consumerOf, fitsName, streamOf } from "./names.js";
 import type { Registry, SubscriptionRecord } from "./registry.js";
 import type { StanSubscribeRequest } from "./wire.js";
 
-/** Of one channel, when `max_subs` sets no limit. */
-const SUBSCRIPTIONS_MAX = 1_000_000;
+/** Its record, and its part of a sender. Its consumer is counted by the stream. */
+const SUBSCRIPTION_BYTES = 4096;
 const DELETIONS = "$JS.EVENT.ADVISORY.CONSUMER.DELETED.";
 
 /** Closing keeps a durable's place in its channel, and unsubscribing gives it up. */
@@ -29,10 +30,11 @@ export class StanSubscriptions {
   readonly #ofClient = new Map<string, Map<string, SubscriptionRecord>>();
   readonly #countOfChannel = new Map<string, number>();
   /** By `keyOf`, those that have members. */
-  readonly #feeds = new Map<string, SubscriptionSender>();
+  readonly #senders = new Map<string, SubscriptionSender>();
   /** By the id of each member. */
-  readonly #served = new Map<string, { readonly feed: SubscriptionSender; readonly channel: string }>();
+  readonly #served = new Map<string, { readonly sender: SubscriptionSender; readonly channel: string }>();
   readonly #lanes = new Lanes();
+  readonly #memory: Allocation;
   readonly #stopListening: () => void;
   #closed = false;
 
@@ -44,8 +46,9 @@ export class StanSubscriptions {
     /** The client has a subscription that can deliver nothing more. */
     private readonly onStranded: (clientId: string, reason: string) => void,
   ) {
+    this.#memory = context.platform.budget.allocation("subscriptions");
     this.#stopListening = listenAsClient(context.account.router, `${DELETIONS}*.*`, ({ subject }) =>
-      this.#feeds.get(subject.slice(DELETIONS.length))?.doubt(),
+      this.#senders.get(subject.slice(DELETIONS.length))?.doubt(),
     );
   }
 
@@ -55,7 +58,7 @@ export class StanSubscriptions {
 
   restore(record: SubscriptionRecord): void {
     this.#remember(record);
-    this.#attach(record, this.#feeds.get(keyOf(record)) ?? this.#newFeed(record));
+    this.#attach(record, this.#senders.get(keyOf(record)) ?? this.#newSender(record));
   }
 
   /** Calls `confirm` ahead of the first delivery, which the client could not acknowledge without it. */
@@ -73,13 +76,14 @@ export class StanSubscriptions {
     };
     if (!fitsName(consumerOf(record))) throw new StreamingError(NAME_TOO_LONG);
     await this.channels.ensure(channel);
-    const [holder] = group === "" ? (this.#feeds.get(keyOf(record))?.members ?? []) : [];
+    const [holder] = group === "" ? (this.#senders.get(keyOf(record))?.members ?? []) : [];
     if (holder && !this.context.options.streamingReplacesDurables)
       throw new StreamingError(DUPLICATE_DURABLE);
     if (holder) await this.end(holder, "close");
 
-    const limit = this.channels.limits(channel).subscriptionsMax || SUBSCRIPTIONS_MAX;
-    if ((this.#countOfChannel.get(channel) ?? 0) >= limit) throw new StreamingError(TOO_MANY_SUBSCRIPTIONS);
+    const limit = this.channels.limits(channel).subscriptionsMax || Infinity;
+    if ((this.#countOfChannel.get(channel) ?? 0) >= limit || !this.#memory.admits(SUBSCRIPTION_BYTES))
+      throw new StreamingError(TOO_MANY_SUBSCRIPTIONS);
     this.#remember(record);
     try {
       await this.registry.putSubscription(record);
@@ -93,7 +97,7 @@ export class StanSubscriptions {
 
   acknowledge(id: string, channel: string, sequence: number): void {
     const served = this.#served.get(id);
-    if (served?.channel === channel) served.feed.acknowledge(sequence);
+    if (served?.channel === channel) served.sender.acknowledge(sequence);
   }
 
   /** May be called again if it fails. */
@@ -113,8 +117,9 @@ export class StanSubscriptions {
 
   close(): void {
     this.#closed = true;
+    this.#memory.set(0);
     this.#stopListening();
-    for (const feed of this.#feeds.values()) feed.close();
+    for (const sender of this.#senders.values()) sender.close();
   }
 
   async #join(
@@ -122,48 +127,48 @@ export class StanSubscriptions {
     request: StanSubscribeRequest,
     confirm: (id: string) => void,
   ): Promise<void> {
-    const existing = this.#feeds.get(keyOf(record));
-    const feed = existing ?? this.#newFeed(record);
-    if (!existing) await feed.establish(request);
+    const existing = this.#senders.get(keyOf(record));
+    const sender = existing ?? this.#newSender(record);
+    if (!existing) await sender.establish(request);
     if (this.#closed) throw new StreamingError(UNAVAILABLE);
     confirm(record.id);
-    this.#attach(record, feed);
+    this.#attach(record, sender);
   }
 
   #leave(record: SubscriptionRecord, parting: Parting): Promise<void> {
     const key = keyOf(record);
     return this.#lanes.run(key, async () => {
-      const feed = this.#feeds.get(key);
+      const sender = this.#senders.get(key);
       this.#served.delete(record.id);
-      feed?.remove(record);
-      if (feed?.members.length) return;
-      this.#feeds.delete(key);
-      await feed?.idle();
+      sender?.remove(record);
+      if (sender?.members.length) return;
+      this.#senders.delete(key);
+      await sender?.idle();
       if (record.durable === "" || parting === "unsubscribe") await this.#consumerOf(record).delete();
     });
   }
 
-  #attach(record: SubscriptionRecord, feed: SubscriptionSender): void {
-    this.#feeds.set(keyOf(record), feed);
-    this.#served.set(record.id, { feed, channel: record.channel });
-    feed.add(record);
+  #attach(record: SubscriptionRecord, sender: SubscriptionSender): void {
+    this.#senders.set(keyOf(record), sender);
+    this.#served.set(record.id, { sender, channel: record.channel });
+    sender.add(record);
   }
 
-  #newFeed(record: SubscriptionRecord): SubscriptionSender {
+  #newSender(record: SubscriptionRecord): SubscriptionSender {
     const { context } = this;
     const consumer = this.#consumerOf(record);
     const onOrphaned = (): void => {
       const reason = `consumer ${consumer.stream} > ${consumer.name} was deleted`;
-      for (const { clientId } of feed.members) this.onStranded(clientId, reason);
+      for (const { clientId } of sender.members) this.onStranded(clientId, reason);
     };
-    const feed = new SubscriptionSender({
+    const sender = new SubscriptionSender({
       context,
       consumer,
       channel: record.channel,
       group: record.group,
       onOrphaned,
     });
-    return feed;
+    return sender;
   }
 
   #consumerOf(record: SubscriptionRecord): ConsumerHandle {
@@ -184,6 +189,7 @@ export class StanSubscriptions {
   }
 
   #count(channel: string, change: number): void {
+    if (!this.#closed) this.#memory.draw(change * SUBSCRIPTION_BYTES);
     const count = (this.#countOfChannel.get(channel) ?? 0) + change;
     if (count === 0) this.#countOfChannel.delete(channel);
     else this.#countOfChannel.set(channel, count);

@@ -34,7 +34,7 @@ const DRAIN_RETRY_MS = 50;
 const BARRIER_METHOD = "route.barrier";
 
 export interface ForwardingOptions {
-  readonly platform: Pick<Platform, "clock">;
+  readonly platform: Pick<Platform, "clock" | "budget">;
   readonly logger: Logger;
   readonly accounts: Accounts;
   /** It must not have started, or what its peers first told it would be missed. */
@@ -128,10 +128,16 @@ export class Forwarding {
   }
 
   #add(peer: Peer): Route {
-    const { logger, accounts, mesh } = this.#options;
+    const {
+      logger,
+      accounts,
+      mesh,
+      platform: { budget },
+    } = this.#options;
     const outbound: Outbound = new Outbound(
       {
         clock: this.#clock,
+        budget,
         logger,
         mesh,
         peerName: peer.name,
@@ -141,7 +147,7 @@ export class Forwarding {
       peer,
     );
     const { onCongested } = this.#slowReaders;
-    const inbound = new Inbound({ accounts, logger, outbound, onCongested }, peer);
+    const inbound = new Inbound({ accounts, budget, logger, outbound, onCongested }, peer);
     const route = { inbound, outbound, silenceTimer: undefined };
     this.#routes.set(peer.name, route);
     return route;

@@ -1,8 +1,9 @@
 import type { Peer } from "../../mesh/mesh.js";
+import type { Allocation, Budget } from "../../platform/budget.js";
 import type { Logger } from "../../platform/logger.js";
 import { ByteReader } from "../../support/bytes.js";
 import type { Account, Accounts } from "../account.js";
-import type { Endpoint, Subscription } from "../message.js";
+import { type Endpoint, type Subscription, subscriptionBytes } from "../message.js";
 import { Destination, type RemoteInterest } from "../audience.js";
 import type { ReceiveWindow } from "./flow.js";
 import { type Interest, isForPulls, keyOf, readInterest } from "./interest.js";
@@ -11,6 +12,7 @@ import type { Outbound } from "./outbound.js";
 
 export interface InboundOptions {
   readonly accounts: Accounts;
+  readonly budget: Budget;
   readonly logger: Logger;
   readonly outbound: Outbound;
   readonly onCongested: (endpoint: Endpoint) => void;
@@ -36,6 +38,8 @@ export class Inbound {
   readonly #wants = new Map<Account, Wants>();
   /** What an earlier link told of, and this one has not yet. */
   readonly #unconfirmed = new Set<PeerInterest>();
+  /** The peer has admitted its subscriptions. Counting them here leaves less room for this node's own. */
+  readonly #memory: Allocation;
   #window: ReceiveWindow | undefined = undefined;
   #routeId: number | undefined = undefined;
   /** The number of the frame of messages that comes next. */
@@ -49,6 +53,7 @@ export class Inbound {
   constructor(options: InboundOptions, peer: Peer) {
     this.#options = options;
     this.#peer = peer;
+    this.#memory = options.budget.allocation("subscriptions");
   }
 
   open(peer: Peer, window: ReceiveWindow): void {
@@ -125,7 +130,7 @@ export class Inbound {
     const added = new PeerInterest(wants, interest, silent);
     byKey.set(key, added);
     account.router.addRemote(added);
-    if (!known) return;
+    if (!known) return this.#memory.draw(subscriptionBytes(interest.subject, interest.queue));
     // Watchers see a subscriber come and another go, and never a moment without one.
     this.#unconfirmed.delete(known);
     account.router.removeRemote(known);
@@ -134,7 +139,8 @@ export class Inbound {
   #remove(interest: PeerInterest): void {
     const { account, byKey } = interest.wants;
     this.#unconfirmed.delete(interest);
-    byKey.delete(keyOf(interest));
+    if (byKey.delete(keyOf(interest)))
+      this.#memory.release(subscriptionBytes(interest.subject, interest.queue));
     account.router.removeRemote(interest);
   }
 

@@ -1,4 +1,5 @@
 import type { Mesh, Peer } from "../../mesh/mesh.js";
+import type { Allocation, Budget } from "../../platform/budget.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
 import { ByteWriter } from "../../support/bytes.js";
@@ -15,22 +16,24 @@ const FRAME_BYTES = 32 * 1024;
 const SLAB_BYTES = 128 * 1024;
 /** For each read from a publisher, as for a slow subscriber: a hold also delays its acks and pongs. */
 export const ROUTE_STALL_MS_MAX = 10;
-/** Many publishers together can outrun brief holds. From this backlog they are held longer, or the lane would overflow. */
-const LONG_STALL_BYTES = 128 * MIB;
+/** Many publishers together can outrun brief holds. From this part of the backlog's limit they are held longer, or the lane would overflow. */
+const LONG_STALL_SHARE = 4 / 7;
 const LONG_STALL_MS_MAX = 1000;
 /** What is kept for a peer without a link. It has to fit the core lane of the next one. */
 export const BACKLOG_BYTES_MAX = 224 * MIB;
+const BACKLOG_BUDGET_DIVISOR = 8;
 /** About what a frame takes in memory beside its bytes, which matters when each has one small message. */
 const FRAME_OVERHEAD_BYTES = 192;
 /**
- * Publishers are slowed for a peer without a link only from this backlog, and only for as long as nats-server would
+ * Publishers are slowed for a peer without a link only from this part of that, and only for as long as nats-server would
  * slow them before it gave the route up. They have other subscribers, and the peer may never come back.
  */
-const BACKLOG_STALL_BYTES = 32 * MIB;
+const BACKLOG_STALL_SHARE = 1 / 7;
 const BACKLOG_STALL_PERIOD_MS = 30_000;
 
 export interface OutboundOptions {
   readonly clock: Clock;
+  readonly budget: Budget;
   readonly logger: Logger;
   readonly mesh: Mesh;
   readonly peerName: string;
@@ -49,7 +52,8 @@ export class Outbound {
   readonly #messages: MessageWriter;
   #link: { readonly peer: Peer; readonly window: SendWindow } | undefined = undefined;
   #backlog: (readonly Buffer[])[] = [];
-  #backlogBytes = 0;
+  readonly #backlogMemory: Allocation;
+  readonly #backlogBytesMax: number;
   /** The number of the backlog's first frame, or of the link's first while there is one. */
   #first = 0;
   /** Frames below this number have been given to a link. */
@@ -74,6 +78,8 @@ export class Outbound {
     this.#messages = new MessageWriter(peer.profile.format >= 2);
     this.#options = options;
     this.#clock = options.clock;
+    this.#backlogMemory = options.budget.allocation("routes");
+    this.#backlogBytesMax = options.budget.share(BACKLOG_BUDGET_DIVISOR, BACKLOG_BYTES_MAX);
   }
 
   /** A peer that fell silent after its last message was made is taken to have it. */
@@ -176,17 +182,17 @@ export class Outbound {
   }
 
   get #isBacklogPressing(): boolean {
-    if (this.#backlogBytes < BACKLOG_STALL_BYTES) return false;
+    if (this.#backlogMemory.bytes < BACKLOG_STALL_SHARE * this.#backlogBytesMax) return false;
     return this.#clock.monotonicMs() < this.#heardAtMs + BACKLOG_STALL_PERIOD_MS;
   }
 
   #keep(parts: readonly Buffer[]): void {
     const { logger, peerName, onOverflow } = this.#options;
     this.#backlog.push(parts);
-    for (const part of parts) this.#backlogBytes += FRAME_OVERHEAD_BYTES + part.length;
-    if (this.#backlogBytes <= BACKLOG_BYTES_MAX) return;
+    for (const part of parts) this.#backlogMemory.draw(FRAME_OVERHEAD_BYTES + part.length);
+    if (this.#backlogMemory.bytes <= this.#backlogBytesMax) return;
     logger.warn(
-      `Dropped the messages that were kept for ${peerName}: they passed ${BACKLOG_BYTES_MAX / MIB} MiB while it was silent`,
+      `Dropped the messages that were kept for ${peerName}: they passed ${Math.floor(this.#backlogBytesMax / MIB)} MiB while it was silent`,
     );
     this.#first += this.#backlog.length;
     this.#sentEnd = Math.max(this.#sentEnd, this.#first);
@@ -197,7 +203,7 @@ export class Outbound {
 
   #clearBacklog(): void {
     this.#backlog = [];
-    this.#backlogBytes = 0;
+    this.#backlogMemory.set(0);
   }
 
   #begin(topic: "interest" | "messages"): void {
@@ -224,7 +230,9 @@ export class Outbound {
     if (this.#closed || this.#stalled.has(publisher)) return;
     const peer = this.#link?.peer;
     const stallMs =
-      peer && peer.queuedBytes("core") >= LONG_STALL_BYTES ? LONG_STALL_MS_MAX : ROUTE_STALL_MS_MAX;
+      peer && peer.queuedBytes("core") >= LONG_STALL_SHARE * this.#backlogBytesMax
+        ? LONG_STALL_MS_MAX
+        : ROUTE_STALL_MS_MAX;
     this.#stalled.set(publisher, publisher.holdReads());
     this.#stallTimer ??= this.#clock.after(stallMs, () => this.#releasePublishers());
     if (this.#awaitingDrain || !peer) return;

@@ -9,6 +9,8 @@ import { withRequestInfo } from "./requests.js";
 
 /** From one account to another, on one node. Past this the oldest are forgotten. */
 export const PENDING_REPLIES_MAX = 131_072;
+/** Each takes about a sixteenth of this. */
+const BUDGET_BYTES_PER_REPLY = 4096;
 const SWEEP_COUNT_MIN = 256;
 const ID_BYTES = 9;
 
@@ -39,9 +41,10 @@ interface Pending {
 }
 
 export class Replies {
-  readonly #platform: Pick<Platform, "clock" | "random">;
+  readonly #platform: Pick<Platform, "clock" | "random" | "budget">;
   readonly #requesters: Router;
   readonly #responders: Router;
+  readonly #pendingMax: number;
   readonly #prefix: string;
   /** By the subject that the responder is given, oldest first. */
   readonly #pending = new Map<string, Pending>();
@@ -52,8 +55,13 @@ export class Replies {
   #opposite: Replies | undefined = undefined;
   #sweepCount = SWEEP_COUNT_MIN;
 
-  constructor(platform: Pick<Platform, "clock" | "random">, requesters: Router, responders: Router) {
+  constructor(
+    platform: Pick<Platform, "clock" | "random" | "budget">,
+    requesters: Router,
+    responders: Router,
+  ) {
     this.#platform = platform;
+    this.#pendingMax = platform.budget.share(BUDGET_BYTES_PER_REPLY, PENDING_REPLIES_MAX);
     this.#requesters = requesters;
     this.#responders = responders;
     this.#prefix = `_R_.${this.#newId()}`;
@@ -177,13 +185,13 @@ export class Replies {
   #add(subject: string, pending: Pending): void {
     if (this.#pending.size >= this.#sweepCount) {
       const nowMs = this.#platform.clock.monotonicMs();
-      const isFull = this.#pending.size >= PENDING_REPLIES_MAX;
+      const isFull = this.#pending.size >= this.#pendingMax;
       for (const [each, { expiresAtMs }] of this.#pending) if (expiresAtMs < nowMs) this.forget(each);
       for (const each of isFull ? this.#pending.keys() : []) {
-        if (this.#pending.size <= PENDING_REPLIES_MAX * 0.875) break;
+        if (this.#pending.size <= this.#pendingMax * 0.875) break;
         this.forget(each);
       }
-      this.#sweepCount = Math.min(Math.max(SWEEP_COUNT_MIN, this.#pending.size * 2), PENDING_REPLIES_MAX);
+      this.#sweepCount = Math.min(Math.max(SWEEP_COUNT_MIN, this.#pending.size * 2), this.#pendingMax);
     }
     this.#pending.set(subject, pending);
   }

@@ -88,6 +88,11 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
       });
   }
 
+  /** Of the messages that are in no file. */
+  get memoryBytes(): number {
+    return this.#tail.memoryBytes;
+  }
+
   /** What to wait for before adding more messages, if anything. */
   get backlog(): Promise<void> | undefined {
     return this.#packer?.backlog;

@@ -10,6 +10,8 @@ const FIRST_CAPACITY_BYTES = 256;
 export class Tail {
   liveBytes = 0;
 
+  /** Of the blocks' records, those of removed messages included. */
+  #recordBytes = 0;
   #blocks: Block[] = [];
   #open: { readonly block: Block; readonly writer: ByteWriter } | undefined;
   #emptied = 0;
@@ -38,6 +40,12 @@ export class Tail {
     open.block.last = row.sequence;
     open.block.liveBytes += recordBytes;
     this.liveBytes += recordBytes;
+    this.#recordBytes += recordBytes;
+  }
+
+  /** A block's buffer is seldom quite full, and has objects of its own. */
+  get memoryBytes(): number {
+    return Math.ceil(this.#recordBytes * 1.1);
   }
 
   get blocks(): readonly Block[] {
@@ -66,8 +74,9 @@ export class Tail {
   reclaim(): void {
     if (this.#open?.block.liveBytes === 0) this.#close();
     for (const block of this.#thinned) {
-      if (block.liveBytes > 0) block.shrink(block.records!, this.live);
+      if (block.liveBytes > 0) this.#shrink(block);
       else {
+        this.#recordBytes -= block.records!.length;
         block.records = undefined;
         this.#emptied++;
       }
@@ -93,14 +102,21 @@ export class Tail {
     const taken = held.filter((block) => block.last <= through);
     this.#blocks = held.slice(taken.length);
     this.#emptied = 0;
-    for (const block of taken) this.liveBytes -= block.liveBytes;
+    for (const block of taken) {
+      this.liveBytes -= block.liveBytes;
+      this.#recordBytes -= block.records!.length;
+    }
     return taken;
   }
 
   /** Drops the bytes of every message that is gone. */
   shrinkAll(): void {
-    for (const block of this.closeBlocks())
-      if (block.liveBytes < block.records!.length) block.shrink(block.records!, this.live);
+    for (const block of this.closeBlocks()) if (block.liveBytes < block.records!.length) this.#shrink(block);
+  }
+
+  #shrink(block: Block): void {
+    this.#recordBytes -= block.records!.length - block.liveBytes;
+    block.shrink(block.records!, this.live);
   }
 
   #close(): void {

@@ -10,6 +10,8 @@ import { msToNanoseconds } from "../../support/time.js";
 import { reservationOf, type StreamDefinition } from "../definition.js";
 import type { Stream } from "../leader/stream.js";
 import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
+import { OUT_OF_MEMORY } from "../machine/refusals.js";
+import { streamBytes } from "../memory.js";
 import { checkNewConsumer, resolveConsumerConfig } from "./consumer-config.js";
 import type { Answer, ApiContext } from "./context.js";
 import { invalidConfig, NOT_ENABLED_FOR_ACCOUNT, TOO_MANY_CONSUMERS } from "./errors.js";
@@ -81,6 +83,9 @@ export function checkStreamLimits(context: ApiContext, config: StreamConfig): Re
   const before = definitions.get(config.name)?.config;
   const { storage, max_bytes } = config;
   if (!before && definitions.size >= limits.streamsMax) return TOO_MANY_STREAMS;
+  const growthBytes = streamBytes(config) - (before ? streamBytes(before) : 0);
+  if (growthBytes > 0 && !context.platform.budget.allocation("streams").admits(growthBytes))
+    return OUT_OF_MEMORY;
   if (limits.requiresMaxBytes && max_bytes <= 0) return MAX_BYTES_REQUIRED;
   if (max_bytes > Math.max(limits.streamBytesMax[storage], before?.max_bytes ?? 0)) return STREAM_TOO_LARGE;
 

@@ -1,3 +1,4 @@
+import type { Allocation, Budget } from "../../platform/budget.js";
 import type { Endpoint } from "../../routing/message.js";
 import type { MaybePromise } from "../../support/maybe.js";
 import { Queue } from "../../support/queue.js";
@@ -33,11 +34,19 @@ interface Lane {
 /** Starts each client's requests in the order sent. Clients do not wait for one another. */
 export class RequestQueue {
   readonly #lanes = new Map<Endpoint, Lane>();
-  #bytes = 0;
+  readonly #memory: Allocation;
+  readonly #bytesMax: number;
+  readonly #clientBytesMax: number;
+
+  constructor(budget: Budget) {
+    this.#memory = budget.allocation("requests");
+    this.#bytesMax = budget.share(8, TOTAL_BYTES_MAX);
+    this.#clientBytesMax = budget.share(128, CLIENT_BYTES_MAX);
+  }
 
   /** False if the server has too many requests in hand to take this one. */
   submit(client: Endpoint, job: Job): boolean {
-    if (this.#bytes + costOf(job) > TOTAL_BYTES_MAX) return false;
+    if (this.#memory.bytes + costOf(job) > this.#bytesMax) return false;
     let lane = this.#lanes.get(client);
     if (!lane) {
       lane = { client, waiting: new Queue(), bytes: 0, running: 0, blocked: false, resumeReads: undefined };
@@ -51,7 +60,8 @@ export class RequestQueue {
 
   /** Drops the requests that have not started. */
   close(): void {
-    for (const lane of this.#lanes.values()) lane.waiting.clear();
+    for (const lane of this.#lanes.values())
+      for (let job; (job = lane.waiting.shift());) this.#charge(lane, -costOf(job));
   }
 
   #advance(lane: Lane): void {
@@ -95,11 +105,11 @@ export class RequestQueue {
 
   #charge(lane: Lane, bytes: number): void {
     lane.bytes += bytes;
-    this.#bytes += bytes;
+    this.#memory.draw(bytes);
   }
 
   #pace(lane: Lane): void {
-    if (lane.bytes >= CLIENT_BYTES_MAX) {
+    if (lane.bytes >= this.#clientBytesMax) {
       lane.resumeReads ??= lane.client.holdReads();
       return;
     }

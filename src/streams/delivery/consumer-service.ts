@@ -134,8 +134,15 @@ export class ConsumerService implements ModeHost, DispatcherHost {
     const standstill = this.standstill(nowMs);
     this.#setAttentive(standstill !== "no_subscriber" || !(this.#mode instanceof PullMode));
     if (standstill === undefined && !this.#retryTimer && !this.dispatcher.awaitsDisk) {
-      const allowed = Math.min(this.consumer.available(nowMs), this.#replay?.allowance() ?? Infinity);
-      if (allowed > this.dispatcher.reserved) this.#mode.serve(allowed - this.dispatcher.reserved);
+      const allowed = Math.min(
+        this.consumer.available(nowMs),
+        this.#replay?.allowance() ?? Infinity,
+        this.context.stream.consumers.deliveriesAllowed(this.consumer),
+      );
+      if (allowed > this.dispatcher.reserved) {
+        if (this.dispatcher.lacksMemory) this.#retryLater();
+        else this.#mode.serve(allowed - this.dispatcher.reserved);
+      }
     }
     // The wall clock can step back into a pause that had ended.
     if (standstill === "paused") this.#pause.awaitEnd();
@@ -159,7 +166,10 @@ export class ConsumerService implements ModeHost, DispatcherHost {
     if (deliveries.at(-1)?.deliveryCount === 1) this.#stall.progressed();
     if (deliveries.length > 0 || nextTooLarge || passedCount > 0) this.#failedGrants = 0;
     else if (this.consumer.available(this.#clock.nowMs()) > 0) this.#failedGrants++;
-    if (this.#failedGrants < FAILED_GRANTS_MAX) return;
+    if (this.#failedGrants >= FAILED_GRANTS_MAX) this.#retryLater();
+  }
+
+  #retryLater(): void {
     this.#retryTimer ??= this.#clock.after(FAILED_GRANT_RETRY_MS, () => {
       this.#retryTimer = undefined;
       this.advance();

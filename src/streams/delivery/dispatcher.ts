@@ -4,6 +4,7 @@
 //
 // Reads finish in the order of their grants. From there each subject has a queue of its own, so a client that
 // has stopped reading holds up nobody else.
+import type { Allocation } from "../../platform/budget.js";
 import type { Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { withoutStatus } from "../../routing/status-line.js";
@@ -21,6 +22,12 @@ const SOFT_BYTES_PER_MESSAGE = 64 * 1024;
 const WINDOW_BYTES = 8 * GRANT_SOFT_BYTES_MAX;
 /** How much is sent between looks at the connection. A whole grant could pass a low `max_pending`. */
 const BURST_BYTES = 32 * 1024;
+/** All consumers' grants together take one part in this many of the budget, until they have been sent. */
+const BUDGET_DIVISOR = 8;
+/** A grant takes no more than this part of what they have left, so that it takes many slow clients to use it up. */
+const GRANT_SHARE = 1 / 16;
+/** The objects of one delivery and of its message. */
+const DELIVERY_OVERHEAD_BYTES = 192;
 
 export interface Recipient {
   /** Read when sending, since a push consumer's may change while a grant is in flight. */
@@ -41,6 +48,7 @@ export interface SentCount {
 interface GrantInFlight {
   readonly recipient: Recipient;
   readonly softBytes: number;
+  readonly memoryBytes: number;
   readonly grant: Grant;
   /** How many rewinds came before it was asked for. */
   readonly rewinds: number;
@@ -61,6 +69,8 @@ export class Dispatcher {
   lastSent: Delivery | undefined = undefined;
   readonly #host: DispatcherHost;
   readonly #router: Router;
+  readonly #memory: Allocation;
+  readonly #memoryBytesMax: number;
   readonly #reading = new Queue<GrantInFlight>();
   /** By subject, what has been read and not sent. They last only while a connection is congested. */
   readonly #unsent = new Map<string, Queue<GrantInFlight>>();
@@ -79,6 +89,14 @@ export class Dispatcher {
   constructor(host: DispatcherHost) {
     this.#host = host;
     this.#router = host.context.router;
+    const { budget } = host.context.platform;
+    this.#memory = budget.allocation("deliveries");
+    this.#memoryBytesMax = budget.share(BUDGET_DIVISOR);
+  }
+
+  /** Whether the node's grants have used up their memory. Nothing announces the end of that. */
+  get lacksMemory(): boolean {
+    return this.#memory.useBytes >= this.#memoryBytesMax;
   }
 
   /** Whether it takes another request. The consumer is woken as each earlier one leaves. */
@@ -149,7 +167,21 @@ export class Dispatcher {
   ): void {
     const { context, consumer } = this.#host;
     const messages = Math.min(messagesWanted, GRANT_MESSAGES_MAX);
-    const softBytes = Math.min(messages * SOFT_BYTES_PER_MESSAGE, GRANT_SOFT_BYTES_MAX, softBytesMax);
+    const shareBytes = Math.max(
+      BURST_BYTES,
+      Math.floor(GRANT_SHARE * (this.#memoryBytesMax - this.#memory.useBytes)),
+    );
+    const softBytes = Math.min(
+      messages * SOFT_BYTES_PER_MESSAGE,
+      GRANT_SOFT_BYTES_MAX,
+      softBytesMax,
+      shareBytes,
+    );
+    const { contentBytes, count } = context.stream.log.state.messages.index;
+    const meanBytes = Math.ceil((contentBytes + 1) / (count || 1));
+    const memoryBytes =
+      Math.min(messages, Math.ceil(softBytes / meanBytes)) * (meanBytes + DELIVERY_OVERHEAD_BYTES);
+    this.#memory.draw(memoryBytes);
     const acksBefore = this.#acksReceived;
     const rewinds = this.#rewinds;
     this.#reserved += messages;
@@ -160,13 +192,23 @@ export class Dispatcher {
       this.#acksApplied = acksBefore;
       this.#host.onGranted(grant);
       const sentCount = { messages: 0, bytes: 0, nextTooLarge: grant.nextTooLarge };
-      this.#read({ recipient, softBytes, grant, rewinds, messages: undefined, next: 0, sentCount });
+      this.#read({
+        recipient,
+        softBytes,
+        memoryBytes,
+        grant,
+        rewinds,
+        messages: undefined,
+        next: 0,
+        sentCount,
+      });
     });
   }
 
   /** What was granted and not sent is redelivered once its ack wait has passed. */
   stop(): void {
     this.#stopped = true;
+    this.#memory.set(0);
     this.#reading.clear();
     for (const flights of this.#unsent.values()) flights.clear();
   }
@@ -242,6 +284,7 @@ export class Dispatcher {
         this.#sendBurst(flight);
       }
       flights.shift();
+      if (!this.#stopped) this.#memory.release(flight.memoryBytes);
       flight.recipient.onSent(flight.sentCount);
     }
     this.#unsent.delete(subject);

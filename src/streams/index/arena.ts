@@ -16,6 +16,10 @@ export class Arena {
   readonly #words = this.#chunks.map(wordsOf);
   #end = 0;
 
+  get usedBytes(): number {
+    return this.#end * GRAIN_BYTES;
+  }
+
   chunkOf(place: number): Buffer {
     return this.#chunks[place >>> CHUNK_GRAINS_LOG]!;
   }

@@ -1,6 +1,6 @@
 import { wordsFor } from "../../support/bytes.js";
 import { Arena, grainsFor } from "./arena.js";
-import { Records } from "./records.js";
+import { RECORD_BYTES, Records } from "./records.js";
 
 // The columns of an id's record.
 const PLACE = 0;
@@ -44,6 +44,12 @@ export class ByteTable {
 
   /** The seed keeps clients from choosing keys that collide. It affects nothing but speed. */
   constructor(private readonly seed: number) {}
+
+  /** A key that is released leaves its room to a later one, so this never falls. */
+  get memoryBytes(): number {
+    const slotCount = this.#slots.length + (this.#larger?.length ?? 0);
+    return this.idLimit * RECORD_BYTES + this.#arena.usedBytes + slotCount * Int32Array.BYTES_PER_ELEMENT;
+  }
 
   has(id: number): boolean {
     return this.records.word(id, SIZE) !== 0;

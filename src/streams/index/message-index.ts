@@ -47,12 +47,17 @@ export class MessageIndex implements LiveMessages {
   #lastSeconds = 0;
   #lastNanoseconds = 0;
   #pages: Page[] = [];
+  readonly #pagesTotal = { bytes: 0 };
   /** Where `#locate` last found a message. */
   #page: Page | undefined;
   #position = 0;
 
   constructor(private readonly seed: number) {
     this.subjects = new SubjectTable(seed);
+  }
+
+  get memoryBytes(): number {
+    return this.#pagesTotal.bytes + this.subjects.names.memoryBytes;
   }
 
   has(sequence: number): boolean {
@@ -118,6 +123,7 @@ export class MessageIndex implements LiveMessages {
     page.rows[this.#position + SUBJECT] = 0;
     this.#totals(row, -1);
     if (--page.liveCount === 0) {
+      page.free();
       this.#pages.splice(this.#pageIndexFrom(sequence), 1);
       this.#page = undefined;
     } else if (page !== this.#pages.at(-1)) page.shrinkIfThin();
@@ -128,6 +134,7 @@ export class MessageIndex implements LiveMessages {
   clear(): void {
     this.subjects = new SubjectTable(this.seed);
     this.#pages = [];
+    this.#pagesTotal.bytes = 0;
     this.#page = undefined;
     this.count = this.first = this.contentBytes = this.countWithHeaders = 0;
   }
@@ -264,7 +271,7 @@ export class MessageIndex implements LiveMessages {
     const last = this.#pages.at(-1);
     if (last !== undefined && sequence < last.base + PAGE_SEQUENCES) return last;
     const capacity = last?.liveCount === PAGE_SEQUENCES ? PAGE_SEQUENCES : FIRST_PAGE_ROWS;
-    const page = new Page(sequence - (sequence % PAGE_SEQUENCES), capacity);
+    const page = new Page(sequence - (sequence % PAGE_SEQUENCES), capacity, this.#pagesTotal);
     last?.shrinkIfThin();
     this.#pages.push(page);
     return page;

@@ -1,6 +1,7 @@
 import { firstIndexWhere } from "../../support/search.js";
 
 export const PAGE_SEQUENCES = 4096;
+const PAGE_OVERHEAD_BYTES = 320;
 
 // The columns of a row.
 /** 0 once the message is removed. */
@@ -24,8 +25,16 @@ export class Page {
   constructor(
     readonly base: number,
     capacity: number,
+    /** What all of the index's pages take. */
+    private readonly total: { bytes: number },
   ) {
     this.rows = new Uint32Array(capacity * STRIDE);
+    total.bytes += PAGE_OVERHEAD_BYTES + this.rows.byteLength;
+  }
+
+  /** The index no longer has it. */
+  free(): void {
+    this.total.bytes -= PAGE_OVERHEAD_BYTES + this.rows.byteLength;
   }
 
   sequenceAt(position: number): number {
@@ -45,7 +54,7 @@ export class Page {
     if (this.end === this.rows.length) {
       const rows = new Uint32Array(Math.min(4 * this.end, PAGE_SEQUENCES * STRIDE));
       rows.set(this.rows);
-      this.rows = rows;
+      this.#replace(rows);
     }
     this.liveCount++;
     this.end += STRIDE;
@@ -61,7 +70,12 @@ export class Page {
       if (this.rows[position + SUBJECT] === 0) continue;
       for (let column = 0; column < STRIDE; column++) rows[end++] = this.rows[position + column]!;
     }
-    this.rows = rows;
+    this.#replace(rows);
     this.end = end;
+  }
+
+  #replace(rows: Uint32Array): void {
+    this.total.bytes += rows.byteLength - this.rows.byteLength;
+    this.rows = rows;
   }
 }

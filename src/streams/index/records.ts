@@ -1,4 +1,4 @@
-const RECORD_BYTES = 32;
+export const RECORD_BYTES = 32;
 const WORDS = RECORD_BYTES / 4;
 const NUMBERS = RECORD_BYTES / 8;
 const CHUNK_RECORDS_LOG = 13;

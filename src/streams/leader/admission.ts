@@ -1,3 +1,4 @@
+import { type Allocation, type Budget, Shortage } from "../../platform/budget.js";
 import type { Checkpointer } from "../../replica/checkpointer.js";
 import type { Usage } from "../../node/kind.js";
 import type { Store } from "../../store/store.js";
@@ -9,6 +10,9 @@ const MIB = 1024 * 1024;
 const CONGESTED_BYTES = 8 * MIB;
 /** Past this, on the stream or the node, publishes are refused. */
 const OVERLOADED_BYTES = 256 * MIB;
+/** The parts of the budget that all waiting publishes take when their publishers are held, and when they are refused. */
+const CONGESTED_BUDGET_DIVISOR = 8;
+const OVERLOADED_BUDGET_DIVISOR = 4;
 
 /** A limit that a stream shares with others. */
 export interface Quota {
@@ -20,12 +24,23 @@ export interface Quota {
 
 /** Decides whether a publish may enter the log. What it knows is this node's alone, so it is no part of the machine. */
 export class Admission {
+  /** For what the group's publishes take until they are applied. */
+  readonly waiting: Allocation;
+  readonly #budget: Budget;
+  readonly #congestedBytes: number;
+  readonly #overloadedBytes: number;
+
   constructor(
     private readonly store: Store,
     private readonly checkpointer: Checkpointer,
     private readonly usage: Usage,
     private readonly onDisk: boolean,
-  ) {}
+  ) {
+    const budget = (this.#budget = store.context.platform.budget);
+    this.waiting = budget.allocation("publishes");
+    this.#congestedBytes = budget.share(CONGESTED_BUDGET_DIVISOR);
+    this.#overloadedBytes = budget.share(OVERLOADED_BUDGET_DIVISOR);
+  }
 
   /** `pendingBytes` is what the stream already has waiting. */
   refuse(bytes: number, pendingBytes: number): Refusal | undefined {
@@ -33,6 +48,8 @@ export class Admission {
     if (this.usage.bytes + pendingBytes + bytes > this.usage.bytesMax)
       return this.#lack(bytes, OVER_SERVER_LIMIT);
     if (pendingBytes > OVERLOADED_BYTES) return OVERLOADED;
+    if (this.#budget.shortage >= Shortage.RefusePublishers || this.waiting.useBytes > this.#overloadedBytes)
+      return OVERLOADED;
     if (!this.onDisk) return undefined;
     if (journal.queuedBytes > OVERLOADED_BYTES) return OVERLOADED;
     return context.space.admit(bytes) ? undefined : this.#lack(bytes, DISK_FULL);
@@ -41,7 +58,15 @@ export class Admission {
   /** The stream's own backlog is the trouble, and its progress will end it. */
   isBackedUp(pendingBytes: number): boolean {
     if (pendingBytes > CONGESTED_BYTES) return true;
-    return this.onDisk && pendingBytes > 0 && this.store.journal.queuedBytes > 4 * CONGESTED_BYTES;
+    if (pendingBytes === 0) return false;
+    if (this.#budget.shortage >= Shortage.HoldPublishers || this.waiting.useBytes > this.#congestedBytes)
+      return true;
+    return this.onDisk && this.store.journal.queuedBytes > 4 * CONGESTED_BYTES;
+  }
+
+  /** Publishes alone never come to this, so the backlog is of acks, which can be dropped and are then asked for again. */
+  isFlooded(pendingBytes: number): boolean {
+    return pendingBytes > this.#overloadedBytes && this.#budget.shortage >= Shortage.TrimLogs;
   }
 
   get waitsForCheckpoint(): boolean {

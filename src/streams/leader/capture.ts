@@ -143,7 +143,9 @@ export class Capture {
     const message = routed.headerBytes === 0 ? routed : withoutRequestInfo(withoutStatus(routed));
     if (this.#isHeld) this.refuse(message.reply, HELD);
     else this.#sorter.take(message);
-    if (this.#stream.ingress.congested && message.origin) this.#brake.hold(message.origin);
+    const { ingress } = this.#stream;
+    ingress.count();
+    if (ingress.congested && message.origin) this.#brake.hold(message.origin);
     return true;
   };
 }

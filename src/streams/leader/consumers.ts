@@ -19,7 +19,7 @@ import { grantDeliveries, handBack } from "../machine/consumer/delivery.js";
 import { type PutOptions, restartConsumer, startConsumer } from "../machine/consumer/lifecycle.js";
 import { NONE, SETTLED } from "../machine/consumer/pending.js";
 import { Effects } from "../machine/effects.js";
-import { CONSUMER_NOT_FOUND } from "../machine/refusals.js";
+import { CONSUMER_NOT_FOUND, OUT_OF_MEMORY } from "../machine/refusals.js";
 import { skipPurged } from "../machine/retention.js";
 import type { MachineState, MessageWatcher } from "../machine/state.js";
 import type { StreamLog } from "./log.js";
@@ -73,9 +73,9 @@ export class StreamConsumers {
     return this.#change<Consumer>((done) => {
       const config = decide();
       if (config instanceof Refusal) return done(config);
-      const id =
-        this.#find(config.name)?.id ??
-        (livesOnLeader(config, state.config) ? LOCAL : state.lastConsumerId + 1);
+      const before = this.#find(config.name);
+      if (!this.#log.memory.admitsConsumer(config, before?.config)) return done(OUT_OF_MEMORY);
+      const id = before?.id ?? (livesOnLeader(config, state.config) ? LOCAL : state.lastConsumerId + 1);
       const options = this.#optionsFor(config);
       const applied = (consumer: Consumer | undefined): void => {
         if (consumer !== undefined) onApplied?.(consumer);
@@ -132,10 +132,16 @@ export class StreamConsumers {
     });
   }
 
+  /** How many messages the node's memory lets it be given now. */
+  deliveriesAllowed(consumer: Consumer): number {
+    return this.exists(consumer) ? this.#log.memory.deliveriesAllowed(consumer) : 0;
+  }
+
   /** `done` is called once it is stored, and never if that fails. An ack of nothing pending is no error. */
   acknowledge(consumer: Consumer, ack: Ack, done?: () => void): void {
     if (!this.exists(consumer)) return;
     if (consumer.id === LOCAL) return done?.();
+    if (this.#log.admission.isFlooded(this.#log.group.pendingBytes)) return;
     this.#log.send(
       { kind: "acknowledge", consumer: consumer.id, ack },
       done && ((refusal) => refusal ?? done()),

@@ -6,6 +6,9 @@ import { rewritten } from "../features/transforms/config.js";
 import type { PublishOutcome } from "../machine/publish.js";
 import type { CommandWaiter, StreamLog } from "./log.js";
 
+/** A waiting publish's reply subject as an object, its places in the queues, and its outcome. */
+const PUBLISH_OVERHEAD_BYTES = 80;
+
 /** How publishes enter a stream's log, and when their publishers should be held back. */
 export class Ingress {
   readonly batches: BatchProposer;
@@ -13,6 +16,7 @@ export class Ingress {
   readonly #answer: (reply: string, outcome: PublishOutcome) => void;
   /** Of the publishes in the log, oldest first. Outcomes come in the same order, so one waiter serves them all. */
   readonly #replies = new Queue<string>();
+  #repliesBytes = 0;
   readonly #whenDrained: (() => void)[] = [];
 
   constructor(log: StreamLog, answer: (reply: string, outcome: PublishOutcome) => void) {
@@ -42,9 +46,17 @@ export class Ingress {
     if (refusal !== undefined) return this.#answer(message.reply, refusal);
     log.sendPublish(message, this.#answerOldest);
     this.#replies.push(message.reply);
+    this.#repliesBytes += PUBLISH_OVERHEAD_BYTES + message.reply.length;
+  }
+
+  /** The commands are counted here as well as in the log, for the spare room in their buffers and the journal's copy. */
+  count(): void {
+    const { admission, group, stopped } = this.#log;
+    admission.waiting.set(stopped ? 0 : this.#repliesBytes + group.pendingBytes + this.batches.waitingBytes);
   }
 
   onApplied(): void {
+    this.count();
     if (this.#whenDrained.length > 0 && !this.#isBackedUp) this.#release();
   }
 
@@ -52,16 +64,21 @@ export class Ingress {
   abandon(): void {
     const replies = [...this.#replies];
     this.#replies.clear();
+    this.#repliesBytes = 0;
+    this.count();
     for (const reply of replies) this.#answer(reply, UNAVAILABLE);
   }
 
   stop(): void {
+    this.count();
     this.#release();
   }
 
   readonly #answerOldest: CommandWaiter = (outcome) => {
     const reply = this.#replies.shift();
-    if (reply !== undefined) this.#answer(reply, outcome as PublishOutcome);
+    if (reply === undefined) return;
+    this.#repliesBytes -= PUBLISH_OVERHEAD_BYTES + reply.length;
+    this.#answer(reply, outcome as PublishOutcome);
   };
 
   get #isBackedUp(): boolean {

@@ -43,7 +43,10 @@ export class StreamLeader implements Stream {
     this.created = identity.created;
     this.ingress = new Ingress(log, (reply, outcome) => this.#listener?.onPublished(reply, outcome));
     this.messages = new StreamMessages(log, this.ingress.batches);
-    this.consumers = new StreamConsumers(log, (effects) => this.#announce(effects));
+    this.consumers = new StreamConsumers(log, (effects) => {
+      log.memory.count(effects);
+      this.#announce(effects);
+    });
     this.#timers = new StreamTimers(log);
     log.checkClock();
     if (stored.unsyncedThrough > log.state.messages.lastSequence)
@@ -134,6 +137,7 @@ export class StreamLeader implements Stream {
     this.log.stop();
     this.#timers.stop();
     this.consumers.stop();
+    this.log.memory.recount();
     this.ingress.stop();
   }
 

@@ -23,8 +23,9 @@ import {
 } from "../machine/commands.js";
 import type { Stamp } from "../machine/messages.js";
 import type { ReceiveCommand } from "../machine/outbox.js";
-import { DISK_FULL, HEADERS_TOO_LARGE, TOO_LARGE_TO_STORE } from "../machine/refusals.js";
+import { DISK_FULL, HEADERS_TOO_LARGE, OUT_OF_MEMORY, TOO_LARGE_TO_STORE } from "../machine/refusals.js";
 import type { MachineState } from "../machine/state.js";
+import type { StreamMemory } from "../memory.js";
 import { Admission, type Quota } from "./admission.js";
 import { StreamClock } from "./clock.js";
 
@@ -48,6 +49,7 @@ const ignore = (): void => {};
 export class StreamLog {
   readonly state: MachineState;
   readonly payloads: Payloads;
+  readonly memory: StreamMemory;
   readonly clock: Clock;
   readonly random: Random;
   readonly tuning: StoreTuning;
@@ -66,11 +68,12 @@ export class StreamLog {
   constructor(
     readonly setup: ReplicaSetup,
     readonly group: Group<CommandWaiter>,
-    stored: { readonly state: MachineState; readonly payloads: Payloads },
+    stored: Pick<StreamLog, "state" | "payloads" | "memory">,
   ) {
     const { store } = setup.store;
     this.state = stored.state;
     this.payloads = stored.payloads;
+    this.memory = stored.memory;
     this.clock = store.context.platform.clock;
     this.random = store.context.platform.random;
     this.tuning = store.context.tuning;
@@ -93,18 +96,20 @@ export class StreamLog {
   }
 
   /** Why this node would not take the message now, with `earlierBytes` more ahead of it. */
-  refuse({ subject, start, end, headerBytes }: Content, earlierBytes = 0): Refusal | undefined {
+  refuse(message: Content, earlierBytes = 0): Refusal | undefined {
+    const { subject, start, end, headerBytes } = message;
     if (this.#stopped) return UNAVAILABLE;
     if (headerBytes > HEADER_BYTES_MAX) return HEADERS_TOO_LARGE;
     if (!isStorableSubject(subject)) return TOO_LARGE_TO_STORE;
-    return this.refuseBytes(subject.length + end - start, earlierBytes);
+    return this.refuseBytes(subject.length + end - start, earlierBytes, message);
   }
 
-  refuseBytes(bytes: number, earlierBytes = 0): Refusal | undefined {
+  refuseBytes(bytes: number, earlierBytes = 0, message?: Content): Refusal | undefined {
     if (this.group.consensus!.lacksSpace) return DISK_FULL;
     const pendingBytes = this.group.pendingBytes + earlierBytes;
     return (
       this.admission.refuse(bytes, pendingBytes) ??
+      (this.memory.admits(pendingBytes + bytes, message) ? undefined : OUT_OF_MEMORY) ??
       this.#quota?.refuse(this.state.messages.bytes + pendingBytes + bytes)
     );
   }

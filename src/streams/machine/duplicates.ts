@@ -25,6 +25,15 @@ export class Duplicates implements IdSink {
     return this.#table.size;
   }
 
+  get memoryBytes(): number {
+    return this.#table.memoryBytes;
+  }
+
+  /** Whether it holds much memory for ids that have expired, which only its own new ids can use. */
+  get isMostlyFree(): boolean {
+    return this.#table.idLimit > Math.max(IDLE_IDS_MAX, 2 * this.size);
+  }
+
   /** Infinity when the window is empty. */
   get oldestSequence(): number {
     return this.size === 0 ? Infinity : this.#table.records.number(this.#oldest, SEQUENCE);

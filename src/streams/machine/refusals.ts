@@ -6,6 +6,7 @@ const storeFailed = (description: string): Refusal => new Refusal(503, 10077, de
 export const STREAM_NOT_FOUND = new Refusal(404, 10059, "stream not found");
 export const CONSUMER_NOT_FOUND = new Refusal(404, 10014, "consumer not found");
 export const OVERLOADED = new Refusal(429, 10167, "too many requests");
+export const OUT_OF_MEMORY = new Refusal(503, 10028, "insufficient memory resources available");
 export const OVER_SERVER_LIMIT = new Refusal(503, 10023, "insufficient resources");
 export const DISK_FULL = storeFailed("no space left on device");
 export const UNREADABLE = storeFailed(

@@ -39,8 +39,18 @@ function setUp(backlog = 0, config = {}) {
     config: { name: "S", subjects: ["s"] },
     state: () => ({ lastSequence: backlog }),
     subscribe: () => () => {},
-    ingress: { congested: false, publish: () => {}, whenDrained: (callback) => drainWaiters.push(callback) },
-    consumers: { values: () => [consumer], deliver: (_, budget, done) => asked.push({ budget, done }) },
+    log: { state: { messages: { index: { count: 0, contentBytes: 0 } } } },
+    ingress: {
+      congested: false,
+      publish() {},
+      count() {},
+      whenDrained: (callback) => drainWaiters.push(callback),
+    },
+    consumers: {
+      values: () => [consumer],
+      deliveriesAllowed: () => Infinity,
+      deliver: (_, budget, done) => asked.push({ budget, done }),
+    },
     messages: {
       findNext: (from) => from,
       storedMs: (sequence) => sequence * 100_000,
@@ -52,7 +62,7 @@ function setUp(backlog = 0, config = {}) {
   };
   const advisories = new Advisories({ platform, router });
   const context = { platform, logger, router, advisories, stream };
-  const service = new StreamService(context, undefined, NO_MIRRORS, new BatchTotals({}));
+  const service = new StreamService(context, undefined, NO_MIRRORS, new BatchTotals({}, platform.budget));
   const deliver = ({ bytes, start, end }) => seen.push(bytes.toString("utf8", start, end)) > 0;
   router.subscribe({ subject: "inbox", queue: "", endpoint: NOBODY, deliver });
 

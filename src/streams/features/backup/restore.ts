@@ -64,12 +64,14 @@ export class Restore implements Transfer {
 
   #onChunk({ reply, bytes, start, end, headerBytes }: Message): void {
     const cost = end - start + CHUNK_OVERHEAD_BYTES;
-    if (this.#queuedBytes + cost > QUEUED_BYTES_MAX) {
+    const { memory, bytesMax } = this.context.features.transfers;
+    if (this.#queuedBytes + cost > QUEUED_BYTES_MAX || memory.bytes + cost > bytesMax) {
       this.#failure ??= restoreFailure("chunks were sent too far ahead of their answers");
       return this.#answer(reply, this.#failure);
     }
     const chunk = Buffer.from(bytes.subarray(start + headerBytes, end));
     this.#queuedBytes += cost;
+    memory.draw(cost);
     this.#receivedBytes += chunk.length;
     this.#silence?.cancel();
     const handle = async (): Promise<void> => {
@@ -77,6 +79,7 @@ export class Restore implements Transfer {
         this.#answer(reply, await this.#take(chunk));
       } finally {
         this.#queuedBytes -= cost;
+        memory.release(cost);
         if (this.#queuedBytes === 0) this.#watchSilence();
       }
     };

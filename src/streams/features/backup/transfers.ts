@@ -1,11 +1,14 @@
+import type { Allocation, Budget } from "../../../platform/budget.js";
 import type { Clock } from "../../../platform/clock.js";
 import type { Logger } from "../../../platform/logger.js";
 import type { Stream } from "../../leader/stream.js";
 import { describeFailure } from "../../api/errors.js";
 import { TaskScope } from "../../../platform/task-scope.js";
 
-/** Backups and restores together, on one node. Each holds a few megabytes. */
+/** Backups and restores together, on one node. */
 const TRANSFERS_MAX = 64;
+/** What each holds: a run of messages, and its compressed form. */
+const TRANSFER_BYTES = 4 * 1024 * 1024;
 /** How long a client may send nothing before it is taken to have gone. */
 export const SILENCE_MS_MAX = 30_000;
 
@@ -17,14 +20,19 @@ export interface Transfer {
 
 /** The backups and restores that this node has under way, as the leader of their streams. */
 export class Transfers extends TaskScope {
+  /** The transfers themselves, and the chunks that restores have yet to handle. */
+  readonly memory: Allocation;
+  readonly bytesMax: number;
   readonly #all = new Set<Transfer>();
 
-  constructor(clock: Clock, logger: Logger) {
+  constructor(clock: Clock, logger: Logger, budget: Budget) {
     super(clock, (error) => logger.error(`A backup or restore failed: ${describeFailure(error)}`));
+    this.memory = budget.allocation("backups");
+    this.bytesMax = Math.max(2 * TRANSFER_BYTES, budget.share(4));
   }
 
   get full(): boolean {
-    return this.#all.size >= TRANSFERS_MAX;
+    return this.#all.size >= TRANSFERS_MAX || this.memory.bytes + 2 * TRANSFER_BYTES > this.bytesMax;
   }
 
   has(stream: Stream): boolean {
@@ -33,9 +41,11 @@ export class Transfers extends TaskScope {
 
   add(transfer: Transfer): void {
     this.#all.add(transfer);
+    this.memory.draw(TRANSFER_BYTES);
   }
 
   remove(transfer: Transfer): boolean {
+    if (this.#all.has(transfer)) this.memory.release(TRANSFER_BYTES);
     return this.#all.delete(transfer);
   }
 

@@ -1,5 +1,6 @@
 // Batches as publishers see them: the protocols of atomic and fast batches, served by the stream's leader.
 import type { BatchLimits } from "../../../config/jetstream-limits.js";
+import type { Allocation, Budget } from "../../../platform/budget.js";
 import type { Clock, Timer } from "../../../platform/clock.js";
 import type { Message } from "../../../routing/message.js";
 import { type Content, copyOf, headerOf, rewrite, sizeOf } from "../../../support/headers.js";
@@ -15,7 +16,7 @@ import type { StoredAck } from "./machine.js";
 
 export const BATCH_ID_LENGTH_MAX = 64;
 /** Of all the messages that a node holds for batches and has not given to their streams. */
-export const HELD_BYTES_MAX = 256 * 1024 * 1024;
+const HELD_BYTES_MAX = 256 * 1024 * 1024;
 /** What holding a message costs besides its bytes. */
 export const HELD_OVERHEAD_BYTES = 200;
 
@@ -23,9 +24,16 @@ export const HELD_OVERHEAD_BYTES = 200;
 export class BatchTotals {
   atomic = 0;
   fast = 0;
-  heldBytes = 0;
+  readonly held: Allocation;
+  readonly heldBytesMax: number;
 
-  constructor(public limits: BatchLimits) {}
+  constructor(
+    public limits: BatchLimits,
+    budget: Budget,
+  ) {
+    this.held = budget.allocation("batches");
+    this.heldBytesMax = budget.share(8, HELD_BYTES_MAX);
+  }
 }
 
 export interface BatchContext {
@@ -187,7 +195,7 @@ export class AtomicBatches {
     } else {
       batch.messages.push(copyOf(message));
       batch.bytes += sizeOf(message) + HELD_OVERHEAD_BYTES;
-      totals.heldBytes += sizeOf(message) + HELD_OVERHEAD_BYTES;
+      totals.held.draw(sizeOf(message) + HELD_OVERHEAD_BYTES);
     }
     if (commit === undefined) send(reply, "");
     else this.#commit(batch, reply);
@@ -216,11 +224,16 @@ export class AtomicBatches {
       return [refusals.ATOMIC_COMMIT_INVALID, "incomplete"];
     if (place !== batch.messages.length + 1) return [refusals.ATOMIC_INCOMPLETE, "incomplete"];
     if (commit === "eob") return place === 1 ? [refusals.ATOMIC_INCOMPLETE, "incomplete"] : undefined;
-    const { messagesMax } = this.context.totals.limits;
+    const {
+      limits: { messagesMax },
+      held,
+      heldBytesMax,
+    } = this.context.totals;
     if (place > messagesMax) return [refusals.atomicTooLarge(`${messagesMax}`), "large"];
-    if (batch.bytes + sizeOf(message) > BATCH_BYTES_MAX)
-      return [refusals.atomicTooLarge(`${BATCH_BYTES_MAX} bytes`), "large"];
-    const isFull = this.context.totals.heldBytes + sizeOf(message) > HELD_BYTES_MAX;
+    const bytesMax = Math.min(BATCH_BYTES_MAX, heldBytesMax);
+    if (batch.bytes + sizeOf(message) > bytesMax)
+      return [refusals.atomicTooLarge(`${bytesMax} bytes`), "large"];
+    const isFull = held.bytes + sizeOf(message) > heldBytesMax;
     return isFull ? [refusals.ATOMIC_TOO_MANY, "large"] : undefined;
   }
 
@@ -245,7 +258,7 @@ export class AtomicBatches {
     const { totals } = this.context;
     this.#open.delete(id);
     totals.atomic--;
-    totals.heldBytes -= bytes;
+    totals.held.release(bytes);
   }
 }
 
@@ -342,8 +355,8 @@ export function parseFastReply(reply: string): FastReply | undefined {
 // stored after a message that was refused.
 
 const SLICE_BYTES_MAX = 4 * 1024 * 1024;
-/** What all of a node's fast publishers together are told to send for one ack each. They send two or three times it. */
-const FLOW_BYTES = 32 * 1024 * 1024;
+/** All of a node's fast publishers are told to send this part of what it may hold, for one ack each. They send more. */
+const FLOW_SHARE = 1 / 8;
 
 interface Item {
   readonly place: number;
@@ -419,21 +432,21 @@ export class FastBatch {
     const { reply } = message;
     const bytes = sizeOf(message) + HELD_OVERHEAD_BYTES;
     this.#received = place;
-    if (totals.heldBytes + bytes > HELD_BYTES_MAX) {
+    if (totals.held.bytes + bytes > totals.heldBytesMax) {
       this.#tellRefusal(reply, place, OVERLOADED);
       if (!this.#terms.allowsGaps) this.#finish(reply);
       return;
     }
     this.#receivedCount++;
     this.#receivedBytes += bytes;
-    totals.heldBytes += bytes;
+    totals.held.draw(bytes);
     this.#waiting.push({ place, reply, message: copyOf(message) });
     this.#wake();
   }
 
   #shift(): Item | undefined {
     const item = this.#waiting.shift();
-    if (item !== undefined) this.context.totals.heldBytes -= sizeOf(item.message) + HELD_OVERHEAD_BYTES;
+    if (item !== undefined) this.context.totals.held.release(sizeOf(item.message) + HELD_OVERHEAD_BYTES);
     return item;
   }
 
@@ -494,7 +507,9 @@ export class FastBatch {
 
   #acknowledge(reply: string, place: number): void {
     const messageBytes = this.#receivedBytes / this.#receivedCount || HELD_OVERHEAD_BYTES;
-    const share = Math.floor(FLOW_BYTES / this.context.totals.fast / messageBytes);
+    const share = Math.floor(
+      (FLOW_SHARE * this.context.totals.heldBytesMax) / this.context.totals.fast / messageBytes,
+    );
     const wanted = this.context.stream.ingress.congested ? Math.min(share, this.#flow >> 1) : share;
     // A ping must not change the terms of an ack that is on its way.
     if (place > this.#acked || this.#receivedCount <= 1)

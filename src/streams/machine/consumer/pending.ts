@@ -51,6 +51,10 @@ export class Pending extends PagedTable {
     return this.#counts[LEASED]! + this.#counts[DUE]!;
   }
 
+  get memoryBytes(): number {
+    return this.#rows.byteLength;
+  }
+
   get dueCount(): number {
     return this.#counts[DUE]!;
   }

@@ -1,0 +1,174 @@
+// What a stream holds in memory for as long as its messages and consumers last. Every replica counts it, and only
+// a leader refuses, since a replica must apply what its leader has admitted.
+import type { Allocation, Budget } from "../platform/budget.js";
+import { type Content, headerOf } from "../support/headers.js";
+import { type ConsumerConfig, filtersOf, type StreamConfig } from "./machine/config.js";
+import type { ConsumerState } from "./machine/consumer/consumer-state.js";
+import type { Effects } from "./machine/effects.js";
+import type { MachineState } from "./machine/state.js";
+
+// A stream and a consumer take this much on a leader, which any replica may become.
+const STREAM_BYTES = 44 * 1024;
+const CONSUMER_BYTES = 12 * 1024;
+const SUBJECT_BYTES = 1024;
+const ORIGIN_BYTES = 8 * 1024;
+const METADATA_ENTRY_BYTES = 128;
+const DEADLINE_BYTES = 32;
+/** A pending message's place in subject order, or a dead letter. */
+const TRACKED_MESSAGE_BYTES = 128;
+/** The object that says where a block is on disk. */
+const BLOCK_BYTES = 192;
+const BLOCK_CONTENT_BYTES = 32 * 1024;
+
+/** A consumer may always await this many acks, so that a full server can be emptied. */
+export const PENDING_ACKS_ASSURED = 32;
+/** A publish that replaces a message may take state this part of the working memory past its limit. */
+const TURNOVER_SHARE = 1 / 12;
+
+export class StreamMemory {
+  readonly #budget: Budget;
+  readonly #state: MachineState;
+  /** Undefined for a stream that has files. */
+  readonly #payloads: { readonly memoryBytes: number } | undefined;
+  readonly #stream: Allocation;
+  readonly #index: Allocation;
+  readonly #duplicates: Allocation;
+  readonly #messages: Allocation;
+  readonly #consumers: Allocation;
+  readonly #pending: Allocation;
+  readonly #counted = new Map<ConsumerState, { definitionBytes: number; pendingBytes: number }>();
+  #isClosed = false;
+
+  constructor(budget: Budget, state: MachineState, payloads: { readonly memoryBytes: number } | undefined) {
+    this.#budget = budget;
+    this.#state = state;
+    this.#payloads = payloads;
+    this.#stream = budget.allocation("streams");
+    this.#index = budget.allocation("index");
+    this.#duplicates = budget.allocation("duplicates");
+    this.#messages = budget.allocation("memory_streams");
+    this.#consumers = budget.allocation("consumers");
+    this.#pending = budget.allocation("pending_acks");
+    this.recount();
+  }
+
+  /** Whether the node has room for these bytes of messages. `message` is the newest of them, if it is known. */
+  admits(bytes: number, message: Content | undefined): boolean {
+    const budget = this.#budget;
+    const growthBytes = this.#payloads === undefined ? 0 : bytes;
+    if (budget.admits(growthBytes)) return true;
+    const graceBytes = TURNOVER_SHARE * budget.workingBytesMin;
+    return message !== undefined && budget.admits(growthBytes - graceBytes) && this.#isTurnover(message);
+  }
+
+  admitsConsumer(config: ConsumerConfig, before: ConsumerConfig | undefined): boolean {
+    const bytes = consumerBytes(config) - (before === undefined ? 0 : consumerBytes(before));
+    return bytes <= 0 || this.#consumers.admits(bytes);
+  }
+
+  /** How many messages the consumer may be given now. One that is held back has acks to come, which wake it. */
+  deliveriesAllowed(consumer: ConsumerState): number {
+    const counted = this.#counted.get(consumer);
+    // Its table doubles when it is full.
+    if (consumer.config.ack_policy === "none" || this.#pending.admits(counted?.pendingBytes ?? 0))
+      return Infinity;
+    const { pending } = consumer;
+    return pending.dueCount + Math.max(0, PENDING_ACKS_ASSURED - pending.awaitedCount);
+  }
+
+  /** Follows one step of the machine, or a change to a consumer that only the leader has. */
+  count({ configured, put, touched, deleted }: Effects): void {
+    if (this.#isClosed) return;
+    this.#countMessages();
+    if (configured) this.#stream.set(streamBytes(this.#state.config));
+    if (put) for (const consumer of put) this.#add(consumer);
+    if (touched) for (const consumer of touched) this.#countPending(consumer);
+    if (deleted) for (const consumer of deleted) this.#remove(consumer);
+  }
+
+  /** After the state has been loaded, or has lost its leader's own consumers. */
+  recount(): void {
+    if (this.#isClosed) return;
+    this.#countMessages();
+    this.#stream.set(streamBytes(this.#state.config));
+    for (const consumer of this.#counted.keys()) this.#remove(consumer);
+    for (const consumer of this.#state.consumers.all()) this.#add(consumer);
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    for (const consumer of this.#counted.keys()) this.#remove(consumer);
+    for (const each of [this.#stream, this.#index, this.#duplicates, this.#messages]) each.set(0);
+  }
+
+  #countMessages(): void {
+    const { messages, duplicates, ageing, schedules } = this.#state;
+    const { index } = messages;
+    const blockCount = Math.min(index.count, Math.floor(index.contentBytes / BLOCK_CONTENT_BYTES));
+    const deadlineCount = ageing.ttls.size + schedules.size;
+    this.#index.set(index.memoryBytes + blockCount * BLOCK_BYTES + deadlineCount * DEADLINE_BYTES);
+    this.#duplicates.set(duplicates.memoryBytes);
+    if (this.#payloads !== undefined) this.#messages.set(this.#payloads.memoryBytes);
+  }
+
+  #add(consumer: ConsumerState): void {
+    this.#remove(consumer);
+    const definitionBytes = consumerBytes(consumer.config);
+    this.#counted.set(consumer, { definitionBytes, pendingBytes: 0 });
+    this.#consumers.draw(definitionBytes);
+    this.#countPending(consumer);
+  }
+
+  #countPending(consumer: ConsumerState): void {
+    const counted = this.#counted.get(consumer);
+    if (counted === undefined) return;
+    const { pending, lanes, deadLetters } = consumer;
+    const trackedCount = (lanes === undefined ? 0 : pending.size) + (deadLetters?.size ?? 0);
+    const bytes = pending.memoryBytes + trackedCount * TRACKED_MESSAGE_BYTES;
+    this.#pending.draw(bytes - counted.pendingBytes);
+    counted.pendingBytes = bytes;
+  }
+
+  #remove(consumer: ConsumerState): void {
+    const counted = this.#counted.get(consumer);
+    if (counted === undefined) return;
+    this.#counted.delete(consumer);
+    this.#consumers.release(counted.definitionBytes);
+    this.#pending.release(counted.pendingBytes);
+  }
+
+  /** Whether the message takes the place of another, or of ids that have expired. Deleting a key is such a publish. */
+  #isTurnover(message: Content): boolean {
+    const { config, messages, duplicates } = this.#state;
+    const { count, subjects } = messages.index;
+    const { max_msgs, max_bytes, max_msgs_per_subject } = config;
+    return (
+      (max_msgs > 0 && count >= max_msgs) ||
+      (max_bytes > 0 && messages.bytes + messages.bytes / count > max_bytes) ||
+      (max_msgs_per_subject > 0 && subjects.count(subjects.find(message.subject)) >= max_msgs_per_subject) ||
+      (config.allow_rollup_hdrs && headerOf(message, "Nats-Rollup") !== undefined) ||
+      duplicates.isMostlyFree
+    );
+  }
+}
+
+/** What a stream takes with no messages and no consumers. */
+export function streamBytes({ subjects = [], sources = [], metadata }: StreamConfig): number {
+  return STREAM_BYTES + subjectsBytes(subjects) + sources.length * ORIGIN_BYTES + metadataBytes(metadata);
+}
+
+function consumerBytes(config: ConsumerConfig): number {
+  return CONSUMER_BYTES + subjectsBytes(filtersOf(config)) + metadataBytes(config.metadata);
+}
+
+function subjectsBytes(subjects: readonly string[]): number {
+  return subjects.reduce((sum, subject) => sum + SUBJECT_BYTES + 2 * subject.length, 0);
+}
+
+/** It is held twice: as strings, and encoded for the next checkpoint. */
+function metadataBytes(metadata: Readonly<Record<string, string>> = {}): number {
+  let bytes = 0;
+  for (const [key, value] of Object.entries(metadata))
+    bytes += METADATA_ENTRY_BYTES + 2 * (key.length + value.length);
+  return bytes;
+}
