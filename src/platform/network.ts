@@ -23,6 +23,8 @@ export interface Listener {
 export interface ConnectionHandler {
   /** The bytes are never overwritten, but a view of them keeps the whole read alive. */
   onData(bytes: Buffer): void;
+  /** The transport is gathering this many bytes, which it will hand over in one `onData`. */
+  onGathering?(bytes: number): void;
   /** Called once, whoever closed it and why. */
   onClose(): void;
 }

@@ -237,3 +237,12 @@ test("a client has room for an inbox when another's subscriptions have spent the
   connect("SUB _INBOX.abc.* 1\r\n");
   expect([router.hasInterest("a.999"), router.hasInterest("_INBOX.abc.1")]).toEqual([false, true]);
 });
+
+test("WebSocket messages that are still being gathered take turns too", async () => {
+  const { connect, budget } = await scriptedServer({ budgetBytes: 16 * MIB });
+  const [first, second] = [connect(), connect()];
+  for (const { handler } of [first, second]) handler.onGathering(MIB);
+  expect([first.paused, second.paused]).toEqual([false, true]);
+  for (const each of [first, second]) each.say("PING\r\n");
+  expect([second.paused, budget.bytesOf("client_input")]).toEqual([false, 0]);
+});

@@ -291,6 +291,13 @@ export abstract class ClientSocket implements Endpoint, ConnectionHandler, Outpu
     if (this.#missingBytes > 0) this.#sockets.beginMessage(this, missingBytes + bytes.length);
   }
 
+  onGathering(bytes: number): void {
+    if (this.#stopped || this.#missingBytes > 0 || bytes <= SMALL_MESSAGE_BYTES) return;
+    // Compression may change the size, so any read at all ends the wait.
+    this.#missingBytes = 1;
+    this.#sockets.beginMessage(this, bytes);
+  }
+
   onClose(): void {
     this.#stop();
     this.#discard();

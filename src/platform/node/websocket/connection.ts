@@ -1,3 +1,4 @@
+import type { Duplex } from "node:stream";
 import type { WebSocket } from "ws";
 import { assert } from "../../../support/assert.js";
 import type { Address, Connection, ConnectionHandler, CookieCredentials } from "../../network.js";
@@ -44,6 +45,13 @@ export class WebSocketConnection implements Connection {
   start(handler: ConnectionHandler): void {
     this.#handler = handler;
     if (this.#closed) return void setImmediate(() => handler.onClose());
+    const { _socket: raw, _receiver: receiver } = this.socket as WebSocket & Internals;
+    assert(
+      raw !== undefined && receiver?._totalPayloadLength !== undefined,
+      "ws keeps its parts where it did",
+    );
+    // This listener runs after the one by which ws reads, so what ws then has is an unfinished message.
+    raw.on("data", () => handler.onGathering?.(receiver._totalPayloadLength!));
     this.socket.on("message", (bytes: Buffer) => handler.onData(bytes)).resume();
   }
 
@@ -90,9 +98,10 @@ interface Limited {
   _maxPayload?: number;
 }
 
-/** `ws` takes the limit only when a socket is made, and then reads it from these for each frame. */
+/** `ws` has no public way to change its limit on a message, nor to say how much of one it is waiting for. */
 interface Internals {
-  readonly _receiver?: Limited;
+  readonly _socket?: Duplex;
+  readonly _receiver?: Limited & { readonly _totalPayloadLength?: number };
   readonly _extensions?: Readonly<Record<string, Limited>>;
 }
 
