@@ -66,7 +66,7 @@ podMonitor:
   interval: 15s
   labels: {}
 
-# A server uses one core. Memory streams may take 75% of the memory limit, or of the node's memory without one.
+# A server uses one core. It sizes its memory budget by the limit, or by the node's memory without one.
 resources:
   requests: { cpu: 500m, memory: 512Mi }
 
