@@ -13,7 +13,7 @@ import { Workload } from "./workload/workload.js";
 const STEPS_END_MS = 30_000;
 /** What a server is given to finish the requests of a connection that broke, and to catch up on expiry. */
 const SETTLE_MS = 3000;
-/** Until the server vouches for its last write, damage to that write looks like a power cut. */
+/** By then an empty batch has vouched for the last one, so damage to that is of known extent. */
 const VOUCH_MS = 200;
 const REDELIVERY_TICKS_MAX = 5;
 

@@ -16,7 +16,7 @@ import type { Trace } from "./trace.js";
 import { failRun, Violation } from "./violation.js";
 
 const ANSWER_WAIT_MS = 1000;
-/** Until the server vouches for its last write, damage to that write looks like a power cut. */
+/** By then an empty batch has vouched for the last one, so damage to that is of known extent. */
 const VOUCH_MS = 500;
 const LOSS_REPORT =
   /^(Stream '|MQTT sessions of ).*(damage|without its other copies)|starts again empty|is known to have all/;
