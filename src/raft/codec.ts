@@ -1,4 +1,4 @@
-import { ByteWriter } from "../support/bytes.js";
+import { ByteReader, ByteWriter } from "../support/bytes.js";
 import { isWellFormed, MEMBERS_MAX } from "./membership.js";
 import type { Append, Entry, Envelope, Membership, Message, Position } from "./types.js";
 
@@ -23,6 +23,7 @@ const MESSAGE_KINDS: readonly Message["kind"][] = [
   "takeOver",
 ];
 const ENTRY_KINDS: readonly Entry["kind"][] = ["command", "empty", "membership"];
+const GRANTS = [false, true];
 
 /** A number takes up to 8 bytes. An append has the most, nine, and each of its entries has three more. */
 const FIELDS_BYTES_MAX = 9 * 8;
@@ -31,10 +32,8 @@ const ENTRY_FIELDS_BYTES_MAX = 3 * 8;
 /** Leaves out `from` and `to`, which the link knows. */
 export function encodeMessage(message: Message): Buffer {
   const writer = new ByteWriter(bytesMax(message));
-  writer.count(MESSAGE_KINDS.indexOf(message.kind));
-  writer.count(message.term);
-  writeBody(writer, message);
-  return writer.view();
+  writer.count(MESSAGE_KINDS.indexOf(message.kind)).count(message.term);
+  return writeBody(writer, message).view();
 }
 
 /** Entry data are views of `input`. Throws `MalformedError`. */
@@ -54,31 +53,24 @@ function bytesMax(message: Message): number {
   return bytes;
 }
 
-function writeBody(writer: ByteWriter, message: Message): void {
+function writeBody(writer: ByteWriter, message: Message): ByteWriter {
   switch (message.kind) {
     case "append":
       return writeAppend(writer, message);
     case "accepted":
-      writer.count(message.sequence);
-      writer.count(message.amnesia);
-      writer.count(message.receivedIndex);
-      writer.count(message.savedIndex);
-      writer.count(message.commitIndex);
-      return;
+      writer.count(message.sequence).count(message.amnesia);
+      return writer.count(message.receivedIndex).count(message.savedIndex).count(message.commitIndex);
     case "rejected":
-      writer.count(message.sequence);
-      writer.count(message.amnesia);
-      return writePosition(writer, message.hint);
+      return writePosition(writer.count(message.sequence).count(message.amnesia), message.hint);
     case "preVote":
     case "vote":
       return writePosition(writer, message.last);
     case "preVoteReply":
     case "voteReply":
-      writer.count(Number(message.granted));
-      return;
+      return writer.count(Number(message.granted));
     case "leaderless":
     case "takeOver":
-      return;
+      return writer;
   }
 }
 
@@ -93,17 +85,8 @@ function readBody(reader: Reader, kind: Message["kind"], envelope: Envelope): Me
       const receivedIndex = reader.count();
       const savedIndex = reader.count();
       if (savedIndex > receivedIndex) throw new MalformedError("more is saved than was received");
-      return {
-        kind,
-        from,
-        to,
-        term,
-        sequence,
-        amnesia,
-        receivedIndex,
-        savedIndex,
-        commitIndex: reader.count(),
-      };
+      const commitIndex = reader.count();
+      return { kind, from, to, term, sequence, amnesia, receivedIndex, savedIndex, commitIndex };
     }
     case "rejected": {
       const sequence = reader.count();
@@ -115,25 +98,23 @@ function readBody(reader: Reader, kind: Message["kind"], envelope: Envelope): Me
       return { kind, from, to, term, last: readPosition(reader) };
     case "preVoteReply":
     case "voteReply":
-      return { kind, from, to, term, granted: reader.flag() };
+      return { kind, from, to, term, granted: readKind(reader, GRANTS) };
     case "leaderless":
     case "takeOver":
       return { kind, from, to, term };
   }
 }
 
-function writeAppend(writer: ByteWriter, append: Append): void {
-  writer.count(append.sequence);
-  writePosition(writer, append.previous);
-  writer.count(append.commitIndex);
-  writer.count(append.cure?.amnesia ?? 0);
-  if (append.cure !== null) writer.count(append.cure.index);
-  writer.count(append.entries.length);
-  for (const entry of append.entries) {
-    writer.count(entry.term);
-    writer.count(ENTRY_KINDS.indexOf(entry.kind));
-    writer.bytes(entry.data);
-  }
+function writeAppend(
+  writer: ByteWriter,
+  { sequence, previous, commitIndex, cure, entries }: Append,
+): ByteWriter {
+  writePosition(writer.count(sequence), previous).count(commitIndex);
+  if (cure === null) writer.count(0);
+  else writer.count(cure.amnesia).count(cure.index);
+  writer.count(entries.length);
+  for (const { term, kind, data } of entries) writer.count(term).count(ENTRY_KINDS.indexOf(kind)).bytes(data);
+  return writer;
 }
 
 function readAppend(reader: Reader, { from, to, term }: Envelope): Append {
@@ -159,9 +140,8 @@ function readEntry(reader: Reader, previous: Position): Entry {
   return { index: previous.index + 1, term, kind, data };
 }
 
-function writePosition(writer: ByteWriter, position: Position): void {
-  writer.count(position.index);
-  writer.count(position.term);
+function writePosition(writer: ByteWriter, position: Position): ByteWriter {
+  return writer.count(position.index).count(position.term);
 }
 
 function readPosition(reader: Reader): Position {
@@ -194,43 +174,27 @@ export function decodeMembership(data: Buffer): Membership {
 function readIds(reader: Reader): string[] {
   const count = reader.count();
   if (count > MEMBERS_MAX) throw new MalformedError("there are too many members");
-  return Array.from({ length: count }, () => reader.bytes().toString());
+  return Array.from({ length: count }, () => reader.text());
 }
 
 const INTEGER_BYTES_MAX = 8;
 
-/** Reads what a `ByteWriter` wrote. Unlike a `ByteReader`'s, its input has passed no checksum, and may be anything. */
-class Reader {
-  private offset = 0;
-
-  constructor(private readonly input: Buffer) {}
-
-  count(): number {
-    let value = 0;
-    for (let count = 0, scale = 1; count < INTEGER_BYTES_MAX; count++, scale *= 128) {
-      const byte = this.input[this.offset++];
-      if (byte === undefined) throw new MalformedError("it ends early");
-      value += (byte % 128) * scale;
-      if (byte < 128 && Number.isSafeInteger(value)) return value;
-    }
-    throw new MalformedError("a number is too large");
+/** Its input has passed no checksum, and may be anything. */
+class Reader extends ByteReader {
+  override skip(bytes: number): number {
+    if (bytes > this.buffer.length - this.at) throw new MalformedError("it ends early");
+    return super.skip(bytes);
   }
 
-  flag(): boolean {
-    const value = this.count();
-    if (value > 1) throw new MalformedError("a flag is neither 0 nor 1");
-    return value === 1;
-  }
-
-  /** A view of the input. */
-  bytes(): Buffer {
-    const length = this.count();
-    if (length > this.input.length - this.offset) throw new MalformedError("it ends early");
-    this.offset += length;
-    return this.input.subarray(this.offset - length, this.offset);
+  override count(): number {
+    const start = this.at;
+    const value = super.count();
+    if (this.at - start > INTEGER_BYTES_MAX || !Number.isSafeInteger(value))
+      throw new MalformedError("a number is too large");
+    return value;
   }
 
   finish(): void {
-    if (this.offset !== this.input.length) throw new MalformedError("bytes follow its end");
+    if (!this.done) throw new MalformedError("bytes follow its end");
   }
 }

@@ -13,14 +13,14 @@ export class Election {
   ) {}
 
   get won(): boolean {
-    return isMajority(this.replica.log.membership, (voter) => this.answers.get(voter) === true);
+    return isMajority(this.replica.log.membership.voters, (voter) => this.answers.get(voter) === true);
   }
 
   get lost(): boolean {
     const { replica } = this;
     if (this.ticks >= replica.limits.electionTicks) return true;
     const isHope = (voter: string): boolean => this.answers.get(voter) ?? replica.isUp(voter);
-    return !isMajority(replica.log.membership, isHope);
+    return !isMajority(replica.log.membership.voters, isHope);
   }
 
   /** A candidate that asked, or counted itself, before its vote was saved could vote twice in a term. */

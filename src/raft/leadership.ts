@@ -48,7 +48,7 @@ export class Leadership {
   }
 
   get hasQuorum(): boolean {
-    return isMajority(this.replica.log.membership, (voter) => this.replica.isUp(voter));
+    return isMajority(this.replica.log.membership.voters, (voter) => this.replica.isUp(voter));
   }
 
   get isRemoved(): boolean {
@@ -81,7 +81,7 @@ export class Leadership {
       return "invalid";
     if (added.some((id) => this.followers.get(id)?.keepsUp !== true)) return "not-caught-up";
     // One that has not answered yet may turn out to have amnesia, which only a majority without it can cure.
-    if (!isMajority(next, (id) => id === replica.self || this.followers.get(id)?.isWhole === true))
+    if (!isMajority(next.voters, (id) => id === replica.self || this.followers.get(id)?.isWhole === true))
       return "no-quorum";
     this.addFollowers(next);
     this.hasLeavers = true;
@@ -163,7 +163,7 @@ export class Leadership {
   private agreed(own: number, field: "matchIndex" | "answeredSequence"): number {
     const { self, log } = this.replica;
     if (this.followers.size === 0) return own;
-    return majorityValue(log.membership, (voter) => {
+    return majorityValue(log.membership.voters, (voter) => {
       if (voter === self) return own;
       const follower = this.followers.get(voter);
       return follower?.amnesia === 0 ? follower[field] : 0;

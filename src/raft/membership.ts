@@ -11,18 +11,18 @@ export function isWellFormed(membership: Membership): boolean {
   return members.length <= MEMBERS_MAX && new Set(members).size === members.length;
 }
 
-export function isMajority(membership: Membership, counts: (voter: string) => boolean): boolean {
+export function isMajority(voters: readonly string[], counts: (voter: string) => boolean): boolean {
   let count = 0;
-  for (const voter of membership.voters) if (counts(voter)) count++;
-  return count * 2 > membership.voters.length;
+  for (const voter of voters) if (counts(voter)) count++;
+  return count * 2 > voters.length;
 }
 
 /** The highest value that a majority of the voters has reached. */
-export function majorityValue(membership: Membership, valueOf: (voter: string) => number): number {
+export function majorityValue(voters: readonly string[], valueOf: (voter: string) => number): number {
   let best = 0;
-  for (const voter of membership.voters) {
+  for (const voter of voters) {
     const value = valueOf(voter);
-    if (value > best && isMajority(membership, (other) => valueOf(other) >= value)) best = value;
+    if (value > best && isMajority(voters, (other) => valueOf(other) >= value)) best = value;
   }
   return best;
 }

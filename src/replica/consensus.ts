@@ -91,7 +91,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
     const { self, peers } = this.setup;
     if (peers.full.size === 0) return false;
     const hasRoom = (node: string): boolean => node === self || (this.isUp(node) && !peers.full.has(node));
-    return !isMajority(this.raft.membership, hasRoom);
+    return !isMajority(this.raft.membership.voters, hasRoom);
   }
 
   get wantsTicks(): boolean {

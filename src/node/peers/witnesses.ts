@@ -116,7 +116,7 @@ export class Witnesses {
         : heard.size >= (mesh.expectedSize ?? 1);
     const isEnough = (): boolean =>
       this.#rollingBack !== undefined ||
-      [...heard.values()].some((voters) => isMajority({ voters, learners: [] }, hasAnswered));
+      [...heard.values()].some((voters) => isMajority(voters, hasAnswered));
     const warning = core.after(WARNING_DELAY_MS, () => {
       const absent = own.filter((node) => !hasAnswered(node)).join(", ");
       core.store.context.logger.warn(

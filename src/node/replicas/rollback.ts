@@ -328,9 +328,7 @@ function mustStandAlone(standings: readonly Standing[]): boolean {
   const mayVote = (voter: string): boolean =>
     standings.some((each) => each.node === voter && !each.hasAmnesia);
   const mayWin = (each: Standing): boolean =>
-    !each.hasAmnesia &&
-    each.voters.includes(each.node) &&
-    isMajority({ voters: each.voters, learners: [] }, mayVote);
+    !each.hasAmnesia && each.voters.includes(each.node) && isMajority(each.voters, mayVote);
   return voters.length > 0 && !voters.includes(node) && !standings.some(mayWin);
 }
 
@@ -343,7 +341,7 @@ function mayHaveLostMarks(
   const { voters } = furthestOf(standings);
   const forgetful = forgetfulOf(standings);
   const isMostOf = (nodes: readonly string[]): boolean =>
-    2 * nodes.filter((node) => forgetful.includes(node)).length > nodes.length;
+    isMajority(nodes, (node) => forgetful.includes(node));
   // Its membership is on the way from those voters to these replicas, and may have got there unseen.
   return isMostOf(voters) || isMostOf(definition.placement.replicas);
 }
