@@ -61,8 +61,6 @@ export interface Needs {
 export interface Usage {
   bytes: number;
   bytesMax: number;
-  /** Hears of a publish of this size that the limit or the disk has no room for. */
-  onRefused?: (bytes: number) => void;
 }
 
 export interface ReplicaSetup extends GroupSetup {

@@ -1,7 +1,7 @@
 import { isOfKind } from "../node/kind.js";
 import { type Inspected, type InspectionSetup, inspectStore } from "../node/offline/inspection.js";
 import type { HostedGroup } from "../node/replicas/hosting.js";
-import { sessionsKind } from "../protocols/mqtt/sessions/kind.js";
+import { SESSIONS_KIND } from "../protocols/mqtt/sessions/kind.js";
 import { STREAM_KIND } from "../streams/kind.js";
 import { StreamReplica } from "../streams/replica.js";
 
@@ -23,7 +23,7 @@ export async function checkStore(
 ): Promise<StoreReport> {
   const { groups, ...report } = await inspectStore({
     ...setup,
-    kinds: [STREAM_KIND, sessionsKind()],
+    kinds: [STREAM_KIND, SESSIONS_KIND],
     summarize,
   });
   return { ...report, streams: groups };

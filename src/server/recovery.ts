@@ -1,7 +1,7 @@
 import { ClusterNode, type NodeOptions } from "../node/node.js";
 import { describeRecovery } from "../node/offline/recovery-plan.js";
 import { isOfKind } from "../node/kind.js";
-import { sessionsKind } from "../protocols/mqtt/sessions/kind.js";
+import { SESSIONS_KIND } from "../protocols/mqtt/sessions/kind.js";
 import { STREAM_KIND } from "../streams/kind.js";
 import { listenOnMesh, type MeshSetup } from "./mesh-setup.js";
 import { storeFailure } from "./store-failure.js";
@@ -27,14 +27,13 @@ export async function planRecovery(
   serverName: string,
 ): Promise<RecoveryPlan> {
   try {
-    const sessions = sessionsKind();
-    const kinds = [STREAM_KIND, sessions];
+    const kinds = [STREAM_KIND, SESSIONS_KIND];
     const { members, groups } = await describeRecovery({ platform, logger, storeDir, serverName, kinds });
     const streams = groups.flatMap(({ definition, heldHere, mark: lastSequence, damaged }) => {
       const figures = { replicas: [...definition.placement.replicas], heldHere, lastSequence, damaged };
       if (isOfKind(STREAM_KIND, definition))
         return { account: definition.spec.account, name: definition.spec.config.name, ...figures };
-      return isOfKind(sessions, definition)
+      return isOfKind(SESSIONS_KIND, definition)
         ? { account: definition.spec.account, name: "MQTT sessions", ...figures }
         : [];
     });
@@ -66,7 +65,7 @@ export async function recoverAsSoleMember(
       mesh,
       tuning,
       recoverAsSoleMember: true,
-      kinds: [STREAM_KIND, sessionsKind()],
+      kinds: [STREAM_KIND, SESSIONS_KIND],
       onFailure: (error) => (failure = error),
     });
     await node.close();

@@ -4,9 +4,8 @@ import { ClusterClock } from "../node/peers/cluster-clock.js";
 import type { ServerOptions } from "../config/options.js";
 import { Directory } from "../streams/directory.js";
 import { STREAM_KIND } from "../streams/kind.js";
-import { SessionGroups, sessionsKind } from "../protocols/mqtt/sessions/kind.js";
+import { SESSIONS_KIND } from "../protocols/mqtt/sessions/kind.js";
 import { JetStream } from "../streams/jetstream.js";
-import { SessionsReplicas } from "../protocols/mqtt/sessions/replica.js";
 import { SessionService } from "../protocols/mqtt/sessions/service.js";
 import type { StreamingFrontEnd } from "../protocols/stan/front-end.js";
 import { assert } from "../support/assert.js";
@@ -45,8 +44,6 @@ export class StoredServices {
     const platform = { ...this.setup.platform, clock: this.clock ?? this.setup.platform.clock };
     const { storeDir, memoryBytesMax, fileBytesMax, catchUpBytesMax } = options;
     logger.info(`Starting JetStream, with its store in ${storeDir}`);
-    const replicas = new SessionsReplicas();
-    const sessions = sessionsKind(replicas);
     try {
       this.node = await ClusterNode.open({
         platform,
@@ -57,7 +54,7 @@ export class StoredServices {
         catchUpBytesMax,
         mesh,
         tuning,
-        kinds: [STREAM_KIND, sessions],
+        kinds: [STREAM_KIND, SESSIONS_KIND],
         onFailure,
       });
     } catch (error) {
@@ -70,18 +67,10 @@ export class StoredServices {
     node.catalog.setPlacement({ uniqueTag: options.uniqueTag, replicatedMax: limits.replicatedStreamsMax });
     this.jetstream = new JetStream({ platform, logger, accounts, directory, serverName, limits });
     const { outboxes } = this.jetstream;
-    const settings = sessionSettings(options);
-    this.sessions = new SessionService({
-      platform,
-      logger,
-      accounts,
-      authenticator,
-      directory,
-      groups: new SessionGroups(node, sessions),
-      outboxes,
-      replicas,
-      settings,
-    });
+    this.sessions = new SessionService(
+      { platform, logger, accounts, authenticator, directory, outboxes },
+      sessionSettings(options),
+    );
   }
 
   /** Takes up those of `RELOADABLE_STORE_OPTIONS`. */

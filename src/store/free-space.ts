@@ -40,6 +40,8 @@ export class FreeSpace {
   readonly filled = new Watchers();
   /** Told as the store is written to. */
   readonly activity = new Watchers();
+  /** A publish of this size has found no space on the disk, or under the store's limit. */
+  readonly refused = new Watchers<[bytes: number]>();
 
   #freeBytes: number;
   #admittedBytes = 0;

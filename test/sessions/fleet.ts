@@ -45,7 +45,7 @@ export class Fleet {
   }
 
   get leader() {
-    return this.running.find((host) => host.server.parts.sessions.groups.served.size > 0);
+    return this.running.find((host) => host.server.parts.sessions.served.size > 0);
   }
 
   device(clientId, options) {

@@ -4,7 +4,7 @@ import { Fleet, numbers } from "./fleet.js";
 const SERVER_UNAVAILABLE = { 4: 3, 5: 0x88 };
 const CAUSE = /quarantined: the command 'fromALaterRelease' is not one that this release knows/;
 
-const leaderOn = (host) => [...host.server.parts.sessions.groups.served.values()][0];
+const leaderOn = (host) => [...host.server.parts.sessions.served.values()][0].leader;
 
 async function expectRefusals(fleet) {
   for (const { machine } of fleet.hosts) {
@@ -57,7 +57,7 @@ test("devices stay connected while only one replica of three is quarantined", ()
     const host = fleet.leader;
     const device = await fleet.connected("device", host);
     await device.subscribe("t", 2);
-    leaderOn(host).fail(new Error("a bug on one server"));
+    leaderOn(host).group.quarantine(new Error("a bug on one server"));
     await fleet.publishAll(device, "t", numbers(5));
     await fleet.until("all is delivered", () => device.payloads.length === 5);
     expect(await fleet.device("late").connect(host.machine.name)).toBe(true);

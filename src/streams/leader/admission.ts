@@ -74,7 +74,7 @@ export class Admission {
   }
 
   #lack(bytes: number, refusal: Refusal): Refusal {
-    this.usage.onRefused?.(bytes);
+    if (this.onDisk) this.store.context.space.refused.notify(bytes);
     return refusal;
   }
 }

@@ -1,5 +1,7 @@
 import type { Clock } from "../../../platform/clock.js";
+import type { Account } from "../../../routing/account.js";
 import type { Endpoint, Message } from "../../../routing/message.js";
+import type { Router } from "../../../routing/router.js";
 import { assert } from "../../../support/assert.js";
 import { Reason } from "../reasons.js";
 import { seal, toNats } from "./envelope.js";
@@ -7,7 +9,6 @@ import type { Dispatch, Release } from "./frames.js";
 import type { Listener, LiveSubscriptions } from "./live.js";
 import { type Answer, type Posting, type Request, encodeRequest } from "./machine/requests.js";
 import type { Terms } from "./machine/subscriptions.js";
-import { mapPublication } from "./mapping.js";
 import { type OrderContext, PublishOrder } from "./publish-order.js";
 import {
   type Attachment,
@@ -15,12 +16,22 @@ import {
   type Device,
   type Publication,
   SILENCE_MS_DEFAULT,
+  type SessionSettings,
   type SubscribeRequest,
 } from "./sessions.js";
+import { hasSubject, subjectToTopic, topicToKey } from "./topics.js";
 import type { Pending } from "./uplink.js";
 import { type ResendBuffers, Window } from "./window.js";
 
-export const TAKEN_OVER = "another connection has taken its client id";
+/** What a device is told when it loses its session in each of these ways. */
+const ENDINGS = {
+  takenOver: [Reason.sessionTakenOver, "another connection has taken its client id"],
+  damaged: [Reason.unspecifiedError, "its session has ended, since messages for it were lost to damage"],
+  evicted: [
+    Reason.quotaExceeded,
+    "its session has ended, since it acknowledged nothing while space was short",
+  ],
+} as const;
 const TOO_LONG =
   "a message's topic, or its properties together, take more than 64 KiB as a NATS subject or headers";
 
@@ -29,12 +40,12 @@ export interface ConnectionContext extends OrderContext {
   readonly clock: Clock;
   readonly live: LiveSubscriptions;
   readonly resendBuffers: ResendBuffers;
-  /** These are as they are now, since a reload or an upgrade may change them. */
-  readonly ackWaitMs: () => number;
+  readonly account: Account;
+  /** Those that are open, by id. */
+  readonly connections: Map<number, Connection>;
+  /** These two are as they are now, since a reload or an upgrade may change them. */
+  readonly settings: () => SessionSettings;
   readonly format: () => number;
-  /** The account's `max_subscriptions`. */
-  readonly subscriptionsMax: () => number;
-  readonly onEnded: (connection: Connection) => void;
 }
 
 /** One device's hold on its session, on the node that it is connected to. */
@@ -69,7 +80,7 @@ export class Connection implements Attachment, Listener {
       resendBuffers: context.resendBuffers,
       device,
       receiveMaximum,
-      ackWaitMs: version === 4 ? context.ackWaitMs() : undefined,
+      ackWaitMs: version === 4 ? context.settings().ackWaitMs : undefined,
       onDiscard: (packetId) => this.#tell({ kind: "discard", packetId }),
     });
   }
@@ -87,7 +98,7 @@ export class Connection implements Attachment, Listener {
       this.#connecting = undefined;
       this.#order.refused = answer.kind === "refused";
       if (this.#order.refused)
-        this.close(Reason.quotaExceeded, "the server can hold no more sessions or wills");
+        this.close(Reason.quotaExceeded, "the server is at its limit on sessions, memory or storage");
       if (this.#ended) return;
       this.accepted = true;
       if (answer.kind === "resumed") for (const options of answer.subscriptions) this.#listen(options);
@@ -104,7 +115,7 @@ export class Connection implements Attachment, Listener {
   }
 
   subscribe(subscriptions: readonly SubscribeRequest[]): void {
-    const accountLimit = this.context.subscriptionsMax();
+    const accountLimit = this.context.account.settings.limits.subscriptionsMax;
     this.#askInTurn({ kind: "subscribe", subscriptions, accountLimit }, (answer) => {
       if (this.#ended) return;
       const reasons = reasonsOf(answer);
@@ -174,6 +185,11 @@ export class Connection implements Attachment, Listener {
     // The device may have gone to another node, and a late CONNECT would take its session from it.
     if (this.#connecting !== undefined) this.#connecting.withdrawn = true;
     this.#end();
+  }
+
+  endSession(how: keyof typeof ENDINGS): void {
+    const [reason, explanation] = ENDINGS[how];
+    this.close(reason, explanation);
   }
 
   /** Its session has let go of it already, or is about to. */
@@ -278,7 +294,7 @@ export class Connection implements Attachment, Listener {
   }
 
   #heed(answer: Answer, onAnswer: (answer: Answer) => void): void {
-    if (reasonOf(answer) === Reason.sessionTakenOver) this.close(Reason.sessionTakenOver, TAKEN_OVER);
+    if (reasonOf(answer) === Reason.sessionTakenOver) this.endSession("takenOver");
     else onAnswer(answer);
   }
 
@@ -309,7 +325,7 @@ export class Connection implements Attachment, Listener {
     this.#order.close();
     this.#window.close();
     for (const filter of this.#live.keys()) this.#stopListening(filter);
-    this.context.onEnded(this);
+    this.context.connections.delete(this.id);
   }
 }
 
@@ -336,4 +352,17 @@ function postingOf(publication: Publication): Posting | undefined {
   const { qos, retain, properties } = publication;
   const message = seal(publication);
   return message && { qos, retain, expirySeconds: properties.expirySeconds, message };
+}
+
+/**
+ * Gives a device's publish the topic that its account maps it to. Undefined if a lossy mapping drops it, which
+ * only QoS 0 allows: any other is acknowledged, and so keeps its topic.
+ */
+function mapPublication({ border }: Router, publication: Publication): Publication | undefined {
+  if (!border?.mappings || !hasSubject(publication.topic)) return publication;
+  const subject = topicToKey(publication.topic);
+  const mapped = border.mappings.rename(subject);
+  if (mapped === undefined) return publication.qos === 0 ? undefined : publication;
+  const topic = mapped === subject ? undefined : subjectToTopic(mapped);
+  return topic === undefined ? publication : { ...publication, topic };
 }

@@ -1,14 +1,16 @@
 // A session is whole or gone. No message is dropped from a queue to make room: when room runs short, the sessions
 // that have been absent longest are ended, and their devices return to "no session present". If that
 // is not enough, so are those of connected devices that have stopped acknowledging.
-import type { Clock } from "../../../platform/clock.js";
+import type { ClusterNode } from "../../../node/node.js";
+import type { TaskScope } from "../../../platform/task-scope.js";
 import type { Accounts } from "../../../routing/account.js";
+import { SessionCall } from "./calls.js";
+import type { SessionGroups } from "./kind.js";
 import { mqttMemoryBytes, mqttMemoryBytesMax } from "./leader.js";
 import type { Evict } from "./machine/commands.js";
 import { MemoryCost, MemoryShare, entryMemoryBytes } from "./machine/memory.js";
 import { type Held, type Session, byClientId } from "./machine/rows.js";
-import type { SessionsReplica, SessionsReplicas } from "./replica.js";
-import { Stalls } from "./stalls.js";
+import type { SessionsReplica } from "./replica.js";
 
 /** Room is short once less than one part in this many is spare, and evictions then bring it back to two. */
 const SPARE_PARTS = 32;
@@ -21,35 +23,37 @@ const CLIENT_IDS_PER_COMMAND = 1000;
 const SEARCH_REST_FACTOR = 20;
 const RETRY_MS = 1000;
 const RELEASE_POLL_MS = 20;
+const STALL_TICK_MS = 1000;
+/** Ticks are counted and no clock is read, so that a pause of this node's own is not held against a device. */
+const STALL_TICKS = 60;
 
-export interface EvictionSetup {
-  readonly clock: Clock;
-  readonly accounts: Accounts;
-  readonly replicas: SessionsReplicas;
-  readonly replicaCountOf: (group: number) => number;
-  readonly hasLeader: (group: number) => boolean;
-  /** Gives whether the group's leader has applied it. */
-  readonly evict: (group: number, command: Evict) => Promise<boolean>;
-}
+const CAPACITY_NAMES = {
+  disk: "the disk",
+  store: "max_file_store",
+  account: "the account's max_file",
+  memory: "memory",
+};
+
+/** What is needed of one of this node's replicas, which its leader also has. */
+type Holder = Pick<SessionsReplica, "account" | "group" | "state">;
 
 /** One of the things that queues can run out of, as it stands. */
 interface Capacity {
-  readonly kind: "disk" | "store" | "account" | "memory";
-  readonly name: string;
+  readonly kind: keyof typeof CAPACITY_NAMES;
   /** Those whose queues draw on it. */
-  readonly replicas: readonly SessionsReplica[];
+  readonly replicas: readonly Holder[];
   readonly totalBytes: number;
   readonly spareBytes: number;
 }
 
 /** Publishes that are about to be admitted. */
 interface Demand {
-  readonly replica: SessionsReplica;
+  readonly replica: Holder;
   readonly bytes: number;
 }
 
 interface Victim {
-  readonly replica: SessionsReplica;
+  readonly replica: Holder;
   readonly session: Session;
 }
 
@@ -66,27 +70,27 @@ export class Eviction {
   readonly #restUntilMs = { demand: 0, spare: 0 };
   /** The largest publish that the store has refused since the last review. */
   #refusedBytes = 0;
-  readonly #stalls: Stalls;
-  #closed = false;
+  /** For each connected device that was found to acknowledge nothing, its session's `finishedCount` then. */
+  readonly #stalled = new WeakMap<Session, number>();
+  #isWatchingStalls = false;
 
-  constructor(private readonly setup: EvictionSetup) {
-    const { clock, hasLeader, replicas } = setup;
-    this.#stalls = new Stalls({ clock, hasLeader, onFound: () => this.#reviewSoon() });
-    replicas.onWrite = () => this.#reviewSoon();
-    replicas.onRefused = (bytes) => this.#reviewSoon(bytes);
+  constructor(
+    private readonly node: ClusterNode,
+    private readonly groups: SessionGroups,
+    private readonly accounts: Accounts,
+    private readonly tasks: TaskScope,
+  ) {
+    const { activity, refused } = node.storage.space;
+    tasks.stopped.add(activity.add(() => this.#reviewSoon()));
+    tasks.stopped.add(refused.add((bytes) => this.#reviewSoon(bytes)));
   }
 
-  close(): void {
-    this.#closed = true;
-    this.#stalls.close();
-  }
-
-  isShort(replica: SessionsReplica, bytes: number): boolean {
+  isShort(replica: Holder, bytes: number): boolean {
     return this.#capacities(replica).some((capacity) => shortfallOf(capacity, { replica, bytes }) > 0);
   }
 
   /** From format 2 the machine judges memory, since only it knows which publishes take more. */
-  canStore(replica: SessionsReplica, bytes: number): boolean {
+  canStore(replica: Holder, bytes: number): boolean {
     return this.#capacities(replica).every(
       (capacity) =>
         (capacity.kind === "memory" && replica.state.format >= 2) ||
@@ -95,7 +99,7 @@ export class Eviction {
   }
 
   /** Undefined if no eviction would let that many bytes in. */
-  makeRoom(replica: SessionsReplica, bytes: number): Promise<void> | undefined {
+  freeSpaceFor(replica: Holder, bytes: number): Promise<void> | undefined {
     return this.#underWay ?? this.#begin({ replica, bytes });
   }
 
@@ -103,12 +107,9 @@ export class Eviction {
   #reviewSoon(refusedBytes = 0): void {
     if (this.#underWay !== undefined) return;
     this.#refusedBytes = this.#isReviewDue ? Math.max(this.#refusedBytes, refusedBytes) : refusedBytes;
-    if (this.#isReviewDue) return;
-    let isAnyQueued = false;
-    for (const { state } of this.setup.replicas.open) isAnyQueued ||= state.queuedCount > 0;
-    if (!isAnyQueued) return;
+    if (this.#isReviewDue || !this.groups.replicas().some(({ state }) => state.queuedCount > 0)) return;
     this.#isReviewDue = true;
-    this.setup.clock.defer(() => {
+    this.tasks.clock.defer(() => {
       this.#isReviewDue = false;
       if (this.#underWay === undefined) void this.#begin(undefined);
     });
@@ -117,9 +118,9 @@ export class Eviction {
   #begin(demand: Demand | undefined): Promise<void> | undefined {
     const plan = this.#plan(demand);
     if (plan === undefined) return undefined;
-    const { halt } = plan.capacity.replicas[0]!.setup.store.store.context;
+    const { halt } = plan.capacity.replicas[0]!.group.store.store.context;
     return (this.#underWay = this.#carryOut(plan, demand)
-      .catch((error: unknown) => (this.#closed ? undefined : halt(error)))
+      .catch((error: unknown) => (this.tasks.stopping ? undefined : halt(error)))
       .finally(() => (this.#underWay = undefined)));
   }
 
@@ -135,42 +136,45 @@ export class Eviction {
     const applied = await Promise.all(
       capacity.replicas.flatMap((replica) => this.#evict(replica, victims, capacity)),
     );
-    if (applied.includes(false))
-      this.#restUntilMs.demand = this.#restUntilMs.spare = this.setup.clock.monotonicMs() + RETRY_MS;
-    while (this.#isReleasing(capacity) && !this.#closed)
-      await new Promise<void>((resolve) => this.setup.clock.after(RELEASE_POLL_MS, resolve));
+    if (!applied.every(Boolean))
+      this.#restUntilMs.demand = this.#restUntilMs.spare = this.tasks.clock.monotonicMs() + RETRY_MS;
+    while (this.#isReleasing(capacity) && (await this.tasks.sleep(RELEASE_POLL_MS)));
     if (capacity.kind === "disk") await this.#reclaimDisk(capacity);
   }
 
-  #evict(replica: SessionsReplica, victims: readonly Victim[], { name }: Capacity): Promise<boolean>[] {
-    const sessions = victims.filter((victim) => victim.replica === replica).map(({ session }) => session);
-    return Array.from({ length: Math.ceil(sessions.length / CLIENT_IDS_PER_COMMAND) }, (_, at) => {
+  #evict(replica: Holder, victims: readonly Victim[], { kind }: Capacity): Promise<unknown>[] {
+    const group = replica.group.id;
+    const sessions = victims
+      .filter((victim) => victim.replica.group === replica.group)
+      .map(({ session }) => session);
+    return Array.from({ length: Math.ceil(sessions.length / CLIENT_IDS_PER_COMMAND) }, async (_, at) => {
       const part = sessions.slice(at * CLIENT_IDS_PER_COMMAND, (at + 1) * CLIENT_IDS_PER_COMMAND);
       const absent = part.filter(({ presence }) => presence === undefined);
-      return this.setup.evict(replica.group.id, {
+      const command: Evict = {
         kind: "evict",
         clientIds: absent.map(({ clientId }) => clientId),
         leftByMs: absent.at(-1)?.leftAtMs ?? 0,
         stalled: part
           .filter(({ presence }) => presence !== undefined)
           .map(({ clientId, finishedCount }) => [clientId, finishedCount]),
-        shortage: name,
-      });
+        shortage: CAPACITY_NAMES[kind],
+      };
+      return this.node.rpc.callLeader(group, SessionCall.evict, { group, command });
     });
   }
 
   async #reclaimDisk({ replicas }: Capacity): Promise<void> {
     for (const { group } of replicas) {
       group.squeeze();
-      if (group.hasGarbage && !this.#closed) await group.tryCheckpoint();
+      if (group.hasGarbage && !this.tasks.stopping) await group.tryCheckpoint();
     }
-    await replicas[0]!.setup.store.store.context.space.measured();
+    await this.node.storage.space.measured();
   }
 
   #plan(demand: Demand | undefined): Plan | undefined {
-    const { clock } = this.setup;
+    const { clock } = this.tasks;
     const [purpose, beganMs] = [demand === undefined ? "spare" : "demand", clock.monotonicMs()] as const;
-    if (this.#closed || beganMs < this.#restUntilMs[purpose]) return undefined;
+    if (this.tasks.stopping || beganMs < this.#restUntilMs[purpose]) return undefined;
     for (const capacity of this.#capacities(demand?.replica)) {
       const wantedBytes =
         demand === undefined ? wantedSpareOf(capacity, this.#refusedBytes) : shortfallOf(capacity, demand);
@@ -187,11 +191,7 @@ export class Eviction {
     return undefined;
   }
 
-  #findVictims(
-    replicas: readonly SessionsReplica[],
-    isMemory: boolean,
-    wantedBytes: number,
-  ): Victim[] | undefined {
+  #findVictims(replicas: readonly Holder[], isMemory: boolean, wantedBytes: number): Victim[] | undefined {
     const heldBytes = replicas.reduce(
       (sum, { state }) => sum + (isMemory ? state.queueMemoryBytes : state.index.contentBytes),
       0,
@@ -205,67 +205,81 @@ export class Eviction {
       .sort((a, b) => a.session.leftAtMs - b.session.leftAtMs || byClientId(a.session, b.session));
     const victims = chooseVictims(absent, isMemory, wantedBytes);
     if (victims !== undefined) return victims;
-    this.#stalls.watch(replicas);
+    if (!this.#isWatchingStalls) {
+      const suspects = holding.filter(({ session }) => session.flights.size > 0 && !this.#isStalled(session));
+      this.#watchForStalls(new Map(suspects.map((each) => [each, each.session.finishedCount])), STALL_TICKS);
+    }
     const stalled = holding
-      .filter(({ session }) => this.#stalls.has(session))
+      .filter(({ session }) => this.#isStalled(session))
       .sort((a, b) => b.session.queued.bytes - a.session.queued.bytes || byClientId(a.session, b.session));
     return stalled.length === 0 ? undefined : chooseVictims([...stalled, ...absent], isMemory, wantedBytes);
   }
 
+  #isStalled(session: Session): boolean {
+    return session.isReachable && this.#stalled.get(session) === session.finishedCount;
+  }
+
+  /** Devices are watched only while space is short. Each suspect comes with its `finishedCount` as the watch began. */
+  #watchForStalls(suspects: Map<Victim, number>, ticksLeft: number): void {
+    for (const [suspect, finishedCount] of suspects) {
+      const { replica, session } = suspect;
+      // No acknowledgement can be applied without a leader, or from a node that is out of touch.
+      if (!this.#isAble(replica) || !session.isReachable || session.finishedCount !== finishedCount)
+        suspects.delete(suspect);
+      else if (ticksLeft === 0) this.#stalled.set(session, finishedCount);
+    }
+    this.#isWatchingStalls = suspects.size > 0 && ticksLeft > 0;
+    if (this.#isWatchingStalls)
+      this.tasks.after(STALL_TICK_MS, () => this.#watchForStalls(suspects, ticksLeft - 1));
+    else if (suspects.size > 0) this.#reviewSoon();
+  }
+
   /** Those of the node, and that of the replica's account or of every account. */
-  #capacities(replica: SessionsReplica | undefined): Capacity[] {
-    const replicas = [...this.setup.replicas.open];
+  #capacities(replica: Holder | undefined): Capacity[] {
+    const replicas = this.groups.replicas();
     if (replicas[0] === undefined) return [];
-    const { usage, store } = replicas[0].setup;
-    const { space, tuning } = store.store.context;
+    const { context } = replicas[0].group.store.store;
+    const { space, tuning, platform } = context;
+    const { usage } = replicas[0].setup;
+    const memoryBytes = mqttMemoryBytesMax(context) * MemoryShare.eviction;
     // A disk that has been full takes publishes again only with some of its margin to spare.
     const diskBytes = space.spareBytes - (space.full ? tuning.marginBytes / 2 : 0);
     return [
       ...(replica === undefined ? replicas : [replica]).map((each) => this.#account(each)),
-      {
-        kind: "store",
-        name: "max_file_store",
-        replicas,
-        totalBytes: usage.bytesMax,
-        spareBytes: usage.bytesMax - usage.bytes,
-      },
-      {
-        kind: "disk",
-        name: "the disk",
-        replicas,
-        totalBytes: usage.bytes + diskBytes,
-        spareBytes: diskBytes,
-      },
-      this.#memory(replicas),
+      capacityOf("store", replicas, usage.bytesMax, usage.bytesMax - usage.bytes),
+      capacityOf("disk", replicas, usage.bytes + diskBytes, diskBytes),
+      capacityOf("memory", replicas, memoryBytes, memoryBytes - mqttMemoryBytes(platform.budget)),
     ];
   }
 
   /** Retained messages have limits of their own, and the account's streams are counted apart. */
-  #account(replica: SessionsReplica): Capacity {
-    const { accounts, replicaCountOf } = this.setup;
+  #account(replica: Holder): Capacity {
     const { state, group, account } = replica;
-    const bytesMax = accounts.get(account).settings.jetstream?.bytesMax.file ?? Infinity;
-    const totalBytes = bytesMax === 0 ? MEMORY_ACCOUNT_BYTES : bytesMax / replicaCountOf(group.id);
+    const bytesMax = this.accounts.get(account).settings.jetstream?.bytesMax.file ?? Infinity;
+    const replicaCount = this.groups.definitionOf(group.id)?.placement.replicas.length ?? 1;
+    const totalBytes = bytesMax === 0 ? MEMORY_ACCOUNT_BYTES : bytesMax / replicaCount;
     const spareBytes = totalBytes - Math.max(0, state.index.contentBytes - state.retained.bytes);
-    return { kind: "account", name: "the account's max_file", replicas: [replica], totalBytes, spareBytes };
-  }
-
-  #memory(replicas: readonly SessionsReplica[]): Capacity {
-    const { context } = replicas[0]!.setup.store.store;
-    const totalBytes = mqttMemoryBytesMax(context) * MemoryShare.eviction;
-    const spareBytes = totalBytes - mqttMemoryBytes(context.platform.budget);
-    return { kind: "memory", name: "memory", replicas, totalBytes, spareBytes };
+    return capacityOf("account", [replica], totalBytes, spareBytes);
   }
 
   /** Whether its log is being applied, by rules that know evictions. */
-  #isAble({ state, group }: SessionsReplica): boolean {
-    return state.format >= 2 && group.sound && this.setup.hasLeader(group.id);
+  #isAble({ state, group }: Holder): boolean {
+    return state.format >= 2 && group.sound && !group.stopped && this.groups.hasLeader(group.id);
   }
 
   /** Sessions that have ended give their space back over several log entries, and no more may end for want of it. */
   #isReleasing({ replicas }: Capacity): boolean {
     return replicas.some((replica) => replica.state.endedQueues.length > 0 && this.#isAble(replica));
   }
+}
+
+function capacityOf(
+  kind: Capacity["kind"],
+  replicas: readonly Holder[],
+  totalBytes: number,
+  spareBytes: number,
+): Capacity {
+  return { kind, replicas, totalBytes, spareBytes };
 }
 
 function shortfallOf(capacity: Capacity, { replica, bytes }: Demand): number {

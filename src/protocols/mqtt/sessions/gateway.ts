@@ -1,7 +1,6 @@
-import type { Platform } from "../../../platform/platform.js";
 import { ByteReader } from "../../../support/bytes.js";
 import { Reason } from "../reasons.js";
-import { Connection, type ConnectionContext, TAKEN_OVER } from "./connection.js";
+import { Connection, type ConnectionContext } from "./connection.js";
 import { readMarks } from "./envelope.js";
 import { type MessageNotice, readNotice } from "./frames.js";
 import { LiveSubscriptions } from "./live.js";
@@ -11,25 +10,20 @@ import {
   type Device,
   type Publication,
   SILENCE_MS_DEFAULT,
-  type SessionSettings,
 } from "./sessions.js";
 import { subjectToTopic } from "./topics.js";
-import { type Route, Uplink } from "./uplink.js";
+import { Uplink, type UplinkSetup } from "./uplink.js";
 import { ResendBuffers } from "./window.js";
 
 /** With no leader for this long, devices that could be served elsewhere are better off trying another node. */
 const STRANDED_MS = 15_000;
 const STRANDED = "its sessions have had no leader for too long";
-const EVICTED = "its session has ended, since it acknowledged nothing while room was short";
 const OUT_OF_TOUCH = "this server was out of touch with the leader of its sessions for too long";
 
-export interface GatewaySetup extends Pick<
-  ConnectionContext,
-  "router" | "subscriptionsMax" | "format" | "isCaptured" | "barrier"
-> {
-  readonly platform: Platform;
-  readonly settings: () => SessionSettings;
-  readonly route: Route;
+export interface GatewaySetup
+  extends UplinkSetup, Pick<ConnectionContext, "account" | "format" | "isCaptured" | "barrier"> {
+  /** Whether the nodes that this one cannot reach are a majority, and so may have a leader. */
+  readonly isCutOff: () => boolean;
   /** It takes no more connections, and the next needs a new gateway. */
   readonly onClosed: () => void;
 }
@@ -44,23 +38,18 @@ export class Gateway {
   #heardAtMs: number;
 
   constructor(private readonly setup: GatewaySetup) {
-    const { platform, router, settings, route, subscriptionsMax, format, isCaptured, barrier } = setup;
-    const { clock } = platform;
-    const onUnlinked = (forMs: number): void => this.#onUnlinked(forMs);
+    const { clock, budget } = setup.platform;
+    const { router } = setup.account;
     this.#heardAtMs = clock.monotonicMs();
-    this.uplink = new Uplink({ platform, limits: settings, route, onUnlinked });
+    this.uplink = new Uplink(setup, (forMs) => this.#onUnlinked(forMs));
     this.#context = {
+      ...setup,
       clock,
       router,
       uplink: this.uplink,
       live: new LiveSubscriptions(router),
-      resendBuffers: new ResendBuffers(platform.budget),
-      ackWaitMs: () => settings().ackWaitMs,
-      subscriptionsMax,
-      format,
-      isCaptured,
-      barrier,
-      onEnded: ({ id }) => this.#connections.delete(id),
+      resendBuffers: new ResendBuffers(budget),
+      connections: this.#connections,
     };
     this.uplink.relink();
   }
@@ -95,18 +84,9 @@ export class Gateway {
           this.#connections.get(notice.connection)?.onFlight(notice, publication);
           break;
         case "takenOver":
-          this.#connections.get(notice.connection)?.close(Reason.sessionTakenOver, TAKEN_OVER);
-          break;
         case "damaged":
-          this.#connections
-            .get(notice.connection)
-            ?.close(
-              Reason.unspecifiedError,
-              "its session has ended, since messages for it were lost to damage",
-            );
-          break;
         case "evicted":
-          this.#connections.get(notice.connection)?.close(Reason.quotaExceeded, EVICTED);
+          this.#connections.get(notice.connection)?.endSession(notice.kind);
           break;
         case "backlog":
           this.#connections.get(notice.connection)?.onBacklog(notice.through);
@@ -130,7 +110,7 @@ export class Gateway {
 
   #onUnlinked(forMs: number): void {
     if (forMs < STRANDED_MS) return;
-    const isCutOff = this.setup.route.isCutOff();
+    const isCutOff = this.setup.isCutOff();
     this.#isStranded = true;
     for (const connection of this.#connections.values()) {
       // The majority may only be paused, and closing a connection sends its will.
@@ -147,7 +127,7 @@ export class Gateway {
     for (const connection of this.#connections.values()) {
       if (!connection.accepted || living.has(connection.id)) continue;
       if (connection.silenceMsMax <= silentMs) connection.close(Reason.serverUnavailable, OUT_OF_TOUCH);
-      else connection.close(Reason.sessionTakenOver, TAKEN_OVER);
+      else connection.endSession("takenOver");
     }
     this.#isStranded = false;
     this.uplink.onWelcome();

@@ -1,12 +1,11 @@
 // An account's MQTT sessions, as a kind of group that the catalog places.
 import { NOTHING, type RpcMethod } from "../../../mesh/rpc.js";
+import type { Groups } from "../../../node/catalog/client.js";
 import { CATALOG_GROUP, type GroupDefinition } from "../../../node/definition.js";
 import type { GroupKind } from "../../../node/kind.js";
 import type { ClusterNode } from "../../../node/node.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
-import { Watchers } from "../../../support/watchers.js";
-import type { SessionsLeader } from "./leader.js";
-import { type SessionsReplica, SessionsReplicas } from "./replica.js";
+import { SessionsReplica } from "./replica.js";
 
 export interface SessionsSpec {
   readonly account: string;
@@ -28,55 +27,40 @@ const CREATE: RpcMethod<SessionsSpec, undefined> = {
 };
 
 /** A node holds its share of sessions whether or not it takes MQTT connections. */
-export function sessionsKind(copies = new SessionsReplicas()): GroupKind<SessionsSpec, SessionsReplica> {
-  return {
-    name: "sessions",
-    title: ({ account }) => `the MQTT sessions' group of '${account}'`,
-    needs: ({ replicas }) => ({
-      replicas,
-      storage: "file",
-      reservedBytes: 0,
-      tags: [],
-      cluster: undefined,
-      isInternal: true,
-    }),
-    open: (setup, { spec }) => copies.make(setup, spec.account),
-    prepare: (leader, { version }) => (leader.version < version ? leader.configure(version) : undefined),
-  };
-}
+export const SESSIONS_KIND: GroupKind<SessionsSpec, SessionsReplica> = {
+  name: "sessions",
+  title: ({ account }) => `the MQTT sessions' group of '${account}'`,
+  needs: ({ replicas }) => ({
+    replicas,
+    storage: "file",
+    reservedBytes: 0,
+    tags: [],
+    cluster: undefined,
+    isInternal: true,
+  }),
+  open: (setup, { spec }) => new SessionsReplica(setup, spec.account),
+  prepare: (leader, { version }) => (leader.version < version ? leader.configure(version) : undefined),
+};
 
-/** Which accounts have a group of sessions, and which of those groups this node serves. */
+/** Which accounts have a group of sessions, and what this node knows of each. */
 export class SessionGroups {
-  readonly served = new Map<number, SessionsLeader>();
-  /** The account's group has been made. */
-  readonly created = new Watchers<[account: string]>();
-  /** This node now serves the group; or, with no leader, no longer does. */
-  readonly serving = new Watchers<[group: number, leader: SessionsLeader | undefined]>();
   readonly #node: ClusterNode;
-  readonly #byId = new Map<number, GroupDefinition<SessionsSpec>>();
+  readonly #groups: Groups<SessionsSpec, SessionsReplica>;
   readonly #idsByAccount = new Map<string, number>();
 
-  constructor(node: ClusterNode, kind: GroupKind<SessionsSpec, SessionsReplica>) {
+  constructor(node: ClusterNode) {
     this.#node = node;
-    node.catalog.groups(kind).watch({
+    this.#groups = node.catalog.groups(SESSIONS_KIND);
+    this.#groups.watch({
       onDefinition: (before, after) => {
-        const { id, spec } = (after ?? before)!;
-        if (after === undefined)
-          return void (this.#byId.delete(id) && this.#idsByAccount.delete(spec.account));
-        this.#byId.set(id, after);
-        this.#idsByAccount.set(spec.account, id);
-        if (before === undefined) this.created.notify(spec.account);
+        if (after === undefined) this.#idsByAccount.delete(before!.spec.account);
+        else this.#idsByAccount.set(after.spec.account, after.id);
       },
-      onServing: (before, after) => {
-        const { id } = (after ?? before)!.definition;
-        if (after === undefined) this.served.delete(id);
-        else this.served.set(id, after.leader);
-        if (before?.leader !== after?.leader) this.serving.notify(id, after?.leader);
-      },
+      onServing: () => {},
     });
     node.rpc.serve(CREATE, async (spec) => {
       await node.catalog.change(
-        (change) => this.#idsByAccount.has(spec.account) || change.create(kind, spec),
+        (change) => this.#idsByAccount.has(spec.account) || change.create(SESSIONS_KIND, spec),
       );
       return undefined;
     });
@@ -87,7 +71,26 @@ export class SessionGroups {
   }
 
   definitionOf(group: number): GroupDefinition<SessionsSpec> | undefined {
-    return this.#byId.get(group);
+    return this.#groups.definitionOf(group);
+  }
+
+  /** This node's copies, whoever leads them. */
+  replicas(): SessionsReplica[] {
+    if (this.#idsByAccount.size === 0) return [];
+    return [...this.#idsByAccount.values()].flatMap((id) => this.#groups.replicaOf(id) ?? []);
+  }
+
+  hasLeader(group: number): boolean {
+    const { cluster } = this.#node;
+    return (cluster ? cluster.leaderOf(group) : this.#groups.replicaOf(group)?.leader) !== undefined;
+  }
+
+  /** The cause, if so many of its replicas are quarantined that the others cannot elect a leader. */
+  faultOf(group: number): string | undefined {
+    const cause = this.#node.quarantines.outage(group, this.definitionOf(group)?.placement.replicas ?? []);
+    return cause === undefined || this.hasLeader(group)
+      ? undefined
+      : `the MQTT sessions are quarantined: ${cause}`;
   }
 
   /** Asks once for the account's group to be made. */

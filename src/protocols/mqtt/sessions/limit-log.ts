@@ -13,7 +13,7 @@ const CONSEQUENCES: Record<LimitName, string> = {
   retained: "cannot retain a message, since the account retains as much as it may",
   memory:
     "is refused, since MQTT's sessions, queues and retained messages take as much of the server's memory as they may",
-  storage: "is refused, since there is no space to store what it asks",
+  storage: "is refused, since the store is full or overloaded",
   stream:
     "sent what its stream can never take, so the publish was refused or the will left out of the stream",
 };
@@ -36,11 +36,6 @@ export class LimitLog {
     private readonly clock: Clock,
     private readonly logger: Logger,
   ) {}
-
-  /** For what is logged elsewhere. */
-  count(limit: LimitName): void {
-    this.counts[limit]++;
-  }
 
   note(limit: LimitName, account: string, clientId: string): void {
     const count = ++this.counts[limit];

@@ -14,24 +14,6 @@ import { applyBatch } from "./machine/machine.js";
 import { freezeState, restoreState } from "./machine/snapshot.js";
 import { type SessionEffect, SessionState, SizeIndex } from "./machine/state.js";
 
-/** This node's copies of sessions, of every account. They share its disk and its memory. */
-export class SessionsReplicas {
-  readonly open = new Set<SessionsReplica>();
-  /** Called as the store is written to, for whichever group. */
-  onWrite: () => void = () => {};
-  /** Called as the store refuses a publish of this size, likewise. */
-  onRefused: (bytes: number) => void = () => {};
-  readonly #noteWrite = (): void => this.onWrite();
-
-  make(setup: ReplicaSetup, account: string): SessionsReplica {
-    const replica = new SessionsReplica(setup, account, this);
-    setup.store.store.context.space.activity.add(this.#noteWrite);
-    setup.usage.onRefused = (bytes) => this.onRefused(bytes);
-    this.open.add(replica);
-    return replica;
-  }
-}
-
 /** This node's copy of an account's sessions: how it is loaded, recovered and checkpointed, and its leader if any. */
 export class SessionsReplica implements Machine<Waiter, readonly SessionEffect[]> {
   readonly group: Group<Waiter>;
@@ -48,7 +30,6 @@ export class SessionsReplica implements Machine<Waiter, readonly SessionEffect[]
   constructor(
     readonly setup: ReplicaSetup,
     readonly account: string,
-    private readonly replicas: SessionsReplicas,
   ) {
     const { platform, tuning } = setup.store.store.context;
     const index = new SizeIndex();
@@ -81,7 +62,6 @@ export class SessionsReplica implements Machine<Waiter, readonly SessionEffect[]
   }
 
   async close(): Promise<void> {
-    this.replicas.open.delete(this);
     await this.group.close();
     this.#payloads.close();
     this.#sessionsMemory.set(0);
@@ -147,7 +127,7 @@ export class SessionsReplica implements Machine<Waiter, readonly SessionEffect[]
   }
 
   abandon(waiters: readonly Waiter[]): void {
-    for (const waiter of waiters) waiter?.(false);
+    for (const waiter of waiters) waiter(false);
   }
 
   onLeading(leading: boolean): void {

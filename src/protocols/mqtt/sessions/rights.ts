@@ -1,12 +1,9 @@
 // What a device's publishes and wills are held to, beyond their topics.
-import type { Authenticator } from "../../../auth/authenticator.js";
 import type { Identity } from "../../../auth/identity.js";
 import type { Permissions } from "../../../auth/permissions.js";
 import type { Account } from "../../../routing/account.js";
 import { forbiddenInSchedule, mayAddress } from "../../../routing/publish-rights.js";
 import { isReservedReply } from "../../../routing/reserved.js";
-import { openSealed } from "./envelope.js";
-import type { SessionsLeader } from "./leader.js";
 import type { Properties } from "./sessions.js";
 import { topicToKey } from "./topics.js";
 
@@ -36,19 +33,4 @@ export function mayLeaveWill(
     !hasReservedResponseTopic(properties) &&
     forbiddenInSchedule(permissions, properties.user) === undefined
   );
-}
-
-/** A connected device's will is judged by its own server. One that waits out its delay has only the leader. */
-export function withdrawRevokedWills(
-  leader: SessionsLeader,
-  account: Account,
-  authenticator: Authenticator,
-): void {
-  for (const { clientId, will, presence } of leader.state.sessions.values()) {
-    if (will === undefined || presence !== undefined) continue;
-    const author = authenticator.deviceUser(will.user);
-    const { key, properties } = openSealed(will.message);
-    if (author?.account !== account.name || !mayLeaveWill(account, author.permissions, key, properties))
-      leader.command({ kind: "withdrawWill", clientId, user: will.user });
-  }
 }

@@ -4,7 +4,7 @@ import type { Platform } from "../../../platform/platform.js";
 import { Queue } from "../../../support/queue.js";
 import type { Answers, Frame } from "./frames.js";
 import { type Answer, decodeAnswer, encodeRequest } from "./machine/requests.js";
-import type { SessionLimits } from "./sessions.js";
+import type { SessionSettings } from "./sessions.js";
 
 const RUN_BYTES = 256 * 1024;
 /** Sent and not yet answered. It bounds what one node can have waiting for the leader's disk. */
@@ -25,24 +25,14 @@ export interface Pending {
   readonly onAnswer: ((answer: Answer) => void) | undefined;
 }
 
-/** How a gateway finds the leader of its account's sessions. */
-export interface Route {
-  /** Undefined until the group has been made. */
-  group(): number | undefined;
-  /** Asks for the group to be made. */
-  create(): void;
-  /** It is dropped if there is no leader. */
-  send(frame: Frame): void;
-  /** Whether the nodes that this one cannot reach are a majority, and so may have a leader. */
-  isCutOff(): boolean;
-}
-
 export interface UplinkSetup {
   readonly platform: Platform;
-  readonly limits: () => SessionLimits;
-  readonly route: Route;
-  /** Called each second while there is no leader. A pause of this node's own is not counted. */
-  readonly onUnlinked: (forMs: number) => void;
+  readonly settings: () => SessionSettings;
+  /** Undefined until the group has been made. */
+  readonly group: () => number | undefined;
+  readonly createGroup: () => void;
+  /** Sends to the group's leader. The frame is dropped if there is none. */
+  readonly send: (frame: Frame) => void;
 }
 
 /**
@@ -66,7 +56,11 @@ export class Uplink {
   #retry: Timer | undefined;
   #patience: Timer | undefined;
 
-  constructor(private readonly setup: UplinkSetup) {
+  constructor(
+    private readonly setup: UplinkSetup,
+    /** Called each second while there is no leader. A pause of this node's own is not counted. */
+    private readonly onUnlinked: (forMs: number) => void,
+  ) {
     this.token = this.#draw();
     this.#held = setup.platform.budget.allocation("publishes");
   }
@@ -145,7 +139,7 @@ export class Uplink {
 
   /** Sends what has been asked, as far as the window allows. */
   flush(): void {
-    const group = this.setup.route.group();
+    const group = this.setup.group();
     if (group === undefined) return;
     while (this.#linked && this.#sentCount < this.#pending.length && this.#sentBytes < WINDOW_BYTES) {
       const first = this.#answered + this.#sentCount + 1;
@@ -163,7 +157,7 @@ export class Uplink {
         answered: this.#answered,
         requests: Buffer.concat(parts, bytes),
       };
-      this.setup.route.send({ group, kind: "run", run });
+      this.setup.send({ group, kind: "run", run });
     }
   }
 
@@ -183,21 +177,26 @@ export class Uplink {
   }
 
   #greetAfter(delayMs: number): void {
-    const { platform, route, limits } = this.setup;
+    const { platform, settings, send, createGroup } = this.setup;
     this.#retry?.cancel();
     this.#retry = platform.clock.after(delayMs, () => {
-      const group = route.group();
-      const greeting = { token: this.token, isNew: this.#isNew, answered: this.#answered, limits: limits() };
+      const group = this.setup.group();
+      const greeting = {
+        token: this.token,
+        isNew: this.#isNew,
+        answered: this.#answered,
+        limits: settings(),
+      };
       this.#greetAfter(GREET_AGAIN_MS);
-      if (group === undefined) route.create();
-      else route.send({ group, kind: "greeting", link: this.link, greeting });
+      if (group === undefined) createGroup();
+      else send({ group, kind: "greeting", link: this.link, greeting });
     });
   }
 
   #countUnlinked(forMs: number): void {
     this.#patience = this.setup.platform.clock.after(UNLINKED_TICK_MS, () => {
       this.#countUnlinked(forMs + UNLINKED_TICK_MS);
-      this.setup.onUnlinked(forMs);
+      this.onUnlinked(forMs);
     });
   }
 

@@ -1,5 +1,4 @@
-import type { Logger } from "../../../platform/logger.js";
-import type { Platform } from "../../../platform/platform.js";
+import type { TaskScope } from "../../../platform/task-scope.js";
 import {
   Blockage,
   INCARNATION_MAX,
@@ -9,7 +8,6 @@ import {
   type Receipt,
 } from "../../../replica/outbox.js";
 import type { Account } from "../../../routing/account.js";
-import type { StoreTuning } from "../../../store/tuning.js";
 import type { StreamDefinition } from "../../../streams/definition.js";
 import type { Directory } from "../../../streams/directory.js";
 import { rewriteSubject } from "../../../streams/features/transforms/config.js";
@@ -25,9 +23,9 @@ import {
 import type { StreamOutboxes } from "../../../streams/outboxes.js";
 import type { Refusal } from "../../../support/refusal.js";
 import type { SessionsLeader } from "./leader.js";
+import type { LimitLog } from "./limit-log.js";
 import type { Outbox, StreamLimits } from "./machine/rows.js";
 import { NO_LIMIT } from "./sessions.js";
-import { Waits } from "./waits.js";
 
 const RETRY_MS = 250;
 const CATALOG_WAIT_MS = 2000;
@@ -45,22 +43,17 @@ const FINAL_REFUSALS = [
 ];
 const TAKES_NOTHING: StreamLimits = { messageBytesMax: 0, storedBytesMax: 0 };
 
-export interface CarrierSetup {
-  readonly platform: Platform;
-  readonly logger: Logger;
-  readonly tuning: StoreTuning;
+export interface CaptureSetup {
   readonly directory: Directory;
   readonly outboxes: StreamOutboxes;
-  readonly account: Account;
-  /** A message that was acknowledged is left out of its stream. */
-  readonly onLeftOut: () => void;
+  readonly limitLog: LimitLog;
 }
 
 /**
  * Takes what devices publish to the streams that capture it. The log says which stream each message is for, and
  * the stream tells a repeat by the message's incarnation and sequence, so any leader may send it again.
  */
-export class Carrier {
+export class StreamCapture {
   readonly #senders = new Map<Outbox, OutboxSender>();
   /** Those that may hold messages, so that a publish need not look at the others. */
   readonly #woken = new Set<Outbox>();
@@ -68,28 +61,25 @@ export class Carrier {
   readonly #stuckAt = new WeakMap<Outbox, number>();
   /** What was last logged of a refusal, until the stream takes a message. */
   readonly #refusing = new WeakMap<Outbox, string>();
-  readonly #stopWatching: (() => void)[];
   /** The streams' subjects and limits as the log has been told of them, in JSON. */
   readonly #told = new Map<number, string>();
   /** The last sequence given out before this leader sent anything. */
   readonly #lastPosition: number;
-  readonly #waits: Waits;
   /** Until this node's catalog is known to have every stream that was made before it came to lead. */
   #catchingUp: Promise<unknown> | undefined;
-  #stopped = false;
 
   constructor(
-    private readonly setup: CarrierSetup,
+    private readonly setup: CaptureSetup,
     private readonly leader: SessionsLeader,
+    private readonly account: Account,
+    private readonly tasks: TaskScope,
   ) {
-    const { platform, directory, outboxes, account } = setup;
+    const { directory, outboxes } = setup;
     const { state } = leader;
-    this.#waits = new Waits(platform.clock);
     this.#lastPosition = state.lastSequence;
-    this.#stopWatching = [
-      outboxes.watch((stream) => this.#follow(stream)),
-      account.watchSettings(() => this.review()),
-    ];
+    tasks.stopped.add(outboxes.watch((stream) => this.#follow(stream)));
+    tasks.stopped.add(account.watchSettings(() => this.review()));
+    tasks.stopped.add(() => this.#senders.forEach((sender) => sender.stop()));
     for (const { stream, subjects, limits } of state.outboxes.values())
       this.#told.set(stream, JSON.stringify([subjects, limits]));
     this.review();
@@ -106,7 +96,7 @@ export class Carrier {
   }
 
   wake(outbox: Outbox): void {
-    if (this.#stopped) return;
+    if (this.tasks.stopping) return;
     if (!this.#senders.has(outbox)) this.#senders.set(outbox, this.#senderFor(outbox));
     this.#senders.get(outbox)!.wake();
     this.#woken.add(outbox);
@@ -126,13 +116,13 @@ export class Carrier {
       const { sequence } = outbox.queue.peek()!;
       if (this.#stuckAt.get(outbox) === sequence) continue;
       const relieved = sender.drainWhile(() => isBehind(outbox));
-      return this.#waits.within(HOLD_MS_MAX, relieved).then(() => this.#stuckAt.set(outbox, sequence));
+      return this.tasks.within(HOLD_MS_MAX, relieved).then(() => this.#stuckAt.set(outbox, sequence));
     }
     return undefined;
   }
 
   /** Resolves once the streams have all that is in the outboxes now, or have failed to take it. */
-  whenCarried(outboxes: Iterable<Outbox> = this.#woken): Promise<unknown> {
+  whenStored(outboxes: Iterable<Outbox> = this.#woken): Promise<unknown> {
     const { lastSequence } = this.leader.state;
     const holdsOld = ({ queue }: Outbox): boolean => (queue.peek()?.sequence ?? Infinity) <= lastSequence;
     return Promise.all(
@@ -145,24 +135,17 @@ export class Carrier {
     const { directory } = this.setup;
     if ((directory.definitionOf(id)?.version ?? 0) < version)
       await directory.cluster?.syncCatalog(CATALOG_WAIT_MS);
-    if (this.#stopped) return;
+    if (this.tasks.stopping) return;
     this.#follow(id);
-    await this.leader.whenApplied();
+    await this.leader.group.drained();
     const outbox = this.leader.state.outboxes.get(id);
-    if (outbox !== undefined) await this.whenCarried([outbox]);
-  }
-
-  stop(): void {
-    this.#stopped = true;
-    for (const stop of this.#stopWatching) stop();
-    for (const sender of this.#senders.values()) sender.stop();
-    this.#waits.close();
+    if (outbox !== undefined) await this.whenStored([outbox]);
   }
 
   async #catchUp(synced: Promise<boolean>): Promise<void> {
     const isCurrent = await synced;
     this.#catchingUp = undefined;
-    if (this.#stopped) return;
+    if (this.tasks.stopping) return;
     this.review();
     // A recovery can take the catalog back to before a stream was made.
     for (const stream of isCurrent ? this.#told.keys() : [])
@@ -202,7 +185,7 @@ export class Carrier {
   }
 
   #limitsOf({ config }: StreamDefinition): StreamLimits {
-    const accountBytes = this.setup.account.settings.jetstream?.bytesMax[config.storage];
+    const accountBytes = this.account.settings.jetstream?.bytesMax[config.storage];
     if (config.sealed || config.allow_msg_counter === true || accountBytes === undefined)
       return TAKES_NOTHING;
     const streamBytes =
@@ -219,9 +202,9 @@ export class Carrier {
 
   #senderFor(outbox: Outbox): OutboxSender {
     const { leader } = this;
-    const { platform, logger, tuning, outboxes: transport } = this.setup;
+    const { platform, logger, tuning } = leader.context;
     return new OutboxSender(
-      { clock: platform.clock, logger, tuning, transport },
+      { clock: platform.clock, logger, tuning, transport: this.setup.outboxes },
       {
         account: leader.account,
         title: `The MQTT sessions of account '${leader.account}'`,
@@ -233,8 +216,8 @@ export class Carrier {
         },
         read: (countMax, softBytes) => this.#read(outbox, countMax, softBytes),
         settle: (batch, receipt) => this.#settle(outbox, batch, receipt),
-        stillLeads: () => leader.confirm(),
-        onError: (error) => leader.fail(error),
+        stillLeads: () => !leader.stopped && leader.group.barrier(),
+        onError: (error) => leader.group.quarantine(error),
       },
     );
   }
@@ -264,7 +247,7 @@ export class Carrier {
     if (definition === undefined) return new Blockage("their stream is not known here");
     if (messages.length === 0) return new Blockage("the oldest cannot be read");
     return {
-      source: { group: this.leader.id, part },
+      source: { group: this.leader.group.id, part },
       destination: { id: stream, version: definition.version, name: definition.config.name },
       messages,
       liveParts: { last: INCARNATION_MAX, living: [0, ...incarnations.map((each) => each.id)] },
@@ -300,9 +283,9 @@ export class Carrier {
       : "They wait, and publishers are refused if too many do";
     const name = `${this.leader.account} > ${definition.config.name}`;
     const line = `Stream '${name}' refuses MQTT publishes: ${receipt.refusal.description}. ${outcome}`;
-    if (this.#refusing.get(outbox) !== line) this.setup.logger.warn(line);
+    if (this.#refusing.get(outbox) !== line) this.leader.context.logger.warn(line);
     this.#refusing.set(outbox, line);
-    if (isFinal) this.setup.onLeftOut();
+    if (isFinal) this.setup.limitLog.counts.stream++;
     return isFinal ? first.position : 0;
   }
 
@@ -314,7 +297,7 @@ export class Carrier {
   ): boolean {
     if (description !== MAX_BYTES.description)
       return FINAL_REFUSALS.some((final) => final.description === description);
-    const stored = rewriteSubject(config.subject_transform, subject, this.setup.platform.random);
+    const stored = rewriteSubject(config.subject_transform, subject, this.leader.context.platform.random);
     const bytes = overheadWithHeaders(config.storage) + Buffer.byteLength(stored) + end - start;
     return config.max_bytes > 0 && bytes > config.max_bytes;
   }
