@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { readMarks, seal, toNats } from "../../src/protocols/mqtt/sessions/envelope.js";
+import { readHeaders, encodeMessage, toNats } from "../../src/protocols/mqtt/sessions/envelope.js";
 import {
   hasSubject,
   keyIsSubject,
@@ -11,8 +11,8 @@ import {
 import { isLiteralSubject } from "../../src/subject/syntax.js";
 
 const textOf = (...units) => fc.string({ unit: fc.constantFrom(...units) });
-const sealed = (properties) =>
-  seal({ topic: "t", payload: Buffer.from("p"), qos: 1, retain: false, properties });
+const encoded = (properties) =>
+  encodeMessage({ topic: "t", payload: Buffer.from("p"), qos: 1, retain: false, properties });
 
 test.each([
   ["foo/bar", "foo.bar"],
@@ -47,14 +47,14 @@ test("any properties come back from their headers", () => {
   fc.assert(
     fc.property(text, fc.array(fc.tuple(text, text), { minLength: 1 }), (contentType, user) => {
       const properties = { contentType, user, responseTopic: "a b", correlationData: Buffer.of(0, 255) };
-      const { bytes, start, headerBytes } = toNats(sealed(properties));
-      expect(readMarks(bytes, start, headerBytes)).toEqual({ retain: false, properties });
+      const { bytes, start, headerBytes } = toNats(encoded(properties));
+      expect(readHeaders(bytes, start, headerBytes)).toEqual({ retain: false, properties });
     }),
     { seed: 1, numRuns: 300 },
   );
 });
 
 test("an ordinary user property is a header of its own name", () => {
-  const { bytes, start, end } = toNats(sealed({ user: [["Region", "eu west"]] }));
+  const { bytes, start, end } = toNats(encoded({ user: [["Region", "eu west"]] }));
   expect(bytes.toString("utf8", start, end)).toBe("NATS/1.0\r\nNmqtt-Pub:1\r\nRegion: eu west\r\n\r\np");
 });

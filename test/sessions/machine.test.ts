@@ -1,18 +1,17 @@
 import { createHash } from "node:crypto";
 import { expect, test } from "vitest";
+import { encodeMessage } from "../../src/protocols/mqtt/sessions/envelope.js";
+import { encodeRequest, writeCommand } from "../../src/protocols/mqtt/sessions/machine/commands.js";
+import { applySessionBatch } from "../../src/protocols/mqtt/sessions/machine/machine.js";
+import { MemoryCost, MemoryShare } from "../../src/protocols/mqtt/sessions/machine/rows.js";
+import { freezeSessions, restoreSessions } from "../../src/protocols/mqtt/sessions/machine/snapshot.js";
+import { SessionState, SizeIndex } from "../../src/protocols/mqtt/sessions/machine/state.js";
+import { DEFAULT_SESSION_SETTINGS, NEVER_EXPIRES } from "../../src/protocols/mqtt/sessions/sessions.js";
 import {
   beginCommandBatch,
   decodeCommandBatch,
   finishCommandBatch,
 } from "../../src/replica/command-batch.js";
-import { seal } from "../../src/protocols/mqtt/sessions/envelope.js";
-import { DEFAULT_SESSION_SETTINGS, NEVER_EXPIRES } from "../../src/protocols/mqtt/sessions/sessions.js";
-import { writeCommand } from "../../src/protocols/mqtt/sessions/machine/commands.js";
-import { applyBatch } from "../../src/protocols/mqtt/sessions/machine/machine.js";
-import { MemoryCost, MemoryShare } from "../../src/protocols/mqtt/sessions/machine/memory.js";
-import { encodeRequest } from "../../src/protocols/mqtt/sessions/machine/requests.js";
-import { freezeState, restoreState } from "../../src/protocols/mqtt/sessions/machine/snapshot.js";
-import { SessionState, SizeIndex } from "../../src/protocols/mqtt/sessions/machine/state.js";
 import { tuningFor } from "../../src/store/tuning.js";
 import { SeededRandom } from "../sim/platform/index.js";
 
@@ -35,7 +34,7 @@ class Replica {
 
   checkpoint() {
     const changes = new Map();
-    freezeState(this.state, changes);
+    freezeSessions(this.state, changes);
     for (const [key, value] of changes)
       if (value) this.records.set(key, value);
       else this.records.delete(key);
@@ -45,7 +44,7 @@ class Replica {
   restart() {
     this.checkpoint();
     this.state = this.#empty();
-    restoreState(this.state, this.records);
+    restoreSessions(this.state, this.records);
   }
 
   /** All that the machine decides by. Replicas may divide it into pages differently. */
@@ -77,8 +76,8 @@ class Replica {
   /** What the session has yet to acknowledge, in order. */
   inbox(clientId) {
     const { flights, queue } = this.state.sessions.get(clientId);
-    const parcels = [...[...flights.values()].flatMap(({ parcel }) => parcel ?? []), ...queue];
-    return parcels.map(({ message, qos }) => ({ payload: this.payloads.get(message.sequence), qos }));
+    const entries = [...[...flights.values()].flatMap(({ entry }) => entry ?? []), ...queue];
+    return entries.map(({ message, qos }) => ({ payload: this.payloads.get(message.sequence), qos }));
   }
 
   #empty() {
@@ -154,26 +153,26 @@ class Log {
       mark: 0,
       count: 1,
     });
-    for (const { state } of this.replicas) applyBatch(state, decodeCommandBatch(entry));
+    for (const { state } of this.replicas) applySessionBatch(state, decodeCommandBatch(entry));
   }
 
   acknowledgeOldest(clientId) {
     const [flight] = this.replicas[0].state.sessions.get(clientId)?.flights.values() ?? [];
-    const kinds = flight === undefined ? [] : flight.parcel?.qos !== 1 ? ["pubrec", "pubcomp"] : ["puback"];
+    const kinds = flight === undefined ? [] : flight.entry?.qos !== 1 ? ["pubrec", "pubcomp"] : ["puback"];
     for (const kind of kinds) this.ask(clientId, { kind, packetId: flight.packetId });
   }
 }
 
-const posting = (topic, payload, qos, retain, expirySeconds) => {
-  const message = seal({ topic, payload: Buffer.from(payload), qos, retain, properties: {} });
+const record = (topic, payload, qos, retain, expirySeconds) => {
+  const message = encodeMessage({ topic, payload: Buffer.from(payload), qos, retain, properties: {} });
   return { qos, retain, expirySeconds, message };
 };
-const publish = (packetId, posting) => ({
+const publish = (packetId, record) => ({
   kind: "publish",
   packetId,
   retainOnly: false,
   refusable: false,
-  posting,
+  record,
 });
 const subscribe = (filter, qos, more) => ({
   kind: "subscribe",
@@ -244,7 +243,7 @@ test.each(SEEDS)("sessions hold what a plain model of MQTT says, with seed %i", 
       },
       publish() {
         const [payload, retain] = [random.chance(0.1) ? "" : String(step), random.chance(0.3)];
-        log.ask(client, publish(packetId, posting(topic, payload, qos, retain)));
+        log.ask(client, publish(packetId, record(topic, payload, qos, retain)));
         if (!online || (qos === 2 && session.received.has(packetId))) return;
         if (qos === 2) session.received.add(packetId);
         take(topic, payload, qos, retain);
@@ -282,7 +281,7 @@ const FORMAT_1_LIMITS = {
 function playAtRandom(random, log, format, restart) {
   const lastSequence = () => log.replicas[0].state.lastSequence;
   const anyPosting = (text) =>
-    posting(
+    record(
       random.pick(TOPICS),
       text,
       random.integer(0, 2),
@@ -378,7 +377,7 @@ function absentWithQueue(count) {
   for (const request of [connect("a"), subscribe("t", 1), { kind: "disconnect", sendWill: false }])
     log.ask("a", request);
   log.ask("b", connect("b"));
-  const add = (times) => log.ask("b", publish(1, posting("t", "x", 1, false)), times);
+  const add = (times) => log.ask("b", publish(1, record("t", "x", 1, false)), times);
   add(count);
   return { replica, log, add, session: () => replica.state.sessions.get("a") };
 }
@@ -426,7 +425,7 @@ test("a checkpoint writes only the sessions that changed", () => {
   for (const client of CLIENTS)
     for (const request of [connect(client), subscribe(client, 1)]) log.ask(client, request);
   replica.checkpoint();
-  log.ask("a", publish(1, posting("c", "hello", 1, false)));
+  log.ask("a", publish(1, record("c", "hello", 1, false)));
   expect(replica.checkpoint().filter((key) => key.startsWith("session/"))).toEqual(["session/c"]);
 });
 
@@ -436,7 +435,7 @@ test("a checkpoint holds a shared filter once, however many messages came by it"
   const filters = ["a", "b"].map((name) => `$share/${name.repeat(10_000)}/jobs`);
   for (const request of [connect("a"), ...filters.map((filter) => subscribe(filter, 1))])
     log.ask("a", request);
-  for (let count = 0; count < 100; count++) log.ask("a", publish(1, posting("jobs", "job", 1, false)));
+  for (let count = 0; count < 100; count++) log.ask("a", publish(1, record("jobs", "job", 1, false)));
   const shares = () => [...replica.state.sessions.get("a").queue].map(({ share }) => filters.indexOf(share));
   const before = shares();
   replica.restart();
@@ -448,10 +447,10 @@ test("a subscription gets more retained messages than its queue holds, and they 
   const replica = new Replica();
   const log = new Log([replica], { queuedMessagesMax: 2, inFlightMax: 1 });
   for (const request of [connect("a"), subscribe("mail", 1)]) log.ask("a", request);
-  for (const text of "123456") log.ask("a", publish(1, posting(`state/${text}`, text, 1, true)));
-  for (const text of "ab") log.ask("a", publish(1, posting("mail", text, 1, false)));
+  for (const text of "123456") log.ask("a", publish(1, record(`state/${text}`, text, 1, true)));
+  for (const text of "ab") log.ask("a", publish(1, record("mail", text, 1, false)));
   log.ask("a", subscribe("state/#", 1));
-  log.ask("a", publish(1, posting("mail", "c", 1, false)));
+  log.ask("a", publish(1, record("mail", "c", 1, false)));
   expect(replica.inbox("a").map(({ payload }) => payload)).toEqual(Array.from("ab123456c"));
 });
 
@@ -463,7 +462,7 @@ test("a will waits out its delay, a return cancels it, and the session's end sen
       "a",
       connect("a", {
         expirySeconds,
-        will: { ...posting("wills", text, 1, false), delaySeconds: 10, user: "" },
+        will: { ...record("wills", text, 1, false), delaySeconds: 10, user: "" },
       }),
     );
     log.ask("a", { kind: "disconnect", sendWill: true });
@@ -513,7 +512,7 @@ test.each(SEEDS)(
       const topic = clears ? random.pick([...model.keys()]) : path(levels);
       const expirySeconds = random.pick([undefined, undefined, 100]);
       log.nowMs += 1000;
-      log.ask("a", publish(1, posting(topic, clears ? "" : String(step), 1, true, expirySeconds)));
+      log.ask("a", publish(1, record(topic, clears ? "" : String(step), 1, true, expirySeconds)));
       model.delete(topic);
       if (!clears) model.set(topic, { payload: String(step), endStep: step + (expirySeconds ?? Infinity) });
       for (const [each, { endStep }] of model) if (endStep <= step) model.delete(each);
@@ -548,5 +547,5 @@ test("the messages of a session that ends are let go of over several entries, th
 test("a command or a request that this release does not know throws", () => {
   const log = new Log([new Replica()]);
   expect(() => log.apply({ kind: "later" })).toThrow("the command 'later' is not one");
-  expect(() => log.ask("a", { kind: "later", packetId: 1 })).toThrow("the request 255 is not one");
+  expect(() => log.ask("a", { kind: "later", packetId: 1 })).toThrow("unknown MQTT request");
 });

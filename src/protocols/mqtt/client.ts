@@ -11,7 +11,7 @@ import type { MqttContext } from "./context.js";
 import { ConnectedDevice, type DeviceSocket, qos2Rejected } from "./device.js";
 import { Reason, Violation, protocolError } from "./reasons.js";
 import { mayLeaveWill } from "./sessions/rights.js";
-import type { Will } from "./sessions/sessions.js";
+import type { LastWill } from "./sessions/sessions.js";
 import { topicToKey } from "./sessions/topics.js";
 import type { Watched } from "./timer-wheel.js";
 import { type ConnectPacket, type Version, readConnect, readVersion } from "./wire/decode.js";
@@ -67,7 +67,7 @@ export class MqttClient
   #bytesBeforeLogin = 0;
   #device: ConnectedDevice | undefined = undefined;
   /** What a reload has to judge again of its will. The payload would keep a whole read alive. */
-  #will: Pick<Will, "topic" | "properties"> | undefined = undefined;
+  #will: Pick<LastWill, "topic" | "properties"> | undefined = undefined;
   #leaveAccount: (() => void) | undefined = undefined;
   #hasNewPacket = false;
   #silenceMsMax = Infinity;

@@ -10,7 +10,7 @@ import type { ClientSocket } from "../connection/socket.js";
 import type { MqttContext } from "./context.js";
 import { FAILURE_MIN, Reason, Violation, protocolError } from "./reasons.js";
 import { hasReservedResponseTopic, withRequester } from "./sessions/rights.js";
-import type { Attachment, Delivery, Device, Publication } from "./sessions/sessions.js";
+import type { Attachment, Device, DeviceDelivery, Publication } from "./sessions/sessions.js";
 import { parseFilter, topicToKey } from "./sessions/topics.js";
 import {
   type ConnectPacket,
@@ -164,7 +164,7 @@ export class ConnectedDevice implements Device {
     if (publisher !== undefined) this.socket.pace(publisher);
   }
 
-  deliver(delivery: Delivery, publisher?: Endpoint): boolean {
+  deliver(delivery: DeviceDelivery, publisher?: Endpoint): boolean {
     const { counters, logger } = this.context;
     if (this.#rights !== undefined && !this.#mayReceive(this.#rights, delivery)) return false;
     const packet =
@@ -305,7 +305,7 @@ export class ConnectedDevice implements Device {
     if (this.#unfinished?.delete(packetId) && this.#unfinished.size === 0) this.#unfinished = undefined;
   }
 
-  #noteOversized({ topic }: Delivery): void {
+  #noteOversized({ topic }: DeviceDelivery): void {
     this.context.counters.oversizedDeliveries++;
     if (this.#warnedOfSize) return;
     this.#warnedOfSize = true;
@@ -316,7 +316,7 @@ export class ConnectedDevice implements Device {
     return Rights.of(identity, this.context.clock, this.socket.log.bind(this.socket), this.#rights);
   }
 
-  #mayReceive(rights: Rights, { topic, properties }: Delivery): boolean {
+  #mayReceive(rights: Rights, { topic, properties }: DeviceDelivery): boolean {
     if (!rights.permissions.mayReceive(topicToKey(topic))) return false;
     if (properties.responseTopic === undefined) return true;
     const reply = topicToKey(properties.responseTopic);

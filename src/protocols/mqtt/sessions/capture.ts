@@ -24,7 +24,7 @@ import type { StreamOutboxes } from "../../../streams/outboxes.js";
 import type { Refusal } from "../../../support/refusal.js";
 import type { SessionsLeader } from "./leader.js";
 import type { LimitLog } from "./limit-log.js";
-import type { Outbox, StreamLimits } from "./machine/rows.js";
+import type { OutboxRow, StreamLimits } from "./machine/rows.js";
 import { NO_LIMIT } from "./sessions.js";
 
 const RETRY_MS = 250;
@@ -54,13 +54,13 @@ export interface CaptureSetup {
  * the stream tells a repeat by the message's incarnation and sequence, so any leader may send it again.
  */
 export class StreamCapture {
-  readonly #senders = new Map<Outbox, OutboxSender>();
+  readonly #senders = new Map<OutboxRow, OutboxSender>();
   /** Those that may hold messages, so that a publish need not look at the others. */
-  readonly #woken = new Set<Outbox>();
+  readonly #woken = new Set<OutboxRow>();
   /** For an outbox that publishers have waited for in vain, the message that was its oldest then. */
-  readonly #stuckAt = new WeakMap<Outbox, number>();
+  readonly #stuckAt = new WeakMap<OutboxRow, number>();
   /** What was last logged of a refusal, until the stream takes a message. */
-  readonly #refusing = new WeakMap<Outbox, string>();
+  readonly #refusing = new WeakMap<OutboxRow, string>();
   /** The streams' subjects and limits as the log has been told of them, in JSON. */
   readonly #told = new Map<number, string>();
   /** The last sequence given out before this leader sent anything. */
@@ -95,7 +95,7 @@ export class StreamCapture {
     for (const { id } of definitions.values()) this.#follow(id);
   }
 
-  wake(outbox: Outbox): void {
+  wake(outbox: OutboxRow): void {
     if (this.tasks.stopping) return;
     if (!this.#senders.has(outbox)) this.#senders.set(outbox, this.#senderFor(outbox));
     this.#senders.get(outbox)!.wake();
@@ -103,12 +103,12 @@ export class StreamCapture {
   }
 
   /**
-   * What publishes have to wait for: to be judged by every stream there is, or for a stream to catch up. When room is
+   * What publishes have to wait for: to be judged by every stream there is, or for a stream to catch up. When space is
    * short, whatever is in an outbox that is moving is worth the wait.
    */
-  whenReady(isRoomShort: boolean): Promise<unknown> | undefined {
+  whenReady(isSpaceShort: boolean): Promise<unknown> | undefined {
     if (this.#catchingUp !== undefined) return this.#catchingUp;
-    const isBehind = isRoomShort ? ({ queue }: Outbox): boolean => queue.length > 0 : isCongested;
+    const isBehind = isSpaceShort ? ({ queue }: OutboxRow): boolean => queue.length > 0 : isCongested;
     for (const outbox of this.#woken) {
       const sender = this.#senders.get(outbox);
       if (!sender?.isSending) this.#woken.delete(outbox);
@@ -122,9 +122,9 @@ export class StreamCapture {
   }
 
   /** Resolves once the streams have all that is in the outboxes now, or have failed to take it. */
-  whenStored(outboxes: Iterable<Outbox> = this.#woken): Promise<unknown> {
+  whenStored(outboxes: Iterable<OutboxRow> = this.#woken): Promise<unknown> {
     const { lastSequence } = this.leader.state;
-    const holdsOld = ({ queue }: Outbox): boolean => (queue.peek()?.sequence ?? Infinity) <= lastSequence;
+    const holdsOld = ({ queue }: OutboxRow): boolean => (queue.peek()?.sequence ?? Infinity) <= lastSequence;
     return Promise.all(
       Array.from(outboxes, async (outbox) => this.#senders.get(outbox)?.drainWhile(() => holdsOld(outbox))),
     );
@@ -200,7 +200,7 @@ export class StreamCapture {
     };
   }
 
-  #senderFor(outbox: Outbox): OutboxSender {
+  #senderFor(outbox: OutboxRow): OutboxSender {
     const { leader } = this;
     const { platform, logger, tuning } = leader.context;
     return new OutboxSender(
@@ -224,7 +224,7 @@ export class StreamCapture {
 
   /** A batch ends with its incarnation, and before a message that is about to be repaired or recorded as lost. */
   async #read(
-    { stream, queue, limits }: Outbox,
+    { stream, queue, limits }: OutboxRow,
     countMax: number,
     softBytes: number,
   ): Promise<OutboxBatch | Blockage> {
@@ -255,7 +255,11 @@ export class StreamCapture {
     };
   }
 
-  async #settle(outbox: Outbox, { messages, destination }: OutboxBatch, receipt: Receipt): Promise<boolean> {
+  async #settle(
+    outbox: OutboxRow,
+    { messages, destination }: OutboxBatch,
+    receipt: Receipt,
+  ): Promise<boolean> {
     const definition = this.#definitionOf(outbox.stream);
     if (definition === undefined) return false;
     // The stream may have more of this incarnation than the sessions remember, and that says nothing of the next.
@@ -271,7 +275,12 @@ export class StreamCapture {
   }
 
   /** Gives the last message that is done with, or 0 if there is none. */
-  #progressOf(outbox: Outbox, definition: StreamDefinition, first: OutboxMessage, receipt: Receipt): number {
+  #progressOf(
+    outbox: OutboxRow,
+    definition: StreamDefinition,
+    first: OutboxMessage,
+    receipt: Receipt,
+  ): number {
     if (receipt.through >= first.position) {
       this.#refusing.delete(outbox);
       return receipt.through;
@@ -303,6 +312,6 @@ export class StreamCapture {
   }
 }
 
-function isCongested({ queue, bytes }: Outbox): boolean {
+function isCongested({ queue, bytes }: OutboxRow): boolean {
   return bytes > CONGESTED_BYTES || queue.length > CONGESTED_MESSAGES;
 }

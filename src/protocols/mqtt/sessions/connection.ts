@@ -4,11 +4,11 @@ import type { Endpoint, Message } from "../../../routing/message.js";
 import type { Router } from "../../../routing/router.js";
 import { assert } from "../../../support/assert.js";
 import { Reason } from "../reasons.js";
-import { seal, toNats } from "./envelope.js";
+import { encodeMessage, toNats } from "./envelope.js";
 import type { Dispatch, Release } from "./frames.js";
-import type { Listener, LiveSubscriptions } from "./live.js";
-import { type Answer, type Posting, type Request, encodeRequest } from "./machine/requests.js";
-import type { Terms } from "./machine/subscriptions.js";
+import type { LiveSubscriber, LiveSubscriptions } from "./live.js";
+import { type PublishRecord, type Request, type SessionAnswer, encodeRequest } from "./machine/commands.js";
+import type { DeliveryOptions } from "./machine/subscriptions.js";
 import { type OrderContext, PublishOrder } from "./publish-order.js";
 import {
   type Attachment,
@@ -20,7 +20,7 @@ import {
   type SubscribeRequest,
 } from "./sessions.js";
 import { hasSubject, subjectToTopic, topicToKey } from "./topics.js";
-import type { Pending } from "./uplink.js";
+import type { PendingRequest } from "./uplink.js";
 import { type ResendBuffers, Window } from "./window.js";
 
 /** What a device is told when it loses its session in each of these ways. */
@@ -42,21 +42,21 @@ export interface ConnectionContext extends OrderContext {
   readonly resendBuffers: ResendBuffers;
   readonly account: Account;
   /** Those that are open, by id. */
-  readonly connections: Map<number, Connection>;
+  readonly connections: Map<number, SessionConnection>;
   /** These two are as they are now, since a reload or an upgrade may change them. */
   readonly settings: () => SessionSettings;
   readonly format: () => number;
 }
 
 /** One device's hold on its session, on the node that it is connected to. */
-export class Connection implements Attachment, Listener {
+export class SessionConnection implements Attachment, LiveSubscriber {
   /** Its CONNECT has been answered. */
   accepted = false;
   /** How long it is kept while its node and the leader are out of touch. */
   readonly silenceMsMax: number;
   readonly hasWill: boolean;
   #ended = false;
-  #connecting: Pending | undefined;
+  #connecting: PendingRequest | undefined;
   #isHeld = false;
   readonly #order: PublishOrder;
   readonly #version: 4 | 5;
@@ -91,9 +91,9 @@ export class Connection implements Attachment, Listener {
 
   connect(request: ConnectRequest): void {
     const asked = request.will;
-    const posting = asked && postingOf(asked);
-    if (asked !== undefined && posting === undefined) return this.refuse(Reason.quotaExceeded, TOO_LONG);
-    const will = asked && posting && { ...posting, delaySeconds: asked.delaySeconds, user: asked.user };
+    const record = asked && recordOf(asked);
+    if (asked !== undefined && record === undefined) return this.refuse(Reason.quotaExceeded, TOO_LONG);
+    const will = asked && record && { ...record, delaySeconds: asked.delaySeconds, user: asked.user };
     this.#connecting = this.#askInTurn({ ...request, kind: "connect", will }, (answer) => {
       this.#connecting = undefined;
       this.#order.refused = answer.kind === "refused";
@@ -135,16 +135,16 @@ export class Connection implements Attachment, Listener {
     const publication = mapPublication(this.context.router, sent);
     if (publication === undefined) return;
     const { qos } = publication;
-    const posting = postingOf(publication);
+    const record = recordOf(publication);
     if (this.#ended) return;
-    if (posting === undefined) return this.refuse(Reason.quotaExceeded, TOO_LONG);
-    const message = toNats(posting.message, this.device);
-    if (!this.#order.takesLog(publication, message)) return this.#publishLive(publication, posting, message!);
-    if (qos === 0) return this.#publishUnanswered(posting, message);
+    if (record === undefined) return this.refuse(Reason.quotaExceeded, TOO_LONG);
+    const message = toNats(record.message, this.device);
+    if (!this.#order.takesLog(publication, message)) return this.#publishLive(publication, record, message!);
+    if (qos === 0) return this.#publishUnanswered(record, message);
 
     const { router } = this.context;
     const refusable = this.#version === 5 && !(message !== undefined && router.hasInterest(message.subject));
-    this.#askInTurn({ kind: "publish", packetId, retainOnly: false, refusable, posting }, (answer) => {
+    this.#askInTurn({ kind: "publish", packetId, retainOnly: false, refusable, record }, (answer) => {
       if (answer.kind === "done" && message !== undefined) router.publishLogged(message);
       const reason = reasonOf(answer);
       if (reason !== Reason.success && this.#version === 4) this.close(reason, refusalOf(reason));
@@ -219,7 +219,7 @@ export class Connection implements Attachment, Listener {
 
   deliverLive(
     { topic, payload, retain, properties }: Publication,
-    terms: Terms,
+    terms: DeliveryOptions,
     publisher: Endpoint | undefined,
   ): void {
     if (this.#ended) return;
@@ -236,15 +236,12 @@ export class Connection implements Attachment, Listener {
     this.#window.deliverLive(delivery, publisher);
   }
 
-  #publishLive(publication: Publication, posting: Posting, message: Message): void {
-    if (posting.retain)
-      this.#askInTurn(
-        { kind: "publish", packetId: 0, retainOnly: true, refusable: false, posting },
-        () => {},
-      );
+  #publishLive(publication: Publication, record: PublishRecord, message: Message): void {
+    if (record.retain)
+      this.#askInTurn({ kind: "publish", packetId: 0, retainOnly: true, refusable: false, record }, () => {});
     if (this.#order.isBlocked)
       this.#order.hold(publication, message, () =>
-        this.context.uplink.ask(encodeRequest(this.id, unanswered(posting)), (answer) =>
+        this.context.uplink.ask(encodeRequest(this.id, unanswered(record)), (answer) =>
           this.#onLogged(message, answer),
         ),
       );
@@ -253,19 +250,19 @@ export class Connection implements Attachment, Listener {
   }
 
   /** For a QoS 0 publish that takes the log. */
-  #publishUnanswered(posting: Posting, message: Message | undefined): void {
-    const onAnswer = (answer: Answer): void => {
+  #publishUnanswered(record: PublishRecord, message: Message | undefined): void {
+    const onAnswer = (answer: SessionAnswer): void => {
       this.#order.onQos0Answered();
       this.#onLogged(message, answer);
     };
-    this.#send(unanswered(posting), onAnswer, true);
+    this.#send(unanswered(record), onAnswer, true);
   }
 
   /**
    * If the log has no room for a QoS 0 publish, the router still takes it; but not after a takeover, when it would come
    * among the next connection's publishes.
    */
-  #onLogged(message: Message | undefined, answer: Answer): void {
+  #onLogged(message: Message | undefined, answer: SessionAnswer): void {
     this.#heed(answer, () => {
       if (message === undefined) return;
       if (answer.kind === "done") this.context.router.publishLogged(message);
@@ -274,11 +271,11 @@ export class Connection implements Attachment, Listener {
   }
 
   /** For a request that later QoS 0 publishes must not overtake. */
-  #askInTurn(request: Request, onAnswer: (answer: Answer) => void): Pending | undefined {
+  #askInTurn(request: Request, onAnswer: (answer: SessionAnswer) => void): PendingRequest | undefined {
     return this.#send(request, (answer) => this.#heed(answer, onAnswer), true);
   }
 
-  #ask(request: Request, onAnswer: (answer: Answer) => void): void {
+  #ask(request: Request, onAnswer: (answer: SessionAnswer) => void): void {
     this.#send(request, (answer) => this.#heed(answer, onAnswer), false);
   }
 
@@ -286,14 +283,18 @@ export class Connection implements Attachment, Listener {
     this.#send(request, undefined, false);
   }
 
-  #send(request: Request, onAnswer: Pending["onAnswer"], isInTurn: boolean): Pending | undefined {
+  #send(
+    request: Request,
+    onAnswer: PendingRequest["onAnswer"],
+    isInTurn: boolean,
+  ): PendingRequest | undefined {
     if (this.#ended) return undefined;
     const pending = this.#order.ask(encodeRequest(this.id, request), onAnswer, isInTurn);
     this.#holdIfCongested();
     return pending;
   }
 
-  #heed(answer: Answer, onAnswer: (answer: Answer) => void): void {
+  #heed(answer: SessionAnswer, onAnswer: (answer: SessionAnswer) => void): void {
     if (reasonOf(answer) === Reason.sessionTakenOver) this.endSession("takenOver");
     else onAnswer(answer);
   }
@@ -329,15 +330,15 @@ export class Connection implements Attachment, Listener {
   }
 }
 
-function unanswered(posting: Posting): Request {
-  return { kind: "publish", packetId: 0, retainOnly: false, refusable: false, posting };
+function unanswered(record: PublishRecord): Request {
+  return { kind: "publish", packetId: 0, retainOnly: false, refusable: false, record };
 }
 
-function reasonOf(answer: Answer): number {
+function reasonOf(answer: SessionAnswer): number {
   return answer.kind === "refused" ? answer.reason : Reason.success;
 }
 
-function reasonsOf(answer: Answer): readonly number[] {
+function reasonsOf(answer: SessionAnswer): readonly number[] {
   assert(answer.kind === "itemised", "filters are answered one by one");
   return answer.reasons;
 }
@@ -348,9 +349,9 @@ function refusalOf(reason: number): string {
     : "its stream can never take its publish";
 }
 
-function postingOf(publication: Publication): Posting | undefined {
+function recordOf(publication: Publication): PublishRecord | undefined {
   const { qos, retain, properties } = publication;
-  const message = seal(publication);
+  const message = encodeMessage(publication);
   return message && { qos, retain, expirySeconds: properties.expirySeconds, message };
 }
 

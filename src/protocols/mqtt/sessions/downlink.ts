@@ -3,7 +3,7 @@ import { type MessageStore, giveUp } from "../../../store/segments/message-store
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { ByteWriter } from "../../../support/bytes.js";
 import { Queue } from "../../../support/queue.js";
-import { type Notice, writeNotice } from "./frames.js";
+import { type GatewayNotice, writeNotice } from "./frames.js";
 import { type GatewayRow, type Presence, type Session, precedesLive } from "./machine/rows.js";
 import type { FlightEffect, SessionState } from "./machine/state.js";
 import { NO_LIMIT } from "./sessions.js";
@@ -24,7 +24,7 @@ interface Marker {
   readonly resolve: () => void;
 }
 
-type Item = Notice | FlightEffect | Marker;
+type Item = GatewayNotice | FlightEffect | Marker;
 
 /** Tells one gateway, in order, all that the log has done for its connections since it was welcomed. */
 export class Downlink {
@@ -63,7 +63,7 @@ export class Downlink {
   /** Its message is read only when its turn comes, so a long queue of these costs little. */
   addFlight(effect: FlightEffect): void {
     this.#fresh.push(effect);
-    if (effect.flight.parcel?.replayed === true) this.addBacklog(effect.session, effect.presence);
+    if (effect.flight.entry?.replayed === true) this.addBacklog(effect.session, effect.presence);
   }
 
   addBacklog(session: Session, presence: Presence): void {
@@ -161,7 +161,7 @@ export class Downlink {
     const items: Item[] = [];
     const messages: (StoredMessage | undefined)[] = [];
     for (const taken of frame) {
-      const sequence = taken.kind === "flight" ? taken.flight.parcel?.message.sequence : undefined;
+      const sequence = taken.kind === "flight" ? taken.flight.entry?.message.sequence : undefined;
       if (taken.kind === "flight" && sequence !== undefined && !this.#parked.has(taken.presence.connection)) {
         if (!read.has(sequence) && !unreadable.has(sequence)) {
           try {
@@ -211,8 +211,8 @@ export class Downlink {
     if (item.kind === "backlog")
       return item.through === 0 && this.#parked.has(item.connection) ? undefined : item;
     if (item.kind !== "flight" || !this.#parked.has(item.presence.connection)) return item;
-    const { parcel } = item.flight;
-    if (parcel === undefined || !precedesLive(parcel) || this.state.format < 2) return undefined;
+    const { entry } = item.flight;
+    if (entry === undefined || !precedesLive(entry) || this.state.format < 2) return undefined;
     return { kind: "backlog", connection: item.presence.connection, through: NO_LIMIT };
   }
 
@@ -238,7 +238,7 @@ export class Downlink {
     for (let bytes = 0; bytes < FRAME_BYTES && this.#queue.length > 0; bytes += FLIGHT_NOTICE_BYTES) {
       const item = this.#unlessParked(this.#queue.shift()!);
       if (item === undefined) continue;
-      const message = item.kind === "flight" ? item.flight.parcel?.message : undefined;
+      const message = item.kind === "flight" ? item.flight.entry?.message : undefined;
       const isNext = message !== undefined && message.sequence !== last;
       items.push(item);
       sequences.push(isNext ? message.sequence : 0);
@@ -272,15 +272,15 @@ export class Downlink {
     isWritten: boolean,
   ): boolean {
     const { connection } = presence;
-    const { packetId, ordinal, parcel } = flight;
+    const { packetId, ordinal, entry } = flight;
     if (session.presence !== presence || session.flights.get(packetId) !== flight) return false;
-    if (parcel === undefined) writeNotice(writer, { kind: "release", connection, ordinal, packetId });
-    if (parcel === undefined || message?.sequence !== parcel.message.sequence) return false;
+    if (entry === undefined) writeNotice(writer, { kind: "release", connection, ordinal, packetId });
+    if (entry === undefined || message?.sequence !== entry.message.sequence) return false;
 
-    const leftMs = Math.max(0, parcel.message.expiresAtMs - this.state.nowMs);
+    const leftMs = Math.max(0, entry.message.expiresAtMs - this.state.nowMs);
     const expirySeconds = leftMs === Infinity ? undefined : Math.ceil(leftMs / 1000);
     if (!isWritten) writeNotice(writer, { kind: "message", message, expirySeconds });
-    const { qos, retain, subscriptionIds } = parcel;
+    const { qos, retain, subscriptionIds } = entry;
     const duplicate = qos > 0 && ordinal <= presence.resumedThrough;
     writeNotice(writer, {
       kind: "dispatch",

@@ -27,10 +27,10 @@ const EXPIRY_SECONDS_MAX = 0xffff_ffff;
 const FIELD_BYTES_MAX = 0xffff;
 const NOT_A_TOPIC = /^$|[+#]/;
 const PLAIN_BLOCKS = [0, 1, 2].map((qos) => Buffer.from(`${OPENING}${QOS}:${qos}\r\n\r\n`));
-const NO_MARKS: Marks = { retain: false, properties: {} };
+const NO_HEADERS: MessageHeaders = { retain: false, properties: {} };
 
 /** What a message's headers say. */
-export interface Marks {
+interface MessageHeaders {
   readonly retain: boolean;
   readonly properties: Properties;
 }
@@ -38,44 +38,44 @@ export interface Marks {
 const row = new Row();
 
 /** As it lies in a segment. Undefined if its topic or its properties are too long for that. */
-export function seal(publication: Publication): Buffer | undefined {
+export function encodeMessage(publication: Publication): Buffer | undefined {
   const { payload, qos } = publication;
   const key = topicToKey(publication.topic);
   const keyBytes = Buffer.byteLength(key);
   const lines = linesOf(publication);
   const headers = lines === "" ? PLAIN_BLOCKS[qos]! : Buffer.from(`${OPENING}${QOS}:${qos}\r\n${lines}\r\n`);
   if (keyBytes > SUBJECT_BYTES_MAX || headers.length > HEADER_BYTES_MAX) return undefined;
-  const sealed = Buffer.allocUnsafe(LENGTHS_BYTES + keyBytes + headers.length + payload.length);
-  sealed.writeUInt16LE(keyBytes, 0);
-  sealed.writeUInt16LE(headers.length, 2);
-  sealed.writeUInt32LE(payload.length, 4);
-  sealed.write(key, LENGTHS_BYTES);
-  sealed.set(headers, LENGTHS_BYTES + keyBytes);
-  sealed.set(payload, sealed.length - payload.length);
-  return sealed;
+  const encoded = Buffer.allocUnsafe(LENGTHS_BYTES + keyBytes + headers.length + payload.length);
+  encoded.writeUInt16LE(keyBytes, 0);
+  encoded.writeUInt16LE(headers.length, 2);
+  encoded.writeUInt32LE(payload.length, 4);
+  encoded.write(key, LENGTHS_BYTES);
+  encoded.set(headers, LENGTHS_BYTES + keyBytes);
+  encoded.set(payload, encoded.length - payload.length);
+  return encoded;
 }
 
 /** Undefined if its topic has no subject. */
-export function toNats(sealed: Buffer, origin: Message["origin"]): Message | undefined {
-  row.readMessage(sealed, 0);
+export function toNats(encoded: Buffer, origin: Message["origin"]): Message | undefined {
+  row.readMessage(encoded, 0);
   const { subjectStart, subjectEnd: start, end, headerBytes } = row;
-  const subject = sealed.toString("utf8", subjectStart, start);
+  const subject = encoded.toString("utf8", subjectStart, start);
   return keyIsSubject(subject)
-    ? { subject, reply: "", bytes: sealed, start, end, headerBytes, origin }
+    ? { subject, reply: "", bytes: encoded, start, end, headerBytes, origin }
     : undefined;
 }
 
-export function openSealed(sealed: Buffer): { readonly key: string; readonly properties: Properties } {
-  row.readMessage(sealed, 0);
-  const { properties } = readMarks(sealed, row.subjectEnd, row.headerBytes);
-  return { key: sealed.toString("utf8", row.subjectStart, row.subjectEnd), properties };
+export function decodeMessage(encoded: Buffer): { readonly key: string; readonly properties: Properties } {
+  row.readMessage(encoded, 0);
+  const { properties } = readHeaders(encoded, row.subjectEnd, row.headerBytes);
+  return { key: encoded.toString("utf8", row.subjectStart, row.subjectEnd), properties };
 }
 
 /** A NATS client may have written them, so whatever an MQTT packet could not carry is left out. */
-export function readMarks(bytes: Buffer, start: number, headerBytes: number): Marks {
-  if (headerBytes === 0) return NO_MARKS;
+export function readHeaders(bytes: Buffer, start: number, headerBytes: number): MessageHeaders {
+  if (headerBytes === 0) return NO_HEADERS;
   const block = bytes.toString("utf8", start, start + headerBytes);
-  if (headerBytes === PLAIN_BLOCKS[0]!.length && block.startsWith(QOS, OPENING.length)) return NO_MARKS;
+  if (headerBytes === PLAIN_BLOCKS[0]!.length && block.startsWith(QOS, OPENING.length)) return NO_HEADERS;
   const own = new Map<string, string>();
   const user: [string, string][] = [];
   for (const line of block.split("\r\n").slice(1)) {

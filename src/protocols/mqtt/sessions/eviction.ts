@@ -1,4 +1,4 @@
-// A session is whole or gone. No message is dropped from a queue to make room: when room runs short, the sessions
+// A session is whole or gone. No message is dropped from a queue to free space: when space runs short, the sessions
 // that have been absent longest are ended, and their devices return to "no session present". If that
 // is not enough, so are those of connected devices that have stopped acknowledging.
 import type { ClusterNode } from "../../../node/node.js";
@@ -8,11 +8,17 @@ import { SessionCall } from "./calls.js";
 import type { SessionGroups } from "./kind.js";
 import { mqttMemoryBytes, mqttMemoryBytesMax } from "./leader.js";
 import type { Evict } from "./machine/commands.js";
-import { MemoryCost, MemoryShare, entryMemoryBytes } from "./machine/memory.js";
-import { type Held, type Session, byClientId } from "./machine/rows.js";
+import {
+  MemoryCost,
+  MemoryShare,
+  type MessageRef,
+  type Session,
+  byClientId,
+  entryMemoryBytes,
+} from "./machine/rows.js";
 import type { SessionsReplica } from "./replica.js";
 
-/** Room is short once less than one part in this many is spare, and evictions then bring it back to two. */
+/** Space is short once less than one part in this many is spare, and evictions then bring it back to two. */
 const SPARE_PARTS = 32;
 /** Queues leave the last part in this many of the store and the disk to streams. */
 const RESERVE_PARTS = 64;
@@ -62,7 +68,7 @@ interface Plan {
   readonly victims: readonly Victim[];
 }
 
-/** Watches the room of this node, whichever node leads the sessions that take it. */
+/** Watches the space of this node, whichever node leads the sessions that take it. */
 export class Eviction {
   #underWay: Promise<void> | undefined;
   #isReviewDue = false;
@@ -103,7 +109,7 @@ export class Eviction {
     return this.#underWay ?? this.#begin({ replica, bytes });
   }
 
-  /** Streams share the room, and their publishers cannot wait for an eviction, so some is kept spare. */
+  /** Streams share the space, and their publishers cannot wait for an eviction, so some is kept spare. */
   #reviewSoon(refusedBytes = 0): void {
     if (this.#underWay !== undefined) return;
     this.#refusedBytes = this.#isReviewDue ? Math.max(this.#refusedBytes, refusedBytes) : refusedBytes;
@@ -302,7 +308,7 @@ function isSharedWithStreams({ kind }: Capacity): boolean {
   return kind === "store" || kind === "disk";
 }
 
-/** What devices may not take. An outbox gives up a message only once its stream has found room for a copy. */
+/** What devices may not take. An outbox gives up a message only once its stream has found space for a copy. */
 function reserveOf(capacity: Capacity): number {
   if (!isSharedWithStreams(capacity)) return 0;
   let [queuedBytes, outboxBytes] = [0, 0];
@@ -327,9 +333,9 @@ function chooseVictims(
   isMemory: boolean,
   wantedBytes: number,
 ): Victim[] | undefined {
-  // A message is stored once, so its room comes back only with the last of its holders.
-  const released = new Map<Held, number>();
-  const isFreed = (message: Held): boolean =>
+  // A message is stored once, so its space comes back only with the last of its holders.
+  const released = new Map<MessageRef, number>();
+  const isFreed = (message: MessageRef): boolean =>
     (isMemory || !message.isRetained) && (message.holders === 1 || released.get(message) === message.holders);
   let freedBytes = 0;
   for (const [at, { session }] of candidates.entries()) {
@@ -340,7 +346,7 @@ function chooseVictims(
     }
     if (isMemory) {
       freedBytes += session.flights.size * MemoryCost.flight;
-      for (const parcel of session.queue) freedBytes += entryMemoryBytes(parcel);
+      for (const entry of session.queue) freedBytes += entryMemoryBytes(entry);
     }
     if (freedBytes < wantedBytes) continue;
     const helps = (victim: Victim): boolean => {
@@ -352,7 +358,7 @@ function chooseVictims(
   return undefined;
 }
 
-function* messagesOf({ flights, queue }: Session): Generator<Held> {
-  for (const { parcel } of flights.values()) if (parcel !== undefined) yield parcel.message;
+function* messagesOf({ flights, queue }: Session): Generator<MessageRef> {
+  for (const { entry } of flights.values()) if (entry !== undefined) yield entry.message;
   for (const { message } of queue) yield message;
 }

@@ -1,21 +1,24 @@
 // What a node's gateway and the leader of an account's sessions say to one another.
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
-import { ByteReader, ByteWriter } from "../../../support/bytes.js";
+import { ByteReader, ByteWriter, readChoice } from "../../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";
-import { type Greeting, type Run, readRun, writeRun } from "./machine/commands.js";
 import {
+  type Greeting,
+  type Run,
   readCount,
   readFlag,
   readLevel,
   readList,
   readOptional,
+  readRun,
   writeCount,
   writeList,
   writeOptional,
-} from "./machine/requests.js";
+  writeRun,
+} from "./machine/commands.js";
 import type { Qos } from "./sessions.js";
 
-export type Frame = { readonly group: number } & (
+export type GatewayFrame = { readonly group: number } & (
   | { readonly kind: "greeting"; readonly link: number; readonly greeting: Greeting }
   | { readonly kind: "run"; readonly run: Run }
   /** `link` is that of the greeting which the leader is answering. */
@@ -52,7 +55,7 @@ export interface MessageNotice {
   readonly expirySeconds: number | undefined;
 }
 
-export type Notice =
+export type GatewayNotice =
   | Answers
   | Release
   | Dispatch
@@ -64,7 +67,7 @@ export type Notice =
   | { readonly kind: "takenOver"; readonly connection: number }
   /** From format 2. The connection's session has ended, because it lost messages to damage. */
   | { readonly kind: "damaged"; readonly connection: number }
-  /** From format 2. The connection's session has ended to make room, because its device acknowledged nothing. */
+  /** From format 2. The connection's session has ended to free space, because its device acknowledged nothing. */
   | { readonly kind: "evicted"; readonly connection: number }
   /** From format 2. What the router brings the connection must follow its flights through this ordinal, or 0 for none. */
   | { readonly kind: "backlog"; readonly connection: number; readonly through: number };
@@ -83,7 +86,7 @@ const NOTICE_KINDS = [
   "evicted",
 ] as const;
 
-export function encodeFrame(frame: Frame): Buffer[] {
+export function encodeGatewayFrame(frame: GatewayFrame): Buffer[] {
   const writer = new ByteWriter(32).count(frame.group).byte(FRAME_KINDS.indexOf(frame.kind));
   if (frame.kind === "notices") return [writer.count(frame.link).view(), frame.notices];
   if (frame.kind === "greeting") return [writer.count(frame.link).view(), encodeJson(frame.greeting)];
@@ -91,11 +94,10 @@ export function encodeFrame(frame: Frame): Buffer[] {
   return [writer.view()];
 }
 
-export function decodeFrame(bytes: Buffer): Frame {
+export function decodeGatewayFrame(bytes: Buffer): GatewayFrame {
   const reader = new ByteReader(bytes);
   const group = reader.count();
-  const kind = FRAME_KINDS[reader.byte()];
-  if (kind === undefined) throw new Error("a frame for sessions is of no known kind");
+  const kind = readChoice(reader, FRAME_KINDS, "frame for sessions");
   if (kind === "run") return { group, kind, run: readRun(reader) };
   const link = reader.count();
   const rest = bytes.subarray(reader.at);
@@ -104,7 +106,7 @@ export function decodeFrame(bytes: Buffer): Frame {
     : { group, kind, link, greeting: decodeJson(rest) };
 }
 
-export function writeNotice(writer: ByteWriter, notice: Notice): void {
+export function writeNotice(writer: ByteWriter, notice: GatewayNotice): void {
   writer.byte(NOTICE_KINDS.indexOf(notice.kind));
   switch (notice.kind) {
     case "answers":
@@ -136,8 +138,8 @@ export function writeNotice(writer: ByteWriter, notice: Notice): void {
   }
 }
 
-export function readNotice(reader: ByteReader): Notice {
-  const kind = NOTICE_KINDS[reader.byte()]!;
+export function readNotice(reader: ByteReader): GatewayNotice {
+  const kind = readChoice(reader, NOTICE_KINDS, "notice");
   switch (kind) {
     case "answers": {
       const through = reader.count();

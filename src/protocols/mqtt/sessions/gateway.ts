@@ -1,7 +1,7 @@
 import { ByteReader } from "../../../support/bytes.js";
 import { Reason } from "../reasons.js";
-import { Connection, type ConnectionContext } from "./connection.js";
-import { readMarks } from "./envelope.js";
+import { type ConnectionContext, SessionConnection } from "./connection.js";
+import { readHeaders } from "./envelope.js";
 import { type MessageNotice, readNotice } from "./frames.js";
 import { LiveSubscriptions } from "./live.js";
 import {
@@ -20,7 +20,7 @@ const STRANDED_MS = 15_000;
 const STRANDED = "its sessions have had no leader for too long";
 const OUT_OF_TOUCH = "this server was out of touch with the leader of its sessions for too long";
 
-export interface GatewaySetup
+interface GatewaySetup
   extends UplinkSetup, Pick<ConnectionContext, "account" | "format" | "isCaptured" | "barrier"> {
   /** Whether the nodes that this one cannot reach are a majority, and so may have a leader. */
   readonly isCutOff: () => boolean;
@@ -32,7 +32,7 @@ export interface GatewaySetup
 export class Gateway {
   readonly uplink: Uplink;
   readonly #context: ConnectionContext;
-  readonly #connections = new Map<number, Connection>();
+  readonly #connections = new Map<number, SessionConnection>();
   #lastConnection = 0;
   #isStranded = false;
   #heardAtMs: number;
@@ -55,7 +55,7 @@ export class Gateway {
   }
 
   connect(request: ConnectRequest, device: Device): Attachment {
-    const connection = new Connection(this.#context, ++this.#lastConnection, device, request);
+    const connection = new SessionConnection(this.#context, ++this.#lastConnection, device, request);
     this.#connections.set(connection.id, connection);
     if (this.#isStranded) connection.refuse(Reason.serverUnavailable, STRANDED);
     else connection.connect(request);
@@ -136,7 +136,7 @@ export class Gateway {
 
 function publicationOf({ message, expirySeconds }: MessageNotice): Publication {
   const { subject, bytes, start, end, headerBytes } = message;
-  const { retain, properties } = readMarks(bytes, start, headerBytes);
+  const { retain, properties } = readHeaders(bytes, start, headerBytes);
   return {
     topic: subjectToTopic(subject)!,
     payload: bytes.subarray(start + headerBytes, end),

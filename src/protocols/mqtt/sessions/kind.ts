@@ -7,7 +7,7 @@ import type { ClusterNode } from "../../../node/node.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import { SessionsReplica } from "./replica.js";
 
-export interface SessionsSpec {
+interface SessionsSpec {
   readonly account: string;
   /** The group has as many replicas as there are nodes, up to this. */
   readonly replicas: number;

@@ -4,34 +4,34 @@
 import type { Endpoint, Message, Subscription } from "../../../routing/message.js";
 import type { Router } from "../../../routing/router.js";
 import { SubjectTrie } from "../../../subject/trie.js";
-import { fitsAPacket, readMarks } from "./envelope.js";
-import { type Terms, addTerms, termsOf } from "./machine/subscriptions.js";
+import { fitsAPacket, readHeaders } from "./envelope.js";
+import { type DeliveryOptions, deliveryOptionsOf, mergeDeliveryOptions } from "./machine/subscriptions.js";
 import type { Device, Publication, SubscribeRequest } from "./sessions.js";
 import { hasSubject, isHiddenFrom, parseFilter, patternToKeys, subjectToTopic } from "./topics.js";
 
-export interface Listener {
+export interface LiveSubscriber {
   readonly device: Device;
-  deliverLive(publication: Publication, terms: Terms, publisher: Endpoint | undefined): void;
+  deliverLive(publication: Publication, terms: DeliveryOptions, publisher: Endpoint | undefined): void;
 }
 
 /** The listeners that have one subject in common, behind one subscription. */
-interface Audience extends Subscription {
+interface SubjectGroup extends Subscription {
   readonly members: Set<Member>;
 }
 
 interface Member {
-  readonly listener: Listener;
+  readonly listener: LiveSubscriber;
   readonly options: SubscribeRequest;
 }
 
 export class LiveSubscriptions {
-  readonly #audiences = new Map<string, Audience>();
-  readonly #trie = new SubjectTrie<Audience>();
+  readonly #groups = new Map<string, SubjectGroup>();
+  readonly #trie = new SubjectTrie<SubjectGroup>();
 
   constructor(private readonly router: Router) {}
 
   /** Until the returned function is called. */
-  add(listener: Listener, options: SubscribeRequest): () => void {
+  add(listener: LiveSubscriber, options: SubscribeRequest): () => void {
     const { share, pattern } = parseFilter(options.filter);
     const member = { listener, options };
     const subjects = hasSubject(pattern) ? patternToKeys(pattern) : [];
@@ -44,19 +44,19 @@ export class LiveSubscriptions {
   }
 
   #join(subject: string, member: Member): () => void {
-    const audience = this.#audiences.get(subject) ?? this.#open(subject);
-    audience.members.add(member);
+    const group = this.#groups.get(subject) ?? this.#open(subject);
+    group.members.add(member);
     return () => {
-      if (!audience.members.delete(member) || audience.members.size > 0) return;
-      this.#audiences.delete(subject);
-      this.#trie.remove(subject, audience);
-      this.router.unsubscribe(audience);
+      if (!group.members.delete(member) || group.members.size > 0) return;
+      this.#groups.delete(subject);
+      this.#trie.remove(subject, group);
+      this.router.unsubscribe(group);
     };
   }
 
-  #open(subject: string): Audience {
-    const deliver = (message: Message): boolean => this.#deliver(audience, message);
-    const audience: Audience = {
+  #open(subject: string): SubjectGroup {
+    const deliver = (message: Message): boolean => this.#deliver(group, message);
+    const group: SubjectGroup = {
       subject,
       queue: "",
       endpoint: undefined,
@@ -64,17 +64,18 @@ export class LiveSubscriptions {
       members: new Set(),
       deliver,
     };
-    this.#audiences.set(subject, audience);
-    this.#trie.insert(subject, audience);
-    this.router.subscribe(audience);
-    return audience;
+    this.#groups.set(subject, group);
+    this.#trie.insert(subject, group);
+    this.router.subscribe(group);
+    return group;
   }
 
   /** A shared subscription is a queue group, named by its whole filter. */
   #joinShare(subject: string, pattern: string, { listener, options }: Member): () => void {
     const deliver = (message: Message): boolean => {
       const publication = isHiddenFrom(pattern, message.subject) ? undefined : publicationOf(message);
-      if (publication !== undefined) listener.deliverLive(publication, termsOf(options), message.origin);
+      if (publication !== undefined)
+        listener.deliverLive(publication, deliveryOptionsOf(options), message.origin);
       return publication !== undefined;
     };
     const subscription = { subject, queue: options.filter, endpoint: undefined, shared: true, deliver };
@@ -82,15 +83,16 @@ export class LiveSubscriptions {
     return () => this.router.unsubscribe(subscription);
   }
 
-  /** The first audience that matches serves them all, so that overlapping subscriptions get one copy. */
-  #deliver(audience: Audience, message: Message): boolean {
-    const audiences = this.#trie.match(message.subject);
-    if (audiences[0] !== audience) return false;
-    const takers = new Map<Listener, Terms>();
-    for (const { members } of audiences) {
+  /** The first group that matches serves them all, so that overlapping subscriptions get one copy. */
+  #deliver(group: SubjectGroup, message: Message): boolean {
+    const groups = this.#trie.match(message.subject);
+    if (groups[0] !== group) return false;
+    const takers = new Map<LiveSubscriber, DeliveryOptions>();
+    for (const { members } of groups) {
       for (const { listener, options } of members) {
         const isOwn = options.noLocal && message.origin === listener.device;
-        if (!isOwn && !isHiddenFrom(options.filter, message.subject)) addTerms(takers, listener, options);
+        if (!isOwn && !isHiddenFrom(options.filter, message.subject))
+          mergeDeliveryOptions(takers, listener, options);
       }
     }
     const publication = takers.size === 0 ? undefined : publicationOf(message);
@@ -112,7 +114,7 @@ function publicationOf({
 }: Message): Publication | undefined {
   const topic = subjectToTopic(subject);
   if (topic === undefined || !fitsAPacket(topic)) return undefined;
-  const { retain, properties: own } = readMarks(bytes, start, headerBytes);
+  const { retain, properties: own } = readHeaders(bytes, start, headerBytes);
   const isAsked = reply !== "" && own.responseTopic === undefined && fitsAPacket(reply);
   const properties = isAsked
     ? { ...own, responseTopic: subjectToTopic(reply), requester: origin?.user }

@@ -4,7 +4,7 @@ import type { Message } from "../../../routing/message.js";
 import type { Router } from "../../../routing/router.js";
 import { Queue } from "../../../support/queue.js";
 import type { Publication } from "./sessions.js";
-import type { Pending, Uplink } from "./uplink.js";
+import type { PendingRequest, Uplink } from "./uplink.js";
 
 /** After this many publishes that take the log only to keep their place, the rest go back to the router. */
 const FOLLOWING_MAX = 4096;
@@ -12,7 +12,7 @@ const FOLLOWING_MAX = 4096;
 const SERVER_SUBJECT = /^(?:\$JS|\$SYS|\$NRG|_R_|_STAN)\./;
 const DIRECTIVE = /^Nats-/i;
 
-type OnAnswer = Pending["onAnswer"];
+type OnAnswer = PendingRequest["onAnswer"];
 
 export interface OrderContext {
   readonly router: Router;
@@ -27,7 +27,7 @@ export interface OrderContext {
 }
 
 /** Asks the log to take a publish that was to go by the router. */
-type Detour = () => void;
+type LogInstead = () => void;
 
 type Step =
   | {
@@ -36,7 +36,7 @@ type Step =
       readonly onAnswer: OnAnswer;
       readonly isInTurn: boolean;
     }
-  | { readonly kind: "message"; readonly message: Message; readonly detour: Detour | undefined }
+  | { readonly kind: "message"; readonly message: Message; readonly logInstead: LogInstead | undefined }
   | { readonly kind: "barrier"; readonly toStreams: boolean };
 
 export class PublishOrder {
@@ -75,7 +75,7 @@ export class PublishOrder {
   }
 
   /** Later messages wait for the answer to a request that is in turn. Undefined if the request has to wait. */
-  ask(bytes: Buffer, onAnswer: OnAnswer, isInTurn: boolean): Pending | undefined {
+  ask(bytes: Buffer, onAnswer: OnAnswer, isInTurn: boolean): PendingRequest | undefined {
     const { uplink } = this.context;
     if (this.#blocked !== undefined) {
       this.#block({ kind: "request", bytes, onAnswer, isInTurn });
@@ -102,11 +102,11 @@ export class PublishOrder {
   }
 
   /** Keeps a message until the barrier is passed. */
-  hold(publication: Publication, message: Message, detour: Detour): void {
+  hold(publication: Publication, message: Message, logInstead: LogInstead): void {
     this.#block({
       kind: "message",
       message,
-      detour: this.#mayLog(publication, message) ? detour : undefined,
+      logInstead: this.#mayLog(publication, message) ? logInstead : undefined,
     });
   }
 
@@ -139,9 +139,9 @@ export class PublishOrder {
       if (step.kind === "request") {
         uplink.weigh(-bytesOf(step));
         uplink.ask(step.bytes, step.onAnswer);
-      } else if (step.kind === "message" && step.detour !== undefined && hasTurns) {
+      } else if (step.kind === "message" && step.logInstead !== undefined && hasTurns) {
         uplink.weigh(-bytesOf(step));
-        step.detour();
+        step.logInstead();
       } else this.#blocked!.push(step);
     }
   }

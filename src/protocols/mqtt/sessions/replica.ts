@@ -9,9 +9,9 @@ import type { RecordChanges } from "../../../store/group-files.js";
 import type { RecoveredEntry } from "../../../store/journal/recovery.js";
 import type { Range } from "../../../support/ranges.js";
 import { SessionsLeader, type Waiter } from "./leader.js";
-import { forgetMessages, salvage } from "./machine/loss.js";
-import { applyBatch } from "./machine/machine.js";
-import { freezeState, restoreState } from "./machine/snapshot.js";
+import { forgetMessages, salvageSessions } from "./machine/lifecycle.js";
+import { applySessionBatch } from "./machine/machine.js";
+import { freezeSessions, restoreSessions } from "./machine/snapshot.js";
 import { type SessionEffect, SessionState, SizeIndex } from "./machine/state.js";
 
 /** This node's copy of an account's sessions: how it is loaded, recovered and checkpointed, and its leader if any. */
@@ -71,7 +71,7 @@ export class SessionsReplica implements Machine<Waiter, readonly SessionEffect[]
   async load(records: ReadonlyMap<string, Buffer>, alone: boolean): Promise<void> {
     const lost = await this.#payloads.load(records, alone);
     if (lost === undefined) return;
-    restoreState(this.state, records);
+    restoreSessions(this.state, records);
     this.#hasLostMessages = lost.length > 0;
     this.#settle();
     this.#countMemory();
@@ -85,7 +85,7 @@ export class SessionsReplica implements Machine<Waiter, readonly SessionEffect[]
     }
     if (this.#hasLostMessages) forgetMessages(state, (sequence) => !state.index.has(sequence));
     if (!isWhole(log)) {
-      salvage(state, batchesOf(log.entries.slice(log.intactCount)));
+      salvageSessions(state, batchesOf(log.entries.slice(log.intactCount)));
       const cost =
         "Messages, subscriptions and sessions from after the last checkpoint may be lost, " +
         "and messages delivered since then may be delivered again, even at QoS 2" +
@@ -117,7 +117,7 @@ export class SessionsReplica implements Machine<Waiter, readonly SessionEffect[]
   }
 
   apply(batch: CommandBatch): readonly SessionEffect[] {
-    return applyBatch(this.state, batch);
+    return applySessionBatch(this.state, batch);
   }
 
   perform(effects: readonly SessionEffect[], waiters: readonly Waiter[]): void {
@@ -143,7 +143,7 @@ export class SessionsReplica implements Machine<Waiter, readonly SessionEffect[]
 
   freeze(changes: RecordChanges): void {
     this.#payloads.freeze(changes);
-    freezeState(this.state, changes);
+    freezeSessions(this.state, changes);
   }
 
   #settle(): void {

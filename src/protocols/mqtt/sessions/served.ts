@@ -8,13 +8,19 @@ import { Queue } from "../../../support/queue.js";
 import { SessionCall, pingPeers } from "./calls.js";
 import { type CaptureSetup, StreamCapture } from "./capture.js";
 import { type Channel, Downlink } from "./downlink.js";
-import { openSealed, toNats } from "./envelope.js";
+import { decodeMessage, toNats } from "./envelope.js";
 import type { Eviction } from "./eviction.js";
 import { writeNotice } from "./frames.js";
 import type { SessionsLeader } from "./leader.js";
-import type { Greeting, Run } from "./machine/commands.js";
+import {
+  type Greeting,
+  type Publish,
+  type Request,
+  type Run,
+  encodeRequest,
+  readRequests,
+} from "./machine/commands.js";
 import { clearsRetained } from "./machine/publishing.js";
-import { type Publish, type Request, encodeRequest, readRequests } from "./machine/requests.js";
 import type { GatewayRow, Session } from "./machine/rows.js";
 import type { SessionEffect } from "./machine/state.js";
 import { mayLeaveWill } from "./rights.js";
@@ -233,7 +239,7 @@ export class ServedSessions {
     for (const { clientId, will, presence } of this.leader.state.sessions.values()) {
       if (will === undefined || presence !== undefined) continue;
       const author = this.setup.authenticator.deviceUser(will.user);
-      const { key, properties } = openSealed(will.message);
+      const { key, properties } = decodeMessage(will.message);
       if (
         author?.account !== this.#account.name ||
         !mayLeaveWill(this.#account, author.permissions, key, properties)
@@ -250,15 +256,15 @@ function hasMessages({ requests }: Run): boolean {
 }
 
 function needsRoom(request: Request): request is Publish {
-  return request.kind === "publish" && !clearsRetained(request.posting);
+  return request.kind === "publish" && !clearsRetained(request.record);
 }
 
-/** Acknowledgements, and whatever else may free room, still get into the log of a full disk. */
+/** Acknowledgements, and whatever else may free space, still get into the log of a full disk. */
 function withoutMessages(requests: Buffer): Buffer {
   const writer = new ByteWriter();
   readRequests(new ByteReader(requests), (connection, request) => {
     const kept: Request = needsRoom(request)
-      ? { kind: "unstored", packetId: request.packetId, qos: request.posting.qos }
+      ? { kind: "unstored", packetId: request.packetId, qos: request.record.qos }
       : request;
     writer.raw(encodeRequest(connection, kept));
   });

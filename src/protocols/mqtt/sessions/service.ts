@@ -7,7 +7,7 @@ import type { Account } from "../../../routing/account.js";
 import { Watchers } from "../../../support/watchers.js";
 import { Barriers, SessionCall } from "./calls.js";
 import { Eviction } from "./eviction.js";
-import { type Frame, decodeFrame, encodeFrame } from "./frames.js";
+import { type GatewayFrame, decodeGatewayFrame, encodeGatewayFrame } from "./frames.js";
 import { Gateway } from "./gateway.js";
 import { SESSIONS_KIND, SessionGroups } from "./kind.js";
 import type { SessionsLeader } from "./leader.js";
@@ -26,7 +26,7 @@ import type {
 const REPLICAS_DEFAULT = 3;
 const PREPARE_MS_MAX = 2000;
 
-export interface SessionServiceSetup extends Omit<ServedSetup, "eviction" | "limitLog"> {
+interface SessionServiceSetup extends Omit<ServedSetup, "eviction" | "limitLog"> {
   readonly platform: Platform;
   readonly logger: Logger;
 }
@@ -77,7 +77,7 @@ export class SessionService implements Sessions {
       cluster?.mesh.watch({ onPeerDown: ({ name }) => this.served.forEach((served) => served.unlink(name)) }),
     ];
     tasks.stopped.add(() => watches.forEach((stop) => stop?.()));
-    cluster?.mesh.receive("sessions", (from, bytes) => this.#receive(from.name, decodeFrame(bytes)));
+    cluster?.mesh.receive("sessions", (from, bytes) => this.#receive(from.name, decodeGatewayFrame(bytes)));
   }
 
   faultOf(account: string): string | undefined {
@@ -216,12 +216,12 @@ export class SessionService implements Sessions {
     return definition && this.#gateways.get(definition.spec.account);
   }
 
-  #send(node: string | undefined, frame: Frame): void {
+  #send(node: string | undefined, frame: GatewayFrame): void {
     if (node === this.#node.rpc.self) this.#receive(node, frame);
-    else if (node !== undefined) this.#node.cluster?.mesh.send(node, "sessions", encodeFrame(frame));
+    else if (node !== undefined) this.#node.cluster?.mesh.send(node, "sessions", encodeGatewayFrame(frame));
   }
 
-  #receive(from: string, frame: Frame): void {
+  #receive(from: string, frame: GatewayFrame): void {
     const { group } = frame;
     if (frame.kind === "notices") return this.#gatewayOf(group)?.onNotices(frame.link, frame.notices);
     if (frame.kind === "run") return this.served.get(group)?.submit(from, frame.run);

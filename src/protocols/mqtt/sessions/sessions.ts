@@ -36,11 +36,11 @@ export interface Publication {
   readonly properties: Properties;
 }
 
-export interface Will extends Publication {
+export interface LastWill extends Publication {
   readonly delaySeconds: number;
 }
 
-export interface Delivery extends Publication {
+export interface DeviceDelivery extends Publication {
   /** 0 at QoS 0. */
   readonly packetId: number;
   readonly duplicate: boolean;
@@ -60,7 +60,7 @@ export interface ConnectRequest {
   /** How long its keep-alive lets it be silent. Infinity if it has none. */
   readonly silenceMsMax: number;
   /** With the name of the user who leaves it, so that it can be judged again once the device has gone. */
-  readonly will: (Will & { readonly user: string }) | undefined;
+  readonly will: (LastWill & { readonly user: string }) | undefined;
 }
 
 export interface SubscribeRequest {
@@ -92,7 +92,7 @@ export interface Device extends Endpoint {
    * PUBLISH. False if it is larger than the device takes, and then it counts as delivered. The publisher is held
    * for a moment if the device is far behind.
    */
-  deliver(delivery: Delivery, publisher?: Endpoint): boolean;
+  deliver(delivery: DeviceDelivery, publisher?: Endpoint): boolean;
   /** Counts against `max_pending` the bytes that wait for the device elsewhere; or, if negative, that no longer do. */
   weigh(bytes: number, publisher?: Endpoint): void;
   /** PUBREL. */
@@ -168,7 +168,7 @@ export interface SessionStats {
   readonly retainedMessages: number;
   /** How often each was reached on this node since it started. */
   readonly limitsReached: Readonly<Record<LimitName, number>>;
-  /** Ended for want of room, likewise. */
+  /** Ended for want of space, likewise. */
   readonly evictedSessions: number;
 }
 

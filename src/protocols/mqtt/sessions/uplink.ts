@@ -2,8 +2,8 @@ import { type Allocation, Shortage } from "../../../platform/budget.js";
 import type { Timer } from "../../../platform/clock.js";
 import type { Platform } from "../../../platform/platform.js";
 import { Queue } from "../../../support/queue.js";
-import type { Answers, Frame } from "./frames.js";
-import { type Answer, decodeAnswer, encodeRequest } from "./machine/requests.js";
+import type { Answers, GatewayFrame } from "./frames.js";
+import { type SessionAnswer, decodeAnswer, encodeRequest } from "./machine/commands.js";
 import type { SessionSettings } from "./sessions.js";
 
 const RUN_BYTES = 256 * 1024;
@@ -18,11 +18,11 @@ const UNLINKED_TICK_MS = 1000;
 const NOTHING = encodeRequest(0, { kind: "nothing" });
 
 /** A request from when it is made until it is answered. */
-export interface Pending {
+export interface PendingRequest {
   bytes: Buffer;
   /** It is not to be sent to a leader that has not had it. */
   withdrawn: boolean;
-  readonly onAnswer: ((answer: Answer) => void) | undefined;
+  readonly onAnswer: ((answer: SessionAnswer) => void) | undefined;
 }
 
 export interface UplinkSetup {
@@ -32,7 +32,7 @@ export interface UplinkSetup {
   readonly group: () => number | undefined;
   readonly createGroup: () => void;
   /** Sends to the group's leader. The frame is dropped if there is none. */
-  readonly send: (frame: Frame) => void;
+  readonly send: (frame: GatewayFrame) => void;
 }
 
 /**
@@ -46,7 +46,7 @@ export class Uplink {
   #isNew = true;
   #linked = false;
   #answered = 0;
-  readonly #pending = new Queue<Pending>();
+  readonly #pending = new Queue<PendingRequest>();
   #sentCount = 0;
   #sentBytes = 0;
   readonly #held: Allocation;
@@ -84,7 +84,7 @@ export class Uplink {
     if (bytes < 0 && this.#held.bytes <= this.#heldBytesMax / 2) this.#tellDrained();
   }
 
-  ask(bytes: Buffer, onAnswer: Pending["onAnswer"]): Pending {
+  ask(bytes: Buffer, onAnswer: PendingRequest["onAnswer"]): PendingRequest {
     const pending = { bytes, withdrawn: false, onAnswer };
     this.#pending.push(pending);
     this.weigh(bytes.length);

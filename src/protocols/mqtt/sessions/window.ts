@@ -3,7 +3,7 @@ import type { Clock, Timer } from "../../../platform/clock.js";
 import type { Endpoint } from "../../../routing/message.js";
 import { Queue } from "../../../support/queue.js";
 import { Reason } from "../reasons.js";
-import type { Delivery, Device } from "./sessions.js";
+import type { Device, DeviceDelivery } from "./sessions.js";
 
 /** What a delivery that waits costs in memory beyond its topic and payload. */
 const DELIVERY_OVERHEAD_BYTES = 256;
@@ -11,14 +11,14 @@ const RESEND_BUDGET_PARTS = 32;
 
 /** A message from the router, which waits for the session's flights through an ordinal. */
 interface Live {
-  readonly delivery: Delivery;
+  readonly delivery: DeviceDelivery;
   readonly after: number;
   readonly bytes: number;
 }
 
 interface Unfinished {
   /** What is sent again: the PUBLISH, a PUBREL, or nothing on this connection. */
-  resend: Delivery | "release" | undefined;
+  resend: DeviceDelivery | "release" | undefined;
   sentAtMs: number;
 }
 
@@ -36,7 +36,7 @@ export class ResendBuffers {
     this.#bytesMax = budget.share(RESEND_BUDGET_PARTS);
   }
 
-  keep({ payload: { buffer } }: Delivery): boolean {
+  keep({ payload: { buffer } }: DeviceDelivery): boolean {
     const users = this.#users.get(buffer) ?? 0;
     if (users === 0 && this.#memory.useBytes >= this.#bytesMax) return false;
     this.#memory.draw(DELIVERY_OVERHEAD_BYTES + (users === 0 ? buffer.byteLength : 0));
@@ -44,7 +44,7 @@ export class ResendBuffers {
     return true;
   }
 
-  release({ payload: { buffer } }: Delivery): void {
+  release({ payload: { buffer } }: DeviceDelivery): void {
     const users = this.#users.get(buffer)! - 1;
     this.#memory.release(DELIVERY_OVERHEAD_BYTES + (users === 0 ? buffer.byteLength : 0));
     if (users === 0) this.#users.delete(buffer);
@@ -52,7 +52,7 @@ export class ResendBuffers {
   }
 }
 
-export interface WindowSetup {
+interface WindowSetup {
   readonly resendBuffers: ResendBuffers;
   readonly clock: Clock;
   readonly device: Device;
@@ -67,7 +67,7 @@ export interface WindowSetup {
 export class Window {
   readonly #unfinished = new Map<number, Unfinished>();
   /** A session may bring more from its last connection than this one takes at once. */
-  readonly #waiting: Delivery[] = [];
+  readonly #waiting: DeviceDelivery[] = [];
   #timer: Timer | undefined;
   /** Of the last flight that the connection has been given, and of the last that the router's messages must follow. */
   #lastOrdinal = 0;
@@ -83,14 +83,14 @@ export class Window {
     return true;
   }
 
-  deliver(delivery: Delivery): void {
+  deliver(delivery: DeviceDelivery): void {
     if (this.#waiting.length === 0 && this.#hasRoomFor(delivery)) this.#send(delivery);
     else this.#waiting.push(delivery);
     this.#sendLive();
   }
 
   /** It must not overtake a retained message, or the device would end on the older value. */
-  deliverLive(delivery: Delivery, publisher: Endpoint | undefined): void {
+  deliverLive(delivery: DeviceDelivery, publisher: Endpoint | undefined): void {
     const { device } = this.setup;
     if (this.#live === undefined && this.#isDue(this.#backlogThrough))
       return void device.deliver(delivery, publisher);
@@ -148,7 +148,7 @@ export class Window {
     }
   }
 
-  #hasRoomFor({ qos }: Delivery): boolean {
+  #hasRoomFor({ qos }: DeviceDelivery): boolean {
     return qos === 0 || this.#unfinished.size < this.setup.receiveMaximum;
   }
 
@@ -157,7 +157,7 @@ export class Window {
     if (at >= 0) this.#waiting.splice(at, 1);
   }
 
-  #send(delivery: Delivery): void {
+  #send(delivery: DeviceDelivery): void {
     const { device, onDiscard, ackWaitMs, resendBuffers } = this.setup;
     const { packetId, qos } = delivery;
     if (qos > 0)

@@ -8,10 +8,10 @@ import { type IConnectPacket, type Packet, parser } from "mqtt-packet";
 import { Reason, Violation, malformed, protocolError } from "../reasons.js";
 import {
   type ConnectRequest,
+  type LastWill,
   NEVER_EXPIRES,
   type Qos,
   type SubscribeRequest,
-  type Will,
 } from "../sessions/sessions.js";
 import { parseFilter } from "../sessions/topics.js";
 import { type Fields, checkFilter, checkTopic, quote } from "./fields.js";
@@ -28,7 +28,7 @@ const RELEASE_REASONS = [0x00, 0x92];
 
 /** The client id may be empty. */
 export interface ConnectPacket extends Omit<ConnectRequest, "will" | "silenceMsMax"> {
-  readonly will: Will | undefined;
+  readonly will: LastWill | undefined;
   readonly user: string | undefined;
   readonly password: string | undefined;
   readonly keepAliveSeconds: number;
@@ -36,7 +36,7 @@ export interface ConnectPacket extends Omit<ConnectRequest, "will" | "silenceMsM
   readonly topicAliasesMax: number;
 }
 
-export interface DecodedPublish {
+interface DecodedPublish {
   readonly packetId: number;
   /** Empty when an alias stands for it. */
   topic: string;
@@ -177,7 +177,7 @@ function walkFilters(fields: Fields, optionBytes: number): void {
   }
 }
 
-function toWill(will: NonNullable<IConnectPacket["will"]>, properties: Readonly<ReadProperties>): Will {
+function toWill(will: NonNullable<IConnectPacket["will"]>, properties: Readonly<ReadProperties>): LastWill {
   const { topic, payload, qos = 0, retain = false } = will;
   const delaySeconds = properties.willDelaySeconds ?? 0;
   return { topic, payload: Buffer.from(payload), qos, retain, properties, delaySeconds };

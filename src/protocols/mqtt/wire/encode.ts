@@ -5,7 +5,7 @@ import { type IConnackPacket, generate, writeToStream } from "mqtt-packet";
 import { ByteWriter } from "../../../support/bytes.js";
 import type { Output } from "../../connection/output.js";
 import { FAILURE_MIN, Reason } from "../reasons.js";
-import type { Delivery } from "../sessions/sessions.js";
+import type { DeviceDelivery } from "../sessions/sessions.js";
 import type { Version } from "./decode.js";
 import { PacketType } from "./framer.js";
 import { Property } from "./properties.js";
@@ -99,7 +99,7 @@ export class PublishPacket {
 
   /** The topic is empty if the alias is known to the device. An alias of 0 is none. */
   constructor(
-    private readonly delivery: Delivery,
+    private readonly delivery: DeviceDelivery,
     version: Version,
     private readonly topic: string,
     alias: number,
@@ -129,7 +129,7 @@ export class PublishPacket {
   }
 }
 
-function encodeProperties({ properties, subscriptionIds }: Delivery, alias: number): Buffer {
+function encodeProperties({ properties, subscriptionIds }: DeviceDelivery, alias: number): Buffer {
   const { payloadIsText, expirySeconds, contentType, responseTopic, correlationData, user = [] } = properties;
   const out = new ByteWriter(32);
   if (alias !== 0) writeTwoBytes(out.byte(Property.topicAlias), alias);
@@ -173,7 +173,7 @@ export class OutboundAliases {
   constructor(private readonly aliasesMax: number) {}
 
   /** The packet must then be sent. Undefined if there is no alias for it, or no room for one. */
-  abbreviate(delivery: Delivery, packetBytesMax: number): PublishPacket | undefined {
+  abbreviate(delivery: DeviceDelivery, packetBytesMax: number): PublishPacket | undefined {
     const { topic } = delivery;
     const known = this.#aliases.get(topic);
     const isFull = this.#aliases.size >= this.aliasesMax;

@@ -6,7 +6,7 @@ export interface Scheduled {
 }
 
 /** A heap whose items can be moved and taken out, so that any number of deadlines need one timer. */
-export class Deadlines<Item extends Scheduled> {
+export class DeadlineHeap<Item extends Scheduled> {
   readonly #heap: Item[] = [];
 
   get first(): Item | undefined {

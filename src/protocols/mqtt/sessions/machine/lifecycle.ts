@@ -1,12 +1,31 @@
-// How sessions begin, lose their connections, and end.
+// How sessions begin, lose their connections and end, and what becomes of them after damage.
+import type { CommandBatch } from "../../../../replica/command-batch.js";
+import { ByteReader } from "../../../../support/bytes.js";
 import { NEVER_EXPIRES, SILENCE_MS_DEFAULT } from "../sessions.js";
-import type { Evict } from "./commands.js";
-import { sessionMemoryBytes } from "./memory.js";
-import { post } from "./publishing.js";
-import { endFlight, launch, releaseEnded, removeReceived } from "./queues.js";
-import type { Connect } from "./requests.js";
-import { type GatewayRow, SESSION_RECORDS, Session, byClientId } from "./rows.js";
-import { handOver, offerToShare, passOn, shareOutAll, takeQueued } from "./shares.js";
+import { type Connect, type Evict, readRequests, sessionCommandsOf } from "./commands.js";
+import { publishUnrefused, setCapture } from "./publishing.js";
+import {
+  beginFlight,
+  endFlight,
+  extract,
+  fillWindow,
+  handOver,
+  offerToShare,
+  passOn,
+  releaseEnded,
+  removeReceived,
+  shareOutAll,
+  takeQueued,
+} from "./queues.js";
+import {
+  type GatewayRow,
+  type QueueEntry,
+  SESSION_RECORDS,
+  Session,
+  byClientId,
+  precedesLive,
+  sessionMemoryBytes,
+} from "./rows.js";
 import type { SessionState } from "./state.js";
 
 /** Ends any connection that has the client id. Gives the session that the new one resumes, if there is one. */
@@ -46,7 +65,7 @@ export function attach(state: SessionState, gateway: GatewayRow, connection: num
   schedule(state, session);
   state.touch(session);
   for (const flight of session.flights.values()) state.emit({ kind: "flight", session, presence, flight });
-  launch(state, session);
+  fillWindow(state, session);
   shareOutAll(state, session);
 }
 
@@ -78,7 +97,7 @@ export function endSilence(state: SessionState, gateway: GatewayRow): void {
   gateway.silentMs = 0;
   state.unsavedGateways.add(gateway.node);
   for (const session of sessionsOf(gateway)) {
-    launch(state, session);
+    fillWindow(state, session);
     shareOutAll(state, session);
   }
 }
@@ -130,7 +149,7 @@ export function withdrawWill(state: SessionState, clientId: string, user: string
   schedule(state, session);
 }
 
-export function advanceTime(state: SessionState, nowMs: number): void {
+export function advanceSessions(state: SessionState, nowMs: number): void {
   state.nowMs = nowMs;
   if (state.nextDeadlineMs > nowMs) return;
   state.retained.takeExpired(nowMs, state.releaseRetained);
@@ -161,7 +180,7 @@ function leave(state: SessionState, session: Session): void {
 
 function afterLeaving(state: SessionState, session: Session): void {
   for (const flight of session.flights.values())
-    if (flight.parcel?.qos === 0) endFlight(state, session, flight);
+    if (flight.entry?.qos === 0) endFlight(state, session, flight);
   handOver(state, session);
   actOnDeadlines(state, session);
 }
@@ -185,7 +204,7 @@ function end(state: SessionState, session: Session): void {
   for (const packetId of session.received) removeReceived(state, session, packetId);
   for (const flight of session.flights.values()) {
     // At QoS 2 the device may have had it, so no other member may.
-    if (flight.parcel?.qos === 1) offerToShare(state, flight.parcel);
+    if (flight.entry?.qos === 1) offerToShare(state, flight.entry);
     endFlight(state, session, flight);
   }
   const shared = takeQueued(state, session, ({ share }) => share !== "");
@@ -202,7 +221,7 @@ function sendWill(state: SessionState, session: Session): void {
   const { will } = session;
   if (will === undefined) return;
   state.setWill(session, undefined);
-  post(state, session, will, false);
+  publishUnrefused(state, session, will, false);
   state.emit({ kind: "will", will });
 }
 
@@ -212,4 +231,94 @@ function willAtMs({ will, leftAtMs }: Session): number {
 
 function endAtMs({ expirySeconds, leftAtMs }: Session): number {
   return expirySeconds === NEVER_EXPIRES ? Infinity : leftAtMs + expirySeconds * 1000;
+}
+
+// What follows makes the best of damage, when there is no other replica to ask.
+
+/** Far more messages than the journal can have held. */
+const SEQUENCE_LEAP = 2 ** 30;
+const PACKET_IDS = 0xffff;
+
+/**
+ * Takes the messages that are lost out of every queue, so that nothing waits behind them. From format 2, a session
+ * that has lost one which was acknowledged for it is marked to end.
+ */
+export function forgetMessages(state: SessionState, isLost: (sequence: number) => boolean): void {
+  const damaged = [...state.sessions.values()].filter((session) => forgetInSession(state, session, isLost));
+  state.retained.takeWhere(({ sequence }) => isLost(sequence), state.releaseRetained);
+  for (const outbox of state.outboxes.values()) {
+    const { queue } = outbox;
+    for (let left = queue.length; left > 0; left--) {
+      const message = queue.shift()!;
+      if (!isLost(message.sequence)) queue.push(message);
+      else {
+        outbox.bytes -= message.bytes;
+        state.release(message);
+      }
+    }
+    state.unsavedOutboxes.add(outbox.stream);
+  }
+  if (state.format < 2) return;
+  for (const session of damaged.sort(byClientId)) {
+    session.isDamaged = true;
+    state.touch(session);
+    endIfSpent(state, session);
+  }
+}
+
+/**
+ * Carries on past lost entries. What they did to connections and packet ids is unknown, so of the entries after
+ * them only the publishes and their streams are taken, and wherever it is in doubt a message is repeated and not dropped.
+ */
+export function salvageSessions(state: SessionState, later: readonly CommandBatch[]): void {
+  // Streams tell a repeat by its sequence, and may have seen some that are not known here.
+  state.lastSequence += SEQUENCE_LEAP;
+  const applied = new Map([...state.gateways.values()].map(({ token, applied }) => [token, applied]));
+  for (const session of state.sessions.values()) {
+    // An id that was released meanwhile would have a new publish taken for a repeat.
+    for (const packetId of session.received) removeReceived(state, session, packetId);
+    session.lastPacketId = (session.lastPacketId + (PACKET_IDS >> 1)) % PACKET_IDS;
+    // Its device may have left in good order.
+    if (session.presence !== undefined) state.setWill(session, undefined);
+    // Any session may have had a message or a subscription in the lost entries.
+    session.isDamaged = state.format >= 2;
+    state.touch(session);
+  }
+  for (const gateway of state.gateways.values()) dismiss(state, gateway);
+
+  for (const command of later.flatMap((batch) => [...sessionCommandsOf(batch)])) {
+    if (command.kind === "capture") setCapture(state, command.stream, command.subjects, command.limits);
+    if (command.kind !== "run") continue;
+    const { token, first, requests } = command.run;
+    let number = first - 1;
+    readRequests(new ByteReader(requests), (_, request) => {
+      if (++number <= (applied.get(token) ?? 0)) return;
+      applied.set(token, number);
+      if (request.kind === "publish") publishUnrefused(state, undefined, request.record, request.retainOnly);
+    });
+  }
+}
+
+/** Whether any of them was promised to the session. */
+function forgetInSession(
+  state: SessionState,
+  session: Session,
+  isLost: (sequence: number) => boolean,
+): boolean {
+  const lost = extract(state, session, (entry) => isLost(entry.message.sequence));
+  for (const { message } of lost) state.release(message);
+  for (const flight of session.flights.values()) {
+    const { entry, packetId } = flight;
+    if (entry === undefined || !isLost(entry.message.sequence)) continue;
+    lost.push(entry);
+    endFlight(state, session, flight);
+    // The device may hold the id, and only a PUBREL frees it.
+    if (entry.qos === 2) beginFlight(state, session, packetId, undefined);
+  }
+  fillWindow(state, session);
+  return lost.some(isPromised);
+}
+
+function isPromised(entry: QueueEntry): boolean {
+  return entry.qos > 0 && !precedesLive(entry);
 }

@@ -4,50 +4,70 @@ import { ByteReader } from "../../../../support/bytes.js";
 import { Reason } from "../../reasons.js";
 import type { LimitName, SubscribeRequest } from "../sessions.js";
 import { parseFilter } from "../topics.js";
-import { type Command, type Greeting, type LeadCommand, type Run, commandsOf } from "./commands.js";
 import {
-  advanceTime,
+  type Acknowledge,
+  type Command,
+  type Connect,
+  DONE,
+  type Greeting,
+  type LeadCommand,
+  type Request,
+  type Run,
+  type SessionAnswer,
+  encodeAnswer,
+  readRequests,
+  sessionCommandsOf,
+} from "./commands.js";
+import {
+  advanceSessions,
   attach,
   detach,
   dismiss,
   endIfSpent,
   endSilence,
   evict,
+  forgetMessages,
   noteSilence,
   takeOver,
   withdrawWill,
 } from "./lifecycle.js";
-import { forgetMessages } from "./loss.js";
-import { MemoryShare, sessionMemoryBytes, subscriptionMemoryBytes, willMemoryBytes } from "./memory.js";
 import { mayLast, publish, retainedFor, sendRetained, setCapture, trimOutbox } from "./publishing.js";
-import { addReceived, endFlight, launch, releaseEnded, removeReceived, unload } from "./queues.js";
 import {
-  type Acknowledge,
-  type Answer,
-  type Connect,
-  DONE,
-  type Request,
-  encodeAnswer,
-  readRequests,
-} from "./requests.js";
-import { GatewayRow, type Session, SessionPart } from "./rows.js";
-import { leaveShare, refill, shareOut } from "./shares.js";
+  addReceived,
+  endFlight,
+  fillWindow,
+  leaveShare,
+  refill,
+  releaseEnded,
+  releaseFlightMessage,
+  removeReceived,
+  shareOut,
+} from "./queues.js";
+import {
+  GatewayRow,
+  MemoryShare,
+  type Session,
+  SessionPart,
+  sessionMemoryBytes,
+  subscriptionMemoryBytes,
+  willMemoryBytes,
+} from "./rows.js";
 import type { SessionEffect, SessionState } from "./state.js";
 
-const TAKEN_OVER: Answer = { kind: "refused", reason: Reason.sessionTakenOver };
-const OVER_QUOTA: Answer = { kind: "refused", reason: Reason.quotaExceeded };
-const NEVER_STORED: Answer = { kind: "refused", reason: Reason.implementationSpecificError };
-const NOT_FOUND: Answer = { kind: "refused", reason: Reason.packetIdNotFound };
-const REPEAT: Answer = { kind: "repeat" };
+const TAKEN_OVER: SessionAnswer = { kind: "refused", reason: Reason.sessionTakenOver };
+const OVER_QUOTA: SessionAnswer = { kind: "refused", reason: Reason.quotaExceeded };
+const NEVER_STORED: SessionAnswer = { kind: "refused", reason: Reason.implementationSpecificError };
+const NOT_FOUND: SessionAnswer = { kind: "refused", reason: Reason.packetIdNotFound };
+const REPEAT: SessionAnswer = { kind: "repeat" };
 
 /** Streams remember this many incarnations after their last message, in case a deposed leader sends one again. */
 const SPENT_INCARNATIONS_KEPT = 16;
 
-export function applyBatch(state: SessionState, batch: CommandBatch): readonly SessionEffect[] {
-  const commands = [...commandsOf(batch)];
+export function applySessionBatch(state: SessionState, batch: CommandBatch): readonly SessionEffect[] {
+  const commands = [...sessionCommandsOf(batch)];
   // Time alone may send a will, which must be of the new leader's incarnation.
   if (commands[0]?.kind === "lead") applyCommand(state, commands.shift()!);
-  advanceTime(state, Math.floor(batch.timeMicroseconds / 1000));
+  advanceSessions(state, Math.floor(batch.timeMicroseconds / 1000));
   for (const command of commands) applyCommand(state, command);
   releaseEnded(state, state.releasesPerEntry);
   return state.takeEffects();
@@ -165,7 +185,7 @@ function connect(
   connection: number,
   request: Connect,
   diskIsFull: boolean,
-): Answer {
+): SessionAnswer {
   const { clientId, expirySeconds, will } = request;
   const known = state.sessions.get(clientId);
   if (known === undefined) {
@@ -199,7 +219,7 @@ function serve(
   state: SessionState,
   session: Session | undefined,
   request: Exclude<Request, Connect>,
-): Answer {
+): SessionAnswer {
   if (session === undefined) return TAKEN_OVER;
   switch (request.kind) {
     case "nothing":
@@ -216,7 +236,7 @@ function serve(
       state.touch(session);
       return DONE;
     case "publish":
-      return receive(state, session, request.packetId, request.posting.qos, () =>
+      return receive(state, session, request.packetId, request.record.qos, () =>
         publish(state, session, request),
       );
     case "unstored":
@@ -266,7 +286,7 @@ function receive(
   packetId: number,
   qos: number,
   take: () => LimitName | undefined,
-): Answer {
+): SessionAnswer {
   if (qos === 2 && session.received.has(packetId)) return REPEAT;
   const hoardsIds = qos === 2 && session.received.size > 0 && state.memoryBytes >= state.memoryBytesMax;
   const limit = hoardsIds ? "memory" : take();
@@ -279,23 +299,23 @@ function receive(
   return DONE;
 }
 
-function acknowledge(state: SessionState, session: Session, { kind, packetId }: Acknowledge): Answer {
+function acknowledge(state: SessionState, session: Session, { kind, packetId }: Acknowledge): SessionAnswer {
   const flight = session.flights.get(packetId);
-  const awaited = flight?.parcel === undefined ? "pubcomp" : flight.parcel.qos === 2 ? "pubrec" : "puback";
+  const awaited = flight?.entry === undefined ? "pubcomp" : flight.entry.qos === 2 ? "pubrec" : "puback";
   if (flight === undefined || (kind === "pubrec" && awaited === "puback")) return NOT_FOUND;
-  if (kind === "pubrec") unload(state, session, flight);
+  if (kind === "pubrec") releaseFlightMessage(state, session, flight);
   else if (kind === awaited || kind === "discard") endFlight(state, session, flight);
-  launch(state, session);
+  fillWindow(state, session);
   refill(state, session);
   endIfSpent(state, session);
   return DONE;
 }
 
-function overLimit(state: SessionState, limit: LimitName, clientId: string): Answer {
+function overLimit(state: SessionState, limit: LimitName, clientId: string): SessionAnswer {
   state.noteLimit(limit, clientId);
   return limit === "stream" ? NEVER_STORED : OVER_QUOTA;
 }
 
-function itemise(reasons: readonly number[]): Answer {
+function itemise(reasons: readonly number[]): SessionAnswer {
   return { kind: "itemised", reasons };
 }

@@ -3,22 +3,31 @@ import { Row, isStorableSubject } from "../../../../store/segments/record.js";
 import { rewriteSubject } from "../../../../streams/features/transforms/config.js";
 import { type LimitName, NO_LIMIT, type Qos, type SubscribeRequest } from "../sessions.js";
 import { keyIsSubject } from "../topics.js";
-import { MemoryCost, MemoryShare } from "./memory.js";
-import { append, dropExpired, enqueue, hasRoomToReplay, isFull, queueLengthMax } from "./queues.js";
-import type { Posting, Publish } from "./requests.js";
+import type { Publish, PublishRecord } from "./commands.js";
+import {
+  append,
+  chooseMember,
+  dropExpired,
+  enqueue,
+  giveToMember,
+  hasRoomToReplay,
+  isFull,
+  queueLengthMax,
+} from "./queues.js";
 import { topicMemoryBytes } from "./retained.js";
 import {
-  type Held,
-  Outbox,
-  type Parcel,
+  MemoryCost,
+  MemoryShare,
+  type MessageRef,
+  OutboxRow,
+  type QueueEntry,
   type Session,
   type StreamLimits,
-  type Subscription,
+  type SubscriptionRow,
   variantOf,
 } from "./rows.js";
-import { chooseMember, giveToMember } from "./shares.js";
 import type { SessionState } from "./state.js";
-import { type Terms, lower, parcelFor, termsOf } from "./subscriptions.js";
+import { type DeliveryOptions, deliveryOptionsOf, entryFor, lower } from "./subscriptions.js";
 
 /** What may wait for a stream if no limit is set. A stream that is stuck must not crowd the sessions out. */
 const OUTBOX_BYTES_DEFAULT = 64 * 1024 * 1024;
@@ -28,66 +37,66 @@ const LONGEST_DRAW = { fraction: () => 1 - Number.EPSILON };
 /** Who is to get a message. */
 interface Plan {
   /** Undefined unless the message has the retain flag. */
-  readonly topic: { readonly key: Buffer; readonly replaced: Held | undefined } | undefined;
+  readonly topic: { readonly key: Buffer; readonly replaced: MessageRef | undefined } | undefined;
   readonly isEmpty: boolean;
-  readonly sessions: Map<Session, Terms>;
-  readonly members: readonly Subscription[];
-  outbox: Outbox | undefined;
+  readonly sessions: Map<Session, DeliveryOptions>;
+  readonly members: readonly SubscriptionRow[];
+  outbox: OutboxRow | undefined;
   retains: boolean;
 }
 
 const row = new Row();
-const lastParcels: Parcel[] = [];
+const lastEntries: QueueEntry[] = [];
 
 /** Takes a device's publish wholly, or else gives the limit that it would pass and changes nothing. */
 export function publish(state: SessionState, publisher: Session, request: Publish): LimitName | undefined {
-  const { posting } = request;
-  const plan = planFor(state, posting, publisher, request.retainOnly);
+  const { record } = request;
+  const plan = planFor(state, record, publisher, request.retainOnly);
   const { outbox } = plan;
   if (isOutOfMemory(state) && isQueued(plan)) return "memory";
-  if (posting.qos === 0 && state.format >= 2) {
+  if (record.qos === 0 && state.format >= 2) {
     // A refusal would reach nobody, so one taker's limit is no reason to keep it from the others.
     carryOutWhereAllowed(
       state,
       plan,
-      posting,
+      record,
       publisher,
       outbox !== undefined && (outbox.bytes < OUTBOX_BYTES_DEFAULT || hasRoom(state, outbox)),
     );
     return undefined;
   }
-  if (outbox !== undefined && !fits(outbox.limits, posting)) return "stream";
-  const limit = limitOnRetaining(state, plan, posting);
+  if (outbox !== undefined && !fits(outbox.limits, record)) return "stream";
+  const limit = limitOnRetaining(state, plan, record);
   if (limit !== undefined) return limit;
   if (outbox !== undefined && !hasRoom(state, outbox)) return "queue";
-  if (request.refusable && wouldOnlyDisplace(state, plan, posting)) return "queue";
-  carryOut(state, plan, posting);
+  if (request.refusable && wouldOnlyDisplace(state, plan, record)) return "queue";
+  carryOut(state, plan, record);
   return undefined;
 }
 
 /** For a message whose publisher is not there to be refused, such as a will. */
-export function post(
+export function publishUnrefused(
   state: SessionState,
   publisher: Session | undefined,
-  posting: Posting,
+  record: PublishRecord,
   retainOnly: boolean,
 ): void {
-  const plan = planFor(state, posting, publisher, retainOnly);
+  const plan = planFor(state, record, publisher, retainOnly);
   const { outbox } = plan;
   // The device was promised this when it connected, so it waits for its stream even in a full outbox.
   const mayOverfill = state.format >= 2 && !isOutOfMemory(state);
   carryOutWhereAllowed(
     state,
     plan,
-    posting,
+    record,
     publisher,
     outbox !== undefined && (mayOverfill || hasRoom(state, outbox)),
   );
 }
 
-export function clearsRetained(posting: Posting): boolean {
-  row.readMessage(posting.message, 0);
-  return posting.retain && row.payloadBytes === 0;
+export function clearsRetained(record: PublishRecord): boolean {
+  row.readMessage(record.message, 0);
+  return record.retain && row.payloadBytes === 0;
 }
 
 /** The retained messages that a new subscription is to be sent, or else the limit that keeps it from having them all. */
@@ -95,7 +104,7 @@ export function retainedFor(
   state: SessionState,
   session: Session,
   options: SubscribeRequest,
-): Held[] | LimitName {
+): MessageRef[] | LimitName {
   if (state.format < 2) return state.retained.matching(options.filter);
   const { heldRetained, place, ownEntry } = MemoryCost;
   const fitCount = Math.floor(freeForQueues(state) / (heldRetained + place + ownEntry));
@@ -110,9 +119,9 @@ export function sendRetained(
   state: SessionState,
   session: Session,
   options: SubscribeRequest,
-  messages: readonly Held[],
+  messages: readonly MessageRef[],
 ): void {
-  const { subscriptionIds } = termsOf(options);
+  const { subscriptionIds } = deliveryOptionsOf(options);
   for (const found of messages) {
     const message = state.heldRetained.get(found.sequence) ?? found;
     const qos = lower(message.qos, options.qos);
@@ -127,8 +136,8 @@ export function setCapture(
   stream: number,
   subjects: readonly string[] | undefined,
   limits: StreamLimits | undefined,
-): Outbox {
-  const outbox = state.outboxes.get(stream) ?? new Outbox(stream);
+): OutboxRow {
+  const outbox = state.outboxes.get(stream) ?? new OutboxRow(stream);
   for (const subject of outbox.subjects) state.captures.remove(subject, outbox);
   outbox.subjects = subjects ?? [];
   outbox.limits = limits;
@@ -143,7 +152,7 @@ export function setCapture(
   return outbox;
 }
 
-export function trimOutbox(state: SessionState, outbox: Outbox, through: number): void {
+export function trimOutbox(state: SessionState, outbox: OutboxRow, through: number): void {
   for (let oldest = outbox.queue.peek(); oldest && oldest.sequence <= through; oldest = outbox.queue.peek()) {
     outbox.queue.shift();
     outbox.bytes -= oldest.bytes;
@@ -154,21 +163,21 @@ export function trimOutbox(state: SessionState, outbox: Outbox, through: number)
 
 function planFor(
   state: SessionState,
-  posting: Posting,
+  record: PublishRecord,
   publisher: Session | undefined,
   retainOnly: boolean,
 ): Plan {
-  row.readMessage(posting.message, 0);
+  row.readMessage(record.message, 0);
   const key = row.bytes.toString("utf8", row.subjectStart, row.subjectEnd);
   const isEmpty = row.payloadBytes === 0;
-  const retains = posting.retain && !isEmpty;
-  const keyBytes = posting.retain ? row.bytes.subarray(row.subjectStart, row.subjectEnd) : undefined;
+  const retains = record.retain && !isEmpty;
+  const keyBytes = record.retain ? row.bytes.subarray(row.subjectStart, row.subjectEnd) : undefined;
   const topic = keyBytes && { key: keyBytes, replaced: state.retained.get(keyBytes) };
   if (retainOnly) return { topic, isEmpty, retains, sessions: new Map(), members: [], outbox: undefined };
 
   // Nothing at QoS 0 waits for an absent device.
   const takes = ({ presence }: Session, qos: Qos): boolean =>
-    presence !== undefined || lower(qos, posting.qos) > 0;
+    presence !== undefined || lower(qos, record.qos) > 0;
   const sessions = state.subscriptions.sessionsFor(key, publisher);
   for (const [session, { qos }] of sessions) if (!takes(session, qos)) sessions.delete(session);
   const members = state.subscriptions
@@ -179,7 +188,7 @@ function planFor(
 }
 
 /** Two streams may claim a subject for a moment, while it passes from one to the other. */
-function outboxFor({ captures }: SessionState, key: string): Outbox | undefined {
+function outboxFor({ captures }: SessionState, key: string): OutboxRow | undefined {
   if (captures.size === 0 || !keyIsSubject(key)) return undefined;
   return captures.match(key).toSorted((a, b) => b.stream - a.stream)[0];
 }
@@ -187,25 +196,25 @@ function outboxFor({ captures }: SessionState, key: string): Outbox | undefined 
 function carryOutWhereAllowed(
   state: SessionState,
   plan: Plan,
-  posting: Posting,
+  record: PublishRecord,
   publisher: Session | undefined,
   outboxHasRoom: boolean,
 ): void {
   const clientId = publisher?.clientId ?? "";
-  const limit = limitOnRetaining(state, plan, posting);
+  const limit = limitOnRetaining(state, plan, record);
   if (limit !== undefined) {
     plan.retains = false;
     state.noteLimit(limit, clientId);
   }
-  const isFit = fits(plan.outbox?.limits, posting);
+  const isFit = fits(plan.outbox?.limits, record);
   if (plan.outbox !== undefined && !(isFit && outboxHasRoom)) {
     plan.outbox = undefined;
     state.noteLimit(isFit ? "queue" : "stream", clientId);
   }
-  carryOut(state, plan, posting);
+  carryOut(state, plan, record);
 }
 
-function carryOut(state: SessionState, plan: Plan, posting: Posting): void {
+function carryOut(state: SessionState, plan: Plan, record: PublishRecord): void {
   const { topic, sessions, members, outbox, retains } = plan;
   if (topic?.replaced !== undefined && (retains || plan.isEmpty)) {
     if (!retains) state.retained.delete(topic.key);
@@ -213,14 +222,14 @@ function carryOut(state: SessionState, plan: Plan, posting: Posting): void {
   }
   if (!isQueued(plan) && !retains) return;
 
-  const message = state.store(posting);
+  const message = state.store(record);
   const lengthMax = queueLengthMax(state);
   for (const [session, terms] of sessions) {
-    const parcel = parcelFor(message, posting.retain, terms, "");
-    const isShareable = sessions.size > 1 && parcel.subscriptionIds.length === 0;
-    enqueue(state, session, isShareable ? shared(parcel) : parcel, lengthMax);
+    const entry = entryFor(message, record.retain, terms, "");
+    const isShareable = sessions.size > 1 && entry.subscriptionIds.length === 0;
+    enqueue(state, session, isShareable ? shared(entry) : entry, lengthMax);
   }
-  for (const member of members) giveToMember(state, member, message, posting.retain);
+  for (const member of members) giveToMember(state, member, message, record.retain);
   if (outbox !== undefined) {
     state.hold(message);
     outbox.queue.push(message);
@@ -236,15 +245,19 @@ function carryOut(state: SessionState, plan: Plan, posting: Posting): void {
   state.release(message);
 }
 
-/** The parcel that was last made for the same message on the same terms, if there is one. */
-function shared(parcel: Parcel): Parcel {
-  const variant = variantOf(parcel);
-  const last = lastParcels[variant];
-  return last?.message === parcel.message ? last : (lastParcels[variant] = parcel);
+/** The entry that was last made for the same message on the same terms, if there is one. */
+function shared(entry: QueueEntry): QueueEntry {
+  const variant = variantOf(entry);
+  const last = lastEntries[variant];
+  return last?.message === entry.message ? last : (lastEntries[variant] = entry);
 }
 
 /** The limit that retaining the message would pass, if any. Replacing a topic's message takes no more memory. */
-function limitOnRetaining(state: SessionState, plan: Plan, { message }: Posting): LimitName | undefined {
+function limitOnRetaining(
+  state: SessionState,
+  plan: Plan,
+  { message }: PublishRecord,
+): LimitName | undefined {
   if (!plan.retains) return undefined;
   const { retained, limits } = state;
   const { key, replaced } = plan.topic!;
@@ -264,13 +277,13 @@ function freeForQueues(state: SessionState): number {
   return state.memoryBytesMax * MemoryShare.queues - state.memoryBytes;
 }
 
-function hasRoom({ format, limits }: SessionState, { queue, bytes }: Outbox): boolean {
+function hasRoom({ format, limits }: SessionState, { queue, bytes }: OutboxRow): boolean {
   const { queuedMessagesMax, queuedBytesMax } = limits;
   const bytesMax = format >= 2 && queuedBytesMax === NO_LIMIT ? OUTBOX_BYTES_DEFAULT : queuedBytesMax;
   return queue.length < queuedMessagesMax && bytes < bytesMax;
 }
 
-function fits(limits: StreamLimits | undefined, { message }: Posting): boolean {
+function fits(limits: StreamLimits | undefined, { message }: PublishRecord): boolean {
   if (limits === undefined) return true;
   row.readMessage(message, 0);
   const bytes = row.headerBytes + row.payloadBytes;
@@ -291,12 +304,12 @@ function isOutOfMemory(state: SessionState): boolean {
 }
 
 /** Whether everyone that it is for is full, so that taking it would do nothing but drop acknowledged messages. */
-function wouldOnlyDisplace(state: SessionState, plan: Plan, posting: Posting): boolean {
-  if (posting.retain || plan.outbox !== undefined) return false;
+function wouldOnlyDisplace(state: SessionState, plan: Plan, record: PublishRecord): boolean {
+  if (record.retain || plan.outbox !== undefined) return false;
   const lengthMax = queueLengthMax(state);
   const takers = [...plan.sessions.keys(), ...plan.members.map(({ session }) => session)];
   for (const session of takers) dropExpired(state, session);
   return (
-    takers.length > 0 && takers.every((session) => isFull(state, session, posting.message.length, lengthMax))
+    takers.length > 0 && takers.every((session) => isFull(state, session, record.message.length, lengthMax))
   );
 }

@@ -1,7 +1,19 @@
 // A session's messages: queued, then in flight, then gone.
-import { MemoryCost, entryMemoryBytes } from "./memory.js";
-import { type Flight, type Parcel, type Session, SessionPart, precedesLive } from "./rows.js";
+import { NO_LIMIT } from "../sessions.js";
+import {
+  type Flight,
+  MemoryCost,
+  type MessageRef,
+  type QueueEntry,
+  type Session,
+  SessionPart,
+  type SubscriptionRow,
+  byClientId,
+  entryMemoryBytes,
+  precedesLive,
+} from "./rows.js";
 import type { SessionState } from "./state.js";
+import { deliveryOptionsOf, entryFor } from "./subscriptions.js";
 
 const PACKET_ID_MAX = 0xffff;
 /** No further flight begins while a session has this much in flight, which bounds what its node buffers. */
@@ -20,13 +32,13 @@ export function isFull(state: SessionState, session: Session, bytes: number, len
   return count > 0 && (count >= lengthMax || heldBytes + bytes > state.limits.queuedBytesMax);
 }
 
-export function enqueue(state: SessionState, session: Session, parcel: Parcel, lengthMax: number): void {
+export function enqueue(state: SessionState, session: Session, entry: QueueEntry, lengthMax: number): void {
   dropExpired(state, session);
-  while (isFull(state, session, parcel.message.bytes, lengthMax)) {
+  while (isFull(state, session, entry.message.bytes, lengthMax)) {
     state.release(dequeue(state, session).message);
     state.noteLimit("queue", session.clientId);
   }
-  append(state, session, parcel);
+  append(state, session, entry);
 }
 
 /** A session has room for all that the account can retain, once. They displace nothing. */
@@ -38,28 +50,32 @@ export function hasRoomToReplay(state: SessionState, { replaying }: Session): bo
 }
 
 /** Whatever the limits. */
-export function append(state: SessionState, session: Session, parcel: Parcel): void {
-  state.hold(parcel.message);
-  push(state, session, parcel);
-  launch(state, session);
+export function append(state: SessionState, session: Session, entry: QueueEntry): void {
+  state.hold(entry.message);
+  push(state, session, entry);
+  fillWindow(state, session);
 }
 
-/** The parcel's hold on its message passes to the queue. */
-export function push(state: SessionState, session: Session, parcel: Parcel): void {
-  session.queue.push(parcel);
-  tally(state, session, parcel, +1);
+/** The entry's hold on its message passes to the queue. */
+export function push(state: SessionState, session: Session, entry: QueueEntry): void {
+  session.queue.push(entry);
+  tally(state, session, entry, +1);
 }
 
-/** Takes out the parcels that are picked, whose holds pass to the caller. */
-export function extract(state: SessionState, session: Session, picks: (parcel: Parcel) => boolean): Parcel[] {
-  const isPicked = Uint8Array.from(session.queue, (parcel) => Number(picks(parcel)));
-  const picked: Parcel[] = [];
+/** Takes out the entries that are picked, whose holds pass to the caller. */
+export function extract(
+  state: SessionState,
+  session: Session,
+  picks: (entry: QueueEntry) => boolean,
+): QueueEntry[] {
+  const isPicked = Uint8Array.from(session.queue, (entry) => Number(picks(entry)));
+  const picked: QueueEntry[] = [];
   // Going round the queue has the next checkpoint write all of it, so that is done only if one is picked behind another.
   const count = isPicked.lastIndexOf(1) + 1;
   for (const flag of isPicked.subarray(0, isPicked.subarray(0, count).includes(0) ? undefined : count)) {
-    const parcel = dequeue(state, session);
-    if (flag === 1) picked.push(parcel);
-    else push(state, session, parcel);
+    const entry = dequeue(state, session);
+    if (flag === 1) picked.push(entry);
+    else push(state, session, entry);
   }
   return picked;
 }
@@ -70,17 +86,17 @@ export function releaseEnded(state: SessionState, countMax: number): void {
   for (let left = countMax, queue = endedQueues.peek(); queue !== undefined; queue = endedQueues.peek()) {
     for (; queue.length > 0; left--) {
       if (left === 0) return;
-      const parcel = queue.shift()!;
-      countEntry(state, parcel, -1);
-      state.release(parcel.message);
+      const entry = queue.shift()!;
+      countEntry(state, entry, -1);
+      state.release(entry.message);
     }
     for (const key of endedQueues.shift()!.pageKeys()) state.obsoleteKeys.push(key);
   }
 }
 
-export function countEntry(state: SessionState, parcel: Parcel, sign: number): void {
+export function countEntry(state: SessionState, entry: QueueEntry, sign: number): void {
   state.queuedCount += sign;
-  state.entryMemoryBytes += sign * entryMemoryBytes(parcel);
+  state.entryMemoryBytes += sign * entryMemoryBytes(entry);
 }
 
 export function dropExpired(state: SessionState, session: Session): void {
@@ -89,7 +105,7 @@ export function dropExpired(state: SessionState, session: Session): void {
 }
 
 /** Gives packet ids to as many queued messages as the device may be sent. */
-export function launch(state: SessionState, session: Session): void {
+export function fillWindow(state: SessionState, session: Session): void {
   const { presence, flights, queue } = session;
   if (presence === undefined || !session.isReachable) return;
   const inFlightMax = Math.min(state.limits.inFlightMax, PACKET_ID_MAX);
@@ -107,9 +123,9 @@ export function beginFlight(
   state: SessionState,
   session: Session,
   packetId: number,
-  parcel: Parcel | undefined,
+  entry: QueueEntry | undefined,
 ): void {
-  const flight = { packetId, ordinal: ++session.lastOrdinal, parcel };
+  const flight = { packetId, ordinal: ++session.lastOrdinal, entry };
   const { presence } = session;
   addFlight(state, session, flight);
   state.touch(session, SessionPart.queue | SessionPart.flights);
@@ -118,21 +134,21 @@ export function beginFlight(
 
 export function addFlight(state: SessionState, session: Session, flight: Flight): void {
   session.flights.set(flight.packetId, flight);
-  session.flightBytes += flight.parcel?.message.bytes ?? 0;
+  session.flightBytes += flight.entry?.message.bytes ?? 0;
   state.entryMemoryBytes += MemoryCost.flight;
 }
 
 /** Lets go of the flight's message, and keeps its packet id. */
-export function unload(state: SessionState, session: Session, flight: Flight): void {
+export function releaseFlightMessage(state: SessionState, session: Session, flight: Flight): void {
   state.touch(session, SessionPart.flights);
-  if (flight.parcel === undefined) return;
-  session.flightBytes -= flight.parcel.message.bytes;
-  state.release(flight.parcel.message);
-  flight.parcel = undefined;
+  if (flight.entry === undefined) return;
+  session.flightBytes -= flight.entry.message.bytes;
+  state.release(flight.entry.message);
+  flight.entry = undefined;
 }
 
 export function endFlight(state: SessionState, session: Session, flight: Flight): void {
-  unload(state, session, flight);
+  releaseFlightMessage(state, session, flight);
   session.flights.delete(flight.packetId);
   state.entryMemoryBytes -= MemoryCost.flight;
 }
@@ -152,23 +168,166 @@ export function removeReceived(state: SessionState, session: Session, packetId: 
   return true;
 }
 
-function dequeue(state: SessionState, session: Session): Parcel {
-  const parcel = session.queue.shift()!;
-  tally(state, session, parcel, -1);
-  return parcel;
+function dequeue(state: SessionState, session: Session): QueueEntry {
+  const entry = session.queue.shift()!;
+  tally(state, session, entry, -1);
+  return entry;
 }
 
-function tally(state: SessionState, session: Session, parcel: Parcel, sign: number): void {
-  const figures = parcel.replayed ? session.replaying : session.queued;
+function tally(state: SessionState, session: Session, entry: QueueEntry, sign: number): void {
+  const figures = entry.replayed ? session.replaying : session.queued;
   figures.count += sign;
-  figures.bytes += sign * parcel.message.bytes;
-  if (parcel.share !== "") session.sharedCount += sign;
-  if (precedesLive(parcel)) session.precedingCount += sign;
-  countEntry(state, parcel, sign);
+  figures.bytes += sign * entry.message.bytes;
+  if (entry.share !== "") session.sharedCount += sign;
+  if (precedesLive(entry)) session.precedingCount += sign;
+  countEntry(state, entry, sign);
   state.touch(session);
 }
 
 function equalPart({ format, queuedCount, sessions }: SessionState): number {
   if (format >= 2 || queuedCount < ACCOUNT_QUEUED_MAX) return Infinity;
   return Math.ceil(ACCOUNT_QUEUED_MAX / sessions.size);
+}
+
+// Shared subscriptions. A message waits in one member's queue, and moves to another's when that member cannot take it.
+
+type Picks = (entry: QueueEntry) => boolean;
+
+/** The member of a shared subscription that is best placed for a message, and among equals has waited longest. */
+export function chooseMember(state: SessionState, filter: string): SubscriptionRow | undefined {
+  const members = state.subscriptions.shares.get(filter);
+  return members && bestOf(members);
+}
+
+export function giveToMember(
+  state: SessionState,
+  member: SubscriptionRow,
+  message: MessageRef,
+  retain: boolean,
+): void {
+  enqueue(state, member.session, takeTurn(state, member, message, retain), queueLengthMax(state));
+}
+
+/** Gives an entry to a member of the share that it came by, if there is one. The caller keeps its hold. */
+export function offerToShare(state: SessionState, { share, message, retain }: QueueEntry): void {
+  const member = chooseMember(state, share);
+  if (member === undefined) return;
+  if (state.format < 2) giveToMember(state, member, message, retain);
+  // A message that only changes queues must not push another out.
+  else append(state, member.session, takeTurn(state, member, message, retain));
+}
+
+/** As `offerToShare`, and lets go of them. */
+export function passOn(state: SessionState, entries: readonly QueueEntry[]): void {
+  for (const entry of entries) {
+    offerToShare(state, entry);
+    state.release(entry.message);
+  }
+}
+
+/** The session cannot be reached any more, so other members get what it has of its shares' messages. */
+export function handOver(state: SessionState, session: Session): void {
+  const { shares } = state.subscriptions;
+  if (shares.size === 0) return;
+  if (state.format < 2) {
+    const isBetterElsewhere: Picks = ({ share }) => chooseMember(state, share)?.session.isReachable === true;
+    return passOn(state, takeQueued(state, session, isBetterElsewhere));
+  }
+  const isOfFormerShare: Picks = ({ share }) => shares.has(share) && !session.subscriptions.has(share);
+  passOn(state, takeInFlight(state, session, isOfFormerShare));
+  shareOutAll(state, session);
+}
+
+/** The session has unsubscribed. It finishes what is in flight, and keeps the rest only if no member is left. */
+export function leaveShare(state: SessionState, session: Session, filter: string): void {
+  if (state.format < 2 || !state.subscriptions.shares.has(filter)) return;
+  passOn(
+    state,
+    takeQueued(state, session, ({ share }) => share === filter),
+  );
+}
+
+/** Where queues have limits, a backlog moves a queue's worth at a time, as members finish what they have. */
+export function refill(state: SessionState, session: Session): void {
+  const { queuedMessagesMax, queuedBytesMax } = state.limits;
+  if (session.queue.length === 0 && Math.min(queuedMessagesMax, queuedBytesMax) < NO_LIMIT)
+    shareOutAll(state, session);
+}
+
+export function shareOutAll(state: SessionState, session: Session): void {
+  if (state.subscriptions.shares.size === 0) return;
+  for (const filter of session.subscriptions.keys()) shareOut(state, filter);
+}
+
+/** Moves what waits for the share's members that cannot be reached to those that can, as far as they have room. */
+export function shareOut(state: SessionState, filter: string): void {
+  const members = state.subscriptions.shares.get(filter);
+  if (state.format < 2 || members === undefined) return;
+  const { queuedMessagesMax, queuedBytesMax } = state.limits;
+  const takers = [...members].filter(({ session }) => session.isReachable);
+  let [roomCount, roomBytes] = [0, 0];
+  for (const { session } of takers) {
+    roomCount = Math.min(NO_LIMIT, roomCount + Math.max(0, queuedMessagesMax - session.queued.count));
+    roomBytes = Math.min(NO_LIMIT, roomBytes + Math.max(0, queuedBytesMax - session.queued.bytes));
+  }
+  const hasRoom = (): boolean => roomCount > 0 && roomBytes > 0;
+  const fits: Picks = ({ share, message }) => {
+    if (share !== filter || !hasRoom()) return false;
+    roomCount--;
+    roomBytes -= message.bytes;
+    return true;
+  };
+  const entries = Array.from(members, ({ session }) => session)
+    .filter(({ isReachable, sharedCount, flights }) => !isReachable && sharedCount + flights.size > 0)
+    .sort(byClientId)
+    .flatMap((session) =>
+      hasRoom() ? takeInFlight(state, session, fits).concat(takeQueued(state, session, fits)) : [],
+    );
+  for (const { message, retain } of entries.sort((a, b) => a.message.sequence - b.message.sequence)) {
+    const member = bestOf(takers)!;
+    append(state, member.session, takeTurn(state, member, message, retain));
+    state.release(message);
+  }
+}
+
+export function takeQueued(state: SessionState, session: Session, picks: Picks): QueueEntry[] {
+  return session.sharedCount === 0 ? [] : extract(state, session, picks);
+}
+
+/** At QoS 2 the device may have had the message, so MQTT lets no other member have it. */
+function takeInFlight(state: SessionState, session: Session, picks: Picks): QueueEntry[] {
+  const taken: QueueEntry[] = [];
+  for (const flight of session.flights.values()) {
+    const { entry } = flight;
+    if (entry?.qos !== 1 || !picks(entry)) continue;
+    state.hold(entry.message);
+    taken.push(entry);
+    endFlight(state, session, flight);
+  }
+  return taken;
+}
+
+function takeTurn(
+  state: SessionState,
+  member: SubscriptionRow,
+  message: MessageRef,
+  retain: boolean,
+): QueueEntry {
+  member.lastTurn = message.sequence;
+  state.touch(member.session, SessionPart.subscriptions);
+  return entryFor(message, retain, deliveryOptionsOf(member.options), member.options.filter);
+}
+
+function bestOf(members: Iterable<SubscriptionRow>): SubscriptionRow | undefined {
+  let best: SubscriptionRow | undefined;
+  for (const member of members) if (best === undefined || precedes(member, best)) best = member;
+  return best;
+}
+
+function precedes(a: SubscriptionRow, b: SubscriptionRow): boolean {
+  const difference =
+    Number(b.session.isReachable) - Number(a.session.isReachable) ||
+    a.session.queue.length - b.session.queue.length ||
+    a.lastTurn - b.lastTurn;
+  return difference === 0 ? a.session.clientId < b.session.clientId : difference < 0;
 }

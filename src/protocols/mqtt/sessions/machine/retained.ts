@@ -2,8 +2,8 @@ import { ANY_TAIL, ANY_TOKEN } from "../../../../subject/syntax.js";
 import { ByteReader, ByteWriter } from "../../../../support/bytes.js";
 import { firstIndexWhere } from "../../../../support/search.js";
 import { isHiddenFrom, patternToKeys } from "../topics.js";
-import { Deadlines, type Scheduled } from "./deadlines.js";
-import { type Held, readHeld, writeHeld } from "./rows.js";
+import { DeadlineHeap, type Scheduled } from "./deadlines.js";
+import { type MessageRef, readMessageRef, writeMessageRef } from "./rows.js";
 
 /** An entry begins with the lengths of its key (2) and of its message's description (1), and those two follow. */
 const ENTRY_HEAD_BYTES = 3;
@@ -15,7 +15,7 @@ const DOT = 0x2e;
 const DOLLAR = 0x24;
 
 /** Entries in the order of their keys. It is never empty, and is due no later than its first expiry. */
-export class TopicPage implements Scheduled {
+class TopicPage implements Scheduled {
   length = 0;
   dueAtMs = Infinity;
   place = -1;
@@ -37,8 +37,8 @@ export class TopicPage implements Scheduled {
     return this.bytes.subarray(at + ENTRY_HEAD_BYTES, this.keyEnd(at));
   }
 
-  message(at: number): Held {
-    return readHeld(new ByteReader(this.bytes, this.keyEnd(at)), true);
+  message(at: number): MessageRef {
+    return readMessageRef(new ByteReader(this.bytes, this.keyEnd(at)), true);
   }
 
   /** Negative if the entry's key is before this one. */
@@ -71,7 +71,7 @@ export class Retained {
 
   readonly #pages: TopicPage[] = [];
   #lastPageId = 0;
-  readonly #deadlines = new Deadlines<TopicPage>();
+  readonly #deadlines = new DeadlineHeap<TopicPage>();
   readonly #scratch = new ByteWriter();
   /** Where the last search ended: a page's index, and a place in that page, which may be its end. */
   #index = 0;
@@ -84,18 +84,18 @@ export class Retained {
     return this.#deadlines.nextMs;
   }
 
-  get(key: Buffer): Held | undefined {
+  get(key: Buffer): MessageRef | undefined {
     return this.#seek(key) ? this.#pages[this.#index]!.message(this.#at) : undefined;
   }
 
-  set(key: Buffer, message: Held): void {
+  set(key: Buffer, message: MessageRef): void {
     const isKnown = this.#seek(key);
     const page = (this.#pages[this.#index] ??= this.#newPage(this.pageBytes));
     const at = this.#at;
     if (isKnown) this.#cut(page, at);
     const entry = this.#scratch;
     entry.length = ENTRY_HEAD_BYTES;
-    writeHeld(entry.raw(key), message);
+    writeMessageRef(entry.raw(key), message);
     entry.buffer.writeUInt16LE(key.length, 0);
     entry.buffer[2] = entry.length - ENTRY_HEAD_BYTES - key.length;
     this.#insert(this.#index, at, entry.view(), message.expiresAtMs);
@@ -108,27 +108,27 @@ export class Retained {
     this.#mergeIfThin(this.#index);
   }
 
-  takeExpired(nowMs: number, take: (message: Held) => void): void {
-    const isExpired = ({ expiresAtMs }: Held): boolean => expiresAtMs <= nowMs;
+  takeExpired(nowMs: number, take: (message: MessageRef) => void): void {
+    const isExpired = ({ expiresAtMs }: MessageRef): boolean => expiresAtMs <= nowMs;
     while (this.nextDeadlineMs <= nowMs) {
       this.#seek(this.#deadlines.first!.key(0));
       this.#takeFrom(this.#index, isExpired, take);
     }
   }
 
-  takeWhere(picks: (message: Held) => boolean, take: (message: Held) => void): void {
+  takeWhere(picks: (message: MessageRef) => boolean, take: (message: MessageRef) => void): void {
     for (let index = this.#pages.length - 1; index >= 0; index--) this.#takeFrom(index, picks, take);
   }
 
   /** Oldest first. If more than `countMax` match, it gives only that many, and not always the oldest. */
-  matching(pattern: string, countMax = Infinity): Held[] {
-    const found: Held[] = [];
+  matching(pattern: string, countMax = Infinity): MessageRef[] {
+    const found: MessageRef[] = [];
     for (const filter of this.count === 0 ? [] : patternToKeys(pattern))
       this.#collect(filter, isHiddenFrom(pattern, "$"), found, countMax);
     return found.sort((a, b) => a.sequence - b.sequence);
   }
 
-  forEach(visit: (key: Buffer, message: Held) => void): void {
+  forEach(visit: (key: Buffer, message: MessageRef) => void): void {
     for (const page of this.#pages)
       for (let at = 0; at < page.length; at = page.next(at)) visit(page.key(at), page.message(at));
   }
@@ -168,7 +168,7 @@ export class Retained {
     return false;
   }
 
-  #collect(filter: string, hidesDollar: boolean, found: Held[], countMax: number): void {
+  #collect(filter: string, hidesDollar: boolean, found: MessageRef[], countMax: number): void {
     const levels = filter
       .split(".")
       .map((token) => (token === ANY_TOKEN || token === ANY_TAIL ? token : Buffer.from(token)));
@@ -271,7 +271,11 @@ export class Retained {
     this.unsavedPages.set(page.id, page);
   }
 
-  #takeFrom(index: number, picks: (message: Held) => boolean, take: (message: Held) => void): void {
+  #takeFrom(
+    index: number,
+    picks: (message: MessageRef) => boolean,
+    take: (message: MessageRef) => void,
+  ): void {
     const page = this.#pages[index]!;
     let dueAtMs = Infinity;
     for (let at = 0; at < page.length;) {
@@ -306,7 +310,7 @@ export class Retained {
     this.unsavedPages.set(page.id, undefined);
   }
 
-  #tally(keyBytes: number, message: Held, sign: number): void {
+  #tally(keyBytes: number, message: MessageRef, sign: number): void {
     this.count += sign;
     this.bytes += sign * message.bytes;
     this.memoryBytes += sign * topicMemoryBytes(keyBytes);
@@ -319,6 +323,6 @@ export function topicMemoryBytes(keyBytes: number): number {
   return TOPIC_MEMORY_BYTES + 2 * keyBytes;
 }
 
-export function format1PageOf({ sequence }: Held): number {
+export function format1PageOf({ sequence }: MessageRef): number {
   return Math.floor(sequence / FORMAT_1_PAGE_SEQUENCES);
 }

@@ -2,12 +2,12 @@
 import type { TransformConfig } from "../../../../streams/features/transforms/config.js";
 import type { ByteReader, ByteWriter } from "../../../../support/bytes.js";
 import type { Qos, SubscribeRequest } from "../sessions.js";
+import { type WillRecord, readLevel, readOptional, writeOptional } from "./commands.js";
 import type { Scheduled } from "./deadlines.js";
 import { PagedQueue } from "./paged-queue.js";
-import { type PostedWill, readLevel, readOptional, writeOptional } from "./requests.js";
 
 /** A message in the segments. It is stored once, and removed when it has no holder and is not retained. */
-export interface Held {
+export interface MessageRef {
   readonly sequence: number;
   readonly bytes: number;
   readonly qos: Qos;
@@ -19,13 +19,13 @@ export interface Held {
 }
 
 /** Rows say all that the machine decides by, so a log replays the same even if segments have been lost. */
-export function writeHeld(writer: ByteWriter, { sequence, bytes, qos, expiresAtMs }: Held): void {
+export function writeMessageRef(writer: ByteWriter, { sequence, bytes, qos, expiresAtMs }: MessageRef): void {
   writer.count(sequence).count(bytes).byte(qos);
   writeOptional(writer, expiresAtMs === Infinity ? undefined : expiresAtMs);
 }
 
 /** It has no holder yet. */
-export function readHeld(reader: ByteReader, isRetained: boolean): Held {
+export function readMessageRef(reader: ByteReader, isRetained: boolean): MessageRef {
   return {
     sequence: reader.count(),
     bytes: reader.count(),
@@ -37,8 +37,8 @@ export function readHeld(reader: ByteReader, isRetained: boolean): Held {
 }
 
 /** A message on its way to a session. Sessions that take it alike share one. */
-export interface Parcel {
-  readonly message: Held;
+export interface QueueEntry {
+  readonly message: MessageRef;
   readonly qos: Qos;
   readonly retain: boolean;
   /** A retained message for a new subscription. These have an allowance of their own in the queue. */
@@ -54,10 +54,10 @@ export interface Flight {
   /** Counts the session's deliveries, so that a node can tell one that a new leader sends again. */
   readonly ordinal: number;
   /** Undefined once the device has the message, and only PUBREL and PUBCOMP remain. */
-  parcel: Parcel | undefined;
+  entry: QueueEntry | undefined;
 }
 
-export interface Subscription {
+export interface SubscriptionRow {
   readonly session: Session;
   readonly options: SubscribeRequest;
   /** In a shared subscription, the last message that fell to this member. */
@@ -98,15 +98,15 @@ export class Session implements Scheduled {
   presence: Presence | undefined = undefined;
   /** When its last connection ended. */
   leftAtMs = 0;
-  will: PostedWill | undefined = undefined;
+  will: WillRecord | undefined = undefined;
   /** It has lost messages to damage, or may have, and ends once it has delivered the rest. */
   isDamaged = false;
-  readonly subscriptions = new Map<string, Subscription>();
-  readonly queue = new PagedQueue<Parcel>();
-  /** What is in the queue, with the parcels that are replayed apart. */
+  readonly subscriptions = new Map<string, SubscriptionRow>();
+  readonly queue = new PagedQueue<QueueEntry>();
+  /** What is in the queue, with the entries that are replayed apart. */
   readonly queued = { count: 0, bytes: 0 };
   readonly replaying = { count: 0, bytes: 0 };
-  /** How many parcels in the queue came by a shared subscription, and how many of them all `precedesLive`. */
+  /** How many entries in the queue came by a shared subscription, and how many of them all `precedesLive`. */
   sharedCount = 0;
   precedingCount = 0;
   /** By packet id, oldest first. */
@@ -167,25 +167,78 @@ export interface Incarnation {
 }
 
 /** The publishes that a stream captures and has yet to store. */
-export class Outbox {
+export class OutboxRow {
   subjects: readonly string[] = [];
   limits: StreamLimits | undefined = undefined;
-  readonly queue = new PagedQueue<Held>();
+  readonly queue = new PagedQueue<MessageRef>();
   bytes = 0;
 
   constructor(readonly stream: number) {}
 }
 
 /** Whether a message that goes by the router must wait for it. Others are at a QoS that MQTT lets it overtake. */
-export function precedesLive({ replayed, message }: Parcel): boolean {
+export function precedesLive({ replayed, message }: QueueEntry): boolean {
   return replayed || message.qos === 0;
 }
 
-/** Tells apart the few parcels that a message can have for plain subscriptions. It is below 8. */
-export function variantOf({ qos, retain }: Parcel): number {
+/** Tells apart the few entries that a message can have for plain subscriptions. It is below 8. */
+export function variantOf({ qos, retain }: QueueEntry): number {
   return qos | (retain ? 4 : 0);
 }
 
 export function byClientId(a: Session, b: Session): number {
   return a.clientId < b.clientId ? -1 : 1;
+}
+
+// What the sessions' state takes of a node's memory. The machine refuses by these figures, so they are the same on
+// every replica and after every start, and changing one changes the format.
+
+/** In bytes, with what the checkpoint's directory keeps, and what a start needs while it loads. */
+export const MemoryCost = {
+  /** A queued message, with its row in the index and one entry that plain subscribers share. */
+  message: 256,
+  /** What a retained message adds while it is queued. */
+  heldRetained: 128,
+  place: 32,
+  /** A queue entry that is one session's own, and what subscription identifiers add to that. */
+  ownEntry: 72,
+  subscriptionIds: 64,
+  flight: 256,
+  receivedId: 48,
+  session: 1800,
+  will: 512,
+  subscription: 500,
+  filterLevel: 330,
+} as const;
+
+/** The part of `memoryBytesMax` at which each kind of growth is refused. */
+export const MemoryShare = {
+  /** These two are compared with what does not drain, so that queues always have some memory. */
+  retained: 5 / 8,
+  lastingSessions: 3 / 4,
+  /** Absent sessions are evicted from here on, well before the machine has to refuse. */
+  eviction: 7 / 8,
+  /** The rest is for sessions that end with their connections. */
+  queues: 15 / 16,
+} as const;
+
+export function entryMemoryBytes({ replayed, share, subscriptionIds }: QueueEntry): number {
+  const { place, ownEntry } = MemoryCost;
+  if (subscriptionIds.length > 0)
+    return place + ownEntry + MemoryCost.subscriptionIds + 8 * subscriptionIds.length;
+  return replayed || share !== "" ? place + ownEntry : place;
+}
+
+/** Its id is also in the key of each of its three records, and a character may take two bytes. */
+export function sessionMemoryBytes(clientId: string): number {
+  return MemoryCost.session + 8 * clientId.length;
+}
+
+export function willMemoryBytes(will: WillRecord | undefined): number {
+  return will === undefined ? 0 : MemoryCost.will + will.message.length + 2 * will.user.length;
+}
+
+/** It counts every level as a node of the trie, though filters that begin alike share theirs. */
+export function subscriptionMemoryBytes({ filter }: SubscribeRequest): number {
+  return MemoryCost.subscription + 4 * filter.length + MemoryCost.filterLevel * filter.split("/").length;
 }

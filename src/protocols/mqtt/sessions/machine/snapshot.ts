@@ -6,10 +6,6 @@ import { assert } from "../../../../support/assert.js";
 import { ByteReader, ByteWriter, unshared } from "../../../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../../../support/stored-json.js";
 import { SILENCE_MS_DEFAULT } from "../sessions.js";
-import { addSession, schedule } from "./lifecycle.js";
-import { type PageWriter, PagedQueue } from "./paged-queue.js";
-import { setCapture } from "./publishing.js";
-import { addFlight, addReceived, countEntry, push } from "./queues.js";
 import {
   readCount,
   readFlag,
@@ -22,19 +18,23 @@ import {
   writeOptional,
   writeSubscription,
   writeWill,
-} from "./requests.js";
+} from "./commands.js";
+import { addSession, schedule } from "./lifecycle.js";
+import { type PageWriter, PagedQueue } from "./paged-queue.js";
+import { setCapture } from "./publishing.js";
+import { addFlight, addReceived, countEntry, push } from "./queues.js";
 import { type Retained, format1PageOf } from "./retained.js";
 import {
   GatewayRow,
-  type Held,
-  type Outbox,
-  type Parcel,
+  type MessageRef,
+  type OutboxRow,
+  type QueueEntry,
   SESSION_RECORDS,
   type Session,
   SessionPart,
-  readHeld,
+  readMessageRef,
   variantOf,
-  writeHeld,
+  writeMessageRef,
 } from "./rows.js";
 import type { SessionState } from "./state.js";
 
@@ -46,7 +46,7 @@ const TOPICS = "topics/";
 const FORMAT_1_RETAINED = "retained/";
 const [{ prefix: SESSION }, { prefix: FLIGHTS }, { prefix: SUBSCRIPTIONS }] = SESSION_RECORDS;
 
-// The flags of a parcel, above its QoS.
+// The flags of an entry, above its QoS.
 const QOS_MASK = 3;
 const RETAIN = 4;
 const DETAILED = 8;
@@ -65,7 +65,7 @@ const FORMAT_2_HEAD_FIELDS = [
 ] as const;
 
 /** Describes the rows that have changed since the last call. */
-export function freezeState(state: SessionState, changes: RecordChanges): void {
+export function freezeSessions(state: SessionState, changes: RecordChanges): void {
   const { format, tuning } = state;
   const pages = format < 2 ? undefined : { tuning, changes, newQueueId: () => ++state.lastQueueId };
   const save = <Row>(
@@ -99,7 +99,7 @@ export function freezeState(state: SessionState, changes: RecordChanges): void {
   noteSaved(state);
 }
 
-export function restoreState(state: SessionState, records: ReadonlyMap<string, Buffer>): void {
+export function restoreSessions(state: SessionState, records: ReadonlyMap<string, Buffer>): void {
   const head = records.get(HEAD_KEY);
   if (head === undefined) return;
   Object.assign(state, decodeJson<Partial<SessionState>>(head));
@@ -126,14 +126,14 @@ function freezeRetained(retained: Retained, changes: RecordChanges): void {
 
 /** Its pages go by sequence, so finding what is in one takes a look at every topic. */
 function freezeFormat1Retained(retained: Retained, changes: RecordChanges): void {
-  const pages = new Map<number, { key: Buffer; message: Held }[]>();
+  const pages = new Map<number, { key: Buffer; message: MessageRef }[]>();
   for (const [page, hasChanged] of retained.format1Pages!) if (hasChanged) pages.set(page, []);
   if (pages.size > 0)
     retained.forEach((key, message) => pages.get(format1PageOf(message))?.push({ key, message }));
   for (const [page, topics] of pages) {
     const writer = new ByteWriter();
     topics.sort((a, b) => a.message.sequence - b.message.sequence);
-    writeList(writer, topics, (_, { key, message }) => writeHeld(writer.bytes(key), message));
+    writeList(writer, topics, (_, { key, message }) => writeMessageRef(writer.bytes(key), message));
     changes.set(FORMAT_1_RETAINED + page, topics.length === 0 ? undefined : writer.view());
     if (topics.length === 0) retained.format1Pages!.delete(page);
   }
@@ -171,7 +171,7 @@ function writeFormat1Session(writer: ByteWriter, session: Session): void {
   writeList(writer, [...session.received], writeCount);
   writeSubscriptions(writer, session);
   writeFlights(writer, session, shares);
-  writeList(writer, [...session.queue], (_, parcel) => writeParcel(writer, parcel, shares));
+  writeList(writer, [...session.queue], (_, entry) => writeEntry(writer, entry, shares));
 }
 
 function writeCounters(writer: ByteWriter, session: Session): void {
@@ -193,26 +193,26 @@ function writeSubscriptions(writer: ByteWriter, { subscriptions }: Session): voi
 }
 
 function writeFlights(writer: ByteWriter, { flights }: Session, shares: Map<string, number>): void {
-  writeList(writer, [...flights.values()], (_, { packetId, ordinal, parcel }) => {
+  writeList(writer, [...flights.values()], (_, { packetId, ordinal, entry }) => {
     writer.count(packetId).count(ordinal);
-    writer.byte(Number(parcel !== undefined));
-    if (parcel !== undefined) writeParcel(writer, parcel, shares);
+    writer.byte(Number(entry !== undefined));
+    if (entry !== undefined) writeEntry(writer, entry, shares);
   });
 }
 
-function writeQueue(record: ByteWriter, queue: PagedQueue<Parcel>, pages: PageWriter): void {
+function writeQueue(record: ByteWriter, queue: PagedQueue<QueueEntry>, pages: PageWriter): void {
   queue.save(record, pages, (writer, from, to) => {
     const shares = new Map<string, number>();
     writer.count(to - from);
-    for (let at = from; at < to; at++) writeParcel(writer, queue.at(at)!, shares);
+    for (let at = from; at < to; at++) writeEntry(writer, queue.at(at)!, shares);
   });
 }
 
-/** A shared filter may be long, so a list of parcels spells it out once, and after that gives its number. */
-function writeParcel(writer: ByteWriter, parcel: Parcel, shares: Map<string, number>): void {
-  const { message, qos, retain, replayed, subscriptionIds, share } = parcel;
+/** A shared filter may be long, so a list of entries spells it out once, and after that gives its number. */
+function writeEntry(writer: ByteWriter, entry: QueueEntry, shares: Map<string, number>): void {
+  const { message, qos, retain, replayed, subscriptionIds, share } = entry;
   const isDetailed = subscriptionIds.length > 0 || share !== "";
-  writeHeld(writer, message);
+  writeMessageRef(writer, message);
   writer.byte(qos | (retain ? RETAIN : 0) | (replayed ? REPLAYED : 0) | (isDetailed ? DETAILED : 0));
   if (!isDetailed) return;
   writer.count(shares.get(share) ?? shares.size);
@@ -231,12 +231,12 @@ function writeGateway(writer: ByteWriter, { token, applied, answers, silentMs }:
 
 function writeOutbox(
   record: ByteWriter,
-  { subjects, queue, limits }: Outbox,
+  { subjects, queue, limits }: OutboxRow,
   pages: PageWriter | undefined,
 ): void {
   const write = (writer: ByteWriter, from: number, to: number): void => {
     writer.count(to - from);
-    for (let at = from; at < to; at++) writeHeld(writer, queue.at(at)!);
+    for (let at = from; at < to; at++) writeMessageRef(writer, queue.at(at)!);
   };
   writeList(record, subjects, (_, subject) => record.text(subject));
   if (pages === undefined) return write(record, 0, queue.length);
@@ -253,9 +253,9 @@ function writeOutbox(
 /** Fills a state from the records of a checkpoint, and keeps none of their bytes. */
 class RowsReader {
   /** Each message is one object, however many records name it. */
-  readonly #messages = new Map<number, Held>();
-  /** Sessions that take a message alike share a parcel, or a fleet's queues would need more memory after a start. */
-  readonly #parcels = new Map<number, Parcel>();
+  readonly #messages = new Map<number, MessageRef>();
+  /** Sessions that take a message alike share an entry, or a fleet's queues would need more memory after a start. */
+  readonly #entries = new Map<number, QueueEntry>();
 
   constructor(
     private readonly state: SessionState,
@@ -287,7 +287,7 @@ class RowsReader {
     const { retained, heldRetained, format } = this.state;
     if (format < 2) {
       this.#each(FORMAT_1_RETAINED, (_, reader) =>
-        readList(reader, () => retained.set(reader.bytes(), readHeld(reader, true))),
+        readList(reader, () => retained.set(reader.bytes(), readMessageRef(reader, true))),
       );
     } else {
       const pages: [number, Buffer][] = [];
@@ -318,7 +318,7 @@ class RowsReader {
     this.#readPresence(session, reader);
     if (session.presence !== undefined) session.presence.silenceMsMax = reader.count();
     session.isDamaged = readFlag(reader);
-    this.#readQueue(session.queue, reader, (parcel) => push(state, session, parcel));
+    this.#readQueue(session.queue, reader, (entry) => push(state, session, entry));
 
     const partOf = (part: number, prefix: string): ByteReader | undefined => {
       const bytes = records.get(prefix + session.clientId);
@@ -346,7 +346,7 @@ class RowsReader {
     readList(reader, () => addReceived(state, session, reader.count()));
     this.#readSubscriptions(session, reader);
     this.#readFlights(session, reader, shares);
-    readList(reader, () => push(state, session, this.#hold(readParcel(reader, shares))));
+    readList(reader, () => push(state, session, this.#hold(readEntry(reader, shares))));
   }
 
   #readCounters(session: Session, reader: ByteReader): void {
@@ -383,28 +383,28 @@ class RowsReader {
       addFlight(this.state, session, {
         packetId: reader.count(),
         ordinal: reader.count(),
-        parcel: readFlag(reader) ? this.#hold(readParcel(reader, shares)) : undefined,
+        entry: readFlag(reader) ? this.#hold(readEntry(reader, shares)) : undefined,
       }),
     );
   }
 
   #readEnded(reader: ByteReader): void {
     readList(reader, () => {
-      const queue = new PagedQueue<Parcel>();
+      const queue = new PagedQueue<QueueEntry>();
       this.state.endedQueues.push(queue);
-      this.#readQueue(queue, reader, (parcel) => {
-        queue.push(parcel);
-        countEntry(this.state, parcel, +1);
+      this.#readQueue(queue, reader, (entry) => {
+        queue.push(entry);
+        countEntry(this.state, entry, +1);
       });
     });
   }
 
-  #readQueue(queue: PagedQueue<Parcel>, record: ByteReader, add: (parcel: Parcel) => void): void {
+  #readQueue(queue: PagedQueue<QueueEntry>, record: ByteReader, add: (entry: QueueEntry) => void): void {
     queue.restore(record, this.records, (reader, goneCount) => {
       const shares: string[] = [];
       for (let at = 0, count = reader.count(); at < count; at++) {
-        const parcel = readParcel(reader, shares);
-        if (at >= goneCount) add(this.#hold(parcel));
+        const entry = readEntry(reader, shares);
+        if (at >= goneCount) add(this.#hold(entry));
       }
     });
   }
@@ -423,7 +423,7 @@ class RowsReader {
     const outbox = setCapture(this.state, stream, subjects, limits);
     const read = (reader: ByteReader, goneCount: number): void => {
       for (let at = 0, count = reader.count(); at < count; at++) {
-        const message = readHeld(reader, false);
+        const message = readMessageRef(reader, false);
         if (at < goneCount) continue;
         outbox.queue.push(this.#holdMessage(message));
         outbox.bytes += message.bytes;
@@ -433,26 +433,26 @@ class RowsReader {
     else read(record, 0);
   }
 
-  #holdMessage(read: Held): Held {
+  #holdMessage(read: MessageRef): MessageRef {
     const message = this.#messages.get(read.sequence) ?? read;
     if (message.holders++ === 0) this.#messages.set(message.sequence, message);
     return message;
   }
 
-  #hold(read: Parcel): Parcel {
+  #hold(read: QueueEntry): QueueEntry {
     const { qos, retain, replayed, subscriptionIds, share } = read;
     const message = this.#holdMessage(read.message);
     if (message === read.message) return read;
-    const parcel = { message, qos, retain, replayed, subscriptionIds, share };
-    if (replayed || share !== "" || subscriptionIds.length > 0) return parcel;
-    const key = 8 * message.sequence + variantOf(parcel);
-    if (!this.#parcels.has(key)) this.#parcels.set(key, parcel);
-    return this.#parcels.get(key)!;
+    const entry = { message, qos, retain, replayed, subscriptionIds, share };
+    if (replayed || share !== "" || subscriptionIds.length > 0) return entry;
+    const key = 8 * message.sequence + variantOf(entry);
+    if (!this.#entries.has(key)) this.#entries.set(key, entry);
+    return this.#entries.get(key)!;
   }
 }
 
-function readParcel(reader: ByteReader, shares: string[]): Parcel {
-  const message = readHeld(reader, false);
+function readEntry(reader: ByteReader, shares: string[]): QueueEntry {
+  const message = readMessageRef(reader, false);
   const flags = reader.byte();
   const share = flags & DETAILED ? (shares[reader.count()] ??= reader.text()) : "";
   const ids = flags & DETAILED ? readList(reader, readCount) : NO_IDS;

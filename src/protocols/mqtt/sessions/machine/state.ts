@@ -6,21 +6,22 @@ import { SubjectTrie } from "../../../../subject/trie.js";
 import { assert } from "../../../../support/assert.js";
 import { Queue } from "../../../../support/queue.js";
 import { DEFAULT_SESSION_SETTINGS, type LimitName, NO_LIMIT, type SessionLimits } from "../sessions.js";
-import { Deadlines } from "./deadlines.js";
-import { MemoryCost, willMemoryBytes } from "./memory.js";
+import type { PublishRecord, WillRecord } from "./commands.js";
+import { DeadlineHeap } from "./deadlines.js";
 import type { PagedQueue } from "./paged-queue.js";
-import type { PostedWill, Posting } from "./requests.js";
 import { Retained } from "./retained.js";
 import {
   type Flight,
   type GatewayRow,
-  type Held,
   type Incarnation,
-  type Outbox,
-  type Parcel,
+  MemoryCost,
+  type MessageRef,
+  type OutboxRow,
   type Presence,
+  type QueueEntry,
   type Session,
   SessionPart,
+  willMemoryBytes,
 } from "./rows.js";
 import { Subscriptions } from "./subscriptions.js";
 
@@ -53,14 +54,11 @@ export type SessionEffect =
   | { readonly kind: "backlog"; readonly session: Session; readonly presence: Presence }
   /** The connection has lost its session. */
   | { readonly kind: "takenOver" | "damaged" | "evicted"; readonly presence: Presence }
-  | { readonly kind: "will"; readonly will: Posting }
-  | { readonly kind: "outbox"; readonly outbox: Outbox }
+  | { readonly kind: "will"; readonly will: PublishRecord }
+  | { readonly kind: "outbox"; readonly outbox: OutboxRow }
   | { readonly kind: "limit"; readonly limit: LimitName; readonly clientId: string };
 
-export type SessionTuning = Pick<
-  StoreTuning,
-  "retainedPageBytes" | "queuePageMessagesMin" | "queuePageMessagesMax"
->;
+type SessionTuning = Pick<StoreTuning, "retainedPageBytes" | "queuePageMessagesMin" | "queuePageMessagesMax">;
 
 const NO_EFFECTS: readonly SessionEffect[] = [];
 
@@ -113,13 +111,13 @@ export class SessionState {
   readonly subscriptions = new Subscriptions();
   readonly retained: Retained;
   /** By sequence, the retained messages that also have a holder. No other is an object. */
-  readonly heldRetained = new Map<number, Held>();
+  readonly heldRetained = new Map<number, MessageRef>();
   /** Of absent sessions' wills and ends. */
-  readonly deadlines = new Deadlines<Session>();
-  readonly outboxes = new Map<number, Outbox>();
-  readonly captures = new SubjectTrie<Outbox>();
+  readonly deadlines = new DeadlineHeap<Session>();
+  readonly outboxes = new Map<number, OutboxRow>();
+  readonly captures = new SubjectTrie<OutboxRow>();
   /** The queues of sessions that have ended. Each log entry lets go of some of their messages. */
-  readonly endedQueues = new Queue<PagedQueue<Parcel>>();
+  readonly endedQueues = new Queue<PagedQueue<QueueEntry>>();
 
   readonly unsavedSessions = new Set<Session>();
   readonly unsavedGateways = new Set<string>();
@@ -182,7 +180,7 @@ export class SessionState {
     session.unsavedParts |= parts;
   }
 
-  setWill(session: Session, will: PostedWill | undefined): void {
+  setWill(session: Session, will: WillRecord | undefined): void {
     if (will === session.will) return;
     this.sessionMemoryBytes += willMemoryBytes(will) - willMemoryBytes(session.will);
     session.will = will;
@@ -190,7 +188,7 @@ export class SessionState {
   }
 
   /** The caller is its first holder. */
-  store({ message, qos, expirySeconds = Infinity }: Posting): Held {
+  store({ message, qos, expirySeconds = Infinity }: PublishRecord): MessageRef {
     const row = this.#row;
     row.readMessage(message, 0);
     row.sequence = ++this.lastSequence;
@@ -203,14 +201,14 @@ export class SessionState {
     return { sequence: row.sequence, bytes: message.length, qos, expiresAtMs, holders: 1, isRetained: false };
   }
 
-  hold(message: Held): void {
+  hold(message: MessageRef): void {
     if (message.holders++ > 0) return;
     assert(message.isRetained, "only a retained message outlives its holders");
     this.heldCount++;
     this.heldRetained.set(message.sequence, message);
   }
 
-  release(message: Held): void {
+  release(message: MessageRef): void {
     assert(message.holders > 0, "a message is released only by a holder");
     if (--message.holders > 0) return;
     this.heldCount--;
@@ -219,14 +217,14 @@ export class SessionState {
   }
 
   /** For a message that its topic no longer retains. */
-  readonly releaseRetained = (message: Held): void => {
+  readonly releaseRetained = (message: MessageRef): void => {
     const held = this.heldRetained.get(message.sequence);
     if (held === undefined) return this.#remove(message);
     held.isRetained = false;
     this.heldRetained.delete(message.sequence);
   };
 
-  #remove({ sequence }: Held): void {
+  #remove({ sequence }: MessageRef): void {
     const row = this.#row;
     const subject = this.index.read(sequence, row);
     // Damage may have taken it already.

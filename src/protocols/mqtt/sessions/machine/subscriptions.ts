@@ -1,14 +1,16 @@
 import { SubjectTrie } from "../../../../subject/trie.js";
 import type { Qos, SubscribeRequest } from "../sessions.js";
 import { isHiddenFrom, parseFilter, patternToKeys } from "../topics.js";
-import { subscriptionMemoryBytes } from "./memory.js";
-import type { Held, Parcel, Session, Subscription } from "./rows.js";
-
-/** The members of one shared subscription. */
-export type Share = Set<Subscription>;
+import {
+  type MessageRef,
+  type QueueEntry,
+  type Session,
+  type SubscriptionRow,
+  subscriptionMemoryBytes,
+} from "./rows.js";
 
 /** How a subscriber takes a message, given all of its subscriptions that match. */
-export interface Terms {
+export interface DeliveryOptions {
   qos: Qos;
   retainAsPublished: boolean;
   /** Ascending. */
@@ -17,11 +19,16 @@ export interface Terms {
 
 const NO_IDS: readonly number[] = [];
 
-export function termsOf({ qos, retainAsPublished, id }: SubscribeRequest): Terms {
+export function deliveryOptionsOf({ qos, retainAsPublished, id }: SubscribeRequest): DeliveryOptions {
   return { qos, retainAsPublished, subscriptionIds: id === 0 ? NO_IDS : [id] };
 }
 
-export function parcelFor(message: Held, retain: boolean, terms: Terms, share: string): Parcel {
+export function entryFor(
+  message: MessageRef,
+  retain: boolean,
+  terms: DeliveryOptions,
+  share: string,
+): QueueEntry {
   const { qos, retainAsPublished, subscriptionIds } = terms;
   return {
     message,
@@ -38,9 +45,13 @@ export function lower(a: Qos, b: Qos): Qos {
 }
 
 /** Overlapping subscriptions get one copy, at the highest QoS and with every identifier. */
-export function addTerms<Key>(all: Map<Key, Terms>, subscriber: Key, options: SubscribeRequest): void {
+export function mergeDeliveryOptions<Key>(
+  all: Map<Key, DeliveryOptions>,
+  subscriber: Key,
+  options: SubscribeRequest,
+): void {
   const terms = all.get(subscriber);
-  if (terms === undefined) return void all.set(subscriber, termsOf(options));
+  if (terms === undefined) return void all.set(subscriber, deliveryOptionsOf(options));
   if (options.qos > terms.qos) terms.qos = options.qos;
   terms.retainAsPublished ||= options.retainAsPublished;
   if (options.id !== 0) terms.subscriptionIds = [...terms.subscriptionIds, options.id].sort((a, b) => a - b);
@@ -50,13 +61,13 @@ export function addTerms<Key>(all: Map<Key, Terms>, subscriber: Key, options: Su
 export class Subscriptions {
   count = 0;
   memoryBytes = 0;
-  /** By filter. */
-  readonly shares = new Map<string, Share>();
-  readonly #plain = new SubjectTrie<Subscription>();
+  /** By filter, the members of each shared subscription. */
+  readonly shares = new Map<string, Set<SubscriptionRow>>();
+  readonly #plain = new SubjectTrie<SubscriptionRow>();
   readonly #shareFilters = new SubjectTrie<string>();
 
   /** Takes the place of the session's subscription with that filter. */
-  add(subscription: Subscription): void {
+  add(subscription: SubscriptionRow): void {
     const { filter } = subscription.options;
     const { share, pattern } = parseFilter(filter);
     this.remove(subscription.session, filter);
@@ -68,7 +79,7 @@ export class Subscriptions {
       else this.#shareFilters.insert(key, filter);
     }
     if (share !== undefined)
-      this.shares.set(filter, (this.shares.get(filter) ?? new Set<Subscription>()).add(subscription));
+      this.shares.set(filter, (this.shares.get(filter) ?? new Set<SubscriptionRow>()).add(subscription));
   }
 
   /** False if the session has none with that filter. */
@@ -89,11 +100,11 @@ export class Subscriptions {
   }
 
   /** The sessions that take a topic by subscriptions of their own, in an order that may differ between replicas. */
-  sessionsFor(key: string, publisher: Session | undefined): Map<Session, Terms> {
-    const takers = new Map<Session, Terms>();
+  sessionsFor(key: string, publisher: Session | undefined): Map<Session, DeliveryOptions> {
+    const takers = new Map<Session, DeliveryOptions>();
     for (const { session, options } of this.#plain.match(key)) {
       if ((options.noLocal && session === publisher) || isHiddenFrom(options.filter, key)) continue;
-      addTerms(takers, session, options);
+      mergeDeliveryOptions(takers, session, options);
     }
     return takers;
   }
