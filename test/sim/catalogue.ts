@@ -1,4 +1,5 @@
 // Every simulation by name, and the one way to run a seed of it.
+import { simulateBacklog } from "./backlog.js";
 import { simulateBackups } from "./backups.js";
 import { simulateCluster } from "./cluster/simulation.js";
 import { simulateDeadLetters } from "./dead-letters.js";
@@ -24,6 +25,7 @@ export const CORE = "core";
 
 /** Each uses one feature, under the faults of `cluster/upsets.ts`. */
 export const FEATURES: Readonly<Record<string, (site: Site) => Promise<void>>> = {
+  backlog: simulateBacklog,
   backups: simulateBackups,
   "dead-letters": simulateDeadLetters,
   imports: simulateImports,
@@ -46,11 +48,11 @@ export interface Run {
   readonly cluster?: boolean | undefined;
 }
 
-/** Gives the faults and limits that it reached. If it fails, the error says how to see it again. */
+/** Its trace has the faults and limits that it reached. If it fails, the error says how to see it again. */
 export async function simulate(
   { name, seed, cluster }: Run,
   onTraceLine?: (line: string) => void,
-): Promise<ReadonlySet<string>> {
+): Promise<Trace> {
   const world = new World(seed);
   const trace = new Trace(world, onTraceLine);
   try {
@@ -62,7 +64,7 @@ export async function simulate(
         new Site(world, cluster ? CLUSTER_SIZE : 1, trace).play(FEATURES[name]!),
         FEATURE_RUN_MS_MAX,
       );
-    return trace.reached;
+    return trace;
   } catch (cause) {
     const command = `npm run simulate${cluster ? ":cluster" : ""} -- ${name} --seed ${seed} --verbose`;
     throw new Error(`Seed ${seed} of ${name} failed: ${reasonOf(cause)}\nReplay it with: ${command}`, {

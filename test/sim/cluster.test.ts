@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { CORE, QUICK_SEEDS, simulate } from "./catalogue.js";
+import { Trace } from "./trace.js";
 
 const runSeed = (seed, onLine?) => simulate({ name: CORE, seed, cluster: true }, onLine);
 
@@ -16,5 +17,5 @@ test("the same seed gives a cluster the same trace, and another seed another", a
 });
 
 test.each(QUICK_SEEDS)("a cluster keeps its promises on seed %i", async (seed) => {
-  await expect(runSeed(seed)).resolves.toBeInstanceOf(Set);
+  await expect(runSeed(seed)).resolves.toBeInstanceOf(Trace);
 });

@@ -28,6 +28,7 @@ class Run {
 
   async run(): Promise<void> {
     await this.site.start();
+    await this.site.reserve(...TARGETS);
     await this.putStream("CREATE", "JOBS", "jobs", { retention: "workqueue" });
     for (const name of TARGETS) await this.putStream("CREATE", name, name === "A" ? "dead" : name);
     const metadata = { "holdfast.dead_letter": "dead" };

@@ -5,6 +5,8 @@ import type { Address } from "../../src/platform/network.js";
 import { Server } from "../../src/server/server.js";
 import { FileAccessError } from "../../src/store/errors.js";
 import type { StoreTuning } from "../../src/store/tuning.js";
+import { MemoryMeter } from "./bounds.js";
+import { noteLimitInLog, noteLimitOnDisk } from "./limits.js";
 import type { Machine, World } from "./platform/index.js";
 import type { Trace } from "./trace.js";
 import { failRun, Violation } from "./violation.js";
@@ -22,6 +24,9 @@ export class Host {
   readonly complaintWatchers = new Set<(line: string) => void>();
   /** Undefined until the latest start has succeeded. */
   server: Server | undefined;
+  /** Of the latest start. */
+  meter: MemoryMeter | undefined;
+  starts = 0;
   private failedSyncsAtStart = 0;
 
   constructor(
@@ -33,7 +38,10 @@ export class Host {
   ) {
     this.machine = world.machine(name);
     this.address = { host: name, port: DEFAULT_OPTIONS.port };
-    this.machine.disk.onOperation = (operation) => this.note(`disk ${operation}`);
+    this.machine.disk.onOperation = (operation) => {
+      trace.note(() => `${name} disk ${operation}`);
+      noteLimitOnDisk(this, operation);
+    };
   }
 
   get syncHasFailed(): boolean {
@@ -50,8 +58,11 @@ export class Host {
     this.server = undefined;
     this.complaints = [];
     this.failedSyncsAtStart = this.machine.disk.counts.failedSyncs;
+    this.starts++;
+    const platform = this.machine.boot();
+    this.machine.budget!.observer = this.meter = new MemoryMeter(this.world, this);
     const starting = Server.start({
-      platform: this.machine.boot(),
+      platform,
       logger: this.logger(),
       options: {
         ...DEFAULT_OPTIONS,
@@ -137,6 +148,7 @@ export class Host {
     const complain = (line: string): void => {
       this.complaints.push(line);
       log(line);
+      noteLimitInLog(this, line);
       for (const watcher of this.complaintWatchers) watcher(line);
     };
     return { tracing: false, trace: log, debug: log, info: log, warn: complain, error: complain };

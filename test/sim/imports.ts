@@ -36,6 +36,7 @@ export async function simulateImports(site: Site): Promise<void> {
       last_seq: lastSequence,
       last_ts: "2020-01-01T00:00:00Z",
     });
+    await site.reserve("S");
     await visitor.api("STREAM.UPDATE.S", { name: "S", ...config });
   });
   await site.strike();

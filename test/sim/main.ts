@@ -42,12 +42,12 @@ function printLine(line: string): void {
 async function attempt(run: Run, { verbose, seed }: Flags): Promise<Outcome> {
   const before = process.cpuUsage();
   const outcome = await simulate(run, verbose ? printLine : undefined).then(
-    (reached) => ({ verdict: "passed" as const, reached: [...reached] }),
+    ({ reached, peaks }) => ({ verdict: "passed" as const, reached: [...reached], peaks: [...peaks] }),
     (error: Error) => {
       const isUndecided = error.cause instanceof Undecided;
       if (isUndecided) console.log(`Seed ${run.seed} of ${run.name} is undecided: ${String(error.cause)}`);
       else console.log(seed === undefined ? error.message : error);
-      return { verdict: isUndecided ? ("undecided" as const) : ("failed" as const), reached: [] };
+      return { verdict: isUndecided ? ("undecided" as const) : ("failed" as const), reached: [], peaks: [] };
     },
   );
   const { user, system } = process.cpuUsage(before);

@@ -32,6 +32,7 @@ class Run {
   async run(): Promise<void> {
     const { model } = this;
     await this.site.start();
+    await this.site.reserve("ALL");
     for (const [name, retention] of Object.entries(RETENTIONS)) await this.createOrigin(name, retention);
     await this.create("WHOLE", { mirror: { name: "LIMITS" } });
     await this.create("PART", { mirror: { name: "WHOLE", filter_subject: "*.a" } });

@@ -59,6 +59,8 @@ class Run {
   async run(): Promise<void> {
     const { site, random } = this;
     site.outlastsLoss = true;
+    if (random.chance(0.2))
+      site.tuning = { mqttMemoryBytes: Math.round(random.spread(64 * 1024, 256 * 1024)) };
     site.complaintWatchers.add((line) => (this.hasEvicted ||= line.includes("so the MQTT sessions")));
     await site.start({ mqttPort: MQTT_PORT, mqttAckWaitMs: 1500, fileBytesMax: STORE_BYTES });
     await site

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { CORE, QUICK_SEEDS, simulate } from "./catalogue.js";
+import { Trace } from "./trace.js";
 
 const runSeed = (seed, onLine?) => simulate({ name: CORE, seed }, onLine);
 
@@ -18,5 +19,5 @@ test("the same seed gives the same trace, and another seed another", async () =>
 });
 
 test.each(QUICK_SEEDS)("the server keeps its promises on seed %i", async (seed) => {
-  await expect(runSeed(seed)).resolves.toBeInstanceOf(Set);
+  await expect(runSeed(seed)).resolves.toBeInstanceOf(Trace);
 });

@@ -1,3 +1,4 @@
+import { checkMemoryIsReturned, checkWrites } from "./bounds.js";
 import { checkConsumersDrain, checkIdleCostsNothing, checkStream } from "./checks.js";
 import type { Session } from "./client/session.js";
 import { damageOneFile, Survivor } from "./damage.js";
@@ -62,6 +63,7 @@ class Simulation {
       await this.round(random.weighted(this.faultWeights), random.chance(this.fullDiskChance));
     }
     await (random.chance(0.4) ? this.endWithDamage() : this.endQuietly());
+    checkWrites(deployment);
   }
 
   private async round(fault: FaultName, diskFull: boolean): Promise<void> {
@@ -128,6 +130,9 @@ class Simulation {
     for (const host of deployment.hosts) {
       host.powerCut();
       await this.recover(host);
+      await this.everySession((session) => session.perform({ kind: "deleteStream" }));
+      for (const session of deployment.sessions) session.client.close();
+      await checkMemoryIsReturned(deployment);
       await host.stop();
     }
   }

@@ -3,6 +3,7 @@
 import { DEFAULT_OPTIONS, type Overrides } from "../../src/config/options.js";
 import type { Network } from "../../src/platform/network.js";
 import type { Server } from "../../src/server/server.js";
+import { checkMemoryIsReturned, checkWrites } from "./bounds.js";
 import { NatsClient } from "./client/nats-client.js";
 import { type Manners, Visitor } from "./client/visitor.js";
 import { checkEndsEmpty, checkHeals, checkIdleCostsNothing, checkReplicasAgree } from "./cluster/checks.js";
@@ -46,7 +47,12 @@ export class Site extends Cluster {
 
   /** Whether a server may have had to refuse work, or to evict a session. */
   get wasShortOfRoom(): boolean {
-    return this.trace.reached.has("fault: full disk");
+    const { reached } = this.trace;
+    return (
+      reached.has("fault: full disk") ||
+      reached.has("fault: short of memory") ||
+      "mqttMemoryBytes" in this.tuning
+    );
   }
 
   /** Runs a workload, and then checks what must hold after any. */
@@ -75,6 +81,8 @@ export class Site extends Cluster {
       await Promise.all(settled.map((stream) => checkReplicasAgree(this, stream)));
     await checkEndsEmpty(this, upsets.operator);
     await checkIdleCostsNothing(this);
+    await checkMemoryIsReturned(this);
+    checkWrites(this);
   }
 
   async start(overrides: Overrides = {}): Promise<void> {
@@ -114,6 +122,12 @@ export class Site extends Cluster {
       await this.world.sleep(100);
     }
     return NEVER;
+  }
+
+  /** The workload is going to update these streams, so the operator resizes them no more. */
+  async reserve(...streams: string[]): Promise<void> {
+    for (const name of streams) this.upsets!.operator.reserved.add(name);
+    await this.striking;
   }
 
   anyHost(): string {
@@ -183,7 +197,12 @@ export class Site extends Cluster {
       upsets.begin(upsets.draw());
     }
     await world.sleep(random.spread(1000, random.chance(0.05) ? 20_000 : 6000));
-    if (operator.wary || damage.hasFreshCopy || this.members.length < this.nodes.length) {
+    if (
+      operator.wary ||
+      operator.hasResized ||
+      damage.hasFreshCopy ||
+      this.members.length < this.nodes.length
+    ) {
       await upsets.calm();
       await damage.ageCopy();
     } else {

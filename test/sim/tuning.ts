@@ -1,5 +1,5 @@
 import { MACHINE_LIMITS, type MachineLimits, type StreamTuning } from "../../src/config/stream-tuning.js";
-import type { StoreTuning } from "../../src/store/tuning.js";
+import { type StoreTuning, tuningFor } from "../../src/store/tuning.js";
 import type { SeededRandom, World } from "./platform/index.js";
 
 const KIB = 1024;
@@ -77,6 +77,19 @@ function drawStreamTuning(random: SeededRandom): StreamTuning {
     counterRoundMessages: between(1, 64),
     counterRoundBytes: between(256, 64 * KIB),
   };
+}
+
+/** Mostly far below the least that a real server has, so that ordinary work comes near it. */
+export function drawBudgetBytes(random: SeededRandom): number {
+  return Math.round(random.spread(4096 * KIB, random.chance(0.2) ? 1024 ** 3 : 8192 * KIB));
+}
+
+/** No limit is larger than a real server with that budget would make it. */
+export function fitToBudget(tuning: StoreTuning, budgetBytes: number): StoreTuning {
+  const fitted: Record<keyof StoreTuning, number> = { ...tuningFor(Infinity, budgetBytes) };
+  for (const name of Object.keys(fitted) as (keyof StoreTuning)[])
+    fitted[name] = Math.min(fitted[name], tuning[name]);
+  return fitted;
 }
 
 /** Whether the disk or the network is the slower decides which races a run can meet. */

@@ -1,5 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { CORE, FEATURES, QUICK_SEEDS, simulate } from "./catalogue.js";
+import { Trace } from "./trace.js";
 
 /** On one server, and on a cluster. Any other has one seed of each. */
 const SEED_COUNTS = {
@@ -18,7 +19,7 @@ describe.each([CORE, ...Object.keys(FEATURES)])("%s: the promises hold through f
   test.each(runs.filter(({ seed }) => name !== CORE || !QUICK_SEEDS.includes(seed)))(
     "seed $seed, cluster $cluster",
     async (run) => {
-      await expect(simulate(run)).resolves.toBeInstanceOf(Set);
+      await expect(simulate(run)).resolves.toBeInstanceOf(Trace);
     },
   );
 });

@@ -93,6 +93,10 @@ export class NatsClient {
     return new Promise((resolve) => this.pongs.push(resolve));
   }
 
+  stopReading(): void {
+    this.connection.pause();
+  }
+
   whenClosed(handler: () => void): void {
     if (this.closed) handler();
     else this.closeHandlers.add(handler);

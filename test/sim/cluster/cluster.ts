@@ -2,6 +2,7 @@ import { DEFAULT_SYSTEM_ACCOUNT_NAME, GLOBAL_ACCOUNT_NAME } from "../../../src/c
 import { NO_JETSTREAM_LIMITS } from "../../../src/config/account-options.js";
 import type { Overrides } from "../../../src/config/options.js";
 import type { Network } from "../../../src/platform/network.js";
+import type { StoreTuning } from "../../../src/store/tuning.js";
 import type { World } from "../platform/index.js";
 import type { Trace } from "../trace.js";
 import { drawSpeeds } from "../tuning.js";
@@ -35,6 +36,9 @@ export class Cluster {
   healings = 0;
   /** Set by a workload that makes a group throw. Any other throw is a bug, however well the server contains it. */
   plantsThrows = false;
+  /** A workload may fix these before the servers start. Otherwise each server draws its own. */
+  budgetBytes: number | undefined;
+  tuning: Partial<StoreTuning> = {};
   /** Told when a fault could do most harm, as when a publish has just been acknowledged. */
   readonly provocationWatchers = new Set<() => void>();
   /** Told of each warning and error that any server logs. */

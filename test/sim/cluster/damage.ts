@@ -30,6 +30,11 @@ export class Damage {
     this.random = cluster.world.random;
   }
 
+  /** Without a ledger, nothing would know what damage costs a stream whose replicas are changing. */
+  private get mayStrike(): boolean {
+    return this.allowed && !this.operator.hasResized;
+  }
+
   get hasOldCopy(): boolean {
     return this.copy?.isOld === true;
   }
@@ -67,7 +72,7 @@ export class Damage {
   /** A node starts from the old copy of its store. */
   rollBack(): void {
     const { copy } = this;
-    if (copy?.isOld !== true || !this.allowed) return;
+    if (copy?.isOld !== true || !this.mayStrike) return;
     const { node, files } = copy;
     node.crash(this.random.pick(["kill", "powerCut"] as const), this.faults.drawDownMs());
     this.allowFor(node);
@@ -81,7 +86,7 @@ export class Damage {
 
   /** It loses a file, part of one, or its whole disk. */
   whileDown(victim: Node, lastBatchChance = 0): void {
-    if (!this.allowed) return;
+    if (!this.mayStrike) return;
     const { host } = victim;
     const { disk } = host.machine;
     this.allowFor(victim);
@@ -99,7 +104,7 @@ export class Damage {
   whileRunning(victim: Node): void {
     const { disk } = victim.host.machine;
     const paths = disk.list(`${STORE_FOLDER}/streams`).filter((path) => disk.inode(path).size > 0);
-    if (!this.allowed || paths.length === 0) return;
+    if (!this.mayStrike || paths.length === 0) return;
     this.allowFor(victim);
     this.cluster.trace.reach("fault", "damage (while running)");
     for (const path of new Set([this.random.pick(paths), this.random.pick(paths)])) {

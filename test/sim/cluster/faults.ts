@@ -131,6 +131,37 @@ export class Faults {
     }
   }
 
+  /** Work that the run does not simulate takes the working memory, or the room for state, or all that the process has. */
+  squeezeMemory(): void {
+    const { random } = this;
+    for (const { host } of this.drawVictims().filter(({ server }) => server !== undefined)) {
+      const [budget, meter] = [host.machine.budget!, host.meter!];
+      if (meter.isSqueezed) continue;
+      const { use, bytes } = random.chance(0.5)
+        ? {
+            use: "index" as const,
+            bytes: budget.stateBytesMax - budget.stateBytes - random.pick([0, 16_384]),
+          }
+        : {
+            use: "backups" as const,
+            bytes: (budget.sizeBytes - budget.stateBytes) * random.pick([0.5, 0.65, 0.8, 0.95, 1]),
+          };
+      const isExhausted = random.chance(0.15);
+      const allocation = budget.allocation(use);
+      host.note(`loses ${isExhausted ? "all its memory" : `${Math.round(bytes)} bytes to ${use}`}`);
+      meter.isSqueezed = true;
+      if (isExhausted) budget.setExhausted(true);
+      else allocation.set((meter.plantedBytes = Math.max(0, Math.round(bytes))));
+      this.lasting(random.spread(300, 6000), () => {
+        host.note("has its memory back");
+        allocation.set(0);
+        budget.setExhausted(false);
+        meter.plantedBytes = 0;
+        meter.isSqueezed = false;
+      });
+    }
+  }
+
   /** On one node or on all, as when they share a network volume, and for long enough that a replica gives up. */
   failReads(): void {
     for (const { host } of this.drawVictims()) {

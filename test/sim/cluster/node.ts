@@ -5,7 +5,7 @@ import type { Server } from "../../../src/server/server.js";
 import type { Stream } from "../../../src/streams/leader/stream.js";
 import type { StreamConfig } from "../../../src/streams/machine/config.js";
 import { Host } from "../host.js";
-import { drawTuning } from "../tuning.js";
+import { drawBudgetBytes, drawTuning, fitToBudget } from "../tuning.js";
 import type { Cluster } from "./cluster.js";
 
 const LOOK_AGAIN_MS = 200;
@@ -158,7 +158,7 @@ export class Node {
       this.wasTamperedWith ||= this.beforeStart !== undefined;
       this.beforeStart?.();
       this.beforeStart = undefined;
-      // A real server's sizes follow the room that it finds at its start.
+      // A real server's sizes follow the memory and the disk space that it finds at its start.
       if (random.chance(0.2)) this.retune();
       await host.start();
       if (this.store?.cluster !== undefined) wire.tap(this);
@@ -166,11 +166,15 @@ export class Node {
   }
 
   private retune(): void {
-    const { random } = this.cluster.world;
-    Object.assign(this.host.tuning, drawTuning(random), {
+    const { cluster, host } = this;
+    const { random } = cluster.world;
+    const tuning = {
+      ...drawTuning(random),
       checkpointDelayMs: Math.round(random.spread(100, 5000)),
       logTailBytes: random.pick([0, 2048, 16_384, 2 ** 20]),
-    });
+    };
+    host.machine.budgetBytes = cluster.budgetBytes ?? drawBudgetBytes(random);
+    Object.assign(host.tuning, fitToBudget(tuning, host.machine.budgetBytes), cluster.tuning);
   }
 }
 

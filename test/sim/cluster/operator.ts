@@ -18,6 +18,10 @@ export class Operator {
   wary = false;
   /** A node that has never met the one whose store is to be rolled back could not tell. */
   mayAddServers = true;
+  /** A stream without a ledger may have other replicas than it had at the last calm. */
+  hasResized = false;
+  /** The streams that their workload updates, which a late resizing would undo. */
+  readonly reserved = new Set<string>();
   private readonly random: SeededRandom;
 
   constructor(
@@ -36,6 +40,7 @@ export class Operator {
   }
 
   async resize(): Promise<void> {
+    if (this.workloads.length === 0) return this.resizeAny();
     const workload = this.random.pick(this.workloads);
     if (!workload.isSetUp || workload.ledger.forfeited) return;
     const least = this.wary ? REPLICAS_TO_BEAR_DAMAGE : 1;
@@ -100,6 +105,27 @@ export class Operator {
   /** Puts an entry in every node's journal. */
   stirCatalog(): Promise<void> {
     return this.insist(this.cluster.systemAccount, "META.LEADER.STEPDOWN", {}, 0);
+  }
+
+  /** For a stream that has no ledger. Its configuration is sent back as it was read, with another number of replicas. */
+  private async resizeAny(): Promise<void> {
+    const { cluster } = this;
+    const stream = this.drawStream();
+    if (stream === undefined) return;
+    const { account, name } = stream;
+    const info: (Refused & { config?: object }) | undefined = await this.request(
+      account,
+      `STREAM.INFO.${name}`,
+      undefined,
+    );
+    if (info?.config === undefined || this.reserved.has(name)) return;
+    const num_replicas = drawReplicas(
+      this.random,
+      this.wary ? REPLICAS_TO_BEAR_DAMAGE : 1,
+      cluster.members.length,
+    );
+    this.hasResized = true;
+    await this.request(account, `STREAM.UPDATE.${name}`, { ...info.config, num_replicas });
   }
 
   private drawStream(): StreamName | undefined {

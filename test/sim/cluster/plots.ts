@@ -49,11 +49,11 @@ export class Plots {
     faults.lasting(Infinity, () => timer.cancel());
   }
 
-  /** A leader is cut off, may sleep through its replacement, and is asked for news before it can find out. */
-  async strandLeader(workload: Workload): Promise<void> {
+  /** A leader is cut off, and may sleep through its replacement. A workload with a ledger then asks it for news. */
+  async strandLeader(workload: Workload | undefined): Promise<void> {
     const { cluster, faults } = this;
-    const leader = cluster.leaderOf(workload);
-    if (leader === undefined || !workload.isSetUp) return;
+    const leader = workload === undefined ? faults.drawVictim() : cluster.leaderOf(workload);
+    if (leader === undefined || workload?.isSetUp === false || cluster.nodes.length < 2) return;
     const others = cluster.nodes.filter((node) => node !== leader);
     leader.host.note("is cut off");
     cluster.world.network.partition(
@@ -65,9 +65,9 @@ export class Plots {
       leader.host.note("pauses");
       leader.host.machine.pause(2500);
       await cluster.world.sleep(2500);
-      await workload.publish(cluster.callerOn(others[0]!, workload.account));
+      await workload?.publish(cluster.callerOn(others[0]!, workload.account));
     }
-    await workload.inspect(cluster.callerOn(leader, workload.account));
+    await workload?.inspect(cluster.callerOn(leader, workload.account));
   }
 
   /**

@@ -1,3 +1,4 @@
+import { checkMemoryIsReturned, checkWrites } from "../bounds.js";
 import type { SeededRandom, World } from "../platform/index.js";
 import type { Trace } from "../trace.js";
 import { checkEndsEmpty, checkHeals, checkIdleCostsNothing, checkReplicasAgree } from "./checks.js";
@@ -119,5 +120,7 @@ class Simulation {
     await Promise.all(workloads.map(finishOne));
     await checkIdleCostsNothing(cluster);
     await checkEndsEmpty(cluster, this.upsets.operator);
+    await checkMemoryIsReturned(cluster);
+    checkWrites(cluster);
   }
 }

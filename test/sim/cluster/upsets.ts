@@ -15,8 +15,8 @@ const STRAGGLERS_MS = 3000;
 export interface Upset {
   readonly name: string;
   readonly weight: number;
-  /** What it cannot happen without: other servers, or a workload that keeps a ledger. */
-  readonly needs?: "peers" | "ledger";
+  /** It cannot happen to a server that is alone. */
+  readonly needs?: "peers";
   /** It costs a node what it had stored. */
   readonly isDamage?: true;
   act(upsets: Upsets): unknown;
@@ -38,17 +38,19 @@ export const UPSETS: readonly Upset[] = [
   {
     name: "stranded leader",
     weight: 2,
-    needs: "ledger",
-    act: ({ plots, random, workloads }) => plots.strandLeader(random.pick(workloads)),
+    needs: "peers",
+    act: ({ plots, random, workloads }) =>
+      plots.strandLeader(workloads.length > 0 ? random.pick(workloads) : undefined),
   },
   { name: "clean stop", weight: 1.5, act: ({ faults }) => faults.stop() },
   { name: "stalled disk", weight: 2, act: ({ faults }) => faults.stallDisk() },
   { name: "full disk", weight: 1.5, act: ({ faults }) => faults.fillDisk() },
+  { name: "short of memory", weight: 2.5, act: ({ faults }) => faults.squeezeMemory() },
   { name: "failed sync", weight: 1, act: ({ faults }) => faults.failSync() },
   { name: "failing reads", weight: 2.5, act: ({ faults }) => faults.failReads() },
   { name: "damage", weight: 4, isDamage: true, act: ({ damage }) => damage.strike() },
   { name: "step-down", weight: 2, needs: "peers", act: ({ operator }) => operator.stepDown() },
-  { name: "change of replicas", weight: 2.5, needs: "ledger", act: ({ operator }) => operator.resize() },
+  { name: "change of replicas", weight: 2.5, needs: "peers", act: ({ operator }) => operator.resize() },
   { name: "removed peer", weight: 1.5, needs: "peers", act: ({ operator }) => operator.removePeer() },
   { name: "added server", weight: 1, needs: "peers", act: ({ operator }) => operator.addServer() },
   { name: "removed server", weight: 1.5, needs: "peers", act: ({ operator }) => operator.removeServer() },
@@ -85,11 +87,11 @@ export class Upsets {
     this.faults = new Faults(cluster);
     this.damage = new Damage(cluster, workloads, this.operator, this.faults);
     this.plots = new Plots(cluster, this.faults, this.damage);
-    const has = { peers: cluster.size > 1, ledger: workloads.length > 0 };
-    const possible = UPSETS.filter(({ needs }) => needs === undefined || has[needs]);
+    const hasPeers = cluster.size > 1;
+    const possible = UPSETS.filter(({ needs }) => needs === undefined || hasPeers);
     // Each run leaves out some upsets, so that the others come often enough to meet one another.
     this.choices = [NO_UPSET, ...possible.filter(() => random.chance(0.5))];
-    this.rollsBack = has.peers && random.chance(0.15);
+    this.rollsBack = hasPeers && random.chance(0.15);
   }
 
   draw(): Upset {
@@ -121,7 +123,7 @@ export class Upsets {
     await cluster.world.sleep(operator.wary ? SCRUBBED_MS : STRAGGLERS_MS);
     await operator.tidyUp();
     await checkHeals(cluster);
-    operator.wary = false;
+    operator.wary = operator.hasResized = false;
     this.damage.allowed = true;
   }
 }

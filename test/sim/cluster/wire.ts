@@ -1,4 +1,4 @@
-import { READ } from "../../../src/replica/checkpoint-source.js";
+import { OPEN, READ } from "../../../src/replica/checkpoint-source.js";
 import { decodeMessage } from "../../../src/raft/codec.js";
 import type { Message } from "../../../src/raft/raft.js";
 import { ByteReader } from "../../../src/support/bytes.js";
@@ -51,11 +51,13 @@ export class Wire {
     mesh.call = (to, method, ...rest) => {
       this.sentCount++;
       this.trace.note(() => `${node.name} calls ${method} on ${to}`);
+      if (method === OPEN) this.trace.reach("limit", "the log's start (catch-up)");
       if (method === READ) this.onFileWanted?.(to);
       return call(to, method, ...rest);
     };
     mesh.send = (to, topic, parts) => {
       this.sentCount++;
+      if (topic === "pause" && parts[0]![0] === 1) this.trace.reach("limit", "unsavedBytes");
       if (topic !== "raft") return send(to, topic, parts);
       const frame = Buffer.concat(parts);
       const { group, message } = this.inspect(node, to, frame);

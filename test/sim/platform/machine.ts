@@ -1,5 +1,5 @@
-import { Budget } from "../../../src/platform/budget.js";
 import type { Platform } from "../../../src/platform/platform.js";
+import { ObservedBudget } from "./budget.js";
 import { SimulatedClock } from "./clock.js";
 import { simulatedCompression } from "./compression.js";
 import { Device } from "./device.js";
@@ -16,7 +16,7 @@ export class Machine {
   /** The size of the budget of each process that boots from now on. */
   budgetBytes = 2 ** 30;
   /** That of the last process to boot. */
-  budget: Budget | undefined;
+  budget: ObservedBudget | undefined;
   private process: Process | undefined;
   private clock: SimulatedClock | undefined;
   /** Times the work of the thread pool, which unlike a timer cannot be cancelled. */
@@ -49,7 +49,7 @@ export class Machine {
     this.process = process;
     this.clock = new SimulatedClock(this.scheduler, process, () => this.clockOffsetMs);
     this.poolClock = new SimulatedClock(this.scheduler, process, () => 0);
-    this.budget = new Budget(this.budgetBytes, this.clock);
+    this.budget = new ObservedBudget(this.budgetBytes, this.clock);
     return {
       budget: this.budget,
       clock: this.clock,

@@ -21,11 +21,14 @@ export class SimulatedNetwork {
   splitChance = 0.2;
   /** Written to any connection so far. */
   writtenBytes = 0;
+  /** The part of that which hosts wrote that listen on no port. */
+  clientBytes = 0;
   /** Names for several hosts, or for none. Any other name stands for itself. */
   readonly names = new Map<string, readonly string[]>();
   private readonly acceptors = new Map<string, Acceptor>();
   private readonly sockets = new Set<Socket>();
   private readonly blocked = new Set<string>();
+  private readonly servers = new Set<string>();
   private nextPort = 32_768;
 
   constructor(private readonly scheduler: Scheduler) {}
@@ -73,6 +76,11 @@ export class SimulatedNetwork {
     return this.blocked.size === 0 || !this.blocked.has(`${from} ${to}`);
   }
 
+  countWrite(host: string, bytes: number): void {
+    this.writtenBytes += bytes;
+    if (!this.servers.has(host)) this.clientBytes += bytes;
+  }
+
   drawDelayMs(): number {
     return this.scheduler.random.spread(this.delayMs.min, this.delayMs.max);
   }
@@ -103,6 +111,7 @@ export class SimulatedNetwork {
   private listen({ host, port }: Address, acceptor: Acceptor): Promise<Listener> {
     const address = { host, port: port === 0 ? this.nextPort++ : port };
     const key = `${acceptor.process.host}:${address.port}`;
+    this.servers.add(acceptor.process.host);
     const close = (): void => {
       if (this.acceptors.get(key) === acceptor) this.acceptors.delete(key);
     };

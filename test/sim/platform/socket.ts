@@ -38,7 +38,7 @@ export class Socket implements Connection {
     if (this.state !== "open") return;
     this.pending.push({ bytes, onWritten });
     this.pendingBytes += bytes.length;
-    this.network.writtenBytes += bytes.length;
+    this.network.countWrite(this.process.host, bytes.length);
     this.send();
   }
 
