@@ -1,9 +1,11 @@
-import { findLastUpTo, timeOf } from "../../streams/api/messages.js";
+import { findLastUpTo } from "../../streams/api/messages.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
 import type { Stream } from "../../streams/leader/stream.js";
 import type { Observation } from "../observation.js";
 import { Pacing } from "../json-stream.js";
 import type { ShownMessage } from "./shapes.js";
+import { timeOf } from "../../streams/machine/messages.js";
+import { formatTime } from "../../support/time.js";
 
 const MESSAGES_PER_PAGE = 20;
 /** Of a message's payload, and of its headers. */
@@ -59,7 +61,7 @@ function shown(message: StoredMessage): ShownMessage {
   return {
     sequence,
     subject,
-    time: timeOf(message),
+    time: formatTime(timeOf(message)),
     headers: startOf(start, payloadStart),
     payload: startOf(payloadStart, end),
     headerBytes,

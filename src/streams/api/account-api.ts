@@ -18,7 +18,7 @@ import { isOrderedPush } from "../machine/config.js";
 import { LEVEL_TOO_LOW, OVERLOADED } from "../machine/refusals.js";
 import type { ServerAlarms } from "../server-alarms.js";
 import {
-  type Answer,
+  type ApiAnswer,
   type ApiContext,
   type ApiEndpoint,
   type ApiRequest,
@@ -26,11 +26,11 @@ import {
   findStream,
   isSystemAccount,
 } from "./context.js";
-import { DIRECT_GET, ENDPOINTS, handleOnLeader, pack } from "./endpoints.js";
+import { DIRECT_GET, ENDPOINTS, handleOnLeader, packRequest } from "./endpoints.js";
 import { describeFailure, NOT_ENABLED_FOR_ACCOUNT, refusalFor } from "./errors.js";
 import { stringify } from "./json.js";
 import { askStream, withCurrentCatalog } from "./leader-calls.js";
-import { directGet, type ReplyTo, sendRefusal, sendStatus } from "./messages.js";
+import { directGet, type ReplyTo, replyWithRefusal, replyWithStatus } from "./messages.js";
 import type { Job, RequestQueue } from "./request-queue.js";
 
 const DIRECT_GET_SUBJECTS = ["DIRECT.GET.{stream}", "DIRECT.GET.{stream}.{filter}"];
@@ -74,7 +74,7 @@ export class AccountApi {
     const taken = this.#bySubject.match(request.subject).some((each) => each.deliver(request));
     // The node that passed it on has sent it through the account's imports too.
     if (!taken && request.reply !== "" && !isLeftToImport(this.#context, request.subject))
-      sendStatus({ router: this.#context.router, subject: request.reply }, NO_RESPONDERS);
+      replyWithStatus({ router: this.#context.router, subject: request.reply }, NO_RESPONDERS);
   }
 
   close(): void {
@@ -150,13 +150,13 @@ export class AccountApi {
   }
 
   /** For a stream led here the barrier is taken on arrival, so that reads sent together wait for one sync. */
-  #planRead(endpoint: ApiEndpoint, call: Call): { order: Order; answer: () => Answer } {
+  #planRead(endpoint: ApiEndpoint, call: Call): { order: Order; answer: () => ApiAnswer } {
     const context = this.#context;
     const stream = context.directory.streams(context.account).get(call.stream);
     const barrier = stream?.barrier();
     let confirmed = barrier === true;
     const after = barrier instanceof Promise ? barrier.then((leads) => (confirmed = leads)) : undefined;
-    const answer = (): Answer =>
+    const answer = (): ApiAnswer =>
       confirmed && !stream?.stopped
         ? endpoint.handle(context, call)
         : handleOnLeader(context, endpoint, call);
@@ -173,7 +173,7 @@ export class AccountApi {
     const mayAllow = known instanceof Refusal ? this.#context.directory.cluster : known.config.allow_direct;
     if (!(mayAllow || standIn) || !this.#context.settings().jetstream || call.reply.subject === "")
       return false;
-    const refuse = (refusal: Refusal): void => sendRefusal(call.reply, refusal);
+    const refuse = (refusal: Refusal): void => replyWithRefusal(call.reply, refusal);
     const get = (): MaybePromise<unknown> =>
       known instanceof Refusal
         ? withCurrentCatalog(this.#context, () => this.#getIfAllowed(call))
@@ -188,16 +188,16 @@ export class AccountApi {
   #getIfAllowed(call: Call): MaybePromise<unknown> {
     const definition = findDefinition(this.#context, call.stream);
     const isAllowed = !(definition instanceof Refusal) && definition.config.allow_direct;
-    return isAllowed ? this.#get(call) : sendStatus(call.reply, NO_RESPONDERS);
+    return isAllowed ? this.#get(call) : replyWithStatus(call.reply, NO_RESPONDERS);
   }
 
   /** Gives a refusal if nothing has been sent. */
   #get(call: Call): MaybePromise<unknown> {
     const context = this.#context;
-    if (!call.levelMet) return sendStatus(call.reply, "412 Required Api Level");
+    if (!call.levelMet) return replyWithStatus(call.reply, "412 Required Api Level");
     const stream = findStream(context, call.stream);
     if (!(stream instanceof Refusal)) return directGet(stream, call, call.reply);
-    const request = { ...pack(call), reply: call.reply.subject };
+    const request = { ...packRequest(call), reply: call.reply.subject };
     return this.#outageOf(call) ?? askStream(context, call.stream, DIRECT_GET, request);
   }
 

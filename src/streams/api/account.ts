@@ -13,7 +13,7 @@ import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
 import { OUT_OF_MEMORY } from "../machine/refusals.js";
 import { streamBytes } from "../memory.js";
 import { checkNewConsumer, resolveConsumerConfig } from "./consumer-config.js";
-import type { Answer, ApiContext } from "./context.js";
+import type { ApiAnswer, ApiContext } from "./context.js";
 import { invalidConfig, NOT_ENABLED_FOR_ACCOUNT, TOO_MANY_CONSUMERS } from "./errors.js";
 import { askEachLeader, type LeaderCall, withCurrentCatalog } from "./leader-calls.js";
 import type { RequestedConsumer } from "./requests.js";
@@ -25,7 +25,7 @@ interface Usage {
 }
 
 /** Bytes count once for each replica. A stream that has no leader adds none, and no consumers. */
-export function accountInfo(context: ApiContext): Answer {
+export function accountInfo(context: ApiContext): ApiAnswer {
   return withCurrentCatalog(context, () => {
     const definitions = [...context.directory.definitions(context.account).values()];
     return andThen(askEachLeader(context, definitions, TOTAL_USAGE), (usages) =>

@@ -5,7 +5,7 @@ import { andThen } from "../../support/maybe.js";
 import { Refusal } from "../../support/refusal.js";
 import { CONSUMER_NOT_FOUND, STREAM_NOT_FOUND } from "../machine/refusals.js";
 import { nonEmpty } from "./config.js";
-import { type Answer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./context.js";
+import { type ApiAnswer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./context.js";
 import { BAD_REQUEST, CLUSTER_REQUIRED } from "./errors.js";
 import { parseRequest } from "./json.js";
 import { askLeader, catalogCall, type LeaderCall } from "./leader-calls.js";
@@ -13,7 +13,7 @@ import { peerRemoveRequest, serverRemoveRequest, stepDownRequest } from "./reque
 
 const NO_SUCCESSOR = new Refusal(400, 10005, "no replacement peer connected");
 
-export function stepDownStream(context: ApiContext, request: ApiRequest): Answer {
+export function stepDownStream(context: ApiContext, request: ApiRequest): ApiAnswer {
   const { cluster } = context.directory;
   if (!cluster) return CLUSTER_REQUIRED;
   const stream = findStream(context, request.stream);
@@ -27,14 +27,14 @@ export function stepDownStream(context: ApiContext, request: ApiRequest): Answer
   return cluster.stepDown(stream.id, wish).then(successView);
 }
 
-export function stepDownCatalog(context: ApiContext, request: ApiRequest): Answer {
+export function stepDownCatalog(context: ApiContext, request: ApiRequest): ApiAnswer {
   const { cluster } = context.directory;
   const wish = cluster ? wishOf(cluster, request) : CLUSTER_REQUIRED;
   if (wish instanceof Refusal) return wish;
   return andThen(askLeader(context, CATALOG_GROUP, STEP_DOWN_CATALOG, wish), successView);
 }
 
-export function removePeer(context: ApiContext, request: ApiRequest): Answer {
+export function removePeer(context: ApiContext, request: ApiRequest): ApiAnswer {
   if (!context.directory.cluster) return CLUSTER_REQUIRED;
   const body = parseRequest(peerRemoveRequest, request.payload);
   if (body instanceof Refusal) return body;

@@ -14,7 +14,7 @@ import { CONSUMER_NOT_FOUND } from "../machine/refusals.js";
 import { checkAnotherConsumer, consumerWithinLimits } from "./account.js";
 import { compact, hasPathSeparator, isSameConfig } from "./config.js";
 import { BAD_GROUP_NAME, checkConsumerUpdate, GROUP_NAME } from "./consumer-config.js";
-import { type Answer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./context.js";
+import { type ApiAnswer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./context.js";
 import {
   extensionRefusal,
   firstBroken,
@@ -44,7 +44,7 @@ import {
   progressView,
 } from "./views.js";
 
-export function consumerInfo(context: ApiContext, request: ApiRequest): Answer {
+export function consumerInfo(context: ApiContext, request: ApiRequest): ApiAnswer {
   const found = findConsumer(context, request);
   return found instanceof Refusal ? found : consumerView(context, found.stream, found.consumer);
 }
@@ -72,11 +72,11 @@ export async function pauseConsumer(context: ApiContext, request: ApiRequest): P
   return pauseView(context, consumer.config);
 }
 
-export function consumerNames(context: ApiContext, request: ApiRequest): Answer {
+export function consumerNames(context: ApiContext, request: ApiRequest): ApiAnswer {
   return consumerPage(context, request, NAMES_PAGE_SIZE, (_, consumer) => consumer.config.name);
 }
 
-export function listConsumers(context: ApiContext, request: ApiRequest): Answer {
+export function listConsumers(context: ApiContext, request: ApiRequest): ApiAnswer {
   return consumerPage(context, request, LIST_PAGE_SIZE, (stream, consumer) =>
     consumerView(context, stream, consumer),
   );
@@ -87,7 +87,7 @@ function consumerPage(
   request: ApiRequest,
   pageSize: number,
   view: (stream: Stream, consumer: Consumer) => unknown,
-): Answer {
+): ApiAnswer {
   const query = parseRequest(consumerListRequest, request.payload);
   if (query instanceof Refusal) return query;
   const stream = findStream(context, request.stream);
@@ -151,11 +151,11 @@ const DURABLE_SUBJECT_RULES: readonly SubjectRule[] = [
   ...SUBJECT_RULES,
 ];
 
-export function createConsumer(context: ApiContext, request: ApiRequest): Answer {
+export function createConsumer(context: ApiContext, request: ApiRequest): ApiAnswer {
   return putConsumer(context, request, SUBJECT_RULES);
 }
 
-export function createDurableConsumer(context: ApiContext, request: ApiRequest): Answer {
+export function createDurableConsumer(context: ApiContext, request: ApiRequest): ApiAnswer {
   return putConsumer(context, request, DURABLE_SUBJECT_RULES);
 }
 
@@ -313,14 +313,14 @@ export const EXPLAIN_CONSUMER: LeaderCall<Names, Explanation> = {
     }),
 };
 
-export function explainConsumer(context: ApiContext, { stream, consumer, payload }: ApiRequest): Answer {
+export function explainConsumer(context: ApiContext, { stream, consumer, payload }: ApiRequest): ApiAnswer {
   if (!isEmptyRequest(payload)) return NOT_EMPTY;
-  const ask = (): Answer => askWhy(context, { stream, consumer });
+  const ask = (): ApiAnswer => askWhy(context, { stream, consumer });
   return findDefinition(context, stream) instanceof Refusal ? withCurrentCatalog(context, ask) : ask();
 }
 
 /** Unlike other requests it does not wait for an election, since that there is no leader is the answer. */
-function askWhy(context: ApiContext, names: Names): Answer {
+function askWhy(context: ApiContext, names: Names): ApiAnswer {
   const { rpc } = context.directory.node;
   const definition = findDefinition(context, names.stream);
   if (definition instanceof Refusal) return definition;
@@ -328,7 +328,7 @@ function askWhy(context: ApiContext, names: Names): Answer {
   if (outage !== undefined) return { status: "no_quorum", detail: `The ${outage.description}.` };
   const leader = rpc.leaderOf(definition.id);
   if (leader === undefined) return noQuorum(context, definition);
-  return andThen(askNode(context, leader, EXPLAIN_CONSUMER, names, LEADER_WAIT_MS), (answer): Answer => {
+  return andThen(askNode(context, leader, EXPLAIN_CONSUMER, names, LEADER_WAIT_MS), (answer): ApiAnswer => {
     if (answer !== UNAVAILABLE) return answer;
     return rpc.leaderOf(definition.id) === leader ? noQuorum(context, definition) : askWhy(context, names);
   });

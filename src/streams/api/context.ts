@@ -61,8 +61,8 @@ export interface ApiRequest {
 }
 
 /** The fields of the response, but for its `type`. */
-export type Answer = MaybePromise<object | Refusal>;
-export type Handler = (context: ApiContext, request: ApiRequest) => Answer;
+export type ApiAnswer = MaybePromise<object | Refusal>;
+export type ApiHandler = (context: ApiContext, request: ApiRequest) => ApiAnswer;
 
 export interface ApiEndpoint {
   /** Below `$JS.API.`. `{stream}` and `{consumer}` are one token each, and `{filter}` is all the rest. */
@@ -78,7 +78,7 @@ export interface ApiEndpoint {
   readonly response: string;
   /** Fields that the response has even when it is an error. */
   readonly blank?: object;
-  readonly handle: Handler;
+  readonly handle: ApiHandler;
 }
 
 /** Whether its clients may manage the cluster itself. With one account for everyone, all may. */

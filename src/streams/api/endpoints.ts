@@ -20,7 +20,7 @@ import {
   resetConsumer,
   unpinConsumer,
 } from "./consumers.js";
-import type { ApiContext, ApiEndpoint, ApiRequest, Handler } from "./context.js";
+import type { ApiContext, ApiEndpoint, ApiRequest, ApiHandler } from "./context.js";
 import { NOT_LEADER } from "./errors.js";
 import { Rendered, stringify } from "./json.js";
 import { askStream, type LeaderCall, withCurrentStream, withStream } from "./leader-calls.js";
@@ -37,7 +37,7 @@ import {
 import { NO_PAGING } from "./views.js";
 
 function kind(scope: ApiEndpoint["scope"], effect: ApiEndpoint["effect"]) {
-  return (subject: string, response: string, handle: Handler, blank?: object): ApiEndpoint => ({
+  return (subject: string, response: string, handle: ApiHandler, blank?: object): ApiEndpoint => ({
     subject,
     scope,
     effect,
@@ -111,7 +111,7 @@ export const DIRECT_GET: LeaderCall<PackedRequest & { readonly reply: string }, 
   run: (context, request) =>
     withStream(context, request.stream, (stream) => {
       const reply = { router: context.router, subject: request.reply };
-      return andThen(directGet(stream, unpack(request), reply), () => true as const);
+      return andThen(directGet(stream, unpackRequest(request), reply), () => true as const);
     }),
 };
 
@@ -127,11 +127,11 @@ export const LEADER_CALLS: readonly LeaderCall<unknown, unknown>[] = [
   TOTAL_USAGE,
 ];
 
-export function pack({ stream, consumer, filter, payload, requester }: ApiRequest): PackedRequest {
+export function packRequest({ stream, consumer, filter, payload, requester }: ApiRequest): PackedRequest {
   return { stream, consumer, filter, payload: payload.toString("latin1"), requester };
 }
 
-function unpack(request: PackedRequest): ApiRequest {
+function unpackRequest(request: PackedRequest): ApiRequest {
   return { ...request, payload: Buffer.from(request.payload, "latin1") };
 }
 
@@ -142,7 +142,7 @@ export function handleOnLeader(
 ): MaybePromise<object | Refusal> {
   const call = FORWARDED.get(endpoint);
   if (!call) return endpoint.handle(context, request);
-  return andThen(askStream(context, request.stream, call, pack(request)), (answer) => {
+  return andThen(askStream(context, request.stream, call, packRequest(request)), (answer) => {
     if (typeof answer === "string") return new Rendered(answer);
     // With no such stream, the handler still says first what else is wrong with the request.
     const isUnknown =
@@ -158,7 +158,7 @@ function forwardedCall({ subject, effect, handle }: ApiEndpoint): LeaderCall<Pac
     effect,
     run: (context, request) =>
       enter<string>(context, request.stream, (stream) =>
-        andThen(handle(context, unpack(request)), (answer): MaybePromise<string | Refusal> => {
+        andThen(handle(context, unpackRequest(request)), (answer): MaybePromise<string | Refusal> => {
           if (!(answer instanceof Refusal)) return stringify(answer);
           if (effect === "read" || answer === NOT_LEADER || !context.directory.cluster) return answer;
           // A change that was made has proved that this node leads. One that was refused has not.

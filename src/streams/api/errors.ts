@@ -13,7 +13,7 @@ export const NOT_ENABLED_FOR_ACCOUNT = new Refusal(503, 10039, "JetStream not en
 export const STREAM_MISMATCH = new Refusal(400, 10056, "stream name in subject does not match request");
 export const NOT_CLUSTERED = new Refusal(500, 10074, "replicas > 1 not supported in non-clustered mode");
 export const NEGATIVE_REPLICAS = new Refusal(400, 10133, "replicas count cannot be negative");
-export const INTERNAL_ERROR = new Refusal(500, 10051, "internal error; see the server's log");
+export const REQUEST_FAILED = new Refusal(500, 10051, "internal error; see the server's log");
 
 /**
  * Never sent. Applications create their streams and consumers at every start, and `decide` gives this when
@@ -29,10 +29,10 @@ export function refusalFor(error: unknown, logger: Logger, request: string): Ref
   // The store has said so in the log, once for all the requests that meet it.
   if (error instanceof FileAccessError) return UNREADABLE;
   logger.error(`${request} failed: ${describeFailure(error)}`);
-  return INTERNAL_ERROR;
+  return REQUEST_FAILED;
 }
 
-/** For the log, beside an `INTERNAL_ERROR`. */
+/** For the log, beside a `REQUEST_FAILED`. */
 export function describeFailure(error: unknown): string {
   return error instanceof Error ? (error.stack ?? error.message) : String(error);
 }

@@ -103,7 +103,7 @@ const LONG = z.strictObject({ [DIGITS]: z.string().regex(LONG_INTEGER) });
 const NO_FIELDS = z.strictObject({});
 
 /** A field that takes `zero` when it is missing or null. */
-export function orZero<Value>(schema: z.ZodType<Value>, zero: Value): z.ZodType<Value> {
+function orZero<Value>(schema: z.ZodType<Value>, zero: Value): z.ZodType<Value> {
   return schema.nullish().transform((value) => value ?? zero);
 }
 

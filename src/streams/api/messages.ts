@@ -6,9 +6,10 @@ import type { StoredMessage } from "../../store/segments/stored-message.js";
 import { ANY_TAIL, isValidSubject } from "../../subject/syntax.js";
 import type { MaybePromise } from "../../support/maybe.js";
 import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
-import { formatTime, NANOSECONDS_PER_SECOND } from "../../support/time.js";
+import { formatTime } from "../../support/time.js";
 import { REVOKED } from "../delivery/status.js";
 import type { Stream } from "../leader/stream.js";
+import { timeOf } from "../machine/messages.js";
 import { SEALED } from "../machine/refusals.js";
 import { type ApiContext, type ApiRequest, findStream } from "./context.js";
 import { BAD_REQUEST, MESSAGE_NOT_FOUND } from "./errors.js";
@@ -73,7 +74,7 @@ function messageView(message: StoredMessage, withoutHeaders: boolean): object {
     seq: message.sequence,
     hdrs: withoutHeaders ? undefined : bytes.toString("base64", start, payloadStart) || undefined,
     data: bytes.toString("base64", payloadStart, end) || undefined,
-    time: timeOf(message),
+    time: formatTime(timeOf(message)),
   };
 }
 
@@ -193,10 +194,6 @@ function findLastOfEach(
   return [...sequences].sort((a, b) => a - b);
 }
 
-export function timeOf(message: StoredMessage): string {
-  return formatTime(BigInt(message.seconds) * NANOSECONDS_PER_SECOND + BigInt(message.nanoseconds));
-}
-
 export function findLastUpTo(stream: Stream, subject: string, upTo: number): number {
   const last = stream.messages.findLast(subject);
   if (last <= upTo) return last;
@@ -250,10 +247,10 @@ interface Batch {
 
 export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): MaybePromise<void> {
   const query = queryOf(request);
-  if (typeof query === "string") return sendStatus(reply, query);
+  if (typeof query === "string") return replyWithStatus(reply, query);
   if (query.multi_last.length > 0 || query.batch > 0) {
     const batch = query.multi_last.length > 0 ? lastOfEach(stream, query) : nextInOrder(stream, query);
-    if (typeof batch === "string") return sendStatus(reply, batch);
+    if (typeof batch === "string") return replyWithStatus(reply, batch);
     const { requester } = request;
     const stopWatching = reply.router.watchRevocations((isRevoked) => {
       if (requester && isRevoked(requester)) batch.isRevoked = true;
@@ -263,19 +260,19 @@ export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): 
 
   const send = (message: StoredMessage | undefined): void => {
     if (message) sendMessage(stream, message, query.no_hdr ? undefined : "", reply);
-    else if (stream.stopped) sendRefusal(reply, UNAVAILABLE);
-    else sendStatus(reply, NOT_FOUND);
+    else if (stream.stopped) replyWithRefusal(reply, UNAVAILABLE);
+    else replyWithStatus(reply, NOT_FOUND);
   };
   const read = readOne(stream, query);
   return read instanceof Promise ? read.then(send) : send(read);
 }
 
-export function sendStatus(reply: ReplyTo, status: string, headerLines = ""): void {
+export function replyWithStatus(reply: ReplyTo, status: string, headerLines = ""): void {
   reply.router.reply(reply.subject, NO_PAYLOAD, `NATS/1.0 ${status}\r\n${headerLines}\r\n`);
 }
 
-export function sendRefusal(reply: ReplyTo, refusal: Refusal): void {
-  sendStatus(reply, `${refusal.status} ${refusal.description}`);
+export function replyWithRefusal(reply: ReplyTo, refusal: Refusal): void {
+  replyWithStatus(reply, `${refusal.status} ${refusal.description}`);
 }
 
 /** Gives a status for a request that makes no sense. */
@@ -333,16 +330,16 @@ async function sendBatch(stream: Stream, query: MessageQuery, batch: Batch, repl
     for (const message of await stream.messages.read(batch.sequences.slice(start, start + SLICE_MESSAGES))) {
       if (roomBytes <= 0) break;
       pending--;
-      if (!message && stream.stopped) return sendRefusal(reply, UNAVAILABLE);
+      if (!message && stream.stopped) return replyWithRefusal(reply, UNAVAILABLE);
       if (!message) continue;
       for (let receiver; (receiver = congestedReceiver(reply));) await drained(receiver);
-      if (batch.isRevoked) return sendStatus(reply, REVOKED);
+      if (batch.isRevoked) return replyWithStatus(reply, REVOKED);
       sendMessage(stream, message, query.no_hdr ? undefined : progress(), reply);
       previous = message.sequence;
       roomBytes -= Buffer.byteLength(message.subject) + message.end - message.start;
     }
   }
-  sendStatus(reply, "204 EOB", progress() + batch.trailer);
+  replyWithStatus(reply, "204 EOB", progress() + batch.trailer);
 }
 
 function congestedReceiver({ origin, router, subject }: ReplyTo): Endpoint | undefined {
@@ -373,7 +370,7 @@ function sendMessage(
   const added = Buffer.from(
     `${hasHeaders ? "" : STATUS_LINE}Nats-Stream: ${stream.config.name}\r\n` +
       `Nats-Subject: ${message.subject}\r\nNats-Sequence: ${message.sequence}\r\n` +
-      `Nats-Time-Stamp: ${timeOf(message)}\r\n${headerLines}\r\n`,
+      `Nats-Time-Stamp: ${formatTime(timeOf(message))}\r\n${headerLines}\r\n`,
   );
   const bytes = Buffer.concat([stored, added, payload]);
   reply.router.publishTo(reply.subject, {

@@ -11,7 +11,7 @@ import { STREAM_NOT_FOUND } from "../machine/refusals.js";
 import { checkStreamLimits, withinDuplicateWindow } from "./account.js";
 import { hasPathSeparator, isSameConfig, nonEmpty } from "./config.js";
 import { checkConsumerLimits } from "./consumer-config.js";
-import { type Answer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./context.js";
+import { type ApiAnswer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./context.js";
 import { invalidConfig, NOT_EMPTY, NOT_LEADER, STREAM_MISMATCH, UNCHANGED } from "./errors.js";
 import { isEmptyRequest, parseRequest } from "./json.js";
 import {
@@ -47,7 +47,7 @@ const DELETED_SEQUENCES_MAX = 100_000;
 
 type NamedView = [name: string, view: object];
 
-export function streamInfo(context: ApiContext, request: ApiRequest): Answer {
+export function streamInfo(context: ApiContext, request: ApiRequest): ApiAnswer {
   const query = parseRequest(streamInfoRequest, request.payload);
   if (query instanceof Refusal) return query;
   const stream = findStream(context, request.stream);
@@ -67,7 +67,7 @@ export function streamInfo(context: ApiContext, request: ApiRequest): Answer {
   };
 }
 
-export function streamNames(context: ApiContext, request: ApiRequest): Answer {
+export function streamNames(context: ApiContext, request: ApiRequest): ApiAnswer {
   const query = parseRequest(streamListRequest, request.payload);
   if (query instanceof Refusal) return query;
   return withCurrentCatalog(context, () => {
@@ -76,7 +76,7 @@ export function streamNames(context: ApiContext, request: ApiRequest): Answer {
   });
 }
 
-export function listStreams(context: ApiContext, request: ApiRequest): Answer {
+export function listStreams(context: ApiContext, request: ApiRequest): ApiAnswer {
   const query = parseRequest(streamListRequest, request.payload);
   if (query instanceof Refusal) return query;
   return withCurrentCatalog(context, () => {

@@ -11,7 +11,7 @@ import { BATCH_MODES, type BatchesCommand, type BatchesOutcome } from "../featur
 import type { CounterReading } from "../features/counters/machine.js";
 import type { LetterProgress } from "../features/dead-letters/machine.js";
 import type { ExpireCommand } from "../features/expiry/machine.js";
-import type { Placement } from "../features/migration/machine.js";
+import type { MigrationCommand } from "../features/migration/machine.js";
 import type { CopyCommand, SkipCommand } from "../features/mirrors/machine.js";
 import type { Advance } from "../features/schedules/machine.js";
 import type { ConsumerConfig, StreamConfig } from "./config.js";
@@ -42,7 +42,7 @@ const ACK_KINDS = ["ack", "nak", "progress", "term"] as const;
 type JsonCommand =
   | SkipCommand
   | Exclude<RestoreStep, { kind: "restoreMessages" }>
-  | Placement
+  | MigrationCommand
   | SetClockCommand
   | { readonly kind: "forgetSources"; readonly sources: readonly OutboxSource[] }
   | { readonly kind: "rewind"; readonly consumer: number }

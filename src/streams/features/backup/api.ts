@@ -4,7 +4,7 @@ import { CATALOG_GROUP } from "../../../node/definition.js";
 import { isLiteralSubject, isValidSubject } from "../../../subject/syntax.js";
 import { Refusal } from "../../../support/refusal.js";
 import { msToNanoseconds } from "../../../support/time.js";
-import { type Answer, type ApiContext, type ApiRequest, findStream } from "../../api/context.js";
+import { type ApiAnswer, type ApiContext, type ApiRequest, findStream } from "../../api/context.js";
 import { askLeader, type LeaderCall, withCurrentStream } from "../../api/leader-calls.js";
 import { BAD_REQUEST, NOT_LEADER } from "../../api/errors.js";
 import { count, flag, isEmptyRequest, opaque, parseRequest, text } from "../../api/json.js";
@@ -34,7 +34,7 @@ const snapshotRequest = z.strictObject({
 });
 const restoreRequest = z.strictObject({ config: streamConfigRequest, state: opaque });
 
-export function snapshotStream(context: ApiContext, request: ApiRequest): Answer {
+export function snapshotStream(context: ApiContext, request: ApiRequest): ApiAnswer {
   if (isEmptyRequest(request.payload)) return BAD_REQUEST;
   const stream = findStream(context, request.stream);
   if (stream instanceof Refusal) return stream;

@@ -14,7 +14,7 @@ export const MIGRATION_KEY = "migration";
 /** In a position's `originCreatedMs`: it was taken on another server, and only its sequence is known. */
 export const MIGRATED = 0;
 
-export type Placement =
+export type MigrationCommand =
   | { readonly kind: "placeFeed"; readonly feed: string; readonly sequence: number }
   | {
       readonly kind: "placeConsumer";

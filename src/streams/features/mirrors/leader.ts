@@ -10,7 +10,7 @@ import { subjectMatches } from "../../../subject/syntax.js";
 import { type Content, headerOf, rewrite } from "../../../support/headers.js";
 import { errorView, Refusal, UNAVAILABLE } from "../../../support/refusal.js";
 import { msToNanoseconds } from "../../../support/time.js";
-import { describeFailure, INTERNAL_ERROR } from "../../api/errors.js";
+import { describeFailure, REQUEST_FAILED } from "../../api/errors.js";
 import { SEALED, STREAM_NOT_FOUND } from "../../machine/refusals.js";
 import type { StreamLog } from "../../leader/log.js";
 import type { Stream } from "../../leader/stream.js";
@@ -231,7 +231,7 @@ export class OriginFetcher {
     while (!this.#hasStopped()) {
       const trouble = await this.#round().catch((error: unknown) => {
         this.#context.logger.error(`${this.#title()} failed: ${describeFailure(error)}`);
-        return INTERNAL_ERROR;
+        return REQUEST_FAILED;
       });
       if (trouble !== undefined && !this.#hasStopped()) await this.#rest(trouble);
     }
