@@ -11,7 +11,9 @@ import type { GroupDefinition } from "./definition.js";
 export interface GroupKind<Spec = unknown, Replica extends HostedReplica = HostedReplica> {
   /** As the catalog stores it. */
   readonly name: string;
-  /** How the group is named to an operator, in the middle of a sentence. */
+  /** How the group is named in a list. */
+  nameOf(spec: Spec): { readonly account: string; readonly name: string };
+  /** How it is named to an operator, in the middle of a sentence. */
   title(spec: Spec): string;
   needs(spec: Spec): Needs;
   /** Makes this node's replica, which the node then recovers and starts. */

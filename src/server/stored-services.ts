@@ -14,6 +14,10 @@ import type { Reloadable } from "./reload.js";
 import { SESSION_OPTIONS, sessionSettings } from "./session-settings.js";
 import type { ServerBasis, ServerSetup } from "./setup.js";
 import { storeFailure } from "./store-failure.js";
+import type { GroupKind } from "../node/kind.js";
+
+/** Every kind of group that a catalog may hold. */
+export const KINDS: readonly GroupKind[] = [STREAM_KIND, SESSIONS_KIND];
 
 export const RELOADABLE_STORE_OPTIONS: Reloadable["options"] = [
   "memoryBytesMax",
@@ -54,7 +58,7 @@ export class StoredServices {
         catchUpBytesMax,
         mesh,
         tuning,
-        kinds: [STREAM_KIND, SESSIONS_KIND],
+        kinds: KINDS,
         onFailure,
       });
     } catch (error) {

@@ -18,6 +18,7 @@ import { StreamReplica } from "./replica.js";
 
 export const STREAM_KIND: GroupKind<StreamSpec, StreamReplica> = {
   name: "stream",
+  nameOf: ({ account, config }) => ({ account, name: config.name }),
   title: ({ account, config }) => `stream '${account} > ${config.name}'`,
   needs: ({ config }) => ({
     replicas: config.num_replicas,

@@ -108,14 +108,14 @@ test.each(["stop", "kill"] as const)(
 );
 
 test("the plan of a recovery sorts streams by what they stand to lose", () => {
-  const stream = { account: "A", heldHere: true, lastSequence: 7, damaged: false };
+  const stream = { account: "A", heldHere: true, mark: 7, damaged: false };
   const streams = [
     { ...stream, name: "OWN", replicas: ["a"] },
     { ...stream, name: "SHARED", replicas: ["a", "b"] },
     { ...stream, name: "HURT", replicas: ["a"], damaged: true },
     { ...stream, name: "AWAY", replicas: ["b"], heldHere: false },
   ];
-  expect(describePlan({ members: ["a", "b"], streams }, "a").join("\n")).toMatch(
+  expect(describePlan({ members: ["a", "b"], groups: streams }, "a").join("\n")).toMatch(
     /gives up b\.\n\nKept whole:\n {2}OWN .*\n\nKept, but .*\n {2}SHARED .*\n {2}HURT .*damaged.*\n\nLost.*\n {2}AWAY .*on b\n/,
   );
 });

@@ -1,7 +1,7 @@
 import { CATALOG_GROUP } from "../../src/node/definition.js";
 import { DEFAULT_OPTIONS, type Overrides } from "../../src/config/options.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
-import { recoverAsSoleMember } from "../../src/server/recovery.js";
+import { recoverAsSoleMember } from "../../src/server/offline.js";
 import { type StoreTuning, tuningFor } from "../../src/store/tuning.js";
 import { NatsClient } from "../sim/client/nats-client.js";
 import { Host, STORE_FOLDER } from "../sim/host.js";

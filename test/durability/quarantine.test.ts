@@ -1,8 +1,8 @@
 // A throw in one stream's machine costs that stream until the bug is gone, and costs nothing else.
 import { expect, onTestFinished, test } from "vitest";
-import { checkStore } from "../../src/server/check.js";
+import { checkStore } from "../../src/server/offline.js";
 import { watchedServer } from "../monitor/harness.js";
-import { PLANTED, plantBug } from "../sim/planted-bug.js";
+import { plantBug, PLANTED } from "../sim/planted-bug.js";
 import { jetstreamClient, runExecutable } from "../support/server.js";
 import { Bench, KIB, range, STORE } from "./bench.js";
 

@@ -1,6 +1,6 @@
 // A read that fails says nothing of the bytes, so no message may be lost, skipped or reported lost because of one.
 import { describe, expect, test } from "vitest";
-import { checkStore } from "../../src/server/check.js";
+import { checkStore } from "../../src/server/offline.js";
 import { STORE_HANDLES_MAX } from "../../src/store/tuning.js";
 import { Fleet } from "../sessions/fleet.js";
 import { backUp } from "../sim/client/backup.js";

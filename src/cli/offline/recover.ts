@@ -1,10 +1,11 @@
 import { existsSync } from "node:fs";
 import { createNodePlatform } from "../../platform/node/platform.js";
-import { planRecovery, recoverAsSoleMember, type RecoveryPlan } from "../../server/recovery.js";
+import { planRecovery, recoverAsSoleMember } from "../../server/offline.js";
+import type { RecoveryPlan } from "../../node/offline/recovery-plan.js";
 import type { Settled } from "../arguments/settle-options.js";
 import { escapeControls, ServerLog } from "../output/log.js";
 
-type PlannedStream = RecoveryPlan["streams"][number];
+type PlannedStream = RecoveryPlan["groups"][number];
 
 /** Says what recovering from this server alone would keep and lose, and does it only if `confirmed`. */
 export async function recover({ options }: Settled, confirmed: boolean): Promise<void> {
@@ -36,13 +37,13 @@ export async function recover({ options }: Settled, confirmed: boolean): Promise
   ]);
 }
 
-export function describePlan({ members, streams }: RecoveryPlan, self: string): string[] {
+export function describePlan({ members, groups }: RecoveryPlan, self: string): string[] {
   const others = members.filter((member) => member !== self);
-  const held = streams.filter(({ heldHere }) => heldHere);
+  const held = groups.filter(({ heldHere }) => heldHere);
   const isWhole = ({ replicas, damaged }: PlannedStream): boolean =>
     !damaged && replicas.every((replica) => replica === self);
   const reach = (stream: PlannedStream): string =>
-    `${label(stream)}, through sequence ${stream.lastSequence}` +
+    `${label(stream)}, through sequence ${stream.mark}` +
     (stream.damaged ? ", but damaged: what cannot be read is lost" : "");
   return [
     `Recovery makes ${self} the only member of its cluster, and gives up ${others.join(", ") || "no other server"}.`,
@@ -54,7 +55,7 @@ export function describePlan({ members, streams }: RecoveryPlan, self: string): 
     ),
     ...section(
       `Lost, with their consumers, because ${self} holds no copy:`,
-      streams
+      groups
         .filter(({ heldHere }) => !heldHere)
         .map((stream) => `${label(stream)}, on ${stream.replicas.join(", ")}`),
     ),

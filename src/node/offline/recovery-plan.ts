@@ -4,15 +4,17 @@ import { GroupStore } from "../../replica/group-store.js";
 import { StoreRefusedError } from "../../store/errors.js";
 import { Store } from "../../store/store.js";
 import { memberNames, readCatalog } from "../catalog/catalog.js";
-import { CATALOG_GROUP, type GroupDefinition } from "../definition.js";
+import { CATALOG_GROUP } from "../definition.js";
 import { type GroupKind, Kinds } from "../kind.js";
 import { NodeRecords } from "../node-records.js";
 
 /** What a stopped member knows of its cluster, as of its last checkpoints. */
-export interface MemberHoldings {
+export interface RecoveryPlan {
   readonly members: string[];
   readonly groups: {
-    readonly definition: GroupDefinition;
+    readonly account: string;
+    readonly name: string;
+    readonly replicas: readonly string[];
     readonly heldHere: boolean;
     readonly mark: number;
     /** It was waiting to be repaired, or the journal is damaged. */
@@ -28,19 +30,14 @@ export interface StoppedMember {
   readonly kinds: readonly GroupKind[];
 }
 
-export async function describeRecovery({
-  platform,
-  logger,
-  storeDir,
-  serverName,
-  kinds,
-}: StoppedMember): Promise<MemberHoldings> {
+export async function describeRecovery(member: StoppedMember): Promise<RecoveryPlan> {
+  const { platform, logger, storeDir, serverName } = member;
   const { store, recovery } = await Store.open({
     platform,
     logger,
     folder: storeDir,
     tuning: undefined,
-    halt: () => {},
+    halt() {},
   });
   try {
     if (!new GroupStore(store, CATALOG_GROUP, false).exists) {
@@ -55,11 +52,13 @@ export async function describeRecovery({
       groups: await Promise.all(
         [...contents.definitions.values()].map(async (definition) => {
           const { replicas, volatile } = definition.placement;
+          const kind = new Kinds(member.kinds).of(definition);
           const own = new GroupStore(store, definition.id, false);
           return {
-            definition,
+            ...kind.nameOf(definition.spec),
+            replicas,
             heldHere: volatile ? replicas.includes(serverName) : own.exists,
-            mark: (await new Kinds(kinds).of(definition).marks?.saved(store.checkpoints, own.id)) ?? 0,
+            mark: (await kind.marks?.saved(store.checkpoints, own.id)) ?? 0,
             damaged: own.repair !== undefined || recovery.damagedFiles.length > 0,
           };
         }),

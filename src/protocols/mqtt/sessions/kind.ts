@@ -29,6 +29,7 @@ const CREATE: RpcMethod<SessionsSpec, undefined> = {
 /** A node holds its share of sessions whether or not it takes MQTT connections. */
 export const SESSIONS_KIND: GroupKind<SessionsSpec, SessionsReplica> = {
   name: "sessions",
+  nameOf: ({ account }) => ({ account, name: "MQTT sessions" }),
   title: ({ account }) => `the MQTT sessions' group of '${account}'`,
   needs: ({ replicas }) => ({
     replicas,
