@@ -1,5 +1,6 @@
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { ClusterNode } from "../../src/node/node.js";
+import { SESSIONS_KIND } from "../../src/protocols/mqtt/sessions/kind.js";
 import { FORMAT_VERSION } from "../../src/store/frames.js";
 import { World } from "../sim/platform/index.js";
 import { listenOn, peersOf, routesTo } from "./links-fixture.js";
@@ -17,7 +18,7 @@ async function member(world: World, name: string, format: number) {
       storeDir: "/data",
       memoryBytesMax: undefined,
       fileBytesMax: undefined,
-      kinds: [],
+      kinds: [SESSIONS_KIND],
       onFailure: (error) => expect.unreachable(error.message),
     }),
   );
@@ -52,4 +53,27 @@ test("a cluster writes a new format only once every member has offered it, and n
 
   for (const { stop } of [a, b, upgraded]) await stop();
   expect((await member(world, "a", FORMAT_VERSION)).node.catalog.format).toBe(FORMAT_VERSION);
+});
+
+test.each([
+  [1, "putStream"],
+  [FORMAT_VERSION, "putGroup"],
+])("beside a member of format %i the catalog logs a new group as %s", async (format, command) => {
+  const world = new World(1);
+  const members = [
+    await member(world, "a", FORMAT_VERSION),
+    await member(world, "b", FORMAT_VERSION),
+    await member(world, "c", format),
+  ];
+  await world.advance(10_000);
+  const { node, mesh } = members.find((each) => each.node.catalog.isLedHere)!;
+  const send = vi.spyOn(mesh, "send");
+  const spec = { account: "A", replicas: 3 };
+  await world.run(node.catalog.change((change) => change.create(SESSIONS_KIND, spec)));
+  await world.advance(1000);
+
+  const sent = Buffer.concat(send.mock.calls.flatMap(([, , parts]) => parts)).toString("latin1");
+  expect(new Set(sent.match(/putStream|putGroup/g))).toEqual(new Set([command]));
+  for (const each of members)
+    expect(each.node.catalog.groups(SESSIONS_KIND).definitionOf(2)?.spec).toEqual(spec);
 });
