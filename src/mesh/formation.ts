@@ -13,7 +13,7 @@ import { Serial } from "../support/serial.js";
 import type { Mesh } from "./mesh.js";
 import { fromJson, toJson } from "./wire.js";
 
-/** Which cluster a store belongs to. It is settled once, and kept in the manifest. */
+/** Which cluster a store belongs to. It is settled once, and kept in the superblock. */
 export interface ClusterIdentity {
   readonly id: string;
   /** The catalog's first voters. Empty on a node that joined a cluster which had already formed. */
@@ -143,7 +143,7 @@ class Founding implements Formation {
 
     const present = this.present();
     // More nodes than expected can only mean that the cluster is larger.
-    const size = Math.max(this.mesh.expectedSize ?? Infinity, present.length);
+    const size = Math.max(this.mesh.expectedSize, present.length);
     const nowMs = this.platform.clock.monotonicMs();
     const objection = this.objection();
     this.majoritySinceMs = objection === undefined ? (this.majoritySinceMs ?? nowMs) : undefined;
@@ -163,7 +163,6 @@ class Founding implements Formation {
   /** Why this node takes no part in forming a cluster with those that are here: the rest could be forming another. */
   private objection(): string | undefined {
     const { expectedSize: size, survey } = this.mesh;
-    if (size === undefined) return "Waiting for the routes to tell how many nodes the cluster has";
     const present = this.present();
     const counted =
       survey.basis === "routes" ? present.filter(({ name }) => survey.nodes.includes(name)) : present;

@@ -27,7 +27,12 @@ const FLUSH_MS_MAX = 2000;
 /** nats-server ends a route whose pings go unanswered after 60 to 90 seconds. */
 const SILENCE_MS_DEFAULT = 120_000;
 
-const TOPIC_WIRING = new Map(TOPICS.map(({ name, lane }, tag) => [name, { lane, tag }]));
+const TOPIC_WIRING = new Map(
+  TOPICS.map((topic, tag) => [
+    topic.name,
+    { lane: topic.lane, tag, followsRoute: topic.lane === "core" && !("isRoute" in topic) },
+  ]),
+);
 
 export interface LinkMeshOptions {
   readonly platform: Platform;
@@ -180,12 +185,13 @@ export class LinkMesh implements Mesh {
   }
 
   send(to: string, topic: Topic, parts: readonly Buffer[]): void {
-    const { lane, tag } = wiringOf(topic);
+    const { lane, tag, followsRoute } = TOPIC_WIRING.get(topic)!;
+    if (followsRoute) this.#beforeSend(to);
     this.links.get(to)?.writer.send(lane, tag, parts, topic === "messages");
   }
 
   receive(topic: Topic, handler: (from: Peer, bytes: Buffer) => void): void {
-    this.receivers.set(wiringOf(topic).tag, handler);
+    this.receivers.set(TOPIC_WIRING.get(topic)!.tag, handler);
   }
 
   call(
@@ -195,6 +201,7 @@ export class LinkMesh implements Mesh {
     lane: Lane,
     timeoutMs: number,
   ): Promise<Buffer | undefined> {
+    if (lane === "core") this.#beforeSend(to);
     return this.links.get(to)?.calls.call(method, request, lane, timeoutMs) ?? Promise.resolve(undefined);
   }
 
@@ -282,7 +289,13 @@ export class LinkMesh implements Mesh {
     } catch (error) {
       this.logger.debug(`A call of ${method} from ${link.name} failed: ${describeError(error)}`);
       return undefined;
+    } finally {
+      this.#beforeSend(link.name);
     }
+  }
+
+  #beforeSend(to: string): void {
+    for (const watcher of this.watchers) watcher.beforeSend?.(to);
   }
 
   private members(): PeerAddress[] {
@@ -322,10 +335,4 @@ export class LinkMesh implements Mesh {
       this.watch({ onPeerDown });
     });
   }
-}
-
-function wiringOf(topic: Topic): { lane: Lane; tag: number } {
-  const wiring = TOPIC_WIRING.get(topic);
-  assert(wiring !== undefined, "every topic is listed");
-  return wiring;
 }

@@ -38,28 +38,28 @@ export type Lane = "raft" | "core" | "bulk";
 /** One-way traffic. A topic's place in this list is its number on the wire, so new ones go at the end. */
 export const TOPICS = [
   { name: "raft", lane: "raft" },
-  { name: "interest", lane: "core" },
-  { name: "messages", lane: "core" },
+  { name: "interest", lane: "core", isRoute: true },
+  { name: "messages", lane: "core", isRoute: true },
   // After the interest that a new leader has announced, so that whoever hears of it can reach it.
   { name: "leaders", lane: "core" },
   { name: "api", lane: "core" },
   { name: "sessions", lane: "core" },
   { name: "requests", lane: "core" },
   { name: "usage", lane: "core" },
-  { name: "resume", lane: "core" },
+  { name: "resume", lane: "core", isRoute: true },
   // Ahead of the core lane, whose backlog must not keep a sender from hearing that it should wait, or may go on.
   { name: "flow", lane: "raft" },
   { name: "quarantines", lane: "raft" },
   // One byte: whether the sender's disk is so far behind that it is to be sent no more entries.
   { name: "pause", lane: "raft" },
-] as const satisfies readonly { name: string; lane: Lane }[];
+] as const satisfies readonly { name: string; lane: Lane; isRoute?: true }[];
 export type Topic = (typeof TOPICS)[number]["name"];
 
 /** What a node says of itself, when a link is made and whenever it changes. */
 export interface Profile {
   /** Where its clients connect, as `host:port`. Empty until it listens, or if it is not to be advertised. */
   readonly clientUrls: readonly string[];
-  /** The same for WebSocket, if it serves that. */
+  /** Where its WebSocket clients connect, if it serves any. */
   readonly websocketUrls?: readonly string[] | undefined;
   readonly tags: readonly string[];
   readonly jetstream: boolean;
@@ -135,15 +135,17 @@ export interface MeshWatcher {
    */
   onPeerGone?(name: string): void;
   onProfile?(peer: Peer): void;
+  /** A frame is about to follow the route's on the core lane, and must not overtake any that are still being gathered. */
+  beforeSend?(to: string): void;
 }
 
-/** This node's links to the others: one to each, kept alive and remade. No call on it calls back before it returns. */
+/** This node's links to the others: one to each, kept alive and remade. Only `beforeSend` is called back within a call. */
 export interface Mesh {
   /** This node's `server_name`. */
   readonly self: string;
   readonly clusterName: string;
-  /** How many nodes the cluster is to form with; undefined until the routes have told enough. */
-  readonly expectedSize: number | undefined;
+  /** How many nodes the cluster is to form with. */
+  readonly expectedSize: number;
   readonly survey: RouteSurvey;
   readonly profile: Profile;
   /** Those that are up, by name. */

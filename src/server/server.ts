@@ -193,9 +193,8 @@ export class Server {
   /** All that lies behind the client ports: the links to other servers, the store, and what is served from it. */
   private async startBackEnd(clusterPort: number | undefined): Promise<void> {
     if (clusterPort !== undefined) await this.listenForPeers(clusterPort);
-    if (this.setup.options.jetstream)
-      await this.stored.start(this.forwarding?.mesh, (error) => this.fail(error));
-    else if (this.forwarding) this.apiRelay = new ApiRelay(this.accounts, this.forwarding.mesh);
+    if (this.setup.options.jetstream) await this.stored.start(this.mesh, (error) => this.fail(error));
+    else if (this.mesh) this.apiRelay = new ApiRelay(this.accounts, this.mesh);
     await this.stored.startStreaming();
     // Only now, so that everything which a peer may send has someone to receive it.
     this.mesh?.start();
@@ -264,7 +263,7 @@ export class Server {
     const { maxPendingBytes } = options;
     const mesh = (this.mesh = await listenOnMesh(this.setup, this.name, port));
     this.forwarding = new Forwarding({ platform, logger, accounts: this.accounts, mesh, maxPendingBytes });
-    this.revocations.join(this.forwarding.mesh);
+    this.revocations.join(mesh);
     logger.info(`Cluster name is ${mesh.clusterName}`);
     logger.info(`Listening for route connections on ${formatAddress(mesh.address)}`);
   }

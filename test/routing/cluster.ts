@@ -82,7 +82,7 @@ async function startNode(world, name, format) {
     accounts,
     router: accounts.global.router,
     forwarding,
-    mesh: forwarding.mesh,
+    mesh,
     platform,
     settings,
     links: mesh,

@@ -111,9 +111,7 @@ export class Witnesses {
     const hasAnswered = (node: string): boolean => heard.has(node);
     // A store that knows of no other member may date from before they joined.
     const isAll = (): boolean =>
-      own.some((node) => node !== core.self)
-        ? own.every(hasAnswered)
-        : heard.size >= (mesh.expectedSize ?? 1);
+      own.some((node) => node !== core.self) ? own.every(hasAnswered) : heard.size >= mesh.expectedSize;
     const isEnough = (): boolean =>
       this.#rollingBack !== undefined ||
       [...heard.values()].some((voters) => isMajority(voters, hasAnswered));

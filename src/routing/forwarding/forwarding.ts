@@ -2,16 +2,7 @@
 // of silence, so that elections are quick, but the route lasts until the mesh says that the node is gone. Each new
 // link begins with all of the sender's interest, then a `Resume`, and then the messages that the last may not have
 // delivered.
-import {
-  type Lane,
-  type Mesh,
-  type MeshWatcher,
-  type Peer,
-  type Profile,
-  type RouteSurvey,
-  type Topic,
-  TOPICS,
-} from "../../mesh/mesh.js";
+import type { Mesh, Peer } from "../../mesh/mesh.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
@@ -51,13 +42,11 @@ interface Route {
 
 /** Joins this node's routers to those of its peers: tells them what it subscribes to, and trades messages. */
 export class Forwarding {
-  /** For every other user of the mesh: what they send on the core lane follows what was routed before it. */
-  readonly mesh: Mesh;
   readonly #options: ForwardingOptions;
   readonly #clock: Clock;
   readonly #interests: LocalInterest[] = [];
   readonly #slowReaders = new SlowReaders((frame) => {
-    for (const peer of this.mesh.peers.values()) this.#sendFlow(peer, frame);
+    for (const peer of this.#options.mesh.peers.values()) this.#sendFlow(peer, frame);
   });
   /** By the peer's name. */
   readonly #routes = new Map<string, Route>();
@@ -68,13 +57,13 @@ export class Forwarding {
     const { platform, accounts, mesh } = options;
     this.#options = options;
     this.#clock = platform.clock;
-    this.mesh = new OrderedMesh(mesh, (peerName) => this.flush(peerName));
     this.#stops.push(
       accounts.watch((account) => this.#follow(account)),
       mesh.watch({
         onPeerUp: (peer) => this.#open(peer),
         onPeerDown: (peer) => (peer.resumable ? this.#suspend(peer) : this.#drop(peer.name)),
         onPeerGone: (name) => this.#drop(name),
+        beforeSend: (name) => this.flush(name),
       }),
     );
     mesh.receive("interest", (from, frame) => this.#routes.get(from.name)?.inbound.onInterest(frame));
@@ -189,76 +178,5 @@ export class Forwarding {
       else await new Promise<void>((resolve) => this.#clock.after(DRAIN_RETRY_MS, resolve));
       if (peer && peer === mesh.peers.get(name)) return;
     }
-  }
-}
-
-const CORE_TOPICS = new Set<Topic>(TOPICS.filter(({ lane }) => lane === "core").map(({ name }) => name));
-
-/** A mesh on whose core lane nothing overtakes the interest and messages that are still being gathered. */
-class OrderedMesh implements Mesh {
-  readonly self: string;
-  readonly #mesh: Mesh;
-  readonly #flush: (peerName: string) => void;
-
-  constructor(mesh: Mesh, flush: (peerName: string) => void) {
-    this.self = mesh.self;
-    this.#mesh = mesh;
-    this.#flush = flush;
-  }
-
-  get clusterName(): string {
-    return this.#mesh.clusterName;
-  }
-
-  get expectedSize(): number | undefined {
-    return this.#mesh.expectedSize;
-  }
-
-  get survey(): RouteSurvey {
-    return this.#mesh.survey;
-  }
-
-  get profile(): Profile {
-    return this.#mesh.profile;
-  }
-
-  get peers(): ReadonlyMap<string, Peer> {
-    return this.#mesh.peers;
-  }
-
-  rediscover(): void {
-    this.#mesh.rediscover();
-  }
-
-  announce(change: Partial<Profile>): void {
-    this.#mesh.announce(change);
-  }
-
-  watch(watcher: MeshWatcher): () => void {
-    return this.#mesh.watch(watcher);
-  }
-
-  send(to: string, topic: Topic, parts: readonly Buffer[]): void {
-    if (CORE_TOPICS.has(topic)) this.#flush(to);
-    this.#mesh.send(to, topic, parts);
-  }
-
-  receive(topic: Topic, handler: (from: Peer, bytes: Buffer) => void): void {
-    this.#mesh.receive(topic, handler);
-  }
-
-  call(
-    to: string,
-    method: string,
-    request: Buffer,
-    lane: Lane,
-    timeoutMs: number,
-  ): Promise<Buffer | undefined> {
-    if (lane === "core") this.#flush(to);
-    return this.#mesh.call(to, method, request, lane, timeoutMs);
-  }
-
-  serve(method: string, handler: (from: Peer, request: Buffer) => Promise<Buffer>): void {
-    this.#mesh.serve(method, (from, request) => handler(from, request).finally(() => this.#flush(from.name)));
   }
 }
