@@ -20,7 +20,6 @@ import { Serving } from "./replicas/serving.js";
 import { type NodeParts, startNode } from "./start.js";
 import { NodeStorage } from "./storage.js";
 
-const CATCH_UP_BYTES_DEFAULT = 128 * 1024 * 1024;
 /** How long a stop waits for commands in flight, which on a full disk or in a minority may never be stored. */
 const DRAIN_MS_MAX = 3000;
 
@@ -59,7 +58,7 @@ export class ClusterNode {
   #closing: Promise<void> | undefined;
 
   private constructor(options: NodeOptions, store: Store) {
-    const { mesh, kinds, catchUpBytesMax = CATCH_UP_BYTES_DEFAULT } = options;
+    const { mesh, kinds, catchUpBytesMax = Infinity } = options;
     let transport: Transport | undefined;
     const core = new NodeCore({
       self: mesh?.self ?? STANDALONE,

@@ -1,9 +1,12 @@
 import { expect, test } from "vitest";
 import { HOLD, OPEN, OPEN_WHOLE, PAGE, READ } from "../../src/replica/checkpoint-source.js";
+import { tuningFor } from "../../src/store/tuning.js";
 import type { Host } from "../sim/host.js";
+import { World } from "../sim/platform/index.js";
 import { Rig, TUNING, filesOf, storeOf } from "./repair-fixture.js";
 
 const KIB = 1024;
+const MIB = 1024 * KIB;
 const SMALL_PAGES = { ...TUNING, transferPageBytes: 2 * KIB, transferWindowBytes: 32 * KIB };
 
 const nameOf = (host: Host) => host.machine.name;
@@ -168,6 +171,26 @@ test("a slow follower costs its leader no more than the node's limits, and ends 
     {},
     { ...SMALL_PAGES, ...limits },
   );
+});
+
+test("a source reads no faster than its link takes the answers", () => {
+  const world = new World(1);
+  for (const name of ["n1", "n2", "n3"]) world.machine(name).budgetBytes = 16 * MIB;
+  const tuning = {
+    ...tuningFor(2 ** 30, 16 * MIB),
+    transferPageBytes: 256 * KIB,
+    transferWindowBytes: 8 * MIB,
+  };
+  return new Rig(world, {}, tuning).run(async (rig) => {
+    const [leader, away] = await leaveBehind(rig, 0);
+    for (let count = 0; count < 80; count++) await rig.request("S", "x".repeat(100_000), leader);
+    world.network.delayMs = { min: 5, max: 5 };
+    await rig.start(away);
+    let peakBytes = 0;
+    for (; fetchedBytes(rig) < 7_000_000; await world.sleep(5))
+      peakBytes = Math.max(peakBytes, budgetOf(leader).bytesOf("links"));
+    expect(peakBytes).toBeLessThan(2 * MIB);
+  });
 });
 
 const INTERRUPTIONS: Record<string, (rig: Rig, leader: Host, away: Host, other: Host) => unknown> = {

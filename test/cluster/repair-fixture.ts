@@ -71,7 +71,7 @@ export class Rig {
     return new Rig(new World(1), overrides, TUNING, nodes).run(story);
   }
 
-  private run(story: (rig: Rig) => Promise<void>) {
+  run(story: (rig: Rig) => Promise<void>) {
     const whole = async () => {
       await this.start(...this.hosts);
       await this.healthy();
