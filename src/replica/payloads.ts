@@ -1,6 +1,6 @@
 import type { RecordChanges } from "../store/group-files.js";
-import type { LiveMessages } from "../store/segments/live-messages.js";
 import { MessageStore } from "../store/segments/message-store.js";
+import type { LiveMessages } from "../store/segments/record.js";
 import type { Range } from "../support/ranges.js";
 import type { GroupStore } from "./group-store.js";
 import type { AnyGroup } from "./group.js";

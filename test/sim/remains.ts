@@ -1,6 +1,6 @@
 import { inflateRawSync } from "node:zlib";
 import { FILE_HEADER_BYTES, SALT_BYTES, scanFrames } from "../../src/store/frames.js";
-import { PACKED_FRAME } from "../../src/store/segments/segment-index.js";
+import { PACKED_FRAME } from "../../src/store/segments/segment.js";
 import type { Device } from "./platform/device.js";
 
 /** The files in which these bytes are, as they stand or in a compressed block. */

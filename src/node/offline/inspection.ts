@@ -1,13 +1,13 @@
 // Says what is damaged in a stopped store, by recovering it as a start does and then reading every file as a scrub
 // does. It writes as a start would, so its disk has to be one that only pretends to.
 import { join } from "node:path";
-import { isWhole, recoveredLog } from "../../replica/recovered-log.js";
 import { silentLogger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
+import { isWhole, recoveredLog } from "../../replica/recovered-log.js";
 import { filesNamedBy, isSound } from "../../store/checkpoint-files.js";
-import { StoreLostError, StoreInUseError, StoreRefusedError } from "../../store/errors.js";
+import { StoreInUseError, StoreLostError, StoreRefusedError } from "../../store/errors.js";
 import type { JournalRecovery } from "../../store/journal/recovery.js";
-import { lostFrom } from "../../store/segments/lost-messages.js";
+import { lostFrom } from "../../store/segments/load-segment.js";
 import { Store } from "../../store/store.js";
 import type { Range } from "../../support/ranges.js";
 import { CatalogHost } from "../catalog/catalog.js";

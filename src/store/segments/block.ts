@@ -3,8 +3,7 @@ import { ByteWriter } from "../../support/bytes.js";
 import { firstIndexWhere } from "../../support/search.js";
 import type { Extent } from "../frames.js";
 import type { StoreTuning } from "../tuning.js";
-import type { LiveMessages } from "./live-messages.js";
-import { Row, forEachRecord } from "./record.js";
+import { type LiveMessages, Row, forEachRecord } from "./record.js";
 import type { StoredMessage } from "./stored-message.js";
 
 /** Records of consecutive messages, some of which may since have been removed. */

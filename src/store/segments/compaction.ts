@@ -1,8 +1,7 @@
 import type { Range } from "../../support/ranges.js";
 import type { StoreTuning } from "../tuning.js";
 import type { Block } from "./block.js";
-import type { LiveMessages } from "./live-messages.js";
-import { forEachRecord } from "./record.js";
+import { type LiveMessages, forEachRecord } from "./record.js";
 import type { Segment } from "./segment.js";
 import { Tail } from "./tail.js";
 

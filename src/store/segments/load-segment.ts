@@ -1,12 +1,21 @@
+import { nextTurn } from "../../platform/clock.js";
 import { type Range, appendRange } from "../../support/ranges.js";
+import { AppendFile } from "../append-file.js";
+import type { NamedFile } from "../checkpoint-files.js";
+import type { StoreContext } from "../context.js";
 import { readFrame, scanFrames } from "../frames.js";
 import type { GroupFiles } from "../group-files.js";
 import { Block, covering } from "./block.js";
-import type { LiveMessages } from "./live-messages.js";
-import { recordsIn } from "./packer.js";
-import { forEachRecord } from "./record.js";
-import { type Visit, decodeIndex } from "./segment-index.js";
-import { decodeSegmentRecord, Segment, SEGMENT_KEY_PREFIX, type SegmentRecord } from "./segment.js";
+import { type LiveMessages, forEachRecord } from "./record.js";
+import {
+  SEGMENT_KEY_PREFIX,
+  Segment,
+  type SegmentRecord,
+  type Visit,
+  decodeIndex,
+  decodeSegmentRecord,
+  recordsIn,
+} from "./segment.js";
 
 /** Fills the index from a checkpoint's segments. Gives them in order, and the messages that they have lost. */
 export async function loadSegments(
@@ -47,7 +56,7 @@ async function readIndex({ file }: Segment, record: SegmentRecord): Promise<Buff
 }
 
 /** Adds the segment's messages to the index. Gives those that the checkpoint names and the file has lost. */
-export async function loadSegment(
+async function loadSegment(
   segment: Segment,
   record: SegmentRecord,
   index: readonly Buffer[] | undefined,
@@ -98,7 +107,7 @@ async function takeIndex(
   const { file, blocks } = segment;
   for (const [part, body] of bodies.entries()) {
     // Other streams are served meanwhile, and the reading of the next segment goes on.
-    if (part > 0) await new Promise<void>((resolve) => file.context.platform.clock.defer(resolve));
+    if (part > 0) await nextTurn(file.context.platform.clock);
     const firstBlock = blocks.length;
     decodeIndex(body, blocks, live, visit);
     const blockBytes = blocks.slice(firstBlock).reduce((sum, block) => sum + block.extent!.length, 0);
@@ -122,4 +131,19 @@ async function readBlocks(segment: Segment, visit: Visit): Promise<void> {
       visit(row, block, 0);
     });
   }
+}
+
+const NO_INDEX: LiveMessages = {
+  has: () => false,
+  rangesIn: () => [],
+  forEachRange: () => {},
+  describe: () => {},
+  findSubjects: (_, bounds) => new Uint32Array(bounds.length / 2),
+  add: () => 0,
+};
+
+/** The messages that the checkpoint says are in the segment, and that no whole block of it holds. */
+export function lostFrom(context: StoreContext, group: number, file: NamedFile): Promise<Range[]> {
+  const segment = new Segment(new AppendFile(context, group, "segment", file.salt, file.length));
+  return loadSegment(segment, decodeSegmentRecord(file.record), undefined, NO_INDEX);
 }

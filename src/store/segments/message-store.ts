@@ -1,3 +1,4 @@
+import { nextTurn } from "../../platform/clock.js";
 import { assert } from "../../support/assert.js";
 import type { Range } from "../../support/ranges.js";
 import type { AppendFile } from "../append-file.js";
@@ -14,13 +15,11 @@ import {
   stillLive,
 } from "./compaction.js";
 import { type FrozenBlock, FrozenMessages } from "./frozen-messages.js";
-import type { LiveMessages } from "./live-messages.js";
 import { loadSegments } from "./load-segment.js";
-import { Packer, pack } from "./packer.js";
-import { Row } from "./record.js";
+import { type LiveMessages, Row } from "./record.js";
 import { Segment } from "./segment.js";
 import type { StoredMessage } from "./stored-message.js";
-import { Tail } from "./tail.js";
+import { Packer, Tail, pack } from "./tail.js";
 
 const COMPACTIONS_PER_CHECKPOINT = 4;
 const REREAD_MS = 500;
@@ -360,7 +359,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     run.at(-1)!.sealed = true;
     const gathered = await gatherLive(run, this.live, this.tuning, async (segment, blocks) => {
       // Blocks that are all cached need no read, which would otherwise be where others get a turn.
-      await new Promise<void>((resolve) => segment.file.context.platform.clock.defer(resolve));
+      await nextTurn(segment.file.context.platform.clock);
       const held = blocks.map((block) => block.records);
       const loaded = await this.#readCold(
         segment,

@@ -1,5 +1,4 @@
-import type { LiveMessages } from "../../store/segments/live-messages.js";
-import { Row } from "../../store/segments/record.js";
+import { type LiveMessages, Row } from "../../store/segments/record.js";
 import { assert } from "../../support/assert.js";
 import type { Range } from "../../support/ranges.js";
 import { firstIndexWhere } from "../../support/search.js";
@@ -8,10 +7,10 @@ import {
   NANOSECONDS,
   NEXT,
   OFFSET_AND_HEADER,
-  Page,
   PAGE_SEQUENCES,
   PAYLOAD,
   PREVIOUS,
+  Page,
   SECONDS,
   STRIDE,
   SUBJECT,
