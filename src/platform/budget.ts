@@ -22,7 +22,7 @@ const WORKING_USES = [
   "deliveries",
   "client_input",
   "client_output",
-  "deliveries",
+  "resends",
   "routes",
   "links",
   "logs",

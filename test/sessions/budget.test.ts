@@ -87,7 +87,7 @@ script(
     await device.connect("n1");
     await fleet.world.sleep(2000);
     expect(device.payloads).toEqual(payloads);
-    expect(host.machine.budget.bytesOf("deliveries")).toBe(0);
+    expect(host.machine.budget.bytesOf("resends")).toBe(0);
   },
   { budgetBytes: 16 * KIB * KIB },
 );

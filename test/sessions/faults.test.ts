@@ -290,3 +290,29 @@ script(
     expect(device.sessionPresent).toBe(true);
   },
 );
+
+script(
+  "a segment that cannot be read holds up only the devices that need it, and nothing is lost",
+  1,
+  async (fleet) => {
+    const [host] = fleet.hosts;
+    const payloads = numbers(40).map((number) => number.padEnd(500));
+    const behind = await fleet.absent("behind", "news", 1);
+    await fleet.publishAll(await fleet.connected("publisher", host), "news", payloads, { qos: 1 });
+    await host.stop();
+    await host.start();
+    const [oldest] = segmentsOf(host).filter((path) => host.machine.disk.read(path).includes(payloads[0]));
+    host.machine.disk.readFault = (_, path) => (path === oldest ? "EIO" : undefined);
+
+    await behind.connect("n1");
+    const other = await fleet.connected("other", host);
+    await other.subscribe("news", 1);
+    await fleet.publishAll(other, "news", ["fresh"], { qos: 1 });
+    await fleet.world.sleep(2000);
+    expect([behind.payloads, other.payloads]).toEqual([[], ["fresh"]]);
+
+    host.machine.disk.readFault = undefined;
+    await fleet.world.sleep(5000);
+    expect(behind.payloads).toEqual([...payloads, "fresh"]);
+  },
+);

@@ -99,7 +99,7 @@ export class Fleet {
     const defaults = resolveStreamConfig(parseRequest(streamConfigRequest, request), {
       allowsReplicas: true,
     });
-    const config = { ...defaults, duplicate_window: 0n, ...more };
+    const config = Object.assign(defaults, { duplicate_window: 0n }, more);
     for (const { server } of this.hosts) await server.directory.putStream(GLOBAL_ACCOUNT_NAME, () => config);
     await this.until(`${name} is served`, () => this.stream(name) !== undefined);
     await this.world.sleep(500);

@@ -32,7 +32,7 @@ export class ResendBuffers {
   readonly #bytesMax: number;
 
   constructor(budget: Budget) {
-    this.#memory = budget.allocation("deliveries");
+    this.#memory = budget.allocation("resends");
     this.#bytesMax = budget.share(RESEND_BUDGET_PARTS);
   }
 
