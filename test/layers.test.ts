@@ -30,7 +30,6 @@ const REAL_MACHINE = [
   "server/launch.ts",
   "server/node-transports.ts",
   "server/observe.ts",
-  "server/observe-streams.ts",
   "monitor/",
   "config/config-file.ts",
   "config/language/document.ts",

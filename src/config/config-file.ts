@@ -4,15 +4,18 @@ import { CONFIG_FILE_DEFAULTS, type Overrides } from "./options.js";
 import { ConfigReading, type Setting } from "./values.js";
 import { ACCOUNTS_SETTINGS } from "./settings/accounts.js";
 import { AUTHORIZATION_SETTINGS, settleAnonymousAccess } from "./settings/users.js";
-import { checkClientLimits, CLIENT_SETTINGS } from "./settings/clients.js";
-import { checkLameDuck, CLUSTER_SETTINGS } from "./settings/cluster.js";
+import { checkClientLimits, CLIENT_SETTINGS, PROCESS_SETTINGS } from "./settings/server.js";
+import {
+  checkLameDuck,
+  checkMqttLimits,
+  CLUSTER_SETTINGS,
+  MQTT_SETTINGS,
+  WEBSOCKET_SETTINGS,
+} from "./settings/listeners.js";
 import { JETSTREAM_SETTINGS } from "./settings/jetstream.js";
-import { checkMqttLimits, MQTT_SETTINGS } from "./settings/mqtt.js";
-import { PROCESS_SETTINGS } from "./settings/process.js";
 import { STREAMING_SETTINGS } from "./settings/streaming.js";
 import { TLS_SETTINGS } from "./settings/tls.js";
 import { UNIMPLEMENTED_SETTINGS } from "./settings/unimplemented.js";
-import { WEBSOCKET_SETTINGS } from "./settings/websocket.js";
 
 /** Each file in settings/ has a line here. The unimplemented come last, so any other file's key wins. */
 const SETTINGS: readonly Setting[] = [

@@ -1,7 +1,9 @@
 // Each reader gives an entry's value as one type, or throws a `ConfigError` that says what was expected.
-import { classify } from "./language/scalars.js";
-import { ConfigError, type Entries, type ConfigEntry, locate, type Value } from "./language/tree.js";
-import { ANY_HOST, type Overrides, PORT_MAX } from "./options.js";
+import { isLiteralSubject, isValidSubject } from "../subject/syntax.js";
+import { TransformError } from "../subject/transform.js";
+import { classify } from "./language/parser.js";
+import { type ConfigEntry, ConfigError, type Entries, locate, type Value } from "./language/tree.js";
+import { ANY_HOST, isServerName, optionalPort, type Overrides, PORT_MAX } from "./options.js";
 
 const MS_PER_UNIT = new Map([
   ["ns", 1e-6],
@@ -97,10 +99,21 @@ export function readPort(entry: ConfigEntry): number {
   return readInteger(entry, -1, PORT_MAX);
 }
 
-export function readHost(entry: ConfigEntry): string {
+function readHost(entry: ConfigEntry): string {
   const host = readText(entry).replace(/^\[(.*)\]$/, "$1");
   if (/[\s/]|^[^:]*:[^:]*$/.test(host)) throw mismatch(entry, "a host name or an IP address, without a port");
   return host || ANY_HOST;
+}
+
+export function readServerName(entry: ConfigEntry): string | undefined {
+  const name = readText(entry);
+  if (name === "" || isServerName(name)) return name || undefined;
+  throw mismatch(entry, "a name of up to 255 characters without spaces");
+}
+
+/** A duration of 0 is the same as saying nothing, as in nats-server. */
+export function readOptionalMs(entry: ConfigEntry): number | undefined {
+  return readDurationMs(entry) || undefined;
 }
 
 /** "host:port", ":port" or a port alone. */
@@ -129,6 +142,31 @@ export interface Setting {
 /** A setting that sets options and does nothing else. */
 export function setting(keys: readonly string[], toOptions: (entry: ConfigEntry) => Overrides): Setting {
   return { keys, read: (entry, reading) => reading.set(entry, toOptions(entry)) };
+}
+
+/** A setting that sets one option to what the reader gives. */
+export function option<Name extends keyof Overrides>(
+  keys: readonly string[],
+  name: Name,
+  read: (entry: ConfigEntry) => Overrides[Name],
+): Setting {
+  return setting(keys, (entry) => ({ [name]: read(entry) }));
+}
+
+/** The three ways to say where a listener is. */
+export function addressSettings(
+  hostName: "host" | `${"cluster" | "mqtt" | "websocket"}Host`,
+  portName: "port" | `${"cluster" | "mqtt" | "websocket"}Port`,
+  toPort: (written: number) => number | undefined = optionalPort,
+): Setting[] {
+  return [
+    setting(["listen"], (entry) => {
+      const { host, port } = readListen(entry);
+      return { ...(host !== undefined && { [hostName]: host }), [portName]: toPort(port) };
+    }),
+    option(["host", "net"], hostName, readHost),
+    option(["port"], portName, (entry) => toPort(readPort(entry))),
+  ];
 }
 
 /** What has been learned from a file so far. It goes on after a mistake, so that one run shows them all. */
@@ -179,5 +217,76 @@ export class ConfigReading {
       if (!(error instanceof ConfigError)) throw error;
       this.problems.push(...error.problems);
     }
+  }
+}
+
+// For blocks that stand for one value, such as an import, where a mistake spoils the whole.
+
+/** A block's entries, found by any of their names. A key that is not listed is a mistake. */
+export class BlockFields<Name extends string> {
+  readonly #entries = new Map<string, ConfigEntry>();
+
+  constructor(
+    private readonly block: ConfigEntry,
+    keysByName: Readonly<Record<Name, readonly string[]>>,
+  ) {
+    const known = Object.entries<readonly string[]>(keysByName);
+    for (const entry of readBlock(block).values()) {
+      const name = known.find(([, keys]) => keys.includes(entry.key.toLowerCase()))?.[0];
+      if (name !== undefined) this.#entries.set(name, entry);
+      else if (!entry.usedAsVariable) {
+        throw ConfigError.at(entry.position, `unknown field ${JSON.stringify(entry.key)}`);
+      }
+    }
+  }
+
+  get(name: Name): ConfigEntry | undefined {
+    return this.#entries.get(name);
+  }
+
+  read<Value>(name: Name, reader: (entry: ConfigEntry) => Value, absent: Value): Value {
+    const entry = this.get(name);
+    return entry === undefined ? absent : reader(entry);
+  }
+
+  require(name: Name): ConfigEntry {
+    const entry = this.get(name);
+    if (entry !== undefined) return entry;
+    throw ConfigError.at(this.block.position, `${name} is missing from ${this.block.key}`);
+  }
+}
+
+/** Each as an entry of its own. One item may stand without brackets. */
+export function itemsOf(entry: ConfigEntry): ConfigEntry[] {
+  if (entry.value.kind !== "list") return [entry];
+  return entry.value.items.map((value) => {
+    const first = value.kind === "block" ? [...value.entries.values()][0] : undefined;
+    return { ...entry, value, position: first?.position ?? entry.position };
+  });
+}
+
+export function readFilter(entry: ConfigEntry): string {
+  if (isValidSubject(readText(entry))) return readText(entry);
+  throw mismatch(entry, "a subject");
+}
+
+export function readLiteralSubject(entry: ConfigEntry): string {
+  if (isLiteralSubject(readText(entry))) return readText(entry);
+  throw mismatch(entry, "a subject without wildcards");
+}
+
+export function readPercent(entry: ConfigEntry): number {
+  const percent = Number(/^(\d{1,3})%?$/.exec(readText(entry))?.[1]);
+  if (percent <= 100) return percent;
+  throw mismatch(entry, "a whole percentage from 0 to 100");
+}
+
+export function checkTransform(entry: ConfigEntry, from: string, to: string, compile: () => unknown): void {
+  try {
+    compile();
+  } catch (error) {
+    if (!(error instanceof TransformError)) throw error;
+    const names = `${JSON.stringify(from)} cannot become ${JSON.stringify(to)}`;
+    throw ConfigError.at(entry.position, `${names}: ${error.message}`);
   }
 }

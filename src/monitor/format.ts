@@ -1,6 +1,6 @@
 // Values as nats-server's monitoring writes them.
+import type { Clock } from "../platform/clock.js";
 import { clampDuration, formatTime, msToNanoseconds } from "../support/time.js";
-import type { Observation } from "./observation.js";
 
 export function timeView(ms: number): string {
   return formatTime(msToNanoseconds(ms));
@@ -11,7 +11,7 @@ export function nanoseconds(ms: number): bigint {
 }
 
 /** What every page begins with. */
-export function pageHeader({ serverId, clock }: Observation): object {
+export function pageHeader({ serverId, clock }: { serverId: string; clock: Clock }): object {
   return { server_id: serverId, now: timeView(clock.nowMs()) };
 }
 
@@ -35,4 +35,16 @@ export function sum<Item>(items: Iterable<Item>, amount: (item: Item) => number)
   let total = 0;
   for (const item of items) total += amount(item);
   return total;
+}
+
+export interface Reply {
+  readonly status: number;
+  /** An object is sent as JSON. */
+  readonly body: object | string;
+  readonly contentType?: string;
+  readonly headers?: Readonly<Record<string, string>>;
+}
+
+export function failure(code: number, status: string, error: string): Reply {
+  return { status: code, body: { status, status_code: code, error } };
 }

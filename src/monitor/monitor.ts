@@ -12,9 +12,9 @@ import { metrics } from "./metrics/metrics.js";
 import type { Observation } from "./observation.js";
 import { healthz } from "./pages/healthz.js";
 import { PAGES } from "./pages/pages.js";
-import { subsz } from "./pages/subsz.js";
+import { subsz } from "./pages/connz.js";
 import { BadQuery, Query } from "./query.js";
-import { failure, type Reply } from "./reply.js";
+import { failure, type Reply } from "./format.js";
 
 export type PageHandler = (observation: Observation, query: Query) => Reply | Promise<Reply>;
 

@@ -5,7 +5,7 @@ import { Sockets } from "../protocols/connection/socket.js";
 import type { MqttFrontEnd } from "../protocols/mqtt/front-end.js";
 import type { SessionService } from "../protocols/mqtt/sessions/service.js";
 import { NatsFrontEnd } from "../protocols/nats/front-end.js";
-import type { NatsSettings } from "../protocols/nats/settings.js";
+import type { NatsSettings } from "../protocols/nats/info.js";
 import { assert } from "../support/assert.js";
 import { listenFailure } from "./addresses.js";
 import { RELOADABLE_LIMITS } from "./reload.js";

@@ -6,7 +6,7 @@ import type { Platform } from "../platform/platform.js";
 import { FORMAT_VERSION } from "../store/frames.js";
 import { advertisedAddress, listenFailure } from "./addresses.js";
 import type { Reloadable } from "./reload.js";
-import type { Transports } from "./transports.js";
+import type { Transports } from "./setup.js";
 
 /** Only a cluster with JetStream off may go without a name. */
 const UNNAMED_CLUSTER = "holdfast";

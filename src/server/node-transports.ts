@@ -16,7 +16,7 @@ import type { TlsSettings } from "../platform/tls.js";
 import { STORE_HANDLES_MAX } from "../store/tuning.js";
 import { describeError } from "../support/errors.js";
 import { cannotChange, type Commit, type Reloadable } from "./reload.js";
-import type { Transports } from "./transports.js";
+import type { Transports } from "./setup.js";
 
 /** A client may put many operations in one WebSocket message, all of which is read before any is handled. */
 const PAYLOADS_PER_MESSAGE_MAX = 8;

@@ -1,27 +1,28 @@
+import { isDeepStrictEqual } from "node:util";
 import { Authenticator } from "../auth/authenticator.js";
-import type { LinkMesh } from "../mesh/link-mesh.js";
-import type { ClusterNode } from "../node/node.js";
 import { formatAddress } from "../config/addresses.js";
 import type { Advertised, ServerOptions } from "../config/options.js";
-import { ClientTable, DEPARTED_MAX } from "../routing/clients.js";
-import type { Directory } from "../streams/directory.js";
-import type { JetStream } from "../streams/jetstream.js";
-import type { MqttStats } from "../protocols/mqtt/context.js";
-import { ApiRelay } from "../streams/api/relay.js";
-import type { NatsStats } from "../protocols/nats/link.js";
+import type { LinkMesh } from "../mesh/link-mesh.js";
+import type { Mesh } from "../mesh/mesh.js";
+import type { ClusterNode } from "../node/node.js";
 import type { Address } from "../platform/network.js";
-import { Accounts } from "../routing/account.js";
-import { Forwarding } from "../routing/forwarding/forwarding.js";
-import { Revocations } from "../routing/revocations.js";
+import type { Random } from "../platform/random.js";
+import type { MqttStats } from "../protocols/mqtt/context.js";
 import type { SessionService } from "../protocols/mqtt/sessions/service.js";
 import type { SessionStats } from "../protocols/mqtt/sessions/sessions.js";
+import type { NatsStats } from "../protocols/nats/link.js";
+import { Accounts } from "../routing/account.js";
+import { ClientTable, DEPARTED_MAX } from "../routing/clients.js";
+import { Forwarding } from "../routing/forwarding/forwarding.js";
+import { Revocations, setUpAccounts, startAccess } from "./access.js";
+import { ApiRelay } from "../streams/api/relay.js";
+import type { Directory } from "../streams/directory.js";
+import type { JetStream } from "../streams/jetstream.js";
 import { asError } from "../support/errors.js";
-import { setUpAccounts, startAccess } from "./access.js";
+import { advertisedAddress, isAnyHost } from "./addresses.js";
 import { ClientPorts } from "./client-ports.js";
-import { ConnectUrls, ownUrls } from "./connect-urls.js";
 import { listenOnMesh, reconfigureMesh, RELOADABLE_MESH_OPTIONS } from "./mesh-setup.js";
 import { cannotChange, type Reloadable } from "./reload.js";
-import { newServerId } from "./server-id.js";
 import type { ServerBasis, ServerSetup } from "./setup.js";
 import { RELOADABLE_STORE_OPTIONS, StoredServices } from "./stored-services.js";
 
@@ -362,5 +363,75 @@ export class Server {
     this.connectUrls?.close();
     this.forwarding?.close();
     await this.mesh?.close();
+  }
+}
+
+const BASE_32 = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567";
+
+/** In the shape of nats-server's ids, 56 characters from "N", since tools lay out their columns by it. */
+function newServerId(random: Random): string {
+  return `N${Array.from(random.bytes(55), (byte) => BASE_32.charAt(byte % BASE_32.length)).join("")}`;
+}
+
+/** Where other servers' clients are told to find one of this server's listeners. */
+export function ownUrls(
+  advertised: Advertised | undefined,
+  listening: Address,
+  interfaceHosts: readonly string[],
+): string[] {
+  if (advertised !== undefined) return [formatAddress(advertisedAddress(advertised, listening.port))];
+  if (!isAnyHost(listening.host)) return [formatAddress(listening)];
+  return interfaceHosts
+    .filter((host) => listening.host.includes(":") || !host.includes(":"))
+    .map((host) => formatAddress({ host, port: listening.port }));
+}
+
+export interface ClusterUrls {
+  readonly connectUrls: readonly string[];
+  readonly websocketUrls: readonly string[];
+}
+
+/** The servers that this one's clients may reconnect to, kept in step with what each says of itself. */
+class ConnectUrls {
+  #current: ClusterUrls;
+  readonly #unwatch: () => void;
+
+  /** Calls `onChange` at once, and then only when a list differs. */
+  constructor(
+    private readonly mesh: Mesh,
+    private readonly noAdvertise: boolean,
+    private readonly onChange: (urls: ClusterUrls) => void,
+  ) {
+    const refresh = (): void => this.refresh();
+    this.#unwatch = mesh.watch({ onPeerUp: refresh, onPeerDown: refresh, onProfile: refresh });
+    this.#current = this.#gather();
+    onChange(this.#current);
+  }
+
+  get current(): readonly string[] {
+    return this.#current.connectUrls;
+  }
+
+  /** For after a change to this server's own profile, of which the mesh tells no watcher. */
+  refresh(): void {
+    const urls = this.#gather();
+    if (isDeepStrictEqual(urls, this.#current)) return;
+    this.#current = urls;
+    this.onChange(urls);
+  }
+
+  close(): void {
+    this.#unwatch();
+  }
+
+  #gather(): ClusterUrls {
+    const { profile, peers } = this.mesh;
+    const profiles = [profile, ...[...peers.values()].map((peer) => peer.profile)];
+    const offered = profiles.filter(({ leaving }) => !leaving && !this.noAdvertise);
+    const distinct = (urls: string[]): string[] => [...new Set(urls)].sort();
+    return {
+      connectUrls: distinct(offered.flatMap(({ clientUrls }) => clientUrls)),
+      websocketUrls: distinct(offered.flatMap(({ websocketUrls }) => websocketUrls ?? [])),
+    };
   }
 }

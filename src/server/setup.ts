@@ -1,11 +1,11 @@
 import type { Authenticator } from "../auth/authenticator.js";
 import type { ServerOptions } from "../config/options.js";
 import type { Logger } from "../platform/logger.js";
+import type { Address, Listener, Network, WebSocketRoutes } from "../platform/network.js";
 import type { Platform } from "../platform/platform.js";
 import type { Accounts } from "../routing/account.js";
 import type { StoreTuning } from "../store/tuning.js";
 import type { Reloadable } from "./reload.js";
-import type { Transports } from "./transports.js";
 
 export interface ServerSetup {
   readonly platform: Platform;
@@ -32,4 +32,12 @@ export interface ServerBasis {
   readonly authenticator: Authenticator;
   /** A part that can take up new options adds itself as it starts. */
   readonly reloadable: Reloadable[];
+}
+
+/** The networks with TLS, and WebSocket. A simulated server has none, and uses its platform's for everything. */
+export interface Transports {
+  readonly clients: Network;
+  readonly mqtt: Network;
+  readonly cluster: Network;
+  listenForWebSocket(address: Address, routes: WebSocketRoutes): Promise<Listener>;
 }

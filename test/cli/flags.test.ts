@@ -2,8 +2,12 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { createProgram, fromGoFlags } from "../../src/cli/arguments/command-line.js";
-import { settleOptions, type Settled } from "../../src/cli/arguments/settle-options.js";
+import {
+  createProgram,
+  fromGoFlags,
+  type Settled,
+  settleOptions,
+} from "../../src/cli/arguments/command-line.js";
 import { escapeControls } from "../../src/cli/output/log.js";
 import { temporaryFolder } from "../support/server.js";
 

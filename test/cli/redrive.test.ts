@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { redriveLetters } from "../../src/cli/client/redriver.js";
+import { redriveLetters } from "../../src/cli/client/redrive.js";
 import { contentsOf, eventually, headersOf, withDeadLetters } from "../jetstream/dead-letters/harness.js";
 import { runExecutable } from "../support/server.js";
 

@@ -1,7 +1,7 @@
 import { readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { CONSUMERS_SHOWN_MAX } from "../../src/monitor/metrics/stream-metrics.js";
+import { CONSUMERS_SHOWN_MAX } from "../../src/monitor/metrics/metrics.js";
 import { jetstreamClient, temporaryFolder } from "../support/server.js";
 import { watchedServer } from "./harness.js";
 

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Parser } from "../../src/protocols/nats/parser.js";
-import { ProtocolError } from "../../src/protocols/nats/protocol-error.js";
+import { ProtocolError } from "../../src/protocols/nats/control-line.js";
 
 const limits = { maxPayloadBytes: 100, maxControlLineBytes: 80 };
 

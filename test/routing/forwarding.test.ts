@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { writeInterest } from "../../src/routing/forwarding/interest.js";
+import { writeInterest } from "../../src/routing/forwarding/wire.js";
 import { ROUTE_STALL_MS_MAX } from "../../src/routing/forwarding/outbound.js";
 import { Router } from "../../src/routing/router.js";
 import { ByteWriter } from "../../src/support/bytes.js";

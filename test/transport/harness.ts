@@ -4,8 +4,12 @@ import { connect, type Socket } from "node:net";
 import { join } from "node:path";
 import { connect as connectTls, type ConnectionOptions } from "node:tls";
 import { onTestFinished } from "vitest";
-import { createProgram, fromGoFlags } from "../../src/cli/arguments/command-line.js";
-import { settleOptions, type Settled } from "../../src/cli/arguments/settle-options.js";
+import {
+  createProgram,
+  fromGoFlags,
+  type Settled,
+  settleOptions,
+} from "../../src/cli/arguments/command-line.js";
 import { silentLogger } from "../../src/platform/logger.js";
 import { launch } from "../../src/server/launch.js";
 import { temporaryFolder, until } from "../support/server.js";

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { createNodePlatform } from "../../platform/node/platform.js";
 import { planRecovery, recoverAsSoleMember } from "../../server/offline.js";
 import type { RecoveryPlan } from "../../node/offline/recovery-plan.js";
-import type { Settled } from "../arguments/settle-options.js";
+import type { Settled } from "../arguments/command-line.js";
 import { escapeControls, ServerLog } from "../output/log.js";
 
 type PlannedStream = RecoveryPlan["groups"][number];

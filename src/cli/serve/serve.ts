@@ -12,7 +12,7 @@ import { HOLDFAST_VERSION } from "../../server/version.js";
 import { describeError } from "../../support/errors.js";
 import { Serial } from "../../support/serial.js";
 import type { Invocation } from "../arguments/flags.js";
-import { type Settled, settleOptions } from "../arguments/settle-options.js";
+import { type Settled, settleOptions } from "../arguments/command-line.js";
 import { EXECUTABLE_NAME } from "../executable-name.js";
 import { ServerLog } from "../output/log.js";
 import { HeapGovernor } from "./heap.js";

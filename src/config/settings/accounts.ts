@@ -16,26 +16,24 @@ import {
 } from "../account-options.js";
 import { ConfigError, type ConfigEntry } from "../language/tree.js";
 import {
+  BlockFields,
+  checkTransform,
+  type ConfigReading,
+  itemsOf,
   mismatch,
+  option,
   readBlock,
   readBoolean,
   readBytes,
   readDurationMs,
-  type ConfigReading,
-  readInteger,
-  readText,
-  readTexts,
-  setting,
-  type Setting,
-} from "../values.js";
-import {
-  checkTransform,
-  BlockFields,
-  itemsOf,
   readFilter,
+  readInteger,
   readLiteralSubject,
   readPercent,
-} from "./fields.js";
+  readText,
+  readTexts,
+  type Setting,
+} from "../values.js";
 import { readSwitch } from "./jetstream.js";
 import { ignored } from "./unimplemented.js";
 import { UserList } from "./users.js";
@@ -265,8 +263,8 @@ const ACCOUNT_SETTINGS: readonly AccountSetting[] = [
 
 export const ACCOUNTS_SETTINGS: readonly Setting[] = [
   { keys: ["accounts"], read: readAccounts },
-  setting(["system_account", "system"], (entry) => ({ systemAccount: readText(entry) })),
-  setting(["mappings", "maps"], (entry) => ({ mappings: readMappings(entry) })),
+  option(["system_account", "system"], "systemAccount", readText),
+  option(["mappings", "maps"], "mappings", readMappings),
 ];
 
 function part<Name extends keyof AccountDraft>(

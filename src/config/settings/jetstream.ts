@@ -1,18 +1,18 @@
 import { type BatchLimits, DEFAULT_SERVER_LIMITS, type ServerLimits } from "../jetstream-limits.js";
 import type { ConfigEntry } from "../language/tree.js";
 import {
+  BlockFields,
+  type ConfigReading,
   mismatch,
+  option,
   readBoolean,
   readBytes,
   readDurationMs,
-  type ConfigReading,
   readInteger,
   readPath,
   readText,
-  setting,
   type Setting,
 } from "../values.js";
-import { BlockFields } from "./fields.js";
 import { ignored, refused } from "./unimplemented.js";
 
 /** No stream may have a shorter one. */
@@ -72,16 +72,14 @@ const SWITCHES = new Map([
 ]);
 
 const BLOCK_SETTINGS: readonly Setting[] = [
-  setting(["enabled", "enable"], (entry) => ({ jetstream: readBoolean(entry) })),
+  option(["enabled", "enable"], "jetstream", readBoolean),
   { keys: ["store_dir", "storedir", "store"], read: readStoreDir },
-  setting(["max_memory_store", "max_mem_store", "max_mem"], (entry) => ({
-    memoryBytesMax: readCapacity(entry),
-  })),
-  setting(["max_file_store", "max_file"], (entry) => ({ fileBytesMax: readCapacity(entry) })),
-  setting(["max_outstanding_catchup"], (entry) => ({ catchUpBytesMax: readCapacity(entry) || undefined })),
-  setting(["limits"], (entry) => ({ jetstreamLimits: readServerLimits(entry) })),
-  setting(["domain"], (entry) => ({ jetstreamDomain: readDomain(entry) })),
-  setting(["unique_tag"], (entry) => ({ uniqueTag: readText(entry).trim().toLowerCase() || undefined })),
+  option(["max_memory_store", "max_mem_store", "max_mem"], "memoryBytesMax", readCapacity),
+  option(["max_file_store", "max_file"], "fileBytesMax", readCapacity),
+  option(["max_outstanding_catchup"], "catchUpBytesMax", (entry) => readCapacity(entry) || undefined),
+  option(["limits"], "jetstreamLimits", readServerLimits),
+  option(["domain"], "jetstreamDomain", readDomain),
+  option(["unique_tag"], "uniqueTag", (entry) => readText(entry).trim().toLowerCase() || undefined),
   { keys: ["sync_interval", "sync"], read: checkSyncInterval },
 
   refused(

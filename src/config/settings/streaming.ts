@@ -1,16 +1,17 @@
 import { join } from "node:path";
 import { isValidSubject } from "../../subject/syntax.js";
-import type { Entries, ConfigEntry } from "../language/tree.js";
+import type { ConfigEntry } from "../language/tree.js";
 import {
+  type ConfigReading,
   mismatch,
+  option,
+  readBlock,
   readBoolean,
   readBytes,
   readDurationMs,
-  type ConfigReading,
   readInteger,
   readPath,
   readText,
-  setting,
   type Setting,
 } from "../values.js";
 import {
@@ -29,22 +30,25 @@ const AGE_MS_MIN = 100;
 const FOLDER_KEYS = ["dir", "datastore"];
 
 const BLOCK_SETTINGS: readonly Setting[] = [
-  setting(["cluster_id", "cid", "id"], (entry) => ({ streamingClusterId: readName(entry) })),
-  setting(["discover_prefix"], (entry) => ({ streamingDiscoverPrefix: readName(entry) })),
-  setting(["username", "user"], (entry) => ({ streamingUser: readText(entry) })),
-  setting(["replicas"], (entry) => ({ streamingReplicas: readInteger(entry, 1, REPLICAS_MAX) })),
-  setting(["hb_interval", "hbi", "server_to_client_hb_interval"], (entry) => ({
-    streamingHeartbeatIntervalMs: readPeriodMs(entry),
-  })),
-  setting(["hb_timeout", "hbt", "server_to_client_hb_timeout"], (entry) => ({
-    streamingHeartbeatTimeoutMs: readPeriodMs(entry),
-  })),
-  setting(["hb_fail_count", "hbf", "server_to_client_hb_fail_count"], (entry) => ({
-    streamingHeartbeatsMissedMax: readInteger(entry, 0),
-  })),
-  setting(
+  option(["cluster_id", "cid", "id"], "streamingClusterId", readName),
+  option(["discover_prefix"], "streamingDiscoverPrefix", readName),
+  option(["username", "user"], "streamingUser", readText),
+  option(["replicas"], "streamingReplicas", (entry) => readInteger(entry, 1, REPLICAS_MAX)),
+  option(
+    ["hb_interval", "hbi", "server_to_client_hb_interval"],
+    "streamingHeartbeatIntervalMs",
+    readPeriodMs,
+  ),
+  option(["hb_timeout", "hbt", "server_to_client_hb_timeout"], "streamingHeartbeatTimeoutMs", readPeriodMs),
+  option(
+    ["hb_fail_count", "hbf", "server_to_client_hb_fail_count"],
+    "streamingHeartbeatsMissedMax",
+    (entry) => readInteger(entry, 0),
+  ),
+  option(
     ["replace_durable", "replace_durables", "replace_duplicate_durable", "replace_duplicate_durables"],
-    (entry) => ({ streamingReplacesDurables: readBoolean(entry) }),
+    "streamingReplacesDurables",
+    readBoolean,
   ),
   { keys: ["store_limits", "limits", "storelimits"], read: readStoreLimits },
   { keys: ["store", "store_type", "storetype", "st"], read: checkStoreType },
@@ -138,11 +142,6 @@ function checkStoreType(entry: ConfigEntry, reading: ConfigReading): void {
   const type = readText(entry).toLowerCase();
   if (type === "memory") reading.warn(entry, "Holdfast keeps channels in files, whatever the store's type");
   else if (type !== "file") throw mismatch(entry, "file, which is the only store that Holdfast has");
-}
-
-function readBlock(entry: ConfigEntry): Entries {
-  if (entry.value.kind === "block") return entry.value.entries;
-  throw mismatch(entry, "a block in braces");
 }
 
 function readName(entry: ConfigEntry): string {

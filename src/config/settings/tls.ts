@@ -1,17 +1,17 @@
 import { DEFAULT_TLS_SETTINGS, type KeyPairFiles, type TlsSettings } from "../../platform/tls.js";
 import { ConfigError, type ConfigEntry } from "../language/tree.js";
 import {
+  type ConfigReading,
   mismatch,
+  option,
   parseDurationMs,
   readBlock,
   readBoolean,
   readDurationMs,
-  type ConfigReading,
   readInteger,
   readPath,
   readText,
   readTexts,
-  setting,
   type Setting,
 } from "../values.js";
 import { refused } from "./unimplemented.js";
@@ -68,7 +68,7 @@ type Draft = { -readonly [Name in keyof TlsSettings]: TlsSettings[Name] };
 
 export const TLS_SETTINGS: readonly Setting[] = [
   tlsSetting("tls"),
-  setting(["allow_non_tls"], (entry) => ({ allowNonTls: readBoolean(entry) })),
+  option(["allow_non_tls"], "allowNonTls", readBoolean),
 ];
 
 /** The `tls` block of one listener. */

@@ -14,15 +14,15 @@ import {
 import { ConfigError, type ConfigEntry } from "../language/tree.js";
 import { userPublicKey } from "../nkey.js";
 import {
+  type ConfigReading,
+  option,
   readBlock,
   readBoolean,
   readDurationMs,
-  type ConfigReading,
   readInteger,
   readText,
   readTexts,
   type Setting,
-  setting,
 } from "../values.js";
 import { refused } from "./unimplemented.js";
 
@@ -191,7 +191,7 @@ function readConnectionTypes(entry: ConfigEntry): ConnectionType[] | undefined {
 
 export const AUTHORIZATION_SETTINGS: readonly Setting[] = [
   { keys: ["authorization"], read: readAuthorization },
-  setting(["no_auth_user"], (entry) => ({ noAuthUser: readText(entry) || undefined })),
+  option(["no_auth_user"], "noAuthUser", (entry) => readText(entry) || undefined),
 ];
 
 /** The `authorization` and `no_auth_user` of the `mqtt` or `websocket` block. */

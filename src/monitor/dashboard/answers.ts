@@ -2,15 +2,22 @@
 import { stringify } from "../../streams/api/json.js";
 import { serverStatus, type ServerStatus } from "../cluster-status.js";
 import { sum } from "../format.js";
-import type { Observation, StreamObservation } from "../observation.js";
+import { type Observation, type StreamObservation, surveyStream } from "../observation.js";
 import { Pacing } from "../json-stream.js";
 import { statusz } from "../pages/statusz.js";
 import { Query } from "../query.js";
-import { surveyStream } from "../survey.js";
 import { deadLetterSenders, deadLetterStores } from "./dead-letters.js";
 import { readMessages } from "./messages.js";
-import { connectionRow, consumerRow, sampled, sessionRow, streamRow } from "./rows.js";
-import { type Selected, RowSelection, type Wanted } from "./selection.js";
+import {
+  connectionRow,
+  consumerRow,
+  RowSelection,
+  sampled,
+  type Selected,
+  sessionRow,
+  streamRow,
+  type Wanted,
+} from "./rows.js";
 import type { ConsumerDetail, Row, ServerSummary, StreamDetail } from "./shapes.js";
 
 /** Every server knows of a stream that has no leader, so the one that gathers names who is to report it. */

@@ -5,7 +5,7 @@ import { parseJson } from "../../support/json.js";
 import { Limiter } from "../../support/limiter.js";
 import type { Observation } from "../observation.js";
 import { BadQuery, type Query } from "../query.js";
-import { failure, type Reply } from "../reply.js";
+import { failure, type Reply } from "../format.js";
 import { callerOf, isFromAnotherSite, Problem, SignIns, type SignInsSetup } from "./sign-ins.js";
 import { askPeers, type Links, READINGS } from "./readings.js";
 import { SIGN_IN_HEADER } from "./shapes.js";

@@ -1,7 +1,7 @@
 // The dashboard's paths on the monitoring port.
 import { readFile } from "node:fs/promises";
 import { BUILT_DASHBOARD } from "../built-dashboard.js";
-import { failure, type Reply } from "../reply.js";
+import { failure, type Reply } from "../format.js";
 
 export const API_PREFIX = "/api/";
 

@@ -10,7 +10,7 @@ import type { Observation } from "../observation.js";
 import { BadQuery, type Query } from "../query.js";
 import { answer, type Input, type AnswerOf, type Question, type NodeShare } from "./answers.js";
 import { bySubject, deadLetterRows } from "./dead-letters.js";
-import { RowSelection, wantedOf } from "./selection.js";
+import { RowSelection, wantedOf } from "./rows.js";
 import type { DeadLetterRow, DeadLetterTable, Gathered, MessagePage, Overview } from "./shapes.js";
 import { Problem } from "./sign-ins.js";
 

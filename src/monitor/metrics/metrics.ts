@@ -1,12 +1,17 @@
-import { sum } from "../format.js";
-import type { Observation, StoreObservation } from "../observation.js";
-import { Pacing } from "../json-stream.js";
-import { totalTally } from "../pages/varz.js";
-import { survey } from "../survey.js";
-import { Exposition, labelled } from "./exposition.js";
-import { addMqttMetrics } from "./mqtt-metrics.js";
-import { addConsumerMetrics, addStreamMetrics, STREAMS_SHOWN_MAX } from "./stream-metrics.js";
 import { MEMORY_USES } from "../../platform/budget.js";
+import { sum } from "../format.js";
+import { Pacing } from "../json-stream.js";
+import {
+  type ConsumerFigures,
+  type MqttObservation,
+  type Observation,
+  type StoreObservation,
+  survey,
+  type SurveyedConsumer,
+  type SurveyedStream,
+} from "../observation.js";
+import { totalTally } from "../pages/varz.js";
+import { Exposition, labelled, type Labels, type Sample } from "./exposition.js";
 
 /** The body of /metrics. It is made afresh each time, so no series outlives its consumer or its status. */
 export async function metrics(observation: Observation): Promise<string> {
@@ -161,4 +166,182 @@ async function addDiskMetrics(
   if (disk === undefined) return;
   out.gauge("disk_free_bytes", "Room on the disk that holds the store.", disk.freeBytes);
   out.gauge("disk_size_bytes", "The size of that disk.", disk.sizeBytes);
+}
+
+// Series for each stream and consumer. The worst get their own, and the totals count them all.
+
+const STREAMS_SHOWN_MAX = 1000;
+export const CONSUMERS_SHOWN_MAX = 1000;
+
+function addStreamMetrics(out: Exposition, streams: readonly SurveyedStream[]): void {
+  const shown = streams.slice(0, STREAMS_SHOWN_MAX);
+  const labelsOf = ({ stream }: SurveyedStream): Labels => ({ account: stream.account, stream: stream.name });
+  const each = (valueOf: (stream: SurveyedStream) => number | undefined): Sample[] =>
+    samples(shown, labelsOf, valueOf);
+  const eachFollower = (valueOf: (follower: SurveyedStream["followers"][number]) => number): Sample[] =>
+    shown.flatMap((stream) =>
+      samples(stream.followers, ({ name }) => ({ ...labelsOf(stream), replica: name }), valueOf),
+    );
+  const leaderless = sum(streams, ({ state }) => Number(state === undefined));
+
+  out.gauge("streams_led", "Streams that this server leads.", streams.length - leaderless);
+  out.gauge(
+    "streams_leaderless",
+    "Streams in the cluster that have no leader, as this server sees it.",
+    leaderless,
+  );
+  out.gauge("streams_omitted", "Streams that have no series of their own.", streams.length - shown.length);
+  out.gauge(
+    "replicas_behind",
+    "Replicas of the streams that this server leads that are down, being repaired or far behind.",
+    sum(streams, ({ followers }) => sum(followers, ({ current }) => Number(!current))),
+  );
+  out.gauge(
+    "lost_sequences",
+    "Sequences of the streams that this server leads that were given up to damage with no other copy.",
+    sum(streams, ({ lost }) => lost),
+  );
+  out.gauge(
+    "stream_leaderless",
+    "1 for each stream that has no leader.",
+    each(({ state }) => (state ? undefined : 1)),
+  );
+  out.gauge(
+    "stream_messages",
+    "Messages in the stream.",
+    each(({ state }) => state?.messages),
+  );
+  out.gauge(
+    "stream_bytes",
+    "Bytes in the stream.",
+    each(({ state }) => state?.bytes),
+  );
+  out.gauge(
+    "stream_last_sequence",
+    "The stream's last sequence, which rises with each message stored.",
+    each(({ state }) => state?.lastSequence),
+  );
+  out.gauge(
+    "stream_lost_sequences",
+    "For each stream that has lost any.",
+    each(({ lost }) => lost || undefined),
+  );
+  out.gauge(
+    "replica_lag_entries",
+    "Log entries that the replica has yet to store.",
+    eachFollower(({ lag }) => lag),
+  );
+  out.gauge(
+    "replica_current",
+    "1 if the replica is up, whole and close behind.",
+    eachFollower(({ current }) => Number(current)),
+  );
+}
+
+async function addConsumerMetrics(
+  out: Exposition,
+  consumers: readonly SurveyedConsumer[],
+  pacing: Pacing,
+): Promise<void> {
+  const shown = consumers.slice(0, CONSUMERS_SHOWN_MAX);
+  const labelsOf = ({ stream, consumer }: SurveyedConsumer): Labels => ({
+    account: stream.account,
+    stream: stream.name,
+    consumer: consumer.name,
+  });
+  const withStatus = (one: SurveyedConsumer): Labels => ({ ...labelsOf(one), status: one.consumer.status });
+  const figure = async (
+    name: string,
+    help: string,
+    field: keyof ConsumerFigures,
+    omitsZero = false,
+  ): Promise<void> => {
+    if (pacing.due) await pacing.rest();
+    const valueOf = ({ consumer }: SurveyedConsumer): number | undefined => consumer.figures?.[field];
+    const own = samples(shown, labelsOf, valueOf).filter(([, value]) => value > 0 || !omitsZero);
+    out.gauge(`consumer_${name}`, `${help}.`, own);
+    out.gauge(
+      `consumers_${name}`,
+      `${help}, over all of this server's consumers.`,
+      sum(consumers, (one) => valueOf(one) ?? 0),
+    );
+  };
+  const byStatus: Record<string, number> = {};
+  for (const { consumer } of consumers) byStatus[consumer.status] = (byStatus[consumer.status] ?? 0) + 1;
+
+  out.gauge(
+    "consumers",
+    "How many of the consumers that this server leads, or that have no leader, have each status.",
+    labelled("status", byStatus),
+  );
+  out.gauge(
+    "consumers_stuck",
+    "How many of them are stuck.",
+    sum(consumers, ({ consumer }) => Number(consumer.stuck)),
+  );
+  out.gauge(
+    "consumers_omitted",
+    "How many of them have no series of their own.",
+    consumers.length - shown.length,
+  );
+  if (pacing.due) await pacing.rest();
+  out.gauge(
+    "consumer_status",
+    "1 for the consumer's present status.",
+    samples(shown, withStatus, () => 1),
+  );
+  out.gauge(
+    "consumer_stuck",
+    "1 for each consumer that has had work waiting, and made no progress, for 30 seconds.",
+    samples(shown, labelsOf, ({ consumer }) => (consumer.stuck ? 1 : undefined)),
+  );
+  await figure("pending_messages", "Messages not yet delivered", "pending");
+  await figure("unacknowledged_messages", "Messages delivered and not yet acknowledged", "ackPending");
+  await figure("waiting_dead_letters", "Dead letters not yet stored in another stream", "deadLetters", true);
+}
+
+function samples<Item>(
+  items: readonly Item[],
+  labelsOf: (item: Item) => Labels,
+  valueOf: (item: Item) => number | undefined,
+): Sample[] {
+  return items.flatMap((item): Sample[] => {
+    const value = valueOf(item);
+    return value === undefined ? [] : [[labelsOf(item), value]];
+  });
+}
+
+function addMqttMetrics(out: Exposition, { traffic, sessions }: MqttObservation): void {
+  const counter = (name: string, help: string, label: string, counts: Record<string, number>): void => {
+    const renamed = Object.entries(counts).map(([key, count]) => [toSnakeCase(key), count] as const);
+    out.counter(name, help, labelled(label, Object.fromEntries(renamed)));
+  };
+
+  out.gauge("mqtt_connections", "Open MQTT connections to this server.", traffic.connections);
+  out.gauge("mqtt_sessions", "Sessions in the accounts that this server leads.", sessions.sessions);
+  out.gauge("mqtt_subscriptions", "Subscriptions of those sessions.", sessions.subscriptions);
+  out.gauge("mqtt_stored_messages", "Messages that those accounts hold.", sessions.storedMessages);
+  out.gauge("mqtt_retained_messages", "Retained messages of those accounts.", sessions.retainedMessages);
+  counter("mqtt_messages_total", "PUBLISH packets from and to devices.", "direction", {
+    in: traffic.inMessages,
+    out: traffic.outMessages,
+  });
+  counter("mqtt_payload_bytes_total", "Bytes in the payloads of those packets.", "direction", {
+    in: traffic.inBytes,
+    out: traffic.outBytes,
+  });
+  counter("mqtt_closed_total", "Connections that broke a rule or a limit.", "reason", traffic.closedFor);
+  counter("mqtt_limit_reached_total", "Requests refused and messages dropped at a limit.", "limit", {
+    ...sessions.limitsReached,
+    devicePacketSize: traffic.oversizedDeliveries,
+  });
+  out.counter(
+    "mqtt_evicted_sessions_total",
+    "Absent or stalled sessions that were ended, with their queues, because room ran short.",
+    sessions.evictedSessions,
+  );
+}
+
+function toSnakeCase(name: string): string {
+  return name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
 }

@@ -1,7 +1,12 @@
-import type { ClientReport, ClientSubscriptionReport, ClosedClient } from "../../routing/clients.js";
-import { isValidSubject, subjectsOverlap } from "../../subject/syntax.js";
-import { formatRoundTrip, formatUptime, pageHeader, timeView } from "../format.js";
-import { Pacing, LazyRows } from "../json-stream.js";
+import {
+  AccountStats,
+  type ClientReport,
+  type ClientSubscriptionReport,
+  type ClosedClient,
+} from "../../routing/clients.js";
+import { isLiteralSubject, isValidSubject, subjectMatches, subjectsOverlap } from "../../subject/syntax.js";
+import { formatRoundTrip, formatUptime, pageHeader, sum, timeView } from "../format.js";
+import { LazyRows, Pacing } from "../json-stream.js";
 import type { Observation } from "../observation.js";
 import { BadQuery, pageOf, type Query } from "../query.js";
 
@@ -59,7 +64,7 @@ export async function connz(observation: Observation, query: Query): Promise<obj
   };
 }
 
-export function subscriptionView(subscription: ClientSubscriptionReport, cid: number): object {
+function subscriptionView(subscription: ClientSubscriptionReport, cid: number): object {
   const { subject, queue, sid, delivered, deliveredMax } = subscription;
   return { subject, qgroup: queue || undefined, sid, msgs: delivered, max: deliveredMax || undefined, cid };
 }
@@ -147,5 +152,94 @@ function connectionView(client: Listed, shown: Shown, nowMs: number): object {
         ? new LazyRows(client.subscriptions(), (one) => subscriptionView(one, stats.id))
         : undefined,
     mqtt_client: profile.mqttClientId || undefined,
+  };
+}
+
+interface Found {
+  readonly account: string;
+  readonly cid: number;
+  readonly subscription: ClientSubscriptionReport;
+}
+
+/** The subscriptions of this server's NATS clients. */
+export async function subsz(observation: Observation, query: Query): Promise<object> {
+  const [account, test, paging] = [query.text("acc", "account"), query.text("test"), query.paging()];
+  if (test !== undefined && !isLiteralSubject(test))
+    throw new BadQuery(`invalid test subject, must be valid publish subject: ${test}`);
+  const tallies = [...observation.clients.tallies()].filter(([name]) => (account ?? name) === name);
+  const count = sum(tallies, ([, { subscriptions }]) => subscriptions);
+  const summary = { ...pageHeader(observation), num_subscriptions: count, ...paging };
+  if (!query.flag("subs", "subscriptions")) return { ...summary, total: 0 };
+
+  const page: Found[] = [];
+  let total = 0;
+  await new Pacing(observation.clock).each(allOf(observation, account), (found) => {
+    if (test !== undefined && !subjectMatches(found.subscription.subject, test)) return;
+    if (total++ >= paging.offset && page.length < paging.limit) page.push(found);
+  });
+  const view = ({ account, cid, subscription }: Found): object => ({
+    account,
+    ...subscriptionView(subscription, cid),
+  });
+  return { ...summary, total, subscriptions_list: new LazyRows(page, view) };
+}
+
+function* allOf({ clients }: Observation, wanted: string | undefined): Iterable<Found> {
+  for (const client of Array.from(clients.present.values())) {
+    const { account } = client.profile();
+    if ((wanted ?? account) !== account) continue;
+    for (const subscription of client.subscriptions()) yield { account, cid: client.stats.id, subscription };
+  }
+}
+
+export function accountz(observation: Observation, query: Query): object {
+  const header = { ...pageHeader(observation), system_account: observation.options.systemAccount };
+  if (query.text("acc", "account") === undefined) return { ...header, accounts: observation.accounts() };
+  return { ...header, account_detail: accountDetail(observation, query) };
+}
+
+export function accountDetail(observation: Observation, query: Query): object {
+  const name = query.text("acc", "account") ?? "";
+  if (!observation.accounts().includes(name)) throw new BadQuery(`account ${name} does not exist`);
+  const { connections, subscriptions } = observation.clients.tallies().get(name) ?? new AccountStats();
+  const isSystem = name === observation.options.systemAccount;
+  return {
+    account_name: name,
+    name_tag: name,
+    update_time: timeView(observation.vitals.configuredAtMs),
+    is_system: isSystem || undefined,
+    expired: false,
+    complete: true,
+    jetstream_enabled: observation.store?.api(name) !== undefined,
+    leafnode_connections: 0,
+    client_connections: connections,
+    subscriptions,
+    sublist_stats: { num_subscriptions: subscriptions },
+  };
+}
+
+export function accstatz(observation: Observation, query: Query): object {
+  const wanted = query.texts("accounts");
+  const showsUnused = query.flag("unused", "include_unused");
+  const tallies = observation.clients.tallies();
+  const names = observation.accounts().filter((name) => wanted.length === 0 || wanted.includes(name));
+  const view = (name: string): object | undefined => {
+    const tally = tallies.get(name) ?? new AccountStats();
+    return showsUnused || tally.connections > 0 ? accountStats(name, tally) : undefined;
+  };
+  return { ...pageHeader(observation), account_statz: new LazyRows(names, view) };
+}
+
+export function accountStats(name: string, tally: AccountStats): object {
+  return {
+    acc: name,
+    name,
+    conns: tally.connections,
+    leafnodes: 0,
+    total_conns: tally.connections,
+    num_subscriptions: tally.subscriptions,
+    sent: { msgs: tally.outMessages, bytes: tally.outBytes },
+    received: { msgs: tally.inMessages, bytes: tally.inBytes },
+    slow_consumers: tally.slowConsumers,
   };
 }

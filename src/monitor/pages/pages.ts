@@ -1,12 +1,9 @@
 import type { Observation } from "../observation.js";
 import type { Query } from "../query.js";
-import { accountz, accstatz } from "./accountz.js";
-import { connz } from "./connz.js";
+import { accountz, accstatz, connz, subsz } from "./connz.js";
 import { jsz } from "./jsz.js";
-import { gatewayz, leafz, routez } from "./routez.js";
+import { gatewayz, leafz, routez, varz } from "./varz.js";
 import { statusz } from "./statusz.js";
-import { subsz } from "./subsz.js";
-import { varz } from "./varz.js";
 
 /** Gives a body for `jsonChunks`. Throws `BadQuery` before it gives anything. */
 export type MonitorPage = (observation: Observation, query: Query) => object | Promise<object>;

@@ -7,16 +7,18 @@ import { Serial } from "../../support/serial.js";
 import { jsonChunks } from "../json-stream.js";
 import type { Observation } from "../observation.js";
 import { BadQuery, Query } from "../query.js";
-import { isAddressed, SystemEvents, type SystemSetup } from "./events.js";
 import {
   ACCOUNT_READS,
   EVERY_ACCOUNT_STATZ,
+  isAddressed,
   type Responder,
   SERVER_CHANGES,
   SERVER_READS,
   STATSZ,
+  SystemEvents,
+  type SystemSetup,
   userInfo,
-} from "./requests.js";
+} from "./events.js";
 
 /** For each account. Its requests are answered one at a time, so that it cannot crowd out another's. */
 const WAITING_MAX = 1024;

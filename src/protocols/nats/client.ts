@@ -11,13 +11,12 @@ import type {
   ClientSubscriptionReport,
   OpenClient,
 } from "../../routing/clients.js";
-import { applyConnect } from "./connect-options.js";
-import { Conversation } from "./conversation.js";
-import { type GateOwner, Login } from "./login.js";
+import { applyConnect, Conversation } from "./conversation.js";
+import { type LoginOwner, Login } from "./login.js";
 import { infoLine, type Standing } from "./info.js";
 import { type NatsSocketContext, type NatsSocketHandler, NatsLink } from "./link.js";
 import { type Operations, Parser } from "./parser.js";
-import { ErrorText, ProtocolError } from "./protocol-error.js";
+import { ErrorText, ProtocolError } from "./control-line.js";
 import { Publisher } from "./publisher.js";
 import { ClientSubscriptions } from "./subscriber.js";
 
@@ -28,12 +27,12 @@ export interface NatsClientContext extends NatsSocketContext {
 }
 
 /** One client's login and handshake, and where each of its operations goes. Its `NatsLink` carries the bytes. */
-export class NatsClient implements Operations, NatsSocketHandler, GateOwner, OpenClient {
+export class NatsClient implements Operations, NatsSocketHandler, LoginOwner, OpenClient {
   readonly stats: ClientStats;
   readonly #link: NatsLink;
   readonly #context: NatsClientContext;
   readonly #parser: Parser;
-  readonly #gate: Login;
+  readonly #login: Login;
   readonly #tenancy: Tenancy;
   readonly #conversation: Conversation;
   readonly #publisher: Publisher;
@@ -56,7 +55,7 @@ export class NatsClient implements Operations, NatsSocketHandler, GateOwner, Ope
       fail: (error) => link.fail(error),
       onPayloadLimit: () => this.inform(this.#standing),
     });
-    this.#gate = new Login(context, connection, link, this.#parser, this);
+    this.#login = new Login(context, connection, link, this.#parser, this);
   }
 
   get endpoint(): Endpoint {
@@ -78,7 +77,7 @@ export class NatsClient implements Operations, NatsSocketHandler, GateOwner, Ope
   profile(): ClientProfile {
     const { name, lang, version } = this.#conversation.options;
     const { connection } = this.#link;
-    return { ...profileOf(connection.kind ?? "nats", connection, this.#gate.identity), name, lang, version };
+    return { ...profileOf(connection.kind ?? "nats", connection, this.#login.identity), name, lang, version };
   }
 
   /** `isExcess` says that it came beyond `max_connections`. */
@@ -115,7 +114,7 @@ export class NatsClient implements Operations, NatsSocketHandler, GateOwner, Ope
   }
 
   onData(bytes: Buffer): number {
-    this.#gate.feed(bytes);
+    this.#login.feed(bytes);
     return this.#parser.missingBytes;
   }
 
@@ -128,7 +127,7 @@ export class NatsClient implements Operations, NatsSocketHandler, GateOwner, Ope
 
   onStop(): void {
     this.#parser.stop();
-    this.#gate.close();
+    this.#login.close();
     this.#tenancy.leave();
     // A slow consumer is stopped in the middle of a delivery, which its queue group has yet to pass to another
     // member. So the subscriptions stay in place for the rest of the turn, and decline everything.
@@ -143,7 +142,7 @@ export class NatsClient implements Operations, NatsSocketHandler, GateOwner, Ope
     if (this.#connected) this.#subscriber.unsubscribeAll();
     // It answers the greeting, so this is a first measure.
     this.stats.roundTripMs ??= this.#context.clock.nowMs() - this.stats.startMs;
-    this.#gate.connect(credentials);
+    this.#login.connect(credentials);
   }
 
   onAdmitted(identity: Identity, byConnect: boolean): void {
@@ -219,7 +218,7 @@ export class NatsClient implements Operations, NatsSocketHandler, GateOwner, Ope
     const { settings: common, accounts } = this.#context;
     const maxPayloadBytes = Math.min(common.maxPayloadBytes, this.#tenancy.payloadBytesMax);
     const settings = { ...common, maxPayloadBytes, domain: accounts.domain };
-    this.#link.send(infoLine(settings, standing, this.#link, this.#gate.challenge, account));
+    this.#link.send(infoLine(settings, standing, this.#link, this.#login.challenge, account));
   }
 
   #trace(operation: string): void {

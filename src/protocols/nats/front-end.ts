@@ -6,9 +6,8 @@ import type { Accounts } from "../../routing/account.js";
 import { type LameDuckOptions, OpenConnections } from "../connection/open-connections.js";
 import type { Sockets } from "../connection/socket.js";
 import { NatsClient, type NatsClientContext } from "./client.js";
-import { type ClusterInfo, infoLine, isSameCluster, type Standing } from "./info.js";
-import { ErrorText } from "./protocol-error.js";
-import type { NatsSettings } from "./settings.js";
+import { type ClusterInfo, infoLine, isSameCluster, type NatsSettings, type Standing } from "./info.js";
+import { ErrorText } from "./control-line.js";
 import { NatsCounters, type NatsStats } from "./link.js";
 
 export interface NatsFrontEndOptions {

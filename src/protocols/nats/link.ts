@@ -8,9 +8,8 @@ import { type ClientTable, type CloseReason, Traffic } from "../../routing/clien
 import { UTF8_BYTES_PER_UNIT_MAX } from "../../support/bytes.js";
 import type { Output } from "../connection/output.js";
 import { ClientSocket, type Sockets } from "../connection/socket.js";
-import { CR, LF } from "./control-line.js";
-import { ErrorText, ProtocolError } from "./protocol-error.js";
-import type { NatsSettings } from "./settings.js";
+import { CR, ErrorText, LF, ProtocolError } from "./control-line.js";
+import type { NatsSettings } from "./info.js";
 
 /** Since the front end began to listen. A connection counts its own traffic, which is added here when it ends. */
 export class NatsCounters extends Traffic {

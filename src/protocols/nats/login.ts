@@ -1,9 +1,10 @@
 import type { Denial, Identity } from "../../auth/identity.js";
 import { type Credentials, Pass, type PassContext, type PassHolder } from "../../auth/pass.js";
 import type { Connection } from "../../platform/network.js";
+import type { Challenge } from "./info.js";
 import type { NatsLink } from "./link.js";
 import type { Parser } from "./parser.js";
-import { ErrorText, ProtocolError } from "./protocol-error.js";
+import { ErrorText, ProtocolError } from "./control-line.js";
 
 /** Sent behind a CONNECT that waits for bcrypt. At this many, the connection is not read until the verdict. */
 const LOGIN_HELD_BYTES_MAX = 64 * 1024;
@@ -11,13 +12,7 @@ const LOGIN_HELD_BYTES_MAX = 64 * 1024;
 const LOWER_CASE_BIT = 0x20;
 const LOWER_C = 0x63;
 
-/** What INFO tells a client of logging in. */
-export interface Challenge {
-  readonly isRequired: boolean;
-  readonly nonce: string | undefined;
-}
-
-export interface GateOwner {
+export interface LoginOwner {
   /** `byConnect` is false for a client that began with another operation, and had no need of credentials. */
   onAdmitted(identity: Identity, byConnect: boolean): void;
   onReviewed(identity: Identity): void;
@@ -39,7 +34,7 @@ export class Login implements PassHolder {
     connection: Connection,
     private readonly link: NatsLink,
     private readonly parser: Parser,
-    private readonly owner: GateOwner,
+    private readonly owner: LoginOwner,
   ) {
     const { authenticator } = context;
     this.#pass = new Pass(context, connection, "nats", this);

@@ -1,8 +1,7 @@
 import { isUtf8 } from "node:buffer";
 import type { Endpoint, Message } from "../../routing/message.js";
-import { CR, LineFields, LF, readVerb, type Verb } from "./control-line.js";
-import { ErrorText, ProtocolError } from "./protocol-error.js";
-import type { NatsSettings } from "./settings.js";
+import { CR, ErrorText, LF, LineFields, ProtocolError, readVerb, type Verb } from "./control-line.js";
+import type { NatsSettings } from "./info.js";
 
 const TEXT_BYTES_MAX = 256;
 

@@ -8,7 +8,7 @@ import type { Router } from "../../routing/router.js";
 import { isServerSubject } from "../../streams/machine/config.js";
 import { isLiteralSubject } from "../../subject/syntax.js";
 import type { Conversation } from "./conversation.js";
-import { publishViolation, subscriptionViolation } from "./protocol-error.js";
+import { publishViolation, subscriptionViolation } from "./control-line.js";
 
 const ACK_SUBJECT = /^\$JS\.ACK\.([^.]+\.[^.]+)\./;
 const ACK_AND_NEXT = "+NXT";

@@ -11,7 +11,7 @@ import {
   refuseSubject,
   refuseTraceDestination,
 } from "./permissions.js";
-import { ErrorText, publishViolation } from "./protocol-error.js";
+import { ErrorText, publishViolation } from "./control-line.js";
 import { ClientSubscription } from "./subscriber.js";
 
 /** Judges what one client publishes, and routes what may go. */

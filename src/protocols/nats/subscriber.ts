@@ -9,7 +9,7 @@ import { headerOf } from "../../support/headers.js";
 import type { Conversation } from "./conversation.js";
 import type { NatsSocketContext } from "./link.js";
 import { isWithheld, refuseQueue } from "./permissions.js";
-import { ErrorText, subscriptionViolation } from "./protocol-error.js";
+import { ErrorText, subscriptionViolation } from "./control-line.js";
 
 export interface SubscriptionOwner {
   deliver(subscription: ClientSubscription, message: Message): boolean;

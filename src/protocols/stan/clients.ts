@@ -1,8 +1,7 @@
 // Who is registered, and whether they still answer.
 import type { Allocation } from "../../platform/budget.js";
 import type { Timer } from "../../platform/clock.js";
-import { countListeners, listenAsClient, sendToClient } from "./bus.js";
-import { type Context, newId } from "./context.js";
+import { type Context, countListeners, listenAsClient, newId, sendToClient } from "./context.js";
 import {
   CLIENT_ID_TAKEN,
   describeStanError,

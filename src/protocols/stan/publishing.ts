@@ -4,9 +4,8 @@ import type { Timer } from "../../platform/clock.js";
 import type { Endpoint, Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { Queue } from "../../support/queue.js";
-import { listenAsClient, messageOf, sendToClient } from "./bus.js";
+import { type Context, listenAsClient, messageOf, newId, sendToClient } from "./context.js";
 import type { Channels } from "./channels.js";
-import { type Context, newId } from "./context.js";
 import {
   describeStanError,
   INTERNAL_ERROR,

@@ -1,8 +1,7 @@
 // Checks each of a client's requests, has it carried out, and answers it.
 import type { Message } from "../../routing/message.js";
-import { type MessageHandler, sendToClient } from "./bus.js";
+import { type Context, type MessageHandler, sendToClient } from "./context.js";
 import type { Clients } from "./clients.js";
-import type { Context } from "./context.js";
 import * as errors from "./errors.js";
 import { isChannel, isClientId, isInbox } from "./names.js";
 import type { Publishing, Receipts } from "./publishing.js";

@@ -1,10 +1,8 @@
 // Subscriptions, and the consumers behind them. A record is stored before its consumer is created and removed after
 // that is deleted, so a crash in between leaves no consumer that nothing knows of.
 import type { Allocation } from "../../platform/budget.js";
-import { listenAsClient } from "./bus.js";
-import type { Channels } from "./channels.js";
-import { ConsumerHandle } from "./consumers.js";
-import { type Context, newId } from "./context.js";
+import { type Context, listenAsClient, newId } from "./context.js";
+import { type Channels, ConsumerHandle } from "./channels.js";
 import {
   DUPLICATE_DURABLE,
   NAME_TOO_LONG,

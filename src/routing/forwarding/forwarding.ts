@@ -9,9 +9,8 @@ import type { Platform } from "../../platform/platform.js";
 import type { Account, Accounts } from "../account.js";
 import { ReceiveWindow, SlowReaders } from "./flow.js";
 import { Inbound } from "./inbound.js";
-import { LocalInterest } from "./interest.js";
+import { LocalInterest, readResume } from "./wire.js";
 import { Outbound } from "./outbound.js";
-import { readResume } from "./wire.js";
 
 /**
  * How long after it was last heard a peer without a link is taken for silent. A node that wakes from a pause has

@@ -6,8 +6,7 @@ import type { Account, Accounts } from "../account.js";
 import { type Endpoint, type Subscription, subscriptionBytes } from "../message.js";
 import { Destination, type RemoteInterest } from "../audience.js";
 import type { ReceiveWindow } from "./flow.js";
-import { type Interest, isForPulls, keyOf, readInterest } from "./interest.js";
-import { MessageReader, type Resume } from "./wire.js";
+import { type Interest, isForPulls, keyOf, MessageReader, readInterest, type Resume } from "./wire.js";
 import type { Outbound } from "./outbound.js";
 
 export interface InboundOptions {

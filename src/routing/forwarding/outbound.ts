@@ -6,8 +6,7 @@ import { ByteWriter } from "../../support/bytes.js";
 import type { Endpoint, Message, Subscriber } from "../message.js";
 import type { Share } from "../audience.js";
 import { SendWindow } from "./flow.js";
-import { type Interest, type LocalInterest, writeInterest } from "./interest.js";
-import { MessageWriter, writeResume } from "./wire.js";
+import { type Interest, type LocalInterest, MessageWriter, writeInterest, writeResume } from "./wire.js";
 
 const MIB = 1024 * 1024;
 /** A frame leaves once it is this large, so that the link's congestion shows within a turn. */

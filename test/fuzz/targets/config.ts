@@ -11,7 +11,7 @@ import { readConfigFile } from "../../../src/config/config-file.js";
 import type { Files } from "../../../src/config/language/document.js";
 import { ConfigError } from "../../../src/config/language/tree.js";
 import { DEFAULT_OPTIONS, transportProblems, transportWarnings } from "../../../src/config/options.js";
-import { mqttProblems } from "../../../src/config/settings/mqtt.js";
+import { mqttProblems } from "../../../src/config/settings/listeners.js";
 import { sharingProblems } from "../../../src/config/sharing-rules.js";
 import { streamingProblems } from "../../../src/config/streaming.js";
 import { systemError } from "../../sim/platform/system-error.js";
