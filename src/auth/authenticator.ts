@@ -3,7 +3,7 @@ import { type ConnectionType, isBcryptHash } from "../config/access.js";
 import type { Random } from "../platform/random.js";
 import { Limiter } from "../support/limiter.js";
 import { Denial, type Identity, type Login, type LoginVerdict } from "./identity.js";
-import { Users, type RosterOptions } from "./users.js";
+import { Users, type UsersOptions } from "./users.js";
 
 const NONCE_BYTES = 12;
 const UNKNOWN_ASKER: Asker = { host: "", isWaiting: () => true };
@@ -13,75 +13,75 @@ export class Authenticator {
   readonly #random: Random;
   readonly #secrets: Secrets;
   readonly #watchers = new Set<() => void>();
-  #roster: Users;
+  #users: Users;
 
-  constructor(options: RosterOptions, random: Random) {
+  constructor(options: UsersOptions, random: Random) {
     this.#random = random;
     this.#secrets = new Secrets(random);
-    this.#roster = new Users(options);
+    this.#users = new Users(options);
   }
 
   /** Whether any user has a subject closed to its subscriptions. */
   get restrictsSubscribing(): boolean {
-    return this.#roster.restrictsSubscribing;
+    return this.#users.restrictsSubscribing;
   }
 
   /** Whether there are any credentials to present. */
   isGuarded(type: ConnectionType): boolean {
-    return this.#roster.isGuarded(type);
+    return this.#users.isGuarded(type);
   }
 
   /** Whether a client without credentials may do everything. */
   isOpen(type: ConnectionType): boolean {
-    return this.#roster.isOpen(type);
+    return this.#users.isOpen(type);
   }
 
   /** Whether clients are told that they need some. */
   asksForCredentials(type: ConnectionType): boolean {
-    return this.#roster.isGuarded(type) && !this.#roster.hasStandIn(type);
+    return this.#users.isGuarded(type) && !this.#users.hasStandIn(type);
   }
 
   timeoutMs(type: ConnectionType): number {
-    return this.#roster.timeoutMs(type);
+    return this.#users.timeoutMs(type);
   }
 
   /** Who a device that logged in earlier is now, by its user's name alone. Undefined if there is no such user. */
   deviceUser(name: string): Identity | undefined {
-    return this.#roster.deviceUser(name);
+    return this.#users.deviceUser(name);
   }
 
   /** For one connection to sign. Undefined when no user has an nkey. */
   newNonce(): string | undefined {
-    return this.#roster.hasNkeys ? this.#random.bytes(NONCE_BYTES).toString("base64url") : undefined;
+    return this.#users.hasNkeys ? this.#random.bytes(NONCE_BYTES).toString("base64url") : undefined;
   }
 
   /** Who a login is if its secret is right. */
   claimant(login: Login): LoginVerdict {
-    return this.#roster.claim(login).outcome;
+    return this.#users.claim(login).outcome;
   }
 
   /** It waits only for bcrypt, and never rejects. The verdict is by the options in force when it is given. */
   authenticate(login: Login, asker: Asker = UNKNOWN_ASKER): LoginVerdict | Promise<LoginVerdict> {
-    const roster = this.#roster;
-    const { outcome, proof } = roster.claim(login);
+    const users = this.#users;
+    const { outcome, proof } = users.claim(login);
     if (proof === undefined || outcome instanceof Denial) return outcome;
     const match = this.#secrets.compare(proof.given, proof.secret, asker);
     if (typeof match === "string") return judge(outcome, match);
     return match.then(
-      (found) => (roster === this.#roster ? judge(outcome, found) : this.authenticate(login, asker)),
+      (found) => (users === this.#users ? judge(outcome, found) : this.authenticate(login, asker)),
       (error: unknown) => new Denial(`its bcrypt hash could not be checked: ${String(error)}`),
     );
   }
 
   /** Loads what judging by these options needs. */
-  prepare(options: RosterOptions): Promise<void> {
+  prepare(options: UsersOptions): Promise<void> {
     return prepareSecrets(new Users(options).secrets);
   }
 
   /** Puts new options in force, and has every front end judge its clients again. */
-  reload(options: RosterOptions): void {
-    this.#roster = new Users(options);
-    this.#secrets.keepOnly(this.#roster.secrets);
+  reload(options: UsersOptions): void {
+    this.#users = new Users(options);
+    this.#secrets.keepOnly(this.#users.secrets);
     for (const watcher of this.#watchers) watcher();
   }
 

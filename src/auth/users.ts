@@ -7,7 +7,7 @@ import { canonicalSubjects } from "./certificates.js";
 import { ANONYMOUS, Denial, type Identity, type Login } from "./identity.js";
 import { Permissions } from "./permissions.js";
 
-export type RosterOptions = AccessOptions & TransportOptions;
+export type UsersOptions = AccessOptions & TransportOptions;
 
 /** Who a login is, if what it gave matches the secret. */
 export interface Claim {
@@ -23,12 +23,12 @@ interface User extends UserOptions {
 export class Users {
   readonly hasNkeys: boolean;
   readonly restrictsSubscribing: boolean;
-  readonly #options: RosterOptions;
+  readonly #options: UsersOptions;
   readonly #users = new Map<string, User>();
   /** Those whose name is a distinguished name. */
   readonly #bySubject = new Map<string, User>();
 
-  constructor(options: RosterOptions) {
+  constructor(options: UsersOptions) {
     this.#options = options;
     this.hasNkeys = options.users.some(({ hasNkey }) => hasNkey);
     for (const user of options.users) {

@@ -35,14 +35,14 @@ export class NodeTransports implements Transports, Reloadable {
   readonly mqtt: TlsNetwork;
   readonly cluster: TlsNetwork;
   readonly handles: HandleReserve;
-  private readonly gates: Readonly<Record<Purpose, TlsAcceptor>>;
+  private readonly acceptors: Readonly<Record<Purpose, TlsAcceptor>>;
 
   private constructor(
     private current: Options,
     private readonly logger: Logger,
     plainFarewell: Farewell,
   ) {
-    this.gates = {
+    this.acceptors = {
       clients: new TlsAcceptor("clients", logger),
       MQTT: new TlsAcceptor("MQTT", logger),
       WebSocket: new TlsAcceptor("WebSocket", logger),
@@ -52,11 +52,13 @@ export class NodeTransports implements Transports, Reloadable {
     const handles = (this.handles = new HandleReserve(STORE_HANDLES_MAX, logger));
     // A client that expects TLS would not believe what it is told in the clear.
     const farewell = (): string | undefined => (this.current.tls ? undefined : plainFarewell());
-    this.clients = new GreetingTlsNetwork(this.gates.clients, (server) =>
+    this.clients = new GreetingTlsNetwork(this.acceptors.clients, (server) =>
       handles.guard(server, "clients", farewell),
     );
-    this.mqtt = new TlsNetwork(this.gates.MQTT, (server) => handles.guard(server, "clients"));
-    this.cluster = new TlsNetwork(this.gates["the cluster"], (server) => handles.guard(server, "servers"));
+    this.mqtt = new TlsNetwork(this.acceptors.MQTT, (server) => handles.guard(server, "clients"));
+    this.cluster = new TlsNetwork(this.acceptors["the cluster"], (server) =>
+      handles.guard(server, "servers"),
+    );
   }
 
   /** Opens no port. Throws `ConfigError` if a certificate is unusable. */
@@ -99,7 +101,7 @@ export class NodeTransports implements Transports, Reloadable {
     return () => {
       this.current = next;
       this.clients.allowsPlain = next.allowNonTls ?? false;
-      for (const purpose of PURPOSES) this.gates[purpose].use(terminators.get(purpose));
+      for (const purpose of PURPOSES) this.acceptors[purpose].use(terminators.get(purpose));
       const warnings = [...terminators.values()].flatMap((terminator) => terminator.warnings);
       for (const warning of new Set(warnings)) this.logger.warn(warning);
     };
@@ -112,11 +114,18 @@ export class NodeTransports implements Transports, Reloadable {
       messageBytesMax: messageBytesMax(this.current),
     });
     const { logger, handles } = this;
-    return listenForWebSocket({ address, routes, logger, handles, gate: this.gates.WebSocket, settings });
+    return listenForWebSocket({
+      address,
+      routes,
+      logger,
+      handles,
+      acceptor: this.acceptors.WebSocket,
+      settings,
+    });
   }
 
   guardMonitoring(http: HttpServer): void {
-    if (this.current.monitorTls) this.gates.monitoring.guard(http);
+    if (this.current.monitorTls) this.acceptors.monitoring.guard(http);
     this.handles.guard(http, "monitoring");
   }
 }

@@ -23,7 +23,7 @@ interface Presence {
   readonly stopWatching: () => void;
 }
 
-export interface FeedOptions {
+export interface SenderOptions {
   readonly context: Context;
   readonly consumer: ConsumerHandle;
   readonly channel: string;
@@ -34,7 +34,7 @@ export interface FeedOptions {
 }
 
 export class SubscriptionSender implements Endpoint {
-  readonly #options: FeedOptions;
+  readonly #options: SenderOptions;
   readonly #router: Router;
   readonly #label: string;
   readonly #workload: Workload | undefined;
@@ -54,7 +54,7 @@ export class SubscriptionSender implements Endpoint {
   #isInDoubt = false;
   #hasWarned = false;
 
-  constructor(options: FeedOptions) {
+  constructor(options: SenderOptions) {
     this.#options = options;
     this.#router = options.context.account.router;
     this.#workload = options.group === "" ? undefined : new Workload();

@@ -7,10 +7,10 @@ import type { Terminator } from "./terminator.js";
 
 type OnConnection = (connection: Connection) => void;
 
-/** A network whose connections begin with a TLS handshake, for as long as its gate has certificates. */
+/** A network whose connections begin with a TLS handshake, for as long as its acceptor has certificates. */
 export class TlsNetwork extends NodeNetwork {
   constructor(
-    protected readonly gate: TlsAcceptor,
+    protected readonly acceptor: TlsAcceptor,
     private readonly guard: (server: Server) => void,
   ) {
     super();
@@ -18,7 +18,7 @@ export class TlsNetwork extends NodeNetwork {
 
   override async listen(address: Address, onConnection: OnConnection): Promise<Listener> {
     const onSocket = (socket: Socket): void => {
-      const { terminator } = this.gate;
+      const { terminator } = this.acceptor;
       if (terminator === undefined) onConnection(new NodeConnection(socket));
       else void this.accept(socket, terminator, onConnection);
     };
@@ -27,21 +27,21 @@ export class TlsNetwork extends NodeNetwork {
       address: listener.address,
       close: () => {
         listener.close();
-        this.gate.abandonHandshakes();
+        this.acceptor.abandonHandshakes();
       },
     };
   }
 
   override async connect(address: Address, signal?: AbortSignal): Promise<Connection> {
     const raw = await dial(address, signal);
-    const { terminator } = this.gate;
+    const { terminator } = this.acceptor;
     if (terminator === undefined) return new NodeConnection(raw);
-    const { socket, session } = await this.gate.dial(raw, terminator, address.host);
+    const { socket, session } = await this.acceptor.dial(raw, terminator, address.host);
     return new NodeConnection(socket.pause(), session);
   }
 
   protected async accept(raw: Socket, terminator: Terminator, onConnection: OnConnection): Promise<void> {
-    const admitted = await this.gate.admit(raw, terminator);
+    const admitted = await this.acceptor.admit(raw, terminator);
     if (admitted) onConnection(new NodeConnection(admitted.socket, admitted.session));
   }
 }
@@ -58,13 +58,13 @@ export class GreetingTlsNetwork extends TlsNetwork {
     const { handshakeFirstMs, verifiesClients } = terminator.settings;
     const offer = { required: !this.allowsPlain, verifiesClients };
     const negotiate = async (rules: AdmissionRules): Promise<Connection | undefined> => {
-      const admitted = await this.gate.admit(raw, terminator, rules);
+      const admitted = await this.acceptor.admit(raw, terminator, rules);
       return admitted && new NodeConnection(admitted.socket, admitted.session, offer);
     };
     const plainRefusal = "-ERR 'Secure Connection - TLS Required'\r\n";
     const beginsUnasked =
       handshakeFirstMs === Infinity ||
-      (handshakeFirstMs > 0 && (await this.gate.peek(raw, handshakeFirstMs)) === "tls");
+      (handshakeFirstMs > 0 && (await this.acceptor.peek(raw, handshakeFirstMs)) === "tls");
     if (beginsUnasked) {
       const connection = await negotiate({ plainRefusal });
       if (connection) onConnection(connection);

@@ -41,14 +41,14 @@ export interface WebSocketListenerOptions {
   readonly routes: WebSocketRoutes;
   readonly logger: Logger;
   /** It has no terminator if the listener is in the clear. */
-  readonly gate: TlsAcceptor;
+  readonly acceptor: TlsAcceptor;
   readonly handles: HandleReserve;
   /** Asked for each connection, since a reload may change them. */
   settings(): WebSocketSettings & { readonly messageBytesMax: number };
 }
 
 export async function listenForWebSocket(options: WebSocketListenerOptions): Promise<Listener> {
-  const { gate, logger } = options;
+  const { acceptor, logger } = options;
   const deadlines = new Map<Socket, NodeJS.Timeout>();
   const forget = (socket: Socket): void => {
     clearTimeout(deadlines.get(socket));
@@ -72,13 +72,13 @@ export async function listenForWebSocket(options: WebSocketListenerOptions): Pro
   http.on("upgrade", (request: IncomingMessage, _socket, head: Buffer) =>
     upgrade(request, head, options, () => forget(request.socket)),
   );
-  if (gate.terminator !== undefined) gate.guard(http);
+  if (acceptor.terminator !== undefined) acceptor.guard(http);
   options.handles.guard(http, "clients");
   return {
     address: await bind(http, options.address),
     close() {
       http.close();
-      gate.abandonHandshakes();
+      acceptor.abandonHandshakes();
       for (const socket of deadlines.keys()) socket.destroy();
     },
   };
@@ -102,7 +102,7 @@ function upgrade(
     socket.destroySoon();
   };
 
-  const session = options.gate.sessionOf(socket);
+  const session = options.acceptor.sessionOf(socket);
   const foreign = refuseOrigin(headers, session !== undefined, settings);
   if (foreign !== undefined) return refuse(403, foreign);
   // By how the path ends, since a proxy may serve the port under a prefix.
