@@ -75,6 +75,8 @@ export interface Profile {
   readonly stalled: boolean;
   /** Its disk has only the room that is kept for acks, purges and deletes. */
   readonly full: boolean;
+  /** Other nodes have admitted more state than its memory budget has room for. An earlier release never says so. */
+  readonly overdrawn?: boolean | undefined;
   /** The latest store format that its release knows, which also dates what it understands on a link. */
   readonly format: number;
   /** The format that its cluster writes, as far as it knows. */

@@ -61,6 +61,7 @@ export const profileSchema = z.object({
   leaving: z.boolean(),
   stalled: z.boolean(),
   full: z.boolean(),
+  overdrawn: z.boolean().optional(),
   format: z.int().default(1),
   clusterFormat: z.int().default(1),
   bytesMax: z.object({ memory: z.number().optional(), file: z.number().optional() }).optional(),

@@ -111,6 +111,11 @@ export class Budget {
     return this.#stateBytes + this.#workingBytes;
   }
 
+  /** State has gone as far past its limit as it safely can, so the leaders of this node's replicas have to stop. */
+  get isOverdrawn(): boolean {
+    return this.#stateBytes > this.sizeBytes - this.workingBytesMin * WORKING_SHARE_KEPT;
+  }
+
   bytesOf(use: MemoryUse): number {
     return this.#bytesByUse[MEMORY_USES.indexOf(use)]!;
   }

@@ -94,6 +94,12 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
     return !isMajority(this.raft.membership.voters, hasRoom);
   }
 
+  /** A replica elsewhere is out of memory. Unlike one with a full disk it cannot be left behind, since it would die. */
+  get lacksMemory(): boolean {
+    const { overdrawn } = this.setup.peers;
+    return overdrawn.size > 0 && membersOf(this.raft.membership).some((node) => overdrawn.has(node));
+  }
+
   get wantsTicks(): boolean {
     return !this.#stopped && (this.raft.awake || this.#wantsSuccessor);
   }

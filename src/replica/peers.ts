@@ -10,6 +10,8 @@ export interface Peers {
   readonly leaving: boolean;
   /** Those that are up, and have no room for more messages. */
   readonly full: ReadonlySet<string>;
+  /** Those that are up, and hold more state than their memory budgets allow. */
+  readonly overdrawn: ReadonlySet<string>;
   isUp(node: string): boolean;
   /** It is up, and not about to stop. */
   mayLead(node: string): boolean;
@@ -24,6 +26,7 @@ export interface Peers {
 export const NO_PEERS: Peers = {
   leaving: false,
   full: new Set(),
+  overdrawn: new Set(),
   isUp: () => false,
   mayLead: () => false,
   mayAppend: () => true,

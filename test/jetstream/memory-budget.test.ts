@@ -2,6 +2,7 @@
 import { describe, expect, test } from "vitest";
 import { MEMORY_USES, Shortage } from "../../src/platform/budget.js";
 import { PENDING_ACKS_ASSURED } from "../../src/streams/memory.js";
+import { Rig } from "../cluster/repair-fixture.js";
 import { Bench, KIB, MIB, range } from "../durability/bench.js";
 
 const OUT_OF_MEMORY = 10028;
@@ -156,3 +157,17 @@ test("a start counts what it loads, and a stop gives everything back", async () 
   expect(uses.map((use) => bench.platform.budget.bytesOf(use))).toEqual(before);
   expect(bench.platform.budget.bytesOf("pending_acks")).toBeGreaterThan(0);
 });
+
+test("a leader refuses publishes while one of its followers is out of memory", () =>
+  Rig.run(async (rig) => {
+    await rig.create();
+    await rig.whole();
+    const leader = rig.leader()!;
+    const { budget } = rig.hosts.find((host) => host !== leader)!.machine;
+    const other = leave(budget, -budget.workingBytesMin / 2);
+    await rig.world.sleep(2000);
+    expect((await rig.request("S", "", leader)).error?.err_code).toBe(OUT_OF_MEMORY);
+    other.set(0);
+    await rig.world.sleep(2000);
+    expect((await rig.request("S", "", leader)).seq).toBe(1);
+  }));

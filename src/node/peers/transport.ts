@@ -15,6 +15,7 @@ const EARLY_MESSAGES_MAX = 1024;
 export class Transport implements Peers {
   leaving = false;
   readonly full = new Set<string>();
+  readonly overdrawn = new Set<string>();
   #stalled = false;
   readonly #up = new Set<string>();
   /** A new group's leader may ask for a vote a moment before the group exists here. */
@@ -164,8 +165,10 @@ export class Transport implements Peers {
   }
 
   #announceSpace(): void {
-    const { full } = this.core.store.context.space;
-    if (full !== this.mesh.profile.full) this.mesh.announce({ full });
+    const { space, platform } = this.core.store.context;
+    const { full, overdrawn = false } = this.mesh.profile;
+    if (space.full !== full || platform.budget.isOverdrawn !== overdrawn)
+      this.mesh.announce({ full: space.full, overdrawn: platform.budget.isOverdrawn });
   }
 
   #review(name: string, peer: Peer | undefined): void {
@@ -174,6 +177,8 @@ export class Transport implements Peers {
       !this.#stalled && clusterId !== "" && peer?.profile.clusterId === clusterId && !peer.profile.stalled;
     if (isUp && peer.profile.full) this.full.add(name);
     else this.full.delete(name);
+    if (isUp && peer.profile.overdrawn) this.overdrawn.add(name);
+    else this.overdrawn.delete(name);
     if (isUp === this.isUp(name)) return;
     if (isUp) this.#up.add(name);
     else this.#up.delete(name);

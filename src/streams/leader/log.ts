@@ -106,6 +106,7 @@ export class StreamLog {
 
   refuseBytes(bytes: number, earlierBytes = 0, message?: Content): Refusal | undefined {
     if (this.group.consensus!.lacksSpace) return DISK_FULL;
+    if (this.group.consensus!.lacksMemory) return OUT_OF_MEMORY;
     const pendingBytes = this.group.pendingBytes + earlierBytes;
     return (
       this.admission.refuse(bytes, pendingBytes) ??
