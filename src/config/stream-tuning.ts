@@ -38,6 +38,19 @@ export const STREAM_TUNING = {
   /** One command of increments to counters. */
   counterRoundMessages: 4096,
   counterRoundBytes: MIB,
+  /** One fetch of a mirror or a source. A stream's origins share `streamFetchBytes`, within the other two sizes. */
+  fetchMessages: 4096,
+  fetchBytesMin: 16 * KIB,
+  fetchBytesMax: 2 * MIB,
+  streamFetchBytes: 8 * MIB,
+  /** How many copies a promoted mirror reads at a time, to find how far a source had got. */
+  inheritedSlice: 256,
+  /** Of each list that a deposed leader hands over. Clients that are left out find out by their own timeouts. */
+  handoverListBytes: 2 * MIB,
+  /** Pulls that a node holds while their streams have no leader. */
+  heldPullsMax: 16_384,
+  /** Pulls sent to other nodes that it remembers. Past this, the clients of the oldest are left to their timeouts. */
+  remotePullsMax: 65_536,
 };
 
 export type MachineLimits = Readonly<typeof MACHINE_LIMITS>;

@@ -50,6 +50,7 @@ export class ClusterNode {
   readonly storage: NodeStorage;
   readonly rpc: Rpc;
   readonly quarantines: Quarantines;
+  readonly tuning: StoreTuning;
   /** For waits that end when the node stops. */
   readonly tasks: Pick<TaskScope, "clock" | "stopping" | "within" | "until">;
 
@@ -66,6 +67,7 @@ export class ClusterNode {
       kinds,
       cluster: mesh && { mesh, peersOf: (owner) => (transport = new Transport(owner, mesh)) },
     });
+    this.tuning = store.context.tuning;
     const catalog = new CatalogHost(core);
     const catalogLeader = new CatalogLeader(core, catalog);
     const hosting = new Hosting(core, catalog);

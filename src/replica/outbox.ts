@@ -30,7 +30,7 @@ export interface OutboxMessage extends Content {
 }
 
 /** A stream, in the version of its definition that the sender has chosen it by. */
-export interface Destination {
+export interface OutboxDestination {
   readonly id: number;
   readonly name: string;
   readonly version: number;
@@ -38,7 +38,7 @@ export interface Destination {
 
 export interface OutboxBatch {
   readonly source: OutboxSource;
-  readonly destination: Destination;
+  readonly destination: OutboxDestination;
   /** In order, from the oldest that the sender still wants stored. With none, it only asks for a receipt. */
   readonly messages: readonly OutboxMessage[];
   /** Of the group's parts up to `last`, the destination may forget any that is not `living`. */

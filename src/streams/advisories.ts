@@ -1,11 +1,14 @@
 // The events that JetStream announces under $JS.EVENT. Nothing is built for a subject nobody hears.
+import type { Clock } from "../platform/clock.js";
 import type { Platform } from "../platform/platform.js";
 import type { Router } from "../routing/router.js";
-import type { Abandoned } from "./machine/consumer/consumer.js";
-import type { Stream } from "./leader/stream.js";
+import { randomName } from "../support/random-name.js";
+import type { Refusal } from "../support/refusal.js";
 import { formatTime, msToNanoseconds, ZERO_TIME } from "../support/time.js";
 import { stringify } from "./api/json.js";
-import { randomName } from "../support/random-name.js";
+import type { Stream } from "./leader/stream.js";
+import type { Abandoned } from "./machine/consumer/consumer.js";
+import { DISK_FULL, OVER_SERVER_LIMIT } from "./machine/refusals.js";
 
 const ID_LENGTH = 22;
 
@@ -33,23 +36,19 @@ export class Advisories {
   }
 
   streamCreated(stream: string): void {
-    this.#announce(`STREAM.CREATED.${stream}`, "stream_action", () => ({ stream, action: "create" }));
+    this.#aboutStream("CREATED", "stream_action", stream, () => ({ action: "create" }));
   }
 
   streamUpdated(stream: string): void {
-    this.#announce(`STREAM.UPDATED.${stream}`, "stream_action", () => ({ stream, action: "modify" }));
+    this.#aboutStream("UPDATED", "stream_action", stream, () => ({ action: "modify" }));
   }
 
   streamDeleted(stream: string): void {
-    this.#announce(`STREAM.DELETED.${stream}`, "stream_action", () => ({ stream, action: "delete" }));
+    this.#aboutStream("DELETED", "stream_action", stream, () => ({ action: "delete" }));
   }
 
   batchAbandoned(stream: string, batch: string, reason: string): void {
-    this.#announce(`STREAM.BATCH_ABANDONED.${stream}`, "stream_batch_abandoned", () => ({
-      stream,
-      batch,
-      reason,
-    }));
+    this.#aboutStream("BATCH_ABANDONED", "stream_batch_abandoned", stream, () => ({ batch, reason }));
   }
 
   /** The protocol has no advisory for a consumer's update. */
@@ -116,32 +115,26 @@ export class Advisories {
   }
 
   snapshotCreated(stream: string, account: string, state: unknown): void {
-    const fields = (): object => ({ stream, state, client: { acc: account } });
-    this.#announce(`STREAM.SNAPSHOT_CREATE.${stream}`, "snapshot_create", fields);
+    const fields = (): object => ({ state, client: { acc: account } });
+    this.#aboutStream("SNAPSHOT_CREATE", "snapshot_create", stream, fields);
   }
 
   snapshotCompleted(stream: string, account: string, started: bigint): void {
-    const fields = (): object => ({ stream, ...this.#since(started), client: { acc: account } });
-    this.#announce(`STREAM.SNAPSHOT_COMPLETE.${stream}`, "snapshot_complete", fields);
+    const fields = (): object => ({ ...this.#since(started), client: { acc: account } });
+    this.#aboutStream("SNAPSHOT_COMPLETE", "snapshot_complete", stream, fields);
   }
 
   restoreCreated(stream: string, account: string): void {
-    this.#announce(`STREAM.RESTORE_CREATE.${stream}`, "restore_create", () => ({
-      stream,
-      client: { acc: account },
-    }));
+    this.#aboutStream("RESTORE_CREATE", "restore_create", stream, () => ({ client: { acc: account } }));
   }
 
   restoreCompleted(stream: string, account: string, started: bigint, bytes: number): void {
-    const fields = (): object => ({ stream, ...this.#since(started), bytes, client: { acc: account } });
-    this.#announce(`STREAM.RESTORE_COMPLETE.${stream}`, "restore_complete", fields);
+    const fields = (): object => ({ ...this.#since(started), bytes, client: { acc: account } });
+    this.#aboutStream("RESTORE_COMPLETE", "restore_complete", stream, fields);
   }
 
   streamLeaderElected(stream: string, election: () => object): void {
-    this.#announce(`STREAM.LEADER_ELECTED.${stream}`, "stream_leader_elected", () => ({
-      stream,
-      ...election(),
-    }));
+    this.#aboutStream("LEADER_ELECTED", "stream_leader_elected", stream, election);
   }
 
   consumerLeaderElected(stream: string, consumer: string, election: () => object): void {
@@ -150,7 +143,7 @@ export class Advisories {
 
   /** A stream's consumers are in its log, and so lose their quorum with it. */
   quorumLost(stream: string, consumers: readonly string[], replicas: readonly object[]): void {
-    this.#announce(`STREAM.QUORUM_LOST.${stream}`, "stream_quorum_lost", () => ({ stream, replicas }));
+    this.#aboutStream("QUORUM_LOST", "stream_quorum_lost", stream, () => ({ replicas }));
     for (const consumer of consumers)
       this.#aboutConsumer("QUORUM_LOST", "consumer_quorum_lost", stream, consumer, () => ({ replicas }));
   }
@@ -180,6 +173,10 @@ export class Advisories {
       request: audit.request.toString() || undefined,
       response: audit.response,
     }));
+  }
+
+  #aboutStream(event: string, type: string, stream: string, fields: () => object): void {
+    this.#announce(`STREAM.${event}.${stream}`, type, () => ({ stream, ...fields() }));
   }
 
   #aboutConsumer(event: string, type: string, stream: string, consumer: string, fields: () => object): void {
@@ -220,4 +217,40 @@ function deliveryFields(delivery: AdvisedDelivery): object {
     stream_seq: delivery.sequence,
     deliveries: delivery.deliveryCount,
   };
+}
+
+// The advisories that say a whole server is in trouble. Trouble comes in floods, so each is sent once in a while.
+
+const QUIET_MS = 10_000;
+
+export class ServerAlarms {
+  #spaceQuietUntilMs = -Infinity;
+  #requestsQuietUntilMs = -Infinity;
+  /** Since the last advisory. */
+  #droppedCount = 0;
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly origin: { readonly server: string; cluster(): string | undefined },
+    private readonly audience: () => Advisories[],
+  ) {}
+
+  onRefused(stream: string, refusal: Refusal): void {
+    if (refusal !== DISK_FULL && refusal !== OVER_SERVER_LIMIT) return;
+    const nowMs = this.clock.monotonicMs();
+    if (nowMs < this.#spaceQuietUntilMs) return;
+    this.#spaceQuietUntilMs = nowMs + QUIET_MS;
+    for (const advisories of this.audience())
+      advisories.outOfSpace(this.origin.server, this.origin.cluster(), stream);
+  }
+
+  onRequestDropped(): void {
+    const nowMs = this.clock.monotonicMs();
+    this.#droppedCount++;
+    if (nowMs < this.#requestsQuietUntilMs) return;
+    this.#requestsQuietUntilMs = nowMs + QUIET_MS;
+    for (const advisories of this.audience())
+      advisories.apiLimitReached(this.origin.server, this.#droppedCount);
+    this.#droppedCount = 0;
+  }
 }

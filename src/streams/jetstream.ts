@@ -5,28 +5,27 @@ import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { Account, Accounts } from "../routing/account.js";
 import { AccountUsage } from "./account-usage.js";
-import { Advisories } from "./advisories.js";
+import { Advisories, ServerAlarms } from "./advisories.js";
 import { AccountApi } from "./api/account-api.js";
-import { electionView } from "./api/views.js";
 import { type ApiContext, isSystemAccount } from "./api/context.js";
+import { LEADER_CALLS } from "./api/endpoints.js";
+import { serveLeaderCalls } from "./api/leader-calls.js";
 import { receiveRelayed } from "./api/relay.js";
 import { RequestQueue } from "./api/request-queue.js";
-import type { Directory } from "./directory.js";
-import { type Notice, StoredWills, Succession } from "./delivery/handover.js";
+import { electionView } from "./api/views.js";
+import { ClusterHandover, type HandoverNotice, RestartHandover } from "./delivery/handover.js";
 import { PullRelay } from "./delivery/pull-relay.js";
-import { discardIfOrphaned } from "./features/backup/staging.js";
-import { Transfers } from "./features/backup/transfers.js";
+import type { Directory } from "./directory.js";
+import { discardIfOrphaned } from "./features/backup/restore.js";
+import { ArchiveTransfers } from "./features/backup/transfers.js";
 import { BatchTotals } from "./features/batches/api.js";
 import { Mirrors } from "./features/mirrors/leader.js";
 import { Relations } from "./features/mirrors/relations.js";
 import { StreamService } from "./leader/stream-service.js";
 import type { StopCause, Stream } from "./leader/stream.js";
-import { StreamOutboxes } from "./outboxes.js";
 import { OfflineStreams } from "./offline.js";
+import { StreamOutboxes } from "./outboxes.js";
 import { QuorumWatch } from "./quorum-watch.js";
-import { ServerAlarms } from "./server-alarms.js";
-import { serveLeaderCalls } from "./api/leader-calls.js";
-import { LEADER_CALLS } from "./api/endpoints.js";
 
 export interface JetStreamOptions {
   readonly platform: Platform;
@@ -52,14 +51,14 @@ export class JetStream {
   readonly #options: JetStreamOptions;
   readonly #relations: Relations;
   readonly #mirrors: Mirrors;
-  readonly #transfers: Transfers;
+  readonly #transfers: ArchiveTransfers;
   readonly #pullRelay: PullRelay | undefined;
   readonly #quorumWatch: QuorumWatch | undefined;
   readonly #offline: OfflineStreams;
   readonly #alarms: ServerAlarms;
   readonly #batchTotals: BatchTotals;
-  readonly #succession: Succession | undefined;
-  readonly #wills: StoredWills | undefined;
+  readonly #clusterHandover: ClusterHandover | undefined;
+  readonly #restartHandover: RestartHandover | undefined;
   readonly #stopWatching: (() => void) | undefined;
   readonly #usage: AccountUsage;
   readonly #stopListening: () => void;
@@ -80,16 +79,10 @@ export class JetStream {
     const { budget } = options.platform;
     this.#requests = new RequestQueue(budget);
     this.#batchTotals = new BatchTotals(this.#limits.batch, budget);
-    this.#transfers = new Transfers(clock, logger, budget);
+    this.#transfers = new ArchiveTransfers(clock, logger, budget);
     this.#usage = new AccountUsage(clock, accounts, cluster?.mesh);
     this.#relations = new Relations(accounts, directory);
-    this.#mirrors = new Mirrors({
-      platform,
-      logger,
-      accounts,
-      directory,
-      attend: (stream, consumer) => this.#services.get(stream)?.attend(consumer),
-    });
+    this.#mirrors = new Mirrors(options, (stream, consumer) => this.#services.get(stream)?.attend(consumer));
     this.outboxes = new StreamOutboxes(clock, directory);
     serveLeaderCalls(directory.node.rpc, LEADER_CALLS, (account) =>
       this.#isClosed ? undefined : contextOf(account),
@@ -98,16 +91,20 @@ export class JetStream {
     this.#alarms = new ServerAlarms(clock, origin, () => this.#operatorsAdvisories());
     if (cluster) {
       this.#quorumWatch = new QuorumWatch(clock, directory, cluster, (name) => contextOf(name).advisories);
-      const onNotice = (from: string, notice: Notice): void => this.#pullRelay?.onNotice(from, notice);
-      this.#succession = new Succession({ clock, directory, cluster, onNotice });
-      this.#pullRelay = new PullRelay({ clock, directory, cluster, succession: this.#succession });
+      const onNotice = (from: string, notice: HandoverNotice): void =>
+        this.#pullRelay?.onNotice(from, notice);
+      this.#clusterHandover = new ClusterHandover({ clock, directory, cluster, onNotice });
+      this.#pullRelay = new PullRelay({ clock, directory, cluster, handover: this.#clusterHandover });
       this.#stopWatching = this.#announceCatalogElections(cluster);
       receiveRelayed(cluster.mesh, (account, request) =>
         this.#serve(accounts.get(account)).api.accept(request),
       );
     } else {
       const definitions = accounts.all().flatMap(({ name }) => [...directory.definitions(name).values()]);
-      this.#wills = new StoredWills(directory.node.storage.notes, new Set(definitions.map(({ id }) => id)));
+      this.#restartHandover = new RestartHandover(
+        directory.node.storage.notes,
+        new Set(definitions.map(({ id }) => id)),
+      );
     }
     this.#offline = new OfflineStreams(accounts, directory);
     this.#stopListening = directory.watch({
@@ -162,7 +159,7 @@ export class JetStream {
     this.#transfers.stop();
     this.#pullRelay?.close();
     this.#quorumWatch?.close();
-    this.#succession?.close();
+    this.#clusterHandover?.close();
     for (const { api } of this.#accounts.values()) api.close();
     for (const stream of this.#services.keys()) this.#stop(stream, "shutdown");
   }
@@ -191,7 +188,7 @@ export class JetStream {
         mirrors: this.#mirrors,
         outboxes: this.outboxes,
         transfers: this.#transfers,
-        orderedConsumersSaved: () => this.#wills?.saving,
+        orderedConsumersSaved: () => this.#restartHandover?.saving,
       },
       serviceOf: (stream) => this.#services.get(stream),
       account: account.name,
@@ -218,18 +215,18 @@ export class JetStream {
     // Meeting its account for the first time has started it.
     if (this.#services.has(stream)) return;
     this.#usage.add(this.#options.accounts.get(stream.account), stream);
-    const heirs = this.#succession ?? this.#wills;
+    const handover = this.#clusterHandover ?? this.#restartHandover;
     const electedAtMs = directory.cluster && platform.clock.nowMs();
     this.#services.set(
       stream,
       new StreamService(
-        { platform, logger, router, advisories, alarms: this.#alarms, stream, domain, heirs, electedAtMs },
+        { platform, logger, router, advisories, alarms: this.#alarms, stream, domain, handover, electedAtMs },
         this.outboxes,
         this.#mirrors,
         this.#batchTotals,
       ),
     );
-    heirs?.inherit(stream);
+    handover?.resume(stream);
     this.outboxes.changed.notify(stream.id);
     const { cluster } = directory;
     if (!cluster?.report(stream.id)?.replicas.length) return;
@@ -250,10 +247,10 @@ export class JetStream {
     const inboxes = service.waitingInboxes();
     const consumers = cause === "deleted" ? [] : service.resumptions();
     // In a cluster, the stream outlives this server.
-    service.stop(cause === "shutdown" && this.#succession ? "deposed" : cause);
-    this.#succession?.announce({ group: stream.id, inboxes, consumers });
+    service.stop(cause === "shutdown" && this.#clusterHandover ? "deposed" : cause);
+    this.#clusterHandover?.announce({ group: stream.id, inboxes, consumers });
     if (cause !== "deleted") return;
-    this.#wills?.forget(stream.id);
+    this.#restartHandover?.forget(stream.id);
     const { advisories } = this.#contextOf(stream.account);
     for (const name of names) advisories.consumerDeleted(stream.config.name, name);
   }

@@ -6,7 +6,7 @@
 import type { RpcMethod } from "../mesh/rpc.js";
 import type { Clock } from "../platform/clock.js";
 import {
-  type Destination,
+  type OutboxDestination,
   NO_RECEIPT,
   type OutboxBatch,
   type OutboxMessage,
@@ -72,7 +72,7 @@ export class StreamOutboxes implements OutboxTransport {
   }
 
   /** The stream that captures the subject, as far as this node's copy of the catalog has got. */
-  locate(account: string, subject: string): Destination | undefined {
+  locate(account: string, subject: string): OutboxDestination | undefined {
     for (const name of this.#directory.claims.capturing(account, subject)) {
       const definition = this.#directory.definitions(account).get(name);
       if (definition && captures(definition, subject))
@@ -101,13 +101,13 @@ export class StreamOutboxes implements OutboxTransport {
   }
 
   /** A recovery can take the catalog back, and then the id may have gone to another stream. */
-  #definitionOf(account: string, { id, name }: Destination): StreamDefinition | undefined {
+  #definitionOf(account: string, { id, name }: OutboxDestination): StreamDefinition | undefined {
     const definition = this.#directory.definitions(account).get(name);
     return definition?.id === id ? definition : undefined;
   }
 
   /** Whether this node's catalog is as new as the destination, which an earlier leader of the sender may have found. */
-  async #catchUpWith(account: string, destination: Destination): Promise<boolean> {
+  async #catchUpWith(account: string, destination: OutboxDestination): Promise<boolean> {
     const version = this.#definitionOf(account, destination)?.version ?? 0;
     if (version >= destination.version || this.#directory.isDeleted(destination.id)) return true;
     return this.#directory.cluster?.syncCatalog(LEADER_WAIT_MS) ?? true;
@@ -166,7 +166,7 @@ export async function storeFromOutbox(log: StreamLog, batch: OutboxBatch): Promi
 
 /** What precedes a batch's messages between nodes, under the names that format 1 gave it. */
 interface BatchHeading extends Pick<OutboxBatch, "source" | "isPromised"> {
-  readonly address: Destination;
+  readonly address: OutboxDestination;
   readonly roster: OutboxBatch["liveParts"];
 }
 

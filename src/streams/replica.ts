@@ -10,7 +10,7 @@ import type { CommandWaiter } from "./leader/log.js";
 import type { OutcomeOf } from "./machine/commands.js";
 import type { StreamConfig } from "./machine/config.js";
 import type { Effects } from "./machine/effects.js";
-import { applyBatch } from "./machine/machine.js";
+import { applyStreamBatch } from "./machine/machine.js";
 import { isPageKey } from "./machine/snapshot.js";
 import { type StreamState, summarize } from "./machine/state.js";
 import { StoredStream } from "./stored-stream.js";
@@ -160,7 +160,7 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
   apply(batch: CommandBatch): Applied {
     const { state } = this.#stored;
     const { erasureCount } = this;
-    const outcomes = applyBatch(state, batch);
+    const outcomes = applyStreamBatch(state, batch);
     return { outcomes, effects: state.takeEffects(), hasErased: this.erasureCount > erasureCount };
   }
 

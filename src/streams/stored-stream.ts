@@ -12,15 +12,15 @@ import { Ceiling } from "./ceiling.js";
 import type { StreamConfig } from "./machine/config.js";
 import { Duplicates } from "./machine/duplicates.js";
 import { MessageIndex } from "./index/message-index.js";
-import { applyBatch } from "./machine/machine.js";
+import { applyStreamBatch } from "./machine/machine.js";
 import { Messages } from "./machine/messages.js";
 import { recordLoss } from "./machine/retention.js";
-import { type Doubts, salvage } from "./machine/salvage.js";
+import { type Doubts, salvageStream } from "./machine/salvage.js";
 import {
-  freezeState,
+  freezeStreamState,
   oldestIdSequence,
   pageKeysAmong,
-  restoreState,
+  restoreStreamState,
   revealLastId,
   savePagesAhead,
 } from "./machine/snapshot.js";
@@ -115,7 +115,7 @@ export class StoredStream {
     const lost = await payloads.load(records, alone);
     if (lost === undefined) return;
     const pages = this.#store.readInParts(pageKeysAmong(this.#store.checkpointKeys()));
-    const oldestId = await restoreState(state, records, pages);
+    const oldestId = await restoreStreamState(state, records, pages);
     this.expungedCount = this.#store.erasedCount;
     recordLoss(state, lost);
 
@@ -144,12 +144,12 @@ export class StoredStream {
     const doubts = this.#doubts;
     if (isWhole(log) && (log.entries.length === 0 || !(doubts.messages || doubts.ids))) {
       for (const { kind, data } of log.entries) {
-        if (kind === "command") applyBatch(state, decodeCommandBatch(data));
+        if (kind === "command") applyStreamBatch(state, decodeCommandBatch(data));
         settle();
       }
     } else {
       const lastBefore = state.messages.lastSequence;
-      salvage(state, log, doubts, this.#isMirror ? undefined : this.#ceiling.value, settle);
+      salvageStream(state, log, doubts, this.#isMirror ? undefined : this.#ceiling.value, settle);
       const lost = state.lostRanges.filter(([, last]) => last > lastBefore);
       if (log.orphaned === true)
         payloads.report(`it goes on without its other copies. ${describeLoss(lost)}`);
@@ -258,7 +258,7 @@ export class StoredStream {
   freeze(changes: RecordChanges): void {
     this.payloads.freeze(changes);
     this.#ids?.freeze(changes, oldestIdSequence(this.state));
-    freezeState(this.state, changes, this.#pageRows);
+    freezeStreamState(this.state, changes, this.#pageRows);
   }
 
   /** As `freeze`, for a stream that has no files of its own and will apply nothing more. */
@@ -266,7 +266,7 @@ export class StoredStream {
     const ids = new IdLog(files);
     this.state.duplicates.copyTo(ids);
     ids.freeze(changes, oldestIdSequence(this.state));
-    freezeState(this.state, changes, this.#pageRows);
+    freezeStreamState(this.state, changes, this.#pageRows);
     await this.payloads.saveTo(files, changes);
   }
 

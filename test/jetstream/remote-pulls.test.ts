@@ -5,7 +5,7 @@ import { Router } from "../../src/routing/router.js";
 function setUp() {
   const clock = { ms: 0, monotonicMs: () => clock.ms };
   const router = new Router();
-  const pulls = new RemotePulls(clock);
+  const pulls = new RemotePulls(clock, 65_536);
   router.subscribe({ subject: "inbox.*", queue: "", endpoint: {}, deliver: () => true });
   const add = (inbox, { leader = "a", batch = 1, expiresMs = Infinity } = {}) => {
     const request = { batch, expiresMs, bytesMax: Infinity, heartbeatMs: Infinity, noWait: false };

@@ -76,6 +76,14 @@ function drawStreamTuning(random: SeededRandom): StreamTuning {
     concealedPerTurn: between(1, 64),
     counterRoundMessages: between(1, 64),
     counterRoundBytes: between(256, 64 * KIB),
+    fetchMessages: between(2, 256),
+    fetchBytesMin: between(64, KIB),
+    fetchBytesMax: between(KIB, 64 * KIB),
+    streamFetchBytes: between(KIB, 64 * KIB),
+    inheritedSlice: between(1, 16),
+    handoverListBytes: between(KIB, 64 * KIB),
+    heldPullsMax: between(4, 256),
+    remotePullsMax: between(16, 256),
   };
 }
 

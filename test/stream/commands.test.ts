@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { MessageIndex } from "../../src/streams/index/message-index.js";
 import { Duplicates } from "../../src/streams/machine/duplicates.js";
-import { applyBatch } from "../../src/streams/machine/machine.js";
+import { applyStreamBatch } from "../../src/streams/machine/machine.js";
 import { Messages } from "../../src/streams/machine/messages.js";
 import { MachineState } from "../../src/streams/machine/state.js";
 import { ByteWriter } from "../../src/support/bytes.js";
@@ -11,7 +11,7 @@ function apply(commands) {
   const config = { name: "S", storage: "file", max_age: 0n, duplicate_window: 0n };
   const messages = new Messages(new MessageIndex(1), {}, "file");
   const state = new MachineState(config, messages, new Duplicates(1), undefined);
-  return applyBatch(state, { timeMicroseconds: 1, markIndex: 0, mark: 0, count: 1, commands });
+  return applyStreamBatch(state, { timeMicroseconds: 1, markIndex: 0, mark: 0, count: 1, commands });
 }
 
 const json = (command) => new ByteWriter().byte(4).bytes(encodeJson(command)).view();

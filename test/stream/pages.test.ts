@@ -3,14 +3,14 @@ import { GroupStore } from "../../src/replica/group-store.js";
 import { MessageIndex } from "../../src/streams/index/message-index.js";
 import { writeStreamCommand } from "../../src/streams/machine/commands.js";
 import { Duplicates } from "../../src/streams/machine/duplicates.js";
-import { applyBatch } from "../../src/streams/machine/machine.js";
+import { applyStreamBatch } from "../../src/streams/machine/machine.js";
 import { Messages } from "../../src/streams/machine/messages.js";
 import { SequenceSet } from "../../src/streams/machine/paged-table.js";
 import {
-  freezeState,
+  freezeStreamState,
   isPageKey,
   pageKeysAmong,
-  restoreState,
+  restoreStreamState,
   savePagesAhead,
 } from "../../src/streams/machine/snapshot.js";
 import { MachineState } from "../../src/streams/machine/state.js";
@@ -56,7 +56,7 @@ class Checkpointed {
     const writer = new ByteWriter();
     writeStreamCommand(writer, command);
     const timeMicroseconds = 1000 * ++this.nowMs;
-    return applyBatch(this.state, {
+    return applyStreamBatch(this.state, {
       timeMicroseconds,
       markIndex: 0,
       mark: 0,
@@ -95,7 +95,7 @@ class Checkpointed {
 
   /** Gives the bytes written. */
   checkpoint(pageRows) {
-    freezeState(this.state, this.unsaved, pageRows);
+    freezeStreamState(this.state, this.unsaved, pageRows);
     let bytes = 0;
     for (const [key, value] of this.unsaved) {
       bytes += key.length + (value?.length ?? 0);
@@ -114,7 +114,7 @@ class Checkpointed {
       for (const key of pageKeysAmong([...records.keys()].reverse()))
         yield new Map([[key, records.get(key)]]);
     }
-    await restoreState(state, new Map([...records].filter(([key]) => !isPageKey(key))), pages());
+    await restoreStreamState(state, new Map([...records].filter(([key]) => !isPageKey(key))), pages());
     return state;
   }
 

@@ -13,10 +13,10 @@ import { SubjectTrie } from "../../subject/trie.js";
 import { andThen, type MaybePromise } from "../../support/maybe.js";
 import { API_LEVEL } from "../../support/reference.js";
 import { errorView, Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import type { ServerAlarms } from "../advisories.js";
 import { NO_RESPONDERS } from "../delivery/status.js";
 import { isOrderedPush } from "../machine/config.js";
 import { LEVEL_TOO_LOW, OVERLOADED } from "../machine/refusals.js";
-import type { ServerAlarms } from "../server-alarms.js";
 import {
   type ApiAnswer,
   type ApiContext,

@@ -9,7 +9,7 @@ import type { Refusal } from "../../support/refusal.js";
 import type { Advisories } from "../advisories.js";
 import type { StreamDefinition } from "../definition.js";
 import type { Directory } from "../directory.js";
-import type { Transfers } from "../features/backup/transfers.js";
+import type { ArchiveTransfers } from "../features/backup/transfers.js";
 import type { Mirrors } from "../features/mirrors/leader.js";
 import type { Relations } from "../features/mirrors/relations.js";
 import type { StreamService } from "../leader/stream-service.js";
@@ -45,7 +45,7 @@ export interface ApiFeatures {
   readonly relations: Relations;
   readonly mirrors: Pick<Mirrors, "view">;
   readonly outboxes: Pick<StreamOutboxes, "announce">;
-  readonly transfers: Transfers;
+  readonly transfers: ArchiveTransfers;
   /** Ends once the ordered push consumers made so far would be made anew after a restart. */
   orderedConsumersSaved(): Promise<void> | undefined;
 }

@@ -71,7 +71,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
     this.#owner = owner;
     this.#clock = platform.clock;
     this.#setAttentive(true);
-    this.sequenceBase = context.heirs?.sequenceBases.get(consumer.config) ?? 0;
+    this.sequenceBase = context.handover?.sequenceBases.get(consumer.config) ?? 0;
     this.ackSubjects = new AckSubjects(stream.config.name, name, this.sequenceBase);
     this.dispatcher = new Dispatcher(this);
     // Whoever held the unacknowledged messages may have lost them with the last leader.

@@ -3,11 +3,10 @@ import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
-import type { Advisories } from "../advisories.js";
+import type { Advisories, ServerAlarms } from "../advisories.js";
 import type { Stream } from "../leader/stream.js";
 import type { ConsumerConfig } from "../machine/config.js";
 import type { Consumer } from "../machine/consumer/consumer.js";
-import type { ServerAlarms } from "../server-alarms.js";
 
 /** A consumer that goes on where one that lived only on the leader left off. */
 export interface Resumption {
@@ -16,12 +15,12 @@ export interface Resumption {
   readonly sequenceBase: number;
 }
 
-/** Who makes anew the consumers that live only on the leader: the other nodes, or this server after a restart. */
-export interface Heirs {
+/** Passes on the consumers that live only on the leader, to the other nodes or to this server after a restart. */
+export interface Handover {
   /** For a consumer that an earlier leader passed on, how many deliveries it had made. */
   readonly sequenceBases: WeakMap<ConsumerConfig, number>;
   /** Says how to make the consumer anew if this node dies, or that it is gone. */
-  bequeath(group: number, consumer: string, resumption?: Resumption): void;
+  note(group: number, consumer: string, resumption?: Resumption): void;
 }
 
 export interface DeliveryContext {
@@ -32,7 +31,7 @@ export interface DeliveryContext {
   readonly alarms?: ServerAlarms;
   readonly stream: Stream;
   readonly domain?: string | undefined;
-  readonly heirs?: Heirs;
+  readonly handover?: Handover;
   /** When this node came to lead the stream, on the wall clock. Absent outside a cluster. */
   readonly electedAtMs?: number;
 }

@@ -11,15 +11,13 @@ import { type Directory, LEADER_WAIT_MS } from "../directory.js";
 import type { Stream } from "../leader/stream.js";
 import type { ConsumerConfig } from "../machine/config.js";
 import { LOCAL } from "../machine/consumer/consumer.js";
-import type { Heirs, Resumption } from "./context.js";
+import type { Handover, Resumption } from "./context.js";
 import type { ModeHost } from "./mode.js";
 
-/** Of each of a notice's lists. Clients that are left out find out by their own timeouts. */
-const LIST_BYTES_MAX = 2 * 1024 * 1024;
 /** How long the consumers of a leader that has died are kept for its successor. */
-const WILL_MS = 20_000;
+const AFTER_DEATH_MS = 20_000;
 
-export interface Notice {
+export interface HandoverNotice {
   readonly group: number;
   /** Of the pulls that it has told. */
   readonly inboxes: readonly string[];
@@ -27,7 +25,7 @@ export interface Notice {
 }
 
 /** It is kept only as long as an election takes: later, its clients have made other consumers. */
-interface Bequest {
+interface PassedOn {
   readonly from: string;
   /** A leader has had it, and may since have delivered more. */
   isTaken: boolean;
@@ -35,40 +33,43 @@ interface Bequest {
   readonly timer: Timer;
 }
 
-export interface SuccessionOptions {
+export interface HandoverOptions {
   readonly clock: Clock;
   readonly directory: Directory;
   readonly cluster: Cluster;
-  readonly onNotice: (from: string, notice: Notice) => void;
+  readonly onNotice: (from: string, notice: HandoverNotice) => void;
 }
 
-export class Succession implements Heirs {
+export class ClusterHandover implements Handover {
   readonly sequenceBases = new WeakMap<ConsumerConfig, number>();
-  readonly #options: SuccessionOptions;
+  readonly #options: HandoverOptions;
   /** By group. */
-  readonly #bequests = new Map<number, Bequest>();
-  readonly #wills = new Wills();
+  readonly #passedOn = new Map<number, PassedOn>();
+  readonly #ofPeers = new PeerResumptions();
   readonly #undo: readonly (() => void)[];
   #closed = false;
 
-  constructor(options: SuccessionOptions) {
+  constructor(options: HandoverOptions) {
     this.#options = options;
     const { cluster } = options;
-    cluster.mesh.receive("api", (from, bytes) => this.#onWord(from.name, decodeJson<Notice | Will>(bytes)));
+    cluster.mesh.receive("api", (from, bytes) =>
+      this.#onFrame(from.name, decodeJson<HandoverNotice | ResumptionNote>(bytes)),
+    );
     this.#undo = [
       cluster.watchLeaders((group) => this.#onLeader(group)),
       cluster.mesh.watch({ onPeerDown: ({ name }) => this.#onPeerDown(name) }),
     ];
   }
 
-  bequeath(group: number, consumer: string, resumption?: Resumption): void {
+  note(group: number, consumer: string, resumption?: Resumption): void {
     this.#broadcast({ group, consumer, resumption });
   }
 
   /** This node has stopped leading the group. */
-  announce({ group, inboxes, consumers }: Notice): void {
-    const { clock, cluster } = this.#options;
-    const notice = { group, inboxes: bounded(inboxes), consumers: bounded(consumers) };
+  announce({ group, inboxes, consumers }: HandoverNotice): void {
+    const { clock, cluster, directory } = this.#options;
+    const bytesMax = directory.node.tuning.handoverListBytes;
+    const notice = { group, inboxes: bounded(inboxes, bytesMax), consumers: bounded(consumers, bytesMax) };
     if (!this.#closed) this.#keep(cluster.mesh.self, notice, LEADER_WAIT_MS);
     // Behind the batch that withdraws its subscriptions, after which a peer sends it no more pulls.
     clock.defer(() => this.#broadcast(notice));
@@ -76,81 +77,82 @@ export class Succession implements Heirs {
 
   /** Whether the consumer is between leaders. */
   isPassingOn(group: number, consumer: string): boolean {
-    return this.#bequests.get(group)?.consumers.has(consumer) ?? false;
+    return this.#passedOn.get(group)?.consumers.has(consumer) ?? false;
   }
 
   /** This node has begun to lead the stream. */
-  inherit(stream: Stream): void {
-    const bequest = this.#bequests.get(stream.id);
-    if (!bequest || bequest.isTaken || stream.stopped) return;
-    bequest.isTaken = true;
-    for (const resumption of bequest.consumers.values()) revive(stream, resumption, this);
+  resume(stream: Stream): void {
+    const passed = this.#passedOn.get(stream.id);
+    if (!passed || passed.isTaken || stream.stopped) return;
+    passed.isTaken = true;
+    for (const resumption of passed.consumers.values()) revive(stream, resumption, this);
   }
 
   close(): void {
     this.#closed = true;
     for (const undo of this.#undo) undo();
-    for (const { timer } of this.#bequests.values()) timer.cancel();
-    this.#bequests.clear();
+    for (const { timer } of this.#passedOn.values()) timer.cancel();
+    this.#passedOn.clear();
   }
 
-  #broadcast(word: Notice | Will): void {
+  #broadcast(frame: HandoverNotice | ResumptionNote): void {
     const { mesh } = this.#options.cluster;
-    const bytes = encodeJson(word);
+    const bytes = encodeJson(frame);
     for (const name of mesh.peers.keys()) mesh.send(name, "api", [bytes]);
   }
 
-  #onWord(from: string, word: Notice | Will): void {
+  #onFrame(from: string, frame: HandoverNotice | ResumptionNote): void {
     if (this.#closed) return;
-    if (!("inboxes" in word)) return this.#wills.note(from, word);
-    this.#wills.revoke(from, word.group);
-    this.#keep(from, word, LEADER_WAIT_MS);
-    this.#options.onNotice(from, word);
+    if (!("inboxes" in frame)) return this.#ofPeers.note(from, frame);
+    this.#ofPeers.revoke(from, frame.group);
+    this.#keep(from, frame, LEADER_WAIT_MS);
+    this.#options.onNotice(from, frame);
   }
 
   #onPeerDown(node: string): void {
-    for (const [group, consumers] of this.#wills.take(node)) this.#keep(node, { group, consumers }, WILL_MS);
+    for (const [group, consumers] of this.#ofPeers.take(node))
+      this.#keep(node, { group, consumers }, AFTER_DEATH_MS);
   }
 
   #onLeader(group: number): void {
     const { cluster } = this.#options;
-    const bequest = this.#bequests.get(group);
+    const passed = this.#passedOn.get(group);
     const leader = cluster.leaderOf(group);
-    if (!bequest || leader === undefined) return;
-    if (leader !== bequest.from && leader !== cluster.mesh.self) bequest.isTaken = true;
+    if (!passed || leader === undefined) return;
+    if (leader !== passed.from && leader !== cluster.mesh.self) passed.isTaken = true;
   }
 
-  #keep(from: string, { group, consumers }: Omit<Notice, "inboxes">, keepMs: number): void {
+  #keep(from: string, { group, consumers }: Omit<HandoverNotice, "inboxes">, keepMs: number): void {
     const { clock, directory } = this.#options;
-    this.#bequests.get(group)?.timer.cancel();
-    this.#bequests.delete(group);
+    this.#passedOn.get(group)?.timer.cancel();
+    this.#passedOn.delete(group);
     if (consumers.length === 0) return;
-    this.#bequests.set(group, {
+    this.#passedOn.set(group, {
       from,
       isTaken: false,
       consumers: new Map(consumers.map((each) => [each.config.name, each])),
-      timer: clock.after(keepMs, () => this.#bequests.delete(group)),
+      timer: clock.after(keepMs, () => this.#passedOn.delete(group)),
     });
     // The election may have been quicker than the notice.
     this.#onLeader(group);
-    void directory.whenServed({ id: group, version: 0 }, 0).then((stream) => stream && this.inherit(stream));
+    void directory.whenServed({ id: group, version: 0 }, 0).then((stream) => stream && this.resume(stream));
   }
 }
 
-export function revive(stream: Stream, { config, sequenceBase }: Resumption, heirs: Heirs): void {
-  heirs.sequenceBases.set(config, sequenceBase);
+export function revive(stream: Stream, { config, sequenceBase }: Resumption, handover: Handover): void {
+  handover.sequenceBases.set(config, sequenceBase);
   void stream.consumers.put(() =>
     stream.consumers.has(config.name) ? UNCHANGED : (checkNewConsumer(stream, config) ?? config),
   );
 }
 
-function bounded<Item>(list: readonly Item[]): readonly Item[] {
-  let roomBytes = LIST_BYTES_MAX;
+function bounded<Item>(list: readonly Item[], bytesMax: number): readonly Item[] {
+  let roomBytes = bytesMax;
   return list.filter((item) => (roomBytes -= encodeJson(item).length) >= 0);
 }
 
 /** From a leader, as an ordered push consumer is made; and without a resumption, as it is deleted. */
-export interface Will {
+export interface ResumptionNote {
   readonly group: number;
   readonly consumer: string;
   readonly resumption?: Resumption;
@@ -160,11 +162,11 @@ export interface Will {
  * The ordered push consumers of other nodes, in case they die with nothing passed on. Each is kept as it
  * began: its client drops a delivery that is out of turn, and at once asks again from where it has got to.
  */
-export class Wills {
+export class PeerResumptions {
   /** By node, group and name. */
   readonly #byNode = new Map<string, Map<number, Map<string, Resumption>>>();
 
-  note(node: string, { group, consumer, resumption }: Will): void {
+  note(node: string, { group, consumer, resumption }: ResumptionNote): void {
     const groups = this.#byNode.get(node) ?? new Map<number, Map<string, Resumption>>();
     const consumers = groups.get(group) ?? new Map<string, Resumption>();
     this.#byNode.set(node, groups.set(group, consumers));
@@ -184,52 +186,52 @@ export class Wills {
   }
 }
 
-// A standalone server is its own heir. An ordered push consumer is in no log, and its client may take more than
+// A standalone server hands over to its own next start. An ordered push consumer is in no log, and its client may take more than
 // a minute to miss it after a restart, so how it began is kept in the store and it is made anew from that.
 
-export class StoredWills implements Heirs {
+export class RestartHandover implements Handover {
   readonly sequenceBases = new WeakMap<ConsumerConfig, number>();
   /** The latest save, which ends after every earlier one. */
   saving: Promise<void> | undefined = undefined;
   readonly #notes: Notes;
   /** By group and name. A memory stream has no entry, since it ends with the process. */
-  readonly #wills = new Map<number, Map<string, Resumption>>();
+  readonly #byGroup = new Map<number, Map<string, Resumption>>();
 
-  /** `groups` are the streams there are. A crash may have left the wills of one that was deleted. */
+  /** `groups` are the streams there are. A crash may have left the notes of one that was deleted. */
   constructor(notes: Notes, groups: ReadonlySet<number>) {
     this.#notes = notes;
     for (const bytes of notes.all()) {
-      const { group, consumer, resumption } = decodeJson<Required<Will>>(bytes);
-      this.#willsOf(group).set(consumer, resumption);
+      const { group, consumer, resumption } = decodeJson<Required<ResumptionNote>>(bytes);
+      this.#resumptionsOf(group).set(consumer, resumption);
     }
-    for (const group of this.#wills.keys()) if (!groups.has(group)) this.forget(group);
+    for (const group of this.#byGroup.keys()) if (!groups.has(group)) this.forget(group);
   }
 
-  inherit(stream: Stream): void {
+  resume(stream: Stream): void {
     if (stream.config.storage === "memory") return;
-    for (const resumption of this.#willsOf(stream.id).values()) revive(stream, resumption, this);
+    for (const resumption of this.#resumptionsOf(stream.id).values()) revive(stream, resumption, this);
   }
 
-  bequeath(group: number, consumer: string, resumption?: Resumption): void {
-    const wills = this.#wills.get(group);
+  note(group: number, consumer: string, resumption?: Resumption): void {
+    const resumptions = this.#byGroup.get(group);
     // A client that asks for memory storage expects to lose the consumer, and is spared the sync.
-    if (wills && resumption && !resumption.config.mem_storage) {
-      wills.set(consumer, resumption);
+    if (resumptions && resumption && !resumption.config.mem_storage) {
+      resumptions.set(consumer, resumption);
       this.saving = this.#notes.save(`${group}/${consumer}`, encodeJson({ group, consumer, resumption }));
-    } else if (wills?.delete(consumer)) {
+    } else if (resumptions?.delete(consumer)) {
       this.saving = this.#notes.save(`${group}/${consumer}`, undefined);
     }
   }
 
   forget(group: number): void {
-    for (const consumer of this.#wills.get(group)?.keys() ?? []) this.bequeath(group, consumer);
-    this.#wills.delete(group);
+    for (const consumer of this.#byGroup.get(group)?.keys() ?? []) this.note(group, consumer);
+    this.#byGroup.delete(group);
   }
 
-  #willsOf(group: number): Map<string, Resumption> {
-    const wills = this.#wills.get(group) ?? new Map<string, Resumption>();
-    this.#wills.set(group, wills);
-    return wills;
+  #resumptionsOf(group: number): Map<string, Resumption> {
+    const resumptions = this.#byGroup.get(group) ?? new Map<string, Resumption>();
+    this.#byGroup.set(group, resumptions);
+    return resumptions;
   }
 }
 

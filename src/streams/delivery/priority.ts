@@ -12,7 +12,7 @@ import { type Status, unfilled } from "./status.js";
 export type PriorityObstacle = "below_threshold" | "pinned_elsewhere";
 
 /** A pull, as a policy sees it. */
-export interface Contender {
+export interface WaitingPull {
   readonly request: PullRequest;
   readonly messagesLeft: number;
   readonly bytesLeft: number;
@@ -24,18 +24,18 @@ export interface PriorityPolicy {
   /** What to report when it allows no pull anything. Whatever lifts that must wake the consumer. */
   readonly obstacle: PriorityObstacle;
   /** How many messages the pull may be granted now. */
-  allowance(pull: Contender): number;
+  allowance(pull: WaitingPull): number;
   /** Hears of a new pull, and gives the status that turns it away, if any. */
-  admit?(pull: Contender): Status | undefined;
+  admit?(pull: WaitingPull): Status | undefined;
   /** The status that ends a waiting pull which can never be served. */
-  dismissal?(pull: Contender): Status | undefined;
+  dismissal?(pull: WaitingPull): Status | undefined;
   /** The pull is about to ask for a grant. */
-  onOffer?(pull: Contender): void;
-  onEnded?(pull: Contender): void;
+  onOffer?(pull: WaitingPull): void;
+  onEnded?(pull: WaitingPull): void;
 }
 
 /** The pulls of each priority that has any, the most urgent first. Only `prioritized` has more than one. */
-export function byPriority<Pull extends Contender>(pulls: Iterable<Pull>): Pull[][] {
+export function byPriority<Pull extends WaitingPull>(pulls: Iterable<Pull>): Pull[][] {
   const tiers: Pull[][] = [];
   for (const pull of pulls) (tiers[pull.request.priority] ??= []).push(pull);
   return Object.values(tiers);
@@ -47,7 +47,7 @@ export class Overflow implements PriorityPolicy {
 
   constructor(private readonly host: ConsumerContext & { readonly dispatcher: Dispatcher }) {}
 
-  allowance({ request: { pendingMin, ackPendingMin } }: Contender): number {
+  allowance({ request: { pendingMin, ackPendingMin } }: WaitingPull): number {
     const { consumer, dispatcher } = this.host;
     if (pendingMin === 0 && ackPendingMin === 0) return Infinity;
     // Deliveries only add to this count, so it holds for a whole grant.
@@ -72,7 +72,7 @@ export class Pinning implements PriorityPolicy {
   readonly obstacle = "pinned_elsewhere";
   #pin: Pin | undefined;
   /** The pull that took the pin, while it lasts. */
-  #claimant: Contender | undefined;
+  #claimant: WaitingPull | undefined;
   #timer: Timer | undefined;
 
   constructor(private readonly host: ConsumerContext) {}
@@ -81,12 +81,12 @@ export class Pinning implements PriorityPolicy {
     return this.#pin;
   }
 
-  allowance({ pinId }: Contender): number {
+  allowance({ pinId }: WaitingPull): number {
     return pinId === (this.#pin?.id ?? "") ? Infinity : 0;
   }
 
   /** Unlike nats-server's, a refusal says how much it leaves unfilled, without which nats.js waits for it. */
-  admit(pull: Contender): Status | undefined {
+  admit(pull: WaitingPull): Status | undefined {
     if (pull.pinId === "" || this.#pin === undefined) return this.dismissal(pull);
     if (pull.pinId !== this.#pin.id)
       return unfilled("423 Nats-Pin-Id mismatch", pull.messagesLeft, pull.bytesLeft);
@@ -94,12 +94,12 @@ export class Pinning implements PriorityPolicy {
     return undefined;
   }
 
-  dismissal({ pinId, messagesLeft, bytesLeft }: Contender): Status | undefined {
+  dismissal({ pinId, messagesLeft, bytesLeft }: WaitingPull): Status | undefined {
     const isStale = pinId !== "" && pinId !== this.#pin?.id;
     return isStale ? unfilled("423 Nats-Wrong-Pin-Id", messagesLeft, bytesLeft) : undefined;
   }
 
-  onOffer(pull: Contender): void {
+  onOffer(pull: WaitingPull): void {
     if (this.#pin !== undefined) return;
     const { consumer, context } = this.host;
     const { platform, advisories, stream } = context;
@@ -112,7 +112,7 @@ export class Pinning implements PriorityPolicy {
   }
 
   /** A client learns its id from a message. One that was sent none could only hold the others up. */
-  onEnded(pull: Contender): void {
+  onEnded(pull: WaitingPull): void {
     if (pull !== this.#claimant) return;
     this.#claimant = undefined;
     if (pull.messagesLeft === pull.request.batch) this.release();

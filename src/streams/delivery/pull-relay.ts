@@ -7,12 +7,11 @@ import { type IsRevoked, type Message, requesterOf, type Subscription } from "..
 import type { Router } from "../../routing/router.js";
 import { type Directory, LEADER_WAIT_MS } from "../directory.js";
 import { payloadText } from "./context.js";
-import type { Notice, Succession } from "./handover.js";
+import type { ClusterHandover, HandoverNotice } from "./handover.js";
 import { glanceAtPullRequest, type PullRequest, sendLeadershipChange } from "./pull-request.js";
 import { NO_RESPONDERS, sendStatus } from "./status.js";
 
 const PULL_PREFIX = "$JS.API.CONSUMER.MSG.NEXT.";
-const HELD_MAX = 16_384;
 /** A leader that is still up tells its pulls itself, and has this long to say so. */
 const NOTICE_WAIT_MS = 250;
 /** A pull sent this long before a leader's notice may have reached it too late to be told. */
@@ -26,7 +25,7 @@ export interface PullRelayOptions {
   readonly clock: Clock;
   readonly directory: Directory;
   readonly cluster: Cluster;
-  readonly succession: Succession;
+  readonly handover: ClusterHandover;
 }
 
 interface HeldPull {
@@ -39,7 +38,7 @@ export class PullRelay {
   readonly #clock: Clock;
   readonly #directory: Directory;
   readonly #cluster: Cluster;
-  readonly #succession: Succession;
+  readonly #handover: ClusterHandover;
   readonly #remote: RemotePulls;
   /** By group, the pulls that wait for it to have a leader. */
   readonly #held = new Map<number, Set<HeldPull>>();
@@ -49,12 +48,12 @@ export class PullRelay {
   readonly #undo: (() => void)[];
   #heldCount = 0;
 
-  constructor({ clock, directory, cluster, succession }: PullRelayOptions) {
+  constructor({ clock, directory, cluster, handover }: PullRelayOptions) {
     this.#clock = clock;
     this.#directory = directory;
     this.#cluster = cluster;
-    this.#remote = new RemotePulls(clock);
-    this.#succession = succession;
+    this.#remote = new RemotePulls(clock, directory.node.tuning.remotePullsMax);
+    this.#handover = handover;
     this.#undo = [
       cluster.watchLeaders((group) => this.#onLeader(group)),
       cluster.mesh.watch({ onPeerDown: ({ name }) => this.#remote.takeSentTo(name).forEach(dismiss) }),
@@ -75,7 +74,7 @@ export class PullRelay {
     );
   }
 
-  onNotice(from: string, { group, inboxes }: Notice): void {
+  onNotice(from: string, { group, inboxes }: HandoverNotice): void {
     const told = new Set(inboxes);
     const sinceMs = this.#clock.monotonicMs() - IN_FLIGHT_MS_MAX;
     for (const pull of this.#remote.take(group, ({ leader = from }) => leader === from)) {
@@ -110,7 +109,7 @@ export class PullRelay {
       return this.#hold(group, router, message, waitMs, () => dismiss({ router, inbox: reply, request }));
     }
     const isNew = this.#clock.monotonicMs() < (this.#ledSinceMs.get(group) ?? -Infinity) + SETTLE_MS;
-    const mayAppear = isNew || this.#succession.isPassingOn(group, consumer);
+    const mayAppear = isNew || this.#handover.isPassingOn(group, consumer);
     return mayAppear && this.#hold(group, router, message, RETRY_MS, resend);
   }
 
@@ -121,7 +120,7 @@ export class PullRelay {
     waitMs: number,
     then: (pull: HeldPull) => void,
   ): boolean {
-    if (this.#heldCount >= HELD_MAX) return false;
+    if (this.#heldCount >= this.#directory.node.tuning.heldPullsMax) return false;
     const bytes = Buffer.from(payloadText(original));
     const message = { ...original, bytes, start: 0, end: bytes.length, headerBytes: 0 };
     const timer = this.#clock.after(waitMs, () => {
@@ -182,9 +181,8 @@ function dismiss({ router, inbox, request }: Pick<RemotePull, "router" | "inbox"
   sendLeadershipChange(router, inbox, request, request.batch, request.bytesMax);
 }
 
-/** Past this the oldest are forgotten, and their clients find out by their own timeouts. */
-const PULLS_MAX = 65_536;
-const SWEEP_COUNT_MIN = 1024;
+/** Fewer pulls than this part of the limit are not worth sweeping. */
+const SWEEP_PARTS = 64;
 /** A pull that will not wait is answered within a few syncs. */
 const NO_WAIT_LIFETIME_MS = 5000;
 
@@ -206,11 +204,13 @@ export class RemotePulls {
   readonly #clock: Clock;
   /** By group and inbox, oldest first. */
   readonly #groups = new Map<number, Map<string, RemotePull>>();
+  readonly #countMax: number;
   #count = 0;
-  #sweepCount = SWEEP_COUNT_MIN;
+  #sweepCount = 0;
 
-  constructor(clock: Clock) {
+  constructor(clock: Clock, countMax: number) {
     this.#clock = clock;
+    this.#countMax = countMax;
   }
 
   has(group: number): boolean {
@@ -255,13 +255,13 @@ export class RemotePulls {
 
   #sweep(): void {
     for (const group of this.#groups.keys()) this.take(group, (pull) => !this.#mayBeWaiting(pull));
-    if (this.#count > PULLS_MAX / 2) {
+    if (this.#count > this.#countMax / 2) {
       for (const [group, pulls] of this.#groups) {
         let excess = Math.ceil(pulls.size / 2);
         this.take(group, () => excess-- > 0);
       }
     }
-    this.#sweepCount = Math.max(SWEEP_COUNT_MIN, this.#count * 2);
+    this.#sweepCount = Math.max(this.#countMax / SWEEP_PARTS, this.#count * 2);
   }
 }
 

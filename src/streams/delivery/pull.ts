@@ -5,7 +5,7 @@ import type { Router } from "../../routing/router.js";
 import { nanosecondsToMs } from "../../support/time.js";
 import type { Recipient, SentCount } from "./dispatcher.js";
 import type { Activity, ClientObstacle, DeliveryMode, ModeHost, Standstill } from "./mode.js";
-import { byPriority, type Contender, Overflow, Pinning, type PriorityPolicy } from "./priority.js";
+import { byPriority, type WaitingPull, Overflow, Pinning, type PriorityPolicy } from "./priority.js";
 import { parsePullRequest, type PullRequest, sendLeadershipChange } from "./pull-request.js";
 import {
   CONSUMER_DELETED,
@@ -308,7 +308,7 @@ export class PullMode implements DeliveryMode {
 }
 
 /** A pull request that has been admitted, and how far it has been served. */
-export interface Pull extends Contender, Omit<Recipient, "pinId"> {
+export interface Pull extends WaitingPull, Omit<Recipient, "pinId"> {
   readonly requester: Requester;
   /** How many acks the consumer had received when it came. */
   readonly acksBefore: number;

@@ -112,7 +112,7 @@ export class StreamService implements StreamListener {
   }
 
   onConsumerPut(consumer: Consumer): void {
-    const { heirs, stream } = this.#context;
+    const { handover, stream } = this.#context;
     const known = this.#consumers.get(consumer);
     const service =
       known ??
@@ -123,19 +123,19 @@ export class StreamService implements StreamListener {
     if (known) service.configure();
     else this.#consumers.set(consumer, service);
     if (isOrderedPush(consumer.config))
-      heirs?.bequeath(stream.id, consumer.config.name, resumptionOf(service));
+      handover?.note(stream.id, consumer.config.name, resumptionOf(service));
     this.#deadLettersOf(consumer)?.sender.retry();
     this.#mirrors.onConsumerPut(stream, consumer);
   }
 
   onConsumerDeleted(consumer: Consumer): void {
-    const { heirs, stream } = this.#context;
+    const { handover, stream } = this.#context;
     this.#consumers.get(consumer)?.stop("deleted");
     this.#consumers.delete(consumer);
     this.#deadLetters.get(consumer)?.stop();
     this.#deadLetters.delete(consumer);
     this.#mirrors.onConsumerDeleted(consumer);
-    if (isOrderedPush(consumer.config)) heirs?.bequeath(stream.id, consumer.config.name);
+    if (isOrderedPush(consumer.config)) handover?.note(stream.id, consumer.config.name);
   }
 
   onConsumerChanged(consumer: Consumer): void {

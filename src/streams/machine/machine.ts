@@ -11,24 +11,23 @@ import { takeCopy } from "../features/mirrors/machine.js";
 import { advanceSchedule } from "../features/schedules/machine.js";
 import { type OutcomeOf, readStreamCommand, type StreamCommand } from "./commands.js";
 import { EMPTY_GRANT } from "./consumer/consumer.js";
-import { acknowledge, applyDeliver, expireLeases, handBack } from "./consumer/delivery.js";
+import { acknowledge, applyDeliver, expireLeases, handBack, rewind } from "./consumer/delivery.js";
 import { applyReset, putConsumer, removeConsumer } from "./consumer/lifecycle.js";
-import { rewind } from "./consumer/stream-order.js";
 import { directivesOf } from "./directives.js";
 import { receiveFromOutbox } from "./outbox.js";
 import { applyPublish, storePublished } from "./publish.js";
 import { CONSUMER_NOT_FOUND } from "./refusals.js";
 import { applyDelete, configure, loseMessages, purge, skipLost } from "./retention.js";
 import type { MachineState } from "./state.js";
-import { advanceTime, setClock } from "./time.js";
+import { advanceStreamTime, setClock } from "./time.js";
 
-export function* commandsOf(batch: CommandBatch): Generator<StreamCommand> {
+export function* streamCommandsOf(batch: CommandBatch): Generator<StreamCommand> {
   for (const reader = new ByteReader(batch.commands); !reader.done;) yield readStreamCommand(reader);
 }
 
 /** Gives each command's outcome. What else follows from them gathers in `state.effects`. */
-export function applyBatch(state: MachineState, batch: CommandBatch): OutcomeOf[] {
-  advanceTime(state, batch);
+export function applyStreamBatch(state: MachineState, batch: CommandBatch): OutcomeOf[] {
+  advanceStreamTime(state, batch);
   const outcomes: OutcomeOf[] = [];
   for (const reader = new ByteReader(batch.commands); !reader.done;)
     outcomes.push(applyCommand(state, readStreamCommand(reader)));

@@ -15,12 +15,12 @@ import { storeMarker } from "../features/expiry/machine.js";
 import { type CopyCommand, storeCopy } from "../features/mirrors/machine.js";
 import { sequencesOf, type StreamCommand } from "./commands.js";
 import { directivesOf } from "./directives.js";
-import { applyBatch, applyCommand, commandsOf } from "./machine.js";
+import { applyStreamBatch, applyCommand, streamCommandsOf } from "./machine.js";
 import { storeReceived } from "./outbox.js";
 import { storePublished } from "./publish.js";
 import { skipLost } from "./retention.js";
 import type { MachineState } from "./state.js";
-import { advanceTime } from "./time.js";
+import { advanceStreamTime } from "./time.js";
 
 /** Whole entries in a row, and the last sequence before and after them where that is known. */
 interface Span {
@@ -39,7 +39,7 @@ export interface Doubts {
 const EVERY_DOUBT: Doubts = { messages: true, ids: true };
 
 /** No sequence above `ceiling` has been used; a mirror has none. `settle` is called after each entry. */
-export function salvage(
+export function salvageStream(
   state: MachineState,
   log: RecoveredLog,
   checkpoint: Doubts,
@@ -49,7 +49,7 @@ export function salvage(
   const { entries, intactCount, openEnded } = log;
   const exactCount = checkpoint.messages || checkpoint.ids ? 0 : intactCount;
   for (const { kind, data } of entries.slice(0, exactCount)) {
-    if (kind === "command") applyBatch(state, decodeCommandBatch(data));
+    if (kind === "command") applyStreamBatch(state, decodeCommandBatch(data));
     settle();
   }
 
@@ -97,7 +97,7 @@ function salvageMirror(
     expectedIndex = index + 1;
     if (kind !== "command") continue;
     const batch = decodeCommandBatch(data);
-    for (const command of followsHole ? commandsOf(batch) : []) {
+    for (const command of followsHole ? streamCommandsOf(batch) : []) {
       if (command.kind !== "copy") continue;
       if (command.isOnlyCopy) makeNext(state, command);
       followsHole = false;
@@ -178,9 +178,9 @@ interface Survey {
 function survey(state: MachineState, { batches }: Span): Survey {
   const found = { publishes: 0, repeats: 0, hasIds: false, readsMessages: state.config.discard === "new" };
   const ids = new Set<string>();
-  if (batches[0] !== undefined) advanceTime(state, batches[0]);
+  if (batches[0] !== undefined) advanceStreamTime(state, batches[0]);
   for (const batch of batches) {
-    for (const command of commandsOf(batch)) {
+    for (const command of streamCommandsOf(batch)) {
       if (command.kind === "configure") found.readsMessages = true;
       if (command.kind !== "publish" && sequencesOf(command) > 0) {
         // Whether it is stored depends on positions, counters or deadlines, which are in doubt whenever messages are.
@@ -204,8 +204,8 @@ function survey(state: MachineState, { batches }: Span): Survey {
 }
 
 function replay(state: MachineState, batch: CommandBatch, treatment: Treatment, doubts: Doubts): void {
-  advanceTime(state, batch);
-  for (const command of commandsOf(batch)) {
+  advanceStreamTime(state, batch);
+  for (const command of streamCommandsOf(batch)) {
     // It would now choose messages that were never sent. Without it they are delivered again, which is safe.
     if (command.kind === "deliver" && doubts.messages) continue;
     // A copy that brings its own sequence may jump, and so make a count of sequences agree by chance.

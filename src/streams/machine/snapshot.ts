@@ -62,7 +62,7 @@ export function* savePagesAhead(
 }
 
 /** With Infinity for `pageRows`, the records are those of format 1. */
-export function freezeState(state: MachineState, changes: RecordChanges, pageRows: number): void {
+export function freezeStreamState(state: MachineState, changes: RecordChanges, pageRows: number): void {
   const { version, config, nowMicroseconds, lastConsumerId, lostRanges, lostBytes } = state;
   const { lastSequence, lastSeconds, lastNanoseconds } = state.messages;
   const record: StreamRecord = {
@@ -128,7 +128,7 @@ function startOf(pageKey: string): number {
 }
 
 /** The messages must be in the index already. Gives the sequence from which message ids still count. */
-export async function restoreState(
+export async function restoreStreamState(
   state: MachineState,
   records: ReadonlyMap<string, Buffer>,
   pages: AsyncIterable<ReadonlyMap<string, Buffer>>,

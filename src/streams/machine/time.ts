@@ -15,7 +15,7 @@ export interface SetClockCommand {
 }
 
 /** What the time that a batch carries does to a stream, before any of its commands. */
-export function advanceTime(
+export function advanceStreamTime(
   state: MachineState,
   { timeMicroseconds: microseconds, count }: CommandBatch,
 ): void {

@@ -60,7 +60,7 @@ export interface ArchivedConsumer {
 /** Leaves as many sequences again before they stop being exact in a `number`. */
 const SEQUENCE_MAX = 1.5 * 2 ** 52;
 
-const FEEDS_MAX = 65_536;
+const ORIGINS_MAX = 65_536;
 
 const whole = z.int().min(0);
 const sequence = whole.max(SEQUENCE_MAX);
@@ -72,7 +72,7 @@ const nanoseconds = z
 
 const id = z.string().max(0xffff);
 
-const feedPosition = z.object({
+const originPosition = z.object({
   turn: sequence,
   originCreatedMs: z.number(),
   sequence,
@@ -87,8 +87,8 @@ export const headerSchema = z.object({
   lastTime: nanoseconds,
   lastId: id.optional(),
   feeds: z
-    .array(z.tuple([z.string(), feedPosition]))
-    .max(FEEDS_MAX)
+    .array(z.tuple([z.string(), originPosition]))
+    .max(ORIGINS_MAX)
     .optional(),
 });
 
@@ -202,7 +202,7 @@ const NOT_IN_A_SUBJECT = [" ", "\t", "\r", "\n"].map((character) => character.ch
 /** Takes an archive in pieces of any size. It trusts nothing, and throws an `ArchiveError` at the first fault. */
 export class ArchiveReader {
   readonly #unwrapper = new Unwrapper();
-  readonly #intake = new ByteQueue();
+  readonly #input = new ByteQueue();
   #hasPreamble = false;
   #recordHeader: Buffer | undefined;
   #checksum = 0;
@@ -212,13 +212,13 @@ export class ArchiveReader {
 
   /** Gives the parts that these bytes complete. The bytes must not change afterwards. */
   *push(bytes: Buffer): Generator<ArchivePart> {
-    const intake = this.#intake;
-    for (const data of this.#unwrapper.push(bytes)) intake.add(data);
+    const input = this.#input;
+    for (const data of this.#unwrapper.push(bytes)) input.add(data);
     if (!this.#hasPreamble && !this.#readPreamble()) return;
-    while ((this.#recordHeader ??= intake.take(RECORD_HEADER_BYTES)) !== undefined) {
+    while ((this.#recordHeader ??= input.take(RECORD_HEADER_BYTES)) !== undefined) {
       const header = this.#recordHeader;
       if (header.readUInt32LE(1) > RECORD_BYTES_MAX) throw invalid("a record is too large");
-      const body = intake.take(header.readUInt32LE(1));
+      const body = input.take(header.readUInt32LE(1));
       if (body === undefined) return;
       if (body.length === 0) throw invalid("a record is empty");
       this.#recordHeader = undefined;
@@ -231,12 +231,12 @@ export class ArchiveReader {
   /** There is no more. */
   finish(): void {
     if (this.#lastKind !== END) throw new ArchiveError("the archive is cut short: its end is missing");
-    if (this.#intake.length > 0 || this.#recordHeader !== undefined || !this.#unwrapper.isBetweenFrames)
+    if (this.#input.length > 0 || this.#recordHeader !== undefined || !this.#unwrapper.isBetweenFrames)
       throw invalid("something follows its end");
   }
 
   #readPreamble(): boolean {
-    const preamble = this.#intake.take(PREAMBLE_BYTES);
+    const preamble = this.#input.take(PREAMBLE_BYTES);
     if (preamble === undefined) return false;
     if (!preamble.subarray(0, ARCHIVE_MAGIC.length).equals(ARCHIVE_MAGIC))
       throw new ArchiveError("this is not a Holdfast backup");
@@ -359,24 +359,24 @@ function headerOf(data: Buffer): Buffer {
 }
 
 export class Unwrapper {
-  readonly #intake = new ByteQueue();
+  readonly #input = new ByteQueue();
   #hasStarted = false;
   #header: Buffer | undefined;
 
   /** It is not in the middle of a frame. */
   get isBetweenFrames(): boolean {
-    return this.#header === undefined && this.#intake.length === 0;
+    return this.#header === undefined && this.#input.length === 0;
   }
 
   /** Gives the data of the frames that these bytes complete, each checked. */
   *push(bytes: Buffer): Generator<Buffer> {
-    const intake = this.#intake;
-    intake.add(bytes);
+    const input = this.#input;
+    input.add(bytes);
     if (!this.#hasStarted && !this.#start()) return;
-    while ((this.#header ??= intake.take(HEADER_BYTES)) !== undefined) {
+    while ((this.#header ??= input.take(HEADER_BYTES)) !== undefined) {
       const length = this.#header.readUIntLE(1, 3) - CHECKSUM_BYTES;
       if (this.#header[0] !== UNCOMPRESSED || length < 0 || length > DATA_BYTES_MAX) throw this.#damage();
-      const data = intake.take(length);
+      const data = input.take(length);
       if (data === undefined) return;
       if (!headerOf(data).equals(this.#header)) throw this.#damage();
       this.#header = undefined;
@@ -385,7 +385,7 @@ export class Unwrapper {
   }
 
   #start(): boolean {
-    const start = this.#intake.take(ENVELOPE_START.length);
+    const start = this.#input.take(ENVELOPE_START.length);
     if (start === undefined) return false;
     if (start.equals(S2_START)) {
       throw new ArchiveError(
@@ -398,7 +398,7 @@ export class Unwrapper {
   }
 
   #damage(): ArchiveError {
-    return new ArchiveError(`the archive is damaged, in the 64 KB around byte ${this.#intake.takenBytes}`);
+    return new ArchiveError(`the archive is damaged, in the 64 KB around byte ${this.#input.takenBytes}`);
   }
 }
 

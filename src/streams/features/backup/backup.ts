@@ -1,11 +1,12 @@
 // Sends a stream's archive to a client, no faster than it acknowledges the chunks.
-import type { Timer } from "../../../platform/clock.js";
+import { nextTurn } from "../../../platform/clock.js";
 import type { Requester } from "../../../routing/message.js";
 import { FileAccessError } from "../../../store/errors.js";
 import type { FrozenMessages } from "../../../store/segments/frozen-messages.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
-import type { ApiContext } from "../../api/context.js";
 import { randomName } from "../../../support/random-name.js";
+import { Watchers } from "../../../support/watchers.js";
+import type { ApiContext } from "../../api/context.js";
 import { consumerConfigView, streamConfigView } from "../../api/views.js";
 import { listen } from "../../delivery/context.js";
 import { REVOKED, sendStatus, type Status } from "../../delivery/status.js";
@@ -13,7 +14,7 @@ import type { StreamLog } from "../../leader/log.js";
 import type { Stream } from "../../leader/stream.js";
 import { ArchiveError, ArchiveWriter, ByteQueue } from "./archive.js";
 import { type OriginPositionList, type PlacedConsumer, positionOf, type RecentId } from "./machine.js";
-import { SILENCE_MS_MAX, type Transfer } from "./transfers.js";
+import { type ArchiveTransfer, SILENCE_MS_MAX } from "./transfers.js";
 
 /**
  * Clients subscribe only once they have the answer to their request. Until then a wildcard of theirs may match the
@@ -42,7 +43,7 @@ export interface BackupOptions {
   readonly windowChunks: number;
 }
 
-export class Backup implements Transfer {
+export class Backup implements ArchiveTransfer {
   readonly #capture: BackupContents;
   readonly #writer: ArchiveWriter;
   readonly #unsent = new ByteQueue();
@@ -52,7 +53,8 @@ export class Backup implements Transfer {
   readonly #unacknowledged = new Set<number>();
   /** Why it cannot go on. */
   #failure: Status | undefined;
-  #wake = (): void => {};
+  /** Something that it may be waiting for has happened. */
+  readonly #events = new Watchers();
 
   /** The archive holds the stream as it is during this call. */
   constructor(
@@ -70,7 +72,7 @@ export class Backup implements Transfer {
 
   interrupt(): void {
     this.#failure ??= INTERRUPTED;
-    this.#wake();
+    this.#events.notify();
   }
 
   /** Gives whether the client has all of it. */
@@ -80,13 +82,13 @@ export class Backup implements Transfer {
     const { target, requester } = this.options;
     const stopJudging = router.watchRevocations((isRevoked) => {
       if (requester && isRevoked(requester)) this.#failure ??= REVOKED;
-      this.#wake();
+      this.#events.notify();
     });
     const stopListening = listen(router, `${this.#ackPrefix}.>`, ({ subject }) => {
       this.#unacknowledged.delete(Number(subject.slice(subject.lastIndexOf(".") + 1)));
-      this.#wake();
+      this.#events.notify();
     });
-    const stopWatching = router.watchInterest(target, () => this.#wake());
+    const stopWatching = router.watchInterest(target, () => this.#events.notify());
     transfers.add(this);
     try {
       await this.#sendAll();
@@ -113,7 +115,7 @@ export class Backup implements Transfer {
     const { messages, consumers } = this.#capture;
     const writer = this.#writer;
     // Behind the answer to the request, for a client that subscribed first.
-    await new Promise<void>((resolve) => platform.clock.defer(resolve));
+    await nextTurn(platform.clock);
     const { target } = this.options;
     await this.#until(
       () => router.subscribers(target).some(({ subject }) => subject === target),
@@ -138,7 +140,7 @@ export class Backup implements Transfer {
     await this.#awaitAcknowledgements(0);
   }
 
-  /** Until the oldest chunk that the client has not acknowledged is among the last `count` sent. */
+  /** Waits until the oldest chunk that the client has not acknowledged is among the last `count` sent. */
   async #awaitAcknowledgements(count: number): Promise<void> {
     const { router } = this.context;
     const hasInterest = (): boolean => router.hasInterest(this.options.target) || router.hasSilentClients;
@@ -168,24 +170,20 @@ export class Backup implements Transfer {
     }
   }
 
-  /** If not, it is woken when the client's connection has drained. */
+  /** Whether the client's connection has room. If not, there is an event once it has drained. */
   #hasRoom(): boolean {
     const congested = this.context.router.congestedEndpoint(this.options.target);
-    congested?.whenDrained(() => this.#wake());
+    congested?.whenDrained(() => this.#events.notify());
     return congested === undefined;
   }
 
-  /** Or until the backup fails, or the time runs out. */
-  async #until(isMet: () => boolean, timeoutMs: number): Promise<void> {
-    const wait: { timer?: Timer; isOver?: true } = {};
-    while (this.#failure === undefined && !wait.isOver && !isMet()) {
-      wait.timer ??= this.context.platform.clock.after(timeoutMs, () => {
-        wait.isOver = true;
-        this.#wake();
-      });
-      await new Promise<void>((resolve) => (this.#wake = resolve));
-    }
-    wait.timer?.cancel();
+  /** Waits until the condition is met, the backup fails or the time runs out. */
+  #until(isMet: () => boolean, timeoutMs: number): Promise<boolean> {
+    return this.context.features.transfers.until(
+      this.#events,
+      () => this.#failure !== undefined || isMet(),
+      timeoutMs,
+    );
   }
 }
 

@@ -16,7 +16,7 @@ import type { DeadLetter } from "../dead-letters/state.js";
 import type { OriginPosition } from "../mirrors/state.js";
 
 /** How far the stream has copied each of its sources, or what it mirrors. */
-export type OriginPositionList = readonly (readonly [feed: string, OriginPosition])[];
+export type OriginPositionList = readonly (readonly [originKey: string, OriginPosition])[];
 
 /** An id of the duplicate window, whose message may be gone. It has a character for each byte. */
 export type RecentId = readonly [sequence: number, timeMs: number, id: string];
@@ -65,7 +65,7 @@ export function restore(state: MachineState, step: RestoreStep): Refusal | undef
       messages.lastSequence = Math.max(messages.lastSequence, step.lastSequence);
       advanceLastTime(state, step.lastTime);
       if (step.lastId !== undefined) setLastId(state, Buffer.from(step.lastId, "latin1"));
-      for (const [feed, position] of step.feeds) state.positions.move(feed, position, state.config);
+      for (const [originKey, position] of step.feeds) state.positions.move(originKey, position, state.config);
       return undefined;
     case "restoreConsumer": {
       const consumer = putConsumer(state, state.lastConsumerId + 1, step.config, step.created);

@@ -2,22 +2,22 @@
 import { CATALOG_GROUP } from "../../../node/definition.js";
 import type { Timer } from "../../../platform/clock.js";
 import type { Message } from "../../../routing/message.js";
+import { randomName } from "../../../support/random-name.js";
 import { errorView, Refusal, UNAVAILABLE } from "../../../support/refusal.js";
 import { Serial } from "../../../support/serial.js";
 import { msToNanoseconds } from "../../../support/time.js";
-import type { ApiContext } from "../../api/context.js";
+import { checkAnotherConsumer, consumerWithinLimits } from "../../api/account.js";
+import { type ApiContext, findDefinition } from "../../api/context.js";
 import { parseRequest, stringify } from "../../api/json.js";
-import { randomName } from "../../../support/random-name.js";
+import { askLeader, catalogCall } from "../../api/leader-calls.js";
 import { consumerConfig } from "../../api/requests.js";
-import { showChanged } from "../../api/streams.js";
+import { admitNewStream, showChanged } from "../../api/streams.js";
 import { listen } from "../../delivery/context.js";
 import type { Stream } from "../../leader/stream.js";
+import type { StreamConfig } from "../../machine/config.js";
 import { ArchiveError, type ArchiveHeader, type ArchivePart, ArchiveReader } from "./archive.js";
 import type { RestoreStep } from "./machine.js";
-import { DISCARD_STREAM, restoreFailure, REVEAL_STREAM } from "./staging.js";
-import { SILENCE_MS_MAX, type Transfer } from "./transfers.js";
-import { askLeader } from "../../api/leader-calls.js";
-import { checkAnotherConsumer, consumerWithinLimits } from "../../api/account.js";
+import { type ArchiveTransfer, SILENCE_MS_MAX } from "./transfers.js";
 
 /** What a client may send ahead of the answers. Each chunk counts as a kilobyte more than it is. */
 const QUEUED_BYTES_MAX = 80 * 1024 * 1024;
@@ -31,9 +31,9 @@ const UNDECIDED = restoreFailure(
   "the cluster did not confirm it; the stream now exists whole, or not at all",
 );
 
-export class Restore implements Transfer {
+export class Restore implements ArchiveTransfer {
   readonly subject: string;
-  readonly #filling: Filling;
+  readonly #loader: ArchiveLoader;
   readonly #chunks = new Serial();
   readonly #started: bigint;
   readonly #stopListening: () => void;
@@ -48,7 +48,7 @@ export class Restore implements Transfer {
   ) {
     const { platform, router, features, advisories } = context;
     this.subject = `$JS.SNAPSHOT.RESTORE.${stream.config.name}.${randomName(platform.random, 22)}`;
-    this.#filling = new Filling(context, stream);
+    this.#loader = new ArchiveLoader(context, stream);
     this.#started = msToNanoseconds(platform.clock.nowMs());
     this.#stopListening = listen(router, this.subject, (message) => this.#onChunk(message));
     this.#watchSilence();
@@ -90,7 +90,7 @@ export class Restore implements Transfer {
   async #take(chunk: Buffer): Promise<object | Refusal | undefined> {
     try {
       if (this.#failure === undefined)
-        await (chunk.length > 0 ? this.#filling.add(chunk) : this.#filling.finish());
+        await (chunk.length > 0 ? this.#loader.add(chunk) : this.#loader.finish());
     } catch (error) {
       this.#failure ??= restoreFailure(
         error instanceof ArchiveError ? error.message : "see the server's log",
@@ -162,7 +162,7 @@ export class Restore implements Transfer {
 }
 
 /** Turns an archive into commands of a staged stream. One call at a time; each throws an `ArchiveError` on failure. */
-export class Filling {
+export class ArchiveLoader {
   readonly #reader = new ArchiveReader();
   /** Until the stream has been told where its messages end. */
   #header: ArchiveHeader | undefined;
@@ -244,4 +244,46 @@ export class Filling {
   #check(): void {
     if (this.#refusal !== undefined) throw new ArchiveError(this.#refusal.description);
   }
+}
+
+// A stream that is being restored is in the catalog, so that it has replicas and a leader, but has neither its name
+// nor its subjects there until it is whole. A crash at any point therefore leaves all of it or nothing.
+
+/** How often the leader of a staged stream looks whether anyone is still filling it. */
+const ORPHAN_CHECK_MS = 15_000;
+
+const NAME_IN_USE = new Refusal(400, 10130, "stream name already in use, cannot restore");
+
+export function restoreFailure(why: string): Refusal {
+  return new Refusal(500, 10062, `restore failed: ${why}`);
+}
+
+export const STAGE_STREAM = catalogCall("stageStream", "change", (context, config: StreamConfig) =>
+  context.directory.stage(context.account, () => admit(context, config)),
+);
+
+/** It counts as a read, since asking twice does no harm and it should be tried again through a change of leader. */
+export const REVEAL_STREAM = catalogCall(
+  "revealStream",
+  "read",
+  (context, staged: { id: number; lastSequence: number }) =>
+    context.directory.reveal(staged.id, staged.lastSequence, (config) => admit(context, config)),
+);
+
+export const DISCARD_STREAM = catalogCall("discardStream", "read", (context, id: number) =>
+  context.directory.discard(id),
+);
+
+/** A restore ends with the leader that began it. This removes what it leaves, and what a client never began to fill. */
+export async function discardIfOrphaned(context: ApiContext, stream: Stream): Promise<void> {
+  const { transfers } = context.features;
+  while ((await transfers.sleep(ORPHAN_CHECK_MS)) && context.directory.staged.get(stream.id) === stream) {
+    if (!transfers.has(stream)) await askLeader(context, CATALOG_GROUP, DISCARD_STREAM, stream.id);
+  }
+}
+
+function admit(context: ApiContext, config: StreamConfig): StreamConfig | Refusal {
+  return findDefinition(context, config.name) instanceof Refusal
+    ? admitNewStream(context, config)
+    : NAME_IN_USE;
 }

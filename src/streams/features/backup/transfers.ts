@@ -12,18 +12,18 @@ const TRANSFER_BYTES = 4 * 1024 * 1024;
 /** How long a client may send nothing before it is taken to have gone. */
 export const SILENCE_MS_MAX = 30_000;
 
-export interface Transfer {
+export interface ArchiveTransfer {
   readonly stream: Stream;
   /** Its stream is served here no longer. */
   interrupt(): void;
 }
 
 /** The backups and restores that this node has under way, as the leader of their streams. */
-export class Transfers extends TaskScope {
+export class ArchiveTransfers extends TaskScope {
   /** The transfers themselves, and the chunks that restores have yet to handle. */
   readonly memory: Allocation;
   readonly bytesMax: number;
-  readonly #all = new Set<Transfer>();
+  readonly #all = new Set<ArchiveTransfer>();
 
   constructor(clock: Clock, logger: Logger, budget: Budget) {
     super(clock, (error) => logger.error(`A backup or restore failed: ${describeFailure(error)}`));
@@ -39,12 +39,12 @@ export class Transfers extends TaskScope {
     return [...this.#all].some((transfer) => transfer.stream === stream);
   }
 
-  add(transfer: Transfer): void {
+  add(transfer: ArchiveTransfer): void {
     this.#all.add(transfer);
     this.memory.draw(TRANSFER_BYTES);
   }
 
-  remove(transfer: Transfer): boolean {
+  remove(transfer: ArchiveTransfer): boolean {
     if (this.#all.has(transfer)) this.memory.release(TRANSFER_BYTES);
     return this.#all.delete(transfer);
   }

@@ -7,14 +7,14 @@ import type { StreamLog } from "../../leader/log.js";
 import { type CounterReading, countOf, ZERO } from "../counters/machine.js";
 import { vetSchedule } from "../schedules/leader.js";
 import { rewritten } from "../transforms/config.js";
-import type { Batch, BatchResults } from "./machine.js";
+import type { PublishBatch, BatchResults } from "./machine.js";
 
 /** A counter changes under a round only when a message is removed, so this many times in a row is not bad luck. */
 const READINGS_MAX = 16;
 /** What a waiting batch costs besides its messages. */
 const BATCH_OVERHEAD_BYTES = 256;
 
-interface Waiting extends Batch<Content> {
+interface Waiting extends PublishBatch<Content> {
   readonly bytes: number;
   readonly done: (results: BatchResults) => void;
 }
@@ -30,7 +30,7 @@ export class BatchProposer {
   constructor(private readonly log: StreamLog) {}
 
   /** The messages' bytes must not change. `done` may be called at once. */
-  submit({ mode, messages }: Batch<Content>, done: (results: BatchResults) => void): void {
+  submit({ mode, messages }: PublishBatch<Content>, done: (results: BatchResults) => void): void {
     const { log } = this;
     const { config } = log.state;
     const taken: Content[] = [];

@@ -25,7 +25,7 @@ import { type CounterReading, CounterTotals, isCurrent } from "../counters/machi
 /** What a refusal stops: only its own message, the messages after it too, or all of them. */
 export const BATCH_MODES = ["each", "prefix", "atomic"] as const;
 
-export interface Batch<Message> {
+export interface PublishBatch<Message> {
   readonly mode: (typeof BATCH_MODES)[number];
   readonly messages: readonly Message[];
 }
@@ -44,7 +44,7 @@ export interface BatchesCommand<Message = Row> {
   readonly kind: "batches";
   /** In a stream of counters, one for each subject. */
   readonly readings: readonly CounterReading[];
-  readonly batches: readonly Batch<Message>[];
+  readonly batches: readonly PublishBatch<Message>[];
 }
 
 export interface BatchesOutcome {
@@ -80,7 +80,7 @@ function totalsOf({ config }: MachineState, readings: readonly CounterReading[])
 
 function applyInTurn(
   state: MachineState,
-  { mode, messages }: Batch<Row>,
+  { mode, messages }: PublishBatch<Row>,
   totals: CounterTotals | undefined,
 ): BatchResults {
   const results: (StoredAck | Refusal)[] = [];
@@ -104,7 +104,7 @@ function publishOne(state: MachineState, row: Row, value: string | undefined): S
 
 function applyAtomic(
   state: MachineState,
-  { messages }: Batch<Row>,
+  { messages }: PublishBatch<Row>,
   totals: CounterTotals | undefined,
 ): BatchResults {
   const prepared = messages.map((row): Prepared => totals?.add(row) ?? { row });

@@ -1,5 +1,5 @@
 // The machine's part in `holdfast migrate`. A stream that is held for it is an exact copy of one elsewhere: it takes
-// no publishes, feeds or schedules, and nothing leaves it by age, limit, roll-up or lack of interest.
+// no publishes, copies or schedules, and nothing leaves it by age, limit, roll-up or lack of interest.
 import type { Row } from "../../../store/segments/record.js";
 import type { ConsumerState } from "../../machine/consumer/consumer-state.js";
 import { applyReset } from "../../machine/consumer/lifecycle.js";
@@ -9,7 +9,7 @@ import { addMessage } from "../../machine/publish.js";
 import type { MachineState } from "../../machine/state.js";
 import { rememberOriginalId } from "../backup/machine.js";
 
-/** The feed whose position says how much of a stream a migration has made. */
+/** The origin key whose position says how much of a stream a migration has made. */
 export const MIGRATION_KEY = "migration";
 /** In a position's `originCreatedMs`: it was taken on another server, and only its sequence is known. */
 export const MIGRATED = 0;

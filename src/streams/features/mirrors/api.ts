@@ -122,18 +122,18 @@ export function checkRouting(config: StreamConfig): Refusal | undefined {
 }
 
 function checkOrigins(config: StreamConfig): Refusal | undefined {
-  const feeds = new Set<string>();
+  const keys = new Set<string>();
   for (const each of originsOf(config)) {
     const refusal = checkOrigin(each, config.mirror ? MIRROR : SOURCE) ?? checkExternal(each);
     if (refusal) return refusal;
-    // Two feeds that shared a consumer would each get some of its messages.
-    const feed = originKeyOf(each.consumer ? { ...each, subject_transforms: undefined } : each);
-    if (feeds.has(feed)) {
+    // Two sources that shared a consumer would each get some of its messages.
+    const key = originKeyOf(each.consumer ? { ...each, subject_transforms: undefined } : each);
+    if (keys.has(key)) {
       return each.consumer
         ? bad(10216, "duplicate stream source consumer detected")
         : bad(10140, "duplicate source configuration detected");
     }
-    feeds.add(feed);
+    keys.add(key);
   }
   return undefined;
 }

@@ -1,7 +1,5 @@
 // Runs the mirrors and sources of the streams that this node leads, and supplies those of every node.
 import { isDeepStrictEqual } from "node:util";
-import type { StreamDefinition } from "../../definition.js";
-import type { Directory } from "../../directory.js";
 import type { Logger } from "../../../platform/logger.js";
 import type { Platform } from "../../../platform/platform.js";
 import type { Accounts } from "../../../routing/account.js";
@@ -11,21 +9,23 @@ import { type Content, headerOf, rewrite } from "../../../support/headers.js";
 import { errorView, Refusal, UNAVAILABLE } from "../../../support/refusal.js";
 import { msToNanoseconds } from "../../../support/time.js";
 import { describeFailure, REQUEST_FAILED } from "../../api/errors.js";
-import { SEALED, STREAM_NOT_FOUND } from "../../machine/refusals.js";
+import type { StreamDefinition } from "../../definition.js";
+import type { Directory } from "../../directory.js";
 import type { StreamLog } from "../../leader/log.js";
 import type { Stream } from "../../leader/stream.js";
 import { isHeld } from "../../machine/config.js";
 import type { Consumer } from "../../machine/consumer/consumer.js";
 import { timeOf } from "../../machine/messages.js";
+import { SEALED, STREAM_NOT_FOUND } from "../../machine/refusals.js";
 import { SOURCE_HEADER, summed } from "../counters/leader.js";
 import type { CounterReading } from "../counters/machine.js";
 import { type Chance, rewriteSubject, type TransformConfig } from "../transforms/config.js";
 import { digestOf, type OriginConfig, originKeyOf, originsOf, selectionsOf } from "./config.js";
 import { accountOfOrigin } from "./external.js";
 import { SUPERSEDED } from "./machine.js";
-import { FetchService, type FetchServiceOptions } from "./origin.js";
-import { Signal } from "./signal.js";
+import { type Attend, FetchService } from "./origin.js";
 import { awaitsSuccessor, isAbandoned, takerOf } from "./sourcing-consumers.js";
+import { Wakeup } from "./wakeup.js";
 import {
   ACKS_WITHHELD,
   type Backlog,
@@ -35,31 +35,32 @@ import {
   ORIGIN_UNAVAILABLE,
 } from "./wire.js";
 
-export interface MirrorsOptions extends Pick<FetchServiceOptions, "attend"> {
-  readonly platform: Platform;
-  readonly logger: Logger;
-  readonly accounts: Accounts;
-  readonly directory: Directory;
-}
-
-export class Mirrors implements FetcherContext {
+export class Mirrors {
   readonly platform: Platform;
   readonly logger: Logger;
   readonly fetches: FetchService;
   readonly #accounts: Accounts;
   readonly #directory: Directory;
-  /** By feed, in the configuration's order. */
-  readonly #feeds = new Map<Stream, Map<string, { origin: OriginConfig; feed: OriginFetcher }>>();
+  /** By origin key, in the configuration's order. */
+  readonly #fetchers = new Map<Stream, Map<string, OriginFetcher>>();
   /** By the name of the origin. */
   readonly #watchers = new Map<string, Set<() => void>>();
   /** Those that the server has made on the streams led here. */
   readonly #consumers = new Map<Consumer, Stream>();
   readonly #stopWatching: (() => void) | undefined;
 
-  constructor({ platform, logger, accounts, directory, attend }: MirrorsOptions) {
+  constructor(
+    {
+      platform,
+      logger,
+      accounts,
+      directory,
+    }: { platform: Platform; logger: Logger; accounts: Accounts; directory: Directory },
+    attend: Attend,
+  ) {
     this.platform = platform;
     this.logger = logger;
-    this.fetches = new FetchService({ clock: platform.clock, directory, attend });
+    this.fetches = new FetchService(platform.clock, directory, attend);
     this.#accounts = accounts;
     this.#directory = directory;
     this.#stopWatching = directory.cluster?.watchLeaders((group) => {
@@ -74,24 +75,24 @@ export class Mirrors implements FetcherContext {
 
   /** This node has begun to lead the stream, or its configuration has changed. */
   configure(stream: Stream): void {
-    const before = this.#feeds.get(stream);
-    const after = new Map<string, { origin: OriginConfig; feed: OriginFetcher }>();
+    const before = this.#fetchers.get(stream);
+    const after = new Map<string, OriginFetcher>();
     for (const origin of isHeld(stream.config) ? [] : originsOf(stream.config)) {
-      const name = originKeyOf(origin);
-      const known = before?.get(name);
+      const key = originKeyOf(origin);
+      const known = before?.get(key);
       const isKept = known !== undefined && isDeepStrictEqual(known.origin, origin);
-      if (isKept) before?.delete(name);
-      after.set(name, isKept ? known : { origin, feed: new OriginFetcher(this, stream, origin) });
+      if (isKept) before?.delete(key);
+      after.set(key, isKept ? known : new OriginFetcher(this, stream, origin));
     }
-    for (const { feed } of before?.values() ?? []) feed.stop();
-    if (after.size > 0) this.#feeds.set(stream, after);
-    else this.#feeds.delete(stream);
+    for (const fetcher of before?.values() ?? []) fetcher.stop();
+    if (after.size > 0) this.#fetchers.set(stream, after);
+    else this.#fetchers.delete(stream);
     this.#notify(stream.config.name);
   }
 
   stop(stream: Stream): void {
-    for (const { feed } of this.#feeds.get(stream)?.values() ?? []) feed.stop();
-    this.#feeds.delete(stream);
+    for (const fetcher of this.#fetchers.get(stream)?.values() ?? []) fetcher.stop();
+    this.#fetchers.delete(stream);
     for (const consumer of stream.consumers.values()) this.onConsumerDeleted(consumer);
   }
 
@@ -113,9 +114,9 @@ export class Mirrors implements FetcherContext {
 
   /** The `mirror` or the `sources` of the stream's info. */
   view(stream: Stream): { mirror?: object; sources?: object[] } {
-    const feeds = this.#feeds.get(stream);
-    if (feeds === undefined) return {};
-    const views = Array.from(feeds.values(), ({ feed }) => feed.view());
+    const fetchers = this.#fetchers.get(stream);
+    if (fetchers === undefined) return {};
+    const views = Array.from(fetchers.values(), (fetcher) => fetcher.view());
     return stream.config.mirror === undefined ? { sources: views } : { mirror: views[0] };
   }
 
@@ -125,6 +126,7 @@ export class Mirrors implements FetcherContext {
     return this.#directory.definitions(owner).get(origin.name) ?? STREAM_NOT_FOUND;
   }
 
+  /** Calls back when a stream of that name has changed, or its leader, until the result is called. */
   watch(name: string, callback: () => void): () => void {
     const watchers = this.#watchers.get(name) ?? new Set();
     this.#watchers.set(name, watchers.add(callback));
@@ -139,45 +141,29 @@ export class Mirrors implements FetcherContext {
 
   /** The origin's leader sees to it, since the taker may be gone. If it fails, the next leader does. */
   #deleteIfAbandoned(stream: Stream, consumer: Consumer, isAtStart: boolean): void {
-    this.platform.clock.defer(() => {
-      if (stream.stopped || !isAbandoned(this.#directory, stream, consumer.config)) return;
-      if (!awaitsSuccessor(this.#directory, stream, consumer.config, isAtStart))
-        void stream.consumers.delete(consumer);
-    });
+    if (stream.stopped || !isAbandoned(this.#directory, stream, consumer.config)) return;
+    if (!awaitsSuccessor(this.#directory, stream, consumer.config, isAtStart))
+      void stream.consumers.delete(consumer);
   }
 }
 
-// One origin of a mirror or of a stream with sources, on that stream's leader. It orders what comes after the
-// position in its own log, stores that, and orders again. It remembers nothing that a new leader would miss.
+// One origin of a mirror or of a stream with sources, on that stream's leader. It fetches what comes after the
+// position in its own log, stores that, and fetches again. It remembers nothing that a new leader would miss.
 
-const SHIPMENT_MESSAGES_MAX = 4096;
-const SHIPMENT_BYTES_MAX = 2 * 1024 * 1024;
-const SHIPMENT_BYTES_MIN = 16 * 1024;
-/** Shared among a stream's feeds. */
-const STREAM_BYTES_UNDER_WAY = 8 * 1024 * 1024;
 const RETRY_MS_MIN = 20;
 const RETRY_MS_MAX = 2000;
 
-export interface FetcherContext {
-  readonly platform: Platform;
-  readonly logger: Logger;
-  readonly fetches: FetchService;
-  locate(taker: Stream, origin: OriginConfig): StreamDefinition | Refusal;
-  /** Calls back when a stream of that name has changed, or its leader, until the result is called. */
-  watch(name: string, callback: () => void): () => void;
-}
-
 export class OriginFetcher {
-  readonly #context: FetcherContext;
+  readonly #mirrors: Mirrors;
   readonly #stream: Stream;
-  readonly #origin: OriginConfig;
-  readonly #name: string;
+  readonly origin: OriginConfig;
+  readonly #originKey: string;
   readonly #isMirror: boolean;
   readonly #rewriter: CopyRewriter;
-  readonly #signal: Signal;
+  readonly #wakeup: Wakeup;
   readonly #stopWatching: () => void;
   /** The one that has not been answered. */
-  #order: FetchRequest | undefined;
+  #request: FetchRequest | undefined;
   /** Set while the origin has just answered, and all that it sent is stored. */
   #backlog: Backlog | undefined;
   #lag = 0;
@@ -186,34 +172,34 @@ export class OriginFetcher {
   #heardAtMs: number | undefined;
   #error: Refusal | undefined;
   #withholdsAcks = false;
-  #messagesMax = SHIPMENT_MESSAGES_MAX;
+  #messagesMax = Infinity;
   #retryMs = RETRY_MS_MIN;
   #stopped = false;
 
-  constructor(context: FetcherContext, stream: Stream, origin: OriginConfig) {
-    this.#context = context;
+  constructor(mirrors: Mirrors, stream: Stream, origin: OriginConfig) {
+    this.#mirrors = mirrors;
     this.#stream = stream;
-    this.#origin = origin;
-    this.#name = originKeyOf(origin);
+    this.origin = origin;
+    this.#originKey = originKeyOf(origin);
     this.#isMirror = stream.config.mirror !== undefined;
-    this.#rewriter = new CopyRewriter(origin, this.#isMirror, context.platform.random);
-    this.#signal = new Signal(context.platform.clock);
-    this.#stopWatching = context.watch(origin.name, this.#signal.notify);
-    context.platform.clock.defer(() => void this.#run());
+    this.#rewriter = new CopyRewriter(origin, this.#isMirror, mirrors.platform.random);
+    this.#wakeup = new Wakeup(mirrors.platform.clock);
+    this.#stopWatching = mirrors.watch(origin.name, this.#wakeup.notify);
+    mirrors.platform.clock.defer(() => void this.#run());
   }
 
   stop(): void {
     this.#stopped = true;
     this.#stopWatching();
-    if (this.#order) this.#context.fetches.withdraw(this.#order);
-    this.#signal.notify();
+    if (this.#request) this.#mirrors.fetches.withdraw(this.#request);
+    this.#wakeup.notify();
   }
 
-  /** While an order waits at the origin the two are in touch. `active` is then 1, since tools read 0 as never. */
+  /** While a fetch waits at the origin the two are in touch. `active` is then 1, since tools read 0 as never. */
   view(): object {
-    const { name, external, filter_subject, subject_transforms } = this.#origin;
+    const { name, external, filter_subject, subject_transforms } = this.origin;
     const heardAtMs = this.#heardAtMs;
-    const silentMs = this.#order?.waits ? 0 : this.#context.platform.clock.monotonicMs() - (heardAtMs ?? 0);
+    const silentMs = this.#request?.waits ? 0 : this.#mirrors.platform.clock.monotonicMs() - (heardAtMs ?? 0);
     const error =
       this.#error ?? (this.#withholdsAcks ? mirroringFailure(this.#isMirror, ACKS_WITHHELD) : undefined);
     return {
@@ -230,7 +216,7 @@ export class OriginFetcher {
   async #run(): Promise<void> {
     while (!this.#hasStopped()) {
       const trouble = await this.#round().catch((error: unknown) => {
-        this.#context.logger.error(`${this.#title()} failed: ${describeFailure(error)}`);
+        this.#mirrors.logger.error(`${this.#title()} failed: ${describeFailure(error)}`);
         return REQUEST_FAILED;
       });
       if (trouble !== undefined && !this.#hasStopped()) await this.#rest(trouble);
@@ -243,53 +229,53 @@ export class OriginFetcher {
 
   async #round(): Promise<Refusal | undefined> {
     const stream = this.#stream;
-    if (!this.#isMirror && this.#inherited === undefined && !stream.log.state.positions.get(this.#name))
+    if (!this.#isMirror && this.#inherited === undefined && !stream.log.state.positions.get(this.#originKey))
       this.#inherited = await lastInherited(stream, this.#rewriter);
     if (this.#stopped) return undefined;
-    this.#signal.reset();
+    this.#wakeup.reset();
     if (stream.config.sealed) return SEALED;
-    const locate = (): StreamDefinition | Refusal => this.#context.locate(stream, this.#origin);
+    const locate = (): StreamDefinition | Refusal => this.#mirrors.locate(stream, this.origin);
     const origin = locate();
     if (origin instanceof Refusal) return origin;
-    const order = this.#orderFor(origin);
+    const request = this.#requestFor(origin);
     // Its position is an acknowledgement, on which the origin may drop the only other copy.
     if (!(await stream.log.synced()) || this.#hasStopped()) return undefined;
-    const answer = await this.#place(order);
+    const answer = await this.#fetch(request);
     this.#backlog = undefined;
     if (answer === undefined || answer instanceof Refusal) return answer;
-    // An import may have been taken away while the order waited.
-    if (this.#origin.external !== undefined && locate() !== origin) return undefined;
+    // An import may have been taken away while the fetch waited.
+    if (this.origin.external !== undefined && locate() !== origin) return undefined;
     return this.#store(answer);
   }
 
-  /** Undefined if the origin changes first, or its leader: the one that has the order may be cut off. */
-  async #place(order: FetchRequest): Promise<FetchResponse | Refusal | undefined> {
-    this.#order = order;
+  /** Undefined if the origin changes first, or its leader: the one that has the fetch may be cut off. */
+  async #fetch(request: FetchRequest): Promise<FetchResponse | Refusal | undefined> {
+    this.#request = request;
     try {
-      const notified = this.#signal.wait().then(() => undefined);
-      return await Promise.race([this.#context.fetches.place(order), notified]);
+      const notified = this.#wakeup.wait().then(() => undefined);
+      return await Promise.race([this.#mirrors.fetches.send(request), notified]);
     } finally {
-      if (order.waits) this.#heardAtMs = this.#context.platform.clock.monotonicMs();
-      this.#order = undefined;
+      if (request.waits) this.#heardAtMs = this.#mirrors.platform.clock.monotonicMs();
+      this.#request = undefined;
     }
   }
 
   async #store(response: FetchResponse): Promise<Refusal | undefined> {
     const { messages, backlog, originCreatedMs, givesUp, withholdsAcks = false } = response;
     const stream = this.#stream;
-    this.#heardAtMs = this.#context.platform.clock.monotonicMs();
+    this.#heardAtMs = this.#mirrors.platform.clock.monotonicMs();
     this.#lag = backlog.count + messages.length;
     if (withholdsAcks && !this.#withholdsAcks)
-      this.#context.logger.warn(`${this.#title()}: ${ACKS_WITHHELD}`);
+      this.#mirrors.logger.warn(`${this.#title()}: ${ACKS_WITHHELD}`);
     this.#withholdsAcks = withholdsAcks;
     if (stream.ingress.congested) await new Promise<void>((resolve) => stream.ingress.whenDrained(resolve));
     if (this.#stopped) return undefined;
 
-    const turn = (): number => stream.log.state.positions.get(this.#name)?.turn ?? 0;
+    const turn = (): number => stream.log.state.positions.get(this.#originKey)?.turn ?? 0;
     const turnBefore = turn();
     const copies = messages.map((message) => this.#rewriter.label(message, stream.config.subject_transform));
     const refusal = await storeCopies(stream, {
-      originKey: this.#name,
+      originKey: this.#originKey,
       originCreatedMs,
       keepsStamps: this.#isMirror,
       isOnlyCopy: givesUp,
@@ -298,7 +284,7 @@ export class OriginFetcher {
     const storedCount = turn() - turnBefore;
     this.#lag -= storedCount;
     // A stream that is full takes a few at a time, and what it refuses still passes through its log.
-    this.#messagesMax = Math.min(SHIPMENT_MESSAGES_MAX, refusal ? storedCount + 1 : 4 * this.#messagesMax);
+    this.#messagesMax = refusal ? storedCount + 1 : 4 * this.#messagesMax;
     if (refusal === SUPERSEDED) return undefined;
     if (refusal !== undefined) {
       if (storedCount > 0) this.#retryMs = RETRY_MS_MIN;
@@ -312,19 +298,20 @@ export class OriginFetcher {
 
   async #rest(trouble: Refusal): Promise<void> {
     if (trouble.description !== this.#error?.description && trouble.code !== ORIGIN_UNAVAILABLE.code)
-      this.#context.logger.warn(`${this.#title()} is held up: ${trouble.description}`);
+      this.#mirrors.logger.warn(`${this.#title()} is held up: ${trouble.description}`);
     this.#error = trouble;
     this.#backlog = undefined;
     // The catalog notifies when a stream is created, and a seal is for good.
-    const isSettled = trouble === SEALED || (trouble === STREAM_NOT_FOUND && !this.#origin.external);
-    await this.#signal.wait(isSettled ? Infinity : this.#retryMs);
+    const isSettled = trouble === SEALED || (trouble === STREAM_NOT_FOUND && !this.origin.external);
+    await this.#wakeup.wait(isSettled ? Infinity : this.#retryMs);
     this.#retryMs = Math.min(2 * this.#retryMs, RETRY_MS_MAX);
   }
 
-  #orderFor({ id, account }: StreamDefinition): FetchRequest {
+  #requestFor({ id, account }: StreamDefinition): FetchRequest {
     const stream = this.#stream;
-    const { name, opt_start_seq, opt_start_time, consumer } = this.#origin;
-    const shareBytes = Math.floor(STREAM_BYTES_UNDER_WAY / originsOf(stream.config).length);
+    const { name, opt_start_seq, opt_start_time, consumer } = this.origin;
+    const { fetchMessages, fetchBytesMin, fetchBytesMax, streamFetchBytes } = stream.log.tuning;
+    const shareBytes = Math.floor(streamFetchBytes / originsOf(stream.config).length);
     return {
       origin: { id, account, name },
       taker: {
@@ -335,15 +322,15 @@ export class OriginFetcher {
         mirroredThrough: this.#isMirror ? stream.state().lastSequence : undefined,
         isVolatile: stream.log.isVolatile,
       },
-      feed: this.#name,
-      filters: selectionsOf(this.#origin).map(({ src }) => src),
-      position: stream.log.state.positions.get(this.#name),
+      feed: this.#originKey,
+      filters: selectionsOf(this.origin).map(({ src }) => src),
+      position: stream.log.state.positions.get(this.#originKey),
       start: this.#inherited
         ? { sequence: this.#inherited + 1 }
         : { sequence: opt_start_seq, time: opt_start_time },
       consumer,
-      messagesMax: this.#messagesMax,
-      softBytes: Math.max(SHIPMENT_BYTES_MIN, Math.min(SHIPMENT_BYTES_MAX, shareBytes)),
+      messagesMax: Math.min(this.#messagesMax, fetchMessages),
+      softBytes: Math.max(fetchBytesMin, Math.min(fetchBytesMax, shareBytes)),
       // After any trouble it first asks for an answer at once, which shows that the origin is there.
       waits: this.#backlog !== undefined,
       backlog: this.#backlog,
@@ -352,21 +339,23 @@ export class OriginFetcher {
 
   #title(): string {
     const { account, config } = this.#stream;
-    return `Stream '${account} > ${config.name}': the ${this.#isMirror ? "mirror" : "source"} '${this.#origin.name}'`;
+    return `Stream '${account} > ${config.name}': the ${this.#isMirror ? "mirror" : "source"} '${this.origin.name}'`;
   }
 }
 
 // A promoted mirror may be given the sources that its origin had. It has their copies and no positions in them, so
 // the copies' headers have to say how far each source got.
 
-const SLICE_MESSAGES = 256;
-
 /** The source's sequence of the last copy that the stream has from its time as a mirror; 0 if there is none. */
 export async function lastInherited(stream: Stream, rewriter: CopyRewriter): Promise<number> {
   let at = stream.messages.previous(mirroredThrough(stream));
   while (at !== 0 && !stream.stopped) {
     const sequences: number[] = [];
-    for (; at !== 0 && sequences.length < SLICE_MESSAGES; at = stream.messages.previous(at - 1))
+    for (
+      ;
+      at !== 0 && sequences.length < stream.log.tuning.inheritedSlice;
+      at = stream.messages.previous(at - 1)
+    )
       sequences.push(at);
     for (const message of await stream.messages.read(sequences)) {
       const sequence = message && rewriter.sequenceIn(message);

@@ -1,4 +1,4 @@
-// The origin's side of mirrors and sources. An order that finds nothing waits here, with no timer and no traffic,
+// The origin's side of mirrors and sources. A fetch that finds nothing waits here, with no timer and no traffic,
 // until there is a message. Its taker needs no heartbeat, since a call fails when its link does.
 import type { Directory } from "../../directory.js";
 import type { Clock } from "../../../platform/clock.js";
@@ -9,7 +9,7 @@ import { nanosecondsToMs } from "../../../support/time.js";
 import type { Stream } from "../../leader/stream.js";
 import { filtersOf } from "../../machine/config.js";
 import type { Consumer } from "../../machine/consumer/consumer.js";
-import { Signal } from "./signal.js";
+import { Wakeup } from "./wakeup.js";
 import { consumerFor, firstUntaken, firstWanted, isContinuous, needsConsumer } from "./sourcing-consumers.js";
 import {
   type Backlog,
@@ -42,39 +42,37 @@ const WITHDRAW: RpcMethod<string, undefined> = {
   lane: "bulk",
 };
 
-export interface FetchServiceOptions {
-  readonly clock: Clock;
-  readonly directory: Directory;
-  /** Counts the consumer as having a subscriber, until the result is called. */
-  readonly attend: (stream: Stream, consumer: Consumer) => (() => void) | undefined;
-}
+/** Counts the consumer as having a subscriber, until the result is called. */
+export type Attend = (stream: Stream, consumer: Consumer) => (() => void) | undefined;
 
 const keyOf = ({ taker, feed }: FetchRequest): string => `${taker.id}/${feed}`;
 
 export class FetchService {
-  readonly #options: FetchServiceOptions;
-  /** A feed has one order here at most: a new one, or a withdrawal, notifies the last one's signal. */
-  readonly #open = new Map<string, Signal>();
+  /** A taker has one fetch here at most for each of its origin keys: a new one, or a withdrawal, notifies the last one's wakeup. */
+  readonly #open = new Map<string, Wakeup>();
 
-  constructor(options: FetchServiceOptions) {
-    const { rpc } = options.directory.node;
-    this.#options = options;
-    rpc.serve(FETCH, (order) => this.#fill(order));
+  constructor(
+    private readonly clock: Clock,
+    private readonly directory: Directory,
+    private readonly attend: Attend,
+  ) {
+    const { rpc } = directory.node;
+    rpc.serve(FETCH, (request) => this.#answer(request));
     rpc.serve(WITHDRAW, (key) => {
       this.#close(key);
       return undefined;
     });
   }
 
-  /** Takes the order to the origin's leader, on whichever node. */
-  async place(order: FetchRequest): Promise<FetchResponse | Refusal> {
-    const { rpc } = this.#options.directory.node;
-    return (await rpc.callLeader(order.origin.id, FETCH, order)) ?? ORIGIN_UNAVAILABLE;
+  /** Takes the fetch to the origin's leader, on whichever node. */
+  async send(request: FetchRequest): Promise<FetchResponse | Refusal> {
+    const { rpc } = this.directory.node;
+    return (await rpc.callLeader(request.origin.id, FETCH, request)) ?? ORIGIN_UNAVAILABLE;
   }
 
-  withdraw(order: FetchRequest): void {
-    const { rpc } = this.#options.directory.node;
-    void rpc.call(rpc.leaderOf(order.origin.id) ?? rpc.self, WITHDRAW, keyOf(order));
+  withdraw(request: FetchRequest): void {
+    const { rpc } = this.directory.node;
+    void rpc.call(rpc.leaderOf(request.origin.id) ?? rpc.self, WITHDRAW, keyOf(request));
   }
 
   #close(key: string): void {
@@ -82,66 +80,66 @@ export class FetchService {
     this.#open.delete(key);
   }
 
-  async #fill(order: FetchRequest): Promise<FetchResponse | Refusal> {
-    const { clock, directory } = this.#options;
-    const origin = directory.streams(order.origin.account).get(order.origin.name);
-    if (origin?.id !== order.origin.id || directory.isDeleted(order.taker.id)) return ORIGIN_UNAVAILABLE;
-    const key = keyOf(order);
-    const signal = new Signal(clock);
+  async #answer(request: FetchRequest): Promise<FetchResponse | Refusal> {
+    const { clock, directory } = this;
+    const origin = directory.streams(request.origin.account).get(request.origin.name);
+    if (origin?.id !== request.origin.id || directory.isDeleted(request.taker.id)) return ORIGIN_UNAVAILABLE;
+    const key = keyOf(request);
+    const wakeup = new Wakeup(clock);
     this.#close(key);
-    this.#open.set(key, signal);
-    const stopWatching = origin.log.watch(signal.notify);
+    this.#open.set(key, wakeup);
+    const stopWatching = origin.log.watch(wakeup.notify);
     try {
       // A leader that has been replaced may be behind the position, which would look like another history.
-      if (order.position && !isContinuous(origin, order.position) && !(await origin.barrier()))
+      if (request.position && !isContinuous(origin, request.position) && !(await origin.barrier()))
         return ORIGIN_UNAVAILABLE;
-      const picked = await this.#pick(origin, order, signal);
-      return picked instanceof Refusal ? picked : pack(origin, order, picked);
+      const picked = await this.#pick(origin, request, wakeup);
+      return picked instanceof Refusal ? picked : pack(origin, request, picked);
     } catch (error) {
       if (!(error instanceof FileAccessError)) throw error;
       return mirroringFailure(
-        order.taker.mirroredThrough !== undefined,
+        request.taker.mirroredThrough !== undefined,
         "the origin's disk will not give its next messages",
       );
     } finally {
       stopWatching();
-      if (this.#open.get(key) === signal) this.#open.delete(key);
+      if (this.#open.get(key) === wakeup) this.#open.delete(key);
     }
   }
 
-  async #pick(origin: Stream, order: FetchRequest, signal: Signal): Promise<Picked | Refusal> {
-    const direct = new DirectReader(origin, order);
-    while (!origin.stopped && this.#open.get(keyOf(order)) === signal) {
-      signal.reset();
+  async #pick(origin: Stream, request: FetchRequest, wakeup: Wakeup): Promise<Picked | Refusal> {
+    const direct = new DirectReader(origin, request);
+    while (!origin.stopped && this.#open.get(keyOf(request)) === wakeup) {
+      wakeup.reset();
       let picked: Picked | Refusal | undefined;
-      if (needsConsumer(origin, order)) picked = await this.#pickDurably(origin, order, signal);
-      else if ((picked = await direct.pick()) === undefined && order.waits) await signal.wait();
-      if (picked !== undefined || !order.waits) return picked ?? NOTHING_PICKED;
+      if (needsConsumer(origin, request)) picked = await this.#pickDurably(origin, request, wakeup);
+      else if ((picked = await direct.pick()) === undefined && request.waits) await wakeup.wait();
+      if (picked !== undefined || !request.waits) return picked ?? NOTHING_PICKED;
     }
     return ORIGIN_UNAVAILABLE;
   }
 
-  /** Finding nothing, it waits for one change if the order allows. */
+  /** Finding nothing, it waits for one change if the fetch allows. */
   async #pickDurably(
     origin: Stream,
-    order: FetchRequest,
-    signal: Signal,
+    request: FetchRequest,
+    wakeup: Wakeup,
   ): Promise<Picked | Refusal | undefined> {
-    const { clock, attend } = this.#options;
-    const consumer = await consumerFor(origin, order);
+    const { clock, attend } = this;
+    const consumer = await consumerFor(origin, request);
     if (consumer instanceof Refusal) return origin.stopped ? ORIGIN_UNAVAILABLE : consumer;
     const release = attend(origin, consumer);
     try {
       const nowMs = clock.nowMs();
-      const isBeside = withholdsAcks(origin, order);
-      const picked = await (isBeside ? pickBeside : pickThrough)(origin, consumer, order, nowMs);
+      const isBeside = withholdsAcks(origin, request);
+      const picked = await (isBeside ? pickBeside : pickThrough)(origin, consumer, request, nowMs);
       if (picked !== undefined && picked.messages.length > 0) return picked;
-      if (!order.waits)
+      if (!request.waits)
         return isBeside
           ? NOTHING_PICKED
           : { messages: [], backlog: { count: consumer.pendingCount, through: 0 } };
       const pausedMs = nanosecondsToMs(consumer.config.pause_until ?? 0n) - nowMs;
-      await signal.wait(pausedMs > 0 ? pausedMs + 1 : Infinity);
+      await wakeup.wait(pausedMs > 0 ? pausedMs + 1 : Infinity);
       return undefined;
     } finally {
       release?.();
@@ -150,8 +148,8 @@ export class FetchService {
 }
 
 /** A message that could not be read may yet be repaired, so nothing after it is sent. */
-function pack(origin: Stream, order: FetchRequest, picked: Picked): FetchResponse | Refusal {
-  const { taker } = order;
+function pack(origin: Stream, request: FetchRequest, picked: Picked): FetchResponse | Refusal {
+  const { taker } = request;
   const unreadAt = picked.messages.indexOf(undefined);
   if (unreadAt === 0) return ORIGIN_UNAVAILABLE;
   const read = unreadAt < 0 ? picked.messages : picked.messages.slice(0, unreadAt);
@@ -162,13 +160,13 @@ function pack(origin: Stream, order: FetchRequest, picked: Picked): FetchRespons
   return {
     originCreatedMs: nanosecondsToMs(origin.created),
     givesUp: origin.config.retention !== "limits",
-    withholdsAcks: withholdsAcks(origin, order),
+    withholdsAcks: withholdsAcks(origin, request),
     backlog: { ...picked.backlog, count },
     messages,
   };
 }
 
-// Fills an order from a limits stream. It keeps its messages whoever reads them, so no consumer is needed.
+// Answers a fetch from a limits stream. It keeps its messages whoever reads them, so no consumer is needed.
 
 export interface Picked {
   /** Undefined for one that could not be read. */
@@ -178,24 +176,24 @@ export interface Picked {
 
 export class DirectReader {
   readonly #origin: Stream;
-  readonly #order: FetchRequest;
-  /** Nothing up to here is wanted, so an order that waits looks at each new message once. */
+  readonly #request: FetchRequest;
+  /** Nothing up to here is wanted, so a fetch that waits looks at each new message once. */
   #scannedThrough: number;
 
-  constructor(origin: Stream, order: FetchRequest, unwantedThrough = 0) {
+  constructor(origin: Stream, request: FetchRequest, unwantedThrough = 0) {
     this.#origin = origin;
-    this.#order = order;
+    this.#request = request;
     this.#scannedThrough = unwantedThrough;
   }
 
   /** Undefined if there is nothing to send. */
   pick(): Promise<Picked> | undefined {
     const origin = this.#origin;
-    const { filters, messagesMax, softBytes } = this.#order;
+    const { filters, messagesMax, softBytes } = this.#request;
     const matching = origin.messages.matching(filters);
     const through = origin.state().lastSequence;
     const sequences: number[] = [];
-    let next = matching.next(Math.max(firstWanted(origin, this.#order), this.#scannedThrough + 1));
+    let next = matching.next(Math.max(firstWanted(origin, this.#request), this.#scannedThrough + 1));
     for (let bytes = 0; next !== 0 && sequences.length < messagesMax && bytes < softBytes;) {
       sequences.push(next);
       bytes += origin.messages.describe(next)!.recordBytes;
@@ -211,7 +209,7 @@ export class DirectReader {
 
   /** Counting a filter's messages visits each, so a long backlog is counted once and then kept up. */
   #countFrom(next: number, pickedCount: number, through: number): number {
-    const { filters, backlog } = this.#order;
+    const { filters, backlog } = this.#request;
     const matching = this.#origin.messages.matching(filters);
     if (backlog === undefined || backlog.through < next || backlog.through > through)
       return matching.countFrom(next);
@@ -220,7 +218,7 @@ export class DirectReader {
   }
 }
 
-// Fills an order through a consumer. A message is acknowledged only by a later order, whose position shows that the
+// Answers a fetch through a consumer. A message is acknowledged only by a later fetch, whose position shows that the
 // taker has committed it, so a fault on either side can repeat a delivery and never lose one.
 
 /** Whether an acknowledgement would leave a stored message with no copy that outlasts a restart. */
@@ -232,7 +230,7 @@ export function withholdsAcks(origin: Stream, { taker }: FetchRequest): boolean 
 export function pickBeside(
   origin: Stream,
   consumer: Consumer,
-  order: FetchRequest,
+  request: FetchRequest,
   nowMs: number,
 ): Promise<Picked> | undefined {
   if (consumer.obstacle(nowMs) === "paused") return undefined;
@@ -241,7 +239,7 @@ export function pickBeside(
   const settledThrough = (consumer.ackPendingCount > 0 ? ackFloor : delivered).streamSequence;
   return new DirectReader(
     origin,
-    { ...order, filters: filters.length > 0 ? filters : [">"] },
+    { ...request, filters: filters.length > 0 ? filters : [">"] },
     settledThrough,
   ).pick();
 }
@@ -250,10 +248,10 @@ export function pickBeside(
 export async function pickThrough(
   origin: Stream,
   consumer: Consumer,
-  order: FetchRequest,
+  request: FetchRequest,
   nowMs: number,
 ): Promise<Picked | undefined> {
-  const untaken = firstUntaken(origin, order);
+  const untaken = firstUntaken(origin, request);
   if ((consumer.outstanding("ack_limit")?.sequence ?? Infinity) < untaken)
     origin.consumers.acknowledge(consumer, { kind: "ack", sequence: untaken - 1 });
   const obstacle = consumer.obstacle(nowMs);
@@ -261,9 +259,9 @@ export async function pickThrough(
   if (isHeld || consumer.pendingCount + consumer.ackPendingCount === 0) return undefined;
 
   // Next to each other in the log, so the grant starts at the oldest unacknowledged message even if a leader
-  // that has been replaced is ordering too.
+  // that has been replaced is fetching too.
   origin.consumers.rewind(consumer);
-  const limits = { messages: order.messagesMax, bytes: Infinity, softBytes: order.softBytes };
+  const limits = { messages: request.messagesMax, bytes: Infinity, softBytes: request.softBytes };
   return new Promise((resolve, reject) => {
     origin.consumers.deliver(consumer, limits, ({ deliveries }) => {
       // Someone may have reset the consumer to before the position. The next round acknowledges those.

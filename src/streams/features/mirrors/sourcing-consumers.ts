@@ -28,46 +28,46 @@ const ACK_PENDING_MAX = 1000;
 const isMirror = ({ taker }: FetchRequest): boolean => taker.mirroredThrough !== undefined;
 
 /** It depends on nothing that a backup and a restore would change. */
-function nameFor(order: FetchRequest): string {
-  const { consumer, taker, feed } = order;
+function nameFor(request: FetchRequest): string {
+  const { consumer, taker, feed } = request;
   const place = digestOf(placeOf(taker.account, taker.name), 12);
-  return consumer?.name ?? `JS_${isMirror(order) ? "MIRROR" : "SRC"}_${place}_${feed}`;
+  return consumer?.name ?? `JS_${isMirror(request) ? "MIRROR" : "SRC"}_${place}_${feed}`;
 }
 
-export function needsConsumer(origin: Stream, order: FetchRequest): boolean {
+export function needsConsumer(origin: Stream, request: FetchRequest): boolean {
   return (
-    order.consumer !== undefined ||
+    request.consumer !== undefined ||
     origin.config.retention !== "limits" ||
-    origin.consumers.has(nameFor(order))
+    origin.consumers.has(nameFor(request))
   );
 }
 
 /** The user's own, or the server's, which it makes if need be. */
-export async function consumerFor(origin: Stream, order: FetchRequest): Promise<Consumer | Refusal> {
-  const name = nameFor(order);
-  if (order.consumer === undefined && !origin.consumers.has(name)) {
+export async function consumerFor(origin: Stream, request: FetchRequest): Promise<Consumer | Refusal> {
+  const name = nameFor(request);
+  if (request.consumer === undefined && !origin.consumers.has(name)) {
     const made = await origin.consumers.put(() => {
       if (origin.consumers.has(name)) return UNCHANGED;
-      const config = configFor(origin, order);
+      const config = configFor(origin, request);
       return checkNewConsumer(origin, config) ?? config;
     });
     if (made instanceof Refusal && made !== UNCHANGED) return made;
   }
   const consumer = origin.consumers.get(name);
   if (consumer === undefined) return CONSUMER_NOT_FOUND;
-  const isOwn = order.consumer !== undefined || takerOf(origin, consumer.config) === order.taker.id;
-  return checkFitness(consumer.config, order) ?? (isOwn ? consumer : takeOver(origin, consumer, order));
+  const isOwn = request.consumer !== undefined || takerOf(origin, consumer.config) === request.taker.id;
+  return checkFitness(consumer.config, request) ?? (isOwn ? consumer : takeOver(origin, consumer, request));
 }
 
 /** It served an earlier stream of the taker's name, or came in a backup, and has kept what that one had yet to take. */
 async function takeOver(
   origin: Stream,
   consumer: Consumer,
-  order: FetchRequest,
+  request: FetchRequest,
 ): Promise<Consumer | Refusal> {
-  const reset = await origin.consumers.reset(consumer, firstWanted(origin, order));
+  const reset = await origin.consumers.reset(consumer, firstWanted(origin, request));
   if (reset instanceof Refusal) return reset;
-  const config = { ...consumer.config, sourcing: true, metadata: configFor(origin, order).metadata };
+  const config = { ...consumer.config, sourcing: true, metadata: configFor(origin, request).metadata };
   return origin.consumers.put(() =>
     origin.consumers.get(config.name) === consumer ? config : CONSUMER_NOT_FOUND,
   );
@@ -112,22 +112,22 @@ export function awaitsSuccessor(
   );
 }
 
-function checkFitness(config: ConsumerConfig, order: FetchRequest): Refusal | undefined {
-  if (config.ack_policy !== "flow_control") return notFlowControlled(isMirror(order));
+function checkFitness(config: ConsumerConfig, request: FetchRequest): Refusal | undefined {
+  if (config.ack_policy !== "flow_control") return notFlowControlled(isMirror(request));
   const refuse = (cause: string): Refusal =>
-    mirroringFailure(isMirror(order), `consumer ${config.name} ${cause}`);
-  if (order.consumer !== undefined && order.consumer.deliver_subject !== config.deliver_subject)
+    mirroringFailure(isMirror(request), `consumer ${config.name} ${cause}`);
+  if (request.consumer !== undefined && request.consumer.deliver_subject !== config.deliver_subject)
     return refuse("has another deliver subject");
   if (config.replay_policy !== "instant")
     return refuse("has replay_policy original, which is not supported here");
   return config.headers_only ? refuse("has headers_only, which is not supported here") : undefined;
 }
 
-function configFor(origin: Stream, order: FetchRequest): ConsumerConfig {
-  const { taker, filters } = order;
-  const name = nameFor(order);
-  const from = firstWanted(origin, order);
-  const [prefix, letter] = isMirror(order) ? ["_nats.mirror", "M"] : ["_nats.src", "S"];
+function configFor(origin: Stream, request: FetchRequest): ConsumerConfig {
+  const { taker, filters } = request;
+  const name = nameFor(request);
+  const from = firstWanted(origin, request);
+  const [prefix, letter] = isMirror(request) ? ["_nats.mirror", "M"] : ["_nats.src", "S"];
   return compact({
     name,
     durable_name: name,
@@ -139,7 +139,7 @@ function configFor(origin: Stream, order: FetchRequest): ConsumerConfig {
     filter_subjects: filters.length > 1 ? filters : undefined,
     replay_policy: "instant",
     max_ack_pending: ACK_PENDING_MAX,
-    deliver_subject: `$JS.${letter}.${taker.id}_${order.feed}`,
+    deliver_subject: `$JS.${letter}.${taker.id}_${request.feed}`,
     flow_control: true,
     idle_heartbeat: msToNanoseconds(1000),
     num_replicas: 0,
@@ -155,7 +155,7 @@ function configFor(origin: Stream, order: FetchRequest): ConsumerConfig {
   });
 }
 
-// Where in its origin a feed goes on. The origin may since have been deleted and created again, restored from a
+// Where in its origin a taker goes on. The origin may since have been deleted and created again, restored from a
 // backup, or, if it is kept in memory, emptied by a restart. Its sequences then mean something else, but times do not.
 
 /** Whether the origin's history is the one in which the position was taken. */
@@ -182,10 +182,10 @@ export function firstUntaken(origin: Stream, { position, taker }: FetchRequest):
   return isSameStream(origin, position) ? later : Math.min(later, origin.messages.findByTime(origin.created));
 }
 
-export function firstWanted(origin: Stream, order: FetchRequest): number {
-  const untaken = firstUntaken(origin, order);
-  if (order.position !== undefined) return untaken;
-  const { sequence, time } = order.start;
+export function firstWanted(origin: Stream, request: FetchRequest): number {
+  const untaken = firstUntaken(origin, request);
+  if (request.position !== undefined) return untaken;
+  const { sequence, time } = request.start;
   return Math.max(untaken, sequence ?? (time === undefined ? 1 : origin.messages.findByTime(time)));
 }
 

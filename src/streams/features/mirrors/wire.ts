@@ -17,10 +17,11 @@ export interface Taker {
   readonly isVolatile?: boolean;
 }
 
-/** An order says all that the origin needs, so neither side keeps anything that a change of leader would lose. */
+/** A fetch says all that the origin needs, so neither side keeps anything that a change of leader would lose. */
 export interface FetchRequest {
   readonly origin: { readonly id: number; readonly account: string; readonly name: string };
   readonly taker: Taker;
+  /** The origin key, under the name that format 1 gave it. */
   readonly feed: string;
   readonly filters: readonly string[];
   /** Everything up to here is committed in the taker's log, and synced unless the taker is volatile. */

@@ -15,7 +15,6 @@ import type { PagedTable } from "../paged-table.js";
 import type { Consumer, ConsumerProgress, Obstacle, Outstanding } from "./consumer.js";
 import { Cursor } from "./cursor.js";
 import { type EXHAUSTED, NONE, Pending, SETTLED } from "./pending.js";
-import { isHeldBack } from "./stream-order.js";
 import { SubjectLanes } from "./subject-order.js";
 
 /** A century. What is acknowledged by flow control is delivered again by a rewind, and never for being late. */
@@ -261,4 +260,9 @@ export class ConsumerState implements Consumer {
     this.#hasDeadLetterSubject = deadLetterSubjectOf(this.#config) !== undefined;
     this.#pausedUntilMs = nanosecondsToMs(pause_until);
   }
+}
+
+/** In stream order, whether a delayed message comes before everything that could be delivered. */
+function isHeldBack(pending: Pending): boolean {
+  return pending.delayedCount > 0 && (pending.dueCount === 0 || pending.firstDelayed() < pending.firstDue());
 }

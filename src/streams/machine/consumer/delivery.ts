@@ -8,7 +8,6 @@ import type { MachineState } from "../state.js";
 import type { ConsumerState } from "./consumer-state.js";
 import type { Ack, Delivery, Grant, GrantLimits, Nak, Unsent } from "./consumer.js";
 import { DUE, EXHAUSTED, LEASED, NONE, type Pending, SETTLED } from "./pending.js";
-import { rewind } from "./stream-order.js";
 
 /** `$JS.ACK.`, the six dots after it, and a time in nanoseconds. */
 const ACK_SUBJECT_FIXED_BYTES = 8 + 6 + 19;
@@ -197,6 +196,20 @@ function settleThrough(state: MachineState, consumer: ConsumerState, sequence: n
   for (let row = pending.first(); row !== NONE && pending.sequence(row) <= sequence; row = pending.first()) {
     settle(state, consumer, row);
   }
+}
+
+// `holdfast.order: stream`. Due messages are always delivered oldest first and before anything new, so to go
+// back is to make every unacknowledged message due. Those that did not fail get their delivery refunded.
+
+/** Takes back, uncharged, every message after `afterSequence` that is out. One that is delayed keeps its delay. */
+export function rewind(pending: Pending, afterSequence = 0): void {
+  if (pending.awaitedCount === pending.dueCount + pending.delayedCount) return;
+  pending.forEach((row) => {
+    if (pending.state(row) !== LEASED || pending.isDelayed(row) || pending.sequence(row) <= afterSequence)
+      return;
+    pending.refund(row);
+    pending.setState(row, DUE);
+  });
 }
 
 /**

@@ -5,9 +5,8 @@ import { releaseUnwanted } from "../retention.js";
 import { dropPagesOf } from "../snapshot.js";
 import type { MachineState } from "../state.js";
 import { ConsumerState } from "./consumer-state.js";
-import { fallDue } from "./delivery.js";
+import { fallDue, rewind } from "./delivery.js";
 import { DUE, EXHAUSTED, LEASED, NONE, SETTLED } from "./pending.js";
-import { rewind } from "./stream-order.js";
 
 /** What the leader adds in format 2, where a command without it must keep the result that it had in format 1. */
 export interface PutOptions {

@@ -1,7 +1,7 @@
 import type { Clock } from "../../../platform/clock.js";
 
 /** Lets one loop sleep until something notifies. It sets no timer unless it is given a time. */
-export class Signal {
+export class Wakeup {
   readonly #clock: Clock;
   #wake: (() => void) | undefined;
   #notified = false;
