@@ -23,6 +23,24 @@ export const MACHINE_LIMITS = {
 /** These bound a leader's work, and may differ between nodes. */
 export const STREAM_TUNING = {
   ...MACHINE_LIMITS,
+  /** A group with this much waiting for the journal holds its publishers back; so does the node with four times it. */
+  congestedBytes: 8 * MIB,
+  /** Past this, on the group or the node, publishes are refused. */
+  overloadedBytes: 256 * MIB,
+  atomicBatchBytesMax: 64 * MIB,
+  /** How much of a fast batch is in the log at a time. */
+  fastSliceBytes: 4 * MIB,
+  /** One grant of deliveries, and all of a consumer's grants that are being committed or read. */
+  grantMessagesMax: 4096,
+  grantBytesMax: MIB,
+  grantWindowBytes: 8 * MIB,
+  /** How much is sent between looks at a client's connection. A whole grant could pass a low `max_pending`. */
+  burstBytes: 32 * KIB,
+  /** A push consumer's flow control window grows to half of what the official clients buffer by default. */
+  flowWindowBytesMin: 2 * MIB,
+  flowWindowBytesMax: 32 * MIB,
+  /** What the client of a restore may send ahead of the answers. */
+  restoreQueuedBytes: 80 * MIB,
   /** How many messages or subjects one step of a purge looks at. */
   purgeSlice: 2048,
   /** How many messages that leave markers, and how many schedules, one round attends to. */

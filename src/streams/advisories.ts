@@ -17,7 +17,7 @@ export type AdvisedDelivery = Pick<Abandoned, "sequence" | "consumerSequence" | 
 
 type Owner = Pick<Stream, "account" | "config">;
 
-export interface ApiAudit {
+interface ApiAudit {
   readonly server: string;
   readonly account: string;
   readonly subject: string;

@@ -27,7 +27,7 @@ import { OfflineStreams } from "./offline.js";
 import { StreamOutboxes } from "./outboxes.js";
 import { QuorumWatch } from "./quorum-watch.js";
 
-export interface JetStreamOptions {
+interface JetStreamOptions {
   readonly platform: Platform;
   readonly logger: Logger;
   readonly accounts: Accounts;

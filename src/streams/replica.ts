@@ -15,7 +15,7 @@ import { isPageKey } from "./machine/snapshot.js";
 import { type StreamState, summarize } from "./machine/state.js";
 import { StoredStream } from "./stored-stream.js";
 
-export interface StreamIdentity {
+interface StreamIdentity {
   /** Its group's, never reused. */
   readonly id: number;
   readonly account: string;

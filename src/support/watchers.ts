@@ -9,7 +9,7 @@ export class Watchers<Args extends unknown[] = []> {
   }
 
   notify(...args: Args): void {
-    for (const callback of this.#callbacks) callback(...args);
+    if (this.#callbacks.size > 0) for (const callback of this.#callbacks) callback(...args);
   }
 
   /** Resolves once the condition holds, which is checked now and after each event. */

@@ -1,4 +1,9 @@
-import { MACHINE_LIMITS, type MachineLimits, type StreamTuning } from "../../src/config/stream-tuning.js";
+import {
+  MACHINE_LIMITS,
+  type MachineLimits,
+  STREAM_TUNING,
+  type StreamTuning,
+} from "../../src/config/stream-tuning.js";
 import { type StoreTuning, tuningFor } from "../../src/store/tuning.js";
 import type { SeededRandom, World } from "./platform/index.js";
 
@@ -66,7 +71,16 @@ function drawStreamTuning(random: SeededRandom): StreamTuning {
   };
   machineLimits.set(random, limits);
   return {
+    ...STREAM_TUNING,
     ...limits,
+    congestedBytes: between(8 * KIB, 1024 * KIB),
+    fastSliceBytes: between(256, 64 * KIB),
+    grantMessagesMax: between(2, 256),
+    grantBytesMax: between(KIB, 256 * KIB),
+    grantWindowBytes: between(KIB, 1024 * KIB),
+    burstBytes: between(256, 32 * KIB),
+    flowWindowBytesMin: between(KIB, 16 * KIB),
+    flowWindowBytesMax: between(16 * KIB, 256 * KIB),
     purgeSlice: between(8, 2048),
     markersPerRound: between(1, 64),
     schedulesPerRound: between(1, 64),

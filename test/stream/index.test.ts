@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { Row } from "../../src/store/segments/record.js";
 import { Filter } from "../../src/streams/index/filter.js";
 import { MessageIndex } from "../../src/streams/index/message-index.js";
-import { PAGE_SEQUENCES } from "../../src/streams/index/page.js";
+import { PAGE_SEQUENCES } from "../../src/streams/index/message-index.js";
 
 const RUNS = { numRuns: 80 };
 const SUBJECTS = ["a.x", "a.y", "b.x", "b.y.z", "c"];

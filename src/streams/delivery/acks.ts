@@ -18,7 +18,7 @@ const REASON_LENGTH_MAX = 4096;
 const nakOptions = z.object({ delay: z.number().refine(Number.isInteger) });
 
 /** Starts the body of an ack that is also a pull; the pull's request follows. */
-export const ACK_AND_NEXT = "+NXT";
+const ACK_AND_NEXT = "+NXT";
 
 /** One consumer's ack subjects. */
 export class AckSubjects {
@@ -114,7 +114,7 @@ const NO_BYTES = Buffer.alloc(0);
 /** A double holds a time in nanoseconds a little more exactly than this. */
 const STAMP_ERROR_MS_MAX = 0.0009;
 
-export interface AckSink {
+interface AckSink {
   acknowledge(ack: Ack, onStored: (() => void) | undefined): void;
   pull(message: Message, request: string): void;
 }
@@ -203,7 +203,7 @@ export function samplePercentOf(frequency: string): number | undefined {
 }
 
 /** `sample_freq`: reports how long a share of messages waited for their acks. The share is evenly spaced. */
-export class AckSampler {
+class AckSampler {
   #owedPercent = 0;
 
   constructor(

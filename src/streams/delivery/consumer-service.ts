@@ -33,7 +33,7 @@ const FAILED_GRANT_RETRY_MS = 100;
 const INTENDED = new Set<ConsumerStatus>(["caught_up", "paused", "replaying", "rate_limited"]);
 
 /** What a consumer's service shares with its stream's. */
-export interface ConsumerServiceOwner {
+interface ConsumerServiceOwner {
   /** Each service is in it unless it has messages and no pull, since one more message then changes nothing. */
   readonly attentive: Map<Consumer, ConsumerService>;
   /** Why its dead letters cannot leave, if they cannot. */

@@ -4,6 +4,7 @@
 //
 // Reads finish in the order of their grants. From there each subject has a queue of its own, so a client that
 // has stopped reading holds up nobody else.
+import type { StreamTuning } from "../../config/stream-tuning.js";
 import type { Allocation } from "../../platform/budget.js";
 import type { Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
@@ -14,14 +15,8 @@ import type { Delivery, Grant, Unsent } from "../machine/consumer/consumer.js";
 import type { AckSubjects } from "./acks.js";
 import type { ConsumerContext } from "./context.js";
 
-const GRANT_MESSAGES_MAX = 4096;
-const GRANT_SOFT_BYTES_MAX = 1024 * 1024;
 /** Sizes are unknown when asking. A small request is given less room, so that many can share a sync. */
 const SOFT_BYTES_PER_MESSAGE = 64 * 1024;
-/** Bounds the soft bytes of the grants that are being committed or read: 8 large ones, or 128 single messages. */
-const WINDOW_BYTES = 8 * GRANT_SOFT_BYTES_MAX;
-/** How much is sent between looks at the connection. A whole grant could pass a low `max_pending`. */
-const BURST_BYTES = 32 * 1024;
 /** All consumers' grants together take one part in this many of the budget, until they have been sent. */
 const BUDGET_DIVISOR = 8;
 /** A grant takes no more than this part of what they have left, so that it takes many slow clients to use it up. */
@@ -69,6 +64,7 @@ export class Dispatcher {
   lastSent: Delivery | undefined = undefined;
   readonly #host: DispatcherHost;
   readonly #router: Router;
+  readonly #tuning: StreamTuning;
   readonly #memory: Allocation;
   readonly #memoryBytesMax: number;
   readonly #reading = new Queue<GrantInFlight>();
@@ -89,6 +85,7 @@ export class Dispatcher {
   constructor(host: DispatcherHost) {
     this.#host = host;
     this.#router = host.context.router;
+    this.#tuning = host.context.stream.log.tuning;
     const { budget } = host.context.platform;
     this.#memory = budget.allocation("deliveries");
     this.#memoryBytesMax = budget.share(BUDGET_DIVISOR);
@@ -101,7 +98,7 @@ export class Dispatcher {
 
   /** Whether it takes another request. The consumer is woken as each earlier one leaves. */
   get hasRoom(): boolean {
-    return this.#windowUsed < WINDOW_BYTES && this.#unreadable.size === 0;
+    return this.#windowUsed < this.#tuning.grantWindowBytes && this.#unreadable.size === 0;
   }
 
   /** Whether it is waiting for the disk to give it messages that it could not read. */
@@ -159,24 +156,15 @@ export class Dispatcher {
   }
 
   /** May be granted less than it asks for, or nothing. */
-  request(
-    recipient: Recipient,
-    messagesWanted: number,
-    bytes: number,
-    softBytesMax = GRANT_SOFT_BYTES_MAX,
-  ): void {
+  request(recipient: Recipient, messagesWanted: number, bytes: number, softBytesMax = Infinity): void {
     const { context, consumer } = this.#host;
-    const messages = Math.min(messagesWanted, GRANT_MESSAGES_MAX);
+    const { grantMessagesMax, grantBytesMax, burstBytes } = this.#tuning;
+    const messages = Math.min(messagesWanted, grantMessagesMax);
     const shareBytes = Math.max(
-      BURST_BYTES,
+      burstBytes,
       Math.floor(GRANT_SHARE * (this.#memoryBytesMax - this.#memory.useBytes)),
     );
-    const softBytes = Math.min(
-      messages * SOFT_BYTES_PER_MESSAGE,
-      GRANT_SOFT_BYTES_MAX,
-      softBytesMax,
-      shareBytes,
-    );
+    const softBytes = Math.min(messages * SOFT_BYTES_PER_MESSAGE, grantBytesMax, softBytesMax, shareBytes);
     const { contentBytes, count } = context.stream.log.state.messages.index;
     const meanBytes = Math.ceil((contentBytes + 1) / (count || 1));
     const memoryBytes =
@@ -296,7 +284,7 @@ export class Dispatcher {
     const { grant, messages, sentCount } = flight;
     const { subject, pinId = "" } = flight.recipient;
     const { headers_only = false } = consumer.config;
-    const bytesLimit = sentCount.bytes + BURST_BYTES;
+    const bytesLimit = sentCount.bytes + this.#tuning.burstBytes;
     for (; flight.next < grant.deliveries.length && sentCount.bytes < bytesLimit; flight.next++) {
       const delivery = grant.deliveries[flight.next];
       const message = messages?.[flight.next];
@@ -331,18 +319,13 @@ export class Dispatcher {
 const STATUS_LINE = Buffer.from("NATS/1.0\r\n");
 const LINE_END = "\r\n";
 
-export function whole(message: StoredMessage, reply: string): Message {
+function whole(message: StoredMessage, reply: string): Message {
   const { subject, bytes, start, end, headerBytes } = withoutStatus(message);
   return { subject, reply, bytes, start, end, headerBytes, origin: undefined };
 }
 
 /** With a pin's id, unless that is empty; and with the payload's size in place of the payload, if asked. */
-export function annotated(
-  original: StoredMessage,
-  reply: string,
-  pinId: string,
-  headersOnly: boolean,
-): Message {
+function annotated(original: StoredMessage, reply: string, pinId: string, headersOnly: boolean): Message {
   const message = withoutStatus(original);
   const { subject, start, end } = message;
   const payloadStart = start + message.headerBytes;

@@ -33,7 +33,7 @@ interface PassedOn {
   readonly timer: Timer;
 }
 
-export interface HandoverOptions {
+interface HandoverOptions {
   readonly clock: Clock;
   readonly directory: Directory;
   readonly cluster: Cluster;
@@ -139,7 +139,7 @@ export class ClusterHandover implements Handover {
   }
 }
 
-export function revive(stream: Stream, { config, sequenceBase }: Resumption, handover: Handover): void {
+function revive(stream: Stream, { config, sequenceBase }: Resumption, handover: Handover): void {
   handover.sequenceBases.set(config, sequenceBase);
   void stream.consumers.put(() =>
     stream.consumers.has(config.name) ? UNCHANGED : (checkNewConsumer(stream, config) ?? config),
@@ -152,7 +152,7 @@ function bounded<Item>(list: readonly Item[], bytesMax: number): readonly Item[]
 }
 
 /** From a leader, as an ordered push consumer is made; and without a resumption, as it is deleted. */
-export interface ResumptionNote {
+interface ResumptionNote {
   readonly group: number;
   readonly consumer: string;
   readonly resumption?: Resumption;
@@ -162,7 +162,7 @@ export interface ResumptionNote {
  * The ordered push consumers of other nodes, in case they die with nothing passed on. Each is kept as it
  * began: its client drops a delivery that is out of turn, and at once asks again from where it has got to.
  */
-export class PeerResumptions {
+class PeerResumptions {
   /** By node, group and name. */
   readonly #byNode = new Map<string, Map<number, Map<string, Resumption>>>();
 

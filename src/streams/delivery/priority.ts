@@ -57,7 +57,7 @@ export class Overflow implements PriorityPolicy {
   }
 }
 
-export interface Pin {
+interface Pin {
   readonly id: string;
   readonly group: string;
   /** On the wall clock. */

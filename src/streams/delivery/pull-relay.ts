@@ -21,7 +21,7 @@ const SETTLE_MS = 100;
 /** How often a pull is tried again while a new leader has yet to serve its consumer. */
 const RETRY_MS = 20;
 
-export interface PullRelayOptions {
+interface PullRelayOptions {
   readonly clock: Clock;
   readonly directory: Directory;
   readonly cluster: Cluster;
@@ -187,7 +187,7 @@ const SWEEP_PARTS = 64;
 const NO_WAIT_LIFETIME_MS = 5000;
 
 /** The pulls that one inbox has sent to another node. */
-export interface RemotePull {
+interface RemotePull {
   readonly router: Router;
   readonly inbox: string;
   /** Undefined if the leader's subscriptions were known before the leader was. */

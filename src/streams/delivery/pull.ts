@@ -308,7 +308,7 @@ export class PullMode implements DeliveryMode {
 }
 
 /** A pull request that has been admitted, and how far it has been served. */
-export interface Pull extends WaitingPull, Omit<Recipient, "pinId"> {
+interface Pull extends WaitingPull, Omit<Recipient, "pinId"> {
   readonly requester: Requester;
   /** How many acks the consumer had received when it came. */
   readonly acksBefore: number;
@@ -323,13 +323,13 @@ export interface Pull extends WaitingPull, Omit<Recipient, "pinId"> {
 }
 
 /** With an expiry, a `no_wait` pull does wait: for its first message, and for acks that would let more through. */
-export function givesUp(pull: Pull, standstill: Standstill): boolean {
+function givesUp(pull: Pull, standstill: Standstill): boolean {
   if (pull.expiresAtMs === Infinity) return true;
   return (
     pull.messagesLeft < pull.request.batch && standstill !== "ack_limit" && standstill !== "subject_blocked"
   );
 }
 
-export function leftOf(pull: Pull, reason: Unfilled): Status {
+function leftOf(pull: Pull, reason: Unfilled): Status {
   return unfilled(reason, pull.messagesLeft, pull.bytesLeft);
 }

@@ -1,3 +1,4 @@
+import type { StreamTuning } from "../../config/stream-tuning.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Message, Subscriber } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
@@ -131,6 +132,7 @@ export class PushMode implements DeliveryMode, Recipient {
     if (this.#host.consumer.config.flow_control) {
       const { random } = this.#host.context.platform;
       this.#flowControl = new FlowControl(
+        this.#host.context.stream.log.tuning,
         () => this.#flowControlPrefix + random.bytes(FLOW_CONTROL_ID_BYTES).toString("hex"),
       );
     }
@@ -175,21 +177,20 @@ export class PushMode implements DeliveryMode, Recipient {
   }
 }
 
-const WINDOW_BYTES_INITIAL = 2 * 1024 * 1024;
-/** Half of what the official clients buffer for a subscription by default. */
-const WINDOW_BYTES_MAX = 32 * 1024 * 1024;
-
 /**
  * Bounds what a push subscriber has been sent and has not worked through. A request goes out among the
  * messages at half the window, and the client answers when it gets to it. Each answer doubles the window.
  */
-export class FlowControl {
+class FlowControl {
   readonly #newReplySubject: () => string;
-  #windowBytes = WINDOW_BYTES_INITIAL;
+  readonly #windowBytesMax: number;
+  #windowBytes: number;
   #unconfirmedBytes = 0;
   #request: { readonly reply: string; readonly confirmsBytes: number } | undefined;
 
-  constructor(newReplySubject: () => string) {
+  constructor(tuning: StreamTuning, newReplySubject: () => string) {
+    this.#windowBytes = tuning.flowWindowBytesMin;
+    this.#windowBytesMax = tuning.flowWindowBytesMax;
     this.#newReplySubject = newReplySubject;
   }
 
@@ -209,7 +210,7 @@ export class FlowControl {
   onAnswer(subject: string): void {
     if (subject !== this.#request?.reply) return;
     this.#unconfirmedBytes -= this.#request.confirmsBytes;
-    this.#windowBytes = Math.min(this.#windowBytes * 2, WINDOW_BYTES_MAX);
+    this.#windowBytes = Math.min(this.#windowBytes * 2, this.#windowBytesMax);
     this.#request = undefined;
   }
 
@@ -228,18 +229,18 @@ export class FlowControl {
 
 const LAST_STREAM_HEADER = /\r\nNats-Last-Stream: *(\d{1,15})\r\n/;
 
-export function awaitsFlowAck({ consumer }: ModeHost): boolean {
+function awaitsFlowAck({ consumer }: ModeHost): boolean {
   return consumer.config.ack_policy === "flow_control" && consumer.ackPendingCount > 0;
 }
 
 /** Nothing more can be delivered until there is an answer. */
-export function needsFlowAck(host: ModeHost): boolean {
+function needsFlowAck(host: ModeHost): boolean {
   return (
     awaitsFlowAck(host) && host.consumer.ackPendingCount >= (host.consumer.config.max_ack_pending ?? Infinity)
   );
 }
 
-export function takeFlowAck(host: ModeHost, { bytes, start, headerBytes }: Message): void {
+function takeFlowAck(host: ModeHost, { bytes, start, headerBytes }: Message): void {
   if (!awaitsFlowAck(host)) return;
   const [, sequence] = LAST_STREAM_HEADER.exec(bytes.toString("latin1", start, start + headerBytes)) ?? [];
   if (sequence !== undefined)

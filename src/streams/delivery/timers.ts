@@ -10,7 +10,7 @@ import type { DeliveryContext } from "./context.js";
 /** A client that pulls once in every threshold must not lose the race with the timer. */
 const PULL_GRACE_MS = 250;
 
-export interface InactivityOptions {
+interface InactivityOptions {
   readonly clock: Clock;
   readonly consumer: Consumer;
   /** Pulls are waiting, or dead letters that would go with the consumer, or its client may be on a paused node. */

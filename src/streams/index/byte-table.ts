@@ -1,6 +1,4 @@
-import { wordsFor } from "../../support/bytes.js";
-import { Arena, grainsFor } from "./arena.js";
-import { RECORD_BYTES, Records } from "./records.js";
+import { copyBytes, wordsFor, wordsOf } from "../../support/bytes.js";
 
 // The columns of an id's record.
 const PLACE = 0;
@@ -229,4 +227,119 @@ export class ByteTable {
 function mix(value: number): number {
   const product = Math.imul(value, 0x9e3779b1);
   return product ^ (product >>> 15);
+}
+
+/** Keys lie at multiples of this, so that a freed place fits any key of its size class. */
+const GRAIN_BYTES = 8;
+/** 256 KiB, which is more than any subject or message id. */
+const CHUNK_GRAINS_LOG = 15;
+const CHUNK_GRAINS = 1 << CHUNK_GRAINS_LOG;
+
+function grainsFor(bytes: number): number {
+  return Math.ceil(bytes / GRAIN_BYTES);
+}
+
+/** The bytes of a table's keys, at places that count in grains. It grows by chunks, so it never copies much. */
+class Arena {
+  readonly #chunks: Buffer[] = [Buffer.alloc(0)];
+  readonly #words = this.#chunks.map(wordsOf);
+  #end = 0;
+
+  get usedBytes(): number {
+    return this.#end * GRAIN_BYTES;
+  }
+
+  chunkOf(place: number): Buffer {
+    return this.#chunks[place >>> CHUNK_GRAINS_LOG]!;
+  }
+
+  startOf(place: number): number {
+    return (place & (CHUNK_GRAINS - 1)) * GRAIN_BYTES;
+  }
+
+  allocate(grains: number): number {
+    if (grains === 0) return 0;
+    const room = CHUNK_GRAINS - (this.#end % CHUNK_GRAINS);
+    const place = grains > room ? this.#end + room : this.#end;
+    this.#end = place + grains;
+
+    const index = place >>> CHUNK_GRAINS_LOG;
+    const old = this.#chunks[index];
+    if (old !== undefined && this.startOf(place) + grains * GRAIN_BYTES <= old.length) return place;
+    // Only the first chunk starts small, for the many streams that have few subjects.
+    const chunk = Buffer.alloc(Math.min(CHUNK_GRAINS, 2 * this.#end) * GRAIN_BYTES);
+    old?.copy(chunk);
+    this.#chunks[index] = chunk;
+    this.#words[index] = wordsOf(chunk);
+    return place;
+  }
+
+  write(place: number, bytes: Buffer, start: number, end: number): void {
+    copyBytes(
+      bytes,
+      start,
+      end,
+      this.chunkOf(place),
+      this.#words[place >>> CHUNK_GRAINS_LOG]!,
+      this.startOf(place),
+    );
+  }
+
+  holds(place: number, source: DataView, start: number, end: number): boolean {
+    const words = this.#words[place >>> CHUNK_GRAINS_LOG]!;
+    const shift = this.startOf(place) - start;
+    let at = start;
+    for (; at + 4 <= end; at += 4)
+      if (words.getInt32(at + shift, true) !== source.getInt32(at, true)) return false;
+    for (; at < end; at++) if (words.getUint8(at + shift) !== source.getUint8(at)) return false;
+    return true;
+  }
+}
+
+const RECORD_BYTES = 32;
+const WORDS = RECORD_BYTES / 4;
+const NUMBERS = RECORD_BYTES / 8;
+const CHUNK_RECORDS_LOG = 13;
+const CHUNK_RECORDS = 1 << CHUNK_RECORDS_LOG;
+const FIRST_CAPACITY = 4;
+
+/** A record is four 32-bit words and then two numbers. */
+type WordColumn = 0 | 1 | 2 | 3;
+type NumberColumn = 2 | 3;
+
+/**
+ * Small records by id, which begin as zeros. They are kept in chunks, since doubling one array of a million
+ * would stall the event loop, and leave the old one as garbage.
+ */
+export class Records {
+  readonly #words = [new Uint32Array(FIRST_CAPACITY * WORDS)];
+  readonly #numbers = this.#words.map((words) => new Float64Array(words.buffer));
+  #capacity = FIRST_CAPACITY;
+
+  word(id: number, column: WordColumn): number {
+    return this.#words[id >>> CHUNK_RECORDS_LOG]![(id & (CHUNK_RECORDS - 1)) * WORDS + column]!;
+  }
+
+  setWord(id: number, column: WordColumn, value: number): void {
+    this.#words[id >>> CHUNK_RECORDS_LOG]![(id & (CHUNK_RECORDS - 1)) * WORDS + column] = value;
+  }
+
+  number(id: number, column: NumberColumn): number {
+    return this.#numbers[id >>> CHUNK_RECORDS_LOG]![(id & (CHUNK_RECORDS - 1)) * NUMBERS + column]!;
+  }
+
+  setNumber(id: number, column: NumberColumn, value: number): void {
+    this.#numbers[id >>> CHUNK_RECORDS_LOG]![(id & (CHUNK_RECORDS - 1)) * NUMBERS + column] = value;
+  }
+
+  /** Makes room for an id that is one more than any before. */
+  extendTo(id: number): void {
+    if (id < this.#capacity) return;
+    const index = id >>> CHUNK_RECORDS_LOG;
+    const words = new Uint32Array(Math.min(2 * id, CHUNK_RECORDS) * WORDS);
+    if (index === 0) words.set(this.#words[0]!);
+    this.#words[index] = words;
+    this.#numbers[index] = new Float64Array(words.buffer);
+    this.#capacity = index * CHUNK_RECORDS + words.length / WORDS;
+  }
 }

@@ -1,6 +1,5 @@
 import type { Spelling } from "../../subject/syntax.js";
-import { ByteTable, OWN_FIRST_NUMBER, OWN_SECOND_NUMBER, OWN_WORD } from "./byte-table.js";
-import type { Records } from "./records.js";
+import { ByteTable, OWN_FIRST_NUMBER, OWN_SECOND_NUMBER, OWN_WORD, type Records } from "./byte-table.js";
 
 const COUNT = OWN_WORD;
 const FIRST = OWN_FIRST_NUMBER;

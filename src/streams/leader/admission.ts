@@ -5,11 +5,6 @@ import type { Store } from "../../store/store.js";
 import type { Refusal } from "../../support/refusal.js";
 import { DISK_FULL, OVER_SERVER_LIMIT, OVERLOADED } from "../machine/refusals.js";
 
-const MIB = 1024 * 1024;
-/** A stream with this much waiting for the journal holds its publishers back; so does the node with four times it. */
-const CONGESTED_BYTES = 8 * MIB;
-/** Past this, on the stream or the node, publishes are refused. */
-const OVERLOADED_BYTES = 256 * MIB;
 /** The parts of the budget that all waiting publishes take when their publishers are held, and when they are refused. */
 const CONGESTED_BUDGET_DIVISOR = 8;
 const OVERLOADED_BUDGET_DIVISOR = 4;
@@ -47,21 +42,22 @@ export class Admission {
     const { journal, context } = this.store;
     if (this.usage.bytes + pendingBytes + bytes > this.usage.bytesMax)
       return this.#lack(bytes, OVER_SERVER_LIMIT);
-    if (pendingBytes > OVERLOADED_BYTES) return OVERLOADED;
+    if (pendingBytes > context.tuning.overloadedBytes) return OVERLOADED;
     if (this.#budget.shortage >= Shortage.RefusePublishers || this.waiting.useBytes > this.#overloadedBytes)
       return OVERLOADED;
     if (!this.onDisk) return undefined;
-    if (journal.queuedBytes > OVERLOADED_BYTES) return OVERLOADED;
+    if (journal.queuedBytes > context.tuning.overloadedBytes) return OVERLOADED;
     return context.space.admit(bytes) ? undefined : this.#lack(bytes, DISK_FULL);
   }
 
   /** The stream's own backlog is the trouble, and its progress will end it. */
   isBackedUp(pendingBytes: number): boolean {
-    if (pendingBytes > CONGESTED_BYTES) return true;
+    const { congestedBytes } = this.store.context.tuning;
+    if (pendingBytes > congestedBytes) return true;
     if (pendingBytes === 0) return false;
     if (this.#budget.shortage >= Shortage.HoldPublishers || this.waiting.useBytes > this.#congestedBytes)
       return true;
-    return this.onDisk && this.store.journal.queuedBytes > 4 * CONGESTED_BYTES;
+    return this.onDisk && this.store.journal.queuedBytes > 4 * congestedBytes;
   }
 
   /** Publishes alone never come to this, so the backlog is of acks, which can be dropped and are then asked for again. */

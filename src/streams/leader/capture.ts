@@ -4,19 +4,27 @@ import type { Endpoint, Message, Subscription } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { withoutRequestInfo } from "../../routing/sharing/requests.js";
 import { withoutStatus } from "../../routing/status-line.js";
-import { errorView, type Refusal } from "../../support/refusal.js";
-import type { Advisories } from "../advisories.js";
-import { type BatchTotals, PublishSorter } from "../features/batches/api.js";
+import { copyOf, headerOf } from "../../support/headers.js";
+import { errorView, Refusal } from "../../support/refusal.js";
+import type { DeliveryContext } from "../delivery/context.js";
+import {
+  AtomicBatches,
+  type BatchContext,
+  type BatchTotals,
+  FastBatches,
+  isFastReply,
+} from "../features/batches/api.js";
 import type { StoredAck } from "../features/batches/machine.js";
+import { vetSchedule } from "../features/schedules/leader.js";
 import { isHeld } from "../machine/config.js";
-import { HELD } from "../machine/refusals.js";
+import { HELD, SEALED } from "../machine/refusals.js";
 import type { Stream } from "./stream.js";
 
 /** A hold also delays the publisher's acks and PONGs, so past this the stream is left to refuse instead. */
 const HOLD_MS_MAX = 1000;
 
 const SEQUENCE_DIGITS_MAX = 16;
-/** The space is the reference's. */
+/** The space is as nats-server writes it. */
 const DUPLICATE_ENDING = ',"duplicate": true}';
 const DIGIT_ZERO = 0x30;
 const CLOSING_BRACE = 0x7d;
@@ -24,36 +32,40 @@ const CLOSING_BRACE = 0x7d;
 export class Capture {
   readonly #router: Router;
   readonly #stream: Stream;
-  readonly #brake: Brake;
-  readonly #sorter: PublishSorter;
+  readonly #publishers: PublisherHolds;
+  readonly #atomic: AtomicBatches;
+  readonly #fast: FastBatches;
   readonly #subscriptions = new Map<string, Subscription>();
   /** Reused for every ack: only the subject, and the bytes from the sequence on, differ. */
   readonly #ack: Message;
   readonly #sequenceOffset: number;
   #isHeld = false;
+  /** No feature is on that reads a publish's headers before the log does. */
+  #isPlain = true;
   /** Refusals come in runs of the same one. */
   #lastRefusal: Refusal | undefined;
   #lastRefusalBytes = Buffer.alloc(0);
 
-  constructor(options: {
-    clock: Clock;
-    router: Router;
-    stream: Stream;
-    advisories: Advisories;
-    totals: BatchTotals;
-    domain?: string | undefined;
-  }) {
-    this.#router = options.router;
-    this.#stream = options.stream;
-    this.#brake = new Brake(options.clock, options.stream);
-    const domain = options.domain === undefined ? "" : `"domain":${JSON.stringify(options.domain)},`;
-    this.#sorter = new PublishSorter({
-      ...options,
+  constructor(
+    { platform: { clock }, router, stream, advisories, domain }: DeliveryContext,
+    totals: BatchTotals,
+  ) {
+    this.#router = router;
+    this.#stream = stream;
+    this.#publishers = new PublisherHolds(clock, stream);
+    const context: BatchContext = {
+      clock,
+      stream,
+      advisories,
+      totals,
       send: (reply, text) => this.#send(reply, text),
-      confirm: (reply, receipt, batch) => this.#confirmInFull(reply, receipt, batch),
+      confirm: (reply, stored, batch) => this.#confirmInFull(reply, stored, batch),
       refuse: (reply, refusal) => this.refuse(reply, refusal),
-    });
-    const opening = `{"stream":${JSON.stringify(options.stream.config.name)},${domain}"seq":`;
+    };
+    this.#atomic = new AtomicBatches(context);
+    this.#fast = new FastBatches(context);
+    const domainField = domain === undefined ? "" : `"domain":${JSON.stringify(domain)},`;
+    const opening = `{"stream":${JSON.stringify(stream.config.name)},${domainField}"seq":`;
     this.#sequenceOffset = Buffer.byteLength(opening);
     const bytes = Buffer.alloc(this.#sequenceOffset + SEQUENCE_DIGITS_MAX + DUPLICATE_ENDING.length);
     bytes.write(opening);
@@ -63,15 +75,19 @@ export class Capture {
 
   /** Follows the stream's subjects. It takes one turn, so no publish falls between the old and the new. */
   configure(): void {
-    this.#isHeld = isHeld(this.#stream.config);
-    this.#sorter.configure();
-    this.#subscribeTo(new Set(this.#stream.config.subjects));
+    const { config } = this.#stream;
+    this.#isHeld = isHeld(config);
+    this.#isPlain = !(config.allow_atomic || config.allow_msg_counter || config.allow_msg_schedules);
+    if (!config.allow_atomic) this.#atomic.abandonAll();
+    if (!config.allow_batched) this.#fast.closeAll();
+    this.#subscribeTo(new Set(config.subjects));
   }
 
   stop(): void {
     this.#subscribeTo(new Set());
-    this.#sorter.stop();
-    this.#brake.release();
+    this.#atomic.abandonAll();
+    this.#fast.closeAll();
+    this.#publishers.release();
   }
 
   confirm(reply: string, sequence: number, duplicate: boolean): void {
@@ -97,18 +113,10 @@ export class Capture {
     this.#router.publishTo(reply, answer(reply, this.#lastRefusalBytes));
   }
 
-  #confirmInFull(reply: string, receipt: StoredAck, batch?: { id: string; count: number }): void {
-    const { sequence: seq, duplicate, value: val } = receipt;
-    const stream = this.#stream.config.name;
-    const ack = {
-      stream,
-      seq,
-      duplicate: duplicate || undefined,
-      val,
-      batch: batch?.id,
-      count: batch?.count,
-    };
-    this.#send(reply, JSON.stringify(ack));
+  #confirmInFull(reply: string, stored: StoredAck, batch?: { id: string; count: number }): void {
+    const { sequence: seq, duplicate, value: val } = stored;
+    const ack = { stream: this.#stream.config.name, seq, duplicate: duplicate || undefined, val };
+    this.#send(reply, JSON.stringify({ ...ack, batch: batch?.id, count: batch?.count }));
   }
 
   #send(reply: string, text: string): void {
@@ -141,17 +149,35 @@ export class Capture {
 
   readonly #take = (routed: Message): boolean => {
     const message = routed.headerBytes === 0 ? routed : withoutRequestInfo(withoutStatus(routed));
-    if (this.#isHeld) this.refuse(message.reply, HELD);
-    else this.#sorter.take(message);
     const { ingress } = this.#stream;
+    if (this.#isHeld) this.refuse(message.reply, HELD);
+    else if (isFastReply(message.reply)) this.#fast.take(message);
+    else if (this.#isPlain) ingress.publish(message);
+    else this.#takeForFeatures(message);
     ingress.count();
-    if (ingress.congested && message.origin) this.#brake.hold(message.origin);
+    if (ingress.congested && message.origin) this.#publishers.hold(message.origin);
     return true;
   };
+
+  #takeForFeatures(message: Message): void {
+    const { config, ingress, log } = this.#stream;
+    const { reply } = message;
+    if (config.sealed) return this.refuse(reply, SEALED);
+    const batch = config.allow_atomic && headerOf(message, "Nats-Batch-Id");
+    if (batch) return this.#atomic.take(batch, message);
+    if (config.allow_msg_counter) {
+      return ingress.batches.submit({ mode: "each", messages: [copyOf(message)] }, ([result]) =>
+        result instanceof Refusal ? this.refuse(reply, result) : this.#confirmInFull(reply, result!),
+      );
+    }
+    const refusal = vetSchedule(config, message, log.clock.nowMs());
+    if (refusal === undefined) ingress.publish(message);
+    else this.refuse(reply, refusal);
+  }
 }
 
 /** Holds publishers back during the first moments of a spell of congestion. */
-class Brake {
+class PublisherHolds {
   readonly #clock: Clock;
   readonly #stream: Stream;
   readonly #holds = new Map<Endpoint, () => void>();

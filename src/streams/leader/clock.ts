@@ -119,7 +119,7 @@ interface Ascent {
 }
 
 /** The first message stored at or after `time`; the next sequence if there is none. */
-export function searchByTime(messages: Messages, time: bigint, now: Now): number {
+function searchByTime(messages: Messages, time: bigint, now: Now): number {
   const ascents = ascentsOf(messages, now).map((ascent) => ({
     ...ascent,
     found: messages.firstWhere(ascent.start, ascent.end, (row) => timeOf(row) >= time),

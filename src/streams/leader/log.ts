@@ -13,6 +13,7 @@ import type { ByteWriter } from "../../support/bytes.js";
 import type { Content } from "../../support/headers.js";
 import type { MaybePromise } from "../../support/maybe.js";
 import { type Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import { Watchers } from "../../support/watchers.js";
 import type { CopyCommand } from "../features/mirrors/machine.js";
 import {
   type OutcomeOf,
@@ -57,7 +58,8 @@ export class StreamLog {
   readonly admission: Admission;
   /** From the first step of a restore until the configuration that reveals it. Nothing else may take a sequence. */
   isRestoring = false;
-  readonly #watchers = new Set<() => void>();
+  /** An entry has been applied, or the leader has stopped. */
+  readonly progressed = new Watchers();
   #quota: Quota | undefined;
   #stopped = false;
   /** The wall clock has been looked at since the last batch was proposed. */
@@ -200,12 +202,6 @@ export class StreamLog {
     });
   }
 
-  /** Calls back after each entry is applied, and when the leader stops, until the result is called. */
-  watch(callback: () => void): () => void {
-    this.#watchers.add(callback);
-    return () => this.#watchers.delete(callback);
-  }
-
   /** Logs it if the wall clock has been set. */
   checkClock(): void {
     const correction = this.#stopped ? undefined : this.streamClock.takeCorrection();
@@ -227,16 +223,12 @@ export class StreamLog {
 
   onApplied(): void {
     this.#quota?.onApplied(this.state.messages.bytes + this.group.pendingBytes);
-    this.#tellWatchers();
+    this.progressed.notify();
   }
 
   stop(): void {
     this.#stopped = true;
-    this.#tellWatchers();
-  }
-
-  #tellWatchers(): void {
-    if (this.#watchers.size > 0) for (const watcher of this.#watchers) watcher();
+    this.progressed.notify();
   }
 
   #begin(waiter: CommandWaiter, count: number): ByteWriter {

@@ -33,18 +33,11 @@ export class StreamService implements StreamListener {
   readonly #deadLetters = new Map<Consumer, DeadLetterOutbox>();
 
   constructor(context: DeliveryContext, outboxes: StreamOutboxes, mirrors: Mirrors, totals: BatchTotals) {
-    const { platform, router, stream, advisories } = context;
+    const { stream } = context;
     this.#context = context;
     this.#outboxes = outboxes;
     this.#mirrors = mirrors;
-    this.#capture = new Capture({
-      clock: platform.clock,
-      router,
-      stream,
-      advisories,
-      totals,
-      domain: context.domain,
-    });
+    this.#capture = new Capture(context, totals);
     this.#unsubscribe = stream.subscribe(this);
     for (const consumer of stream.consumers.values()) this.onConsumerPut(consumer);
     mirrors.configure(stream);

@@ -133,7 +133,7 @@ export function isStill(config: StreamConfig): boolean {
 
 // What Holdfast adds to a consumer. It is asked for in metadata, which every official client can already set.
 
-export const ORDER_KEY = "holdfast.order";
+const ORDER_KEY = "holdfast.order";
 export const DEAD_LETTER_KEY = "holdfast.dead_letter";
 
 export const KEY_PREFIX = "holdfast.";

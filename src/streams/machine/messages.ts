@@ -156,7 +156,7 @@ interface ClockStep {
 }
 
 /** When the wall clock was set, and by how much. It tells a message's age from its stamp. */
-export class ClockSteps {
+class ClockSteps {
   /** How far the wall clock is ahead of the stream's time now. */
   offsetMs = 0;
   /** The first sequence given out after the latest step; 0 if there has been none. */

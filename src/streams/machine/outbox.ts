@@ -9,7 +9,7 @@ import { checkLimits, checkRoom, storeMessage } from "./publish.js";
 import { HELD, INCREMENT_MISSING, SEALED } from "./refusals.js";
 import type { MachineState } from "./state.js";
 
-export const TOO_MANY_SOURCES = new Refusal(503, 10077, "too many senders");
+const TOO_MANY_SOURCES = new Refusal(503, 10077, "too many senders");
 /** Final: no message that is addressed to this version of the stream will ever be stored. */
 export const OUTDATED = new Refusal(503, 10077, "the stream has changed");
 const OUT_OF_TURN = new Refusal(503, 10077, "an earlier message was refused");

@@ -71,7 +71,7 @@ export function storePublished(state: MachineState, row: Row, directives: Direct
 
 // The headers with which a publish says what must be true of the stream.
 
-export function checkExpectations(state: MachineState, row: Row, others: Others): Refusal | undefined {
+function checkExpectations(state: MachineState, row: Row, others: Others): Refusal | undefined {
   const { messages, config } = state;
   const { index } = messages;
   if ((others.get("Nats-Expected-Stream") ?? config.name) !== config.name) return WRONG_STREAM;
@@ -95,7 +95,7 @@ function isSequence(text: string, sequence: number): boolean {
   return /^\d+$/.test(text) && Number(text) === sequence;
 }
 
-export function checkLastId(state: MachineState, others: Others): Refusal | undefined {
+function checkLastId(state: MachineState, others: Others): Refusal | undefined {
   const expected = others.get("Nats-Expected-Last-Msg-Id");
   if (expected === undefined) return undefined;
   const lastId = state.lastId.view();
@@ -154,7 +154,7 @@ function shortageOf(
 // Where the features meet a publish that has headers for them.
 
 /** Storing the message as a plain one, when its feature is off, would betray what its sender asked. */
-export function checkFeatures(state: MachineState, row: Row, others: Others): Refusal | undefined {
+function checkFeatures(state: MachineState, row: Row, others: Others): Refusal | undefined {
   const { config } = state;
   if (others.has("Nats-Batch-Id")) return ATOMIC_DISABLED;
   if (others.has("Nats-Incr") && config.allow_msg_counter !== true) return COUNTERS_DISABLED;
@@ -166,7 +166,7 @@ export function checkFeatures(state: MachineState, row: Row, others: Others): Re
 }
 
 /** The message with the headers that the stream sets; undefined if there are none to set. */
-export function amended({ config }: MachineState, row: Row, others: Others): Row | undefined {
+function amended({ config }: MachineState, row: Row, others: Others): Row | undefined {
   const ttl = raisedTtl(config, others.get("Nats-TTL"));
   const needsRollup = others.has("Nats-Schedule") && !others.has("Nats-Rollup");
   if (ttl === undefined && !needsRollup) return undefined;
@@ -176,7 +176,7 @@ export function amended({ config }: MachineState, row: Row, others: Others): Row
 }
 
 /** The message has just been added. */
-export function noteDeadlines(
+function noteDeadlines(
   { config, ageing, schedules, messages }: MachineState,
   row: Row,
   others: Others,

@@ -244,14 +244,14 @@ export function configure(state: MachineState, version: number, config: StreamCo
 
 // What retention has to know of dead letters. A letter may outlast its consumer's filter, so these do not go by subject.
 
-export function isDeadLetter(state: MachineState, sequence: number): boolean {
+function isDeadLetter(state: MachineState, sequence: number): boolean {
   if (state.withDeadLetters.size === 0) return false;
   for (const { deadLetters } of state.withDeadLetters) if (deadLetters?.has(sequence) === true) return true;
   return false;
 }
 
 /** The stream is losing the message. Unless `quietly`, its consumers report that. */
-export function loseLetters(state: MachineState, sequence: number, quietly: boolean): void {
+function loseLetters(state: MachineState, sequence: number, quietly: boolean): void {
   for (const consumer of state.withDeadLetters) {
     const letter = consumer.deadLetters?.get(sequence);
     if (letter === undefined) continue;
@@ -266,7 +266,7 @@ export function loseLetters(state: MachineState, sequence: number, quietly: bool
 }
 
 /** The stream has been emptied. */
-export function loseAllLetters(state: MachineState): void {
+function loseAllLetters(state: MachineState): void {
   for (const consumer of state.withDeadLetters)
     for (const { sequence } of consumer.deadLetters?.all() ?? []) dropLetter(state, consumer, sequence);
 }

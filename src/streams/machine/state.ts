@@ -169,7 +169,7 @@ const ERASURES_KEY = "erasures";
  * learns of them here. Past the limit the oldest merge into one range, which costs a replica that is so far behind
  * more rewriting, and never leaves one out.
  */
-export class Erasures implements StatePart {
+class Erasures implements StatePart {
   /** Over the life of the stream. */
   count = 0;
   /** Oldest first. */
@@ -208,7 +208,7 @@ export class Erasures implements StatePart {
   }
 }
 
-export interface SourceMark extends OutboxSource {
+interface SourceMark extends OutboxSource {
   readonly position: number;
   readonly storedMs: number;
 }
@@ -218,7 +218,7 @@ const SOURCES_KEY = "sources";
 const keyOf = ({ group, part }: OutboxSource): string => `${group}/${part}`;
 
 /** How far the stream has got in each outbox. */
-export class SourceMarks implements StatePart {
+class SourceMarks implements StatePart {
   /** Since the last checkpoint. */
   changed = false;
   readonly #marks = new Map<string, SourceMark>();

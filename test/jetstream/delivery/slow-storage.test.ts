@@ -1,4 +1,5 @@
 // The service on simulated time, over a stream whose syncs and reads finish when the test says so.
+import { STREAM_TUNING } from "../../../src/config/stream-tuning.js";
 import { expect, test } from "vitest";
 import { Advisories } from "../../../src/streams/advisories.js";
 import { BatchTotals } from "../../../src/streams/features/batches/api.js";
@@ -39,7 +40,7 @@ function setUp(backlog = 0, config = {}) {
     config: { name: "S", subjects: ["s"] },
     state: () => ({ lastSequence: backlog }),
     subscribe: () => () => {},
-    log: { state: { messages: { index: { count: 0, contentBytes: 0 } } } },
+    log: { tuning: STREAM_TUNING, state: { messages: { index: { count: 0, contentBytes: 0 } } } },
     ingress: {
       congested: false,
       publish() {},

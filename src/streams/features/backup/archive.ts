@@ -18,20 +18,20 @@ import { Queue } from "../../../support/queue.js";
 import { stringify } from "../../api/json.js";
 import { type ConsumerPosition, type OriginPositionList, type RecentId, STANDINGS } from "./machine.js";
 
-export const ARCHIVE_MAGIC = Buffer.from("HOLDFSTA");
-export const ARCHIVE_VERSION = 1;
+const ARCHIVE_MAGIC = Buffer.from("HOLDFSTA");
+const ARCHIVE_VERSION = 1;
 /** The magic, and the version (4). */
-export const PREAMBLE_BYTES = 12;
+const PREAMBLE_BYTES = 12;
 /** The kind (1), and the length of the body (4). */
-export const RECORD_HEADER_BYTES = 5;
+const RECORD_HEADER_BYTES = 5;
 /** Holds the largest message that a server can be set to take, or a consumer with a million awaiting acks. */
-export const RECORD_BYTES_MAX = 65 * 1024 * 1024;
+const RECORD_BYTES_MAX = 65 * 1024 * 1024;
 
-export const HEADER = 1;
-export const IDS = 2;
-export const MESSAGES = 3;
-export const CONSUMER = 4;
-export const END = 5;
+const HEADER = 1;
+const IDS = 2;
+const MESSAGES = 3;
+const CONSUMER = 4;
+const END = 5;
 
 /** Its message says what is wrong with the archive, to whoever is restoring it. */
 export class ArchiveError extends Error {
@@ -50,7 +50,7 @@ export interface ArchiveHeader {
   readonly feeds?: OriginPositionList | undefined;
 }
 
-export interface ArchivedConsumer {
+interface ArchivedConsumer {
   /** As the API shows it, with its name. */
   readonly config: object;
   readonly created: bigint;
@@ -80,7 +80,7 @@ const originPosition = z.object({
   nanoseconds: whole.max(999_999_999),
 });
 
-export const headerSchema = z.object({
+const headerSchema = z.object({
   config: z.looseObject({}),
   firstSequence: sequence,
   lastSequence: sequence,
@@ -92,9 +92,9 @@ export const headerSchema = z.object({
     .optional(),
 });
 
-export const idsSchema = z.array(z.tuple([sequence.min(1), whole, id.min(1)]));
+const idsSchema = z.array(z.tuple([sequence.min(1), whole, id.min(1)]));
 
-export const placementSchema = z.object({
+const placementSchema = z.object({
   created: nanoseconds,
   position: z.object({
     consumerSequence: sequence,

@@ -126,7 +126,7 @@ function addId(state: MachineState, id: Buffer, sequence: number, storedMs: numb
 /** Awaiting an ack; waiting out a nak's delay; to be delivered again now; out of deliveries. */
 export const STANDINGS = ["leased", "delayed", "due", "exhausted"] as const;
 
-export type Unacknowledged = readonly [
+type Unacknowledged = readonly [
   sequence: number,
   consumerSequence: number,
   deliveries: number,
@@ -187,7 +187,7 @@ export function positionOf(consumer: ConsumerState): ConsumerPosition {
 }
 
 /** For a consumer that has just been made. What names a message that it cannot have is passed over. */
-export function takePosition(
+function takePosition(
   state: MachineState,
   consumer: ConsumerState,
   position: ConsumerPosition,

@@ -19,8 +19,7 @@ import { ArchiveError, type ArchiveHeader, type ArchivePart, ArchiveReader } fro
 import type { RestoreStep } from "./machine.js";
 import { type ArchiveTransfer, SILENCE_MS_MAX } from "./transfers.js";
 
-/** What a client may send ahead of the answers. Each chunk counts as a kilobyte more than it is. */
-const QUEUED_BYTES_MAX = 80 * 1024 * 1024;
+/** What a waiting chunk costs besides its bytes. */
 const CHUNK_OVERHEAD_BYTES = 1024;
 const REPLICA_POLL_MS = 20;
 /** A majority has the stream before this wait begins. */
@@ -65,7 +64,10 @@ export class Restore implements ArchiveTransfer {
   #onChunk({ reply, bytes, start, end, headerBytes }: Message): void {
     const cost = end - start + CHUNK_OVERHEAD_BYTES;
     const { memory, bytesMax } = this.context.features.transfers;
-    if (this.#queuedBytes + cost > QUEUED_BYTES_MAX || memory.bytes + cost > bytesMax) {
+    if (
+      this.#queuedBytes + cost > this.stream.log.tuning.restoreQueuedBytes ||
+      memory.bytes + cost > bytesMax
+    ) {
       this.#failure ??= restoreFailure("chunks were sent too far ahead of their answers");
       return this.#answer(reply, this.#failure);
     }
@@ -162,7 +164,7 @@ export class Restore implements ArchiveTransfer {
 }
 
 /** Turns an archive into commands of a staged stream. One call at a time; each throws an `ArchiveError` on failure. */
-export class ArchiveLoader {
+class ArchiveLoader {
   readonly #reader = new ArchiveReader();
   /** Until the stream has been told where its messages end. */
   #header: ArchiveHeader | undefined;

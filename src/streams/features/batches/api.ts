@@ -5,20 +5,19 @@ import type { Clock, Timer } from "../../../platform/clock.js";
 import type { Message } from "../../../routing/message.js";
 import { type Content, copyOf, headerOf, rewrite, sizeOf } from "../../../support/headers.js";
 import { Queue } from "../../../support/queue.js";
-import { Refusal, UNAVAILABLE } from "../../../support/refusal.js";
+import { errorView, Refusal, UNAVAILABLE } from "../../../support/refusal.js";
 import type { Advisories } from "../../advisories.js";
 import type { Stream } from "../../leader/stream.js";
 import { checkApiLevel } from "../../machine/publish.js";
-import { OVERLOADED, SEALED, TOO_LARGE_FOR_STREAM } from "../../machine/refusals.js";
+import { OVERLOADED, TOO_LARGE_FOR_STREAM } from "../../machine/refusals.js";
 import * as refusals from "../../machine/refusals.js";
-import { vetSchedule } from "../schedules/leader.js";
 import type { StoredAck } from "./machine.js";
 
-export const BATCH_ID_LENGTH_MAX = 64;
+const BATCH_ID_LENGTH_MAX = 64;
 /** Of all the messages that a node holds for batches and has not given to their streams. */
 const HELD_BYTES_MAX = 256 * 1024 * 1024;
 /** What holding a message costs besides its bytes. */
-export const HELD_OVERHEAD_BYTES = 200;
+const HELD_OVERHEAD_BYTES = 200;
 
 /** What the open batches of all of a node's streams add up to. */
 export class BatchTotals {
@@ -47,58 +46,8 @@ export interface BatchContext {
   readonly refuse: (reply: string, refusal: Refusal) => void;
 }
 
-// Sends each publish to the feature that has to see it before the stream's log does.
-
-export class PublishSorter {
-  readonly #atomic: AtomicBatches;
-  readonly #fast: FastBatches;
-  /** No feature is on that reads a publish's headers here. */
-  #isPlain = true;
-
-  constructor(private readonly context: BatchContext) {
-    this.#atomic = new AtomicBatches(context);
-    this.#fast = new FastBatches(context);
-  }
-
-  configure(): void {
-    const { allow_atomic, allow_batched, allow_msg_counter, allow_msg_schedules } =
-      this.context.stream.config;
-    this.#isPlain = !(allow_atomic || allow_msg_counter || allow_msg_schedules);
-    if (!allow_atomic) this.#atomic.abandonAll();
-    if (!allow_batched) this.#fast.closeAll();
-  }
-
-  take(message: Message): void {
-    if (isFastReply(message.reply)) this.#fast.take(message);
-    else if (this.#isPlain) this.context.stream.ingress.publish(message);
-    else this.#sort(message);
-  }
-
-  stop(): void {
-    this.#atomic.abandonAll();
-    this.#fast.closeAll();
-  }
-
-  #sort(message: Message): void {
-    const { stream, clock, confirm, refuse } = this.context;
-    const { config } = stream;
-    const { reply } = message;
-    if (config.sealed) return refuse(reply, SEALED);
-    const batch = config.allow_atomic && headerOf(message, "Nats-Batch-Id");
-    if (batch) return this.#atomic.take(batch, message);
-    if (config.allow_msg_counter) {
-      return stream.ingress.batches.submit({ mode: "each", messages: [copyOf(message)] }, ([result]) =>
-        result instanceof Refusal ? refuse(reply, result) : confirm(reply, result!),
-      );
-    }
-    const refusal = vetSchedule(config, message, clock.nowMs());
-    if (refusal === undefined) stream.ingress.publish(message);
-    else refuse(reply, refusal);
-  }
-}
-
 /** A stream's open batches by id, with one timer for all, set only while there are any. */
-export class OpenBatches<Batch> {
+class OpenBatches<Batch> {
   readonly #entries = new Map<string, { readonly batch: Batch; activeMs: number }>();
   #timer: Timer | undefined;
 
@@ -150,11 +99,10 @@ export class OpenBatches<Batch> {
 // Gathers the messages of atomic batches (ADR-50) on the leader. Nothing enters the log before the commit, and then
 // all of a batch does in one command, so no fault can leave a part of one.
 
-const BATCH_BYTES_MAX = 64 * 1024 * 1024;
 const ATOMIC_PER_STREAM_MAX = 50;
 const ATOMIC_PER_NODE_MAX = 1000;
 
-export type AbandonReason = "timeout" | "large" | "incomplete" | "unsupported";
+type AbandonReason = "timeout" | "large" | "incomplete" | "unsupported";
 
 interface AtomicBatch {
   readonly id: string;
@@ -230,7 +178,7 @@ export class AtomicBatches {
       heldBytesMax,
     } = this.context.totals;
     if (place > messagesMax) return [refusals.atomicTooLarge(`${messagesMax}`), "large"];
-    const bytesMax = Math.min(BATCH_BYTES_MAX, heldBytesMax);
+    const bytesMax = Math.min(this.context.stream.log.tuning.atomicBatchBytesMax, heldBytesMax);
     if (batch.bytes + sizeOf(message) > bytesMax)
       return [refusals.atomicTooLarge(`${bytesMax} bytes`), "large"];
     const isFull = held.bytes + sizeOf(message) > heldBytesMax;
@@ -321,7 +269,7 @@ const OPERATIONS = ["start", "append", "commit", "end", "ping"] as const;
 const FLOW_DEFAULT = 10;
 const FLOW_MAX = 0xffff;
 
-export interface FastReply {
+interface FastReply {
   readonly id: string;
   /** The most messages that the publisher wants to one ack. */
   readonly flowMax: number;
@@ -337,7 +285,7 @@ export function isFastReply(reply: string): boolean {
   return reply.charCodeAt(reply.length - 1) === SUFFIX_LAST && reply.endsWith(SUFFIX);
 }
 
-export function parseFastReply(reply: string): FastReply | undefined {
+function parseFastReply(reply: string): FastReply | undefined {
   const [, id, flow, gaps, placeText, code] = PATTERN.exec(reply) ?? [];
   const operation = OPERATIONS[Number(code)];
   const place = Number(placeText);
@@ -354,7 +302,6 @@ export function parseFastReply(reply: string): FastReply | undefined {
 // One fast-ingest batch (ADR-50). It has one slice in the log at a time, so that where gaps are forbidden nothing is
 // stored after a message that was refused.
 
-const SLICE_BYTES_MAX = 4 * 1024 * 1024;
 /** All of a node's fast publishers are told to send this part of what it may hold, for one ack each. They send more. */
 const FLOW_SHARE = 1 / 8;
 
@@ -364,7 +311,7 @@ interface Item {
   readonly message: Content;
 }
 
-export class FastBatch {
+class FastBatch {
   readonly id: string;
   readonly #terms: FastReply;
   readonly #waiting = new Queue<Item>();
@@ -465,7 +412,10 @@ export class FastBatch {
   #proceed(): void {
     if (this.#closed) return;
     const items: Item[] = [];
-    for (let bytes = 0; bytes < SLICE_BYTES_MAX && this.#waiting.peek() !== undefined;) {
+    for (
+      let bytes = 0;
+      bytes < this.context.stream.log.tuning.fastSliceBytes && this.#waiting.peek() !== undefined;
+    ) {
       items.push(this.#shift()!);
       bytes += sizeOf(items.at(-1)!.message);
     }
@@ -518,8 +468,8 @@ export class FastBatch {
     this.#tell(reply, { type: "ack", seq: place, msgs: this.#flow });
   }
 
-  #tellRefusal(reply: string, seq: number, { status, code, description }: Refusal): void {
-    this.#tell(reply, { type: "err", seq, error: { code: status, err_code: code, description } });
+  #tellRefusal(reply: string, seq: number, refusal: Refusal): void {
+    this.#tell(reply, { type: "err", seq, error: errorView(refusal) });
   }
 
   #tell(reply: string, notice: object): void {

@@ -127,7 +127,7 @@ function applyAtomic(
 // Whether every message of an atomic batch (ADR-50) can be stored. Each is judged against the stream as it was
 // before the batch, so what an earlier one of them would change has to be ruled out or counted here.
 
-export function checkAtomic(state: MachineState, rows: readonly Row[]): Refusal | undefined {
+function checkAtomic(state: MachineState, rows: readonly Row[]): Refusal | undefined {
   if (state.config.allow_atomic !== true) return refusals.ATOMIC_DISABLED;
   const ids = new Set<string>();
   const written = new Set<string>();

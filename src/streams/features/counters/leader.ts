@@ -14,7 +14,7 @@ const NOT_A_COUNTER = new Refusal(400, 10172, "it does not hold a counter's tota
 /** By origin and then by the subject there, the total last seen. */
 const seenSchema = z.record(z.string(), z.record(z.string(), z.string().regex(/^[+-]?\d+$/)));
 
-export interface Summed {
+interface Summed {
   readonly messages: readonly StoredMessage[];
   /** Why there are no more. */
   readonly refusal: Refusal | undefined;

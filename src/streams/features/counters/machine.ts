@@ -49,7 +49,7 @@ export function isCurrent({ messages }: MachineState, { subject, sequence }: Cou
 }
 
 /** An increment as it is to be stored. */
-export interface Counted {
+interface Counted {
   readonly row: Row;
   readonly value: string;
 }

@@ -145,15 +145,10 @@ const PARTS_MAX = 65_536;
 const unfinished = new WeakMap<Stream, { readonly parts: Buffer[]; bytes: number }>();
 
 /** The leader has changed, or another run has come between. The client should send the run again. */
-export const PART_OUT_OF_TURN = new Refusal(503, 10008, "import failed: a part is out of turn");
+const PART_OUT_OF_TURN = new Refusal(503, 10008, "import failed: a part is out of turn");
 
 /** Gives the run's messages with its last part, and none before. */
-export function assemble(
-  stream: Stream,
-  offset: number,
-  part: Buffer,
-  more: boolean,
-): StoredMessage[] | Refusal {
+function assemble(stream: Stream, offset: number, part: Buffer, more: boolean): StoredMessage[] | Refusal {
   const run = offset === 0 ? { parts: [], bytes: 0 } : unfinished.get(stream);
   unfinished.delete(stream);
   if (run?.bytes !== offset) return PART_OUT_OF_TURN;

@@ -153,7 +153,7 @@ export class Mirrors {
 const RETRY_MS_MIN = 20;
 const RETRY_MS_MAX = 2000;
 
-export class OriginFetcher {
+class OriginFetcher {
   readonly #mirrors: Mirrors;
   readonly #stream: Stream;
   readonly origin: OriginConfig;
@@ -347,7 +347,7 @@ export class OriginFetcher {
 // the copies' headers have to say how far each source got.
 
 /** The source's sequence of the last copy that the stream has from its time as a mirror; 0 if there is none. */
-export async function lastInherited(stream: Stream, rewriter: CopyRewriter): Promise<number> {
+async function lastInherited(stream: Stream, rewriter: CopyRewriter): Promise<number> {
   let at = stream.messages.previous(mirroredThrough(stream));
   while (at !== 0 && !stream.stopped) {
     const sequences: number[] = [];
@@ -380,7 +380,7 @@ const SPENT_HEADERS = ["Nats-Expected-", "Nats-Batch-"];
 const EMPTY_HEADER_BYTES = "NATS/1.0\r\n\r\n".length;
 
 /** Gives an origin's messages the subjects and headers that their copies have. */
-export class CopyRewriter {
+class CopyRewriter {
   readonly #selections: readonly TransformConfig[];
   readonly #isMirror: boolean;
   readonly #chance: Chance;
@@ -436,7 +436,7 @@ function withoutSpentHeaders(message: Content): Content {
 }
 
 /** Messages in their origin's order, each with the sequence and the time that it has there. */
-export interface Copies {
+interface Copies {
   /** Names the position that they move. One set of copies is under way for it at a time. */
   readonly originKey: string;
   readonly originCreatedMs: number;

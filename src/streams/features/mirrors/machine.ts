@@ -13,7 +13,7 @@ import type { OriginPosition } from "./state.js";
 
 /** The copies were cut short by an earlier refusal or a change of configuration. Go on from the stored position. */
 export const SUPERSEDED = new Refusal(503, 10077, "the copy is out of turn");
-export const SEQUENCE_USED = new Refusal(503, 10077, "the copy's sequence has been used");
+const SEQUENCE_USED = new Refusal(503, 10077, "the copy's sequence has been used");
 
 export interface CopyCommand<Message = Row> {
   readonly kind: "copy";

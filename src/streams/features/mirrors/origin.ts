@@ -88,7 +88,7 @@ export class FetchService {
     const wakeup = new Wakeup(clock);
     this.#close(key);
     this.#open.set(key, wakeup);
-    const stopWatching = origin.log.watch(wakeup.notify);
+    const stopWatching = origin.log.progressed.add(wakeup.notify);
     try {
       // A leader that has been replaced may be behind the position, which would look like another history.
       if (request.position && !isContinuous(origin, request.position) && !(await origin.barrier()))
@@ -168,13 +168,13 @@ function pack(origin: Stream, request: FetchRequest, picked: Picked): FetchRespo
 
 // Answers a fetch from a limits stream. It keeps its messages whoever reads them, so no consumer is needed.
 
-export interface Picked {
+interface Picked {
   /** Undefined for one that could not be read. */
   readonly messages: readonly (StoredMessage | undefined)[];
   readonly backlog: Backlog;
 }
 
-export class DirectReader {
+class DirectReader {
   readonly #origin: Stream;
   readonly #request: FetchRequest;
   /** Nothing up to here is wanted, so a fetch that waits looks at each new message once. */
@@ -222,12 +222,12 @@ export class DirectReader {
 // taker has committed it, so a fault on either side can repeat a delivery and never lose one.
 
 /** Whether an acknowledgement would leave a stored message with no copy that outlasts a restart. */
-export function withholdsAcks(origin: Stream, { taker }: FetchRequest): boolean {
+function withholdsAcks(origin: Stream, { taker }: FetchRequest): boolean {
   return taker.isVolatile === true && origin.config.retention !== "limits" && !origin.log.isVolatile;
 }
 
 /** Reads what the consumer holds on to, and leaves the consumer where it is. Undefined if there is nothing to send. */
-export function pickBeside(
+function pickBeside(
   origin: Stream,
   consumer: Consumer,
   request: FetchRequest,
@@ -245,7 +245,7 @@ export function pickBeside(
 }
 
 /** Undefined if there is nothing to send. */
-export async function pickThrough(
+async function pickThrough(
   origin: Stream,
   consumer: Consumer,
   request: FetchRequest,

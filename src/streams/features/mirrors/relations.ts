@@ -148,13 +148,13 @@ export class Relations {
 const STEPS_MAX = 200_000;
 const PATH_LENGTH_MAX = 1000;
 
-export interface Placed {
+interface Placed {
   readonly account: string;
   readonly config: StreamConfig;
 }
 
 /** A way by which messages pass from one stream into another. */
-export interface Way {
+interface Way {
   readonly from: string;
   readonly to: Placed;
   readonly selection: TransformConfig;
@@ -165,14 +165,14 @@ export interface Way {
 }
 
 /** An account that republished messages enter, and a filter that takes their subjects there. */
-export interface Outflow {
+interface Outflow {
   readonly account: string;
   readonly filter: string;
   readonly path?: Path | undefined;
 }
 
 /** `accountOf` gives undefined for an origin that cannot be reached. */
-export function waysInto(to: Placed, accountOf: (origin: OriginConfig) => string | undefined): Way[] {
+function waysInto(to: Placed, accountOf: (origin: OriginConfig) => string | undefined): Way[] {
   return originsOf(to.config).flatMap((origin) => {
     const account = accountOf(origin);
     if (account === undefined) return [];
@@ -181,7 +181,7 @@ export function waysInto(to: Placed, accountOf: (origin: OriginConfig) => string
 }
 
 /** Its own account first, and then those that imports lead into. */
-export function outflowsOf({ border }: Router, start: Outflow): Outflow[] {
+function outflowsOf({ border }: Router, start: Outflow): Outflow[] {
   const onward = (border?.pathsOn(start.filter, start.path) ?? []).flatMap((path) => {
     const { to, toAccount: account, transform } = path.crossing;
     return intersection(start.filter, transform.source).flatMap((taken) =>
@@ -192,13 +192,13 @@ export function outflowsOf({ border }: Router, start: Outflow): Outflow[] {
 }
 
 /** Whether every import that the messages take ends at another account's API, which acts only on clients' requests. */
-export function onlyCommands(outflows: readonly Outflow[]): boolean {
+function onlyCommands(outflows: readonly Outflow[]): boolean {
   const services = outflows.filter(({ path }) => path?.crossing.service);
   return services.length > 0 && services.every(({ filter }) => isCommandSubject(filter));
 }
 
 /** Any new cycle passes through the stream that has changed, so the search starts there. */
-export function hasCycle(ways: readonly Way[], changed: Placed): boolean {
+function hasCycle(ways: readonly Way[], changed: Placed): boolean {
   const leaving = new Map<string, Way[]>();
   for (const way of ways) {
     const known = leaving.get(way.from);

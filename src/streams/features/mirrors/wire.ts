@@ -6,7 +6,7 @@ import { decodeJson, encodeJson } from "../../../support/stored-json.js";
 import type { OriginPosition } from "./state.js";
 
 /** The stream that takes the copies. */
-export interface Taker {
+interface Taker {
   readonly id: number;
   readonly version: number;
   readonly account: string;

@@ -115,10 +115,10 @@ type Fields = readonly [
 ];
 
 /** How far local time is ahead of UTC at an instant, in milliseconds. */
-export type Zone = (ms: number) => number;
+type Zone = (ms: number) => number;
 
 /** Gives the first firing after an instant, or Infinity. It is undefined if the line is not valid. */
-export function parseCron(line: string, zone: Zone): ((afterMs: number) => number) | undefined {
+function parseCron(line: string, zone: Zone): ((afterMs: number) => number) | undefined {
   const texts = line.trim().split(/\s+/);
   if (texts.length !== SPANS.length) return undefined;
   const fields = texts.map((text, at) => parseField(text, SPANS[at]!));
@@ -127,7 +127,7 @@ export function parseCron(line: string, zone: Zone): ((afterMs: number) => numbe
 }
 
 /** By IANA name, or `Local` for this host's. Undefined if there is no such zone. */
-export function findZone(name: string): Zone | undefined {
+function findZone(name: string): Zone | undefined {
   if (name === "UTC") return () => 0;
   if (name === "Local") return (ms) => -60_000 * new Date(ms).getTimezoneOffset();
   // Newer runtimes take an offset for a zone, and nats-server does not.

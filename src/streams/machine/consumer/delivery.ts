@@ -216,7 +216,7 @@ export function rewind(pending: Pending, afterSequence = 0): void {
  * Whether a nak is of a delivery that a rewind has taken back. A client that turns down one message often turns
  * down all that it holds, and each of those must not be charged, nor send delivery back once more.
  */
-export function isOvertaken(pending: Pending, row: number, deliveryCount = 0): boolean {
+function isOvertaken(pending: Pending, row: number, deliveryCount = 0): boolean {
   return pending.state(row) !== LEASED || (deliveryCount > 0 && deliveryCount < pending.deliveries(row));
 }
 
@@ -224,7 +224,7 @@ export function isOvertaken(pending: Pending, row: number, deliveryCount = 0): b
  * Of the leases that have ended, only the oldest has failed: the client may never have got to the others. None
  * has, while an older message is still in one of the longer waits of its backoff.
  */
-export function expireInOrder(consumer: ConsumerState, nowMs: number, fail: (row: number) => void): void {
+function expireInOrder(consumer: ConsumerState, nowMs: number, fail: (row: number) => void): void {
   const { pending } = consumer;
   const hasBackoff = consumer.config.backoff !== undefined;
   let [backingOff, failed, ended, delaysEnded] = [NONE, NONE, 0, 0];

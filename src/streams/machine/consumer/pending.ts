@@ -22,7 +22,7 @@ export const DUE = 1;
 export const EXHAUSTED = 2;
 /** The row is waiting to be dropped. */
 export const SETTLED = 3;
-export type PendingState = typeof LEASED | typeof DUE | typeof EXHAUSTED | typeof SETTLED;
+type PendingState = typeof LEASED | typeof DUE | typeof EXHAUSTED | typeof SETTLED;
 
 export const NONE = -1;
 const NO_ROWS = new Float64Array(0);
