@@ -226,7 +226,7 @@ const QUIET_MS = 10_000;
 export class ServerAlarms {
   #spaceQuietUntilMs = -Infinity;
   #requestsQuietUntilMs = -Infinity;
-  /** Since the last advisory. */
+  /** How many requests have been dropped since the last advisory. */
   #droppedCount = 0;
 
   constructor(

@@ -16,7 +16,7 @@ import { type StreamState, summarize } from "./machine/state.js";
 import { StoredStream } from "./stored-stream.js";
 
 interface StreamIdentity {
-  /** Its group's, never reused. */
+  /** The id of the stream's group, which is never reused. */
   readonly id: number;
   readonly account: string;
   readonly created: bigint;
@@ -61,7 +61,7 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
     return Array.from(this.#stored.state.consumers.all(), ({ config }) => config.name);
   }
 
-  /** As far as this copy has got. */
+  /** The stream's state, as far as this copy has applied its log. */
   state(): StreamState {
     return summarize(this.#stored.state);
   }

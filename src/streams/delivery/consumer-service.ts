@@ -2,7 +2,7 @@
 // nothing, so a consumer cannot stick as long as each thing that can hold it up also wakes it:
 //
 //   caught_up, ack_limit           the stream, through `onMatched` and `onConsumerChanged`
-//   backing_off, subject_blocked   the same
+//   backing_off, subject_blocked   the stream, through `onConsumerChanged`
 //   paused                         the pause timer, or a change of configuration
 //   no_subscriber                  a pull, or a subscription to the deliver subject
 //   flow_control                   the client's answer, or a new subscriber
@@ -11,7 +11,7 @@
 //   grants in flight               the dispatcher, as each is read and as it is sent
 //   a congested connection         the dispatcher, when it drains or closes
 //   rate_limited, replay pace      their timers
-//   failing grants                 the same
+//   failing grants                 the retry timer
 import type { StopCause } from "../leader/stream.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import { Refusal } from "../../support/refusal.js";
@@ -29,7 +29,7 @@ import { Inactivity, PauseTimer, Replay, STALL_MS, StallWatch } from "./timers.j
 const FAILED_GRANTS_MAX = 8;
 const FAILED_GRANT_RETRY_MS = 100;
 
-/** What the user asked for, and so no stall. */
+/** These statuses are what the user asked for, and so are no stall. */
 const INTENDED = new Set<ConsumerStatus>(["caught_up", "paused", "replaying", "rate_limited"]);
 
 /** What a consumer's service shares with its stream's. */
@@ -57,7 +57,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
   #replay: Replay | undefined;
   #retryTimer: Timer | undefined;
   #failedGrants = 0;
-  /** Orders of mirrors and sources that are being served from it. */
+  /** How many fetches of mirrors and sources are being served from it. */
   #attendants = 0;
   #isAttentive = false;
   #waking = false;

@@ -27,7 +27,7 @@ const DELIVERY_OVERHEAD_BYTES = 192;
 export interface Recipient {
   /** Read when sending, since a push consumer's may change while a grant is in flight. */
   readonly subject: string;
-  /** Of a pinned client; empty for any other. */
+  /** The id of a pinned client; empty for any other. */
   readonly pinId?: string;
   /** Called once for each request, unless the dispatcher stops first. */
   onSent(sentCount: SentCount): void;
@@ -78,7 +78,7 @@ export class Dispatcher {
   #acksReceived = 0;
   #acksApplied = 0;
   #rewinds = 0;
-  /** Those whose messages the disk will not give yet. */
+  /** The grants whose messages the disk will not give yet. */
   readonly #unreadable = new Set<GrantInFlight>();
   #stopped = false;
 

@@ -19,12 +19,12 @@ const AFTER_DEATH_MS = 20_000;
 
 export interface HandoverNotice {
   readonly group: number;
-  /** Of the pulls that it has told. */
+  /** The inboxes of the pulls that the deposed leader has ended itself. */
   readonly inboxes: readonly string[];
   readonly consumers: readonly Resumption[];
 }
 
-/** It is kept only as long as an election takes: later, its clients have made other consumers. */
+/** A leader's consumers are kept only as long as an election takes: later, their clients have made other consumers. */
 interface PassedOn {
   readonly from: string;
   /** A leader has had it, and may since have delivered more. */
@@ -71,7 +71,7 @@ export class ClusterHandover implements Handover {
     const bytesMax = directory.node.tuning.handoverListBytes;
     const notice = { group, inboxes: bounded(inboxes, bytesMax), consumers: bounded(consumers, bytesMax) };
     if (!this.#closed) this.#keep(cluster.mesh.self, notice, LEADER_WAIT_MS);
-    // Behind the batch that withdraws its subscriptions, after which a peer sends it no more pulls.
+    // The notice follows the batch that withdraws its subscriptions, after which a peer sends it no more pulls.
     clock.defer(() => this.#broadcast(notice));
   }
 
@@ -151,7 +151,7 @@ function bounded<Item>(list: readonly Item[], bytesMax: number): readonly Item[]
   return list.filter((item) => (roomBytes -= encodeJson(item).length) >= 0);
 }
 
-/** From a leader, as an ordered push consumer is made; and without a resumption, as it is deleted. */
+/** What a leader tells the others when an ordered push consumer is made; without a resumption, when it is deleted. */
 interface ResumptionNote {
   readonly group: number;
   readonly consumer: string;
@@ -186,8 +186,8 @@ class PeerResumptions {
   }
 }
 
-// A standalone server hands over to its own next start. An ordered push consumer is in no log, and its client may take more than
-// a minute to miss it after a restart, so how it began is kept in the store and it is made anew from that.
+// A standalone server hands over to its own next start. An ordered push consumer is in no log, and its client may
+// take more than a minute to miss it after a restart, so how it began is kept in the store.
 
 export class RestartHandover implements Handover {
   readonly sequenceBases = new WeakMap<ConsumerConfig, number>();

@@ -36,10 +36,10 @@ export interface DeliveryMode {
   stop(cause: StopCause): void;
 }
 
-/** What an mode is given by the consumer's service. */
+/** What a mode is given by the consumer's service. */
 export interface ModeHost extends ConsumerContext {
   readonly dispatcher: Dispatcher;
   readonly inactivity: Inactivity;
-  /** As `wake`, but at once. */
+  /** Delivers what can be delivered, without waiting for the end of the turn as `wake` does. */
   advance(): void;
 }

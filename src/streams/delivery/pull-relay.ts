@@ -192,9 +192,9 @@ interface RemotePull {
   readonly inbox: string;
   /** Undefined if the leader's subscriptions were known before the leader was. */
   readonly leader: string | undefined;
-  /** The largest: a client that keeps topping up has no more than that outstanding. */
+  /** The largest of the requests, since a client that keeps topping up has no more than that outstanding. */
   readonly request: PullRequest;
-  /** Of the latest, on the monotonic clock. */
+  /** When the latest was sent, on the monotonic clock. */
   readonly sentAtMs: number;
   readonly expiresAtMs: number;
 }

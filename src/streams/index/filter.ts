@@ -29,7 +29,7 @@ export class Filter {
     return new Filter(index, subject === undefined || subject === "" ? [] : [subject]);
   }
 
-  /** In no particular order. */
+  /** The ids of the matching subjects, in no particular order. */
   subjectIds(): number[] {
     const table = this.index.subjects;
     if (this.isLiteral)

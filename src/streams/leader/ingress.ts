@@ -14,7 +14,7 @@ export class Ingress {
   readonly batches: BatchProposer;
   readonly #log: StreamLog;
   readonly #answer: (reply: string, outcome: PublishOutcome) => void;
-  /** Of the publishes in the log, oldest first. Outcomes come in the same order, so one waiter serves them all. */
+  /** The reply subjects of the publishes in the log. Outcomes come in their order, so one waiter serves them all. */
   readonly #replies = new Queue<string>();
   #repliesBytes = 0;
   readonly #whenDrained: (() => void)[] = [];
@@ -60,7 +60,7 @@ export class Ingress {
     if (this.#whenDrained.length > 0 && !this.#isBackedUp) this.#release();
   }
 
-  /** Its publishes may or may not be stored. All are answered now, so no later outcome can go to the wrong one. */
+  /** Answers every publish in the log, which may or may not be stored, so that no later outcome goes astray. */
   abandon(): void {
     const replies = [...this.#replies];
     this.#replies.clear();

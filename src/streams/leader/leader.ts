@@ -108,7 +108,7 @@ export class StreamLeader implements Stream {
     return this.log.closeBatch();
   }
 
-  /** There is one waiter to an outcome, or there are none. */
+  /** Runs an entry's effects. An entry that an earlier leader proposed has no waiters. */
   onApplied(waiters: readonly CommandWaiter[], outcomes: readonly OutcomeOf[], effects: Effects): void {
     const { log } = this;
     assert(waiters.length === 0 || waiters.length === outcomes.length, "each command has its waiter");

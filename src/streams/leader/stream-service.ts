@@ -25,7 +25,7 @@ export class StreamService implements StreamListener {
   readonly #context: DeliveryContext;
   readonly #capture: Capture;
   readonly #consumers = new Map<Consumer, ConsumerService>();
-  /** Those that a change in the stream's messages may move. */
+  /** The consumers that a change in the stream's messages may move. */
   readonly #attentive = new Map<Consumer, ConsumerService>();
   readonly #unsubscribe: () => void;
   readonly #outboxes: StreamOutboxes;

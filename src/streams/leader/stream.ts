@@ -14,7 +14,7 @@ import type { StreamMessages } from "./messages.js";
  * is stored, and changes are applied in the order they were asked for.
  */
 export interface Stream {
-  /** Its group's. */
+  /** The id of the stream's group. */
   readonly id: number;
   readonly account: string;
   readonly created: bigint;

@@ -22,7 +22,7 @@ import type { PublishOutcome } from "./publish.js";
 import type { PurgeRequest } from "./retention.js";
 import type { SetClockCommand } from "./time.js";
 
-/** Those that come by the million or hold messages have a layout each. The rest are JSON. */
+/** Commands that come by the million or hold messages have a layout each. The rest are JSON. */
 export const PUBLISH = 1;
 const DELIVER = 2;
 const ACKNOWLEDGE = 3;

@@ -94,7 +94,7 @@ export interface ConsumerConfig {
   readonly rate_limit_bps?: number;
 }
 
-/** Of the id that each delivery to a pinned client carries. */
+/** The length of the id that each delivery to a pinned client carries. */
 export const PIN_ID_LENGTH = 22;
 
 export function filtersOf(config: ConsumerConfig): readonly string[] {
@@ -141,7 +141,7 @@ const KEYS = [ORDER_KEY, DEAD_LETTER_KEY];
 const ORDERS = ["stream", "subject"] as const;
 const SERVER_TOKENS = ["$JS", "$JSC", "$NRG", "$SYS"];
 const DEAD_LETTER_BYTES_MAX = 4096;
-/** Of a user's text, as an error repeats it. */
+/** How much of a user's text an error repeats. */
 const QUOTED_LENGTH_MAX = 100;
 
 export type DeliveryOrder = (typeof ORDERS)[number];

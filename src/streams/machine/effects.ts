@@ -16,7 +16,7 @@ export class Effects {
   configured = false;
   /** The machine has heard that the wall clock was set. */
   clockSet = false;
-  /** By a purge, a rollup, or a delete that does not erase. Every replica acts on this one. */
+  /** A purge, a rollup or a plain delete has removed messages. Every replica acts on this effect. */
   purged = false;
   put: ConsumerState[] | undefined = undefined;
   deleted: ConsumerState[] | undefined = undefined;
@@ -25,7 +25,7 @@ export class Effects {
   /** For each message that came or went, the consumers that match it. A list is shared, and is not repeated in a row. */
   matched: (readonly ConsumerState[])[] | undefined = undefined;
   abandoned: (readonly [ConsumerState, Abandoned])[] | undefined = undefined;
-  /** Only of a stream that republishes. */
+  /** The messages that were stored, if the stream republishes. */
   arrivals: Arrival[] | undefined = undefined;
 
   touch(consumer: ConsumerState): void {

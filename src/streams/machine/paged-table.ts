@@ -162,7 +162,7 @@ export class SequenceSet {
     return found;
   }
 
-  /** Of the first chunk that reaches the sequence. */
+  /** The place of the first chunk that reaches the sequence. */
   #placeOf(sequence: number): number {
     return firstIndexWhere(this.#chunks.length, (place) => this.#chunks[place]!.at(-1)! >= sequence);
   }

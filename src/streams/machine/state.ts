@@ -142,7 +142,7 @@ export interface StreamState {
 export interface Loss {
   /** Inclusive ranges. Where the extent of the damage is unknown, they hold sequences that were never used. */
   readonly ranges: readonly (readonly [first: number, last: number])[];
-  /** Of the messages whose size is known. */
+  /** The bytes of the lost messages whose size is known. */
   readonly bytes: number;
 }
 
@@ -170,7 +170,7 @@ const ERASURES_KEY = "erasures";
  * more rewriting, and never leaves one out.
  */
 class Erasures implements StatePart {
-  /** Over the life of the stream. */
+  /** How many messages have been erased over the life of the stream. */
   count = 0;
   /** Oldest first. */
   #ranges: Range[] = [];
@@ -219,8 +219,7 @@ const keyOf = ({ group, part }: OutboxSource): string => `${group}/${part}`;
 
 /** How far the stream has got in each outbox. */
 class SourceMarks implements StatePart {
-  /** Since the last checkpoint. */
-  changed = false;
+  #changed = false;
   readonly #marks = new Map<string, SourceMark>();
 
   get size(): number {
@@ -237,16 +236,16 @@ class SourceMarks implements StatePart {
 
   raise(source: OutboxSource, position: number, storedMs: number): void {
     this.#marks.set(keyOf(source), { group: source.group, part: source.part, position, storedMs });
-    this.changed = true;
+    this.#changed = true;
   }
 
   forget(source: OutboxSource): void {
-    if (this.#marks.delete(keyOf(source))) this.changed = true;
+    if (this.#marks.delete(keyOf(source))) this.#changed = true;
   }
 
   freeze(changes: RecordChanges): void {
-    if (!this.changed) return;
-    this.changed = false;
+    if (!this.#changed) return;
+    this.#changed = false;
     const writer = new ByteWriter();
     for (const { group, part, position, storedMs } of this.all())
       writer.count(group).count(part).count(position).float(storedMs);
@@ -256,6 +255,6 @@ class SourceMarks implements StatePart {
   restore(records: ReadonlyMap<string, Buffer>): void {
     for (const reader = new ByteReader(records.get(SOURCES_KEY) ?? Buffer.alloc(0)); !reader.done;)
       this.raise({ group: reader.count(), part: reader.count() }, reader.count(), reader.float());
-    this.changed = false;
+    this.#changed = false;
   }
 }

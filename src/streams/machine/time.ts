@@ -7,7 +7,7 @@ import { LEASED } from "./consumer/pending.js";
 import { expireMessages } from "./retention.js";
 import type { MachineState } from "./state.js";
 
-/** Of format 2. The next message is stamped by the wall clock, even if that is before the last one's stamp. */
+/** A command of format 2. The next message is stamped by the wall clock, even if that is before the last one's stamp. */
 export interface SetClockCommand {
   readonly kind: "setClock";
   /** How far the wall clock is ahead of the stream's time. */

@@ -141,7 +141,7 @@ export class ArchiveWriter {
     if (this.#run.length >= RUN_BYTES) this.#endRun();
   }
 
-  /** The same, for a message that is in a block already. */
+  /** Adds a message that is laid out in a block already. */
   row(row: Row): void {
     row.writeRecord(this.#run);
     if (this.#run.length >= RUN_BYTES) this.#endRun();
@@ -228,7 +228,7 @@ export class ArchiveReader {
     }
   }
 
-  /** There is no more. */
+  /** To be called once there are no more bytes. It throws unless the archive is whole. */
   finish(): void {
     if (this.#lastKind !== END) throw new ArchiveError("the archive is cut short: its end is missing");
     if (this.#input.length > 0 || this.#recordHeader !== undefined || !this.#unwrapper.isBetweenFrames)
@@ -363,7 +363,7 @@ export class Unwrapper {
   #hasStarted = false;
   #header: Buffer | undefined;
 
-  /** It is not in the middle of a frame. */
+  /** Whether the bytes so far end with a whole frame. */
   get isBetweenFrames(): boolean {
     return this.#header === undefined && this.#input.length === 0;
   }

@@ -114,7 +114,7 @@ export class Backup implements ArchiveTransfer {
     const { router, platform } = this.context;
     const { messages, consumers } = this.#capture;
     const writer = this.#writer;
-    // Behind the answer to the request, for a client that subscribed first.
+    // The first chunk must follow the answer to the request, for a client that subscribed first.
     await nextTurn(platform.clock);
     const { target } = this.options;
     await this.#until(

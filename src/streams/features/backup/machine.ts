@@ -29,7 +29,7 @@ export interface PlacedConsumer {
 
 /** In this order: the ids, the messages, where the stream ends, the consumers. */
 export type RestoreStep =
-  /** Of format 2, and first. The archive's sequences stand, though an update had raised `first_seq` above them. */
+  /** The first step, from format 2. The archive's sequences stand, though an update had raised `first_seq` above them. */
   | { readonly kind: "restoreStart" }
   | { readonly kind: "restoreIds"; readonly ids: readonly RecentId[] }
   /** Laid out as in a block. */
@@ -76,7 +76,7 @@ export function restore(state: MachineState, step: RestoreStep): Refusal | undef
   }
 }
 
-/** Its headers have had their effect on the stream that it comes from, so a rollup or an expectation is only text. */
+/** The message's headers have had their effect on its first stream, so a rollup or an expectation is only text. */
 function restoreMessage(state: MachineState, row: Row): void {
   const { messages, config } = state;
   messages.lastSequence = row.sequence;
@@ -200,7 +200,7 @@ function takePosition(
   consumer.consumerSequence = position.consumerSequence;
   cursor.resume(passed, position.choice);
 
-  // Through the pending messages, which is the only way into a dead-letter queue.
+  // A letter is made pending first, since that is the only way into a dead-letter queue.
   for (const [sequence, deliveries, reason] of position.letters ?? []) {
     if (!isNew(sequence)) continue;
     const row = pending.add(sequence, 1, deliveries, 0);

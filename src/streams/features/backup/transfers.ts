@@ -14,7 +14,7 @@ export const SILENCE_MS_MAX = 30_000;
 
 export interface ArchiveTransfer {
   readonly stream: Stream;
-  /** Its stream is served here no longer. */
+  /** Called when the transfer's stream is served here no longer. */
   interrupt(): void;
 }
 

@@ -14,7 +14,7 @@ import * as refusals from "../../machine/refusals.js";
 import type { StoredAck } from "./machine.js";
 
 const BATCH_ID_LENGTH_MAX = 64;
-/** Of all the messages that a node holds for batches and has not given to their streams. */
+/** Bounds all the messages that a node holds for batches and has not given to their streams. */
 const HELD_BYTES_MAX = 256 * 1024 * 1024;
 /** What holding a message costs besides its bytes. */
 const HELD_OVERHEAD_BYTES = 200;

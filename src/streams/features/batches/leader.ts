@@ -20,7 +20,7 @@ interface Waiting extends PublishBatch<Content> {
 }
 
 export class BatchProposer {
-  /** Of batches that are not in the log yet. */
+  /** The size of the batches that are not in the log yet. */
   waitingBytes = 0;
   readonly #waiting = new Queue<Waiting>();
   #counting = false;

@@ -31,7 +31,7 @@ export interface Count {
 /** A counter as the leader found it. */
 export interface CounterReading extends Count {
   readonly subject: string;
-  /** Of the subject's last message; 0 if it had none. */
+  /** The sequence of the subject's last message; 0 if it had none. */
   readonly sequence: number;
 }
 

@@ -29,7 +29,7 @@ export interface DeadLetters {
   readonly subject: string;
   /** Nothing may be sent without one, nor anywhere else. */
   readonly route: LetterRoute | undefined;
-  /** Those after that position that go to `subject`, ending with the one whose message takes their size to `bytes`. */
+  /** The letters after that position that go to `subject`, ending with the one whose message takes their size to `bytes`. */
   oldest(countMax: number, bytes: number, after?: number): DeadLetter[];
 }
 

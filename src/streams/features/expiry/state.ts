@@ -186,7 +186,7 @@ export class MessageDeadlines {
     for (const sequence of page.sequences.filter((each) => !this.index.has(each))) this.delete(sequence);
   }
 
-  /** Of the only page that could hold the sequence; -1 if none could. */
+  /** The place of the only page that could hold the sequence; -1 if none could. */
   #placeOf(sequence: number): number {
     return firstIndexWhere(this.#pages.length, (place) => this.#pages[place]!.key > sequence) - 1;
   }

@@ -19,7 +19,7 @@ export type MigrationCommand =
   | {
       readonly kind: "placeConsumer";
       readonly consumer: number;
-      /** Of the next message that it is to deliver. */
+      /** The sequence of the next message that the consumer is to deliver. */
       readonly sequence: number;
       readonly deliveries: number;
     };

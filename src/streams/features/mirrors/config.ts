@@ -22,7 +22,7 @@ export interface MirroringConfig {
   readonly republish?: RepublishConfig;
 }
 
-/** Of one stream. */
+/** How many sources one stream may have. */
 export const ORIGINS_MAX = 10_000;
 
 export function originsOf({ mirror, sources = [] }: MirroringConfig): readonly OriginConfig[] {

@@ -45,7 +45,7 @@ export class Mirrors {
   readonly #fetchers = new Map<Stream, Map<string, OriginFetcher>>();
   /** By the name of the origin. */
   readonly #watchers = new Map<string, Set<() => void>>();
-  /** Those that the server has made on the streams led here. */
+  /** The consumers that the server has made for takers, on the streams led here. */
   readonly #consumers = new Map<Consumer, Stream>();
   readonly #stopWatching: (() => void) | undefined;
 
@@ -162,12 +162,12 @@ class OriginFetcher {
   readonly #rewriter: CopyRewriter;
   readonly #wakeup: Wakeup;
   readonly #stopWatching: () => void;
-  /** The one that has not been answered. */
+  /** The fetch that has not been answered. */
   #request: FetchRequest | undefined;
   /** Set while the origin has just answered, and all that it sent is stored. */
   #backlog: Backlog | undefined;
   #lag = 0;
-  /** Looked up once, and only for a source that has no position. */
+  /** How far the stream had got as a mirror. It is looked up once, and only for a source with no position. */
   #inherited: number | undefined;
   #heardAtMs: number | undefined;
   #error: Refusal | undefined;
@@ -375,7 +375,7 @@ function mirroredThrough({ log, messages }: Stream): number {
     : 0;
 }
 
-/** They spoke to the stream that first took the message. */
+/** These headers spoke to the stream that first took the message, so copies go without them. */
 const SPENT_HEADERS = ["Nats-Expected-", "Nats-Batch-"];
 const EMPTY_HEADER_BYTES = "NATS/1.0\r\n\r\n".length;
 

@@ -18,7 +18,7 @@ const SEQUENCE_USED = new Refusal(503, 10077, "the copy's sequence has been used
 export interface CopyCommand<Message = Row> {
   readonly kind: "copy";
   readonly originKey: string;
-  /** Of the stream's configuration, which decided what is copied. */
+  /** The version of the stream's configuration, which decided what is copied. */
   readonly version: number;
   readonly keepsStamp: boolean;
   readonly isOnlyCopy: boolean;

@@ -48,7 +48,7 @@ export type Attend = (stream: Stream, consumer: Consumer) => (() => void) | unde
 const keyOf = ({ taker, feed }: FetchRequest): string => `${taker.id}/${feed}`;
 
 export class FetchService {
-  /** A taker has one fetch here at most for each of its origin keys: a new one, or a withdrawal, notifies the last one's wakeup. */
+  /** By taker and origin key, the fetch that is open. A new fetch, or a withdrawal, ends the last one. */
   readonly #open = new Map<string, Wakeup>();
 
   constructor(

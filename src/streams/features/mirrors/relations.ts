@@ -180,7 +180,7 @@ function waysInto(to: Placed, accountOf: (origin: OriginConfig) => string | unde
   });
 }
 
-/** Its own account first, and then those that imports lead into. */
+/** The stream's own account comes first, and then those that imports lead into. */
 function outflowsOf({ border }: Router, start: Outflow): Outflow[] {
   const onward = (border?.pathsOn(start.filter, start.path) ?? []).flatMap((path) => {
     const { to, toAccount: account, transform } = path.crossing;

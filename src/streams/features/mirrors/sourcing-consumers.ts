@@ -19,7 +19,7 @@ import { type FetchRequest, mirroringFailure, notFlowControlled } from "./wire.j
 const TAKER_KEY = "_nats.sourcing.group";
 /** When the origin was created. In one that has since been restored, the other keys speak of another's groups. */
 const ORIGIN_KEY = "_nats.sourcing.origin";
-/** Of the taker's configuration when it made the consumer. An older one says nothing of whether it is wanted. */
+/** The taker's version when it made the consumer. An older definition cannot say whether the consumer is wanted. */
 const VERSION_KEY = "_nats.sourcing.version";
 /** Set if the taker was volatile, and so may end without anyone having deleted it. */
 const VOLATILE_KEY = "_nats.sourcing.volatile";

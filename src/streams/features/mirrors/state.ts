@@ -30,7 +30,7 @@ export class OriginPositions {
     return [...this.#byOrigin];
   }
 
-  /** Of the origin that it took from first. */
+  /** The position in the origin that the stream took from first. */
   first(): OriginPosition | undefined {
     return this.#byOrigin.values().next().value;
   }

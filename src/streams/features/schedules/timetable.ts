@@ -83,7 +83,7 @@ const OFFSET_LASTS_MS = 6 * DAY_MS;
 interface Span {
   readonly least: number;
   readonly most: number;
-  /** Of the values from the least up. */
+  /** The names of the values, from the least up. */
   readonly names?: readonly string[];
 }
 

@@ -13,13 +13,13 @@ const IDS_CACHED = 65_536;
 /** A stream's consumers, by name, by id, and by the subjects that they match. */
 export class ConsumerSet {
   readonly byName = new Map<string, ConsumerState>();
-  /** Those that may await the ack of a message which their filter no longer takes, and so are not found by its subject. */
+  /** Consumers that may await the ack of a message which their filter no longer takes, so its subject misses them. */
   readonly refiltered = new Set<ConsumerState>();
   readonly #byId = new Map<number, ConsumerState>();
   readonly #filtered = new SubjectTrie<ConsumerState>();
   #unfiltered: ConsumerState[] = [];
   readonly #matches = new Map<string, readonly ConsumerState[]>();
-  /** The same by subject id, which spares a publish the decoding of its subject. */
+  /** The matches by subject id, which spares a publish the decoding of its subject. */
   #matchesById: (readonly ConsumerState[] | undefined)[] = [];
 
   constructor(private readonly index: MessageIndex) {}
@@ -42,7 +42,7 @@ export class ConsumerSet {
     this.notePending(consumer);
   }
 
-  /** Its pending messages have come from elsewhere than its present filter. */
+  /** To be called when the consumer's pending messages may have come by another filter than its present one. */
   notePending(consumer: ConsumerState): void {
     const { pending, cursor } = consumer;
     if (cursor.filter.matchesAll) return;

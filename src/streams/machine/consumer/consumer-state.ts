@@ -29,7 +29,7 @@ export class ConsumerState implements Consumer {
   /** Only in subject order, which a consumer has for life. */
   readonly lanes: SubjectLanes | undefined;
   order: DeliveryOrder | undefined;
-  /** From its first dead letter on. */
+  /** Undefined until the consumer's first dead letter. */
   deadLetters: DeadLetterQueue | undefined;
   /** Counts deliveries, repeated ones too. */
   consumerSequence = 0;

@@ -71,7 +71,7 @@ export class Pending extends PagedTable {
     return this.#rows[row + SEQUENCE]!;
   }
 
-  /** Of its first delivery. */
+  /** The consumer sequence of the message's first delivery. */
   consumerSequence(row: number): number {
     return this.#rows[row + CONSUMER_SEQUENCE]!;
   }
