@@ -35,9 +35,11 @@ test.for([
     leaderOf: () => leaders.shift(),
     watchLeaders: () => () => {},
     report: () => undefined,
-    consumerNames: () => ["C"],
   };
-  const directory = { definitionOf: () => ({ config: { name: "S" }, replicas: ["n1", "n2", "n3"] }) };
+  const directory = {
+    replicaOf: () => ({ consumerNames: ["C"] }),
+    definitionOf: () => ({ config: { name: "S" }, replicas: ["n1", "n2", "n3"] }),
+  };
   const heard: unknown[] = [];
   const advisories = { quorumLost: (...names: unknown[]) => heard.push(names.slice(0, 2)) };
   const watch = new QuorumWatch({ after, monotonicMs: () => 0 }, directory, cluster, () => advisories);
