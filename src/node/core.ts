@@ -124,4 +124,10 @@ export class NodeCore extends TaskScope {
     this.logMemory.stop();
     super.stop();
   }
+
+  /** After a stop. */
+  async close(): Promise<void> {
+    await Promise.allSettled([...this.slots.values()].map(({ current }) => current.close()));
+    await this.store.close();
+  }
 }

@@ -149,8 +149,7 @@ export class ClusterNode {
       await Promise.all([core.idle(), catalogLeader.idle()]);
       if (hosting.running && !this.#failed) await checkpointer.finish();
     } finally {
-      await Promise.allSettled([...core.slots.values()].map(({ current }) => current.close()));
-      await store.close();
+      await core.close();
     }
   }
 }

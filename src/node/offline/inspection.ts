@@ -63,12 +63,12 @@ export async function inspectStore<Summary>(setup: InspectionSetup<Summary>): Pr
   const logger = { ...silentLogger, warn: note, error: note };
   const failures: unknown[] = [];
   const halt = (error: unknown): void => void failures.push(error);
-  let inspection: Inspection<Summary> | undefined;
+  let core: NodeCore | undefined;
   try {
-    const { platform, storeDir: folder } = setup;
+    const { platform, storeDir: folder, kinds } = setup;
     const { store, recovery } = await Store.open({ platform, logger, folder, tuning: undefined, halt });
-    inspection = new Inspection(setup, store, recovery, log);
-    const report = await inspection.run();
+    core = new NodeCore({ self: new NodeRecords(store).get("owner")?.name ?? STANDALONE, store, kinds });
+    const report = await inspect(setup, core, recovery, log);
     if (failures.length > 0) throw failures[0];
     return report;
   } catch (error) {
@@ -88,114 +88,100 @@ export async function inspectStore<Summary>(setup: InspectionSetup<Summary>): Pr
       log,
     };
   } finally {
-    await inspection?.close();
+    core?.stop();
+    await core?.close();
   }
 }
 
-class Inspection<Summary> {
-  readonly #core: NodeCore;
-  readonly #findings: Finding[] = [];
-  #checkedBytes = 0;
-  #totalBytes = 0;
-
-  constructor(
-    private readonly setup: InspectionSetup<Summary>,
-    private readonly store: Store,
-    private readonly recovery: JournalRecovery,
-    private readonly log: readonly string[],
-  ) {
-    const self = new NodeRecords(store).get("owner")?.name ?? STANDALONE;
-    this.#core = new NodeCore({ self, store, kinds: setup.kinds });
+async function inspect<Summary>(
+  setup: InspectionSetup<Summary>,
+  core: NodeCore,
+  recovery: JournalRecovery,
+  log: readonly string[],
+): Promise<Inspected<Summary>> {
+  const { self, store } = core;
+  const findings: Finding[] = [];
+  // So far only the superblock and the checkpoints have had a say.
+  for (const [at, problem] of log.entries()) {
+    if (at === 0 && store.superblock.hasLostSaves)
+      findings.push({ verdict: "loss", problem, outcome: "A start goes on from the change before it" });
+    else findings.push({ verdict: "repairable", problem, outcome: "A start rewrites the file" });
   }
-
-  async run(): Promise<Inspected<Summary>> {
-    const { store, recovery, log } = this;
-    const { self } = this.#core;
-    const findings = this.#findings;
-    // So far only the superblock and the checkpoints have had a say.
-    for (const [at, problem] of log.entries()) {
-      if (at === 0 && store.superblock.hasLostSaves)
-        findings.push({ verdict: "loss", problem, outcome: "A start goes on from the change before it" });
-      else findings.push({ verdict: "repairable", problem, outcome: "A start rewrites the file" });
-    }
-    for (const file of recovery.damagedFiles) {
-      const outcome = "A start replaces the journal's files, and moves this one to damaged/";
-      const path = store.journal.files.pathOf(file);
-      findings.push({ verdict: "repairable", file: path, problem: "It is damaged or missing", outcome });
-    }
-    const hosted = await this.#recover();
-    const files = hosted.flatMap(({ definition: { id } }) =>
-      filesNamedBy(id, store.checkpoints.fileRecords(id)),
-    );
-    this.#totalBytes = files.reduce((sum, { length }) => sum + length, 0);
-    for (const each of hosted) await this.#check(each);
-    return {
-      verdict: VERDICTS.findLast((verdict) => findings.some((each) => each.verdict === verdict)) ?? "sound",
-      member: self === STANDALONE ? undefined : self,
-      cleanStop: store.journal.files.record.empty,
-      checkedBytes: this.#checkedBytes,
-      groups: hosted.flatMap(this.setup.summarize),
-      findings,
-      log,
-    };
+  for (const file of recovery.damagedFiles) {
+    const outcome = "A start replaces the journal's files, and moves this one to damaged/";
+    const path = store.journal.files.pathOf(file);
+    findings.push({ verdict: "repairable", file: path, problem: "It is damaged or missing", outcome });
   }
+  const catalog = new CatalogHost(core);
+  const hosting = new Hosting(core, catalog);
+  await catalog.load(recovery);
+  await hosting.load(recovery);
+  // A start deletes what is unfinished, damaged or not.
+  const hosted = [...hosting.groups.values()].filter(
+    ({ definition }) => core.kinds.of(definition).isUnfinished?.(definition.spec) !== true,
+  );
+  const files = hosted.flatMap(({ definition: { id } }) =>
+    filesNamedBy(id, store.checkpoints.fileRecords(id)),
+  );
+  const totalBytes = files.reduce((sum, { length }) => sum + length, 0);
+  let checkedBytes = 0;
+  const onChecked = (bytes: number): void => setup.onProgress((checkedBytes += bytes), totalBytes);
+  for (const each of hosted) findings.push(...(await findingsOf(each, core, recovery, onChecked)));
+  return {
+    verdict: VERDICTS.findLast((verdict) => findings.some((each) => each.verdict === verdict)) ?? "sound",
+    member: self === STANDALONE ? undefined : self,
+    cleanStop: store.journal.files.record.empty,
+    checkedBytes,
+    groups: hosted.flatMap(setup.summarize),
+    findings,
+    log,
+  };
+}
 
-  async close(): Promise<void> {
-    this.#core.stop();
-    for (const { current } of this.#core.slots.values()) await current.close();
-    await this.store.close();
+async function findingsOf(
+  { definition, slot }: HostedGroup,
+  core: NodeCore,
+  recovery: JournalRecovery,
+  onChecked: (bytes: number) => void,
+): Promise<Finding[]> {
+  const { context } = core.store;
+  const findings: Finding[] = [];
+  const { store, quarantineCause } = slot.current.group;
+  const owner = core.kinds.titleOf(definition);
+  const alone = hostsOf(definition).length === 1;
+  if (quarantineCause !== undefined) {
+    findings.push({
+      verdict: "quarantined",
+      owner,
+      problem: `A fault in Holdfast stops it as it is loaded: ${quarantineCause}`,
+      outcome: "A start quarantines it, keeps its files and log for a later release, and serves the rest",
+    });
   }
-
-  async #recover(): Promise<HostedGroup[]> {
-    const core = this.#core;
-    const catalog = new CatalogHost(core);
-    const hosting = new Hosting(core, catalog);
-    await catalog.load(this.recovery);
-    await hosting.load(this.recovery);
-    // A start deletes what is unfinished, damaged or not.
-    return [...hosting.groups.values()].filter(
-      ({ definition }) => core.kinds.of(definition).isUnfinished?.(definition.spec) !== true,
-    );
+  if (!isWhole(await recoveredLog(recovery, store))) {
+    findings.push({
+      verdict: alone ? "loss" : "repairable",
+      owner,
+      problem:
+        "Some of its changes since the last checkpoint may have been in the damaged part of the journal",
+      outcome: alone ? "A start keeps what it can, and reports what is lost" : FROM_OTHERS,
+    });
   }
-
-  async #check({ definition, slot }: HostedGroup): Promise<void> {
-    const { context } = this.store;
-    const { store, quarantineCause } = slot.current.group;
-    const owner = this.#core.kinds.titleOf(definition);
-    const alone = hostsOf(definition).length === 1;
-    if (quarantineCause !== undefined) {
-      this.#findings.push({
-        verdict: "quarantined",
-        owner,
-        problem: `A fault in Holdfast stops it as it is loaded: ${quarantineCause}`,
-        outcome: "A start quarantines it, keeps its files and log for a later release, and serves the rest",
-      });
-    }
-    if (!isWhole(await recoveredLog(this.recovery, store))) {
-      this.#findings.push({
-        verdict: alone ? "loss" : "repairable",
-        owner,
-        problem:
-          "Some of its changes since the last checkpoint may have been in the damaged part of the journal",
-        outcome: alone ? "A start keeps what it can, and reports what is lost" : FROM_OTHERS,
-      });
-    }
-    const noticed = store.files?.damagedNames() ?? [];
-    for (const file of filesNamedBy(definition.id, store.fileRecords)) {
-      const checks = await isSound(context, file);
-      this.setup.onProgress((this.#checkedBytes += file.length), this.#totalBytes);
-      if (checks) continue;
-      const lost = file.kind === "segment" ? await lostFrom(context, definition.id, file) : [];
-      this.#findings.push({
-        verdict: alone && lost.length > 0 ? "loss" : "repairable",
-        owner,
-        file: join(context.layout.streams, file.name),
-        problem: "It is damaged or missing",
-        outcome: alone ? outcomeAlone(file.kind, lost, noticed.includes(file.name)) : FROM_OTHERS,
-        lost,
-      });
-    }
+  const noticed = store.files?.damagedNames() ?? [];
+  for (const file of filesNamedBy(definition.id, store.fileRecords)) {
+    const checks = await isSound(context, file);
+    onChecked(file.length);
+    if (checks) continue;
+    const lost = file.kind === "segment" ? await lostFrom(context, definition.id, file) : [];
+    findings.push({
+      verdict: alone && lost.length > 0 ? "loss" : "repairable",
+      owner,
+      file: join(context.layout.streams, file.name),
+      problem: "It is damaged or missing",
+      outcome: alone ? outcomeAlone(file.kind, lost, noticed.includes(file.name)) : FROM_OTHERS,
+      lost,
+    });
   }
+  return findings;
 }
 
 function outcomeAlone(kind: "segment" | "ids", lost: readonly Range[], isFoundAtStart: boolean): string {

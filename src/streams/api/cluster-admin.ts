@@ -5,7 +5,14 @@ import { andThen } from "../../support/maybe.js";
 import { Refusal } from "../../support/refusal.js";
 import { CONSUMER_NOT_FOUND, STREAM_NOT_FOUND } from "../machine/refusals.js";
 import { nonEmpty } from "./config.js";
-import { type ApiAnswer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./context.js";
+import {
+  type ApiAnswer,
+  type ApiContext,
+  type ApiRequest,
+  findDefinition,
+  findStream,
+  withBody,
+} from "./context.js";
 import { BAD_REQUEST, CLUSTER_REQUIRED } from "./errors.js";
 import { parseRequest } from "./json.js";
 import { askLeader, catalogCall, type LeaderCall } from "./leader-calls.js";
@@ -43,14 +50,12 @@ export function removePeer(context: ApiContext, request: ApiRequest): ApiAnswer 
   return andThen(askLeader(context, CATALOG_GROUP, REMOVE_PEER, removal), successView);
 }
 
-export async function removeServer(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
-  const body = parseRequest(serverRemoveRequest, request.payload);
-  if (body instanceof Refusal) return body;
+export const removeServer = withBody(serverRemoveRequest, async (context, body) => {
   // A node's id, wherever the API shows one, is its name.
   const node = body.peer_id || body.peer;
   if (node === "") return BAD_REQUEST;
   return successView(await askLeader(context, CATALOG_GROUP, REMOVE_SERVER, node));
-}
+});
 
 const STEP_DOWN_CATALOG = clusterCall<SuccessorWish>("stepDownCatalog", (cluster, wish) =>
   cluster.stepDown(CATALOG_GROUP, wish),

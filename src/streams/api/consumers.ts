@@ -14,7 +14,16 @@ import { CONSUMER_NOT_FOUND } from "../machine/refusals.js";
 import { checkAnotherConsumer, consumerWithinLimits } from "./account.js";
 import { compact, hasPathSeparator, isSameConfig } from "./config.js";
 import { BAD_GROUP_NAME, checkConsumerUpdate, GROUP_NAME } from "./consumer-config.js";
-import { type ApiAnswer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./context.js";
+import {
+  type ApiAnswer,
+  type ApiContext,
+  type ApiHandler,
+  type ApiRequest,
+  findDefinition,
+  findStream,
+  onStream,
+  withBody,
+} from "./context.js";
 import {
   extensionRefusal,
   firstBroken,
@@ -25,7 +34,7 @@ import {
   STREAM_MISMATCH,
   UNCHANGED,
 } from "./errors.js";
-import { isEmptyRequest, parseRequest, text, unsigned } from "./json.js";
+import { isEmptyRequest, text, unsigned } from "./json.js";
 import { askNode, type LeaderCall, withCurrentCatalog, withCurrentStream } from "./leader-calls.js";
 import {
   consumerCreateRequest,
@@ -44,25 +53,16 @@ import {
   progressView,
 } from "./views.js";
 
-export function consumerInfo(context: ApiContext, request: ApiRequest): ApiAnswer {
-  const found = findConsumer(context, request);
-  return found instanceof Refusal ? found : consumerView(context, found.stream, found.consumer);
-}
+export const consumerInfo = onConsumer(consumerView);
 
-export async function deleteConsumer(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
-  const found = findConsumer(context, request);
-  if (found instanceof Refusal) return found;
-  const deleted = await found.stream.consumers.delete(found.consumer);
+export const deleteConsumer = onConsumer(async ({ advisories }, stream, consumer) => {
+  const deleted = await stream.consumers.delete(consumer);
   if (deleted !== true) return deleted || CONSUMER_NOT_FOUND;
-  context.advisories.consumerDeleted(request.stream, request.consumer);
+  advisories.consumerDeleted(stream.config.name, consumer.config.name);
   return { success: true };
-}
+});
 
-export async function pauseConsumer(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
-  const body = parseRequest(pauseRequest, request.payload);
-  if (body instanceof Refusal) return body;
-  const stream = findStream(context, request.stream);
-  if (stream instanceof Refusal) return stream;
+export const pauseConsumer = onStream(pauseRequest, async (context, stream, body, request) => {
   const consumer = await stream.consumers.put(() => {
     const existing = stream.consumers.get(request.consumer);
     return existing ? compact({ ...existing.config, pause_until: body.pause_until }) : CONSUMER_NOT_FOUND;
@@ -70,44 +70,30 @@ export async function pauseConsumer(context: ApiContext, request: ApiRequest): P
   if (consumer instanceof Refusal) return consumer;
   context.advisories.consumerPause(request.stream, request.consumer, body.pause_until);
   return pauseView(context, consumer.config);
-}
+});
 
-export function consumerNames(context: ApiContext, request: ApiRequest): ApiAnswer {
-  return consumerPage(context, request, NAMES_PAGE_SIZE, (_, consumer) => consumer.config.name);
-}
+export const consumerNames = consumerPage(NAMES_PAGE_SIZE, (_context, _stream, { config }) => config.name);
+export const listConsumers = consumerPage(LIST_PAGE_SIZE, consumerView);
 
-export function listConsumers(context: ApiContext, request: ApiRequest): ApiAnswer {
-  return consumerPage(context, request, LIST_PAGE_SIZE, (stream, consumer) =>
-    consumerView(context, stream, consumer),
-  );
-}
+type ConsumerHandler<Result> = (context: ApiContext, stream: Stream, consumer: Consumer) => Result;
 
-function consumerPage(
-  context: ApiContext,
-  request: ApiRequest,
-  pageSize: number,
-  view: (stream: Stream, consumer: Consumer) => unknown,
-): ApiAnswer {
-  const query = parseRequest(consumerListRequest, request.payload);
-  if (query instanceof Refusal) return query;
-  const stream = findStream(context, request.stream);
-  if (stream instanceof Refusal) return stream;
-  // A direct consumer is another server's means of copying the stream, and none of the user's.
-  const listed = [...stream.consumers.values()].filter(({ config }) => !config.direct);
-  const { paging, items } = pageByName(listed, query.offset, pageSize);
-  return { ...paging, consumers: items.map((consumer) => view(stream, consumer)) };
+function consumerPage(pageSize: number, view: ConsumerHandler<unknown>): ApiHandler {
+  return onStream(consumerListRequest, (context, stream, { offset }) => {
+    // A direct consumer is another server's means of copying the stream, and none of the user's.
+    const listed = [...stream.consumers.values()].filter(({ config }) => !config.direct);
+    const { paging, items } = pageByName(listed, offset, pageSize);
+    return { ...paging, consumers: items.map((consumer) => view(context, stream, consumer)) };
+  });
 }
 
 /** For the requests whose subject says everything. */
-function findConsumer(
-  context: ApiContext,
-  request: ApiRequest,
-): { stream: Stream; consumer: Consumer } | Refusal {
-  if (!isEmptyRequest(request.payload)) return NOT_EMPTY;
-  const stream = findStream(context, request.stream);
-  if (stream instanceof Refusal) return stream;
-  const consumer = stream.consumers.get(request.consumer);
-  return consumer ? { stream, consumer } : CONSUMER_NOT_FOUND;
+function onConsumer(handle: ConsumerHandler<ApiAnswer>): ApiHandler {
+  return (context, request) => {
+    const stream = isEmptyRequest(request.payload) ? findStream(context, request.stream) : NOT_EMPTY;
+    if (stream instanceof Refusal) return stream;
+    const consumer = stream.consumers.get(request.consumer);
+    return consumer ? handle(context, stream, consumer) : CONSUMER_NOT_FOUND;
+  };
 }
 
 // The requests that create or update a consumer. They differ in how much of it their subject names.
@@ -151,25 +137,21 @@ const DURABLE_SUBJECT_RULES: readonly SubjectRule[] = [
   ...SUBJECT_RULES,
 ];
 
-export function createConsumer(context: ApiContext, request: ApiRequest): ApiAnswer {
-  return putConsumer(context, request, SUBJECT_RULES);
-}
+export const createConsumer = creation(SUBJECT_RULES);
+export const createDurableConsumer = creation(DURABLE_SUBJECT_RULES);
 
-export function createDurableConsumer(context: ApiContext, request: ApiRequest): ApiAnswer {
-  return putConsumer(context, request, DURABLE_SUBJECT_RULES);
+function creation(rules: readonly SubjectRule[]): ApiHandler {
+  return onStream(consumerCreateRequest, putConsumer, (body, request) =>
+    body.stream_name === request.stream ? firstBroken(rules, body.config, request) : STREAM_MISMATCH,
+  );
 }
 
 async function putConsumer(
   context: ApiContext,
+  stream: Stream,
+  body: ConsumerCreateRequest,
   request: ApiRequest,
-  subjectRules: readonly SubjectRule[],
 ): Promise<object | Refusal> {
-  const body = parseRequest(consumerCreateRequest, request.payload);
-  if (body instanceof Refusal) return body;
-  if (body.stream_name !== request.stream) return STREAM_MISMATCH;
-  const stream = firstBroken(subjectRules, body.config, request) ?? findStream(context, request.stream);
-  if (stream instanceof Refusal) return stream;
-
   let existing: Consumer | undefined;
   const decide = (): ConsumerConfig | Refusal => {
     const name = request.consumer || body.config.name || unusedName(context, stream);
@@ -250,11 +232,7 @@ const NO_SUCH_GROUP = new Refusal(400, 10160, "Provided priority group does not 
 const resetRequest = z.strictObject({ seq: unsigned });
 const unpinRequest = z.strictObject({ group: text });
 
-export async function resetConsumer(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
-  const body = parseRequest(resetRequest, request.payload);
-  if (body instanceof Refusal) return body;
-  const stream = findStream(context, request.stream);
-  if (stream instanceof Refusal) return stream;
+export const resetConsumer = onStream(resetRequest, async (context, stream, body, request) => {
   const consumer = stream.consumers.get(request.consumer);
   if (!consumer) return CONSUMER_NOT_FOUND;
   const problem = body.seq === 0 ? undefined : startProblem(stream, consumer, body.seq);
@@ -265,11 +243,9 @@ export async function resetConsumer(context: ApiContext, request: ApiRequest): P
   const sequence = await stream.consumers.reset(consumer, body.seq, () => (start = progressView(consumer)));
   if (sequence instanceof Refusal) return sequence;
   return { ...consumerView(context, stream, consumer), ...start, reset_seq: sequence };
-}
+});
 
-export async function unpinConsumer(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
-  const body = parseRequest(unpinRequest, request.payload);
-  if (body instanceof Refusal) return body;
+export const unpinConsumer = withBody(unpinRequest, async (context, body, request) => {
   if (body.group === "") return invalidJson("consumer group not specified");
   if (!GROUP_NAME.test(body.group)) return BAD_GROUP_NAME;
   const stream = findStream(context, request.stream);
@@ -281,7 +257,7 @@ export async function unpinConsumer(context: ApiContext, request: ApiRequest): P
   if (!consumer.config.priority_groups?.includes(body.group)) return NO_SUCH_GROUP;
   context.serviceOf(stream)?.activity(consumer).pinning?.unpin(body.group, "admin");
   return {};
-}
+});
 
 /** A reset may not reach messages that the deliver policy excludes. */
 function startProblem(stream: Stream, { config }: Consumer, sequence: number): string | undefined {

@@ -1,3 +1,4 @@
+import type { z } from "zod";
 import type { ServerLimits } from "../../config/jetstream-limits.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
@@ -5,7 +6,7 @@ import type { AccountSettings } from "../../routing/account.js";
 import type { Requester } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import type { MaybePromise } from "../../support/maybe.js";
-import type { Refusal } from "../../support/refusal.js";
+import { Refusal } from "../../support/refusal.js";
 import type { Advisories } from "../advisories.js";
 import type { StreamDefinition } from "../definition.js";
 import type { Directory } from "../directory.js";
@@ -16,6 +17,7 @@ import type { StreamService } from "../leader/stream-service.js";
 import type { Stream } from "../leader/stream.js";
 import { STREAM_NOT_FOUND } from "../machine/refusals.js";
 import type { StreamOutboxes } from "../outboxes.js";
+import { parseRequest } from "./json.js";
 
 /** What the API of one account works with. */
 export interface ApiContext {
@@ -79,6 +81,29 @@ export interface ApiEndpoint {
   /** Fields that the response has even when it is an error. */
   readonly blank?: object;
   readonly handle: ApiHandler;
+}
+
+/** A handler that is given the request's body, parsed. */
+export function withBody<Body>(
+  schema: z.ZodType<Body>,
+  handle: (context: ApiContext, body: Body, request: ApiRequest) => ApiAnswer,
+): ApiHandler {
+  return (context, request) => {
+    const body = parseRequest(schema, request.payload);
+    return body instanceof Refusal ? body : handle(context, body, request);
+  };
+}
+
+/** One that is given its stream too. As on nats-server, what `check` finds in the body is told before a missing stream. */
+export function onStream<Body>(
+  schema: z.ZodType<Body>,
+  handle: (context: ApiContext, stream: Stream, body: Body, request: ApiRequest) => ApiAnswer,
+  check?: (body: Body, request: ApiRequest) => Refusal | undefined,
+): ApiHandler {
+  return withBody(schema, (context, body, request) => {
+    const stream = check?.(body, request) ?? findStream(context, request.stream);
+    return stream instanceof Refusal ? stream : handle(context, stream, body, request);
+  });
 }
 
 /** Whether its clients may manage the cluster itself. With one account for everyone, all may. */

@@ -11,15 +11,13 @@ import { REVOKED } from "../delivery/status.js";
 import type { Stream } from "../leader/stream.js";
 import { timeOf } from "../machine/messages.js";
 import { SEALED } from "../machine/refusals.js";
-import { type ApiContext, type ApiRequest, findStream } from "./context.js";
+import { type ApiContext, type ApiRequest, findStream, withBody } from "./context.js";
 import { BAD_REQUEST, MESSAGE_NOT_FOUND } from "./errors.js";
 import { isEmptyRequest, parseRequest } from "./json.js";
 import { askNode, type LeaderCall } from "./leader-calls.js";
 import { messageDeleteRequest, messageGetRequest, type MessageQuery, purgeRequest } from "./requests.js";
 
-export async function getMessage(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
-  const query = parseRequest(messageGetRequest, request.payload);
-  if (query instanceof Refusal) return query;
+export const getMessage = withBody(messageGetRequest, async (context, query, request) => {
   const wantsMany = query.batch > 0 || query.max_bytes > 0 || query.multi_last.length > 0;
   if (wantsMany || namesNothing(query) || isContradictory(query)) return BAD_REQUEST;
   const stream = findStream(context, request.stream);
@@ -28,7 +26,7 @@ export async function getMessage(context: ApiContext, request: ApiRequest): Prom
   const message = await readOne(stream, query);
   if (message) return { message: messageView(withoutStatus(message), query.no_hdr) };
   return stream.stopped ? UNAVAILABLE : MESSAGE_NOT_FOUND;
-}
+});
 
 export async function deleteMessage(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
   if (isEmptyRequest(request.payload)) return BAD_REQUEST;
@@ -46,9 +44,7 @@ export async function deleteMessage(context: ApiContext, request: ApiRequest): P
   return refusal ?? { success: true };
 }
 
-export async function purgeStream(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
-  const query = parseRequest(purgeRequest, request.payload);
-  if (query instanceof Refusal) return query;
+export const purgeStream = withBody(purgeRequest, async (context, query, request) => {
   if (query.seq > 0 && query.keep > 0) return BAD_REQUEST;
   const stream = findStream(context, request.stream);
   if (stream instanceof Refusal) return stream;
@@ -64,7 +60,7 @@ export async function purgeStream(context: ApiContext, request: ApiRequest): Pro
   if (purged instanceof Refusal) return purged;
   await context.directory.node.storage.reclaim(stream.id);
   return { success: true, purged };
-}
+});
 
 function messageView(message: StoredMessage, withoutHeaders: boolean): object {
   const { bytes, start, end } = message;

@@ -11,9 +11,16 @@ import { STREAM_NOT_FOUND } from "../machine/refusals.js";
 import { checkStreamLimits, withinDuplicateWindow } from "./account.js";
 import { hasPathSeparator, isSameConfig, nonEmpty } from "./config.js";
 import { checkConsumerLimits } from "./consumer-config.js";
-import { type ApiAnswer, type ApiContext, type ApiRequest, findDefinition, findStream } from "./context.js";
+import {
+  type ApiContext,
+  type ApiRequest,
+  findDefinition,
+  findStream,
+  onStream,
+  withBody,
+} from "./context.js";
 import { invalidConfig, NOT_EMPTY, NOT_LEADER, STREAM_MISMATCH, UNCHANGED } from "./errors.js";
-import { isEmptyRequest, parseRequest } from "./json.js";
+import { isEmptyRequest } from "./json.js";
 import {
   askEachLeader,
   askLeader,
@@ -47,12 +54,7 @@ const DELETED_SEQUENCES_MAX = 100_000;
 
 type NamedView = [name: string, view: object];
 
-export function streamInfo(context: ApiContext, request: ApiRequest): ApiAnswer {
-  const query = parseRequest(streamInfoRequest, request.payload);
-  if (query instanceof Refusal) return query;
-  const stream = findStream(context, request.stream);
-  if (stream instanceof Refusal) return stream;
-
+export const streamInfo = onStream(streamInfoRequest, (context, stream, query) => {
   const counts = isValidSubject(query.subjects_filter)
     ? stream.messages.subjectCounts(query.subjects_filter)
     : [];
@@ -62,24 +64,20 @@ export function streamInfo(context: ApiContext, request: ApiRequest): ApiAnswer 
   return {
     ...(counts.length > 0 ? { total: counts.length, offset, limit: SUBJECTS_PAGE_SIZE } : NO_PAGING),
     ...streamView(context, stream, { subjects: page && new Map(page), deleted: nonEmpty(deleted) }),
-    alternates: alternatesView(context, request.stream),
+    alternates: alternatesView(context, stream.config.name),
     ...(context.directory.cluster ? undefined : { cluster: { leader: context.server.name } }),
   };
-}
+});
 
-export function streamNames(context: ApiContext, request: ApiRequest): ApiAnswer {
-  const query = parseRequest(streamListRequest, request.payload);
-  if (query instanceof Refusal) return query;
-  return withCurrentCatalog(context, () => {
+export const streamNames = withBody(streamListRequest, (context, query) =>
+  withCurrentCatalog(context, () => {
     const { paging, items } = pageByName(streamsOn(context, query.subject), query.offset, NAMES_PAGE_SIZE);
     return { ...paging, streams: nonEmpty(items.map((stream) => stream.config.name)) ?? null };
-  });
-}
+  }),
+);
 
-export function listStreams(context: ApiContext, request: ApiRequest): ApiAnswer {
-  const query = parseRequest(streamListRequest, request.payload);
-  if (query instanceof Refusal) return query;
-  return withCurrentCatalog(context, () => {
+export const listStreams = withBody(streamListRequest, (context, query) =>
+  withCurrentCatalog(context, () => {
     const { paging, items } = pageByName(streamsOn(context, query.subject), query.offset, LIST_PAGE_SIZE);
     return andThen(askEachLeader(context, items, SHOW_STREAMS), (gathered) => {
       const views = new Map(gathered.flat());
@@ -92,8 +90,8 @@ export function listStreams(context: ApiContext, request: ApiRequest): ApiAnswer
       const offline = nonEmpty(outages) && new Map(outages);
       return { ...paging, streams: names.flatMap((name) => views.get(name) ?? []), missing, offline };
     });
-  });
-}
+  }),
+);
 
 /** Leaves out those that this node does not lead. */
 const SHOW_STREAMS: LeaderCall<readonly string[], NamedView[]> = {
@@ -137,9 +135,7 @@ const NAME_IN_USE = new Refusal(400, 10058, "stream name already in use with a d
 const BORN_SEALED = invalidConfig("stream configuration for create can not be sealed");
 const NAME_IS_PATH = new Refusal(400, 10128, "Stream name can not contain path separators");
 
-export async function createStream(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
-  const requested = parseRequest(streamConfigRequest, request.payload);
-  if (requested instanceof Refusal) return requested;
+export const createStream = withBody(streamConfigRequest, async (context, requested, request) => {
   if (requested.sealed && requested.name === request.stream) return BORN_SEALED;
   const config = checkedConfig(context, request, requested);
   if (config instanceof Refusal) return config;
@@ -150,11 +146,9 @@ export async function createStream(context: ApiContext, request: ApiRequest): Pr
   if (view instanceof Refusal) return view;
   if (put.isNew) context.advisories.streamCreated(config.name);
   return { ...view, did_create: true };
-}
+});
 
-export async function updateStream(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
-  const requested = parseRequest(streamConfigRequest, request.payload);
-  if (requested instanceof Refusal) return requested;
+export const updateStream = withBody(streamConfigRequest, async (context, requested, request) => {
   // A standalone nats-server takes any replica count in an update, and clients count on that.
   const config = checkedConfig(context, request, requested, { allowsReplicas: true });
   if (config instanceof Refusal) return config;
@@ -169,7 +163,7 @@ export async function updateStream(context: ApiContext, request: ApiRequest): Pr
   const view = await showChanged(context, definition);
   if (!(view instanceof Refusal)) context.advisories.streamUpdated(config.name);
   return view;
-}
+});
 
 export async function deleteStream(context: ApiContext, request: ApiRequest): Promise<object | Refusal> {
   if (!isEmptyRequest(request.payload)) return NOT_EMPTY;

@@ -38,13 +38,17 @@ export function streamView(context: ApiContext, stream: Stream, details: StateDe
   };
 }
 
-export function stateView(state: StreamState, consumerCount: number, details: StateDetails = {}): object {
+export function stateView(
+  state: Partial<StreamState>,
+  consumerCount: number,
+  details: StateDetails = {},
+): object {
   return {
-    messages: state.messages,
-    bytes: state.bytes,
-    first_seq: state.firstSequence,
+    messages: state.messages ?? 0,
+    bytes: state.bytes ?? 0,
+    first_seq: state.firstSequence ?? 0,
     first_ts: timeView(state.firstTime) ?? ZERO_TIME,
-    last_seq: state.lastSequence,
+    last_seq: state.lastSequence ?? 0,
     last_ts: timeView(state.lastTime) ?? ZERO_TIME,
     num_subjects: state.subjects || undefined,
     subjects: details.subjects,
@@ -60,15 +64,7 @@ export function definitionView(context: ApiContext, { config, created }: StreamD
   return {
     config: streamConfigView(config),
     created: formatTime(created),
-    state: {
-      messages: 0,
-      bytes: 0,
-      first_seq: 0,
-      first_ts: ZERO_TIME,
-      last_seq: 0,
-      last_ts: ZERO_TIME,
-      consumer_count: 0,
-    },
+    state: stateView({}, 0),
     cluster: { name: context.directory.cluster?.mesh.clusterName },
     ts: formatTime(now(context)),
   };
