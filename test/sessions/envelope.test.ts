@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { readHeaders, encodeMessage, toNats } from "../../src/protocols/mqtt/sessions/envelope.js";
+import { readHeaders, encodePublication, toNats } from "../../src/protocols/mqtt/sessions/envelope.js";
 import {
   hasSubject,
   keyIsSubject,
@@ -12,7 +12,7 @@ import { isLiteralSubject } from "../../src/subject/syntax.js";
 
 const textOf = (...units) => fc.string({ unit: fc.constantFrom(...units) });
 const encoded = (properties) =>
-  encodeMessage({ topic: "t", payload: Buffer.from("p"), qos: 1, retain: false, properties });
+  encodePublication({ topic: "t", payload: Buffer.from("p"), qos: 1, retain: false, properties });
 
 test.each([
   ["foo/bar", "foo.bar"],

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { expect, test } from "vitest";
-import { encodeMessage } from "../../src/protocols/mqtt/sessions/envelope.js";
+import { encodePublication } from "../../src/protocols/mqtt/sessions/envelope.js";
 import { encodeRequest, writeCommand } from "../../src/protocols/mqtt/sessions/machine/commands.js";
 import { applySessionBatch } from "../../src/protocols/mqtt/sessions/machine/machine.js";
 import { MemoryCost, MemoryShare } from "../../src/protocols/mqtt/sessions/machine/rows.js";
@@ -164,7 +164,7 @@ class Log {
 }
 
 const record = (topic, payload, qos, retain, expirySeconds) => {
-  const message = encodeMessage({ topic, payload: Buffer.from(payload), qos, retain, properties: {} });
+  const message = encodePublication({ topic, payload: Buffer.from(payload), qos, retain, properties: {} });
   return { qos, retain, expirySeconds, message };
 };
 const publish = (packetId, record) => ({

@@ -6,7 +6,7 @@ import type { Random } from "../../platform/random.js";
 import type { Accounts } from "../../routing/account.js";
 import type { SocketLimits, Sockets } from "../connection/socket.js";
 import type { Offence } from "./reasons.js";
-import type { Sessions } from "./sessions/sessions.js";
+import type { Sessions } from "./sessions/attachment.js";
 import type { TimerWheel } from "./timer-wheel.js";
 
 export interface MqttSettings extends SocketLimits {

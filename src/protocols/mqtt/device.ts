@@ -9,8 +9,9 @@ import type { Output } from "../connection/output.js";
 import type { ClientSocket } from "../connection/socket.js";
 import type { MqttContext } from "./context.js";
 import { FAILURE_MIN, Reason, Violation, protocolError } from "./reasons.js";
+import type { Attachment, Device } from "./sessions/attachment.js";
 import { hasReservedResponseTopic, withRequester } from "./sessions/rights.js";
-import type { Attachment, Device, DeviceDelivery, Publication } from "./sessions/sessions.js";
+import type { DeviceDelivery, Publication } from "./sessions/sessions.js";
 import { parseFilter, topicToKey } from "./sessions/topics.js";
 import {
   type ConnectPacket,

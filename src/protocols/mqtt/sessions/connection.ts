@@ -4,16 +4,15 @@ import type { Endpoint, Message } from "../../../routing/message.js";
 import type { Router } from "../../../routing/router.js";
 import { assert } from "../../../support/assert.js";
 import { Reason } from "../reasons.js";
-import { encodeMessage, toNats } from "./envelope.js";
+import type { Attachment, Device } from "./attachment.js";
+import { encodePublication, toNats } from "./envelope.js";
 import type { Dispatch, Release } from "./frames.js";
 import type { LiveSubscriber, LiveSubscriptions } from "./live.js";
 import { type PublishRecord, type Request, type SessionAnswer, encodeRequest } from "./machine/commands.js";
 import type { DeliveryOptions } from "./machine/subscriptions.js";
 import { type OrderContext, PublishOrder } from "./publish-order.js";
 import {
-  type Attachment,
   type ConnectRequest,
-  type Device,
   type Publication,
   SILENCE_MS_DEFAULT,
   type SessionSettings,
@@ -351,7 +350,7 @@ function refusalOf(reason: number): string {
 
 function recordOf(publication: Publication): PublishRecord | undefined {
   const { qos, retain, properties } = publication;
-  const message = encodeMessage(publication);
+  const message = encodePublication(publication);
   return message && { qos, retain, expirySeconds: properties.expirySeconds, message };
 }
 

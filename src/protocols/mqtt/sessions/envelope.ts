@@ -38,7 +38,7 @@ interface MessageHeaders {
 const row = new Row();
 
 /** As it lies in a segment. Undefined if its topic or its properties are too long for that. */
-export function encodeMessage(publication: Publication): Buffer | undefined {
+export function encodePublication(publication: Publication): Buffer | undefined {
   const { payload, qos } = publication;
   const key = topicToKey(publication.topic);
   const keyBytes = Buffer.byteLength(key);
@@ -65,7 +65,10 @@ export function toNats(encoded: Buffer, origin: Message["origin"]): Message | un
     : undefined;
 }
 
-export function decodeMessage(encoded: Buffer): { readonly key: string; readonly properties: Properties } {
+export function decodePublication(encoded: Buffer): {
+  readonly key: string;
+  readonly properties: Properties;
+} {
   row.readMessage(encoded, 0);
   const { properties } = readHeaders(encoded, row.subjectEnd, row.headerBytes);
   return { key: encoded.toString("utf8", row.subjectStart, row.subjectEnd), properties };

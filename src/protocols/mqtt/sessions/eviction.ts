@@ -72,7 +72,7 @@ interface Plan {
 export class Eviction {
   #underWay: Promise<void> | undefined;
   #isReviewDue = false;
-  /** Until when no search is made: for the sake of a demand, and to keep room spare. */
+  /** Until when no search is made: for the sake of a demand, and to keep space spare. */
   readonly #restUntilMs = { demand: 0, spare: 0 };
   /** The largest publish that the store has refused since the last review. */
   #refusedBytes = 0;
@@ -124,9 +124,9 @@ export class Eviction {
   #begin(demand: Demand | undefined): Promise<void> | undefined {
     const plan = this.#plan(demand);
     if (plan === undefined) return undefined;
-    const { halt } = plan.capacity.replicas[0]!.group.store.store.context;
+    const { group } = demand?.replica ?? plan.victims[0]?.replica ?? plan.capacity.replicas[0]!;
     return (this.#underWay = this.#carryOut(plan, demand)
-      .catch((error: unknown) => (this.tasks.stopping ? undefined : halt(error)))
+      .catch((error: unknown) => (this.tasks.stopping ? undefined : group.quarantine(error)))
       .finally(() => (this.#underWay = undefined)));
   }
 

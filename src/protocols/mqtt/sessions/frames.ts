@@ -51,7 +51,7 @@ export interface Dispatch extends Omit<Release, "kind"> {
 export interface MessageNotice {
   readonly kind: "message";
   readonly message: Pick<StoredMessage, "subject" | "bytes" | "start" | "end" | "headerBytes">;
-  /** What is left. */
+  /** What is left of the message's expiry interval. */
   readonly expirySeconds: number | undefined;
 }
 

@@ -1,16 +1,11 @@
 import { ByteReader } from "../../../support/bytes.js";
 import { Reason } from "../reasons.js";
+import type { Attachment, Device } from "./attachment.js";
 import { type ConnectionContext, SessionConnection } from "./connection.js";
 import { readHeaders } from "./envelope.js";
 import { type MessageNotice, readNotice } from "./frames.js";
 import { LiveSubscriptions } from "./live.js";
-import {
-  type Attachment,
-  type ConnectRequest,
-  type Device,
-  type Publication,
-  SILENCE_MS_DEFAULT,
-} from "./sessions.js";
+import { type ConnectRequest, type Publication, SILENCE_MS_DEFAULT } from "./sessions.js";
 import { subjectToTopic } from "./topics.js";
 import { Uplink, type UplinkSetup } from "./uplink.js";
 import { ResendBuffers } from "./window.js";

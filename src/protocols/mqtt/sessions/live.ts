@@ -4,9 +4,10 @@
 import type { Endpoint, Message, Subscription } from "../../../routing/message.js";
 import type { Router } from "../../../routing/router.js";
 import { SubjectTrie } from "../../../subject/trie.js";
+import type { Device } from "./attachment.js";
 import { fitsAPacket, readHeaders } from "./envelope.js";
 import { type DeliveryOptions, deliveryOptionsOf, mergeDeliveryOptions } from "./machine/subscriptions.js";
-import type { Device, Publication, SubscribeRequest } from "./sessions.js";
+import type { Publication, SubscribeRequest } from "./sessions.js";
 import { hasSubject, isHiddenFrom, parseFilter, patternToKeys, subjectToTopic } from "./topics.js";
 
 export interface LiveSubscriber {

@@ -8,7 +8,7 @@ import { Queue } from "../../../support/queue.js";
 import { SessionCall, pingPeers } from "./calls.js";
 import { type CaptureSetup, StreamCapture } from "./capture.js";
 import { type Channel, Downlink } from "./downlink.js";
-import { decodeMessage, toNats } from "./envelope.js";
+import { decodePublication, toNats } from "./envelope.js";
 import type { Eviction } from "./eviction.js";
 import { writeNotice } from "./frames.js";
 import type { SessionsLeader } from "./leader.js";
@@ -190,11 +190,8 @@ export class ServedSessions {
   #admitRuns(): void {
     this.#isHolding = false;
     try {
-      for (
-        let next = this.#runs.peek();
-        next !== undefined && !this.#tasks.stopping;
-        next = this.#runs.peek()
-      ) {
+      while (this.#runs.length > 0 && !this.#tasks.stopping) {
+        const next = this.#runs.peek()!;
         const ready = next.holds++ < HOLDS_MAX ? this.#whenReady(next.run) : undefined;
         if (ready !== undefined) {
           this.#isHolding = true;
@@ -239,7 +236,7 @@ export class ServedSessions {
     for (const { clientId, will, presence } of this.leader.state.sessions.values()) {
       if (will === undefined || presence !== undefined) continue;
       const author = this.setup.authenticator.deviceUser(will.user);
-      const { key, properties } = decodeMessage(will.message);
+      const { key, properties } = decodePublication(will.message);
       if (
         author?.account !== this.#account.name ||
         !mayLeaveWill(this.#account, author.permissions, key, properties)
@@ -251,11 +248,11 @@ export class ServedSessions {
 
 function hasMessages({ requests }: Run): boolean {
   let found = false;
-  readRequests(new ByteReader(requests), (_, request) => (found ||= needsRoom(request)));
+  readRequests(new ByteReader(requests), (_, request) => (found ||= needsSpace(request)));
   return found;
 }
 
-function needsRoom(request: Request): request is Publish {
+function needsSpace(request: Request): request is Publish {
   return request.kind === "publish" && !clearsRetained(request.record);
 }
 
@@ -263,7 +260,7 @@ function needsRoom(request: Request): request is Publish {
 function withoutMessages(requests: Buffer): Buffer {
   const writer = new ByteWriter();
   readRequests(new ByteReader(requests), (connection, request) => {
-    const kept: Request = needsRoom(request)
+    const kept: Request = needsSpace(request)
       ? { kind: "unstored", packetId: request.packetId, qos: request.record.qos }
       : request;
     writer.raw(encodeRequest(connection, kept));

@@ -5,6 +5,7 @@ import type { Platform } from "../../../platform/platform.js";
 import { TaskScope } from "../../../platform/task-scope.js";
 import type { Account } from "../../../routing/account.js";
 import { Watchers } from "../../../support/watchers.js";
+import type { Attachment, Device, Sessions } from "./attachment.js";
 import { Barriers, SessionCall } from "./calls.js";
 import { Eviction } from "./eviction.js";
 import { type GatewayFrame, decodeGatewayFrame, encodeGatewayFrame } from "./frames.js";
@@ -14,14 +15,7 @@ import type { SessionsLeader } from "./leader.js";
 import { LimitLog } from "./limit-log.js";
 import type { Session } from "./machine/rows.js";
 import { ServedSessions, type ServedSetup } from "./served.js";
-import type {
-  Attachment,
-  ConnectRequest,
-  Device,
-  SessionSettings,
-  SessionStats,
-  Sessions,
-} from "./sessions.js";
+import type { ConnectRequest, SessionSettings, SessionStats } from "./sessions.js";
 
 const REPLICAS_DEFAULT = 3;
 const PREPARE_MS_MAX = 2000;

@@ -1,13 +1,10 @@
-// What an MQTT connection on any node may ask of its account's sessions, and what it is told. The front end
-// parses and validates; whatever outlasts a packet is kept on this side.
-import type { Account } from "../../../routing/account.js";
-import type { Endpoint } from "../../../routing/message.js";
+// The values that the MQTT front end, the sessions' service and their machine have in common.
 
 export type Qos = 0 | 1 | 2;
 
-/** As a session's expiry interval. */
+/** The expiry interval of a session that never ends. */
 export const NEVER_EXPIRES = 0xffff_ffff;
-/** As one of `SessionLimits`. They travel as JSON, which has no Infinity. */
+/** Stands for no limit in `SessionLimits`, which travel as JSON and so cannot hold Infinity. */
 export const NO_LIMIT = Number.MAX_SAFE_INTEGER;
 /** How long a device with no keep-alive is waited for while its server is out of touch. */
 export const SILENCE_MS_DEFAULT = 90_000;
@@ -71,51 +68,8 @@ export interface SubscribeRequest {
   readonly retainAsPublished: boolean;
   /** Send retained messages: 0 always, 1 if the subscription is new, 2 never. */
   readonly retainHandling: 0 | 1 | 2;
-  /** 0 for none. */
+  /** The subscription identifier, or 0 for none. */
   readonly id: number;
-}
-
-/**
- * A connection, as its session sees it. Answers come in the order of the requests, once a majority has synced
- * them, and never within the call that asked. Nothing is called after `close` or `Attachment.disconnect`.
- */
-export interface Device extends Endpoint {
-  /** CONNACK. It comes before anything else but `close`. */
-  connected(sessionPresent: boolean): void;
-  /** Answers `subscribe` or `unsubscribe`, with a reason for each filter. */
-  filtersAnswered(reasons: readonly number[]): void;
-  /** PUBACK or PUBREC. An MQTT 3.1.1 device is closed instead of being given a reason of 0x80 or more. */
-  published(packetId: number, qos: 1 | 2, reason: number): void;
-  /** PUBCOMP. */
-  completed(packetId: number, reason: number): void;
-  /**
-   * PUBLISH. False if it is larger than the device takes, and then it counts as delivered. The publisher is held
-   * for a moment if the device is far behind.
-   */
-  deliver(delivery: DeviceDelivery, publisher?: Endpoint): boolean;
-  /** Counts against `max_pending` the bytes that wait for the device elsewhere; or, if negative, that no longer do. */
-  weigh(bytes: number, publisher?: Endpoint): void;
-  /** PUBREL. */
-  release(packetId: number, reason: number): void;
-  /** The connection must end: with a CONNACK that refuses it, if `connected` has not been called. */
-  close(reason: number, explanation: string): void;
-}
-
-/** A connection's hold on its session. It may be used at once, before `Device.connected`. */
-export interface Attachment {
-  /** What the session subscribes to, as far as it has answered. */
-  readonly filters: Iterable<string>;
-  subscribe(requests: readonly SubscribeRequest[]): void;
-  unsubscribe(filters: readonly string[]): void;
-  /** The packet id is 0 at QoS 0. */
-  publish(packetId: number, publication: Publication): void;
-  puback(packetId: number): void;
-  /** `refused` is for a reason of 0x80 or more, which ends the exchange. */
-  pubrec(packetId: number, refused: boolean): void;
-  pubrel(packetId: number): void;
-  pubcomp(packetId: number): void;
-  /** The connection has ended, however it did. A second call, or one after `Device.close`, does nothing. */
-  disconnect(how: { readonly sendWill: boolean; readonly expirySeconds?: number | undefined }): void;
 }
 
 /** They travel in the log, so replicas agree. Where nodes differ, those of the last to reach the leader apply. */
@@ -168,15 +122,6 @@ export interface SessionStats {
   readonly retainedMessages: number;
   /** How often each was reached on this node since it started. */
   readonly limitsReached: Readonly<Record<LimitName, number>>;
-  /** Ended for want of space, likewise. */
+  /** How many this node has ended to free space since it started. */
   readonly evictedSessions: number;
-}
-
-/** The front end's view of `SessionService`. */
-export interface Sessions {
-  /** Why the account's sessions cannot be served, if a fault has stopped them. */
-  faultOf(account: string): string | undefined;
-  /** Takes the client id over from any connection that has it, on any node. */
-  connect(account: Account, request: ConnectRequest, device: Device): Attachment;
-  stats(): SessionStats;
 }

@@ -3,7 +3,8 @@ import type { Clock, Timer } from "../../../platform/clock.js";
 import type { Endpoint } from "../../../routing/message.js";
 import { Queue } from "../../../support/queue.js";
 import { Reason } from "../reasons.js";
-import type { Device, DeviceDelivery } from "./sessions.js";
+import type { Device } from "./attachment.js";
+import type { DeviceDelivery } from "./sessions.js";
 
 /** What a delivery that waits costs in memory beyond its topic and payload. */
 const DELIVERY_OVERHEAD_BYTES = 256;

@@ -1,9 +1,9 @@
 // What a leader puts in the log: runs of a node's requests, and a few rare commands of its own.
 import type { CommandBatch } from "../../../../replica/command-batch.js";
+import type { TransformConfig } from "../../../../streams/features/transforms/config.js";
 import { ByteReader, ByteWriter, readChoice, unshared } from "../../../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../../../support/stored-json.js";
 import type { ConnectRequest, Qos, SessionLimits, SubscribeRequest } from "../sessions.js";
-import type { StreamLimits } from "./rows.js";
 
 /** A node's gateway asks to begin, or to carry on with a new leader or link. */
 export interface Greeting {
@@ -22,6 +22,16 @@ export interface Run {
   readonly first: number;
   readonly answered: number;
   readonly requests: Buffer;
+}
+
+/** The largest message that a stream can ever take. Both are 0 if it can take none. */
+export interface StreamLimits {
+  /** Of headers and payload. */
+  readonly messageBytesMax: number;
+  /** Of subject, headers and payload. */
+  readonly storedBytesMax: number;
+  /** It changes the subject, and so what a message takes of `storedBytesMax`. */
+  readonly transform?: TransformConfig | undefined;
 }
 
 export type Command =

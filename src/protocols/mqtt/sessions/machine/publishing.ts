@@ -3,7 +3,7 @@ import { Row, isStorableSubject } from "../../../../store/segments/record.js";
 import { rewriteSubject } from "../../../../streams/features/transforms/config.js";
 import { type LimitName, NO_LIMIT, type Qos, type SubscribeRequest } from "../sessions.js";
 import { keyIsSubject } from "../topics.js";
-import type { Publish, PublishRecord } from "./commands.js";
+import type { Publish, PublishRecord, StreamLimits } from "./commands.js";
 import {
   append,
   chooseMember,
@@ -22,7 +22,6 @@ import {
   OutboxRow,
   type QueueEntry,
   type Session,
-  type StreamLimits,
   type SubscriptionRow,
   variantOf,
 } from "./rows.js";

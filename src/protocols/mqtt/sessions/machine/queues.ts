@@ -49,7 +49,7 @@ export function hasRoomToReplay(state: SessionState, { replaying }: Session): bo
   );
 }
 
-/** Whatever the limits. */
+/** Queues the entry even if that passes the session's limits. */
 export function append(state: SessionState, session: Session, entry: QueueEntry): void {
   state.hold(entry.message);
   push(state, session, entry);
@@ -217,7 +217,7 @@ export function offerToShare(state: SessionState, { share, message, retain }: Qu
   else append(state, member.session, takeTurn(state, member, message, retain));
 }
 
-/** As `offerToShare`, and lets go of them. */
+/** Offers each entry to its share, and gives up the caller's holds. */
 export function passOn(state: SessionState, entries: readonly QueueEntry[]): void {
   for (const entry of entries) {
     offerToShare(state, entry);

@@ -61,7 +61,7 @@ class TopicPage implements Scheduled {
  */
 export class Retained {
   count = 0;
-  /** Of the messages. */
+  /** What the messages take in the segments. */
   bytes = 0;
   memoryBytes = 0;
   /** By id, the pages that have changed since the last checkpoint; undefined for one that has gone. */

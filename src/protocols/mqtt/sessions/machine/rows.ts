@@ -1,8 +1,7 @@
 // The rows of the sessions' state.
-import type { TransformConfig } from "../../../../streams/features/transforms/config.js";
 import type { ByteReader, ByteWriter } from "../../../../support/bytes.js";
 import type { Qos, SubscribeRequest } from "../sessions.js";
-import { type WillRecord, readLevel, readOptional, writeOptional } from "./commands.js";
+import { type StreamLimits, type WillRecord, readLevel, readOptional, writeOptional } from "./commands.js";
 import type { Scheduled } from "./deadlines.js";
 import { PagedQueue } from "./paged-queue.js";
 
@@ -24,7 +23,7 @@ export function writeMessageRef(writer: ByteWriter, { sequence, bytes, qos, expi
   writeOptional(writer, expiresAtMs === Infinity ? undefined : expiresAtMs);
 }
 
-/** It has no holder yet. */
+/** Gives a message that has no holder yet. */
 export function readMessageRef(reader: ByteReader, isRetained: boolean): MessageRef {
   return {
     sequence: reader.count(),
@@ -78,11 +77,11 @@ export interface Presence {
 
 /** A checkpoint saves each part of a session in a record of its own, so that a publish rewrites little. */
 export const SessionPart = {
-  /** With its connection, and whatever else is small. */
+  /** The queue's record also has the connection, and whatever else is small. */
   queue: 1,
-  /** With the packet ids that it has received. */
+  /** The record of flights also has the packet ids that were received. */
   flights: 2,
-  /** With its will. */
+  /** The record of subscriptions also has the will. */
   subscriptions: 4,
   all: 7,
 } as const;
@@ -148,16 +147,6 @@ export class GatewayRow {
     readonly node: string,
     readonly token: number,
   ) {}
-}
-
-/** The largest message that a stream can ever take. Both are 0 if it can take none. */
-export interface StreamLimits {
-  /** Of headers and payload. */
-  readonly messageBytesMax: number;
-  /** Of subject, headers and payload. */
-  readonly storedBytesMax: number;
-  /** It changes the subject, and so what a message takes of `storedBytesMax`. */
-  readonly transform?: TransformConfig | undefined;
 }
 
 /** Names the messages after a sequence to the streams, which tell a repeat by incarnation and sequence. */

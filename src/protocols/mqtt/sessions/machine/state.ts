@@ -83,7 +83,7 @@ export class SizeIndex extends MessageIndex {
 
 /** All that an account's group knows. Nothing that the machine decides may depend on the order of a map or a trie. */
 export class SessionState {
-  /** Of the group's definition. */
+  /** The version of the group's definition that the log has reached. */
   version = 0;
   /** Whose rules apply. It rises by a command, so that every release applies an earlier log with the same result. */
   format = 1;
@@ -112,7 +112,7 @@ export class SessionState {
   readonly retained: Retained;
   /** By sequence, the retained messages that also have a holder. No other is an object. */
   readonly heldRetained = new Map<number, MessageRef>();
-  /** Of absent sessions' wills and ends. */
+  /** When absent sessions' wills are sent, and when the sessions end. */
   readonly deadlines = new DeadlineHeap<Session>();
   readonly outboxes = new Map<number, OutboxRow>();
   readonly captures = new SubjectTrie<OutboxRow>();
@@ -187,7 +187,7 @@ export class SessionState {
     this.touch(session, SessionPart.subscriptions);
   }
 
-  /** The caller is its first holder. */
+  /** Stores a message, whose first holder is the caller. */
   store({ message, qos, expirySeconds = Infinity }: PublishRecord): MessageRef {
     const row = this.#row;
     row.readMessage(message, 0);
