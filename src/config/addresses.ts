@@ -1,7 +1,7 @@
 // Addresses as the config file and the flags both spell them. Each parser gives undefined for a bad one.
 
 import type { Address } from "../platform/network.js";
-import { PORT_MAX, type Advertised, type RouteCredentials, type RouteAddress } from "./options.js";
+import { PORT_MAX, type Advertised, type RouteCredentials, type ConfiguredRoute } from "./options.js";
 
 const CLUSTER_PORT_DEFAULT = 6222;
 
@@ -28,7 +28,7 @@ export function parseClusterUrl(text: string): ClusterUrl | undefined {
   return { host: bracketed ?? plain, port, credentials };
 }
 
-export function parseRoute(text: string): RouteAddress | undefined {
+export function parseRoute(text: string): ConfiguredRoute | undefined {
   const { host, port = CLUSTER_PORT_DEFAULT, credentials } = parseClusterUrl(text) ?? {};
   return host && port > 0 ? { host, port, credentials } : undefined;
 }

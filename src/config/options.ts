@@ -10,7 +10,7 @@ export interface RouteCredentials {
 }
 
 /** Where another server of the cluster listens. One name may stand for them all. */
-export interface RouteAddress {
+export interface ConfiguredRoute {
   readonly host: string;
   readonly port: number;
   readonly credentials: RouteCredentials | undefined;
@@ -76,7 +76,7 @@ export interface ServerOptions extends AccessOptions, TransportOptions, MqttOpti
   readonly clusterHost: string;
   /** Undefined for a standalone server, and 0 picks a free port. */
   readonly clusterPort: number | undefined;
-  readonly routes: readonly RouteAddress[];
+  readonly routes: readonly ConfiguredRoute[];
   /** How many servers the cluster forms with. Undefined leaves it to the routes. */
   readonly clusterSize: number | undefined;
   readonly clusterCredentials: RouteCredentials | undefined;

@@ -6,7 +6,7 @@ import type { Endpoint, Message, Reach, Subscriber, Subscription } from "./messa
 /** Another node's subscriptions of one kind, with one filter and one queue. */
 export interface RemoteInterest extends Subscriber {
   readonly shared: boolean;
-  readonly destination: Destination;
+  readonly destination: RemoteDestination;
   /**
    * Its node has stopped answering, and may only be paused. Messages are kept for it, but it is no reason to send
    * one, and whatever another subscriber can take in its place goes there.
@@ -38,7 +38,7 @@ export interface QueueShare {
 }
 
 /** One account on another node. It gathers that node's share of the message being routed. */
-export class Destination implements Share {
+export class RemoteDestination implements Share {
   chosen = false;
   shared = false;
   readonly queues: QueueShare[] = [];
@@ -61,7 +61,7 @@ export class Destination implements Share {
 
 /** Delivers a message that was published on this node, here and elsewhere. */
 export class Fanout {
-  readonly #chosen: Destination[] = [];
+  readonly #chosen: RemoteDestination[] = [];
 
   deliver(audiences: readonly Audience[], target: string, message: Message, reach: Reach): boolean {
     let taken = false;

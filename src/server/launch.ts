@@ -54,7 +54,12 @@ export async function launch(given: Options, logger: Logger, setup: LaunchSetup 
   /** Undefined until the server has started. */
   let shown: { server: Server; observe: () => Observation; system: SystemService } | undefined;
   let dashboardApi: DashboardApi | undefined;
-  const transports = await NodeTransports.load(options, logger, () => shown?.server.farewell());
+  const transports = await NodeTransports.load(
+    options,
+    logger,
+    () => shown?.server.farewell(),
+    platform.budget,
+  );
 
   // First, so that during a long recovery a probe hears "not yet" and does not take the server for dead.
   const monitor = await startMonitor(options, logger, {

@@ -1,6 +1,7 @@
 import type { Server as HttpServer } from "node:http";
 import { ConfigError } from "../config/language/tree.js";
 import type { Options } from "../config/options.js";
+import type { Budget } from "../platform/budget.js";
 import type { Logger } from "../platform/logger.js";
 import {
   type Address,
@@ -22,6 +23,9 @@ import type { Transports } from "./setup.js";
 const PAYLOADS_PER_MESSAGE_MAX = 8;
 const MESSAGE_BYTES_LEAST = 8 * 1024 * 1024;
 const MESSAGE_BYTES_MOST = 128 * 1024 * 1024;
+const HANDSHAKES_MAX = 16_384;
+/** A handshake takes up to 40 KiB, so those at one port stay within a quarter of the budget. */
+const BUDGET_BYTES_PER_HANDSHAKE = 160 * 1024;
 
 const PURPOSES = ["clients", "MQTT", "WebSocket", "the cluster", "monitoring"] as const;
 type Purpose = (typeof PURPOSES)[number];
@@ -41,14 +45,11 @@ export class NodeTransports implements Transports, Reloadable {
     private current: Options,
     private readonly logger: Logger,
     plainFarewell: Farewell,
+    budget: Budget | undefined,
   ) {
-    this.acceptors = {
-      clients: new TlsAcceptor("clients", logger),
-      MQTT: new TlsAcceptor("MQTT", logger),
-      WebSocket: new TlsAcceptor("WebSocket", logger),
-      "the cluster": new TlsAcceptor("the cluster", logger),
-      monitoring: new TlsAcceptor("monitoring", logger),
-    };
+    const handshakesMax = budget?.share(BUDGET_BYTES_PER_HANDSHAKE, HANDSHAKES_MAX) ?? HANDSHAKES_MAX;
+    const entries = PURPOSES.map((purpose) => [purpose, new TlsAcceptor(purpose, logger, handshakesMax)]);
+    this.acceptors = Object.fromEntries(entries) as Record<Purpose, TlsAcceptor>;
     const handles = (this.handles = new HandleReserve(STORE_HANDLES_MAX, logger));
     // A client that expects TLS would not believe what it is told in the clear.
     const farewell = (): string | undefined => (this.current.tls ? undefined : plainFarewell());
@@ -66,8 +67,9 @@ export class NodeTransports implements Transports, Reloadable {
     options: Options,
     logger: Logger,
     farewell: Farewell = () => undefined,
+    budget?: Budget,
   ): Promise<NodeTransports> {
-    const transports = new NodeTransports(options, logger, farewell);
+    const transports = new NodeTransports(options, logger, farewell, budget);
     (await transports.prepare(options))();
     return transports;
   }

@@ -153,7 +153,7 @@ export class StreamMemory {
 }
 
 /** What a stream takes with no messages and no consumers. */
-export function streamBytes({ subjects = [], sources = [], metadata }: StreamConfig): number {
+export function streamBytes({ subjects, sources = [], metadata }: StreamConfig): number {
   return STREAM_BYTES + subjectsBytes(subjects) + sources.length * ORIGIN_BYTES + metadataBytes(metadata);
 }
 

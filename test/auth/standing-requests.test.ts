@@ -228,7 +228,7 @@ test("while a new bcrypt hash is checked, a client has only what it was allowed 
   const a = await as("a", 0, { pass: PASSWORD });
   const { authenticator, parts } = server();
   const allowed = () => {
-    const [{ endpoint }] = parts.accounts.roster.present.values();
+    const [{ endpoint }] = parts.accounts.clients.present.values();
     return ["old", "new", "other"].filter((subject) => endpoint.permissions.mayPublish(subject));
   };
   authenticator.reload({ ...DEFAULT_OPTIONS, ...optionsOf(config(HASH, "new")) });

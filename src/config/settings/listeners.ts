@@ -7,7 +7,7 @@ import {
   CLUSTER_SIZE_MAX,
   DEFAULT_OPTIONS,
   parseOrigin,
-  type RouteAddress,
+  type ConfiguredRoute,
   type ServerOptions,
 } from "../options.js";
 import {
@@ -103,7 +103,7 @@ function readPassword(entry: ConfigEntry): string {
   );
 }
 
-function readRoutes(entry: ConfigEntry): RouteAddress[] {
+function readRoutes(entry: ConfigEntry): ConfiguredRoute[] {
   return readTexts(entry).map((text) => {
     const route = parseRoute(text);
     if (route !== undefined) return route;

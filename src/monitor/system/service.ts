@@ -114,7 +114,7 @@ export class SystemService {
     if (body !== undefined && !this.#closed) account.router.reply(reply, body);
   }
 
-  #audienceOf(account: Account, options: Options): Asker {
+  #audienceOf(account: Account, options: Options): AskerKind {
     if (account.name === options.systemAccount) return "system";
     const isOpen =
       options.accounts.length + options.users.length === 0 &&
@@ -131,7 +131,7 @@ const TENANT_READS = ["CONNZ", "STATZ", "STATUSZ"];
  * The system account may ask anything, and another only about itself. A server with no logins has no system account
  * that anyone could reach, so there `everyone` may read what its monitoring port would show, and change nothing.
  */
-export type Asker = "system" | "everyone" | "tenant";
+export type AskerKind = "system" | "everyone" | "tenant";
 
 export interface Asked {
   readonly subject: string;
@@ -141,7 +141,7 @@ export interface Asked {
 
 export interface AnswerContext {
   readonly observation: Observation;
-  readonly audience: Asker;
+  readonly audience: AskerKind;
   /** The asker's. */
   readonly account: string;
   readonly reload: () => Promise<unknown>;

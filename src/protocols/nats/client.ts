@@ -12,7 +12,7 @@ import type {
   OpenClient,
 } from "../../routing/clients.js";
 import { applyConnect, Conversation } from "./conversation.js";
-import { type LoginOwner, Login } from "./login.js";
+import { type LoginOwner, NatsLogin } from "./login.js";
 import { infoLine, type Standing } from "./info.js";
 import { type NatsSocketContext, type NatsSocketHandler, NatsLink } from "./link.js";
 import { type Operations, Parser } from "./parser.js";
@@ -32,7 +32,7 @@ export class NatsClient implements Operations, NatsSocketHandler, LoginOwner, Op
   readonly #link: NatsLink;
   readonly #context: NatsClientContext;
   readonly #parser: Parser;
-  readonly #login: Login;
+  readonly #login: NatsLogin;
   readonly #tenancy: Tenancy;
   readonly #conversation: Conversation;
   readonly #publisher: Publisher;
@@ -55,7 +55,7 @@ export class NatsClient implements Operations, NatsSocketHandler, LoginOwner, Op
       fail: (error) => link.fail(error),
       onPayloadLimit: () => this.inform(this.#standing),
     });
-    this.#login = new Login(context, connection, link, this.#parser, this);
+    this.#login = new NatsLogin(context, connection, link, this.#parser, this);
   }
 
   get endpoint(): Endpoint {

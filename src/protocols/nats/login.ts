@@ -19,7 +19,7 @@ export interface LoginOwner {
 }
 
 /** Stands between a connection and its parser, which gets nothing but a CONNECT until the client is admitted. */
-export class Login implements PassHolder {
+export class NatsLogin implements PassHolder {
   readonly challenge: Challenge;
   readonly #pass: Pass;
   #hasSpoken = false;

@@ -7,7 +7,7 @@ import {
   describeStanError,
   StreamingError,
   TOO_MANY_CLIENTS,
-  UNAVAILABLE,
+  STORE_UNAVAILABLE,
   UNKNOWN_CLIENT,
 } from "./errors.js";
 import { Lanes, type StanSubscriptions } from "./subscriptions.js";
@@ -87,7 +87,7 @@ export class Clients {
     if (holder) await this.disconnect(holder.clientId);
     if (!this.#memory.admits(CLIENT_BYTES)) throw new StreamingError(TOO_MANY_CLIENTS);
     await this.registry.putClient(record);
-    if (this.#closed) throw new StreamingError(UNAVAILABLE);
+    if (this.#closed) throw new StreamingError(STORE_UNAVAILABLE);
     this.admit(record);
   }
 

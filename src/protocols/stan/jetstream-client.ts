@@ -4,7 +4,7 @@ import { stringify } from "../../streams/api/json.js";
 import type { Timer } from "../../platform/clock.js";
 import type { Message } from "../../routing/message.js";
 import { type Context, innerEndpoint, listenAsClient, messageOf, newId } from "./context.js";
-import { StreamingError, UNAVAILABLE } from "./errors.js";
+import { StreamingError, STORE_UNAVAILABLE } from "./errors.js";
 import { ownSubject } from "./names.js";
 import { bodyOf } from "./wire.js";
 
@@ -41,7 +41,7 @@ export class JetStreamClient {
   }
 
   request(subject: string, body: object): Promise<unknown> {
-    if (this.#closed) return Promise.reject(new StreamingError(UNAVAILABLE));
+    if (this.#closed) return Promise.reject(new StreamingError(STORE_UNAVAILABLE));
     const { platform, account } = this.#context;
     const { clock } = platform;
     const inbox = this.#inboxPrefix + ++this.#callCount;
@@ -50,7 +50,7 @@ export class JetStreamClient {
     const deadlineMs = clock.monotonicMs() + ANSWER_WAIT_MS;
     return new Promise((resolve, reject) => {
       const call: Call = { timer: undefined, resolve, reject };
-      const giveUp = (): void => this.#end(inbox)?.reject(new StreamingError(UNAVAILABLE));
+      const giveUp = (): void => this.#end(inbox)?.reject(new StreamingError(STORE_UNAVAILABLE));
       const send = (): void => {
         const leftMs = deadlineMs - clock.monotonicMs();
         if (leftMs <= 0) return giveUp();
@@ -66,7 +66,7 @@ export class JetStreamClient {
   close(): void {
     this.#closed = true;
     this.#stopListening();
-    for (const inbox of this.#calls.keys()) this.#end(inbox)?.reject(new StreamingError(UNAVAILABLE));
+    for (const inbox of this.#calls.keys()) this.#end(inbox)?.reject(new StreamingError(STORE_UNAVAILABLE));
   }
 
   readonly #onAnswer = (message: Message): void => {
@@ -91,6 +91,6 @@ export function readAnswer(message: Message): unknown {
     const { error } = outcome.parse(answer);
     return error ? new StreamingError(`stan: ${error.description}`, error.err_code) : answer;
   } catch {
-    return new StreamingError(UNAVAILABLE);
+    return new StreamingError(STORE_UNAVAILABLE);
   }
 }

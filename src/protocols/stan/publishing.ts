@@ -11,7 +11,7 @@ import {
   INTERNAL_ERROR,
   StreamingError,
   TOO_MANY_REQUESTS,
-  UNAVAILABLE,
+  STORE_UNAVAILABLE,
 } from "./errors.js";
 import { readAnswer } from "./jetstream-client.js";
 import { isInbox, ownSubject, channelSubject } from "./names.js";
@@ -66,7 +66,7 @@ export class Publishing {
   }
 
   close(): void {
-    for (const [channel, line] of this.#lines) this.#refuseAll(channel, line, UNAVAILABLE);
+    for (const [channel, line] of this.#lines) this.#refuseAll(channel, line, STORE_UNAVAILABLE);
   }
 
   /** False if no stream can have got it, so that sending it again cannot store it twice. */
@@ -87,7 +87,7 @@ export class Publishing {
     for (let next = line.waiting.peek(); next; next = line.waiting.peek()) {
       if (!this.#send(next)) {
         if (platform.clock.monotonicMs() >= next.deadlineMs)
-          return this.#refuseAll(channel, line, UNAVAILABLE);
+          return this.#refuseAll(channel, line, STORE_UNAVAILABLE);
         line.timer = platform.clock.after(LOOK_AGAIN_MS, () => void this.#serve(channel, line));
         return;
       }

@@ -7,7 +7,7 @@ import type { Timer } from "../../platform/clock.js";
 import type { Message } from "../../routing/message.js";
 import { parseJson } from "../../support/json.js";
 import { type Context, listenAsClient, newId, replicaCount, stampOf } from "./context.js";
-import { ignoreNotFound, StreamingError, UNAVAILABLE } from "./errors.js";
+import { ignoreNotFound, StreamingError, STORE_UNAVAILABLE } from "./errors.js";
 import type { JetStreamClient } from "./jetstream-client.js";
 import { isChannel, isClientId, isInbox, ownSubject } from "./names.js";
 import { bodyOf } from "./wire.js";
@@ -56,7 +56,7 @@ export class Registry {
     const { cluster } = this.#context.directory;
     // A catalog that is behind would pass for one without clients, and each of them would be told to leave.
     if (cluster && !this.#exists() && !(await cluster.syncCatalog(SILENCE_MS_MAX))) {
-      throw new StreamingError(UNAVAILABLE);
+      throw new StreamingError(STORE_UNAVAILABLE);
     }
     if (!this.#exists()) return records;
     const subject = ownSubject("load", newId(this.#context));
@@ -126,7 +126,7 @@ export class Registry {
         stopListening();
         this.#abandonLoad = undefined;
         if (isWhole) resolve();
-        else reject(new StreamingError(UNAVAILABLE));
+        else reject(new StreamingError(STORE_UNAVAILABLE));
       };
       const awaitMore = (): void => {
         timer?.cancel();

@@ -8,7 +8,7 @@ import {
   NAME_TOO_LONG,
   StreamingError,
   TOO_MANY_SUBSCRIPTIONS,
-  UNAVAILABLE,
+  STORE_UNAVAILABLE,
 } from "./errors.js";
 import { SubscriptionSender } from "./sender.js";
 import type { JetStreamClient } from "./jetstream-client.js";
@@ -128,7 +128,7 @@ export class StanSubscriptions {
     const existing = this.#senders.get(keyOf(record));
     const sender = existing ?? this.#newSender(record);
     if (!existing) await sender.establish(request);
-    if (this.#closed) throw new StreamingError(UNAVAILABLE);
+    if (this.#closed) throw new StreamingError(STORE_UNAVAILABLE);
     confirm(record.id);
     this.#attach(record, sender);
   }

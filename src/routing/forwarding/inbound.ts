@@ -4,7 +4,7 @@ import type { Logger } from "../../platform/logger.js";
 import { ByteReader } from "../../support/bytes.js";
 import type { Account, Accounts } from "../account.js";
 import { type Endpoint, type Subscription, subscriptionBytes } from "../message.js";
-import { Destination, type RemoteInterest } from "../audience.js";
+import { RemoteDestination, type RemoteInterest } from "../audience.js";
 import type { ReceiveWindow } from "./flow.js";
 import { type Interest, isForPulls, keyOf, MessageReader, readInterest, type Resume } from "./wire.js";
 import type { Outbound } from "./outbound.js";
@@ -21,7 +21,7 @@ export interface InboundOptions {
 interface Wants {
   readonly account: Account;
   readonly outbound: Outbound;
-  readonly destination: Destination;
+  readonly destination: RemoteDestination;
   readonly byKey: Map<string, PeerInterest>;
 }
 
@@ -147,7 +147,7 @@ export class Inbound {
     const { outbound } = this.#options;
     let wants = this.#wants.get(account);
     if (!wants) {
-      const destination = new Destination((target, message, share) =>
+      const destination = new RemoteDestination((target, message, share) =>
         outbound.addMessage(account.name, target, message, share),
       );
       this.#wants.set(account, (wants = { account, outbound, destination, byKey: new Map() }));
@@ -223,7 +223,7 @@ class PeerInterest implements RemoteInterest, Endpoint {
   readonly shared: boolean;
   readonly elected: boolean;
   readonly endpoint: Endpoint | undefined;
-  readonly destination: Destination;
+  readonly destination: RemoteDestination;
   weight: number;
 
   constructor(

@@ -5,8 +5,6 @@ import type { Logger } from "../../logger.js";
 import type { TlsSession } from "../../tls.js";
 import type { Secured, Terminator } from "./terminator.js";
 
-/** Connections at one listener that have yet to finish their handshake. Further ones are closed. */
-const HANDSHAKES_MAX = 16_384;
 const HANDSHAKE_RECORD = 0x16;
 
 const ignore = (): void => {};
@@ -35,6 +33,8 @@ export class TlsAcceptor {
   constructor(
     private readonly purpose: string,
     private readonly logger: Logger,
+    /** Connections at its listener that have yet to finish their handshake. Further ones are closed. */
+    readonly handshakesMax: number,
   ) {}
 
   /** Undefined while the listener has no TLS. */
@@ -68,7 +68,7 @@ export class TlsAcceptor {
     let deadline: NodeJS.Timeout | undefined;
     const dueMs = performance.now() + timeoutMs;
     try {
-      if (this.#pending.size >= HANDSHAKES_MAX) throw new Error("too many handshakes are under way");
+      if (this.#pending.size >= this.handshakesMax) throw new Error("too many handshakes are under way");
       this.#pending.add(raw);
       const opening = await peek(raw, timeoutMs);
       // A load balancer's probe, most likely, and not worth a line.

@@ -19,8 +19,6 @@ import type { HandleReserve } from "../handle-reserve.js";
 import { bind } from "../network.js";
 import type { TlsAcceptor } from "../tls/acceptor.js";
 
-/** Connections that have yet to send their whole request. Further ones are closed. */
-const HANDSHAKES_MAX = 16_384;
 /** Of a request's headers. Cookies that hold tokens are large. */
 const HEADER_BYTES_MAX = 32 * 1024;
 
@@ -59,7 +57,7 @@ export async function listenForWebSocket(options: WebSocketListenerOptions): Pro
     response.end("This port speaks WebSocket.\n");
   });
   http.on("connection", (socket: Socket) => {
-    if (deadlines.size >= HANDSHAKES_MAX) return void socket.destroy();
+    if (deadlines.size >= acceptor.handshakesMax) return void socket.destroy();
     const deadline = setTimeout(() => {
       logger.debug(`${socket.remoteAddress}:${socket.remotePort} - No WebSocket handshake came in time`);
       socket.destroy();
