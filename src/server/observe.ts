@@ -156,7 +156,7 @@ class ObservedStream implements StreamObservation {
   }
 
   state(): StreamState | undefined {
-    return (this.led ?? this.source.directory.replicaOf(this.definition.id))?.state();
+    return this.led?.state() ?? this.source.directory.replicaOf(this.definition.id)?.summary();
   }
 
   followers(): GroupReport["replicas"] {
@@ -192,7 +192,7 @@ class ObservedStream implements StreamObservation {
     const { jetstream, account } = this.source;
     const context = jetstream.apiOf(account);
     for (const consumer of stream.consumers.values()) {
-      const standing = jetstream.serviceOf(stream)?.standing(consumer);
+      const standing = jetstream.serviceOf(stream)?.of(consumer);
       if (standing === undefined || context === undefined) continue;
       const { config, pendingCount, ackPendingCount, deadLetters } = consumer;
       yield {

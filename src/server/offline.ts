@@ -1,11 +1,11 @@
 // What the commands for a stopped server do to its store: `check` and `recover`.
 import { isOfKind } from "../node/kind.js";
+import { ClusterNode, type NodeOptions } from "../node/node.js";
 import { type Inspected, type InspectionSetup, inspectStore } from "../node/offline/inspection.js";
+import { describeRecovery, type RecoveryPlan } from "../node/offline/recovery-plan.js";
 import type { HostedGroup } from "../node/replicas/hosting.js";
 import { STREAM_KIND } from "../streams/kind.js";
 import { StreamReplica } from "../streams/replica.js";
-import { ClusterNode, type NodeOptions } from "../node/node.js";
-import { describeRecovery, type RecoveryPlan } from "../node/offline/recovery-plan.js";
 import { listenOnMesh, type MeshSetup } from "./mesh-setup.js";
 import { storeFailure } from "./store-failure.js";
 import { KINDS } from "./stored-services.js";
@@ -37,7 +37,7 @@ function summarize({ definition, slot: { current } }: HostedGroup): StreamSummar
   const { account, config } = definition.spec;
   const { sound, quarantineCause } = current.group;
   if (!sound || quarantineCause !== undefined) return [{ account, name: config.name, state: undefined }];
-  const { messages, lastSequence } = current.state();
+  const { messages, lastSequence } = current.summary();
   const consumers = current.consumerNames.length;
   return [{ account, name: config.name, state: { messages, lastSequence, consumers } }];
 }

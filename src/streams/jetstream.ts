@@ -82,7 +82,9 @@ export class JetStream {
     this.#transfers = new ArchiveTransfers(clock, logger, budget);
     this.#usage = new AccountUsage(clock, accounts, cluster?.mesh);
     this.#relations = new Relations(accounts, directory);
-    this.#mirrors = new Mirrors(options, (stream, consumer) => this.#services.get(stream)?.attend(consumer));
+    this.#mirrors = new Mirrors(options, (stream, consumer) =>
+      this.#services.get(stream)?.of(consumer)?.attend(),
+    );
     this.outboxes = new StreamOutboxes(clock, directory);
     serveLeaderCalls(directory.node.rpc, LEADER_CALLS, (account) =>
       this.#isClosed ? undefined : contextOf(account),

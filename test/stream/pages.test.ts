@@ -15,7 +15,7 @@ import {
 } from "../../src/streams/machine/snapshot.js";
 import { MachineState } from "../../src/streams/machine/state.js";
 import { positionOf } from "../../src/streams/features/backup/machine.js";
-import { StoredStream } from "../../src/streams/stored-stream.js";
+import { StreamReplica } from "../../src/streams/replica.js";
 import { ByteWriter } from "../../src/support/bytes.js";
 import { World } from "../sim/platform/index.js";
 import { Rig } from "../storage/rig.js";
@@ -255,7 +255,7 @@ test.each([1, 2])(
     const open = () => {
       const store = new GroupStore(rig.store, 7, false);
       const setup = { store, usage: { bytes: 0 }, isAlone: () => true, format: () => format };
-      return { store, stored: new StoredStream(setup, "A", CONFIG, {}) };
+      return { store, stored: new StreamReplica(setup, { account: "A", config: CONFIG }) };
     };
     const { store, stored } = open();
     const stream = Object.assign(new Checkpointed(), { state: stored.state });

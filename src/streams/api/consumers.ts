@@ -255,7 +255,7 @@ export const unpinConsumer = withBody(unpinRequest, async (context, body, reques
   const consumer = stream.consumers.get(request.consumer);
   if (!consumer) return CONSUMER_NOT_FOUND;
   if (!consumer.config.priority_groups?.includes(body.group)) return NO_SUCH_GROUP;
-  context.serviceOf(stream)?.activity(consumer).pinning?.unpin(body.group, "admin");
+  context.serviceOf(stream)?.of(consumer)?.activity().pinning?.unpin(body.group, "admin");
   return {};
 });
 
@@ -285,7 +285,7 @@ export const EXPLAIN_CONSUMER: LeaderCall<Names, Explanation> = {
   run: (context, names) =>
     withCurrentStream(context, names.stream, (stream) => {
       const consumer = stream.consumers.get(names.consumer);
-      return (consumer && context.serviceOf(stream)?.explain(consumer)) ?? CONSUMER_NOT_FOUND;
+      return (consumer && context.serviceOf(stream)?.of(consumer)?.explain()) ?? CONSUMER_NOT_FOUND;
     }),
 };
 

@@ -71,15 +71,15 @@ export function definitionView(context: ApiContext, { config, created }: StreamD
 }
 
 export function consumerView(context: ApiContext, stream: Stream, consumer: Consumer): object {
-  const service = context.serviceOf(stream);
-  const activity = service?.activity(consumer);
+  const service = context.serviceOf(stream)?.of(consumer);
+  const activity = service?.activity();
   const pauseRemaining = remainingPause(context, consumer.config);
   return {
     stream_name: stream.config.name,
     name: consumer.config.name,
     created: formatTime(consumer.created),
     config: consumerConfigView(consumer.config),
-    ...progressView(consumer, service?.sequenceBase(consumer)),
+    ...progressView(consumer, service?.sequenceBase),
     num_waiting: activity?.waitingPulls ?? 0,
     cluster: clusterView(context, stream.id),
     push_bound: activity?.pushBound || undefined,

@@ -9,7 +9,6 @@ import type { StreamConfig } from "../machine/config.js";
 import type { Effects } from "../machine/effects.js";
 import { Duplicate } from "../machine/publish.js";
 import { type StreamState, summarize } from "../machine/state.js";
-import type { StoredStream } from "../stored-stream.js";
 import { StreamConsumers } from "./consumers.js";
 import { Ingress } from "./ingress.js";
 import { type CommandWaiter, StreamLog } from "./log.js";
@@ -35,7 +34,7 @@ export class StreamLeader implements Stream {
     setup: ReplicaSetup,
     identity: { readonly account: string; readonly created: bigint },
     group: Group<CommandWaiter>,
-    stored: StoredStream,
+    stored: Pick<StreamLog, "state" | "payloads" | "memory"> & { readonly unsyncedThrough: number },
   ) {
     const log = (this.log = new StreamLog(setup, group, stored));
     this.id = group.id;

@@ -1,9 +1,6 @@
-import type { StreamOutboxes } from "../outboxes.js";
 import { ConsumerService } from "../delivery/consumer-service.js";
 import type { DeliveryContext, Resumption } from "../delivery/context.js";
-import type { Explanation } from "../delivery/explanation.js";
 import { resumptionOf } from "../delivery/handover.js";
-import type { Activity } from "../delivery/mode.js";
 import type { BatchTotals } from "../features/batches/api.js";
 import { DeadLetterOutbox } from "../features/dead-letters/leader.js";
 import type { Mirrors } from "../features/mirrors/leader.js";
@@ -12,10 +9,9 @@ import { isOrderedPush } from "../machine/config.js";
 import type { Abandoned, Consumer } from "../machine/consumer/consumer.js";
 import type { Arrival } from "../machine/effects.js";
 import { Duplicate, type PublishOutcome } from "../machine/publish.js";
+import type { StreamOutboxes } from "../outboxes.js";
 import { Capture } from "./capture.js";
 import type { StopCause, StreamListener } from "./stream.js";
-
-const NO_ACTIVITY: Activity = { waitingPulls: 0, pushBound: false };
 
 /**
  * Serves one stream to clients, on its leader: publishes in, deliveries out, acks back. It holds nothing that
@@ -54,20 +50,9 @@ export class StreamService implements StreamListener {
     this.#deadLetters.clear();
   }
 
-  activity(consumer: Consumer): Activity {
-    return this.#consumers.get(consumer)?.activity() ?? NO_ACTIVITY;
-  }
-
-  explain(consumer: Consumer): Explanation | undefined {
-    return this.#consumers.get(consumer)?.explain();
-  }
-
-  standing(consumer: Consumer): Pick<ConsumerService, "status" | "stalled" | "explain"> | undefined {
+  /** Undefined once the consumer is gone. */
+  of(consumer: Consumer): ConsumerService | undefined {
     return this.#consumers.get(consumer);
-  }
-
-  attend(consumer: Consumer): (() => void) | undefined {
-    return this.#consumers.get(consumer)?.attend();
   }
 
   consumerNames(): string[] {
@@ -81,10 +66,6 @@ export class StreamService implements StreamListener {
   /** What a new leader needs to make again the consumers that only this one has. */
   resumptions(): Resumption[] {
     return [...this.#consumers.values()].flatMap((service) => resumptionOf(service) ?? []);
-  }
-
-  sequenceBase(consumer: Consumer): number {
-    return this.#consumers.get(consumer)?.sequenceBase ?? 0;
   }
 
   onPublished(reply: string, outcome: PublishOutcome): void {

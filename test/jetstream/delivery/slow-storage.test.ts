@@ -77,7 +77,7 @@ function setUp(backlog = 0, config = {}) {
     reads,
     drainWaiters,
     warnings,
-    status: () => service.explain(consumer).status,
+    status: () => service.of(consumer).explain().status,
     seen: () => seen.map((text) => text.replace("NATS/1.0 ", "").split("\r\n")[0]),
     pull: (request) =>
       router.send("$JS.API.CONSUMER.MSG.NEXT.S.C", JSON.stringify(request), { reply: "inbox" }),

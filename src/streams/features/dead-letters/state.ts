@@ -20,21 +20,11 @@ export interface LetterRoute {
   readonly version: number;
 }
 
-/** What a consumer's leader sees of its outbox. */
-export interface DeadLetters {
-  /** How many wait to be stored elsewhere. */
-  readonly size: number;
-  readonly lastPosition: number;
-  /** Where the oldest goes. */
-  readonly subject: string;
-  /** Nothing may be sent without one, nor anywhere else. */
-  readonly route: LetterRoute | undefined;
-  /** The letters after that position that go to `subject`, ending with the one whose message takes their size to `bytes`. */
-  oldest(countMax: number, bytes: number, after?: number): DeadLetter[];
-}
+/** What a consumer's leader sees of its dead letters. */
+export type DeadLetters = Pick<DeadLetterQueue, "size" | "lastPosition" | "subject" | "route" | "oldest">;
 
 /** A consumer's dead letters in order of dying, from then until another stream is known to have them. */
-export class DeadLetterQueue extends PagedTable implements DeadLetters {
+export class DeadLetterQueue extends PagedTable {
   /** By sequence, and in the order of their positions. */
   #letters = new Map<number, DeadLetter>();
   readonly #sequences = new SequenceSet();
@@ -65,10 +55,12 @@ export class DeadLetterQueue extends PagedTable implements DeadLetters {
     return this.#lastPosition;
   }
 
+  /** Where the oldest goes. */
   get subject(): string {
     return this.#route?.subject ?? this.#subject;
   }
 
+  /** Nothing may be sent without one, nor anywhere else. */
   get route(): LetterRoute | undefined {
     return this.#route;
   }
@@ -85,6 +77,7 @@ export class DeadLetterQueue extends PagedTable implements DeadLetters {
     return this.#letters.values();
   }
 
+  /** The letters after that position that go to `subject`, ending with the one that takes their size to `bytes`. */
   oldest(countMax: number, bytes: number, after = 0): DeadLetter[] {
     const letters: DeadLetter[] = [];
     let leftBytes = bytes;
