@@ -30,43 +30,57 @@ const PART_OVERHEAD_BYTES = 128;
 const CREDIT_STEP = 1 / 4;
 /** How much longer than its quickest a round trip may take because of bulk bytes that wait in the network. */
 const BULK_QUEUEING_MS_MAX = 25;
+/** A queue in the network delays every round trip, and a busy processor only some. So many in a row show a queue. */
+const LATE_TRIPS_MAX = 6;
 
 /**
  * Sizes the bulk lane's window. What has been written cannot be overtaken, so a wide window on a slow link would
- * hold up votes and heartbeats, and a narrow one on a long link would set the rate of catch-up. The window
- * therefore widens only while credit comes back about as soon as it ever has.
+ * hold up votes and heartbeats, and a narrow one on a long link would set the rate of catch-up. The window is
+ * therefore as wide as it can be while credit comes back nearly as soon as it does with the narrowest.
  */
 class BulkWindow {
   bytes = WINDOW_BYTES.bulk;
   readonly #clock: Clock;
-  #roundTripMsMin = Infinity;
-  /** The round trip that is being timed ends when this much of the lane has been credited. */
-  #timedBytes = Infinity;
-  #timedFromMs = 0;
-  #hasFilled = false;
+  #baseMs = Infinity;
+  /** The round trip that is being timed. It ends when the lane has been credited through `endBytes`. */
+  #trip:
+    { readonly endBytes: number; readonly uncreditedBytes: number; readonly beganMs: number } | undefined;
+  #lateTripsMs: number[] = [];
 
   constructor(clock: Clock) {
     this.#clock = clock;
   }
 
-  /** Only a round trip behind a good deal of data says anything about the link. */
+  /** Only a round trip behind a good deal of data says anything about the link, and one behind a full window most. */
   onSent(sentBytes: number, uncreditedBytes: number): void {
-    this.#hasFilled ||= uncreditedBytes >= this.bytes;
-    if (this.#timedBytes !== Infinity || uncreditedBytes < WINDOW_BYTES.bulk) return;
+    const isFuller =
+      uncreditedBytes >= this.bytes && this.#trip !== undefined && this.#trip.uncreditedBytes < this.bytes;
+    if (!isFuller && (this.#trip !== undefined || uncreditedBytes < WINDOW_BYTES.bulk)) return;
     // Less than a step may stay uncredited for good.
-    this.#timedBytes = sentBytes - WINDOW_BYTES.bulk * CREDIT_STEP;
-    this.#timedFromMs = this.#clock.monotonicMs();
+    const endBytes = sentBytes - WINDOW_BYTES.bulk * CREDIT_STEP;
+    this.#trip = { endBytes, uncreditedBytes, beganMs: this.#clock.monotonicMs() };
   }
 
   onCredit(creditedBytes: number): void {
-    if (creditedBytes < this.#timedBytes) return;
-    this.#timedBytes = Infinity;
-    const roundTripMs = this.#clock.monotonicMs() - this.#timedFromMs;
-    this.#roundTripMsMin = Math.min(this.#roundTripMsMin, roundTripMs);
-    if (roundTripMs - this.#roundTripMsMin > BULK_QUEUEING_MS_MAX)
-      this.bytes = Math.max(WINDOW_BYTES.bulk, Math.floor(this.bytes * 0.75));
-    else if (this.#hasFilled) this.bytes = Math.min(BULK_WINDOW_BYTES_MAX, Math.floor(this.bytes * 1.25));
-    this.#hasFilled = false;
+    const trip = this.#trip;
+    if (trip === undefined || creditedBytes < trip.endBytes) return;
+    this.#trip = undefined;
+    const tripMs = this.#clock.monotonicMs() - trip.beganMs;
+    this.#baseMs = Math.min(this.#baseMs, tripMs);
+    const allowedMs = this.#baseMs + BULK_QUEUEING_MS_MAX;
+    if (tripMs <= allowedMs) {
+      this.#resize(Math.max(this.bytes, trip.uncreditedBytes * Math.min(2, allowedMs / tripMs)));
+    } else if (this.#lateTripsMs.push(tripMs) === LATE_TRIPS_MAX) {
+      const quickestMs = Math.min(...this.#lateTripsMs);
+      // With the narrowest window, it is the link or the other node that has become slower.
+      if (this.bytes === WINDOW_BYTES.bulk) this.#baseMs = quickestMs;
+      this.#resize(this.bytes * Math.min(0.9, allowedMs / quickestMs));
+    }
+  }
+
+  #resize(bytes: number): void {
+    this.bytes = Math.max(WINDOW_BYTES.bulk, Math.min(BULK_WINDOW_BYTES_MAX, Math.floor(bytes)));
+    this.#lateTripsMs = [];
   }
 }
 

@@ -30,7 +30,7 @@ export const CLOSE = "checkpoint.close";
 export const [RECORD_TAG, END_TAG] = [0, 1];
 /** No source of any format gives more in answer to one READ. */
 export const READ_BYTES_MAX = 1024 * 1024;
-const READS_PER_BORROWER = 4;
+const READS_PER_BORROWER = 8;
 
 /** A checkpoint that stays readable for one borrower, whatever its group does meanwhile. */
 class Loan {

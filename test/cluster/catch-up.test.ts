@@ -189,7 +189,7 @@ test("a source reads no faster than its link takes the answers", () => {
     let peakBytes = 0;
     for (; fetchedBytes(rig) < 7_000_000; await world.sleep(5))
       peakBytes = Math.max(peakBytes, budgetOf(leader).bytesOf("links"));
-    expect(peakBytes).toBeLessThan(2 * MIB);
+    expect(peakBytes).toBeLessThan(3 * MIB);
   });
 });
 

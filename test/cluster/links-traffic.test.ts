@@ -122,14 +122,15 @@ test("Raft overtakes a bulk transfer, and a flood of Raft starves no lane", asyn
 });
 
 /** Sends bulk frames for three seconds over a link with an endless buffer, and then a vote. */
-async function transferOver({ megabytesPerSecond, delayMs, widens = true }) {
+async function transferOver({ megabytesPerSecond, delayMs, laterDelayMs = delayMs, widens = true }) {
   const world = new World(1);
   const platform = world.machine("a").boot();
   const ends = [0, 1].map((at) => {
     let freeAtMs = 0;
     const write = (bytes: Buffer) => {
       freeAtMs = Math.max(freeAtMs, world.nowMs) + bytes.length / megabytesPerSecond / 1000;
-      world.schedule(freeAtMs + delayMs - world.nowMs, () => ends[1 - at]!.reader.push(bytes));
+      const arrivalMs = freeAtMs + (world.nowMs < 100 ? delayMs : laterDelayMs);
+      world.schedule(arrivalMs - world.nowMs, () => ends[1 - at]!.reader.push(bytes));
     };
     const writer = new LinkWriter({ pendingBytes: 0, write }, platform, widens, () => {});
     const arrivals = { raft: [] as number[], core: [], bulk: [] as number[] };
@@ -159,6 +160,12 @@ test("delay on a link does not set the rate of a transfer", async () => {
   const far = await transferOver({ megabytesPerSecond: 100, delayMs: 10 });
   expect(far.mebibytes).toBeGreaterThan(0.9 * near.mebibytes);
   expect(far.voteMs).toBeLessThan(60);
+});
+
+test("nor does delay that begins later, as when the other node becomes busy", async () => {
+  const link = { megabytesPerSecond: 100, delayMs: 0.1, laterDelayMs: 20 };
+  const [narrow, adaptive] = [await transferOver({ ...link, widens: false }), await transferOver(link)];
+  expect(adaptive.mebibytes).toBeGreaterThan(2 * narrow.mebibytes);
 });
 
 test("on a slow link, a vote waits little longer than behind the narrowest window", async () => {
