@@ -1,4 +1,5 @@
 // What a server may hold in memory, and write to its disk.
+import type { Overrides } from "../../src/config/options.js";
 import { type Budget, MEMORY_USES, type MemoryUse, Shortage } from "../../src/platform/budget.js";
 import type { StoreTuning } from "../../src/store/tuning.js";
 import type { Cluster } from "./cluster/cluster.js";
@@ -9,10 +10,12 @@ import { demand, failRun, Violation } from "./violation.js";
 
 const KIB = 1024;
 /** A draw never fails, so a server may pass its budget by the reads and chunks that it had already begun. */
-export const OVERDRAFT_BYTES_MAX = 1024 * KIB;
+export const OVERDRAFT_BYTES_MAX = 512 * KIB;
 /** A start may write a ballast and journal files, fetch checkpoints, and move groups, whatever clients have sent. */
 const START_BYTES_MAX = 2048 * KIB;
 const WRITE_RATIO_MAX = 1000;
+/** The subjects on which the peers take NATS Streaming's requests. */
+const STREAMING_INTEREST_BYTES = 24 * KIB;
 const SHORTAGE_NAMES = Object.keys(Shortage);
 /** The uses that one limit of the tuning governs. Within a tenth of it, the next draw is likely to meet it. */
 const LIMIT_BY_USE: Partial<Record<MemoryUse, keyof StoreTuning>> = {
@@ -27,6 +30,7 @@ export class MemoryMeter implements BudgetObserver {
   /** What a fault has drawn, which is not the server's doing. */
   plantedBytes = 0;
   isSqueezed = false;
+  #peakBytes = 0;
   #worstShortage: Shortage = Shortage.None;
   #hasFailed = false;
 
@@ -43,7 +47,8 @@ export class MemoryMeter implements BudgetObserver {
     const limit = LIMIT_BY_USE[use];
     if (limit !== undefined && useBytes > 0.9 * tuning[limit]) trace.reach("limit", limit);
     const usedBytes = budget.usedBytes - this.plantedBytes;
-    trace.measure("bytes over the budget", usedBytes - sizeBytes);
+    if (usedBytes > this.#peakBytes)
+      trace.measure("percent of the budget in use", (100 * (this.#peakBytes = usedBytes)) / sizeBytes);
     if (!(useBytes >= 0)) this.#fail(`counts ${useBytes} bytes of ${use}`);
     else if (usedBytes > sizeBytes + OVERDRAFT_BYTES_MAX)
       this.#fail(`holds ${usedBytes} bytes with a budget of ${sizeBytes}: ${describe(budget, MEMORY_USES)}`);
@@ -63,8 +68,8 @@ export class MemoryMeter implements BudgetObserver {
 export function checkMemoryIsReturned(cluster: Cluster): Promise<void> {
   cluster.disconnectClients();
   return cluster.until(() => {
-    for (const { host, name } of cluster.nodes) {
-      const [budget, base] = [host.machine.budget!, baseOf(host)];
+    for (const { host, name, options } of cluster.nodes) {
+      const [budget, base] = [host.machine.budget!, baseOf(host, options)];
       const leaks = MEMORY_USES.filter((use) => budget.bytesOf(use) > (base[use] ?? 0));
       if (leaks.length > 0) return `${name} has nothing to serve, and counts ${describe(budget, leaks)}`;
     }
@@ -73,8 +78,8 @@ export function checkMemoryIsReturned(cluster: Cluster): Promise<void> {
 }
 
 /** What an empty server may hold. Every other use returns to nothing. */
-function baseOf({ tuning }: Host): Partial<Record<MemoryUse, number>> {
-  return { logs: tuning.logTailBytes };
+function baseOf({ tuning }: Host, { streamingClusterId }: Overrides): Partial<Record<MemoryUse, number>> {
+  return { logs: tuning.logTailBytes, subscriptions: streamingClusterId ? STREAMING_INTEREST_BYTES : 0 };
 }
 
 function describe(budget: Budget, uses: readonly MemoryUse[]): string {

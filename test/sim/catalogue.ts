@@ -3,6 +3,7 @@ import { simulateBacklog } from "./backlog.js";
 import { simulateBackups } from "./backups.js";
 import { simulateCluster } from "./cluster/simulation.js";
 import { simulateDeadLetters } from "./dead-letters.js";
+import { simulateFlood } from "./flood.js";
 import { simulateImports } from "./imports.js";
 import { simulateMirrors } from "./mirrors.js";
 import { simulateMqtt } from "./mqtt.js";
@@ -28,6 +29,7 @@ export const FEATURES: Readonly<Record<string, (site: Site) => Promise<void>>> =
   backlog: simulateBacklog,
   backups: simulateBackups,
   "dead-letters": simulateDeadLetters,
+  flood: simulateFlood,
   imports: simulateImports,
   mirrors: simulateMirrors,
   mqtt: simulateMqtt,

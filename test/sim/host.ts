@@ -38,10 +38,8 @@ export class Host {
   ) {
     this.machine = world.machine(name);
     this.address = { host: name, port: DEFAULT_OPTIONS.port };
-    this.machine.disk.onOperation = (operation) => {
-      trace.note(() => `${name} disk ${operation}`);
-      noteLimitOnDisk(this, operation);
-    };
+    this.machine.disk.onOperation = (operation) => trace.note(() => `${name} disk ${operation}`);
+    this.machine.disk.onChange = (verb, path, end) => noteLimitOnDisk(this, verb, path, end);
   }
 
   get syncHasFailed(): boolean {

@@ -1,21 +1,24 @@
 // How a run shows from outside that it has hit a limit. The budget's signs are in `bounds.ts`, and those of Raft's logs in `Wire`.
 import type { Host } from "./host.js";
+import type { Change } from "./platform/device.js";
 
-const OPERATION = /^(\w+) (?:(\d+)\+(\d+) )?(\S+)/;
 const COMPLAINTS: readonly (readonly [limit: string, sign: RegExp])[] = [
   ["marginBytes", /^The disk under .* is full/],
   ["room for MQTT's sessions", /is short in .*, so the MQTT sessions/],
   ["output for clients", /slow consumer/i],
 ];
 
-export function noteLimitOnDisk({ trace, tuning, server, machine }: Host, operation: string): void {
-  // A start replaces and reads files whatever their sizes are.
+export function noteLimitOnDisk(
+  { trace, tuning, server, machine }: Host,
+  verb: Change,
+  path: string,
+  end = 0,
+): void {
+  // A start replaces files whatever their sizes are.
   if (server === undefined) return;
-  const [, verb, position, length, path = ""] = OPERATION.exec(operation) ?? [];
-  const end = Number(position) + Number(length);
   if (verb === "write") {
-    if (path.endsWith(".segment") && end >= tuning.segmentBytes) trace.reach("limit", "segmentBytes");
-    if (path.endsWith(".checkpoint") && end >= tuning.checkpointFileBytes)
+    if (end >= tuning.segmentBytes && path.endsWith(".segment")) trace.reach("limit", "segmentBytes");
+    if (end >= tuning.checkpointFileBytes && path.endsWith(".checkpoint"))
       trace.reach("limit", "checkpointFileBytes");
   } else if (verb === "writeThrough") {
     const last = machine.disk.lastWriteThrough;

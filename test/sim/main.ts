@@ -28,10 +28,10 @@ function wholeNumber(text: string): number {
   return Number(text);
 }
 
-/** Each seed is one run. Unless names are given, the core has every other seed, and the features take turns. */
+/** Each seed is one run. Unless names are given, the core has two seeds in three, and the features take turns. */
 function nameFor(seed: number, names: readonly string[]): string {
   if (names.length > 0) return names[seed % names.length]!;
-  return seed % 2 === 1 ? CORE : nameFor(seed / 2, Object.keys(FEATURES));
+  return seed % 3 > 0 ? CORE : nameFor(seed / 3, Object.keys(FEATURES));
 }
 
 /** Text written to a file passes through Node.js's pool of buffers, which would change the run that it tells of. */

@@ -31,6 +31,7 @@ class Run {
   private names = 0;
   private isStriking = true;
   private isPublishing = true;
+  private onPublishing = (): void => {};
 
   constructor(
     private readonly world: World,
@@ -41,12 +42,21 @@ class Run {
     await this.site.start({ streamingClusterId: CLUSTER_ID });
     await Promise.all([this.strike(), this.publish(), this.subscribe()]);
     demand(new Set(this.seen.values()).size === this.seen.size, "a publish was stored twice");
+    for (const id of ["writer", "reader"]) await this.site.until(() => this.leave(id));
+  }
+
+  private async leave(id: string): Promise<string | undefined> {
+    const client = await this.site.connect();
+    const error = (await this.ask(client, `_STAN.close.${CLUSTER_ID}`, [[1, id]]))?.text(1);
+    client.close();
+    return error === "" || error?.includes("unknown clientID") ? undefined : `${id} cannot leave: ${error}`;
   }
 
   private async strike(): Promise<void> {
     for (let fault = 0; fault < FAULTS; fault++) {
       const target = this.seen.size + 3;
       while (this.seen.size < target) await this.world.sleep(50);
+      await new Promise<void>((resolve) => (this.onPublishing = resolve));
       await this.site.strike();
     }
     this.isStriking = false;
@@ -63,9 +73,10 @@ class Run {
           [3, CHANNEL],
           [5, value],
         ];
+        this.onPublishing();
         isWell = (await this.ask(client, `_STAN.pub.${CLUSTER_ID}.${CHANNEL}`, request))?.text(2) === "";
         if (isWell) this.published.add(value);
-        await this.world.sleep(this.world.random.spread(10, 500));
+        await this.world.sleep(this.world.random.spread(10, 2500));
       }
       client.close();
       await this.world.sleep(100);

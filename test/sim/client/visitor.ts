@@ -38,6 +38,11 @@ export function outgoing(subject: string, fields: Fields = {}, payload = ""): Ou
   return { subject, headerBlock, payload };
 }
 
+export function fieldsOf(headerBlock: string): Fields {
+  const lines = headerBlock.matchAll(/^([\w-]+): (.*)$/gm);
+  return Object.fromEntries(Array.from(lines, ([, name, value]) => [name!, value!]));
+}
+
 export function inBatch(id: string, place: number, commit?: string): Fields {
   return {
     "Nats-Batch-Id": id,
@@ -109,13 +114,12 @@ export class Visitor {
       const seq = (all.at(-1)?.sequence ?? 0) + 1;
       const { message } = await this.api(`STREAM.MSG.GET.${stream}`, { seq, next_by_subj: ">" });
       if (message === undefined) return all;
-      const lines = atob(message.hdrs ?? "").matchAll(/^([\w-]+): (.*)$/gm);
       all.push({
         sequence: message.seq,
         subject: message.subject,
         time: message.time,
         timeMs: Date.parse(message.time),
-        headers: Object.fromEntries(Array.from(lines, ([, name, value]) => [name!, value!])),
+        headers: fieldsOf(atob(message.hdrs ?? "")),
         payload: atob(message.data ?? ""),
       });
     }

@@ -6,6 +6,8 @@ import { systemError } from "./system-error.js";
 
 export type OperationKind = "read" | "write" | "sync" | "writeThrough" | "other";
 
+export type Change = "write" | "writeThrough" | "rename" | "remove";
+
 /** What a process may ask of a device without changing it. */
 export type Inquiry = "open" | "size" | "read" | "list" | "freeBytes";
 
@@ -32,6 +34,8 @@ export class Device {
   /** Operations begun. `writes` counts all that change contents or names; a `writeThrough` is also a sync. */
   readonly counts = { operations: 0, reads: 0, writes: 0, syncs: 0, failedSyncs: 0, failedReads: 0 };
   writtenBytes = 0;
+  /** Told as a change begins. `end` is where a write ends. */
+  onChange: ((verb: Change, path: string, end?: number) => void) | undefined;
   /** Asked as each operation that changes nothing finishes. */
   readFault: ReadFault | undefined;
   /** The most files that have been open at once. */

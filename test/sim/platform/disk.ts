@@ -39,6 +39,7 @@ export class SimulatedDisk implements Disk {
   }
 
   rename(from: string, to: string): Promise<void> {
+    this.device.onChange?.("rename", from);
     return this.perform("write", `rename ${from} ${to}`, () => {
       this.existingFolder(posix.dirname(normalize(to)));
       this.device.names.change(this.device.inode(from), normalize(from), normalize(to));
@@ -46,6 +47,7 @@ export class SimulatedDisk implements Disk {
   }
 
   remove(path: string): Promise<void> {
+    this.device.onChange?.("remove", path);
     return this.perform("write", `remove ${path}`, () => {
       const inode = this.device.names.visible.get(normalize(path));
       if (inode !== undefined) this.device.names.change(inode, normalize(path), undefined);
@@ -158,11 +160,14 @@ class SimulatedFile implements File {
   }
 
   write(position: number, parts: readonly Buffer[]): Promise<void> {
-    return this.perform("write", `write ${position}+${lengthOf(parts)}`, () => this.store(position, parts));
+    const length = lengthOf(parts);
+    this.device.onChange?.("write", this.path, position + length);
+    return this.perform("write", `write ${position}+${length}`, () => this.store(position, parts));
   }
 
   writeThrough(position: number, parts: readonly Buffer[]): Promise<void> {
     const length = lengthOf(parts);
+    this.device.onChange?.("writeThrough", this.path, position + length);
     const writeOnly = (): void => this.store(position, parts);
     const writeAndSync = (): void => {
       writeOnly();

@@ -94,18 +94,23 @@ export class Socket implements Connection {
     peer.sent = length < available.length ? [available.subarray(length)] : [];
     peer.sentBytes -= length;
     peer.send();
-    this.handler?.onData(available.subarray(0, length));
+    this.handler?.onData(length < available.length ? available.subarray(0, length) : available);
   }
 
   private send(): void {
     while (this.pending.length > 0 && this.sentBytes < this.network.windowBytes) {
       const write = this.pending[0]!;
-      const taken = Buffer.from(write.bytes.subarray(0, this.network.windowBytes - this.sentBytes));
+      const roomBytes = this.network.windowBytes - this.sentBytes;
+      const fits = write.bytes.length <= roomBytes;
+      const taken = Buffer.allocUnsafe(fits ? write.bytes.length : roomBytes);
+      taken.set(fits ? write.bytes : write.bytes.subarray(0, roomBytes));
       this.sent.push(taken);
       this.sentBytes += taken.length;
       this.pendingBytes -= taken.length;
-      write.bytes = write.bytes.subarray(taken.length);
-      if (write.bytes.length > 0) break;
+      if (!fits) {
+        write.bytes = write.bytes.subarray(roomBytes);
+        break;
+      }
       this.pending.shift();
       const { onWritten } = write;
       if (onWritten !== undefined) this.process.schedule(0, () => this.state !== "closed" && onWritten());

@@ -1,7 +1,12 @@
 // Clients use one publishing feature while servers lose power and links break.
+import { GLOBAL_ACCOUNT_NAME } from "../../../src/config/access.js";
+import type { StoredMessage } from "../../../src/store/segments/stored-message.js";
+import { fieldsOf, type Stored } from "../client/visitor.js";
+import { messagesOf } from "../cluster/checks.js";
 import type { Site } from "../site.js";
 import type { Workload } from "./workloads.js";
 
+const STREAM = { account: GLOBAL_ACCOUNT_NAME, name: "S" };
 const WORKERS = 3;
 /** Longer than any TTL or delay that is meant to have passed. */
 const SETTLING_MS = 15_000;
@@ -17,6 +22,21 @@ export async function simulatePublishing(site: Site, workload: Workload): Promis
     ),
   );
   await site.world.sleep(SETTLING_MS);
-  const stored = await site.visitor().messages("S");
-  for (const check of checks) check(stored);
+  await site.until(async () => {
+    const stored = (await messagesOf(site.leaderOf(STREAM)?.served(STREAM)))?.map(decode);
+    if (stored === undefined) return "the stream is not served";
+    for (const check of checks) check(stored);
+    return undefined;
+  });
+}
+
+function decode(message: StoredMessage): Omit<Stored, "time"> {
+  const { sequence, subject, seconds, nanoseconds, bytes, start, end, headerBytes } = message;
+  return {
+    sequence,
+    subject,
+    timeMs: seconds * 1000 + Math.floor(nanoseconds / 1e6),
+    headers: fieldsOf(bytes.toString("utf8", start, start + headerBytes)),
+    payload: bytes.toString("utf8", start + headerBytes, end),
+  };
 }

@@ -8,7 +8,11 @@ const HOUR_NS = 3600e9;
 export interface Workload {
   readonly config: object;
   /** Several run at once, each as its own `worker`. Gives the check of what the stream holds in the end. */
-  run(visitor: Visitor, stream: string, worker: number): Promise<(stored: readonly Stored[]) => void>;
+  run(
+    visitor: Visitor,
+    stream: string,
+    worker: number,
+  ): Promise<(stored: readonly Omit<Stored, "time">[]) => void>;
 }
 
 const pause = ({ world }: Visitor): Promise<void> => world.sleep(world.random.spread(1, 4000));
