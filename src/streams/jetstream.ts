@@ -96,7 +96,7 @@ export class JetStream {
       const onNotice = (from: string, notice: HandoverNotice): void =>
         this.#pullRelay?.onNotice(from, notice);
       this.#clusterHandover = new ClusterHandover({ clock, directory, cluster, onNotice });
-      this.#pullRelay = new PullRelay({ clock, directory, cluster, handover: this.#clusterHandover });
+      this.#pullRelay = new PullRelay(clock, directory, cluster, this.#clusterHandover);
       this.#stopWatching = this.#announceCatalogElections(cluster);
       receiveRelayed(cluster.mesh, (account, request) =>
         this.#serve(accounts.get(account)).api.accept(request),

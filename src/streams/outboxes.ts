@@ -6,9 +6,9 @@
 import type { RpcMethod } from "../mesh/rpc.js";
 import type { Clock } from "../platform/clock.js";
 import {
-  type OutboxDestination,
   NO_RECEIPT,
   type OutboxBatch,
+  type OutboxDestination,
   type OutboxMessage,
   type OutboxSource,
   type OutboxTransport,
@@ -16,12 +16,12 @@ import {
 } from "../replica/outbox.js";
 import { subjectMatches } from "../subject/syntax.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
-import type { Content } from "../support/headers.js";
+import { type Content, readContent, writeContent } from "../support/headers.js";
 import { Refusal, UNAVAILABLE } from "../support/refusal.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
 import { Watchers } from "../support/watchers.js";
-import type { Directory } from "./directory.js";
 import type { StreamDefinition } from "./definition.js";
+import type { Directory } from "./directory.js";
 import { rewritten } from "./features/transforms/config.js";
 import type { StreamLog } from "./leader/log.js";
 import { OUTDATED, type ReceiveCommand } from "./machine/outbox.js";
@@ -173,8 +173,7 @@ interface BatchHeading extends Pick<OutboxBatch, "source" | "isPromised"> {
 function encodeBatch({ source, destination, liveParts, isPromised, messages }: OutboxBatch): Buffer {
   const heading: BatchHeading = { source, address: destination, roster: liveParts, isPromised };
   const writer = new ByteWriter().bytes(encodeJson(heading));
-  for (const { position, subject, headerBytes, bytes, start, end } of messages)
-    writer.count(position).text(subject).count(headerBytes).bytes(bytes, start, end);
+  for (const message of messages) writeContent(writer.count(message.position), message);
   return writer.view();
 }
 
@@ -182,11 +181,7 @@ function decodeBatch(request: Buffer): OutboxBatch {
   const reader = new ByteReader(request);
   const { source, address, roster, isPromised } = decodeJson<BatchHeading>(reader.bytes());
   const messages: OutboxMessage[] = [];
-  while (!reader.done) {
-    const label = { position: reader.count(), subject: reader.text(), headerBytes: reader.count() };
-    const bytes = reader.bytes();
-    messages.push({ ...label, bytes, start: 0, end: bytes.length });
-  }
+  while (!reader.done) messages.push({ position: reader.count(), ...readContent(reader) });
   return { source, destination: address, liveParts: roster, isPromised, messages };
 }
 

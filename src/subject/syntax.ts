@@ -103,3 +103,7 @@ export function isSubjectSubset(narrow: string, wide: string): boolean {
   }
   return inner.length === outer.length;
 }
+
+export function isPublishSubject(subject: string): boolean {
+  return isValidSubject(subject) && isLiteralSubject(subject);
+}

@@ -1,4 +1,5 @@
 // Reading and rewriting headers, for the features that do. A plain publish never comes here.
+import type { ByteReader, ByteWriter } from "./bytes.js";
 
 const LINE_END = "\r\n";
 const OPENING = "NATS/1.0";
@@ -46,6 +47,16 @@ export function emptyContent(subject: string): Content {
 /** A copy that outlives the buffer it came in. */
 export function copyOf({ subject, bytes, start, end, headerBytes }: Content): Content {
   return { subject, bytes: Buffer.from(bytes.subarray(start, end)), start: 0, end: end - start, headerBytes };
+}
+
+/** Lays a message out for a call between nodes. */
+export function writeContent(writer: ByteWriter, { subject, headerBytes, bytes, start, end }: Content): void {
+  writer.text(subject).count(headerBytes).bytes(bytes, start, end);
+}
+
+export function readContent(reader: ByteReader): Content {
+  const [subject, headerBytes, bytes] = [reader.text(), reader.count(), reader.bytes()];
+  return { subject, bytes, start: 0, end: bytes.length, headerBytes };
 }
 
 /** No value may hold a line end. The result's headers may be too large to store. */

@@ -21,13 +21,6 @@ const SETTLE_MS = 100;
 /** How often a pull is tried again while a new leader has yet to serve its consumer. */
 const RETRY_MS = 20;
 
-interface PullRelayOptions {
-  readonly clock: Clock;
-  readonly directory: Directory;
-  readonly cluster: Cluster;
-  readonly handover: ClusterHandover;
-}
-
 interface HeldPull {
   readonly router: Router;
   readonly message: Message;
@@ -48,7 +41,7 @@ export class PullRelay {
   readonly #undo: (() => void)[];
   #heldCount = 0;
 
-  constructor({ clock, directory, cluster, handover }: PullRelayOptions) {
+  constructor(clock: Clock, directory: Directory, cluster: Cluster, handover: ClusterHandover) {
     this.#clock = clock;
     this.#directory = directory;
     this.#cluster = cluster;

@@ -1,7 +1,6 @@
 // What a consumer's leader times: inactivity, stalls, pauses and the pace of a replay.
 import { watchClock } from "../../platform/clock-watch.js";
 import type { Clock, Timer } from "../../platform/clock.js";
-import { ANY_TAIL } from "../../subject/syntax.js";
 import { nanosecondsToMs } from "../../support/time.js";
 import { filtersOf } from "../machine/config.js";
 import type { Consumer } from "../machine/consumer/consumer.js";
@@ -233,9 +232,6 @@ export class Replay {
   /** `Infinity` if there is none. */
   #nextSequence(): number {
     const from = this.#consumer.progress().delivered.streamSequence + 1;
-    const filters = filtersOf(this.#consumer.config);
-    return (filters.length === 0 ? [ANY_TAIL] : filters)
-      .map((filter) => this.#context.stream.messages.findNext(from, filter) || Infinity)
-      .reduce((first, sequence) => Math.min(first, sequence));
+    return this.#context.stream.messages.matching(filtersOf(this.#consumer.config)).next(from) || Infinity;
   }
 }

@@ -1,6 +1,6 @@
 // Configurations keep the JetStream API's own field names, since they are stored and echoed as given.
 // Here they are valid and have their defaults. Durations and times are nanoseconds, and so bigints.
-import { isLiteralSubject, isValidSubject } from "../../subject/syntax.js";
+import { isPublishSubject } from "../../subject/syntax.js";
 import type { MirroringConfig } from "../features/mirrors/config.js";
 
 /** Each is absent when it is off. */
@@ -199,7 +199,7 @@ function orderProblem(config: ConsumerConfig): string | undefined {
 function deadLetterProblem(config: ConsumerConfig): string | undefined {
   const subject = deadLetterSubjectOf(config);
   if (subject === undefined) return undefined;
-  if (!isValidSubject(subject) || !isLiteralSubject(subject))
+  if (!isPublishSubject(subject))
     return `invalid ${DEAD_LETTER_KEY} ${quote(subject)}; a valid value is a subject without wildcards`;
   if (isServerSubject(subject))
     return `invalid ${DEAD_LETTER_KEY} ${quote(subject)}; subjects under ${SERVER_TOKENS.join(", ")} are the server's own`;

@@ -35,22 +35,22 @@ export class Directives {
 
   /** For a message that is looked at while another is. */
   static of(row: Row): Directives {
-    const directives = new Directives();
-    directives.read(row.bytes, row.subjectEnd, row.subjectEnd + row.headerBytes);
-    return directives;
+    return new Directives().read(row);
   }
 
   get hasId(): boolean {
     return this.idEnd > this.idStart;
   }
 
-  read(bytes: Buffer, start: number, end: number): void {
+  read({ bytes, subjectEnd: start, headerBytes }: Row): this {
+    const end = start + headerBytes;
     this.idStart = this.idEnd = 0;
     this.others = undefined;
     for (let line = start, lineEnd = start; line < end; line = lineEnd + 1) {
       for (lineEnd = line; lineEnd < end && bytes[lineEnd] !== LINE_FEED;) lineEnd++;
       if (startsWith(bytes, line, lineEnd, PREFIX)) this.#readLine(bytes, line, lineEnd);
     }
+    return this;
   }
 
   #readLine(bytes: Buffer, start: number, lineEnd: number): void {
@@ -79,8 +79,7 @@ const reused = new Directives();
 
 /** The result holds until the next call. */
 export function directivesOf(row: Row): Directives {
-  reused.read(row.bytes, row.subjectEnd, row.subjectEnd + row.headerBytes);
-  return reused;
+  return reused.read(row);
 }
 
 function startsWith(bytes: Buffer, start: number, end: number, prefix: Buffer): boolean {

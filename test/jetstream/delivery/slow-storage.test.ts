@@ -53,7 +53,7 @@ function setUp(backlog = 0, config = {}) {
       deliver: (_, budget, done) => asked.push({ budget, done }),
     },
     messages: {
-      findNext: (from) => from,
+      matching: () => ({ next: (from) => from }),
       storedMs: (sequence) => sequence * 100_000,
       readGranted: (sequences) =>
         new Promise((resolve, reject) =>

@@ -1,7 +1,7 @@
 // The requests that begin a backup and a restore.
 import { z } from "zod";
 import { CATALOG_GROUP } from "../../../node/definition.js";
-import { isLiteralSubject, isValidSubject } from "../../../subject/syntax.js";
+import { isPublishSubject } from "../../../subject/syntax.js";
 import { Refusal } from "../../../support/refusal.js";
 import { msToNanoseconds } from "../../../support/time.js";
 import { type ApiAnswer, type ApiContext, type ApiRequest, findStream } from "../../api/context.js";
@@ -40,8 +40,7 @@ export function snapshotStream(context: ApiContext, request: ApiRequest): ApiAns
   const query = parseRequest(snapshotRequest, request.payload);
   if (query instanceof Refusal) return query;
   const target = query.deliver_subject;
-  if (!isValidSubject(target) || !isLiteralSubject(target))
-    return new Refusal(400, 10015, "deliver subject not valid");
+  if (!isPublishSubject(target)) return new Refusal(400, 10015, "deliver subject not valid");
   const chunkBytes = within(CHUNK_BYTES, query.chunk_size);
   const windowChunks = Math.ceil(within(WINDOW_BYTES, query.window_size) / chunkBytes);
   const options = {

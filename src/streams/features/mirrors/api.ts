@@ -1,6 +1,6 @@
 // What a stream's mirror, sources, subject transform and republishing may be, before other streams are considered.
 import { z } from "zod";
-import { isLiteralSubject, isValidSubject, subjectsOverlap } from "../../../subject/syntax.js";
+import { isPublishSubject, isValidSubject, subjectsOverlap } from "../../../subject/syntax.js";
 import { TransformError } from "../../../subject/transform.js";
 import { SubjectTrie } from "../../../subject/trie.js";
 import { Refusal } from "../../../support/refusal.js";
@@ -173,14 +173,14 @@ function hasValidConsumer({
 }: OriginConfig): boolean {
   if (consumer === undefined) return true;
   const choosesItself = (filter_subject ?? opt_start_seq ?? opt_start_time) !== undefined;
-  return !choosesItself && isValidName(consumer.name) && isLiteral(consumer.deliver_subject);
+  return !choosesItself && isValidName(consumer.name) && isPublishSubject(consumer.deliver_subject);
 }
 
 function checkExternal({ external }: OriginConfig): Refusal | undefined {
   const { api = "", deliver = "" } = external ?? {};
-  if (deliver !== "" && !isLiteral(deliver))
+  if (deliver !== "" && !isPublishSubject(deliver))
     return bad(10024, `stream external delivery prefix ${deliver} must not contain wildcards`);
-  if (api !== "" && !isLiteral(api))
+  if (api !== "" && !isPublishSubject(api))
     return invalidConfig(
       `stream external api prefix ${JSON.stringify(api)} must be a valid subject without wildcards`,
     );
@@ -221,10 +221,6 @@ function checkRepublish({ republish, subjects, subject_transform }: StreamConfig
   return !subject_transform && subjects.some((subject) => subjectsOverlap(subject, destination))
     ? invalidConfig("stream configuration for republish destination forms a cycle")
     : undefined;
-}
-
-function isLiteral(subject: string): boolean {
-  return isValidSubject(subject) && isLiteralSubject(subject);
 }
 
 // What a consumer may be when it is there to feed a mirror or a source (ADR-60).

@@ -1,6 +1,7 @@
 // What a stream that mirrors or sources asks of its origin's leader, and the answer.
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
+import { readContent, writeContent } from "../../../support/headers.js";
 import { Refusal } from "../../../support/refusal.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";
 import type { OriginPosition } from "./state.js";
@@ -62,10 +63,8 @@ export function encodeFetchResponse(response: FetchResponse | Refusal): Buffer {
   if (response instanceof Refusal) return writer.bytes(encodeJson({ refusal: response })).view();
   const { messages, ...heading } = response;
   writer.bytes(encodeJson(heading));
-  for (const { sequence, seconds, nanoseconds, subject, headerBytes, bytes, start, end } of messages) {
-    writer.count(sequence).count(seconds).count(nanoseconds);
-    writer.text(subject).count(headerBytes).bytes(bytes, start, end);
-  }
+  for (const message of messages)
+    writeContent(writer.count(message.sequence).count(message.seconds).count(message.nanoseconds), message);
   return writer.view();
 }
 
@@ -76,20 +75,8 @@ export function decodeFetchResponse(answer: Buffer): FetchResponse | Refusal {
     return new Refusal(heading.refusal.status, heading.refusal.code, heading.refusal.description);
   const messages: StoredMessage[] = [];
   while (!reader.done) {
-    const [sequence, seconds, nanoseconds] = [reader.count(), reader.count(), reader.count()];
-    const subject = reader.text();
-    const headerBytes = reader.count();
-    const bytes = reader.bytes();
-    messages.push({
-      sequence,
-      seconds,
-      nanoseconds,
-      subject,
-      bytes,
-      start: 0,
-      end: bytes.length,
-      headerBytes,
-    });
+    const stamp = { sequence: reader.count(), seconds: reader.count(), nanoseconds: reader.count() };
+    messages.push({ ...stamp, ...readContent(reader) });
   }
   return { ...heading, messages };
 }

@@ -1,7 +1,7 @@
 // The leader's part in scheduled messages (ADR-51): it checks new schedules, and makes the messages of due ones.
 import { HEADER_BYTES_MAX } from "../../../store/segments/record.js";
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
-import { subjectMatches } from "../../../subject/syntax.js";
+import { isPublishSubject, subjectMatches } from "../../../subject/syntax.js";
 import {
   type Content,
   emptyContent,
@@ -18,7 +18,7 @@ import { isServerSubject, isStill, type StreamConfig } from "../../machine/confi
 import { HEADERS_TOO_LARGE, MAX_BYTES } from "../../machine/refusals.js";
 import * as refusals from "../../machine/refusals.js";
 import { parseTtlMs } from "../expiry/state.js";
-import { isPublishSubject, UNPLANNED } from "./machine.js";
+import { UNPLANNED } from "./machine.js";
 import { parseTimetable, type Timetable } from "./timetable.js";
 
 /** Working out a time in a zone is slow, and a round holds the event loop. */

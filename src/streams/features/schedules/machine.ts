@@ -1,7 +1,7 @@
 // The machine's part in scheduled messages (ADR-51): which messages are schedules, and when each is next due.
 // The leader works the times out, and a firing names the time that it is for, so none is made twice.
 import { type Row, subjectOf } from "../../../store/segments/record.js";
-import { isLiteralSubject, isValidSubject } from "../../../subject/syntax.js";
+import { isPublishSubject } from "../../../subject/syntax.js";
 import type { Refusal } from "../../../support/refusal.js";
 import { isStill } from "../../machine/config.js";
 import type { Others } from "../../machine/directives.js";
@@ -18,10 +18,6 @@ export interface Advance {
   readonly dueMs: number;
   /** Infinity if it will not fire again. */
   readonly nextMs: number;
-}
-
-export function isPublishSubject(subject: string): boolean {
-  return isValidSubject(subject) && isLiteralSubject(subject);
 }
 
 /** The rest of a schedule's headers have been checked by the leader. */
