@@ -20,16 +20,20 @@ export async function measureCatchUp(servers, { behind, delay, dir }) {
   console.log(`\nA follower ${whole(behind)} MB behind, under ${LIVE_BYTES_PER_MS / 1000} MB/s of writes`);
   printHeading("", ["level in, s", "ratio to peer", "live, MB/s", "leader, +MiB", "goal"]);
   for (const delayMs of [0, delay]) {
-    const results = [];
-    for (const server of servers) results.push(await measureOne(server, behind * 1e6, delayMs, dir));
-    for (const [at, { elapsedMs, liveBytesPerMs, growthBytes }] of results.entries()) {
-      const ratio = elapsedMs / (results[1] ?? results[0]).elapsedMs;
-      printRow(`${servers[at].label}, ${delayMs} ms each way`, [
+    // The peer goes first, so that each row can be printed as soon as it is known.
+    let peerMs;
+    for (const server of servers.toReversed()) {
+      const { elapsedMs, liveBytesPerMs, growthBytes } = await measureOne(server, behind * 1e6, delayMs, dir);
+      const isPeer = server !== servers[0];
+      if (isPeer) peerMs = elapsedMs;
+      const holds =
+        elapsedMs <= Math.min(peerMs ?? Infinity, CATCH_UP_MS_MAX) && growthBytes < GROWTH_BYTES_MAX;
+      printRow(`${server.label}, ${delayMs} ms each way`, [
         elapsedMs === Infinity ? `over ${CATCH_UP_MS_MAX / 1000}` : (elapsedMs / 1000).toFixed(1),
-        at === 0 && results.length > 1 ? ratio.toFixed(2) : "",
+        isPeer || peerMs === undefined ? "" : (elapsedMs / peerMs).toFixed(2),
         (liveBytesPerMs / 1000).toFixed(1),
         whole(growthBytes / MIB),
-        at === 0 ? verdict(ratio <= 1 && growthBytes < GROWTH_BYTES_MAX) : "",
+        isPeer ? "" : verdict(holds),
       ]);
     }
   }

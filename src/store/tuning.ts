@@ -119,7 +119,7 @@ export function tuningFor(freeBytes: number, budgetBytes = Infinity): StoreTunin
     ceilingStep: 1_000_000,
     logTailBytes: memory(12, 32 * MIB),
     heldLogBytes: memory(8, 48 * MIB),
-    extendedHoldBytes: memory(6, 128 * MIB),
+    extendedHoldBytes: memory(6, 64 * MIB),
     unsavedBytes: memory(16, 16 * MIB),
     unappliedBytes: memory(4, 64 * MIB),
     transferWindowBytes: memory(8, 32 * MIB),
