@@ -10,8 +10,8 @@ interface Promises {
 }
 
 class GroupRecord {
-  /** By term. */
-  readonly leaders = new Map<number, { readonly name: string; readonly firstIndex: number }>();
+  /** By term, each with the first entry of that term that has been seen. */
+  readonly leaders = new Map<number, { readonly name: string; firstIndex: number }>();
   /** By index, the term of each entry that a leader has called committed. */
   readonly committed = new Map<number, number>();
   readonly promises = new Map<string, Promises>();
@@ -68,6 +68,9 @@ function judgeAppend(record: GroupRecord, append: Append, who: string): void {
   const leader = leaders.get(term) ?? { name: from, firstIndex: previous.index + 1 };
   demand(leader.name === from, `${who} leads, as did ${leader.name}`);
   leaders.set(term, leader);
+  // A leader that had no link when it was elected begins by naming an entry of its own term.
+  const own = [previous, ...entries].find((entry) => entry.term === term);
+  leader.firstIndex = Math.min(leader.firstIndex, own?.index ?? Infinity);
   for (const entry of [previous, ...entries]) {
     if (entry.index > commitIndex) return;
     const known = committed.get(entry.index) ?? entry.term;
