@@ -46,9 +46,11 @@ export function damageLastBatch(host: Host, random: SeededRandom): boolean {
   const batch = disk.lastWriteThrough;
   if (batch === undefined || !disk.list(STORE_FOLDER).includes(batch.path)) return false;
   const { path } = batch;
-  const position = batch.position + random.integer(0, batch.length - 1);
   const bytes = disk.read(path);
-  if (position >= bytes.length) return false;
+  // The zeros that fill its last sector are never read.
+  const lastUsed = bytes.subarray(batch.position, batch.position + batch.length).findLastIndex(Boolean);
+  if (lastUsed < 0) return false;
+  const position = batch.position + random.integer(0, lastUsed);
   const kind = random.pick(["flip", "flip", "zeroed sector", "misplaced sector", "truncate"] as const);
   host.trace.reach("fault", `damage to the last batch (${kind})`);
   host.note(`suffers damage to its last batch: ${kind} ${path} at ${position}`);

@@ -222,7 +222,8 @@ export class Faults {
     return end;
   }
 
-  private outlast(durationMs: number): void {
+  /** The faults do not end, and no node that is down is started early, within this time. */
+  outlast(durationMs: number): void {
     this.lastEndMs = Math.max(this.lastEndMs, this.world.nowMs + durationMs);
   }
 

@@ -1,4 +1,5 @@
 import type { Message } from "../../../src/raft/raft.js";
+import { failRun } from "../violation.js";
 import type { Cluster } from "./cluster.js";
 import type { Damage } from "./damage.js";
 import type { Faults } from "./faults.js";
@@ -20,7 +21,7 @@ export class Plots {
    * A minority falls behind. Then the rest lose power, and only just enough of them come back to outvote it,
    * so that whatever is to survive must do so on a single disk.
    */
-  shiftMajority(): void {
+  shiftMajority(workload: Workload | undefined): void {
     const { cluster, faults, damage } = this;
     const { world } = cluster;
     const { random } = world;
@@ -36,16 +37,31 @@ export class Plots {
       nodes.map(({ name }) => name),
     );
     const heal = faults.lasting(6000, () => cluster.healNetwork());
+    let hasStruck = false;
     const strike = (): void => {
-      for (const node of nodes) node.crash("powerCut", node === witness ? 0 : random.spread(2000, 5000));
-      if (random.chance(0.5)) damage.whileDown(witness, 0.5);
+      hasStruck = true;
+      for (const node of nodes) node.crash("powerCut", node === witness ? 0 : random.spread(3000, 6000));
+      if (random.chance(0.6)) damage.whileDown(witness, 0.6);
       world.schedule(random.spread(1, 1500), heal);
+      faults.outlast(4000);
+    };
+    // The first tries may go to a leader that has been left behind.
+    const publishUntilStruck = async (): Promise<void> => {
+      for (let tries = 0; tries < 6; tries++) {
+        if (hasStruck || workload?.isSetUp !== true || workload.ledger.forfeited) return;
+        workload
+          .publish(cluster.callerOn(witness, workload.account))
+          .catch((error: unknown) => failRun(world, error));
+        await world.sleep(500);
+      }
     };
     const arm = (): void => {
       if (random.chance(0.5)) faults.stall(witness, random.spread(20, 2000));
-      random.pick([() => faults.atAcknowledgement(strike), () => faults.atMessage(strike), strike])();
+      if (random.chance(0.7)) faults.atAcknowledgement(strike);
+      else random.pick([() => faults.atMessage(strike), strike])();
+      void publishUntilStruck();
     };
-    const timer = world.schedule(random.spread(1, 3000), arm);
+    const timer = world.schedule(random.spread(20, 3000), arm);
     faults.lasting(Infinity, () => timer.cancel());
   }
 
@@ -78,6 +94,7 @@ export class Plots {
     const { cluster, faults } = this;
     const { world, wire } = cluster;
     let first: { readonly node: Node; readonly group: number; readonly term: number } | undefined;
+    let rival: Node | undefined;
     let isActive = true;
     const repeat = (send: () => void): void => {
       if (!isActive) return;
@@ -87,20 +104,31 @@ export class Plots {
     const intercept: Interceptor = (sender, group, { kind, term, to }, send) => {
       if (first === undefined && kind === "vote") {
         first = { node: sender, group, term };
-        world.schedule(0, () => sender.crash("kill", 0));
+        world.schedule(0, () => sender.crash("kill", 3000));
       }
       if (group !== first?.group) return false;
-      if (sender === first.node) return kind !== "voteReply";
-      if (to !== first.node.name) return false;
-      // A replica that has just started backs nobody until it knows where the others' logs end.
-      if (kind === "preVote" || (kind === "vote" && term === first.term)) repeat(send);
-      return true;
+      const { node } = first;
+      if (sender === node) return rival === undefined;
+      if (rival === undefined && kind === "vote" && term === first.term) {
+        rival = sender;
+        // A replica that has just started would wait to hear from every voter that it can reach.
+        const others = cluster.nodes.filter((other) => other !== node && other !== rival);
+        world.network.partition(
+          [node.name],
+          others.map(({ name }) => name),
+        );
+        node.downUntilMs = 0;
+        // A candidate asks every voter the same, but its node sends nothing to one that is down.
+        repeat(() => send(node.name));
+      }
+      return to === node.name;
     };
     wire.interceptors.add(intercept);
     faults.drawVictim().crash("kill", 0);
-    faults.lasting(world.random.spread(2000, 8000), () => {
+    faults.lasting(world.random.spread(4000, 8000), () => {
       isActive = false;
       wire.interceptors.delete(intercept);
+      cluster.healNetwork();
     });
   }
 

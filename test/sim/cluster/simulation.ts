@@ -87,7 +87,11 @@ class Simulation {
     const { world } = this.cluster;
     const gapMsMax = random.pick([2, 20, 300]);
     for (let steps = random.integer(4, 12); steps > 0; steps--) {
-      if (random.chance(0.2)) upsets.begin(upsets.draw());
+      if (random.chance(0.2)) {
+        const upset = upsets.draw();
+        upsets.begin(upset);
+        if (upset.playsMs !== undefined && random.chance(0.7)) await world.sleep(upset.playsMs);
+      }
       if (random.chance(this.turnoverChance)) upsets.underWay.push(this.turnOver());
       for (const [at, workload] of this.survivors.entries())
         if (random.chance(1 / (at + 1))) upsets.underWay.push(workload.step());

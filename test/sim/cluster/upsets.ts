@@ -19,6 +19,8 @@ export interface Upset {
   readonly needs?: "peers";
   /** It costs a node what it had stored. */
   readonly isDamage?: true;
+  /** It takes this long to play out, and another upset in that time would most likely spoil it. */
+  readonly playsMs?: number;
   act(upsets: Upsets): unknown;
 }
 
@@ -31,9 +33,21 @@ export const UPSETS: readonly Upset[] = [
   { name: "clock jump", weight: 0.5, act: ({ faults }) => faults.jumpClock() },
   { name: "crash", weight: 7, act: ({ faults }) => faults.crash() },
   { name: "crash in recovery", weight: 1, act: ({ faults }) => faults.crashTwice() },
-  { name: "shifting majority", weight: 3, needs: "peers", act: ({ plots }) => plots.shiftMajority() },
+  {
+    name: "shifting majority",
+    weight: 4,
+    playsMs: 7000,
+    needs: "peers",
+    act: ({ plots, workloads }) => plots.shiftMajority(workloads[0]),
+  },
   { name: "contested elections", weight: 1, needs: "peers", act: ({ plots }) => plots.contestElections() },
-  { name: "two candidates in a term", weight: 2, needs: "peers", act: ({ plots }) => plots.askTwiceInTerm() },
+  {
+    name: "two candidates in a term",
+    weight: 3,
+    playsMs: 5000,
+    needs: "peers",
+    act: ({ plots }) => plots.askTwiceInTerm(),
+  },
   { name: "spoilt source", weight: 2, needs: "peers", act: ({ plots }) => plots.spoilSource() },
   {
     name: "stranded leader",

@@ -19,8 +19,13 @@ export interface Mischief {
   readonly only?: Message["kind"];
 }
 
-/** True if it takes the message over, to `send` it when and as often as it likes. */
-export type Interceptor = (sender: Node, group: number, message: Message, send: () => void) => boolean;
+/** True if it takes the message over, to `send` it when, where and as often as it likes. */
+export type Interceptor = (
+  sender: Node,
+  group: number,
+  message: Message,
+  send: (to: string) => void,
+) => boolean;
 
 /** Stands between each node and its links, since TCP itself would never lose, reorder or repeat a message. */
 export class Wire {
@@ -61,7 +66,7 @@ export class Wire {
       if (topic !== "raft") return send(to, topic, parts);
       const frame = Buffer.concat(parts);
       const { group, message } = this.inspect(node, to, frame);
-      const deliver = (): unknown => node.store === store && send(to, topic, [frame]);
+      const deliver = (receiver = to): unknown => node.store === store && send(receiver, topic, [frame]);
       for (const intercept of this.interceptors)
         if (intercept(node, group, message, deliver)) return this.trace.note(() => "which is intercepted");
       this.carry(message.kind, deliver);
