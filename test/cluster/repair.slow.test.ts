@@ -322,10 +322,12 @@ describe("disks", () => {
       const { disk } = victim.machine;
       disk.delete(`${STORE_FOLDER}/ballast`);
       disk.capacityBytes = disk.usedBytes;
-      const refusal = await victim.start().catch((error) => error.cause.message);
-      expect(refusal).toContain("the disk is full");
+      const starting = rig.start(victim);
+      await rig.world.sleep(5000);
+      expect(rig.running).not.toContain(victim);
+      expect(victim.complaints).toContainEqual(expect.stringContaining("is full"));
       disk.capacityBytes = 2 ** 40;
-      await rig.start(victim);
+      await starting;
       await rig.whole();
       expect(await rig.missingOn(victim)).toEqual([]);
     }));

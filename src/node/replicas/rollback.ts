@@ -236,7 +236,10 @@ export class Rollback {
     if (voters.length === 0 || !voters.every((voter) => nodes.includes(voter))) return;
     // A founder that is wiped before the first election may be needed for it, and has nothing to be cured of.
     const isFounding = reached.index === 0 && voters.includes(core.self);
-    if (isFounding || mayRemember(core.self, standings)) await this.#remember(CATALOG_GROUP, standings);
+    // A log that names one voter may have lost the entries that added the rest, and a catalog has no marks to give up.
+    const mayGoOn =
+      voters.length > 1 ? mayRemember(core.self, standings) : isRolledBackOn(core.self, standings);
+    if (isFounding || mayGoOn) await this.#remember(CATALOG_GROUP, standings);
   }
 
   async #survey(nodes: Iterable<string>, ids: readonly number[]): Promise<Map<number, Standing[]>> {
@@ -314,9 +317,13 @@ function forgetfulOf(standings: readonly Standing[]): string[] {
     .map(({ node }) => node);
 }
 
+function isRolledBackOn(node: string, standings: readonly Standing[]): boolean {
+  return standings.some((each) => each.node === node && each.isRolledBack);
+}
+
 /** Of three or more voters, those beside a wiped one can elect a leader to cure it. */
 function mayRemember(self: string, standings: readonly Standing[]): boolean {
-  if (standings.some(({ node, isRolledBack }) => node === self && isRolledBack)) return true;
+  if (isRolledBackOn(self, standings)) return true;
   return furthestOf(standings).voters.length <= 2 && isSameSet(forgetfulOf(standings), [self]);
 }
 
