@@ -32,6 +32,8 @@ describe.each(VERSIONS)("at protocol level %i", (version) => {
       ["SUBSCRIBE to nothing", packet(0x82, ID, none), 0x82],
       ["SUBSCRIBE at QoS 3", packet(0x82, ID, none, "a", [3]), 0x81],
       ["SUBSCRIBE with reserved bits", packet(0x82, ID, none, "a", [0x40]), 0x81],
+      ["SUBSCRIBE with Retain Handling 3", packet(0x82, ID, none, "a", [0x30]), 0x81],
+      ["DISCONNECT with CONNACK's reason", packet(0xe0, [0x88]), 0x81],
       ["a bad filter", packet(0x82, ID, none, "a/#/b", [0]), 0x8f],
       ["UNSUBSCRIBE from nothing", packet(0xa2, ID, none), 0x82],
       ["PINGREQ with a body", packet(0xc0, [0]), 0x81],
@@ -51,6 +53,7 @@ describe.each(VERSIONS)("at protocol level %i", (version) => {
     const cases: [string, Buffer, number][] = [
       ["the reserved flag", packet(0x10, ...start(3), "a"), 0x81],
       ["a will's QoS without a will", packet(0x10, ...start(0x0a), "a"), 0x81],
+      ["a will's retain flag without a will", packet(0x10, ...start(0x22), "a"), 0x81],
       ["a will at QoS 3", packet(0x10, ...start(0x1e), "a", none, "t", "p"), 0x81],
       ["a wildcard in a will", packet(0x10, ...start(6), "a", none, "#", "p"), 0x90],
       ["trailing bytes", packet(0x10, ...start(2), "a", [0]), 0x81],

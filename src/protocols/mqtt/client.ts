@@ -159,7 +159,7 @@ export class MqttClient
       this.log("trace", `<<- packet of type ${bytes[start]! >> 4}, ${end - start} bytes`);
     if (this.#device !== undefined) this.#device.handle(bytes, start, bodyStart, end);
     else if (this.#login !== undefined) this.#hold(this.#login, bytes, start, bodyStart, end);
-    else this.#onConnect(bytes.subarray(start, end), new Fields(bytes, bodyStart, end));
+    else this.#onConnect(new Fields(bytes, bodyStart, end));
   }
 
   onDue(nowMs: number): void {
@@ -239,10 +239,10 @@ export class MqttClient
     this.#connections.remove(this);
   }
 
-  #onConnect(packet: Buffer, fields: Fields): void {
+  #onConnect(fields: Fields): void {
     const { connectionsMax } = this.#context.settings;
     this.#version = readVersion(fields);
-    const connect = readConnect(packet, fields, this.#version);
+    const connect = readConnect(fields, this.#version);
     if (this.#isExcess || !this.fitsBudget) {
       const text = this.#isExcess ? `max_connections is ${connectionsMax}` : "the memory budget is spent";
       throw new Violation(Reason.quotaExceeded, text, "connections");

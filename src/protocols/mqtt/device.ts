@@ -125,12 +125,11 @@ export class ConnectedDevice implements Device {
   handle(bytes: Buffer, start: number, bodyStart: number, end: number): void {
     const type = bytes[start]! >> 4;
     const fields = new Fields(bytes, bodyStart, end);
-    if (type === PacketType.publish) return this.#onPublish(bytes[start]!, fields);
-    if (type <= PacketType.pubcomp) return this.#onAcknowledgement(type, fields);
-    const packet = bytes.subarray(start, end);
-    if (type === PacketType.subscribe) this.#onSubscribe(packet, fields);
-    else if (type === PacketType.unsubscribe) this.#onUnsubscribe(packet, fields);
-    else if (type === PacketType.disconnect) this.#onDisconnect(packet, fields);
+    if (type === PacketType.publish) this.#onPublish(bytes[start]!, fields);
+    else if (type <= PacketType.pubcomp) this.#onAcknowledgement(type, fields);
+    else if (type === PacketType.subscribe) this.#onSubscribe(fields);
+    else if (type === PacketType.unsubscribe) this.#onUnsubscribe(fields);
+    else if (type === PacketType.disconnect) this.#onDisconnect(fields);
     else {
       fields.finish();
       this.#onPing();
@@ -231,16 +230,17 @@ export class ConnectedDevice implements Device {
   #onAcknowledgement(type: number, fields: Fields): void {
     const packetId = fields.packetId();
     const reason = readAcknowledgement(type, fields, this.#version);
-    if (type === PacketType.puback) this.session.puback(packetId);
-    else if (type === PacketType.pubrec) this.session.pubrec(packetId, reason >= FAILURE_MIN);
+    if (type === PacketType.puback) this.session.finish(packetId, "puback");
+    else if (type === PacketType.pubrec && reason >= FAILURE_MIN) this.session.finish(packetId, "discard");
+    else if (type === PacketType.pubrec) this.session.pubrec(packetId);
     else if (type === PacketType.pubrel) this.session.pubrel(packetId);
-    else this.session.pubcomp(packetId);
+    else this.session.finish(packetId, "pubcomp");
   }
 
-  #onSubscribe(packet: Buffer, fields: Fields): void {
+  #onSubscribe(fields: Fields): void {
     const packetId = fields.packetId();
     const { downgradeQos2Subscribe, filterLevelsMax = Infinity } = this.context.settings;
-    const requests = readSubscribe(packet, fields, this.#version).map((request) =>
+    const requests = readSubscribe(fields, this.#version).map((request) =>
       downgradeQos2Subscribe && request.qos === 2 ? { ...request, qos: 1 as const } : request,
     );
     const isAllowed = requests.map(
@@ -255,15 +255,15 @@ export class ConnectedDevice implements Device {
     this.session.subscribe(requests.filter((_, at) => isAllowed[at]));
   }
 
-  #onUnsubscribe(packet: Buffer, fields: Fields): void {
+  #onUnsubscribe(fields: Fields): void {
     const packetId = fields.packetId();
-    const filters = readUnsubscribe(packet, fields, this.#version);
+    const filters = readUnsubscribe(fields, this.#version);
     this.#expect((reasons) => this.#send(unsuback(this.#version, packetId, reasons)));
     this.session.unsubscribe(filters);
   }
 
-  #onDisconnect(packet: Buffer, fields: Fields): void {
-    const how = readDisconnect(packet, fields, this.#version);
+  #onDisconnect(fields: Fields): void {
+    const how = readDisconnect(fields, this.#version);
     if (this.#endsWithConnection && how.expirySeconds)
       throw protocolError("DISCONNECT cannot prolong a session whose expiry was 0");
     this.session.disconnect(how);

@@ -1,6 +1,7 @@
 /** The reason codes of MQTT 5 that the server sends. A granted subscription's is its QoS. */
 export const Reason = {
   success: 0x00,
+  disconnectWithWill: 0x04,
   noSubscriptionExisted: 0x11,
   unspecifiedError: 0x80,
   malformedPacket: 0x81,

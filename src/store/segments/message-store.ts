@@ -19,7 +19,7 @@ import { loadSegments } from "./load-segment.js";
 import { type LiveMessages, Row } from "./record.js";
 import { Segment } from "./segment.js";
 import type { StoredMessage } from "./stored-message.js";
-import { Packer, Tail, pack } from "./tail.js";
+import { Packer, Tail, packBlocks } from "./tail.js";
 
 const COMPACTIONS_PER_CHECKPOINT = 4;
 const REREAD_MS = 500;
@@ -285,7 +285,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
         bytes += blocks[at]!.records!.length;
       const segment = new Segment(files.create("segment"));
       this.#segments.push(segment);
-      if (this.compresses()) await pack(blocks.slice(first, at), files.context.platform.compression);
+      if (this.compresses()) await packBlocks(blocks.slice(first, at), files.context.platform.compression);
       segment.append(blocks.slice(first, at), this.live, this.cache, this.tuning);
       changes.set(segment.key, segment.encodeRecord(this.live));
       await files.context.space.persist(() => segment.file.sync());
@@ -370,7 +370,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
       return blocks.map((block, index) => held[index] ?? loaded?.get(block));
     });
     if (gathered !== undefined && this.compresses())
-      await pack(gathered, this.files!.context.platform.compression);
+      await packBlocks(gathered, this.files!.context.platform.compression);
     return gathered;
   }
 

@@ -140,7 +140,7 @@ export class Tail {
 const BACKLOG_FACTOR = 2;
 
 /** A block is left as it is if it would not shrink, if memory runs out, or if it changes or is written meanwhile. */
-export async function pack(blocks: readonly Block[], compression: Compression): Promise<void> {
+export async function packBlocks(blocks: readonly Block[], compression: Compression): Promise<void> {
   for (const block of blocks) {
     const { records } = block;
     if (records === undefined || block.packed !== undefined || block.extent !== undefined) continue;
@@ -176,7 +176,7 @@ export class Packer {
     const blocks = this.tail.closeBlocks();
     const through = blocks.at(-1)?.last;
     if (through === undefined) return;
-    this.#packing = pack(blocks, this.context.platform.compression)
+    this.#packing = packBlocks(blocks, this.context.platform.compression)
       .then(() => {
         this.#packing = undefined;
         this.onPacked(through);

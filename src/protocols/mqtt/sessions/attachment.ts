@@ -44,11 +44,10 @@ export interface Attachment {
   unsubscribe(filters: readonly string[]): void;
   /** The packet id is 0 at QoS 0. */
   publish(packetId: number, publication: Publication): void;
-  puback(packetId: number): void;
-  /** `refused` is for a reason of 0x80 or more, which ends the exchange. */
-  pubrec(packetId: number, refused: boolean): void;
+  /** Ends a delivery. `discard` is for a PUBREC with a reason of 0x80 or more. */
+  finish(packetId: number, kind: "puback" | "pubcomp" | "discard"): void;
+  pubrec(packetId: number): void;
   pubrel(packetId: number): void;
-  pubcomp(packetId: number): void;
   /** The connection has ended, however it did. A second call, or one after `Device.close`, does nothing. */
   disconnect(how: { readonly sendWill: boolean; readonly expirySeconds?: number | undefined }): void;
 }

@@ -22,10 +22,10 @@ import {
 } from "../../../streams/machine/refusals.js";
 import type { StreamOutboxes } from "../../../streams/outboxes.js";
 import type { Refusal } from "../../../support/refusal.js";
-import type { SessionsLeader } from "./leader.js";
 import type { LimitLog } from "./limit-log.js";
 import type { StreamLimits } from "./machine/commands.js";
 import type { OutboxRow } from "./machine/rows.js";
+import type { SessionsLeader } from "./replica.js";
 import { NO_LIMIT } from "./sessions.js";
 
 const RETRY_MS = 250;

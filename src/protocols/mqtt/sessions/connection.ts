@@ -151,16 +151,12 @@ export class SessionConnection implements Attachment, LiveSubscriber {
     });
   }
 
-  puback(packetId: number): void {
-    this.#tell({ kind: "puback", packetId });
+  finish(packetId: number, kind: "puback" | "pubcomp" | "discard"): void {
+    this.#tell({ kind, packetId });
     this.#window.finish(packetId);
   }
 
-  pubrec(packetId: number, refused: boolean): void {
-    if (refused) {
-      this.#tell({ kind: "discard", packetId });
-      return this.#window.finish(packetId);
-    }
+  pubrec(packetId: number): void {
     this.#window.received(packetId);
     this.#ask({ kind: "pubrec", packetId }, (answer) => {
       if (!this.#ended) this.#window.release(packetId, reasonOf(answer));
@@ -171,11 +167,6 @@ export class SessionConnection implements Attachment, LiveSubscriber {
     this.#ask({ kind: "pubrel", packetId }, (answer) => {
       if (!this.#ended) this.device.completed(packetId, reasonOf(answer));
     });
-  }
-
-  pubcomp(packetId: number): void {
-    this.#tell({ kind: "pubcomp", packetId });
-    this.#window.finish(packetId);
   }
 
   disconnect({ sendWill, expirySeconds }: Parameters<Attachment["disconnect"]>[0]): void {

@@ -6,7 +6,6 @@ import type { TaskScope } from "../../../platform/task-scope.js";
 import type { Accounts } from "../../../routing/account.js";
 import { SessionCall } from "./calls.js";
 import type { SessionGroups } from "./kind.js";
-import { mqttMemoryBytes, mqttMemoryBytesMax } from "./leader.js";
 import type { Evict } from "./machine/commands.js";
 import {
   MemoryCost,
@@ -16,7 +15,7 @@ import {
   byClientId,
   entryMemoryBytes,
 } from "./machine/rows.js";
-import type { SessionsReplica } from "./replica.js";
+import { type SessionsReplica, mqttMemoryBytes, mqttMemoryBytesMax } from "./replica.js";
 
 /** Space is short once less than one part in this many is spare, and evictions then bring it back to two. */
 const SPARE_PARTS = 32;

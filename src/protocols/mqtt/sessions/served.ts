@@ -11,7 +11,6 @@ import { type Channel, Downlink } from "./downlink.js";
 import { decodePublication, toNats } from "./envelope.js";
 import type { Eviction } from "./eviction.js";
 import { writeNotice } from "./frames.js";
-import type { SessionsLeader } from "./leader.js";
 import {
   type Greeting,
   type Publish,
@@ -23,6 +22,7 @@ import {
 import { clearsRetained } from "./machine/publishing.js";
 import type { GatewayRow, Session } from "./machine/rows.js";
 import type { SessionEffect } from "./machine/state.js";
+import type { SessionsLeader } from "./replica.js";
 import { mayLeaveWill } from "./rights.js";
 import { SILENCE_MS_DEFAULT } from "./sessions.js";
 

@@ -11,9 +11,9 @@ import { Eviction } from "./eviction.js";
 import { type GatewayFrame, decodeGatewayFrame, encodeGatewayFrame } from "./frames.js";
 import { Gateway } from "./gateway.js";
 import { SESSIONS_KIND, SessionGroups } from "./kind.js";
-import type { SessionsLeader } from "./leader.js";
 import { LimitLog } from "./limit-log.js";
 import type { Session } from "./machine/rows.js";
+import type { SessionsLeader } from "./replica.js";
 import { ServedSessions, type ServedSetup } from "./served.js";
 import type { ConnectRequest, SessionSettings, SessionStats } from "./sessions.js";
 

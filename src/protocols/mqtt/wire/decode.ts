@@ -1,11 +1,9 @@
 // What clients send. Every function throws `Violation`.
 //
-// mqtt-packet decodes the packets that come once in a while, and checks their flags. It lets ill-formed text,
-// bad properties and trailing bytes through, so their layout is walked first. PUBLISH and its acknowledgements
-// are read in place, since they come with every message.
+// Packets are read in place. mqtt-packet's parser lets ill-formed text, bad properties and trailing bytes through, and
+// gathers properties in an object, which loses the order of user properties.
 
-import { type IConnectPacket, type Packet, parser } from "mqtt-packet";
-import { Reason, Violation, malformed, protocolError } from "../reasons.js";
+import { FAILURE_MIN, Reason, Violation, malformed, protocolError } from "../reasons.js";
 import {
   type ConnectRequest,
   type LastWill,
@@ -16,15 +14,24 @@ import {
 import { parseFilter } from "../sessions/topics.js";
 import { type Fields, checkFilter, checkTopic, quote } from "./fields.js";
 import { PacketType } from "./framer.js";
-import { NO_PROPERTIES, type ReadProperties, readProperties } from "./properties.js";
 
 export type Version = ConnectRequest["version"];
 
-const ConnectFlag = { will: 0x04, willQos: 0x18, password: 0x40, username: 0x80 } as const;
+const ConnectFlag = {
+  reserved: 0x01,
+  cleanStart: 0x02,
+  will: 0x04,
+  willRetain: 0x20,
+  password: 0x40,
+  username: 0x80,
+} as const;
+const SubscribeFlag = { noLocal: 0x04, retainAsPublished: 0x08 } as const;
 const PublishFlag = { retain: 0x01, duplicate: 0x08 } as const;
 const RECEIVE_MAXIMUM_DEFAULT = 65_535;
 const PUBLISH_REASONS = [0x00, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99];
 const RELEASE_REASONS = [0x00, 0x92];
+/** Among the failures up to 0xA2, these are the codes that DISCONNECT may not have. */
+const NOT_DISCONNECT_REASONS = [0x84, 0x85, 0x86, 0x88, 0x8a, 0x8c, 0x91, 0x92];
 
 /** The client id may be empty. */
 export interface ConnectPacket extends Omit<ConnectRequest, "will" | "silenceMsMax"> {
@@ -56,16 +63,19 @@ export function readVersion(fields: Fields): Version {
 }
 
 /** Goes on from `readVersion`. */
-export function readConnect(packet: Buffer, fields: Fields, version: Version): ConnectPacket {
-  const { properties, willProperties } = walkConnect(fields, version);
-  const {
-    clientId,
-    clean = false,
-    keepalive = 0,
-    will,
-    username,
-    password,
-  } = decode(packet, "connect", version);
+export function readConnect(fields: Fields, version: Version): ConnectPacket {
+  const flags = fields.byte();
+  const cleanStart = (flags & ConnectFlag.cleanStart) !== 0;
+  if (flags & ConnectFlag.reserved) throw malformed("CONNECT has the reserved flag");
+  if (version === 4 && flags & ConnectFlag.password && !(flags & ConnectFlag.username))
+    throw malformed("a password has no user name");
+  const keepAliveSeconds = fields.twoBytes();
+  const properties = version === 5 ? readProperties(fields, "CONNECT") : NO_PROPERTIES;
+  const clientId = fields.text();
+  const will = readLastWill(flags, fields, version);
+  const user = flags & ConnectFlag.username ? fields.text() : undefined;
+  const password = flags & ConnectFlag.password ? fields.binary().toString() : undefined;
+  fields.finish();
   if (properties.authenticationMethod !== undefined) {
     const method = quote(properties.authenticationMethod);
     throw new Violation(Reason.badAuthenticationMethod, `there is no authentication method ${method}`);
@@ -74,21 +84,20 @@ export function readConnect(packet: Buffer, fields: Fields, version: Version): C
   return {
     version,
     clientId,
-    cleanStart: clean,
-    expirySeconds: version === 4 && !clean ? NEVER_EXPIRES : (properties.sessionExpirySeconds ?? 0),
+    cleanStart,
+    expirySeconds: version === 4 && !cleanStart ? NEVER_EXPIRES : (properties.sessionExpirySeconds ?? 0),
     receiveMaximum: properties.receiveMaximum ?? RECEIVE_MAXIMUM_DEFAULT,
-    will: will && toWill(will, willProperties),
-    user: username,
-    password: password?.toString(),
-    keepAliveSeconds: keepalive,
+    will,
+    user,
+    password,
+    keepAliveSeconds,
     packetBytesMax: properties.packetBytesMax ?? Infinity,
     topicAliasesMax: properties.topicAliasMaximum ?? 0,
   };
 }
 
 export function readPublish(firstByte: number, fields: Fields, version: Version): DecodedPublish {
-  const qos = (firstByte >> 1) & 3;
-  if (qos !== 0 && qos !== 1 && qos !== 2) throw malformed("a PUBLISH has QoS 3");
+  const qos = levelIn(firstByte >> 1, "a PUBLISH has QoS 3");
   if (qos === 0 && firstByte & PublishFlag.duplicate) throw malformed("a PUBLISH at QoS 0 has the DUP flag");
   const topic = fields.text();
   const packetId = qos === 0 ? 0 : fields.packetId();
@@ -110,95 +119,71 @@ export function readAcknowledgement(type: number, fields: Fields, version: Versi
 }
 
 /** Goes on from the packet id. */
-export function readSubscribe(packet: Buffer, fields: Fields, version: Version): SubscribeRequest[] {
-  const { subscriptionId = 0 } = version === 5 ? readProperties(fields, "SUBSCRIBE") : NO_PROPERTIES;
-  walkFilters(fields, 1);
-  return decode(packet, "subscribe", version).subscriptions.map(({ topic, qos, nl, rap, rh }) => {
-    if (nl && parseFilter(topic).share !== undefined) throw protocolError("a shared filter has No Local");
-    return {
-      filter: topic,
-      qos,
-      noLocal: nl ?? false,
-      retainAsPublished: rap ?? false,
-      retainHandling: rh === 1 || rh === 2 ? rh : 0,
-      id: subscriptionId,
-    };
+export function readSubscribe(fields: Fields, version: Version): SubscribeRequest[] {
+  const { subscriptionId: id = 0 } = version === 5 ? readProperties(fields, "SUBSCRIBE") : NO_PROPERTIES;
+  return readFilters(fields, (filter) => {
+    const options = fields.byte();
+    const noLocal = (options & SubscribeFlag.noLocal) !== 0;
+    if (options >> (version === 5 ? 6 : 2) !== 0) throw malformed("a subscription has reserved bits");
+    if (noLocal && parseFilter(filter).share !== undefined)
+      throw protocolError("a shared filter has No Local");
+    const qos = levelIn(options, "a subscription has QoS 3");
+    const retainHandling = levelIn(options >> 4, "a subscription has Retain Handling 3");
+    const retainAsPublished = (options & SubscribeFlag.retainAsPublished) !== 0;
+    return { filter, qos, noLocal, retainAsPublished, retainHandling, id };
   });
 }
 
 /** Goes on from the packet id. */
-export function readUnsubscribe(packet: Buffer, fields: Fields, version: Version): string[] {
+export function readUnsubscribe(fields: Fields, version: Version): string[] {
   if (version === 5) readProperties(fields, "UNSUBSCRIBE");
-  walkFilters(fields, 0);
-  return decode(packet, "unsubscribe", version).unsubscriptions;
+  return readFilters(fields, (filter) => filter);
 }
 
 export function readDisconnect(
-  packet: Buffer,
   fields: Fields,
   version: Version,
-): { readonly sendWill: boolean; readonly expirySeconds: number | undefined } {
-  if (version === 5 && !fields.done) fields.byte();
+): { sendWill: boolean; expirySeconds: number | undefined } {
+  const reason = version === 5 && !fields.done ? fields.byte() : Reason.success;
   const properties = version === 5 && !fields.done ? readProperties(fields, "DISCONNECT") : NO_PROPERTIES;
   fields.finish();
-  const { reasonCode = Reason.success } = decode(packet, "disconnect", version);
-  return { sendWill: reasonCode !== Reason.success, expirySeconds: properties.sessionExpirySeconds };
+  const isFailure = reason >= FAILURE_MIN && reason <= 0xa2 && !NOT_DISCONNECT_REASONS.includes(reason);
+  if (reason !== Reason.success && reason !== Reason.disconnectWithWill && !isFailure)
+    throw malformed(`DISCONNECT has the reason code ${reason}`);
+  return { sendWill: reason !== Reason.success, expirySeconds: properties.sessionExpirySeconds };
 }
 
-function walkConnect(
-  fields: Fields,
-  version: Version,
-): Record<"properties" | "willProperties", Readonly<ReadProperties>> {
-  const flags = fields.byte();
-  if ((flags & ConnectFlag.willQos) === ConnectFlag.willQos) throw malformed("a will has QoS 3");
-  if (version === 4 && flags & ConnectFlag.password && !(flags & ConnectFlag.username)) {
-    throw malformed("a password has no user name");
+function readLastWill(flags: number, fields: Fields, version: Version): LastWill | undefined {
+  const qos = levelIn(flags >> 3, "a will has QoS 3");
+  const retain = (flags & ConnectFlag.willRetain) !== 0;
+  if (!(flags & ConnectFlag.will)) {
+    if (qos > 0 || retain) throw malformed("CONNECT has a will's flags and no will");
+    return undefined;
   }
-  fields.twoBytes();
-  const properties = version === 5 ? readProperties(fields, "CONNECT") : NO_PROPERTIES;
-  fields.text();
-  let willProperties = NO_PROPERTIES;
-  if (flags & ConnectFlag.will) {
-    if (version === 5) willProperties = readProperties(fields, "a will");
-    checkTopic(fields.text());
-    fields.binary();
-  }
-  if (flags & ConnectFlag.username) fields.text();
-  if (flags & ConnectFlag.password) fields.binary();
-  fields.finish();
-  return { properties, willProperties };
-}
-
-function walkFilters(fields: Fields, optionBytes: number): void {
-  if (fields.done) throw protocolError("a request names no filter");
-  while (!fields.done) {
-    checkFilter(fields.text());
-    fields.skip(optionBytes);
-  }
-}
-
-function toWill(will: NonNullable<IConnectPacket["will"]>, properties: Readonly<ReadProperties>): LastWill {
-  const { topic, payload, qos = 0, retain = false } = will;
+  const properties = version === 5 ? readProperties(fields, "a will") : NO_PROPERTIES;
   const delaySeconds = properties.willDelaySeconds ?? 0;
-  return { topic, payload: Buffer.from(payload), qos, retain, properties, delaySeconds };
+  return {
+    topic: checkTopic(fields.text()),
+    payload: fields.binary(),
+    qos,
+    retain,
+    properties,
+    delaySeconds,
+  };
 }
 
-/** A parser for each packet, so that a connection carries none. */
-function decode<Name extends Packet["cmd"]>(
-  bytes: Buffer,
-  name: Name,
-  protocolVersion: Version,
-): Extract<Packet, { cmd: Name }> {
-  const packets: Packet[] = [];
-  parser({ protocolVersion })
-    .on("packet", (packet) => packets.push(packet))
-    .on("error", (error: Error) => {
-      throw malformed(error.message);
-    })
-    .parse(bytes);
-  const packet = packets.find((each): each is Extract<Packet, { cmd: Name }> => each.cmd === name);
-  if (packet === undefined) throw malformed(`a ${name.toUpperCase()} cannot be read`);
-  return packet;
+function readFilters<Item>(fields: Fields, read: (filter: string) => Item): Item[] {
+  if (fields.done) throw protocolError("a request names no filter");
+  const items: Item[] = [];
+  while (!fields.done) items.push(read(checkFilter(fields.text())));
+  return items;
+}
+
+/** The lowest two bits, which may not both be set. */
+function levelIn(bits: number, complaint: string): 0 | 1 | 2 {
+  const level = bits & 3;
+  if (level !== 0 && level !== 1 && level !== 2) throw malformed(complaint);
+  return level;
 }
 
 /** The aliases that a device has given to topics. They last as long as its connection. */
@@ -218,4 +203,153 @@ export class InboundAliases {
     if (known === undefined) throw protocolError(`topic alias ${alias} was never set`);
     return known;
   }
+}
+
+export const Property = {
+  payloadFormat: 0x01,
+  messageExpiry: 0x02,
+  contentType: 0x03,
+  responseTopic: 0x08,
+  correlationData: 0x09,
+  subscriptionId: 0x0b,
+  sessionExpiry: 0x11,
+  authenticationMethod: 0x15,
+  authenticationData: 0x16,
+  requestProblemInformation: 0x17,
+  willDelay: 0x18,
+  requestResponseInformation: 0x19,
+  serverReference: 0x1c,
+  reasonString: 0x1f,
+  receiveMaximum: 0x21,
+  topicAliasMaximum: 0x22,
+  topicAlias: 0x23,
+  user: 0x26,
+  maximumPacketSize: 0x27,
+} as const;
+
+const OF_A_MESSAGE = [
+  Property.payloadFormat,
+  Property.messageExpiry,
+  Property.contentType,
+  Property.responseTopic,
+  Property.correlationData,
+];
+
+/** What a client may put in each place, besides user properties. */
+const ALLOWED: Readonly<Record<Place, readonly number[]>> = {
+  CONNECT: [
+    Property.sessionExpiry,
+    Property.authenticationMethod,
+    Property.authenticationData,
+    Property.requestProblemInformation,
+    Property.requestResponseInformation,
+    Property.receiveMaximum,
+    Property.topicAliasMaximum,
+    Property.maximumPacketSize,
+  ],
+  "a will": [...OF_A_MESSAGE, Property.willDelay],
+  PUBLISH: [...OF_A_MESSAGE, Property.topicAlias],
+  "an acknowledgement": [Property.reasonString],
+  SUBSCRIBE: [Property.subscriptionId],
+  UNSUBSCRIBE: [],
+  DISCONNECT: [Property.sessionExpiry, Property.reasonString, Property.serverReference],
+};
+
+type Place =
+  "CONNECT" | "a will" | "PUBLISH" | "an acknowledgement" | "SUBSCRIBE" | "UNSUBSCRIBE" | "DISCONNECT";
+
+/** Those that the server acts on. A message's have the names that sessions know them by. */
+interface ReadProperties {
+  payloadIsText?: boolean;
+  expirySeconds?: number;
+  contentType?: string;
+  responseTopic?: string;
+  correlationData?: Buffer;
+  user?: [name: string, value: string][];
+  subscriptionId?: number;
+  sessionExpirySeconds?: number;
+  authenticationMethod?: string;
+  authenticationData?: Buffer;
+  willDelaySeconds?: number;
+  receiveMaximum?: number;
+  topicAliasMaximum?: number;
+  topicAlias?: number;
+  packetBytesMax?: number;
+}
+
+const NO_PROPERTIES: Readonly<ReadProperties> = Object.freeze({});
+
+/** Throws `Violation`. */
+function readProperties(fields: Fields, place: Place): Readonly<ReadProperties> {
+  const length = fields.variableInteger();
+  if (length === 0) return NO_PROPERTIES;
+  const block = fields.take(length);
+  const properties: ReadProperties = {};
+  const seen: number[] = [];
+  while (!block.done) {
+    const id = block.variableInteger();
+    if (id === Property.user) {
+      (properties.user ??= []).push([block.text(), block.text()]);
+      continue;
+    }
+    if (!ALLOWED[place].includes(id)) throw misplaced(id, place);
+    if (seen.includes(id)) throw protocolError(`property ${id} is repeated in ${place}`);
+    seen.push(id);
+    readValue(block, id, properties);
+  }
+  return properties;
+}
+
+function misplaced(id: number, place: Place): Error {
+  const isTheServers = id === Property.subscriptionId && place === "PUBLISH";
+  return (isTheServers ? protocolError : malformed)(`property ${id} has no place in ${place}`);
+}
+
+function readValue(block: Fields, id: number, into: ReadProperties): unknown {
+  switch (id) {
+    case Property.payloadFormat:
+      return (into.payloadIsText = readFlag(block, id));
+    case Property.messageExpiry:
+      return (into.expirySeconds = block.fourBytes());
+    case Property.contentType:
+      return (into.contentType = block.text());
+    case Property.responseTopic:
+      return (into.responseTopic = checkTopic(block.text()));
+    case Property.correlationData:
+      return (into.correlationData = block.binary());
+    case Property.subscriptionId:
+      return (into.subscriptionId = nonZero(block.variableInteger(), id));
+    case Property.sessionExpiry:
+      return (into.sessionExpirySeconds = block.fourBytes());
+    case Property.authenticationMethod:
+      return (into.authenticationMethod = block.text());
+    case Property.authenticationData:
+      return (into.authenticationData = block.binary());
+    case Property.willDelay:
+      return (into.willDelaySeconds = block.fourBytes());
+    case Property.receiveMaximum:
+      return (into.receiveMaximum = nonZero(block.twoBytes(), id));
+    case Property.topicAliasMaximum:
+      return (into.topicAliasMaximum = block.twoBytes());
+    case Property.topicAlias:
+      return (into.topicAlias = block.twoBytes());
+    case Property.maximumPacketSize:
+      return (into.packetBytesMax = nonZero(block.fourBytes(), id));
+    case Property.requestProblemInformation:
+    case Property.requestResponseInformation:
+      return readFlag(block, id);
+    default:
+      return block.text();
+  }
+}
+
+function readFlag(block: Fields, id: number): boolean {
+  const value = block.byte();
+  if (value > 1) throw protocolError(`property ${id} is neither 0 nor 1`);
+  return value === 1;
+}
+
+function nonZero(value: number, id: number): number {
+  if (value === 0) throw protocolError(`property ${id} is 0`);
+  return value;
 }

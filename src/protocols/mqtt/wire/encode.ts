@@ -6,9 +6,8 @@ import { ByteWriter } from "../../../support/bytes.js";
 import type { Output } from "../../connection/output.js";
 import { FAILURE_MIN, Reason } from "../reasons.js";
 import type { DeviceDelivery } from "../sessions/sessions.js";
-import type { Version } from "./decode.js";
+import { Property, type Version } from "./decode.js";
 import { PacketType } from "./framer.js";
-import { Property } from "./properties.js";
 
 // Otherwise its first packet makes a buffer for each of 65,536 numbers, and keeps them all.
 writeToStream.cacheNumbers = false;
