@@ -2,6 +2,7 @@ import { createHmac, timingSafeEqual } from "node:crypto";
 import { type ConnectionType, isBcryptHash } from "../config/access.js";
 import type { Random } from "../platform/random.js";
 import { Limiter } from "../support/limiter.js";
+import { Watchers } from "../support/watchers.js";
 import { Denial, type Identity, type Login, type LoginVerdict } from "./identity.js";
 import { Users, type UsersOptions } from "./users.js";
 
@@ -12,7 +13,7 @@ const UNKNOWN_ASKER: Asker = { host: "", isWaiting: () => true };
 export class Authenticator {
   readonly #random: Random;
   readonly #secrets: Secrets;
-  readonly #watchers = new Set<() => void>();
+  readonly #watchers = new Watchers();
   #users: Users;
 
   constructor(options: UsersOptions, random: Random) {
@@ -82,13 +83,12 @@ export class Authenticator {
   reload(options: UsersOptions): void {
     this.#users = new Users(options);
     this.#secrets.keepOnly(this.#users.secrets);
-    for (const watcher of this.#watchers) watcher();
+    this.#watchers.notify();
   }
 
   /** Calls back after each reload, until the result is called. */
   watch(watcher: () => void): () => void {
-    this.#watchers.add(watcher);
-    return () => void this.#watchers.delete(watcher);
+    return this.#watchers.add(watcher);
   }
 }
 

@@ -1,21 +1,11 @@
 // Each reader gives an entry's value as one type, or throws a `ConfigError` that says what was expected.
 import { isLiteralSubject, isValidSubject } from "../subject/syntax.js";
 import { TransformError } from "../subject/transform.js";
+import { parseGoDuration } from "../support/go-duration.js";
 import { classify } from "./language/parser.js";
 import { type ConfigEntry, ConfigError, type Entries, locate, type Value } from "./language/tree.js";
 import { ANY_HOST, isServerName, optionalPort, type Overrides, PORT_MAX } from "./options.js";
 
-const MS_PER_UNIT = new Map([
-  ["ns", 1e-6],
-  ["us", 1e-3],
-  ["µs", 1e-3],
-  ["μs", 1e-3],
-  ["ms", 1],
-  ["s", 1000],
-  ["m", 60_000],
-  ["h", 3_600_000],
-]);
-const DURATION_PART = /(\d+(?:\.\d*)?|\.\d+)([a-zµμ]+)/gy;
 const URL_CREDENTIALS = /(?<=^|\/\/)[^:/]*:(?!\/\/).*@/s;
 const HOST_AND_PORT = /^(?:\[([^\]]+)\]|([^\s:/[\]]*)):(-?\d+)$/;
 
@@ -84,14 +74,8 @@ export function readDurationMs(entry: ConfigEntry): number {
 
 export function parseDurationMs(text: string): number | undefined {
   if (/^\d+(?:\.\d+)?$/.test(text)) return Number(text) * 1000;
-
-  let totalMs = 0;
-  let length = 0;
-  for (const [part, amount, unit = ""] of text.matchAll(DURATION_PART)) {
-    totalMs += Number(amount) * (MS_PER_UNIT.get(unit) ?? NaN);
-    length += part.length;
-  }
-  return length > 0 && length === text.length && Number.isFinite(totalMs) ? totalMs : undefined;
+  const nanoseconds = /^[+-]/.test(text) ? undefined : parseGoDuration(text);
+  return nanoseconds === undefined ? undefined : Number(nanoseconds) / 1e6;
 }
 
 /** As written: see `clientPort` and `optionalPort` for what 0 and -1 mean. */

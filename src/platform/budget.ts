@@ -1,3 +1,4 @@
+import { Watchers } from "../support/watchers.js";
 import type { Clock } from "./clock.js";
 
 const MIB = 1024 * 1024;
@@ -81,7 +82,7 @@ export class Budget {
   readonly #heapStateBytesMax: number;
   readonly #clock: Pick<Clock, "defer">;
   readonly #bytesByUse = new Float64Array(MEMORY_USES.length);
-  readonly #watchers = new Set<() => void>();
+  readonly #watchers = new Watchers();
   #stateBytes = 0;
   #workingBytes = 0;
   #shortage: Shortage = Shortage.None;
@@ -143,8 +144,7 @@ export class Budget {
 
   /** Calls back after the shortage has changed, and never from inside a draw. Returns the way to stop. */
   watch(watcher: () => void): () => void {
-    this.#watchers.add(watcher);
-    return () => void this.#watchers.delete(watcher);
+    return this.#watchers.add(watcher);
   }
 
   /** Says whether the process, as measured, is nearly out of memory. While it is, nothing is admitted. */
@@ -185,7 +185,7 @@ export class Budget {
     this.#isNoticeDue = true;
     this.#clock.defer(() => {
       this.#isNoticeDue = false;
-      for (const watcher of this.#watchers) watcher();
+      this.#watchers.notify();
     });
   }
 }

@@ -8,6 +8,7 @@ import {
   NO_JETSTREAM_LIMITS,
   type TraceOptions,
 } from "../config/account-options.js";
+import { Watchers } from "../support/watchers.js";
 import type { Message, Subscription } from "./message.js";
 import { ClientTable } from "./clients.js";
 import { Router } from "./router.js";
@@ -42,7 +43,7 @@ export class Account {
   readonly connections = new ConnectionLimit(this.router);
   screen: Screen | undefined = undefined;
   settings: AccountSettings;
-  readonly #watchers = new Set<() => void>();
+  readonly #watchers = new Watchers();
 
   constructor(name: string) {
     this.name = name;
@@ -58,13 +59,12 @@ export class Account {
   configure(settings: AccountSettings): void {
     this.settings = settings;
     this.connections.setLimit(settings.limits.connectionsMax);
-    for (const watcher of this.#watchers) watcher();
+    this.#watchers.notify();
   }
 
   /** Calls back after each `configure`, until the result is called. */
   watchSettings(watcher: () => void): () => void {
-    this.#watchers.add(watcher);
-    return () => void this.#watchers.delete(watcher);
+    return this.#watchers.add(watcher);
   }
 }
 
@@ -77,7 +77,7 @@ export class Accounts {
   domain: string | undefined = undefined;
   tracer: Tracer | undefined = undefined;
   readonly #byName = new Map([[this.global.name, this.global]]);
-  readonly #watchers = new Set<(account: Account) => void>();
+  readonly #watchers = new Watchers<[Account]>();
 
   constructor(clients = new ClientTable()) {
     this.clients = clients;
@@ -94,15 +94,15 @@ export class Accounts {
 
   /** Calls back for each account there is, and then for each that is created, until the result is called. */
   watch(watcher: (account: Account) => void): () => void {
-    this.#watchers.add(watcher);
+    const stop = this.#watchers.add(watcher);
     for (const account of this.all()) watcher(account);
-    return () => void this.#watchers.delete(watcher);
+    return stop;
   }
 
   #create(name: string): Account {
     const account = new Account(name);
     this.#byName.set(name, account);
-    for (const watcher of this.#watchers) watcher(account);
+    this.#watchers.notify(account);
     return account;
   }
 }

@@ -6,6 +6,7 @@ import type { SubjectTransform } from "../subject/transform.js";
 import { SubjectTrie } from "../subject/trie.js";
 import { assert } from "../support/assert.js";
 import { UTF8_BYTES_PER_UNIT_MAX } from "../support/bytes.js";
+import { Watchers } from "../support/watchers.js";
 import { AudienceIndex } from "./audience-index.js";
 import {
   type ArrivedShare,
@@ -52,7 +53,7 @@ export class Router {
   readonly #claims = new Set<RequestClaim>();
   readonly #index = new AudienceIndex();
   readonly #watchers = new SubjectTrie<() => void>();
-  readonly #revocationWatchers = new Set<RevocationWatcher>();
+  readonly #revocationWatchers = new Watchers<[IsRevoked]>();
   /** Holds the bytes of small messages that `send` is delivering, as a stack, since sends may nest. */
   readonly #scratch = Buffer.allocUnsafeSlow(SCRATCH_BYTES);
   #scratchUsed = 0;
@@ -280,12 +281,11 @@ export class Router {
 
   /** Calls back when a reload on any node has taken rights from users, until the result is called. */
   watchRevocations(watcher: RevocationWatcher): () => void {
-    this.#revocationWatchers.add(watcher);
-    return () => void this.#revocationWatchers.delete(watcher);
+    return this.#revocationWatchers.add(watcher);
   }
 
   revoke(isRevoked: IsRevoked): void {
-    for (const watcher of this.#revocationWatchers) watcher(isRevoked);
+    this.#revocationWatchers.notify(isRevoked);
   }
 
   /** Delivers a message as it is, unmapped, here and in the accounts that import it. */

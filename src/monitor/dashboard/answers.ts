@@ -18,7 +18,7 @@ import {
   streamRow,
   type Wanted,
 } from "./rows.js";
-import type { ConsumerDetail, Row, ServerSummary, StreamDetail } from "./shapes.js";
+import type { ConsumerDetail, TableRow, ServerSummary, StreamDetail } from "./shapes.js";
 
 /** Every server knows of a stream that has no leader, so the one that gathers names who is to report it. */
 export interface NodeShare {
@@ -83,14 +83,14 @@ async function server(observation: Observation): Promise<{ status: ServerStatus;
   return { status, summary };
 }
 
-function streams(observation: Observation, wanted: Wanted, share: NodeShare): Promise<Selected<Row>> {
+function streams(observation: Observation, wanted: Wanted, share: NodeShare): Promise<Selected<TableRow>> {
   return select(observation, wanted, reported(observation, wanted, share), (one, selection) => {
     const row = streamRow(surveyStream(one), sampled(observation));
     selection.offer(row, [row.account, row.name, one.leader, ...one.definition.config.subjects]);
   });
 }
 
-function consumers(observation: Observation, wanted: Wanted, share: NodeShare): Promise<Selected<Row>> {
+function consumers(observation: Observation, wanted: Wanted, share: NodeShare): Promise<Selected<TableRow>> {
   function* all() {
     for (const one of reported(observation, wanted, share))
       for (const observed of one.consumers()) yield { stream: one, consumer: observed };
@@ -102,7 +102,7 @@ function consumers(observation: Observation, wanted: Wanted, share: NodeShare): 
   });
 }
 
-function connections(observation: Observation, wanted: Wanted): Promise<Selected<Row>> {
+function connections(observation: Observation, wanted: Wanted): Promise<Selected<TableRow>> {
   const { clients, serverName, clock } = observation;
   const nowMs = clock.nowMs();
   // A copy, since clients come and go while it is gone through.
@@ -120,7 +120,7 @@ function connections(observation: Observation, wanted: Wanted): Promise<Selected
   });
 }
 
-function sessions(observation: Observation, wanted: Wanted): Promise<Selected<Row>> {
+function sessions(observation: Observation, wanted: Wanted): Promise<Selected<TableRow>> {
   const nowMs = observation.clock.nowMs();
   return select(observation, wanted, observation.sessions(), (session, selection) => {
     const row = sessionRow(session, nowMs);
@@ -171,9 +171,9 @@ async function select<Item>(
   { clock }: Observation,
   wanted: Wanted,
   items: Iterable<Item>,
-  offer: (item: Item, selection: RowSelection<Row>) => void,
-): Promise<Selected<Row>> {
-  const selection = new RowSelection<Row>(wanted);
+  offer: (item: Item, selection: RowSelection<TableRow>) => void,
+): Promise<Selected<TableRow>> {
+  const selection = new RowSelection<TableRow>(wanted);
   await new Pacing(clock).each(items, (item) => offer(item, selection));
   const { rows, total, before } = selection;
   return { rows, total, before };

@@ -16,7 +16,7 @@ import {
   type ConnectionRow,
   type ConsumerRow,
   type Replica,
-  type Row,
+  type TableRow,
   ROWS_PER_PAGE,
   type Sampled,
   type SessionRow,
@@ -165,7 +165,7 @@ export interface Wanted {
   readonly stream: string | undefined;
 }
 
-export type Selected<Shown extends Row> = Pick<Table<Shown>, "rows" | "total" | "before">;
+export type Selected<Shown extends TableRow> = Pick<Table<Shown>, "rows" | "total" | "before">;
 
 export function wantedOf(table: TableName, query: Query): Wanted {
   const sorts: readonly [string, ...string[]] = SORTS[table];
@@ -185,7 +185,7 @@ export function wantedOf(table: TableName, query: Query): Wanted {
   };
 }
 
-export class RowSelection<Shown extends Row> implements Selected<Shown> {
+export class RowSelection<Shown extends TableRow> implements Selected<Shown> {
   readonly rows: Shown[] = [];
   total = 0;
   before = 0;

@@ -54,7 +54,7 @@ export interface ServerSummary extends Sampled {
   readonly disk: { readonly freeBytes: number; readonly sizeBytes: number } | undefined;
 }
 
-export interface Row {
+export interface TableRow {
   /** Unique in its table, across the cluster. */
   readonly id: string;
   readonly account: string;
@@ -62,7 +62,7 @@ export interface Row {
   readonly trouble: number;
 }
 
-export interface StreamRow extends Row, Sampled {
+export interface StreamRow extends TableRow, Sampled {
   readonly name: string;
   /** The first few. */
   readonly subjects: readonly string[];
@@ -82,7 +82,7 @@ export interface Replica {
   readonly lag: number;
 }
 
-export interface ConsumerRow extends Row, Sampled {
+export interface ConsumerRow extends TableRow, Sampled {
   readonly stream: string;
   /** "*" stands for all those of a stream that has no leader. */
   readonly name: string;
@@ -95,7 +95,7 @@ export interface ConsumerRow extends Row, Sampled {
   readonly deadLetters: number | undefined;
 }
 
-export interface ConnectionRow extends Row {
+export interface ConnectionRow extends TableRow {
   readonly server: string;
   readonly number: number;
   readonly name: string;
@@ -110,7 +110,7 @@ export interface ConnectionRow extends Row {
   readonly ageMs: number;
 }
 
-export interface SessionRow extends Row {
+export interface SessionRow extends TableRow {
   readonly name: string;
   /** Where its device is connected: empty on a standalone server, and undefined while it is away. */
   readonly server: string | undefined;
@@ -124,7 +124,7 @@ export interface SessionRow extends Row {
 }
 
 /** One subject that consumers send their dead letters to. */
-export interface DeadLetterRow extends Row {
+export interface DeadLetterRow extends TableRow {
   readonly name: string;
   readonly consumers: number;
   /** Not yet stored. */
@@ -152,7 +152,7 @@ export const SORTS = {
   "dead-letters": ["trouble", "name", "consumers", "waiting", "stored"],
 } as const satisfies { [Name in TableName]: readonly (keyof Rows[Name])[] };
 
-export interface Table<Shown extends Row> extends Gathered {
+export interface Table<Shown extends TableRow> extends Gathered {
   readonly rows: readonly Shown[];
   /** How many match the filter, and how many of those come before this page. */
   readonly total: number;

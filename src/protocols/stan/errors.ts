@@ -28,7 +28,7 @@ export const TOO_MANY_CLIENTS = "stan: too many clients";
 export const TOO_MANY_REQUESTS = "stan: too many requests";
 export const NAME_TOO_LONG = "stan: durable or queue name is too long";
 export const STORE_UNAVAILABLE = "stan: store temporarily unavailable";
-export const INTERNAL_ERROR = "stan: internal error; see the server's log";
+export const SERVER_ERROR = "stan: internal error; see the server's log";
 
 /** A request that was not carried out. Its message is for the client. */
 export class StreamingError extends Error {

@@ -8,7 +8,7 @@ import { type Context, listenAsClient, messageOf, newId, sendToClient } from "./
 import type { Channels } from "./channels.js";
 import {
   describeStanError,
-  INTERNAL_ERROR,
+  SERVER_ERROR,
   StreamingError,
   TOO_MANY_REQUESTS,
   STORE_UNAVAILABLE,
@@ -82,7 +82,7 @@ export class Publishing {
     } catch (error) {
       if (error instanceof StreamingError) return this.#refuseAll(channel, line, error.message);
       logger.error(`Could not create channel ${JSON.stringify(channel)}: ${describeStanError(error)}`);
-      return this.#refuseAll(channel, line, INTERNAL_ERROR);
+      return this.#refuseAll(channel, line, SERVER_ERROR);
     }
     for (let next = line.waiting.peek(); next; next = line.waiting.peek()) {
       if (!this.#send(next)) {

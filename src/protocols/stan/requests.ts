@@ -155,7 +155,7 @@ export class Requests {
       .catch((error: unknown) => {
         if (error instanceof errors.StreamingError) return this.#send(reply, encodeError(error.message));
         this.#context.logger.error(`A NATS Streaming request failed: ${errors.describeStanError(error)}`);
-        this.#send(reply, encodeError(errors.INTERNAL_ERROR));
+        this.#send(reply, encodeError(errors.SERVER_ERROR));
       })
       .finally(() => this.#inHand--);
   }

@@ -116,12 +116,8 @@ export class Forwarding {
   }
 
   #add(peer: Peer): Route {
-    const {
-      logger,
-      accounts,
-      mesh,
-      platform: { budget },
-    } = this.#options;
+    const { logger, accounts, mesh } = this.#options;
+    const { budget } = this.#options.platform;
     const outbound: Outbound = new Outbound(
       {
         clock: this.#clock,
