@@ -19,6 +19,7 @@ import { Trace } from "./trace.js";
 
 const CLUSTER_SIZE = 3;
 const RUN_MS_MAX = 12_000_000;
+const RUN_EVENTS_MAX = 1_500_000;
 const FEATURE_RUN_MS_MAX = 1_800_000;
 
 /** Streams and consumers: against an exact model on one server, and against a ledger on a cluster. */
@@ -56,6 +57,7 @@ export async function simulate(
   onTraceLine?: (line: string) => void,
 ): Promise<Trace> {
   const world = new World(seed);
+  world.eventCountMax = RUN_EVENTS_MAX;
   const trace = new Trace(world, onTraceLine);
   try {
     if (name === CORE)
@@ -66,6 +68,7 @@ export async function simulate(
         new Site(world, cluster ? CLUSTER_SIZE : 1, trace).play(FEATURES[name]!),
         FEATURE_RUN_MS_MAX,
       );
+    trace.measure("events", world.eventCount);
     return trace;
   } catch (cause) {
     const command = `npm run simulate${cluster ? ":cluster" : ""} -- ${name} --seed ${seed} --verbose`;

@@ -12,6 +12,8 @@ export class Scheduler {
   readonly random: SeededRandom;
   nowMs = 0;
   eventCount = 0;
+  /** Work that goes round in circles could take many real minutes to reach its limit of simulated time. */
+  eventCountMax = Infinity;
   private readonly queue = new EventQueue();
   private readonly runs = new Set<(error: unknown) => void>();
   private pumping = false;
@@ -75,6 +77,8 @@ export class Scheduler {
     const event = this.queue.take()!;
     this.nowMs = event.atMs;
     try {
+      if (this.eventCount > this.eventCountMax)
+        throw new Error(`stuck: still busy after ${this.eventCountMax} events (seed ${this.seed})`);
       event.callback!();
     } catch (error) {
       for (const fail of this.runs) fail(error);
