@@ -10,6 +10,8 @@ import { demand } from "./violation.js";
 const ANSWER_WAIT_MS = 20_000;
 /** More than an erasure or an abandoned restore waits for anything. */
 const SETTLE_MS = 70_000;
+/** The least that a real server has. A transfer counts as 4 MiB, which would be all of a shrunken budget. */
+const BUDGET_BYTES = 16 * 1024 * 1024;
 const NOT_FOUND = [10037, 10043, 10059];
 
 export function simulateBackups(site: Site): Promise<void> {
@@ -30,6 +32,7 @@ class Story {
 
   async run(): Promise<void> {
     const { site, world } = this;
+    site.budgetBytes = BUDGET_BYTES;
     await site.start();
     await this.visitor.api("STREAM.CREATE.S", this.drawConfig());
     for (let round = 0; round < 4; round++) {
