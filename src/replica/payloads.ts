@@ -1,6 +1,5 @@
 import type { RecordChanges } from "../store/group-files.js";
-import { MessageStore } from "../store/segments/message-store.js";
-import type { LiveMessages } from "../store/segments/record.js";
+import { type MessageOwner, MessageStore } from "../store/segments/message-store.js";
 import type { Range } from "../support/ranges.js";
 import type { GroupStore } from "./group-store.js";
 import type { AnyGroup } from "./group.js";
@@ -15,13 +14,8 @@ export interface PayloadsSetup {
 }
 
 /** What differs between the kinds of group that keep messages. */
-export interface PayloadsOwner {
-  /** As in the middle of a sentence. */
-  readonly title: string;
-  readonly index: LiveMessages;
+export interface PayloadsOwner extends MessageOwner {
   readonly group: () => AnyGroup;
-  /** Whether what is written from now on is to be compressed. */
-  readonly compresses?: () => boolean;
   /** Says what users have lost with these messages. */
   readonly describeLoss: (lost: readonly Range[]) => string;
   /** Gives the command that records a loss, and calls back once it is applied or given up. False if it does not lead. */
@@ -43,7 +37,7 @@ export class Payloads extends MessageStore {
 
   constructor(setup: PayloadsSetup, owner: PayloadsOwner) {
     const { store, files } = setup.store;
-    super(owner.title, owner.index, files, store.cache, store.context.tuning, owner.compresses);
+    super(owner, files, store.cache);
     this.#setup = setup;
     this.#owner = owner;
   }

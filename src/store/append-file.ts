@@ -11,6 +11,9 @@ import {
   type Extent,
   encodeFrame,
   fileHeader,
+  type Frame,
+  readFrames,
+  scanFrames,
 } from "./frames.js";
 import { setAside } from "./layout.js";
 import { UNSYNCED_FILES_MAX } from "./tuning.js";
@@ -19,11 +22,6 @@ export type AppendFileKind = "segment" | "ids";
 
 export function fileName(group: number, kind: AppendFileKind, salt: Buffer): string {
   return `${group}-${salt.toString("hex")}.${kind}`;
-}
-
-interface Unwritten {
-  readonly parts: readonly Buffer[];
-  readonly onWritten: (() => void) | undefined;
 }
 
 /**
@@ -37,7 +35,7 @@ export class AppendFile {
   /** A damaged file is never appended to, and is set aside rather than removed. */
   damaged = false;
 
-  #unwritten: Unwritten[] = [];
+  #unwritten: { readonly parts: readonly Buffer[]; readonly onWritten: (() => void) | undefined }[] = [];
   #writtenLength: number;
   /** Held from the first write to the sync, so that the sync reports any failure in between. */
   #handle: File | undefined;
@@ -65,6 +63,11 @@ export class AppendFile {
 
   get path(): string {
     return join(this.context.layout.streams, this.name);
+  }
+
+  /** Of its record in a checkpoint. */
+  get key(): string {
+    return `${this.kind}/${this.salt.toString("hex")}`;
   }
 
   get synced(): boolean {
@@ -101,19 +104,16 @@ export class AppendFile {
     });
   }
 
-  /** What the file lacks comes back short or empty. The file is not removed while this is under way. */
-  read(extents: readonly Extent[]): Promise<Buffer[]> {
-    const nothing = extents.map(() => Buffer.alloc(0));
-    const results: Buffer[] = [];
-    const reading = this.context.platform.disk.readOr(this.path, nothing, async (file) => {
-      for (const { position, length } of extents.slice(results.length))
-        results.push(await file.read(position, length));
-      return results;
-    });
-    const forget = (): void => void this.#reads.delete(reading);
-    this.#reads.add(reading);
-    reading.then(forget, forget);
-    return reading;
+  /** The bodies of those of the frames that are whole. Neighbours share a read. */
+  async read(extents: readonly Extent[]): Promise<Map<Extent, Buffer>> {
+    const bodies = new Map<Extent, Buffer>();
+    await this.#readOr(undefined, (file) => readFrames(file, this.salt, extents, 0, bodies));
+    return bodies;
+  }
+
+  /** Every frame that is whole. */
+  async scan(): Promise<Iterable<Frame>> {
+    return scanFrames(this.salt, await this.#readOr(Buffer.alloc(0), (file) => file.read(0, this.length)));
   }
 
   /** Checks a file that a checkpoint names, and cuts off what was written after that checkpoint. */
@@ -151,6 +151,13 @@ export class AppendFile {
         ? setAside(platform.disk, layout, layout.streams, this.name, this.name)
         : platform.disk.remove(this.path),
     );
+  }
+
+  /** The file is not removed while this is under way. */
+  #readOr<T>(fallback: T, read: (file: File) => Promise<T>): Promise<T> {
+    const reading = this.context.platform.disk.readOr(this.path, fallback, read);
+    this.#reads.add(reading);
+    return reading.finally(() => this.#reads.delete(reading));
   }
 
   #enqueue(parts: readonly Buffer[], onWritten: (() => void) | undefined): void {

@@ -20,11 +20,14 @@ export class StoreMeters {
   damageFoundAtMs = 0;
   /** Replicas that were made whole from another. */
   repairs = 0;
+  readonly #clock: Clock;
 
-  constructor(private readonly clock: Clock) {}
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
 
   noteDamage(): void {
     this.damageFound++;
-    this.damageFoundAtMs = this.clock.nowMs();
+    this.damageFoundAtMs = this.#clock.nowMs();
   }
 }

@@ -35,16 +35,16 @@ export class DiskFaults {
   /** Until this is set, a fault that outlasts its retries refuses the start. */
   serving = false;
 
+  readonly #clock: Clock;
+  readonly #logger: Logger;
   /** By path. */
   readonly #faults = new Map<string, Fault>();
   readonly #tasks: TaskScope;
   #isChecking = false;
 
-  constructor(
-    private readonly clock: Clock,
-    private readonly logger: Logger,
-    halt: (error: unknown) => void,
-  ) {
+  constructor(clock: Clock, logger: Logger, halt: (error: unknown) => void) {
+    this.#clock = clock;
+    this.#logger = logger;
     this.#tasks = new TaskScope(clock, halt);
   }
 
@@ -69,7 +69,7 @@ export class DiskFaults {
         if (isAnswer(error)) throw error;
         const pauseMs = (this.serving ? PAUSES_MS : PAUSES_AT_START_MS)[failures];
         const isKnown = this.has(isOutOfHandles(error) ? HANDLES : path);
-        this.logger.debug(`An attempt on ${path} failed: ${describeError(error)}`);
+        this.#logger.debug(`An attempt on ${path} failed: ${describeError(error)}`);
         if (isKnown || pauseMs === undefined || !(await this.sleep(pauseMs)))
           throw new FileAccessError(path, error);
       }
@@ -102,13 +102,14 @@ export class DiskFaults {
   }
 
   #add(key: string, description: string, error: unknown): Fault {
-    const nowMs = this.clock.monotonicMs();
+    const nowMs = this.#clock.monotonicMs();
     let fault = this.#faults.get(key);
     if (fault === undefined) {
       const isLogged = this.#faults.size < LOGGED_MAX;
       fault = { description, isLogged, sinceMs: nowMs, failedAtMs: nowMs, retry: undefined };
       this.#faults.set(key, fault);
-      if (isLogged) this.logger.error(`The store waits and tries again: ${description}. ${adviceFor(error)}`);
+      if (isLogged)
+        this.#logger.error(`The store waits and tries again: ${description}. ${adviceFor(error)}`);
     }
     fault.failedAtMs = nowMs;
     if (!this.#isChecking) this.#tasks.spawn(this.#checkUntilOver());
@@ -127,18 +128,18 @@ export class DiskFaults {
       if (this.#tasks.stopping) return;
       if (hasPassed) {
         this.#faults.delete(key);
-        if (fault.isLogged) this.logger.info(`A fault of the store is over: ${fault.description}`);
+        if (fault.isLogged) this.#logger.info(`A fault of the store is over: ${fault.description}`);
       } else if (key !== HANDLES && fault.failedAtMs - fault.sinceMs >= LASTING_MS) this.lasting.notify(key);
     }
   }
 
   async #hasPassed(fault: Fault): Promise<boolean> {
-    if (fault.retry === undefined) return this.clock.monotonicMs() - fault.failedAtMs >= QUIET_MS;
+    if (fault.retry === undefined) return this.#clock.monotonicMs() - fault.failedAtMs >= QUIET_MS;
     try {
       await fault.retry();
       return true;
     } catch {
-      fault.failedAtMs = this.clock.monotonicMs();
+      fault.failedAtMs = this.#clock.monotonicMs();
       return false;
     }
   }

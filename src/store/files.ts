@@ -16,26 +16,28 @@ export class StoreDisk implements Disk {
   readonly brieflyOpen = new Limiter(BRIEFLY_OPEN_FILES_MAX);
   /** How many streams' files are being held open until their sync. */
   unsyncedCount = 0;
+  readonly #disk: Disk;
+  readonly #faults: DiskFaults;
 
-  constructor(
-    private readonly disk: Disk,
-    private readonly faults: DiskFaults,
-  ) {}
+  constructor(disk: Disk, faults: DiskFaults) {
+    this.#disk = disk;
+    this.#faults = faults;
+  }
 
-  readonly open: Disk["open"] = (path) => this.faults.attempt(path, () => this.disk.open(path));
-  readonly create: Disk["create"] = (path) => this.faults.attempt(path, () => this.disk.create(path));
-  readonly list: Disk["list"] = (path) => this.faults.attempt(path, () => this.disk.list(path));
+  readonly open: Disk["open"] = (path) => this.#faults.attempt(path, () => this.#disk.open(path));
+  readonly create: Disk["create"] = (path) => this.#faults.attempt(path, () => this.#disk.create(path));
+  readonly list: Disk["list"] = (path) => this.#faults.attempt(path, () => this.#disk.list(path));
   readonly freeBytes: Disk["freeBytes"] = (path) =>
-    this.faults.attempt(path, () => this.disk.freeBytes(path));
-  readonly rename: Disk["rename"] = (from, to) => this.disk.rename(from, to);
-  readonly remove: Disk["remove"] = (path) => this.disk.remove(path);
-  readonly createFolder: Disk["createFolder"] = (path) => this.disk.createFolder(path);
-  readonly lock: Disk["lock"] = (path) => this.disk.lock(path);
+    this.#faults.attempt(path, () => this.#disk.freeBytes(path));
+  readonly rename: Disk["rename"] = (from, to) => this.#disk.rename(from, to);
+  readonly remove: Disk["remove"] = (path) => this.#disk.remove(path);
+  readonly createFolder: Disk["createFolder"] = (path) => this.#disk.createFolder(path);
+  readonly lock: Disk["lock"] = (path) => this.#disk.lock(path);
 
   /** A folder that could not be opened is tried again. One whose sync failed must never be. */
   async syncFolder(path: string): Promise<void> {
-    const failure = await this.faults.attempt(path, () =>
-      this.disk.syncFolder(path).catch((error: unknown) => {
+    const failure = await this.#faults.attempt(path, () =>
+      this.#disk.syncFolder(path).catch((error: unknown) => {
         if (error instanceof Error && "syscall" in error && error.syscall === "open") throw error;
         return { error };
       }),
@@ -46,7 +48,7 @@ export class StoreDisk implements Disk {
   /** Gives `fallback` if the file is gone, which callers treat as damage. `read` may be run more than once. */
   readOr<T>(path: string, fallback: T, read: (file: File) => Promise<T>): Promise<T> {
     const readOnce = async (): Promise<T> => {
-      const file = await this.disk.open(path).catch((error: unknown) => this.#confirmMissing(path, error));
+      const file = await this.#disk.open(path).catch((error: unknown) => this.#confirmMissing(path, error));
       if (file === undefined) return fallback;
       try {
         return await read(file);
@@ -56,7 +58,7 @@ export class StoreDisk implements Disk {
       }
     };
     // Opened anew for each attempt, which is what mends a stale handle on a network volume.
-    return this.faults.attempt(path, () => this.brieflyOpen.run(readOnce));
+    return this.#faults.attempt(path, () => this.brieflyOpen.run(readOnce));
   }
 
   readWholeOrEmpty(path: string): Promise<Buffer> {
@@ -66,7 +68,7 @@ export class StoreDisk implements Disk {
   /** A volume that has come unmounted makes every file look gone, so only the folder's listing is believed. */
   async #confirmMissing(path: string, error: unknown): Promise<undefined> {
     if (!isMissing(error)) throw error;
-    const names = await this.disk.list(dirname(path)).catch((cause: unknown) => {
+    const names = await this.#disk.list(dirname(path)).catch((cause: unknown) => {
       throw isMissing(cause) ? new FileAccessError(path, cause) : cause;
     });
     if (names.includes(basename(path)))

@@ -2,6 +2,7 @@
 // to the disk through `encodeFrame` and comes back through `readFrame`, so those two are where a cipher goes: inside
 // the checksum, which then tells damage from a wrong key.
 import { crc32 } from "node:zlib";
+import type { File } from "../platform/disk.js";
 import { StoreRefusedError } from "./errors.js";
 
 export const FORMAT_VERSION = 2;
@@ -98,6 +99,31 @@ export function frameAt(salt: Buffer, bytes: Buffer, offset: number): Frame | un
 export interface Extent {
   readonly position: number;
   readonly length: number;
+}
+
+/** Adds to `bodies` the frames that it lacks and the file has whole. Those within `gapBytes` of each other share a read. */
+export async function readFrames(
+  file: File,
+  salt: Buffer,
+  extents: readonly Extent[],
+  gapBytes: number,
+  bodies: Map<Extent, Buffer>,
+): Promise<void> {
+  const endOf = ({ position, length }: Extent): number => position + length;
+  const runs: Extent[][] = [];
+  for (const extent of extents.filter((each) => !bodies.has(each)).sort((a, b) => a.position - b.position)) {
+    const run = runs.at(-1);
+    if (run !== undefined && extent.position - endOf(run.at(-1)!) <= gapBytes) run.push(extent);
+    else runs.push([extent]);
+  }
+  for (const run of runs) {
+    const start = run[0]!.position;
+    const bytes = await file.read(start, endOf(run.at(-1)!) - start);
+    for (const extent of run) {
+      const body = readFrame(salt, bytes, extent.position - start);
+      if (body !== undefined) bodies.set(extent, body);
+    }
+  }
 }
 
 export interface Frame {

@@ -4,7 +4,7 @@ import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import { Serial } from "../support/serial.js";
 import { Watchers } from "../support/watchers.js";
-import { FileAccessError, isTransient } from "./errors.js";
+import { FileAccessError, isTransient, unlessTransient } from "./errors.js";
 import type { DiskFaults } from "./faults.js";
 import { type StoreDisk, writeWhole, zeroParts } from "./files.js";
 import type { Layout } from "./layout.js";
@@ -43,6 +43,7 @@ export class FreeSpace {
   /** A publish of this size has found no space on the disk, or under the store's limit. */
   readonly refused = new Watchers<[bytes: number]>();
 
+  readonly #context: DiskContext;
   #freeBytes: number;
   #admittedBytes = 0;
   #measuredAtMs: number;
@@ -53,12 +54,10 @@ export class FreeSpace {
   #closed = false;
   readonly #work = new Serial();
 
-  constructor(
-    private readonly context: DiskContext,
-    freeBytes: number,
-  ) {
+  constructor(context: DiskContext, freeBytes: number) {
+    this.#context = context;
     this.#freeBytes = freeBytes;
-    this.#measuredAtMs = this.context.platform.clock.monotonicMs();
+    this.#measuredAtMs = this.#context.platform.clock.monotonicMs();
   }
 
   get full(): boolean {
@@ -67,7 +66,7 @@ export class FreeSpace {
 
   /** Publishes are refused, or could be before room that has been given up is reclaimed in the usual time. */
   get isShort(): boolean {
-    return this.#full || this.spareBytes < SHORT_MARGINS * this.context.tuning.marginBytes;
+    return this.#full || this.spareBytes < SHORT_MARGINS * this.#context.tuning.marginBytes;
   }
 
   /** As last measured. */
@@ -78,40 +77,40 @@ export class FreeSpace {
   /** Room beyond the margin, as last measured and less what has been promised since. */
   get spareBytes(): number {
     // A message is written twice: to the journal, and then to a segment.
-    return this.#freeBytes - this.owedBytes - 2 * this.#admittedBytes - this.context.tuning.marginBytes;
+    return this.#freeBytes - this.owedBytes - 2 * this.#admittedBytes - this.#context.tuning.marginBytes;
   }
 
   /** Whether a message of this size may be accepted. */
   admit(bytes: number): boolean {
     const spareBytes = this.spareBytes;
     if (2 * bytes > spareBytes) {
-      this.#measure();
-      if (spareBytes < this.context.tuning.marginBytes) this.#becomeFull();
+      this.refresh();
+      if (spareBytes < this.#context.tuning.marginBytes) this.#becomeFull();
       return false;
     }
     this.#admittedBytes += bytes;
-    if (8 * this.#admittedBytes > spareBytes) this.#measure();
+    if (8 * this.#admittedBytes > spareBytes) this.refresh();
     return true;
   }
 
   /** Called as the store is written to, so that an idle one needs no timer to keep its measure fresh. */
   noteActivity(): void {
     this.activity.notify();
-    if (this.context.platform.clock.monotonicMs() - this.#measuredAtMs >= MEASURE_EVERY_MS) this.#measure();
+    if (this.#context.platform.clock.monotonicMs() - this.#measuredAtMs >= MEASURE_EVERY_MS) this.refresh();
   }
 
   /** Lays the ballast if it is not there, and measures again. */
   refresh(): void {
-    this.#measure();
+    if (this.#measuring || this.#closed) return;
+    this.#measuring = true;
+    this.#work.run(() => this.#measureNow()).catch(this.#context.halt);
   }
 
   /** Files have been removed from the folder. If room is short, it is counted by the time this resolves. */
   async noteRemoval(folder: string): Promise<void> {
-    if (!this.isShort) return this.#measure();
+    if (!this.isShort) return this.refresh();
     // Some file systems give a removed file's room back only once its removal is durable.
-    await this.context.platform.disk.syncFolder(folder).catch((error: unknown) => {
-      if (!isTransient(error)) throw error;
-    });
+    await this.#context.platform.disk.syncFolder(folder).catch(unlessTransient);
     await this.measured();
   }
 
@@ -122,18 +121,18 @@ export class FreeSpace {
 
   /** To be told of every transient failure of work that will be tried again. */
   async noteFailure(error: unknown): Promise<void> {
-    if (!isDiskFull(error)) return this.context.faults.note(error);
+    if (!isDiskFull(error)) return this.#context.faults.note(error);
     this.#freeBytes = 0;
     this.#becomeFull();
     await this.#work.run(async () => {
       this.#hasBallast = false;
-      await this.context.platform.disk.remove(this.context.layout.ballast);
+      await this.#context.platform.disk.remove(this.#context.layout.ballast);
     });
   }
 
   /** Tries until the trouble is over, or the store closes. A start waits for room, but not for a file. */
   async persist<T>(attempt: () => Promise<T>): Promise<T> {
-    const { faults } = this.context;
+    const { faults } = this.#context;
     for (let attempts = 1; ; attempts++) {
       try {
         return await attempt();
@@ -150,65 +149,58 @@ export class FreeSpace {
   async close(): Promise<void> {
     this.#closed = true;
     this.#recheck?.cancel();
-    await this.context.faults.close();
+    await this.#context.faults.close();
     await this.#work.idle();
   }
 
   #becomeFull(): void {
     if (this.#full) return;
     this.#full = true;
-    this.context.logger.warn(
-      `The disk under ${this.context.layout.root} is full. Publishes are refused until there is room; ` +
+    this.#context.logger.warn(
+      `The disk under ${this.#context.layout.root} is full. Publishes are refused until there is room; ` +
         "reads, acks, purges and deletes still work",
     );
     this.filled.notify();
-    this.#measure();
-  }
-
-  #measure(): void {
-    if (this.#measuring || this.#closed) return;
-    this.#measuring = true;
-    this.#work.run(() => this.#measureNow()).catch(this.context.halt);
+    this.refresh();
   }
 
   async #measureNow(): Promise<void> {
+    const { faults, layout, logger, platform, tuning } = this.#context;
     const admittedBytes = this.#admittedBytes;
     try {
-      this.#freeBytes = await this.context.platform.disk.freeBytes(this.context.layout.root);
+      this.#freeBytes = await platform.disk.freeBytes(layout.root);
       this.#admittedBytes -= admittedBytes;
     } catch (error) {
       // The last measure stands, less all that has been admitted since.
-      if (!isTransient(error)) throw error;
-      this.context.faults.note(error);
+      unlessTransient(error);
+      faults.note(error);
     }
-    this.#measuredAtMs = this.context.platform.clock.monotonicMs();
+    this.#measuredAtMs = platform.clock.monotonicMs();
     if (!this.#hasBallast && !this.#closed && this.spareBytes > 0) await this.#layBallast();
     this.#measuring = false;
 
     // Well past the point of refusal, so that the log does not flap at the edge.
-    if (this.#full && this.spareBytes > this.context.tuning.marginBytes / 4) {
+    if (this.#full && this.spareBytes > tuning.marginBytes / 4) {
       this.#full = false;
-      this.context.logger.info(`The disk under ${this.context.layout.root} has room again`);
+      logger.info(`The disk under ${layout.root} has room again`);
     }
     this.#recheck?.cancel();
     // A low measure must not grow stale, or the first publishes after room was made would be refused on it.
-    if (this.#closed || (!this.#full && this.spareBytes >= this.context.tuning.marginBytes)) return;
-    this.#recheck = this.context.platform.clock.after(this.#full ? RETRY_MS : MEASURE_EVERY_MS, () =>
-      this.#measure(),
-    );
+    if (this.#closed || (!this.#full && this.spareBytes >= tuning.marginBytes)) return;
+    this.#recheck = platform.clock.after(this.#full ? RETRY_MS : MEASURE_EVERY_MS, () => this.refresh());
   }
 
   async #layBallast(): Promise<void> {
-    const { disk } = this.context.platform;
-    const { ballastBytes } = this.context.tuning;
+    const { disk } = this.#context.platform;
+    const { ballastBytes } = this.#context.tuning;
     try {
-      if ((await disk.readOr(this.context.layout.ballast, 0, (file) => file.size())) < ballastBytes) {
-        await writeWhole(disk, this.context.layout.ballast, zeroParts(ballastBytes));
+      if ((await disk.readOr(this.#context.layout.ballast, 0, (file) => file.size())) < ballastBytes) {
+        await writeWhole(disk, this.#context.layout.ballast, zeroParts(ballastBytes));
         this.#freeBytes -= ballastBytes;
       }
       this.#hasBallast = true;
     } catch (error) {
-      if (!isTransient(error)) throw error;
+      unlessTransient(error);
     }
   }
 }

@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { forEachLimited } from "../support/serial.js";
 import { AppendFile, type AppendFileKind } from "./append-file.js";
+import { filesNamedBy } from "./checkpoint-files.js";
 import type { StoreContext } from "./context.js";
 import { SALT_BYTES } from "./frames.js";
 
@@ -10,29 +11,31 @@ export type RecordChanges = Map<string, Buffer | undefined>;
 /** The files of one group. A file is removed only after a checkpoint that no longer names it. */
 export class GroupFiles {
   closed = false;
+  readonly #group: number;
   readonly #inUse = new Set<AppendFile>();
   #retired: AppendFile[] = [];
   /** No checkpoint names these any more. */
   #released: AppendFile[] = [];
-  #pins = 0;
-  /** How many readers each of these files has. */
-  readonly #kept = new Map<AppendFile, number>();
+  /** How many readers each file has. Under `undefined` are those that read every file. */
+  readonly #pins = new Map<AppendFile | undefined, number>();
   #removingCount = 0;
 
   constructor(
     readonly context: StoreContext,
-    private readonly group: number,
-  ) {}
-
-  create(kind: AppendFileKind): AppendFile {
-    return this.adopt(kind, this.context.platform.random.bytes(SALT_BYTES), 0);
+    group: number,
+  ) {
+    this.#group = group;
   }
 
-  /** Takes up a file that the last checkpoint names. */
-  adopt(kind: AppendFileKind, salt: Buffer, length: number): AppendFile {
-    const file = new AppendFile(this.context, this.group, kind, salt, length);
-    this.#inUse.add(file);
-    return file;
+  create(kind: AppendFileKind): AppendFile {
+    return this.#use(kind, this.context.platform.random.bytes(SALT_BYTES), 0);
+  }
+
+  /** Takes up the files of this kind that the last checkpoint names, and gives each with its record. */
+  adopt(kind: AppendFileKind, records: ReadonlyMap<string, Buffer>): { file: AppendFile; record: Buffer }[] {
+    return filesNamedBy(this.#group, records)
+      .filter((named) => named.kind === kind)
+      .map(({ salt, length, record }) => ({ file: this.#use(kind, salt, length), record }));
   }
 
   /** Only while a checkpoint is being prepared or frozen, so that the next one saved does not name it. */
@@ -62,25 +65,18 @@ export class GroupFiles {
 
   async removeRetired(): Promise<void> {
     this.#released.push(...this.#retired.splice(0));
-    if (this.#pins === 0) await this.#removeReleased();
+    await this.#removeReleased();
   }
 
-  /** No file is removed until the returned function is called. */
-  pin(): () => void {
-    this.#pins++;
+  /** This file, or without one any file, is not removed until the returned function is called. */
+  pin(file?: AppendFile): () => void {
+    this.#pins.set(file, (this.#pins.get(file) ?? 0) + 1);
     return () => {
-      this.#pins--;
-      this.#removeIfFree();
-    };
-  }
-
-  /** As `pin`, for one file. */
-  keep(file: AppendFile): () => void {
-    this.#kept.set(file, (this.#kept.get(file) ?? 0) + 1);
-    return () => {
-      const count = this.#kept.get(file) ?? 0;
-      if (count > 1) this.#kept.set(file, count - 1);
-      else if (this.#kept.delete(file)) this.#removeIfFree();
+      const count = this.#pins.get(file) ?? 0;
+      if (count > 1) this.#pins.set(file, count - 1);
+      // Once it is closed, the files may have passed to the replica that took its place.
+      else if (this.#pins.delete(file) && !this.closed && this.#released.length > 0)
+        this.#removeReleased().catch(this.context.halt);
     };
   }
 
@@ -99,8 +95,7 @@ export class GroupFiles {
 
   async removeAll(): Promise<void> {
     for (const file of this.#inUse) this.retire(file);
-    this.#kept.clear();
-    this.#pins = 0;
+    this.#pins.clear();
     await this.removeRetired();
   }
 
@@ -109,16 +104,16 @@ export class GroupFiles {
     return forEachLimited([...this.#inUse, ...this.#retired, ...this.#released], 2, (file) => file.close());
   }
 
-  #removeIfFree(): void {
-    // Once it is closed, the files may have passed to the replica that took its place.
-    if (this.#pins === 0 && !this.closed && this.#released.length > 0)
-      this.#removeReleased().catch(this.context.halt);
+  #use(kind: AppendFileKind, salt: Buffer, length: number): AppendFile {
+    const file = new AppendFile(this.context, this.#group, kind, salt, length);
+    this.#inUse.add(file);
+    return file;
   }
 
   async #removeReleased(): Promise<void> {
-    const removed = this.#released.filter((file) => !this.#kept.has(file));
-    if (removed.length === 0) return;
-    this.#released = this.#released.filter((file) => this.#kept.has(file));
+    const removed = this.#released.filter((file) => !this.#pins.has(file));
+    if (removed.length === 0 || this.#pins.has(undefined)) return;
+    this.#released = this.#released.filter((file) => this.#pins.has(file));
     this.#removingCount++;
     await forEachLimited(removed, 2, (file) => file.remove()).finally(() => this.#removingCount--);
     await this.context.space.noteRemoval(this.context.layout.streams);

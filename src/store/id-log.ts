@@ -1,10 +1,8 @@
 import { ByteReader, ByteWriter } from "../support/bytes.js";
 import type { Range } from "../support/ranges.js";
 import type { AppendFile } from "./append-file.js";
-import { FILE_HEADER_BYTES, scanFrames } from "./frames.js";
+import { FILE_HEADER_BYTES } from "./frames.js";
 import type { GroupFiles, RecordChanges } from "./group-files.js";
-
-const KEY_PREFIX = "ids/";
 
 interface IdFile {
   readonly file: AppendFile;
@@ -19,29 +17,30 @@ export interface IdSink {
 
 /** Message ids, in files of their own because an id has to outlive its message. */
 export class IdLog implements IdSink {
+  readonly #groupFiles: GroupFiles;
   #files: IdFile[] = [];
   /** Rewritten. The next checkpoint drops them. */
   readonly #obsolete: AppendFile[] = [];
   #unwritten: ByteWriter | undefined;
   #lastSequence = 0;
 
-  constructor(private readonly files: GroupFiles) {}
+  constructor(files: GroupFiles) {
+    this.#groupFiles = files;
+  }
 
   /** Feeds a checkpoint's ids to `sink`, oldest first. Gives the files that have lost some. */
   async load(records: ReadonlyMap<string, Buffer>, sink: IdSink): Promise<string[]> {
-    for (const [key, value] of records) {
-      if (!key.startsWith(KEY_PREFIX)) continue;
-      const reader = new ByteReader(value);
-      const file = this.files.adopt("ids", Buffer.from(key.slice(KEY_PREFIX.length), "hex"), reader.count());
-      this.#files.push({ file, lastSequence: reader.count(), changed: false });
+    for (const { file, record } of this.#groupFiles.adopt("ids", records)) {
+      const reader = new ByteReader(record);
+      const [, lastSequence] = [reader.count(), reader.count()];
+      this.#files.push({ file, lastSequence, changed: false });
     }
     this.#files.sort((a, b) => a.lastSequence - b.lastSequence);
 
     for (const { file } of this.#files) {
       await file.verify();
-      const [bytes] = await file.read([{ position: 0, length: file.length }]);
       let wholeBytes = FILE_HEADER_BYTES;
-      for (const { offset, end, body } of scanFrames(file.salt, bytes!)) {
+      for (const { offset, end, body } of await file.scan()) {
         wholeBytes += end - offset;
         for (const reader = new ByteReader(body); !reader.done;) {
           const [sequence, timeMs, length] = [reader.count(), reader.count(), reader.count()];
@@ -57,7 +56,7 @@ export class IdLog implements IdSink {
     const writer = (this.#unwritten ??= new ByteWriter());
     writeId(writer, bytes, start, end, sequence, timeMs);
     this.#lastSequence = sequence;
-    if (writer.length >= this.files.context.tuning.blockBytes) this.#flush();
+    if (writer.length >= this.#groupFiles.context.tuning.blockBytes) this.#flush();
   }
 
   /** Writes again, from `window`, each file that may hold an id in these ranges. False if one has to wait for room. */
@@ -66,7 +65,7 @@ export class IdLog implements IdSink {
     for (const [at, { file: old, lastSequence }] of this.#files.entries()) {
       const after = this.#files[at - 1]?.lastSequence ?? 0;
       if (!ranges.some(([first, last]) => last > after && first <= lastSequence)) continue;
-      if (old.length > this.files.rewriteBytesMax) return false;
+      if (old.length > this.#groupFiles.rewriteBytesMax) return false;
       const writer = new ByteWriter();
       window.copyTo({
         append(bytes, start, end, sequence, timeMs) {
@@ -74,7 +73,7 @@ export class IdLog implements IdSink {
             writeId(writer, bytes, start, end, sequence, timeMs);
         },
       });
-      const file = this.files.create("ids");
+      const file = this.#groupFiles.create("ids");
       if (writer.length > 0) file.append([writer.view()]);
       this.#files[at] = { file, lastSequence, changed: true };
       this.#obsolete.push(old);
@@ -89,15 +88,12 @@ export class IdLog implements IdSink {
     const expired = this.#files.filter((held) => held.lastSequence < oldestSequence);
     this.#files = this.#files.slice(expired.length);
     for (const file of [...this.#obsolete.splice(0), ...expired.map((held) => held.file)]) {
-      changes.set(keyOf(file), undefined);
-      this.files.retire(file);
+      changes.set(file.key, undefined);
+      this.#groupFiles.retire(file);
     }
     for (const held of this.#files) {
-      if (held.changed)
-        changes.set(
-          keyOf(held.file),
-          new ByteWriter().count(held.file.length).count(held.lastSequence).view(),
-        );
+      const { file, lastSequence, changed } = held;
+      if (changed) changes.set(file.key, new ByteWriter().count(file.length).count(lastSequence).view());
       held.changed = false;
     }
   }
@@ -105,7 +101,7 @@ export class IdLog implements IdSink {
   /** Whether a checkpoint would give back enough disk space to be worth it. */
   hasGarbage(oldestSequence: number): boolean {
     const [oldest] = this.#files;
-    const { reclaimBytesMin } = this.files.context.tuning;
+    const { reclaimBytesMin } = this.#groupFiles.context.tuning;
     return (
       oldest !== undefined && oldest.lastSequence < oldestSequence && oldest.file.length >= reclaimBytesMin
     );
@@ -115,22 +111,14 @@ export class IdLog implements IdSink {
     if (this.#unwritten === undefined) return;
     let held = this.#files.at(-1);
     // A file goes only when all of its ids have expired, so they are kept smaller than segments.
-    if (
-      held === undefined ||
-      held.file.damaged ||
-      held.file.length * 4 >= this.files.context.tuning.segmentBytes
-    ) {
-      this.#files.push((held = { file: this.files.create("ids"), lastSequence: 0, changed: true }));
-    }
+    const bytesMax = this.#groupFiles.context.tuning.segmentBytes / 4;
+    if (held === undefined || held.file.damaged || held.file.length >= bytesMax)
+      this.#files.push((held = { file: this.#groupFiles.create("ids"), lastSequence: 0, changed: true }));
     held.file.append([this.#unwritten.view()]);
     held.lastSequence = this.#lastSequence;
     held.changed = true;
     this.#unwritten = undefined;
   }
-}
-
-function keyOf(file: AppendFile): string {
-  return KEY_PREFIX + file.salt.toString("hex");
 }
 
 function writeId(

@@ -32,14 +32,16 @@ export interface StoreOptions {
 export class Store {
   readonly cache: BlockCache;
   readonly tails: LogTails;
+  readonly #lock: Lock;
 
   private constructor(
     readonly context: StoreContext,
     readonly superblock: Superblock,
     readonly checkpoints: Checkpoints,
     readonly journal: Journal,
-    private readonly lock: Lock,
+    lock: Lock,
   ) {
+    this.#lock = lock;
     this.tails = new LogTails(context, superblock);
     this.cache = new BlockCache(context.tuning, context.platform.budget);
   }
@@ -89,7 +91,7 @@ export class Store {
     }
   }
 
-  /** Those that have any record here. */
+  /** The groups that have any record here. */
   groups(): number[] {
     const owners = new Set([...this.superblock.owners(), ...this.checkpoints.groups()]);
     return [...owners].filter((owner) => owner !== NODE);
@@ -107,22 +109,23 @@ export class Store {
       await this.checkpoints.close();
       await this.superblock.close();
     } finally {
-      await this.lock.release();
+      await this.#lock.release();
     }
   }
 }
 
-interface Records {
-  readonly superblock: Superblock;
-  readonly checkpoints: Checkpoints;
-}
+type Records = Pick<Store, "superblock" | "checkpoints">;
 
 async function openRecords(context: StoreContext): Promise<Records> {
-  const superblock = await Superblock.open(context);
+  const superblock = new Superblock(context);
+  const checkpoints = new Checkpoints(context, superblock);
   try {
+    await superblock.recover();
     await Promise.all(context.layout.folders.map((folder) => context.platform.disk.createFolder(folder)));
-    return { superblock, checkpoints: await Checkpoints.open(context, superblock) };
+    await checkpoints.recover();
+    return { superblock, checkpoints };
   } catch (error) {
+    await checkpoints.close();
     await superblock.close();
     throw error;
   }

@@ -1,5 +1,6 @@
 import { nextTurn } from "../platform/clock.js";
 import type { File } from "../platform/disk.js";
+import { assert } from "../support/assert.js";
 import { ByteReader, ByteWriter, unshared } from "../support/bytes.js";
 import { FailStopSerial } from "../support/serial.js";
 import { encodeJson } from "../support/stored-json.js";
@@ -65,24 +66,14 @@ export class Superblock {
   readonly #records = new Map<number, Map<string, Buffer>>();
   /** A failure ends all writing, since a second sync would succeed without the pages that the first one lost. */
   readonly #writes = new FailStopSerial();
-  readonly #copies: Copy[] = [];
+  readonly #copies: readonly Copy[];
   #recordBytes = 0;
   #unsaved: Change[] = [];
   #nextSave: Promise<void> | undefined;
 
-  private constructor(context: StoreContext) {
+  constructor(context: StoreContext) {
     this.#context = context;
-  }
-
-  static async open(context: StoreContext): Promise<Superblock> {
-    const superblock = new Superblock(context);
-    try {
-      await superblock.#recover();
-      return superblock;
-    } catch (error) {
-      await superblock.close();
-      throw error;
-    }
+    this.#copies = context.layout.superblocks.map((path) => new Copy(context, path));
   }
 
   /** As last saved. */
@@ -105,7 +96,7 @@ export class Superblock {
 
   async close(): Promise<void> {
     await this.#writes.idle();
-    for (const copy of this.#copies.splice(0)) await copy.close();
+    for (const copy of this.#copies) await copy.close();
   }
 
   async #write(changes: readonly Change[]): Promise<void> {
@@ -117,7 +108,7 @@ export class Superblock {
     const lengthMax = 2 * this.#recordBytes + this.#context.tuning.superblockGarbageBytes;
     if (this.#copies.every((copy) => copy.length <= lengthMax)) return;
     const snapshot = await this.#snapshot();
-    for (const [index, copy] of this.#copies.entries()) this.#copies[index] = await copy.compacted(snapshot);
+    for (const copy of this.#copies) await copy.replace([snapshot], { mayGiveUp: true });
   }
 
   /** Clients are served meanwhile. The records stay as they are, since only one write runs at a time. */
@@ -152,9 +143,9 @@ export class Superblock {
     }
   }
 
-  async #recover(): Promise<void> {
-    const context = this.#context;
-    const { layout, logger, meters, platform } = context;
+  /** Reads both files, and brings each up to what they hold between them. It comes before any other call. */
+  async recover(): Promise<void> {
+    const { layout, logger, meters, platform } = this.#context;
     const copies: CopyContents[] = [];
     for (const path of layout.superblocks)
       copies.push(readCopy(path, await platform.disk.readWholeOrEmpty(path)));
@@ -172,16 +163,14 @@ export class Superblock {
         );
       else history.push(this.#noteLostSaves());
     }
-    for (const copy of copies) {
-      const { path, last } = copy;
+    for (const [at, copy] of this.#copies.entries()) {
+      const { bytes, last } = copies[at]!;
       // One save behind is what a power cut between the two writes leaves.
       if (this.savedSerial > 0 && (last === undefined || last.save.serial < this.savedSerial - 1)) {
         meters.noteDamage();
-        logger.warn(`${path} was damaged or missing, and is restored from its twin. Nothing was lost`);
+        logger.warn(`${copy.path} was damaged or missing, and is restored from its twin. Nothing was lost`);
       }
-      const opening =
-        last === undefined ? Copy.replace(context, path, history) : Copy.resume(context, copy, last, history);
-      this.#copies.push(await opening);
+      await (last === undefined ? copy.replace(history) : copy.resume(bytes, last, history));
     }
     // The process before this one may have died between a rename and its sync.
     await platform.disk.syncFolder(layout.root);
@@ -245,7 +234,6 @@ function framesOf(saves: readonly Save[]): Buffer[] {
 }
 
 interface CopyContents {
-  readonly path: string;
   readonly bytes: Buffer;
   /** Every whole save, even those after damage. */
   readonly saves: readonly Save[];
@@ -270,7 +258,7 @@ function readCopy(path: string, bytes: Buffer): CopyContents {
     }
   }
   const endsBroken = bytes.subarray(lastEnd, lastEnd + FRAME_HEADER_BYTES).some((byte) => byte !== 0);
-  return { path, bytes, saves, last, endsBroken };
+  return { bytes, saves, last, endsBroken };
 }
 
 /** The newest snapshot and every save after it, from whichever copy has each; undefined if one is in neither. */
@@ -290,83 +278,69 @@ function mergeCopies(copies: readonly CopyContents[]): Save[] | undefined {
 /** One of the superblock's two files. */
 class Copy {
   /** Where the next frame goes. */
-  length: number;
+  length = 0;
   readonly #context: StoreContext;
-  readonly #path: string;
-  readonly #file: File;
-  #size: number;
+  #file: File | undefined;
+  #size = 0;
 
-  private constructor(context: StoreContext, path: string, file: File, length: number, size: number) {
-    this.#context = context;
-    this.#path = path;
-    this.#file = file;
-    this.length = length;
-    this.#size = size;
-  }
-
-  /** Writes the file anew and puts it in the old one's place. */
-  static async replace(context: StoreContext, path: string, saves: readonly Save[]): Promise<Copy> {
-    const { disk } = context.platform;
-    const parts = [fileHeader("superblock"), ...framesOf(saves)];
-    const length = byteLengthOf(parts);
-    await writeWhole(disk, `${path}.new`, [...parts, ...zeroParts(SLACK_BYTES)]);
-    await disk.rename(`${path}.new`, path);
-    // The old file is gone now, so there is no giving up.
-    const file = await context.space.persist(async () => {
-      await disk.syncFolder(context.layout.root);
-      return disk.open(path);
-    });
-    return new Copy(context, path, file, length, length + SLACK_BYTES);
-  }
-
-  /** Brings the file up to `history` in place, which needs no free space. */
-  static async resume(
+  constructor(
     context: StoreContext,
-    { path, bytes }: CopyContents,
-    last: NonNullable<CopyContents["last"]>,
-    history: readonly Save[],
-  ): Promise<Copy> {
-    const file = await context.platform.disk.open(path);
+    readonly path: string,
+  ) {
+    this.#context = context;
+  }
+
+  /** Writes the file anew and puts it in the old one's place. To give up is to keep the old one. */
+  async replace(saves: readonly Save[], { mayGiveUp = false } = {}): Promise<void> {
+    const { layout, platform, space } = this.#context;
+    const parts = [fileHeader("superblock"), ...framesOf(saves)];
     try {
-      const copy = new Copy(context, path, file, last.offset, bytes.length);
-      // An earlier release must refuse the store before it holds anything which that release would misread.
-      const header = fileHeader("superblock");
-      if (!header.equals(bytes.subarray(0, header.length))) await file.write(0, [header]);
-      // The last save is written again, because after a failed sync it reads back whole without being on disk.
-      const saves = [last.save, ...history.filter((save) => save.serial > last.save.serial)];
-      // What is left of a torn save would pass for damage once the other copy was torn too.
-      const end = last.offset + byteLengthOf(framesOf(saves));
-      const leftBytes = bytes.subarray(end).findLastIndex((byte) => byte !== 0) + 1;
-      if (leftBytes > 0) await context.space.persist(() => file.write(end, zeroParts(leftBytes)));
-      await copy.append(saves);
-      return copy;
+      await writeWhole(platform.disk, `${this.path}.new`, [...parts, ...zeroParts(SLACK_BYTES)]);
+      await platform.disk.rename(`${this.path}.new`, this.path);
     } catch (error) {
-      await file.close();
+      if (mayGiveUp && isTransient(error)) return;
       throw error;
     }
+    // The old file has lost its name, so there is no giving up: a save that went to it would be lost.
+    await this.close();
+    this.#file = await space.persist(async () => {
+      await platform.disk.syncFolder(layout.root);
+      return platform.disk.open(this.path);
+    });
+    this.length = byteLengthOf(parts);
+    this.#size = this.length + SLACK_BYTES;
+  }
+
+  /** Brings the file, which holds `bytes`, up to `history` in place. That needs no free space. */
+  async resume(bytes: Buffer, last: NonNullable<CopyContents["last"]>, history: Save[]): Promise<void> {
+    const file = (this.#file = await this.#context.platform.disk.open(this.path));
+    this.length = last.offset;
+    this.#size = bytes.length;
+    // An earlier release must refuse the store before it holds anything which that release would misread.
+    const header = fileHeader("superblock");
+    if (!header.equals(bytes.subarray(0, header.length))) await file.write(0, [header]);
+    // The last save is written again, because after a failed sync it reads back whole without being on disk.
+    const saves = [last.save, ...history.filter((save) => save.serial > last.save.serial)];
+    // What is left of a torn save would pass for damage once the other copy was torn too.
+    const end = last.offset + byteLengthOf(framesOf(saves));
+    const leftBytes = bytes.subarray(end).findLastIndex((byte) => byte !== 0) + 1;
+    if (leftBytes > 0) await this.#context.space.persist(() => file.write(end, zeroParts(leftBytes)));
+    await this.append(saves);
   }
 
   async append(saves: readonly Save[]): Promise<void> {
+    const file = this.#file;
+    assert(file !== undefined, "the superblock is open");
     const parts = framesOf(saves);
-    await this.#context.space.persist(() => this.#file.write(this.length, parts));
+    await this.#context.space.persist(() => file.write(this.length, parts));
     this.length += byteLengthOf(parts);
-    this.#size = await keepSlack(this.#file, this.length, this.#size, SLACK_BYTES);
-    await this.#file.sync();
+    this.#size = await keepSlack(file, this.length, this.#size, SLACK_BYTES);
+    await file.sync();
   }
 
-  /** The same history in less space. Gives this copy back if the disk cannot take another. */
-  async compacted(snapshot: Save): Promise<Copy> {
-    try {
-      const copy = await Copy.replace(this.#context, this.#path, [snapshot]);
-      await this.close();
-      return copy;
-    } catch (error) {
-      if (isTransient(error)) return this;
-      throw error;
-    }
-  }
-
-  close(): Promise<void> {
-    return this.#file.close();
+  async close(): Promise<void> {
+    const file = this.#file;
+    this.#file = undefined;
+    await file?.close();
   }
 }

@@ -2,17 +2,16 @@ import { ANY_TAIL, ANY_TOKEN, tokenEnd } from "./syntax.js";
 
 /** The place that a filter's first `depth` tokens lead to. A node with no values and no children is removed. */
 class TrieNode<T> {
-  readonly parent: TrieNode<T> | undefined;
-  readonly token: string;
   readonly depth: number;
   literals: Map<string, TrieNode<T>> | undefined = undefined;
   anyToken: TrieNode<T> | undefined = undefined;
   anyTail: TrieNode<T> | undefined = undefined;
   values: Set<T> | undefined = undefined;
 
-  constructor(parent: TrieNode<T> | undefined, token: string) {
-    this.parent = parent;
-    this.token = token;
+  constructor(
+    readonly parent: TrieNode<T> | undefined,
+    readonly token: string,
+  ) {
     this.depth = parent === undefined ? 0 : parent.depth + 1;
   }
 
@@ -49,22 +48,14 @@ class TrieNode<T> {
  * because a subject may have more tokens than the call stack has frames.
  */
 export class SubjectTrie<T> {
+  /** How many pairs of filter and value it holds. */
+  size = 0;
+  /** How much of its subject the last `match` had to read, with the dot after it. The rest it only counted. */
+  namedLength = 0;
   readonly #root = new TrieNode<T>(undefined, "");
   /** The `*` branches that `match` has yet to follow, and where in the subject each resumes. */
   readonly #forks: TrieNode<T>[] = [];
   readonly #forkStarts: number[] = [];
-  #size = 0;
-  #namedLength = 0;
-
-  /** How many pairs of filter and value it holds. */
-  get size(): number {
-    return this.#size;
-  }
-
-  /** How much of its subject the last `match` had to read, with the dot after it. The rest it only counted. */
-  get namedLength(): number {
-    return this.#namedLength;
-  }
 
   /** False if the pair was there already. */
   insert(filter: string, value: T): boolean {
@@ -72,7 +63,7 @@ export class SubjectTrie<T> {
     for (const token of filter.split(".")) node = node.child(token) ?? node.addChild(token);
     if (node.values?.has(value)) return false;
     (node.values ??= new Set()).add(value);
-    this.#size++;
+    this.size++;
     return true;
   }
 
@@ -83,14 +74,14 @@ export class SubjectTrie<T> {
     if (!node?.values?.delete(value)) return false;
     if (node.values.size === 0) node.values = undefined;
     for (; node.parent && node.unused; node = node.parent) node.parent.removeChild(node.token);
-    this.#size--;
+    this.size--;
     return true;
   }
 
   /** The values whose filter takes the subject, once for each such filter. Later changes leave the list alone. */
   match(literal: string): readonly T[] {
     const found: T[] = [];
-    this.#namedLength = 0;
+    this.namedLength = 0;
     this.#descend(this.#root, literal, 0, found);
     for (let fork = this.#forks.pop(); fork; fork = this.#forks.pop()) {
       this.#descend(fork, literal, this.#forkStarts.pop() ?? 0, found);
@@ -104,7 +95,7 @@ export class SubjectTrie<T> {
       const end = tokenEnd(literal, start);
       node.anyTail?.collect(found);
       const exact = node.literals?.get(literal.slice(start, end));
-      if (node.literals && end >= this.#namedLength) this.#namedLength = end + 1;
+      if (node.literals && end >= this.namedLength) this.namedLength = end + 1;
       if (exact && node.anyToken) {
         this.#forks.push(node.anyToken);
         this.#forkStarts.push(end + 1);

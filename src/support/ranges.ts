@@ -19,31 +19,18 @@ export function describeRanges(ranges: readonly Readonly<Range>[], namedMax: num
   return `${named.join(", ")}${more}`;
 }
 
-/** Encodes ascending ranges as they come. */
-export class RangeWriter {
-  readonly #steps = new ByteWriter();
-  #count = 0;
-  #previous = 0;
+/** Visits ascending ranges without making them, since there may be very many. */
+export type ForEachRange = (visit: (first: number, last: number) => void) => void;
 
-  static of(ranges: readonly Readonly<Range>[]): RangeWriter {
-    const writer = new RangeWriter();
-    for (const [first, last] of ranges) writer.add(first, last);
-    return writer;
-  }
-
-  add(first: number, last: number): void {
-    this.#steps.count(first - this.#previous).count(last - first);
-    this.#previous = last;
-    this.#count++;
-  }
-
-  writeTo(writer: ByteWriter): void {
-    writer.count(this.#count).raw(this.#steps.view());
-  }
-}
-
-export function writeRanges(writer: ByteWriter, ranges: readonly Readonly<Range>[]): void {
-  RangeWriter.of(ranges).writeTo(writer);
+export function writeRanges(writer: ByteWriter, forEachRange: ForEachRange): void {
+  const steps = new ByteWriter();
+  let [count, previous] = [0, 0];
+  forEachRange((first, last) => {
+    steps.count(first - previous).count(last - first);
+    previous = last;
+    count++;
+  });
+  writer.count(count).raw(steps.view());
 }
 
 export function readRanges(reader: ByteReader): Range[] {

@@ -46,7 +46,7 @@ test("ranges cover just what was appended, never touch, and are read back", () =
       expect(ranges.flatMap(expand)).toEqual([...model]);
       expect(ranges.every(([, last]) => !model.has(last + 1))).toBe(true);
       const writer = new ByteWriter();
-      writeRanges(writer, ranges);
+      writeRanges(writer, (visit) => ranges.forEach(([first, last]) => visit(first, last)));
       expect(readRanges(new ByteReader(writer.view()))).toEqual(ranges);
     },
   );

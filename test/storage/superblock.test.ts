@@ -1,10 +1,14 @@
 import { describe, expect, test } from "vitest";
+import { FileAccessError } from "../../src/store/errors.js";
 import { fileHeader } from "../../src/store/frames.js";
 import { Rig, textOf } from "./rig.js";
 
 const COPIES = ["/data/manifest.1", "/data/manifest.2"];
 const OWNER = 7;
 const SAVED = { a: "first", b: "second", c: "third" };
+
+const outOfHandles = (path) =>
+  Promise.reject(new FileAccessError(path, Object.assign(new Error("too many files"), { code: "EMFILE" })));
 
 /** A store that has made three saves. */
 async function saved(tuning = {}) {
@@ -93,6 +97,24 @@ describe("with both copies damaged", () => {
     for (const path of COPIES) flip(path, "first");
     await expect(session()).rejects.toThrow(/no superblock that can be read/);
   });
+});
+
+test("no save is acknowledged in a file that a rewrite has replaced", async () => {
+  const rig = await new Rig({ superblockGarbageBytes: 0 }).open();
+  const { superblock, context } = rig.store;
+  const isAcknowledged = (change) =>
+    rig.run(
+      superblock.save([{ owner: OWNER, ...change }]).then(
+        () => true,
+        () => false,
+      ),
+    );
+  await isAcknowledged({ key: "a", value: Buffer.alloc(1000) });
+  context.platform.disk.open = outOfHandles;
+  await isAcknowledged({ key: "a" });
+  context.platform.disk.create = outOfHandles;
+  const voted = await isAcknowledged({ key: "vote", value: Buffer.from("n1") });
+  expect((await rig.reopen()).store.superblock.records(OWNER).has("vote")).toBe(voted);
 });
 
 test("a record that is saved again and again does not make the files grow", async () => {

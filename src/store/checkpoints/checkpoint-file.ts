@@ -13,16 +13,11 @@ import {
   encodeFrame,
   fileHeader,
   frameAt,
-  readFrame,
+  readFrames,
 } from "../frames.js";
 
 /** Frames that lie no further apart than this are read together. */
 const READ_GAP_BYTES = 64 * 1024;
-
-interface OpenCopy {
-  readonly file: File;
-  size: number;
-}
 
 /**
  * One file of the checkpoints' log, in two copies that are alike byte for byte, so a frame that is damaged in one
@@ -38,7 +33,7 @@ export class CheckpointFile {
   readonly #paths: readonly string[];
   readonly #slackBytes: number;
   /** Only while it is the file that is appended to. */
-  #copies: OpenCopy[] = [];
+  #copies: { readonly file: File; size: number }[] = [];
   #namesAreSynced = true;
 
   constructor(context: StoreContext, id: number, salt: Buffer, length = FILE_HEADER_BYTES) {
@@ -97,13 +92,16 @@ export class CheckpointFile {
     this.#namesAreSynced = true;
   }
 
-  /** The bodies of these frames, which must be in order. `onDamage` is called if a copy lacks one. */
+  /** The bodies of these frames. `onDamage` is called if a copy lacks one. */
   async read(extents: readonly Extent[], onDamage: () => void): Promise<Map<Extent, Buffer>> {
+    const { disk } = this.#context.platform;
     const bodies = new Map<Extent, Buffer>();
     let unreadable: FileAccessError | undefined;
     for (const path of this.#paths) {
       try {
-        await this.#readCopy(path, extents, bodies);
+        await disk.readOr(path, undefined, (file) =>
+          readFrames(file, this.salt, extents, READ_GAP_BYTES, bodies),
+        );
         if (bodies.size === extents.length) return bodies;
         onDamage();
       } catch (error) {
@@ -146,28 +144,6 @@ export class CheckpointFile {
   async remove(): Promise<void> {
     await this.close();
     for (const path of this.#paths) await this.#context.platform.disk.remove(path);
-  }
-
-  /** Adds the frames that `bodies` lacks and this copy has whole. */
-  #readCopy(path: string, extents: readonly Extent[], bodies: Map<Extent, Buffer>): Promise<void> {
-    const runs: { position: number; end: number; extents: Extent[] }[] = [];
-    for (const extent of extents.filter((each) => !bodies.has(each))) {
-      const { position, length } = extent;
-      let run = runs.at(-1);
-      if (run === undefined || position - run.end > READ_GAP_BYTES)
-        runs.push((run = { position, end: position, extents: [] }));
-      run.end = position + length;
-      run.extents.push(extent);
-    }
-    return this.#context.platform.disk.readOr(path, undefined, async (file) => {
-      for (const run of runs) {
-        const bytes = await file.read(run.position, run.end - run.position);
-        for (const extent of run.extents) {
-          const body = readFrame(this.salt, bytes, extent.position - run.position);
-          if (body !== undefined) bodies.set(extent, body);
-        }
-      }
-    });
   }
 
   /** Only what is damaged is written, since the rest may hold the last good copy of another frame. */

@@ -91,26 +91,14 @@ export class Checkpoints {
   #unsaved: Change[] = [];
   #unsavedAlong: Change[] = [];
   #nextSave: Promise<void> | undefined;
-  #liveBytes = 0;
   /** The live bytes that cleaning may move. */
   #allowanceBytes = 0;
   #closed = false;
 
-  private constructor(context: StoreContext, superblock: Superblock) {
+  constructor(context: StoreContext, superblock: Superblock) {
     this.#context = context;
     this.#superblock = superblock;
     this.#held = context.platform.budget.allocation("checkpoints");
-  }
-
-  static async open(context: StoreContext, superblock: Superblock): Promise<Checkpoints> {
-    const checkpoints = new Checkpoints(context, superblock);
-    try {
-      await checkpoints.#recover();
-      return checkpoints;
-    } catch (error) {
-      await checkpoints.close();
-      throw error;
-    }
   }
 
   groups(): number[] {
@@ -139,8 +127,6 @@ export class Checkpoints {
       ...chosen.filter(({ key }) => isFileRecord(key)),
       ...chosen.filter(({ key }) => !isFileRecord(key)),
     ];
-    const files = new Set(records.map(({ frame }) => frame.log));
-    for (const log of files) log.readers++;
     let at = 0;
     return {
       bytes: records.reduce((sum, { key, length }) => sum + key.length + length, 0),
@@ -154,15 +140,12 @@ export class Checkpoints {
           if (bytes > bytesMax && at > first) break;
         }
         const part = records.slice(first, at);
-        const values = await this.#whileReading(part, () =>
-          this.#context.space.persist(() => this.#valuesOf(part)),
-        );
+        // A reader may be closed while its last read is under way.
+        const unpin = this.#pin(part);
+        const values = await this.#context.space.persist(() => this.#valuesOf(part)).finally(unpin);
         return new Map(part.map(({ key }, index) => [key, values[index]!]));
       },
-      close: () => {
-        for (const log of files) this.#release(log);
-        files.clear();
-      },
+      close: this.#pin(records),
     };
   }
 
@@ -198,7 +181,8 @@ export class Checkpoints {
     for (const { file } of this.#files) await file.close();
   }
 
-  async #recover(): Promise<void> {
+  /** Reads the files that the superblock lists, and removes any others. It comes before any other call. */
+  async recover(): Promise<void> {
     const { layout, platform, tuning } = this.#context;
     for (const [key, value] of this.#superblock.records(NODE)) {
       if (!key.startsWith(FILE_KEY_PREFIX)) continue;
@@ -239,7 +223,7 @@ export class Checkpoints {
       const old = records.get(oldKey);
       if (old === undefined) continue;
       old.frame.log.live.delete(old);
-      this.#count(old.frame.log, -sizeOf(old));
+      old.frame.log.liveBytes -= sizeOf(old);
       records.delete(oldKey);
       fileRecords.delete(oldKey);
     }
@@ -250,15 +234,14 @@ export class Checkpoints {
       if (isFileRecord(key)) fileRecords.set(key, (record.value = unshared(value)));
       records.set(key, record);
       frame.log.live.add(record);
-      this.#count(frame.log, sizeOf(record));
+      frame.log.liveBytes += sizeOf(record);
     }
     if (records.size > 0) this.#groups.set(group, directory);
     else this.#groups.delete(group);
   }
 
-  #count(log: LogFile, bytes: number): void {
-    log.liveBytes += bytes;
-    this.#liveBytes += bytes;
+  get #liveBytes(): number {
+    return this.#files.reduce((sum, { liveBytes }) => sum + liveBytes, 0);
   }
 
   get #totalBytes(): number {
@@ -372,20 +355,17 @@ export class Checkpoints {
     this.#cleanSoon();
   }
 
-  /** A reader may be closed while its last read is under way. */
-  async #whileReading<T>(records: readonly StoredRecord[], read: () => Promise<T>): Promise<T> {
+  /** The files that hold these records stay until the returned function is first called. */
+  #pin(records: readonly StoredRecord[]): () => void {
     const files = new Set(records.map(({ frame }) => frame.log));
     for (const log of files) log.readers++;
-    try {
-      return await read();
-    } finally {
-      for (const log of files) this.#release(log);
-    }
-  }
-
-  #release(log: LogFile): void {
-    if (--log.readers === 0 && !this.#closed && log.file.id < this.#files[0]!.file.id)
-      this.#writes.run(() => log.file.remove()).catch(this.#context.halt);
+    return () => {
+      for (const log of files) {
+        if (--log.readers === 0 && !this.#closed && log.file.id < this.#files[0]!.file.id)
+          this.#writes.run(() => log.file.remove()).catch(this.#context.halt);
+      }
+      files.clear();
+    };
   }
 
   async #valuesOf(records: readonly StoredRecord[]): Promise<Buffer[]> {
@@ -400,7 +380,6 @@ export class Checkpoints {
     }
     for (const [log, places] of wanted) {
       const frames = [...new Set(places.map((at) => records[at]!.frame))];
-      frames.sort((a, b) => a.position - b.position);
       const bodies = await log.file.read(frames, () => this.#restoreSoon(log));
       for (const at of places) {
         const { frame, start, length } = records[at]!;

@@ -64,6 +64,7 @@ export interface UnwrittenBlocks {
 
 /** The blocks of all groups that are in memory though they need not be: those on disk too, and those yet to be written. */
 export class BlockCache {
+  readonly #budget: Budget;
   /** Oldest first. */
   readonly #sizes = new Map<Block, number>();
   readonly #owners = new Set<UnwrittenBlocks>();
@@ -71,9 +72,10 @@ export class BlockCache {
   readonly #unwritten: Allocation;
 
   constructor(
-    private readonly tuning: StoreTuning,
-    private readonly budget: Budget,
+    readonly tuning: StoreTuning,
+    budget: Budget,
   ) {
+    this.#budget = budget;
     this.#cached = budget.allocation("cache");
     this.#unwritten = budget.allocation("unwritten");
     budget.watch(() => this.#trim());
@@ -110,7 +112,7 @@ export class BlockCache {
   }
 
   get #isShort(): boolean {
-    return this.budget.shortage >= Shortage.DropCaches;
+    return this.#budget.shortage >= Shortage.DropCaches;
   }
 
   #trim(): void {

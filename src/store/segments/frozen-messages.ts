@@ -10,36 +10,40 @@ export type FrozenBlock =
   | { readonly records: Buffer; readonly first: number }
   | { readonly segment: Segment; readonly block: Block; readonly first: number };
 
+interface Frozen {
+  readonly blocks: readonly FrozenBlock[];
+  readonly live: readonly Range[];
+  readonly read: (segment: Segment, blocks: readonly Block[]) => Promise<Map<Block, Buffer | undefined>>;
+}
+
 /** The messages that a store had at one moment, to be read once and in order, whatever becomes of them meanwhile. */
 export class FrozenMessages {
+  readonly #frozen: Frozen;
   #nextBlock = 0;
   #range = 0;
   #visitedThrough = 0;
 
   constructor(
-    private readonly blocks: readonly FrozenBlock[],
-    private readonly live: readonly Range[],
-    private readonly read: (
-      segment: Segment,
-      blocks: readonly Block[],
-    ) => Promise<Map<Block, Buffer | undefined>>,
+    frozen: Frozen,
     /** Lets the files go. To be called once. */
     readonly release: () => void,
-  ) {}
+  ) {
+    this.#frozen = frozen;
+  }
 
   get done(): boolean {
-    return this.#nextBlock === this.blocks.length;
+    return this.#nextBlock === this.#frozen.blocks.length;
   }
 
   /** Visits the messages of the next few blocks. False if some are damaged; it rejects if some cannot be read. */
   async readMore(visit: (row: Row) => void): Promise<boolean> {
-    const slice = this.blocks.slice(this.#nextBlock, this.#nextBlock + BLOCKS_PER_READ);
+    const slice = this.#frozen.blocks.slice(this.#nextBlock, this.#nextBlock + BLOCKS_PER_READ);
     this.#nextBlock += slice.length;
     const cold = slice.filter((frozen) => "segment" in frozen);
     const loaded = new Map<Block, Buffer>();
     for (const segment of new Set(cold.map((frozen) => frozen.segment))) {
       const blocks = cold.filter((frozen) => frozen.segment === segment).map(({ block }) => block);
-      for (const [block, records] of await this.read(segment, blocks)) {
+      for (const [block, records] of await this.#frozen.read(segment, blocks)) {
         if (records === undefined) return false;
         loaded.set(block, records);
       }
@@ -53,7 +57,7 @@ export class FrozenMessages {
   }
 
   #takes(sequence: number): boolean {
-    const { live } = this;
+    const live = this.#frozen.live;
     if (sequence <= this.#visitedThrough) return false;
     while (this.#range < live.length && live[this.#range]![1] < sequence) this.#range++;
     if (sequence < (live[this.#range]?.[0] ?? Infinity)) return false;

@@ -3,12 +3,10 @@ import { type Range, appendRange } from "../../support/ranges.js";
 import { AppendFile } from "../append-file.js";
 import type { NamedFile } from "../checkpoint-files.js";
 import type { StoreContext } from "../context.js";
-import { readFrame, scanFrames } from "../frames.js";
 import type { GroupFiles } from "../group-files.js";
 import { Block, covering } from "./block.js";
 import { type LiveMessages, forEachRecord } from "./record.js";
 import {
-  SEGMENT_KEY_PREFIX,
   Segment,
   type SegmentRecord,
   type Visit,
@@ -23,17 +21,10 @@ export async function loadSegments(
   records: ReadonlyMap<string, Buffer>,
   live: LiveMessages,
 ): Promise<{ segments: Segment[]; lost: Range[] }> {
-  const saved = [...records]
-    .filter(([key]) => key.startsWith(SEGMENT_KEY_PREFIX))
-    .map(([key, value]) => ({
-      salt: key.slice(SEGMENT_KEY_PREFIX.length),
-      record: decodeSegmentRecord(value),
-    }))
-    .sort((a, b) => (a.record.live[0]?.[0] ?? 0) - (b.record.live[0]?.[0] ?? 0))
-    .map(({ salt, record }) => ({
-      segment: new Segment(files.adopt("segment", Buffer.from(salt, "hex"), record.length)),
-      record,
-    }));
+  const saved = files
+    .adopt("segment", records)
+    .map(({ file, record }) => ({ segment: new Segment(file), record: decodeSegmentRecord(record) }))
+    .sort((a, b) => (a.record.live[0]?.[0] ?? 0) - (b.record.live[0]?.[0] ?? 0));
   const indexAt = (at: number): Promise<Buffer[] | undefined> | undefined =>
     saved[at] && readIndex(saved[at].segment, saved[at].record);
   const lost: Range[] = [];
@@ -51,16 +42,17 @@ async function readIndex({ file }: Segment, record: SegmentRecord): Promise<Buff
   file.damaged = record.damaged;
   await file.verify();
   if (file.damaged) return undefined;
-  const bodies = (await file.read(record.index)).map((bytes) => readFrame(file.salt, bytes, 0));
+  const whole = await file.read(record.index);
+  const bodies = record.index.map((extent) => whole.get(extent));
   return bodies.every((body) => body !== undefined) ? bodies : undefined;
 }
 
-/** Adds the segment's messages to the index. Gives those that the checkpoint names and the file has lost. */
+/** Adds the segment's messages to `live`, if given. Gives those that the checkpoint names and the file has lost. */
 async function loadSegment(
   segment: Segment,
   record: SegmentRecord,
   index: readonly Buffer[] | undefined,
-  live: LiveMessages,
+  live: LiveMessages | undefined,
 ): Promise<Range[]> {
   const lost: Range[] = [];
   const expected = record.live.values();
@@ -83,11 +75,11 @@ async function loadSegment(
     next++;
     block.liveBytes += row.recordBytes;
     segment.liveBytes += row.recordBytes;
-    return live.add(row, subjectId);
+    return live?.add(row, subjectId) ?? 0;
   };
 
   segment.savedBytes = record.savedBytes;
-  if (index === undefined) await readBlocks(segment, visit);
+  if (index === undefined || live === undefined) await readBlocks(segment, visit);
   else await takeIndex(segment, record, index, live, visit);
   passTo(Infinity);
   segment.lowest = segment.blocks[0]?.first ?? 0;
@@ -119,8 +111,7 @@ async function takeIndex(
 async function readBlocks(segment: Segment, visit: Visit): Promise<void> {
   const { file, blocks } = segment;
   file.damaged = segment.changed = true;
-  const [bytes] = await file.read([{ position: 0, length: file.length }]);
-  for (const { offset, end, body } of scanFrames(file.salt, bytes!)) {
+  for (const { offset, end, body } of await file.scan()) {
     const records = await recordsIn(body, file);
     if (records === undefined) continue;
     const block = new Block(records.readDoubleLE(0), 0);
@@ -133,17 +124,8 @@ async function readBlocks(segment: Segment, visit: Visit): Promise<void> {
   }
 }
 
-const NO_INDEX: LiveMessages = {
-  has: () => false,
-  rangesIn: () => [],
-  forEachRange: () => {},
-  describe: () => {},
-  findSubjects: (_, bounds) => new Uint32Array(bounds.length / 2),
-  add: () => 0,
-};
-
 /** The messages that the checkpoint says are in the segment, and that no whole block of it holds. */
 export function lostFrom(context: StoreContext, group: number, file: NamedFile): Promise<Range[]> {
   const segment = new Segment(new AppendFile(context, group, "segment", file.salt, file.length));
-  return loadSegment(segment, decodeSegmentRecord(file.record), undefined, NO_INDEX);
+  return loadSegment(segment, decodeSegmentRecord(file.record), undefined, undefined);
 }

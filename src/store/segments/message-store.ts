@@ -38,6 +38,15 @@ export const giveUp: OnUnreadable = (error) => {
   throw error;
 };
 
+/** The group whose messages they are. */
+export interface MessageOwner {
+  /** As in the middle of a sentence. */
+  readonly title: string;
+  readonly index: LiveMessages;
+  /** Whether what is written from now on is to be compressed. */
+  readonly compresses?: () => boolean;
+}
+
 /** One call of `read`. */
 interface Reading {
   readonly sequences: readonly number[];
@@ -56,10 +65,15 @@ interface Place {
  * each replica's own affair. Without `files` they all stay in memory.
  */
 export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
+  readonly #owner: MessageOwner;
+  readonly #files: GroupFiles | undefined;
+  readonly #cache: BlockCache;
   #hasGarbage = false;
   #segments: Segment[] = [];
   /** Replaced by a compaction, or wholly unreadable. The next checkpoint drops them. */
   readonly #obsolete: Segment[] = [];
+  readonly #live: LiveMessages;
+  readonly #tuning: StoreTuning;
   readonly #tail: Tail;
   readonly #packer: Packer | undefined;
   readonly #row = new Row();
@@ -67,17 +81,13 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   #owedBytes = 0;
   #emptied: Block[] = [];
 
-  constructor(
-    /** Whose messages they are, for the log. */
-    private readonly title: string,
-    private readonly live: LiveMessages,
-    private readonly files: GroupFiles | undefined,
-    private readonly cache: BlockCache,
-    private readonly tuning: StoreTuning,
-    /** Whether what is written from now on is to be compressed. */
-    private readonly compresses: () => boolean = () => false,
-  ) {
-    this.#tail = new Tail(live, tuning.blockBytes);
+  constructor(owner: MessageOwner, files: GroupFiles | undefined, cache: BlockCache) {
+    this.#owner = owner;
+    this.#files = files;
+    this.#cache = cache;
+    this.#live = owner.index;
+    const tuning = (this.#tuning = cache.tuning);
+    this.#tail = new Tail(owner.index, tuning.blockBytes);
     this.#packer =
       files &&
       new Packer(files.context, this.#tail, (through) => {
@@ -101,7 +111,8 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   protected async loadSegments(
     records: ReadonlyMap<string, Buffer>,
   ): Promise<{ lost: Range[]; damaged: string[] }> {
-    const { segments, lost } = await loadSegments(this.files!, records, this.live);
+    if (this.#files === undefined) return { lost: [], damaged: [] };
+    const { segments, lost } = await loadSegments(this.#files, records, this.#live);
     for (const segment of segments) {
       (segment.blocks.length > 0 ? this.#segments : this.#obsolete).push(segment);
       this.#noteGarbage(segment);
@@ -111,8 +122,8 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
 
   /** A checkpoint would give back enough disk space to be worth it. */
   get hasGarbage(): boolean {
-    if (this.#hasGarbage || this.files?.context.space.full !== true) return this.#hasGarbage;
-    return this.#segments.some((segment) => deservesSqueezing(segment, this.tuning));
+    if (this.#hasGarbage || this.#files?.context.space.full !== true) return this.#hasGarbage;
+    return this.#segments.some((segment) => deservesSqueezing(segment, this.#tuning));
   }
 
   append(row: Row): void {
@@ -146,16 +157,16 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   /** Messages that were removed can be read until this is called, which is after each log entry. */
   settle(): void {
     this.#tail.reclaim();
-    if (this.#emptied.length > 0) for (const block of this.#emptied.splice(0)) this.cache.drop(block);
-    if (this.files === undefined) return;
-    if (this.#tail.liveBytes >= this.tuning.unwrittenBytes) this.writeBehind();
+    if (this.#emptied.length > 0) for (const block of this.#emptied.splice(0)) this.#cache.drop(block);
+    if (this.#files === undefined) return;
+    if (this.#tail.liveBytes >= this.#tuning.unwrittenBytes) this.writeBehind();
     else this.#owe(this.#tail.liveBytes);
-    this.cache.limitUnwritten();
+    this.#cache.limitUnwritten();
   }
 
   writeBehind(): void {
-    if (this.files!.closed) return;
-    if (this.compresses()) this.#packer!.start();
+    if (this.#files!.closed) return;
+    if (this.#owner.compresses?.()) this.#packer!.start();
     else this.#flush()?.writeBehind();
     this.#owe(this.#tail.liveBytes);
   }
@@ -203,28 +214,25 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     };
     for (const segment of this.#segments) for (const block of segment.blocks) add(block, segment);
     for (const block of this.#tail.blocks) add(block, undefined);
-    return new FrozenMessages(
-      blocks,
-      this.live.rangesIn(1, Number.MAX_SAFE_INTEGER),
-      (segment, blocks) => this.#readCold(segment, blocks),
-      this.files?.pin() ?? (() => {}),
-    );
+    const live = this.#live.rangesIn(1, Number.MAX_SAFE_INTEGER);
+    const read = this.#readCold.bind(this);
+    return new FrozenMessages({ blocks, live, read }, this.#files?.pin() ?? (() => {}));
   }
 
   /** Has the compactions from here on take back all the room that is worth having on a full disk. */
   squeeze(): void {
     for (const segment of this.#segments)
-      if (deservesSqueezing(segment, this.tuning)) segment.sweeping = this.#hasGarbage = true;
+      if (deservesSqueezing(segment, this.#tuning)) segment.sweeping = this.#hasGarbage = true;
   }
 
   /** Rewrites thin and damaged segments, and readies the tail. The old files go with the next checkpoint. */
   async compact(): Promise<void> {
-    if (this.files?.context.space.full === true) this.squeeze();
-    for (let round = 0; round < COMPACTIONS_PER_CHECKPOINT && this.files !== undefined; round++) {
-      const run = chooseRun(this.#segments, this.tuning, this.files.rewriteBytesMax);
+    if (this.#files?.context.space.full === true) this.squeeze();
+    for (let round = 0; round < COMPACTIONS_PER_CHECKPOINT && this.#files !== undefined; round++) {
+      const run = chooseRun(this.#segments, this.#tuning, this.#files.rewriteBytesMax);
       if (run.length === 0 || !(await this.#rewrite(run))) break;
     }
-    if (this.compresses()) await this.#packer?.drain();
+    if (this.#owner.compresses?.()) await this.#packer?.drain();
   }
 
   /**
@@ -234,9 +242,9 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   async expunge(ranges: readonly Range[]): Promise<boolean> {
     this.#tail.shrinkAll();
     for (const segment of this.#segments.slice()) {
-      if (!(await holdsRemoved(segment, ranges, this.live))) continue;
+      if (!(await holdsRemoved(segment, ranges, this.#live))) continue;
       const bytes = Math.min(segment.liveBytes, segment.file.length);
-      if ((bytes > 0 && bytes > this.files!.rewriteBytesMax) || !(await this.#rewrite([segment])))
+      if ((bytes > 0 && bytes > this.#files!.rewriteBytesMax) || !(await this.#rewrite([segment])))
         return false;
     }
     return true;
@@ -265,14 +273,14 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     const emptied = this.#segments.filter((segment) => segment.liveBytes === 0);
     this.#segments = this.#segments.filter((segment) => segment.liveBytes > 0);
     for (const segment of [...emptied, ...this.#obsolete.splice(0)]) {
-      changes.set(segment.key, undefined);
-      this.files!.retire(segment.file);
+      changes.set(segment.file.key, undefined);
+      this.#files!.retire(segment.file);
     }
     this.#hasGarbage = false;
     for (const segment of this.#segments) {
-      if (segment.changed) changes.set(segment.key, segment.encodeRecord(this.live));
+      if (segment.changed) changes.set(segment.file.key, segment.encodeRecord(this.#live));
       segment.changed = false;
-      this.#hasGarbage ||= deservesCompaction(segment, this.tuning);
+      this.#hasGarbage ||= deservesCompaction(segment, this.#tuning);
     }
   }
 
@@ -281,13 +289,14 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     const blocks = this.#tail.take();
     for (let at = 0; at < blocks.length;) {
       const first = at;
-      for (let bytes = 0; at < blocks.length && bytes < this.tuning.segmentBytes; at++)
+      for (let bytes = 0; at < blocks.length && bytes < this.#tuning.segmentBytes; at++)
         bytes += blocks[at]!.records!.length;
       const segment = new Segment(files.create("segment"));
       this.#segments.push(segment);
-      if (this.compresses()) await packBlocks(blocks.slice(first, at), files.context.platform.compression);
-      segment.append(blocks.slice(first, at), this.live, this.cache, this.tuning);
-      changes.set(segment.key, segment.encodeRecord(this.live));
+      if (this.#owner.compresses?.())
+        await packBlocks(blocks.slice(first, at), files.context.platform.compression);
+      segment.append(blocks.slice(first, at), this.#live, this.#cache);
+      changes.set(segment.file.key, segment.encodeRecord(this.#live));
       await files.context.space.persist(() => segment.file.sync());
     }
     this.#recent = undefined;
@@ -295,7 +304,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
 
   close(): void {
     this.#owe(0);
-    for (const segment of this.#segments) for (const block of segment.blocks) this.cache.drop(block);
+    for (const segment of this.#segments) for (const block of segment.blocks) this.#cache.drop(block);
   }
 
   /** Messages that exist were found damaged. */
@@ -312,14 +321,14 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
 
   #noteGarbage(segment: Segment): void {
     // When room is short, even a small file is worth having back.
-    const isWanted = segment.liveBytes === 0 && this.files?.context.space.isShort === true;
-    this.#hasGarbage ||= isWanted || deservesCompaction(segment, this.tuning);
+    const isWanted = segment.liveBytes === 0 && this.#files?.context.space.isShort === true;
+    this.#hasGarbage ||= isWanted || deservesCompaction(segment, this.#tuning);
   }
 
   #owe(bytes: number): void {
-    if (this.files === undefined || bytes === this.#owedBytes) return;
-    this.files.context.space.owedBytes += bytes - this.#owedBytes;
-    this.cache.countUnwritten(this, this.#owedBytes, bytes);
+    if (this.#files === undefined || bytes === this.#owedBytes) return;
+    this.#files.context.space.owedBytes += bytes - this.#owedBytes;
+    this.#cache.countUnwritten(this, this.#owedBytes, bytes);
     this.#owedBytes = bytes;
   }
 
@@ -329,26 +338,26 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     if (blocks.length === 0) return undefined;
     let segment = this.#segments.at(-1);
     const isSealed = (last: Segment): boolean =>
-      last.sealed || last.size >= this.tuning.segmentBytes || deservesCompaction(last, this.tuning);
+      last.sealed || last.size >= this.#tuning.segmentBytes || deservesCompaction(last, this.#tuning);
     if (segment === undefined || isSealed(segment)) this.#segments.push((segment = this.#newSegment()));
-    segment.append(blocks, this.live, this.cache, this.tuning);
+    segment.append(blocks, this.#live, this.#cache);
     return segment.file;
   }
 
   #newSegment(): Segment {
-    assert(this.files !== undefined, "a memory stream has no segments");
-    return new Segment(this.files.create("segment"));
+    assert(this.#files !== undefined, "a memory stream has no segments");
+    return new Segment(this.#files.create("segment"));
   }
 
   /** False if some of it cannot be read, or is damaged and has first to be recorded as a loss. */
   async #rewrite(run: readonly Segment[]): Promise<boolean> {
-    const { space } = this.files!.context;
+    const { space } = this.#files!.context;
     // Counted from now, or every stream that rewrites meanwhile would plan on the same room.
     const bytes = run.reduce((sum, { liveBytes, file }) => sum + Math.min(liveBytes, file.length), 0);
     space.owedBytes += bytes;
     try {
       const gathered = await this.#gather(run);
-      if (gathered !== undefined) this.#replace(run, stillLive(gathered, this.live));
+      if (gathered !== undefined) this.#replace(run, stillLive(gathered, this.#live));
       return gathered !== undefined;
     } finally {
       space.owedBytes -= bytes;
@@ -357,7 +366,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
 
   async #gather(run: readonly Segment[]): Promise<Block[] | undefined> {
     run.at(-1)!.sealed = true;
-    const gathered = await gatherLive(run, this.live, this.tuning, async (segment, blocks) => {
+    const gathered = await gatherLive(run, this.#live, this.#tuning, async (segment, blocks) => {
       // Blocks that are all cached need no read, which would otherwise be where others get a turn.
       await nextTurn(segment.file.context.platform.clock);
       const held = blocks.map((block) => block.records);
@@ -369,36 +378,36 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
       });
       return blocks.map((block, index) => held[index] ?? loaded?.get(block));
     });
-    if (gathered !== undefined && this.compresses())
-      await packBlocks(gathered, this.files!.context.platform.compression);
+    if (gathered !== undefined && this.#owner.compresses?.())
+      await packBlocks(gathered, this.#files!.context.platform.compression);
     return gathered;
   }
 
   #replace(run: readonly Segment[], blocks: readonly Block[]): void {
     const replacement = blocks.length === 0 ? [] : [this.#newSegment()];
-    replacement[0]?.append(blocks, this.live, this.cache, this.tuning);
+    replacement[0]?.append(blocks, this.#live, this.#cache);
     this.#segments.splice(this.#segments.indexOf(run[0]!), run.length, ...replacement);
     this.#obsolete.push(...run);
     this.#recent = undefined;
     for (const block of run.flatMap((segment) => segment.blocks)) {
       block.liveBytes = 0;
-      this.cache.drop(block);
+      this.#cache.drop(block);
     }
   }
 
   /** `slots` says, for each block, which of the reading's messages are in it. */
   async #readInto(reading: Reading, segment: Segment, slots: Map<Block, number[]>): Promise<void> {
     const { sequences, messages } = reading;
-    const files = this.files!;
+    const files = this.#files!;
     // A delivery that needs no ack removes its message, and has to be sent it all the same.
-    const isOwed = [...slots.values()].some((held) => held.some((slot) => !this.live.has(sequences[slot]!)));
-    const release = files.keep(segment.file);
+    const isOwed = [...slots.values()].some((held) => held.some((slot) => !this.#live.has(sequences[slot]!)));
+    const release = files.pin(segment.file);
     try {
       while (slots.size > 0) {
         try {
           for (const [block, loaded] of await this.#readCold(segment, [...slots.keys()])) {
             if (loaded === undefined) continue;
-            this.cache.add(block, loaded);
+            this.#cache.add(block, loaded);
             for (const slot of slots.get(block)!)
               messages[slot] = block.find(loaded, sequences[slot]!, this.#row);
           }
@@ -421,7 +430,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     slots: Map<Block, number[]>,
   ): Promise<void> {
     for (const [block, held] of slots) {
-      const wanted = held.filter((slot) => this.live.has(sequences[slot]!));
+      const wanted = held.filter((slot) => this.#live.has(sequences[slot]!));
       if (wanted.length > 0 && block.liveBytes > 0) continue;
       slots.delete(block);
       const found = await this.read(
@@ -455,15 +464,15 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   }
 
   #watch(segment: Segment, block: Block, error: FileAccessError): void {
-    const files = this.files!;
-    const what = `${error.path}, where it holds messages ${block.first} to ${block.last} of ${this.title},`;
+    const files = this.#files!;
+    const what = `${error.path}, where it holds messages ${block.first} to ${block.last} of ${this.#owner.title},`;
     files.context.faults.watch(error, what, async () => {
       if (block.liveBytes > 0 && !files.closed) await segment.read([block]);
     });
   }
 
   #noteDamage(segment: Segment, block: Block): void {
-    if (block.liveBytes === 0 || this.files!.closed) return;
+    if (block.liveBytes === 0 || this.#files!.closed) return;
     segment.file.damaged = segment.changed = this.#hasGarbage = true;
     this.onDamage([block.first, block.last], segment.file.path);
   }

@@ -1,12 +1,9 @@
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
-import { type Range, RangeWriter, readRanges } from "../../support/ranges.js";
+import { type ForEachRange, type Range, readRanges, writeRanges } from "../../support/ranges.js";
 import type { AppendFile } from "../append-file.js";
-import { type Extent, FRAME_HEADER_BYTES, readFrame } from "../frames.js";
-import type { StoreTuning } from "../tuning.js";
+import { type Extent, FRAME_HEADER_BYTES } from "../frames.js";
 import { Block, type BlockCache } from "./block.js";
 import { type LiveMessages, Row } from "./record.js";
-
-export const SEGMENT_KEY_PREFIX = "segment/";
 
 /** The first byte of a frame in a segment. */
 const BLOCK_FRAME = 1;
@@ -17,7 +14,7 @@ const BLOCK_TAG = Buffer.from([BLOCK_FRAME]);
 const PACKED_TAG = Buffer.from([PACKED_FRAME]);
 
 /** An index frame, and the blocks it covers. */
-export interface IndexPart extends Extent {
+interface IndexPart extends Extent {
   readonly firstBlock: number;
   readonly blockBytes: number;
 }
@@ -54,10 +51,6 @@ export class Segment {
 
   constructor(readonly file: AppendFile) {}
 
-  get key(): string {
-    return SEGMENT_KEY_PREFIX + this.file.salt.toString("hex");
-  }
-
   get first(): number {
     return Math.max(this.floor, this.blocks[0]!.first);
   }
@@ -90,7 +83,8 @@ export class Segment {
   }
 
   /** Takes blocks that are in memory. They stay there at least until they are written. */
-  append(blocks: readonly Block[], live: LiveMessages, cache: BlockCache, tuning: StoreTuning): void {
+  append(blocks: readonly Block[], live: LiveMessages, cache: BlockCache): void {
+    const { tuning } = this.file.context;
     const start = this.file.length;
     let firstBlock = this.blocks.length;
     for (const block of blocks) {
@@ -119,47 +113,34 @@ export class Segment {
     this.changed = true;
   }
 
-  /** The records of each block, from the disk; undefined where they are damaged. Neighbours share a read. */
+  /** The records of each block, from the disk; undefined where they are damaged. */
   async read(blocks: readonly Block[]): Promise<Map<Block, Buffer | undefined>> {
-    const runs: { position: number; length: number; blocks: Block[] }[] = [];
-    for (const block of blocks.toSorted((a, b) => a.first - b.first)) {
-      const { position, length } = block.extent!;
-      const run = runs.at(-1);
-      if (run !== undefined && run.position + run.length === position) {
-        run.length += length;
-        run.blocks.push(block);
-      } else runs.push({ position, length, blocks: [block] });
-    }
-
-    const contents = await this.file.read(runs);
+    const bodies = await this.file.read(blocks.map((block) => block.extent!));
     const records = new Map<Block, Buffer | undefined>();
-    for (const [index, run] of runs.entries()) {
-      for (const block of run.blocks) {
-        const body = readFrame(this.file.salt, contents[index]!, block.extent!.position - run.position);
-        const found = body && recordsIn(body, this.file);
-        records.set(block, found instanceof Promise ? await found : found);
-      }
+    for (const block of blocks) {
+      const body = bodies.get(block.extent!);
+      const found = body && recordsIn(body, this.file);
+      records.set(block, found instanceof Promise ? await found : found);
     }
     return records;
   }
 
   encodeRecord(live: LiveMessages): Buffer {
     const { length, damaged } = this.file;
-    const ranges = new RangeWriter();
-    live.forEachRange(this.first, this.last, (first, last) => ranges.add(first, last));
-    return encodeRecordOf({ length, savedBytes: this.savedBytes, damaged, index: this.index }, ranges);
+    const record = { length, savedBytes: this.savedBytes, damaged, index: this.index };
+    return encodeRecordOf(record, (visit) => live.forEachRange(this.first, this.last, visit));
   }
 }
 
 export function encodeSegmentRecord(record: SegmentRecord): Buffer {
-  return encodeRecordOf(record, RangeWriter.of(record.live));
+  return encodeRecordOf(record, (visit) => record.live.forEach(([first, last]) => visit(first, last)));
 }
 
-function encodeRecordOf(record: Omit<SegmentRecord, "live">, live: RangeWriter): Buffer {
+function encodeRecordOf(record: Omit<SegmentRecord, "live">, live: ForEachRange): Buffer {
   const writer = new ByteWriter().count(record.length).count(record.savedBytes).byte(Number(record.damaged));
   writer.count(record.index.length);
   for (const { position, length } of record.index) writer.count(position).count(length);
-  live.writeTo(writer);
+  writeRanges(writer, live);
   return writer.view();
 }
 

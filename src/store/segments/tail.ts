@@ -11,6 +11,8 @@ const FIRST_CAPACITY_BYTES = 256;
 export class Tail {
   liveBytes = 0;
 
+  readonly #live: LiveMessages;
+  readonly #blockBytes: number;
   /** Of the blocks' records, those of removed messages included. */
   #recordBytes = 0;
   #blocks: Block[] = [];
@@ -18,18 +20,18 @@ export class Tail {
   #emptied = 0;
   readonly #thinned = new Set<Block>();
 
-  constructor(
-    private readonly live: LiveMessages,
-    private readonly blockBytes: number,
-  ) {}
+  constructor(live: LiveMessages, blockBytes: number) {
+    this.#live = live;
+    this.#blockBytes = blockBytes;
+  }
 
   append(row: Row): void {
     const { recordBytes } = row;
     let open = this.#open;
-    if (open === undefined || open.writer.length + recordBytes > this.blockBytes) {
+    if (open === undefined || open.writer.length + recordBytes > this.#blockBytes) {
       // Large messages are usually all of a size, and this many of them fill the buffer exactly.
-      const fullCapacity = recordBytes * Math.max(1, Math.floor(this.blockBytes / recordBytes));
-      const capacity = recordBytes * 8 > this.blockBytes ? fullCapacity : this.blockBytes;
+      const fullCapacity = recordBytes * Math.max(1, Math.floor(this.#blockBytes / recordBytes));
+      const capacity = recordBytes * 8 > this.#blockBytes ? fullCapacity : this.#blockBytes;
       const writer = new ByteWriter(
         open === undefined ? Math.max(recordBytes, FIRST_CAPACITY_BYTES) : capacity,
       );
@@ -117,7 +119,7 @@ export class Tail {
 
   #shrink(block: Block): void {
     this.#recordBytes -= block.records!.length - block.liveBytes;
-    block.shrink(block.records!, this.live);
+    block.shrink(block.records!, this.#live);
   }
 
   #close(): void {
@@ -152,36 +154,43 @@ export async function packBlocks(blocks: readonly Block[], compression: Compress
 
 /** Compresses a stream's tail in the background, ahead of its being written. */
 export class Packer {
+  readonly #context: StoreContext;
+  readonly #tail: Tail;
+  readonly #onPacked: (through: number) => void;
   #packing: Promise<void> | undefined;
   #draining = false;
 
   constructor(
-    private readonly context: StoreContext,
-    private readonly tail: Tail,
+    context: StoreContext,
+    tail: Tail,
     /** The blocks through this sequence are ready to be written. */
-    private readonly onPacked: (through: number) => void,
-  ) {}
+    onPacked: (through: number) => void,
+  ) {
+    this.#context = context;
+    this.#tail = tail;
+    this.#onPacked = onPacked;
+  }
 
   /** What the stream should wait for before it takes more messages, which would otherwise be written as they are. */
   get backlog(): Promise<void> | undefined {
     if (this.#packing === undefined) return undefined;
-    const { tuning, platform } = this.context;
-    if (!this.#draining && this.tail.liveBytes < BACKLOG_FACTOR * tuning.unwrittenBytes) return undefined;
+    const { tuning, platform } = this.#context;
+    if (!this.#draining && this.#tail.liveBytes < BACKLOG_FACTOR * tuning.unwrittenBytes) return undefined;
     // Deferred, so that a checkpoint which waits for the same work is frozen first.
     return this.#packing.then(() => new Promise((resolve) => platform.clock.defer(resolve)));
   }
 
   start(): void {
     if (this.#packing !== undefined) return;
-    const blocks = this.tail.closeBlocks();
+    const blocks = this.#tail.closeBlocks();
     const through = blocks.at(-1)?.last;
     if (through === undefined) return;
-    this.#packing = packBlocks(blocks, this.context.platform.compression)
+    this.#packing = packBlocks(blocks, this.#context.platform.compression)
       .then(() => {
         this.#packing = undefined;
-        this.onPacked(through);
+        this.#onPacked(through);
       })
-      .catch(this.context.halt);
+      .catch(this.#context.halt);
   }
 
   /** Resolves once the whole tail is compressed. */
