@@ -215,7 +215,7 @@ test("streams that all have room to give back take turns, so that they do not us
 });
 
 test("acks and a purge get through when the room that is left holds no checkpoint", async () => {
-  const tuning = { ...SMALL, firstJournalFileBytes: 16 * KIB, ballastBytes: 48 * KIB, unwrittenBytes: MIB };
+  const tuning = { ...SMALL, firstJournalFileBytes: 16 * KIB, ballastBytes: 80 * KIB, unwrittenBytes: MIB };
   const bench = await Bench.withStream({}, tuning);
   await bench.createConsumer();
   await bench.publishEach(30, () => ({ bytes: 4 * KIB }));
