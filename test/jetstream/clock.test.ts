@@ -361,3 +361,19 @@ scenario(
   },
   3,
 );
+
+scenario(
+  "a clock that slips back by under a second takes no id out of the duplicate window early",
+  async (t) => {
+    await t.site.start();
+    await t.visitor.create("S", { duplicate_window: 60 * SECOND });
+    const publish = (id: number) => t.publish("S.a", { "Nats-Msg-Id": `${id}` });
+    // So many that their table is dropped whole once the newest has expired.
+    await Promise.all(Array.from({ length: 4100 }, (_, id) => publish(id)));
+    const { seq } = await publish(-1);
+    t.setClock(-900);
+    await publish(-2);
+    await t.world.sleep(60_400);
+    expect(await publish(-1)).toMatchObject({ seq, duplicate: true });
+  },
+);

@@ -294,3 +294,23 @@ test("a set of sequences agrees with a sorted array", () => {
     expect(set.from(sequence, 700)).toEqual(sorted.filter((each) => each >= sequence).slice(0, 700));
   }
 });
+
+test("a grant without acks removes each message from a work queue before it chooses the next, as in format 1", () => {
+  const stream = new Checkpointed();
+  stream.apply({ kind: "configure", version: 1, config: { ...CONFIG, retention: "workqueue" } });
+  stream.put(1, { ack_policy: "none" });
+  for (let at = 0; at < 3; at++) stream.publish("s.1");
+  // It is then both due and still ahead of the cursor.
+  stream.apply({ kind: "handBack", consumer: 1, unsent: [{ sequence: 2, deliveryCount: 1 }] });
+  expect(stream.deliver(1, 9).deliveries.map(({ sequence }) => sequence)).toEqual([2, 1, 3]);
+});
+
+test("a consumer that no checkpoint has held leaves nothing behind, as a volatile stream takes none", async () => {
+  const stream = new Checkpointed();
+  stream.put(1, {});
+  stream.checkpoint(2);
+  stream.state = await stream.loaded();
+  stream.put(2, {});
+  for (const consumer of [1, 2]) stream.apply({ kind: "deleteConsumer", consumer });
+  expect([...stream.state.unsavedConsumers]).toEqual([1]);
+});

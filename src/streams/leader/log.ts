@@ -64,7 +64,8 @@ export class StreamLog {
   #stopped = false;
   /** The wall clock has been looked at since the last batch was proposed. */
   #isClockChecked = false;
-  #hasProposed = false;
+  /** The time of the last batch that this leader proposed. */
+  #proposedMs: number | undefined;
   #holdsTime = false;
 
   constructor(
@@ -210,15 +211,17 @@ export class StreamLog {
 
   /** Lets no time pass with this leader's first batch, if that has yet to be proposed. */
   holdTime(): void {
-    this.#holdsTime ||= !this.#hasProposed;
+    this.#holdsTime ||= this.#proposedMs === undefined;
   }
 
   /** The time for the batch that is being proposed. */
   closeBatch(): number {
     const nowMs = this.#holdsTime ? this.state.nowMs : this.streamClock.nowMs();
     this.#isClockChecked = this.#holdsTime = false;
-    this.#hasProposed = true;
-    return nowMs;
+    // A clock may be behind by less than a step. Were the time to go back, message ids would be out of order, and
+    // when one of them expires would depend on how large each replica's table had grown.
+    const earliestMs = this.hasFormat2 ? (this.#proposedMs ?? this.state.nowMs) : -Infinity;
+    return (this.#proposedMs = Math.max(nowMs, earliestMs));
   }
 
   onApplied(): void {

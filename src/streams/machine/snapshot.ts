@@ -90,10 +90,13 @@ export function freezeStreamState(state: MachineState, changes: RecordChanges, p
     changes.set(CONSUMER_KEY_PREFIX + id, consumer?.encode());
   }
   state.unsavedConsumers.clear();
+  state.savedThroughConsumerId = lastConsumerId;
   state.unsavedRowCount = 0;
 }
 
-export function dropPagesOf(state: MachineState, consumer: ConsumerState): void {
+export function dropRecordsOf(state: MachineState, consumer: ConsumerState): void {
+  // A volatile stream takes no checkpoint, and would remember every consumer that it ever had.
+  if (consumer.id > state.savedThroughConsumerId) state.unsavedConsumers.delete(consumer.id);
   for (const [prefix, table] of tablesOf(consumer)) table.dropPages(state.droppedPages, prefix);
 }
 
@@ -142,7 +145,7 @@ export async function restoreStreamState(
   state.nowMicroseconds = record.nowMicroseconds;
   state.nowMs = record.nowMicroseconds / 1000;
   state.lastId.raw(Buffer.from(record.lastId, "base64"));
-  state.lastConsumerId = record.lastConsumerId;
+  state.lastConsumerId = state.savedThroughConsumerId = record.lastConsumerId;
   state.lostRanges = record.lostRanges;
   state.lostBytes = record.lostBytes;
   messages.lastSequence = record.lastSequence;

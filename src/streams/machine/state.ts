@@ -60,7 +60,9 @@ export class MachineState {
   readonly withDeadLetters = new Set<ConsumerState>();
   /** Ids of the consumers that have changed or gone since the last checkpoint. */
   readonly unsavedConsumers = new Set<number>();
-  /** The pages of consumers that have gone since then. */
+  /** No checkpoint has held a consumer with a higher id. */
+  savedThroughConsumerId = 0;
+  /** The pages of consumers that have gone since the last checkpoint. */
   readonly droppedPages: RecordChanges = new Map();
   /** About the most pending messages of any one consumer that have changed since then. */
   unsavedRowCount = 0;

@@ -6,7 +6,15 @@ import { type ConsumerConfig, PIN_ID_LENGTH } from "../config.js";
 import { abandon, releaseMessage } from "../retention.js";
 import type { MachineState } from "../state.js";
 import type { ConsumerState } from "./consumer-state.js";
-import type { Ack, Delivery, Grant, GrantLimits, Nak, Unsent } from "./consumer.js";
+import {
+  type Ack,
+  type Delivery,
+  type Grant,
+  type GrantLimits,
+  LOCAL,
+  type Nak,
+  type Unsent,
+} from "./consumer.js";
 import { DUE, EXHAUSTED, LEASED, NONE, type Pending, SETTLED } from "./pending.js";
 
 /** `$JS.ACK.`, the six dots after it, and a time in nanoseconds. */
@@ -25,17 +33,12 @@ export function applyDeliver(state: MachineState, consumer: ConsumerState, limit
   expireLeases(state, consumer);
   const grant = grantDeliveries(state, consumer, limits, state.wallMs);
   if (grant.deliveries.length > 0 || grant.passedCount > 0) state.change(consumer);
-  if (consumer.config.ack_policy === "none")
-    for (const { sequence } of grant.deliveries) releaseMessage(state, sequence);
   return grant;
 }
 
-/** What a grant reads of its stream. */
-type StreamView = Readonly<Pick<MachineState, "config" | "messages" | "nowMs">>;
-
-/** Changes the consumer alone. */
+/** For a consumer that is `LOCAL`, it changes nothing else. */
 export function grantDeliveries(
-  state: StreamView,
+  state: MachineState,
   consumer: ConsumerState,
   limits: GrantLimits,
   wallMs: number,
@@ -71,19 +74,21 @@ export function grantDeliveries(
     consumer.lastDeliveryMs = wallMs;
     if (due === NONE) recordFirstDelivery(state, consumer, sequence);
     else recordRedelivery(state, consumer, due);
+    // Before the next is chosen, since a message that was handed back after a reset is also ahead of the cursor.
+    if (config.ack_policy === "none" && consumer.id !== LOCAL) releaseMessage(state, sequence);
     if (lanes !== undefined) passedCount += lanes.passBlocked(passedPerGrantMax - passedCount);
   }
   return { deliveries, nextTooLarge: false, passedCount };
 }
 
-function recordFirstDelivery(state: StreamView, consumer: ConsumerState, sequence: number): void {
+function recordFirstDelivery(state: MachineState, consumer: ConsumerState, sequence: number): void {
   if (consumer.lanes === undefined) consumer.cursor.advance();
   else consumer.lanes.take(sequence);
   if (consumer.config.ack_policy === "none") consumer.raiseFloor();
   else consumer.pending.add(sequence, consumer.consumerSequence, 1, state.nowMs + consumer.leaseMs(1));
 }
 
-function recordRedelivery(state: StreamView, consumer: ConsumerState, row: number): void {
+function recordRedelivery(state: MachineState, consumer: ConsumerState, row: number): void {
   const { pending } = consumer;
   if (consumer.config.ack_policy === "none") consumer.conclude(row, SETTLED);
   else pending.lease(row, state.nowMs + consumer.leaseMs(pending.countDelivery(row)));

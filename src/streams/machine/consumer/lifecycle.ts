@@ -2,7 +2,7 @@ import { assert } from "../../../support/assert.js";
 import { configureDeadLetters } from "../../features/dead-letters/machine.js";
 import type { ConsumerConfig } from "../config.js";
 import { releaseUnwanted } from "../retention.js";
-import { dropPagesOf } from "../snapshot.js";
+import { dropRecordsOf } from "../snapshot.js";
 import type { MachineState } from "../state.js";
 import { ConsumerState } from "./consumer-state.js";
 import { fallDue, rewind } from "./delivery.js";
@@ -50,7 +50,7 @@ export function removeConsumer(state: MachineState, consumer: ConsumerState): vo
   state.change(consumer);
   state.consumers.delete(consumer);
   state.withDeadLetters.delete(consumer);
-  dropPagesOf(state, consumer);
+  dropRecordsOf(state, consumer);
   (state.effects.deleted ??= []).push(consumer);
   releaseUnwanted(state);
 }
