@@ -22,8 +22,7 @@ import {
 } from "./definition.js";
 import { accountOfOrigin } from "./features/mirrors/external.js";
 import { hasOwnSequences, mirrorCeilingOf, STREAM_KIND } from "./kind.js";
-import type { StreamLeader } from "./leader/leader.js";
-import type { StopCause, Stream } from "./leader/stream.js";
+import type { StopCause, Stream, StreamLeader } from "./leader/stream.js";
 import type { StreamConfig } from "./machine/config.js";
 import { offline, STREAM_NOT_FOUND } from "./machine/refusals.js";
 import type { StreamReplica } from "./replica.js";

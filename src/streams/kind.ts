@@ -11,7 +11,7 @@ import {
   toStreamDefinition,
   withFloor,
 } from "./definition.js";
-import type { StreamLeader } from "./leader/leader.js";
+import type { StreamLeader } from "./leader/stream.js";
 import { isHeld, isStill, type StreamConfig } from "./machine/config.js";
 import { savedLastSequence } from "./machine/snapshot.js";
 import { StreamReplica } from "./replica.js";

@@ -10,7 +10,7 @@ import type { RecordChanges } from "../store/group-files.js";
 import { IdLog } from "../store/id-log.js";
 import { describeRanges, type Range } from "../support/ranges.js";
 import { MessageIndex } from "./index/message-index.js";
-import { StreamLeader } from "./leader/leader.js";
+import { StreamLeader } from "./leader/stream.js";
 import type { CommandWaiter } from "./leader/log.js";
 import type { OutcomeOf } from "./machine/commands.js";
 import type { StreamConfig } from "./machine/config.js";

@@ -22,6 +22,7 @@ import { Rig } from "../storage/rig.js";
 
 const CONFIG = {
   name: "S",
+  subjects: [],
   storage: "file",
   retention: "limits",
   discard: "old",

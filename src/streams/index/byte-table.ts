@@ -39,9 +39,12 @@ export class ByteTable {
   #touchedBelow = 0;
   /** By size in grains, the first of a chain. A free id keeps its place in the arena. */
   readonly #freeIds = new Map<number, number>();
+  readonly #seed: number;
 
   /** The seed keeps clients from choosing keys that collide. It affects nothing but speed. */
-  constructor(private readonly seed: number) {}
+  constructor(seed: number) {
+    this.#seed = seed;
+  }
 
   /** A key that is released leaves its room to a later one, so this never falls. */
   get memoryBytes(): number {
@@ -151,9 +154,9 @@ export class ByteTable {
   }
 
   #hash(source: DataView, start: number, end: number): number {
-    let hash = this.seed ^ (end - start);
+    let hash = this.#seed ^ (end - start);
     let at = start;
-    for (; at + 4 <= end; at += 4) hash = mix(mix(hash ^ source.getInt32(at, true)) + this.seed);
+    for (; at + 4 <= end; at += 4) hash = mix(mix(hash ^ source.getInt32(at, true)) + this.#seed);
     for (; at < end; at++) hash = mix(hash ^ source.getUint8(at));
     return mix(hash);
   }

@@ -14,12 +14,14 @@ export class Filter {
   readonly #needsDecoding: boolean;
   /** With each byte as a character. Made on first use, since most literal filters need none. */
   #undecoded: readonly string[] | undefined = undefined;
+  readonly #index: MessageIndex;
 
   /** No subjects means all. */
   constructor(
-    private readonly index: MessageIndex,
+    index: MessageIndex,
     readonly subjects: readonly string[],
   ) {
+    this.#index = index;
     this.matchesAll = subjects.length === 0 || subjects.includes(">");
     this.#needsDecoding = subjects.some((each) => each.includes("\ufffd") || !each.isWellFormed());
     this.isLiteral = !this.matchesAll && !this.#needsDecoding && subjects.every(isLiteralSubject);
@@ -31,7 +33,7 @@ export class Filter {
 
   /** The ids of the matching subjects, in no particular order. */
   subjectIds(): number[] {
-    const table = this.index.subjects;
+    const table = this.#index.subjects;
     if (this.isLiteral)
       return [...new Set(this.subjects.map((subject) => table.find(subject)))].filter((id) => id !== 0);
     return this.matchesAll ? table.ids() : table.ids((id) => this.#matches(id));
@@ -39,7 +41,7 @@ export class Filter {
 
   /** The first match at or after `from`; 0 if there is none. */
   next(from: number): number {
-    const { index } = this;
+    const index = this.#index;
     if (this.matchesAll) return index.next(from);
     let sequence = from;
     for (let left = this.isLiteral ? 0 : Math.max(SCAN_ROWS_MIN, index.subjects.size); left > 0; left--) {
@@ -66,19 +68,19 @@ export class Filter {
 
   /** A message at or after `from` with no match before it, found at little cost; 0 if there is none. */
   candidateFrom(from: number): number {
-    return this.isLiteral ? this.next(from) : this.index.next(from);
+    return this.isLiteral ? this.next(from) : this.#index.next(from);
   }
 
   /** The last match; 0 if there is none. */
   last(): number {
-    const { index } = this;
+    const index = this.#index;
     const newest = index.previous(Number.MAX_SAFE_INTEGER);
     if (newest === 0 || this.includes(newest)) return newest;
     return this.subjectIds().reduce((best, id) => Math.max(best, index.subjects.last(id)), 0);
   }
 
   countFrom(from: number): number {
-    const { index } = this;
+    const index = this.#index;
     const candidates = index.countFrom(from);
     if (this.matchesAll || candidates === 0) return candidates;
     let count = 0;
@@ -95,11 +97,11 @@ export class Filter {
 
   /** The last message of each matching subject, ascending. */
   lastOfEachSubject(): Float64Array {
-    return Float64Array.from(this.subjectIds(), (id) => this.index.subjects.last(id)).sort();
+    return Float64Array.from(this.subjectIds(), (id) => this.#index.subjects.last(id)).sort();
   }
 
   includes(sequence: number): boolean {
-    const id = this.index.subjectOf(sequence);
+    const id = this.#index.subjectOf(sequence);
     return id !== 0 && (this.matchesAll || this.#matches(id));
   }
 
@@ -110,7 +112,7 @@ export class Filter {
   }
 
   #matches(id: number): boolean {
-    const table = this.index.subjects;
+    const table = this.#index.subjects;
     if (this.#needsDecoding) return this.takes(table.text(id));
     // Decoding costs more than matching, and well-formed text is equal exactly where its bytes are.
     const subject = table.undecoded(id);
@@ -121,7 +123,7 @@ export class Filter {
 
   /** Comes at the answer from three sides at once, since any one of them may be a long way off. */
   #nextOn(id: number, from: number): number {
-    const { index } = this;
+    const index = this.#index;
     let low = index.subjects.first(id);
     let high = index.subjects.last(id);
     if (high < from) return 0;

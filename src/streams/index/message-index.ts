@@ -38,8 +38,10 @@ export class MessageIndex implements LiveMessages {
   /** Where `#locate` last found a message. */
   #page: Page | undefined;
   #position = 0;
+  readonly #seed: number;
 
-  constructor(private readonly seed: number) {
+  constructor(seed: number) {
+    this.#seed = seed;
     this.subjects = new SubjectTable(seed);
   }
 
@@ -119,7 +121,7 @@ export class MessageIndex implements LiveMessages {
   }
 
   clear(): void {
-    this.subjects = new SubjectTable(this.seed);
+    this.subjects = new SubjectTable(this.#seed);
     this.#pages = [];
     this.#pagesTotal.bytes = 0;
     this.#page = undefined;
@@ -318,20 +320,22 @@ class Page {
   rows: Uint32Array;
   end = 0;
   liveCount = 0;
+  /** What all of the index's pages take. */
+  readonly #total: { bytes: number };
 
   constructor(
     readonly base: number,
     capacity: number,
-    /** What all of the index's pages take. */
-    private readonly total: { bytes: number },
+    total: { bytes: number },
   ) {
+    this.#total = total;
     this.rows = new Uint32Array(capacity * STRIDE);
     total.bytes += PAGE_OVERHEAD_BYTES + this.rows.byteLength;
   }
 
   /** The index no longer has it. */
   free(): void {
-    this.total.bytes -= PAGE_OVERHEAD_BYTES + this.rows.byteLength;
+    this.#total.bytes -= PAGE_OVERHEAD_BYTES + this.rows.byteLength;
   }
 
   sequenceAt(position: number): number {
@@ -372,7 +376,7 @@ class Page {
   }
 
   #replace(rows: Uint32Array): void {
-    this.total.bytes += rows.byteLength - this.rows.byteLength;
+    this.#total.bytes += rows.byteLength - this.rows.byteLength;
     this.rows = rows;
   }
 }

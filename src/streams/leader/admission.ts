@@ -24,13 +24,16 @@ export class Admission {
   readonly #budget: Budget;
   readonly #congestedBytes: number;
   readonly #overloadedBytes: number;
+  readonly #store: Store;
+  readonly #checkpointer: Checkpointer;
+  readonly #usage: Usage;
+  readonly #onDisk: boolean;
 
-  constructor(
-    private readonly store: Store,
-    private readonly checkpointer: Checkpointer,
-    private readonly usage: Usage,
-    private readonly onDisk: boolean,
-  ) {
+  constructor(store: Store, checkpointer: Checkpointer, usage: Usage, onDisk: boolean) {
+    this.#store = store;
+    this.#checkpointer = checkpointer;
+    this.#usage = usage;
+    this.#onDisk = onDisk;
     const budget = (this.#budget = store.context.platform.budget);
     this.waiting = budget.allocation("publishes");
     this.#congestedBytes = budget.share(CONGESTED_BUDGET_DIVISOR);
@@ -39,25 +42,25 @@ export class Admission {
 
   /** `pendingBytes` is what the stream already has waiting. */
   refuse(bytes: number, pendingBytes: number): Refusal | undefined {
-    const { journal, context } = this.store;
-    if (this.usage.bytes + pendingBytes + bytes > this.usage.bytesMax)
+    const { journal, context } = this.#store;
+    if (this.#usage.bytes + pendingBytes + bytes > this.#usage.bytesMax)
       return this.#lack(bytes, OVER_SERVER_LIMIT);
     if (pendingBytes > context.tuning.overloadedBytes) return OVERLOADED;
     if (this.#budget.shortage >= Shortage.RefusePublishers || this.waiting.useBytes > this.#overloadedBytes)
       return OVERLOADED;
-    if (!this.onDisk) return undefined;
+    if (!this.#onDisk) return undefined;
     if (journal.queuedBytes > context.tuning.overloadedBytes) return OVERLOADED;
     return context.space.admit(bytes) ? undefined : this.#lack(bytes, DISK_FULL);
   }
 
   /** The stream's own backlog is the trouble, and its progress will end it. */
   isBackedUp(pendingBytes: number): boolean {
-    const { congestedBytes } = this.store.context.tuning;
+    const { congestedBytes } = this.#store.context.tuning;
     if (pendingBytes > congestedBytes) return true;
     if (pendingBytes === 0) return false;
     if (this.#budget.shortage >= Shortage.HoldPublishers || this.waiting.useBytes > this.#congestedBytes)
       return true;
-    return this.onDisk && this.store.journal.queuedBytes > 4 * congestedBytes;
+    return this.#onDisk && this.#store.journal.queuedBytes > 4 * congestedBytes;
   }
 
   /** Publishes alone never come to this, so the backlog is of acks, which can be dropped and are then asked for again. */
@@ -66,11 +69,11 @@ export class Admission {
   }
 
   get waitsForCheckpoint(): boolean {
-    return this.onDisk && this.checkpointer.behind;
+    return this.#onDisk && this.#checkpointer.behind;
   }
 
   #lack(bytes: number, refusal: Refusal): Refusal {
-    if (this.onDisk) this.store.context.space.refused.notify(bytes);
+    if (this.#onDisk) this.#store.context.space.refused.notify(bytes);
     return refusal;
   }
 }

@@ -24,13 +24,15 @@ export class StreamClock {
   #loggedOffsetMs: number;
   /** No message through this is stamped ahead of the clock without the log saying so. */
   #checkedThrough = 0;
+  readonly #clock: Clock;
+  readonly #state: MachineState;
+  readonly #canLog: () => boolean;
 
   /** Until `canLog`, some replica would not know the command, and the stream's time is the wall time. */
-  constructor(
-    private readonly clock: Clock,
-    private readonly state: MachineState,
-    private readonly canLog: () => boolean,
-  ) {
+  constructor(clock: Clock, state: MachineState, canLog: () => boolean) {
+    this.#clock = clock;
+    this.#state = state;
+    this.#canLog = canLog;
     this.#offsetMs = this.#loggedOffsetMs = state.messages.clockSteps.offsetMs;
     this.#originMs = originMsOf(clock);
     // An earlier leader's clock was set back, and this one's is not. That may be a wrong clock put right, so the
@@ -40,14 +42,14 @@ export class StreamClock {
   }
 
   nowMs(): number {
-    const wallMs = this.clock.nowMs();
-    const originMs = wallMs - this.clock.monotonicMs();
+    const wallMs = this.#clock.nowMs();
+    const originMs = wallMs - this.#clock.monotonicMs();
     const stepMs = originMs - this.#originMs;
     this.#originMs = originMs;
     if (Math.abs(stepMs) > CLOCK_STEP_MS) this.#step(wallMs, this.#offsetMs + Math.round(stepMs));
     // An earlier leader's clock was ahead of this one's, and how long ago it led cannot be known.
-    if (wallMs - this.#offsetMs < this.state.nowMs - CLOCK_STEP_MS)
-      this.#step(wallMs, Math.floor(wallMs - this.state.nowMs));
+    if (wallMs - this.#offsetMs < this.#state.nowMs - CLOCK_STEP_MS)
+      this.#step(wallMs, Math.floor(wallMs - this.#state.nowMs));
     return wallMs - this.#offsetMs;
   }
 
@@ -68,15 +70,15 @@ export class StreamClock {
   takeCorrection(): SetClockCommand | undefined {
     this.nowMs();
     if (!this.hasStampAhead && this.#offsetMs === this.#loggedOffsetMs) return undefined;
-    this.#checkedThrough = this.state.messages.lastSequence;
+    this.#checkedThrough = this.#state.messages.lastSequence;
     return { kind: "setClock", offsetMs: (this.#loggedOffsetMs = this.#offsetMs) };
   }
 
   /** Copies, restored messages and those of format 1 can be stamped with a time still to come. It reads no clock. */
   get hasStampAhead(): boolean {
-    const { messages, config, wallMs } = this.state;
+    const { messages, config, wallMs } = this.#state;
     const from = Math.max(this.#checkedThrough + 1, messages.clockSteps.latestSequence);
-    if (from > messages.lastSequence || !this.canLog()) return false;
+    if (from > messages.lastSequence || !this.#canLog()) return false;
     const { descents } = messages.index;
     let latestMs = messages.lastSeconds * 1000;
     for (let at = descents.length - 1; at >= 0 && descents[at]!.sequence > from; at--)
@@ -89,11 +91,11 @@ export class StreamClock {
   /** The first message stored at or after a wall time; the next sequence if there is none. */
   findByTime(time: bigint): number {
     const wallMs = this.nowMs() + this.#offsetMs;
-    return searchByTime(this.state.messages, time, { wallMs, offsetMs: this.#offsetMs });
+    return searchByTime(this.#state.messages, time, { wallMs, offsetMs: this.#offsetMs });
   }
 
   #step(wallMs: number, offsetMs: number): void {
-    if (!this.canLog()) return;
+    if (!this.#canLog()) return;
     const nowMs = wallMs - offsetMs;
     if (nowMs >= this.settlesAtMs) this.#settledOffsetMs = this.#offsetMs;
     this.#offsetMs = offsetMs;

@@ -27,37 +27,35 @@ import type { StreamLog } from "./log.js";
 /** A stream's consumers, on its leader. Changes go through the log, or are made at once for one that is `LOCAL`. */
 export class StreamConsumers {
   readonly #log: StreamLog;
-  readonly #replicated: ConsumerSet;
   readonly #local: LocalConsumers;
   readonly #changes = new Serial();
 
   /** `announce` acts on the effects of a change that was made outside the log. */
   constructor(log: StreamLog, announce: (effects: Effects) => void) {
     this.#log = log;
-    this.#replicated = log.state.consumers;
     this.#local = new LocalConsumers(log.state, announce);
   }
 
   get size(): number {
-    return this.#replicated.byName.size + this.#local.size;
+    return this.#log.state.consumers.byName.size + this.#local.byName.size;
   }
 
   get(name: string): Consumer | undefined {
-    return this.#find(name);
+    return this.#log.state.consumers.byName.get(name) ?? this.#local.byName.get(name);
   }
 
   has(name: string): boolean {
-    return this.#find(name) !== undefined;
+    return this.get(name) !== undefined;
   }
 
   *values(): Generator<Consumer> {
-    yield* this.#replicated.all();
-    yield* this.#local.all();
+    yield* this.#log.state.consumers.all();
+    yield* this.#local.byName.values();
   }
 
   /** False once it has been deleted, even if another has its name. */
   exists(consumer: Consumer): consumer is ConsumerState {
-    return this.#find(consumer.config.name) === consumer;
+    return this.get(consumer.config.name) === consumer;
   }
 
   /**
@@ -73,7 +71,7 @@ export class StreamConsumers {
     return this.#change<Consumer>((done) => {
       const config = decide();
       if (config instanceof Refusal) return done(config);
-      const before = this.#find(config.name);
+      const before = this.get(config.name);
       if (!this.#log.memory.admitsConsumer(config, before?.config)) return done(OUT_OF_MEMORY);
       const id = before?.id ?? (livesOnLeader(config, state.config) ? LOCAL : state.lastConsumerId + 1);
       const options = this.#optionsFor(config);
@@ -83,7 +81,7 @@ export class StreamConsumers {
       };
       if (id === LOCAL) return this.#local.put(config, msToNanoseconds(clock.nowMs()), options, applied);
       this.#log.send({ kind: "putConsumer", consumer: id, config, ...options }, (refusal) =>
-        refusal === undefined ? applied(this.#replicated.get(id)) : done(refusal),
+        refusal === undefined ? applied(state.consumers.get(id)) : done(refusal),
       );
     });
   }
@@ -170,10 +168,6 @@ export class StreamConsumers {
     this.#local.clear();
   }
 
-  #find(name: string): ConsumerState | undefined {
-    return this.#replicated.byName.get(name) ?? this.#local.get(name);
-  }
-
   #optionsFor({ opt_start_time, sourcing }: ConsumerConfig): PutOptions {
     const { hasFormat2, state, streamClock } = this.#log;
     if (!hasFormat2) return {};
@@ -211,6 +205,8 @@ export class StreamConsumers {
   }
 }
 
+const NO_CONSUMERS = new Map<string, ConsumerState>();
+
 /**
  * The consumers that are in no log and end with their leader. They take no acks and hold no message back, so the
  * replicated state never depends on them, and they only watch its messages come and go.
@@ -226,16 +222,8 @@ class LocalConsumers implements MessageWatcher {
     this.#announce = announce;
   }
 
-  get size(): number {
-    return this.#live?.set.byName.size ?? 0;
-  }
-
-  get(name: string): ConsumerState | undefined {
-    return this.#live?.set.byName.get(name);
-  }
-
-  all(): Iterable<ConsumerState> {
-    return this.#live?.set.all() ?? [];
+  get byName(): ReadonlyMap<string, ConsumerState> {
+    return this.#live?.set.byName ?? NO_CONSUMERS;
   }
 
   put(
@@ -250,7 +238,7 @@ class LocalConsumers implements MessageWatcher {
       set: new ConsumerSet(messages.index),
       stopWatching: this.#state.watch(this),
     });
-    let consumer = this.get(config.name);
+    let consumer = set.byName.get(config.name);
     if (consumer === undefined) {
       consumer = startConsumer(new ConsumerState(LOCAL, config, created, messages), options.start);
       set.add(consumer);
@@ -269,7 +257,7 @@ class LocalConsumers implements MessageWatcher {
 
   delete(consumer: ConsumerState): void {
     this.#live?.set.delete(consumer);
-    if (this.size === 0) this.clear();
+    if (this.byName.size === 0) this.clear();
     this.#tell(consumer, "deleted");
   }
 
@@ -297,11 +285,11 @@ class LocalConsumers implements MessageWatcher {
   }
 
   onEmptied(): void {
-    for (const consumer of this.all()) consumer.forgetMissing();
+    for (const consumer of this.byName.values()) consumer.forgetMissing();
   }
 
   onPurged(effects: Effects): void {
-    for (const consumer of this.all()) {
+    for (const consumer of this.byName.values()) {
       skipPurged(consumer, this.#state.messages);
       effects.touch(consumer);
     }

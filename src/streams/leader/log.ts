@@ -58,10 +58,10 @@ export class StreamLog {
   readonly admission: Admission;
   /** From the first step of a restore until the configuration that reveals it. Nothing else may take a sequence. */
   isRestoring = false;
+  stopped = false;
   /** An entry has been applied, or the leader has stopped. */
   readonly progressed = new Watchers();
   #quota: Quota | undefined;
-  #stopped = false;
   /** The wall clock has been looked at since the last batch was proposed. */
   #isClockChecked = false;
   /** The time of the last batch that this leader proposed. */
@@ -84,10 +84,6 @@ export class StreamLog {
     this.admission = new Admission(store, setup.checkpointer, setup.usage, !this.isVolatile);
   }
 
-  get stopped(): boolean {
-    return this.#stopped;
-  }
-
   /** Whether every replica can apply the commands of format 2. */
   get hasFormat2(): boolean {
     return this.setup.format() >= 2;
@@ -101,7 +97,7 @@ export class StreamLog {
   /** Why this node would not take the message now, with `earlierBytes` more ahead of it. */
   refuse(message: Content, earlierBytes = 0): Refusal | undefined {
     const { subject, start, end, headerBytes } = message;
-    if (this.#stopped) return UNAVAILABLE;
+    if (this.stopped) return UNAVAILABLE;
     if (headerBytes > HEADER_BYTES_MAX) return HEADERS_TOO_LARGE;
     if (!isStorableSubject(subject)) return TOO_LARGE_TO_STORE;
     return this.refuseBytes(subject.length + end - start, earlierBytes, message);
@@ -130,7 +126,7 @@ export class StreamLog {
     command: Command,
     done: (outcome: OutcomeOf<Command["kind"]>) => void = ignore,
   ): void {
-    if (this.#stopped) return done(UNAVAILABLE);
+    if (this.stopped) return done(UNAVAILABLE);
     // The machine answers each kind of command with the outcome that `OutcomeOf` names for it.
     writeStreamCommand(this.#begin(done as CommandWaiter, Math.max(1, sequencesOf(command))), command);
   }
@@ -178,7 +174,7 @@ export class StreamLog {
   /** Waits until a crash cannot take back what has been applied so far. False if the leader stops first. */
   synced(): boolean | Promise<boolean> {
     if (this.state.config.persist_mode !== "async") return true;
-    return this.setup.store.store.journal.flushed().then(() => !this.#stopped);
+    return this.setup.store.store.journal.flushed().then(() => !this.stopped);
   }
 
   /** Messages by sequence, undefined for each that is gone. By default it rejects if the disk will not give some. */
@@ -195,7 +191,7 @@ export class StreamLog {
 
   /** As `read`, but gives no message if the disk fails or the leader has stopped, for work that is tried again. */
   tryRead(sequences: readonly number[]): MaybePromise<(StoredMessage | undefined)[]> {
-    const messages = this.#stopped ? [] : this.read(sequences);
+    const messages = this.stopped ? [] : this.read(sequences);
     if (Array.isArray(messages)) return messages;
     return messages.catch((error: unknown) => {
       if (error instanceof FileAccessError) return [];
@@ -205,7 +201,7 @@ export class StreamLog {
 
   /** Logs it if the wall clock has been set. */
   checkClock(): void {
-    const correction = this.#stopped ? undefined : this.streamClock.takeCorrection();
+    const correction = this.stopped ? undefined : this.streamClock.takeCorrection();
     if (correction !== undefined) this.send(correction);
   }
 
@@ -230,7 +226,7 @@ export class StreamLog {
   }
 
   stop(): void {
-    this.#stopped = true;
+    this.stopped = true;
     this.progressed.notify();
   }
 

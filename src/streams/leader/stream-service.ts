@@ -129,17 +129,9 @@ export class StreamService implements StreamListener {
   onAbandoned(consumer: Consumer, abandoned: Abandoned): void {
     const { advisories, stream } = this.#context;
     const names = [stream.config.name, consumer.config.name] as const;
-    switch (abandoned.cause) {
-      case "max_deliver":
-        return advisories.maxDeliveries(...names, abandoned);
-      case "terminated":
-        return advisories.terminated(...names, abandoned);
-      case "removed":
-        return advisories.terminated(...names, {
-          ...abandoned,
-          reason: "Unacknowledged message was deleted",
-        });
-    }
+    if (abandoned.cause === "max_deliver") return advisories.maxDeliveries(...names, abandoned);
+    const reason = abandoned.cause === "removed" ? "Unacknowledged message was deleted" : abandoned.reason;
+    advisories.terminated(...names, { ...abandoned, reason });
   }
 
   #deadLettersOf(consumer: Consumer): DeadLetterOutbox | undefined {

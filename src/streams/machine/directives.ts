@@ -33,7 +33,7 @@ export class Directives {
   /** The rest, if there are any. As on nats-server, the first of a name counts and letter case matters. */
   others: Map<DirectiveName, string> | undefined;
 
-  /** For a message that is looked at while another is. */
+  /** Unlike that of `directivesOf`, the result holds while other messages are read. */
   static of(row: Row): Directives {
     return new Directives().read(row);
   }

@@ -16,8 +16,10 @@ export class Duplicates implements IdSink {
   #newest = 0;
   /** The highest sequence whose id is concealed; 0 once that has expired. */
   #concealedThrough = 0;
+  readonly #seed: number;
 
-  constructor(private readonly seed: number) {
+  constructor(seed: number) {
+    this.#seed = seed;
     this.#table = new ByteTable(seed);
   }
 
@@ -107,7 +109,7 @@ export class Duplicates implements IdSink {
   expireThrough(timeMs: number, below = 0): void {
     if (this.size === 0) return;
     if (this.newestTimeMs <= timeMs && this.#table.idLimit > IDLE_IDS_MAX) {
-      this.#table = new ByteTable(this.seed);
+      this.#table = new ByteTable(this.#seed);
       this.#oldest = this.#newest = 0;
     }
     while (this.size > 0 && (this.oldestTimeMs <= timeMs || this.oldestSequence < below)) {

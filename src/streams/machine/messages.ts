@@ -38,13 +38,15 @@ export class Messages {
   readonly #row = new Row();
   readonly #overheadBytes: number;
   readonly #headerOverheadBytes: number;
+  readonly #payloads: PayloadWriter;
 
   constructor(
     readonly index: MessageIndex,
-    private readonly payloads: PayloadWriter,
+    payloads: PayloadWriter,
     storage: StreamConfig["storage"],
     readonly limits: MachineLimits = MACHINE_LIMITS,
   ) {
+    this.#payloads = payloads;
     this.#overheadBytes = OVERHEAD_BYTES[storage];
     this.#headerOverheadBytes = HEADER_OVERHEAD_BYTES[storage];
   }
@@ -52,6 +54,10 @@ export class Messages {
   /** One past the last when it has been emptied, and 0 when nothing was ever stored. */
   get firstSequence(): number {
     return this.index.first || (this.lastSequence === 0 ? 0 : this.lastSequence + 1);
+  }
+
+  get lastStamp(): Stamp {
+    return { sequence: this.lastSequence, seconds: this.lastSeconds, nanoseconds: this.lastNanoseconds };
   }
 
   get bytes(): number {
@@ -113,7 +119,7 @@ export class Messages {
   /** Gives the subject's id. */
   add(row: Row): number {
     assert(row.sequence === this.lastSequence, "a message is added as the newest");
-    this.payloads.append(row);
+    this.#payloads.append(row);
     return this.index.add(row);
   }
 
@@ -121,12 +127,12 @@ export class Messages {
   remove(sequence: number): void {
     const row = this.#row;
     const id = this.index.read(sequence, row);
-    this.payloads.remove(sequence, row.recordBytes);
+    this.#payloads.remove(sequence, row.recordBytes);
     this.index.remove(row, id);
   }
 
   removeAll(): void {
-    this.payloads.removeAll();
+    this.#payloads.removeAll();
     this.index.clear();
   }
 

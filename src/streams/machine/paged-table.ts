@@ -21,7 +21,8 @@ export abstract class PagedTable {
   #notedTo = Infinity;
   #changeCount = 0;
 
-  abstract get rowCount(): number;
+  /** How many rows it has. */
+  abstract get size(): number;
 
   /** The lowest `limit` sequences that have rows, from that one on. */
   protected abstract sequencesFrom(first: number, limit: number): number[];
@@ -31,7 +32,7 @@ export abstract class PagedTable {
 
   /** At most this many rows have changed since all pages were saved. */
   get unsavedRowCount(): number {
-    return Math.min(this.#changeCount, this.rowCount);
+    return Math.min(this.#changeCount, this.size);
   }
 
   /**
@@ -39,7 +40,7 @@ export abstract class PagedTable {
    * at any time before a checkpoint is frozen, since a page that changes again is described again.
    */
   saveNextPage(changes: RecordChanges, prefix: string, pageRows: number): boolean {
-    if (this.rowCount <= pageRows) this.dropPages(changes, prefix);
+    if (this.size <= pageRows) this.dropPages(changes, prefix);
     else if (this.#starts === undefined) [this.#starts, this.#unsaved] = [[0], new Set([0])];
     const [starts, unsaved] = [this.#starts, this.#unsaved];
     const start = unsaved?.values().next().value;
@@ -109,7 +110,7 @@ export abstract class PagedTable {
   }
 
   protected touchAll(): void {
-    this.#changeCount += this.rowCount;
+    this.#changeCount += this.size;
     if (this.#starts !== undefined) this.#unsaved = new Set(this.#starts);
   }
 }

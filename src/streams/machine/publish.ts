@@ -9,21 +9,7 @@ import { Filter } from "../index/filter.js";
 import { Directives, type Others } from "./directives.js";
 import { concealed, isConcealed } from "./duplicates.js";
 import { type Stamp, timeMsOf } from "./messages.js";
-import {
-  ATOMIC_DISABLED,
-  COUNTERS_DISABLED,
-  LEVEL_TOO_LOW,
-  MAX_BYTES,
-  MAX_MESSAGES,
-  MAX_PER_SUBJECT,
-  rollupFailed,
-  SEALED,
-  SUBJECT_WITHOUT_SEQUENCE,
-  TOO_LARGE_FOR_STREAM,
-  WRONG_STREAM,
-  wrongLastId,
-  wrongLastSequence,
-} from "./refusals.js";
+import * as refusals from "./refusals.js";
 import { purge, trimSubject, trimToLimits } from "./retention.js";
 import type { MachineState } from "./state.js";
 
@@ -46,7 +32,7 @@ export function checkPublish(
   directives: Directives,
 ): Duplicate | Refusal | undefined {
   const { others } = directives;
-  if (state.config.sealed) return SEALED;
+  if (state.config.sealed) return refusals.SEALED;
   // In nats-server's order, since a retried publish may both repeat an id and miss its expectation.
   const unmet = others && (checkFeatures(state, row, others) ?? checkExpectations(state, row, others));
   if (unmet !== undefined) return unmet;
@@ -74,7 +60,7 @@ export function storePublished(state: MachineState, row: Row, directives: Direct
 function checkExpectations(state: MachineState, row: Row, others: Others): Refusal | undefined {
   const { messages, config } = state;
   const { index } = messages;
-  if ((others.get("Nats-Expected-Stream") ?? config.name) !== config.name) return WRONG_STREAM;
+  if ((others.get("Nats-Expected-Stream") ?? config.name) !== config.name) return refusals.WRONG_STREAM;
 
   const onSubject = others.get("Nats-Expected-Last-Subject-Sequence");
   const subject = others.get("Nats-Expected-Last-Subject-Sequence-Subject");
@@ -83,12 +69,12 @@ function checkExpectations(state: MachineState, row: Row, others: Others): Refus
     if (subject === undefined)
       last = index.subjects.last(index.subjects.names.find(row.bytes, row.subjectStart, row.subjectEnd));
     else if (isValidSubject(subject)) last = Filter.of(index, subject).last();
-    if (!isSequence(onSubject, last)) return wrongLastSequence(last);
-  } else if (subject !== undefined) return SUBJECT_WITHOUT_SEQUENCE;
+    if (!isSequence(onSubject, last)) return refusals.wrongLastSequence(last);
+  } else if (subject !== undefined) return refusals.SUBJECT_WITHOUT_SEQUENCE;
 
   const overall = others.get("Nats-Expected-Last-Sequence");
   const isMet = overall === undefined || isSequence(overall, messages.lastSequence);
-  return isMet ? undefined : wrongLastSequence(messages.lastSequence);
+  return isMet ? undefined : refusals.wrongLastSequence(messages.lastSequence);
 }
 
 function isSequence(text: string, sequence: number): boolean {
@@ -100,17 +86,17 @@ function checkLastId(state: MachineState, others: Others): Refusal | undefined {
   if (expected === undefined) return undefined;
   const lastId = state.lastId.view();
   const asked = Buffer.from(expected);
-  if (isConcealed(lastId)) return concealed(asked).equals(lastId) ? undefined : wrongLastId("");
-  return asked.equals(lastId) ? undefined : wrongLastId(lastId.toString());
+  if (isConcealed(lastId)) return concealed(asked).equals(lastId) ? undefined : refusals.wrongLastId("");
+  return asked.equals(lastId) ? undefined : refusals.wrongLastId(lastId.toString());
 }
 
 export function checkRollup({ config }: MachineState, others: Others): Refusal | undefined {
   const rollup = others.get("Nats-Rollup")?.toLowerCase();
   if (rollup === undefined) return undefined;
-  if (!config.allow_rollup_hdrs || config.deny_purge) return rollupFailed("rollup not permitted");
+  if (!config.allow_rollup_hdrs || config.deny_purge) return refusals.rollupFailed("rollup not permitted");
   return rollup === "sub" || rollup === "all"
     ? undefined
-    : rollupFailed(`rollup value invalid: ${JSON.stringify(rollup)}`);
+    : refusals.rollupFailed(`rollup value invalid: ${JSON.stringify(rollup)}`);
 }
 
 // Whether a stream has room for a message.
@@ -118,7 +104,7 @@ export function checkRollup({ config }: MachineState, others: Others): Refusal |
 export function checkLimits(state: MachineState, row: Row, others: Others | undefined): Refusal | undefined {
   const { config } = state;
   if (config.max_msg_size >= 0 && row.headerBytes + row.payloadBytes > config.max_msg_size)
-    return TOO_LARGE_FOR_STREAM;
+    return refusals.TOO_LARGE_FOR_STREAM;
   return checkRoom(state, row, others);
 }
 
@@ -134,7 +120,7 @@ function shortageOf(
 ): Refusal | undefined {
   const size = messages.sizeOf(row);
   // nats-server acknowledges such a message, then discards it and every other to get under the limit.
-  if (config.max_bytes > 0 && size > config.max_bytes) return MAX_BYTES;
+  if (config.max_bytes > 0 && size > config.max_bytes) return refusals.MAX_BYTES;
   if (config.discard === "old") return undefined;
 
   const { subjects, count } = messages.index;
@@ -142,12 +128,12 @@ function shortageOf(
   const replaces =
     config.max_msgs_per_subject > 0 && subjects.count(subjectId) >= config.max_msgs_per_subject;
   if (replaces && config.discard_new_per_subject === true && others?.has("Nats-Rollup") !== true)
-    return MAX_PER_SUBJECT;
-  if (config.max_msgs > 0 && count >= config.max_msgs && !replaces) return MAX_MESSAGES;
+    return refusals.MAX_PER_SUBJECT;
+  if (config.max_msgs > 0 && count >= config.max_msgs && !replaces) return refusals.MAX_MESSAGES;
   const freedBytes = replaces ? messages.sizeOf(messages.describe(subjects.first(subjectId))!) : 0;
   // A stream may be over a limit that was lowered, and a message that leaves it no fuller is still taken.
   return config.max_bytes > 0 && size > freedBytes && messages.bytes + size - freedBytes > config.max_bytes
-    ? MAX_BYTES
+    ? refusals.MAX_BYTES
     : undefined;
 }
 
@@ -156,8 +142,8 @@ function shortageOf(
 /** Storing the message as a plain one, when its feature is off, would betray what its sender asked. */
 function checkFeatures(state: MachineState, row: Row, others: Others): Refusal | undefined {
   const { config } = state;
-  if (others.has("Nats-Batch-Id")) return ATOMIC_DISABLED;
-  if (others.has("Nats-Incr") && config.allow_msg_counter !== true) return COUNTERS_DISABLED;
+  if (others.has("Nats-Batch-Id")) return refusals.ATOMIC_DISABLED;
+  if (others.has("Nats-Incr") && config.allow_msg_counter !== true) return refusals.COUNTERS_DISABLED;
   return (
     checkApiLevel(others.get("Nats-Required-Api-Level")) ??
     checkTtl(config, others.get("Nats-TTL")) ??
@@ -194,7 +180,9 @@ export const PUBLISH_API_LEVEL = 4;
 
 export function checkApiLevel(required: string | undefined): Refusal | undefined {
   if (required === undefined || required === "") return undefined;
-  return /^[+-]?\d+$/.test(required) && Number(required) <= PUBLISH_API_LEVEL ? undefined : LEVEL_TOO_LOW;
+  return /^[+-]?\d+$/.test(required) && Number(required) <= PUBLISH_API_LEVEL
+    ? undefined
+    : refusals.LEVEL_TOO_LOW;
 }
 
 // Storing.

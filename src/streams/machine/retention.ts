@@ -9,6 +9,7 @@ import { EXHAUSTED, NONE, SETTLED } from "./consumer/pending.js";
 import type { Messages } from "./messages.js";
 import type { MachineState } from "./state.js";
 
+/** Reports that the consumer will not deliver this pending message again. */
 export function abandon(
   state: MachineState,
   consumer: ConsumerState,
@@ -17,16 +18,9 @@ export function abandon(
   reason = "",
 ): void {
   const { pending } = consumer;
-  (state.effects.abandoned ??= []).push([
-    consumer,
-    {
-      cause,
-      sequence: pending.sequence(row),
-      consumerSequence: pending.consumerSequence(row),
-      deliveryCount: pending.deliveries(row),
-      reason,
-    },
-  ]);
+  const [sequence, consumerSequence] = [pending.sequence(row), pending.consumerSequence(row)];
+  const abandoned = { cause, sequence, consumerSequence, deliveryCount: pending.deliveries(row), reason };
+  (state.effects.abandoned ??= []).push([consumer, abandoned]);
 }
 
 /** The message must exist. Unless `quietly`, a consumer that was awaiting its ack reports it as abandoned. */

@@ -7,9 +7,7 @@
 import type { Checkpoints } from "../../store/checkpoints/checkpoints.js";
 import type { RecordChanges } from "../../store/group-files.js";
 import { assert } from "../../support/assert.js";
-import type { Range } from "../../support/ranges.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
-import type { StreamConfig } from "./config.js";
 import { ConsumerState } from "./consumer/consumer-state.js";
 import { concealed } from "./duplicates.js";
 import type { PagedTable } from "./paged-table.js";
@@ -19,20 +17,25 @@ const STREAM_KEY = "stream";
 const CONSUMER_KEY_PREFIX = "consumer/";
 const PAGE_KEY = /^(?:page|ttl|schedule)\//;
 
-interface StreamRecord {
-  readonly version: number;
-  readonly config: StreamConfig;
-  readonly nowMicroseconds: number;
-  readonly lastSequence: number;
-  readonly lastSeconds: number;
-  readonly lastNanoseconds: number;
-  /** Concealed, and in base 64. */
-  readonly lastId: string;
-  /** The ids of earlier messages have expired, though their files may remain. */
-  readonly oldestIdSequence: number;
-  readonly lastConsumerId: number;
-  readonly lostRanges: Range[];
-  readonly lostBytes: number;
+type StreamRecord = ReturnType<typeof recordOf>;
+
+function recordOf(state: MachineState) {
+  const { version, config, nowMicroseconds, lastConsumerId, lostRanges, lostBytes } = state;
+  const { lastSequence, lastSeconds, lastNanoseconds } = state.messages;
+  return {
+    version,
+    config,
+    nowMicroseconds,
+    lastSequence,
+    lastSeconds,
+    lastNanoseconds,
+    lastId: concealed(state.lastId.view()).toString("base64"),
+    /** The ids of earlier messages have expired, though their files may remain. */
+    oldestIdSequence: oldestIdSequence(state),
+    lastConsumerId,
+    lostRanges,
+    lostBytes,
+  };
 }
 
 export function oldestIdSequence(state: MachineState): number {
@@ -41,7 +44,7 @@ export function oldestIdSequence(state: MachineState): number {
 
 /**
  * Describes consumers' pages that have changed, one for each step. Commands may be applied between steps, so this
- * can take most of the work out of `freezeState`, which has to do the rest at once. It then ends after about as many
+ * can take most of the work out of `freezeStreamState`, which has to do the rest at once. It then ends after about as many
  * pages as each table had, however fast they change.
  */
 export function* savePagesAhead(
@@ -52,7 +55,7 @@ export function* savePagesAhead(
   takeDroppedPages(state, changes);
   for (const consumer of [...state.unsavedConsumers].flatMap((id) => state.consumers.get(id) ?? [])) {
     for (const [prefix, table] of tablesOf(consumer)) {
-      for (let rows = table.rowCount; rows > pageRows; rows -= pageRows) {
+      for (let rows = table.size; rows > pageRows; rows -= pageRows) {
         if (state.consumers.get(consumer.id) !== consumer || !table.saveNextPage(changes, prefix, pageRows))
           break;
         yield;
@@ -63,22 +66,7 @@ export function* savePagesAhead(
 
 /** With Infinity for `pageRows`, the records are those of format 1. */
 export function freezeStreamState(state: MachineState, changes: RecordChanges, pageRows: number): void {
-  const { version, config, nowMicroseconds, lastConsumerId, lostRanges, lostBytes } = state;
-  const { lastSequence, lastSeconds, lastNanoseconds } = state.messages;
-  const record: StreamRecord = {
-    version,
-    config,
-    nowMicroseconds,
-    lastSequence,
-    lastSeconds,
-    lastNanoseconds,
-    lastId: concealed(state.lastId.view()).toString("base64"),
-    oldestIdSequence: oldestIdSequence(state),
-    lastConsumerId,
-    lostRanges,
-    lostBytes,
-  };
-  changes.set(STREAM_KEY, encodeJson(record));
+  changes.set(STREAM_KEY, encodeJson(recordOf(state)));
   for (const part of state.parts) part.freeze(changes);
   state.ageing.ttls.freeze(changes);
   state.schedules.freeze(changes);
@@ -90,7 +78,7 @@ export function freezeStreamState(state: MachineState, changes: RecordChanges, p
     changes.set(CONSUMER_KEY_PREFIX + id, consumer?.encode());
   }
   state.unsavedConsumers.clear();
-  state.savedThroughConsumerId = lastConsumerId;
+  state.savedThroughConsumerId = state.lastConsumerId;
   state.unsavedRowCount = 0;
 }
 
@@ -121,7 +109,7 @@ export function isPageKey(key: string): boolean {
   return PAGE_KEY.test(key);
 }
 
-/** The keys of pages, in the order in which `restoreState` needs them. */
+/** The keys of pages, in the order in which `restoreStreamState` needs them. */
 export function pageKeysAmong(keys: Iterable<string>): string[] {
   return [...keys].filter(isPageKey).sort((one, other) => startOf(one) - startOf(other));
 }
@@ -144,7 +132,7 @@ export async function restoreStreamState(
   state.config = record.config;
   state.nowMicroseconds = record.nowMicroseconds;
   state.nowMs = record.nowMicroseconds / 1000;
-  state.lastId.raw(Buffer.from(record.lastId, "base64"));
+  state.setLastId(Buffer.from(record.lastId, "base64"));
   state.lastConsumerId = state.savedThroughConsumerId = record.lastConsumerId;
   state.lostRanges = record.lostRanges;
   state.lostBytes = record.lostBytes;
@@ -185,8 +173,6 @@ export async function restoreStreamState(
 }
 
 /** A checkpoint has only the digest of the last id, which is enough to judge by. A refusal names the id itself. */
-export function revealLastId({ lastId }: MachineState, id: Buffer): void {
-  if (!concealed(id).equals(lastId.view())) return;
-  lastId.length = 0;
-  lastId.raw(id);
+export function revealLastId(state: MachineState, id: Buffer): void {
+  if (concealed(id).equals(state.lastId.view())) state.setLastId(id);
 }

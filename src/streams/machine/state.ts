@@ -67,8 +67,9 @@ export class MachineState {
   /** About the most pending messages of any one consumer that have changed since then. */
   unsavedRowCount = 0;
   effects = new Effects();
+  /** Set by `watch`. */
+  watcher: MessageWatcher | undefined;
   #config: StreamConfig;
-  #watcher: MessageWatcher | undefined;
 
   constructor(
     config: StreamConfig,
@@ -102,6 +103,11 @@ export class MachineState {
     this.duplicateWindowMs = nanosecondsToMs(config.duplicate_window);
   }
 
+  setLastId(id: Buffer): void {
+    this.lastId.length = 0;
+    this.lastId.raw(id);
+  }
+
   /** The consumer's stored state is changing. */
   change(consumer: ConsumerState): void {
     this.effects.touch(consumer);
@@ -109,15 +115,11 @@ export class MachineState {
     this.unsavedRowCount = Math.max(this.unsavedRowCount, consumer.pending.unsavedRowCount);
   }
 
-  get watcher(): MessageWatcher | undefined {
-    return this.#watcher;
-  }
-
   /** Lasts until the result is called. */
   watch(watcher: MessageWatcher): () => void {
-    assert(this.#watcher === undefined, "a stream has one leader at a time");
-    this.#watcher = watcher;
-    return () => (this.#watcher = undefined);
+    assert(this.watcher === undefined, "a stream has one leader at a time");
+    this.watcher = watcher;
+    return () => (this.watcher = undefined);
   }
 
   takeEffects(): Effects {
@@ -149,7 +151,7 @@ export interface Loss {
 }
 
 export function summarize({ messages, lostRanges, lostBytes }: MachineState): StreamState {
-  const { index, firstSequence, lastSequence, lastSeconds, lastNanoseconds } = messages;
+  const { index, firstSequence, lastSequence, lastSeconds } = messages;
   const first = messages.describe(index.first);
   return {
     messages: index.count,
@@ -157,7 +159,7 @@ export function summarize({ messages, lostRanges, lostBytes }: MachineState): St
     firstSequence,
     lastSequence,
     firstTime: first && timeOf(first),
-    lastTime: lastSeconds === 0 ? undefined : timeOf({ seconds: lastSeconds, nanoseconds: lastNanoseconds }),
+    lastTime: lastSeconds === 0 ? undefined : timeOf(messages.lastStamp),
     subjects: index.subjects.size,
     deleted: index.count === 0 ? 0 : lastSequence - firstSequence + 1 - index.count,
     lost: lostRanges.length === 0 ? undefined : { ranges: lostRanges, bytes: lostBytes },

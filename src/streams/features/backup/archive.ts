@@ -16,7 +16,7 @@ import { crc32c } from "../../../support/crc32c.js";
 import { parseJson } from "../../../support/json.js";
 import { Queue } from "../../../support/queue.js";
 import { stringify } from "../../api/json.js";
-import { type ConsumerPosition, type OriginPositionList, type RecentId, STANDINGS } from "./machine.js";
+import { type PlacedConsumer, type RecentId, STANDINGS } from "./machine.js";
 
 const ARCHIVE_MAGIC = Buffer.from("HOLDFSTA");
 const ARCHIVE_VERSION = 1;
@@ -36,25 +36,6 @@ const END = 5;
 /** Its message says what is wrong with the archive, to whoever is restoring it. */
 export class ArchiveError extends Error {
   override readonly name = "ArchiveError";
-}
-
-export interface ArchiveHeader {
-  /** As the API shows it. A restore takes the configuration in its request instead. */
-  readonly config: object;
-  readonly firstSequence: number;
-  readonly lastSequence: number;
-  /** In nanoseconds since 1970, of the last message stored even if it is gone; 0 if there was none. */
-  readonly lastTime: bigint;
-  /** By default, that of the last message in the archive. */
-  readonly lastId?: string | undefined;
-  readonly feeds?: OriginPositionList | undefined;
-}
-
-interface ArchivedConsumer {
-  /** As the API shows it, with its name. */
-  readonly config: object;
-  readonly created: bigint;
-  readonly position: ConsumerPosition;
 }
 
 /** Leaves as many sequences again before they stop being exact in a `number`. */
@@ -81,16 +62,21 @@ const originPosition = z.object({
 });
 
 const headerSchema = z.object({
+  /** As the API shows it. A restore takes the configuration in its request instead. */
   config: z.looseObject({}),
   firstSequence: sequence,
   lastSequence: sequence,
+  /** In nanoseconds since 1970, of the last message stored even if it is gone; 0 if there was none. */
   lastTime: nanoseconds,
+  /** By default, that of the last message in the archive. */
   lastId: id.optional(),
   feeds: z
     .array(z.tuple([z.string(), originPosition]))
     .max(ORIGINS_MAX)
     .optional(),
 });
+
+export type ArchiveHeader = Omit<z.output<typeof headerSchema>, "config"> & { readonly config: object };
 
 const idsSchema = z.array(z.tuple([sequence.min(1), whole, id.min(1)]));
 
@@ -125,9 +111,7 @@ export class ArchiveWriter {
   #checksum = 0;
 
   constructor(header: ArchiveHeader) {
-    const version = Buffer.alloc(4);
-    version.writeUInt32LE(ARCHIVE_VERSION);
-    this.#write(Buffer.concat([ARCHIVE_MAGIC, version]));
+    this.#write(Buffer.concat([ARCHIVE_MAGIC, wordOf(ARCHIVE_VERSION)]));
     this.#record(HEADER, Buffer.from(stringify({ ...header, lastTime: `${header.lastTime}` })));
   }
 
@@ -147,7 +131,8 @@ export class ArchiveWriter {
     if (this.#run.length >= RUN_BYTES) this.#endRun();
   }
 
-  consumer({ config, created, position }: ArchivedConsumer): void {
+  /** The configuration is as the API shows it, with its name. */
+  consumer({ config, created, position }: Omit<PlacedConsumer, "config"> & { config: object }): void {
     this.#endRun();
     const placement = JSON.stringify({ created: `${created}`, position });
     this.#record(CONSUMER, Buffer.from(`${stringify(config)}\n${placement}`));
@@ -155,9 +140,7 @@ export class ArchiveWriter {
 
   end(): void {
     this.#endRun();
-    const body = Buffer.alloc(4);
-    body.writeUInt32LE(this.#checksum);
-    this.#record(END, body);
+    this.#record(END, wordOf(this.#checksum));
   }
 
   /** The bytes made since the last call. */
@@ -173,9 +156,7 @@ export class ArchiveWriter {
   #record(kind: number, body: Buffer): void {
     if (body.length > RECORD_BYTES_MAX)
       throw new ArchiveError(`a message or a consumer takes over ${RECORD_BYTES_MAX} bytes`);
-    const header = Buffer.alloc(RECORD_HEADER_BYTES, kind);
-    header.writeUInt32LE(body.length, 1);
-    this.#write(Buffer.concat([header, body]));
+    this.#write(Buffer.concat([Buffer.of(kind), wordOf(body.length), body]));
   }
 
   #write(bytes: Buffer): void {
@@ -184,17 +165,18 @@ export class ArchiveWriter {
   }
 }
 
+function wordOf(value: number): Buffer {
+  const bytes = Buffer.alloc(4);
+  bytes.writeUInt32LE(value);
+  return bytes;
+}
+
 export type ArchivePart =
   | { readonly kind: "header"; readonly header: ArchiveHeader }
   | { readonly kind: "ids"; readonly ids: readonly RecentId[] }
   | { readonly kind: "messages"; readonly records: Buffer }
   /** The configuration is JSON that has yet to be checked. */
-  | {
-      readonly kind: "consumer";
-      readonly config: Buffer;
-      readonly created: bigint;
-      readonly position: ConsumerPosition;
-    };
+  | ({ readonly kind: "consumer"; readonly config: Buffer } & Omit<PlacedConsumer, "config">);
 
 /** These would break the line of the protocol that delivers the message. */
 const NOT_IN_A_SUBJECT = [" ", "\t", "\r", "\n"].map((character) => character.charCodeAt(0));

@@ -2,7 +2,6 @@
 import { nextTurn } from "../../../platform/clock.js";
 import type { Requester } from "../../../routing/message.js";
 import { FileAccessError } from "../../../store/errors.js";
-import type { FrozenMessages } from "../../../store/segments/frozen-messages.js";
 import { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import { randomName } from "../../../support/random-name.js";
 import { Watchers } from "../../../support/watchers.js";
@@ -13,7 +12,7 @@ import { REVOKED, sendStatus, type Status } from "../../delivery/status.js";
 import type { StreamLog } from "../../leader/log.js";
 import type { Stream } from "../../leader/stream.js";
 import { ArchiveError, ArchiveWriter, ByteQueue } from "./archive.js";
-import { type OriginPositionList, type PlacedConsumer, positionOf, type RecentId } from "./machine.js";
+import { positionOf, type RecentId } from "./machine.js";
 import { type ArchiveTransfer, SILENCE_MS_MAX } from "./transfers.js";
 
 /**
@@ -44,7 +43,7 @@ export interface BackupOptions {
 }
 
 export class Backup implements ArchiveTransfer {
-  readonly #capture: BackupContents;
+  readonly #capture: ReturnType<typeof capture>;
   readonly #writer: ArchiveWriter;
   readonly #unsent = new ByteQueue();
   readonly #ackPrefix: string;
@@ -55,13 +54,17 @@ export class Backup implements ArchiveTransfer {
   #failure: Status | undefined;
   /** Something that it may be waiting for has happened. */
   readonly #events = new Watchers();
+  readonly #context: ApiContext;
+  readonly #options: BackupOptions;
 
   /** The archive holds the stream as it is during this call. */
   constructor(
-    private readonly context: ApiContext,
+    context: ApiContext,
     readonly stream: Stream,
-    private readonly options: BackupOptions,
+    options: BackupOptions,
   ) {
+    this.#context = context;
+    this.#options = options;
     const { firstSequence, lastSequence, lastTime = 0n } = stream.state();
     const config = streamConfigView(stream.config);
     this.#capture = capture(stream.log);
@@ -77,9 +80,9 @@ export class Backup implements ArchiveTransfer {
 
   /** Gives whether the client has all of it. */
   async run(): Promise<boolean> {
-    const { router } = this.context;
-    const { transfers } = this.context.features;
-    const { target, requester } = this.options;
+    const { router } = this.#context;
+    const { transfers } = this.#context.features;
+    const { target, requester } = this.#options;
     const stopJudging = router.watchRevocations((isRevoked) => {
       if (requester && isRevoked(requester)) this.#failure ??= REVOKED;
       this.#events.notify();
@@ -111,12 +114,12 @@ export class Backup implements ArchiveTransfer {
   }
 
   async #sendAll(): Promise<void> {
-    const { router, platform } = this.context;
+    const { router, platform } = this.#context;
     const { messages, consumers } = this.#capture;
     const writer = this.#writer;
     // The first chunk must follow the answer to the request, for a client that subscribed first.
     await nextTurn(platform.clock);
-    const { target } = this.options;
+    const { target } = this.#options;
     await this.#until(
       () => router.subscribers(target).some(({ subject }) => subject === target),
       INTEREST_WAIT_MS,
@@ -124,16 +127,16 @@ export class Backup implements ArchiveTransfer {
     for (const ids of inRuns(this.#capture.ids)) {
       if (this.#failure !== undefined) return;
       writer.ids(ids);
-      await this.#sendChunks(this.options.chunkBytes);
+      await this.#sendChunks(this.#options.chunkBytes);
     }
     while (!messages.done && this.#failure === undefined) {
       if (!(await messages.readMore((row) => writer.row(row)))) this.#failure ??= DAMAGED;
-      await this.#sendChunks(this.options.chunkBytes);
+      await this.#sendChunks(this.#options.chunkBytes);
     }
-    for (const consumer of this.options.withConsumers ? consumers : []) {
+    for (const consumer of this.#options.withConsumers ? consumers : []) {
       if (this.#failure !== undefined) return;
       writer.consumer({ ...consumer, config: consumerConfigView(consumer.config) });
-      await this.#sendChunks(this.options.chunkBytes);
+      await this.#sendChunks(this.#options.chunkBytes);
     }
     writer.end();
     await this.#sendChunks(1);
@@ -142,8 +145,8 @@ export class Backup implements ArchiveTransfer {
 
   /** Waits until the oldest chunk that the client has not acknowledged is among the last `count` sent. */
   async #awaitAcknowledgements(count: number): Promise<void> {
-    const { router } = this.context;
-    const hasInterest = (): boolean => router.hasInterest(this.options.target) || router.hasSilentClients;
+    const { router } = this.#context;
+    const hasInterest = (): boolean => router.hasInterest(this.#options.target) || router.hasSilentClients;
     for (const chunk of this.#unacknowledged) {
       if (chunk > this.#sentCount - count || this.#failure !== undefined) return;
       const isAcknowledged = (): boolean => !this.#unacknowledged.has(chunk);
@@ -154,8 +157,8 @@ export class Backup implements ArchiveTransfer {
 
   /** Sends for as long as `leastBytes` are ready. */
   async #sendChunks(leastBytes: number): Promise<void> {
-    const { router } = this.context;
-    const { target, chunkBytes, windowChunks } = this.options;
+    const { router } = this.#context;
+    const { target, chunkBytes, windowChunks } = this.#options;
     this.#unsent.add(this.#writer.take());
     while (this.#unsent.length >= leastBytes) {
       await this.#awaitAcknowledgements(windowChunks - 1);
@@ -172,18 +175,15 @@ export class Backup implements ArchiveTransfer {
 
   /** Whether the client's connection has room. If not, there is an event once it has drained. */
   #hasRoom(): boolean {
-    const congested = this.context.router.congestedEndpoint(this.options.target);
+    const congested = this.#context.router.congestedEndpoint(this.#options.target);
     congested?.whenDrained(() => this.#events.notify());
     return congested === undefined;
   }
 
   /** Waits until the condition is met, the backup fails or the time runs out. */
   #until(isMet: () => boolean, timeoutMs: number): Promise<boolean> {
-    return this.context.features.transfers.until(
-      this.#events,
-      () => this.#failure !== undefined || isMet(),
-      timeoutMs,
-    );
+    const { transfers } = this.#context.features;
+    return transfers.until(this.#events, () => this.#failure !== undefined || isMet(), timeoutMs);
   }
 }
 
@@ -200,18 +200,8 @@ function* inRuns(ids: Iterable<RecentId>): Generator<RecentId[]> {
   if (run.length > 0) yield run;
 }
 
-/** A stream's contents as of one entry of its log. `messages` has to be released. */
-interface BackupContents {
-  readonly messages: FrozenMessages;
-  readonly feeds: OriginPositionList;
-  /** Oldest first. */
-  readonly ids: Iterable<RecentId>;
-  readonly lastId: string;
-  /** All but those that live only on the leader. */
-  readonly consumers: readonly PlacedConsumer[];
-}
-
-function capture({ state, payloads }: StreamLog): BackupContents {
+/** A stream's contents as of one entry of its log, without the leader's own consumers. `messages` has to be released. */
+function capture({ state, payloads }: StreamLog) {
   const consumers = Array.from(state.consumers.all(), (consumer) => ({
     config: consumer.config,
     created: consumer.created,
@@ -234,6 +224,7 @@ function capture({ state, payloads }: StreamLog): BackupContents {
   };
 }
 
+/** Oldest first. */
 function* idsIn(bytes: Buffer): Generator<RecentId> {
   for (const reader = new ByteReader(bytes); !reader.done;)
     yield [reader.count(), reader.count(), reader.bytes().toString("latin1")];

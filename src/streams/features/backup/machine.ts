@@ -64,7 +64,7 @@ export function restore(state: MachineState, step: RestoreStep): Refusal | undef
     case "restoreEnd":
       messages.lastSequence = Math.max(messages.lastSequence, step.lastSequence);
       advanceLastTime(state, step.lastTime);
-      if (step.lastId !== undefined) setLastId(state, Buffer.from(step.lastId, "latin1"));
+      if (step.lastId !== undefined) state.setLastId(Buffer.from(step.lastId, "latin1"));
       for (const [originKey, position] of step.feeds) state.positions.move(originKey, position, state.config);
       return undefined;
     case "restoreConsumer": {
@@ -90,7 +90,7 @@ function restoreMessage(state: MachineState, row: Row): void {
 
 /** What is stored next comes after every message, though the times of migrated ones may go back. */
 function advanceLastTime({ messages }: MachineState, time: bigint): void {
-  if (time <= timeOf({ seconds: messages.lastSeconds, nanoseconds: messages.lastNanoseconds })) return;
+  if (time <= timeOf(messages.lastStamp)) return;
   messages.lastSeconds = Number(time / NANOSECONDS_PER_SECOND);
   messages.lastNanoseconds = Number(time % NANOSECONDS_PER_SECOND);
 }
@@ -102,13 +102,8 @@ export function rememberOriginalId(
   { hasId, idStart, idEnd }: Directives,
 ): void {
   const id = hasId ? row.bytes.subarray(idStart, idEnd) : NO_ID;
-  setLastId(state, id);
+  state.setLastId(id);
   if (hasId) addId(state, id, row.sequence, timeMsOf(row));
-}
-
-function setLastId({ lastId }: MachineState, id: Buffer): void {
-  lastId.length = 0;
-  lastId.raw(id);
 }
 
 /** The window runs from when the message was first stored, and is kept in order. */
@@ -206,14 +201,8 @@ function takePosition(
     const row = pending.add(sequence, 1, deliveries, 0);
     if (!addDeadLetter(state, consumer, row, reason)) pending.setState(row, EXHAUSTED);
   }
-  for (const [
-    sequence,
-    consumerSequence,
-    deliveries,
-    charges,
-    wallDeadlineMs,
-    standing,
-  ] of position.unacknowledged) {
+  for (const each of position.unacknowledged) {
+    const [sequence, consumerSequence, deliveries, charges, wallDeadlineMs, standing] = each;
     if (!isNew(sequence) || !(keepsPending || cursor.filter.includes(sequence))) continue;
     const deadlineMs = wallDeadlineMs - state.messages.clockSteps.offsetMs;
     // The clock that set the deadline may have been ahead of this one.

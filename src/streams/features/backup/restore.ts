@@ -40,11 +40,13 @@ export class Restore implements ArchiveTransfer {
   #queuedBytes = 0;
   #receivedBytes = 0;
   #failure: Refusal | undefined;
+  readonly #context: ApiContext;
 
   constructor(
-    private readonly context: ApiContext,
+    context: ApiContext,
     readonly stream: Stream,
   ) {
+    this.#context = context;
     const { platform, router, features, advisories } = context;
     this.subject = `$JS.SNAPSHOT.RESTORE.${stream.config.name}.${randomName(platform.random, 22)}`;
     this.#loader = new ArchiveLoader(context, stream);
@@ -58,16 +60,14 @@ export class Restore implements ArchiveTransfer {
   /** It goes on listening, so that the client's next chunk is told why. */
   interrupt(): void {
     this.#failure ??= INTERRUPTED;
-    if (this.context.features.transfers.stopping) this.#close();
+    if (this.#context.features.transfers.stopping) this.#close();
   }
 
   #onChunk({ reply, bytes, start, end, headerBytes }: Message): void {
     const cost = end - start + CHUNK_OVERHEAD_BYTES;
-    const { memory, bytesMax } = this.context.features.transfers;
-    if (
-      this.#queuedBytes + cost > this.stream.log.tuning.restoreQueuedBytes ||
-      memory.bytes + cost > bytesMax
-    ) {
+    const { memory, bytesMax } = this.#context.features.transfers;
+    const { restoreQueuedBytes } = this.stream.log.tuning;
+    if (this.#queuedBytes + cost > restoreQueuedBytes || memory.bytes + cost > bytesMax) {
       this.#failure ??= restoreFailure("chunks were sent too far ahead of their answers");
       return this.#answer(reply, this.#failure);
     }
@@ -85,7 +85,7 @@ export class Restore implements ArchiveTransfer {
         if (this.#queuedBytes === 0) this.#watchSilence();
       }
     };
-    this.context.features.transfers.spawn(this.#chunks.run(handle));
+    this.#context.features.transfers.spawn(this.#chunks.run(handle));
   }
 
   /** Undefined for a chunk that was taken. */
@@ -107,20 +107,18 @@ export class Restore implements ArchiveTransfer {
   }
 
   async #reveal(): Promise<object | Refusal> {
-    const { context, stream } = this;
+    const context = this.#context;
+    const { stream } = this;
     await this.#awaitReplicas();
-    const { lastSequence } = stream.state();
-    const definition = await askLeader(context, CATALOG_GROUP, REVEAL_STREAM, {
-      id: stream.id,
-      lastSequence,
-    });
+    const staged = { id: stream.id, lastSequence: stream.state().lastSequence };
+    const definition = await askLeader(context, CATALOG_GROUP, REVEAL_STREAM, staged);
     if (definition instanceof Refusal) return definition === UNAVAILABLE ? UNDECIDED : definition;
     context.advisories.streamCreated(stream.config.name);
     return showChanged(context, definition);
   }
 
   async #awaitReplicas(): Promise<void> {
-    const { directory, features } = this.context;
+    const { directory, features } = this.#context;
     const isBehind = (): boolean =>
       directory.cluster
         ?.report(this.stream.id)
@@ -130,7 +128,8 @@ export class Restore implements ArchiveTransfer {
   }
 
   async #end(outcome: object | Refusal): Promise<void> {
-    const { context, stream } = this;
+    const context = this.#context;
+    const { stream } = this;
     if (!this.#close()) return;
     const { account, advisories, logger } = context;
     if (!(outcome instanceof Refusal))
@@ -143,12 +142,12 @@ export class Restore implements ArchiveTransfer {
   #close(): boolean {
     this.#silence?.cancel();
     this.#stopListening();
-    return this.context.features.transfers.remove(this);
+    return this.#context.features.transfers.remove(this);
   }
 
   #watchSilence(): void {
-    const { platform } = this.context;
-    const { transfers } = this.context.features;
+    const { platform } = this.#context;
+    const { transfers } = this.#context.features;
     if (!transfers.has(this.stream)) return;
     this.#silence = platform.clock.after(SILENCE_MS_MAX, () =>
       transfers.spawn(this.#end((this.#failure ??= restoreFailure("the client stopped sending")))),
@@ -159,7 +158,7 @@ export class Restore implements ArchiveTransfer {
     if (reply === "") return;
     const fields = outcome instanceof Refusal ? { error: errorView(outcome) } : outcome;
     const type = "io.nats.jetstream.api.v1.stream_create_response";
-    this.context.router.reply(reply, fields === undefined ? "" : stringify({ type, ...fields }));
+    this.#context.router.reply(reply, fields === undefined ? "" : stringify({ type, ...fields }));
   }
 }
 
@@ -169,15 +168,17 @@ class ArchiveLoader {
   /** Until the stream has been told where its messages end. */
   #header: ArchiveHeader | undefined;
   #refusal: Refusal | undefined;
+  readonly #context: ApiContext;
+  readonly #stream: Stream;
 
-  constructor(
-    private readonly context: ApiContext,
-    private readonly stream: Stream,
-  ) {}
+  constructor(context: ApiContext, stream: Stream) {
+    this.#context = context;
+    this.#stream = stream;
+  }
 
   /** Resolves once there is room for more, which may be before these bytes are stored. */
   async add(bytes: Buffer): Promise<void> {
-    const { stream } = this;
+    const stream = this.#stream;
     for (const part of this.#reader.push(bytes)) {
       if (part.kind === "header") this.#begin(part.header);
       else if (part.kind === "ids") void this.#send({ kind: "restoreIds", ids: part.ids });
@@ -193,7 +194,7 @@ class ArchiveLoader {
   async finish(): Promise<void> {
     this.#reader.finish();
     this.#endMessages();
-    const { log } = this.stream;
+    const { log } = this.#stream;
     await log.drained();
     if (log.stopped || !(await log.group.tryCheckpoint()))
       throw new ArchiveError("the stream lost its leader, or its disk is full");
@@ -202,12 +203,13 @@ class ArchiveLoader {
 
   #begin(header: ArchiveHeader): void {
     this.#header = header;
-    if (header.lastSequence > 0 && header.firstSequence < (this.stream.config.first_seq ?? 0))
+    if (header.lastSequence > 0 && header.firstSequence < (this.#stream.config.first_seq ?? 0))
       void this.#send({ kind: "restoreStart" });
   }
 
   async #addConsumer({ config: json, created, position }: ArchivePart & { kind: "consumer" }): Promise<void> {
-    const { context, stream } = this;
+    const context = this.#context;
+    const stream = this.#stream;
     this.#endMessages();
     const requested = parseRequest(consumerConfig, json);
     if (requested instanceof Refusal) throw new ArchiveError(`a consumer: ${requested.description}`);
@@ -232,7 +234,7 @@ class ArchiveLoader {
   }
 
   async #send(step: RestoreStep): Promise<void> {
-    const { log } = this.stream;
+    const { log } = this.#stream;
     log.isRestoring = true;
     if (step.kind === "restoreStart" && !log.hasFormat2) return;
     const bytes = step.kind === "restoreMessages" ? step.records.length : 0;

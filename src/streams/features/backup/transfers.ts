@@ -1,9 +1,9 @@
 import type { Allocation, Budget } from "../../../platform/budget.js";
 import type { Clock } from "../../../platform/clock.js";
 import type { Logger } from "../../../platform/logger.js";
+import { TaskScope } from "../../../platform/task-scope.js";
 import type { Stream } from "../../leader/stream.js";
 import { describeFailure } from "../../api/errors.js";
-import { TaskScope } from "../../../platform/task-scope.js";
 
 /** Backups and restores together, on one node. */
 const TRANSFERS_MAX = 64;

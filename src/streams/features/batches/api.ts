@@ -9,7 +9,6 @@ import { errorView, Refusal, UNAVAILABLE } from "../../../support/refusal.js";
 import type { Advisories } from "../../advisories.js";
 import type { Stream } from "../../leader/stream.js";
 import { checkApiLevel } from "../../machine/publish.js";
-import { OVERLOADED, TOO_LARGE_FOR_STREAM } from "../../machine/refusals.js";
 import * as refusals from "../../machine/refusals.js";
 import type { StoredAck } from "./machine.js";
 
@@ -50,12 +49,13 @@ export interface BatchContext {
 class OpenBatches<Batch> {
   readonly #entries = new Map<string, { readonly batch: Batch; activeMs: number }>();
   #timer: Timer | undefined;
+  readonly #context: BatchContext;
+  readonly #onIdle: (batch: Batch) => void;
 
-  constructor(
-    private readonly clock: Clock,
-    private readonly idleMsMax: () => number,
-    private readonly onIdle: (batch: Batch) => void,
-  ) {}
+  constructor(context: BatchContext, onIdle: (batch: Batch) => void) {
+    this.#context = context;
+    this.#onIdle = onIdle;
+  }
 
   get size(): number {
     return this.#entries.size;
@@ -68,13 +68,14 @@ class OpenBatches<Batch> {
   /** Counts as activity. */
   touch(id: string): Batch | undefined {
     const entry = this.#entries.get(id);
-    if (entry !== undefined) entry.activeMs = this.clock.monotonicMs();
+    if (entry !== undefined) entry.activeMs = this.#context.clock.monotonicMs();
     return entry?.batch;
   }
 
   add(id: string, batch: Batch): void {
-    this.#entries.set(id, { batch, activeMs: this.clock.monotonicMs() });
-    this.#timer ??= this.clock.after(this.idleMsMax(), () => this.#sweep());
+    const { clock, totals } = this.#context;
+    this.#entries.set(id, { batch, activeMs: clock.monotonicMs() });
+    this.#timer ??= clock.after(totals.limits.idleMsMax, () => this.#sweep());
   }
 
   delete(id: string): void {
@@ -85,14 +86,15 @@ class OpenBatches<Batch> {
   }
 
   #sweep(): void {
-    const nowMs = this.clock.monotonicMs();
+    const { clock, totals } = this.#context;
+    const nowMs = clock.monotonicMs();
     let oldestMs = nowMs;
     for (const { batch, activeMs } of this.#entries.values()) {
-      if (activeMs + this.idleMsMax() <= nowMs) this.onIdle(batch);
+      if (activeMs + totals.limits.idleMsMax <= nowMs) this.#onIdle(batch);
       else oldestMs = Math.min(oldestMs, activeMs);
     }
-    const waitMs = Math.max(1, oldestMs + this.idleMsMax() - nowMs);
-    this.#timer = this.size === 0 ? undefined : this.clock.after(waitMs, () => this.#sweep());
+    const waitMs = Math.max(1, oldestMs + totals.limits.idleMsMax - nowMs);
+    this.#timer = this.size === 0 ? undefined : clock.after(waitMs, () => this.#sweep());
   }
 }
 
@@ -114,18 +116,19 @@ type Fault = readonly [Refusal, AbandonReason];
 
 export class AtomicBatches {
   readonly #open: OpenBatches<AtomicBatch>;
+  readonly #context: BatchContext;
 
-  constructor(private readonly context: BatchContext) {
-    const idleMsMax = (): number => context.totals.limits.idleMsMax;
-    this.#open = new OpenBatches(context.clock, idleMsMax, (batch) => this.#abandon(batch, "timeout"));
+  constructor(context: BatchContext) {
+    this.#context = context;
+    this.#open = new OpenBatches(context, (batch) => this.#abandon(batch, "timeout"));
   }
 
   take(id: string, message: Message): void {
-    const { refuse, send, totals } = this.context;
+    const { refuse, send, totals } = this.#context;
     const { reply } = message;
-    const { max_msg_size } = this.context.stream.config;
+    const { max_msg_size } = this.#context.stream.config;
     if (max_msg_size > 0 && message.end - message.start > max_msg_size)
-      return refuse(reply, TOO_LARGE_FOR_STREAM);
+      return refuse(reply, refusals.TOO_LARGE_FOR_STREAM);
     if (Buffer.byteLength(id) > BATCH_ID_LENGTH_MAX) return refuse(reply, refusals.ATOMIC_ID_INVALID);
     const place = headerOf(message, "Nats-Batch-Sequence") ?? "";
     if (!/^\d+$/.test(place)) return refuse(reply, refusals.ATOMIC_SEQUENCE_MISSING);
@@ -155,7 +158,7 @@ export class AtomicBatches {
   }
 
   #begin(id: string, place: number): AtomicBatch | Refusal {
-    const { totals } = this.context;
+    const { totals } = this.#context;
     if (place !== 1) return refusals.ATOMIC_INCOMPLETE;
     const { perStreamMax = ATOMIC_PER_STREAM_MAX, perNodeMax = ATOMIC_PER_NODE_MAX } = totals.limits;
     if (this.#open.size >= perStreamMax || totals.atomic >= perNodeMax) return refusals.ATOMIC_TOO_MANY;
@@ -172,13 +175,9 @@ export class AtomicBatches {
       return [refusals.ATOMIC_COMMIT_INVALID, "incomplete"];
     if (place !== batch.messages.length + 1) return [refusals.ATOMIC_INCOMPLETE, "incomplete"];
     if (commit === "eob") return place === 1 ? [refusals.ATOMIC_INCOMPLETE, "incomplete"] : undefined;
-    const {
-      limits: { messagesMax },
-      held,
-      heldBytesMax,
-    } = this.context.totals;
-    if (place > messagesMax) return [refusals.atomicTooLarge(`${messagesMax}`), "large"];
-    const bytesMax = Math.min(this.context.stream.log.tuning.atomicBatchBytesMax, heldBytesMax);
+    const { limits, held, heldBytesMax } = this.#context.totals;
+    if (place > limits.messagesMax) return [refusals.atomicTooLarge(`${limits.messagesMax}`), "large"];
+    const bytesMax = Math.min(this.#context.stream.log.tuning.atomicBatchBytesMax, heldBytesMax);
     if (batch.bytes + sizeOf(message) > bytesMax)
       return [refusals.atomicTooLarge(`${bytesMax} bytes`), "large"];
     const isFull = held.bytes + sizeOf(message) > heldBytesMax;
@@ -186,7 +185,7 @@ export class AtomicBatches {
   }
 
   #commit(batch: AtomicBatch, reply: string): void {
-    const { stream, confirm, refuse } = this.context;
+    const { stream, confirm, refuse } = this.#context;
     const { id, messages } = batch;
     this.#close(batch);
     stream.ingress.batches.submit({ mode: "atomic", messages }, (results) => {
@@ -197,13 +196,13 @@ export class AtomicBatches {
   }
 
   #abandon(batch: AtomicBatch, reason: AbandonReason): void {
-    const { advisories, stream } = this.context;
+    const { advisories, stream } = this.#context;
     this.#close(batch);
     advisories.batchAbandoned(stream.config.name, batch.id, reason);
   }
 
   #close({ id, bytes }: AtomicBatch): void {
-    const { totals } = this.context;
+    const { totals } = this.#context;
     this.#open.delete(id);
     totals.atomic--;
     totals.held.release(bytes);
@@ -219,15 +218,16 @@ export class FastBatches {
   readonly #open: OpenBatches<FastBatch>;
   /** Until then, a batch that is unknown here may be one that the last leader had open. */
   readonly #inheritsUntilMs: number;
+  readonly #context: BatchContext;
 
-  constructor(private readonly context: BatchContext) {
-    const idleMsMax = (): number => context.totals.limits.idleMsMax;
-    this.#open = new OpenBatches(context.clock, idleMsMax, (batch) => batch.busy || batch.close());
-    this.#inheritsUntilMs = context.clock.monotonicMs() + idleMsMax();
+  constructor(context: BatchContext) {
+    this.#context = context;
+    this.#open = new OpenBatches(context, (batch) => batch.busy || batch.close());
+    this.#inheritsUntilMs = context.clock.monotonicMs() + context.totals.limits.idleMsMax;
   }
 
   take(message: Message): void {
-    const { stream, refuse } = this.context;
+    const { stream, refuse } = this.#context;
     if (stream.config.allow_batched !== true) return refuse(message.reply, refusals.FAST_DISABLED);
     const terms = parseFastReply(message.reply);
     if (terms === undefined) return refuse(message.reply, refusals.FAST_PATTERN_INVALID);
@@ -241,7 +241,7 @@ export class FastBatches {
   }
 
   #begin(terms: FastReply): FastBatch | Refusal {
-    const { totals, clock, stream } = this.context;
+    const { totals, clock, stream } = this.#context;
     const { id, place, operation, allowsGaps } = terms;
     if (Buffer.byteLength(id) > BATCH_ID_LENGTH_MAX) return refusals.FAST_ID_INVALID;
     const isNew = place === 1 && (operation === "start" || operation === "commit");
@@ -250,7 +250,7 @@ export class FastBatches {
     if (!isNew && !isInherited) return refusals.FAST_ID_UNKNOWN;
     const { perStreamMax = FAST_PER_STREAM_MAX, perNodeMax = FAST_PER_NODE_MAX } = totals.limits;
     if (this.#open.size >= perStreamMax || totals.fast >= perNodeMax) return refusals.FAST_TOO_MANY;
-    const batch = new FastBatch(this.context, terms, () => {
+    const batch = new FastBatch(this.#context, terms, () => {
       this.#open.delete(id);
       totals.fast--;
     });
@@ -302,7 +302,7 @@ function parseFastReply(reply: string): FastReply | undefined {
 // One fast-ingest batch (ADR-50). It has one slice in the log at a time, so that where gaps are forbidden nothing is
 // stored after a message that was refused.
 
-/** All of a node's fast publishers are told to send this part of what it may hold, for one ack each. They send more. */
+/** All of a node's fast publishers are told to send this part of what it may hold, for one ack each. They send further ahead. */
 const FLOW_SHARE = 1 / 8;
 
 interface Item {
@@ -312,7 +312,8 @@ interface Item {
 }
 
 class FastBatch {
-  readonly id: string;
+  /** It is waiting for the stream, and not the stream for its publisher. */
+  busy = false;
   readonly #terms: FastReply;
   readonly #waiting = new Queue<Item>();
   #received = 0;
@@ -325,21 +326,14 @@ class FastBatch {
   #flow = 1;
   /** Where the final ack goes, once the batch takes no more. */
   #finalReply: string | undefined;
-  #busy = false;
   #closed = false;
+  readonly #context: BatchContext;
+  readonly #onClosed: () => void;
 
-  constructor(
-    private readonly context: BatchContext,
-    terms: FastReply,
-    private readonly onClosed: () => void,
-  ) {
-    this.id = terms.id;
+  constructor(context: BatchContext, terms: FastReply, onClosed: () => void) {
+    this.#context = context;
+    this.#onClosed = onClosed;
     this.#terms = terms;
-  }
-
-  /** It is waiting for the stream, and not the stream for its publisher. */
-  get busy(): boolean {
-    return this.#busy;
   }
 
   take({ place, operation }: FastReply, message: Message): void {
@@ -367,20 +361,20 @@ class FastBatch {
     if (this.#closed) return;
     this.#closed = true;
     while (this.#shift() !== undefined);
-    this.onClosed();
+    this.#onClosed();
   }
 
   #isBehind(): boolean {
-    return !this.#busy && this.#received - this.#acked >= this.#flow;
+    return !this.busy && this.#received - this.#acked >= this.#flow;
   }
 
   #hold(place: number, message: Message): void {
-    const { totals } = this.context;
+    const { totals } = this.#context;
     const { reply } = message;
     const bytes = sizeOf(message) + HELD_OVERHEAD_BYTES;
     this.#received = place;
     if (totals.held.bytes + bytes > totals.heldBytesMax) {
-      this.#tellRefusal(reply, place, OVERLOADED);
+      this.#tellRefusal(reply, place, refusals.OVERLOADED);
       if (!this.#terms.allowsGaps) this.#finish(reply);
       return;
     }
@@ -393,7 +387,7 @@ class FastBatch {
 
   #shift(): Item | undefined {
     const item = this.#waiting.shift();
-    if (item !== undefined) this.context.totals.held.release(sizeOf(item.message) + HELD_OVERHEAD_BYTES);
+    if (item !== undefined) this.#context.totals.held.release(sizeOf(item.message) + HELD_OVERHEAD_BYTES);
     return item;
   }
 
@@ -404,31 +398,26 @@ class FastBatch {
 
   /** After this turn, so that messages that arrive together share a slice. */
   #wake(): void {
-    if (this.#busy) return;
-    this.#busy = true;
-    this.context.clock.defer(() => this.#proceed());
+    if (this.busy) return;
+    this.busy = true;
+    this.#context.clock.defer(() => this.#proceed());
   }
 
   #proceed(): void {
     if (this.#closed) return;
+    const { stream, clock } = this.#context;
     const items: Item[] = [];
-    for (
-      let bytes = 0;
-      bytes < this.context.stream.log.tuning.fastSliceBytes && this.#waiting.peek() !== undefined;
-    ) {
+    for (let bytes = 0; bytes < stream.log.tuning.fastSliceBytes && this.#waiting.length > 0;) {
       items.push(this.#shift()!);
       bytes += sizeOf(items.at(-1)!.message);
     }
-    this.#busy = items.length > 0;
-    if (!this.#busy) return this.#finalReply === undefined ? undefined : this.#conclude(this.#finalReply);
+    this.busy = items.length > 0;
+    if (!this.busy) return this.#finalReply === undefined ? undefined : this.#conclude(this.#finalReply);
     const mode = this.#terms.allowsGaps ? "each" : "prefix";
-    this.context.stream.ingress.batches.submit(
-      { mode, messages: items.map(({ message }) => message) },
-      (results) => {
-        for (const [at, result] of results.entries()) if (!this.#closed) this.#settle(items[at]!, result);
-        this.context.clock.defer(() => this.#proceed());
-      },
-    );
+    stream.ingress.batches.submit({ mode, messages: items.map(({ message }) => message) }, (results) => {
+      for (const [at, result] of results.entries()) if (!this.#closed) this.#settle(items[at]!, result);
+      clock.defer(() => this.#proceed());
+    });
   }
 
   #settle({ place, reply }: Item, result: StoredAck | Refusal): void {
@@ -438,7 +427,7 @@ class FastBatch {
       // There is no count to give if nothing was stored, or it is not known what was.
       if (result === UNAVAILABLE || (place === 1 && (isLast || !allowsGaps))) {
         if (!allowsGaps || this.#finalReply !== undefined)
-          this.context.refuse(this.#finalReply ?? reply, result);
+          this.#context.refuse(this.#finalReply ?? reply, result);
         return this.close();
       }
       this.#tellRefusal(reply, place, result);
@@ -451,16 +440,15 @@ class FastBatch {
 
   #conclude(reply: string): void {
     const count = this.#terms.allowsGaps ? this.#received : this.#settled;
-    this.context.confirm(reply, { ...this.#lastReceipt, duplicate: false }, { id: this.id, count });
+    this.#context.confirm(reply, { ...this.#lastReceipt, duplicate: false }, { id: this.#terms.id, count });
     this.close();
   }
 
   #acknowledge(reply: string, place: number): void {
     const messageBytes = this.#receivedBytes / this.#receivedCount || HELD_OVERHEAD_BYTES;
-    const share = Math.floor(
-      (FLOW_SHARE * this.context.totals.heldBytesMax) / this.context.totals.fast / messageBytes,
-    );
-    const wanted = this.context.stream.ingress.congested ? Math.min(share, this.#flow >> 1) : share;
+    const { totals, stream } = this.#context;
+    const share = Math.floor((FLOW_SHARE * totals.heldBytesMax) / totals.fast / messageBytes);
+    const wanted = stream.ingress.congested ? Math.min(share, this.#flow >> 1) : share;
     // A ping must not change the terms of an ack that is on its way.
     if (place > this.#acked || this.#receivedCount <= 1)
       this.#flow = Math.max(1, Math.min(this.#terms.flowMax, wanted));
@@ -473,6 +461,6 @@ class FastBatch {
   }
 
   #tell(reply: string, notice: object): void {
-    this.context.send(reply, JSON.stringify(notice));
+    this.#context.send(reply, JSON.stringify(notice));
   }
 }

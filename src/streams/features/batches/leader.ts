@@ -26,12 +26,15 @@ export class BatchProposer {
   #counting = false;
   /** Rounds take turns with sources, or each would keep outdating the readings of the other. */
   readonly #turns = new Serial();
+  readonly #log: StreamLog;
 
-  constructor(private readonly log: StreamLog) {}
+  constructor(log: StreamLog) {
+    this.#log = log;
+  }
 
   /** The messages' bytes must not change. `done` may be called at once. */
   submit({ mode, messages }: PublishBatch<Content>, done: (results: BatchResults) => void): void {
-    const { log } = this;
+    const log = this.#log;
     const { config } = log.state;
     const taken: Content[] = [];
     const refusals: (Refusal | undefined)[] = [];
@@ -79,8 +82,8 @@ export class BatchProposer {
     this.waitingBytes += batch.bytes;
     if (this.#counting) return;
     this.#counting = true;
-    this.log.clock.defer(
-      () => void this.#count().catch((error: unknown) => this.log.group.quarantine(error)),
+    this.#log.clock.defer(
+      () => void this.#count().catch((error: unknown) => this.#log.group.quarantine(error)),
     );
   }
 
@@ -100,7 +103,7 @@ export class BatchProposer {
   }
 
   #takeRound(): Waiting[] {
-    const { counterRoundMessages, counterRoundBytes } = this.log.tuning;
+    const { counterRoundMessages, counterRoundBytes } = this.#log.tuning;
     const round: Waiting[] = [];
     for (let count = 0, bytes = 0; count < counterRoundMessages && bytes < counterRoundBytes;) {
       const batch = this.#waiting.shift();
@@ -114,9 +117,9 @@ export class BatchProposer {
   }
 
   async #read(subjects: readonly string[]): Promise<CounterReading[] | undefined> {
-    const table = this.log.state.messages.index.subjects;
+    const table = this.#log.state.messages.index.subjects;
     const sequences = subjects.map((subject) => table.last(table.find(subject)));
-    const messages = await this.log.tryRead(sequences);
+    const messages = await this.#log.tryRead(sequences);
     if (sequences.some((sequence, at) => sequence !== 0 && messages[at] === undefined)) return undefined;
     return subjects.map((subject, at) => {
       const message = messages[at];
@@ -127,7 +130,7 @@ export class BatchProposer {
   /** False if the readings were out of date. */
   #send(batches: readonly Waiting[], readings: readonly CounterReading[]): Promise<boolean> {
     return new Promise((resolve) => {
-      this.log.send({ kind: "batches", readings, batches }, (outcome) => {
+      this.#log.send({ kind: "batches", readings, batches }, (outcome) => {
         if (outcome instanceof Refusal) for (const batch of batches) refuseAll(batch, outcome);
         else outcome.results?.forEach((results, at) => batches[at]!.done(results));
         resolve(outcome instanceof Refusal || outcome.results !== undefined);

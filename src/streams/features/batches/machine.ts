@@ -11,13 +11,6 @@ import {
   isKept,
   storePublished,
 } from "../../machine/publish.js";
-import {
-  MAX_BYTES,
-  MAX_MESSAGES,
-  MAX_PER_SUBJECT,
-  rollupFailed,
-  wrongLastSequence,
-} from "../../machine/refusals.js";
 import * as refusals from "../../machine/refusals.js";
 import type { MachineState } from "../../machine/state.js";
 import { type CounterReading, CounterTotals, isCurrent } from "../counters/machine.js";
@@ -109,12 +102,8 @@ function applyAtomic(
 ): BatchResults {
   const prepared = messages.map((row): Prepared => totals?.add(row) ?? { row });
   const ready = prepared.flatMap((each) => (each instanceof Refusal ? [] : [each]));
-  const refusal =
-    prepared.find((each) => each instanceof Refusal) ??
-    checkAtomic(
-      state,
-      ready.map(({ row }) => row),
-    );
+  const rows = ready.map(({ row }) => row);
+  const refusal = prepared.find((each) => each instanceof Refusal) ?? checkAtomic(state, rows);
   totals?.settle(refusal === undefined);
   if (refusal !== undefined) return [refusal];
   return ready.map(({ row, value }) => ({
@@ -162,7 +151,7 @@ function checkAfter(
   if (expected !== undefined)
     return expected === String(lastSequence)
       ? refusals.EXPECTATION_WITHIN_BATCH
-      : wrongLastSequence(lastSequence);
+      : refusals.wrongLastSequence(lastSequence);
   if (others.has("Nats-Expected-Last-Subject-Sequence")) {
     const filter = others.get("Nats-Expected-Last-Subject-Sequence-Subject");
     const isWritten =
@@ -176,8 +165,10 @@ function checkAfter(
   const forbidden = checkRollup(state, others);
   if (forbidden !== undefined) return forbidden;
   const rollup = others.get("Nats-Rollup")?.toLowerCase();
-  if (rollup === "all") return rollupFailed("batch rollup all invalid");
-  return rollup === "sub" && written.has(subject) ? rollupFailed("batch rollup sub invalid") : undefined;
+  if (rollup === "all") return refusals.rollupFailed("batch rollup all invalid");
+  return rollup === "sub" && written.has(subject)
+    ? refusals.rollupFailed("batch rollup sub invalid")
+    : undefined;
 }
 
 /** A stream that discards new messages must not lose old ones to make room for the end of a batch. */
@@ -196,11 +187,11 @@ function checkRoomForAll(state: MachineState, rows: readonly Row[]): Refusal | u
     // Of the subject's messages, stored ones first, the one that this would push out.
     const replaced = subjects.count(id) + sizes.push(messages.sizeOf(row)) - 1 - config.max_msgs_per_subject;
     if (config.max_msgs_per_subject <= 0 || replaced < 0) count++;
-    else if (config.discard_new_per_subject === true && sizes.length > 1) return MAX_PER_SUBJECT;
+    else if (config.discard_new_per_subject === true && sizes.length > 1) return refusals.MAX_PER_SUBJECT;
     else if (replaced >= subjects.count(id)) bytes -= sizes[replaced - subjects.count(id)]!;
     else if (replaced === 0) bytes -= messages.sizeOf(messages.describe(subjects.first(id))!);
-    if (config.max_msgs > 0 && count > config.max_msgs) return MAX_MESSAGES;
-    if (config.max_bytes > 0 && bytes > config.max_bytes) return MAX_BYTES;
+    if (config.max_msgs > 0 && count > config.max_msgs) return refusals.MAX_MESSAGES;
+    if (config.max_bytes > 0 && bytes > config.max_bytes) return refusals.MAX_BYTES;
   }
   return undefined;
 }

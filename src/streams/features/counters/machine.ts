@@ -4,7 +4,6 @@ import { HEADER_BYTES_MAX, type Row, rowOf } from "../../../store/segments/recor
 import { type Content, headerOf, payloadOf, rewrite } from "../../../support/headers.js";
 import type { Refusal } from "../../../support/refusal.js";
 import { type DirectiveName, Directives } from "../../machine/directives.js";
-import { HEADERS_TOO_LARGE } from "../../machine/refusals.js";
 import * as refusals from "../../machine/refusals.js";
 import type { MachineState } from "../../machine/state.js";
 
@@ -78,7 +77,7 @@ export class CounterTotals {
     const value = String(BigInt(before.total) + BigInt(increment));
     const payload = Buffer.from(`{"val":"${value}"}`);
     const counted = rewrite(message, { set: { [SOURCES_HEADER]: before.sources }, payload });
-    if (counted.headerBytes > HEADER_BYTES_MAX) return HEADERS_TOO_LARGE;
+    if (counted.headerBytes > HEADER_BYTES_MAX) return refusals.HEADERS_TOO_LARGE;
     this.#tentative.set(message.subject, { ...before, total: value });
     return { row: rowOf(counted), value };
   }

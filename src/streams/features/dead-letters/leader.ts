@@ -39,14 +39,20 @@ export class DeadLetterOutbox implements Outbox {
   #kept: Kept | undefined;
   /** As it was when the batch that is under way was read. */
   #keptAtRead: Kept | undefined;
+  readonly #transport: StreamOutboxes;
+  readonly #consumer: Consumer;
+  readonly #letters: DeadLetters;
 
   constructor(
     { stream, platform: { clock }, logger }: DeliveryContext,
-    private readonly transport: StreamOutboxes,
-    private readonly consumer: Consumer,
-    private readonly letters: DeadLetters,
+    transport: StreamOutboxes,
+    consumer: Consumer,
+    letters: DeadLetters,
     readonly onFailure: () => void,
   ) {
+    this.#transport = transport;
+    this.#consumer = consumer;
+    this.#letters = letters;
     this.#stream = stream;
     this.account = stream.account;
     this.title = `The dead letters of consumer '${stream.account} > ${stream.config.name} > ${consumer.config.name}'`;
@@ -60,16 +66,16 @@ export class DeadLetterOutbox implements Outbox {
   }
 
   get isEmpty(): boolean {
-    return this.#stream.stopped || this.letters.oldest(1, 1, this.#kept?.through).length === 0;
+    return this.#stream.stopped || this.#letters.oldest(1, 1, this.#kept?.through).length === 0;
   }
 
   get target(): number | undefined {
-    return this.letters.route?.id;
+    return this.#letters.route?.id;
   }
 
   /** Letters may have come or gone. */
   wake(): void {
-    if (this.letters.size === 0) this.#forgetKept();
+    if (this.#letters.size === 0) this.#forgetKept();
     else this.sender.wake();
   }
 
@@ -88,22 +94,26 @@ export class DeadLetterOutbox implements Outbox {
 
   async read(countMax: number, softBytes: number): Promise<OutboxBatch | Blockage | undefined> {
     const stream = this.#stream;
-    const { subject, route: recorded } = this.letters;
-    const found = recorded ?? this.transport.locate(stream.account, subject);
+    const { subject, route: recorded } = this.#letters;
+    const found = recorded ?? this.#transport.locate(stream.account, subject);
     if (found === undefined) return new Blockage(`no stream captures ${subject}`);
     const { id, name, version } = found;
     if (id === stream.id)
       return new Blockage(`${subject} is captured by ${name} itself, which would be a loop`);
 
     const kept = (this.#keptAtRead = this.#kept);
-    const messages = await this.#wrap(this.letters.oldest(countMax, softBytes, kept?.through), name, subject);
+    const messages = await this.#wrap(
+      this.#letters.oldest(countMax, softBytes, kept?.through),
+      name,
+      subject,
+    );
     if (messages instanceof Blockage) return messages;
     if (recorded === undefined) await this.#record({ through: 0, route: { id, name, version, subject } });
     // The consumer's subject may have changed meanwhile, or the target may have lost the letters that are kept.
-    if (this.letters.route === undefined || kept !== this.#kept || stream.stopped) return undefined;
+    if (this.#letters.route === undefined || kept !== this.#kept || stream.stopped) return undefined;
     const { lastConsumerId: last, consumers } = stream.log.state;
     return {
-      source: { group: stream.id, part: this.consumer.id },
+      source: { group: stream.id, part: this.#consumer.id },
       destination: { id, name, version },
       messages,
       liveParts:
@@ -145,7 +155,7 @@ export class DeadLetterOutbox implements Outbox {
     const { sequence } = letters[0]!;
     if (messages[0] === undefined) return new Blockage(`message ${sequence} could not be read`);
     // Nothing from this letter on ever took the route, so the next attempt is free to find another.
-    if (this.letters.route !== undefined) await this.#record({ through: 0, route: null });
+    if (this.#letters.route !== undefined) await this.#record({ through: 0, route: null });
     return new Blockage(
       `message ${sequence} has already died in ${target}, which captures ${subject}, so this would be a loop`,
     );
@@ -154,7 +164,7 @@ export class DeadLetterOutbox implements Outbox {
   #wrapOne(letter: DeadLetter, message: StoredMessage, subject: string): OutboxMessage {
     const death = {
       Stream: this.#stream.config.name,
-      Consumer: this.consumer.config.name,
+      Consumer: this.#consumer.config.name,
       Sequence: `${letter.sequence}`,
       Subject: message.subject,
       Deliveries: `${letter.deliveries}`,
@@ -168,7 +178,7 @@ export class DeadLetterOutbox implements Outbox {
   }
 
   #record(posting: LetterProgress): Promise<unknown> {
-    return this.#stream.log.ask({ kind: "post", consumer: this.consumer.id, posting });
+    return this.#stream.log.ask({ kind: "post", consumer: this.#consumer.id, posting });
   }
 
   /** Any change of the target may be a restart that emptied it, so the letters are then sent again from the first. */
@@ -176,7 +186,7 @@ export class DeadLetterOutbox implements Outbox {
     this.#kept ??= {
       through,
       notice: `stream ${name} has them only in one server's memory, so they are kept here until it has more replicas`,
-      stopWatching: this.transport.watch((group) => {
+      stopWatching: this.#transport.watch((group) => {
         if (group !== id) return;
         this.#forgetKept();
         this.sender.retry();

@@ -21,48 +21,37 @@ export interface LetterRoute {
 }
 
 /** What a consumer's leader sees of its dead letters. */
-export type DeadLetters = Pick<DeadLetterQueue, "size" | "lastPosition" | "subject" | "route" | "oldest">;
+export type DeadLetters = Readonly<
+  Pick<DeadLetterQueue, "size" | "lastPosition" | "subject" | "route" | "oldest">
+>;
 
 /** A consumer's dead letters in order of dying, from then until another stream is known to have them. */
 export class DeadLetterQueue extends PagedTable {
+  lastPosition = 0;
+  /** No letter may be sent without a route, nor by any other. */
+  route: LetterRoute | undefined;
   /** By sequence, and in the order of their positions. */
   #letters = new Map<number, DeadLetter>();
   readonly #sequences = new SequenceSet();
-  #lastPosition = 0;
   /** The newest that the consumer was given. It outlasts the setting, for letters that still wait. */
   #subject: string;
-  #route: LetterRoute | undefined;
   /** Once the subject has changed, the last letter that may have taken the old route, and so has to keep to it. */
   #routedThrough = Infinity;
+  readonly #messages: Messages;
 
-  constructor(
-    subject: string,
-    private readonly messages: Messages,
-  ) {
+  constructor(subject: string, messages: Messages) {
     super();
+    this.#messages = messages;
     this.#subject = subject;
-  }
-
-  get rowCount(): number {
-    return this.size;
   }
 
   get size(): number {
     return this.#letters.size;
   }
 
-  get lastPosition(): number {
-    return this.#lastPosition;
-  }
-
   /** Where the oldest goes. */
   get subject(): string {
-    return this.#route?.subject ?? this.#subject;
-  }
-
-  /** Nothing may be sent without one, nor anywhere else. */
-  get route(): LetterRoute | undefined {
-    return this.#route;
+    return this.route?.subject ?? this.#subject;
   }
 
   has(sequence: number): boolean {
@@ -85,7 +74,7 @@ export class DeadLetterQueue extends PagedTable {
       if (letters.length === countMax || leftBytes <= 0 || letter.position > this.#routedThrough) break;
       if (letter.position <= after) continue;
       letters.push(letter);
-      leftBytes -= this.messages.describe(letter.sequence)?.recordBytes ?? 0;
+      leftBytes -= this.#messages.describe(letter.sequence)?.recordBytes ?? 0;
     }
     return letters;
   }
@@ -95,7 +84,7 @@ export class DeadLetterQueue extends PagedTable {
    * a new letter could get an old position, and its target would take it for a repeat.
    */
   add(letter: Omit<DeadLetter, "position">, nowMicroseconds: number): void {
-    const position = (this.#lastPosition = Math.max(this.#lastPosition + 1, nowMicroseconds));
+    const position = (this.lastPosition = Math.max(this.lastPosition + 1, nowMicroseconds));
     if (!this.has(letter.sequence)) this.#put({ position, ...letter });
   }
 
@@ -107,21 +96,21 @@ export class DeadLetterQueue extends PagedTable {
 
   /** A route that was chosen for an earlier subject is ignored. */
   reroute(route: LetterRoute | undefined): void {
-    this.#route = route?.subject === this.#subject ? route : undefined;
+    this.route = route?.subject === this.#subject ? route : undefined;
     this.#routedThrough = Infinity;
   }
 
   changeSubject(subject: string): void {
     if (subject === this.#subject) return;
     this.#subject = subject;
-    if (this.#route === undefined) return;
-    this.#routedThrough = Math.min(this.#routedThrough, this.#lastPosition);
+    if (this.route === undefined) return;
+    this.#routedThrough = Math.min(this.#routedThrough, this.lastPosition);
     this.#leaveOldRoute();
   }
 
   override encode(writer: ByteWriter): void {
-    const route = this.#route;
-    writer.text(this.#subject).count(this.#lastPosition).float(this.#routedThrough);
+    const { route } = this;
+    writer.text(this.#subject).count(this.lastPosition).float(this.#routedThrough);
     writer.count(route?.id ?? 0);
     if (route !== undefined) writer.count(route.version).text(route.name).text(route.subject);
     super.encode(writer);
@@ -129,10 +118,10 @@ export class DeadLetterQueue extends PagedTable {
 
   override decode(reader: ByteReader): void {
     this.#subject = reader.text();
-    this.#lastPosition = reader.count();
+    this.lastPosition = reader.count();
     this.#routedThrough = reader.float();
     const id = reader.count();
-    if (id !== 0) this.#route = { id, version: reader.count(), name: reader.text(), subject: reader.text() };
+    if (id !== 0) this.route = { id, version: reader.count(), name: reader.text(), subject: reader.text() };
     super.decode(reader);
   }
 
@@ -164,7 +153,7 @@ export class DeadLetterQueue extends PagedTable {
     for (let left = reader.count(), position = 0; left > 0; left--) {
       position += reader.count();
       const [sequence, deliveries, reason] = [reader.count(), reader.count(), REASONS[reader.byte()]!];
-      if (this.messages.index.has(sequence)) this.#put({ position, sequence, deliveries, reason });
+      if (this.#messages.index.has(sequence)) this.#put({ position, sequence, deliveries, reason });
     }
   }
 

@@ -16,8 +16,10 @@ export class Ageing {
   readonly ttls: MessageDeadlines;
   /** Every message below this is exempt. It only saves looking at them again, so it is in no checkpoint. */
   #exemptBelow = 1;
+  readonly #messages: Messages;
 
-  constructor(private readonly messages: Messages) {
+  constructor(messages: Messages) {
+    this.#messages = messages;
     this.ttls = new MessageDeadlines("ttl/", messages.index);
   }
 
@@ -25,7 +27,7 @@ export class Ageing {
   earliestMs(maxAgeMs: number): number {
     return Math.min(
       this.ttls.earliestMs,
-      maxAgeMs === 0 ? Infinity : this.messages.storedMs(this.#oldest()) + maxAgeMs,
+      maxAgeMs === 0 ? Infinity : this.#messages.storedMs(this.#oldest()) + maxAgeMs,
     );
   }
 
@@ -33,12 +35,10 @@ export class Ageing {
   due(nowMs: number, maxAgeMs: number, limit: number): number[] {
     const aged: number[] = [];
     let at = maxAgeMs === 0 ? 0 : this.#oldest();
-    for (
-      ;
-      aged.length < limit && this.messages.storedMs(at) + maxAgeMs <= nowMs;
-      at = this.#nextMortal(at + 1)
-    )
+    while (aged.length < limit && this.#messages.storedMs(at) + maxAgeMs <= nowMs) {
       aged.push(at);
+      at = this.#nextMortal(at + 1);
+    }
     if (this.ttls.earliestMs > nowMs) return aged;
     return [...new Set([...aged, ...this.ttls.due(nowMs, limit)])].sort((a, b) => a - b).slice(0, limit);
   }
@@ -46,21 +46,19 @@ export class Ageing {
   isDue(sequence: number, nowMs: number, maxAgeMs: number): boolean {
     const expiryMs = this.ttls.get(sequence);
     if (expiryMs === Infinity) return false;
-    return (
-      (expiryMs ?? Infinity) <= nowMs ||
-      (maxAgeMs > 0 && this.messages.storedMs(sequence) + maxAgeMs <= nowMs)
-    );
+    const isAged = maxAgeMs > 0 && this.#messages.storedMs(sequence) + maxAgeMs <= nowMs;
+    return isAged || (expiryMs ?? Infinity) <= nowMs;
   }
 
   #oldest(): number {
-    if (this.ttls.size === 0) return this.messages.index.first;
+    if (this.ttls.size === 0) return this.#messages.index.first;
     const oldest = this.#nextMortal(this.#exemptBelow);
-    this.#exemptBelow = oldest || this.messages.lastSequence + 1;
+    this.#exemptBelow = oldest || this.#messages.lastSequence + 1;
     return oldest;
   }
 
   #nextMortal(from: number): number {
-    const { index } = this.messages;
+    const { index } = this.#messages;
     let at = index.next(from);
     while (at !== 0 && this.ttls.size > 0 && this.ttls.get(at) === Infinity) at = index.next(at + 1);
     return at;
@@ -88,11 +86,13 @@ export class MessageDeadlines {
   /** By key; undefined for a page that has gone. Only what a checkpoint holds needs removing from the next. */
   readonly #unsaved = new Map<number, Page | undefined>();
   #savedThroughKey = 0;
+  readonly #keyPrefix: string;
+  readonly #index: Pick<MessageIndex, "has">;
 
-  constructor(
-    private readonly keyPrefix: string,
-    private readonly index: Pick<MessageIndex, "has">,
-  ) {}
+  constructor(keyPrefix: string, index: Pick<MessageIndex, "has">) {
+    this.#keyPrefix = keyPrefix;
+    this.#index = index;
+  }
 
   /** Infinity if there is none. */
   get earliestMs(): number {
@@ -169,7 +169,7 @@ export class MessageDeadlines {
 
   freeze(changes: RecordChanges): void {
     for (const [key, page] of this.#unsaved) {
-      changes.set(this.keyPrefix + key, page && encode(page));
+      changes.set(this.#keyPrefix + key, page && encode(page));
       this.#savedThroughKey = Math.max(this.#savedThroughKey, key);
     }
     this.#unsaved.clear();
@@ -183,7 +183,7 @@ export class MessageDeadlines {
     this.#earliestMs = undefined;
     this.size += page.sequences.length;
     // Their messages were in a damaged file.
-    for (const sequence of page.sequences.filter((each) => !this.index.has(each))) this.delete(sequence);
+    for (const sequence of page.sequences.filter((each) => !this.#index.has(each))) this.delete(sequence);
   }
 
   /** The place of the only page that could hold the sequence; -1 if none could. */

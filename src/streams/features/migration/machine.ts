@@ -36,8 +36,7 @@ export function placeOrigin(
   sequence: number,
 ): void {
   const turn = (positions.get(originKey)?.turn ?? 0) + 1;
-  const time = { seconds: messages.lastSeconds, nanoseconds: messages.lastNanoseconds };
-  positions.move(originKey, { turn, originCreatedMs: MIGRATED, sequence, ...time }, config);
+  positions.move(originKey, { turn, originCreatedMs: MIGRATED, ...messages.lastStamp, sequence }, config);
 }
 
 export function placeConsumer(

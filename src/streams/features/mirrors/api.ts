@@ -165,12 +165,8 @@ function checkOrigin(config: OriginConfig, errors: typeof MIRROR): Refusal | und
 }
 
 /** The consumer's own configuration says what is taken, and from where. */
-function hasValidConsumer({
-  consumer,
-  filter_subject,
-  opt_start_seq,
-  opt_start_time,
-}: OriginConfig): boolean {
+function hasValidConsumer(config: OriginConfig): boolean {
+  const { consumer, filter_subject, opt_start_seq, opt_start_time } = config;
   if (consumer === undefined) return true;
   const choosesItself = (filter_subject ?? opt_start_seq ?? opt_start_time) !== undefined;
   return !choosesItself && isValidName(consumer.name) && isPublishSubject(consumer.deliver_subject);

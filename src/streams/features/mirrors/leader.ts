@@ -1,7 +1,6 @@
 // Runs the mirrors and sources of the streams that this node leads, and supplies those of every node.
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "../../../platform/logger.js";
-import type { Platform } from "../../../platform/platform.js";
 import type { Accounts } from "../../../routing/account.js";
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { subjectMatches } from "../../../subject/syntax.js";
@@ -35,12 +34,15 @@ import {
   ORIGIN_UNAVAILABLE,
 } from "./wire.js";
 
-export class Mirrors {
-  readonly platform: Platform;
+interface MirrorsSetup {
   readonly logger: Logger;
+  readonly accounts: Accounts;
+  readonly directory: Directory;
+}
+
+export class Mirrors {
+  readonly setup: MirrorsSetup;
   readonly fetches: FetchService;
-  readonly #accounts: Accounts;
-  readonly #directory: Directory;
   /** By origin key, in the configuration's order. */
   readonly #fetchers = new Map<Stream, Map<string, OriginFetcher>>();
   /** By the name of the origin. */
@@ -49,20 +51,9 @@ export class Mirrors {
   readonly #consumers = new Map<Consumer, Stream>();
   readonly #stopWatching: (() => void) | undefined;
 
-  constructor(
-    {
-      platform,
-      logger,
-      accounts,
-      directory,
-    }: { platform: Platform; logger: Logger; accounts: Accounts; directory: Directory },
-    attend: Attend,
-  ) {
-    this.platform = platform;
-    this.logger = logger;
-    this.fetches = new FetchService(platform.clock, directory, attend);
-    this.#accounts = accounts;
-    this.#directory = directory;
+  constructor(setup: MirrorsSetup, attend: Attend) {
+    const { directory } = (this.setup = setup);
+    this.fetches = new FetchService(directory, attend);
     this.#stopWatching = directory.cluster?.watchLeaders((group) => {
       const definition = directory.definitionOf(group);
       if (definition !== undefined) this.#notify(definition.config.name);
@@ -121,9 +112,9 @@ export class Mirrors {
   }
 
   locate(taker: Pick<Stream, "account" | "config">, origin: OriginConfig): StreamDefinition | Refusal {
-    const owner = accountOfOrigin(this.#accounts, taker, origin);
+    const owner = accountOfOrigin(this.setup.accounts, taker, origin);
     if (owner instanceof Refusal) return owner;
-    return this.#directory.definitions(owner).get(origin.name) ?? STREAM_NOT_FOUND;
+    return this.setup.directory.definitions(owner).get(origin.name) ?? STREAM_NOT_FOUND;
   }
 
   /** Calls back when a stream of that name has changed, or its leader, until the result is called. */
@@ -141,8 +132,8 @@ export class Mirrors {
 
   /** The origin's leader sees to it, since the taker may be gone. If it fails, the next leader does. */
   #deleteIfAbandoned(stream: Stream, consumer: Consumer, isAtStart: boolean): void {
-    if (stream.stopped || !isAbandoned(this.#directory, stream, consumer.config)) return;
-    if (!awaitsSuccessor(this.#directory, stream, consumer.config, isAtStart))
+    if (stream.stopped || !isAbandoned(this.setup.directory, stream, consumer.config)) return;
+    if (!awaitsSuccessor(this.setup.directory, stream, consumer.config, isAtStart))
       void stream.consumers.delete(consumer);
   }
 }
@@ -182,10 +173,10 @@ class OriginFetcher {
     this.origin = origin;
     this.#originKey = originKeyOf(origin);
     this.#isMirror = stream.config.mirror !== undefined;
-    this.#rewriter = new CopyRewriter(origin, this.#isMirror, mirrors.platform.random);
-    this.#wakeup = new Wakeup(mirrors.platform.clock);
+    this.#rewriter = new CopyRewriter(origin, this.#isMirror, stream.log.random);
+    this.#wakeup = new Wakeup(stream.log.clock);
     this.#stopWatching = mirrors.watch(origin.name, this.#wakeup.notify);
-    mirrors.platform.clock.defer(() => void this.#run());
+    stream.log.clock.defer(() => void this.#run());
   }
 
   stop(): void {
@@ -199,7 +190,7 @@ class OriginFetcher {
   view(): object {
     const { name, external, filter_subject, subject_transforms } = this.origin;
     const heardAtMs = this.#heardAtMs;
-    const silentMs = this.#request?.waits ? 0 : this.#mirrors.platform.clock.monotonicMs() - (heardAtMs ?? 0);
+    const silentMs = this.#request?.waits ? 0 : this.#stream.log.clock.monotonicMs() - (heardAtMs ?? 0);
     const error =
       this.#error ?? (this.#withholdsAcks ? mirroringFailure(this.#isMirror, ACKS_WITHHELD) : undefined);
     return {
@@ -215,11 +206,11 @@ class OriginFetcher {
 
   async #run(): Promise<void> {
     while (!this.#hasStopped()) {
-      const trouble = await this.#round().catch((error: unknown) => {
-        this.#mirrors.logger.error(`${this.#title()} failed: ${describeFailure(error)}`);
+      const failure = await this.#round().catch((error: unknown) => {
+        this.#mirrors.setup.logger.error(`${this.#title()} failed: ${describeFailure(error)}`);
         return REQUEST_FAILED;
       });
-      if (trouble !== undefined && !this.#hasStopped()) await this.#rest(trouble);
+      if (failure !== undefined && !this.#hasStopped()) await this.#backOff(failure);
     }
   }
 
@@ -255,7 +246,7 @@ class OriginFetcher {
       const notified = this.#wakeup.wait().then(() => undefined);
       return await Promise.race([this.#mirrors.fetches.send(request), notified]);
     } finally {
-      if (request.waits) this.#heardAtMs = this.#mirrors.platform.clock.monotonicMs();
+      if (request.waits) this.#heardAtMs = this.#stream.log.clock.monotonicMs();
       this.#request = undefined;
     }
   }
@@ -263,10 +254,10 @@ class OriginFetcher {
   async #store(response: FetchResponse): Promise<Refusal | undefined> {
     const { messages, backlog, originCreatedMs, givesUp, withholdsAcks = false } = response;
     const stream = this.#stream;
-    this.#heardAtMs = this.#mirrors.platform.clock.monotonicMs();
+    this.#heardAtMs = this.#stream.log.clock.monotonicMs();
     this.#lag = backlog.count + messages.length;
     if (withholdsAcks && !this.#withholdsAcks)
-      this.#mirrors.logger.warn(`${this.#title()}: ${ACKS_WITHHELD}`);
+      this.#mirrors.setup.logger.warn(`${this.#title()}: ${ACKS_WITHHELD}`);
     this.#withholdsAcks = withholdsAcks;
     if (stream.ingress.congested) await new Promise<void>((resolve) => stream.ingress.whenDrained(resolve));
     if (this.#stopped) return undefined;
@@ -296,13 +287,13 @@ class OriginFetcher {
     return undefined;
   }
 
-  async #rest(trouble: Refusal): Promise<void> {
-    if (trouble.description !== this.#error?.description && trouble.code !== ORIGIN_UNAVAILABLE.code)
-      this.#mirrors.logger.warn(`${this.#title()} is held up: ${trouble.description}`);
-    this.#error = trouble;
+  async #backOff(failure: Refusal): Promise<void> {
+    if (failure.description !== this.#error?.description && failure.code !== ORIGIN_UNAVAILABLE.code)
+      this.#mirrors.setup.logger.warn(`${this.#title()} is held up: ${failure.description}`);
+    this.#error = failure;
     this.#backlog = undefined;
     // The catalog notifies when a stream is created, and a seal is for good.
-    const isSettled = trouble === SEALED || (trouble === STREAM_NOT_FOUND && !this.origin.external);
+    const isSettled = failure === SEALED || (failure === STREAM_NOT_FOUND && !this.origin.external);
     await this.#wakeup.wait(isSettled ? Infinity : this.#retryMs);
     this.#retryMs = Math.min(2 * this.#retryMs, RETRY_MS_MAX);
   }
@@ -331,7 +322,7 @@ class OriginFetcher {
       consumer,
       messagesMax: Math.min(this.#messagesMax, fetchMessages),
       softBytes: Math.max(fetchBytesMin, Math.min(fetchBytesMax, shareBytes)),
-      // After any trouble it first asks for an answer at once, which shows that the origin is there.
+      // After any failure it first asks for an answer at once, which shows that the origin is there.
       waits: this.#backlog !== undefined,
       backlog: this.#backlog,
     };
@@ -351,12 +342,10 @@ async function lastInherited(stream: Stream, rewriter: CopyRewriter): Promise<nu
   let at = stream.messages.previous(mirroredThrough(stream));
   while (at !== 0 && !stream.stopped) {
     const sequences: number[] = [];
-    for (
-      ;
-      at !== 0 && sequences.length < stream.log.tuning.inheritedSlice;
-      at = stream.messages.previous(at - 1)
-    )
+    while (at !== 0 && sequences.length < stream.log.tuning.inheritedSlice) {
       sequences.push(at);
+      at = stream.messages.previous(at - 1);
+    }
     for (const message of await stream.messages.read(sequences)) {
       const sequence = message && rewriter.sequenceIn(message);
       if (sequence !== undefined) return sequence;

@@ -4,6 +4,7 @@ import type { Row } from "../../../store/segments/record.js";
 import { Refusal } from "../../../support/refusal.js";
 import { isHeld } from "../../machine/config.js";
 import type { Directives } from "../../machine/directives.js";
+import type { Stamp } from "../../machine/messages.js";
 import { checkLimits, checkRollup, storeMessage } from "../../machine/publish.js";
 import { SEALED } from "../../machine/refusals.js";
 import type { MachineState } from "../../machine/state.js";
@@ -29,12 +30,7 @@ export interface CopyCommand<Message = Row> {
 }
 
 /** Moves the stream's end past sequences whose messages the origin no longer has. */
-export interface SkipCommand {
-  readonly kind: "skip";
-  readonly sequence: number;
-  readonly seconds: number;
-  readonly nanoseconds: number;
-}
+export type SkipCommand = Stamp & { readonly kind: "skip" };
 
 /** Gives why it was refused, if it was. One that repeats a message's id only moves the position. */
 export function takeCopy(

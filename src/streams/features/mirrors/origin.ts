@@ -1,11 +1,11 @@
 // The origin's side of mirrors and sources. A fetch that finds nothing waits here, with no timer and no traffic,
 // until there is a message. Its taker needs no heartbeat, since a call fails when its link does.
-import type { Directory } from "../../directory.js";
-import type { Clock } from "../../../platform/clock.js";
+import { asJson, NOTHING, type RpcMethod, TEXT } from "../../../mesh/rpc.js";
 import { FileAccessError } from "../../../store/errors.js";
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { Refusal } from "../../../support/refusal.js";
 import { nanosecondsToMs } from "../../../support/time.js";
+import type { Directory } from "../../directory.js";
 import type { Stream } from "../../leader/stream.js";
 import { filtersOf } from "../../machine/config.js";
 import type { Consumer } from "../../machine/consumer/consumer.js";
@@ -21,7 +21,6 @@ import {
   ORIGIN_UNAVAILABLE,
   originReplaced,
 } from "./wire.js";
-import { asJson, NOTHING, type RpcMethod, TEXT } from "../../../mesh/rpc.js";
 
 const NOTHING_PICKED: Picked = { messages: [], backlog: { count: 0, through: 0 } };
 
@@ -50,42 +49,39 @@ const keyOf = ({ taker, feed }: FetchRequest): string => `${taker.id}/${feed}`;
 export class FetchService {
   /** By taker and origin key, the fetch that is open. A new fetch, or a withdrawal, ends the last one. */
   readonly #open = new Map<string, Wakeup>();
+  readonly #directory: Directory;
+  readonly #attend: Attend;
 
-  constructor(
-    private readonly clock: Clock,
-    private readonly directory: Directory,
-    private readonly attend: Attend,
-  ) {
+  constructor(directory: Directory, attend: Attend) {
+    this.#directory = directory;
+    this.#attend = attend;
     const { rpc } = directory.node;
     rpc.serve(FETCH, (request) => this.#answer(request));
-    rpc.serve(WITHDRAW, (key) => {
-      this.#close(key);
-      return undefined;
-    });
+    rpc.serve(WITHDRAW, (key) => this.#close(key));
   }
 
   /** Takes the fetch to the origin's leader, on whichever node. */
   async send(request: FetchRequest): Promise<FetchResponse | Refusal> {
-    const { rpc } = this.directory.node;
+    const { rpc } = this.#directory.node;
     return (await rpc.callLeader(request.origin.id, FETCH, request)) ?? ORIGIN_UNAVAILABLE;
   }
 
   withdraw(request: FetchRequest): void {
-    const { rpc } = this.directory.node;
+    const { rpc } = this.#directory.node;
     void rpc.call(rpc.leaderOf(request.origin.id) ?? rpc.self, WITHDRAW, keyOf(request));
   }
 
-  #close(key: string): void {
+  #close(key: string): undefined {
     this.#open.get(key)?.notify();
     this.#open.delete(key);
   }
 
   async #answer(request: FetchRequest): Promise<FetchResponse | Refusal> {
-    const { clock, directory } = this;
+    const directory = this.#directory;
     const origin = directory.streams(request.origin.account).get(request.origin.name);
     if (origin?.id !== request.origin.id || directory.isDeleted(request.taker.id)) return ORIGIN_UNAVAILABLE;
     const key = keyOf(request);
-    const wakeup = new Wakeup(clock);
+    const wakeup = new Wakeup(origin.log.clock);
     this.#close(key);
     this.#open.set(key, wakeup);
     const stopWatching = origin.log.progressed.add(wakeup.notify);
@@ -108,12 +104,17 @@ export class FetchService {
   }
 
   async #pick(origin: Stream, request: FetchRequest, wakeup: Wakeup): Promise<Picked | Refusal> {
-    const direct = new DirectReader(origin, request);
+    // Nothing up to here is wanted, so a fetch that waits looks at each new message once.
+    let scannedThrough = 0;
     while (!origin.stopped && this.#open.get(keyOf(request)) === wakeup) {
       wakeup.reset();
       let picked: Picked | Refusal | undefined;
       if (needsConsumer(origin, request)) picked = await this.#pickDurably(origin, request, wakeup);
-      else if ((picked = await direct.pick()) === undefined && request.waits) await wakeup.wait();
+      else {
+        const picking = pickDirectly(origin, request, scannedThrough);
+        scannedThrough = origin.state().lastSequence;
+        if ((picked = await picking) === undefined && request.waits) await wakeup.wait();
+      }
       if (picked !== undefined || !request.waits) return picked ?? NOTHING_PICKED;
     }
     return ORIGIN_UNAVAILABLE;
@@ -125,12 +126,11 @@ export class FetchService {
     request: FetchRequest,
     wakeup: Wakeup,
   ): Promise<Picked | Refusal | undefined> {
-    const { clock, attend } = this;
     const consumer = await consumerFor(origin, request);
     if (consumer instanceof Refusal) return origin.stopped ? ORIGIN_UNAVAILABLE : consumer;
-    const release = attend(origin, consumer);
+    const release = this.#attend(origin, consumer);
     try {
-      const nowMs = clock.nowMs();
+      const nowMs = origin.log.clock.nowMs();
       const isBeside = withholdsAcks(origin, request);
       const picked = await (isBeside ? pickBeside : pickThrough)(origin, consumer, request, nowMs);
       if (picked !== undefined && picked.messages.length > 0) return picked;
@@ -174,48 +174,33 @@ interface Picked {
   readonly backlog: Backlog;
 }
 
-class DirectReader {
-  readonly #origin: Stream;
-  readonly #request: FetchRequest;
-  /** Nothing up to here is wanted, so a fetch that waits looks at each new message once. */
-  #scannedThrough: number;
-
-  constructor(origin: Stream, request: FetchRequest, unwantedThrough = 0) {
-    this.#origin = origin;
-    this.#request = request;
-    this.#scannedThrough = unwantedThrough;
+/** Reads on from after `scannedThrough`. Undefined if there is nothing to send. */
+function pickDirectly(
+  origin: Stream,
+  request: FetchRequest,
+  scannedThrough: number,
+): Promise<Picked> | undefined {
+  const { filters, messagesMax, softBytes, backlog: before } = request;
+  const matching = origin.messages.matching(filters);
+  const through = origin.state().lastSequence;
+  const sequences: number[] = [];
+  let next = matching.next(Math.max(firstWanted(origin, request), scannedThrough + 1));
+  for (let bytes = 0; next !== 0 && sequences.length < messagesMax && bytes < softBytes;) {
+    sequences.push(next);
+    bytes += origin.messages.describe(next)!.recordBytes;
+    next = matching.next(next + 1);
   }
+  if (sequences.length === 0) return undefined;
 
-  /** Undefined if there is nothing to send. */
-  pick(): Promise<Picked> | undefined {
-    const origin = this.#origin;
-    const { filters, messagesMax, softBytes } = this.#request;
-    const matching = origin.messages.matching(filters);
-    const through = origin.state().lastSequence;
-    const sequences: number[] = [];
-    let next = matching.next(Math.max(firstWanted(origin, this.#request), this.#scannedThrough + 1));
-    for (let bytes = 0; next !== 0 && sequences.length < messagesMax && bytes < softBytes;) {
-      sequences.push(next);
-      bytes += origin.messages.describe(next)!.recordBytes;
-      next = matching.next(next + 1);
-    }
-    if (sequences.length === 0) {
-      this.#scannedThrough = through;
-      return undefined;
-    }
-    const backlog = { count: next === 0 ? 0 : this.#countFrom(next, sequences.length, through), through };
-    return Promise.resolve(origin.messages.read(sequences)).then((messages) => ({ messages, backlog }));
-  }
-
-  /** Counting a filter's messages visits each, so a long backlog is counted once and then kept up. */
-  #countFrom(next: number, pickedCount: number, through: number): number {
-    const { filters, backlog } = this.#request;
-    const matching = this.#origin.messages.matching(filters);
-    if (backlog === undefined || backlog.through < next || backlog.through > through)
+  // Counting a filter's messages visits each, so a long backlog is counted once and then kept up.
+  const countRest = (): number => {
+    if (before === undefined || before.through < next || before.through > through)
       return matching.countFrom(next);
-    const count = backlog.count + matching.countFrom(backlog.through + 1) - pickedCount;
+    const count = before.count + matching.countFrom(before.through + 1) - sequences.length;
     return Math.max(1, Math.min(count, through - next + 1));
-  }
+  };
+  const backlog = { count: next === 0 ? 0 : countRest(), through };
+  return Promise.resolve(origin.messages.read(sequences)).then((messages) => ({ messages, backlog }));
 }
 
 // Answers a fetch through a consumer. A message is acknowledged only by a later fetch, whose position shows that the
@@ -237,11 +222,7 @@ function pickBeside(
   const filters = filtersOf(consumer.config);
   const { ackFloor, delivered } = consumer.progress();
   const settledThrough = (consumer.ackPendingCount > 0 ? ackFloor : delivered).streamSequence;
-  return new DirectReader(
-    origin,
-    { ...request, filters: filters.length > 0 ? filters : [">"] },
-    settledThrough,
-  ).pick();
+  return pickDirectly(origin, { ...request, filters: filters.length > 0 ? filters : [">"] }, settledThrough);
 }
 
 /** Undefined if there is nothing to send. */

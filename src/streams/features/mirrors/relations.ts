@@ -40,10 +40,8 @@ export class Relations {
     if (isJoined(config)) this.#joined.set(id, definition);
     if (config.mirror === undefined) return;
     const place = placeOf(account, config.mirror.name);
-    this.#mirrors.set(
-      place,
-      (this.#mirrors.get(place) ?? new Map<number, StreamDefinition>()).set(id, definition),
-    );
+    const mirrors = this.#mirrors.get(place) ?? new Map<number, StreamDefinition>();
+    this.#mirrors.set(place, mirrors.set(id, definition));
   }
 
   remove({ id, account, config }: StreamDefinition): void {
@@ -111,10 +109,7 @@ export class Relations {
       ({ account, config }) => account !== changed.account || config.name !== changed.config.name,
     );
     return [changed, ...others].flatMap((stream) => [
-      ...waysInto(stream, (origin) => {
-        const account = accountOfOrigin(this.#accounts, stream, origin);
-        return account instanceof Refusal ? undefined : account;
-      }),
+      ...waysInto(this.#accounts, stream),
       ...this.#waysOnFrom(stream, changed),
     ]);
   }
@@ -171,11 +166,11 @@ interface Outflow {
   readonly path?: Path | undefined;
 }
 
-/** `accountOf` gives undefined for an origin that cannot be reached. */
-function waysInto(to: Placed, accountOf: (origin: OriginConfig) => string | undefined): Way[] {
+/** An origin that cannot be reached gives none. */
+function waysInto(accounts: Accounts, to: Placed): Way[] {
   return originsOf(to.config).flatMap((origin) => {
-    const account = accountOf(origin);
-    if (account === undefined) return [];
+    const account = accountOfOrigin(accounts, to, origin);
+    if (account instanceof Refusal) return [];
     return selectionsOf(origin).map((selection) => ({ from: placeOf(account, origin.name), to, selection }));
   });
 }

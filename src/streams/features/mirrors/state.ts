@@ -1,20 +1,18 @@
 import type { RecordChanges } from "../../../store/group-files.js";
 import { decodeJson, encodeJson } from "../../../support/stored-json.js";
+import type { Stamp } from "../../machine/messages.js";
 import { type MirroringConfig, originKeyOf, ORIGINS_MAX, originsOf } from "./config.js";
 
 const RECORD_KEY = "positions";
 /** A source that is removed keeps its position, in case it comes back, until there are this many. */
 const POSITIONS_MAX = 2 * ORIGINS_MAX;
 
-/** The last message that a stream has taken from one origin, as that has it. */
-export interface OriginPosition {
+/** The last message that a stream has taken from one origin, with its stamp there. */
+export interface OriginPosition extends Stamp {
   /** How many it has taken. Unlike the sequence this never goes back, whatever becomes of the origin. */
   readonly turn: number;
   /** When the origin was created, which tells it from another stream of the same name. */
   readonly originCreatedMs: number;
-  readonly sequence: number;
-  readonly seconds: number;
-  readonly nanoseconds: number;
 }
 
 /** Moved by the command that stores a copy, so that the two can never disagree. */
@@ -42,7 +40,7 @@ export class OriginPositions {
   }
 
   freeze(changes: RecordChanges): void {
-    if (this.#changed) changes.set(RECORD_KEY, encodeJson([...this.#byOrigin]));
+    if (this.#changed) changes.set(RECORD_KEY, encodeJson(this.all()));
     this.#changed = false;
   }
 

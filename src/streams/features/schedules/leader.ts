@@ -15,7 +15,6 @@ import { formatTime, msToNanoseconds } from "../../../support/time.js";
 import { SETTLING_MS } from "../../leader/clock.js";
 import type { StreamLog, TimedTask } from "../../leader/log.js";
 import { isServerSubject, isStill, type StreamConfig } from "../../machine/config.js";
-import { HEADERS_TOO_LARGE, MAX_BYTES } from "../../machine/refusals.js";
 import * as refusals from "../../machine/refusals.js";
 import { parseTtlMs } from "../expiry/state.js";
 import { UNPLANNED } from "./machine.js";
@@ -54,9 +53,9 @@ export function vetSchedule(config: StreamConfig, message: Content, nowMs: numbe
   if (source && (!isAnotherOfTheStream(source) || source === target)) return refusals.SCHEDULE_SOURCE_INVALID;
   // The stream would drop a firing that is larger than all of it, long after the schedule was acknowledged.
   const firingBytes = (): number => sizeOf(firingOf(message, message, target, nowMs)) + FIRING_SLACK_BYTES;
-  if (config.max_bytes > 0 && firingBytes() > config.max_bytes) return MAX_BYTES;
+  if (config.max_bytes > 0 && firingBytes() > config.max_bytes) return refusals.MAX_BYTES;
   const firingHeaderBytes = message.headerBytes + Buffer.byteLength(message.subject) + ADDED_HEADER_BYTES_MAX;
-  return firingHeaderBytes > HEADER_BYTES_MAX ? HEADERS_TOO_LARGE : undefined;
+  return firingHeaderBytes > HEADER_BYTES_MAX ? refusals.HEADERS_TOO_LARGE : undefined;
 }
 
 export class Firing implements TimedTask {

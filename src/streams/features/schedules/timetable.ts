@@ -61,8 +61,11 @@ function every(text: string): Timetable | undefined {
 }
 
 function cron(line: string, zone: Zone): Timetable | undefined {
-  const after = parseCron(line, zone);
-  if (after === undefined) return undefined;
+  const texts = line.trim().split(/\s+/);
+  if (texts.length !== SPANS.length) return undefined;
+  const fields = texts.map((text, at) => parseField(text, SPANS[at]!));
+  if (fields.includes(undefined)) return undefined;
+  const after = (afterMs: number): number => firingAfter(fields as readonly Field[] as Fields, zone, afterMs);
   const replan = (dueMs: number, nowMs: number): number => {
     const firstMs = after(nowMs);
     return firstMs - nowMs < REPEAT_GUARD_MS && after(firstMs) >= dueMs ? dueMs : firstMs;
@@ -117,15 +120,6 @@ type Fields = readonly [
 /** How far local time is ahead of UTC at an instant, in milliseconds. */
 type Zone = (ms: number) => number;
 
-/** Gives the first firing after an instant, or Infinity. It is undefined if the line is not valid. */
-function parseCron(line: string, zone: Zone): ((afterMs: number) => number) | undefined {
-  const texts = line.trim().split(/\s+/);
-  if (texts.length !== SPANS.length) return undefined;
-  const fields = texts.map((text, at) => parseField(text, SPANS[at]!));
-  if (fields.includes(undefined)) return undefined;
-  return (afterMs) => firingAfter(fields as readonly Field[] as Fields, zone, afterMs);
-}
-
 /** By IANA name, or `Local` for this host's. Undefined if there is no such zone. */
 function findZone(name: string): Zone | undefined {
   if (name === "UTC") return () => 0;
@@ -171,6 +165,7 @@ function valueOf(text: string, { least, names = [] }: Span): number {
   return /^\+?\d+$/.test(text) ? Number(text) : NaN;
 }
 
+/** Infinity if there is none. */
 function firingAfter(fields: Fields, zone: Zone, afterMs: number): number {
   let fromMs = (Math.floor(afterMs / SECOND_MS) + 1) * SECOND_MS;
   for (;;) {

@@ -21,8 +21,11 @@ export class ConsumerSet {
   readonly #matches = new Map<string, readonly ConsumerState[]>();
   /** The matches by subject id, which spares a publish the decoding of its subject. */
   #matchesById: (readonly ConsumerState[] | undefined)[] = [];
+  readonly #index: MessageIndex;
 
-  constructor(private readonly index: MessageIndex) {}
+  constructor(index: MessageIndex) {
+    this.#index = index;
+  }
 
   get(id: number): ConsumerState | undefined {
     return this.#byId.get(id);
@@ -67,7 +70,7 @@ export class ConsumerSet {
     const subjects = filtersOf(consumer.config);
     if (subjects.join(" ") === cursor.filter.subjects.join(" ")) return false;
     this.delete(consumer);
-    cursor.refilter(new Filter(this.index, subjects));
+    cursor.refilter(new Filter(this.#index, subjects));
     pending.forEach((row) => {
       if (!keepsPending && !cursor.filter.includes(pending.sequence(row))) consumer.conclude(row, SETTLED);
     });
@@ -79,7 +82,7 @@ export class ConsumerSet {
   /** Counts a message that has just been stored, and gives the consumers that match it. */
   noteStored(subjectId: number, sequence: number): readonly ConsumerState[] {
     // The id of a subject's only message may have been another subject's before.
-    if (subjectId < this.#matchesById.length && this.index.subjects.count(subjectId) === 1)
+    if (subjectId < this.#matchesById.length && this.#index.subjects.count(subjectId) === 1)
       this.#matchesById[subjectId] = undefined;
     const consumers = this.matchingId(subjectId);
     for (const { cursor } of consumers) cursor.onStored(sequence);
@@ -101,9 +104,9 @@ export class ConsumerSet {
   matchingId(subjectId: number): readonly ConsumerState[] {
     if (this.#filtered.size === 0) return this.#unfiltered;
     const known = this.#matchesById;
-    if (subjectId >= IDS_CACHED) return this.matching(this.index.subjects.text(subjectId));
+    if (subjectId >= IDS_CACHED) return this.matching(this.#index.subjects.text(subjectId));
     while (known.length <= subjectId) known.push(undefined);
-    return (known[subjectId] ??= this.matching(this.index.subjects.text(subjectId)));
+    return (known[subjectId] ??= this.matching(this.#index.subjects.text(subjectId)));
   }
 
   matching(subject: string): readonly ConsumerState[] {

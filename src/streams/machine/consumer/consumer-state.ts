@@ -45,13 +45,15 @@ export class ConsumerState implements Consumer {
   #leasesMs: number[] = [];
   #pausedUntilMs = 0;
   #hasDeadLetterSubject = false;
+  readonly #messages: Messages;
 
   constructor(
     readonly id: number,
     config: ConsumerConfig,
     readonly created: bigint,
-    private readonly messages: Messages,
+    messages: Messages,
   ) {
+    this.#messages = messages;
     this.cursor = new Cursor(messages, new Filter(messages.index, filtersOf(config)));
     this.#config = config;
     this.#derive();
@@ -80,7 +82,7 @@ export class ConsumerState implements Consumer {
   get window(): number {
     const limit = this.#config.max_ack_pending ?? -1;
     if (this.#config.ack_policy === "none") return Infinity;
-    const { deadLettersMax, lanesMax } = this.messages.limits;
+    const { deadLettersMax, lanesMax } = this.#messages.limits;
     // Any message that is out may die, and has to find room among the dead letters.
     const room = this.#hasDeadLetterSubject ? deadLettersMax - (this.deadLetters?.size ?? 0) : Infinity;
     const lanes = this.lanes === undefined ? Infinity : lanesMax;
@@ -126,13 +128,14 @@ export class ConsumerState implements Consumer {
       : 0;
   }
 
-  /** At most this many could be delivered for the first time, given room. */
+  /** At most this many could be delivered for the first time, if the window allowed. */
   get #unblockedCount(): number {
     return this.cursor.count + (this.lanes?.readyCount ?? 0);
   }
 
   outstanding(obstacle: Obstacle): Outstanding | undefined {
-    const { pending, lanes, messages } = this;
+    const messages = this.#messages;
+    const { pending, lanes } = this;
     let row = obstacle === "backing_off" ? pending.firstDelayed() : pending.firstAwaited();
     if (obstacle === "subject_blocked") row = pending.find(lanes?.oldestBlocker() ?? 0);
     if (row === NONE) return undefined;
@@ -154,7 +157,7 @@ export class ConsumerState implements Consumer {
   }
 
   wallDeadlineMs(row: number): number {
-    return this.pending.deadlineMs(row) + this.messages.clockSteps.offsetMs;
+    return this.pending.deadlineMs(row) + this.#messages.clockSteps.offsetMs;
   }
 
   /** The message awaits an ack no longer. If it was the oldest that did, the ack floor moves up. */
@@ -248,7 +251,7 @@ export class ConsumerState implements Consumer {
 
   #dropMissingPending(): void {
     this.pending.forEach((row) => {
-      if (!this.messages.index.has(this.pending.sequence(row))) this.conclude(row, SETTLED);
+      if (!this.#messages.index.has(this.pending.sequence(row))) this.conclude(row, SETTLED);
     });
   }
 

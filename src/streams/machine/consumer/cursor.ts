@@ -22,15 +22,17 @@ export class Cursor extends PagedTable {
   /** For `last_per_subject`: of the messages up to `#chosenThrough`, only these are to come. */
   #chosen: Float64Array = NO_SEQUENCES;
   #chosenThrough = 0;
+  readonly #messages: Messages;
 
   constructor(
-    private readonly messages: Messages,
+    messages: Messages,
     public filter: Filter,
   ) {
     super();
+    this.#messages = messages;
   }
 
-  get rowCount(): number {
+  get size(): number {
     return this.#chosen.length - this.#chosenIndexFrom(this.passed + 1);
   }
 
@@ -38,7 +40,7 @@ export class Cursor extends PagedTable {
   start(config: ConsumerConfig, sequence?: number): void {
     if (config.deliver_policy === "last_per_subject") {
       this.#chosen = this.filter.lastOfEachSubject();
-      this.#chosenThrough = this.messages.lastSequence;
+      this.#chosenThrough = this.#messages.lastSequence;
     }
     this.#moveTo(sequence ?? this.#startOf(config));
   }
@@ -90,7 +92,7 @@ export class Cursor extends PagedTable {
   peek(): number {
     if (this.count === 0) return 0;
     for (let at = this.#chosenIndexFrom(this.#from); at < this.#chosen.length; at++) {
-      if (this.messages.index.has(this.#chosen[at]!)) return (this.#from = this.#chosen[at]!);
+      if (this.#messages.index.has(this.#chosen[at]!)) return (this.#from = this.#chosen[at]!);
     }
     this.#chosen = NO_SEQUENCES;
     return (this.#from = this.filter.next(Math.max(this.#from, this.#chosenThrough + 1)));
@@ -124,7 +126,7 @@ export class Cursor extends PagedTable {
   }
 
   recount(): void {
-    const { index } = this.messages;
+    const { index } = this.#messages;
     this.#from = this.passed + 1;
     this.#chosen = this.#chosen.filter((sequence) => sequence > this.passed && index.has(sequence));
     this.count = this.#chosen.length + this.filter.countFrom(this.awaitsAllAfter + 1);
@@ -167,7 +169,7 @@ export class Cursor extends PagedTable {
    * position is never ahead of its stream.
    */
   #moveTo(sequence: number): void {
-    this.passed = Math.min(sequence - 1, this.messages.lastSequence);
+    this.passed = Math.min(sequence - 1, this.#messages.lastSequence);
     this.#chosenThrough = Math.max(this.#chosenThrough, sequence - 1);
     this.recount();
     this.touchAll();
@@ -179,7 +181,7 @@ export class Cursor extends PagedTable {
   }
 
   #startOf(config: ConsumerConfig): number {
-    const { firstSequence, lastSequence } = this.messages;
+    const { firstSequence, lastSequence } = this.#messages;
     const oldest = Math.max(1, firstSequence);
     switch (config.deliver_policy) {
       case "all":
@@ -193,7 +195,7 @@ export class Cursor extends PagedTable {
       case "by_start_sequence":
         return Math.max(oldest, config.opt_start_seq ?? 0);
       case "by_start_time":
-        return this.messages.firstWhere(
+        return this.#messages.firstWhere(
           oldest,
           lastSequence + 1,
           (row) => timeOf(row) >= (config.opt_start_time ?? 0n),

@@ -59,10 +59,6 @@ export class Pending extends PagedTable {
     return this.#counts[DUE]!;
   }
 
-  get rowCount(): number {
-    return this.size;
-  }
-
   get size(): number {
     return this.awaitedCount + this.#counts[EXHAUSTED]!;
   }

@@ -33,16 +33,18 @@ export class SubjectLanes extends PagedTable {
   #ready = new SequenceSet();
   /** A backlog that was loaded did not begin where its page says. */
   #isAltered = false;
+  readonly #index: MessageIndex;
+  readonly #cursor: Cursor;
+  readonly #pending: Pending;
 
-  constructor(
-    private readonly index: MessageIndex,
-    private readonly cursor: Cursor,
-    private readonly pending: Pending,
-  ) {
+  constructor(index: MessageIndex, cursor: Cursor, pending: Pending) {
     super();
+    this.#index = index;
+    this.#cursor = cursor;
+    this.#pending = pending;
   }
 
-  get rowCount(): number {
+  get size(): number {
     return this.#backlogs.size;
   }
 
@@ -58,7 +60,7 @@ export class SubjectLanes extends PagedTable {
   /** Whether the message waits in a lane. */
   holds(sequence: number): boolean {
     const next = this.#laneOf(sequence)?.next ?? 0;
-    return next !== 0 && next <= sequence && sequence <= this.cursor.passed;
+    return next !== 0 && next <= sequence && sequence <= this.#cursor.passed;
   }
 
   /** Whether a message of the same subject is out. */
@@ -76,7 +78,7 @@ export class SubjectLanes extends PagedTable {
 
   /** Worked out when asked for, since deliveries here are not in the order of their sequences. */
   floor(deliveries: number): { consumerSequence: number; streamSequence: number } {
-    const { pending } = this;
+    const pending = this.#pending;
     let consumerSequence = deliveries;
     let streamSequence = Math.min(this.highestDelivered, (this.firstReady || Infinity) - 1);
     pending.forEach((row) => {
@@ -96,11 +98,11 @@ export class SubjectLanes extends PagedTable {
   passBlocked(limit: number): number {
     let count = 0;
     for (; count < limit; count++) {
-      const sequence = this.cursor.peek();
+      const sequence = this.#cursor.peek();
       const lane = this.#laneOf(sequence);
       if (lane === undefined) break;
       if (lane.next === 0) this.#moveBacklog(lane, sequence);
-      this.cursor.advance();
+      this.#cursor.advance();
     }
     this.waitingCount += count;
     return count;
@@ -111,8 +113,8 @@ export class SubjectLanes extends PagedTable {
     const lane = this.#laneOf(sequence);
     this.highestDelivered = Math.max(this.highestDelivered, sequence);
     if (lane === undefined) {
-      this.#lanes.set(this.index.subjectOf(sequence), { out: sequence, next: 0 });
-      return this.cursor.advance();
+      this.#lanes.set(this.#index.subjectOf(sequence), { out: sequence, next: 0 });
+      return this.#cursor.advance();
     }
     assert(lane.out === 0 && lane.next === sequence, "a subject has one message out, in its order");
     this.#ready.delete(sequence);
@@ -144,7 +146,7 @@ export class SubjectLanes extends PagedTable {
 
   /** Nothing is out any more, and the cursor has moved. */
   restart(): void {
-    this.highestDelivered = this.cursor.passed;
+    this.highestDelivered = this.#cursor.passed;
     this.restore([]);
   }
 
@@ -168,7 +170,8 @@ export class SubjectLanes extends PagedTable {
 
   /** Follows the last backlog, once the pending messages are there too. */
   finishLoading(): void {
-    const { index, pending } = this;
+    const index = this.#index;
+    const pending = this.#pending;
     pending.forEach((row) => {
       const out = pending.sequence(row);
       if (pending.isAwaited(row) && index.has(out))
@@ -205,14 +208,15 @@ export class SubjectLanes extends PagedTable {
   }
 
   #backlogsAt(sequences: readonly number[]): Backlog[] {
-    const { index } = this;
+    const index = this.#index;
     return sequences
       .filter((next) => index.has(next))
       .map((next) => [index.subjects.decode(index.subjectOf(next)), next]);
   }
 
   #addBacklog([subject, from]: Backlog): void {
-    const { index, cursor } = this;
+    const index = this.#index;
+    const cursor = this.#cursor;
     const id = index.subjectOf(from) || index.subjects.find(subject);
     let next = index.has(from) ? from : index.subjects.first(id);
     while (next !== 0 && next < from) next = index.nextOfSubject(next);
@@ -236,17 +240,17 @@ export class SubjectLanes extends PagedTable {
   }
 
   #laneOf(sequence: number): Lane | undefined {
-    return this.#lanes.get(this.index.subjectOf(sequence));
+    return this.#lanes.get(this.#index.subjectOf(sequence));
   }
 
   #waitingAfter(sequence: number): number {
-    const next = this.index.nextOfSubject(sequence);
-    return next <= this.cursor.passed ? next : 0;
+    const next = this.#index.nextOfSubject(sequence);
+    return next <= this.#cursor.passed ? next : 0;
   }
 
   /** For a lane with nothing out. `sequence` is any message of its subject. */
   #reopen(sequence: number, { next }: Lane): void {
-    if (next === 0) this.#lanes.delete(this.index.subjectOf(sequence));
+    if (next === 0) this.#lanes.delete(this.#index.subjectOf(sequence));
     else this.#ready.add(next);
   }
 }
