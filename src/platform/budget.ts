@@ -79,6 +79,8 @@ export class Budget {
   /** What state leaves free, so that it can always be served and checkpointed. */
   readonly workingBytesMin: number;
   readonly stateBytesMax: number;
+  /** The most that state which is made of objects could take, if there were no other. */
+  readonly objectBytesMax: number;
   readonly #heapStateBytesMax: number;
   readonly #clock: Pick<Clock, "defer">;
   readonly #bytesByUse = new Float64Array(MEMORY_USES.length);
@@ -98,6 +100,7 @@ export class Budget {
     this.workingBytesMin = marginOf(sizeBytes, 512 * MIB, 0.05);
     this.stateBytesMax = sizeBytes - this.workingBytesMin;
     this.#heapStateBytesMax = heapBytesMax / 2;
+    this.objectBytesMax = Math.min(this.stateBytesMax, this.#heapStateBytesMax);
   }
 
   get shortage(): Shortage {

@@ -1,4 +1,6 @@
 import { expect, test } from "vitest";
+import { Budget } from "../../src/platform/budget.js";
+import { mqttMemoryBytesMax } from "../../src/protocols/mqtt/sessions/replica.js";
 import { tuningFor } from "../../src/store/tuning.js";
 import { Fleet, numbers } from "./fleet.js";
 
@@ -19,6 +21,13 @@ async function retainAll(fleet, device, names, payload) {
   for (const name of names) device.publish(`state/${name}`, payload ?? name, 1, RETAINED);
   await fleet.until("the publishes are finished", () => device.unfinished === 0);
 }
+
+test("on a large machine, MQTT may not take more than the heap can hold", () => {
+  const heapBytes = 4 * KIB ** 3;
+  const budget = new Budget(64 * KIB ** 3, { defer() {} }, heapBytes);
+  const tuning = { mqttMemoryBytes: Infinity };
+  expect(mqttMemoryBytesMax({ platform: { budget }, tuning })).toBeLessThan(heapBytes);
+});
 
 for (const size of [1, 3])
   script(

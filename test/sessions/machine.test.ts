@@ -43,8 +43,12 @@ class Replica {
 
   restart() {
     this.checkpoint();
+    this.load(this.records);
+  }
+
+  load(records) {
     this.state = this.#empty();
-    restoreSessions(this.state, this.records);
+    restoreSessions(this.state, records);
   }
 
   /** All that the machine decides by. Replicas may divide it into pages differently. */
@@ -357,6 +361,30 @@ test.each(SEEDS.flatMap((seed) => [1, 2].map((format) => [format, seed])))(
     }
   },
 );
+
+test.each(SEEDS.slice(0, 4))("a checkpoint after any entry has all that changed, with seed %i", (seed) => {
+  const [random, live, loaded] = [new SeededRandom(seed), new Replica(), new Replica()];
+  const log = new Log([live], seed % 2 === 0 ? FORMAT_1_LIMITS : { inFlightMax: 2 }, 1);
+  const apply = log.apply.bind(log);
+  log.apply = (command) => {
+    apply(command);
+    live.checkpoint();
+    loaded.load(live.records);
+    expect(loaded.describe()).toEqual(live.describe());
+  };
+  playAtRandom(random, log, 1, () => {});
+  log.lead();
+  playAtRandom(random, log, 2, () => {});
+});
+
+test("in format 1, topics that come and go leave nothing behind", () => {
+  const replica = new Replica();
+  const log = new Log([replica], {}, 1);
+  log.ask("a", connect("a"));
+  for (const payload of ["1", "", "2", ""]) log.ask("a", publish(1, record("t", payload, 1, true)));
+  replica.checkpoint();
+  expect(replica.state.retained.unsavedPages.size).toBe(0);
+});
 
 test("logs of format 1 give the checkpoints that the release which wrote that format gives", () => {
   const hash = createHash("sha256");

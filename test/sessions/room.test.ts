@@ -65,6 +65,49 @@ script(
   { tuning: { mqttMemoryBytes: 110 * KIB } },
 );
 
+script(
+  "streams that fill the memory evict nobody, and further publishes are refused",
+  1,
+  async (fleet) => {
+    const absent = await fleet.absent("absent", "a");
+    await publishEach(fleet, "a", numbers(1200));
+    const { budget } = fleet.hosts[0].machine;
+    budget.allocation("index").set(budget.stateBytesMax - budget.stateBytes);
+    expect((await publishEach(fleet, "a", ["more"])).refusals).toEqual([QUOTA_EXCEEDED]);
+    expect(await onReturn(fleet, absent)).toEqual(numbers(1200));
+    expect((await publishEach(fleet, "a", ["more"])).refusals).toEqual([]);
+  },
+  { budgetBytes: 2048 * KIB },
+);
+
+script("publishes are refused while a follower is out of memory", 3, async (fleet) => {
+  const absent = await fleet.absent("absent", "a");
+  await publishEach(fleet, "a", ["1"]);
+  const { budget } = fleet.hosts.findLast((host) => host !== fleet.leader).machine;
+  const taken = budget.allocation("index");
+  taken.set(budget.sizeBytes * 0.9);
+  await fleet.world.sleep(3000);
+  expect((await publishEach(fleet, "a", ["refused"])).refusals).toEqual([QUOTA_EXCEEDED]);
+  taken.set(0);
+  await fleet.world.sleep(3000);
+  await publishEach(fleet, "a", ["2"]);
+  expect(await onReturn(fleet, absent)).toEqual(["1", "2"]);
+});
+
+script(
+  "retained messages that fill the memory evict nobody",
+  1,
+  async (fleet) => {
+    const absent = await fleet.absent("absent", "a");
+    const publisher = await publishEach(fleet, "a", numbers(200));
+    for (const name of numbers(600))
+      await fleet.publishAll(publisher, `state/${name}`, ["on"], { qos: 1, retain: true });
+    expect(await onReturn(fleet, absent)).toEqual(numbers(200));
+    expect(new Set(publisher.refusals)).toEqual(new Set([QUOTA_EXCEEDED]));
+  },
+  { tuning: { mqttMemoryBytes: 110 * KIB } },
+);
+
 script("the session absent longest makes room in its account", 1, async (fleet) => {
   fleet.limitAccount({ file: ROOM_BYTES });
   await expectOldestEvicted(fleet, "the account's max_file", padded(60));

@@ -23,6 +23,12 @@ const SPARE_PARTS = 32;
 const RESERVE_PARTS = 64;
 /** What an account whose `max_file` is 0 may have queued, since its sessions have no other place. */
 const MEMORY_ACCOUNT_BYTES = 64 * 1024 * 1024;
+/**
+ * Sessions are evicted for memory only when queues take this part of all that MQTT could have, or this many bytes.
+ * Neither moves with streams or retained messages, which must not cost a session its acknowledged messages.
+ */
+const QUEUE_MEMORY_SHARE = 3 / 4;
+const QUEUE_MEMORY_BYTES_MAX = 1024 * 1024 * 1024;
 const CLIENT_IDS_PER_COMMAND = 1000;
 /** After a search that finds too little to evict, the next waits for this many times as long as it took. */
 const SEARCH_REST_FACTOR = 20;
@@ -96,10 +102,12 @@ export class Eviction {
 
   /** From format 2 the machine judges memory, since only it knows which publishes take more. */
   canStore(replica: Holder, bytes: number): boolean {
+    const { context } = replica.group.store.store;
+    const isMemoryFull = (): boolean =>
+      mqttMemoryBytes(context.platform.budget) > mqttMemoryBytesMax(context) * MemoryShare.queues;
+    if (replica.state.format < 2 && isMemoryFull()) return false;
     return this.#capacities(replica).every(
-      (capacity) =>
-        (capacity.kind === "memory" && replica.state.format >= 2) ||
-        shortfallOf(capacity, { replica, bytes }) <= 0,
+      (capacity) => capacity.kind === "memory" || shortfallOf(capacity, { replica, bytes }) <= 0,
     );
   }
 
@@ -243,17 +251,18 @@ export class Eviction {
   #capacities(replica: Holder | undefined): Capacity[] {
     const replicas = this.groups.replicas();
     if (replicas[0] === undefined) return [];
-    const { context } = replicas[0].group.store.store;
-    const { space, tuning, platform } = context;
+    const { space, tuning, platform } = replicas[0].group.store.store.context;
     const { usage } = replicas[0].setup;
-    const memoryBytes = mqttMemoryBytesMax(context) * MemoryShare.eviction;
+    const mqttBytesMax = Math.min(tuning.mqttMemoryBytes, platform.budget.objectBytesMax);
+    const memoryBytes = Math.min(QUEUE_MEMORY_BYTES_MAX, mqttBytesMax * QUEUE_MEMORY_SHARE);
+    const queueBytes = replicas.reduce((sum, { state }) => sum + state.queueMemoryBytes, 0);
     // A disk that has been full takes publishes again only with some of its margin to spare.
     const diskBytes = space.spareBytes - (space.full ? tuning.marginBytes / 2 : 0);
     return [
       ...(replica === undefined ? replicas : [replica]).map((each) => this.#account(each)),
       capacityOf("store", replicas, usage.bytesMax, usage.bytesMax - usage.bytes),
       capacityOf("disk", replicas, usage.bytes + diskBytes, diskBytes),
-      capacityOf("memory", replicas, memoryBytes, memoryBytes - mqttMemoryBytes(platform.budget)),
+      capacityOf("memory", replicas, memoryBytes, memoryBytes - queueBytes),
     ];
   }
 

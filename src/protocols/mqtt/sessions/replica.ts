@@ -284,9 +284,11 @@ export class SessionsLeader implements GroupLeader {
   #memoryBytesMax(): number {
     const { context } = this;
     const { budget } = context.platform;
+    const mustStop =
+      budget.shortage >= Shortage.RefusePublishers || this.group.consensus?.lacksMemory === true;
     const freeBytes = Math.min(
       mqttMemoryBytesMax(context) - mqttMemoryBytes(budget),
-      budget.shortage >= Shortage.RefusePublishers ? 0 : Infinity,
+      mustStop ? 0 : Infinity,
     );
     return Math.max(0, Math.floor(this.state.memoryBytes + freeBytes));
   }
@@ -309,5 +311,5 @@ export function mqttMemoryBytes(budget: Budget): number {
 /** What they may hold, as the node's other state stands. */
 export function mqttMemoryBytesMax({ platform: { budget }, tuning }: StoreContext): number {
   const leftByOthers = mqttMemoryBytes(budget) + budget.freeObjectBytes;
-  return Math.min(tuning.mqttMemoryBytes, Math.max(leftByOthers, budget.stateBytesMax / MQTT_MEMORY_PARTS));
+  return Math.min(tuning.mqttMemoryBytes, Math.max(leftByOthers, budget.objectBytesMax / MQTT_MEMORY_PARTS));
 }

@@ -297,7 +297,7 @@ function isQueued({ sessions, members, outbox }: Plan): boolean {
   return sessions.size > 0 || members.length > 0 || outbox !== undefined;
 }
 
-/** Sessions are evicted well before this, but one entry's publishes to a large fleet could outrun that. */
+/** No session is evicted for memory that other state has taken, and publishes to a large fleet can outrun an eviction. */
 function isOutOfMemory(state: SessionState): boolean {
   return freeForQueues(state) <= 0;
 }

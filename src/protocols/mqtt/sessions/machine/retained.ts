@@ -307,7 +307,9 @@ export class Retained {
   #drop(index: number): void {
     const page = this.#pages.splice(index, 1)[0]!;
     this.#deadlines.set(page, Infinity);
-    this.unsavedPages.set(page.id, undefined);
+    // No checkpoint has had the page while those of format 1 are written, and none would clear the note.
+    if (this.format1Pages !== undefined) this.unsavedPages.delete(page.id);
+    else this.unsavedPages.set(page.id, undefined);
   }
 
   #tally(keyBytes: number, message: MessageRef, sign: number): void {

@@ -205,8 +205,6 @@ export const MemoryShare = {
   /** These two are compared with what does not drain, so that queues always have some memory. */
   retained: 5 / 8,
   lastingSessions: 3 / 4,
-  /** Absent sessions are evicted from here on, well before the machine has to refuse. */
-  eviction: 7 / 8,
   /** The rest is for sessions that end with their connections. */
   queues: 15 / 16,
 } as const;
