@@ -223,9 +223,9 @@ test("acks and a purge get through when the room that is left holds no checkpoin
   bench.disk.capacityBytes = bench.disk.usedBytes;
   while ((await bench.publish({ bytes: 4 * KIB })).error === undefined);
 
-  // Together these take more than a journal file.
+  // Together these take more than a journal file, and less than what is left of one and the ballast.
   const [{ reply }] = await bench.fetch(1);
-  for (let count = 0; count < 20; count++)
+  for (let count = 0; count < 16; count++)
     await bench.run(bench.client.request({ subject: reply, payload: `+TERM ${"x".repeat(4 * KIB)}` }));
   expect(await bench.api("STREAM.PURGE.S")).toMatchObject({ purged: bench.acknowledged.size });
 });
