@@ -44,7 +44,7 @@ export class Checkpointer {
   #closed = false;
 
   constructor(private readonly store: Store) {
-    store.journal.onGrowth = () => this.#onJournalGrowth();
+    store.journal.grown.add(() => this.#onJournalGrowth());
   }
 
   /** Only once every group has been added: a round frees the journal behind the groups that it knows. */

@@ -148,7 +148,7 @@ export class AppendFile {
     // With no room for even a folder, the evidence has to give way to the messages.
     await space.persist(() =>
       this.damaged && !space.full
-        ? setAside(platform.disk, layout, layout.streams, this.name, this.name)
+        ? setAside(platform.disk, layout, this.path, this.name)
         : platform.disk.remove(this.path),
     );
   }

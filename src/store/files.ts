@@ -79,11 +79,13 @@ export class StoreDisk implements Disk {
 
 /** Parts that write `length` zeros. Written, unlike a hole, they take their room now. */
 export function zeroParts(length: number): Buffer[] {
-  const block = (zeros ??= Buffer.alloc(ZEROS_BYTES));
-  const parts: Buffer[] = [];
-  for (let left = length; left > 0; left -= ZEROS_BYTES)
-    parts.push(block.subarray(0, Math.min(left, ZEROS_BYTES)));
-  return parts;
+  return repeated((zeros ??= Buffer.alloc(ZEROS_BYTES)), length);
+}
+
+/** Parts that write the block again and again, up to `length` bytes. */
+export function repeated(block: Buffer, length: number): Buffer[] {
+  const count = Math.ceil(length / block.length);
+  return Array.from({ length: count }, (_, at) => block.subarray(0, length - at * block.length));
 }
 
 /** Writes more zeros once less than half of the slack lies beyond `length`, if they fit. Gives the file's size. */

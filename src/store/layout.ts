@@ -70,17 +70,9 @@ export async function refuseForeignStore(disk: Disk, root: string, faults?: Disk
 }
 
 /** Moves a damaged file to where an operator can examine it. Nothing there is ever read or removed. */
-export async function setAside(
-  disk: Disk,
-  layout: Layout,
-  folder: string,
-  name: string,
-  as: string,
-): Promise<void> {
+export async function setAside(disk: Disk, layout: Layout, path: string, as: string): Promise<void> {
   await disk.createFolder(layout.damaged);
-  try {
-    await disk.rename(join(folder, name), join(layout.damaged, as));
-  } catch (error) {
+  await disk.rename(path, join(layout.damaged, as)).catch((error: unknown) => {
     if (!isMissing(error)) throw error;
-  }
+  });
 }

@@ -1,4 +1,4 @@
-import { basename } from "node:path";
+import { basename, join } from "node:path";
 import type { Lock } from "../platform/disk.js";
 import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
@@ -140,11 +140,11 @@ async function setStoreAside(context: StoreContext, { problem }: StoreLostError)
   const prefix = platform.random.bytes(4).toString("hex");
   // First, so that a power cut leaves a store that is still plainly lost, and none of its saves joins the new history.
   for (const path of layout.superblocks)
-    await setAside(platform.disk, layout, layout.root, basename(path), `${prefix}-${basename(path)}`);
+    await setAside(platform.disk, layout, path, `${prefix}-${basename(path)}`);
   await platform.disk.syncFolder(layout.root);
   for (const folder of layout.folders) {
     for (const name of await listOrEmpty(platform.disk, folder))
-      await setAside(platform.disk, layout, folder, name, `${prefix}-${name}`);
+      await setAside(platform.disk, layout, join(folder, name), `${prefix}-${name}`);
     await platform.disk.createFolder(folder);
     await platform.disk.syncFolder(folder);
   }

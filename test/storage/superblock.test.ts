@@ -99,6 +99,42 @@ describe("with both copies damaged", () => {
   });
 });
 
+describe("with the last change to the journal's list undone by damage", () => {
+  const writer = { id: OWNER, collect() {}, onSaved() {} };
+  const started = async (rig) => {
+    await rig.reopen();
+    await rig.run(rig.store.journal.start(rig.recovery, []));
+    await rig.run(rig.store.journal.files.idle());
+    return rig.store.journal;
+  };
+  const append = (rig, index) => {
+    rig.store.journal.append(writer, [{ index, term: 1, kind: "command", data: Buffer.alloc(1000) }]);
+    return rig.run(rig.store.journal.flushed());
+  };
+  const recovered = async (rig) => {
+    rig.machine.powerCut();
+    for (const path of COPIES) rig.disk.flipBit(path, rig.disk.read(path).lastIndexOf('"empty"'));
+    return (await rig.open()).recovery;
+  };
+
+  test("the journal is read, though the change before says that it is empty", async () => {
+    const rig = await new Rig().open();
+    const journal = await started(rig);
+    await rig.run(journal.release(journal.position, 1, true));
+    await started(rig);
+    await append(rig, 1);
+    expect((await recovered(rig)).entries.get(OWNER)).toMatchObject([{ index: 1, lost: false }]);
+  });
+
+  test("a journal that goes on in a file which is no longer listed has lost its tail", async () => {
+    const rig = await new Rig({ firstJournalFileBytes: 8192 }).open();
+    const journal = await started(rig);
+    rig.store.context.platform.disk.create = outOfHandles;
+    for (let index = 1; journal.position.file === 1; index++) await append(rig, index);
+    expect(await recovered(rig)).toMatchObject({ blindBefore: Infinity, replacesFiles: true });
+  });
+});
+
 test("no save is acknowledged in a file that a rewrite has replaced", async () => {
   const rig = await new Rig({ superblockGarbageBytes: 0 }).open();
   const { superblock, context } = rig.store;

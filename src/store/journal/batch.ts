@@ -17,11 +17,8 @@ export interface GroupEntry {
 }
 
 /** What a batch says of each of its entries, and the next batch says again. */
-export interface Listing {
+export interface Listing extends Omit<LogEntry, "data"> {
   readonly group: number;
-  readonly index: number;
-  readonly term: number;
-  readonly kind: LogEntry["kind"];
   readonly length: number;
 }
 
@@ -70,11 +67,6 @@ export function decodeBatch(body: Buffer): Batch {
   const closesFile = reader.byte() === 1;
   const vouchesFor = reader.bytes();
   const directory = reader.bytes();
-  return {
-    number,
-    closesFile,
-    vouchesFor,
-    directory,
-    data: listingsOf(directory).map(({ length }) => reader.raw(length)),
-  };
+  const data = listingsOf(directory).map(({ length }) => reader.raw(length));
+  return { number, closesFile, vouchesFor, directory, data };
 }

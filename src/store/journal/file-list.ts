@@ -27,7 +27,7 @@ export interface JournalPosition {
   readonly batch: number;
 }
 
-export interface FileListRecord {
+interface FileListRecord {
   /** In the order of writing: those in use, then spares. */
   readonly files: readonly JournalFile[];
   /** Checkpoints cover everything before it. */
@@ -36,23 +36,20 @@ export interface FileListRecord {
   readonly empty: boolean;
 }
 
-export function journalFileName(id: number): string {
-  return `${id.toString().padStart(6, "0")}.journal`;
-}
-
 /** Which journal files there are. The superblock lists a file before a batch goes into it. */
 export class JournalFileList {
   /** While false, files that are freed are removed. */
   reuses = true;
   /** The salts of the files that are known to hold nothing from an earlier use. */
   readonly clean = new Set<string>();
+  readonly #context: StoreContext;
+  readonly #superblock: Superblock;
   #record: FileListRecord;
   readonly #changes = new Serial();
 
-  constructor(
-    private readonly context: StoreContext,
-    private readonly superblock: Superblock,
-  ) {
+  constructor(context: StoreContext, superblock: Superblock) {
+    this.#context = context;
+    this.#superblock = superblock;
     const saved = superblock.records(NODE).get(KEY);
     this.#record =
       saved === undefined
@@ -64,8 +61,13 @@ export class JournalFileList {
     return this.#record;
   }
 
+  /** A save that damage has undone may be the one that said that batches follow the start again. */
+  get isSurelyEmpty(): boolean {
+    return this.#record.empty && !this.#superblock.hasLostSaves;
+  }
+
   pathOf(file: JournalFile): string {
-    return join(this.context.layout.journal, journalFileName(file.id));
+    return join(this.#context.layout.journal, `${file.id.toString().padStart(6, "0")}.journal`);
   }
 
   /** The files that follow this one. */
@@ -78,7 +80,7 @@ export class JournalFileList {
     return this.#changes.run(async () => {
       const { files } = this.#record;
       const largest = Math.max(...files.map((file) => file.size));
-      const { space, tuning } = this.context;
+      const { space, tuning } = this.#context;
       // On a full disk only acks and purges are written, and a file for them has to fit where the ballast was.
       const size = space.full ? tuning.firstJournalFileBytes : Math.min(tuning.journalFileBytes, 4 * largest);
       const file = await this.#create(size);
@@ -89,7 +91,7 @@ export class JournalFileList {
   /** Makes room for a batch that is larger than the file. A cut in the new part is then known for damage. */
   grow(file: JournalFile, size: number): Promise<JournalFile> {
     return this.#changes.run(async () => {
-      await using(this.context.platform.disk.open(this.pathOf(file)), async (handle) => {
+      await using(this.#context.platform.disk.open(this.pathOf(file)), async (handle) => {
         await handle.write(file.size, blankSectors(size - file.size));
         await handle.sync();
       });
@@ -109,7 +111,7 @@ export class JournalFileList {
       const { files } = this.#record;
       const kept = files.slice(this.#indexOf(start.file));
       const largest = Math.max(...files.map((file) => file.size));
-      const sizeMin = this.context.space.full ? 0 : Math.min(largest, this.context.tuning.journalFileBytes);
+      const sizeMin = this.#context.space.full ? 0 : Math.min(largest, this.#context.tuning.journalFileBytes);
       const wanted = this.reuses ? Math.max(0, spares - this.after(writing()).length) : 0;
       const reused = files
         .slice(0, this.#indexOf(start.file))
@@ -145,16 +147,10 @@ export class JournalFileList {
     damaged: readonly JournalFile[],
     fill: (file: JournalFile) => Promise<JournalFile>,
   ): Promise<void> {
-    const { layout, platform, space, tuning } = this.context;
+    const { layout, platform, space, tuning } = this.#context;
     const file = await fill(await space.persist(() => this.#create(tuning.firstJournalFileBytes)));
-    await this.#save({
-      files: [file],
-      start: { file: file.id, offset: SECTOR_BYTES, batch },
-      empty: false,
-    });
-    for (const { id, salt } of damaged) {
-      await setAside(platform.disk, layout, layout.journal, journalFileName(id), `${salt}.journal`);
-    }
+    await this.#save({ files: [file], start: { file: file.id, offset: SECTOR_BYTES, batch }, empty: false });
+    for (const old of damaged) await setAside(platform.disk, layout, this.pathOf(old), `${old.salt}.journal`);
     await this.#removeUnlisted();
   }
 
@@ -172,33 +168,33 @@ export class JournalFileList {
   }
 
   #newSalt(): string {
-    return this.context.platform.random.bytes(SALT_BYTES).toString("hex");
+    return this.#context.platform.random.bytes(SALT_BYTES).toString("hex");
   }
 
   async #create(bytes: number): Promise<JournalFile> {
-    const { disk } = this.context.platform;
+    const { disk } = this.#context.platform;
     const id = Math.max(0, ...this.#record.files.map((file) => file.id)) + 1;
     const size = Math.ceil(bytes / SECTOR_BYTES) * SECTOR_BYTES;
     const file = { id, size, salt: this.#newSalt(), format: 2 as const };
     await writeWhole(disk, this.pathOf(file), blankFile(size));
-    await disk.syncFolder(this.context.layout.journal);
+    await disk.syncFolder(this.#context.layout.journal);
     this.clean.add(file.salt);
     return file;
   }
 
   async #save(record: FileListRecord): Promise<void> {
-    await this.superblock.save([{ owner: NODE, key: KEY, value: encodeJson(record) }]);
+    await this.#superblock.save([{ owner: NODE, key: KEY, value: encodeJson(record) }]);
     this.#record = record;
   }
 
   async #removeUnlisted(): Promise<void> {
-    const { layout, platform } = this.context;
+    const { layout, platform } = this.#context;
     for (const salt of this.clean)
       if (!this.#record.files.some((file) => file.salt === salt)) this.clean.delete(salt);
-    const listed = new Set(this.#record.files.map((file) => journalFileName(file.id)));
+    const listed = new Set(this.#record.files.map((file) => this.pathOf(file)));
     for (const name of await platform.disk.list(layout.journal)) {
-      if (/^\d+\.journal$/.test(name) && !listed.has(name))
-        await platform.disk.remove(join(layout.journal, name));
+      const path = join(layout.journal, name);
+      if (/^\d+\.journal$/.test(name) && !listed.has(path)) await platform.disk.remove(path);
     }
   }
 }

@@ -1,8 +1,9 @@
-import type { Timer } from "../../platform/clock.js";
 import type { File } from "../../platform/disk.js";
+import { TaskScope } from "../../platform/task-scope.js";
 import { assert } from "../../support/assert.js";
+import { Watchers } from "../../support/watchers.js";
 import type { StoreContext } from "../context.js";
-import { isTransient } from "../errors.js";
+import { unlessTransient } from "../errors.js";
 import {
   BATCH_OVERHEAD_BYTES,
   type Batch,
@@ -13,7 +14,6 @@ import {
 } from "./batch.js";
 import type { JournalFile, JournalFileList, JournalPosition } from "./file-list.js";
 import type { JournalRecovery } from "./recovery.js";
-import { Watchers } from "../../support/watchers.js";
 import { SECTOR_BYTES, SECTOR_PAYLOAD_BYTES, SectorWriter } from "./sectors.js";
 
 /** After this long with nothing to write, an empty batch vouches for the last one. */
@@ -57,9 +57,9 @@ interface Queued extends GroupEntry {
  * the cost of a sync is shared by all who wait for it and nobody waits for a timer.
  */
 export class Journal implements Log {
-  /** Called after each batch of entries, and when the journal is out of files. */
-  onGrowth: () => void = () => {};
-  /** Called once a batch of entries is synced, before any group hears of it. */
+  /** Told after each batch of entries, and when the journal is out of files. */
+  readonly grown = new Watchers();
+  /** Told once a batch of entries is synced, before any group hears of it. */
   readonly synced = new Watchers();
   /** Bytes written since the store was opened, those that recovery found included. */
   writtenBytes = 0;
@@ -67,6 +67,8 @@ export class Journal implements Log {
   /** Entries that have been synced since the store was opened. */
   savedCount = 0;
 
+  readonly #context: StoreContext;
+  readonly #timers: TaskScope;
   readonly #sectors: SectorWriter;
   #current: OpenFile | undefined;
   #offset = 0;
@@ -81,17 +83,17 @@ export class Journal implements Log {
   #isDue = false;
   #gathered = 0;
   #step: Promise<void> = Promise.resolve();
-  #vouchTimer: Timer | undefined;
-  #spareTimer: Timer | undefined;
+  #awaitsQuiet = false;
   #interlude: { readonly work: () => Promise<void>; readonly cancel: () => void } | undefined;
   #addingSpare = false;
   #outOfFiles = false;
-  #stopped = false;
 
   constructor(
-    private readonly context: StoreContext,
+    context: StoreContext,
     readonly files: JournalFileList,
   ) {
+    this.#context = context;
+    this.#timers = new TaskScope(context.platform.clock, context.halt);
     this.#sectors = new SectorWriter(context.platform.budget.allocation("batches"));
   }
 
@@ -138,11 +140,8 @@ export class Journal implements Log {
       });
     } else {
       const { file, offset, batch } = last?.position ?? start;
-      await this.#open(
-        files.find(({ id }) => id === file)!,
-        offset,
-      );
-      this.#nextBatch = batch;
+      const listed = files.find(({ id }) => id === file)!;
+      await this.#open(listed, offset, batch);
       this.writtenBytes = recovery.bytes;
       await this.files.reopen();
       // After a kill or a failed sync the last batch reads back whole and may yet not be on the disk.
@@ -162,7 +161,7 @@ export class Journal implements Log {
 
   noteCommand(): void {
     // With this much gathered, the sync is better overlapped with reading the rest than put off until after it.
-    if (++this.#gathered % this.context.tuning.batchCommands === 0)
+    if (++this.#gathered % this.#context.tuning.batchCommands === 0)
       void Promise.resolve().then(() => this.#begin());
   }
 
@@ -177,7 +176,7 @@ export class Journal implements Log {
 
   /** Resolves once everything appended so far is synced, or the journal has stopped. */
   flushed(): Promise<void> {
-    if (this.savedCount === this.#appended || this.#stopped) return Promise.resolve();
+    if (this.savedCount === this.#appended || this.#timers.stopping) return Promise.resolve();
     return new Promise((resolve) => this.#flushes.push({ through: this.#appended, resolve }));
   }
 
@@ -195,7 +194,7 @@ export class Journal implements Log {
   /** Runs `work` while no batch is being written. False if the journal stops first. One call at a time. */
   betweenBatches(work: () => Promise<void>): Promise<boolean> {
     return new Promise((resolve, reject) => {
-      if (this.#stopped) return resolve(false);
+      if (this.#timers.stopping) return resolve(false);
       this.#interlude = {
         work: () => work().then(() => resolve(true), reject),
         cancel: () => resolve(false),
@@ -206,10 +205,8 @@ export class Journal implements Log {
 
   /** Writes nothing more, and tells no group of a write that is under way. */
   async stop(): Promise<void> {
-    this.#stopped = true;
+    this.#timers.stop();
     this.#interlude?.cancel();
-    this.#vouchTimer?.cancel();
-    this.#spareTimer?.cancel();
     for (const { resolve } of this.#flushes.splice(0)) resolve();
     await this.#step;
   }
@@ -231,7 +228,7 @@ export class Journal implements Log {
   }
 
   #proceed(): void {
-    if (this.#busy || this.#stopped) return;
+    if (this.#busy || this.#timers.stopping) return;
     if (this.#interlude !== undefined) {
       const { work } = this.#interlude;
       this.#interlude = undefined;
@@ -244,7 +241,7 @@ export class Journal implements Log {
     this.#busy = true;
     // Deferred, so that everything read from the network in this turn shares the batch.
     this.#isDue = true;
-    this.context.platform.clock.defer(() => this.#begin());
+    this.#context.platform.clock.defer(() => this.#begin());
   }
 
   #begin(): void {
@@ -254,18 +251,20 @@ export class Journal implements Log {
   }
 
   #run(step: () => Promise<void>): void {
-    if (this.#stopped) return;
+    if (this.#timers.stopping) return;
     this.#busy = true;
     this.#step = step().then(() => {
       this.#busy = this.#outOfFiles;
       this.#proceed();
-    }, this.context.halt);
+    }, this.#context.halt);
   }
 
   /** One timer serves a whole busy spell, rather than one being set and cancelled for each batch. */
   #vouchWhenQuiet(batch: number): void {
-    this.#vouchTimer ??= this.context.platform.clock.after(VOUCH_DELAY_MS, () => {
-      this.#vouchTimer = undefined;
+    if (this.#awaitsQuiet) return;
+    this.#awaitsQuiet = true;
+    this.#timers.after(VOUCH_DELAY_MS, () => {
+      this.#awaitsQuiet = false;
       if (this.#busy) return;
       if (this.#nextBatch === batch) this.#run(() => this.#vouch());
       else this.#proceed();
@@ -285,11 +284,11 @@ export class Journal implements Log {
   async #writeQueued(): Promise<void> {
     for (let writing = this.#writeBatch(); ;) {
       const saved = await writing;
-      if (saved === undefined || this.#stopped) return;
+      if (saved === undefined || this.#timers.stopping) return;
       // Applying a batch takes about as long as syncing the next, so under load the two are overlapped.
       const overlaps =
         this.#interlude === undefined &&
-        (this.#queue.length > 0 || this.#gathered * EARLY_SHARE >= this.context.tuning.batchCommands);
+        (this.#queue.length > 0 || this.#gathered * EARLY_SHARE >= this.#context.tuning.batchCommands);
       if (overlaps) writing = this.#writeBatch();
       this.#announce(saved);
       if (!overlaps) return;
@@ -327,8 +326,8 @@ export class Journal implements Log {
     for (const [writer, { index, term }] of newest) writer.onSaved(index, term);
     while (this.#flushes.length > 0 && this.#flushes[0]!.through <= this.savedCount)
       this.#flushes.shift()!.resolve();
-    this.context.space.noteActivity();
-    this.onGrowth();
+    this.#context.space.noteActivity();
+    this.grown.notify();
   }
 
   #countThatFits(): number {
@@ -357,7 +356,7 @@ export class Journal implements Log {
   async #write(batch: Batch): Promise<void> {
     const { listed, handle, salt } = this.#file;
     const bytes = this.#sectors.lay(salt, encodeBatch(salt, batch), this.#offset);
-    const { platform, space, meters } = this.context;
+    const { platform, space, meters } = this.#context;
     if (this.#offset + bytes.length > listed.size) {
       const size = this.#offset + bytes.length + CLOSING_SECTORS * SECTOR_BYTES;
       this.#current = { listed: await space.persist(() => this.files.grow(listed, size)), handle, salt };
@@ -386,7 +385,7 @@ export class Journal implements Log {
   }
 
   async #open(listed: JournalFile, offset: number, batch = this.#nextBatch): Promise<void> {
-    const { platform, space } = this.context;
+    const { platform, space } = this.#context;
     const handle = await space.persist(() => platform.disk.open(this.files.pathOf(listed)));
     this.#current = { listed, salt: Buffer.from(listed.salt, "hex"), handle };
     this.#offset = offset;
@@ -396,7 +395,7 @@ export class Journal implements Log {
   #waitForFile(): void {
     this.#outOfFiles = true;
     this.#keepSpare();
-    this.onGrowth();
+    this.grown.notify();
   }
 
   #onFilesChanged(): void {
@@ -406,25 +405,21 @@ export class Journal implements Log {
   }
 
   #keepSpare(): void {
-    if (this.#addingSpare || this.#stopped || this.#hasSpare) return;
-    this.#addingSpare = true;
-    this.#addSpare().catch(this.context.halt);
+    if (!this.#addingSpare) this.#addSpare().catch(this.#context.halt);
   }
 
   async #addSpare(): Promise<void> {
-    const { platform, space } = this.context;
-    const tryAgain = (): void => {
-      this.#addingSpare = false;
-      this.#keepSpare();
-    };
-    try {
-      await this.files.addSpare();
-      this.#onFilesChanged();
-      tryAgain();
-    } catch (error) {
-      if (!isTransient(error)) throw error;
-      await space.noteFailure(error);
-      if (!this.#stopped) this.#spareTimer = platform.clock.after(SPARE_RETRY_MS, tryAgain);
+    this.#addingSpare = true;
+    while (!this.#timers.stopping && !this.#hasSpare) {
+      try {
+        await this.files.addSpare();
+        this.#onFilesChanged();
+      } catch (error) {
+        unlessTransient(error);
+        await this.#context.space.noteFailure(error);
+        await this.#timers.sleep(SPARE_RETRY_MS);
+      }
     }
+    this.#addingSpare = false;
   }
 }

@@ -7,7 +7,7 @@
 //   2 one batch missing before a whole one           damage of known extent    its entries are marked lost
 //   3 more than one missing before a whole one       damage of unknown extent  any group may have lost entries
 //   4 the last batch is broken and was not torn,     damage of unknown extent  any group may have lost its tail
-//     or its file is cut, wiped or gone
+//     or its file is cut, wiped, gone or unlisted
 //   5 damage where there is no batch, or to any      nothing is lost           the files are replaced
 //     file after a clean stop
 //
@@ -43,7 +43,7 @@ export interface JournalRecovery {
 }
 
 /** What to read of a journal that is being written. */
-export interface JournalExtract {
+interface JournalExtract {
   readonly groups: ReadonlySet<number>;
   /** Every batch before this one has been synced. */
   readonly before: number;
@@ -54,7 +54,8 @@ export async function recoverJournal(
   list: JournalFileList,
   extract?: JournalExtract,
 ): Promise<JournalRecovery> {
-  const { files, start, empty } = list.record;
+  const { files, start } = list.record;
+  const { isSurelyEmpty } = list;
   const entries = new Map<number, RecoveredEntry[]>();
   const damaged = new Set<JournalFile>();
   let last: JournalRecovery["last"];
@@ -66,10 +67,13 @@ export async function recoverJournal(
   let lastBatchIsBroken = false;
   const nextBatch = (): number => (last === undefined ? start.batch : last.batch.number + 1);
   const isExtracted = (): boolean => extract !== undefined && nextBatch() >= extract.before;
-  const take = (listing: Listing, data: Buffer | undefined, batch: number): void => {
-    if (extract === undefined) add(entries, listing, data, batch);
-    // A view would keep its whole file in memory.
-    else if (extract.groups.has(listing.group)) add(entries, listing, data && Buffer.from(data), batch);
+  const take = ({ group, index, term, kind }: Listing, bytes: Buffer | undefined, batch: number): void => {
+    if (extract?.groups.has(group) === false) return;
+    // In an extract, a view would keep its whole file in memory.
+    const data = bytes === undefined ? Buffer.alloc(0) : extract === undefined ? bytes : Buffer.from(bytes);
+    const log = entries.get(group) ?? [];
+    entries.set(group, log);
+    addEntry(log, { index, term, kind, data, lost: bytes === undefined, batch });
   };
 
   for (const [index, file] of files.entries()) {
@@ -82,7 +86,7 @@ export async function recoverJournal(
       ? readFormat1Journal(bytes, salt, file.size, path)
       : new SectorReader(bytes, salt, file.size, path);
     if (contents.isDamaged) damaged.add(file);
-    if (empty) continue;
+    if (isSurelyEmpty) continue;
     let end = index === 0 ? start.offset : isFormat1 ? FILE_HEADER_BYTES : SECTOR_BYTES;
 
     for (const frame of contents.frames(end)) {
@@ -100,9 +104,11 @@ export async function recoverJournal(
       end = frame.end;
       if (isExtracted()) break;
     }
-    if (expectedFile !== file) continue;
-    tailIsLost = contents.mayHaveLostBatchAt(end);
-    lastBatchIsBroken = tailIsLost && contents.keepsShape;
+    // A file is closed only once the next is listed, so if none is, damage has undone the save that listed it.
+    const nextIsUnlisted = expectedFile === undefined;
+    if (expectedFile !== file && !nextIsUnlisted) continue;
+    tailIsLost = nextIsUnlisted || contents.mayHaveLostBatchAt(end);
+    lastBatchIsBroken = tailIsLost && contents.keepsShape && !nextIsUnlisted;
     if (tailIsLost) damaged.add(file);
   }
   if (extract !== undefined) tailIsLost = !isExtracted();
@@ -115,19 +121,6 @@ export async function recoverJournal(
     last,
     bytes: total,
   };
-}
-
-function add(
-  logs: Map<number, RecoveredEntry[]>,
-  listing: Listing,
-  data: Buffer | undefined,
-  batch: number,
-): void {
-  const { group, index, term, kind } = listing;
-  const entry = { index, term, kind, data: data ?? Buffer.alloc(0), lost: data === undefined, batch };
-  const log = logs.get(group) ?? [];
-  logs.set(group, log);
-  addEntry(log, entry);
 }
 
 /** As in Raft, an entry that conflicts with the log replaces its place and everything after it. */

@@ -9,6 +9,7 @@
 //   stamp: the file's use (4), the batch's tag (4), its count of sectors or else 0 after the first (4), a check (4)
 import type { Allocation } from "../../platform/budget.js";
 import { wordsOf } from "../../support/bytes.js";
+import { repeated } from "../files.js";
 import {
   FRAME_HEADER_BYTES,
   type Frame,
@@ -54,10 +55,7 @@ export function blankSectors(length: number): Buffer[] {
     sector.writeInt32LE(checkOf(0, 0, 0, 0), 12);
     blankBlock = Buffer.alloc(BLANK_BLOCK_BYTES, sector);
   }
-  const parts: Buffer[] = [];
-  for (let left = Math.ceil(length / SECTOR_BYTES) * SECTOR_BYTES; left > 0; left -= BLANK_BLOCK_BYTES)
-    parts.push(blankBlock.subarray(0, Math.min(left, BLANK_BLOCK_BYTES)));
-  return parts;
+  return repeated(blankBlock, Math.ceil(length / SECTOR_BYTES) * SECTOR_BYTES);
 }
 
 export function blankFile(size: number): Buffer[] {
@@ -66,10 +64,13 @@ export function blankFile(size: number): Buffer[] {
 
 /** Lays frames over sectors, one frame at a time, in a buffer that lasts for a busy spell. */
 export class SectorWriter {
+  readonly #held: Allocation;
   #buffer: Buffer = Buffer.alloc(0);
   #words = wordsOf(this.#buffer);
 
-  constructor(private readonly held: Allocation) {}
+  constructor(held: Allocation) {
+    this.#held = held;
+  }
 
   /** The result is to be written at `offset`, and is good until the next call. */
   lay(salt: Buffer, frame: readonly Buffer[], offset: number): Buffer {
@@ -107,7 +108,7 @@ export class SectorWriter {
   #resize(length: number): void {
     this.#buffer = Buffer.allocUnsafe(length);
     this.#words = wordsOf(this.#buffer);
-    this.held.set(length);
+    this.#held.set(length);
   }
 }
 
@@ -115,18 +116,17 @@ export class SectorWriter {
 export class SectorReader implements JournalFileContents {
   readonly isDamaged: boolean;
   readonly keepsShape: boolean;
+  readonly #salt: Buffer;
+  readonly #listedSize: number;
   readonly #payload: Buffer;
   /** By sector, its batch's tag. Undefined if it has no valid stamp, or is missing. */
   readonly #tags: (number | undefined)[] = [undefined];
   /** By the first sector of each batch of this use of the file, the batch's count of sectors. */
   readonly #counts = new Map<number, number>();
 
-  constructor(
-    bytes: Buffer,
-    private readonly salt: Buffer,
-    private readonly listedSize: number,
-    path: string,
-  ) {
+  constructor(bytes: Buffer, salt: Buffer, listedSize: number, path: string) {
+    this.#salt = salt;
+    this.#listedSize = listedSize;
     this.keepsShape = checkFileHeader("journal", bytes, path) && bytes.length >= listedSize;
     const words = wordsOf(bytes);
     // No batch lies past the listed size, where a growth that was cut short may have left anything.
@@ -149,14 +149,14 @@ export class SectorReader implements JournalFileContents {
   *frames(offset: number): Generator<Frame> {
     const inFile = (place: number): number => (1 + Math.ceil(place / SECTOR_PAYLOAD_BYTES)) * SECTOR_BYTES;
     const from = (offset / SECTOR_BYTES - 1) * SECTOR_PAYLOAD_BYTES;
-    for (const frame of scanFrames(this.salt, this.#payload, from))
+    for (const frame of scanFrames(this.#salt, this.#payload, from))
       yield { offset: inFile(frame.offset), end: inFile(frame.end), body: frame.body };
   }
 
   mayHaveLostBatchAt(offset: number): boolean {
     const first = offset / SECTOR_BYTES;
     const tag = this.#tags[first];
-    if (tag === undefined) return offset < this.listedSize;
+    if (tag === undefined) return offset < this.#listedSize;
     // Even a torn batch shows that the one before it had been synced, and so was not torn itself.
     for (const sector of this.#counts.keys()) if (sector > first) return true;
     const count = this.#counts.get(first);
