@@ -5,7 +5,7 @@
 import "../../src/server/mqtt.js";
 import { GLOBAL_ACCOUNT_NAME } from "../../src/config/access.js";
 import { Device, type DeviceOptions, MQTT_PORT } from "./client/device.js";
-import { messagesOf } from "./cluster/checks.js";
+import { checkHeals, messagesOf } from "./cluster/checks.js";
 import type { Node } from "./cluster/node.js";
 import type { SeededRandom } from "./platform/index.js";
 import type { Site } from "./site.js";
@@ -89,6 +89,7 @@ class Run {
       await site.sleep(random.spread(1, 50));
       await site.strike();
     }
+    if (site.tuning.mqttMemoryBytes !== undefined) await this.liftMemoryLimit();
     this.isFaulty = false;
     await this.until("a publish is unfinished", () => this.devices.every((one) => one.unfinished === 0));
     await Promise.all(this.endings.map((ending) => ending()));
@@ -99,6 +100,17 @@ class Run {
     await this.checkSubscribers();
     if (!site.hasLost) await this.checkStream();
     await this.endSessions();
+  }
+
+  /** A share whose new members are all refused would keep its messages for ever. */
+  private async liftMemoryLimit(): Promise<void> {
+    const { site } = this;
+    site.tuning = { mqttMemoryBytes: Infinity };
+    for (const node of site.nodes) {
+      Object.assign(node.host.tuning, site.tuning);
+      node.crash("kill", 0);
+    }
+    await checkHeals(site);
   }
 
   private async addPublisher(name: string): Promise<void> {
