@@ -181,6 +181,18 @@ describe("a last batch that nothing vouches for", () => {
     expect((await bench.publish()).seq).toBeGreaterThan(3);
   });
 
+  test("is reported lost if a copy of the whole batch before takes its place", async () => {
+    const bench = await Bench.withStream();
+    await bench.publishEach(3, () => ({ bytes: 20 }));
+    bench.machine.powerCut();
+    const { path, position, length } = bench.disk.lastWriteThrough;
+    expect(length).toBe(SECTOR_BYTES);
+    move(0, -1)(bench, path, position);
+    await bench.start();
+    expect(await bench.audit()).toContain(3);
+    expect((await bench.publish()).seq).toBeGreaterThan(3);
+  });
+
   test.each([
     ["cut", cut(4 * SMALL.journalFileBytes)],
     ["zeroed", fill(0, (4 * SMALL.journalFileBytes) / SECTOR_BYTES, 1)],

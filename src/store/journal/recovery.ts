@@ -92,6 +92,8 @@ export async function recoverJournal(
     for (const frame of contents.frames(end)) {
       const batch = decodeBatch(frame.body);
       const missing = batch.number - nextBatch();
+      // A misplaced sector can hold all of an earlier batch, which must not pass for the one that it replaced.
+      if (missing < 0) continue;
       if (missing > 0) {
         damaged.add(expectedFile ?? file);
         if (missing > 1) blindBefore = batch.number - 1;
