@@ -219,10 +219,10 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
       const lastBefore = state.messages.lastSequence;
       salvageStream(state, log, doubts, this.#isMirror ? undefined : this.#ceiling.value, settle);
       const lost = state.lostRanges.filter(([, last]) => last > lastBefore);
-      if (log.orphaned === true)
-        payloads.report(`it goes on without its other copies. ${describeLoss(lost)}`);
-      else if (!isWhole(log) && this.#isMirror && lost.length === 0)
-        payloads.report("damage in the journal. The mirror will fetch again what its origin still has");
+      const refetches = this.#isMirror && lost.length === 0;
+      const cost = refetches ? "The mirror will fetch again what its origin still has" : describeLoss(lost);
+      if (log.orphaned === true) payloads.report(`it goes on without its other copies. ${cost}`);
+      else if (!isWhole(log) && refetches) payloads.report(`damage in the journal. ${cost}`);
       else if (!isWhole(log)) payloads.reportLoss("the journal", lost);
       else if (lost.length > 0) payloads.reportLoss("files that later publishes depended on", lost);
       // A second replay could end otherwise, once the damaged files are gone.

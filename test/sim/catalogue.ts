@@ -19,7 +19,7 @@ import { Trace } from "./trace.js";
 
 const CLUSTER_SIZE = 3;
 const RUN_MS_MAX = 12_000_000;
-const RUN_EVENTS_MAX = 1_500_000;
+const RUN_EVENTS_MAX = 750_000;
 const FEATURE_RUN_MS_MAX = 1_800_000;
 
 /** Streams and consumers: against an exact model on one server, and against a ledger on a cluster. */

@@ -12,10 +12,14 @@ import { demand } from "./violation.js";
 
 /** What every stream held before a node was damaged. */
 export class Inventory {
+  private readonly complaints: string[] = [];
+
   private constructor(
     private readonly cluster: Cluster,
     private readonly before: ReadonlyMap<Group, Contents>,
-  ) {}
+  ) {
+    cluster.complaintWatchers.add((line) => this.complaints.push(line));
+  }
 
   static async take(cluster: Cluster): Promise<Inventory> {
     const before = new Map<Group, Contents>();
@@ -40,10 +44,14 @@ export class Inventory {
           state.lastSequence >= lastSequence,
           `${name} went back from ${lastSequence} to ${state.lastSequence}`,
         );
+      // A mirror that starts again gives up no sequences, so only the log can tell of its loss.
+      const isRefilling =
+        config!.mirror !== undefined &&
+        this.complaints.some((line) => line.includes(`> ${name}'`) && line.includes("starts again empty"));
       for (const [sequence, digest] of before.digests) {
         const found = digests.get(sequence);
         demand((found ?? digest) === digest, `${name} serves ${found} as ${sequence}, which was ${digest}`);
-        if (found !== undefined || !keepsAll(config!)) continue;
+        if (found !== undefined || isRefilling || !keepsAll(config!)) continue;
         const isReported = lost.some(([first, last]) => first <= sequence && sequence <= last);
         demand(isReported, `${name} has lost ${sequence} without a word`);
       }
