@@ -90,6 +90,51 @@ function reachesOutside({ path, code, files, modules }: Source) {
   ].map((what) => `${path} uses ${what}`);
 }
 
+/** A machine gives the same result on every replica, so it knows nothing of its node. */
+const isMachine = (path: string) => /^(streams|protocols)\/(.*\/)?(machine|index)(\/|\.ts$)/.test(path);
+const isForbiddenToMachines = (path: string) =>
+  /^(platform|routing|mesh|node|streams\/(delivery|api))\/|\/leader(\/|\.ts$)/.test(path);
+
+/** Follows imports through the machine's own layer. The layers below it are the kernel's, which is given a platform. */
+function machineImports(all: Source[]) {
+  const byPath = new Map(all.map((source) => [source.path, source]));
+  const reached = new Set(all.filter(({ path }) => isMachine(path)));
+  const found: string[] = [];
+  for (const { path, files } of reached) {
+    for (const file of files) {
+      if (isForbiddenToMachines(file)) found.push(`${path} imports ${file}`);
+      else if (layerOf(file) === layerOf(path) && byPath.has(file)) reached.add(byPath.get(file)!);
+    }
+  }
+  return found;
+}
+
+/** Imports of types count too, since a reader has to follow them. */
+function cycles(all: Source[]) {
+  const imports = new Map(all.map(({ path, files }) => [path, files]));
+  const done = new Set<string>();
+  const found: string[] = [];
+  const visit = (path: string, trail: string[]) => {
+    if (trail.includes(path)) found.push([...trail.slice(trail.indexOf(path)), path].join(" > "));
+    if (trail.includes(path) || done.has(path)) return;
+    for (const file of new Set(imports.get(path))) visit(file, [...trail, path]);
+    done.add(path);
+  };
+  for (const path of imports.keys()) visit(path, []);
+  return found;
+}
+
+function namesExportedTwice(all: Source[]) {
+  const declaration = /^export (?:abstract |async )?(?:class|interface|type|function\*?|const|enum) (\w+)/gm;
+  const places = new Map<string, Set<string>>();
+  for (const { path, code } of all)
+    for (const [, name] of code.matchAll(declaration))
+      places.set(name!, new Set(places.get(name!)).add(path));
+  return [...places]
+    .filter(([, paths]) => paths.size > 1)
+    .map(([name, paths]) => `${name}: ${[...paths].join(" ")}`);
+}
+
 const root = new URL("../src/", import.meta.url);
 const sources = readdirSync(root, { recursive: true, encoding: "utf8" })
   .map((path) => path.replaceAll("\\", "/"))
@@ -103,6 +148,27 @@ test("every source file belongs to a layer", () => {
 
 test("imports point down the layers", () => {
   expect(sources.flatMap(wrongWayImports)).toEqual([]);
+});
+
+test("a machine imports no platform, router or leader", () => {
+  expect(sources.filter(({ path }) => isMachine(path)).length).toBeGreaterThan(20);
+  expect(machineImports(sources)).toEqual([]);
+});
+
+test("no files import one another in a circle", () => {
+  expect(cycles(sources)).toEqual([]);
+});
+
+test("no name is exported from two files", () => {
+  expect(namesExportedTwice(sources)).toEqual([]);
+});
+
+test("the checks on roles, circles and names each catch a case", () => {
+  const all = [
+    parse("streams/machine/a.ts", 'import type { B } from "../b.js";\nexport class A {}'),
+    parse("streams/b.ts", 'import "./machine/a.js";\nimport "./leader/c.js";\nexport type A = 1;'),
+  ];
+  expect([machineImports, cycles, namesExportedTwice].map((check) => check(all).length)).toEqual([1, 1, 1]);
 });
 
 test("time, randomness, disk and network are reached only through the platform", () => {
