@@ -32,18 +32,19 @@ export class Pass {
   /** Undefined until it is admitted. */
   identity: Identity | undefined = undefined;
   readonly connectionType: ConnectionType;
+  readonly #context: PassContext;
+  readonly #connection: Connection;
+  readonly #holder: PassHolder;
   /** Kept, since a reload may change the secret that it has to match. */
   #login: Login | undefined = undefined;
   #timer: Timer | undefined = undefined;
   /** Undefined once it is closed. */
   #stopWatching: (() => void) | undefined;
 
-  constructor(
-    private readonly context: PassContext,
-    private readonly connection: Connection,
-    protocol: "nats" | "mqtt",
-    private readonly holder: PassHolder,
-  ) {
+  constructor(context: PassContext, connection: Connection, protocol: "nats" | "mqtt", holder: PassHolder) {
+    this.#context = context;
+    this.#connection = connection;
+    this.#holder = holder;
     const isWebSocket = connection.kind === "websocket";
     if (protocol === "nats") this.connectionType = isWebSocket ? "WEBSOCKET" : "STANDARD";
     else this.connectionType = isWebSocket ? "MQTT_WS" : "MQTT";
@@ -59,7 +60,7 @@ export class Pass {
 
   /** The holder hears the verdict within the call, unless `isPending` is true after it. */
   present(credentials: Credentials): void {
-    const { cookies, tls, remote } = this.connection;
+    const { cookies, tls, remote } = this.#connection;
     this.#timer?.cancel();
     this.identity = undefined;
     const login = (this.#login = {
@@ -72,8 +73,8 @@ export class Pass {
     });
     this.#judge(login, remote.host, (identity) => {
       this.identity = identity;
-      this.connection.setStranger?.(false);
-      this.holder.onAdmitted(identity);
+      this.#connection.setStranger?.(false);
+      this.#holder.onAdmitted(identity);
     });
   }
 
@@ -92,11 +93,11 @@ export class Pass {
       if (identity.account !== before.account)
         return this.#deny(new Denial("its user has moved to another account"));
       this.identity = identity;
-      this.holder.onReviewed(identity);
+      this.#holder.onReviewed(identity);
     };
     if (this.#judge(login, undefined, adopt)) return;
     // Until bcrypt has spoken it loses what the reload took away, and gains nothing.
-    const claimant = this.context.authenticator.claimant(login);
+    const claimant = this.#context.authenticator.claimant(login);
     if (!(claimant instanceof Denial))
       adopt({ ...claimant, permissions: new CommonPermissions(before.permissions, claimant.permissions) });
   }
@@ -109,7 +110,7 @@ export class Pass {
       if (verdict instanceof Denial) this.#deny(verdict);
       else onAllowed(verdict);
     };
-    const verdict = this.context.authenticator.authenticate(login, { host, isWaiting });
+    const verdict = this.#context.authenticator.authenticate(login, { host, isWaiting });
     if (verdict instanceof Promise) void verdict.then(settle);
     else settle(verdict);
     return !(verdict instanceof Promise);
@@ -117,19 +118,19 @@ export class Pass {
 
   #deny(denial: Denial): void {
     this.close();
-    this.holder.onDenied(denial);
+    this.#holder.onDenied(denial);
   }
 
   #setDeadline(): void {
-    const { clock, authenticator } = this.context;
+    const { clock, authenticator } = this.#context;
     if (this.#timer !== undefined || !authenticator.isGuarded(this.connectionType)) return;
     const timeoutMs = authenticator.timeoutMs(this.connectionType);
     const expire = (): void => {
       if (this.#login === undefined && this.#stopWatching !== undefined)
-        this.holder.onLoginTimeout(timeoutMs);
+        this.#holder.onLoginTimeout(timeoutMs);
     };
     // After a pause of our own, timers run before the sockets are read, where the credentials may be waiting.
-    const graceMs = this.connection.tlsOffer === undefined ? 0 : HANDSHAKE_GRACE_MS;
+    const graceMs = this.#connection.tlsOffer === undefined ? 0 : HANDSHAKE_GRACE_MS;
     this.#timer = clock.after(timeoutMs + graceMs, () => clock.defer(expire));
   }
 }

@@ -10,15 +10,19 @@ export type ViolationLog = (level: "debug" | "warn", text: string) => void;
 
 /** What one connection of a restricted user may do: the user's permissions, and the replies that it owes. */
 export class Rights {
+  readonly #clock: Clock;
+  readonly #log: ViolationLog;
   #grants: ReplyGrants | undefined;
   #violations = 0;
 
   private constructor(
     readonly identity: Identity,
-    private readonly clock: Clock,
-    private readonly log: ViolationLog,
+    clock: Clock,
+    log: ViolationLog,
     grants: ReplyGrants | undefined,
   ) {
+    this.#clock = clock;
+    this.#log = log;
     this.#grants = grants;
   }
 
@@ -38,7 +42,7 @@ export class Rights {
     const { permissions } = this;
     if (permissions.responses === undefined || permissions.mayPublish(reply)) return;
     const scope = requester === this.identity.user ? "requester" : "anyone";
-    (this.#grants ??= new ReplyGrants(this.clock)).add(reply, scope, permissions.responses);
+    (this.#grants ??= new ReplyGrants(this.#clock)).add(reply, scope, permissions.responses);
   }
 
   /** For a subject that the permissions close. It uses up one of the responses that a request allowed. */
@@ -48,7 +52,7 @@ export class Rights {
 
   noteViolation(text: string): void {
     const level = ++this.#violations <= VIOLATIONS_WARNED_MAX ? "warn" : "debug";
-    this.log(level, `${text}, by the user ${JSON.stringify(this.identity.user)}`);
+    this.#log(level, `${text}, by the user ${JSON.stringify(this.identity.user)}`);
   }
 }
 
@@ -66,13 +70,16 @@ interface Grant {
 
 /** The reply subjects that `allow_responses` has opened to one connection. */
 export class ReplyGrants {
+  readonly #clock: Clock;
   /** Oldest first. */
   readonly #grants = new Map<string, Grant>();
 
-  constructor(private readonly clock: Clock) {}
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
 
   add(reply: string, scope: GrantScope, { messagesMax, expiresMs }: ResponseRules): void {
-    const nowMs = this.clock.monotonicMs();
+    const nowMs = this.#clock.monotonicMs();
     this.#grants.delete(reply);
     this.#grants.set(reply, { scope, messagesLeft: messagesMax, expiresAtMs: nowMs + expiresMs });
     if (this.#grants.size > REPLY_GRANTS_MAX) this.#prune(nowMs);
@@ -82,7 +89,7 @@ export class ReplyGrants {
   take(subject: string): GrantScope | undefined {
     const grant = this.#grants.get(subject);
     if (grant === undefined) return undefined;
-    const isLive = this.clock.monotonicMs() <= grant.expiresAtMs;
+    const isLive = this.#clock.monotonicMs() <= grant.expiresAtMs;
     if (!isLive || --grant.messagesLeft === 0) this.#grants.delete(subject);
     return isLive ? grant.scope : undefined;
   }

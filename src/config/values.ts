@@ -158,26 +158,26 @@ export class ConfigReading {
   readonly options: Overrides = {};
   readonly warnings: string[] = [];
   readonly problems: string[] = [];
-  private readonly sources = new Map<string, ConfigEntry>();
+  readonly #sources = new Map<string, ConfigEntry>();
 
   /** Of two settings with the same key, the earlier is used. */
   block(entries: Entries, settings: readonly Setting[]): void {
     for (const entry of entries.values()) {
       const key = entry.key.toLowerCase();
       const known = settings.find(({ keys }) => keys.includes(key));
-      if (known !== undefined) this.entry(entry, known);
+      if (known !== undefined) this.#entry(entry, known);
       else if (!entry.usedAsVariable) this.refuse(entry, `unknown field ${JSON.stringify(entry.key)}`);
     }
   }
 
   set(entry: ConfigEntry, options: Overrides): void {
     Object.assign(this.options, options);
-    for (const name of Object.keys(options)) this.sources.set(name, entry);
+    for (const name of Object.keys(options)) this.#sources.set(name, entry);
   }
 
   /** The entry that last set an option. */
   source(name: keyof Overrides): ConfigEntry | undefined {
-    return this.sources.get(name);
+    return this.#sources.get(name);
   }
 
   warn(entry: ConfigEntry, text: string): void {
@@ -188,7 +188,7 @@ export class ConfigReading {
     this.problems.push(locate(entry.position, cause));
   }
 
-  private entry(entry: ConfigEntry, known: Setting): void {
+  #entry(entry: ConfigEntry, known: Setting): void {
     if (entry.replaced?.value.kind === "block") {
       this.warn(
         entry.replaced,
@@ -208,12 +208,11 @@ export class ConfigReading {
 
 /** A block's entries, found by any of their names. A key that is not listed is a mistake. */
 export class BlockFields<Name extends string> {
+  readonly #block: ConfigEntry;
   readonly #entries = new Map<string, ConfigEntry>();
 
-  constructor(
-    private readonly block: ConfigEntry,
-    keysByName: Readonly<Record<Name, readonly string[]>>,
-  ) {
+  constructor(block: ConfigEntry, keysByName: Readonly<Record<Name, readonly string[]>>) {
+    this.#block = block;
     const known = Object.entries<readonly string[]>(keysByName);
     for (const entry of readBlock(block).values()) {
       const name = known.find(([, keys]) => keys.includes(entry.key.toLowerCase()))?.[0];
@@ -236,7 +235,7 @@ export class BlockFields<Name extends string> {
   require(name: Name): ConfigEntry {
     const entry = this.get(name);
     if (entry !== undefined) return entry;
-    throw ConfigError.at(this.block.position, `${name} is missing from ${this.block.key}`);
+    throw ConfigError.at(this.#block.position, `${name} is missing from ${this.#block.key}`);
   }
 }
 

@@ -6,15 +6,18 @@ const CHUNK_LENGTH = 64 * 1024;
 
 /** An array whose rows are made as they are written. It is found only as a field of a row, or near the top. */
 export class LazyRows<Item> {
-  constructor(
-    private readonly items: Iterable<Item>,
-    /** Gives undefined to leave the item out. */
-    private readonly view: (item: Item) => unknown,
-  ) {}
+  readonly #items: Iterable<Item>;
+  /** Gives undefined to leave the item out. */
+  readonly #view: (item: Item) => unknown;
+
+  constructor(items: Iterable<Item>, view: (item: Item) => unknown) {
+    this.#items = items;
+    this.#view = view;
+  }
 
   *[Symbol.iterator](): Iterator<unknown> {
-    for (const item of this.items) {
-      const row = this.view(item);
+    for (const item of this.#items) {
+      const row = this.#view(item);
       if (row !== undefined) yield row;
     }
   }
@@ -66,25 +69,27 @@ const lastTurns = new WeakMap<Clock, Promise<void>>();
 
 /** Lets a long piece of monitoring share the event loop with the clients that it describes. */
 export class Pacing {
+  readonly #clock: Clock;
   #turnBeganMs: number;
 
-  constructor(private readonly clock: Clock) {
+  constructor(clock: Clock) {
+    this.#clock = clock;
     this.#turnBeganMs = clock.monotonicMs();
   }
 
   /** This turn has had its share. */
   get due(): boolean {
-    return this.clock.monotonicMs() - this.#turnBeganMs >= TURN_MS_MAX;
+    return this.#clock.monotonicMs() - this.#turnBeganMs >= TURN_MS_MAX;
   }
 
   /** One piece goes on in each turn, or a crowd of watchers would add up to a stall. */
   async rest(): Promise<void> {
-    const { clock } = this;
+    const clock = this.#clock;
     const nextTurn = (): Promise<void> => new Promise((resolve) => clock.defer(resolve));
     const turn = lastTurns.get(clock)?.then(nextTurn) ?? nextTurn();
     lastTurns.set(clock, turn);
     await turn;
-    this.#turnBeganMs = this.clock.monotonicMs();
+    this.#turnBeganMs = this.#clock.monotonicMs();
   }
 
   async each<Item>(items: Iterable<Item>, visit: (item: Item) => void): Promise<void> {

@@ -67,21 +67,25 @@ export interface MonitorSetup {
 
 /** Answers HTTP requests about one server. */
 export class Monitor {
+  readonly #http: Server;
+  readonly #setup: MonitorSetup;
   #pagesInHand = 0;
 
   private constructor(
-    private readonly http: Server,
+    http: Server,
     readonly address: Address,
-    private readonly setup: MonitorSetup,
+    setup: MonitorSetup,
   ) {
+    this.#http = http;
+    this.#setup = setup;
     http.on("request", (request, response) => {
-      void this.answer(request)
+      void this.#answer(request)
         .catch((error: unknown) =>
           error instanceof BadQuery
             ? failure(400, "error", error.message)
             : failure(500, "error", String(error)),
         )
-        .then((reply) => this.send(response, reply))
+        .then((reply) => this.#send(response, reply))
         // Its status has gone, so only a cut connection can say that the body is not whole.
         .catch(() => response.destroy());
     });
@@ -97,14 +101,14 @@ export class Monitor {
 
   close(): Promise<void> {
     return new Promise((resolve) => {
-      this.http.close(() => resolve());
-      this.http.closeAllConnections();
+      this.#http.close(() => resolve());
+      this.#http.closeAllConnections();
     });
   }
 
-  private async answer(request: IncomingMessage): Promise<Reply> {
+  async #answer(request: IncomingMessage): Promise<Reply> {
     const { method, url = "" } = request;
-    const { basePath, needsLoopbackName } = this.setup;
+    const { basePath, needsLoopbackName } = this.#setup;
     const [whole = "", ...search] = url.split("?");
     const path = whole.startsWith(basePath) ? whole.slice(basePath.length) : "";
     const query = Query.ofUrl(search.join("?"));
@@ -113,11 +117,11 @@ export class Monitor {
     // The page's links are relative, and so need the slash.
     if (whole === basePath)
       return { status: 302, body: "", headers: { Location: `./${basePath.split("/").at(-1)}/` } };
-    const observation = this.setup.observe();
+    const observation = this.#setup.observe();
     if (path.startsWith(API_PREFIX))
       return (
         (observation &&
-          this.setup.dashboard()?.answer(path.slice(API_PREFIX.length), request, query, observation)) ??
+          this.#setup.dashboard()?.answer(path.slice(API_PREFIX.length), request, query, observation)) ??
         UNAVAILABLE
       );
     const handler = SITE.get(path);
@@ -133,23 +137,23 @@ export class Monitor {
     const { httpRequests } = observation.vitals;
     httpRequests.set(path, (httpRequests.get(path) ?? 0) + 1);
     // A probe that waited behind the other pages, or was refused with them, would get a sound server restarted.
-    return path === "/healthz" ? handler(observation, query) : this.inTurn(handler, query);
+    return path === "/healthz" ? handler(observation, query) : this.#inTurn(handler, query);
   }
 
-  private async inTurn(handler: PageHandler, query: Query): Promise<Reply> {
+  async #inTurn(handler: PageHandler, query: Query): Promise<Reply> {
     if (this.#pagesInHand >= PAGES_IN_HAND_MAX)
       return failure(429, "error", `${PAGES_IN_HAND_MAX} pages are being made already`);
     this.#pagesInHand++;
     try {
-      await new Pacing(this.setup.clock).rest();
-      const observation = this.setup.observe();
+      await new Pacing(this.#setup.clock).rest();
+      const observation = this.#setup.observe();
       return observation === undefined ? UNAVAILABLE : await handler(observation, query);
     } finally {
       this.#pagesInHand--;
     }
   }
 
-  private async send(
+  async #send(
     response: ServerResponse,
     { status, body, contentType = "application/json", headers = {} }: Reply,
   ): Promise<void> {
@@ -160,6 +164,6 @@ export class Monitor {
     for (const [name, value] of Object.entries(headers)) response.setHeader(name, value);
     if (status === 405) response.setHeader("Allow", "GET, HEAD");
     if (typeof body === "string") response.end(body);
-    else await pipeline(jsonChunks(body, this.setup.clock), response);
+    else await pipeline(jsonChunks(body, this.#setup.clock), response);
   }
 }

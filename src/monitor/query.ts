@@ -17,7 +17,11 @@ export interface QueryPaging {
  * each reader takes every name of its option.
  */
 export class Query {
-  private constructor(private readonly values: ReadonlyMap<string, unknown>) {}
+  readonly #values: ReadonlyMap<string, unknown>;
+
+  private constructor(values: ReadonlyMap<string, unknown>) {
+    this.#values = values;
+  }
 
   static ofUrl(search: string): Query {
     return new Query(new Map(new URLSearchParams(search)));
@@ -32,7 +36,7 @@ export class Query {
 
   /** With options that the asker cannot override. */
   with(fixed: Readonly<Record<string, unknown>>): Query {
-    return new Query(new Map([...this.values, ...Object.entries(fixed)]));
+    return new Query(new Map([...this.#values, ...Object.entries(fixed)]));
   }
 
   /** Undefined if it is absent or empty. */
@@ -69,7 +73,7 @@ export class Query {
   }
 
   raw(...names: string[]): unknown {
-    return names.map((name) => this.values.get(name)).find((value) => value !== undefined);
+    return names.map((name) => this.#values.get(name)).find((value) => value !== undefined);
   }
 }
 

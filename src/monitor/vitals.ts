@@ -18,6 +18,7 @@ export class Vitals {
   configuredAtMs: number;
   /** By path. */
   readonly httpRequests = new Map<string, number>();
+  readonly #clock: Clock;
   readonly #startMonotonicMs: number;
   readonly #loopDelay = new LatencyHistogram();
   #cpu: { readonly atMs: number; readonly usedMs: number; readonly percent: number };
@@ -27,20 +28,21 @@ export class Vitals {
   #measuringDisk: Promise<void> | undefined;
   #closed = false;
 
-  constructor(private readonly clock: Clock) {
+  constructor(clock: Clock) {
+    this.#clock = clock;
     this.startMs = this.configuredAtMs = clock.nowMs();
     this.#startMonotonicMs = clock.monotonicMs();
     this.#cpu = { atMs: this.#startMonotonicMs, usedMs: processUsage().cpuMs, percent: 0 };
   }
 
   get uptimeMs(): number {
-    return this.clock.monotonicMs() - this.#startMonotonicMs;
+    return this.#clock.monotonicMs() - this.#startMonotonicMs;
   }
 
   /** The share of the processor is since the last time that it was asked. */
   usage(): ProcessUsage & { readonly cpuPercent: number } {
     const usage = processUsage();
-    const atMs = this.clock.monotonicMs();
+    const atMs = this.#clock.monotonicMs();
     const elapsedMs = atMs - this.#cpu.atMs;
     if (elapsedMs >= CPU_WINDOW_MS_MIN) {
       const percent = Math.round((100 * (usage.cpuMs - this.#cpu.usedMs)) / elapsedMs);
@@ -51,7 +53,7 @@ export class Vitals {
 
   /** How late a timer has fired, which is how long a client's input may have waited. */
   loopDelay(): LatencyHistogram {
-    this.#loopAskedAtMs = this.clock.monotonicMs();
+    this.#loopAskedAtMs = this.#clock.monotonicMs();
     if (this.#loopTimer === undefined && !this.#closed) this.#sampleLoop();
     return this.#loopDelay;
   }
@@ -65,7 +67,7 @@ export class Vitals {
       )
       .finally(() => (this.#measuringDisk = undefined));
     let timer: Timer | undefined;
-    const late = new Promise<void>((resolve) => (timer = this.clock.after(DISK_WAIT_MS, resolve)));
+    const late = new Promise<void>((resolve) => (timer = this.#clock.after(DISK_WAIT_MS, resolve)));
     await Promise.race([this.#measuringDisk, late]);
     timer?.cancel();
     return this.#disk;
@@ -77,9 +79,9 @@ export class Vitals {
   }
 
   #sampleLoop(): void {
-    const dueMs = this.clock.monotonicMs() + LOOP_SAMPLE_MS;
-    this.#loopTimer = this.clock.after(LOOP_SAMPLE_MS, () => {
-      const nowMs = this.clock.monotonicMs();
+    const dueMs = this.#clock.monotonicMs() + LOOP_SAMPLE_MS;
+    this.#loopTimer = this.#clock.after(LOOP_SAMPLE_MS, () => {
+      const nowMs = this.#clock.monotonicMs();
       this.#loopDelay.record(Math.max(0, nowMs - dueMs));
       this.#loopTimer = undefined;
       if (nowMs - this.#loopAskedAtMs < LOOP_WATCH_MS) this.#sampleLoop();

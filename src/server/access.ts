@@ -119,9 +119,12 @@ type Notice = z.infer<typeof notice>;
 type Settings = AccessOptions & { readonly accounts: readonly AccountOptions[] };
 
 export class Revocations {
+  readonly #accounts: Accounts;
   #mesh: Mesh | undefined = undefined;
 
-  constructor(private readonly accounts: Accounts) {}
+  constructor(accounts: Accounts) {
+    this.#accounts = accounts;
+  }
 
   /** On its core lane a notice follows the requests that were passed on before it. */
   join(mesh: Mesh): void {
@@ -149,7 +152,7 @@ export class Revocations {
         { account, permissions: new Permissions({ publish }) },
       ]),
     );
-    const accounts = this.accounts.all();
+    const accounts = this.#accounts.all();
     const routers = new Map(accounts.map(({ name, router }) => [name, router]));
     for (const { router } of accounts) {
       router.revoke(({ user, subject }) => {

@@ -16,56 +16,57 @@ import { HOLDFAST_VERSION } from "./version.js";
 export class ClientPorts {
   mqtt: MqttFrontEnd | undefined = undefined;
   websocket: Address | undefined = undefined;
-  private frontEnd: NatsFrontEnd | undefined = undefined;
-  private readonly listeners = new Listeners();
+  #setup: ServerSetup;
+  readonly #basis: ServerBasis;
+  #frontEnd: NatsFrontEnd | undefined = undefined;
+  readonly #listeners = new Listeners();
   readonly #sockets: Sockets;
 
-  constructor(
-    private setup: ServerSetup,
-    private readonly basis: ServerBasis,
-  ) {
+  constructor(setup: ServerSetup, basis: ServerBasis) {
+    this.#setup = setup;
+    this.#basis = basis;
     this.#sockets = new Sockets(setup.platform);
   }
 
   get nats(): NatsFrontEnd {
-    assert(this.frontEnd !== undefined, "a server is handed out only once it listens");
-    return this.frontEnd;
+    assert(this.#frontEnd !== undefined, "a server is handed out only once it listens");
+    return this.#frontEnd;
   }
 
   /** If this fails, what had started is still here to be closed. */
   async listen(sessions: SessionService | undefined): Promise<void> {
-    await this.listenForNats();
-    await this.listenForMqtt(sessions);
-    await this.listenForWebSocket();
+    await this.#listenForNats();
+    await this.#listenForMqtt(sessions);
+    await this.#listenForWebSocket();
   }
 
   stopAccepting(): void {
-    this.listeners.closeAll();
+    this.#listeners.closeAll();
   }
 
   /** Resolves once every client has been eased off. */
   lameDuck(): Promise<unknown> {
-    const { lameDuckGracePeriodMs: gracePeriodMs, lameDuckDurationMs: durationMs } = this.setup.options;
+    const { lameDuckGracePeriodMs: gracePeriodMs, lameDuckDurationMs: durationMs } = this.#setup.options;
     const pace = { gracePeriodMs, durationMs };
     return Promise.all([this.nats.lameDuck(pace), this.mqtt?.lameDuck(pace)]);
   }
 
   close(): Promise<unknown> {
-    return Promise.all([this.frontEnd?.close(), this.mqtt?.close()]);
+    return Promise.all([this.#frontEnd?.close(), this.mqtt?.close()]);
   }
 
-  private async listenForNats(): Promise<void> {
-    const { platform, logger } = this.setup;
-    const settings = natsSettings(this.setup.options, this.basis);
+  async #listenForNats(): Promise<void> {
+    const { platform, logger } = this.#setup;
+    const settings = natsSettings(this.#setup.options, this.#basis);
     try {
-      this.frontEnd = await NatsFrontEnd.listen({
+      this.#frontEnd = await NatsFrontEnd.listen({
         platform: {
           ...platform,
-          network: this.listeners.over(this.setup.transports?.clients ?? platform.network),
+          network: this.#listeners.over(this.#setup.transports?.clients ?? platform.network),
         },
         logger,
-        accounts: this.basis.accounts,
-        authenticator: this.basis.authenticator,
+        accounts: this.#basis.accounts,
+        authenticator: this.#basis.authenticator,
         sockets: this.#sockets,
         settings,
       });
@@ -73,52 +74,52 @@ export class ClientPorts {
       throw listenFailure("clients", settings.address, error);
     }
     logger.info(`Listening for client connections on ${formatAddress(this.nats.address)}`);
-    const { tls, allowNonTls } = this.setup.options;
+    const { tls, allowNonTls } = this.#setup.options;
     if (tls) logger.info(`TLS ${allowNonTls ? "available" : "required"} for client connections`);
-    this.basis.reloadable.push({
+    this.#basis.reloadable.push({
       options: RELOADABLE_LIMITS,
       prepare: (options) => () => {
-        this.setup = { ...this.setup, options };
-        this.nats.setSettings(natsSettings(this.setup.options, this.basis));
+        this.#setup = { ...this.#setup, options };
+        this.nats.setSettings(natsSettings(this.#setup.options, this.#basis));
       },
     });
   }
 
-  private async listenForMqtt(sessions: SessionService | undefined): Promise<void> {
-    const { logger, options } = this.setup;
-    const { accounts, authenticator } = this.basis;
+  async #listenForMqtt(sessions: SessionService | undefined): Promise<void> {
+    const { logger, options } = this.#setup;
+    const { accounts, authenticator } = this.#basis;
     if (options.mqttPort === undefined) return;
     assert(sessions !== undefined, "options with MQTT have JetStream");
     const [{ listenForMqtt, reloadableMqtt }] = await Promise.all([
       import("./mqtt.js"),
       sessions.prepare(accounts.global),
     ]);
-    const network = this.listeners.over(this.setup.transports?.mqtt ?? this.setup.platform.network);
-    const platform = { ...this.setup.platform, network };
+    const network = this.#listeners.over(this.#setup.transports?.mqtt ?? this.#setup.platform.network);
+    const platform = { ...this.#setup.platform, network };
     this.mqtt = await listenForMqtt(
       { platform, logger, accounts, authenticator, sessions, sockets: this.#sockets },
       options,
       options.mqttPort,
     );
-    this.basis.reloadable.push(reloadableMqtt(this.mqtt, options.mqttPort));
+    this.#basis.reloadable.push(reloadableMqtt(this.mqtt, options.mqttPort));
   }
 
-  private async listenForWebSocket(): Promise<void> {
-    const { websocketPort } = this.setup.options;
+  async #listenForWebSocket(): Promise<void> {
+    const { websocketPort } = this.#setup.options;
     if (websocketPort === undefined) return;
     const { nats, mqtt } = this;
-    const listener = await listenForWebSocket(this.setup, websocketPort, {
+    const listener = await listenForWebSocket(this.#setup, websocketPort, {
       nats: (connection) => nats.accept(connection),
       mqtt: mqtt && ((connection) => mqtt.accept(connection)),
     });
-    this.websocket = this.listeners.add(listener).address;
+    this.websocket = this.#listeners.add(listener).address;
     nats.websocketAddress = this.websocket;
   }
 }
 
 /** The front ends' listeners, so that the server can stop accepting before it closes their clients. */
 class Listeners {
-  private readonly open = new Set<Listener>();
+  readonly #open = new Set<Listener>();
 
   /** The same network, with its listeners kept here. */
   over(network: Network): Network {
@@ -130,16 +131,16 @@ class Listeners {
   }
 
   add(listener: Listener): Listener {
-    this.open.add(listener);
-    return { address: listener.address, close: () => this.close(listener) };
+    this.#open.add(listener);
+    return { address: listener.address, close: () => this.#close(listener) };
   }
 
   closeAll(): void {
-    for (const listener of this.open) this.close(listener);
+    for (const listener of this.#open) this.#close(listener);
   }
 
-  private close(listener: Listener): void {
-    if (this.open.delete(listener)) listener.close();
+  #close(listener: Listener): void {
+    if (this.#open.delete(listener)) listener.close();
   }
 }
 

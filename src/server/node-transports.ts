@@ -39,25 +39,24 @@ export class NodeTransports implements Transports, Reloadable {
   readonly mqtt: TlsNetwork;
   readonly cluster: TlsNetwork;
   readonly handles: HandleReserve;
-  private readonly acceptors: Readonly<Record<Purpose, TlsAcceptor>>;
+  #current: Options;
+  readonly #logger: Logger;
+  readonly #acceptors: Readonly<Record<Purpose, TlsAcceptor>>;
 
-  private constructor(
-    private current: Options,
-    private readonly logger: Logger,
-    plainFarewell: Farewell,
-    budget: Budget | undefined,
-  ) {
+  private constructor(current: Options, logger: Logger, plainFarewell: Farewell, budget: Budget | undefined) {
+    this.#current = current;
+    this.#logger = logger;
     const handshakesMax = budget?.share(BUDGET_BYTES_PER_HANDSHAKE, HANDSHAKES_MAX) ?? HANDSHAKES_MAX;
     const entries = PURPOSES.map((purpose) => [purpose, new TlsAcceptor(purpose, logger, handshakesMax)]);
-    this.acceptors = Object.fromEntries(entries) as Record<Purpose, TlsAcceptor>;
+    this.#acceptors = Object.fromEntries(entries) as Record<Purpose, TlsAcceptor>;
     const handles = (this.handles = new HandleReserve(STORE_HANDLES_MAX, logger));
     // A client that expects TLS would not believe what it is told in the clear.
-    const farewell = (): string | undefined => (this.current.tls ? undefined : plainFarewell());
-    this.clients = new GreetingTlsNetwork(this.acceptors.clients, (server) =>
+    const farewell = (): string | undefined => (this.#current.tls ? undefined : plainFarewell());
+    this.clients = new GreetingTlsNetwork(this.#acceptors.clients, (server) =>
       handles.guard(server, "clients", farewell),
     );
-    this.mqtt = new TlsNetwork(this.acceptors.MQTT, (server) => handles.guard(server, "clients"));
-    this.cluster = new TlsNetwork(this.acceptors["the cluster"], (server) =>
+    this.mqtt = new TlsNetwork(this.#acceptors.MQTT, (server) => handles.guard(server, "clients"));
+    this.cluster = new TlsNetwork(this.#acceptors["the cluster"], (server) =>
       handles.guard(server, "servers"),
     );
   }
@@ -75,7 +74,7 @@ export class NodeTransports implements Transports, Reloadable {
   }
 
   async prepare(next: Options): Promise<Commit> {
-    const [before, after] = [tlsByPurpose(this.current), tlsByPurpose(next)];
+    const [before, after] = [tlsByPurpose(this.#current), tlsByPurpose(next)];
     const terminators = new Map<Purpose, Terminator>();
     const problems: string[] = [];
     for (const purpose of PURPOSES) {
@@ -101,33 +100,34 @@ export class NodeTransports implements Transports, Reloadable {
     }
     if (problems.length > 0) throw new ConfigError(problems);
     return () => {
-      this.current = next;
+      this.#current = next;
       this.clients.allowsPlain = next.allowNonTls ?? false;
-      for (const purpose of PURPOSES) this.acceptors[purpose].use(terminators.get(purpose));
+      for (const purpose of PURPOSES) this.#acceptors[purpose].use(terminators.get(purpose));
       const warnings = [...terminators.values()].flatMap((terminator) => terminator.warnings);
-      for (const warning of new Set(warnings)) this.logger.warn(warning);
+      for (const warning of new Set(warnings)) this.#logger.warn(warning);
     };
   }
 
   async listenForWebSocket(address: Address, routes: WebSocketRoutes): Promise<Listener> {
     const { listenForWebSocket } = await import("../platform/node/websocket/listener.js");
     const settings = () => ({
-      ...(this.current.websocket ?? DEFAULT_WEBSOCKET_SETTINGS),
-      messageBytesMax: messageBytesMax(this.current),
+      ...(this.#current.websocket ?? DEFAULT_WEBSOCKET_SETTINGS),
+      messageBytesMax: messageBytesMax(this.#current),
     });
-    const { logger, handles } = this;
+    const { handles } = this;
+    const logger = this.#logger;
     return listenForWebSocket({
       address,
       routes,
       logger,
       handles,
-      acceptor: this.acceptors.WebSocket,
+      acceptor: this.#acceptors.WebSocket,
       settings,
     });
   }
 
   guardMonitoring(http: HttpServer): void {
-    if (this.current.monitorTls) this.acceptors.monitoring.guard(http);
+    if (this.#current.monitorTls) this.#acceptors.monitoring.guard(http);
     this.handles.guard(http, "monitoring");
   }
 }

@@ -127,46 +127,48 @@ function observeStreams(source: StreamSource): StreamObservation[] {
 class ObservedStream implements StreamObservation {
   readonly account: string;
   readonly name: string;
+  readonly #source: StreamSource;
 
   constructor(
-    private readonly source: StreamSource,
+    source: StreamSource,
     readonly definition: StreamDefinition,
   ) {
+    this.#source = source;
     this.account = definition.account;
     this.name = definition.config.name;
   }
 
   get leader(): string | undefined {
-    const { directory, self } = this.source;
+    const { directory, self } = this.#source;
     if (this.isOffline) return undefined;
     return directory.cluster === undefined ? self : directory.cluster.leaderOf(this.definition.id);
   }
 
   get isOffline(): boolean {
-    return this.source.directory.outageOf(this.definition) !== undefined;
+    return this.#source.directory.outageOf(this.definition) !== undefined;
   }
 
   get role(): StreamObservation["role"] {
     if (this.led !== undefined) return "leader";
-    return this.source.directory.replicaOf(this.definition.id) === undefined ? "elsewhere" : "follower";
+    return this.#source.directory.replicaOf(this.definition.id) === undefined ? "elsewhere" : "follower";
   }
 
   get led(): Stream | undefined {
-    return this.source.directory.streams(this.account).get(this.name);
+    return this.#source.directory.streams(this.account).get(this.name);
   }
 
   state(): StreamState | undefined {
-    return this.led?.state() ?? this.source.directory.replicaOf(this.definition.id)?.summary();
+    return this.led?.state() ?? this.#source.directory.replicaOf(this.definition.id)?.summary();
   }
 
   followers(): GroupReport["replicas"] {
-    return (this.led && this.source.directory.cluster?.report(this.definition.id)?.replicas) ?? [];
+    return (this.led && this.#source.directory.cluster?.report(this.definition.id)?.replicas) ?? [];
   }
 
   consumerNames(): readonly string[] {
     const led = this.led;
     if (led !== undefined) return Array.from(led.consumers.values(), ({ config }) => config.name);
-    return this.source.directory.replicaOf(this.definition.id)?.consumerNames ?? [];
+    return this.#source.directory.replicaOf(this.definition.id)?.consumerNames ?? [];
   }
 
   consumers(): Iterable<ConsumerObservation> {
@@ -176,7 +178,7 @@ class ObservedStream implements StreamObservation {
   }
 
   info(): object {
-    const { jetstream, account, directory } = this.source;
+    const { jetstream, account, directory } = this.#source;
     const [led, context, state] = [this.led, jetstream.apiOf(account), this.state()];
     if (led !== undefined && context !== undefined) return streamView(context, led);
     const { id, config, created } = this.definition;
@@ -189,7 +191,7 @@ class ObservedStream implements StreamObservation {
   }
 
   *#servedConsumers(stream: Stream): Iterable<ConsumerObservation> {
-    const { jetstream, account } = this.source;
+    const { jetstream, account } = this.#source;
     const context = jetstream.apiOf(account);
     for (const consumer of stream.consumers.values()) {
       const standing = jetstream.serviceOf(stream)?.of(consumer);
@@ -209,7 +211,7 @@ class ObservedStream implements StreamObservation {
   /** A replica that has just started may not have applied its consumers yet, so knowing of none proves nothing. */
   #leaderlessConsumers(): ConsumerObservation[] {
     const known = this.consumerNames();
-    const outage = this.source.directory.outageOf(this.definition);
+    const outage = this.#source.directory.outageOf(this.definition);
     const detail = outage
       ? `The ${outage.description}.`
       : `The stream has no leader; it needs a majority of ${this.definition.replicas.join(", ")}.`;

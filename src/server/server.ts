@@ -56,39 +56,43 @@ export class Server {
   /** The parts that can take up new options, for `reload`. Each is added as it starts. */
   readonly reloadable: Reloadable[] = [];
 
-  private readonly accounts: Accounts;
-  private readonly revocations: Revocations;
-  private readonly basis: ServerBasis;
-  private stored: StoredServices;
-  private readonly ports: ClientPorts;
-  private mesh: LinkMesh | undefined = undefined;
-  private forwarding: Forwarding | undefined = undefined;
-  private apiRelay: ApiRelay | undefined = undefined;
-  private connectUrls: ConnectUrls | undefined = undefined;
-  private starting = true;
-  private failure: Error | undefined = undefined;
-  private switching: Promise<unknown> | undefined = undefined;
-  private leaving: Promise<void> | undefined = undefined;
-  private easing: Promise<void> | undefined = undefined;
-  private closing: Promise<void> | undefined = undefined;
+  #setup: ServerSetup;
+
+  readonly #accounts: Accounts;
+  readonly #revocations: Revocations;
+  readonly #basis: ServerBasis;
+  #stored: StoredServices;
+  readonly #ports: ClientPorts;
+  #mesh: LinkMesh | undefined = undefined;
+  #forwarding: Forwarding | undefined = undefined;
+  #apiRelay: ApiRelay | undefined = undefined;
+  #connectUrls: ConnectUrls | undefined = undefined;
+  #starting = true;
+  #failure: Error | undefined = undefined;
+  #switching: Promise<unknown> | undefined = undefined;
+  #leaving: Promise<void> | undefined = undefined;
+  #easing: Promise<void> | undefined = undefined;
+  #closing: Promise<void> | undefined = undefined;
 
   readonly #resolveClosed: (failure: Error | undefined) => void;
 
-  private constructor(private setup: ServerSetup) {
-    this.accounts = new Accounts(
+  private constructor(setup: ServerSetup) {
+    this.#setup = setup;
+    this.#accounts = new Accounts(
       new ClientTable(setup.platform.budget.share(BUDGET_BYTES_PER_DEPARTED, DEPARTED_MAX)),
     );
-    this.revocations = new Revocations(this.accounts);
+    this.#revocations = new Revocations(this.#accounts);
     this.id = newServerId(setup.platform.random);
     this.name = setup.options.serverName ?? this.id;
     this.authenticator = new Authenticator(setup.options, setup.platform.random);
-    this.reloadable.push(setUpAccounts(setup, this.accounts, this));
-    this.reloadable.push(startAccess(this.authenticator, this.revocations, setup));
-    const { id, name, accounts, authenticator, reloadable } = this;
-    this.basis = { id, name, accounts, authenticator, reloadable };
-    this.stored = new StoredServices(setup, this.basis);
-    this.ports = new ClientPorts(setup, this.basis);
-    this.reloadable.push(this.reloadableBackEnd());
+    this.reloadable.push(setUpAccounts(setup, this.#accounts, this));
+    this.reloadable.push(startAccess(this.authenticator, this.#revocations, setup));
+    const { id, name, authenticator, reloadable } = this;
+    const accounts = this.#accounts;
+    this.#basis = { id, name, accounts, authenticator, reloadable };
+    this.#stored = new StoredServices(setup, this.#basis);
+    this.#ports = new ClientPorts(setup, this.#basis);
+    this.reloadable.push(this.#reloadableBackEnd());
     let resolveClosed!: (failure: Error | undefined) => void;
     this.closed = new Promise((resolve) => (resolveClosed = resolve));
     this.#resolveClosed = resolveClosed;
@@ -101,11 +105,11 @@ export class Server {
     setup.logger.info(`  ID:   ${server.id}`);
     try {
       await server.authenticator.prepare(setup.options);
-      await server.startBackEnd(setup.options.clusterPort);
-      await server.ports.listen(server.stored.sessions);
-      server.advertise();
-      if (server.failure !== undefined) throw server.failure;
-      server.starting = false;
+      await server.#startBackEnd(setup.options.clusterPort);
+      await server.#ports.listen(server.#stored.sessions);
+      server.#advertise();
+      if (server.#failure !== undefined) throw server.#failure;
+      server.#starting = false;
       return server;
     } catch (error) {
       // The reason that it could not start matters more than any trouble in undoing the start.
@@ -116,92 +120,92 @@ export class Server {
 
   /** Where clients connect, with the port that was picked if the options left that open. */
   get address(): Address {
-    return this.ports.nats.address;
+    return this.#ports.nats.address;
   }
 
   /** Where MQTT clients connect, or undefined without MQTT. */
   get mqttAddress(): Address | undefined {
-    return this.ports.mqtt?.address;
+    return this.#ports.mqtt?.address;
   }
 
   /** Where WebSocket clients connect, or undefined without WebSocket. */
   get websocketAddress(): Address | undefined {
-    return this.ports.websocket;
+    return this.#ports.websocket;
   }
 
   /** False from the moment that it begins to stop. */
   get isServing(): boolean {
-    return this.closing === undefined;
+    return this.#closing === undefined;
   }
 
   get isLameDuck(): boolean {
-    return this.easing !== undefined;
+    return this.#easing !== undefined;
   }
 
   /** Undefined without JetStream. */
   get store(): Omit<ClusterNode, "close" | "handOver"> | undefined {
-    return this.stored.node;
+    return this.#stored.node;
   }
 
   /** Undefined without JetStream. */
   get directory(): Directory | undefined {
-    return this.stored.directory;
+    return this.#stored.directory;
   }
 
   /** Undefined on a standalone server. */
   get cluster(): ClusterStanding | undefined {
-    const { mesh } = this;
-    const connectUrls = this.connectUrls?.current ?? [];
+    const mesh = this.#mesh;
+    const connectUrls = this.#connectUrls?.current ?? [];
     return mesh && { name: mesh.clusterName, address: mesh.address, peers: mesh.peers.size, connectUrls };
   }
 
   get parts(): ServerParts {
-    const { jetstream, sessions } = this.stored;
-    return { accounts: this.accounts, mesh: this.mesh, jetstream, sessions };
+    const { jetstream, sessions } = this.#stored;
+    return { accounts: this.#accounts, mesh: this.#mesh, jetstream, sessions };
   }
 
   get accountNames(): string[] {
-    return [...this.accounts.all()].map(({ name }) => name);
+    return [...this.#accounts.all()].map(({ name }) => name);
   }
 
   /** What to tell a NATS client for which there is no file handle to spare. */
   farewell(): string {
-    return this.ports.nats.farewell();
+    return this.#ports.nats.farewell();
   }
 
   stats(): NatsStats {
-    return this.ports.nats.stats();
+    return this.#ports.nats.stats();
   }
 
   mqttStats(): MqttStats | undefined {
-    return this.ports.mqtt?.stats();
+    return this.#ports.mqtt?.stats();
   }
 
   sessionStats(): SessionStats | undefined {
-    return this.stored.sessions?.stats();
+    return this.#stored.sessions?.stats();
   }
 
   /** Rejects if what was in flight could not be finished. Everything is closed even then. */
   close(): Promise<void> {
-    return (this.closing ??= this.stop());
+    return (this.#closing ??= this.#stop());
   }
 
   /** Hands over what it leads, eases its clients off, and closes once they are gone. `close` cuts it short. */
   lameDuck(): Promise<void> {
-    return this.closing ?? (this.easing ??= this.easeOff());
+    return this.#closing ?? (this.#easing ??= this.#easeOff());
   }
 
   /** All that lies behind the client ports: the links to other servers, the store, and what is served from it. */
-  private async startBackEnd(clusterPort: number | undefined): Promise<void> {
-    if (clusterPort !== undefined) await this.listenForPeers(clusterPort);
-    if (this.setup.options.jetstream) await this.stored.start(this.mesh, (error) => this.fail(error));
-    else if (this.mesh) this.apiRelay = new ApiRelay(this.accounts, this.mesh);
-    await this.stored.startStreaming();
+  async #startBackEnd(clusterPort: number | undefined): Promise<void> {
+    if (clusterPort !== undefined) await this.#listenForPeers(clusterPort);
+    if (this.#setup.options.jetstream) await this.#stored.start(this.#mesh, (error) => this.#fail(error));
+    else if (this.#mesh) this.#apiRelay = new ApiRelay(this.#accounts, this.#mesh);
+    await this.#stored.startStreaming();
     // Only now, so that everything which a peer may send has someone to receive it.
-    this.mesh?.start();
+    this.#mesh?.start();
   }
 
-  private reloadableBackEnd(): Reloadable {
+  #reloadableBackEnd(): Reloadable {
     const advertising = ["clientAdvertise", "websocketAdvertise", "noAdvertise"] as const;
     return {
       options: [
@@ -215,154 +219,154 @@ export class Server {
         if (current.jetstream && next.jetstream && current.storeDir !== next.storeDir)
           throw new Error(cannotChange("store_dir"));
         return () => {
-          this.setup = { ...this.setup, options: next };
-          this.stored.reconfigure(next);
-          if (this.mesh !== undefined) reconfigureMesh(this.mesh, next);
-          this.advertise();
+          this.#setup = { ...this.#setup, options: next };
+          this.#stored.reconfigure(next);
+          if (this.#mesh !== undefined) reconfigureMesh(this.#mesh, next);
+          this.#advertise();
         };
       },
       attempt: async (next) => {
-        if (next.jetstream === this.setup.options.jetstream) return;
-        if (this.leaving !== undefined)
+        if (next.jetstream === this.#setup.options.jetstream) return;
+        if (this.#leaving !== undefined)
           throw new Error("JetStream cannot be switched while the server stops");
-        const switching = this.switchJetStream(next);
-        this.switching = switching.catch(() => {});
+        const switching = this.#switchJetStream(next);
+        this.#switching = switching.catch(() => {});
         await switching;
       },
     };
   }
 
   /** Clients stay connected. To its peers the server seems to restart, so they need no other way to learn of it. */
-  private async switchJetStream(next: ServerOptions): Promise<void> {
-    const { options: current } = this.setup;
+  async #switchJetStream(next: ServerOptions): Promise<void> {
+    const { options: current } = this.#setup;
     try {
-      await this.replaceBackEnd(next);
+      await this.#replaceBackEnd(next);
     } catch (error) {
-      await this.replaceBackEnd(current).catch((cause: unknown) => this.fail(asError(cause)));
+      await this.#replaceBackEnd(current).catch((cause: unknown) => this.#fail(asError(cause)));
       throw error;
     }
   }
 
-  private async replaceBackEnd(options: ServerOptions): Promise<void> {
-    const clusterPort = this.mesh?.address.port;
+  async #replaceBackEnd(options: ServerOptions): Promise<void> {
+    const clusterPort = this.#mesh?.address.port;
     try {
-      await this.stored.node?.handOver();
-      await this.stored.node?.close();
+      await this.#stored.node?.handOver();
+      await this.#stored.node?.close();
     } finally {
-      this.closeServices();
-      await this.closeLinks();
-      this.setup = { ...this.setup, options };
-      this.stored = new StoredServices(this.setup, this.basis);
+      this.#closeServices();
+      await this.#closeLinks();
+      this.#setup = { ...this.#setup, options };
+      this.#stored = new StoredServices(this.#setup, this.#basis);
     }
-    await this.startBackEnd(clusterPort);
-    this.advertise();
-    this.setup.onPartsReplaced?.();
+    await this.#startBackEnd(clusterPort);
+    this.#advertise();
+    this.#setup.onPartsReplaced?.();
   }
 
-  private async listenForPeers(port: number): Promise<void> {
-    const { platform, logger, options } = this.setup;
+  async #listenForPeers(port: number): Promise<void> {
+    const { platform, logger, options } = this.#setup;
     const { maxPendingBytes } = options;
-    const mesh = (this.mesh = await listenOnMesh(this.setup, this.name, port));
-    this.forwarding = new Forwarding({ platform, logger, accounts: this.accounts, mesh, maxPendingBytes });
-    this.revocations.join(mesh);
+    const mesh = (this.#mesh = await listenOnMesh(this.#setup, this.name, port));
+    this.#forwarding = new Forwarding({ platform, logger, accounts: this.#accounts, mesh, maxPendingBytes });
+    this.#revocations.join(mesh);
     logger.info(`Cluster name is ${mesh.clusterName}`);
     logger.info(`Listening for route connections on ${formatAddress(mesh.address)}`);
   }
 
-  private advertise(): void {
-    const { mesh } = this;
+  #advertise(): void {
+    const mesh = this.#mesh;
     if (mesh === undefined) return;
-    const { options, interfaceHosts } = this.setup;
+    const { options, interfaceHosts } = this.#setup;
     const urlsOf = (advertised: Advertised | undefined, listening: Address | undefined): string[] =>
       listening && !options.noAdvertise ? ownUrls(advertised, listening, interfaceHosts?.() ?? []) : [];
     mesh.announce({
       clientUrls: urlsOf(options.clientAdvertise, this.address),
-      websocketUrls: urlsOf(options.websocketAdvertise, this.ports.websocket),
+      websocketUrls: urlsOf(options.websocketAdvertise, this.#ports.websocket),
     });
-    this.connectUrls?.close();
-    this.connectUrls = new ConnectUrls(mesh, options.noAdvertise, (urls) =>
-      this.ports.nats.setCluster({ name: mesh.clusterName, ...urls }),
+    this.#connectUrls?.close();
+    this.#connectUrls = new ConnectUrls(mesh, options.noAdvertise, (urls) =>
+      this.#ports.nats.setCluster({ name: mesh.clusterName, ...urls }),
     );
   }
 
-  private fail(error: Error): void {
-    if (this.failure !== undefined) return;
-    this.failure = error;
+  #fail(error: Error): void {
+    if (this.#failure !== undefined) return;
+    this.#failure = error;
     // A start that is under way finds the failure, and undoes itself.
-    if (this.starting) return;
-    this.setup.onFailure?.(error);
-    this.closing ??= this.abandon();
+    if (this.#starting) return;
+    this.#setup.onFailure?.(error);
+    this.#closing ??= this.#abandon();
   }
 
   /** Takes no new client, and has the other servers take over. Those who are connected are still served. */
-  private async leave(): Promise<void> {
-    this.ports.stopAccepting();
-    if (this.switching !== undefined) await this.switching;
-    if (this.mesh === undefined) return;
-    this.mesh.announce({ leaving: true });
-    this.connectUrls?.refresh();
-    await this.stored.node?.handOver();
+  async #leave(): Promise<void> {
+    this.#ports.stopAccepting();
+    if (this.#switching !== undefined) await this.#switching;
+    if (this.#mesh === undefined) return;
+    this.#mesh.announce({ leaving: true });
+    this.#connectUrls?.refresh();
+    await this.#stored.node?.handOver();
   }
 
-  private async easeOff(): Promise<void> {
-    this.setup.logger.info("Entering lame duck mode, stop accepting new clients");
-    this.setup.onLeaving?.("lameDuck");
+  async #easeOff(): Promise<void> {
+    this.#setup.logger.info("Entering lame duck mode, stop accepting new clients");
+    this.#setup.onLeaving?.("lameDuck");
     try {
-      await (this.leaving ??= this.leave());
-      if (this.closing !== undefined) return;
-      await Promise.race([this.ports.lameDuck(), this.closed]);
+      await (this.#leaving ??= this.#leave());
+      if (this.#closing !== undefined) return;
+      await Promise.race([this.#ports.lameDuck(), this.closed]);
     } finally {
       await this.close();
     }
   }
 
   /** Clients and links go last, so that they are sent the acknowledgements of what was in flight. */
-  private async stop(): Promise<void> {
+  async #stop(): Promise<void> {
     try {
-      await (this.leaving ??= this.leave()).finally(() => this.closeStore());
+      await (this.#leaving ??= this.#leave()).finally(() => this.#closeStore());
     } catch (error) {
-      this.failure ??= asError(error);
+      this.#failure ??= asError(error);
       throw error;
     } finally {
-      this.setup.onLeaving?.("shutdown");
-      this.closeServices();
-      await this.ports.close();
-      await this.forwarding?.drain();
-      await this.closeLinks();
-      this.#resolveClosed(this.failure);
+      this.#setup.onLeaving?.("shutdown");
+      this.#closeServices();
+      await this.#ports.close();
+      await this.#forwarding?.drain();
+      await this.#closeLinks();
+      this.#resolveClosed(this.#failure);
     }
   }
 
   /** Devices go before the store, since the end of a connection is itself a change to its session. */
-  private async closeStore(): Promise<void> {
-    void this.ports.mqtt?.close();
-    this.stored.sessions?.flush();
-    await this.stored.node?.close();
+  async #closeStore(): Promise<void> {
+    void this.#ports.mqtt?.close();
+    this.#stored.sessions?.flush();
+    await this.#stored.node?.close();
   }
 
   /**
    * Clients and links go first. A failed store has nothing more for them, its disk may be slow to let go, and
    * the other servers elect as soon as they see the links end.
    */
-  private async abandon(): Promise<void> {
-    const clientsClosed = this.ports.close();
+  async #abandon(): Promise<void> {
+    const clientsClosed = this.#ports.close();
     // The store is still in the middle of reporting its failure.
     await Promise.resolve();
-    const linksClosed = this.closeLinks();
-    this.closeServices();
-    await Promise.allSettled([clientsClosed, linksClosed, this.stored.node?.close()]);
-    this.#resolveClosed(this.failure);
+    const linksClosed = this.#closeLinks();
+    this.#closeServices();
+    await Promise.allSettled([clientsClosed, linksClosed, this.#stored.node?.close()]);
+    this.#resolveClosed(this.#failure);
   }
 
-  private closeServices(): void {
-    this.stored.closeServices();
-    this.apiRelay?.close();
+  #closeServices(): void {
+    this.#stored.closeServices();
+    this.#apiRelay?.close();
   }
 
-  private async closeLinks(): Promise<void> {
-    this.connectUrls?.close();
-    this.forwarding?.close();
-    await this.mesh?.close();
+  async #closeLinks(): Promise<void> {
+    this.#connectUrls?.close();
+    this.#forwarding?.close();
+    await this.#mesh?.close();
   }
 }
 
@@ -393,15 +397,17 @@ export interface ClusterUrls {
 
 /** The servers that this one's clients may reconnect to, kept in step with what each says of itself. */
 class ConnectUrls {
+  readonly #mesh: Mesh;
+  readonly #noAdvertise: boolean;
+  readonly #onChange: (urls: ClusterUrls) => void;
   #current: ClusterUrls;
   readonly #unwatch: () => void;
 
   /** Calls `onChange` at once, and then only when a list differs. */
-  constructor(
-    private readonly mesh: Mesh,
-    private readonly noAdvertise: boolean,
-    private readonly onChange: (urls: ClusterUrls) => void,
-  ) {
+  constructor(mesh: Mesh, noAdvertise: boolean, onChange: (urls: ClusterUrls) => void) {
+    this.#mesh = mesh;
+    this.#noAdvertise = noAdvertise;
+    this.#onChange = onChange;
     const refresh = (): void => this.refresh();
     this.#unwatch = mesh.watch({ onPeerUp: refresh, onPeerDown: refresh, onProfile: refresh });
     this.#current = this.#gather();
@@ -417,7 +423,7 @@ class ConnectUrls {
     const urls = this.#gather();
     if (isDeepStrictEqual(urls, this.#current)) return;
     this.#current = urls;
-    this.onChange(urls);
+    this.#onChange(urls);
   }
 
   close(): void {
@@ -425,9 +431,9 @@ class ConnectUrls {
   }
 
   #gather(): ClusterUrls {
-    const { profile, peers } = this.mesh;
+    const { profile, peers } = this.#mesh;
     const profiles = [profile, ...[...peers.values()].map((peer) => peer.profile)];
-    const offered = profiles.filter(({ leaving }) => !leaving && !this.noAdvertise);
+    const offered = profiles.filter(({ leaving }) => !leaving && !this.#noAdvertise);
     const distinct = (urls: string[]): string[] => [...new Set(urls)].sort();
     return {
       connectUrls: distinct(offered.flatMap(({ clientUrls }) => clientUrls)),

@@ -33,19 +33,21 @@ export class StoredServices {
   directory: Directory | undefined = undefined;
   jetstream: JetStream | undefined = undefined;
   sessions: SessionService | undefined = undefined;
-  private clock: ClusterClock | undefined = undefined;
-  private streaming: StreamingFrontEnd | undefined = undefined;
+  readonly #setup: ServerSetup;
+  readonly #basis: ServerBasis;
+  #clock: ClusterClock | undefined = undefined;
+  #streaming: StreamingFrontEnd | undefined = undefined;
 
-  constructor(
-    private readonly setup: ServerSetup,
-    private readonly basis: ServerBasis,
-  ) {}
+  constructor(setup: ServerSetup, basis: ServerBasis) {
+    this.#setup = setup;
+    this.#basis = basis;
+  }
 
   /** If this fails, what had started is still here to be closed. */
   async start(mesh: Mesh | undefined, onFailure: (error: Error) => void): Promise<void> {
-    const { logger, options, tuning } = this.setup;
-    this.clock = mesh && new ClusterClock(this.setup.platform.clock, mesh, logger);
-    const platform = { ...this.setup.platform, clock: this.clock ?? this.setup.platform.clock };
+    const { logger, options, tuning } = this.#setup;
+    this.#clock = mesh && new ClusterClock(this.#setup.platform.clock, mesh, logger);
+    const platform = { ...this.#setup.platform, clock: this.#clock ?? this.#setup.platform.clock };
     const { storeDir, memoryBytesMax, fileBytesMax, catchUpBytesMax } = options;
     logger.info(`Starting JetStream, with its store in ${storeDir}`);
     try {
@@ -64,7 +66,7 @@ export class StoredServices {
     } catch (error) {
       throw storeFailure(storeDir, error);
     }
-    const { accounts, authenticator, name: serverName } = this.basis;
+    const { accounts, authenticator, name: serverName } = this.#basis;
     const { jetstreamLimits: limits } = options;
     const { node } = this;
     const directory = (this.directory = new Directory(node, accounts));
@@ -87,14 +89,14 @@ export class StoredServices {
   }
 
   async startStreaming(): Promise<void> {
-    const { platform, logger, options } = this.setup;
+    const { platform, logger, options } = this.#setup;
     const { streamingClusterId: clusterId } = options;
     if (clusterId === undefined) return;
     assert(this.directory !== undefined, "options with NATS Streaming have JetStream");
     // Loaded only when asked for, which keeps other servers' starts short.
     const { StreamingFrontEnd } = await import("../protocols/stan/front-end.js");
-    const { accounts, authenticator } = this.basis;
-    this.streaming = new StreamingFrontEnd({
+    const { accounts, authenticator } = this.#basis;
+    this.#streaming = new StreamingFrontEnd({
       platform,
       logger,
       account: accounts.get(streamingAccount(options)),
@@ -108,9 +110,9 @@ export class StoredServices {
 
   /** Leaves the node, which a clean stop closes before these and a failure after them. */
   closeServices(): void {
-    this.streaming?.close();
+    this.#streaming?.close();
     this.sessions?.close();
     this.jetstream?.close();
-    this.clock?.close();
+    this.#clock?.close();
   }
 }

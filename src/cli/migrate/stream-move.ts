@@ -59,24 +59,26 @@ export function blankReport(name: string): StreamReport {
 export class StreamMove {
   /** How many messages it expects to copy and to compare, once the target is held. */
   workload = 0;
+  readonly #context: MoveContext;
   readonly #name: string;
   readonly #settings: StreamSettings;
   /** Set if the stream was in service at the target when this run held it. */
   #unheld: StreamSettings | undefined;
 
   constructor(
-    private readonly context: MoveContext,
+    context: MoveContext,
     /** As it was when the run began. */
     readonly original: StreamInfo,
     readonly report: StreamReport,
   ) {
+    this.#context = context;
     this.#name = original.config.name;
     this.#settings = this.#translate(original.config);
   }
 
   /** With `replace`, whatever the target has under the name is deleted first. */
   async hold(replace: boolean): Promise<void> {
-    const { target, quick } = this.context;
+    const { target, quick } = this.#context;
     const { state } = this.original;
     let existing = await target.streamInfo(this.#name).catch(unless(STREAM_NOT_FOUND_CODE));
     if (existing && this.#isSource(existing))
@@ -104,7 +106,7 @@ export class StreamMove {
   }
 
   async fill(): Promise<void> {
-    const { source, target } = this.context;
+    const { source, target } = this.#context;
     const { report } = this;
     // Read before the messages, so that a position is never newer than they are.
     const consumers = await readConsumers(source, this.#name);
@@ -126,22 +128,22 @@ export class StreamMove {
   }
 
   async release(): Promise<void> {
-    await this.context.target.request(`STREAM.UPDATE.${this.#name}`, this.#settings);
+    await this.#context.target.request(`STREAM.UPDATE.${this.#name}`, this.#settings);
     this.report.held = false;
   }
 
   /** After a failure. It may be that clients have moved to the target already, and they should not be shut out. */
   async giveUp(): Promise<void> {
     if (this.#unheld === undefined) return;
-    await this.context.target.request(`STREAM.UPDATE.${this.#name}`, this.#unheld);
+    await this.#context.target.request(`STREAM.UPDATE.${this.#name}`, this.#unheld);
     this.report.held = false;
   }
 
   #translate({ placement, ...config }: StreamSettings): StreamSettings {
     const { notes } = this.report;
-    const isClustered = Boolean(this.context.target.connection.info?.cluster);
-    const num_replicas = this.context.replicas ?? (isClustered ? config.num_replicas : 1);
-    if (num_replicas < config.num_replicas && this.context.replicas === undefined)
+    const isClustered = Boolean(this.#context.target.connection.info?.cluster);
+    const num_replicas = this.#context.replicas ?? (isClustered ? config.num_replicas : 1);
+    if (num_replicas < config.num_replicas && this.#context.replicas === undefined)
       notes.push(`It had ${config.num_replicas} replicas, and has 1, since the target is no cluster.`);
     if (Object.values(placement ?? {}).some(Boolean))
       notes.push("Its placement is left out, since that describes the source's servers.");
@@ -152,14 +154,14 @@ export class StreamMove {
   }
 
   #isSource(existing: StreamInfo): boolean {
-    const [one, other] = [this.context.source.connection.info, this.context.target.connection.info];
+    const [one, other] = [this.#context.source.connection.info, this.#context.target.connection.info];
     const isSameSystem = one?.cluster ? one.cluster === other?.cluster : one?.server_id === other?.server_id;
     return isSameSystem && existing.created === this.original.created;
   }
 
   /** Before it is held, so that a run after the cut-over disturbs no stream that is being published to. */
   async #checkExisting({ state, config }: StreamInfo): Promise<void> {
-    const { target } = this.context;
+    const { target } = this.#context;
     const { written } = await target.import(this.#name, { step: "status" });
     if (written) throw new Divergence("the target has stored messages of its own");
     const isInService = config.metadata?.[HELD_KEY] === undefined;
@@ -176,7 +178,7 @@ export class StreamMove {
   }
 
   async #catchUp(from: StreamInfo, before: StreamInfo): Promise<void> {
-    const { source, target, onProgress } = this.context;
+    const { source, target, onProgress } = this.#context;
     const name = this.#name;
     const { first_seq, last_seq, last_ts } = from.state;
     if (before.state.messages > 0 && first_seq > before.state.first_seq) {
@@ -193,7 +195,7 @@ export class StreamMove {
 
   /** Also removes what the source has deleted since an earlier run, which only a comparison can find. */
   async #verify(from: StreamInfo, copy: StreamInfo): Promise<void> {
-    const { source, target, quick, onProgress } = this.context;
+    const { source, target, quick, onProgress } = this.#context;
     const { report } = this;
     const { last_seq, messages } = from.state;
     const sources = from.config.sources ?? [];
@@ -227,12 +229,12 @@ export class StreamMove {
   }
 
   async #hasChanged({ state: before }: StreamInfo): Promise<boolean> {
-    const { state } = await this.context.source.streamInfo(this.#name);
+    const { state } = await this.#context.source.streamInfo(this.#name);
     return state.messages !== before.messages || state.last_seq !== before.last_seq;
   }
 
   async #remove(sequences: readonly number[]): Promise<void> {
-    const { target } = this.context;
+    const { target } = this.#context;
     const countMax = Math.min(
       REMOVALS_MAX,
       Math.ceil((target.connection.info?.max_payload ?? Infinity) / SEQUENCE_BYTES),
@@ -244,7 +246,7 @@ export class StreamMove {
   }
 
   async #placeSources(from: StreamInfo, marks: OriginMarks): Promise<void> {
-    const { source, target } = this.context;
+    const { source, target } = this.#context;
     const sources = this.#settings.sources ?? [];
     for (const [index, origin] of sources.entries()) {
       const seq = Math.max(marks.of(origin, sources), await caughtUpThrough(source, from, origin));

@@ -43,11 +43,13 @@ type LogOptions = Pick<Options, (typeof LOG_OPTIONS)[number]>;
 export class ServerLog implements Logger, Reloadable {
   readonly options = LOG_OPTIONS;
   tracing: boolean;
+  #settings: LogOptions;
   readonly #file: LogFile;
   readonly #json: pino.Logger;
 
   /** Throws if the log file cannot be opened. */
-  constructor(private settings: LogOptions) {
+  constructor(settings: LogOptions) {
+    this.#settings = settings;
     this.tracing = settings.trace;
     this.#file = new LogFile(settings, (droppedLines, cause) =>
       this.warn(`${droppedLines} lines are missing here, because the log could not be written: ${cause}`),
@@ -63,7 +65,7 @@ export class ServerLog implements Logger, Reloadable {
   }
 
   debug(line: string): void {
-    if (this.settings.debug) this.#write("debug", line);
+    if (this.#settings.debug) this.#write("debug", line);
   }
 
   info(line: string): void {
@@ -86,7 +88,7 @@ export class ServerLog implements Logger, Reloadable {
   /** Opens the log file again, after a tool has moved it away. */
   reopen(): void {
     try {
-      this.#file.reopen(this.settings);
+      this.#file.reopen(this.#settings);
     } catch (error) {
       this.error(`Cannot reopen the log: ${describeError(error)}`);
     }
@@ -99,17 +101,17 @@ export class ServerLog implements Logger, Reloadable {
 
   prepare(next: LogOptions): Commit {
     // Trouble with the file that it already has open must not keep the rest of a reload from taking effect.
-    if (next.logFile !== undefined && next.logFile !== this.settings.logFile)
+    if (next.logFile !== undefined && next.logFile !== this.#settings.logFile)
       closeSync(openLogFile(next.logFile));
     return () => {
-      this.settings = next;
+      this.#settings = next;
       this.tracing = next.trace;
       this.reopen();
     };
   }
 
   #write(level: keyof typeof LABELS, line: string): void {
-    const { logJson, logTime, logTimeUtc } = this.settings;
+    const { logJson, logTime, logTimeUtc } = this.#settings;
     const text = escapeControls(
       line.length > LINE_LENGTH_MAX ? `${line.slice(0, LINE_LENGTH_MAX)}...` : line,
     );
@@ -151,6 +153,8 @@ export type LogFileOptions = Pick<Options, "logFile" | "logFileBytesMax" | "logF
  * Node's and pino's streams do one or the other: they block, or they give up for good at the first error.
  */
 class LogFile {
+  #options: LogFileOptions;
+  readonly #onGap: (droppedLines: number, cause: string) => void;
   #descriptor = STANDARD_ERROR;
   #bytes = -Infinity;
   #rotations = 0;
@@ -164,10 +168,9 @@ class LogFile {
   #retryMs = RETRY_MS_MIN;
 
   /** Throws if the file cannot be opened. `onGap` is called where the dropped lines would have stood. */
-  constructor(
-    private options: LogFileOptions,
-    private readonly onGap: (droppedLines: number, cause: string) => void,
-  ) {
+  constructor(options: LogFileOptions, onGap: (droppedLines: number, cause: string) => void) {
+    this.#options = options;
+    this.#onGap = onGap;
     this.reopen();
   }
 
@@ -183,10 +186,10 @@ class LogFile {
   }
 
   /** Throws if the file cannot be opened, and then goes on with the one that it had. */
-  reopen(options: LogFileOptions = this.options): void {
+  reopen(options: LogFileOptions = this.#options): void {
     const previous = this.#descriptor;
     this.#descriptor = options.logFile === undefined ? STANDARD_ERROR : openLogFile(options.logFile);
-    this.options = options;
+    this.#options = options;
     // Without `bigint`, Node.js 20 keeps the result where its `realpath` looks. After a pipe's it stops following
     // symbolic links, and a package that is loaded later through one, as pnpm installs them, has no exports.
     const stats = fstatSync(this.#descriptor, { bigint: true });
@@ -219,7 +222,7 @@ class LogFile {
     }
     const droppedLines = this.#droppedLines;
     this.#droppedLines = 0;
-    if (droppedLines > 0) this.onGap(droppedLines, describeError(this.#obstacle));
+    if (droppedLines > 0) this.#onGap(droppedLines, describeError(this.#obstacle));
   }
 
   #writeRest(line: Buffer): void {
@@ -230,7 +233,7 @@ class LogFile {
     this.#backlog.shift();
     this.#backlogBytes -= line.length;
     this.#bytes += line.length;
-    const { logFile, logFileBytesMax = Infinity } = this.options;
+    const { logFile, logFileBytesMax = Infinity } = this.#options;
     if (logFile !== undefined && this.#bytes > logFileBytesMax) this.#rotate(logFile);
   }
 
@@ -252,7 +255,7 @@ class LogFile {
     const backups = readdirSync(folder)
       .filter((entry) => entry.startsWith(name) && BACKUP_SUFFIX.test(entry.slice(name.length)))
       .sort();
-    const excess = backups.length + 1 - (this.options.logFilesMax ?? Infinity);
+    const excess = backups.length + 1 - (this.#options.logFilesMax ?? Infinity);
     for (const backup of backups.slice(0, Math.max(excess, 0))) rmSync(join(folder, backup));
   }
 }

@@ -123,16 +123,20 @@ Ctrl-C stops it, and --help lists the flags.
 
 /** Reads the config file again, under the same flags, and says in the log what came of it. */
 export class Reloader {
+  readonly #invocation: Invocation;
+  #current: Settled;
+  readonly #log: Logger;
+  /** Those of the process around the server. */
+  readonly #parts: readonly Reloadable[];
   readonly #serial = new Serial();
   #queued = false;
 
-  constructor(
-    private readonly invocation: Invocation,
-    private current: Settled,
-    private readonly log: Logger,
-    /** Those of the process around the server. */
-    private readonly parts: readonly Reloadable[],
-  ) {}
+  constructor(invocation: Invocation, current: Settled, log: Logger, parts: readonly Reloadable[]) {
+    this.#invocation = invocation;
+    this.#current = current;
+    this.#log = log;
+    this.#parts = parts;
+  }
 
   /** One that has yet to begin will read the latest file, so it serves for any number of requests. */
   request(started: Promise<Launched>): void {
@@ -154,26 +158,26 @@ export class Reloader {
   /** Gives what was wrong, if anything was. */
   async #reload(launched: Launched): Promise<readonly string[]> {
     try {
-      const next = settleOptions(this.invocation);
-      if (next.hasEmptyFile && !this.current.hasEmptyFile) {
+      const next = settleOptions(this.#invocation);
+      if (next.hasEmptyFile && !this.#current.hasEmptyFile) {
         // Caught between being truncated and being written, most likely. Taking it would let everyone in.
-        throw new Error(`${this.invocation.configFile} is empty`);
+        throw new Error(`${this.#invocation.configFile} is empty`);
       }
-      const sourceOf = (option: keyof Options) => next.source(option) ?? this.current.source(option);
-      const changed = await launched.reload(next.options, this.parts, (option) => {
+      const sourceOf = (option: keyof Options) => next.source(option) ?? this.#current.source(option);
+      const changed = await launched.reload(next.options, this.#parts, (option) => {
         const entry = sourceOf(option);
         return entry ? locate(entry.position, entry.key) : option;
       });
-      for (const warning of next.warnings) this.log.warn(warning);
+      for (const warning of next.warnings) this.#log.warn(warning);
       for (const key of new Set(changed.map((option) => sourceOf(option)?.key ?? option))) {
-        this.log.info(`Reloaded: ${key}`);
+        this.#log.info(`Reloaded: ${key}`);
       }
-      this.current = next;
-      this.log.info("Reloaded server configuration");
+      this.#current = next;
+      this.#log.info("Reloaded server configuration");
       return [];
     } catch (error) {
       const problems = error instanceof ConfigError ? error.problems : [describeError(error)];
-      for (const problem of problems) this.log.error(`Failed to reload server configuration: ${problem}`);
+      for (const problem of problems) this.#log.error(`Failed to reload server configuration: ${problem}`);
       return problems;
     }
   }
@@ -182,32 +186,35 @@ export class Reloader {
 /** The pid file and the ports file, by which scripts find a running server. */
 export class ProcessFiles implements Reloadable {
   readonly options = ["pidFile", "portsFileDir"] as const;
-  private readonly written: string[] = [];
-  private launched: Launched | undefined;
+  readonly #logger: Logger;
+  readonly #written: string[] = [];
+  #launched: Launched | undefined;
 
-  constructor(private readonly logger: Logger) {}
+  constructor(logger: Logger) {
+    this.#logger = logger;
+  }
 
   /** Every reload writes them again, since it may change the schemes in the ports file. */
   prepare(next: Options): Commit {
     return () => {
-      const before = this.written.splice(0);
+      const before = this.#written.splice(0);
       try {
-        if (this.launched !== undefined) this.write(next, this.launched, before);
-        for (const path of before) if (!this.written.includes(path)) rmSync(path, { force: true });
+        if (this.#launched !== undefined) this.write(next, this.#launched, before);
+        for (const path of before) if (!this.#written.includes(path)) rmSync(path, { force: true });
       } catch (error) {
-        this.written.push(...before);
-        this.logger.error(`Cannot write the pid or ports file: ${describeError(error)}`);
+        this.#written.push(...before);
+        this.#logger.error(`Cannot write the pid or ports file: ${describeError(error)}`);
       }
     };
   }
 
   write(options: Options, launched: Launched, before: readonly string[] = []): void {
-    const { server, monitorAddress } = (this.launched = launched);
+    const { server, monitorAddress } = (this.#launched = launched);
     const { pidFile, portsFileDir } = options;
     if (pidFile !== undefined) {
       // Rewriting it would leave it empty for a moment, just when a script may be signalling by it.
       if (!before.includes(pidFile)) writeFileSync(pidFile, String(process.pid));
-      this.written.push(pidFile);
+      this.#written.push(pidFile);
     }
     if (portsFileDir !== undefined) {
       const schemes = schemesOf(options);
@@ -224,12 +231,12 @@ export class ProcessFiles implements Reloadable {
         // Whoever waits for the file must never find it half written.
         writeFileSync(`${path}.new`, JSON.stringify(ports));
         renameSync(`${path}.new`, path);
-        this.written.push(path);
+        this.#written.push(path);
       }
     }
   }
 
   remove(): void {
-    for (const path of this.written.splice(0)) rmSync(path, { force: true });
+    for (const path of this.#written.splice(0)) rmSync(path, { force: true });
   }
 }

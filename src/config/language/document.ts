@@ -26,43 +26,45 @@ export function readDocument(path: string, environment: Environment, files: File
 }
 
 class Document implements ParserContext {
-  private readonly openFiles: string[] = [];
-  private readonly openVariables = new Set<string>();
-  private includes = 0;
-  private bytesLeft = BYTES_MAX;
+  readonly #environment: Environment;
+  readonly #files: Files;
+  readonly #openFiles: string[] = [];
+  readonly #openVariables = new Set<string>();
+  #includes = 0;
+  #bytesLeft = BYTES_MAX;
 
-  constructor(
-    private readonly environment: Environment,
-    private readonly files: Files,
-  ) {}
+  constructor(environment: Environment, files: Files) {
+    this.#environment = environment;
+    this.#files = files;
+  }
 
   read(path: string, failure: (cause: string) => ConfigError): Entries {
-    const text = this.readText(path, failure);
-    const identity = this.files.identify(path);
-    if (this.openFiles.includes(identity))
+    const text = this.#readText(path, failure);
+    const identity = this.#files.identify(path);
+    if (this.#openFiles.includes(identity))
       throw failure(`${path} includes itself, so the includes form a cycle`);
-    this.openFiles.push(identity);
+    this.#openFiles.push(identity);
     const entries = parseEntries(text, path, this);
-    this.openFiles.pop();
+    this.#openFiles.pop();
     return entries;
   }
 
   include(path: string, from: SourcePosition): Entries {
     const failure = (cause: string): ConfigError => ConfigError.at(from, cause);
-    if (this.openFiles.length > INCLUDE_DEPTH_MAX)
+    if (this.#openFiles.length > INCLUDE_DEPTH_MAX)
       throw failure(`includes go more than ${INCLUDE_DEPTH_MAX} deep`);
-    if (++this.includes > INCLUDES_MAX) throw failure(`there are more than ${INCLUDES_MAX} includes`);
+    if (++this.#includes > INCLUDES_MAX) throw failure(`there are more than ${INCLUDES_MAX} includes`);
     return this.read(isAbsolute(path) ? path : join(dirname(from.file), path), failure);
   }
 
   /** The text is read as a value, so that it can be a size or a list. If it is not one it stays text. */
   environmentValue(name: string, from: SourcePosition): Value | undefined {
-    const text = Object.hasOwn(this.environment, name) ? this.environment[name] : undefined;
+    const text = Object.hasOwn(this.#environment, name) ? this.#environment[name] : undefined;
     if (text === undefined) return undefined;
-    if (this.openVariables.has(name)) throw ConfigError.at(from, `the variable $${name} refers to itself`);
+    if (this.#openVariables.has(name)) throw ConfigError.at(from, `the variable $${name} refers to itself`);
     // Backslashes here are a Windows path's, and "C:\temp" holds no tab.
     if (text.includes("\\") && !SYNTAX_START.test(text)) return { kind: "string", text };
-    this.openVariables.add(name);
+    this.#openVariables.add(name);
     try {
       return parseValue(text, `$${name}`, this);
     } catch (error) {
@@ -70,19 +72,19 @@ class Document implements ParserContext {
       if (SYNTAX_START.test(text)) throw ConfigError.at(from, `in the environment, ${error.message}`);
       return { kind: "string", text };
     } finally {
-      this.openVariables.delete(name);
+      this.#openVariables.delete(name);
     }
   }
 
-  private readText(path: string, failure: (cause: string) => ConfigError): string {
+  #readText(path: string, failure: (cause: string) => ConfigError): string {
     let bytes: Uint8Array;
     try {
-      bytes = this.files.read(path, this.bytesLeft);
+      bytes = this.#files.read(path, this.#bytesLeft);
     } catch (error) {
       throw failure(`cannot read ${path}: ${READ_FAILURES.get(errorCode(error) ?? "") ?? String(error)}`);
     }
-    this.bytesLeft -= bytes.length;
-    if (this.bytesLeft < 0) throw failure(`with ${path}, the config is over ${BYTES_MAX / 2 ** 20} MiB`);
+    this.#bytesLeft -= bytes.length;
+    if (this.#bytesLeft < 0) throw failure(`with ${path}, the config is over ${BYTES_MAX / 2 ** 20} MiB`);
     return decodeText(bytes);
   }
 }

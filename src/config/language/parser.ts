@@ -13,39 +13,41 @@ const COMMENT = /(?:#|\/\/)[^\n]*/y;
 
 /** A cursor over text. What a token is depends on where it stands, so the parser asks for each by pattern. */
 class Scanner {
-  private offset = 0;
-  private line = 1;
-  private lineOffset = 0;
+  readonly #text: string;
+  readonly #file: string;
+  #offset = 0;
+  #line = 1;
+  #lineOffset = 0;
 
-  constructor(
-    private readonly text: string,
-    private readonly file: string,
-  ) {}
+  constructor(text: string, file: string) {
+    this.#text = text;
+    this.#file = file;
+  }
 
   get position(): SourcePosition {
-    return { file: this.file, line: this.line, column: this.offset - this.lineOffset + 1 };
+    return { file: this.#file, line: this.#line, column: this.#offset - this.#lineOffset + 1 };
   }
 
   /** The next character, or "" at the end. */
   peek(): string {
-    return this.text.charAt(this.offset);
+    return this.#text.charAt(this.#offset);
   }
 
   /** Patterns are sticky, here and in `take`. */
   sees(pattern: RegExp): boolean {
-    pattern.lastIndex = this.offset;
-    return pattern.test(this.text);
+    pattern.lastIndex = this.#offset;
+    return pattern.test(this.#text);
   }
 
   take(pattern: RegExp): string | undefined {
-    pattern.lastIndex = this.offset;
-    const taken = pattern.exec(this.text)?.[0];
+    pattern.lastIndex = this.#offset;
+    const taken = pattern.exec(this.#text)?.[0];
     if (taken === undefined) return undefined;
     for (let at = taken.indexOf("\n"); at >= 0; at = taken.indexOf("\n", at + 1)) {
-      this.line++;
-      this.lineOffset = this.offset + at + 1;
+      this.#line++;
+      this.#lineOffset = this.#offset + at + 1;
     }
-    this.offset += taken.length;
+    this.#offset += taken.length;
     return taken;
   }
 
@@ -66,7 +68,7 @@ class Scanner {
 
   /** Names one character only: what follows it may be a password. */
   unexpected(expected: string): ConfigError {
-    const [next = ""] = this.text.slice(this.offset, this.offset + 2);
+    const [next = ""] = this.#text.slice(this.#offset, this.#offset + 2);
     const found =
       next === "" ? "the end of the file" : next === "\n" ? "the end of the line" : JSON.stringify(next);
     return ConfigError.at(this.position, `expected ${expected}, but found ${found}`);
@@ -188,142 +190,144 @@ export function parseValue(text: string, file: string, surroundings: ParserConte
 }
 
 class Parser {
+  readonly #scanner: Scanner;
+  readonly #surroundings: ParserContext;
   /** The open blocks, outermost first. A variable is an earlier key of one of them. */
-  private readonly scopes: Entries[] = [];
-  private depth = 0;
+  readonly #scopes: Entries[] = [];
+  #depth = 0;
 
-  constructor(
-    private readonly scanner: Scanner,
-    private readonly surroundings: ParserContext,
-  ) {}
+  constructor(scanner: Scanner, surroundings: ParserContext) {
+    this.#scanner = scanner;
+    this.#surroundings = surroundings;
+  }
 
   file(): Entries {
     const entries = new Map<string, ConfigEntry>();
-    this.scopes.push(entries);
-    for (this.skipToEntry(); this.scanner.peek() !== ""; this.skipToEntry()) {
-      if (this.scanner.peek() === "{") this.bracedEntries(entries);
-      else if (this.scanner.peek() === "}") this.skipFinalBrace();
-      else this.entry(entries);
+    this.#scopes.push(entries);
+    for (this.#skipToEntry(); this.#scanner.peek() !== ""; this.#skipToEntry()) {
+      if (this.#scanner.peek() === "{") this.#bracedEntries(entries);
+      else if (this.#scanner.peek() === "}") this.#skipFinalBrace();
+      else this.#entry(entries);
     }
     return entries;
   }
 
   loneValue(): Value {
-    this.scanner.skipBlanks();
-    const value = this.value();
-    this.scanner.skipLinesAndComments();
-    if (this.scanner.peek() !== "") throw this.scanner.unexpected("the end of the value");
+    this.#scanner.skipBlanks();
+    const value = this.#value();
+    this.#scanner.skipLinesAndComments();
+    if (this.#scanner.peek() !== "") throw this.#scanner.unexpected("the end of the value");
     return value;
   }
 
   /** nats-server lets a file end with one brace too many, so such files are in use. */
-  private skipFinalBrace(): void {
-    const position = this.scanner.position;
-    this.scanner.take(/\}/y);
-    this.scanner.skipLinesAndComments();
-    if (this.scanner.peek() !== "") throw ConfigError.at(position, `this "}" closes nothing`);
+  #skipFinalBrace(): void {
+    const position = this.#scanner.position;
+    this.#scanner.take(/\}/y);
+    this.#scanner.skipLinesAndComments();
+    if (this.#scanner.peek() !== "") throw ConfigError.at(position, `this "}" closes nothing`);
   }
 
-  private skipToEntry(): void {
-    do this.scanner.skipLinesAndComments();
-    while (this.scanner.take(/[,;]/y) !== undefined);
+  #skipToEntry(): void {
+    do this.#scanner.skipLinesAndComments();
+    while (this.#scanner.take(/[,;]/y) !== undefined);
   }
 
-  private bracedEntries(entries: Map<string, ConfigEntry>): void {
-    const opened = this.enter();
-    for (this.skipToEntry(); !this.leave(/\}/y, opened, "{"); this.skipToEntry()) this.entry(entries);
+  #bracedEntries(entries: Map<string, ConfigEntry>): void {
+    const opened = this.#enter();
+    for (this.#skipToEntry(); !this.#leave(/\}/y, opened, "{"); this.#skipToEntry()) this.#entry(entries);
   }
 
-  private entry(entries: Map<string, ConfigEntry>): void {
-    const position = this.scanner.position;
-    if (this.scanner.take(/include[ \t]+(?![ \t:=])/iy) !== undefined) {
-      const included = this.surroundings.include(this.name(/[^\s,;}]+/y, "a path"), position);
+  #entry(entries: Map<string, ConfigEntry>): void {
+    const position = this.#scanner.position;
+    if (this.#scanner.take(/include[ \t]+(?![ \t:=])/iy) !== undefined) {
+      const included = this.#surroundings.include(this.#name(/[^\s,;}]+/y, "a path"), position);
       for (const entry of included.values()) define(entries, entry);
     } else {
-      const key = this.name(/[^\s:={}[\],;]+/y, "a key");
-      this.skipToValue(key, position);
-      define(entries, { key, value: this.value(), position, replaced: undefined, usedAsVariable: false });
+      const key = this.#name(/[^\s:={}[\],;]+/y, "a key");
+      this.#skipToValue(key, position);
+      define(entries, { key, value: this.#value(), position, replaced: undefined, usedAsVariable: false });
     }
-    this.scanner.skipBlanksAndComment();
-    if (!this.scanner.sees(/[\n,;}]|$/y)) {
-      throw this.scanner.unexpected("the value to end (a value with spaces needs quotes)");
+    this.#scanner.skipBlanksAndComment();
+    if (!this.#scanner.sees(/[\n,;}]|$/y)) {
+      throw this.#scanner.unexpected("the value to end (a value with spaces needs quotes)");
     }
   }
 
-  private name(unquoted: RegExp, what: string): string {
-    if (this.scanner.sees(/["']/y)) return takeRawQuoted(this.scanner);
-    const name = this.scanner.take(unquoted);
-    if (name === undefined) throw this.scanner.unexpected(what);
+  #name(unquoted: RegExp, what: string): string {
+    if (this.#scanner.sees(/["']/y)) return takeRawQuoted(this.#scanner);
+    const name = this.#scanner.take(unquoted);
+    if (name === undefined) throw this.#scanner.unexpected(what);
     return name;
   }
 
-  private skipToValue(key: string, position: SourcePosition): void {
-    this.scanner.take(/\s*[:=]/y);
-    this.scanner.skipBlanks();
+  #skipToValue(key: string, position: SourcePosition): void {
+    this.#scanner.take(/\s*[:=]/y);
+    this.#scanner.skipBlanks();
     // To nats-server "#secret" is a value here, and so it stays one.
-    if (this.scanner.sees(/\n|(?:#|\/\/)(?:\s|$)/y)) this.scanner.skipLinesAndComments();
-    const onLaterLine = this.scanner.position.line > position.line;
-    if (this.scanner.sees(/[,;}\]]|$/y) || (onLaterLine && this.scanner.sees(NEXT_KEY))) {
+    if (this.#scanner.sees(/\n|(?:#|\/\/)(?:\s|$)/y)) this.#scanner.skipLinesAndComments();
+    const onLaterLine = this.#scanner.position.line > position.line;
+    if (this.#scanner.sees(/[,;}\]]|$/y) || (onLaterLine && this.#scanner.sees(NEXT_KEY))) {
       throw ConfigError.at(position, `${JSON.stringify(key)} has no value`);
     }
   }
 
-  private value(): Value {
-    switch (this.scanner.peek()) {
+  #value(): Value {
+    switch (this.#scanner.peek()) {
       case "{":
-        return this.block();
+        return this.#block();
       case "[":
-        return this.list();
+        return this.#list();
       case '"':
-        return { kind: "string", text: takeDoubleQuoted(this.scanner) };
+        return { kind: "string", text: takeDoubleQuoted(this.#scanner) };
       case "'":
-        return { kind: "string", text: takeRawQuoted(this.scanner) };
+        return { kind: "string", text: takeRawQuoted(this.#scanner) };
       case "(":
-        return { kind: "string", text: takeMultiline(this.scanner) };
+        return { kind: "string", text: takeMultiline(this.#scanner) };
       default:
-        return this.word();
+        return this.#word();
     }
   }
 
-  private block(): Value {
+  #block(): Value {
     const entries = new Map<string, ConfigEntry>();
-    this.scopes.push(entries);
-    this.bracedEntries(entries);
-    this.scopes.pop();
+    this.#scopes.push(entries);
+    this.#bracedEntries(entries);
+    this.#scopes.pop();
     return { kind: "block", entries };
   }
 
-  private list(): Value {
+  #list(): Value {
     const items: Value[] = [];
-    const opened = this.enter();
-    this.scanner.skipLinesAndComments();
-    while (!this.leave(/\]/y, opened, "[")) {
-      items.push(this.value());
-      this.scanner.skipBlanksAndComment();
-      if (!this.scanner.sees(/[\n,\]]|$/y)) throw this.scanner.unexpected(`",", "]" or a new line`);
-      this.scanner.skipLinesAndComments();
-      this.scanner.take(/,/y);
-      this.scanner.skipLinesAndComments();
+    const opened = this.#enter();
+    this.#scanner.skipLinesAndComments();
+    while (!this.#leave(/\]/y, opened, "[")) {
+      items.push(this.#value());
+      this.#scanner.skipBlanksAndComment();
+      if (!this.#scanner.sees(/[\n,\]]|$/y)) throw this.#scanner.unexpected(`",", "]" or a new line`);
+      this.#scanner.skipLinesAndComments();
+      this.#scanner.take(/,/y);
+      this.#scanner.skipLinesAndComments();
     }
     return { kind: "list", items };
   }
 
-  private word(): Value {
-    const position = this.scanner.position;
-    const text = takeWord(this.scanner);
-    if (text === "") throw this.scanner.unexpected("a value");
+  #word(): Value {
+    const position = this.#scanner.position;
+    const text = takeWord(this.#scanner);
+    if (text === "") throw this.#scanner.unexpected("a value");
     return text.startsWith("$") && !BCRYPT_HASH.test(text)
-      ? this.variable(text.slice(1), position)
+      ? this.#variable(text.slice(1), position)
       : classify(text);
   }
 
-  private variable(name: string, position: SourcePosition): Value {
-    const entry = this.scopes.findLast((scope) => scope.has(name))?.get(name);
+  #variable(name: string, position: SourcePosition): Value {
+    const entry = this.#scopes.findLast((scope) => scope.has(name))?.get(name);
     if (entry !== undefined) {
       entry.usedAsVariable = true;
       return entry.value;
     }
-    const value = this.surroundings.environmentValue(name, position);
+    const value = this.#surroundings.environmentValue(name, position);
     if (value !== undefined) return value;
     if (name.startsWith("{")) throw ConfigError.at(position, "a variable is written $NAME, without braces");
     throw ConfigError.at(
@@ -333,18 +337,18 @@ class Parser {
   }
 
   /** Takes an opening bracket. */
-  private enter(): SourcePosition {
-    const position = this.scanner.position;
-    if (++this.depth > NESTING_MAX) throw ConfigError.at(position, `nested more than ${NESTING_MAX} deep`);
-    this.scanner.take(/[{[]/y);
+  #enter(): SourcePosition {
+    const position = this.#scanner.position;
+    if (++this.#depth > NESTING_MAX) throw ConfigError.at(position, `nested more than ${NESTING_MAX} deep`);
+    this.#scanner.take(/[{[]/y);
     return position;
   }
 
   /** Takes the closing bracket if it is next. */
-  private leave(closing: RegExp, opened: SourcePosition, opening: string): boolean {
-    if (this.scanner.peek() === "") throw ConfigError.at(opened, `this "${opening}" is never closed`);
-    if (this.scanner.take(closing) === undefined) return false;
-    this.depth--;
+  #leave(closing: RegExp, opened: SourcePosition, opening: string): boolean {
+    if (this.#scanner.peek() === "") throw ConfigError.at(opened, `this "${opening}" is never closed`);
+    if (this.#scanner.take(closing) === undefined) return false;
+    this.#depth--;
     return true;
   }
 }

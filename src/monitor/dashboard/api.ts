@@ -24,11 +24,13 @@ export interface ApiSetup extends SignInsSetup {
 
 /** What the dashboard's page calls. Nothing here changes the server. */
 export class DashboardApi {
+  readonly #setup: ApiSetup;
   readonly #signIns: SignIns;
   readonly #limiter = new Limiter(READINGS_AT_ONCE);
   #inHand = 0;
 
-  constructor(private readonly setup: ApiSetup) {
+  constructor(setup: ApiSetup) {
+    this.#setup = setup;
     this.#signIns = new SignIns(setup);
   }
 
@@ -60,7 +62,7 @@ export class DashboardApi {
     if (reading === undefined) throw new Problem(404, "The dashboard has no such reading.");
     if (request.method !== "GET") throw new Problem(405, "The dashboard only reads.");
     if (this.#inHand >= READINGS_IN_HAND_MAX) throw new Problem(429, "Too many dashboards are open.");
-    const { accounts, links } = this.setup;
+    const { accounts, links } = this.#setup;
     this.#inHand++;
     return this.#limiter
       .run(() =>

@@ -189,12 +189,15 @@ export class RowSelection<Shown extends TableRow> implements Selected<Shown> {
   readonly rows: Shown[] = [];
   total = 0;
   before = 0;
+  readonly #wanted: Wanted;
 
-  constructor(private readonly wanted: Wanted) {}
+  constructor(wanted: Wanted) {
+    this.#wanted = wanted;
+  }
 
   /** `texts` are what the filter looks in. */
   offer(row: Shown, texts: readonly (string | undefined)[]): void {
-    const { words, after } = this.wanted;
+    const { words, after } = this.#wanted;
     const text = words.length === 0 ? "" : texts.join(" ").toLowerCase();
     if (!words.every((word) => text.includes(word))) return;
     this.total++;
@@ -225,12 +228,12 @@ export class RowSelection<Shown extends TableRow> implements Selected<Shown> {
   }
 
   #placeOf(row: Shown): Place {
-    const key: unknown = Reflect.get(row, this.wanted.sort);
+    const key: unknown = Reflect.get(row, this.#wanted.sort);
     return [typeof key === "string" ? key.toLowerCase() : Number(key ?? -1), row.id];
   }
 
   #compare([key, id]: Place, [otherKey, otherId]: Place): number {
-    if (key !== otherKey) return key < otherKey === this.wanted.descending ? 1 : -1;
+    if (key !== otherKey) return key < otherKey === this.#wanted.descending ? 1 : -1;
     return id < otherId ? -1 : Number(id > otherId);
   }
 }

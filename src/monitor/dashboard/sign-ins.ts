@@ -29,10 +29,12 @@ interface SignIn {
 
 /** Who has signed in to this server's dashboard. Each is judged as a NATS client is, and again at every use. */
 export class SignIns {
+  readonly #setup: SignInsSetup;
   /** By token, oldest first. */
   readonly #all = new Map<string, SignIn>();
 
-  constructor(private readonly setup: SignInsSetup) {
+  constructor(setup: SignInsSetup) {
+    this.#setup = setup;
     setup.authenticator.watch(() => {
       for (const token of this.#all.keys()) void this.#review(token);
     });
@@ -40,7 +42,7 @@ export class SignIns {
 
   /** Without a user, the secret is a token. */
   async begin(user: string, secret: string, caller: Caller): Promise<SignedIn> {
-    const { authenticator, logger, platform } = this.setup;
+    const { authenticator, logger, platform } = this.#setup;
     const credentials = user === "" ? { token: secret } : { user, password: secret };
     const login: Login = { connectionType: "STANDARD", ...credentials };
     this.#requireEnough(login, caller);
@@ -71,7 +73,7 @@ export class SignIns {
   }
 
   async #review(token: string): Promise<Identity | undefined> {
-    const { authenticator, platform } = this.setup;
+    const { authenticator, platform } = this.#setup;
     const signIn = this.#all.get(token);
     if (signIn !== undefined && platform.clock.monotonicMs() < signIn.endsAtMs) {
       const asker = { host: undefined, isWaiting: () => this.#all.has(token) };
@@ -84,7 +86,7 @@ export class SignIns {
 
   /** The client port may be guarded by more than a login: by a certificate, or by who can reach it. */
   #requireEnough({ password, token }: Login, { isLocal }: Caller): void {
-    const { authenticator, options } = this.setup;
+    const { authenticator, options } = this.#setup;
     if (options().tls?.verifiesClients === true)
       throw new Problem(
         403,

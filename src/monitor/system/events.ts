@@ -198,6 +198,7 @@ export interface SystemSetup {
 
 /** What a server tells the system account unasked. An event that nobody listens for is not made. */
 export class SystemEvents implements ClientWatcher {
+  readonly #setup: SystemSetup;
   #router: Router | undefined;
   #sequence = 0;
   #heartbeat: Timer | undefined;
@@ -205,15 +206,17 @@ export class SystemEvents implements ClientWatcher {
   #stopWatching = (): void => {};
   readonly #changedAccounts = new Set<string>();
 
-  constructor(private readonly setup: SystemSetup) {}
+  constructor(setup: SystemSetup) {
+    this.#setup = setup;
+  }
 
   publishIn(router: Router): void {
     this.#router = router;
-    this.setup.accounts.clients.watcher = this;
+    this.#setup.accounts.clients.watcher = this;
     const subject = this.#own("STATSZ");
     // Deferred, since the subscription that it reports is still being made.
     const begin = (): void =>
-      void (this.#heartbeat ??= this.setup.platform.clock.after(0, () => this.#beat(subject)));
+      void (this.#heartbeat ??= this.#setup.platform.clock.after(0, () => this.#beat(subject)));
     this.#stopWatching = router.watchInterest(subject, begin);
     if (this.#isHeard(subject)) begin();
   }
@@ -223,7 +226,7 @@ export class SystemEvents implements ClientWatcher {
   }
 
   newId(): string {
-    return this.setup.platform.random.bytes(ID_BYTES).toString("hex");
+    return this.#setup.platform.random.bytes(ID_BYTES).toString("hex");
   }
 
   onLeaving(how: "lameDuck" | "shutdown"): void {
@@ -262,7 +265,7 @@ export class SystemEvents implements ClientWatcher {
   }
 
   #own(name: string): string {
-    return `$SYS.SERVER.${this.setup.serverId}.${name}`;
+    return `$SYS.SERVER.${this.#setup.serverId}.${name}`;
   }
 
   #isHeard(subject: string): boolean {
@@ -270,13 +273,13 @@ export class SystemEvents implements ClientWatcher {
   }
 
   #publish(subject: string, event: (observation: Observation) => object): void {
-    if (this.#isHeard(subject)) this.#router?.send(subject, stringify(event(this.setup.observe())));
+    if (this.#isHeard(subject)) this.#router?.send(subject, stringify(event(this.#setup.observe())));
   }
 
   #beat(subject: string): void {
     this.#heartbeat = undefined;
     if (!this.#isHeard(subject)) return;
-    this.#heartbeat = this.setup.platform.clock.after(HEARTBEAT_MS, () => this.#beat(subject));
+    this.#heartbeat = this.#setup.platform.clock.after(HEARTBEAT_MS, () => this.#beat(subject));
     this.#publish(subject, (observation) => ({
       server: this.server(observation),
       statsz: statsz(observation),
@@ -286,11 +289,11 @@ export class SystemEvents implements ClientWatcher {
   #noteChange(account: string): void {
     if (!this.#isHeard(connectionsSubject(account))) return;
     this.#changedAccounts.add(account);
-    this.#gathering ??= this.setup.platform.clock.after(GATHER_MS, () => this.#announceChanges());
+    this.#gathering ??= this.#setup.platform.clock.after(GATHER_MS, () => this.#announceChanges());
   }
 
   #announceChanges(): void {
-    const tallies = this.setup.accounts.clients.tallies();
+    const tallies = this.#setup.accounts.clients.tallies();
     const accounts = [...this.#changedAccounts];
     this.#changedAccounts.clear();
     this.#gathering = undefined;

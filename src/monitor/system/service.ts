@@ -36,10 +36,12 @@ const TENANT_SUBJECTS = [
 /** Answers the requests under `$SYS.REQ`, and publishes the system account's events. */
 export class SystemService {
   readonly events: SystemEvents;
+  readonly #setup: SystemSetup;
   readonly #stopWatching: () => void;
   #closed = false;
 
-  constructor(private readonly setup: SystemSetup) {
+  constructor(setup: SystemSetup) {
+    this.#setup = setup;
     this.events = new SystemEvents(setup);
     this.#stopWatching = setup.accounts.watch((account) => this.#serve(account));
   }
@@ -51,7 +53,7 @@ export class SystemService {
   }
 
   #serve(account: Account): void {
-    const { serverId, observe } = this.setup;
+    const { serverId, observe } = this.#setup;
     const audience = this.#audienceOf(account, observe().options);
     if (audience === "system") this.events.publishIn(account.router);
     const subjects =
@@ -88,7 +90,7 @@ export class SystemService {
       if (end - start > REQUEST_BYTES_MAX)
         return refuse(400, `the request exceeds ${REQUEST_BYTES_MAX} bytes`);
       if (waiting >= WAITING_MAX) return refuse(429, `${WAITING_MAX} system requests are waiting already`);
-      const asker = this.setup.accounts.clients.publisherOf(origin);
+      const asker = this.#setup.accounts.clients.publisherOf(origin);
       const json = bytes.toString("utf8", start + headerBytes, end);
       waiting++;
       void work.run(() => this.#respond(account, reply, { subject, json, asker })).finally(() => waiting--);
@@ -97,7 +99,7 @@ export class SystemService {
   }
 
   async #respond(account: Account, reply: string, asked: Asked): Promise<void> {
-    const { platform, observe } = this.setup;
+    const { platform, observe } = this.#setup;
     // A turn for each, so that a flood of small requests does not hold the event loop either.
     await new Promise<void>((resolve) => platform.clock.defer(resolve));
     if (this.#closed) return;
@@ -108,7 +110,7 @@ export class SystemService {
       observation,
       audience,
       account: account.name,
-      reload: this.setup.reload,
+      reload: this.#setup.reload,
       stamps: this.events,
     });
     if (body !== undefined && !this.#closed) account.router.reply(reply, body);
@@ -119,7 +121,7 @@ export class SystemService {
     const isOpen =
       options.accounts.length + options.users.length === 0 &&
       (options.authUser ?? options.authToken) === undefined;
-    return isOpen && account === this.setup.accounts.global ? "everyone" : "tenant";
+    return isOpen && account === this.#setup.accounts.global ? "everyone" : "tenant";
   }
 }
 
