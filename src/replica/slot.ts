@@ -47,17 +47,27 @@ export class Slot<Replica extends Hosted> {
 
   /** The files that the records name must be on disk. False if this replica has got further, or has stopped. */
   install(records: ReadonlyMap<string, Buffer>): Promise<boolean> {
-    return this.host.checkpointer.exclusively(() => this.#changes.run(() => this.#install(records)));
+    return this.#exclusively(() => this.#install(records));
   }
 
   /** For a damaged replica that is its group's only voter: keeps what can be read, if there is room to. */
   salvage(): Promise<void> {
-    return this.host.checkpointer.exclusively(() => this.#changes.run(() => this.#goOnAlone(true)));
+    return this.#exclusively(() => this.#goOnAlone(true));
   }
 
   /** For a replica whose log names other voters, none of which has a copy any more. */
   standAlone(): Promise<void> {
-    return this.host.checkpointer.exclusively(() => this.#changes.run(() => this.#goOnAlone(false)));
+    return this.#exclusively(() => this.#goOnAlone(false));
+  }
+
+  /** For a replica whose history its group has not kept. It becomes as one that has just joined, but for its vote. */
+  startOver(): Promise<void> {
+    return this.#exclusively(async () => {
+      const { group } = this.current;
+      if (group.stopped || !(await this.#closeCurrent())) return;
+      await group.store.saveRepair("amnesia");
+      await this.#reopen(new Map(), [], false);
+    });
   }
 
   /** For a volatile replica whose state has been saved under these records, and which `make` now opens on disk. */
@@ -72,6 +82,10 @@ export class Slot<Replica extends Hosted> {
       await this.current.close();
       await this.current.group.store.destroy();
     });
+  }
+
+  #exclusively<T>(change: () => Promise<T>): Promise<T> {
+    return this.host.checkpointer.exclusively(() => this.#changes.run(change));
   }
 
   async #install(records: ReadonlyMap<string, Buffer>): Promise<boolean> {

@@ -6,7 +6,7 @@ import { StoreCopy } from "../sim/cluster/store-copy.js";
 import type { Host } from "../sim/host.js";
 import { World } from "../sim/platform/index.js";
 import { runToEnd } from "../sim/run-to-end.js";
-import { damage, Rig, TUNING, wipe } from "./repair-fixture.js";
+import { damage, payloadOf, Rig, TUNING, wipe } from "./repair-fixture.js";
 
 const NODES = ["n1", "n2", "n3"].map((name) => ({ serverTags: [name] }));
 
@@ -127,7 +127,7 @@ describe("a stream of two replicas", () => {
 
 describe("a sole voter in the middle of a move", () => {
   /** The move to n2 stays unfinished: n2 is sent every entry, and is never made a voter. */
-  async function beginMove(rig: Rig, onCopy = () => {}) {
+  async function beginMove(rig: Rig, onCopy: () => unknown = () => {}) {
     const [voter, learner] = rig.hosts as [Host, Host];
     await rig.create({ num_replicas: 1, placement: { tags: ["n1"] } });
     await rig.publish(2);
@@ -140,7 +140,7 @@ describe("a sole voter in the middle of a move", () => {
     });
     await rig.api("STREAM.UPDATE.S", { name: "S", num_replicas: 1, placement: { tags: ["n2"] } });
     await rig.world.sleep(3000);
-    onCopy();
+    await onCopy();
     await rig.publish(3);
     await rig.world.sleep(100);
     voter.kill();
@@ -163,6 +163,40 @@ describe("a sole voter in the middle of a move", () => {
       await rig.start(voter);
       await expectMoved(rig, learner);
     }));
+
+  test.each([
+    ["the learner's log has an earlier term", false],
+    ["the learner's log is longer, in the same term", true],
+  ])("is rolled back and leads unexposed, and one history survives when %s", (_, isSameTerm) =>
+    Rig.runOn(NODES, async (rig) => {
+      const [voter, learner, ignorant] = rig.hosts as [Host, Host, Host];
+      let copy!: StoreCopy;
+      await beginMove(rig, async () => {
+        await rig.world.sleep(60_000);
+        await ignorant.stop();
+        await rig.world.sleep(60_000);
+        copy = new StoreCopy(voter);
+        if (!isSameTerm) return;
+        voter.kill();
+        await rig.start(voter);
+        await rig.until("a leader", () => rig.leader() === voter);
+        await rig.publish(20);
+      });
+      await learner.stop();
+      copy.restore();
+      await rig.start(voter, ignorant);
+      await rig.until("a leader", () => rig.leader() === voter);
+      expect(await rig.request("S", "forked", voter)).toMatchObject({ seq: 3 });
+
+      await rig.start(learner);
+      await rig.until("the move's end", () => rig.leader() === learner);
+      await rig.whole(1);
+      const { data } = (await rig.api("STREAM.MSG.GET.S", { seq: 3 })).message;
+      expect(atob(data)).toBe(isSameTerm ? payloadOf(3) : "forked");
+      expect((await rig.api("STREAM.INFO.S")).state.messages).toBe(isSameTerm ? rig.published : 3);
+      expect(await nextSequence(rig)).toBeGreaterThan(rig.published);
+    }),
+  );
 
   test.each([
     ["is wiped", (voter: Host) => wipe(voter)],

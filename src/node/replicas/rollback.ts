@@ -6,6 +6,9 @@
 // promises, and it votes again as if it had that log. If those that forgot could have committed by themselves, the
 // group first gives up every mark (a stream's sequence) that they may have used.
 //
+// A sole voter needs nobody in order to lead, so an old copy of one may have done so before it was exposed. Its log and
+// a learner's may then differ in committed entries, even of one term. The furthest is kept, and the others start over.
+//
 // A wiped replica does this only if no other voter has forgotten too. A majority that was started without its volumes
 // must wait for them, and not go on from what the rest happen to hold.
 import type { Mesh } from "../../mesh/mesh.js";
@@ -55,9 +58,13 @@ const ABANDON: RpcMethod<readonly number[], boolean> = {
   timeoutMs: Infinity,
 };
 
-/** The furthest log is a learner's, which no election could choose. It is to go on as the only voter. */
-const STAND_ALONE: RpcMethod<Pick<Standing, "id" | "reached">, boolean> = {
-  name: "replica.standAlone",
+interface Verdict extends Pick<Standing, "id" | "reached"> {
+  /** `standAlone`: the furthest log is a learner's, which no election could choose. `startOver`: it may have forked. */
+  readonly action: "standAlone" | "startOver";
+}
+
+const REPLACE: RpcMethod<Verdict, boolean> = {
+  name: "replica.replace",
   request: asJson(),
   answer: FLAG,
   timeoutMs: CALL_TIMEOUT_MS,
@@ -76,7 +83,7 @@ export class Rollback {
   #pending: Set<number>;
   /** The groups whose replicas here started with amnesia, and may have it still. */
   readonly #amnesiac = new Set<number>();
-  readonly #standingAlone = new Set<number>();
+  readonly #replacing = new Set<number>();
   /** For groups that have given up their marks, a version of the definition that says so. */
   readonly #abandonedIn = new Map<number, number>();
   #isWorking = false;
@@ -85,7 +92,7 @@ export class Rollback {
     const { core, catalogLeader } = parts;
     this.#pending = new Set(core.records.get("rolledBack"));
     core.rpc.serve(STANDINGS, (ids) => ids.flatMap((id) => this.#standingOf(id) ?? []));
-    core.rpc.serve(STAND_ALONE, ({ id, reached }) => this.#standAlone(id, reached));
+    core.rpc.serve(REPLACE, (verdict) => this.#replace(verdict));
     core.rpc.serve(ABANDON, async (ids) => {
       const outcome = await catalogLeader.change((change) => {
         for (const old of ids.flatMap((id) => change.contents.definitions.get(id) ?? [])) {
@@ -192,6 +199,8 @@ export class Rollback {
     const answers = await this.#survey(new Set(definitions.flatMap(hostsOf)), ids);
     const exposed: GroupDefinition[] = [];
     const settling: Promise<unknown>[] = [];
+    const replace = ({ node, id, reached }: Standing, action: Verdict["action"]): Promise<unknown> =>
+      core.within(Infinity, core.rpc.call(node, REPLACE, { id, reached, action }));
     for (const definition of definitions) {
       const { id, version } = definition;
       const hosts = hostsOf(definition);
@@ -199,15 +208,15 @@ export class Rollback {
         (each) => hosts.includes(each.node) && each.version === version,
       );
       if (standings.length < hosts.length || !mayRemember(core.self, standings)) continue;
+      const [forked] = this.#pending.has(id) ? mayHaveForked(core.self, standings) : [];
       if (
         version < (this.#abandonedIn.get(id) ?? Infinity) &&
         mayHaveLostMarks(core.kinds.of(definition), definition, standings)
       )
         exposed.push(definition);
-      else if (mustStandAlone(standings)) {
-        const { node, reached } = furthestOf(standings);
-        settling.push(core.within(Infinity, core.rpc.call(node, STAND_ALONE, { id, reached })));
-      } else settling.push(this.#remember(id, standings));
+      else if (forked !== undefined) settling.push(replace(forked, "startOver"));
+      else if (mustStandAlone(standings)) settling.push(replace(furthestOf(standings), "standAlone"));
+      else settling.push(this.#remember(id, standings));
     }
     await Promise.all(settling);
     if (exposed.length === 0) return;
@@ -262,13 +271,13 @@ export class Rollback {
   }
 
   /** False if the replica has moved on since it was surveyed. */
-  async #standAlone(id: number, reached: Position): Promise<boolean> {
+  async #replace({ id, reached, action }: Verdict): Promise<boolean> {
     const standing = this.#standingOf(id);
-    if (standing === undefined || !isAtLeast(reached, standing.reached) || this.#standingAlone.has(id))
+    if (standing === undefined || !isAtLeast(reached, standing.reached) || this.#replacing.has(id))
       return false;
-    this.#standingAlone.add(id);
-    await this.parts.core.slots.get(id)?.standAlone();
-    return this.#standingAlone.delete(id);
+    this.#replacing.add(id);
+    await this.parts.core.slots.get(id)?.[action]();
+    return this.#replacing.delete(id);
   }
 
   #standingOf(id: number): Standing | undefined {
@@ -332,11 +341,25 @@ function mustStandAlone(standings: readonly Standing[]): boolean {
   const { node, voters } = furthestOf(standings);
   // Its other replicas were dropped after the copy was made, so nobody is left to tell it so.
   if (standings.length === 1) return !isSameSet(voters, [node]);
+  return voters.length > 0 && !voters.includes(node) && !mayElect(standings);
+}
+
+function mayElect(standings: readonly Standing[]): boolean {
   const mayVote = (voter: string): boolean =>
     standings.some((each) => each.node === voter && !each.hasAmnesia);
-  const mayWin = (each: Standing): boolean =>
-    !each.hasAmnesia && each.voters.includes(each.node) && isMajority(each.voters, mayVote);
-  return voters.length > 0 && !voters.includes(node) && !standings.some(mayWin);
+  return standings.some(
+    (each) => !each.hasAmnesia && each.voters.includes(each.node) && isMajority(each.voters, mayVote),
+  );
+}
+
+/** The replicas to start over for an old copy's sake. Its own comes last, since only its log shows it a sole voter. */
+function mayHaveForked(self: string, standings: readonly Standing[]): Standing[] {
+  const own = standings.find(({ node }) => node === self);
+  if (own === undefined || !isSameSet(own.voters, [self]) || mayElect(standings)) return [];
+  const furthest = furthestOf(standings);
+  return [...standings.filter((each) => each !== own), own].filter(
+    (each) => each !== furthest && each.reached.index > 0,
+  );
 }
 
 function mayHaveLostMarks(
