@@ -146,8 +146,8 @@ export class Eraser {
     // One that takes its place is noted as it starts.
     if (replica === undefined || replica.group.stopped) return void this.#dueSweep.delete(id);
     if (clock.monotonicMs() < (this.#nextSweepMs.get(replica) ?? 0) || !replica.group.sound) return;
-    const bytes = await replica.sweep();
-    this.#nextSweepMs.set(replica, clock.monotonicMs() + bytes / SWEPT_BYTES_PER_MS);
+    const bytes = await replica.sweep().catch((error: unknown) => replica.group.quarantine(error));
+    this.#nextSweepMs.set(replica, clock.monotonicMs() + (bytes ?? 0) / SWEPT_BYTES_PER_MS);
     if (this.replicaOf(id)?.owesSweep !== true) this.#dueSweep.delete(id);
   }
 

@@ -1,3 +1,4 @@
+import type { Clock } from "../platform/clock.js";
 import type { Base, Entry, Raft } from "../raft/raft.js";
 import { isAtLeast } from "../raft/types.js";
 import { watchFile } from "../store/checkpoint-files.js";
@@ -10,6 +11,7 @@ import { Serial } from "../support/serial.js";
 import type { Checkpointed, Checkpointer } from "./checkpointer.js";
 import { decodeCommandBatch, finishCommandBatch } from "./command-batch.js";
 import { Consensus, type ConsensusClient, type ConsensusSetup } from "./consensus.js";
+import { GroupClock } from "./group-clock.js";
 import type { GroupStore } from "./group-store.js";
 import type { Machine } from "./machine.js";
 import { type Proposal, Proposals } from "./proposals.js";
@@ -32,6 +34,8 @@ export type AnyGroup = Omit<Group<unknown>, "command">;
 /** Runs a state machine on Raft and the journal: commands go in, and are applied once they are safe. */
 export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   readonly id: number;
+  /** For its leader's timers. */
+  readonly clock: Clock;
 
   /** Its files that it has stopped waiting for. While there are any, it leaves the group to the other replicas. */
   readonly unreadablePaths = new Set<string>();
@@ -54,6 +58,8 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   #leadingTerm = 0;
   #stopped = false;
   #quarantineCause: string | undefined;
+  /** A fault that stops the node has thrown in it, and may have left its state half changed. */
+  #fatal: { readonly error: unknown } | undefined;
   /** Once it is quarantined: its tail has its entries from the journal's batches before this one. */
   #tailBatch = 0;
   /** Once it is quarantined and its last entry is written: no batch from this one on has an entry of it. */
@@ -66,6 +72,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     private readonly machine: Machine<Waiter>,
   ) {
     this.id = setup.store.id;
+    this.clock = new GroupClock(setup.store.store.context.platform.clock, (call) => this.#guard(call));
   }
 
   get store(): GroupStore {
@@ -193,7 +200,12 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   quarantine(error: unknown): void {
     const { title, quarantines, checkpointer } = this.setup;
     const { halt, logger } = this.store.store.context;
-    if (!this.#isOwnFault(error)) return halt(error);
+    if (!this.#isOwnFault(error)) {
+      this.#fatal ??= { error };
+      halt(error);
+      // A node that is still starting stops no group, and this one would meet the same entry again without end.
+      return this.stop();
+    }
     if (this.store.closed)
       return logger.error(`A fault in ${title}, which has been closed: ${describeBug(error)}`);
     if (this.#quarantineCause !== undefined)
@@ -374,6 +386,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   async #freeze(): Promise<Base | undefined> {
     try {
       await this.machine.compact();
+      if (this.#fatal !== undefined) throw this.#fatal.error;
       if (this.#quarantineCause !== undefined) return undefined;
       this.machine.freeze(this.store.unsaved);
       return this.appliedBase();

@@ -222,7 +222,17 @@ export class JetStream {
     this.#services.set(
       stream,
       new StreamService(
-        { platform, logger, router, advisories, alarms: this.#alarms, stream, domain, handover, electedAtMs },
+        {
+          platform: { ...platform, clock: stream.log.clock },
+          logger,
+          router,
+          advisories,
+          alarms: this.#alarms,
+          stream,
+          domain,
+          handover,
+          electedAtMs,
+        },
         this.outboxes,
         this.#mirrors,
         this.#batchTotals,

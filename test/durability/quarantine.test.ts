@@ -1,6 +1,8 @@
 // A throw in one stream's machine costs that stream until the bug is gone, and costs nothing else.
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { Catalog } from "../../src/node/catalog/catalog.js";
 import { checkStore } from "../../src/server/offline.js";
+import { StreamLog } from "../../src/streams/leader/log.js";
 import { watchedServer } from "../monitor/harness.js";
 import { plantBug, PLANTED } from "../sim/planted-bug.js";
 import { jetstreamClient, runExecutable } from "../support/server.js";
@@ -127,4 +129,29 @@ test("it shows in status and the metrics", async () => {
   expect(status).toMatchObject({ code: 4, stdout: expect.stringMatching(/\$G > S: .*a planted bug/) });
   const why = await runExecutable(["why", "S", "-s", watched.url]);
   expect(why).toMatchObject({ code: 3, stdout: expect.stringContaining(PLANTED) });
+});
+
+test("a throw in a leader's timer costs only its stream", async () => {
+  const bench = await Bench.withStream({ max_age: 1e9 });
+  await bench.createStream({}, "OTHER");
+  await bench.publish();
+  const send = vi.spyOn(StreamLog.prototype, "send").mockImplementation(() => {
+    throw new TypeError(PLANTED);
+  });
+  onTestFinished(() => send.mockRestore());
+  await bench.run(bench.world.sleep(3000));
+  send.mockRestore();
+  expect((await bench.publish()).error).toEqual(OFFLINE);
+  expect((await bench.publish({ subject: "OTHER.a" })).error).toBeUndefined();
+});
+
+test("a throw in the catalog fails a start, and the entry is not applied again", async () => {
+  const bench = await Bench.withStream({ storage: "memory" });
+  await bench.stop();
+  const apply = vi.spyOn(Catalog.prototype, "apply").mockImplementationOnce(() => {
+    throw new TypeError(PLANTED);
+  });
+  onTestFinished(() => apply.mockRestore());
+  await expect(bench.start()).rejects.toThrow(PLANTED);
+  expect(apply).toHaveBeenCalledTimes(1);
 });

@@ -206,6 +206,9 @@ export class Hosting {
       core.after(SPACE_RETRY_MS, () => this.#note(definition.id));
       return;
     }
+    replica.group.stop();
+    // Its state may be half changed. It ends with the process, as it would have without the move.
+    if (replica.group.quarantineCause !== undefined) return;
     const { store } = core.groupSetup(definition.id, false);
     try {
       await store.create([core.self]);

@@ -77,7 +77,7 @@ export class StreamLog {
     this.state = stored.state;
     this.payloads = stored.payloads;
     this.memory = stored.memory;
-    this.clock = store.context.platform.clock;
+    this.clock = group.clock;
     this.random = store.context.platform.random;
     this.tuning = store.context.tuning;
     this.streamClock = new StreamClock(this.clock, this.state, () => this.hasFormat2);

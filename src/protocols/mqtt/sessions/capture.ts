@@ -203,9 +203,9 @@ export class StreamCapture {
 
   #senderFor(outbox: OutboxRow): OutboxSender {
     const { leader } = this;
-    const { platform, logger, tuning } = leader.context;
+    const { logger, tuning } = leader.context;
     return new OutboxSender(
-      { clock: platform.clock, logger, tuning, transport: this.setup.outboxes },
+      { clock: leader.group.clock, logger, tuning, transport: this.setup.outboxes },
       {
         account: leader.account,
         title: `The MQTT sessions of account '${leader.account}'`,

@@ -212,7 +212,7 @@ export class SessionsLeader implements GroupLeader {
     readonly payloads: MessageStore,
   ) {
     this.context = setup.store.store.context;
-    const { clock } = this.context.platform;
+    const { clock } = group;
     this.#firstOffsetMs = this.#loggedOffsetMs = state.clockOffsetMs;
     this.#steadyClock = new SteadyClock(clock, state.nowMs + state.clockOffsetMs);
     this.#alarm = new Alarm(clock, this, () => this.#onAlarm());

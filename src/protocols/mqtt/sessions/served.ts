@@ -57,7 +57,7 @@ export class ServedSessions {
     readonly leader: SessionsLeader,
   ) {
     const { store, checkpointer, usage } = leader.setup;
-    const tasks = (this.#tasks = new TaskScope(leader.context.platform.clock, this.#fail));
+    const tasks = (this.#tasks = new TaskScope(leader.group.clock, this.#fail));
     this.#account = setup.accounts.get(leader.account);
     this.#admission = new Admission(store.store, checkpointer, usage, true);
     tasks.stopped.add(leader.applied.add((effects) => this.#onApplied(effects)));
