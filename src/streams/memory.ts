@@ -66,7 +66,7 @@ export class StreamMemory {
     return bytes <= 0 || this.#consumers.admits(bytes);
   }
 
-  /** How many messages the consumer may be given now. One that is held back has acks to come, which wake it. */
+  /** How many messages the consumer may be given now. */
   deliveriesAllowed(consumer: ConsumerState): number {
     const counted = this.#counted.get(consumer);
     // Its table doubles when it is full.

@@ -80,20 +80,53 @@ test("a full server refuses streams, and consumers once their reserve is used", 
   expect((await consumer(bench, "again")).error).toBeUndefined();
 });
 
-test("with no room for pending acks, a consumer gets a few messages at a time", async () => {
-  const { bench, budget } = await serverWith();
-  await bench.publishTogether(range(1, 200).map(() => ({ bytes: 1 })));
-  await bench.createConsumer();
-  budget.allocation("pending_acks").set(budget.stateBytesMax);
-  const deliveries = [];
-  const inbox = bench.client.newInbox();
-  bench.client.subscribe(inbox, ({ reply }) => deliveries.push(reply));
-  bench.client.publish({ subject: "$JS.API.CONSUMER.MSG.NEXT.S.C", payload: '{"batch":200}' }, inbox);
-  await bench.world.advance(1000);
-  expect(deliveries).toHaveLength(PENDING_ACKS_ASSURED);
-  for (const subject of deliveries) bench.client.publish({ subject, payload: "" });
-  await bench.world.advance(1000);
-  expect(deliveries).toHaveLength(2 * PENDING_ACKS_ASSURED);
+describe("with no room for pending acks", () => {
+  async function pulling(request) {
+    const { bench, budget } = await serverWith();
+    await bench.publishTogether(range(1, 200).map(() => ({ bytes: 1 })));
+    await bench.createConsumer();
+    const others = budget.allocation("pending_acks");
+    others.set(budget.stateBytesMax);
+    const [deliveries, statuses] = [[], []];
+    const inbox = bench.client.newInbox();
+    bench.client.subscribe(inbox, ({ reply, headerBlock }) =>
+      reply ? deliveries.push(reply) : statuses.push(headerBlock.toString().split(" ")[1]),
+    );
+    const pull = () =>
+      bench.client.publish(
+        { subject: "$JS.API.CONSUMER.MSG.NEXT.S.C", payload: JSON.stringify(request) },
+        inbox,
+      );
+    const ack = (subject) => bench.client.publish({ subject, payload: "" });
+    pull();
+    await bench.world.advance(1000);
+    expect(deliveries).toHaveLength(PENDING_ACKS_ASSURED);
+    return { bench, others, deliveries, statuses, pull, ack };
+  }
+
+  test("a consumer gets a few messages at a time", async () => {
+    const { bench, deliveries, ack } = await pulling({ batch: 200 });
+    deliveries.forEach(ack);
+    await bench.world.advance(50);
+    expect(deliveries).toHaveLength(2 * PENDING_ACKS_ASSURED);
+  });
+
+  test("it says so, and goes on when there is room, with no ack to wake it", async () => {
+    const { bench, others, deliveries } = await pulling({ batch: 200 });
+    const { status } = await bench.api("CONSUMER.WHY.S.C");
+    others.set(0);
+    await bench.world.advance(1000);
+    expect([status, deliveries.length]).toEqual(["memory_short", 200]);
+  });
+
+  test("a pull that will not wait is ended, and the next has what the acks before it have freed", async () => {
+    const { bench, deliveries, statuses, pull, ack } = await pulling({ batch: 100, no_wait: true });
+    expect(statuses).toEqual(["404"]);
+    deliveries.slice(0, 5).forEach(ack);
+    pull();
+    await bench.world.advance(1000);
+    expect([deliveries.length, statuses]).toEqual([PENDING_ACKS_ASSURED + 5, ["404", "404"]]);
+  });
 });
 
 test("a consumer waits while other deliveries have the memory, and then goes on", async () => {
@@ -107,7 +140,7 @@ test("a consumer waits while other deliveries have the memory, and then goes on"
   bench.client.subscribe(inbox, () => count++);
   bench.client.publish({ subject: "$JS.API.CONSUMER.MSG.NEXT.S.C", payload: "" }, inbox);
   await bench.world.advance(1000);
-  expect(count).toBe(0);
+  expect([count, (await bench.api("CONSUMER.WHY.S.C")).status]).toEqual([0, "memory_short"]);
   others.set(0);
   await bench.world.advance(1000);
   expect([count, budget.bytesOf("deliveries")]).toEqual([1, 0]);

@@ -11,7 +11,7 @@
 //   grants in flight               the dispatcher, as each is read and as it is sent
 //   a congested connection         the dispatcher, when it drains or closes
 //   rate_limited, replay pace      their timers
-//   failing grants                 the retry timer
+//   failing grants, memory_short   the retry timer, since nothing announces their end
 import type { StopCause } from "../leader/stream.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import { Refusal } from "../../support/refusal.js";
@@ -27,7 +27,7 @@ import { Inactivity, PauseTimer, Replay, STALL_MS, StallWatch } from "./timers.j
 
 /** A stream that cannot record deliveries grants nothing. After this many in a row, it is asked less often. */
 const FAILED_GRANTS_MAX = 8;
-const FAILED_GRANT_RETRY_MS = 100;
+const RETRY_MS = 100;
 
 /** These statuses are what the user asked for, and so are no stall. */
 const INTENDED = new Set<ConsumerStatus>(["caught_up", "paused", "replaying", "rate_limited"]);
@@ -105,8 +105,12 @@ export class ConsumerService implements ModeHost, DispatcherHost {
   }
 
   /** Why it is not delivering; undefined if it is. This is the decision itself, and not a report on it. */
-  standstill(nowMs: number): Standstill | undefined {
-    return this.consumer.obstacle(nowMs) ?? this.#mode.obstacle();
+  #standstill(nowMs: number): Standstill | undefined {
+    const obstacle = this.consumer.obstacle(nowMs) ?? this.#mode.obstacle();
+    return (
+      obstacle ??
+      (this.context.stream.consumers.deliveriesAllowed(this.consumer) > 0 ? undefined : "memory_short")
+    );
   }
 
   get stalled(): boolean {
@@ -131,9 +135,10 @@ export class ConsumerService implements ModeHost, DispatcherHost {
   advance(): void {
     if (this.#stopped) return;
     const nowMs = this.#clock.nowMs();
-    const standstill = this.standstill(nowMs);
+    const standstill = this.#standstill(nowMs);
     this.#setAttentive(standstill !== "no_subscriber" || !(this.#mode instanceof PullMode));
-    if (standstill === undefined && !this.#retryTimer && !this.dispatcher.awaitsDisk) {
+    const isBackingOff = this.#retryTimer !== undefined && this.#failedGrants >= FAILED_GRANTS_MAX;
+    if (standstill === undefined && !isBackingOff && !this.dispatcher.awaitsDisk) {
       const allowed = Math.min(
         this.consumer.available(nowMs),
         this.#replay?.allowance() ?? Infinity,
@@ -144,6 +149,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
         else this.#mode.serve(allowed - this.dispatcher.reserved);
       }
     }
+    if (standstill === "memory_short") this.#retryLater();
     // The wall clock can step back into a pause that had ended.
     if (standstill === "paused") this.#pause.awaitEnd();
     this.#mode.settle?.(standstill);
@@ -170,7 +176,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
   }
 
   #retryLater(): void {
-    this.#retryTimer ??= this.#clock.after(FAILED_GRANT_RETRY_MS, () => {
+    this.#retryTimer ??= this.#clock.after(RETRY_MS, () => {
       this.#retryTimer = undefined;
       this.advance();
     });
@@ -239,11 +245,12 @@ export class ConsumerService implements ModeHost, DispatcherHost {
     if (deadLetters !== undefined && deadLetters.size > 0 && this.#owner.deadLetterFailure() !== undefined)
       return "dead_letter_blocked";
     if (this.dispatcher.awaitsDisk) return "unreadable";
-    const standstill = this.standstill(nowMs);
+    const standstill = this.#standstill(nowMs);
     if (standstill !== undefined) return standstill;
     if (this.#failedGrants >= FAILED_GRANTS_MAX) return "not_recording";
     if (this.#replay?.isWaiting) return "replaying";
-    return this.dispatcher.isCongested ? "slow_subscriber" : undefined;
+    if (this.dispatcher.isCongested) return "slow_subscriber";
+    return this.dispatcher.lacksMemory ? "memory_short" : undefined;
   }
 
   /** A delay with nothing behind it is also what the user asked for. */

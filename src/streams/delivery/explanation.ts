@@ -54,6 +54,8 @@ export function describeStatus(
       return `It has ${figures}, and a subscriber is not reading its connection; check that client and its network.`;
     case "replaying":
       return `It has ${figures}, and is keeping to their original pace; use replay policy instant to deliver at once.`;
+    case "memory_short":
+      return `It has ${figures}, and the server is short of memory for more deliveries; acknowledge some, look for clients that are not reading, or give the server more memory.`;
     case "not_recording":
       return `It has ${figures}, and the stream cannot record deliveries; check the server's log and /healthz.`;
     case "unreadable":

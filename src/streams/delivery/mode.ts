@@ -17,8 +17,8 @@ export interface Activity {
 /** Why a consumer's clients can take nothing now. */
 export type ClientObstacle = "no_subscriber" | "flow_control" | "rate_limited" | PriorityObstacle;
 
-/** Why a consumer is not moving. */
-export type Standstill = Obstacle | ClientObstacle;
+/** Why a consumer is not moving. `memory_short`: the node has no room for more of its pending acks. */
+export type Standstill = Obstacle | ClientObstacle | "memory_short";
 
 /** Where a consumer's messages go: to waiting pulls, or to a push subscription. */
 export interface DeliveryMode {

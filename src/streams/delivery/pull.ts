@@ -21,6 +21,7 @@ import {
 
 const WAITING_MAX_DEFAULT = 512;
 const AFTER_ELECTION_MS = 60_000;
+const LIFTED_BY_ACKS = new Set<Standstill>(["ack_limit", "subject_blocked", "memory_short"]);
 
 /** A pull consumer's waiting requests. */
 export class PullMode implements DeliveryMode {
@@ -114,7 +115,9 @@ export class PullMode implements DeliveryMode {
         if (!this.#router.hasInterest(pull.subject)) this.#remove(pull);
       } else if (standstill !== "paused" && this.#mayHaveOvertakenAcks(pull)) {
         // An ack or a nak that came first may free a message. A grant is ordered after it, and so can tell.
-        if (this.#host.dispatcher.hasRoom) this.#offer(pull, this.#wanted(pull));
+        // The machine knows nothing of memory, so while that is short the grant is an empty one.
+        const messages = standstill === "memory_short" ? 0 : this.#wanted(pull);
+        if (this.#host.dispatcher.hasRoom) this.#offer(pull, messages);
       } else if (givesUp(pull, standstill)) {
         this.#finish(pull, NO_MESSAGES);
       }
@@ -325,9 +328,7 @@ interface Pull extends WaitingPull, Omit<Recipient, "pinId"> {
 /** With an expiry, a `no_wait` pull does wait: for its first message, and for acks that would let more through. */
 function givesUp(pull: Pull, standstill: Standstill): boolean {
   if (pull.expiresAtMs === Infinity) return true;
-  return (
-    pull.messagesLeft < pull.request.batch && standstill !== "ack_limit" && standstill !== "subject_blocked"
-  );
+  return pull.messagesLeft < pull.request.batch && !LIFTED_BY_ACKS.has(standstill);
 }
 
 function leftOf(pull: Pull, reason: Unfilled): Status {
