@@ -16,10 +16,7 @@ const CLOSED: Quota = { refuse: () => NOT_ENABLED_FOR_ACCOUNT, onApplied: () => 
 
 const report = z.object({ account: z.string(), file: z.number().min(0), memory: z.number().min(0) });
 
-interface Bytes {
-  file: number;
-  memory: number;
-}
+type Bytes = Record<"file" | "memory", number>;
 
 class Ledger {
   readonly here: Bytes = { file: 0, memory: 0 };
@@ -40,16 +37,16 @@ class Ledger {
 }
 
 export class AccountUsage {
+  readonly #clock: Clock;
+  readonly #mesh: Mesh | undefined;
   readonly #ledgers = new Map<Account, Ledger>();
   readonly #unreported = new Set<Ledger>();
   readonly #undo: (() => void)[] = [];
   #timer: Timer | undefined = undefined;
 
-  constructor(
-    private readonly clock: Clock,
-    accounts: Accounts,
-    private readonly mesh: Mesh | undefined,
-  ) {
+  constructor(clock: Clock, accounts: Accounts, mesh: Mesh | undefined) {
+    this.#clock = clock;
+    this.#mesh = mesh;
     if (!mesh) return;
     mesh.receive("usage", (from, frame) => {
       const { account, ...bytes } = report.parse(JSON.parse(frame.toString()));
@@ -129,10 +126,10 @@ export class AccountUsage {
   }
 
   #changed(ledger: Ledger): void {
-    const { mesh } = this;
+    const mesh = this.#mesh;
     if (!mesh) return;
     this.#unreported.add(ledger);
-    this.#timer ??= this.clock.after(REPORT_MS, () => {
+    this.#timer ??= this.#clock.after(REPORT_MS, () => {
       this.#timer = undefined;
       for (const { account, here } of this.#unreported) {
         const frame = Buffer.from(JSON.stringify({ account: account.name, ...here }));

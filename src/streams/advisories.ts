@@ -17,22 +17,12 @@ export type AdvisedDelivery = Pick<Abandoned, "sequence" | "consumerSequence" | 
 
 type Owner = Pick<Stream, "account" | "config">;
 
-interface ApiAudit {
-  readonly server: string;
-  readonly account: string;
-  readonly subject: string;
-  readonly request: Buffer;
-  readonly response: string;
-}
-
 /** One account's advisories. Streams and consumers are given by name. */
 export class Advisories {
-  readonly #platform: Platform;
-  readonly #router: Router;
+  readonly #setup: { readonly platform: Platform; readonly router: Router };
 
-  constructor(options: { platform: Platform; router: Router }) {
-    this.#platform = options.platform;
-    this.#router = options.router;
+  constructor(setup: { platform: Platform; router: Router }) {
+    this.#setup = setup;
   }
 
   streamCreated(stream: string): void {
@@ -99,11 +89,7 @@ export class Advisories {
     }));
   }
 
-  terminated(
-    stream: string,
-    consumer: string,
-    delivery: AdvisedDelivery & { readonly reason: string },
-  ): void {
+  terminated(stream: string, consumer: string, delivery: AdvisedDelivery & { reason: string }): void {
     this.#aboutConsumer("MSG_TERMINATED", "terminated", stream, consumer, () => ({
       ...deliveryFields(delivery),
       reason: delivery.reason || undefined,
@@ -165,14 +151,15 @@ export class Advisories {
     this.#announce("API.LIMIT_REACHED", "api_limit_reached", () => ({ server, dropped }));
   }
 
-  apiAudit(audit: ApiAudit): void {
-    this.#announce("API", "api_audit", () => ({
-      server: audit.server,
-      client: { acc: audit.account },
-      subject: audit.subject,
-      request: audit.request.toString() || undefined,
-      response: audit.response,
-    }));
+  apiAudit(server: string, account: string, subject: string, request: Buffer, response: string): void {
+    const fields = (): object => ({
+      server,
+      client: { acc: account },
+      subject,
+      request: request.toString() || undefined,
+      response,
+    });
+    this.#announce("API", "api_audit", fields);
   }
 
   #aboutStream(event: string, type: string, stream: string, fields: () => object): void {
@@ -192,14 +179,14 @@ export class Advisories {
   }
 
   #publish(subject: string, type: string, fields: () => object): void {
-    if (!this.#router.isHeard(subject)) return;
+    if (!this.#setup.router.isHeard(subject)) return;
     const advisory = {
       type: `io.nats.jetstream.${type}`,
-      id: randomName(this.#platform.random, ID_LENGTH),
+      id: randomName(this.#setup.platform.random, ID_LENGTH),
       timestamp: formatTime(this.#now()),
       ...fields(),
     };
-    this.#router.send(subject, stringify(advisory));
+    this.#setup.router.send(subject, stringify(advisory));
   }
 
   #since(started: bigint): object {
@@ -207,7 +194,7 @@ export class Advisories {
   }
 
   #now(): bigint {
-    return msToNanoseconds(this.#platform.clock.nowMs());
+    return msToNanoseconds(this.#setup.platform.clock.nowMs());
   }
 }
 
@@ -223,34 +210,42 @@ function deliveryFields(delivery: AdvisedDelivery): object {
 
 const QUIET_MS = 10_000;
 
+interface AlarmsSetup {
+  readonly clock: Clock;
+  readonly server: string;
+  readonly cluster: () => string | undefined;
+  readonly audience: () => Advisories[];
+}
+
 export class ServerAlarms {
-  #spaceQuietUntilMs = -Infinity;
-  #requestsQuietUntilMs = -Infinity;
+  readonly #setup: AlarmsSetup;
+  readonly #quietUntilMs = { space: -Infinity, requests: -Infinity };
   /** How many requests have been dropped since the last advisory. */
   #droppedCount = 0;
 
-  constructor(
-    private readonly clock: Clock,
-    private readonly origin: { readonly server: string; cluster(): string | undefined },
-    private readonly audience: () => Advisories[],
-  ) {}
+  constructor(setup: AlarmsSetup) {
+    this.#setup = setup;
+  }
 
   onRefused(stream: string, refusal: Refusal): void {
-    if (refusal !== DISK_FULL && refusal !== OVER_SERVER_LIMIT) return;
-    const nowMs = this.clock.monotonicMs();
-    if (nowMs < this.#spaceQuietUntilMs) return;
-    this.#spaceQuietUntilMs = nowMs + QUIET_MS;
-    for (const advisories of this.audience())
-      advisories.outOfSpace(this.origin.server, this.origin.cluster(), stream);
+    if ((refusal !== DISK_FULL && refusal !== OVER_SERVER_LIMIT) || !this.#takeTurn("space")) return;
+    const { server, cluster, audience } = this.#setup;
+    for (const advisories of audience()) advisories.outOfSpace(server, cluster(), stream);
   }
 
   onRequestDropped(): void {
-    const nowMs = this.clock.monotonicMs();
     this.#droppedCount++;
-    if (nowMs < this.#requestsQuietUntilMs) return;
-    this.#requestsQuietUntilMs = nowMs + QUIET_MS;
-    for (const advisories of this.audience())
-      advisories.apiLimitReached(this.origin.server, this.#droppedCount);
+    if (!this.#takeTurn("requests")) return;
+    const { server, audience } = this.#setup;
+    for (const advisories of audience()) advisories.apiLimitReached(server, this.#droppedCount);
     this.#droppedCount = 0;
+  }
+
+  /** False while the alarm has to keep quiet. */
+  #takeTurn(alarm: "space" | "requests"): boolean {
+    const nowMs = this.#setup.clock.monotonicMs();
+    if (nowMs < this.#quietUntilMs[alarm]) return false;
+    this.#quietUntilMs[alarm] = nowMs + QUIET_MS;
+    return true;
   }
 }

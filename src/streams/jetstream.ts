@@ -1,4 +1,4 @@
-import { DEFAULT_SERVER_LIMITS, type ServerLimits } from "../config/jetstream-limits.js";
+import type { ServerLimits } from "../config/jetstream-limits.js";
 import { CATALOG_GROUP } from "../node/definition.js";
 import type { Cluster } from "../node/peers/cluster.js";
 import type { Logger } from "../platform/logger.js";
@@ -33,8 +33,8 @@ interface JetStreamOptions {
   readonly accounts: Accounts;
   readonly directory: Directory;
   /** Shown as the leader of each stream, and in audit advisories. */
-  readonly serverName?: string;
-  readonly limits?: ServerLimits;
+  readonly serverName: string;
+  readonly limits: ServerLimits;
 }
 
 interface ServedAccount {
@@ -53,16 +53,12 @@ export class JetStream {
   readonly #mirrors: Mirrors;
   readonly #transfers: ArchiveTransfers;
   readonly #pullRelay: PullRelay | undefined;
-  readonly #quorumWatch: QuorumWatch | undefined;
-  readonly #offline: OfflineStreams;
   readonly #alarms: ServerAlarms;
   readonly #batchTotals: BatchTotals;
   readonly #clusterHandover: ClusterHandover | undefined;
   readonly #restartHandover: RestartHandover | undefined;
-  readonly #stopWatching: (() => void) | undefined;
   readonly #usage: AccountUsage;
-  readonly #stopListening: () => void;
-  readonly #stopAdopting: () => void;
+  readonly #undo: (() => void)[] = [];
   readonly #requests: RequestQueue;
   readonly #accounts = new Map<Account, ServedAccount>();
   readonly #services = new Map<Stream, StreamService>();
@@ -72,11 +68,10 @@ export class JetStream {
   constructor(options: JetStreamOptions) {
     const { platform, logger, accounts, directory } = options;
     const { cluster } = directory;
-    const { clock } = platform;
+    const { clock, budget } = platform;
     const contextOf = (account: string): ApiContext => this.#contextOf(account);
     this.#options = options;
-    this.#limits = options.limits ?? DEFAULT_SERVER_LIMITS;
-    const { budget } = options.platform;
+    this.#limits = options.limits;
     this.#requests = new RequestQueue(budget);
     this.#batchTotals = new BatchTotals(this.#limits.batch, budget);
     this.#transfers = new ArchiveTransfers(clock, logger, budget);
@@ -89,15 +84,20 @@ export class JetStream {
     serveLeaderCalls(directory.node.rpc, LEADER_CALLS, (account) =>
       this.#isClosed ? undefined : contextOf(account),
     );
-    const origin = { server: options.serverName ?? "holdfast", cluster: () => cluster?.mesh.clusterName };
-    this.#alarms = new ServerAlarms(clock, origin, () => this.#operatorsAdvisories());
+    this.#alarms = new ServerAlarms({
+      clock,
+      server: options.serverName,
+      cluster: () => cluster?.mesh.clusterName,
+      audience: () => this.#operatorsAdvisories(),
+    });
+    const advisoriesOf = (account: string): Advisories => contextOf(account).advisories;
+    const quorumWatch = cluster && new QuorumWatch({ clock, directory, cluster, advisoriesOf });
     if (cluster) {
-      this.#quorumWatch = new QuorumWatch(clock, directory, cluster, (name) => contextOf(name).advisories);
       const onNotice = (from: string, notice: HandoverNotice): void =>
         this.#pullRelay?.onNotice(from, notice);
       this.#clusterHandover = new ClusterHandover({ clock, directory, cluster, onNotice });
       this.#pullRelay = new PullRelay(clock, directory, cluster, this.#clusterHandover);
-      this.#stopWatching = this.#announceCatalogElections(cluster);
+      this.#undo.push(this.#announceCatalogElections(cluster));
       receiveRelayed(cluster.mesh, (account, request) =>
         this.#serve(accounts.get(account)).api.accept(request),
       );
@@ -108,28 +108,33 @@ export class JetStream {
         new Set(definitions.map(({ id }) => id)),
       );
     }
-    this.#offline = new OfflineStreams(accounts, directory);
-    this.#stopListening = directory.watch({
+    const offline = new OfflineStreams(accounts, directory);
+    const stopListening = directory.watch({
       onDefinition: (before, after) => {
+        const definition = (after ?? before)!;
         if (before) this.#relations.remove(before);
         if (after) this.#relations.add(after);
-        this.#mirrors.onDefinition((after ?? before)!);
-        this.outboxes.changed.notify((after ?? before)!.id);
-        this.#quorumWatch?.review((after ?? before)!.id);
-        this.#offline.review((after ?? before)!.id);
+        this.#mirrors.onDefinition(definition);
+        this.outboxes.changed.notify(definition.id);
+        quorumWatch?.review(definition.id);
+        offline.review(definition.id);
       },
       onStreamStaged: (stream) => this.#watchStaged(stream),
       onStreamStarted: (stream) => this.#start(stream),
       onStreamStopped: (stream, cause) => this.#stop(stream, cause),
     });
     for (const stream of directory.staged.values()) this.#watchStaged(stream);
-    this.#stopAdopting = accounts.watch((account) => {
+    const stopAdopting = accounts.watch((account) => {
       this.#serve(account);
       for (const definition of directory.definitions(account.name).values()) {
         this.#relations.add(definition);
-        this.#quorumWatch?.review(definition.id);
+        quorumWatch?.review(definition.id);
       }
       for (const stream of directory.streams(account.name).values()) this.#start(stream);
+    });
+    this.#undo.push(stopListening, stopAdopting, () => {
+      offline.close();
+      quorumWatch?.close();
     });
   }
 
@@ -150,17 +155,13 @@ export class JetStream {
 
   close(): void {
     this.#isClosed = true;
-    this.#stopListening();
-    this.#stopWatching?.();
-    this.#stopAdopting();
-    this.#offline.close();
+    for (const undo of this.#undo) undo();
     this.#usage.close();
     this.outboxes.close();
     this.#mirrors.close();
     this.#requests.close();
     this.#transfers.stop();
     this.#pullRelay?.close();
-    this.#quorumWatch?.close();
     this.#clusterHandover?.close();
     for (const { api } of this.#accounts.values()) api.close();
     for (const stream of this.#services.keys()) this.#stop(stream, "shutdown");
@@ -178,7 +179,7 @@ export class JetStream {
   #serve(account: Account): ServedAccount {
     const known = this.#accounts.get(account);
     if (known) return known;
-    const { platform, logger, directory, accounts, serverName = "holdfast" } = this.#options;
+    const { platform, logger, directory, accounts, serverName } = this.#options;
     const { router } = account;
     const context: ApiContext = {
       platform,
@@ -211,12 +212,12 @@ export class JetStream {
   }
 
   #start(stream: Stream): void {
-    const { platform, logger, directory } = this.#options;
+    const { platform, logger, directory, accounts } = this.#options;
     const { router, advisories } = this.#contextOf(stream.account);
-    const { domain } = this.#options.accounts;
+    const { domain } = accounts;
     // Meeting its account for the first time has started it.
     if (this.#services.has(stream)) return;
-    this.#usage.add(this.#options.accounts.get(stream.account), stream);
+    this.#usage.add(accounts.get(stream.account), stream);
     const handover = this.#clusterHandover ?? this.#restartHandover;
     const electedAtMs = directory.cluster && platform.clock.nowMs();
     this.#services.set(

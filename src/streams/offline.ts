@@ -1,8 +1,9 @@
 // Answers for the streams that quarantines have stopped. Every node answers its own clients, so that they learn the
 // cause where they would otherwise time out or hear that nobody responds.
 import type { Accounts } from "../routing/account.js";
-import type { Message, Subscription } from "../routing/message.js";
 import { errorView, type Refusal } from "../support/refusal.js";
+import { listenHere } from "./delivery/context.js";
+import { PULL_PREFIX } from "./delivery/pull-request.js";
 import { sendStatus } from "./delivery/status.js";
 import type { StreamDefinition } from "./definition.js";
 import type { Directory } from "./directory.js";
@@ -40,23 +41,17 @@ export class OfflineStreams {
   #answerFor({ account, config }: StreamDefinition, refusal: Refusal): () => void {
     const { router } = this.#accounts.get(account);
     const ack = JSON.stringify({ error: errorView(refusal), stream: config.name, seq: 0 });
-    const on = (subject: string, answer: (reply: string) => void): Subscription => ({
-      subject,
-      queue: "",
-      endpoint: undefined,
-      deliver: ({ reply }: Message) => {
+    const status = `${refusal.status} ${refusal.description}`;
+    const on = (subject: string, answer: (reply: string) => void): (() => void) =>
+      listenHere(router, subject, ({ reply }) => {
         if (reply !== "") answer(reply);
         return true;
-      },
-    });
-    const captured = config.no_ack ? [] : (config.subjects ?? []);
-    const subscriptions = [
+      });
+    const captured = config.no_ack ? [] : config.subjects;
+    const stops = [
       ...captured.map((subject) => on(subject, (reply) => router.reply(reply, ack))),
-      on(`$JS.API.CONSUMER.MSG.NEXT.${config.name}.*`, (reply) =>
-        sendStatus(router, reply, `${refusal.status} ${refusal.description}`),
-      ),
+      on(`${PULL_PREFIX}${config.name}.*`, (reply) => sendStatus(router, reply, status)),
     ];
-    for (const subscription of subscriptions) router.subscribe(subscription);
-    return () => subscriptions.forEach((subscription) => router.unsubscribe(subscription));
+    return () => stops.forEach((stop) => stop());
   }
 }

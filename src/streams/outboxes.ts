@@ -21,12 +21,11 @@ import { Refusal, UNAVAILABLE } from "../support/refusal.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
 import { Watchers } from "../support/watchers.js";
 import type { StreamDefinition } from "./definition.js";
-import type { Directory } from "./directory.js";
+import { type Directory, LEADER_WAIT_MS } from "./directory.js";
 import { rewritten } from "./features/transforms/config.js";
 import type { StreamLog } from "./leader/log.js";
 import { OUTDATED, type ReceiveCommand } from "./machine/outbox.js";
 
-const LEADER_WAIT_MS = 2000;
 /** A source that is gone is remembered this long after its last message, since a repeat may be on its way. */
 const LINGER_MS = 10 * 60_000;
 
@@ -109,8 +108,9 @@ export class StreamOutboxes implements OutboxTransport {
   /** Whether this node's catalog is as new as the destination, which an earlier leader of the sender may have found. */
   async #catchUpWith(account: string, destination: OutboxDestination): Promise<boolean> {
     const version = this.#definitionOf(account, destination)?.version ?? 0;
-    if (version >= destination.version || this.#directory.isDeleted(destination.id)) return true;
-    return this.#directory.cluster?.syncCatalog(LEADER_WAIT_MS) ?? true;
+    return (
+      version >= destination.version || this.#directory.isDeleted(destination.id) || this.#directory.sync()
+    );
   }
 
   async #receive(batch: OutboxBatch): Promise<Receipt> {

@@ -7,31 +7,33 @@ import type { Directory } from "./directory.js";
 
 export const LEADERLESS_MS = 10_000;
 
+interface QuorumWatchSetup {
+  readonly clock: Clock;
+  readonly directory: Directory;
+  readonly cluster: Cluster;
+  readonly advisoriesOf: (account: string) => Advisories;
+}
+
 export class QuorumWatch {
+  readonly #setup: QuorumWatchSetup;
   /** By group, while it has no leader. Each spell is announced once. */
   readonly #timers = new Map<number, Timer>();
   readonly #stopWatching: () => void;
 
-  constructor(
-    private readonly clock: Clock,
-    private readonly directory: Directory,
-    private readonly cluster: Cluster,
-    private readonly advisoriesOf: (account: string) => Advisories,
-  ) {
-    this.#stopWatching = cluster.watchLeaders((group) => this.review(group));
+  constructor(setup: QuorumWatchSetup) {
+    this.#setup = setup;
+    this.#stopWatching = setup.cluster.watchLeaders((group) => this.review(group));
   }
 
   /** The group's leader or its definition may have changed. */
   review(group: number): void {
-    const isLeaderless = this.cluster.leaderOf(group) === undefined && this.directory.definitionOf(group);
-    if (!isLeaderless) {
+    const { clock, cluster, directory } = this.#setup;
+    if (cluster.leaderOf(group) !== undefined || directory.definitionOf(group) === undefined) {
       this.#timers.get(group)?.cancel();
       this.#timers.delete(group);
     } else if (!this.#timers.has(group)) {
-      this.#timers.set(
-        group,
-        this.clock.after(LEADERLESS_MS, () => this.#announce(group)),
-      );
+      const timer = clock.after(LEADERLESS_MS, () => this.#announce(group));
+      this.#timers.set(group, timer);
     }
   }
 
@@ -42,15 +44,12 @@ export class QuorumWatch {
 
   /** Of the replicas that reach one another, the first speaks for all. */
   #announce(group: number): void {
-    const { cluster, clock } = this;
+    const { clock, cluster, directory, advisoriesOf } = this.#setup;
     const { self, peers } = cluster.mesh;
-    const definition = this.directory.definitionOf(group);
+    const definition = directory.definitionOf(group);
     if (definition?.replicas.find((node) => node === self || peers.has(node)) !== self) return;
     const { replicas } = electionView(cluster, clock, group);
-    this.advisoriesOf(definition.account).quorumLost(
-      definition.config.name,
-      this.directory.replicaOf(group)?.consumerNames ?? [],
-      replicas,
-    );
+    const consumers = directory.replicaOf(group)?.consumerNames ?? [];
+    advisoriesOf(definition.account).quorumLost(definition.config.name, consumers, replicas);
   }
 }

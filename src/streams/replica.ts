@@ -33,6 +33,7 @@ import { MachineState, type StreamState, summarize } from "./machine/state.js";
 import { StreamMemory } from "./memory.js";
 
 const RANGES_NAMED_MAX = 5;
+const MIRROR_ADVICE = ". Create the mirror again to fetch those that its origin still has";
 /** How many pages are encoded before other work has a turn. */
 const PAGES_PER_TURN = 16;
 /** With this many pages' worth of changes, a checkpoint is taken soon, since it holds them all until it is saved. */
@@ -98,18 +99,14 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
       title: `stream '${account} > ${config.name}'`,
       index,
       compresses: () => this.state.config.compression === "s2",
-      describeLoss: (lost) => this.#describeLoss(lost),
+      describeLoss: (lost) => describeLoss(lost) + (this.#isMirror ? MIRROR_ADVICE : ""),
     });
     this.#ids = store.files && new IdLog(store.files);
     this.#ceiling = new Ceiling(store);
     this.#isMirror = config.mirror !== undefined;
     const messages = new Messages(index, this.payloads, config.storage, tuning);
     this.state = new MachineState(config, messages, new Duplicates(seed), this.#ids);
-    this.memory = new StreamMemory(
-      platform.budget,
-      this.state,
-      store.files === undefined ? this.payloads : undefined,
-    );
+    this.memory = new StreamMemory(platform.budget, this.state, store.files ? undefined : this.payloads);
     this.group = new Group(setup, this);
     if (config.persist_mode === "async") store.saveEagerly(() => this.group.consensus?.hasPeers === false);
   }
@@ -403,11 +400,6 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
     this.payloads.close();
     this.memory.close();
   }
-
-  #describeLoss(lost: readonly Range[]): string {
-    const advice = this.#isMirror ? ". Create the mirror again to fetch those that its origin still has" : "";
-    return describeLoss(lost) + advice;
-  }
 }
 
 function describeLoss(lost: readonly Range[]): string {
@@ -425,41 +417,39 @@ const LASTS_MS = 2000;
  * with it the last sequence, the stream resumes above this, so no sequence is ever given out twice.
  */
 class Ceiling {
-  #value: number;
+  value: number;
+  readonly #store: GroupStore;
   #step: number;
   #raisedAtMs = -Infinity;
   #raising: Promise<void> | undefined;
 
-  constructor(private readonly store: GroupStore) {
-    this.#value = store.files === undefined ? Infinity : store.ceiling;
+  constructor(store: GroupStore) {
+    this.#store = store;
+    this.value = store.files === undefined ? Infinity : store.ceiling;
     this.#step = Math.min(STEP_MIN, store.store.context.tuning.ceilingStep);
-  }
-
-  get value(): number {
-    return this.#value;
   }
 
   /** Undefined if sequences through this one may be used now; otherwise, ask again when it resolves. */
   reserve(sequence: number): Promise<void> | undefined {
-    if (sequence + this.#step / 2 > this.#value) this.#raising ??= this.#raise(sequence);
-    return sequence <= this.#value ? undefined : this.#raising;
+    if (sequence + this.#step / 2 > this.value) this.#raising ??= this.#raise(sequence);
+    return sequence <= this.value ? undefined : this.#raising;
   }
 
   /** No sequence above this one may have been used, nor be used before the next start. */
   async lowerTo(sequence: number): Promise<void> {
-    if (sequence < this.#value) await this.store.saveCeiling((this.#value = sequence));
+    if (sequence < this.value) await this.#store.saveCeiling((this.value = sequence));
   }
 
   #raise(sequence: number): Promise<void> {
-    const { platform, tuning, halt } = this.store.store.context;
+    const { platform, tuning, halt } = this.#store.store.context;
     const nowMs = platform.clock.monotonicMs();
     // A small step keeps the gap small if it is ever jumped, and a large one keeps a busy stream from waiting.
     const step = nowMs - this.#raisedAtMs < LASTS_MS ? 4 * this.#step : Math.max(STEP_MIN, this.#step / 2);
     this.#step = Math.min(Math.floor(step), tuning.ceilingStep);
     this.#raisedAtMs = nowMs;
     const value = sequence + this.#step;
-    const raising = this.store.saveCeiling(value).then(() => {
-      this.#value = value;
+    const raising = this.#store.saveCeiling(value).then(() => {
+      this.value = value;
       this.#raising = undefined;
     });
     raising.catch(halt);

@@ -42,7 +42,8 @@ test.for([
   };
   const heard: unknown[] = [];
   const advisories = { quorumLost: (...names: unknown[]) => heard.push(names.slice(0, 2)) };
-  const watch = new QuorumWatch({ after, monotonicMs: () => 0 }, directory, cluster, () => advisories);
+  const clock = { after, monotonicMs: () => 0 };
+  const watch = new QuorumWatch({ clock, directory, cluster, advisoriesOf: () => advisories });
   watch.review(7);
   watch.review(7);
   for (const fire of timers) fire();

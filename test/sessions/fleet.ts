@@ -96,9 +96,7 @@ export class Fleet {
 
   async addStream(name, subjects, more = {}) {
     const request = Buffer.from(JSON.stringify({ name, subjects, num_replicas: this.hosts.length }));
-    const defaults = resolveStreamConfig(parseRequest(streamConfigRequest, request), {
-      allowsReplicas: true,
-    });
+    const defaults = resolveStreamConfig(parseRequest(streamConfigRequest, request), true);
     const config = Object.assign(defaults, { duplicate_window: 0n }, more);
     for (const { server } of this.hosts) await server.directory.putStream(GLOBAL_ACCOUNT_NAME, () => config);
     await this.until(`${name} is served`, () => this.stream(name) !== undefined);

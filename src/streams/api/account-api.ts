@@ -5,15 +5,16 @@ import {
   type Message,
   type Requester,
   requesterOf,
-  type Subscription,
 } from "../../routing/message.js";
 import type { Crossing } from "../../routing/router.js";
 import { ANY_TAIL, ANY_TOKEN, isSubjectSubset } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
+import { describeBug } from "../../support/errors.js";
 import { andThen, type MaybePromise } from "../../support/maybe.js";
 import { API_LEVEL } from "../../support/reference.js";
 import { errorView, Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import type { ServerAlarms } from "../advisories.js";
+import { listenHere } from "../delivery/context.js";
 import { NO_RESPONDERS } from "../delivery/status.js";
 import { isOrderedPush } from "../machine/config.js";
 import { LEVEL_TOO_LOW, OVERLOADED } from "../machine/refusals.js";
@@ -27,7 +28,7 @@ import {
   isSystemAccount,
 } from "./context.js";
 import { DIRECT_GET, ENDPOINTS, handleOnLeader, packRequest } from "./endpoints.js";
-import { describeFailure, NOT_ENABLED_FOR_ACCOUNT, refusalFor } from "./errors.js";
+import { NOT_ENABLED_FOR_ACCOUNT, refusalFor } from "./errors.js";
 import { stringify } from "./json.js";
 import { askStream, withCurrentCatalog } from "./leader-calls.js";
 import { directGet, type ReplyTo, replyWithRefusal, replyWithStatus } from "./messages.js";
@@ -49,13 +50,12 @@ type Order = Pick<Job, "exclusive" | "fenced" | "after">;
 
 /** Listens on one account's `$JS.API` subjects, and takes each request to its handler and its answer back. */
 export class AccountApi {
-  readonly #stopClaiming: () => void;
   readonly #context: ApiContext;
   readonly #queue: RequestQueue;
   readonly #alarms: ServerAlarms;
   readonly #ephemerals: EphemeralConsumers;
-  readonly #subscriptions: Subscription[] = [];
-  readonly #bySubject = new SubjectTrie<Subscription>();
+  readonly #undo: (() => void)[] = [];
+  readonly #bySubject = new SubjectTrie<(message: Message) => boolean>();
 
   constructor(context: ApiContext, queue: RequestQueue, alarms: ServerAlarms) {
     this.#context = context;
@@ -64,41 +64,34 @@ export class AccountApi {
     this.#ephemerals = new EphemeralConsumers(context);
     for (const endpoint of ENDPOINTS) this.#listen(endpoint.subject, (call) => this.#onCall(endpoint, call));
     for (const subject of DIRECT_GET_SUBJECTS) this.#listen(subject, (call) => this.#onDirectGet(call));
-    this.#stopClaiming = context.router.claimRequests((subject, exit) =>
-      isKeptFromImport(context, subject, exit),
+    this.#undo.push(
+      context.router.claimRequests((subject, exit) => isKeptFromImport(context, subject, exit)),
     );
   }
 
   /** A request that another node has passed on, whose client would otherwise wait for an answer in vain. */
   accept(request: Message): void {
-    const taken = this.#bySubject.match(request.subject).some((each) => each.deliver(request));
+    const taken = this.#bySubject.match(request.subject).some((deliver) => deliver(request));
     // The node that passed it on has sent it through the account's imports too.
     if (!taken && request.reply !== "" && !isLeftToImport(this.#context, request.subject))
       replyWithStatus({ router: this.#context.router, subject: request.reply }, NO_RESPONDERS);
   }
 
   close(): void {
-    this.#stopClaiming();
     this.#ephemerals.close();
-    for (const subscription of this.#subscriptions) {
-      this.#context.router.unsubscribe(subscription);
-      this.#bySubject.remove(subscription.subject, subscription);
-    }
+    for (const undo of this.#undo) undo();
   }
 
   #listen(template: string, accept: (call: Call) => boolean): void {
     const tokens = `$JS.API.${template}`.split(".");
-    const subscription: Subscription = {
-      subject: tokens.map(wildcardFor).join("."),
-      queue: "",
-      endpoint: undefined,
-      // Clients choose where the server's own messages go, so one that arrives here is not a request.
-      deliver: (message) =>
-        message.origin !== undefined && accept(this.#callOf(tokens, message, message.origin)),
-    };
-    this.#subscriptions.push(subscription);
-    this.#bySubject.insert(subscription.subject, subscription);
-    this.#context.router.subscribe(subscription);
+    const subject = tokens.map(wildcardFor).join(".");
+    // Clients choose where the server's own messages go, so one that arrives here is not a request.
+    const deliver = (message: Message): boolean =>
+      message.origin !== undefined && accept(this.#callOf(tokens, message, message.origin));
+    this.#bySubject.insert(subject, deliver);
+    this.#undo.push(listenHere(this.#context.router, subject, deliver), () =>
+      this.#bySubject.remove(subject, deliver),
+    );
   }
 
   #callOf(template: readonly string[], message: Message, origin: Endpoint): Call {
@@ -217,12 +210,7 @@ export class AccountApi {
         return fail(error);
       }
     };
-    const taken = this.#queue.submit(call.reply.origin, {
-      payloadBytes: call.payload.length,
-      ...order,
-      run,
-    });
-    if (taken) return;
+    if (this.#queue.submit(call.reply.origin, { payloadBytes: call.payload.length, ...order, run })) return;
     refuse(OVERLOADED);
     this.#alarms.onRequestDropped();
   }
@@ -238,13 +226,7 @@ export class AccountApi {
     if (call.reply.subject !== "") router.reply(call.reply.subject, response);
     // An audit would show a stream's messages to clients that may not read them.
     if ((endpoint.response === "stream_msg_get" && !refused) || endpoint.response === "stream_import") return;
-    advisories.apiAudit({
-      server: server.name,
-      account,
-      subject: call.subject,
-      request: call.payload,
-      response,
-    });
+    advisories.apiAudit(server.name, account, call.subject, call.payload, response);
   }
 }
 
@@ -317,11 +299,13 @@ interface Ephemeral {
 /** Those that this node's clients have made in one account. */
 class EphemeralConsumers {
   readonly close: () => void;
+  readonly #context: ApiContext;
   /** By the names of the stream and the consumer. */
   readonly #all = new Map<string, Ephemeral>();
   #sweepCount = SWEEP_COUNT_MIN;
 
-  constructor(private readonly context: ApiContext) {
+  constructor(context: ApiContext) {
+    this.#context = context;
     this.close = context.router.watchRevocations((isRevoked) => this.#deleteRevoked(isRevoked));
   }
 
@@ -330,17 +314,11 @@ class EphemeralConsumers {
     if (!requester?.user || !response.includes('"deliver_subject"')) return;
     const { data } = created.safeParse(JSON.parse(response));
     if (data === undefined) return;
-    const createdAtMs = this.context.platform.clock.monotonicMs();
+    const createdAtMs = this.#context.platform.clock.monotonicMs();
     if (this.#all.size >= this.#sweepCount) this.#sweep(createdAtMs);
     const { name: consumer, config } = data;
-    this.#all.set(`${stream} ${consumer}`, {
-      stream,
-      consumer,
-      target: config.deliver_subject,
-      isOrdered: isOrderedPush(config),
-      requester,
-      createdAtMs,
-    });
+    const [target, isOrdered] = [config.deliver_subject, isOrderedPush(config)];
+    this.#all.set(`${stream} ${consumer}`, { stream, consumer, target, isOrdered, requester, createdAtMs });
   }
 
   #deleteRevoked(isRevoked: IsRevoked): void {
@@ -349,7 +327,7 @@ class EphemeralConsumers {
       this.#all.delete(key);
       // One that was made for others to read must outlast its maker's rights. Only this node's readers can be told
       // apart, but a client makes an ordered consumer for itself alone.
-      const readers = this.context.router.subscribers(each.target);
+      const readers = this.#context.router.subscribers(each.target);
       if (each.isOrdered || readers.some(({ endpoint }) => endpoint?.user === each.requester.user))
         void this.#delete(each);
     }
@@ -358,18 +336,16 @@ class EphemeralConsumers {
   async #delete({ stream, consumer }: Ephemeral): Promise<void> {
     const endpoint = ENDPOINTS.find(({ response }) => response === "consumer_delete")!;
     try {
-      await handleOnLeader(this.context, endpoint, { stream, consumer, filter: "", payload: NO_PAYLOAD });
+      await handleOnLeader(this.#context, endpoint, { stream, consumer, filter: "", payload: NO_PAYLOAD });
     } catch (error) {
-      this.context.logger.error(
-        `Could not delete consumer ${stream} > ${consumer}: ${describeFailure(error)}`,
-      );
+      this.#context.logger.error(`Could not delete consumer ${stream} > ${consumer}: ${describeBug(error)}`);
     }
   }
 
   /** There is no timer: those that nobody reads are swept out as others come. */
   #sweep(nowMs: number): void {
     for (const [key, { target, createdAtMs }] of this.#all)
-      if (createdAtMs + SUBSCRIBE_WAIT_MS < nowMs && !this.context.router.hasInterest(target))
+      if (createdAtMs + SUBSCRIBE_WAIT_MS < nowMs && !this.#context.router.hasInterest(target))
         this.#all.delete(key);
     this.#sweepCount = Math.max(SWEEP_COUNT_MIN, this.#all.size * 2);
   }

@@ -23,9 +23,17 @@ import { parseRequest } from "./json.js";
 export interface ApiContext {
   readonly platform: Platform;
   readonly logger: Logger;
-  readonly server: ApiServer;
+  readonly server: { readonly name: string; readonly domain: string | undefined; limits(): ServerLimits };
   readonly directory: Directory;
-  readonly features: ApiFeatures;
+  /** The node's part of each feature that has a say in a request. */
+  readonly features: {
+    readonly relations: Relations;
+    readonly mirrors: Pick<Mirrors, "view">;
+    readonly outboxes: Pick<StreamOutboxes, "announce">;
+    readonly transfers: ArchiveTransfers;
+    /** Ends once the ordered push consumers made so far would be made anew after a restart. */
+    orderedConsumersSaved(): Promise<void> | undefined;
+  };
   /** Undefined unless this node serves the stream. */
   serviceOf(stream: Stream): StreamService | undefined;
 
@@ -34,22 +42,6 @@ export interface ApiContext {
   readonly router: Router;
   readonly advisories: Advisories;
   readonly statistics: { total: number; errors: number };
-}
-
-export interface ApiServer {
-  readonly name: string;
-  readonly domain: string | undefined;
-  limits(): ServerLimits;
-}
-
-/** The node's part of each feature that has a say in a request. */
-export interface ApiFeatures {
-  readonly relations: Relations;
-  readonly mirrors: Pick<Mirrors, "view">;
-  readonly outboxes: Pick<StreamOutboxes, "announce">;
-  readonly transfers: ArchiveTransfers;
-  /** Ends once the ordered push consumers made so far would be made anew after a restart. */
-  orderedConsumersSaved(): Promise<void> | undefined;
 }
 
 /** The names come from the request's subject, and are empty where it has none. */

@@ -1,6 +1,7 @@
 // The API's errors. Clients match on the codes, and some on the descriptions, so both are nats-server's.
 import type { Logger } from "../../platform/logger.js";
 import { FileAccessError } from "../../store/errors.js";
+import { describeBug } from "../../support/errors.js";
 import { Refusal } from "../../support/refusal.js";
 import { UNREADABLE } from "../machine/refusals.js";
 
@@ -28,13 +29,8 @@ export const NOT_LEADER = new Refusal(500, 10009, "JetStream cluster can not han
 export function refusalFor(error: unknown, logger: Logger, request: string): Refusal {
   // The store has said so in the log, once for all the requests that meet it.
   if (error instanceof FileAccessError) return UNREADABLE;
-  logger.error(`${request} failed: ${describeFailure(error)}`);
+  logger.error(`${request} failed: ${describeBug(error)}`);
   return REQUEST_FAILED;
-}
-
-/** For the log, beside a `REQUEST_FAILED`. */
-export function describeFailure(error: unknown): string {
-  return error instanceof Error ? (error.stack ?? error.message) : String(error);
 }
 
 export function invalidJson(cause: string): Refusal {

@@ -289,12 +289,8 @@ function queryOf({ payload, filter }: ApiRequest): MessageQuery | string {
 function nextInOrder(stream: Stream, query: MessageQuery): Batch | string {
   const filter = filterOf(query);
   if (!isValidSubject(filter)) return NOT_FOUND;
-  const sequences = findMany(
-    stream,
-    startOf(stream, query),
-    filter,
-    Math.min(query.batch, BATCH_MESSAGES_MAX),
-  );
+  const limit = Math.min(query.batch, BATCH_MESSAGES_MAX);
+  const sequences = findMany(stream, startOf(stream, query), filter, limit);
   const last = sequences.at(-1);
   if (last === undefined) return NOT_FOUND;
   return { sequences, matching: sequences.length + countFrom(stream, last + 1, filter), trailer: "" };

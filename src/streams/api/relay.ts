@@ -3,12 +3,12 @@
 import { CATALOG_GROUP } from "../../node/definition.js";
 import type { Mesh, Peer } from "../../mesh/mesh.js";
 import { Leaders } from "../../mesh/leaders.js";
-import type { Account, Accounts } from "../../routing/account.js";
-import type { Endpoint, Message, Subscription } from "../../routing/message.js";
+import type { Accounts } from "../../routing/account.js";
+import type { Endpoint, Message } from "../../routing/message.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
+import { listenHere } from "../delivery/context.js";
+import { PULL_PREFIX } from "../delivery/pull-request.js";
 
-const API_SUBJECTS = "$JS.API.>";
-const PULL_PREFIX = "$JS.API.CONSUMER.MSG.NEXT.";
 /** Of one peer. Past this, the client that has gone longest without a request is forgotten. */
 const CLIENTS_MAX = 16_384;
 
@@ -23,22 +23,14 @@ export class ApiRelay {
   constructor(accounts: Accounts, mesh: Mesh) {
     this.#mesh = mesh;
     this.#leaders = new Leaders(mesh);
-    this.#undo.push(accounts.watch((account) => this.#serve(account)));
+    const stopAdopting = accounts.watch(({ name, router }) => {
+      this.#undo.push(listenHere(router, "$JS.API.>", (message) => this.#pass(name, message)));
+    });
+    this.#undo.push(stopAdopting);
   }
 
   close(): void {
     for (const undo of this.#undo.splice(0)) undo();
-  }
-
-  #serve({ name, router }: Account): void {
-    const subscription: Subscription = {
-      subject: API_SUBJECTS,
-      queue: "",
-      endpoint: undefined,
-      deliver: (message) => this.#pass(name, message),
-    };
-    router.subscribe(subscription);
-    this.#undo.push(() => router.unsubscribe(subscription));
   }
 
   #pass(account: string, { subject, reply, bytes, start, end, headerBytes, origin }: Message): boolean {
@@ -93,15 +85,8 @@ export function receiveRelayed(mesh: Mesh, accept: (account: string, request: Me
     const [account, subject, reply] = [reader.text(), reader.text(), reader.text()];
     const headerBytes = reader.count();
     const bytes = reader.bytes();
-    accept(account, {
-      subject,
-      reply,
-      bytes,
-      start: 0,
-      end: bytes.length,
-      headerBytes,
-      origin: reader.done ? relayedClient("") : clientOf(from, reader.text(), reader.count()),
-    });
+    const origin = reader.done ? relayedClient("") : clientOf(from, reader.text(), reader.count());
+    accept(account, { subject, reply, bytes, start: 0, end: bytes.length, headerBytes, origin });
   });
 }
 

@@ -123,25 +123,6 @@ const COPY_PUBLISHING_RULES: readonly Rule<[RequestedStream]>[] = [
   ],
 ];
 
-const PUBLISHING_UPDATE_RULES: readonly Rule<[before: StreamConfig, after: StreamConfig]>[] = [
-  [
-    (before, after) => before.allow_msg_ttl === true && after.allow_msg_ttl !== true,
-    invalidConfig("message TTL status can not be disabled"),
-  ],
-  [
-    (before, after) => before.allow_msg_counter !== after.allow_msg_counter,
-    invalidConfig("stream configuration update can not change message counter setting"),
-  ],
-  [
-    (before, after) => before.allow_msg_schedules === true && after.allow_msg_schedules !== true,
-    invalidConfig("message schedules can not be disabled"),
-  ],
-  [
-    (before, after) => before.persist_mode !== after.persist_mode,
-    invalidConfig("stream configuration update can not change persist mode"),
-  ],
-];
-
 const PEDANTIC_RULES: readonly Rule<[RequestedStream]>[] = [
   ...LIMITS.map((limit): Rule<[RequestedStream]> => [
     (c) => c[limit] < -1,
@@ -214,6 +195,19 @@ const UPDATE_RULES: readonly Rule<[before: StreamConfig, after: StreamConfig]>[]
   [(before, after) => before.sealed && !after.sealed, cannotUpdate("unseal a sealed stream")],
   [(before, after) => before.deny_delete && !after.deny_delete, cannotUpdate("cancel deny message deletes")],
   [(before, after) => before.deny_purge && !after.deny_purge, cannotUpdate("cancel deny purge")],
+  [
+    (before, after) => before.allow_msg_ttl === true && after.allow_msg_ttl !== true,
+    invalidConfig("message TTL status can not be disabled"),
+  ],
+  [
+    (before, after) => before.allow_msg_counter !== after.allow_msg_counter,
+    cannotUpdate("change message counter setting"),
+  ],
+  [
+    (before, after) => before.allow_msg_schedules === true && after.allow_msg_schedules !== true,
+    invalidConfig("message schedules can not be disabled"),
+  ],
+  [(before, after) => before.persist_mode !== after.persist_mode, cannotUpdate("change persist mode")],
 ];
 
 /** Nothing may leave a sealed stream, whatever else its configuration says. */
@@ -225,14 +219,10 @@ const SEALED_SETTINGS = {
   allow_rollup_hdrs: false,
 } as const;
 
-export interface Leeway {
-  readonly allowsReplicas: boolean;
-}
-
 /** Checks everything that does not depend on other streams, or on what this one was before. */
 export function resolveStreamConfig(
   requested: RequestedStream,
-  { allowsReplicas }: Leeway,
+  allowsReplicas: boolean,
 ): StreamConfig | Refusal {
   const config = withDefaults(requested);
   return (
@@ -253,7 +243,7 @@ export function withSeal(config: StreamConfig): StreamConfig {
 }
 
 export function checkStreamUpdate(before: StreamConfig, after: StreamConfig): Refusal | undefined {
-  return firstBroken(UPDATE_RULES, before, after) ?? firstBroken(PUBLISHING_UPDATE_RULES, before, after);
+  return firstBroken(UPDATE_RULES, before, after);
 }
 
 function checkSubjects(config: StreamConfig): Refusal | undefined {

@@ -39,7 +39,7 @@ import {
   streamInfoRequest,
   streamListRequest,
 } from "./requests.js";
-import { checkStreamUpdate, type Leeway, resolveStreamConfig, withSeal } from "./stream-config.js";
+import { checkStreamUpdate, resolveStreamConfig, withSeal } from "./stream-config.js";
 import {
   definitionView,
   LIST_PAGE_SIZE,
@@ -150,7 +150,7 @@ export const createStream = withBody(streamConfigRequest, async (context, reques
 
 export const updateStream = withBody(streamConfigRequest, async (context, requested, request) => {
   // A standalone nats-server takes any replica count in an update, and clients count on that.
-  const config = checkedConfig(context, request, requested, { allowsReplicas: true });
+  const config = checkedConfig(context, request, requested, true);
   if (config instanceof Refusal) return config;
   const definition =
     (await checkOnStreamLeader(context, config)) ??
@@ -274,11 +274,11 @@ export function checkedConfig(
   context: ApiContext,
   request: ApiRequest,
   requested: RequestedStream,
-  leeway: Leeway = { allowsReplicas: context.directory.cluster !== undefined },
+  allowsReplicas = context.directory.cluster !== undefined,
 ): StreamConfig | Refusal {
   if (requested.name !== request.stream) return STREAM_MISMATCH;
   if (hasPathSeparator(requested.name)) return NAME_IS_PATH;
-  const resolved = resolveStreamConfig(requested, leeway);
+  const resolved = resolveStreamConfig(requested, allowsReplicas);
   const config = withinDuplicateWindow(context.server.limits(), requested.duplicate_window, resolved);
   return config instanceof Refusal
     ? config

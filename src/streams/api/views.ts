@@ -128,15 +128,14 @@ export function consumerConfigView(config: ConsumerConfig): object {
     ...config,
     opt_start_time: timeView(config.opt_start_time),
     pause_until: timeView(config.pause_until),
-    metadata: shownMetadata(
-      config.metadata,
-      config.ack_policy === "flow_control"
-        ? FLOW_CONTROL_API_LEVEL
-        : (config.pause_until ?? config.priority_policy) === undefined
-          ? 0
-          : PAUSE_AND_PRIORITY_API_LEVEL,
-    ),
+    metadata: shownMetadata(config.metadata, consumerLevel(config)),
   };
+}
+
+/** The lowest API level that has every feature that the consumer uses. */
+function consumerLevel({ ack_policy, pause_until, priority_policy }: ConsumerConfig): number {
+  if (ack_policy === "flow_control") return FLOW_CONTROL_API_LEVEL;
+  return (pause_until ?? priority_policy) === undefined ? 0 : PAUSE_AND_PRIORITY_API_LEVEL;
 }
 
 /** One pin covers all of a consumer's groups, so only the first is shown. */
@@ -211,20 +210,14 @@ export function electionView(
   return { leader: self, replicas: [own, ...followersView(cluster, clock, group)] };
 }
 
-interface Paging {
-  readonly total: number;
-  readonly offset: number;
-  readonly limit: number;
-}
-
-export const NO_PAGING: Paging = { total: 0, offset: 0, limit: 0 };
+export const NO_PAGING = { total: 0, offset: 0, limit: 0 };
 
 /** One page of streams or consumers, in the order of their names. */
 export function pageByName<Item extends { readonly config: { readonly name: string } }>(
   all: Iterable<Item>,
   requestedOffset: number,
   limit: number,
-): { paging: Paging; items: Item[] } {
+): { paging: typeof NO_PAGING; items: Item[] } {
   const sorted = [...all].sort((a, b) => (a.config.name < b.config.name ? -1 : 1));
   const offset = Math.max(0, Math.min(requestedOffset, sorted.length));
   return { paging: { total: sorted.length, offset, limit }, items: sorted.slice(offset, offset + limit) };

@@ -114,43 +114,45 @@ const NO_BYTES = Buffer.alloc(0);
 /** A double holds a time in nanoseconds a little more exactly than this. */
 const STAMP_ERROR_MS_MAX = 0.0009;
 
-interface AckSink {
+interface AckHost extends ConsumerContext {
+  readonly ackSubjects: AckSubjects;
   acknowledge(ack: Ack, onStored: (() => void) | undefined): void;
   pull(message: Message, request: string): void;
 }
 
 /** Reads what clients send to a consumer's ack subjects, and sees to the confirmations and advisories. */
 export class AckReader {
-  #sampler: AckSampler | undefined;
+  readonly #host: AckHost;
+  /** `sample_freq`: the share of acks whose wait is reported. The share is evenly spaced. */
+  #samplePercent = 0;
+  #owedPercent = 0;
 
-  constructor(
-    private readonly host: ConsumerContext & { readonly ackSubjects: AckSubjects },
-    private readonly sink: AckSink,
-  ) {}
+  constructor(host: AckHost) {
+    this.#host = host;
+  }
 
   configure(): void {
-    const percent = samplePercentOf(this.host.consumer.config.sample_freq ?? "");
-    this.#sampler = percent ? new AckSampler(this.host, percent) : undefined;
+    this.#samplePercent = samplePercentOf(this.#host.consumer.config.sample_freq ?? "") ?? 0;
+    this.#owedPercent = 0;
   }
 
   read(message: Message): void {
     const { subject, reply } = message;
-    const sequence = this.host.ackSubjects.sequenceOf(subject);
+    const sequence = this.#host.ackSubjects.sequenceOf(subject);
     if (sequence === 0 || this.#isAnothers(subject, sequence)) return;
     const body = payloadText(message);
     let ack = parseAck(sequence, body);
     if (!ack) return;
     if (ack.kind === "nak") {
-      const delivery = this.host.ackSubjects.deliveryOf(subject);
+      const delivery = this.#host.ackSubjects.deliveryOf(subject);
       this.#announceNak(delivery);
       ack = { ...ack, deliveryCount: delivery.deliveryCount };
     }
     const isAlsoPull = reply !== "" && body.startsWith(ACK_AND_NEXT);
     const confirm = reply === "" || isAlsoPull ? undefined : this.#confirmation(reply);
-    const report =
-      ack.kind === "ack" ? this.#sampler?.sample(this.host.ackSubjects.deliveryOf(subject)) : undefined;
-    this.sink.acknowledge(ack, report && confirm ? inTurn(report, confirm) : (report ?? confirm));
-    if (isAlsoPull) this.sink.pull(message, body.slice(ACK_AND_NEXT.length));
+    const isSampled = ack.kind === "ack" && this.#samplePercent > 0;
+    this.#host.acknowledge(ack, isSampled ? this.#withSample(subject, confirm) : confirm);
+    if (isAlsoPull) this.#host.pull(message, body.slice(ACK_AND_NEXT.length));
   }
 
   /**
@@ -158,9 +160,9 @@ export class AckReader {
    * same names. Only the time in it tells their messages apart.
    */
   #isAnothers(subject: string, sequence: number): boolean {
-    const { router, stream } = this.host.context;
+    const { router, stream } = this.#host.context;
     if (router.border?.isShared !== true) return false;
-    const statedMs = this.host.ackSubjects.stampMsOf(subject);
+    const statedMs = this.#host.ackSubjects.stampMsOf(subject);
     const stored = stream.messages.describe(sequence);
     return (
       statedMs !== 0 && stored !== undefined && Math.abs(statedMs - timeMsOf(stored)) > STAMP_ERROR_MS_MAX
@@ -168,31 +170,29 @@ export class AckReader {
   }
 
   #confirmation(subject: string): () => void {
-    const empty = {
-      subject,
-      reply: "",
-      bytes: NO_BYTES,
-      start: 0,
-      end: 0,
-      headerBytes: 0,
-      origin: undefined,
+    return () => this.#host.context.router.reply(subject, NO_BYTES);
+  }
+
+  /** To be called before the ack is applied. If it is in the sample, the report is added to what follows its storing. */
+  #withSample(subject: string, confirm: (() => void) | undefined): (() => void) | undefined {
+    const { ackSubjects, consumer, context } = this.#host;
+    const delivery = ackSubjects.deliveryOf(subject);
+    const deliveredAtMs = consumer.deliveredAtMs(delivery.sequence);
+    if (deliveredAtMs === undefined || (this.#owedPercent += this.#samplePercent) < 100) return confirm;
+    this.#owedPercent -= 100;
+    const delay = msToNanoseconds(Math.max(0.001, context.platform.clock.nowMs() - deliveredAtMs));
+    return () => {
+      context.advisories.ackSampled(context.stream.config.name, consumer.config.name, delivery, delay);
+      confirm?.();
     };
-    return () => this.host.context.router.publishTo(subject, empty);
   }
 
   #announceNak(delivery: AdvisedDelivery): void {
-    const { advisories, stream } = this.host.context;
-    const { ackFloor, delivered } = this.host.consumer.progress();
+    const { advisories, stream } = this.#host.context;
+    const { ackFloor, delivered } = this.#host.consumer.progress();
     if (delivery.sequence <= ackFloor.streamSequence || delivery.sequence > delivered.streamSequence) return;
-    advisories.nak(stream.config.name, this.host.consumer.config.name, delivery);
+    advisories.nak(stream.config.name, this.#host.consumer.config.name, delivery);
   }
-}
-
-function inTurn(first: () => void, second: () => void): () => void {
-  return () => {
-    first();
-    second();
-  };
 }
 
 const PERCENTAGE = /^\+?\d{1,18}%?$/;
@@ -200,25 +200,4 @@ const PERCENTAGE = /^\+?\d{1,18}%?$/;
 /** Reads a `sample_freq`, such as `25` or `25%`; undefined if it is no percentage. */
 export function samplePercentOf(frequency: string): number | undefined {
   return PERCENTAGE.test(frequency) ? Math.min(100, Number.parseInt(frequency, 10)) : undefined;
-}
-
-/** `sample_freq`: reports how long a share of messages waited for their acks. The share is evenly spaced. */
-class AckSampler {
-  #owedPercent = 0;
-
-  constructor(
-    private readonly host: ConsumerContext,
-    private readonly percent: number,
-  ) {}
-
-  /** To be called before the ack is applied. Gives what to do once it is stored, if it is in the sample. */
-  sample(delivery: AdvisedDelivery): (() => void) | undefined {
-    const { consumer, context } = this.host;
-    const deliveredAtMs = consumer.deliveredAtMs(delivery.sequence);
-    if (deliveredAtMs === undefined || (this.#owedPercent += this.percent) < 100) return undefined;
-    this.#owedPercent -= 100;
-    const delay = msToNanoseconds(Math.max(0.001, context.platform.clock.nowMs() - deliveredAtMs));
-    return () =>
-      context.advisories.ackSampled(context.stream.config.name, consumer.config.name, delivery, delay);
-  }
 }

@@ -14,6 +14,7 @@
 //   failing grants, memory_short   the retry timer, since nothing announces their end
 import type { StopCause } from "../leader/stream.js";
 import type { Clock, Timer } from "../../platform/clock.js";
+import type { Message } from "../../routing/message.js";
 import { Refusal } from "../../support/refusal.js";
 import type { Ack, Consumer, Grant } from "../machine/consumer/consumer.js";
 import { AckReader, AckSubjects } from "./acks.js";
@@ -21,6 +22,7 @@ import { type DeliveryContext, listen, payloadText } from "./context.js";
 import { Dispatcher, type DispatcherHost } from "./dispatcher.js";
 import { type ConsumerStatus, describeStatus, type Explanation, type Hindrance } from "./explanation.js";
 import type { Activity, DeliveryMode, ModeHost, Standstill } from "./mode.js";
+import { PULL_PREFIX } from "./pull-request.js";
 import { PullMode } from "./pull.js";
 import { PushMode } from "./push.js";
 import { Inactivity, PauseTimer, Replay, STALL_MS, StallWatch } from "./timers.js";
@@ -76,19 +78,16 @@ export class ConsumerService implements ModeHost, DispatcherHost {
     this.dispatcher = new Dispatcher(this);
     // Whoever held the unacknowledged messages may have lost them with the last leader.
     this.dispatcher.rewind();
-    this.inactivity = new Inactivity({
-      clock: platform.clock,
-      consumer,
-      isInUse: () =>
+    this.inactivity = new Inactivity(
+      this,
+      // Dead letters would go with the consumer, and its client may be on a paused node.
+      () =>
         this.activity().waitingPulls > 0 || (consumer.deadLetters?.size ?? 0) > 0 || router.hasSilentClients,
-      onInactive: () => void this.#deleteAsInactive(),
-    });
+      () => void this.#deleteAsInactive(),
+    );
     this.#stall = new StallWatch(platform.clock, () => this.#announceStall());
-    this.#pause = new PauseTimer(platform.clock, consumer, () => this.#onPauseEnded());
-    this.#acks = new AckReader(this, {
-      acknowledge: (ack, onStored) => this.#acknowledge(ack, onStored),
-      pull: (message, request) => this.#mode.pull(message, request),
-    });
+    this.#pause = new PauseTimer(this, () => this.#onPauseEnded());
+    this.#acks = new AckReader(this);
     this.#configureExtras();
     this.#mode = deliver_subject === undefined ? new PullMode(this) : new PushMode(this);
     this.#stopListening = [
@@ -96,7 +95,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
       ...(consumer.config.ack_policy === "none"
         ? []
         : [listen(router, this.ackSubjects.filter, (message) => this.#acks.read(message))]),
-      listen(router, `$JS.API.CONSUMER.MSG.NEXT.${stream.config.name}.${name}`, (message) => {
+      listen(router, `${PULL_PREFIX}${stream.config.name}.${name}`, (message) => {
         if (message.reply !== "") this.#mode.pull(message, payloadText(message));
       }),
     ];
@@ -231,12 +230,12 @@ export class ConsumerService implements ModeHost, DispatcherHost {
   }
 
   #configureExtras(): void {
-    const { context, consumer } = this;
+    const { consumer } = this;
     this.#acks.configure();
     if (consumer.config.replay_policy !== "original" || this.#replay?.resetCount === consumer.resetCount)
       return;
     this.#replay?.stop();
-    this.#replay = new Replay(context, consumer, () => this.wake());
+    this.#replay = new Replay(this);
   }
 
   /** Dead letters that cannot leave come first: they stop no delivery at once, so nothing else would show them. */
@@ -272,10 +271,14 @@ export class ConsumerService implements ModeHost, DispatcherHost {
     );
   }
 
-  #acknowledge(ack: Ack, onStored: (() => void) | undefined): void {
+  pull(message: Message, request: string): void {
+    this.#mode.pull(message, request);
+  }
+
+  acknowledge(ack: Ack, onStored: (() => void) | undefined): void {
     this.inactivity.touch();
     if (ack.kind !== "nak") this.#stall.progressed();
-    this.dispatcher.noteAck();
+    this.dispatcher.acksReceived++;
     this.context.stream.consumers.acknowledge(this.consumer, ack, onStored);
   }
 

@@ -47,6 +47,17 @@ export function listen(router: Router, subject: string, handle: (message: Messag
   return () => router.unsubscribe(subscription);
 }
 
+/** Subscribes for this node's clients alone, until the result is called. `deliver` says whether it took the message. */
+export function listenHere(
+  router: Router,
+  subject: string,
+  deliver: (message: Message) => boolean,
+): () => void {
+  const subscription = { subject, queue: "", endpoint: undefined, deliver };
+  router.subscribe(subscription);
+  return () => router.unsubscribe(subscription);
+}
+
 export function payloadText(message: Message): string {
   const start = message.start + message.headerBytes;
   return start === message.end ? "" : message.bytes.toString("utf8", start, message.end);

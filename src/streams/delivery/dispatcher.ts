@@ -62,6 +62,12 @@ export interface DispatcherHost extends ConsumerContext {
 
 export class Dispatcher {
   lastSent: Delivery | undefined = undefined;
+  /** Messages asked for and not yet granted, which the consumer still counts as available. */
+  reserved = 0;
+  /** Counts all that may free a message: acks, rewinds and deliveries handed back. */
+  acksReceived = 0;
+  /** How many acks came before a request that has since been granted. Later ones may not be stored yet. */
+  acksApplied = 0;
   readonly #host: DispatcherHost;
   readonly #router: Router;
   readonly #tuning: StreamTuning;
@@ -72,11 +78,7 @@ export class Dispatcher {
   readonly #unsent = new Map<string, Queue<GrantInFlight>>();
   /** Subjects for which a wake-up has been arranged. */
   readonly #awaited = new Set<string>();
-  /** Messages asked for and not yet granted, which the consumer still counts as available. */
-  #reserved = 0;
   #windowUsed = 0;
-  #acksReceived = 0;
-  #acksApplied = 0;
   #rewinds = 0;
   /** The grants whose messages the disk will not give yet. */
   readonly #unreadable = new Set<GrantInFlight>();
@@ -111,29 +113,12 @@ export class Dispatcher {
     return this.#awaited.size > 0 || this.#unsent.size > 0;
   }
 
-  get reserved(): number {
-    return this.#reserved;
-  }
-
-  get acksReceived(): number {
-    return this.#acksReceived;
-  }
-
-  /** How many acks came before a request that has since been granted. Later ones may not be stored yet. */
-  get acksApplied(): number {
-    return this.#acksApplied;
-  }
-
-  noteAck(): void {
-    this.#acksReceived++;
-  }
-
   /** In stream order, goes back to the oldest unacknowledged message. Grants on their way would overtake it. */
   rewind(): void {
     const { context, consumer } = this.#host;
-    if (consumer.order !== "stream" || (consumer.ackPendingCount === 0 && this.#reserved === 0)) return;
+    if (consumer.order !== "stream" || (consumer.ackPendingCount === 0 && this.reserved === 0)) return;
     this.#rewinds++;
-    this.noteAck();
+    this.acksReceived++;
     context.stream.consumers.rewind(consumer);
   }
 
@@ -170,14 +155,14 @@ export class Dispatcher {
     const memoryBytes =
       Math.min(messages, Math.ceil(softBytes / meanBytes)) * (meanBytes + DELIVERY_OVERHEAD_BYTES);
     this.#memory.draw(memoryBytes);
-    const acksBefore = this.#acksReceived;
+    const acksBefore = this.acksReceived;
     const rewinds = this.#rewinds;
-    this.#reserved += messages;
+    this.reserved += messages;
     this.#windowUsed += softBytes;
     context.stream.consumers.deliver(consumer, { messages, bytes, softBytes }, (grant) => {
       if (this.#stopped) return;
-      this.#reserved -= messages;
-      this.#acksApplied = acksBefore;
+      this.reserved -= messages;
+      this.acksApplied = acksBefore;
       this.#host.onGranted(grant);
       const sentCount = { messages: 0, bytes: 0, nextTooLarge: grant.nextTooLarge };
       this.#read({
@@ -309,7 +294,7 @@ export class Dispatcher {
       .slice(flight.next)
       .map(({ sequence, deliveryCount }): Unsent => ({ sequence, deliveryCount }));
     flight.next = deliveries.length;
-    this.noteAck();
+    this.acksReceived++;
     context.stream.consumers.handBack(consumer, unsent);
   }
 }

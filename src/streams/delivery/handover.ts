@@ -45,7 +45,11 @@ export class ClusterHandover implements Handover {
   readonly #options: HandoverOptions;
   /** By group. */
   readonly #passedOn = new Map<number, PassedOn>();
-  readonly #ofPeers = new PeerResumptions();
+  /**
+   * By node, the ordered push consumers of the others, in case they die with nothing passed on. Each is kept as it
+   * began: its client drops a delivery that is out of turn, and at once asks again from where it has got to.
+   */
+  readonly #ofPeers = new Map<string, ResumptionsByGroup>();
   readonly #undo: readonly (() => void)[];
   #closed = false;
 
@@ -103,15 +107,24 @@ export class ClusterHandover implements Handover {
 
   #onFrame(from: string, frame: HandoverNotice | ResumptionNote): void {
     if (this.#closed) return;
-    if (!("inboxes" in frame)) return this.#ofPeers.note(from, frame);
-    this.#ofPeers.revoke(from, frame.group);
-    this.#keep(from, frame, LEADER_WAIT_MS);
-    this.#options.onNotice(from, frame);
+    const groups: ResumptionsByGroup = this.#ofPeers.get(from) ?? new Map();
+    this.#ofPeers.set(from, groups);
+    if ("inboxes" in frame) {
+      groups.delete(frame.group);
+      this.#keep(from, frame, LEADER_WAIT_MS);
+      return this.#options.onNotice(from, frame);
+    }
+    const consumers = resumptionsOf(groups, frame.group);
+    if (frame.resumption) consumers.set(frame.consumer, frame.resumption);
+    else consumers.delete(frame.consumer);
+    if (consumers.size === 0) groups.delete(frame.group);
   }
 
   #onPeerDown(node: string): void {
-    for (const [group, consumers] of this.#ofPeers.take(node))
-      this.#keep(node, { group, consumers }, AFTER_DEATH_MS);
+    const groups = this.#ofPeers.get(node) ?? [];
+    this.#ofPeers.delete(node);
+    for (const [group, consumers] of groups)
+      this.#keep(node, { group, consumers: [...consumers.values()] }, AFTER_DEATH_MS);
   }
 
   #onLeader(group: number): void {
@@ -158,32 +171,12 @@ interface ResumptionNote {
   readonly resumption?: Resumption;
 }
 
-/**
- * The ordered push consumers of other nodes, in case they die with nothing passed on. Each is kept as it
- * began: its client drops a delivery that is out of turn, and at once asks again from where it has got to.
- */
-class PeerResumptions {
-  /** By node, group and name. */
-  readonly #byNode = new Map<string, Map<number, Map<string, Resumption>>>();
+/** Each group's are by name. */
+type ResumptionsByGroup = Map<number, Map<string, Resumption>>;
 
-  note(node: string, { group, consumer, resumption }: ResumptionNote): void {
-    const groups = this.#byNode.get(node) ?? new Map<number, Map<string, Resumption>>();
-    const consumers = groups.get(group) ?? new Map<string, Resumption>();
-    this.#byNode.set(node, groups.set(group, consumers));
-    if (resumption) consumers.set(consumer, resumption);
-    else consumers.delete(consumer);
-    if (consumers.size === 0) groups.delete(group);
-  }
-
-  revoke(node: string, group: number): void {
-    this.#byNode.get(node)?.delete(group);
-  }
-
-  take(node: string): [group: number, consumers: Resumption[]][] {
-    const groups = this.#byNode.get(node) ?? [];
-    this.#byNode.delete(node);
-    return [...groups].map(([group, consumers]) => [group, [...consumers.values()]]);
-  }
+function resumptionsOf(groups: ResumptionsByGroup, group: number): Map<string, Resumption> {
+  if (!groups.has(group)) groups.set(group, new Map());
+  return groups.get(group)!;
 }
 
 // A standalone server hands over to its own next start. An ordered push consumer is in no log, and its client may
@@ -194,22 +187,23 @@ export class RestartHandover implements Handover {
   /** The latest save, which ends after every earlier one. */
   saving: Promise<void> | undefined = undefined;
   readonly #notes: Notes;
-  /** By group and name. A memory stream has no entry, since it ends with the process. */
-  readonly #byGroup = new Map<number, Map<string, Resumption>>();
+  /** A memory stream has no entry, since it ends with the process. */
+  readonly #byGroup: ResumptionsByGroup = new Map();
 
   /** `groups` are the streams there are. A crash may have left the notes of one that was deleted. */
   constructor(notes: Notes, groups: ReadonlySet<number>) {
     this.#notes = notes;
     for (const bytes of notes.all()) {
       const { group, consumer, resumption } = decodeJson<Required<ResumptionNote>>(bytes);
-      this.#resumptionsOf(group).set(consumer, resumption);
+      resumptionsOf(this.#byGroup, group).set(consumer, resumption);
     }
     for (const group of this.#byGroup.keys()) if (!groups.has(group)) this.forget(group);
   }
 
   resume(stream: Stream): void {
     if (stream.config.storage === "memory") return;
-    for (const resumption of this.#resumptionsOf(stream.id).values()) revive(stream, resumption, this);
+    for (const resumption of resumptionsOf(this.#byGroup, stream.id).values())
+      revive(stream, resumption, this);
   }
 
   note(group: number, consumer: string, resumption?: Resumption): void {
@@ -226,12 +220,6 @@ export class RestartHandover implements Handover {
   forget(group: number): void {
     for (const consumer of this.#byGroup.get(group)?.keys() ?? []) this.note(group, consumer);
     this.#byGroup.delete(group);
-  }
-
-  #resumptionsOf(group: number): Map<string, Resumption> {
-    const resumptions = this.#byGroup.get(group) ?? new Map<string, Resumption>();
-    this.#byGroup.set(group, resumptions);
-    return resumptions;
   }
 }
 

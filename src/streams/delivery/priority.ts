@@ -44,11 +44,14 @@ export function byPriority<Pull extends WaitingPull>(pulls: Iterable<Pull>): Pul
 /** The `overflow` policy: a pull that names thresholds is served only while the consumer has reached either. */
 export class Overflow implements PriorityPolicy {
   readonly obstacle = "below_threshold";
+  readonly #host: ConsumerContext & { readonly dispatcher: Dispatcher };
 
-  constructor(private readonly host: ConsumerContext & { readonly dispatcher: Dispatcher }) {}
+  constructor(host: ConsumerContext & { readonly dispatcher: Dispatcher }) {
+    this.#host = host;
+  }
 
   allowance({ request: { pendingMin, ackPendingMin } }: WaitingPull): number {
-    const { consumer, dispatcher } = this.host;
+    const { consumer, dispatcher } = this.#host;
     if (pendingMin === 0 && ackPendingMin === 0) return Infinity;
     // Deliveries only add to this count, so it holds for a whole grant.
     if (ackPendingMin > 0 && consumer.ackPendingCount >= ackPendingMin) return Infinity;
@@ -70,42 +73,41 @@ interface Pin {
  */
 export class Pinning implements PriorityPolicy {
   readonly obstacle = "pinned_elsewhere";
-  #pin: Pin | undefined;
+  pin: Pin | undefined;
+  readonly #host: ConsumerContext;
   /** The pull that took the pin, while it lasts. */
   #claimant: WaitingPull | undefined;
   #timer: Timer | undefined;
 
-  constructor(private readonly host: ConsumerContext) {}
-
-  get pin(): Pin | undefined {
-    return this.#pin;
+  constructor(host: ConsumerContext) {
+    this.#host = host;
   }
 
   allowance({ pinId }: WaitingPull): number {
-    return pinId === (this.#pin?.id ?? "") ? Infinity : 0;
+    return pinId === (this.pin?.id ?? "") ? Infinity : 0;
   }
 
   /** Unlike nats-server's, a refusal says how much it leaves unfilled, without which nats.js waits for it. */
   admit(pull: WaitingPull): Status | undefined {
-    if (pull.pinId === "" || this.#pin === undefined) return this.dismissal(pull);
-    if (pull.pinId !== this.#pin.id)
+    if (pull.pinId === "" || this.pin === undefined) return this.dismissal(pull);
+    if (pull.pinId !== this.pin.id)
       return unfilled("423 Nats-Pin-Id mismatch", pull.messagesLeft, pull.bytesLeft);
     this.#renew();
     return undefined;
   }
 
   dismissal({ pinId, messagesLeft, bytesLeft }: WaitingPull): Status | undefined {
-    const isStale = pinId !== "" && pinId !== this.#pin?.id;
+    const isStale = pinId !== "" && pinId !== this.pin?.id;
     return isStale ? unfilled("423 Nats-Wrong-Pin-Id", messagesLeft, bytesLeft) : undefined;
   }
 
   onOffer(pull: WaitingPull): void {
-    if (this.#pin !== undefined) return;
-    const { consumer, context } = this.host;
+    if (this.pin !== undefined) return;
+    const { consumer, context } = this.#host;
     const { platform, advisories, stream } = context;
     const group = pull.request.group || (consumer.config.priority_groups?.[0] ?? "");
     pull.pinId = randomName(platform.random, PIN_ID_LENGTH);
-    this.#pin = { id: pull.pinId, group, sinceMs: platform.clock.nowMs() };
+    this.pin = { id: pull.pinId, group, sinceMs: platform.clock.nowMs() };
     this.#claimant = pull;
     this.#renew();
     advisories.consumerPinned(stream, consumer.config.name, group, pull.pinId);
@@ -119,21 +121,21 @@ export class Pinning implements PriorityPolicy {
   }
 
   unpin(group: string, reason: "admin" | "timeout"): void {
-    const { consumer, context } = this.host;
+    const { consumer, context } = this.#host;
     this.release();
     context.advisories.consumerUnpinned(context.stream, consumer.config.name, group, reason);
   }
 
   release(): void {
     this.#timer?.cancel();
-    this.#pin = this.#claimant = this.#timer = undefined;
-    this.host.wake();
+    this.pin = this.#claimant = this.#timer = undefined;
+    this.#host.wake();
   }
 
   #renew(): void {
-    const { consumer, context } = this.host;
+    const { consumer, context } = this.#host;
     const timeoutMs = nanosecondsToMs(consumer.config.priority_timeout ?? 0n);
     this.#timer?.cancel();
-    this.#timer = context.platform.clock.after(timeoutMs, () => this.unpin(this.#pin!.group, "timeout"));
+    this.#timer = context.platform.clock.after(timeoutMs, () => this.unpin(this.pin!.group, "timeout"));
   }
 }

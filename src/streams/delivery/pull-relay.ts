@@ -3,15 +3,14 @@
 import type { Cluster } from "../../node/peers/cluster.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Account } from "../../routing/account.js";
-import { type IsRevoked, type Message, requesterOf, type Subscription } from "../../routing/message.js";
+import { type IsRevoked, type Message, requesterOf } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { type Directory, LEADER_WAIT_MS } from "../directory.js";
-import { payloadText } from "./context.js";
+import { listenHere, payloadText } from "./context.js";
 import type { ClusterHandover, HandoverNotice } from "./handover.js";
-import { glanceAtPullRequest, type PullRequest, sendLeadershipChange } from "./pull-request.js";
+import { glanceAtPullRequest, PULL_PREFIX, type PullRequest, sendLeadershipChange } from "./pull-request.js";
 import { NO_RESPONDERS, sendStatus } from "./status.js";
 
-const PULL_PREFIX = "$JS.API.CONSUMER.MSG.NEXT.";
 /** A leader that is still up tells its pulls itself, and has this long to say so. */
 const NOTICE_WAIT_MS = 250;
 /** A pull sent this long before a leader's notice may have reached it too late to be told. */
@@ -54,16 +53,10 @@ export class PullRelay {
   }
 
   serve(account: Account): void {
-    const subscription: Subscription = {
-      subject: `${PULL_PREFIX}*.*`,
-      queue: "",
-      endpoint: undefined,
-      deliver: (message) => this.#onPull(account, message),
-    };
-    account.router.subscribe(subscription);
-    this.#undo.push(() => account.router.unsubscribe(subscription));
+    const { router } = account;
     this.#undo.push(
-      account.router.watchRevocations((isRevoked) => this.#dropHeld(account.router, isRevoked)),
+      listenHere(router, `${PULL_PREFIX}*.*`, (message) => this.#onPull(account, message)),
+      router.watchRevocations((isRevoked) => this.#dropHeld(router, isRevoked)),
     );
   }
 

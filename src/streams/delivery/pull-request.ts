@@ -27,6 +27,9 @@ type PullLimits = Pick<
   "max_batch" | "max_expires" | "max_bytes" | "priority_policy" | "priority_groups"
 >;
 
+/** The names of the stream and the consumer follow. */
+export const PULL_PREFIX = "$JS.API.CONSUMER.MSG.NEXT.";
+
 const REQUEST_LENGTH_MAX = 4096;
 const PRIORITY_MAX = 9;
 

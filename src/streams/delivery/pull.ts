@@ -67,7 +67,8 @@ export class PullMode implements DeliveryMode {
     const request = parsePullRequest(body, this.#host.consumer.config, this.#followsElection());
     if (typeof request === "string") return sendStatus(this.#router, inbox, request);
     this.#host.inactivity.touch();
-    const pull = this.#pullOf(message, request);
+    const nowMs = this.#clock.monotonicMs();
+    const pull = this.#pullOf(message, request, nowMs);
     const refusal = this.#policy?.admit?.(pull);
     if (refusal !== undefined) return sendStatus(this.#router, inbox, refusal);
     if (request.noWait && this.#isOverbooked()) return sendStatus(this.#router, inbox, REQUESTS_PENDING);
@@ -78,7 +79,7 @@ export class PullMode implements DeliveryMode {
     }
     this.#waiting.add(pull);
     if (request.noWait) this.#impatient.add(pull);
-    this.#setTimer(pull, this.#clock.monotonicMs());
+    this.#setTimer(pull, nowMs);
     // Not deferred, so that the grant shares a sync with the acks that came with the pull.
     this.#host.advance();
   }
@@ -204,8 +205,7 @@ export class PullMode implements DeliveryMode {
     return wanted > backlog;
   }
 
-  #pullOf(message: Message, request: PullRequest): Pull {
-    const nowMs = this.#clock.monotonicMs();
+  #pullOf(message: Message, request: PullRequest, nowMs: number): Pull {
     const pull: Pull = {
       subject: message.reply,
       requester: requesterOf(message),
@@ -271,15 +271,11 @@ export class PullMode implements DeliveryMode {
     if (isWaiting && !this.#router.hasInterest(pull.subject)) return this.#remove(pull);
     if (nowMs >= pull.heartbeatAtMs) {
       pull.heartbeatAtMs = nowMs + Math.max(pull.request.heartbeatMs, 1);
-      this.#sendHeartbeat(pull.subject);
+      // A client takes a heartbeat that is ahead of its messages to mean that it has lost some.
+      if (!this.#host.dispatcher.owes(pull.subject))
+        sendStatus(this.#router, pull.subject, heartbeat(this.#host));
     }
     this.#setTimer(pull, nowMs);
-  }
-
-  #sendHeartbeat(inbox: string): void {
-    const { dispatcher } = this.#host;
-    // A client takes a heartbeat that is ahead of its messages to mean that it has lost some.
-    if (!dispatcher.owes(inbox)) sendStatus(this.#router, inbox, heartbeat(this.#host));
   }
 
   /** A client answers a timeout with its next pull, which is then refused with the reason. */

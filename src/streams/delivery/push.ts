@@ -15,13 +15,13 @@ const BURST_BYTES_DEFAULT = 1024 * 1024;
 
 /** A push consumer's deliver subject. It is bound while a client subscribes to it. */
 export class PushMode implements DeliveryMode, Recipient {
+  subject = "";
   readonly #host: ModeHost;
   readonly #router: Router;
   readonly #clock: Clock;
   readonly #flowControlPrefix: string;
   readonly #stopListening: () => void;
   #stopWatching: (() => void) | undefined;
-  #subject = "";
   #bound = false;
   #subscribers: readonly Subscriber[] = [];
   #grantInFlight = false;
@@ -47,16 +47,12 @@ export class PushMode implements DeliveryMode, Recipient {
     this.configure();
   }
 
-  get subject(): string {
-    return this.#subject;
-  }
-
   configure(): void {
     const subject = this.#host.consumer.config.deliver_subject;
     assert(subject !== undefined, "a push consumer stays one");
-    if (subject !== this.#subject) {
+    if (subject !== this.subject) {
       this.#unbind();
-      this.#subject = subject;
+      this.subject = subject;
       this.#stopWatching?.();
       this.#stopWatching = this.#router.watchInterest(subject, () => this.#followInterest());
     }
@@ -76,7 +72,7 @@ export class PushMode implements DeliveryMode, Recipient {
 
   serve(messages: number): void {
     const { dispatcher } = this.#host;
-    if (this.#grantInFlight || !dispatcher.canSendTo(this.#subject)) return;
+    if (this.#grantInFlight || !dispatcher.canSendTo(this.subject)) return;
     this.#grantInFlight = true;
     dispatcher.request(this, messages, Infinity, this.#rateLimit?.allowanceBytes());
   }
@@ -115,7 +111,7 @@ export class PushMode implements DeliveryMode, Recipient {
   #followInterest(): void {
     const group = this.#host.consumer.config.deliver_group ?? "";
     const before = this.#subscribers;
-    this.#subscribers = this.#router.receivers(this.#subject, group);
+    this.#subscribers = this.#router.receivers(this.subject, group);
     // A client can be back before its old connection is known to be dead. One more member of a group is no return.
     const isReturn = group === "" || !this.#bound;
     if (isReturn && this.#subscribers.some((subscriber) => !before.includes(subscriber))) {
@@ -155,7 +151,7 @@ export class PushMode implements DeliveryMode, Recipient {
     if (reply === undefined) return;
     // A stream or a device behind a service import hears no status, and so would never answer.
     if (this.#subscribers.some(({ endpoint }) => endpoint === undefined)) this.#flowControl?.onAnswer(reply);
-    else sendStatus(this.#router, this.#subject, FLOW_CONTROL_REQUEST, reply);
+    else sendStatus(this.#router, this.subject, FLOW_CONTROL_REQUEST, reply);
   }
 
   #keepHeartbeat(): void {
@@ -170,9 +166,9 @@ export class PushMode implements DeliveryMode, Recipient {
       this.#keepHeartbeat(),
     );
     // A client takes a heartbeat that is ahead of its messages to mean that it has lost some.
-    if (!isDue || dispatcher.owes(this.#subject)) return;
+    if (!isDue || dispatcher.owes(this.subject)) return;
     const status = heartbeat(this.#host, this.#flowControl?.awaitedReply);
-    sendStatus(this.#router, this.#subject, status);
+    sendStatus(this.#router, this.subject, status);
     if (awaitsFlowAck(this.#host)) this.#requestFlowControl(true);
   }
 }
@@ -252,18 +248,21 @@ const WAIT_MS_MIN = 10;
 
 /** `rate_limit_bps`, as a bucket of bytes. A message is never split, so the bucket may be overdrawn by one. */
 export class RateLimit {
+  readonly bitsPerSecond: number;
+  readonly #clock: Clock;
+  readonly #burstBytes: number;
   readonly #bytesPerMs: number;
+  readonly #wake: () => void;
   #bytes: number;
   #filledAtMs: number;
   #timer: Timer | undefined;
 
-  constructor(
-    private readonly clock: Clock,
-    readonly bitsPerSecond: number,
-    private readonly burstBytes: number,
-    private readonly wake: () => void,
-  ) {
+  constructor(clock: Clock, bitsPerSecond: number, burstBytes: number, wake: () => void) {
+    this.bitsPerSecond = bitsPerSecond;
+    this.#clock = clock;
+    this.#burstBytes = burstBytes;
     this.#bytesPerMs = bitsPerSecond / 8 / 1000;
+    this.#wake = wake;
     this.#bytes = burstBytes;
     this.#filledAtMs = clock.monotonicMs();
   }
@@ -283,9 +282,9 @@ export class RateLimit {
     this.#fill();
     this.#bytes -= bytes;
     if (this.#bytes > 0) return;
-    this.#timer ??= this.clock.after(Math.max(WAIT_MS_MIN, -this.#bytes / this.#bytesPerMs), () => {
+    this.#timer ??= this.#clock.after(Math.max(WAIT_MS_MIN, -this.#bytes / this.#bytesPerMs), () => {
       this.#timer = undefined;
-      this.wake();
+      this.#wake();
     });
   }
 
@@ -294,8 +293,8 @@ export class RateLimit {
   }
 
   #fill(): void {
-    const nowMs = this.clock.monotonicMs();
-    this.#bytes = Math.min(this.burstBytes, this.#bytes + (nowMs - this.#filledAtMs) * this.#bytesPerMs);
+    const nowMs = this.#clock.monotonicMs();
+    this.#bytes = Math.min(this.#burstBytes, this.#bytes + (nowMs - this.#filledAtMs) * this.#bytesPerMs);
     this.#filledAtMs = nowMs;
   }
 }

@@ -3,41 +3,36 @@ import { watchClock } from "../../platform/clock-watch.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import { nanosecondsToMs } from "../../support/time.js";
 import { filtersOf } from "../machine/config.js";
-import type { Consumer } from "../machine/consumer/consumer.js";
-import type { DeliveryContext } from "./context.js";
+import type { ConsumerContext } from "./context.js";
 
 /** A client that pulls once in every threshold must not lose the race with the timer. */
 const PULL_GRACE_MS = 250;
 
-interface InactivityOptions {
-  readonly clock: Clock;
-  readonly consumer: Consumer;
-  /** Pulls are waiting, or dead letters that would go with the consumer, or its client may be on a paused node. */
-  readonly isInUse: () => boolean;
-  readonly onInactive: () => void;
-}
-
 /** Counts down a consumer's `inactive_threshold`, if it has one. */
 export class Inactivity {
-  readonly #options: InactivityOptions;
+  readonly #host: ConsumerContext;
+  readonly #isInUse: () => boolean;
+  readonly #onInactive: () => void;
   #counting = false;
   #timer: Timer | undefined;
   #lastActiveMs = 0;
 
-  constructor(options: InactivityOptions) {
-    this.#options = options;
+  constructor(host: ConsumerContext, isInUse: () => boolean, onInactive: () => void) {
+    this.#host = host;
+    this.#isInUse = isInUse;
+    this.#onInactive = onInactive;
   }
 
   /** A client has been heard from. Cheap enough for every ack: the timer finds out when it fires. */
   touch(): void {
-    if (this.#timer) this.#lastActiveMs = this.#options.clock.monotonicMs();
+    if (this.#timer) this.#lastActiveMs = this.#host.context.platform.clock.monotonicMs();
   }
 
   restart(): void {
     this.suspend();
     this.#counting = true;
-    if (!this.#options.consumer.config.inactive_threshold) return;
-    this.#lastActiveMs = this.#options.clock.monotonicMs();
+    if (!this.#host.consumer.config.inactive_threshold) return;
+    this.#lastActiveMs = this.#host.context.platform.clock.monotonicMs();
     this.#checkAfter(this.#thresholdMs());
   }
 
@@ -53,27 +48,27 @@ export class Inactivity {
   }
 
   #checkAfter(delayMs: number): void {
-    this.#timer = this.#options.clock.after(delayMs, () => this.#check());
+    this.#timer = this.#host.context.platform.clock.after(delayMs, () => this.#check());
   }
 
   #check(): void {
-    const { clock, isInUse, onInactive } = this.#options;
-    if (isInUse()) return this.restart();
+    const { clock } = this.#host.context.platform;
+    if (this.#isInUse()) return this.restart();
     const leftMs = this.#lastActiveMs + this.#workingMs() + this.#thresholdMs() - clock.monotonicMs();
     // No longer than one threshold, since an ack may end the work early.
     if (leftMs > 0) return this.#checkAfter(Math.min(leftMs, this.#thresholdMs()));
     this.#timer = undefined;
-    onInactive();
+    this.#onInactive();
   }
 
   #thresholdMs(): number {
-    const { inactive_threshold = 0n, deliver_subject } = this.#options.consumer.config;
+    const { inactive_threshold = 0n, deliver_subject } = this.#host.consumer.config;
     return nanosecondsToMs(inactive_threshold) + (deliver_subject === undefined ? PULL_GRACE_MS : 0);
   }
 
   /** How long a client that pulled messages may be silent because it is working on them. */
   #workingMs(): number {
-    const { config, ackPendingCount } = this.#options.consumer;
+    const { config, ackPendingCount } = this.#host.consumer;
     if (config.deliver_subject !== undefined || ackPendingCount === 0) return 0;
     const waits = [config.ack_wait ?? 0n, ...(config.backoff ?? [])];
     return nanosecondsToMs(waits.reduce((longest, wait) => (wait > longest ? wait : longest)));
@@ -86,31 +81,29 @@ const CHECK_GRID_MS = 1000;
 
 /** Notices a consumer that has been held up, with work waiting and no progress. It tells once for each such spell. */
 export class StallWatch {
+  /** It has told, and there has been no progress since. */
+  stalled = false;
+  readonly #clock: Clock;
+  readonly #onStalled: () => void;
   #sinceMs: number | undefined;
-  #told = false;
   #timer: Timer | undefined;
 
-  constructor(
-    private readonly clock: Clock,
-    private readonly onStalled: () => void,
-  ) {}
-
-  /** It has told, and there has been no progress since. */
-  get stalled(): boolean {
-    return this.#told;
+  constructor(clock: Clock, onStalled: () => void) {
+    this.#clock = clock;
+    this.#onStalled = onStalled;
   }
 
   /** Work is waiting, and something stands in its way. */
   heldUp(): void {
-    if (this.#told) return;
-    this.#sinceMs ??= this.clock.monotonicMs();
+    if (this.stalled) return;
+    this.#sinceMs ??= this.#clock.monotonicMs();
     this.#timer ??= this.#checkAfter(STALL_MS);
   }
 
   /** Cheap enough for every ack: the timer finds out when it fires. */
   progressed(): void {
     this.#sinceMs = undefined;
-    this.#told = false;
+    this.stalled = false;
   }
 
   /** No work is waiting. */
@@ -123,29 +116,30 @@ export class StallWatch {
   readonly #check = (): void => {
     this.#timer = undefined;
     if (this.#sinceMs === undefined) return;
-    const leftMs = this.#sinceMs + STALL_MS - this.clock.monotonicMs();
-    this.#told = leftMs <= 0;
-    if (this.#told) this.onStalled();
+    const leftMs = this.#sinceMs + STALL_MS - this.#clock.monotonicMs();
+    this.stalled = leftMs <= 0;
+    if (this.stalled) this.#onStalled();
     else this.#timer = this.#checkAfter(leftMs);
   };
 
   #checkAfter(delayMs: number): Timer {
-    const nowMs = this.clock.monotonicMs();
+    const nowMs = this.#clock.monotonicMs();
     const dueMs = Math.ceil((nowMs + delayMs) / CHECK_GRID_MS) * CHECK_GRID_MS;
-    return this.clock.after(dueMs - nowMs, this.#check);
+    return this.#clock.after(dueMs - nowMs, this.#check);
   }
 }
 
 /** Notices the end of a consumer's pause, which its stream does not announce. */
 export class PauseTimer {
+  readonly #host: ConsumerContext;
+  readonly #onEnded: () => void;
   #timer: Timer | undefined;
   #stopWatching: (() => void) | undefined;
 
-  constructor(
-    private readonly clock: Clock,
-    private readonly consumer: Consumer,
-    private readonly onEnded: () => void,
-  ) {}
+  constructor(host: ConsumerContext, onEnded: () => void) {
+    this.#host = host;
+    this.#onEnded = onEnded;
+  }
 
   configure(): void {
     this.cancel();
@@ -153,13 +147,14 @@ export class PauseTimer {
   }
 
   awaitEnd(): void {
+    const { clock } = this.#host.context.platform;
     const look = (): void => {
       this.cancel();
       if (this.#leftMs >= 0) this.awaitEnd();
-      else this.onEnded();
+      else this.#onEnded();
     };
-    this.#timer ??= this.clock.after(Math.max(this.#leftMs, 0) + 1, look);
-    this.#stopWatching ??= watchClock(this.clock, look);
+    this.#timer ??= clock.after(Math.max(this.#leftMs, 0) + 1, look);
+    this.#stopWatching ??= watchClock(clock, look);
   }
 
   cancel(): void {
@@ -169,7 +164,8 @@ export class PauseTimer {
   }
 
   get #leftMs(): number {
-    return nanosecondsToMs(this.consumer.config.pause_until ?? 0n) - this.clock.nowMs();
+    const { consumer, context } = this.#host;
+    return nanosecondsToMs(consumer.config.pause_until ?? 0n) - context.platform.clock.nowMs();
   }
 }
 
@@ -180,9 +176,7 @@ export class PauseTimer {
 export class Replay {
   /** The consumer's, when this began. A reset begins another replay. */
   readonly resetCount: number;
-  readonly #context: DeliveryContext;
-  readonly #consumer: Consumer;
-  readonly #wake: () => void;
+  readonly #host: ConsumerContext;
   readonly #lastSequence: number;
   /** The next message to go out, and when it was stored. */
   #dueSequence = 0;
@@ -190,12 +184,10 @@ export class Replay {
   #state: "ready" | "waiting" | "over" = "ready";
   #timer: Timer | undefined;
 
-  constructor(context: DeliveryContext, consumer: Consumer, wake: () => void) {
-    this.resetCount = consumer.resetCount;
-    this.#context = context;
-    this.#consumer = consumer;
-    this.#wake = wake;
-    this.#lastSequence = context.stream.state().lastSequence;
+  constructor(host: ConsumerContext) {
+    this.#host = host;
+    this.resetCount = host.consumer.resetCount;
+    this.#lastSequence = host.context.stream.state().lastSequence;
   }
 
   get isWaiting(): boolean {
@@ -211,15 +203,15 @@ export class Replay {
       return Infinity;
     }
     if (sequence === this.#dueSequence) return 1;
-    const storedMs = this.#context.stream.messages.storedMs(sequence);
+    const storedMs = this.#host.context.stream.messages.storedMs(sequence);
     const gapMs = storedMs - (this.#dueStoredMs ?? storedMs);
     this.#dueSequence = sequence;
     this.#dueStoredMs = storedMs;
     if (gapMs < 1) return 1;
     this.#state = "waiting";
-    this.#timer = this.#context.platform.clock.after(gapMs, () => {
+    this.#timer = this.#host.context.platform.clock.after(gapMs, () => {
       this.#state = "ready";
-      this.#wake();
+      this.#host.wake();
     });
     return 0;
   }
@@ -231,7 +223,10 @@ export class Replay {
 
   /** `Infinity` if there is none. */
   #nextSequence(): number {
-    const from = this.#consumer.progress().delivered.streamSequence + 1;
-    return this.#context.stream.messages.matching(filtersOf(this.#consumer.config)).next(from) || Infinity;
+    const from = this.#host.consumer.progress().delivered.streamSequence + 1;
+    return (
+      this.#host.context.stream.messages.matching(filtersOf(this.#host.consumer.config)).next(from) ||
+      Infinity
+    );
   }
 }

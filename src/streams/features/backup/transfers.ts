@@ -3,7 +3,7 @@ import type { Clock } from "../../../platform/clock.js";
 import type { Logger } from "../../../platform/logger.js";
 import { TaskScope } from "../../../platform/task-scope.js";
 import type { Stream } from "../../leader/stream.js";
-import { describeFailure } from "../../api/errors.js";
+import { describeBug } from "../../../support/errors.js";
 
 /** Backups and restores together, on one node. */
 const TRANSFERS_MAX = 64;
@@ -26,7 +26,7 @@ export class ArchiveTransfers extends TaskScope {
   readonly #all = new Set<ArchiveTransfer>();
 
   constructor(clock: Clock, logger: Logger, budget: Budget) {
-    super(clock, (error) => logger.error(`A backup or restore failed: ${describeFailure(error)}`));
+    super(clock, (error) => logger.error(`A backup or restore failed: ${describeBug(error)}`));
     this.memory = budget.allocation("backups");
     this.bytesMax = Math.max(2 * TRANSFER_BYTES, budget.share(4));
   }

@@ -4,10 +4,11 @@ import type { Logger } from "../../../platform/logger.js";
 import type { Accounts } from "../../../routing/account.js";
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { subjectMatches } from "../../../subject/syntax.js";
+import { describeBug } from "../../../support/errors.js";
 import { type Content, headerOf, rewrite } from "../../../support/headers.js";
 import { errorView, Refusal, UNAVAILABLE } from "../../../support/refusal.js";
 import { msToNanoseconds } from "../../../support/time.js";
-import { describeFailure, REQUEST_FAILED } from "../../api/errors.js";
+import { REQUEST_FAILED } from "../../api/errors.js";
 import type { StreamDefinition } from "../../definition.js";
 import type { Directory } from "../../directory.js";
 import type { StreamLog } from "../../leader/log.js";
@@ -207,7 +208,7 @@ class OriginFetcher {
   async #run(): Promise<void> {
     while (!this.#hasStopped()) {
       const failure = await this.#round().catch((error: unknown) => {
-        this.#mirrors.setup.logger.error(`${this.#title()} failed: ${describeFailure(error)}`);
+        this.#mirrors.setup.logger.error(`${this.#title()} failed: ${describeBug(error)}`);
         return REQUEST_FAILED;
       });
       if (failure !== undefined && !this.#hasStopped()) await this.#backOff(failure);
