@@ -13,7 +13,8 @@ export async function listenForMqtt(
   port: number,
 ): Promise<MqttFrontEnd> {
   const settings = mqttSettings(options, port);
-  const frontEnd = await MqttFrontEnd.listen({ ...setup, settings }).catch((error: unknown) => {
+  const frontEnd = new MqttFrontEnd({ ...setup, settings });
+  await frontEnd.listen().catch((error: unknown) => {
     throw listenFailure("MQTT clients", settings.address, error);
   });
   const scheme = options.mqttTls ? "tls" : "mqtt";

@@ -34,9 +34,11 @@ async function expectOldestEvicted(fleet, shortage, payloads) {
     await fleet.absent("young", "b"),
   ];
   for (const topic of ["a", "b"]) expect((await publishEach(fleet, topic, payloads)).refusals).toEqual([]);
+  // A follower that has had to catch up looks at its space with its next write, which this return brings.
+  await fleet.world.sleep(5000);
+  expect(await onReturn(fleet, empty)).toEqual([]);
   expect(await onReturn(fleet, old)).toBeUndefined();
   expect(await onReturn(fleet, young)).toEqual(payloads);
-  expect(await onReturn(fleet, empty)).toEqual([]);
   expect(evictedIn(fleet)).toBe(1);
   expect(fleet.hosts.flatMap(({ complaints }) => complaints).join()).toMatch(
     new RegExp(`short in ${shortage}.*: "old"`),
@@ -245,7 +247,7 @@ for (const size of [1, 3])
       const absent = await fleet.absent("absent", "b");
       await publishEach(fleet, "b", numbers(3));
       const { deaf, publisher, client } = await fillWithDeafDevice(fleet);
-      expect(await errorFrom(client, "x".repeat(2 * KIB))).toBeUndefined();
+      expect(await errorFrom(client, "x".repeat(6 * KIB))).toBeUndefined();
       await fleet.world.sleep(50_000);
       expect(deaf.ready).toBe(true);
       await fleet.world.sleep(15_000);

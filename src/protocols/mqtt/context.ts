@@ -5,8 +5,8 @@ import type { Address } from "../../platform/network.js";
 import type { Random } from "../../platform/random.js";
 import type { Accounts } from "../../routing/account.js";
 import type { SocketLimits, Sockets } from "../connection/socket.js";
-import type { Offence } from "./reasons.js";
-import type { Sessions } from "./sessions/attachment.js";
+import { NO_OFFENCES } from "./reasons.js";
+import type { SessionService } from "./sessions/service.js";
 import type { TimerWheel } from "./timer-wheel.js";
 
 export interface MqttSettings extends SocketLimits {
@@ -46,17 +46,7 @@ export class MqttCounters {
   outBytes = 0;
   /** Not sent, because they exceed the Maximum Packet Size that their device asked for. */
   oversizedDeliveries = 0;
-  readonly closedFor: Record<Offence, number> = {
-    authorization: 0,
-    connections: 0,
-    connectTimeout: 0,
-    keepAlive: 0,
-    packetSize: 0,
-    receiveMaximum: 0,
-    topicAliases: 0,
-    slowConsumer: 0,
-    protocol: 0,
-  };
+  readonly closedFor = { ...NO_OFFENCES };
 }
 
 export interface MqttStats extends Readonly<MqttCounters> {
@@ -70,7 +60,7 @@ export interface MqttContext {
   readonly logger: Logger;
   readonly accounts: Accounts;
   readonly authenticator: Authenticator;
-  readonly sessions: Sessions;
+  readonly sessions: SessionService;
   readonly sockets: Sockets;
   readonly settings: MqttSettings;
   readonly counters: MqttCounters;

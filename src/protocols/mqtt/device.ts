@@ -4,15 +4,15 @@ import { Rights } from "../../auth/rights.js";
 import type { Account } from "../../routing/account.js";
 import type { Endpoint } from "../../routing/message.js";
 import { forbiddenInSchedule, forbiddenSubject, screenedSubjects } from "../../routing/publish-rights.js";
-import { Queue } from "../../support/queue.js";
 import type { Output } from "../connection/output.js";
 import type { ClientSocket } from "../connection/socket.js";
 import type { MqttContext } from "./context.js";
 import { FAILURE_MIN, Reason, Violation, protocolError } from "./reasons.js";
-import type { Attachment, Device } from "./sessions/attachment.js";
+import type { SessionConnection } from "./sessions/connection.js";
 import { hasReservedResponseTopic, withRequester } from "./sessions/rights.js";
 import type { DeviceDelivery, Publication } from "./sessions/sessions.js";
 import { parseFilter, topicToKey } from "./sessions/topics.js";
+import type { Device } from "./sessions/window.js";
 import {
   type ConnectPacket,
   InboundAliases,
@@ -39,8 +39,6 @@ import { PacketType } from "./wire/framer.js";
 /** A keep-alive may be overrun by half. */
 const SILENCE_MS_PER_KEEP_ALIVE_SECOND = 1500;
 
-type OnReasons = (reasons: readonly number[]) => void;
-
 export interface DeviceSocket extends ClientSocket {
   /** Where to write one packet. Undefined if the device is gone, or has just been dropped for lagging. */
   nextPacket(): Output | undefined;
@@ -58,7 +56,10 @@ export class ConnectedDevice implements Device {
   readonly clientId: string;
   readonly packetBytesMax: number;
   readonly silenceMsMax: number;
-  readonly session: Attachment;
+  readonly session: SessionConnection;
+  readonly #socket: DeviceSocket;
+  readonly #context: MqttContext;
+  readonly #account: Account;
   readonly #version: Version;
   readonly #endsWithConnection: boolean;
   readonly #outboundAliases: OutboundAliases | undefined;
@@ -70,18 +71,19 @@ export class ConnectedDevice implements Device {
   #pingsOwed = 0;
   /** The ids of an MQTT 5 device's QoS 2 publishes that await PUBCOMP. */
   #unfinished: Set<number> | undefined = undefined;
-  /** One for each subscribe and unsubscribe that the session has yet to answer, which it does in order. */
-  #answers: Queue<OnReasons> | undefined = undefined;
   #warnedOfSize = false;
 
   constructor(
-    private readonly socket: DeviceSocket,
-    private readonly context: MqttContext,
-    private readonly account: Account,
+    socket: DeviceSocket,
+    context: MqttContext,
+    account: Account,
     identity: Identity,
     connect: ConnectPacket,
     connack: ConnackProperties,
   ) {
+    this.#socket = socket;
+    this.#context = context;
+    this.#account = account;
     const aliasesMax = Math.min(connect.topicAliasesMax, context.settings.topicAliasesMax);
     const keepAliveSeconds = connack.serverKeepAlive ?? connect.keepAliveSeconds;
     const silenceMsMax = (this.silenceMsMax =
@@ -103,15 +105,15 @@ export class ConnectedDevice implements Device {
   }
 
   get congested(): boolean {
-    return this.socket.congested;
+    return this.#socket.congested;
   }
 
   whenDrained(callback: () => void): void {
-    this.socket.whenDrained(callback);
+    this.#socket.whenDrained(callback);
   }
 
   holdReads(): () => void {
-    return this.socket.holdReads();
+    return this.#socket.holdReads();
   }
 
   /** A reload may have changed its user's permissions. */
@@ -143,12 +145,6 @@ export class ConnectedDevice implements Device {
     if (sessionPresent) this.#dropForbiddenSubscriptions();
   }
 
-  filtersAnswered(reasons: readonly number[]): void {
-    const answer = this.#answers?.shift();
-    if (this.#answers?.length === 0) this.#answers = undefined;
-    answer?.(reasons);
-  }
-
   published(packetId: number, qos: 1 | 2, reason: number): void {
     if (qos === 2 && reason >= FAILURE_MIN) this.#finishQos2(packetId);
     this.#acknowledge(qos === 1 ? PacketType.puback : PacketType.pubrec, packetId, reason);
@@ -160,12 +156,12 @@ export class ConnectedDevice implements Device {
   }
 
   weigh(bytes: number, publisher?: Endpoint): void {
-    if (bytes < 0 || this.socket.nextPacket() !== undefined) this.socket.countQueued(bytes);
-    if (publisher !== undefined) this.socket.pace(publisher);
+    if (bytes < 0 || this.#socket.nextPacket() !== undefined) this.#socket.countQueued(bytes);
+    if (publisher !== undefined) this.#socket.pace(publisher);
   }
 
   deliver(delivery: DeviceDelivery, publisher?: Endpoint): boolean {
-    const { counters, logger } = this.context;
+    const { counters, logger } = this.#context;
     if (this.#rights !== undefined && !this.#mayReceive(this.#rights, delivery)) return false;
     const packet =
       this.#outboundAliases?.abbreviate(delivery, this.packetBytesMax) ??
@@ -174,16 +170,16 @@ export class ConnectedDevice implements Device {
       this.#noteOversized(delivery);
       return false;
     }
-    const out = this.socket.nextPacket();
+    const out = this.#socket.nextPacket();
     // Not false, which would count as delivered. The session is about to hear that the device is gone.
     if (out === undefined) return true;
-    if (logger.tracing) this.socket.log("trace", `->> PUBLISH ${quote(delivery.topic)} QoS ${delivery.qos}`);
+    if (logger.tracing) this.#socket.log("trace", `->> PUBLISH ${quote(delivery.topic)} QoS ${delivery.qos}`);
     packet.writeTo(out);
-    this.socket.stats.outMessages++;
-    this.socket.stats.outBytes += delivery.payload.length;
+    this.#socket.stats.outMessages++;
+    this.#socket.stats.outBytes += delivery.payload.length;
     counters.outMessages++;
     counters.outBytes += delivery.payload.length;
-    if (publisher !== undefined) this.socket.pace(publisher);
+    if (publisher !== undefined) this.#socket.pace(publisher);
     return true;
   }
 
@@ -192,15 +188,15 @@ export class ConnectedDevice implements Device {
   }
 
   close(reason: number, explanation: string): void {
-    this.socket.dismiss(reason, explanation);
+    this.#socket.dismiss(reason, explanation);
   }
 
   #onPublish(firstByte: number, fields: Fields): void {
-    const { settings, counters } = this.context;
-    const { stats } = this.socket;
+    const { settings, counters } = this.#context;
+    const { stats } = this.#socket;
     const publish = readPublish(firstByte, fields, this.#version);
     const { packetId, qos, payload, properties } = publish;
-    if (payload.length > this.account.settings.limits.payloadBytesMax)
+    if (payload.length > this.#account.settings.limits.payloadBytesMax)
       throw new Violation(Reason.packetTooLarge, "a payload is over the account's max_payload", "packetSize");
     if (properties.topicAlias !== undefined) {
       this.#inboundAliases ??= new InboundAliases(settings.topicAliasesMax);
@@ -216,7 +212,7 @@ export class ConnectedDevice implements Device {
     const refusal = this.#refusePublication(publish);
     if (refusal === undefined)
       return this.session.publish(packetId, rights ? withRequester(rights.identity, publish) : publish);
-    if (rights === undefined) this.socket.log("debug", refusal);
+    if (rights === undefined) this.#socket.log("debug", refusal);
     else rights.noteViolation(refusal);
     if (qos === 0) return;
     // MQTT 3.1.1 has only an acknowledgement to send, and that would say that the message is stored.
@@ -239,7 +235,7 @@ export class ConnectedDevice implements Device {
 
   #onSubscribe(fields: Fields): void {
     const packetId = fields.packetId();
-    const { downgradeQos2Subscribe, filterLevelsMax = Infinity } = this.context.settings;
+    const { downgradeQos2Subscribe, filterLevelsMax = Infinity } = this.#context.settings;
     const requests = readSubscribe(fields, this.#version).map((request) =>
       downgradeQos2Subscribe && request.qos === 2 ? { ...request, qos: 1 as const } : request,
     );
@@ -247,19 +243,18 @@ export class ConnectedDevice implements Device {
       ({ filter }) =>
         parseFilter(filter).pattern.split("/").length <= filterLevelsMax && this.#checkFilter(filter),
     );
-    this.#expect((granted) => {
+    const allowed = requests.filter((_, at) => isAllowed[at]);
+    this.session.subscribe(allowed, (granted) => {
       let next = 0;
       const reasons = isAllowed.map((allows) => (allows ? granted[next++]! : Reason.notAuthorized));
       this.#send(suback(this.#version, packetId, reasons));
     });
-    this.session.subscribe(requests.filter((_, at) => isAllowed[at]));
   }
 
   #onUnsubscribe(fields: Fields): void {
     const packetId = fields.packetId();
     const filters = readUnsubscribe(fields, this.#version);
-    this.#expect((reasons) => this.#send(unsuback(this.#version, packetId, reasons)));
-    this.session.unsubscribe(filters);
+    this.session.unsubscribe(filters, (reasons) => this.#send(unsuback(this.#version, packetId, reasons)));
   }
 
   #onDisconnect(fields: Fields): void {
@@ -267,11 +262,11 @@ export class ConnectedDevice implements Device {
     if (this.#endsWithConnection && how.expirySeconds)
       throw protocolError("DISCONNECT cannot prolong a session whose expiry was 0");
     this.session.disconnect(how);
-    this.socket.end();
+    this.#socket.end();
   }
 
   #onPing(): void {
-    if (this.accepted) this.socket.nextPacket()?.add(PINGRESP);
+    if (this.accepted) this.#socket.nextPacket()?.add(PINGRESP);
     else this.#pingsOwed++;
   }
 
@@ -280,7 +275,7 @@ export class ConnectedDevice implements Device {
    * ignores the Receive Maximum, as popular ones do, is only slowed.
    */
   #beginQos2(packetId: number): void {
-    const { receiveMaximum, rejectQos2Publish } = this.context.settings;
+    const { receiveMaximum, rejectQos2Publish } = this.#context.settings;
     if (rejectQos2Publish) throw qos2Rejected();
     if (this.#version === 4 || (this.#unfinished ??= new Set()).add(packetId).size <= receiveMaximum) return;
     const text = `more than the receive_maximum of ${receiveMaximum} publishes are unfinished`;
@@ -289,16 +284,16 @@ export class ConnectedDevice implements Device {
 
   #send(packet: Buffer): boolean {
     const fits = packet.length <= this.packetBytesMax;
-    if (fits) this.socket.nextPacket()?.add(packet);
+    if (fits) this.#socket.nextPacket()?.add(packet);
     else {
       const text = `an answer exceeds the ${this.packetBytesMax} bytes that it takes`;
-      this.socket.fail(new Violation(Reason.packetTooLarge, text, "packetSize"));
+      this.#socket.fail(new Violation(Reason.packetTooLarge, text, "packetSize"));
     }
     return fits;
   }
 
   #acknowledge(type: number, packetId: number, reason: number): void {
-    const out = this.socket.nextPacket();
+    const out = this.#socket.nextPacket();
     if (out) writeAcknowledgement(out, type, packetId, this.#version === 5 ? reason : Reason.success);
   }
 
@@ -307,21 +302,21 @@ export class ConnectedDevice implements Device {
   }
 
   #noteOversized({ topic }: DeviceDelivery): void {
-    this.context.counters.oversizedDeliveries++;
+    this.#context.counters.oversizedDeliveries++;
     if (this.#warnedOfSize) return;
     this.#warnedOfSize = true;
-    this.socket.log("warn", `Not sent a message on ${quote(topic)}, which is larger than it takes`);
+    this.#socket.log("warn", `Not sent a message on ${quote(topic)}, which is larger than it takes`);
   }
 
   #rightsOf(identity: Identity): Rights | undefined {
-    return Rights.of(identity, this.context.clock, this.socket.log.bind(this.socket), this.#rights);
+    return Rights.of(identity, this.#context.clock, this.#socket.log.bind(this.#socket), this.#rights);
   }
 
   #mayReceive(rights: Rights, { topic, properties }: DeviceDelivery): boolean {
     if (!rights.permissions.mayReceive(topicToKey(topic))) return false;
     if (properties.responseTopic === undefined) return true;
     const reply = topicToKey(properties.responseTopic);
-    if (this.account.screen?.judgeDelivery(reply, rights.permissions) === "withheld") return false;
+    if (this.#account.screen?.judgeDelivery(reply, rights.permissions) === "withheld") return false;
     rights.noteRequest(reply, properties.requester);
     return true;
   }
@@ -341,8 +336,8 @@ export class ConnectedDevice implements Device {
   #mayPublish(rights: Rights, { topic, retain }: Publication): boolean {
     const subject = topicToKey(topic);
     // A device is no client of NATS Streaming, so it has nothing to say under that protocol's subjects.
-    if (screenedSubjects(this.account, subject).length > 0) return false;
-    if (forbiddenSubject(this.account.router, rights.permissions, subject) === undefined) return true;
+    if (screenedSubjects(this.#account, subject).length > 0) return false;
+    if (forbiddenSubject(this.#account.router, rights.permissions, subject) === undefined) return true;
     // Leave to answer once is not leave to set what every later subscriber is told.
     return !retain && rights.takeGrant(subject) === "anyone";
   }
@@ -356,19 +351,12 @@ export class ConnectedDevice implements Device {
   #dropForbiddenSubscriptions(): void {
     if (this.#rights === undefined) return;
     const forbidden = [...this.session.filters].filter((filter) => !this.#checkFilter(filter));
-    if (forbidden.length === 0) return;
-    this.#expect(() => {});
-    this.session.unsubscribe(forbidden);
+    if (forbidden.length > 0) this.session.unsubscribe(forbidden, () => {});
   }
 
   /** After all that was asked before has been answered. Unsubscribing from nothing changes nothing. */
   #inTurn(action: () => void): void {
-    this.#expect(action);
-    this.session.unsubscribe([]);
-  }
-
-  #expect(answer: OnReasons): void {
-    (this.#answers ??= new Queue()).push(answer);
+    this.session.unsubscribe([], action);
   }
 }
 

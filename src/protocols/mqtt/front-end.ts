@@ -5,34 +5,24 @@ import { MqttClient } from "./client.js";
 import { type MqttContext, MqttCounters, type MqttSettings, type MqttStats } from "./context.js";
 import { TimerWheel } from "./timer-wheel.js";
 
-export interface MqttFrontEndOptions extends Omit<
-  MqttContext,
-  "clock" | "random" | "counters" | "keepAlives"
-> {
+export type MqttFrontEndOptions = Omit<MqttContext, "clock" | "random" | "counters" | "keepAlives"> & {
   readonly platform: Pick<Platform, "clock" | "network" | "random">;
-}
+};
 
 /** Serves MQTT 3.1.1 and 5 on one address. */
 export class MqttFrontEnd {
   readonly #context: MqttContext;
   readonly #connections: OpenConnections<MqttClient>;
 
-  private constructor({ platform, ...shared }: MqttFrontEndOptions) {
+  constructor({ platform, ...shared }: MqttFrontEndOptions) {
     const { clock, random } = platform;
+    const [counters, keepAlives] = [new MqttCounters(), new TimerWheel(clock)];
     this.#connections = new OpenConnections(platform);
-    this.#context = {
-      ...shared,
-      clock,
-      random,
-      counters: new MqttCounters(),
-      keepAlives: new TimerWheel(clock),
-    };
+    this.#context = { ...shared, clock, random, counters, keepAlives };
   }
 
-  static async listen(options: MqttFrontEndOptions): Promise<MqttFrontEnd> {
-    const frontEnd = new MqttFrontEnd(options);
-    await frontEnd.#connections.listen(options.settings.address, (connection) => frontEnd.accept(connection));
-    return frontEnd;
+  async listen(): Promise<void> {
+    await this.#connections.listen(this.#context.settings.address, (connection) => this.accept(connection));
   }
 
   /** With the port that was picked, if the settings left that open. */

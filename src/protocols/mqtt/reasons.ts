@@ -30,17 +30,18 @@ export const Reason = {
 /** The codes from here up say that something failed. */
 export const FAILURE_MIN = 0x80;
 
-/** Why the server ended a connection, when it was over a limit or a rule. */
-export type Offence =
-  | "authorization"
-  | "connections"
-  | "connectTimeout"
-  | "keepAlive"
-  | "packetSize"
-  | "receiveMaximum"
-  | "topicAliases"
-  | "slowConsumer"
-  | "protocol";
+/** A count for each of the limits and rules that the server ends a connection for. */
+export const NO_OFFENCES = {
+  authorization: 0,
+  connections: 0,
+  connectTimeout: 0,
+  keepAlive: 0,
+  packetSize: 0,
+  receiveMaximum: 0,
+  topicAliases: 0,
+  slowConsumer: 0,
+  protocol: 0,
+};
 
 /** A client broke a rule or a limit, which ends its connection. */
 export class Violation extends Error {
@@ -49,7 +50,7 @@ export class Violation extends Error {
   constructor(
     readonly reason: number,
     message: string,
-    readonly offence: Offence = "protocol",
+    readonly offence: keyof typeof NO_OFFENCES = "protocol",
     /** For the log, and never for the client. */
     readonly confidential?: string,
   ) {

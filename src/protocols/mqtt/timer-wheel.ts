@@ -18,17 +18,20 @@ export interface Watched {
  * each packet, costs nothing until its old time comes and its owner asks again.
  */
 export class TimerWheel {
+  readonly #clock: Clock;
   readonly #byTick = new Map<number, Set<Watched>>();
   #timer: Timer | undefined = undefined;
   #sweptTick = 0;
 
-  constructor(private readonly clock: Clock) {}
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
 
   /** Does nothing if it is already due sooner. */
   wakeBy(watched: Watched, dueMs: number): void {
     if (dueMs === Infinity) return;
     if (this.#timer === undefined) {
-      this.#sweptTick = Math.floor(this.clock.monotonicMs() / TICK_MS);
+      this.#sweptTick = Math.floor(this.#clock.monotonicMs() / TICK_MS);
       this.#wait();
     }
     const tick = Math.max(Math.ceil(dueMs / TICK_MS), this.#sweptTick + 1);
@@ -52,13 +55,13 @@ export class TimerWheel {
   }
 
   #wait(delayMs = TICK_MS): void {
-    const dueMs = this.clock.monotonicMs() + delayMs;
-    const timer = this.clock.after(delayMs, () => {
-      const nowMs = this.clock.monotonicMs();
+    const dueMs = this.#clock.monotonicMs() + delayMs;
+    const timer = this.#clock.after(delayMs, () => {
+      const nowMs = this.#clock.monotonicMs();
       // A packet that a device began in time may be more than its socket held, and needs longer than one read.
       if (nowMs - dueMs > STALL_MS && delayMs === TICK_MS) return this.#wait(STALL_MS);
       // After a stall, what devices sent in time is still unread. It is read before they are judged.
-      this.clock.defer(() => this.#timer === timer && this.#sweep(nowMs));
+      this.#clock.defer(() => this.#timer === timer && this.#sweep(nowMs));
     });
     this.#timer = timer;
   }

@@ -130,15 +130,19 @@ export interface ConsumerTerms {
 }
 
 export class ConsumerHandle {
+  readonly #jetstream: JetStreamClient;
+
   constructor(
-    private readonly jetstream: JetStreamClient,
+    jetstream: JetStreamClient,
     readonly stream: string,
     readonly name: string,
-  ) {}
+  ) {
+    this.#jetstream = jetstream;
+  }
 
   /** Rejects if it does not exist. */
   async origin(): Promise<StartPoint> {
-    return consumerInfo.parse(await this.jetstream.api(`CONSUMER.INFO.${this.stream}.${this.name}`)).config;
+    return consumerInfo.parse(await this.#jetstream.api(`CONSUMER.INFO.${this.stream}.${this.name}`)).config;
   }
 
   /** Where a new consumer begins. A start beyond either end of the channel is that end. */
@@ -147,7 +151,7 @@ export class ConsumerHandle {
     if (start === "first") return { deliver_policy: "all" };
     if (start === "last") return { deliver_policy: "last" };
     if (start === "sequence") {
-      const { last_seq } = streamInfo.parse(await this.jetstream.api(`STREAM.INFO.${this.stream}`)).state;
+      const { last_seq } = streamInfo.parse(await this.#jetstream.api(`STREAM.INFO.${this.stream}`)).state;
       const opt_start_seq = Math.max(1, Math.min(startSequence, last_seq + 1));
       return { deliver_policy: "by_start_sequence", opt_start_seq };
     }
@@ -171,7 +175,7 @@ export class ConsumerHandle {
     };
     const body = { stream_name: this.stream, config, action };
     try {
-      const info = await this.jetstream.api(`CONSUMER.CREATE.${this.stream}.${this.name}`, body);
+      const info = await this.#jetstream.api(`CONSUMER.CREATE.${this.stream}.${this.name}`, body);
       return consumerInfo.parse(info).delivered.stream_seq;
     } catch (error) {
       const isFull = error instanceof StreamingError && error.code === TOO_MANY_CONSUMERS;
@@ -180,7 +184,7 @@ export class ConsumerHandle {
   }
 
   async delete(): Promise<void> {
-    await this.jetstream.api(`CONSUMER.DELETE.${this.stream}.${this.name}`).catch(ignoreNotFound);
+    await this.#jetstream.api(`CONSUMER.DELETE.${this.stream}.${this.name}`).catch(ignoreNotFound);
   }
 
   /** Only the sequence counts in an ack, so none has to be remembered from the delivery. */

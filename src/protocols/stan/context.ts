@@ -2,6 +2,7 @@ import type { Authenticator } from "../../auth/authenticator.js";
 import type { StreamingOptions } from "../../config/streaming.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
+import type { TaskScope } from "../../platform/task-scope.js";
 import type { Account } from "../../routing/account.js";
 import type { Endpoint, Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
@@ -15,6 +16,11 @@ export interface Context {
   readonly directory: Directory;
   readonly clusterId: string;
   readonly options: StreamingOptions;
+}
+
+/** For one server's time as the one that serves. Its timers and its listening end with `tasks`. */
+export interface ServiceContext extends Context {
+  readonly tasks: TaskScope;
 }
 
 const ID_BYTES = 10;
@@ -71,15 +77,15 @@ export function countListeners(router: Router, inbox: string): number {
   return router.subscribers(inbox).filter(({ endpoint, subject }) => endpoint && subject === inbox).length;
 }
 
-export interface DeliveryStamp {
+const ACK_SUBJECT = /^\$JS\.ACK\.[^.]+\.[^.]+\.(\d{1,15})\.(\d{1,16})\.\d+\.(\d{1,19})\.(\d+)$/;
+
+interface DeliveryStamp {
   readonly deliveryCount: number;
   readonly sequence: number;
   /** Nanoseconds since 1970, in decimal. */
   readonly time: string;
   readonly pendingCount: number;
 }
-
-const ACK_SUBJECT = /^\$JS\.ACK\.[^.]+\.[^.]+\.(\d{1,15})\.(\d{1,16})\.\d+\.(\d{1,19})\.(\d+)$/;
 
 /** What a consumer says of a delivery in its reply subject; undefined for any other message. */
 export function stampOf({ reply }: Message): DeliveryStamp | undefined {

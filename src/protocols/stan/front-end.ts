@@ -1,29 +1,35 @@
-import * as wire from "./wire.js";
 import type { Permissions } from "../../auth/permissions.js";
 import type { Rights } from "../../auth/rights.js";
 import { CATALOG_GROUP } from "../../node/definition.js";
-import type { Timer } from "../../platform/clock.js";
+import { TaskScope } from "../../platform/task-scope.js";
 import type { Screen, Screening } from "../../routing/account.js";
 import type { Message } from "../../routing/message.js";
 import { listen } from "../../streams/delivery/context.js";
-import { type Context, type MessageHandler, messageOf, sendToClient } from "./context.js";
+import {
+  type Context,
+  type MessageHandler,
+  type ServiceContext,
+  messageOf,
+  sendToClient,
+} from "./context.js";
 import { Channels } from "./channels.js";
 import { Clients } from "./clients.js";
 import { describeStanError } from "./errors.js";
 import { JetStreamClient } from "./jetstream-client.js";
 import { isInbox, readLabel } from "./names.js";
 import { Publishing, Receipts } from "./publishing.js";
-import { Registry, type RegistryRecords } from "./registry.js";
+import { Registry } from "./registry.js";
 import { Requests } from "./requests.js";
 import { StanSubscriptions } from "./subscriptions.js";
-import { bodyOf } from "./wire.js";
+import * as wire from "./wire.js";
 
 /** Serves NATS Streaming's clients, on whichever server they are, for as long as this one leads the catalog. */
 export class StreamingFrontEnd {
   readonly #context: Context;
   readonly #receipts: Receipts;
   readonly #stopWatching: (() => void) | undefined;
-  #service: Service | undefined;
+  /** Only while this server is the one that serves. */
+  #serving: TaskScope | undefined;
   #closed = false;
 
   constructor(context: Context) {
@@ -46,101 +52,73 @@ export class StreamingFrontEnd {
   #followLeadership(): void {
     const { cluster } = this.#context.directory;
     const leads = !cluster || cluster.leaderOf(CATALOG_GROUP) === cluster.mesh.self;
-    if (leads && !this.#closed) {
-      this.#service ??= new Service(this.#context, this.#receipts);
-      return;
+    if (!leads || this.#closed) {
+      this.#serving?.stop();
+      this.#serving = undefined;
+    } else if (this.#serving === undefined) {
+      // Nothing is spawned in this scope. A request's failure is told to its client.
+      this.#serving = new TaskScope(this.#context.platform.clock, () => {});
+      void serve({ ...this.#context, tasks: this.#serving }, this.#receipts);
     }
-    this.#service?.close();
-    this.#service = undefined;
   }
 }
-
-// One server's time as the one that serves NATS Streaming. It begins by reading the registry, and holds what
-// clients send until then: answered any sooner, they would be told that they are not registered.
 
 const HELD_BYTES_MAX = 64 * 1024 * 1024;
 /** Charged for each held message, so that one limit bounds their number too. */
 const OVERHEAD_BYTES = 256;
 const RETRY_MS = 250;
 
-export class Service {
-  readonly #context: Context;
-  readonly #jetstream: JetStreamClient;
-  readonly #registry: Registry;
-  readonly #channels: Channels;
-  readonly #publishing: Publishing;
-  readonly #subscriptions: StanSubscriptions;
-  readonly #clients: Clients;
-  readonly #stopListening: (() => void)[];
-  /** Undefined once the registry has been read. */
-  #held: (() => void)[] | undefined = [];
-  #heldBytes = 0;
-  #retryTimer: Timer | undefined;
-  #closed = false;
+/**
+ * Begins one server's time as the one that serves NATS Streaming. It reads the registry first, and holds what clients
+ * send until then: answered any sooner, they would be told that they are not registered.
+ */
+async function serve(context: ServiceContext, receipts: Receipts): Promise<void> {
+  const { tasks, account, platform } = context;
+  const jetstream = new JetStreamClient(context);
+  const registry = new Registry(context, jetstream);
+  const channels = new Channels(context, jetstream);
+  const publishing = new Publishing(context, channels, receipts);
+  const evict = (clientId: string, reason: string): void => clients.evict(clientId, reason);
+  const subscriptions = new StanSubscriptions(context, jetstream, registry, channels, evict);
+  const clients = new Clients(context, registry, subscriptions);
+  const requests = new Requests(context, { clients, subscriptions, publishing, receipts });
 
-  constructor(context: Context, receipts: Receipts) {
-    this.#context = context;
-    const jetstream = (this.#jetstream = new JetStreamClient(context));
-    const registry = (this.#registry = new Registry(context, jetstream));
-    const channels = (this.#channels = new Channels(context, jetstream));
-    const publishing = (this.#publishing = new Publishing(context, channels, receipts));
-    const subscriptions = (this.#subscriptions = new StanSubscriptions(
-      context,
-      jetstream,
-      registry,
-      channels,
-      (clientId, reason) => this.#clients.evict(clientId, reason),
-    ));
-    const clients = (this.#clients = new Clients(context, registry, subscriptions));
-    const handlers = new Requests(context, { clients, subscriptions, publishing, receipts }).handlers();
-    this.#stopListening = [...handlers].map(([subject, handle]) =>
-      listen(context.account.router, subject, (message) => this.#receive(message, handle)),
-    );
-    void this.#load();
-  }
-
-  close(): void {
-    this.#closed = true;
-    this.#retryTimer?.cancel();
-    for (const stopListening of this.#stopListening) stopListening();
-    this.#publishing.close();
-    this.#clients.close();
-    this.#subscriptions.close();
-    this.#registry.close();
-    this.#jetstream.close();
-  }
-
-  #receive(message: Message, handle: MessageHandler): void {
+  const held: (() => void)[] = [];
+  let heldBytes = 0;
+  let isLoaded = false;
+  const receive = (message: Message, handle: MessageHandler): void => {
     // Clients choose where the server's own messages go, so one that arrives here is not a request.
     if (message.origin === undefined) return;
-    if (!this.#held) return handle(message);
+    if (isLoaded) return handle(message);
     const { subject, reply, origin, start, end } = message;
-    this.#heldBytes += subject.length + reply.length + end - start + OVERHEAD_BYTES;
-    if (this.#heldBytes > this.#context.platform.budget.share(16, HELD_BYTES_MAX)) return;
-    const copy = messageOf(subject, Buffer.from(bodyOf(message)), reply, origin);
-    this.#held.push(() => handle(copy));
-  }
+    heldBytes += subject.length + reply.length + end - start + OVERHEAD_BYTES;
+    if (heldBytes > platform.budget.share(16, HELD_BYTES_MAX)) return;
+    const copy = messageOf(subject, Buffer.from(wire.bodyOf(message)), reply, origin);
+    held.push(() => handle(copy));
+  };
+  for (const [subject, handle] of requests.handlers())
+    tasks.stopped.add(listen(account.router, subject, (message) => receive(message, handle)));
 
-  async #load(): Promise<void> {
-    const { platform, logger } = this.#context;
-    const records = await this.#registry.load().catch((error: unknown) => {
-      if (this.#closed) return;
-      if (!this.#retryTimer)
+  const records = await loadPatiently(context, registry);
+  if (records === undefined || tasks.stopping) return;
+  for (const client of new Map(records.clients.map((each) => [each.clientId, each])).values())
+    clients.admit(client);
+  for (const record of records.subscriptions) if (clients.has(record.clientId)) subscriptions.restore(record);
+  isLoaded = true;
+  for (const handle of held.splice(0)) handle();
+  await channels.applyLimits();
+}
+
+/** Undefined if the service stops first. */
+async function loadPatiently({ tasks, logger }: ServiceContext, registry: Registry) {
+  for (let isFirst = true; ; isFirst = false) {
+    try {
+      return await registry.load();
+    } catch (error) {
+      if (isFirst && !tasks.stopping)
         logger.warn(`NATS Streaming is waiting for its registry: ${describeStanError(error)}`);
-      this.#retryTimer = platform.clock.after(RETRY_MS, () => void this.#load());
-    });
-    if (!records || this.#closed) return;
-    this.#restore(records);
-    const held = this.#held ?? [];
-    this.#held = undefined;
-    for (const handle of held) handle();
-    await this.#channels.applyLimits();
-  }
-
-  #restore({ clients, subscriptions }: RegistryRecords): void {
-    const byId = new Map(clients.map((client) => [client.clientId, client]));
-    for (const client of byId.values()) this.#clients.admit(client);
-    for (const record of subscriptions) if (byId.has(record.clientId)) this.#subscriptions.restore(record);
+      if (!(await tasks.sleep(RETRY_MS))) return undefined;
+    }
   }
 }
 
@@ -152,12 +130,14 @@ export class Service {
 const INNER_SUBJECT = /^_STAN\.(?:channel|registry|own(?!\.heartbeat\.))\./;
 
 /** Holds a restricted user to its permissions, with a channel's name for the subject. */
-export class ChannelScreen implements Screen {
+class ChannelScreen implements Screen {
   readonly prefix = "_STAN.";
+  readonly #context: Context;
   readonly #publishPrefix: string;
   readonly #subscribeSubject: string;
 
-  constructor(private readonly context: Context) {
+  constructor(context: Context) {
+    this.#context = context;
     this.#publishPrefix = `_STAN.pub.${context.clusterId}.`;
     this.#subscribeSubject = `_STAN.sub.${context.clusterId}`;
   }
@@ -189,7 +169,7 @@ export class ChannelScreen implements Screen {
   }
 
   #answer({ reply }: Message, response: Buffer): Screening {
-    if (isInbox(reply)) sendToClient(this.context.account.router, reply, response);
+    if (isInbox(reply)) sendToClient(this.#context.account.router, reply, response);
     return "answered";
   }
 }

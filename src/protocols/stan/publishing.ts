@@ -1,18 +1,18 @@
 // Takes publishes to their channels' streams, in the order that they came.
 import type { Allocation } from "../../platform/budget.js";
-import type { Timer } from "../../platform/clock.js";
 import type { Endpoint, Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { Queue } from "../../support/queue.js";
-import { type Context, listenAsClient, messageOf, newId, sendToClient } from "./context.js";
-import type { Channels } from "./channels.js";
 import {
-  describeStanError,
-  SERVER_ERROR,
-  StreamingError,
-  TOO_MANY_REQUESTS,
-  STORE_UNAVAILABLE,
-} from "./errors.js";
+  type Context,
+  type ServiceContext,
+  listenAsClient,
+  messageOf,
+  newId,
+  sendToClient,
+} from "./context.js";
+import type { Channels } from "./channels.js";
+import * as errors from "./errors.js";
 import { readAnswer } from "./jetstream-client.js";
 import { isInbox, ownSubject, channelSubject } from "./names.js";
 import { encodePublishAck } from "./wire.js";
@@ -33,65 +33,62 @@ export interface StanPublish {
 }
 
 /** The publishes for a channel whose stream is being created or has no leader. */
-interface Line {
-  readonly waiting: Queue<StanPublish & { readonly deadlineMs: number }>;
-  timer: Timer | undefined;
-}
+type Line = Queue<StanPublish & { readonly deadlineMs: number }>;
 
 export class Publishing {
+  readonly #context: ServiceContext;
+  readonly #channels: Channels;
+  readonly #receipts: Receipts;
   readonly #lines = new Map<string, Line>();
   readonly #waiting: Allocation;
 
-  constructor(
-    private readonly context: Context,
-    private readonly channels: Channels,
-    private readonly receipts: Receipts,
-  ) {
+  constructor(context: ServiceContext, channels: Channels, receipts: Receipts) {
+    this.#context = context;
+    this.#channels = channels;
+    this.#receipts = receipts;
     this.#waiting = context.platform.budget.allocation("publishes");
+    context.tasks.stopped.add(() => {
+      for (const [channel, line] of this.#lines) this.#refuseAll(channel, line, errors.STORE_UNAVAILABLE);
+    });
   }
 
   publish(publish: StanPublish): void {
     const { channel, data, receipt } = publish;
     const known = this.#lines.get(channel);
     if (!known && this.#send(publish)) return;
-    if (this.#waiting.bytes + costOf(publish) > this.context.platform.budget.share(8, WAITING_BYTES_MAX))
-      return this.receipts.answer(receipt, TOO_MANY_REQUESTS);
+    if (this.#waiting.bytes + costOf(publish) > this.#context.platform.budget.share(8, WAITING_BYTES_MAX))
+      return this.#receipts.answer(receipt, errors.TOO_MANY_REQUESTS);
     this.#waiting.draw(costOf(publish));
-    const line: Line = known ?? { waiting: new Queue(), timer: undefined };
-    const deadlineMs = this.context.platform.clock.monotonicMs() + WAIT_MS_MAX;
-    line.waiting.push({ ...publish, data: Buffer.from(data), deadlineMs });
+    const line: Line = known ?? new Queue();
+    const deadlineMs = this.#context.platform.clock.monotonicMs() + WAIT_MS_MAX;
+    line.push({ ...publish, data: Buffer.from(data), deadlineMs });
     if (known) return;
     this.#lines.set(channel, line);
     void this.#serve(channel, line);
   }
 
-  close(): void {
-    for (const [channel, line] of this.#lines) this.#refuseAll(channel, line, STORE_UNAVAILABLE);
-  }
-
   /** False if no stream can have got it, so that sending it again cannot store it twice. */
   #send({ channel, data, receipt, origin }: StanPublish): boolean {
-    if (!this.channels.isServed(channel)) return false;
-    return this.context.account.router.publish(messageOf(channelSubject(channel), data, receipt, origin));
+    if (!this.#channels.isServed(channel)) return false;
+    return this.#context.account.router.publish(messageOf(channelSubject(channel), data, receipt, origin));
   }
 
   async #serve(channel: string, line: Line): Promise<void> {
-    const { platform, logger } = this.context;
+    const { platform, logger, tasks } = this.#context;
     try {
-      await this.channels.ensure(channel);
+      await this.#channels.ensure(channel);
     } catch (error) {
-      if (error instanceof StreamingError) return this.#refuseAll(channel, line, error.message);
-      logger.error(`Could not create channel ${JSON.stringify(channel)}: ${describeStanError(error)}`);
-      return this.#refuseAll(channel, line, SERVER_ERROR);
+      if (error instanceof errors.StreamingError) return this.#refuseAll(channel, line, error.message);
+      logger.error(`Could not create channel ${JSON.stringify(channel)}: ${errors.describeStanError(error)}`);
+      return this.#refuseAll(channel, line, errors.SERVER_ERROR);
     }
-    for (let next = line.waiting.peek(); next; next = line.waiting.peek()) {
+    for (let next = line.peek(); next; next = line.peek()) {
       if (!this.#send(next)) {
         if (platform.clock.monotonicMs() >= next.deadlineMs)
-          return this.#refuseAll(channel, line, STORE_UNAVAILABLE);
-        line.timer = platform.clock.after(LOOK_AGAIN_MS, () => void this.#serve(channel, line));
-        return;
+          return this.#refuseAll(channel, line, errors.STORE_UNAVAILABLE);
+        return void tasks.after(LOOK_AGAIN_MS, () => void this.#serve(channel, line));
       }
-      line.waiting.shift();
+      line.shift();
       this.#waiting.release(costOf(next));
     }
     this.#lines.delete(channel);
@@ -99,11 +96,10 @@ export class Publishing {
 
   /** All of them, since storing the later ones would leave a gap in what a publisher sent. */
   #refuseAll(channel: string, line: Line, error: string): void {
-    line.timer?.cancel();
     this.#lines.delete(channel);
-    for (let next = line.waiting.shift(); next; next = line.waiting.shift()) {
+    for (let next = line.shift(); next; next = line.shift()) {
       this.#waiting.release(costOf(next));
-      this.receipts.answer(next.receipt, error);
+      this.#receipts.answer(next.receipt, error);
     }
   }
 }
@@ -155,6 +151,6 @@ export class Receipts {
     }
     // Anything but a refusal is from some other subscriber, and says nothing of the stream.
     const answer = readAnswer(message);
-    if (answer instanceof StreamingError && answer.code !== 0) this.answer(subject, answer.message);
+    if (answer instanceof errors.StreamingError && answer.code !== 0) this.answer(subject, answer.message);
   }
 }

@@ -6,7 +6,7 @@ import { z } from "zod";
 import type { Timer } from "../../platform/clock.js";
 import type { Message } from "../../routing/message.js";
 import { parseJson } from "../../support/json.js";
-import { type Context, listenAsClient, newId, replicaCount, stampOf } from "./context.js";
+import { type ServiceContext, listenAsClient, newId, replicaCount, stampOf } from "./context.js";
 import { ignoreNotFound, StreamingError, STORE_UNAVAILABLE } from "./errors.js";
 import type { JetStreamClient } from "./jetstream-client.js";
 import { isChannel, isClientId, isInbox, ownSubject } from "./names.js";
@@ -35,18 +35,17 @@ const createdReader = z.object({ name: z.string(), num_pending: z.number() });
 export type ClientRecord = Readonly<z.infer<typeof clientRecord>>;
 export type SubscriptionRecord = Readonly<z.infer<typeof subscriptionRecord>>;
 
-export interface RegistryRecords {
+interface RegistryRecords {
   readonly clients: ClientRecord[];
   readonly subscriptions: SubscriptionRecord[];
 }
 
 export class Registry {
-  readonly #context: Context;
+  readonly #context: ServiceContext;
   readonly #jetstream: JetStreamClient;
   #creating: Promise<unknown> | undefined;
-  #abandonLoad: (() => void) | undefined;
 
-  constructor(context: Context, jetstream: JetStreamClient) {
+  constructor(context: ServiceContext, jetstream: JetStreamClient) {
     this.#context = context;
     this.#jetstream = jetstream;
   }
@@ -87,10 +86,6 @@ export class Registry {
     return this.#remove(`${record.clientId}.${record.id}`);
   }
 
-  close(): void {
-    this.#abandonLoad?.();
-  }
-
   #exists(): boolean {
     const { directory, account } = this.#context;
     return directory.definitions(account.name).has(STREAM);
@@ -117,32 +112,31 @@ export class Registry {
   }
 
   #read(subject: string, records: RegistryRecords): Promise<void> {
-    const { platform, account } = this.#context;
+    const { tasks, account } = this.#context;
     return new Promise((resolve, reject) => {
       let timer: Timer | undefined;
       let expectedCount: number | undefined;
       const end = (isWhole: boolean): void => {
         timer?.cancel();
         stopListening();
-        this.#abandonLoad = undefined;
         if (isWhole) resolve();
         else reject(new StreamingError(STORE_UNAVAILABLE));
       };
+      const giveUp = (): void => end(false);
       const awaitMore = (): void => {
         timer?.cancel();
-        timer = platform.clock.after(SILENCE_MS_MAX, () => end(false));
+        timer = tasks.after(SILENCE_MS_MAX, giveUp, giveUp);
       };
       const stopListening = listenAsClient(account.router, subject, (message) => {
         const left = stampOf(message)?.pendingCount;
         if (left === undefined) return;
         // A link that broke in between may have lost some.
-        if (expectedCount !== undefined && left < expectedCount) return end(false);
+        if (expectedCount !== undefined && left < expectedCount) return giveUp();
         expectedCount = left - 1;
         this.#add(message, records);
         if (left === 0) end(true);
         else awaitMore();
       });
-      this.#abandonLoad = () => end(false);
       awaitMore();
     });
   }

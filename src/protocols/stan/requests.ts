@@ -14,7 +14,7 @@ const REQUESTS_IN_HAND_MAX = 65_536;
 const REQUEST_BYTES_MAX = 4096;
 const CONNECTION_ID_BYTES_MAX = 256;
 
-export interface Parts {
+interface Parts {
   readonly clients: Clients;
   readonly subscriptions: StanSubscriptions;
   readonly publishing: Publishing;
@@ -28,6 +28,7 @@ export class Requests {
   readonly #parts: Parts;
   /** The same on every server and at every start, since a client is told them only once. */
   readonly #addresses: wire.Addresses;
+  readonly #discovery: string;
   readonly #ackPrefix: string;
   #inHand = 0;
 
@@ -35,6 +36,7 @@ export class Requests {
     const address = (purpose: string): string => `_STAN.${purpose}.${context.clusterId}`;
     this.#context = context;
     this.#parts = parts;
+    this.#discovery = `${context.options.streamingDiscoverPrefix}.${context.clusterId}`;
     this.#ackPrefix = `${address("ack")}.`;
     this.#addresses = {
       publish: address("pub"),
@@ -44,10 +46,6 @@ export class Requests {
       close: address("close"),
       ping: `${this.#discovery}.pings`,
     };
-  }
-
-  get #discovery(): string {
-    return `${this.#context.options.streamingDiscoverPrefix}.${this.#context.clusterId}`;
   }
 
   /** By the subject to listen on. */

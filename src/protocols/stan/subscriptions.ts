@@ -1,15 +1,9 @@
 // Subscriptions, and the consumers behind them. A record is stored before its consumer is created and removed after
 // that is deleted, so a crash in between leaves no consumer that nothing knows of.
 import type { Allocation } from "../../platform/budget.js";
-import { type Context, listenAsClient, newId } from "./context.js";
+import { type ServiceContext, listenAsClient, newId } from "./context.js";
 import { type Channels, ConsumerHandle } from "./channels.js";
-import {
-  DUPLICATE_DURABLE,
-  NAME_TOO_LONG,
-  StreamingError,
-  TOO_MANY_SUBSCRIPTIONS,
-  STORE_UNAVAILABLE,
-} from "./errors.js";
+import * as errors from "./errors.js";
 import { SubscriptionSender } from "./sender.js";
 import type { JetStreamClient } from "./jetstream-client.js";
 import { consumerOf, fitsName, streamOf } from "./names.js";
@@ -24,6 +18,12 @@ const DELETIONS = "$JS.EVENT.ADVISORY.CONSUMER.DELETED.";
 export type Parting = "close" | "unsubscribe";
 
 export class StanSubscriptions {
+  readonly #context: ServiceContext;
+  readonly #jetstream: JetStreamClient;
+  readonly #registry: Registry;
+  readonly #channels: Channels;
+  /** The client has a subscription that can deliver nothing more. */
+  readonly #onStranded: (clientId: string, reason: string) => void;
   /** By client, and then by id. */
   readonly #ofClient = new Map<string, Map<string, SubscriptionRecord>>();
   readonly #countOfChannel = new Map<string, number>();
@@ -33,21 +33,28 @@ export class StanSubscriptions {
   readonly #served = new Map<string, { readonly sender: SubscriptionSender; readonly channel: string }>();
   readonly #lanes = new Lanes();
   readonly #memory: Allocation;
-  readonly #stopListening: () => void;
-  #closed = false;
 
   constructor(
-    private readonly context: Context,
-    private readonly jetstream: JetStreamClient,
-    private readonly registry: Registry,
-    private readonly channels: Channels,
-    /** The client has a subscription that can deliver nothing more. */
-    private readonly onStranded: (clientId: string, reason: string) => void,
+    context: ServiceContext,
+    jetstream: JetStreamClient,
+    registry: Registry,
+    channels: Channels,
+    onStranded: (clientId: string, reason: string) => void,
   ) {
+    this.#context = context;
+    this.#jetstream = jetstream;
+    this.#registry = registry;
+    this.#channels = channels;
+    this.#onStranded = onStranded;
     this.#memory = context.platform.budget.allocation("subscriptions");
-    this.#stopListening = listenAsClient(context.account.router, `${DELETIONS}*.*`, ({ subject }) =>
+    const stopListening = listenAsClient(context.account.router, `${DELETIONS}*.*`, ({ subject }) =>
       this.#senders.get(subject.slice(DELETIONS.length))?.doubt(),
     );
+    context.tasks.stopped.add(() => {
+      stopListening();
+      this.#memory.set(0);
+      for (const sender of this.#senders.values()) sender.close();
+    });
   }
 
   of(clientId: string): SubscriptionRecord[] {
@@ -62,30 +69,29 @@ export class StanSubscriptions {
   /** Calls `confirm` ahead of the first delivery, which the client could not acknowledge without it. */
   async subscribe(request: StanSubscribeRequest, confirm: (id: string) => void): Promise<void> {
     const { clientId, channel, group, durable, inbox, inFlightMax, ackWaitSeconds } = request;
-    const record = {
-      id: newId(this.context),
-      clientId,
-      channel,
-      group,
-      durable,
-      inbox,
-      inFlightMax,
-      ackWaitSeconds,
-    };
-    if (!fitsName(consumerOf(record))) throw new StreamingError(NAME_TOO_LONG);
-    await this.channels.ensure(channel);
+    const id = newId(this.#context);
+    const record = { id, clientId, channel, group, durable, inbox, inFlightMax, ackWaitSeconds };
+    if (!fitsName(consumerOf(record))) throw new errors.StreamingError(errors.NAME_TOO_LONG);
+    await this.#channels.ensure(channel);
     const [holder] = group === "" ? (this.#senders.get(keyOf(record))?.members ?? []) : [];
-    if (holder && !this.context.options.streamingReplacesDurables)
-      throw new StreamingError(DUPLICATE_DURABLE);
+    if (holder && !this.#context.options.streamingReplacesDurables)
+      throw new errors.StreamingError(errors.DUPLICATE_DURABLE);
     if (holder) await this.end(holder, "close");
 
-    const limit = this.channels.limits(channel).subscriptionsMax || Infinity;
+    const limit = this.#channels.limits(channel).subscriptionsMax || Infinity;
     if ((this.#countOfChannel.get(channel) ?? 0) >= limit || !this.#memory.admits(SUBSCRIPTION_BYTES))
-      throw new StreamingError(TOO_MANY_SUBSCRIPTIONS);
+      throw new errors.StreamingError(errors.TOO_MANY_SUBSCRIPTIONS);
     this.#remember(record);
     try {
-      await this.registry.putSubscription(record);
-      await this.#lanes.run(keyOf(record), () => this.#join(record, request, confirm));
+      await this.#registry.putSubscription(record);
+      await this.#lanes.run(keyOf(record), async () => {
+        const existing = this.#senders.get(keyOf(record));
+        const sender = existing ?? this.#newSender(record);
+        if (!existing) await sender.establish(request);
+        if (this.#context.tasks.stopping) throw new errors.StreamingError(errors.STORE_UNAVAILABLE);
+        confirm(id);
+        this.#attach(record, sender);
+      });
     } catch (error) {
       // What cannot be undone now goes with the client.
       await this.end(record, "close").catch(() => {});
@@ -101,7 +107,7 @@ export class StanSubscriptions {
   /** May be called again if it fails. */
   async end(record: SubscriptionRecord, parting: Parting): Promise<void> {
     await this.#leave(record, parting);
-    await this.registry.removeSubscription(record);
+    await this.#registry.removeSubscription(record);
     this.#forget(record);
   }
 
@@ -109,28 +115,8 @@ export class StanSubscriptions {
   async endClient(clientId: string): Promise<void> {
     const records = this.of(clientId);
     await Promise.all(records.map((record) => this.#leave(record, "close")));
-    await this.registry.removeClient(clientId);
+    await this.#registry.removeClient(clientId);
     for (const record of records) this.#forget(record);
-  }
-
-  close(): void {
-    this.#closed = true;
-    this.#memory.set(0);
-    this.#stopListening();
-    for (const sender of this.#senders.values()) sender.close();
-  }
-
-  async #join(
-    record: SubscriptionRecord,
-    request: StanSubscribeRequest,
-    confirm: (id: string) => void,
-  ): Promise<void> {
-    const existing = this.#senders.get(keyOf(record));
-    const sender = existing ?? this.#newSender(record);
-    if (!existing) await sender.establish(request);
-    if (this.#closed) throw new StreamingError(STORE_UNAVAILABLE);
-    confirm(record.id);
-    this.#attach(record, sender);
   }
 
   #leave(record: SubscriptionRecord, parting: Parting): Promise<void> {
@@ -153,24 +139,18 @@ export class StanSubscriptions {
   }
 
   #newSender(record: SubscriptionRecord): SubscriptionSender {
-    const { context } = this;
     const consumer = this.#consumerOf(record);
     const onOrphaned = (): void => {
       const reason = `consumer ${consumer.stream} > ${consumer.name} was deleted`;
-      for (const { clientId } of sender.members) this.onStranded(clientId, reason);
+      for (const { clientId } of sender.members) this.#onStranded(clientId, reason);
     };
-    const sender = new SubscriptionSender({
-      context,
-      consumer,
-      channel: record.channel,
-      group: record.group,
-      onOrphaned,
-    });
+    const { channel, group } = record;
+    const sender = new SubscriptionSender({ context: this.#context, consumer, channel, group, onOrphaned });
     return sender;
   }
 
   #consumerOf(record: SubscriptionRecord): ConsumerHandle {
-    return new ConsumerHandle(this.jetstream, streamOf(record.channel), consumerOf(record));
+    return new ConsumerHandle(this.#jetstream, streamOf(record.channel), consumerOf(record));
   }
 
   #remember(record: SubscriptionRecord): void {
@@ -187,7 +167,7 @@ export class StanSubscriptions {
   }
 
   #count(channel: string, change: number): void {
-    if (!this.#closed) this.#memory.draw(change * SUBSCRIPTION_BYTES);
+    if (!this.#context.tasks.stopping) this.#memory.draw(change * SUBSCRIPTION_BYTES);
     const count = (this.#countOfChannel.get(channel) ?? 0) + change;
     if (count === 0) this.#countOfChannel.delete(channel);
     else this.#countOfChannel.set(channel, count);

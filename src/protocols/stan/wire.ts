@@ -140,10 +140,6 @@ export function encodeWelcome(addresses: Addresses, request: StanConnectRequest)
   ]);
 }
 
-export function encodeConnectError(error: string): Buffer {
-  return encode([[5, error]]);
-}
-
 export function encodePublishAck(guid: Buffer, error: string): Buffer {
   return encode([
     [1, guid],
@@ -151,23 +147,16 @@ export function encodePublishAck(guid: Buffer, error: string): Buffer {
   ]);
 }
 
-export function encodeSubscribed(ackInbox: string): Buffer {
-  return encode([[2, ackInbox]]);
-}
-
-export function encodeSubscriptionError(error: string): Buffer {
-  return encode([[3, error]]);
-}
-
+export const encodeSubscribed = (ackInbox: string): Buffer => encode([[2, ackInbox]]);
+export const encodeSubscriptionError = (error: string): Buffer => encode([[3, error]]);
+export const encodeConnectError = (error: string): Buffer => encode([[5, error]]);
 /** For a ping or a close. */
-export function encodeError(error: string): Buffer {
-  return encode([[1, error]]);
-}
+export const encodeError = (error: string): Buffer => encode([[1, error]]);
 
 /** Every response without an error or any other field. */
 export const SUCCESS = NO_BYTES;
 
-export interface StanDelivery {
+interface StanDelivery {
   readonly sequence: number;
   readonly data: Buffer;
   /** Nanoseconds since 1970, in decimal. */

@@ -32,14 +32,16 @@ export function pingPeers({ rpc, cluster }: ClusterNode): Promise<unknown> {
 
 /** One gateway's barriers, as `OrderContext.barrier` describes them. Those who wait while one is under way share the next. */
 export class Barriers {
+  readonly #node: ClusterNode;
+  readonly #group: () => number | undefined;
   readonly #waiters: (() => void)[] = [];
   #toStreams = false;
   #isUnderWay = false;
 
-  constructor(
-    private readonly node: ClusterNode,
-    private readonly group: () => number | undefined,
-  ) {}
+  constructor(node: ClusterNode, group: () => number | undefined) {
+    this.#node = node;
+    this.#group = group;
+  }
 
   pass(toStreams: boolean): Promise<void> {
     const passed = new Promise<void>((resolve) => this.#waiters.push(resolve));
@@ -52,11 +54,11 @@ export class Barriers {
     this.#isUnderWay = true;
     while (this.#waiters.length > 0) {
       const waiters = this.#waiters.splice(0);
-      const request = { group: this.group() ?? 0, toStreams: this.#toStreams };
+      const request = { group: this.#group() ?? 0, toStreams: this.#toStreams };
       this.#toStreams = false;
       await Promise.all([
-        pingPeers(this.node),
-        this.node.rpc.callLeader(this.group, SessionCall.flush, request),
+        pingPeers(this.#node),
+        this.#node.rpc.callLeader(this.#group, SessionCall.flush, request),
       ]);
       for (const resolve of waiters) resolve();
     }

@@ -55,6 +55,10 @@ export interface CaptureSetup {
  * the stream tells a repeat by the message's incarnation and sequence, so any leader may send it again.
  */
 export class StreamCapture {
+  readonly #setup: CaptureSetup;
+  readonly #leader: SessionsLeader;
+  readonly #account: Account;
+  readonly #tasks: TaskScope;
   readonly #senders = new Map<OutboxRow, OutboxSender>();
   /** Those that may hold messages, so that a publish need not look at the others. */
   readonly #woken = new Set<OutboxRow>();
@@ -69,12 +73,11 @@ export class StreamCapture {
   /** Until this node's catalog is known to have every stream that was made before it came to lead. */
   #catchingUp: Promise<unknown> | undefined;
 
-  constructor(
-    private readonly setup: CaptureSetup,
-    private readonly leader: SessionsLeader,
-    private readonly account: Account,
-    private readonly tasks: TaskScope,
-  ) {
+  constructor(setup: CaptureSetup, leader: SessionsLeader, account: Account, tasks: TaskScope) {
+    this.#setup = setup;
+    this.#leader = leader;
+    this.#account = account;
+    this.#tasks = tasks;
     const { directory, outboxes } = setup;
     const { state } = leader;
     this.#lastPosition = state.lastSequence;
@@ -91,13 +94,13 @@ export class StreamCapture {
 
   /** Tells the log of whatever has changed about the account's streams. */
   review(): void {
-    const definitions = this.setup.directory.definitions(this.leader.account);
+    const definitions = this.#setup.directory.definitions(this.#leader.account);
     for (const stream of this.#told.keys()) this.#follow(stream);
     for (const { id } of definitions.values()) this.#follow(id);
   }
 
   wake(outbox: OutboxRow): void {
-    if (this.tasks.stopping) return;
+    if (this.#tasks.stopping) return;
     if (!this.#senders.has(outbox)) this.#senders.set(outbox, this.#senderFor(outbox));
     this.#senders.get(outbox)!.wake();
     this.#woken.add(outbox);
@@ -117,14 +120,14 @@ export class StreamCapture {
       const { sequence } = outbox.queue.peek()!;
       if (this.#stuckAt.get(outbox) === sequence) continue;
       const relieved = sender.drainWhile(() => isBehind(outbox));
-      return this.tasks.within(HOLD_MS_MAX, relieved).then(() => this.#stuckAt.set(outbox, sequence));
+      return this.#tasks.within(HOLD_MS_MAX, relieved).then(() => this.#stuckAt.set(outbox, sequence));
     }
     return undefined;
   }
 
   /** Resolves once the streams have all that is in the outboxes now, or have failed to take it. */
   whenStored(outboxes: Iterable<OutboxRow> = this.#woken): Promise<unknown> {
-    const { lastSequence } = this.leader.state;
+    const { lastSequence } = this.#leader.state;
     const holdsOld = ({ queue }: OutboxRow): boolean => (queue.peek()?.sequence ?? Infinity) <= lastSequence;
     return Promise.all(
       Array.from(outboxes, async (outbox) => this.#senders.get(outbox)?.drainWhile(() => holdsOld(outbox))),
@@ -133,46 +136,46 @@ export class StreamCapture {
 
   /** Resolves once later publishes are judged by this version of the stream, and it has those from before. */
   async takeUp({ id, version }: Pick<StreamDefinition, "id" | "version">): Promise<void> {
-    const { directory } = this.setup;
+    const { directory } = this.#setup;
     if ((directory.definitionOf(id)?.version ?? 0) < version)
       await directory.cluster?.syncCatalog(CATALOG_WAIT_MS);
-    if (this.tasks.stopping) return;
+    if (this.#tasks.stopping) return;
     this.#follow(id);
-    await this.leader.group.drained();
-    const outbox = this.leader.state.outboxes.get(id);
+    await this.#leader.group.drained();
+    const outbox = this.#leader.state.outboxes.get(id);
     if (outbox !== undefined) await this.whenStored([outbox]);
   }
 
   async #catchUp(synced: Promise<boolean>): Promise<void> {
     const isCurrent = await synced;
     this.#catchingUp = undefined;
-    if (this.tasks.stopping) return;
+    if (this.#tasks.stopping) return;
     this.review();
     // A recovery can take the catalog back to before a stream was made.
     for (const stream of isCurrent ? this.#told.keys() : [])
-      if (this.setup.directory.definitionOf(stream) === undefined) this.#forget(stream);
+      if (this.#setup.directory.definitionOf(stream) === undefined) this.#forget(stream);
   }
 
   /** Undefined unless it is one of this account's streams, and has been revealed if it was restored. */
   #definitionOf(stream: number): StreamDefinition | undefined {
-    const definition = this.setup.directory.definitionOf(stream);
-    const isOurs = definition?.account === this.leader.account;
+    const definition = this.#setup.directory.definitionOf(stream);
+    const isOurs = definition?.account === this.#leader.account;
     return isOurs && definition.staged !== true ? definition : undefined;
   }
 
   #follow(stream: number): void {
-    const { directory } = this.setup;
+    const { directory } = this.#setup;
     const definition = this.#definitionOf(stream);
     if (definition === undefined) {
       const isAnothers =
-        (directory.definitionOf(stream)?.account ?? this.leader.account) !== this.leader.account;
+        (directory.definitionOf(stream)?.account ?? this.#leader.account) !== this.#leader.account;
       if (isAnothers || directory.isDeleted(stream)) this.#forget(stream);
       return;
     }
     const { subjects } = definition.config;
-    const limits = this.leader.hasIncarnation ? this.#limitsOf(definition) : undefined;
+    const limits = this.#leader.hasIncarnation ? this.#limitsOf(definition) : undefined;
     const terms = JSON.stringify([subjects, limits]);
-    if (this.#told.get(stream) !== terms) this.leader.command({ kind: "capture", stream, subjects, limits });
+    if (this.#told.get(stream) !== terms) this.#leader.command({ kind: "capture", stream, subjects, limits });
     this.#told.set(stream, terms);
   }
 
@@ -182,11 +185,11 @@ export class StreamCapture {
       sender.stop();
       this.#senders.delete(outbox);
     }
-    if (this.#told.delete(stream)) this.leader.command({ kind: "capture", stream, subjects: undefined });
+    if (this.#told.delete(stream)) this.#leader.command({ kind: "capture", stream, subjects: undefined });
   }
 
   #limitsOf({ config }: StreamDefinition): StreamLimits {
-    const accountBytes = this.account.settings.jetstream?.bytesMax[config.storage];
+    const accountBytes = this.#account.settings.jetstream?.bytesMax[config.storage];
     if (config.sealed || config.allow_msg_counter === true || accountBytes === undefined)
       return TAKES_NOTHING;
     const streamBytes =
@@ -202,10 +205,10 @@ export class StreamCapture {
   }
 
   #senderFor(outbox: OutboxRow): OutboxSender {
-    const { leader } = this;
+    const leader = this.#leader;
     const { logger, tuning } = leader.context;
     return new OutboxSender(
-      { clock: leader.group.clock, logger, tuning, transport: this.setup.outboxes },
+      { clock: leader.group.clock, logger, tuning, transport: this.#setup.outboxes },
       {
         account: leader.account,
         title: `The MQTT sessions of account '${leader.account}'`,
@@ -229,7 +232,7 @@ export class StreamCapture {
     countMax: number,
     softBytes: number,
   ): Promise<OutboxBatch | Blockage> {
-    const { incarnations } = this.leader.state;
+    const { incarnations } = this.#leader.state;
     const next = incarnations.findIndex(({ after }) => after >= queue.peek()!.sequence);
     const part = (next < 0 ? incarnations.at(-1) : incarnations[next - 1])?.id ?? 0;
     const sequences: number[] = [];
@@ -240,7 +243,7 @@ export class StreamCapture {
       if (sequences.length === countMax || (bytes += message.bytes) >= softBytes) break;
     }
     const messages: OutboxMessage[] = [];
-    for (const message of await this.leader.payloads.read(sequences)) {
+    for (const message of await this.#leader.payloads.read(sequences)) {
       if (message === undefined) break;
       messages.push({ ...message, position: message.sequence });
     }
@@ -248,7 +251,7 @@ export class StreamCapture {
     if (definition === undefined) return new Blockage("their stream is not known here");
     if (messages.length === 0) return new Blockage("the oldest cannot be read");
     return {
-      source: { group: this.leader.group.id, part },
+      source: { group: this.#leader.group.id, part },
       destination: { id: stream, version: definition.version, name: definition.config.name },
       messages,
       liveParts: { last: INCARNATION_MAX, living: [0, ...incarnations.map((each) => each.id)] },
@@ -270,7 +273,7 @@ export class StreamCapture {
     );
     if (through === 0) return definition.version !== destination.version;
     await new Promise((resolve) =>
-      this.leader.command({ kind: "carried", stream: outbox.stream, through }, resolve),
+      this.#leader.command({ kind: "carried", stream: outbox.stream, through }, resolve),
     );
     return true;
   }
@@ -291,11 +294,11 @@ export class StreamCapture {
     const outcome = isFinal
       ? "Such messages are left out of it"
       : "They wait, and publishers are refused if too many do";
-    const name = `${this.leader.account} > ${definition.config.name}`;
+    const name = `${this.#leader.account} > ${definition.config.name}`;
     const line = `Stream '${name}' refuses MQTT publishes: ${receipt.refusal.description}. ${outcome}`;
-    if (this.#refusing.get(outbox) !== line) this.leader.context.logger.warn(line);
+    if (this.#refusing.get(outbox) !== line) this.#leader.context.logger.warn(line);
     this.#refusing.set(outbox, line);
-    if (isFinal) this.setup.limitLog.counts.stream++;
+    if (isFinal) this.#setup.limitLog.counts.stream++;
     return isFinal ? first.position : 0;
   }
 
@@ -307,7 +310,7 @@ export class StreamCapture {
   ): boolean {
     if (description !== MAX_BYTES.description)
       return FINAL_REFUSALS.some((final) => final.description === description);
-    const stored = rewriteSubject(config.subject_transform, subject, this.leader.context.platform.random);
+    const stored = rewriteSubject(config.subject_transform, subject, this.#leader.context.platform.random);
     const bytes = overheadWithHeaders(config.storage) + Buffer.byteLength(stored) + end - start;
     return config.max_bytes > 0 && bytes > config.max_bytes;
   }

@@ -4,7 +4,6 @@ import type { Endpoint, Message } from "../../../routing/message.js";
 import type { Router } from "../../../routing/router.js";
 import { assert } from "../../../support/assert.js";
 import { Reason } from "../reasons.js";
-import type { Attachment, Device } from "./attachment.js";
 import { encodePublication, toNats } from "./envelope.js";
 import type { Dispatch, Release } from "./frames.js";
 import type { LiveSubscriber, LiveSubscriptions } from "./live.js";
@@ -20,7 +19,7 @@ import {
 } from "./sessions.js";
 import { hasSubject, subjectToTopic, topicToKey } from "./topics.js";
 import type { PendingRequest } from "./uplink.js";
-import { type ResendBuffers, Window } from "./window.js";
+import { type Device, type ResendBuffers, Window } from "./window.js";
 
 /** What a device is told when it loses its session in each of these ways. */
 const ENDINGS = {
@@ -33,6 +32,10 @@ const ENDINGS = {
 } as const;
 const TOO_LONG =
   "a message's topic, or its properties together, take more than 64 KiB as a NATS subject or headers";
+
+/** Answers a request about filters, with a reason for each. */
+type OnReasons = (reasons: readonly number[]) => void;
+type OnAnswer = (answer: SessionAnswer) => void;
 
 /** What the connections of one gateway share. */
 export interface ConnectionContext extends OrderContext {
@@ -47,34 +50,36 @@ export interface ConnectionContext extends OrderContext {
   readonly format: () => number;
 }
 
-/** One device's hold on its session, on the node that it is connected to. */
-export class SessionConnection implements Attachment, LiveSubscriber {
+/** One device's hold on its session, on the node that it is connected to. It may be used before CONNACK. */
+export class SessionConnection implements LiveSubscriber {
   /** Its CONNECT has been answered. */
   accepted = false;
   /** How long it is kept while its node and the leader are out of touch. */
   readonly silenceMsMax: number;
   readonly hasWill: boolean;
+  readonly window: Window;
+  readonly #context: ConnectionContext;
   #ended = false;
   #connecting: PendingRequest | undefined;
   #isHeld = false;
   readonly #order: PublishOrder;
   readonly #version: 4 | 5;
-  readonly #window: Window;
   /** By filter, what ends each subscription on the router. */
   readonly #live = new Map<string, () => void>();
 
   constructor(
-    private readonly context: ConnectionContext,
+    context: ConnectionContext,
     readonly id: number,
     readonly device: Device,
     request: ConnectRequest,
   ) {
+    this.#context = context;
     const { version, receiveMaximum, silenceMsMax } = request;
     this.silenceMsMax = silenceMsMax === Infinity ? SILENCE_MS_DEFAULT : silenceMsMax;
     this.hasWill = request.will !== undefined;
     this.#order = new PublishOrder(context);
     this.#version = version;
-    this.#window = new Window({
+    this.window = new Window({
       clock: context.clock,
       resendBuffers: context.resendBuffers,
       device,
@@ -84,6 +89,7 @@ export class SessionConnection implements Attachment, LiveSubscriber {
     });
   }
 
+  /** What the session subscribes to, as far as it has answered. */
   get filters(): Iterable<string> {
     return this.#live.keys();
   }
@@ -109,29 +115,30 @@ export class SessionConnection implements Attachment, LiveSubscriber {
   /** To be called again when the format rises. */
   tellKeepAlive(): void {
     const { silenceMsMax } = this;
-    if (silenceMsMax !== SILENCE_MS_DEFAULT && this.context.format() >= 2)
+    if (silenceMsMax !== SILENCE_MS_DEFAULT && this.#context.format() >= 2)
       this.#tell({ kind: "keepAlive", silenceMsMax });
   }
 
-  subscribe(subscriptions: readonly SubscribeRequest[]): void {
-    const accountLimit = this.context.account.settings.limits.subscriptionsMax;
+  subscribe(subscriptions: readonly SubscribeRequest[], onReasons: OnReasons): void {
+    const accountLimit = this.#context.account.settings.limits.subscriptionsMax;
     this.#askInTurn({ kind: "subscribe", subscriptions, accountLimit }, (answer) => {
       if (this.#ended) return;
       const reasons = reasonsOf(answer);
       for (const [at, options] of subscriptions.entries()) if (reasons[at]! <= 2) this.#listen(options);
-      this.device.filtersAnswered(reasons);
+      onReasons(reasons);
     });
   }
 
-  unsubscribe(filters: readonly string[]): void {
+  unsubscribe(filters: readonly string[], onReasons: OnReasons): void {
     this.#askInTurn({ kind: "unsubscribe", filters }, (answer) => {
       for (const filter of filters) this.#stopListening(filter);
-      if (!this.#ended) this.device.filtersAnswered(reasonsOf(answer));
+      if (!this.#ended) onReasons(reasonsOf(answer));
     });
   }
 
+  /** The packet id is 0 at QoS 0. */
   publish(packetId: number, sent: Publication): void {
-    const publication = mapPublication(this.context.router, sent);
+    const publication = mapPublication(this.#context.router, sent);
     if (publication === undefined) return;
     const { qos } = publication;
     const record = recordOf(publication);
@@ -141,7 +148,7 @@ export class SessionConnection implements Attachment, LiveSubscriber {
     if (!this.#order.takesLog(publication, message)) return this.#publishLive(publication, record, message!);
     if (qos === 0) return this.#publishUnanswered(record, message);
 
-    const { router } = this.context;
+    const { router } = this.#context;
     const refusable = this.#version === 5 && !(message !== undefined && router.hasInterest(message.subject));
     this.#askInTurn({ kind: "publish", packetId, retainOnly: false, refusable, record }, (answer) => {
       if (answer.kind === "done" && message !== undefined) router.publishLogged(message);
@@ -151,15 +158,16 @@ export class SessionConnection implements Attachment, LiveSubscriber {
     });
   }
 
+  /** Ends a delivery. `discard` is for a PUBREC with a reason of 0x80 or more. */
   finish(packetId: number, kind: "puback" | "pubcomp" | "discard"): void {
     this.#tell({ kind, packetId });
-    this.#window.finish(packetId);
+    this.window.finish(packetId);
   }
 
   pubrec(packetId: number): void {
-    this.#window.received(packetId);
+    this.window.received(packetId);
     this.#ask({ kind: "pubrec", packetId }, (answer) => {
-      if (!this.#ended) this.#window.release(packetId, reasonOf(answer));
+      if (!this.#ended) this.window.release(packetId, reasonOf(answer));
     });
   }
 
@@ -169,7 +177,8 @@ export class SessionConnection implements Attachment, LiveSubscriber {
     });
   }
 
-  disconnect({ sendWill, expirySeconds }: Parameters<Attachment["disconnect"]>[0]): void {
+  /** The connection has ended, however it did. A second call, or one after `close`, does nothing. */
+  disconnect({ sendWill, expirySeconds }: { sendWill: boolean; expirySeconds?: number | undefined }): void {
     if (this.accepted || this.#connecting !== undefined)
       this.#tell({ kind: "disconnect", sendWill, expirySeconds });
     // The device may have gone to another node, and a late CONNECT would take its session from it.
@@ -192,38 +201,26 @@ export class SessionConnection implements Attachment, LiveSubscriber {
   /** Nothing that it asks afterwards is taken, and it is told once the call that is under way has returned. */
   refuse(reason: number, explanation: string): void {
     this.disconnect({ sendWill: true });
-    this.context.clock.defer(() => this.device.close(reason, explanation));
-  }
-
-  onBacklog(through: number): void {
-    this.#window.setBacklog(through);
+    this.#context.clock.defer(() => this.device.close(reason, explanation));
   }
 
   onFlight(notice: Dispatch | Release, publication: Publication | undefined): void {
-    if (!this.#window.isNew(notice.ordinal)) return;
-    if (notice.kind === "release") return this.#window.release(notice.packetId, Reason.success);
+    if (!this.window.isNew(notice.ordinal)) return;
+    if (notice.kind === "release") return this.window.release(notice.packetId, Reason.success);
     const { packetId, qos, retain, duplicate, subscriptionIds } = notice;
     const { topic, payload, properties } = publication!;
-    this.#window.deliver({ topic, payload, qos, retain, properties, packetId, duplicate, subscriptionIds });
+    this.window.deliver({ topic, payload, qos, retain, properties, packetId, duplicate, subscriptionIds });
   }
 
-  deliverLive(
-    { topic, payload, retain, properties }: Publication,
-    terms: DeliveryOptions,
-    publisher: Endpoint | undefined,
-  ): void {
+  deliverLive(publication: Publication, terms: DeliveryOptions, publisher: Endpoint | undefined): void {
     if (this.#ended) return;
-    const delivery = {
-      topic,
-      payload,
-      qos: 0,
-      retain: retain && terms.retainAsPublished,
-      properties,
-      packetId: 0,
-      duplicate: false,
-      subscriptionIds: terms.subscriptionIds,
-    } as const;
-    this.#window.deliverLive(delivery, publisher);
+    const { topic, payload, properties } = publication;
+    const { subscriptionIds } = terms;
+    const retain = publication.retain && terms.retainAsPublished;
+    this.window.deliverLive(
+      { topic, payload, qos: 0, retain, properties, packetId: 0, duplicate: false, subscriptionIds },
+      publisher,
+    );
   }
 
   #publishLive(publication: Publication, record: PublishRecord, message: Message): void {
@@ -231,7 +228,7 @@ export class SessionConnection implements Attachment, LiveSubscriber {
       this.#askInTurn({ kind: "publish", packetId: 0, retainOnly: true, refusable: false, record }, () => {});
     if (this.#order.isBlocked)
       this.#order.hold(publication, message, () =>
-        this.context.uplink.ask(encodeRequest(this.id, unanswered(record)), (answer) =>
+        this.#context.uplink.ask(encodeRequest(this.id, unanswered(record)), (answer) =>
           this.#onLogged(message, answer),
         ),
       );
@@ -255,17 +252,17 @@ export class SessionConnection implements Attachment, LiveSubscriber {
   #onLogged(message: Message | undefined, answer: SessionAnswer): void {
     this.#heed(answer, () => {
       if (message === undefined) return;
-      if (answer.kind === "done") this.context.router.publishLogged(message);
+      if (answer.kind === "done") this.#context.router.publishLogged(message);
       else this.#order.routeNow(message);
     });
   }
 
   /** For a request that later QoS 0 publishes must not overtake. */
-  #askInTurn(request: Request, onAnswer: (answer: SessionAnswer) => void): PendingRequest | undefined {
+  #askInTurn(request: Request, onAnswer: OnAnswer): PendingRequest | undefined {
     return this.#send(request, (answer) => this.#heed(answer, onAnswer), true);
   }
 
-  #ask(request: Request, onAnswer: (answer: SessionAnswer) => void): void {
+  #ask(request: Request, onAnswer: OnAnswer): void {
     this.#send(request, (answer) => this.#heed(answer, onAnswer), false);
   }
 
@@ -273,24 +270,20 @@ export class SessionConnection implements Attachment, LiveSubscriber {
     this.#send(request, undefined, false);
   }
 
-  #send(
-    request: Request,
-    onAnswer: PendingRequest["onAnswer"],
-    isInTurn: boolean,
-  ): PendingRequest | undefined {
+  #send(request: Request, onAnswer: OnAnswer | undefined, isInTurn: boolean): PendingRequest | undefined {
     if (this.#ended) return undefined;
     const pending = this.#order.ask(encodeRequest(this.id, request), onAnswer, isInTurn);
     this.#holdIfCongested();
     return pending;
   }
 
-  #heed(answer: SessionAnswer, onAnswer: (answer: SessionAnswer) => void): void {
+  #heed(answer: SessionAnswer, onAnswer: OnAnswer): void {
     if (reasonOf(answer) === Reason.sessionTakenOver) this.endSession("takenOver");
     else onAnswer(answer);
   }
 
   #holdIfCongested(): void {
-    const { uplink } = this.context;
+    const { uplink } = this.#context;
     if (this.#isHeld || !uplink.congested) return;
     const release = this.device.holdReads();
     this.#isHeld = true;
@@ -302,7 +295,7 @@ export class SessionConnection implements Attachment, LiveSubscriber {
 
   #listen(options: SubscribeRequest): void {
     const replaced = this.#live.get(options.filter);
-    this.#live.set(options.filter, this.context.live.add(this, options));
+    this.#live.set(options.filter, this.#context.live.add(this, options));
     replaced?.();
   }
 
@@ -314,9 +307,9 @@ export class SessionConnection implements Attachment, LiveSubscriber {
   #end(): void {
     this.#ended = true;
     this.#order.close();
-    this.#window.close();
+    this.window.close();
     for (const filter of this.#live.keys()) this.#stopListening(filter);
-    this.context.connections.delete(this.id);
+    this.#context.connections.delete(this.id);
   }
 }
 

@@ -6,7 +6,7 @@ import { Queue } from "../../../support/queue.js";
 import { type GatewayNotice, writeNotice } from "./frames.js";
 import { type GatewayRow, type Presence, type Session, precedesLive } from "./machine/rows.js";
 import type { FlightEffect, SessionState } from "./machine/state.js";
-import { NO_LIMIT } from "./sessions.js";
+import { type Ending, NO_LIMIT } from "./sessions.js";
 
 const FRAME_BYTES = 512 * 1024;
 const FLIGHT_NOTICE_BYTES = 16;
@@ -28,6 +28,9 @@ type Item = GatewayNotice | FlightEffect | Marker;
 
 /** Tells one gateway, in order, all that the log has done for its connections since it was welcomed. */
 export class Downlink {
+  readonly #state: SessionState;
+  readonly #payloads: MessageStore;
+  readonly #channel: Channel;
   readonly #queue = new Queue<Item>();
   /** Of the entry being applied. They follow its answers, so that CONNACK and SUBACK come before any PUBLISH. */
   #fresh: Item[] = [];
@@ -38,17 +41,22 @@ export class Downlink {
   /** The connections that wait for a message that cannot be read, with its sequence; and the sequences that are tried. */
   readonly #parked = new Map<number, number>();
   readonly #awaited = new Set<number>();
+  readonly #fail: (error: unknown) => void;
   #answered: number;
   #waiting = false;
   #closed = false;
 
   constructor(
     readonly gateway: GatewayRow,
-    private readonly state: SessionState,
-    private readonly payloads: MessageStore,
-    private readonly channel: Channel,
-    private readonly fail: (error: unknown) => void,
+    state: SessionState,
+    payloads: MessageStore,
+    channel: Channel,
+    fail: (error: unknown) => void,
   ) {
+    this.#state = state;
+    this.#payloads = payloads;
+    this.#channel = channel;
+    this.#fail = (error) => this.#closed || fail(error);
     this.#answered = gateway.applied;
     for (const session of gateway.connections.values()) this.#addAll(session);
     this.#queueBacklogs();
@@ -67,10 +75,10 @@ export class Downlink {
   }
 
   addBacklog(session: Session, presence: Presence): void {
-    if (this.state.format >= 2) this.#freshBacklogs.set(presence, session);
+    if (this.#state.format >= 2) this.#freshBacklogs.set(presence, session);
   }
 
-  addClose(kind: "takenOver" | "damaged" | "evicted", connection: number): void {
+  addClose(kind: Ending, connection: number): void {
     this.#fresh.push({ kind, connection });
   }
 
@@ -133,12 +141,12 @@ export class Downlink {
 
   #pump(): void {
     while (this.#queue.length > 0 && !this.#waiting && !this.#closed) {
-      if (this.channel.congested) {
+      if (this.#channel.congested) {
         this.#waiting = true;
-        return this.channel.whenDrained(() => this.#resume());
+        return this.#channel.whenDrained(() => this.#resume());
       }
       const { items, sequences } = this.#takeFrame();
-      const messages = this.payloads.read(sequences, giveUp);
+      const messages = this.#payloads.read(sequences, giveUp);
       if (Array.isArray(messages)) this.#send(items, messages);
       else {
         this.#waiting = true;
@@ -148,7 +156,7 @@ export class Downlink {
             (error: unknown) => this.#sendReadable(items, error),
           )
           .then(() => this.#resume())
-          .catch((error: unknown) => this.#closed || this.fail(error));
+          .catch(this.#fail);
       }
     }
   }
@@ -165,7 +173,7 @@ export class Downlink {
       if (taken.kind === "flight" && sequence !== undefined && !this.#parked.has(taken.presence.connection)) {
         if (!read.has(sequence) && !unreadable.has(sequence)) {
           try {
-            read.set(sequence, (await this.payloads.read([sequence], giveUp))[0]);
+            read.set(sequence, (await this.#payloads.read([sequence], giveUp))[0]);
           } catch (cause) {
             if (!(cause instanceof FileAccessError)) throw cause;
             unreadable.add(sequence);
@@ -179,16 +187,15 @@ export class Downlink {
       messages.push(read.get(sequence ?? 0));
     }
     this.#send(items, messages);
-    for (const sequence of unreadable)
-      this.#unparkOnceReadable(sequence).catch((cause: unknown) => this.#closed || this.fail(cause));
+    for (const sequence of unreadable) this.#unparkOnceReadable(sequence).catch(this.#fail);
   }
 
   /** It also ends once the message is removed, as it is when its sessions end. */
   async #unparkOnceReadable(sequence: number): Promise<void> {
     if (this.#awaited.has(sequence)) return;
     this.#awaited.add(sequence);
-    if (this.state.index.has(sequence))
-      await this.payloads.read([sequence], (error) => this.#closed && giveUp(error));
+    if (this.#state.index.has(sequence))
+      await this.#payloads.read([sequence], (error) => this.#closed && giveUp(error));
     this.#awaited.delete(sequence);
     // Their flights that are queued would come before those that were passed over.
     for (let left = this.#queue.length; left > 0; left--) {
@@ -212,7 +219,7 @@ export class Downlink {
       return item.through === 0 && this.#parked.has(item.connection) ? undefined : item;
     if (item.kind !== "flight" || !this.#parked.has(item.presence.connection)) return item;
     const { entry } = item.flight;
-    if (entry === undefined || !precedesLive(entry) || this.state.format < 2) return undefined;
+    if (entry === undefined || !precedesLive(entry) || this.#state.format < 2) return undefined;
     return { kind: "backlog", connection: item.presence.connection, through: NO_LIMIT };
   }
 
@@ -261,7 +268,7 @@ export class Downlink {
       else if (item.kind !== "flight") writeNotice(writer, item);
       else if (this.#writeFlight(writer, item, message, message === written)) written = message;
     }
-    if (writer.length > 0) this.channel.send(writer.view());
+    if (writer.length > 0) this.#channel.send(writer.view());
   }
 
   /** Whether it went with its message. A flight may have ended, or been found damaged, while it waited. */
@@ -277,7 +284,7 @@ export class Downlink {
     if (entry === undefined) writeNotice(writer, { kind: "release", connection, ordinal, packetId });
     if (entry === undefined || message?.sequence !== entry.message.sequence) return false;
 
-    const leftMs = Math.max(0, entry.message.expiresAtMs - this.state.nowMs);
+    const leftMs = Math.max(0, entry.message.expiresAtMs - this.#state.nowMs);
     const expirySeconds = leftMs === Infinity ? undefined : Math.ceil(leftMs / 1000);
     if (!isWritten) writeNotice(writer, { kind: "message", message, expirySeconds });
     const { qos, retain, subscriptionIds } = entry;

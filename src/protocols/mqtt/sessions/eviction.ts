@@ -75,6 +75,10 @@ interface Plan {
 
 /** Watches the space of this node, whichever node leads the sessions that take it. */
 export class Eviction {
+  readonly #node: ClusterNode;
+  readonly #groups: SessionGroups;
+  readonly #accounts: Accounts;
+  readonly #tasks: TaskScope;
   #underWay: Promise<void> | undefined;
   #isReviewDue = false;
   /** Until when no search is made: for the sake of a demand, and to keep space spare. */
@@ -85,12 +89,11 @@ export class Eviction {
   readonly #stalled = new WeakMap<Session, number>();
   #isWatchingStalls = false;
 
-  constructor(
-    private readonly node: ClusterNode,
-    private readonly groups: SessionGroups,
-    private readonly accounts: Accounts,
-    private readonly tasks: TaskScope,
-  ) {
+  constructor(node: ClusterNode, groups: SessionGroups, accounts: Accounts, tasks: TaskScope) {
+    this.#node = node;
+    this.#groups = groups;
+    this.#accounts = accounts;
+    this.#tasks = tasks;
     const { activity, refused } = node.storage.space;
     tasks.stopped.add(activity.add(() => this.#reviewSoon()));
     tasks.stopped.add(refused.add((bytes) => this.#reviewSoon(bytes)));
@@ -120,9 +123,9 @@ export class Eviction {
   #reviewSoon(refusedBytes = 0): void {
     if (this.#underWay !== undefined) return;
     this.#refusedBytes = this.#isReviewDue ? Math.max(this.#refusedBytes, refusedBytes) : refusedBytes;
-    if (this.#isReviewDue || !this.groups.replicas().some(({ state }) => state.queuedCount > 0)) return;
+    if (this.#isReviewDue || !this.#groups.replicas().some(({ state }) => state.queuedCount > 0)) return;
     this.#isReviewDue = true;
-    this.tasks.clock.defer(() => {
+    this.#tasks.clock.defer(() => {
       this.#isReviewDue = false;
       if (this.#underWay === undefined) void this.#begin(undefined);
     });
@@ -133,7 +136,7 @@ export class Eviction {
     if (plan === undefined) return undefined;
     const { group } = demand?.replica ?? plan.victims[0]?.replica ?? plan.capacity.replicas[0]!;
     return (this.#underWay = this.#carryOut(plan, demand)
-      .catch((error: unknown) => (this.tasks.stopping ? undefined : group.quarantine(error)))
+      .catch((error: unknown) => (this.#tasks.stopping ? undefined : group.quarantine(error)))
       .finally(() => (this.#underWay = undefined)));
   }
 
@@ -150,8 +153,8 @@ export class Eviction {
       capacity.replicas.flatMap((replica) => this.#evict(replica, victims, capacity)),
     );
     if (!applied.every(Boolean))
-      this.#restUntilMs.demand = this.#restUntilMs.spare = this.tasks.clock.monotonicMs() + RETRY_MS;
-    while (this.#isReleasing(capacity) && (await this.tasks.sleep(RELEASE_POLL_MS)));
+      this.#restUntilMs.demand = this.#restUntilMs.spare = this.#tasks.clock.monotonicMs() + RETRY_MS;
+    while (this.#isReleasing(capacity) && (await this.#tasks.sleep(RELEASE_POLL_MS)));
     if (capacity.kind === "disk") await this.#reclaimDisk(capacity);
   }
 
@@ -172,22 +175,22 @@ export class Eviction {
           .map(({ clientId, finishedCount }) => [clientId, finishedCount]),
         shortage: CAPACITY_NAMES[kind],
       };
-      return this.node.rpc.callLeader(group, SessionCall.evict, { group, command });
+      return this.#node.rpc.callLeader(group, SessionCall.evict, { group, command });
     });
   }
 
   async #reclaimDisk({ replicas }: Capacity): Promise<void> {
     for (const { group } of replicas) {
       group.squeeze();
-      if (group.hasGarbage && !this.tasks.stopping) await group.tryCheckpoint();
+      if (group.hasGarbage && !this.#tasks.stopping) await group.tryCheckpoint();
     }
-    await this.node.storage.space.measured();
+    await this.#node.storage.space.measured();
   }
 
   #plan(demand: Demand | undefined): Plan | undefined {
-    const { clock } = this.tasks;
+    const { clock } = this.#tasks;
     const [purpose, beganMs] = [demand === undefined ? "spare" : "demand", clock.monotonicMs()] as const;
-    if (this.tasks.stopping || beganMs < this.#restUntilMs[purpose]) return undefined;
+    if (this.#tasks.stopping || beganMs < this.#restUntilMs[purpose]) return undefined;
     for (const capacity of this.#capacities(demand?.replica)) {
       const wantedBytes =
         demand === undefined ? wantedSpareOf(capacity, this.#refusedBytes) : shortfallOf(capacity, demand);
@@ -243,13 +246,13 @@ export class Eviction {
     }
     this.#isWatchingStalls = suspects.size > 0 && ticksLeft > 0;
     if (this.#isWatchingStalls)
-      this.tasks.after(STALL_TICK_MS, () => this.#watchForStalls(suspects, ticksLeft - 1));
+      this.#tasks.after(STALL_TICK_MS, () => this.#watchForStalls(suspects, ticksLeft - 1));
     else if (suspects.size > 0) this.#reviewSoon();
   }
 
   /** Those of the node, and that of the replica's account or of every account. */
   #capacities(replica: Holder | undefined): Capacity[] {
-    const replicas = this.groups.replicas();
+    const replicas = this.#groups.replicas();
     if (replicas[0] === undefined) return [];
     const { space, tuning, platform } = replicas[0].group.store.store.context;
     const { usage } = replicas[0].setup;
@@ -260,40 +263,31 @@ export class Eviction {
     const diskBytes = space.spareBytes - (space.full ? tuning.marginBytes / 2 : 0);
     return [
       ...(replica === undefined ? replicas : [replica]).map((each) => this.#account(each)),
-      capacityOf("store", replicas, usage.bytesMax, usage.bytesMax - usage.bytes),
-      capacityOf("disk", replicas, usage.bytes + diskBytes, diskBytes),
-      capacityOf("memory", replicas, memoryBytes, memoryBytes - queueBytes),
+      { kind: "store", replicas, totalBytes: usage.bytesMax, spareBytes: usage.bytesMax - usage.bytes },
+      { kind: "disk", replicas, totalBytes: usage.bytes + diskBytes, spareBytes: diskBytes },
+      { kind: "memory", replicas, totalBytes: memoryBytes, spareBytes: memoryBytes - queueBytes },
     ];
   }
 
   /** Retained messages have limits of their own, and the account's streams are counted apart. */
   #account(replica: Holder): Capacity {
     const { state, group, account } = replica;
-    const bytesMax = this.accounts.get(account).settings.jetstream?.bytesMax.file ?? Infinity;
-    const replicaCount = this.groups.definitionOf(group.id)?.placement.replicas.length ?? 1;
+    const bytesMax = this.#accounts.get(account).settings.jetstream?.bytesMax.file ?? Infinity;
+    const replicaCount = this.#groups.definitionOf(group.id)?.placement.replicas.length ?? 1;
     const totalBytes = bytesMax === 0 ? MEMORY_ACCOUNT_BYTES : bytesMax / replicaCount;
     const spareBytes = totalBytes - Math.max(0, state.index.contentBytes - state.retained.bytes);
-    return capacityOf("account", [replica], totalBytes, spareBytes);
+    return { kind: "account", replicas: [replica], totalBytes, spareBytes };
   }
 
   /** Whether its log is being applied, by rules that know evictions. */
   #isAble({ state, group }: Holder): boolean {
-    return state.format >= 2 && group.sound && !group.stopped && this.groups.hasLeader(group.id);
+    return state.format >= 2 && group.sound && !group.stopped && this.#groups.hasLeader(group.id);
   }
 
   /** Sessions that have ended give their space back over several log entries, and no more may end for want of it. */
   #isReleasing({ replicas }: Capacity): boolean {
     return replicas.some((replica) => replica.state.endedQueues.length > 0 && this.#isAble(replica));
   }
-}
-
-function capacityOf(
-  kind: Capacity["kind"],
-  replicas: readonly Holder[],
-  totalBytes: number,
-  spareBytes: number,
-): Capacity {
-  return { kind, replicas, totalBytes, spareBytes };
 }
 
 function shortfallOf(capacity: Capacity, { replica, bytes }: Demand): number {

@@ -16,7 +16,7 @@ import {
   writeOptional,
   writeRun,
 } from "./machine/commands.js";
-import type { Qos } from "./sessions.js";
+import type { Ending, Qos } from "./sessions.js";
 
 export type GatewayFrame = { readonly group: number } & (
   | { readonly kind: "greeting"; readonly link: number; readonly greeting: Greeting }
@@ -64,11 +64,8 @@ export type GatewayNotice =
   | { readonly kind: "welcome"; readonly connections: readonly number[] }
   /** The gateway's token is finished with. */
   | { readonly kind: "dismissed" }
-  | { readonly kind: "takenOver"; readonly connection: number }
-  /** From format 2. The connection's session has ended, because it lost messages to damage. */
-  | { readonly kind: "damaged"; readonly connection: number }
-  /** From format 2. The connection's session has ended to free space, because its device acknowledged nothing. */
-  | { readonly kind: "evicted"; readonly connection: number }
+  /** The connection has lost its session. Only `takenOver` is sent before format 2. */
+  | { readonly kind: Ending; readonly connection: number }
   /** From format 2. What the router brings the connection must follow its flights through this ordinal, or 0 for none. */
   | { readonly kind: "backlog"; readonly connection: number; readonly through: number };
 

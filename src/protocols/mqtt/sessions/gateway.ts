@@ -1,6 +1,5 @@
 import { ByteReader } from "../../../support/bytes.js";
 import { Reason } from "../reasons.js";
-import type { Attachment, Device } from "./attachment.js";
 import { type ConnectionContext, SessionConnection } from "./connection.js";
 import { readHeaders } from "./envelope.js";
 import { type MessageNotice, readNotice } from "./frames.js";
@@ -8,7 +7,7 @@ import { LiveSubscriptions } from "./live.js";
 import { type ConnectRequest, type Publication, SILENCE_MS_DEFAULT } from "./sessions.js";
 import { subjectToTopic } from "./topics.js";
 import { Uplink, type UplinkSetup } from "./uplink.js";
-import { ResendBuffers } from "./window.js";
+import { type Device, ResendBuffers } from "./window.js";
 
 /** With no leader for this long, devices that could be served elsewhere are better off trying another node. */
 const STRANDED_MS = 15_000;
@@ -26,13 +25,15 @@ interface GatewaySetup
 /** This node's connections in one account. They share one link to the leader, so an idle one costs it nothing. */
 export class Gateway {
   readonly uplink: Uplink;
+  readonly #setup: GatewaySetup;
   readonly #context: ConnectionContext;
   readonly #connections = new Map<number, SessionConnection>();
   #lastConnection = 0;
   #isStranded = false;
   #heardAtMs: number;
 
-  constructor(private readonly setup: GatewaySetup) {
+  constructor(setup: GatewaySetup) {
+    this.#setup = setup;
     const { clock, budget } = setup.platform;
     const { router } = setup.account;
     this.#heardAtMs = clock.monotonicMs();
@@ -49,7 +50,7 @@ export class Gateway {
     this.uplink.relink();
   }
 
-  connect(request: ConnectRequest, device: Device): Attachment {
+  connect(request: ConnectRequest, device: Device): SessionConnection {
     const connection = new SessionConnection(this.#context, ++this.#lastConnection, device, request);
     this.#connections.set(connection.id, connection);
     if (this.#isStranded) connection.refuse(Reason.serverUnavailable, STRANDED);
@@ -84,7 +85,7 @@ export class Gateway {
           this.#connections.get(notice.connection)?.endSession(notice.kind);
           break;
         case "backlog":
-          this.#connections.get(notice.connection)?.onBacklog(notice.through);
+          this.#connections.get(notice.connection)?.window.setBacklog(notice.through);
           break;
         case "welcome":
           this.#onWelcome(new Set(notice.connections));
@@ -93,11 +94,11 @@ export class Gateway {
           return this.close(OUT_OF_TOUCH);
       }
     }
-    if (this.uplink.linked) this.#heardAtMs = this.setup.platform.clock.monotonicMs();
+    if (this.uplink.linked) this.#heardAtMs = this.#setup.platform.clock.monotonicMs();
   }
 
   close(explanation: string): void {
-    this.setup.onClosed();
+    this.#setup.onClosed();
     for (const connection of this.#connections.values())
       connection.close(Reason.serverUnavailable, explanation);
     this.uplink.close();
@@ -105,7 +106,7 @@ export class Gateway {
 
   #onUnlinked(forMs: number): void {
     if (forMs < STRANDED_MS) return;
-    const isCutOff = this.setup.isCutOff();
+    const isCutOff = this.#setup.isCutOff();
     this.#isStranded = true;
     for (const connection of this.#connections.values()) {
       // The majority may only be paused, and closing a connection sends its will.
@@ -118,7 +119,7 @@ export class Gateway {
 
   /** Word of a takeover may have been lost with the last leader, and there is none of a keep-alive that ran out. */
   #onWelcome(living: ReadonlySet<number>): void {
-    const silentMs = this.setup.platform.clock.monotonicMs() - this.#heardAtMs;
+    const silentMs = this.#setup.platform.clock.monotonicMs() - this.#heardAtMs;
     for (const connection of this.#connections.values()) {
       if (!connection.accepted || living.has(connection.id)) continue;
       if (connection.silenceMsMax <= silentMs) connection.close(Reason.serverUnavailable, OUT_OF_TOUCH);

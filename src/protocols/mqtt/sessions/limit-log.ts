@@ -20,7 +20,7 @@ const CONSEQUENCES: Record<LimitName, string> = {
 
 /** Counts every time that a limit is reached, and says so in the log without flooding it. */
 export class LimitLog {
-  readonly counts: Record<LimitName, number> = {
+  readonly counts = {
     sessions: 0,
     subscriptions: 0,
     queue: 0,
@@ -30,32 +30,32 @@ export class LimitLog {
     stream: 0,
   };
   evictedSessions = 0;
+  readonly #clock: Clock;
+  readonly #logger: Logger;
   readonly #loggedAtMs = new Map<LimitName, number>();
 
-  constructor(
-    private readonly clock: Clock,
-    private readonly logger: Logger,
-  ) {}
+  constructor(clock: Clock, logger: Logger) {
+    this.#clock = clock;
+    this.#logger = logger;
+  }
 
   note(limit: LimitName, account: string, clientId: string): void {
     const count = ++this.counts[limit];
-    const nowMs = this.clock.monotonicMs();
+    const nowMs = this.#clock.monotonicMs();
     if (nowMs - (this.#loggedAtMs.get(limit) ?? -Infinity) < QUIET_MS) return;
     this.#loggedAtMs.set(limit, nowMs);
     const client = `MQTT client ${JSON.stringify(clientId)} in account '${account}'`;
-    this.logger.warn(`${client} ${CONSEQUENCES[limit]} (limit '${limit}', ${count} so far)`);
+    this.#logger.warn(`${client} ${CONSEQUENCES[limit]} (limit '${limit}', ${count} so far)`);
   }
 
   /** Each is logged, since it gives up messages that were acknowledged. */
-  noteEviction(
-    account: string,
-    { clientIds, messageCount, wasAnyConnected, shortage }: EvictionEffect,
-  ): void {
+  noteEviction(account: string, eviction: EvictionEffect): void {
+    const { clientIds, messageCount, wasAnyConnected, shortage } = eviction;
     this.evictedSessions += clientIds.length;
     const shown = clientIds.slice(0, CLIENT_IDS_SHOWN_MAX).map((clientId) => JSON.stringify(clientId));
     const others = clientIds.length > shown.length ? ` and ${clientIds.length - shown.length} more` : "";
     const which = wasAnyConnected ? "that acknowledge nothing" : "absent longest";
-    this.logger.warn(
+    this.#logger.warn(
       `Space is short in ${shortage}, so the MQTT sessions ${which} in account '${account}' are ended, ` +
         `with ${messageCount} messages queued: ${shown.join(", ")}${others}`,
     );

@@ -4,11 +4,11 @@
 import type { Endpoint, Message, Subscription } from "../../../routing/message.js";
 import type { Router } from "../../../routing/router.js";
 import { SubjectTrie } from "../../../subject/trie.js";
-import type { Device } from "./attachment.js";
 import { fitsAPacket, readHeaders } from "./envelope.js";
 import { type DeliveryOptions, deliveryOptionsOf, mergeDeliveryOptions } from "./machine/subscriptions.js";
 import type { Publication, SubscribeRequest } from "./sessions.js";
 import { hasSubject, isHiddenFrom, parseFilter, patternToKeys, subjectToTopic } from "./topics.js";
+import type { Device } from "./window.js";
 
 export interface LiveSubscriber {
   readonly device: Device;
@@ -26,10 +26,13 @@ interface Member {
 }
 
 export class LiveSubscriptions {
+  readonly #router: Router;
   readonly #groups = new Map<string, SubjectGroup>();
   readonly #trie = new SubjectTrie<SubjectGroup>();
 
-  constructor(private readonly router: Router) {}
+  constructor(router: Router) {
+    this.#router = router;
+  }
 
   /** Until the returned function is called. */
   add(listener: LiveSubscriber, options: SubscribeRequest): () => void {
@@ -51,7 +54,7 @@ export class LiveSubscriptions {
       if (!group.members.delete(member) || group.members.size > 0) return;
       this.#groups.delete(subject);
       this.#trie.remove(subject, group);
-      this.router.unsubscribe(group);
+      this.#router.unsubscribe(group);
     };
   }
 
@@ -67,7 +70,7 @@ export class LiveSubscriptions {
     };
     this.#groups.set(subject, group);
     this.#trie.insert(subject, group);
-    this.router.subscribe(group);
+    this.#router.subscribe(group);
     return group;
   }
 
@@ -80,8 +83,8 @@ export class LiveSubscriptions {
       return publication !== undefined;
     };
     const subscription = { subject, queue: options.filter, endpoint: undefined, shared: true, deliver };
-    this.router.subscribe(subscription);
-    return () => this.router.unsubscribe(subscription);
+    this.#router.subscribe(subscription);
+    return () => this.#router.unsubscribe(subscription);
   }
 
   /** The first group that matches serves them all, so that overlapping subscriptions get one copy. */
@@ -104,15 +107,8 @@ export class LiveSubscriptions {
 }
 
 /** A NATS request's reply subject is its response topic. */
-function publicationOf({
-  subject,
-  reply,
-  bytes,
-  start,
-  end,
-  headerBytes,
-  origin,
-}: Message): Publication | undefined {
+function publicationOf(message: Message): Publication | undefined {
+  const { subject, reply, bytes, start, end, headerBytes, origin } = message;
   const topic = subjectToTopic(subject);
   if (topic === undefined || !fitsAPacket(topic)) return undefined;
   const { retain, properties: own } = readHeaders(bytes, start, headerBytes);

@@ -42,6 +42,7 @@ type Step =
 export class PublishOrder {
   /** Its CONNECT was refused, so its QoS 0 publishes go no further. */
   refused = false;
+  readonly #context: OrderContext;
   /** Messages that wait for the answer to the last request that was asked in turn. */
   #followers: Message[] | undefined;
   /** Steps that wait for a barrier, and what begins that barrier once the followers have gone. */
@@ -58,7 +59,9 @@ export class PublishOrder {
   #unansweredQos0 = 0;
   #followingCount = 0;
 
-  constructor(private readonly context: OrderContext) {}
+  constructor(context: OrderContext) {
+    this.#context = context;
+  }
 
   /** Chooses the way for a publish, and puts a barrier before it if it could overtake one that took the other. */
   takesLog(publication: Publication, message: Message | undefined): boolean {
@@ -76,7 +79,7 @@ export class PublishOrder {
 
   /** Later messages wait for the answer to a request that is in turn. Undefined if the request has to wait. */
   ask(bytes: Buffer, onAnswer: OnAnswer, isInTurn: boolean): PendingRequest | undefined {
-    const { uplink } = this.context;
+    const { uplink } = this.#context;
     if (this.#blocked !== undefined) {
       this.#block({ kind: "request", bytes, onAnswer, isInTurn });
       return undefined;
@@ -117,12 +120,12 @@ export class PublishOrder {
       return true;
     }
     this.#followers.push(message);
-    this.context.uplink.weigh(message.bytes.length);
+    this.#context.uplink.weigh(message.bytes.length);
     return false;
   }
 
   routeNow(message: Message): void {
-    if (!this.refused) this.context.router.route(message.subject, message, "all");
+    if (!this.refused) this.#context.router.route(message.subject, message, "all");
   }
 
   /**
@@ -132,7 +135,7 @@ export class PublishOrder {
   close(): void {
     const steps = [...(this.#blocked ?? [])];
     if (!steps.some(({ kind }) => kind === "request")) return;
-    const { uplink } = this.context;
+    const { uplink } = this.#context;
     const hasTurns = steps.some((step) => step.kind === "request" && step.isInTurn);
     this.#blocked!.clear();
     for (const step of steps) {
@@ -150,7 +153,7 @@ export class PublishOrder {
     const { retain } = publication;
     if (!retain && !this.#hasLogged) return false;
     // Only the log gives a retained message its place among the others of its topic, and among subscriptions.
-    const mustLog = retain || this.context.isCaptured(message.subject);
+    const mustLog = retain || this.#context.isCaptured(message.subject);
     if (mustLog) this.#followingCount = 0;
     else if (this.#unansweredQos0 === 0 || ++this.#followingCount > FOLLOWING_MAX) return false;
     return this.#mayLog(publication, message);
@@ -159,7 +162,7 @@ export class PublishOrder {
   #mayLog({ properties }: Publication, { subject }: Message): boolean {
     // A stream acts on headers only in a message that the router brings it.
     const isDirected = properties.user?.some(([name]) => DIRECTIVE.test(name)) === true;
-    return !SERVER_SUBJECT.test(subject) && !(isDirected && this.context.isCaptured(subject));
+    return !SERVER_SUBJECT.test(subject) && !(isDirected && this.#context.isCaptured(subject));
   }
 
   #beforeLogging({ qos }: Publication): void {
@@ -176,7 +179,7 @@ export class PublishOrder {
   #beforeRouting({ subject }: Message): void {
     // The first may follow what the device's last connection left in an outbox.
     const mayBeBehind = this.#hasLogged || !this.#hasPublished;
-    const isCaptured = mayBeBehind && this.context.isCaptured(subject);
+    const isCaptured = mayBeBehind && this.#context.isCaptured(subject);
     const toStreams = isCaptured && this.#outboxMayHold;
     if (toStreams || this.#loggedQos0) this.#barrier(toStreams);
     if (toStreams) this.#outboxMayHold = false;
@@ -193,14 +196,14 @@ export class PublishOrder {
   }
 
   #await(toStreams: boolean): void {
-    const begin = (): void => void this.context.barrier(toStreams).then(() => this.#unblock());
+    const begin = (): void => void this.#context.barrier(toStreams).then(() => this.#unblock());
     if (this.#followers === undefined) begin();
     else this.#afterFollowers = begin;
   }
 
   #block(step: Exclude<Step, { kind: "barrier" }>): void {
     this.#blocked!.push(step);
-    this.context.uplink.weigh(bytesOf(step));
+    this.#context.uplink.weigh(bytesOf(step));
   }
 
   #unblock(): void {
@@ -211,7 +214,7 @@ export class PublishOrder {
         this.#blocked = steps;
         return this.#await(step.toStreams);
       }
-      this.context.uplink.weigh(-bytesOf(step));
+      this.#context.uplink.weigh(-bytesOf(step));
       if (step.kind === "message") this.route(step.message);
       else this.ask(step.bytes, step.onAnswer, step.isInTurn);
     }

@@ -41,6 +41,7 @@ export interface ServedSetup extends CaptureSetup {
 /** Serves an account's sessions to the gateways while this node leads them. All that it holds is rebuilt from the state. */
 export class ServedSessions {
   readonly capture: StreamCapture;
+  readonly #setup: ServedSetup;
   readonly #account: Account;
   readonly #tasks: TaskScope;
   readonly #admission: Admission;
@@ -53,9 +54,10 @@ export class ServedSessions {
   #isHolding = false;
 
   constructor(
-    private readonly setup: ServedSetup,
+    setup: ServedSetup,
     readonly leader: SessionsLeader,
   ) {
+    this.#setup = setup;
     const { store, checkpointer, usage } = leader.setup;
     const tasks = (this.#tasks = new TaskScope(leader.group.clock, this.#fail));
     this.#account = setup.accounts.get(leader.account);
@@ -78,7 +80,7 @@ export class ServedSessions {
   async flush(toStreams: boolean): Promise<void> {
     const sent = [...this.#downlinks.values()].flatMap((downlink) => downlink.whenSent() ?? []);
     await Promise.all([...sent, toStreams && this.capture.whenStored()]);
-    await pingPeers(this.setup.directory.node);
+    await pingPeers(this.#setup.directory.node);
   }
 
   /** It goes through the log, so that a leader that has been deposed unawares answers nothing. */
@@ -132,9 +134,9 @@ export class ServedSessions {
       case "evicted":
         return this.#downlinkTo(effect.presence.gateway)?.addClose(effect.kind, effect.presence.connection);
       case "eviction":
-        return this.setup.limitLog.noteEviction(this.leader.account, effect);
+        return this.#setup.limitLog.noteEviction(this.leader.account, effect);
       case "limit":
-        return this.setup.limitLog.note(effect.limit, this.leader.account, effect.clientId);
+        return this.#setup.limitLog.note(effect.limit, this.leader.account, effect.clientId);
       case "outbox":
         return this.capture.wake(effect.outbox);
       case "will": {
@@ -180,7 +182,7 @@ export class ServedSessions {
     const isOverdue = ({ presence }: Session): boolean => presence!.silenceMsMax <= silentMs;
     if (knowsKeepAlives && (gateway.silentMs === 0 || [...connections.values()].some(isOverdue)))
       this.leader.command({ kind: "silence", node, token, silentMs });
-    const hasEnded = this.setup.directory.node.rpc.call(node, SessionCall.hasEnded, {
+    const hasEnded = this.#setup.directory.node.rpc.call(node, SessionCall.hasEnded, {
       group: this.leader.group.id,
       token,
     });
@@ -209,16 +211,16 @@ export class ServedSessions {
   #whenReady(run: Run): Promise<unknown> | undefined {
     const { leader, capture } = this;
     const { length } = run.requests;
-    if (!this.setup.eviction.isShort(leader, length) || !hasMessages(run)) return capture.whenReady(false);
+    if (!this.#setup.eviction.isShort(leader, length) || !hasMessages(run)) return capture.whenReady(false);
     // Runs count in full until they are applied, though no session may want their messages.
     const applied = this.#unappliedRuns > 0 ? leader.group.drained() : undefined;
-    return applied ?? capture.whenReady(true) ?? this.setup.eviction.freeSpaceFor(leader, length);
+    return applied ?? capture.whenReady(true) ?? this.#setup.eviction.freeSpaceFor(leader, length);
   }
 
   #admit(node: string, run: Run): void {
     const { length } = run.requests;
     const isShort =
-      this.leader.group.consensus?.lacksSpace === true || !this.setup.eviction.canStore(this.leader, length);
+      this.leader.group.consensus?.lacksSpace === true || !this.#setup.eviction.canStore(this.leader, length);
     // It is asked either way, since that is how the store comes to notice and report a full disk.
     const refusal = this.#admission.refuse(isShort ? 0 : length, this.leader.group.pendingBytes);
     const diskIsFull = isShort || refusal !== undefined;
@@ -235,7 +237,7 @@ export class ServedSessions {
   #withdrawRevokedWills(): void {
     for (const { clientId, will, presence } of this.leader.state.sessions.values()) {
       if (will === undefined || presence !== undefined) continue;
-      const author = this.setup.authenticator.deviceUser(will.user);
+      const author = this.#setup.authenticator.deviceUser(will.user);
       const { key, properties } = decodePublication(will.message);
       if (
         author?.account !== this.#account.name ||

@@ -5,8 +5,8 @@ import type { Platform } from "../../../platform/platform.js";
 import { TaskScope } from "../../../platform/task-scope.js";
 import type { Account } from "../../../routing/account.js";
 import { Watchers } from "../../../support/watchers.js";
-import type { Attachment, Device, Sessions } from "./attachment.js";
 import { Barriers, SessionCall } from "./calls.js";
+import type { SessionConnection } from "./connection.js";
 import { Eviction } from "./eviction.js";
 import { type GatewayFrame, decodeGatewayFrame, encodeGatewayFrame } from "./frames.js";
 import { Gateway } from "./gateway.js";
@@ -16,6 +16,7 @@ import type { Session } from "./machine/rows.js";
 import type { SessionsLeader } from "./replica.js";
 import { ServedSessions, type ServedSetup } from "./served.js";
 import type { ConnectRequest, SessionSettings, SessionStats } from "./sessions.js";
+import type { Device } from "./window.js";
 
 const REPLICAS_DEFAULT = 3;
 const PREPARE_MS_MAX = 2000;
@@ -29,7 +30,7 @@ interface SessionServiceSetup extends Omit<ServedSetup, "eviction" | "limitLog">
  * Joins this node's gateways, and the sessions that it serves, to those of the others. Every server with a store has
  * one, since it may come to lead sessions though it takes no MQTT connections.
  */
-export class SessionService implements Sessions {
+export class SessionService {
   readonly groups: SessionGroups;
   readonly served = new Map<number, ServedSessions>();
   readonly #setup: SessionServiceSetup & ServedSetup;
@@ -74,12 +75,14 @@ export class SessionService implements Sessions {
     cluster?.mesh.receive("sessions", (from, bytes) => this.#receive(from.name, decodeGatewayFrame(bytes)));
   }
 
+  /** Why the account's sessions cannot be served, if a fault has stopped them. */
   faultOf(account: string): string | undefined {
     const group = this.groups.idOf(account);
     return group === undefined ? undefined : this.groups.faultOf(group);
   }
 
-  connect(account: Account, request: ConnectRequest, device: Device): Attachment {
+  /** Takes the client id over from any connection that has it, on any node. */
+  connect(account: Account, request: ConnectRequest, device: Device): SessionConnection {
     return (this.#gateways.get(account.name) ?? this.#openGateway(account)).connect(request, device);
   }
 
@@ -137,13 +140,8 @@ export class SessionService implements Sessions {
 
   #serveCalls(): void {
     const { rpc } = this.#node;
-    const asLeader = async (
-      group: number,
-      work: (served: ServedSessions) => Promise<unknown>,
-    ): Promise<boolean> => {
-      const served = this.served.get(group);
-      return served !== undefined && (await work(served)) !== false;
-    };
+    const asLeader = async (group: number, work: (served: ServedSessions) => Promise<unknown>) =>
+      this.served.has(group) && (await work(this.served.get(group)!)) !== false;
     rpc.serve(SessionCall.ping, () => true);
     rpc.serve(SessionCall.hasEnded, ({ group, token }) => this.#gatewayOf(group)?.uplink.token !== token);
     rpc.serve(SessionCall.flush, ({ group, toStreams }) =>

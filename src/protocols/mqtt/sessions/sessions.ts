@@ -114,6 +114,9 @@ export const DEFAULT_SESSION_SETTINGS: SessionSettings = {
 /** `storage` is a full disk or a limit on the store, and `stream` a message that its stream can never take. */
 export type LimitName = "sessions" | "subscriptions" | "queue" | "retained" | "memory" | "storage" | "stream";
 
+/** How a connection loses its session: to another, to damage, or for acknowledging nothing while space is short. */
+export type Ending = "takenOver" | "damaged" | "evicted";
+
 /** Of the groups that this node leads, so that the nodes' figures add up. */
 export interface SessionStats {
   readonly sessions: number;

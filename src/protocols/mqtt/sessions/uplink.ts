@@ -43,6 +43,9 @@ export class Uplink {
   /** Changes with each leader or link, so that what an earlier one says is not heeded. */
   link = 0;
   readonly token: number;
+  readonly #setup: UplinkSetup;
+  /** Called each second while there is no leader. A pause of this node's own is not counted. */
+  readonly #onUnlinked: (forMs: number) => void;
   #isNew = true;
   #linked = false;
   #answered = 0;
@@ -56,11 +59,9 @@ export class Uplink {
   #retry: Timer | undefined;
   #patience: Timer | undefined;
 
-  constructor(
-    private readonly setup: UplinkSetup,
-    /** Called each second while there is no leader. A pause of this node's own is not counted. */
-    private readonly onUnlinked: (forMs: number) => void,
-  ) {
+  constructor(setup: UplinkSetup, onUnlinked: (forMs: number) => void) {
+    this.#setup = setup;
+    this.#onUnlinked = onUnlinked;
     this.token = this.#draw();
     this.#held = setup.platform.budget.allocation("publishes");
   }
@@ -139,7 +140,7 @@ export class Uplink {
 
   /** Sends what has been asked, as far as the window allows. */
   flush(): void {
-    const group = this.setup.group();
+    const group = this.#setup.group();
     if (group === undefined) return;
     while (this.#linked && this.#sentCount < this.#pending.length && this.#sentBytes < WINDOW_BYTES) {
       const first = this.#answered + this.#sentCount + 1;
@@ -157,30 +158,30 @@ export class Uplink {
         answered: this.#answered,
         requests: Buffer.concat(parts, bytes),
       };
-      this.setup.send({ group, kind: "run", run });
+      this.#setup.send({ group, kind: "run", run });
     }
   }
 
   /** When memory is short some requests are still read, since acknowledgements are among them. */
   get #heldBytesMax(): number {
-    const { budget } = this.setup.platform;
+    const { budget } = this.#setup.platform;
     return budget.shortage >= Shortage.HoldPublishers ? RUN_BYTES : budget.share(16, CONGESTED_BYTES);
   }
 
   #flushSoon(): void {
     if (this.#flushIsDue) return;
     this.#flushIsDue = true;
-    this.setup.platform.clock.defer(() => {
+    this.#setup.platform.clock.defer(() => {
       this.#flushIsDue = false;
       this.flush();
     });
   }
 
   #greetAfter(delayMs: number): void {
-    const { platform, settings, send, createGroup } = this.setup;
+    const { platform, settings, send, createGroup } = this.#setup;
     this.#retry?.cancel();
     this.#retry = platform.clock.after(delayMs, () => {
-      const group = this.setup.group();
+      const group = this.#setup.group();
       const greeting = {
         token: this.token,
         isNew: this.#isNew,
@@ -194,9 +195,9 @@ export class Uplink {
   }
 
   #countUnlinked(forMs: number): void {
-    this.#patience = this.setup.platform.clock.after(UNLINKED_TICK_MS, () => {
+    this.#patience = this.#setup.platform.clock.after(UNLINKED_TICK_MS, () => {
       this.#countUnlinked(forMs + UNLINKED_TICK_MS);
-      this.onUnlinked(forMs);
+      this.#onUnlinked(forMs);
     });
   }
 
@@ -211,6 +212,6 @@ export class Uplink {
   }
 
   #draw(): number {
-    return this.setup.platform.random.bytes(6).readUIntLE(0, 6);
+    return this.#setup.platform.random.bytes(6).readUIntLE(0, 6);
   }
 }

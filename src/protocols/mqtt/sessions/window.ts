@@ -3,12 +3,35 @@ import type { Clock, Timer } from "../../../platform/clock.js";
 import type { Endpoint } from "../../../routing/message.js";
 import { Queue } from "../../../support/queue.js";
 import { Reason } from "../reasons.js";
-import type { Device } from "./attachment.js";
 import type { DeviceDelivery } from "./sessions.js";
 
 /** What a delivery that waits costs in memory beyond its topic and payload. */
 const DELIVERY_OVERHEAD_BYTES = 256;
 const RESEND_BUDGET_PARTS = 32;
+
+/**
+ * A connection, as its session sees it. Answers come in the order of the requests, once a majority has synced
+ * them, and never within the call that asked. Nothing is called after `close` or `SessionConnection.disconnect`.
+ */
+export interface Device extends Endpoint {
+  /** CONNACK. It comes before anything else but `close`. */
+  connected(sessionPresent: boolean): void;
+  /** PUBACK or PUBREC. An MQTT 3.1.1 device is closed instead of being given a reason of 0x80 or more. */
+  published(packetId: number, qos: 1 | 2, reason: number): void;
+  /** PUBCOMP. */
+  completed(packetId: number, reason: number): void;
+  /**
+   * PUBLISH. False if it is larger than the device takes, and then it counts as delivered. The publisher is held
+   * for a moment if the device is far behind.
+   */
+  deliver(delivery: DeviceDelivery, publisher?: Endpoint): boolean;
+  /** Counts against `max_pending` the bytes that wait for the device elsewhere; or, if negative, that no longer do. */
+  weigh(bytes: number, publisher?: Endpoint): void;
+  /** PUBREL. */
+  release(packetId: number, reason: number): void;
+  /** The connection must end: with a CONNACK that refuses it, if `connected` has not been called. */
+  close(reason: number, explanation: string): void;
+}
 
 /** A message from the router, which waits for the session's flights through an ordinal. */
 interface Live {
@@ -66,6 +89,7 @@ interface WindowSetup {
 
 /** The deliveries that one connection has been sent and has not finished. It has a timer only while there are some. */
 export class Window {
+  readonly #setup: WindowSetup;
   readonly #unfinished = new Map<number, Unfinished>();
   /** A session may bring more from its last connection than this one takes at once. */
   readonly #waiting: DeviceDelivery[] = [];
@@ -75,7 +99,9 @@ export class Window {
   #backlogThrough = 0;
   #live: Queue<Live> | undefined;
 
-  constructor(private readonly setup: WindowSetup) {}
+  constructor(setup: WindowSetup) {
+    this.#setup = setup;
+  }
 
   /** A new leader sends every flight again, and this connection may have had some of them. */
   isNew(ordinal: number): boolean {
@@ -92,7 +118,7 @@ export class Window {
 
   /** It must not overtake a retained message, or the device would end on the older value. */
   deliverLive(delivery: DeviceDelivery, publisher: Endpoint | undefined): void {
-    const { device } = this.setup;
+    const { device } = this.#setup;
     if (this.#live === undefined && this.#isDue(this.#backlogThrough))
       return void device.deliver(delivery, publisher);
     const bytes = delivery.topic.length + delivery.payload.length + DELIVERY_OVERHEAD_BYTES;
@@ -115,8 +141,8 @@ export class Window {
   }
 
   release(packetId: number, reason: number): void {
-    this.setup.device.release(packetId, reason);
-    if (reason === Reason.success && this.setup.ackWaitMs !== undefined) this.#track(packetId, "release");
+    this.#setup.device.release(packetId, reason);
+    if (reason === Reason.success && this.#setup.ackWaitMs !== undefined) this.#track(packetId, "release");
   }
 
   finish(packetId: number): void {
@@ -140,7 +166,7 @@ export class Window {
   }
 
   #sendLive(): void {
-    const { device } = this.setup;
+    const { device } = this.#setup;
     while (this.#live !== undefined && this.#isDue(this.#live.peek()!.after)) {
       const { delivery, bytes } = this.#live.shift()!;
       if (this.#live.length === 0) this.#live = undefined;
@@ -150,7 +176,7 @@ export class Window {
   }
 
   #hasRoomFor({ qos }: DeviceDelivery): boolean {
-    return qos === 0 || this.#unfinished.size < this.setup.receiveMaximum;
+    return qos === 0 || this.#unfinished.size < this.#setup.receiveMaximum;
   }
 
   #stopWaiting(packetId: number): void {
@@ -159,7 +185,7 @@ export class Window {
   }
 
   #send(delivery: DeviceDelivery): void {
-    const { device, onDiscard, ackWaitMs, resendBuffers } = this.setup;
+    const { device, onDiscard, ackWaitMs, resendBuffers } = this.#setup;
     const { packetId, qos } = delivery;
     if (qos > 0)
       this.#track(packetId, ackWaitMs !== undefined && resendBuffers.keep(delivery) ? delivery : undefined);
@@ -172,19 +198,19 @@ export class Window {
 
   #forget(packetId: number): void {
     const resend = this.#unfinished.get(packetId)?.resend;
-    if (typeof resend === "object") this.setup.resendBuffers.release(resend);
+    if (typeof resend === "object") this.#setup.resendBuffers.release(resend);
     this.#unfinished.delete(packetId);
   }
 
   #track(packetId: number, resend: Unfinished["resend"]): void {
-    const { clock, ackWaitMs } = this.setup;
+    const { clock, ackWaitMs } = this.#setup;
     this.#forget(packetId);
     this.#unfinished.set(packetId, { resend, sentAtMs: clock.monotonicMs() });
     if (ackWaitMs !== undefined) this.#timer ??= clock.after(ackWaitMs, () => this.#resend(ackWaitMs));
   }
 
   #resend(ackWaitMs: number): void {
-    const { clock, device } = this.setup;
+    const { clock, device } = this.#setup;
     const nowMs = clock.monotonicMs();
     let oldestMs = nowMs;
     for (const [packetId, unfinished] of this.#unfinished) {

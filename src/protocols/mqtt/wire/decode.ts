@@ -70,7 +70,7 @@ export function readConnect(fields: Fields, version: Version): ConnectPacket {
   if (version === 4 && flags & ConnectFlag.password && !(flags & ConnectFlag.username))
     throw malformed("a password has no user name");
   const keepAliveSeconds = fields.twoBytes();
-  const properties = version === 5 ? readProperties(fields, "CONNECT") : NO_PROPERTIES;
+  const properties = readProperties(fields, version, "CONNECT");
   const clientId = fields.text();
   const will = readLastWill(flags, fields, version);
   const user = flags & ConnectFlag.username ? fields.text() : undefined;
@@ -101,7 +101,7 @@ export function readPublish(firstByte: number, fields: Fields, version: Version)
   if (qos === 0 && firstByte & PublishFlag.duplicate) throw malformed("a PUBLISH at QoS 0 has the DUP flag");
   const topic = fields.text();
   const packetId = qos === 0 ? 0 : fields.packetId();
-  const properties = version === 5 ? readProperties(fields, "PUBLISH") : NO_PROPERTIES;
+  const properties = readProperties(fields, version, "PUBLISH");
   if (topic !== "") checkTopic(topic);
   else if (properties.topicAlias === undefined) throw protocolError("a PUBLISH has no topic");
   const payload = fields.bytes.subarray(fields.at, fields.end);
@@ -111,7 +111,7 @@ export function readPublish(firstByte: number, fields: Fields, version: Version)
 /** What follows the packet id in PUBACK, PUBREC, PUBREL or PUBCOMP. Gives the reason code. */
 export function readAcknowledgement(type: number, fields: Fields, version: Version): number {
   const reason = version === 5 && !fields.done ? fields.byte() : Reason.success;
-  if (version === 5 && !fields.done) readProperties(fields, "an acknowledgement");
+  if (!fields.done) readProperties(fields, version, "an acknowledgement");
   fields.finish();
   const allowed = type <= PacketType.pubrec ? PUBLISH_REASONS : RELEASE_REASONS;
   if (!allowed.includes(reason)) throw protocolError(`an acknowledgement has the reason code ${reason}`);
@@ -120,7 +120,7 @@ export function readAcknowledgement(type: number, fields: Fields, version: Versi
 
 /** Goes on from the packet id. */
 export function readSubscribe(fields: Fields, version: Version): SubscribeRequest[] {
-  const { subscriptionId: id = 0 } = version === 5 ? readProperties(fields, "SUBSCRIBE") : NO_PROPERTIES;
+  const { subscriptionId: id = 0 } = readProperties(fields, version, "SUBSCRIBE");
   return readFilters(fields, (filter) => {
     const options = fields.byte();
     const noLocal = (options & SubscribeFlag.noLocal) !== 0;
@@ -136,7 +136,7 @@ export function readSubscribe(fields: Fields, version: Version): SubscribeReques
 
 /** Goes on from the packet id. */
 export function readUnsubscribe(fields: Fields, version: Version): string[] {
-  if (version === 5) readProperties(fields, "UNSUBSCRIBE");
+  readProperties(fields, version, "UNSUBSCRIBE");
   return readFilters(fields, (filter) => filter);
 }
 
@@ -145,7 +145,7 @@ export function readDisconnect(
   version: Version,
 ): { sendWill: boolean; expirySeconds: number | undefined } {
   const reason = version === 5 && !fields.done ? fields.byte() : Reason.success;
-  const properties = version === 5 && !fields.done ? readProperties(fields, "DISCONNECT") : NO_PROPERTIES;
+  const properties = fields.done ? NO_PROPERTIES : readProperties(fields, version, "DISCONNECT");
   fields.finish();
   const isFailure = reason >= FAILURE_MIN && reason <= 0xa2 && !NOT_DISCONNECT_REASONS.includes(reason);
   if (reason !== Reason.success && reason !== Reason.disconnectWithWill && !isFailure)
@@ -160,16 +160,10 @@ function readLastWill(flags: number, fields: Fields, version: Version): LastWill
     if (qos > 0 || retain) throw malformed("CONNECT has a will's flags and no will");
     return undefined;
   }
-  const properties = version === 5 ? readProperties(fields, "a will") : NO_PROPERTIES;
+  const properties = readProperties(fields, version, "a will");
   const delaySeconds = properties.willDelaySeconds ?? 0;
-  return {
-    topic: checkTopic(fields.text()),
-    payload: fields.binary(),
-    qos,
-    retain,
-    properties,
-    delaySeconds,
-  };
+  const topic = checkTopic(fields.text());
+  return { topic, payload: fields.binary(), qos, retain, properties, delaySeconds };
 }
 
 function readFilters<Item>(fields: Fields, read: (filter: string) => Item): Item[] {
@@ -188,14 +182,17 @@ function levelIn(bits: number, complaint: string): 0 | 1 | 2 {
 
 /** The aliases that a device has given to topics. They last as long as its connection. */
 export class InboundAliases {
+  readonly #aliasesMax: number;
   readonly #topics = new Map<number, string>();
 
-  constructor(private readonly aliasesMax: number) {}
+  constructor(aliasesMax: number) {
+    this.#aliasesMax = aliasesMax;
+  }
 
   /** A topic sets the alias, and an empty one is looked up. Throws `Violation`. */
   resolve(alias: number, topic: string): string {
-    if (alias === 0 || alias > this.aliasesMax) {
-      const text = `topic alias ${alias} is not from 1 to the max_topic_aliases of ${this.aliasesMax}`;
+    if (alias === 0 || alias > this.#aliasesMax) {
+      const text = `topic alias ${alias} is not from 1 to the max_topic_aliases of ${this.#aliasesMax}`;
       throw new Violation(Reason.topicAliasInvalid, text, "topicAliases");
     }
     if (topic !== "") this.#topics.set(alias, topic);
@@ -205,151 +202,86 @@ export class InboundAliases {
   }
 }
 
-export const Property = {
-  payloadFormat: 0x01,
-  messageExpiry: 0x02,
-  contentType: 0x03,
-  responseTopic: 0x08,
-  correlationData: 0x09,
-  subscriptionId: 0x0b,
-  sessionExpiry: 0x11,
-  authenticationMethod: 0x15,
-  authenticationData: 0x16,
-  requestProblemInformation: 0x17,
-  willDelay: 0x18,
-  requestResponseInformation: 0x19,
-  serverReference: 0x1c,
-  reasonString: 0x1f,
-  receiveMaximum: 0x21,
-  topicAliasMaximum: 0x22,
-  topicAlias: 0x23,
-  user: 0x26,
-  maximumPacketSize: 0x27,
-} as const;
-
-const OF_A_MESSAGE = [
-  Property.payloadFormat,
-  Property.messageExpiry,
-  Property.contentType,
-  Property.responseTopic,
-  Property.correlationData,
-];
-
-/** What a client may put in each place, besides user properties. */
-const ALLOWED: Readonly<Record<Place, readonly number[]>> = {
-  CONNECT: [
-    Property.sessionExpiry,
-    Property.authenticationMethod,
-    Property.authenticationData,
-    Property.requestProblemInformation,
-    Property.requestResponseInformation,
-    Property.receiveMaximum,
-    Property.topicAliasMaximum,
-    Property.maximumPacketSize,
-  ],
-  "a will": [...OF_A_MESSAGE, Property.willDelay],
-  PUBLISH: [...OF_A_MESSAGE, Property.topicAlias],
-  "an acknowledgement": [Property.reasonString],
-  SUBSCRIBE: [Property.subscriptionId],
-  UNSUBSCRIBE: [],
-  DISCONNECT: [Property.sessionExpiry, Property.reasonString, Property.serverReference],
-};
-
 type Place =
   "CONNECT" | "a will" | "PUBLISH" | "an acknowledgement" | "SUBSCRIBE" | "UNSUBSCRIBE" | "DISCONNECT";
+type Read<Value> = (block: Fields, id: number) => Value;
 
-/** Those that the server acts on. A message's have the names that sessions know them by. */
-interface ReadProperties {
-  payloadIsText?: boolean;
-  expirySeconds?: number;
-  contentType?: string;
-  responseTopic?: string;
-  correlationData?: Buffer;
-  user?: [name: string, value: string][];
-  subscriptionId?: number;
-  sessionExpirySeconds?: number;
-  authenticationMethod?: string;
-  authenticationData?: Buffer;
-  willDelaySeconds?: number;
-  receiveMaximum?: number;
-  topicAliasMaximum?: number;
-  topicAlias?: number;
-  packetBytesMax?: number;
-}
+const utf8: Read<string> = (block) => block.text();
+const topicName: Read<string> = (block) => checkTopic(block.text());
+const binary: Read<Buffer> = (block) => block.binary();
+const twoBytes: Read<number> = (block) => block.twoBytes();
+const fourBytes: Read<number> = (block) => block.fourBytes();
+const variableInteger: Read<number> = (block) => block.variableInteger();
 
-const NO_PROPERTIES: Readonly<ReadProperties> = Object.freeze({});
-
-/** Throws `Violation`. */
-function readProperties(fields: Fields, place: Place): Readonly<ReadProperties> {
-  const length = fields.variableInteger();
-  if (length === 0) return NO_PROPERTIES;
-  const block = fields.take(length);
-  const properties: ReadProperties = {};
-  const seen: number[] = [];
-  while (!block.done) {
-    const id = block.variableInteger();
-    if (id === Property.user) {
-      (properties.user ??= []).push([block.text(), block.text()]);
-      continue;
-    }
-    if (!ALLOWED[place].includes(id)) throw misplaced(id, place);
-    if (seen.includes(id)) throw protocolError(`property ${id} is repeated in ${place}`);
-    seen.push(id);
-    readValue(block, id, properties);
-  }
-  return properties;
-}
-
-function misplaced(id: number, place: Place): Error {
-  const isTheServers = id === Property.subscriptionId && place === "PUBLISH";
-  return (isTheServers ? protocolError : malformed)(`property ${id} has no place in ${place}`);
-}
-
-function readValue(block: Fields, id: number, into: ReadProperties): unknown {
-  switch (id) {
-    case Property.payloadFormat:
-      return (into.payloadIsText = readFlag(block, id));
-    case Property.messageExpiry:
-      return (into.expirySeconds = block.fourBytes());
-    case Property.contentType:
-      return (into.contentType = block.text());
-    case Property.responseTopic:
-      return (into.responseTopic = checkTopic(block.text()));
-    case Property.correlationData:
-      return (into.correlationData = block.binary());
-    case Property.subscriptionId:
-      return (into.subscriptionId = nonZero(block.variableInteger(), id));
-    case Property.sessionExpiry:
-      return (into.sessionExpirySeconds = block.fourBytes());
-    case Property.authenticationMethod:
-      return (into.authenticationMethod = block.text());
-    case Property.authenticationData:
-      return (into.authenticationData = block.binary());
-    case Property.willDelay:
-      return (into.willDelaySeconds = block.fourBytes());
-    case Property.receiveMaximum:
-      return (into.receiveMaximum = nonZero(block.twoBytes(), id));
-    case Property.topicAliasMaximum:
-      return (into.topicAliasMaximum = block.twoBytes());
-    case Property.topicAlias:
-      return (into.topicAlias = block.twoBytes());
-    case Property.maximumPacketSize:
-      return (into.packetBytesMax = nonZero(block.fourBytes(), id));
-    case Property.requestProblemInformation:
-    case Property.requestResponseInformation:
-      return readFlag(block, id);
-    default:
-      return block.text();
-  }
-}
-
-function readFlag(block: Fields, id: number): boolean {
+function flag(block: Fields, id: number): boolean {
   const value = block.byte();
   if (value > 1) throw protocolError(`property ${id} is neither 0 nor 1`);
   return value === 1;
 }
 
-function nonZero(value: number, id: number): number {
-  if (value === 0) throw protocolError(`property ${id} is 0`);
-  return value;
+function nonZero(read: Read<number>): Read<number> {
+  return (block, id) => {
+    const value = read(block, id);
+    if (value === 0) throw protocolError(`property ${id} is 0`);
+    return value;
+  };
+}
+
+function property<Value>(id: number, read: Read<Value>, ...places: Place[]) {
+  return { id, read, places };
+}
+
+/** A user property may be in any place, any number of times. */
+export const USER_PROPERTY = 0x26;
+
+/** The others that a client may send, and where. A message's have the names that sessions know them by. */
+export const Property = {
+  payloadIsText: property(0x01, flag, "PUBLISH", "a will"),
+  expirySeconds: property(0x02, fourBytes, "PUBLISH", "a will"),
+  contentType: property(0x03, utf8, "PUBLISH", "a will"),
+  responseTopic: property(0x08, topicName, "PUBLISH", "a will"),
+  correlationData: property(0x09, binary, "PUBLISH", "a will"),
+  subscriptionId: property(0x0b, nonZero(variableInteger), "SUBSCRIBE"),
+  sessionExpirySeconds: property(0x11, fourBytes, "CONNECT", "DISCONNECT"),
+  authenticationMethod: property(0x15, utf8, "CONNECT"),
+  authenticationData: property(0x16, binary, "CONNECT"),
+  requestProblemInformation: property(0x17, flag, "CONNECT"),
+  willDelaySeconds: property(0x18, fourBytes, "a will"),
+  requestResponseInformation: property(0x19, flag, "CONNECT"),
+  serverReference: property(0x1c, utf8, "DISCONNECT"),
+  reasonString: property(0x1f, utf8, "an acknowledgement", "DISCONNECT"),
+  receiveMaximum: property(0x21, nonZero(twoBytes), "CONNECT"),
+  topicAliasMaximum: property(0x22, twoBytes, "CONNECT"),
+  topicAlias: property(0x23, twoBytes, "PUBLISH"),
+  packetBytesMax: property(0x27, nonZero(fourBytes), "CONNECT"),
+};
+
+type ReadProperties = { [Name in keyof typeof Property]?: ReturnType<(typeof Property)[Name]["read"]> } & {
+  user?: [name: string, value: string][];
+};
+
+const PROPERTIES_BY_ID = new Map(Object.entries(Property).map(([name, row]) => [row.id, { name, ...row }]));
+const NO_PROPERTIES: Readonly<ReadProperties> = Object.freeze({});
+
+/** MQTT 3.1.1 has none, and no length of them either. */
+function readProperties(fields: Fields, version: Version, place: Place): Readonly<ReadProperties> {
+  const length = version === 5 ? fields.variableInteger() : 0;
+  if (length === 0) return NO_PROPERTIES;
+  const block = fields.take(length);
+  const properties: ReadProperties & Record<string, unknown> = {};
+  while (!block.done) {
+    const id = block.variableInteger();
+    if (id === USER_PROPERTY) {
+      (properties.user ??= []).push([block.text(), block.text()]);
+      continue;
+    }
+    const row = PROPERTIES_BY_ID.get(id);
+    if (!row?.places.includes(place)) {
+      const isTheServers = id === Property.subscriptionId.id && place === "PUBLISH";
+      throw (isTheServers ? protocolError : malformed)(`property ${id} has no place in ${place}`);
+    }
+    if (row.name in properties) throw protocolError(`property ${id} is repeated in ${place}`);
+    properties[row.name] = row.read(block, id);
+  }
+  return properties;
 }

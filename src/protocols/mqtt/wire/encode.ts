@@ -6,7 +6,7 @@ import { ByteWriter } from "../../../support/bytes.js";
 import type { Output } from "../../connection/output.js";
 import { FAILURE_MIN, Reason } from "../reasons.js";
 import type { DeviceDelivery } from "../sessions/sessions.js";
-import { Property, type Version } from "./decode.js";
+import { Property, USER_PROPERTY, type Version } from "./decode.js";
 import { PacketType } from "./framer.js";
 
 // Otherwise its first packet makes a buffer for each of 65,536 numbers, and keeps them all.
@@ -38,6 +38,7 @@ const CONNACK_STAND_INS: ReadonlyMap<number, number> = new Map([
   [Reason.receiveMaximumExceeded, Reason.protocolError],
   [Reason.topicAliasInvalid, Reason.protocolError],
 ]);
+const DISCONNECT_STAND_INS = new Map<number, number>([[Reason.serverUnavailable, Reason.serverBusy]]);
 
 export const PINGRESP = generate({ cmd: "pingresp" });
 
@@ -60,17 +61,10 @@ export function closingPacket(
     const returnCode = accepted ? undefined : RETURN_CODES.get(reason);
     return returnCode === undefined ? NO_BYTES : generate({ ...refusal, returnCode });
   }
-  const properties = { reasonString };
-  return generate(
-    accepted
-      ? {
-          cmd: "disconnect",
-          reasonCode: reason === Reason.serverUnavailable ? Reason.serverBusy : reason,
-          properties,
-        }
-      : { ...refusal, reasonCode: CONNACK_STAND_INS.get(reason) ?? reason, properties },
-    { protocolVersion: version },
-  );
+  const standIns = accepted ? DISCONNECT_STAND_INS : CONNACK_STAND_INS;
+  const packet = accepted ? ({ cmd: "disconnect" } as const) : refusal;
+  const reasonCode = standIns.get(reason) ?? reason;
+  return generate({ ...packet, reasonCode, properties: { reasonString } }, { protocolVersion: version });
 }
 
 export function suback(version: Version, messageId: number, reasons: readonly number[]): Buffer {
@@ -92,17 +86,16 @@ export function writeAcknowledgement(output: Output, type: number, packetId: num
 
 /** A PUBLISH that can be measured before it is written. */
 export class PublishPacket {
+  readonly #delivery: DeviceDelivery;
+  readonly #topic: string;
   readonly #topicBytes: number;
   readonly #properties: Buffer | undefined;
   readonly #bodyBytes: number;
 
   /** The topic is empty if the alias is known to the device. An alias of 0 is none. */
-  constructor(
-    private readonly delivery: DeviceDelivery,
-    version: Version,
-    private readonly topic: string,
-    alias: number,
-  ) {
+  constructor(delivery: DeviceDelivery, version: Version, topic: string, alias: number) {
+    this.#delivery = delivery;
+    this.#topic = topic;
     this.#topicBytes = Buffer.byteLength(topic);
     const properties = (this.#properties = version === 5 ? encodeProperties(delivery, alias) : undefined);
     const propertyBytes = properties === undefined ? 0 : withLength(properties.length);
@@ -116,12 +109,12 @@ export class PublishPacket {
   }
 
   writeTo(output: Output): void {
-    const { qos, duplicate, retain, packetId, payload } = this.delivery;
+    const { qos, duplicate, retain, packetId, payload } = this.#delivery;
     const flags = (duplicate && qos > 0 ? 8 : 0) | (qos << 1) | (retain ? 1 : 0);
     const packetBytes = 1 + withLength(this.#bodyBytes) + COUNT_ROOM_BYTES;
     const out = output.reserve(packetBytes - payload.length, packetBytes);
     out.byte((PacketType.publish << 4) | flags).count(this.#bodyBytes);
-    writeText(out, this.topic, this.#topicBytes);
+    writeText(out, this.#topic, this.#topicBytes);
     if (qos > 0) writeTwoBytes(out, packetId);
     if (this.#properties !== undefined) out.bytes(this.#properties);
     output.add(payload);
@@ -131,19 +124,19 @@ export class PublishPacket {
 function encodeProperties({ properties, subscriptionIds }: DeviceDelivery, alias: number): Buffer {
   const { payloadIsText, expirySeconds, contentType, responseTopic, correlationData, user = [] } = properties;
   const out = new ByteWriter(32);
-  if (alias !== 0) writeTwoBytes(out.byte(Property.topicAlias), alias);
-  for (const id of subscriptionIds) out.byte(Property.subscriptionId).count(id);
-  if (payloadIsText !== undefined) out.byte(Property.payloadFormat).byte(payloadIsText ? 1 : 0);
+  if (alias !== 0) writeTwoBytes(out.byte(Property.topicAlias.id), alias);
+  for (const id of subscriptionIds) out.byte(Property.subscriptionId.id).count(id);
+  if (payloadIsText !== undefined) out.byte(Property.payloadIsText.id).byte(payloadIsText ? 1 : 0);
   if (expirySeconds !== undefined) {
-    const at = out.byte(Property.messageExpiry).skip(4);
+    const at = out.byte(Property.expirySeconds.id).skip(4);
     out.buffer.writeUInt32BE(expirySeconds, at);
   }
-  if (contentType !== undefined) writeText(out.byte(Property.contentType), contentType);
-  if (responseTopic !== undefined) writeText(out.byte(Property.responseTopic), responseTopic);
+  if (contentType !== undefined) writeText(out.byte(Property.contentType.id), contentType);
+  if (responseTopic !== undefined) writeText(out.byte(Property.responseTopic.id), responseTopic);
   if (correlationData !== undefined) {
-    writeTwoBytes(out.byte(Property.correlationData), correlationData.length).raw(correlationData);
+    writeTwoBytes(out.byte(Property.correlationData.id), correlationData.length).raw(correlationData);
   }
-  for (const [name, value] of user) writeText(writeText(out.byte(Property.user), name), value);
+  for (const [name, value] of user) writeText(writeText(out.byte(USER_PROPERTY), name), value);
   return out.view();
 }
 
@@ -167,15 +160,18 @@ const ALIASED_TOPIC_LENGTH_MAX = 1024;
 
 /** The first topics that a device is sent keep their aliases: replacing them would thrash under a wildcard. */
 export class OutboundAliases {
+  readonly #aliasesMax: number;
   readonly #aliases = new Map<string, number>();
 
-  constructor(private readonly aliasesMax: number) {}
+  constructor(aliasesMax: number) {
+    this.#aliasesMax = aliasesMax;
+  }
 
   /** The packet must then be sent. Undefined if there is no alias for it, or no room for one. */
   abbreviate(delivery: DeviceDelivery, packetBytesMax: number): PublishPacket | undefined {
     const { topic } = delivery;
     const known = this.#aliases.get(topic);
-    const isFull = this.#aliases.size >= this.aliasesMax;
+    const isFull = this.#aliases.size >= this.#aliasesMax;
     if (known === undefined && (isFull || topic.length > ALIASED_TOPIC_LENGTH_MAX)) return undefined;
     const alias = known ?? this.#aliases.size + 1;
     const packet = new PublishPacket(delivery, 5, known === undefined ? topic : "", alias);

@@ -14,18 +14,9 @@ export const PacketType = {
   disconnect: 14,
 } as const;
 
-/** The flags that each packet from a client must have. Those of PUBLISH vary. */
-const FIXED_FLAGS: ReadonlyMap<number, number> = new Map([
-  [PacketType.connect, 0],
-  [PacketType.puback, 0],
-  [PacketType.pubrec, 0],
-  [PacketType.pubrel, 2],
-  [PacketType.pubcomp, 0],
-  [PacketType.subscribe, 2],
-  [PacketType.unsubscribe, 2],
-  [PacketType.pingreq, 0],
-  [PacketType.disconnect, 0],
-]);
+const CLIENT_TYPES: readonly number[] = Object.values(PacketType);
+/** These must have 2 for their flags, and the others 0. Those of PUBLISH vary. */
+const FLAGGED_TYPES: readonly number[] = [PacketType.pubrel, PacketType.subscribe, PacketType.unsubscribe];
 
 const FIXED_HEADER_BYTES_MAX = 5;
 
@@ -33,8 +24,8 @@ const FIXED_HEADER_BYTES_MAX = 5;
 export function checkFirstByte(firstByte: number): void {
   const type = firstByte >> 4;
   if (type === PacketType.publish) return;
-  const flags = FIXED_FLAGS.get(type);
-  if (flags === undefined) throw protocolError(`a client may not send a packet of type ${type}`);
+  if (!CLIENT_TYPES.includes(type)) throw protocolError(`a client may not send a packet of type ${type}`);
+  const flags = FLAGGED_TYPES.includes(type) ? 2 : 0;
   if (flags !== (firstByte & 15)) throw malformed(`a packet of type ${type} has the wrong flags`);
 }
 
@@ -50,16 +41,18 @@ export interface PacketHandler {
  * its bytes arrive, so a header alone can claim none. Between packets it holds no buffer.
  */
 export class Framer {
+  readonly #handler: PacketHandler;
+  readonly #packetBytesMax: number;
   /** The start of an unfinished packet lies before `#keptBytes`. The rest is room. */
   #kept: Buffer | undefined = undefined;
   #keptBytes = 0;
   /** Nothing more can be learned from fewer kept bytes than this. */
   #neededBytes = 0;
 
-  constructor(
-    private readonly handler: PacketHandler,
-    private readonly packetBytesMax: number,
-  ) {}
+  constructor(handler: PacketHandler, packetBytesMax: number) {
+    this.#handler = handler;
+    this.#packetBytesMax = packetBytesMax;
+  }
 
   /** What is still to come of the packet that the last read ended in, if its header has said. */
   get missingBytes(): number {
@@ -77,7 +70,7 @@ export class Framer {
 
   #cut(bytes: Buffer, end: number): void {
     for (let start = 0; start < end;) {
-      if (!this.handler.admits(bytes[start]!)) return;
+      if (!this.#handler.admits(bytes[start]!)) return;
       let bodyStart = start + 1;
       let bodyBytes = 0;
       for (let shift = 0, more = true; more; shift += 7) {
@@ -88,9 +81,9 @@ export class Framer {
         more = byte > 127;
       }
       const packetBytes = bodyStart - start + bodyBytes;
-      if (packetBytes > this.packetBytesMax) throw this.#tooLarge(packetBytes);
+      if (packetBytes > this.#packetBytesMax) throw this.#tooLarge(packetBytes);
       if (start + packetBytes > end) return this.#keep(bytes, start, end, packetBytes);
-      this.handler.onPacket(bytes, start, bodyStart, start + packetBytes);
+      this.#handler.onPacket(bytes, start, bodyStart, start + packetBytes);
       start += packetBytes;
     }
   }
@@ -119,7 +112,7 @@ export class Framer {
   }
 
   #tooLarge(packetBytes: number): Violation {
-    const text = `a packet of ${packetBytes} bytes exceeds the max_packet_size of ${this.packetBytesMax}`;
+    const text = `a packet of ${packetBytes} bytes exceeds the max_packet_size of ${this.#packetBytesMax}`;
     return new Violation(Reason.packetTooLarge, text, "packetSize");
   }
 }

@@ -5,6 +5,7 @@ import { NEVER_EXPIRES, SILENCE_MS_DEFAULT } from "../sessions.js";
 import { type Connect, type Evict, readRequests, sessionCommandsOf } from "./commands.js";
 import { publishUnrefused, setCapture } from "./publishing.js";
 import {
+  PACKET_ID_MAX,
   beginFlight,
   endFlight,
   extract,
@@ -85,10 +86,8 @@ export function noteSilence(state: SessionState, gateway: GatewayRow, silentMs: 
   const isNews = gateway.silentMs === 0;
   gateway.silentMs = silentMs;
   state.unsavedGateways.add(gateway.node);
-  detachAll(
-    state,
-    sessionsOf(gateway).filter(({ presence }) => presence!.silenceMsMax <= silentMs),
-  );
+  const overdue = sessionsOf(gateway).filter(({ presence }) => presence!.silenceMsMax <= silentMs);
+  detachAll(state, overdue);
   if (isNews) for (const session of sessionsOf(gateway)) handOver(state, session);
 }
 
@@ -237,13 +236,14 @@ function endAtMs({ expirySeconds, leftAtMs }: Session): number {
 
 /** Far more messages than the journal can have held. */
 const SEQUENCE_LEAP = 2 ** 30;
-const PACKET_IDS = 0xffff;
+
+type IsLost = (sequence: number) => boolean;
 
 /**
  * Takes the messages that are lost out of every queue, so that nothing waits behind them. From format 2, a session
  * that has lost one which was acknowledged for it is marked to end.
  */
-export function forgetMessages(state: SessionState, isLost: (sequence: number) => boolean): void {
+export function forgetMessages(state: SessionState, isLost: IsLost): void {
   const damaged = [...state.sessions.values()].filter((session) => forgetInSession(state, session, isLost));
   state.retained.takeWhere(({ sequence }) => isLost(sequence), state.releaseRetained);
   for (const outbox of state.outboxes.values()) {
@@ -277,7 +277,7 @@ export function salvageSessions(state: SessionState, later: readonly CommandBatc
   for (const session of state.sessions.values()) {
     // An id that was released meanwhile would have a new publish taken for a repeat.
     for (const packetId of session.received) removeReceived(state, session, packetId);
-    session.lastPacketId = (session.lastPacketId + (PACKET_IDS >> 1)) % PACKET_IDS;
+    session.lastPacketId = (session.lastPacketId + (PACKET_ID_MAX >> 1)) % PACKET_ID_MAX;
     // Its device may have left in good order.
     if (session.presence !== undefined) state.setWill(session, undefined);
     // Any session may have had a message or a subscription in the lost entries.
@@ -300,11 +300,7 @@ export function salvageSessions(state: SessionState, later: readonly CommandBatc
 }
 
 /** Whether any of them was promised to the session. */
-function forgetInSession(
-  state: SessionState,
-  session: Session,
-  isLost: (sequence: number) => boolean,
-): boolean {
+function forgetInSession(state: SessionState, session: Session, isLost: IsLost): boolean {
   const lost = extract(state, session, (entry) => isLost(entry.message.sequence));
   for (const { message } of lost) state.release(message);
   for (const flight of session.flights.values()) {

@@ -55,13 +55,8 @@ export function publish(state: SessionState, publisher: Session, request: Publis
   if (isOutOfMemory(state) && isQueued(plan)) return "memory";
   if (record.qos === 0 && state.format >= 2) {
     // A refusal would reach nobody, so one taker's limit is no reason to keep it from the others.
-    carryOutWhereAllowed(
-      state,
-      plan,
-      record,
-      publisher,
-      outbox !== undefined && (outbox.bytes < OUTBOX_BYTES_DEFAULT || hasRoom(state, outbox)),
-    );
+    const mayOverfill = (outbox?.bytes ?? 0) < OUTBOX_BYTES_DEFAULT;
+    carryOutWhereAllowed(state, plan, record, publisher, mayOverfill);
     return undefined;
   }
   if (outbox !== undefined && !fits(outbox.limits, record)) return "stream";
@@ -81,16 +76,8 @@ export function publishUnrefused(
   retainOnly: boolean,
 ): void {
   const plan = planFor(state, record, publisher, retainOnly);
-  const { outbox } = plan;
   // The device was promised this when it connected, so it waits for its stream even in a full outbox.
-  const mayOverfill = state.format >= 2 && !isOutOfMemory(state);
-  carryOutWhereAllowed(
-    state,
-    plan,
-    record,
-    publisher,
-    outbox !== undefined && (mayOverfill || hasRoom(state, outbox)),
-  );
+  carryOutWhereAllowed(state, plan, record, publisher, state.format >= 2 && !isOutOfMemory(state));
 }
 
 export function clearsRetained(record: PublishRecord): boolean {
@@ -197,7 +184,7 @@ function carryOutWhereAllowed(
   plan: Plan,
   record: PublishRecord,
   publisher: Session | undefined,
-  outboxHasRoom: boolean,
+  mayOverfill: boolean,
 ): void {
   const clientId = publisher?.clientId ?? "";
   const limit = limitOnRetaining(state, plan, record);
@@ -206,7 +193,7 @@ function carryOutWhereAllowed(
     state.noteLimit(limit, clientId);
   }
   const isFit = fits(plan.outbox?.limits, record);
-  if (plan.outbox !== undefined && !(isFit && outboxHasRoom)) {
+  if (plan.outbox !== undefined && !(isFit && (mayOverfill || hasRoom(state, plan.outbox)))) {
     plan.outbox = undefined;
     state.noteLimit(isFit ? "queue" : "stream", clientId);
   }
@@ -224,7 +211,7 @@ function carryOut(state: SessionState, plan: Plan, record: PublishRecord): void 
   const message = state.store(record);
   const lengthMax = queueLengthMax(state);
   for (const [session, terms] of sessions) {
-    const entry = entryFor(message, record.retain, terms, "");
+    const entry = entryFor(message, record.retain, terms);
     const isShareable = sessions.size > 1 && entry.subscriptionIds.length === 0;
     enqueue(state, session, isShareable ? shared(entry) : entry, lengthMax);
   }

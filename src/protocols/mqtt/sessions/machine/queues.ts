@@ -15,11 +15,13 @@ import {
 import type { SessionState } from "./state.js";
 import { deliveryOptionsOf, entryFor } from "./subscriptions.js";
 
-const PACKET_ID_MAX = 0xffff;
+export const PACKET_ID_MAX = 0xffff;
 /** No further flight begins while a session has this much in flight, which bounds what its node buffers. */
 const FLIGHT_BYTES_MAX = 4 * 1024 * 1024;
 /** In format 1, past this many in all of an account's queues, a session may keep only an equal part of it. */
 const ACCOUNT_QUEUED_MAX = 4_000_000;
+
+type Picks = (entry: QueueEntry) => boolean;
 
 /** How many messages a session may have queued. It is asked once for a message, whose takers come in no order. */
 export function queueLengthMax(state: SessionState): number {
@@ -63,11 +65,7 @@ export function push(state: SessionState, session: Session, entry: QueueEntry): 
 }
 
 /** Takes out the entries that are picked, whose holds pass to the caller. */
-export function extract(
-  state: SessionState,
-  session: Session,
-  picks: (entry: QueueEntry) => boolean,
-): QueueEntry[] {
+export function extract(state: SessionState, session: Session, picks: Picks): QueueEntry[] {
   const isPicked = Uint8Array.from(session.queue, (entry) => Number(picks(entry)));
   const picked: QueueEntry[] = [];
   // Going round the queue has the next checkpoint write all of it, so that is done only if one is picked behind another.
@@ -191,8 +189,6 @@ function equalPart({ format, queuedCount, sessions }: SessionState): number {
 
 // Shared subscriptions. A message waits in one member's queue, and moves to another's when that member cannot take it.
 
-type Picks = (entry: QueueEntry) => boolean;
-
 /** The member of a shared subscription that is best placed for a message, and among equals has waited longest. */
 export function chooseMember(state: SessionState, filter: string): SubscriptionRow | undefined {
   const members = state.subscriptions.shares.get(filter);
@@ -241,10 +237,8 @@ export function handOver(state: SessionState, session: Session): void {
 /** The session has unsubscribed. It finishes what is in flight, and keeps the rest only if no member is left. */
 export function leaveShare(state: SessionState, session: Session, filter: string): void {
   if (state.format < 2 || !state.subscriptions.shares.has(filter)) return;
-  passOn(
-    state,
-    takeQueued(state, session, ({ share }) => share === filter),
-  );
+  const isOfShare: Picks = ({ share }) => share === filter;
+  passOn(state, takeQueued(state, session, isOfShare));
 }
 
 /** Where queues have limits, a backlog moves a queue's worth at a time, as members finish what they have. */

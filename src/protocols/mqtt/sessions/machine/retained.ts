@@ -69,6 +69,7 @@ export class Retained {
   /** While checkpoints are of format 1, the pages of that format, and whether each has changed. */
   format1Pages: Map<number, boolean> | undefined = new Map();
 
+  readonly #pageBytes: number;
   readonly #pages: TopicPage[] = [];
   #lastPageId = 0;
   readonly #deadlines = new DeadlineHeap<TopicPage>();
@@ -77,7 +78,9 @@ export class Retained {
   #index = 0;
   #at = 0;
 
-  constructor(private readonly pageBytes: number) {}
+  constructor(pageBytes: number) {
+    this.#pageBytes = pageBytes;
+  }
 
   /** Nothing expires before this. */
   get nextDeadlineMs(): number {
@@ -90,7 +93,7 @@ export class Retained {
 
   set(key: Buffer, message: MessageRef): void {
     const isKnown = this.#seek(key);
-    const page = (this.#pages[this.#index] ??= this.#newPage(this.pageBytes));
+    const page = (this.#pages[this.#index] ??= this.#newPage(this.#pageBytes));
     const at = this.#at;
     if (isKnown) this.#cut(page, at);
     const entry = this.#scratch;
@@ -136,7 +139,7 @@ export class Retained {
   /** Takes up the pages of a checkpoint, in any order. */
   restore(records: readonly (readonly [id: number, bytes: Buffer])[]): void {
     for (const [id, bytes] of records) {
-      const page = new TopicPage(id, Buffer.allocUnsafeSlow(Math.max(this.pageBytes, bytes.length)));
+      const page = new TopicPage(id, Buffer.allocUnsafeSlow(Math.max(this.#pageBytes, bytes.length)));
       let dueAtMs = Infinity;
       page.length = bytes.copy(page.bytes);
       for (let at = 0; at < page.length; at = page.next(at)) {
@@ -224,7 +227,7 @@ export class Retained {
   #insert(index: number, at: number, entry: Buffer, expiresAtMs: number): void {
     const page = this.#pages[index]!;
     const length = page.length + entry.length;
-    if (length > this.pageBytes && page.length > 0) {
+    if (length > this.#pageBytes && page.length > 0) {
       const isLast = index === this.#pages.length - 1;
       if (at === page.length && !isLast) return this.#insert(index + 1, 0, entry, expiresAtMs);
       // Where topics come in order, the page that they leave behind stays full.
@@ -238,7 +241,7 @@ export class Retained {
       return this.#insert(index + 1, at - from, entry, expiresAtMs);
     }
     // An entry that is larger than a page has one to itself.
-    const capacity = Math.max(this.pageBytes, length);
+    const capacity = Math.max(this.#pageBytes, length);
     if (page.length === 0 && page.bytes.length !== capacity) page.bytes = Buffer.allocUnsafeSlow(capacity);
     page.bytes.copyWithin(at + entry.length, at, page.length);
     page.bytes.set(entry, at);
@@ -250,7 +253,7 @@ export class Retained {
   /** Gives the new page, which has the entries from that place on. */
   #split(index: number, from: number): TopicPage {
     const page = this.#pages[index]!;
-    const upper = this.#newPage(Math.max(this.pageBytes, page.length - from));
+    const upper = this.#newPage(Math.max(this.#pageBytes, page.length - from));
     upper.length = page.bytes.copy(upper.bytes, 0, from, page.length);
     page.length = from;
     this.#pages.splice(index + 1, 0, upper);
@@ -296,7 +299,7 @@ export class Retained {
     if (this.#pages[index]!.length === 0) return this.#drop(index);
     for (const first of [index, index - 1]) {
       const [page, upper] = [this.#pages[first], this.#pages[first + 1]];
-      if (!page || !upper || page.length + upper.length > this.pageBytes * 0.75) continue;
+      if (!page || !upper || page.length + upper.length > this.#pageBytes * 0.75) continue;
       page.length += upper.bytes.copy(page.bytes, page.length, 0, upper.length);
       this.#deadlines.set(page, Math.min(page.dueAtMs, upper.dueAtMs));
       this.unsavedPages.set(page.id, page);

@@ -37,6 +37,7 @@ import {
   writeMessageRef,
 } from "./rows.js";
 import type { SessionState } from "./state.js";
+import { NO_IDS } from "./subscriptions.js";
 
 const HEAD_KEY = "sessions";
 const ENDED_KEY = "ended";
@@ -51,7 +52,6 @@ const QOS_MASK = 3;
 const RETAIN = 4;
 const DETAILED = 8;
 const REPLAYED = 16;
-const NO_IDS: readonly number[] = [];
 
 const HEAD_FIELDS = ["version", "limits", "nowMs", "lastSequence"] as const;
 const FORMAT_2_HEAD_FIELDS = [
@@ -68,11 +68,7 @@ const FORMAT_2_HEAD_FIELDS = [
 export function freezeSessions(state: SessionState, changes: RecordChanges): void {
   const { format, tuning } = state;
   const pages = format < 2 ? undefined : { tuning, changes, newQueueId: () => ++state.lastQueueId };
-  const save = <Row>(
-    key: string,
-    row: Row | undefined,
-    write: (writer: ByteWriter, row: Row) => void,
-  ): void => {
+  const save = <Row>(key: string, row: Row | undefined, write: (writer: ByteWriter, row: Row) => void) => {
     const writer = new ByteWriter(64);
     if (row !== undefined) write(writer, row);
     changes.set(key, row === undefined ? undefined : writer.view());
@@ -229,11 +225,8 @@ function writeGateway(writer: ByteWriter, { token, applied, answers, silentMs }:
   if (silentMs > 0) writer.count(silentMs);
 }
 
-function writeOutbox(
-  record: ByteWriter,
-  { subjects, queue, limits }: OutboxRow,
-  pages: PageWriter | undefined,
-): void {
+function writeOutbox(record: ByteWriter, outbox: OutboxRow, pages: PageWriter | undefined): void {
+  const { subjects, queue, limits } = outbox;
   const write = (writer: ByteWriter, from: number, to: number): void => {
     writer.count(to - from);
     for (let at = from; at < to; at++) writeMessageRef(writer, queue.at(at)!);
@@ -252,18 +245,20 @@ function writeOutbox(
 
 /** Fills a state from the records of a checkpoint, and keeps none of their bytes. */
 class RowsReader {
+  readonly #state: SessionState;
+  readonly #records: ReadonlyMap<string, Buffer>;
   /** Each message is one object, however many records name it. */
   readonly #messages = new Map<number, MessageRef>();
   /** Sessions that take a message alike share an entry, or a fleet's queues would need more memory after a start. */
   readonly #entries = new Map<number, QueueEntry>();
 
-  constructor(
-    private readonly state: SessionState,
-    private readonly records: ReadonlyMap<string, Buffer>,
-  ) {}
+  constructor(state: SessionState, records: ReadonlyMap<string, Buffer>) {
+    this.#state = state;
+    this.#records = records;
+  }
 
   readAll(): void {
-    const { state } = this;
+    const state = this.#state;
     this.#each(GATEWAY, (node, reader) => this.#readGateway(node, reader));
     this.#each(SESSION, (clientId, reader) => {
       const session = addSession(state, clientId);
@@ -273,18 +268,18 @@ class RowsReader {
       schedule(state, session);
     });
     this.#each(OUTBOX, (stream, reader) => this.#readOutbox(Number(stream), reader));
-    if (state.format >= 2) this.#readEnded(new ByteReader(this.records.get(ENDED_KEY)!));
+    if (state.format >= 2) this.#readEnded(new ByteReader(this.#records.get(ENDED_KEY)!));
     this.#readRetained();
     state.heldCount = this.#messages.size;
   }
 
   #each(prefix: string, read: (name: string, reader: ByteReader) => void): void {
-    for (const [key, value] of this.records)
+    for (const [key, value] of this.#records)
       if (key.startsWith(prefix)) read(key.slice(prefix.length), new ByteReader(value));
   }
 
   #readRetained(): void {
-    const { retained, heldRetained, format } = this.state;
+    const { retained, heldRetained, format } = this.#state;
     if (format < 2) {
       this.#each(FORMAT_1_RETAINED, (_, reader) =>
         readList(reader, () => retained.set(reader.bytes(), readMessageRef(reader, true))),
@@ -309,11 +304,12 @@ class RowsReader {
     gateway.applied = reader.count();
     readList(reader, () => gateway.answers.set(reader.count(), Buffer.from(reader.bytes())));
     if (!reader.done) gateway.silentMs = reader.count();
-    this.state.gateways.set(node, gateway);
+    this.#state.gateways.set(node, gateway);
   }
 
   #readSession(session: Session, reader: ByteReader): void {
-    const { state, records } = this;
+    const state = this.#state;
+    const records = this.#records;
     this.#readCounters(session, reader);
     this.#readPresence(session, reader);
     if (session.presence !== undefined) session.presence.silenceMsMax = reader.count();
@@ -338,7 +334,7 @@ class RowsReader {
   }
 
   #readFormat1Session(session: Session, reader: ByteReader): void {
-    const { state } = this;
+    const state = this.#state;
     const shares: string[] = [];
     this.#readCounters(session, reader);
     state.setWill(session, readWill(reader));
@@ -359,7 +355,7 @@ class RowsReader {
   #readPresence(session: Session, reader: ByteReader): void {
     const connection = readOptional(reader);
     if (connection === undefined) return;
-    const gateway = this.state.gateways.get(reader.text());
+    const gateway = this.#state.gateways.get(reader.text());
     assert(gateway !== undefined, "a connected session has a gateway");
     session.presence = {
       gateway,
@@ -374,13 +370,13 @@ class RowsReader {
 
   #readSubscriptions(session: Session, reader: ByteReader): void {
     readList(reader, () =>
-      this.state.subscriptions.add({ session, lastTurn: reader.count(), options: readSubscription(reader) }),
+      this.#state.subscriptions.add({ session, lastTurn: reader.count(), options: readSubscription(reader) }),
     );
   }
 
   #readFlights(session: Session, reader: ByteReader, shares: string[]): void {
     readList(reader, () =>
-      addFlight(this.state, session, {
+      addFlight(this.#state, session, {
         packetId: reader.count(),
         ordinal: reader.count(),
         entry: readFlag(reader) ? this.#hold(readEntry(reader, shares)) : undefined,
@@ -391,16 +387,16 @@ class RowsReader {
   #readEnded(reader: ByteReader): void {
     readList(reader, () => {
       const queue = new PagedQueue<QueueEntry>();
-      this.state.endedQueues.push(queue);
+      this.#state.endedQueues.push(queue);
       this.#readQueue(queue, reader, (entry) => {
         queue.push(entry);
-        countEntry(this.state, entry, +1);
+        countEntry(this.#state, entry, +1);
       });
     });
   }
 
   #readQueue(queue: PagedQueue<QueueEntry>, record: ByteReader, add: (entry: QueueEntry) => void): void {
-    queue.restore(record, this.records, (reader, goneCount) => {
+    queue.restore(record, this.#records, (reader, goneCount) => {
       const shares: string[] = [];
       for (let at = 0, count = reader.count(); at < count; at++) {
         const entry = readEntry(reader, shares);
@@ -410,7 +406,7 @@ class RowsReader {
   }
 
   #readOutbox(stream: number, record: ByteReader): void {
-    const isPaged = this.state.format >= 2;
+    const isPaged = this.#state.format >= 2;
     const subjects = readList(record, () => record.text());
     const limits =
       isPaged && readFlag(record)
@@ -420,7 +416,7 @@ class RowsReader {
             transform: readFlag(record) ? { src: record.text(), dest: record.text() } : undefined,
           }
         : undefined;
-    const outbox = setCapture(this.state, stream, subjects, limits);
+    const outbox = setCapture(this.#state, stream, subjects, limits);
     const read = (reader: ByteReader, goneCount: number): void => {
       for (let at = 0, count = reader.count(); at < count; at++) {
         const message = readMessageRef(reader, false);
@@ -429,7 +425,7 @@ class RowsReader {
         outbox.bytes += message.bytes;
       }
     };
-    if (isPaged) outbox.queue.restore(record, this.records, read);
+    if (isPaged) outbox.queue.restore(record, this.#records, read);
     else read(record, 0);
   }
 

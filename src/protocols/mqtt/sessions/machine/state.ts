@@ -5,7 +5,13 @@ import { MessageIndex } from "../../../../streams/index/message-index.js";
 import { SubjectTrie } from "../../../../subject/trie.js";
 import { assert } from "../../../../support/assert.js";
 import { Queue } from "../../../../support/queue.js";
-import { DEFAULT_SESSION_SETTINGS, type LimitName, NO_LIMIT, type SessionLimits } from "../sessions.js";
+import {
+  DEFAULT_SESSION_SETTINGS,
+  type Ending,
+  type LimitName,
+  NO_LIMIT,
+  type SessionLimits,
+} from "../sessions.js";
 import type { PublishRecord, WillRecord } from "./commands.js";
 import { DeadlineHeap } from "./deadlines.js";
 import type { PagedQueue } from "./paged-queue.js";
@@ -52,8 +58,7 @@ export type SessionEffect =
     }
   /** The session's queue holds entries that messages by the router must wait for. */
   | { readonly kind: "backlog"; readonly session: Session; readonly presence: Presence }
-  /** The connection has lost its session. */
-  | { readonly kind: "takenOver" | "damaged" | "evicted"; readonly presence: Presence }
+  | { readonly kind: Ending; readonly presence: Presence }
   | { readonly kind: "will"; readonly will: PublishRecord }
   | { readonly kind: "outbox"; readonly outbox: OutboxRow }
   | { readonly kind: "limit"; readonly limit: LimitName; readonly clientId: string };
@@ -126,14 +131,16 @@ export class SessionState {
   readonly obsoleteKeys: string[] = [];
   lastQueueId = 0;
 
+  readonly #payloads: PayloadWriter;
   #effects: SessionEffect[] = [];
   readonly #row = new Row();
 
   constructor(
     readonly index: SizeIndex,
-    private readonly payloads: PayloadWriter,
+    payloads: PayloadWriter,
     readonly tuning: SessionTuning,
   ) {
+    this.#payloads = payloads;
     this.retained = new Retained(tuning.retainedPageBytes);
   }
 
@@ -194,7 +201,7 @@ export class SessionState {
     row.sequence = ++this.lastSequence;
     row.seconds = Math.floor(this.nowMs / 1000);
     row.nanoseconds = 0;
-    this.payloads.append(row);
+    this.#payloads.append(row);
     this.index.add(row);
     this.heldCount++;
     const expiresAtMs = this.nowMs + expirySeconds * 1000;
@@ -229,7 +236,7 @@ export class SessionState {
     const subject = this.index.read(sequence, row);
     // Damage may have taken it already.
     if (subject === 0) return;
-    this.payloads.remove(sequence, row.recordBytes);
+    this.#payloads.remove(sequence, row.recordBytes);
     this.index.remove(row, subject);
   }
 }

@@ -17,7 +17,7 @@ export interface DeliveryOptions {
   subscriptionIds: readonly number[];
 }
 
-const NO_IDS: readonly number[] = [];
+export const NO_IDS: readonly number[] = [];
 
 export function deliveryOptionsOf({ qos, retainAsPublished, id }: SubscribeRequest): DeliveryOptions {
   return { qos, retainAsPublished, subscriptionIds: id === 0 ? NO_IDS : [id] };
@@ -25,19 +25,13 @@ export function deliveryOptionsOf({ qos, retainAsPublished, id }: SubscribeReque
 
 export function entryFor(
   message: MessageRef,
-  retain: boolean,
+  retains: boolean,
   terms: DeliveryOptions,
-  share: string,
+  share = "",
 ): QueueEntry {
-  const { qos, retainAsPublished, subscriptionIds } = terms;
-  return {
-    message,
-    qos: lower(message.qos, qos),
-    retain: retain && retainAsPublished,
-    replayed: false,
-    subscriptionIds,
-    share,
-  };
+  const qos = lower(message.qos, terms.qos);
+  const retain = retains && terms.retainAsPublished;
+  return { message, qos, retain, replayed: false, subscriptionIds: terms.subscriptionIds, share };
 }
 
 export function lower(a: Qos, b: Qos): Qos {
