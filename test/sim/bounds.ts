@@ -16,6 +16,8 @@ const START_BYTES_MAX = 2048 * KIB;
 const WRITE_RATIO_MAX = 1000;
 /** The subjects on which the peers take NATS Streaming's requests. */
 const STREAMING_INTEREST_BYTES = 24 * KIB;
+/** A NATS Streaming client that has gone without a word is kept until it has missed all its heartbeats. */
+const LINGERING_MS_MAX = 400_000;
 const SHORTAGE_NAMES = Object.keys(Shortage);
 /** The uses that one limit of the tuning governs. Within a tenth of it, the next draw is likely to meet it. */
 const LIMIT_BY_USE: Partial<Record<MemoryUse, keyof StoreTuning>> = {
@@ -74,7 +76,7 @@ export function checkMemoryIsReturned(cluster: Cluster): Promise<void> {
       if (leaks.length > 0) return `${name} has nothing to serve, and counts ${describe(budget, leaks)}`;
     }
     return undefined;
-  });
+  }, LINGERING_MS_MAX);
 }
 
 /** What an empty server may hold. Every other use returns to nothing. */

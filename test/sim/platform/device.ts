@@ -21,7 +21,7 @@ export type ReadFault = (
 /** A capacity that no test fills. */
 export const ROOMY_BYTES = 2 ** 40;
 const NORMAL_PATH = /^(\/[\w-][\w.-]*)+$/;
-const PASSING_CODES = ["EIO", "EIO", "ESTALE", "ETIMEDOUT", "EACCES", "ENOMEM", "EMFILE"];
+const PASSING_CODES = ["EIO", "EIO", "ESTALE", "ETIMEDOUT", "EACCES", "ENOMEM"];
 
 /**
  * A machine's storage, as a test sees it: its faults, its counters and direct access to its files.
@@ -79,11 +79,13 @@ export class Device {
   failReads(chance: number, perPathMax = Infinity): void {
     const { random } = this.scheduler;
     const failures = new Map<string, number>();
+    // A store that is known to be out of handles tries nothing twice, so that fault cannot be kept below a count.
+    const codes = perPathMax === Infinity ? [...PASSING_CODES, "EMFILE"] : PASSING_CODES;
     this.readFault = (_, path) => {
       const count = failures.get(path) ?? 0;
       if (count >= perPathMax || !random.chance(chance)) return undefined;
       failures.set(path, count + 1);
-      return random.pick(PASSING_CODES);
+      return random.pick(codes);
     };
   }
 
