@@ -1,7 +1,7 @@
 // How fast each side reads is the whole subject here, so time and the connections are scripted.
 
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { Budget } from "../../src/platform/budget.js";
+import { Budget, Shortage } from "../../src/platform/budget.js";
 import { LINGER_MS, STALL_MS_MAX } from "../../src/protocols/connection/socket.js";
 import { connectLine, MIB, startFrontEnd } from "./harness.js";
 
@@ -245,4 +245,33 @@ test("WebSocket messages that are still being gathered take turns too", async ()
   expect([first.paused, second.paused]).toEqual([false, true]);
   for (const each of [first, second]) each.say("PING\r\n");
   expect([second.paused, budget.bytesOf("client_input")]).toEqual([false, 0]);
+});
+
+test("a message that never ends delays other large messages once, and not each of them", async () => {
+  const { connect } = await scriptedServer({ budgetBytes: 16 * MIB });
+  const [, publisher] = [connect(`PUB a ${MIB}\r\n`), connect(`PUB a ${MIB}\r\n`)];
+  vi.advanceTimersByTime(1000);
+  for (let sent = 0; sent < 5; sent++) {
+    expect(publisher.paused).toBe(false);
+    publisher.say(`${"x".repeat(MIB)}\r\n`);
+    publisher.say(`PUB a ${MIB}\r\n`);
+  }
+});
+
+test("holding many publishers of small messages does not make memory short", async () => {
+  const { connect, router, budget } = await scriptedServer({ budgetBytes: 16 * MIB });
+  for (let count = 0; count < 500; count++) connect("SUB a 1\r\nPUB b 1\r\nx\r\n");
+  for (const { endpoint } of router.subscribers("a")) endpoint.holdReads();
+  expect(budget.shortage).toBe(Shortage.None);
+});
+
+test("a fan-out to clients that keep up is written before it fills the memory", async () => {
+  const { connect, router, budget } = await scriptedServer({ budgetBytes: 16 * MIB });
+  let writtenBytes = 0;
+  for (let count = 0; count < 500; count++)
+    connect("SUB a 1\r\n").write = (bytes) => (writtenBytes += bytes.length);
+  router.send("a", BLOCK);
+  expect(budget.bytesOf("client_output")).toBeLessThan(3 * MIB);
+  vi.advanceTimersByTime(1);
+  expect(writtenBytes).toBe(500 * `MSG a 1 ${BLOCK.length}\r\n${BLOCK}\r\n`.length);
 });

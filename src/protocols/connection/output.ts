@@ -8,6 +8,8 @@ import { Queue } from "../../support/queue.js";
 const CHUNK_SIZES = [2 * 1024, 16 * 1024, 128 * 1024];
 const CHUNK_BYTES_MAX = Math.max(...CHUNK_SIZES);
 const SPARE_BYTES_PER_SIZE_MAX = 4 * 1024 * 1024;
+/** Outputs are flushed before the turn ends once they have taken this much, or less under a small budget. */
+const UNFLUSHED_BYTES_MAX = 256 * 1024 * 1024;
 const NO_CHUNK = new ByteWriter(0);
 
 /** What the outputs of one server share: their spare chunks, and one flush at the end of each turn. */
@@ -16,17 +18,21 @@ export class OutputPool {
   readonly #clock: Clock;
   readonly #spare = new Map<number, ByteWriter[]>(CHUNK_SIZES.map((size) => [size, []]));
   readonly #spareBytesPerSizeMax: number;
+  readonly #unflushedBytesMax: number;
+  #unflushedBytes = 0;
   #due: Output[] = [];
 
   constructor(clock: Clock, budget: Budget) {
     this.budget = budget;
     this.#clock = clock;
     this.#spareBytesPerSizeMax = budget.share(128, SPARE_BYTES_PER_SIZE_MAX);
+    this.#unflushedBytesMax = budget.share(8, UNFLUSHED_BYTES_MAX);
   }
 
   /** An empty chunk with at least that much room. */
   take(bytesMin: number): ByteWriter {
     const size = CHUNK_SIZES.find((candidate) => candidate >= bytesMin) ?? bytesMin;
+    this.#unflushedBytes += size;
     return this.#spare.get(size)?.pop() ?? new ByteWriter(Buffer.allocUnsafeSlow(size));
   }
 
@@ -41,9 +47,15 @@ export class OutputPool {
     if (this.#due.push(output) === 1) this.#clock.defer(this.#flush);
   }
 
+  /** One message to thousands of clients would otherwise be held once for each of them. */
+  flushIfFull(): void {
+    if (this.#unflushedBytes > this.#unflushedBytesMax) this.#flush();
+  }
+
   readonly #flush = (): void => {
     const due = this.#due;
     this.#due = [];
+    this.#unflushedBytes = 0;
     for (const output of due) output.flush();
   };
 }
@@ -129,6 +141,7 @@ export class Output {
   }
 
   #grow(needed: number, wanted: number): ByteWriter {
+    this.#pool.flushIfFull();
     const neededEnd = this.#chunk.length + needed;
     if (neededEnd > this.#chunk.buffer.length && neededEnd > CHUNK_BYTES_MAX) this.#seal();
     const current = this.#chunk;

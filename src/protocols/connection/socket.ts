@@ -20,7 +20,7 @@ const READ_BYTES = 64 * 1024;
 const CONNECTION_BYTES = 8 * 1024;
 const TLS_BYTES = 40 * 1024;
 const SMALL_MESSAGE_BYTES = 2 * 1024;
-/** A message that waits for memory goes ahead after this long, in case those that have the memory never end. */
+/** A message that waits for memory goes ahead once none has for this long, in case those that have the memory never end. */
 const INPUT_WAIT_MS_MAX = 1000;
 
 export interface SocketLimits {
@@ -43,6 +43,8 @@ export class Sockets {
   /** Those in the middle of a large message, oldest first, and the size of each. */
   readonly #receiving = new Map<ClientSocket, number>();
   #receivingBytes = 0;
+  /** What the limit on input was raised by to get past messages that had stalled. It lasts until none is arriving. */
+  #overdraftBytes = 0;
   /** Those that have begun a large message, and are not read until there is memory for the rest of it. */
   readonly #waiting = new Map<ClientSocket, { readonly bytes: number; readonly resume: () => void }>();
   readonly #input: Allocation;
@@ -104,14 +106,15 @@ export class Sockets {
   }
 
   #hasInputRoom(bytes: number): boolean {
-    return this.#receivingBytes === 0 || this.#receivingBytes + bytes <= this.#inputBytesMax;
+    const overdraftBytes = this.budget.shortage < Shortage.HoldPublishers ? this.#overdraftBytes : 0;
+    return this.#receivingBytes === 0 || this.#receivingBytes + bytes <= this.#inputBytesMax + overdraftBytes;
   }
 
-  #reviewInput(isOverdue = false): void {
-    let mayOverdraw = isOverdue && this.budget.shortage < Shortage.HoldPublishers;
+  #reviewInput(): void {
+    if (this.#receivingBytes === 0) this.#overdraftBytes = 0;
     for (const [socket, { bytes, resume }] of this.#waiting) {
-      if (!mayOverdraw && !this.#hasInputRoom(bytes)) break;
-      mayOverdraw = false;
+      if (!this.#hasInputRoom(bytes)) break;
+      this.#cancelWaitTimer();
       this.#waiting.delete(socket);
       this.#receiving.set(socket, bytes);
       this.#receivingBytes += bytes;
@@ -119,15 +122,19 @@ export class Sockets {
     }
     this.#input.set(this.#receivingBytes + this.#waiting.size * READ_BYTES);
     if (this.#waiting.size > 0) this.#waitTimer ??= this.clock.after(INPUT_WAIT_MS_MAX, this.#onWaitOverdue);
-    else {
-      this.#waitTimer?.cancel();
-      this.#waitTimer = undefined;
-    }
+    else this.#cancelWaitTimer();
+  }
+
+  #cancelWaitTimer(): void {
+    this.#waitTimer?.cancel();
+    this.#waitTimer = undefined;
   }
 
   readonly #onWaitOverdue = (): void => {
     this.#waitTimer = undefined;
-    this.#reviewInput(true);
+    const [first] = this.#waiting.values();
+    this.#overdraftBytes = Math.max(0, this.#receivingBytes + (first?.bytes ?? 0) - this.#inputBytesMax);
+    this.#reviewInput();
   };
 }
 
@@ -147,8 +154,9 @@ export abstract class ClientSocket implements Endpoint, ConnectionHandler, Outpu
   readonly #sockets: Sockets;
   readonly #limits: SocketLimits;
   readonly #memory: Allocation;
-  /** The read that Node.js keeps for a socket that is paused. */
+  /** The read that Node.js keeps for a socket that is paused, which is taken to be as large as the last. */
   #heldInput: Allocation | undefined = undefined;
+  #lastReadBytes = 0;
   /** Bytes that wait for it elsewhere before they come to its output. */
   #queuedBytes = 0;
   /** What is still to come of the large message that it is in the middle of. */
@@ -240,7 +248,8 @@ export abstract class ClientSocket implements Endpoint, ConnectionHandler, Outpu
 
   holdReads(): () => void {
     if (this.#holds++ === 0 && !this.#stopped) {
-      (this.#heldInput ??= this.#sockets.budget.allocation("client_input")).set(READ_BYTES);
+      this.#heldInput ??= this.#sockets.budget.allocation("client_input");
+      this.#heldInput.set(Math.min(this.#lastReadBytes, READ_BYTES));
       this.connection.pause();
     }
     let isHeld = true;
@@ -281,6 +290,7 @@ export abstract class ClientSocket implements Endpoint, ConnectionHandler, Outpu
 
   onData(bytes: Buffer): void {
     if (this.#stopped) return;
+    this.#lastReadBytes = bytes.length;
     const missingBytes = this.receive(bytes);
     if (this.#missingBytes > bytes.length) {
       this.#missingBytes -= bytes.length;
