@@ -1,36 +1,44 @@
 import type { ResponseRules } from "../config/access.js";
 import type { Clock } from "../platform/clock.js";
+import type { Platform } from "../platform/platform.js";
 import type { Identity } from "./identity.js";
 import type { Permissions } from "./permissions.js";
 
 /** Of one connection. The rest are logged as details, so that a client in a loop cannot fill the log. */
 const VIOLATIONS_WARNED_MAX = 10;
 
+type RightsPlatform = Pick<Platform, "clock" | "budget">;
+
 export type ViolationLog = (level: "debug" | "warn", text: string) => void;
 
 /** What one connection of a restricted user may do: the user's permissions, and the replies that it owes. */
 export class Rights {
-  readonly #clock: Clock;
+  readonly #platform: RightsPlatform;
   readonly #log: ViolationLog;
   #grants: ReplyGrants | undefined;
   #violations = 0;
 
   private constructor(
     readonly identity: Identity,
-    clock: Clock,
+    platform: RightsPlatform,
     log: ViolationLog,
     grants: ReplyGrants | undefined,
   ) {
-    this.#clock = clock;
+    this.#platform = platform;
     this.#log = log;
     this.#grants = grants;
   }
 
   /** Undefined for a user who may do everything. Requests that were in hand `before` may still be answered. */
-  static of(identity: Identity, clock: Clock, log: ViolationLog, before?: Rights): Rights | undefined {
+  static of(
+    identity: Identity,
+    platform: RightsPlatform,
+    log: ViolationLog,
+    before?: Rights,
+  ): Rights | undefined {
     const { restrictsPublishing, restrictsSubscribing, responses } = identity.permissions;
     if (!restrictsPublishing && !restrictsSubscribing) return undefined;
-    return new Rights(identity, clock, log, responses && before && before.#grants);
+    return new Rights(identity, platform, log, responses && before && before.#grants);
   }
 
   get permissions(): Permissions {
@@ -42,7 +50,7 @@ export class Rights {
     const { permissions } = this;
     if (permissions.responses === undefined || permissions.mayPublish(reply)) return;
     const scope = requester === this.identity.user ? "requester" : "anyone";
-    (this.#grants ??= new ReplyGrants(this.#clock)).add(reply, scope, permissions.responses);
+    (this.#grants ??= new ReplyGrants(this.#platform)).add(reply, scope, permissions.responses);
   }
 
   /** For a subject that the permissions close. It uses up one of the responses that a request allowed. */
@@ -58,6 +66,11 @@ export class Rights {
 
 /** Of one connection. One more takes the place of the oldest. */
 export const REPLY_GRANTS_MAX = 65_536;
+/** Nor do one connection's take more than one part in this many of the budget. */
+const GRANTS_BUDGET_DIVISOR = 64;
+const GRANT_OVERHEAD_BYTES = 128;
+/** With fewer than this, expired grants are not worth looking for. */
+const GRANTS_SWEPT_MIN = 64;
 
 /** Who may hear a response. A user who asked itself chose the reply subject, so only its own connections may. */
 export type GrantScope = "anyone" | "requester";
@@ -73,16 +86,21 @@ export class ReplyGrants {
   readonly #clock: Clock;
   /** Oldest first. */
   readonly #grants = new Map<string, Grant>();
+  readonly #bytesMax: number;
+  #bytes = 0;
+  #sweepCount = GRANTS_SWEPT_MIN;
 
-  constructor(clock: Clock) {
+  constructor({ clock, budget }: RightsPlatform) {
+    this.#bytesMax = budget.share(GRANTS_BUDGET_DIVISOR);
     this.#clock = clock;
   }
 
   add(reply: string, scope: GrantScope, { messagesMax, expiresMs }: ResponseRules): void {
     const nowMs = this.#clock.monotonicMs();
-    this.#grants.delete(reply);
+    this.#delete(reply);
+    if (this.#grants.size >= this.#sweepCount || this.#bytes > this.#bytesMax) this.#prune(nowMs);
+    this.#bytes += GRANT_OVERHEAD_BYTES + reply.length;
     this.#grants.set(reply, { scope, messagesLeft: messagesMax, expiresAtMs: nowMs + expiresMs });
-    if (this.#grants.size > REPLY_GRANTS_MAX) this.#prune(nowMs);
   }
 
   /** Uses up one message of a grant. Undefined if there is none. */
@@ -90,15 +108,21 @@ export class ReplyGrants {
     const grant = this.#grants.get(subject);
     if (grant === undefined) return undefined;
     const isLive = this.#clock.monotonicMs() <= grant.expiresAtMs;
-    if (!isLive || --grant.messagesLeft === 0) this.#grants.delete(subject);
+    if (!isLive || --grant.messagesLeft === 0) this.#delete(subject);
     return isLive ? grant.scope : undefined;
   }
 
   /** Many at once, since finding a Map's first entry gets slower with each that was deleted before it. */
   #prune(nowMs: number): void {
     for (const [reply, { expiresAtMs }] of this.#grants) {
-      if (expiresAtMs >= nowMs && this.#grants.size <= (REPLY_GRANTS_MAX * 7) / 8) return;
-      this.#grants.delete(reply);
+      const fullness = Math.max(this.#grants.size / REPLY_GRANTS_MAX, this.#bytes / this.#bytesMax);
+      if (expiresAtMs >= nowMs && fullness <= 7 / 8) break;
+      this.#delete(reply);
     }
+    this.#sweepCount = Math.min(Math.max(GRANTS_SWEPT_MIN, 2 * this.#grants.size), REPLY_GRANTS_MAX);
+  }
+
+  #delete(reply: string): void {
+    if (this.#grants.delete(reply)) this.#bytes -= GRANT_OVERHEAD_BYTES + reply.length;
   }
 }

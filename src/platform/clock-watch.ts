@@ -23,12 +23,15 @@ export function watchClock(clock: Clock, onSet: () => void): () => void {
 class ClockWatch {
   readonly #watchers = new Set<() => void>();
   #timer: Timer | undefined;
+  readonly #clock: Clock;
 
-  constructor(private readonly clock: Clock) {}
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
 
   add(onSet: () => void): () => void {
     this.#watchers.add(onSet);
-    if (this.#timer === undefined) this.#lookLater(originMsOf(this.clock));
+    if (this.#timer === undefined) this.#lookLater(originMsOf(this.#clock));
     return () => {
       this.#watchers.delete(onSet);
       if (this.#watchers.size > 0) return;
@@ -38,8 +41,8 @@ class ClockWatch {
   }
 
   #lookLater(beforeMs: number): void {
-    this.#timer = this.clock.after(LOOK_EVERY_MS, () => {
-      const originMs = originMsOf(this.clock);
+    this.#timer = this.#clock.after(LOOK_EVERY_MS, () => {
+      const originMs = originMsOf(this.#clock);
       this.#lookLater(originMs);
       if (Math.abs(originMs - beforeMs) > CLOCK_STEP_MS)
         for (const onSet of Array.from(this.#watchers)) onSet();
@@ -52,20 +55,19 @@ export class SteadyClock {
   /** How far the wall clock is ahead of this one. */
   #offsetMs: number;
   #originMs: number;
+  readonly #clock: Clock;
 
   /** It begins at the wall time, or at `leastMs` if the wall clock has been set back behind that. */
-  constructor(
-    private readonly clock: Clock,
-    leastMs: number,
-  ) {
+  constructor(clock: Clock, leastMs: number) {
+    this.#clock = clock;
     const leadMs = clock.nowMs() - leastMs;
     this.#offsetMs = leadMs < -CLOCK_STEP_MS ? leadMs : 0;
     this.#originMs = originMsOf(clock);
   }
 
   nowMs(): number {
-    const wallMs = this.clock.nowMs();
-    const originMs = wallMs - this.clock.monotonicMs();
+    const wallMs = this.#clock.nowMs();
+    const originMs = wallMs - this.#clock.monotonicMs();
     if (Math.abs(originMs - this.#originMs) > CLOCK_STEP_MS) this.#offsetMs += originMs - this.#originMs;
     this.#originMs = originMs;
     return wallMs - this.#offsetMs;

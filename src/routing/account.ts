@@ -123,8 +123,11 @@ class ConnectionLimit {
   /** Oldest first. */
   readonly #taken = new Set<Slot>();
   #limit = Infinity;
+  readonly #router: Router;
 
-  constructor(private readonly router: Router) {}
+  constructor(router: Router) {
+    this.#router = router;
+  }
 
   /** Gives the way to leave, or undefined if the account is full. `evict` is called if a lower limit leaves no room. */
   take(evict: () => void): (() => void) | undefined {
@@ -138,7 +141,7 @@ class ConnectionLimit {
       evict,
     };
     this.#taken.add(slot);
-    if (this.#limit < Infinity) this.router.subscribe(slot);
+    if (this.#limit < Infinity) this.#router.subscribe(slot);
     return () => this.#leave(slot);
   }
 
@@ -151,17 +154,17 @@ class ConnectionLimit {
       slot.evict();
     }
     for (const slot of this.#taken) {
-      if (limit < Infinity) this.router.subscribe(slot);
-      else this.router.unsubscribe(slot);
+      if (limit < Infinity) this.#router.subscribe(slot);
+      else this.#router.unsubscribe(slot);
     }
   }
 
   #leave(slot: Slot): void {
-    if (this.#taken.delete(slot)) this.router.unsubscribe(slot);
+    if (this.#taken.delete(slot)) this.#router.unsubscribe(slot);
   }
 
   #elsewhere(): number {
-    const nodes = this.router.remoteMembers(SUBJECT, QUEUE);
+    const nodes = this.#router.remoteMembers(SUBJECT, QUEUE);
     return nodes.reduce((sum, { shared, weight }) => sum + (shared ? weight : 0), 0);
   }
 }

@@ -27,17 +27,18 @@ export interface AccountsOptions {
 /** Makes the accounts what the options say, at the start and at each reload. */
 export class Configurator {
   readonly #sharing: Sharing;
+  readonly #platform: Pick<Platform, "clock" | "random" | "budget">;
+  readonly #accounts: Accounts;
 
-  constructor(
-    private readonly platform: Pick<Platform, "clock" | "random" | "budget">,
-    private readonly accounts: Accounts,
-  ) {
+  constructor(platform: Pick<Platform, "clock" | "random" | "budget">, accounts: Accounts) {
+    this.#platform = platform;
+    this.#accounts = accounts;
     this.#sharing = new Sharing(platform, accounts);
   }
 
   /** The options must have passed `sharingProblems`. An account that they no longer list keeps its data. */
   configure(options: AccountsOptions): void {
-    const { accounts, platform } = this;
+    const accounts = this.#accounts;
     const { jetstreamDomain: domain, clusterName = "" } = options;
     accounts.domain = domain;
     const listed = new Map(options.accounts.map((each) => [accounts.get(each.name), each]));
@@ -55,7 +56,7 @@ export class Configurator {
       const written = listed.get(account)?.mappings ?? [];
       const maps = written.length > 0 || domain !== undefined;
       const mappings = maps
-        ? new Mappings(written, { clusterName, domain, random: platform.random })
+        ? new Mappings(written, { clusterName, domain, random: this.#platform.random })
         : undefined;
       const exits = crossings.filter(({ from }) => from === router);
       const entrances = crossings.filter(({ to }) => to === router);
@@ -81,17 +82,19 @@ function settle(account: Account, options: AccountOptions | undefined, isOperato
 class Sharing {
   /** By the names of the importer and the exporter. */
   #replies = new Map<string, Replies>();
+  readonly #platform: Pick<Platform, "clock" | "random" | "budget">;
+  readonly #accounts: Accounts;
 
-  constructor(
-    private readonly platform: Pick<Platform, "clock" | "random" | "budget">,
-    private readonly accounts: Accounts,
-  ) {}
+  constructor(platform: Pick<Platform, "clock" | "random" | "budget">, accounts: Accounts) {
+    this.#platform = platform;
+    this.#accounts = accounts;
+  }
 
   connect(options: readonly AccountOptions[]): Crossing[] {
     const earlier = this.#replies;
     this.#replies = new Map();
     const crossings = options.flatMap(({ name, imports = [] }) =>
-      imports.flatMap((wanted) => this.#crossing(options, this.accounts.get(name), wanted, earlier) ?? []),
+      imports.flatMap((wanted) => this.#crossing(options, this.#accounts.get(name), wanted, earlier) ?? []),
     );
     for (const [key, replies] of earlier) if (!this.#replies.has(key)) replies.close();
     for (const { name, imports = [] } of options) {
@@ -114,7 +117,7 @@ class Sharing {
   ): Crossing | undefined {
     const terms = exportFor(options, importer.name, wanted);
     if (!terms) return undefined;
-    const exporter = this.accounts.get(wanted.account);
+    const exporter = this.#accounts.get(wanted.account);
     const { kind } = wanted;
     const [from, to] = kind === "stream" ? [exporter, importer] : [importer, exporter];
     const way = {
@@ -129,7 +132,7 @@ class Sharing {
 
     const key = keyOf(importer.name, exporter.name);
     const replies =
-      this.#replies.get(key) ?? earlier.get(key) ?? new Replies(this.platform, way.from, way.to);
+      this.#replies.get(key) ?? earlier.get(key) ?? new Replies(this.#platform, way.from, way.to);
     this.#replies.set(key, replies);
     const service = { replies, terms };
     const anonymous = JSON.stringify({ acc: importer.name });
@@ -147,7 +150,7 @@ class Sharing {
   }
 
   #identify(importer: Account, { origin }: Message): string | undefined {
-    const client = this.accounts.clients.publisherOf(origin);
+    const client = this.#accounts.clients.publisherOf(origin);
     if (!client) return undefined;
     const { account: acc, host, user, name, lang, version: ver, type } = client.profile();
     // One who came through an earlier import belongs to an account that has not agreed to this.

@@ -41,13 +41,16 @@ interface Accounts {
 
 export class Tracer {
   #sequence = 0;
+  readonly #server: object;
 
   constructor(
     readonly platform: Pick<Platform, "clock" | "random">,
     readonly accounts: Accounts,
     /** How reports name this server. */
-    private readonly server: object,
-  ) {}
+    server: object,
+  ) {
+    this.#server = server;
+  }
 
   /** For a client's message, if its headers ask for a trace. */
   begin(account: Account, message: Message): MessageTrace | undefined {
@@ -76,7 +79,7 @@ export class Tracer {
   }
 
   report({ account, destination }: Order, report: object): void {
-    const server = { ...this.server, seq: ++this.#sequence, time: this.now() };
+    const server = { ...this.#server, seq: ++this.#sequence, time: this.now() };
     this.accounts.get(account).router.send(destination, JSON.stringify({ server, ...report }));
   }
 
@@ -98,14 +101,20 @@ export class MessageTrace implements Trace {
   readonly #request: object;
   readonly #events: object[] = [];
   #hops = 0;
+  readonly #tracer: Tracer;
+  readonly #order: Order;
+  readonly #ingress: { readonly acc: string } & Record<string, unknown>;
 
   constructor(
-    private readonly tracer: Tracer,
-    private readonly order: Order,
+    tracer: Tracer,
+    order: Order,
     message: Message,
     headers: Headers,
-    private readonly ingress: { readonly acc: string } & Record<string, unknown>,
+    ingress: { readonly acc: string } & Record<string, unknown>,
   ) {
+    this.#tracer = tracer;
+    this.#order = order;
+    this.#ingress = ingress;
     this.only = order.only;
     this.askedDestination = headers.has("Nats-Trace-Dest") ? order.destination : undefined;
     this.#request = { header: Object.fromEntries(headers), msgsize: message.end - message.start };
@@ -126,19 +135,19 @@ export class MessageTrace implements Trace {
   }
 
   note(event: object): void {
-    if (this.#events.length < TRACE_EVENTS_MAX) this.#events.push({ ...event, ts: this.tracer.now() });
+    if (this.#events.length < TRACE_EVENTS_MAX) this.#events.push({ ...event, ts: this.#tracer.now() });
   }
 
   offer(subscription: Subscription, message: Message): boolean {
     const { stream, endpoint, subject: sub, queue } = subscription;
     // Asked first, since a delivery may end the connection.
-    const client = this.tracer.accounts.clients.publisherOf(endpoint);
+    const client = this.#tracer.accounts.clients.publisherOf(endpoint);
     // Without the trace, since a subscriber may keep the message or pass it on.
     if (!this.only && !subscription.deliver({ ...message, trace: undefined })) return false;
     if (stream !== undefined) this.note({ type: "js", stream, subject: message.subject });
     if (!client) return true;
     const { account, name } = client.profile();
-    const acc = account === this.ingress.acc ? undefined : account;
+    const acc = account === this.#ingress.acc ? undefined : account;
     const to = { kind: CLIENT, cid: client.stats.id, name: name || undefined };
     this.note({ type: "eg", ...to, acc, sub, queue: queue || undefined });
     return true;
@@ -147,11 +156,11 @@ export class MessageTrace implements Trace {
   handOver(peerName: string): string {
     const hop = String(++this.#hops);
     this.note({ type: "eg", kind: ROUTE, name: peerName, hop });
-    return JSON.stringify({ ...this.order, hop });
+    return JSON.stringify({ ...this.#order, hop });
   }
 
   #report(): void {
-    this.tracer.report(this.order, {
+    this.#tracer.report(this.#order, {
       request: this.#request,
       hops: this.#hops || undefined,
       events: this.#events,

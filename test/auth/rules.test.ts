@@ -5,6 +5,7 @@ import { expect, test } from "vitest";
 import { Authenticator } from "../../src/auth/authenticator.js";
 import { Permissions } from "../../src/auth/permissions.js";
 import { REPLY_GRANTS_MAX, ReplyGrants } from "../../src/auth/rights.js";
+import { Budget } from "../../src/platform/budget.js";
 import { accessProblems, accessWarnings } from "../../src/config/access-rules.js";
 import { readConfigFile } from "../../src/config/config-file.js";
 import { DEFAULT_OPTIONS } from "../../src/config/options.js";
@@ -100,9 +101,23 @@ test("a filter is allowed only if all that it takes is", () => {
   ]);
 });
 
+function grantsWithin(budgetBytes: number, monotonicMs: () => number): ReplyGrants {
+  const clock = { monotonicMs } as never;
+  return new ReplyGrants({ clock, budget: new Budget(budgetBytes, clock) });
+}
+
+test("unanswered requests with long reply subjects take a small part of the budget", () => {
+  const grants = grantsWithin(64 * 1024 * 1024, () => 0);
+  const replies = Array.from({ length: 1000 }, (_, count) => String(count).padEnd(4000, "x"));
+  for (const reply of replies) grants.add(reply, "anyone", { messagesMax: 1, expiresMs: 10 });
+  const kept = replies.filter((reply) => grants.take(reply) !== undefined);
+  expect(kept.length).toBeLessThan(260);
+  expect(kept.slice(-200)).toEqual(replies.slice(-200));
+});
+
 test("leave to respond runs out by count, by time, and when too much is unanswered", () => {
   let nowMs = 0;
-  const grants = new ReplyGrants({ monotonicMs: () => nowMs } as never);
+  const grants = grantsWithin(2 ** 31, () => nowMs);
   const takes = (reply: string) => grants.take(reply) === "anyone";
   const rules = { messagesMax: 2, expiresMs: 10 };
   for (const reply of ["a", "b"]) grants.add(reply, "anyone", rules);

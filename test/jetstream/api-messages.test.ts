@@ -1,7 +1,7 @@
 import type { Msg } from "@nats-io/transport-node";
 import { describe, expect, test } from "vitest";
 import { until } from "../support/server.js";
-import { errorCode, SECOND, withStream } from "./api-client.js";
+import { apiClient, errorCode, SECOND, withStream } from "./api-client.js";
 
 const MIXED = ["s.a", "s.b", "s.a", "s.c", "s.a"];
 
@@ -222,6 +222,15 @@ describe("a direct batch", () => {
     const { directBatch } = await withStream({ allow_direct: true }, Array<string>(200).fill("s.a"));
     const responses = await directBatch({ seq: 1, batch: 1000 });
     expect(responses.slice(0, -1).map((m) => m.json())).toEqual(Array.from({ length: 200 }, (_, n) => n + 1));
+  });
+
+  test("is refused while others have the memory, and served once they have ended", async () => {
+    const { createStream, publish, directBatch } = await apiClient({ memoryLimitBytes: 160 * 1024 * 1024 });
+    await createStream({ allow_direct: true });
+    await publish("s.a", "x".repeat(256 * 1024));
+    const status = async () => (await directBatch({ seq: 1, batch: 9 })).at(-1)?.headers?.code;
+    expect(new Set(await Promise.all(Array.from({ length: 60 }, status)))).toEqual(new Set([204, 429]));
+    expect(await status()).toBe(204);
   });
 
   test("gives the last of each subject as of any sequence", async () => {

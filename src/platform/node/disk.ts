@@ -42,7 +42,7 @@ export class NodeDisk implements Disk {
   async createFolder(path: string): Promise<void> {
     const folder = resolve(path);
     const topmost = await backgroundDisk.run(() => mkdir(folder, { recursive: true, mode: FOLDER_MODE }));
-    if (topmost === undefined) return this.syncParentIfReadable(folder);
+    if (topmost === undefined) return this.#syncParentIfReadable(folder);
     for (let created = folder; created.length >= topmost.length; created = dirname(created)) {
       await this.syncFolder(dirname(created));
     }
@@ -94,7 +94,7 @@ export class NodeDisk implements Disk {
    * Whoever made the folder may not have synced its name: an operator, or a server that was then killed.
    * The parent may be someone else's, or a container's read-only root that cannot be synced at all.
    */
-  private async syncParentIfReadable(folder: string): Promise<void> {
+  async #syncParentIfReadable(folder: string): Promise<void> {
     try {
       await this.syncFolder(dirname(folder));
     } catch (error) {
@@ -109,71 +109,74 @@ const truncateDescriptor = promisify(ftruncate);
 
 export class NodeFile implements File {
   /** A second descriptor whose writes are syncs too, which saves the journal a trip to the thread pool. */
-  private syncing: Promise<number | undefined> | undefined = undefined;
+  #syncing: Promise<number | undefined> | undefined = undefined;
   /** The same once it is open, so that a write is under way when its call returns. */
-  private syncingDescriptor: number | undefined = undefined;
-  private unfinished = 0;
-  private onFinished: (() => void) | undefined = undefined;
-  private closing: Promise<void> | undefined = undefined;
+  #syncingDescriptor: number | undefined = undefined;
+  #unfinished = 0;
+  #onFinished: (() => void) | undefined = undefined;
+  #closing: Promise<void> | undefined = undefined;
+  readonly #descriptor: number;
 
-  constructor(private readonly descriptor: number) {}
+  constructor(descriptor: number) {
+    this.#descriptor = descriptor;
+  }
 
   size(): Promise<number> {
-    return this.inBackground(async () => (await statDescriptor(this.descriptor)).size);
+    return this.#inBackground(async () => (await statDescriptor(this.#descriptor)).size);
   }
 
   read(position: number, length: number): Promise<Buffer> {
-    return this.inBackground(() => readFully(this.descriptor, position, length));
+    return this.#inBackground(() => readFully(this.#descriptor, position, length));
   }
 
   write(position: number, parts: readonly Buffer[]): Promise<void> {
-    return this.inBackground(() => writeFully(this.descriptor, position, parts));
+    return this.#inBackground(() => writeFully(this.#descriptor, position, parts));
   }
 
   writeThrough(position: number, parts: readonly Buffer[]): Promise<void> {
-    return this.whileOpen(async () => {
-      const syncing = (this.syncingDescriptor ??= await (this.syncing ??= openSyncing(this.descriptor)));
-      await writeFully(syncing ?? this.descriptor, position, parts);
-      if (syncing === undefined) await syncData(this.descriptor);
+    return this.#whileOpen(async () => {
+      const syncing = (this.#syncingDescriptor ??= await (this.#syncing ??= openSyncing(this.#descriptor)));
+      await writeFully(syncing ?? this.#descriptor, position, parts);
+      if (syncing === undefined) await syncData(this.#descriptor);
     });
   }
 
   resize(length: number): Promise<void> {
-    return this.inBackground(() => truncateDescriptor(this.descriptor, length));
+    return this.#inBackground(() => truncateDescriptor(this.#descriptor, length));
   }
 
   sync(): Promise<void> {
-    return this.inBackground(() => syncData(this.descriptor));
+    return this.#inBackground(() => syncData(this.#descriptor));
   }
 
   close(): Promise<void> {
-    return (this.closing ??= this.closeWhenFinished());
+    return (this.#closing ??= this.#closeWhenFinished());
   }
 
   /** A descriptor's number is reused at once, so a late write would land in some other file. */
-  private async closeWhenFinished(): Promise<void> {
-    if (this.unfinished > 0) await new Promise<void>((resolve) => (this.onFinished = resolve));
-    const syncing = await this.syncing;
+  async #closeWhenFinished(): Promise<void> {
+    if (this.#unfinished > 0) await new Promise<void>((resolve) => (this.#onFinished = resolve));
+    const syncing = await this.#syncing;
     await backgroundDisk.run(async () => {
       try {
         if (syncing !== undefined) await closeDescriptor(syncing);
       } finally {
-        await closeDescriptor(this.descriptor);
+        await closeDescriptor(this.#descriptor);
       }
     });
   }
 
-  private inBackground<T>(operation: () => Promise<T>): Promise<T> {
-    return this.whileOpen(() => backgroundDisk.run(operation));
+  #inBackground<T>(operation: () => Promise<T>): Promise<T> {
+    return this.#whileOpen(() => backgroundDisk.run(operation));
   }
 
-  private async whileOpen<T>(operation: () => Promise<T>): Promise<T> {
-    if (this.closing !== undefined) throw Object.assign(new Error("the file is closed"), { code: "EBADF" });
-    this.unfinished++;
+  async #whileOpen<T>(operation: () => Promise<T>): Promise<T> {
+    if (this.#closing !== undefined) throw Object.assign(new Error("the file is closed"), { code: "EBADF" });
+    this.#unfinished++;
     try {
       return await operation();
     } finally {
-      if (--this.unfinished === 0) this.onFinished?.();
+      if (--this.#unfinished === 0) this.#onFinished?.();
     }
   }
 }

@@ -32,11 +32,13 @@ export class HandleReserve {
   #limit = Infinity;
   #readAtMs = -Infinity;
   #warnedAtMs = -Infinity;
+  readonly #storeHandles: number;
+  readonly #logger: Logger;
 
-  constructor(
-    private readonly storeHandles: number,
-    private readonly logger: Logger,
-  ) {}
+  constructor(storeHandles: number, logger: Logger) {
+    this.#storeHandles = storeHandles;
+    this.#logger = logger;
+  }
 
   /** Whether it has turned a connection away in the last minute or so. */
   get isShort(): boolean {
@@ -59,9 +61,9 @@ export class HandleReserve {
       this.#limit = handleLimit() ?? this.#limit;
     }
     // Under a very low limit the reserve shrinks, or no client could connect at all.
-    const share = Math.min(1, this.#limit / 2 / (this.storeHandles + HEADROOM.clients));
+    const share = Math.min(1, this.#limit / 2 / (this.#storeHandles + HEADROOM.clients));
     const descriptor = (socket as { _handle?: { fd?: number } })._handle?.fd ?? 0;
-    return descriptor < this.#limit - share * (this.storeHandles + HEADROOM[caller]);
+    return descriptor < this.#limit - share * (this.#storeHandles + HEADROOM[caller]);
   }
 
   /** Closing at once would fail the client's own first write, and it would report that instead of the reason. */
@@ -81,7 +83,7 @@ export class HandleReserve {
     this.refused++;
     if (performance.now() - this.#warnedAtMs < WARNING_INTERVAL_MS) return;
     this.#warnedAtMs = performance.now();
-    this.logger.warn(
+    this.#logger.warn(
       `Too many open files: turning away new connections for ${caller}, ${this.refused} so far, because the rest of ` +
         `the process's ${this.#limit} file handles are kept for the store. Raise the limit (ulimit -n, LimitNOFILE)`,
     );

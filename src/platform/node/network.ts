@@ -64,60 +64,62 @@ export async function bind(server: Server, { host, port }: Address): Promise<Add
 
 export class NodeConnection implements Connection {
   readonly remote: Address;
-  private handler: ConnectionHandler | undefined = undefined;
-  private closed = false;
+  #handler: ConnectionHandler | undefined = undefined;
+  #closed = false;
+  readonly #socket: Socket;
 
   constructor(
-    private readonly socket: Socket,
+    socket: Socket,
     readonly tls?: TlsSession,
     readonly tlsOffer?: TlsOffer,
   ) {
+    this.#socket = socket;
     this.remote = { host: socket.remoteAddress ?? "", port: socket.remotePort ?? 0 };
     // A "close" follows every error.
     socket.on("error", ignore);
     // Deferred, so that the answers to the peer's last bytes are written first.
     socket.on("end", () => setImmediate(() => this.end()));
     socket.on("close", () => {
-      this.closed = true;
-      this.handler?.onClose();
+      this.#closed = true;
+      this.#handler?.onClose();
     });
   }
 
   get pendingBytes(): number {
-    return this.socket.writableLength;
+    return this.#socket.writableLength;
   }
 
   start(handler: ConnectionHandler): void {
-    this.handler = handler;
-    if (this.closed) setImmediate(() => handler.onClose());
-    else this.socket.on("data", (bytes: Buffer) => handler.onData(bytes)).resume();
+    this.#handler = handler;
+    if (this.#closed) setImmediate(() => handler.onClose());
+    else this.#socket.on("data", (bytes: Buffer) => handler.onData(bytes)).resume();
   }
 
   write(bytes: Buffer, onWritten?: () => void): void {
-    if (!this.socket.writable) return;
+    if (!this.#socket.writable) return;
     if (onWritten === undefined) {
-      this.socket.write(bytes);
+      this.#socket.write(bytes);
       return;
     }
-    this.socket.write(bytes, (error) => {
-      if (!error && !this.socket.destroyed) onWritten();
+    this.#socket.write(bytes, (error) => {
+      if (!error && !this.#socket.destroyed) onWritten();
     });
   }
 
   pause(): void {
-    this.socket.pause();
+    this.#socket.pause();
   }
 
   resume(): void {
-    if (this.handler !== undefined) this.socket.resume();
+    if (this.#handler !== undefined) this.#socket.resume();
   }
 
   end(): void {
-    if (this.socket.writable) this.socket.destroySoon();
+    if (this.#socket.writable) this.#socket.destroySoon();
   }
 
   destroy(): void {
-    this.socket.destroy();
+    this.#socket.destroy();
   }
 }
 

@@ -89,11 +89,12 @@ export class RehearsalDisk implements Disk {
 class RehearsedFile implements File {
   #length: number;
   #writes: { readonly position: number; readonly bytes: Buffer }[] = [];
+  readonly #realPath: string;
+  #realLength: number;
 
-  constructor(
-    private readonly realPath: string,
-    private realLength: number,
-  ) {
+  constructor(realPath: string, realLength: number) {
+    this.#realPath = realPath;
+    this.#realLength = realLength;
     this.#length = realLength;
   }
 
@@ -103,7 +104,7 @@ class RehearsedFile implements File {
 
   async read(position: number, length: number): Promise<Buffer> {
     const wanted = Math.max(0, Math.min(length, this.#length - position));
-    const real = await this.#readReal(position, Math.min(wanted, this.realLength - position));
+    const real = await this.#readReal(position, Math.min(wanted, this.#realLength - position));
     const result = real.length === wanted ? real : Buffer.concat([real], wanted);
     for (const write of this.#writes) {
       const offset = write.position - position;
@@ -126,7 +127,7 @@ class RehearsedFile implements File {
 
   resize(length: number): Promise<void> {
     this.#length = length;
-    this.realLength = Math.min(this.realLength, length);
+    this.#realLength = Math.min(this.#realLength, length);
     this.#writes = this.#writes.map(({ position, bytes }) => ({
       position,
       bytes: bytes.subarray(0, Math.max(0, length - position)),
@@ -139,7 +140,7 @@ class RehearsedFile implements File {
 
   async #readReal(position: number, length: number): Promise<Buffer> {
     if (length <= 0) return Buffer.alloc(0);
-    const handle = await open(this.realPath, "r");
+    const handle = await open(this.#realPath, "r");
     try {
       return await readFully(handle.fd, position, length);
     } finally {

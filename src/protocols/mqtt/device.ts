@@ -309,7 +309,7 @@ export class ConnectedDevice implements Device {
   }
 
   #rightsOf(identity: Identity): Rights | undefined {
-    return Rights.of(identity, this.#context.clock, this.#socket.log.bind(this.#socket), this.#rights);
+    return Rights.of(identity, this.#context.sockets, this.#socket.log.bind(this.#socket), this.#rights);
   }
 
   #mayReceive(rights: Rights, { topic, properties }: DeviceDelivery): boolean {

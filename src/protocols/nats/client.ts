@@ -161,7 +161,7 @@ export class NatsClient implements Operations, NatsSocketHandler, LoginOwner, Op
   onReviewed(identity: Identity): void {
     const conversation = this.#conversation;
     const log = this.#link.log.bind(this.#link);
-    conversation.rights = Rights.of(identity, this.#context.clock, log, conversation.rights);
+    conversation.rights = Rights.of(identity, this.#context.sockets, log, conversation.rights);
     this.#link.user = identity.user || undefined;
     this.#link.permissions = identity.permissions;
     this.#publisher.review();
@@ -236,14 +236,19 @@ export interface Tenant {
 class Tenancy {
   payloadBytesMax = Infinity;
   #release: (() => void) | undefined = undefined;
+  readonly #tenant: Tenant;
 
-  constructor(private readonly tenant: Tenant) {}
+  constructor(tenant: Tenant) {
+    this.#tenant = tenant;
+  }
 
   /** False if the account is full, and then the client has been failed. */
   enter(account: Account): boolean {
     this.leave();
     const refuse = (): void =>
-      this.tenant.fail(new ProtocolError(ErrorText.accountFull, `${account.name} is at its max_connections`));
+      this.#tenant.fail(
+        new ProtocolError(ErrorText.accountFull, `${account.name} is at its max_connections`),
+      );
     const giveUpSeat = account.connections.take(refuse);
     if (!giveUpSeat) {
       refuse();
@@ -253,7 +258,7 @@ class Tenancy {
     const stopWatching = account.watchSettings(() => {
       const before = this.payloadBytesMax;
       this.payloadBytesMax = account.settings.limits.payloadBytesMax;
-      if (this.payloadBytesMax !== before) this.tenant.onPayloadLimit();
+      if (this.payloadBytesMax !== before) this.#tenant.onPayloadLimit();
     });
     this.#release = () => {
       giveUpSeat();

@@ -28,14 +28,20 @@ export class NatsLogin implements PassHolder {
   #held: Buffer[] | undefined = undefined;
   #heldBytes = 0;
   #releaseReads: (() => void) | undefined = undefined;
+  readonly #link: NatsLink;
+  readonly #parser: Parser;
+  readonly #owner: LoginOwner;
 
   constructor(
     context: PassContext,
     connection: Connection,
-    private readonly link: NatsLink,
-    private readonly parser: Parser,
-    private readonly owner: LoginOwner,
+    link: NatsLink,
+    parser: Parser,
+    owner: LoginOwner,
   ) {
+    this.#link = link;
+    this.#parser = parser;
+    this.#owner = owner;
     const { authenticator } = context;
     this.#pass = new Pass(context, connection, "nats", this);
     const isRequired = authenticator.asksForCredentials(this.#pass.connectionType);
@@ -54,7 +60,7 @@ export class NatsLogin implements PassHolder {
       if ((bytes[0]! | LOWER_CASE_BIT) !== LOWER_C) this.#present({});
       if (this.#held !== undefined) return this.#hold(bytes);
     }
-    const rest = this.parser.feed(bytes);
+    const rest = this.#parser.feed(bytes);
     if (rest !== undefined) this.#hold(rest);
   }
 
@@ -62,7 +68,7 @@ export class NatsLogin implements PassHolder {
   connect(credentials: Credentials): void {
     this.#hasConnected = true;
     this.#present({ ...credentials, nonce: this.challenge.nonce });
-    if (this.#held !== undefined) this.parser.suspend();
+    if (this.#held !== undefined) this.#parser.suspend();
   }
 
   close(): void {
@@ -72,23 +78,23 @@ export class NatsLogin implements PassHolder {
 
   onAdmitted(identity: Identity): void {
     const held = this.#takeHeld();
-    this.owner.onAdmitted(identity, this.#hasConnected);
-    for (const bytes of held) this.link.onData(bytes);
+    this.#owner.onAdmitted(identity, this.#hasConnected);
+    for (const bytes of held) this.#link.onData(bytes);
   }
 
   onReviewed(identity: Identity): void {
-    this.owner.onReviewed(identity);
+    this.#owner.onReviewed(identity);
   }
 
   /** Clients give up after two authentication errors in a row, which one that was only turned away as busy must not. */
   onDenied({ reason, isBusy }: Denial): void {
-    this.link.fail(
+    this.#link.fail(
       new ProtocolError(isBusy ? ErrorText.tooManyConnections : ErrorText.authorization, reason),
     );
   }
 
   onLoginTimeout(timeoutMs: number): void {
-    this.link.fail(
+    this.#link.fail(
       new ProtocolError(ErrorText.authenticationTimeout, `it sent no CONNECT in ${timeoutMs} ms`),
     );
   }
@@ -103,7 +109,7 @@ export class NatsLogin implements PassHolder {
     if (bytes.length === 0) return;
     this.#held?.push(bytes);
     this.#heldBytes += bytes.length;
-    if (this.#heldBytes >= LOGIN_HELD_BYTES_MAX) this.#releaseReads ??= this.link.holdReads();
+    if (this.#heldBytes >= LOGIN_HELD_BYTES_MAX) this.#releaseReads ??= this.#link.holdReads();
   }
 
   #takeHeld(): Buffer[] {

@@ -33,11 +33,12 @@ export class SendWindow {
   #awaitingCredit: (() => void)[] = [];
   /** By the key of each interest whose client is congested, those who wait for it. */
   readonly #congested = new Map<string, (() => void)[]>();
+  readonly #clock: Clock;
+  readonly #peer: Peer;
 
-  constructor(
-    private readonly clock: Clock,
-    private readonly peer: Peer,
-  ) {
+  constructor(clock: Clock, peer: Peer) {
+    this.#clock = clock;
+    this.#peer = peer;
     this.#creditBytes = peer.resumable ? 0 : Infinity;
   }
 
@@ -46,7 +47,7 @@ export class SendWindow {
   }
 
   isClosedTo(account: string, interest: Subscriber): boolean {
-    if (this.#creditBytes <= 0 || this.peer.congested("core")) return true;
+    if (this.#creditBytes <= 0 || this.#peer.congested("core")) return true;
     return this.#congested.size > 0 && this.#congested.has(flowKey(account, interest));
   }
 
@@ -54,7 +55,7 @@ export class SendWindow {
     const waiting = this.#congested.get(flowKey(account, interest));
     if (waiting) waiting.push(callback);
     else if (this.#creditBytes <= 0) this.#awaitingCredit.push(callback);
-    else this.peer.whenDrained("core", callback);
+    else this.#peer.whenDrained("core", callback);
   }
 
   /** Throws if the frame is malformed. */
@@ -84,7 +85,7 @@ export class SendWindow {
   }
 
   #wake(callbacks: readonly (() => void)[]): void {
-    for (const callback of callbacks) this.clock.defer(callback);
+    for (const callback of callbacks) this.#clock.defer(callback);
   }
 }
 
@@ -92,11 +93,10 @@ export class SendWindow {
 export class ReceiveWindow {
   readonly #windowBytes: number;
   #owedBytes: number;
+  readonly #send: (frame: Buffer) => void;
 
-  constructor(
-    maxPendingBytes: number,
-    private readonly send: (frame: Buffer) => void,
-  ) {
+  constructor(maxPendingBytes: number, send: (frame: Buffer) => void) {
+    this.#send = send;
     this.#owedBytes = this.#windowBytes = Math.ceil(
       Math.min(maxPendingBytes * WINDOW_SHARE, WINDOW_BYTES_MAX),
     );
@@ -109,7 +109,7 @@ export class ReceiveWindow {
 
   credit(): void {
     if (this.#owedBytes < this.#windowBytes / 4) return;
-    this.send(new ByteWriter(16).byte(CREDIT).count(this.#owedBytes).view());
+    this.#send(new ByteWriter(16).byte(CREDIT).count(this.#owedBytes).view());
     this.#owedBytes = 0;
   }
 }
@@ -124,8 +124,11 @@ export class SlowReaders {
   readonly #congested = new Set<Endpoint>();
   /** By key, how many subscriptions of congested clients an interest stands for. */
   readonly #counts = new Map<string, number>();
+  readonly #broadcast: (frame: Buffer) => void;
 
-  constructor(private readonly broadcast: (frame: Buffer) => void) {}
+  constructor(broadcast: (frame: Buffer) => void) {
+    this.#broadcast = broadcast;
+  }
 
   /** What a peer has to be told when a link is made. */
   get frame(): Buffer {
@@ -166,6 +169,6 @@ export class SlowReaders {
       if (before === 0) writer.byte(CONGESTED).text(key);
       else if (before + change === 0) writer.byte(DRAINED).text(key);
     }
-    if (writer.length > 0) this.broadcast(writer.view());
+    if (writer.length > 0) this.#broadcast(writer.view());
   }
 }

@@ -254,20 +254,24 @@ class PeerInterest implements RemoteInterest, Endpoint {
 }
 
 class LinkEndpoint implements Endpoint {
+  readonly #peer: () => Peer;
+
   constructor(
-    private readonly peer: () => Peer,
+    peer: () => Peer,
     readonly user: string | undefined,
-  ) {}
+  ) {
+    this.#peer = peer;
+  }
 
   get congested(): boolean {
-    return this.peer().congested("core");
+    return this.#peer().congested("core");
   }
 
   whenDrained(callback: () => void): void {
-    this.peer().whenDrained("core", callback);
+    this.#peer().whenDrained("core", callback);
   }
 
   holdReads(): () => void {
-    return this.peer().holdCore();
+    return this.#peer().holdCore();
   }
 }

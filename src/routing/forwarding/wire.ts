@@ -84,8 +84,11 @@ export class MessageWriter {
   #target = "";
   #subject = "";
   #user = "";
+  readonly #namesUsers: boolean;
 
-  constructor(private readonly namesUsers: boolean) {}
+  constructor(namesUsers: boolean) {
+    this.#namesUsers = namesUsers;
+  }
 
   beginFrame(): void {
     this.#account = this.#target = this.#subject = this.#user = "";
@@ -125,7 +128,7 @@ export class MessageWriter {
     if (share.shared) flags |= SHARED;
     if (!message.origin || message.origin.isServer) flags |= FROM_SERVER;
     const user = message.reply !== "" || message.isPrivate ? message.origin?.user : undefined;
-    if (user === undefined || !this.namesUsers) return flags;
+    if (user === undefined || !this.#namesUsers) return flags;
     return flags | HAS_USER | (user === this.#user ? 0 : NEW_USER) | (message.isPrivate ? PRIVATE : 0);
   }
 }

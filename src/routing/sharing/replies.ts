@@ -209,15 +209,18 @@ export class Replies {
 /** Stands in the responders' account for a client of the other. */
 class RequesterEndpoint implements Endpoint {
   readonly isRelay = true;
+  readonly #findCongested: () => Endpoint | undefined;
 
-  constructor(private readonly findCongested: () => Endpoint | undefined) {}
+  constructor(findCongested: () => Endpoint | undefined) {
+    this.#findCongested = findCongested;
+  }
 
   get congested(): boolean {
-    return this.findCongested() !== undefined;
+    return this.#findCongested() !== undefined;
   }
 
   whenDrained(callback: () => void): void {
-    const endpoint = this.findCongested();
+    const endpoint = this.#findCongested();
     if (endpoint) endpoint.whenDrained(callback);
     else callback();
   }

@@ -10,7 +10,7 @@ import { formatTime } from "../../support/time.js";
 import { REVOKED } from "../delivery/status.js";
 import type { Stream } from "../leader/stream.js";
 import { timeOf } from "../machine/messages.js";
-import { SEALED } from "../machine/refusals.js";
+import { OVERLOADED, SEALED } from "../machine/refusals.js";
 import { type ApiContext, type ApiRequest, findStream, withBody } from "./context.js";
 import { BAD_REQUEST, MESSAGE_NOT_FOUND } from "./errors.js";
 import { isEmptyRequest, parseRequest } from "./json.js";
@@ -214,8 +214,12 @@ function hasStart(query: MessageQuery): boolean {
 const BATCH_BYTES_MAX = 64 * 1024 * 1024;
 const BATCH_MESSAGES_MAX = 100_000;
 const LAST_OF_EACH_MAX = 1024;
-/** A batch is read this many messages at a time, so that little is read that its `max_bytes` then excludes. */
+/** A batch is read in slices, so that little waits for its client, or is read and then excluded by its `max_bytes`. */
 const SLICE_MESSAGES = 32;
+const SLICE_SOFT_BYTES = 128 * 1024;
+const SEQUENCE_BYTES = 8;
+/** A batch is refused while requests take more than one part in this many of the budget. */
+const BATCH_BUDGET_DIVISOR = 4;
 
 const NOT_FOUND = "404 Message Not Found";
 const STATUS_LINE = "NATS/1.0\r\n";
@@ -247,11 +251,19 @@ export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): 
   if (query.multi_last.length > 0 || query.batch > 0) {
     const batch = query.multi_last.length > 0 ? lastOfEach(stream, query) : nextInOrder(stream, query);
     if (typeof batch === "string") return replyWithStatus(reply, batch);
+    const { budget } = stream.log.setup.store.store.context.platform;
+    const memory = budget.allocation("requests");
+    const bytes = memoryBytesOf(stream, batch);
+    if (memory.useBytes > budget.share(BATCH_BUDGET_DIVISOR)) return replyWithRefusal(reply, OVERLOADED);
+    memory.set(bytes);
     const { requester } = request;
     const stopWatching = reply.router.watchRevocations((isRevoked) => {
       if (requester && isRevoked(requester)) batch.isRevoked = true;
     });
-    return sendBatch(stream, query, batch, reply).finally(stopWatching);
+    return sendBatch(stream, query, batch, reply).finally(() => {
+      stopWatching();
+      memory.set(0);
+    });
   }
 
   const send = (message: StoredMessage | undefined): void => {
@@ -312,14 +324,44 @@ function lastOfEach(stream: Stream, query: MessageQuery): Batch | string {
   };
 }
 
+/** The most that a batch holds at once: its sequences, and one slice. */
+function memoryBytesOf(stream: Stream, { sequences }: Batch): number {
+  let totalBytes = 0;
+  let largestBytes = 0;
+  for (const sequence of sequences) {
+    const bytes = recordBytesOf(stream, sequence);
+    totalBytes += bytes;
+    largestBytes = Math.max(largestBytes, bytes);
+  }
+  return SEQUENCE_BYTES * sequences.length + Math.min(totalBytes, SLICE_SOFT_BYTES + largestBytes);
+}
+
+function recordBytesOf(stream: Stream, sequence: number): number {
+  return stream.messages.describe(sequence)?.recordBytes ?? 0;
+}
+
+function* slicesOf(stream: Stream, { sequences }: Batch): Iterable<number[]> {
+  let slice: number[] = [];
+  let bytes = 0;
+  for (const sequence of sequences) {
+    slice.push(sequence);
+    bytes += recordBytesOf(stream, sequence);
+    if (slice.length < SLICE_MESSAGES && bytes < SLICE_SOFT_BYTES) continue;
+    yield slice;
+    [slice, bytes] = [[], 0];
+  }
+  if (slice.length > 0) yield slice;
+}
+
 async function sendBatch(stream: Stream, query: MessageQuery, batch: Batch, reply: ReplyTo): Promise<void> {
   let roomBytes = query.max_bytes > 0 ? Math.min(query.max_bytes, BATCH_BYTES_MAX) : BATCH_BYTES_MAX;
   let pending = batch.matching;
   let previous = 0;
   const progress = (): string => `Nats-Num-Pending: ${pending}\r\nNats-Last-Sequence: ${previous}\r\n`;
 
-  for (let start = 0; start < batch.sequences.length && roomBytes > 0; start += SLICE_MESSAGES) {
-    for (const message of await stream.messages.read(batch.sequences.slice(start, start + SLICE_MESSAGES))) {
+  for (const slice of slicesOf(stream, batch)) {
+    if (roomBytes <= 0) break;
+    for (const message of await stream.messages.read(slice)) {
       if (roomBytes <= 0) break;
       pending--;
       if (!message && stream.stopped) return replyWithRefusal(reply, UNAVAILABLE);

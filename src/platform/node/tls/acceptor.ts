@@ -29,13 +29,18 @@ export class TlsAcceptor {
   /** Those that gave a certificate, with its key's fingerprint. */
   readonly #certified = new Map<Socket, string>();
   readonly #sessions = new WeakMap<Socket, TlsSession>();
+  readonly #purpose: string;
+  readonly #logger: Logger;
 
   constructor(
-    private readonly purpose: string,
-    private readonly logger: Logger,
+    purpose: string,
+    logger: Logger,
     /** Connections at its listener that have yet to finish their handshake. Further ones are closed. */
     readonly handshakesMax: number,
-  ) {}
+  ) {
+    this.#purpose = purpose;
+    this.#logger = logger;
+  }
 
   /** Undefined while the listener has no TLS. */
   get terminator(): Terminator | undefined {
@@ -47,7 +52,7 @@ export class TlsAcceptor {
     this.#terminator = terminator;
     for (const [socket, fingerprint] of this.#certified) {
       if (terminator === undefined || terminator.allowsKey(fingerprint)) continue;
-      this.logger.warn(`${nameOf(socket)} - Closed, because its key is no longer in pinned_certs`);
+      this.#logger.warn(`${nameOf(socket)} - Closed, because its key is no longer in pinned_certs`);
       socket.destroy();
     }
   }
@@ -88,7 +93,7 @@ export class TlsAcceptor {
     } catch (error) {
       const cause = lateness ?? error;
       const reason = describeError(cause);
-      this.logger.warn(`${name} - TLS handshake error on the port for ${this.purpose}: ${reason}`);
+      this.#logger.warn(`${name} - TLS handshake error on the port for ${this.#purpose}: ${reason}`);
       return void raw.destroy();
     } finally {
       clearTimeout(deadline);
@@ -143,8 +148,8 @@ export class TlsAcceptor {
   #isThrottled({ settings: { handshakesPerSecondMax: limit } }: Terminator): boolean {
     const excess = limit === undefined ? 0 : this.#throttle.excess(limit, performance.now());
     if (excess === 1) {
-      this.logger.warn(
-        `Closing TLS connections on the port for ${this.purpose}: connection_rate_limit is ${limit} a second`,
+      this.#logger.warn(
+        `Closing TLS connections on the port for ${this.#purpose}: connection_rate_limit is ${limit} a second`,
       );
     }
     return excess > 0;

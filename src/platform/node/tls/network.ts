@@ -9,11 +9,14 @@ type OnConnection = (connection: Connection) => void;
 
 /** A network whose connections begin with a TLS handshake, for as long as its acceptor has certificates. */
 export class TlsNetwork extends NodeNetwork {
+  readonly #guard: (server: Server) => void;
+
   constructor(
     protected readonly acceptor: TlsAcceptor,
-    private readonly guard: (server: Server) => void,
+    guard: (server: Server) => void,
   ) {
     super();
+    this.#guard = guard;
   }
 
   override async listen(address: Address, onConnection: OnConnection): Promise<Listener> {
@@ -22,7 +25,7 @@ export class TlsNetwork extends NodeNetwork {
       if (terminator === undefined) onConnection(new NodeConnection(socket));
       else void this.accept(socket, terminator, onConnection);
     };
-    const listener = await listenForSockets(address, onSocket, this.guard);
+    const listener = await listenForSockets(address, onSocket, this.#guard);
     return {
       address: listener.address,
       close: () => {
@@ -90,13 +93,15 @@ class GreetedConnection implements Connection {
   #handler: ConnectionHandler | undefined = undefined;
   #greeted = false;
   #refused = false;
+  readonly #raw: Socket;
 
   /** `negotiated` gives undefined if the client is refused. */
   constructor(
-    private readonly raw: Socket,
+    raw: Socket,
     readonly tlsOffer: TlsOffer,
     negotiated: Promise<Connection | undefined>,
   ) {
+    this.#raw = raw;
     this.remote = { host: raw.remoteAddress ?? "", port: raw.remotePort ?? 0 };
     void negotiated.then((inner) => this.#settle(inner));
   }
@@ -119,7 +124,7 @@ class GreetedConnection implements Connection {
     if (this.#inner) return this.#inner.write(bytes, onWritten);
     const clearBytes = this.#greeted ? 0 : bytes.indexOf(LINE_FEED) + 1;
     this.#greeted = true;
-    if (clearBytes > 0 && this.raw.writable) this.raw.write(bytes.subarray(0, clearBytes));
+    if (clearBytes > 0 && this.#raw.writable) this.#raw.write(bytes.subarray(0, clearBytes));
     this.#deferredBytes += bytes.length - clearBytes;
     this.#whenSettled((inner) => inner.write(bytes.subarray(clearBytes), onWritten));
   }
@@ -137,7 +142,7 @@ class GreetedConnection implements Connection {
   }
 
   destroy(): void {
-    (this.#inner ?? this.raw).destroy();
+    (this.#inner ?? this.#raw).destroy();
   }
 
   #whenSettled(action: (inner: Connection) => void): void {

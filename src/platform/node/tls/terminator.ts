@@ -31,12 +31,14 @@ export class Terminator {
   readonly #server: Server;
   /** By their two ends, since that is all that a `TLSSocket` tells of the socket beneath it. */
   readonly #waiting = new Map<string, (outcome: TLSSocket | Error) => void>();
+  readonly #knownHosts: readonly string[];
 
   /** `knownHosts` are the names under which the cluster's nodes are known. Throws if a file is unusable. */
   constructor(
     readonly settings: TlsSettings,
-    private readonly knownHosts: readonly string[] = [],
+    knownHosts: readonly string[] = [],
   ) {
+    this.#knownHosts = knownHosts;
     const { options, keyPairs } = (this.#material = loadMaterial(settings));
     this.#server = createServer({
       ...options,
@@ -66,7 +68,7 @@ export class Terminator {
     this.#waiting.delete(ends);
     if (outcome instanceof Error) throw outcome;
     const { verifiesClients, knownHostsOnly } = this.settings;
-    return this.#vet(outcome, verifiesClients, knownHostsOnly ? this.knownHosts : undefined);
+    return this.#vet(outcome, verifiesClients, knownHostsOnly ? this.#knownHosts : undefined);
   }
 
   async dial(raw: Socket, host: string): Promise<Secured> {
@@ -82,7 +84,7 @@ export class Terminator {
     });
     // Nodes are dialled by number, even those whose certificates have only the name that a route gives.
     const { insecure } = this.settings;
-    return this.#vet(socket, !insecure, insecure ? undefined : [host, ...this.knownHosts]);
+    return this.#vet(socket, !insecure, insecure ? undefined : [host, ...this.#knownHosts]);
   }
 
   allowsKey(fingerprint: string | undefined): boolean {

@@ -177,15 +177,19 @@ export class WebSocketConnection implements Connection {
   #writes = 0;
   #pongPending = false;
   #pongOwed: Buffer | undefined = undefined;
+  readonly #socket: WebSocket;
+  readonly #messageBytesMax: number;
 
   constructor(
-    private readonly socket: WebSocket,
+    socket: WebSocket,
     readonly remote: Address,
     readonly tls: TlsSession | undefined,
     readonly tlsOffer: TlsOffer | undefined,
     readonly cookies: CookieCredentials,
-    private readonly messageBytesMax: number,
+    messageBytesMax: number,
   ) {
+    this.#socket = socket;
+    this.#messageBytesMax = messageBytesMax;
     socket.pause();
     socket.on("ping", (data) => this.#answerPing(data));
     socket.on("close", () => {
@@ -196,51 +200,51 @@ export class WebSocketConnection implements Connection {
 
   /** Pongs count too, and no `onWritten` follows one, so only a write of ours may make this more than 0. */
   get pendingBytes(): number {
-    return this.#writes > 0 ? this.socket.bufferedAmount : 0;
+    return this.#writes > 0 ? this.#socket.bufferedAmount : 0;
   }
 
   setStranger(isStranger: boolean): void {
-    limitMessages(this.socket, isStranger ? STRANGER_MESSAGE_BYTES_MAX : this.messageBytesMax);
+    limitMessages(this.#socket, isStranger ? STRANGER_MESSAGE_BYTES_MAX : this.#messageBytesMax);
   }
 
   start(handler: ConnectionHandler): void {
     this.#handler = handler;
     if (this.#closed) return void setImmediate(() => handler.onClose());
-    const { _socket: raw, _receiver: receiver } = this.socket as WebSocket & Internals;
+    const { _socket: raw, _receiver: receiver } = this.#socket as WebSocket & Internals;
     assert(
       raw !== undefined && receiver?._totalPayloadLength !== undefined,
       "ws keeps its parts where it did",
     );
     // This listener runs after the one by which ws reads, so what ws then has is an unfinished message.
     raw.on("data", () => handler.onGathering?.(receiver._totalPayloadLength!));
-    this.socket.on("message", (bytes: Buffer) => handler.onData(bytes)).resume();
+    this.#socket.on("message", (bytes: Buffer) => handler.onData(bytes)).resume();
   }
 
   write(bytes: Buffer, onWritten?: () => void): void {
-    if (this.socket.readyState !== this.socket.OPEN) return;
+    if (this.#socket.readyState !== this.#socket.OPEN) return;
     this.#writes++;
-    this.socket.send(bytes, (error) => {
+    this.#socket.send(bytes, (error) => {
       this.#writes--;
       if (!error && !this.#closed) onWritten?.();
     });
   }
 
   pause(): void {
-    this.socket.pause();
+    this.#socket.pause();
   }
 
   resume(): void {
-    if (this.#handler !== undefined) this.socket.resume();
+    if (this.#handler !== undefined) this.#socket.resume();
   }
 
   end(): void {
-    this.socket.close(NORMAL_CLOSURE);
+    this.#socket.close(NORMAL_CLOSURE);
     // The peer's answer to that has to be read.
-    this.socket.resume();
+    this.#socket.resume();
   }
 
   destroy(): void {
-    this.socket.terminate();
+    this.#socket.terminate();
   }
 
   /** One at a time, and then only the latest, or a peer that pings and never reads would fill the memory. */
@@ -248,7 +252,7 @@ export class WebSocketConnection implements Connection {
     this.#pongOwed = this.#pongPending ? data : undefined;
     if (this.#pongPending) return;
     this.#pongPending = true;
-    this.socket.pong(data, false, () => {
+    this.#socket.pong(data, false, () => {
       this.#pongPending = false;
       if (this.#pongOwed) this.#answerPing(this.#pongOwed);
     });

@@ -35,6 +35,9 @@ import {
   ORIGIN_UNAVAILABLE,
 } from "./wire.js";
 
+/** What a fetch brings is held several times over, as it is read, labelled and logged. */
+const FETCH_BUDGET_DIVISOR = 16;
+
 interface MirrorsSetup {
   readonly logger: Logger;
   readonly accounts: Accounts;
@@ -102,6 +105,12 @@ export class Mirrors {
 
   onConsumerDeleted(consumer: Consumer): void {
     this.#consumers.delete(consumer);
+  }
+
+  /** What one stream's fetches may bring, so that all of them can catch up at once within the budget. */
+  fetchBytesOf({ log }: Stream): number {
+    const allBytes = log.setup.store.store.context.platform.budget.share(FETCH_BUDGET_DIVISOR);
+    return Math.min(log.tuning.streamFetchBytes, allBytes / this.#fetchers.size);
   }
 
   /** The `mirror` or the `sources` of the stream's info. */
@@ -302,8 +311,8 @@ class OriginFetcher {
   #requestFor({ id, account }: StreamDefinition): FetchRequest {
     const stream = this.#stream;
     const { name, opt_start_seq, opt_start_time, consumer } = this.origin;
-    const { fetchMessages, fetchBytesMin, fetchBytesMax, streamFetchBytes } = stream.log.tuning;
-    const shareBytes = Math.floor(streamFetchBytes / originsOf(stream.config).length);
+    const { fetchMessages, fetchBytesMin, fetchBytesMax } = stream.log.tuning;
+    const shareBytes = Math.floor(this.#mirrors.fetchBytesOf(stream) / originsOf(stream.config).length);
     return {
       origin: { id, account, name },
       taker: {
