@@ -127,9 +127,12 @@ export class ClientTable {
   readonly #departed = new Queue<ClosedClient>();
   /** By account, of all who have ever left. */
   readonly #past = new Map<string, AccountStats>();
+  readonly #departedMax: number;
   #lastId = 0;
 
-  constructor(private readonly departedMax = DEPARTED_MAX) {}
+  constructor(departedMax = DEPARTED_MAX) {
+    this.#departedMax = departedMax;
+  }
 
   /** By id, oldest first. */
   get present(): ReadonlyMap<number, OpenClient> {
@@ -163,7 +166,7 @@ export class ClientTable {
     this.#byEndpoint.delete(client.endpoint);
     const departed = departure(client, stopMs);
     this.#departed.push(departed);
-    if (this.#departed.length > this.departedMax) this.#departed.shift();
+    if (this.#departed.length > this.#departedMax) this.#departed.shift();
     const tally = tallyOf(this.#past, departed.profile().account);
     const { reason } = client.stats;
     tally.add(client.stats);

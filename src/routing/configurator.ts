@@ -26,14 +26,14 @@ export interface AccountsOptions {
 
 /** Makes the accounts what the options say, at the start and at each reload. */
 export class Configurator {
-  readonly #sharing: Sharing;
+  /** By the names of the importer and the exporter. */
+  #replies = new Map<string, Replies>();
   readonly #platform: Pick<Platform, "clock" | "random" | "budget">;
   readonly #accounts: Accounts;
 
   constructor(platform: Pick<Platform, "clock" | "random" | "budget">, accounts: Accounts) {
     this.#platform = platform;
     this.#accounts = accounts;
-    this.#sharing = new Sharing(platform, accounts);
   }
 
   /** The options must have passed `sharingProblems`. An account that they no longer list keeps its data. */
@@ -49,7 +49,7 @@ export class Configurator {
     });
     const operators = [accounts.get(options.systemAccount)];
     if (options.accounts.length === 0) operators.push(accounts.global);
-    const crossings = this.#sharing.connect(options.accounts);
+    const crossings = this.#connect(options.accounts);
 
     for (const account of accounts.all()) {
       const { router } = account;
@@ -66,31 +66,9 @@ export class Configurator {
     // Only now, since what these set off may cross any border.
     for (const account of accounts.all()) settle(account, listed.get(account), operators.includes(account));
   }
-}
 
-function settle(account: Account, options: AccountOptions | undefined, isOperator: boolean): void {
-  account.configure({
-    jetstream: options?.jetstream,
-    limits: options?.limits ?? NO_CLIENT_LIMITS,
-    trace: options?.trace,
-    isOperator,
-  });
-  account.router.tellWatchers(ANY_TAIL);
-}
-
-/** Turns the accounts' imports into crossings. Requests under way outlast a change that keeps their import. */
-class Sharing {
-  /** By the names of the importer and the exporter. */
-  #replies = new Map<string, Replies>();
-  readonly #platform: Pick<Platform, "clock" | "random" | "budget">;
-  readonly #accounts: Accounts;
-
-  constructor(platform: Pick<Platform, "clock" | "random" | "budget">, accounts: Accounts) {
-    this.#platform = platform;
-    this.#accounts = accounts;
-  }
-
-  connect(options: readonly AccountOptions[]): Crossing[] {
+  /** Turns the accounts' imports into crossings. Requests under way outlast a change that keeps their import. */
+  #connect(options: readonly AccountOptions[]): Crossing[] {
     const earlier = this.#replies;
     this.#replies = new Map();
     const crossings = options.flatMap(({ name, imports = [] }) =>
@@ -159,6 +137,16 @@ class Sharing {
     const start = new Date(startMs).toISOString();
     return JSON.stringify({ start, host, id, acc, user, name, lang, ver, kind: "Client", client_type: type });
   }
+}
+
+function settle(account: Account, options: AccountOptions | undefined, isOperator: boolean): void {
+  account.configure({
+    jetstream: options?.jetstream,
+    limits: options?.limits ?? NO_CLIENT_LIMITS,
+    trace: options?.trace,
+    isOperator,
+  });
+  account.router.tellWatchers(ANY_TAIL);
 }
 
 function keyOf(importer: string, exporter: string): string {

@@ -33,11 +33,13 @@ export class NatsClient implements Operations, NatsSocketHandler, LoginOwner, Op
   readonly #context: NatsClientContext;
   readonly #parser: Parser;
   readonly #login: NatsLogin;
-  readonly #tenancy: Tenancy;
   readonly #conversation: Conversation;
   readonly #publisher: Publisher;
   readonly #subscriber: ClientSubscriptions;
   #standing: Standing;
+  /** Its account's limit. */
+  #payloadBytesMax = Infinity;
+  #leaveAccount: (() => void) | undefined = undefined;
   #connected = false;
   #pinged = false;
 
@@ -51,10 +53,6 @@ export class NatsClient implements Operations, NatsSocketHandler, LoginOwner, Op
     this.#subscriber = new ClientSubscriptions(this.#conversation, context);
     this.#standing = standing;
     this.#parser = new Parser(this, context.settings, link);
-    this.#tenancy = new Tenancy({
-      fail: (error) => link.fail(error),
-      onPayloadLimit: () => this.inform(this.#standing),
-    });
     this.#login = new NatsLogin(context, connection, link, this.#parser, this);
   }
 
@@ -128,7 +126,7 @@ export class NatsClient implements Operations, NatsSocketHandler, LoginOwner, Op
   onStop(): void {
     this.#parser.stop();
     this.#login.close();
-    this.#tenancy.leave();
+    this.#leaveAccount?.();
     // A slow consumer is stopped in the middle of a delivery, which its queue group has yet to pass to another
     // member. So the subscriptions stay in place for the rest of the turn, and decline everything.
     if (this.#subscriber.count > 0) this.#context.clock.defer(() => this.#subscriber.unsubscribeAll());
@@ -147,7 +145,7 @@ export class NatsClient implements Operations, NatsSocketHandler, LoginOwner, Op
 
   onAdmitted(identity: Identity, byConnect: boolean): void {
     const account = this.#context.accounts.get(identity.account);
-    if (!this.#tenancy.enter(account)) return;
+    if (!this.#enter(account)) return;
     if (account !== this.#conversation.account) this.#subscriber.unsubscribeAll();
     this.#conversation.account = account;
     this.#conversation.rights = undefined;
@@ -174,9 +172,13 @@ export class NatsClient implements Operations, NatsSocketHandler, LoginOwner, Op
     if (message.headerBytes > 0 && !this.#conversation.options.headers) {
       throw new ProtocolError(ErrorText.headersUnsupported, "HPUB needs a CONNECT with headers");
     }
-    this.#tenancy.checkSize(message);
+    const bytes = message.end - message.start;
+    if (bytes > this.#payloadBytesMax) {
+      const detail = `${bytes} bytes, and the account's max_payload is ${this.#payloadBytesMax}`;
+      throw new ProtocolError(ErrorText.payloadTooLarge, detail);
+    }
     stats.inMessages++;
-    stats.inBytes += message.end - message.start;
+    stats.inBytes += bytes;
     this.#publisher.publish(message);
   }
 
@@ -214,67 +216,38 @@ export class NatsClient implements Operations, NatsSocketHandler, LoginOwner, Op
     this.#conversation.refuse(errorText);
   }
 
+  /** False if the account is full, and then the client has been failed. */
+  #enter(account: Account): boolean {
+    this.#leaveAccount?.();
+    const refuse = (): void =>
+      this.#link.fail(new ProtocolError(ErrorText.accountFull, `${account.name} is at its max_connections`));
+    const release = account.connections.take(refuse);
+    if (!release) {
+      refuse();
+      return false;
+    }
+    this.#payloadBytesMax = account.settings.limits.payloadBytesMax;
+    const stopWatching = account.watchSettings(() => {
+      const before = this.#payloadBytesMax;
+      this.#payloadBytesMax = account.settings.limits.payloadBytesMax;
+      if (this.#payloadBytesMax !== before) this.inform(this.#standing);
+    });
+    this.#leaveAccount = () => {
+      this.#leaveAccount = undefined;
+      release();
+      stopWatching();
+    };
+    return true;
+  }
+
   #sendInfo(standing: Standing, account?: string): void {
     const { settings: common, accounts } = this.#context;
-    const maxPayloadBytes = Math.min(common.maxPayloadBytes, this.#tenancy.payloadBytesMax);
+    const maxPayloadBytes = Math.min(common.maxPayloadBytes, this.#payloadBytesMax);
     const settings = { ...common, maxPayloadBytes, domain: accounts.domain };
     this.#link.send(infoLine(settings, standing, this.#link, this.#login.challenge, account));
   }
 
   #trace(operation: string): void {
     if (this.#context.logger.tracing) this.#link.log("trace", `<<- [${operation}]`);
-  }
-}
-
-export interface Tenant {
-  fail(error: ProtocolError): void;
-  /** The account's payload limit has changed. */
-  onPayloadLimit(): void;
-}
-
-/** One client's place in its account, and the account's limits as they bear on it. */
-class Tenancy {
-  payloadBytesMax = Infinity;
-  #release: (() => void) | undefined = undefined;
-  readonly #tenant: Tenant;
-
-  constructor(tenant: Tenant) {
-    this.#tenant = tenant;
-  }
-
-  /** False if the account is full, and then the client has been failed. */
-  enter(account: Account): boolean {
-    this.leave();
-    const refuse = (): void =>
-      this.#tenant.fail(
-        new ProtocolError(ErrorText.accountFull, `${account.name} is at its max_connections`),
-      );
-    const giveUpSeat = account.connections.take(refuse);
-    if (!giveUpSeat) {
-      refuse();
-      return false;
-    }
-    this.payloadBytesMax = account.settings.limits.payloadBytesMax;
-    const stopWatching = account.watchSettings(() => {
-      const before = this.payloadBytesMax;
-      this.payloadBytesMax = account.settings.limits.payloadBytesMax;
-      if (this.payloadBytesMax !== before) this.#tenant.onPayloadLimit();
-    });
-    this.#release = () => {
-      giveUpSeat();
-      stopWatching();
-    };
-    return true;
-  }
-
-  leave(): void {
-    this.#release?.();
-    this.#release = undefined;
-  }
-
-  checkSize({ start, end }: Message): void {
-    if (end - start <= this.payloadBytesMax) return;
-    const detail = `${end - start} bytes, and the account's max_payload is ${this.payloadBytesMax}`;
-    throw new ProtocolError(ErrorText.payloadTooLarge, detail);
   }
 }

@@ -11,23 +11,19 @@ import type { NatsSocketContext } from "./link.js";
 import { isWithheld, refuseQueue } from "./permissions.js";
 import { ErrorText, subscriptionViolation } from "./control-line.js";
 
-export interface SubscriptionOwner {
-  deliver(subscription: ClientSubscription, message: Message): boolean;
-}
-
 export class ClientSubscription implements Subscription {
   readonly subject: string;
   readonly queue: string;
   readonly sid: string;
   readonly endpoint: Endpoint;
-  readonly #client: SubscriptionOwner;
+  readonly #client: ClientSubscriptions;
   delivered = 0;
   /** It ends when `delivered` reaches this; 0 for never. */
   deliveredMax = 0;
   /** It spans subjects that its user is denied. */
   withholds = false;
 
-  constructor(client: SubscriptionOwner, endpoint: Endpoint, subject: string, queue: string, sid: string) {
+  constructor(client: ClientSubscriptions, endpoint: Endpoint, subject: string, queue: string, sid: string) {
     this.#client = client;
     this.endpoint = endpoint;
     this.subject = subject;
@@ -44,7 +40,7 @@ export class ClientSubscription implements Subscription {
 const ASSURED_BYTES = 2048;
 
 /** Holds one client's subscriptions, and decides what each is sent. */
-export class ClientSubscriptions implements SubscriptionOwner {
+export class ClientSubscriptions {
   readonly #conversation: Conversation;
   readonly #context: NatsSocketContext;
   readonly #bySid = new Map<string, ClientSubscription>();
