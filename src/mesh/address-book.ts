@@ -6,7 +6,7 @@ import type { Random } from "../platform/random.js";
 import { describeError } from "../support/errors.js";
 import type { LinkCredentials } from "./handshake.js";
 import type { ClusterSettings, RouteAddress, RouteSurvey } from "./mesh.js";
-import { addressText, MEMBERS_MAX, type PeerAddress } from "./wire.js";
+import { addressText, PEER_ADDRESSES_MAX, type PeerAddress } from "./wire.js";
 
 /** The size of a cluster whose routes do not tell it. */
 const DEFAULT_SIZE = 3;
@@ -23,156 +23,155 @@ interface RouteEntry {
 
 /** Where other nodes may be: the configured routes, and what peers have passed on. It keeps them dialled. */
 export class AddressBook {
-  private routes: readonly RouteEntry[];
-  private readonly learned = new Map<string, DialTarget>();
-  private resolveTimer: Timer | undefined = undefined;
-  private resolveMs = RESOLVE_MS_MIN;
-  private stopped = false;
+  #settings: ClusterSettings;
+  readonly #context: DialContext;
+  #routes: readonly RouteEntry[];
+  readonly #learned = new Map<string, DialTarget>();
+  #resolveTimer: Timer | undefined;
+  #resolveMs = RESOLVE_MS_MIN;
+  #stopped = false;
 
-  constructor(
-    private settings: ClusterSettings,
-    private readonly bound: Address,
-    private readonly network: Network,
-    private readonly warnings: ThrottledLog,
-    private readonly context: DialContext,
-  ) {
-    this.routes = distinctRoutes(settings.routes).map(newEntry);
+  constructor(settings: ClusterSettings, context: DialContext) {
+    this.#settings = settings;
+    this.#context = context;
+    this.#routes = distinctRoutes(settings.routes).map(newEntry);
   }
 
   get expectedSize(): number {
-    return this.settings.size ?? this.count().size ?? DEFAULT_SIZE;
+    return this.#settings.size ?? this.#count().size ?? DEFAULT_SIZE;
   }
 
   get survey(): RouteSurvey {
-    const { nodes, size } = this.count();
-    const basis = size === this.expectedSize ? "routes" : this.settings.size === undefined ? "guess" : "size";
+    const { nodes, size } = this.#count();
+    const basis =
+      size === this.expectedSize ? "routes" : this.#settings.size === undefined ? "guess" : "size";
     return { nodes, basis };
   }
 
   rediscover(): void {
     const isGuess = this.survey.basis === "guess";
-    for (const { targets } of this.routes)
+    for (const { targets } of this.#routes)
       for (const target of targets.values()) if (isGuess || target.node === undefined) target.dialNow();
   }
 
   start(): void {
-    this.resolveAll();
+    this.#resolveAll();
   }
 
   /** A node whose route is dropped stays linked, and is dialled again at the address that it gave. */
   reconfigure(settings: ClusterSettings): void {
-    if (this.stopped) return;
-    this.settings = settings;
-    const before = this.routes;
-    this.routes = distinctRoutes(settings.routes).map(
+    if (this.#stopped) return;
+    this.#settings = settings;
+    const before = this.#routes;
+    this.#routes = distinctRoutes(settings.routes).map(
       (route) => before.find((entry) => isDeepStrictEqual(entry.route, route)) ?? newEntry(route),
     );
     for (const entry of before) {
-      if (this.routes.includes(entry)) continue;
+      if (this.#routes.includes(entry)) continue;
       entry.lookUp?.abort();
-      this.retarget(entry, []);
+      this.#retarget(entry, []);
     }
-    this.resolveAll();
+    this.#resolveAll();
   }
 
   /** What a node says of itself replaces what was known. What others say of it counts only while it is not linked. */
   learn({ name, address }: PeerAddress): void {
-    const known = this.learned.get(name);
-    if (this.stopped || name === this.context.self) return;
+    const known = this.#learned.get(name);
+    if (this.#stopped || name === this.#context.self) return;
     if (known !== undefined && addressText(known.address) === addressText(address)) return;
-    this.forget(name);
-    if (this.learned.size >= MEMBERS_MAX)
-      this.forget([...this.learned.keys()].find((other) => !this.context.isLinked(other)));
-    if (this.learned.size >= MEMBERS_MAX) return;
-    const target = new DialTarget(this.context, address, () => this.gossipCredentials(), "gossip", name);
-    this.learned.set(name, target);
+    this.#forget(name);
+    if (this.#learned.size >= PEER_ADDRESSES_MAX)
+      this.#forget([...this.#learned.keys()].find((other) => !this.#context.isLinked(other)));
+    if (this.#learned.size >= PEER_ADDRESSES_MAX) return;
+    const target = new DialTarget(this.#context, address, () => this.#gossipCredentials(), "gossip", name);
+    this.#learned.set(name, target);
     target.start();
   }
 
   onPeerDown(name: string): void {
-    if (this.stopped) return;
-    for (const target of this.targets())
+    if (this.#stopped) return;
+    for (const target of this.#targets())
       if (target.node === name || target.node === undefined) target.rouse();
-    this.resolveMs = RESOLVE_MS_MIN;
-    this.resolveLater();
+    this.#resolveMs = RESOLVE_MS_MIN;
+    this.#resolveLater();
   }
 
   stop(): void {
-    this.stopped = true;
-    this.resolveTimer?.cancel();
-    for (const { lookUp } of this.routes) lookUp?.abort();
-    for (const target of this.targets()) target.stop();
+    this.#stopped = true;
+    this.#resolveTimer?.cancel();
+    for (const { lookUp } of this.#routes) lookUp?.abort();
+    for (const target of this.#targets()) target.stop();
   }
 
   /** An address that has not answered counts as another node, so the size is never too small. A seed tells none. */
-  private count(): { nodes: string[]; size: number | undefined } {
+  #count(): { nodes: string[]; size: number | undefined } {
     const named = new Set<string>();
     let unknown = 0;
-    for (const { route, targets } of this.routes) {
+    for (const { route, targets } of this.#routes) {
       const nodes = new Set([...targets.values()].flatMap((target) => target.node ?? []));
-      if (this.isOwn(route)) nodes.add(this.context.self);
+      if (this.#isOwn(route)) nodes.add(this.#context.self);
       unknown += Math.max(1, nodes.size, nodesBehind([...targets.values()])) - nodes.size;
       for (const node of nodes) named.add(node);
     }
-    const isSeed = named.size + unknown < (this.routes.length > 1 ? 2 : DEFAULT_SIZE);
-    named.add(this.context.self);
+    const isSeed = named.size + unknown < (this.#routes.length > 1 ? 2 : DEFAULT_SIZE);
+    named.add(this.#context.self);
     return { nodes: [...named], size: isSeed ? undefined : named.size + unknown };
   }
 
-  private targets(): DialTarget[] {
-    return [...this.routes.flatMap(({ targets }) => [...targets.values()]), ...this.learned.values()];
+  #targets(): DialTarget[] {
+    return [...this.#routes.flatMap(({ targets }) => [...targets.values()]), ...this.#learned.values()];
   }
 
-  private forget(name: string | undefined): void {
+  #forget(name: string | undefined): void {
     if (name === undefined) return;
-    this.learned.get(name)?.stop();
-    this.learned.delete(name);
+    this.#learned.get(name)?.stop();
+    this.#learned.delete(name);
   }
 
-  private isOwn(address: Address): boolean {
-    const { listen, advertise = listen } = this.settings;
-    return [listen, this.bound, advertise].some((own) => addressText(own) === addressText(address));
+  #isOwn(address: Address): boolean {
+    const { listen, advertise = listen } = this.#settings;
+    return [listen, this.#context.bound, advertise].some((own) => addressText(own) === addressText(address));
   }
 
-  private gossipCredentials(): LinkCredentials | undefined {
-    const route = this.routes.find((entry) => entry.route.user !== undefined)?.route;
-    return this.settings.authorization ?? this.credentialsOf(route);
+  #gossipCredentials(): LinkCredentials | undefined {
+    const route = this.#routes.find((entry) => entry.route.user !== undefined)?.route;
+    return this.#settings.authorization ?? this.#credentialsOf(route);
   }
 
-  private credentialsOf(route: RouteAddress | undefined): LinkCredentials | undefined {
-    if (route?.user === undefined) return this.settings.authorization;
+  #credentialsOf(route: RouteAddress | undefined): LinkCredentials | undefined {
+    if (route?.user === undefined) return this.#settings.authorization;
     return { user: route.user, password: route.password ?? "" };
   }
 
-  private resolveAll(): void {
-    for (const entry of this.routes) if (entry.lookUp === undefined) void this.resolve(entry);
-    this.resolveLater();
+  #resolveAll(): void {
+    for (const entry of this.#routes) if (entry.lookUp === undefined) void this.#resolve(entry);
+    this.#resolveLater();
   }
 
-  private resolveLater(): void {
-    this.resolveTimer?.cancel();
-    if (this.routes.length === 0) return;
-    this.resolveTimer = this.context.clock.after(this.resolveMs, () => {
-      this.resolveMs = Math.min(this.resolveMs * 2, RESOLVE_MS_MAX);
-      if (this.context.isShortOfPeers() || this.routes.some(({ targets }) => targets.size === 0))
-        this.resolveAll();
+  #resolveLater(): void {
+    this.#resolveTimer?.cancel();
+    if (this.#routes.length === 0) return;
+    this.#resolveTimer = this.#context.clock.after(this.#resolveMs, () => {
+      this.#resolveMs = Math.min(this.#resolveMs * 2, RESOLVE_MS_MAX);
+      if (this.#context.isShortOfPeers() || this.#routes.some(({ targets }) => targets.size === 0))
+        this.#resolveAll();
     });
   }
 
-  private async resolve(entry: RouteEntry): Promise<void> {
+  async #resolve(entry: RouteEntry): Promise<void> {
     const { signal } = (entry.lookUp = new AbortController());
     // The addresses that it last had stay in use while the name cannot be looked up.
-    const hosts = await this.network.resolve(entry.route.host, signal).catch((error: unknown) => {
+    const hosts = await this.#context.network.resolve(entry.route.host, signal).catch((error: unknown) => {
       if (!signal.aborted)
-        this.warnings.warn(
+        this.#context.warnings.warn(
           `Cannot look up the route ${addressText(entry.route)} yet: ${describeError(error)}`,
         );
     });
     entry.lookUp = undefined;
-    if (hosts !== undefined && !signal.aborted) this.retarget(entry, hosts.slice(0, MEMBERS_MAX));
+    if (hosts !== undefined && !signal.aborted) this.#retarget(entry, hosts.slice(0, PEER_ADDRESSES_MAX));
   }
 
-  private retarget({ route, targets }: RouteEntry, hosts: readonly string[]): void {
+  #retarget({ route, targets }: RouteEntry, hosts: readonly string[]): void {
     for (const [host, target] of targets) {
       if (hosts.includes(host)) continue;
       target.stop();
@@ -181,8 +180,8 @@ export class AddressBook {
     for (const host of hosts) {
       if (targets.has(host)) continue;
       const address = { host, port: route.port };
-      const node = this.isOwn(address) ? this.context.self : undefined;
-      const target = new DialTarget(this.context, address, () => this.credentialsOf(route), "route", node);
+      const node = this.#isOwn(address) ? this.#context.self : undefined;
+      const target = new DialTarget(this.#context, address, () => this.#credentialsOf(route), "route", node);
       targets.set(host, target);
       target.start();
     }
@@ -215,7 +214,11 @@ const REST_MS = 15_000;
 interface DialContext {
   readonly clock: Clock;
   readonly random: Random;
+  readonly network: Network;
+  readonly warnings: ThrottledLog;
   readonly self: string;
+  /** Where this node listens. */
+  readonly bound: Address;
   isLinked(name: string): boolean;
   isShortOfPeers(): boolean;
   /** Gives the name of the node that answered and could be linked, which may be this one. Never rejects. */
@@ -224,71 +227,74 @@ interface DialContext {
 
 /** One address, dialled until the node behind it is linked or turns out to be this one. */
 export class DialTarget {
-  private failures = 0;
-  private timer: Timer | undefined = undefined;
-  private dialling = false;
-  private stopped = false;
+  readonly #context: DialContext;
+  #failures = 0;
+  #timer: Timer | undefined;
+  #dialling = false;
+  #stopped = false;
 
   constructor(
-    private readonly context: DialContext,
+    context: DialContext,
     readonly address: Address,
     /** Asked for at each dial, since a reload may change them. */
     readonly credentials: () => LinkCredentials | undefined,
     /** An address that a peer passed on is for one node. A route's is for whichever node answers. */
     readonly origin: "route" | "gossip",
     public node: string | undefined,
-  ) {}
+  ) {
+    this.#context = context;
+  }
 
-  private get wanted(): boolean {
-    if (this.stopped || this.node === this.context.self) return false;
-    return this.node === undefined || !this.context.isLinked(this.node);
+  get #wanted(): boolean {
+    if (this.#stopped || this.node === this.#context.self) return false;
+    return this.node === undefined || !this.#context.isLinked(this.node);
   }
 
   start(): void {
     // A route to the same node, or a dial from it, gets a moment to finish first.
-    if (this.origin === "gossip") this.wait();
-    else void this.dial();
+    if (this.origin === "gossip") this.#wait();
+    else void this.#dial();
   }
 
   /** Begins again with short waits. */
   rouse(): void {
-    this.failures = 0;
-    if (!this.dialling) this.wait();
+    this.#failures = 0;
+    if (!this.#dialling) this.#wait();
   }
 
   /** Dials even if the node that last answered is linked, since another may answer this time. */
   dialNow(): void {
-    if (this.dialling || this.stopped) return;
-    this.timer?.cancel();
-    void this.attempt();
+    if (this.#dialling || this.#stopped) return;
+    this.#timer?.cancel();
+    void this.#attempt();
   }
 
   stop(): void {
-    this.stopped = true;
-    this.timer?.cancel();
+    this.#stopped = true;
+    this.#timer?.cancel();
   }
 
-  private async dial(): Promise<void> {
-    if (this.wanted) await this.attempt();
+  async #dial(): Promise<void> {
+    if (this.#wanted) await this.#attempt();
   }
 
-  private async attempt(): Promise<void> {
-    this.dialling = true;
-    const found = await this.context.dial(this);
-    this.dialling = false;
+  async #attempt(): Promise<void> {
+    this.#dialling = true;
+    const found = await this.#context.dial(this);
+    this.#dialling = false;
     if (this.origin === "route") this.node = found ?? this.node;
-    this.failures++;
-    this.wait();
+    this.#failures++;
+    this.#wait();
   }
 
-  private wait(): void {
-    this.timer?.cancel();
-    if (!this.wanted) return;
-    const resting = this.failures >= FAILURES_BEFORE_REST && !this.context.isShortOfPeers();
-    const delayMs = resting ? REST_MS : Math.min(REDIAL_MS_MIN * 1.5 ** this.failures, REDIAL_MS_MAX);
-    this.timer = this.context.clock.after(
-      delayMs * (1 - this.context.random.fraction() / 2),
-      () => void this.dial(),
+  #wait(): void {
+    this.#timer?.cancel();
+    if (!this.#wanted) return;
+    const resting = this.#failures >= FAILURES_BEFORE_REST && !this.#context.isShortOfPeers();
+    const delayMs = resting ? REST_MS : Math.min(REDIAL_MS_MIN * 1.5 ** this.#failures, REDIAL_MS_MAX);
+    this.#timer = this.#context.clock.after(
+      delayMs * (1 - this.#context.random.fraction() / 2),
+      () => void this.#dial(),
     );
   }
 }
@@ -298,22 +304,24 @@ const LINES_PER_PERIOD_MAX = 256;
 
 /** Warnings about what is tried again every second. Each is logged once in a period. */
 export class ThrottledLog {
-  private readonly logged = new Set<string>();
-  private periodEndsAtMs = 0;
+  readonly #logger: Logger;
+  readonly #clock: Clock;
+  readonly #logged = new Set<string>();
+  #periodEndsAtMs = 0;
 
-  constructor(
-    private readonly logger: Logger,
-    private readonly clock: Clock,
-  ) {}
+  constructor(logger: Logger, clock: Clock) {
+    this.#logger = logger;
+    this.#clock = clock;
+  }
 
   warn(line: string): void {
-    const nowMs = this.clock.monotonicMs();
-    if (nowMs >= this.periodEndsAtMs) {
-      this.logged.clear();
-      this.periodEndsAtMs = nowMs + PERIOD_MS;
+    const nowMs = this.#clock.monotonicMs();
+    if (nowMs >= this.#periodEndsAtMs) {
+      this.#logged.clear();
+      this.#periodEndsAtMs = nowMs + PERIOD_MS;
     }
-    if (this.logged.has(line) || this.logged.size >= LINES_PER_PERIOD_MAX) return this.logger.debug(line);
-    this.logged.add(line);
-    this.logger.warn(line);
+    if (this.#logged.has(line) || this.#logged.size >= LINES_PER_PERIOD_MAX) return this.#logger.debug(line);
+    this.#logged.add(line);
+    this.#logger.warn(line);
   }
 }

@@ -17,24 +17,31 @@ interface PendingCall {
 
 /** Requests and their answers on one link. A request is an id, a method and a body; an answer an id, a flag and a body. */
 export class Calls {
-  private readonly pending = new Map<number, PendingCall>();
-  private nextId = 0;
-  private serving = 0;
+  readonly #outbound: LinkWriter;
+  readonly #clock: Clock;
+  readonly #serve: (method: string, request: Buffer) => Promise<Buffer | undefined>;
+  readonly #pending = new Map<number, PendingCall>();
+  #nextId = 0;
+  #serving = 0;
 
   constructor(
-    private readonly outbound: LinkWriter,
-    private readonly clock: Clock,
-    private readonly serve: (method: string, request: Buffer) => Promise<Buffer | undefined>,
-  ) {}
+    outbound: LinkWriter,
+    clock: Clock,
+    serve: (method: string, request: Buffer) => Promise<Buffer | undefined>,
+  ) {
+    this.#outbound = outbound;
+    this.#clock = clock;
+    this.#serve = serve;
+  }
 
   call(method: string, request: Buffer, lane: Lane, timeoutMs: number): Promise<Buffer | undefined> {
-    if (this.pending.size >= CALLS_MAX || request.length > CALL_BYTES_MAX) return Promise.resolve(undefined);
-    const id = this.nextId++;
+    if (this.#pending.size >= CALLS_MAX || request.length > CALL_BYTES_MAX) return Promise.resolve(undefined);
+    const id = this.#nextId++;
     return new Promise((resolve) => {
       const timer =
-        timeoutMs === Infinity ? undefined : this.clock.after(timeoutMs, () => this.settle(id, undefined));
-      this.pending.set(id, { resolve, timer });
-      this.outbound.send(lane, REQUEST_TAG, [
+        timeoutMs === Infinity ? undefined : this.#clock.after(timeoutMs, () => this.#settle(id, undefined));
+      this.#pending.set(id, { resolve, timer });
+      this.#outbound.send(lane, REQUEST_TAG, [
         new ByteWriter(PREFIX_BYTES).count(id).text(method).view(),
         request,
       ]);
@@ -45,11 +52,11 @@ export class Calls {
     const reader = new ByteReader(frame);
     const id = readId(reader);
     const method = reader.text();
-    if (this.serving >= CALLS_MAX) return this.answer(lane, id, undefined);
-    this.serving++;
-    void this.serve(method, frame.subarray(reader.at)).then((answer) => {
-      this.serving--;
-      this.answer(lane, id, answer !== undefined && answer.length <= CALL_BYTES_MAX ? answer : undefined);
+    if (this.#serving >= CALLS_MAX) return this.#answer(lane, id, undefined);
+    this.#serving++;
+    void this.#serve(method, frame.subarray(reader.at)).then((answer) => {
+      this.#serving--;
+      this.#answer(lane, id, answer !== undefined && answer.length <= CALL_BYTES_MAX ? answer : undefined);
     });
   }
 
@@ -57,24 +64,24 @@ export class Calls {
     const reader = new ByteReader(frame);
     const id = readId(reader);
     const served = reader.byte() === 1;
-    this.settle(id, served ? frame.subarray(reader.at) : undefined);
+    this.#settle(id, served ? frame.subarray(reader.at) : undefined);
   }
 
   failAll(): void {
-    for (const id of this.pending.keys()) this.settle(id, undefined);
+    for (const id of this.#pending.keys()) this.#settle(id, undefined);
   }
 
-  private answer(lane: Lane, id: number, answer: Buffer | undefined): void {
+  #answer(lane: Lane, id: number, answer: Buffer | undefined): void {
     const prefix = new ByteWriter(PREFIX_BYTES)
       .count(id)
       .byte(answer === undefined ? 0 : 1)
       .view();
-    this.outbound.send(lane, ANSWER_TAG, answer === undefined ? [prefix] : [prefix, answer]);
+    this.#outbound.send(lane, ANSWER_TAG, answer === undefined ? [prefix] : [prefix, answer]);
   }
 
-  private settle(id: number, answer: Buffer | undefined): void {
-    const call = this.pending.get(id);
-    this.pending.delete(id);
+  #settle(id: number, answer: Buffer | undefined): void {
+    const call = this.#pending.get(id);
+    this.#pending.delete(id);
     call?.timer?.cancel();
     call?.resolve(answer);
   }

@@ -71,104 +71,104 @@ const majorityOf = (count: number): number => Math.floor(count / 2) + 1;
 
 class Founding implements Formation {
   readonly identity: Promise<ClusterIdentity | undefined>;
-  private resolve: (identity: ClusterIdentity | undefined) => void = () => {};
-  private reject: (error: unknown) => void = () => {};
-  private readonly mesh: Mesh;
-  private readonly platform: Platform;
-  private readonly logger: Logger;
-  private readonly record: Acceptor;
-  private readonly unwatch: () => void;
-  private readonly awaitingReview: (() => void)[] = [];
-  private timer: Timer;
-  private phase: "waiting" | "proposing" | "joining" | "done" = "waiting";
-  private roundSeen = 0;
-  private answerMs = ANSWER_MS_MIN;
-  private majoritySinceMs: number | undefined = undefined;
+  #resolve: (identity: ClusterIdentity | undefined) => void = () => {};
+  #reject: (error: unknown) => void = () => {};
+  readonly #mesh: Mesh;
+  readonly #platform: Platform;
+  readonly #logger: Logger;
+  readonly #record: Acceptor;
+  readonly #unwatch: () => void;
+  readonly #awaitingReview: (() => void)[] = [];
+  #timer: Timer;
+  #phase: "waiting" | "proposing" | "joining" | "done" = "waiting";
+  #roundSeen = 0;
+  #answerMs = ANSWER_MS_MIN;
+  #majoritySinceMs: number | undefined;
   /** When this node could have proposed, had it been first in turn. */
-  private dueSinceMs: number | undefined = undefined;
-  private notBeforeMs = 0;
-  private rediscoverAtMs = 0;
-  private said = { line: "", atMs: 0 };
+  #dueSinceMs: number | undefined;
+  #notBeforeMs = 0;
+  #rediscoverAtMs = 0;
+  #said = { line: "", atMs: 0 };
 
   constructor({ platform, logger, mesh, save }: FormationOptions, state: FormationState) {
-    this.mesh = mesh;
-    this.platform = platform;
-    this.logger = logger;
-    this.record = new Acceptor({ name: mesh.self, storeId: mesh.profile.storeId }, state, save);
+    this.#mesh = mesh;
+    this.#platform = platform;
+    this.#logger = logger;
+    this.#record = new Acceptor({ name: mesh.self, storeId: mesh.profile.storeId }, state, save);
     this.identity = new Promise((resolve, reject) => {
-      this.resolve = resolve;
-      this.reject = reject;
+      this.#resolve = resolve;
+      this.#reject = reject;
     });
-    mesh.serve(METHOD, async (_from, bytes) => toJson(await this.answer(fromJson(requestSchema, bytes))));
+    mesh.serve(METHOD, async (_from, bytes) => toJson(await this.#answer(fromJson(requestSchema, bytes))));
     const onPeerUp = (): void => {
-      this.rediscoverAtMs = 0;
-      this.rediscover();
-      this.review();
+      this.#rediscoverAtMs = 0;
+      this.#rediscover();
+      this.#review();
     };
-    this.unwatch = mesh.watch({ onPeerUp, onProfile: () => this.review() });
-    this.timer = platform.clock.after(0, () => this.tick());
+    this.#unwatch = mesh.watch({ onPeerUp, onProfile: () => this.#review() });
+    this.#timer = platform.clock.after(0, () => this.#tick());
   }
 
   stop(): void {
-    this.finish();
-    this.resolve(undefined);
+    this.#finish();
+    this.#resolve(undefined);
   }
 
-  private get settled(): boolean {
-    return this.phase === "joining" || this.phase === "done";
+  get #settled(): boolean {
+    return this.#phase === "joining" || this.#phase === "done";
   }
 
-  private tick(): void {
-    this.timer = this.platform.clock.after(REVIEW_MS, () => this.tick());
-    for (const resume of this.awaitingReview.splice(0)) resume();
-    this.rediscover();
-    this.review();
+  #tick(): void {
+    this.#timer = this.#platform.clock.after(REVIEW_MS, () => this.#tick());
+    for (const resume of this.#awaitingReview.splice(0)) resume();
+    this.#rediscover();
+    this.#review();
   }
 
   /** A node that has dialled in counts only once a route has led to it, and a balancer may hide more nodes. */
-  private rediscover(): void {
-    const { nodes, basis } = this.mesh.survey;
-    const nowMs = this.platform.clock.monotonicMs();
-    const hasUnrouted = this.present().some(({ name }) => !nodes.includes(name));
-    if (nowMs < this.rediscoverAtMs || !(basis === "guess" || (basis === "routes" && hasUnrouted))) return;
-    this.rediscoverAtMs = nowMs + REDISCOVER_MS;
-    this.mesh.rediscover();
+  #rediscover(): void {
+    const { nodes, basis } = this.#mesh.survey;
+    const nowMs = this.#platform.clock.monotonicMs();
+    const hasUnrouted = this.#present().some(({ name }) => !nodes.includes(name));
+    if (nowMs < this.#rediscoverAtMs || !(basis === "guess" || (basis === "routes" && hasUnrouted))) return;
+    this.#rediscoverAtMs = nowMs + REDISCOVER_MS;
+    this.#mesh.rediscover();
   }
 
-  private review(): void {
-    if (this.settled) return;
-    const member = [...this.mesh.peers.values()].find(({ profile }) => profile.clusterId !== "");
-    if (member !== undefined) return void this.join(member.profile.clusterId).catch(this.fail);
-    if (this.phase === "proposing") return;
+  #review(): void {
+    if (this.#settled) return;
+    const member = [...this.#mesh.peers.values()].find(({ profile }) => profile.clusterId !== "");
+    if (member !== undefined) return void this.#join(member.profile.clusterId).catch(this.#fail);
+    if (this.#phase === "proposing") return;
 
-    const present = this.present();
+    const present = this.#present();
     // More nodes than expected can only mean that the cluster is larger.
-    const size = Math.max(this.mesh.expectedSize, present.length);
-    const nowMs = this.platform.clock.monotonicMs();
-    const objection = this.objection();
-    this.majoritySinceMs = objection === undefined ? (this.majoritySinceMs ?? nowMs) : undefined;
-    this.dueSinceMs = objection === undefined ? this.dueSinceMs : undefined;
-    if (objection !== undefined) return this.say(objection);
-    const patient = nowMs < this.majoritySinceMs! + PATIENCE_MS;
-    this.dueSinceMs = present.length === size || !patient ? (this.dueSinceMs ?? nowMs) : undefined;
-    if (this.dueSinceMs === undefined)
-      return this.say(`Waiting up to ${PATIENCE_MS / 1000} s for the rest: ${whoIsHere(present, size)}`);
+    const size = Math.max(this.#mesh.expectedSize, present.length);
+    const nowMs = this.#platform.clock.monotonicMs();
+    const objection = this.#objection();
+    this.#majoritySinceMs = objection === undefined ? (this.#majoritySinceMs ?? nowMs) : undefined;
+    this.#dueSinceMs = objection === undefined ? this.#dueSinceMs : undefined;
+    if (objection !== undefined) return this.#say(objection);
+    const patient = nowMs < this.#majoritySinceMs! + PATIENCE_MS;
+    this.#dueSinceMs = present.length === size || !patient ? (this.#dueSinceMs ?? nowMs) : undefined;
+    if (this.#dueSinceMs === undefined)
+      return this.#say(`Waiting up to ${PATIENCE_MS / 1000} s for the rest: ${whoIsHere(present, size)}`);
 
-    const turn = present.findIndex(({ name }) => name === this.mesh.self);
-    if (nowMs < Math.max(this.dueSinceMs + turn * TURN_MS, this.notBeforeMs)) return;
-    const quorum = this.mesh.survey.basis === "guess" ? present.length : majorityOf(size);
-    void this.attempt(present, patient ? size : quorum, quorum).catch(this.fail);
+    const turn = present.findIndex(({ name }) => name === this.#mesh.self);
+    if (nowMs < Math.max(this.#dueSinceMs + turn * TURN_MS, this.#notBeforeMs)) return;
+    const quorum = this.#mesh.survey.basis === "guess" ? present.length : majorityOf(size);
+    void this.#attempt(present, patient ? size : quorum, quorum).catch(this.#fail);
   }
 
   /** Why this node takes no part in forming a cluster with those that are here: the rest could be forming another. */
-  private objection(): string | undefined {
-    const { expectedSize: size, survey } = this.mesh;
-    const present = this.present();
+  #objection(): string | undefined {
+    const { expectedSize: size, survey } = this.#mesh;
+    const present = this.#present();
     const counted =
       survey.basis === "routes" ? present.filter(({ name }) => survey.nodes.includes(name)) : present;
     if (counted.length < majorityOf(size))
       return `Waiting to join or form a cluster: ${whoIsHere(counted, size)}, and forming one takes ${majorityOf(size)}`;
-    const isAway = (name: string): boolean => name !== this.mesh.self && !this.mesh.peers.has(name);
+    const isAway = (name: string): boolean => name !== this.#mesh.self && !this.#mesh.peers.has(name);
     const seed = survey.basis === "guess" ? survey.nodes.find(isAway) : undefined;
     return (
       seed && `Waiting to join or form a cluster: ${seed}, to which this node's route leads, is not here`
@@ -176,58 +176,58 @@ class Founding implements Formation {
   }
 
   /** This node and the JetStream nodes that it sees, in order of name. */
-  private present(): Charter["founders"] {
-    return [{ name: this.mesh.self, profile: this.mesh.profile }, ...this.mesh.peers.values()]
-      .filter(({ name, profile }) => profile.jetstream || name === this.mesh.self)
+  #present(): Charter["founders"] {
+    return [{ name: this.#mesh.self, profile: this.#mesh.profile }, ...this.#mesh.peers.values()]
+      .filter(({ name, profile }) => profile.jetstream || name === this.#mesh.self)
       .map(({ name, profile }) => ({ name, storeId: profile.storeId }))
       .sort((one, other) => (one.name < other.name ? -1 : 1));
   }
 
-  private async attempt(present: Charter["founders"], promisesNeeded: number, quorum: number): Promise<void> {
-    this.phase = "proposing";
-    const id = await this.propose(present, promisesNeeded, quorum);
-    if (this.settled) return;
-    if (id !== undefined) return this.join(id);
-    this.phase = "waiting";
-    this.answerMs = Math.min(this.answerMs * 2, ANSWER_MS_MAX);
-    this.holdOff(RETRY_MS_MAX * this.platform.random.fraction());
+  async #attempt(present: Charter["founders"], promisesNeeded: number, quorum: number): Promise<void> {
+    this.#phase = "proposing";
+    const id = await this.#propose(present, promisesNeeded, quorum);
+    if (this.#settled) return;
+    if (id !== undefined) return this.#join(id);
+    this.#phase = "waiting";
+    this.#answerMs = Math.min(this.#answerMs * 2, ANSWER_MS_MAX);
+    this.#holdOff(RETRY_MS_MAX * this.#platform.random.fraction());
   }
 
   /** Gives the cluster's id if its charter is chosen. */
-  private async propose(
+  async #propose(
     present: Charter["founders"],
     promisesNeeded: number,
     quorum: number,
   ): Promise<string | undefined> {
-    this.roundSeen = Math.max(this.roundSeen, this.record.promisedRound) + 1;
-    const ballot: Ballot = { round: this.roundSeen, proposer: this.mesh.self };
-    const promises = await this.askAll(present, { ballot });
-    if (promises.length < promisesNeeded || this.settled) return undefined;
+    this.#roundSeen = Math.max(this.#roundSeen, this.#record.promisedRound) + 1;
+    const ballot: Ballot = { round: this.#roundSeen, proposer: this.#mesh.self };
+    const promises = await this.#askAll(present, { ballot });
+    if (promises.length < promisesNeeded || this.#settled) return undefined;
 
-    const id = this.platform.random.bytes(CLUSTER_ID_BYTES).toString("hex");
+    const id = this.#platform.random.bytes(CLUSTER_ID_BYTES).toString("hex");
     const charter = latestAccepted(promises) ?? { id, founders: present };
-    const acceptors = await this.askAll(present, { ballot, charter });
-    if (acceptors.length < quorum || this.settled) return undefined;
+    const acceptors = await this.#askAll(present, { ballot, charter });
+    if (acceptors.length < quorum || this.#settled) return undefined;
 
     // A founder that has not accepted joins as a newcomer, and with too many of those the catalog could never elect.
     const missing = charter.founders.filter(
       ({ name }) => !acceptors.some((reply) => reply.name === name && isFounder(charter, reply)),
     );
     if (charter.founders.length - missing.length >= majorityOf(charter.founders.length)) return charter.id;
-    this.say(`Waiting to finish forming the cluster: it was begun with the store of ${namesOf(missing)}`);
+    this.#say(`Waiting to finish forming the cluster: it was begun with the store of ${namesOf(missing)}`);
     return undefined;
   }
 
   /** Gives the replies that grant the request. It waits for every node, which is each founder's chance to accept. */
-  private async askAll(nodes: Charter["founders"], request: Request): Promise<Reply[]> {
-    const replies = await Promise.all(nodes.map(({ name }) => this.ask(name, request)));
-    for (const reply of replies) this.roundSeen = Math.max(this.roundSeen, reply?.promised?.round ?? 0);
+  async #askAll(nodes: Charter["founders"], request: Request): Promise<Reply[]> {
+    const replies = await Promise.all(nodes.map(({ name }) => this.#ask(name, request)));
+    for (const reply of replies) this.#roundSeen = Math.max(this.#roundSeen, reply?.promised?.round ?? 0);
     return replies.flatMap((reply) => (reply?.granted === true ? [reply] : []));
   }
 
-  private async ask(name: string, request: Request): Promise<Reply | undefined> {
-    if (name === this.mesh.self) return this.record.consider(request);
-    const bytes = await this.mesh.call(name, METHOD, toJson(request), "raft", this.answerMs);
+  async #ask(name: string, request: Request): Promise<Reply | undefined> {
+    if (name === this.#mesh.self) return this.#record.consider(request);
+    const bytes = await this.#mesh.call(name, METHOD, toJson(request), "raft", this.#answerMs);
     try {
       return bytes === undefined ? undefined : fromJson(replySchema, bytes);
     } catch {
@@ -235,62 +235,62 @@ class Founding implements Formation {
     }
   }
 
-  private async answer(request: Request): Promise<Reply> {
+  async #answer(request: Request): Promise<Reply> {
     // The proposer may have dialled in a moment before this node's own route reaches it.
-    const objects = (): boolean => request.charter === undefined && this.objection() !== undefined;
-    if (objects() && !this.settled) await this.nextReview();
+    const objects = (): boolean => request.charter === undefined && this.#objection() !== undefined;
+    if (objects() && !this.#settled) await this.#nextReview();
     // A node that is being added knows of a larger cluster than a wiped one does, and must not make up its majority.
-    if (objects()) return this.record.decline();
-    const reply = await this.record.consider(request).catch((error: unknown) => {
-      this.fail(error);
+    if (objects()) return this.#record.decline();
+    const reply = await this.#record.consider(request).catch((error: unknown) => {
+      this.#fail(error);
       throw error;
     });
     // The proposer is left to finish.
-    if (reply.granted) this.holdOff(this.answerMs + TURN_MS * this.platform.random.fraction());
+    if (reply.granted) this.#holdOff(this.#answerMs + TURN_MS * this.#platform.random.fraction());
     return reply;
   }
 
-  private nextReview(): Promise<void> {
-    return new Promise((resolve) => this.awaitingReview.push(resolve));
+  #nextReview(): Promise<void> {
+    return new Promise((resolve) => this.#awaitingReview.push(resolve));
   }
 
-  private holdOff(delayMs: number): void {
-    this.notBeforeMs = Math.max(this.notBeforeMs, this.platform.clock.monotonicMs() + delayMs);
+  #holdOff(delayMs: number): void {
+    this.#notBeforeMs = Math.max(this.#notBeforeMs, this.#platform.clock.monotonicMs() + delayMs);
   }
 
-  private async join(id: string): Promise<void> {
-    this.phase = "joining";
-    const identity = await this.record.join(id);
-    if (identity === undefined || !this.finish()) return;
+  async #join(id: string): Promise<void> {
+    this.#phase = "joining";
+    const identity = await this.#record.join(id);
+    if (identity === undefined || !this.#finish()) return;
     const { founders } = identity;
-    this.logger.info(
+    this.#logger.info(
       founders.length > 0 ? `Formed the cluster ${id} of ${founders.join(", ")}` : `Joined the cluster ${id}`,
     );
-    this.mesh.announce({ clusterId: id });
-    this.resolve(identity);
+    this.#mesh.announce({ clusterId: id });
+    this.#resolve(identity);
   }
 
-  private readonly fail = (error: unknown): void => {
-    this.finish();
-    this.reject(error);
+  readonly #fail = (error: unknown): void => {
+    this.#finish();
+    this.#reject(error);
   };
 
   /** False if it had finished already. */
-  private finish(): boolean {
-    if (this.phase === "done") return false;
-    this.phase = "done";
-    this.timer.cancel();
-    this.unwatch();
-    for (const resume of this.awaitingReview.splice(0)) resume();
-    this.record.close();
+  #finish(): boolean {
+    if (this.#phase === "done") return false;
+    this.#phase = "done";
+    this.#timer.cancel();
+    this.#unwatch();
+    for (const resume of this.#awaitingReview.splice(0)) resume();
+    this.#record.close();
     return true;
   }
 
-  private say(line: string): void {
-    const nowMs = this.platform.clock.monotonicMs();
-    if (line === this.said.line && nowMs < this.said.atMs + REMINDER_MS) return;
-    this.said = { line, atMs: nowMs };
-    this.logger.info(line);
+  #say(line: string): void {
+    const nowMs = this.#platform.clock.monotonicMs();
+    if (line === this.#said.line && nowMs < this.#said.atMs + REMINDER_MS) return;
+    this.#said = { line, atMs: nowMs };
+    this.#logger.info(line);
   }
 }
 
@@ -360,61 +360,68 @@ function isFounder({ founders }: Charter, node: { name: string; storeId: string 
 
 /** What this store has promised, accepted and joined: Paxos's acceptor. Nothing is told before it is durable. */
 class Acceptor {
-  private readonly serial = new Serial();
-  private closed = false;
+  readonly #self: { readonly name: string; readonly storeId: string };
+  #state: FormationState;
+  readonly #save: (state: FormationState) => Promise<void>;
+  readonly #serial = new Serial();
+  #closed = false;
 
   constructor(
-    private readonly self: { readonly name: string; readonly storeId: string },
-    private state: FormationState,
-    private readonly save: (state: FormationState) => Promise<void>,
-  ) {}
+    self: { readonly name: string; readonly storeId: string },
+    state: FormationState,
+    save: (state: FormationState) => Promise<void>,
+  ) {
+    this.#self = self;
+    this.#state = state;
+    this.#save = save;
+  }
 
   get promisedRound(): number {
-    return this.state.promised?.round ?? 0;
+    return this.#state.promised?.round ?? 0;
   }
 
   consider({ ballot, charter }: Request): Promise<Reply> {
-    return this.serial.run(async () => {
-      const { promised, accepted, identity } = this.state;
+    return this.#serial.run(async () => {
+      const { promised, accepted, identity } = this.#state;
       // A ballot is promised only once, so a proposer that forgot using it cannot use it again.
       const inTime =
         charter === undefined
           ? isLater(ballot, promised)
           : promised === undefined || !isLater(promised, ballot);
-      const granted = inTime && identity === undefined && !this.closed;
+      const granted = inTime && identity === undefined && !this.#closed;
       if (granted)
-        await this.write({
+        await this.#write({
           promised: ballot,
           accepted: charter === undefined ? accepted : { ballot, charter },
         });
-      return { ...this.self, granted, promised: this.state.promised, accepted };
+      return { ...this.#self, granted, promised: this.#state.promised, accepted };
     });
   }
 
   decline(): Reply {
-    const { promised, accepted } = this.state;
-    return { ...this.self, granted: false, promised, accepted };
+    const { promised, accepted } = this.#state;
+    return { ...this.#self, granted: false, promised, accepted };
   }
 
   /** Gives undefined if it was closed first. */
   join(id: string): Promise<ClusterIdentity | undefined> {
-    return this.serial.run(async () => {
-      if (this.closed) return undefined;
-      const charter = this.state.accepted?.charter;
-      const founded = charter?.id === id && isFounder(charter, this.self);
+    return this.#serial.run(async () => {
+      if (this.#closed) return undefined;
+      const charter = this.#state.accepted?.charter;
+      const founded = charter?.id === id && isFounder(charter, this.#self);
       const identity = { id, founders: founded ? charter.founders.map(({ name }) => name) : [] };
-      await this.write({ identity });
+      await this.#write({ identity });
       return identity;
     });
   }
 
   /** Nothing more is saved. */
   close(): void {
-    this.closed = true;
+    this.#closed = true;
   }
 
-  private async write(state: FormationState): Promise<void> {
-    await this.save(state);
-    this.state = state;
+  async #write(state: FormationState): Promise<void> {
+    await this.#save(state);
+    this.#state = state;
   }
 }

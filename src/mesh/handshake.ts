@@ -40,38 +40,38 @@ export class HandshakeInterruptedError extends Error {}
 
 /** A connection during its handshake: small messages, read one at a time, under one deadline. */
 export class Handshake implements ConnectionHandler {
-  private input = NO_BYTES;
-  private interruption: HandshakeInterruptedError | undefined = undefined;
-  private wake: (() => void) | undefined = undefined;
-  private successor: ConnectionHandler | undefined = undefined;
-  private readonly deadline: Timer;
+  #input = NO_BYTES;
+  #interruption: HandshakeInterruptedError | undefined;
+  #wake: (() => void) | undefined;
+  #successor: ConnectionHandler | undefined;
+  readonly #deadline: Timer;
 
   constructor(
     readonly connection: Connection,
     clock: Clock,
     timeoutMs: number,
   ) {
-    this.deadline = clock.after(timeoutMs, () => this.abandon(`no hello came within ${timeoutMs} ms`));
+    this.#deadline = clock.after(timeoutMs, () => this.abandon(`no hello came within ${timeoutMs} ms`));
     connection.start(this);
     connection.write(PREAMBLE);
   }
 
   get open(): boolean {
-    return this.interruption === undefined;
+    return this.#interruption === undefined;
   }
 
   send(message: unknown): void {
-    this.write(MESSAGE_TAG, toJson(message));
+    this.#write(MESSAGE_TAG, toJson(message));
   }
 
   async readPreamble(): Promise<void> {
-    const start = (await this.take(4)).toString("latin1");
+    const start = (await this.#take(4)).toString("latin1");
     if (/^(INFO|CONN|PING|PUB |SUB )/i.test(start))
       throw new LinkRefusedError(
         "it speaks the NATS protocol, so it is a client or a nats-server; only Holdfast nodes can link to a cluster port",
       );
     if (!MAGIC.toString().startsWith(start)) throw new LinkRefusedError("it is not a Holdfast node");
-    const rest = await this.take(PREAMBLE.length - start.length);
+    const rest = await this.#take(PREAMBLE.length - start.length);
     if (start + rest.toString("latin1", 0, MAGIC.length - start.length) !== MAGIC.toString())
       throw new LinkRefusedError("it is not a Holdfast node");
     const version = rest[MAGIC.length - start.length]!;
@@ -82,11 +82,11 @@ export class Handshake implements ConnectionHandler {
   }
 
   async read<T>(schema: z.ZodType<T>): Promise<T> {
-    const head = await this.take(HEADER_BYTES);
+    const head = await this.#take(HEADER_BYTES);
     const length = head.readUInt32LE(1);
     if (length > MESSAGE_BYTES_MAX)
       throw new LinkRefusedError(`its hello is over ${MESSAGE_BYTES_MAX} bytes`);
-    const body = await this.take(length);
+    const body = await this.#take(length);
     if (head[0] === REFUSAL_TAG)
       throw new LinkRefusedError(`it refuses, saying: ${body.toString("utf8", 0, REASON_LENGTH_MAX)}`);
     try {
@@ -97,58 +97,58 @@ export class Handshake implements ConnectionHandler {
   }
 
   refuse(reason: string): void {
-    this.write(REFUSAL_TAG, Buffer.from(reason));
+    this.#write(REFUSAL_TAG, Buffer.from(reason));
     this.finish();
   }
 
   abandon(reason: string): void {
-    this.interruption ??= new HandshakeInterruptedError(reason);
-    this.deadline.cancel();
+    this.#interruption ??= new HandshakeInterruptedError(reason);
+    this.#deadline.cancel();
     this.connection.destroy();
-    this.wake?.();
+    this.#wake?.();
   }
 
   /** Closes once what was sent has left. */
   finish(): void {
-    this.deadline.cancel();
+    this.#deadline.cancel();
     this.connection.end();
   }
 
   /** Gives the handler what came after the last message, and everything from now on. */
   handOver(successor: ConnectionHandler): void {
-    const { input } = this;
-    this.deadline.cancel();
-    this.successor = successor;
-    this.input = NO_BYTES;
+    const input = this.#input;
+    this.#deadline.cancel();
+    this.#successor = successor;
+    this.#input = NO_BYTES;
     this.connection.resume();
     if (input.length > 0) successor.onData(input);
     if (!this.open) successor.onClose();
   }
 
   onData(bytes: Buffer): void {
-    if (this.successor !== undefined) return this.successor.onData(bytes);
-    this.input = Buffer.concat([this.input, bytes]);
-    if (this.input.length > MESSAGE_BYTES_MAX) this.connection.pause();
-    this.wake?.();
+    if (this.#successor !== undefined) return this.#successor.onData(bytes);
+    this.#input = Buffer.concat([this.#input, bytes]);
+    if (this.#input.length > MESSAGE_BYTES_MAX) this.connection.pause();
+    this.#wake?.();
   }
 
   onClose(): void {
-    if (this.successor === undefined) this.abandon("the connection closed during the hello");
-    else this.successor.onClose();
+    if (this.#successor === undefined) this.abandon("the connection closed during the hello");
+    else this.#successor.onClose();
   }
 
-  private write(tag: number, body: Buffer): void {
+  #write(tag: number, body: Buffer): void {
     this.connection.write(Buffer.concat([header(tag, body.length), body]));
   }
 
-  private async take(length: number): Promise<Buffer> {
-    while (this.input.length < length) {
-      if (this.interruption !== undefined) throw this.interruption;
+  async #take(length: number): Promise<Buffer> {
+    while (this.#input.length < length) {
+      if (this.#interruption !== undefined) throw this.#interruption;
       this.connection.resume();
-      await new Promise<void>((resolve) => (this.wake = resolve));
+      await new Promise<void>((resolve) => (this.#wake = resolve));
     }
-    const bytes = this.input.subarray(0, length);
-    this.input = this.input.subarray(length);
+    const bytes = this.#input.subarray(0, length);
+    this.#input = this.#input.subarray(length);
     return bytes;
   }
 }

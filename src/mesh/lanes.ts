@@ -94,15 +94,15 @@ class SendLane {
   readonly waiters: (() => void)[] = [];
   readonly #congestedBytes: number;
   readonly #window: BulkWindow | undefined;
-  private readonly parts = new Queue<Buffer>();
+  readonly #parts = new Queue<Buffer>();
   /** How much of the first part has been sent. */
-  private offset = 0;
-  private pushedBytes = 0;
-  private creditedBytes = 0;
+  #offset = 0;
+  #pushedBytes = 0;
+  #creditedBytes = 0;
   /** Frames that may have to be sent again, until they are credited, and where in the lane's bytes each ends. */
-  private readonly kept = new Queue<readonly Buffer[]>();
-  private readonly keptEnds = new Queue<number>();
-  private confirmedCount = 0;
+  readonly #kept = new Queue<readonly Buffer[]>();
+  readonly #keptEnds = new Queue<number>();
+  #confirmedCount = 0;
 
   constructor(
     readonly name: Lane,
@@ -118,41 +118,41 @@ class SendLane {
   }
 
   get memoryBytes(): number {
-    return this.queuedBytes + this.parts.length * PART_OVERHEAD_BYTES;
+    return this.queuedBytes + this.#parts.length * PART_OVERHEAD_BYTES;
   }
 
   get #sentBytes(): number {
-    return this.pushedBytes - this.queuedBytes;
+    return this.#pushedBytes - this.queuedBytes;
   }
 
   get #creditBytes(): number {
-    return (this.#window?.bytes ?? WINDOW_BYTES[this.name]) - (this.#sentBytes - this.creditedBytes);
+    return (this.#window?.bytes ?? WINDOW_BYTES[this.name]) - (this.#sentBytes - this.#creditedBytes);
   }
 
   get unconfirmed(): Unconfirmed {
-    return { confirmedCount: this.confirmedCount, frames: [...this.kept] };
+    return { confirmedCount: this.#confirmedCount, frames: [...this.#kept] };
   }
 
   push(tag: number, parts: readonly Buffer[], length: number, keep: boolean): void {
-    this.parts.push(header(tag, length));
-    for (const part of parts) if (part.length > 0) this.parts.push(part);
+    this.#parts.push(header(tag, length));
+    for (const part of parts) if (part.length > 0) this.#parts.push(part);
     this.queuedBytes += HEADER_BYTES + length;
-    this.pushedBytes += HEADER_BYTES + length;
+    this.#pushedBytes += HEADER_BYTES + length;
     if (this.queuedBytes >= this.#congestedBytes) this.congested = true;
     if (!keep) return;
-    this.kept.push(parts);
-    this.keptEnds.push(this.pushedBytes);
+    this.#kept.push(parts);
+    this.#keptEnds.push(this.#pushedBytes);
   }
 
   credit(bytes: number): void {
-    if (this.creditedBytes + bytes > this.#sentBytes)
+    if (this.#creditedBytes + bytes > this.#sentBytes)
       throw new Error("credit was given for bytes never sent");
-    this.creditedBytes += bytes;
-    this.#window?.onCredit(this.creditedBytes);
-    while ((this.keptEnds.peek() ?? Infinity) <= this.creditedBytes) {
-      this.kept.shift();
-      this.keptEnds.shift();
-      this.confirmedCount++;
+    this.#creditedBytes += bytes;
+    this.#window?.onCredit(this.#creditedBytes);
+    while ((this.#keptEnds.peek() ?? Infinity) <= this.#creditedBytes) {
+      this.#kept.shift();
+      this.#keptEnds.shift();
+      this.#confirmedCount++;
     }
   }
 
@@ -160,33 +160,33 @@ class SendLane {
   takeChunk(emit: (bytes: Buffer) => void): void {
     let length = Math.min(this.queuedBytes, this.#creditBytes, LINK_CHUNK_BYTES_MAX);
     this.queuedBytes -= length;
-    this.#window?.onSent(this.#sentBytes, this.#sentBytes - this.creditedBytes);
+    this.#window?.onSent(this.#sentBytes, this.#sentBytes - this.#creditedBytes);
     if (this.queuedBytes <= this.#congestedBytes / 2) this.congested = false;
     emit(header(LANES.indexOf(this.name), length));
     while (length > 0) {
-      const piece = this.takePiece(length);
+      const piece = this.#takePiece(length);
       length -= piece.length;
       emit(piece);
     }
   }
 
   clear(): void {
-    this.parts.clear();
-    this.kept.clear();
-    this.keptEnds.clear();
+    this.#parts.clear();
+    this.#kept.clear();
+    this.#keptEnds.clear();
     this.queuedBytes = 0;
     this.congested = false;
   }
 
-  private takePiece(bytesMax: number): Buffer {
-    const part = this.parts.peek();
+  #takePiece(bytesMax: number): Buffer {
+    const part = this.#parts.peek();
     assert(part !== undefined, "queued bytes are in queued parts");
-    const whole = this.offset === 0 && part.length <= bytesMax;
-    const piece = whole ? part : part.subarray(this.offset, this.offset + bytesMax);
-    this.offset += piece.length;
-    if (this.offset === part.length) {
-      this.parts.shift();
-      this.offset = 0;
+    const whole = this.#offset === 0 && part.length <= bytesMax;
+    const piece = whole ? part : part.subarray(this.#offset, this.#offset + bytesMax);
+    this.#offset += piece.length;
+    if (this.#offset === part.length) {
+      this.#parts.shift();
+      this.#offset = 0;
     }
     return piece;
   }
@@ -208,108 +208,112 @@ const CREDIT_BYTES = 4;
 export class LinkWriter {
   writes = 0;
   writtenBytes = 0;
-  private readonly lanes: Readonly<Record<Lane, SendLane>>;
-  private readonly ranked: readonly SendLane[];
-  private readonly clock: Clock;
+  readonly #connection: Connection;
+  readonly #onOverflow: (reason: string) => void;
+  readonly #lanes: Readonly<Record<Lane, SendLane>>;
+  readonly #ranked: readonly SendLane[];
+  readonly #clock: Clock;
   readonly #budget: Budget;
   readonly #allocation: Allocation;
   /** A later signal replaces an unsent one of its kind, so they cannot pile up. */
-  private readonly signals = new Map<number, Buffer>();
-  private readonly owedBytes: Record<Lane, number> = { raft: 0, core: 0, bulk: 0 };
-  private gathered: Buffer[] = [];
-  private gatheredBytes = 0;
-  private state: "open" | "finishing" | "ended" = "open";
-  private deferred = false;
-  private hurried = false;
-  private blocked = false;
-  private quiet = true;
+  readonly #signals = new Map<number, Buffer>();
+  readonly #owedBytes: Record<Lane, number> = { raft: 0, core: 0, bulk: 0 };
+  #gathered: Buffer[] = [];
+  #gatheredBytes = 0;
+  #state: "open" | "finishing" | "ended" = "open";
+  #deferred = false;
+  #hurried = false;
+  #blocked = false;
+  #quiet = true;
 
   constructor(
-    private readonly connection: Connection,
+    connection: Connection,
     { clock, budget }: Pick<Platform, "clock" | "budget">,
     widensBulk: boolean,
-    private readonly onOverflow: (reason: string) => void,
+    onOverflow: (reason: string) => void,
   ) {
-    this.clock = clock;
+    this.#connection = connection;
+    this.#onOverflow = onOverflow;
+    this.#clock = clock;
     this.#budget = budget;
     this.#allocation = budget.allocation("links");
-    this.lanes = {
+    this.#lanes = {
       raft: new SendLane("raft", budget),
       core: new SendLane("core", budget),
       bulk: new SendLane("bulk", budget, widensBulk ? new BulkWindow(clock) : undefined),
     };
-    this.ranked = LANES.map((name) => this.lanes[name]);
+    this.#ranked = LANES.map((name) => this.#lanes[name]);
   }
 
   /** With `keep`, the frame is among the lane's `unconfirmed` until the other end has handled it. */
   send(name: Lane, tag: number, parts: readonly Buffer[], keep = false): void {
-    if (this.state !== "open") return;
-    const lane = this.lanes[name];
+    if (this.#state !== "open") return;
+    const lane = this.#lanes[name];
     let length = 0;
     for (const part of parts) length += part.length;
-    if (length > FRAME_BYTES_MAX) return this.overflow(`a frame of ${length} bytes is too large to send`);
+    if (length > FRAME_BYTES_MAX) return this.#overflow(`a frame of ${length} bytes is too large to send`);
     if (lane.queuedBytes + length > LANE_BYTES_MAX || this.#exhaustsBudget(lane))
-      return this.overflow(`${lane.queuedBytes} bytes are waiting on its ${name} lane, which is too many`);
+      return this.#overflow(`${lane.queuedBytes} bytes are waiting on its ${name} lane, which is too many`);
     lane.push(tag, parts, length, keep);
     this.#count();
-    this.schedule();
-    if (name === "raft") this.hurry();
+    this.#schedule();
+    if (name === "raft") this.#hurry();
   }
 
   signal(tag: number, body = NO_BYTES): void {
-    this.signals.set(tag, body);
-    this.schedule();
+    this.#signals.set(tag, body);
+    this.#schedule();
   }
 
   /** Sends a heartbeat, unless something else was sent since the last call. */
   beat(): void {
-    if (this.quiet) {
-      this.signals.set(Signal.heartbeat, NO_BYTES);
+    if (this.#quiet) {
+      this.#signals.set(Signal.heartbeat, NO_BYTES);
       this.flush();
     }
-    this.quiet = true;
+    this.#quiet = true;
   }
 
   giveCredit(name: Lane, bytes: number): void {
-    this.owedBytes[name] += bytes;
+    this.#owedBytes[name] += bytes;
     const body = Buffer.allocUnsafe(LANES.length * CREDIT_BYTES);
-    LANES.forEach((lane, index) => body.writeUInt32LE(this.owedBytes[lane], index * CREDIT_BYTES));
+    LANES.forEach((lane, index) => body.writeUInt32LE(this.#owedBytes[lane], index * CREDIT_BYTES));
     this.signal(Signal.credit, body);
   }
 
   takeCredit(body: Buffer): void {
-    this.ranked.forEach((lane, index) => lane.credit(body.readUInt32LE(index * CREDIT_BYTES)));
-    this.schedule();
+    this.#ranked.forEach((lane, index) => lane.credit(body.readUInt32LE(index * CREDIT_BYTES)));
+    this.#schedule();
   }
 
   unconfirmed(name: Lane): Unconfirmed {
-    return this.lanes[name].unconfirmed;
+    return this.#lanes[name].unconfirmed;
   }
 
   queuedBytes(name: Lane): number {
-    return this.lanes[name].queuedBytes;
+    return this.#lanes[name].queuedBytes;
   }
 
   congested(name: Lane): boolean {
-    return this.lanes[name].congested;
+    return this.#lanes[name].congested;
   }
 
   whenDrained(name: Lane, callback: () => void): void {
-    if (this.congested(name)) this.lanes[name].waiters.push(callback);
-    else this.clock.defer(callback);
+    if (this.congested(name)) this.#lanes[name].waiters.push(callback);
+    else this.#clock.defer(callback);
   }
 
   /** Takes no more frames, and says goodbye after those that wait. */
   finish(): void {
-    if (this.state === "open") this.state = "finishing";
-    this.schedule();
+    if (this.#state === "open") this.#state = "finishing";
+    this.#schedule();
   }
 
   end(): void {
-    this.state = "ended";
-    for (const lane of this.ranked) lane.clear();
+    this.#state = "ended";
+    for (const lane of this.#ranked) lane.clear();
     this.#count();
-    this.wakeWaiters();
+    this.#wakeWaiters();
   }
 
   #exhaustsBudget(lane: SendLane): boolean {
@@ -321,65 +325,65 @@ export class LinkWriter {
   }
 
   #count(): void {
-    const { raft, core, bulk } = this.lanes;
+    const { raft, core, bulk } = this.#lanes;
     this.#allocation.set(raft.memoryBytes + core.memoryBytes + bulk.memoryBytes);
   }
 
-  private overflow(reason: string): void {
+  #overflow(reason: string): void {
     // Nothing may follow a frame that was dropped.
-    this.state = "ended";
-    this.clock.defer(() => this.onOverflow(reason));
+    this.#state = "ended";
+    this.#clock.defer(() => this.#onOverflow(reason));
   }
 
-  private schedule(): void {
-    if (this.deferred || this.state === "ended") return;
-    this.deferred = true;
-    this.clock.defer(() => {
-      this.deferred = false;
-      this.hurried = false;
+  #schedule(): void {
+    if (this.#deferred || this.#state === "ended") return;
+    this.#deferred = true;
+    this.#clock.defer(() => {
+      this.#deferred = false;
+      this.#hurried = false;
       this.flush();
     });
   }
 
   /** The first Raft frames of a turn leave as soon as their sender returns; the rest share one write. */
-  private hurry(): void {
-    if (this.hurried) return;
-    this.hurried = true;
+  #hurry(): void {
+    if (this.#hurried) return;
+    this.#hurried = true;
     void Promise.resolve().then(() => this.flush());
   }
 
   flush(): void {
-    if (this.state === "ended" || this.blocked) return;
-    this.gatherSignals();
-    while (this.connection.pendingBytes < LINK_CHUNK_BYTES_MAX) {
-      const lane = this.nextLane();
+    if (this.#state === "ended" || this.#blocked) return;
+    this.#gatherSignals();
+    while (this.#connection.pendingBytes < LINK_CHUNK_BYTES_MAX) {
+      const lane = this.#nextLane();
       if (lane === undefined) break;
-      lane.takeChunk(this.gather);
-      if (this.gatheredBytes >= LINK_CHUNK_BYTES_MAX) this.writeGathered();
+      lane.takeChunk(this.#gather);
+      if (this.#gatheredBytes >= LINK_CHUNK_BYTES_MAX) this.#writeGathered();
     }
-    if (this.state === "finishing" && this.ranked.every((lane) => lane.queuedBytes === 0)) {
-      this.gather(header(Signal.goodbye, 0));
-      this.state = "ended";
+    if (this.#state === "finishing" && this.#ranked.every((lane) => lane.queuedBytes === 0)) {
+      this.#gather(header(Signal.goodbye, 0));
+      this.#state = "ended";
     }
-    this.writeGathered();
+    this.#writeGathered();
     this.#count();
-    this.blocked = this.connection.pendingBytes >= LINK_CHUNK_BYTES_MAX;
-    this.wakeWaiters();
+    this.#blocked = this.#connection.pendingBytes >= LINK_CHUNK_BYTES_MAX;
+    this.#wakeWaiters();
   }
 
-  private gatherSignals(): void {
-    if (this.signals.size === 0) return;
-    for (const [tag, body] of this.signals) {
-      this.gather(header(tag, body.length));
-      this.gather(body);
+  #gatherSignals(): void {
+    if (this.#signals.size === 0) return;
+    for (const [tag, body] of this.#signals) {
+      this.#gather(header(tag, body.length));
+      this.#gather(body);
     }
-    this.signals.clear();
-    for (const lane of LANES) this.owedBytes[lane] = 0;
+    this.#signals.clear();
+    for (const lane of LANES) this.#owedBytes[lane] = 0;
   }
 
-  private nextLane(): SendLane | undefined {
+  #nextLane(): SendLane | undefined {
     let next: SendLane | undefined;
-    for (const lane of this.ranked) {
+    for (const lane of this.#ranked) {
       if (!lane.ready) continue;
       const starved = ++lane.passedOver > PASSED_OVER_MAX[lane.name];
       if (next === undefined || starved) next = lane;
@@ -388,39 +392,39 @@ export class LinkWriter {
     return next;
   }
 
-  private readonly gather = (bytes: Buffer): void => {
+  readonly #gather = (bytes: Buffer): void => {
     if (bytes.length >= UNCOPIED_BYTES_MIN) {
-      this.writeGathered();
-      this.write(bytes);
+      this.#writeGathered();
+      this.#write(bytes);
     } else {
-      this.gathered.push(bytes);
-      this.gatheredBytes += bytes.length;
+      this.#gathered.push(bytes);
+      this.#gatheredBytes += bytes.length;
     }
   };
 
-  private writeGathered(): void {
-    if (this.gatheredBytes === 0) return;
-    const bytes = Buffer.concat(this.gathered, this.gatheredBytes);
-    this.gathered = [];
-    this.gatheredBytes = 0;
-    this.write(bytes);
+  #writeGathered(): void {
+    if (this.#gatheredBytes === 0) return;
+    const bytes = Buffer.concat(this.#gathered, this.#gatheredBytes);
+    this.#gathered = [];
+    this.#gatheredBytes = 0;
+    this.#write(bytes);
   }
 
-  private write(bytes: Buffer): void {
-    this.quiet = false;
+  #write(bytes: Buffer): void {
+    this.#quiet = false;
     this.writes++;
     this.writtenBytes += bytes.length;
-    this.connection.write(bytes, this.onWritten);
+    this.#connection.write(bytes, this.#onWritten);
   }
 
-  private readonly onWritten = (): void => {
-    if (!this.blocked) return;
-    this.blocked = false;
+  readonly #onWritten = (): void => {
+    if (!this.#blocked) return;
+    this.#blocked = false;
     this.flush();
   };
 
-  private wakeWaiters(): void {
-    for (const lane of this.ranked) {
+  #wakeWaiters(): void {
+    for (const lane of this.#ranked) {
       if (lane.congested || lane.waiters.length === 0) continue;
       for (const waiter of lane.waiters.splice(0)) waiter();
     }
@@ -442,78 +446,80 @@ export interface LinkReaderHandler {
 
 /** The receiving end of one lane. */
 class ReceiveLane {
-  private holds = 0;
-  private uncreditedBytes = 0;
+  readonly #handler: LinkReaderHandler;
+  #holds = 0;
+  #uncreditedBytes = 0;
   /** What the other end is owed and is not given yet. It shrinks as bytes come that cause no further hold. */
-  private withheldBytes = 0;
-  private readonly frames: Splitter;
+  #withheldBytes = 0;
+  readonly #frames: Splitter;
 
   constructor(
     readonly name: Lane,
-    private readonly handler: LinkReaderHandler,
+    handler: LinkReaderHandler,
   ) {
-    this.frames = new Splitter(
+    this.#handler = handler;
+    this.#frames = new Splitter(
       new Assembler(FRAME_BYTES_MAX, (tag, body) => handler.onFrame(name, tag, body)),
     );
   }
 
   push(bytes: Buffer): void {
-    this.uncreditedBytes += bytes.length;
-    if (this.uncreditedBytes > (this.name === "bulk" ? BULK_WINDOW_BYTES_MAX : WINDOW_BYTES[this.name]))
+    this.#uncreditedBytes += bytes.length;
+    if (this.#uncreditedBytes > (this.name === "bulk" ? BULK_WINDOW_BYTES_MAX : WINDOW_BYTES[this.name]))
       throw new Error(`the ${this.name} lane passed its credit`);
-    this.frames.push(bytes);
-    if (this.holds > 0) return;
-    if (this.withheldBytes > 0) this.creditAllBut(Math.max(this.withheldBytes - bytes.length, 0));
-    else if (this.uncreditedBytes >= WINDOW_BYTES[this.name] * CREDIT_STEP) this.creditAllBut(0);
+    this.#frames.push(bytes);
+    if (this.#holds > 0) return;
+    if (this.#withheldBytes > 0) this.#creditAllBut(Math.max(this.#withheldBytes - bytes.length, 0));
+    else if (this.#uncreditedBytes >= WINDOW_BYTES[this.name] * CREDIT_STEP) this.#creditAllBut(0);
   }
 
   hold(): () => void {
-    this.holds++;
+    this.#holds++;
     let released = false;
     return () => {
       if (released) return;
       released = true;
-      if (--this.holds > 0) return;
-      const owedBytes = this.uncreditedBytes - RESTART_BYTES;
-      if (owedBytes > 0 || this.withheldBytes > 0) this.creditAllBut(Math.max(owedBytes, 0));
+      if (--this.#holds > 0) return;
+      const owedBytes = this.#uncreditedBytes - RESTART_BYTES;
+      if (owedBytes > 0 || this.#withheldBytes > 0) this.#creditAllBut(Math.max(owedBytes, 0));
     };
   }
 
-  private creditAllBut(withheldBytes: number): void {
-    this.handler.onConsumed(this.name, this.uncreditedBytes - withheldBytes);
-    this.uncreditedBytes = this.withheldBytes = withheldBytes;
+  #creditAllBut(withheldBytes: number): void {
+    this.#handler.onConsumed(this.name, this.#uncreditedBytes - withheldBytes);
+    this.#uncreditedBytes = this.#withheldBytes = withheldBytes;
   }
 }
 
 /** Turns a link's input into signals and frames. */
 export class LinkReader implements RecordSink {
-  private readonly chunks = new Splitter(this);
-  private readonly signals: Assembler;
-  private readonly lanes: readonly ReceiveLane[];
+  readonly #chunks = new Splitter(this);
+  readonly #signals: Assembler;
+  readonly #lanes: readonly ReceiveLane[];
 
   constructor(handler: LinkReaderHandler) {
-    this.signals = new Assembler(LINK_CHUNK_BYTES_MAX, (tag, body) => handler.onSignal(tag, body));
-    this.lanes = LANES.map((name) => new ReceiveLane(name, handler));
+    this.#signals = new Assembler(LINK_CHUNK_BYTES_MAX, (tag, body) => handler.onSignal(tag, body));
+    this.#lanes = LANES.map((name) => new ReceiveLane(name, handler));
   }
 
   /** Throws if the bytes are malformed, or if the handler does. */
   push(bytes: Buffer): void {
-    this.chunks.push(bytes);
+    this.#chunks.push(bytes);
   }
 
   /** Withholds the lane's credit until the returned function is called. */
   hold(name: Lane): () => void {
-    return this.lanes[LANES.indexOf(name)]!.hold();
+    return this.#lanes[LANES.indexOf(name)]!.hold();
   }
 
   begin(tag: number, length: number): void {
     // Chunks of both kinds have the same limit.
-    this.signals.begin(tag, length);
+    this.#signals.begin(tag, length);
   }
 
   piece(tag: number, bytes: Buffer, last: boolean): void {
-    const lane = this.lanes[tag];
-    if (lane === undefined) this.signals.piece(tag, bytes, last);
+    const lane = this.#lanes[tag];
+    if (lane === undefined) this.#signals.piece(tag, bytes, last);
     else lane.push(bytes);
   }
 }

@@ -11,10 +11,12 @@ export class Leaders {
   won = 0;
   /** `of(group)` may have changed. */
   readonly changed = new Watchers<[group: number]>();
+  readonly #mesh: Mesh;
   readonly #claims = new Map<number, { readonly node: string; readonly term: number }>();
   readonly #own = new Map<number, number>();
 
-  constructor(private readonly mesh: Mesh) {
+  constructor(mesh: Mesh) {
+    this.#mesh = mesh;
     mesh.receive("leaders", (from, bytes) => {
       for (const reader = new ByteReader(bytes); !reader.done;)
         this.#note(from.name, [reader.count(), reader.count()]);
@@ -28,7 +30,7 @@ export class Leaders {
   }
 
   of(group: number): string | undefined {
-    return this.#claims.get(group)?.node ?? (this.#own.has(group) ? this.mesh.self : undefined);
+    return this.#claims.get(group)?.node ?? (this.#own.has(group) ? this.#mesh.self : undefined);
   }
 
   /** This node serves the group in this term; or, with 0, no longer does. */
@@ -37,21 +39,21 @@ export class Leaders {
     if (term > 0) this.won++;
     if (term === 0) this.#own.delete(group);
     else this.#own.set(group, term);
-    for (const name of this.mesh.peers.keys()) this.#send(name, [[group, term]]);
-    this.#note(this.mesh.self, [group, term]);
+    for (const name of this.#mesh.peers.keys()) this.#send(name, [[group, term]]);
+    this.#note(this.#mesh.self, [group, term]);
   }
 
   #send(to: string, claims: Iterable<Claim>): void {
     const writer = new ByteWriter(16);
     for (const [group, term] of claims) writer.count(group).count(term);
-    if (writer.length > 0) this.mesh.send(to, "leaders", [writer.view()]);
+    if (writer.length > 0) this.#mesh.send(to, "leaders", [writer.view()]);
   }
 
   #note(node: string, [group, term]: Claim): void {
     const held = this.#claims.get(group);
     if (term === 0 && held?.node === node) this.#claims.delete(group);
     else if (term > (held?.term ?? 0)) this.#claims.set(group, { node, term });
-    else if (node !== this.mesh.self) return;
+    else if (node !== this.#mesh.self) return;
     this.changed.notify(group);
   }
 }

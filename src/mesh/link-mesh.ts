@@ -19,7 +19,14 @@ import {
   type Topic,
   TOPICS,
 } from "./mesh.js";
-import { addressText, MEMBERS_MAX, type PeerAddress, RESUMABLE_FORMAT, Signal, toJson } from "./wire.js";
+import {
+  addressText,
+  PEER_ADDRESSES_MAX,
+  type PeerAddress,
+  RESUMABLE_FORMAT,
+  Signal,
+  toJson,
+} from "./wire.js";
 
 const BOOT_ID_BYTES = 12;
 /** How long a stopping node waits for its last frames to be taken. */
@@ -54,21 +61,22 @@ export class LinkMesh implements Mesh {
   readonly self: string;
   /** Where it listens. */
   readonly address: Address;
-  private readonly platform: Platform;
-  private readonly logger: Logger;
-  private readonly local: { -readonly [Key in keyof LocalNode]: LocalNode[Key] };
-  private readonly links = new Map<string, PeerLink>();
-  private readonly absences = new Map<string, Absence>();
-  private readonly watchers = new Set<MeshWatcher>();
-  private readonly receivers = new Map<number, (from: Peer, bytes: Buffer) => void>();
-  private readonly methods = new Map<string, (from: Peer, request: Buffer) => Promise<Buffer>>();
-  private readonly liveness: Liveness;
-  private readonly connector: Connector;
-  private readonly book: AddressBook;
-  private state: "listening" | "running" | "closed" = "listening";
-  private closing: Promise<void> | undefined = undefined;
+  readonly #listener: Listener;
+  readonly #platform: Platform;
+  readonly #logger: Logger;
+  readonly #local: { -readonly [Key in keyof LocalNode]: LocalNode[Key] };
+  readonly #links = new Map<string, PeerLink>();
+  readonly #absences = new Map<string, Absence>();
+  readonly #watchers = new Set<MeshWatcher>();
+  readonly #receivers = new Map<number, (from: Peer, bytes: Buffer) => void>();
+  readonly #methods = new Map<string, (from: Peer, request: Buffer) => Promise<Buffer>>();
+  readonly #liveness: Liveness;
+  readonly #connector: Connector;
+  readonly #book: AddressBook;
+  #state: "listening" | "running" | "closed" = "listening";
+  #closing: Promise<void> | undefined;
   /** The most peers that it has had at once. */
-  private peersMax = 0;
+  #peersMax = 0;
 
   static async listen(options: LinkMeshOptions): Promise<LinkMesh> {
     let accept = (connection: Connection): void => connection.destroy();
@@ -76,73 +84,75 @@ export class LinkMesh implements Mesh {
     const listener = await platform.network.listen(settings.listen, (connection) => accept(connection));
     const mesh = new LinkMesh(options, listener);
     accept = (connection) => {
-      if (mesh.state === "running") void mesh.connector.accept(connection);
+      if (mesh.#state === "running") void mesh.#connector.accept(connection);
       else connection.destroy();
     };
     return mesh;
   }
 
-  private constructor(
-    { platform, logger, settings, profile }: LinkMeshOptions,
-    private readonly listener: Listener,
-  ) {
+  private constructor({ platform, logger, settings, profile }: LinkMeshOptions, listener: Listener) {
+    this.#listener = listener;
     const { clock, random, network } = platform;
     const warnings = new ThrottledLog(logger, clock);
     this.self = settings.serverName;
     this.address = listener.address;
-    this.platform = platform;
-    this.logger = logger;
+    this.#platform = platform;
+    this.#logger = logger;
     const bootId = random.bytes(BOOT_ID_BYTES).toString("hex");
-    this.local = { settings, bootId, address: settings.advertise ?? listener.address, profile };
-    this.liveness = new Liveness(clock, this.links);
-    this.connector = new Connector(platform, logger, warnings, this.local, this.links, (...made) =>
-      this.link(...made),
-    );
-    this.book = new AddressBook(settings, listener.address, network, warnings, {
-      clock,
-      random,
+    this.#local = { settings, bootId, address: settings.advertise ?? listener.address, profile };
+    this.#liveness = new Liveness(clock, this.#links);
+    const shared = { clock, random, network, warnings };
+    this.#connector = new Connector({
+      ...shared,
+      logger,
+      self: this.#local,
+      links: this.#links,
+      onLink: (...made) => this.#link(...made),
+    });
+    this.#book = new AddressBook(settings, {
+      ...shared,
+      bound: listener.address,
       self: this.self,
-      isLinked: (name) => this.links.has(name),
-      isShortOfPeers: () => this.links.size < Math.max(this.expectedSize - 1, this.peersMax),
-      dial: (target) => this.connector.dial(target),
+      isLinked: (name) => this.#links.has(name),
+      isShortOfPeers: () => this.#links.size < Math.max(this.expectedSize - 1, this.#peersMax),
+      dial: (target) => this.#connector.dial(target),
     });
   }
 
   get clusterName(): string {
-    return this.local.settings.clusterName;
+    return this.#local.settings.clusterName;
   }
 
   get expectedSize(): number {
-    return this.book.expectedSize;
+    return this.#book.expectedSize;
   }
 
   get survey(): RouteSurvey {
-    return this.book.survey;
+    return this.#book.survey;
   }
 
   get profile(): Profile {
-    return this.local.profile;
+    return this.#local.profile;
   }
 
   reports(): LinkReport[] {
-    return Array.from(this.links.values(), (link) => link.report());
+    return Array.from(this.#links.values(), (link) => link.report());
   }
 
   get peers(): ReadonlyMap<string, Peer> {
-    return this.links;
+    return this.#links;
   }
 
   /** No link is made or accepted before this. */
   start(): void {
-    if (this.state !== "listening") return;
-    this.state = "running";
-    this.book.start();
+    if (this.#state !== "listening") return;
+    this.#state = "running";
+    this.#book.start();
   }
 
   /** Gives what is queued a moment to leave, and ends every link. */
   close(): Promise<void> {
-    this.closing ??= this.shutDown();
-    return this.closing;
+    return (this.#closing ??= this.#shutDown());
   }
 
   /**
@@ -151,47 +161,47 @@ export class LinkMesh implements Mesh {
    */
   reconfigure(next: ClusterSettings): void {
     const { advertise, authorization } = next;
-    const before = this.local.settings;
+    const before = this.#local.settings;
     const settings = { ...next, serverName: before.serverName, listen: before.listen, size: before.size };
-    this.local.settings = settings;
-    this.local.address = advertise ?? this.address;
-    this.book.reconfigure(settings);
+    this.#local.settings = settings;
+    this.#local.address = advertise ?? this.address;
+    this.#book.reconfigure(settings);
     if (authorization === undefined) return;
     const { user, password } = authorization;
     if (user === before.authorization?.user && password === before.authorization.password) return;
-    this.connector.abandonHandshakes("the cluster's user or password has changed");
-    for (const link of this.links.values()) {
+    this.#connector.abandonHandshakes("the cluster's user or password has changed");
+    for (const link of this.#links.values()) {
       if (link.node.role === "dialler")
-        this.platform.clock.defer(() => link.end("the cluster's user or password has changed"));
+        this.#platform.clock.defer(() => link.end("the cluster's user or password has changed"));
     }
   }
 
   rediscover(): void {
-    this.book.rediscover();
+    this.#book.rediscover();
   }
 
   announce(change: Partial<Profile>): void {
-    this.local.profile = { ...this.profile, ...change };
-    this.signalAll(Signal.profile, this.profile);
-    for (const link of this.links.values()) {
+    this.#local.profile = { ...this.profile, ...change };
+    this.#signalAll(Signal.profile, this.profile);
+    for (const link of this.#links.values()) {
       const conflict = clusterConflict(this.profile, link.profile);
-      if (conflict !== undefined) this.platform.clock.defer(() => link.end(conflict));
+      if (conflict !== undefined) this.#platform.clock.defer(() => link.end(conflict));
     }
   }
 
   watch(watcher: MeshWatcher): () => void {
-    this.watchers.add(watcher);
-    return () => void this.watchers.delete(watcher);
+    this.#watchers.add(watcher);
+    return () => void this.#watchers.delete(watcher);
   }
 
   send(to: string, topic: Topic, parts: readonly Buffer[]): void {
     const { lane, tag, followsRoute } = TOPIC_WIRING.get(topic)!;
     if (followsRoute) this.#beforeSend(to);
-    this.links.get(to)?.writer.send(lane, tag, parts, topic === "messages");
+    this.#links.get(to)?.writer.send(lane, tag, parts, topic === "messages");
   }
 
   receive(topic: Topic, handler: (from: Peer, bytes: Buffer) => void): void {
-    this.receivers.set(TOPIC_WIRING.get(topic)!.tag, handler);
+    this.#receivers.set(TOPIC_WIRING.get(topic)!.tag, handler);
   }
 
   call(
@@ -202,92 +212,92 @@ export class LinkMesh implements Mesh {
     timeoutMs: number,
   ): Promise<Buffer | undefined> {
     if (lane === "core") this.#beforeSend(to);
-    return this.links.get(to)?.calls.call(method, request, lane, timeoutMs) ?? Promise.resolve(undefined);
+    return this.#links.get(to)?.calls.call(method, request, lane, timeoutMs) ?? Promise.resolve(undefined);
   }
 
   serve(method: string, handler: (from: Peer, request: Buffer) => Promise<Buffer>): void {
-    this.methods.set(method, handler);
+    this.#methods.set(method, handler);
   }
 
-  private readonly owner: LinkOwner = {
-    onFrame: (link, topicNumber, bytes) => this.receivers.get(topicNumber)?.(link, bytes),
-    onRequest: (link, method, request) => this.answer(link, method, request),
-    onProfile: (link) => this.onProfile(link),
+  readonly #owner: LinkOwner = {
+    onFrame: (link, topicNumber, bytes) => this.#receivers.get(topicNumber)?.(link, bytes),
+    onRequest: (link, method, request) => this.#answer(link, method, request),
+    onProfile: (link) => this.#onProfile(link),
     onMembers: (members) => {
-      for (const member of members) if (!this.links.has(member.name)) this.book.learn(member);
+      for (const member of members) if (!this.#links.has(member.name)) this.#book.learn(member);
     },
-    onConfirmed: ({ name }) => this.endAbsence(name),
-    onDown: (link, reason) => this.unlink(link, reason),
-    onClosed: (link) => this.onClosed(link),
+    onConfirmed: ({ name }) => this.#endAbsence(name),
+    onDown: (link, reason) => this.#unlink(link, reason),
+    onClosed: (link) => this.#onClosed(link),
   };
 
-  private link(handshake: Handshake, node: RemoteNode, serial: number): void {
-    if (this.state !== "running") return handshake.finish();
-    assert(!this.links.has(node.name), "a pair has one link");
-    if ((this.absences.get(node.name)?.bootId ?? node.bootId) !== node.bootId) this.giveUp(node.name);
+  #link(handshake: Handshake, node: RemoteNode, serial: number): void {
+    if (this.#state !== "running") return handshake.finish();
+    assert(!this.#links.has(node.name), "a pair has one link");
+    if ((this.#absences.get(node.name)?.bootId ?? node.bootId) !== node.bootId) this.#giveUp(node.name);
     const resumable = Math.min(this.profile.format, node.profile.format) >= RESUMABLE_FORMAT;
-    const link = new PeerLink(node, serial, resumable, handshake.connection, this.platform, this.owner);
-    this.links.set(node.name, link);
-    this.peersMax = Math.max(this.peersMax, this.links.size);
-    this.liveness.adjust();
-    this.book.learn(node);
-    this.logger.info(`Linked to ${node.name} at ${addressText(handshake.connection.remote)}`);
+    const link = new PeerLink(node, serial, resumable, handshake.connection, this.#platform, this.#owner);
+    this.#links.set(node.name, link);
+    this.#peersMax = Math.max(this.#peersMax, this.#links.size);
+    this.#liveness.adjust();
+    this.#book.learn(node);
+    this.#logger.info(`Linked to ${node.name} at ${addressText(handshake.connection.remote)}`);
     // The profile may have changed since the hello.
     link.writer.signal(Signal.profile, toJson(this.profile));
-    this.signalAll(Signal.members, this.members());
-    this.tell((watcher) => watcher.onPeerUp?.(link));
+    this.#signalAll(Signal.members, this.#members());
+    this.#tell((watcher) => watcher.onPeerUp?.(link));
     handshake.handOver(link);
   }
 
-  private unlink(link: PeerLink, reason: string): void {
-    this.links.delete(link.name);
-    this.liveness.adjust();
-    this.book.onPeerDown(link.name);
-    if (this.state === "running") this.logger.warn(`Lost the link to ${link.name}: ${reason}`);
-    this.absenceOf(link).links.add(link);
-    this.tell((watcher) => watcher.onPeerDown?.(link));
-    if (this.state === "closed") link.end(reason);
+  #unlink(link: PeerLink, reason: string): void {
+    this.#links.delete(link.name);
+    this.#liveness.adjust();
+    this.#book.onPeerDown(link.name);
+    if (this.#state === "running") this.#logger.warn(`Lost the link to ${link.name}: ${reason}`);
+    this.#absenceOf(link).links.add(link);
+    this.#tell((watcher) => watcher.onPeerDown?.(link));
+    if (this.#state === "closed") link.end(reason);
   }
 
-  private absenceOf({ name, node }: PeerLink): Absence {
-    const known = this.absences.get(name);
+  #absenceOf({ name, node }: PeerLink): Absence {
+    const known = this.#absences.get(name);
     if (known !== undefined) return known;
-    const silenceMs = Math.max(this.local.settings.silenceMsMax ?? 0, SILENCE_MS_DEFAULT);
-    const deadline = this.platform.clock.after(silenceMs, () => this.giveUp(name));
+    const silenceMs = Math.max(this.#local.settings.silenceMsMax ?? 0, SILENCE_MS_DEFAULT);
+    const deadline = this.#platform.clock.after(silenceMs, () => this.#giveUp(name));
     const absence = { bootId: node.bootId, links: new Set<PeerLink>(), deadline };
-    this.absences.set(name, absence);
+    this.#absences.set(name, absence);
     return absence;
   }
 
   /** One connection's close says nothing while another is open: the node may have given it up for that one. */
-  private onClosed(link: PeerLink): void {
-    const links = this.absences.get(link.name)?.links;
-    if (links?.delete(link) && links.size === 0) this.giveUp(link.name);
+  #onClosed(link: PeerLink): void {
+    const links = this.#absences.get(link.name)?.links;
+    if (links?.delete(link) && links.size === 0) this.#giveUp(link.name);
   }
 
-  private giveUp(name: string): void {
-    this.endAbsence(name);
-    if (!this.links.has(name)) this.tell((watcher) => watcher.onPeerGone?.(name));
+  #giveUp(name: string): void {
+    this.#endAbsence(name);
+    if (!this.#links.has(name)) this.#tell((watcher) => watcher.onPeerGone?.(name));
   }
 
-  private endAbsence(name: string): void {
-    const absence = this.absences.get(name);
-    this.absences.delete(name);
+  #endAbsence(name: string): void {
+    const absence = this.#absences.get(name);
+    this.#absences.delete(name);
     absence?.deadline.cancel();
     for (const link of absence?.links ?? []) link.end("it is not waited for");
   }
 
-  private onProfile(link: PeerLink): void {
+  #onProfile(link: PeerLink): void {
     const conflict = clusterConflict(this.profile, link.profile);
-    if (conflict === undefined) this.tell((watcher) => watcher.onProfile?.(link));
+    if (conflict === undefined) this.#tell((watcher) => watcher.onProfile?.(link));
     else link.end(conflict);
   }
 
-  private async answer(link: PeerLink, method: string, request: Buffer): Promise<Buffer | undefined> {
+  async #answer(link: PeerLink, method: string, request: Buffer): Promise<Buffer | undefined> {
     try {
-      return await this.methods.get(method)?.(link, request);
+      return await this.#methods.get(method)?.(link, request);
     } catch (error) {
-      this.logger.debug(`A call of ${method} from ${link.name} failed: ${describeError(error)}`);
+      this.#logger.debug(`A call of ${method} from ${link.name} failed: ${describeError(error)}`);
       return undefined;
     } finally {
       this.#beforeSend(link.name);
@@ -295,40 +305,40 @@ export class LinkMesh implements Mesh {
   }
 
   #beforeSend(to: string): void {
-    for (const watcher of this.watchers) watcher.beforeSend?.(to);
+    for (const watcher of this.#watchers) watcher.beforeSend?.(to);
   }
 
-  private members(): PeerAddress[] {
-    return [...this.links.values()]
-      .slice(0, MEMBERS_MAX)
+  #members(): PeerAddress[] {
+    return [...this.#links.values()]
+      .slice(0, PEER_ADDRESSES_MAX)
       .map(({ node: { name, address } }) => ({ name, address }));
   }
 
-  private signalAll(tag: number, value: unknown): void {
+  #signalAll(tag: number, value: unknown): void {
     const body = toJson(value);
-    for (const link of this.links.values()) link.writer.signal(tag, body);
+    for (const link of this.#links.values()) link.writer.signal(tag, body);
   }
 
   /** A watcher that is added meanwhile has seen the change in `peers`, and is not told of it. */
-  private tell(event: (watcher: MeshWatcher) => void): void {
-    for (const watcher of Array.from(this.watchers)) if (this.watchers.has(watcher)) event(watcher);
+  #tell(event: (watcher: MeshWatcher) => void): void {
+    for (const watcher of Array.from(this.#watchers)) if (this.#watchers.has(watcher)) event(watcher);
   }
 
-  private shutDown(): Promise<void> {
-    this.state = "closed";
-    this.listener.close();
-    this.book.stop();
-    this.connector.stop();
-    for (const name of this.absences.keys()) this.giveUp(name);
-    if (this.links.size === 0) return Promise.resolve();
+  #shutDown(): Promise<void> {
+    this.#state = "closed";
+    this.#listener.close();
+    this.#book.stop();
+    this.#connector.stop();
+    for (const name of this.#absences.keys()) this.#giveUp(name);
+    if (this.#links.size === 0) return Promise.resolve();
     // The peer closes on reading the goodbye. Closing here could reset the connection with frames unread.
-    for (const link of this.links.values()) link.writer.finish();
-    const deadline = this.platform.clock.after(FLUSH_MS_MAX, () => {
-      for (const link of this.links.values()) link.end("this node is stopping");
+    for (const link of this.#links.values()) link.writer.finish();
+    const deadline = this.#platform.clock.after(FLUSH_MS_MAX, () => {
+      for (const link of this.#links.values()) link.end("this node is stopping");
     });
     return new Promise((resolve) => {
       const onPeerDown = (): void => {
-        if (this.links.size > 0) return;
+        if (this.#links.size > 0) return;
         deadline.cancel();
         resolve();
       };

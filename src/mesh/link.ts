@@ -53,37 +53,43 @@ export class PeerLink implements Peer, ConnectionHandler, LinkReaderHandler {
   heardAtMs: number;
   /** How long this node has listened without hearing anything, which leaves out its own stalls. */
   silentMs = 0;
-  private readonly reader = new LinkReader(this);
-  private readonly probes: ((alive: boolean) => void)[] = [];
-  private readonly clock: Clock;
-  private readonly madeAtMs: number;
-  private reads = 0;
-  private readBytes = 0;
-  private state: "up" | "suspended" | "closed" = "up";
+  readonly #connection: Connection;
+  readonly #owner: LinkOwner;
+  readonly #reader = new LinkReader(this);
+  readonly #probes: ((alive: boolean) => void)[] = [];
+  readonly #clock: Clock;
+  readonly #madeAtMs: number;
+  #reads = 0;
+  #readBytes = 0;
+  #state: "up" | "suspended" | "closed" = "up";
 
   constructor(
     readonly node: RemoteNode,
     /** Rises with each link that the pair's arbiter accepts in one run. */
     readonly serial: number,
     readonly resumable: boolean,
-    private readonly connection: Connection,
+    connection: Connection,
     platform: Pick<Platform, "clock" | "budget">,
-    private readonly owner: LinkOwner,
+    owner: LinkOwner,
   ) {
-    const clock = (this.clock = platform.clock);
+    this.#connection = connection;
+    this.#owner = owner;
+    const clock = (this.#clock = platform.clock);
     this.name = node.name;
     this.profile = node.profile;
-    this.heardAtMs = this.madeAtMs = clock.monotonicMs();
+    this.heardAtMs = this.#madeAtMs = clock.monotonicMs();
     this.writer = new LinkWriter(connection, platform, resumable, (reason) => this.end(reason));
     this.calls = new Calls(this.writer, clock, (method, request) => owner.onRequest(this, method, request));
   }
 
   report(): LinkReport {
-    const { name, reads, readBytes } = this;
-    const { remote, pendingBytes } = this.connection;
+    const { name } = this;
+    const reads = this.#reads;
+    const readBytes = this.#readBytes;
+    const { remote, pendingBytes } = this.#connection;
     const { writes, writtenBytes } = this.writer;
-    const nowMs = this.clock.monotonicMs();
-    const [ageMs, idleMs] = [nowMs - this.madeAtMs, nowMs - this.heardAtMs];
+    const nowMs = this.#clock.monotonicMs();
+    const [ageMs, idleMs] = [nowMs - this.#madeAtMs, nowMs - this.heardAtMs];
     return { name, remote, ageMs, idleMs, pendingBytes, reads, readBytes, writes, writtenBytes };
   }
 
@@ -108,14 +114,14 @@ export class PeerLink implements Peer, ConnectionHandler, LinkReaderHandler {
   }
 
   holdCore(): () => void {
-    return this.reader.hold("core");
+    return this.#reader.hold("core");
   }
 
   /** Whether the other end answers before the link ends. */
   probe(): Promise<boolean> {
-    if (this.state !== "up") return Promise.resolve(false);
+    if (this.#state !== "up") return Promise.resolve(false);
     this.writer.signal(Signal.ping);
-    return new Promise((resolve) => this.probes.push(resolve));
+    return new Promise((resolve) => this.#probes.push(resolve));
   }
 
   /**
@@ -124,30 +130,30 @@ export class PeerLink implements Peer, ConnectionHandler, LinkReaderHandler {
    * that the other node's process has ended.
    */
   suspend(reason: string): void {
-    if (this.state !== "up") return;
+    if (this.#state !== "up") return;
     if (!this.resumable) return this.end(reason);
-    this.state = "suspended";
-    this.connection.write(header(Signal.suspend, 0));
-    this.takeDown(reason);
+    this.#state = "suspended";
+    this.#connection.write(header(Signal.suspend, 0));
+    this.#takeDown(reason);
   }
 
   end(reason: string): void {
-    const { state } = this;
+    const state = this.#state;
     if (state === "closed") return;
-    this.state = "closed";
-    this.connection.destroy();
-    if (state === "up") this.takeDown(reason);
-    this.owner.onClosed(this);
+    this.#state = "closed";
+    this.#connection.destroy();
+    if (state === "up") this.#takeDown(reason);
+    this.#owner.onClosed(this);
   }
 
   onData(bytes: Buffer): void {
-    if (this.state !== "up") return;
-    this.heardAtMs = this.clock.monotonicMs();
+    if (this.#state !== "up") return;
+    this.heardAtMs = this.#clock.monotonicMs();
     this.silentMs = 0;
-    if (this.reads++ === 0) this.owner.onConfirmed(this);
-    this.readBytes += bytes.length;
+    if (this.#reads++ === 0) this.#owner.onConfirmed(this);
+    this.#readBytes += bytes.length;
     try {
-      this.reader.push(bytes);
+      this.#reader.push(bytes);
     } catch (error) {
       this.end(`it sent something malformed: ${describeError(error)}`);
     }
@@ -158,10 +164,10 @@ export class PeerLink implements Peer, ConnectionHandler, LinkReaderHandler {
   }
 
   onFrame(lane: Lane, tag: number, body: Buffer): void {
-    if (this.state !== "up") return;
+    if (this.#state !== "up") return;
     if (tag === REQUEST_TAG) this.calls.onRequest(lane, body);
     else if (tag === ANSWER_TAG) this.calls.onAnswer(body);
-    else this.owner.onFrame(this, tag, body);
+    else this.#owner.onFrame(this, tag, body);
   }
 
   onConsumed(lane: Lane, bytes: number): void {
@@ -169,20 +175,20 @@ export class PeerLink implements Peer, ConnectionHandler, LinkReaderHandler {
   }
 
   onSignal(tag: number, body: Buffer): void {
-    if (this.state !== "up") return;
+    if (this.#state !== "up") return;
     switch (tag) {
       case Signal.heartbeat:
         return;
       case Signal.ping:
         return this.writer.signal(Signal.pong);
       case Signal.pong:
-        return this.settleProbes(true);
+        return this.#settleProbes(true);
       case Signal.credit:
         return this.writer.takeCredit(body);
       case Signal.profile:
-        return this.adopt(fromJson(profileSchema, body));
+        return this.#adopt(fromJson(profileSchema, body));
       case Signal.members:
-        return this.owner.onMembers(fromJson(membersSchema, body));
+        return this.#owner.onMembers(fromJson(membersSchema, body));
       case Signal.goodbye:
         return this.end("it is stopping");
       case Signal.suspend:
@@ -192,21 +198,21 @@ export class PeerLink implements Peer, ConnectionHandler, LinkReaderHandler {
     }
   }
 
-  private takeDown(reason: string): void {
-    this.owner.onDown(this, reason);
+  #takeDown(reason: string): void {
+    this.#owner.onDown(this, reason);
     this.writer.end();
     this.calls.failAll();
-    this.settleProbes(false);
+    this.#settleProbes(false);
   }
 
-  private adopt(profile: Profile): void {
+  #adopt(profile: Profile): void {
     if (isDeepStrictEqual(profile, this.profile)) return;
     this.profile = profile;
-    this.owner.onProfile(this);
+    this.#owner.onProfile(this);
   }
 
-  private settleProbes(alive: boolean): void {
-    for (const resolve of this.probes.splice(0)) resolve(alive);
+  #settleProbes(alive: boolean): void {
+    for (const resolve of this.#probes.splice(0)) resolve(alive);
   }
 }
 
@@ -218,35 +224,37 @@ const LISTENED_MS_MAX = BEAT_MS + 50;
 
 /** Heartbeats and the judgement of silence, for every link on one timer. */
 export class Liveness {
-  private timer: Timer | undefined = undefined;
-  private beatAtMs = 0;
+  readonly #clock: Clock;
+  readonly #links: ReadonlyMap<string, PeerLink>;
+  #timer: Timer | undefined;
+  #beatAtMs = 0;
 
-  constructor(
-    private readonly clock: Clock,
-    private readonly links: ReadonlyMap<string, PeerLink>,
-  ) {}
+  constructor(clock: Clock, links: ReadonlyMap<string, PeerLink>) {
+    this.#clock = clock;
+    this.#links = links;
+  }
 
   /** Runs the timer while there are links, and only then. */
   adjust(): void {
-    if (this.links.size === 0) {
-      this.timer?.cancel();
-      this.timer = undefined;
-    } else if (this.timer === undefined) {
-      this.beatAtMs = this.clock.monotonicMs();
-      this.timer = this.clock.after(BEAT_MS, () => this.beat());
+    if (this.#links.size === 0) {
+      this.#timer?.cancel();
+      this.#timer = undefined;
+    } else if (this.#timer === undefined) {
+      this.#beatAtMs = this.#clock.monotonicMs();
+      this.#timer = this.#clock.after(BEAT_MS, () => this.#beat());
     }
   }
 
-  private beat(): void {
-    const nowMs = this.clock.monotonicMs();
-    const listenedMs = Math.min(nowMs - this.beatAtMs, LISTENED_MS_MAX);
-    this.timer = undefined;
+  #beat(): void {
+    const nowMs = this.#clock.monotonicMs();
+    const listenedMs = Math.min(nowMs - this.#beatAtMs, LISTENED_MS_MAX);
+    this.#timer = undefined;
     this.adjust();
-    for (const link of this.links.values()) {
+    for (const link of this.#links.values()) {
       link.writer.beat();
       link.silentMs += Math.min(listenedMs, nowMs - link.heardAtMs);
       // Timers run before input is read, and what would clear the link may be waiting.
-      if (link.silentMs >= SILENCE_MS_MAX) this.clock.defer(() => judge(link));
+      if (link.silentMs >= SILENCE_MS_MAX) this.#clock.defer(() => judge(link));
     }
   }
 }

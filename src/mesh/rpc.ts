@@ -8,10 +8,10 @@ import { andThen, type MaybePromise } from "../support/maybe.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
 import { Leaders } from "./leaders.js";
 import type { Lane, Mesh } from "./mesh.js";
+import { NO_BYTES } from "./wire.js";
 
 /** A leader may come to serve a call, or a name may pass to another group, with no change of leader to tell of it. */
 const RETRY_MS = 100;
-const EMPTY = Buffer.alloc(0);
 
 export interface Codec<T> {
   encode(value: T): Buffer;
@@ -38,7 +38,7 @@ export interface RpcMethod<Request, Answer> {
   isDeclined?(answer: Answer): boolean;
 }
 
-export const NOTHING: Codec<undefined> = { encode: () => EMPTY, decode: () => undefined };
+export const NOTHING: Codec<undefined> = { encode: () => NO_BYTES, decode: () => undefined };
 export const TEXT: Codec<string> = { encode: (text) => Buffer.from(text), decode: String };
 export const FLAG: Codec<boolean> = {
   encode: (flag) => Buffer.of(Number(flag)),
@@ -63,7 +63,7 @@ export function asCounts<Name extends string>(...names: Name[]): Codec<Readonly<
 /** Undefined travels as no bytes. */
 export function orNothing<T>(codec: Codec<T>): Codec<T | undefined> {
   return {
-    encode: (value) => (value === undefined ? EMPTY : codec.encode(value)),
+    encode: (value) => (value === undefined ? NO_BYTES : codec.encode(value)),
     decode: (bytes) => (bytes.length === 0 ? undefined : codec.decode(bytes)),
   };
 }

@@ -18,7 +18,7 @@ export const HEADER_BYTES = 5;
 export const LINK_CHUNK_BYTES_MAX = 128 * 1024;
 export const FRAME_BYTES_MAX = 96 * 1024 * 1024;
 /** How many other nodes' addresses are kept and passed on. */
-export const MEMBERS_MAX = 256;
+export const PEER_ADDRESSES_MAX = 256;
 
 /** In order of precedence. A lane's place is the tag of its chunks. */
 export const LANES: readonly Lane[] = ["raft", "core", "bulk"];
@@ -47,7 +47,9 @@ export const ANSWER_TAG = 255;
 export const NO_BYTES: Buffer = Buffer.alloc(0);
 
 export const addressSchema = z.object({ host: z.string().max(255), port: z.int().min(0).max(65_535) });
-export const membersSchema = z.array(z.object({ name: z.string(), address: addressSchema })).max(MEMBERS_MAX);
+export const membersSchema = z
+  .array(z.object({ name: z.string(), address: addressSchema }))
+  .max(PEER_ADDRESSES_MAX);
 export type PeerAddress = z.infer<typeof membersSchema>[number];
 
 export const profileSchema = z.object({
@@ -101,62 +103,67 @@ export interface RecordSink {
 
 /** Finds records, each a header and a body, in bytes that arrive cut anywhere. */
 export class Splitter {
-  private tag = 0;
-  private headerBytes = 0;
-  private remainingBytes = 0;
+  readonly #sink: RecordSink;
+  #tag = 0;
+  #headerBytes = 0;
+  #remainingBytes = 0;
 
-  constructor(private readonly sink: RecordSink) {}
+  constructor(sink: RecordSink) {
+    this.#sink = sink;
+  }
 
   push(bytes: Buffer): void {
     let at = 0;
     while (at < bytes.length) {
-      if (this.headerBytes < HEADER_BYTES) {
-        this.readHeaderByte(bytes[at++]!);
-        if (this.headerBytes < HEADER_BYTES) continue;
-        this.sink.begin(this.tag, this.remainingBytes);
-        if (at === bytes.length && this.remainingBytes > 0) return;
+      if (this.#headerBytes < HEADER_BYTES) {
+        this.#readHeaderByte(bytes[at++]!);
+        if (this.#headerBytes < HEADER_BYTES) continue;
+        this.#sink.begin(this.#tag, this.#remainingBytes);
+        if (at === bytes.length && this.#remainingBytes > 0) return;
       }
-      const piece = bytes.subarray(at, at + this.remainingBytes);
+      const piece = bytes.subarray(at, at + this.#remainingBytes);
       at += piece.length;
-      this.remainingBytes -= piece.length;
-      if (this.remainingBytes === 0) this.headerBytes = 0;
-      this.sink.piece(this.tag, piece, this.remainingBytes === 0);
+      this.#remainingBytes -= piece.length;
+      if (this.#remainingBytes === 0) this.#headerBytes = 0;
+      this.#sink.piece(this.#tag, piece, this.#remainingBytes === 0);
     }
   }
 
-  private readHeaderByte(byte: number): void {
-    if (this.headerBytes === 0) this.tag = byte;
-    else this.remainingBytes += byte * 256 ** (this.headerBytes - 1);
-    this.headerBytes++;
+  #readHeaderByte(byte: number): void {
+    if (this.#headerBytes === 0) this.#tag = byte;
+    else this.#remainingBytes += byte * 256 ** (this.#headerBytes - 1);
+    this.#headerBytes++;
   }
 }
 
 /** Puts a record's pieces together. One that came whole is not copied, and any other is copied once. */
 export class Assembler implements RecordSink {
-  private body = NO_BYTES;
-  private length = 0;
-  private filledBytes = 0;
+  readonly #bytesMax: number;
+  readonly #onRecord: (tag: number, body: Buffer) => void;
+  #body = NO_BYTES;
+  #length = 0;
+  #filledBytes = 0;
 
-  constructor(
-    private readonly bytesMax: number,
-    private readonly onRecord: (tag: number, body: Buffer) => void,
-  ) {}
+  constructor(bytesMax: number, onRecord: (tag: number, body: Buffer) => void) {
+    this.#bytesMax = bytesMax;
+    this.#onRecord = onRecord;
+  }
 
   begin(_tag: number, length: number): void {
-    if (length > this.bytesMax) throw new Error(`${length} bytes are over the limit of ${this.bytesMax}`);
-    this.length = length;
-    this.filledBytes = 0;
+    if (length > this.#bytesMax) throw new Error(`${length} bytes are over the limit of ${this.#bytesMax}`);
+    this.#length = length;
+    this.#filledBytes = 0;
   }
 
   piece(tag: number, bytes: Buffer, last: boolean): void {
-    if (this.filledBytes === 0) {
-      if (last) return this.onRecord(tag, bytes);
-      this.body = Buffer.allocUnsafe(this.length);
+    if (this.#filledBytes === 0) {
+      if (last) return this.#onRecord(tag, bytes);
+      this.#body = Buffer.allocUnsafe(this.#length);
     }
-    this.filledBytes += bytes.copy(this.body, this.filledBytes);
+    this.#filledBytes += bytes.copy(this.#body, this.#filledBytes);
     if (!last) return;
-    const { body } = this;
-    this.body = NO_BYTES;
-    this.onRecord(tag, body);
+    const body = this.#body;
+    this.#body = NO_BYTES;
+    this.#onRecord(tag, body);
   }
 }

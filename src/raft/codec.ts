@@ -1,6 +1,6 @@
 import { ByteReader, ByteWriter } from "../support/bytes.js";
 import { isWellFormed, MEMBERS_MAX } from "./membership.js";
-import type { Append, Entry, Envelope, Membership, Message, Position } from "./types.js";
+import type { Append, Entry, Envelope, Membership, RaftMessage, Position } from "./types.js";
 
 export class MalformedError extends Error {
   readonly code = "RAFT_MALFORMED";
@@ -11,7 +11,7 @@ export class MalformedError extends Error {
 }
 
 // A kind is encoded as its place in its list, so new kinds go at the end.
-const MESSAGE_KINDS: readonly Message["kind"][] = [
+const MESSAGE_KINDS: readonly RaftMessage["kind"][] = [
   "append",
   "accepted",
   "rejected",
@@ -30,14 +30,14 @@ const FIELDS_BYTES_MAX = 9 * 8;
 const ENTRY_FIELDS_BYTES_MAX = 3 * 8;
 
 /** Leaves out `from` and `to`, which the link knows. */
-export function encodeMessage(message: Message): Buffer {
+export function encodeMessage(message: RaftMessage): Buffer {
   const writer = new ByteWriter(bytesMax(message));
   writer.count(MESSAGE_KINDS.indexOf(message.kind)).count(message.term);
   return writeBody(writer, message).view();
 }
 
 /** Entry data are views of `input`. Throws `MalformedError`. */
-export function decodeMessage(input: Buffer, from: string, to: string): Message {
+export function decodeMessage(input: Buffer, from: string, to: string): RaftMessage {
   const reader = new Reader(input);
   const kind = readKind(reader, MESSAGE_KINDS);
   const message = readBody(reader, kind, { from, to, term: reader.count() });
@@ -46,14 +46,14 @@ export function decodeMessage(input: Buffer, from: string, to: string): Message 
 }
 
 /** With room for all of it from the start, entries are copied only once. */
-function bytesMax(message: Message): number {
+function bytesMax(message: RaftMessage): number {
   let bytes = FIELDS_BYTES_MAX;
   if (message.kind === "append")
     for (const { data } of message.entries) bytes += ENTRY_FIELDS_BYTES_MAX + data.length;
   return bytes;
 }
 
-function writeBody(writer: ByteWriter, message: Message): ByteWriter {
+function writeBody(writer: ByteWriter, message: RaftMessage): ByteWriter {
   switch (message.kind) {
     case "append":
       return writeAppend(writer, message);
@@ -74,7 +74,7 @@ function writeBody(writer: ByteWriter, message: Message): ByteWriter {
   }
 }
 
-function readBody(reader: Reader, kind: Message["kind"], envelope: Envelope): Message {
+function readBody(reader: Reader, kind: RaftMessage["kind"], envelope: Envelope): RaftMessage {
   const { from, to, term } = envelope;
   switch (kind) {
     case "append":

@@ -8,20 +8,23 @@ import { isAtLeast, type Position } from "./types.js";
  * It never waits for a voter that is down, or an ordinary power cut could stop the group.
  */
 export class Doubt {
+  readonly #ticksMax: number;
   /** By voter, a position that its log is not past. A voter without a leader states that whenever it campaigns. */
   readonly #ends = new Map<string, Position>();
   /** Since a vote was first withheld. Undefined until then. */
   #ticks: number | undefined;
 
   /** A voter that is up may still be unable to answer or to win, so votes are withheld for `ticksMax` at most. */
-  constructor(private readonly ticksMax: number) {}
+  constructor(ticksMax: number) {
+    this.#ticksMax = ticksMax;
+  }
 
   get isWithholding(): boolean {
     return this.#ticks !== undefined;
   }
 
   get isSpent(): boolean {
-    return (this.#ticks ?? 0) >= this.ticksMax;
+    return (this.#ticks ?? 0) >= this.#ticksMax;
   }
 
   hear(voter: string, end: Position): void {

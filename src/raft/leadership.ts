@@ -23,48 +23,50 @@ export class Leadership {
   /** The leader's own first entry. Until it is committed, the commit index may be short of the truth. */
   readonly firstIndex: number;
   transfer: { readonly follower: Progress; ticks: number; asked: boolean } | undefined;
-  private readonly sequencer: Sequencer = { next: 1 };
-  private readonly reads = new Reads();
+  readonly #replica: ReplicaState;
+  readonly #sequencer: Sequencer = { next: 1 };
+  readonly #reads = new Reads();
   /** Members that the latest change removed are sent the log until it commits, so that they hear of it. */
-  private hasLeavers = false;
+  #hasLeavers = false;
 
-  constructor(private readonly replica: ReplicaState) {
+  constructor(replica: ReplicaState) {
+    this.#replica = replica;
     const { log } = replica;
     this.firstIndex = log.lastIndex + 1;
-    this.addFollowers(log.membership);
+    this.#addFollowers(log.membership);
     // A log opens with its founders, so that a replica that starts from nothing learns who they are.
     if (this.firstIndex === 1) this.append("membership", encodeMembership(log.membership));
     else this.append("empty", NO_DATA);
   }
 
   get awake(): boolean {
-    if (this.transfer !== undefined || this.reads.count > 0) return true;
+    if (this.transfer !== undefined || this.#reads.count > 0) return true;
     for (const follower of this.followers.values()) if (follower.isUp && !follower.isSettled) return true;
     return false;
   }
 
   get takesProposals(): boolean {
-    return this.transfer === undefined && this.replica.isVoter(this.replica.self);
+    return this.transfer === undefined && this.#replica.isVoter(this.#replica.self);
   }
 
   get hasQuorum(): boolean {
-    return isMajority(this.replica.log.membership.voters, (voter) => this.replica.isUp(voter));
+    return isMajority(this.#replica.log.membership.voters, (voter) => this.#replica.isUp(voter));
   }
 
   get isRemoved(): boolean {
-    return !this.replica.isVoter(this.replica.self) && this.isEstablished;
+    return !this.#replica.isVoter(this.#replica.self) && this.#isEstablished;
   }
 
   /**
    * Both an entry of this term and the latest membership are committed. Without the first, a change could
    * compete with an earlier leader's uncommitted one, and their majorities need not overlap.
    */
-  private get isEstablished(): boolean {
-    return this.replica.commitIndex >= Math.max(this.firstIndex, this.replica.log.membershipIndex);
+  get #isEstablished(): boolean {
+    return this.#replica.commitIndex >= Math.max(this.firstIndex, this.#replica.log.membershipIndex);
   }
 
   append(kind: Entry["kind"], data: Buffer): number {
-    const { log, term, host } = this.replica;
+    const { log, term, host } = this.#replica;
     const entry = { index: log.lastIndex + 1, term, kind, data };
     log.push(entry);
     host.appendEntries([entry]);
@@ -72,31 +74,32 @@ export class Leadership {
   }
 
   changeMembership(next: Membership): number | ChangeRefusal {
-    const { replica } = this;
-    const { voters } = replica.log.membership;
-    if (!this.isEstablished || !this.takesProposals) return "busy";
+    const { voters } = this.#replica.log.membership;
+    if (!this.#isEstablished || !this.takesProposals) return "busy";
     const added = next.voters.filter((id) => !voters.includes(id));
     const removed = voters.filter((id) => !next.voters.includes(id));
     if (next.voters.length === 0 || !isWellFormed(next) || added.length + removed.length > 1)
       return "invalid";
     if (added.some((id) => this.followers.get(id)?.keepsUp !== true)) return "not-caught-up";
     // One that has not answered yet may turn out to have amnesia, which only a majority without it can cure.
-    if (!isMajority(next.voters, (id) => id === replica.self || this.followers.get(id)?.isWhole === true))
+    if (
+      !isMajority(next.voters, (id) => id === this.#replica.self || this.followers.get(id)?.isWhole === true)
+    )
       return "no-quorum";
-    this.addFollowers(next);
-    this.hasLeavers = true;
+    this.#addFollowers(next);
+    this.#hasLeavers = true;
     return this.append("membership", encodeMembership(next));
   }
 
   read(id: number): boolean {
-    if (this.reads.count >= this.replica.limits.readsMax) return false;
-    this.reads.add(id);
+    if (this.#reads.count >= this.#replica.limits.readsMax) return false;
+    this.#reads.add(id);
     return true;
   }
 
   startTransfer(to: string): boolean {
     const follower = this.followers.get(to);
-    if (follower === undefined || !this.maySucceed(follower)) return false;
+    if (follower === undefined || !this.#maySucceed(follower)) return false;
     if (this.transfer?.follower !== follower) this.transfer = { follower, ticks: 0, asked: false };
     return true;
   }
@@ -115,53 +118,53 @@ export class Leadership {
 
   tick(): void {
     for (const follower of this.followers.values())
-      follower.tick(follower.answeredSequence < this.reads.sequence);
+      follower.tick(follower.answeredSequence < this.#reads.sequence);
     if (this.transfer === undefined) return;
     this.transfer.ticks++;
     this.transfer.asked = false;
   }
 
   advance(): void {
-    this.advanceCommit();
+    this.#advanceCommit();
     for (const follower of this.followers.values()) {
-      if (follower.amnesia !== 0) this.advanceCure(follower);
+      if (follower.amnesia !== 0) this.#advanceCure(follower);
       follower.pump();
     }
-    if (this.hasLeavers && this.isEstablished) this.dropLeavers();
-    if (this.reads.count > 0) this.advanceReads();
-    this.advanceTransfer();
+    if (this.#hasLeavers && this.#isEstablished) this.#dropLeavers();
+    if (this.#reads.count > 0) this.#advanceReads();
+    this.#advanceTransfer();
   }
 
   /** Spares the group the wait for an election when its leader has been removed. */
   nameSuccessor(): void {
-    const able = [...this.followers.values()].filter((follower) => this.maySucceed(follower));
+    const able = [...this.followers.values()].filter((follower) => this.#maySucceed(follower));
     const [best] = able.toSorted((one, other) => other.matchIndex - one.matchIndex);
-    if (best !== undefined) this.replica.notify(best.id, "takeOver");
+    if (best !== undefined) this.#replica.notify(best.id, "takeOver");
   }
 
   end(): void {
-    this.reads.abandon(this.replica.host);
+    this.#reads.abandon(this.#replica.host);
   }
 
-  private addFollowers(membership: Membership): void {
+  #addFollowers(membership: Membership): void {
     for (const id of membersOf(membership)) {
-      if (id === this.replica.self || this.followers.has(id)) continue;
-      this.followers.set(id, new Progress(this.replica, this.sequencer, id));
+      if (id === this.#replica.self || this.followers.has(id)) continue;
+      this.followers.set(id, new Progress(this.#replica, this.#sequencer, id));
     }
   }
 
-  private dropLeavers(): void {
-    const members = membersOf(this.replica.log.membership);
+  #dropLeavers(): void {
+    const members = membersOf(this.#replica.log.membership);
     for (const follower of this.followers.values()) {
       if (members.includes(follower.id)) continue;
       follower.ping();
       this.followers.delete(follower.id);
     }
-    this.hasLeavers = false;
+    this.#hasLeavers = false;
   }
 
-  private agreed(own: number, field: "matchIndex" | "answeredSequence"): number {
-    const { self, log } = this.replica;
+  #agreed(own: number, field: "matchIndex" | "answeredSequence"): number {
+    const { self, log } = this.#replica;
     if (this.followers.size === 0) return own;
     return majorityValue(log.membership.voters, (voter) => {
       if (voter === self) return own;
@@ -170,9 +173,9 @@ export class Leadership {
     });
   }
 
-  private advanceCommit(): void {
-    const { replica } = this;
-    const index = this.agreed(replica.log.savedIndex, "matchIndex");
+  #advanceCommit(): void {
+    const replica = this.#replica;
+    const index = this.#agreed(replica.log.savedIndex, "matchIndex");
     // An earlier term's entry can be replaced even when a majority holds it (figure 8 of the paper).
     if (index >= this.firstIndex && index > replica.commitIndex) replica.commitIndex = index;
   }
@@ -183,30 +186,32 @@ export class Leadership {
    * heartbeats would not: whoever got one stood without the barrier, and a majority now refuses such a log.
    * Of two voters the leader is in every majority, so there its own copy does the same.
    */
-  private advanceCure(follower: Progress): void {
-    const { self, log, commitIndex } = this.replica;
-    const isPair = log.membership.voters.length === 2 && this.replica.isVoter(self) && this.isEstablished;
+  #advanceCure(follower: Progress): void {
+    const { self, log, commitIndex } = this.#replica;
+    const isPair = log.membership.voters.length === 2 && this.#replica.isVoter(self) && this.#isEstablished;
     if (follower.barrierIsSafe || follower.barrierIndex > (isPair ? log.savedIndex : commitIndex)) return;
     follower.barrierIsSafe = true;
     follower.ping();
   }
 
-  private advanceReads(): void {
-    const { reads, replica } = this;
+  #advanceReads(): void {
+    const reads = this.#reads;
+    const replica = this.#replica;
     if (replica.commitIndex < this.firstIndex) return;
     while (reads.count > 0) {
-      if (reads.startRound(this.sequencer.next)) {
+      if (reads.startRound(this.#sequencer.next)) {
         for (const follower of this.followers.values()) if (replica.isVoter(follower.id)) follower.ping();
       }
-      if (this.agreed(Infinity, "answeredSequence") < reads.sequence) return;
+      if (this.#agreed(Infinity, "answeredSequence") < reads.sequence) return;
       reads.finishRound(replica.host, replica.commitIndex);
     }
   }
 
-  private advanceTransfer(): void {
-    const { transfer, replica } = this;
+  #advanceTransfer(): void {
+    const { transfer } = this;
+    const replica = this.#replica;
     if (transfer === undefined) return;
-    if (transfer.ticks >= replica.limits.transferTicks || !this.maySucceed(transfer.follower)) {
+    if (transfer.ticks >= replica.limits.transferTicks || !this.#maySucceed(transfer.follower)) {
       this.transfer = undefined;
       replica.host.onTransferFailed();
     } else if (!transfer.asked && transfer.follower.matchIndex === replica.log.lastIndex) {
@@ -215,8 +220,8 @@ export class Leadership {
     }
   }
 
-  private maySucceed(follower: Progress): boolean {
-    return follower.isUp && follower.amnesia === 0 && this.replica.isVoter(follower.id);
+  #maySucceed(follower: Progress): boolean {
+    return follower.isUp && follower.amnesia === 0 && this.#replica.isVoter(follower.id);
   }
 }
 
@@ -227,33 +232,33 @@ export class Leadership {
 class Reads {
   /** Answers to appends from this one on prove the round that is out. 0 when none is. */
   sequence = 0;
-  private asked: number[] = [];
-  private waiting: number[] = [];
+  #asked: number[] = [];
+  #waiting: number[] = [];
 
   get count(): number {
-    return this.asked.length + this.waiting.length;
+    return this.#asked.length + this.#waiting.length;
   }
 
   add(id: number): void {
-    this.waiting.push(id);
+    this.#waiting.push(id);
   }
 
   /** False if a round is already out, or no read needs one. */
   startRound(sequence: number): boolean {
-    if (this.sequence !== 0 || this.waiting.length === 0) return false;
+    if (this.sequence !== 0 || this.#waiting.length === 0) return false;
     this.sequence = sequence;
-    this.asked = this.waiting;
-    this.waiting = [];
+    this.#asked = this.#waiting;
+    this.#waiting = [];
     return true;
   }
 
   finishRound(host: Host, index: number): void {
-    for (const id of this.asked) host.onRead(id, index);
-    this.asked = [];
+    for (const id of this.#asked) host.onRead(id, index);
+    this.#asked = [];
     this.sequence = 0;
   }
 
   abandon(host: Host): void {
-    for (const id of [...this.asked, ...this.waiting]) host.onRead(id, undefined);
+    for (const id of [...this.#asked, ...this.#waiting]) host.onRead(id, undefined);
   }
 }

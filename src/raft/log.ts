@@ -11,26 +11,26 @@ interface Change {
 export class RaftLog {
   baseIndex: number;
   savedIndex: number;
-  private baseTerm: number;
-  private baseMembership: Membership;
+  #baseTerm: number;
+  #baseMembership: Membership;
   /** Slots before `head` are compacted. They are emptied at once and removed in bulk. */
-  private slots: (Entry | undefined)[] = [];
-  private head = 0;
+  #slots: (Entry | undefined)[] = [];
+  #head = 0;
   /** For each slot, a running total of data bytes through it. */
-  private totals: number[] = [];
-  private baseTotal = 0;
-  private changes: Change[] = [];
+  #totals: number[] = [];
+  #baseTotal = 0;
+  #changes: Change[] = [];
 
   constructor(base: Base, saved: readonly Entry[]) {
     this.baseIndex = base.index;
-    this.baseTerm = base.term;
-    this.baseMembership = base.membership;
+    this.#baseTerm = base.term;
+    this.#baseMembership = base.membership;
     for (const entry of saved) this.push(entry);
     this.savedIndex = this.lastIndex;
   }
 
   get lastIndex(): number {
-    return this.baseIndex + this.slots.length - this.head;
+    return this.baseIndex + this.#slots.length - this.#head;
   }
 
   get last(): Position {
@@ -39,32 +39,32 @@ export class RaftLog {
 
   /** A membership is in force from the moment it is in the log, committed or not. */
   get membership(): Membership {
-    return this.changes.at(-1)?.membership ?? this.baseMembership;
+    return this.#changes.at(-1)?.membership ?? this.#baseMembership;
   }
 
   /** Where the membership in force was set, or the base if that is compacted. */
   get membershipIndex(): number {
-    return this.changes.at(-1)?.index ?? this.baseIndex;
+    return this.#changes.at(-1)?.index ?? this.baseIndex;
   }
 
   membershipAt(index: number): Membership {
     assert(index >= this.baseIndex, "a membership is asked for at or after the base");
-    return this.changes.findLast((change) => change.index <= index)?.membership ?? this.baseMembership;
+    return this.#changes.findLast((change) => change.index <= index)?.membership ?? this.#baseMembership;
   }
 
   entryAt(index: number): Entry {
-    const entry = this.slots[this.slotOf(index)];
+    const entry = this.#slots[this.#slotOf(index)];
     assert(entry !== undefined, "the entry is in the log");
     return entry;
   }
 
   termAt(index: number): number | undefined {
     if (index < this.baseIndex || index > this.lastIndex) return undefined;
-    return index === this.baseIndex ? this.baseTerm : this.entryAt(index).term;
+    return index === this.baseIndex ? this.#baseTerm : this.entryAt(index).term;
   }
 
   positionAt(index: number): Position {
-    return { index, term: index === this.baseIndex ? this.baseTerm : this.entryAt(index).term };
+    return { index, term: index === this.baseIndex ? this.#baseTerm : this.entryAt(index).term };
   }
 
   holds(position: Position): boolean {
@@ -85,7 +85,7 @@ export class RaftLog {
 
   /** The data bytes held in entries after `afterIndex`, through `throughIndex`. */
   bytesBetween(afterIndex: number, throughIndex: number): number {
-    return this.totalAt(throughIndex) - this.totalAt(afterIndex);
+    return this.#totalAt(throughIndex) - this.#totalAt(afterIndex);
   }
 
   /** At least one entry if there is any, whatever its size. */
@@ -100,47 +100,47 @@ export class RaftLog {
 
   push(entry: Entry): void {
     assert(entry.index === this.lastIndex + 1, "the log has no gaps");
-    assert(entry.term >= (this.slots.at(-1)?.term ?? this.baseTerm), "terms in the log never fall");
+    assert(entry.term >= (this.#slots.at(-1)?.term ?? this.#baseTerm), "terms in the log never fall");
     if (entry.kind === "membership") {
-      this.changes.push({ index: entry.index, membership: decodeMembership(entry.data) });
+      this.#changes.push({ index: entry.index, membership: decodeMembership(entry.data) });
     }
-    this.totals.push(this.totalAt(this.lastIndex) + entry.data.length);
-    this.slots.push(entry);
+    this.#totals.push(this.#totalAt(this.lastIndex) + entry.data.length);
+    this.#slots.push(entry);
   }
 
   truncateFrom(index: number): void {
     assert(index > this.baseIndex && index <= this.lastIndex, "only held entries are truncated");
-    this.slots.length = this.totals.length = this.slotOf(index);
-    this.changes = this.changes.filter((change) => change.index < index);
+    this.#slots.length = this.#totals.length = this.#slotOf(index);
+    this.#changes = this.#changes.filter((change) => change.index < index);
     this.savedIndex = Math.min(this.savedIndex, index - 1);
   }
 
   compact(throughIndex: number): void {
     if (throughIndex <= this.baseIndex) return;
-    const head = this.slotOf(throughIndex) + 1;
-    this.baseTerm = this.entryAt(throughIndex).term;
-    this.baseTotal = this.totalAt(throughIndex);
-    if (this.changes.length > 0) {
-      this.baseMembership = this.membershipAt(throughIndex);
-      this.changes = this.changes.filter((change) => change.index > throughIndex);
+    const head = this.#slotOf(throughIndex) + 1;
+    this.#baseTerm = this.entryAt(throughIndex).term;
+    this.#baseTotal = this.#totalAt(throughIndex);
+    if (this.#changes.length > 0) {
+      this.#baseMembership = this.membershipAt(throughIndex);
+      this.#changes = this.#changes.filter((change) => change.index > throughIndex);
     }
-    this.slots.fill(undefined, this.head, head);
-    this.head = head;
+    this.#slots.fill(undefined, this.#head, head);
+    this.#head = head;
     this.baseIndex = throughIndex;
     this.savedIndex = Math.max(this.savedIndex, throughIndex);
-    if (head * 2 < this.slots.length) return;
-    this.slots = this.slots.slice(head);
-    this.totals = this.totals.slice(head);
-    this.head = 0;
+    if (head * 2 < this.#slots.length) return;
+    this.#slots = this.#slots.slice(head);
+    this.#totals = this.#totals.slice(head);
+    this.#head = 0;
   }
 
-  private slotOf(index: number): number {
-    return this.head + index - this.baseIndex - 1;
+  #slotOf(index: number): number {
+    return this.#head + index - this.baseIndex - 1;
   }
 
-  private totalAt(index: number): number {
-    if (index <= this.baseIndex) return this.baseTotal;
-    const total = this.totals[this.slotOf(index)];
+  #totalAt(index: number): number {
+    if (index <= this.baseIndex) return this.#baseTotal;
+    const total = this.#totals[this.#slotOf(index)];
     assert(total !== undefined, "the entry is in the log");
     return total;
   }

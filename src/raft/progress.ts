@@ -26,26 +26,30 @@ export class Progress {
   barrierIsSafe = false;
   /** The latest append that the follower has answered. */
   answeredSequence = 0;
+  readonly #replica: ReplicaState;
+  readonly #sequencer: Sequencer;
   /** The next append follows this index. */
-  private sentIndex: number;
+  #sentIndex: number;
   /** Entries after this index fill the window. A new leader has none in flight, though nothing has matched. */
-  private windowIndex: number;
-  private sentCommitIndex = 0;
+  #windowIndex: number;
+  #sentCommitIndex = 0;
   /** Answers to earlier appends are about a state of things that has been given up on. */
-  private currentSequence: number;
-  private quietTicks = 0;
+  #currentSequence: number;
+  #quietTicks = 0;
 
   constructor(
-    private readonly replica: ReplicaState,
-    private readonly sequencer: Sequencer,
+    replica: ReplicaState,
+    sequencer: Sequencer,
     readonly id: string,
   ) {
-    this.sentIndex = this.windowIndex = replica.log.lastIndex;
-    this.currentSequence = sequencer.next;
+    this.#replica = replica;
+    this.#sequencer = sequencer;
+    this.#sentIndex = this.#windowIndex = replica.log.lastIndex;
+    this.#currentSequence = sequencer.next;
   }
 
   get isUp(): boolean {
-    return this.replica.isUp(this.id);
+    return this.#replica.isUp(this.id);
   }
 
   /** It has answered since its link was made, and has forgotten nothing. */
@@ -55,48 +59,48 @@ export class Progress {
 
   /** Whole, and less than a window behind. */
   get keepsUp(): boolean {
-    return this.isWhole && this.sentIndex === this.replica.log.lastIndex;
+    return this.isWhole && this.#sentIndex === this.#replica.log.lastIndex;
   }
 
   get isSettled(): boolean {
-    const { log, commitIndex } = this.replica;
+    const { log, commitIndex } = this.#replica;
     const isLevel = this.matchIndex === log.lastIndex && this.commitIndex >= commitIndex;
     return isLevel && this.state === "streaming" && this.amnesia === 0;
   }
 
   isCurrent(reply: Accepted | Rejected): boolean {
-    return reply.sequence >= this.currentSequence;
+    return reply.sequence >= this.#currentSequence;
   }
 
   /** Sends what the window allows, or else the commit index if no later append is likely to carry it. */
   pump(): void {
     if (this.state !== "streaming" || !this.isUp) return;
-    const { log, limits, commitIndex, host } = this.replica;
-    if (this.sentIndex < log.baseIndex) return this.probe();
-    while (this.sentIndex < log.lastIndex) {
-      const entriesFree = limits.windowEntriesMax - (this.sentIndex - this.windowIndex);
-      const bytesFree = limits.windowBytesMax - log.bytesBetween(this.windowIndex, this.sentIndex);
+    const { log, limits, commitIndex, host } = this.#replica;
+    if (this.#sentIndex < log.baseIndex) return this.probe();
+    while (this.#sentIndex < log.lastIndex) {
+      const entriesFree = limits.windowEntriesMax - (this.#sentIndex - this.#windowIndex);
+      const bytesFree = limits.windowBytesMax - log.bytesBetween(this.#windowIndex, this.#sentIndex);
       if (entriesFree <= 0 || bytesFree <= 0 || !host.mayAppend(this.id)) return;
       const countMax = Math.min(entriesFree, limits.appendEntriesMax);
-      this.send(log.entriesAfter(this.sentIndex, countMax, Math.min(bytesFree, limits.appendBytesMax)));
+      this.#send(log.entriesAfter(this.#sentIndex, countMax, Math.min(bytesFree, limits.appendBytesMax)));
     }
-    if (this.matchIndex === this.sentIndex && this.sentCommitIndex < commitIndex) this.ping();
+    if (this.matchIndex === this.#sentIndex && this.#sentCommitIndex < commitIndex) this.ping();
   }
 
   /** An empty append. If earlier ones were lost it is rejected, so a slow disk is never sent entries twice. */
   ping(): void {
-    if (this.isUp) this.send([]);
+    if (this.isUp) this.#send([]);
   }
 
   /** Forgets what is in flight, and asks the follower where it stands. */
   probe(): void {
-    if (this.state !== "checkpoint") this.restart(this.replica.log.lastIndex);
+    if (this.state !== "checkpoint") this.#restart(this.#replica.log.lastIndex);
     this.ping();
   }
 
   tick(awaitsAnswer: boolean): void {
     if (this.isSettled && !awaitsAnswer) return;
-    if (++this.quietTicks >= this.replica.limits.retryTicks) this.ping();
+    if (++this.#quietTicks >= this.#replica.limits.retryTicks) this.ping();
   }
 
   onAmnesia(amnesia: number, barrierIndex: number): void {
@@ -104,7 +108,7 @@ export class Progress {
     this.barrierIndex = barrierIndex;
     this.barrierIsSafe = false;
     this.matchIndex = this.commitIndex = 0;
-    this.currentSequence = this.sequencer.next;
+    this.#currentSequence = this.#sequencer.next;
     this.probe();
   }
 
@@ -112,21 +116,21 @@ export class Progress {
     if (this.state === "checkpoint") return;
     if (this.state === "probing") {
       this.state = "streaming";
-      this.matchIndex = this.commitIndex = this.sentIndex = 0;
+      this.matchIndex = this.commitIndex = this.#sentIndex = 0;
     }
     this.matchIndex = Math.max(this.matchIndex, reply.savedIndex);
-    this.windowIndex = this.matchIndex;
+    this.#windowIndex = this.matchIndex;
     this.commitIndex = Math.max(this.commitIndex, reply.commitIndex);
-    this.sentIndex = Math.max(this.sentIndex, reply.receivedIndex);
+    this.#sentIndex = Math.max(this.#sentIndex, reply.receivedIndex);
   }
 
   onRejected({ hint }: Rejected): void {
     if (this.state === "checkpoint") return;
-    const { log, host } = this.replica;
+    const { log, host } = this.#replica;
     const index = log.lastPossibleMatch(hint);
-    const isRepeat = this.state === "probing" && index === this.sentIndex;
+    const isRepeat = this.state === "probing" && index === this.#sentIndex;
     this.matchIndex = Math.min(this.matchIndex, hint.index);
-    this.restart(index);
+    this.#restart(index);
     if (index >= log.baseIndex) {
       if (!isRepeat) this.ping();
     } else if (this.isUp) {
@@ -137,27 +141,27 @@ export class Progress {
 
   onCheckpointSent(ok: boolean): void {
     if (this.state !== "checkpoint") return;
-    this.restart(this.replica.log.lastIndex);
+    this.#restart(this.#replica.log.lastIndex);
     if (ok) this.ping();
   }
 
-  private restart(index: number): void {
+  #restart(index: number): void {
     this.state = "probing";
-    this.sentIndex = index;
-    this.currentSequence = this.sequencer.next;
-    this.quietTicks = 0;
+    this.#sentIndex = index;
+    this.#currentSequence = this.#sequencer.next;
+    this.#quietTicks = 0;
   }
 
-  private send(entries: readonly Entry[]): void {
-    const { self, term, log, commitIndex, host } = this.replica;
+  #send(entries: readonly Entry[]): void {
+    const { self, term, log, commitIndex, host } = this.#replica;
     // A follower left behind by compaction rejects this, and is then sent a checkpoint.
-    const previous = log.positionAt(Math.max(this.sentIndex, log.baseIndex));
+    const previous = log.positionAt(Math.max(this.#sentIndex, log.baseIndex));
     const cure =
       this.amnesia !== 0 && this.barrierIsSafe ? { amnesia: this.amnesia, index: this.barrierIndex } : null;
-    const sequence = this.sequencer.next++;
-    this.sentIndex += entries.length;
-    this.sentCommitIndex = commitIndex;
-    this.quietTicks = 0;
+    const sequence = this.#sequencer.next++;
+    this.#sentIndex += entries.length;
+    this.#sentCommitIndex = commitIndex;
+    this.#quietTicks = 0;
     host.send({
       kind: "append",
       from: self,

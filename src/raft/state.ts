@@ -40,7 +40,7 @@ export class ReplicaState {
    * entries could come back, and a report of their first write would pass for one of their second.
    */
   replacedIndex = 0;
-  private down: Set<string> | undefined;
+  #down: Set<string> | undefined;
 
   constructor({ self, vote, base, entries, host, repairing, doubtsTail, limits }: RaftOptions) {
     this.self = self;
@@ -83,12 +83,12 @@ export class ReplicaState {
   }
 
   isUp(id: string): boolean {
-    return this.down?.has(id) !== true;
+    return this.#down?.has(id) !== true;
   }
 
   setUp(id: string, up: boolean): void {
-    if (up) this.down?.delete(id);
-    else (this.down ??= new Set()).add(id);
+    if (up) this.#down?.delete(id);
+    else (this.#down ??= new Set()).add(id);
   }
 
   /** Whether a candidate whose log ends at `last` holds everything this replica may have acknowledged. */
@@ -112,7 +112,7 @@ export class ReplicaState {
 class Ballot {
   term: number;
   votedFor: string | null;
-  private state: "changed" | "saving" | "saved" = "saved";
+  #state: "changed" | "saving" | "saved" = "saved";
 
   /**
    * The log may have reached the disk ahead of its term. Nothing was promised in such a term, since every
@@ -125,35 +125,35 @@ class Ballot {
   }
 
   get isSaved(): boolean {
-    return this.state === "saved";
+    return this.#state === "saved";
   }
 
   enter(term: number): void {
     assert(term > this.term, "terms only rise");
     this.term = term;
     this.votedFor = null;
-    this.state = "changed";
+    this.#state = "changed";
   }
 
   /** False if this term's vote has gone to another. */
   pledge(candidate: string): boolean {
     if (this.votedFor !== null) return this.votedFor === candidate;
     this.votedFor = candidate;
-    this.state = "changed";
+    this.#state = "changed";
     return true;
   }
 
   /** Called at the end of a step, so that a new term and a vote in it cost one write. */
   flush(host: Host): void {
-    if (this.state !== "changed") return;
-    this.state = "saving";
+    if (this.#state !== "changed") return;
+    this.#state = "saving";
     host.saveVote({ term: this.term, votedFor: this.votedFor });
   }
 
   /** True if this is the save that was being waited for. */
   confirm(vote: Vote): boolean {
-    if (this.state !== "saving" || vote.term !== this.term || vote.votedFor !== this.votedFor) return false;
-    this.state = "saved";
+    if (this.#state !== "saving" || vote.term !== this.term || vote.votedFor !== this.votedFor) return false;
+    this.#state = "saved";
     return true;
   }
 }

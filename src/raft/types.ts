@@ -91,7 +91,7 @@ interface Notice extends Envelope {
   readonly kind: "leaderless" | "takeOver";
 }
 
-export type Message = VoteRequest | VoteReply | Append | Accepted | Rejected | Notice;
+export type RaftMessage = VoteRequest | VoteReply | Append | Accepted | Rejected | Notice;
 
 /** Takes the effects. It is called synchronously, may read the core's state, and must not change it. */
 export interface Host {
@@ -102,7 +102,7 @@ export interface Host {
    * Answer with `entriesSaved` for the last entry; when several finish together, the last is enough.
    */
   appendEntries(entries: readonly Entry[]): void;
-  send(message: Message): void;
+  send(message: RaftMessage): void;
   /** False holds back entries for this follower, but no other message, until `resume` is called. */
   mayAppend(to: string): boolean;
   /** Answer with `checkpointSent`, whatever happens. Until then, avoid compacting past the checkpoint. */

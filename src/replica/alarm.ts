@@ -5,15 +5,18 @@ import type { Clock, Timer } from "../platform/clock.js";
  * change, and brings the time to the machine as a command when it rings.
  */
 export class Alarm {
+  readonly #clock: Clock;
+  readonly #time: { nowMs(): number };
+  readonly #onRing: () => void;
   #timer: Timer | undefined;
   #atMs = Infinity;
 
   /** Deadlines are in the group's `time`, which setting the wall clock does not move. */
-  constructor(
-    private readonly clock: Clock,
-    private readonly time: { nowMs(): number },
-    private readonly onRing: () => void,
-  ) {}
+  constructor(clock: Clock, time: { nowMs(): number }, onRing: () => void) {
+    this.#clock = clock;
+    this.#time = time;
+    this.#onRing = onRing;
+  }
 
   /** Infinity while it is not set. */
   get atMs(): number {
@@ -25,9 +28,9 @@ export class Alarm {
     if (atMs >= this.#atMs) return;
     this.cancel();
     this.#atMs = atMs;
-    this.#timer = this.clock.after(Math.max(delayMsMin, atMs - this.time.nowMs()), () => {
+    this.#timer = this.#clock.after(Math.max(delayMsMin, atMs - this.#time.nowMs()), () => {
       this.cancel();
-      this.onRing();
+      this.#onRing();
     });
   }
 

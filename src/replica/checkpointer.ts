@@ -32,6 +32,7 @@ export interface Checkpointed {
  * set only by a change: an idle store has none.
  */
 export class Checkpointer {
+  readonly #store: Store;
   readonly #groups = new Set<Checkpointed>();
   readonly #withGarbage = new Set<Checkpointed>();
   readonly #timers = new Map<string, Timer>();
@@ -43,13 +44,14 @@ export class Checkpointer {
   #roundIsDue = false;
   #closed = false;
 
-  constructor(private readonly store: Store) {
+  constructor(store: Store) {
+    this.#store = store;
     store.journal.grown.add(() => this.#onJournalGrowth());
   }
 
   /** Only once every group has been added: a round frees the journal behind the groups that it knows. */
   start(): void {
-    const { space } = this.store.context;
+    const { space } = this.#store.context;
     const makeRoom = (): void => this.#soon("round", 0, () => this.#startRound(1));
     space.filled.add(makeRoom);
     if (space.full) makeRoom();
@@ -57,7 +59,7 @@ export class Checkpointer {
 
   /** Segments are not keeping up with the journal. On a full disk publishers are refused instead. */
   get behind(): boolean {
-    return this.#grownBytes > BEHIND_FACTOR * this.#roundBytes && !this.store.context.space.full;
+    return this.#grownBytes > BEHIND_FACTOR * this.#roundBytes && !this.#store.context.space.full;
   }
 
   /** What freeing the journal now would have to write again. */
@@ -84,7 +86,7 @@ export class Checkpointer {
 
   noteApplied(group: Checkpointed, hasGarbage: boolean): void {
     if (!this.#groups.has(group)) return;
-    const { reclaimDelayMs } = this.store.context.tuning;
+    const { reclaimDelayMs } = this.#store.context.tuning;
     if (!this.#timers.has("age")) this.#checkpointWhenQuiet(QUIET_CHECKS);
     if (!hasGarbage) return;
     this.#withGarbage.add(group);
@@ -110,7 +112,7 @@ export class Checkpointer {
 
   /** The last round of a clean stop, after the journal's last write. It leaves nothing to replay if it can. */
   async finish(): Promise<void> {
-    const { journal } = this.store;
+    const { journal } = this.#store;
     try {
       await this.#checkpoint(this.#groups);
       if ([...this.#groups].some((group) => group.hasUnapplied)) return;
@@ -124,29 +126,29 @@ export class Checkpointer {
 
   /** What a round would free. */
   get #grownBytes(): number {
-    return this.store.journal.writtenBytes - this.#releasedBytes - this.#heldBytes;
+    return this.#store.journal.writtenBytes - this.#releasedBytes - this.#heldBytes;
   }
 
   /** The growth that starts a round. */
   get #roundBytes(): number {
-    return Math.max(this.store.context.tuning.checkpointJournalBytes, this.#heldBytes);
+    return Math.max(this.#store.context.tuning.checkpointJournalBytes, this.#heldBytes);
   }
 
   /** Reusing a file costs nothing, and a new one has to be written full of zeros. */
   get #sparesUnderLoad(): number {
-    const { checkpointJournalBytes, journalFileBytes } = this.store.context.tuning;
+    const { checkpointJournalBytes, journalFileBytes } = this.#store.context.tuning;
     return Math.ceil((2 * checkpointJournalBytes) / journalFileBytes);
   }
 
   #onJournalGrowth(): void {
-    if (this.#grownBytes >= this.#roundBytes || this.store.journal.outOfFiles)
+    if (this.#grownBytes >= this.#roundBytes || this.#store.journal.outOfFiles)
       this.#startRound(this.#sparesUnderLoad);
     this.#shrinkWhenQuiet();
   }
 
   /** Work that is owed is done as soon as there is a lull, so that a node which has gone idle stays idle. */
   #checkpointWhenQuiet(checksLeft: number): void {
-    const { journal, context } = this.store;
+    const { journal, context } = this.#store;
     const { savedCount } = journal;
     this.#soon("age", context.tuning.checkpointDelayMs / QUIET_CHECKS, () => {
       if (checksLeft > 1 && journal.savedCount !== savedCount) this.#checkpointWhenQuiet(checksLeft - 1);
@@ -156,7 +158,7 @@ export class Checkpointer {
 
   /** After a burst, the journal goes back to the file being written and one spare. */
   #shrinkWhenQuiet(): void {
-    const { journal, context } = this.store;
+    const { journal, context } = this.#store;
     const { journalFileBytes, reclaimDelayMs } = context.tuning;
     if (this.#timers.has("quiet") || this.#grownBytes < this.#heldBytes) return;
     if (
@@ -183,7 +185,7 @@ export class Checkpointer {
       this.#roundIsDue = false;
       this.#shrinkWhenQuiet();
       // A journal that is out of files writes nothing, and so would never ask again.
-      if (this.store.journal.outOfFiles) this.#soon("round", RETRY_MS, () => this.#startRound(spares));
+      if (this.#store.journal.outOfFiles) this.#soon("round", RETRY_MS, () => this.#startRound(spares));
     });
   }
 
@@ -193,7 +195,7 @@ export class Checkpointer {
    * It is always left alone if there is no room for them. Gives whether it was freed.
    */
   async #round(spares: number, mustFree = false): Promise<boolean> {
-    const { journal } = this.store;
+    const { journal } = this.#store;
     const { position, writtenBytes } = journal;
     this.#timers.get("age")?.cancel();
     this.#timers.delete("age");
@@ -216,7 +218,7 @@ export class Checkpointer {
 
   /** A quarantined group's memory cannot be trusted, so its log is read back from the journal. */
   async #saveTails(batch: number): Promise<void> {
-    const { context, journal } = this.store;
+    const { context, journal } = this.#store;
     const lacking = [...this.#groups].filter((group) => group.lacksTail(batch));
     if (lacking.length === 0) return;
     const groups = new Set(lacking.map(({ id }) => id));
@@ -226,7 +228,7 @@ export class Checkpointer {
 
   /** Entries written again on a full disk would take the last room from acks and purges, or wait for ever. */
   #hasRoomFor(bytes: number): boolean {
-    const { journal, context } = this.store;
+    const { journal, context } = this.#store;
     return bytes <= journal.unusedBytes + (context.space.full ? 0 : context.space.freeBytes / 2);
   }
 
@@ -245,7 +247,7 @@ export class Checkpointer {
 
   /** Work that finds no room is followed by a round, again and again until one gets through. */
   #attempt(work: () => Promise<void>): void {
-    const { space, halt } = this.store.context;
+    const { space, halt } = this.#store.context;
     const attempt = async (): Promise<void> => {
       try {
         if (!this.#closed) await work();
@@ -269,6 +271,6 @@ export class Checkpointer {
       this.#timers.delete(name);
       callback();
     };
-    this.#timers.set(name, this.store.context.platform.clock.after(delayMs, fire));
+    this.#timers.set(name, this.#store.context.platform.clock.after(delayMs, fire));
   }
 }

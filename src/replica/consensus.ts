@@ -1,6 +1,6 @@
 import type { Timer } from "../platform/clock.js";
 import { isMajority, membersOf } from "../raft/membership.js";
-import { type Base, type Entry, type Host, type Membership, type Message, Raft } from "../raft/raft.js";
+import { type Base, type Entry, type Host, type Membership, type RaftMessage, Raft } from "../raft/raft.js";
 import type { LogWriter } from "../store/journal/journal.js";
 import { unshared } from "../support/bytes.js";
 import type { GroupStore } from "./group-store.js";
@@ -42,6 +42,8 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
   /** The last entry that the journal has synced. */
   savedIndex: number;
 
+  readonly #setup: ConsensusSetup;
+  readonly #client: ConsensusClient;
   readonly #reads = new Map<number, (index: number | undefined) => void>();
   #lastReadId = 0;
   #membership: Membership | undefined;
@@ -54,12 +56,9 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
   #campaign: Timer | undefined;
   #stopped = false;
 
-  constructor(
-    private readonly setup: ConsensusSetup,
-    private readonly client: ConsensusClient,
-    base: Base,
-    entries: readonly Entry[],
-  ) {
+  constructor(setup: ConsensusSetup, client: ConsensusClient, base: Base, entries: readonly Entry[]) {
+    this.#setup = setup;
+    this.#client = client;
     const { self, store } = setup;
     const { repair } = store;
     this.id = store.id;
@@ -88,7 +87,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
 
   /** A commit needs a follower whose disk is full. More messages would leave it no room to store a purge. */
   get lacksSpace(): boolean {
-    const { self, peers } = this.setup;
+    const { self, peers } = this.#setup;
     if (peers.full.size === 0) return false;
     const hasRoom = (node: string): boolean => node === self || (this.isUp(node) && !peers.full.has(node));
     return !isMajority(this.raft.membership.voters, hasRoom);
@@ -96,7 +95,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
 
   /** A replica elsewhere is out of memory. Unlike one with a full disk it cannot be left behind, since it would die. */
   get lacksMemory(): boolean {
-    const { overdrawn } = this.setup.peers;
+    const { overdrawn } = this.#setup.peers;
     return overdrawn.size > 0 && membersOf(this.raft.membership).some((node) => overdrawn.has(node));
   }
 
@@ -105,7 +104,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
   }
 
   start(): void {
-    const isFirst = this.raft.term === 0 && this.raft.membership.voters[0] === this.setup.self;
+    const isFirst = this.raft.term === 0 && this.raft.membership.voters[0] === this.#setup.self;
     this.drive((raft) => {
       this.#reportDownMembers();
       if (isFirst || !this.hasPeers) raft.campaign();
@@ -119,23 +118,23 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
       const { raft } = this;
       call(raft);
       if (raft.membership !== this.#membership) this.#reportDownMembers();
-      this.client.onStep();
+      this.#client.onStep();
       if (this.#stopped) return;
       if (raft.ready) this.#catchUpIndex = 0;
       this.trim(this.#tailIndex);
-      const { logMemory, ticker } = this.setup;
+      const { logMemory, ticker } = this.#setup;
       const count = raft.lastIndex - raft.appliedIndex;
       logMemory.setUnapplied(this.#share, count, raft.unappliedBytes, raft.role === "leader");
       if (this.wantsTicks) ticker.wake(this);
       this.#planCampaign();
     } catch (error) {
-      this.client.quarantine(error);
+      this.#client.quarantine(error);
     }
   }
 
   /** Whether the node's replica of this group can be reached. */
   isUp(node: string): boolean {
-    return this.setup.peers.isUp(node) && !this.setup.quarantines.of(this.id).has(node);
+    return this.#setup.peers.isUp(node) && !this.#setup.quarantines.of(this.id).has(node);
   }
 
   /** The node's replica has come or gone. */
@@ -153,14 +152,14 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
     this.drive((raft) => raft.forget(this.#drawAmnesia()));
   }
 
-  step(message: Message): void {
+  step(message: RaftMessage): void {
     if (message.kind === "append") {
       const { commitIndex, appliedIndex } = this.raft;
       // A replica that has applied all it can takes entries regardless, since it may need them in order to commit.
-      if (message.entries.length > 0 && appliedIndex < commitIndex && this.setup.logMemory.isBacklogged)
+      if (message.entries.length > 0 && appliedIndex < commitIndex && this.#setup.logMemory.isBacklogged)
         return;
       // A damaged replica keeps its entries for long, and each would pin the socket's buffer that it came in.
-      if (!this.client.sound)
+      if (!this.#client.sound)
         message = {
           ...message,
           entries: message.entries.map((entry) => ({ ...entry, data: unshared(entry.data) })),
@@ -187,7 +186,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
 
   /** Starts handing leadership to the next voter in turn that may have it. False if none may. */
   handOver(isWanted: (node: string) => boolean): boolean {
-    const { self, peers } = this.setup;
+    const { self, peers } = this.#setup;
     const able = this.raft
       .progress()
       .filter(({ id, state }) => state === "streaming" && this.isUp(id) && peers.mayLead(id) && isWanted(id));
@@ -196,7 +195,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
     if (inTurn.length === 0) return false;
     let started = false;
     // What has been gathered goes in first, and so is answered rather than given up.
-    this.client.collect();
+    this.#client.collect();
     this.drive((raft) => (started = inTurn.some((name) => raft.transfer(name))));
     return started;
   }
@@ -213,7 +212,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
 
   /** The entry has been applied. */
   keep(entry: Entry): void {
-    if (this.hasPeers && !this.#stopped) this.setup.logMemory.keep(this.#share, entry);
+    if (this.hasPeers && !this.#stopped) this.#setup.logMemory.keep(this.#share, entry);
     else this.#tailIndex = entry.index;
   }
 
@@ -247,11 +246,11 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
 
   drop(index: number): void {
     if (index > this.raft.baseIndex) this.raft.compact(index);
-    this.setup.logMemory.release(this.#share, index);
+    this.#setup.logMemory.release(this.#share, index);
   }
 
   collect(): void {
-    if (!this.#stopped) this.client.collect();
+    if (!this.#stopped) this.#client.collect();
   }
 
   onSaved(index: number, term: number): void {
@@ -261,13 +260,13 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
 
   stop(): void {
     this.#stopped = true;
-    this.setup.logMemory.close(this.#share);
+    this.#setup.logMemory.close(this.#share);
     this.#campaign?.cancel();
     for (const id of this.#reads.keys()) this.#endRead(id, undefined);
   }
 
   get #isReluctant(): boolean {
-    return !this.client.sound || this.setup.peers.leaving;
+    return !this.#client.sound || this.#setup.peers.leaving;
   }
 
   get #wantsSuccessor(): boolean {
@@ -275,11 +274,11 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
   }
 
   #drawAmnesia(): number {
-    return 1 + this.setup.store.store.context.platform.random.bytes(6).readUIntLE(0, 6);
+    return 1 + this.#setup.store.store.context.platform.random.bytes(6).readUIntLE(0, 6);
   }
 
   #host(): Host {
-    const { store, peers } = this.setup;
+    const { store, peers } = this.#setup;
     const { halt } = store.store.context;
     return {
       saveVote: (vote) => {
@@ -308,7 +307,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
 
   /** The core takes every node to be up until it is told otherwise. */
   #reportDownMembers(): void {
-    const { self } = this.setup;
+    const { self } = this.#setup;
     this.#membership = this.raft.membership;
     for (const node of membersOf(this.#membership))
       if (node !== self && !this.isUp(node)) this.raft.peerDown(node);
@@ -322,7 +321,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
   }
 
   #campaignAfter(delayMs: number): Timer {
-    const { clock, random } = this.setup.store.store.context.platform;
+    const { clock, random } = this.#setup.store.store.context.platform;
     return clock.after(delayMs, () => {
       this.#campaign = this.#campaignAfter(STAGGER_MS * (1 + 2 * random.fraction()));
       this.drive((raft) => raft.campaign());
@@ -331,7 +330,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
 
   /** Each group has its own order of voters, which spreads the leaderships that a node leaves behind. */
   #firstDelayMs(): number {
-    const { self, peers, store } = this.setup;
+    const { self, peers, store } = this.#setup;
     const jitterMs = (STAGGER_MS / 3) * store.store.context.platform.random.fraction();
     if (this.#isReluctant) return RELUCTANCE_MS + jitterMs;
     const candidates = this.raft.membership.voters

@@ -7,10 +7,13 @@ const UNSYNCED_BYTES_MAX = 8 * 1024 * 1024;
 
 /** Batches as the journal does, and calls everything saved at once. */
 export class VolatileLog implements Log {
+  readonly #clock: Clock;
   #scheduled = false;
   #last: LogEntry | undefined;
 
-  constructor(private readonly clock: Clock) {}
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
 
   protected get mayPass(): boolean {
     return true;
@@ -19,7 +22,7 @@ export class VolatileLog implements Log {
   wake(writer: LogWriter): void {
     if (this.#scheduled) return;
     this.#scheduled = true;
-    this.clock.defer(() => {
+    this.#clock.defer(() => {
       writer.collect();
       const last = this.#last;
       this.#scheduled = false;
@@ -39,26 +42,26 @@ export class VolatileLog implements Log {
  * before they are. Only a group's sole replica may do that, since Raft's promises to others must be kept.
  */
 export class EagerLog extends VolatileLog {
+  readonly #journal: Journal;
+  readonly #isAlone: () => boolean;
   /** A change of members must not be undone by a crash, so nothing passes one until it is synced. */
   #unsyncedChanges = 0;
 
-  constructor(
-    private readonly journal: Journal,
-    clock: Clock,
-    private readonly isAlone: () => boolean,
-  ) {
+  constructor(journal: Journal, clock: Clock, isAlone: () => boolean) {
     super(clock);
+    this.#journal = journal;
+    this.#isAlone = isAlone;
   }
 
   protected override get mayPass(): boolean {
-    return this.#unsyncedChanges === 0 && this.journal.queuedBytes < UNSYNCED_BYTES_MAX && this.isAlone();
+    return this.#unsyncedChanges === 0 && this.#journal.queuedBytes < UNSYNCED_BYTES_MAX && this.#isAlone();
   }
 
   override append(writer: LogWriter, entries: readonly LogEntry[]): void {
-    this.journal.append(writer, entries);
+    this.#journal.append(writer, entries);
     if (entries.some(({ kind }) => kind !== "command")) {
       this.#unsyncedChanges++;
-      void this.journal.flushed().then(() => this.#unsyncedChanges--);
+      void this.#journal.flushed().then(() => this.#unsyncedChanges--);
     }
     super.append(writer, entries);
   }

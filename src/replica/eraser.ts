@@ -38,6 +38,8 @@ export interface Erasable {
 }
 
 export class Eraser {
+  readonly #host: SlotHost;
+  readonly #replicaOf: (id: number) => Erasable | undefined;
   readonly #due = new Set<number>();
   readonly #dueSweep = new Set<number>();
   /** When each replica may next be swept, by the monotonic clock. */
@@ -49,41 +51,40 @@ export class Eraser {
   #owesWipe = false;
   #restUntilMs = 0;
 
-  constructor(
-    private readonly host: SlotHost,
-    private readonly replicaOf: (id: number) => Erasable | undefined,
-  ) {
+  constructor(host: SlotHost, replicaOf: (id: number) => Erasable | undefined) {
+    this.#host = host;
+    this.#replicaOf = replicaOf;
     this.#wiper = new JournalWiper(host.store.context, host.store.journal);
   }
 
   /** The replica has started, or has applied an erasure or a purge. */
   note(id: number): void {
-    if (this.replicaOf(id)?.owesSweep === true) {
+    if (this.#replicaOf(id)?.owesSweep === true) {
       this.#dueSweep.add(id);
       this.sweepJournal();
     }
     if (!this.#isOwed(id)) return;
     this.#due.add(id);
-    if (!this.#running) this.host.spawn(this.#run());
+    if (!this.#running) this.#host.spawn(this.#run());
   }
 
   /** Before long, the journal's files will hold nothing that has been applied by now. */
   sweepJournal(): void {
     this.#owesWipe = true;
-    if (!this.#sweeping) this.host.spawn(this.#runSweeps());
+    if (!this.#sweeping) this.#host.spawn(this.#runSweeps());
   }
 
   /** Whether, in that time, this node's files are rid of the stream's first `count` erased messages. */
   async whenErased(id: number, count: number, timeoutMs: number): Promise<boolean> {
-    const deadlineMs = this.host.clock.monotonicMs() + timeoutMs;
-    while ((this.replicaOf(id)?.group.store.erasedCount ?? count) < count) {
-      if (this.host.clock.monotonicMs() >= deadlineMs || !(await this.host.sleep(POLL_MS))) return false;
+    const deadlineMs = this.#host.clock.monotonicMs() + timeoutMs;
+    while ((this.#replicaOf(id)?.group.store.erasedCount ?? count) < count) {
+      if (this.#host.clock.monotonicMs() >= deadlineMs || !(await this.#host.sleep(POLL_MS))) return false;
     }
     return true;
   }
 
   #isOwed(id: number): boolean {
-    const replica = this.replicaOf(id);
+    const replica = this.#replicaOf(id);
     if (replica === undefined || replica.group.quarantineCause !== undefined) return false;
     return replica.erasureCount > replica.group.store.erasedCount;
   }
@@ -91,12 +92,12 @@ export class Eraser {
   async #run(): Promise<void> {
     this.#running = true;
     // Begun apart from whatever called, which may be a group in the middle of a step.
-    for (let pauseMs = 0; this.#due.size > 0 && (await this.host.sleep(pauseMs));) {
+    for (let pauseMs = 0; this.#due.size > 0 && (await this.#host.sleep(pauseMs));) {
       pauseMs = (await this.#attempt(() => this.#pass())) ? 0 : RETRY_MS;
       for (const id of this.#due) {
         if (this.#isOwed(id)) continue;
         this.#due.delete(id);
-        if (this.replicaOf(id) === undefined) this.sweepJournal();
+        if (this.#replicaOf(id) === undefined) this.sweepJournal();
       }
     }
     this.#running = false;
@@ -106,7 +107,7 @@ export class Eraser {
   async #pass(): Promise<boolean> {
     const rewritten = new Map<Erasable, number>();
     await forEachLimited(this.#due, CONCURRENT_REWRITES, async (id) => {
-      const replica = this.replicaOf(id);
+      const replica = this.#replicaOf(id);
       if (replica === undefined || replica.group.stopped) return;
       const count = await replica.expunge();
       if (count > replica.group.store.erasedCount) rewritten.set(replica, count);
@@ -120,11 +121,10 @@ export class Eraser {
   }
 
   async #runSweeps(): Promise<void> {
-    const { host } = this;
-    const { clock, checkpointer } = host;
+    const { clock, checkpointer } = this.#host;
     this.#sweeping = true;
     while (this.#owesWipe || this.#dueSweep.size > 0) {
-      if (!(await host.sleep(Math.max(SWEEP_DELAY_MS, this.#restUntilMs - clock.monotonicMs())))) break;
+      if (!(await this.#host.sleep(Math.max(SWEEP_DELAY_MS, this.#restUntilMs - clock.monotonicMs())))) break;
       const beganMs = clock.monotonicMs();
       await forEachLimited(this.#dueSweep, CONCURRENT_REWRITES, (id) => this.#sweep(id));
       const carriedBytes = this.#owesWipe ? checkpointer.unappliedBytes : 0;
@@ -141,25 +141,25 @@ export class Eraser {
   }
 
   async #sweep(id: number): Promise<void> {
-    const { clock } = this.host;
-    const replica = this.replicaOf(id);
+    const { clock } = this.#host;
+    const replica = this.#replicaOf(id);
     // One that takes its place is noted as it starts.
     if (replica === undefined || replica.group.stopped) return void this.#dueSweep.delete(id);
     if (clock.monotonicMs() < (this.#nextSweepMs.get(replica) ?? 0) || !replica.group.sound) return;
     const bytes = await replica.sweep().catch((error: unknown) => replica.group.quarantine(error));
     this.#nextSweepMs.set(replica, clock.monotonicMs() + (bytes ?? 0) / SWEPT_BYTES_PER_MS);
-    if (this.replicaOf(id)?.owesSweep !== true) this.#dueSweep.delete(id);
+    if (this.#replicaOf(id)?.owesSweep !== true) this.#dueSweep.delete(id);
   }
 
   /** Or a power cut could bring the old files back, until the next start. */
   async #syncRemovals(): Promise<boolean> {
-    const { platform, layout } = this.host.store.context;
+    const { platform, layout } = this.#host.store.context;
     await platform.disk.syncFolder(layout.streams);
     return true;
   }
 
   #wipe(): Promise<boolean> {
-    return this.#wipes.run(() => this.#wiper.wipe(() => this.host.checkpointer.releaseJournal()));
+    return this.#wipes.run(() => this.#wiper.wipe(() => this.#host.checkpointer.releaseJournal()));
   }
 
   /** False if the work says so, or has to be tried again. */
@@ -168,7 +168,7 @@ export class Eraser {
       return await work();
     } catch (error) {
       if (!isTransient(error)) throw error;
-      await this.host.store.context.space.noteFailure(error);
+      await this.#host.store.context.space.noteFailure(error);
       return false;
     }
   }

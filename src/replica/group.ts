@@ -40,6 +40,8 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   /** Its files that it has stopped waiting for. While there are any, it leaves the group to the other replicas. */
   readonly unreadablePaths = new Set<string>();
 
+  readonly #setup: GroupSetup;
+  readonly #machine: Machine<Waiter>;
   #consensus: Consensus | undefined;
   #loaded = true;
   /** Where the machine stands, and the entries after that, until Raft takes over. */
@@ -67,16 +69,15 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   /** The proposal whose effects are being performed. */
   #performing: Proposal<Waiter> | undefined;
 
-  constructor(
-    private readonly setup: GroupSetup,
-    private readonly machine: Machine<Waiter>,
-  ) {
+  constructor(setup: GroupSetup, machine: Machine<Waiter>) {
+    this.#setup = setup;
+    this.#machine = machine;
     this.id = setup.store.id;
     this.clock = new GroupClock(setup.store.store.context.platform.clock, (call) => this.#guard(call));
   }
 
   get store(): GroupStore {
-    return this.setup.store;
+    return this.#setup.store;
   }
 
   /** Undefined before `start`. */
@@ -90,7 +91,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   }
 
   get sound(): boolean {
-    return this.machine.sound && this.unreadablePaths.size === 0;
+    return this.#machine.sound && this.unreadablePaths.size === 0;
   }
 
   /** False if a file could not be read as it started, which leaves its machine with half a state. */
@@ -99,7 +100,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   }
 
   get hasGarbage(): boolean {
-    return this.#loaded && this.#quarantineCause === undefined && this.machine.hasGarbage;
+    return this.#loaded && this.#quarantineCause === undefined && this.#machine.hasGarbage;
   }
 
   get stopped(): boolean {
@@ -152,12 +153,12 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   }
 
   async #recover(log: RecoveredLog, alone: boolean): Promise<void> {
-    const { store, self } = this.setup;
+    const { store, self } = this.#setup;
     this.#base = store.base ?? { index: 0, term: 0, membership: store.founders };
     this.#checkpointIndex = this.#base.index;
-    const keys = [...store.checkpointKeys()].filter((key) => this.machine.loadsItself?.(key) !== true);
+    const keys = [...store.checkpointKeys()].filter((key) => this.#machine.loadsItself?.(key) !== true);
     try {
-      for await (const records of store.readInParts(keys, Infinity)) await this.machine.load(records, alone);
+      for await (const records of store.readInParts(keys, Infinity)) await this.#machine.load(records, alone);
     } catch (error) {
       if (alone || !(error instanceof FileAccessError)) throw error;
       this.#loaded = false;
@@ -166,7 +167,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     }
     const { index, term } = log.entries.at(-1) ?? this.#base;
     if (alone) {
-      await this.machine.replay(log);
+      await this.#machine.replay(log);
       if (store.repair !== undefined) await store.saveRepair(undefined);
       // A salvage changes the state as an entry would, and a checkpoint must not take it for the same state.
       this.#base = {
@@ -186,10 +187,10 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
 
   start(): void {
     if (this.#stopped) return;
-    this.#consensus = new Consensus(this.setup, this, this.#base, this.#entries);
+    this.#consensus = new Consensus(this.#setup, this, this.#base, this.#entries);
     this.#entries = [];
-    if (!this.#consensus.hasPeers) this.machine.onStartingAlone?.();
-    if (this.store.files !== undefined) this.setup.checkpointer.add(this);
+    if (!this.#consensus.hasPeers) this.#machine.onStartingAlone?.();
+    if (this.store.files !== undefined) this.#setup.checkpointer.add(this);
     this.#consensus.start();
   }
 
@@ -198,7 +199,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
    * saved, so the next start takes up its last checkpoint and its log again. A fault of the store stops the node instead.
    */
   quarantine(error: unknown): void {
-    const { title, quarantines, checkpointer } = this.setup;
+    const { title, quarantines, checkpointer } = this.#setup;
     const { halt, logger } = this.store.store.context;
     if (!this.#isOwnFault(error)) {
       this.#fatal ??= { error };
@@ -267,12 +268,12 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
 
   /** Has the checkpoints from here on give back more room than they otherwise would. */
   squeeze(): void {
-    if (this.#loaded && this.sound && !this.#stopped) this.machine.squeeze?.();
+    if (this.#loaded && this.sound && !this.#stopped) this.#machine.squeeze?.();
   }
 
   /** The node is about to stop. */
   noteStopping(): void {
-    this.machine.onStopping?.();
+    this.#machine.onStopping?.();
   }
 
   /** Resolves once every command given so far has been applied or given up; undefined if that is so already. */
@@ -303,7 +304,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   }
 
   onStep(): void {
-    if (this.#hasWork || this.machine.onProgress !== undefined) this.#enqueue();
+    if (this.#hasWork || this.#machine.onProgress !== undefined) this.#enqueue();
   }
 
   run(): void {
@@ -326,7 +327,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
       if (base === undefined) return;
       await this.store.saveCheckpoint(base);
       this.#checkpointIndex = base.index;
-      if (this.machine.hasGarbage) this.setup.checkpointer.noteApplied(this, true);
+      if (this.#machine.hasGarbage) this.#setup.checkpointer.noteApplied(this, true);
     }));
   }
 
@@ -365,13 +366,13 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
 
   async close(): Promise<void> {
     this.stop();
-    this.setup.checkpointer.remove(this);
+    this.#setup.checkpointer.remove(this);
     await this.#checkpoints.run(() => this.store.close());
-    this.setup.quarantines.setOwn(this.id, undefined);
+    this.#setup.quarantines.setOwn(this.id, undefined);
   }
 
   #isOwnFault(error: unknown): boolean {
-    return this.setup.title !== undefined && !isStoreFault(error);
+    return this.#setup.title !== undefined && !isStoreFault(error);
   }
 
   #guard(call: () => void): void {
@@ -385,10 +386,10 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   /** Gives where the frozen state stands; undefined if the group is quarantined before there is one. */
   async #freeze(): Promise<Base | undefined> {
     try {
-      await this.machine.compact();
+      await this.#machine.compact();
       if (this.#fatal !== undefined) throw this.#fatal.error;
       if (this.#quarantineCause !== undefined) return undefined;
-      this.machine.freeze(this.store.unsaved);
+      this.#machine.freeze(this.store.unsaved);
       return this.appliedBase();
     } catch (error) {
       if (!this.#isOwnFault(error)) throw error;
@@ -404,9 +405,9 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     if (open === undefined || raft?.takesProposals !== true || raft.term !== this.#leadingTerm) return;
     const { platform, tuning } = this.store.store.context;
     const data = finishCommandBatch(open.writer, {
-      timeMicroseconds: Math.round((this.machine.closeBatch?.() ?? platform.clock.nowMs()) * 1000),
+      timeMicroseconds: Math.round((this.#machine.closeBatch?.() ?? platform.clock.nowMs()) * 1000),
       markIndex: raft.appliedIndex,
-      mark: this.machine.mark,
+      mark: this.#machine.mark,
       count: open.count,
     });
     this.#proposals.log(open, raft.propose(data)!, raft.term, 2 * tuning.entryBytes);
@@ -430,7 +431,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   #enqueue(): void {
     if (this.#isQueued) return;
     this.#isQueued = true;
-    this.setup.runQueue.push(this);
+    this.#setup.runQueue.push(this);
   }
 
   readonly #advance = (raft: Raft): void => {
@@ -440,15 +441,15 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     for (let entry; (entry = this.#nextEntry) !== undefined;) this.#apply(raft, entry);
     if (raft.appliedIndex > appliedBefore) {
       this.#endWaits(raft.appliedIndex, true);
-      this.setup.checkpointer.noteApplied(this, this.machine.hasGarbage);
+      this.#setup.checkpointer.noteApplied(this, this.#machine.hasGarbage);
     }
     this.#followLeadership();
-    this.machine.onProgress?.();
+    this.#machine.onProgress?.();
   };
 
   #apply(raft: Raft, entry: Entry): void {
     const batch = entry.kind === "command" ? decodeCommandBatch(entry.data) : undefined;
-    const preparing = batch && this.machine.prepare(batch);
+    const preparing = batch && this.#machine.prepare(batch);
     if (preparing !== undefined) {
       this.#isPreparing = true;
       const resume = (): void => {
@@ -457,12 +458,12 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
       };
       return void preparing.then(resume, (error: unknown) => this.quarantine(error));
     }
-    const effects = batch && this.machine.apply(batch);
+    const effects = batch && this.#machine.apply(batch);
     raft.applied(entry.index);
     const proposal = this.#proposals.take(entry.index);
     assert(proposal === undefined || proposal.term === entry.term, "a deposed leader has no proposals");
     this.#performing = proposal;
-    if (batch !== undefined) this.machine.perform(effects, proposal?.waiters ?? NO_WAITERS);
+    if (batch !== undefined) this.#machine.perform(effects, proposal?.waiters ?? NO_WAITERS);
     this.#performing = undefined;
     if (proposal !== undefined) {
       const { meters, platform } = this.store.store.context;
@@ -487,13 +488,13 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
       // Effects that threw may have left any of their waiters unanswered.
       const interrupted = this.#quarantineCause === undefined ? [] : (this.#performing ?? []);
       for (const { waiters, barriers } of [interrupted, this.#proposals.takeAll()].flat()) {
-        this.#guard(() => this.machine.abandon(waiters));
+        this.#guard(() => this.#machine.abandon(waiters));
         for (const resolve of barriers) resolve();
       }
       this.#endWaits(Infinity, false);
-      this.#guard(() => this.machine.onLeading(false));
+      this.#guard(() => this.#machine.onLeading(false));
     }
     this.#leadingTerm = term;
-    if (this.leading) this.machine.onLeading(true);
+    if (this.leading) this.#machine.onLeading(true);
   }
 }

@@ -1,4 +1,4 @@
-import type { Message } from "../raft/raft.js";
+import type { RaftMessage } from "../raft/raft.js";
 
 export interface EntrySender {
   resume(): void;
@@ -17,7 +17,7 @@ export interface Peers {
   mayLead(node: string): boolean;
   /** Whether the node may be sent more entries now. If not, the sender is resumed when it may. */
   mayAppend(node: string, sender: EntrySender): boolean;
-  send(group: number, message: Message): void;
+  send(group: number, message: RaftMessage): void;
   /** Has the node fetch this replica's checkpoint. True if it has installed it, or had no need to. */
   offerCheckpoint(group: number, to: string): Promise<boolean>;
 }

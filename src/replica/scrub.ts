@@ -12,23 +12,25 @@ const BYTES_PER_MS = 16 * 1024;
  * still have it, and not found only when the last good copy is needed.
  */
 export class Scrub {
+  readonly #host: SlotHost;
+  /** Whether another node has a replica of the group to repair this one from. */
+  readonly #isReplicated: (id: number) => boolean;
   readonly #checking = new Set<number>();
 
-  constructor(
-    private readonly host: SlotHost,
-    /** Whether another node has a replica of the group to repair this one from. */
-    private readonly isReplicated: (id: number) => boolean,
-  ) {}
+  constructor(host: SlotHost, isReplicated: (id: number) => boolean) {
+    this.#host = host;
+    this.#isReplicated = isReplicated;
+  }
 
   async run(): Promise<void> {
-    for (let pauseMs = FIRST_PASS_AFTER_MS; await this.host.sleep(pauseMs); pauseMs = BETWEEN_PASSES_MS) {
-      for (const id of this.host.slots.keys()) await this.check(id);
+    for (let pauseMs = FIRST_PASS_AFTER_MS; await this.#host.sleep(pauseMs); pauseMs = BETWEEN_PASSES_MS) {
+      for (const id of this.#host.slots.keys()) await this.check(id);
     }
   }
 
   async check(id: number): Promise<void> {
-    const slot = this.host.slots.get(id);
-    if (slot === undefined || !this.isReplicated(id) || this.#checking.has(id)) return;
+    const slot = this.#host.slots.get(id);
+    if (slot === undefined || !this.#isReplicated(id) || this.#checking.has(id)) return;
     this.#checking.add(id);
     try {
       // A replica that is replaced half way through keeps files that have not been read.
@@ -42,7 +44,7 @@ export class Scrub {
   }
 
   async #checkFiles(replica: Hosted): Promise<void> {
-    const { context } = this.host.store;
+    const { context } = this.#host.store;
     const { group } = replica;
     for (const file of filesNamedBy(group.id, group.store.fileRecords)) {
       if (group.stopped || !group.sound) return;
@@ -54,7 +56,7 @@ export class Scrub {
       if (checks === false && !group.stopped && group.store.files?.markDamaged(file.name) === true) {
         return replica.awaitRepair?.(join(context.layout.streams, file.name));
       }
-      if (!(await this.host.sleep(file.length / BYTES_PER_MS))) return;
+      if (!(await this.#host.sleep(file.length / BYTES_PER_MS))) return;
     }
   }
 }

@@ -34,14 +34,16 @@ export class Slot<Replica extends Hosted> {
   current: Replica;
   /** It was added while the node was serving, so its catching up says nothing of the node's health. */
   isNew = false;
+  readonly #host: SlotHost;
+  readonly #make: () => Replica;
+  /** Called after `current` has been replaced. */
+  readonly #onReplaced: () => void;
   readonly #changes = new Serial();
 
-  constructor(
-    private readonly host: SlotHost,
-    private readonly make: () => Replica,
-    /** Called after `current` has been replaced. */
-    private readonly onReplaced: () => void,
-  ) {
+  constructor(host: SlotHost, make: () => Replica, onReplaced: () => void) {
+    this.#host = host;
+    this.#make = make;
+    this.#onReplaced = onReplaced;
     this.current = make();
   }
 
@@ -85,7 +87,7 @@ export class Slot<Replica extends Hosted> {
   }
 
   #exclusively<T>(change: () => Promise<T>): Promise<T> {
-    return this.host.checkpointer.exclusively(() => this.#changes.run(change));
+    return this.#host.checkpointer.exclusively(() => this.#changes.run(change));
   }
 
   async #install(records: ReadonlyMap<string, Buffer>): Promise<boolean> {
@@ -126,7 +128,7 @@ export class Slot<Replica extends Hosted> {
 
     const { space } = group.store.store.context;
     const store = await space.persist(async () => {
-      const remains = this.make();
+      const remains = this.#make();
       try {
         await remains.group.recover(log, true);
         await space.persist(() => remains.group.checkpoint());
@@ -136,7 +138,7 @@ export class Slot<Replica extends Hosted> {
         else this.current = remains;
       }
     });
-    if (!store.closed) return this.onReplaced();
+    if (!store.closed) return this.#onReplaced();
     // Damaged segments have been written anew. A damaged file of ids would fail every learner's check.
     const records = await store.readCheckpoint();
     const damagedIds = store.files?.damagedNames("ids") ?? [];
@@ -150,7 +152,7 @@ export class Slot<Replica extends Hosted> {
     const { group } = this.current;
     group.stop();
     await group.store.store.journal.flushed();
-    if (this.host.stopping) return false;
+    if (this.#host.stopping) return false;
     await this.current.close();
     return true;
   }
@@ -163,12 +165,12 @@ export class Slot<Replica extends Hosted> {
     await this.current.group.store.install(records, keepsLog);
     await this.#removeOtherFiles(records);
 
-    const next = this.make();
+    const next = this.#make();
     await next.group.recover(wholeLog(entries), false);
     this.current = next;
     next.group.start();
-    if (this.host.stopping) next.group.stop();
-    this.onReplaced();
+    if (this.#host.stopping) next.group.stop();
+    this.#onReplaced();
   }
 
   async #removeOtherFiles(records: ReadonlyMap<string, Buffer>): Promise<void> {

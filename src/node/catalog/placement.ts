@@ -66,13 +66,17 @@ export function hasTags(held: readonly string[], wanted: readonly string[]): boo
 
 /** The cluster's nodes and what each holds, for the length of one decision. */
 export class Placer {
+  readonly #candidates: readonly Candidate[];
+  readonly #rules: PlacementRules;
   readonly #loads = new Map<string, Load>();
 
   constructor(
-    private readonly candidates: readonly Candidate[],
+    candidates: readonly Candidate[],
     definitions: Iterable<GroupDefinition>,
-    private readonly rules: PlacementRules,
+    rules: PlacementRules,
   ) {
+    this.#candidates = candidates;
+    this.#rules = rules;
     for (const definition of definitions) this.#count(definition, 1);
   }
 
@@ -86,9 +90,9 @@ export class Placer {
   place(request: PlacementRequest): Choice {
     const { needs, current } = request;
     const isCurrent = ({ name }: Candidate): boolean => current?.placement.replicas.includes(name) === true;
-    const leader = current && this.rules.leaderOf(current.id);
+    const leader = current && this.#rules.leaderOf(current.id);
     const obstacles = new Obstacles();
-    const eligible = this.candidates
+    const eligible = this.#candidates
       .filter((node) => this.#isEligible(node, request, obstacles))
       .sort(
         by(
@@ -130,14 +134,14 @@ export class Placer {
 
   /** Whether each of these nodes has the space that is reserved beyond what the group has there. */
   hasSpace(nodes: readonly string[], needs: Needs, current: GroupDefinition | undefined): boolean {
-    return this.candidates.every((node) => !nodes.includes(node.name) || this.#fits(node, needs, current));
+    return this.#candidates.every((node) => !nodes.includes(node.name) || this.#fits(node, needs, current));
   }
 
   /** Whether two of its replicas are in one zone, which its tags do not ask for. */
   sharesZone(definition: GroupDefinition): boolean {
     const { replicas } = definition.placement;
-    if (!this.#isZoned(this.rules.needsOf(definition))) return false;
-    const nodes = this.candidates.filter(({ name }) => replicas.includes(name));
+    if (!this.#isZoned(this.#rules.needsOf(definition))) return false;
+    const nodes = this.#candidates.filter(({ name }) => replicas.includes(name));
     const zones = nodes.flatMap((node) => this.#zoneOf(node) ?? []);
     return new Set(zones).size < zones.length;
   }
@@ -167,7 +171,7 @@ export class Placer {
 
   #fits({ name, bytesMax }: Candidate, needs: Needs, current: GroupDefinition | undefined): boolean {
     const heldBytes =
-      current?.placement.replicas.includes(name) === true ? this.rules.needsOf(current).reservedBytes : 0;
+      current?.placement.replicas.includes(name) === true ? this.#rules.needsOf(current).reservedBytes : 0;
     const moreBytes = needs.reservedBytes - heldBytes;
     return (
       moreBytes <= 0 || this.#loadOf(name).reservedBytes[needs.storage] + moreBytes <= bytesMax[needs.storage]
@@ -176,21 +180,21 @@ export class Placer {
 
   /** As on nats-server, a group whose tags speak of zones is free to share one. */
   #isZoned({ tags }: Needs): boolean {
-    const { uniqueTag } = this.rules;
+    const { uniqueTag } = this.#rules;
     const isZone = (tag: string): boolean => tag.replace(/^!/, "").toLowerCase().startsWith(uniqueTag!);
     return uniqueTag !== undefined && !tags.some(isZone);
   }
 
   #zoneOf({ tags }: Candidate): string | undefined {
-    const { uniqueTag } = this.rules;
+    const { uniqueTag } = this.#rules;
     if (uniqueTag === undefined) return undefined;
     return tags.map((tag) => tag.toLowerCase()).find((tag) => tag.startsWith(uniqueTag));
   }
 
   #count(definition: GroupDefinition, sign: 1 | -1): void {
     const { replicas } = definition.placement;
-    const needs = this.rules.needsOf(definition);
-    this.#loadOf(this.rules.leaderOf(definition.id) ?? replicas[0]!).led += sign;
+    const needs = this.#rules.needsOf(definition);
+    this.#loadOf(this.#rules.leaderOf(definition.id) ?? replicas[0]!).led += sign;
     for (const node of replicas) {
       const load = this.#loadOf(node);
       load.held += sign;
@@ -200,12 +204,13 @@ export class Placer {
   }
 
   #loadOf(node: string): Load {
-    let load = this.#loads.get(node);
-    if (load === undefined)
-      this.#loads.set(
-        node,
-        (load = { held: 0, led: 0, replicated: 0, reservedBytes: { file: 0, memory: 0 } }),
-      );
+    const load = this.#loads.get(node) ?? {
+      held: 0,
+      led: 0,
+      replicated: 0,
+      reservedBytes: { file: 0, memory: 0 },
+    };
+    this.#loads.set(node, load);
     return load;
   }
 }

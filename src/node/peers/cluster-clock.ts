@@ -30,6 +30,9 @@ interface Reading {
  * Peers are asked as they link, when either clock is set, and while this node is using their time and not its own.
  */
 export class ClusterClock implements Clock {
+  readonly #own: Clock;
+  readonly #mesh: Mesh;
+  readonly #logger: Logger;
   readonly #readings = new Map<string, Reading>();
   /** The median is this node's own origin, held between these two. */
   #leastMs = -Infinity;
@@ -40,11 +43,10 @@ export class ClusterClock implements Clock {
   #closed = false;
   readonly #stopWatching: (() => void)[];
 
-  constructor(
-    private readonly own: Clock,
-    private readonly mesh: Mesh,
-    private readonly logger: Logger,
-  ) {
+  constructor(own: Clock, mesh: Mesh, logger: Logger) {
+    this.#own = own;
+    this.#mesh = mesh;
+    this.#logger = logger;
     mesh.serve(METHOD, async (from, request) => {
       if (request.equals(ASK_AND_BE_ASKED)) void this.#ask(from, ASK);
       return Buffer.from(String(own.nowMs()));
@@ -61,23 +63,23 @@ export class ClusterClock implements Clock {
   }
 
   nowMs(): number {
-    const nowMs = this.own.nowMs();
+    const nowMs = this.#own.nowMs();
     const leadMs = this.#leadMs(nowMs);
     if (leadMs === 0) return nowMs;
-    if (this.own.monotonicMs() >= this.#askAgainAtMs) this.#askAll(ASK);
+    if (this.#own.monotonicMs() >= this.#askAgainAtMs) this.#askAll(ASK);
     return nowMs - leadMs;
   }
 
   monotonicMs(): number {
-    return this.own.monotonicMs();
+    return this.#own.monotonicMs();
   }
 
   after(delayMs: number, callback: () => void): Timer {
-    return this.own.after(delayMs, callback);
+    return this.#own.after(delayMs, callback);
   }
 
   defer(callback: () => void): void {
-    this.own.defer(callback);
+    this.#own.defer(callback);
   }
 
   close(): void {
@@ -88,34 +90,33 @@ export class ClusterClock implements Clock {
 
   /** How far this node's clock is ahead of the median; 0 if they agree. */
   #leadMs(nowMs: number): number {
-    const originMs = nowMs - this.own.monotonicMs();
+    const originMs = nowMs - this.#own.monotonicMs();
     const leadMs = originMs - Math.max(this.#leastMs, Math.min(this.#mostMs, originMs));
     return Math.abs(leadMs) > TOLERANCE_MS ? leadMs : 0;
   }
 
   #askAll(request: Buffer): void {
-    const nowMs = this.own.monotonicMs();
+    const nowMs = this.#own.monotonicMs();
     this.#askAgainAtMs = nowMs + ASK_AGAIN_MS;
     for (const [name, { goneAtMs }] of this.#readings)
       if (nowMs - goneAtMs > ABSENCE_MS_MAX) this.#readings.delete(name);
     this.#count();
-    for (const peer of this.mesh.peers.values()) void this.#ask(peer, request);
+    for (const peer of this.#mesh.peers.values()) void this.#ask(peer, request);
   }
 
   #warn(): void {
-    const leadMs = this.#leadMs(this.own.nowMs());
+    const leadMs = this.#leadMs(this.#own.nowMs());
     if (leadMs === 0) return;
     const difference = `${Math.round(Math.abs(leadMs) / 1000)} s ${leadMs > 0 ? "ahead of" : "behind"}`;
-    this.logger.warn(`This server's clock is ${difference} its peers'. Streams and sessions go by theirs`);
+    this.#logger.warn(`This server's clock is ${difference} its peers'. Streams and sessions go by theirs`);
   }
 
   async #ask(peer: Peer, request: Buffer): Promise<void> {
-    const { own, mesh } = this;
     if (peer.profile.format < 2 || !peer.profile.jetstream) return;
-    while (!this.#closed && mesh.peers.get(peer.name) === peer) {
-      const askedMs = own.monotonicMs();
-      const answer = await mesh.call(peer.name, METHOD, request, "raft", Infinity);
-      const [theirMs, answeredMs] = [Number(answer?.toString()), own.monotonicMs()];
+    while (!this.#closed && this.#mesh.peers.get(peer.name) === peer) {
+      const askedMs = this.#own.monotonicMs();
+      const answer = await this.#mesh.call(peer.name, METHOD, request, "raft", Infinity);
+      const [theirMs, answeredMs] = [Number(answer?.toString()), this.#own.monotonicMs()];
       if (!Number.isFinite(theirMs)) return;
       if (answeredMs - askedMs > ANSWER_WAIT_MS) continue;
       this.#readings.set(peer.name, { originMs: theirMs - (askedMs + answeredMs) / 2, goneAtMs: Infinity });
@@ -128,8 +129,8 @@ export class ClusterClock implements Clock {
     const middle = originsMs.length >> 1;
     this.#leastMs = originsMs[middle - 1] ?? -Infinity;
     this.#mostMs = originsMs[middle] ?? Infinity;
-    if (this.#leadMs(this.own.nowMs()) !== 0 && !this.#closed) {
-      this.#warning ??= this.own.after(WARNING_DELAY_MS, () => this.#warn());
+    if (this.#leadMs(this.#own.nowMs()) !== 0 && !this.#closed) {
+      this.#warning ??= this.#own.after(WARNING_DELAY_MS, () => this.#warn());
     } else {
       this.#warning?.cancel();
       this.#warning = undefined;

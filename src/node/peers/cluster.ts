@@ -2,7 +2,6 @@ import { isDeepStrictEqual } from "node:util";
 import type { Leaders } from "../../mesh/leaders.js";
 import type { Mesh, Profile } from "../../mesh/mesh.js";
 import { asCounts, NOTHING, orNothing, type RpcMethod } from "../../mesh/rpc.js";
-import type { Clock } from "../../platform/clock.js";
 import { decodeMembership } from "../../raft/codec.js";
 import { CatchUp } from "../../replica/catch-up.js";
 import { CheckpointSource } from "../../replica/checkpoint-source.js";
@@ -75,16 +74,18 @@ export class Cluster {
   readonly mesh: Mesh;
   readonly reconciler: Reconciler;
   readonly scrub: Scrub;
+  readonly #parts: ClusterParts;
   readonly #leaders: Leaders;
   readonly #catchUp: CatchUp;
-  readonly #health: Health;
+  readonly #health = new Health();
   readonly #witnesses: Witnesses;
   readonly #rollback: Rollback;
   #awaitsWitnesses = false;
   #profileSeen: Profile | undefined;
   #joining = false;
 
-  constructor(private readonly parts: ClusterParts) {
+  constructor(parts: ClusterParts) {
+    this.#parts = parts;
     const { core, mesh, catalog, catalogLeader, hosting } = parts;
     const { rpc } = core;
     this.mesh = mesh;
@@ -97,7 +98,6 @@ export class Cluster {
       return hosted !== undefined && hostsOf(hosted.definition).length > 1;
     });
     this.reconciler = new Reconciler(core, mesh, catalog, catalogLeader);
-    this.#health = new Health(core.clock);
     this.#rollback = new Rollback({ ...parts, syncCatalog: (timeoutMs) => this.syncCatalog(timeoutMs) });
     const voters = (): readonly string[] => this.#catalogVoters();
     this.#witnesses = new Witnesses(core, mesh, voters, (witness) => this.#onRolledBack(witness));
@@ -113,7 +113,7 @@ export class Cluster {
 
   /** Begins to take part in the cluster. Until then the node neither announces nor reconciles the catalog. */
   start(): void {
-    const { catalog, transport } = this.parts;
+    const { catalog, transport } = this.#parts;
     catalog.progressed.add((replica) => this.#onCatalogProgress(replica));
     transport.watchDisk();
     this.#witnesses.start();
@@ -131,7 +131,7 @@ export class Cluster {
 
   /** This node has learnt which cluster it is in. */
   onIdentified(): void {
-    this.parts.transport.reviewAll();
+    this.#parts.transport.reviewAll();
     this.#witnesses.askAll();
   }
 
@@ -161,13 +161,13 @@ export class Cluster {
 
   /** Whether they are up or not. */
   members(): readonly string[] {
-    const contents = this.parts.catalog.current?.contents;
+    const contents = this.#parts.catalog.current?.contents;
     return contents === undefined ? [] : memberNames(contents);
   }
 
   /** Brings this node's catalog up to every change committed so far. False if no leader confirms that in time. */
   async syncCatalog(timeoutMs: number): Promise<boolean> {
-    const { core, catalog } = this.parts;
+    const { core, catalog } = this.#parts;
     const endMs = core.clock.monotonicMs() + timeoutMs;
     const asking = core.rpc.callLeader(CATALOG_GROUP, { ...SYNC, leaderWaitMs: timeoutMs }, undefined);
     const answer = await core.within(timeoutMs, asking);
@@ -178,7 +178,7 @@ export class Cluster {
 
   /** Undefined unless this node has a replica of the group. Lag and currency are known only on its leader. */
   report(id: number): GroupReport | undefined {
-    const { core, catalog, hosting } = this.parts;
+    const { core, catalog, hosting } = this.#parts;
     const raft = core.groupOf(id)?.consensus?.raft;
     if (raft === undefined) return undefined;
     const { voters, learners } = raft.membership;
@@ -204,7 +204,7 @@ export class Cluster {
 
   /** Only on the group's leader. Resolves once another replica leads. */
   async stepDown(id: number, { preferred, tags = [] }: SuccessorWish): Promise<true | Refusal> {
-    const { core } = this.parts;
+    const { core } = this.#parts;
     const group = core.groupOf(id);
     if (group?.leading !== true) return UNAVAILABLE;
     if (preferred === core.self) return noSuitablePeers(`preferred server "${preferred}" is already leader`);
@@ -224,9 +224,9 @@ export class Cluster {
 
   /** Gives away every leadership that another node can take, and takes no more. */
   async handOver(): Promise<void> {
-    const { core } = this.parts;
+    const { core } = this.#parts;
     const endMs = core.clock.monotonicMs() + HAND_OVER_MS_MAX;
-    this.parts.transport.leaving = true;
+    this.#parts.transport.leaving = true;
     this.mesh.announce({ leaving: true });
     const leadsWithSuccessor = ({ consensus }: AnyGroup): boolean =>
       consensus?.raft.role === "leader" &&
@@ -239,10 +239,10 @@ export class Cluster {
   }
 
   unhealthy(): string | undefined {
-    const { hosting, catalog, core } = this.parts;
+    const { hosting, catalog, core } = this.#parts;
     const troubles = new Map<string, string>();
     const member = catalog.current?.contents.members.get(core.self);
-    if (this.parts.transport.stalled) return "the journal cannot be written";
+    if (this.#parts.transport.stalled) return "the journal cannot be written";
     if (member?.removed === true && member.storeId === this.mesh.profile.storeId)
       return "this server has been removed from the cluster";
     if (this.#awaitsWitnesses) return "this server is waiting to hear from a majority of its cluster";
@@ -254,14 +254,14 @@ export class Cluster {
       else if (!slot.isNew && definition.placement.replicas.includes(core.self))
         troubles.set(core.kinds.titleOf(definition), trouble);
     }
-    const verdict = this.#health.judge(troubles);
+    const verdict = this.#health.judge(troubles, core.clock.monotonicMs());
     hosting.established = this.#health.established;
     return verdict;
   }
 
   /** Tells the other nodes what `max_bytes` may reserve here, if that is news. */
   announceCapacity(): void {
-    const { usage, diskBytes } = this.parts.core;
+    const { usage, diskBytes } = this.#parts.core;
     const stated = ({ bytesMax }: Usage): number | undefined =>
       bytesMax === Infinity ? undefined : bytesMax;
     const bytesMax = { memory: stated(usage.memory), file: stated(usage.file) };
@@ -276,17 +276,17 @@ export class Cluster {
   }
 
   #onGroupStarted(id: number): void {
-    this.parts.transport.onStarted(id);
+    this.#parts.transport.onStarted(id);
     this.#rollback.onGroupStarted(id);
     this.#repairIfUnsound(id);
   }
 
   #repairIfUnsound(id: number): void {
-    if (this.parts.core.groupOf(id)?.sound === false) this.#catchUp.repair(id);
+    if (this.#parts.core.groupOf(id)?.sound === false) this.#catchUp.repair(id);
   }
 
   #onCatalogProgress(catalog: Catalog): void {
-    const { core } = this.parts;
+    const { core } = this.#parts;
     const { group } = catalog;
     core.claim(CATALOG_GROUP, group.leading);
     this.reconciler.onProgress(catalog);
@@ -298,7 +298,7 @@ export class Cluster {
   }
 
   async #join(): Promise<void> {
-    const { core, hosting, catalog } = this.parts;
+    const { core, hosting, catalog } = this.#parts;
     const { records } = core;
     if (records.get("joinedAfterId") === undefined) {
       // A leader that was elected a moment ago may have yet to commit the creation of a group.
@@ -314,20 +314,20 @@ export class Cluster {
     this.mesh.announce({ ready: false });
     await this.#rollback.begin(witness);
     this.#joining = false;
-    const catalog = this.parts.catalog.current;
+    const catalog = this.#parts.catalog.current;
     if (catalog !== undefined) this.#onCatalogProgress(catalog);
   }
 
   /** As Raft counts them, which is by the end of the log, whether or not the group has started. */
   #catalogVoters(): readonly string[] {
-    const group = this.parts.catalog.current?.group;
+    const group = this.#parts.catalog.current?.group;
     if (group === undefined) return [];
     const change = group.unapplied().findLast(({ kind }) => kind === "membership");
     return (change === undefined ? group.appliedBase().membership : decodeMembership(change.data)).voters;
   }
 
   #catalogTrouble(): string | undefined {
-    const { catalog, core, hosting } = this.parts;
+    const { catalog, core, hosting } = this.#parts;
     const { group, contents } = catalog.current ?? {};
     if (group === undefined || contents === undefined) return "is waiting for the cluster to form";
     const isAdmitted =
@@ -347,7 +347,7 @@ export class Cluster {
     // The mesh tells of a change in a peer's tags, and not of one in this node's own.
     if (this.mesh.profile !== this.#profileSeen) this.reconciler.wake();
     this.#profileSeen = this.mesh.profile;
-    this.parts.core.after(WATCH_MS, () => this.#watchSelf());
+    this.#parts.core.after(WATCH_MS, () => this.#watchSelf());
   }
 }
 
@@ -364,23 +364,16 @@ function troubleOf(group: AnyGroup): string | undefined {
 
 /** Strict until the node has first been well, so that a rolling restart can wait on it; patient afterwards. */
 class Health {
-  #wasWell = false;
+  established = false;
   /** When each trouble that is still there was first seen. */
   #since = new Map<string, number>();
 
-  constructor(private readonly clock: Clock) {}
-
-  get established(): boolean {
-    return this.#wasWell;
-  }
-
   /** Takes each thing's trouble, by the thing's name. */
-  judge(troubles: ReadonlyMap<string, string>): string | undefined {
-    const nowMs = this.clock.monotonicMs();
+  judge(troubles: ReadonlyMap<string, string>, nowMs: number): string | undefined {
     this.#since = new Map([...troubles.keys()].map((name) => [name, this.#since.get(name) ?? nowMs]));
-    this.#wasWell ||= troubles.size === 0;
+    this.established ||= troubles.size === 0;
     for (const [name, trouble] of troubles) {
-      if (!this.#wasWell || nowMs - this.#since.get(name)! >= GRACE_MS) return `${name} ${trouble}`;
+      if (!this.established || nowMs - this.#since.get(name)! >= GRACE_MS) return `${name} ${trouble}`;
     }
     return undefined;
   }

@@ -37,6 +37,10 @@ interface Recollection {
 }
 
 export class Witnesses {
+  readonly #core: NodeCore;
+  readonly #mesh: Mesh;
+  readonly #voters: () => readonly string[];
+  readonly #onRolledBack: (witness: string) => Promise<void>;
   /** Saved with the start of this run, and undefined until then. */
   #history: StoreHistory | undefined;
   #isHistorySaved = false;
@@ -57,11 +61,15 @@ export class Witnesses {
 
   /** `onRolledBack` has to save what the store must not forget, before the history that exposed it is given up. */
   constructor(
-    private readonly core: NodeCore,
-    private readonly mesh: Mesh,
-    private readonly voters: () => readonly string[],
-    private readonly onRolledBack: (witness: string) => Promise<void>,
+    core: NodeCore,
+    mesh: Mesh,
+    voters: () => readonly string[],
+    onRolledBack: (witness: string) => Promise<void>,
   ) {
+    this.#core = core;
+    this.#mesh = mesh;
+    this.#voters = voters;
+    this.#onRolledBack = onRolledBack;
     this.#savesAtStart = core.store.superblock.savedSerial;
     this.#sightings = core.records.get("sightings") ?? [];
     this.#telling = new Throttle(core, TELL_MS, () => this.#tell(mesh.peers.values()));
@@ -86,7 +94,7 @@ export class Witnesses {
 
   /** Once the journal has started. */
   start(): void {
-    const { core } = this;
+    const core = this.#core;
     const { records } = core;
     const { lineage, runs } = records.get("history") ?? { lineage: records.get("owner")!.storeId, runs: [] };
     const run = { run: this.#newId(), batch: core.store.journal.position.batch, saves: this.#savesAtStart };
@@ -96,7 +104,7 @@ export class Witnesses {
 
   /** To be called when this node has learnt which cluster it is in. */
   askAll(): void {
-    for (const peer of this.mesh.peers.values()) this.#ask(peer);
+    for (const peer of this.#mesh.peers.values()) this.#ask(peer);
   }
 
   /**
@@ -104,14 +112,14 @@ export class Witnesses {
    * Nodes may have come and gone unknown to this store, so the voters that any peer names will do as well as its own.
    */
   async whenHeard(): Promise<boolean> {
-    const { core, mesh } = this;
+    const core = this.#core;
     const heard = this.#votersByNode;
-    const own = this.voters();
+    const own = this.#voters();
     heard.set(core.self, own.length > 0 ? own : [core.self]);
     const hasAnswered = (node: string): boolean => heard.has(node);
     // A store that knows of no other member may date from before they joined.
     const isAll = (): boolean =>
-      own.some((node) => node !== core.self) ? own.every(hasAnswered) : heard.size >= mesh.expectedSize;
+      own.some((node) => node !== core.self) ? own.every(hasAnswered) : heard.size >= this.#mesh.expectedSize;
     const isEnough = (): boolean =>
       this.#rollingBack !== undefined ||
       [...heard.values()].some((voters) => isMajority(voters, hasAnswered));
@@ -135,11 +143,11 @@ export class Witnesses {
   }
 
   #ask(peer: Peer): void {
-    const { clusterId } = this.mesh.profile;
+    const { clusterId } = this.#mesh.profile;
     if (this.#history === undefined || clusterId === "" || peer.profile.clusterId !== clusterId) return;
     if (this.#asked.has(peer)) return;
     this.#asked.add(peer);
-    this.core.spawn(this.#consult(peer));
+    this.#core.spawn(this.#consult(peer));
   }
 
   async #consult(peer: Peer): Promise<void> {
@@ -158,14 +166,13 @@ export class Witnesses {
 
   /** Undefined if the link ends, or the node stops, before there is an answer. */
   async #recall(peer: Peer, lineage: string): Promise<Recollection | undefined> {
-    const { core, mesh } = this;
     // An earlier release remembers nothing and cannot say who else to wait for, so its being there has to do.
     if (peer.profile.format < 2) return { voters: [peer.name] };
     do {
-      const calling = mesh.call(peer.name, RECALL, Buffer.from(lineage), "raft", CALL_TIMEOUT_MS);
-      const answer = await core.within(Infinity, calling);
+      const calling = this.#mesh.call(peer.name, RECALL, Buffer.from(lineage), "raft", CALL_TIMEOUT_MS);
+      const answer = await this.#core.within(Infinity, calling);
       if (answer !== undefined) return decodeJson<Recollection>(answer);
-    } while ((await core.sleep(RETRY_MS)) && mesh.peers.get(peer.name) === peer);
+    } while ((await this.#core.sleep(RETRY_MS)) && this.#mesh.peers.get(peer.name) === peer);
     return undefined;
   }
 
@@ -182,29 +189,29 @@ export class Witnesses {
     const history = { lineage: this.#newId(), runs: this.#history!.runs.slice(-1) };
     this.#history = history;
     this.#isHistorySaved = false;
-    await this.onRolledBack(witness);
+    await this.#onRolledBack(witness);
     await this.#saveHistory(history);
   }
 
   async #saveHistory(history: StoreHistory): Promise<void> {
     this.#history = history;
-    await this.core.records.save("history", history);
+    await this.#core.records.save("history", history);
     this.#isHistorySaved = this.#history === history;
-    this.#tell(this.mesh.peers.values());
+    this.#tell(this.#mesh.peers.values());
   }
 
   #mark(): StoreMark {
     const { lineage, runs } = this.#history!;
-    const { journal, superblock } = this.core.store;
+    const { journal, superblock } = this.#core.store;
     return { lineage, run: runs.at(-1)!.run, batch: journal.position.batch, saves: superblock.savedSerial };
   }
 
   #tell(peers: Iterable<Peer>): void {
-    if (!this.#isHistorySaved || this.core.stopping) return;
+    if (!this.#isHistorySaved || this.#core.stopping) return;
     const mark = encodeJson(this.#mark());
     for (const peer of peers) {
       if (this.#answered.has(peer) && peer.profile.format >= 2)
-        void this.mesh.call(peer.name, MARK, mark, "raft", CALL_TIMEOUT_MS);
+        void this.#mesh.call(peer.name, MARK, mark, "raft", CALL_TIMEOUT_MS);
     }
   }
 
@@ -236,26 +243,29 @@ export class Witnesses {
   }
 
   #saveSightings(): void {
-    const { core } = this;
+    const core = this.#core;
     if (!core.stopping && !core.store.context.space.full)
       core.spawn(core.records.save("sightings", this.#sightings));
   }
 
   #newId(): string {
-    return this.core.store.context.platform.random.bytes(ID_BYTES).toString("hex");
+    return this.#core.store.context.platform.random.bytes(ID_BYTES).toString("hex");
   }
 }
 
 /** Does its work at once when asked after a lull, and otherwise at the end of the interval. Idle, it has no timer. */
 class Throttle {
+  readonly #core: NodeCore;
+  readonly #intervalMs: number;
+  readonly #work: () => void;
   #timer: Timer | undefined;
   #isOwed = false;
 
-  constructor(
-    private readonly core: NodeCore,
-    private readonly intervalMs: number,
-    private readonly work: () => void,
-  ) {}
+  constructor(core: NodeCore, intervalMs: number, work: () => void) {
+    this.#core = core;
+    this.#intervalMs = intervalMs;
+    this.#work = work;
+  }
 
   ask(): void {
     this.#isOwed = true;
@@ -265,12 +275,12 @@ class Throttle {
   flush(): void {
     if (!this.#isOwed) return;
     this.#isOwed = false;
-    this.work();
+    this.#work();
   }
 
   #run(): void {
     this.flush();
-    this.#timer = this.core.after(this.intervalMs, () => {
+    this.#timer = this.#core.after(this.#intervalMs, () => {
       this.#timer = undefined;
       if (this.#isOwed) this.#run();
     });

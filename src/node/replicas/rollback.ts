@@ -16,7 +16,6 @@ import { asJson, FLAG, type RpcMethod } from "../../mesh/rpc.js";
 import { isMajority } from "../../raft/membership.js";
 import type { Position } from "../../raft/raft.js";
 import { isAtLeast } from "../../raft/types.js";
-import type { AnyGroup } from "../../replica/group.js";
 import { isSameSet } from "../../replica/membership-steps.js";
 import { Refusal } from "../../support/refusal.js";
 import type { CatalogLeader } from "../catalog/leader.js";
@@ -79,6 +78,8 @@ export interface RollbackParts {
 }
 
 export class Rollback {
+  readonly #parts: RollbackParts;
+  readonly #core: NodeCore;
   /** The groups whose replicas here come from the old copy, and are not whole yet. */
   #pending: Set<number>;
   /** The groups whose replicas here started with amnesia, and may have it still. */
@@ -88,8 +89,10 @@ export class Rollback {
   readonly #abandonedIn = new Map<number, number>();
   #isWorking = false;
 
-  constructor(private readonly parts: RollbackParts) {
+  constructor(parts: RollbackParts) {
+    this.#parts = parts;
     const { core, catalogLeader } = parts;
+    this.#core = core;
     this.#pending = new Set(core.records.get("rolledBack"));
     core.rpc.serve(STANDINGS, (ids) => ids.flatMap((id) => this.#standingOf(id) ?? []));
     core.rpc.serve(REPLACE, (verdict) => this.#replace(verdict));
@@ -106,14 +109,14 @@ export class Rollback {
 
   /** Before the groups start, if an earlier run had not finished. */
   async resume(): Promise<void> {
-    const groups = [...this.#pending].flatMap((id) => this.#groupOf(id) ?? []);
+    const groups = [...this.#pending].flatMap((id) => this.#core.groupOf(id) ?? []);
     await Promise.all(groups.map(({ store }) => store.saveRepair("amnesia")));
     this.#work();
   }
 
   /** The groups may be running already, if the only peer that knew has just come. */
   async begin(witness: string): Promise<void> {
-    const { core } = this.parts;
+    const { core } = this.#parts;
     const { records } = core;
     const { logger, meters } = core.store.context;
     meters.noteDamage();
@@ -135,8 +138,8 @@ export class Rollback {
   }
 
   onGroupStarted(id: number): void {
-    const { core } = this.parts;
-    const group = this.#groupOf(id);
+    const core = this.#core;
+    const group = core.groupOf(id);
     if (group?.consensus?.raft.repairing !== true) return;
     const { raft } = group.consensus;
     // No leader will come to send a sole voter the entries that it knows it has lost.
@@ -153,16 +156,16 @@ export class Rollback {
   }
 
   #work(): void {
-    if (!this.#isWorking && this.#hasWork) this.parts.core.spawn(this.#run());
+    if (!this.#isWorking && this.#hasWork) this.#core.spawn(this.#run());
   }
 
   async #run(): Promise<void> {
-    const { core, hosting } = this.parts;
+    const { core, hosting } = this.#parts;
     const { records } = core;
     const needsSurvey = (id: number): boolean =>
       this.#hasAmnesia(id) &&
       (this.#pending.has(id) ||
-        (this.#amnesiac.has(id) && this.#groupOf(id)?.consensus?.raft.leader === undefined));
+        (this.#amnesiac.has(id) && this.#core.groupOf(id)?.consensus?.raft.leader === undefined));
     this.#isWorking = true;
     while (this.#hasWork && (await core.sleep(ROUND_MS))) {
       for (const id of this.#amnesiac) if (!this.#hasAmnesia(id)) this.#amnesiac.delete(id);
@@ -176,7 +179,7 @@ export class Rollback {
       if (records.get("joinedAfterId") === undefined || !(await this.#catchUpWithCatalog())) continue;
       const pending = this.#pending;
       const isLeft = (id: number): boolean =>
-        core.slots.has(id) && this.#groupOf(id)?.consensus?.raft.repairing !== false;
+        core.slots.has(id) && this.#core.groupOf(id)?.consensus?.raft.repairing !== false;
       const left = [...pending].filter(isLeft);
       if (left.length < pending.size) await records.save("rolledBack", [...(this.#pending = new Set(left))]);
       await this.#settle(surveyed());
@@ -185,14 +188,14 @@ export class Rollback {
   }
 
   async #catchUpWithCatalog(): Promise<boolean> {
-    const { hosting } = this.parts;
-    if (!(await this.parts.syncCatalog(CALL_TIMEOUT_MS))) return false;
+    const { hosting } = this.#parts;
+    if (!(await this.#parts.syncCatalog(CALL_TIMEOUT_MS))) return false;
     await hosting.idle();
     return hosting.inStep;
   }
 
   async #settle(ids: readonly number[]): Promise<void> {
-    const { core, hosting } = this.parts;
+    const { core, hosting } = this.#parts;
     const definitions = ids
       .map((id) => hosting.groups.get(id)?.definition)
       .filter((each) => each !== undefined);
@@ -237,7 +240,7 @@ export class Rollback {
 
   /** Every node that is up has to answer, and every voter in the furthest of their logs. */
   async #settleCatalog(): Promise<void> {
-    const { core, mesh } = this.parts;
+    const { core, mesh } = this.#parts;
     const nodes = [core.self, ...[...mesh.peers.keys()].filter((node) => core.peers.isUp(node))];
     const standings = (await this.#survey(nodes, [CATALOG_GROUP])).get(CATALOG_GROUP) ?? [];
     if (standings.length < nodes.length) return;
@@ -252,7 +255,7 @@ export class Rollback {
   }
 
   async #survey(nodes: Iterable<string>, ids: readonly number[]): Promise<Map<number, Standing[]>> {
-    const { core } = this.parts;
+    const { core } = this.#parts;
     const ask = async (node: string): Promise<Standing[]> =>
       (await core.within(Infinity, core.rpc.call(node, STANDINGS, ids))) ?? [];
     const byGroup = new Map<number, Standing[]>();
@@ -263,7 +266,7 @@ export class Rollback {
 
   /** The vote is saved ahead of the mark, and the mark ahead of its removal, since saves finish in order. */
   async #remember(id: number, standings: readonly Standing[]): Promise<void> {
-    const group = this.#groupOf(id);
+    const group = this.#core.groupOf(id);
     if (group?.consensus === undefined || group.stopped || !this.#hasAmnesia(id)) return;
     const { reached } = furthestOf(standings);
     group.consensus.drive((raft) => raft.remember(Math.max(...standings.map(({ term }) => term)), reached));
@@ -276,13 +279,13 @@ export class Rollback {
     if (standing === undefined || !isAtLeast(reached, standing.reached) || this.#replacing.has(id))
       return false;
     this.#replacing.add(id);
-    await this.parts.core.slots.get(id)?.[action]();
+    await this.#core.slots.get(id)?.[action]();
     return this.#replacing.delete(id);
   }
 
   #standingOf(id: number): Standing | undefined {
-    const { core, hosting } = this.parts;
-    const group = this.#groupOf(id);
+    const { core, hosting } = this.#parts;
+    const group = this.#core.groupOf(id);
     const raft = group?.consensus?.raft;
     if (raft === undefined || group!.stopped) return undefined;
     const { term, reached, hasAmnesia, membership } = raft;
@@ -301,11 +304,7 @@ export class Rollback {
   }
 
   #hasAmnesia(id: number): boolean {
-    return this.#groupOf(id)?.consensus?.raft.hasAmnesia === true;
-  }
-
-  #groupOf(id: number): AnyGroup | undefined {
-    return this.parts.core.groupOf(id);
+    return this.#core.groupOf(id)?.consensus?.raft.hasAmnesia === true;
   }
 }
 

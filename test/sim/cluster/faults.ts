@@ -1,4 +1,4 @@
-import type { Message } from "../../../src/raft/raft.js";
+import type { RaftMessage } from "../../../src/raft/raft.js";
 import { ROOMY_BYTES } from "../platform/device.js";
 import type { SeededRandom, World } from "../platform/index.js";
 import { CLIENT_HOST, type Cluster } from "./cluster.js";
@@ -11,7 +11,7 @@ const CLOCK_ERROR_MS_MAX = 10_000;
 const STALL_MS_MAX = 9000;
 const UNREADABLE_MS_MAX = 15_000;
 const AMBUSH_MS_MAX = 5;
-const AMBUSHED: readonly Message["kind"][] = ["vote", "voteReply", "append", "accepted", "takeOver"];
+const AMBUSHED: readonly RaftMessage["kind"][] = ["vote", "voteReply", "append", "accepted", "takeOver"];
 
 /** Everything that goes wrong. Each fault ends by itself after a while, so they overlap. */
 export class Faults {
@@ -203,7 +203,7 @@ export class Faults {
   atMessage(strike: (sender: Node) => void): void {
     const { watchers } = this.cluster.wire;
     const kind = this.random.pick(AMBUSHED);
-    const watcher = (sender: Node, message: Message): void => {
+    const watcher = (sender: Node, message: RaftMessage): void => {
       if (message.kind !== kind) return;
       end();
       this.world.schedule(this.random.spread(0.05, AMBUSH_MS_MAX), () => strike(sender));

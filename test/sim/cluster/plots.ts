@@ -1,4 +1,4 @@
-import type { Message } from "../../../src/raft/raft.js";
+import type { RaftMessage } from "../../../src/raft/raft.js";
 import { failRun } from "../violation.js";
 import type { Cluster } from "./cluster.js";
 import type { Damage } from "./damage.js";
@@ -136,7 +136,7 @@ export class Plots {
   contestElections(): void {
     const { world, wire } = this.cluster;
     const { random } = world;
-    const watcher = (sender: Node, { kind }: Message): void => {
+    const watcher = (sender: Node, { kind }: RaftMessage): void => {
       if (kind !== "vote" || !random.chance(0.15)) return;
       world.schedule(0, () => sender.crash("kill", random.spread(100, 600)));
     };

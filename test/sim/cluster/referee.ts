@@ -1,6 +1,6 @@
 import { decodeMembership } from "../../../src/raft/codec.js";
 import type { Accepted, Append } from "../../../src/raft/types.js";
-import type { Entry, Message } from "../../../src/raft/raft.js";
+import type { Entry, RaftMessage } from "../../../src/raft/raft.js";
 import { demand } from "../violation.js";
 
 /** What one node has promised the others in one group. */
@@ -29,7 +29,7 @@ export class Referee {
   }
 
   /** The entry that leaves a leader alone may never be sent, so the messages cannot tell if it `isAlone`. */
-  judge(group: number, message: Message, isAlone: () => boolean): void {
+  judge(group: number, message: RaftMessage, isAlone: () => boolean): void {
     const record = this.groups.get(group) ?? new GroupRecord();
     this.groups.set(group, record);
     if (message.kind === "append" && message.commitIndex > record.backedIndex && isAlone())
@@ -81,7 +81,7 @@ function judgeAppend(record: GroupRecord, append: Append, who: string): void {
 
 function judgePromise(
   record: GroupRecord,
-  { from, term }: Message,
+  { from, term }: RaftMessage,
   vote: string | undefined,
   who: string,
 ): void {

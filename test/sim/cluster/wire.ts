@@ -1,6 +1,6 @@
 import { OPEN, READ } from "../../../src/replica/checkpoint-source.js";
 import { decodeMessage } from "../../../src/raft/codec.js";
-import type { Message } from "../../../src/raft/raft.js";
+import type { RaftMessage } from "../../../src/raft/raft.js";
 import { ByteReader } from "../../../src/support/bytes.js";
 import type { World } from "../platform/index.js";
 import type { Trace } from "../trace.js";
@@ -16,14 +16,14 @@ export interface Mischief {
   readonly delay: number;
   readonly repeat: number;
   /** Other kinds are spared. */
-  readonly only?: Message["kind"];
+  readonly only?: RaftMessage["kind"];
 }
 
 /** True if it takes the message over, to `send` it when, where and as often as it likes. */
 export type Interceptor = (
   sender: Node,
   group: number,
-  message: Message,
+  message: RaftMessage,
   send: (to: string) => void,
 ) => boolean;
 
@@ -33,7 +33,7 @@ export class Wire {
   /** Frames and calls that nodes have sent one another. */
   sentCount = 0;
   /** Told of each Raft message as it leaves. */
-  readonly watchers = new Set<(sender: Node, message: Message) => void>();
+  readonly watchers = new Set<(sender: Node, message: RaftMessage) => void>();
   readonly interceptors = new Set<Interceptor>();
   /** Told when a node is asked for part of a checkpoint's file. */
   onFileWanted: ((source: string) => void) | undefined;
@@ -73,7 +73,7 @@ export class Wire {
     };
   }
 
-  private inspect(sender: Node, to: string, frame: Buffer): { group: number; message: Message } {
+  private inspect(sender: Node, to: string, frame: Buffer): { group: number; message: RaftMessage } {
     const reader = new ByteReader(frame);
     const group = reader.count();
     const message = decodeMessage(frame.subarray(reader.at), sender.name, to);
@@ -95,7 +95,7 @@ export class Wire {
     return this.excusedGroups.has(group);
   }
 
-  private carry(kind: Message["kind"], send: () => void): void {
+  private carry(kind: RaftMessage["kind"], send: () => void): void {
     const { mischief, world } = this;
     if (mischief === undefined || (mischief.only ?? kind) !== kind) return send();
     const { random } = world;
@@ -109,7 +109,7 @@ export class Wire {
   }
 }
 
-function describe({ kind, from: _from, to: _to, ...fields }: Message): string {
+function describe({ kind, from: _from, to: _to, ...fields }: RaftMessage): string {
   const shorten = (key: string, value: unknown): unknown =>
     key === "data" ? undefined : value === null ? undefined : value;
   return `${kind} ${JSON.stringify(fields, shorten).replaceAll('"', "")}`;
