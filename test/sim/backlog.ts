@@ -22,6 +22,8 @@ export async function simulateBacklog(site: Site): Promise<void> {
     blockBytes: 8 * KIB,
     segmentBytes: 128 * KIB,
     pageRows: 32,
+    transferPageBytes: 8 * KIB,
+    transferWindowBytes: 64 * KIB,
     ...site.tuning,
   };
   await site.start();

@@ -17,7 +17,7 @@ const WRITE_RATIO_MAX = 1000;
 /** The subjects on which the peers take NATS Streaming's requests. */
 const STREAMING_INTEREST_BYTES = 24 * KIB;
 /** A NATS Streaming client that has gone without a word is kept until it has missed all its heartbeats. */
-const LINGERING_MS_MAX = 400_000;
+const LINGERING_MS_MAX = 500_000;
 const SHORTAGE_NAMES = Object.keys(Shortage);
 /** The uses that one limit of the tuning governs. Within a tenth of it, the next draw is likely to meet it. */
 const LIMIT_BY_USE: Partial<Record<MemoryUse, keyof StoreTuning>> = {

@@ -28,6 +28,7 @@ export async function simulateFlood(site: Site): Promise<void> {
     unwrittenBytes: 4 * BLOCK_BYTES,
     segmentBytes: 32 * BLOCK_BYTES,
     transferPageBytes: 2 * BLOCK_BYTES,
+    transferWindowBytes: 6 * BLOCK_BYTES,
   };
   await site.start();
   const visitor = site.visitor();
@@ -62,8 +63,11 @@ export async function simulateFlood(site: Site): Promise<void> {
     await site.within(Promise.all(answers), ANSWERS_MS);
     client.close();
   };
-  await Promise.all([site.strike(), ...Array.from({ length: PUBLISHERS }, (_, at) => publish(at))]);
-  disk.latencyMs = usualLatencyMs;
+  const publishAll = async (): Promise<void> => {
+    await Promise.all(Array.from({ length: PUBLISHERS }, (_, at) => publish(at)));
+    disk.latencyMs = usualLatencyMs;
+  };
+  await Promise.all([site.strike(), publishAll()]);
   deaf.close();
 
   await visitor.insist(outgoing("S.after"));
