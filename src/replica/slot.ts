@@ -164,6 +164,7 @@ export class Slot<Replica extends Hosted> {
   ): Promise<void> {
     await this.current.group.store.install(records, keepsLog);
     await this.#removeOtherFiles(records);
+    this.#host.store.context.space.refresh();
 
     const next = this.#make();
     await next.group.recover(wholeLog(entries), false);

@@ -83,7 +83,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
       // Dead letters would go with the consumer, and its client may be on a paused node.
       () =>
         this.activity().waitingPulls > 0 || (consumer.deadLetters?.size ?? 0) > 0 || router.hasSilentClients,
-      () => void this.#deleteAsInactive(),
+      () => void this.#deleteAsInactive().catch((error: unknown) => stream.log.group.quarantine(error)),
     );
     this.#stall = new StallWatch(platform.clock, () => this.#announceStall());
     this.#pause = new PauseTimer(this, () => this.#onPauseEnded());

@@ -78,8 +78,9 @@ export class PullRelay {
   #onPull({ name, router }: Account, message: Message): boolean {
     const { subject, reply } = message;
     const [stream = "", consumer = ""] = subject.slice(PULL_PREFIX.length).split(".");
-    const group = this.#directory.definitions(name).get(stream)?.id;
-    if (group === undefined || reply === "") return false;
+    const definition = this.#directory.definitions(name).get(stream);
+    if (definition === undefined || reply === "" || this.#directory.outageOf(definition)) return false;
+    const group = definition.id;
     const isRouted = router.subscribers(subject).some((each) => each.subject === subject);
     if (isRouted && this.#directory.streams(name).has(stream)) return false;
     const request = glanceAtPullRequest(payloadText(message));

@@ -186,7 +186,9 @@ class OriginFetcher {
     this.#rewriter = new CopyRewriter(origin, this.#isMirror, stream.log.random);
     this.#wakeup = new Wakeup(stream.log.clock);
     this.#stopWatching = mirrors.watch(origin.name, this.#wakeup.notify);
-    stream.log.clock.defer(() => void this.#run());
+    stream.log.clock.defer(
+      () => void this.#run().catch((error: unknown) => stream.log.group.quarantine(error)),
+    );
   }
 
   stop(): void {
