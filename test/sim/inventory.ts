@@ -27,7 +27,9 @@ export class Inventory {
     return new Inventory(cluster, before);
   }
 
-  async checkRemains(): Promise<void> {
+  /** False if a message is gone that only a client could have removed. */
+  async checkRemains(): Promise<boolean> {
+    let isWhole = true;
     for (const [stream, before] of this.before) {
       const { name, config, replicasWanted } = stream;
       const { state, digests } = await read(this.cluster, stream);
@@ -44,18 +46,21 @@ export class Inventory {
           state.lastSequence >= lastSequence,
           `${name} went back from ${lastSequence} to ${state.lastSequence}`,
         );
-      // A mirror that starts again gives up no sequences, so only the log can tell of its loss.
-      const isRefilling =
+      // A mirror gives up no sequences, so only the log can tell of a loss that its origin cannot make good.
+      const isLogged =
         config!.mirror !== undefined &&
-        this.complaints.some((line) => line.includes(`> ${name}'`) && line.includes("starts again empty"));
+        !bears &&
+        this.complaints.some((line) => line.includes(`> ${name}'`) || line.includes("store is an old copy"));
       for (const [sequence, digest] of before.digests) {
         const found = digests.get(sequence);
         demand((found ?? digest) === digest, `${name} serves ${found} as ${sequence}, which was ${digest}`);
-        if (found !== undefined || isRefilling || !keepsAll(config!)) continue;
+        if (found !== undefined || !keepsAll(config!)) continue;
         const isReported = lost.some(([first, last]) => first <= sequence && sequence <= last);
-        demand(isReported, `${name} has lost ${sequence} without a word`);
+        demand(isReported || isLogged, `${name} has lost ${sequence} without a word`);
+        isWhole = false;
       }
     }
+    return isWhole;
   }
 
   /** Each stream answers a publish, and if it stores it, then above every sequence that it had used. */

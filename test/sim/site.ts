@@ -229,7 +229,7 @@ export class Site extends Cluster {
     await upsets.calm();
     // A lone server with a new disk is a new server, and has nothing to report.
     if (this.size === 1 && this.trace.reached.has("fault: wipe")) return this.giveUp();
-    await inventory.checkRemains();
+    if (!(await inventory.checkRemains()) && !this.outlastsLoss) this.giveUp();
     if (this.isGivenUp) await inventory.checkGoesOn();
     this.healNetwork();
   }
