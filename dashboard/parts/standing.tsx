@@ -9,6 +9,7 @@ const HEALTHS: Partial<Record<StreamRow["health"], readonly [Tone, string]>> = {
   degraded: ["warning", "Degraded"],
   data_lost: ["critical", "Lost data"],
   no_quorum: ["critical", "No leader"],
+  quarantined: ["critical", "Quarantined"],
 };
 
 /** Any other status reads well as it is. */

@@ -16,6 +16,8 @@ const KINDS = new Map([
   ["unhealthy", { title: "Server not serving", names: 0 }],
   ["damage", { title: "Damaged files", names: 0 }],
   ["disk", { title: "Short of room", names: 0 }],
+  ["memory", { title: "Short of memory", names: 0 }],
+  ["file_handles", { title: "Short of file handles", names: 0 }],
   ["no_quorum", { title: "No leader", names: 1 }],
   ["sessions_no_quorum", { title: "No leader", names: 0 }],
   ["quarantined", { title: "Quarantined", names: 0 }],

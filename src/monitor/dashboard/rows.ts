@@ -47,7 +47,7 @@ export function streamRow(surveyed: SurveyedStream, at: Sampled): StreamRow {
     account: stream.account,
     name: stream.name,
     trouble,
-    health: HEALTHS[trouble] ?? "no_quorum",
+    health: stream.isOffline ? "quarantined" : (HEALTHS[trouble] ?? "no_quorum"),
     subjects: firstFew(subjects),
     subjectCount: subjects.length,
     replicas: replicasOf(surveyed, at.server),

@@ -67,7 +67,7 @@ export interface StreamRow extends TableRow, Sampled {
   /** The first few. */
   readonly subjects: readonly string[];
   readonly subjectCount: number;
-  readonly health: "healthy" | "degraded" | "data_lost" | "no_quorum";
+  readonly health: "healthy" | "degraded" | "data_lost" | "no_quorum" | "quarantined";
   readonly replicas: readonly Replica[];
   /** These are undefined while it has no leader. */
   readonly messages: number | undefined;
