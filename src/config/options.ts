@@ -148,6 +148,7 @@ export const PORT_MAX = 65_535;
 export const PAYLOAD_BYTES_MAX = 64 * 1024 * 1024;
 /** Node.js and the server's code leave no room for a budget in less. */
 export const MEMORY_LIMIT_BYTES_MIN = 128 * 1024 * 1024;
+export const MEMORY_LIMIT_RULE = `a size in whole units, of at least ${MEMORY_LIMIT_BYTES_MIN / 2 ** 20}MB (${MEMORY_LIMIT_BYTES_MIN} bytes)`;
 export const CLUSTER_SIZE_MAX = 255;
 export const ANY_HOST = "0.0.0.0";
 

@@ -43,7 +43,7 @@ export async function launch(given: Options, logger: Logger, setup: LaunchSetup 
   const memoryBytesDefault = Math.floor(stateBytesMax * MEMORY_STORE_SHARE);
   if (given.jetstream && (given.memoryBytesMax ?? 0) > stateBytesMax)
     logger.warn(
-      `max_memory_store is more than the ${stateBytesMax} bytes that the memory budget has for all that is stored`,
+      `max_memory_store is more than the ${stateBytesMax} bytes that the memory budget has for state, so publishes are refused before it is reached`,
     );
   const complete = (partial: Options): Options => ({
     ...partial,

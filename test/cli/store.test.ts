@@ -78,3 +78,24 @@ test("a failed sync ends the process with code 1", async () => {
   expect(await server.exited).toBe(1);
   expect(server.output.stderr).toMatch(/\[FTL\] .*the disk is gone/);
 });
+
+test("a start with less memory than the store needs says so, and a purge ends the refusals", async () => {
+  const store = ["-js", "-sd", temporaryFolder()];
+  const roomy = await spawnServer([...store, "--memory_limit", "900TB"]);
+  expect(roomy.output.stderr).toContain("memory_limit is more than the machine");
+  const before = await jetstreamClient(roomy);
+  await before.jsm.streams.add({ name: "S", subjects: ["s.>"] });
+  const long = "x".repeat(3000);
+  await Promise.all(Array.from({ length: 4000 }, (_, at) => before.js.publish(`s.${at}.${long}`)));
+  roomy.child.kill();
+  await roomy.exited;
+
+  const small = await spawnServer([...store, "--memory_limit", "128MB"]);
+  expect(small.output.stderr).toMatch(/What is stored takes \d+ MiB of memory/);
+  const { stdout } = await runExecutable(["status", "-s", small.url]);
+  expect(stdout).toMatch(/^CRITICAL +N\w{7}…: Its streams, sessions and clients take/m);
+  const { js, jsm } = await jetstreamClient(small);
+  await expect(js.publish("s.new")).rejects.toThrow("insufficient memory");
+  await jsm.streams.purge("S");
+  await until(() => js.publish("s.new").catch(() => false));
+});

@@ -1,9 +1,11 @@
 import { parseAdvertised, parseClusterUrl, parseRoute, withoutCredentials } from "../../config/addresses.js";
+import { classify } from "../../config/language/parser.js";
 import {
   ANY_HOST,
   clientPort,
   isServerName,
   MEMORY_LIMIT_BYTES_MIN,
+  MEMORY_LIMIT_RULE,
   optionalPort,
   PORT_MAX,
   type Overrides,
@@ -153,13 +155,11 @@ export const FLAGS: readonly Flag[] = [
   })),
   valued(
     ["memory_limit"],
-    "bytes",
-    "memory to stay within (default: the container's or the machine's)",
-    (text, name) => {
-      const memoryLimitBytes = readCount(text, name);
-      if (memoryLimitBytes >= MEMORY_LIMIT_BYTES_MIN) return { memoryLimitBytes };
-      throw new UsageError(`--memory_limit must be at least ${MEMORY_LIMIT_BYTES_MIN} bytes`);
-    },
+    "size",
+    "memory to stay within, such as 512MB (default: the container's)",
+    (text) => ({
+      memoryLimitBytes: readMemoryLimit(text),
+    }),
   ),
   valued(["P", "pid"], "file", "write the process id to a file", (pidFile) => ({ pidFile })),
   valued(["ports_file_dir"], "folder", "write the ports in use to a file there", (portsFileDir) => ({
@@ -262,6 +262,13 @@ function readPeriodMs(value: string, name: string): number {
 function readCount(value: string, name: string): number {
   if (/^\d{1,15}$/.test(value)) return Number(value);
   throw new UsageError(`${spell(name)} must be a whole number, but is ${JSON.stringify(value)}`);
+}
+
+function readMemoryLimit(text: string): number {
+  const size = classify(text);
+  if (size.kind === "integer" && size.value >= MEMORY_LIMIT_BYTES_MIN)
+    return Math.min(Number(size.value), Number.MAX_SAFE_INTEGER);
+  throw new UsageError(`--memory_limit must be ${MEMORY_LIMIT_RULE}, but is ${JSON.stringify(text)}`);
 }
 
 function readPort(value: string, name: string): number {

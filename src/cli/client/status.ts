@@ -111,14 +111,15 @@ function concernLines({ attention, attention_omitted }: ClusterStatus): string[]
   const shown = attention.slice(0, CONCERNS_SHOWN_MAX);
   const more = attention.length - shown.length + attention_omitted;
   const lines = shown.map(
-    ({ severity, about, detail }) => `${severity.toUpperCase().padEnd(8)}  ${about}: ${detail}`,
+    ({ severity, about, detail }) =>
+      `${severity.toUpperCase().padEnd(8)}  ${shortenIds(`${about}: ${detail}`)}`,
   );
   return more > 0 ? [...lines, `And ${more} more; --json lists up to 100 from each server.`] : lines;
 }
 
 function serverLines({ servers, missing_servers }: ClusterStatus): string[] {
   const rows = servers.map((server) => [
-    shortName(server.name) + (server.catalog_leader === server.name ? "*" : ""),
+    shortenIds(server.name) + (server.catalog_leader === server.name ? "*" : ""),
     server.version,
     server.uptime,
     ...[server.connections, server.streams, server.consumers, server.messages].map(formatCount),
@@ -145,8 +146,8 @@ function notes({ cluster, account }: ClusterStatus): string[] {
 }
 
 /** A server without a name goes by its id, which would take half of the line. */
-function shortName(name: string): string {
-  return /^N[A-Z2-7]{55}$/.test(name) ? `${name.slice(0, 8)}…` : name;
+function shortenIds(text: string): string {
+  return text.replace(/\b(N[A-Z2-7]{7})[A-Z2-7]{48}\b/g, "$1…");
 }
 
 function formatCount(count: number): string {

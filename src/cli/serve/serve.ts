@@ -37,7 +37,13 @@ export async function serve(invocation: Invocation, settled: Settled, welcome: b
   let launched: Launched | undefined;
   log.info(`Starting Holdfast ${HOLDFAST_VERSION}`);
   if (invocation.configFile !== undefined) log.info(`Using configuration file: ${invocation.configFile}`);
-  log.info(`Memory: ${inMebibytes(limitBytes)}, with a budget of ${inMebibytes(platform.budget.sizeBytes)}`);
+  const { budget } = platform;
+  const stateLimit = inMebibytes(budget.stateBytesMax);
+  log.info(
+    `Memory: ${inMebibytes(limitBytes)}, with a budget of ${inMebibytes(budget.sizeBytes)}, of which ${stateLimit} is for state`,
+  );
+  if ((options.memoryLimitBytes ?? 0) > limitBytes)
+    log.warn("memory_limit is more than the machine or the container has, so it has no effect");
   for (const warning of warnings) log.warn(warning);
   const starting: Promise<Launched> = launch(options, log, {
     platform,
@@ -50,6 +56,10 @@ export async function serve(invocation: Invocation, settled: Settled, welcome: b
   try {
     launched = await starting;
     heap.collectAfterRecovery();
+    if (budget.stateBytes > budget.stateBytesMax)
+      log.warn(
+        `What is stored takes ${inMebibytes(budget.stateBytes)} of memory, and the limit for state is ${stateLimit}. Publishes are refused until a stream is purged or the server has more memory`,
+      );
     files.write(options, launched);
     log.info("Server is ready");
     if (welcome) printWelcome(welcomeText(options, launched));

@@ -4,6 +4,7 @@ import {
   clientPort,
   DEFAULT_OPTIONS,
   MEMORY_LIMIT_BYTES_MIN,
+  MEMORY_LIMIT_RULE,
   optionalPort,
   type Overrides,
   PAYLOAD_BYTES_MAX,
@@ -155,7 +156,7 @@ function readMonitorPort(entry: ConfigEntry): Overrides {
 
 function readMemoryLimit(entry: ConfigEntry): number {
   const bytes = readBytes(entry);
-  if (bytes < MEMORY_LIMIT_BYTES_MIN) throw mismatch(entry, `at least ${MEMORY_LIMIT_BYTES_MIN / 2 ** 20}MB`);
+  if (bytes < MEMORY_LIMIT_BYTES_MIN) throw mismatch(entry, MEMORY_LIMIT_RULE);
   return bytes;
 }
 

@@ -143,7 +143,7 @@ function hasFreshDamage({ store, clock }: Observation): boolean {
 function* memoryConcerns({ serverName: about, budget }: Observation): Iterable<Concern> {
   const used = budget.stateBytes / budget.stateBytesMax;
   if (used > 1 - FREE_SHARE_MIN) {
-    const detail = `What it stores takes ${Math.round(100 * used)}% of the memory that it may, and publishes are refused at 100%; purge a stream or give it more memory.`;
+    const detail = `Its streams, sessions and clients take ${Math.round(100 * used)}% of the memory that they may, and publishes are refused at 100%; purge a stream or give it more memory.`;
     yield { severity: used > 0.99 ? "critical" : "warning", kind: "memory", about, detail };
   }
   if (budget.shortage === Shortage.RefusePublishers) {
