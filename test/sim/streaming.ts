@@ -101,11 +101,16 @@ class Run {
 
   private listen(client: NatsClient, inbox: string): Set<number> {
     const held = new Set<number>();
+    const received = new Set<number>();
     let last = 0;
     client.subscribe(inbox, ({ payload }) => {
       const fields = new ProtobufFields(payload);
       const [sequence, value] = [fields.sequence(1), fields.text(4)];
       demand((this.seen.get(sequence) ?? value) === value, `sequence ${sequence} has changed`);
+      // A first delivery that a cut-off leader was sending arrives when its link is back, after its successor's repeat.
+      const isFirstDelivery = fields.sequence(7) === 0;
+      if (this.site.size > 1 && isFirstDelivery && received.has(sequence)) return;
+      received.add(sequence);
       for (let skipped = sequence > last ? last + 1 : 1; skipped < sequence; skipped++)
         demand(this.acknowledged.has(skipped), `${sequence} came after ${last}, ahead of ${skipped}`);
       this.seen.set(sequence, value);
