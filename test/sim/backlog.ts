@@ -12,7 +12,7 @@ const ROUNDS = 5;
 /** By then a change has been checkpointed, however the servers are tuned. */
 const CHECKPOINTED_MS = 1500;
 /** A round's entries, and the pages and the superblock that its checkpoint writes in two copies. */
-const ROUND_BYTES_MAX = 32 * KIB;
+const ROUND_BYTES_MAX = 64 * KIB;
 
 export async function simulateBacklog(site: Site): Promise<void> {
   const { random } = site.world;
@@ -22,6 +22,7 @@ export async function simulateBacklog(site: Site): Promise<void> {
     blockBytes: 8 * KIB,
     segmentBytes: 128 * KIB,
     pageRows: 32,
+    checkpointFileBytes: 32 * KIB,
     transferPageBytes: 8 * KIB,
     transferWindowBytes: 64 * KIB,
     ...site.tuning,
