@@ -46,8 +46,17 @@ async function forged(suffix: string, change: (body: Buffer) => void) {
   return site;
 }
 
-test("a store that passes its checksums and makes no sense is refused, with what to do", async () => {
+test("a stream whose files pass their checksums and make no sense is quarantined", async () => {
   const site = await forged(".ids", (body) => body.fill(0x7f));
+  await site.world.run(site.start());
+  expect(await site.world.run(site.api("STREAM.INFO.S", {}))).toMatchObject({ error: { err_code: 10194 } });
+});
+
+test("a store whose checkpoints pass their checksums and make no sense is refused, with what to do", async () => {
+  const site = await forged(
+    ".checkpoint",
+    (body) => body.includes("{") && body.fill(0x7f, body.indexOf("{")),
+  );
   await expect(site.world.run(site.start())).rejects.toMatchObject({
     code: "HOLDFAST_STORE_REFUSED",
     message: expect.stringMatching(/^Cannot open the store in \/data: .* Keep them for a report/),

@@ -101,5 +101,6 @@ async function visit(site: Site, forged: boolean): Promise<void> {
   await site.server?.close().catch((error: unknown) => assert(forged, String(error)));
   if (forged) return;
   assert.equal(site.failure, undefined);
+  assert.doesNotMatch(site.logger.errors.join(), /It is quarantined/);
   assert(isWhole || site.logger.errors.length + site.logger.warnings.length > 0, "a loss went unreported");
 }
