@@ -8,11 +8,11 @@ const KIB = 1024;
 const BACKLOG = 3000;
 const BURST = 250;
 const HOUR_NS = 3600e9;
-const ROUNDS = 5;
+const ROUNDS_MAX = 20;
 /** By then a change has been checkpointed, however the servers are tuned. */
 const CHECKPOINTED_MS = 1500;
 /** A round's entries, and the pages and the superblock that its checkpoint writes in two copies. */
-const ROUND_BYTES_MAX = 64 * KIB;
+const ROUND_BYTES_MAX = 16 * KIB;
 
 export async function simulateBacklog(site: Site): Promise<void> {
   const { random } = site.world;
@@ -44,19 +44,19 @@ export async function simulateBacklog(site: Site): Promise<void> {
   });
   await site.strike();
 
-  const costs: number[] = [];
-  for (let round = 0; round <= ROUNDS; round++) {
-    const disks = site.nodes.map(({ host }) => host.machine.disk);
+  // Any one round may also pay for a new file, or for cleaning what earlier work left, so each disk's cheapest counts.
+  const disks = site.nodes.map(({ host }) => host.machine.disk);
+  let costs = disks.map(() => Infinity);
+  for (let round = 0; Math.max(...costs) > ROUND_BYTES_MAX; round++) {
+    demand(round < ROUNDS_MAX, `one publish and one ack cost a disk at least ${Math.max(...costs)} bytes`);
     const before = disks.map(({ writtenBytes }) => writtenBytes);
     await visitor.insist(outgoing(`S.round.${round}`, { "Nats-Msg-Id": `${round}` }));
-    await visitor.insist({ subject: random.pick(ackSubjects), payload: "+ACK" });
+    const [subject] = ackSubjects.splice(random.integer(0, ackSubjects.length - 1), 1);
+    await visitor.insist({ subject: subject!, payload: "+ACK" });
     await site.sleep(CHECKPOINTED_MS);
-    costs.push(Math.max(...disks.map(({ writtenBytes }, at) => writtenBytes - before[at]!)));
+    costs = disks.map(({ writtenBytes }, at) => Math.min(costs[at]!, writtenBytes - before[at]!));
   }
-  // Any one round may also pay for a new journal file, or for cleaning what earlier work left.
-  const cost = Math.min(...costs);
-  site.trace.measure("bytes written for one publish and ack beside a backlog", cost);
-  demand(cost <= ROUND_BYTES_MAX, `one publish and one ack cost a disk ${costs.join(", ")} bytes`);
+  site.trace.measure("bytes written for one publish and ack beside a backlog", Math.max(...costs));
 }
 
 async function pull(site: Site, visitor: Visitor, ackSubjects: string[]): Promise<void> {
