@@ -5,7 +5,7 @@ import type { Allocation } from "../platform/budget.js";
 import { AppendFile } from "../store/append-file.js";
 import { FileChecker, type NamedFile, pagesOf } from "../store/checkpoint-files.js";
 import { isFileRecord } from "../store/checkpoints/checkpoints.js";
-import { SALT_BYTES, byteLengthOf } from "../store/frames.js";
+import { byteLengthOf, twinSalt } from "../store/frames.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
 import { Limiter } from "../support/limiter.js";
 import { Serial, forEachLimited } from "../support/serial.js";
@@ -177,17 +177,17 @@ export class Transfer {
         context,
         this.group.id,
         file.kind,
-        context.platform.random.bytes(SALT_BYTES),
+        twinSalt(file.salt, context.platform.random),
         0,
       );
       this.#unfinished.add(copy);
       for (const { position, length } of pagesOf(file, this.#shared.pageBytes)) {
         const take = (page: Buffer): boolean => {
           // Every byte is checked before it is written, so damage never spreads.
-          const bodies = page.length === length ? checker.push(page) : undefined;
-          for (const body of bodies ?? []) copy.append([body]);
-          this.#foundDamage = bodies === undefined;
-          return bodies !== undefined;
+          const frames = page.length === length ? checker.push(page) : undefined;
+          for (const frame of frames ?? []) copy.appendCopy(frame);
+          this.#foundDamage = frames === undefined;
+          return frames !== undefined;
         };
         const store = async (): Promise<void> => {
           if (position + length < file.length) return copy.write();

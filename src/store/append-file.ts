@@ -6,6 +6,7 @@ import { isTransient, unlessTransient } from "./errors.js";
 import { using } from "./files.js";
 import {
   FILE_HEADER_BYTES,
+  SALT_BYTES,
   byteLengthOf,
   checkFileHeader,
   type Extent,
@@ -19,6 +20,11 @@ import { setAside } from "./layout.js";
 import { UNSYNCED_FILES_MAX } from "./tuning.js";
 
 export type AppendFileKind = "segment" | "ids";
+
+export interface CheckedFrame {
+  readonly header: Buffer;
+  readonly body: Buffer;
+}
 
 export function fileName(group: number, kind: AppendFileKind, salt: Buffer): string {
   return `${group}-${salt.toString("hex")}.${kind}`;
@@ -78,6 +84,11 @@ export class AppendFile {
     const position = this.length;
     this.#enqueue(encodeFrame(this.salt, body), onWritten);
     return { position, length: this.length - position };
+  }
+
+  /** Appends a frame of the file that this one copies, whose salt must be a twin of this one's. */
+  appendCopy({ header, body }: CheckedFrame): void {
+    this.#enqueue([Buffer.concat([this.salt, header.subarray(SALT_BYTES)]), body], undefined);
   }
 
   /** Writes what was appended, without a sync. */

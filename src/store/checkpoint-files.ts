@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { type Range, appendRange } from "../support/ranges.js";
 import { ByteReader } from "../support/bytes.js";
 import { firstIndexWhere } from "../support/search.js";
-import { type AppendFileKind, fileName } from "./append-file.js";
+import { type AppendFileKind, type CheckedFrame, fileName } from "./append-file.js";
 import type { StoreContext } from "./context.js";
 import type { FileAccessError } from "./errors.js";
 import {
@@ -71,10 +71,10 @@ export class FileChecker {
     this.#leftBytes = file.length;
   }
 
-  /** Gives the bodies of the frames that end in this page; undefined if the file is damaged. */
-  push(page: Buffer): Buffer[] | undefined {
+  /** Gives the frames that end in this page; undefined if the file is damaged. */
+  push(page: Buffer): CheckedFrame[] | undefined {
     const { kind, salt } = this.#file;
-    const bodies: Buffer[] = [];
+    const frames: CheckedFrame[] = [];
     for (let at = 0; ;) {
       const piece = page.subarray(at, at + this.#expectedBytes - this.#heldBytes);
       if (piece.length > 0) this.#held.push(piece);
@@ -95,11 +95,11 @@ export class FileChecker {
           : !encodeFrame(salt, [bytes])[0]!.equals(expected)
       )
         return undefined;
-      if (expected !== "file") bodies.push(bytes);
+      if (expected !== "file") frames.push({ header: expected, body: bytes });
       [this.#expected, this.#expectedBytes] = ["frame", FRAME_HEADER_BYTES];
     }
     const hasEnded = this.#leftBytes === 0 && this.#expected === "frame";
-    return hasEnded || this.#expectedBytes <= this.#leftBytes ? bodies : undefined;
+    return hasEnded || this.#expectedBytes <= this.#leftBytes ? frames : undefined;
   }
 }
 

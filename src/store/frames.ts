@@ -2,6 +2,7 @@
 // to the disk through `encodeFrame` and comes back through `readFrame`, so those two are where a cipher goes: inside
 // the checksum, which then tells damage from a wrong key.
 import { crc32 } from "node:zlib";
+import type { Random } from "../platform/random.js";
 import type { File } from "../platform/disk.js";
 import { StoreRefusedError } from "./errors.js";
 
@@ -66,6 +67,17 @@ export function checkFileHeader(kind: FileKind, bytes: Buffer, path: string): bo
  */
 export function encodeFrame(salt: Buffer, body: readonly Buffer[]): Buffer[] {
   return [frameHeader(salt, body), ...body];
+}
+
+/**
+ * A new salt with the same checksum as this one, so that a copy of a file need not sum its frames again. The checksum of
+ * eight bytes depends only on that of the first four XOR the last four.
+ */
+export function twinSalt(salt: Buffer, random: Random): Buffer {
+  const twin = Buffer.concat([random.bytes(4)], SALT_BYTES);
+  const difference = crc32(salt.subarray(0, 4)) ^ crc32(twin.subarray(0, 4));
+  twin.writeInt32LE(salt.readInt32LE(4) ^ difference, 4);
+  return twin;
 }
 
 function frameHeader(salt: Buffer, body: readonly Buffer[]): Buffer {

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { FileChecker, filesNamedBy, planCatchUp } from "../../src/store/checkpoint-files.js";
-import { encodeFrame, fileHeader } from "../../src/store/frames.js";
+import { encodeFrame, fileHeader, twinSalt } from "../../src/store/frames.js";
+import { World } from "../sim/platform/index.js";
 import { decodeSegmentRecord, encodeSegmentRecord } from "../../src/store/segments/segment.js";
 
 function segment(digit, ...live) {
@@ -32,7 +33,7 @@ function check(bytes, pageBytes) {
   for (let at = 0; at < bytes.length; at += pageBytes) {
     const found = checker.push(bytes.subarray(at, at + pageBytes));
     if (found === undefined) return undefined;
-    bodies.push(...found);
+    bodies.push(...found.map(({ body }) => body));
   }
   return bodies;
 }
@@ -40,6 +41,14 @@ function check(bytes, pageBytes) {
 test("a file is checked in pages of any size", () => {
   for (let pageBytes = 1; pageBytes <= FILE.length; pageBytes++)
     expect(check(FILE, pageBytes)).toEqual(BODIES);
+});
+
+test("under a twin salt a frame differs only by that salt", () => {
+  const { random } = new World(1).machine("a").boot();
+  const twin = twinSalt(NAMED.salt, random);
+  const rest = (salt) => Buffer.concat(encodeFrame(salt, [BODIES[2]])).subarray(salt.length);
+  expect(twin).not.toEqual(NAMED.salt);
+  expect(rest(twin)).toEqual(rest(NAMED.salt));
 });
 
 test("a change to any byte fails the check, and so does an end inside a frame", () => {

@@ -1,5 +1,6 @@
 import { nextTurn } from "../../platform/clock.js";
 import { type Range, appendRange } from "../../support/ranges.js";
+import { forEachLimited } from "../../support/serial.js";
 import { AppendFile } from "../append-file.js";
 import type { NamedFile } from "../checkpoint-files.js";
 import type { StoreContext } from "../context.js";
@@ -15,6 +16,9 @@ import {
   recordsIn,
 } from "./segment.js";
 
+/** Each takes several trips to the disk, which would otherwise set the pace. */
+const SEGMENTS_READ_TOGETHER = 4;
+
 /** Fills the index from a checkpoint's segments. Gives them in order, and the messages that they have lost. */
 export async function loadSegments(
   files: GroupFiles,
@@ -25,14 +29,18 @@ export async function loadSegments(
     .adopt("segment", records)
     .map(({ file, record }) => ({ segment: new Segment(file), record: decodeSegmentRecord(record) }))
     .sort((a, b) => (a.record.live[0]?.[0] ?? 0) - (b.record.live[0]?.[0] ?? 0));
-  const indexAt = (at: number): Promise<Buffer[] | undefined> | undefined =>
-    saved[at] && readIndex(saved[at].segment, saved[at].record);
   const lost: Range[] = [];
-  let index = await indexAt(0);
-  for (const [at, { segment, record }] of saved.entries()) {
-    const [missing, next] = await Promise.all([loadSegment(segment, record, index, live), indexAt(at + 1)]);
-    index = next;
-    for (const [first, last] of missing) appendRange(lost, first, last);
+  for (let from = 0; from < saved.length; from += SEGMENTS_READ_TOGETHER) {
+    const batch = saved.slice(from, from + SEGMENTS_READ_TOGETHER);
+    const indexes = new Map<Segment, Buffer[] | undefined>();
+    await forEachLimited(
+      batch,
+      batch.length,
+      async ({ segment, record }) => void indexes.set(segment, await readIndex(segment, record)),
+    );
+    for (const { segment, record } of batch)
+      for (const [first, last] of await loadSegment(segment, record, indexes.get(segment), live))
+        appendRange(lost, first, last);
   }
   return { segments: saved.map(({ segment }) => segment), lost };
 }
@@ -98,7 +106,7 @@ async function takeIndex(
 ): Promise<void> {
   const { file, blocks } = segment;
   for (const [part, body] of bodies.entries()) {
-    // Other streams are served meanwhile, and the reading of the next segment goes on.
+    // Other streams are served meanwhile.
     if (part > 0) await nextTurn(file.context.platform.clock);
     const firstBlock = blocks.length;
     decodeIndex(body, blocks, live, visit);
