@@ -158,7 +158,9 @@ export class Survivor {
   private async receiveAndAck(consumer: string, settings: ConsumerSettings): Promise<boolean> {
     const { session } = this;
     const source = { stream: session.stream, consumer, settings };
-    const messages = await new Reception(session.world, session.client, source, BATCH_MAX).finish(1);
+    // Only an explicit ack leaves a delivery that was still on its way to be made again.
+    const expected = settings.ack_policy === "explicit" ? 1 : Infinity;
+    const messages = await new Reception(session.world, session.client, source, BATCH_MAX).finish(expected);
     for (const message of messages) {
       const { sequence, digest } = decodeDelivery(message);
       this.checkUnaltered(sequence, digest);

@@ -3,7 +3,7 @@ import type { NatsConnection } from "@nats-io/transport-node";
 import { Command } from "commander";
 import { z } from "zod";
 import { isValidName } from "../../streams/api/config.js";
-import { OFFLINE_CODE } from "../../streams/machine/refusals.js";
+import { OFFLINE } from "../../streams/machine/refusals.js";
 import { UNAVAILABLE } from "../../support/refusal.js";
 import { describeError } from "../../support/errors.js";
 import { UsageError } from "../arguments/flags.js";
@@ -72,7 +72,7 @@ async function ask(connection: NatsConnection, stream: string, consumer: string)
 }
 
 async function askAll(connection: NatsConnection, stream: string): Promise<Finding[]> {
-  const names = await consumerNames(connection, stream).catch(unless(UNAVAILABLE.code, OFFLINE_CODE));
+  const names = await consumerNames(connection, stream).catch(unless(UNAVAILABLE.code, OFFLINE.code));
   if (names === undefined) {
     // A stream without a leader is explained whichever consumer is named.
     const finding = await ask(connection, stream, "any").catch(unless(CONSUMER_NOT_FOUND_CODE));

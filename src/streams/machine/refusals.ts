@@ -7,7 +7,7 @@ const storeFailed = (description: string): Refusal => new Refusal(503, 10077, de
 export const STREAM_NOT_FOUND = new Refusal(404, 10059, "stream not found");
 export const CONSUMER_NOT_FOUND = new Refusal(404, 10014, "consumer not found");
 export const OVERLOADED = new Refusal(429, 10167, "too many requests");
-export const OUT_OF_MEMORY = new Refusal(503, 10028, "insufficient memory resources available");
+export const OUT_OF_MEMORY = new Refusal(500, 10028, "insufficient memory resources available");
 export const OVER_SERVER_LIMIT = new Refusal(503, 10023, "insufficient resources");
 export const DISK_FULL = storeFailed("no space left on device");
 export const UNREADABLE = storeFailed(
@@ -24,14 +24,10 @@ export const MAX_PER_SUBJECT = storeFailed("maximum messages per subject exceede
 export const WRONG_STREAM = bad(10060, "expected stream does not match");
 export const SUBJECT_WITHOUT_SEQUENCE = bad(10193, "missing sequence for expected last sequence per subject");
 
-export const OFFLINE_CODE = 10194;
+export const OFFLINE = new Refusal(500, 10194, "stream is offline: a fault in the server has quarantined it");
 
 export function offline(cause: string): Refusal {
-  return new Refusal(
-    500,
-    OFFLINE_CODE,
-    `stream is offline: a fault in the server has quarantined it: ${cause}`,
-  );
+  return new Refusal(OFFLINE.status, OFFLINE.code, `${OFFLINE.description}: ${cause}`);
 }
 
 export function wrongLastSequence(sequence: number): Refusal {
