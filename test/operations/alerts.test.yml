@@ -232,3 +232,28 @@ tests:
             exp_annotations:
               summary: One sync in a hundred on slow takes over 250 ms
               runbook: runbooks.md#holdfastslowdisk
+
+  - name: memory is reported when state nearly fills it or publishers stay held, and not for a burst
+    interval: 1m
+    input_series:
+      - { series: 'holdfast_memory_state_bytes{instance="a"}', values: 95x10 }
+      - { series: 'holdfast_memory_state_bytes{instance="b"}', values: 80x10 }
+      - { series: 'holdfast_memory_state_limit_bytes{instance="a"}', values: 100x10 }
+      - { series: 'holdfast_memory_state_limit_bytes{instance="b"}', values: 100x10 }
+      - { series: 'holdfast_memory_shortage{instance="a"}', values: 3x10 }
+      - { series: 'holdfast_memory_shortage{instance="b"}', values: 2x4 4 4 0x3 }
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: HoldfastMemoryNearlyFull
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: What a stores takes 95% of the memory that it may
+              runbook: runbooks.md#holdfastmemorynearlyfull
+      - eval_time: 6m
+        alertname: HoldfastMemoryShort
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: a holds or refuses publishers for want of memory
+              runbook: runbooks.md#holdfastmemoryshort
