@@ -25,6 +25,7 @@ import { GROUPS, KEYS, NO_LIMITS } from "./workload/settings.js";
 const BATCH_MAX = 100_000;
 const JOURNAL_TAIL_BYTES = 8000;
 const REMOVAL_MS = 1000;
+const STRAGGLERS_MS = 500;
 
 export const FILE_DAMAGE = ["flip", "truncate", "empty", "delete"] as const;
 
@@ -159,8 +160,11 @@ export class Survivor {
     const { session } = this;
     const source = { stream: session.stream, consumer, settings };
     // Only an explicit ack leaves a delivery that was still on its way to be made again.
-    const expected = settings.ack_policy === "explicit" ? 1 : Infinity;
-    const messages = await new Reception(session.world, session.client, source, BATCH_MAX).finish(expected);
+    const lingerMs = settings.ack_policy === "explicit" ? 0 : STRAGGLERS_MS;
+    const messages = await new Reception(session.world, session.client, source, BATCH_MAX).finish(
+      1,
+      lingerMs,
+    );
     for (const message of messages) {
       const { sequence, digest } = decodeDelivery(message);
       this.checkUnaltered(sequence, digest);

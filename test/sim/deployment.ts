@@ -1,3 +1,4 @@
+import { STREAM_TUNING } from "../../src/config/stream-tuning.js";
 import { NatsClient } from "./client/nats-client.js";
 import { Session } from "./client/session.js";
 import { CLIENT_HOST, Cluster } from "./cluster/cluster.js";
@@ -16,6 +17,9 @@ export class Deployment extends Cluster {
   constructor(world: World, trace: Trace) {
     super(world, trace, 1);
     this.hosts = this.nodes.map(({ host }) => host);
+    // The exact model takes a purge or an expiry for one step, which a crash between slices would belie.
+    const { purgeSlice, expirySlice } = STREAM_TUNING;
+    for (const host of this.hosts) Object.assign(host.tuning, { purgeSlice, expirySlice });
   }
 
   get tickElapsedMs(): number {

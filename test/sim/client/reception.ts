@@ -37,8 +37,9 @@ export class Reception {
   }
 
   /** Waits for `expected` messages or a long silence, and gives all that came. */
-  async finish(expected: number): Promise<Received[]> {
+  async finish(expected: number, lingerMs = 0): Promise<Received[]> {
     while (this.messages.length < expected && !this.client.closed && (await this.progress()));
+    if (lingerMs > 0) await this.world.sleep(lingerMs);
     // Lingering gives a delivery that should not be made the time to arrive.
     if (this.world.random.chance(0.3)) await this.world.sleep(this.world.random.spread(1, 100));
     await this.unsubscribe();
