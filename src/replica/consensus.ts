@@ -87,16 +87,12 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
 
   /** A commit needs a follower whose disk is full. More messages would leave it no room to store a purge. */
   get lacksSpace(): boolean {
-    const { self, peers } = this.#setup;
-    if (peers.full.size === 0) return false;
-    const hasRoom = (node: string): boolean => node === self || (this.isUp(node) && !peers.full.has(node));
-    return !isMajority(this.raft.membership.voters, hasRoom);
+    return this.#setup.peers.full.size > 0 && !this.#hasMajorityWithSpace();
   }
 
   /** A replica elsewhere is out of memory. Unlike one with a full disk it cannot be left behind, since it would die. */
   get lacksMemory(): boolean {
-    const { overdrawn } = this.#setup.peers;
-    return overdrawn.size > 0 && membersOf(this.raft.membership).some((node) => overdrawn.has(node));
+    return this.#setup.peers.overdrawn.size > 0 && this.#hasOverdrawnMember();
   }
 
   get wantsTicks(): boolean {
@@ -263,6 +259,18 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
     this.#setup.logMemory.close(this.#share);
     this.#campaign?.cancel();
     for (const id of this.#reads.keys()) this.#endRead(id, undefined);
+  }
+
+  // These two are apart from their callers, which run for each publish and would pay for the closures every time.
+
+  #hasMajorityWithSpace(): boolean {
+    const { self, peers } = this.#setup;
+    const hasSpace = (node: string): boolean => node === self || (this.isUp(node) && !peers.full.has(node));
+    return isMajority(this.raft.membership.voters, hasSpace);
+  }
+
+  #hasOverdrawnMember(): boolean {
+    return membersOf(this.raft.membership).some((node) => this.#setup.peers.overdrawn.has(node));
   }
 
   get #isReluctant(): boolean {

@@ -33,13 +33,18 @@ export function copyBytes(
     for (let index = 0; index < length; index++) target[at + index] = source[start + index]!;
   } else if (length <= WORD_COPY_MAX) {
     const from = wordsFor(source);
-    for (let offset = 0; offset < length; offset += 8) {
-      // The last step overlaps the one before it, rather than run past the end.
-      const word = Math.min(offset, length - 8);
-      targetWords.setInt32(at + word, from.getInt32(start + word, true), true);
-      targetWords.setInt32(at + word + 4, from.getInt32(start + word + 4, true), true);
-    }
+    const last = length - 16;
+    for (let offset = 0; offset < last; offset += 16) copy16(from, start + offset, targetWords, at + offset);
+    // The last step overlaps the one before it, rather than run past the end.
+    copy16(from, start + last, targetWords, at + last);
   } else source.copy(target, at, start, end);
+}
+
+function copy16(source: DataView, from: number, target: DataView, to: number): void {
+  target.setInt32(to, source.getInt32(from, true), true);
+  target.setInt32(to + 4, source.getInt32(from + 4, true), true);
+  target.setInt32(to + 8, source.getInt32(from + 8, true), true);
+  target.setInt32(to + 12, source.getInt32(from + 12, true), true);
 }
 
 /** A copy to keep, since a view or a pooled buffer would keep far more alive. */

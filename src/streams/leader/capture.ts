@@ -154,8 +154,7 @@ export class Capture {
     else if (isFastReply(message.reply)) this.#fast.take(message);
     else if (this.#isPlain) ingress.publish(message);
     else this.#takeForFeatures(message);
-    ingress.count();
-    if (ingress.congested && message.origin) this.#publishers.hold(message.origin);
+    if (ingress.review(message.end - message.start) && message.origin) this.#publishers.hold(message.origin);
     return true;
   };
 

@@ -8,6 +8,8 @@ import type { CommandWaiter, StreamLog } from "./log.js";
 
 /** A waiting publish's reply subject as an object, its places in the queues, and its outcome. */
 const PUBLISH_OVERHEAD_BYTES = 80;
+/** Small publishes are counted this many bytes at a time, since that costs a twentieth of handling one. */
+const REVIEW_BYTES = 2048;
 
 /** How publishes enter a stream's log, and when their publishers should be held back. */
 export class Ingress {
@@ -17,6 +19,7 @@ export class Ingress {
   /** The reply subjects of the publishes in the log. Outcomes come in their order, so one waiter serves them all. */
   readonly #replies = new Queue<string>();
   #repliesBytes = 0;
+  #unreviewedBytes = 0;
   readonly #whenDrained: (() => void)[] = [];
 
   constructor(log: StreamLog, answer: (reply: string, outcome: PublishOutcome) => void) {
@@ -47,6 +50,16 @@ export class Ingress {
     log.sendPublish(message, this.#answerOldest);
     this.#replies.push(message.reply);
     this.#repliesBytes += PUBLISH_OVERHEAD_BYTES + message.reply.length;
+  }
+
+  /** Is told of each publish's size, and says whether its publisher should be held back. */
+  review(bytes: number): boolean {
+    if ((this.#unreviewedBytes += PUBLISH_OVERHEAD_BYTES + bytes) < REVIEW_BYTES) return false;
+    this.count();
+    // While it is congested every publish is reviewed, so that every publisher is held.
+    if (this.congested) return true;
+    this.#unreviewedBytes = 0;
+    return false;
   }
 
   /** The commands are counted here as well as in the log, for the spare room in their buffers and the journal's copy. */
