@@ -55,8 +55,13 @@ export class NodeStorage {
   }
 
   /** Whether, in that time, this node's files are rid of the first `count` messages erased from the group. */
-  whenErased(group: number, count: number, timeoutMs: number): Promise<boolean> {
-    return this.#parts.hosting.eraser.whenErased(group, count, timeoutMs);
+  async whenErased(group: number, count: number, timeoutMs: number): Promise<boolean> {
+    const { core, cluster, hosting } = this.#parts;
+    const endMs = core.clock.monotonicMs() + timeoutMs;
+    // The group's leader may have heard before this node that it is to have a replica.
+    if (!hosting.groups.has(group) && (await cluster?.syncCatalog(timeoutMs)) === false) return false;
+    const leftMs = endMs - core.clock.monotonicMs();
+    return hosting.eraser.whenErased(group, count, leftMs, () => hosting.isGone(group));
   }
 
   /**

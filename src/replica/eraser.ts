@@ -74,10 +74,18 @@ export class Eraser {
     if (!this.#sweeping) this.#host.spawn(this.#runSweeps());
   }
 
-  /** Whether, in that time, this node's files are rid of the stream's first `count` erased messages. */
-  async whenErased(id: number, count: number, timeoutMs: number): Promise<boolean> {
+  /**
+   * Whether, in that time, this node's files are rid of the stream's first `count` erased messages. Having no replica
+   * is not enough: one that is yet to be made will be sent them, and one that has gone leaves them until a sweep.
+   */
+  async whenErased(id: number, count: number, timeoutMs: number, isGone: () => boolean): Promise<boolean> {
     const deadlineMs = this.#host.clock.monotonicMs() + timeoutMs;
-    while ((this.#replicaOf(id)?.group.store.erasedCount ?? count) < count) {
+    const isErased = (): boolean => {
+      const replica = this.#replicaOf(id);
+      if (replica !== undefined) return replica.group.store.erasedCount >= count;
+      return isGone() && !this.#due.has(id) && !this.#sweeping;
+    };
+    while (!isErased()) {
       if (this.#host.clock.monotonicMs() >= deadlineMs || !(await this.#host.sleep(POLL_MS))) return false;
     }
     return true;

@@ -1,10 +1,11 @@
 // Bugs that seeds have found. A seed takes another path with each change, so each is reached here by a script.
 import { describe, expect, test } from "vitest";
 import { CATALOG_GROUP } from "../../src/node/definition.js";
-import { Rig, storeOf } from "../cluster/repair-fixture.js";
+import { Rig, storeOf, TUNING } from "../cluster/repair-fixture.js";
 import { Bench, range } from "../durability/bench.js";
 import { statusOf } from "./client/jetstream.js";
 import { ErrorCode } from "./model/answers.js";
+import { filesHolding } from "./remains.js";
 
 test("a server that is stopping does not deny that a stream exists", async () => {
   const bench = await Bench.withStream();
@@ -96,3 +97,43 @@ test("a leader that is left as the only voter commits by itself", () =>
     for (const host of others) host.kill();
     await rig.publish(1);
   }));
+
+describe("an erasure waits for a node", () => {
+  test("that has yet to make its replica", () =>
+    Rig.run(
+      async (rig) => {
+        const slow = rig.hosts.findLast((host) => host !== rig.catalogLeader());
+        slow.machine.disk.stall(1000);
+        await rig.create();
+        await rig.publish(1);
+        expect(rig.leader()).not.toBe(slow);
+        const answer = await rig.request("$JS.API.STREAM.MSG.DELETE.S", '{"seq":1}', rig.leader());
+        expect(answer).toMatchObject({ success: true });
+        for (let waitedMs = 0; waitedMs < 2000; waitedMs += 10) {
+          expect(filesHolding(slow.machine.disk, "message 1 "), `after ${waitedMs} ms`).toEqual([]);
+          await rig.world.sleep(10);
+        }
+      },
+      {},
+      // The late replica is sent the log, with the message in it, and not a checkpoint.
+      { ...TUNING, logTailBytes: 2 ** 20 },
+    ));
+
+  test("whose replica is removed before it has erased", () =>
+    Rig.run(async (rig) => {
+      await rig.create();
+      await rig.publish(40);
+      await rig.whole();
+      const [leader, other] = rig.cast();
+      // A backup that nobody reads holds the erasure up.
+      (await rig.client(leader)).subscribe("chunks", () => {});
+      const backup = { deliver_subject: "chunks", chunk_size: 1024, window_size: 1024 };
+      await rig.request("$JS.API.STREAM.SNAPSHOT.S", JSON.stringify(backup), leader);
+      const erasing = rig
+        .request("$JS.API.STREAM.MSG.DELETE.S", '{"seq":3}', leader)
+        .then((answer) => ({ ...answer, holders: filesHolding(leader.machine.disk, "message 3 ") }));
+      await rig.world.sleep(100);
+      await rig.request("$JS.API.STREAM.DELETE.S", "", other);
+      expect(await erasing).toMatchObject({ success: true, holders: [] });
+    }));
+});

@@ -67,6 +67,13 @@ export class Hosting {
     return this.#stale.size === 0 && this.#passesDue === 0 && !this.#holdsLeaders;
   }
 
+  /** Whether the group has no replica here, not even one that is being made or removed, as far as the catalog is known. */
+  isGone(id: number): boolean {
+    const definition = this.#catalog.definitions.get(id);
+    const isWanted = definition !== undefined && hostsOf(definition).includes(this.#core.self);
+    return this.#running && !isWanted && !this.#core.slots.has(id);
+  }
+
   /** Loads the replicas that the store holds, without starting them. `alone` overrides what the catalog says. */
   async load(recovery: JournalRecovery, alone?: true): Promise<void> {
     const { self, store, records, kinds } = this.#core;
