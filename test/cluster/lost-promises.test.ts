@@ -111,6 +111,60 @@ describe("a stream of two replicas", () => {
     return runToEnd(rig.world, story(), 100_000);
   });
 
+  function withholdEntries(leader: Host) {
+    const { mesh } = leader.server!.store!.cluster!;
+    const send = mesh.send.bind(mesh);
+    mesh.send = (to, topic, parts) => (topic === "raft" ? undefined : send(to, topic, parts));
+  }
+
+  /** Later batches name the damaged one's entries, so the leader knows how far its log went. */
+  async function loseUnsentEntries(rig: Rig, leader: Host) {
+    for (const sequence of [4, 5, 6]) {
+      void rig.request("S", payloadOf(sequence), leader);
+      await rig.world.sleep(500);
+    }
+    leader.kill();
+    damage(leader, 4, "journal");
+    await rig.start(leader);
+  }
+
+  test("carries on when its leader loses entries that the other never got", () =>
+    Rig.run(async (rig) => {
+      await rig.create({ num_replicas: 2 });
+      await rig.publish(3);
+      const leader = rig.leader()!;
+      withholdEntries(leader);
+      await loseUnsentEntries(rig, leader);
+      await rig.whole(2);
+      expect(await rig.missingOn(leader)).toEqual([]);
+      expect(await nextSequence(rig)).toBe(4);
+    }));
+
+  test("does so when only the leader's log has made a third replica a voter", () =>
+    Rig.run(async (rig) => {
+      await rig.create({ num_replicas: 2 });
+      await rig.publish(3);
+      const leader = rig.leader()!;
+      const { changeMembership } = Object.getOwnPropertyDescriptors(Raft.prototype);
+      let isPromoted = false;
+      const spy = vi.spyOn(Raft.prototype, "changeMembership").mockImplementation(function (
+        this: Raft,
+        next,
+      ) {
+        if (next.voters.length === 3) withholdEntries(leader);
+        const result = changeMembership.value!.call(this, next);
+        isPromoted = this.membership.voters.length === 3;
+        return result;
+      });
+      void rig.api("STREAM.UPDATE.S", { name: "S", num_replicas: 3 });
+      await rig.until("a third voter", () => isPromoted).finally(() => spy.mockRestore());
+      await rig.world.sleep(100);
+      await loseUnsentEntries(rig, leader);
+      await rig.whole();
+      for (const host of rig.hosts) expect(await rig.missingOn(host)).toEqual([]);
+      expect(await nextSequence(rig)).toBe(4);
+    }));
+
   test("waits for its volumes if both nodes start without them", () =>
     Rig.runOn([{}, {}, {}, {}, {}], async (rig) => {
       await rig.create({ num_replicas: 2 });

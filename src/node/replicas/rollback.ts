@@ -9,12 +9,15 @@
 // A sole voter needs nobody in order to lead, so an old copy of one may have done so before it was exposed. Its log and
 // a learner's may then differ in committed entries, even of one term. The furthest is kept, and the others start over.
 //
+// A replica that knows which entries it lost backs only a candidate that has them, and a leader may have sent them to
+// nobody. Where no election can do without its vote, the loss is therefore treated as an amnesia.
+//
 // A wiped replica does this only if no other voter has forgotten too. A majority that was started without its volumes
 // must wait for them, and not go on from what the rest happen to hold.
 import type { Mesh } from "../../mesh/mesh.js";
 import { asJson, FLAG, type RpcMethod } from "../../mesh/rpc.js";
 import { isMajority } from "../../raft/membership.js";
-import type { Position } from "../../raft/raft.js";
+import type { Position, Raft } from "../../raft/raft.js";
 import { isAtLeast } from "../../raft/types.js";
 import { isSameSet } from "../../replica/membership-steps.js";
 import { Refusal } from "../../support/refusal.js";
@@ -84,6 +87,8 @@ export class Rollback {
   #pending: Set<number>;
   /** The groups whose replicas here started with amnesia, and may have it still. */
   readonly #amnesiac = new Set<number>();
+  /** The groups whose replicas here started without entries that they know of, and may lack them still. */
+  readonly #damaged = new Set<number>();
   readonly #replacing = new Set<number>();
   /** For groups that have given up their marks, a version of the definition that says so. */
   readonly #abandonedIn = new Map<number, number>();
@@ -138,21 +143,24 @@ export class Rollback {
   }
 
   onGroupStarted(id: number): void {
-    const core = this.#core;
-    const group = core.groupOf(id);
-    if (group?.consensus?.raft.repairing !== true) return;
-    const { raft } = group.consensus;
+    const raft = this.#core.groupOf(id)?.consensus?.raft;
+    if (raft?.repairing !== true) return;
+    if (raft.hasAmnesia) this.#amnesiac.add(id);
     // No leader will come to send a sole voter the entries that it knows it has lost.
-    if (!raft.hasAmnesia && isSameSet(raft.membership.voters, [core.self])) {
-      group.consensus.forget();
-      core.spawn(group.store.saveRepair("amnesia"));
-    }
-    this.#amnesiac.add(id);
+    else if (isSameSet(raft.membership.voters, [this.#core.self])) this.#forget(id);
+    else this.#damaged.add(id);
     this.#work();
   }
 
+  #forget(id: number): void {
+    const group = this.#core.groupOf(id)!;
+    group.consensus!.forget();
+    this.#core.spawn(group.store.saveRepair("amnesia"));
+    this.#amnesiac.add(id);
+  }
+
   get #hasWork(): boolean {
-    return this.#pending.size > 0 || this.#amnesiac.size > 0;
+    return this.#pending.size > 0 || this.#amnesiac.size > 0 || this.#damaged.size > 0;
   }
 
   #work(): void {
@@ -168,6 +176,7 @@ export class Rollback {
         (this.#amnesiac.has(id) && this.#core.groupOf(id)?.consensus?.raft.leader === undefined));
     this.#isWorking = true;
     while (this.#hasWork && (await core.sleep(ROUND_MS))) {
+      if (this.#damaged.size > 0) await this.#settleDamaged();
       for (const id of this.#amnesiac) if (!this.#hasAmnesia(id)) this.#amnesiac.delete(id);
       if (needsSurvey(CATALOG_GROUP)) await this.#settleCatalog();
       const surveyed = (): number[] =>
@@ -185,6 +194,26 @@ export class Rollback {
       await this.#settle(surveyed());
     }
     this.#isWorking = false;
+  }
+
+  /** Not every host has to answer, since a replica with amnesia promises less than it did before. */
+  async #settleDamaged(): Promise<void> {
+    const core = this.#core;
+    const raftOf = (id: number): Raft | undefined => core.groupOf(id)?.consensus?.raft;
+    const isDamaged = (id: number): boolean => raftOf(id)?.repairing === true && !this.#hasAmnesia(id);
+    const isWaiting = (id: number): boolean => isDamaged(id) && raftOf(id)?.leader === undefined;
+    for (const id of this.#damaged) if (!isDamaged(id)) this.#damaged.delete(id);
+    const ids = [...this.#damaged].filter(isWaiting);
+    if (ids.length === 0) return;
+    for (const [id, standings] of await this.#survey(this.#livePeers, ids)) {
+      const own = this.#standingOf(id);
+      if (own !== undefined && isWaiting(id) && standings.some((each) => isBlockedBy(own, each)))
+        this.#forget(id);
+    }
+  }
+
+  get #livePeers(): string[] {
+    return [...this.#parts.mesh.peers.keys()].filter((node) => this.#core.peers.isUp(node));
   }
 
   async #catchUpWithCatalog(): Promise<boolean> {
@@ -240,8 +269,8 @@ export class Rollback {
 
   /** Every node that is up has to answer, and every voter in the furthest of their logs. */
   async #settleCatalog(): Promise<void> {
-    const { core, mesh } = this.#parts;
-    const nodes = [core.self, ...[...mesh.peers.keys()].filter((node) => core.peers.isUp(node))];
+    const core = this.#core;
+    const nodes = [core.self, ...this.#livePeers];
     const standings = (await this.#survey(nodes, [CATALOG_GROUP])).get(CATALOG_GROUP) ?? [];
     if (standings.length < nodes.length) return;
     const { voters, reached } = furthestOf(standings);
@@ -329,10 +358,22 @@ function isRolledBackOn(node: string, standings: readonly Standing[]): boolean {
   return standings.some((each) => each.node === node && each.isRolledBack);
 }
 
+/** Whether the other's log allows no majority without the damaged replica, which would refuse it a vote. */
+function isBlockedBy(damaged: Standing, other: Standing): boolean {
+  return needsVoteOf(damaged.node, other) && !isAtLeast(other.reached, damaged.reached);
+}
+
+function needsVoteOf(node: string, { voters, hasAmnesia }: Standing): boolean {
+  return !hasAmnesia && voters.length <= 2 && voters.includes(node);
+}
+
 /** Of three or more voters, those beside a wiped one can elect a leader to cure it. */
 function mayRemember(self: string, standings: readonly Standing[]): boolean {
   if (isRolledBackOn(self, standings)) return true;
-  return furthestOf(standings).voters.length <= 2 && isSameSet(forgetfulOf(standings), [self]);
+  // The entry that added a third voter may be in no log but this replica's.
+  const isNeeded =
+    furthestOf(standings).voters.length <= 2 || standings.some((each) => needsVoteOf(self, each));
+  return isNeeded && isSameSet(forgetfulOf(standings), [self]);
 }
 
 /** Whether no election could choose the furthest log, and none can choose another meanwhile. */
