@@ -44,7 +44,7 @@ function setUp(backlog = 0, config = {}) {
     ingress: {
       congested: false,
       publish() {},
-      count() {},
+      review: () => stream.ingress.congested,
       whenDrained: (callback) => drainWaiters.push(callback),
     },
     consumers: {
