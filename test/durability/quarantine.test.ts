@@ -3,6 +3,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { Catalog } from "../../src/node/catalog/catalog.js";
 import { checkStore } from "../../src/server/offline.js";
 import { StreamLog } from "../../src/streams/leader/log.js";
+import { StreamReplica } from "../../src/streams/replica.js";
 import { watchedServer } from "../monitor/harness.js";
 import { plantBug, PLANTED } from "../sim/planted-bug.js";
 import { jetstreamClient, runExecutable } from "../support/server.js";
@@ -98,6 +99,18 @@ test("it can be deleted, and its name used again", async () => {
   bench.acknowledged.clear();
   expect(await bench.publish()).toEqual({ stream: "S", seq: 1 });
   expect([...bench.files(".tail"), ...bench.files(".segment")]).toEqual([]);
+});
+
+test("deleting it removes the files that it never came to load", async () => {
+  const bench = await Bench.withStream();
+  await bench.publishEach(10, (at) => ({ headers: { "Nats-Msg-Id": at } }));
+  const load = vi.spyOn(StreamReplica.prototype, "load").mockRejectedValue(new TypeError(PLANTED));
+  onTestFinished(() => load.mockRestore());
+  await bench.restart();
+  expect(bench.files(".ids")).toHaveLength(1);
+  expect(await bench.api("STREAM.DELETE.S")).toMatchObject({ success: true });
+  await bench.world.advance(1000);
+  expect([...bench.files(".ids"), ...bench.files(".segment")]).toEqual([]);
 });
 
 test("a check runs, and names the stream and the cause", async () => {
