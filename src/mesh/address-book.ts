@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { formatAddress } from "../config/addresses.js";
 import type { Clock, Timer } from "../platform/clock.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address, Network } from "../platform/network.js";
@@ -6,7 +7,7 @@ import type { Random } from "../platform/random.js";
 import { describeError } from "../support/errors.js";
 import type { LinkCredentials } from "./handshake.js";
 import type { ClusterSettings, RouteAddress, RouteSurvey } from "./mesh.js";
-import { addressText, PEER_ADDRESSES_MAX, type PeerAddress } from "./wire.js";
+import { PEER_ADDRESSES_MAX, type PeerAddress } from "./wire.js";
 
 /** The size of a cluster whose routes do not tell it. */
 const DEFAULT_SIZE = 3;
@@ -78,7 +79,7 @@ export class AddressBook {
   learn({ name, address }: PeerAddress): void {
     const known = this.#learned.get(name);
     if (this.#stopped || name === this.#context.self) return;
-    if (known !== undefined && addressText(known.address) === addressText(address)) return;
+    if (known !== undefined && formatAddress(known.address) === formatAddress(address)) return;
     this.#forget(name);
     if (this.#learned.size >= PEER_ADDRESSES_MAX)
       this.#forget([...this.#learned.keys()].find((other) => !this.#context.isLinked(other)));
@@ -130,7 +131,9 @@ export class AddressBook {
 
   #isOwn(address: Address): boolean {
     const { listen, advertise = listen } = this.#settings;
-    return [listen, this.#context.bound, advertise].some((own) => addressText(own) === addressText(address));
+    return [listen, this.#context.bound, advertise].some(
+      (own) => formatAddress(own) === formatAddress(address),
+    );
   }
 
   #gossipCredentials(): LinkCredentials | undefined {
@@ -164,7 +167,7 @@ export class AddressBook {
     const hosts = await this.#context.network.resolve(entry.route.host, signal).catch((error: unknown) => {
       if (!signal.aborted)
         this.#context.warnings.warn(
-          `Cannot look up the route ${addressText(entry.route)} yet: ${describeError(error)}`,
+          `Cannot look up the route ${formatAddress(entry.route)} yet: ${describeError(error)}`,
         );
     });
     entry.lookUp = undefined;
@@ -198,7 +201,7 @@ function nodesBehind(targets: readonly DialTarget[]): number {
 }
 
 function distinctRoutes(routes: readonly RouteAddress[]): RouteAddress[] {
-  return [...new Map(routes.map((route) => [addressText(route), route])).values()];
+  return [...new Map(routes.map((route) => [formatAddress(route), route])).values()];
 }
 
 function newEntry(route: RouteAddress): RouteEntry {

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { formatAddress } from "../config/addresses.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address, Connection } from "../platform/network.js";
 import type { Platform } from "../platform/platform.js";
@@ -15,7 +16,6 @@ import {
 } from "./handshake.js";
 import type { PeerLink } from "./link.js";
 import type { Profile } from "./mesh.js";
-import { addressText } from "./wire.js";
 
 const CONNECT_TIMEOUT_MS = 1500;
 const HELLO_TIMEOUT_MS = 2000;
@@ -59,7 +59,7 @@ export class Connector {
   /** Gives the name of the node that answered, unless it was refused. */
   async dial(target: DialTarget): Promise<string | undefined> {
     const { address, origin } = target;
-    const where = `to ${addressText(address)}`;
+    const where = `to ${formatAddress(address)}`;
     const connection = await this.#connect(address);
     if (this.#stopped) {
       if (typeof connection !== "string") connection.destroy();

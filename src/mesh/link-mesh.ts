@@ -1,3 +1,4 @@
+import { formatAddress } from "../config/addresses.js";
 import type { Timer } from "../platform/clock.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address, Connection, Listener } from "../platform/network.js";
@@ -19,14 +20,7 @@ import {
   type Topic,
   TOPICS,
 } from "./mesh.js";
-import {
-  addressText,
-  PEER_ADDRESSES_MAX,
-  type PeerAddress,
-  RESUMABLE_FORMAT,
-  Signal,
-  toJson,
-} from "./wire.js";
+import { PEER_ADDRESSES_MAX, type PeerAddress, RESUMABLE_FORMAT, Signal, toJson } from "./wire.js";
 
 const BOOT_ID_BYTES = 12;
 /** How long a stopping node waits for its last frames to be taken. */
@@ -241,7 +235,7 @@ export class LinkMesh implements Mesh {
     this.#peersMax = Math.max(this.#peersMax, this.#links.size);
     this.#liveness.adjust();
     this.#book.learn(node);
-    this.#logger.info(`Linked to ${node.name} at ${addressText(handshake.connection.remote)}`);
+    this.#logger.info(`Linked to ${node.name} at ${formatAddress(handshake.connection.remote)}`);
     // The profile may have changed since the hello.
     link.writer.signal(Signal.profile, toJson(this.profile));
     this.#signalAll(Signal.members, this.#members());

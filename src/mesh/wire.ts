@@ -4,7 +4,6 @@
  * frames all begin with the same header: a tag of one byte, and a length of four.
  */
 import { z } from "zod";
-import type { Address } from "../platform/network.js";
 import type { Lane } from "./mesh.js";
 
 export const LINK_VERSION = 1;
@@ -88,10 +87,6 @@ export function fromJson<T>(schema: z.ZodType<T>, bytes: Buffer): T {
   } catch {
     throw new Error("a message is not in the expected form");
   }
-}
-
-export function addressText({ host, port }: Address): string {
-  return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
 export interface RecordSink {

@@ -1,5 +1,5 @@
 // JSON that is made a piece at a time, so that a large answer neither holds the event loop nor sits whole in memory.
-import type { Clock } from "../platform/clock.js";
+import { type Clock, nextTurn } from "../platform/clock.js";
 import { stringify } from "../streams/api/json.js";
 
 const CHUNK_LENGTH = 64 * 1024;
@@ -85,8 +85,7 @@ export class Pacing {
   /** One piece goes on in each turn, or a crowd of watchers would add up to a stall. */
   async rest(): Promise<void> {
     const clock = this.#clock;
-    const nextTurn = (): Promise<void> => new Promise((resolve) => clock.defer(resolve));
-    const turn = lastTurns.get(clock)?.then(nextTurn) ?? nextTurn();
+    const turn = lastTurns.get(clock)?.then(() => nextTurn(clock)) ?? nextTurn(clock);
     lastTurns.set(clock, turn);
     await turn;
     this.#turnBeganMs = this.#clock.monotonicMs();

@@ -5,6 +5,7 @@ import type { Budget } from "../platform/budget.js";
 import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
 import type { HandleReserve } from "../platform/node/handle-reserve.js";
+import type { MqttStats } from "../protocols/mqtt/context.js";
 import type { Session } from "../protocols/mqtt/sessions/machine/rows.js";
 import type { SessionStats } from "../protocols/mqtt/sessions/sessions.js";
 import type { ClientTable } from "../routing/clients.js";
@@ -56,15 +57,7 @@ export interface SessionObservation {
 }
 
 export interface MqttObservation {
-  readonly traffic: {
-    readonly connections: number;
-    readonly inMessages: number;
-    readonly inBytes: number;
-    readonly outMessages: number;
-    readonly outBytes: number;
-    readonly oversizedDeliveries: number;
-    readonly closedFor: Readonly<Record<string, number>>;
-  };
+  readonly traffic: MqttStats;
   readonly sessions: SessionStats;
 }
 

@@ -53,3 +53,13 @@ export function isDiskFull(error: unknown): boolean {
 export function isMissing(error: unknown): boolean {
   return errorCode(error) === "ENOENT";
 }
+
+const READ_FAILURES = new Map([
+  ["ENOENT", "there is no such file"],
+  ["EISDIR", "it is a folder"],
+  ["EACCES", "permission is denied"],
+]);
+
+export function describeReadFailure(path: string, error: unknown): string {
+  return `cannot read ${path}: ${READ_FAILURES.get(errorCode(error) ?? "") ?? String(error)}`;
+}

@@ -85,6 +85,16 @@ export interface Requester {
 export type IsRevoked = (requester: Requester) => boolean;
 export type RevocationWatcher = (isRevoked: IsRevoked) => void;
 
+/** The message is all of `bytes`. */
+export function messageOf(subject: string, bytes: Buffer, reply = "", origin?: Endpoint): Message {
+  return { subject, reply, bytes, start: 0, end: bytes.length, headerBytes: 0, origin };
+}
+
+/** Stands for a connection inside the server, which never falls behind. */
+export function innerEndpoint(): Endpoint {
+  return { congested: false, whenDrained: (callback) => callback(), holdReads: () => () => {} };
+}
+
 export function requesterOf({ origin, subject }: Message): Requester {
   return { user: origin?.user ?? "", subject };
 }

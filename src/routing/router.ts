@@ -18,14 +18,15 @@ import {
   type RemoteInterest,
 } from "./audience.js";
 import type { Mappings } from "./mappings.js";
-import type {
-  Endpoint,
-  IsRevoked,
-  Message,
-  Reach,
-  RevocationWatcher,
-  Subscriber,
-  Subscription,
+import {
+  type Endpoint,
+  type IsRevoked,
+  type Message,
+  messageOf,
+  type Reach,
+  type RevocationWatcher,
+  type Subscriber,
+  type Subscription,
 } from "./message.js";
 import { isCommandSubject } from "./reserved.js";
 import { withHopCounted, withRequestInfo } from "./sharing/requests.js";
@@ -350,17 +351,7 @@ export class Router {
 
   #compose(subject: string, reply: string, headers: string, payload: string | Buffer): Message {
     const isText = typeof payload === "string";
-    if (!isText && headers === "") {
-      return {
-        subject,
-        reply,
-        bytes: payload,
-        start: 0,
-        end: payload.length,
-        headerBytes: 0,
-        origin: undefined,
-      };
-    }
+    if (!isText && headers === "") return messageOf(subject, payload, reply);
     const bytesMax = (headers.length + payload.length) * UTF8_BYTES_PER_UNIT_MAX;
     const fits = bytesMax <= SCRATCH_BYTES - this.#scratchUsed;
     const bytes = fits

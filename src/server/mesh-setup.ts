@@ -1,12 +1,10 @@
 import { LinkMesh } from "../mesh/link-mesh.js";
 import type { ClusterSettings, RouteAddress } from "../mesh/mesh.js";
 import type { ServerOptions } from "../config/options.js";
-import type { Logger } from "../platform/logger.js";
-import type { Platform } from "../platform/platform.js";
 import { FORMAT_VERSION } from "../store/frames.js";
 import { advertisedAddress, listenFailure } from "./addresses.js";
 import type { Reloadable } from "./reload.js";
-import type { Transports } from "./setup.js";
+import type { ServerSetup } from "./setup.js";
 
 /** Only a cluster with JetStream off may go without a name. */
 const UNNAMED_CLUSTER = "holdfast";
@@ -14,12 +12,7 @@ const AUTH_TIMEOUT_MS_DEFAULT = 2000;
 const ROUTE_PING_INTERVAL_MS_MAX = 30_000;
 const ROUTE_WRITE_DEADLINES = 3;
 
-export interface MeshSetup {
-  readonly platform: Platform;
-  readonly logger: Logger;
-  readonly options: ServerOptions;
-  readonly transports?: Transports;
-}
+export type MeshSetup = Pick<ServerSetup, "platform" | "logger" | "options" | "transports">;
 
 /** The mesh listens, but makes no link until it is started. */
 export async function listenOnMesh(

@@ -6,11 +6,8 @@ import type {
   StoreObservation,
   StreamObservation,
 } from "../monitor/observation.js";
-import type { Vitals } from "../monitor/vitals.js";
 import { CATALOG_GROUP } from "../node/definition.js";
 import type { GroupReport } from "../node/peers/cluster.js";
-import type { Clock } from "../platform/clock.js";
-import type { Address } from "../platform/network.js";
 import type { Account } from "../routing/account.js";
 import { consumerView, stateView, streamConfigView, streamView } from "../streams/api/views.js";
 import type { StreamDefinition } from "../streams/definition.js";
@@ -24,13 +21,7 @@ import type { Server } from "./server.js";
 import { HOLDFAST_VERSION } from "./version.js";
 
 /** What monitoring shows that belongs to the process and not to the server. */
-export interface Surroundings {
-  readonly clock: Clock;
-  readonly budget: Observation["budget"];
-  readonly vitals: Vitals;
-  readonly handles: Observation["handles"];
-  readonly monitorAddress: Address | undefined;
-}
+export type Surroundings = Pick<Observation, "clock" | "budget" | "vitals" | "handles" | "monitorAddress">;
 
 export function observe(server: Server, options: Options, surroundings: Surroundings): Observation {
   const { cluster } = server;

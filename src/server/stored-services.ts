@@ -2,6 +2,7 @@ import type { Mesh } from "../mesh/mesh.js";
 import { ClusterNode } from "../node/node.js";
 import { ClusterClock } from "../node/peers/cluster-clock.js";
 import type { ServerOptions } from "../config/options.js";
+import { DEFAULT_SESSION_SETTINGS, type SessionSettings } from "../protocols/mqtt/sessions/sessions.js";
 import { Directory } from "../streams/directory.js";
 import { STREAM_KIND } from "../streams/kind.js";
 import { SESSIONS_KIND } from "../protocols/mqtt/sessions/kind.js";
@@ -11,13 +12,25 @@ import type { StreamingFrontEnd } from "../protocols/stan/front-end.js";
 import { assert } from "../support/assert.js";
 import { streamingAccount } from "./access.js";
 import type { Reloadable } from "./reload.js";
-import { SESSION_OPTIONS, sessionSettings } from "./session-settings.js";
 import type { ServerBasis, ServerSetup } from "./setup.js";
 import { storeFailure } from "./store-failure.js";
 import type { GroupKind } from "../node/kind.js";
 
 /** Every kind of group that a catalog may hold. */
 export const KINDS: readonly GroupKind[] = [STREAM_KIND, SESSIONS_KIND];
+
+/** All that `sessionSettings` reads. Each can be reloaded. */
+const SESSION_OPTIONS = [
+  "mqttAckWaitMs",
+  "mqttInFlightMax",
+  "mqttReplicas",
+  "mqttSessionsMax",
+  "mqttSubscriptionsMax",
+  "mqttQueuedMessagesMax",
+  "mqttQueuedBytesMax",
+  "mqttRetainedMessagesMax",
+  "mqttRetainedBytesMax",
+] as const satisfies readonly (keyof ServerOptions)[];
 
 export const RELOADABLE_STORE_OPTIONS: Reloadable["options"] = [
   "memoryBytesMax",
@@ -115,4 +128,20 @@ export class StoredServices {
     this.jetstream?.close();
     this.#clock?.close();
   }
+}
+
+function sessionSettings(options: ServerOptions): SessionSettings {
+  const defaults = DEFAULT_SESSION_SETTINGS;
+  return {
+    ...defaults,
+    ackWaitMs: options.mqttAckWaitMs ?? defaults.ackWaitMs,
+    inFlightMax: options.mqttInFlightMax ?? defaults.inFlightMax,
+    replicas: options.mqttReplicas ?? defaults.replicas,
+    sessionsMax: options.mqttSessionsMax ?? defaults.sessionsMax,
+    subscriptionsMax: options.mqttSubscriptionsMax ?? defaults.subscriptionsMax,
+    queuedMessagesMax: options.mqttQueuedMessagesMax ?? defaults.queuedMessagesMax,
+    queuedBytesMax: options.mqttQueuedBytesMax ?? defaults.queuedBytesMax,
+    retainedMessagesMax: options.mqttRetainedMessagesMax ?? defaults.retainedMessagesMax,
+    retainedBytesMax: options.mqttRetainedBytesMax ?? defaults.retainedBytesMax,
+  };
 }

@@ -11,6 +11,7 @@ import {
 import { describeError } from "../../support/errors.js";
 import { UsageError } from "../arguments/flags.js";
 import { escapeControls } from "../output/log.js";
+import { formatBytes } from "../output/progress.js";
 import { connectionCommand, type ConnectionFlags, withConnection } from "./connection.js";
 
 const SUBJECT = "$SYS.REQ.SERVER.PING.STATUSZ";
@@ -123,9 +124,9 @@ function serverLines({ servers, missing_servers }: ClusterStatus): string[] {
     server.version,
     server.uptime,
     ...[server.connections, server.streams, server.consumers, server.messages].map(formatCount),
-    formatBytes(server.bytes),
+    formatBytes(server.bytes, BYTE_UNITS),
     formatCount(server.pending),
-    server.disk_free_bytes === undefined ? "-" : formatBytes(server.disk_free_bytes),
+    server.disk_free_bytes === undefined ? "-" : formatBytes(server.disk_free_bytes, BYTE_UNITS),
   ]);
   const table = [HEADINGS, ...rows, ...missing_servers.map((name) => [name, ...HEADINGS.slice(1).fill("-")])];
   const widths = HEADINGS.map((_, column) => Math.max(...table.map((row) => row[column]!.length)));
@@ -152,9 +153,4 @@ function shortenIds(text: string): string {
 
 function formatCount(count: number): string {
   return count.toLocaleString("en-US");
-}
-
-function formatBytes(bytes: number): string {
-  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), BYTE_UNITS.length - 1);
-  return `${power === 0 ? bytes : (bytes / 1024 ** power).toFixed(1)} ${BYTE_UNITS[power]}`;
 }

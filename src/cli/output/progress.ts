@@ -50,8 +50,7 @@ export class ProgressLine {
   }
 }
 
-export function formatBytes(bytes: number): string {
-  const units = ["B", "KB", "MB", "GB", "TB"];
+export function formatBytes(bytes: number, units = ["B", "KB", "MB", "GB", "TB"]): string {
   const power = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
   return `${(bytes / 1024 ** power).toFixed(power === 0 ? 0 : 1)} ${units[power]}`;
 }

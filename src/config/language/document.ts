@@ -1,6 +1,6 @@
 import { closeSync, openSync, readSync, realpathSync } from "node:fs";
 import { dirname, isAbsolute, join } from "node:path";
-import { errorCode } from "../../platform/disk.js";
+import { describeReadFailure } from "../../platform/disk.js";
 import { parseEntries, parseValue, type ParserContext } from "./parser.js";
 import { ConfigError, type Entries, type SourcePosition, type Value } from "./tree.js";
 
@@ -11,12 +11,6 @@ const INCLUDES_MAX = 100_000;
 const BYTES_MAX = 64 * 1024 * 1024;
 /** How the value of an environment variable starts when it is meant as syntax. */
 const SYNTAX_START = /^\s*[$"'[{]/;
-
-const READ_FAILURES = new Map([
-  ["ENOENT", "there is no such file"],
-  ["EISDIR", "it is a folder"],
-  ["EACCES", "permission is denied"],
-]);
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
@@ -81,7 +75,7 @@ class Document implements ParserContext {
     try {
       bytes = this.#files.read(path, this.#bytesLeft);
     } catch (error) {
-      throw failure(`cannot read ${path}: ${READ_FAILURES.get(errorCode(error) ?? "") ?? String(error)}`);
+      throw failure(describeReadFailure(path, error));
     }
     this.#bytesLeft -= bytes.length;
     if (this.#bytesLeft < 0) throw failure(`with ${path}, the config is over ${BYTES_MAX / 2 ** 20} MiB`);

@@ -4,6 +4,7 @@ import type { Connection } from "../../platform/network.js";
 import type { ClientProfile, CloseReason, OpenClient } from "../../routing/clients.js";
 import type { Endpoint } from "../../routing/message.js";
 import { profileOf } from "../../routing/profile.js";
+import { describeBug } from "../../support/errors.js";
 import type { OpenConnections } from "../connection/open-connections.js";
 import type { Output } from "../connection/output.js";
 import { ClientSocket } from "../connection/socket.js";
@@ -331,8 +332,7 @@ export class MqttClient
 
   #onError(error: unknown): void {
     if (error instanceof Violation) return this.fail(error);
-    const cause = error instanceof Error ? (error.stack ?? error.message) : String(error);
-    this.log("error", `Closed, because handling its input failed: ${cause}`);
+    this.log("error", `Closed, because handling its input failed: ${describeBug(error)}`);
     this.#end(Reason.unspecifiedError, "the server could not handle a packet");
   }
 

@@ -6,6 +6,7 @@ import type { TlsOffer } from "../../platform/tls.js";
 import type { Message } from "../../routing/message.js";
 import { type ClientTable, type CloseReason, Traffic } from "../../routing/clients.js";
 import { UTF8_BYTES_PER_UNIT_MAX } from "../../support/bytes.js";
+import { describeBug } from "../../support/errors.js";
 import type { Output } from "../connection/output.js";
 import { ClientSocket, type Sockets } from "../connection/socket.js";
 import { CR, ErrorText, LF, ProtocolError } from "./control-line.js";
@@ -146,8 +147,7 @@ export class NatsLink extends ClientSocket {
     } catch (error) {
       if (error instanceof ProtocolError) this.fail(error);
       else {
-        const cause = error instanceof Error ? (error.stack ?? error.message) : String(error);
-        this.log("error", `Closed, because handling its input failed: ${cause}`);
+        this.log("error", `Closed, because handling its input failed: ${describeBug(error)}`);
         this.close("Protocol Violation");
       }
       return 0;

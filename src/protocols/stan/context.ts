@@ -4,7 +4,7 @@ import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
 import type { TaskScope } from "../../platform/task-scope.js";
 import type { Account } from "../../routing/account.js";
-import type { Endpoint, Message } from "../../routing/message.js";
+import { type Endpoint, innerEndpoint, type Message, messageOf } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import type { Directory } from "../../streams/directory.js";
 
@@ -40,11 +40,6 @@ export function replicaCount({ directory, options }: Context): number {
 
 export type MessageHandler = (message: Message) => void;
 
-/** Stands for a connection inside the server, which never falls behind. */
-export function innerEndpoint(): Endpoint {
-  return { congested: false, whenDrained: (callback) => callback(), holdReads: () => () => {} };
-}
-
 const SENDER: Endpoint = { ...innerEndpoint(), isServer: true };
 
 /** Subscribes as a client would, until the result is called. JetStream sends to nothing else. */
@@ -61,10 +56,6 @@ export function listenAsClient(
   const subscription = { subject, queue: "", endpoint, deliver };
   router.subscribe(subscription);
   return () => router.unsubscribe(subscription);
-}
-
-export function messageOf(subject: string, bytes: Buffer, reply = "", origin?: Endpoint): Message {
-  return { subject, reply, bytes, start: 0, end: bytes.length, headerBytes: 0, origin };
 }
 
 /** Clients choose their inboxes, so this is sent as a client's message, and reaches no stream, API or imported service. */

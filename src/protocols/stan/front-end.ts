@@ -3,15 +3,10 @@ import type { Rights } from "../../auth/rights.js";
 import { CATALOG_GROUP } from "../../node/definition.js";
 import { TaskScope } from "../../platform/task-scope.js";
 import type { Screen, Screening } from "../../routing/account.js";
-import type { Message } from "../../routing/message.js";
+import { type Message, messageOf } from "../../routing/message.js";
 import { listen } from "../../streams/delivery/context.js";
-import {
-  type Context,
-  type MessageHandler,
-  type ServiceContext,
-  messageOf,
-  sendToClient,
-} from "./context.js";
+import { payloadOf } from "../../support/headers.js";
+import { type Context, type MessageHandler, type ServiceContext, sendToClient } from "./context.js";
 import { Channels } from "./channels.js";
 import { Clients } from "./clients.js";
 import { describeStanError } from "./errors.js";
@@ -93,7 +88,7 @@ async function serve(context: ServiceContext, receipts: Receipts): Promise<void>
     const { subject, reply, origin, start, end } = message;
     heldBytes += subject.length + reply.length + end - start + OVERHEAD_BYTES;
     if (heldBytes > platform.budget.share(16, HELD_BYTES_MAX)) return;
-    const copy = messageOf(subject, Buffer.from(wire.bodyOf(message)), reply, origin);
+    const copy = messageOf(subject, Buffer.from(payloadOf(message)), reply, origin);
     held.push(() => handle(copy));
   };
   for (const [subject, handle] of requests.handlers())

@@ -1,11 +1,11 @@
 // The front end is a client of JetStream like any other, so its requests find each stream's leader unaided.
 import { z } from "zod";
 import { stringify } from "../../streams/api/json.js";
-import type { Message } from "../../routing/message.js";
-import { type ServiceContext, innerEndpoint, listenAsClient, messageOf, newId } from "./context.js";
+import { innerEndpoint, type Message, messageOf } from "../../routing/message.js";
+import { payloadOf } from "../../support/headers.js";
+import { type ServiceContext, listenAsClient, newId } from "./context.js";
 import { StreamingError, STORE_UNAVAILABLE } from "./errors.js";
 import { ownSubject } from "./names.js";
-import { bodyOf } from "./wire.js";
 
 const ANSWER_WAIT_MS = 5000;
 /** While a stream elects a leader, nothing listens on its subjects. */
@@ -56,7 +56,7 @@ export class JetStreamClient {
 /** JetStream's answer to a request or a publish, or a `StreamingError` if that is a refusal. */
 export function readAnswer(message: Message): unknown {
   try {
-    const answer: unknown = JSON.parse(bodyOf(message).toString());
+    const answer: unknown = JSON.parse(payloadOf(message).toString());
     const { error } = outcome.parse(answer);
     return error ? new StreamingError(`stan: ${error.description}`, error.err_code) : answer;
   } catch {

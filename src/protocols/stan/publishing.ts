@@ -1,16 +1,9 @@
 // Takes publishes to their channels' streams, in the order that they came.
 import type { Allocation } from "../../platform/budget.js";
-import type { Endpoint, Message } from "../../routing/message.js";
+import { type Endpoint, type Message, messageOf } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { Queue } from "../../support/queue.js";
-import {
-  type Context,
-  type ServiceContext,
-  listenAsClient,
-  messageOf,
-  newId,
-  sendToClient,
-} from "./context.js";
+import { type Context, type ServiceContext, listenAsClient, newId, sendToClient } from "./context.js";
 import type { Channels } from "./channels.js";
 import * as errors from "./errors.js";
 import { readAnswer } from "./jetstream-client.js";

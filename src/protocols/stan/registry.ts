@@ -5,12 +5,12 @@
 import { z } from "zod";
 import type { Timer } from "../../platform/clock.js";
 import type { Message } from "../../routing/message.js";
+import { payloadOf } from "../../support/headers.js";
 import { parseJson } from "../../support/json.js";
 import { type ServiceContext, listenAsClient, newId, replicaCount, stampOf } from "./context.js";
 import { ignoreNotFound, StreamingError, STORE_UNAVAILABLE } from "./errors.js";
 import type { JetStreamClient } from "./jetstream-client.js";
 import { isChannel, isClientId, isInbox, ownSubject } from "./names.js";
-import { bodyOf } from "./wire.js";
 
 const STREAM = "STAN-registry";
 const PREFIX = "_STAN.registry";
@@ -143,7 +143,7 @@ export class Registry {
 
   #add(message: Message, { clients, subscriptions }: RegistryRecords): void {
     try {
-      const record = anyRecord.parse(parseJson(bodyOf(message).toString()));
+      const record = anyRecord.parse(parseJson(payloadOf(message).toString()));
       if ("channel" in record) subscriptions.push(record);
       else clients.push(record);
     } catch {

@@ -7,12 +7,13 @@ import { isDeepStrictEqual } from "node:util";
 import type { Timer } from "../../platform/clock.js";
 import type { Endpoint, Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
+import { payloadOf } from "../../support/headers.js";
 import { type Context, countListeners, listenAsClient, newId, sendToClient, stampOf } from "./context.js";
 import type { ConsumerHandle, ConsumerTerms, StartPoint } from "./channels.js";
 import { describeStanError, ignoreNotFound, isNotFound } from "./errors.js";
 import { labelOf, ownSubject } from "./names.js";
 import type { SubscriptionRecord } from "./registry.js";
-import { bodyOf, encodeDelivery, type StanSubscribeRequest } from "./wire.js";
+import { encodeDelivery, type StanSubscribeRequest } from "./wire.js";
 
 const RETRY_MS = 250;
 const IN_FLIGHT_MAX = 2 ** 31 - 1;
@@ -214,7 +215,7 @@ export class SubscriptionSender implements Endpoint {
     // A message that is sent again only to keep the order is not counted by the consumer.
     const redeliveries = Math.max(deliveryCount - 1, sequence <= this.#deliveredThrough ? 1 : 0);
     this.#deliveredThrough = Math.max(this.#deliveredThrough, sequence);
-    const delivery = { sequence, time, redeliveries, data: bodyOf(message) };
+    const delivery = { sequence, time, redeliveries, data: payloadOf(message) };
     const { channel, context } = this.#options;
     const label = context.authenticator.restrictsSubscribing ? this.#label : "";
     sendToClient(this.#router, member.inbox, encodeDelivery(channel, delivery), label);

@@ -1,6 +1,7 @@
 // NATS Streaming's messages, which are protocol buffers. The numbers are the fields' own.
 import protobuf from "protobufjs/minimal.js";
 import type { Message } from "../../routing/message.js";
+import { payloadOf } from "../../support/headers.js";
 
 const VARINT = 0;
 const DELIMITED = 2;
@@ -63,7 +64,7 @@ function decoder<Request>(
 ): (message: Message) => Request | undefined {
   return (message) => {
     try {
-      return read(new ProtobufFields(bodyOf(message)));
+      return read(new ProtobufFields(payloadOf(message)));
     } catch {
       return undefined;
     }
@@ -176,10 +177,6 @@ export function encodeDelivery(
   if (redeliveries > 0)
     writer.uint32(tagOf(6, VARINT)).bool(true).uint32(tagOf(7, VARINT)).uint32(redeliveries);
   return asBuffer(writer.finish());
-}
-
-export function bodyOf({ bytes, start, end, headerBytes }: Message): Buffer {
-  return bytes.subarray(start + headerBytes, end);
 }
 
 export function encode(

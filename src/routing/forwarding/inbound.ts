@@ -2,6 +2,7 @@ import type { Peer } from "../../mesh/mesh.js";
 import type { Allocation, Budget } from "../../platform/budget.js";
 import type { Logger } from "../../platform/logger.js";
 import { ByteReader } from "../../support/bytes.js";
+import { describeBug } from "../../support/errors.js";
 import type { Account, Accounts } from "../account.js";
 import { type Endpoint, type Subscription, subscriptionBytes } from "../message.js";
 import { RemoteDestination, type RemoteInterest } from "../audience.js";
@@ -210,8 +211,7 @@ export class Inbound {
         .follow(message, (traced) => account.router.accept(target, traced, record));
     } catch (error) {
       // The frame is not at fault, and remaking the link would cost every other message on it.
-      const cause = error instanceof Error ? (error.stack ?? error.message) : String(error);
-      logger.error(`Could not deliver to ${target} from ${name}: ${cause}`);
+      logger.error(`Could not deliver to ${target} from ${name}: ${describeBug(error)}`);
     }
   }
 }

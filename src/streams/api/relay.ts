@@ -4,7 +4,7 @@ import { CATALOG_GROUP } from "../../node/definition.js";
 import type { Mesh, Peer } from "../../mesh/mesh.js";
 import { Leaders } from "../../mesh/leaders.js";
 import type { Accounts } from "../../routing/account.js";
-import type { Endpoint, Message } from "../../routing/message.js";
+import { type Endpoint, innerEndpoint, type Message } from "../../routing/message.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { listenHere } from "../delivery/context.js";
 import { PULL_PREFIX } from "../delivery/pull-request.js";
@@ -95,10 +95,5 @@ export function receiveRelayed(mesh: Mesh, accept: (account: string, request: Me
  * the server's limit on all requests bounds it.
  */
 function relayedClient(user: string): Endpoint {
-  return {
-    user: user || undefined,
-    congested: false,
-    whenDrained: (callback) => callback(),
-    holdReads: () => () => {},
-  };
+  return { ...innerEndpoint(), user: user || undefined };
 }

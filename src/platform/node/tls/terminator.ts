@@ -12,7 +12,7 @@ import {
   type Server,
   type TLSSocket,
 } from "node:tls";
-import { errorCode } from "../../disk.js";
+import { describeReadFailure } from "../../disk.js";
 import type { KeyPairFiles, PeerIdentities, TlsSession, TlsSettings } from "../../tls.js";
 
 export interface Secured {
@@ -168,12 +168,6 @@ export function keyFingerprint({ publicKey }: X509Certificate): string {
 /** Forward secrecy in every suite, which Node.js's own list does not insist on. */
 const CIPHERS_DEFAULT = ["ECDHE+AESGCM", "ECDHE+CHACHA20", "ECDHE+AES+SHA1", "!aNULL", "!PSK"];
 
-const READ_FAILURES = new Map([
-  ["ENOENT", "there is no such file"],
-  ["EISDIR", "it is a folder"],
-  ["EACCES", "permission is denied"],
-]);
-
 export interface KeyPair {
   readonly certificate: X509Certificate;
   readonly context: SecureContext;
@@ -254,8 +248,7 @@ function readPem(path: string): string {
   try {
     return readFileSync(path, "utf8");
   } catch (cause) {
-    const reason = READ_FAILURES.get(errorCode(cause) ?? "") ?? String(cause);
-    throw new Error(`cannot read ${path}: ${reason}`, { cause });
+    throw new Error(describeReadFailure(path, cause), { cause });
   }
 }
 

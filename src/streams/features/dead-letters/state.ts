@@ -1,3 +1,4 @@
+import type { OutboxDestination } from "../../../replica/outbox.js";
 import type { ByteReader, ByteWriter } from "../../../support/bytes.js";
 import type { Messages } from "../../machine/messages.js";
 import { PagedTable, SequenceSet } from "../../machine/paged-table.js";
@@ -13,11 +14,8 @@ export interface DeadLetter {
 }
 
 /** Where letters may have been sent: a subject, and the version of the stream that captured it. */
-export interface LetterRoute {
+export interface LetterRoute extends OutboxDestination {
   readonly subject: string;
-  readonly id: number;
-  readonly name: string;
-  readonly version: number;
 }
 
 /** What a consumer's leader sees of its dead letters. */
