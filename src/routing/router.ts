@@ -31,12 +31,6 @@ import {
 import { isCommandSubject } from "./reserved.js";
 import { withHopCounted, withRequestInfo } from "./sharing/requests.js";
 
-export interface SendOptions {
-  readonly reply?: string;
-  /** The whole header block, from `NATS/1.0` through its blank line. */
-  readonly headers?: string;
-}
-
 /** Whether the server answers a request in this account, so that an import of the same subject must not. */
 type RequestClaim = (subject: string, crossing: Crossing) => boolean;
 
@@ -178,31 +172,31 @@ export class Router {
   reply(subject: string, payload: string | Buffer, headers = ""): boolean {
     const mark = this.#scratchUsed;
     try {
-      return this.route(subject, this.#compose(subject, "", headers, payload), "clients");
+      return this.route(subject, this.#compose(subject, headers, payload), "clients");
     } finally {
       this.#scratchUsed = mark;
     }
   }
 
   /** Publishes a message of the server's own. True if anyone took it. */
-  send(subject: string, payload: string | Buffer, options?: SendOptions): boolean {
+  send(subject: string, payload: string | Buffer): boolean {
     const mark = this.#scratchUsed;
     try {
-      return this.publish(this.#compose(subject, options?.reply ?? "", options?.headers ?? "", payload));
+      return this.publish(this.#compose(subject, "", payload));
     } finally {
       this.#scratchUsed = mark;
     }
   }
 
   /**
-   * Whether a client of any node or account subscribes to it: in the queue group named, in none for "", or else in any
-   * way. Behind a service import a stream or a device counts too, since deliveries reach those.
+   * Whether a client of any node or account subscribes to it. Behind a service import a stream or a device counts
+   * too, since deliveries reach those.
    */
-  hasInterest(subject: string, queue?: string): boolean {
-    if (this.#hasClients(subject, queue)) return true;
+  hasInterest(subject: string): boolean {
+    if (this.#hasClients(subject)) return true;
     return this.#hops(subject, "clients").some(
       ({ router, subject: there, isService }) =>
-        router.#hasClients(there, queue) || (isService && router.#subscribers(there).some(isTaker(there))),
+        router.#hasClients(there) || (isService && router.#subscribers(there).some(isTaker(there))),
     );
   }
 
@@ -305,8 +299,8 @@ export class Router {
     return this.border?.hops(subject, reach) ?? NO_HOPS;
   }
 
-  #hasClients(subject: string, queue: string | undefined): boolean {
-    return this.#index.match(subject).some((audience) => hasClients(audience, queue));
+  #hasClients(subject: string): boolean {
+    return this.#index.match(subject).some(hasClients);
   }
 
   #subscribers(subject: string, withSilent = false): Subscriber[] {
@@ -349,9 +343,9 @@ export class Router {
     if (subscription.endpoint || subscription.shared) this.tellWatchers(subscription.subject);
   }
 
-  #compose(subject: string, reply: string, headers: string, payload: string | Buffer): Message {
+  #compose(subject: string, headers: string, payload: string | Buffer): Message {
     const isText = typeof payload === "string";
-    if (!isText && headers === "") return messageOf(subject, payload, reply);
+    if (!isText && headers === "") return messageOf(subject, payload);
     const bytesMax = (headers.length + payload.length) * UTF8_BYTES_PER_UNIT_MAX;
     const fits = bytesMax <= SCRATCH_BYTES - this.#scratchUsed;
     const bytes = fits
@@ -363,7 +357,7 @@ export class Router {
     const end =
       payloadStart + (isText ? bytes.write(payload, payloadStart) : payload.copy(bytes, payloadStart));
     if (fits) this.#scratchUsed = end;
-    return { subject, reply, bytes, start, end, headerBytes, origin: undefined };
+    return { subject, reply: "", bytes, start, end, headerBytes, origin: undefined };
   }
 }
 
@@ -372,9 +366,8 @@ function isTaker(subject: string): (subscriber: Subscriber) => boolean {
   return ({ shared }) => shared === true && !isCommandSubject(subject);
 }
 
-function hasClients(audience: Audience, queue: string | undefined): boolean {
-  if (queue !== undefined) return includesClient(audience.members(queue));
-  return hasClients(audience, "") || audience.allMembers().some(includesClient);
+function hasClients(audience: Audience): boolean {
+  return includesClient(audience.members("")) || audience.allMembers().some(includesClient);
 }
 
 function includesClient(members: Members | undefined): boolean {

@@ -51,11 +51,7 @@ describe("interest", () => {
     listen(a.router, "*", { queue: "q" });
     await settle();
     expect(changes).toBe(2);
-    expect([undefined, "q", ""].map((queue) => b.router.hasInterest("x", queue))).toEqual([
-      true,
-      true,
-      false,
-    ]);
+    expect(b.router.hasInterest("x")).toBe(true);
     expect(b.router.subscribers("y")).toMatchObject([{ subject: "*", queue: "q", endpoint: {} }]);
     expect(b.router.subscriptionCount).toBe(0);
   });

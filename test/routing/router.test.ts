@@ -128,15 +128,15 @@ describe("during a delivery", () => {
 });
 
 test.each(["", "é", "é".repeat(10_000)].flatMap((text) => [text, Buffer.from(text)]))(
-  "send puts the headers before the payload (%#)",
+  "a reply puts the headers before the payload (%#)",
   (payload) => {
     const router = new Router();
     const deliver = vi.fn((message) => ({ ...message, text: textOf(message) }));
     listen(router, "a", { deliver });
     const headers = "NATS/1.0\r\nK: ü\r\n\r\n";
-    router.send("a", payload, { reply: "r", headers });
+    router.reply("a", payload, headers);
     expect(deliver.mock.results[0].value).toMatchObject({
-      reply: "r",
+      reply: "",
       headerBytes: 19,
       text: headers + payload.toString(),
     });
@@ -163,17 +163,18 @@ test("publishTo keeps the message's subject, and never reaches the server's own 
   expect(own.flatMap(({ got }) => got)).toEqual([]);
 });
 
-test("interest counts clients only, by queue group if one is named", () => {
+test("interest counts clients only, in a queue group or in none", () => {
   const router = new Router();
-  const interest = () => [undefined, "", "q", "other"].map((queue) => router.hasInterest("a.b", queue));
+  const interest = () => router.hasInterest("a.b");
   listen(router, "a.b", { endpoint: undefined });
-  expect(interest()).toEqual([false, false, false, false]);
+  expect(interest()).toBe(false);
   const member = listen(router, "a.*", { queue: "q" });
-  expect(interest()).toEqual([true, false, true, false]);
+  expect(interest()).toBe(true);
   expect(router.subscribers("a.b")).toHaveLength(2);
   router.unsubscribe(member);
+  expect(interest()).toBe(false);
   listen(router, ">");
-  expect(interest()).toEqual([true, true, false, false]);
+  expect(interest()).toBe(true);
 });
 
 test("a congested subscriber is found", () => {

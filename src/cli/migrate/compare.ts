@@ -14,7 +14,6 @@ export class Divergence extends Error {}
 export interface Comparison {
   /** How many the source gave. */
   readonly read: number;
-  readonly matched: number;
   /** Those that only the target has. */
   readonly surplus: readonly number[];
 }
@@ -26,7 +25,7 @@ export async function compareMessages(
   target: AsyncIterable<CopiedMessage[]>,
   onRead: (messages: readonly CopiedMessage[]) => void,
 ): Promise<Comparison> {
-  const found = { read: 0, matched: 0, surplus: [] as number[] };
+  const found = { read: 0, surplus: [] as number[] };
   const copies = oneByOne(target);
   let copy = await copies.next();
   for await (const messages of source) {
@@ -39,7 +38,6 @@ export async function compareMessages(
       }
       if (!isSame(message, copy.value))
         throw new Divergence(`message ${message.seq} differs between the two`);
-      found.matched++;
       copy = await copies.next();
     }
     found.read += messages.length;

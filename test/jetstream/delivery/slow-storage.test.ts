@@ -5,6 +5,7 @@ import { Advisories } from "../../../src/streams/advisories.js";
 import { BatchTotals } from "../../../src/streams/features/batches/api.js";
 import { StreamService } from "../../../src/streams/leader/stream-service.js";
 import { silentLogger } from "../../../src/platform/logger.js";
+import { messageOf } from "../../../src/routing/message.js";
 import { Router } from "../../../src/routing/router.js";
 import { World } from "../../sim/platform/index.js";
 import { MS } from "./harness.js";
@@ -80,7 +81,9 @@ function setUp(backlog = 0, config = {}) {
     status: () => service.of(consumer).explain().status,
     seen: () => seen.map((text) => text.replace("NATS/1.0 ", "").split("\r\n")[0]),
     pull: (request) =>
-      router.send("$JS.API.CONSUMER.MSG.NEXT.S.C", JSON.stringify(request), { reply: "inbox" }),
+      router.publish(
+        messageOf("$JS.API.CONSUMER.MSG.NEXT.S.C", Buffer.from(JSON.stringify(request)), "inbox"),
+      ),
     /** Commits the oldest request. */
     grant(count = asked[0].budget.messages) {
       const deliveries = Array.from({ length: count }, () => {
