@@ -73,7 +73,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     this.#setup = setup;
     this.#machine = machine;
     this.id = setup.store.id;
-    this.clock = new GroupClock(setup.store.store.context.platform.clock, (call) => this.#guard(call));
+    this.clock = new GroupClock(setup.store.store.context.platform.clock, this);
   }
 
   get store(): GroupStore {
@@ -219,10 +219,36 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     );
     if (this.store.files !== undefined) checkpointer.add(this);
     quarantines.setOwn(this.id, this.#quarantineCause);
-    this.#guard(() => this.#consensus?.resign());
+    this.guard(() => this.#consensus?.resign());
     this.stop();
     const { journal } = this.store.store;
     void journal.flushed().then(() => (this.#endBatch = journal.nextBatch));
+  }
+
+  /** Runs some of the group's own code for a caller that must not pay for a bug in it. */
+  guard(call: () => void): void {
+    try {
+      call();
+    } catch (error) {
+      this.quarantine(error);
+    }
+  }
+
+  /**
+   * As `guard`, for a callback that is registered outside the group. It is wrapped once, so a call allocates nothing.
+   * A quarantined group's code is not entered, and the result says whether the call ran to its end.
+   */
+  guarded<Argument = void>(call: (argument: Argument) => unknown): (argument: Argument) => boolean {
+    return (argument) => {
+      if (this.#quarantineCause !== undefined) return false;
+      try {
+        call(argument);
+        return true;
+      } catch (error) {
+        this.quarantine(error);
+        return false;
+      }
+    };
   }
 
   lacksTail(batch: number): boolean {
@@ -250,7 +276,10 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     this.#consensus?.drive(() => {});
   }
 
-  /** Gives the writer to put one command in, at once. Only while `leading`. It stands for `count` of them. */
+  /**
+   * Gives the writer to put one command in, at once. Only while `leading`. It stands for `count` of them. A throw while
+   * writing must quarantine the group, which drops the batch, since half a command would stop every replica for good.
+   */
   command(waiter: Waiter, count = 1): ByteWriter {
     assert(this.leading, "only a leader is given commands");
     const { log, store } = this.store;
@@ -268,12 +297,12 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
 
   /** Has the checkpoints from here on give back more room than they otherwise would. */
   squeeze(): void {
-    if (this.#loaded && this.sound && !this.#stopped) this.#machine.squeeze?.();
+    if (this.#loaded && this.sound && !this.#stopped) this.guard(() => this.#machine.squeeze?.());
   }
 
   /** The node is about to stop. */
   noteStopping(): void {
-    this.#machine.onStopping?.();
+    this.guard(() => this.#machine.onStopping?.());
   }
 
   /** Resolves once every command given so far has been applied or given up; undefined if that is so already. */
@@ -373,14 +402,6 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
 
   #isOwnFault(error: unknown): boolean {
     return this.#setup.title !== undefined && !isStoreFault(error);
-  }
-
-  #guard(call: () => void): void {
-    try {
-      call();
-    } catch (error) {
-      this.quarantine(error);
-    }
   }
 
   /** Gives where the frozen state stands; undefined if the group is quarantined before there is one. */
@@ -488,11 +509,11 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
       // Effects that threw may have left any of their waiters unanswered.
       const interrupted = this.#quarantineCause === undefined ? [] : (this.#performing ?? []);
       for (const { waiters, barriers } of [interrupted, this.#proposals.takeAll()].flat()) {
-        this.#guard(() => this.#machine.abandon(waiters));
+        this.guard(() => this.#machine.abandon(waiters));
         for (const resolve of barriers) resolve();
       }
       this.#endWaits(Infinity, false);
-      this.#guard(() => this.#machine.onLeading(false));
+      this.guard(() => this.#machine.onLeading(false));
     }
     this.#leadingTerm = term;
     if (this.leading) this.#machine.onLeading(true);

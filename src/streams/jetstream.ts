@@ -130,7 +130,8 @@ export class JetStream {
         this.#relations.add(definition);
         quorumWatch?.review(definition.id);
       }
-      for (const stream of directory.streams(account.name).values()) this.#start(stream);
+      for (const stream of directory.streams(account.name).values())
+        stream.log.group.guard(() => this.#start(stream));
     });
     this.#undo.push(stopListening, stopAdopting, () => {
       offline.close();

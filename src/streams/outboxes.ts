@@ -116,8 +116,14 @@ export class StreamOutboxes implements OutboxTransport {
   async #receive(batch: OutboxBatch): Promise<Receipt> {
     const log = (await this.#directory.whenServed(batch.destination, LEADER_WAIT_MS))?.log;
     if (log === undefined) return NO_RECEIPT;
-    if (log.state.sources.through(batch.source) === 0) this.#forgetDeparted(log, batch);
-    return storeFromOutbox(log, batch);
+    try {
+      if (log.state.sources.through(batch.source) === 0) this.#forgetDeparted(log, batch);
+      return await storeFromOutbox(log, batch);
+    } catch (error) {
+      // A sender on this node would take the fault for its own.
+      log.group.quarantine(error);
+      return NO_RECEIPT;
+    }
   }
 
   /** Only a new source makes the stream's table grow, so that is when it is weeded. */

@@ -274,7 +274,7 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
   }
 
   onLeading(leading: boolean): void {
-    this.leader?.stop();
+    this.group.guard(() => this.leader?.stop());
     const leads = leading && this.#setup.mayLead?.() !== false;
     this.leader = leads ? new StreamLeader(this.#setup, this.#identity, this.group, this) : undefined;
     this.#setup.onLeader();

@@ -1,4 +1,6 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { SessionsLeader } from "../../src/protocols/mqtt/sessions/replica.js";
+import { ServedSessions } from "../../src/protocols/mqtt/sessions/served.js";
 import { Fleet, numbers } from "./fleet.js";
 
 const SERVER_UNAVAILABLE = { 4: 3, 5: 0x88 };
@@ -61,4 +63,76 @@ test("devices stay connected while only one replica of three is quarantined", ()
     await fleet.publishAll(device, "t", numbers(5));
     await fleet.until("all is delivered", () => device.payloads.length === 5);
     expect(await fleet.device("late").connect(host.machine.name)).toBe(true);
+  }));
+
+function fail(): never {
+  throw new TypeError("a planted bug");
+}
+
+function plant(owner, method) {
+  const spy = vi.spyOn(owner, method).mockImplementation(fail);
+  onTestFinished(() => spy.mockRestore());
+}
+
+test.each([
+  [
+    "following a new stream",
+    async (fleet) => {
+      plant(SessionsLeader.prototype, "command");
+      await fleet.addStream("T", ["t"]);
+    },
+  ],
+  [
+    "following an account's limits",
+    (fleet) => {
+      plant(SessionsLeader.prototype, "command");
+      fleet.limitAccount({ file: 1e9 });
+    },
+  ],
+  [
+    "a greeting",
+    (fleet) => {
+      plant(ServedSessions.prototype, "greet");
+      fleet.leader.server.parts.sessions.setSettings({ changed: true });
+    },
+  ],
+  [
+    "writing a command",
+    (fleet) => expect(() => leaderOn(fleet.leader).command({ kind: "tick", toJSON: fail })).toThrow(),
+  ],
+])("a throw in %s costs the sessions and no stream", (_, provoke) =>
+  new Fleet(1, 1).run(async (fleet) => {
+    fleet.cluster.plantsThrows = true;
+    await fleet.addStream("S", ["s"]);
+    const device = await fleet.connected("device", fleet.hosts[0]);
+    await Promise.resolve(provoke(fleet));
+    await fleet.world.sleep(1000);
+    expect(device.reasonString).toContain("quarantined: a planted bug");
+    await expectStreamServes(fleet);
+  }),
+);
+
+test("a throw as the sessions begin to be served does not fail a start", () =>
+  new Fleet(1, 1).run(async (fleet) => {
+    fleet.cluster.plantsThrows = true;
+    await fleet.addStream("S", ["s"]);
+    await fleet.connected("device", fleet.hosts[0]);
+    fleet.hosts[0].kill();
+    plant(ServedSessions.prototype, "unlink");
+    await fleet.hosts[0].start();
+    await fleet.world.sleep(1000);
+    expect(fleet.hosts[0].server.parts.sessions.faultOf("$G")).toContain("a planted bug");
+    await expectStreamServes(fleet);
+  }));
+
+test("a throw in taking a device's publish is the stream's fault and not the sessions'", () =>
+  new Fleet(1, 1).run(async (fleet) => {
+    fleet.cluster.plantsThrows = true;
+    await fleet.addStream("S", ["s"]);
+    const device = await fleet.connected("device", fleet.hosts[0]);
+    const { log } = fleet.stream("S");
+    plant(log, "sendEach");
+    await fleet.publishAll(device, "s", ["1"]);
+    await fleet.world.sleep(1000);
+    expect([log.group.quarantineCause, device.ready]).toEqual(["a planted bug", true]);
   }));

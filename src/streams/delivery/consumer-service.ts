@@ -67,6 +67,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
 
   constructor(context: DeliveryContext, consumer: Consumer, owner: ConsumerServiceOwner) {
     const { platform, router, stream } = context;
+    const { group } = stream.log;
     const { name, deliver_subject } = consumer.config;
     this.context = context;
     this.consumer = consumer;
@@ -83,21 +84,21 @@ export class ConsumerService implements ModeHost, DispatcherHost {
       // Dead letters would go with the consumer, and its client may be on a paused node.
       () =>
         this.activity().waitingPulls > 0 || (consumer.deadLetters?.size ?? 0) > 0 || router.hasSilentClients,
-      () => void this.#deleteAsInactive().catch((error: unknown) => stream.log.group.quarantine(error)),
+      () => void this.#deleteAsInactive().catch((error: unknown) => group.quarantine(error)),
     );
     this.#stall = new StallWatch(platform.clock, () => this.#announceStall());
     this.#pause = new PauseTimer(this, () => this.#onPauseEnded());
     this.#acks = new AckReader(this);
     this.#configureExtras();
     this.#mode = deliver_subject === undefined ? new PullMode(this) : new PushMode(this);
+    const onAck = group.guarded((message: Message) => this.#acks.read(message));
+    const onPull = group.guarded((message: Message) => {
+      if (message.reply !== "") this.#mode.pull(message, payloadText(message));
+    });
     this.#stopListening = [
       // Without a listener, a client that waits for an ack's confirmation is told that nobody responds.
-      ...(consumer.config.ack_policy === "none"
-        ? []
-        : [listen(router, this.ackSubjects.filter, (message) => this.#acks.read(message))]),
-      listen(router, `${PULL_PREFIX}${stream.config.name}.${name}`, (message) => {
-        if (message.reply !== "") this.#mode.pull(message, payloadText(message));
-      }),
+      ...(consumer.config.ack_policy === "none" ? [] : [listen(router, this.ackSubjects.filter, onAck)]),
+      listen(router, `${PULL_PREFIX}${stream.config.name}.${name}`, onPull),
     ];
     this.#pause.configure();
     this.#watchForStall(this.#clock.nowMs());

@@ -6,7 +6,7 @@
 // has stopped reading holds up nobody else.
 import type { StreamTuning } from "../../config/stream-tuning.js";
 import type { Allocation } from "../../platform/budget.js";
-import type { Message } from "../../routing/message.js";
+import type { Endpoint, Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { withoutStatus } from "../../routing/status-line.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
@@ -196,17 +196,18 @@ export class Dispatcher {
       if (this.#stopped || this.#host.consumer.resetCount !== resetCount) throw error;
     });
     if (Array.isArray(messages)) return this.#onRead(flight, messages);
+    const { group } = stream.log;
     messages.then(
-      (read) => {
+      group.guarded((read) => {
         this.#unreadable.delete(flight);
         this.#onRead(flight, read);
-      },
-      (error: unknown) => {
+      }),
+      group.guarded((error: unknown) => {
         const name = `${stream.config.name} > ${this.#host.consumer.config.name}`;
         if (!this.#unreadable.delete(flight))
           logger.error(`Could not read messages for consumer ${name}: ${String(error)}`);
         this.#onRead(flight, []);
-      },
+      }),
     );
   }
 
@@ -253,7 +254,7 @@ export class Dispatcher {
           break;
         }
         const endpoint = this.#router.congestedEndpoint(flight.recipient.subject);
-        if (endpoint) return endpoint.whenDrained(() => this.#flush(subject, flights));
+        if (endpoint) return this.#flushWhenDrained(endpoint, subject, flights);
         this.#sendBurst(flight);
       }
       flights.shift();
@@ -262,6 +263,10 @@ export class Dispatcher {
     }
     this.#unsent.delete(subject);
     this.#host.wake();
+  }
+
+  #flushWhenDrained(endpoint: Endpoint, subject: string, flights: Queue<GrantInFlight>): void {
+    endpoint.whenDrained(this.#host.context.stream.log.group.guarded(() => this.#flush(subject, flights)));
   }
 
   #sendBurst(flight: GrantInFlight): void {

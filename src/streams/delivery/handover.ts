@@ -154,9 +154,9 @@ export class ClusterHandover implements Handover {
 
 function revive(stream: Stream, { config, sequenceBase }: Resumption, handover: Handover): void {
   handover.sequenceBases.set(config, sequenceBase);
-  void stream.consumers.put(() =>
-    stream.consumers.has(config.name) ? UNCHANGED : (checkNewConsumer(stream, config) ?? config),
-  );
+  stream.consumers
+    .put(() => (stream.consumers.has(config.name) ? UNCHANGED : (checkNewConsumer(stream, config) ?? config)))
+    .catch((error: unknown) => stream.log.group.quarantine(error));
 }
 
 function bounded<Item>(list: readonly Item[], bytesMax: number): readonly Item[] {

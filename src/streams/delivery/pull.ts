@@ -41,7 +41,9 @@ export class PullMode implements DeliveryMode {
     this.#host = host;
     this.#router = host.context.router;
     this.#clock = host.context.platform.clock;
-    this.#stopWatching = this.#router.watchRevocations((isRevoked) => this.#expireRevoked(isRevoked));
+    this.#stopWatching = this.#router.watchRevocations(
+      host.context.stream.log.group.guarded((isRevoked: IsRevoked) => this.#expireRevoked(isRevoked)),
+    );
     host.inactivity.restart();
     this.configure();
   }

@@ -37,12 +37,13 @@ export class PushMode implements DeliveryMode, Recipient {
     this.#router = router;
     this.#clock = platform.clock;
     this.#flowControlPrefix = `$JS.FC.${stream.config.name}.${host.consumer.config.name}.`;
-    this.#stopListening = listen(router, `${this.#flowControlPrefix}*`, (message) => {
+    const onAnswer = stream.log.group.guarded((message: Message) => {
       if (message.subject === this.#flowControl?.awaitedReply) takeFlowAck(host, message);
       this.#flowControl?.onAnswer(message.subject);
       this.#requestFlowControl();
       host.wake();
     });
+    this.#stopListening = listen(router, `${this.#flowControlPrefix}*`, onAnswer);
     host.inactivity.restart();
     this.configure();
   }
@@ -54,7 +55,8 @@ export class PushMode implements DeliveryMode, Recipient {
       this.#unbind();
       this.subject = subject;
       this.#stopWatching?.();
-      this.#stopWatching = this.#router.watchInterest(subject, () => this.#followInterest());
+      const onInterest = this.#host.context.stream.log.group.guarded(() => this.#followInterest());
+      this.#stopWatching = this.#router.watchInterest(subject, onInterest);
     }
     this.#limitRate();
     this.#followInterest();

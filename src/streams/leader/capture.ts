@@ -140,7 +140,7 @@ export class Capture {
         shared: true,
         elected,
         stream: this.#stream.config.name,
-        deliver: this.#take,
+        deliver: this.#stream.log.group.guarded(this.#take),
       };
       this.#subscriptions.set(subject, subscription);
       this.#router.subscribe(subscription);

@@ -127,15 +127,21 @@ export class StreamLog {
     done: (outcome: OutcomeOf<Command["kind"]>) => void = ignore,
   ): void {
     if (this.stopped) return done(UNAVAILABLE);
-    // The machine answers each kind of command with the outcome that `OutcomeOf` names for it.
-    writeStreamCommand(this.#begin(done as CommandWaiter, Math.max(1, sequencesOf(command))), command);
+    try {
+      // The machine answers each kind of command with the outcome that `OutcomeOf` names for it.
+      writeStreamCommand(this.#begin(done as CommandWaiter, Math.max(1, sequencesOf(command))), command);
+    } catch (error) {
+      // The API survives a throw in a request, and would leave half of the command in the batch.
+      this.group.quarantine(error);
+      throw error;
+    }
   }
 
   ask<Command extends StreamCommand<Content>>(command: Command): Promise<OutcomeOf<Command["kind"]>> {
     return new Promise((resolve) => this.send(command, resolve));
   }
 
-  /** As `send`, with no object made for the command. `refuse` must have let the message through. */
+  /** As `send`, with no object made for the command. `refuse` must have let it through, and the caller be guarded. */
   sendPublish(message: Content, done: CommandWaiter): void {
     writeMessage(this.#begin(done, 1).byte(PUBLISH), message);
   }

@@ -35,8 +35,14 @@ export class StreamService implements StreamListener {
     this.#mirrors = mirrors;
     this.#capture = new Capture(context, totals);
     this.#unsubscribe = stream.subscribe(this);
-    for (const consumer of stream.consumers.values()) this.onConsumerPut(consumer);
-    mirrors.configure(stream);
+    try {
+      for (const consumer of stream.consumers.values()) this.onConsumerPut(consumer);
+      mirrors.configure(stream);
+    } catch (error) {
+      // Nobody else could stop it, and its subscriptions and heartbeats would go on beside the next leader's.
+      this.stop("deposed");
+      throw error;
+    }
   }
 
   stop(cause: StopCause): void {
@@ -44,7 +50,7 @@ export class StreamService implements StreamListener {
     this.#unsubscribe();
     this.#capture.stop();
     this.#mirrors.stop(stream);
-    for (const service of this.#consumers.values()) service.stop(cause);
+    for (const service of this.#consumers.values()) stream.log.group.guard(() => service.stop(cause));
     this.#consumers.clear();
     for (const outbox of this.#deadLetters.values()) outbox.stop();
     this.#deadLetters.clear();
@@ -65,7 +71,11 @@ export class StreamService implements StreamListener {
 
   /** What a new leader needs to make again the consumers that only this one has. */
   resumptions(): Resumption[] {
-    return [...this.#consumers.values()].flatMap((service) => resumptionOf(service) ?? []);
+    const { group } = this.#context.stream.log;
+    const all: (Resumption | undefined)[] = [];
+    // A fault may have left the state half changed, and the service has yet to be stopped.
+    for (const service of this.#consumers.values()) group.guard(() => all.push(resumptionOf(service)));
+    return all.filter((each) => each !== undefined);
   }
 
   onPublished(reply: string, outcome: PublishOutcome): void {

@@ -72,10 +72,11 @@ export class StreamLeader {
     this.created = identity.created;
     this.ingress = new Ingress(log, (reply, outcome) => this.#listener?.onPublished(reply, outcome));
     this.messages = new StreamMessages(log, this.ingress.batches);
-    this.consumers = new StreamConsumers(log, (effects) => {
+    const announce = group.guarded((effects: Effects) => {
       log.memory.count(effects);
       this.#announce(effects);
     });
+    this.consumers = new StreamConsumers(log, announce);
     this.#timers = new StreamTimers(log);
     log.checkClock();
     if (stored.unsyncedThrough > log.state.messages.lastSequence)

@@ -41,7 +41,11 @@ function setUp(backlog = 0, config = {}) {
     config: { name: "S", subjects: ["s"] },
     state: () => ({ lastSequence: backlog }),
     subscribe: () => () => {},
-    log: { tuning: STREAM_TUNING, state: { messages: { index: { count: 0, contentBytes: 0 } } } },
+    log: {
+      group: { guard: (call) => call(), guarded: (call) => call },
+      tuning: STREAM_TUNING,
+      state: { messages: { index: { count: 0, contentBytes: 0 } } },
+    },
     ingress: {
       congested: false,
       publish() {},

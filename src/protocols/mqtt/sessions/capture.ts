@@ -81,14 +81,14 @@ export class StreamCapture {
     const { directory, outboxes } = setup;
     const { state } = leader;
     this.#lastPosition = state.lastSequence;
-    tasks.stopped.add(outboxes.watch((stream) => this.#follow(stream)));
-    tasks.stopped.add(account.watchSettings(() => this.review()));
+    tasks.stopped.add(outboxes.watch(leader.group.guarded((stream: number) => this.#follow(stream))));
+    tasks.stopped.add(account.watchSettings(leader.group.guarded(() => this.review())));
     tasks.stopped.add(() => this.#senders.forEach((sender) => sender.stop()));
     for (const { stream, subjects, limits } of state.outboxes.values())
       this.#told.set(stream, JSON.stringify([subjects, limits]));
     this.review();
     if (directory.cluster !== undefined)
-      this.#catchingUp = this.#catchUp(directory.cluster.syncCatalog(CATALOG_WAIT_MS));
+      tasks.spawn((this.#catchingUp = this.#catchUp(directory.cluster.syncCatalog(CATALOG_WAIT_MS))));
     for (const outbox of state.outboxes.values()) if (outbox.queue.length > 0) this.wake(outbox);
   }
 
@@ -140,7 +140,7 @@ export class StreamCapture {
     if ((directory.definitionOf(id)?.version ?? 0) < version)
       await directory.cluster?.syncCatalog(CATALOG_WAIT_MS);
     if (this.#tasks.stopping) return;
-    this.#follow(id);
+    this.#leader.group.guard(() => this.#follow(id));
     await this.#leader.group.drained();
     const outbox = this.#leader.state.outboxes.get(id);
     if (outbox !== undefined) await this.whenStored([outbox]);

@@ -234,7 +234,11 @@ export class Downlink {
 
   #resume(): void {
     this.#waiting = false;
-    this.#pump();
+    try {
+      this.#pump();
+    } catch (error) {
+      this.#fail(error);
+    }
   }
 
   /** There is a sequence for each item: 0 unless it is the first of a row of flights that have one message. */

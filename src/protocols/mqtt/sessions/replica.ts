@@ -138,7 +138,7 @@ export class SessionsReplica implements Machine<Waiter, readonly SessionEffect[]
   }
 
   onLeading(leading: boolean): void {
-    this.leader?.stop();
+    this.group.guard(() => this.leader?.stop());
     const { setup, account, group, state } = this;
     this.leader = leading ? new SessionsLeader(setup, account, group, state, this.#payloads) : undefined;
     this.setup.onLeader();
@@ -247,8 +247,14 @@ export class SessionsLeader implements GroupLeader {
   }
 
   command(command: Command, waiter = UNAWAITED): void {
-    if (this.stopped || !this.group.leading) waiter(false);
-    else writeCommand(this.group.command(waiter), command);
+    if (this.stopped || !this.group.leading) return waiter(false);
+    try {
+      writeCommand(this.group.command(waiter), command);
+    } catch (error) {
+      // A call from another node survives a throw, and would leave half of the command in the batch.
+      this.group.quarantine(error);
+      throw error;
+    }
   }
 
   onApplied(effects: readonly SessionEffect[], waiters: readonly Waiter[]): void {

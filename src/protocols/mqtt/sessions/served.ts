@@ -64,7 +64,7 @@ export class ServedSessions {
     this.#admission = new Admission(store.store, checkpointer, usage, true);
     tasks.stopped.add(leader.applied.add((effects) => this.#onApplied(effects)));
     tasks.stopped.add(leader.stopping.add(() => this.stop()));
-    tasks.stopped.add(setup.authenticator.watch(() => this.#withdrawRevokedWills()));
+    tasks.stopped.add(setup.authenticator.watch(leader.group.guarded(() => this.#withdrawRevokedWills())));
     if (setup.directory.format >= 2) leader.beginIncarnation();
     this.capture = new StreamCapture(setup, leader, this.#account, tasks);
     for (const node of leader.state.gateways.keys()) this.unlink(node);

@@ -7,6 +7,7 @@ import type { Account } from "../../../routing/account.js";
 import { Watchers } from "../../../support/watchers.js";
 import { Barriers, SessionCall } from "./calls.js";
 import type { SessionConnection } from "./connection.js";
+import type { Channel } from "./downlink.js";
 import { Eviction } from "./eviction.js";
 import { type GatewayFrame, decodeGatewayFrame, encodeGatewayFrame } from "./frames.js";
 import { Gateway } from "./gateway.js";
@@ -69,7 +70,7 @@ export class SessionService {
         this.#gatewayOf(group)?.uplink.relink();
         this.#closeIfFaulty(group);
       }),
-      cluster?.mesh.watch({ onPeerDown: ({ name }) => this.served.forEach((served) => served.unlink(name)) }),
+      cluster?.mesh.watch({ onPeerDown: ({ name }) => this.#forEachServed((served) => served.unlink(name)) }),
     ];
     tasks.stopped.add(() => watches.forEach((stop) => stop?.()));
     cluster?.mesh.receive("sessions", (from, bytes) => this.#receive(from.name, decodeGatewayFrame(bytes)));
@@ -157,7 +158,7 @@ export class SessionService {
     if (this.#tasks.stopping) return;
     this.served.get(group)?.stop();
     if (leader === undefined) this.served.delete(group);
-    else this.served.set(group, new ServedSessions(this.#setup, leader));
+    else leader.group.guard(() => this.served.set(group, new ServedSessions(this.#setup, leader)));
     if (this.#node.cluster === undefined) this.#gatewayOf(group)?.uplink.relink();
     this.#serving.notify();
   }
@@ -168,11 +169,15 @@ export class SessionService {
     if (fault !== undefined) gateway?.close(fault);
   }
 
+  #forEachServed(call: (served: ServedSessions) => void): void {
+    for (const served of this.served.values()) served.leader.group.guard(() => call(served));
+  }
+
   #onFormat(): void {
-    for (const { leader, capture } of this.served.values()) {
+    this.#forEachServed(({ leader, capture }) => {
       leader.beginIncarnation();
       capture.review();
-    }
+    });
     for (const gateway of this.#gateways.values()) gateway.onFormat();
   }
 
@@ -218,12 +223,14 @@ export class SessionService {
     if (frame.kind === "notices") return this.#gatewayOf(group)?.onNotices(frame.link, frame.notices);
     if (frame.kind === "run") return this.served.get(group)?.submit(from, frame.run);
     const peer = this.#node.cluster?.mesh.peers.get(from);
-    this.served.get(group)?.greet(from, frame.greeting, {
+    const channel: Channel = {
       get congested() {
         return peer?.congested("core") === true;
       },
       whenDrained: (callback) => peer?.whenDrained("core", callback),
       send: (notices) => this.#send(from, { group, kind: "notices", link: frame.link, notices }),
-    });
+    };
+    const served = this.served.get(group);
+    served?.leader.group.guard(() => served.greet(from, frame.greeting, channel));
   }
 }

@@ -144,7 +144,7 @@ export class Mirrors {
   #deleteIfAbandoned(stream: Stream, consumer: Consumer, isAtStart: boolean): void {
     if (stream.stopped || !isAbandoned(this.setup.directory, stream, consumer.config)) return;
     if (!awaitsSuccessor(this.setup.directory, stream, consumer.config, isAtStart))
-      void stream.consumers.delete(consumer);
+      stream.consumers.delete(consumer).catch((error: unknown) => stream.log.group.quarantine(error));
   }
 }
 
