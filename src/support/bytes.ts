@@ -120,8 +120,8 @@ export class ByteWriter {
     this.reserve(value.length * UTF8_BYTES_PER_UNIT_MAX);
     const { buffer, length } = this;
     let ascii = 0;
-    for (; ascii < value.length && value.charCodeAt(ascii) < 128; ascii++)
-      buffer[length + ascii] = value.charCodeAt(ascii);
+    for (let code; ascii < value.length && (code = value.charCodeAt(ascii)) < 128; ascii++)
+      buffer[length + ascii] = code;
     this.length += ascii === value.length ? ascii : buffer.write(value, length);
     return this;
   }
