@@ -114,7 +114,10 @@ export class Site extends Cluster {
       const address = { host: host ?? this.anyHost(), port: DEFAULT_OPTIONS.port };
       const connecting = NatsClient.connect(this.visitorNetwork, address, `inbox.${++this.connections}`);
       const client = await this.within(connecting.catch(() => undefined));
-      if (client?.closed === false) return client;
+      if (client?.closed === false) {
+        client.mayHearDeposed = this.nodes.length > 1;
+        return client;
+      }
       void connecting.then(
         (late) => late.close(),
         () => {},

@@ -4,6 +4,7 @@ import { demand, Violation } from "../violation.js";
 const LINE_END = Buffer.from("\r\n");
 const NOTHING = Buffer.alloc(0);
 const REPLY_SUBSCRIPTION = "0";
+const UNAVAILABLE_PUBLISH = 'temporarily unavailable"},"stream":';
 
 export interface Received {
   readonly subject: string;
@@ -21,6 +22,13 @@ export interface Outgoing {
 /** Just enough of a NATS client. It never reconnects or retries, so the model knows all that was sent. */
 export class NatsClient {
   closed = false;
+  /**
+   * Its server may reach a stream's deposed leader as well as the new one, and gives a publish to both. The deposed
+   * one commits nothing, so all that it can say is that it is unavailable.
+   */
+  mayHearDeposed = false;
+  /** The reply subjects whose answer was other than that. */
+  private readonly decided = new Set<string>();
   private input: Buffer = NOTHING;
   private nextId = 1;
   private readonly subscriptions = new Map<string, (message: Received) => void>();
@@ -146,9 +154,12 @@ export class NatsClient {
 
   private onReply(message: Received): void {
     const resolve = this.requests.get(message.subject);
-    demand(resolve !== undefined, `a request was answered twice: ${message.payload.toString()}`);
+    const isUndecided = message.payload.includes(UNAVAILABLE_PUBLISH);
+    const isRival = this.mayHearDeposed && (isUndecided || !this.decided.has(message.subject));
+    demand(resolve !== undefined || isRival, `a request was answered twice: ${message.payload.toString()}`);
+    if (!isUndecided) this.decided.add(message.subject);
     this.requests.delete(message.subject);
-    resolve(message);
+    resolve?.(message);
   }
 
   private onClose(): void {
