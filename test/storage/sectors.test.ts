@@ -2,7 +2,13 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Budget } from "../../src/platform/budget.js";
 import { encodeFrame } from "../../src/store/frames.js";
-import { SECTOR_BYTES, SectorReader, SectorWriter, blankFile } from "../../src/store/journal/sectors.js";
+import {
+  SECTOR_BYTES,
+  SectorReader,
+  SectorWriter,
+  blankFile,
+  blankSectors,
+} from "../../src/store/journal/sectors.js";
 
 const SIZE = 8 * SECTOR_BYTES;
 const [SALT, EARLIER_SALT] = [Buffer.from("this use"), Buffer.from("last use")];
@@ -63,4 +69,26 @@ test("a frame of any length comes back as it was", () => {
     const body = Buffer.alloc(length, "0123456");
     expect(read(written(Buffer.concat(blankFile(SIZE)), sectorsOf(body))).body?.equals(body)).toBe(true);
   }
+});
+
+test("any other sector that lands on a batch is known for damage, a blank one too", () => {
+  const file = written(Buffer.concat(blankFile(SIZE)), sectorsOf(Buffer.from("acknowledged")));
+  for (let from = 2 * SECTOR_BYTES; from < SIZE; from += SECTOR_BYTES)
+    expect(read(written(file, file.subarray(from, from + SECTOR_BYTES))).isLost).toBe(true);
+});
+
+test("blanks that are written into a file are those that it was made with", () => {
+  const file = Buffer.concat(blankFile(2000 * SECTOR_BYTES));
+  const property = fc.property(
+    fc.integer({ min: 1, max: 999 }),
+    fc.integer({ min: 1, max: 999 }),
+    (first, count) => {
+      const [offset, length] = [first * SECTOR_BYTES, count * SECTOR_BYTES];
+      expect(Buffer.concat(blankSectors(offset, length)).equals(file.subarray(offset, offset + length))).toBe(
+        true,
+      );
+    },
+  );
+  fc.assert(property, { seed: 1 });
+  expect(new SectorReader(file, SALT, file.length, "file").isDamaged).toBe(false);
 });

@@ -92,7 +92,7 @@ export class JournalFileList {
   grow(file: JournalFile, size: number): Promise<JournalFile> {
     return this.#changes.run(async () => {
       await using(this.#context.platform.disk.open(this.pathOf(file)), async (handle) => {
-        await handle.write(file.size, blankSectors(size - file.size));
+        await handle.write(file.size, blankSectors(file.size, size - file.size));
         await handle.sync();
       });
       const grown = { ...file, size };

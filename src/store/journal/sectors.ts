@@ -8,6 +8,7 @@
 //
 //   stamp: the file's use (4), the batch's tag (4), its count of sectors or else 0 after the first (4), a check (4)
 import type { Allocation } from "../../platform/budget.js";
+import { assert } from "../../support/assert.js";
 import { wordsOf } from "../../support/bytes.js";
 import { repeated } from "../files.js";
 import {
@@ -23,7 +24,8 @@ import {
 export const SECTOR_BYTES = 512;
 const STAMP_BYTES = 16;
 export const SECTOR_PAYLOAD_BYTES = SECTOR_BYTES - STAMP_BYTES;
-const BLANK_BLOCK_BYTES = 256 * 1024;
+/** Blank sectors repeat at this distance, so that one block serves any file. No power of two is a multiple of it. */
+const BLANK_BLOCK_BYTES = 509 * SECTOR_BYTES;
 
 /** A journal file as it was read, in any format. Offsets are the file's own. */
 export interface JournalFileContents {
@@ -38,28 +40,35 @@ export interface JournalFileContents {
 }
 
 /**
- * Each step is one to one, so a change to any one word changes the result. Zeros do not pass. A blank sector, whose
- * use is 0, is the same at any offset.
+ * Each step is one to one, so a change to any one word changes the result. Zeros do not pass. Even a blank sector, whose
+ * use is 0, depends on its offset, or one that was written in a batch's place by mistake would pass for a torn write.
  */
 function checkOf(offset: number, use: number, tag: number, count: number): number {
   const odd = 0x9e3779b1;
-  return Math.imul(Math.imul(Math.imul(~use, odd) ^ tag, odd) ^ count, odd) ^ (use === 0 ? 0 : offset);
+  const place = use === 0 ? offset % BLANK_BLOCK_BYTES : offset;
+  return Math.imul(Math.imul(Math.imul(~use, odd) ^ tag, odd) ^ count, odd) ^ place;
 }
 
 let blankBlock: Buffer | undefined;
 
-/** Parts that write sectors which belong to no batch, over at least `length` bytes. */
-export function blankSectors(length: number): Buffer[] {
+/** Parts that write sectors which belong to no batch, over at least `length` bytes from `offset`. */
+export function blankSectors(offset: number, length: number): Buffer[] {
+  assert(offset % SECTOR_BYTES === 0, "blanks begin at a sector");
   if (blankBlock === undefined) {
-    const sector = Buffer.alloc(SECTOR_BYTES);
-    sector.writeInt32LE(checkOf(0, 0, 0, 0), 12);
-    blankBlock = Buffer.alloc(BLANK_BLOCK_BYTES, sector);
+    blankBlock = Buffer.alloc(BLANK_BLOCK_BYTES);
+    for (let at = 0; at < BLANK_BLOCK_BYTES; at += SECTOR_BYTES)
+      blankBlock.writeInt32LE(checkOf(at, 0, 0, 0), at + 12);
   }
-  return repeated(blankBlock, Math.ceil(length / SECTOR_BYTES) * SECTOR_BYTES);
+  const skipped = offset % BLANK_BLOCK_BYTES;
+  const [first, ...rest] = repeated(blankBlock, skipped + Math.ceil(length / SECTOR_BYTES) * SECTOR_BYTES);
+  return [first!.subarray(skipped), ...rest];
 }
 
 export function blankFile(size: number): Buffer[] {
-  return [Buffer.concat([fileHeader("journal")], SECTOR_BYTES), ...blankSectors(size - SECTOR_BYTES)];
+  return [
+    Buffer.concat([fileHeader("journal")], SECTOR_BYTES),
+    ...blankSectors(SECTOR_BYTES, size - SECTOR_BYTES),
+  ];
 }
 
 /** Lays frames over sectors, one frame at a time, in a buffer that lasts for a busy spell. */

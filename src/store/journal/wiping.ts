@@ -71,7 +71,7 @@ export class JournalWiper {
     const length = Math.min(to, await disk.readOr(path, 0, (handle) => handle.size())) - from;
     if (length <= 0) return;
     await using(disk.open(path), async (handle) => {
-      await handle.write(from, blankSectors(length));
+      await handle.write(from, blankSectors(from, length));
       await handle.sync();
     });
   }
