@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { SECTOR_BYTES } from "../../src/store/journal/sectors.js";
+import { SECTOR_BYTES, blankSectors } from "../../src/store/journal/sectors.js";
 import { Bench, KIB, SMALL, range } from "./bench.js";
 
 const JOURNAL = ".journal";
@@ -17,7 +17,8 @@ const sectorAt = (at) => at - (at % SECTOR_BYTES);
 function unwrite(bench, path, at, count) {
   const bytes = bench.disk.read(path);
   const from = sectorAt(at);
-  bench.disk.write(path, bytes.fill(bytes.subarray(-SECTOR_BYTES), from, from + count * SECTOR_BYTES));
+  bytes.set(Buffer.concat(blankSectors(from, count * SECTOR_BYTES)), from);
+  bench.disk.write(path, bytes);
 }
 
 describe("recovery of ten messages, each in its own batch", () => {
