@@ -1,8 +1,8 @@
 import type { Base, Membership, Position, Vote } from "../raft/raft.js";
-import { filesNamedBy, withDamage } from "../store/checkpoint-files.js";
+import { withDamage } from "../store/checkpoint-files.js";
 import { BASE_KEY, type CheckpointReader } from "../store/checkpoints/checkpoints.js";
 import type { LogTail } from "../store/checkpoints/tails.js";
-import { GroupFiles, type RecordChanges, removeLeftovers } from "../store/group-files.js";
+import { GroupFiles, type RecordChanges } from "../store/group-files.js";
 import type { Log } from "../store/journal/journal.js";
 import type { Store } from "../store/store.js";
 import { type Change, REPAIR_KEY } from "../store/superblock.js";
@@ -47,7 +47,7 @@ export class GroupStore {
     volatile: boolean,
   ) {
     this.log = volatile ? new VolatileLog(store.context.platform.clock) : store.journal;
-    this.files = volatile ? undefined : new GroupFiles(store.context, id);
+    this.files = volatile ? undefined : new GroupFiles(store.context, id, store.checkpoints.fileRecords(id));
   }
 
   get vote(): Vote | undefined {
@@ -216,12 +216,6 @@ export class GroupStore {
   async destroy(): Promise<void> {
     if (this.files === undefined) return;
     // The files go first: on a full disk they are the space that dropping the records may need.
-    const adopted = new Set(this.files.names());
-    // A load that damage or a fault cut short has not taken up every file that the checkpoint names.
-    const others = filesNamedBy(this.id, this.fileRecords)
-      .map(({ name }) => name)
-      .filter((name) => !adopted.has(name));
-    if (others.length > 0) await removeLeftovers(this.store.context, others, () => true);
     await this.files.removeAll();
     await this.store.dropGroup(this.id);
   }

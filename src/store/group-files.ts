@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { assert } from "../support/assert.js";
 import { forEachLimited } from "../support/serial.js";
 import { AppendFile, type AppendFileKind } from "./append-file.js";
 import { filesNamedBy } from "./checkpoint-files.js";
@@ -8,7 +9,10 @@ import { SALT_BYTES } from "./frames.js";
 /** The records that a checkpoint changes; undefined deletes one. */
 export type RecordChanges = Map<string, Buffer | undefined>;
 
-/** The files of one group. A file is removed only after a checkpoint that no longer names it. */
+/**
+ * The files of one group. It has all that the checkpoint names from the first, since damage or a fault may cut the
+ * machine's load short. A file is removed only after a checkpoint that no longer names it.
+ */
 export class GroupFiles {
   closed = false;
   readonly #group: number;
@@ -23,19 +27,25 @@ export class GroupFiles {
   constructor(
     readonly context: StoreContext,
     group: number,
+    fileRecords: ReadonlyMap<string, Buffer>,
   ) {
     this.#group = group;
+    for (const { kind, salt, length } of filesNamedBy(group, fileRecords)) this.#use(kind, salt, length);
   }
 
   create(kind: AppendFileKind): AppendFile {
     return this.#use(kind, this.context.platform.random.bytes(SALT_BYTES), 0);
   }
 
-  /** Takes up the files of this kind that the last checkpoint names, and gives each with its record. */
-  adopt(kind: AppendFileKind, records: ReadonlyMap<string, Buffer>): { file: AppendFile; record: Buffer }[] {
-    return filesNamedBy(this.#group, records)
-      .filter((named) => named.kind === kind)
-      .map(({ salt, length, record }) => ({ file: this.#use(kind, salt, length), record }));
+  /** For a machine that is loading the checkpoint: its files of this kind, each with its record. */
+  saved(kind: AppendFileKind, records: ReadonlyMap<string, Buffer>): { file: AppendFile; record: Buffer }[] {
+    return [...this.#inUse]
+      .filter((file) => file.kind === kind)
+      .map((file) => {
+        const record = records.get(file.key);
+        assert(record !== undefined, "a machine loads the checkpoint that its files came from");
+        return { file, record };
+      });
   }
 
   /** Only while a checkpoint is being prepared or frozen, so that the next one saved does not name it. */

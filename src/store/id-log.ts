@@ -30,7 +30,7 @@ export class IdLog implements IdSink {
 
   /** Feeds a checkpoint's ids to `sink`, oldest first. Gives the files that have lost some. */
   async load(records: ReadonlyMap<string, Buffer>, sink: IdSink): Promise<string[]> {
-    for (const { file, record } of this.#groupFiles.adopt("ids", records)) {
+    for (const { file, record } of this.#groupFiles.saved("ids", records)) {
       const reader = new ByteReader(record);
       const [, lastSequence] = [reader.count(), reader.count()];
       this.#files.push({ file, lastSequence, changed: false });

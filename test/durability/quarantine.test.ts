@@ -113,6 +113,18 @@ test("deleting it removes the files that it never came to load", async () => {
   expect([...bench.files(".ids"), ...bench.files(".segment")]).toEqual([]);
 });
 
+test("the files that it never came to load are kept for the next start", async () => {
+  const bench = await Bench.withStream();
+  await bench.publishEach(10, (at) => ({ headers: { "Nats-Msg-Id": at } }));
+  const load = vi.spyOn(StreamReplica.prototype, "load").mockRejectedValue(new TypeError(PLANTED));
+  onTestFinished(() => load.mockRestore());
+  await bench.restart();
+  load.mockRestore();
+  await bench.restart();
+  expect([...bench.files(".ids"), ...bench.files(".segment")]).toHaveLength(2);
+  expect((await bench.api("STREAM.INFO.S")).state.messages).toBe(10);
+});
+
 test("a check runs, and names the stream and the cause", async () => {
   const { bench } = await quarantined();
   await bench.stop();

@@ -5,7 +5,6 @@ import { CATALOG_GROUP, type GroupDefinition, hostsOf } from "../definition.js";
 import { type HostedReplica, isOfKind, type RecoveredReplica } from "../kind.js";
 import { GroupStore } from "../../replica/group-store.js";
 import { isWhole, orphanedLog, recoveredLog, wholeLog } from "../../replica/recovered-log.js";
-import { filesNamedBy } from "../../store/checkpoint-files.js";
 import { removeLeftovers } from "../../store/group-files.js";
 import type { JournalRecovery } from "../../store/journal/recovery.js";
 import { assert } from "../../support/assert.js";
@@ -280,13 +279,8 @@ export class Hosting {
     const { store } = this.#core;
     const lastId = this.#catalog.current?.contents.lastId ?? CATALOG_GROUP;
     const isKnown = (group: number): boolean => group > CATALOG_GROUP && group <= lastId;
-    const named = (group: number): string[] =>
-      filesNamedBy(group, store.checkpoints.fileRecords(group)).map((file) => file.name);
     const inUse = new Set(
-      [...this.groups].flatMap(([id, { slot }]) => [
-        ...named(id),
-        ...(slot.current.group.store.files?.names() ?? []),
-      ]),
+      [...this.groups.values()].flatMap(({ slot }) => slot.current.group.store.files?.names() ?? []),
     );
     await removeLeftovers(
       store.context,

@@ -26,7 +26,7 @@ export async function loadSegments(
   live: LiveMessages,
 ): Promise<{ segments: Segment[]; lost: Range[] }> {
   const saved = files
-    .adopt("segment", records)
+    .saved("segment", records)
     .map(({ file, record }) => ({ segment: new Segment(file), record: decodeSegmentRecord(record) }))
     .sort((a, b) => (a.record.live[0]?.[0] ?? 0) - (b.record.live[0]?.[0] ?? 0));
   const lost: Range[] = [];
