@@ -165,6 +165,65 @@ describe("a stream of two replicas", () => {
       expect(await nextSequence(rig)).toBe(4);
     }));
 
+  describe("whose voters have both lost acknowledged entries", () => {
+    const WAITING = /no leader of stream '.*S', though n., n. are up.*holdfast recover/;
+    const faults = {
+      "the same ones": (other: Host) => damage(other, 4, "journal"),
+      "different ones": (other: Host) => damage(other, 5, "journal"),
+      "one with its journal": (other: Host) => wipe(other, "journal"),
+      "one with its disk": (other: Host) => wipe(other),
+    };
+
+    async function damageBoth(rig: Rig, fault: (other: Host) => unknown) {
+      await rig.create({ num_replicas: 2 });
+      await rig.publish(6);
+      const [other] = (await rig.api("STREAM.INFO.S")).cluster.replicas;
+      const hosts = [rig.leader()!, rig.host(other.name)] as const;
+      for (const host of hosts) host.kill();
+      damage(hosts[0], 4, "journal");
+      fault(hosts[1]);
+      return hosts;
+    }
+
+    const reportsOf = (host: Host) => host.complaints.filter((line) => WAITING.test(line));
+
+    test.each(Object.entries(faults))("%s, says once why it waits, and can be recovered", (_, fault) =>
+      Rig.run(async (rig) => {
+        const [survivor, other] = await damageBoth(rig, fault);
+        await rig.start(survivor, other);
+        await rig.world.sleep(120_000);
+        expect(rig.leader()).toBeUndefined();
+        expect(reportsOf(survivor)).toHaveLength(1);
+
+        for (const host of rig.hosts) host.kill();
+        await rig.recover(survivor);
+        await rig.start(survivor);
+        expect(await rig.missingOn(survivor)).toEqual([4, 5, 6]);
+        expect(await nextSequence(rig)).toBeGreaterThan(6);
+      }),
+    );
+
+    test("can be deleted instead", () =>
+      Rig.run(async (rig) => {
+        await rig.start(...(await damageBoth(rig, faults["the same ones"])));
+        await rig.until("a catalog leader", () => rig.catalogLeader() !== undefined);
+        await rig.world.sleep(5000);
+        expect(await rig.api("STREAM.DELETE.S")).toMatchObject({ success: true });
+        await rig.healthy();
+      }));
+
+    test("advises nothing while a replica that may have them is down", () =>
+      Rig.run(async (rig) => {
+        const [damaged, whole] = await damageBoth(rig, () => {});
+        await rig.start(damaged);
+        await rig.world.sleep(120_000);
+        await rig.start(whole);
+        await rig.whole(2);
+        expect(reportsOf(damaged)).toEqual([]);
+        expect(await rig.missingOn(damaged)).toEqual([]);
+      }));
+  });
+
   test("waits for its volumes if both nodes start without them", () =>
     Rig.runOn([{}, {}, {}, {}, {}], async (rig) => {
       await rig.create({ num_replicas: 2 });

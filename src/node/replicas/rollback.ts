@@ -13,7 +13,8 @@
 // nobody. Where no election can do without its vote, the loss is therefore treated as an amnesia.
 //
 // A wiped replica does this only if no other voter has forgotten too. A majority that was started without its volumes
-// must wait for them, and not go on from what the rest happen to hold.
+// must wait for them, and not go on from what the rest happen to hold. So must one that knows it has
+// lost entries which no other replica has. Giving those up is for the operator to choose, and the log says how.
 import type { Mesh } from "../../mesh/mesh.js";
 import { asJson, FLAG, type RpcMethod } from "../../mesh/rpc.js";
 import { isMajority } from "../../raft/membership.js";
@@ -29,6 +30,8 @@ import type { Hosting } from "./hosting.js";
 
 const ROUND_MS = 250;
 const CALL_TIMEOUT_MS = 2000;
+/** Far longer than an election or a survey takes among replicas that are all up. */
+const STUCK_MS = 30_000;
 
 /** Where one node's replica of a group stands. */
 interface Standing {
@@ -92,6 +95,8 @@ export class Rollback {
   readonly #replacing = new Set<number>();
   /** For groups that have given up their marks, a version of the definition that says so. */
   readonly #abandonedIn = new Map<number, number>();
+  /** For each damaged or amnesiac replica that waits for a leader with every host up, when to say so, if it has not. */
+  #reportAtMs = new Map<number, number>();
   #isWorking = false;
 
   constructor(parts: RollbackParts) {
@@ -178,6 +183,7 @@ export class Rollback {
     while (this.#hasWork && (await core.sleep(ROUND_MS))) {
       if (this.#damaged.size > 0) await this.#settleDamaged();
       for (const id of this.#amnesiac) if (!this.#hasAmnesia(id)) this.#amnesiac.delete(id);
+      this.#reportStuck();
       if (needsSurvey(CATALOG_GROUP)) await this.#settleCatalog();
       const surveyed = (): number[] =>
         [...new Set([...this.#pending, ...this.#amnesiac])].filter(
@@ -209,6 +215,29 @@ export class Rollback {
       const own = this.#standingOf(id);
       if (own !== undefined && isWaiting(id) && standings.some((each) => isBlockedBy(own, each)))
         this.#forget(id);
+    }
+  }
+
+  #reportStuck(): void {
+    const { core, hosting } = this.#parts;
+    const nowMs = core.clock.monotonicMs();
+    const earlier = this.#reportAtMs;
+    this.#reportAtMs = new Map();
+    for (const id of [...this.#damaged, ...this.#amnesiac]) {
+      const consensus = core.groupOf(id)?.consensus;
+      if (consensus === undefined || consensus.raft.leader !== undefined) continue;
+      const definition = hosting.groups.get(id)?.definition;
+      const hosts = definition === undefined ? consensus.raft.membership.voters : hostsOf(definition);
+      if (hosts.length < 2 || !hosts.every((node) => node === core.self || consensus.isUp(node))) continue;
+      const atMs = earlier.get(id) ?? nowMs + STUCK_MS;
+      this.#reportAtMs.set(id, nowMs < atMs ? atMs : Infinity);
+      if (nowMs < atMs) continue;
+      core.store.context.logger.error(
+        `There is no leader of ${definition === undefined ? "the catalog" : core.kinds.titleOf(definition)}, though ` +
+          `${hosts.join(", ")} are up. This replica may have lost entries that it acknowledged, and waits for one that ` +
+          "has them. If a server was started without its volume, give it back. If no replica has them, go on from " +
+          "what one server holds with `holdfast recover`; or, if this is a stream, you can delete it",
+      );
     }
   }
 
