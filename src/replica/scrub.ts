@@ -8,8 +8,8 @@ const BETWEEN_PASSES_MS = 6 * 60 * 60 * 1000;
 const BYTES_PER_MS = 16 * 1024;
 
 /**
- * Reads the files of replicated groups, slowly, so that damage in cold data is repaired while other replicas
- * still have it, and not found only when the last good copy is needed.
+ * Reads the files of replicated groups, slowly, and those that the store keeps twice. Damage in cold data is then
+ * repaired while another copy still has it, and not found only when the last good one is needed.
  */
 export class Scrub {
   readonly #host: SlotHost;
@@ -24,6 +24,12 @@ export class Scrub {
 
   async run(): Promise<void> {
     for (let pauseMs = FIRST_PASS_AFTER_MS; await this.#host.sleep(pauseMs); pauseMs = BETWEEN_PASSES_MS) {
+      const { superblock, checkpoints, context } = this.#host.store;
+      // A start has just read these. On a full disk, a repair would hold up the checkpoint that may free some room.
+      if (pauseMs === BETWEEN_PASSES_MS && !context.space.full) {
+        await superblock.scrub();
+        await checkpoints.scrub();
+      }
       for (const id of this.#host.slots.keys()) await this.check(id);
     }
   }

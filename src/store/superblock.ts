@@ -5,7 +5,7 @@ import { ByteReader, ByteWriter, unshared } from "../support/bytes.js";
 import { FailStopSerial } from "../support/serial.js";
 import { encodeJson } from "../support/stored-json.js";
 import type { StoreContext } from "./context.js";
-import { StoreLostError, isTransient } from "./errors.js";
+import { StoreLostError, isTransient, unlessTransient } from "./errors.js";
 import { SLACK_BYTES, keepSlack, writeWhole, zeroParts } from "./files.js";
 import {
   FILE_HEADER_BYTES,
@@ -92,6 +92,21 @@ export class Superblock {
       this.#nextSave = undefined;
       return this.#write(this.#unsaved.splice(0));
     }));
+  }
+
+  /** Writes anew, from memory, a copy that has been damaged since the start. */
+  scrub(): Promise<void> {
+    const { logger, meters, platform } = this.#context;
+    return this.#writes.run(async () => {
+      for (const copy of this.#copies) {
+        const bytes = await platform.disk.readWholeOrEmpty(copy.path).catch(unlessTransient);
+        if (bytes === undefined || readCopy(copy.path, bytes).last?.save.serial === this.savedSerial)
+          continue;
+        meters.noteDamage();
+        logger.warn(`${copy.path} is damaged or missing, and is being written anew. Nothing was lost`);
+        await copy.replace([await this.#snapshot()], { mayGiveUp: true });
+      }
+    });
   }
 
   async close(): Promise<void> {

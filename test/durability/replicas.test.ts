@@ -1,5 +1,6 @@
 // What a cluster's disks are made to do, and what is left on them.
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { TaskScope } from "../../src/platform/task-scope.js";
 import { filesOf, payloadOf, Rig, storeOf, TUNING } from "../cluster/repair-fixture.js";
 import { NatsClient } from "../sim/client/nats-client.js";
 import { filesHolding } from "../sim/remains.js";
@@ -120,6 +121,26 @@ describe("a file that cannot be read", () => {
       expect(filesOf(follower, "streams")).toEqual(files);
       expect(complaintsOf(rig)).not.toMatch(/damage/);
     }));
+});
+
+test("the scrub restores a copy of the superblock and of a checkpoint file that nothing reads", () => {
+  // Hours of heartbeats would take long to simulate.
+  const { sleep } = Object.getOwnPropertyDescriptors(TaskScope.prototype);
+  const spy = vi.spyOn(TaskScope.prototype, "sleep").mockImplementation(function (this: TaskScope, delayMs) {
+    return sleep.value!.call(this, Math.min(delayMs, 20_000));
+  });
+  onTestFinished(() => spy.mockRestore());
+  return Rig.run(async (rig) => {
+    await checkpointed(rig, 5);
+    const [, follower] = rig.cast();
+    const paths = ["/data/manifest.1", filesOf(follower, "checkpoints")[0]!];
+    for (const path of paths) follower.machine.disk.flipBit(path, 9);
+    await rig.world.sleep(20_000);
+    expect(follower.complaints).toEqual(paths.map((path) => expect.stringContaining(path)));
+    follower.powerCut();
+    await rig.start(follower);
+    expect(follower.complaints).toEqual([]);
+  });
 });
 
 describe("entries that wait for a quorum", () => {

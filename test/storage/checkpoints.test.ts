@@ -107,6 +107,28 @@ describe("damage", () => {
     expect(await rig.read(GROUP)).toEqual(SAVED);
   });
 
+  test.each(Object.keys(faults))(
+    "a file %s while the store is open is restored by the scrub",
+    async (fault) => {
+      const rig = await saved();
+      for (const path of rig.files()) {
+        faults[fault](rig, path);
+        await rig.run(rig.store.checkpoints.scrub());
+        expect(rig.complaints.splice(0)).toEqual([expect.stringContaining(`${path} was damaged or missing`)]);
+      }
+      await rig.save(GROUP, { later: "save" });
+      expect(await (await rig.reopen()).read(GROUP)).toEqual({ ...SAVED, later: "save" });
+      expect(rig.complaints).toEqual([]);
+    },
+  );
+
+  test("to one frame in both copies is reported by the scrub", async () => {
+    const rig = await saved();
+    for (const path of rig.files().slice(0, 2)) rig.flip(path, "<page 1>");
+    await rig.run(rig.store.checkpoints.scrub());
+    expect(rig.complaints).toEqual([expect.stringContaining("are both damaged")]);
+  });
+
   test("to one frame in both copies refuses a start, or has a member start over", async () => {
     const rig = await saved();
     for (const path of rig.files().slice(0, 2)) rig.flip(path, "<page 1>");

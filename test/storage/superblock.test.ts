@@ -54,6 +54,23 @@ describe.each(COPIES)("with %s", (path) => {
   });
 });
 
+test("the scrub writes damaged copies anew, and later saves go to them", async () => {
+  const rig = await new Rig().open();
+  const { superblock } = rig.store;
+  const save = (key) => rig.run(superblock.save([{ owner: OWNER, key, value: Buffer.from(SAVED[key]) }]));
+  await save("a");
+  await save("b");
+  await rig.run(superblock.scrub());
+  expect(rig.complaints).toEqual([]);
+  rig.flip(COPIES[0], "first");
+  rig.disk.delete(COPIES[1]);
+  await rig.run(superblock.scrub());
+  expect(rig.complaints).toEqual(COPIES.map((path) => expect.stringContaining(`${path} is damaged`)));
+  await save("c");
+  await rig.reopen();
+  expect([textOf(rig.store.superblock.records(OWNER)), rig.complaints]).toEqual([SAVED, []]);
+});
+
 describe("with both copies damaged", () => {
   test("in different saves, nothing is lost", async () => {
     const { flip, session } = await saved();

@@ -33,7 +33,7 @@ export class CheckpointFile {
   readonly #paths: readonly string[];
   readonly #slackBytes: number;
   /** Only while it is the file that is appended to. */
-  #copies: { readonly file: File; size: number }[] = [];
+  #copies: { readonly path: string; file: File; size: number }[] = [];
   #namesAreSynced = true;
 
   constructor(context: StoreContext, id: number, salt: Buffer, length = FILE_HEADER_BYTES) {
@@ -53,7 +53,7 @@ export class CheckpointFile {
     try {
       await forEachLimited(this.#paths, 2, async (path) => {
         const file = await this.#context.platform.disk.create(path);
-        this.#copies.push({ file, size: byteLengthOf(parts) });
+        this.#copies.push({ path, file, size: byteLengthOf(parts) });
         await file.write(0, parts);
       });
     } catch (error) {
@@ -65,7 +65,7 @@ export class CheckpointFile {
   async openToAppend(): Promise<void> {
     const { faults, platform } = this.#context;
     for (const path of this.#paths) {
-      const copy = { file: await platform.disk.open(path), size: 0 };
+      const copy = { path, file: await platform.disk.open(path), size: 0 };
       this.#copies.push(copy);
       copy.size = await faults.attempt(path, () => copy.file.size());
     }
@@ -150,10 +150,12 @@ export class CheckpointFile {
   async #restore(path: string, patches: ReadonlyMap<number, Buffer>): Promise<void> {
     const { layout, logger, meters, platform, space } = this.#context;
     const { disk } = platform;
+    let wasMissing = false;
     const openOrCreate = (): Promise<File> =>
       disk.open(path).catch((error: unknown) => {
-        if (isMissing(error)) return disk.create(path);
-        throw error;
+        if (!isMissing(error)) throw error;
+        wasMissing = true;
+        return disk.create(path);
       });
     meters.noteDamage();
     logger.warn(`${path} was damaged or missing, and is restored from its twin. Nothing was lost`);
@@ -164,6 +166,12 @@ export class CheckpointFile {
       });
       await disk.syncFolder(layout.checkpoints);
     });
+    const copy = this.#copies.find((each) => each.path === path);
+    if (!wasMissing || copy === undefined) return;
+    // The open handle is of the file that was deleted, so a save that went to it would be lost.
+    const deleted = copy.file;
+    [copy.file, copy.size] = [await space.persist(() => disk.open(path)), this.length];
+    await deleted.close();
   }
 
   #lost(): StoreLostError {

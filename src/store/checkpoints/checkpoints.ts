@@ -175,6 +175,11 @@ export class Checkpoints {
     }));
   }
 
+  /** Restores what has been damaged in one copy since the start. Saves go on between the files. */
+  async scrub(): Promise<void> {
+    for (const log of this.#files.slice()) await this.#restore(log);
+  }
+
   async close(): Promise<void> {
     this.#closed = true;
     await this.#writes.idle();
@@ -380,7 +385,7 @@ export class Checkpoints {
     }
     for (const [log, places] of wanted) {
       const frames = [...new Set(places.map((at) => records[at]!.frame))];
-      const bodies = await log.file.read(frames, () => this.#restoreSoon(log));
+      const bodies = await log.file.read(frames, () => void this.#restore(log).catch(this.#context.halt));
       for (const at of places) {
         const { frame, start, length } = records[at]!;
         // Copied, since the frames also hold other groups' records and dead ones.
@@ -390,15 +395,16 @@ export class Checkpoints {
     return values;
   }
 
-  #restoreSoon(log: LogFile): void {
-    const restore = async (): Promise<void> => {
+  #restore(log: LogFile): Promise<void> {
+    return this.#writes.run(async () => {
       if (this.#closed || !this.#files.includes(log)) return;
-      // A frame that neither copy has may be a dead one. If it is not, its reader stops the node.
-      await log.file
-        .verify()
-        .catch((error: unknown) => error instanceof StoreLostError || unlessTransient(error));
-    };
-    this.#writes.run(restore).catch(this.#context.halt);
+      await log.file.verify().catch((error: unknown) => {
+        if (!(error instanceof StoreLostError)) return unlessTransient(error);
+        // A frame that neither copy has may be a dead one. If it is not, its reader stops the node.
+        this.#context.meters.noteDamage();
+        this.#context.logger.error(`${error.problem}. The next start may find this store lost`);
+      });
+    });
   }
 }
 
