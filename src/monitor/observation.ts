@@ -96,6 +96,8 @@ export interface QuarantineObservation {
   /** Undefined for the account's MQTT sessions. */
   readonly stream: string | undefined;
   readonly cause: string;
+  /** It is a stream's, and too few other replicas are left to serve that. */
+  readonly isOffline: boolean;
 }
 
 export interface StreamObservation {
@@ -106,12 +108,14 @@ export interface StreamObservation {
   readonly leader: string | undefined;
   /** Quarantines have left it without a leader. */
   readonly isOffline: boolean;
+  /** Why this server's replica is quarantined, if it is. That makes it a follower with no state. */
+  readonly quarantineCause: string | undefined;
   readonly role: "leader" | "follower" | "elsewhere";
   /** Undefined unless this server leads it. It is only to be read. */
   readonly led: Stream | undefined;
   /** Of this server's copy, if it has one. */
   state(): StreamState | undefined;
-  /** The other replicas. Only its leader knows how they stand, so elsewhere there are none. */
+  /** The other replicas. Only its leader knows how they stand, so elsewhere there are none. A quarantined one is offline. */
   followers(): GroupReport["replicas"];
   /** As far as this server's copy knows. */
   consumerNames(): readonly string[];

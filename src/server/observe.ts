@@ -11,6 +11,7 @@ import type { GroupReport } from "../node/peers/cluster.js";
 import type { Account } from "../routing/account.js";
 import { consumerView, stateView, streamConfigView, streamView } from "../streams/api/views.js";
 import type { StreamDefinition } from "../streams/definition.js";
+import { explainOutage, type Explanation } from "../streams/delivery/explanation.js";
 import type { Directory } from "../streams/directory.js";
 import type { JetStream } from "../streams/jetstream.js";
 import type { Stream } from "../streams/leader/stream.js";
@@ -83,7 +84,8 @@ function observeStore(server: Server): StoreObservation | undefined {
         const stream = directory.definitionOf(id);
         const account = (stream ?? sessions?.groups.definitionOf(id)?.spec)?.account;
         if (cause === undefined || account === undefined || (name ?? account) !== account) return [];
-        return { account, stream: stream?.config.name, cause };
+        const isOffline = stream !== undefined && directory.outageOf(stream) !== undefined;
+        return { account, stream: stream?.config.name, cause, isOffline };
       }),
     catalog: () => catalog(directory),
   };
@@ -141,7 +143,13 @@ class ObservedStream implements StreamObservation {
 
   get role(): StreamObservation["role"] {
     if (this.led !== undefined) return "leader";
-    return this.#source.directory.replicaOf(this.definition.id) === undefined ? "elsewhere" : "follower";
+    const copy = this.#source.directory.replicaOf(this.definition.id) ?? this.quarantineCause;
+    return copy === undefined ? "elsewhere" : "follower";
+  }
+
+  get quarantineCause(): string | undefined {
+    const { quarantines, rpc } = this.#source.directory.node;
+    return quarantines.of(this.definition.id).get(rpc.self);
   }
 
   get led(): Stream | undefined {
@@ -153,7 +161,10 @@ class ObservedStream implements StreamObservation {
   }
 
   followers(): GroupReport["replicas"] {
-    return (this.led && this.#source.directory.cluster?.report(this.definition.id)?.replicas) ?? [];
+    const { cluster, node } = this.#source.directory;
+    const { id } = this.definition;
+    const followers = (this.led && cluster?.report(id)?.replicas) ?? [];
+    return followers.map((one) => (node.quarantines.of(id).has(one.name) ? { ...one, offline: true } : one));
   }
 
   consumerNames(): readonly string[] {
@@ -177,7 +188,11 @@ class ObservedStream implements StreamObservation {
       config: streamConfigView(config),
       created: formatTime(created),
       state: state && stateView(state, this.consumerNames().length),
-      cluster: { name: directory.cluster?.mesh.clusterName, raft_group: `G-${id}`, leader: this.leader },
+      cluster: directory.cluster && {
+        name: directory.cluster.mesh.clusterName,
+        raft_group: `G-${id}`,
+        leader: this.leader,
+      },
     };
   }
 
@@ -203,12 +218,15 @@ class ObservedStream implements StreamObservation {
   #leaderlessConsumers(): ConsumerObservation[] {
     const known = this.consumerNames();
     const outage = this.#source.directory.outageOf(this.definition);
-    const detail = outage
-      ? `The ${outage.description}.`
-      : `The stream has no leader; it needs a majority of ${this.definition.replicas.join(", ")}.`;
+    const { status, detail }: Explanation = outage
+      ? explainOutage(outage)
+      : {
+          status: "no_quorum",
+          detail: `The stream has no leader; it needs a majority of ${this.definition.replicas.join(", ")}.`,
+        };
     return (known.length > 0 ? known : [EVERY_CONSUMER]).map((name) => ({
       name,
-      status: "no_quorum",
+      status,
       stuck: false,
       figures: undefined,
       detail: () => detail,

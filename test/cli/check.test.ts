@@ -1,9 +1,10 @@
 import { cpSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
-import { expect, test, vi } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { check } from "../../src/cli/offline/check.js";
 import { ProgressLine } from "../../src/cli/output/progress.js";
+import { plantBug } from "../sim/planted-bug.js";
 import { runExecutable, serverAndClient, temporaryFolder } from "../support/server.js";
 
 const filesIn = (folder) =>
@@ -136,4 +137,14 @@ test("progress is drawn only on a terminal, and only once the work has taken a w
     "\r\x1b[KCopying [############------------] 50%, 2.0 KB of 4.0 KB, 2 s left",
     "\r\x1b[K",
   ]);
+});
+
+test("a stream that a start would quarantine is not called damaged", async () => {
+  const { server, storeDir } = await loadedServer();
+  await server.close();
+  onTestFinished(plantBug("load", () => true));
+  const write = vi.spyOn(process.stdout, "write").mockReturnValue(true);
+  onTestFinished(() => write.mockRestore());
+  expect(await check([storeDir])).toBe(6);
+  expect(write.mock.calls[0][0]).toContain("A fault in stream '$G > S'");
 });

@@ -1,4 +1,6 @@
 import { expect, onTestFinished, test, vi } from "vitest";
+import { DEFAULT_OPTIONS } from "../../src/config/options.js";
+import { observe, type Surroundings } from "../../src/server/observe.js";
 import { StreamReplica } from "../../src/streams/replica.js";
 import { Rig } from "./repair-fixture.js";
 
@@ -16,4 +18,20 @@ test("a stream in memory that is quarantined as it is given replicas is not save
     group.quarantine(new Error("a planted bug"));
     await rig.world.sleep(5000);
     expect(saveTo).not.toHaveBeenCalled();
+  }));
+
+test("a quarantined follower is shown as neither current nor catching up", () =>
+  Rig.run(async (rig) => {
+    await rig.create();
+    await rig.publish(2);
+    await rig.world.sleep(1000);
+    const leader = rig.leader()!.server!;
+    const follower = rig.hosts.find(({ server }) => server !== leader)!.server!;
+    const { id } = follower.directory!.definitions("$G").get("S")!;
+    follower.directory!.replicaOf(id)!.group.quarantine(new Error("a planted bug"));
+    await rig.world.sleep(1000);
+    const { replicas } = (await rig.api("STREAM.INFO.S")).cluster;
+    expect(replicas.filter(({ current }) => !current)).toMatchObject([{ name: follower.name }]);
+    const [stream] = observe(leader, DEFAULT_OPTIONS, {} as Surroundings).store!.streams();
+    expect(stream!.followers().filter(({ offline }) => offline)).toMatchObject([{ name: follower.name }]);
   }));

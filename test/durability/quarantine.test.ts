@@ -52,7 +52,10 @@ test("every way of using the stream names the cause, before and after a start", 
       expect((await bench.api(subject)).error, subject).toEqual(OFFLINE);
     expect(await statusOf("CONSUMER.MSG.NEXT.S.C", "1")).toMatch(/^NATS\/1.0 500 .*a planted bug/);
     expect(await statusOf("DIRECT.GET.S.S.a", "")).toMatch(/^NATS\/1.0 500 .*a planted bug/);
-    expect((await bench.api("CONSUMER.WHY.S.C")).detail).toContain(PLANTED);
+    expect(await bench.api("CONSUMER.WHY.S.C")).toMatchObject({
+      status: "quarantined",
+      detail: expect.stringContaining(PLANTED),
+    });
     expect(await bench.api("STREAM.LIST")).toMatchObject({
       streams: [{ config: { name: "OTHER" } }],
       missing: ["S"],
@@ -138,7 +141,7 @@ test("a check runs, and names the stream and the cause", async () => {
   expect(report.streams.find(({ name }) => name === "OTHER").state).toBeDefined();
 });
 
-test("it shows in status and the metrics", async () => {
+async function watchedQuarantine() {
   const watched = await watchedServer();
   const { js, jsm } = await jetstreamClient(watched);
   await jsm.streams.add({ name: "S" });
@@ -146,14 +149,46 @@ test("it shows in status and the metrics", async () => {
   onTestFinished(plantBug("apply", () => true));
   await expect(js.publish("S")).rejects.toThrow();
   await expect(js.publish("S")).rejects.toThrow(PLANTED);
+  return watched;
+}
 
+test("it shows in status and the metrics", async () => {
+  const watched = await watchedQuarantine();
   const metrics = await (await watched.get("/metrics")).text();
   expect(metrics).toContain('holdfast_replica_quarantined{account="$G",stream="S"} 1');
+  expect(metrics).toContain('holdfast_consumers{status="quarantined"} 1');
   expect(metrics).toContain("holdfast_healthy 1");
   const status = await runExecutable(["status", "-s", watched.url]);
-  expect(status).toMatchObject({ code: 4, stdout: expect.stringMatching(/\$G > S: .*a planted bug/) });
+  expect(status).toMatchObject({
+    code: 4,
+    stdout: expect.stringMatching(/\$G > S: It is offline.*a planted bug/),
+  });
   const why = await runExecutable(["why", "S", "-s", watched.url]);
-  expect(why).toMatchObject({ code: 3, stdout: expect.stringContaining(PLANTED) });
+  expect(why).toMatchObject({
+    code: 3,
+    stdout: expect.stringMatching(/^S > \*: quarantined.*a planted bug/),
+  });
+});
+
+test("/jsz lists it with the cause, and no state", async () => {
+  const { streams, account_details } = await (await watchedQuarantine()).page("/jsz?consumers=1");
+  expect(streams).toBe(1);
+  expect(account_details[0].stream_detail).toEqual([
+    { name: "S", created: expect.any(String), holdfast_quarantine: PLANTED },
+  ]);
+});
+
+test("a probe of the stream fails with the cause, and does not say that it is gone", async () => {
+  expect(await (await watchedQuarantine()).page("/healthz?account=$G&stream=S")).toMatchObject({
+    status_code: 503,
+    error: expect.stringContaining(PLANTED),
+  });
+});
+
+test("the dashboard names the server that holds it", async () => {
+  expect((await (await watchedQuarantine()).page("/api/streams")).rows).toMatchObject([
+    { health: "quarantined", replicas: [{ name: "watched" }] },
+  ]);
 });
 
 test("a throw in a leader's timer costs only its stream", async () => {

@@ -20,6 +20,7 @@ import {
 
 const EXIT_HELD_UP = 3;
 const MOVING = ["flowing", "caught_up"];
+const LEADERLESS = ["no_quorum", "quarantined"];
 /** Stands for all of a stream's consumers, whose names only its leader knows. */
 const EVERY_CONSUMER = "*";
 const REQUESTS_AT_ONCE = 64;
@@ -76,7 +77,8 @@ async function askAll(connection: NatsConnection, stream: string): Promise<Findi
   if (names === undefined) {
     // A stream without a leader is explained whichever consumer is named.
     const finding = await ask(connection, stream, "any").catch(unless(CONSUMER_NOT_FOUND_CODE));
-    if (finding?.status !== "no_quorum") throw new Error(`${UNAVAILABLE.description}; try again`);
+    if (!finding || !LEADERLESS.includes(finding.status))
+      throw new Error(`${UNAVAILABLE.description}; try again`);
     return [{ ...finding, consumer: EVERY_CONSUMER }];
   }
   const findings: Finding[] = [];

@@ -102,11 +102,11 @@ function describe(storeDir: string, report: StoreReport): string[] {
   ];
 }
 
-function describeFinding({ owner, file, problem, outcome, lost = [] }: Finding): string[] {
+function describeFinding({ verdict, owner, file, problem, outcome, lost = [] }: Finding): string[] {
   const place = [file, owner].filter((part) => part !== undefined).join(", of ");
   const ranges = describeRanges(lost, RANGES_SHOWN_MAX);
   return [
-    `Damage in ${place || "the store"}`,
+    `${verdict === "quarantined" ? "A fault" : "Damage"} in ${place || "the store"}`,
     `  ${problem.replace(/\.$/, "")}.`,
     ...(lost.length === 0 ? [] : [`  Sequences that cannot be read: ${ranges}.`]),
     `  ${outcome}.`,

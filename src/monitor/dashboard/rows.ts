@@ -138,8 +138,11 @@ function firstFew(texts: Iterable<string>): string[] {
 }
 
 function replicasOf({ stream, state, followers }: SurveyedStream, self: string): Replica[] {
+  // A standalone server has no name in a stream's definition.
   if (state === undefined)
-    return stream.definition.replicas.toSorted().map((name) => ({ name, standing: "unknown", lag: 0 }));
+    return stream.definition.replicas
+      .toSorted()
+      .map((name) => ({ name: name || self, standing: "unknown", lag: 0 }));
   const others = followers.map(({ name, current, offline, lag }): Replica => {
     return { name, standing: offline ? "offline" : current ? "current" : "behind", lag };
   });

@@ -84,8 +84,10 @@ function faultOfSubject(
       type: "STREAM",
       error: `JetStream stream "${name}" not found on account "${account}"`,
     };
-  if (stream.leader === undefined)
-    return { code: 503, type: "STREAM", error: `stream '${account} > ${name}' has no leader` };
+  const title = `stream '${account} > ${name}'`;
+  if (stream.quarantineCause !== undefined)
+    return { code: 503, type: "STREAM", error: `${title} is quarantined here: ${stream.quarantineCause}` };
+  if (stream.leader === undefined) return { code: 503, type: "STREAM", error: `${title} has no leader` };
   if (consumer === undefined || stream.consumerNames().includes(consumer)) return undefined;
   const error = `JetStream consumer "${consumer}" not found for stream "${name}" on account "${account}"`;
   return { code: 404, type: "CONSUMER", error };

@@ -173,6 +173,7 @@ function streamView(stream: StreamObservation, detail: Detail): object | undefin
     name: stream.name,
     ...trimmed(stream.info()),
     ts: undefined,
+    holdfast_quarantine: stream.quarantineCause,
     consumer_detail: listsConsumers
       ? new LazyRows(stream.consumers(), (consumer) => ({
           ...trimmed(consumer.info()),

@@ -125,9 +125,9 @@ function* surveyConcerns(observation: Observation, { streams, consumers }: Surve
 
 /** Of the groups that a survey does not cover: those that are quarantined here, and MQTT's sessions. */
 function* groupConcerns({ store, serverName }: Observation, of: string | undefined): Iterable<Concern> {
-  for (const { account, stream, cause } of store?.quarantined(of) ?? []) {
+  for (const { account, stream, cause, isOffline } of store?.quarantined(of) ?? []) {
     const about = stream === undefined ? `MQTT sessions of ${account}` : `${account} > ${stream}`;
-    const detail = `A fault has stopped its replica on ${serverName}, whose files and log are kept: ${cause}.`;
+    const detail = `${isOffline ? "It is offline. " : ""}A fault has stopped its replica on ${serverName}, whose files and log are kept: ${cause}.`;
     yield { severity: "critical", kind: "quarantined", about, detail };
   }
   for (const { account, replicas } of store?.leaderlessSessions(of) ?? []) {

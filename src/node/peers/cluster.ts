@@ -194,6 +194,7 @@ export class Cluster {
       const lag = follower === undefined ? 0 : raft.lastIndex - follower.matchIndex;
       const keepsUp =
         follower?.state === "streaming" &&
+        !core.quarantines.of(id).has(name) &&
         follower.amnesia === 0 &&
         follower.matchIndex > 0 &&
         lag <= CURRENT_LAG_MAX;

@@ -4,7 +4,7 @@ import { andThen } from "../../support/maybe.js";
 import { randomName } from "../../support/random-name.js";
 import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import type { StreamDefinition } from "../definition.js";
-import type { Explanation } from "../delivery/explanation.js";
+import { explainOutage, type Explanation } from "../delivery/explanation.js";
 import { LEADER_WAIT_MS } from "../directory.js";
 import { loopProblem } from "../features/dead-letters/api.js";
 import type { Stream } from "../leader/stream.js";
@@ -301,7 +301,7 @@ function askWhy(context: ApiContext, names: Names): ApiAnswer {
   const definition = findDefinition(context, names.stream);
   if (definition instanceof Refusal) return definition;
   const outage = context.directory.outageOf(definition);
-  if (outage !== undefined) return { status: "no_quorum", detail: `The ${outage.description}.` };
+  if (outage !== undefined) return explainOutage(outage);
   const leader = rpc.leaderOf(definition.id);
   if (leader === undefined) return noQuorum(context, definition);
   return andThen(askNode(context, leader, EXPLAIN_CONSUMER, names, LEADER_WAIT_MS), (answer): ApiAnswer => {

@@ -1,5 +1,6 @@
 // Puts a consumer's status into words: the figures, and what to do. It decides nothing.
 import { formatGoDuration } from "../../support/go-duration.js";
+import type { Refusal } from "../../support/refusal.js";
 import { formatTime, msToNanoseconds } from "../../support/time.js";
 import type { Consumer, Obstacle } from "../machine/consumer/consumer.js";
 import type { Activity, Standstill } from "./mode.js";
@@ -11,8 +12,13 @@ export type Hindrance =
 export type ConsumerStatus = Standstill | Hindrance | "flowing";
 
 export interface Explanation {
-  readonly status: ConsumerStatus | "no_quorum";
+  readonly status: ConsumerStatus | "no_quorum" | "quarantined";
   readonly detail: string;
+}
+
+export function explainOutage({ description }: Refusal): Explanation {
+  const advice = "Restart the servers that holdfast status names, and upgrade them if the fault recurs.";
+  return { status: "quarantined", detail: `The ${description}. ${advice}` };
 }
 
 export function describeStatus(
