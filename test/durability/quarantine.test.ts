@@ -174,7 +174,7 @@ test("/jsz lists it with the cause, and no state", async () => {
   const { streams, account_details } = await (await watchedQuarantine()).page("/jsz?consumers=1");
   expect(streams).toBe(1);
   expect(account_details[0].stream_detail).toEqual([
-    { name: "S", created: expect.any(String), holdfast_quarantine: PLANTED },
+    { name: "S", created: expect.any(String), cluster: {}, holdfast_quarantine: PLANTED },
   ]);
 });
 

@@ -102,7 +102,7 @@ test("/jsz gives as much detail as is asked for, a page of accounts at a time", 
   expect((await page("/jsz?accounts=1&offset=1&limit=1")).account_details).toMatchObject([{ name: all[1] }]);
   const streamOf = async (query: string) =>
     (await page(`/jsz?acc=A&${query}`)).account_details[0].stream_detail[0];
-  expect(Object.keys(await streamOf("streams=1"))).toEqual(["name", "created", "state"]);
+  expect(Object.keys(await streamOf("streams=1"))).toEqual(["name", "created", "state", "cluster"]);
   expect(await streamOf("consumers=1&config=1")).toMatchObject({
     config: { max_bytes: 1000 },
     state: { last_seq: 1 },
@@ -158,4 +158,11 @@ test("no page shows a secret, and all are under http_base_path", async () => {
     expect(await response.text()).not.toContain("secret");
   }
   expect((await watched.get("/varz")).status).toBe(404);
+});
+
+test("/jsz names a standalone server as its streams' leader, as nats-server does", async () => {
+  const watched = await watchedServer();
+  await (await jetstreamClient(watched)).jsm.streams.add({ name: "S" });
+  const { account_details } = await watched.page("/jsz?streams=1");
+  expect(account_details[0].stream_detail[0].cluster).toEqual({ leader: "watched" });
 });

@@ -163,15 +163,18 @@ function accountView(store: StoreObservation, name: string, detail: Detail): obj
 
 function streamView(stream: StreamObservation, detail: Detail): object | undefined {
   if (stream.role === "elsewhere") return undefined;
-  const trimmed = (info: object | undefined): object | undefined =>
-    info && (detail.config ? info : { ...info, config: undefined });
+  const info: { cluster?: object } = stream.info();
+  const trimmed = (view: object | undefined): object | undefined =>
+    view && (detail.config ? view : { ...view, config: undefined });
   // A stream's consumers are in its own group.
   const group =
     detail.raft && stream.definition.replicas.length > 1 ? `G-${stream.definition.id}` : undefined;
   const listsConsumers = detail.consumers && stream.role === "leader" && stream.consumerNames().length > 0;
   return {
     name: stream.name,
-    ...trimmed(stream.info()),
+    ...trimmed(info),
+    // `nats server stream-check` reads this on a standalone server too.
+    cluster: info.cluster ?? { leader: stream.leader },
     ts: undefined,
     holdfast_quarantine: stream.quarantineCause,
     consumer_detail: listsConsumers
