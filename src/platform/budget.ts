@@ -21,6 +21,8 @@ const STATE_USES = [
 const WORKING_USES = [
   "publishes",
   "deliveries",
+  "pulls",
+  "cursors",
   "client_input",
   "client_output",
   "resends",

@@ -1,6 +1,7 @@
 // What a stream holds in memory for as long as its messages and consumers last. Every replica counts it, and only
 // a leader refuses, since a replica must apply what its leader has admitted.
 import type { Allocation, Budget } from "../platform/budget.js";
+import { tokenCount } from "../subject/syntax.js";
 import { type Content, headerOf } from "../support/headers.js";
 import { type ConsumerConfig, filtersOf, type StreamConfig } from "./machine/config.js";
 import type { ConsumerState } from "./machine/consumer/consumer-state.js";
@@ -11,7 +12,12 @@ import type { MachineState } from "./machine/state.js";
 const STREAM_BYTES = 44 * 1024;
 const CONSUMER_BYTES = 12 * 1024;
 const SUBJECT_BYTES = 1024;
+/** Each token is a node of a trie. A subject's first few are shared with others, or are within its own bytes. */
+const TOKEN_BYTES = 272;
+const TOKENS_INCLUDED = 3;
 const ORIGIN_BYTES = 8 * 1024;
+/** A backoff step, or the name of a priority group. */
+const LIST_ITEM_BYTES = 128;
 const METADATA_ENTRY_BYTES = 128;
 const DEADLINE_BYTES = 32;
 /** A pending message's place in subject order, or a dead letter. */
@@ -22,8 +28,19 @@ const BLOCK_CONTENT_BYTES = 32 * 1024;
 
 /** A consumer may always await this many acks, so that a full server can be emptied. */
 export const PENDING_ACKS_ASSURED = 32;
+/** For the same reason, a stream may have about this many consumers however full a follower is. */
+const CONSUMERS_ASSURED = 32;
 /** A publish that replaces a message may take state this part of the working memory past its limit. */
 const TURNOVER_SHARE = 1 / 12;
+/** However full the server is, lists of each subject's last message may take one part in this many of the budget. */
+const CURSORS_BUDGET_DIVISOR = 8;
+
+/** What is drawn for one consumer. */
+interface Counted {
+  readonly definitionBytes: number;
+  pendingBytes: number;
+  cursorBytes: number;
+}
 
 export class StreamMemory {
   readonly #budget: Budget;
@@ -36,7 +53,8 @@ export class StreamMemory {
   readonly #messages: Allocation;
   readonly #consumers: Allocation;
   readonly #pending: Allocation;
-  readonly #counted = new Map<ConsumerState, { definitionBytes: number; pendingBytes: number }>();
+  readonly #cursors: Allocation;
+  readonly #counted = new Map<ConsumerState, Counted>();
   #isClosed = false;
 
   constructor(budget: Budget, state: MachineState, payloads: { readonly memoryBytes: number } | undefined) {
@@ -49,6 +67,7 @@ export class StreamMemory {
     this.#messages = budget.allocation("memory_streams");
     this.#consumers = budget.allocation("consumers");
     this.#pending = budget.allocation("pending_acks");
+    this.#cursors = budget.allocation("cursors");
     this.recount();
   }
 
@@ -61,9 +80,21 @@ export class StreamMemory {
     return message !== undefined && budget.admits(growthBytes - graceBytes) && this.#isTurnover(message);
   }
 
-  admitsConsumer(config: ConsumerConfig, before: ConsumerConfig | undefined): boolean {
+  /** `isFollowerFull` says that a replica which would have to hold the consumer is overdrawn. */
+  admitsConsumer(
+    config: ConsumerConfig,
+    before: ConsumerConfig | undefined,
+    isFollowerFull: boolean,
+  ): boolean {
+    if (before === undefined && config.deliver_policy === "last_per_subject") {
+      const { useBytes } = this.#cursors;
+      if (useBytes > this.#budget.share(CURSORS_BUDGET_DIVISOR) && !this.#budget.admits(useBytes))
+        return false;
+    }
     const bytes = consumerBytes(config) - (before === undefined ? 0 : consumerBytes(before));
-    return bytes <= 0 || this.#consumers.admits(bytes);
+    if (bytes <= 0) return true;
+    if (isFollowerFull && this.#consumers.bytes + bytes > CONSUMERS_ASSURED * CONSUMER_BYTES) return false;
+    return this.#consumers.admits(bytes);
   }
 
   /** How many messages the consumer may be given now. */
@@ -82,7 +113,7 @@ export class StreamMemory {
     this.#countMessages();
     if (configured) this.#stream.set(streamBytes(this.#state.config));
     if (put) for (const consumer of put) this.#add(consumer);
-    if (touched) for (const consumer of touched) this.#countPending(consumer);
+    if (touched) for (const consumer of touched) this.countProgress(consumer);
     if (deleted) for (const consumer of deleted) this.#remove(consumer);
   }
 
@@ -114,19 +145,22 @@ export class StreamMemory {
   #add(consumer: ConsumerState): void {
     this.#remove(consumer);
     const definitionBytes = consumerBytes(consumer.config);
-    this.#counted.set(consumer, { definitionBytes, pendingBytes: 0 });
+    this.#counted.set(consumer, { definitionBytes, pendingBytes: 0, cursorBytes: 0 });
     this.#consumers.draw(definitionBytes);
-    this.#countPending(consumer);
+    this.countProgress(consumer);
   }
 
-  #countPending(consumer: ConsumerState): void {
+  countProgress(consumer: ConsumerState): void {
     const counted = this.#counted.get(consumer);
     if (counted === undefined) return;
-    const { pending, lanes, deadLetters } = consumer;
+    const { pending, cursor, lanes, deadLetters } = consumer;
     const trackedCount = (lanes === undefined ? 0 : pending.size) + (deadLetters?.size ?? 0);
     const bytes = pending.memoryBytes + trackedCount * TRACKED_MESSAGE_BYTES;
     this.#pending.draw(bytes - counted.pendingBytes);
     counted.pendingBytes = bytes;
+    if (cursor.memoryBytes === counted.cursorBytes) return;
+    this.#cursors.draw(cursor.memoryBytes - counted.cursorBytes);
+    counted.cursorBytes = cursor.memoryBytes;
   }
 
   #remove(consumer: ConsumerState): void {
@@ -135,6 +169,7 @@ export class StreamMemory {
     this.#counted.delete(consumer);
     this.#consumers.release(counted.definitionBytes);
     this.#pending.release(counted.pendingBytes);
+    this.#cursors.release(counted.cursorBytes);
   }
 
   /** Whether the message takes the place of another, or of ids that have expired. Deleting a key is such a publish. */
@@ -154,15 +189,21 @@ export class StreamMemory {
 
 /** What a stream takes with no messages and no consumers. */
 export function streamBytes({ subjects, sources = [], metadata }: StreamConfig): number {
-  return STREAM_BYTES + subjectsBytes(subjects) + sources.length * ORIGIN_BYTES + metadataBytes(metadata);
+  // Its subjects are in the router's trie and in the directory's.
+  return STREAM_BYTES + subjectsBytes(subjects, 2) + sources.length * ORIGIN_BYTES + metadataBytes(metadata);
 }
 
 function consumerBytes(config: ConsumerConfig): number {
-  return CONSUMER_BYTES + subjectsBytes(filtersOf(config)) + metadataBytes(config.metadata);
+  const { backoff = [], priority_groups = [], metadata } = config;
+  const listBytes = (backoff.length + priority_groups.length) * LIST_ITEM_BYTES;
+  return CONSUMER_BYTES + subjectsBytes(filtersOf(config), 1) + listBytes + metadataBytes(metadata);
 }
 
-function subjectsBytes(subjects: readonly string[]): number {
-  return subjects.reduce((sum, subject) => sum + SUBJECT_BYTES + 2 * subject.length, 0);
+function subjectsBytes(subjects: readonly string[], trieCount: number): number {
+  return subjects.reduce((sum, subject) => {
+    const nodeCount = trieCount * Math.max(0, tokenCount(subject) - TOKENS_INCLUDED);
+    return sum + SUBJECT_BYTES + 2 * subject.length + nodeCount * TOKEN_BYTES;
+  }, 0);
 }
 
 /** It is held twice: as strings, and encoded for the next checkpoint. */

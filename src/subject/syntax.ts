@@ -23,6 +23,12 @@ export function tokenEnd(subject: Spelling, start: number): number {
   return dot === -1 ? subject.length : dot;
 }
 
+export function tokenCount(subject: string): number {
+  let count = 1;
+  for (let at = subject.indexOf("."); at !== -1; at = subject.indexOf(".", at + 1)) count++;
+  return count;
+}
+
 /** Whether it is a well-formed subject or filter. */
 export function isValidSubject(subject: string): boolean {
   return isWellFormed(subject, true);

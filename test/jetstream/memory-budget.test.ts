@@ -1,6 +1,8 @@
 // What streams count against the memory budget, and what a server does when it is spent.
 import { describe, expect, test } from "vitest";
+import { z } from "zod";
 import { MEMORY_USES, Shortage } from "../../src/platform/budget.js";
+import { listOf, parseRequest } from "../../src/streams/api/json.js";
 import { PENDING_ACKS_ASSURED } from "../../src/streams/memory.js";
 import { Rig } from "../cluster/repair-fixture.js";
 import { Bench, KIB, MIB, range } from "../durability/bench.js";
@@ -204,3 +206,144 @@ test("a leader refuses publishes while one of its followers is out of memory", (
     await rig.world.sleep(2000);
     expect((await rig.request("S", "", leader)).seq).toBe(1);
   }));
+
+test("a server that is out of memory is given no new stream, and few consumers", () =>
+  Rig.run(async (rig) => {
+    await rig.create();
+    await rig.whole();
+    const leader = rig.leader()!;
+    const api = (subject, body) => rig.request(`$JS.API.${subject}`, JSON.stringify(body), leader);
+    const stream = (name, num_replicas) => api(`STREAM.CREATE.${name}`, { name, num_replicas });
+    const leaders = await Promise.all([stream("A", 1), stream("B", 1), stream("C", 1)]);
+    expect(leaders.filter(({ error }) => error)).toEqual([]);
+    const full = rig.hosts.find((host) => host !== leader && host !== rig.catalogLeader())!;
+    const { budget } = full.machine;
+    const other = leave(budget, -budget.workingBytesMin / 2);
+    await rig.world.sleep(2000);
+    expect((await stream("T", 3)).error?.err_code).toBe(OUT_OF_MEMORY);
+    for (const name of ["D", "E", "F"]) {
+      const { error, cluster } = await stream(name, 1);
+      expect([error, cluster.leader === full.machine.name]).toEqual([undefined, false]);
+    }
+    const durable = (name) =>
+      api(`CONSUMER.CREATE.S.${name}`, { stream_name: "S", config: { durable_name: name } });
+    const codes = [];
+    for (const at of range(1, 40)) codes.push((await durable(`C${at}`)).error?.err_code);
+    expect([codes[0], codes.at(-1)]).toEqual([undefined, OUT_OF_MEMORY]);
+    other.set(0);
+    await rig.world.sleep(2000);
+    expect([(await stream("T", 3)).error, (await durable("again")).error]).toEqual([undefined, undefined]);
+  }));
+
+test("waiting pulls are refused at their share, but for a consumer's first", async () => {
+  const { bench, budget } = await serverWith();
+  for (const durable_name of ["C", "D"])
+    await consumer(bench, durable_name, { durable_name, max_waiting: 1e6 });
+  const statuses = [];
+  const inbox = bench.client.newInbox();
+  bench.client.subscribe(inbox, ({ headerBlock }) => statuses.push(headerBlock.toString().split(" ")[1]));
+  const pull = (name) =>
+    bench.client.publish(
+      { subject: `$JS.API.CONSUMER.MSG.NEXT.S.${name}`, payload: '{"expires":5000000000}' },
+      inbox,
+    );
+  for (const _ of range(1, 1000)) pull("C");
+  pull("D");
+  await bench.world.advance(1000);
+  expect(new Set(statuses)).toEqual(new Set(["409"]));
+  expect(budget.bytesOf("pulls")).toBeLessThan(budget.share(8) + 4 * KIB);
+  expect((await bench.api("CONSUMER.INFO.S.D")).num_waiting).toBe(1);
+  await bench.world.advance(5000);
+  expect(budget.bytesOf("pulls")).toBe(0);
+});
+
+test.each([true, false])(
+  "a watcher's list of keys counts until it is read, with mem_storage %s",
+  async (mem_storage) => {
+    const { bench, budget } = await serverWith();
+    await bench.publishTogether(range(1, 100).map((at) => ({ subject: `S.${at}`, bytes: 1 })));
+    const watch = (name) =>
+      consumer(bench, name, { deliver_policy: "last_per_subject", filter_subject: "S.>", mem_storage });
+    leave(budget, 0);
+    await watch("C");
+    expect(budget.bytesOf("cursors")).toBe(800);
+    const others = budget.allocation("cursors");
+    others.set(budget.share(8));
+    expect((await watch("D")).error?.err_code).toBe(OUT_OF_MEMORY);
+    await bench.fetch(100);
+    expect(budget.bytesOf("cursors")).toBe(others.bytes);
+    expect((await watch("D")).error).toBeUndefined();
+  },
+);
+
+describe("what a configuration holds is counted", () => {
+  const deep = (count) => range(1, count).map((at) => `S.${at}${".a".repeat(2000)}`);
+
+  test.each([
+    ["filters of many tokens", { filter_subjects: deep(5) }],
+    ["backoff steps", { backoff: range(1, 10_000).map(() => 1e9), ack_policy: "explicit" }],
+  ])("%s", async (_, config) => {
+    const { bench, budget } = await serverWith();
+    leave(budget, MIB);
+    expect((await consumer(bench, "C", config)).error?.err_code).toBe(OUT_OF_MEMORY);
+  });
+
+  test("subjects of many tokens", async () => {
+    const { bench } = await serverWith();
+    const { error } = await bench.api("STREAM.UPDATE.S", { name: "S", subjects: deep(5) });
+    expect(error?.err_code).toBe(OUT_OF_MEMORY);
+  });
+
+  test("too many tokens are refused before they are checked", async () => {
+    const { bench } = await serverWith({}, 1024 * MIB);
+    const stream = await bench.api("STREAM.UPDATE.S", { name: "S", subjects: deep(51) });
+    const filtered = await consumer(bench, "C", { filter_subjects: deep(51) });
+    for (const { error } of [stream, filtered]) expect(error?.description).toMatch(/maximum tokens/);
+  });
+});
+
+describe("a page of large items ends early, and its limit leads to the rest", () => {
+  const metadata = { text: "x".repeat(120 * KIB) };
+
+  async function pagesOf(bench, subject, query, namesIn) {
+    const pages = [];
+    for (let offset = 0, total = 1; offset < total;) {
+      const answer = await bench.api(subject, { ...query, offset });
+      pages.push(namesIn(answer));
+      [offset, total] = [offset + answer.limit, answer.total];
+    }
+    expect(pages).toHaveLength(2);
+    return pages.flat();
+  }
+
+  test("streams and consumers", async () => {
+    const { bench } = await serverWith({}, 32 * MIB);
+    const names = range(10, 21).map((at) => `N${at}`);
+    for (const name of names) {
+      await bench.api(`STREAM.CREATE.${name}`, { name, metadata });
+      await consumer(bench, name, { durable_name: name, metadata });
+    }
+    const namesIn = ({ streams, consumers }) => (streams ?? consumers).map(({ config }) => config.name);
+    expect(await pagesOf(bench, "STREAM.LIST", {}, namesIn)).toEqual([...names, "S"]);
+    expect(await pagesOf(bench, "CONSUMER.LIST.S", {}, namesIn)).toEqual(names);
+  });
+
+  test("subjects", async () => {
+    const { bench } = await serverWith({}, 32 * MIB);
+    const subjects = range(1, 400).map((at) => `S.${at}`.padEnd(3000 + at, "x"));
+    await bench.publishTogether(subjects.map((subject) => ({ subject, bytes: 1 })));
+    const namesIn = ({ state }) => Object.keys(state.subjects);
+    expect(await pagesOf(bench, "STREAM.INFO.S", { subjects_filter: ">" }, namesIn)).toEqual(
+      subjects.toSorted(),
+    );
+  });
+});
+
+test("a request's list is read no further than its first mistake, and not at all if it is far too long", () => {
+  let count = 0;
+  const schema = z.object({ list: listOf(z.string().refine(() => ++count < 2)) });
+  const problemOf = (length) =>
+    parseRequest(schema, Buffer.from(JSON.stringify({ list: Array(length).fill("") }))).description;
+  expect([problemOf(100), count]).toEqual([expect.stringContaining('field "list.1"'), 2]);
+  expect([problemOf(20_001), count]).toEqual([expect.stringContaining("at most 20000 items"), 2]);
+});

@@ -170,6 +170,21 @@ describe("in MQTT 5", () => {
     ]);
   });
 
+  test("a device whose aliases would fill the server is closed, and their memory is free again", async () => {
+    const node = await mqttServer({ memoryLimitBytes: 128 * 1024 * 1024 });
+    const withAliases = async () => {
+      const raw = await RawDevice.connected(node, 5);
+      for (let topicAlias = 1; topicAlias <= 64; topicAlias++)
+        raw.send(publish("a".repeat(60_000), "", { properties: { topicAlias } }));
+      return raw.send({ cmd: "pingreq" });
+    };
+    const first = await withAliases();
+    expect((await first.next()).cmd).toBe("pingresp");
+    expect(await (await withAliases()).next()).toMatchObject({ cmd: "disconnect", reasonCode: 0x97 });
+    await first.send({ cmd: "disconnect" }).closed();
+    expect((await (await withAliases()).next()).cmd).toBe("pingresp");
+  });
+
   test("user properties keep their order, their repeats and their empty values", async () => {
     const raw = await RawDevice.connected(await mqttServer(), 5);
     await raw.subscribe("a");

@@ -56,7 +56,7 @@ export async function deadLetterStores(
         account,
         subject,
         stream: name,
-        stored: led?.messages.subjectCounts(subject)[0]?.[1] ?? 0,
+        stored: led?.messages.matching([subject]).countFrom(1) ?? 0,
       });
     }
   });

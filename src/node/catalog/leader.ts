@@ -162,7 +162,13 @@ export class CatalogChange {
     const { tags, bytesMax } = profile ?? member;
     const memory = bytesMax === undefined ? own.memory : (bytesMax.memory ?? Number.MAX_SAFE_INTEGER);
     const file = bytesMax?.file ?? profile?.diskBytes ?? own.file;
-    return { name, tags, bytesMax: { memory, file }, isAvailable: this.isAvailable(name) };
+    return {
+      name,
+      tags,
+      bytesMax: { memory, file },
+      isAvailable: this.isAvailable(name),
+      isOverdrawn: profile?.overdrawn === true,
+    };
   }
 
   /** Undefined for a node that is down. */

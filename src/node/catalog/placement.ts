@@ -21,6 +21,8 @@ export interface Candidate {
   readonly bytesMax: Readonly<Record<Storage, number>>;
   /** It is up, has caught up, and is not about to stop. */
   readonly isAvailable: boolean;
+  /** Its state is well past what its memory allows. */
+  readonly isOverdrawn?: boolean;
 }
 
 export interface PlacementRules {
@@ -99,6 +101,7 @@ export class Placer {
           (node) => !isCurrent(node),
           ({ name }) => name !== leader,
           ({ isAvailable }) => !isAvailable,
+          (node) => node.isOverdrawn === true && !isCurrent(node),
           ({ name }) => this.#loadOf(name).held,
         ),
       );
@@ -128,6 +131,8 @@ export class Placer {
 
     const replicas = chosen.map(({ name }) => name);
     if (chosen.length < needs.replicas) return { replicas, refusal: obstacles.refusal() };
+    if (!needs.isInternal && chosen.some((node) => node.isOverdrawn && !isCurrent(node)))
+      return { replicas, refusal: NO_SPACE.memory };
     const hasMajority = chosen.filter(({ isAvailable }) => isAvailable).length * 2 > chosen.length;
     return { replicas, refusal: hasMajority ? undefined : noSuitablePeers("peer offline") };
   }

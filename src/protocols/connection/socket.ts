@@ -19,6 +19,8 @@ const READ_BYTES = 64 * 1024;
 /** The objects of an idle connection of either protocol, with room for the start of a small message. */
 const CONNECTION_BYTES = 8 * 1024;
 const TLS_BYTES = 40 * 1024;
+/** What a client may have the server keep for it, however full that is. */
+const ASSURED_BYTES = 16 * 1024;
 const SMALL_MESSAGE_BYTES = 2 * 1024;
 /** A message that waits for memory goes ahead once none has for this long, in case those that have the memory never end. */
 const INPUT_WAIT_MS_MAX = 1000;
@@ -157,6 +159,7 @@ export abstract class ClientSocket implements Endpoint, ConnectionHandler, Outpu
   /** The read that Node.js keeps for a socket that is paused, which is taken to be as large as the last. */
   #heldInput: Allocation | undefined = undefined;
   #lastReadBytes = 0;
+  #keptBytes = 0;
   /** Bytes that wait for it elsewhere before they come to its output. */
   #queuedBytes = 0;
   /** What is still to come of the large message that it is in the middle of. */
@@ -223,6 +226,15 @@ export abstract class ClientSocket implements Endpoint, ConnectionHandler, Outpu
     const explanation = `more than the max_pending of ${maxPendingBytes} bytes were waiting for it`;
     this.drop("Slow Consumer (Pending Bytes)", explanation);
     return false;
+  }
+
+  /** Counts bytes that are kept for the client until it closes; or, if negative, no longer. False if they do not fit. */
+  keep(bytes: number): boolean {
+    if (this.#stopped) return true;
+    if (bytes > 0 && this.#keptBytes + bytes > ASSURED_BYTES && !this.#memory.admits(bytes)) return false;
+    this.#keptBytes += bytes;
+    this.#memory.draw(bytes);
+    return true;
   }
 
   /** Counts bytes that wait for the client elsewhere; or, if negative, that no longer do. */

@@ -199,7 +199,9 @@ export class ConnectedDevice implements Device {
     if (payload.length > this.#account.settings.limits.payloadBytesMax)
       throw new Violation(Reason.packetTooLarge, "a payload is over the account's max_payload", "packetSize");
     if (properties.topicAlias !== undefined) {
-      this.#inboundAliases ??= new InboundAliases(settings.topicAliasesMax);
+      this.#inboundAliases ??= new InboundAliases(settings.topicAliasesMax, (bytes) =>
+        this.#socket.keep(bytes),
+      );
       publish.topic = this.#inboundAliases.resolve(properties.topicAlias, publish.topic);
     }
     if (qos === 2) this.#beginQos2(packetId);

@@ -1,6 +1,6 @@
 // What the configurations of streams and of consumers have in common: bounds, metadata, and how two are compared.
 import { isDeepStrictEqual } from "node:util";
-import { isValidSubject } from "../../subject/syntax.js";
+import { isValidSubject, tokenCount } from "../../subject/syntax.js";
 import { ANNOUNCED_VERSION, API_LEVEL } from "../../support/reference.js";
 import { ZERO_TIME_NANOSECONDS } from "../../support/time.js";
 
@@ -12,10 +12,17 @@ export const SUBJECTS_MAX = 10_000;
 
 /** As many as fit a control line of the default length. Each costs a node of a trie, on every server. */
 const SUBJECT_TOKENS_MAX = 2048;
+/** In all of them together. They are put in a trie to be checked, before the budget is asked. */
+export const TOKENS_MAX = 100_000;
 
 /** For a subject or filter that a configuration keeps. */
 export function isKeepableSubject(subject: string): boolean {
-  return isValidSubject(subject) && subject.split(".", SUBJECT_TOKENS_MAX + 1).length <= SUBJECT_TOKENS_MAX;
+  return isValidSubject(subject) && tokenCount(subject) <= SUBJECT_TOKENS_MAX;
+}
+
+/** One that is too long by itself is left to be refused as invalid. */
+export function hasTooManyTokens(subjects: readonly string[]): boolean {
+  return subjects.reduce((sum, each) => sum + Math.min(tokenCount(each), SUBJECT_TOKENS_MAX), 0) > TOKENS_MAX;
 }
 
 /** Whether it can be one token of a subject, and a name on any nats-server that a client also talks to. */

@@ -19,6 +19,7 @@ import {
   compact,
   DESCRIPTION_BYTES_MAX,
   exceeds,
+  hasTooManyTokens,
   isKeepableSubject,
   isMetadataTooLarge,
   isSameConfig,
@@ -28,6 +29,7 @@ import {
   nonEmpty,
   storedMetadata,
   SUBJECTS_MAX,
+  TOKENS_MAX,
 } from "./config.js";
 import {
   consumerFailure,
@@ -132,6 +134,10 @@ const FILTER_RULES: readonly Rule<[RequestedConsumer]>[] = [
   [
     (c) => [c.filter_subject, ...c.filter_subjects].some((filter) => filter && !isKeepableSubject(filter)),
     invalidConfig("invalid subject"),
+  ],
+  [
+    (c) => hasTooManyTokens(c.filter_subjects),
+    consumerFailure(`maximum tokens in all filters is ${TOKENS_MAX}`),
   ],
   [(c) => hasRedundantFilter(c.filter_subjects), bad(10138, "consumer subject filters cannot overlap")],
 ];

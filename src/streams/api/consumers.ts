@@ -49,6 +49,7 @@ import {
   LIST_PAGE_SIZE,
   NAMES_PAGE_SIZE,
   pageByName,
+  pageBytesMax,
   pauseView,
   progressView,
 } from "./views.js";
@@ -81,7 +82,8 @@ function consumerPage(pageSize: number, view: ConsumerHandler<unknown>): ApiHand
   return onStream(consumerListRequest, (context, stream, { offset }) => {
     // A direct consumer is another server's means of copying the stream, and none of the user's.
     const listed = [...stream.consumers.values()].filter(({ config }) => !config.direct);
-    const { paging, items } = pageByName(listed, offset, pageSize);
+    const bytesMax = view === consumerView ? pageBytesMax(context) : Infinity;
+    const { paging, items } = pageByName(listed, offset, pageSize, bytesMax);
     return { ...paging, consumers: items.map((consumer) => view(context, stream, consumer)) };
   });
 }

@@ -9,6 +9,8 @@ import { invalidJson } from "./errors.js";
 const REQUEST_BYTES_MAX = 1024 * 1024;
 /** Far deeper than any request that means something. */
 const NESTING_MAX = 64;
+/** Above the limit of each list, so that one which is a little too long is refused in words of its own. */
+const LIST_LENGTH_MAX = 20_000;
 const QUOTED_LENGTH_MAX = 200;
 
 /** An integer of this many digits may not fit a `number`. */
@@ -151,8 +153,23 @@ export const time = optional(z.string())
 /** For a field in which Go's zero time also means none. */
 export const nonZeroTime = time.transform((value) => (value === ZERO_TIME_NANOSECONDS ? undefined : value));
 
+/** It stops at the first mistake. `z.array` describes every one, in hundreds of bytes for each that it was sent. */
 export function listOf<Value>(schema: z.ZodType<Value>): z.ZodType<readonly Value[]> {
-  return orZero<readonly Value[]>(z.array(schema), []);
+  const items = z.array(z.unknown()).max(LIST_LENGTH_MAX, `expected at most ${LIST_LENGTH_MAX} items`);
+  const list = items.transform((inputs, context) => {
+    const values: Value[] = [];
+    for (const input of inputs) {
+      const { success, data, error } = schema.safeParse(input);
+      if (!success) {
+        const issue = error.issues[0]!;
+        context.addIssue({ ...issue, path: [values.length, ...issue.path] });
+        break;
+      }
+      values.push(data);
+    }
+    return values;
+  });
+  return orZero<readonly Value[]>(list, []);
 }
 
 /** The first choice is the default. */

@@ -181,7 +181,7 @@ function findLastOfEach(
 ): number[] | undefined {
   const sequences = new Set<number>();
   for (const filter of new Set(filters.filter(isValidSubject))) {
-    for (const [subject] of stream.messages.subjectCounts(filter)) {
+    for (const subject of stream.messages.subjects(filter)) {
       const sequence = findLastUpTo(stream, subject, upTo);
       if (sequence > 0) sequences.add(sequence);
       if (sequences.size > limit) return undefined;

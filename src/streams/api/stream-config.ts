@@ -9,6 +9,7 @@ import {
   compact,
   DESCRIPTION_BYTES_MAX,
   exceeds,
+  hasTooManyTokens,
   isKeepableSubject,
   isMetadataTooLarge,
   isValidName,
@@ -17,6 +18,7 @@ import {
   nonEmpty,
   storedMetadata,
   SUBJECTS_MAX,
+  TOKENS_MAX,
 } from "./config.js";
 import {
   firstBroken,
@@ -152,6 +154,7 @@ const RULES: readonly Rule<[RequestedStream, allowsReplicas: boolean]>[] = [
     invalidConfig(`stream metadata exceeds maximum size of ${METADATA_BYTES_MAX} bytes`),
   ],
   [(c) => c.subjects.length > SUBJECTS_MAX, invalidConfig(`maximum subjects is ${SUBJECTS_MAX}`)],
+  [(c) => hasTooManyTokens(c.subjects), invalidConfig(`maximum tokens in all subjects is ${TOKENS_MAX}`)],
   [(c) => c.first_seq > FIRST_SEQUENCE_MAX, invalidConfig(`maximum first_seq is ${FIRST_SEQUENCE_MAX}`)],
 
   [(c) => c.num_replicas < 0, NEGATIVE_REPLICAS],

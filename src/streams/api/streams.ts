@@ -46,6 +46,8 @@ import {
   NAMES_PAGE_SIZE,
   NO_PAGING,
   pageByName,
+  pageBytesMax,
+  pagingView,
   streamView,
 } from "./views.js";
 
@@ -55,15 +57,18 @@ const DELETED_SEQUENCES_MAX = 100_000;
 type NamedView = [name: string, view: object];
 
 export const streamInfo = onStream(streamInfoRequest, (context, stream, query) => {
-  const counts = isValidSubject(query.subjects_filter)
-    ? stream.messages.subjectCounts(query.subjects_filter)
-    : [];
   const offset = Math.max(0, query.offset);
-  const page = nonEmpty(counts.slice(offset, offset + SUBJECTS_PAGE_SIZE));
+  const page = { offset, limit: SUBJECTS_PAGE_SIZE, bytesMax: pageBytesMax(context) };
+  const { total, counts } = isValidSubject(query.subjects_filter)
+    ? stream.messages.subjectCounts(query.subjects_filter, page)
+    : { total: 0, counts: new Map<string, number>() };
   const deleted = query.deleted_details ? stream.messages.deletedSequences(DELETED_SEQUENCES_MAX) : [];
   return {
-    ...(counts.length > 0 ? { total: counts.length, offset, limit: SUBJECTS_PAGE_SIZE } : NO_PAGING),
-    ...streamView(context, stream, { subjects: page && new Map(page), deleted: nonEmpty(deleted) }),
+    ...(total > 0 ? pagingView(total, offset, page.limit, counts.size) : NO_PAGING),
+    ...streamView(context, stream, {
+      subjects: counts.size > 0 ? counts : undefined,
+      deleted: nonEmpty(deleted),
+    }),
     alternates: alternatesView(context, stream.config.name),
     ...(context.directory.cluster ? undefined : { cluster: { leader: context.server.name } }),
   };
@@ -78,7 +83,12 @@ export const streamNames = withBody(streamListRequest, (context, query) =>
 
 export const listStreams = withBody(streamListRequest, (context, query) =>
   withCurrentCatalog(context, () => {
-    const { paging, items } = pageByName(streamsOn(context, query.subject), query.offset, LIST_PAGE_SIZE);
+    const { paging, items } = pageByName(
+      streamsOn(context, query.subject),
+      query.offset,
+      LIST_PAGE_SIZE,
+      pageBytesMax(context),
+    );
     return andThen(askEachLeader(context, items, SHOW_STREAMS), (gathered) => {
       const views = new Map(gathered.flat());
       const names = items.map(({ config }) => config.name);

@@ -11,10 +11,14 @@ import type { Consumer, ConsumerPoint } from "../machine/consumer/consumer.js";
 import type { Loss, StreamState } from "../machine/state.js";
 import { nonEmpty, shownMetadata } from "./config.js";
 import type { ApiContext } from "./context.js";
+import { stringify } from "./json.js";
 import { publishingLevel } from "./stream-config.js";
 
 export const NAMES_PAGE_SIZE = 1024;
 export const LIST_PAGE_SIZE = 256;
+/** An answer is copied several times on its way out, so a page ends early at one part in this many of the budget. */
+const PAGE_BUDGET_DIVISOR = 32;
+const PAGE_BYTES_MIN = 1024 * 1024;
 /** The API lists lost sequences one by one, and a range of them may be vast. */
 const LOST_SEQUENCES_MAX = 10_000;
 const PAUSE_AND_PRIORITY_API_LEVEL = 1;
@@ -212,13 +216,29 @@ export function electionView(
 
 export const NO_PAGING = { total: 0, offset: 0, limit: 0 };
 
-/** One page of streams or consumers, in the order of their names. */
+export function pageBytesMax({ platform }: ApiContext): number {
+  return Math.max(PAGE_BYTES_MIN, platform.budget.share(PAGE_BUDGET_DIVISOR));
+}
+
+/** Some clients ask next for `offset + limit`, so a page that ends early gives its own length as the limit. */
+export function pagingView(total: number, offset: number, limit: number, length: number): typeof NO_PAGING {
+  return { total, offset, limit: offset + length < total ? length : limit };
+}
+
+/** One page of streams or consumers, in the order of their names. It ends once their configurations have `bytesMax`. */
 export function pageByName<Item extends { readonly config: { readonly name: string } }>(
   all: Iterable<Item>,
   requestedOffset: number,
   limit: number,
+  bytesMax = Infinity,
 ): { paging: typeof NO_PAGING; items: Item[] } {
   const sorted = [...all].sort((a, b) => (a.config.name < b.config.name ? -1 : 1));
   const offset = Math.max(0, Math.min(requestedOffset, sorted.length));
-  return { paging: { total: sorted.length, offset, limit }, items: sorted.slice(offset, offset + limit) };
+  let bytes = 0;
+  const items: Item[] = [];
+  for (const item of sorted.slice(offset, offset + limit)) {
+    items.push(item);
+    if (bytesMax !== Infinity && (bytes += stringify(item.config).length) >= bytesMax) break;
+  }
+  return { paging: pagingView(sorted.length, offset, limit, items.length), items };
 }

@@ -1,4 +1,5 @@
 import type { StopCause } from "../leader/stream.js";
+import type { Allocation } from "../../platform/budget.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import { type IsRevoked, type Message, type Requester, requesterOf } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
@@ -20,6 +21,12 @@ import {
 } from "./status.js";
 
 const WAITING_MAX_DEFAULT = 512;
+/** A waiting pull's objects and its timer. */
+const PULL_BYTES = 1024;
+/** Once pulls have one part in this many of the budget, a consumer that has a pull takes no other. */
+const BUDGET_DIVISOR = 8;
+/** More pulls than the default are searched for abandoned ones only this often, however many are refused. */
+const SWEEP_MS_MIN = 1000;
 const AFTER_ELECTION_MS = 60_000;
 const LIFTED_BY_ACKS = new Set<Standstill>(["ack_limit", "subject_blocked", "memory_short"]);
 
@@ -35,12 +42,15 @@ export class PullMode implements DeliveryMode {
   /** The pulls of either set that end when the consumer runs dry. */
   readonly #impatient = new Set<Pull>();
   readonly #stopWatching: () => void;
+  readonly #memory: Allocation;
   #policy: PriorityPolicy | undefined;
+  #sweptAtMs = -Infinity;
 
   constructor(host: ModeHost) {
     this.#host = host;
     this.#router = host.context.router;
     this.#clock = host.context.platform.clock;
+    this.#memory = host.context.platform.budget.allocation("pulls");
     this.#stopWatching = this.#router.watchRevocations(
       host.context.stream.log.group.guarded((isRevoked: IsRevoked) => this.#expireRevoked(isRevoked)),
     );
@@ -74,12 +84,14 @@ export class PullMode implements DeliveryMode {
     const refusal = this.#policy?.admit?.(pull);
     if (refusal !== undefined) return sendStatus(this.#router, inbox, refusal);
     if (request.noWait && this.#isOverbooked()) return sendStatus(this.#router, inbox, REQUESTS_PENDING);
-    if (this.#isFull()) {
+    if (!this.#makeRoom(nowMs)) {
       // A client that expects heartbeats retries when it misses them. Told at once, it would retry in a loop.
       if (request.heartbeatMs === Infinity) sendStatus(this.#router, inbox, TOO_MANY_WAITING);
       return;
     }
     this.#waiting.add(pull);
+    pull.heldBytes = PULL_BYTES + 2 * (inbox.length + body.length);
+    this.#memory.draw(pull.heldBytes);
     if (request.noWait) this.#impatient.add(pull);
     this.#setTimer(pull, nowMs);
     // Not deferred, so that the grant shares a sync with the acks that came with the pull.
@@ -191,10 +203,19 @@ export class PullMode implements DeliveryMode {
     return dispatcher.acksApplied < pull.acksBefore && consumer.ackPendingCount > 0;
   }
 
-  #isFull(): boolean {
-    const waitingMax = this.#host.consumer.config.max_waiting ?? WAITING_MAX_DEFAULT;
-    if (this.#count >= waitingMax) this.#dropAbandoned();
-    return this.#count >= waitingMax;
+  get #isFull(): boolean {
+    const { consumer, context } = this.#host;
+    if (this.#count >= (consumer.config.max_waiting ?? WAITING_MAX_DEFAULT)) return true;
+    return this.#count > 0 && this.#memory.useBytes > context.platform.budget.share(BUDGET_DIVISOR);
+  }
+
+  /** False if there is none for another pull. */
+  #makeRoom(nowMs: number): boolean {
+    if (this.#isFull && (this.#count <= WAITING_MAX_DEFAULT || nowMs >= this.#sweptAtMs + SWEEP_MS_MIN)) {
+      this.#sweptAtMs = nowMs;
+      this.#dropAbandoned();
+    }
+    return !this.#isFull;
   }
 
   /** Whether earlier pulls want more than there is, so that one which will not wait has no chance. */
@@ -220,6 +241,7 @@ export class PullMode implements DeliveryMode {
       expiresAtMs: nowMs + request.expiresMs,
       heartbeatAtMs: nowMs + request.heartbeatMs,
       timer: undefined,
+      heldBytes: 0,
       onSent: (sentCount) => this.#onSent(pull, sentCount),
     };
     return pull;
@@ -301,6 +323,8 @@ export class PullMode implements DeliveryMode {
 
   #remove(pull: Pull): void {
     pull.timer?.cancel();
+    this.#memory.release(pull.heldBytes);
+    pull.heldBytes = 0;
     this.#waiting.delete(pull);
     this.#served.delete(pull);
     this.#impatient.delete(pull);
@@ -321,6 +345,8 @@ interface Pull extends WaitingPull, Omit<Recipient, "pinId"> {
   expiresAtMs: number;
   heartbeatAtMs: number;
   timer: Timer | undefined;
+  /** What it has drawn from the budget. */
+  heldBytes: number;
 }
 
 /** With an expiry, a `no_wait` pull does wait: for its first message, and for acks that would let more through. */

@@ -96,6 +96,19 @@ export class SubjectTable {
     return names.bytesOf(id).toString("utf8", start, start + names.lengthOf(id));
   }
 
+  /** Orders two subjects by their bytes, without decoding them. */
+  compare(a: number, b: number): number {
+    const { names } = this;
+    const [bytesA, bytesB] = [names.bytesOf(a), names.bytesOf(b)];
+    const [startA, startB] = [names.startOf(a), names.startOf(b)];
+    const length = Math.min(names.lengthOf(a), names.lengthOf(b));
+    for (let at = 0; at < length; at++) {
+      const difference = bytesA[startA + at]! - bytesB[startB + at]!;
+      if (difference !== 0) return difference;
+    }
+    return names.lengthOf(a) - names.lengthOf(b);
+  }
+
   ids(isWanted: (id: number) => boolean = () => true): number[] {
     const ids = [];
     for (let id = 1; id < this.names.idLimit; id++) if (this.names.has(id) && isWanted(id)) ids.push(id);

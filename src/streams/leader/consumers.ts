@@ -72,8 +72,10 @@ export class StreamConsumers {
       const config = decide();
       if (config instanceof Refusal) return done(config);
       const before = this.get(config.name);
-      if (!this.#log.memory.admitsConsumer(config, before?.config)) return done(OUT_OF_MEMORY);
       const id = before?.id ?? (livesOnLeader(config, state.config) ? LOCAL : state.lastConsumerId + 1);
+      const isFollowerFull = id !== LOCAL && this.#log.group.consensus?.lacksMemory === true;
+      if (!this.#log.memory.admitsConsumer(config, before?.config, isFollowerFull))
+        return done(OUT_OF_MEMORY);
       const options = this.#optionsFor(config);
       const applied = (consumer: Consumer | undefined): void => {
         if (consumer !== undefined) onApplied?.(consumer);
@@ -125,8 +127,10 @@ export class StreamConsumers {
       );
     }
     log.clock.defer(() => {
-      const isServed = !log.stopped && this.exists(consumer);
-      done(isServed ? grantDeliveries(log.state, consumer, limits, log.clock.nowMs()) : EMPTY_GRANT);
+      if (log.stopped || !this.exists(consumer)) return done(EMPTY_GRANT);
+      const grant = grantDeliveries(log.state, consumer, limits, log.clock.nowMs());
+      log.memory.countProgress(consumer);
+      done(grant);
     });
   }
 

@@ -11,6 +11,9 @@ import { SEALED } from "../machine/refusals.js";
 import type { PurgeRequest } from "../machine/retention.js";
 import type { StreamLog } from "./log.js";
 
+/** What a subject takes in a page beside its name. */
+const LISTED_SUBJECT_BYTES = 64;
+
 /** A stream's messages, on its leader. Reads show committed state only. */
 export class StreamMessages {
   readonly #log: StreamLog;
@@ -28,13 +31,29 @@ export class StreamMessages {
     return this.#log.state.erasures.count;
   }
 
-  /** Message counts of the subjects that match, sorted by subject. */
-  subjectCounts(filter: string): [subject: string, count: number][] {
+  /** The subjects that match, in no order. Each is decoded as it is reached, since all at once may not fit in memory. */
+  *subjects(filter: string): Generator<string> {
     const { index } = this.#messages;
-    return Filter.of(index, filter)
-      .subjectIds()
-      .map((id): [string, number] => [index.subjects.decode(id), index.subjects.count(id)])
-      .sort(([a], [b]) => (a < b ? -1 : 1));
+    for (const id of Filter.of(index, filter).subjectIds()) yield index.subjects.decode(id);
+  }
+
+  /** How many subjects match, and the message counts of one page of them, in the order of their bytes. */
+  subjectCounts(
+    filter: string,
+    page: { readonly offset: number; readonly limit: number; readonly bytesMax: number },
+  ): { total: number; counts: Map<string, number> } {
+    const { index } = this.#messages;
+    const { subjects } = index;
+    const ids = Filter.of(index, filter).subjectIds();
+    const counts = new Map<string, number>();
+    let bytes = 0;
+    for (const id of ids
+      .sort((a, b) => subjects.compare(a, b))
+      .slice(page.offset, page.offset + page.limit)) {
+      counts.set(subjects.decode(id), subjects.count(id));
+      if ((bytes += LISTED_SUBJECT_BYTES + subjects.names.lengthOf(id)) >= page.bytesMax) break;
+    }
+    return { total: ids.length, counts };
   }
 
   /** The first `limit` sequences missing between the first message and the last. */

@@ -183,10 +183,13 @@ function levelIn(bits: number, complaint: string): 0 | 1 | 2 {
 /** The aliases that a device has given to topics. They last as long as its connection. */
 export class InboundAliases {
   readonly #aliasesMax: number;
+  readonly #keep: (bytes: number) => boolean;
   readonly #topics = new Map<number, string>();
 
-  constructor(aliasesMax: number) {
+  /** `keep` is asked for the memory by which the topics grow. */
+  constructor(aliasesMax: number, keep: (bytes: number) => boolean) {
     this.#aliasesMax = aliasesMax;
+    this.#keep = keep;
   }
 
   /** A topic sets the alias, and an empty one is looked up. Throws `Violation`. */
@@ -195,10 +198,20 @@ export class InboundAliases {
       const text = `topic alias ${alias} is not from 1 to the max_topic_aliases of ${this.#aliasesMax}`;
       throw new Violation(Reason.topicAliasInvalid, text, "topicAliases");
     }
-    if (topic !== "") this.#topics.set(alias, topic);
-    const known = this.#topics.get(alias);
-    if (known === undefined) throw protocolError(`topic alias ${alias} was never set`);
-    return known;
+    const known = this.#topics.get(alias) ?? "";
+    if (topic === "") {
+      if (known === "") throw protocolError(`topic alias ${alias} was never set`);
+      return known;
+    }
+    // A character may take two bytes.
+    if (!this.#keep(2 * (topic.length - known.length)))
+      throw new Violation(
+        Reason.quotaExceeded,
+        "the server has no memory for its topic aliases",
+        "topicAliases",
+      );
+    this.#topics.set(alias, topic);
+    return topic;
   }
 }
 

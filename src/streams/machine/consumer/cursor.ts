@@ -36,6 +36,10 @@ export class Cursor extends PagedTable {
     return this.#chosen.length - this.#chosenIndexFrom(this.passed + 1);
   }
 
+  get memoryBytes(): number {
+    return this.#chosen.byteLength;
+  }
+
   /** The leader gives the `sequence` of a start time where stamps go back. */
   start(config: ConsumerConfig, sequence?: number): void {
     if (config.deliver_policy === "last_per_subject") {
@@ -102,7 +106,7 @@ export class Cursor extends PagedTable {
   advance(): void {
     assert(this.count > 0 && this.#from > this.passed, "a cursor moves on to a message that it counts");
     this.passed = this.#from++;
-    this.count--;
+    if (--this.count === 0 && this.size === 0) this.#chosen = NO_SEQUENCES;
     // Found now, while the message just passed still exists and its chain leads straight on.
     if (!this.filter.matchesAll) this.peek();
   }
