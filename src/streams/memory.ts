@@ -34,6 +34,9 @@ const CONSUMERS_ASSURED = 32;
 const TURNOVER_SHARE = 1 / 12;
 /** However full the server is, lists of each subject's last message may take one part in this many of the budget. */
 const CURSORS_BUDGET_DIVISOR = 8;
+/** Once caches have one part in this many of the budget, a stream remembers the consumers of only a few subjects. */
+const CACHE_BUDGET_DIVISOR = 8;
+const MATCH_BYTES_ASSURED = 4096;
 
 /** What is drawn for one consumer. */
 interface Counted {
@@ -54,6 +57,7 @@ export class StreamMemory {
   readonly #consumers: Allocation;
   readonly #pending: Allocation;
   readonly #cursors: Allocation;
+  readonly #matches: Allocation;
   readonly #counted = new Map<ConsumerState, Counted>();
   #isClosed = false;
 
@@ -68,6 +72,7 @@ export class StreamMemory {
     this.#consumers = budget.allocation("consumers");
     this.#pending = budget.allocation("pending_acks");
     this.#cursors = budget.allocation("cursors");
+    this.#matches = budget.allocation("cache");
     this.recount();
   }
 
@@ -129,7 +134,8 @@ export class StreamMemory {
   close(): void {
     this.#isClosed = true;
     for (const consumer of this.#counted.keys()) this.#remove(consumer);
-    for (const each of [this.#stream, this.#index, this.#duplicates, this.#messages]) each.set(0);
+    for (const each of [this.#stream, this.#index, this.#duplicates, this.#messages, this.#matches])
+      each.set(0);
   }
 
   #countMessages(): void {
@@ -140,6 +146,20 @@ export class StreamMemory {
     this.#index.set(index.memoryBytes + blockCount * BLOCK_BYTES + deadlineCount * DEADLINE_BYTES);
     this.#duplicates.set(duplicates.memoryBytes);
     if (this.#payloads !== undefined) this.#messages.set(this.#payloads.memoryBytes);
+    this.#countMatches();
+  }
+
+  #countMatches(): void {
+    const { consumers, watcher } = this.#state;
+    const local = watcher?.consumers;
+    const bytes = consumers.matchBytes + (local?.matchBytes ?? 0);
+    if (bytes === this.#matches.bytes) return;
+    const allBytes = this.#matches.useBytes - this.#matches.bytes + bytes;
+    if (bytes <= MATCH_BYTES_ASSURED || allBytes <= this.#budget.share(CACHE_BUDGET_DIVISOR))
+      return this.#matches.set(bytes);
+    consumers.forgetMatches();
+    local?.forgetMatches();
+    this.#matches.set(0);
   }
 
   #add(consumer: ConsumerState): void {

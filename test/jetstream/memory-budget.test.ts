@@ -347,3 +347,20 @@ test("a request's list is read no further than its first mistake, and not at all
   expect([problemOf(100), count]).toEqual([expect.stringContaining('field "list.1"'), 2]);
   expect([problemOf(20_001), count]).toEqual([expect.stringContaining("at most 20000 items"), 2]);
 });
+
+test.each([true, false])(
+  "the consumers of subjects that never come again are remembered only within a share, with mem_storage %s",
+  async (mem_storage) => {
+    const { bench, budget } = await serverWith({ max_msgs: 10, storage: "memory" });
+    await consumer(bench, "C", { filter_subject: "S.order.>", mem_storage, inactive_threshold: 600e9 });
+    const counted = [];
+    for (const round of range(1, 10)) {
+      const subjectAt = (at) => `S.order.${round}.${at}`.padEnd(1000, "x");
+      await bench.publishTogether(range(1, 100).map((at) => ({ subject: subjectAt(at), bytes: 1 })));
+      counted.push(budget.bytesOf("cache"));
+    }
+    expect(Math.max(...counted)).toBeGreaterThan(budget.share(16));
+    expect(Math.max(...counted)).toBeLessThanOrEqual(budget.share(8));
+    expect((await bench.api("CONSUMER.INFO.S.C")).num_pending).toBe(10);
+  },
+);

@@ -226,6 +226,10 @@ class LocalConsumers implements MessageWatcher {
     this.#announce = announce;
   }
 
+  get consumers(): ConsumerSet | undefined {
+    return this.#live?.set;
+  }
+
   get byName(): ReadonlyMap<string, ConsumerState> {
     return this.#live?.set.byName ?? NO_CONSUMERS;
   }

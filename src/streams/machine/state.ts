@@ -23,6 +23,7 @@ interface StatePart {
 
 /** Lets a leader keep its own consumers in step with the messages. It must change nothing in the state. */
 export interface MessageWatcher {
+  readonly consumers: ConsumerSet | undefined;
   onStored(subjectId: number, sequence: number, effects: Effects): void;
   onRemoving(subjectId: number, sequence: number, effects: Effects): void;
   /** Every message has gone at once, with no call for each. */

@@ -9,6 +9,11 @@ import { SETTLED } from "./pending.js";
 
 const MATCHES_CACHED = 16_384;
 const IDS_CACHED = 65_536;
+/** The budget is consulted only between entries, and not during a replay. */
+const LIST_BYTES_MAX = 32 * 1024 * 1024;
+/** A map's entry with its string, or an array, beside their contents. */
+const CACHED_OVERHEAD_BYTES = 80;
+const REFERENCE_BYTES = 8;
 
 /** A stream's consumers, by name, by id, and by the subjects that they match. */
 export class ConsumerSet {
@@ -21,10 +26,19 @@ export class ConsumerSet {
   readonly #matches = new Map<string, readonly ConsumerState[]>();
   /** The matches by subject id, which spares a publish the decoding of its subject. */
   #matchesById: (readonly ConsumerState[] | undefined)[] = [];
+  /** Most subjects have the same consumers as the one before, and share its list. */
+  #lastList: readonly ConsumerState[] = [];
+  #subjectBytes = 0;
+  #listBytes = 0;
   readonly #index: MessageIndex;
 
   constructor(index: MessageIndex) {
     this.#index = index;
+  }
+
+  /** What `forgetMatches` would free. */
+  get matchBytes(): number {
+    return this.#subjectBytes + this.#listBytes + REFERENCE_BYTES * this.#matchesById.length;
   }
 
   get(id: number): ConsumerState | undefined {
@@ -41,7 +55,7 @@ export class ConsumerSet {
     this.#byId.set(consumer.id, consumer);
     if (filter.matchesAll) this.#unfiltered.push(consumer);
     else for (const subject of filter.subjects) this.#filtered.insert(subject, consumer);
-    this.#forgetMatches();
+    this.forgetMatches();
     this.notePending(consumer);
   }
 
@@ -61,7 +75,7 @@ export class ConsumerSet {
     this.refiltered.delete(consumer);
     if (filter.matchesAll) this.#unfiltered = this.#unfiltered.filter((other) => other !== consumer);
     else for (const subject of filter.subjects) this.#filtered.remove(subject, consumer);
-    this.#forgetMatches();
+    this.forgetMatches();
   }
 
   /** Gives the consumer the filter of its configuration. False if it had that already. */
@@ -112,17 +126,35 @@ export class ConsumerSet {
   matching(subject: string): readonly ConsumerState[] {
     let consumers = this.#matches.get(subject);
     if (consumers === undefined) {
-      if (this.#matches.size === MATCHES_CACHED) this.#matches.clear();
+      if (this.#listBytes > LIST_BYTES_MAX) this.forgetMatches();
+      if (this.#matches.size === MATCHES_CACHED) this.#forgetSubjects();
       // The trie only narrows the search. Each consumer's own filter decides, as it does when it counts.
       const filtered = this.#filtered.match(subject).filter(({ cursor }) => cursor.filter.takes(subject));
-      consumers = filtered.length === 0 ? this.#unfiltered : [...this.#unfiltered, ...new Set(filtered)];
+      consumers =
+        filtered.length === 0 ? this.#unfiltered : this.#shared([...this.#unfiltered, ...new Set(filtered)]);
       this.#matches.set(subject, consumers);
+      this.#subjectBytes += CACHED_OVERHEAD_BYTES + subject.length;
     }
     return consumers;
   }
 
-  #forgetMatches(): void {
-    this.#matches.clear();
+  /** It changes no result, so each replica may do it when it likes. */
+  forgetMatches(): void {
+    this.#forgetSubjects();
     this.#matchesById = [];
+    this.#lastList = [];
+    this.#listBytes = 0;
+  }
+
+  #forgetSubjects(): void {
+    this.#matches.clear();
+    this.#subjectBytes = 0;
+  }
+
+  #shared(list: readonly ConsumerState[]): readonly ConsumerState[] {
+    const last = this.#lastList;
+    if (list.length === last.length && list.every((consumer, at) => consumer === last[at])) return last;
+    this.#listBytes += CACHED_OVERHEAD_BYTES + REFERENCE_BYTES * list.length;
+    return (this.#lastList = list);
   }
 }
