@@ -328,14 +328,18 @@ describe("a page of large items ends early, and its limit leads to the rest", ()
     expect(await pagesOf(bench, "CONSUMER.LIST.S", {}, namesIn)).toEqual(names);
   });
 
-  test("subjects", async () => {
+  test("subjects, whose pages are all of one length, as nats.js takes them to be", async () => {
     const { bench } = await serverWith({}, 32 * MIB);
-    const subjects = range(1, 400).map((at) => `S.${at}`.padEnd(3000 + at, "x"));
+    const subjects = range(1000, 1899).map((at) => `S.${at}`.padEnd(at < 1500 ? 2000 : 4000, "x"));
     await bench.publishTogether(subjects.map((subject) => ({ subject, bytes: 1 })));
-    const namesIn = ({ state }) => Object.keys(state.subjects);
-    expect(await pagesOf(bench, "STREAM.INFO.S", { subjects_filter: ">" }, namesIn)).toEqual(
-      subjects.toSorted(),
-    );
+    const pageAt = (offset) => bench.api("STREAM.INFO.S", { subjects_filter: ">", offset });
+    const { limit, total } = await pageAt(0);
+    const listed = [];
+    for (let offset = 0; offset < total; offset += limit)
+      listed.push(...Object.keys((await pageAt(offset)).state.subjects));
+    expect(limit).toBeLessThan(total);
+    expect(listed.length).toBe(subjects.length);
+    expect(listed).toEqual(subjects);
   });
 });
 

@@ -47,7 +47,6 @@ import {
   NO_PAGING,
   pageByName,
   pageBytesMax,
-  pagingView,
   streamView,
 } from "./views.js";
 
@@ -59,12 +58,12 @@ type NamedView = [name: string, view: object];
 export const streamInfo = onStream(streamInfoRequest, (context, stream, query) => {
   const offset = Math.max(0, query.offset);
   const page = { offset, limit: SUBJECTS_PAGE_SIZE, bytesMax: pageBytesMax(context) };
-  const { total, counts } = isValidSubject(query.subjects_filter)
+  const { total, limit, counts } = isValidSubject(query.subjects_filter)
     ? stream.messages.subjectCounts(query.subjects_filter, page)
-    : { total: 0, counts: new Map<string, number>() };
+    : { total: 0, limit: 0, counts: new Map<string, number>() };
   const deleted = query.deleted_details ? stream.messages.deletedSequences(DELETED_SEQUENCES_MAX) : [];
   return {
-    ...(total > 0 ? pagingView(total, offset, page.limit, counts.size) : NO_PAGING),
+    ...(total > 0 ? { total, offset, limit } : NO_PAGING),
     ...streamView(context, stream, {
       subjects: counts.size > 0 ? counts : undefined,
       deleted: nonEmpty(deleted),

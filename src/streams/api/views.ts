@@ -220,11 +220,6 @@ export function pageBytesMax({ platform }: ApiContext): number {
   return Math.max(PAGE_BYTES_MIN, platform.budget.share(PAGE_BUDGET_DIVISOR));
 }
 
-/** Some clients ask next for `offset + limit`, so a page that ends early gives its own length as the limit. */
-export function pagingView(total: number, offset: number, limit: number, length: number): typeof NO_PAGING {
-  return { total, offset, limit: offset + length < total ? length : limit };
-}
-
 /** One page of streams or consumers, in the order of their names. It ends once their configurations have `bytesMax`. */
 export function pageByName<Item extends { readonly config: { readonly name: string } }>(
   all: Iterable<Item>,
@@ -240,5 +235,7 @@ export function pageByName<Item extends { readonly config: { readonly name: stri
     items.push(item);
     if (bytesMax !== Infinity && (bytes += stringify(item.config).length) >= bytesMax) break;
   }
-  return { paging: pagingView(sorted.length, offset, limit, items.length), items };
+  const total = sorted.length;
+  // Some clients ask next for `offset + limit`, so a page that ends early gives its own length as the limit.
+  return { paging: { total, offset, limit: offset + items.length < total ? items.length : limit }, items };
 }

@@ -37,23 +37,31 @@ export class StreamMessages {
     for (const id of Filter.of(index, filter).subjectIds()) yield index.subjects.decode(id);
   }
 
-  /** How many subjects match, and the message counts of one page of them, in the order of their bytes. */
+  /**
+   * The message counts of one page of the subjects that match, in the order of their bytes. `limit` is halved until
+   * every page fits, since nats.js takes the first page's length for that of all, and a shorter page for the last.
+   */
   subjectCounts(
     filter: string,
     page: { readonly offset: number; readonly limit: number; readonly bytesMax: number },
-  ): { total: number; counts: Map<string, number> } {
+  ): { total: number; limit: number; counts: Map<string, number> } {
     const { index } = this.#messages;
     const { subjects } = index;
-    const ids = Filter.of(index, filter).subjectIds();
-    const counts = new Map<string, number>();
-    let bytes = 0;
-    for (const id of ids
-      .sort((a, b) => subjects.compare(a, b))
-      .slice(page.offset, page.offset + page.limit)) {
-      counts.set(subjects.decode(id), subjects.count(id));
-      if ((bytes += LISTED_SUBJECT_BYTES + subjects.names.lengthOf(id)) >= page.bytesMax) break;
-    }
-    return { total: ids.length, counts };
+    const ids = Filter.of(index, filter)
+      .subjectIds()
+      .sort((a, b) => subjects.compare(a, b));
+    const fits = (length: number): boolean => {
+      let bytes = 0;
+      return ids.every((id, at) => {
+        bytes = (at % length === 0 ? 0 : bytes) + LISTED_SUBJECT_BYTES + subjects.names.lengthOf(id);
+        return bytes <= page.bytesMax;
+      });
+    };
+    let { limit } = page;
+    while (limit > 1 && !fits(limit)) limit >>= 1;
+    const listed = ids.slice(page.offset, page.offset + limit);
+    const counts = new Map(listed.map((id) => [subjects.decode(id), subjects.count(id)]));
+    return { total: ids.length, limit, counts };
   }
 
   /** The first `limit` sequences missing between the first message and the last. */
