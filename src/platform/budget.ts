@@ -1,5 +1,6 @@
 import { Watchers } from "../support/watchers.js";
 import type { Clock } from "./clock.js";
+import type { Logger } from "./logger.js";
 
 const MIB = 1024 * 1024;
 
@@ -56,6 +57,8 @@ export type Shortage = (typeof Shortage)[keyof typeof Shortage];
 const SHORTAGE_BEGINS = [-Infinity, 0.5, 0.65, 0.8, 1, Infinity];
 /** A shortage ends this far below where it began, so that it does not come and go with each message. */
 const SHORTAGE_HYSTERESIS = 0.1;
+/** State is nearly full from this part of its limit, and the same hysteresis applies. */
+const NEARLY_FULL = 0.9;
 /** State can pass its limit on a replica, which refuses nothing. This part of the working memory is then still used. */
 const WORKING_SHARE_KEPT = 0.625;
 /** What a client needs in order to empty a full server. Each has a reserve that other state cannot take. */
@@ -90,6 +93,7 @@ export class Budget {
   #stateBytes = 0;
   #workingBytes = 0;
   #shortage: Shortage = Shortage.None;
+  #isNearlyFull = false;
   #isExhausted = false;
   #isNoticeDue = false;
 
@@ -107,6 +111,10 @@ export class Budget {
 
   get shortage(): Shortage {
     return this.#shortage;
+  }
+
+  get isNearlyFull(): boolean {
+    return this.#isNearlyFull;
   }
 
   get stateBytes(): number {
@@ -147,7 +155,7 @@ export class Budget {
     return Math.min(bytesMax, Math.floor(this.sizeBytes / divisor));
   }
 
-  /** Calls back after the shortage has changed, and never from inside a draw. Returns the way to stop. */
+  /** Calls back after the shortage or `isNearlyFull` has changed, and never from inside a draw. Returns the way to stop. */
   watch(watcher: () => void): () => void {
     return this.#watchers.add(watcher);
   }
@@ -181,11 +189,15 @@ export class Budget {
     let shortage: number = this.#shortage;
     while (used >= SHORTAGE_BEGINS[shortage + 1]!) shortage++;
     while (used < SHORTAGE_BEGINS[shortage]! - SHORTAGE_HYSTERESIS) shortage--;
-    if (shortage !== this.#shortage) this.#change(shortage as Shortage);
+    const fullShare = this.#isNearlyFull ? NEARLY_FULL - SHORTAGE_HYSTERESIS : NEARLY_FULL;
+    const isNearlyFull = this.#stateBytes > fullShare * this.stateBytesMax;
+    if (shortage !== this.#shortage || isNearlyFull !== this.#isNearlyFull)
+      this.#change(shortage as Shortage, isNearlyFull);
   }
 
-  #change(shortage: Shortage): void {
+  #change(shortage: Shortage, isNearlyFull: boolean): void {
     this.#shortage = shortage;
+    this.#isNearlyFull = isNearlyFull;
     if (this.#isNoticeDue) return;
     this.#isNoticeDue = true;
     this.#clock.defer(() => {
@@ -233,6 +245,22 @@ export class Allocation {
   set(bytes: number): void {
     if (bytes !== this.#bytes) this.draw(bytes - this.#bytes);
   }
+}
+
+/** Tells the log when state comes near its limit and when it has room again. */
+export function logFullness(budget: Budget, logger: Logger): void {
+  let wasNearlyFull = false;
+  budget.watch(() => {
+    if (budget.isNearlyFull === wasNearlyFull) return;
+    wasNearlyFull = budget.isNearlyFull;
+    if (!wasNearlyFull) return logger.info("The memory budget has room for state again");
+    const largest = STATE_USES.reduce((one, other) =>
+      budget.bytesOf(other) > budget.bytesOf(one) ? other : one,
+    );
+    logger.warn(
+      `State takes nearly all of the ${budget.stateBytesMax} bytes that the memory budget has for it, with most in '${largest}'. At that limit, publishes and new streams are refused`,
+    );
+  });
 }
 
 /** Node.js, the server's code, V8's young generation and the kernel's share, before anything is held for others. */

@@ -6,6 +6,7 @@ import type { Monitor, MonitorSetup } from "../monitor/monitor.js";
 import type { Observation } from "../monitor/observation.js";
 import { SystemService } from "../monitor/system/service.js";
 import { Vitals } from "../monitor/vitals.js";
+import { logFullness } from "../platform/budget.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address } from "../platform/network.js";
 import { machineMemoryBytes } from "../platform/node/machine.js";
@@ -45,6 +46,7 @@ export async function launch(given: Options, logger: Logger, setup: LaunchSetup 
     logger.warn(
       `max_memory_store is more than the ${stateBytesMax} bytes that the memory budget has for state, so publishes are refused before it is reached`,
     );
+  logFullness(platform.budget, logger);
   const complete = (partial: Options): Options => ({
     ...partial,
     memoryBytesMax: partial.memoryBytesMax ?? memoryBytesDefault,

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Budget, Shortage } from "../../src/platform/budget.js";
+import { Budget, Shortage, logFullness } from "../../src/platform/budget.js";
 
 function budgetOf(sizeBytes: number) {
   const deferred: (() => void)[] = [];
@@ -68,4 +68,23 @@ test("a process that is out of memory refuses work whatever the counts say", () 
   expect([budget.admits(), budget.shortage]).toEqual([false, Shortage.RefusePublishers]);
   budget.setExhausted(false);
   expect([budget.admits(), budget.shortage]).toEqual([true, Shortage.None]);
+});
+
+test("the log hears once that state is nearly full, and once that it has room again", () => {
+  const [due, lines] = [[], []];
+  const budget = new Budget(100 * 2 ** 20, { defer: (call) => due.push(call) });
+  logFullness(budget, { warn: (line) => lines.push(line), info: (line) => lines.push(line) });
+  const retained = budget.allocation("retained");
+  const linesAt = (share) => {
+    retained.set(share * budget.stateBytesMax);
+    for (const call of due.splice(0)) call();
+    return lines.splice(0);
+  };
+  expect([0.85, 0.95, 0.85, 1, 0.7].map(linesAt)).toEqual([
+    [],
+    [expect.stringMatching(/nearly all.*'retained'/)],
+    [],
+    [],
+    [expect.stringMatching(/has room/)],
+  ]);
 });
