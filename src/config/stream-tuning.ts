@@ -18,6 +18,8 @@ export const MACHINE_LIMITS = {
   lostRangesMax: 1024,
   erasuresMax: 1024,
   clockStepsMax: 1024,
+  /** No further flight begins while an MQTT session has this much in flight, which bounds what its node buffers. */
+  sessionFlightBytesMax: 4 * MIB,
 };
 
 /** These bound a leader's work, and may differ between nodes. */
@@ -39,6 +41,8 @@ export const STREAM_TUNING = {
   /** A push consumer's flow control window grows to half of what the official clients buffer by default. */
   flowWindowBytesMin: 2 * MIB,
   flowWindowBytesMax: 32 * MIB,
+  /** An archive's record of messages or of ids ends at this size. It becomes one command of the restored stream's log. */
+  archiveRunBytes: 64 * KIB,
   /** What the client of a restore may send ahead of the answers. */
   restoreQueuedBytes: 80 * MIB,
   /** How many messages or subjects one step of a purge looks at. */

@@ -21,7 +21,6 @@ import { Transfer, Transfers } from "./transfer.js";
 /** A leader asks a follower to fetch its checkpoint. The answer is 1 once it has. */
 export const OFFER = "checkpoint.offer";
 
-const CONCURRENT_FETCHES = 8;
 const RETRY_MS = 250;
 /** Each attempt costs the source a checkpoint. */
 const FULL_RETRY_MS = 2000;
@@ -44,7 +43,7 @@ export class CatchUp {
   readonly #host: SlotHost;
   readonly #transfers: Transfers;
   readonly #onRepaired: (group: number) => void;
-  readonly #limiter = new Limiter(CONCURRENT_FETCHES);
+  readonly #limiter: Limiter;
   readonly #fetching = new Map<number, Promise<boolean>>();
   /** By group, between one attempt and the next. */
   readonly #staged = new Map<number, Staged>();
@@ -53,6 +52,7 @@ export class CatchUp {
   /** No more than `outstandingBytesMax` are asked for and not yet written. */
   constructor(host: SlotHost, mesh: Mesh, outstandingBytesMax: number, onRepaired: (group: number) => void) {
     this.#host = host;
+    this.#limiter = new Limiter(host.store.context.tuning.concurrentFetches);
     this.#transfers = new Transfers(host, mesh, outstandingBytesMax);
     this.#onRepaired = onRepaired;
     mesh.serve(OFFER, async (from, request) =>

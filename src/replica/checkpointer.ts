@@ -4,8 +4,6 @@ import { type JournalRecovery, recoverJournal } from "../store/journal/recovery.
 import type { Store } from "../store/store.js";
 import { Serial, forEachLimited } from "../support/serial.js";
 
-/** Enough for their saves to share syncs. */
-const CONCURRENT_CHECKPOINTS = 32;
 const RETRY_MS = 250;
 /** How often a lull is looked for within the longest that a change waits for its checkpoint. */
 const QUIET_CHECKS = 12;
@@ -240,7 +238,7 @@ export class Checkpointer {
 
   #checkpoint(groups: Iterable<Checkpointed>): Promise<void> {
     const needy = [...groups].filter((group) => group.needsCheckpoint);
-    return forEachLimited(needy, CONCURRENT_CHECKPOINTS, async (group) => {
+    return forEachLimited(needy, this.#store.context.tuning.concurrentCheckpoints, async (group) => {
       if (this.#groups.has(group)) await group.checkpoint();
     });
   }

@@ -1,9 +1,7 @@
 import type { Clock } from "../platform/clock.js";
 import type { LogEntry } from "../store/journal/batch.js";
-import type { Journal, Log, LogWriter } from "../store/journal/journal.js";
-
-/** With this much waiting for the journal, entries wait for their sync like any others. It bounds what a crash costs. */
-const UNSYNCED_BYTES_MAX = 8 * 1024 * 1024;
+import type { Log, LogWriter } from "../store/journal/journal.js";
+import type { Store } from "../store/store.js";
 
 /** Batches as the journal does, and calls everything saved at once. */
 export class VolatileLog implements Log {
@@ -42,26 +40,29 @@ export class VolatileLog implements Log {
  * before they are. Only a group's sole replica may do that, since Raft's promises to others must be kept.
  */
 export class EagerLog extends VolatileLog {
-  readonly #journal: Journal;
+  readonly #store: Store;
   readonly #isAlone: () => boolean;
   /** A change of members must not be undone by a crash, so nothing passes one until it is synced. */
   #unsyncedChanges = 0;
 
-  constructor(journal: Journal, clock: Clock, isAlone: () => boolean) {
-    super(clock);
-    this.#journal = journal;
+  constructor(store: Store, isAlone: () => boolean) {
+    super(store.context.platform.clock);
+    this.#store = store;
     this.#isAlone = isAlone;
   }
 
   protected override get mayPass(): boolean {
-    return this.#unsyncedChanges === 0 && this.#journal.queuedBytes < UNSYNCED_BYTES_MAX && this.#isAlone();
+    const { journal, context } = this.#store;
+    return (
+      this.#unsyncedChanges === 0 && journal.queuedBytes < context.tuning.unsyncedBytesMax && this.#isAlone()
+    );
   }
 
   override append(writer: LogWriter, entries: readonly LogEntry[]): void {
-    this.#journal.append(writer, entries);
+    this.#store.journal.append(writer, entries);
     if (entries.some(({ kind }) => kind !== "command")) {
       this.#unsyncedChanges++;
-      void this.#journal.flushed().then(() => this.#unsyncedChanges--);
+      void this.#store.journal.flushed().then(() => this.#unsyncedChanges--);
     }
     super.append(writer, entries);
   }

@@ -162,8 +162,7 @@ export class GroupStore {
 
   /** From now on commands count as saved before they are synced, for as long as the replica `isAlone`. */
   saveEagerly(isAlone: () => boolean): void {
-    const { journal, context } = this.store;
-    if (this.files !== undefined) this.log = new EagerLog(journal, context.platform.clock, isAlone);
+    if (this.files !== undefined) this.log = new EagerLog(this.store, isAlone);
   }
 
   saveVote(vote: Vote): Promise<void> {

@@ -17,7 +17,6 @@ import {
   scanFrames,
 } from "./frames.js";
 import { setAside } from "./layout.js";
-import { UNSYNCED_FILES_MAX } from "./tuning.js";
 
 export type AppendFileKind = "segment" | "ids";
 
@@ -182,7 +181,7 @@ export class AppendFile {
   async #write(): Promise<void> {
     if (this.#unwritten.length === 0) return;
     const { disk } = this.context.platform;
-    if (!this.#isHeld && disk.unsyncedCount < UNSYNCED_FILES_MAX) {
+    if (!this.#isHeld && disk.unsyncedCount < this.context.tuning.unsyncedFilesMax) {
       this.#isHeld = true;
       disk.unsyncedCount++;
     }

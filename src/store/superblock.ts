@@ -26,7 +26,6 @@ export const REPAIR_KEY = "repair";
 
 /** Fixed, as there is no other file to keep it in. It is not UTF-8, so no name or setting can contain it. */
 const SALT = Buffer.from([0xff, 0x48, 0xfe, 0x4d, 0xc0, 0x9e, 0xf8, 0x01]);
-const RECORDS_PER_TURN = 500;
 const NO_RECORDS: ReadonlyMap<string, Buffer> = new Map();
 
 /** Without a value it deletes the record, and without a key all of the owner's. */
@@ -133,7 +132,8 @@ export class Superblock {
     for (const [owner, records] of this.#records) {
       for (const [key, value] of records) {
         writeChange(writer, { owner, key, value });
-        if (++count % RECORDS_PER_TURN === 0) await nextTurn(this.#context.platform.clock);
+        if (++count % this.#context.tuning.superblockRecordsPerTurn === 0)
+          await nextTurn(this.#context.platform.clock);
       }
     }
     return decodeSave(writer.view());

@@ -4,7 +4,7 @@ const KIB = 1024;
 const MIB = 1024 * KIB;
 
 /** Streams' files that stay open from a write until the checkpoint that syncs it. Others are synced at once. */
-export const UNSYNCED_FILES_MAX = 24;
+const UNSYNCED_FILES_MAX = 24;
 /** Streams' files that are open for the length of one read, or of one write and its sync. */
 export const BRIEFLY_OPEN_FILES_MAX = 8;
 /** The lock, the superblock and its replacement, four files each of checkpoints and journal, a spare, the ballast, folders. */
@@ -44,8 +44,13 @@ function defaultsFor(freeBytes: number, budgetBytes: number) {
     batchCommands: 1536,
     /** A log entry is cut at this size. A larger message has an entry to itself. */
     entryBytes: 512 * KIB,
+    /** With this much waiting for the journal, a stream that acknowledges early waits for the sync. It bounds what a crash costs. */
+    unsyncedBytesMax: 8 * MIB,
+    unsyncedFilesMax: UNSYNCED_FILES_MAX,
     /** The unit of checksums, cold reads and loss. */
     blockBytes: 32 * KIB,
+    /** How many blocks a compaction, or a search for what was erased, reads at a time. */
+    blocksPerRead: 32,
     /** A stream's blocks wait in memory up to this size, in case they are consumed first. */
     unwrittenBytes: 512 * KIB,
     /** The blocks of all streams together wait up to this size. Those that have waited longest are written first. */
@@ -57,11 +62,25 @@ function defaultsFor(freeBytes: number, budgetBytes: number) {
     queuePageMessagesMax: 2048,
     /** How many messages of ended MQTT sessions one log entry lets go of. */
     releasesPerEntry: 16_384,
+    /** How many MQTT sessions one log entry evicts. */
+    evictionsPerEntry: 1000,
+    /** One frame of a node's requests to the leader of its MQTT sessions, and one of the leader's notices to it. */
+    uplinkRunBytes: 256 * KIB,
+    downlinkFrameBytes: 512 * KIB,
+    /** Requests that are sent and not yet answered. It bounds what one node can have waiting for the leader's disk. */
+    uplinkWindowBytes: 4 * MIB,
+    /** With this much unanswered, devices that ask for more are no longer read. */
+    uplinkHeldBytes: 8 * MIB,
+    /** After this many of a device's publishes that take the log only to keep their place, the rest go back to the router. */
+    followingPublishesMax: 4096,
     /** The most that MQTT's sessions may take of the budget's share for state. */
     mqttMemoryBytes: memory(1, Infinity),
     /** An outbox sends a batch of at most so many messages, which ends with the one that takes it to so many bytes. */
     outboxBatchMessages: 1024,
     outboxBatchBytes: MIB,
+    /** With more than either of these in an MQTT outbox that is moving, publishers are held. */
+    outboxCongestedMessages: 50_000,
+    outboxCongestedBytes: 16 * MIB,
     segmentBytes: share(32, MIB, 16 * MIB),
     /** The cache for blocks of all streams that are also on disk. */
     cacheBytes: memory(16, 16 * MIB),
@@ -69,8 +88,17 @@ function defaultsFor(freeBytes: number, budgetBytes: number) {
     checkpointFileBytes: share(128, 256 * KIB, 2 * MIB),
     /** Small records share a frame up to this size. It is the unit in which they are read and restored. */
     checkpointFrameBytes: 4 * KIB,
+    /** Frames that lie no further apart than this are read together. */
+    checkpointGapBytes: 64 * KIB,
+    /** Enough for their saves to share syncs. */
+    concurrentCheckpoints: 32,
     /** How many rows of a large table, such as a consumer's pending messages, one record of a checkpoint spans. */
     pageRows: 1024,
+    /** With this many pages' worth of changes, a checkpoint is taken soon, since it holds them all until it is saved. */
+    unsavedPagesMax: 128,
+    /** How many pages, and how many of the superblock's records, are encoded before other work has a turn. */
+    pagesPerTurn: 16,
+    superblockRecordsPerTurn: 500,
     /** The superblock is rewritten when it is this much larger than twice its contents. */
     superblockGarbageBytes: 256 * KIB,
     /** Publishes are refused when the device has less room than this. */
@@ -89,6 +117,8 @@ function defaultsFor(freeBytes: number, budgetBytes: number) {
     unsavedBytes: memory(16, 16 * MIB),
     /** With this much of other leaders' entries not yet applied, a replica that is behind drops further ones. */
     unappliedBytes: memory(4, 64 * MIB),
+    /** How many groups fetch a checkpoint at a time. */
+    concurrentFetches: 8,
     /** What a node's catch-up has asked for and not yet written, from all sources together. */
     transferWindowBytes: memory(8, 32 * MIB),
     /** One read of a file that is being fetched or scrubbed, or one page of a checkpoint's records. */

@@ -34,10 +34,6 @@ import { StreamMemory } from "./memory.js";
 
 const RANGES_NAMED_MAX = 5;
 const MIRROR_ADVICE = ". Create the mirror again to fetch those that its origin still has";
-/** How many pages are encoded before other work has a turn. */
-const PAGES_PER_TURN = 16;
-/** With this many pages' worth of changes, a checkpoint is taken soon, since it holds them all until it is saved. */
-const UNSAVED_PAGES_MAX = 128;
 /** About what an id takes in its file. */
 const ID_BYTES = 32;
 
@@ -146,7 +142,7 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
       this.#owesErasure ||
       this.#sweepOrder !== undefined ||
       this.payloads.hasGarbage ||
-      this.state.unsavedRowCount > UNSAVED_PAGES_MAX * this.#pageRows ||
+      this.state.unsavedRowCount > this.#store.store.context.tuning.unsavedPagesMax * this.#pageRows ||
       this.#ids?.hasGarbage(oldestIdSequence(this.state)) === true
     );
   }
@@ -294,9 +290,10 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
 
   async compact(): Promise<void> {
     if (!this.sound) return;
+    const { platform, tuning } = this.#store.store.context;
     const pages = savePagesAhead(this.state, this.#store.unsaved, this.#pageRows);
     for (let saved = 1; pages.next().done !== true; saved++)
-      if (saved % PAGES_PER_TURN === 0) await nextTurn(this.#store.store.context.platform.clock);
+      if (saved % tuning.pagesPerTurn === 0) await nextTurn(platform.clock);
     const { count } = this.state.erasures;
     if (count > this.#expungedCount && (await this.#expunge(count))) this.#expungedCount = count;
     const order = this.#sweepOrder;

@@ -1,3 +1,4 @@
+import { MACHINE_LIMITS } from "../../src/config/stream-tuning.js";
 import { parseRequest } from "../../src/streams/api/json.js";
 import { streamConfigRequest } from "../../src/streams/api/requests.js";
 import { resolveStreamConfig } from "../../src/streams/api/stream-config.js";
@@ -27,7 +28,8 @@ export class Fleet {
     this.network = cluster.clientNetwork;
     this.hosts = cluster.nodes.map(({ host }) => host);
     for (const host of this.hosts) {
-      Object.assign(host.tuning, tuning);
+      // Scripts count on how much a device that does not acknowledge is sent.
+      Object.assign(host.tuning, { sessionFlightBytesMax: MACHINE_LIMITS.sessionFlightBytesMax }, tuning);
       host.machine.budgetBytes = budgetBytes ?? host.machine.budgetBytes;
     }
   }

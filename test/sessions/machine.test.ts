@@ -18,7 +18,12 @@ import { SeededRandom } from "../sim/platform/index.js";
 const CLIENTS = ["a", "b", "c", "d"];
 const TOPICS = ["x", "x/y", "x/y/z", "x/", "/y", "$x/y", "x/*", "x.y", "x y/y"];
 const FILTERS = [...TOPICS, "#", "x/#", "+/y", "x/+", "+", "$x/#", "x/+/#"];
-const SMALL_PAGES = { retainedPageBytes: 40, queuePageMessagesMin: 2, queuePageMessagesMax: 3 };
+const SMALL_PAGES = {
+  ...tuningFor(Infinity),
+  retainedPageBytes: 40,
+  queuePageMessagesMin: 2,
+  queuePageMessagesMax: 3,
+};
 const SEEDS = Array.from({ length: 12 }, (_, at) => at + 1);
 
 /** A state whose messages are in a map, and which can be started again from its checkpoints. */

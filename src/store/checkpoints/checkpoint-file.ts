@@ -16,9 +16,6 @@ import {
   readFrames,
 } from "../frames.js";
 
-/** Frames that lie no further apart than this are read together. */
-const READ_GAP_BYTES = 64 * 1024;
-
 /**
  * One file of the checkpoints' log, in two copies that are alike byte for byte, so a frame that is damaged in one
  * lies at the same place in the other. Only the length that the superblock names is ever trusted.
@@ -100,7 +97,7 @@ export class CheckpointFile {
     for (const path of this.#paths) {
       try {
         await disk.readOr(path, undefined, (file) =>
-          readFrames(file, this.salt, extents, READ_GAP_BYTES, bodies),
+          readFrames(file, this.salt, extents, this.#context.tuning.checkpointGapBytes, bodies),
         );
         if (bodies.size === extents.length) return bodies;
         onDamage();

@@ -7,7 +7,6 @@ import { Tail } from "./tail.js";
 
 /** Bounds the time that one compaction holds up a checkpoint. */
 const SOURCES_MAX = 8;
-const BLOCKS_PER_READ = 32;
 /** Where room is wanted, a segment is rewritten for one part in this many. */
 const SQUEEZED_PARTS = 8;
 
@@ -62,9 +61,9 @@ export async function gatherLive(
 ): Promise<Block[] | undefined> {
   const gathered = new Tail(live, tuning.blockBytes);
   for (const segment of run) {
-    for (let from = 0; from < segment.blocks.length; from += BLOCKS_PER_READ) {
+    for (let from = 0; from < segment.blocks.length; from += tuning.blocksPerRead) {
       const blocks = segment.blocks
-        .slice(from, from + BLOCKS_PER_READ)
+        .slice(from, from + tuning.blocksPerRead)
         .filter((block) => block.liveBytes > 0);
       for (const records of await read(segment, blocks)) {
         if (records === undefined) return undefined;
@@ -101,7 +100,7 @@ export async function holdsRemoved(
     const after = segment.blocks[at - 1]?.last ?? 0;
     return near.some(([first, last]) => last > after && first <= block.last);
   });
-  if (blocks.length > BLOCKS_PER_READ) return true;
+  if (blocks.length > segment.file.context.tuning.blocksPerRead) return true;
   const isErased = (sequence: number): boolean =>
     !live.has(sequence) && near.some(([first, last]) => first <= sequence && sequence <= last);
   const held = blocks.flatMap((block) => block.records ?? []);

@@ -1,6 +1,6 @@
 // Takes what is published on a stream's subjects into the stream, and answers the publishers.
 import type { Clock, Timer } from "../../platform/clock.js";
-import type { Endpoint, Message, Subscription } from "../../routing/message.js";
+import { type Endpoint, type Message, messageOf, type Subscription } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { withoutRequestInfo } from "../../routing/sharing/requests.js";
 import { withoutStatus } from "../../routing/status-line.js";
@@ -69,7 +69,7 @@ export class Capture {
     this.#sequenceOffset = Buffer.byteLength(opening);
     const bytes = Buffer.alloc(this.#sequenceOffset + SEQUENCE_DIGITS_MAX + DUPLICATE_ENDING.length);
     bytes.write(opening);
-    this.#ack = answer("", bytes);
+    this.#ack = messageOf("", bytes);
     this.configure();
   }
 
@@ -110,7 +110,7 @@ export class Capture {
       );
       this.#lastRefusal = refusal;
     }
-    this.#router.publishTo(reply, answer(reply, this.#lastRefusalBytes));
+    this.#router.publishTo(reply, messageOf(reply, this.#lastRefusalBytes));
   }
 
   #confirmInFull(reply: string, stored: StoredAck, batch?: { id: string; count: number }): void {
@@ -121,7 +121,7 @@ export class Capture {
 
   #send(reply: string, text: string): void {
     if (reply !== "" && !this.#stream.config.no_ack)
-      this.#router.publishTo(reply, answer(reply, Buffer.from(text)));
+      this.#router.publishTo(reply, messageOf(reply, Buffer.from(text)));
   }
 
   #subscribeTo(subjects: ReadonlySet<string>): void {
@@ -214,10 +214,6 @@ class PublisherHolds {
       this.release();
     });
   }
-}
-
-function answer(subject: string, bytes: Buffer): Message {
-  return { subject, reply: "", bytes, start: 0, end: bytes.length, headerBytes: 0, origin: undefined };
 }
 
 /** Gives the offset after the last digit. */

@@ -30,9 +30,7 @@ import { NO_LIMIT } from "./sessions.js";
 
 const RETRY_MS = 250;
 const CATALOG_WAIT_MS = 2000;
-/** With this much in an outbox that is moving, publishers are held, for at most this long at a time. */
-const CONGESTED_BYTES = 16 * 1024 * 1024;
-const CONGESTED_MESSAGES = 50_000;
+/** Publishers are held for a congested outbox for at most this long at a time. */
 const HOLD_MS_MAX = 1000;
 /** Refusals that no wait will change. */
 const FINAL_REFUSALS = [
@@ -112,7 +110,11 @@ export class StreamCapture {
    */
   whenReady(isSpaceShort: boolean): Promise<unknown> | undefined {
     if (this.#catchingUp !== undefined) return this.#catchingUp;
-    const isBehind = isSpaceShort ? ({ queue }: OutboxRow): boolean => queue.length > 0 : isCongested;
+    const { outboxCongestedMessages, outboxCongestedBytes } = this.#leader.context.tuning;
+    const isBehind = ({ queue, bytes }: OutboxRow): boolean =>
+      isSpaceShort
+        ? queue.length > 0
+        : bytes > outboxCongestedBytes || queue.length > outboxCongestedMessages;
     for (const outbox of this.#woken) {
       const sender = this.#senders.get(outbox);
       if (!sender?.isSending) this.#woken.delete(outbox);
@@ -314,8 +316,4 @@ export class StreamCapture {
     const bytes = overheadWithHeaders(config.storage) + Buffer.byteLength(stored) + end - start;
     return config.max_bytes > 0 && bytes > config.max_bytes;
   }
-}
-
-function isCongested({ queue, bytes }: OutboxRow): boolean {
-  return bytes > CONGESTED_BYTES || queue.length > CONGESTED_MESSAGES;
 }

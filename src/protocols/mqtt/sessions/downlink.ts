@@ -8,7 +8,6 @@ import { type GatewayRow, type Presence, type Session, precedesLive } from "./ma
 import type { FlightEffect, SessionState } from "./machine/state.js";
 import { type Ending, NO_LIMIT } from "./sessions.js";
 
-const FRAME_BYTES = 512 * 1024;
 const FLIGHT_NOTICE_BYTES = 16;
 
 /** The way to one node's gateway. */
@@ -131,7 +130,7 @@ export class Downlink {
     let bytes = 0;
     for (const [request, answer] of all) {
       answers.set(request, answer);
-      if ((bytes += answer.length) < FRAME_BYTES) continue;
+      if ((bytes += answer.length) < this.#state.tuning.downlinkFrameBytes) continue;
       this.#queue.push({ kind: "answers", through: request, answers });
       answers = new Map();
       bytes = 0;
@@ -246,7 +245,8 @@ export class Downlink {
     const items: Item[] = [];
     const sequences: number[] = [];
     let last = 0;
-    for (let bytes = 0; bytes < FRAME_BYTES && this.#queue.length > 0; bytes += FLIGHT_NOTICE_BYTES) {
+    const { downlinkFrameBytes } = this.#state.tuning;
+    for (let bytes = 0; bytes < downlinkFrameBytes && this.#queue.length > 0; bytes += FLIGHT_NOTICE_BYTES) {
       const item = this.#unlessParked(this.#queue.shift()!);
       if (item === undefined) continue;
       const message = item.kind === "flight" ? item.flight.entry?.message : undefined;

@@ -29,7 +29,6 @@ const MEMORY_ACCOUNT_BYTES = 64 * 1024 * 1024;
  */
 const QUEUE_MEMORY_SHARE = 3 / 4;
 const QUEUE_MEMORY_BYTES_MAX = 1024 * 1024 * 1024;
-const CLIENT_IDS_PER_COMMAND = 1000;
 /** After a search that finds too little to evict, the next waits for this many times as long as it took. */
 const SEARCH_REST_FACTOR = 20;
 const RETRY_MS = 1000;
@@ -160,11 +159,12 @@ export class Eviction {
 
   #evict(replica: Holder, victims: readonly Victim[], { kind }: Capacity): Promise<unknown>[] {
     const group = replica.group.id;
+    const { evictionsPerEntry } = replica.state.tuning;
     const sessions = victims
       .filter((victim) => victim.replica.group === replica.group)
       .map(({ session }) => session);
-    return Array.from({ length: Math.ceil(sessions.length / CLIENT_IDS_PER_COMMAND) }, async (_, at) => {
-      const part = sessions.slice(at * CLIENT_IDS_PER_COMMAND, (at + 1) * CLIENT_IDS_PER_COMMAND);
+    return Array.from({ length: Math.ceil(sessions.length / evictionsPerEntry) }, async (_, at) => {
+      const part = sessions.slice(at * evictionsPerEntry, (at + 1) * evictionsPerEntry);
       const absent = part.filter(({ presence }) => presence === undefined);
       const command: Evict = {
         kind: "evict",

@@ -2,12 +2,11 @@
 // queues and outboxes. This chooses the way for each, and keeps one from overtaking another.
 import type { Message } from "../../../routing/message.js";
 import type { Router } from "../../../routing/router.js";
+import type { StoreTuning } from "../../../store/tuning.js";
 import { Queue } from "../../../support/queue.js";
 import type { Publication } from "./sessions.js";
 import type { PendingRequest, Uplink } from "./uplink.js";
 
-/** After this many publishes that take the log only to keep their place, the rest go back to the router. */
-const FOLLOWING_MAX = 4096;
 /** The server's own subscriptions get nothing from the log. */
 const SERVER_SUBJECT = /^(?:\$JS|\$SYS|\$NRG|_R_|_STAN)\./;
 const DIRECTIVE = /^Nats-/i;
@@ -17,6 +16,7 @@ type OnAnswer = PendingRequest["onAnswer"];
 export interface OrderContext {
   readonly router: Router;
   readonly uplink: Uplink;
+  readonly tuning: StoreTuning;
   /** Whether a stream captures the subject. */
   readonly isCaptured: (subject: string) => boolean;
   /**
@@ -155,7 +155,11 @@ export class PublishOrder {
     // Only the log gives a retained message its place among the others of its topic, and among subscriptions.
     const mustLog = retain || this.#context.isCaptured(message.subject);
     if (mustLog) this.#followingCount = 0;
-    else if (this.#unansweredQos0 === 0 || ++this.#followingCount > FOLLOWING_MAX) return false;
+    else if (
+      this.#unansweredQos0 === 0 ||
+      ++this.#followingCount > this.#context.tuning.followingPublishesMax
+    )
+      return false;
     return this.#mayLog(publication, message);
   }
 

@@ -189,6 +189,7 @@ export class SessionService {
     const barriers = new Barriers(this.#node, group);
     const gateway = new Gateway({
       platform,
+      tuning: this.#node.tuning,
       account,
       group,
       settings: () => this.#settings,

@@ -1,16 +1,12 @@
 import { type Allocation, Shortage } from "../../../platform/budget.js";
 import type { Timer } from "../../../platform/clock.js";
 import type { Platform } from "../../../platform/platform.js";
+import type { StoreTuning } from "../../../store/tuning.js";
 import { Queue } from "../../../support/queue.js";
 import type { Answers, GatewayFrame } from "./frames.js";
 import { type SessionAnswer, decodeAnswer, encodeRequest } from "./machine/commands.js";
 import type { SessionSettings } from "./sessions.js";
 
-const RUN_BYTES = 256 * 1024;
-/** Sent and not yet answered. It bounds what one node can have waiting for the leader's disk. */
-const WINDOW_BYTES = 4 * 1024 * 1024;
-/** With this much unanswered, devices that ask for more are no longer read. */
-const CONGESTED_BYTES = 8 * 1024 * 1024;
 /** What a request costs in memory beyond its bytes. */
 const REQUEST_OVERHEAD_BYTES = 768;
 const GREET_AGAIN_MS = 1000;
@@ -27,6 +23,7 @@ export interface PendingRequest {
 
 export interface UplinkSetup {
   readonly platform: Platform;
+  readonly tuning: StoreTuning;
   readonly settings: () => SessionSettings;
   /** Undefined until the group has been made. */
   readonly group: () => number | undefined;
@@ -142,11 +139,12 @@ export class Uplink {
   flush(): void {
     const group = this.#setup.group();
     if (group === undefined) return;
-    while (this.#linked && this.#sentCount < this.#pending.length && this.#sentBytes < WINDOW_BYTES) {
+    const { uplinkRunBytes, uplinkWindowBytes } = this.#setup.tuning;
+    while (this.#linked && this.#sentCount < this.#pending.length && this.#sentBytes < uplinkWindowBytes) {
       const first = this.#answered + this.#sentCount + 1;
       const parts: Buffer[] = [];
       let bytes = 0;
-      while (bytes < RUN_BYTES && this.#sentCount < this.#pending.length) {
+      while (bytes < uplinkRunBytes && this.#sentCount < this.#pending.length) {
         const request = this.#pending.at(this.#sentCount++)!.bytes;
         parts.push(request);
         bytes += request.length;
@@ -165,7 +163,8 @@ export class Uplink {
   /** When memory is short some requests are still read, since acknowledgements are among them. */
   get #heldBytesMax(): number {
     const { budget } = this.#setup.platform;
-    return budget.shortage >= Shortage.HoldPublishers ? RUN_BYTES : budget.share(16, CONGESTED_BYTES);
+    const { uplinkRunBytes, uplinkHeldBytes } = this.#setup.tuning;
+    return budget.shortage >= Shortage.HoldPublishers ? uplinkRunBytes : budget.share(16, uplinkHeldBytes);
   }
 
   #flushSoon(): void {

@@ -10,6 +10,7 @@ import {
   STAMP_BYTES,
   writeStamped,
 } from "../../../store/segments/record.js";
+import { STREAM_TUNING } from "../../../config/stream-tuning.js";
 import type { StoredMessage } from "../../../store/segments/stored-message.js";
 import { ByteWriter } from "../../../support/bytes.js";
 import { crc32c } from "../../../support/crc32c.js";
@@ -101,16 +102,15 @@ function isAscending(values: readonly number[]): boolean {
   return values.every((value, at) => at === 0 || value > values[at - 1]!);
 }
 
-/** A record of messages ends once it has this much. It becomes one command of the restored stream's log. */
-const RUN_BYTES = 64 * 1024;
-
 /** Makes an archive in memory, a piece at a time: give it messages in order, then consumers, then `end`. */
 export class ArchiveWriter {
+  readonly #runBytes: number;
   #output: Buffer[] = [ENVELOPE_START];
   #run = new ByteWriter();
   #checksum = 0;
 
-  constructor(header: ArchiveHeader) {
+  constructor(header: ArchiveHeader, runBytes = STREAM_TUNING.archiveRunBytes) {
+    this.#runBytes = runBytes;
     this.#write(Buffer.concat([ARCHIVE_MAGIC, wordOf(ARCHIVE_VERSION)]));
     this.#record(HEADER, Buffer.from(stringify({ ...header, lastTime: `${header.lastTime}` })));
   }
@@ -122,13 +122,13 @@ export class ArchiveWriter {
 
   message(message: StoredMessage): void {
     writeStamped(this.#run, message);
-    if (this.#run.length >= RUN_BYTES) this.#endRun();
+    if (this.#run.length >= this.#runBytes) this.#endRun();
   }
 
   /** Adds a message that is laid out in a block already. */
   row(row: Row): void {
     row.writeRecord(this.#run);
-    if (this.#run.length >= RUN_BYTES) this.#endRun();
+    if (this.#run.length >= this.#runBytes) this.#endRun();
   }
 
   /** The configuration is as the API shows it, with its name. */

@@ -21,7 +21,6 @@ import { type ArchiveTransfer, SILENCE_MS_MAX } from "./transfers.js";
  */
 const INTEREST_WAIT_MS = 2000;
 
-const ID_RUN_BYTES = 64 * 1024;
 /** About what an id's sequence and time take. */
 const ID_OVERHEAD_BYTES = 32;
 
@@ -69,7 +68,8 @@ export class Backup implements ArchiveTransfer {
     const config = streamConfigView(stream.config);
     this.#capture = capture(stream.log);
     const { feeds, lastId } = this.#capture;
-    this.#writer = new ArchiveWriter({ config, firstSequence, lastSequence, lastTime, lastId, feeds });
+    const header = { config, firstSequence, lastSequence, lastTime, lastId, feeds };
+    this.#writer = new ArchiveWriter(header, stream.log.tuning.archiveRunBytes);
     this.#ackPrefix = `$JS.SNAPSHOT.ACK.${stream.config.name}.${randomName(context.platform.random, 22)}`;
   }
 
@@ -124,7 +124,7 @@ export class Backup implements ArchiveTransfer {
       () => router.subscribers(target).some(({ subject }) => subject === target),
       INTEREST_WAIT_MS,
     );
-    for (const ids of inRuns(this.#capture.ids)) {
+    for (const ids of inRuns(this.#capture.ids, this.stream.log.tuning.archiveRunBytes)) {
       if (this.#failure !== undefined) return;
       writer.ids(ids);
       await this.#sendChunks(this.#options.chunkBytes);
@@ -187,13 +187,13 @@ export class Backup implements ArchiveTransfer {
   }
 }
 
-function* inRuns(ids: Iterable<RecentId>): Generator<RecentId[]> {
+function* inRuns(ids: Iterable<RecentId>, runBytes: number): Generator<RecentId[]> {
   let run: RecentId[] = [];
   let bytes = 0;
   for (const id of ids) {
     run.push(id);
     bytes += ID_OVERHEAD_BYTES + id[2].length;
-    if (bytes < ID_RUN_BYTES) continue;
+    if (bytes < runBytes) continue;
     yield run;
     [run, bytes] = [[], 0];
   }

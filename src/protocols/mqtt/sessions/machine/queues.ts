@@ -16,8 +16,6 @@ import type { SessionState } from "./state.js";
 import { deliveryOptionsOf, entryFor } from "./subscriptions.js";
 
 export const PACKET_ID_MAX = 0xffff;
-/** No further flight begins while a session has this much in flight, which bounds what its node buffers. */
-const FLIGHT_BYTES_MAX = 4 * 1024 * 1024;
 /** In format 1, past this many in all of an account's queues, a session may keep only an equal part of it. */
 const ACCOUNT_QUEUED_MAX = 4_000_000;
 
@@ -109,7 +107,7 @@ export function fillWindow(state: SessionState, session: Session): void {
   const inFlightMax = Math.min(state.limits.inFlightMax, PACKET_ID_MAX);
   for (dropExpired(state, session); queue.length > 0; dropExpired(state, session)) {
     const window = queue.peek()?.qos === 0 ? inFlightMax : Math.min(inFlightMax, presence.receiveMaximum);
-    if (flights.size >= window || session.flightBytes >= FLIGHT_BYTES_MAX) break;
+    if (flights.size >= window || session.flightBytes >= state.tuning.sessionFlightBytesMax) break;
     do session.lastPacketId = (session.lastPacketId % PACKET_ID_MAX) + 1;
     while (flights.has(session.lastPacketId));
     beginFlight(state, session, session.lastPacketId, dequeue(state, session));

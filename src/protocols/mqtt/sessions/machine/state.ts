@@ -63,8 +63,6 @@ export type SessionEffect =
   | { readonly kind: "outbox"; readonly outbox: OutboxRow }
   | { readonly kind: "limit"; readonly limit: LimitName; readonly clientId: string };
 
-type SessionTuning = Pick<StoreTuning, "retainedPageBytes" | "queuePageMessagesMin" | "queuePageMessagesMax">;
-
 const NO_EFFECTS: readonly SessionEffect[] = [];
 
 /** Knows which messages exist and how large they are. Nothing asks it for a topic, so it keeps none. */
@@ -138,7 +136,7 @@ export class SessionState {
   constructor(
     readonly index: SizeIndex,
     payloads: PayloadWriter,
-    readonly tuning: SessionTuning,
+    readonly tuning: StoreTuning,
   ) {
     this.#payloads = payloads;
     this.retained = new Retained(tuning.retainedPageBytes);
