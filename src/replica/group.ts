@@ -100,7 +100,12 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   }
 
   get hasGarbage(): boolean {
-    return this.#loaded && this.#quarantineCause === undefined && this.#machine.hasGarbage;
+    try {
+      return this.#loaded && this.#quarantineCause === undefined && this.#machine.hasGarbage;
+    } catch (error) {
+      this.quarantine(error);
+      return false;
+    }
   }
 
   get stopped(): boolean {
@@ -122,8 +127,8 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   }
 
   get needsCheckpoint(): boolean {
-    if (this.#quarantineCause !== undefined) return false;
-    return this.#checkpointIndex < this.appliedIndex || this.hasGarbage || this.store.unsaved.size > 0;
+    const isDue = this.#checkpointIndex < this.appliedIndex || this.hasGarbage || this.store.unsaved.size > 0;
+    return isDue && this.#quarantineCause === undefined;
   }
 
   get hasUnapplied(): boolean {
@@ -356,7 +361,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
       if (base === undefined) return;
       await this.store.saveCheckpoint(base);
       this.#checkpointIndex = base.index;
-      if (this.#machine.hasGarbage) this.#setup.checkpointer.noteApplied(this, true);
+      if (this.hasGarbage) this.#setup.checkpointer.noteApplied(this, true);
     }));
   }
 

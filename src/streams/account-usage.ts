@@ -89,7 +89,9 @@ export class AccountUsage {
     const ledger = new Ledger(account);
     this.#ledgers.set(account, ledger);
     this.#undo.push(
-      account.watchSettings(() => ledger.streams.forEach((_, each) => this.#review(ledger, each))),
+      account.watchSettings(() =>
+        ledger.streams.forEach((_, each) => each.log.group.guard(() => this.#review(ledger, each))),
+      ),
     );
     return ledger;
   }

@@ -35,3 +35,18 @@ test("a quarantined follower is shown as neither current nor catching up", () =>
     const [stream] = observe(leader, DEFAULT_OPTIONS, {} as Surroundings).store!.streams();
     expect(stream!.followers().filter(({ offline }) => offline)).toMatchObject([{ name: follower.name }]);
   }));
+
+test("a throw in saving a stream in memory for its new replicas quarantines it, and its node goes on", () =>
+  Rig.run(async (rig) => {
+    await rig.create({ num_replicas: 1, storage: "memory" });
+    await rig.publish(2);
+    const saveTo = vi.spyOn(StreamReplica.prototype, "saveTo").mockRejectedValue(new Error("a planted bug"));
+    onTestFinished(() => saveTo.mockRestore());
+    const host = rig.leader()!;
+    const { server } = host;
+    const { group } = rig.served(host)!.log;
+    void rig.api("STREAM.UPDATE.S", { name: "S", num_replicas: 3, storage: "memory" }).catch(() => {});
+    await rig.world.sleep(5000);
+    expect([group.quarantineCause, host.server === server]).toEqual(["a planted bug", true]);
+    expect(group.store.store.superblock.records(group.id).size).toBe(0);
+  }));

@@ -237,3 +237,19 @@ test("no odd ack, pull or header is taken for a fault", async () => {
   expect(bench.complaints.filter((line) => line.includes("quarantined"))).toEqual([]);
   expect((await bench.publish()).error).toBeUndefined();
 });
+
+test("a throw as it is asked whether it has garbage", async () => {
+  const bench = await twoStreams();
+  Object.defineProperty(streamOf(bench).log.payloads, "hasGarbage", { get: fail });
+  expect(streamOf(bench).log.group.hasGarbage).toBe(false);
+  await expectContained(bench);
+});
+
+test("a throw as it is counted against its account's new limits", async () => {
+  const bench = await twoStreams();
+  vi.spyOn(streamOf(bench), "state").mockImplementation(fail);
+  const account = bench.server.parts.accounts.global;
+  const jetstream = { ...account.settings.jetstream, bytesMax: { file: 1e9, memory: 1e9 } };
+  account.configure({ ...account.settings, jetstream });
+  await expectContained(bench);
+});

@@ -136,3 +136,19 @@ test("a throw in taking a device's publish is the stream's fault and not the ses
     await fleet.world.sleep(1000);
     expect([log.group.quarantineCause, device.ready]).toEqual(["a planted bug", true]);
   }));
+
+test("a throw in looking for sessions to evict is logged, and stops nothing", () =>
+  new Fleet(1, 1).run(async (fleet) => {
+    fleet.cluster.plantsThrows = true;
+    await fleet.addStream("S", ["s"]);
+    await fleet.absent("absent", "t");
+    const device = await fleet.connected("device", fleet.hosts[0]);
+    await fleet.publishAll(device, "t", numbers(2));
+    plant(fleet.hosts[0].server.parts.sessions.groups, "definitionOf");
+    await expectStreamServes(fleet);
+    await fleet.world.sleep(1000);
+    vi.restoreAllMocks();
+    expect(fleet.hosts[0].complaints.join()).toMatch(/to evict failed.*a planted bug/);
+    await expectStreamServes(fleet);
+    expect(device.ready).toBe(true);
+  }));

@@ -7,6 +7,7 @@ import { GroupStore } from "../../replica/group-store.js";
 import { isWhole, orphanedLog, recoveredLog, wholeLog } from "../../replica/recovered-log.js";
 import { removeLeftovers } from "../../store/group-files.js";
 import type { JournalRecovery } from "../../store/journal/recovery.js";
+import { isStoreFault } from "../../store/errors.js";
 import { assert } from "../../support/assert.js";
 import { Serial, forEachLimited } from "../../support/serial.js";
 import type { NodeCore } from "../core.js";
@@ -218,10 +219,14 @@ export class Hosting {
     const { store } = core.groupSetup(definition.id, false);
     try {
       await store.create([core.self]);
-      await replica.saveTo(store);
+      await replica.saveTo(store).catch((error: unknown) => {
+        if (isStoreFault(error)) throw error;
+        replica.group.quarantine(error);
+      });
     } finally {
       await store.close();
     }
+    if (replica.group.quarantineCause !== undefined) return store.destroy();
     hosted.definition = definition;
     await slot.reload(await store.readCheckpoint());
   }

@@ -2,8 +2,10 @@
 // that have been absent longest are ended, and their devices return to "no session present". If that
 // is not enough, so are those of connected devices that have stopped acknowledging.
 import type { ClusterNode } from "../../../node/node.js";
+import type { Logger } from "../../../platform/logger.js";
 import type { TaskScope } from "../../../platform/task-scope.js";
 import type { Accounts } from "../../../routing/account.js";
+import { describeBug } from "../../../support/errors.js";
 import { SessionCall } from "./calls.js";
 import type { SessionGroups } from "./kind.js";
 import type { Evict } from "./machine/commands.js";
@@ -32,6 +34,7 @@ const QUEUE_MEMORY_BYTES_MAX = 1024 * 1024 * 1024;
 /** After a search that finds too little to evict, the next waits for this many times as long as it took. */
 const SEARCH_REST_FACTOR = 20;
 const RETRY_MS = 1000;
+const FAULT_REST_MS = 60_000;
 const RELEASE_POLL_MS = 20;
 const STALL_TICK_MS = 1000;
 /** Ticks are counted and no clock is read, so that a pause of this node's own is not held against a device. */
@@ -78,6 +81,7 @@ export class Eviction {
   readonly #groups: SessionGroups;
   readonly #accounts: Accounts;
   readonly #tasks: TaskScope;
+  readonly #logger: Logger;
   #underWay: Promise<void> | undefined;
   #isReviewDue = false;
   /** Until when no search is made: for the sake of a demand, and to keep space spare. */
@@ -88,7 +92,14 @@ export class Eviction {
   readonly #stalled = new WeakMap<Session, number>();
   #isWatchingStalls = false;
 
-  constructor(node: ClusterNode, groups: SessionGroups, accounts: Accounts, tasks: TaskScope) {
+  constructor(
+    node: ClusterNode,
+    groups: SessionGroups,
+    accounts: Accounts,
+    tasks: TaskScope,
+    logger: Logger,
+  ) {
+    this.#logger = logger;
     this.#node = node;
     this.#groups = groups;
     this.#accounts = accounts;
@@ -126,7 +137,13 @@ export class Eviction {
     this.#isReviewDue = true;
     this.#tasks.clock.defer(() => {
       this.#isReviewDue = false;
-      if (this.#underWay === undefined) void this.#begin(undefined);
+      try {
+        if (this.#underWay === undefined) void this.#begin(undefined);
+      } catch (error) {
+        // A search reads every account's sessions and changes none, so no group is quarantined for it.
+        this.#restUntilMs.spare = this.#tasks.clock.monotonicMs() + FAULT_REST_MS;
+        this.#logger.error(`A search for MQTT sessions to evict failed: ${describeBug(error)}`);
+      }
     });
   }
 

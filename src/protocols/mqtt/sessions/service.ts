@@ -47,7 +47,7 @@ export class SessionService {
     const groups = (this.groups = new SessionGroups(node));
     // Nothing is spawned in this scope. Work that belongs to a group is spawned where it is served.
     const tasks = (this.#tasks = new TaskScope(clock, () => {}));
-    const eviction = new Eviction(node, groups, setup.accounts, tasks);
+    const eviction = new Eviction(node, groups, setup.accounts, tasks, setup.logger);
     this.#setup = { ...setup, eviction, limitLog: new LimitLog(clock, setup.logger) };
     this.#node = node;
     this.#settings = settings;
