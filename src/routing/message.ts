@@ -1,4 +1,5 @@
 import type { Permissions } from "../auth/permissions.js";
+import { tokenCount } from "../subject/syntax.js";
 
 /**
  * A message on its way through the server. Its sender reuses the object and its bytes, so both hold only
@@ -101,7 +102,6 @@ export function requesterOf({ origin, subject }: Message): Requester {
 
 /** A subscription's objects at its client and in the router. Each token that no other subscription shares is a node of the trie. */
 export function subscriptionBytes(subject: string, queue: string, sid = ""): number {
-  let tokens = 1;
-  for (let at = subject.indexOf("."); at !== -1; at = subject.indexOf(".", at + 1)) tokens++;
-  return 600 + 150 * tokens + (queue === "" ? 0 : 400) + 2 * (subject.length + queue.length + sid.length);
+  const textBytes = 2 * (subject.length + queue.length + sid.length);
+  return 800 + 150 * tokenCount(subject) + (queue === "" ? 0 : 400) + textBytes;
 }

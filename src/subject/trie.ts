@@ -3,7 +3,8 @@ import { ANY_TAIL, ANY_TOKEN, tokenEnd } from "./syntax.js";
 /** The place that a filter's first `depth` tokens lead to. A node with no values and no children is removed. */
 class TrieNode<T> {
   readonly depth: number;
-  literals: Map<string, TrieNode<T>> | undefined = undefined;
+  /** An only child is held without a map, which would take twice the memory of the node itself. */
+  literals: Map<string, TrieNode<T>> | TrieNode<T> | undefined = undefined;
   anyToken: TrieNode<T> | undefined = undefined;
   anyTail: TrieNode<T> | undefined = undefined;
   values: Set<T> | undefined = undefined;
@@ -21,21 +22,31 @@ class TrieNode<T> {
 
   child(token: string): TrieNode<T> | undefined {
     if (token === ANY_TOKEN) return this.anyToken;
-    return token === ANY_TAIL ? this.anyTail : this.literals?.get(token);
+    return token === ANY_TAIL ? this.anyTail : this.literal(token);
+  }
+
+  literal(token: string): TrieNode<T> | undefined {
+    const { literals } = this;
+    if (literals instanceof Map) return literals.get(token);
+    return literals?.token === token ? literals : undefined;
   }
 
   addChild(token: string): TrieNode<T> {
     const child = new TrieNode(this, token);
     if (token === ANY_TOKEN) this.anyToken = child;
     else if (token === ANY_TAIL) this.anyTail = child;
-    else (this.literals ??= new Map()).set(token, child);
+    else if (this.literals instanceof Map) this.literals.set(token, child);
+    else if (this.literals) this.literals = new Map([this.literals, child].map((each) => [each.token, each]));
+    else this.literals = child;
     return child;
   }
 
   removeChild(token: string): void {
     if (token === ANY_TOKEN) this.anyToken = undefined;
     else if (token === ANY_TAIL) this.anyTail = undefined;
-    else if (this.literals?.delete(token) && this.literals.size === 0) this.literals = undefined;
+    else if (!(this.literals instanceof Map)) this.literals = undefined;
+    else if (this.literals.delete(token) && this.literals.size === 1)
+      [this.literals] = this.literals.values();
   }
 
   collect(found: T[]): void {
@@ -94,7 +105,7 @@ export class SubjectTrie<T> {
     for (let start = offset; start <= literal.length;) {
       const end = tokenEnd(literal, start);
       node.anyTail?.collect(found);
-      const exact = node.literals?.get(literal.slice(start, end));
+      const exact = node.literals && node.literal(literal.slice(start, end));
       if (node.literals && end >= this.namedLength) this.namedLength = end + 1;
       if (exact && node.anyToken) {
         this.#forks.push(node.anyToken);
@@ -121,9 +132,10 @@ export class SubjectTrie<T> {
       node.anyTail?.collect(found);
       if (node.anyToken) pending.push(node.anyToken);
       if (token === ANY_TOKEN || token === ANY_TAIL) {
-        for (const child of node.literals?.values() ?? []) pending.push(child);
+        if (node.literals instanceof Map) for (const child of node.literals.values()) pending.push(child);
+        else if (node.literals) pending.push(node.literals);
       } else {
-        const exact = node.literals?.get(token);
+        const exact = node.literal(token);
         if (exact) pending.push(exact);
       }
     }
