@@ -126,7 +126,7 @@ export class Splitter {
 
   #readHeaderByte(byte: number): void {
     if (this.#headerBytes === 0) this.#tag = byte;
-    else this.#remainingBytes += byte * 256 ** (this.#headerBytes - 1);
+    else this.#remainingBytes += (byte << (8 * (this.#headerBytes - 1))) >>> 0;
     this.#headerBytes++;
   }
 }

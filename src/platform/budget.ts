@@ -238,7 +238,8 @@ export class Allocation {
   }
 
   release(bytes: number): void {
-    this.draw(-bytes);
+    // Negating 0 gives -0, which is no small integer, and V8 would then recompile every caller.
+    this.draw(0 - bytes);
   }
 
   /** For an owner that knows its size, and not what changed. */
