@@ -84,7 +84,8 @@ export class Progress {
       const countMax = Math.min(entriesFree, limits.appendEntriesMax);
       this.#send(log.entriesAfter(this.#sentIndex, countMax, Math.min(bytesFree, limits.appendBytesMax)));
     }
-    if (this.matchIndex === this.#sentIndex && this.#sentCommitIndex < commitIndex) this.ping();
+    const owesCommit = this.matchIndex === this.#sentIndex && this.#sentCommitIndex < commitIndex;
+    if (owesCommit && host.mayAnnounceCommit(this.id)) this.ping();
   }
 
   /** An empty append. If earlier ones were lost it is rejected, so a slow disk is never sent entries twice. */

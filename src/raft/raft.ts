@@ -254,7 +254,7 @@ export class Raft {
     this.#settle();
   }
 
-  /** The host's `mayAppend` may have turned true. */
+  /** The host's `mayAppend` or `mayAnnounceCommit` may have turned true. */
   resume(): void {
     this.#settle();
   }

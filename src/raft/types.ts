@@ -105,6 +105,8 @@ export interface Host {
   send(message: RaftMessage): void;
   /** False holds back entries for this follower, but no other message, until `resume` is called. */
   mayAppend(to: string): boolean;
+  /** False holds back an append that would carry only the commit index, until `resume` is called. True sends it. */
+  mayAnnounceCommit(to: string): boolean;
   /** Answer with `checkpointSent`, whatever happens. Until then, avoid compacting past the checkpoint. */
   sendCheckpoint(to: string): void;
   /** The read may be served once `index` is applied. Without an index, leadership was lost first. */

@@ -15,6 +15,8 @@ const STAGGER_MS = 150;
 const RELUCTANCE_MS = 3000;
 /** How long a new group waits for the founder that was chosen to lead it. */
 const FOUNDING_MS = 1000;
+/** A follower is sent the commit index alone once in this long. In a busy group the next entry carries it instead. */
+const ANNOUNCEMENT_PERIOD_MS = 5;
 
 export interface ConsensusSetup {
   readonly self: string;
@@ -53,6 +55,9 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
   #tailIndex = 0;
   /** By follower, the index of the checkpoint that it was last lent. It needs no entry up to there. */
   readonly #lentIndexes = new Map<string, number>();
+  /** The followers that have been sent the commit index alone in this period. */
+  readonly #announced = new Set<string>();
+  #announcementPeriod: Timer | undefined;
   #campaign: Timer | undefined;
   #stopped = false;
 
@@ -258,6 +263,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
     this.#stopped = true;
     this.#setup.logMemory.close(this.#share);
     this.#campaign?.cancel();
+    this.#announcementPeriod?.cancel();
     for (const id of this.#reads.keys()) this.#endRead(id, undefined);
   }
 
@@ -295,6 +301,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
       },
       appendEntries: (entries) => store.log.append(this, entries),
       mayAppend: (to) => peers.mayAppend(to, this),
+      mayAnnounceCommit: (to) => this.#mayAnnounceCommit(to),
       send: (message) => peers.send(this.id, message),
       sendCheckpoint: (to) => {
         const sent = peers
@@ -307,6 +314,20 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
       onRead: (id, index) => this.#endRead(id, index),
     };
   }
+
+  #mayAnnounceCommit(follower: string): boolean {
+    if (this.#announced.has(follower)) return false;
+    const { clock } = this.#setup.store.store.context.platform;
+    this.#announced.add(follower);
+    this.#announcementPeriod ??= clock.after(ANNOUNCEMENT_PERIOD_MS, this.#endAnnouncementPeriod);
+    return true;
+  }
+
+  readonly #endAnnouncementPeriod = (): void => {
+    this.#announcementPeriod = undefined;
+    this.#announced.clear();
+    this.resume();
+  };
 
   #endRead(id: number, index: number | undefined): void {
     this.#reads.get(id)?.(index);

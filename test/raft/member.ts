@@ -10,6 +10,7 @@ export class Member {
   stalled = new Set();
   /** Followers whose entries the host holds back. */
   paused = new Set();
+  unannounced = new Set();
   starts = 0;
   doubtsTail = false;
 
@@ -115,6 +116,7 @@ export class Member {
       sendCheckpoint: (to) =>
         group.checkpoints.push({ from: id, to, sender: this.raft, base: this.checkpoint() }),
       mayAppend: (to) => !this.paused.has(to),
+      mayAnnounceCommit: (to) => !this.unannounced.has(to),
       onRead: (readId, index) => {
         referee.onRead(readId, index);
         this.events.push(`read@${index ?? "failed"}`);

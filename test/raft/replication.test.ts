@@ -40,6 +40,11 @@ testScenarios({
     "group a b c", "elect a", "propose a x", "exchange a b", "expect sent a b ping", "expect sent a c 2",
     "exchange a c", "expect sent a c ping", "run", "expect commit c 2", "expect silence",
   ],
+  "a commit index that the host holds back rides on the next entry, or is sent when it resumes": [
+    "group a b", "elect a", "hold-commit a b", "propose a x", "exchange a b", "expect commit a 2",
+    "expect sent a b", "propose a y", "exchange a b", "expect commit b 2", "expect commit a 3",
+    "expect sent a b", "unpause a", "expect sent a b ping", "run", "expect applied b x y", "expect silence",
+  ],
   "a lost commit index is sent again": [
     "group a b", "elect a", "propose a x", "exchange a b", "drop all", "expect awake a true", "settle",
     "expect commit b 2", "expect silence",

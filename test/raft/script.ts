@@ -151,8 +151,10 @@ const STEPS = {
   stall: (stage, id, file) => member(stage, id).stalled.add(file),
   resume: (stage, id) => member(stage, id).stalled.clear(),
   pause: (stage, id, follower) => member(stage, id).paused.add(follower),
+  "hold-commit": (stage, id, follower) => member(stage, id).unannounced.add(follower),
   unpause(stage, id) {
     member(stage, id).paused.clear();
+    member(stage, id).unannounced.clear();
     call(stage, id, (raft) => raft.resume());
   },
   "finish-write": (stage, id) => member(stage, id).saveEntries(),
