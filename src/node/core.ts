@@ -12,6 +12,7 @@ import type { Hosted, Slot } from "../replica/slot.js";
 import { Ticker } from "../replica/ticker.js";
 import type { Store } from "../store/store.js";
 import { Watchers } from "../support/watchers.js";
+import { CATALOG_GROUP } from "./definition.js";
 import { type GroupKind, Kinds, type Storage, type Usage } from "./kind.js";
 import { NodeRecords } from "./node-records.js";
 
@@ -111,6 +112,7 @@ export class NodeCore extends TaskScope {
       checkpointer,
       quarantines,
       title,
+      hasUrgentCommits: id === CATALOG_GROUP,
       runQueue: this.#runQueue,
       store: new GroupStore(this.store, id, volatile),
     };

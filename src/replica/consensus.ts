@@ -25,6 +25,8 @@ export interface ConsensusSetup {
   readonly quarantines: Quarantines;
   readonly ticker: Ticker;
   readonly logMemory: LogMemory;
+  /** Its followers act on what they apply, so each is told of every commit at once. */
+  readonly hasUrgentCommits: boolean;
 }
 
 export interface ConsensusClient {
@@ -301,7 +303,7 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
       },
       appendEntries: (entries) => store.log.append(this, entries),
       mayAppend: (to) => peers.mayAppend(to, this),
-      mayAnnounceCommit: (to) => this.#mayAnnounceCommit(to),
+      mayAnnounceCommit: (to) => this.#setup.hasUrgentCommits || this.#mayAnnounceCommit(to),
       send: (message) => peers.send(this.id, message),
       sendCheckpoint: (to) => {
         const sent = peers

@@ -115,6 +115,7 @@ describe("a stream of two replicas", () => {
     const { mesh } = leader.server!.store!.cluster!;
     const send = mesh.send.bind(mesh);
     mesh.send = (to, topic, parts) => (topic === "raft" ? undefined : send(to, topic, parts));
+    return () => (mesh.send = send);
   }
 
   /** Later batches name the damaged one's entries, so the leader knows how far its log went. */
@@ -151,9 +152,11 @@ describe("a stream of two replicas", () => {
         this: Raft,
         next,
       ) {
-        if (next.voters.length === 3) withholdEntries(leader);
+        const release = next.voters.length === 3 ? withholdEntries(leader) : undefined;
         const result = changeMembership.value!.call(this, next);
         isPromoted = this.membership.voters.length === 3;
+        // The change is refused until the third replica has caught up.
+        if (!isPromoted) release?.();
         return result;
       });
       void rig.api("STREAM.UPDATE.S", { name: "S", num_replicas: 3 });
