@@ -406,6 +406,8 @@ export class Raft {
     replica.reached = undefined;
     replica.amnesia = 0;
     replica.host.onRepaired();
+    // A learner that was promoted with its mark still on disk would come back from a power cut as a wiped voter.
+    if (reached === undefined) replica.ballot.saveAgain(replica.host);
     this.#following.acknowledge();
   }
 }

@@ -143,6 +143,12 @@ class Ballot {
     return true;
   }
 
+  /** Withholds every promise until a new save has finished, and with it whatever the host was saving before. */
+  saveAgain(host: Host): void {
+    this.#state = "changed";
+    this.flush(host);
+  }
+
   /** Called at the end of a step, so that a new term and a vote in it cost one write. */
   flush(host: Host): void {
     if (this.#state !== "changed") return;

@@ -113,7 +113,7 @@ export interface Host {
   onRead(id: number, index: number | undefined): void;
   /** A transfer ran out of time or lost its target. This replica still leads, and takes proposals again. */
   onTransferFailed(): void;
-  /** The replica is whole again, and its durable mark of repair may go. */
+  /** The replica is whole again, and its durable mark of repair may go. That is saved before any later vote. */
   onRepaired(): void;
 }
 

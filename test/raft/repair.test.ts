@@ -65,6 +65,11 @@ testScenarios({
     "start a", "elect a", "expect applied b x", "expect applied c x", "expect events b repaired",
     "expect silence",
   ],
+  "a cured replica says so only once the end of its amnesia is saved": [
+    "group a b c", "elect a", "mute c", "stop b", "wipe b", "start b", "run", "stall b votes", "heal", "settle",
+    "expect events b repaired", "stop c", "propose a x", "run", "expect applied a",
+    "resume b", "run", "expect applied a x",
+  ],
   "a wiped replica counts towards neither commits nor reads": [
     "group a b c", "elect a", "mute c", "stop b", "wipe b", "start b", "run", "propose a x", "read a",
     "settle",
