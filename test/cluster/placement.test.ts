@@ -20,6 +20,18 @@ async function nodesOf(rig: Rig, name = "S") {
   return names.sort().join(" ");
 }
 
+test("a member that is down is chosen before one that went down as it joined", () =>
+  Rig.run(async (rig) => {
+    await rig.create({}, "LOAD");
+    const leader = rig.catalogLeader()!;
+    const member = { name: "n4", storeId: "new", tags: [], format: 2, removed: false };
+    await storeOf(leader).catalog.change((change) => change.putMember(member));
+    rig.hosts.find((host) => host !== leader)!.kill();
+    await rig.world.sleep(3000);
+    await rig.create();
+    expect(await nodesOf(rig)).toBe("n1 n2 n3");
+  }));
+
 describe("with unique_tag", () => {
   const FOUR = tagged("AZ:a", "az:a", "az:b", "az:c");
   const inEachZone = expect.stringMatching(/^n[12] n3 n4$/);

@@ -4,7 +4,13 @@ import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import { Serial } from "../../support/serial.js";
 import { msToNanoseconds } from "../../support/time.js";
 import type { NodeCore } from "../core.js";
-import { type CatalogCommand, type GroupDefinition, type Member, withReplicas } from "../definition.js";
+import {
+  CATALOG_GROUP,
+  type CatalogCommand,
+  type GroupDefinition,
+  type Member,
+  withReplicas,
+} from "../definition.js";
 import type { GroupKind, Needs } from "../kind.js";
 import type { CatalogContents, CatalogHost } from "./catalog.js";
 import { type Candidate, NO_SPACE, noSuitablePeers, Placer } from "./placement.js";
@@ -167,6 +173,8 @@ export class CatalogChange {
       tags,
       bytesMax: { memory, file },
       isAvailable: this.isAvailable(name),
+      isJoining:
+        this.#core.groupOf(CATALOG_GROUP)?.consensus?.raft.membership.voters.includes(name) === false,
       isOverdrawn: profile?.overdrawn === true,
     };
   }

@@ -21,6 +21,8 @@ export interface Candidate {
   readonly bytesMax: Readonly<Record<Storage, number>>;
   /** It is up, has caught up, and is not about to stop. */
   readonly isAvailable: boolean;
+  /** It has yet to catch up with the catalog for the first time, and until then takes any group for one that it forgot. */
+  readonly isJoining?: boolean;
   /** Its state is well past what its memory allows. */
   readonly isOverdrawn?: boolean;
 }
@@ -101,6 +103,7 @@ export class Placer {
           (node) => !isCurrent(node),
           ({ name }) => name !== leader,
           ({ isAvailable }) => !isAvailable,
+          (node) => node.isJoining === true && !node.isAvailable,
           (node) => node.isOverdrawn === true && !isCurrent(node),
           ({ name }) => this.#loadOf(name).held,
         ),
