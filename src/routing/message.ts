@@ -19,6 +19,8 @@ export interface Message {
   origin: Endpoint | undefined;
   /** Only connections of the user who published it may get it. */
   isPrivate?: boolean | undefined;
+  /** No stream may capture it. */
+  skipsStreams?: boolean | undefined;
   /** Only on a copy of a message that is being traced. */
   trace?: Trace | undefined;
 }

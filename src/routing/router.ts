@@ -158,6 +158,12 @@ export class Router {
     this.border?.cross(message.subject, message, "all", undefined);
   }
 
+  /** For a message that the log had no room for. In this account's streams it could overtake those that the log took. */
+  publishUnlogged(message: Message): void {
+    this.#deliver(message.subject, { ...message, skipsStreams: true }, "all");
+    this.border?.cross(message.subject, message, "all", undefined);
+  }
+
   /** Delivers a message as it is, in this account alone. */
   deliver(message: Message, reach: Reach): boolean {
     return this.#deliver(message.subject, message, reach);

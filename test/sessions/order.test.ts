@@ -1,4 +1,4 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { Fleet, numbers } from "./fleet.js";
 
 const RETAIN = { retain: true };
@@ -96,6 +96,28 @@ describe.each([
       await settle(fleet);
       expect(await fleet.payloadsIn("S")).toEqual(numbers(200));
       expect(heard.toSorted((a, b) => a - b)).toEqual(numbers(200));
+    },
+  );
+
+  script(
+    "a QoS 0 publish that the log has no room for does not overtake one in the outbox",
+    async (fleet) => {
+      await fleet.addStream("S", ["a"]);
+      const subscriber = await fleet.connected("subscriber", anyHost(fleet));
+      await subscriber.subscribe("a", 0);
+      const publisher = await fleet.connected("publisher", anyHost(fleet));
+      const { capture, leader } = [...fleet.leader.server.parts.sessions.served.values()][0];
+      const wake = vi.spyOn(capture, "wake").mockImplementation(() => {});
+      await fleet.publishAll(publisher, "a", ["1"]);
+      leader.command({ kind: "limitMemory", memoryBytesMax: 0 });
+      await fleet.world.sleep(100);
+      publisher.publish("a", "2", 0);
+      await settle(fleet);
+      const [[outbox]] = wake.mock.calls;
+      wake.mockRestore();
+      capture.wake(outbox);
+      await settle(fleet);
+      expect([await fleet.payloadsIn("S"), subscriber.payloads]).toEqual([["1"], ["1", "2"]]);
     },
   );
 

@@ -197,8 +197,9 @@ export class Inbound {
   }
 
   #deliver(account: Account, record: MessageReader): void {
-    const { target, trace } = record;
-    const message = record.isPrivate ? { ...record.message, isPrivate: true } : record.message;
+    const { target, trace, isPrivate, skipsStreams } = record;
+    const message =
+      isPrivate || skipsStreams ? { ...record.message, isPrivate, skipsStreams } : record.message;
     const { accounts, logger } = this.#options;
     const { name } = this.#peer;
     // The server's subscriptions tell its own messages from clients' requests by their having no origin.

@@ -76,6 +76,8 @@ const TRACED = 256;
 const HAS_USER = 512;
 const NEW_USER = 1024;
 const PRIVATE = 2048;
+/** A node of format 1 ignores it. */
+const SKIPS_STREAMS = 4096;
 
 const NO_QUEUES: readonly QueueShare[] = [];
 
@@ -126,6 +128,7 @@ export class MessageWriter {
     if (message.reply !== "") flags |= HAS_REPLY;
     if (share.queues.length > 0) flags |= HAS_QUEUES;
     if (share.shared) flags |= SHARED;
+    if (message.skipsStreams) flags |= SKIPS_STREAMS;
     if (!message.origin || message.origin.isServer) flags |= FROM_SERVER;
     const user = message.reply !== "" || message.isPrivate ? message.origin?.user : undefined;
     if (user === undefined || !this.#namesUsers) return flags;
@@ -147,6 +150,7 @@ export class MessageReader implements ArrivedShare {
   /** Who published it, if the other node said. */
   user: string | undefined = undefined;
   isPrivate = false;
+  skipsStreams = false;
   admits: ArrivedShare["admits"] = undefined;
   onCongested: ArrivedShare["onCongested"] = undefined;
   readonly #reader: ByteReader;
@@ -174,6 +178,7 @@ export class MessageReader implements ArrivedShare {
     if (flags & NEW_USER) this.#user = readSizedText(reader);
     this.user = flags & HAS_USER ? this.#user : undefined;
     this.isPrivate = (flags & PRIVATE) !== 0;
+    this.skipsStreams = (flags & SKIPS_STREAMS) !== 0;
     this.shared = (flags & SHARED) !== 0;
     this.fromServer = (flags & FROM_SERVER) !== 0;
     message.headerBytes = reader.count();

@@ -147,7 +147,8 @@ export class Capture {
     }
   }
 
-  readonly #take = (routed: Message): boolean => {
+  readonly #take = (routed: Message): void => {
+    if (routed.skipsStreams === true) return;
     const message = routed.headerBytes === 0 ? routed : withoutRequestInfo(withoutStatus(routed));
     const { ingress } = this.#stream;
     if (this.#isHeld) this.refuse(message.reply, HELD);
@@ -155,7 +156,6 @@ export class Capture {
     else if (this.#isPlain) ingress.publish(message);
     else this.#takeForFeatures(message);
     if (ingress.review(message.end - message.start) && message.origin) this.#publishers.hold(message.origin);
-    return true;
   };
 
   #takeForFeatures(message: Message): void {

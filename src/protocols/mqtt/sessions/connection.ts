@@ -246,14 +246,14 @@ export class SessionConnection implements LiveSubscriber {
   }
 
   /**
-   * If the log has no room for a QoS 0 publish, the router still takes it; but not after a takeover, when it would come
+   * If the log has no room for a QoS 0 publish, the router still takes it to subscribers; but not after a takeover, when it would come
    * among the next connection's publishes.
    */
   #onLogged(message: Message | undefined, answer: SessionAnswer): void {
     this.#heed(answer, () => {
       if (message === undefined) return;
       if (answer.kind === "done") this.#context.router.publishLogged(message);
-      else this.#order.routeNow(message);
+      else if (!this.#order.refused) this.#context.router.publishUnlogged(message);
     });
   }
 

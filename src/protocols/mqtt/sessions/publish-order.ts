@@ -90,7 +90,7 @@ export class PublishOrder {
       onAnswer?.(answer);
       for (const message of followers) {
         uplink.weigh(-message.bytes.length);
-        this.routeNow(message);
+        this.#routeNow(message);
       }
       if (this.#followers !== followers) return;
       const next = this.#afterFollowers;
@@ -116,7 +116,7 @@ export class PublishOrder {
   /** For a message that no barrier holds back. False if it has to wait for an answer. */
   route(message: Message): boolean {
     if (this.#followers === undefined) {
-      this.routeNow(message);
+      this.#routeNow(message);
       return true;
     }
     this.#followers.push(message);
@@ -124,7 +124,7 @@ export class PublishOrder {
     return false;
   }
 
-  routeNow(message: Message): void {
+  #routeNow(message: Message): void {
     if (!this.refused) this.#context.router.route(message.subject, message, "all");
   }
 
