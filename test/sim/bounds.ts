@@ -15,7 +15,7 @@ export const OVERDRAFT_BYTES_MAX = 512 * KIB;
 const START_BYTES_MAX = 2048 * KIB;
 const WRITE_RATIO_MAX = 1000;
 /** The subjects on which the peers take NATS Streaming's requests. */
-const STREAMING_INTEREST_BYTES = 24 * KIB;
+const STREAMING_INTEREST_BYTES = 28 * KIB;
 /** A NATS Streaming client that has gone without a word is kept until it has missed all its heartbeats. */
 const LINGERING_MS_MAX = 500_000;
 const SHORTAGE_NAMES = Object.keys(Shortage);
