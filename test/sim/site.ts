@@ -185,13 +185,23 @@ export class Site extends Cluster {
     );
   }
 
+  /** A workload has just asked for more replicas of a stream, whose new copies are not made yet. */
+  private get isGrowing(): boolean {
+    return this.streams.some(({ id }) =>
+      this.nodes.some(({ server }) => {
+        const raft = server?.directory?.replicaOf(id)?.group.consensus?.raft;
+        return raft?.role === "leader" && raft.membership.voters.length < REPLICAS_TO_BEAR_DAMAGE;
+      }),
+    );
+  }
+
   private async upset(upsets: Upsets): Promise<void> {
     const { world } = this;
     const { random, network } = world;
     const { damage, operator } = upsets;
     const first = upsets.draw();
     if (first.isDamage && !this.bearsDamage) return this.damageOnlyCopy(upsets, first);
-    damage.allowed = this.bearsDamage;
+    damage.allowed = this.bearsDamage && !this.isGrowing;
     const roundTripMs = network.delayMs.max + random.pick(this.nodes).host.machine.disk.latencyMs.max;
     await world.sleep((random.integer(0, 100) / 40) * roundTripMs);
     upsets.begin(first);
