@@ -40,6 +40,7 @@ import {
   streamListRequest,
 } from "./requests.js";
 import { checkStreamUpdate, resolveStreamConfig, withSeal } from "./stream-config.js";
+import { deletedSequences, subjectCounts } from "./stream-details.js";
 import {
   definitionView,
   LIST_PAGE_SIZE,
@@ -59,9 +60,9 @@ export const streamInfo = onStream(streamInfoRequest, (context, stream, query) =
   const offset = Math.max(0, query.offset);
   const page = { offset, limit: SUBJECTS_PAGE_SIZE, bytesMax: pageBytesMax(context) };
   const { total, limit, counts } = isValidSubject(query.subjects_filter)
-    ? stream.messages.subjectCounts(query.subjects_filter, page)
+    ? subjectCounts(stream, query.subjects_filter, page)
     : { total: 0, limit: 0, counts: new Map<string, number>() };
-  const deleted = query.deleted_details ? stream.messages.deletedSequences(DELETED_SEQUENCES_MAX) : [];
+  const deleted = query.deleted_details ? deletedSequences(stream, DELETED_SEQUENCES_MAX) : [];
   return {
     ...(total > 0 ? { total, offset, limit } : NO_PAGING),
     ...streamView(context, stream, {
