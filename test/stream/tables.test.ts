@@ -9,7 +9,7 @@ import {
   SETTLED,
 } from "../../src/streams/machine/consumer/pending.js";
 import { Duplicates } from "../../src/streams/machine/duplicates.js";
-import { ByteTable } from "../../src/streams/index/byte-table.js";
+import { ByteTable } from "../../src/support/byte-table.js";
 import { ByteReader, ByteWriter } from "../../src/support/bytes.js";
 
 const RUNS = { numRuns: 60 };

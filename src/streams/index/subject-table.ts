@@ -1,5 +1,11 @@
 import type { Spelling } from "../../subject/syntax.js";
-import { ByteTable, OWN_FIRST_NUMBER, OWN_SECOND_NUMBER, OWN_WORD, type Records } from "./byte-table.js";
+import {
+  ByteTable,
+  OWN_FIRST_NUMBER,
+  OWN_SECOND_NUMBER,
+  OWN_WORD,
+  type Records,
+} from "../../support/byte-table.js";
 
 const COUNT = OWN_WORD;
 const FIRST = OWN_FIRST_NUMBER;

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import type { IdSink } from "../../store/id-log.js";
-import { ByteTable, OWN_FIRST_NUMBER, OWN_SECOND_NUMBER, OWN_WORD } from "../index/byte-table.js";
+import { ByteTable, OWN_FIRST_NUMBER, OWN_SECOND_NUMBER, OWN_WORD } from "../../support/byte-table.js";
 
 /** The id stored after this one. */
 const NEXT = OWN_WORD;

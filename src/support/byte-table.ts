@@ -1,4 +1,4 @@
-import { copyBytes, wordsFor, wordsOf } from "../../support/bytes.js";
+import { copyBytes, wordsFor, wordsOf } from "./bytes.js";
 
 // The columns of an id's record.
 const PLACE = 0;
