@@ -118,7 +118,7 @@ export class StreamService implements StreamListener {
     this.#consumers.delete(consumer);
     this.#deadLetters.get(consumer)?.stop();
     this.#deadLetters.delete(consumer);
-    this.#mirrors.onConsumerDeleted(consumer);
+    this.#mirrors.onConsumerDeleted(stream, consumer);
     if (isOrderedPush(consumer.config)) handover?.note(stream.id, consumer.config.name);
   }
 
@@ -127,10 +127,12 @@ export class StreamService implements StreamListener {
     if (service === undefined) return;
     service.wake();
     this.#deadLettersOf(consumer)?.wake();
+    this.#mirrors.fetches.onConsumers(this.#context.stream, [consumer]);
   }
 
   /** Looking at every idle consumer would cost a stream that has many half of its publish rate. A spare wake is harmless. */
   onMatched(consumers: readonly Consumer[]): void {
+    this.#mirrors.fetches.onConsumers(this.#context.stream, consumers);
     const attentive = this.#attentive;
     if (consumers.length <= attentive.size) for (const consumer of consumers) attentive.get(consumer)?.wake();
     else if (attentive.size > 0) for (const service of attentive.values()) service.wake();

@@ -1,6 +1,7 @@
 // The part of a checkpoint that holds a stream's state. Segments and message ids describe themselves.
 //
 //   stream                          the configuration and counters
+//   config                          the configuration instead, if it has sources; from format 2
 //   consumer/<id>                   a consumer, with those of its tables that fit in one page
 //   page/<id>/<table>/<start>       a page of a larger table; from format 2
 //   ttl/<start>, schedule/<start>   a page of messages' deadlines
@@ -8,12 +9,14 @@ import type { Checkpoints } from "../../store/checkpoints/checkpoints.js";
 import type { RecordChanges } from "../../store/group-files.js";
 import { assert } from "../../support/assert.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
+import type { StreamConfig } from "./config.js";
 import { ConsumerState } from "./consumer/consumer-state.js";
 import { concealed } from "./duplicates.js";
 import type { PagedTable } from "./paged-table.js";
 import type { MachineState } from "./state.js";
 
 const STREAM_KEY = "stream";
+const CONFIG_KEY = "config";
 const CONSUMER_KEY_PREFIX = "consumer/";
 const PAGE_KEY = /^(?:page|ttl|schedule)\//;
 
@@ -24,7 +27,7 @@ function recordOf(state: MachineState) {
   const { lastSequence, lastSeconds, lastNanoseconds } = state.messages;
   return {
     version,
-    config,
+    config: config === state.savedConfig ? undefined : config,
     nowMicroseconds,
     lastSequence,
     lastSeconds,
@@ -66,8 +69,13 @@ export function* savePagesAhead(
 
 /** With Infinity for `pageRows`, the records are those of format 1. */
 export function freezeStreamState(state: MachineState, changes: RecordChanges, pageRows: number): void {
+  const hasFormat2 = pageRows !== Infinity;
+  // Sources may run to thousands, and would be written again with each change of a counter.
+  const apart = hasFormat2 && state.config.sources !== undefined ? state.config : undefined;
+  if (apart !== state.savedConfig) changes.set(CONFIG_KEY, apart && encodeJson(apart));
+  state.savedConfig = apart;
   changes.set(STREAM_KEY, encodeJson(recordOf(state)));
-  for (const part of state.parts) part.freeze(changes);
+  for (const part of state.parts) part.freeze(changes, hasFormat2);
   state.ageing.ttls.freeze(changes);
   state.schedules.freeze(changes);
   takeDroppedPages(state, changes);
@@ -129,7 +137,11 @@ export async function restoreStreamState(
   const record = decodeJson<StreamRecord>(saved);
   const { messages } = state;
   state.version = record.version;
-  state.config = record.config;
+  const apart = records.get(CONFIG_KEY);
+  state.savedConfig = apart && decodeJson<StreamConfig>(apart);
+  const config = record.config ?? state.savedConfig;
+  assert(config !== undefined, "a checkpoint has its stream's configuration");
+  state.config = config;
   state.nowMicroseconds = record.nowMicroseconds;
   state.nowMs = record.nowMicroseconds / 1000;
   state.setLastId(Buffer.from(record.lastId, "base64"));

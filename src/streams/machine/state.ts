@@ -17,7 +17,7 @@ import { type Messages, timeOf } from "./messages.js";
 /** A little state that one feature keeps beside a stream's messages, in a record of its own. */
 interface StatePart {
   /** Describes what has changed since the last call. */
-  freeze(changes: RecordChanges): void;
+  freeze(changes: RecordChanges, hasFormat2: boolean): void;
   restore(records: ReadonlyMap<string, Buffer>): void;
 }
 
@@ -67,6 +67,8 @@ export class MachineState {
   readonly droppedPages: RecordChanges = new Map();
   /** About the most pending messages of any one consumer that have changed since then. */
   unsavedRowCount = 0;
+  /** The configuration that the last checkpoint has in a record of its own, if it has one. */
+  savedConfig: StreamConfig | undefined;
   effects = new Effects();
   /** Set by `watch`. */
   watcher: MessageWatcher | undefined;

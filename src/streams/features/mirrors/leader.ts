@@ -83,12 +83,13 @@ export class Mirrors {
     if (after.size > 0) this.#fetchers.set(stream, after);
     else this.#fetchers.delete(stream);
     this.#notify(stream.config.name);
+    this.fetches.onConfigured(stream);
   }
 
   stop(stream: Stream): void {
     for (const fetcher of this.#fetchers.get(stream)?.values() ?? []) fetcher.stop();
     this.#fetchers.delete(stream);
-    for (const consumer of stream.consumers.values()) this.onConsumerDeleted(consumer);
+    for (const consumer of stream.consumers.values()) this.#consumers.delete(consumer);
   }
 
   onDefinition({ id, config }: StreamDefinition): void {
@@ -98,12 +99,14 @@ export class Mirrors {
   }
 
   onConsumerPut(stream: Stream, consumer: Consumer): void {
+    this.fetches.onConsumers(stream, [consumer]);
     if (takerOf(stream, consumer.config) === undefined) return;
     this.#consumers.set(consumer, stream);
     this.#deleteIfAbandoned(stream, consumer, true);
   }
 
-  onConsumerDeleted(consumer: Consumer): void {
+  onConsumerDeleted(stream: Stream, consumer: Consumer): void {
+    this.fetches.onConsumers(stream, [consumer]);
     this.#consumers.delete(consumer);
   }
 
@@ -165,6 +168,8 @@ class OriginFetcher {
   readonly #stopWatching: () => void;
   /** The fetch that has not been answered. */
   #request: FetchRequest | undefined;
+  /** The origin goes on listing its matches after it has answered, until it is told to stop. */
+  #lastRequest: FetchRequest | undefined;
   /** Set while the origin has just answered, and all that it sent is stored. */
   #backlog: Backlog | undefined;
   #lag = 0;
@@ -194,7 +199,7 @@ class OriginFetcher {
   stop(): void {
     this.#stopped = true;
     this.#stopWatching();
-    if (this.#request) this.#mirrors.fetches.withdraw(this.#request);
+    if (this.#lastRequest) this.#mirrors.fetches.withdraw(this.#lastRequest);
     this.#wakeup.notify();
   }
 
@@ -253,7 +258,7 @@ class OriginFetcher {
 
   /** Undefined if the origin changes first, or its leader: the one that has the fetch may be cut off. */
   async #fetch(request: FetchRequest): Promise<FetchResponse | Refusal | undefined> {
-    this.#request = request;
+    this.#request = this.#lastRequest = request;
     try {
       const notified = this.#wakeup.wait().then(() => undefined);
       return await Promise.race([this.#mirrors.fetches.send(request), notified]);

@@ -9,8 +9,9 @@ import type { Directory } from "../../directory.js";
 import type { Stream } from "../../leader/stream.js";
 import { filtersOf } from "../../machine/config.js";
 import type { Consumer } from "../../machine/consumer/consumer.js";
-import { Wakeup } from "./wakeup.js";
 import { consumerFor, firstUntaken, firstWanted, isContinuous, needsConsumer } from "./sourcing-consumers.js";
+import type { Wakeup } from "./wakeup.js";
+import { OriginWatch } from "./watch.js";
 import {
   type Backlog,
   decodeFetchResponse,
@@ -46,9 +47,19 @@ export type Attend = (stream: Stream, consumer: Consumer) => (() => void) | unde
 
 const keyOf = ({ taker, feed }: FetchRequest): string => `${taker.id}/${feed}`;
 
+/** A fetch that the origin's leader is answering. A new one under its key, or a withdrawal, ends it. */
+interface OpenFetch {
+  readonly origin: Stream;
+  readonly request: FetchRequest;
+  readonly key: string;
+  readonly watch: OriginWatch;
+  readonly wakeup: Wakeup;
+}
+
 export class FetchService {
-  /** By taker and origin key, the fetch that is open. A new fetch, or a withdrawal, ends the last one. */
-  readonly #open = new Map<string, Wakeup>();
+  readonly #watches = new Map<Stream, OriginWatch>();
+  /** By taker and origin key, the watch that had the last fetch. */
+  readonly #watchesByKey = new Map<string, OriginWatch>();
   readonly #directory: Directory;
   readonly #attend: Attend;
 
@@ -71,25 +82,46 @@ export class FetchService {
     void rpc.call(rpc.leaderOf(request.origin.id) ?? rpc.self, WITHDRAW, keyOf(request));
   }
 
+  /** A change of retention decides whether a fetch needs a consumer. */
+  onConfigured(origin: Stream): void {
+    this.#watches.get(origin)?.wakeAll();
+  }
+
+  /** What these consumers can deliver may have changed. */
+  onConsumers(origin: Stream, consumers: readonly Consumer[]): void {
+    this.#watches.get(origin)?.onConsumers(consumers);
+  }
+
+  #open(origin: Stream, request: FetchRequest): OpenFetch {
+    const key = keyOf(request);
+    const watch =
+      this.#watches.get(origin) ??
+      new OriginWatch(origin, (keys) => {
+        this.#watches.delete(origin);
+        for (const each of keys) this.#close(each);
+      });
+    this.#watches.set(origin, watch);
+    if (this.#watchesByKey.get(key) !== watch) this.#close(key);
+    this.#watchesByKey.set(key, watch);
+    return { origin, request, key, watch, wakeup: watch.open(key) };
+  }
+
   #close(key: string): undefined {
-    this.#open.get(key)?.notify();
-    this.#open.delete(key);
+    this.#watchesByKey.get(key)?.close(key);
+    this.#watchesByKey.delete(key);
   }
 
   async #answer(request: FetchRequest): Promise<FetchResponse | Refusal> {
     const directory = this.#directory;
     const origin = directory.streams(request.origin.account).get(request.origin.name);
-    if (origin?.id !== request.origin.id || directory.isDeleted(request.taker.id)) return ORIGIN_UNAVAILABLE;
-    const key = keyOf(request);
-    const wakeup = new Wakeup(origin.log.clock);
-    this.#close(key);
-    this.#open.set(key, wakeup);
-    const stopWatching = origin.log.progressed.add(wakeup.notify);
+    if (origin?.id !== request.origin.id || origin.stopped || directory.isDeleted(request.taker.id))
+      return ORIGIN_UNAVAILABLE;
+    const fetch = this.#open(origin, request);
     try {
       // A leader that has been replaced may be behind the position, which would look like another history.
       if (request.position && !isContinuous(origin, request.position) && !(await origin.barrier()))
         return ORIGIN_UNAVAILABLE;
-      const picked = await this.#pick(origin, request, wakeup);
+      const picked = await this.#pick(fetch);
       return picked instanceof Refusal ? picked : pack(origin, request, picked);
     } catch (error) {
       if (!(error instanceof FileAccessError)) throw error;
@@ -97,51 +129,47 @@ export class FetchService {
         request.taker.mirroredThrough !== undefined,
         "the origin's disk will not give its next messages",
       );
-    } finally {
-      stopWatching();
-      if (this.#open.get(key) === wakeup) this.#open.delete(key);
     }
   }
 
-  async #pick(origin: Stream, request: FetchRequest, wakeup: Wakeup): Promise<Picked | Refusal> {
-    // Nothing up to here is wanted, so a fetch that waits looks at each new message once.
-    let scannedThrough = 0;
-    while (!origin.stopped && this.#open.get(keyOf(request)) === wakeup) {
+  async #pick(fetch: OpenFetch): Promise<Picked | Refusal> {
+    const { origin, request, key, watch, wakeup } = fetch;
+    while (watch.isOpen(key, wakeup)) {
       wakeup.reset();
       let picked: Picked | Refusal | undefined;
-      if (needsConsumer(origin, request)) picked = await this.#pickDurably(origin, request, wakeup);
-      else {
-        const picking = pickDirectly(origin, request, scannedThrough);
-        scannedThrough = origin.state().lastSequence;
-        if ((picked = await picking) === undefined && request.waits) await wakeup.wait();
-      }
+      if (needsConsumer(origin, request)) picked = await this.#pickDurably(fetch);
+      else if ((picked = await pickDirectly(fetch, request.filters)) === undefined && request.waits)
+        await wakeup.wait();
       if (picked !== undefined || !request.waits) return picked ?? NOTHING_PICKED;
     }
     return ORIGIN_UNAVAILABLE;
   }
 
-  /** Finding nothing, it waits for one change if the fetch allows. */
-  async #pickDurably(
-    origin: Stream,
-    request: FetchRequest,
-    wakeup: Wakeup,
-  ): Promise<Picked | Refusal | undefined> {
+  /** Finding nothing, it waits for one change of the consumer if the fetch allows. */
+  async #pickDurably(fetch: OpenFetch): Promise<Picked | Refusal | undefined> {
+    const { origin, request, key, watch, wakeup } = fetch;
     const consumer = await consumerFor(origin, request);
-    if (consumer instanceof Refusal) return origin.stopped ? ORIGIN_UNAVAILABLE : consumer;
+    if (!watch.isOpen(key, wakeup)) return ORIGIN_UNAVAILABLE;
+    if (consumer instanceof Refusal) return consumer;
+    // Its deletion may have come before the watch on it.
+    if (origin.consumers.get(consumer.config.name) !== consumer) return undefined;
+    const stopWatching = watch.watchConsumer(consumer, wakeup.notify);
     const release = this.#attend(origin, consumer);
     try {
       const nowMs = origin.log.clock.nowMs();
       const isBeside = withholdsAcks(origin, request);
-      const picked = await (isBeside ? pickBeside : pickThrough)(origin, consumer, request, nowMs);
+      const picked = await (isBeside ? pickBeside : pickThrough)(fetch, consumer, nowMs);
       if (picked !== undefined && picked.messages.length > 0) return picked;
       if (!request.waits)
         return isBeside
           ? NOTHING_PICKED
           : { messages: [], backlog: { count: consumer.pendingCount, through: 0 } };
       const pausedMs = nanosecondsToMs(consumer.config.pause_until ?? 0n) - nowMs;
-      await wakeup.wait(pausedMs > 0 ? pausedMs + 1 : Infinity);
+      // A grant that had nothing new may have left the consumer as it was, with more to give.
+      if (picked === undefined) await wakeup.wait(pausedMs > 0 ? pausedMs + 1 : Infinity);
       return undefined;
     } finally {
+      stopWatching();
       release?.();
     }
   }
@@ -174,17 +202,18 @@ interface Picked {
   readonly backlog: Backlog;
 }
 
-/** Reads on from after `scannedThrough`. Undefined if there is nothing to send. */
+/** Reads on from after `settledThrough`. Undefined if there is nothing to send. */
 function pickDirectly(
-  origin: Stream,
-  request: FetchRequest,
-  scannedThrough: number,
+  { origin, request, key, watch }: OpenFetch,
+  filters: readonly string[],
+  settledThrough = 0,
 ): Promise<Picked> | undefined {
-  const { filters, messagesMax, softBytes, backlog: before } = request;
-  const matching = origin.messages.matching(filters);
+  const { messagesMax, softBytes, backlog: before } = request;
+  const from = Math.max(firstWanted(origin, request), settledThrough + 1);
+  const matching = watch.follow(key, filters, from);
   const through = origin.state().lastSequence;
   const sequences: number[] = [];
-  let next = matching.next(Math.max(firstWanted(origin, request), scannedThrough + 1));
+  let next = matching.next(from);
   for (let bytes = 0; next !== 0 && sequences.length < messagesMax && bytes < softBytes;) {
     sequences.push(next);
     bytes += origin.messages.describe(next)!.recordBytes;
@@ -212,26 +241,21 @@ function withholdsAcks(origin: Stream, { taker }: FetchRequest): boolean {
 }
 
 /** Reads what the consumer holds on to, and leaves the consumer where it is. Undefined if there is nothing to send. */
-function pickBeside(
-  origin: Stream,
-  consumer: Consumer,
-  request: FetchRequest,
-  nowMs: number,
-): Promise<Picked> | undefined {
+function pickBeside(fetch: OpenFetch, consumer: Consumer, nowMs: number): Promise<Picked> | undefined {
   if (consumer.obstacle(nowMs) === "paused") return undefined;
   const filters = filtersOf(consumer.config);
   const { ackFloor, delivered } = consumer.progress();
   const settledThrough = (consumer.ackPendingCount > 0 ? ackFloor : delivered).streamSequence;
-  return pickDirectly(origin, { ...request, filters: filters.length > 0 ? filters : [">"] }, settledThrough);
+  return pickDirectly(fetch, filters.length > 0 ? filters : [">"], settledThrough);
 }
 
 /** Undefined if there is nothing to send. */
 async function pickThrough(
-  origin: Stream,
+  { origin, request, key, watch }: OpenFetch,
   consumer: Consumer,
-  request: FetchRequest,
   nowMs: number,
 ): Promise<Picked | undefined> {
+  watch.unfollow(key);
   const untaken = firstUntaken(origin, request);
   if ((consumer.outstanding("ack_limit")?.sequence ?? Infinity) < untaken)
     origin.consumers.acknowledge(consumer, { kind: "ack", sequence: untaken - 1 });
