@@ -94,7 +94,7 @@ async function withBacklog({ node, api, options, publish, report }) {
 }
 
 /** GNU dd can do this for a file without privileges. */
-async function dropFromPageCache(node) {
+export async function dropFromPageCache(node) {
   for (const { path } of await node.files()) {
     try {
       execFileSync("dd", [`of=${path}`, "oflag=nocache", "conv=nocreat,notrunc,fdatasync", "count=0"], {

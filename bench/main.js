@@ -7,6 +7,7 @@ import { measureCatchUp } from "./catch-up.js";
 import { ratioChart } from "./chart.js";
 import { clientWorkloads } from "./clients.js";
 import { compare } from "./comparison.js";
+import { COSTS, measureCosts } from "./costs.js";
 import { measureDisk } from "./disk.js";
 import { measureLatency, TRIALS } from "./latency.js";
 import { measureFleet } from "./mqtt/fleet.js";
@@ -31,6 +32,7 @@ const GROUPS = {
   restart: { run: () => measureRestart(natsServers().slice(0, 2), options) },
   "catch-up": { run: () => measureCatchUp(natsServers().slice(0, 2), options) },
   burdens: { parts: BURDENS, run: (parts) => measureBurdens(parts, options) },
+  costs: { parts: COSTS, run: (parts) => measureCosts(parts, natsServers().slice(0, 2), options) },
   latency: { parts: TRIALS, run: (parts) => measureLatency(parts, { rate: 10_000, ...options }) },
   mqtt: { parts: mqttWorkloads, run: (parts) => compare(parts, mqttServers(), options) },
   "mqtt-fleet": { run: runFleet },
@@ -53,6 +55,7 @@ const program = new Command("npm run bench --")
   .option("--behind <MB>", "how far behind the follower of catch-up is", positive, 800)
   .option("--delay <ms>", "the delay each way on its links, in the second of its runs", count, 3)
   .option("--backlog <MiB>", "the size of the backlog among the burdens", positive, 2048)
+  .option("--scale <number>", "a factor for the messages and subjects that costs stores", positive, 1)
   .option("--rate <number>", "publishes a second, for latency (10000) and soak (2000)", positive)
   .option("--minutes <number>", "the length of soak", positive, 30)
   .option("--devices <number>", "how many devices mqtt-fleet connects", count, 5000)

@@ -2,6 +2,8 @@
 
 import { subscribe } from "node:diagnostics_channel";
 import { openSync, readSync } from "node:fs";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 
 const STALL_TICK_MS = 2;
 
@@ -18,6 +20,15 @@ const answers = {
       residentBytes: process.memoryUsage.rss(),
       linkBytes: links.reduce((sum, [socket]) => sum + socket.bytesRead + socket.bytesWritten, 0),
     };
+  },
+
+  /** With the garbage collected. A buffer's memory is freed only by the collection after the one that finds it dead. */
+  liveMemory() {
+    setFlagsFromString("--expose-gc");
+    const collect = runInNewContext("gc");
+    collect();
+    collect();
+    return process.memoryUsage();
   },
 
   /** Linux only. The processor time tells the server's own work from a wait for a busy machine. */

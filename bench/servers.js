@@ -87,10 +87,15 @@ async function withProcess(server, parent, body) {
   }
 }
 
+/** A port is free again until its server starts, so the system may offer it twice. */
+const portsGiven = new Set();
+
 export async function freePort() {
   const server = createServer().listen(0, HOST);
   await once(server, "listening");
   const { port } = server.address();
   await once(server.close(), "close");
+  if (portsGiven.has(port)) return freePort();
+  portsGiven.add(port);
   return port;
 }

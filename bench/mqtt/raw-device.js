@@ -58,6 +58,13 @@ export class RawDevice {
     this.#socket.write(batch);
   }
 
+  /** At QoS 1. */
+  retain(topics, payload) {
+    const packetOf = (topic) =>
+      generate({ cmd: "publish", topic, payload, qos: 1, retain: true, messageId: this.#nextPacketId() });
+    if (topics.length > 0) this.#socket.write(Buffer.concat(topics.map(packetOf)));
+  }
+
   /** With a reset, so that a fleet leaves no ports waiting out their time. */
   close() {
     if (!this.#socket.destroyed) this.#socket.resetAndDestroy();
