@@ -1,4 +1,4 @@
-import { isLiteralSubject, subjectMatches } from "../subject/syntax.js";
+import { ANY_TAIL, ANY_TOKEN, isLiteralSubject, subjectMatches } from "../subject/syntax.js";
 import { SubjectTrie } from "../subject/trie.js";
 import { Audience } from "./audience.js";
 
@@ -18,8 +18,8 @@ interface Family {
  * prefix, every subject with that prefix and as many tokens has the same match, and need not be hashed or split.
  */
 class Families {
-  readonly #families: Family[] = [];
-  #oldest = 0;
+  /** Oldest first. */
+  #families: Family[] = [];
 
   find(subject: string): readonly Audience[] | undefined {
     for (const { prefix, dots, audiences } of this.#families) {
@@ -30,14 +30,24 @@ class Families {
 
   add(subject: string, prefixLength: number, audiences: readonly Audience[]): void {
     const prefix = subject.slice(0, prefixLength);
-    this.#families[this.#oldest] = { prefix, dots: dotsFrom(subject, prefixLength), audiences };
-    this.#oldest = (this.#oldest + 1) % FAMILIES_MAX;
+    if (this.#families.length === FAMILIES_MAX) this.#families.shift();
+    this.#families.push({ prefix, dots: dotsFrom(subject, prefixLength), audiences });
   }
 
-  /** Any new filter may split a family. */
-  clear(): void {
-    this.#families.length = this.#oldest = 0;
+  /** Drops the families that a new filter may split or add to. */
+  forget(filter: string): void {
+    const isSpared = ({ prefix }: Family): boolean => partsFrom(filter, prefix);
+    if (!this.#families.every(isSpared)) this.#families = this.#families.filter(isSpared);
   }
+}
+
+/** Whether the filter differs from the prefix before it has any wildcard, and so takes nothing that begins with it. */
+function partsFrom(filter: string, prefix: string): boolean {
+  for (let at = 0; at < prefix.length; at++) {
+    if (filter[at] === ANY_TOKEN || filter[at] === ANY_TAIL) return false;
+    if (filter[at] !== prefix[at]) return true;
+  }
+  return false;
 }
 
 /** Compares from the end, where one client's inbox differs from another's. */
@@ -104,7 +114,7 @@ export class AudienceIndex {
     this.#byFilter.set(filter, audience);
     this.#trie.insert(filter, audience);
     this.#lastAudiences = undefined;
-    this.#families.clear();
+    this.#families.forget(filter);
     if (isLiteralSubject(filter)) this.#cache.delete(filter);
     else this.#recentWildcards[this.#wildcardsAdded++ % RECENT_WILDCARDS_MAX] = filter;
     return audience;

@@ -187,8 +187,9 @@ const NOBODY: readonly RemoteInterest[] = [];
 /** Subscriptions that share a filter and a queue name. Adding and removing one takes constant time. */
 export class Members {
   /** In no lasting order: the last one moves into the place of one that leaves. */
-  readonly list: Subscription[] = [];
-  readonly #positions = new Map<Subscription, number>();
+  list: Subscription[] = [];
+  /** Oldest first. Most filters never have a second member, and a map would be most of their memory. */
+  #positions: Map<Subscription, number> | undefined = undefined;
   #snapshot: readonly Subscription[] | undefined = undefined;
   /** How many of them have an endpoint. */
   clients = 0;
@@ -200,22 +201,26 @@ export class Members {
   clusterTurn = 0;
 
   add(subscription: Subscription): boolean {
-    if (this.#positions.has(subscription)) return false;
-    this.#positions.set(subscription, this.list.push(subscription) - 1);
+    if (this.#positionOf(subscription) !== undefined) return false;
+    const [first] = this.list;
+    // A push would reserve room for sixteen more.
+    if (first === undefined) this.list = [subscription];
+    else (this.#positions ??= new Map([[first, 0]])).set(subscription, this.list.push(subscription) - 1);
     this.#snapshot = undefined;
     if (subscription.endpoint) this.clients++;
     return true;
   }
 
   remove(subscription: Subscription): boolean {
-    const position = this.#positions.get(subscription);
+    const position = this.#positionOf(subscription);
     if (position === undefined) return false;
-    this.#positions.delete(subscription);
+    this.#positions?.delete(subscription);
     const last = this.list.pop();
     if (last && last !== subscription) {
       this.list[position] = last;
-      this.#positions.set(last, position);
+      this.#positions?.set(last, position);
     }
+    if (this.list.length === 0) this.#positions = undefined;
     this.#snapshot = undefined;
     if (subscription.endpoint) this.clients--;
     return true;
@@ -223,13 +228,18 @@ export class Members {
 
   /** Offers it to each, oldest first. One that joins meanwhile is left out, and so is one that leaves. */
   deliverToAll(message: Message, reach: Reach, admits?: (subscription: Subscription) => boolean): boolean {
-    const snapshot = (this.#snapshot ??= [...this.#positions.keys()]);
+    const snapshot = (this.#snapshot ??= [...(this.#positions?.keys() ?? this.list)]);
     let taken = false;
     for (const subscription of snapshot) {
-      if (this.#snapshot !== snapshot && !this.#positions.has(subscription)) continue;
+      if (this.#snapshot !== snapshot && this.#positionOf(subscription) === undefined) continue;
       if (admits?.(subscription) !== false && offer(subscription, message, reach)) taken = true;
     }
     return taken;
+  }
+
+  #positionOf(subscription: Subscription): number | undefined {
+    if (this.#positions) return this.#positions.get(subscription);
+    return this.list[0] === subscription ? 0 : undefined;
   }
 }
 

@@ -46,16 +46,24 @@ test("the cache never hides a change of subscriptions", () => {
 });
 
 test("a subject is matched like its family only where no filter tells them apart", () => {
-  const property = fc.property(fc.array(filter), literal, fc.array(literal), (filters, busy, others) => {
-    const index = new AudienceIndex();
-    const distinct = [...new Set(filters)];
-    for (const each of distinct) index.add(each);
-    for (let round = 0; round < 100; round++) [busy, `${busy}.z`].forEach((subject) => index.match(subject));
-    for (const subject of others) {
-      const matched = index.match(subject).map((audience) => audience.filter);
-      expect(matched.sort()).toEqual(distinct.filter((each) => naiveMatch(each, subject)).sort());
-    }
-  });
+  const filters = fc.uniqueArray(filter);
+  const property = fc.property(
+    filters,
+    fc.nat(10),
+    literal,
+    fc.array(literal),
+    (distinct, early, busy, others) => {
+      const index = new AudienceIndex();
+      for (const each of distinct.slice(0, early)) index.add(each);
+      for (let round = 0; round < 100; round++)
+        [busy, `${busy}.z`].forEach((subject) => index.match(subject));
+      for (const each of distinct.slice(early)) index.add(each);
+      for (const subject of [busy, ...others]) {
+        const matched = index.match(subject).map((audience) => audience.filter);
+        expect(matched.sort()).toEqual(distinct.filter((each) => naiveMatch(each, subject)).sort());
+      }
+    },
+  );
   fc.assert(property, { numRuns: 500 });
 });
 
@@ -71,6 +79,15 @@ test("a busy subject stays cached through unique subjects and other filters' chu
   }
   for (let id = 0; id < 400_000; id++) index.match(`_INBOX.${id}`);
   expect(index.cachedSubjects).toBeLessThanOrEqual(CACHED_SUBJECTS_MAX);
+});
+
+test("a family outlasts new filters that cannot take its subjects", () => {
+  const index = new AudienceIndex();
+  index.add("orders.*");
+  for (let id = 0; id < 200; id++) index.match(`orders.${id}`);
+  const shared = index.match("orders.first");
+  for (const each of ["_INBOX.a", "_INBOX.*", "order.>", "orders"]) index.add(each);
+  expect(index.match("orders.second")).toBe(shared);
 });
 
 describe("a queue group", () => {

@@ -51,3 +51,21 @@ test.each([
   for (let id = 0; id < 100_000; id++) trie.remove(subjectOf(id), id);
   expect([trie.size, trie.overlapping(">")]).toEqual([0, []]);
 });
+
+test("tokens are not looked up among filters that take only subjects of other lengths", () => {
+  const trie = new SubjectTrie<string>();
+  for (const each of ["orders.*", "orders.1.paid", "orders.2.*.sent", "orders.3.>"]) trie.insert(each, each);
+  expect([trie.match("orders.1"), trie.namedLength]).toEqual([["orders.*"], "orders.".length]);
+  trie.insert("orders.1", "orders.1");
+  expect([trie.match("orders.1"), trie.namedLength]).toEqual([["orders.1", "orders.*"], "orders.1.".length]);
+});
+
+test.each([28, 29, 30, 31, 32, 33, 64])("filters of %i tokens are told from their neighbours", (count) => {
+  const ofLength = (length: number) => Array.from({ length }, () => "a").join(".");
+  for (const pattern of [ofLength(count), `${ofLength(count - 1)}.>`]) {
+    const trie = new SubjectTrie<string>();
+    trie.insert(pattern, pattern);
+    for (const subject of [count - 1, count, count + 1, 100].map(ofLength))
+      expect(trie.match(subject)).toEqual(naiveMatch(pattern, subject) ? [pattern] : []);
+  }
+});
