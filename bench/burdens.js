@@ -1,4 +1,4 @@
-// Whether the publish rate falls when the server carries something large. One server is measured with and without.
+// Whether the publish rate falls when the server carries something large. A server with the burden and one without take turns.
 import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { addConsumers, expectStored, managing } from "./api.js";
@@ -23,38 +23,50 @@ export async function measureBurdens(burdens, options) {
   printHeading("publishes a second", ["without", "with", "ratio", "by processor"]);
   for (const [name, burden] of burdens) {
     await attempt(name, () =>
-      withServer(holdfast, options.dir, (node) =>
-        managing(node.port, (api) => carry(burden, node, api, options)),
+      withStream(options, (plain) =>
+        withStream(options, (burdened) => carry(burden, plain, burdened, options)),
       ),
     );
   }
 }
 
-async function carry(burden, node, api, options) {
+function withStream(options, body) {
+  return withServer(holdfast, options.dir, (node) =>
+    managing(node.port, async (api) => body({ node, api, publish: await addStream(node, api) })),
+  );
+}
+
+/** Gives the function that publishes to it. */
+async function addStream(node, api) {
   await api.streams.add({ name: "orders", subjects: ["orders.*"] });
   let stored = 0;
-  const publish = async (load) => {
+  return async (load) => {
     const cpuBeforeMs = await node.cpuMs();
     const result = await fill(node.port, SUBJECTS, load);
     const cpuMs = (await node.cpuMs()) - cpuBeforeMs;
     await expectStored(api.streams, ["orders"], (stored += result.count));
     return { rate: rateOf(result), perCpuMs: result.count / cpuMs };
   };
-  const measure = async (alongside = async () => {}) => {
-    await publish({ durationMs: WARM_UP_MS });
-    const durationMs = options.seconds * 1000;
+}
+
+/** Each ratio is of two neighbouring rounds, since the machine's speed drifts by more than a burden costs. */
+async function carry(burden, plain, burdened, options) {
+  const durationMs = options.seconds * 1000;
+  const report = async (name, alongside = async () => {}) => {
+    for (const { publish } of [plain, burdened]) await publish({ durationMs: WARM_UP_MS });
     const rounds = [];
-    while (rounds.length < options.rounds)
-      rounds.push((await Promise.all([publish({ durationMs }), alongside(durationMs)]))[0]);
-    return ["rate", "perCpuMs"].map((key) => median(rounds.map((round) => round[key])));
+    while (rounds.length < options.rounds) {
+      const without = await plain.publish({ durationMs });
+      rounds.push([
+        without,
+        (await Promise.all([burdened.publish({ durationMs }), alongside(durationMs)]))[0],
+      ]);
+    }
+    const rates = [0, 1].map((at) => whole(median(rounds.map((round) => round[at].rate))));
+    const ratioOf = (key) => median(rounds.map(([one, other]) => other[key] / one[key])).toFixed(2);
+    printRow(name, [...rates, ratioOf("rate"), ratioOf("perCpuMs")]);
   };
-  const without = await measure();
-  const report = async (name, alongside) => {
-    const burdened = await measure(alongside);
-    const ratios = burdened.map((value, at) => (value / without[at]).toFixed(2));
-    printRow(name, [whole(without[0]), whole(burdened[0]), ...ratios]);
-  };
-  await burden({ node, api, options, publish, report });
+  await burden({ ...burdened, options, report });
 }
 
 /** Every publish is for one of them. */
@@ -63,15 +75,21 @@ async function withConsumers({ node, report }) {
   await report(`${whole(SUBJECTS.length)} filtered consumers`);
 }
 
-/** Half have a wildcard. None matches, since that would be work of its own, but near ones differ only at the end. */
+/**
+ * Half have a wildcard. None matches, since that would be work of its own. Near ones begin with a subject that is
+ * published, and siblings have as many tokens as it, so only a search among them tells that they differ.
+ */
 async function withSubscriptions({ node, report }) {
-  for (const [where, prefix] of [
-    ["far", "users."],
-    ["near", "orders."],
-  ]) {
+  for (const [where, filtersOf] of Object.entries({
+    far: (id) => [`users.${id}.paid`, `users.${id}.*.sent`],
+    near: (id) => [`orders.${id}.paid`, `orders.${id}.*.sent`],
+    siblings: (id) => [`orders.${id}-paid`, `*.${id}-sent`],
+  })) {
     const client = await RawClient.connect(node.port);
-    for (const [number, name] of namesOf(prefix, SUBSCRIPTION_COUNT / 2).entries())
-      client.write(`SUB ${name}.paid a${number}\r\nSUB ${name}.*.sent b${number}\r\n`);
+    for (const [sid, filter] of namesOf("", SUBSCRIPTION_COUNT / 2)
+      .flatMap(filtersOf)
+      .entries())
+      client.write(`SUB ${filter} ${sid}\r\n`);
     await client.roundTrip();
     await report(`${whole(SUBSCRIPTION_COUNT)} subscriptions, ${where}`).finally(() => client.close());
   }
