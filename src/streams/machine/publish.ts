@@ -213,10 +213,9 @@ export function addMessage(state: MachineState, row: Row, { others }: Directives
   const subjectId = state.messages.add(row);
   if (others !== undefined) noteDeadlines(state, row, others);
   const consumers = state.consumers.noteStored(subjectId, sequence);
-  for (const consumer of consumers) {
-    // Set aside at once, so that a publish to a blocked subject does not cost a grant.
-    if (consumer.lanes?.passBlocked(1)) state.change(consumer);
-  }
+  // Set aside at once, so that a publish to a blocked subject does not cost a grant.
+  if (state.consumers.hasLanes)
+    for (const consumer of consumers) if (consumer.lanes?.passBlocked(1)) state.change(consumer);
   state.effects.noteMatched(consumers);
   state.watcher?.onStored(subjectId, sequence, state.effects);
   return subjectId;

@@ -5,10 +5,13 @@ import type { MessageIndex } from "../../index/message-index.js";
 import { filtersOf } from "../config.js";
 import type { Effects } from "../effects.js";
 import type { ConsumerState } from "./consumer-state.js";
+import type { Cursor } from "./cursor.js";
 import { SETTLED } from "./pending.js";
 
 const MATCHES_CACHED = 16_384;
 const IDS_CACHED = 65_536;
+/** Finding what a wildcard takes may look at every subject, which is worth it only while many have a cached match. */
+const SUBJECTS_SEARCHED_PER_MATCH = 2;
 /** The budget is consulted only between entries, and not during a replay. */
 const LIST_BYTES_MAX = 32 * 1024 * 1024;
 /** A map's entry with its string, or an array, beside their contents. */
@@ -26,10 +29,13 @@ export class ConsumerSet {
   readonly #matches = new Map<string, readonly ConsumerState[]>();
   /** The matches by subject id, which spares a publish the decoding of its subject. */
   #matchesById: (readonly ConsumerState[] | undefined)[] = [];
+  /** The cursor of a match that is one consumer. Reaching it through the list misses the processor's cache four times. */
+  #soleCursorsById: (Cursor | undefined)[] = [];
   /** Most subjects have the same consumers as the one before, and share its list. */
   #lastList: readonly ConsumerState[] = [];
   #subjectBytes = 0;
   #listBytes = 0;
+  #withLanesCount = 0;
   readonly #index: MessageIndex;
 
   constructor(index: MessageIndex) {
@@ -38,7 +44,12 @@ export class ConsumerSet {
 
   /** What `forgetMatches` would free. */
   get matchBytes(): number {
-    return this.#subjectBytes + this.#listBytes + REFERENCE_BYTES * this.#matchesById.length;
+    return this.#subjectBytes + this.#listBytes + 2 * REFERENCE_BYTES * this.#matchesById.length;
+  }
+
+  /** Whether any consumer delivers in subject order. */
+  get hasLanes(): boolean {
+    return this.#withLanesCount > 0;
   }
 
   get(id: number): ConsumerState | undefined {
@@ -55,7 +66,8 @@ export class ConsumerSet {
     this.#byId.set(consumer.id, consumer);
     if (filter.matchesAll) this.#unfiltered.push(consumer);
     else for (const subject of filter.subjects) this.#filtered.insert(subject, consumer);
-    this.forgetMatches();
+    if (consumer.lanes !== undefined) this.#withLanesCount++;
+    this.#forgetMatchesOf(filter);
     this.notePending(consumer);
   }
 
@@ -75,7 +87,8 @@ export class ConsumerSet {
     this.refiltered.delete(consumer);
     if (filter.matchesAll) this.#unfiltered = this.#unfiltered.filter((other) => other !== consumer);
     else for (const subject of filter.subjects) this.#filtered.remove(subject, consumer);
-    this.forgetMatches();
+    if (consumer.lanes !== undefined) this.#withLanesCount--;
+    this.#forgetMatchesOf(filter);
   }
 
   /** Gives the consumer the filter of its configuration. False if it had that already. */
@@ -96,10 +109,11 @@ export class ConsumerSet {
   /** Counts a message that has just been stored, and gives the consumers that match it. */
   noteStored(subjectId: number, sequence: number): readonly ConsumerState[] {
     // The id of a subject's only message may have been another subject's before.
-    if (subjectId < this.#matchesById.length && this.#index.subjects.count(subjectId) === 1)
-      this.#matchesById[subjectId] = undefined;
+    this.#forgetIfOnlyMessage(subjectId);
     const consumers = this.matchingId(subjectId);
-    for (const { cursor } of consumers) cursor.onStored(sequence);
+    const sole = subjectId < this.#soleCursorsById.length ? this.#soleCursorsById[subjectId] : undefined;
+    if (sole !== undefined) sole.onStored(sequence);
+    else for (const { cursor } of consumers) cursor.onStored(sequence);
     return consumers;
   }
 
@@ -112,15 +126,24 @@ export class ConsumerSet {
       effects.noteMatched(consumers);
       if (--consumer.cursor.count === 0) effects.touch(consumer);
     }
+    // Once its subject has gone, no filter would find this match, and it would keep a deleted consumer alive.
+    this.#forgetIfOnlyMessage(subjectId);
     return consumers;
   }
 
   matchingId(subjectId: number): readonly ConsumerState[] {
     if (this.#filtered.size === 0) return this.#unfiltered;
-    const known = this.#matchesById;
-    if (subjectId >= IDS_CACHED) return this.matching(this.#index.subjects.text(subjectId));
-    while (known.length <= subjectId) known.push(undefined);
-    return (known[subjectId] ??= this.matching(this.#index.subjects.text(subjectId)));
+    const known = subjectId < this.#matchesById.length ? this.#matchesById[subjectId] : undefined;
+    if (known !== undefined) return known;
+    const consumers = this.matching(this.#index.subjects.text(subjectId));
+    if (subjectId >= IDS_CACHED) return consumers;
+    while (this.#matchesById.length <= subjectId) {
+      this.#matchesById.push(undefined);
+      this.#soleCursorsById.push(undefined);
+    }
+    this.#matchesById[subjectId] = consumers;
+    this.#soleCursorsById[subjectId] = consumers.length === 1 ? consumers[0]!.cursor : undefined;
+    return consumers;
   }
 
   matching(subject: string): readonly ConsumerState[] {
@@ -142,8 +165,34 @@ export class ConsumerSet {
   forgetMatches(): void {
     this.#forgetSubjects();
     this.#matchesById = [];
+    this.#soleCursorsById = [];
     this.#lastList = [];
     this.#listBytes = 0;
+  }
+
+  /** A consumer with this filter has come or gone. Other subjects keep their matches where that is the cheaper. */
+  #forgetMatchesOf(filter: Filter): void {
+    const { size } = this.#index.subjects;
+    const cachedCount = this.#matchesById.length;
+    // With far more matches than subjects, a purge has taken subjects without a word, and no filter finds theirs.
+    if (filter.matchesAll || cachedCount === 0 || cachedCount > 2 * size) return this.forgetMatches();
+    if (!filter.isLiteral && size > SUBJECTS_SEARCHED_PER_MATCH * cachedCount) return this.forgetMatches();
+    const ids = filter.subjectIds();
+    if (2 * ids.length > cachedCount) return this.forgetMatches();
+    for (const id of ids) this.#forgetId(id);
+    this.#lastList = [];
+    if (!filter.isLiteral) return this.#forgetSubjects();
+    for (const subject of filter.subjects)
+      if (this.#matches.delete(subject)) this.#subjectBytes -= CACHED_OVERHEAD_BYTES + subject.length;
+  }
+
+  #forgetIfOnlyMessage(subjectId: number): void {
+    if (subjectId < this.#matchesById.length && this.#index.subjects.count(subjectId) === 1)
+      this.#forgetId(subjectId);
+  }
+
+  #forgetId(id: number): void {
+    if (id < this.#matchesById.length) this.#matchesById[id] = this.#soleCursorsById[id] = undefined;
   }
 
   #forgetSubjects(): void {
