@@ -45,8 +45,12 @@ export const STREAM_TUNING = {
   archiveRunBytes: 64 * KIB,
   /** What the client of a restore may send ahead of the answers. */
   restoreQueuedBytes: 80 * MIB,
-  /** How many messages or subjects one step of a purge looks at. */
-  purgeSlice: 2048,
+  /** About how many messages one command removes, of a purge or a trim. The leader puts it in the log. */
+  removalSlice: 2048,
+  /** How long a request waits for a removal. It is short of the time after which a node that passed it on gives up. */
+  removalWaitMs: 8000,
+  /** How many of those who waited for a removal go on before other work has a turn. */
+  wakesPerTurn: 256,
   /** How many messages that leave markers, and how many schedules, one round attends to. */
   markersPerRound: 1000,
   schedulesPerRound: 500,

@@ -18,6 +18,7 @@ import { Duplicates } from "./machine/duplicates.js";
 import type { Effects } from "./machine/effects.js";
 import { applyStreamBatch } from "./machine/machine.js";
 import { Messages } from "./machine/messages.js";
+import type { Postponed } from "./machine/postponement.js";
 import { recordLoss } from "./machine/retention.js";
 import { type Doubts, salvageStream } from "./machine/salvage.js";
 import {
@@ -44,7 +45,7 @@ interface StreamIdentity {
 }
 
 interface Applied {
-  readonly outcomes: readonly OutcomeOf[];
+  readonly outcomes: readonly (OutcomeOf | Postponed)[];
   readonly effects: Effects;
   readonly hasErased: boolean;
 }
@@ -76,6 +77,8 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
   readonly #ceiling: Ceiling;
   /** By the catalog, which hears of a mirror's promotion before the log does. */
   readonly #isMirror: boolean;
+  /** How much the machine had spent on removing messages when other work last had a turn. */
+  #spentAtTurn = 0;
   #doubts: Doubts = { messages: false, ids: false };
 
   constructor(setup: ReplicaSetup, identity: StreamIdentity) {
@@ -239,7 +242,13 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
   }
 
   prepare(batch: CommandBatch): Promise<void> | undefined {
-    const { messages, config, version } = this.state;
+    const { messages, config, version, removals } = this.state;
+    const { platform, tuning } = this.#store.store.context;
+    // A follower that is behind may have any number of slices to apply.
+    if (removals.spent - this.#spentAtTurn >= tuning.removalSlice) {
+      this.#spentAtTurn = removals.spent;
+      return nextTurn(platform.clock);
+    }
     const last =
       version === 0 ? Math.max(messages.lastSequence, config.first_seq ?? 0) : messages.lastSequence;
     return this.payloads.backlog ?? this.#ceiling.reserve(Math.max(last, this.unsyncedThrough) + batch.count);

@@ -68,8 +68,12 @@ export class Bench {
     this.complaints = [];
     this.platform = this.machine.boot();
     this.server = await this.launch(this.platform);
+    this.client = await this.connect();
+  }
+
+  connect() {
     const address = { host: "server", port: DEFAULT_OPTIONS.port };
-    this.client = await this.run(NatsClient.connect(this.network, address, `inbox.${++this.#count}`));
+    return this.run(NatsClient.connect(this.network, address, `inbox.${++this.#count}`));
   }
 
   async stop() {

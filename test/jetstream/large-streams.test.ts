@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { STREAM_TUNING } from "../../src/config/stream-tuning.js";
 import { apiClient } from "./api-client.js";
 
-const COUNT = 3 * STREAM_TUNING.purgeSlice;
+const COUNT = 3 * STREAM_TUNING.removalSlice;
 const isOdd = (sequence: number) => sequence % 2 === 1;
 
 /** Odd sequences share a subject, and each even one has its own. */

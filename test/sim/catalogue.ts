@@ -11,6 +11,7 @@ import { World } from "./platform/index.js";
 import { simulatePublishing } from "./publishing/simulation.js";
 import { WORKLOADS } from "./publishing/workloads.js";
 import { simulateQuarantine } from "./quarantine.js";
+import { simulateRemovals } from "./removals.js";
 import { runToEnd } from "./run-to-end.js";
 import { simulateServer } from "./simulation.js";
 import { Site } from "./site.js";
@@ -35,6 +36,7 @@ export const FEATURES: Readonly<Record<string, (site: Site) => Promise<void>>> =
   mirrors: simulateMirrors,
   mqtt: simulateMqtt,
   quarantine: simulateQuarantine,
+  removals: simulateRemovals,
   streaming: simulateStreaming,
   ...Object.fromEntries(
     Object.entries(WORKLOADS).map(([name, workload]) => [

@@ -17,9 +17,9 @@ export class Deployment extends Cluster {
   constructor(world: World, trace: Trace) {
     super(world, trace, 1);
     this.hosts = this.nodes.map(({ host }) => host);
-    // The exact model takes a purge or an expiry for one step, which a crash between slices would belie.
-    const { purgeSlice, expirySlice } = STREAM_TUNING;
-    for (const host of this.hosts) Object.assign(host.tuning, { purgeSlice, expirySlice });
+    // The exact model takes an expiry for one step, and has no request give up on a removal.
+    const exact = { expirySlice: STREAM_TUNING.expirySlice, removalWaitMs: Infinity };
+    for (const host of this.hosts) Object.assign(host.tuning, exact);
   }
 
   get tickElapsedMs(): number {

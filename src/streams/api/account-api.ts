@@ -150,7 +150,7 @@ export class AccountApi {
     let confirmed = barrier === true;
     const after = barrier instanceof Promise ? barrier.then((leads) => (confirmed = leads)) : undefined;
     const answer = (): ApiAnswer =>
-      confirmed && !stream?.stopped
+      confirmed && !stream?.stopped && !stream?.log.removals.isBusy
         ? endpoint.handle(context, call)
         : handleOnLeader(context, endpoint, call);
     return { order: { exclusive: false, after }, answer };
@@ -189,7 +189,8 @@ export class AccountApi {
     const context = this.#context;
     if (!call.levelMet) return replyWithStatus(call.reply, "412 Required Api Level");
     const stream = findStream(context, call.stream);
-    if (!(stream instanceof Refusal)) return directGet(stream, call, call.reply);
+    if (!(stream instanceof Refusal || stream.log.removals.isBusy))
+      return directGet(stream, call, call.reply);
     const request = { ...packRequest(call), reply: call.reply.subject };
     return this.#outageOf(call) ?? askStream(context, call.stream, DIRECT_GET, request);
   }

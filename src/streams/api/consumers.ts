@@ -164,7 +164,9 @@ async function putConsumer(
   };
   // A push consumer may deliver before this is answered, and clients read `num_pending` as its whole backlog.
   let start: object | undefined;
-  const put = await stream.consumers.put(decide, (consumer) => (start = progressView(consumer)));
+  const put = await stream.consumers.put(decide, (consumer) => {
+    if (!stream.log.removals.isBusy) start = progressView(consumer);
+  });
   // Nothing was written, so nothing has shown that this node still leads.
   if (put === UNCHANGED && context.directory.cluster && !(await stream.barrier())) return NOT_LEADER;
   const consumer = put === UNCHANGED && existing ? existing : put;

@@ -23,7 +23,13 @@ import {
 import type { ApiContext, ApiEndpoint, ApiRequest, ApiHandler } from "./context.js";
 import { NOT_LEADER } from "./errors.js";
 import { Rendered, stringify } from "./json.js";
-import { askStream, type LeaderCall, withCurrentStream, withStream } from "./leader-calls.js";
+import {
+  askStream,
+  type LeaderCall,
+  withCurrentStream,
+  withStream,
+  withWholeStream,
+} from "./leader-calls.js";
 import { AWAIT_ERASURE, deleteMessage, directGet, getMessage, purgeStream } from "./messages.js";
 import {
   createStream,
@@ -111,7 +117,9 @@ export const DIRECT_GET: LeaderCall<PackedRequest & { readonly reply: string }, 
   run: (context, request) =>
     withStream(context, request.stream, (stream) => {
       const reply = { router: context.router, subject: request.reply };
-      return andThen(directGet(stream, unpackRequest(request), reply), () => true as const);
+      return withWholeStream<true>(stream, () =>
+        andThen(directGet(stream, unpackRequest(request), reply), () => true as const),
+      );
     }),
 };
 
@@ -152,7 +160,12 @@ export function handleOnLeader(
 }
 
 function forwardedCall({ subject, effect, handle }: ApiEndpoint): LeaderCall<PackedRequest, string> {
-  const enter = effect === "read" ? withCurrentStream : withStream;
+  // A change that waited in the log for a removal would hold up the publishes behind it. A step-down need not wait.
+  const enterToChange: typeof withStream = (context, name, use) =>
+    withStream(context, name, (stream) =>
+      handle === stepDownStream ? use(stream) : withWholeStream(stream, use),
+    );
+  const enter = effect === "read" ? withCurrentStream : enterToChange;
   return {
     name: subject,
     effect,

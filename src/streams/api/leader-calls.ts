@@ -168,10 +168,22 @@ export function withCurrentStream<Output>(
   context: ApiContext,
   name: string,
   use: (stream: Stream) => Outcome<Output>,
+  waitMs?: number,
 ): Outcome<Output> {
   return withStream(context, name, (stream) =>
-    andThen(stream.barrier(), (leads) => (leads && !stream.stopped ? use(stream) : NOT_LEADER)),
+    andThen(stream.barrier(), (leads) => (leads ? withWholeStream(stream, use, waitMs) : NOT_LEADER)),
   );
+}
+
+/** Waits until no removal is half done. If it gives up, `use` has not been called. */
+export function withWholeStream<Output>(
+  stream: Stream,
+  use: (stream: Stream) => Outcome<Output>,
+  waitMs = stream.log.tuning.removalWaitMs,
+): Outcome<Output> {
+  let isUsed = false;
+  const outcome = stream.log.removals.whenDone(() => ((isUsed = true), use(stream)), waitMs);
+  return andThen(outcome, (answer) => (isUsed || !stream.stopped ? answer : NOT_LEADER));
 }
 
 export function withCurrentCatalog<Output>(context: ApiContext, use: () => Outcome<Output>): Outcome<Output> {

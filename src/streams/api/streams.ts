@@ -7,7 +7,7 @@ import type { StreamDefinition } from "../definition.js";
 import { LEADER_WAIT_MS } from "../directory.js";
 import type { Stream } from "../leader/stream.js";
 import type { StreamConfig } from "../machine/config.js";
-import { STREAM_NOT_FOUND } from "../machine/refusals.js";
+import { STILL_REMOVING, STREAM_NOT_FOUND } from "../machine/refusals.js";
 import { checkStreamLimits, withinDuplicateWindow } from "./account.js";
 import { hasPathSeparator, isSameConfig, nonEmpty } from "./config.js";
 import { checkConsumerLimits } from "./consumer-config.js";
@@ -32,6 +32,7 @@ import {
   withCurrentCatalog,
   withCurrentStream,
   withStream,
+  withWholeStream,
 } from "./leader-calls.js";
 import {
   type RequestedStream,
@@ -53,6 +54,8 @@ import {
 
 const SUBJECTS_PAGE_SIZE = 100_000;
 const DELETED_SEQUENCES_MAX = 100_000;
+/** A stream whose removal takes longer is listed as missing. */
+const LIST_WAIT_MS = LEADER_WAIT_MS / 2;
 
 type NamedView = [name: string, view: object];
 
@@ -109,9 +112,12 @@ const SHOW_STREAMS: LeaderCall<readonly string[], NamedView[]> = {
   effect: "read",
   run(context, names) {
     // A standalone server cannot have been replaced, and one slow stream should not hold up its list.
-    const enter = context.directory.cluster ? withCurrentStream : withStream;
-    const show = (name: string): Outcome<NamedView> =>
-      enter(context, name, (stream): NamedView => [name, streamView(context, stream)]);
+    const show = (name: string): Outcome<NamedView> => {
+      const view = (stream: Stream): NamedView => [name, streamView(context, stream)];
+      return context.directory.cluster
+        ? withCurrentStream(context, name, view, LIST_WAIT_MS)
+        : withStream(context, name, (stream) => withWholeStream(stream, view, LIST_WAIT_MS));
+    };
     return successesOf(names.map(show));
   },
 };
@@ -229,9 +235,12 @@ const SHOW_CHANGED: LeaderCall<Pick<StreamDefinition, "id" | "version">, object>
     const { directory } = context;
     const waitMs = directory.cluster ? LEADER_WAIT_MS : STANDALONE_START_MS_MAX;
     const stream = await directory.whenServed(definition, waitMs);
+    if (stream === undefined) return NOT_LEADER;
     // An update may have lowered a limit.
-    if (stream && definition.version > 1) await directory.node.storage.reclaim(stream.id);
-    return stream && !stream.stopped ? streamView(context, stream) : NOT_LEADER;
+    return withWholeStream(stream, async () => {
+      if (definition.version > 1) await directory.node.storage.reclaim(stream.id);
+      return withWholeStream(stream, () => streamView(context, stream));
+    });
   },
 };
 
@@ -265,7 +274,9 @@ export async function showChanged(
     context.features.outboxes.announce(definition),
   ]);
   if (!(view instanceof Refusal)) return view;
-  return context.directory.cluster ? definitionView(context, definition) : UNAVAILABLE;
+  return context.directory.cluster || view === STILL_REMOVING
+    ? definitionView(context, definition)
+    : UNAVAILABLE;
 }
 
 /** Only a change of consumer limits needs the stream's leader, so a stream that has none can still be moved. */

@@ -8,6 +8,7 @@
 //   flow_control                   the client's answer, or a new subscriber
 //   below_threshold                the stream, or a pull with lower thresholds
 //   pinned_elsewhere               a pull from the pinned client, or the end of its pin
+//   a long removal                 the stream, at its end
 //   grants in flight               the dispatcher, as each is read and as it is sent
 //   a congested connection         the dispatcher, when it drains or closes
 //   rate_limited, replay pace      their timers
@@ -134,6 +135,8 @@ export class ConsumerService implements ModeHost, DispatcherHost {
 
   advance(): void {
     if (this.#stopped) return;
+    const { removals } = this.context.stream.log;
+    if (removals.isBusy) return removals.afterwards(this.#onWake);
     const nowMs = this.#clock.nowMs();
     const standstill = this.#standstill(nowMs);
     this.#setAttentive(standstill !== "no_subscriber" || !(this.#mode instanceof PullMode));

@@ -20,7 +20,7 @@ import { type PutOptions, restartConsumer, startConsumer } from "../machine/cons
 import { NONE, SETTLED } from "../machine/consumer/pending.js";
 import { Effects } from "../machine/effects.js";
 import { CONSUMER_NOT_FOUND, OUT_OF_MEMORY } from "../machine/refusals.js";
-import { skipPurged } from "../machine/retention.js";
+import { skipPurged } from "../machine/removals.js";
 import type { MachineState, MessageWatcher } from "../machine/state.js";
 import type { StreamLog } from "./log.js";
 
@@ -127,7 +127,7 @@ export class StreamConsumers {
       );
     }
     log.clock.defer(() => {
-      if (log.stopped || !this.exists(consumer)) return done(EMPTY_GRANT);
+      if (log.stopped || log.removals.isBusy || !this.exists(consumer)) return done(EMPTY_GRANT);
       const grant = grantDeliveries(log.state, consumer, limits, log.clock.nowMs());
       log.memory.countProgress(consumer);
       done(grant);
@@ -143,7 +143,7 @@ export class StreamConsumers {
   acknowledge(consumer: Consumer, ack: Ack, done?: () => void): void {
     if (!this.exists(consumer)) return;
     if (consumer.id === LOCAL) return done?.();
-    if (this.#log.admission.isFlooded(this.#log.group.pendingBytes)) return;
+    if (this.#log.admission.isFlooded(this.#log.pendingBytes)) return;
     this.#log.send(
       { kind: "acknowledge", consumer: consumer.id, ack },
       done && ((refusal) => refusal ?? done()),
@@ -191,10 +191,14 @@ export class StreamConsumers {
     const result = await this.#changes.run(async () => {
       await log.drained();
       if (log.stopped) return UNAVAILABLE;
-      const changing = new Promise<T | Refusal>(change);
-      isLogged = log.group.pendingBytes > 0;
-      return changing;
+      return log.removals.whenDone(() => {
+        const changing = new Promise<T | Refusal>(change);
+        isLogged = log.pendingBytes > 0;
+        return changing;
+      });
     });
+    // What the consumer kept may take longer to remove, but the change itself is made.
+    await log.removals.whenDone(() => undefined, log.tuning.removalWaitMs);
     if (isLogged && !log.stopped)
       await log.group.checkpoint().catch((error: unknown) => this.#tolerateShortage(error));
     return result;

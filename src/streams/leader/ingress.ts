@@ -64,8 +64,8 @@ export class Ingress {
 
   /** The commands are counted here as well as in the log, for the spare room in their buffers and the journal's copy. */
   count(): void {
-    const { admission, group, stopped } = this.#log;
-    admission.waiting.set(stopped ? 0 : this.#repliesBytes + group.pendingBytes + this.batches.waitingBytes);
+    const { admission, pendingBytes, stopped } = this.#log;
+    admission.waiting.set(stopped ? 0 : this.#repliesBytes + pendingBytes + this.batches.waitingBytes);
   }
 
   onApplied(): void {
@@ -95,7 +95,7 @@ export class Ingress {
   };
 
   get #isBackedUp(): boolean {
-    return this.#log.admission.isBackedUp(this.#log.group.pendingBytes + this.batches.waitingBytes);
+    return this.#log.admission.isBackedUp(this.#log.pendingBytes + this.batches.waitingBytes);
   }
 
   #release(): void {

@@ -24,11 +24,13 @@ import {
 } from "../machine/commands.js";
 import type { Stamp } from "../machine/messages.js";
 import type { ReceiveCommand } from "../machine/outbox.js";
+import { isNeverPostponed } from "../machine/postponement.js";
 import { DISK_FULL, HEADERS_TOO_LARGE, OUT_OF_MEMORY, TOO_LARGE_TO_STORE } from "../machine/refusals.js";
 import type { MachineState } from "../machine/state.js";
 import type { StreamMemory } from "../memory.js";
 import { Admission, type Quota } from "./admission.js";
 import { StreamClock } from "./clock.js";
+import { RemovalDriver } from "./removals.js";
 
 /** Is called with a command's outcome. */
 export type CommandWaiter = (outcome: OutcomeOf) => void;
@@ -56,6 +58,7 @@ export class StreamLog {
   readonly tuning: StoreTuning;
   readonly streamClock: StreamClock;
   readonly admission: Admission;
+  readonly removals: RemovalDriver;
   /** From the first step of a restore until the configuration that reveals it. Nothing else may take a sequence. */
   isRestoring = false;
   stopped = false;
@@ -82,6 +85,12 @@ export class StreamLog {
     this.tuning = store.context.tuning;
     this.streamClock = new StreamClock(this.clock, this.state, () => this.hasFormat2);
     this.admission = new Admission(store, setup.checkpointer, setup.usage, !this.isVolatile);
+    this.removals = new RemovalDriver(this, (waiter, count) => this.#beginInLog(waiter, count));
+  }
+
+  /** Of commands given and not yet applied. */
+  get pendingBytes(): number {
+    return this.group.pendingBytes + this.removals.heldBytes;
   }
 
   /** Whether every replica can apply the commands of format 2. */
@@ -106,7 +115,7 @@ export class StreamLog {
   refuseBytes(bytes: number, earlierBytes = 0, message?: Content): Refusal | undefined {
     if (this.group.consensus!.lacksSpace) return DISK_FULL;
     if (this.group.consensus!.lacksMemory) return OUT_OF_MEMORY;
-    const pendingBytes = this.group.pendingBytes + earlierBytes;
+    const pendingBytes = this.pendingBytes + earlierBytes;
     return (
       this.admission.refuse(bytes, pendingBytes) ??
       (this.memory.admits(pendingBytes + bytes, message) ? undefined : OUT_OF_MEMORY) ??
@@ -129,7 +138,9 @@ export class StreamLog {
     if (this.stopped) return done(UNAVAILABLE);
     try {
       // The machine answers each kind of command with the outcome that `OutcomeOf` names for it.
-      writeStreamCommand(this.#begin(done as CommandWaiter, Math.max(1, sequencesOf(command))), command);
+      const [waiter, count] = [done as CommandWaiter, Math.max(1, sequencesOf(command))];
+      const writer = isNeverPostponed(command) ? this.#beginInLog(waiter, count) : this.#begin(waiter, count);
+      writeStreamCommand(writer, command);
     } catch (error) {
       // The API survives a throw in a request, and would leave half of the command in the batch.
       this.group.quarantine(error);
@@ -174,7 +185,10 @@ export class StreamLog {
 
   /** Resolves once every command given so far has been applied or given up; undefined if that is so already. */
   drained(): Promise<void> | undefined {
-    return this.group.drained();
+    const { removals } = this;
+    const afterHeld = (): Promise<void> | undefined =>
+      removals.hasPostponed ? Promise.resolve(removals.whenDone(ignore)).then(ignore) : undefined;
+    return this.group.drained()?.then(afterHeld) ?? afterHeld();
   }
 
   /** Waits until a crash cannot take back what has been applied so far. False if the leader stops first. */
@@ -227,18 +241,24 @@ export class StreamLog {
   }
 
   onApplied(): void {
-    this.#quota?.onApplied(this.state.messages.bytes + this.group.pendingBytes);
+    this.#quota?.onApplied(this.state.messages.bytes + this.pendingBytes);
     this.progressed.notify();
   }
 
   stop(): void {
     this.stopped = true;
+    this.removals.stop();
     this.progressed.notify();
   }
 
   #begin(waiter: CommandWaiter, count: number): ByteWriter {
+    return this.removals.hold(waiter, count) ?? this.#beginInLog(waiter, count);
+  }
+
+  #beginInLog(waiter: CommandWaiter, count: number): ByteWriter {
     if (!this.#isClockChecked) {
       this.#isClockChecked = true;
+      this.removals.checkSlice();
       this.checkClock();
     }
     return this.group.command(waiter, count);

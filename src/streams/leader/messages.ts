@@ -1,14 +1,12 @@
-import { nextTurn } from "../../platform/clock.js";
 import { giveUp, type OnUnreadable } from "../../store/segments/message-store.js";
 import type { Row } from "../../store/segments/record.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
-import type { MaybePromise } from "../../support/maybe.js";
+import { andThen, type MaybePromise } from "../../support/maybe.js";
 import { Refusal } from "../../support/refusal.js";
 import type { BatchProposer } from "../features/batches/leader.js";
 import { Filter } from "../index/filter.js";
 import type { Messages } from "../machine/messages.js";
-import { SEALED } from "../machine/refusals.js";
-import type { PurgeRequest } from "../machine/retention.js";
+import type { PurgeRequest } from "../machine/removals.js";
 import type { StreamLog } from "./log.js";
 
 /** A stream's messages, on its leader. Reads show committed state only. */
@@ -70,7 +68,7 @@ export class StreamMessages {
   }
 
   /**
-   * Messages by sequence, undefined for each that is gone. The answer is immediate unless the disk is needed,
+   * Messages by sequence, undefined for each that is gone. The answer is immediate unless the disk is needed or a long removal is under way,
    * and a removal after this call does not affect it. If the disk will not give some, it rejects with a
    * `FileAccessError`; or, given `onUnreadable`, tells that and waits until they can be read or are removed.
    */
@@ -78,7 +76,12 @@ export class StreamMessages {
     sequences: readonly number[],
     onUnreadable?: OnUnreadable,
   ): MaybePromise<(StoredMessage | undefined)[]> {
-    return this.#log.read(sequences, onUnreadable);
+    const log = this.#log;
+    if (!log.removals.isBusy) return log.read(sequences, onUnreadable);
+    return andThen(
+      log.removals.whenDone(() => log.read(sequences, onUnreadable)),
+      (messages) => (messages instanceof Refusal ? sequences.map(() => undefined) : messages),
+    );
   }
 
   /** As `read`, from within the callback of a grant. It also gives the messages that the grant's own entry removed. */
@@ -91,7 +94,7 @@ export class StreamMessages {
 
   /** Gives the number of messages removed. */
   purge(request: PurgeRequest): Promise<number | Refusal> {
-    const begin = (): Promise<number | Refusal> => purgeInSlices(this.#log, request);
+    const begin = (): Promise<number | Refusal> => this.#log.removals.purge(request);
     return this.#batches.drained()?.then(begin) ?? begin();
   }
 
@@ -99,60 +102,4 @@ export class StreamMessages {
   delete(sequence: number, erase = false): Promise<boolean | Refusal> {
     return this.#log.ask({ kind: "deleteMessage", sequence, erase: erase || undefined });
   }
-}
-
-// A purge of very many messages goes through the log in slices, so that no one entry stalls the event loop.
-// If the leader is lost meanwhile, the oldest of them are gone, the rest remain, and the client is not told success.
-
-/** Gives the number of messages removed. What is published once it has begun is neither removed nor counted as kept. */
-async function purgeInSlices(log: StreamLog, request: PurgeRequest): Promise<number | Refusal> {
-  const { state } = log;
-  const { purgeSlice } = log.tuning;
-  const ask = (slice: PurgeRequest): Promise<number | Refusal> => log.ask({ kind: "purge", request: slice });
-  const { index } = state.messages;
-  const filter = Filter.of(index, request.filter);
-  if (isQuick(log, filter, request)) return ask(request);
-
-  await log.drained();
-  const end = state.messages.lastSequence + 1;
-  const below = Math.min(end, request.below ?? (await oldestKept(log, filter, end, request.keep ?? 0)));
-  let count = 0;
-  for (let from = index.first; from !== 0 && from < below;) {
-    if (state.config.sealed) return SEALED;
-    const slice = filter.sliceFrom(from, below, purgeSlice);
-    if (slice.first === 0) await nextTurn(log.clock);
-    else {
-      const removed = await ask({ filter: request.filter, from: slice.first, below: slice.end });
-      if (removed instanceof Refusal) return removed;
-      count += removed;
-    }
-    from = slice.end;
-  }
-  // This moves the consumers, once. It has to commit even if nothing was removed, or
-  // a leader that has been deposed would report success.
-  const confirmed = await ask({ from: below, below, hasRemoved: count > 0 });
-  return confirmed instanceof Refusal ? confirmed : count;
-}
-
-function isQuick({ state, tuning }: StreamLog, filter: Filter, { below, keep = 0 }: PurgeRequest): boolean {
-  const { index } = state.messages;
-  const { purgeSlice } = tuning;
-  if (index.count <= purgeSlice) return true;
-  if (filter.matchesAll) {
-    const staying = below === undefined ? keep : index.countFrom(below);
-    return staying === 0 || index.count - staying <= purgeSlice;
-  }
-  return (filter.isLiteral || index.subjects.size <= purgeSlice) && filter.countFrom(1) <= purgeSlice;
-}
-
-/** The sequence of the oldest of the last `keep` matches before `end`; 0 if there are not so many. */
-async function oldestKept(log: StreamLog, filter: Filter, end: number, keep: number): Promise<number> {
-  const { index } = log.state.messages;
-  let at = end;
-  for (let left = keep, steps = 1; left > 0 && at !== 0; steps++) {
-    if (steps % log.tuning.purgeSlice === 0) await nextTurn(log.clock);
-    at = index.previous(at - 1);
-    if (filter.includes(at)) left--;
-  }
-  return at;
 }

@@ -1,13 +1,14 @@
 import type { ReplicaSetup } from "../../node/kind.js";
 import type { Group } from "../../replica/group.js";
 import { assert } from "../../support/assert.js";
-import type { MaybePromise } from "../../support/maybe.js";
+import { andThen, type MaybePromise } from "../../support/maybe.js";
 import type { Range } from "../../support/ranges.js";
 import { type Refusal, UNAVAILABLE } from "../../support/refusal.js";
 import type { OutcomeOf } from "../machine/commands.js";
 import type { StreamConfig } from "../machine/config.js";
 import type { Abandoned, Consumer } from "../machine/consumer/consumer.js";
 import type { Arrival, Effects } from "../machine/effects.js";
+import { Postponed } from "../machine/postponement.js";
 import { Duplicate, type PublishOutcome } from "../machine/publish.js";
 import { type StreamState, summarize } from "../machine/state.js";
 import { StreamConsumers } from "./consumers.js";
@@ -44,7 +45,7 @@ export interface StreamListener {
   onAbandoned(consumer: Consumer, abandoned: Abandoned): void;
 }
 
-const isDuplicate = (outcome: OutcomeOf): boolean => outcome instanceof Duplicate;
+const isDuplicate = (outcome: unknown): boolean => outcome instanceof Duplicate;
 
 /** Joins the parts of a stream's leader to its replica. It lasts for one spell of leadership, and stores nothing. */
 export class StreamLeader {
@@ -81,6 +82,7 @@ export class StreamLeader {
     log.checkClock();
     if (stored.unsyncedThrough > log.state.messages.lastSequence)
       log.send({ kind: "skipLost", through: stored.unsyncedThrough });
+    log.removals.start();
     this.#timers.review(log.state.consumers.all());
   }
 
@@ -125,7 +127,9 @@ export class StreamLeader {
     // Until the stream is served, no client has a part in the batch, and it can do without the time.
     if (this.#listener === undefined && this.version > 0 && config.max_age !== this.config.max_age)
       this.log.holdTime();
-    await this.log.ask({ kind: "configure", version, config });
+    const ask = (): Promise<unknown> => this.log.ask({ kind: "configure", version, config });
+    // Waiting in the log would hold up the publishes behind it.
+    await (this.#listener === undefined ? ask() : this.log.removals.whenDone(ask));
   }
 
   /** Makes the next sequence follow this one. With `isLost`, those that it passes over are reported as lost. */
@@ -137,7 +141,12 @@ export class StreamLeader {
 
   /** Records the loss of messages whose bytes are damaged. */
   lose(range: Range, done: () => void): void {
-    this.log.send({ kind: "lose", range }, done);
+    const { log } = this;
+    // Waiting in the log would hold up the publishes behind it.
+    void andThen(
+      log.removals.whenDone(() => log.ask({ kind: "lose", range })),
+      done,
+    );
   }
 
   /** The time for the batch that is being proposed. */
@@ -146,11 +155,20 @@ export class StreamLeader {
   }
 
   /** Runs an entry's effects. An entry that an earlier leader proposed has no waiters. */
-  onApplied(waiters: readonly CommandWaiter[], outcomes: readonly OutcomeOf[], effects: Effects): void {
+  onApplied(
+    waiters: readonly CommandWaiter[],
+    outcomes: readonly (OutcomeOf | Postponed)[],
+    effects: Effects,
+  ): void {
     const { log } = this;
     assert(waiters.length === 0 || waiters.length === outcomes.length, "each command has its waiter");
     log.onApplied();
-    for (let at = 0; at < waiters.length; at++) waiters[at]!(outcomes[at]);
+    for (let at = 0; at < waiters.length; at++) {
+      const outcome = outcomes[at];
+      if (outcome instanceof Postponed) log.removals.onPostponed(waiters[at]!, outcome);
+      else waiters[at]!(outcome);
+    }
+    log.removals.review();
     this.#announce(effects);
     // Should its ids be lost, a replay could not tell from the batch alone that one publish took no sequence.
     if (waiters.length > 1 && log.group.pendingBytes === 0 && outcomes.some(isDuplicate))

@@ -103,7 +103,9 @@ export class StreamTimers {
   #streamDeadlineMs(): number {
     const { state, tuning } = this.#log;
     const { duplicates } = state;
-    const ageMs = Math.max(nextExpiryMs(state), state.nowMs + EXPIRY_GRAIN_MS);
+    const expiryMs = nextExpiryMs(state);
+    // What was due by the last batch is the rest of a backlog, whose slices follow one another at once.
+    const ageMs = expiryMs <= state.nowMs ? expiryMs : Math.max(expiryMs, state.nowMs + EXPIRY_GRAIN_MS);
     if (duplicates.size < tuning.idsWorthATick) return ageMs;
     const storedMs =
       duplicates.size > tuning.idsAtOnceMax
@@ -130,15 +132,19 @@ class TaskTimer {
 
   review(pauseMs = 1): void {
     if (this.#isRunning || this.#log.stopped) return;
-    const dueMs = this.#task.dueMs(this.#log);
+    const dueMs = this.#dueMs;
     if (dueMs === Infinity) this.alarm.cancel();
     else this.alarm.ringBy(dueMs, pauseMs);
+  }
+
+  get #dueMs(): number {
+    return this.#log.state.removals.isActive ? Infinity : this.#task.dueMs(this.#log);
   }
 
   async #run(): Promise<void> {
     const log = this.#log;
     const nowMs = log.streamClock.nowMs();
-    if (this.#task.dueMs(log) > nowMs) return this.review();
+    if (this.#dueMs > nowMs) return this.review();
     this.#isRunning = true;
     const isDone = await this.#task.run(log, nowMs);
     await log.drained();

@@ -19,7 +19,7 @@ import type { Ack, Grant, GrantLimits, Unsent } from "./consumer/consumer.js";
 import type { PutOptions } from "./consumer/lifecycle.js";
 import type { ReceiveCommand } from "./outbox.js";
 import type { PublishOutcome } from "./publish.js";
-import type { PurgeRequest } from "./retention.js";
+import type { PurgeRequest, RemovalCommand } from "./removals.js";
 import type { SetClockCommand } from "./time.js";
 
 /** Commands that come by the million or hold messages have a layout each. The rest are JSON. */
@@ -44,6 +44,7 @@ type JsonCommand =
   | Exclude<RestoreStep, { kind: "restoreMessages" }>
   | MigrationCommand
   | SetClockCommand
+  | RemovalCommand
   | { readonly kind: "forgetSources"; readonly sources: readonly OutboxSource[] }
   | { readonly kind: "rewind"; readonly consumer: number }
   | { readonly kind: "handBack"; readonly consumer: number; readonly unsent: readonly Unsent[] }
@@ -85,8 +86,10 @@ interface Outcomes {
   publish: PublishOutcome;
   batches: BatchesOutcome;
   deliver: Grant;
-  /** How many messages it removed. */
-  purge: number;
+  /** How many messages it removed; undefined if it goes on in slices. */
+  purge: number | undefined;
+  /** The same, for a purge that it ends. */
+  removeSlice: number | undefined;
   /** Whether there was one to delete. */
   deleteMessage: boolean;
   deleteConsumer: boolean;

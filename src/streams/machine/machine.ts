@@ -9,15 +9,17 @@ import { expire } from "../features/expiry/machine.js";
 import { placeConsumer, placeOrigin } from "../features/migration/machine.js";
 import { takeCopy } from "../features/mirrors/machine.js";
 import { advanceSchedule } from "../features/schedules/machine.js";
-import { type OutcomeOf, readStreamCommand, type StreamCommand } from "./commands.js";
+import { type OutcomeOf, readStreamCommand, sequencesOf, type StreamCommand } from "./commands.js";
 import { EMPTY_GRANT } from "./consumer/consumer.js";
 import { acknowledge, applyDeliver, expireLeases, handBack, rewind } from "./consumer/delivery.js";
 import { applyReset, putConsumer, removeConsumer } from "./consumer/lifecycle.js";
 import { directivesOf } from "./directives.js";
 import { receiveFromOutbox } from "./outbox.js";
+import { Postponed, postpones } from "./postponement.js";
 import { applyPublish, storePublished } from "./publish.js";
 import { CONSUMER_NOT_FOUND } from "./refusals.js";
-import { applyDelete, configure, loseMessages, purge, skipLost } from "./retention.js";
+import { configure, loseMessages, purge, removeSlice } from "./removals.js";
+import { applyDelete, skipLost } from "./retention.js";
 import type { MachineState } from "./state.js";
 import { advanceStreamTime, setClock } from "./time.js";
 
@@ -26,11 +28,18 @@ export function* streamCommandsOf(batch: CommandBatch): Generator<StreamCommand>
 }
 
 /** Gives each command's outcome. What else follows from them gathers in `state.effects`. */
-export function applyStreamBatch(state: MachineState, batch: CommandBatch): OutcomeOf[] {
+export function applyStreamBatch(state: MachineState, batch: CommandBatch): (OutcomeOf | Postponed)[] {
   advanceStreamTime(state, batch);
-  const outcomes: OutcomeOf[] = [];
-  for (const reader = new ByteReader(batch.commands); !reader.done;)
-    outcomes.push(applyCommand(state, readStreamCommand(reader)));
+  const outcomes: (OutcomeOf | Postponed)[] = [];
+  for (const reader = new ByteReader(batch.commands); !reader.done;) {
+    const start = reader.at;
+    const command = readStreamCommand(reader);
+    outcomes.push(
+      postpones(state, command)
+        ? new Postponed(batch.commands.subarray(start, reader.at), sequencesOf(command))
+        : applyCommand(state, command),
+    );
+  }
   assert(state.messages.index.first <= state.messages.lastSequence, "no message is past the last sequence");
   return outcomes;
 }
@@ -104,6 +113,14 @@ export function applyCommand(state: MachineState, command: StreamCommand): Outco
       return restore(state, command);
     case "configure":
       if (command.version > state.version) configure(state, command.version, command.config);
+      break;
+    case "setSlice":
+      state.removals.slice = command.slice;
+      break;
+    case "removeSlice":
+      return removeSlice(state, command.size);
+    case "resume":
+      state.removals.isPostponing = false;
       break;
     case "setClock":
       setClock(state, command);

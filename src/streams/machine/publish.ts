@@ -6,11 +6,11 @@ import type { Refusal } from "../../support/refusal.js";
 import { checkTtl, parseTtlMs, raisedTtl } from "../features/expiry/state.js";
 import { cancelSchedule, checkScheduling, UNPLANNED } from "../features/schedules/machine.js";
 import { Filter } from "../index/filter.js";
-import { Directives, type Others } from "./directives.js";
+import { type DirectiveName, Directives, type Others } from "./directives.js";
 import { concealed, isConcealed } from "./duplicates.js";
 import { type Stamp, timeMsOf } from "./messages.js";
 import * as refusals from "./refusals.js";
-import { purge, trimSubject, trimToLimits } from "./retention.js";
+import { purge, purgeSubject, trimToLimits } from "./removals.js";
 import type { MachineState } from "./state.js";
 
 /** A publish that was not stored, since an earlier one had its id. */
@@ -137,6 +137,34 @@ function shortageOf(
     : undefined;
 }
 
+// Whether a publish may be applied while a removal is half done.
+
+const READS_MESSAGES: readonly DirectiveName[] = [
+  "Nats-Expected-Last-Subject-Sequence",
+  "Nats-Rollup",
+  "Nats-Schedule",
+  "Nats-Scheduler",
+];
+
+/** Whether these messages fare the same, and leave the same stream, however much of a removal has been done. */
+export function areIndependent({ config, messages }: MachineState, rows: readonly Row[]): boolean {
+  const { discard, max_msgs, max_bytes, max_msgs_per_subject } = config;
+  const { subjects, count } = messages.index;
+  let { bytes } = messages;
+  for (const row of rows) {
+    const others = row.headerBytes === 0 ? undefined : Directives.of(row).others;
+    if (others !== undefined && READS_MESSAGES.some((name) => others.has(name))) return false;
+    bytes += messages.sizeOf(row);
+    if (config.discard_new_per_subject !== true || max_msgs_per_subject <= 0) continue;
+    const id = subjects.names.find(row.bytes, row.subjectStart, row.subjectEnd);
+    if (subjects.count(id) + rows.length > max_msgs_per_subject) return false;
+  }
+  const lacksBytes = max_bytes > 0 && bytes > max_bytes;
+  // Trimming afterwards gives the same stream, unless a smaller message may replace the one that needed the room.
+  if (discard === "old") return !(lacksBytes && max_msgs_per_subject > 0);
+  return !lacksBytes && !(max_msgs > 0 && count + rows.length > max_msgs);
+}
+
 // Where the features meet a publish that has headers for them.
 
 /** Storing the message as a plain one, when its feature is off, would betray what its sender asked. */
@@ -200,10 +228,9 @@ export function storeMessage(state: MachineState, row: Row, directives: Directiv
   const subjectId = addMessage(state, row, directives);
   const rollup = directives.others?.get("Nats-Rollup")?.toLowerCase();
   if (rollup === "sub") state.effects.purged = true;
-  if (rollup === "all") purge(state, { keep: 1 });
-  else if (rollup === "sub") trimSubject(state, subjectId, 1, true);
-  else if (config.max_msgs_per_subject > 0) trimSubject(state, subjectId, config.max_msgs_per_subject);
-  trimToLimits(state);
+  if (rollup === "all") purge(state, { below: sequence });
+  else if (rollup === "sub") purgeSubject(state, subjectId, sequence - 1);
+  trimToLimits(state, subjectId);
   return sequence;
 }
 
@@ -213,8 +240,8 @@ export function addMessage(state: MachineState, row: Row, { others }: Directives
   const subjectId = state.messages.add(row);
   if (others !== undefined) noteDeadlines(state, row, others);
   const consumers = state.consumers.noteStored(subjectId, sequence);
-  // Set aside at once, so that a publish to a blocked subject does not cost a grant.
-  if (state.consumers.hasLanes)
+  // Set aside at once, so that a publish to a blocked subject does not cost a grant. A removal may yet free it.
+  if (state.consumers.hasLanes && !state.removals.isActive)
     for (const consumer of consumers) if (consumer.lanes?.passBlocked(1)) state.change(consumer);
   state.effects.noteMatched(consumers);
   state.watcher?.onStored(subjectId, sequence, state.effects);

@@ -13,6 +13,12 @@ export const DISK_FULL = storeFailed("no space left on device");
 export const UNREADABLE = storeFailed(
   "messages cannot be read from the disk; see the server's log, and try again",
 );
+export const STILL_REMOVING = new Refusal(
+  503,
+  10008,
+  "the stream is removing many messages; try again later",
+);
+export const STILL_PURGING = new Refusal(500, 10110, "the purge has not ended yet, and goes on by itself");
 export const HELD = storeFailed("the stream is held for a migration");
 export const SEALED = bad(10109, "invalid operation on sealed stream");
 export const TOO_LARGE_FOR_STREAM = bad(10054, "message size exceeds maximum allowed");

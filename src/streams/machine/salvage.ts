@@ -17,7 +17,9 @@ import { sequencesOf, type StreamCommand } from "./commands.js";
 import { directivesOf } from "./directives.js";
 import { applyStreamBatch, applyCommand, streamCommandsOf } from "./machine.js";
 import { storeReceived } from "./outbox.js";
+import { postpones } from "./postponement.js";
 import { storePublished } from "./publish.js";
+import { removeSlice } from "./removals.js";
 import { skipLost } from "./retention.js";
 import type { MachineState } from "./state.js";
 import { advanceStreamTime } from "./time.js";
@@ -65,9 +67,10 @@ export function salvageStream(
     entries.slice(exactCount).filter((entry) => !entry.lost),
     start,
   );
-  for (const span of spans) {
+  const lastResumed = spans.findLastIndex(({ batches }) => batches.some(resumes));
+  for (const [place, span] of spans.entries()) {
     const isLast = span === spans.at(-1);
-    const treatment = treatmentOf(state, span, doubts, isLast);
+    const treatment = treatmentOf(state, span, doubts, { isLast, mayBePostponed: place <= lastResumed });
     if (treatment === "drop" && span.before !== span.after) doubts = EVERY_DOUBT;
     skipLost(state, treatment === "renumber" ? ceiling : (span.before ?? 0));
     for (const batch of span.batches) {
@@ -144,12 +147,25 @@ function spansOf(entries: readonly RecoveredEntry[], start: number | undefined):
  */
 type Treatment = "store" | "judge" | "renumber" | "drop";
 
-function treatmentOf(state: MachineState, span: Span, doubts: Doubts, isLast: boolean): Treatment {
+function resumes(batch: CommandBatch): boolean {
+  for (const { kind } of streamCommandsOf(batch)) if (kind === "resume") return true;
+  return false;
+}
+
+/** `mayBePostponed` says that publishes which were postponed may have others after them that were stored. */
+function treatmentOf(
+  state: MachineState,
+  span: Span,
+  doubts: Doubts,
+  { isLast, mayBePostponed }: { isLast: boolean; mayBePostponed: boolean },
+): Treatment {
   const { before, after } = span;
   if (before !== undefined && before >= state.messages.lastSequence) {
     const found = survey(state, span);
     const stored = after === undefined ? undefined : after - before;
     if (stored === found.publishes) return "store";
+    // Which were postponed depended on how long a removal took, and so on which messages existed.
+    if (mayBePostponed && stored !== found.publishes - found.repeats) found.readsMessages = true;
     if (canJudge(found, stored, doubts)) return "judge";
   }
   return isLast ? "renumber" : "drop";
@@ -206,6 +222,9 @@ function survey(state: MachineState, { batches }: Span): Survey {
 function replay(state: MachineState, batch: CommandBatch, treatment: Treatment, doubts: Doubts): void {
   advanceStreamTime(state, batch);
   for (const command of streamCommandsOf(batch)) {
+    // The slices in the log may no longer fit the removal, so it ends at once and nothing waits for it.
+    if (doubts.messages) finishRemovals(state);
+    else if (postpones(state, command)) continue;
     // It would now choose messages that were never sent. Without it they are delivered again, which is safe.
     if (command.kind === "deliver" && doubts.messages) continue;
     // A copy that brings its own sequence may jump, and so make a count of sequences agree by chance.
@@ -218,6 +237,11 @@ function replay(state: MachineState, batch: CommandBatch, treatment: Treatment, 
       applyCommand(state, command);
     else if (treatment === "store") storeUnjudged(state, command);
   }
+}
+
+function finishRemovals(state: MachineState): void {
+  state.removals.isPostponing = false;
+  removeSlice(state, Infinity);
 }
 
 /** For a command that is known to have taken all of its sequences, whatever the state now says. */

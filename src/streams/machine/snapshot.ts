@@ -4,6 +4,7 @@
 //   config                          the configuration instead, if it has sources; from format 2
 //   consumer/<id>                   a consumer, with those of its tables that fit in one page
 //   page/<id>/<table>/<start>       a page of a larger table; from format 2
+//   removals                        the removals that are half done; from format 2
 //   ttl/<start>, schedule/<start>   a page of messages' deadlines
 import type { Checkpoints } from "../../store/checkpoints/checkpoints.js";
 import type { RecordChanges } from "../../store/group-files.js";
@@ -45,8 +46,11 @@ export function oldestIdSequence(state: MachineState): number {
   return Math.min(state.duplicates.oldestSequence, state.messages.lastSequence + 1);
 }
 
+/** About this many small consumers take as long to describe as one page. */
+const CONSUMERS_PER_STEP = 16;
+
 /**
- * Describes consumers' pages that have changed, one for each step. Commands may be applied between steps, so this
+ * Describes the consumers that have changed, a page or a few small consumers for each step. Commands may be applied between steps, so this
  * can take most of the work out of `freezeStreamState`, which has to do the rest at once. It then ends after about as many
  * pages as each table had, however fast they change.
  */
@@ -56,7 +60,8 @@ export function* savePagesAhead(
   pageRows: number,
 ): Generator<void> {
   takeDroppedPages(state, changes);
-  for (const consumer of [...state.unsavedConsumers].flatMap((id) => state.consumers.get(id) ?? [])) {
+  const consumers = [...state.unsavedConsumers].flatMap((id) => state.consumers.get(id) ?? []);
+  for (const [place, consumer] of consumers.entries()) {
     for (const [prefix, table] of tablesOf(consumer)) {
       for (let rows = table.size; rows > pageRows; rows -= pageRows) {
         if (state.consumers.get(consumer.id) !== consumer || !table.saveNextPage(changes, prefix, pageRows))
@@ -64,6 +69,10 @@ export function* savePagesAhead(
         yield;
       }
     }
+    const isSmall = [...tablesOf(consumer)].every(([, table]) => table.size <= pageRows);
+    if (isSmall && state.consumers.get(consumer.id) === consumer)
+      saveConsumer(state, consumer.id, changes, pageRows);
+    if ((place + 1) % CONSUMERS_PER_STEP === 0) yield;
   }
 }
 
@@ -79,15 +88,18 @@ export function freezeStreamState(state: MachineState, changes: RecordChanges, p
   state.ageing.ttls.freeze(changes);
   state.schedules.freeze(changes);
   takeDroppedPages(state, changes);
-  for (const id of state.unsavedConsumers) {
-    const consumer = state.consumers.get(id);
-    for (const [prefix, table] of consumer === undefined ? [] : tablesOf(consumer))
-      while (table.saveNextPage(changes, prefix, pageRows));
-    changes.set(CONSUMER_KEY_PREFIX + id, consumer?.encode());
-  }
-  state.unsavedConsumers.clear();
+  for (const id of state.unsavedConsumers) saveConsumer(state, id, changes, pageRows);
   state.savedThroughConsumerId = state.lastConsumerId;
   state.unsavedRowCount = 0;
+}
+
+function saveConsumer(state: MachineState, id: number, changes: RecordChanges, pageRows: number): void {
+  const consumer = state.consumers.get(id);
+  for (const [prefix, table] of consumer === undefined ? [] : tablesOf(consumer))
+    while (table.saveNextPage(changes, prefix, pageRows));
+  changes.set(CONSUMER_KEY_PREFIX + id, consumer?.encode());
+  state.unsavedConsumers.delete(id);
+  state.savedThroughConsumerId = Math.max(state.savedThroughConsumerId, id);
 }
 
 export function dropRecordsOf(state: MachineState, consumer: ConsumerState): void {

@@ -13,6 +13,7 @@ import type { ConsumerState } from "./consumer/consumer-state.js";
 import type { Duplicates } from "./duplicates.js";
 import { Effects } from "./effects.js";
 import { type Messages, timeOf } from "./messages.js";
+import { RemovalQueue } from "./removal-queue.js";
 
 /** A little state that one feature keeps beside a stream's messages, in a record of its own. */
 interface StatePart {
@@ -52,6 +53,7 @@ export class MachineState {
   readonly sources = new SourceMarks();
   readonly erasures = new Erasures();
   readonly positions = new OriginPositions();
+  readonly removals = new RemovalQueue();
   readonly ageing: Ageing;
   /** When each message that is a schedule is next due. */
   readonly schedules: MessageDeadlines;
@@ -88,7 +90,7 @@ export class MachineState {
   }
 
   get parts(): readonly StatePart[] {
-    return [this.erasures, this.sources, this.positions, this.messages.clockSteps];
+    return [this.erasures, this.sources, this.positions, this.messages.clockSteps, this.removals];
   }
 
   /** The time of the commands being applied, as the leader's wall clock had it. */

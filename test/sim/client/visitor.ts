@@ -13,6 +13,8 @@ export interface Reply {
   readonly val?: string;
   readonly count?: number;
   readonly type?: string;
+  readonly num_pending?: number;
+  readonly config?: { readonly max_msgs_per_subject: number };
   readonly state?: {
     readonly first_seq: number;
     readonly last_seq: number;

@@ -102,7 +102,9 @@ async function askToLead(cluster: Cluster, stream: StreamName, node: Node): Prom
 
 /** Reads past the API, which would cost more than the rest of a run. Undefined if the replica stops leading. */
 export async function messagesOf(stream: Stream | undefined): Promise<StoredMessage[] | undefined> {
-  return stream !== undefined && (await stream.barrier()) ? readAll(stream) : undefined;
+  return stream !== undefined && (await stream.barrier()) && !stream.log.removals.isBusy
+    ? readAll(stream)
+    : undefined;
 }
 
 async function readAll(stream: Stream): Promise<StoredMessage[] | undefined> {
@@ -114,7 +116,7 @@ async function readAll(stream: Stream): Promise<StoredMessage[] | undefined> {
 }
 
 export async function contentsOf(stream: Stream | undefined): Promise<Contents | undefined> {
-  if (stream === undefined || !(await stream.barrier())) return undefined;
+  if (stream === undefined || !(await stream.barrier()) || stream.log.removals.isBusy) return undefined;
   const state = stream.state();
   const consumers = [...stream.consumers.values()]
     .map((one) =>

@@ -9,7 +9,7 @@ import { DUE, EXHAUSTED, NONE } from "../../machine/consumer/pending.js";
 import { Directives, directivesOf } from "../../machine/directives.js";
 import { timeMsOf, timeOf } from "../../machine/messages.js";
 import { addMessage } from "../../machine/publish.js";
-import { trimSubject, trimToLimits } from "../../machine/retention.js";
+import { trimToLimits } from "../../machine/removals.js";
 import type { MachineState } from "../../machine/state.js";
 import { addDeadLetter } from "../dead-letters/machine.js";
 import type { DeadLetter } from "../dead-letters/state.js";
@@ -78,14 +78,11 @@ export function restore(state: MachineState, step: RestoreStep): Refusal | undef
 
 /** The message's headers have had their effect on its first stream, so a rollup or an expectation is only text. */
 function restoreMessage(state: MachineState, row: Row): void {
-  const { messages, config } = state;
-  messages.lastSequence = row.sequence;
+  state.messages.lastSequence = row.sequence;
   advanceLastTime(state, timeOf(row));
   const directives = directivesOf(row);
   rememberOriginalId(state, row, directives);
-  const subjectId = addMessage(state, row, directives);
-  if (config.max_msgs_per_subject > 0) trimSubject(state, subjectId, config.max_msgs_per_subject);
-  trimToLimits(state);
+  trimToLimits(state, addMessage(state, row, directives));
 }
 
 /** What is stored next comes after every message, though the times of migrated ones may go back. */

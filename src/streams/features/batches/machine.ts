@@ -5,6 +5,7 @@ import { Refusal } from "../../../support/refusal.js";
 import { Directives, type Others } from "../../machine/directives.js";
 import {
   applyPublish,
+  areIndependent,
   checkPublish,
   checkRollup,
   Duplicate,
@@ -12,6 +13,7 @@ import {
   storePublished,
 } from "../../machine/publish.js";
 import * as refusals from "../../machine/refusals.js";
+import { removeSlice } from "../../machine/removals.js";
 import type { MachineState } from "../../machine/state.js";
 import { type CounterReading, CounterTotals, isCurrent } from "../counters/machine.js";
 
@@ -87,7 +89,13 @@ function applyInTurn(
   return results;
 }
 
+/** Part of a command cannot be postponed, so a removal that an earlier part began has to end here. */
+function finishRemovalsBefore(state: MachineState, rows: readonly Row[]): void {
+  if (state.removals.isActive && !areIndependent(state, rows)) removeSlice(state, Infinity);
+}
+
 function publishOne(state: MachineState, row: Row, value: string | undefined): StoredAck | Refusal {
+  finishRemovalsBefore(state, [row]);
   const outcome = applyPublish(state, row, Directives.of(row));
   if (outcome instanceof Refusal) return outcome;
   if (outcome instanceof Duplicate)
@@ -103,6 +111,7 @@ function applyAtomic(
   const prepared = messages.map((row): Prepared => totals?.add(row) ?? { row });
   const ready = prepared.flatMap((each) => (each instanceof Refusal ? [] : [each]));
   const rows = ready.map(({ row }) => row);
+  finishRemovalsBefore(state, rows);
   const refusal = prepared.find((each) => each instanceof Refusal) ?? checkAtomic(state, rows);
   totals?.settle(refusal === undefined);
   if (refusal !== undefined) return [refusal];

@@ -19,7 +19,8 @@ export interface ExpireCommand {
 export function expire(state: MachineState, { sequence, marks }: ExpireCommand): void {
   const { messages, config, ageing } = state;
   // The configuration, or the clock, may have changed since the leader looked.
-  if (isStill(config) || !ageing.isDue(sequence, state.nowMs, state.maxAgeMs)) return;
+  if (isStill(config) || state.removals.isActive || !ageing.isDue(sequence, state.nowMs, state.maxAgeMs))
+    return;
   const isLast = messages.index.subjects.count(messages.index.subjectOf(sequence)) === 1;
   removeMessage(state, sequence);
   if (isLast && marks !== undefined) storeMarker(state, marks);

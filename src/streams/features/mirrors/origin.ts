@@ -136,6 +136,11 @@ export class FetchService {
     const { origin, request, key, watch, wakeup } = fetch;
     while (watch.isOpen(key, wakeup)) {
       wakeup.reset();
+      if (origin.log.removals.isBusy) {
+        origin.log.removals.afterwards(wakeup.notify);
+        await wakeup.wait();
+        continue;
+      }
       let picked: Picked | Refusal | undefined;
       if (needsConsumer(origin, request)) picked = await this.#pickDurably(fetch);
       else if ((picked = await pickDirectly(fetch, request.filters)) === undefined && request.waits)

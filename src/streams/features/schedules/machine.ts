@@ -6,7 +6,7 @@ import type { Refusal } from "../../../support/refusal.js";
 import { isStill } from "../../machine/config.js";
 import type { Others } from "../../machine/directives.js";
 import { SCHEDULE_ROLLUP_INVALID, SCHEDULER_INVALID, SCHEDULES_DISABLED } from "../../machine/refusals.js";
-import { trimSubject } from "../../machine/retention.js";
+import { purgeSubject } from "../../machine/removals.js";
 import type { MachineState } from "../../machine/state.js";
 
 /** A new schedule is due at once, for the leader to read it. */
@@ -47,13 +47,13 @@ export function checkScheduling(state: MachineState, row: Row, others: Others): 
 export function cancelSchedule(state: MachineState, others: Others): void {
   const scheduler = others.get("Nats-Scheduler");
   if (scheduler === undefined || others.get("Nats-Schedule-Next") !== "purge") return;
-  trimSubject(state, state.messages.index.subjects.find(scheduler), 0, true);
+  purgeSubject(state, state.messages.index.subjects.find(scheduler), state.messages.lastSequence);
 }
 
 /** Whether the schedule was due then, and still stands: a later message on its subject ends it. */
 export function advanceSchedule(state: MachineState, { schedule, dueMs, nextMs }: Advance): boolean {
   const { schedules, messages, config } = state;
-  if (isStill(config) || schedules.get(schedule) !== dueMs) return false;
+  if (isStill(config) || state.removals.isActive || schedules.get(schedule) !== dueMs) return false;
   const stands = messages.index.subjects.last(messages.index.subjectOf(schedule)) === schedule;
   if (stands) schedules.move(schedule, nextMs);
   else schedules.delete(schedule);

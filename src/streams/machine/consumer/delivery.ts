@@ -9,6 +9,7 @@ import type { ConsumerState } from "./consumer-state.js";
 import {
   type Ack,
   type Delivery,
+  EMPTY_GRANT,
   type Grant,
   type GrantLimits,
   LOCAL,
@@ -30,6 +31,11 @@ const PIN_HEADER_BYTES = 13 + PIN_ID_LENGTH + 2;
  * so the leader keeps no guess of the state and `max_ack_pending` holds through any change of leader.
  */
 export function applyDeliver(state: MachineState, consumer: ConsumerState, limits: GrantLimits): Grant {
+  if (state.removals.isActive) {
+    // Whoever asked is woken, and then waits for the removal.
+    state.effects.touch(consumer);
+    return EMPTY_GRANT;
+  }
   expireLeases(state, consumer);
   const grant = grantDeliveries(state, consumer, limits, state.wallMs);
   if (grant.deliveries.length > 0 || grant.passedCount > 0) state.change(consumer);

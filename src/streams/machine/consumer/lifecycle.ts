@@ -1,7 +1,7 @@
 import { assert } from "../../../support/assert.js";
 import { configureDeadLetters } from "../../features/dead-letters/machine.js";
 import type { ConsumerConfig } from "../config.js";
-import { releaseUnwanted } from "../retention.js";
+import { interestOf, releaseUnwanted, removeSlice } from "../removals.js";
 import { dropRecordsOf } from "../snapshot.js";
 import type { MachineState } from "../state.js";
 import { ConsumerState } from "./consumer-state.js";
@@ -27,7 +27,12 @@ export function putConsumer(
   let consumer = state.consumers.byName.get(config.name);
   if (consumer?.id === id) reconfigure(state, consumer, config, keepsPending === true);
   else {
-    if (consumer !== undefined) removeConsumer(state, consumer);
+    if (consumer !== undefined) {
+      removeConsumer(state, consumer);
+      // The new consumer must not start among messages that are going. No leader gives a name a new id without a
+      // delete between, so this is only for a log that has lost one.
+      removeSlice(state, Infinity);
+    }
     assert(state.consumers.get(id) === undefined, "no two consumers have one id");
     consumer = startConsumer(new ConsumerState(id, config, created, state.messages), start);
     state.consumers.add(consumer);
@@ -52,7 +57,7 @@ export function removeConsumer(state: MachineState, consumer: ConsumerState): vo
   state.withDeadLetters.delete(consumer);
   dropRecordsOf(state, consumer);
   (state.effects.deleted ??= []).push(consumer);
-  releaseUnwanted(state);
+  releaseUnwanted(state, interestOf(state, consumer));
 }
 
 function reconfigure(
@@ -75,16 +80,18 @@ function reconfigure(
   });
   configureDeadLetters(state, consumer);
   if (consumer.order === "stream" && order !== "stream") rewind(pending);
-  if (state.consumers.refilter(consumer, keepsPending)) releaseUnwanted(state);
+  const interest = interestOf(state, consumer);
+  if (state.consumers.refilter(consumer, keepsPending)) releaseUnwanted(state, interest);
 }
 
 // A reset (ADR-60) leaves a consumer as if it had just been made to start at a sequence.
 
 export function applyReset(state: MachineState, consumer: ConsumerState, sequence: number): number {
+  const interest = interestOf(state, consumer);
   const start = restartConsumer(consumer, sequence);
   state.change(consumer);
   (state.effects.put ??= []).push(consumer);
-  releaseUnwanted(state);
+  releaseUnwanted(state, interest);
   return start;
 }
 

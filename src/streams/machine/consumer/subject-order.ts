@@ -57,6 +57,11 @@ export class SubjectLanes extends PagedTable {
     return this.#ready.first;
   }
 
+  /** The oldest waiting message; 0 if there is none. */
+  get firstWaiting(): number {
+    return this.#backlogs.first;
+  }
+
   /** Whether the message waits in a lane. */
   holds(sequence: number): boolean {
     const next = this.#laneOf(sequence)?.next ?? 0;

@@ -1,0 +1,154 @@
+// What clients see of a purge that takes many slices, and what becomes of it when its leader or its server is lost.
+import { describe, expect, test } from "vitest";
+import { Bench, range, SMALL } from "../durability/bench.js";
+import { Rig, TUNING } from "./repair-fixture.js";
+
+const COUNT = 200;
+const EXPECTS_NONE = { "Nats-Expected-Last-Subject-Sequence": 0 };
+
+describe("on one server", () => {
+  const stateOf = (bench) => bench.server.directory.streams("$G").get("S").log.state;
+
+  function ask(bench, subject, body) {
+    const payload = body === undefined ? "" : JSON.stringify(body);
+    return bench.client.request({ subject: `$JS.API.${subject}`, payload });
+  }
+
+  const parsed = async (bench, reply) => JSON.parse((await bench.run(reply)).payload.toString());
+
+  /** A quarter of the way through a purge of "S.a". The last message is on "S.b". */
+  async function purging(tuning = {}, prepare = async () => {}) {
+    const bench = await Bench.withStream({ allow_direct: true }, { ...SMALL, removalSlice: 2, ...tuning });
+    await bench.publishTogether([...range(1, COUNT).map(() => ({})), { subject: "S.b" }]);
+    await prepare(bench);
+    const purger = await bench.connect();
+    bench.disk.latencyMs = { min: 1, max: 1 };
+    const purged = purger.request({ subject: "$JS.API.STREAM.PURGE.S", payload: '{"filter":"S.a"}' });
+    while (stateOf(bench).messages.index.first < COUNT / 4) await bench.world.advance(1);
+    return { bench, purged };
+  }
+
+  test("a plain publish is acknowledged meanwhile, and is not purged", async () => {
+    const { bench, purged } = await purging();
+    expect((await bench.publish()).seq).toBe(COUNT + 2);
+    expect(stateOf(bench).removals.isActive).toBe(true);
+    expect(await parsed(bench, purged)).toMatchObject({ success: true, purged: COUNT });
+    expect(await bench.state()).toMatchObject({ messages: 2, first_seq: COUNT + 1 });
+  });
+
+  test("an expectation is judged by the end of it, and later publishes keep their order", async () => {
+    const { bench } = await purging();
+    const first = [bench.send({ headers: EXPECTS_NONE }), bench.send()];
+    await bench.world.advance(10);
+    const acks = await bench.run(Promise.all([...first, bench.send()]));
+    expect(acks.map(({ seq }) => seq)).toEqual(range(COUNT + 2, COUNT + 4));
+  });
+
+  test.each([
+    ["STREAM.INFO.S", undefined, { state: { messages: 1 } }],
+    ["STREAM.LIST", {}, { streams: [{ state: { messages: 1 } }] }],
+    ["STREAM.MSG.GET.S", { seq: 1, next_by_subj: ">" }, { message: { seq: COUNT + 1 } }],
+    ["CONSUMER.INFO.S.C", undefined, { num_pending: 1, ack_floor: { stream_seq: COUNT } }],
+    ["STREAM.SNAPSHOT.S", { deliver_subject: "archive" }, { state: { messages: 1 } }],
+  ])("%s shows it whole", async (subject, body, answer) => {
+    const { bench } = await purging({}, (early) => early.createConsumer());
+    expect(await parsed(bench, ask(bench, subject, body))).toMatchObject(answer);
+  });
+
+  test("so does a direct get", async () => {
+    const { bench } = await purging();
+    const { headerBlock } = await bench.run(ask(bench, "DIRECT.GET.S", { seq: 1, next_by_subj: ">" }));
+    expect(headerBlock.toString()).toContain(`Nats-Sequence: ${COUNT + 1}`);
+  });
+
+  test("so does a pull", async () => {
+    const { bench } = await purging({}, (early) => early.createConsumer());
+    expect(await bench.consume(5)).toEqual([COUNT + 1]);
+  });
+
+  test("so does a mirror", async () => {
+    const { bench } = await purging();
+    await bench.createStream({ subjects: [], mirror: { name: "S" } }, "M");
+    expect(stateOf(bench).removals.isActive).toBe(true);
+    await bench.world.advance(2000);
+    expect((await bench.api("STREAM.INFO.M")).state).toMatchObject({ messages: 1, last_seq: COUNT + 1 });
+  });
+
+  test("requests that cannot wait for its end are told so, and it goes on", async () => {
+    const { bench, purged } = await purging({ removalWaitMs: 20 });
+    expect((await parsed(bench, purged)).error.description).toMatch(/goes on by itself/);
+    expect((await bench.api("STREAM.INFO.S")).error).toMatchObject({ code: 503, description: /removing/ });
+    await bench.world.advance(2000);
+    expect((await bench.state()).messages).toBe(1);
+  });
+
+  test.each(["a clean stop", "a power cut"])(
+    "it ends after %s, without the commands that it held",
+    async (fault) => {
+      const { bench } = await purging();
+      void bench.send({ headers: EXPECTS_NONE });
+      while (!stateOf(bench).removals.isPostponing) await bench.world.advance(1);
+      if (fault === "a clean stop") await bench.stop();
+      else bench.machine.powerCut();
+      await bench.start();
+      expect(stateOf(bench).removals.isActive).toBe(true);
+      expect((await bench.publish()).seq).toBe(COUNT + 2);
+      expect(await bench.state()).toMatchObject({ messages: 2, first_seq: COUNT + 1 });
+    },
+  );
+
+  test("a salvage gives no postponed publish the sequence of another", async () => {
+    const { bench } = await purging({}, (early) => early.restart());
+    const held = [bench.send({ headers: EXPECTS_NONE })];
+    for (let left = 20; left > 0; left--, await bench.world.advance(0.25)) held.push(bench.send());
+    await bench.run(Promise.all(held));
+    await bench.publishEach(3);
+    await bench.cutPowerWhenQuiet();
+    for (const path of bench.files(".segment")) bench.disk.delete(path);
+    await bench.start();
+    expect(await bench.missing()).toEqual(range(1, COUNT + 1));
+  });
+});
+
+describe("in a cluster", () => {
+  const stateOn = (host, id) => host.server.directory.replicaOf(id).state;
+
+  /** The story begins a quarter of the way through a purge that keeps five messages. */
+  const purging = (story) =>
+    Rig.run(
+      async (rig) => {
+        await rig.create();
+        await rig.publish(COUNT);
+        const [leader] = rig.cast();
+        const { id } = rig.served(leader);
+        void rig.request("$JS.API.STREAM.PURGE.S", '{"keep":5}', leader);
+        while (stateOn(leader, id).messages.index.first < COUNT / 4) await rig.world.sleep(0.1);
+        await story(rig, id);
+        await rig.whole();
+        expect((await rig.api("STREAM.INFO.S")).state).toMatchObject({ messages: 5, first_seq: COUNT - 4 });
+        await rig.whole();
+        for (const host of rig.hosts) expect(await rig.missingOn(host)).toEqual(range(1, COUNT - 5));
+      },
+      {},
+      { ...TUNING, removalSlice: 2 },
+    );
+
+  test("the next leader ends it", () =>
+    purging(async (rig, id) => {
+      const [leader, follower] = rig.cast();
+      leader.kill();
+      expect(stateOn(follower, id).removals.isActive).toBe(true);
+      await rig.until("a leader", () => rig.leader() !== undefined);
+      expect((await rig.api("STREAM.INFO.S")).state.messages).toBe(5);
+      await rig.start(leader);
+    }));
+
+  test("it ends after every node has stopped with it in a checkpoint", () =>
+    purging(async (rig, id) => {
+      const states = rig.hosts.map((host) => stateOn(host, id));
+      await Promise.all(rig.hosts.map((host) => host.server.directory.replicaOf(id).group.checkpoint()));
+      for (const host of rig.hosts) host.kill();
+      expect(states.map(({ removals }) => removals.isActive)).toEqual([true, true, true]);
+      await rig.start(...rig.hosts);
+    }));
+});
