@@ -62,7 +62,8 @@ function holdsRows(value: object): boolean {
   return Object.values(value).some((field) => field instanceof LazyRows);
 }
 
-const TURN_MS_MAX = 4;
+/** A publish takes several turns to be acknowledged, and waits this long in each. */
+const TURN_MS_MAX = 1;
 
 /** For each server, the last turn that has been promised. */
 const lastTurns = new WeakMap<Clock, Promise<void>>();

@@ -173,25 +173,62 @@ export interface SurveyedConsumer {
 export interface Survey {
   /** Those that this server leads, and those that have no leader. */
   readonly streams: readonly SurveyedStream[];
+  /** Only the worst, where there are many. */
   readonly consumers: readonly SurveyedConsumer[];
+  readonly totals: ConsumerTotals;
 }
 
-export async function survey({ store, clock }: Observation, account?: string): Promise<Survey> {
+/** Of every consumer that a survey has seen. */
+export class ConsumerTotals {
+  count = 0;
+  stuckCount = 0;
+  /** How many have a leader, and so have figures. */
+  ledCount = 0;
+  readonly byStatus: Record<string, number> = {};
+  readonly figures = { pending: 0, ackPending: 0, deadLetters: 0 };
+
+  add({ status, stuck, figures }: ConsumerObservation): void {
+    this.count++;
+    this.stuckCount += Number(stuck);
+    this.byStatus[status] = (this.byStatus[status] ?? 0) + 1;
+    if (figures === undefined) return;
+    this.ledCount++;
+    this.figures.pending += figures.pending;
+    this.figures.ackPending += figures.ackPending;
+    this.figures.deadLetters += figures.deadLetters;
+  }
+}
+
+/** It holds few more than `consumersMax` at a time, since a list of all would outlive collections and lengthen them. */
+export async function survey(
+  { store, clock }: Observation,
+  consumersMax: number,
+  account?: string,
+): Promise<Survey> {
   const pacing = new Pacing(clock);
   const streams: SurveyedStream[] = [];
   const consumers: SurveyedConsumer[] = [];
+  const totals = new ConsumerTotals();
+  let bestKept: SurveyedConsumer | undefined;
+  const keepWorst = (): void => {
+    consumers.sort(worseConsumerFirst).splice(consumersMax);
+    bestKept = consumers[consumersMax - 1];
+  };
   for (const stream of store?.streams(account) ?? []) {
     if (stream.role !== "leader" && stream.leader !== undefined) continue;
     streams.push(surveyStream(stream));
-    await pacing.each(stream.consumers(), (consumer) => consumers.push({ stream, consumer }));
+    await pacing.each(stream.consumers(), (consumer) => {
+      totals.add(consumer);
+      const surveyed = { stream, consumer };
+      if (bestKept !== undefined && worseConsumerFirst(surveyed, bestKept) >= 0) return;
+      if (consumers.push(surveyed) >= 1.5 * consumersMax) keepWorst();
+    });
     if (pacing.due) await pacing.rest();
   }
   // Sorting is one step, so it gets a turn of its own.
   await pacing.rest();
-  return {
-    streams: worstFirst(streams, streamTrouble, ({ state }) => state?.bytes ?? 0),
-    consumers: worstFirst(consumers, consumerTrouble, ({ consumer }) => consumer.figures?.pending ?? 0),
-  };
+  keepWorst();
+  return { streams: streams.sort(worseStreamFirst), consumers, totals };
 }
 
 export function surveyStream(stream: StreamObservation): SurveyedStream {
@@ -212,13 +249,13 @@ export function consumerTrouble({ consumer }: SurveyedConsumer): number {
   return consumer.stuck ? 2 : Number(!UNTROUBLED.has(consumer.status));
 }
 
-function worstFirst<Item>(
-  items: Item[],
-  troubleOf: (item: Item) => number,
-  sizeOf: (item: Item) => number,
-): Item[] {
-  return items
-    .map((item) => ({ item, trouble: troubleOf(item), size: sizeOf(item) }))
-    .sort((a, b) => b.trouble - a.trouble || b.size - a.size)
-    .map(({ item }) => item);
+function worseStreamFirst(a: SurveyedStream, b: SurveyedStream): number {
+  return streamTrouble(b) - streamTrouble(a) || (b.state?.bytes ?? 0) - (a.state?.bytes ?? 0);
+}
+
+function worseConsumerFirst(a: SurveyedConsumer, b: SurveyedConsumer): number {
+  return (
+    consumerTrouble(b) - consumerTrouble(a) ||
+    (b.consumer.figures?.pending ?? 0) - (a.consumer.figures?.pending ?? 0)
+  );
 }

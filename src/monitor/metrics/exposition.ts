@@ -7,7 +7,8 @@ export type Sample = readonly [labels: Labels, value: number];
 
 /** One scrape in Prometheus's text format. The figures are kept where they arise, so there is no registry. */
 export class Exposition {
-  readonly #lines: string[] = [];
+  /** A family is joined at once, so that its lines are garbage before a collection has to copy them. */
+  readonly #parts: string[] = [];
 
   gauge(name: string, help: string, samples: number | Iterable<Sample>): void {
     this.#family(name, "gauge", help, samples);
@@ -22,30 +23,28 @@ export class Exposition {
     let below = 0;
     counts.forEach((count, bucket) => {
       const boundMs = LATENCY_BOUNDS_MS[bucket];
-      this.#sample(
-        `${name}_bucket`,
-        { le: boundMs === undefined ? "+Inf" : `${boundMs / 1000}` },
-        (below += count),
-      );
+      const le = boundMs === undefined ? "+Inf" : `${boundMs / 1000}`;
+      this.#parts.push(lineOf(`${name}_bucket`, { le }, (below += count)));
     });
-    this.#sample(`${name}_sum`, {}, sumMs / 1000);
-    this.#sample(`${name}_count`, {}, below);
+    this.#parts.push(lineOf(`${name}_sum`, {}, sumMs / 1000), lineOf(`${name}_count`, {}, below));
   }
 
   text(): string {
-    return `${this.#lines.join("\n")}\n`;
+    return `${this.#parts.join("\n")}\n`;
   }
 
   #family(name: string, type: string, help: string, samples: number | Iterable<Sample>): void {
-    this.#lines.push(`# HELP holdfast_${name} ${help}`, `# TYPE holdfast_${name} ${type}`);
-    if (typeof samples === "number") this.#sample(name, {}, samples);
-    else for (const [labels, value] of samples) this.#sample(name, labels, value);
+    const lines = [`# HELP holdfast_${name} ${help}`, `# TYPE holdfast_${name} ${type}`];
+    if (typeof samples === "number") lines.push(lineOf(name, {}, samples));
+    else for (const [labels, value] of samples) lines.push(lineOf(name, labels, value));
+    this.#parts.push(lines.join("\n"));
   }
+}
 
-  #sample(name: string, labels: Labels, value: number): void {
-    const pairs = Object.entries(labels).map(([label, text]) => `${label}="${escape(text)}"`);
-    this.#lines.push(`holdfast_${name}${pairs.length > 0 ? `{${pairs.join(",")}}` : ""} ${value}`);
-  }
+function lineOf(name: string, labels: Labels, value: number): string {
+  let pairs = "";
+  for (const label in labels) pairs += `${pairs && ","}${label}="${escape(labels[label]!)}"`;
+  return `holdfast_${name}${pairs && `{${pairs}}`} ${value}`;
 }
 
 /** A sample for each entry, told apart by one label. */

@@ -6,6 +6,7 @@ import {
   type MqttObservation,
   type Observation,
   type StoreObservation,
+  type Survey,
   survey,
   type SurveyedConsumer,
   type SurveyedStream,
@@ -27,12 +28,12 @@ export async function metrics(observation: Observation): Promise<string> {
 
   addStoreMetrics(out, observation, store);
   await addDiskMetrics(out, observation, store);
-  const { streams, consumers } = await survey(observation);
+  const surveyed = await survey(observation, CONSUMERS_SHOWN_MAX);
   const pacing = new Pacing(clock);
   await pacing.rest();
-  addStreamMetrics(out, streams);
+  addStreamMetrics(out, surveyed.streams);
   await pacing.rest();
-  await addConsumerMetrics(out, consumers, pacing);
+  await addConsumerMetrics(out, surveyed, pacing);
   if (pacing.due) await pacing.rest();
   return out.text();
 }
@@ -240,10 +241,9 @@ function addStreamMetrics(out: Exposition, streams: readonly SurveyedStream[]): 
 
 async function addConsumerMetrics(
   out: Exposition,
-  consumers: readonly SurveyedConsumer[],
+  { consumers: shown, totals }: Survey,
   pacing: Pacing,
 ): Promise<void> {
-  const shown = consumers.slice(0, CONSUMERS_SHOWN_MAX);
   const labelsOf = ({ stream, consumer }: SurveyedConsumer): Labels => ({
     account: stream.account,
     stream: stream.name,
@@ -260,29 +260,19 @@ async function addConsumerMetrics(
     const valueOf = ({ consumer }: SurveyedConsumer): number | undefined => consumer.figures?.[field];
     const own = samples(shown, labelsOf, valueOf).filter(([, value]) => value > 0 || !omitsZero);
     out.gauge(`consumer_${name}`, `${help}.`, own);
-    out.gauge(
-      `consumers_${name}`,
-      `${help}, over all of this server's consumers.`,
-      sum(consumers, (one) => valueOf(one) ?? 0),
-    );
+    out.gauge(`consumers_${name}`, `${help}, over all of this server's consumers.`, totals.figures[field]);
   };
-  const byStatus: Record<string, number> = {};
-  for (const { consumer } of consumers) byStatus[consumer.status] = (byStatus[consumer.status] ?? 0) + 1;
 
   out.gauge(
     "consumers",
     "How many of the consumers that this server leads, or that have no leader, have each status.",
-    labelled("status", byStatus),
+    labelled("status", totals.byStatus),
   );
-  out.gauge(
-    "consumers_stuck",
-    "How many of them are stuck.",
-    sum(consumers, ({ consumer }) => Number(consumer.stuck)),
-  );
+  out.gauge("consumers_stuck", "How many of them are stuck.", totals.stuckCount);
   out.gauge(
     "consumers_omitted",
     "How many of them have no series of their own.",
-    consumers.length - shown.length,
+    totals.count - shown.length,
   );
   if (pacing.due) await pacing.rest();
   out.gauge(
@@ -305,10 +295,12 @@ function samples<Item>(
   labelsOf: (item: Item) => Labels,
   valueOf: (item: Item) => number | undefined,
 ): Sample[] {
-  return items.flatMap((item): Sample[] => {
+  const found: Sample[] = [];
+  for (const item of items) {
     const value = valueOf(item);
-    return value === undefined ? [] : [[labelsOf(item), value]];
-  });
+    if (value !== undefined) found.push([labelsOf(item), value]);
+  }
+  return found;
 }
 
 function addMqttMetrics(out: Exposition, { traffic, sessions }: MqttObservation): void {

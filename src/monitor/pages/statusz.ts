@@ -20,18 +20,18 @@ export async function statusz(observation: Observation, query: Query): Promise<o
   const { store, cluster, vitals, options, clients } = observation;
   const account = query.text("acc");
   const disk = store && (await vitals.disk(options.storeDir));
-  const surveyed = await survey(observation, account);
+  const surveyed = await survey(observation, CONCERNS_MAX, account);
   const concerns: Concern[] = [
     ...serverConcerns(observation, disk, account !== undefined),
     ...groupConcerns(observation, account),
   ];
-  let omitted = 0;
+  const { totals } = surveyed;
+  let omitted = Math.max(0, totals.stuckCount - CONCERNS_MAX);
   await new Pacing(observation.clock).each(surveyConcerns(observation, surveyed), (concern) => {
     if (concerns.length < CONCERNS_MAX) concerns.push(concern);
     else omitted++;
   });
   const states = surveyed.streams.flatMap(({ state }) => state ?? []);
-  const figures = surveyed.consumers.flatMap(({ consumer }) => consumer.figures ?? []);
   const tallies = [...clients.tallies()].filter(([name]) => (account ?? name) === name);
   const catalog = store?.catalog();
   return {
@@ -46,10 +46,10 @@ export async function statusz(observation: Observation, query: Query): Promise<o
     catalog_leader: catalog?.leader,
     connections: sum(tallies, ([, { connections }]) => connections),
     streams: states.length,
-    consumers: figures.length,
+    consumers: totals.ledCount,
     messages: sum(states, ({ messages }) => messages),
     bytes: sum(states, ({ bytes }) => bytes),
-    pending: sum(figures, ({ pending }) => pending),
+    pending: totals.figures.pending,
     disk_free_bytes: disk?.freeBytes,
     memory_budget: account === undefined ? budgetView(observation) : undefined,
     attention: concerns,
