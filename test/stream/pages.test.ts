@@ -1,4 +1,5 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { ConsumerState } from "../../src/streams/machine/consumer/consumer-state.js";
 import { GroupStore } from "../../src/replica/group-store.js";
 import { SequenceSet } from "../../src/streams/machine/paged-table.js";
 import { isPageKey, savePagesAhead } from "../../src/streams/machine/snapshot.js";
@@ -207,3 +208,24 @@ test("a consumer that no checkpoint has held leaves nothing behind, as a volatil
   for (const consumer of [1, 2]) stream.apply({ kind: "deleteConsumer", consumer });
   expect([...stream.state.unsavedConsumers]).toEqual([1]);
 });
+
+test.each([1024, Infinity])(
+  "many changed consumers are encoded a few in each step: pages of %d",
+  async (pageRows) => {
+    const stream = new Checkpointed();
+    stream.publish("s");
+    for (let id = 1; id <= 500; id++) stream.put(id, {});
+    const encode = vi.spyOn(ConsumerState.prototype, "encode");
+    onTestFinished(() => encode.mockRestore());
+    for (const _ of savePagesAhead(stream.state, stream.unsaved, pageRows)) {
+      expect(encode.mock.calls.length).toBeLessThanOrEqual(16);
+      encode.mockClear();
+    }
+    // No checkpoint has held these two, but their records are waiting for this one.
+    stream.deliver(1, 1);
+    stream.apply({ kind: "deleteConsumer", consumer: 2 });
+    stream.checkpoint(pageRows);
+    expect(encode.mock.calls.length).toBeLessThanOrEqual(32);
+    expect(consumersOf(await stream.loaded())).toBe(consumersOf(stream.state));
+  },
+);

@@ -25,6 +25,7 @@ const FILE_KEY_PREFIX = "checkpoints/";
 const CLEANING_RATIO = 2;
 /** About what a change takes in a frame besides its key and value. */
 const CHANGE_OVERHEAD_BYTES = 6;
+const WRITES_PER_FILE = 8;
 const NO_RECORDS: ReadonlyMap<string, Buffer> = new Map();
 
 /** These few records also stay in memory, for those who ask where a checkpoint stands and which files it names. */
@@ -259,7 +260,7 @@ export class Checkpoints {
   }
 
   /**
-   * Writes a file's worth at a time, so that a large save neither stalls clients nor is in memory twice. Gives the
+   * Writes part of a file at a time, so that a large save neither stalls clients nor is in memory twice. Gives the
    * function that brings the directory up to it once it is committed, which gives the bytes that have died.
    */
   async #append(
@@ -272,7 +273,11 @@ export class Checkpoints {
     const written: { readonly frame: number; readonly end: number }[] = [];
     while (written.length < changes.length) {
       const log = await this.#lastFile(run);
-      const spaceBytes = Math.max(checkpointFileBytes - log.file.length, checkpointFrameBytes);
+      const roomBytes = Math.min(
+        checkpointFileBytes - log.file.length,
+        checkpointFileBytes / WRITES_PER_FILE,
+      );
+      const spaceBytes = Math.max(roomBytes, checkpointFrameBytes);
       const writer = new ByteWriter();
       const bodies: Buffer[] = [];
       while (written.length < changes.length && writer.length < spaceBytes) {
