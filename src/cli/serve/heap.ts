@@ -1,7 +1,7 @@
 // V8 fixes the limits of its heap before any script runs, and takes no account of a limit that is set on a parent
 // cgroup or in our configuration. What a script can still set is how each generation grows, and that is done here.
 // It affects the whole process, so an embedded server leaves it to its host.
-import { PerformanceObserver } from "node:perf_hooks";
+import { constants, type PerformanceEntry, PerformanceObserver } from "node:perf_hooks";
 import { getHeapSpaceStatistics, getHeapStatistics, setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import type { Budget } from "../../platform/budget.js";
@@ -12,6 +12,8 @@ const MIB = 1024 * 1024;
 const HEADROOM_BYTES_MAX = 80 * MIB;
 const HEADROOM_BYTES_MIN = 8 * MIB;
 const GROWTH_PERCENT_MIN = 60;
+/** The headroom is what fills with garbage in about this long. */
+const FULL_COLLECTION_INTERVAL_MS = 20_000;
 /** The young generation stops growing at this part of the limit. */
 const YOUNG_SHARE = 1 / 32;
 /** The heap and the buffers of a server that holds nothing. */
@@ -30,6 +32,10 @@ const RECOVERY_GARBAGE_BYTES_MIN = 32 * MIB;
 
 type Collect = (options?: { type: "minor" }) => void;
 
+function isFullCollection(entry: PerformanceEntry & { detail?: { kind: number } }): boolean {
+  return entry.detail?.kind === constants.NODE_PERFORMANCE_GC_MAJOR;
+}
+
 /** Keeps the heap and the buffers, garbage included, within the memory limit. It works only after a collection. */
 export class HeapGovernor {
   readonly #limitBytes: number;
@@ -44,6 +50,9 @@ export class HeapGovernor {
   /** What the last measurement found in the heap, and in the heap and the buffers together. */
   #liveHeapBytes = 0;
   #liveBytes = 0;
+  /** When the last full collection was, and the headroom that V8 took then. It reads the flag at no other time. */
+  #lastFull = { atMs: performance.now(), headroomBytes: HEADROOM_BYTES_MAX };
+  #headroomBytes = HEADROOM_BYTES_MAX;
 
   constructor(limitBytes: number, budget: Budget, logger: Logger) {
     this.#limitBytes = limitBytes;
@@ -53,7 +62,11 @@ export class HeapGovernor {
     this.#ceilingBytes =
       neededBytes + Math.max(2 * HEADROOM_BYTES_MIN, 0.4 * (limitBytes - NATIVE_BYTES - neededBytes));
     this.#review();
-    new PerformanceObserver(() => this.#review()).observe({ entryTypes: ["gc"] });
+    new PerformanceObserver((list) => {
+      if (list.getEntries().some(isFullCollection))
+        this.#lastFull = { atMs: performance.now(), headroomBytes: this.#headroomBytes };
+      this.#review();
+    }).observe({ entryTypes: ["gc"] });
   }
 
   /** A recovery leaves the journal that it read as garbage, which an idle server would otherwise hold on to. */
@@ -75,13 +88,16 @@ export class HeapGovernor {
   /**
    * V8 counts buffers towards the next full collection, and sets that limit as a multiple of the heap. A broker has a
    * small heap and a torrent of short-lived buffers, so left alone it makes a dozen full collections a second, which
-   * cost a quarter of its throughput.
+   * cost a quarter of its throughput. Under a light load, though, a large headroom takes minutes to fill with dead
+   * buffers, and the allocator keeps whatever they have once taken, so the process would creep up for an hour.
    */
   #sizeOldGeneration(heapBytes: number): void {
-    const wantedBytes = Math.max(HEADROOM_BYTES_MAX, (heapBytes * GROWTH_PERCENT_MIN) / 100);
+    const bytesPerMs = this.#lastFull.headroomBytes / (performance.now() - this.#lastFull.atMs);
+    const pacedBytes = Math.min(HEADROOM_BYTES_MAX, bytesPerMs * FULL_COLLECTION_INTERVAL_MS);
+    const wantedBytes = Math.max(pacedBytes, (heapBytes * GROWTH_PERCENT_MIN) / 100);
     const spareBytes = this.#ceilingBytes - IDLE_BYTES - this.#budget.usedBytes;
-    const headroomBytes = Math.max(HEADROOM_BYTES_MIN, Math.min(wantedBytes, spareBytes / 2));
-    setFlagsFromString(`--heap-growing-percent=${Math.ceil((100 * headroomBytes) / heapBytes)}`);
+    this.#headroomBytes = Math.max(HEADROOM_BYTES_MIN, Math.min(wantedBytes, spareBytes / 2));
+    setFlagsFromString(`--heap-growing-percent=${Math.ceil((100 * this.#headroomBytes) / heapBytes)}`);
   }
 
   #sizeYoungGeneration(): void {
