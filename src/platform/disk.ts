@@ -7,6 +7,8 @@ export interface Disk {
   open(path: string): Promise<File>;
   /** Creates a file, or empties the one that is there. */
   create(path: string): Promise<File>;
+  /** Reads parts of a file while everything else waits. A part is short only at the end of the file. */
+  readNow(path: string, parts: readonly { readonly position: number; readonly length: number }[]): Buffer[];
   /** Replaces `to` in one step. */
   rename(from: string, to: string): Promise<void>;
   /** Removes a file. One that is not there is no error. */

@@ -2,7 +2,7 @@ import type { Clock } from "../platform/clock.js";
 import type { Base, Entry, Raft } from "../raft/raft.js";
 import { isAtLeast } from "../raft/types.js";
 import { watchFile } from "../store/checkpoint-files.js";
-import { FileAccessError, isStoreFault, isTransient } from "../store/errors.js";
+import { FileAccessError, IndexReadError, isStoreFault, isTransient } from "../store/errors.js";
 import type { JournalRecovery } from "../store/journal/recovery.js";
 import { assert } from "../support/assert.js";
 import type { ByteWriter } from "../support/bytes.js";
@@ -26,6 +26,8 @@ export interface GroupSetup extends ConsensusSetup {
   readonly runQueue: RunQueue;
   /** How the group is named to an operator. Undefined for the catalog, whose faults are the node's. */
   readonly title: string | undefined;
+  /** It has been quarantined because its index could not be read, which loading it again can mend. */
+  readonly onIndexFault?: (error: IndexReadError) => void;
 }
 
 /** A group, whatever its machine. */
@@ -60,6 +62,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   #leadingTerm = 0;
   #stopped = false;
   #quarantineCause: string | undefined;
+  #indexFault: IndexReadError | undefined;
   /** A fault that stops the node has thrown in it, and may have left its state half changed. */
   #fatal: { readonly error: unknown } | undefined;
   /** Once it is quarantined: its tail has its entries from the journal's batches before this one. */
@@ -117,6 +120,11 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     return this.#quarantineCause;
   }
 
+  /** That fault, if it is no bug but a read of the index. */
+  get indexFault(): IndexReadError | undefined {
+    return this.#indexFault;
+  }
+
   get appliedIndex(): number {
     return this.#consensus?.raft.appliedIndex ?? this.#base.index;
   }
@@ -165,7 +173,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     try {
       for await (const records of store.readInParts(keys, Infinity)) await this.#machine.load(records, alone);
     } catch (error) {
-      if (alone || !(error instanceof FileAccessError)) throw error;
+      if (alone || !(error instanceof FileAccessError) || error instanceof IndexReadError) throw error;
       this.#loaded = false;
       this.unreadablePaths.add(error.path);
       watchFile(store.store.context, error);
@@ -212,15 +220,20 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
       // A node that is still starting stops no group, and this one would meet the same entry again without end.
       return this.stop();
     }
+    if (this.store.closed && error instanceof IndexReadError) return;
     if (this.store.closed)
       return logger.error(`A fault in ${title}, which has been closed: ${describeBug(error)}`);
     if (this.#quarantineCause !== undefined)
       return logger.debug(`A further fault in ${title}: ${describeBug(error)}`);
-    const cause = describeError(error).replace(/\p{Cc}+/gu, " ");
+    const indexFault = error instanceof IndexReadError ? error : undefined;
+    const cause = indexFault?.summary ?? describeError(error).replace(/\p{Cc}+/gu, " ");
     this.#quarantineCause = cause.slice(0, CAUSE_LENGTH_MAX).toWellFormed();
+    this.#indexFault = indexFault;
     logger.error(
-      `A fault has stopped ${title} on this server. It is quarantined, with its files and log kept, and the next ` +
-        `start tries it again. Please report this: ${describeBug(error)}`,
+      indexFault === undefined
+        ? `A fault has stopped ${title} on this server. It is quarantined, with its files and log kept, and the next ` +
+            `start tries it again. Please report this: ${describeBug(error)}`
+        : `This server stops serving ${title} until it has loaded it again: ${cause}`,
     );
     if (this.store.files !== undefined) checkpointer.add(this);
     quarantines.setOwn(this.id, this.#quarantineCause);
@@ -228,6 +241,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     this.stop();
     const { journal } = this.store.store;
     void journal.flushed().then(() => (this.#endBatch = journal.nextBatch));
+    if (indexFault !== undefined) this.#setup.onIndexFault?.(indexFault);
   }
 
   /** Runs some of the group's own code for a caller that must not pay for a bug in it. */
@@ -406,7 +420,7 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   }
 
   #isOwnFault(error: unknown): boolean {
-    return this.#setup.title !== undefined && !isStoreFault(error);
+    return this.#setup.title !== undefined && (error instanceof IndexReadError || !isStoreFault(error));
   }
 
   /** Gives where the frozen state stands; undefined if the group is quarantined before there is one. */

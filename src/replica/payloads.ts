@@ -1,3 +1,4 @@
+import type { IndexReadError } from "../store/errors.js";
 import type { RecordChanges } from "../store/group-files.js";
 import { type MessageOwner, MessageStore } from "../store/segments/message-store.js";
 import type { Range } from "../support/ranges.js";
@@ -37,7 +38,7 @@ export class Payloads extends MessageStore {
 
   constructor(setup: PayloadsSetup, owner: PayloadsOwner) {
     const { store, files } = setup.store;
-    super(owner, files, store.cache);
+    super(owner, files, store.cache, store.indexCache);
     this.#setup = setup;
     this.#owner = owner;
   }
@@ -126,6 +127,11 @@ export class Payloads extends MessageStore {
   override close(): void {
     super.close();
     this.count(0);
+  }
+
+  /** The rest of the state may be half way through a command, and only a load can tell which messages are left. */
+  protected override onIndexDamage(error: IndexReadError): void {
+    this.#owner.group().quarantine(error);
   }
 
   protected override onDamage([first, last]: Range, path: string): void {

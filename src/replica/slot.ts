@@ -1,14 +1,16 @@
 import type { TaskScope } from "../platform/task-scope.js";
 import type { Entry } from "../raft/raft.js";
-import { filesNamedBy } from "../store/checkpoint-files.js";
+import { filesNamedBy, watchFile } from "../store/checkpoint-files.js";
+import { FileAccessError, IndexReadError } from "../store/errors.js";
 import { removeLeftovers } from "../store/group-files.js";
+import { recoverJournal } from "../store/journal/recovery.js";
 import type { Store } from "../store/store.js";
 import { Serial } from "../support/serial.js";
 import type { Checkpointer } from "./checkpointer.js";
 import { baseOf } from "./group-store.js";
 import type { AnyGroup } from "./group.js";
 import type { Peers } from "./peers.js";
-import { wholeLog } from "./recovered-log.js";
+import { type RecoveredLog, recoveredLog, wholeLog } from "./recovered-log.js";
 
 export interface Hosted {
   readonly group: AnyGroup;
@@ -69,6 +71,46 @@ export class Slot<Replica extends Hosted> {
       if (group.stopped || !(await this.#closeCurrent())) return;
       await group.store.saveRepair("amnesia");
       await this.#reopen(new Map(), [], false);
+    });
+  }
+
+  /** Takes up the checkpoint and the log, at a start. If it finds its index damaged, it begins again knowing that. */
+  async recover(log: RecoveredLog, alone: boolean): Promise<void> {
+    await this.current.group.recover(log, alone);
+    while (this.current.group.indexFault?.isDamage === true) {
+      await this.current.close();
+      this.current = await this.#remake();
+      await this.current.group.recover(log, alone);
+    }
+  }
+
+  /**
+   * For a replica that its index has stopped, perhaps in the middle of a command. It is loaded from its checkpoint and the
+   * journal, as at a start. It rejects, and leaves the replica as it is, if the journal cannot be read.
+   */
+  restart(alone: () => boolean): Promise<void> {
+    return this.#exclusively(async () => {
+      const { group } = this.current;
+      const { journal, context } = this.#host.store;
+      const fault = group.indexFault;
+      if (fault === undefined || group.store.closed) return;
+      await group.checkpointsIdle();
+      await journal.flushed();
+      const extract = { groups: new Set([group.id]), before: journal.nextBatch };
+      const log = await recoveredLog(await recoverJournal(context, journal.files, extract), group.store);
+      if (!(await this.#closeCurrent())) return;
+      const next = await this.#remake();
+      const isAlone = alone();
+      // The other replicas are to serve meanwhile, and to repair this one if the fault lasts.
+      if (!isAlone && context.faults.has(fault.path)) next.group.unreadablePaths.add(fault.path);
+      try {
+        await next.group.recover(log, isAlone);
+      } catch (error) {
+        if (!(error instanceof FileAccessError)) throw error;
+        watchFile(context, error);
+        next.group.quarantine(new IndexReadError(error.path, error.cause, false));
+      }
+      this.#serve(next);
     });
   }
 
@@ -168,6 +210,19 @@ export class Slot<Replica extends Hosted> {
 
     const next = this.#make();
     await next.group.recover(wholeLog(entries), false);
+    this.#serve(next);
+  }
+
+  /** After the present replica has been closed: another on the same checkpoint, which knows what that one found damaged. */
+  async #remake(): Promise<Replica> {
+    const { store } = this.current.group;
+    await this.#removeOtherFiles(store.fileRecords);
+    const next = this.#make();
+    for (const name of store.files?.damagedNames() ?? []) next.group.store.files?.markDamaged(name);
+    return next;
+  }
+
+  #serve(next: Replica): void {
     this.current = next;
     next.group.start();
     if (this.#host.stopping) next.group.stop();

@@ -102,13 +102,13 @@ export class Transfer {
     records: Map<string, Buffer> | undefined,
   ): Promise<boolean> {
     const segments = files.filter(({ kind }) => kind === "segment");
-    const ids = files.filter(({ kind }) => kind === "ids");
+    const others = files.filter(({ kind }) => kind !== "segment");
     const isLong = byteLengthOf(segments) > this.#shared.host.store.context.tuning.extendedHoldBytes;
     try {
       if (isLong) void this.#call(HOLD, this.#request().byte(0));
       if (!(await this.#pump(this.#reads(segments, onFetched)))) return false;
       if (isLong) void this.#call(HOLD, this.#request().byte(1));
-      if (!(await this.#pump(this.#reads(ids, onFetched)))) return false;
+      if (!(await this.#pump(this.#reads(others, onFetched)))) return false;
     } finally {
       for (const file of this.#unfinished) await file.remove();
     }

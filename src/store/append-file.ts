@@ -13,12 +13,13 @@ import {
   encodeFrame,
   fileHeader,
   type Frame,
+  readFrame,
   readFrames,
   scanFrames,
 } from "./frames.js";
 import { setAside } from "./layout.js";
 
-export type AppendFileKind = "segment" | "ids";
+export type AppendFileKind = "segment" | "ids" | "census";
 
 export interface CheckedFrame {
   readonly header: Buffer;
@@ -118,6 +119,16 @@ export class AppendFile {
   async read(extents: readonly Extent[]): Promise<Map<Extent, Buffer>> {
     const bodies = new Map<Extent, Buffer>();
     await this.#readOr(undefined, (file) => readFrames(file, this.salt, extents, 0, bodies));
+    return bodies;
+  }
+
+  /** As `read`, while everything else waits. It throws what the system does, even that the file is not there. */
+  readNow(extents: readonly Extent[]): Map<Extent, Buffer> {
+    const bodies = new Map<Extent, Buffer>();
+    for (const [at, bytes] of this.context.platform.disk.readNow(this.path, extents).entries()) {
+      const body = readFrame(this.salt, bytes, 0);
+      if (body !== undefined) bodies.set(extents[at]!, body);
+    }
     return bodies;
   }
 

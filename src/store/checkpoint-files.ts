@@ -29,10 +29,12 @@ export interface NamedFile {
   readonly length: number;
 }
 
+type FileToCheck = Pick<NamedFile, "kind" | "salt" | "name" | "length">;
+
 export function filesNamedBy(group: number, records: Records): NamedFile[] {
   return [...records].flatMap(([key, record]) => {
-    const [, kind, hex] = /^(segment|ids)\/([0-9a-f]{16})$/.exec(key) ?? [];
-    if ((kind !== "segment" && kind !== "ids") || hex === undefined) return [];
+    const [, kind, hex] = /^(segment|ids|census)\/([0-9a-f]{16})$/.exec(key) ?? [];
+    if ((kind !== "segment" && kind !== "ids" && kind !== "census") || hex === undefined) return [];
     const salt = Buffer.from(hex, "hex");
     return [
       { key, record, kind, salt, name: fileName(group, kind, salt), length: new ByteReader(record).count() },
@@ -43,7 +45,7 @@ export function filesNamedBy(group: number, records: Records): NamedFile[] {
 /** Short where the file is. */
 export function readPart(
   context: StoreContext,
-  file: NamedFile,
+  file: FileToCheck,
   position: number,
   length: number,
 ): Promise<Buffer> {
@@ -58,7 +60,7 @@ export function watchFile({ faults, platform }: StoreContext, error: FileAccessE
 
 /** Checks every byte of a file that comes in pages, which may be cut anywhere. */
 export class FileChecker {
-  readonly #file: NamedFile;
+  readonly #file: FileToCheck;
   #leftBytes: number;
   /** What the next bytes are: the file's header, a frame's, or the body that follows this header. */
   #expected: "file" | "frame" | Buffer = "file";
@@ -66,7 +68,7 @@ export class FileChecker {
   #held: Buffer[] = [];
   #heldBytes = 0;
 
-  constructor(file: NamedFile) {
+  constructor(file: FileToCheck) {
     this.#file = file;
     this.#leftBytes = file.length;
   }
@@ -104,17 +106,23 @@ export class FileChecker {
 }
 
 /** The parts in which to read a file. One that comes short shows damage. */
-export function* pagesOf(file: NamedFile, pageBytes: number): Generator<Extent> {
+export function* pagesOf(file: FileToCheck, pageBytes: number): Generator<Extent> {
   for (let position = 0; position < file.length; position += pageBytes)
     yield { position, length: Math.min(pageBytes, file.length - position) };
 }
 
-/** Whether every byte of a file on this node checks. */
-export async function isSound(context: StoreContext, file: NamedFile): Promise<boolean> {
+/** Whether every byte of a file on this node checks. It visits the frames up to any damage. */
+export async function isSound(
+  context: StoreContext,
+  file: FileToCheck,
+  visit?: (body: Buffer) => void,
+): Promise<boolean> {
   const checker = new FileChecker(file);
   for (const { position, length } of pagesOf(file, context.tuning.transferPageBytes)) {
     const page = await readPart(context, file, position, length);
-    if (page.length < length || checker.push(page) === undefined) return false;
+    const frames = page.length < length ? undefined : checker.push(page);
+    if (frames === undefined) return false;
+    for (const { body } of frames) visit?.(body);
   }
   return true;
 }
@@ -153,7 +161,7 @@ export function planCatchUp(
   const stagedSegments = segmentsOf(filesNamedBy(group, staged));
   const laterSegments = later === "own" ? ownSegments : theirSegments;
   const records = new Map(later === "own" ? own : theirs);
-  const fetch = later === "own" ? [] : theirFiles.filter(({ kind }) => kind === "ids");
+  const fetch = later === "own" ? [] : theirFiles.filter(({ kind }) => kind !== "segment");
   for (const { key } of [...fetch, ...laterSegments.map(({ file }) => file)]) records.delete(key);
 
   // Two replicas' segments end in different places, and the ranges in a record must not touch.

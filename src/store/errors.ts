@@ -18,7 +18,7 @@ export class StoreLostError extends StoreRefusedError {
 
 /** A file or a folder could not be opened, measured or read. That says nothing of its bytes, so it is not damage. */
 export class FileAccessError extends Error {
-  override readonly name = "FileAccessError";
+  override readonly name: string = "FileAccessError";
   readonly code: string | undefined;
   /** In the system's words. */
   readonly reason: string;
@@ -31,6 +31,26 @@ export class FileAccessError extends Error {
     super(`${path} cannot be read (${reason}). ${adviceFor(cause)}`, { cause });
     this.code = errorCode(cause);
     this.reason = reason;
+  }
+}
+
+/**
+ * A part of a stream's index that is only on disk could not be read, or is damaged. A request that meets it only fails.
+ * A command may have been cut short by it, so that replica is loaded again.
+ */
+export class IndexReadError extends FileAccessError {
+  override readonly name = "IndexReadError";
+
+  constructor(
+    path: string,
+    cause: unknown,
+    readonly isDamage: boolean,
+  ) {
+    super(path, cause);
+  }
+
+  get summary(): string {
+    return `the index in ${this.path} ${this.isDamage ? "is damaged" : `cannot be read (${this.reason})`}`;
   }
 }
 
@@ -64,4 +84,9 @@ export function isTransient(error: unknown): boolean {
 /** Throws the error, unless the same work may succeed later. */
 export function unlessTransient(error: unknown): void {
   if (!isTransient(error)) throw error;
+}
+
+/** Throws the error, unless a file was out of reach. */
+export function unlessUnreadable(error: unknown): undefined {
+  if (!(error instanceof FileAccessError)) throw error;
 }

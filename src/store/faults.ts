@@ -76,6 +76,17 @@ export class DiskFaults {
     }
   }
 
+  /** As `attempt`, with no pauses, for a caller that cannot wait. It throws what the operation does. */
+  attemptNow<T>(path: string, operation: () => T): T {
+    for (let left = this.has(path) ? 0 : PAUSES_MS.length; ; left--) {
+      try {
+        return operation();
+      } catch (error) {
+        if (left === 0 || isAnswer(error)) throw error;
+      }
+    }
+  }
+
   /** Reports a fault that its finder will meet again for as long as it lasts. */
   note(error: unknown): void {
     if (isOutOfHandles(error))

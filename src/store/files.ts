@@ -29,6 +29,8 @@ export class StoreDisk implements Disk {
   readonly list: Disk["list"] = (path) => this.#faults.attempt(path, () => this.#disk.list(path));
   readonly freeBytes: Disk["freeBytes"] = (path) =>
     this.#faults.attempt(path, () => this.#disk.freeBytes(path));
+  readonly readNow: Disk["readNow"] = (path, parts) =>
+    this.#faults.attemptNow(path, () => this.#disk.readNow(path, parts));
   readonly rename: Disk["rename"] = (from, to) => this.#disk.rename(from, to);
   readonly remove: Disk["remove"] = (path) => this.#disk.remove(path);
   readonly createFolder: Disk["createFolder"] = (path) => this.#disk.createFolder(path);

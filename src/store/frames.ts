@@ -20,6 +20,7 @@ const MAGIC = {
   journal: "HOLDFSTJ",
   segment: "HOLDFSTS",
   ids: "HOLDFSTI",
+  census: "HOLDFSTN",
 };
 export type FileKind = keyof typeof MAGIC;
 
@@ -34,6 +35,7 @@ const FORMAT_OF: Record<FileKind, number> = {
   journal: 2,
   segment: 1,
   ids: 1,
+  census: 2,
 };
 
 export function fileHeader(kind: FileKind, version = FORMAT_OF[kind]): Buffer {

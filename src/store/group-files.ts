@@ -130,9 +130,9 @@ export class GroupFiles {
   }
 }
 
-/** The group whose segment or ids file has this name, if any's has. */
+/** The group whose file has this name, if any's has. */
 export function groupOfFile(name: string): number | undefined {
-  const group = /^(\d+)-[0-9a-f]{16}\.(?:segment|ids)$/.exec(name)?.[1];
+  const group = /^(\d+)-[0-9a-f]{16}\.(?:segment|ids|census)$/.exec(name)?.[1];
   return group === undefined ? undefined : Number(group);
 }
 

@@ -14,6 +14,7 @@ import { type JournalRecovery, recoverJournal } from "./journal/recovery.js";
 import { Layout, listOrEmpty, refuseForeignStore, setAside } from "./layout.js";
 import { FreeSpace } from "./free-space.js";
 import { BlockCache } from "./segments/block.js";
+import { IndexCache } from "./segments/index-cache.js";
 import { NODE, Superblock } from "./superblock.js";
 import { type StoreTuning, tuningFor } from "./tuning.js";
 import { upgradeFromFormat1 } from "./upgrade/format-1.js";
@@ -31,6 +32,7 @@ export interface StoreOptions {
 /** A node's files, locked for its use alone. */
 export class Store {
   readonly cache: BlockCache;
+  readonly indexCache: IndexCache;
   readonly tails: LogTails;
   readonly #lock: Lock;
 
@@ -44,6 +46,7 @@ export class Store {
     this.#lock = lock;
     this.tails = new LogTails(context, superblock);
     this.cache = new BlockCache(context.tuning, context.platform.budget);
+    this.indexCache = new IndexCache(context.tuning, context.platform.budget);
   }
 
   /** The journal has been read, and is still to be started. */

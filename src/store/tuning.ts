@@ -84,6 +84,18 @@ function defaultsFor(freeBytes: number, budgetBytes: number) {
     segmentBytes: share(32, MIB, 16 * MIB),
     /** The cache for blocks of all streams that are also on disk. */
     cacheBytes: memory(16, 16 * MIB),
+    /** Once a stream's index takes more memory than this, its oldest segments become cold. */
+    hotIndexBytes: memory(32, 16 * MIB),
+    /** The cache for what has been read of all streams' cold ranges. */
+    indexCacheBytes: memory(16, 32 * MIB),
+    /** Finding a subject in a cold segment reads about this much. */
+    postingsFrameBytes: 16 * KIB,
+    /** How many messages become cold, or subjects are written to a census, before other work has a turn. */
+    rowsPerTurn: 8192,
+    /** A census is written anew when it has this many more entries than twice its subjects. */
+    censusSlack: 16_384,
+    /** A stream with more subjects than this indexes their tokens. */
+    subjectsScannedMax: 4096,
     /** A file of checkpoints is closed at this size, which is the most that one step of cleaning moves. */
     checkpointFileBytes: share(128, 256 * KIB, 2 * MIB),
     /** Small records share a frame up to this size. It is the unit in which they are read and restored. */

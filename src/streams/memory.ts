@@ -1,6 +1,7 @@
 // What a stream holds in memory for as long as its messages and consumers last. Every replica counts it, and only
 // a leader refuses, since a replica must apply what its leader has admitted.
 import type { Allocation, Budget } from "../platform/budget.js";
+import type { MessageStore } from "../store/segments/message-store.js";
 import { tokenCount } from "../subject/syntax.js";
 import { type Content, headerOf } from "../support/headers.js";
 import { type ConsumerConfig, filtersOf, type StreamConfig } from "./machine/config.js";
@@ -22,9 +23,6 @@ const METADATA_ENTRY_BYTES = 128;
 const DEADLINE_BYTES = 32;
 /** A pending message's place in subject order, or a dead letter. */
 const TRACKED_MESSAGE_BYTES = 128;
-/** The object that says where a block is on disk. */
-const BLOCK_BYTES = 192;
-const BLOCK_CONTENT_BYTES = 32 * 1024;
 
 /** A consumer may always await this many acks, so that a full server can be emptied. */
 export const PENDING_ACKS_ASSURED = 32;
@@ -36,6 +34,7 @@ const TURNOVER_SHARE = 1 / 12;
 const CURSORS_BUDGET_DIVISOR = 8;
 /** Once caches have one part in this many of the budget, a stream remembers the consumers of only a few subjects. */
 const CACHE_BUDGET_DIVISOR = 8;
+const INDEX_BUDGET_DIVISOR = 8;
 const MATCH_BYTES_ASSURED = 4096;
 
 /** What is drawn for one consumer. */
@@ -48,8 +47,8 @@ interface Counted {
 export class StreamMemory {
   readonly #budget: Budget;
   readonly #state: MachineState;
-  /** Undefined for a stream that has files. */
-  readonly #payloads: { readonly memoryBytes: number } | undefined;
+  readonly #payloads: Pick<MessageStore, "memoryBytes" | "blockBytes">;
+  readonly #isVolatile: boolean;
   readonly #stream: Allocation;
   readonly #index: Allocation;
   readonly #duplicates: Allocation;
@@ -61,10 +60,16 @@ export class StreamMemory {
   readonly #counted = new Map<ConsumerState, Counted>();
   #isClosed = false;
 
-  constructor(budget: Budget, state: MachineState, payloads: { readonly memoryBytes: number } | undefined) {
+  constructor(
+    budget: Budget,
+    state: MachineState,
+    payloads: Pick<MessageStore, "memoryBytes" | "blockBytes">,
+    isVolatile: boolean,
+  ) {
     this.#budget = budget;
     this.#state = state;
     this.#payloads = payloads;
+    this.#isVolatile = isVolatile;
     this.#stream = budget.allocation("streams");
     this.#index = budget.allocation("index");
     this.#duplicates = budget.allocation("duplicates");
@@ -76,10 +81,15 @@ export class StreamMemory {
     this.recount();
   }
 
+  /** Whether all streams' indexes together take so much that each should keep as little in memory as it can. */
+  get isIndexCrowded(): boolean {
+    return this.#index.useBytes > this.#budget.share(INDEX_BUDGET_DIVISOR);
+  }
+
   /** Whether the node has room for these bytes of messages. `message` is the newest of them, if it is known. */
   admits(bytes: number, message: Content | undefined): boolean {
     const budget = this.#budget;
-    const growthBytes = this.#payloads === undefined ? 0 : bytes;
+    const growthBytes = this.#isVolatile ? bytes : 0;
     if (budget.admits(growthBytes)) return true;
     const graceBytes = TURNOVER_SHARE * budget.workingBytesMin;
     return message !== undefined && budget.admits(growthBytes - graceBytes) && this.#isTurnover(message);
@@ -115,7 +125,7 @@ export class StreamMemory {
   /** Follows one step of the machine, or a change to a consumer that only the leader has. */
   count({ configured, put, touched, deleted }: Effects): void {
     if (this.#isClosed) return;
-    this.#countMessages();
+    this.countMessages();
     if (configured) this.#stream.set(streamBytes(this.#state.config));
     if (put) for (const consumer of put) this.#add(consumer);
     if (touched) for (const consumer of touched) this.countProgress(consumer);
@@ -125,7 +135,7 @@ export class StreamMemory {
   /** After the state has been loaded, or has lost its leader's own consumers. */
   recount(): void {
     if (this.#isClosed) return;
-    this.#countMessages();
+    this.countMessages();
     this.#stream.set(streamBytes(this.#state.config));
     for (const consumer of this.#counted.keys()) this.#remove(consumer);
     for (const consumer of this.#state.consumers.all()) this.#add(consumer);
@@ -138,14 +148,14 @@ export class StreamMemory {
       each.set(0);
   }
 
-  #countMessages(): void {
+  /** A checkpoint changes this too, when it makes messages cold. */
+  countMessages(): void {
+    if (this.#isClosed) return;
     const { messages, duplicates, ageing, schedules } = this.#state;
-    const { index } = messages;
-    const blockCount = Math.min(index.count, Math.floor(index.contentBytes / BLOCK_CONTENT_BYTES));
     const deadlineCount = ageing.ttls.size + schedules.size;
-    this.#index.set(index.memoryBytes + blockCount * BLOCK_BYTES + deadlineCount * DEADLINE_BYTES);
+    this.#index.set(messages.index.memoryBytes + this.#payloads.blockBytes + deadlineCount * DEADLINE_BYTES);
     this.#duplicates.set(duplicates.memoryBytes);
-    if (this.#payloads !== undefined) this.#messages.set(this.#payloads.memoryBytes);
+    if (this.#isVolatile) this.#messages.set(this.#payloads.memoryBytes);
     this.#countMatches();
   }
 

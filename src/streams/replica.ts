@@ -6,9 +6,11 @@ import { Group } from "../replica/group.js";
 import type { Machine } from "../replica/machine.js";
 import { Payloads } from "../replica/payloads.js";
 import { isWhole, type RecoveredLog } from "../replica/recovered-log.js";
+import { unlessUnreadable } from "../store/errors.js";
 import type { RecordChanges } from "../store/group-files.js";
 import { IdLog } from "../store/id-log.js";
 import { describeRanges, type Range } from "../support/ranges.js";
+import { Census } from "./census.js";
 import { MessageIndex } from "./index/message-index.js";
 import { StreamLeader } from "./leader/stream.js";
 import type { CommandWaiter } from "./leader/log.js";
@@ -19,6 +21,7 @@ import type { Effects } from "./machine/effects.js";
 import { applyStreamBatch } from "./machine/machine.js";
 import { Messages } from "./machine/messages.js";
 import type { Postponed } from "./machine/postponement.js";
+import { rehearseBatch } from "./machine/rehearsal.js";
 import { recordLoss } from "./machine/retention.js";
 import { type Doubts, salvageStream } from "./machine/salvage.js";
 import {
@@ -70,6 +73,9 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
   readonly #setup: ReplicaSetup;
   readonly #identity: StreamIdentity;
   readonly #ids: IdLog | undefined;
+  readonly #census: Census | undefined;
+  /** What the next batch will read of cold ranges has been fetched. */
+  #isPrefetched = false;
   /** How many of the erased messages have no id in the files, which may be more than are out of the segments. */
   #idsExpungedCount = 0;
   /** Asks the next checkpoint to begin a sweep, and learns how many bytes that will write. */
@@ -88,7 +94,7 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
     const { account, config } = identity;
     const { platform, tuning } = store.store.context;
     const seed = platform.random.bytes(4).readInt32LE();
-    const index = new MessageIndex(seed);
+    const index = new MessageIndex(seed, tuning.subjectsScannedMax);
     this.payloads = new Payloads(setup, {
       group: () => this.group,
       logLoss: (range, done) => {
@@ -97,15 +103,17 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
       },
       title: `stream '${account} > ${config.name}'`,
       index,
+      hotBytesMax: () => this.#hotBytesMax,
       compresses: () => this.state.config.compression === "s2",
       describeLoss: (lost) => describeLoss(lost) + (this.#isMirror ? MIRROR_ADVICE : ""),
     });
     this.#ids = store.files && new IdLog(store.files);
+    this.#census = store.files && new Census(store.files, index);
     this.#ceiling = new Ceiling(store);
     this.#isMirror = config.mirror !== undefined;
     const messages = new Messages(index, this.payloads, config.storage, tuning);
     this.state = new MachineState(config, messages, new Duplicates(seed), this.#ids);
-    this.memory = new StreamMemory(platform.budget, this.state, store.files ? undefined : this.payloads);
+    this.memory = new StreamMemory(platform.budget, this.state, this.payloads, store.files === undefined);
     this.group = new Group(setup, this);
     if (config.persist_mode === "async") store.saveEagerly(() => this.group.consensus?.hasPeers === false);
   }
@@ -145,6 +153,7 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
       this.#owesErasure ||
       this.#sweepOrder !== undefined ||
       this.payloads.hasGarbage ||
+      this.#census?.isDue === true ||
       this.state.unsavedRowCount > this.#store.store.context.tuning.unsavedPagesMax * this.#pageRows ||
       this.#ids?.hasGarbage(oldestIdSequence(this.state)) === true
     );
@@ -153,6 +162,15 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
   /** A replica of format 1 may fetch the checkpoint, and knows nothing of consumers' pages. */
   get #pageRows(): number {
     return this.#setup.format() >= 2 ? this.#store.store.context.tuning.pageRows : Infinity;
+  }
+
+  /**
+   * A replica of format 1 could not read a cold segment. A limit for each subject has every publish remove a message
+   * that may be anywhere, which would take a read.
+   */
+  get #hotBytesMax(): number {
+    if (this.#setup.format() < 2 || this.state.config.max_msgs_per_subject > 0) return Infinity;
+    return this.memory.isIndexCrowded ? 0 : this.#store.store.context.tuning.hotIndexBytes;
   }
 
   get #owesErasure(): boolean {
@@ -178,8 +196,9 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
     if (this.#store.base !== undefined) this.#notePurge();
     const lost = await payloads.load(records, alone);
     if (lost === undefined) return;
+    await this.#census?.load(records, lost.length === 0);
     const pages = this.#store.readInParts(pageKeysAmong(this.#store.checkpointKeys()));
-    const oldestId = await restoreStreamState(state, records, pages);
+    const oldestId = await restoreStreamState(state, records, pages, lost.length === 0);
     this.#expungedCount = this.#store.erasedCount;
     recordLoss(state, lost);
 
@@ -230,7 +249,14 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
     this.#recount();
   }
 
+  /** Timers and monitoring ask for the oldest message's age, and must never have to read it. */
+  #pinOldest(): void {
+    const { messages } = this.state;
+    if (!messages.index.cold.isEmpty) messages.describe(messages.index.first);
+  }
+
   #recount(): void {
+    if (this.sound) this.#pinOldest();
     this.payloads.count(this.state.messages.bytes);
     this.memory.recount();
   }
@@ -251,7 +277,20 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
     }
     const last =
       version === 0 ? Math.max(messages.lastSequence, config.first_seq ?? 0) : messages.lastSequence;
-    return this.payloads.backlog ?? this.#ceiling.reserve(Math.max(last, this.unsyncedThrough) + batch.count);
+    return (
+      this.payloads.backlog ??
+      this.#ceiling.reserve(Math.max(last, this.unsyncedThrough) + batch.count) ??
+      this.#prefetch(batch)
+    );
+  }
+
+  /** The batch may turn out not to need what cannot be read, so it is applied all the same. */
+  #prefetch(batch: CommandBatch): Promise<void> | undefined {
+    const { state } = this;
+    if (this.#isPrefetched || state.messages.index.cold.isEmpty) return undefined;
+    const fetching = state.messages.index.prefetch(() => rehearseBatch(state, batch));
+    this.#isPrefetched = fetching !== undefined;
+    return fetching?.catch(unlessUnreadable);
   }
 
   get #acksEarly(): boolean {
@@ -260,7 +299,9 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
 
   apply(batch: CommandBatch): Applied {
     const { state, erasureCount } = this;
+    this.#isPrefetched = false;
     const outcomes = applyStreamBatch(state, batch);
+    this.#pinOldest();
     return { outcomes, effects: state.takeEffects(), hasErased: this.erasureCount > erasureCount };
   }
 
@@ -308,10 +349,13 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
     const order = this.#sweepOrder;
     this.#sweepOrder = undefined;
     if (order !== undefined) {
+      this.#census?.forgetEmptied();
       const { duplicates, messages } = this.state;
       order.isBegun = this.#ids?.rewrite([[1, messages.lastSequence]], duplicates) !== false;
       order.bytes = ID_BYTES * duplicates.size + this.payloads.beginSweep();
     }
+    await this.payloads.cool();
+    await this.#census?.prepare();
     await this.payloads.compact();
   }
 
@@ -369,6 +413,7 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
     const ranges = erasures.after(this.#expungedCount);
     const isErased = (sequence: number): boolean =>
       !messages.index.has(sequence) && ranges.some(([first, last]) => first <= sequence && sequence <= last);
+    this.#census?.forgetEmptied();
     if (this.#idsExpungedCount < count) {
       duplicates.conceal(isErased, Math.max(...ranges.map(([, last]) => last)));
       if (this.#ids?.rewrite(ranges, duplicates) !== false) this.#idsExpungedCount = count;
@@ -378,6 +423,8 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
 
   freeze(changes: RecordChanges): void {
     this.payloads.freeze(changes);
+    this.#census?.freeze(changes);
+    this.memory.countMessages();
     this.#ids?.freeze(changes, oldestIdSequence(this.state));
     freezeStreamState(this.state, changes, this.#pageRows);
   }

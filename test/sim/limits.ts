@@ -3,6 +3,7 @@ import type { Host } from "./host.js";
 import type { Change } from "./platform/device.js";
 
 const COMPLAINTS: readonly (readonly [limit: string, sign: RegExp])[] = [
+  ["a replica loaded again for its index", /until it has loaded it again/],
   ["marginBytes", /^The disk under .* is full/],
   ["room for MQTT's sessions", /is short in .*, so the MQTT sessions/],
   ["output for clients", /slow consumer/i],
@@ -18,6 +19,7 @@ export function noteLimitOnDisk(
   if (server === undefined) return;
   if (verb === "write") {
     if (end >= tuning.segmentBytes && path.endsWith(".segment")) trace.reach("limit", "segmentBytes");
+    if (path.endsWith(".census")) trace.reach("limit", "hotIndexBytes");
     if (end >= tuning.checkpointFileBytes && path.endsWith(".checkpoint"))
       trace.reach("limit", "checkpointFileBytes");
   } else if (verb === "writeThrough") {

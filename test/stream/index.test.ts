@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { Row } from "../../src/store/segments/record.js";
 import { Filter } from "../../src/streams/index/filter.js";
 import { MessageIndex } from "../../src/streams/index/message-index.js";
-import { PAGE_SEQUENCES } from "../../src/streams/index/message-index.js";
+import { PAGE_SEQUENCES } from "../../src/streams/index/hot-rows.js";
 
 const RUNS = { numRuns: 80 };
 const SUBJECTS = ["a.x", "a.y", "b.x", "b.y.z", "c"];
@@ -119,7 +119,7 @@ test("a subject's messages are chained in both directions, however far apart", (
     for (const subject of SUBJECTS) {
       const chain = model.filter((message) => message.subject === subject).map(({ sequence }) => sequence);
       expect(index.subjects.count(index.subjects.find(subject))).toBe(chain.length);
-      expect(chain.map((at) => [index.previousOfSubject(at), index.nextOfSubject(at)])).toEqual(
+      expect(chain.map((at) => [index.hot.previousOfSubject(at), index.nextOfSubject(at)])).toEqual(
         chain.map((_, at) => [chain[at - 1] ?? 0, chain[at + 1] ?? 0]),
       );
     }

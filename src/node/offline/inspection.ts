@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { silentLogger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
 import { isWhole, recoveredLog } from "../../replica/recovered-log.js";
+import type { AppendFileKind } from "../../store/append-file.js";
 import { filesNamedBy, isSound } from "../../store/checkpoint-files.js";
 import { StoreInUseError, StoreLostError, StoreRefusedError } from "../../store/errors.js";
 import type { JournalRecovery } from "../../store/journal/recovery.js";
@@ -184,7 +185,7 @@ async function findingsOf(
   return findings;
 }
 
-function outcomeAlone(kind: "segment" | "ids", lost: readonly Range[], isFoundAtStart: boolean): string {
+function outcomeAlone(kind: AppendFileKind, lost: readonly Range[], isFoundAtStart: boolean): string {
   if (kind === "ids") return "No message is lost, but a repeat of a recent one may be stored again";
   if (lost.length === 0) return "No message is lost";
   return isFoundAtStart

@@ -7,7 +7,7 @@ import { GroupStore } from "../../replica/group-store.js";
 import { isWhole, orphanedLog, recoveredLog, wholeLog } from "../../replica/recovered-log.js";
 import { removeLeftovers } from "../../store/group-files.js";
 import type { JournalRecovery } from "../../store/journal/recovery.js";
-import { isStoreFault } from "../../store/errors.js";
+import { isStoreFault, unlessTransient } from "../../store/errors.js";
 import { assert } from "../../support/assert.js";
 import { Serial, forEachLimited } from "../../support/serial.js";
 import type { NodeCore } from "../core.js";
@@ -15,6 +15,7 @@ import { Slot } from "../../replica/slot.js";
 
 const CONCURRENT_CHANGES = 32;
 const SPACE_RETRY_MS = 5000;
+const RESTART_RETRY_MS = 250;
 
 export interface HostedGroup {
   readonly slot: Slot<HostedReplica>;
@@ -38,6 +39,7 @@ export class Hosting {
   readonly #core: NodeCore;
   readonly #catalog: CatalogHost;
   readonly #stale = new Set<number>();
+  readonly #restarting = new Set<number>();
   readonly #passes = new Serial();
   #passesDue = 0;
   #running = false;
@@ -51,6 +53,7 @@ export class Hosting {
       return hosted && core.kinds.of(hosted.definition).erasable?.(hosted.slot.current);
     });
     this.started.add((id) => this.eraser.note(id));
+    this.started.add((id) => this.#noteIndexFault(id));
     catalog.defined.add((before, after) => this.#note((after ?? before)!.id));
     catalog.loaded.add(() => {
       for (const id of [...catalog.definitions.keys(), ...this.groups.keys()]) this.#note(id);
@@ -85,11 +88,14 @@ export class Hosting {
       const { id, placement } = definition;
       if (!hostsOf(definition).includes(self) || !new GroupStore(store, id, placement.volatile).exists)
         return;
-      const replica = this.#add(definition).slot.current;
-      const log = await recoveredLog(recovery, replica.group.store);
+      const { slot } = this.#add(definition);
+      const log = await recoveredLog(recovery, slot.current.group.store);
       // An old copy's catalog may not know of the replicas that a group has been given since.
       const isAlone = alone ?? (this.#isAlone(definition) && !rolledBack.has(id));
-      await replica.group.recover(alone ? orphanedLog(log) : log, isAlone);
+      await slot.recover(alone ? orphanedLog(log) : log, isAlone);
+      const replica = slot.current;
+      // As for any other file that a start needs, unless other replicas can serve meanwhile.
+      if (isAlone && replica.group.indexFault !== undefined) throw replica.group.indexFault;
       if (replica.group.quarantineCause === undefined)
         recovered.push({ definition, replica, isAlone, isLogWhole: isWhole(log) });
     });
@@ -231,6 +237,29 @@ export class Hosting {
     await slot.reload(await store.readCheckpoint());
   }
 
+  #noteIndexFault(id: number): void {
+    const hosted = this.groups.get(id);
+    if (!this.#running || hosted?.slot.current.group.indexFault === undefined || this.#restarting.has(id))
+      return;
+    this.#restarting.add(id);
+    this.#core.spawn(this.#restart(hosted).finally(() => this.#restarting.delete(id)));
+  }
+
+  /** An only replica waits until the file can be read, or it would just stop again. */
+  async #restart(hosted: HostedGroup): Promise<void> {
+    const core = this.#core;
+    const { faults } = core.store.context;
+    const { id } = hosted.definition;
+    const isAlone = (): boolean =>
+      this.#isAlone(hosted.definition) && core.records.get("rolledBack")?.includes(id) !== true;
+    for (let pauseMs = 0; await core.sleep(pauseMs); pauseMs = RESTART_RETRY_MS) {
+      const fault = hosted.slot.current.group.indexFault;
+      if (fault === undefined || this.groups.get(id) !== hosted) return;
+      if (!fault.isDamage && faults.has(fault.path) && isAlone()) continue;
+      await hosted.slot.restart(isAlone).catch(unlessTransient);
+    }
+  }
+
   async #remove(id: number): Promise<void> {
     const hosted = this.groups.get(id);
     if (hosted === undefined) return;
@@ -258,6 +287,7 @@ export class Hosting {
           format: () => core.format,
           mayLead: () => !this.#holdsLeaders,
           onLeader: () => this.changed.notify(id),
+          onIndexFault: () => this.#noteIndexFault(id),
           onUnsound: () => this.damaged.notify(id),
           onErasure: () => this.eraser.note(id),
           // Last, because V8 gives an object that begins with a spread a shape of its own, and each publish reads this.

@@ -2,6 +2,7 @@ import fs from "node:fs";
 import { promisify } from "node:util";
 import { describeError } from "../../support/errors.js";
 import { Limiter } from "../../support/limiter.js";
+import type { Disk } from "../disk.js";
 
 /** The kernel's limit on the parts of one write. */
 const PARTS_MAX = 1024;
@@ -69,3 +70,18 @@ export function syncFailure(cause: unknown): Error {
  * at most taken here, a journal write always finds one free.
  */
 export const backgroundDisk = new Limiter(2);
+
+export const readNow: Disk["readNow"] = (path, parts) => {
+  const descriptor = fs.openSync(path, "r");
+  try {
+    return parts.map(({ position, length }) => {
+      const bytes = Buffer.allocUnsafeSlow(length);
+      let filled = 0;
+      for (let count = -1; count !== 0 && filled < length; filled += count)
+        count = fs.readSync(descriptor, bytes, filled, length - filled, position + filled);
+      return bytes.subarray(0, filled);
+    });
+  } finally {
+    fs.closeSync(descriptor);
+  }
+};

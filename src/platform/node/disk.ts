@@ -9,6 +9,7 @@ import {
   closeDescriptor,
   openDescriptor,
   readFully,
+  readNow,
   syncData,
   syncFailure,
   writeFully,
@@ -26,6 +27,8 @@ export class NodeDisk implements Disk {
   create(path: string): Promise<File> {
     return backgroundDisk.run(async () => new NodeFile(await openDescriptor(path, "w+", FILE_MODE)));
   }
+
+  readonly readNow = readNow;
 
   rename(from: string, to: string): Promise<void> {
     return backgroundDisk.run(() => rename(from, to));

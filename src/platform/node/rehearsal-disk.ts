@@ -4,7 +4,7 @@ import { open, readdir, stat } from "node:fs/promises";
 import { basename, dirname } from "node:path";
 import { tryLock } from "fs-native-extensions";
 import { type Disk, errorCode, type File, isMissing, type Lock } from "../disk.js";
-import { readFully } from "./descriptor.js";
+import { readFully, readNow } from "./descriptor.js";
 import { diskSpace } from "./disk-space.js";
 
 const done = (): Promise<void> => Promise.resolve();
@@ -29,6 +29,9 @@ export class RehearsalDisk implements Disk {
     this.#files.set(path, file);
     return Promise.resolve(file);
   }
+
+  readonly readNow: Disk["readNow"] = (path, parts) =>
+    this.#files.get(path)?.readNow(parts) ?? readNow(path, parts);
 
   async rename(from: string, to: string): Promise<void> {
     await this.open(from);
@@ -103,8 +106,23 @@ class RehearsedFile implements File {
   }
 
   async read(position: number, length: number): Promise<Buffer> {
+    const real = await this.#readReal(position, Math.min(length, this.#realLength - position));
+    return this.#overlay(real, position, length);
+  }
+
+  readNow(parts: Parameters<Disk["readNow"]>[1]): Buffer[] {
+    return parts.map(({ position, length }) => {
+      const real = { position, length: Math.min(length, this.#realLength - position) };
+      return this.#overlay(
+        real.length > 0 ? readNow(this.#realPath, [real])[0]! : Buffer.alloc(0),
+        position,
+        length,
+      );
+    });
+  }
+
+  #overlay(real: Buffer, position: number, length: number): Buffer {
     const wanted = Math.max(0, Math.min(length, this.#length - position));
-    const real = await this.#readReal(position, Math.min(wanted, this.#realLength - position));
     const result = real.length === wanted ? real : Buffer.concat([real], wanted);
     for (const write of this.#writes) {
       const offset = write.position - position;

@@ -30,7 +30,7 @@ const NO_RECORDS: ReadonlyMap<string, Buffer> = new Map();
 
 /** These few records also stay in memory, for those who ask where a checkpoint stands and which files it names. */
 export function isFileRecord(key: string): boolean {
-  return key === BASE_KEY || key.startsWith("segment/") || key.startsWith("ids/");
+  return key === BASE_KEY || /^(?:segment|ids|census)\//.test(key);
 }
 
 interface ListedFile {

@@ -1,4 +1,5 @@
 import type { Range } from "../../support/ranges.js";
+import { unlessUnreadable } from "../errors.js";
 import type { StoreTuning } from "../tuning.js";
 import type { Block } from "./block.js";
 import { type LiveMessages, forEachRecord } from "./record.js";
@@ -9,6 +10,8 @@ import { Tail } from "./tail.js";
 const SOURCES_MAX = 8;
 /** Where room is wanted, a segment is rewritten for one part in this many. */
 const SQUEEZED_PARTS = 8;
+/** A cold segment may take a bit for each sequence between its ends, so those that are joined span no more than this. */
+const COLD_SPAN_MAX = 2 ** 24;
 
 export function deservesCompaction(segment: Segment, tuning: StoreTuning): boolean {
   const { file, size, liveBytes } = segment;
@@ -38,6 +41,10 @@ export function chooseRun(segments: readonly Segment[], tuning: StoreTuning, byt
   const joinedMax = Math.min(bytesMax, tuning.segmentBytes / 3);
   const joins = (neighbour: Segment | undefined): boolean => {
     if (neighbour === undefined || end - start === SOURCES_MAX || !isReadable(neighbour)) return false;
+    if ((neighbour.cold === undefined) !== (segments[at]!.cold === undefined)) return false;
+    const span =
+      Math.max(neighbour.last, segments[end - 1]!.last) - Math.min(neighbour.first, segments[start]!.first);
+    if (neighbour.cold !== undefined && span > COLD_SPAN_MAX) return false;
     const isSmall = neighbour.size * 4 < tuning.segmentBytes;
     if (!(neighbour.thin || isSmall) || bytes + neighbour.liveBytes > joinedMax) return false;
     bytes += neighbour.liveBytes;
@@ -61,10 +68,10 @@ export async function gatherLive(
 ): Promise<Block[] | undefined> {
   const gathered = new Tail(live, tuning.blockBytes);
   for (const segment of run) {
-    for (let from = 0; from < segment.blocks.length; from += tuning.blocksPerRead) {
-      const blocks = segment.blocks
-        .slice(from, from + tuning.blocksPerRead)
-        .filter((block) => block.liveBytes > 0);
+    const all = await segment.allBlocks().catch(unlessUnreadable);
+    if (all === undefined) return undefined;
+    for (let from = 0; from < all.length; from += tuning.blocksPerRead) {
+      const blocks = all.slice(from, from + tuning.blocksPerRead).filter((block) => segment.holdsLive(block));
       for (const records of await read(segment, blocks)) {
         if (records === undefined) return undefined;
         forEachRecord(
@@ -96,8 +103,11 @@ export async function holdsRemoved(
   if (segment.file.damaged) return true;
   if (!segment.hasRemoved) return false;
   const near = ranges.filter(([first, last]) => last >= segment.lowest && first <= segment.last);
-  const blocks = segment.blocks.filter((block, at) => {
-    const after = segment.blocks[at - 1]?.last ?? 0;
+  if (near.length === 0) return false;
+  const all = await segment.allBlocks().catch(unlessUnreadable);
+  if (all === undefined) return true;
+  const blocks = all.filter((block, at) => {
+    const after = all[at - 1]?.last ?? 0;
     return near.some(([first, last]) => last > after && first <= block.last);
   });
   if (blocks.length > segment.file.context.tuning.blocksPerRead) return true;

@@ -1,7 +1,8 @@
 import type { Range } from "../../support/ranges.js";
+import { firstIndexWhere } from "../../support/search.js";
 import type { Block } from "./block.js";
 import { type Row, forEachRecord } from "./record.js";
-import type { Segment } from "./segment.js";
+import { Segment } from "./segment.js";
 
 const BLOCKS_PER_READ = 16;
 
@@ -11,7 +12,8 @@ export type FrozenBlock =
   | { readonly segment: Segment; readonly block: Block; readonly first: number };
 
 interface Frozen {
-  readonly blocks: readonly FrozenBlock[];
+  /** A cold segment stands for its blocks, which are looked up when it is reached. */
+  readonly blocks: readonly (FrozenBlock | Segment)[];
   readonly live: readonly Range[];
   readonly read: (segment: Segment, blocks: readonly Block[]) => Promise<Map<Block, Buffer | undefined>>;
 }
@@ -20,6 +22,8 @@ interface Frozen {
 export class FrozenMessages {
   readonly #frozen: Frozen;
   #nextBlock = 0;
+  /** Taken from `blocks`, and not yet read. */
+  #upcoming: FrozenBlock[] = [];
   #range = 0;
   #visitedThrough = 0;
 
@@ -32,18 +36,22 @@ export class FrozenMessages {
   }
 
   get done(): boolean {
-    return this.#nextBlock === this.#frozen.blocks.length;
+    return this.#nextBlock === this.#frozen.blocks.length && this.#upcoming.length === 0;
   }
 
   /** Visits the messages of the next few blocks. False if some are damaged; it rejects if some cannot be read. */
   async readMore(visit: (row: Row) => void): Promise<boolean> {
-    const slice = this.#frozen.blocks.slice(this.#nextBlock, this.#nextBlock + BLOCKS_PER_READ);
-    this.#nextBlock += slice.length;
+    const { blocks } = this.#frozen;
+    while (this.#upcoming.length < BLOCKS_PER_READ && this.#nextBlock < blocks.length) {
+      const next = blocks[this.#nextBlock++]!;
+      this.#upcoming.push(...(next instanceof Segment ? await this.#blocksOf(next) : [next]));
+    }
+    const slice = this.#upcoming.splice(0, BLOCKS_PER_READ);
     const cold = slice.filter((frozen) => "segment" in frozen);
     const loaded = new Map<Block, Buffer>();
     for (const segment of new Set(cold.map((frozen) => frozen.segment))) {
-      const blocks = cold.filter((frozen) => frozen.segment === segment).map(({ block }) => block);
-      for (const [block, records] of await this.#frozen.read(segment, blocks)) {
+      const own = cold.filter((frozen) => frozen.segment === segment).map(({ block }) => block);
+      for (const [block, records] of await this.#frozen.read(segment, own)) {
         if (records === undefined) return false;
         loaded.set(block, records);
       }
@@ -54,6 +62,15 @@ export class FrozenMessages {
       });
     }
     return true;
+  }
+
+  async #blocksOf(segment: Segment): Promise<FrozenBlock[]> {
+    const { live } = this.#frozen;
+    return (await segment.allBlocks()).flatMap((block) => {
+      const { first, last } = block;
+      const range = live[firstIndexWhere(live.length, (at) => live[at]![1] >= first)];
+      return range !== undefined && Math.max(first, range[0]) <= last ? [{ segment, block, first }] : [];
+    });
   }
 
   #takes(sequence: number): boolean {

@@ -1,55 +1,87 @@
 import { nextTurn } from "../../platform/clock.js";
 import { type Range, appendRange } from "../../support/ranges.js";
+import { SequenceBitmap } from "../../support/sequence-bitmap.js";
 import { forEachLimited } from "../../support/serial.js";
 import { AppendFile } from "../append-file.js";
 import type { NamedFile } from "../checkpoint-files.js";
 import type { StoreContext } from "../context.js";
 import type { GroupFiles } from "../group-files.js";
 import { Block, covering } from "./block.js";
-import { type LiveMessages, forEachRecord } from "./record.js";
-import {
-  Segment,
-  type SegmentRecord,
-  type Visit,
-  decodeIndex,
-  decodeSegmentRecord,
-  recordsIn,
-} from "./segment.js";
+import { ColdRange, type PagedMessages, type RangeOwner } from "./cold-range.js";
+import { IndexFrame } from "./index-frame.js";
+import { type LiveMessages, type Row, forEachRecord } from "./record.js";
+import { Segment, type SegmentRecord, decodeSegmentRecord, recordsIn } from "./segment.js";
+
+/** Takes a message, its block, and its subject's id or 0. Gives that id, or 0 if it is still unknown. */
+type Visit = (row: Row, block: Block, subjectId: number) => number;
 
 /** Each takes several trips to the disk, which would otherwise set the pace. */
 const SEGMENTS_READ_TOGETHER = 4;
 
-/** Fills the index from a checkpoint's segments. Gives them in order, and the messages that they have lost. */
+/**
+ * Fills the index from a checkpoint's segments. Gives them in order, and the messages that they have lost. Of a cold one
+ * it checks only the header and the length. If that one is damaged, it is loaded as if it had never been cold.
+ */
 export async function loadSegments(
   files: GroupFiles,
   records: ReadonlyMap<string, Buffer>,
-  live: LiveMessages,
+  live: PagedMessages,
+  owner: RangeOwner,
 ): Promise<{ segments: Segment[]; lost: Range[] }> {
   const saved = files
     .saved("segment", records)
-    .map(({ file, record }) => ({ segment: new Segment(file), record: decodeSegmentRecord(record) }))
-    .sort((a, b) => (a.record.live[0]?.[0] ?? 0) - (b.record.live[0]?.[0] ?? 0));
+    .map(({ file, record }) => ({ segment: new Segment(file), bytes: record, first: firstLiveOf(record) }))
+    .sort((a, b) => a.first - b.first);
   const lost: Range[] = [];
   for (let from = 0; from < saved.length; from += SEGMENTS_READ_TOGETHER) {
-    const batch = saved.slice(from, from + SEGMENTS_READ_TOGETHER);
+    const batch = saved
+      .slice(from, from + SEGMENTS_READ_TOGETHER)
+      .map(({ segment, bytes }) => ({ segment, record: decodeSegmentRecord(bytes) }));
     const indexes = new Map<Segment, Buffer[] | undefined>();
     await forEachLimited(
       batch,
       batch.length,
       async ({ segment, record }) => void indexes.set(segment, await readIndex(segment, record)),
     );
-    for (const { segment, record } of batch)
-      for (const [first, last] of await loadSegment(segment, record, indexes.get(segment), live))
-        appendRange(lost, first, last);
+    for (const { segment, record } of batch) {
+      if (record.cold !== undefined && !segment.file.damaged)
+        live.attach(await loadCold(segment, record, owner));
+      else
+        for (const [first, last] of await loadSegment(segment, record, indexes.get(segment), live))
+          appendRange(lost, first, last);
+    }
   }
   return { segments: saved.map(({ segment }) => segment), lost };
 }
 
+/** The ranges of all segments together may not fit in memory as objects, so each record is decoded again in its turn. */
+function firstLiveOf(record: Buffer): number {
+  return decodeSegmentRecord(record).live[0]?.[0] ?? 0;
+}
+
+async function loadCold(segment: Segment, record: SegmentRecord, owner: RangeOwner): Promise<ColdRange> {
+  const { layout, liveCount, liveBytes } = record.cold!;
+  const live = new SequenceBitmap(record.live[0]![0], layout.lasts.at(-1)!);
+  for (const [first, last] of record.live) live.append(first, last);
+  const range = (segment.cold = new ColdRange(segment.file, record.index, layout, live, owner));
+  segment.sealed = true;
+  segment.savedBytes = record.savedBytes;
+  segment.lowest = layout.lowest;
+  segment.floor = live.base;
+  segment.changed = live.count !== liveCount;
+  if (!segment.changed) segment.liveBytes = liveBytes;
+  for (let place = 0; segment.changed && place < record.index.length; place++) {
+    const frame = await range.readFrame(place);
+    frame.forEachRow((row) => live.has(row.sequence) && (segment.liveBytes += row.recordBytes));
+  }
+  return range;
+}
+
 /** Checks the file, and gives the bodies of its index frames; undefined if they cannot be relied on. */
 async function readIndex({ file }: Segment, record: SegmentRecord): Promise<Buffer[] | undefined> {
-  file.damaged = record.damaged;
+  file.damaged ||= record.damaged;
   await file.verify();
-  if (file.damaged) return undefined;
+  if (file.damaged || record.cold !== undefined) return undefined;
   const whole = await file.read(record.index);
   const bodies = record.index.map((extent) => whole.get(extent));
   return bodies.every((body) => body !== undefined) ? bodies : undefined;
@@ -109,8 +141,11 @@ async function takeIndex(
     // Other streams are served meanwhile.
     if (part > 0) await nextTurn(file.context.platform.clock);
     const firstBlock = blocks.length;
-    decodeIndex(body, blocks, live, visit);
-    const blockBytes = blocks.slice(firstBlock).reduce((sum, block) => sum + block.extent!.length, 0);
+    const frame = new IndexFrame(body);
+    const ids = live.findSubjects(body, frame.bounds);
+    frame.forEachRow((row, subject, block) => (ids[subject] = visit(row, block, ids[subject]!)));
+    for (const block of frame.blocks) blocks.push(block);
+    const blockBytes = frame.blocks.reduce((sum, block) => sum + block.extent!.length, 0);
     segment.index.push({ ...record.index[part]!, firstBlock, blockBytes });
   }
 }

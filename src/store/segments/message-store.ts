@@ -2,10 +2,11 @@ import { nextTurn } from "../../platform/clock.js";
 import { assert } from "../../support/assert.js";
 import type { Range } from "../../support/ranges.js";
 import type { AppendFile } from "../append-file.js";
-import { FileAccessError } from "../errors.js";
+import { FileAccessError, type IndexReadError, unlessTransient, unlessUnreadable } from "../errors.js";
 import type { GroupFiles, RecordChanges } from "../group-files.js";
 import type { StoreTuning } from "../tuning.js";
 import { type Block, type BlockCache, type UnwrittenBlocks, covering } from "./block.js";
+import type { PagedMessages, RangeOwner } from "./cold-range.js";
 import {
   chooseRun,
   deservesCompaction,
@@ -14,14 +15,20 @@ import {
   holdsRemoved,
   stillLive,
 } from "./compaction.js";
+import { coolSegment, writeColdSegment } from "./cooling.js";
 import { type FrozenBlock, FrozenMessages } from "./frozen-messages.js";
+import type { IndexCache } from "./index-cache.js";
 import { loadSegments } from "./load-segment.js";
-import { type LiveMessages, Row } from "./record.js";
+import { Row } from "./record.js";
 import { Segment } from "./segment.js";
 import type { StoredMessage } from "./stored-message.js";
 import { Packer, Tail, packBlocks } from "./tail.js";
 
 const COMPACTIONS_PER_CHECKPOINT = 4;
+/** A checkpoint follows about two segments' worth of messages, so this many also clear a backlog. */
+const COOLINGS_PER_CHECKPOINT = 12;
+/** What the object that says where a block is takes. */
+const BLOCK_OBJECT_BYTES = 192;
 const REREAD_MS = 500;
 
 /** Where messages' bytes are put. None of these does any I/O, so a state machine may make them. */
@@ -42,7 +49,9 @@ export const giveUp: OnUnreadable = (error) => {
 export interface MessageOwner {
   /** As in the middle of a sentence. */
   readonly title: string;
-  readonly index: LiveMessages;
+  readonly index: PagedMessages;
+  /** How much of the index is to stay in memory. By default all of it does. */
+  readonly hotBytesMax?: () => number;
   /** Whether what is written from now on is to be compressed. */
   readonly compresses?: () => boolean;
 }
@@ -72,7 +81,10 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   #segments: Segment[] = [];
   /** Replaced by a compaction, or wholly unreadable. The next checkpoint drops them. */
   readonly #obsolete: Segment[] = [];
-  readonly #live: LiveMessages;
+  readonly #live: PagedMessages;
+  readonly #rangeOwner: RangeOwner;
+  /** Of the segments that are not cold. */
+  #hotBlockCount = 0;
   readonly #tuning: StoreTuning;
   readonly #tail: Tail;
   readonly #packer: Packer | undefined;
@@ -81,11 +93,18 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   #owedBytes = 0;
   #emptied: Block[] = [];
 
-  constructor(owner: MessageOwner, files: GroupFiles | undefined, cache: BlockCache) {
+  constructor(owner: MessageOwner, files: GroupFiles | undefined, cache: BlockCache, indexCache: IndexCache) {
     this.#owner = owner;
     this.#files = files;
     this.#cache = cache;
     this.#live = owner.index;
+    this.#rangeOwner = {
+      title: owner.title,
+      cache: indexCache,
+      blocks: cache,
+      isClosed: () => files?.closed === true,
+      onDamage: (error) => this.onIndexDamage(error),
+    };
     const tuning = (this.#tuning = cache.tuning);
     this.#tail = new Tail(owner.index, tuning.blockBytes);
     this.#packer =
@@ -102,6 +121,11 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     return this.#tail.memoryBytes;
   }
 
+  /** What the objects take that say where its blocks are. */
+  get blockBytes(): number {
+    return BLOCK_OBJECT_BYTES * (this.#hotBlockCount + this.#tail.blocks.length);
+  }
+
   /** What to wait for before adding more messages, if anything. */
   get backlog(): Promise<void> | undefined {
     return this.#packer?.backlog;
@@ -112,11 +136,14 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     records: ReadonlyMap<string, Buffer>,
   ): Promise<{ lost: Range[]; damaged: string[] }> {
     if (this.#files === undefined) return { lost: [], damaged: [] };
-    const { segments, lost } = await loadSegments(this.#files, records, this.#live);
+    const { segments, lost } = await loadSegments(this.#files, records, this.#live, this.#rangeOwner);
     for (const segment of segments) {
-      (segment.blocks.length > 0 ? this.#segments : this.#obsolete).push(segment);
+      (segment.cold !== undefined || segment.blocks.length > 0 ? this.#segments : this.#obsolete).push(
+        segment,
+      );
       this.#noteGarbage(segment);
     }
+    this.#countBlocks();
     return { lost, damaged: segments.filter(({ file }) => file.damaged).map(({ file }) => file.path) };
   }
 
@@ -132,13 +159,16 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
 
   remove(sequence: number, recordBytes: number): void {
     const place = this.#locate(sequence);
-    assert(place !== undefined, "every message is in a block");
-    const { block, segment } = place;
-    if (segment === undefined) return this.#tail.release(block, recordBytes);
-    block.liveBytes -= recordBytes;
+    const segment = place === undefined ? covering(this.#segments, sequence) : place.segment;
+    if (segment?.cold === undefined) {
+      assert(place !== undefined, "every message is in a block");
+      const { block } = place;
+      if (segment === undefined) return this.#tail.release(block, recordBytes);
+      block.liveBytes -= recordBytes;
+      if (block.liveBytes === 0) this.#emptied.push(block);
+    }
     segment.liveBytes -= recordBytes;
     segment.changed = true;
-    if (block.liveBytes === 0) this.#emptied.push(block);
     if (!this.#hasGarbage) this.#noteGarbage(segment);
   }
 
@@ -180,7 +210,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     onUnreadable?: OnUnreadable,
   ): (StoredMessage | undefined)[] | Promise<(StoredMessage | undefined)[]> {
     const messages: (StoredMessage | undefined)[] = [];
-    const cold = new Map<Segment, Map<Block, number[]>>();
+    const onDisk = new Map<Segment, number[]>();
     let place: Place | undefined;
     let records: Buffer | undefined;
     for (const sequence of sequences) {
@@ -188,34 +218,37 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
         place = this.#locate(sequence);
         records = place === undefined ? undefined : this.#tail.recordsOf(place.block);
       }
-      if (place?.segment !== undefined && records === undefined) {
-        const blocks = cold.get(place.segment) ?? new Map<Block, number[]>();
-        const slots = blocks.get(place.block) ?? [];
-        cold.set(place.segment, blocks.set(place.block, slots));
-        slots.push(messages.length);
+      const segment =
+        records === undefined ? (place?.segment ?? covering(this.#segments, sequence)) : undefined;
+      if (segment !== undefined) {
+        const slots = onDisk.get(segment) ?? [];
+        if (slots.push(messages.length) === 1) onDisk.set(segment, slots);
       }
       messages.push(records === undefined ? undefined : place?.block.find(records, sequence, this.#row));
     }
-    if (cold.size === 0) return messages;
+    if (onDisk.size === 0) return messages;
 
     const reading = { sequences, messages, onUnreadable };
-    const reads = [...cold].map(([segment, slots]) => this.#readInto(reading, segment, slots));
+    const reads = [...onDisk].map(([segment, slots]) => this.#readInto(reading, segment, slots));
     return Promise.all(reads).then(() => messages);
   }
 
   /** The messages as they are now. No file is removed until it is released. */
   snapshot(): FrozenMessages {
-    const blocks: FrozenBlock[] = [];
+    const blocks: (FrozenBlock | Segment)[] = [];
     const add = (block: Block, segment: Segment | undefined): void => {
       if (block.liveBytes === 0) return;
       const { first } = block;
       const records = this.#tail.recordsOf(block);
       blocks.push(records === undefined ? { segment: segment!, block, first } : { records, first });
     };
-    for (const segment of this.#segments) for (const block of segment.blocks) add(block, segment);
+    for (const segment of this.#segments) {
+      if (segment.cold !== undefined && segment.liveBytes > 0) blocks.push(segment);
+      for (const block of segment.blocks) add(block, segment);
+    }
     for (const block of this.#tail.blocks) add(block, undefined);
     const live = this.#live.rangesIn(1, Number.MAX_SAFE_INTEGER);
-    const read = this.#readCold.bind(this);
+    const read = this.#readBlocks.bind(this);
     return new FrozenMessages({ blocks, live, read }, this.#files?.pin() ?? (() => {}));
   }
 
@@ -223,6 +256,17 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   squeeze(): void {
     for (const segment of this.#segments)
       if (deservesSqueezing(segment, this.#tuning)) segment.sweeping = this.#hasGarbage = true;
+  }
+
+  /** Makes the oldest segments cold, while the index holds too much. Only before a checkpoint is frozen. */
+  async cool(): Promise<void> {
+    for (let left = COOLINGS_PER_CHECKPOINT, segment; left > 0 && (segment = this.#nextToCool()); left--) {
+      const cooling = coolSegment(segment, this.#live, this.#rangeOwner);
+      const isCold = await cooling.catch(unlessTransient);
+      if (isCold === undefined) return;
+      segment.staysHot = !isCold;
+      this.#recent = undefined;
+    }
   }
 
   /** Rewrites thin and damaged segments, and readies the tail. The old files go with the next checkpoint. */
@@ -274,9 +318,11 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     this.#segments = this.#segments.filter((segment) => segment.liveBytes > 0);
     for (const segment of [...emptied, ...this.#obsolete.splice(0)]) {
       changes.set(segment.file.key, undefined);
+      segment.dropCached(this.#cache);
       this.#files!.retire(segment.file);
     }
-    this.#hasGarbage = false;
+    this.#recent = undefined;
+    this.#hasGarbage = this.#nextToCool() !== undefined;
     for (const segment of this.#segments) {
       if (segment.changed) changes.set(segment.file.key, segment.encodeRecord(this.#live));
       segment.changed = false;
@@ -304,19 +350,42 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
 
   close(): void {
     this.#owe(0);
-    for (const segment of this.#segments) for (const block of segment.blocks) this.#cache.drop(block);
+    for (const segment of [...this.#segments, ...this.#obsolete]) segment.dropCached(this.#cache);
   }
 
   /** Messages that exist were found damaged. */
   protected abstract onDamage(range: Range, path: string): void;
 
+  /** What a cold segment's index says of its messages is damaged. */
+  protected abstract onIndexDamage(error: IndexReadError): void;
+
+  /** Undefined also where that would take a read of a cold segment's index. */
   #locate(sequence: number): Place | undefined {
     const recent = this.#recent;
     if (recent !== undefined && sequence >= recent.block.first && sequence <= recent.block.last)
       return recent;
     const segment = covering(this.#segments, sequence);
-    const block = segment === undefined ? this.#tail.find(sequence) : covering(segment.blocks, sequence);
+    const block = segment === undefined ? this.#tail.find(sequence) : segment.knownBlockOf(sequence);
     return block === undefined ? undefined : (this.#recent = { block, segment });
+  }
+
+  #countBlocks(): void {
+    this.#hotBlockCount = this.#segments.reduce((sum, { blocks }) => sum + blocks.length, 0);
+  }
+
+  /** The last segment may still grow, and one that is about to be rewritten or removed is not worth the work. */
+  #nextToCool(): Segment | undefined {
+    this.#countBlocks();
+    const isOver = this.#live.hotBytes + this.blockBytes > (this.#owner.hotBytesMax?.() ?? Infinity);
+    if (!isOver || this.#files === undefined || this.#files.context.space.isShort) return undefined;
+    const last = this.#segments.at(-1);
+    return this.#segments.find(
+      (segment) =>
+        segment.cold === undefined &&
+        segment !== last &&
+        segment.liveBytes > 0 &&
+        !(segment.staysHot || deservesCompaction(segment, this.#tuning)),
+    );
   }
 
   #noteGarbage(segment: Segment): void {
@@ -341,6 +410,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
       last.sealed || last.size >= this.#tuning.segmentBytes || deservesCompaction(last, this.#tuning);
     if (segment === undefined || isSealed(segment)) this.#segments.push((segment = this.#newSegment()));
     segment.append(blocks, this.#live, this.#cache);
+    this.#hotBlockCount += blocks.length;
     return segment.file;
   }
 
@@ -357,8 +427,13 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     space.owedBytes += bytes;
     try {
       const gathered = await this.#gather(run);
-      if (gathered !== undefined) this.#replace(run, stillLive(gathered, this.#live));
-      return gathered !== undefined;
+      if (gathered === undefined) return false;
+      if (run[0]!.cold !== undefined && gathered.length > 0) return await this.#rewriteCold(run, gathered);
+      const blocks = stillLive(gathered, this.#live);
+      const replacement = blocks.length === 0 ? undefined : this.#newSegment();
+      replacement?.append(blocks, this.#live, this.#cache);
+      this.#replace(run, replacement);
+      return true;
     } finally {
       space.owedBytes -= bytes;
     }
@@ -370,12 +445,10 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
       // Blocks that are all cached need no read, which would otherwise be where others get a turn.
       await nextTurn(segment.file.context.platform.clock);
       const held = blocks.map((block) => block.records);
-      const loaded = await this.#readCold(
+      const loaded = await this.#readBlocks(
         segment,
         blocks.filter((block) => block.records === undefined),
-      ).catch((error: unknown) => {
-        if (!(error instanceof FileAccessError)) throw error;
-      });
+      ).catch(unlessUnreadable);
       return blocks.map((block, index) => held[index] ?? loaded?.get(block));
     });
     if (gathered !== undefined && this.#owner.compresses?.())
@@ -383,66 +456,80 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     return gathered;
   }
 
-  #replace(run: readonly Segment[], blocks: readonly Block[]): void {
-    const replacement = blocks.length === 0 ? [] : [this.#newSegment()];
-    replacement[0]?.append(blocks, this.#live, this.#cache);
-    this.#segments.splice(this.#segments.indexOf(run[0]!), run.length, ...replacement);
+  async #rewriteCold(run: readonly Segment[], gathered: readonly Block[]): Promise<boolean> {
+    const segment = this.#newSegment();
+    const writing = writeColdSegment(segment, gathered, this.#rangeOwner);
+    const range = await writing.catch(unlessTransient);
+    if (range === undefined) {
+      this.#obsolete.push(segment);
+      return false;
+    }
+    this.#live.replace(
+      run.map(({ cold }) => cold!),
+      range,
+    );
+    segment.becomeCold(range, this.#cache);
+    segment.liveBytes = run.reduce((sum, { liveBytes }) => sum + liveBytes, 0);
+    this.#replace(run, segment);
+    return true;
+  }
+
+  #replace(run: readonly Segment[], replacement: Segment | undefined): void {
+    this.#segments.splice(this.#segments.indexOf(run[0]!), run.length, ...(replacement ? [replacement] : []));
     this.#obsolete.push(...run);
     this.#recent = undefined;
-    for (const block of run.flatMap((segment) => segment.blocks)) {
-      block.liveBytes = 0;
-      this.#cache.drop(block);
+    for (const segment of run) {
+      segment.isReplaced = true;
+      for (const block of segment.blocks) block.liveBytes = 0;
+      segment.dropCached(this.#cache);
     }
   }
 
-  /** `slots` says, for each block, which of the reading's messages are in it. */
-  async #readInto(reading: Reading, segment: Segment, slots: Map<Block, number[]>): Promise<void> {
-    const { sequences, messages } = reading;
+  /** `slots` says which of the reading's messages are in the segment. */
+  async #readInto(reading: Reading, segment: Segment, slots: readonly number[]): Promise<void> {
+    const { sequences, messages, onUnreadable } = reading;
     const files = this.#files!;
+    const sequencesAt = (some: readonly number[]): number[] => some.map((slot) => sequences[slot]!);
     // A delivery that needs no ack removes its message, and has to be sent it all the same.
-    const isOwed = [...slots.values()].some((held) => held.some((slot) => !this.#live.has(sequences[slot]!)));
+    const isOwed = slots.some((slot) => !this.#live.has(sequences[slot]!));
     const release = files.pin(segment.file);
     try {
-      while (slots.size > 0) {
+      for (let wanted = slots; wanted.length > 0;) {
         try {
-          for (const [block, loaded] of await this.#readCold(segment, [...slots.keys()])) {
-            if (loaded === undefined) continue;
-            this.#cache.add(block, loaded);
-            for (const slot of slots.get(block)!)
-              messages[slot] = block.find(loaded, sequences[slot]!, this.#row);
-          }
-          return;
+          const hasMoved = wanted !== slots && segment.isReplaced && !isOwed;
+          const found = await (hasMoved
+            ? this.read(sequencesAt(wanted), onUnreadable)
+            : this.#readFrom(segment, sequencesAt(wanted)));
+          return wanted.forEach((slot, at) => (messages[slot] = found[at]));
         } catch (error) {
           if (!(error instanceof FileAccessError)) throw error;
-          reading.onUnreadable?.(error);
+          onUnreadable?.(error);
         }
         if (!(await files.context.faults.sleep(REREAD_MS)) || files.closed) return;
-        if (!isOwed) await this.#dropMoved(reading, slots);
+        if (!isOwed) wanted = wanted.filter((slot) => this.#live.has(sequences[slot]!));
       }
     } finally {
       release();
     }
   }
 
-  /** Stops waiting for blocks whose messages have been removed, or rewritten elsewhere. */
-  async #dropMoved(
-    { sequences, messages, onUnreadable }: Reading,
-    slots: Map<Block, number[]>,
-  ): Promise<void> {
-    for (const [block, held] of slots) {
-      const wanted = held.filter((slot) => this.#live.has(sequences[slot]!));
-      if (wanted.length > 0 && block.liveBytes > 0) continue;
-      slots.delete(block);
-      const found = await this.read(
-        wanted.map((slot) => sequences[slot]!),
-        onUnreadable,
-      );
-      for (const [at, slot] of wanted.entries()) messages[slot] = found[at];
-    }
+  async #readFrom(segment: Segment, sequences: readonly number[]): Promise<(StoredMessage | undefined)[]> {
+    const around = segment.cold === undefined ? segment.blocks : await segment.cold.blocksAround(sequences);
+    const blocks = sequences.map((sequence) => covering(around, sequence));
+    const loaded = await this.#readBlocks(
+      segment,
+      [...new Set(blocks)].filter((block) => block !== undefined),
+    );
+    for (const [block, records] of loaded)
+      if (records !== undefined) segment.keep(block, records, this.#cache);
+    return blocks.map((block, at) => {
+      const records = block && loaded.get(block);
+      return records && block.find(records, sequences[at]!, this.#row);
+    });
   }
 
   /** Undefined for each block that is damaged. It rejects if one cannot be read. */
-  async #readCold(segment: Segment, blocks: readonly Block[]): Promise<Map<Block, Buffer | undefined>> {
+  async #readBlocks(segment: Segment, blocks: readonly Block[]): Promise<Map<Block, Buffer | undefined>> {
     if (blocks.length === 0) return new Map();
     try {
       const loaded = await segment.read(blocks);
@@ -459,7 +546,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   /** Neighbours share a read, so only this can tell which of them is at fault. */
   async #readEach(segment: Segment, blocks: readonly Block[]): Promise<Map<Block, Buffer | undefined>> {
     const loaded = new Map<Block, Buffer | undefined>();
-    for (const block of blocks) loaded.set(block, (await this.#readCold(segment, [block])).get(block));
+    for (const block of blocks) loaded.set(block, (await this.#readBlocks(segment, [block])).get(block));
     return loaded;
   }
 
@@ -467,12 +554,12 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     const files = this.#files!;
     const what = `${error.path}, where it holds messages ${block.first} to ${block.last} of ${this.#owner.title},`;
     files.context.faults.watch(error, what, async () => {
-      if (block.liveBytes > 0 && !files.closed) await segment.read([block]);
+      if (segment.holdsLive(block) && !files.closed) await segment.read([block]);
     });
   }
 
   #noteDamage(segment: Segment, block: Block): void {
-    if (block.liveBytes === 0 || this.#files!.closed) return;
+    if (!segment.holdsLive(block) || this.#files!.closed) return;
     segment.file.damaged = segment.changed = this.#hasGarbage = true;
     this.onDamage([block.first, block.last], segment.file.path);
   }

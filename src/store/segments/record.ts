@@ -35,6 +35,17 @@ export class Row {
     return STAMP_BYTES + LENGTHS_BYTES + this.subjectBytes + this.headerBytes + this.payloadBytes;
   }
 
+  copy(other: Row): void {
+    this.sequence = other.sequence;
+    this.seconds = other.seconds;
+    this.nanoseconds = other.nanoseconds;
+    this.bytes = other.bytes;
+    this.subjectStart = other.subjectStart;
+    this.subjectBytes = other.subjectBytes;
+    this.headerBytes = other.headerBytes;
+    this.payloadBytes = other.payloadBytes;
+  }
+
   /** Reads a message that has no stamp. */
   readMessage(bytes: Buffer, at: number): void {
     this.bytes = bytes;

@@ -2,12 +2,14 @@ import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { type ForEachRange, type Range, readRanges, writeRanges } from "../../support/ranges.js";
 import type { AppendFile } from "../append-file.js";
 import { type Extent, FRAME_HEADER_BYTES } from "../frames.js";
-import { Block, type BlockCache } from "./block.js";
-import { type LiveMessages, Row } from "./record.js";
+import type { StoreTuning } from "../tuning.js";
+import { type Block, type BlockCache, covering } from "./block.js";
+import { type ColdLayout, type ColdRange, readColdLayout, writeColdLayout } from "./cold-range.js";
+import { encodeIndexFrame, type ForEachRow } from "./index-frame.js";
+import type { LiveMessages } from "./record.js";
 
-/** The first byte of a frame in a segment. */
+/** The first byte of a frame in a segment. An index frame has 2, and a frame of postings 4. */
 const BLOCK_FRAME = 1;
-const INDEX_FRAME = 2;
 /** A block, compressed. */
 export const PACKED_FRAME = 3;
 const BLOCK_TAG = Buffer.from([BLOCK_FRAME]);
@@ -26,18 +28,26 @@ export interface SegmentRecord {
   readonly damaged: boolean;
   readonly index: readonly Extent[];
   readonly live: readonly Range[];
+  /** From format 2. Catch-up may take messages out of `live`, and `liveBytes` is right only while it has `liveCount`. */
+  readonly cold?: { readonly layout: ColdLayout; readonly liveCount: number; readonly liveBytes: number };
 }
 
 /** A file of blocks with ascending sequences, and the index frames that describe them. */
 export class Segment {
-  readonly blocks: Block[] = [];
-  readonly index: IndexPart[] = [];
+  /** Both are empty once it is cold. */
+  blocks: Block[] = [];
+  index: IndexPart[] = [];
+  cold: ColdRange | undefined = undefined;
+  /** It was found to be too sparse to become cold. */
+  staysHot = false;
+  /** A compaction has put its messages in another. */
+  isReplaced = false;
   liveBytes = 0;
   /** By compression. */
   savedBytes = 0;
   /** The first sequence in the file, whether or not it is the segment's own. */
   lowest = 0;
-  /** It is being rewritten, and must not grow. */
+  /** It is being rewritten, or has postings, and must not grow. */
   sealed = false;
   /** Messages below this are not its own, though a file fetched from another replica may hold copies of them. */
   floor = 0;
@@ -52,16 +62,16 @@ export class Segment {
   constructor(readonly file: AppendFile) {}
 
   get first(): number {
-    return Math.max(this.floor, this.blocks[0]!.first);
+    return Math.max(this.floor, this.lowest);
   }
 
   get last(): number {
-    return this.blocks.at(-1)!.last;
+    return this.cold === undefined ? this.blocks.at(-1)!.last : this.cold.live.end;
   }
 
-  /** The length that the file would have uncompressed, which is what `liveBytes` compares with. */
+  /** The length that the file would have uncompressed and without postings, which is what `liveBytes` compares with. */
   get size(): number {
-    return this.file.length + this.savedBytes;
+    return (this.cold?.layout.postings[0] ?? this.file.length) + this.savedBytes;
   }
 
   /** Whether rewriting it would give back at least twice what it would write. */
@@ -76,41 +86,79 @@ export class Segment {
 
   /** What the messages that are gone take in it, uncompressed. */
   get removedBytes(): number {
+    return this.writtenBytes + this.savedBytes - this.liveBytes;
+  }
+
+  /** The bytes of records in its blocks, as written. */
+  get writtenBytes(): number {
     for (; this.#summedBlocks < this.blocks.length; this.#summedBlocks++)
       this.#writtenBytes +=
         this.blocks[this.#summedBlocks]!.extent!.length - FRAME_HEADER_BYTES - BLOCK_TAG.length;
-    return this.#writtenBytes + this.savedBytes - this.liveBytes;
+    return this.cold?.layout.writtenBytes ?? this.#writtenBytes;
+  }
+
+  /** Whether any message that exists is to be read from this block of it. */
+  holdsLive({ first, last, liveBytes }: Block): boolean {
+    if (this.cold === undefined) return liveBytes > 0;
+    const next = this.cold.live.next(first);
+    return next !== 0 && next <= last;
+  }
+
+  /** The block of one of its messages. A cold segment knows that only while the page of its index is in memory. */
+  knownBlockOf(sequence: number): Block | undefined {
+    return this.cold === undefined ? covering(this.blocks, sequence) : this.cold.knownBlockOf(sequence);
+  }
+
+  /** Caches records that have been read, unless nothing could find their block again. */
+  keep(block: Block, records: Buffer, cache: BlockCache): void {
+    if (this.knownBlockOf(block.last) === block) cache.add(block, records);
+  }
+
+  dropCached(cache: BlockCache): void {
+    for (const block of this.blocks) cache.drop(block);
+    this.cold?.dropCached();
+  }
+
+  /** In order. It rejects if the index of a cold segment cannot be read. */
+  async allBlocks(): Promise<readonly Block[]> {
+    const { cold } = this;
+    if (cold === undefined) return this.blocks;
+    const blocks: Block[] = [];
+    for (const place of cold.indexFrames.keys()) blocks.push(...(await cold.readFrame(place)).blocks);
+    return blocks;
   }
 
   /** Takes blocks that are in memory. They stay there at least until they are written. */
   append(blocks: readonly Block[], live: LiveMessages, cache: BlockCache): void {
     const { tuning } = this.file.context;
-    const start = this.file.length;
-    let firstBlock = this.blocks.length;
-    for (const block of blocks) {
-      const records = block.records!;
-      const { packed } = block;
-      const body = packed === undefined ? [BLOCK_TAG, records] : [PACKED_TAG, packed];
-      block.extent = this.file.append(body, () => cache.add(block, records));
-      block.packed = undefined;
-      this.savedBytes += records.length - (packed ?? records).length;
-      this.lowest ||= block.first;
-      this.blocks.push(block);
-      this.liveBytes += block.liveBytes;
+    for (const run of inFrames(blocks, tuning)) {
+      let firstBlock = this.blocks.length;
+      let blockBytes = this.#appendBlocks(run, cache);
+      // A slow stream adds a little at every checkpoint. Covering small parts again with the new one keeps
+      // their number, and so the reads at a start, logarithmic.
+      for (let part = this.index.at(-1); part !== undefined; part = this.index.at(-1)) {
+        if (part.blockBytes > 2 * blockBytes || part.blockBytes + blockBytes > tuning.unwrittenBytes) break;
+        firstBlock = part.firstBlock;
+        blockBytes += part.blockBytes;
+        this.index.pop();
+      }
+      const { first } = this.blocks[firstBlock]!;
+      this.#appendIndex(firstBlock, blockBytes, (visit) => live.describe(first, this.last, visit));
     }
+  }
 
-    // A slow stream adds a little at every checkpoint. Covering small parts again with the new one keeps
-    // their number, and so the reads at a start, logarithmic.
-    let blockBytes = this.file.length - start;
-    for (let part = this.index.at(-1); part !== undefined; part = this.index.at(-1)) {
-      if (part.blockBytes > 2 * blockBytes || part.blockBytes + blockBytes > tuning.unwrittenBytes) break;
-      firstBlock = part.firstBlock;
-      blockBytes += part.blockBytes;
-      this.index.pop();
-    }
-    const extent = this.file.append(encodeIndex(this.blocks.slice(firstBlock), live));
-    this.index.push({ ...extent, firstBlock, blockBytes });
-    this.changed = true;
+  /** As `append`, for one frame's worth of blocks whose rows are not in memory. */
+  appendDescribed(blocks: readonly Block[], cache: BlockCache, forEachRow: ForEachRow): void {
+    this.#appendIndex(this.blocks.length, this.#appendBlocks(blocks, cache), forEachRow);
+  }
+
+  /** The range has all of its messages. */
+  becomeCold(range: ColdRange, cache: BlockCache): void {
+    this.dropCached(cache);
+    this.cold = range;
+    this.sealed = true;
+    this.blocks = [];
+    this.index = [];
   }
 
   /** The records of each block, from the disk; undefined where they are damaged. */
@@ -126,9 +174,44 @@ export class Segment {
   }
 
   encodeRecord(live: LiveMessages): Buffer {
+    const { cold: range, savedBytes, liveBytes } = this;
     const { length, damaged } = this.file;
-    const record = { length, savedBytes: this.savedBytes, damaged, index: this.index };
+    const cold = range && { layout: range.layout, liveCount: range.live.count, liveBytes };
+    const record = { length, savedBytes, damaged, index: range?.indexFrames ?? this.index, cold };
     return encodeRecordOf(record, (visit) => live.forEachRange(this.first, this.last, visit));
+  }
+
+  /** Gives the bytes that they take in the file. */
+  #appendBlocks(blocks: readonly Block[], cache: BlockCache): number {
+    const start = this.file.length;
+    for (const block of blocks) {
+      const records = block.records!;
+      const { packed } = block;
+      const body = packed === undefined ? [BLOCK_TAG, records] : [PACKED_TAG, packed];
+      block.extent = this.file.append(body, () => cache.add(block, records));
+      block.packed = undefined;
+      this.savedBytes += records.length - (packed ?? records).length;
+      this.lowest ||= block.first;
+      this.blocks.push(block);
+      this.liveBytes += block.liveBytes;
+    }
+    return this.file.length - start;
+  }
+
+  #appendIndex(firstBlock: number, blockBytes: number, forEachRow: ForEachRow): void {
+    const extent = this.file.append(encodeIndexFrame(this.blocks.slice(firstBlock), forEachRow));
+    this.index.push({ ...extent, firstBlock, blockBytes });
+    this.changed = true;
+  }
+}
+
+/** Splits blocks that are in memory into runs, each for one index frame, since a cold frame is read whole. */
+export function* inFrames(blocks: readonly Block[], { unwrittenBytes }: StoreTuning): Generator<Block[]> {
+  for (let at = 0; at < blocks.length;) {
+    const first = at;
+    for (let bytes = 0; at < blocks.length && bytes < 1.5 * unwrittenBytes; at++)
+      bytes += blocks[at]!.records!.length;
+    yield blocks.slice(first, at);
   }
 }
 
@@ -141,6 +224,8 @@ function encodeRecordOf(record: Omit<SegmentRecord, "live">, live: ForEachRange)
   writer.count(record.index.length);
   for (const { position, length } of record.index) writer.count(position).count(length);
   writeRanges(writer, live);
+  const { cold } = record;
+  if (cold !== undefined) writeColdLayout(writer.count(cold.liveCount).count(cold.liveBytes), cold.layout);
   return writer.view();
 }
 
@@ -153,7 +238,11 @@ export function decodeSegmentRecord(bytes: Buffer): SegmentRecord {
     position: reader.count(),
     length: reader.count(),
   }));
-  return { length, savedBytes, damaged, index, live: readRanges(reader) };
+  const live = readRanges(reader);
+  const cold = reader.done
+    ? undefined
+    : { liveCount: reader.count(), liveBytes: reader.count(), layout: readColdLayout(reader) };
+  return { length, savedBytes, damaged, index, live, cold };
 }
 
 /** The records in a frame of a segment; undefined if it is not a block's. */
@@ -162,73 +251,4 @@ export function recordsIn(body: Buffer, { context, path }: AppendFile): Buffer |
   if (body[0] === PACKED_FRAME)
     return context.faults.attempt(path, () => context.platform.compression.inflate(body.subarray(1)));
   return body[0] === BLOCK_FRAME ? body.subarray(1) : undefined;
-}
-
-// An index frame describes a run of a segment's blocks and the messages that were live in them when it was
-// written, so that a start reads no payloads. It lists the blocks, then each subject once, then the messages.
-
-/** Takes a message, its block, and its subject's id or 0. Gives that id, or 0 if it is still unknown. */
-export type Visit = (row: Row, block: Block, subjectId: number) => number;
-
-function encodeIndex(blocks: readonly Block[], live: LiveMessages): Buffer[] {
-  const head = new ByteWriter().byte(INDEX_FRAME).count(blocks.length);
-  for (const { first, last, extent } of blocks) {
-    head.count(first).count(last - first);
-    head.count(extent!.position).count(extent!.length);
-  }
-
-  const [subjects, messages] = [new ByteWriter(), new ByteWriter(1024 * blocks.length)];
-  const numbers = new Map<number, number>();
-  let [sequence, seconds, nanoseconds, lastId, number] = [0, 0, 0, 0, 0];
-  live.describe(blocks[0]!.first, blocks.at(-1)!.last, (row, subjectId) => {
-    if (subjectId !== lastId) number = numbers.get((lastId = subjectId)) ?? numbers.size;
-    if (number === numbers.size) {
-      numbers.set(subjectId, number);
-      subjects.bytes(row.bytes, row.subjectStart, row.subjectEnd);
-    }
-    // Time goes back only in messages from another server. An odd step says that it has, and 0 that only the
-    // nanoseconds have moved on.
-    const goesBack = (row.seconds - seconds || row.nanoseconds - nanoseconds) < 0;
-    const step = 2 * Math.abs(row.seconds - seconds) + Number(goesBack);
-    messages.count(row.sequence - sequence).count(step);
-    messages.count(step === 0 ? row.nanoseconds - nanoseconds : row.nanoseconds);
-    ({ sequence, seconds, nanoseconds } = row);
-    messages.count(number).count(row.headerBytes).count(row.payloadBytes);
-  });
-  return [head.count(numbers.size).view(), subjects.view(), messages.view()];
-}
-
-/** Adds the frame's blocks to `blocks`, and visits each of its messages. */
-export function decodeIndex(body: Buffer, blocks: Block[], live: LiveMessages, visit: Visit): void {
-  const reader = new ByteReader(body, 1);
-  let at = blocks.length;
-  for (let left = reader.count(); left > 0; left--) {
-    const first = reader.count();
-    const block = new Block(first, first + reader.count());
-    block.extent = { position: reader.count(), length: reader.count() };
-    blocks.push(block);
-  }
-
-  const bounds = new Uint32Array(2 * reader.count());
-  for (let bound = 0; bound < bounds.length; bound += 2) {
-    bounds[bound] = reader.skip(reader.count());
-    bounds[bound + 1] = reader.at;
-  }
-  const subjectIds = live.findSubjects(body, bounds);
-
-  const row = new Row();
-  row.bytes = body;
-  while (!reader.done) {
-    row.sequence += reader.count();
-    const step = reader.count();
-    row.seconds += step % 2 === 0 ? step / 2 : (1 - step) / 2;
-    row.nanoseconds = (step === 0 ? row.nanoseconds : 0) + reader.count();
-    const subject = reader.count();
-    row.subjectStart = bounds[2 * subject]!;
-    row.subjectBytes = bounds[2 * subject + 1]! - row.subjectStart;
-    row.headerBytes = reader.count();
-    row.payloadBytes = reader.count();
-    while (blocks[at]!.last < row.sequence) at++;
-    subjectIds[subject] = visit(row, blocks[at]!, subjectIds[subject]!);
-  }
 }

@@ -107,9 +107,6 @@ async function awaitErasure(context: ApiContext, stream: Stream): Promise<Refusa
 
 // Which messages a get asks for, whether it comes through STREAM.MSG.GET or DIRECT.GET.
 
-/** Counting the matches of a filter visits each of them, so it stops here. */
-const COUNTED_MATCHES_MAX = 100_000;
-
 function namesNothing(query: MessageQuery): boolean {
   return !hasStart(query) && !query.last_by_subj && !query.next_by_subj && query.multi_last.length === 0;
 }
@@ -135,6 +132,16 @@ function findOne(stream: Stream, query: MessageQuery): number {
 
 /** A message found damaged as it is read leaves the stream, and a search is then made again. */
 function readOne(stream: Stream, query: MessageQuery, tried = 0): MaybePromise<StoredMessage | undefined> {
+  const fetching = stream.messages.prefetch(() => stream.messages.describe(findOne(stream, query)));
+  if (fetching === undefined) return readFound(stream, query, tried);
+  return fetching.then(() => (stream.stopped ? undefined : readFound(stream, query, tried)));
+}
+
+function readFound(
+  stream: Stream,
+  query: MessageQuery,
+  tried: number,
+): MaybePromise<StoredMessage | undefined> {
   const sequence = findOne(stream, query);
   if (sequence === 0 || sequence === tried) return undefined;
   const read = stream.messages.read([sequence]);
@@ -154,24 +161,6 @@ function filterOf(query: MessageQuery): string {
   return query.next_by_subj || ANY_TAIL;
 }
 
-/** The first `limit` sequences at or after `from` that match. */
-function findMany(stream: Stream, from: number, filter: string, limit: number): number[] {
-  const sequences = [];
-  for (let next = from; sequences.length < limit; next++) {
-    next = stream.messages.findNext(next, filter);
-    if (next === 0) break;
-    sequences.push(next);
-  }
-  return sequences;
-}
-
-function countFrom(stream: Stream, from: number, filter: string): number {
-  const { messages, deleted, firstSequence, lastSequence } = stream.state();
-  if (filter === ANY_TAIL && from <= firstSequence) return messages;
-  if (filter === ANY_TAIL && deleted === 0) return Math.max(0, lastSequence - from + 1);
-  return findMany(stream, from, filter, COUNTED_MATCHES_MAX).length;
-}
-
 /** The last sequence up to `upTo` of each subject that matches, ascending; undefined if there are too many. */
 function findLastOfEach(
   stream: Stream,
@@ -179,22 +168,23 @@ function findLastOfEach(
   upTo: number,
   limit: number,
 ): number[] | undefined {
-  const sequences = new Set<number>();
-  for (const filter of new Set(filters.filter(isValidSubject))) {
-    for (const subject of stream.messages.subjects(filter)) {
+  const valid = filters.filter(isValidSubject);
+  const sequences: number[] = [];
+  const isTooMany =
+    valid.length > 0 &&
+    stream.messages.someSubject(valid, (subject) => {
       const sequence = findLastUpTo(stream, subject, upTo);
-      if (sequence > 0) sequences.add(sequence);
-      if (sequences.size > limit) return undefined;
-    }
-  }
-  return [...sequences].sort((a, b) => a - b);
+      return sequence > 0 && sequences.push(sequence) > limit;
+    });
+  return isTooMany ? undefined : sequences.sort((a, b) => a - b);
 }
 
 export function findLastUpTo(stream: Stream, subject: string, upTo: number): number {
   const last = stream.messages.findLast(subject);
   if (last <= upTo) return last;
   // A stream is searched forwards only, so bisect. No match lies above `ceiling` and within `upTo`.
-  let found = 0;
+  let found = stream.messages.findNext(1, subject);
+  if (found > upTo) return 0;
   let ceiling = upTo;
   while (found < ceiling) {
     const middle = found + Math.ceil((ceiling - found) / 2);
@@ -249,21 +239,13 @@ export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): 
   const query = queryOf(request);
   if (typeof query === "string") return replyWithStatus(reply, query);
   if (query.multi_last.length > 0 || query.batch > 0) {
-    const batch = query.multi_last.length > 0 ? lastOfEach(stream, query) : nextInOrder(stream, query);
-    if (typeof batch === "string") return replyWithStatus(reply, batch);
-    const { budget } = stream.log.setup.store.store.context.platform;
-    const memory = budget.allocation("requests");
-    const bytes = memoryBytesOf(stream, batch);
-    if (memory.useBytes > budget.share(BATCH_BUDGET_DIVISOR)) return replyWithRefusal(reply, OVERLOADED);
-    memory.set(bytes);
-    const { requester } = request;
-    const stopWatching = reply.router.watchRevocations((isRevoked) => {
-      if (requester && isRevoked(requester)) batch.isRevoked = true;
+    const fetching = stream.messages.prefetch(() => {
+      const batch = batchFor(stream, query);
+      return typeof batch === "string" || memoryBytesOf(stream, batch);
     });
-    return sendBatch(stream, query, batch, reply).finally(() => {
-      stopWatching();
-      memory.set(0);
-    });
+    const begin = (): MaybePromise<void> =>
+      stream.stopped ? replyWithRefusal(reply, UNAVAILABLE) : getBatch(stream, query, request, reply);
+    return fetching === undefined ? begin() : fetching.then(begin);
   }
 
   const send = (message: StoredMessage | undefined): void => {
@@ -273,6 +255,28 @@ export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): 
   };
   const read = readOne(stream, query);
   return read instanceof Promise ? read.then(send) : send(read);
+}
+
+function getBatch(
+  stream: Stream,
+  query: MessageQuery,
+  { requester }: ApiRequest,
+  reply: ReplyTo,
+): MaybePromise<void> {
+  const batch = batchFor(stream, query);
+  if (typeof batch === "string") return replyWithStatus(reply, batch);
+  const { budget } = stream.log.setup.store.store.context.platform;
+  const memory = budget.allocation("requests");
+  const bytes = memoryBytesOf(stream, batch);
+  if (memory.useBytes > budget.share(BATCH_BUDGET_DIVISOR)) return replyWithRefusal(reply, OVERLOADED);
+  memory.set(bytes);
+  const stopWatching = reply.router.watchRevocations((isRevoked) => {
+    if (requester && isRevoked(requester)) batch.isRevoked = true;
+  });
+  return sendBatch(stream, query, batch, reply).finally(() => {
+    stopWatching();
+    memory.set(0);
+  });
 }
 
 export function replyWithStatus(reply: ReplyTo, status: string, headerLines = ""): void {
@@ -298,14 +302,21 @@ function queryOf({ payload, filter }: ApiRequest): MessageQuery | string {
   return isContradictory(query) ? "408 Bad Request" : query;
 }
 
+/** Gives a status if there is nothing to send. */
+function batchFor(stream: Stream, query: MessageQuery): Batch | string {
+  return query.multi_last.length > 0 ? lastOfEach(stream, query) : nextInOrder(stream, query);
+}
+
 function nextInOrder(stream: Stream, query: MessageQuery): Batch | string {
   const filter = filterOf(query);
   if (!isValidSubject(filter)) return NOT_FOUND;
+  const matching = stream.messages.matching([filter]);
   const limit = Math.min(query.batch, BATCH_MESSAGES_MAX);
-  const sequences = findMany(stream, startOf(stream, query), filter, limit);
-  const last = sequences.at(-1);
-  if (last === undefined) return NOT_FOUND;
-  return { sequences, matching: sequences.length + countFrom(stream, last + 1, filter), trailer: "" };
+  const sequences: number[] = [];
+  let next = matching.next(startOf(stream, query));
+  for (; next !== 0 && sequences.length < limit; next = matching.next(next + 1)) sequences.push(next);
+  if (sequences.length === 0) return NOT_FOUND;
+  return { sequences, matching: sequences.length + (next === 0 ? 0 : matching.countFrom(next)), trailer: "" };
 }
 
 function lastOfEach(stream: Stream, query: MessageQuery): Batch | string {

@@ -141,7 +141,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
     const standstill = this.#standstill(nowMs);
     this.#setAttentive(standstill !== "no_subscriber" || !(this.#mode instanceof PullMode));
     const isBackingOff = this.#retryTimer !== undefined && this.#failedGrants >= FAILED_GRANTS_MAX;
-    if (standstill === undefined && !isBackingOff && !this.dispatcher.awaitsDisk) {
+    if (standstill === undefined && !isBackingOff && !this.dispatcher.isHeld) {
       const allowed = Math.min(
         this.consumer.available(nowMs),
         this.#replay?.allowance() ?? Infinity,

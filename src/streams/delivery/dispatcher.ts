@@ -11,9 +11,10 @@ import type { Router } from "../../routing/router.js";
 import { withoutStatus } from "../../routing/status-line.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
 import { Queue } from "../../support/queue.js";
-import type { Delivery, Grant, Unsent } from "../machine/consumer/consumer.js";
+import { type Delivery, EMPTY_GRANT, type Grant, type Unsent } from "../machine/consumer/consumer.js";
 import type { AckSubjects } from "./acks.js";
 import type { ConsumerContext } from "./context.js";
+import { ReadAhead } from "./read-ahead.js";
 
 /** Sizes are unknown when asking. A small request is given less room, so that many can share a sync. */
 const SOFT_BYTES_PER_MESSAGE = 64 * 1024;
@@ -82,10 +83,12 @@ export class Dispatcher {
   #rewinds = 0;
   /** The grants whose messages the disk will not give yet. */
   readonly #unreadable = new Set<GrantInFlight>();
+  readonly #readAhead: ReadAhead;
   #stopped = false;
 
   constructor(host: DispatcherHost) {
     this.#host = host;
+    this.#readAhead = new ReadAhead(host);
     this.#router = host.context.router;
     this.#tuning = host.context.stream.log.tuning;
     const { budget } = host.context.platform;
@@ -100,12 +103,17 @@ export class Dispatcher {
 
   /** Whether it takes another request. The consumer is woken as each earlier one leaves. */
   get hasRoom(): boolean {
-    return this.#windowUsed < this.#tuning.grantWindowBytes && this.#unreadable.size === 0;
+    return this.#windowUsed < this.#tuning.grantWindowBytes && !this.isHeld;
+  }
+
+  /** Whether the disk keeps it from taking any request. The consumer is woken when that ends. */
+  get isHeld(): boolean {
+    return this.#unreadable.size > 0 || this.#readAhead.isBusy;
   }
 
   /** Whether it is waiting for the disk to give it messages that it could not read. */
   get awaitsDisk(): boolean {
-    return this.#unreadable.size > 0;
+    return this.#unreadable.size > 0 || this.#readAhead.hasFailed;
   }
 
   /** Whether it is waiting for a connection to drain. */
@@ -155,32 +163,38 @@ export class Dispatcher {
     const memoryBytes =
       Math.min(messages, Math.ceil(softBytes / meanBytes)) * (meanBytes + DELIVERY_OVERHEAD_BYTES);
     this.#memory.draw(memoryBytes);
-    const acksBefore = this.acksReceived;
-    const rewinds = this.#rewinds;
+    const limits = { messages, bytes, softBytes };
+    const isFirst = this.reserved === 0;
     this.reserved += messages;
     this.#windowUsed += softBytes;
-    context.stream.consumers.deliver(consumer, { messages, bytes, softBytes }, (grant) => {
+    const acksBefore = this.acksReceived;
+    const rewinds = this.#rewinds;
+    const onAnswer = (grant?: Grant): void => {
       if (this.#stopped) return;
       this.reserved -= messages;
-      this.acksApplied = acksBefore;
-      this.#host.onGranted(grant);
-      const sentCount = { messages: 0, bytes: 0, nextTooLarge: grant.nextTooLarge };
+      if (grant !== undefined) {
+        this.acksApplied = acksBefore;
+        this.#host.onGranted(grant);
+      }
       this.#read({
         recipient,
         softBytes,
         memoryBytes,
-        grant,
+        grant: grant ?? EMPTY_GRANT,
         rewinds,
         messages: undefined,
         next: 0,
-        sentCount,
+        sentCount: { messages: 0, bytes: 0, nextTooLarge: grant?.nextTooLarge === true },
       });
-    });
+    };
+    if (this.#readAhead.allows(limits, isFirst, onAnswer))
+      context.stream.consumers.deliver(consumer, limits, onAnswer);
   }
 
   /** What was granted and not sent is redelivered once its ack wait has passed. */
   stop(): void {
     this.#stopped = true;
+    this.#readAhead.stop();
     this.#memory.set(0);
     this.#reading.clear();
     for (const flights of this.#unsent.values()) flights.clear();

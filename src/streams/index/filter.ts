@@ -1,11 +1,17 @@
-import { isLiteralSubject, subjectMatches } from "../../subject/syntax.js";
+import { isLiteralSubject, isSubjectSubset, type Spelling, subjectMatches } from "../../subject/syntax.js";
+import type { Subjects } from "./cold-rows.js";
 import type { MessageIndex } from "./message-index.js";
+import { undecoded } from "./subject-table.js";
+import type { Candidates } from "./token-index.js";
 
-const SCAN_ROWS_MIN = 4096;
+/** Following one subject's chain to a place in its middle costs about as much as looking at this many rows. */
+const ROWS_PER_CHAIN = 64;
+/** A filter that takes one of so many cold messages needs no postings. */
+const COLD_ROWS_SCANNED = 64;
 
 /**
- * The messages of a stream that match any of some subjects. A question is answered either by scanning
- * messages or by following the chains of the matching subjects, whichever is bounded by less.
+ * The messages of a stream that match any of some subjects. A question is answered either by scanning messages or
+ * from the matching subjects, whichever is bounded by less.
  */
 export class Filter {
   readonly matchesAll: boolean;
@@ -14,6 +20,10 @@ export class Filter {
   readonly #needsDecoding: boolean;
   /** With each byte as a character. Made on first use, since most literal filters need none. */
   #undecoded: readonly string[] | undefined = undefined;
+  #among: Subjects | undefined = undefined;
+  /** The shape of the stream's subjects when it was last compared, and whether the filter takes all of that. */
+  #shape = "";
+  #takesShape = false;
   readonly #index: MessageIndex;
 
   /** No subjects means all. */
@@ -33,28 +43,31 @@ export class Filter {
 
   /** The ids of the matching subjects, in no particular order. */
   subjectIds(): number[] {
-    const table = this.#index.subjects;
-    if (this.isLiteral)
-      return [...new Set(this.subjects.map((subject) => table.find(subject)))].filter((id) => id !== 0);
-    return this.matchesAll ? table.ids() : table.ids((id) => this.#matches(id));
+    const ids: number[] = [];
+    this.someSubject((id) => ids.push(id) < 0);
+    return ids;
+  }
+
+  /** Visits the matching subjects, in no particular order, until `visit` gives true. It must not remove messages. */
+  someSubject(visit: (id: number) => boolean): boolean {
+    const takesAll = this.#takesAll;
+    const sources = this.#candidates();
+    const seen = sources.length > 1 ? new Set<number>() : undefined;
+    return sources.some((candidates) =>
+      candidates.some((id) => {
+        if (seen?.has(id) === true || !(takesAll || this.isLiteral || this.#matches(id))) return false;
+        seen?.add(id);
+        return visit(id);
+      }),
+    );
   }
 
   /** The first match at or after `from`; 0 if there is none. */
   next(from: number): number {
     const index = this.#index;
-    if (this.matchesAll) return index.next(from);
-    let sequence = from;
-    for (let left = this.isLiteral ? 0 : Math.max(SCAN_ROWS_MIN, index.subjects.size); left > 0; left--) {
-      sequence = index.next(sequence);
-      if (sequence === 0 || this.includes(sequence)) return sequence;
-      sequence++;
-    }
-    let best = 0;
-    for (const id of this.subjectIds()) {
-      const found = this.#nextOn(id, sequence);
-      if (found !== 0 && (best === 0 || found < best)) best = found;
-    }
-    return best;
+    if (this.#takesAll) return index.next(from);
+    const cold = from > index.cold.last ? 0 : this.#nextCold(from);
+    return this.#nextHot(from, cold || Infinity) || cold;
   }
 
   /** Looks at up to `steps` messages from `from` and before `below`. Gives the first match, or 0, and where it stopped. */
@@ -74,35 +87,36 @@ export class Filter {
   /** The last match; 0 if there is none. */
   last(): number {
     const index = this.#index;
-    const newest = index.previous(Number.MAX_SAFE_INTEGER);
-    if (newest === 0 || this.includes(newest)) return newest;
-    return this.subjectIds().reduce((best, id) => Math.max(best, index.subjects.last(id)), 0);
+    let at = index.previous(Number.MAX_SAFE_INTEGER);
+    if (this.#takesAll) return at;
+    for (let left = this.isLiteral ? 0 : this.#candidateCount(); left > 0 && at > index.cold.last; left--) {
+      if (this.includes(at)) return at;
+      at = index.hot.previous(at - 1);
+    }
+    let last = 0;
+    this.someSubject((id) => (last = Math.max(last, index.subjects.last(id))) < 0);
+    return last;
   }
 
   countFrom(from: number): number {
     const index = this.#index;
-    const candidates = index.countFrom(from);
-    if (this.matchesAll || candidates === 0) return candidates;
+    if (this.#takesAll) return index.countFrom(from);
+    if (from > index.first) return this.#countHot(from) + index.cold.countAmong(this.#coldSubjects, from);
     let count = 0;
-    if (!this.isLiteral && candidates < index.subjects.size) {
-      for (let at = index.next(from); at !== 0; at = index.next(at + 1)) count += Number(this.includes(at));
-      return count;
-    }
-    for (const id of this.subjectIds()) {
-      if (index.subjects.first(id) >= from) count += index.subjects.count(id);
-      else for (let at = index.subjects.last(id); at >= from; at = index.previousOfSubject(at)) count++;
-    }
+    this.someSubject((id) => (count += index.subjects.count(id)) < 0);
     return count;
   }
 
   /** The last message of each matching subject, ascending. */
   lastOfEachSubject(): Float64Array {
-    return Float64Array.from(this.subjectIds(), (id) => this.#index.subjects.last(id)).sort();
+    const { subjects } = this.#index;
+    return Float64Array.from(this.subjectIds().map((id) => subjects.last(id))).sort();
   }
 
   includes(sequence: number): boolean {
+    if (this.#takesAll) return this.#index.has(sequence);
     const id = this.#index.subjectOf(sequence);
-    return id !== 0 && (this.matchesAll || this.#matches(id));
+    return id !== 0 && this.#matches(id);
   }
 
   /** Whatever counts, delivers or removes a consumer's messages decides by this, so that the three cannot disagree. */
@@ -111,30 +125,128 @@ export class Filter {
     return this.matchesAll;
   }
 
+  /** Whether it takes every subject that the stream has now, as `orders.>` often does. */
+  get #takesAll(): boolean {
+    if (this.matchesAll || this.#needsDecoding) return this.matchesAll;
+    const { shape } = this.#index.subjects;
+    if (shape !== this.#shape && !this.isLiteral) {
+      this.#shape = shape;
+      this.#takesShape = shape !== "" && this.#spellings.some((filter) => isSubjectSubset(shape, filter));
+    }
+    return this.#takesShape;
+  }
+
+  get #spellings(): readonly string[] {
+    return (this.#undecoded ??= this.subjects.map((each) => Buffer.from(each).toString("latin1")));
+  }
+
+  get #coldSubjects(): Subjects {
+    return (this.#among ??= {
+      key: ` ${this.subjects.join(" ")}`,
+      has: (bytes, start, end) =>
+        this.#needsDecoding
+          ? this.takes(bytes.toString("utf8", start, end))
+          : this.#takesSpelling(undecoded(bytes, start, end)),
+      ids: () => this.subjectIds(),
+    });
+  }
+
   #matches(id: number): boolean {
     const table = this.#index.subjects;
-    if (this.#needsDecoding) return this.takes(table.text(id));
-    // Decoding costs more than matching, and well-formed text is equal exactly where its bytes are.
-    const subject = table.undecoded(id);
-    this.#undecoded ??= this.subjects.map((each) => Buffer.from(each).toString("latin1"));
-    for (const filter of this.#undecoded) if (subjectMatches(filter, subject)) return true;
+    return this.#needsDecoding ? this.takes(table.text(id)) : this.#takesSpelling(table.spell(id));
+  }
+
+  /** Decoding costs more than matching, and well-formed text is equal exactly where its bytes are. */
+  #takesSpelling(subject: Spelling): boolean {
+    for (const filter of this.#spellings) if (subjectMatches(filter, subject)) return true;
     return false;
   }
 
-  /** Comes at the answer from three sides at once, since any one of them may be a long way off. */
-  #nextOn(id: number, from: number): number {
-    const index = this.#index;
-    let low = index.subjects.first(id);
-    let high = index.subjects.last(id);
-    if (high < from) return 0;
-    if (index.subjectOf(from - 1) === id) return index.nextOfSubject(from - 1);
-    for (let scanned = index.next(from); low < from; scanned = index.next(scanned + 1)) {
-      if (index.subjectOf(scanned) === id) return scanned;
-      const before = index.previousOfSubject(high);
-      if (before < from) return high;
-      high = before;
-      low = index.nextOfSubject(low);
+  /** Together they have every matching subject. */
+  #candidates(): Candidates[] {
+    const table = this.#index.subjects;
+    const { names } = table;
+    const every: Candidates = {
+      count: table.size,
+      some: (visit) => {
+        for (let id = 1; id < names.idLimit; id++) if (names.has(id) && visit(id)) return true;
+        return false;
+      },
+    };
+    if (this.matchesAll || this.#needsDecoding) return [every];
+    const sources: Candidates[] = [];
+    for (const [at, subject] of this.subjects.entries()) {
+      const id = this.isLiteral || isLiteralSubject(subject) ? table.find(subject) : undefined;
+      if (id === 0) continue;
+      const source: Candidates | undefined =
+        id === undefined
+          ? table.tokens?.candidatesFor(this.#spellings[at]!)
+          : { count: 1, some: (visit) => visit(id) };
+      if (source === undefined) return [every];
+      sources.push(source);
     }
-    return low;
+    return sources;
+  }
+
+  #candidateCount(): number {
+    return this.#candidates().reduce((sum, { count }) => sum + count, 0);
+  }
+
+  #nextCold(from: number): number {
+    const { cold } = this.#index;
+    let at = cold.next(from);
+    for (
+      let left = this.isLiteral ? 0 : COLD_ROWS_SCANNED;
+      left > 0 && at !== 0;
+      left--, at = cold.next(at + 1)
+    )
+      if (this.includes(at)) return at;
+    return at === 0 ? 0 : cold.nextAmong(this.#coldSubjects, at);
+  }
+
+  #nextHot(from: number, below: number): number {
+    const { hot, subjects } = this.#index;
+    let at = hot.next(from);
+    if (at === 0 || at >= below) return 0;
+    if (this.#matches(hot.subjectOf(at))) return at;
+    /** Gives false once `at` is a match or there is none. */
+    const passes = (rows: number): boolean => {
+      for (let left = rows; left > 0; left--) {
+        at = hot.next(at + 1);
+        if (at >= below) at = 0;
+        if (at === 0 || this.#matches(hot.subjectOf(at))) return false;
+      }
+      return true;
+    };
+    if (!this.isLiteral && !passes(this.#candidateCount())) return at;
+
+    let best = below;
+    const straddling: number[] = [];
+    this.someSubject((id) => {
+      if (subjects.hotFirst(id) >= at) best = Math.min(best, subjects.hotFirst(id));
+      else if (subjects.hotLast(id) >= at) straddling.push(id);
+      return false;
+    });
+    if (straddling.length > 1 && !passes(ROWS_PER_CHAIN * straddling.length)) return at;
+    // A single subject is usually asked for from just after its last match, where its chain leads straight on.
+    for (const id of straddling) best = hot.nextOn(id, straddling.length > 1 ? at : from, best) || best;
+    return best === below ? 0 : best;
+  }
+
+  #countHot(from: number): number {
+    const { hot, subjects } = this.#index;
+    const rows = hot.countFrom(from);
+    let count = 0;
+    if (rows === 0 || (!this.isLiteral && rows < this.#candidateCount())) {
+      for (let at = hot.next(from); at !== 0; at = hot.next(at + 1))
+        count += Number(this.#matches(hot.subjectOf(at)));
+      return count;
+    }
+    this.someSubject((id) => {
+      if (subjects.hotFirst(id) >= from) count += subjects.hotCount(id);
+      else for (let at = subjects.hotLast(id); at >= from; at = hot.previousOfSubject(at)) count++;
+      return false;
+    });
+    return count;
   }
 }

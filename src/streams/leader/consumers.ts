@@ -20,6 +20,7 @@ import { type PutOptions, restartConsumer, startConsumer } from "../machine/cons
 import { NONE, SETTLED } from "../machine/consumer/pending.js";
 import { Effects } from "../machine/effects.js";
 import { CONSUMER_NOT_FOUND, OUT_OF_MEMORY } from "../machine/refusals.js";
+import { rehearseConsumer, rehearseReset } from "../machine/rehearsal.js";
 import { skipPurged } from "../machine/removals.js";
 import type { MachineState, MessageWatcher } from "../machine/state.js";
 import type { StreamLog } from "./log.js";
@@ -41,7 +42,7 @@ export class StreamConsumers {
   }
 
   get(name: string): Consumer | undefined {
-    return this.#log.state.consumers.byName.get(name) ?? this.#local.byName.get(name);
+    return this.#stateOf(name);
   }
 
   has(name: string): boolean {
@@ -60,7 +61,7 @@ export class StreamConsumers {
 
   /**
    * Creates the consumer of that name, or changes its configuration. `decide` runs once every earlier change
-   * of a consumer has been applied, so what it checks still holds when its answer takes effect.
+   * of a consumer has been applied, so what it checks still holds when its answer takes effect. It may run earlier too.
    * `onApplied` sees the consumer as the change left it, before it delivers anything more.
    */
   put(
@@ -68,7 +69,12 @@ export class StreamConsumers {
     onApplied?: (consumer: Consumer) => void,
   ): Promise<Consumer | Refusal> {
     const { state, clock } = this.#log;
-    return this.#change<Consumer>((done) => {
+    const rehearse = (): void => {
+      const config = decide();
+      if (config instanceof Refusal) return;
+      rehearseConsumer(state, this.#stateOf(config.name), config, this.#optionsFor(config).start);
+    };
+    return this.#change<Consumer>(rehearse, (done) => {
       const config = decide();
       if (config instanceof Refusal) return done(config);
       const before = this.get(config.name);
@@ -93,7 +99,8 @@ export class StreamConsumers {
    * `onApplied` runs before it delivers anything more.
    */
   reset(consumer: Consumer, sequence: number, onApplied?: () => void): Promise<number | Refusal> {
-    return this.#change<number>((done) => {
+    const rehearse = (): unknown => this.exists(consumer) && rehearseReset(consumer, sequence);
+    return this.#change<number>(rehearse, (done) => {
       const applied = (start: number | Refusal): void => {
         if (!(start instanceof Refusal)) onApplied?.();
         done(start);
@@ -106,7 +113,7 @@ export class StreamConsumers {
 
   /** Gives false if it was already gone. */
   delete(consumer: Consumer): Promise<boolean | Refusal> {
-    return this.#change<boolean>((done) => {
+    return this.#change<boolean>(undefined, (done) => {
       if (!this.exists(consumer)) return done(false);
       if (consumer.id !== LOCAL)
         return this.#log.send({ kind: "deleteConsumer", consumer: consumer.id }, done);
@@ -172,6 +179,10 @@ export class StreamConsumers {
     this.#local.clear();
   }
 
+  #stateOf(name: string): ConsumerState | undefined {
+    return this.#log.state.consumers.byName.get(name) ?? this.#local.byName.get(name);
+  }
+
   #optionsFor({ opt_start_time, sourcing }: ConsumerConfig): PutOptions {
     const { hasFormat2, state, streamClock } = this.#log;
     if (!hasFormat2) return {};
@@ -185,10 +196,15 @@ export class StreamConsumers {
   }
 
   /** A consumer's definition has to survive the loss of any one file, so the answer waits for a checkpoint. */
-  async #change<T>(change: (done: (result: T | Refusal) => void) => void): Promise<T | Refusal> {
+  async #change<T>(
+    rehearse: (() => unknown) | undefined,
+    change: (done: (result: T | Refusal) => void) => void,
+  ): Promise<T | Refusal> {
     const log = this.#log;
     let isLogged = false;
     const result = await this.#changes.run(async () => {
+      const fetching = rehearse && log.state.messages.index.prefetch(() => log.stopped || rehearse());
+      if (fetching !== undefined) await fetching;
       await log.drained();
       if (log.stopped) return UNAVAILABLE;
       return log.removals.whenDone(() => {

@@ -26,10 +26,15 @@ export class StreamMessages {
     return this.#log.state.erasures.count;
   }
 
-  /** The subjects that match, in no order. Each is decoded as it is reached, since all at once may not fit in memory. */
-  *subjects(filter: string): Generator<string> {
+  /** Visits the subjects that match any of the filters, in no order, until `visit` gives true. */
+  someSubject(filters: readonly string[], visit: (subject: string) => boolean): boolean {
     const { index } = this.#messages;
-    for (const id of Filter.of(index, filter).subjectIds()) yield index.subjects.decode(id);
+    return new Filter(index, filters).someSubject((id) => visit(index.subjects.decode(id)));
+  }
+
+  /** As the index's. Whoever is about to ask for old messages does this first. */
+  prefetch(query: () => unknown): Promise<void> | undefined {
+    return this.#messages.index.prefetch(query);
   }
 
   /** The messages that match any of the subjects. */
@@ -100,6 +105,8 @@ export class StreamMessages {
 
   /** Gives false if there is no such message. With `erase`, each replica goes on to rid its files of it. */
   delete(sequence: number, erase = false): Promise<boolean | Refusal> {
-    return this.#log.ask({ kind: "deleteMessage", sequence, erase: erase || undefined });
+    const ask = (): Promise<boolean | Refusal> =>
+      this.#log.ask({ kind: "deleteMessage", sequence, erase: erase || undefined });
+    return this.prefetch(() => this.describe(sequence))?.then(ask) ?? ask();
   }
 }

@@ -18,7 +18,9 @@ export function isInDoubt(reply: Refused | undefined): boolean {
   return (
     reply === undefined ||
     error?.err_code === ErrorCode.unavailable ||
-    error?.description === UNREADABLE.description
+    error?.description === UNREADABLE.description ||
+    // A replica whose index failed it is offline until it has been loaded again.
+    error?.description.includes(": the index in ") === true
   );
 }
 

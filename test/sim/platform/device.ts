@@ -32,7 +32,15 @@ export class Device {
   capacityBytes = ROOMY_BYTES;
   latencyMs = { min: 0.02, max: 2 };
   /** Operations begun. `writes` counts all that change contents or names; a `writeThrough` is also a sync. */
-  readonly counts = { operations: 0, reads: 0, writes: 0, syncs: 0, failedSyncs: 0, failedReads: 0 };
+  readonly counts = {
+    operations: 0,
+    reads: 0,
+    readsAtOnce: 0,
+    writes: 0,
+    syncs: 0,
+    failedSyncs: 0,
+    failedReads: 0,
+  };
   writtenBytes = 0;
   /** Told as a change begins. `end` is where a write ends. */
   onChange: ((verb: Change, path: string, end?: number) => void) | undefined;

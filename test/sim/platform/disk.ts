@@ -38,6 +38,15 @@ export class SimulatedDisk implements Disk {
     });
   }
 
+  readNow(path: string, parts: Parameters<Disk["readNow"]>[1]): Buffer[] {
+    this.device.counts.readsAtOnce++;
+    this.device.inquire("open", path);
+    return parts.map(({ position, length }) => {
+      this.device.inquire("read", path, [position, position + length]);
+      return this.device.inode(path).read(position, length);
+    });
+  }
+
   rename(from: string, to: string): Promise<void> {
     this.device.onChange?.("rename", from);
     return this.perform("write", `rename ${from} ${to}`, () => {

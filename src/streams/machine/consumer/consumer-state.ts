@@ -242,8 +242,9 @@ export class ConsumerState implements Consumer {
     return consumer;
   }
 
-  finishLoading(): void {
-    this.cursor.recount();
+  /** `count` is its cursor's, if the checkpoint has that. */
+  finishLoading(count?: number): void {
+    this.cursor.recount(count);
     this.#dropMissingPending();
     this.lanes?.finishLoading();
     this.deadLetters?.finishLoading();

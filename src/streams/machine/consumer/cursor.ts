@@ -129,18 +129,18 @@ export class Cursor extends PagedTable {
     this.touchAll();
   }
 
-  recount(): void {
+  recount(known?: number): void {
     const { index } = this.#messages;
     this.#from = this.passed + 1;
     this.#chosen = this.#chosen.filter((sequence) => sequence > this.passed && index.has(sequence));
-    this.count = this.#chosen.length + this.filter.countFrom(this.awaitsAllAfter + 1);
+    this.count = known ?? this.#chosen.length + this.filter.countFrom(this.awaitsAllAfter + 1);
   }
 
   override encode(writer: ByteWriter): void {
     super.encode(writer.count(this.passed).count(this.#chosenThrough));
   }
 
-  /** The count is not stored, as it would change with every publish. `recount` must follow the last page. */
+  /** The count is not stored here, as it would change with every publish. `recount` must follow the last page. */
   override decode(reader: ByteReader): void {
     this.passed = reader.count();
     this.#chosenThrough = reader.count();

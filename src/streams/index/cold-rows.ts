@@ -1,0 +1,325 @@
+import type { ColdRange } from "../../store/segments/cold-range.js";
+import { Miss } from "../../store/segments/index-cache.js";
+import type { IndexPage } from "../../store/segments/index-frame.js";
+import type { SubjectChoice } from "../../store/segments/postings.js";
+import type { Row } from "../../store/segments/record.js";
+import { assert } from "../../support/assert.js";
+import { hashBytes } from "../../support/hash.js";
+import { firstIndexWhere } from "../../support/search.js";
+import type { SubjectTable } from "./subject-table.js";
+
+/** No segment has so many frames of postings that more subjects than this would leave any unread. */
+const HASHED_SUBJECTS_MAX = 4096;
+
+/** Some subjects, as a search of cold ranges needs them. */
+export interface Subjects extends Pick<SubjectChoice, "key" | "has"> {
+  /** Of those that have messages. It is asked only when nothing that is cached gives the answer. */
+  ids(): readonly number[];
+}
+
+/** The messages whose rows are on disk. Which of them exist is known without a read, and so is each subject's count. */
+export class ColdRows {
+  /** The newest of them; 0 if there is none. */
+  last = 0;
+  memoryBytes = 0;
+  /** Ascending, and none is empty. */
+  #ranges: ColdRange[] = [];
+  #recent: ColdRange | undefined = undefined;
+  /** Most reads are of the message after the last. */
+  #page: IndexPage | undefined = undefined;
+  #pageRange: ColdRange | undefined = undefined;
+  readonly #subjects: SubjectTable;
+
+  constructor(subjects: SubjectTable) {
+    this.#subjects = subjects;
+  }
+
+  get isEmpty(): boolean {
+    return this.last === 0;
+  }
+
+  rehearse(query: () => unknown): Promise<void> | undefined {
+    return this.#ranges[0]?.cache.rehearse(query);
+  }
+
+  has(sequence: number): boolean {
+    return sequence <= this.last && this.#rangeFrom(sequence)?.live.has(sequence) === true;
+  }
+
+  next(from: number): number {
+    return from > this.last ? 0 : (this.#rangeFrom(from)?.live.next(from) ?? 0);
+  }
+
+  previous(from: number): number {
+    if (from >= this.last) return this.last;
+    const at = this.#placeFrom(from);
+    return this.#ranges[at]?.live.previous(from) || (this.#ranges[at - 1]?.live.last ?? 0);
+  }
+
+  countFrom(from: number): number {
+    return this.rangesOver(from, Infinity).reduce((sum, { live }) => sum + live.countFrom(from), 0);
+  }
+
+  rangesOver(first: number, last: number): ColdRange[] {
+    const ranges = this.#ranges;
+    const end = firstIndexWhere(ranges.length, (at) => ranges[at]!.live.first > last);
+    return ranges.slice(this.#placeFrom(first), end);
+  }
+
+  /** Fills the row and gives the subject's id; 0 if there is no such message. */
+  read(sequence: number, row: Row): number {
+    if (!this.has(sequence)) return 0;
+    const page = this.#pageOf(this.#recent!, sequence);
+    const subject = page.read(sequence, row);
+    // The id holds for as long as the page has a message of that subject, and nothing else is read from it.
+    return (page.subjectIds[subject] ||= this.#subjects.names.find(
+      row.bytes,
+      row.subjectStart,
+      row.subjectEnd,
+    ));
+  }
+
+  /** The subject must have cold messages. */
+  firstOn(id: number): number {
+    const subjects = this.#subjects;
+    const first = this.nextOn(id, 1);
+    assert(first !== 0, "a subject that counts cold messages has them");
+    subjects.setCold(id, subjects.coldCount(id), first, subjects.coldHigh(id));
+    return first;
+  }
+
+  /** The subject must have cold messages. */
+  lastOn(id: number): number {
+    const subjects = this.#subjects;
+    let last = subjects.coldHigh(id);
+    if (this.has(last)) return last;
+    const choice = this.#select(this.#only(id), [id]);
+    const isFound = this.#search(this.rangesOver(subjects.coldLow(id), last).reverse(), (range) => {
+      last = range.matches(choice).findLast((each) => range.live.has(each)) ?? 0;
+      return last !== 0;
+    });
+    assert(isFound, "a subject that counts cold messages has them");
+    subjects.setCold(id, subjects.coldCount(id), subjects.coldLow(id), last);
+    return last;
+  }
+
+  /** The subject's first cold message at or after `from`; 0 if it has none. */
+  nextOn(id: number, from: number): number {
+    return this.#knownNextOn(id, from) ?? this.nextAmong(this.#only(id), from);
+  }
+
+  /** The first cold message of these subjects at or after `from`; 0 if there is none. */
+  nextAmong(among: Subjects, from: number): number {
+    if (from > this.last) return 0;
+    const nearest = this.#rangeFrom(from)!;
+    const known = nearest.knownMatches(among);
+    let found = known === undefined ? 0 : firstLive(known, from, nearest);
+    if (found !== 0) return found;
+
+    const subjects = this.#subjects;
+    const ids = among.ids();
+    let [best, low, high] = [Infinity, Infinity, 0];
+    for (const id of ids) {
+      const next = this.#knownNextOn(id, from);
+      if (next !== undefined) best = Math.min(best, next || Infinity);
+      else [low, high] = [Math.min(low, subjects.coldLow(id)), Math.max(high, subjects.coldHigh(id))];
+    }
+    const choice = this.#select(among, ids);
+    this.#search(
+      this.rangesOver(Math.max(from, low), Math.min(high, best)),
+      (range) => (found = firstLive(range.matches(choice), from, range)) !== 0,
+    );
+    return found !== 0 && found < best ? found : best === Infinity ? 0 : best;
+  }
+
+  /** How many cold messages these subjects have from that sequence on. */
+  countAmong(among: Subjects, from: number): number {
+    if (from > this.last) return 0;
+    const subjects = this.#subjects;
+    const ids = among.ids();
+    let [total, known, low, high, isSplit] = [0, 0, Infinity, 0, false];
+    for (const id of ids) {
+      const count = subjects.coldCount(id);
+      if (count === 0) continue;
+      total += count;
+      low = Math.min(low, subjects.coldLow(id));
+      high = Math.max(high, subjects.coldHigh(id));
+      if (subjects.coldLow(id) >= from) known += count;
+      else isSplit ||= subjects.coldHigh(id) >= from;
+    }
+    const [before, after] = [this.rangesOver(low, from - 1), this.rangesOver(from, high)];
+    if (!isSplit) return known;
+
+    const choice = this.#select(among, ids);
+    const countIn = (ranges: readonly ColdRange[], first: number, last: number): number => {
+      let count = 0;
+      this.#search(ranges, (range) => {
+        const { live } = range;
+        if (live.first >= first && live.last <= last) count += range.tally(choice);
+        else
+          for (const at of range.matches(choice)) count += Number(at >= first && at <= last && live.has(at));
+        return false;
+      });
+      return count;
+    };
+    return before.length < after.length
+      ? total - countIn(before, 1, from - 1)
+      : countIn(after, from, Infinity);
+  }
+
+  attach(range: ColdRange): void {
+    this.#ranges.splice(this.#placeFrom(range.live.first), 0, range);
+    this.memoryBytes += range.memoryBytes;
+    this.last = Math.max(this.last, range.live.last);
+  }
+
+  /** The message lies above all that the range has. */
+  add(range: ColdRange, sequence: number, id: number): void {
+    const { live } = range;
+    const bytesBefore = live.memoryBytes;
+    live.append(sequence, sequence);
+    if (live.count === 1) this.attach(range);
+    else this.memoryBytes += live.memoryBytes - bytesBefore;
+    if (sequence > this.last) this.last = sequence;
+    this.#count(id, sequence);
+  }
+
+  /** The message must exist. */
+  remove(sequence: number, id: number): void {
+    const subjects = this.#subjects;
+    const range = this.#rangeFrom(sequence)!;
+    const { live } = range;
+    subjects.setCold(id, subjects.coldCount(id) - 1, subjects.coldLow(id), subjects.coldHigh(id));
+    if (live.count === 1) return this.#detach(range);
+    const bytesBefore = live.memoryBytes;
+    live.delete(sequence);
+    this.memoryBytes += live.memoryBytes - bytesBefore;
+    if (sequence === this.last) this.last = live.last;
+  }
+
+  replace(others: readonly ColdRange[], range: ColdRange): void {
+    for (const other of others.filter(({ live }) => live.count > 0)) {
+      other.live.forEachRange(1, Infinity, (first, last) => range.live.append(first, last));
+      this.#detach(other);
+    }
+    if (range.live.count > 0) this.attach(range);
+  }
+
+  /** Nothing more may be asked of it. */
+  clear(): void {
+    for (const range of this.#ranges) {
+      range.live.clear();
+      range.dropCached();
+    }
+  }
+
+  /** Reads all of a range that has been attached, counts its messages for their subjects, and visits each. */
+  async countSubjects(range: ColdRange, visit: (row: Row) => void): Promise<void> {
+    for (let place = 0; place < range.indexFrames.length; place++) {
+      const frame = await range.readFrame(place);
+      const ids = this.#subjects.names.findAll(frame.body, frame.bounds);
+      frame.forEachRow((row, subject) => {
+        if (!range.live.has(row.sequence)) return;
+        ids[subject] ||= this.#subjects.intern(row.bytes, row.subjectStart, row.subjectEnd);
+        this.#count(ids[subject], row.sequence);
+        visit(row);
+      });
+    }
+  }
+
+  #count(id: number, sequence: number): void {
+    const subjects = this.#subjects;
+    const count = subjects.coldCount(id);
+    const low = count === 0 ? sequence : Math.min(sequence, subjects.coldLow(id));
+    subjects.setCold(id, count + 1, low, count === 0 ? sequence : Math.max(sequence, subjects.coldHigh(id)));
+  }
+
+  #detach(range: ColdRange): void {
+    const ranges = this.#ranges;
+    ranges.splice(this.#placeFrom(range.live.first), 1);
+    this.memoryBytes -= range.memoryBytes;
+    this.last = ranges.at(-1)?.live.last ?? 0;
+    this.#recent = this.#pageRange = this.#page = undefined;
+    range.live.clear();
+    range.dropCached();
+  }
+
+  /** The place of the first range that does not end before the sequence. */
+  #placeFrom(sequence: number): number {
+    const ranges = this.#ranges;
+    return firstIndexWhere(ranges.length, (at) => ranges[at]!.live.last >= sequence);
+  }
+
+  #rangeFrom(sequence: number): ColdRange | undefined {
+    const live = this.#recent?.live;
+    if (live !== undefined && sequence >= live.first && sequence <= live.last) return this.#recent;
+    return (this.#recent = this.#ranges[this.#placeFrom(sequence)]);
+  }
+
+  #pageOf(range: ColdRange, sequence: number): IndexPage {
+    if (range !== this.#pageRange || this.#page?.covers(sequence) !== true) {
+      this.#page = range.pageOf(sequence);
+      this.#pageRange = range;
+    }
+    return this.#page;
+  }
+
+  /** As `nextOn`; undefined if the subject's count and bounds do not settle it. */
+  #knownNextOn(id: number, from: number): number | undefined {
+    const subjects = this.#subjects;
+    const count = subjects.coldCount(id);
+    if (count === 0) return 0;
+    const [low, high] = [subjects.coldLow(id), subjects.coldHigh(id)];
+    if (high < from) return 0;
+    const hasLow = this.has(low);
+    if (hasLow && low >= from) return low;
+    const leftCount = count - Number(hasLow);
+    if (leftCount === 0) return 0;
+    return leftCount === 1 && this.has(high) ? high : undefined;
+  }
+
+  #only(id: number): Subjects {
+    const name = this.#subjects.decode(id, "latin1");
+    return {
+      key: `=${name}`,
+      has: (bytes, start, end) =>
+        end - start === name.length && bytes.toString("latin1", start, end) === name,
+      ids: () => [id],
+    };
+  }
+
+  #select({ key, has }: Subjects, ids: readonly number[]): SubjectChoice {
+    const { names } = this.#subjects;
+    const hashOf = (id: number): number =>
+      hashBytes(names.bytesOf(id), names.startOf(id), names.startOf(id) + names.lengthOf(id));
+    return { key, has, hashes: ids.length > HASHED_SUBJECTS_MAX ? undefined : ids.map(hashOf) };
+  }
+
+  /**
+   * Asks each range until one gives true. A rehearsal that misses in one has the rest read as well, or it would begin
+   * again for each of thousands.
+   */
+  #search(ranges: readonly ColdRange[], ask: (range: ColdRange) => boolean): boolean {
+    let at = 0;
+    try {
+      while (at < ranges.length && !ask(ranges[at]!)) at++;
+      return at < ranges.length;
+    } catch (error) {
+      if (!(error instanceof Miss)) throw error;
+      throw new Miss(error.key, async () => {
+        let isFound = false;
+        for (; at < ranges.length && !isFound; at++) {
+          const range = ranges[at]!;
+          await range.cache.rehearse(() => (isFound = range.live.count > 0 && ask(range)));
+        }
+      });
+    }
+  }
+}
+
+function firstLive(sequences: Float64Array, from: number, { live }: ColdRange): number {
+  const start = Math.max(from, live.first);
+  let at = firstIndexWhere(sequences.length, (place) => sequences[place]! >= start);
+  while (at < sequences.length && !live.has(sequences[at]!)) at++;
+  return sequences[at] ?? 0;
+}

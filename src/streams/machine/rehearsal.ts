@@ -1,0 +1,93 @@
+// What commands are about to read of the index, for `MessageIndex.prefetch`. Nothing here changes the state, and nothing
+// depends on its being complete: whatever it leaves out is read when the command needs it, while the node waits.
+import type { CommandBatch } from "../../replica/command-batch.js";
+import { Filter } from "../index/filter.js";
+import type { StreamCommand } from "./commands.js";
+import { type ConsumerConfig, filtersOf } from "./config.js";
+import { ConsumerState } from "./consumer/consumer-state.js";
+import { type GrantLimits, LOCAL } from "./consumer/consumer.js";
+import { startConsumer } from "./consumer/lifecycle.js";
+import { NONE } from "./consumer/pending.js";
+import { streamCommandsOf } from "./machine.js";
+import type { MachineState } from "./state.js";
+
+export function rehearseBatch(state: MachineState, batch: CommandBatch): void {
+  const { messages, config } = state;
+  const { index } = messages;
+  if (config.max_msgs > 0 || config.max_bytes > 0 || state.maxAgeMs > 0 || config.retention !== "limits") {
+    messages.describe(index.next(index.first + 1));
+    messages.describe(index.next(index.first + batch.count + messages.limits.expirySlice));
+  }
+  for (const command of streamCommandsOf(batch)) rehearseCommand(state, command);
+}
+
+function rehearseCommand(state: MachineState, command: StreamCommand<unknown>): void {
+  const { messages, consumers } = state;
+  const { index } = messages;
+  switch (command.kind) {
+    case "deliver": {
+      const consumer = consumers.get(command.consumer);
+      if (consumer !== undefined) rehearseGrant(state, consumer, command.limits);
+      return;
+    }
+    case "putConsumer":
+      return rehearseConsumer(state, consumers.get(command.consumer), command.config, command.start);
+    case "resetConsumer": {
+      const consumer = consumers.get(command.consumer);
+      return consumer && rehearseReset(consumer, command.sequence);
+    }
+    case "deleteMessage":
+      return void messages.describe(command.sequence);
+    case "removeSlice": {
+      const [removal] = state.removals.waiting;
+      const from =
+        removal !== undefined && "from" in removal && removal.kind !== "limits" ? removal.from : index.first;
+      const next = state.removals.filter?.next(from) ?? index.next(from);
+      messages.describe(next);
+      return void messages.describe(index.next(next + command.size));
+    }
+    case "lose":
+      return void messages.describe(index.next(command.range[0]));
+    default:
+  }
+}
+
+/** For a consumer that is made, or that takes the place of `before`. */
+export function rehearseConsumer(
+  { messages }: MachineState,
+  before: ConsumerState | undefined,
+  config: ConsumerConfig,
+  start: number | undefined,
+): void {
+  const subjects = filtersOf(config);
+  if (before === undefined) startConsumer(new ConsumerState(LOCAL, config, 0n, messages), start);
+  else if (subjects.join(" ") !== before.cursor.filter.subjects.join(" "))
+    new Filter(messages.index, subjects).countFrom(before.cursor.awaitsAllAfter + 1);
+}
+
+export function rehearseReset({ cursor, floorSequence }: ConsumerState, sequence: number): void {
+  cursor.filter.countFrom(sequence || floorSequence + 1);
+}
+
+/**
+ * Goes on `from` where an earlier grant's rehearsal ended, or with 0 from the cursor, and gives where this one does. A
+ * cursor finds its next message as it moves on, so this looks at one more than the grant may take.
+ */
+export function rehearseGrant(
+  { messages }: MachineState,
+  { cursor, pending }: ConsumerState,
+  limits: Pick<GrantLimits, "messages" | "softBytes">,
+  from = 0,
+): number {
+  const { cold } = messages.index;
+  const due = pending.firstDue();
+  if (due !== NONE) messages.describe(pending.sequence(due));
+  if (cursor.passed >= cold.last) return 0;
+  let at = from === 0 ? cursor.peek() : cursor.filter.next(from);
+  for (let count = 0, bytes = 0; at !== 0 && at <= cold.last; at = cursor.filter.next(at + 1)) {
+    const { recordBytes } = messages.describe(at)!;
+    if (count++ >= limits.messages || bytes >= limits.softBytes) break;
+    bytes += recordBytes;
+  }
+  return at || cold.last + 1;
+}
