@@ -197,6 +197,7 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
     const lost = await payloads.load(records, alone);
     if (lost === undefined) return;
     await this.#census?.load(records, lost.length === 0);
+    await state.messages.index.prefetch(() => this.#pinOldest());
     const pages = this.#store.readInParts(pageKeysAmong(this.#store.checkpointKeys()));
     const oldestId = await restoreStreamState(state, records, pages, lost.length === 0);
     this.#expungedCount = this.#store.erasedCount;

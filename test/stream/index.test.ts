@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { Row } from "../../src/store/segments/record.js";
 import { Filter } from "../../src/streams/index/filter.js";
 import { MessageIndex } from "../../src/streams/index/message-index.js";
@@ -56,8 +56,8 @@ function remove(index, sequence) {
 }
 
 /** The index after a script, the same messages as a list, and sequences at and beside every one ever added. */
-function play(script) {
-  const index = new MessageIndex(1);
+function play(script, subjectsScannedMax = Infinity) {
+  const index = new MessageIndex(1, subjectsScannedMax);
   const model = [];
   const probes = new Set([1]);
   let sequence = 0;
@@ -131,8 +131,9 @@ test("a filter finds and counts what a scan does", () => {
   const property = fc.property(
     scripts,
     fc.subarray([...FILTERS.keys()], { minLength: 1, maxLength: 3 }),
-    (script, subjects) => {
-      const { index, model, probes } = play(script);
+    fc.constantFrom(1, 3, Infinity),
+    (script, subjects, subjectsScannedMax) => {
+      const { index, model, probes } = play(script, subjectsScannedMax);
       const filter = new Filter(index, subjects);
       const matches = model.filter(({ subject }) =>
         subjects.some((one) => FILTERS.get(one).includes(subject)),
@@ -196,3 +197,51 @@ test("full pages that are thinned to a few survivors still find them", () => {
   ]);
   expect([index.first, index.countFrom(5001), index.subjects.size]).toEqual([5000, 1, 1]);
 });
+
+test("a wildcard finds its subjects as they come and go, however long or odd they are", () => {
+  const subjects = fc.array(fc.constantFrom("a", "b", "ab", "é", "*a"), { minLength: 1, maxLength: 3 });
+  const long = subjects.map((tokens) => [...Array(15).fill("a"), ...tokens]);
+  const steps = fc.array(fc.oneof(subjects, long, fc.nat()), { maxLength: 200, size: "max" });
+  const property = fc.property(steps, fc.oneof(subjects, long), fc.nat(), (script, asked, wild) => {
+    const index = new MessageIndex(wild, 2);
+    const tokens = asked.map((token, at) => ((wild >> at) & 1 ? "*" : token));
+    const filter = Filter.of(index, [...tokens, ...(wild % 5 === 0 ? [">"] : [])].join("."));
+    const model = [];
+    for (const [at, step] of script.entries()) {
+      if (Array.isArray(step))
+        add(index, model[model.push({ sequence: at + 1, subject: step.join(".") }) - 1]);
+      else if (model.length > 0) remove(index, model.splice(step % model.length, 1)[0].sequence);
+      const expected = new Set(
+        model.map(({ subject }) => subject).filter((subject) => filter.takes(subject)),
+      );
+      const found = filter.subjectIds().map((id) => index.subjects.decode(id));
+      if (found.length !== expected.size || !found.every((subject) => expected.has(subject))) return false;
+    }
+    return true;
+  });
+  fc.assert(property, { numRuns: 300 });
+});
+
+test.each([
+  ["event.77.*", 2],
+  ["*.77.paid", 1],
+  ["*.*.lost", 0],
+  ["event.>", 20_000],
+])(
+  "%s looks at no more than a few of 20,000 subjects, also after half have gone and come",
+  (subject, count) => {
+    const index = new MessageIndex(1, 100);
+    const subjectAt = (at) => `event.${at >> 1}.${at % 2 === 0 ? "made" : "paid"}`;
+    for (let at = 0; at < 20_000; at++) add(index, { sequence: at + 1, subject: subjectAt(at) });
+    for (let at = 0; at < 10_000; at++) remove(index, at + 1);
+    for (let at = 0; at < 10_000; at++) add(index, { sequence: at + 20_001, subject: subjectAt(at) });
+    const spell = vi.spyOn(index.subjects, "spell");
+    const filter = Filter.of(index, subject);
+    expect([filter.countFrom(1), filter.last() > 0, filter.next(1) > 0]).toEqual([
+      count,
+      count > 0,
+      count > 0,
+    ]);
+    expect(spell.mock.calls.length).toBeLessThan(20);
+  },
+);

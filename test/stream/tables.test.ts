@@ -9,6 +9,7 @@ import {
   SETTLED,
 } from "../../src/streams/machine/consumer/pending.js";
 import { Duplicates } from "../../src/streams/machine/duplicates.js";
+import { SequenceBitmap } from "../../src/support/sequence-bitmap.js";
 import { ByteTable } from "../../src/support/byte-table.js";
 import { ByteReader, ByteWriter } from "../../src/support/bytes.js";
 
@@ -199,3 +200,45 @@ function expectedOf(rows) {
     counts: [...lists, rows.filter(({ deliveries }) => deliveries > 1)].map((list) => list.length),
   };
 }
+
+test("a bitmap of sequences answers as a list does", () => {
+  const base = 2 ** 40 + 5;
+  const appended = fc.record({
+    gap: fc.constantFrom(0, 0, 1, 31, 32, 70),
+    length: fc.integer({ min: 1, max: 70 }),
+  });
+  const steps = fc.array(fc.oneof(appended, fc.nat(), fc.constant(0)), { maxLength: 30 });
+  const property = fc.property(steps, fc.nat(40), (script, spare) => {
+    const span = script.reduce((sum, { gap = 0, length = 0 }) => sum + gap + length, 0);
+    const bitmap = new SequenceBitmap(base, base + span - 1 + spare);
+    const model = [];
+    let next = base;
+    for (const step of script) {
+      if (typeof step === "object") {
+        next += step.gap;
+        bitmap.append(next, next + step.length - 1);
+        for (let left = step.length; left > 0; left--) model.push(next++);
+      } else if (model.length > 0) bitmap.delete(model.splice(step % model.length, 1)[0]);
+    }
+    const probes = Array.from({ length: span + 3 }, (_, at) => base - 1 + at);
+    const listed = [];
+    bitmap.forEachRange(base + 1, next - 2, (first, last) => {
+      for (let at = first; at <= last; at++) listed.push(at);
+    });
+    expect(listed).toEqual(model.filter((at) => at > base && at <= next - 2));
+    expect(
+      probes.map((at) => [bitmap.has(at), bitmap.next(at), bitmap.previous(at), bitmap.countFrom(at)].join()),
+    ).toEqual(
+      probes.map((at) => {
+        const later = model.filter((each) => each >= at);
+        return [
+          later[0] === at,
+          later[0] ?? 0,
+          model.findLast((each) => each <= at) ?? 0,
+          later.length,
+        ].join();
+      }),
+    );
+  });
+  fc.assert(property, { numRuns: 100 });
+});
