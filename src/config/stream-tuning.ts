@@ -61,6 +61,9 @@ export const STREAM_TUNING = {
   idsAtOnceMax: 50_000,
   /** How many ids a sweep conceals before other work has a turn. */
   concealedPerTurn: 8192,
+  /** A page of a stream's subjects, and how many of them are listed before other work has a turn. */
+  subjectsPerPage: 100_000,
+  subjectsPerTurn: 2048,
   /** One command of increments to counters. */
   counterRoundMessages: 4096,
   counterRoundBytes: MIB,

@@ -5,6 +5,7 @@ import type { Logger } from "../platform/logger.js";
 import type { Platform } from "../platform/platform.js";
 import type { Account, Accounts } from "../routing/account.js";
 import { AccountUsage } from "./account-usage.js";
+import { Serial } from "../support/serial.js";
 import { Advisories, ServerAlarms } from "./advisories.js";
 import { AccountApi } from "./api/account-api.js";
 import { type ApiContext, isSystemAccount } from "./api/context.js";
@@ -62,6 +63,7 @@ export class JetStream {
   readonly #requests: RequestQueue;
   readonly #accounts = new Map<Account, ServedAccount>();
   readonly #services = new Map<Stream, StreamService>();
+  readonly #subjectLists = new Serial();
   #limits: ServerLimits;
   #isClosed = false;
 
@@ -192,6 +194,7 @@ export class JetStream {
         mirrors: this.#mirrors,
         outboxes: this.outboxes,
         transfers: this.#transfers,
+        subjectLists: this.#subjectLists,
         orderedConsumersSaved: () => this.#restartHandover?.saving,
       },
       serviceOf: (stream) => this.#services.get(stream),

@@ -114,6 +114,7 @@ function drawStreamTuning(random: SeededRandom): StreamTuning {
     idsWorthATick: between(1, 1024),
     idsAtOnceMax: between(8, 1024),
     concealedPerTurn: between(1, 64),
+    subjectsPerTurn: between(1, 64),
     counterRoundMessages: between(1, 64),
     counterRoundBytes: between(256, 64 * KIB),
     fetchMessages: between(2, 256),

@@ -7,6 +7,7 @@ import type { Requester } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import type { MaybePromise } from "../../support/maybe.js";
 import { Refusal } from "../../support/refusal.js";
+import type { Serial } from "../../support/serial.js";
 import type { Advisories } from "../advisories.js";
 import type { StreamDefinition } from "../definition.js";
 import type { Directory } from "../directory.js";
@@ -31,6 +32,8 @@ export interface ApiContext {
     readonly mirrors: Pick<Mirrors, "view">;
     readonly outboxes: Pick<StreamOutboxes, "announce">;
     readonly transfers: ArchiveTransfers;
+    /** Long lists of subjects are made one at a time, which bounds their memory and their share of each turn. */
+    readonly subjectLists: Serial;
     /** Ends once the ordered push consumers made so far would be made anew after a restart. */
     orderedConsumersSaved(): Promise<void> | undefined;
   };

@@ -20,7 +20,7 @@ import {
   withBody,
 } from "./context.js";
 import { invalidConfig, NOT_EMPTY, NOT_LEADER, STREAM_MISMATCH, UNCHANGED } from "./errors.js";
-import { isEmptyRequest } from "./json.js";
+import { isEmptyRequest, Rendered } from "./json.js";
 import {
   askEachLeader,
   askLeader,
@@ -41,7 +41,7 @@ import {
   streamListRequest,
 } from "./requests.js";
 import { checkStreamUpdate, resolveStreamConfig, withSeal } from "./stream-config.js";
-import { deletedSequences, subjectCounts } from "./stream-details.js";
+import { type SubjectPage, withSubjectPage } from "./subject-pages.js";
 import {
   definitionView,
   LIST_PAGE_SIZE,
@@ -52,8 +52,9 @@ import {
   streamView,
 } from "./views.js";
 
-const SUBJECTS_PAGE_SIZE = 100_000;
 const DELETED_SEQUENCES_MAX = 100_000;
+/** Gaps are sought among this many sequences at a time, so that the search ends soon after its limit. */
+const GAP_SEARCH_SEQUENCES = 2 ** 17;
 /** A stream whose removal takes longer is listed as missing. */
 const LIST_WAIT_MS = LEADER_WAIT_MS / 2;
 
@@ -61,21 +62,39 @@ type NamedView = [name: string, view: object];
 
 export const streamInfo = onStream(streamInfoRequest, (context, stream, query) => {
   const offset = Math.max(0, query.offset);
-  const page = { offset, limit: SUBJECTS_PAGE_SIZE, bytesMax: pageBytesMax(context) };
-  const { total, limit, counts } = isValidSubject(query.subjects_filter)
-    ? subjectCounts(stream, query.subjects_filter, page)
-    : { total: 0, limit: 0, counts: new Map<string, number>() };
-  const deleted = query.deleted_details ? deletedSequences(stream, DELETED_SEQUENCES_MAX) : [];
-  return {
-    ...(total > 0 ? { total, offset, limit } : NO_PAGING),
-    ...streamView(context, stream, {
-      subjects: counts.size > 0 ? counts : undefined,
-      deleted: nonEmpty(deleted),
-    }),
-    alternates: alternatesView(context, stream.config.name),
-    ...(context.directory.cluster ? undefined : { cluster: { leader: context.server.name } }),
+  const show = (page?: SubjectPage): object => {
+    const deleted = query.deleted_details ? nonEmpty(deletedSequences(stream)) : undefined;
+    return {
+      ...(page && page.total > 0 ? { total: page.total, offset, limit: page.limit } : NO_PAGING),
+      ...streamView(context, stream, {
+        subjects: page?.counts,
+        deleted: deleted && new Rendered(JSON.stringify(deleted)),
+      }),
+      alternates: alternatesView(context, stream.config.name),
+      ...(context.directory.cluster ? undefined : { cluster: { leader: context.server.name } }),
+    };
   };
+  const filter = query.subjects_filter;
+  return isValidSubject(filter) ? withSubjectPage(context, stream, { filter, offset }, show) : show();
 });
+
+/** The oldest of the sequences that are missing between the first message and the last. */
+function deletedSequences(stream: Stream): number[] {
+  const { index, firstSequence, lastSequence } = stream.log.state.messages;
+  const limit = Math.min(DELETED_SEQUENCES_MAX, stream.state().deleted);
+  const deleted: number[] = [];
+  let next = firstSequence;
+  const passTo = (present: number, last: number): void => {
+    while (next < present && deleted.length < limit) deleted.push(next++);
+    next = last + 1;
+  };
+  while (deleted.length < limit && next <= lastSequence) {
+    const last = Math.min(lastSequence, next + GAP_SEARCH_SEQUENCES - 1);
+    index.forEachRange(next, last, passTo);
+    passTo(last + 1, last);
+  }
+  return deleted;
+}
 
 export const streamNames = withBody(streamListRequest, (context, query) =>
   withCurrentCatalog(context, () => {

@@ -11,7 +11,7 @@ import type { Consumer, ConsumerPoint } from "../machine/consumer/consumer.js";
 import type { Loss, StreamState } from "../machine/state.js";
 import { nonEmpty, shownMetadata } from "./config.js";
 import type { ApiContext } from "./context.js";
-import { stringify } from "./json.js";
+import { type Rendered, stringify } from "./json.js";
 import { publishingLevel } from "./stream-config.js";
 
 export const NAMES_PAGE_SIZE = 1024;
@@ -27,8 +27,8 @@ const FLOW_CONTROL_API_LEVEL = 4;
 type StreamView = Readonly<Record<"config" | "created" | "state" | "cluster" | "ts", unknown>>;
 
 interface StateDetails {
-  readonly subjects?: ReadonlyMap<string, number>;
-  readonly deleted?: readonly number[];
+  readonly subjects?: Rendered;
+  readonly deleted?: Rendered;
 }
 
 export function streamView(context: ApiContext, stream: Stream, details: StateDetails = {}): StreamView {

@@ -89,7 +89,7 @@ export class Filter {
     const index = this.#index;
     let at = index.previous(Number.MAX_SAFE_INTEGER);
     if (this.#takesAll) return at;
-    for (let left = this.isLiteral ? 0 : this.#candidateCount(); left > 0 && at > index.cold.last; left--) {
+    for (let left = this.isLiteral ? 0 : this.candidateCount(); left > 0 && at > index.cold.last; left--) {
       if (this.includes(at)) return at;
       at = index.hot.previous(at - 1);
     }
@@ -117,6 +117,15 @@ export class Filter {
     if (this.#takesAll) return this.#index.has(sequence);
     const id = this.#index.subjectOf(sequence);
     return id !== 0 && this.#matches(id);
+  }
+
+  takesId(id: number): boolean {
+    return this.#takesAll || this.#matches(id);
+  }
+
+  /** How many subjects `subjectIds` would look at. */
+  candidateCount(): number {
+    return this.#candidates().reduce((sum, { count }) => sum + count, 0);
   }
 
   /** Whatever counts, delivers or removes a consumer's messages decides by this, so that the three cannot disagree. */
@@ -188,10 +197,6 @@ export class Filter {
     return sources;
   }
 
-  #candidateCount(): number {
-    return this.#candidates().reduce((sum, { count }) => sum + count, 0);
-  }
-
   #nextCold(from: number): number {
     const { cold } = this.#index;
     let at = cold.next(from);
@@ -218,7 +223,7 @@ export class Filter {
       }
       return true;
     };
-    if (!this.isLiteral && !passes(this.#candidateCount())) return at;
+    if (!this.isLiteral && !passes(this.candidateCount())) return at;
 
     let best = below;
     const straddling: number[] = [];
@@ -237,7 +242,7 @@ export class Filter {
     const { hot, subjects } = this.#index;
     const rows = hot.countFrom(from);
     let count = 0;
-    if (rows === 0 || (!this.isLiteral && rows < this.#candidateCount())) {
+    if (rows === 0 || (!this.isLiteral && rows < this.candidateCount())) {
       for (let at = hot.next(from); at !== 0; at = hot.next(at + 1))
         count += Number(this.#matches(hot.subjectOf(at)));
       return count;

@@ -207,17 +207,15 @@ export class SubjectTable {
     return names.bytesOf(id).toString(encoding, start, start + names.lengthOf(id));
   }
 
-  /** Orders two subjects by their bytes, without decoding them. */
-  compare(a: number, b: number): number {
+  /** In the order of bytes. The other subject has each of its bytes as a character. */
+  isBefore(id: number, other: string): boolean {
     const { names } = this;
-    const [bytesA, bytesB] = [names.bytesOf(a), names.bytesOf(b)];
-    const [startA, startB] = [names.startOf(a), names.startOf(b)];
-    const length = Math.min(names.lengthOf(a), names.lengthOf(b));
-    for (let at = 0; at < length; at++) {
-      const difference = bytesA[startA + at]! - bytesB[startB + at]!;
-      if (difference !== 0) return difference;
+    const [bytes, start, length] = [names.bytesOf(id), names.startOf(id), names.lengthOf(id)];
+    for (let at = 0; at < length && at < other.length; at++) {
+      const difference = bytes[start + at]! - other.charCodeAt(at);
+      if (difference !== 0) return difference < 0;
     }
-    return names.lengthOf(a) - names.lengthOf(b);
+    return length < other.length;
   }
 
   ids(isWanted: (id: number) => boolean = () => true): number[] {
