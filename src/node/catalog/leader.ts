@@ -13,7 +13,7 @@ import {
 } from "../definition.js";
 import type { GroupKind, Needs } from "../kind.js";
 import type { CatalogContents, CatalogHost } from "./catalog.js";
-import { type Candidate, NO_SPACE, noSuitablePeers, Placer } from "./placement.js";
+import { type Candidate, Loads, NO_SPACE, noSuitablePeers, Placer } from "./placement.js";
 
 /** They count only while this node leads the catalog. */
 export interface PlacementSettings {
@@ -28,10 +28,19 @@ export class CatalogLeader {
   readonly #core: NodeCore;
   readonly #catalog: CatalogHost;
   readonly #changes = new Serial();
+  /** Kept up on every node as the catalog changes, so that placing a group visits no other. */
+  readonly #loads = new Loads();
+  /** How each group is counted in `#loads`. */
+  readonly #counted = new Map<
+    number,
+    { readonly definition: GroupDefinition; readonly leader: string | undefined }
+  >();
 
   constructor(core: NodeCore, catalog: CatalogHost) {
     this.#core = core;
     this.#catalog = catalog;
+    catalog.defined.add((before, after) => this.#recount((after ?? before)!.id));
+    core.rpc.leaders?.changed.add((id) => this.#recount(id));
   }
 
   /**
@@ -43,7 +52,7 @@ export class CatalogLeader {
       const catalog = this.#catalog.current;
       // Even a refusal is an answer about the present, which a deposed leader does not know.
       if (catalog === undefined || !(await catalog.group.barrier())) return UNAVAILABLE;
-      const change = new CatalogChange(this.#core, this.settings, catalog.contents);
+      const change = new CatalogChange(this.#core, this.settings, this.#loads, catalog.contents);
       const outcome = decide(change);
       if (outcome instanceof Refusal || change.commands.length === 0) return outcome;
       try {
@@ -58,6 +67,17 @@ export class CatalogLeader {
   idle(): Promise<void> {
     return this.#changes.idle();
   }
+
+  #recount(id: number): void {
+    const { kinds, rpc } = this.#core;
+    const old = this.#counted.get(id);
+    if (old !== undefined) this.#loads.count(old.definition, kinds.needsOf(old.definition), old.leader, -1);
+    const definition = this.#catalog.definitions.get(id);
+    if (definition === undefined) return void this.#counted.delete(id);
+    const leader = rpc.leaderOf(id);
+    this.#counted.set(id, { definition, leader });
+    this.#loads.count(definition, kinds.needsOf(definition), leader, 1);
+  }
 }
 
 /** One change while it is being decided. `contents` does not show its own commands. */
@@ -65,14 +85,17 @@ export class CatalogChange {
   readonly commands: CatalogCommand[] = [];
   readonly #core: NodeCore;
   readonly #settings: PlacementSettings;
+  readonly #loads: Loads;
 
   constructor(
     core: NodeCore,
     settings: PlacementSettings,
+    loads: Loads,
     readonly contents: CatalogContents,
   ) {
     this.#core = core;
     this.#settings = settings;
+    this.#loads = loads;
   }
 
   get nowMs(): number {
@@ -122,13 +145,13 @@ export class CatalogChange {
 
   placer(): Placer {
     const { self, mesh, kinds, rpc } = this.#core;
-    const { members, definitions } = this.contents;
+    const { members } = this.contents;
     const own = { memory: this.#core.usageOf("memory").bytesMax, file: this.#core.usageOf("file").bytesMax };
     const candidates =
       mesh === undefined
         ? [{ name: self, tags: [], bytesMax: own, isAvailable: true }]
         : [...members.values()].filter(({ removed }) => !removed).map((each) => this.#candidateOf(each, own));
-    return new Placer(candidates, definitions.values(), {
+    return new Placer(candidates, this.#loads, {
       uniqueTag: mesh && this.#settings.uniqueTag,
       leaderOf: (id) => rpc.leaderOf(id),
       needsOf: (definition) => kinds.needsOf(definition),

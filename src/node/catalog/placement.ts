@@ -56,7 +56,8 @@ interface Load {
   held: number;
   led: number;
   replicated: number;
-  readonly reservedBytes: Record<Storage, number>;
+  /** A sum of doubles would round near their limit, and taking a group away would then leave some of it. */
+  readonly reservedBytes: Record<Storage, bigint>;
 }
 
 export function noSuitablePeers(...reasons: string[]): Refusal {
@@ -68,20 +69,49 @@ export function hasTags(held: readonly string[], wanted: readonly string[]): boo
   return wanted.every((tag) => held.some((other) => other.toLowerCase() === tag.toLowerCase()));
 }
 
+/** What each node holds and leads. */
+export class Loads {
+  readonly #byNode: Map<string, Load>;
+
+  /** Begins as a copy of another, if given one. */
+  constructor(other?: Loads) {
+    this.#byNode = other === undefined ? new Map<string, Load>() : structuredClone(other.#byNode);
+  }
+
+  of(node: string): Load {
+    const load = this.#byNode.get(node) ?? {
+      held: 0,
+      led: 0,
+      replicated: 0,
+      reservedBytes: { file: 0n, memory: 0n },
+    };
+    this.#byNode.set(node, load);
+    return load;
+  }
+
+  /** A group that has no leader counts as led by its first replica. */
+  count({ placement }: GroupDefinition, needs: Needs, leader: string | undefined, sign: 1 | -1): void {
+    const { replicas } = placement;
+    this.of(leader ?? replicas[0]!).led += sign;
+    for (const node of replicas) {
+      const load = this.of(node);
+      load.held += sign;
+      load.reservedBytes[needs.storage] += BigInt(sign * needs.reservedBytes);
+      if (!needs.isInternal && replicas.length > 1) load.replicated += sign;
+    }
+  }
+}
+
 /** The cluster's nodes and what each holds, for the length of one decision. */
 export class Placer {
   readonly #candidates: readonly Candidate[];
   readonly #rules: PlacementRules;
-  readonly #loads = new Map<string, Load>();
+  readonly #loads: Loads;
 
-  constructor(
-    candidates: readonly Candidate[],
-    definitions: Iterable<GroupDefinition>,
-    rules: PlacementRules,
-  ) {
+  constructor(candidates: readonly Candidate[], loads: Loads, rules: PlacementRules) {
     this.#candidates = candidates;
     this.#rules = rules;
-    for (const definition of definitions) this.#count(definition, 1);
+    this.#loads = new Loads(loads);
   }
 
   /** Later choices take this change into account. */
@@ -105,7 +135,7 @@ export class Placer {
           ({ isAvailable }) => !isAvailable,
           (node) => node.isJoining === true && !node.isAvailable,
           (node) => node.isOverdrawn === true && !isCurrent(node),
-          ({ name }) => this.#loadOf(name).held,
+          ({ name }) => this.#loads.of(name).held,
         ),
       );
 
@@ -128,7 +158,7 @@ export class Placer {
       chosen.sort(
         by(
           ({ isAvailable }) => !isAvailable,
-          ({ name }) => this.#loadOf(name).led,
+          ({ name }) => this.#loads.of(name).led,
         ),
       );
 
@@ -172,7 +202,7 @@ export class Placer {
     if (!holdsIt && !this.#fits(node, needs, current))
       return ruleOut(obstacles.kinds, "insufficient storage");
     const isCounted = holdsIt && current.placement.replicas.length > 1;
-    if (needs.replicas > 1 && !isCounted && this.#loadOf(node.name).replicated >= replicatedMax)
+    if (needs.replicas > 1 && !isCounted && this.#loads.of(node.name).replicated >= replicatedMax)
       return ruleOut(obstacles.limits, `too many servers are at the max_ha_assets of ${replicatedMax}`);
     return true;
   }
@@ -182,7 +212,8 @@ export class Placer {
       current?.placement.replicas.includes(name) === true ? this.#rules.needsOf(current).reservedBytes : 0;
     const moreBytes = needs.reservedBytes - heldBytes;
     return (
-      moreBytes <= 0 || this.#loadOf(name).reservedBytes[needs.storage] + moreBytes <= bytesMax[needs.storage]
+      moreBytes <= 0 ||
+      Number(this.#loads.of(name).reservedBytes[needs.storage]) + moreBytes <= bytesMax[needs.storage]
     );
   }
 
@@ -200,26 +231,8 @@ export class Placer {
   }
 
   #count(definition: GroupDefinition, sign: 1 | -1): void {
-    const { replicas } = definition.placement;
-    const needs = this.#rules.needsOf(definition);
-    this.#loadOf(this.#rules.leaderOf(definition.id) ?? replicas[0]!).led += sign;
-    for (const node of replicas) {
-      const load = this.#loadOf(node);
-      load.held += sign;
-      load.reservedBytes[needs.storage] += sign * needs.reservedBytes;
-      if (!needs.isInternal && replicas.length > 1) load.replicated += sign;
-    }
-  }
-
-  #loadOf(node: string): Load {
-    const load = this.#loads.get(node) ?? {
-      held: 0,
-      led: 0,
-      replicated: 0,
-      reservedBytes: { file: 0, memory: 0 },
-    };
-    this.#loads.set(node, load);
-    return load;
+    const { needsOf, leaderOf } = this.#rules;
+    this.#loads.count(definition, needsOf(definition), leaderOf(definition.id), sign);
   }
 }
 
