@@ -233,7 +233,9 @@ export class Slot<Replica extends Hosted> {
     const { id, store } = this.current.group;
     const { context } = store.store;
     const named = new Set(filesNamedBy(id, records).map((file) => file.name));
-    const names = await context.space.persist(() => context.platform.disk.list(context.layout.streams));
+    const names = await context.space.persist(() =>
+      context.platform.disk.listNumbered(context.layout.streams, id),
+    );
     await removeLeftovers(
       context,
       names.filter((name) => !named.has(name)),

@@ -18,6 +18,8 @@ export class StoreDisk implements Disk {
   unsyncedCount = 0;
   readonly #disk: Disk;
   readonly #faults: DiskFaults;
+  /** By folder, once `listNumbered` has been asked of it. */
+  readonly #indexes = new Map<string, FolderIndex>();
 
   constructor(disk: Disk, faults: DiskFaults) {
     this.#disk = disk;
@@ -25,16 +27,35 @@ export class StoreDisk implements Disk {
   }
 
   readonly open: Disk["open"] = (path) => this.#faults.attempt(path, () => this.#disk.open(path));
-  readonly create: Disk["create"] = (path) => this.#faults.attempt(path, () => this.#disk.create(path));
+  /** A creation that fails may still leave the file. */
+  readonly create: Disk["create"] = (path) =>
+    this.#faults
+      .attempt(path, () => this.#disk.create(path))
+      .finally(() => this.#indexes.get(dirname(path))?.add(basename(path)));
   readonly list: Disk["list"] = (path) => this.#faults.attempt(path, () => this.#disk.list(path));
   readonly freeBytes: Disk["freeBytes"] = (path) =>
     this.#faults.attempt(path, () => this.#disk.freeBytes(path));
   readonly readNow: Disk["readNow"] = (path, parts) =>
     this.#faults.attemptNow(path, () => this.#disk.readNow(path, parts));
   readonly rename: Disk["rename"] = (from, to) => this.#disk.rename(from, to);
-  readonly remove: Disk["remove"] = (path) => this.#disk.remove(path);
+  readonly remove: Disk["remove"] = async (path) => {
+    await this.#disk.remove(path);
+    this.#indexes.get(dirname(path))?.delete(basename(path));
+  };
   readonly createFolder: Disk["createFolder"] = (path) => this.#disk.createFolder(path);
   readonly lock: Disk["lock"] = (path) => this.#disk.lock(path);
+
+  /**
+   * The names in a folder that begin with this number, and perhaps some that have just been removed. The folder is read
+   * only once, or thousands of groups that catch up would each read the names of all the others' files.
+   */
+  async listNumbered(folder: string, number: number): Promise<string[]> {
+    const index = this.#indexes.get(folder) ?? new FolderIndex();
+    this.#indexes.set(folder, index);
+    if (!index.isWhole) for (const name of await this.list(folder)) index.add(name);
+    index.isWhole = true;
+    return index.namesOf(number);
+  }
 
   /** A folder that could not be opened is tried again. One whose sync failed must never be. */
   async syncFolder(path: string): Promise<void> {
@@ -76,6 +97,28 @@ export class StoreDisk implements Disk {
     if (names.includes(basename(path)))
       throw new Error("it is listed, and yet is not found", { cause: error });
     return undefined;
+  }
+}
+
+/** A folder's names, by the number that each begins with. */
+class FolderIndex {
+  /** It has the files that were there before it was made. */
+  isWhole = false;
+  readonly #names = new Map<number, Set<string>>();
+
+  namesOf(number: number): string[] {
+    return [...(this.#names.get(number) ?? [])];
+  }
+
+  add(name: string): void {
+    const number = parseInt(name, 10);
+    this.#names.set(number, (this.#names.get(number) ?? new Set<string>()).add(name));
+  }
+
+  delete(name: string): void {
+    const number = parseInt(name, 10);
+    const names = this.#names.get(number);
+    if (names?.delete(name) === true && names.size === 0) this.#names.delete(number);
   }
 }
 
