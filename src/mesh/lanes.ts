@@ -26,6 +26,8 @@ const CONGESTED_BYTES: Readonly<Record<Lane, number>> = { raft: 4 << 20, core: 4
 const CONGESTED_BUDGET_DIVISOR = 32;
 /** What a buffer's object and its place in the queue take. */
 const PART_OVERHEAD_BYTES = 128;
+/** A buffer counts as no more than this towards `LANE_BYTES_MAX`, or four of the largest messages would end a link. */
+const PART_BYTES_COUNTED_MAX = 4 << 20;
 /** Credit is given in steps of this share of a window, so that light traffic needs almost none. */
 const CREDIT_STEP = 1 / 4;
 /** How much longer than its quickest a round trip may take because of bulk bytes that wait in the network. */
@@ -98,6 +100,8 @@ class SendLane {
   /** How much of the first part has been sent. */
   #offset = 0;
   #pushedBytes = 0;
+  /** What the parts have beyond `PART_BYTES_COUNTED_MAX`. */
+  #uncountedBytes = 0;
   #creditedBytes = 0;
   /** Frames that may have to be sent again, until they are credited, and where in the lane's bytes each ends. */
   readonly #kept = new Queue<readonly Buffer[]>();
@@ -121,6 +125,10 @@ class SendLane {
     return this.queuedBytes + this.#parts.length * PART_OVERHEAD_BYTES;
   }
 
+  get countedBytes(): number {
+    return this.queuedBytes + this.#offset - this.#uncountedBytes;
+  }
+
   get #sentBytes(): number {
     return this.#pushedBytes - this.queuedBytes;
   }
@@ -135,7 +143,10 @@ class SendLane {
 
   push(tag: number, parts: readonly Buffer[], length: number, keep: boolean): void {
     this.#parts.push(header(tag, length));
-    for (const part of parts) if (part.length > 0) this.#parts.push(part);
+    for (const part of parts) {
+      if (part.length > 0) this.#parts.push(part);
+      this.#uncountedBytes += uncountedBytesOf(part);
+    }
     this.queuedBytes += HEADER_BYTES + length;
     this.#pushedBytes += HEADER_BYTES + length;
     if (this.queuedBytes >= this.#congestedBytes) this.congested = true;
@@ -174,7 +185,7 @@ class SendLane {
     this.#parts.clear();
     this.#kept.clear();
     this.#keptEnds.clear();
-    this.queuedBytes = 0;
+    this.queuedBytes = this.#uncountedBytes = this.#offset = 0;
     this.congested = false;
   }
 
@@ -187,9 +198,14 @@ class SendLane {
     if (this.#offset === part.length) {
       this.#parts.shift();
       this.#offset = 0;
+      this.#uncountedBytes -= uncountedBytesOf(part);
     }
     return piece;
   }
+}
+
+function uncountedBytesOf(part: Buffer): number {
+  return Math.max(0, part.length - PART_BYTES_COUNTED_MAX);
 }
 
 const LANE_BYTES_MAX = 256 * 1024 * 1024;
@@ -252,7 +268,7 @@ export class LinkWriter {
     let length = 0;
     for (const part of parts) length += part.length;
     if (length > FRAME_BYTES_MAX) return this.#overflow(`a frame of ${length} bytes is too large to send`);
-    if (lane.queuedBytes + length > LANE_BYTES_MAX || this.#exhaustsBudget(lane))
+    if (lane.countedBytes > LANE_BYTES_MAX || this.#exhaustsBudget(lane))
       return this.#overflow(`${lane.queuedBytes} bytes are waiting on its ${name} lane, which is too many`);
     lane.push(tag, parts, length, keep);
     this.#count();

@@ -67,6 +67,9 @@ const RESERVES_IN_WORKING_MEMORY = 12;
 /** State that is made of objects, which V8's own limit binds however much memory there is. */
 const HEAP_USES = indexesOf(["sessions", "streams", "consumers", "subscriptions", "connections"]);
 
+/** How often a large message that waits for `areLinksBacklogged` to end looks again. */
+export const LINKS_POLL_MS = 10;
+
 function indexesOf(uses: readonly MemoryUse[]): number[] {
   return uses.map((use) => MEMORY_USES.indexOf(use));
 }
@@ -128,6 +131,16 @@ export class Budget {
   /** State has gone as far past its limit as it safely can, so the leaders of this node's replicas have to stop. */
   get isOverdrawn(): boolean {
     return this.#stateBytes > this.sizeBytes - this.workingBytesMin * WORKING_SHARE_KEPT;
+  }
+
+  /** So much waits to go to other nodes that no large message is to be read, from a client or from the store. */
+  get areLinksBacklogged(): boolean {
+    return this.bytesOf("links") > this.share(8, 128 * MIB);
+  }
+
+  /** A larger message is sure to congest a lane by itself. */
+  get largeMessageBytes(): number {
+    return this.share(32, 4 * MIB);
   }
 
   bytesOf(use: MemoryUse): number {

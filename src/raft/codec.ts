@@ -28,12 +28,24 @@ const GRANTS = [false, true];
 /** A number takes up to 8 bytes. An append has the most, nine, and each of its entries has three more. */
 const FIELDS_BYTES_MAX = 9 * 8;
 const ENTRY_FIELDS_BYTES_MAX = 3 * 8;
+const SHARED_DATA_BYTES_MIN = 2 * 1024 * 1024;
 
 /** Leaves out `from` and `to`, which the link knows. */
 export function encodeMessage(message: RaftMessage): Buffer {
   const writer = new ByteWriter(bytesMax(message));
   writer.count(MESSAGE_KINDS.indexOf(message.kind)).count(message.term);
   return writeBody(writer, message).view();
+}
+
+/** The same bytes in parts. A large entry that ends the message is a part itself, which spares a copy for each follower. */
+export function encodeMessageParts(message: RaftMessage): Buffer[] {
+  const last = message.kind === "append" ? message.entries.at(-1) : undefined;
+  if (message.kind !== "append" || last === undefined || last.data.length < SHARED_DATA_BYTES_MIN)
+    return [encodeMessage(message)];
+  const entries = message.entries.with(-1, { ...last, data: last.data.subarray(0, 0) });
+  // The last byte is the length of the empty data.
+  const head = encodeMessage({ ...message, entries }).subarray(0, -1);
+  return [head, new ByteWriter(8).count(last.data.length).view(), last.data];
 }
 
 /** Entry data are views of `input`. Throws `MalformedError`. */

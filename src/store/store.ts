@@ -11,6 +11,7 @@ import { StoreDisk } from "./files.js";
 import { JournalFileList } from "./journal/file-list.js";
 import { Journal } from "./journal/journal.js";
 import { type JournalRecovery, recoverJournal } from "./journal/recovery.js";
+import { LargeReads } from "./large-reads.js";
 import { Layout, listOrEmpty, refuseForeignStore, setAside } from "./layout.js";
 import { FreeSpace } from "./free-space.js";
 import { BlockCache } from "./segments/block.js";
@@ -34,6 +35,7 @@ export class Store {
   readonly cache: BlockCache;
   readonly indexCache: IndexCache;
   readonly tails: LogTails;
+  readonly largeReads: LargeReads;
   readonly #lock: Lock;
 
   private constructor(
@@ -45,6 +47,7 @@ export class Store {
   ) {
     this.#lock = lock;
     this.tails = new LogTails(context, superblock);
+    this.largeReads = new LargeReads(context);
     this.cache = new BlockCache(context.tuning, context.platform.budget);
     this.indexCache = new IndexCache(context.tuning, context.platform.budget);
   }

@@ -278,3 +278,16 @@ test("nodes link, call and close over loopback sockets", async () => {
   await c.mesh.close();
   await vi.waitFor(() => expect([...b.mesh.peers.keys()]).toEqual(["a"]), 10_000);
 }, 30_000);
+
+test("a few of the largest frames do not fill a lane, and many do", () => {
+  const world = new World(1);
+  world.machine("a").budgetBytes = 2 ** 40;
+  const writer = new LinkWriter({ pendingBytes: Infinity }, world.machine("a").boot(), true, () => {});
+  const frame = Buffer.allocUnsafe(64 * MIB);
+  const framesHeldAfter = (count: number) => {
+    for (let sent = 0; sent < count; sent++) writer.send("core", 0, [frame]);
+    return Math.floor(writer.queuedBytes("core") / frame.length);
+  };
+  expect(framesHeldAfter(8)).toBe(8);
+  expect(framesHeldAfter(100)).toBe(64);
+});

@@ -5,6 +5,7 @@ import {
   decodeMessage,
   encodeMembership,
   encodeMessage,
+  encodeMessageParts,
   MalformedError,
 } from "../../src/raft/codec.js";
 
@@ -94,4 +95,12 @@ test("a membership comes back as it was, unless it names a member twice", () => 
   expect(() => decodeMembership(encodeMembership({ voters: ["a"], learners: ["a"] }))).toThrow(
     MalformedError,
   );
+});
+
+test("a message in parts has the same bytes, and a large last entry is not copied", () => {
+  const data = Buffer.alloc(3 << 20, "large");
+  const large = { ...append, entries: [append.entries[0], { ...append.entries[1], kind: "command", data }] };
+  for (const message of [...messages, large])
+    expect(Buffer.concat(encodeMessageParts(message)).equals(encodeMessage(message))).toBe(true);
+  expect(encodeMessageParts(large).at(-1)).toBe(data);
 });

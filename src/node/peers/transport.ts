@@ -1,5 +1,5 @@
 import type { EntrySender, Peers } from "../../replica/peers.js";
-import { decodeMessage, encodeMessage } from "../../raft/codec.js";
+import { decodeMessage, encodeMessageParts } from "../../raft/codec.js";
 import type { RaftMessage } from "../../raft/raft.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import type { NodeCore } from "../core.js";
@@ -81,7 +81,10 @@ export class Transport implements Peers {
 
   send(group: number, message: RaftMessage): void {
     if (this.isUp(message.to))
-      this.#mesh.send(message.to, "raft", [new ByteWriter(8).count(group).view(), encodeMessage(message)]);
+      this.#mesh.send(message.to, "raft", [
+        new ByteWriter(8).count(group).view(),
+        ...encodeMessageParts(message),
+      ]);
   }
 
   async offerCheckpoint(group: number, to: string): Promise<boolean> {

@@ -1,4 +1,4 @@
-import { type Allocation, type Budget, Shortage } from "../../platform/budget.js";
+import { type Allocation, type Budget, LINKS_POLL_MS, Shortage } from "../../platform/budget.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Connection, ConnectionHandler } from "../../platform/network.js";
 import type { Platform } from "../../platform/platform.js";
@@ -51,6 +51,7 @@ export class Sockets {
   readonly #waiting = new Map<ClientSocket, { readonly bytes: number; readonly resume: () => void }>();
   readonly #input: Allocation;
   #waitTimer: Timer | undefined = undefined;
+  #isPollingLinks = false;
 
   constructor({ clock, budget }: Pick<Platform, "clock" | "budget">) {
     this.clock = clock;
@@ -80,7 +81,8 @@ export class Sockets {
 
   /** The socket has read the start of a message of about this size. */
   beginMessage(socket: ClientSocket, bytes: number): void {
-    if (bytes <= 2 * READ_BYTES || (this.#waiting.size === 0 && this.#hasInputRoom(bytes))) {
+    const isNext = this.#waiting.size === 0;
+    if (bytes <= 2 * READ_BYTES || (isNext && this.#hasInputRoom(bytes) && !this.#awaitsLinks(bytes))) {
       this.#receiving.set(socket, bytes);
       this.#receivingBytes += bytes;
     } else this.#waiting.set(socket, { bytes, resume: socket.holdReads() });
@@ -107,6 +109,11 @@ export class Sockets {
     return this.#outputBytesMax / (this.budget.shortage < Shortage.RefusePublishers ? 1 : 2);
   }
 
+  /** Holding a publisher after its message is too late when a few messages are all that a link can take. */
+  #awaitsLinks(bytes: number): boolean {
+    return bytes > this.budget.largeMessageBytes && this.budget.areLinksBacklogged;
+  }
+
   #hasInputRoom(bytes: number): boolean {
     const overdraftBytes = this.budget.shortage < Shortage.HoldPublishers ? this.#overdraftBytes : 0;
     return this.#receivingBytes === 0 || this.#receivingBytes + bytes <= this.#inputBytesMax + overdraftBytes;
@@ -115,6 +122,11 @@ export class Sockets {
   #reviewInput(): void {
     if (this.#receivingBytes === 0) this.#overdraftBytes = 0;
     for (const [socket, { bytes, resume }] of this.#waiting) {
+      if (this.#awaitsLinks(bytes)) {
+        if (!this.#isPollingLinks) this.clock.after(LINKS_POLL_MS, this.#onLinksPoll);
+        this.#isPollingLinks = true;
+        continue;
+      }
       if (!this.#hasInputRoom(bytes)) break;
       this.#cancelWaitTimer();
       this.#waiting.delete(socket);
@@ -131,6 +143,11 @@ export class Sockets {
     this.#waitTimer?.cancel();
     this.#waitTimer = undefined;
   }
+
+  readonly #onLinksPoll = (): void => {
+    this.#isPollingLinks = false;
+    this.#reviewInput();
+  };
 
   readonly #onWaitOverdue = (): void => {
     this.#waitTimer = undefined;

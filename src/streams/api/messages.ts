@@ -13,7 +13,7 @@ import { timeOf } from "../machine/messages.js";
 import { OVERLOADED, SEALED } from "../machine/refusals.js";
 import { type ApiContext, type ApiRequest, findStream, withBody } from "./context.js";
 import { BAD_REQUEST, MESSAGE_NOT_FOUND } from "./errors.js";
-import { isEmptyRequest, parseRequest } from "./json.js";
+import { isEmptyRequest, parseRequest, Rendered } from "./json.js";
 import { askNode, type LeaderCall } from "./leader-calls.js";
 import { messageDeleteRequest, messageGetRequest, type MessageQuery, purgeRequest } from "./requests.js";
 
@@ -69,7 +69,8 @@ function messageView(message: StoredMessage, withoutHeaders: boolean): object {
     subject: message.subject,
     seq: message.sequence,
     hdrs: withoutHeaders ? undefined : bytes.toString("base64", start, payloadStart) || undefined,
-    data: bytes.toString("base64", payloadStart, end) || undefined,
+    // Base64 needs no escapes, and looking for them in a large payload would take longer than all the rest.
+    data: payloadStart < end ? new Rendered(`"${bytes.toString("base64", payloadStart, end)}"`) : undefined,
     time: formatTime(timeOf(message)),
   };
 }
@@ -144,7 +145,11 @@ function readFound(
 ): MaybePromise<StoredMessage | undefined> {
   const sequence = findOne(stream, query);
   if (sequence === 0 || sequence === tried) return undefined;
-  const read = stream.messages.read([sequence]);
+  const { largeReads, context } = stream.log.setup.store.store;
+  const read =
+    recordBytesOf(stream, sequence) > context.platform.budget.largeMessageBytes
+      ? largeReads.run(() => (stream.stopped ? [] : stream.messages.read([sequence])))
+      : stream.messages.read([sequence]);
   if (!(read instanceof Promise)) return read[0];
   return read.then(
     async ([message]) => message ?? ((await stream.barrier()) ? readOne(stream, query, sequence) : undefined),
