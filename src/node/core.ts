@@ -34,7 +34,6 @@ export class NodeCore extends TaskScope {
   /** Every group that has a replica here, the catalog included. */
   readonly slots = new Map<number, Slot<Hosted>>();
   readonly checkpointer: Checkpointer;
-  readonly ticker: Ticker;
   readonly logMemory: LogMemory;
   readonly quarantines: Quarantines;
   readonly rpc: Rpc;
@@ -46,7 +45,10 @@ export class NodeCore extends TaskScope {
   };
   readonly formatRaised = new Watchers();
 
-  readonly #runQueue = new RunQueue();
+  readonly #runQueue: RunQueue;
+  readonly #ticker: Ticker;
+  /** The catalog's election never waits its turn, since after a start no other group is served until it has a leader. */
+  readonly #catalogTicker: Ticker;
   #format = 1;
 
   constructor({ self, store, kinds, cluster }: CoreSetup) {
@@ -57,7 +59,9 @@ export class NodeCore extends TaskScope {
     this.kinds = new Kinds(kinds);
     this.records = new NodeRecords(store);
     this.checkpointer = new Checkpointer(store);
-    this.ticker = new Ticker(this.clock);
+    this.#ticker = new Ticker(this.clock, store.context.tuning.groupsPerTick);
+    this.#catalogTicker = new Ticker(this.clock, Infinity);
+    this.#runQueue = new RunQueue(this.clock, store.context.tuning.turnMs);
     this.logMemory = new LogMemory(store.context.tuning, store.context.platform.budget);
     this.quarantines = new Quarantines(self, this.mesh);
     this.rpc = new Rpc(self, this, this.mesh);
@@ -102,12 +106,17 @@ export class NodeCore extends TaskScope {
     this.rpc.leaders?.claim(id, serves && raft?.role === "leader" ? raft.term : 0);
   }
 
+  /** Runs a group's work in turn with the steps of all the others. It must not throw. */
+  enqueue(run: () => void): void {
+    this.#runQueue.push({ run });
+  }
+
   groupSetup(id: number, volatile: boolean, title?: string): GroupSetup {
-    const { self, peers, ticker, logMemory, checkpointer, quarantines } = this;
+    const { self, peers, logMemory, checkpointer, quarantines } = this;
     return {
       self,
       peers,
-      ticker,
+      ticker: id === CATALOG_GROUP ? this.#catalogTicker : this.#ticker,
       logMemory,
       checkpointer,
       quarantines,
@@ -122,7 +131,8 @@ export class NodeCore extends TaskScope {
   override stop(): void {
     this.stopping = true;
     for (const group of this.groups()) group.stop();
-    this.ticker.stop();
+    this.#ticker.stop();
+    this.#catalogTicker.stop();
     this.logMemory.stop();
     super.stop();
   }

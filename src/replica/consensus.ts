@@ -352,8 +352,8 @@ export class Consensus implements LogWriter, Ticked, TrimmedLog {
   }
 
   #campaignAfter(delayMs: number): Timer {
-    const { clock, random } = this.#setup.store.store.context.platform;
-    return clock.after(delayMs, () => {
+    const { random } = this.#setup.store.store.context.platform;
+    return this.#setup.ticker.campaignAfter(delayMs, () => {
       this.#campaign = this.#campaignAfter(STAGGER_MS * (1 + 2 * random.fraction()));
       this.drive((raft) => raft.campaign());
     });

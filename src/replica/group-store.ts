@@ -31,6 +31,11 @@ export function baseOf(records: ReadonlyMap<string, Buffer>): Base | undefined {
   return bytes === undefined ? undefined : decodeJson<Base>(bytes);
 }
 
+/** Whether this node has a replica of the group on disk, as opposed to only being meant to. */
+export function hasReplica({ superblock }: Store, id: number): boolean {
+  return superblock.records(id).has(ORIGIN_KEY);
+}
+
 /** One group's share of the store: its log, what it knows of itself in the superblock, its checkpoint, and its files. */
 export class GroupStore {
   log: Log;
@@ -59,11 +64,6 @@ export class GroupStore {
     return baseOf(this.store.checkpoints.fileRecords(this.#owner));
   }
 
-  /** Whether this node has a replica of the group, as opposed to only being meant to. */
-  get exists(): boolean {
-    return this.store.superblock.records(this.#owner).has(ORIGIN_KEY);
-  }
-
   get founders(): Membership {
     return { voters: this.#origin.founders, learners: [] };
   }
@@ -87,13 +87,11 @@ export class GroupStore {
     return this.files === undefined ? Infinity : (this.#read<number>(ERASED_KEY) ?? 0);
   }
 
-  /** Of the checkpoint's records, the base and those that name files, with the damage found since. */
-  get fileRecords(): Map<string, Buffer> {
-    return withDamage(
-      this.id,
-      this.store.checkpoints.fileRecords(this.#owner),
-      this.files?.damagedNames() ?? [],
-    );
+  /** Of the checkpoint's records, the base and those that name files, with the damage found since. A save may change them. */
+  get fileRecords(): ReadonlyMap<string, Buffer> {
+    const records = this.store.checkpoints.fileRecords(this.#owner);
+    const damaged = this.files?.damagedNames() ?? [];
+    return damaged.length === 0 ? records : withDamage(this.id, records, damaged);
   }
 
   /** The records that make up the checkpoint, and mean the same on any replica, with the damage found since. */

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { filesNamedBy, isSound, watchFile } from "../store/checkpoint-files.js";
+import { filesNamedBy, isSound, type NamedFile, watchFile } from "../store/checkpoint-files.js";
 import { FileAccessError } from "../store/errors.js";
 import type { Hosted, SlotHost } from "./slot.js";
 
@@ -52,7 +52,7 @@ export class Scrub {
   async #checkFiles(replica: Hosted): Promise<void> {
     const { context } = this.#host.store;
     const { group } = replica;
-    for (const file of filesNamedBy(group.id, group.store.fileRecords)) {
+    for (const file of filesInTurn(group.id, group.store.fileRecords)) {
       if (group.stopped || !group.sound) return;
       const checks = await isSound(context, file).catch((error: unknown) => {
         if (!(error instanceof FileAccessError)) throw error;
@@ -65,4 +65,9 @@ export class Scrub {
       if (!(await this.#host.sleep(file.length / BYTES_PER_MS))) return;
     }
   }
+}
+
+/** The files that the records name now. Each is decoded only in its turn, since a long stream has tens of thousands. */
+function* filesInTurn(group: number, records: ReadonlyMap<string, Buffer>): Generator<NamedFile> {
+  for (const record of Array.from(records)) yield* filesNamedBy(group, new Map([record]));
 }

@@ -129,6 +129,12 @@ function defaultsFor(freeBytes: number, budgetBytes: number) {
     unsavedBytes: memory(16, 16 * MIB),
     /** With this much of other leaders' entries not yet applied, a replica that is behind drops further ones. */
     unappliedBytes: memory(4, 64 * MIB),
+    /** How many groups are ticked, and how many stand for election, in a tenth of a second. */
+    groupsPerTick: 256,
+    /** How long groups apply entries and change their leadership before other work has a turn. */
+    turnMs: 10,
+    /** How many of a stream's consumers are loaded, or taken up by its new leader, in one turn. */
+    consumersPerTurn: 250,
     /** How many groups fetch a checkpoint at a time. */
     concurrentFetches: 8,
     /** What a node's catch-up has asked for and not yet written, from all sources together. */

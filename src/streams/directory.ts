@@ -145,6 +145,11 @@ export class Directory {
     return this.#groups.replicaOf(id);
   }
 
+  /** As `Serving.deferClaim`. */
+  deferClaim({ id }: Stream): () => void {
+    return this.#groups.deferClaim(id);
+  }
+
   /** Gives the stream once this node serves it with at least this version; undefined if it does not in time. */
   async whenServed(
     { id, version }: Pick<StreamDefinition, "id" | "version">,

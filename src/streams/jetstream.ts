@@ -245,13 +245,34 @@ export class JetStream {
     );
     handover?.resume(stream);
     this.outboxes.changed.notify(stream.id);
-    const { cluster } = directory;
-    if (!cluster?.report(stream.id)?.replicas.length) return;
+    if (directory.cluster) this.#takeOver(stream, directory.cluster);
+  }
+
+  /** Serves the stream's consumers a slice at a time. Until all are served, the other nodes take it to have no leader. */
+  #takeOver(stream: Stream, cluster: Cluster): void {
+    const { platform, directory } = this.#options;
+    const { advisories } = this.#contextOf(stream.account);
+    const { name } = stream.config;
     const election = (): object => electionView(cluster, platform.clock, stream.id);
-    advisories.streamLeaderElected(stream.config.name, election);
-    for (const { config } of stream.consumers.values()) {
-      advisories.consumerLeaderElected(stream.config.name, config.name, election);
-    }
+    const isReplicated = (cluster.report(stream.id)?.replicas.length ?? 0) > 0;
+    if (isReplicated) advisories.streamLeaderElected(name, election);
+
+    const consumers = [...stream.consumers.values()];
+    const { consumersPerTurn } = directory.node.tuning;
+    const claim = consumers.length > consumersPerTurn ? directory.deferClaim(stream) : undefined;
+    const serveFrom = (first: number): void => {
+      const service = this.#services.get(stream);
+      if (service === undefined) return;
+      const end = first + consumersPerTurn;
+      for (const consumer of consumers.slice(first, end)) {
+        if (!stream.consumers.exists(consumer)) continue;
+        service.serve(consumer);
+        if (isReplicated) advisories.consumerLeaderElected(name, consumer.config.name, election);
+      }
+      if (end < consumers.length) stream.log.clock.defer(() => serveFrom(end));
+      else claim?.();
+    };
+    serveFrom(0);
   }
 
   #stop(stream: Stream, cause: StopCause): void {

@@ -199,7 +199,11 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
     await this.#census?.load(records, lost.length === 0);
     await state.messages.index.prefetch(() => this.#pinOldest());
     const pages = this.#store.readInParts(pageKeysAmong(this.#store.checkpointKeys()));
-    const oldestId = await restoreStreamState(state, records, pages, lost.length === 0);
+    const { platform, tuning } = this.#store.store.context;
+    let stepCount = 0;
+    const pace = (): Promise<void> | undefined =>
+      ++stepCount % tuning.consumersPerTurn === 0 ? nextTurn(platform.clock) : undefined;
+    const oldestId = await restoreStreamState(state, records, pages, lost.length === 0, pace);
     this.#expungedCount = this.#store.erasedCount;
     recordLoss(state, lost);
 

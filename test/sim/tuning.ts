@@ -71,6 +71,10 @@ export function drawTuning(random: SeededRandom): StoreTuning {
     extendedHoldBytes: between(KIB, 1024 * KIB),
     unsavedBytes: between(2 * KIB, 256 * KIB),
     unappliedBytes: between(8 * KIB, 1024 * KIB),
+    groupsPerTick: between(4, 256),
+    // No time passes within a simulated turn, so only 0 is ever used up.
+    turnMs: random.pick([0, 10]),
+    consumersPerTurn: between(1, 4),
     concurrentFetches: between(1, 8),
     transferWindowBytes: between(KIB, 256 * KIB),
     transferPageBytes: between(256, 64 * KIB),

@@ -9,7 +9,7 @@ import type { JournalRecovery } from "../../store/journal/recovery.js";
 import { ByteReader } from "../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import { CATALOG_GROUP, type CatalogCommand, type GroupDefinition, type Member } from "../definition.js";
-import { GroupStore } from "../../replica/group-store.js";
+import { hasReplica } from "../../replica/group-store.js";
 import { Slot } from "../../replica/slot.js";
 import { Watchers } from "../../support/watchers.js";
 import type { NodeCore } from "../core.js";
@@ -216,7 +216,7 @@ export class CatalogHost {
 
   /** Does nothing if the store has no catalog yet. */
   async load(recovery: JournalRecovery, alone?: true): Promise<void> {
-    if (!new GroupStore(this.#core.store, CATALOG_GROUP, false).exists) return;
+    if (!hasReplica(this.#core.store, CATALOG_GROUP)) return;
     await this.#add().recover(recovery, alone);
     this.#showAll();
   }

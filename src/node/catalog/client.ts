@@ -81,6 +81,11 @@ export class Groups<Spec, Replica extends HostedReplica> {
     return replica.group.quarantineCause === undefined ? replica : undefined;
   }
 
+  /** As `Serving.deferClaim`. */
+  deferClaim(id: number): () => void {
+    return this.#parts.serving.deferClaim(id);
+  }
+
   /** Tells the watcher at once of what exists and what is served, and afterwards of each change. */
   watch(watcher: GroupsWatcher<Spec, LeaderOf<Replica>>): void {
     type Own = Served<Spec, LeaderOf<Replica>> | undefined;

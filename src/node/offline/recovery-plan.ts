@@ -1,6 +1,6 @@
 import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
-import { GroupStore } from "../../replica/group-store.js";
+import { GroupStore, hasReplica } from "../../replica/group-store.js";
 import { StoreRefusedError } from "../../store/errors.js";
 import { Store } from "../../store/store.js";
 import { memberNames, readCatalog } from "../catalog/catalog.js";
@@ -40,7 +40,7 @@ export async function describeRecovery(member: StoppedMember): Promise<RecoveryP
     halt() {},
   });
   try {
-    if (!new GroupStore(store, CATALOG_GROUP, false).exists) {
+    if (!hasReplica(store, CATALOG_GROUP)) {
       throw new StoreRefusedError(
         `${storeDir} has never been part of a cluster, so there is nothing in it to recover.`,
       );
@@ -57,7 +57,7 @@ export async function describeRecovery(member: StoppedMember): Promise<RecoveryP
           return {
             ...kind.nameOf(definition.spec),
             replicas,
-            heldHere: volatile ? replicas.includes(serverName) : own.exists,
+            heldHere: volatile ? replicas.includes(serverName) : hasReplica(store, own.id),
             mark: (await kind.marks?.saved(store.checkpoints, own.id)) ?? 0,
             damaged: own.repair !== undefined || recovery.damagedFiles.length > 0,
           };

@@ -241,23 +241,25 @@ export class Cluster {
 
   unhealthy(): string | undefined {
     const { hosting, catalog, core } = this.#parts;
-    const troubles = new Map<string, string>();
+    const troubles = new Map<number, string>();
     const member = catalog.current?.contents.members.get(core.self);
     if (this.#parts.transport.stalled) return "the journal cannot be written";
     if (member?.removed === true && member.storeId === this.mesh.profile.storeId)
       return "this server has been removed from the cluster";
     if (this.#awaitsWitnesses) return "this server is waiting to hear from a majority of its cluster";
     const catalogTrouble = this.#catalogTrouble();
-    if (catalogTrouble !== undefined) troubles.set("the catalog", catalogTrouble);
+    if (catalogTrouble !== undefined) troubles.set(CATALOG_GROUP, catalogTrouble);
     for (const { slot, definition } of hosting.groups.values()) {
       const trouble = troubleOf(slot.current.group);
       if (trouble === undefined) slot.isNew = false;
       else if (!slot.isNew && definition.placement.replicas.includes(core.self))
-        troubles.set(core.kinds.titleOf(definition), trouble);
+        troubles.set(definition.id, trouble);
     }
-    const verdict = this.#health.judge(troubles, core.clock.monotonicMs());
+    const id = this.#health.judge(troubles, core.clock.monotonicMs());
     hosting.established = this.#health.established;
-    return verdict;
+    if (id === undefined) return undefined;
+    const hosted = hosting.groups.get(id);
+    return `${hosted === undefined ? "the catalog" : core.kinds.titleOf(hosted.definition)} ${troubles.get(id)!}`;
   }
 
   /** Tells the other nodes what `max_bytes` may reserve here, if that is news. */
@@ -367,15 +369,15 @@ function troubleOf(group: AnyGroup): string | undefined {
 class Health {
   established = false;
   /** When each trouble that is still there was first seen. */
-  #since = new Map<string, number>();
+  readonly #since = new Map<number, number>();
 
-  /** Takes each thing's trouble, by the thing's name. */
-  judge(troubles: ReadonlyMap<string, string>, nowMs: number): string | undefined {
-    this.#since = new Map([...troubles.keys()].map((name) => [name, this.#since.get(name) ?? nowMs]));
+  /** Takes each group's trouble, by its id, and gives the first group whose trouble counts. */
+  judge(troubles: ReadonlyMap<number, string>, nowMs: number): number | undefined {
+    const since = this.#since;
+    for (const id of since.keys()) if (!troubles.has(id)) since.delete(id);
+    for (const id of troubles.keys()) if (!since.has(id)) since.set(id, nowMs);
     this.established ||= troubles.size === 0;
-    for (const [name, trouble] of troubles) {
-      if (!this.established || nowMs - this.#since.get(name)! >= GRACE_MS) return `${name} ${trouble}`;
-    }
+    for (const id of troubles.keys()) if (!this.established || nowMs - since.get(id)! >= GRACE_MS) return id;
     return undefined;
   }
 }

@@ -3,7 +3,7 @@ import { Watchers } from "../../support/watchers.js";
 import type { CatalogHost } from "../catalog/catalog.js";
 import { CATALOG_GROUP, type GroupDefinition, hostsOf } from "../definition.js";
 import { type HostedReplica, isOfKind, type RecoveredReplica } from "../kind.js";
-import { GroupStore } from "../../replica/group-store.js";
+import { GroupStore, hasReplica } from "../../replica/group-store.js";
 import { isWhole, orphanedLog, recoveredLog, wholeLog } from "../../replica/recovered-log.js";
 import { removeLeftovers } from "../../store/group-files.js";
 import type { JournalRecovery } from "../../store/journal/recovery.js";
@@ -86,8 +86,7 @@ export class Hosting {
     const recovered: RecoveredReplica[] = [];
     await forEachLimited(this.#catalog.definitions.values(), CONCURRENT_CHANGES, async (definition) => {
       const { id, placement } = definition;
-      if (!hostsOf(definition).includes(self) || !new GroupStore(store, id, placement.volatile).exists)
-        return;
+      if (!hostsOf(definition).includes(self) || placement.volatile || !hasReplica(store, id)) return;
       const { slot } = this.#add(definition);
       const log = await recoveredLog(recovery, slot.current.group.store);
       // An old copy's catalog may not know of the replicas that a group has been given since.
@@ -137,7 +136,10 @@ export class Hosting {
     if (this.#core.stopping) return;
     for (const { slot } of this.groups.values()) {
       const replica = slot.current;
-      if (replica.group.leading && replica.leader === undefined) replica.onLeading(true);
+      const lead = (): void => {
+        if (replica.group.leading && replica.leader === undefined) replica.onLeading(true);
+      };
+      if (replica.group.leading) this.#core.enqueue(() => replica.group.guard(lead));
     }
   }
 

@@ -35,6 +35,7 @@ export class Serving {
   readonly #hosting: Hosting;
   readonly #preparing = new Set<GroupLeader>();
   readonly #moving = new Set<GroupLeader>();
+  readonly #deferringClaim = new WeakSet<GroupLeader>();
 
   constructor(core: NodeCore, catalog: CatalogHost, catalogLeader: CatalogLeader, hosting: Hosting) {
     this.#core = core;
@@ -50,6 +51,18 @@ export class Serving {
       });
       return undefined;
     });
+  }
+
+  /**
+   * For a watcher that has just been told of a new leader, and needs more turns to make its subscriptions. No node
+   * hears of that leader until the result is called.
+   */
+  deferClaim(id: number): () => void {
+    const { leader } = this.served.get(id)!;
+    this.#deferringClaim.add(leader);
+    return () => {
+      if (this.served.get(id)?.leader === leader) this.#core.claim(id, true);
+    };
   }
 
   /** A kind's own code runs here, so a throw is its group's fault and not the node's. */
@@ -93,7 +106,8 @@ export class Serving {
       this.changed.notify(before, after);
     }
     // The claim follows the subscriptions that watchers have made, so whoever hears of the leader can reach it.
-    if (before === undefined && this.served.has(id)) core.claim(id, true);
+    if (before === undefined && this.served.has(id) && !this.#deferringClaim.has(leader))
+      core.claim(id, true);
     if (!this.#moving.has(leader)) core.spawn(this.#move(hosted, leader));
   }
 

@@ -36,7 +36,9 @@ export class StreamService implements StreamListener {
     this.#capture = new Capture(context, totals);
     this.#unsubscribe = stream.subscribe(this);
     try {
-      for (const consumer of stream.consumers.values()) this.onConsumerPut(consumer);
+      // In a cluster they are given to `serve` a few at a time, since a long step would end the node's links.
+      if (context.electedAtMs === undefined)
+        for (const consumer of stream.consumers.values()) this.serve(consumer);
       mirrors.configure(stream);
     } catch (error) {
       // Nobody else could stop it, and its subscriptions and heartbeats would go on beside the next leader's.
@@ -56,7 +58,12 @@ export class StreamService implements StreamListener {
     this.#deadLetters.clear();
   }
 
-  /** Undefined once the consumer is gone. */
+  /** Begins to serve a consumer that was there before this leader. */
+  serve(consumer: Consumer): void {
+    if (!this.#consumers.has(consumer)) this.onConsumerPut(consumer);
+  }
+
+  /** Undefined until the consumer is served, and once it is gone. */
   of(consumer: Consumer): ConsumerService | undefined {
     return this.#consumers.get(consumer);
   }

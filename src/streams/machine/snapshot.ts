@@ -162,13 +162,14 @@ function startOf(pageKey: string): number {
 
 /**
  * The messages must be in the index already, and are `whole` unless some have been lost. Gives the sequence from which
- * message ids still count.
+ * message ids still count. `pace` is asked after each consumer, and may have the rest wait for another turn.
  */
 export async function restoreStreamState(
   state: MachineState,
   records: ReadonlyMap<string, Buffer>,
   pages: AsyncIterable<ReadonlyMap<string, Buffer>>,
   whole = true,
+  pace?: () => Promise<void> | undefined,
 ): Promise<number> {
   const saved = records.get(STREAM_KEY);
   if (saved === undefined) return 0;
@@ -196,6 +197,7 @@ export async function restoreStreamState(
     if (!key.startsWith(CONSUMER_KEY_PREFIX)) continue;
     const id = key.slice(CONSUMER_KEY_PREFIX.length);
     consumers.set(id, ConsumerState.decode(Number(id), value, messages));
+    await pace?.();
   }
   for await (const part of pages) {
     for (const [key, value] of part) {
@@ -221,6 +223,7 @@ export async function restoreStreamState(
     }
     state.consumers.add(consumer);
     if ((consumer.deadLetters?.size ?? 0) > 0) state.withDeadLetters.add(consumer);
+    await pace?.();
   }
   return record.oldestIdSequence;
 }
