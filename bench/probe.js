@@ -45,6 +45,13 @@ const answers = {
   },
 
   longestStall: () => longestStall,
+
+  /** The next answer is about the time since this one. */
+  takeLongestStall() {
+    const taken = { ...longestStall };
+    longestStall.ms = longestStall.cpuMs = 0;
+    return taken;
+  },
 };
 
 process.on("message", ({ question, argument }) => process.send({ answer: answers[question](argument) }));
