@@ -10,6 +10,7 @@ import { compare } from "./comparison.js";
 import { COSTS, measureCosts } from "./costs.js";
 import { measureDisk } from "./disk.js";
 import { measureLatency, TRIALS } from "./latency.js";
+import { measureMany, SPREADS } from "./many.js";
 import { measureFleet } from "./mqtt/fleet.js";
 import { asMqtt, mosquitto, mqttWorkloads } from "./mqtt/throughput.js";
 import { attempt } from "./report.js";
@@ -33,6 +34,7 @@ const GROUPS = {
   "catch-up": { run: () => measureCatchUp(natsServers().slice(0, 2), options) },
   burdens: { parts: BURDENS, run: (parts) => measureBurdens(parts, options) },
   costs: { parts: COSTS, run: (parts) => measureCosts(parts, natsServers().slice(0, 2), options) },
+  many: { parts: SPREADS, run: (parts) => measureMany(parts, options) },
   latency: { parts: TRIALS, run: (parts) => measureLatency(parts, { rate: 10_000, ...options }) },
   mqtt: { parts: mqttWorkloads, run: (parts) => compare(parts, mqttServers(), options) },
   "mqtt-fleet": { run: runFleet },
@@ -56,6 +58,7 @@ const program = new Command("npm run bench --")
   .option("--delay <ms>", "the delay each way on its links, in the second of its runs", count, 3)
   .option("--backlog <MiB>", "the size of the backlog among the burdens", positive, 2048)
   .option("--scale <number>", "a factor for the messages and subjects that costs stores", positive, 1)
+  .option("--streams <number>", "how many streams many makes, with ten times the consumers", count, 5000)
   .option("--rate <number>", "publishes a second, for latency (10000) and soak (2000)", positive)
   .option("--minutes <number>", "the length of soak", positive, 30)
   .option("--devices <number>", "how many devices mqtt-fleet connects", count, 5000)
