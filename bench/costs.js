@@ -234,30 +234,28 @@ async function filteredSources({ server, dir, note }) {
   }
 }
 
-/** The growth from a first third of the messages to all, which leaves out the server's fixed costs and caches. */
+/** Its blocks have filled their cache by the first measure, and a start leaves the cache empty. */
 async function retained({ server, isOwn, dir, scaled, note }) {
   if (!isOwn) return;
   await withServer(probed(asMqtt(server)), dir, async (node) => {
-    const [few, many] = [scaled(300_000), scaled(900_000)];
-    const usage = [];
-    for (const [first, end] of [
-      [0, few],
-      [few, many],
-    ]) {
-      await retain(node.port, first, end);
+    const [some, all] = [scaled(400_000), scaled(800_000)];
+    const measure = async () => {
       await sleep(SETTLE_MS);
-      const running = await node.ask("liveMemory");
-      await node.kill();
-      await node.start();
-      await node.untilServing();
-      await sleep(SETTLE_MS);
-      usage.push({ "": running, " after a start": await node.ask("liveMemory") });
-    }
-    for (const when of Object.keys(usage[0])) {
-      const each = (key) => (usage[1][when][key] - usage[0][when][key]) / (many - few);
-      note(`A retained message${when}: heap, bytes`, each("heapUsed"));
-      note(`A retained message${when}: outside the heap, bytes`, each("external"));
-    }
+      return node.ask("liveMemory");
+    };
+    const noteEach = (name, count, before, after) => {
+      note(`${name}: heap, bytes`, (after.heapUsed - before.heapUsed) / count);
+      note(`${name}: outside the heap, bytes`, (after.external - before.external) / count);
+    };
+    const empty = await measure();
+    await retain(node.port, 0, some);
+    const half = await measure();
+    await retain(node.port, some, all);
+    noteEach("One more retained message", all - some, half, await measure());
+    await node.kill();
+    await node.start();
+    await node.untilServing();
+    noteEach(`Each of ${whole(all)} after a start`, all, empty, await measure());
   });
 }
 

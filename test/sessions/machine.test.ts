@@ -1,8 +1,9 @@
 import { createHash } from "node:crypto";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { encodePublication } from "../../src/protocols/mqtt/sessions/envelope.js";
 import { encodeRequest, writeCommand } from "../../src/protocols/mqtt/sessions/machine/commands.js";
 import { applySessionBatch } from "../../src/protocols/mqtt/sessions/machine/machine.js";
+import { Retained } from "../../src/protocols/mqtt/sessions/machine/retained.js";
 import { MemoryCost, MemoryShare } from "../../src/protocols/mqtt/sessions/machine/rows.js";
 import { freezeSessions, restoreSessions } from "../../src/protocols/mqtt/sessions/machine/snapshot.js";
 import { SessionState, SizeIndex } from "../../src/protocols/mqtt/sessions/machine/state.js";
@@ -566,6 +567,25 @@ test.each(SEEDS)(
     expect(replica.payloads.size).toBe(model.size);
   },
 );
+
+test("a filter with a rare level after a + reads few of the retained topics, however they have changed", () => {
+  const retained = new Retained(4096);
+  const keyOf = (device, name) => Buffer.from(`device.${device}.${name}`);
+  const message = (sequence) => ({ sequence, bytes: 1, qos: 0, expiresAtMs: Infinity });
+  for (let device = 0; device < 20_000; device++) retained.set(keyOf(device, "alarm"), message(device));
+  for (let round = 0; round < 3; round++)
+    for (let device = 0; device < 20_000; device++) {
+      if (device % 7000 !== 0) retained.delete(keyOf(device, round === 0 ? "alarm" : `state${round - 1}`));
+      retained.set(keyOf(device, `state${round}`), message(device));
+    }
+  const keysRead = vi.spyOn(Buffer.prototype, "subarray");
+  const found = retained.matching("device/+/alarm").map(({ sequence }) => sequence);
+  const count = keysRead.mock.calls.length;
+  keysRead.mockRestore();
+  expect(found).toEqual([0, 7000, 14_000]);
+  expect(count).toBeGreaterThan(0);
+  expect(count).toBeLessThan(4000);
+});
 
 test("the messages of a session that ends are let go of over several entries, through a restart", () => {
   const { replica, log } = absentWithQueue(250);

@@ -1,5 +1,6 @@
 import { ANY_TAIL, ANY_TOKEN } from "../../../../subject/syntax.js";
 import { ByteReader, ByteWriter } from "../../../../support/bytes.js";
+import { hashBytes } from "../../../../support/hash.js";
 import { firstIndexWhere } from "../../../../support/search.js";
 import { isHiddenFrom, patternToKeys } from "../topics.js";
 import { DeadlineHeap, type Scheduled } from "./deadlines.js";
@@ -11,19 +12,67 @@ const ENTRY_HEAD_BYTES = 3;
 const TOPIC_MEMORY_BYTES = 80;
 /** A checkpoint of format 1 has a record for the topics of each run of this many sequences. */
 const FORMAT_1_PAGE_SEQUENCES = 1024;
+/** A page of 4 KiB has 4,096 bits for a hundred or two of distinct levels, and then errs about once in 200. */
+const PAGE_BYTES_PER_BLOOM_BYTE = 8;
+/** After passing over so many pages, a search looks at a key, which may show that it can leap or end. */
+const PAGES_PASSED_MAX = 32;
 const DOT = 0x2e;
 const DOLLAR = 0x24;
+const NO_LEVEL = Buffer.alloc(0);
+
+/** Stands for a level at its depth. No level is empty, so one that is stands for the end of a key. */
+function levelHash(depth: number, bytes: Buffer, start = 0, end = bytes.length): number {
+  return hashBytes(bytes, start, end, Math.imul(depth, 0x9e3779b1));
+}
 
 /** Entries in the order of their keys. It is never empty, and is due no later than its first expiry. */
 class TopicPage implements Scheduled {
   length = 0;
   dueAtMs = Infinity;
   place = -1;
+  /** Of the entries that have gone, and whose levels the Bloom filter still has. */
+  staleBytes = 0;
+  /** A Bloom filter of its keys' levels. */
+  readonly #bloom: Uint8Array;
 
   constructor(
     readonly id: number,
     public bytes: Buffer,
-  ) {}
+  ) {
+    this.#bloom = new Uint8Array(Math.ceil(bytes.length / PAGE_BYTES_PER_BLOOM_BYTE));
+  }
+
+  /** False only if one of the levels is in none of its keys. */
+  mayHave(hashes: readonly number[]): boolean {
+    return hashes.every((hash) => this.#hasBit(hash) && this.#hasBit(hash >>> 16));
+  }
+
+  noteLevels(at: number): void {
+    const { bytes } = this;
+    let depth = 0;
+    for (let start = at + ENTRY_HEAD_BYTES, end = start, keyEnd = this.keyEnd(at); end <= keyEnd; end++) {
+      if (end < keyEnd && bytes[end] !== DOT) continue;
+      this.#noteHash(levelHash(depth++, bytes, start, end));
+      start = end + 1;
+    }
+    this.#noteHash(levelHash(depth, NO_LEVEL));
+  }
+
+  renewLevels(): void {
+    this.#bloom.fill(0);
+    this.staleBytes = 0;
+    for (let at = 0; at < this.length; at = this.next(at)) this.noteLevels(at);
+  }
+
+  #hasBit(bit: number): boolean {
+    return (this.#bloom[(bit >>> 3) % this.#bloom.length]! & (1 << (bit & 7))) !== 0;
+  }
+
+  #noteHash(hash: number): void {
+    const bloom = this.#bloom;
+    bloom[(hash >>> 3) % bloom.length]! |= 1 << (hash & 7);
+    bloom[(hash >>> 19) % bloom.length]! |= 1 << ((hash >>> 16) & 7);
+  }
 
   keyEnd(at: number): number {
     return at + ENTRY_HEAD_BYTES + (this.bytes[at]! | (this.bytes[at + 1]! << 8));
@@ -56,8 +105,9 @@ class TopicPage implements Scheduled {
 
 /**
  * The retained message of each topic, sorted by key in pages of bytes, so that a topic is no object on the heap. The
- * topics under a level are neighbours, and a filter skips from one run of them to the next. A page is also a record
- * of the checkpoint. Replicas may divide the topics into pages differently.
+ * topics under a level are neighbours, and a filter skips from one run of them to the next. It passes over a page
+ * that lacks one of its levels, since after a `+` each run may be a single topic. A page is also a record of the
+ * checkpoint. Replicas may divide the topics into pages differently.
  */
 export class Retained {
   count = 0;
@@ -147,6 +197,7 @@ export class Retained {
         dueAtMs = Math.min(dueAtMs, message.expiresAtMs);
         this.#tally(page.keyEnd(at) - at - ENTRY_HEAD_BYTES, message, +1);
       }
+      page.renewLevels();
       this.#deadlines.set(page, dueAtMs);
       this.#pages.push(page);
       this.#lastPageId = Math.max(this.#lastPageId, id);
@@ -175,6 +226,10 @@ export class Retained {
     const levels = filter
       .split(".")
       .map((token) => (token === ANY_TOKEN || token === ANY_TAIL ? token : Buffer.from(token)));
+    const hashes = [...levels, NO_LEVEL].flatMap((level, depth) =>
+      typeof level === "string" || levels[depth - 1] === ANY_TAIL ? [] : levelHash(depth, level),
+    );
+    let promising: TopicPage | undefined;
     this.#index = this.#at = 0;
     for (let page = this.#pages[0]; page && found.length < countMax; page = this.#pages[this.#index]) {
       const at = this.#at;
@@ -187,10 +242,22 @@ export class Retained {
       const verdict = hidesDollar && key[0] === DOLLAR ? Buffer.of(DOLLAR + 1) : this.#judge(key, levels);
       if (verdict === "past") return;
       if (verdict === "match") found.push(page.message(at));
-      if (typeof verdict === "string") this.#at = page.next(at);
-      else if ((this.#pages[this.#index + 1]?.compare(0, verdict) ?? 1) > 0) this.#scanTo(verdict);
-      else this.#seek(verdict);
+      if (page !== promising && page.mayHave(hashes)) promising = page;
+      const isLeap =
+        typeof verdict !== "string" && (this.#pages[this.#index + 1]?.compare(0, verdict) ?? 1) <= 0;
+      if (isLeap) this.#seek(verdict);
+      else if (page !== promising) this.#passPages(hashes);
+      else if (typeof verdict === "string") this.#at = page.next(at);
+      else this.#scanTo(verdict);
     }
+  }
+
+  /** Goes on from a page that lacks one of the levels. */
+  #passPages(hashes: readonly number[]): void {
+    const end = this.#index + PAGES_PASSED_MAX;
+    do this.#index++;
+    while (this.#index < end && this.#pages[this.#index]?.mayHave(hashes) === false);
+    this.#at = 0;
   }
 
   /** Whether a filter takes the key. If not, the least later key that it might take, where that is known. */
@@ -246,6 +313,8 @@ export class Retained {
     page.bytes.copyWithin(at + entry.length, at, page.length);
     page.bytes.set(entry, at);
     page.length = length;
+    if (page.staleBytes > this.#pageBytes) page.renewLevels();
+    else page.noteLevels(at);
     this.unsavedPages.set(page.id, page);
     if (expiresAtMs < page.dueAtMs) this.#deadlines.set(page, expiresAtMs);
   }
@@ -256,6 +325,8 @@ export class Retained {
     const upper = this.#newPage(Math.max(this.#pageBytes, page.length - from));
     upper.length = page.bytes.copy(upper.bytes, 0, from, page.length);
     page.length = from;
+    upper.renewLevels();
+    if (upper.length > 0) page.renewLevels();
     this.#pages.splice(index + 1, 0, upper);
     this.#deadlines.set(upper, page.dueAtMs);
     this.unsavedPages.set(page.id, page).set(upper.id, upper);
@@ -271,6 +342,7 @@ export class Retained {
     this.#tally(page.keyEnd(at) - at - ENTRY_HEAD_BYTES, page.message(at), -1);
     page.bytes.copyWithin(at, next, page.length);
     page.length -= next - at;
+    page.staleBytes += next - at;
     this.unsavedPages.set(page.id, page);
   }
 
@@ -301,6 +373,7 @@ export class Retained {
       const [page, upper] = [this.#pages[first], this.#pages[first + 1]];
       if (!page || !upper || page.length + upper.length > this.#pageBytes * 0.75) continue;
       page.length += upper.bytes.copy(page.bytes, page.length, 0, upper.length);
+      page.renewLevels();
       this.#deadlines.set(page, Math.min(page.dueAtMs, upper.dueAtMs));
       this.unsavedPages.set(page.id, page);
       this.#drop(first + 1);
