@@ -115,7 +115,7 @@ test.each([
 ])("a list shows nothing of a purge of %j that begins meanwhile, or all of it", async (purge, left) => {
   const { bench, ask } = await withSubjects();
   slowTurns(bench);
-  afterLooks(COUNT + 1, () => {
+  afterLooks(2 * COUNT - 1000, () => {
     bench.client.publish({ subject: "$JS.API.STREAM.PURGE.S", payload: JSON.stringify(purge) }, "ignored");
   });
   const { total, state } = await bench.run(ask({ subjects_filter: ">" }));
