@@ -1,4 +1,5 @@
 // How a run shows from outside that it has hit a limit. The budget's signs are in `bounds.ts`, and those of Raft's logs in `Wire`.
+import { GLOBAL_ACCOUNT_NAME } from "../../src/routing/account.js";
 import type { Host } from "./host.js";
 import type { Change } from "./platform/device.js";
 
@@ -23,6 +24,8 @@ export function noteLimitOnDisk(
     if (end >= tuning.checkpointFileBytes && path.endsWith(".checkpoint"))
       trace.reach("limit", "checkpointFileBytes");
   } else if (verb === "writeThrough") {
+    for (const stream of server.directory?.streams(GLOBAL_ACCOUNT_NAME).values() ?? [])
+      if (stream.log.removals.isBusy) trace.reach("limit", "removalSlice");
     const last = machine.disk.lastWriteThrough;
     if (last !== undefined && last.path !== path && last.position >= tuning.journalFileBytes / 2)
       trace.reach("limit", "journalFileBytes");
