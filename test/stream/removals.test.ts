@@ -307,6 +307,7 @@ test("deleting a consumer looks only at what it could have been keeping", () => 
     put(3, hot),
     put(4, cold),
   );
+  stream.apply({ kind: "setSlice", slice: 32 });
   const { removals } = stream.state;
   for (const consumer of [2, 3]) stream.apply({ kind: "deleteConsumer", consumer });
   expect([removals.spent, stream.sequences.length]).toEqual([0, 204]);
@@ -316,6 +317,7 @@ test("deleting a consumer looks only at what it could have been keeping", () => 
 
 test("a small removal from a long stream is one step", () => {
   const stream = filled();
+  stream.apply({ kind: "setSlice", slice: 32 });
   expect(stream.apply(purge({ filter: "s.cold.2" }))).toBe(4);
   stream.apply(publish("s.cold.4", { "Nats-Rollup": "sub" }));
   stream.apply(configure({ max_msgs: 390, max_msgs_per_subject: 400 }));

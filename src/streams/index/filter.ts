@@ -70,20 +70,6 @@ export class Filter {
     return this.#nextHot(from, cold || Infinity) || cold;
   }
 
-  /** Looks at up to `steps` messages from `from` and before `below`. Gives the first match, or 0, and where it stopped. */
-  sliceFrom(from: number, below: number, steps: number): { first: number; end: number } {
-    let first = 0;
-    let at = this.candidateFrom(from);
-    for (let left = steps; left > 0 && at !== 0 && at < below; left--, at = this.candidateFrom(at + 1))
-      if (first === 0 && this.includes(at)) first = at;
-    return { first, end: at === 0 ? below : Math.min(at, below) };
-  }
-
-  /** A message at or after `from` with no match before it, found at little cost; 0 if there is none. */
-  candidateFrom(from: number): number {
-    return this.isLiteral ? this.next(from) : this.#index.next(from);
-  }
-
   /** The last match; 0 if there is none. */
   last(): number {
     const index = this.#index;

@@ -42,7 +42,9 @@ function mustWait(state: MachineState, command: StreamCommand): boolean {
     // An ack may make room, and would save messages that an acknowledged publish has pushed out.
     case "acknowledge":
     case "post":
-      return state.config.retention !== "limits" && removal.kind === "limits" && !removal.isUpdate;
+      return (
+        state.config.retention !== "limits" && removal.kind === "limits" && removal.updatedAt === undefined
+      );
     // These do nothing during a removal, and the leader comes back to whatever is still due.
     case "deliver":
     case "expire":

@@ -9,7 +9,11 @@ import { type GrantLimits, LOCAL } from "./consumer/consumer.js";
 import { startConsumer } from "./consumer/lifecycle.js";
 import { NONE } from "./consumer/pending.js";
 import { streamCommandsOf } from "./machine.js";
+import { isBroad } from "./removals.js";
 import type { MachineState } from "./state.js";
+
+/** About the most matches that a slice takes, when each is on a page of its own. */
+const SCATTERED_MATCHES_MAX = 16;
 
 export function rehearseBatch(state: MachineState, batch: CommandBatch): void {
   const { messages, config } = state;
@@ -38,18 +42,45 @@ function rehearseCommand(state: MachineState, command: StreamCommand<unknown>): 
     }
     case "deleteMessage":
       return void messages.describe(command.sequence);
-    case "removeSlice": {
-      const [removal] = state.removals.waiting;
-      const from =
-        removal !== undefined && "from" in removal && removal.kind !== "limits" ? removal.from : index.first;
-      const next = state.removals.filter?.next(from) ?? index.next(from);
-      messages.describe(next);
-      return void messages.describe(index.next(next + command.size));
+    case "purge": {
+      const filter = Filter.of(index, command.request.filter);
+      return rehearseWalk(state, filter, 1, isBroad(state, filter));
     }
+    case "removeSlice":
+      return rehearseSlice(state);
     case "lose":
       return void messages.describe(index.next(command.range[0]));
     default:
   }
+}
+
+function rehearseSlice(state: MachineState): void {
+  const { index, lastSequence } = state.messages;
+  const [removal] = state.removals.waiting;
+  if (removal === undefined) return;
+  if (removal.kind === "subject") {
+    const subject = Buffer.from(removal.subject, "latin1").toString();
+    return rehearseWalk(state, Filter.of(index, subject), 1, false);
+  }
+  const filter = new Filter(index, "subjects" in removal ? removal.subjects : []);
+  if (removal.kind === "limits")
+    return rehearseWalk(state, filter, removal.from > lastSequence ? 1 : removal.from, false);
+  const isCounting = removal.kind === "purge" && removal.countedBelow <= removal.through;
+  rehearseWalk(state, filter, isCounting ? removal.countedBelow : removal.from, removal.isBroad === true);
+}
+
+function rehearseWalk(
+  { messages, removals }: MachineState,
+  filter: Filter,
+  from: number,
+  isScanned: boolean,
+): void {
+  const { index } = messages;
+  const source = isScanned ? index : filter;
+  let at = source.next(from);
+  messages.describe(at && index.next(at + Math.min(removals.slice, index.count)));
+  for (let left = SCATTERED_MATCHES_MAX; left > 0 && at !== 0; left--, at = source.next(at + 1))
+    messages.describe(at);
 }
 
 /** For a consumer that is made, or that takes the place of `before`. */

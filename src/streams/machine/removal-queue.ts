@@ -9,6 +9,16 @@ const REMOVALS_KEY = "removals";
 export interface Remaining {
   from: number;
   readonly through: number;
+  /** Its filter takes so many subjects that it is tried on each message. */
+  readonly isBroad?: boolean | undefined;
+}
+
+/** Trims the subject of each message from `from` on, and then the stream. */
+export interface Trim {
+  readonly kind: "limits";
+  from: number;
+  /** If an update began it, the last sequence at that time. */
+  readonly updatedAt?: number;
 }
 
 export interface Purge extends Remaining {
@@ -27,8 +37,7 @@ export type Removal =
   | Purge
   /** Of a roll-up or a cancelled schedule. The subject has a character for each byte. */
   | { readonly kind: "subject"; readonly subject: string; readonly through: number }
-  /** Trims the subject of each message from `from` on, and then the stream. */
-  | { readonly kind: "limits"; from: number; readonly isUpdate: boolean }
+  | Trim
   /** Of the messages on these subjects that no consumer of an interest stream needs. */
   | ({ readonly kind: "release"; readonly subjects: readonly string[] } & Remaining)
   | ({ readonly kind: "lose" } & Remaining);

@@ -8,15 +8,17 @@ import { Filter } from "../index/filter.js";
 import { isHeld, type StreamConfig } from "./config.js";
 import type { ConsumerState } from "./consumer/consumer-state.js";
 import type { Messages } from "./messages.js";
-import type { Purge, Remaining, Removal } from "./removal-queue.js";
+import type { Purge, Remaining, Removal, Trim } from "./removal-queue.js";
 import { expireMessages, recordLoss, releaseMessage, removeAll, removeMessage } from "./retention.js";
 import type { MachineState } from "./state.js";
 
 // Costs, where removing a message is 1. They are powers of two, so that sums are exact.
 const VISIT_COST = 1 / 4;
-/** A wildcard may be tried on each message between two matches. Past this many, the index has a quicker way. */
-const PASS_COST = 1 / 32;
-const PASSED_MAX = 4096;
+/** The next match may be on another page of the index, or be found by trying each message before it. */
+const GAP_COST = 1 / 8;
+const GAP_MAX = 1024;
+/** A stream of no more than so many slices has its index in memory, where gaps cost too little to count. */
+const SHORT_STREAM_SLICES = 16;
 
 /** Commands of format 2. */
 export type RemovalCommand =
@@ -68,10 +70,12 @@ function advance(state: MachineState, removal: Removal, end: number): boolean {
     case "subject": {
       const name = Buffer.from(removal.subject, "latin1");
       const id = index.subjects.names.find(name, 0, name.length);
-      for (let left = index.subjects.count(id); left > 0; left--) {
-        if (index.subjects.first(id) > removal.through) break;
+      for (let at = index.subjects.first(id); at !== 0 && at <= removal.through;) {
         if (removals.spent >= end) return false;
-        removeMessage(state, index.subjects.first(id), true);
+        const next = index.nextOfSubject(at);
+        removals.spent += gapCost(state, at, next);
+        removeMessage(state, at, true);
+        at = next;
       }
       state.effects.purged = true;
       return true;
@@ -96,25 +100,42 @@ function advance(state: MachineState, removal: Removal, end: number): boolean {
 
 /** Visits the matches that remain, until `visit` gives false. True unless the slice ends first. */
 function walk(
-  { messages: { index }, removals }: MachineState,
+  state: MachineState,
   remaining: Remaining,
   filter: Filter,
   end: number,
   visit: (sequence: number) => unknown,
 ): boolean {
-  const passCost = filter.matchesAll || filter.isLiteral || index.count <= removals.slice ? 0 : PASS_COST;
-  let at = remaining.from > remaining.through ? 0 : filter.next(remaining.from);
+  const { messages, removals } = state;
+  const { index } = messages;
+  const isScanned = filter.matchesAll || remaining.isBroad === true;
+  const source = isScanned ? index : filter;
+  let at = remaining.from > remaining.through ? 0 : source.next(remaining.from);
   while (at !== 0 && at <= remaining.through) {
     remaining.from = at;
     if (removals.spent >= end) return false;
     // Found before the removal, while the subject's chain still leads on from here.
-    const next = at === remaining.through ? 0 : filter.next(at + 1);
-    removals.spent += VISIT_COST + passCost * Math.min(PASSED_MAX, Math.max(0, next - at - 1));
-    if (visit(at) === false) break;
+    const next = at === remaining.through ? 0 : source.next(at + 1);
+    removals.spent += VISIT_COST + (isScanned ? 0 : gapCost(state, at, next));
+    if ((remaining.isBroad !== true || filter.includes(at)) && visit(at) === false) break;
     at = next;
   }
   remaining.from = remaining.through + 1;
   return true;
+}
+
+/** A stream that has a limit for each subject keeps its index in memory too. */
+function gapCost({ messages, config, removals }: MachineState, at: number, next: number): number {
+  if (config.max_msgs_per_subject > 0 || messages.index.count <= SHORT_STREAM_SLICES * removals.slice)
+    return 0;
+  return GAP_COST * Math.min(GAP_MAX, Math.max(0, next - at - 1));
+}
+
+/** One search for a filter's next match may look at each of its subjects, so with many it is tried on each message. */
+export function isBroad({ messages, removals: { slice } }: MachineState, filter: Filter): boolean {
+  if (filter.matchesAll || messages.index.subjects.size <= slice) return false;
+  let count = 0;
+  return filter.someSubject(() => ++count > slice);
 }
 
 // Purges.
@@ -133,16 +154,15 @@ export interface PurgeRequest {
 
 /** Gives the number of messages removed; undefined if there is more to do. */
 export function purge(state: MachineState, request: PurgeRequest): number | undefined {
-  const { messages, removals } = state;
-  const { index, lastSequence } = messages;
+  const { index, lastSequence } = state.messages;
   const { below = 0 } = request;
   const filter = Filter.of(index, request.filter);
   if (request.from !== undefined) return purgePart(state, filter, request.from, below, request.hasRemoved);
 
   const keep = below > 0 ? 0 : (request.keep ?? 0);
   const through = below > 0 ? Math.min(below - 1, lastSequence) : lastSequence;
-  const isCounted = filter.matchesAll || filter.isLiteral || index.subjects.size <= removals.slice;
-  const matchCount = !isCounted ? 0 : filter.matchesAll ? index.count : filter.countFrom(1);
+  const isCounted = !isBroad(state, filter);
+  const matchCount = isCounted ? filter.countFrom(1) : 0;
   if (matchCount > 0 && matchCount === index.count && keep === 0 && index.next(through + 1) === 0) {
     removeAll(state);
     endPurge(state, true);
@@ -151,6 +171,7 @@ export function purge(state: MachineState, request: PurgeRequest): number | unde
   return begin(state, {
     kind: "purge",
     subjects: filter.subjects,
+    isBroad: !isCounted,
     from: 1,
     through,
     keep,
@@ -161,7 +182,7 @@ export function purge(state: MachineState, request: PurgeRequest): number | unde
 }
 
 function advancePurge(state: MachineState, purging: Purge, filter: Filter, end: number): boolean {
-  const uncounted = { from: purging.countedBelow, through: purging.through };
+  const uncounted = { from: purging.countedBelow, through: purging.through, isBroad: purging.isBroad };
   const isCounted = walk(state, uncounted, filter, end, () => purging.matchCount++);
   purging.countedBelow = uncounted.from;
   const remove = (sequence: number): boolean => {
@@ -178,7 +199,7 @@ function advancePurge(state: MachineState, purging: Purge, filter: Filter, end: 
 
 function purgePart(state: MachineState, filter: Filter, from: number, below: number, isLast = false): number {
   let count = 0;
-  walk(state, { from, through: below - 1 }, filter, Infinity, (sequence) => {
+  walk(state, { from, through: below - 1, isBroad: !filter.isLiteral }, filter, Infinity, (sequence) => {
     removeMessage(state, sequence, true);
     count++;
   });
@@ -227,15 +248,14 @@ export function trimToLimits(state: MachineState, subjectId: number): void {
   const { waiting } = removals;
   if (waiting.length > 0) {
     // What is being removed may yet make the room.
-    if (waiting.at(-1)!.kind !== "limits")
-      waiting.push({ kind: "limits", from: messages.lastSequence, isUpdate: false });
+    if (waiting.at(-1)!.kind !== "limits") waiting.push({ kind: "limits", from: messages.lastSequence });
     return;
   }
   const { subjects } = messages.index;
   while (config.max_msgs_per_subject > 0 && subjects.count(subjectId) > config.max_msgs_per_subject)
     removeMessage(state, subjects.first(subjectId));
   if (isOverLimits(state) && !trimOldest(state, removals.spent + removals.slice))
-    waiting.push({ kind: "limits", from: messages.lastSequence + 1, isUpdate: false });
+    waiting.push({ kind: "limits", from: messages.lastSequence + 1 });
 }
 
 /** A stream that discards new messages keeps its old ones even when a limit is lowered beneath them. */
@@ -253,14 +273,17 @@ function trimOldest(state: MachineState, end: number): boolean {
 }
 
 /** One removal for each message is enough: of those that have been visited, no subject has more than its limit. */
-function trimSubjects(state: MachineState, trim: { from: number }, all: Filter, end: number): boolean {
+function trimSubjects(state: MachineState, trim: Trim, all: Filter, end: number): boolean {
   const { index, lastSequence } = state.messages;
   const countMax = state.config.max_msgs_per_subject;
   if (countMax <= 0) return true;
   const remaining = { from: trim.from, through: lastSequence };
   const isDone = walk(state, remaining, all, end, (sequence) => {
     const id = index.subjectOf(sequence);
-    if (index.subjects.count(id) > countMax) removeMessage(state, index.subjects.first(id));
+    if (index.subjects.count(id) <= countMax) return;
+    // A subject that has not grown since the update has had none spared, which saves a search for its first.
+    const isFirst = index.subjects.last(id) <= (trim.updatedAt ?? 0);
+    removeMessage(state, isFirst ? sequence : index.subjects.first(id));
   });
   trim.from = remaining.from;
   return isDone;
@@ -287,7 +310,7 @@ export function configure(state: MachineState, version: number, config: StreamCo
   state.effects.configured = true;
 
   if (isHeld(config)) return;
-  begin(state, { kind: "limits", from: firstInExcess(state, before), isUpdate: true });
+  begin(state, { kind: "limits", from: firstInExcess(state, before), updatedAt: messages.lastSequence });
   expireMessages(state);
   if (config.retention !== before.retention) releaseUnwanted(state, EVERYTHING);
 }
@@ -330,5 +353,6 @@ export function releaseUnwanted(state: MachineState, interest: Interest | undefi
     if (matchesAll || (subjects.length > 0 && subjects.every((subject) => taken.includes(subject))))
       through = Math.min(through, cursor.awaitsAllAfter);
   }
-  begin(state, { kind: "release", ...interest, through });
+  const filter = new Filter(state.messages.index, subjects);
+  begin(state, { kind: "release", ...interest, through, isBroad: isBroad(state, filter) });
 }

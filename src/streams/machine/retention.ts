@@ -34,7 +34,9 @@ export function removeMessage(state: MachineState, sequence: number, quietly = f
   assert(subjectId !== 0, "a message that is removed exists");
   state.watcher?.onRemoving(subjectId, sequence, state.effects);
   const matching = consumers.noteRemoving(subjectId, sequence, state.effects);
-  state.removals.spent += 1 + matching.length / CONSUMERS_PER_REMOVAL;
+  // Forgetting a subject costs as much again.
+  const isLast = messages.index.subjects.count(subjectId) === 1;
+  state.removals.spent += 1 + Number(isLast) + matching.length / CONSUMERS_PER_REMOVAL;
   for (const consumer of matching) {
     if (consumer.lanes?.onRemoving(sequence)) state.change(consumer);
     dropPending(state, consumer, sequence, quietly);
