@@ -110,7 +110,7 @@ function drawStreamTuning(random: SeededRandom): StreamTuning {
     flowWindowBytesMin: between(KIB, 16 * KIB),
     flowWindowBytesMax: between(16 * KIB, 256 * KIB),
     archiveRunBytes: between(64, 64 * KIB),
-    removalSlice: between(1, 32),
+    removalSlice: between(1, 8),
     wakesPerTurn: between(1, 8),
     markersPerRound: between(1, 64),
     schedulesPerRound: between(1, 64),
