@@ -115,14 +115,14 @@ export function* pagesOf(file: FileToCheck, pageBytes: number): Generator<Extent
 export async function isSound(
   context: StoreContext,
   file: FileToCheck,
-  visit?: (body: Buffer) => void,
+  visit?: (body: Buffer) => Promise<void>,
 ): Promise<boolean> {
   const checker = new FileChecker(file);
   for (const { position, length } of pagesOf(file, context.tuning.transferPageBytes)) {
     const page = await readPart(context, file, position, length);
     const frames = page.length < length ? undefined : checker.push(page);
     if (frames === undefined) return false;
-    for (const { body } of frames) visit?.(body);
+    if (visit !== undefined) for (const { body } of frames) await visit(body);
   }
   return true;
 }

@@ -88,10 +88,12 @@ function defaultsFor(freeBytes: number, budgetBytes: number) {
     hotIndexBytes: memory(32, 16 * MIB),
     /** The cache for what has been read of all streams' cold ranges. */
     indexCacheBytes: memory(16, 32 * MIB),
+    /** An index frame ends with the block that takes it to this many messages. Finding one that is cold reads a frame. */
+    indexFrameRows: 2048,
     /** Finding a subject in a cold segment reads about this much. */
     postingsFrameBytes: 16 * KIB,
     /** How many messages become cold, or subjects are written to a census, before other work has a turn. */
-    rowsPerTurn: 8192,
+    rowsPerTurn: 4096,
     /** A census is written anew when it has this many more entries than twice its subjects. */
     censusSlack: 16_384,
     /** A stream with more subjects than this indexes their tokens. */

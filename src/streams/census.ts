@@ -121,18 +121,10 @@ class CensusFile implements SubjectWatcher {
   /** The hot messages are in the index already. False if the file is damaged, which leaves half of it there. */
   async load(): Promise<boolean> {
     const { file } = this;
-    const subjects = this.#subjects;
     await file.verify();
-    const take = (body: Buffer): void => {
-      for (const reader = new ByteReader(body); !reader.done;) {
-        const id = subjects.intern(body, reader.skip(reader.count()), reader.at);
-        const count = reader.count();
-        const low = count === 0 ? 0 : reader.count();
-        const high = count === 0 ? 0 : low + reader.count();
-        subjects.setCold(id, Math.max(0, count - subjects.hotCount(id)), low, high);
-        subjects.noteChange(id);
-        this.namesEmptied ||= count === 0;
-      }
+    const take = (body: Buffer): Promise<void> => {
+      this.#take(body);
+      return nextTurn(file.context.platform.clock);
     };
     return !file.damaged && isSound(file.context, file, take);
   }
@@ -168,6 +160,26 @@ class CensusFile implements SubjectWatcher {
     this.#flush();
     const record = new ByteWriter().count(this.file.length).count(this.#entryCount);
     return record.bytes(encodeJson(this.#index.totals)).view();
+  }
+
+  #take(body: Buffer): void {
+    const subjects = this.#subjects;
+    const [bounds, figures]: [number[], number[]] = [[], []];
+    for (const reader = new ByteReader(body); !reader.done;) {
+      bounds.push(reader.skip(reader.count()), reader.at);
+      const count = reader.count();
+      figures.push(count, count === 0 ? 0 : reader.count(), count === 0 ? 0 : reader.count());
+    }
+    // An entry may free an id that a later one has, so this is only for what it brings into the processor's cache.
+    subjects.names.findAll(body, Uint32Array.from(bounds));
+    for (let entry = 0; 2 * entry < bounds.length; entry++) {
+      const id = subjects.intern(body, bounds[2 * entry]!, bounds[2 * entry + 1]!);
+      const count = figures[3 * entry]!;
+      const low = figures[3 * entry + 1]!;
+      subjects.setCold(id, Math.max(0, count - subjects.hotCount(id)), low, low + figures[3 * entry + 2]!);
+      subjects.noteChange(id);
+      this.namesEmptied ||= count === 0;
+    }
   }
 
   async #inSlices(count: number, step: (at: number) => unknown): Promise<void> {

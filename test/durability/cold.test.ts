@@ -208,6 +208,17 @@ describe("damage to a cold segment", () => {
     expect([bench.server.store.unhealthy(), bench.failures]).toEqual([undefined, []]);
   });
 
+  test("is found before the segment becomes cold, if it is there already", async () => {
+    const bench = await Bench.withStream({}, COLD);
+    await bench.publishEach(100);
+    await bench.world.advance(100);
+    for (const { path, end } of framesOf(bench, 5, INDEX_FRAME)) bench.disk.flipBit(path, end - 1);
+    await bench.createConsumer();
+    expect(bench.complaints.join()).toMatch(/is damaged. It is written anew/);
+    await bench.restart();
+    expect([await bench.missing(), bench.complaints]).toEqual([[], []]);
+  });
+
   test("that a command meets half way costs nothing of that command, nor of those before it", async () => {
     const bench = await long();
     await bench.publishEach(3);

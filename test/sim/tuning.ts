@@ -50,6 +50,7 @@ export function drawTuning(random: SeededRandom): StoreTuning {
     cacheBytes: between(256, 128 * KIB),
     hotIndexBytes: random.chance(0.8) ? between(1, 2 * KIB) : Infinity,
     indexCacheBytes: between(256, 128 * KIB),
+    indexFrameRows: between(1, 64),
     postingsFrameBytes: between(16, KIB),
     rowsPerTurn: between(1, 64),
     censusSlack: between(1, 64),

@@ -1,19 +1,22 @@
 // How a segment becomes cold: it is given postings, and the index lets go of its rows. Each replica does this when it
 // likes, since no answer depends on where a row is. All of it runs before a checkpoint is frozen, a slice to a turn.
 import { nextTurn } from "../../platform/clock.js";
+import { ByteTable } from "../../support/byte-table.js";
 import { SequenceBitmap } from "../../support/sequence-bitmap.js";
+import type { StoreContext } from "../context.js";
 import type { Block } from "./block.js";
 import { ColdRange, type PagedMessages, type RangeOwner } from "./cold-range.js";
+import { IndexFrame } from "./index-frame.js";
 import { PostingsWriter } from "./postings.js";
 import { forEachRecord } from "./record.js";
 import { inFrames, type Segment } from "./segment.js";
 
 /** Past this many sequences for each message, a bit for each sequence would save less than half of the rows' memory. */
 const SPAN_PER_MESSAGE_MAX = 112;
-/** A slice writes this many bytes of postings for each row that it might have looked at. */
-const POSTED_BYTES_PER_ROW = 16;
+/** Writing a row's posting costs about a quarter of what listing it or letting go of it does. */
+const POSTING_COST = 1 / 4;
 
-/** False if its messages are too far apart for that to save memory. It rejects if the postings cannot be written. */
+/** False if it has to stay hot. It rejects if its file cannot be read or written now. */
 export async function coolSegment(
   segment: Segment,
   index: PagedMessages,
@@ -24,20 +27,14 @@ export async function coolSegment(
   let count = 0;
   index.forEachRange(first, last, (from, through) => (count += through - from + 1));
   if (last - first >= SPAN_PER_MESSAGE_MAX * count) return false;
-  const sliceSpan = Math.ceil((tuning.rowsPerTurn * (last - first + 1)) / count);
-  const inSlices = async (step: (from: number, through: number) => void): Promise<void> => {
-    for (let from = first; from <= last; from += sliceSpan) {
-      step(from, Math.min(last, from + sliceSpan - 1));
-      await nextTurn(platform.clock);
-    }
-  };
 
-  // An earlier attempt's postings may still be waiting for room, and more must not pile up behind them.
-  await file.write();
-  const postings = new PostingsWriter(segment.lowest, platform.random.bytes(4).readInt32LE());
-  await inSlices((from, through) => index.describe(from, through, (row) => postings.add(row)));
-  const range = await writePostings(segment, postings, owner);
-  await inSlices((from, through) => index.cool(range, from, through));
+  const range = await writePostings(segment, (sequence) => sequence >= first && index.has(sequence), owner);
+  if (range === undefined) return false;
+  const sliceSpan = Math.ceil((tuning.rowsPerTurn * (last - first + 1)) / count);
+  for (let from = first; from <= last; from += sliceSpan) {
+    await nextTurn(platform.clock);
+    index.cool(range, from, Math.min(last, from + sliceSpan - 1));
+  }
   segment.becomeCold(range, owner.blocks);
   return true;
 }
@@ -47,40 +44,70 @@ export async function writeColdSegment(
   segment: Segment,
   gathered: readonly Block[],
   owner: RangeOwner,
-): Promise<ColdRange> {
-  const { tuning, platform } = segment.file.context;
-  const postings = new PostingsWriter(gathered[0]!.first, platform.random.bytes(4).readInt32LE());
-  for (const run of inFrames(gathered, tuning)) {
+): Promise<ColdRange | undefined> {
+  const { context } = segment.file;
+  for (const run of inFrames(gathered, context.tuning)) {
+    const names = new ByteTable(seedFrom(context));
     segment.appendDescribed(run, owner.blocks, (visit) => {
-      for (const { records } of run) forEachRecord(records!, (row) => visit(row, postings.add(row)));
+      for (const { records } of run)
+        forEachRecord(records!, (row) =>
+          visit(row, names.intern(row.bytes, row.subjectStart, row.subjectEnd)),
+        );
     });
-    await nextTurn(platform.clock);
+    await nextTurn(context.platform.clock);
   }
-  return writePostings(segment, postings, owner);
+  return writePostings(segment, () => true, owner);
 }
 
+/**
+ * It goes by the index frames as they are on disk, which shows that they are whole before anything depends on them. If
+ * they are not, it marks the file as damaged and gives undefined.
+ */
 async function writePostings(
   segment: Segment,
-  postings: PostingsWriter,
+  exists: (sequence: number) => boolean,
   owner: RangeOwner,
-): Promise<ColdRange> {
+): Promise<ColdRange | undefined> {
   const { file, first, last, lowest, writtenBytes, blocks, index } = segment;
   const { tuning, platform } = file.context;
-  const positions = [file.length];
-  let restedAt = file.length;
-  segment.sealed = segment.changed = true;
-  for (const body of postings.frames(tuning.postingsFrameBytes)) {
-    file.append([body]);
-    positions.push(file.length);
-    if (file.length - restedAt < POSTED_BYTES_PER_ROW * tuning.rowsPerTurn) continue;
-    restedAt = file.length;
-    await nextTurn(platform.clock);
+  let rows = 0;
+  const pace = (count: number): Promise<void> | undefined => {
+    if ((rows += count) < tuning.rowsPerTurn) return undefined;
+    rows = 0;
+    return nextTurn(platform.clock);
+  };
+
+  await file.write();
+  const frames = index.map(({ position, length }) => ({ position, length }));
+  const postings = new PostingsWriter(lowest, seedFrom(file.context));
+  for (let from = 0; from < frames.length; from += tuning.blocksPerRead) {
+    const extents = frames.slice(from, from + tuning.blocksPerRead);
+    const bodies = await file.read(extents);
+    if (bodies.size < extents.length) {
+      file.damaged = segment.changed = true;
+      file.context.meters.noteDamage();
+      file.context.logger.error(
+        `The index in ${file.path} is damaged. It is written anew, and no message is lost for that`,
+      );
+      return undefined;
+    }
+    for (const extent of extents) {
+      const frame = new IndexFrame(bodies.get(extent)!);
+      postings.add(frame, exists);
+      await pace(frame.rowCountMax);
+    }
   }
+
+  const bodies = await postings.finish(tuning.postingsFrameBytes, (count) => pace(1 + POSTING_COST * count));
+  const positions = Float64Array.of(...bodies.map((body) => file.append([body]).position), file.length);
+  segment.sealed = segment.changed = true;
   // The range is read from the file, and never from what waits to be written.
   await file.write();
   const lasts = index.map((_, at) => blocks[(index[at + 1]?.firstBlock ?? blocks.length) - 1]!.last);
-  const postedCount = postings.rowCount;
-  const layout = { lowest, lasts, postings: Float64Array.from(positions), postedCount, writtenBytes };
-  const frames = index.map(({ position, length }) => ({ position, length }));
+  const layout = { lowest, lasts, postings: positions, postedCount: postings.rowCount, writtenBytes };
   return new ColdRange(file, frames, layout, new SequenceBitmap(first, last), owner);
+}
+
+function seedFrom({ platform }: StoreContext): number {
+  return platform.random.bytes(4).readInt32LE();
 }

@@ -102,6 +102,7 @@ const BLOCK_OBJECT_BYTES = 192;
 export class IndexPage {
   /** By a subject's place in the frame, the id that the index has for it; 0 until the index has noted it. */
   readonly subjectIds: Uint32Array;
+  lookupCount = 0;
   readonly #sequences: Float64Array;
   readonly #rows: Uint32Array;
 

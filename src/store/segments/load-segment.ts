@@ -146,7 +146,7 @@ async function takeIndex(
     frame.forEachRow((row, subject, block) => (ids[subject] = visit(row, block, ids[subject]!)));
     for (const block of frame.blocks) blocks.push(block);
     const blockBytes = frame.blocks.reduce((sum, block) => sum + block.extent!.length, 0);
-    segment.index.push({ ...record.index[part]!, firstBlock, blockBytes });
+    segment.index.push({ ...record.index[part]!, firstBlock, blockBytes, rowCount: frame.rowCountMax });
   }
 }
 

@@ -5,11 +5,11 @@ import { ByteTable } from "../../support/byte-table.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { Column } from "../../support/column.js";
 import { hashBytes } from "../../support/hash.js";
-import type { Row } from "./record.js";
+import type { IndexFrame } from "./index-frame.js";
 
 const POSTINGS_FRAME = 4;
 /** About what a subject takes beside its name, and what a message takes. */
-const [SUBJECT_BYTES, STEP_BYTES] = [4, 2];
+const [SUBJECT_BYTES, STEP_BYTES] = [6, 2];
 
 /** Some subjects, as a search of postings needs them. */
 export interface SubjectChoice {
@@ -30,50 +30,45 @@ export class PostingsWriter {
   readonly #nextRows = new Column(Uint32Array);
   readonly #firstRows = new Column(Uint32Array);
   readonly #lastRows = new Column(Uint32Array);
-  readonly #hashes = new Column(Uint32Array);
 
   constructor(lowest: number, seed: number) {
     this.#lowest = lowest;
     this.#names = new ByteTable(seed);
   }
 
-  /** In order of sequence. Gives a number that is the same for the same subject. */
-  add({ sequence, bytes, subjectStart, subjectEnd }: Row): number {
-    const id = this.#names.intern(bytes, subjectStart, subjectEnd);
-    const row = ++this.rowCount;
-    const before = this.#lastRows.get(id);
-    this.#sequences.set(row, sequence);
-    this.#lastRows.set(id, row);
-    if (before !== 0) this.#nextRows.set(before, row);
-    else {
+  /** Takes those of the frame's messages that exist. Frames come in order. */
+  add(frame: IndexFrame, exists: (sequence: number) => boolean): void {
+    const ids = this.#names.findAll(frame.body, frame.bounds);
+    frame.forEachRow(({ sequence, bytes, subjectStart, subjectEnd }, subject) => {
+      if (!exists(sequence)) return;
+      const id = (ids[subject] ||= this.#names.intern(bytes, subjectStart, subjectEnd));
+      const row = ++this.rowCount;
+      const before = this.#lastRows.get(id);
+      this.#sequences.set(row, sequence);
+      this.#lastRows.set(id, row);
+      if (before !== 0) return this.#nextRows.set(before, row);
       this.#firstRows.set(id, row);
-      this.#hashes.set(id, hashBytes(bytes, subjectStart, subjectEnd));
       this.#nameBytes += SUBJECT_BYTES + subjectEnd - subjectStart;
-    }
-    return id;
+    });
   }
 
-  /** The bodies of the frames, which have about that size unless one subject takes more. */
-  *frames(frameBytes: number): Generator<Buffer> {
+  /** Gives the bodies of the frames, which have about that size unless one subject takes more. */
+  async finish(frameBytes: number, pace: (rows: number) => Promise<void> | undefined): Promise<Buffer[]> {
     const names = this.#names;
-    const frameCount = Math.ceil((this.#nameBytes + STEP_BYTES * this.rowCount + 1) / frameBytes);
-    const [firstIds, nextIds] = [new Uint32Array(frameCount), new Uint32Array(names.idLimit)];
-    for (let id = 1; id < names.idLimit; id++) {
-      const frame = this.#hashes.get(id) % frameCount;
-      nextIds[id] = firstIds[frame]!;
-      firstIds[frame] = id;
-    }
+    const length = Math.ceil((this.#nameBytes + STEP_BYTES * this.rowCount + 1) / frameBytes);
+    const bodies = Array.from({ length }, () => new ByteWriter(frameBytes).byte(POSTINGS_FRAME));
     const steps = new ByteWriter();
-    for (const firstId of firstIds) {
-      const body = new ByteWriter(frameBytes).byte(POSTINGS_FRAME);
-      for (let id = firstId; id !== 0; id = nextIds[id]!) {
-        const count = this.#writeSteps(steps, id);
-        const start = names.startOf(id);
-        body.bytes(names.bytesOf(id), start, start + names.lengthOf(id));
-        body.count(count).bytes(steps.buffer, 0, steps.length);
-      }
-      yield body.view();
+    for (let id = 1; id < names.idLimit; id++) {
+      const count = this.#writeSteps(steps, id);
+      const [bytes, start] = [names.bytesOf(id), names.startOf(id)];
+      const end = start + names.lengthOf(id);
+      bodies[hashBytes(bytes, start, end) % length]!.bytes(bytes, start, end)
+        .count(count)
+        .bytes(steps.buffer, 0, steps.length);
+      const rest = pace(count);
+      if (rest !== undefined) await rest;
     }
+    return bodies.map((body) => body.view());
   }
 
   /** Gives how many there are. */

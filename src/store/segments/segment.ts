@@ -6,7 +6,7 @@ import type { StoreTuning } from "../tuning.js";
 import { type Block, type BlockCache, covering } from "./block.js";
 import { type ColdLayout, type ColdRange, readColdLayout, writeColdLayout } from "./cold-range.js";
 import { encodeIndexFrame, type ForEachRow } from "./index-frame.js";
-import type { LiveMessages } from "./record.js";
+import { LENGTHS_BYTES, type LiveMessages, STAMP_BYTES } from "./record.js";
 
 /** The first byte of a frame in a segment. An index frame has 2, and a frame of postings 4. */
 const BLOCK_FRAME = 1;
@@ -19,6 +19,8 @@ const PACKED_TAG = Buffer.from([PACKED_FRAME]);
 interface IndexPart extends Extent {
   readonly firstBlock: number;
   readonly blockBytes: number;
+  /** About how many messages it describes. */
+  readonly rowCount: number;
 }
 
 /** What a checkpoint holds for a segment. */
@@ -38,7 +40,7 @@ export class Segment {
   blocks: Block[] = [];
   index: IndexPart[] = [];
   cold: ColdRange | undefined = undefined;
-  /** It was found to be too sparse to become cold. */
+  /** It was found too sparse to become cold, or damaged. */
   staysHot = false;
   /** A compaction has put its messages in another. */
   isReplaced = false;
@@ -133,23 +135,32 @@ export class Segment {
     const { tuning } = this.file.context;
     for (const run of inFrames(blocks, tuning)) {
       let firstBlock = this.blocks.length;
+      let rowCount = run.reduce((sum, block) => sum + rowsIn(block), 0);
       let blockBytes = this.#appendBlocks(run, cache);
       // A slow stream adds a little at every checkpoint. Covering small parts again with the new one keeps
       // their number, and so the reads at a start, logarithmic.
       for (let part = this.index.at(-1); part !== undefined; part = this.index.at(-1)) {
         if (part.blockBytes > 2 * blockBytes || part.blockBytes + blockBytes > tuning.unwrittenBytes) break;
+        if (part.rowCount + rowCount > tuning.indexFrameRows) break;
         firstBlock = part.firstBlock;
+        rowCount += part.rowCount;
         blockBytes += part.blockBytes;
         this.index.pop();
       }
       const { first } = this.blocks[firstBlock]!;
-      this.#appendIndex(firstBlock, blockBytes, (visit) => live.describe(first, this.last, visit));
+      this.#appendIndex({ firstBlock, blockBytes, rowCount }, (visit) =>
+        live.describe(first, this.last, visit),
+      );
     }
   }
 
   /** As `append`, for one frame's worth of blocks whose rows are not in memory. */
   appendDescribed(blocks: readonly Block[], cache: BlockCache, forEachRow: ForEachRow): void {
-    this.#appendIndex(this.blocks.length, this.#appendBlocks(blocks, cache), forEachRow);
+    const firstBlock = this.blocks.length;
+    this.#appendIndex(
+      { firstBlock, blockBytes: this.#appendBlocks(blocks, cache), rowCount: Infinity },
+      forEachRow,
+    );
   }
 
   /** The range has all of its messages. */
@@ -198,21 +209,25 @@ export class Segment {
     return this.file.length - start;
   }
 
-  #appendIndex(firstBlock: number, blockBytes: number, forEachRow: ForEachRow): void {
-    const extent = this.file.append(encodeIndexFrame(this.blocks.slice(firstBlock), forEachRow));
-    this.index.push({ ...extent, firstBlock, blockBytes });
+  #appendIndex(part: Omit<IndexPart, keyof Extent>, forEachRow: ForEachRow): void {
+    const extent = this.file.append(encodeIndexFrame(this.blocks.slice(part.firstBlock), forEachRow));
+    this.index.push({ ...extent, ...part });
     this.changed = true;
   }
 }
 
 /** Splits blocks that are in memory into runs, each for one index frame, since a cold frame is read whole. */
-export function* inFrames(blocks: readonly Block[], { unwrittenBytes }: StoreTuning): Generator<Block[]> {
+export function* inFrames(blocks: readonly Block[], tuning: StoreTuning): Generator<Block[]> {
   for (let at = 0; at < blocks.length;) {
     const first = at;
-    for (let bytes = 0; at < blocks.length && bytes < 1.5 * unwrittenBytes; at++)
-      bytes += blocks[at]!.records!.length;
+    for (let rows = 0; at < blocks.length && rows < tuning.indexFrameRows; at++) rows += rowsIn(blocks[at]!);
     yield blocks.slice(first, at);
   }
+}
+
+/** At most, for a block that is in memory. */
+function rowsIn({ first, last, liveBytes }: Block): number {
+  return Math.min(last - first + 1, Math.ceil(liveBytes / (STAMP_BYTES + LENGTHS_BYTES)));
 }
 
 export function encodeSegmentRecord(record: SegmentRecord): Buffer {

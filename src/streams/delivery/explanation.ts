@@ -1,4 +1,5 @@
 // Puts a consumer's status into words: the figures, and what to do. It decides nothing.
+import { unlessUnreadable } from "../../store/errors.js";
 import { formatGoDuration } from "../../support/go-duration.js";
 import type { Refusal } from "../../support/refusal.js";
 import { formatTime, msToNanoseconds } from "../../support/time.js";
@@ -74,7 +75,13 @@ function describeOutstanding(consumer: Consumer, obstacle: Obstacle, nowMs: numb
   if (message === undefined) return "the oldest";
   const { sequence, subject, deliveryCount, deadlineMs } = message;
   const seconds = Math.max(0, Math.ceil((deadlineMs - nowMs) / 1000));
-  return `sequence ${sequence} on ${subject} (delivery ${deliveryCount}, due again in ${seconds} s)`;
+  const delivery = `(delivery ${deliveryCount}, due again in ${seconds} s)`;
+  try {
+    return `sequence ${sequence} on ${subject()} ${delivery}`;
+  } catch (error) {
+    unlessUnreadable(error);
+    return `sequence ${sequence} ${delivery}`;
+  }
 }
 
 function describeAbsence({ config: { deliver_subject, deliver_group } }: Consumer): string {

@@ -10,6 +10,8 @@ import type { SubjectTable } from "./subject-table.js";
 
 /** No segment has so many frames of postings that more subjects than this would leave any unread. */
 const HASHED_SUBJECTS_MAX = 4096;
+/** A page that has had this many of its subjects looked up is being walked, and all of them together cost far less. */
+const LOOKUPS_ALONE_MAX = 16;
 
 /** Some subjects, as a search of cold ranges needs them. */
 export interface Subjects extends Pick<SubjectChoice, "key" | "has"> {
@@ -28,6 +30,8 @@ export class ColdRows {
   /** Most reads are of the message after the last. */
   #page: IndexPage | undefined = undefined;
   #pageRange: ColdRange | undefined = undefined;
+  /** The place in that page of the subject of the last message that was described. */
+  #subject = 0;
   readonly #subjects: SubjectTable;
 
   constructor(subjects: SubjectTable) {
@@ -66,17 +70,23 @@ export class ColdRows {
     return ranges.slice(this.#placeFrom(first), end);
   }
 
-  /** Fills the row and gives the subject's id; 0 if there is no such message. */
+  /** Fills the row; false if there is no such message. */
+  describe(sequence: number, row: Row): boolean {
+    if (!this.has(sequence)) return false;
+    this.#subject = this.#pageOf(this.#recent!, sequence).read(sequence, row);
+    return true;
+  }
+
+  /** As `describe`, and gives the subject's id, or 0. In a large table, finding that is most of the cost. */
   read(sequence: number, row: Row): number {
-    if (!this.has(sequence)) return 0;
-    const page = this.#pageOf(this.#recent!, sequence);
-    const subject = page.read(sequence, row);
-    // The id holds for as long as the page has a message of that subject, and nothing else is read from it.
-    return (page.subjectIds[subject] ||= this.#subjects.names.find(
-      row.bytes,
-      row.subjectStart,
-      row.subjectEnd,
-    ));
+    if (!this.describe(sequence, row)) return 0;
+    const { names } = this.#subjects;
+    const page = this.#page!;
+    const { frame, subjectIds } = page;
+    // An id holds for as long as the page has a message of that subject, and no other is read from it.
+    if (subjectIds[this.#subject] === 0 && ++page.lookupCount === LOOKUPS_ALONE_MAX)
+      subjectIds.set(names.findAll(frame.body, frame.bounds));
+    return (subjectIds[this.#subject] ||= names.find(row.bytes, row.subjectStart, row.subjectEnd));
   }
 
   /** The subject must have cold messages. */

@@ -1,3 +1,4 @@
+import { Row } from "../../store/segments/record.js";
 import { isLiteralSubject, isSubjectSubset, type Spelling, subjectMatches } from "../../subject/syntax.js";
 import type { Subjects } from "./cold-rows.js";
 import type { MessageIndex } from "./message-index.js";
@@ -8,6 +9,7 @@ import type { Candidates } from "./token-index.js";
 const ROWS_PER_CHAIN = 64;
 /** A filter that takes one of so many cold messages needs no postings. */
 const COLD_ROWS_SCANNED = 64;
+const ROW = new Row();
 
 /**
  * The messages of a stream that match any of some subjects. A question is answered either by scanning messages or
@@ -100,9 +102,13 @@ export class Filter {
   }
 
   includes(sequence: number): boolean {
-    if (this.#takesAll) return this.#index.has(sequence);
-    const id = this.#index.subjectOf(sequence);
-    return id !== 0 && this.#matches(id);
+    const index = this.#index;
+    if (this.#takesAll) return index.has(sequence);
+    const id = index.hot.subjectOf(sequence);
+    if (id !== 0) return this.#matches(id);
+    return (
+      index.readRow(sequence, ROW) && this.#coldSubjects.has(ROW.bytes, ROW.subjectStart, ROW.subjectEnd)
+    );
   }
 
   takesId(id: number): boolean {

@@ -104,6 +104,12 @@ export class MessageIndex implements PagedMessages {
     return this.hot.read(sequence, row) || this.#readCold(sequence, row);
   }
 
+  /** As `read`, for a caller that needs no id. False if there is no such message. */
+  readRow(sequence: number, row: Row): boolean {
+    if (this.hot.read(sequence, row) !== 0) return true;
+    return sequence === this.first ? this.#readCold(sequence, row) !== 0 : this.cold.describe(sequence, row);
+  }
+
   findSubjects(bytes: Buffer, bounds: Uint32Array): Uint32Array {
     return this.subjects.names.findAll(bytes, bounds);
   }

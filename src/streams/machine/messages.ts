@@ -72,7 +72,7 @@ export class Messages {
 
   /** The row holds until the next call on this object. */
   describe(sequence: number): Row | undefined {
-    return this.index.read(sequence, this.#row) === 0 ? undefined : this.#row;
+    return this.index.readRow(sequence, this.#row) ? this.#row : undefined;
   }
 
   /** When the message was stored, in the stream's time; Infinity if there is no such message. */

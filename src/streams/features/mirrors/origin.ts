@@ -135,6 +135,9 @@ export class FetchService {
   async #pick(fetch: OpenFetch): Promise<Picked | Refusal> {
     const { origin, request, key, watch, wakeup } = fetch;
     while (watch.isOpen(key, wakeup)) {
+      const fetching = origin.messages.prefetch(() => origin.stopped || rehearsePick(origin, request));
+      if (fetching !== undefined) await fetching;
+      if (!watch.isOpen(key, wakeup)) break;
       wakeup.reset();
       if (origin.log.removals.isBusy) {
         origin.log.removals.afterwards(wakeup.notify);
@@ -205,6 +208,24 @@ interface Picked {
   /** Undefined for one that could not be read. */
   readonly messages: readonly (StoredMessage | undefined)[];
   readonly backlog: Backlog;
+}
+
+/** Looks at what `pickDirectly` will, as far as that is cold. */
+function rehearsePick(origin: Stream, request: FetchRequest): void {
+  const { cold } = origin.log.state.messages.index;
+  const from = firstWanted(origin, request);
+  if (from > cold.last) return;
+  const matching = origin.messages.matching(request.filters);
+  let next = matching.next(from);
+  for (
+    let count = 0, bytes = 0;
+    next !== 0 && count < request.messagesMax && bytes < request.softBytes;
+    count++
+  ) {
+    bytes += origin.messages.describe(next)!.recordBytes;
+    next = matching.next(next + 1);
+  }
+  if (next !== 0 && request.backlog === undefined) matching.countFrom(next);
 }
 
 /** Reads on from after `settledThrough`. Undefined if there is nothing to send. */

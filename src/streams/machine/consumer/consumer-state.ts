@@ -140,10 +140,9 @@ export class ConsumerState implements Consumer {
     if (obstacle === "subject_blocked") row = pending.find(lanes?.oldestBlocker() ?? 0);
     if (row === NONE) return undefined;
     const sequence = pending.sequence(row);
-    const subject = messages.index.subjects.decode(messages.index.subjectOf(sequence));
     return {
       sequence,
-      subject,
+      subject: () => messages.index.subjects.decode(messages.index.subjectOf(sequence)),
       deliveryCount: pending.deliveries(row),
       deadlineMs: this.wallDeadlineMs(row),
     };

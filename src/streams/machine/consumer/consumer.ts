@@ -33,7 +33,8 @@ export type Obstacle = "paused" | "caught_up" | "ack_limit" | "backing_off" | "s
 
 export interface Outstanding {
   readonly sequence: number;
-  readonly subject: string;
+  /** It throws if the message is cold, and the disk will not give its row. */
+  readonly subject: () => string;
   readonly deliveryCount: number;
   /** When its ack wait or its delay ends. */
   readonly deadlineMs: number;
