@@ -48,7 +48,7 @@ export function drawTuning(random: SeededRandom): StoreTuning {
     outboxBatchBytes: between(64, 16 * KIB),
     segmentBytes: blockBytes * between(2, 16),
     cacheBytes: between(256, 128 * KIB),
-    hotIndexBytes: random.chance(0.8) ? between(1, 2 * KIB) : Infinity,
+    hotIndexBytes: random.chance(0.95) ? between(1, KIB) : Infinity,
     indexCacheBytes: between(256, 128 * KIB),
     indexFrameRows: between(1, 64),
     postingsFrameBytes: between(16, KIB),
