@@ -78,6 +78,57 @@ export class Inactivity {
 export const STALL_MS = 30_000;
 /** Checks fall on whole seconds, so that a thousand consumers wake an idle server once and not a thousand times. */
 const CHECK_GRID_MS = 1000;
+/** A check that finds a stall publishes an advisory and writes to the log. */
+const CHECKS_PER_TURN = 32;
+
+/** The checks of one stream's consumers that fall on one second. They share a timer, and run a few in each turn. */
+class StallChecks {
+  static readonly #byClock = new WeakMap<Clock, Map<number, StallChecks>>();
+  readonly #checks = new Set<() => void>();
+  readonly #clock: Clock;
+  readonly #timer: Timer;
+  readonly #unlist: () => void;
+
+  static after(clock: Clock, delayMs: number): StallChecks {
+    const nowMs = clock.monotonicMs();
+    const dueMs = Math.ceil((nowMs + delayMs) / CHECK_GRID_MS) * CHECK_GRID_MS;
+    let all = this.#byClock.get(clock);
+    if (all === undefined) this.#byClock.set(clock, (all = new Map<number, StallChecks>()));
+    let checks = all.get(dueMs);
+    if (checks === undefined)
+      all.set(dueMs, (checks = new StallChecks(clock, dueMs - nowMs, () => all.delete(dueMs))));
+    return checks;
+  }
+
+  private constructor(clock: Clock, delayMs: number, unlist: () => void) {
+    this.#clock = clock;
+    this.#unlist = unlist;
+    this.#timer = clock.after(delayMs, () => {
+      unlist();
+      this.#run();
+    });
+  }
+
+  add(check: () => void): this {
+    this.#checks.add(check);
+    return this;
+  }
+
+  delete(check: () => void): void {
+    if (!this.#checks.delete(check) || this.#checks.size > 0) return;
+    this.#timer.cancel();
+    this.#unlist();
+  }
+
+  #run(): void {
+    let left = CHECKS_PER_TURN;
+    for (const check of this.#checks) {
+      if (left-- === 0) return this.#clock.defer(() => this.#run());
+      this.#checks.delete(check);
+      check();
+    }
+  }
+}
 
 /** Notices a consumer that has been held up, with work waiting and no progress. It tells once for each such spell. */
 export class StallWatch {
@@ -86,7 +137,7 @@ export class StallWatch {
   readonly #clock: Clock;
   readonly #onStalled: () => void;
   #sinceMs: number | undefined;
-  #timer: Timer | undefined;
+  #checks: StallChecks | undefined;
 
   constructor(clock: Clock, onStalled: () => void) {
     this.#clock = clock;
@@ -97,7 +148,7 @@ export class StallWatch {
   heldUp(): void {
     if (this.stalled) return;
     this.#sinceMs ??= this.#clock.monotonicMs();
-    this.#timer ??= this.#checkAfter(STALL_MS);
+    this.#checks ??= StallChecks.after(this.#clock, STALL_MS).add(this.#check);
   }
 
   /** Cheap enough for every ack: the timer finds out when it fires. */
@@ -109,24 +160,18 @@ export class StallWatch {
   /** No work is waiting. */
   rest(): void {
     this.progressed();
-    this.#timer?.cancel();
-    this.#timer = undefined;
+    this.#checks?.delete(this.#check);
+    this.#checks = undefined;
   }
 
   readonly #check = (): void => {
-    this.#timer = undefined;
+    this.#checks = undefined;
     if (this.#sinceMs === undefined) return;
     const leftMs = this.#sinceMs + STALL_MS - this.#clock.monotonicMs();
     this.stalled = leftMs <= 0;
     if (this.stalled) this.#onStalled();
-    else this.#timer = this.#checkAfter(leftMs);
+    else this.#checks = StallChecks.after(this.#clock, leftMs).add(this.#check);
   };
-
-  #checkAfter(delayMs: number): Timer {
-    const nowMs = this.#clock.monotonicMs();
-    const dueMs = Math.ceil((nowMs + delayMs) / CHECK_GRID_MS) * CHECK_GRID_MS;
-    return this.#clock.after(dueMs - nowMs, this.#check);
-  }
 }
 
 /** Notices the end of a consumer's pause, which its stream does not announce. */
