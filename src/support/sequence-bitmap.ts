@@ -113,3 +113,24 @@ export class SequenceBitmap {
     return bits;
   }
 }
+
+/** Up to this many sequences for each that is there, a bit for each takes no more memory than the list. */
+const SPAN_PER_SEQUENCE_MAX = 64;
+
+/** In place. They must all differ. Where they lie close, it takes a fraction of the time of comparing them. */
+export function sortSequences(sequences: Float64Array): Float64Array {
+  const { length } = sequences;
+  let [low, high] = [Infinity, 0];
+  for (let at = 0; at < length; at++) {
+    low = Math.min(low, sequences[at]!);
+    high = Math.max(high, sequences[at]!);
+  }
+  if (length === 0 || high - low >= Math.min(SPAN_PER_SEQUENCE_MAX * length, 2 ** 32))
+    return sequences.sort();
+  const bits = new Int32Array(((high - low) >>> 5) + 1);
+  for (let at = 0; at < length; at++) bits[(sequences[at]! - low) >>> 5]! |= 1 << (sequences[at]! - low);
+  for (let at = 0, count = 0; at < bits.length; at++)
+    for (let word = bits[at]!; word !== 0; word &= word - 1)
+      sequences[count++] = low + 32 * at + 31 - Math.clz32(word & -word);
+  return sequences;
+}

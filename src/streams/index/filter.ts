@@ -1,5 +1,6 @@
 import { Row } from "../../store/segments/record.js";
 import { isLiteralSubject, isSubjectSubset, type Spelling, subjectMatches } from "../../subject/syntax.js";
+import { sortSequences } from "../../support/sequence-bitmap.js";
 import type { Subjects } from "./cold-rows.js";
 import type { MessageIndex } from "./message-index.js";
 import { undecoded } from "./subject-table.js";
@@ -98,7 +99,10 @@ export class Filter {
   /** The last message of each matching subject, ascending. */
   lastOfEachSubject(): Float64Array {
     const { subjects } = this.#index;
-    return Float64Array.from(this.subjectIds().map((id) => subjects.last(id))).sort();
+    const lasts = new Float64Array(Math.min(this.candidateCount(), subjects.size));
+    let count = 0;
+    this.someSubject((id) => (lasts[count++] = subjects.last(id)) < 0);
+    return sortSequences(count === lasts.length ? lasts : lasts.slice(0, count));
   }
 
   includes(sequence: number): boolean {

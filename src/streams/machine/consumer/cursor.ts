@@ -42,11 +42,15 @@ export class Cursor extends PagedTable {
 
   /** The leader gives the `sequence` of a start time where stamps go back. */
   start(config: ConsumerConfig, sequence?: number): void {
-    if (config.deliver_policy === "last_per_subject") {
-      this.#chosen = this.filter.lastOfEachSubject();
-      this.#chosenThrough = this.#messages.lastSequence;
-    }
-    this.#moveTo(sequence ?? this.#startOf(config));
+    if (config.deliver_policy !== "last_per_subject") return this.#moveTo(sequence ?? this.#startOf(config));
+    this.#chosen = this.filter.lastOfEachSubject();
+    this.#chosenThrough = this.#messages.lastSequence;
+    if (sequence !== undefined) return this.#moveTo(sequence);
+    // All that was just chosen exists, and `recount` would take longer to check that than the choice took.
+    this.#from = this.#startOf(config);
+    this.passed = this.#from - 1;
+    this.count = this.#chosen.length;
+    this.touchAll();
   }
 
   /** Every match from `sequence` on is to come, whatever the consumer began with. */
@@ -124,7 +128,7 @@ export class Cursor extends PagedTable {
   /** A chosen message that no longer matches is dropped. */
   refilter(filter: Filter): void {
     this.filter = filter;
-    this.#chosen = this.#chosen.filter((sequence) => filter.includes(sequence));
+    this.#keepChosen((sequence) => filter.includes(sequence));
     this.recount();
     this.touchAll();
   }
@@ -132,7 +136,7 @@ export class Cursor extends PagedTable {
   recount(known?: number): void {
     const { index } = this.#messages;
     this.#from = this.passed + 1;
-    this.#chosen = this.#chosen.filter((sequence) => sequence > this.passed && index.has(sequence));
+    this.#keepChosen((sequence) => sequence > this.passed && index.has(sequence));
     this.count = known ?? this.#chosen.length + this.filter.countFrom(this.awaitsAllAfter + 1);
   }
 
@@ -177,6 +181,16 @@ export class Cursor extends PagedTable {
     this.#chosenThrough = Math.max(this.#chosenThrough, sequence - 1);
     this.recount();
     this.touchAll();
+  }
+
+  /** A typed array's own `filter` is several times slower, and gives each of many consumers an empty array of its own. */
+  #keepChosen(isKept: (sequence: number) => boolean): void {
+    const chosen = this.#chosen;
+    if (chosen.length === 0) return;
+    const kept = new Float64Array(chosen.length);
+    let count = 0;
+    for (let at = 0; at < chosen.length; at++) if (isKept(chosen[at]!)) kept[count++] = chosen[at]!;
+    this.#chosen = count === kept.length ? kept : kept.slice(0, count);
   }
 
   #chosenIndexFrom(sequence: number): number {
