@@ -43,6 +43,7 @@ export class AppendFile {
 
   #unwritten: { readonly parts: readonly Buffer[]; readonly onWritten: (() => void) | undefined }[] = [];
   #writtenLength: number;
+  #unsyncedBytes = 0;
   /** Held from the first write to the sync, so that the sync reports any failure in between. */
   #handle: File | undefined;
   /** It counts among the files that are held open until their sync. */
@@ -91,7 +92,7 @@ export class AppendFile {
     this.#enqueue([Buffer.concat([this.salt, header.subarray(SALT_BYTES)]), body], undefined);
   }
 
-  /** Writes what was appended, without a sync. */
+  /** Writes what was appended, and need not sync it. */
   write(): Promise<void> {
     return this.#writes.run(() => this.#write());
   }
@@ -196,12 +197,24 @@ export class AppendFile {
       this.#isHeld = true;
       disk.unsyncedCount++;
     }
-    if (this.#isHeld) return this.#writeFrames();
-    await disk.brieflyOpen.run(() => this.#writeFrames().then(() => this.#syncAndClose()));
+    if (this.#isHeld) return this.#writeInSteps();
+    await disk.brieflyOpen.run(() => this.#writeInSteps().then(() => this.#syncAndClose()));
   }
 
-  async #writeFrames(): Promise<void> {
-    const frames = [...this.#unwritten];
+  async #writeInSteps(): Promise<void> {
+    const { syncStepBytes } = this.context.tuning;
+    for (let left = this.#unwritten.length; left > 0;) {
+      if (this.#unsyncedBytes >= syncStepBytes) await this.#syncHandle();
+      let count = 0;
+      for (let bytes = this.#unsyncedBytes; count < left && bytes < syncStepBytes; count++)
+        bytes += byteLengthOf(this.#unwritten[count]!.parts);
+      await this.#writeFrames(count);
+      left -= count;
+    }
+  }
+
+  async #writeFrames(count: number): Promise<void> {
+    const frames = this.#unwritten.slice(0, count);
     const { disk } = this.context.platform;
     const parts = frames.flatMap((frame) => frame.parts);
     try {
@@ -218,15 +231,21 @@ export class AppendFile {
     }
     const length = byteLengthOf(parts);
     this.#writtenLength += length;
+    this.#unsyncedBytes += length;
     this.context.space.owedBytes -= length;
     for (const { onWritten } of this.#unwritten.splice(0, frames.length)) onWritten?.();
   }
 
   async #syncAndClose(): Promise<void> {
+    await this.#syncHandle();
+    await this.#closeHandle();
+  }
+
+  async #syncHandle(): Promise<void> {
     // A failure is kept, since a second sync would succeed without the pages that the first one lost.
     await (this.#syncing ??= this.#handle?.sync());
     this.#syncing = undefined;
-    await this.#closeHandle();
+    this.#unsyncedBytes = 0;
   }
 
   async #closeHandle(): Promise<void> {

@@ -161,12 +161,22 @@ export async function using<T>(opening: File | Promise<File>, use: (file: File) 
 }
 
 /** Creates a file with synced contents, and leaves nothing behind if that fails. Its name is not yet synced. */
-export async function writeWhole(disk: Disk, path: string, parts: readonly Buffer[]): Promise<void> {
+export async function writeWhole(
+  disk: Disk,
+  path: string,
+  parts: readonly Buffer[],
+  syncStepBytes = Infinity,
+): Promise<void> {
   const created = await disk.create(path);
   try {
     await using(created, async (file) => {
-      await file.write(0, parts);
-      await file.sync();
+      let [first, position, stepBytes] = [0, 0, 0];
+      for (const [at, { length }] of parts.entries()) {
+        if ((stepBytes += length) < syncStepBytes && at + 1 < parts.length) continue;
+        await file.write(position, parts.slice(first, at + 1));
+        await file.sync();
+        [first, position, stepBytes] = [at + 1, position + stepBytes, 0];
+      }
     });
   } catch (error) {
     await disk.remove(path);

@@ -47,6 +47,8 @@ function defaultsFor(freeBytes: number, budgetBytes: number) {
     /** With this much waiting for the journal, a stream that acknowledges early waits for the sync. It bounds what a crash costs. */
     unsyncedBytesMax: 8 * MIB,
     unsyncedFilesMax: UNSYNCED_FILES_MAX,
+    /** A long file is synced after this many bytes, since the journal's sync waits for all that the disk has been given. */
+    syncStepBytes: 2 * MIB,
     /** The unit of checksums, cold reads and loss. */
     blockBytes: 32 * KIB,
     /** How many blocks a compaction, or a search for what was erased, reads at a time. */
@@ -94,6 +96,8 @@ function defaultsFor(freeBytes: number, budgetBytes: number) {
     postingsFrameBytes: 16 * KIB,
     /** How many messages become cold, or subjects are written to a census, before other work has a turn. */
     rowsPerTurn: 4096,
+    /** A removal just before a checkpoint is frozen has this many of its segment's ranges encoded again. */
+    rangesPerDraftPart: 64,
     /** A census is written anew when it has this many more entries than twice its subjects. */
     censusSlack: 16_384,
     /** A stream with more subjects than this indexes their tokens. */
@@ -113,6 +117,8 @@ function defaultsFor(freeBytes: number, budgetBytes: number) {
     /** How many pages, and how many of the superblock's records, are encoded before other work has a turn. */
     pagesPerTurn: 16,
     superblockRecordsPerTurn: 500,
+    /** How many saved records of a checkpoint are entered in its directory before other work has a turn. */
+    directoryRecordsPerTurn: 1000,
     /** The superblock is rewritten when it is this much larger than twice its contents. */
     superblockGarbageBytes: 256 * KIB,
     /** Publishes are refused when the device has less room than this. */

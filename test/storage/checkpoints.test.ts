@@ -323,3 +323,18 @@ describe("a log's tail", () => {
     expect([rig.files(".tail"), rig.store.groups()]).toEqual([[], []]);
   });
 });
+
+test("a save that is entered over several turns is seen whole or not at all", async () => {
+  const rig = await new Rig({ directoryRecordsPerTurn: 4 }).open();
+  const { checkpoints, context } = rig.store;
+  const seen = new Set<number>();
+  const defer = context.platform.clock.defer.bind(context.platform.clock);
+  context.platform.clock.defer = (callback) =>
+    defer(() => {
+      seen.add([...checkpoints.keysOf(GROUP)].length);
+      callback();
+    });
+  await rig.save(GROUP, recordsOf(30, 10));
+  seen.delete(0);
+  expect([...seen]).toEqual([30]);
+});

@@ -8,6 +8,7 @@
 //              a deletion always outlasts the record that it deleted.
 import { join } from "node:path";
 import type { Allocation } from "../../platform/budget.js";
+import { nextTurn } from "../../platform/clock.js";
 import { ByteReader, ByteWriter, unshared } from "../../support/bytes.js";
 import { FailStopSerial } from "../../support/serial.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
@@ -53,6 +54,12 @@ interface Place extends Extent {
   readonly log: LogFile;
 }
 
+/** Which of a save's frames a change is in, and where it ends in that frame's body. */
+interface Written {
+  readonly frame: number;
+  readonly end: number;
+}
+
 interface StoredRecord {
   readonly group: number;
   readonly key: string;
@@ -89,6 +96,8 @@ export class Checkpoints {
   /** A failure ends all writing, since a second sync would succeed without the pages that the first one lost. */
   readonly #writes = new FailStopSerial();
   readonly #held: Allocation;
+  /** The steps that remain of bringing `#groups` up to a save that is committed. */
+  #entering: Iterator<void> | undefined;
   #unsaved: Change[] = [];
   #unsavedAlong: Change[] = [];
   #nextSave: Promise<void> | undefined;
@@ -103,16 +112,16 @@ export class Checkpoints {
   }
 
   groups(): number[] {
-    return [...this.#groups.keys()];
+    return [...this.#committed.keys()];
   }
 
   keysOf(group: number): Iterable<string> {
-    return this.#groups.get(group)?.records.keys() ?? [];
+    return this.#committed.get(group)?.records.keys() ?? [];
   }
 
   /** The base, and the records that name segments and files of ids. */
   fileRecords(group: number): ReadonlyMap<string, Buffer> {
-    return this.#groups.get(group)?.fileRecords ?? NO_RECORDS;
+    return this.#committed.get(group)?.fileRecords ?? NO_RECORDS;
   }
 
   /** All of the group's records, or those of `keys` that it has. */
@@ -122,7 +131,7 @@ export class Checkpoints {
   }
 
   openReader(group: number, keys?: Iterable<string>): CheckpointReader {
-    const all = this.#groups.get(group)?.records ?? new Map<string, StoredRecord>();
+    const all = this.#committed.get(group)?.records ?? new Map<string, StoredRecord>();
     const chosen = keys === undefined ? [...all.values()] : [...keys].flatMap((key) => all.get(key) ?? []);
     const records = [
       ...chosen.filter(({ key }) => isFileRecord(key)),
@@ -164,9 +173,11 @@ export class Checkpoints {
       const [batch, superblockChanges] = [this.#unsaved.splice(0), this.#unsavedAlong.splice(0)];
       this.#nextSave = undefined;
       try {
-        const apply = await this.#append(batch, (attempt) => this.#context.space.persist(attempt));
+        const garbageBefore = this.#totalBytes - this.#liveBytes;
+        const steps = await this.#append(batch, (attempt) => this.#context.space.persist(attempt));
         await this.#commit(superblockChanges);
-        const garbageBytes = apply();
+        await this.#enter(steps);
+        const garbageBytes = this.#totalBytes - this.#liveBytes - garbageBefore;
         this.#allowanceBytes =
           this.#excessBytes > 0 ? this.#allowanceBytes + CLEANING_RATIO * garbageBytes : 0;
       } finally {
@@ -217,6 +228,18 @@ export class Checkpoints {
     }
   }
 
+  /** Nobody sees part of a save: whoever asks while one is being entered enters the rest at once. */
+  get #committed(): ReadonlyMap<number, Directory> {
+    while (this.#entering?.next().done === false);
+    return this.#groups;
+  }
+
+  async #enter(steps: Iterator<void>): Promise<void> {
+    this.#entering = steps;
+    while (steps.next().done !== true) await nextTurn(this.#context.platform.clock);
+    this.#entering = undefined;
+  }
+
   #addFile(file: CheckpointFile, listedLength: number): void {
     this.#files.push({ file, listedLength, live: new Set(), liveBytes: 0, readers: 0 });
   }
@@ -261,16 +284,15 @@ export class Checkpoints {
 
   /**
    * Writes part of a file at a time, so that a large save neither stalls clients nor is in memory twice. Gives the
-   * function that brings the directory up to it once it is committed, which gives the bytes that have died.
+   * steps that bring the directory up to it once it is committed.
    */
   async #append(
     changes: readonly Change[],
     run: <T>(attempt: () => Promise<T>) => Promise<T>,
-  ): Promise<() => number> {
+  ): Promise<Iterator<void>> {
     const { checkpointFileBytes, checkpointFrameBytes } = this.#context.tuning;
-    const garbageBefore = this.#totalBytes - this.#liveBytes;
     const frames: Place[] = [];
-    const written: { readonly frame: number; readonly end: number }[] = [];
+    const written: Written[] = [];
     while (written.length < changes.length) {
       const log = await this.#lastFile(run);
       const roomBytes = Math.min(
@@ -291,11 +313,18 @@ export class Checkpoints {
       for (const { position, length } of await run(() => log.file.append(bodies)))
         frames.push({ log, position, length });
     }
-    return () => {
-      for (const [at, { frame, end }] of written.entries())
-        this.#apply(changes[at]!, frames[frame]!, end, false);
-      return this.#totalBytes - this.#liveBytes - garbageBefore;
-    };
+    return this.#applyInSteps(changes, frames, written);
+  }
+
+  *#applyInSteps(
+    changes: readonly Change[],
+    frames: readonly Place[],
+    written: readonly Written[],
+  ): Iterator<void> {
+    for (const [at, { frame, end }] of written.entries()) {
+      if (at > 0 && at % this.#context.tuning.directoryRecordsPerTurn === 0) yield;
+      this.#apply(changes[at]!, frames[frame]!, end, false);
+    }
   }
 
   /** The file to append to. While the disk has no space for a new one, the last grows past its size. */
@@ -348,17 +377,17 @@ export class Checkpoints {
     const { live, liveBytes } = oldest;
     if (liveBytes > 0 && 4 * liveBytes > this.#context.space.freeBytes) return;
     const records = [...live];
-    let apply;
+    let steps;
     try {
       const values = await this.#valuesOf(records);
       if (this.#files.length === 1) await this.#beginFile();
       const moved = records.map(({ group, key }, at) => ({ owner: group, key, value: values[at] }));
-      apply = await this.#append(moved, (attempt) => attempt());
+      steps = await this.#append(moved, (attempt) => attempt());
     } catch (error) {
       return unlessTransient(error);
     }
     await this.#commit([{ owner: NODE, key: FILE_KEY_PREFIX + oldest.file.id }]);
-    apply();
+    await this.#enter(steps);
     this.#files.shift();
     this.#allowanceBytes -= liveBytes;
     if (oldest.readers === 0) await oldest.file.remove();

@@ -176,7 +176,7 @@ export class JournalFileList {
     const id = Math.max(0, ...this.#record.files.map((file) => file.id)) + 1;
     const size = Math.ceil(bytes / SECTOR_BYTES) * SECTOR_BYTES;
     const file = { id, size, salt: this.#newSalt(), format: 2 as const };
-    await writeWhole(disk, this.pathOf(file), blankFile(size));
+    await writeWhole(disk, this.pathOf(file), blankFile(size), this.#context.tuning.syncStepBytes);
     await disk.syncFolder(this.#context.layout.journal);
     this.clean.add(file.salt);
     return file;

@@ -37,7 +37,7 @@ export function chooseRun(segments: readonly Segment[], tuning: StoreTuning, byt
   );
   if (at < 0) return [];
   let [start, end, bytes] = [at, at + 1, segments[at]!.liveBytes];
-  // No more than one thin segment can hold, since what is gathered is indexed and framed in one step.
+  // No more than one thin segment can hold, since all that is gathered is in memory at once.
   const joinedMax = Math.min(bytesMax, tuning.segmentBytes / 3);
   const joins = (neighbour: Segment | undefined): boolean => {
     if (neighbour === undefined || end - start === SOURCES_MAX || !isReadable(neighbour)) return false;

@@ -20,7 +20,7 @@ import { type FrozenBlock, FrozenMessages } from "./frozen-messages.js";
 import type { IndexCache } from "./index-cache.js";
 import { loadSegments } from "./load-segment.js";
 import { Row } from "./record.js";
-import { Segment } from "./segment.js";
+import { inFrames, Segment } from "./segment.js";
 import type { StoredMessage } from "./stored-message.js";
 import { Packer, Tail, packBlocks } from "./tail.js";
 
@@ -90,6 +90,8 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   readonly #packer: Packer | undefined;
   readonly #row = new Row();
   #recent: Place | undefined;
+  /** The segment that a compaction is filling. What it has so far must be counted as its sources are. */
+  #filling: Segment | undefined;
   #owedBytes = 0;
   #emptied: Block[] = [];
 
@@ -169,12 +171,18 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     }
     segment.liveBytes -= recordBytes;
     segment.changed = true;
+    segment.draft?.noteRemoved(sequence);
+    const copy = this.#filling && covering(this.#filling.blocks, sequence);
+    if (copy !== undefined) {
+      copy.liveBytes -= recordBytes;
+      this.#filling!.liveBytes -= recordBytes;
+    }
     if (!this.#hasGarbage) this.#noteGarbage(segment);
   }
 
   removeAll(): void {
     this.#tail.releaseAll();
-    for (const segment of this.#segments) {
+    for (const segment of this.#segments.concat(this.#filling ?? [])) {
       for (const block of segment.blocks) {
         block.liveBytes = 0;
         this.#emptied.push(block);
@@ -276,7 +284,20 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
       const run = chooseRun(this.#segments, this.#tuning, this.#files.rewriteBytesMax);
       if (run.length === 0 || !(await this.#rewrite(run))) break;
     }
+    await this.#draftRecords();
     if (this.#owner.compresses?.()) await this.#packer?.drain();
+  }
+
+  /** Messages that are replaced all over a long stream change every segment, and `freeze` has only one step. */
+  async #draftRecords(): Promise<void> {
+    let span = 0;
+    for (const segment of this.#segments.slice(0, -1)) {
+      if (!segment.changed || segment.liveBytes === 0 || !segment.hasRemoved) continue;
+      segment.draftRecord(this.#live);
+      if ((span += segment.last - segment.first) < this.#tuning.rowsPerTurn) continue;
+      span = 0;
+      await nextTurn(segment.file.context.platform.clock);
+    }
   }
 
   /**
@@ -421,7 +442,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
 
   /** False if some of it cannot be read, or is damaged and has first to be recorded as a loss. */
   async #rewrite(run: readonly Segment[]): Promise<boolean> {
-    const { space } = this.#files!.context;
+    const { platform, space } = this.#files!.context;
     // Counted from now, or every stream that rewrites meanwhile would plan on the same room.
     const bytes = run.reduce((sum, { liveBytes, file }) => sum + Math.min(liveBytes, file.length), 0);
     space.owedBytes += bytes;
@@ -429,12 +450,15 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
       const gathered = await this.#gather(run);
       if (gathered === undefined) return false;
       if (run[0]!.cold !== undefined && gathered.length > 0) return await this.#rewriteCold(run, gathered);
-      const blocks = stillLive(gathered, this.#live);
-      const replacement = blocks.length === 0 ? undefined : this.#newSegment();
-      replacement?.append(blocks, this.#live, this.#cache);
-      this.#replace(run, replacement);
+      for (const frame of inFrames(gathered, this.#tuning)) {
+        await nextTurn(platform.clock);
+        const blocks = stillLive(frame, this.#live);
+        if (blocks.length > 0) (this.#filling ??= this.#newSegment()).append(blocks, this.#live, this.#cache);
+      }
+      this.#replace(run, this.#filling);
       return true;
     } finally {
+      this.#filling = undefined;
       space.owedBytes -= bytes;
     }
   }

@@ -1,5 +1,5 @@
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
-import { type ForEachRange, type Range, readRanges, writeRanges } from "../../support/ranges.js";
+import { type ForEachRange, type Range, RangesDraft, readRanges, writeRanges } from "../../support/ranges.js";
 import type { AppendFile } from "../append-file.js";
 import { type Extent, FRAME_HEADER_BYTES } from "../frames.js";
 import type { StoreTuning } from "../tuning.js";
@@ -57,6 +57,8 @@ export class Segment {
   sweeping = false;
   /** Since the last checkpoint was frozen. */
   changed = false;
+  /** Its live ranges, from just before a checkpoint until that is frozen. It has to hear of each removal. */
+  draft: RangesDraft | undefined = undefined;
   /** The bytes of records, as written, in the blocks that have been summed so far. */
   #writtenBytes = 0;
   #summedBlocks = 0;
@@ -184,17 +186,29 @@ export class Segment {
     return records;
   }
 
+  /** Does most of the work of the next `encodeRecord`. */
+  draftRecord(live: LiveMessages): void {
+    const { rangesPerDraftPart } = this.file.context.tuning;
+    this.draft = new RangesDraft(rangesOf(live, this.first, this.last), rangesPerDraftPart);
+  }
+
   encodeRecord(live: LiveMessages): Buffer {
     const { cold: range, savedBytes, liveBytes } = this;
     const { length, damaged } = this.file;
     const cold = range && { layout: range.layout, liveCount: range.live.count, liveBytes };
     const record = { length, savedBytes, damaged, index: range?.indexFrames ?? this.index, cold };
-    return encodeRecordOf(record, (visit) => live.forEachRange(this.first, this.last, visit));
+    const { draft } = this;
+    this.draft = undefined;
+    return encodeRecordOf(record, (writer) => {
+      if (draft === undefined) writeRanges(writer, rangesOf(live, this.first, this.last));
+      else draft.write(writer, (first, last) => rangesOf(live, first, last));
+    });
   }
 
   /** Gives the bytes that they take in the file. */
   #appendBlocks(blocks: readonly Block[], cache: BlockCache): number {
     const start = this.file.length;
+    this.draft = undefined;
     for (const block of blocks) {
       const records = block.records!;
       const { packed } = block;
@@ -231,14 +245,23 @@ function rowsIn({ first, last, liveBytes }: Block): number {
 }
 
 export function encodeSegmentRecord(record: SegmentRecord): Buffer {
-  return encodeRecordOf(record, (visit) => record.live.forEach(([first, last]) => visit(first, last)));
+  return encodeRecordOf(record, (writer) =>
+    writeRanges(writer, (visit) => record.live.forEach(([first, last]) => visit(first, last))),
+  );
 }
 
-function encodeRecordOf(record: Omit<SegmentRecord, "live">, live: ForEachRange): Buffer {
+function rangesOf(live: LiveMessages, first: number, last: number): ForEachRange {
+  return (visit) => live.forEachRange(first, last, visit);
+}
+
+function encodeRecordOf(
+  record: Omit<SegmentRecord, "live">,
+  writeLive: (writer: ByteWriter) => void,
+): Buffer {
   const writer = new ByteWriter().count(record.length).count(record.savedBytes).byte(Number(record.damaged));
   writer.count(record.index.length);
   for (const { position, length } of record.index) writer.count(position).count(length);
-  writeRanges(writer, live);
+  writeLive(writer);
   const { cold } = record;
   if (cold !== undefined) writeColdLayout(writer.count(cold.liveCount).count(cold.liveBytes), cold.layout);
   return writer.view();
