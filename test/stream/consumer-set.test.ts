@@ -70,3 +70,15 @@ test.each(["orders.7", "*.7"])(
     expect(matching.mock.calls).toEqual([["orders.7"], ["orders.7"]]);
   },
 );
+
+test("a slice of a purge is shorter where its removals leave consumers with nothing", () => {
+  const removedWith = (consumerCount: number) => {
+    const stream = new Checkpointed();
+    stream.apply({ kind: "setSlice", slice: 64 });
+    for (let id = 1; id <= consumerCount; id++) put(stream, id, `orders.${id}`);
+    for (let id = 1; id <= 100; id++) stream.publish(`orders.${id}`);
+    stream.apply({ kind: "purge", request: { keep: 1 } });
+    return 100 - stream.state.messages.index.count;
+  };
+  expect(removedWith(100)).toBeLessThan(removedWith(0) / 2);
+});

@@ -10,6 +10,8 @@ import type { MachineState } from "./state.js";
 
 /** Telling this many consumers of a removal costs as much as the rest of it. */
 const CONSUMERS_PER_REMOVAL = 16;
+/** The leader looks again at a consumer that is left with nothing to deliver, which costs as much as this many removals. */
+const DRAINED_COST = 4;
 /** The part of `expirySlice` that a batch takes from format 2 on. A busy stream applies several batches in a turn. */
 const EXPIRY_SHARE = 1 / 4;
 
@@ -33,10 +35,12 @@ export function removeMessage(state: MachineState, sequence: number, quietly = f
   const subjectId = messages.index.subjectOf(sequence);
   assert(subjectId !== 0, "a message that is removed exists");
   state.watcher?.onRemoving(subjectId, sequence, state.effects);
+  const { drainedCount } = consumers;
   const matching = consumers.noteRemoving(subjectId, sequence, state.effects);
   // Forgetting a subject costs as much again.
   const isLast = messages.index.subjects.count(subjectId) === 1;
   state.removals.spent += 1 + Number(isLast) + matching.length / CONSUMERS_PER_REMOVAL;
+  state.removals.spent += DRAINED_COST * (consumers.drainedCount - drainedCount);
   for (const consumer of matching) {
     if (consumer.lanes?.onRemoving(sequence)) state.change(consumer);
     dropPending(state, consumer, sequence, quietly);

@@ -23,6 +23,8 @@ export class ConsumerSet {
   readonly byName = new Map<string, ConsumerState>();
   /** Consumers that may await the ack of a message which their filter no longer takes, so its subject misses them. */
   readonly refiltered = new Set<ConsumerState>();
+  /** How often a removal has left a consumer with nothing to deliver. Only its growth means anything. */
+  drainedCount = 0;
   readonly #byId = new Map<number, ConsumerState>();
   readonly #filtered = new SubjectTrie<ConsumerState>();
   #unfiltered: ConsumerState[] = [];
@@ -124,7 +126,9 @@ export class ConsumerSet {
       if (!consumer.cursor.awaits(sequence)) continue;
       assert(consumer.cursor.count > 0, "a cursor counts each message that it awaits");
       effects.noteMatched(consumers);
-      if (--consumer.cursor.count === 0) effects.touch(consumer);
+      if (--consumer.cursor.count > 0) continue;
+      this.drainedCount++;
+      effects.touch(consumer);
     }
     // Once its subject has gone, no filter would find this match, and it would keep a deleted consumer alive.
     this.#forgetIfOnlyMessage(subjectId);
