@@ -2,6 +2,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { GroupStore } from "../../../src/replica/group-store.js";
 import { OriginPositions } from "../../../src/streams/features/mirrors/state.js";
 import { Wakeup } from "../../../src/streams/features/mirrors/wakeup.js";
+import { Filter } from "../../../src/streams/index/filter.js";
 import { MessageIndex } from "../../../src/streams/index/message-index.js";
 import { SMALL } from "../../durability/bench.js";
 import { range, withOrigin } from "./harness.js";
@@ -67,6 +68,23 @@ test("a source that is held up takes each match that is left, however far it fal
   expect((await t.info("T")).sources[0].lag).toBe(12);
   await t.update("T", { ...full, max_msgs: -1 });
   expect(await t.bodies("T")).toEqual(["S.1.a", "S.1.b", "S.1.d", ...later]);
+});
+
+test("a source that has been quiet does not search what has become cold meanwhile", async () => {
+  const t = await withOrigin();
+  t.bench.tuning = { ...SMALL, hotIndexBytes: 1 };
+  await t.bench.restart();
+  await t.add("T", { sources: [originOf(1)] });
+  await t.publishAll("S.1.a");
+  await t.info("T");
+  const coolings = spyOn(MessageIndex.prototype, "cool");
+  await t.bench.publishEach(300, () => ({ subject: "S.2.a" }));
+  await t.info("T");
+  expect(coolings).toHaveBeenCalled();
+  const searches = spyOn(Filter.prototype, "next");
+  await t.publishAll("S.1.b");
+  expect((await t.info("T")).state.messages).toBe(2);
+  expect(searches).not.toHaveBeenCalled();
 });
 
 test("a checkpoint after one copy saves one position, and no list of sources", async () => {

@@ -135,7 +135,7 @@ export class FetchService {
   async #pick(fetch: OpenFetch): Promise<Picked | Refusal> {
     const { origin, request, key, watch, wakeup } = fetch;
     while (watch.isOpen(key, wakeup)) {
-      const fetching = origin.messages.prefetch(() => origin.stopped || rehearsePick(origin, request));
+      const fetching = origin.messages.prefetch(() => origin.stopped || rehearsePick(fetch));
       if (fetching !== undefined) await fetching;
       if (!watch.isOpen(key, wakeup)) break;
       wakeup.reset();
@@ -211,9 +211,9 @@ interface Picked {
 }
 
 /** Looks at what `pickDirectly` will, as far as that is cold. */
-function rehearsePick(origin: Stream, request: FetchRequest): void {
+function rehearsePick({ origin, request, key, watch }: OpenFetch): void {
   const { cold } = origin.log.state.messages.index;
-  const from = firstWanted(origin, request);
+  const from = watch.skipAhead(key, firstWanted(origin, request));
   if (from > cold.last) return;
   const matching = origin.messages.matching(request.filters);
   let next = matching.next(from);

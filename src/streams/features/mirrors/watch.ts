@@ -77,6 +77,11 @@ export class OriginWatch {
     return list.matching(messages);
   }
 
+  /** Moves past what the key's list shows to have no match, which may be a long way for a source that is quiet. */
+  skipAhead(key: string, from: number): number {
+    return this.#lists.get(key)?.skipAhead(from) ?? from;
+  }
+
   unfollow(key: string): void {
     this.#unfiltered.delete(key);
     const list = this.#lists.get(key);
@@ -159,6 +164,10 @@ class MatchList {
     const dropped = this.#sequences.splice(0, this.#indexFrom(from));
     this.#completeAfter = dropped.at(-1) ?? this.#completeAfter;
     this.#memory.release(SEQUENCE_BYTES * dropped.length);
+  }
+
+  skipAhead(from: number): number {
+    return from <= this.#completeAfter ? from : (this.#sequences[this.#indexFrom(from)] ?? Infinity);
   }
 
   /** Answers from the list, and searches the stream for what is older. */
