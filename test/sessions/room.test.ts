@@ -53,6 +53,24 @@ for (const size of [1, 3])
     { options: LIMITED },
   );
 
+script(
+  "an eviction that a start replays is logged, since a crash may have come before its line",
+  1,
+  async (fleet) => {
+    const [host] = fleet.hosts;
+    await fleet.absent("old", "a");
+    await fleet.absent("young", "b");
+    await publishEach(fleet, "a", numbers(200));
+    const publishing = publishEach(fleet, "b", numbers(200));
+    await new Promise((resolve) => host.complaintWatchers.add((line) => line.includes('"old"') && resolve()));
+    host.kill();
+    publishing.catch(() => {});
+    await host.start();
+    expect(host.complaints.join()).toMatch(/Before this start: .*short in memory.*: "old"/);
+  },
+  { tuning: { mqttMemoryBytes: 110 * KIB } },
+);
+
 script("the session absent longest makes room on the disk", 1, async (fleet) => {
   const [{ machine, tuning }] = fleet.hosts;
   machine.disk.capacityBytes = machine.disk.usedBytes + tuning.marginBytes + 3072 * KIB;

@@ -50,14 +50,18 @@ export class LimitLog {
 
   /** Each is logged, since it gives up messages that were acknowledged. */
   noteEviction(account: string, eviction: EvictionEffect): void {
-    const { clientIds, messageCount, wasAnyConnected, shortage } = eviction;
-    this.evictedSessions += clientIds.length;
-    const shown = clientIds.slice(0, CLIENT_IDS_SHOWN_MAX).map((clientId) => JSON.stringify(clientId));
-    const others = clientIds.length > shown.length ? ` and ${clientIds.length - shown.length} more` : "";
-    const which = wasAnyConnected ? "that acknowledge nothing" : "absent longest";
-    this.#logger.warn(
-      `Space is short in ${shortage}, so the MQTT sessions ${which} in account '${account}' are ended, ` +
-        `with ${messageCount} messages queued: ${shown.join(", ")}${others}`,
-    );
+    this.evictedSessions += eviction.clientIds.length;
+    this.#logger.warn(describeEviction(account, eviction));
   }
+}
+
+export function describeEviction(account: string, eviction: EvictionEffect): string {
+  const { clientIds, messageCount, wasAnyConnected, shortage } = eviction;
+  const shown = clientIds.slice(0, CLIENT_IDS_SHOWN_MAX).map((clientId) => JSON.stringify(clientId));
+  const others = clientIds.length > shown.length ? ` and ${clientIds.length - shown.length} more` : "";
+  const which = wasAnyConnected ? "that acknowledge nothing" : "absent longest";
+  return (
+    `Space is short in ${shortage}, so the MQTT sessions ${which} in account '${account}' are ended, ` +
+    `with ${messageCount} messages queued: ${shown.join(", ")}${others}`
+  );
 }

@@ -15,6 +15,7 @@ import type { MessageStore } from "../../../store/segments/message-store.js";
 import type { Range } from "../../../support/ranges.js";
 import { CLOCK_STEP_MS } from "../../../support/time.js";
 import { Watchers } from "../../../support/watchers.js";
+import { describeEviction } from "./limit-log.js";
 import { type Command, writeCommand } from "./machine/commands.js";
 import { forgetMessages, salvageSessions } from "./machine/lifecycle.js";
 import { applySessionBatch } from "./machine/machine.js";
@@ -86,8 +87,12 @@ export class SessionsReplica implements Machine<Waiter, readonly SessionEffect[]
 
   replay(log: RecoveredLog): Promise<void> {
     const { state } = this;
+    const { logger } = this.setup.store.store.context;
     for (const batch of batchesOf(log.entries.slice(0, log.intactCount))) {
-      this.apply(batch);
+      // A crash may have come between an eviction's sync and its line in the log.
+      for (const effect of this.apply(batch))
+        if (effect.kind === "eviction")
+          logger.warn(`Before this start: ${describeEviction(this.account, effect)}`);
       this.#settle();
     }
     if (this.#hasLostMessages) forgetMessages(state, (sequence) => !state.index.has(sequence));
