@@ -12,6 +12,8 @@ export interface Platform {
   readonly clock: Clock;
   readonly compression: Compression;
   readonly disk: Disk;
+  /** How long the main thread has had nothing to do, in all. */
+  readonly idleMs: () => number;
   readonly network: Network;
   readonly random: Random;
 }

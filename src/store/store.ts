@@ -14,6 +14,7 @@ import { type JournalRecovery, recoverJournal } from "./journal/recovery.js";
 import { LargeReads } from "./large-reads.js";
 import { Layout, listOrEmpty, refuseForeignStore, setAside } from "./layout.js";
 import { FreeSpace } from "./free-space.js";
+import { ReplayPace } from "./replay-pace.js";
 import { BlockCache } from "./segments/block.js";
 import { IndexCache } from "./segments/index-cache.js";
 import { NODE, Superblock } from "./superblock.js";
@@ -34,6 +35,7 @@ export interface StoreOptions {
 export class Store {
   readonly cache: BlockCache;
   readonly indexCache: IndexCache;
+  readonly replayPace: ReplayPace;
   readonly tails: LogTails;
   readonly largeReads: LargeReads;
   readonly #lock: Lock;
@@ -49,6 +51,7 @@ export class Store {
     this.tails = new LogTails(context, superblock);
     this.largeReads = new LargeReads(context);
     this.cache = new BlockCache(context.tuning, context.platform.budget);
+    this.replayPace = new ReplayPace(context.platform);
     this.indexCache = new IndexCache(context.tuning, context.platform.budget);
   }
 

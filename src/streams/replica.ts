@@ -303,10 +303,11 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
   }
 
   apply(batch: CommandBatch): Applied {
-    const { state, erasureCount } = this;
+    const { state, erasureCount, mark } = this;
     this.#isPrefetched = false;
     const outcomes = applyStreamBatch(state, batch);
     this.#pinOldest();
+    this.#store.store.replayPace.notePublished(Math.min(batch.count, this.mark - mark));
     return { outcomes, effects: state.takeEffects(), hasErased: this.erasureCount > erasureCount };
   }
 

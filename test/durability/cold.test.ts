@@ -336,3 +336,22 @@ describe("in a cluster", () => {
       expect(await rig.missingOn(leader)).toEqual([]);
     }));
 });
+
+test("a replay gives way to publishers on a busy server, and has all of it once they stop", async () => {
+  const bench = await long({}, { ...COLD, grantMessagesMax: 8 });
+  await bench.createStream({}, "LIVE");
+  bench.machine.idleShare = 0;
+  let [deliveredCount, publishedCount, isPublishing] = [0, 0, true];
+  const publishing = (async () => {
+    while (isPublishing && (await bench.send({ subject: "LIVE.a" }))) publishedCount++;
+  })();
+  bench.client.subscribe("push", () => deliveredCount++);
+  await bench.createConsumer({ ack_policy: "none", deliver_subject: "push", max_ack_pending: undefined });
+  while (publishedCount < 1000) await bench.world.advance(10);
+  expect(deliveredCount).toBeGreaterThan(20);
+  expect(deliveredCount).toBeLessThan(100);
+  isPublishing = false;
+  await bench.run(publishing);
+  await bench.world.advance(1000);
+  expect(deliveredCount).toBe(COUNT);
+});

@@ -94,6 +94,7 @@ export function createNodePlatform(memoryLimitBytes = machineMemoryBytes()): Pla
     clock,
     compression: nodeCompression,
     disk: new NodeDisk(),
+    idleMs: () => performance.eventLoopUtilization().idle,
     network: new NodeNetwork(),
     random: { fraction: () => Math.random(), bytes: (length) => randomBytes(length) },
   };

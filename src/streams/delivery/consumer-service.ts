@@ -149,7 +149,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
       );
       if (allowed > this.dispatcher.reserved) {
         if (this.dispatcher.lacksMemory) this.#retryLater();
-        else this.#mode.serve(allowed - this.dispatcher.reserved);
+        else if (!this.dispatcher.givesWay()) this.#mode.serve(allowed - this.dispatcher.reserved);
       }
     }
     if (standstill === "memory_short") this.#retryLater();

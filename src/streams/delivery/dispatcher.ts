@@ -9,6 +9,7 @@ import type { Allocation } from "../../platform/budget.js";
 import type { Endpoint, Message } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { withoutStatus } from "../../routing/status-line.js";
+import type { ReplayPace } from "../../store/replay-pace.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
 import { Queue } from "../../support/queue.js";
 import { type Delivery, EMPTY_GRANT, type Grant, type Unsent } from "../machine/consumer/consumer.js";
@@ -84,11 +85,14 @@ export class Dispatcher {
   /** The grants whose messages the disk will not give yet. */
   readonly #unreadable = new Set<GrantInFlight>();
   readonly #readAhead: ReadAhead;
+  readonly #pace: ReplayPace;
+  readonly #wake = (): void => this.#host.wake();
   #stopped = false;
 
   constructor(host: DispatcherHost) {
     this.#host = host;
     this.#readAhead = new ReadAhead(host);
+    this.#pace = host.context.stream.log.setup.store.store.replayPace;
     this.#router = host.context.router;
     this.#tuning = host.context.stream.log.tuning;
     const { budget } = host.context.platform;
@@ -148,6 +152,21 @@ export class Dispatcher {
     return false;
   }
 
+  /** Whether a replay has to let publishers go first. The consumer is woken when its turn comes. */
+  givesWay(): boolean {
+    return this.#isReplaying && !this.#pace.allows(this.#wake);
+  }
+
+  /** Where acks remove messages, holding a consumer back would only make its stream grow. */
+  get #isReplaying(): boolean {
+    const { context, consumer } = this.#host;
+    const { config, messages } = context.stream.log.state;
+    const { cold } = messages.index;
+    if (cold.isEmpty || config.retention !== "limits") return false;
+    const isLong = consumer.pendingCount > this.#tuning.grantMessagesMax;
+    return isLong && context.stream.consumers.exists(consumer) && consumer.cursor.passed < cold.last;
+  }
+
   /** May be granted less than it asks for, or nothing. */
   request(recipient: Recipient, messagesWanted: number, bytes: number, softBytesMax = Infinity): void {
     const { context, consumer } = this.#host;
@@ -165,6 +184,7 @@ export class Dispatcher {
     this.#memory.draw(memoryBytes);
     const limits = { messages, bytes, softBytes };
     const isFirst = this.reserved === 0;
+    if (this.#isReplaying) this.#pace.charge(messages);
     this.reserved += messages;
     this.#windowUsed += softBytes;
     const acksBefore = this.acksReceived;
@@ -194,6 +214,7 @@ export class Dispatcher {
   /** What was granted and not sent is redelivered once its ack wait has passed. */
   stop(): void {
     this.#stopped = true;
+    this.#pace.withdraw(this.#wake);
     this.#readAhead.stop();
     this.#memory.set(0);
     this.#reading.clear();

@@ -10,6 +10,8 @@ import type { Scheduler } from "./scheduler.js";
 
 /** A host that runs one process at a time, with a disk that outlasts them. */
 export class Machine {
+  /** Simulated work takes no time, so a test says how busy the processor is to look. */
+  idleShare = 1;
   readonly disk: Device;
   /** Added to the wall clock. Changing it makes the clock jump. */
   clockOffsetMs = 0;
@@ -55,6 +57,7 @@ export class Machine {
       clock: this.clock,
       compression: simulatedCompression(this.poolClock, this.scheduler.random),
       disk: new SimulatedDisk(this.disk, process, this.scheduler.random),
+      idleMs: () => this.idleShare * this.scheduler.nowMs,
       network: this.network.attach(process),
       random: this.scheduler.random,
     };
