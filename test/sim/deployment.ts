@@ -1,4 +1,3 @@
-import { STREAM_TUNING } from "../../src/config/stream-tuning.js";
 import { NatsClient } from "./client/nats-client.js";
 import { Session } from "./client/session.js";
 import { CLIENT_HOST, Cluster } from "./cluster/cluster.js";
@@ -18,7 +17,7 @@ export class Deployment extends Cluster {
     super(world, trace, 1);
     this.hosts = this.nodes.map(({ host }) => host);
     // The exact model takes an expiry for one step, and has no request give up on a removal.
-    const exact = { expirySlice: STREAM_TUNING.expirySlice, removalWaitMs: Infinity };
+    const exact = { expirySlice: 2 ** 20, removalWaitMs: Infinity };
     for (const host of this.hosts) Object.assign(host.tuning, exact);
   }
 

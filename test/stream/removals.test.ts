@@ -324,3 +324,12 @@ test("a small removal from a long stream is one step", () => {
   expect([stream.state.removals.isActive, stream.sequences.length]).toEqual([false, 390]);
   expect(stream.apply(purge({}))).toBe(390);
 });
+
+test("a consumer in subject order ends a removal with its blocked messages set aside", () => {
+  const stream = filled(put(1, { metadata: { "holdfast.order": "subject" } }));
+  stream.apply(deliver(1, 1));
+  stream.apply(purge({ filter: "s.cold.*" }));
+  stream.apply(publish("s.hot"));
+  stream.finish();
+  expect(stream.state.consumers.get(1).obstacle(0)).toBe("subject_blocked");
+});

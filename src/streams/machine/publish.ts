@@ -240,8 +240,8 @@ export function addMessage(state: MachineState, row: Row, { others }: Directives
   const subjectId = state.messages.add(row);
   if (others !== undefined) noteDeadlines(state, row, others);
   const consumers = state.consumers.noteStored(subjectId, sequence);
-  // Set aside at once, so that a publish to a blocked subject does not cost a grant. A removal may yet free it.
-  if (state.consumers.hasLanes && !state.removals.isActive)
+  // Set aside at once, so that a publish to a blocked subject does not cost a grant.
+  if (state.consumers.hasLanes)
     for (const consumer of consumers) if (consumer.lanes?.passBlocked(1)) state.change(consumer);
   state.effects.noteMatched(consumers);
   state.watcher?.onStored(subjectId, sequence, state.effects);

@@ -33,7 +33,11 @@ export type RemovalCommand =
 export function removeSlice(state: MachineState, size: number): number | undefined {
   if (!state.removals.isActive) return undefined;
   const purgedCount = work(state, size);
+  if (state.removals.isActive) return purgedCount;
   expireMessages(state);
+  // Publishes to blocked subjects could not be set aside while a message that was going lay before them.
+  for (const consumer of state.consumers.hasLanes ? state.consumers.all() : [])
+    if (consumer.lanes?.passBlocked(state.messages.limits.passedPerGrantMax)) state.change(consumer);
   return purgedCount;
 }
 

@@ -13,7 +13,7 @@ const CONSUMERS_PER_REMOVAL = 16;
 /** The leader looks again at a consumer that is left with nothing to deliver, which costs as much as this many removals. */
 const DRAINED_COST = 4;
 /** The part of `expirySlice` that a batch takes from format 2 on. A busy stream applies several batches in a turn. */
-const EXPIRY_SHARE = 1 / 4;
+const EXPIRY_SHARE = 1 / 8;
 
 /** Reports that the consumer will not deliver this pending message again. */
 export function abandon(
