@@ -145,8 +145,8 @@ export class Bench {
     return this.run(Promise.all(messages.map((message) => this.send(message))));
   }
 
-  /** Up to `batch` of what consumer "C" has now. */
-  async fetch(batch) {
+  /** Up to `batch` of what the consumer has now. */
+  async fetch(batch, name = "C") {
     const inbox = this.client.newInbox();
     const deliveries = [];
     const ended = new Promise((resolve) => {
@@ -156,7 +156,7 @@ export class Bench {
       });
     });
     const payload = JSON.stringify({ batch, no_wait: true });
-    this.client.publish({ subject: "$JS.API.CONSUMER.MSG.NEXT.S.C", payload }, inbox);
+    this.client.publish({ subject: `$JS.API.CONSUMER.MSG.NEXT.S.${name}`, payload }, inbox);
     await this.run(ended);
     return deliveries;
   }
