@@ -173,7 +173,8 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     try {
       for await (const records of store.readInParts(keys, Infinity)) await this.#machine.load(records, alone);
     } catch (error) {
-      if (alone || !(error instanceof FileAccessError) || error instanceof IndexReadError) throw error;
+      if (alone || !(error instanceof FileAccessError) || (error instanceof IndexReadError && error.isDamage))
+        throw error;
       this.#loaded = false;
       this.unreadablePaths.add(error.path);
       watchFile(store.store.context, error);

@@ -1,7 +1,7 @@
 import type { TaskScope } from "../platform/task-scope.js";
 import type { Entry } from "../raft/raft.js";
 import { filesNamedBy, watchFile } from "../store/checkpoint-files.js";
-import { FileAccessError, IndexReadError } from "../store/errors.js";
+import { FileAccessError, IndexReadError, unlessTransient } from "../store/errors.js";
 import { removeLeftovers } from "../store/group-files.js";
 import { recoverJournal } from "../store/journal/recovery.js";
 import type { Store } from "../store/store.js";
@@ -86,7 +86,8 @@ export class Slot<Replica extends Hosted> {
 
   /**
    * For a replica that its index has stopped, perhaps in the middle of a command. It is loaded from its checkpoint and the
-   * journal, as at a start. It rejects, and leaves the replica as it is, if the journal cannot be read.
+   * journal, as at a start. It leaves the replica as it is if the journal cannot be read. If it rejects, the node must
+   * stop, since the group may then have no replica to keep its entries in the journal.
    */
   restart(alone: () => boolean): Promise<void> {
     return this.#exclusively(async () => {
@@ -97,8 +98,10 @@ export class Slot<Replica extends Hosted> {
       await group.checkpointsIdle();
       await journal.flushed();
       const extract = { groups: new Set([group.id]), before: journal.nextBatch };
-      const log = await recoveredLog(await recoverJournal(context, journal.files, extract), group.store);
-      if (!(await this.#closeCurrent())) return;
+      const log = await recoverJournal(context, journal.files, extract)
+        .then((recovery) => recoveredLog(recovery, group.store))
+        .catch(unlessTransient);
+      if (log === undefined || !(await this.#closeCurrent())) return;
       const next = await this.#remake();
       const isAlone = alone();
       // The other replicas are to serve meanwhile, and to repair this one if the fault lasts.

@@ -7,7 +7,7 @@ import { GroupStore, hasReplica } from "../../replica/group-store.js";
 import { isWhole, orphanedLog, recoveredLog, wholeLog } from "../../replica/recovered-log.js";
 import { removeLeftovers } from "../../store/group-files.js";
 import type { JournalRecovery } from "../../store/journal/recovery.js";
-import { isStoreFault, unlessTransient } from "../../store/errors.js";
+import { isStoreFault } from "../../store/errors.js";
 import { assert } from "../../support/assert.js";
 import { Serial, forEachLimited } from "../../support/serial.js";
 import type { NodeCore } from "../core.js";
@@ -258,7 +258,7 @@ export class Hosting {
       const fault = hosted.slot.current.group.indexFault;
       if (fault === undefined || this.groups.get(id) !== hosted) return;
       if (!fault.isDamage && faults.has(fault.path) && isAlone()) continue;
-      await hosted.slot.restart(isAlone).catch(unlessTransient);
+      await hosted.slot.restart(isAlone);
     }
   }
 

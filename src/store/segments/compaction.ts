@@ -55,7 +55,7 @@ export function chooseRun(segments: readonly Segment[], tuning: StoreTuning, byt
   return segments.slice(start, end);
 }
 
-function isReadable({ file }: Segment): boolean {
+export function isReadable({ file }: Segment): boolean {
   return !file.context.faults.has(file.path);
 }
 

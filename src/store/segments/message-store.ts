@@ -2,6 +2,7 @@ import { nextTurn } from "../../platform/clock.js";
 import { assert } from "../../support/assert.js";
 import type { Range } from "../../support/ranges.js";
 import type { AppendFile } from "../append-file.js";
+import { watchFile } from "../checkpoint-files.js";
 import { FileAccessError, type IndexReadError, unlessTransient, unlessUnreadable } from "../errors.js";
 import type { GroupFiles, RecordChanges } from "../group-files.js";
 import type { StoreTuning } from "../tuning.js";
@@ -13,6 +14,7 @@ import {
   deservesSqueezing,
   gatherLive,
   holdsRemoved,
+  isReadable,
   stillLive,
 } from "./compaction.js";
 import { coolSegment, writeColdSegment } from "./cooling.js";
@@ -270,7 +272,10 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   async cool(): Promise<void> {
     for (let left = COOLINGS_PER_CHECKPOINT, segment; left > 0 && (segment = this.#nextToCool()); left--) {
       const cooling = coolSegment(segment, this.#live, this.#rangeOwner);
-      const isCold = await cooling.catch(unlessTransient);
+      const isCold = await cooling.catch((error: unknown) => {
+        unlessTransient(error);
+        if (error instanceof FileAccessError) watchFile(this.#files!.context, error);
+      });
       if (isCold === undefined) return;
       segment.staysHot = !isCold;
       this.#recent = undefined;
@@ -405,7 +410,8 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
         segment.cold === undefined &&
         segment !== last &&
         segment.liveBytes > 0 &&
-        !(segment.staysHot || deservesCompaction(segment, this.#tuning)),
+        !(segment.staysHot || deservesCompaction(segment, this.#tuning)) &&
+        isReadable(segment),
     );
   }
 
