@@ -142,7 +142,7 @@ describe("of cold messages", () => {
     const sevens = left.filter((at) => at % 20 === 7);
     const segmentCount = bench.files(".segment").length;
     for (const change of [
-      () => {},
+      () => Promise.resolve(),
       () => bench.world.advance(10_000),
       () => bench.cutPowerWhenQuiet().then(() => bench.start()),
     ]) {
@@ -190,6 +190,57 @@ describe("of cold messages", () => {
   });
 });
 
+describe("of cold messages that lie on more pages than the cache holds", () => {
+  const TIGHT = { ...COLD, indexCacheBytes: 60_000, indexFrameRows: 16 };
+  const LENGTH = 3000;
+  const rare = range(1, LENGTH / 40).map((at) => 40 * at);
+
+  async function scattered() {
+    const bench = await Bench.withStream({ allow_direct: true }, TIGHT);
+    for (let from = 1; from < LENGTH; from += 100) {
+      const subjectAt = (at) => (at % 40 === 0 ? `S.rare.${at}` : "S.common");
+      await bench.publishTogether(
+        range(from, from + 99).map((at) => ({ subject: subjectAt(at), bytes: 10 })),
+      );
+    }
+    for (let left = 3; left > 0; left--) await bench.restart();
+    return bench;
+  }
+
+  test.each([
+    ["a filter", { filter_subject: "S.rare.*" }, rare],
+    [
+      "the last of each subject",
+      { deliver_policy: "last_per_subject", filter_subject: "S.>" },
+      [...rare.slice(0, -1), LENGTH - 1, LENGTH],
+    ],
+  ])("a consumer of %s never makes the node wait", async (_, config, expected) => {
+    const bench = await scattered();
+    await bench.createConsumer(config);
+    expect(await bench.consume(1000)).toEqual(expected);
+    expect(bench.disk.counts.readsAtOnce).toBe(0);
+  });
+
+  test("nor does a mirror", async () => {
+    const bench = await scattered();
+    await bench.api("STREAM.CREATE.M", { name: "M", mirror: { name: "S", filter_subject: "S.rare.*" } });
+    await bench.world.advance(3000);
+    expect((await bench.api("STREAM.INFO.M")).state.messages).toBe(rare.length);
+    expect(bench.disk.counts.readsAtOnce).toBe(0);
+  });
+
+  test("nor does a batch of direct gets", async () => {
+    const bench = await scattered();
+    const [inbox, payloads] = [bench.client.newInbox(), []];
+    bench.client.subscribe(inbox, ({ payload }) => payload.length > 0 && payloads.push(payload.toString()));
+    const payload = JSON.stringify({ multi_last: ["S.rare.*"] });
+    bench.client.publish({ subject: "$JS.API.DIRECT.GET.S", payload }, inbox);
+    await bench.world.advance(3000);
+    expect(payloads).toEqual(rare.map((at) => bench.acknowledged.get(at)));
+    expect(bench.disk.counts.readsAtOnce).toBe(0);
+  });
+});
+
 describe("damage to a cold segment", () => {
   const flipAll = (bench, kind) =>
     framesOf(bench, 100, kind).forEach(({ path, end }) => bench.disk.flipBit(path, end - 1));
@@ -228,6 +279,22 @@ describe("damage to a cold segment", () => {
     expect(bench.disk.counts.readsAtOnce).toBeGreaterThan(0);
     expect(await bench.missing()).toEqual(matching(/made/));
     expect((await bench.state()).lost).toBeUndefined();
+  });
+
+  test("costs no message if the server is stopped while it cannot load the stream again", async () => {
+    const bench = await long();
+    await bench.publishEach(3);
+    flipAll(bench, INDEX_FRAME);
+    bench.disk.readFault = (inquiry) => (inquiry === "list" ? "EIO" : undefined);
+    await bench.api("STREAM.MSG.GET.S", { seq: 100 });
+    await bench.world.advance(3000);
+    await bench.run(bench.server.close().catch(() => {}));
+    bench.machine.kill();
+    bench.disk.readFault = undefined;
+    await bench.start();
+    await bench.api("STREAM.MSG.GET.S", { seq: 100 });
+    await bench.world.advance(3000);
+    expect(await bench.missing()).toEqual([]);
   });
 
   test("that the journal's replay meets does not stop a start, nor a check", async () => {
@@ -287,6 +354,35 @@ describe("a cold segment that cannot be read", () => {
     expect(seen).toEqual(range(1, COUNT));
   });
 
+  test("is no longer blamed by a consumer that has stopped asking for it", async () => {
+    const bench = await long();
+    await bench.createConsumer();
+    await bench.restart();
+    spoil(bench, 100);
+    const payload = JSON.stringify({ batch: COUNT, expires: 2e9 });
+    bench.client.subscribe("puller", () => {});
+    bench.client.publish({ subject: "$JS.API.CONSUMER.MSG.NEXT.S.C", payload }, "puller");
+    const status = async () => (await bench.api("CONSUMER.WHY.S.C")).status;
+    await bench.world.advance(1000);
+    expect(await status()).toBe("unreadable");
+    await bench.world.advance(3000);
+    bench.disk.readFault = undefined;
+    await bench.world.advance(3000);
+    expect(await status()).toBe("no_subscriber");
+  });
+
+  test("as it is about to become cold is reported, and keeps no other hot", async () => {
+    const bench = await Bench.withStream({}, COLD);
+    await bench.publishEach(200);
+    await bench.world.advance(100);
+    const { path } = bench.locate(".segment", 1);
+    bench.disk.readFault = (inquiry, asked) => (inquiry === "read" && asked === path ? "EIO" : undefined);
+    await bench.createConsumer();
+    await bench.world.advance(10_000);
+    expect(framesOf(bench, 100, POSTINGS_FRAME)).not.toEqual([]);
+    expect(bench.server.store.unhealthy()).toMatch(/cannot be read/);
+  });
+
   test("stops the stream whose command needs it, with the cause, until it can be", async () => {
     const bench = await long();
     spoil(bench, 100);
@@ -318,6 +414,26 @@ describe("in a cluster", () => {
       await rig.whole();
       expect(isCold(follower)).toBe(true);
       expect(await rig.missingOn(follower)).toEqual(range(1, 29));
+    }));
+
+  test("a replica that cannot read the index of its oldest message is repaired from another", () =>
+    run(async (rig) => {
+      await rig.create();
+      await rig.publish(200);
+      await rig.world.sleep(8000);
+      const [, follower] = rig.cast();
+      const { disk } = follower.machine;
+      const path = filesHolding(disk, "message 1 ").find((each) => each.endsWith(".segment"));
+      const { id } = rig.served(rig.leader());
+      await follower.stop();
+      // As with a bad sector, the file's header can still be read.
+      disk.readFault = (_, asked, part) =>
+        asked === path && part?.[1] > FILE_HEADER_BYTES ? "EIO" : undefined;
+      await rig.start(follower);
+      expect(follower.server.directory.replicaOf(id).summary().messages).toBe(200);
+      await rig.until("a repair", () => !filesOf(follower, "streams").includes(path));
+      await rig.whole();
+      expect(await rig.missingOn(follower)).toEqual([]);
     }));
 
   test("a leader whose cold segment is gone is repaired from another", () =>

@@ -32,7 +32,7 @@ export async function readMessages(
   const pacing = new Pacing(clock);
   const messages: ShownMessage[] = [];
   let readBytes = 0;
-  let sequence = newestThrough(stream, filter, through);
+  let sequence = await newestThrough(stream, filter, through);
   for (let count = 0; sequence > 0 && count < MESSAGES_PER_PAGE && readBytes < READ_BYTES_MAX; count++) {
     const [message] = await stream.messages.read([sequence]);
     if (message !== undefined) {
@@ -40,17 +40,20 @@ export async function readMessages(
       readBytes += message.end - message.start;
     }
     if (pacing.due) await pacing.rest();
-    if (stream.stopped) return undefined;
-    sequence = newestThrough(stream, filter, sequence - 1);
+    sequence = await newestThrough(stream, filter, sequence - 1);
   }
-  return { messages, older: sequence || undefined };
+  return stream.stopped ? undefined : { messages, older: sequence || undefined };
 }
 
-function newestThrough(stream: Stream, filter: string, through: number): number {
-  if (through === 0) return 0;
-  return stream.messages.findNext(through, filter) === through
-    ? through
-    : findLastUpTo(stream, filter, through);
+async function newestThrough(stream: Stream, filter: string, through: number): Promise<number> {
+  const find = (): number => {
+    if (through === 0 || stream.stopped) return 0;
+    return stream.messages.findNext(through, filter) === through
+      ? through
+      : findLastUpTo(stream, filter, through);
+  };
+  await stream.messages.prefetch(find);
+  return find();
 }
 
 function shown(message: StoredMessage): ShownMessage {

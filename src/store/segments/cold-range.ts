@@ -87,6 +87,8 @@ export class ColdRange {
   readonly #file: AppendFile;
   readonly #owner: RangeOwner;
   #pages: Map<number, Cached<IndexPage>> | undefined = undefined;
+  /** Most reads are of the message after the last. It is held no longer than the cache holds it. */
+  #recentPage: IndexPage | undefined = undefined;
   #matches: Map<string, Cached<Float64Array>> | undefined = undefined;
   #tallies: Map<string, Cached<Tally>> | undefined = undefined;
   #loading: Map<string, Promise<void>> | undefined = undefined;
@@ -114,9 +116,11 @@ export class ColdRange {
 
   /** The page that describes a message of the range. */
   pageOf(sequence: number): IndexPage {
+    if (this.#recentPage?.covers(sequence) === true) return this.#recentPage;
     const place = this.#placeOf(sequence);
     const pages = (this.#pages ??= new Map<number, Cached<IndexPage>>());
-    return this.#cached(pages.get(place)) ?? this.#obtain(pages, place, "page", this.#pageRecipe(place));
+    return (this.#recentPage =
+      this.#cached(pages.get(place)) ?? this.#obtain(pages, place, "page", this.#pageRecipe(place)));
   }
 
   /** The block of a message of the range, if that is known without a read. */
@@ -201,7 +205,10 @@ export class ColdRange {
         const page = new IndexPage(this.#frameOf(body!));
         return [page, page.memoryBytes];
       },
-      onDrop: ({ frame }) => frame.blocks.forEach((block) => this.#owner.blocks.drop(block)),
+      onDrop: (page) => {
+        if (page === this.#recentPage) this.#recentPage = undefined;
+        for (const block of page.frame.blocks) this.#owner.blocks.drop(block);
+      },
     };
   }
 

@@ -8,6 +8,8 @@ import type { StoreTuning } from "../tuning.js";
 const ENTRY_OVERHEAD_BYTES = 384;
 /** Without any cache, each message would cost the read of a page. */
 const SHARE_IN_SHORTAGE = 1 / 4;
+/** A decoded row takes up to about 64 bytes, so one walk has about an eighth of the cache. */
+const CACHE_BYTES_PER_WALKED_ROW = 512;
 
 /** Ends one try of a rehearsal. */
 export class Miss extends Error {
@@ -43,6 +45,16 @@ export class IndexCache {
     this.#held = budget.allocation("cache");
     this.reading = budget.allocation("cache");
     budget.watch(() => this.#trim());
+  }
+
+  /** About the most rows on a page. */
+  get pageRows(): number {
+    return this.#tuning.indexFrameRows;
+  }
+
+  /** How many rows the pages may have that one reader needs at once. */
+  get walkRowsMax(): number {
+    return this.#tuning.indexCacheBytes / CACHE_BYTES_PER_WALKED_ROW;
   }
 
   add(entry: Cached<unknown>): void {

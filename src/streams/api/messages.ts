@@ -340,11 +340,13 @@ function lastOfEach(stream: Stream, query: MessageQuery): Batch | string {
   };
 }
 
-/** The most that a batch holds at once: its sequences, and one slice. */
+/** The most that a batch holds at once: its sequences, and one slice. Of scattered cold messages it looks at the first. */
 function memoryBytesOf(stream: Stream, { sequences }: Batch): number {
+  const reaches = stream.messages.reach();
   let totalBytes = 0;
   let largestBytes = 0;
   for (const sequence of sequences) {
+    if (!reaches(sequence)) break;
     const bytes = recordBytesOf(stream, sequence);
     totalBytes += bytes;
     largestBytes = Math.max(largestBytes, bytes);
@@ -356,17 +358,16 @@ function recordBytesOf(stream: Stream, sequence: number): number {
   return stream.messages.describe(sequence)?.recordBytes ?? 0;
 }
 
-function* slicesOf(stream: Stream, { sequences }: Batch): Iterable<number[]> {
-  let slice: number[] = [];
+function sliceFrom(stream: Stream, { sequences }: Batch, start: number): number[] {
+  const reaches = stream.messages.reach();
+  const slice: number[] = [];
   let bytes = 0;
-  for (const sequence of sequences) {
+  for (const sequence of sequences.slice(start, start + SLICE_MESSAGES)) {
+    if (bytes >= SLICE_SOFT_BYTES || !reaches(sequence)) break;
     slice.push(sequence);
     bytes += recordBytesOf(stream, sequence);
-    if (slice.length < SLICE_MESSAGES && bytes < SLICE_SOFT_BYTES) continue;
-    yield slice;
-    [slice, bytes] = [[], 0];
   }
-  if (slice.length > 0) yield slice;
+  return slice;
 }
 
 async function sendBatch(stream: Stream, query: MessageQuery, batch: Batch, reply: ReplyTo): Promise<void> {
@@ -375,8 +376,12 @@ async function sendBatch(stream: Stream, query: MessageQuery, batch: Batch, repl
   let previous = 0;
   const progress = (): string => `Nats-Num-Pending: ${pending}\r\nNats-Last-Sequence: ${previous}\r\n`;
 
-  for (const slice of slicesOf(stream, batch)) {
-    if (roomBytes <= 0) break;
+  for (let start = 0; start < batch.sequences.length && roomBytes > 0;) {
+    const fetching = stream.messages.prefetch(() => stream.stopped || sliceFrom(stream, batch, start));
+    if (fetching !== undefined) await fetching;
+    if (stream.stopped) return replyWithRefusal(reply, UNAVAILABLE);
+    const slice = sliceFrom(stream, batch, start);
+    start += slice.length;
     for (const message of await stream.messages.read(slice)) {
       if (roomBytes <= 0) break;
       pending--;

@@ -117,7 +117,7 @@ export class Dispatcher {
 
   /** Whether it is waiting for the disk to give it messages that it could not read. */
   get awaitsDisk(): boolean {
-    return this.#unreadable.size > 0 || this.#readAhead.hasFailed;
+    return this.#unreadable.size > 0 || this.#readAhead.isFailing;
   }
 
   /** Whether it is waiting for a connection to drain. */
@@ -207,8 +207,8 @@ export class Dispatcher {
         sentCount: { messages: 0, bytes: 0, nextTooLarge: grant?.nextTooLarge === true },
       });
     };
-    if (this.#readAhead.allows(limits, isFirst, onAnswer))
-      context.stream.consumers.deliver(consumer, limits, onAnswer);
+    const allowed = this.#readAhead.allow(limits, isFirst, onAnswer);
+    if (allowed !== undefined) context.stream.consumers.deliver(consumer, allowed, onAnswer);
   }
 
   /** What was granted and not sent is redelivered once its ack wait has passed. */

@@ -1,7 +1,7 @@
 import type { Timer } from "../../platform/clock.js";
 import { unlessUnreadable } from "../../store/errors.js";
 import type { GrantLimits } from "../machine/consumer/consumer.js";
-import { rehearseGrant } from "../machine/rehearsal.js";
+import { type RehearsedGrant, rehearseGrant } from "../machine/rehearsal.js";
 import type { ConsumerContext } from "./context.js";
 
 const REREAD_MS = 500;
@@ -14,10 +14,9 @@ export class ReadAhead {
   /** No grant may be asked for now. The consumer is woken when that ends. */
   isBusy = false;
   /** The last read failed. */
-  hasFailed = false;
+  #hasFailed = false;
   readonly #host: ConsumerContext;
-  /** Where the grants that have been asked for will leave the cursor. */
-  #through = 0;
+  #rehearsed: RehearsedGrant = { through: 0, messagesMax: Infinity };
   /** The next grant goes ahead whatever it needs, or a cache that is too small would hold it up for good. */
   #hasJustRead = false;
   #retry: Timer | undefined = undefined;
@@ -27,23 +26,28 @@ export class ReadAhead {
     this.#host = host;
   }
 
+  /** It has failed to read, and has not stopped trying. */
+  get isFailing(): boolean {
+    return this.#hasFailed && this.isBusy;
+  }
+
   /**
-   * Whether the grant may be asked for now. `isFirst` says that no other is on its way. If not, `onRead` is called later,
-   * and the consumer then decides afresh what to ask for, since its client may have gone meanwhile.
+   * Gives the limits with which the grant may be asked for now. `isFirst` says that no other is on its way. If it gives
+   * none, `onRead` is called later, and the consumer then decides afresh what to ask for, since its client may have gone.
    */
-  allows(limits: GrantLimits, isFirst: boolean, onRead: () => void): boolean {
+  allow(limits: GrantLimits, isFirst: boolean, onRead: () => void): GrantLimits | undefined {
     const { context, consumer } = this.#host;
     const { stream } = context;
     const { state, group, clock } = stream.log;
-    const from = isFirst ? 0 : this.#through;
-    const reading =
-      this.#hasJustRead || state.messages.index.cold.isEmpty || !stream.consumers.exists(consumer)
-        ? undefined
-        : stream.messages.prefetch(() => (this.#through = rehearseGrant(state, consumer, limits, from)));
+    if (state.messages.index.cold.isEmpty || !stream.consumers.exists(consumer)) return limits;
+    const from = isFirst ? 0 : this.#rehearsed.through;
+    const reading = this.#hasJustRead
+      ? undefined
+      : stream.messages.prefetch(() => (this.#rehearsed = rehearseGrant(state, consumer, limits, from)));
     this.#hasJustRead = false;
     if (reading === undefined) {
-      this.hasFailed = false;
-      return true;
+      this.#hasFailed = false;
+      return { ...limits, messages: Math.min(limits.messages, this.#rehearsed.messagesMax) };
     }
     const resume = (): void => {
       this.isBusy = false;
@@ -53,9 +57,9 @@ export class ReadAhead {
       if (this.#stopped) return;
       if (failure !== undefined) unlessUnreadable(failure.error);
       this.#hasJustRead = failure === undefined;
-      this.hasFailed = failure !== undefined;
+      this.#hasFailed = failure !== undefined;
       onRead();
-      if (this.hasFailed) this.#retry = clock.after(REREAD_MS, resume);
+      if (this.#hasFailed) this.#retry = clock.after(REREAD_MS, resume);
       else resume();
     });
     this.isBusy = true;
@@ -63,7 +67,7 @@ export class ReadAhead {
       () => end(undefined),
       (error: unknown) => end({ error }),
     );
-    return false;
+    return undefined;
   }
 
   stop(): void {

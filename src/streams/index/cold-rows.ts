@@ -1,6 +1,5 @@
 import type { ColdRange } from "../../store/segments/cold-range.js";
 import { Miss } from "../../store/segments/index-cache.js";
-import type { IndexPage } from "../../store/segments/index-frame.js";
 import type { SubjectChoice } from "../../store/segments/postings.js";
 import type { Row } from "../../store/segments/record.js";
 import { assert } from "../../support/assert.js";
@@ -27,11 +26,6 @@ export class ColdRows {
   /** Ascending, and none is empty. */
   #ranges: ColdRange[] = [];
   #recent: ColdRange | undefined = undefined;
-  /** Most reads are of the message after the last. */
-  #page: IndexPage | undefined = undefined;
-  #pageRange: ColdRange | undefined = undefined;
-  /** The place in that page of the subject of the last message that was described. */
-  #subject = 0;
   readonly #subjects: SubjectTable;
 
   constructor(subjects: SubjectTable) {
@@ -44,6 +38,20 @@ export class ColdRows {
 
   rehearse(query: () => unknown): Promise<void> | undefined {
     return this.#ranges[0]?.cache.rehearse(query);
+  }
+
+  /** As the index's. A message counts for the rows since the one before it, and at most for those of a page. */
+  reach(): (sequence: number) => boolean {
+    const cache = this.#ranges[0]?.cache;
+    if (cache === undefined) return () => true;
+    let [rowsLeft, previous] = [cache.walkRowsMax, 0];
+    return (sequence) => {
+      if (sequence > this.last) return true;
+      const fits = rowsLeft > 0;
+      rowsLeft -= Math.min(cache.pageRows, sequence - previous);
+      previous = sequence;
+      return fits;
+    };
   }
 
   has(sequence: number): boolean {
@@ -73,20 +81,21 @@ export class ColdRows {
   /** Fills the row; false if there is no such message. */
   describe(sequence: number, row: Row): boolean {
     if (!this.has(sequence)) return false;
-    this.#subject = this.#pageOf(this.#recent!, sequence).read(sequence, row);
+    this.#recent!.pageOf(sequence).read(sequence, row);
     return true;
   }
 
   /** As `describe`, and gives the subject's id, or 0. In a large table, finding that is most of the cost. */
   read(sequence: number, row: Row): number {
-    if (!this.describe(sequence, row)) return 0;
+    if (!this.has(sequence)) return 0;
     const { names } = this.#subjects;
-    const page = this.#page!;
+    const page = this.#recent!.pageOf(sequence);
     const { frame, subjectIds } = page;
+    const subject = page.read(sequence, row);
     // An id holds for as long as the page has a message of that subject, and no other is read from it.
-    if (subjectIds[this.#subject] === 0 && ++page.lookupCount === LOOKUPS_ALONE_MAX)
+    if (subjectIds[subject] === 0 && ++page.lookupCount === LOOKUPS_ALONE_MAX)
       subjectIds.set(names.findAll(frame.body, frame.bounds));
-    return (subjectIds[this.#subject] ||= names.find(row.bytes, row.subjectStart, row.subjectEnd));
+    return (subjectIds[subject] ||= names.find(row.bytes, row.subjectStart, row.subjectEnd));
   }
 
   /** The subject must have cold messages. */
@@ -116,6 +125,11 @@ export class ColdRows {
   /** The subject's first cold message at or after `from`; 0 if it has none. */
   nextOn(id: number, from: number): number {
     return this.#knownNextOn(id, from) ?? this.nextAmong(this.#only(id), from);
+  }
+
+  /** Whether the range of this message has had its postings searched for the subjects, and that is still cached. */
+  knowsMatches(among: Subjects, sequence: number): boolean {
+    return this.#rangeFrom(sequence)?.knownMatches(among) !== undefined;
   }
 
   /** The first cold message of these subjects at or after `from`; 0 if there is none. */
@@ -249,7 +263,7 @@ export class ColdRows {
     ranges.splice(this.#placeFrom(range.live.first), 1);
     this.memoryBytes -= range.memoryBytes;
     this.last = ranges.at(-1)?.live.last ?? 0;
-    this.#recent = this.#pageRange = this.#page = undefined;
+    this.#recent = undefined;
     range.live.clear();
     range.dropCached();
   }
@@ -264,14 +278,6 @@ export class ColdRows {
     const live = this.#recent?.live;
     if (live !== undefined && sequence >= live.first && sequence <= live.last) return this.#recent;
     return (this.#recent = this.#ranges[this.#placeFrom(sequence)]);
-  }
-
-  #pageOf(range: ColdRange, sequence: number): IndexPage {
-    if (range !== this.#pageRange || this.#page?.covers(sequence) !== true) {
-      this.#page = range.pageOf(sequence);
-      this.#pageRange = range;
-    }
-    return this.#page;
   }
 
   /** As `nextOn`; undefined if the subject's count and bounds do not settle it. */

@@ -196,11 +196,8 @@ export class Filter {
   #nextCold(from: number): number {
     const { cold } = this.#index;
     let at = cold.next(from);
-    for (
-      let left = this.isLiteral ? 0 : COLD_ROWS_SCANNED;
-      left > 0 && at !== 0;
-      left--, at = cold.next(at + 1)
-    )
+    const isScanned = !this.isLiteral && !cold.knowsMatches(this.#coldSubjects, at);
+    for (let left = isScanned ? COLD_ROWS_SCANNED : 0; left > 0 && at !== 0; left--, at = cold.next(at + 1))
       if (this.includes(at)) return at;
     return at === 0 ? 0 : cold.nextAmong(this.#coldSubjects, at);
   }

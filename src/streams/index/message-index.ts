@@ -90,6 +90,14 @@ export class MessageIndex implements PagedMessages {
     return this.cold.rehearse(query);
   }
 
+  /**
+   * For a walk whose messages are all needed at once. The result is told each in turn, and gives false when the walk
+   * should end before it, or its pages would push each other out of the cache.
+   */
+  reach(): (sequence: number) => boolean {
+    return this.cold.reach();
+  }
+
   has(sequence: number): boolean {
     return this.hot.has(sequence) || this.cold.has(sequence);
   }
@@ -108,6 +116,12 @@ export class MessageIndex implements PagedMessages {
   readRow(sequence: number, row: Row): boolean {
     if (this.hot.read(sequence, row) !== 0) return true;
     return sequence === this.first ? this.#readCold(sequence, row) !== 0 : this.cold.describe(sequence, row);
+  }
+
+  /** The first message, without a read. Undefined also while that is cold and a fault has kept it from being read. */
+  knownOldest(): Readonly<Row> | undefined {
+    if (this.hot.read(this.first, SCRATCH) !== 0) return SCRATCH;
+    return this.first !== 0 && this.#oldest.sequence === this.first ? this.#oldest : undefined;
   }
 
   findSubjects(bytes: Buffer, bounds: Uint32Array): Uint32Array {
@@ -233,8 +247,14 @@ export class MessageIndex implements PagedMessages {
 
   #readCold(sequence: number, row: Row): number {
     if (sequence !== this.first || sequence === 0) return this.cold.read(sequence, row);
-    if (this.#oldest.sequence !== sequence) this.#oldestId = this.cold.read(sequence, this.#oldest);
-    row.copy(this.#oldest);
+    const oldest = this.#oldest;
+    if (oldest.sequence !== sequence) {
+      const id = (this.#oldestId = this.cold.read(sequence, oldest));
+      // The page's copy of the subject would keep all of the page in memory.
+      oldest.bytes = this.subjects.names.bytesOf(id);
+      oldest.subjectStart = this.subjects.names.startOf(id);
+    }
+    row.copy(oldest);
     return this.#oldestId;
   }
 

@@ -37,6 +37,11 @@ export class StreamMessages {
     return this.#messages.index.prefetch(query);
   }
 
+  /** As the index's. */
+  reach(): (sequence: number) => boolean {
+    return this.#messages.index.reach();
+  }
+
   /** The messages that match any of the subjects. */
   matching(subjects: readonly string[]): Pick<Filter, "next" | "countFrom"> {
     return new Filter(this.#messages.index, subjects);

@@ -100,25 +100,35 @@ export function rehearseReset({ cursor, floorSequence }: ConsumerState, sequence
   cursor.filter.countFrom(sequence || floorSequence + 1);
 }
 
+export interface RehearsedGrant {
+  /** Where the rehearsal of the next grant goes on. */
+  readonly through: number;
+  /** More messages than this would lie on too many pages. */
+  readonly messagesMax: number;
+}
+
 /**
- * Goes on `from` where an earlier grant's rehearsal ended, or with 0 from the cursor, and gives where this one does. A
- * cursor finds its next message as it moves on, so this looks at one more than the grant may take.
+ * Goes on `from` where an earlier grant's rehearsal ended, or with 0 from the cursor. A cursor finds its next message as
+ * it moves on, so this looks at one more than the grant may take.
  */
 export function rehearseGrant(
   { messages }: MachineState,
   { cursor, pending }: ConsumerState,
   limits: Pick<GrantLimits, "messages" | "softBytes">,
   from = 0,
-): number {
-  const { cold } = messages.index;
+): RehearsedGrant {
+  const { index } = messages;
+  const { cold } = index;
   const due = pending.firstDue();
   if (due !== NONE) messages.describe(pending.sequence(due));
-  if (cursor.passed >= cold.last) return 0;
-  let at = from === 0 ? cursor.peek() : cursor.filter.next(from);
-  for (let count = 0, bytes = 0; at !== 0 && at <= cold.last; at = cursor.filter.next(at + 1)) {
+  if (cursor.passed >= cold.last) return { through: 0, messagesMax: Infinity };
+  const reaches = index.reach();
+  let at = from === 0 ? cursor.peek() : cursor.peekFrom(from);
+  for (let count = 0, bytes = 0; at !== 0 && at <= cold.last; at = cursor.peekFrom(at + 1), count++) {
     const { recordBytes } = messages.describe(at)!;
-    if (count++ >= limits.messages || bytes >= limits.softBytes) break;
+    if (count >= limits.messages || bytes >= limits.softBytes) break;
+    if (!reaches(at)) return { through: at, messagesMax: count };
     bytes += recordBytes;
   }
-  return at || cold.last + 1;
+  return { through: at || cold.last + 1, messagesMax: Infinity };
 }

@@ -157,7 +157,7 @@ export interface Loss {
 
 export function summarize({ messages, lostRanges, lostBytes }: MachineState): StreamState {
   const { index, firstSequence, lastSequence, lastSeconds } = messages;
-  const first = messages.describe(index.first);
+  const first = index.knownOldest();
   return {
     messages: index.count,
     bytes: messages.bytes,

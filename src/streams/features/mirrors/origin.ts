@@ -216,10 +216,11 @@ function rehearsePick({ origin, request, key, watch }: OpenFetch): void {
   const from = watch.skipAhead(key, firstWanted(origin, request));
   if (from > cold.last) return;
   const matching = origin.messages.matching(request.filters);
+  const reaches = origin.messages.reach();
   let next = matching.next(from);
   for (
     let count = 0, bytes = 0;
-    next !== 0 && count < request.messagesMax && bytes < request.softBytes;
+    next !== 0 && count < request.messagesMax && bytes < request.softBytes && reaches(next);
     count++
   ) {
     bytes += origin.messages.describe(next)!.recordBytes;
@@ -239,8 +240,9 @@ function pickDirectly(
   const matching = watch.follow(key, filters, from);
   const through = origin.state().lastSequence;
   const sequences: number[] = [];
+  const reaches = origin.messages.reach();
   let next = matching.next(from);
-  for (let bytes = 0; next !== 0 && sequences.length < messagesMax && bytes < softBytes;) {
+  for (let bytes = 0; next !== 0 && sequences.length < messagesMax && bytes < softBytes && reaches(next);) {
     sequences.push(next);
     bytes += origin.messages.describe(next)!.recordBytes;
     next = matching.next(next + 1);

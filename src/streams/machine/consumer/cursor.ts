@@ -99,11 +99,16 @@ export class Cursor extends PagedTable {
   /** 0 if there is none. */
   peek(): number {
     if (this.count === 0) return 0;
-    for (let at = this.#chosenIndexFrom(this.#from); at < this.#chosen.length; at++) {
-      if (this.#messages.index.has(this.#chosen[at]!)) return (this.#from = this.#chosen[at]!);
-    }
-    this.#chosen = NO_SEQUENCES;
-    return (this.#from = this.filter.next(Math.max(this.#from, this.#chosenThrough + 1)));
+    const next = this.peekFrom(this.#from);
+    if (next === 0 || next > this.#chosenThrough) this.#chosen = NO_SEQUENCES;
+    return (this.#from = next);
+  }
+
+  /** What `peek` would give once all before that sequence had been passed. */
+  peekFrom(from: number): number {
+    for (let at = this.#chosenIndexFrom(from); at < this.#chosen.length; at++)
+      if (this.#messages.index.has(this.#chosen[at]!)) return this.#chosen[at]!;
+    return this.filter.next(Math.max(from, this.#chosenThrough + 1));
   }
 
   /** Moves past what `peek` gave. */
