@@ -160,7 +160,8 @@ export class Survivor {
     const { session } = this;
     const source = { stream: session.stream, consumer, settings };
     // Only an explicit ack leaves a delivery that was still on its way to be made again.
-    const lingerMs = settings.ack_policy === "explicit" ? 0 : STRAGGLERS_MS;
+    // With a window of one there is no other, and a wait after each message would outlast the tick.
+    const lingerMs = settings.ack_policy === "explicit" || settings.max_ack_pending === 1 ? 0 : STRAGGLERS_MS;
     const messages = await new Reception(session.world, session.client, source, BATCH_MAX).finish(
       1,
       lingerMs,
