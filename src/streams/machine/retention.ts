@@ -11,7 +11,7 @@ import type { MachineState } from "./state.js";
 /** Telling this many consumers of a removal costs as much as the rest of it. */
 const CONSUMERS_PER_REMOVAL = 16;
 /** The leader looks again at a consumer that is left with nothing to deliver, which costs as much as this many removals. */
-const DRAINED_COST = 4;
+const DRAINED_COST = 16;
 /** The part of `expirySlice` that a batch takes from format 2 on. A busy stream applies several batches in a turn. */
 const EXPIRY_SHARE = 1 / 8;
 
