@@ -424,14 +424,9 @@ export function checkConsumerUpdate(
 
 /** Whether another consumer of the stream could be given a message that this one could. */
 function sharesMessages(config: ConsumerConfig, stream: Stream): boolean {
-  const own = new SubjectTrie<string>();
-  for (const filter of effectiveFilters(config)) own.insert(filter, filter);
-  for (const other of stream.consumers.values()) {
-    const { name } = other.config;
-    if (name === config.name) continue;
-    if (effectiveFilters(other.config).some((filter) => own.overlapping(filter).length > 0)) return true;
-  }
-  return false;
+  return effectiveFilters(config).some((filter) =>
+    stream.consumers.overlapping(filter).some((other) => other.config.name !== config.name),
+  );
 }
 
 function effectiveFilters(config: ConsumerConfig): readonly string[] {

@@ -92,7 +92,7 @@ export class Dispatcher {
   constructor(host: DispatcherHost) {
     this.#host = host;
     this.#readAhead = new ReadAhead(host);
-    this.#pace = host.context.stream.log.setup.store.store.replayPace;
+    this.#pace = host.context.stream.log.replayPace;
     this.#router = host.context.router;
     this.#tuning = host.context.stream.log.tuning;
     const { budget } = host.context.platform;

@@ -54,6 +54,14 @@ export class StreamConsumers {
     yield* this.#local.byName.values();
   }
 
+  /** Those that could be given a message which the filter takes. One may be there more than once. */
+  overlapping(filter: string): Consumer[] {
+    return [
+      ...this.#log.state.consumers.overlapping(filter),
+      ...(this.#local.consumers?.overlapping(filter) ?? []),
+    ];
+  }
+
   /** False once it has been deleted, even if another has its name. */
   exists(consumer: Consumer): consumer is ConsumerState {
     return this.get(consumer.config.name) === consumer;

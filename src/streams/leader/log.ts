@@ -4,6 +4,7 @@ import type { Random } from "../../platform/random.js";
 import type { Group } from "../../replica/group.js";
 import type { Payloads } from "../../replica/payloads.js";
 import { FileAccessError } from "../../store/errors.js";
+import type { ReplayPace } from "../../store/replay-pace.js";
 import { giveUp, type OnUnreadable } from "../../store/segments/message-store.js";
 import { HEADER_BYTES_MAX, isStorableSubject, writeMessage } from "../../store/segments/record.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
@@ -56,6 +57,7 @@ export class StreamLog {
   readonly clock: Clock;
   readonly random: Random;
   readonly tuning: StoreTuning;
+  readonly replayPace: ReplayPace;
   readonly streamClock: StreamClock;
   readonly admission: Admission;
   readonly removals: RemovalDriver;
@@ -83,6 +85,7 @@ export class StreamLog {
     this.clock = group.clock;
     this.random = store.context.platform.random;
     this.tuning = store.context.tuning;
+    this.replayPace = store.replayPace;
     this.streamClock = new StreamClock(this.clock, this.state, () => this.hasFormat2);
     this.admission = new Admission(store, setup.checkpointer, setup.usage, !this.isVolatile);
     this.removals = new RemovalDriver(this, (waiter, count) => this.#beginInLog(waiter, count));

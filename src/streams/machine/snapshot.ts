@@ -5,12 +5,11 @@
 //   consumer/<id>                   a consumer, with those of its tables that fit in one page
 //   page/<id>/<table>/<start>       a page of a larger table; from format 2
 //   removals                        the removals that are half done; from format 2
-//   counts                          how many messages filtered consumers have yet to deliver; from format 2
+//   counts/<place>                  how many messages filtered consumers have yet to deliver; from format 2
 //   ttl/<start>, schedule/<start>   a page of messages' deadlines
 import type { Checkpoints } from "../../store/checkpoints/checkpoints.js";
 import type { RecordChanges } from "../../store/group-files.js";
 import { assert } from "../../support/assert.js";
-import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
 import type { StreamConfig } from "./config.js";
 import { ConsumerState } from "./consumer/consumer-state.js";
@@ -20,7 +19,6 @@ import type { MachineState } from "./state.js";
 
 const STREAM_KEY = "stream";
 const CONFIG_KEY = "config";
-const COUNTS_KEY = "counts";
 const CONSUMER_KEY_PREFIX = "consumer/";
 const PAGE_KEY = /^(?:page|ttl|schedule)\//;
 
@@ -87,7 +85,7 @@ export function freezeStreamState(state: MachineState, changes: RecordChanges, p
   if (apart !== state.savedConfig) changes.set(CONFIG_KEY, apart && encodeJson(apart));
   state.savedConfig = apart;
   changes.set(STREAM_KEY, encodeJson(recordOf(state)));
-  if (hasFormat2) changes.set(COUNTS_KEY, encodeCounts(state));
+  if (hasFormat2) state.savedCounts.freeze(changes, state.messages.index, state.consumers.all());
   for (const part of state.parts) part.freeze(changes, hasFormat2);
   state.ageing.ttls.freeze(changes);
   state.schedules.freeze(changes);
@@ -104,24 +102,6 @@ function saveConsumer(state: MachineState, id: number, changes: RecordChanges, p
   changes.set(CONSUMER_KEY_PREFIX + id, consumer?.encode());
   state.unsavedConsumers.delete(id);
   state.savedThroughConsumerId = Math.max(state.savedThroughConsumerId, id);
-}
-
-/**
- * A count changes with every publish, so it is not in its consumer's record. Working it out again at a start is cheap,
- * unless the stream has cold ranges or many subjects. Those that are 0 are left out.
- */
-function encodeCounts({ messages: { index }, consumers }: MachineState): Buffer | undefined {
-  if (index.cold.isEmpty && index.subjects.tokens === undefined) return undefined;
-  const writer = new ByteWriter();
-  for (const { id, cursor } of consumers.all())
-    if (cursor.count > 0 && !cursor.filter.matchesAll) writer.count(id).count(cursor.count);
-  return writer.view();
-}
-
-function decodeCounts(bytes: Buffer): Map<number, number> {
-  const counts = new Map<number, number>();
-  for (const reader = new ByteReader(bytes); !reader.done;) counts.set(reader.count(), reader.count());
-  return counts;
 }
 
 export function dropRecordsOf(state: MachineState, consumer: ConsumerState): void {
@@ -208,10 +188,9 @@ export async function restoreStreamState(
       table.loadPage(startOf(key), value);
     }
   }
-  const savedCounts = whole ? records.get(COUNTS_KEY) : undefined;
-  const counts = savedCounts && decodeCounts(savedCounts);
+  const counts = state.savedCounts.restore(records);
   for (const consumer of consumers.values()) {
-    const isCounted = counts !== undefined && !consumer.cursor.filter.matchesAll;
+    const isCounted = whole && counts !== undefined && !consumer.cursor.filter.matchesAll;
     consumer.finishLoading(isCounted ? (counts.get(consumer.id) ?? 0) : undefined);
     // Two names of format 1 that differed only in half of a character are one name. The later consumer has it.
     const namesake = state.consumers.byName.get(consumer.config.name);

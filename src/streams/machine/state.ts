@@ -10,6 +10,7 @@ import { OriginPositions } from "../features/mirrors/state.js";
 import type { StreamConfig } from "./config.js";
 import { ConsumerSet } from "./consumer/consumer-set.js";
 import type { ConsumerState } from "./consumer/consumer-state.js";
+import { SavedCounts } from "./consumer/saved-counts.js";
 import type { Duplicates } from "./duplicates.js";
 import { Effects } from "./effects.js";
 import { type Messages, timeOf } from "./messages.js";
@@ -71,6 +72,7 @@ export class MachineState {
   unsavedRowCount = 0;
   /** The configuration that the last checkpoint has in a record of its own, if it has one. */
   savedConfig: StreamConfig | undefined;
+  readonly savedCounts = new SavedCounts();
   effects = new Effects();
   /** Set by `watch`. */
   watcher: MessageWatcher | undefined;

@@ -7,6 +7,8 @@ import { StreamService } from "../../../src/streams/leader/stream-service.js";
 import { silentLogger } from "../../../src/platform/logger.js";
 import { messageOf } from "../../../src/routing/message.js";
 import { Router } from "../../../src/routing/router.js";
+import { ReplayPace } from "../../../src/store/replay-pace.js";
+import { MessageIndex } from "../../../src/streams/index/message-index.js";
 import { World } from "../../sim/platform/index.js";
 import { MS } from "./harness.js";
 
@@ -44,7 +46,9 @@ function setUp(backlog = 0, config = {}) {
     log: {
       group: { guard: (call) => call(), guarded: (call) => call },
       tuning: STREAM_TUNING,
-      state: { messages: { index: { count: 0, contentBytes: 0 } } },
+      replayPace: new ReplayPace(platform),
+      removals: { isBusy: false },
+      state: { messages: { index: new MessageIndex(1) } },
     },
     ingress: {
       congested: false,

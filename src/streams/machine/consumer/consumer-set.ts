@@ -135,6 +135,11 @@ export class ConsumerSet {
     return consumers;
   }
 
+  /** Those that share a subject with the filter. One may be there more than once. */
+  overlapping(filter: string): ConsumerState[] {
+    return [...this.#unfiltered, ...this.#filtered.overlapping(filter)];
+  }
+
   matchingId(subjectId: number): readonly ConsumerState[] {
     if (this.#filtered.size === 0) return this.#unfiltered;
     const known = subjectId < this.#matchesById.length ? this.#matchesById[subjectId] : undefined;
