@@ -16,6 +16,8 @@ export interface Hosted {
   readonly group: AnyGroup;
   /** This file of it is damaged, so it is to serve nothing until it is repaired. A replica with no files has no need of it. */
   awaitRepair?(path: string): void;
+  /** It is loaded in the place of that one, all of whose entries have been synced. */
+  takeOverFrom?(previous: this): void;
   close(): Promise<void>;
 }
 
@@ -103,6 +105,7 @@ export class Slot<Replica extends Hosted> {
         .catch(unlessTransient);
       if (log === undefined || !(await this.#closeCurrent())) return;
       const next = await this.#remake();
+      next.takeOverFrom?.(this.current);
       const isAlone = alone();
       // The other replicas are to serve meanwhile, and to repair this one if the fault lasts.
       if (!isAlone && context.faults.has(fault.path)) next.group.unreadablePaths.add(fault.path);

@@ -65,6 +65,8 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
   readonly memory: StreamMemory;
   /** Where acks do not wait for a sync, the last run may have given out sequences through this one and lost them. */
   unsyncedThrough = 0;
+  /** That has been settled in this run, by this replica or one whose place it took. */
+  #knowsUnsynced = false;
   /** How many of the erased messages the next checkpoint's segments will be without. */
   #expungedCount = 0;
   /** It is a memory stream whose files may hold messages that it has purged. */
@@ -269,7 +271,14 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
   /** For a replica whose last run ended with no other member, as only then does an ack pass the sync. */
   onStartingAlone(): void {
     // A mirror fetches what it lost again, with the same sequences.
-    if (this.#acksEarly && !this.#isMirror) this.unsyncedThrough = this.#ceiling.value;
+    if (this.#acksEarly && !this.#isMirror && !this.#knowsUnsynced)
+      this.unsyncedThrough = this.#ceiling.value;
+    this.#knowsUnsynced = true;
+  }
+
+  takeOverFrom(previous: StreamReplica): void {
+    this.unsyncedThrough = previous.unsyncedThrough;
+    this.#knowsUnsynced = previous.#knowsUnsynced;
   }
 
   prepare(batch: CommandBatch): Promise<void> | undefined {

@@ -281,6 +281,15 @@ describe("damage to a cold segment", () => {
     expect((await bench.state()).lost).toBeUndefined();
   });
 
+  test("is not taken for a crash by a stream whose acks do not wait for a sync", async () => {
+    const bench = await long({ persist_mode: "async" });
+    await bench.publishEach(3);
+    flipAll(bench, INDEX_FRAME);
+    await bench.api("STREAM.MSG.GET.S", { seq: 100 });
+    await bench.world.advance(3000);
+    expect([(await bench.publish()).seq, (await bench.state()).lost]).toEqual([COUNT + 4, undefined]);
+  });
+
   test("costs no message if the server is stopped while it cannot load the stream again", async () => {
     const bench = await long();
     await bench.publishEach(3);
