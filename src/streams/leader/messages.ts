@@ -8,6 +8,7 @@ import { Filter } from "../index/filter.js";
 import type { Messages } from "../machine/messages.js";
 import type { PurgeRequest } from "../machine/removals.js";
 import type { StreamLog } from "./log.js";
+import { purgeInParts } from "./purge-in-parts.js";
 
 /** A stream's messages, on its leader. Reads show committed state only. */
 export class StreamMessages {
@@ -104,7 +105,9 @@ export class StreamMessages {
 
   /** Gives the number of messages removed. */
   purge(request: PurgeRequest): Promise<number | Refusal> {
-    const begin = (): Promise<number | Refusal> => this.#log.removals.purge(request);
+    const log = this.#log;
+    const begin = (): Promise<number | Refusal> =>
+      log.hasFormat2 ? log.removals.purge(request) : purgeInParts(log, request);
     return this.#batches.drained()?.then(begin) ?? begin();
   }
 
