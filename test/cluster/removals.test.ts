@@ -1,5 +1,5 @@
 // What clients see of a purge that takes many slices, and what becomes of it when its leader or its server is lost.
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { Bench, range, SMALL } from "../durability/bench.js";
 import { Rig, TUNING } from "./repair-fixture.js";
 
@@ -97,6 +97,57 @@ describe("on one server", () => {
     },
   );
 
+  test("a publish that waits for it is answered when the stream is deleted", async () => {
+    const { bench } = await purging();
+    const held = bench.send({ headers: EXPECTS_NONE });
+    while (!stateOf(bench).removals.isPostponing) await bench.world.advance(1);
+    await bench.api("STREAM.DELETE.S");
+    expect((await bench.run(held)).error.code).toBe(503);
+  });
+
+  test.each([1, 3])("readers get a turn between the roll-ups of %i publishers", async (publisherCount) => {
+    const subjects = range(1, 40).map((at) => `S.${at}`);
+    const bench = await Bench.withStream({ allow_rollup_hdrs: true }, { ...SMALL, removalSlice: 2 });
+    for (const subject of subjects) await bench.publishTogether(range(1, 12).map(() => ({ subject })));
+    await bench.createConsumer();
+    const headerBlock = Buffer.from("NATS/1.0\r\nNats-Rollup: sub\r\n\r\n");
+    const rollUp = async (client) => {
+      while (subjects.length > 0) await client.request({ subject: subjects.pop(), headerBlock, payload: "" });
+    };
+    const clients = [];
+    while (clients.length < publisherCount) clients.push(await bench.connect());
+    bench.disk.latencyMs = { min: 1, max: 1 };
+    const rolledUp = Promise.all(clients.map(rollUp));
+    while (subjects.length > 36) await bench.world.advance(1);
+
+    expect((await bench.state()).messages % 11).toBe(40 % 11);
+    expect(await bench.fetch(1)).toHaveLength(1);
+    expect(subjects.length).toBeGreaterThan(10);
+    await bench.run(rolledUp);
+    expect((await bench.state()).messages).toBe(40);
+  });
+
+  test.each([
+    [{ filter: "S.a" }, COUNT / 2, { messages: COUNT / 2, first_seq: 2 }],
+    [{ filter: "*.b", keep: 3 }, COUNT / 2 - 3, { messages: COUNT / 2 + 3, first_seq: 1 }],
+    [{ seq: 151 }, 150, { messages: COUNT - 150, first_seq: 151 }],
+    [{ keep: 5 }, COUNT - 5, { messages: 5, first_seq: COUNT - 4 }],
+  ])("in format 1, %j goes in parts", async (request, purged, state) => {
+    const bench = await Bench.withStream({}, { ...SMALL, removalSlice: 8 });
+    const { log } = bench.server.directory.streams("$G").get("S");
+    vi.spyOn(log, "hasFormat2", "get").mockReturnValue(false);
+    log.state.removals.slice = Infinity;
+    await bench.publishTogether(range(1, COUNT).map((at) => ({ subject: at % 2 === 1 ? "S.a" : "S.b" })));
+    await bench.createConsumer();
+    const counts = [COUNT];
+    log.progressed.add(() => counts.push(log.state.messages.index.count));
+
+    expect(await bench.api("STREAM.PURGE.S", request)).toMatchObject({ purged });
+    expect(Math.max(...counts.slice(1).map((count, at) => counts[at] - count))).toBeLessThanOrEqual(8);
+    expect(await bench.state()).toMatchObject(state);
+    expect((await bench.api("CONSUMER.INFO.S.C")).ack_floor.stream_seq).toBe(state.first_seq - 1);
+  });
+
   test("a salvage gives no postponed publish the sequence of another", async () => {
     const { bench } = await purging({}, (early) => early.restart());
     const held = [bench.send({ headers: EXPECTS_NONE })];
@@ -142,6 +193,24 @@ describe("in a cluster", () => {
       expect((await rig.api("STREAM.INFO.S")).state.messages).toBe(5);
       await rig.start(leader);
     }));
+
+  test("why a consumer waits is not put down to a lost leader", () =>
+    Rig.run(
+      async (rig) => {
+        await rig.create();
+        await rig.publish(COUNT);
+        await rig.api("CONSUMER.CREATE.S.C", { stream_name: "S", config: { durable_name: "C" } });
+        const [leader, follower] = rig.cast();
+        const { log } = rig.served(leader);
+        for (const { machine } of rig.hosts) machine.disk.latencyMs = { min: 50, max: 50 };
+        void rig.request("$JS.API.STREAM.PURGE.S", '{"keep":5}', leader);
+        await rig.until("the purge", () => log.removals.isBusy);
+        const answer = await rig.request("$JS.API.CONSUMER.WHY.S.C", "", follower);
+        expect(JSON.stringify(answer)).toMatch(/removing many messages/);
+      },
+      {},
+      { ...TUNING, removalSlice: 2 },
+    ));
 
   test("it ends after every node has stopped with it in a checkpoint", () =>
     purging(async (rig, id) => {

@@ -283,14 +283,22 @@ function startProblem(stream: Stream, { config }: Consumer, sequence: number): s
 
 type Names = Pick<ApiRequest, "stream" | "consumer">;
 
+/** A leader that waited out a long removal would be taken for one that is lost. */
+const WHY_WAIT_MS = LEADER_WAIT_MS / 2;
+
 export const EXPLAIN_CONSUMER: LeaderCall<Names, Explanation> = {
   name: "CONSUMER.WHY",
   effect: "read",
   run: (context, names) =>
-    withCurrentStream(context, names.stream, (stream) => {
-      const consumer = stream.consumers.get(names.consumer);
-      return (consumer && context.serviceOf(stream)?.of(consumer)?.explain()) ?? CONSUMER_NOT_FOUND;
-    }),
+    withCurrentStream(
+      context,
+      names.stream,
+      (stream) => {
+        const consumer = stream.consumers.get(names.consumer);
+        return (consumer && context.serviceOf(stream)?.of(consumer)?.explain()) ?? CONSUMER_NOT_FOUND;
+      },
+      WHY_WAIT_MS,
+    ),
 };
 
 export function explainConsumer(context: ApiContext, { stream, consumer, payload }: ApiRequest): ApiAnswer {

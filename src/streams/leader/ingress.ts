@@ -28,7 +28,7 @@ export class Ingress {
     this.batches = new BatchProposer(log);
   }
 
-  /** Whether publishers should be held back, because storage is behind. Well past it they are refused. */
+  /** Whether publishers should be held back, because storage or readers are behind. Well past it they are refused. */
   get congested(): boolean {
     return this.#isBackedUp || this.#log.admission.waitsForCheckpoint;
   }
@@ -54,6 +54,7 @@ export class Ingress {
 
   /** Is told of each publish's size, and says whether its publisher should be held back. */
   review(bytes: number): boolean {
+    if (this.#log.removals.starvesReaders) return true;
     if ((this.#unreviewedBytes += PUBLISH_OVERHEAD_BYTES + bytes) < REVIEW_BYTES) return false;
     this.count();
     // While it is congested every publish is reviewed, so that every publisher is held.
@@ -95,7 +96,8 @@ export class Ingress {
   };
 
   get #isBackedUp(): boolean {
-    return this.#log.admission.isBackedUp(this.#log.pendingBytes + this.batches.waitingBytes);
+    const { admission, pendingBytes, removals } = this.#log;
+    return removals.starvesReaders || admission.isBackedUp(pendingBytes + this.batches.waitingBytes);
   }
 
   #release(): void {

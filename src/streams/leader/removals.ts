@@ -16,6 +16,8 @@ import type { MachineState } from "../machine/state.js";
 const WORK_PER_ARRIVAL = 4;
 /** What a held command takes beside its bytes. */
 const HELD_OVERHEAD_BYTES = 64;
+/** Publishers are held back once readers have waited through this many removals in a row. */
+const REMOVALS_IN_A_ROW_MAX = 3;
 
 type Waiter = (outcome: OutcomeOf) => void;
 
@@ -64,6 +66,8 @@ export class RemovalDriver {
   #held: { readonly returned: HeldCommands; readonly later: HeldCommands } | undefined;
   /** How many lots of held commands are in the log again, and have yet to be applied. */
   #resumingCount = 0;
+  /** How many removals in a row have ended, and the next begun, with readers waiting. */
+  #inARowCount = 0;
   #isSliceSet = false;
   #isSlicing = false;
   /** Of the commands given since the last slice. */
@@ -83,6 +87,11 @@ export class RemovalDriver {
 
   get hasPostponed(): boolean {
     return this.#held !== undefined || this.#resumingCount > 0;
+  }
+
+  /** A roll-up is acknowledged as it begins, so a run of them leaves readers no gap unless its publisher is held. */
+  get starvesReaders(): boolean {
+    return this.#inARowCount >= REMOVALS_IN_A_ROW_MAX && this.#waiting.size > 0;
   }
 
   get heldBytes(): number {
@@ -152,6 +161,7 @@ export class RemovalDriver {
   review(): void {
     const log = this.#log;
     if (log.stopped) return;
+    if (!this.isBusy) this.#inARowCount = 0;
     if (log.state.removals.isActive) this.#slice();
     else if (this.#held === undefined) this.#wake();
     // Any command that is still in the log is on its way back.
@@ -190,6 +200,7 @@ export class RemovalDriver {
     const { returned, later } = this.#held!;
     this.#held = undefined;
     this.#resumingCount++;
+    this.#inARowCount = this.#waiting.size > 0 ? this.#inARowCount + 1 : 0;
     log.send({ kind: "resume" });
     returned.giveTo(this.#beginInLog);
     later.giveTo(this.#beginInLog);

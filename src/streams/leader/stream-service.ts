@@ -49,6 +49,8 @@ export class StreamService implements StreamListener {
 
   stop(cause: StopCause): void {
     const { stream } = this.#context;
+    // A deleted stream's log stops only after this, when nobody is left to answer the publishes that wait in it.
+    if (cause === "deleted") stream.ingress.abandon();
     this.#unsubscribe();
     this.#capture.stop();
     this.#mirrors.stop(stream);
