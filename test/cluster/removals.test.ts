@@ -1,5 +1,6 @@
 // What clients see of a purge that takes many slices, and what becomes of it when its leader or its server is lost.
 import { describe, expect, test, vi } from "vitest";
+import { ConsumerService } from "../../src/streams/delivery/consumer-service.js";
 import { Bench, range, SMALL } from "../durability/bench.js";
 import { Rig, TUNING } from "./repair-fixture.js";
 
@@ -64,6 +65,16 @@ describe("on one server", () => {
   test("so does a pull", async () => {
     const { bench } = await purging({}, (early) => early.createConsumer());
     expect(await bench.consume(5)).toEqual([COUNT + 1]);
+  });
+
+  test("a consumer that waits for it says so", async () => {
+    const advance = vi.spyOn(ConsumerService.prototype, "advance");
+    const { bench } = await purging({}, (early) => early.createConsumer({ deliver_subject: "out" }));
+    bench.client.subscribe("out", () => {});
+    await bench.world.advance(5);
+    const [service] = new Set(advance.mock.contexts);
+    expect(service.explain().status).toBe("awaiting_removal");
+    advance.mockRestore();
   });
 
   test("so does a mirror", async () => {

@@ -250,6 +250,7 @@ export class ConsumerService implements ModeHost, DispatcherHost {
     if (this.dispatcher.awaitsDisk) return "unreadable";
     const standstill = this.#standstill(nowMs);
     if (standstill !== undefined) return standstill;
+    if (this.context.stream.log.removals.isBusy) return "awaiting_removal";
     if (this.#failedGrants >= FAILED_GRANTS_MAX) return "not_recording";
     if (this.#replay?.isWaiting) return "replaying";
     if (this.dispatcher.isCongested) return "slow_subscriber";

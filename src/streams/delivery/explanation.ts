@@ -8,7 +8,12 @@ import type { Activity, Standstill } from "./mode.js";
 
 /** What holds work up without being a standstill. */
 export type Hindrance =
-  "dead_letter_blocked" | "slow_subscriber" | "replaying" | "not_recording" | "unreadable";
+  | "dead_letter_blocked"
+  | "slow_subscriber"
+  | "replaying"
+  | "not_recording"
+  | "unreadable"
+  | "awaiting_removal";
 
 export type ConsumerStatus = Standstill | Hindrance | "flowing";
 
@@ -65,6 +70,8 @@ export function describeStatus(
       return `It has ${figures}, and the server is short of memory for more deliveries; acknowledge some, look for clients that are not reading, or give the server more memory.`;
     case "not_recording":
       return `It has ${figures}, and the stream cannot record deliveries; check the server's log and /healthz.`;
+    case "awaiting_removal":
+      return `It has ${figures}, and the stream is removing many messages; it goes on by itself when that ends.`;
     case "unreadable":
       return `It has ${figures}, and the disk will not give the next of them; it goes on when the disk does, or when they are deleted, and the server's log names them.`;
   }
