@@ -40,7 +40,7 @@ export class ColdRows {
     return this.#ranges[0]?.cache.rehearse(query);
   }
 
-  /** As the index's. A message counts for the rows since the one before it, and at most for those of a page. */
+  /** As the index's. Each message after the first counts for the rows since the one before it, and at most for those of a page. */
   reach(): (sequence: number) => boolean {
     const cache = this.#ranges[0]?.cache;
     if (cache === undefined) return () => true;
@@ -48,7 +48,7 @@ export class ColdRows {
     return (sequence) => {
       if (sequence > this.last) return true;
       const fits = rowsLeft > 0;
-      rowsLeft -= Math.min(cache.pageRows, sequence - previous);
+      if (previous !== 0) rowsLeft -= Math.min(cache.pageRows, sequence - previous);
       previous = sequence;
       return fits;
     };
