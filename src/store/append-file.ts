@@ -117,9 +117,9 @@ export class AppendFile {
   }
 
   /** The bodies of those of the frames that are whole. Neighbours share a read. */
-  async read(extents: readonly Extent[]): Promise<Map<Extent, Buffer>> {
+  async read(extents: readonly Extent[], gapBytes = 0): Promise<Map<Extent, Buffer>> {
     const bodies = new Map<Extent, Buffer>();
-    await this.#readOr(undefined, (file) => readFrames(file, this.salt, extents, 0, bodies));
+    await this.#readOr(undefined, (file) => readFrames(file, this.salt, extents, gapBytes, bodies));
     return bodies;
   }
 

@@ -94,8 +94,8 @@ function defaultsFor(freeBytes: number, budgetBytes: number) {
     indexFrameRows: 2048,
     /** Finding a subject in a cold segment reads about this much. */
     postingsFrameBytes: 16 * KIB,
-    /** How many messages become cold, or subjects are written to a census, before other work has a turn. */
-    rowsPerTurn: 4096,
+    /** The fewest messages that become cold, or subjects that are written to a census, before other work has a turn. */
+    rowsPerTurn: 2048,
     /** A removal just before a checkpoint is frozen has this many of its segment's ranges encoded again. */
     rangesPerDraftPart: 64,
     /** A census is written anew when it has this many more entries than twice its subjects. */

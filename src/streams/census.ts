@@ -7,6 +7,7 @@ import type { AppendFile } from "../store/append-file.js";
 import { isSound } from "../store/checkpoint-files.js";
 import { unlessTransient, unlessUnreadable } from "../store/errors.js";
 import type { GroupFiles, RecordChanges } from "../store/group-files.js";
+import { RowPace } from "../store/row-pace.js";
 import { ByteReader, ByteWriter } from "../support/bytes.js";
 import { Column } from "../support/column.js";
 import { decodeJson, encodeJson } from "../support/stored-json.js";
@@ -183,12 +184,16 @@ class CensusFile implements SubjectWatcher {
   }
 
   async #inSlices(count: number, step: (at: number) => unknown): Promise<void> {
-    const { tuning, platform } = this.file.context;
-    // What is left of the last slice goes with the checkpoint.
-    for (let at = 0; at < count; at++) {
+    const { file } = this;
+    const pace = new RowPace(file.context);
+    for (let at = 0, writtenLength = file.length; at < count; at++) {
       step(at);
-      if ((at + 1) % tuning.rowsPerTurn !== 0) continue;
-      await Promise.all([this.file.write(), nextTurn(platform.clock)]);
+      const rest = pace.rest(1);
+      if (rest !== undefined) await rest;
+      // What is left at the end goes with the checkpoint.
+      if (file.length - writtenLength < file.context.tuning.unwrittenBytes) continue;
+      writtenLength = file.length;
+      await file.write();
     }
   }
 

@@ -53,7 +53,7 @@ export function drawTuning(random: SeededRandom): StoreTuning {
     indexCacheBytes: between(256, 128 * KIB),
     indexFrameRows: between(1, 64),
     postingsFrameBytes: between(16, KIB),
-    rowsPerTurn: between(1, 64),
+    rowsPerTurn: between(1, 8),
     rangesPerDraftPart: 2,
     censusSlack: between(1, 64),
     subjectsScannedMax: between(1, 16),

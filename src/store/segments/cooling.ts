@@ -4,6 +4,7 @@ import { nextTurn } from "../../platform/clock.js";
 import { ByteTable } from "../../support/byte-table.js";
 import { SequenceBitmap } from "../../support/sequence-bitmap.js";
 import type { StoreContext } from "../context.js";
+import { RowPace } from "../row-pace.js";
 import type { Block } from "./block.js";
 import { ColdRange, type PagedMessages, type RangeOwner } from "./cold-range.js";
 import { IndexFrame } from "./index-frame.js";
@@ -15,6 +16,8 @@ import { inFrames, type Segment } from "./segment.js";
 const SPAN_PER_MESSAGE_MAX = 112;
 /** Writing a row's posting costs about a quarter of what listing it or letting go of it does. */
 const POSTING_COST = 1 / 4;
+/** Each read waits for a turn, so frames with no more than this between them share one. */
+const SKIPPED_BLOCKS_MAX = 8;
 
 /** False if it has to stay hot. It rejects if its file cannot be read or written now. */
 export async function coolSegment(
@@ -23,7 +26,8 @@ export async function coolSegment(
   owner: RangeOwner,
 ): Promise<boolean> {
   const { file, first, last } = segment;
-  const { tuning, platform } = file.context;
+  const pace = new RowPace(file.context);
+  const { tuning } = file.context;
   let count = 0;
   index.forEachRange(first, last, (from, through) => (count += through - from + 1));
   if (last - first >= SPAN_PER_MESSAGE_MAX * count) return false;
@@ -32,8 +36,8 @@ export async function coolSegment(
   if (range === undefined) return false;
   const sliceSpan = Math.ceil((tuning.rowsPerTurn * (last - first + 1)) / count);
   for (let from = first; from <= last; from += sliceSpan) {
-    await nextTurn(platform.clock);
     index.cool(range, from, Math.min(last, from + sliceSpan - 1));
+    await pace.rest(tuning.rowsPerTurn);
   }
   segment.becomeCold(range, owner.blocks);
   return true;
@@ -69,20 +73,15 @@ async function writePostings(
   owner: RangeOwner,
 ): Promise<ColdRange | undefined> {
   const { file, first, last, lowest, writtenBytes, blocks, index } = segment;
-  const { tuning, platform } = file.context;
-  let rows = 0;
-  const pace = (count: number): Promise<void> | undefined => {
-    if ((rows += count) < tuning.rowsPerTurn) return undefined;
-    rows = 0;
-    return nextTurn(platform.clock);
-  };
+  const { tuning } = file.context;
+  const pace = new RowPace(file.context);
 
   await file.write();
   const frames = index.map(({ position, length }) => ({ position, length }));
   const postings = new PostingsWriter(lowest, seedFrom(file.context));
   for (let from = 0; from < frames.length; from += tuning.blocksPerRead) {
     const extents = frames.slice(from, from + tuning.blocksPerRead);
-    const bodies = await file.read(extents);
+    const bodies = await file.read(extents, SKIPPED_BLOCKS_MAX * tuning.blockBytes);
     if (bodies.size < extents.length) {
       file.damaged = segment.changed = true;
       file.context.meters.noteDamage();
@@ -94,11 +93,13 @@ async function writePostings(
     for (const extent of extents) {
       const frame = new IndexFrame(bodies.get(extent)!);
       postings.add(frame, exists);
-      await pace(frame.rowCountMax);
+      await pace.rest(frame.rowCountMax);
     }
   }
 
-  const bodies = await postings.finish(tuning.postingsFrameBytes, (count) => pace(1 + POSTING_COST * count));
+  const bodies = await postings.finish(tuning.postingsFrameBytes, (count) =>
+    pace.rest(1 + POSTING_COST * count),
+  );
   const positions = Float64Array.of(...bodies.map((body) => file.append([body]).position), file.length);
   segment.sealed = segment.changed = true;
   // The range is read from the file, and never from what waits to be written.
