@@ -64,15 +64,17 @@ export class HotRows {
 
   remove(sequence: number, id: number): void {
     const subjects = this.#subjects;
-    const previous = this.previousOfSubject(sequence);
-    const next = this.nextOfSubject(sequence);
+    const page = this.#existing(sequence);
+    const { rows } = page;
+    const at = this.#position;
+    const previous = this.#before(sequence, rows[at + PREVIOUS]!);
+    const next = this.#after(sequence, rows[at + NEXT]!);
     if (previous !== 0) this.#link(previous, NEXT, next);
     if (next !== 0) this.#link(next, PREVIOUS, previous);
     const first = previous === 0 ? next : subjects.hotFirst(id);
     subjects.setHot(id, subjects.hotCount(id) - 1, first, next === 0 ? previous : subjects.hotLast(id));
 
-    const page = this.#existing(sequence);
-    page.rows[this.#position + SUBJECT] = 0;
+    rows[at + SUBJECT] = 0;
     this.count--;
     if (--page.liveCount === 0) {
       page.free();
@@ -104,21 +106,11 @@ export class HotRows {
 
   /** The message after this one, which exists, on its subject; 0 if there is none. */
   nextOfSubject(sequence: number): number {
-    const step = this.#existing(sequence).rows[this.#position + NEXT]!;
-    if (step !== FAR) return step === 0 ? 0 : sequence + step;
-    const id = this.subjectOf(sequence);
-    let found = this.next(sequence + FAR);
-    while (this.subjectOf(found) !== id) found = this.next(found + 1);
-    return found;
+    return this.#after(sequence, this.#existing(sequence).rows[this.#position + NEXT]!);
   }
 
   previousOfSubject(sequence: number): number {
-    const step = this.#existing(sequence).rows[this.#position + PREVIOUS]!;
-    if (step !== FAR) return step === 0 ? 0 : sequence - step;
-    const id = this.subjectOf(sequence);
-    let found = this.previous(sequence - FAR);
-    while (this.subjectOf(found) !== id) found = this.previous(found - 1);
-    return found;
+    return this.#before(sequence, this.#existing(sequence).rows[this.#position + PREVIOUS]!);
   }
 
   /**
@@ -198,6 +190,23 @@ export class HotRows {
     row.headerBytes = rows[at + OFFSET_AND_HEADER]! >>> 16;
     row.payloadBytes = rows[at + PAYLOAD]!;
     return id;
+  }
+
+  /** Follows a message's link. */
+  #after(sequence: number, step: number): number {
+    if (step !== FAR) return step === 0 ? 0 : sequence + step;
+    const id = this.subjectOf(sequence);
+    let found = this.next(sequence + FAR);
+    while (this.subjectOf(found) !== id) found = this.next(found + 1);
+    return found;
+  }
+
+  #before(sequence: number, step: number): number {
+    if (step !== FAR) return step === 0 ? 0 : sequence - step;
+    const id = this.subjectOf(sequence);
+    let found = this.previous(sequence - FAR);
+    while (this.subjectOf(found) !== id) found = this.previous(found - 1);
+    return found;
   }
 
   #link(sequence: number, column: typeof NEXT | typeof PREVIOUS, neighbour: number): void {
