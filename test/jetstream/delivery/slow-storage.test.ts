@@ -53,6 +53,7 @@ function setUp(backlog = 0, config = {}) {
     ingress: {
       congested: false,
       publish() {},
+      abandon() {},
       review: () => stream.ingress.congested,
       whenDrained: (callback) => drainWaiters.push(callback),
     },
