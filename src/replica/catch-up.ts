@@ -5,6 +5,7 @@
 // leader can hold its log for the length of one. What an interrupted round has fetched is kept for the next.
 import { basename } from "node:path";
 import type { Mesh } from "../mesh/mesh.js";
+import { isMissing } from "../platform/disk.js";
 import { membersOf } from "../raft/membership.js";
 import { filesNamedBy, planCatchUp, withDamage } from "../store/checkpoint-files.js";
 import { isTransient } from "../store/errors.js";
@@ -225,7 +226,13 @@ export class CatchUp {
         staged.records.set(key, record);
         records.set(key, record);
       };
-      const isFetched = await transfer.fetch(fetch, onFetched, later === "theirs" ? records : undefined);
+      const isFetched = await transfer
+        .fetch(fetch, onFetched, later === "theirs" ? records : undefined)
+        .catch((error: unknown) => {
+          // Whatever has taken the replica's place meanwhile has removed the files that were being fetched for it.
+          if (group.stopped && (isMissing(error) || isTransient(error))) return false;
+          throw error;
+        });
       // The pin is never released after an install, since the old replica's files are now the new one's.
       if (isFetched && !group.stopped && (await slot.install(records))) return true;
     } catch (error) {

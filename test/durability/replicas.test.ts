@@ -1,6 +1,7 @@
 // What a cluster's disks are made to do, and what is left on them.
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { TaskScope } from "../../src/platform/task-scope.js";
+import { Slot } from "../../src/replica/slot.js";
 import { filesOf, payloadOf, Rig, storeOf, TUNING } from "../cluster/repair-fixture.js";
 import { NatsClient } from "../sim/client/nats-client.js";
 import { filesHolding } from "../sim/remains.js";
@@ -317,3 +318,30 @@ describe.each(["leader", "followers", "three"])("with the disks of the %s full",
     }),
   );
 });
+
+test("a replica that is replaced while files are fetched for it does not stop its node", () =>
+  Rig.run(
+    async (rig) => {
+      await checkpointed(rig, 1);
+      const [, follower] = rig.cast();
+      await follower.stop();
+      await rig.publish(100);
+      const recover = vi.spyOn(Slot.prototype, "recover");
+      onTestFinished(() => recover.mockRestore());
+      const { disk } = follower.machine;
+      const own = filesOf(follower, "streams");
+      let [replacing, failuresLeft] = [undefined, 3];
+      // The pauses between attempts outlast the replacement, which removes the file.
+      disk.readFault = (inquiry, path) => {
+        if (inquiry !== "open" || !path.endsWith(".segment") || own.includes(path)) return undefined;
+        replacing ??= recover.mock.contexts.at(-1).startOver();
+        return failuresLeft-- > 0 ? "EIO" : undefined;
+      };
+      await rig.start(follower);
+      await rig.until("a fetch", () => replacing !== undefined);
+      await rig.whole();
+      expect([follower.machine.running, await rig.missingOn(follower)]).toEqual([true, []]);
+    },
+    {},
+    { ...TUNING, unsyncedFilesMax: 0, transferPageBytes: 256, transferWindowBytes: 256 },
+  ));
