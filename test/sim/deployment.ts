@@ -34,7 +34,16 @@ export class Deployment extends Cluster {
 
   async addSession(stream: string): Promise<void> {
     const isServerStopping = (): boolean => this.hosts.some((host) => host.isStopping);
-    this.sessions.push(new Session(stream, await this.connect(), this.world, this.trace, isServerStopping));
+    this.sessions.push(
+      new Session(
+        stream,
+        await this.connect(),
+        this.world,
+        this.trace,
+        isServerStopping,
+        this.hosts[0]!.tuning.passedPerGrantMax,
+      ),
+    );
   }
 
   async reconnect(): Promise<void> {

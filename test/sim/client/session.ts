@@ -27,8 +27,9 @@ export class Session {
     readonly world: World,
     private readonly trace: Trace,
     private readonly isServerStopping: () => boolean,
+    passedMax: number,
   ) {
-    this.model = new Possibilities(stream);
+    this.model = new Possibilities(stream, passedMax);
   }
 
   get connected(): boolean {

@@ -18,9 +18,14 @@ export class Undecided extends Error {}
 export class Possibilities {
   /** Whether an operation that needs room on the disk may be refused for lack of it. */
   roomInDoubt = false;
-  private states = [new State(0)];
+  private states: State[];
 
-  constructor(private readonly name: string) {}
+  constructor(
+    private readonly name: string,
+    passedMax: number,
+  ) {
+    this.states = [new State(0, passedMax)];
+  }
 
   get streams(): (StreamModel | undefined)[] {
     return this.states.map(({ stream }) => stream);

@@ -8,11 +8,13 @@ import { StreamModel } from "./stream-model.js";
 export class State {
   constructor(
     private tick: number,
+    /** How many messages of blocked subjects one grant passes over. */
+    private readonly passedMax: number,
     public stream?: StreamModel,
   ) {}
 
   clone(): State {
-    return new State(this.tick, this.stream?.clone());
+    return new State(this.tick, this.passedMax, this.stream?.clone());
   }
 
   passTime(tick: number): void {
@@ -62,7 +64,7 @@ export class State {
       case "consumerInfo":
         return [consumerInfo(stream, operation.consumer)];
       case "why":
-        return statuses(stream, operation.consumer);
+        return statuses(stream, operation.consumer, this.passedMax);
       case "acknowledge":
         stream.acknowledge(operation);
         return [DONE];
@@ -76,9 +78,13 @@ function lookup(entry: Entry | undefined): string {
 }
 
 /** The model does not know whether the server has noticed that a subscriber left. */
-function statuses(stream: StreamModel, name: string): string[] {
-  const next = stream.consumers.get(name)?.next(stream.entries, stream.tick);
-  if (next === undefined) return [refused(ErrorCode.consumerNotFound)];
+function statuses(stream: StreamModel, name: string, passedMax: number): string[] {
+  const consumer = stream.consumers.get(name);
+  if (consumer === undefined) return [refused(ErrorCode.consumerNotFound)];
+  const next = consumer.next(stream.entries, stream.tick);
+  // Until further grants have passed over the rest, the server cannot know that they are all blocked.
+  if (next === "subject_blocked" && consumer.undelivered.length > passedMax)
+    return [next, "ack_limit", "no_subscriber", "flowing"];
   return typeof next === "string" ? [next] : ["no_subscriber", "flowing"];
 }
 
