@@ -1,12 +1,12 @@
 import { type Clock, nextTurn } from "../platform/clock.js";
 import type { StoreContext } from "./context.js";
 
-const TURN_MS_MAX = 6;
+const TURN_MS_MAX = 12;
 /** A clock that does not move while work is done, as the simulator's, ends no turn. */
 const GROWTH_MAX = 32;
 
 /**
- * Divides work that a checkpoint does for each message into turns. Each may last twice as long as the node's other work did just
+ * Divides work that a checkpoint or a load does for each message into turns. Each may last twice as long as the node's other work did just
  * before it, so the checkpoint keeps up with publishers that leave no pause, and holds up a light load only briefly.
  */
 export class RowPace {

@@ -191,7 +191,7 @@ class CensusFile implements SubjectWatcher {
       const rest = pace.rest(1);
       if (rest !== undefined) await rest;
       // What is left at the end goes with the checkpoint.
-      if (file.length - writtenLength < file.context.tuning.unwrittenBytes) continue;
+      if (file.length - writtenLength < 2 * file.context.tuning.syncStepBytes) continue;
       writtenLength = file.length;
       await file.write();
     }

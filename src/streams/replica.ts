@@ -172,7 +172,10 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
    */
   get #hotBytesMax(): number {
     if (this.#setup.format() < 2 || this.state.config.max_msgs_per_subject > 0) return Infinity;
-    return this.memory.isIndexCrowded ? 0 : this.#store.store.context.tuning.hotIndexBytes;
+    if (this.memory.isIndexCrowded) return 0;
+    const { cold, subjects } = this.state.messages.index;
+    const { hotIndexBytes, hotBytesPerSubject } = this.#store.store.context.tuning;
+    return Math.max(hotIndexBytes, cold.isEmpty ? hotBytesPerSubject * subjects.size : 0);
   }
 
   get #owesErasure(): boolean {

@@ -9,6 +9,7 @@ const COLD = {
   blockBytes: 400,
   reclaimBytesMin: 500,
   hotIndexBytes: 0,
+  hotBytesPerSubject: 0,
   indexFrameRows: 8,
   indexCacheBytes: 12_000,
   postingsFrameBytes: 64,

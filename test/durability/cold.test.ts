@@ -7,7 +7,14 @@ import { backUp, restore } from "../sim/client/backup.js";
 import { filesHolding } from "../sim/remains.js";
 import { Bench, range, SMALL, STORE } from "./bench.js";
 
-const COLD = { ...SMALL, hotIndexBytes: 0, postingsFrameBytes: 64, rowsPerTurn: 16, subjectsScannedMax: 4 };
+const COLD = {
+  ...SMALL,
+  hotIndexBytes: 0,
+  hotBytesPerSubject: 0,
+  postingsFrameBytes: 64,
+  rowsPerTurn: 16,
+  subjectsScannedMax: 4,
+};
 const COUNT = 400;
 const [INDEX_FRAME, POSTINGS_FRAME] = [2, 4];
 
@@ -406,7 +413,7 @@ describe("a cold segment that cannot be read", () => {
 });
 
 describe("in a cluster", () => {
-  const run = (story) => Rig.run(story, {}, { ...TUNING, hotIndexBytes: 0 });
+  const run = (story) => Rig.run(story, {}, { ...TUNING, hotIndexBytes: 0, hotBytesPerSubject: 0 });
   const isCold = (host) => filesOf(host, "streams").some((path) => path.endsWith(".census"));
 
   test("a follower catches up from cold segments, which overlap its own", () =>

@@ -50,6 +50,7 @@ export function drawTuning(random: SeededRandom): StoreTuning {
     segmentBytes: blockBytes * between(2, 16),
     cacheBytes: between(256, 128 * KIB),
     hotIndexBytes: random.chance(0.95) ? between(1, KIB) : Infinity,
+    hotBytesPerSubject: between(1, 112),
     indexCacheBytes: between(256, 128 * KIB),
     indexFrameRows: between(1, 64),
     postingsFrameBytes: between(16, KIB),

@@ -1,4 +1,3 @@
-import { nextTurn } from "../../platform/clock.js";
 import { type Range, appendRange } from "../../support/ranges.js";
 import { SequenceBitmap } from "../../support/sequence-bitmap.js";
 import { forEachLimited } from "../../support/serial.js";
@@ -6,6 +5,7 @@ import { AppendFile } from "../append-file.js";
 import type { NamedFile } from "../checkpoint-files.js";
 import type { StoreContext } from "../context.js";
 import type { GroupFiles } from "../group-files.js";
+import { RowPace } from "../row-pace.js";
 import { Block, covering } from "./block.js";
 import { ColdRange, type PagedMessages, type RangeOwner } from "./cold-range.js";
 import { IndexFrame } from "./index-frame.js";
@@ -137,9 +137,10 @@ async function takeIndex(
   visit: Visit,
 ): Promise<void> {
   const { file, blocks } = segment;
+  const pace = new RowPace(file.context);
   for (const [part, body] of bodies.entries()) {
     // Other streams are served meanwhile.
-    if (part > 0) await nextTurn(file.context.platform.clock);
+    if (part > 0) await pace.rest(segment.index[part - 1]!.rowCount);
     const firstBlock = blocks.length;
     const frame = new IndexFrame(body);
     const ids = live.findSubjects(body, frame.bounds);

@@ -8,6 +8,7 @@ const DOT = 0x2e;
 const POSITIONS_MAX = 16;
 /** Each grows by itself, so no step moves more than a small part of the lists. */
 const SHARD_COUNT = 64;
+const BATCH_SUBJECTS = 128;
 
 /** Some subjects, among which are all that a filter takes. */
 export interface Candidates {
@@ -27,6 +28,8 @@ export class TokenIndex {
   readonly #shards = Array.from({ length: SHARD_COUNT }, () => new ListTable());
   /** By position. Each subject has the id after it in its list, and then the one before. */
   readonly #links: Column[] = [];
+  /** Subjects that have been added, and are listed before anything else is done. */
+  readonly #unlisted: number[] = [];
   #slotBytes = 0;
 
   constructor(names: ByteTable, seed: number) {
@@ -39,23 +42,12 @@ export class TokenIndex {
   }
 
   add(id: number): void {
-    const count = this.#hashTokensOf(id);
-    for (let position = 0; position < count; position++) {
-      const hash = HASHES[position]!;
-      const links = (this.#links[position] ??= new Column(Uint32Array));
-      const lists = this.#shardOf(hash);
-      this.#slotBytes += lists.makeRoom();
-      const slot = lists.slotOf(hash);
-      const next = lists.headAt(slot);
-      links.set(2 * id, next);
-      links.set(2 * id + 1, 0);
-      if (next !== 0) links.set(2 * next + 1, id);
-      lists.update(slot, hash, id, 1);
-    }
+    if (this.#unlisted.push(id) === BATCH_SUBJECTS) this.#listAll();
   }
 
   /** While the table still has its name. */
   remove(id: number): void {
+    this.#listAll();
     const count = this.#hashTokensOf(id);
     for (let position = 0; position < count; position++) {
       const hash = HASHES[position]!;
@@ -72,6 +64,7 @@ export class TokenIndex {
 
   /** The filter has each byte as a character. Undefined if it has no token to go by. */
   candidatesFor(filter: string): Candidates | undefined {
+    this.#listAll();
     const bytes = Buffer.from(filter, "latin1");
     const tokens = filter.split(".");
     let best: { count: number; head: number; position: number } | undefined;
@@ -89,6 +82,36 @@ export class TokenIndex {
       return false;
     };
     return { count, some };
+  }
+
+  /** A large table misses the processor's cache for each rare token. Looking at many together lets the misses overlap. */
+  #listAll(): void {
+    const ids = this.#unlisted;
+    if (ids.length === 0) return;
+    let count = 0;
+    for (const id of ids) {
+      const tokenCount = this.#hashTokensOf(id);
+      for (let position = 0; position < tokenCount; position++, count++) {
+        BATCH_IDS[count] = id;
+        BATCH_HASHES[count] = HASHES[position]!;
+      }
+    }
+    ids.length = 0;
+    for (let at = 0; at < count; at++)
+      TOUCHED[at] = this.#shardOf(BATCH_HASHES[at]!).touch(BATCH_HASHES[at]!);
+    for (let at = 0; at < count; at++) this.#list(BATCH_IDS[at]!, BATCH_HASHES[at]!);
+  }
+
+  #list(id: number, hash: number): void {
+    const links = (this.#links[hash & (POSITIONS_MAX - 1)] ??= new Column(Uint32Array));
+    const lists = this.#shardOf(hash);
+    this.#slotBytes += lists.makeRoom();
+    const slot = lists.slotOf(hash);
+    const next = lists.headAt(slot);
+    links.set(2 * id, next);
+    links.set(2 * id + 1, 0);
+    if (next !== 0) links.set(2 * next + 1, id);
+    lists.update(slot, hash, id, 1);
   }
 
   #shardOf(hash: number): ListTable {
@@ -115,6 +138,10 @@ export class TokenIndex {
 }
 
 const HASHES = new Int32Array(POSITIONS_MAX);
+const BATCH_IDS = new Int32Array(BATCH_SUBJECTS * POSITIONS_MAX);
+const BATCH_HASHES = new Int32Array(BATCH_IDS.length);
+/** Never read. It keeps the compiler from leaving out the reads that fill it. */
+const TOUCHED = new Int32Array(BATCH_IDS.length);
 
 // The columns of a slot, which is empty while its count is 0.
 const HASH = 0;
@@ -125,6 +152,7 @@ const STRIDE = 3;
 /** The first id and the length of each list, by its hash, with linear probing. Slots count in words. */
 class ListTable {
   #slots = new Int32Array(4 * STRIDE);
+  #mask = 3;
   #size = 0;
 
   headAt(slot: number): number {
@@ -133,6 +161,10 @@ class ListTable {
 
   countAt(slot: number): number {
     return this.#slots[slot + COUNT]!;
+  }
+
+  touch(hash: number): number {
+    return this.#slots[this.#homeOf(hash)]!;
   }
 
   /** The list's slot, or the empty one where it belongs. */
@@ -148,6 +180,7 @@ class ListTable {
     const old = this.#slots;
     if (4 * STRIDE * (this.#size + 1) <= 3 * old.length) return 0;
     this.#slots = new Int32Array(2 * old.length);
+    this.#mask = 2 * this.#mask + 1;
     for (let from = 0; from < old.length; from += STRIDE)
       if (old[from + COUNT] !== 0) this.#copy(old, from, this.slotOf(old[from + HASH]!));
     return old.byteLength;
@@ -177,7 +210,7 @@ class ListTable {
 
   /** By the bits that neither the position nor the choice of a shard has used. */
   #homeOf(hash: number): number {
-    return ((hash >>> 10) & (this.#slots.length / STRIDE - 1)) * STRIDE;
+    return ((hash >>> 10) & this.#mask) * STRIDE;
   }
 
   #after(slot: number): number {
