@@ -16,8 +16,8 @@ import { inFrames, type Segment } from "./segment.js";
 const SPAN_PER_MESSAGE_MAX = 112;
 /** Writing a row's posting costs about a quarter of what listing it or letting go of it does. */
 const POSTING_COST = 1 / 4;
-/** Each read waits for a turn, so frames with no more than this between them share one. */
-const SKIPPED_BLOCKS_MAX = 8;
+/** Each read waits for a turn, so the frames within this many pages share one, with the blocks between them. */
+const PAGES_PER_READ = 4;
 
 /** False if it has to stay hot. It rejects if its file cannot be read or written now. */
 export async function coolSegment(
@@ -79,9 +79,11 @@ async function writePostings(
   await file.write();
   const frames = index.map(({ position, length }) => ({ position, length }));
   const postings = new PostingsWriter(lowest, seedFrom(file.context));
-  for (let from = 0; from < frames.length; from += tuning.blocksPerRead) {
-    const extents = frames.slice(from, from + tuning.blocksPerRead);
-    const bodies = await file.read(extents, SKIPPED_BLOCKS_MAX * tuning.blockBytes);
+  for (let from = 0; from < frames.length;) {
+    const end = frames[from]!.position + PAGES_PER_READ * tuning.transferPageBytes;
+    const extents = frames.slice(from).filter(({ position }) => position < end);
+    from += extents.length;
+    const bodies = await file.read(extents, Infinity);
     if (bodies.size < extents.length) {
       file.damaged = segment.changed = true;
       file.context.meters.noteDamage();

@@ -29,6 +29,8 @@ import { Packer, Tail, packBlocks } from "./tail.js";
 const COMPACTIONS_PER_CHECKPOINT = 4;
 /** A checkpoint follows about two segments' worth of messages, so this many also clear a backlog. */
 const COOLINGS_PER_CHECKPOINT = 12;
+/** The journal is not freed meanwhile, and publishers are held for it no longer than a second. */
+const COOLING_MS_MAX = 400;
 /** What the object that says where a block is takes. */
 const BLOCK_OBJECT_BYTES = 192;
 const REREAD_MS = 500;
@@ -270,6 +272,9 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
 
   /** Makes the oldest segments cold, while the index holds too much. Only before a checkpoint is frozen. */
   async cool(): Promise<void> {
+    const clock = this.#files?.context.platform.clock;
+    if (clock === undefined) return;
+    const endMs = clock.monotonicMs() + COOLING_MS_MAX;
     for (let left = COOLINGS_PER_CHECKPOINT, segment; left > 0 && (segment = this.#nextToCool()); left--) {
       const cooling = coolSegment(segment, this.#live, this.#rangeOwner);
       const isCold = await cooling.catch((error: unknown) => {
@@ -279,6 +284,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
       if (isCold === undefined) return;
       segment.staysHot = !isCold;
       this.#recent = undefined;
+      if (clock.monotonicMs() >= endMs) return;
     }
   }
 
