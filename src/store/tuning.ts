@@ -88,7 +88,7 @@ function defaultsFor(freeBytes: number, budgetBytes: number) {
     cacheBytes: memory(16, 16 * MIB),
     /** Once a stream's index takes more memory than this, its oldest segments become cold. */
     hotIndexBytes: memory(32, 16 * MIB),
-    /** A census and postings cost by the subject, so no segment becomes cold until the index has this much for each. */
+    /** A census and postings cost by the subject, so the first cooling waits until the rows take this much for each. */
     hotBytesPerSubject: 112,
     /** The cache for what has been read of all streams' cold ranges. */
     indexCacheBytes: memory(16, 32 * MIB),

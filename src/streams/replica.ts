@@ -40,6 +40,8 @@ const RANGES_NAMED_MAX = 5;
 const MIRROR_ADVICE = ". Create the mirror again to fetch those that its origin still has";
 /** About what an id takes in its file. */
 const ID_BYTES = 32;
+/** A start reads every hot row, so many subjects put off a stream's first cooling only this far. */
+const HOT_GROWTH_MAX = 7;
 
 interface StreamIdentity {
   readonly account: string;
@@ -175,7 +177,8 @@ export class StreamReplica implements Machine<CommandWaiter, Applied> {
     if (this.memory.isIndexCrowded) return 0;
     const { cold, subjects } = this.state.messages.index;
     const { hotIndexBytes, hotBytesPerSubject } = this.#store.store.context.tuning;
-    return Math.max(hotIndexBytes, cold.isEmpty ? hotBytesPerSubject * subjects.size : 0);
+    const subjectBytes = Math.min(hotBytesPerSubject * subjects.size, HOT_GROWTH_MAX * hotIndexBytes);
+    return Math.max(hotIndexBytes, cold.isEmpty ? subjectBytes : 0);
   }
 
   get #owesErasure(): boolean {
