@@ -1,5 +1,6 @@
 // Damage to a stream's only copy may cost messages. Whatever the stream is for, what is left is unaltered, what is
 // gone is reported, and no sequence is used again.
+import { IndexReadError } from "../../src/store/errors.js";
 import type { StreamConfig } from "../../src/streams/machine/config.js";
 import { type PublishReply } from "./client/jetstream.js";
 import { outgoing } from "./client/visitor.js";
@@ -87,7 +88,11 @@ export class Inventory {
 async function read(cluster: Cluster, stream: Group): Promise<Contents> {
   let contents: Contents | undefined;
   await cluster.until(async () => {
-    contents = await contentsOf(cluster.leaderOf(stream)?.served(stream));
+    contents = await contentsOf(cluster.leaderOf(stream)?.served(stream)).catch((error: unknown) => {
+      // The replica is loaded again, and is then read anew.
+      if (!(error instanceof IndexReadError && error.isDamage)) throw error;
+      return undefined;
+    });
     if (contents === undefined) return `${stream.name} is not served`;
     const { digests, state } = contents;
     return digests.size === state.messages
