@@ -62,9 +62,8 @@ test("writing out of all proportion to what clients sent fails a run", async () 
 
 test("a checkpoint that writes a whole backlog for one ack fails a run", async () => {
   const unpaged = (site: Site): Promise<void> => {
-    site.tuning = { pageRows: 2 ** 20 };
-    // A fault that costs the stream its messages would end the run before it measures anything.
-    site.strike = () => Promise.resolve();
+    // With a longer delay, a slow disk may put a round's checkpoint off until the next round.
+    site.tuning = { pageRows: 2 ** 20, checkpointDelayMs: 100 };
     return simulateBacklog(site);
   };
   await expect(play(unpaged)).rejects.toThrow("one publish and one ack cost a disk");
