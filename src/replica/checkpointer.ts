@@ -149,7 +149,9 @@ export class Checkpointer {
     const { journal, context } = this.#store;
     const { savedCount } = journal;
     this.#soon("age", context.tuning.checkpointDelayMs / QUIET_CHECKS, () => {
-      if (checksLeft > 1 && journal.savedCount !== savedCount) this.#checkpointWhenQuiet(checksLeft - 1);
+      // A round that is under way may have frozen the group before the change.
+      if (this.#roundIsDue || (checksLeft > 1 && journal.savedCount !== savedCount))
+        this.#checkpointWhenQuiet(checksLeft - 1);
       else this.#startRound(1);
     });
   }

@@ -62,8 +62,7 @@ test("writing out of all proportion to what clients sent fails a run", async () 
 
 test("a checkpoint that writes a whole backlog for one ack fails a run", async () => {
   const unpaged = (site: Site): Promise<void> => {
-    // With a longer delay, a slow disk may put a round's checkpoint off until the next round.
-    site.tuning = { pageRows: 2 ** 20, checkpointDelayMs: 100 };
+    site.tuning = { pageRows: 2 ** 20 };
     return simulateBacklog(site);
   };
   await expect(play(unpaged)).rejects.toThrow("one publish and one ack cost a disk");
