@@ -42,7 +42,7 @@ function summarize({ definition, slot: { current } }: HostedGroup): StreamSummar
   return [{ account, name: config.name, state: { messages, lastSequence, consumers } }];
 }
 
-/** What a stopped server's store holds of its cluster. It changes nothing. */
+/** What a stopped server's store holds of its cluster. The platform's disk must keep writes from the store. */
 export async function planRecovery(
   { platform, logger, options: { storeDir } }: MeshSetup,
   serverName: string,

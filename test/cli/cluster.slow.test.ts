@@ -1,9 +1,9 @@
-import { createHash } from "node:crypto";
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { describePlan } from "../../src/cli/offline/recover.js";
 import { spawnCluster } from "../support/cluster.js";
+import { digestOfFolder } from "../support/digest.js";
 import {
   jetstreamClient,
   runExecutable,
@@ -12,15 +12,6 @@ import {
   testClient,
   until,
 } from "../support/server.js";
-
-function digestOf(folder: string) {
-  const hash = createHash("sha256");
-  for (const name of readdirSync(folder, { recursive: true, encoding: "utf8" }).sort()) {
-    hash.update(name);
-    if (statSync(join(folder, name)).isFile()) hash.update(readFileSync(join(folder, name)));
-  }
-  return hash.digest("hex");
-}
 
 test("flags alone form a cluster, and its password reaches no log, page or ports file", async () => {
   const folder = temporaryFolder();
@@ -79,11 +70,11 @@ test.each(["stop", "kill"] as const)(
 
     await Promise.all(cluster.except(survivor.name).map((node) => node.kill()));
     await survivor[end]();
-    const before = digestOf(survivor.storeDir);
+    const before = digestOfFolder(survivor.storeDir);
     const rehearsal = await recover();
     expect(rehearsal).toMatchObject({ code: 0, stdout: expect.stringContaining("Nothing has been changed") });
     if (end === "stop") expect(rehearsal.stdout).toMatch(/KEPT .*through sequence 1\n/);
-    expect(digestOf(survivor.storeDir)).toBe(before);
+    expect(digestOfFolder(survivor.storeDir)).toBe(before);
 
     expect(await recover("--yes")).toMatchObject({
       code: 0,

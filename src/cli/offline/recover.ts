@@ -1,5 +1,7 @@
 import { existsSync } from "node:fs";
+import { silentLogger } from "../../platform/logger.js";
 import { createNodePlatform } from "../../platform/node/platform.js";
+import { RehearsalDisk } from "../../platform/node/rehearsal-disk.js";
 import { planRecovery, recoverAsSoleMember } from "../../server/offline.js";
 import type { RecoveryPlan } from "../../node/offline/recovery-plan.js";
 import type { Settled } from "../arguments/command-line.js";
@@ -20,7 +22,9 @@ export async function recover({ options }: Settled, confirmed: boolean): Promise
   // Whoever runs this is at a terminal, whatever file the server logs to.
   const log = new ServerLog({ ...options, logFile: undefined });
   const setup = { platform: createNodePlatform(), logger: log, options };
-  const plan = await planRecovery(setup, serverName);
+  // Opening a store mends and upgrades it, and logs that it has, so the plan is made from a rehearsal.
+  const platform = { ...setup.platform, disk: new RehearsalDisk() };
+  const plan = await planRecovery({ platform, logger: silentLogger, options }, serverName);
   print(describePlan(plan, serverName));
   if (!confirmed) {
     return print([
