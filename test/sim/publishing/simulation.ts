@@ -25,7 +25,7 @@ export async function simulatePublishing(site: Site, workload: Workload): Promis
   await site.until(async () => {
     const stored = (await messagesOf(site.leaderOf(STREAM)?.served(STREAM)))?.map(decode);
     if (stored === undefined) return "the stream is not served";
-    for (const check of checks) check(stored);
+    for (const check of checks) check(stored, site.trace.reached.has("fault: clock jump"));
     return undefined;
   });
 }

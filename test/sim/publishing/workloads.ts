@@ -12,7 +12,7 @@ export interface Workload {
     visitor: Visitor,
     stream: string,
     worker: number,
-  ): Promise<(stored: readonly Omit<Stored, "time">[]) => void>;
+  ): Promise<(stored: readonly Omit<Stored, "time">[], hasClockJumped: boolean) => void>;
 }
 
 const pause = ({ world }: Visitor): Promise<void> => world.sleep(world.random.spread(1, 4000));
@@ -169,7 +169,7 @@ const schedules: Workload = {
       await put(`once.${worker}.${round}`, `@at ${new Date(atMs).toISOString()}`);
       await pause(visitor);
     }
-    return (stored) => {
+    return (stored, hasClockJumped) => {
       for (const [name, atMs] of due) {
         const [only, ...more] = stored.filter(({ payload }) => payload === name);
         demand(only?.subject === `${stream}.fired` && more.length === 0, `${name} did not fire just once`);
@@ -182,6 +182,8 @@ const schedules: Workload = {
       demand(nextMs.at(-1)! >= Math.max(...due.values()), "a recurring schedule has stopped");
       for (let at = 1; at < firings.length; at++) {
         const stepMs = nextMs[at]! - nextMs[at - 1]!;
+        // A clock that is set back has the schedule planned again, for an earlier time than it had announced.
+        if (hasClockJumped && stepMs < 3000) continue;
         demand(stepMs > 0 && stepMs % 3000 === 0, `a recurring schedule stepped by ${stepMs} ms`);
         demand(firings[at]!.timeMs >= nextMs[at - 1]! - 1, "a recurring schedule fired before its time");
       }
