@@ -6,8 +6,9 @@ const TURN_MS_MAX = 12;
 const GROWTH_MAX = 32;
 
 /**
- * Divides work that a checkpoint or a load does for each message into turns. Each may last twice as long as the node's other work did just
- * before it, so the checkpoint keeps up with publishers that leave no pause, and holds up a light load only briefly.
+ * Divides work that a checkpoint or a load does for each message into turns. Each may last twice as long as the
+ * node's other work did just before it, so the checkpoint keeps up with publishers that leave no pause, and holds
+ * up a light load only briefly.
  */
 export class RowPace {
   readonly #clock: Clock;

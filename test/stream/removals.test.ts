@@ -14,20 +14,11 @@ import { ByteWriter } from "../../src/support/bytes.js";
 import { range } from "../durability/bench.js";
 import { outgoing } from "../sim/client/visitor.js";
 import { World } from "../sim/platform/index.js";
+import { CONFIG as PLAIN_CONFIG } from "./checkpointed.js";
 
 const SLICE = 8;
 const CONFIG = {
-  name: "S",
-  subjects: [],
-  storage: "file",
-  retention: "limits",
-  discard: "old",
-  max_age: 0n,
-  duplicate_window: 0n,
-  max_msgs: -1,
-  max_bytes: -1,
-  max_msgs_per_subject: -1,
-  max_msg_size: -1,
+  ...PLAIN_CONFIG,
   allow_rollup_hdrs: true,
   allow_msg_schedules: true,
 };

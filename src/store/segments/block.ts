@@ -6,6 +6,9 @@ import type { StoreTuning } from "../tuning.js";
 import { type LiveMessages, Row, forEachRecord } from "./record.js";
 import type { StoredMessage } from "./stored-message.js";
 
+/** What a `Block` takes in memory, without its records. */
+export const BLOCK_OBJECT_BYTES = 192;
+
 /** Records of consecutive messages, some of which may since have been removed. */
 export class Block {
   liveBytes = 0;

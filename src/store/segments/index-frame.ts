@@ -4,7 +4,7 @@
 import { assert } from "../../support/assert.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import { firstIndexWhere } from "../../support/search.js";
-import { Block } from "./block.js";
+import { BLOCK_OBJECT_BYTES, Block } from "./block.js";
 import { Row } from "./record.js";
 
 const INDEX_FRAME = 2;
@@ -96,7 +96,6 @@ const NANOSECONDS = 2;
 const HEADER = 3;
 const PAYLOAD = 4;
 const STRIDE = 5;
-const BLOCK_OBJECT_BYTES = 192;
 
 /** An index frame, decoded so that any of its messages can be read at once. */
 export class IndexPage {

@@ -6,7 +6,7 @@ import { watchFile } from "../checkpoint-files.js";
 import { FileAccessError, type IndexReadError, unlessTransient, unlessUnreadable } from "../errors.js";
 import type { GroupFiles, RecordChanges } from "../group-files.js";
 import type { StoreTuning } from "../tuning.js";
-import { type Block, type BlockCache, type UnwrittenBlocks, covering } from "./block.js";
+import { BLOCK_OBJECT_BYTES, type Block, type BlockCache, type UnwrittenBlocks, covering } from "./block.js";
 import type { PagedMessages, RangeOwner } from "./cold-range.js";
 import {
   chooseRun,
@@ -31,8 +31,6 @@ const COMPACTIONS_PER_CHECKPOINT = 4;
 const COOLINGS_PER_CHECKPOINT = 12;
 /** The journal is not freed meanwhile, and publishers are held for it no longer than a second. */
 const COOLING_MS_MAX = 400;
-/** What the object that says where a block is takes. */
-const BLOCK_OBJECT_BYTES = 192;
 const REREAD_MS = 500;
 
 /** Where messages' bytes are put. None of these does any I/O, so a state machine may make them. */

@@ -47,7 +47,7 @@ export class Filter {
   /** The ids of the matching subjects, in no particular order. */
   subjectIds(): number[] {
     const ids: number[] = [];
-    this.someSubject((id) => ids.push(id) < 0);
+    this.#forEachSubject((id) => ids.push(id));
     return ids;
   }
 
@@ -83,7 +83,7 @@ export class Filter {
       at = index.hot.previous(at - 1);
     }
     let last = 0;
-    this.someSubject((id) => (last = Math.max(last, index.subjects.last(id))) < 0);
+    this.#forEachSubject((id) => (last = Math.max(last, index.subjects.last(id))));
     return last;
   }
 
@@ -92,7 +92,7 @@ export class Filter {
     if (this.#takesAll) return index.countFrom(from);
     if (from > index.first) return this.#countHot(from) + index.cold.countAmong(this.#coldSubjects, from);
     let count = 0;
-    this.someSubject((id) => (count += index.subjects.count(id)) < 0);
+    this.#forEachSubject((id) => (count += index.subjects.count(id)));
     return count;
   }
 
@@ -101,7 +101,7 @@ export class Filter {
     const { subjects } = this.#index;
     const lasts = new Float64Array(Math.min(this.candidateCount(), subjects.size));
     let count = 0;
-    this.someSubject((id) => (lasts[count++] = subjects.last(id)) < 0);
+    this.#forEachSubject((id) => (lasts[count++] = subjects.last(id)));
     return sortSequences(count === lasts.length ? lasts : lasts.slice(0, count));
   }
 
@@ -220,15 +220,21 @@ export class Filter {
 
     let best = below;
     const straddling: number[] = [];
-    this.someSubject((id) => {
+    this.#forEachSubject((id) => {
       if (subjects.hotFirst(id) >= at) best = Math.min(best, subjects.hotFirst(id));
       else if (subjects.hotLast(id) >= at) straddling.push(id);
-      return false;
     });
     if (straddling.length > 1 && !passes(ROWS_PER_CHAIN * straddling.length)) return at;
     // A single subject is usually asked for from just after its last match, where its chain leads straight on.
     for (const id of straddling) best = hot.nextOn(id, straddling.length > 1 ? at : from, best) || best;
     return best === below ? 0 : best;
+  }
+
+  #forEachSubject(visit: (id: number) => void): void {
+    this.someSubject((id) => {
+      visit(id);
+      return false;
+    });
   }
 
   #countHot(from: number): number {
@@ -240,10 +246,9 @@ export class Filter {
         count += Number(this.#matches(hot.subjectOf(at)));
       return count;
     }
-    this.someSubject((id) => {
+    this.#forEachSubject((id) => {
       if (subjects.hotFirst(id) >= from) count += subjects.hotCount(id);
       else for (let at = subjects.hotLast(id); at >= from; at = hot.previousOfSubject(at)) count++;
-      return false;
     });
     return count;
   }
