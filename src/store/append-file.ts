@@ -19,7 +19,12 @@ import {
 } from "./frames.js";
 import { setAside } from "./layout.js";
 
-export type AppendFileKind = "segment" | "ids" | "census";
+const APPEND_FILE_KINDS = ["segment", "ids", "census"] as const;
+export type AppendFileKind = (typeof APPEND_FILE_KINDS)[number];
+
+export function isAppendFileKind(word: string | undefined): word is AppendFileKind {
+  return APPEND_FILE_KINDS.some((kind) => kind === word);
+}
 
 export interface CheckedFrame {
   readonly header: Buffer;

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { type Range, appendRange } from "../support/ranges.js";
 import { ByteReader } from "../support/bytes.js";
 import { firstIndexWhere } from "../support/search.js";
-import { type AppendFileKind, type CheckedFrame, fileName } from "./append-file.js";
+import { type AppendFileKind, type CheckedFrame, fileName, isAppendFileKind } from "./append-file.js";
 import type { StoreContext } from "./context.js";
 import type { FileAccessError } from "./errors.js";
 import {
@@ -33,8 +33,8 @@ type FileToCheck = Pick<NamedFile, "kind" | "salt" | "name" | "length">;
 
 export function filesNamedBy(group: number, records: Records): NamedFile[] {
   return [...records].flatMap(([key, record]) => {
-    const [, kind, hex] = /^(segment|ids|census)\/([0-9a-f]{16})$/.exec(key) ?? [];
-    if ((kind !== "segment" && kind !== "ids" && kind !== "census") || hex === undefined) return [];
+    const [, kind, hex] = /^(\w+)\/([0-9a-f]{16})$/.exec(key) ?? [];
+    if (!isAppendFileKind(kind) || hex === undefined) return [];
     const salt = Buffer.from(hex, "hex");
     return [
       { key, record, kind, salt, name: fileName(group, kind, salt), length: new ByteReader(record).count() },

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { assert } from "../support/assert.js";
 import { forEachLimited } from "../support/serial.js";
-import { AppendFile, type AppendFileKind } from "./append-file.js";
+import { AppendFile, type AppendFileKind, isAppendFileKind } from "./append-file.js";
 import { filesNamedBy } from "./checkpoint-files.js";
 import type { StoreContext } from "./context.js";
 import { SALT_BYTES } from "./frames.js";
@@ -132,8 +132,8 @@ export class GroupFiles {
 
 /** The group whose file has this name, if any's has. */
 export function groupOfFile(name: string): number | undefined {
-  const group = /^(\d+)-[0-9a-f]{16}\.(?:segment|ids|census)$/.exec(name)?.[1];
-  return group === undefined ? undefined : Number(group);
+  const [, group, kind] = /^(\d+)-[0-9a-f]{16}\.(\w+)$/.exec(name) ?? [];
+  return isAppendFileKind(kind) ? Number(group) : undefined;
 }
 
 /**

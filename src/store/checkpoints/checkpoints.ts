@@ -12,6 +12,7 @@ import { nextTurn } from "../../platform/clock.js";
 import { ByteReader, ByteWriter, unshared } from "../../support/bytes.js";
 import { FailStopSerial } from "../../support/serial.js";
 import { decodeJson, encodeJson } from "../../support/stored-json.js";
+import { isAppendFileKind } from "../append-file.js";
 import type { StoreContext } from "../context.js";
 import { StoreLostError, unlessTransient } from "../errors.js";
 import { type Extent, SALT_BYTES } from "../frames.js";
@@ -31,7 +32,7 @@ const NO_RECORDS: ReadonlyMap<string, Buffer> = new Map();
 
 /** These few records also stay in memory, for those who ask where a checkpoint stands and which files it names. */
 export function isFileRecord(key: string): boolean {
-  return key === BASE_KEY || /^(?:segment|ids|census)\//.test(key);
+  return key === BASE_KEY || isAppendFileKind(/^(\w+)\//.exec(key)?.[1]);
 }
 
 interface ListedFile {
@@ -119,7 +120,7 @@ export class Checkpoints {
     return this.#committed.get(group)?.records.keys() ?? [];
   }
 
-  /** The base, and the records that name segments and files of ids. */
+  /** The base, and the records that name files. */
   fileRecords(group: number): ReadonlyMap<string, Buffer> {
     return this.#committed.get(group)?.fileRecords ?? NO_RECORDS;
   }

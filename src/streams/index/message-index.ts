@@ -226,7 +226,6 @@ export class MessageIndex implements PagedMessages {
   /** Works out the totals, and the subjects of cold messages, by reading every row. Only for an index that is being loaded. */
   async recount(): Promise<void> {
     const { subjects, hot, cold } = this;
-    const row = new Row();
     const count = (each: Row): void => {
       this.#noteStamp(each);
       this.#sum(each, 1);
@@ -235,10 +234,7 @@ export class MessageIndex implements PagedMessages {
     this.totals = { ...this.totals, ...NO_TOTALS };
     let from = this.first;
     for (const range of cold.rangesOver(1, Infinity)) {
-      for (let at = hot.next(from); at !== 0 && at < range.live.first; at = hot.next(at + 1)) {
-        hot.read(at, row);
-        count(row);
-      }
+      hot.describe(from, range.live.first - 1, count);
       await cold.countSubjects(range, count);
       from = range.live.last + 1;
     }

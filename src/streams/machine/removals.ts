@@ -201,13 +201,19 @@ function advancePurge(state: MachineState, purging: Purge, filter: Filter, end: 
   return true;
 }
 
-function purgePart(state: MachineState, filter: Filter, from: number, below: number, isLast = false): number {
+function purgePart(
+  state: MachineState,
+  filter: Filter,
+  from: number,
+  below: number,
+  hasRemoved = false,
+): number {
   let count = 0;
   walk(state, { from, through: below - 1, isBroad: !filter.isLiteral }, filter, Infinity, (sequence) => {
     removeMessage(state, sequence, true);
     count++;
   });
-  endPurge(state, isLast);
+  endPurge(state, hasRemoved);
   return count;
 }
 
@@ -233,10 +239,7 @@ export function skipPurged(consumer: ConsumerState, { firstSequence }: Messages)
 export function purgeSubject(state: MachineState, subjectId: number, through: number): void {
   const { subjects } = state.messages.index;
   if (subjects.count(subjectId) === 0 || subjects.first(subjectId) > through) return;
-  const start = subjects.names.startOf(subjectId);
-  const end = start + subjects.names.lengthOf(subjectId);
-  const subject = subjects.names.bytesOf(subjectId).toString("latin1", start, end);
-  begin(state, { kind: "subject", subject, through });
+  begin(state, { kind: "subject", subject: subjects.decode(subjectId, "latin1"), through });
 }
 
 /** Removes messages whose bytes have been found damaged, so that no consumer waits on them, and says so. */
