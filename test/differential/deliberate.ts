@@ -56,6 +56,19 @@ const WORDING: Excuse[] = [
       /^(streams|consumers)\.\w+\.config\.metadata\._nats\.(ver|level)$/.test(path) && !theirs,
   },
   {
+    row: "The API level in `_nats.level`",
+    covers: ({ path, ours, theirs }) =>
+      path.endsWith("config.metadata._nats.level") && ours === "4" && theirs === "5",
+  },
+  {
+    row: "A duplicate that is larger than `max_msg_size`",
+    covers: ({ path }, facts) =>
+      /^(seq|duplicate|error)$/.test(path) &&
+      facts.ours.duplicate === true &&
+      codes(facts) === "ok 10054" &&
+      hasFault(10054, facts),
+  },
+  {
     row: "A publish with two faults",
     covers: ({ path }, facts) => {
       const [ours, theirs] = [codeOf(facts.ours), codeOf(facts.theirs)];

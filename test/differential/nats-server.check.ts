@@ -11,8 +11,8 @@ const SEED_MS_MAX = 120_000;
 const [first = 1, last = first] = (process.env.SEEDS || "1-15").split("-").map(Number);
 
 async function startReference() {
-  const reference = NATS_SERVERS.find(({ minor }) => minor === 14);
-  if (!reference) throw new Error("put nats-server 2.14 on PATH, or name it in NATS_SERVERS");
+  const reference = NATS_SERVERS.find(({ minor }) => minor === 15);
+  if (!reference) throw new Error("put nats-server 2.15 on PATH, or name it in NATS_SERVERS");
   return new Peer(await testClient(await startNatsServer(reference.path), { noAsyncTraces: true }));
 }
 
