@@ -51,3 +51,18 @@ export async function expectStored(streams, names, expected) {
   for (const name of names) stored += (await streams.info(name)).state.messages;
   if (stored !== expected) throw new Error(`The streams hold ${stored} messages and should hold ${expected}`);
 }
+
+/** Makes a load of `publish` that checks, after each run, that the streams hold what all its runs have counted. */
+export function storing(port, names, publish) {
+  let total = 0;
+  return async (durationMs) => {
+    const result = await publish(durationMs, total);
+    total += result.count;
+    await managing(port, ({ streams }) => expectStored(streams, names, total));
+    return result;
+  };
+}
+
+export function addStream(port, config) {
+  return managing(port, ({ streams }) => streams.add(config));
+}

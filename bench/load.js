@@ -3,9 +3,11 @@ import { RawClient } from "./raw-client.js";
 /** How long past its time a run may take to settle before it counts as stuck. */
 const GRACE_MS = 30_000;
 export const FILL_MS_MAX = 3_600_000;
+/** A run in less time than this leaves would measure little but its own start. */
+const FULL_SHARE = 0.9;
 const PULL_BATCH = 1000;
 const PULLS_IN_FLIGHT = 4;
-const [SPACE, DOLLAR, H] = Buffer.from(" $H");
+const [SPACE, H] = Buffer.from(" H");
 
 export const INBOX = "_INBOX.bench";
 export const SMALL = "m".repeat(128);
@@ -55,8 +57,17 @@ export function numbered(frameOf) {
   };
 }
 
-/** Calls `step` now and after every read until it gives a result, and then closes the clients. */
+/** As `driveOpen`, and then closes the clients. */
 export async function drive(clients, durationMs, step) {
+  try {
+    return await driveOpen(clients, durationMs, step);
+  } finally {
+    for (const client of clients) client.close();
+  }
+}
+
+/** Calls `step` now and after every read until it gives a result. */
+export async function driveOpen(clients, durationMs, step) {
   let timer;
   const finished = new Promise((resolve, reject) => {
     timer = setTimeout(() => reject(new Error("The server stopped answering")), durationMs + GRACE_MS);
@@ -72,14 +83,31 @@ export async function drive(clients, durationMs, step) {
     return await Promise.race([finished, ...clients.map((client) => client.failed)]);
   } finally {
     clearTimeout(timer);
-    for (const client of clients) client.close();
   }
 }
 
-/** Keeps up to `inFlight` publishes that some listener has not yet had a message for, until the time or count is up. */
-function keepInFlight(sender, listeners, { frames, inFlight, durationMs, count = Infinity }) {
+/** Adds up runs until their time is used. `run` gets the time that is left. */
+export async function inRuns(durationMs, run) {
+  const total = { count: 0, elapsedMs: 0 };
+  while (total.elapsedMs < durationMs * FULL_SHARE) {
+    const { count, elapsedMs } = await run(durationMs - total.elapsedMs);
+    total.count += count;
+    total.elapsedMs += elapsedMs;
+  }
+  return total;
+}
+
+/**
+ * Keeps up to `inFlight` publishes that some listener has not yet had a message for, until the time or count is up.
+ * `onBody` gets the buffer and the bounds of each such message's body.
+ */
+function keepInFlight(sender, listeners, { frames, inFlight, durationMs, count = Infinity, onBody }) {
   const heard = listeners.map(() => 0);
-  for (const [index, listener] of listeners.entries()) listener.onMessage = () => heard[index]++;
+  for (const [index, listener] of listeners.entries())
+    listener.onMessage = (bytes, _lineStart, _lineEnd, bodyStart, bodyEnd) => {
+      heard[index]++;
+      onBody?.(bytes, bodyStart, bodyEnd);
+    };
   let sent = 0;
   return drive([sender, ...listeners], durationMs, (elapsedMs) => {
     const settled = Math.min(...heard);
@@ -113,6 +141,58 @@ export function fill(port, subjects, { payload = SMALL, inFlight = 4096, duratio
   return request(port, { frames: repeating(cycle, inFlight), inFlight, durationMs, count });
 }
 
+/** Publishes from many connections, of which each waits for its own answer before it sends again. */
+export async function fillFromMany(port, subject, clientCount, durationMs) {
+  const inboxes = namesOf(`${INBOX}.`, clientCount);
+  const clients = await Promise.all(inboxes.map(() => RawClient.connect(port)));
+  await Promise.all(clients.map((client, at) => client.subscribe(inboxes[at])));
+  const startedMs = performance.now();
+  const runs = clients.map((client, at) => {
+    const frames = repeating([publishFrame(subject, inboxes[at], SMALL)], 1);
+    return keepInFlight(client, [client], { frames, inFlight: 1, durationMs });
+  });
+  const count = (await Promise.all(runs)).reduce((sum, run) => sum + run.count, 0);
+  return { count, elapsedMs: performance.now() - startedMs };
+}
+
+/** Runs `body` beside a client that meets each message on `subject` with the frames that its reply subject gives. */
+export async function responding(port, subject, framesFor, body) {
+  const client = await RawClient.connect(port);
+  client.onMessage = (bytes, lineStart, lineEnd) =>
+    client.write(framesFor(lastSubjectOf(bytes, lineStart, lineEnd)));
+  try {
+    await client.subscribe(subject);
+    const result = await Promise.race([body(), client.failed]);
+    // Closing could otherwise discard the last frames before the server has read them.
+    await client.roundTrip();
+    return result;
+  } finally {
+    client.close();
+  }
+}
+
+/** Pulls the whole of a stream of `length` small messages through a new consumer that takes no acks. */
+export async function readAll(port, stream, consumer, length) {
+  const client = await RawClient.connect(port);
+  await client.subscribe("_INBOX.reader");
+  const pull = pullFrame(stream, consumer, "_INBOX.reader", PULL_BATCH);
+  let [count, pulls, lastSubject] = [0, 0, ""];
+  client.onMessage = (bytes, lineStart, lineEnd, bodyStart, bodyEnd) => {
+    if (bodyEnd - bodyStart === SMALL.length && ++count === length)
+      lastSubject = ackSubjectOf(bytes, lineStart, lineEnd);
+  };
+  const result = await drive([client], 0, (elapsedMs) => {
+    const wanted = Math.floor(count / PULL_BATCH) + PULLS_IN_FLIGHT;
+    if (wanted > pulls) client.write(pull.repeat(wanted - pulls));
+    pulls = wanted;
+    return count >= length && { count, elapsedMs };
+  });
+  const sequence = Number(lastSubject.split(".").at(-4));
+  if (count !== length || sequence !== length)
+    throw new Error(`${count} messages came, of which number ${length} had sequence ${sequence}`);
+  return result;
+}
+
 /** Pulls up to `available` messages and acknowledges each. It ends when the server confirms the last ack. */
 export async function consume(port, stream, consumer, available, durationMs) {
   const client = await RawClient.connect(port);
@@ -143,9 +223,15 @@ export async function consume(port, stream, consumer, available, durationMs) {
 
 /** Empty if the message is not a delivery. */
 export function ackSubjectOf(bytes, lineStart, lineEnd) {
+  const subject = lastSubjectOf(bytes, lineStart, lineEnd);
+  return subject.startsWith("$") ? subject : "";
+}
+
+/** The field before the sizes, which is the reply subject if the message has one. */
+function lastSubjectOf(bytes, lineStart, lineEnd) {
   let end = lineEnd;
   for (let sizes = bytes[lineStart] === H ? 2 : 1; sizes > 0; sizes--) while (bytes[--end] !== SPACE);
   let start = end - 1;
   while (start > lineStart && bytes[start - 1] !== SPACE) start--;
-  return bytes[start] === DOLLAR ? bytes.toString("latin1", start, end) : "";
+  return bytes.toString("latin1", start, end);
 }

@@ -50,7 +50,8 @@ const program = new Command("npm run bench --")
   .option("--mosquitto <path>", "the Mosquitto executable", "mosquitto")
   .option("--dir <path>", "a folder on the disk to measure", tmpdir())
   .option("--seconds <number>", "the length of each measurement of a rate", positive, 2)
-  .option("--rounds <number>", "how many of those to take the median of", count, 3)
+  .option("--warm <seconds>", "how long a server first carries a compared or counted workload", zeroOrMore, 3)
+  .option("--rounds <number>", "how many measurements to take the median of", count, 3)
   .option("--chart <path>", "write an SVG of the ratios to nats-server")
   .option("--messages <number>", "how many messages restart stores", count, 3_000_000)
   .option("--subjects <number>", "on how many subjects", count, 1_000_000)
@@ -69,6 +70,12 @@ const options = program.opts();
 function positive(text) {
   if (!(Number(text) > 0 && Number(text) < Infinity))
     throw new InvalidArgumentError("It must be a number above 0.");
+  return Number(text);
+}
+
+function zeroOrMore(text) {
+  if (!(Number(text) >= 0 && Number(text) < Infinity))
+    throw new InvalidArgumentError("It must be a number, 0 or above.");
   return Number(text);
 }
 

@@ -1,6 +1,6 @@
 import { spawnSync } from "node:child_process";
 import { userInfo } from "node:os";
-import { drive } from "../load.js";
+import { driveOpen } from "../load.js";
 import { HOST, natsServer } from "../servers.js";
 import { RawDevice } from "./raw-device.js";
 
@@ -34,20 +34,24 @@ max_queued_messages 100000
   return [{ label: "Mosquitto", command: [executable], config, connect: connectProbe }];
 }
 
+/** The devices stay connected until their server ends, because a session that is resumed may be sent messages again. */
 function oneToOne(qos) {
-  return async ({ port }, durationMs) => {
+  return async ({ port }) => {
     const receiver = await RawDevice.connect(port, "receiver");
     await receiver.subscribe(["bench/ticks"], qos);
     const sender = await RawDevice.connect(port, "sender");
     let [sent, heard] = [0, 0];
     receiver.onMessage = () => heard++;
-    return drive([sender, receiver], durationMs, (elapsedMs) => {
-      const settled = qos === 0 ? heard : Math.min(heard, sender.completed);
-      if (elapsedMs >= durationMs) return settled >= sent && { count: sent, elapsedMs };
-      const room = IN_FLIGHT - (sent - settled);
-      if (room > 0) sender.publish("bench/ticks", PAYLOAD, qos, room);
-      sent += room;
-      return false;
-    });
+    return (durationMs) => {
+      const sentBefore = sent;
+      return driveOpen([sender, receiver], durationMs, (elapsedMs) => {
+        const settled = qos === 0 ? heard : Math.min(heard, sender.completed);
+        if (elapsedMs >= durationMs) return settled >= sent && { count: sent - sentBefore, elapsedMs };
+        const room = IN_FLIGHT - (sent - settled);
+        if (room > 0) sender.publish("bench/ticks", PAYLOAD, qos, room);
+        sent += room;
+        return false;
+      });
+    };
   };
 }
