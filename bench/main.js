@@ -8,14 +8,16 @@ import { ratioChart } from "./chart.js";
 import { clientWorkloads } from "./clients.js";
 import { compare } from "./comparison.js";
 import { COSTS, measureCosts } from "./costs.js";
+import { COUNTED, measureCounts } from "./counts.js";
 import { measureDisk } from "./disk.js";
+import { FLOORS, measureFloor } from "./floor.js";
 import { measureLatency, TRIALS } from "./latency.js";
 import { measureMany, SPREADS } from "./many.js";
 import { measureFleet } from "./mqtt/fleet.js";
 import { asMqtt, mosquitto, mqttWorkloads } from "./mqtt/throughput.js";
 import { attempt } from "./report.js";
 import { measureRestart } from "./restart.js";
-import { holdfast, peers } from "./servers.js";
+import { holdfast, peers, useNode } from "./servers.js";
 import { measureSoak } from "./soak.js";
 import { workloads } from "./workloads.js";
 
@@ -26,6 +28,8 @@ const results = new Map();
 const GROUPS = {
   throughput: { parts: workloads, run: (parts) => compareWith(natsServers(), parts) },
   disk: { run: () => measureDisk(options, results) },
+  floor: { parts: FLOORS, run: (parts) => measureFloor(parts, options) },
+  counts: { parts: COUNTED, run: (parts) => measureCounts(parts, options) },
   clients: {
     parts: clientWorkloads(() => options.cli),
     run: (parts) => compareWith(natsServers().slice(0, 2), runnable(parts)),
@@ -48,6 +52,7 @@ const program = new Command("npm run bench --")
   .option("--peer <path>", "the nats-server executable", "nats-server")
   .option("--cli <path>", "the nats executable", "nats")
   .option("--mosquitto <path>", "the Mosquitto executable", "mosquitto")
+  .option("--node <path>", "the Node.js executable that runs Holdfast, if not the one that runs this")
   .option("--dir <path>", "a folder on the disk to measure", tmpdir())
   .option("--seconds <number>", "the length of each measurement of a rate", positive, 2)
   .option("--warm <seconds>", "how long a server first carries a compared or counted workload", zeroOrMore, 3)
@@ -124,6 +129,10 @@ function writeChart() {
   writeFileSync(options.chart, ratioChart(compared));
 }
 
+if (options.node !== undefined) {
+  if (spawnSync(options.node, ["--version"]).status !== 0) program.error(`Cannot run ${options.node}.`);
+  useNode(options.node);
+}
 const chosen = program.args.length > 0 ? program.args : Object.keys(GROUPS).filter((name) => name !== "soak");
 for (const [group, { parts = [], run }] of Object.entries(GROUPS)) {
   const wanted = [...parts].filter(([name]) => chosen.includes(group) || chosen.includes(name));

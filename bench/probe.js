@@ -2,7 +2,7 @@
 
 import { subscribe } from "node:diagnostics_channel";
 import { openSync, readSync } from "node:fs";
-import { setFlagsFromString } from "node:v8";
+import { GCProfiler, getHeapStatistics, promiseHooks, setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 
 const STALL_TICK_MS = 2;
@@ -11,7 +11,46 @@ const accepted = new Map();
 /** The longest gap between two ticks of a timer. */
 const longestStall = { ms: 0, cpuMs: 0 };
 
+/** Each starts to count, and gives a function that stops and gives the count. */
+const TALLIES = {
+  /** What was allocated is what the heap has grown by, and what the collections have freed. */
+  heapBytes() {
+    const profiler = new GCProfiler();
+    profiler.start();
+    const startBytes = getHeapStatistics().used_heap_size;
+    const freedBy = ({ beforeGC, afterGC }) =>
+      beforeGC.heapStatistics.usedHeapSize - afterGC.heapStatistics.usedHeapSize;
+    return () => {
+      const grownBytes = getHeapStatistics().used_heap_size - startBytes;
+      return profiler.stop().statistics.reduce((sum, collection) => sum + freedBy(collection), grownBytes);
+    };
+  },
+
+  /** While a hook is set, V8 makes a promise for each `await`, so those are counted too. */
+  promises() {
+    let count = 0;
+    const stop = promiseHooks.onInit(() => count++);
+    return () => {
+      stop();
+      return count;
+    };
+  },
+};
+let stopTally;
+
 const answers = {
+  /** A tally that is running is discarded. */
+  startTally(name) {
+    stopTally?.();
+    stopTally = TALLIES[name]();
+  },
+
+  endTally() {
+    const count = stopTally();
+    stopTally = undefined;
+    return count;
+  },
+
   usage(clusterPort) {
     const { user, system } = process.cpuUsage();
     const links = [...accepted].filter(([, port]) => port === clusterPort);

@@ -74,6 +74,19 @@ export class ServerProcess {
     return nanoseconds / 1e6;
   }
 
+  /** Its system calls that read or write, and how often one of its threads has slept and so had to be woken. */
+  async kernelCounts() {
+    const field = (text, name) => Number(new RegExp(`^${name}:\\s+(\\d+)`, "m").exec(text)?.[1] ?? 0);
+    const io = await readFile(`/proc/${this.pid}/io`, "utf8");
+    const tasks = `/proc/${this.pid}/task`;
+    let wakeUps = 0;
+    for (const task of await readdir(tasks)) {
+      const status = await readFile(join(tasks, task, "status"), "utf8").catch(() => "");
+      wakeUps += field(status, "voluntary_ctxt_switches");
+    }
+    return { calls: field(io, "syscr") + field(io, "syscw"), wakeUps };
+  }
+
   async handleCount() {
     return (await readdir(`/proc/${this.pid}/fd`)).length;
   }

@@ -15,6 +15,11 @@ export const HOST = "127.0.0.1";
 
 export const holdfast = natsServer("Holdfast", [process.execPath, HOLDFAST], {});
 
+/** Every Holdfast that is started from now on runs under this Node.js executable. */
+export function useNode(executable) {
+  holdfast.command[0] = executable;
+}
+
 /** A Holdfast that answers `ask`, with what `probe.js` sees from inside it. */
 export function probed(server) {
   const [node, ...args] = server.command;
